@@ -1,0 +1,85 @@
+//! Whose rows a step holds, and where their keys and values live.
+
+use crate::PIECE_WORDS;
+
+/// One request's consecutive rows. In a table it is these five words, in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Span {
+    /// The batch's row at which it starts.
+    pub first_row: u32,
+    /// Its height, at least 1.
+    pub rows: u32,
+    /// The position of its first row in its request.
+    pub position: u32,
+    /// The word of the table at which its page list starts.
+    pub pages_at: u32,
+    /// Which row of the logits comes from its last row, or [`Span::NO_OUTPUT`].
+    pub output: u32,
+}
+
+impl Span {
+    /// Marks a span that wants no logits.
+    pub const NO_OUTPUT: u32 = u32::MAX;
+}
+
+/// The spans of one step, and the table that describes them to a device.
+///
+/// The table holds each span's words, then each span's page list.
+#[derive(Clone, Debug, Default)]
+pub struct Batch {
+    spans: Vec<Span>,
+    table: Vec<u32>,
+    outputs: u32,
+}
+
+impl Batch {
+    /// Starts over, for a step of `spans` spans. The memory is kept.
+    pub fn reset(&mut self, spans: usize) {
+        self.spans.clear();
+        self.table.clear();
+        self.table.resize(spans * PIECE_WORDS, 0);
+        self.outputs = 0;
+    }
+
+    /// Adds `rows` rows from `position` on, of the request that owns `pages`.
+    pub fn push(
+        &mut self,
+        position: u32,
+        rows: u32,
+        pages: impl IntoIterator<Item = u32>,
+        output: bool,
+    ) {
+        let span = Span {
+            first_row: self.rows() as u32,
+            rows,
+            position,
+            pages_at: self.table.len() as u32,
+            output: if output { self.outputs } else { Span::NO_OUTPUT },
+        };
+        let words = [span.first_row, span.rows, span.position, span.pages_at, span.output];
+        self.table[self.spans.len() * PIECE_WORDS..][..PIECE_WORDS].copy_from_slice(&words);
+        self.table.extend(pages);
+        self.spans.push(span);
+        self.outputs += u32::from(output);
+    }
+
+    /// Its spans, in the order of their rows.
+    pub fn spans(&self) -> &[Span] {
+        &self.spans
+    }
+
+    /// The words to upload.
+    pub fn table(&self) -> &[u32] {
+        &self.table
+    }
+
+    /// Its height.
+    pub fn rows(&self) -> usize {
+        self.spans.last().map_or(0, |span| (span.first_row + span.rows) as usize)
+    }
+
+    /// How many rows of logits it wants.
+    pub fn outputs(&self) -> usize {
+        self.outputs as usize
+    }
+}

@@ -1,0 +1,131 @@
+//! The operations of a forward pass.
+
+use std::ops::Range;
+
+use crate::{Batch, Device, Result};
+
+/// Which of a queue's own buffers an upload fills.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Target {
+    /// The token id of each row.
+    Ids,
+    /// The batch's [table](Batch::table).
+    Table,
+}
+
+/// Runs one lane's operations, in order.
+///
+/// A step is [`begin`](Self::begin), the uploads, the operations, and [`finish`](Self::finish).
+/// An operation works on the first `batch.rows()` rows of its buffers, and may return before the
+/// device has run it. Arguments that don't fit each other give an error, never a stray access.
+pub trait Queue<D: Device>: Send + 'static {
+    /// Starts a step. A read that runs `beside` streams leaves part of the device to their queue.
+    fn begin(&mut self, batch: &Batch, beside: bool) -> Result<()>;
+
+    /// Copies `words` through `slot` to word `at` of `target`, once the slot's last copy is done.
+    /// Fails if they don't fit the slot.
+    fn upload(
+        &mut self,
+        slot: &mut D::Pinned,
+        words: &[u32],
+        target: Target,
+        at: usize,
+    ) -> Result<()>;
+
+    /// `out[row] = scale * table[id of row]`.
+    fn embed(&mut self, table: &D::Matrix, scale: f32, out: &mut D::Hidden) -> Result<()>;
+
+    /// Copies `rows` of `from` into `to`, starting at row `at`.
+    fn copy(
+        &mut self,
+        from: &D::Hidden,
+        rows: Range<usize>,
+        to: &mut D::Hidden,
+        at: usize,
+    ) -> Result<()>;
+
+    /// `out = gains * x / sqrt(mean(x²) + epsilon)`, row by row.
+    fn norm(
+        &mut self,
+        x: &D::Hidden,
+        gains: &D::Vector,
+        epsilon: f32,
+        out: &mut D::Operand,
+    ) -> Result<()>;
+
+    /// `out = x · Wᵀ`.
+    fn matmul(&mut self, x: &D::Operand, weights: &D::Matrix, out: &mut D::Operand) -> Result<()>;
+
+    /// `sum += scale * x · Wᵀ`.
+    fn matmul_add(
+        &mut self,
+        x: &D::Operand,
+        weights: &D::Matrix,
+        scale: f32,
+        sum: &mut D::Hidden,
+    ) -> Result<()>;
+
+    /// `out = silu(x · Gateᵀ) * (x · Upᵀ)`.
+    fn gated(&mut self, x: &D::Operand, weights: &D::Gated, out: &mut D::Operand) -> Result<()>;
+
+    /// Rotates the queries of `qkv` in place, and writes its rotated keys and its values to the
+    /// cache. Numbers `i` and `i + size / 2` of a head turn by the f32 product of the row's
+    /// position and `frequencies[i]`.
+    fn rope_and_cache(
+        &mut self,
+        qkv: &mut D::Operand,
+        frequencies: &D::Vector,
+        cache: &D::Cache,
+        layer: usize,
+    ) -> Result<()>;
+
+    /// Attends from each row's queries in `qkv` to its request's cache, up to and including the
+    /// row's own position. Scores are multiplied by `scale` before the softmax.
+    fn attention(
+        &mut self,
+        qkv: &D::Operand,
+        cache: &D::Cache,
+        layer: usize,
+        scale: f32,
+        out: &mut D::Operand,
+    ) -> Result<()>;
+
+    /// Routes each row to the experts with the highest `x · Routerᵀ`, the lower index on a tie,
+    /// weighted by the softmax over those alone. The queue keeps the routes for
+    /// [`experts`](Self::experts).
+    fn route(&mut self, x: &D::Operand, router: &D::Matrix) -> Result<()>;
+
+    /// `sum += scale * Σ weight * gated(x) · Downᵀ` over each row's routes, in a fixed order.
+    fn experts(
+        &mut self,
+        x: &D::Operand,
+        experts: &D::Experts,
+        scale: f32,
+        sum: &mut D::Hidden,
+    ) -> Result<()>;
+
+    /// For each span with an output, [norms](Self::norm) its last row and computes
+    /// `scale * row · Headᵀ` in f32. [`finish`](Self::finish) returns the results.
+    fn logits(
+        &mut self,
+        x: &D::Hidden,
+        gains: &D::Vector,
+        epsilon: f32,
+        head: &D::Matrix,
+        scale: f32,
+    ) -> Result<()>;
+
+    /// The step's fence: waits for all its operations. Returns one row of logits for each output,
+    /// or nothing if [`logits`](Self::logits) was not called.
+    fn finish(&mut self) -> Result<&[f32]>;
+
+    /// For tests: waits for the queue, then overwrites the first rows of `x` with `values`.
+    fn write(&mut self, x: &mut D::Hidden, values: &[f32]) -> Result<()>;
+
+    /// For tests: waits for the queue, then returns all of `x`.
+    fn read(&mut self, x: &D::Hidden) -> Result<Vec<f32>>;
+
+    /// For tests: waits for the queue, then returns all of `x`.
+    fn read_operand(&mut self, x: &D::Operand) -> Result<Vec<f32>>;
+}

@@ -1,0 +1,1 @@
+//! A Laneway back end that runs in virtual time.

@@ -1,0 +1,1 @@
+//! Programs that use Laneway's public API.

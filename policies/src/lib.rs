@@ -1,0 +1,1 @@
+//! Laneway's scheduling rules, presets and policy language.

@@ -1,0 +1,131 @@
+//! Predicting how long a step takes.
+
+use std::fmt::Debug;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::{Lane, Rows, Tokens};
+
+/// The size of a step, in the terms that decide its duration.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Work {
+    /// How many layers it runs.
+    pub layers: u32,
+    /// Its height.
+    pub rows: Rows,
+    /// Pairs of a row and a position that the row attends to: attention's arithmetic per layer.
+    pub attended: u64,
+    /// The positions whose keys and values it reads per layer.
+    pub context: u64,
+    /// How many tokens it samples.
+    pub samples: u32,
+}
+
+impl Work {
+    /// No rows yet, through `layers` layers.
+    pub fn through(layers: u32) -> Self {
+        Self { layers, ..Self::default() }
+    }
+
+    /// Adds one request's rows at `positions`, and a token sampled from the last if `samples`.
+    #[must_use]
+    pub fn with(mut self, positions: Range<Tokens>, samples: bool) -> Self {
+        let rows = (positions.end - positions.start).rows();
+        let (height, start) = (u64::from(rows.0), u64::from(positions.start.0));
+        self.rows += rows;
+        self.attended = self.attended.saturating_add(height * start + height * (height + 1) / 2);
+        self.context += start + height;
+        self.samples += u32::from(samples);
+        self
+    }
+}
+
+/// A back end's estimate of its own speed.
+///
+/// It need only be right in shape: the scheduler scales it by what steps really take.
+pub trait CostModel: Debug + Send + Sync {
+    /// How long `work` takes with the device to itself. More work must never take less time.
+    fn predict(&self, work: &Work) -> Duration;
+}
+
+/// A cost model that is linear in each part of the [`Work`]. All figures are seconds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct LinearCosts {
+    /// For each step.
+    pub step: f64,
+    /// For each layer, whatever the height: launching kernels and reading weights.
+    pub layer: f64,
+    /// For each row in each layer.
+    pub row: f64,
+    /// For each attended pair in each layer.
+    pub attended: f64,
+    /// For each position of context in each layer.
+    pub context: f64,
+    /// For each sampled token.
+    pub sample: f64,
+}
+
+impl Default for LinearCosts {
+    /// A guess for a back end that knows nothing of its speed: a step costs as much as 32 rows.
+    fn default() -> Self {
+        Self { step: 0.0, layer: 32e-5, row: 1e-5, attended: 0.0, context: 0.0, sample: 0.0 }
+    }
+}
+
+impl CostModel for LinearCosts {
+    fn predict(&self, work: &Work) -> Duration {
+        let layer = self.layer
+            + self.row * f64::from(work.rows.0)
+            + self.attended * work.attended as f64
+            + self.context * work.context as f64;
+        seconds(self.step + layer * f64::from(work.layers) + self.sample * f64::from(work.samples))
+    }
+}
+
+/// A back end's cost model, scaled by the steps that have run.
+///
+/// An estimate tends to be off by one factor for small steps and by another for large ones, so
+/// each lane keeps a scale for each order of height.
+#[derive(Debug)]
+pub(crate) struct Calibrated {
+    model: Arc<dyn CostModel>,
+    scales: [[Option<f64>; HEIGHTS]; 2],
+}
+
+const HEIGHTS: usize = 16;
+
+/// How far one step moves a scale towards what it measured. One slow step shouldn't halve the next.
+const LEARNING_RATE: f64 = 0.25;
+
+impl Calibrated {
+    pub(crate) fn new(model: Arc<dyn CostModel>) -> Self {
+        Self { model, scales: [[None; HEIGHTS]; 2] }
+    }
+
+    pub(crate) fn predict(&self, lane: Lane, work: &Work) -> Duration {
+        let (scales, height) = (&self.scales[lane as usize], height(work));
+        let known = scales.iter().enumerate().filter_map(|(at, scale)| Some((at, (*scale)?)));
+        let nearest = known.min_by_key(|(at, _)| at.abs_diff(height));
+        seconds(self.model.predict(work).as_secs_f64() * nearest.map_or(1.0, |(_, scale)| scale))
+    }
+
+    /// Learns from a step that had the device to itself.
+    pub(crate) fn learn(&mut self, lane: Lane, work: &Work, took: Duration) {
+        let measured = took.as_secs_f64() / self.model.predict(work).as_secs_f64();
+        if measured.is_normal() {
+            let scale = &mut self.scales[lane as usize][height(work)];
+            *scale = Some(scale.map_or(measured, |old| old * (measured / old).powf(LEARNING_RATE)));
+        }
+    }
+}
+
+/// The step's height as a power of four.
+fn height(work: &Work) -> usize {
+    work.rows.0.max(1).ilog(4) as usize
+}
+
+fn seconds(seconds: f64) -> Duration {
+    Duration::try_from_secs_f64(seconds.max(0.0)).unwrap_or(Duration::MAX)
+}

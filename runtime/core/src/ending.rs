@@ -1,0 +1,153 @@
+//! The ways in which a request ends.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::{Rows, TokenId, Tokens};
+
+/// How a request ended. Each gets exactly one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// It was answered.
+    Finished(Finish),
+    /// Its caller dropped it.
+    Cancelled,
+    /// It was turned away before any of it ran.
+    Refused(Refusal),
+    /// It was taken on and could not be finished.
+    Failed(Failure),
+}
+
+/// Why an answer is complete.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Finish {
+    /// A stop token came, or the caller saw the end that it was waiting for.
+    Stop,
+    /// It reached `max_tokens`, or filled the context or the KV pool.
+    Length,
+}
+
+/// Why a request was turned away.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's message explains its fields")]
+pub enum Refusal {
+    /// There is nothing to read.
+    EmptyPrompt,
+    /// The prompt and its answer are longer than the model's context.
+    PastContext { prompt: Tokens, answer: Tokens, context: Tokens },
+    /// The prompt and its answer need more KV pages than there are.
+    PastPool { prompt: Tokens, answer: Tokens, pool: Tokens },
+    /// The prompt holds an id that the model doesn't have.
+    UnknownToken { id: TokenId, position: Tokens, vocabulary: u32 },
+    /// A setting is out of range.
+    BadSetting { setting: &'static str, must_be: &'static str },
+    /// The request has pictures and the model takes none.
+    NoPictures,
+    /// A picture is empty, overlaps the one before it, or reaches past the prompt.
+    MisplacedPicture { index: usize },
+    /// The model needs each picture in one step, and this one is taller than any step.
+    PictureTooTall { index: usize, rows: Rows, largest_chunk: Rows },
+    /// As many requests are waiting as the engine allows.
+    QueueFull { limit: usize },
+    /// A rule of the policy refused it.
+    ByRule { rule: Arc<str>, reason: Arc<str> },
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::EmptyPrompt => write!(f, "the prompt is empty"),
+            Self::PastContext { prompt, answer, context } => write!(
+                f,
+                "a prompt of {prompt} and an answer of {answer} don't fit the model's context of {context}"
+            ),
+            Self::PastPool { prompt, answer, pool } => write!(
+                f,
+                "a prompt of {prompt} and an answer of {answer} can never fit the KV pool of {pool}"
+            ),
+            Self::UnknownToken { id, position, vocabulary } => write!(
+                f,
+                "the prompt has token id {id} at position {}, but the model's ids are below {vocabulary}",
+                position.0
+            ),
+            Self::BadSetting { setting, must_be } => write!(f, "{setting} must be {must_be}"),
+            Self::NoPictures => write!(f, "this model takes no pictures"),
+            Self::MisplacedPicture { index } => write!(
+                f,
+                "picture {index} is empty, overlaps the one before it or reaches past the prompt"
+            ),
+            Self::PictureTooTall { index, rows, largest_chunk } => write!(
+                f,
+                "picture {index} has {rows} that must be read together, but a step holds {largest_chunk}"
+            ),
+            Self::QueueFull { limit } => {
+                write!(f, "the queue is full: {limit} requests are waiting")
+            }
+            Self::ByRule { rule, reason } => write!(f, "{reason} (rule {rule})"),
+        }
+    }
+}
+
+impl std::error::Error for Refusal {}
+
+/// Why a request that was taken on could not be finished.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Failure {
+    /// Its own timeout passed.
+    TimedOut(Duration),
+    /// The back end failed a step that it was in, or was lost.
+    Backend(Fault),
+    /// The engine's driver was dropped.
+    Stopped,
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::TimedOut(timeout) => {
+                write!(f, "it did not end within its timeout of {timeout:?}")
+            }
+            Self::Backend(fault) => fault.fmt(f),
+            Self::Stopped => write!(f, "the engine's driver was dropped"),
+        }
+    }
+}
+
+impl std::error::Error for Failure {}
+
+/// What a back end reports when it can't do as it was asked.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Fault {
+    /// This work failed, and with it the requests in it. The others go on.
+    Step(Arc<str>),
+    /// The back end can't go on, and every request fails.
+    Lost(Arc<str>),
+}
+
+impl Fault {
+    /// A failure of one step or one reservation.
+    pub fn step(cause: impl fmt::Display) -> Self {
+        Self::Step(cause.to_string().into())
+    }
+
+    /// A failure of the whole back end.
+    pub fn lost(cause: impl fmt::Display) -> Self {
+        Self::Lost(cause.to_string().into())
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Step(cause) => write!(f, "a step failed: {cause}"),
+            Self::Lost(cause) => write!(f, "the back end is lost: {cause}"),
+        }
+    }
+}
+
+impl std::error::Error for Fault {}

@@ -1,0 +1,143 @@
+//! What a caller asks for, and the tokens that come back.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::setters::setters;
+use crate::{Rows, Sampling, TokenId, Tokens};
+
+/// A prompt, how to answer it, and what policies may know about it.
+///
+/// ```
+/// use laneway_core::{Request, Tokens};
+///
+/// let request = Request::new([1, 15, 204]).max_tokens(Tokens(64)).tenant("acme").priority(1);
+/// assert_eq!(request.prompt_len(), Tokens(3));
+/// ```
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Request {
+    /// The prompt's token ids, with a placeholder at each row of a picture.
+    pub prompt: Vec<TokenId>,
+    /// The prompt's pictures, in order and without overlap.
+    pub pictures: Vec<Picture>,
+    /// The longest answer. Without it, the answer may fill the context.
+    pub max_tokens: Option<Tokens>,
+    /// Tokens that end the answer. The one that does is delivered.
+    pub stop_tokens: Vec<TokenId>,
+    /// How each token is chosen.
+    pub sampling: Sampling,
+    /// Higher is more urgent. The default is 0.
+    pub priority: i32,
+    /// Whom the request is served for.
+    pub tenant: Option<Arc<str>>,
+    /// How soon after arrival the caller would like the first token.
+    pub first_token_target: Option<Duration>,
+    /// How soon after each token the caller would like the next.
+    pub per_token_target: Option<Duration>,
+    /// The request fails if it has not ended this long after arrival.
+    pub timeout: Option<Duration>,
+    /// Ties the turns of one conversation together.
+    pub conversation: Option<Arc<str>>,
+    /// Anything else that a policy should know.
+    pub labels: BTreeMap<Arc<str>, Arc<str>>,
+    /// Which variant of the model answers, such as an adapter. Variants share no cached pages.
+    pub variant: Option<Arc<str>>,
+    /// Only requests with the same salt share cached pages.
+    pub cache_salt: Option<Arc<str>>,
+}
+
+impl Request {
+    /// A request for a greedy answer to `prompt`.
+    pub fn new(prompt: impl Into<Vec<TokenId>>) -> Self {
+        Self { prompt: prompt.into(), ..Self::default() }
+    }
+
+    setters! {
+        max_tokens: Tokens,
+        stop_tokens: impl Into<Vec<TokenId>>,
+        sampling: Sampling,
+        priority: i32,
+        tenant: impl Into<Arc<str>> as Some,
+        first_token_target: Duration,
+        per_token_target: Duration,
+        timeout: Duration,
+        conversation: impl Into<Arc<str>> as Some,
+        variant: impl Into<Arc<str>> as Some,
+        cache_salt: impl Into<Arc<str>> as Some,
+    }
+
+    /// Adds a picture after those already added.
+    #[must_use]
+    pub fn picture(mut self, picture: Picture) -> Self {
+        self.pictures.push(picture);
+        self
+    }
+
+    /// Sets one label.
+    #[must_use]
+    pub fn label(mut self, name: impl Into<Arc<str>>, value: impl Into<Arc<str>>) -> Self {
+        self.labels.insert(name.into(), value.into());
+        self
+    }
+
+    /// The prompt's length, pictures' rows included.
+    pub fn prompt_len(&self) -> Tokens {
+        Tokens::of(self.prompt.len())
+    }
+}
+
+/// The part of a prompt whose rows come from a picture and not from the embedding table.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Picture {
+    /// Where its first row stands in the prompt.
+    pub at: Tokens,
+    /// How many rows it takes.
+    pub rows: Rows,
+    /// A strong hash of its content. The prefix cache takes equal hashes for equal pictures.
+    pub hash: [u8; 32],
+}
+
+impl Picture {
+    /// A picture of `rows` rows that starts at position `at`.
+    pub fn new(at: Tokens, rows: Rows, hash: [u8; 32]) -> Self {
+        Self { at, rows, hash }
+    }
+
+    /// The positions that it takes in the prompt.
+    pub fn positions(&self) -> Range<Tokens> {
+        self.at..self.at + self.rows.tokens()
+    }
+
+    /// How many of its rows lie among `positions`.
+    pub fn rows_among(&self, positions: &Range<Tokens>) -> Rows {
+        (self.positions().end.min(positions.end) - self.at.max(positions.start)).rows()
+    }
+
+    /// Whether a cut just before `position` would leave rows of it on both sides.
+    pub fn is_cut_at(&self, position: Tokens) -> bool {
+        self.at < position && position < self.positions().end
+    }
+}
+
+/// One token of an answer.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Token {
+    /// The token that was chosen.
+    pub id: TokenId,
+    /// Its log-probability under the model, before temperature, penalties and filters.
+    pub logprob: f32,
+    /// The [`Sampling::top_logprobs`] likeliest tokens with theirs, likeliest first.
+    pub top: Vec<(TokenId, f32)>,
+}
+
+impl Token {
+    /// A token without alternatives.
+    pub fn new(id: TokenId, logprob: f32) -> Self {
+        Self { id, logprob, top: Vec::new() }
+    }
+}

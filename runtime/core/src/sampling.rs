@@ -1,0 +1,87 @@
+//! The settings by which a token is chosen from the model's logits.
+
+use crate::setters::setters;
+
+/// How each token is chosen. The default is greedy.
+///
+/// Penalties apply first, then the temperature, then `top_k`, `top_p` and `min_p` in that order.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Sampling {
+    /// Divides the logits. 0 always takes the likeliest token.
+    pub temperature: f32,
+    /// Keeps only this many of the likeliest tokens.
+    pub top_k: Option<u32>,
+    /// Keeps the fewest likeliest tokens whose probabilities add up to this. 1 keeps all.
+    pub top_p: f32,
+    /// Drops tokens less likely than this share of the likeliest. 0 keeps all.
+    pub min_p: f32,
+    /// Scales down the logit of each token in the prompt or the answer so far. 1 does nothing.
+    pub repetition_penalty: f32,
+    /// Is taken off the logit of each token in the answer so far.
+    pub presence_penalty: f32,
+    /// Is taken off a token's logit for each time that it is in the answer so far.
+    pub frequency_penalty: f32,
+    /// Starts the request's own random stream. Without it, the engine draws one at submit.
+    pub seed: Option<u64>,
+    /// How many alternatives each token reports, at most [`Self::MAX_TOP_LOGPROBS`].
+    pub top_logprobs: u32,
+}
+
+impl Default for Sampling {
+    fn default() -> Self {
+        Self {
+            temperature: 0.0,
+            top_k: None,
+            top_p: 1.0,
+            min_p: 0.0,
+            repetition_penalty: 1.0,
+            presence_penalty: 0.0,
+            frequency_penalty: 0.0,
+            seed: None,
+            top_logprobs: 0,
+        }
+    }
+}
+
+impl Sampling {
+    /// The most alternatives that a token can report.
+    pub const MAX_TOP_LOGPROBS: u32 = 64;
+
+    /// Always takes the likeliest token.
+    pub fn greedy() -> Self {
+        Self::default()
+    }
+
+    setters! {
+        temperature: f32,
+        top_k: u32,
+        top_p: f32,
+        min_p: f32,
+        repetition_penalty: f32,
+        presence_penalty: f32,
+        frequency_penalty: f32,
+        seed: u64,
+        top_logprobs: u32,
+    }
+
+    /// The first setting that is out of range, and what it must be.
+    pub(crate) fn fault(&self) -> Option<(&'static str, &'static str)> {
+        let positive = f32::MIN_POSITIVE;
+        let checks = [
+            ((0.0..=f32::MAX).contains(&self.temperature), "temperature", "0 or more"),
+            (self.top_k != Some(0), "top_k", "1 or more"),
+            ((positive..=1.0).contains(&self.top_p), "top_p", "above 0 and at most 1"),
+            ((0.0..=1.0).contains(&self.min_p), "min_p", "from 0 to 1"),
+            (
+                (positive..=f32::MAX).contains(&self.repetition_penalty),
+                "repetition_penalty",
+                "above 0",
+            ),
+            (self.presence_penalty.is_finite(), "presence_penalty", "a finite number"),
+            (self.frequency_penalty.is_finite(), "frequency_penalty", "a finite number"),
+            (self.top_logprobs <= Self::MAX_TOP_LOGPROBS, "top_logprobs", "at most 64"),
+        ];
+        checks.into_iter().find(|(holds, ..)| !holds).map(|(_, setting, range)| (setting, range))
+    }
+}

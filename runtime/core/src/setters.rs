@@ -1,0 +1,15 @@
+//! Builder methods for the structs whose fields are public but may grow.
+
+/// Defines a builder method for each field. `as Some` wraps the value after converting it.
+macro_rules! setters {
+    ($($field:ident: $value:ty $(as $wrap:ident)?),* $(,)?) => {$(
+        #[doc = concat!("Sets `", stringify!($field), "`.")]
+        #[must_use]
+        pub fn $field(mut self, $field: $value) -> Self {
+            self.$field = $($wrap)?($field.into());
+            self
+        }
+    )*};
+}
+
+pub(crate) use setters;

@@ -1,0 +1,90 @@
+//! A step: the rectangle of rows and layers that a back end is asked to run.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::{PageId, Request, RequestId, Rows, SlotId, StepId, TokenId, Tokens, Work};
+
+/// One of the two queues of work on a device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Lane {
+    /// Reads prompts. A mixed step, which also carries the streams' rows, runs here.
+    Read,
+    /// Advances each stream by one token.
+    Decode,
+}
+
+/// Rows of one or more requests, to be run through a range of layers.
+///
+/// Only the scheduler builds one, so a back end can rely on what its fields say.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Step {
+    /// Its name in events.
+    pub id: StepId,
+    /// Where it runs.
+    pub lane: Lane,
+    /// The layers to run. From layer 0, rows start as embeddings; otherwise, from the carry.
+    pub layers: Range<u32>,
+    /// Its rows, request by request. There is at least one piece, and at most one per request.
+    pub pieces: Vec<Piece>,
+    /// The token id of every row, in the order of the pieces.
+    pub ids: Vec<TokenId>,
+    /// Which of the back end's carry buffers keeps the rows' hidden states between layers.
+    /// Set exactly when `layers` is not the whole model.
+    pub carry: Option<u32>,
+    /// Whether streams decode beside this read, so that it must leave them room on the device.
+    pub beside: bool,
+    /// The expert-cache slots that it borrows for its buffers, by stage. Empty when decoding.
+    pub loans: Vec<u32>,
+    /// What it costs to run, in the cost model's terms.
+    pub work: Work,
+}
+
+impl Step {
+    /// Its height.
+    pub fn rows(&self) -> Rows {
+        Rows::of(self.ids.len())
+    }
+
+    /// The pieces that each get a token from this step, in the order of its results.
+    pub fn sampled(&self) -> impl Iterator<Item = &Piece> {
+        self.pieces.iter().filter(|piece| piece.samples)
+    }
+}
+
+/// One request's consecutive rows in a [`Step`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Piece {
+    /// Whose rows they are.
+    pub id: RequestId,
+    /// What was submitted: the prompt, its pictures, the sampling settings and the variant.
+    pub request: Arc<Request>,
+    /// The tokens that the request has generated so far.
+    pub answer: Arc<Vec<TokenId>>,
+    /// The slot that the request holds now. It may hold another after it has been parked.
+    pub slot: SlotId,
+    /// The rows' positions in the prompt followed by the answer.
+    pub positions: Range<Tokens>,
+    /// The request's KV pages, in order of position. They reach at least to the last row.
+    pub pages: Arc<Vec<PageId>>,
+    /// Where its first row lies in the step's carry buffer, if the step has one.
+    pub carry_at: Rows,
+    /// Whether this is a stream's row, as opposed to part of a read.
+    pub decodes: bool,
+    /// Whether the step samples the request's next token from the last of these rows.
+    pub samples: bool,
+}
+
+impl Piece {
+    /// Its height.
+    pub fn rows(&self) -> Rows {
+        (self.positions.end - self.positions.start).rows()
+    }
+
+    /// The pages that its rows attend to or write: the part of `pages` that a device needs.
+    pub fn pages_in_use(&self, page_size: Tokens) -> &[PageId] {
+        &self.pages[..self.positions.end.get().div_ceil(page_size.get())]
+    }
+}

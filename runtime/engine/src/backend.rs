@@ -1,0 +1,52 @@
+//! The seam between the scheduler and whatever computes.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use laneway_core::{Bytes, Capabilities, CostModel, Fault, LinearCosts, RequestId, Step, Token};
+
+use crate::{Clock, SystemClock};
+
+/// Runs steps.
+///
+/// The engine starts a step only within the declared [`Capabilities`]: at most one read and
+/// `batch_groups` decode steps at once, and with [`Lanes::Shared`](laneway_core::Lanes) never a
+/// read and a decode together. A request is in at most one step in flight.
+///
+/// The futures are polled on the host's executor, so they must not block: do the work on a thread
+/// of your own. A future is dropped early only when the driver is, so work that is still running
+/// must own all that it points at.
+#[async_trait]
+pub trait Backend: Send + Sync + 'static {
+    /// What it can do. The engine asks once.
+    fn capabilities(&self) -> Capabilities;
+
+    /// Runs `step`, and resolves at its fence: when nothing touches its pages or its carry any
+    /// more, even if it failed. Returns one token for each of [`Step::sampled`], in that order.
+    async fn run(&self, step: Arc<Step>) -> Result<Vec<Token>, Fault>;
+
+    /// Sizes the slots of each stage's [upload ring](crate::UploadRing).
+    ///
+    /// Called before the first step and whenever the sizes change, always with no step in flight.
+    /// After a failure the rings must be no smaller than they were.
+    async fn reserve(&self, slot_sizes: &[Bytes]) -> Result<(), Fault> {
+        let _ = slot_sizes;
+        Ok(())
+    }
+
+    /// Tells a back end that keeps state of its own for each request that this one's is no longer
+    /// needed: it has ended, or was preempted and will be read again from the start.
+    fn release(&self, request: RequestId) {
+        let _ = request;
+    }
+
+    /// Its estimate of how long steps take.
+    fn costs(&self) -> Arc<dyn CostModel> {
+        Arc::new(LinearCosts::default())
+    }
+
+    /// The clock that its steps take time on.
+    fn clock(&self) -> Arc<dyn Clock> {
+        Arc::new(SystemClock::new())
+    }
+}

@@ -1,0 +1,1 @@
+//! Run language models inside your async service, with a scheduler that you program.

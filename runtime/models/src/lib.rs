@@ -1,0 +1,1 @@
+//! Checkpoints and architectures: a Laneway back end over any device.

@@ -1,0 +1,1 @@
+//! Tokenizer, chat template and streaming text for any Laneway back end.

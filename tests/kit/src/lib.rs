@@ -1,0 +1,1 @@
+//! Prove a Laneway policy with properties, fuzzing and replayed traffic.

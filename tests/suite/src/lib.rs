@@ -1,0 +1,1 @@
+//! Tests that span Laneway's crates.

@@ -1,0 +1,48 @@
+//! What can go wrong between text and token ids.
+
+use std::path::PathBuf;
+
+use laneway_engine::Tokens;
+
+/// Why a tokenizer could not be loaded, or a prompt could not be made.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum TextError {
+    /// One of the tokenizer's files is missing, unreadable or malformed.
+    #[error("can't load {}: {cause}", path.display())]
+    File {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong with it.
+        cause: String,
+    },
+    /// The tokenizer's description is malformed, or it can't split this text.
+    #[error("the tokenizer failed: {0}")]
+    Tokenizer(String),
+    /// The model comes without a chat template, as base models do.
+    #[error("this model has no chat template: give it plain text to continue")]
+    NoTemplate,
+    /// The chat template is malformed, or uses something that we lack.
+    #[error("the model's chat template failed: {0}")]
+    Template(String),
+    /// The chat template turned these messages down, for example for their order of roles.
+    #[error("the model's chat template refuses these messages: {0}")]
+    Refused(String),
+    /// There is nothing to answer.
+    #[error("the chat has no messages")]
+    NoMessages,
+    /// The text is so far past the context that it was not tokenised to its end.
+    #[error("a prompt of {bytes} bytes doesn't fit the model's context of {context}")]
+    PastContext {
+        /// The size of the text.
+        bytes: usize,
+        /// The longest prompt and answer together.
+        context: Tokens,
+    },
+}
+
+impl TextError {
+    pub(crate) fn tokenizer(cause: impl ToString) -> Self {
+        Self::Tokenizer(cause.to_string())
+    }
+}

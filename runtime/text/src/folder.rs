@@ -1,0 +1,72 @@
+//! Reads a tokenizer's files from a Hugging Face model folder.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::{fs, io};
+
+use serde_json::{Map, Value};
+
+use crate::TextError;
+
+const TOKENIZER: &str = "tokenizer.json";
+const CONFIG: &str = "tokenizer_config.json";
+const TOKEN_NAMES: &str = "special_tokens_map.json";
+const TEMPLATE: &str = "chat_template.jinja";
+
+/// Every file that is read. Only the first must be there.
+pub(crate) const FILES: [&str; 4] = [TOKENIZER, CONFIG, TOKEN_NAMES, TEMPLATE];
+
+/// What a folder says about text.
+pub(crate) struct Folder {
+    pub tokenizer: tokenizers::Tokenizer,
+    pub template: Option<String>,
+    /// The spellings of `bos_token`, `eos_token` and the like.
+    pub named_tokens: BTreeMap<String, String>,
+}
+
+impl Folder {
+    pub fn read(folder: &Path) -> Result<Self, TextError> {
+        let path = folder.join(TOKENIZER);
+        let json = read_text(&path)?.ok_or_else(|| fault(&path, "there is no such file"))?;
+        let tokenizer = json.parse().map_err(|cause| fault(&path, cause))?;
+
+        let config = read_object(&folder.join(CONFIG))?;
+        let older_names = read_object(&folder.join(TOKEN_NAMES))?;
+        let named_tokens = older_names.iter().chain(&config).filter_map(named_token).collect();
+        let template = read_text(&folder.join(TEMPLATE))?.or_else(|| default_template(&config));
+        Ok(Self { tokenizer, template, named_tokens })
+    }
+}
+
+/// A token is given as its spelling, or as an object that holds it.
+fn named_token((name, token): (&String, &Value)) -> Option<(String, String)> {
+    let spelling = token.get("content").unwrap_or(token).as_str()?;
+    name.ends_with("_token").then(|| (name.clone(), spelling.to_owned()))
+}
+
+/// A config holds one template, or a list of named ones.
+fn default_template(config: &Map<String, Value>) -> Option<String> {
+    let template = match config.get("chat_template")? {
+        Value::Array(named) => &named.iter().find(|entry| entry["name"] == "default")?["template"],
+        only => only,
+    };
+    template.as_str().map(str::to_owned)
+}
+
+fn read_object(path: &Path) -> Result<Map<String, Value>, TextError> {
+    let Some(json) = read_text(path)? else { return Ok(Map::new()) };
+    serde_json::from_str(&json).map_err(|cause| fault(path, cause))
+}
+
+/// The file's text without a byte order mark, or `None` if there is no such file.
+fn read_text(path: &Path) -> Result<Option<String>, TextError> {
+    match fs::read_to_string(path) {
+        Ok(text) => Ok(Some(text.strip_prefix('\u{feff}').unwrap_or(&text).to_owned())),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(fault(path, error)),
+    }
+}
+
+fn fault(path: &Path, cause: impl ToString) -> TextError {
+    TextError::File { path: path.to_owned(), cause: cause.to_string() }
+}

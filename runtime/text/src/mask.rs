@@ -1,0 +1,107 @@
+//! Keeps the text of messages from turning into control tokens.
+//!
+//! Once a template is rendered, nothing tells its `<|end|>` from one that a user typed. So before
+//! rendering, the first character of each one that a message spells is swapped for a private-use
+//! character. The tokenizer then picks out the template's control tokens, the characters are
+//! swapped back, and the rest is tokenised as ordinary text. Other messages pass unchanged.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use aho_corasick::AhoCorasick;
+
+use crate::{Message, Role, TextError};
+
+/// The two private-use planes.
+const STAND_INS: std::ops::RangeInclusive<char> = '\u{f0000}'..='\u{10ffff}';
+
+/// A token that only the template may write.
+struct Control {
+    spelling: String,
+    /// Whether the tokenizer calls it special, so that it never shows in an answer's text.
+    special: bool,
+}
+
+/// A model's control tokens.
+pub(crate) struct Controls {
+    tokens: Vec<Control>,
+    finder: AhoCorasick,
+    /// Private-use characters that the template or the tokenizer gives a meaning.
+    reserved: BTreeSet<char>,
+}
+
+impl Controls {
+    /// The special tokens, and any other added token that `template` spells: some models don't
+    /// flag their role markers.
+    pub fn new(tokenizer: &tokenizers::Tokenizer, template: &str) -> Result<Self, TextError> {
+        let added = tokenizer.get_added_vocabulary().get_added_tokens_decoder().values();
+        let texts = added.clone().map(|token| token.content.as_str()).chain([template]);
+        let reserved = texts.flat_map(private_use).collect();
+        let is_marker = |text: &str| text.starts_with(['<', '[']) && template.contains(text);
+        let tokens: Vec<_> = added
+            .filter(|token| token.special || is_marker(&token.content))
+            .map(|token| Control { spelling: token.content.clone(), special: token.special })
+            .collect();
+        let finder = AhoCorasick::new(tokens.iter().map(|token| &token.spelling));
+        Ok(Self { finder: finder.map_err(TextError::tokenizer)?, tokens, reserved })
+    }
+
+    /// Copies of `messages` that spell no control token, and the way back.
+    pub fn mask(&self, messages: &[Message]) -> Result<(Vec<Message>, Mask), TextError> {
+        let typed = messages.iter().flat_map(|message| private_use(&message.content));
+        let taken: BTreeSet<_> = typed.chain(self.reserved.iter().copied()).collect();
+        let mut free = STAND_INS.filter(|stand_in| !taken.contains(stand_in));
+        let mut stand_ins = BTreeMap::new();
+        let mut masked = Vec::with_capacity(messages.len());
+        for message in messages {
+            let starts = self.starts_in(message);
+            let mut content = String::with_capacity(message.content.len());
+            for (at, mut character) in message.content.char_indices() {
+                if starts.contains(&at) {
+                    let stand_in = stand_ins.entry(character).or_insert_with(|| free.next());
+                    character = stand_in.ok_or_else(|| {
+                        TextError::tokenizer("the messages use up every private-use character")
+                    })?;
+                }
+                content.push(character);
+            }
+            masked.push(Message::new(message.role, content));
+        }
+        let originals = stand_ins.into_iter().filter_map(|(original, new)| Some((new?, original)));
+        Ok((masked, Mask(originals.collect())))
+    }
+
+    /// Where a control token starts in `message`, or might, since what the template puts next
+    /// could complete it.
+    fn starts_in(&self, message: &Message) -> BTreeSet<usize> {
+        // An earlier answer may hold a marker such as `</think>`, which templates look for.
+        let is_banned = |token: &Control| token.special || message.role != Role::Assistant;
+        let whole = self.finder.find_overlapping_iter(&message.content);
+        let whole = whole.filter(|found| is_banned(&self.tokens[found.pattern().as_usize()]));
+
+        let trimmed = message.content.trim_end();
+        let begun = self.tokens.iter().filter(|token| is_banned(token)).flat_map(|token| {
+            let heads =
+                token.spelling.char_indices().skip(1).map(|(cut, _)| &token.spelling[..cut]);
+            heads.filter_map(|head| trimmed.strip_suffix(head)).map(str::len)
+        });
+        whole.map(|found| found.start()).chain(begun).collect()
+    }
+}
+
+/// Which character each stand-in took the place of.
+pub(crate) struct Mask(BTreeMap<char, char>);
+
+impl Mask {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The character as it was typed.
+    pub fn original(&self, character: char) -> char {
+        self.0.get(&character).copied().unwrap_or(character)
+    }
+}
+
+fn private_use(text: &str) -> impl Iterator<Item = char> {
+    text.chars().filter(|character| STAND_INS.contains(character))
+}

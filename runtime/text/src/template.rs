@@ -1,0 +1,132 @@
+//! Renders a chat template in the Jinja dialect that transformers sets up.
+
+use std::collections::BTreeMap;
+use std::error::Error as _;
+use std::fmt::Write;
+
+use minijinja::syntax::SyntaxConfig;
+use minijinja::value::Serde;
+use minijinja::{Environment, Error, ErrorKind, Value, context};
+
+use crate::{Message, TextError, tojson};
+
+const NAME: &str = "chat_template";
+
+/// A compiled chat template.
+pub(crate) struct Template(Environment<'static>);
+
+impl Template {
+    /// Compiles `source`, which sees each of `named_tokens` as a variable.
+    pub fn new(source: &str, named_tokens: &BTreeMap<String, String>) -> Result<Self, TextError> {
+        let mut jinja = Environment::new();
+        let syntax = SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build();
+        jinja.set_syntax(syntax.map_err(failure)?);
+        jinja.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+        jinja.add_filter("tojson", tojson::filter);
+        jinja.add_function("raise_exception", raise_exception);
+        jinja.add_function("strftime_now", strftime_now);
+        for (name, spelling) in named_tokens {
+            jinja.add_global(name.clone(), spelling.as_str());
+        }
+        // Python's Jinja reads every line ending as `\n`, inside string literals too.
+        let source = source.replace("\r\n", "\n").replace('\r', "\n");
+        jinja.add_template_owned(NAME, without_generation_tags(&source)).map_err(failure)?;
+        Ok(Self(jinja))
+    }
+
+    /// The prompt that asks for the assistant's next turn.
+    pub fn render(&self, messages: &[Message]) -> Result<String, TextError> {
+        let variables = context! {
+            messages => Value::from(Serde(messages)),
+            add_generation_prompt => true,
+            tools => (),
+            documents => (),
+        };
+        self.0.get_template(NAME).and_then(|template| template.render(variables)).map_err(failure)
+    }
+}
+
+/// `{% generation %}` only marks spans for training. A block that always runs keeps its effect on
+/// the whitespace around it.
+fn without_generation_tags(source: &str) -> String {
+    let blocks = source.split_inclusive("{%").map(|block| {
+        let tag = block.split_once("%}").map_or("", |(tag, _)| tag);
+        match tag.trim_matches(['-', '+']).trim() {
+            "generation" => block.replacen("generation", "if true", 1),
+            "endgeneration" => block.replacen("endgeneration", "endif", 1),
+            _ => block.to_owned(),
+        }
+    });
+    blocks.collect()
+}
+
+fn raise_exception(message: String) -> Result<Value, Error> {
+    Err(Error::from(ErrorKind::InvalidOperation).with_source(TextError::Refused(message)))
+}
+
+fn strftime_now(format: &str) -> Result<String, Error> {
+    let mut text = String::new();
+    write!(text, "{}", chrono::Local::now().format(format)).map_err(|_| {
+        Error::new(ErrorKind::InvalidOperation, format!("{format:?} is not a time format"))
+    })?;
+    Ok(text)
+}
+
+/// Tells a template that refused from one that broke.
+fn failure(error: Error) -> TextError {
+    let raised = std::iter::successors(error.source(), |&cause| cause.source())
+        .find_map(|cause| cause.downcast_ref::<TextError>());
+    raised.cloned().unwrap_or_else(|| TextError::Template(error.to_string()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn render(source: &str) -> Result<String, TextError> {
+        let named_tokens = [("eos_token".to_owned(), "</s>".to_owned())].into();
+        Template::new(source, &named_tokens)?.render(&[Message::user(" a <b> & é\n")])
+    }
+
+    /// Each expected text is what transformers renders.
+    #[test]
+    fn speaks_the_dialect_of_transformers() {
+        let cases = [
+            ("  {% if true %}\n  a\n  {% endif %}\nb\n", "  a\nb"),
+            ("{{ 'a\r\nb' }}\r\n{% if true %}\r\nc{% endif %}\r\n", "a\nb\nc"),
+            ("{{ messages[0].content.strip().split(' ')[1].upper() + eos_token }}", "<B></s>"),
+            ("{{ messages[0]['content'].startswith((' a', 'x')) }} {{ tools }}", "True None"),
+            ("{% for n in [1, 2] %}{{ n }}{% break %}{% endfor %}", "1"),
+            ("a {%- generation %}\nb{% endgeneration -%} c", "abc"),
+            ("{% if 'x' in controls or tools is not none %}no{% endif %}", ""),
+            ("{{ messages | tojson }}", r#"[{"role": "user", "content": " a <b> & é\n"}]"#),
+            (
+                "{{ {'b': [1.0, none], 'a': {}} | tojson(indent=1) }}",
+                "{\n \"b\": [\n  1.0,\n  null\n ],\n \"a\": {}\n}",
+            ),
+            (
+                "{{ {'b': 'é😀', 'a': true} | tojson(ensure_ascii=true, sort_keys=true, separators=(',', ':')) }}",
+                r#"{"a":true,"b":"\u00e9\ud83d\ude00"}"#,
+            ),
+        ];
+        for (source, expected) in cases {
+            assert_eq!(render(source).as_deref(), Ok(expected), "{source}");
+        }
+    }
+
+    #[test]
+    fn tells_the_date() {
+        let today = || chrono::Local::now().date_naive().to_string();
+        let (before, told, after) = (today(), render("{{ strftime_now('%Y-%m-%d') }}"), today());
+        assert!(told == Ok(before) || told == Ok(after), "{told:?}");
+        assert!(matches!(render("{{ strftime_now('%!') }}"), Err(TextError::Template(_))));
+    }
+
+    #[test]
+    fn a_raised_exception_is_a_refusal_in_the_templates_words() {
+        let refusal = Err(TextError::Refused("roles must alternate".into()));
+        assert_eq!(render("{{ raise_exception('roles must alternate') }}"), refusal);
+        let in_macro = "{% macro m() %}{{ raise_exception('roles must alternate') }}{% endmacro %}";
+        assert_eq!(render(&format!("{in_macro}{{{{ m() }}}}")), refusal);
+    }
+}

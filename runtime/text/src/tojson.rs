@@ -1,0 +1,85 @@
+//! The `tojson` filter of chat templates, which is Python's `json.dumps`.
+//!
+//! Jinja's own filter escapes HTML and spaces its output differently, and models were trained on
+//! Python's.
+
+use minijinja::value::{Kwargs, ValueKind};
+use minijinja::{Error, ErrorKind, Value};
+
+/// A template can build a value that holds itself.
+const DEEPEST: usize = 128;
+
+pub(crate) fn filter(value: &Value, options: Kwargs) -> Result<String, Error> {
+    let indent = options.get::<Option<usize>>("indent")?.map(|width| " ".repeat(width.min(64)));
+    let (comma, colon) = match options.get::<Option<Vec<String>>>("separators")?.as_deref() {
+        Some([comma, colon]) => (comma.clone(), colon.clone()),
+        _ => (if indent.is_some() { "," } else { ", " }.to_owned(), ": ".to_owned()),
+    };
+    let sort_keys = options.get::<Option<bool>>("sort_keys")?.unwrap_or(false);
+    let ensure_ascii = options.get::<Option<bool>>("ensure_ascii")?.unwrap_or(false);
+    options.assert_all_used()?;
+    Style { indent, comma, colon, sort_keys, ensure_ascii }.dump(value, 0)
+}
+
+struct Style {
+    indent: Option<String>,
+    comma: String,
+    colon: String,
+    sort_keys: bool,
+    ensure_ascii: bool,
+}
+
+impl Style {
+    fn dump(&self, value: &Value, depth: usize) -> Result<String, Error> {
+        let invalid = |cause: String| Err(Error::new(ErrorKind::InvalidOperation, cause));
+        match value.kind() {
+            _ if depth > DEEPEST => invalid("this value is nested too deeply for JSON".into()),
+            ValueKind::None => Ok("null".into()),
+            ValueKind::Bool => Ok(value.is_true().to_string()),
+            ValueKind::Number => Ok(value.to_string()),
+            ValueKind::String => Ok(self.quote(value)),
+            ValueKind::Seq | ValueKind::Iterable => {
+                let items = value.try_iter()?.map(|item| self.dump(&item, depth + 1));
+                Ok(format!("[{}]", self.join(&items.collect::<Result<Vec<_>, _>>()?, depth)))
+            }
+            ValueKind::Map => {
+                let mut keys: Vec<_> = value.try_iter()?.collect();
+                if self.sort_keys {
+                    keys.sort();
+                }
+                let entries = keys.iter().map(|key| {
+                    let item = self.dump(&value.get_item(key)?, depth + 1)?;
+                    Ok(format!("{}{}{item}", self.quote(key), self.colon))
+                });
+                Ok(format!(
+                    "{{{}}}",
+                    self.join(&entries.collect::<Result<Vec<_>, Error>>()?, depth)
+                ))
+            }
+            kind => invalid(format!("JSON can't hold a value that is {kind}")),
+        }
+    }
+
+    fn join(&self, items: &[String], depth: usize) -> String {
+        match &self.indent {
+            Some(indent) if !items.is_empty() => {
+                let outer = format!("\n{}", indent.repeat(depth));
+                let between = format!("{}{outer}{indent}", self.comma);
+                format!("{outer}{indent}{}{outer}", items.join(&between))
+            }
+            _ => items.join(&self.comma),
+        }
+    }
+
+    fn quote(&self, text: &Value) -> String {
+        let quoted = serde_json::Value::String(text.to_string()).to_string();
+        if !self.ensure_ascii {
+            return quoted;
+        }
+        let units = quoted.encode_utf16().map(|unit| match u8::try_from(unit) {
+            Ok(ascii @ ..0x7f) => char::from(ascii).to_string(),
+            _ => format!("\\u{unit:04x}"),
+        });
+        units.collect()
+    }
+}

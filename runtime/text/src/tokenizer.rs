@@ -1,0 +1,151 @@
+//! Turns text and chats into token ids, and ids back into text.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use laneway_engine::{TokenId, Tokens};
+use tokenizers::{Model, OffsetType, PreTokenizer};
+
+use crate::folder::{self, Folder};
+use crate::mask::{Controls, Mask};
+use crate::spellings::Spellings;
+use crate::template::Template;
+use crate::{Message, TextError};
+
+/// A model's tokenizer and chat template. Clones share them.
+///
+/// Encoding computes on the calling thread, for a time that grows with the text.
+#[derive(Clone)]
+pub struct Tokenizer(Arc<Parts>);
+
+struct Parts {
+    splitter: tokenizers::Tokenizer,
+    spellings: Spellings,
+    controls: Controls,
+    /// A model whose template is absent or broken can still continue plain text.
+    template: Result<Template, TextError>,
+    end: Option<TokenId>,
+}
+
+impl Tokenizer {
+    /// The files that [`from_folder`](Self::from_folder) reads. Only the first must be there.
+    pub const FILES: &[&str] = &folder::FILES;
+
+    /// Loads the tokenizer of a Hugging Face model folder.
+    pub fn from_folder(folder: impl AsRef<Path>) -> Result<Self, TextError> {
+        Self::new(Folder::read(folder.as_ref())?)
+    }
+
+    /// Makes a tokenizer from the contents of a `tokenizer.json`, and a Jinja chat template.
+    pub fn from_json(json: &str, chat_template: Option<&str>) -> Result<Self, TextError> {
+        Self::new(Folder {
+            tokenizer: json.trim_start_matches('\u{feff}').parse().map_err(TextError::tokenizer)?,
+            template: chat_template.map(str::to_owned),
+            named_tokens: BTreeMap::new(),
+        })
+    }
+
+    fn new(Folder { mut tokenizer, template, named_tokens }: Folder) -> Result<Self, TextError> {
+        // Files often keep these from training, and a prompt must never be cut silently.
+        tokenizer.with_padding(None).with_truncation(None).map_err(TextError::tokenizer)?;
+        let source = template.as_deref();
+        Ok(Self(Arc::new(Parts {
+            spellings: Spellings::new(&tokenizer)?,
+            controls: Controls::new(&tokenizer, source.unwrap_or_default())?,
+            template: source
+                .ok_or(TextError::NoTemplate)
+                .and_then(|source| Template::new(source, &named_tokens)),
+            end: named_tokens.get("eos_token").and_then(|end| tokenizer.token_to_id(end)),
+            splitter: tokenizer,
+        })))
+    }
+
+    /// The ids of a plain prompt, after the start token if the model has one.
+    ///
+    /// Special tokens that `text` spells become those tokens, so that callers can lay out their own
+    /// prompts. Send text that you don't trust through [`encode_chat`](Self::encode_chat).
+    pub fn encode(&self, text: &str) -> Result<Vec<TokenId>, TextError> {
+        let encoding = self.0.splitter.encode_fast(text, true).map_err(TextError::tokenizer)?;
+        Ok(encoding.get_ids().to_vec())
+    }
+
+    /// The ids of the prompt that asks for the assistant's next turn.
+    ///
+    /// They are those of transformers' `apply_chat_template`, except that a message that spells a
+    /// control token gets the tokens of that spelling.
+    pub fn encode_chat(&self, messages: &[Message]) -> Result<Vec<TokenId>, TextError> {
+        if messages.is_empty() {
+            return Err(TextError::NoMessages);
+        }
+        let template = self.0.template.as_ref().map_err(Clone::clone)?;
+        let (messages, mask) = self.0.controls.mask(messages)?;
+        self.encode_masked(&template.render(&messages)?, &mask).map_err(TextError::tokenizer)
+    }
+
+    /// The tokenizer's own stages, with the mask lifted once the added tokens are picked out.
+    fn encode_masked(&self, prompt: &str, mask: &Mask) -> tokenizers::Result<Vec<TokenId>> {
+        let splitter = &self.0.splitter;
+        let added = splitter.get_added_vocabulary();
+        let mut parts = added.extract_and_normalize(splitter.get_normalizer(), prompt);
+        if !mask.is_empty() {
+            parts.normalize(|text| {
+                text.map(|character| mask.original(character));
+                Ok(())
+            })?;
+        }
+        if let Some(pre_tokenizer) = splitter.get_pre_tokenizer() {
+            pre_tokenizer.pre_tokenize(&mut parts)?;
+        }
+        parts.tokenize(|word| splitter.get_model().tokenize(word.get()))?;
+        Ok(parts.into_encoding(None, 0, OffsetType::None)?.get_ids().to_vec())
+    }
+
+    /// The text that `ids` add to a sequence. Special tokens add none, and bytes that are not
+    /// UTF-8 become U+FFFD.
+    pub fn decode(&self, ids: &[TokenId]) -> String {
+        let bytes: Vec<u8> = ids.iter().flat_map(|&id| self.bytes(id)).copied().collect();
+        String::from_utf8_lossy(&bytes).into_owned()
+    }
+
+    /// The bytes that one token adds, which may be part of a character.
+    pub fn bytes(&self, id: TokenId) -> &[u8] {
+        self.0.spellings.get(id)
+    }
+
+    /// The token that ends a sequence, if the tokenizer's config names one.
+    pub fn end_token(&self) -> Option<TokenId> {
+        self.0.end
+    }
+
+    /// Refuses `texts` if they are far past `context`, in a time that grows with the context and
+    /// not with them. Near the limit it refuses nothing: the engine has the exact count.
+    pub(crate) fn screen(&self, texts: &[&str], context: Tokens) -> Result<(), TextError> {
+        const SLICE: usize = 16 << 10;
+        let bytes = texts.iter().map(|text| text.len()).sum();
+        // Prose has about four bytes to a token, so a prompt that fits is seldom counted twice.
+        if bytes <= context.get().saturating_mul(8).max(SLICE) {
+            return Ok(());
+        }
+        let mut counted = 0;
+        for mut rest in texts.iter().copied() {
+            while !rest.is_empty() {
+                let (slice, after) = rest.split_at(rest.floor_char_boundary(SLICE));
+                let tokens = self.0.splitter.encode_fast(slice, false);
+                counted += tokens.map_err(TextError::tokenizer)?.len();
+                if counted / 2 > context.get() {
+                    return Err(TextError::PastContext { bytes, context });
+                }
+                rest = after;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Tokenizer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Tokenizer").field("end_token", &self.0.end).finish_non_exhaustive()
+    }
+}

@@ -1,5 +1,132 @@
 //! Choosing a token from a row of logits.
 
-/// Chooses tokens.
+mod draw;
+mod logits;
+
+use laneway_core::{Fault, Sampling, Token, TokenId};
+
+use self::draw::Draw;
+use self::logits::{Likeliest, Softmax};
+
+/// Chooses tokens as a request's [`Sampling`] asks, for any [`Backend`](crate::Backend).
+///
+/// It holds only scratch memory. A choice depends on the arguments of [`sample`](Self::sample) and
+/// nothing else, so one sampler serves any number of requests, and a request that is preempted goes
+/// on as if it had not been.
+///
+/// ```
+/// use laneway_engine::{Sampler, Sampling};
+///
+/// let (prompt, answer) = ([0, 2], [1]);
+/// let sampling = Sampling::greedy().presence_penalty(1.5);
+/// let token = Sampler::default().sample(&[0.0, 3.0, 2.0], &sampling, &prompt, &answer)?;
+/// assert_eq!(token.id, 2);
+/// # Ok::<(), laneway_engine::Fault>(())
+/// ```
 #[derive(Debug, Default)]
-pub struct Sampler;
+pub struct Sampler {
+    penalties: Penalties,
+    likeliest: Likeliest,
+    draw: Draw,
+}
+
+impl Sampler {
+    /// Chooses the token that follows `prompt` and `answer`, from one logit for each token id.
+    ///
+    /// A token whose logit is NaN or -∞ is never chosen or reported. Of equal logits, the lower id
+    /// counts as the likelier. A `sampling` without a seed draws as with seed 0.
+    ///
+    /// # Errors
+    ///
+    /// If no token can be chosen.
+    pub fn sample(
+        &mut self,
+        logits: &[f32],
+        sampling: &Sampling,
+        prompt: &[TokenId],
+        answer: &[TokenId],
+    ) -> Result<Token, Fault> {
+        let Some((best, peak)) = logits::peak(logits) else {
+            return Err(Fault::step("every one of the model's logits is NaN or -inf"));
+        };
+        if peak == f32::INFINITY {
+            let finite = logits.iter().map(|logit| logit.clamp(f32::NEG_INFINITY, f32::MAX));
+            return self.sample(&finite.collect::<Vec<_>>(), sampling, prompt, answer);
+        }
+
+        let (scores, (best, best_score)) = if Penalties::are_set(sampling) {
+            let scores = self.penalties.apply(logits, sampling, prompt, answer);
+            (scores, logits::peak(scores).unwrap_or((best, peak)))
+        } else {
+            (logits, (best, peak))
+        };
+        let id = if sampling.temperature > 0.0 {
+            let softmax = Softmax::new(best_score, sampling.temperature, sampling.min_p);
+            let point = draw::uniform(sampling.seed.unwrap_or(0), prompt.len() + answer.len());
+            self.draw.among(scores, softmax, sampling, point).unwrap_or(best)
+        } else {
+            best
+        };
+
+        let log_total = Softmax::new(peak, 1.0, 0.0).total(logits).ln() as f32;
+        let logprob = |id: TokenId| (logits[id as usize] - peak) - log_total;
+        let mut token = Token::new(id, logprob(id));
+        let top = self.likeliest.find(logits, sampling.top_logprobs as usize);
+        token.top = top.map(|id| (id, logprob(id))).collect();
+        Ok(token)
+    }
+}
+
+/// Room for the logits after their penalties.
+#[derive(Debug, Default)]
+struct Penalties {
+    scores: Vec<f32>,
+    /// How often each id is in the answer. All zero between calls.
+    counts: Vec<u32>,
+}
+
+impl Penalties {
+    fn are_set(sampling: &Sampling) -> bool {
+        sampling.repetition_penalty != 1.0
+            || sampling.presence_penalty != 0.0
+            || sampling.frequency_penalty != 0.0
+    }
+
+    fn apply(
+        &mut self,
+        logits: &[f32],
+        sampling: &Sampling,
+        prompt: &[TokenId],
+        answer: &[TokenId],
+    ) -> &[f32] {
+        // No penalty, however large, rules a token out or brings one back.
+        let open = |&id: &TokenId| Some(id as usize).filter(|&id| is_finite_at(logits, id));
+        let finite = |score: f64| (score as f32).clamp(f32::MIN, f32::MAX);
+        logits.clone_into(&mut self.scores);
+
+        let repetition = f64::from(sampling.repetition_penalty);
+        if repetition != 1.0 {
+            for id in prompt.iter().chain(answer).filter_map(open) {
+                let logit = f64::from(logits[id]);
+                self.scores[id] =
+                    finite(if logit > 0.0 { logit / repetition } else { logit * repetition });
+            }
+        }
+
+        self.counts.resize(logits.len(), 0);
+        answer.iter().filter_map(open).for_each(|id| self.counts[id] += 1);
+        for id in answer.iter().filter_map(open) {
+            let count = std::mem::take(&mut self.counts[id]);
+            if count > 0 {
+                let penalty = f64::from(sampling.presence_penalty)
+                    + f64::from(sampling.frequency_penalty) * f64::from(count);
+                self.scores[id] = finite(f64::from(self.scores[id]) - penalty);
+            }
+        }
+        &self.scores
+    }
+}
+
+fn is_finite_at(logits: &[f32], id: usize) -> bool {
+    logits.get(id).is_some_and(|logit| logit.is_finite())
+}

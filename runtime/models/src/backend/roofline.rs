@@ -1,0 +1,63 @@
+//! How long a step takes, from the model's sizes and the device's two speeds.
+
+use std::time::Duration;
+
+use laneway_device::{ExpertShape, Info, Shape};
+use laneway_engine::{CostModel, Work};
+
+/// The seconds that a layer takes with nothing to do: launching its kernels, or waking threads.
+const LAYER_OVERHEAD: f64 = 20e-6;
+
+/// The share of a matmul's speed that attention reaches, with its softmax and its short rows.
+const ATTENTION_EFFICIENCY: f64 = 0.5;
+
+/// Each part of a step takes as long as its arithmetic or its reading, whichever is slower.
+#[derive(Debug)]
+pub(super) struct Roofline {
+    shape: Shape,
+    flops: f64,
+    bandwidth: f64,
+}
+
+impl Roofline {
+    pub(super) fn new(shape: Shape, info: &Info) -> Self {
+        Self { shape, flops: info.flops, bandwidth: info.bandwidth }
+    }
+
+    /// The seconds for `products` multiply-adds over `numbers` distinct bf16 numbers.
+    fn part(&self, products: f64, numbers: f64) -> f64 {
+        (2.0 * products / self.flops).max(2.0 * numbers / self.bandwidth)
+    }
+
+    fn layer(&self, work: &Work) -> f64 {
+        let Shape { width, inner, heads, experts, .. } = self.shape;
+        let rows = f64::from(work.rows.0);
+        let routed = experts.map_or(0, |experts| experts.count);
+        let shared = width as f64 * (heads.qkv_width() + heads.query_width() + routed) as f64;
+
+        // A dense block is one expert that every row goes to. Under even routing, each row leaves
+        // an expert untouched with the same chance, so a few rows read only a few experts.
+        let ExpertShape { count, per_row } =
+            experts.unwrap_or(ExpertShape { count: 1, per_row: 1 });
+        let (count, per_row) = (count as f64, per_row as f64);
+        let touched = count * (1.0 - (1.0 - per_row / count).powf(rows));
+        let expert = 3.0 * width as f64 * inner as f64;
+
+        let attention = work.attended as f64 * 2.0 * heads.query_width() as f64;
+        let cached = work.context as f64 * 2.0 * heads.kv_width() as f64;
+        LAYER_OVERHEAD
+            + self.part(rows * shared, shared)
+            + self.part(rows * per_row * expert, touched * expert)
+            + self.part(attention / ATTENTION_EFFICIENCY, cached)
+    }
+}
+
+impl CostModel for Roofline {
+    fn predict(&self, work: &Work) -> Duration {
+        let table = self.shape.vocabulary as f64 * self.shape.width as f64;
+        let samples = f64::from(work.samples);
+        let head = self.part(samples * table, samples.min(1.0) * table);
+        let seconds = f64::from(work.layers) * self.layer(work) + head;
+        Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX)
+    }
+}

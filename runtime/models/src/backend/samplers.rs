@@ -1,0 +1,62 @@
+//! Choosing a step's tokens, on several cores where the device leaves them idle.
+
+use std::num::NonZero;
+use std::thread;
+
+use laneway_engine::{Fault, Lane, Lanes, Piece, Sampler, Step, Token};
+use rayon::{ThreadPool, ThreadPoolBuilder};
+
+/// Beyond this many threads, reading the logits from memory is the limit.
+const MOST_THREADS: usize = 8;
+
+/// Fewer rows than this are sampled sooner than another thread wakes.
+const LEAST_SHARE: usize = 2;
+
+/// A sampler for the lane's own thread, and one for each thread that helps it.
+pub(super) struct Samplers {
+    samplers: Vec<Sampler>,
+    pool: Option<ThreadPool>,
+}
+
+impl Samplers {
+    /// Only a card's decode steps are so short that sampling them on one core would show.
+    pub(super) fn new(lane: Lane, lanes: Lanes) -> Self {
+        let cores = thread::available_parallelism().map_or(1, NonZero::get);
+        let threads = match (lane, lanes) {
+            (Lane::Decode, Lanes::Parallel) => cores.min(MOST_THREADS),
+            _ => 1,
+        };
+        let builder = ThreadPoolBuilder::new().thread_name(|_| "laneway-sample".into());
+        let pool = (threads > 1).then(|| builder.num_threads(threads - 1).build().ok()).flatten();
+        Self { samplers: (0..threads).map(|_| Sampler::default()).collect(), pool }
+    }
+
+    /// One token for each of the step's sampled pieces, from `logits` that hold a row for each.
+    pub(super) fn sample(&mut self, step: &Step, logits: &[f32]) -> Result<Vec<Token>, Fault> {
+        let Some(vocabulary) = logits.len().checked_div(step.sampled().count()) else {
+            return Ok(Vec::new());
+        };
+        let rows: Vec<_> = step.sampled().zip(logits.chunks(vocabulary)).collect();
+        let Some(pool) = self.pool.as_ref().filter(|_| rows.len() >= 2 * LEAST_SHARE) else {
+            return sample(&mut self.samplers[0], &rows);
+        };
+
+        let shares = rows.chunks(rows.len().div_ceil(self.samplers.len()).max(LEAST_SHARE));
+        let mut results = vec![Ok(Vec::new()); shares.len()];
+        pool.in_place_scope(|scope| {
+            let jobs = shares.zip(&mut self.samplers).zip(&mut results);
+            let mut jobs = jobs.map(|((rows, sampler), out)| move || *out = sample(sampler, rows));
+            let own = jobs.next();
+            jobs.for_each(|mut job| scope.spawn(move |_| job()));
+            own.into_iter().for_each(|mut job| job());
+        });
+        Ok(results.into_iter().collect::<Result<Vec<_>, _>>()?.into_iter().flatten().collect())
+    }
+}
+
+fn sample(sampler: &mut Sampler, rows: &[(&Piece, &[f32])]) -> Result<Vec<Token>, Fault> {
+    let token = |&(Piece { request, answer, .. }, logits): &(&Piece, &[f32])| {
+        sampler.sample(logits, &request.sampling, &request.prompt, answer)
+    };
+    rows.iter().map(token).collect()
+}

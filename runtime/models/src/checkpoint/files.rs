@@ -1,0 +1,120 @@
+//! Finding tensors in a folder of safetensors files.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
+use std::path::{Component, Path};
+use std::sync::Arc;
+
+use laneway_device::Dtype;
+use serde_json::Value;
+
+use super::header;
+use crate::error::{ModelError, Result};
+use crate::json;
+use crate::manifest::Weight;
+
+pub(super) const SINGLE: &str = "model.safetensors";
+const INDEX: &str = "model.safetensors.index.json";
+
+/// Where each tensor of a folder lies, by name.
+#[derive(Debug, Default)]
+pub(super) struct Files(HashMap<String, Place>);
+
+#[derive(Debug)]
+struct Place {
+    file: Arc<Path>,
+    offset: u64,
+    dtype: safetensors::Dtype,
+    shape: Vec<usize>,
+}
+
+impl Files {
+    pub(super) fn open(folder: &Path) -> Result<Self> {
+        let mut files = Self::default();
+        let (single, index) = (folder.join(SINGLE), folder.join(INDEX));
+        if single.exists() {
+            files.add(&single, |_| true)?;
+            return Ok(files);
+        }
+        if !index.exists() {
+            return Err(ModelError::NoWeights { folder: folder.into() });
+        }
+
+        let Some(Value::Object(shard_of)) = json::read(&index)?.remove("weight_map") else {
+            return Err(ModelError::malformed(&index, "it has no weight_map"));
+        };
+        let shards = shard_of.values().map(|shard| {
+            let outside = || format!("{shard} does not name a file in its folder");
+            let name = shard.as_str().filter(|name| is_inside(Path::new(name)));
+            name.ok_or_else(|| ModelError::malformed(&index, outside()))
+        });
+        for shard in shards.collect::<Result<BTreeSet<_>>>()? {
+            let path = folder.join(shard);
+            if !path.exists() {
+                return Err(ModelError::MissingShard { path });
+            }
+            files.add(&path, |name| shard_of.get(name).is_none_or(|listed| listed == shard))?;
+        }
+        Ok(files)
+    }
+
+    fn add(&mut self, path: &Path, belongs: impl Fn(&str) -> bool) -> Result<()> {
+        let (header, start) = header::read(path)?;
+        let file: Arc<Path> = path.into();
+        for (name, info) in header.tensors().into_iter().filter(|(name, _)| belongs(name)) {
+            let (file, offset) = (file.clone(), start + info.data_offsets.0 as u64);
+            self.0
+                .insert(name, Place { file, offset, dtype: info.dtype, shape: info.shape.clone() });
+        }
+        Ok(())
+    }
+
+    pub(super) fn has(&self, name: &str) -> bool {
+        self.0.contains_key(name)
+    }
+
+    /// Checks that `weight` is there, as the config describes it.
+    pub(super) fn check(&self, weight: &Weight) -> Result<()> {
+        self.dtype(weight)?;
+        let found = &self.place(weight)?.shape;
+        if *found != weight.shape {
+            let (name, expected) = (weight.name.clone(), weight.shape.clone());
+            return Err(ModelError::WrongShape { name, found: found.clone(), expected });
+        }
+        let bias = weight.name.strip_suffix("weight").map(|stem| format!("{stem}bias"));
+        match bias.filter(|bias| self.has(bias)) {
+            Some(name) => Err(ModelError::UnsupportedTensor { name, cause: "it is a bias".into() }),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn dtype(&self, weight: &Weight) -> Result<Dtype> {
+        let stored = self.place(weight)?.dtype;
+        header::dtype(stored).ok_or_else(|| ModelError::UnsupportedTensor {
+            name: weight.name.clone(),
+            cause: format!("it is stored as {stored}, not as BF16, F16 or F32"),
+        })
+    }
+
+    pub(super) fn read(&self, weight: &Weight, bytes: &mut [u8]) -> Result<()> {
+        let Place { file: path, offset, .. } = self.place(weight)?;
+        let read = File::open(path).and_then(|mut file| {
+            file.seek(SeekFrom::Start(*offset))?;
+            file.read_exact(bytes)
+        });
+        // If the file has shrunk since it was opened, its header says so best.
+        read.map_err(|cause| header::read(path).err().unwrap_or(ModelError::io(path)(cause)))
+    }
+
+    fn place(&self, weight: &Weight) -> Result<&Place> {
+        let place = self.0.get(&weight.name).or_else(|| self.0.get(weight.alias.as_ref()?));
+        place.ok_or_else(|| ModelError::MissingTensor { name: weight.name.clone() })
+    }
+}
+
+/// Whether `path` stays below the folder that it is joined to. An index comes from a stranger.
+fn is_inside(path: &Path) -> bool {
+    path.file_name().is_some()
+        && path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
+}

@@ -1,0 +1,88 @@
+//! The header of a safetensors file: its length in eight bytes, then JSON that places each tensor.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::path::Path;
+
+use laneway_device::Dtype;
+use laneway_engine::Bytes;
+use safetensors::tensor::{Dtype as Stored, Metadata, TensorInfo};
+
+use crate::error::{ModelError, Result};
+use crate::manifest::Weight;
+
+const LENGTH: u64 = 8;
+
+/// The format's own limit.
+const LONGEST: u64 = 100_000_000;
+
+const DTYPES: [(Stored, Dtype); 3] =
+    [(Stored::BF16, Dtype::Bf16), (Stored::F16, Dtype::F16), (Stored::F32, Dtype::F32)];
+
+pub(super) fn dtype(stored: Stored) -> Option<Dtype> {
+    DTYPES.into_iter().find(|pair| pair.0 == stored).map(|pair| pair.1)
+}
+
+/// Reads a file's header and checks it against the file's size. Also returns where the data starts.
+pub(super) fn read(path: &Path) -> Result<(Metadata, u64)> {
+    let io = ModelError::io(path);
+    let mut file = File::open(path).map_err(&io)?;
+    let size = file.metadata().map_err(&io)?.len();
+    let reaches = |needed: u64| match size >= needed {
+        true => Ok(()),
+        false => Err(ModelError::Truncated {
+            path: path.into(),
+            size: Bytes(size),
+            needed: Bytes(needed),
+        }),
+    };
+
+    reaches(LENGTH)?;
+    let mut length = [0; LENGTH as usize];
+    file.read_exact(&mut length).map_err(&io)?;
+    if &length == b"version " {
+        let cause = "it is a Git LFS pointer, not the weights; run `git lfs pull`";
+        return Err(ModelError::malformed(path, cause));
+    }
+    let length = u64::from_le_bytes(length);
+    if length > LONGEST {
+        return Err(ModelError::malformed(path, "it does not start with a safetensors header"));
+    }
+
+    let start = LENGTH + length;
+    reaches(start)?;
+    let mut json = vec![0; length as usize];
+    file.read_exact(&mut json).map_err(&io)?;
+    let header: Metadata = serde_json::from_slice(&json)
+        .map_err(|error| ModelError::malformed(path, format!("in its header, {error}")))?;
+    let end = start.saturating_add(header.data_len() as u64);
+    reaches(end)?;
+    if size > end {
+        let cause = format!("it has {} after its last tensor", Bytes(size - end));
+        return Err(ModelError::malformed(path, cause));
+    }
+    Ok((header, start))
+}
+
+/// Starts a new file, to which the bytes of `weights` must then be written in order.
+pub(super) fn create(path: &Path, weights: &[(&Weight, Dtype)]) -> Result<File> {
+    let mut end = 0;
+    let tensors = weights.iter().filter_map(|&(weight, dtype)| {
+        let start = end;
+        end += weight.len() as usize * dtype.size();
+        let (dtype, _) = DTYPES.into_iter().find(|pair| pair.1 == dtype)?;
+        let info = TensorInfo { dtype, shape: weight.shape.clone(), data_offsets: (start, end) };
+        Some((weight.name.clone(), info))
+    });
+    let format = [("format".into(), "pt".into())].into();
+    let write = |header: Metadata| {
+        let mut json = serde_json::to_vec(&header)?;
+        json.resize(json.len().next_multiple_of(LENGTH as usize), b' ');
+        let mut file = File::create_new(path)?;
+        file.write_all(&(json.len() as u64).to_le_bytes())?;
+        file.write_all(&json)?;
+        Ok(file)
+    };
+    let header = Metadata::new(Some(format), tensors.collect()).map_err(io::Error::other);
+    header.and_then(write).map_err(ModelError::io(path))
+}

@@ -1,0 +1,111 @@
+//! A model's `config.json`, checked.
+
+mod decoder;
+mod fields;
+
+use std::path::Path;
+
+use laneway_device::Shape;
+use laneway_engine::{TokenId, Tokens};
+use serde_json::Value;
+
+pub(crate) use self::decoder::{Decoder, Scales};
+pub(crate) use self::fields::Fields;
+use crate::architectures::{self, Architecture};
+use crate::error::{ModelError, Result};
+use crate::json::{self, Object};
+
+pub(crate) const CONFIG: &str = "config.json";
+const GENERATION_CONFIG: &str = "generation_config.json";
+
+/// The description of a model that we can run.
+///
+/// ```
+/// let json = r#"{
+///     "model_type": "llama", "vocab_size": 256, "num_hidden_layers": 2, "hidden_size": 64,
+///     "intermediate_size": 128, "num_attention_heads": 2, "sliding_window": 16
+/// }"#;
+/// let refusal = laneway_models::Config::parse(json).unwrap_err();
+/// assert_eq!(refusal.to_string(), "the config has sliding_window = 16, which is not supported");
+/// ```
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub(crate) architecture: &'static Architecture,
+    pub(crate) decoder: Decoder,
+    stop_tokens: Vec<TokenId>,
+    source: Object,
+}
+
+impl Config {
+    /// Reads a config file, or a folder's `config.json` and any `generation_config.json`.
+    pub fn read(path: impl AsRef<Path>) -> Result<Self, ModelError> {
+        let path = path.as_ref();
+        if !path.is_dir() {
+            return Self::new(json::read(path)?);
+        }
+        let mut config = Self::new(json::read(&path.join(CONFIG))?)?;
+        let generation = path.join(GENERATION_CONFIG);
+        if generation.exists() {
+            add_stop_tokens(&mut config.stop_tokens, Fields(&json::read(&generation)?))
+                .map_err(|error| ModelError::malformed(&generation, error))?;
+        }
+        Ok(config)
+    }
+
+    /// Parses the text of a `config.json`.
+    pub fn parse(json: &str) -> Result<Self, ModelError> {
+        Self::new(json::parse(json, Path::new(CONFIG))?)
+    }
+
+    fn new(source: Object) -> Result<Self> {
+        let fields = Fields(&source);
+        let architecture = architectures::of(fields)?;
+        let decoder = (architecture.decoder)(fields)?;
+        let mut stop_tokens = Vec::new();
+        add_stop_tokens(&mut stop_tokens, fields)?;
+        Ok(Self { architecture, decoder, stop_tokens, source })
+    }
+
+    /// Its `model_type`.
+    pub fn architecture(&self) -> &str {
+        self.architecture.name
+    }
+
+    /// Its sizes.
+    pub fn shape(&self) -> Shape {
+        self.decoder.shape
+    }
+
+    /// The longest prompt and answer together.
+    pub fn context(&self) -> Tokens {
+        self.decoder.context
+    }
+
+    /// The ids that end an answer: each `eos_token_id` of its files.
+    pub fn stop_tokens(&self) -> &[TokenId] {
+        &self.stop_tokens
+    }
+
+    /// One `config.json` that says all of this.
+    pub(crate) fn to_json(&self) -> String {
+        let mut source = self.source.clone();
+        source.insert("eos_token_id".into(), self.stop_tokens.clone().into());
+        format!("{:#}\n", Value::Object(source))
+    }
+}
+
+/// Some configs write -1 for "none", so an integer that is no id is passed over.
+fn add_stop_tokens(stop_tokens: &mut Vec<TokenId>, fields: Fields<'_>) -> Result<()> {
+    const MOST: usize = 1024;
+    let bad = || fields.bad("eos_token_id", format!("a token id or a list of at most {MOST}"));
+    let listed = match fields.get("eos_token_id") {
+        Some(Value::Array(ids)) if ids.len() <= MOST => ids,
+        Some(id) => std::slice::from_ref(id),
+        None => &[],
+    };
+    for id in listed {
+        let id = TokenId::try_from(id.as_i64().ok_or_else(bad)?).ok();
+        stop_tokens.extend(id.filter(|id| !stop_tokens.contains(id)));
+    }
+    Ok(())
+}

@@ -1,0 +1,91 @@
+//! Why a model can't be opened, loaded or run.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use laneway_device::DeviceError;
+use laneway_engine::{Bytes, Fault, Refusal};
+
+use crate::architectures;
+
+pub(crate) type Result<T, E = ModelError> = std::result::Result<T, E>;
+
+/// Why a model can't be opened, loaded or run.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's message explains its fields")]
+pub enum ModelError {
+    /// A file can't be read or written.
+    #[error("{}: {cause}", path.display())]
+    Io { path: PathBuf, cause: io::Error },
+    /// A file is not in the format that its name promises.
+    #[error("{} is malformed: {cause}", path.display())]
+    Malformed { path: PathBuf, cause: String },
+    /// The config's `model_type` is not one of ours.
+    #[error("the architecture {name} is not supported; these are: {}", architectures::names())]
+    UnknownArchitecture { name: String },
+    /// The config asks for something that we would compute wrongly.
+    #[error("the config has {field} = {value}, which is not supported")]
+    Unsupported { field: String, value: String },
+    /// A value of the config is missing or out of range.
+    #[error("the config's {field} is {value}, but must be {must_be}")]
+    BadConfig { field: String, value: String, must_be: String },
+    /// The folder holds no safetensors.
+    #[error(
+        "{} has no model.safetensors or model.safetensors.index.json, and no other format of weights is supported",
+        folder.display()
+    )]
+    NoWeights { folder: PathBuf },
+    /// The index lists a file that is not there.
+    #[error("the shard {} is missing, though the index lists it", path.display())]
+    MissingShard { path: PathBuf },
+    /// A file of weights ends early.
+    #[error(
+        "{} is truncated: it has {size} and needs at least {needed}; download it again",
+        path.display()
+    )]
+    Truncated { path: PathBuf, size: Bytes, needed: Bytes },
+    /// The config calls for a tensor that no file holds.
+    #[error("the checkpoint has no tensor {name}, which its config calls for")]
+    MissingTensor { name: String },
+    /// A tensor's shape is not the one that the config gives it.
+    #[error("the tensor {name} has shape {found:?}, but the config calls for {expected:?}")]
+    WrongShape { name: String, found: Vec<usize>, expected: Vec<usize> },
+    /// A tensor is quantised, or is one that we would leave out of the sum.
+    #[error("the tensor {name} is not supported: {cause}")]
+    UnsupportedTensor { name: String, cause: String },
+    /// The device has too little memory for the weights.
+    #[error("the weights take {weights}, but {device} has {free} free")]
+    TooLarge { weights: Bytes, free: Bytes, device: String },
+    /// One of the [`Limits`](crate::Limits), or of a probe's sizes, is out of range.
+    #[error("{limit} is {value}, but must be from 1 to {most}")]
+    BadLimit { limit: &'static str, value: u32, most: u32 },
+    /// A [`Probe`](crate::Probe) was fed ids that it can't take.
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    /// The back end's threads could not be started, or their first step failed.
+    #[error("the back end did not start: {0}")]
+    Start(Fault),
+    /// The device failed.
+    #[error(transparent)]
+    Device(#[from] DeviceError),
+}
+
+impl ModelError {
+    pub(crate) fn io(path: &Path) -> impl Fn(io::Error) -> Self {
+        move |cause| Self::Io { path: path.into(), cause }
+    }
+
+    pub(crate) fn malformed(path: &Path, cause: impl ToString) -> Self {
+        Self::Malformed { path: path.into(), cause: cause.to_string() }
+    }
+
+    /// Passes `value` if it is from 1 to `most`.
+    pub(crate) fn check_limit(limit: &'static str, value: u32, most: u32) -> Result<u32> {
+        if (1..=most).contains(&value) {
+            Ok(value)
+        } else {
+            Err(Self::BadLimit { limit, value, most })
+        }
+    }
+}

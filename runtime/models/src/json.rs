@@ -1,0 +1,39 @@
+//! Reading a checkpoint's JSON files, however an editor has saved them.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use serde_json::{Map, Value};
+
+use crate::error::{ModelError, Result};
+
+pub(crate) type Object = Map<String, Value>;
+
+/// The index of a checkpoint with 100,000 tensors takes about 10 MB.
+const LARGEST: u64 = 64 << 20;
+
+/// Reads the object in a file of UTF-8, or of UTF-16 with a byte order mark.
+pub(crate) fn read(path: &Path) -> Result<Object> {
+    let mut bytes = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(LARGEST + 1).read_to_end(&mut bytes));
+    if read.map_err(ModelError::io(path))? as u64 > LARGEST {
+        return Err(ModelError::malformed(path, "it is over 64 MiB, too large for a model's JSON"));
+    }
+    let utf16 = |unit: fn([u8; 2]) -> u16| {
+        let units: Vec<_> = bytes.as_chunks().0.iter().copied().map(unit).collect();
+        String::from_utf16_lossy(&units).into()
+    };
+    let text = match bytes[..] {
+        [0xff, 0xfe, ..] => utf16(u16::from_le_bytes),
+        [0xfe, 0xff, ..] => utf16(u16::from_be_bytes),
+        _ => String::from_utf8_lossy(&bytes),
+    };
+    parse(&text, path)
+}
+
+/// Parses the object in `text`. Errors name `path`.
+pub(crate) fn parse(text: &str, path: &Path) -> Result<Object> {
+    serde_json::from_str(text.trim_start_matches('\u{feff}'))
+        .map_err(|error| ModelError::malformed(path, format!("it is not a JSON object: {error}")))
+}

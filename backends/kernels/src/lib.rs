@@ -1,1 +1,62 @@
-//! Sources of Laneway's GPU kernels.
+//! The sources of Laneway's GPU kernels, and the sizes that they and their launcher agree on.
+//!
+//! A device compiles [`program`] at run time, with [`FILES`] as its headers, and launches each
+//! [`Kernel`] on a one-dimensional grid. Instructions that only NVIDIA has are all in `vendor.cuh`.
+//!
+//! Compile without contracting `a * b + c`. The sources call `fmaf` where they mean it, so that a
+//! row gets the same bits from every kernel that might compute it.
+//!
+//! # Layouts
+//!
+//! - Rows of weights, operands and hidden states are padded with zeros to a multiple of [`STEP`].
+//! - A matrix is row-major bf16, padded with zeros to a multiple of [`WEIGHT_ROWS`] rows. A gated
+//!   one alternates rows of the gate with rows of the up matrix. Experts follow one another.
+//! - A layer's cache holds, for each page and KV head, [`PAGE`] keys and then their values.
+
+mod kernel;
+mod source;
+mod tile;
+
+pub use kernel::Kernel;
+pub use source::{FILES, program};
+pub use tile::{Ending, Tile};
+
+/// The head sizes that attention can be compiled for.
+pub const HEAD_SIZES: [usize; 2] = [64, 128];
+
+/// The positions in a page of the cache, which attention takes in at once.
+pub const PAGE: usize = 64;
+
+/// How many numbers of a row a matmul takes in at once.
+pub const STEP: usize = 64;
+
+/// The width of the widest [`Tile`].
+pub const WEIGHT_ROWS: usize = 128;
+
+/// The most experts in a layer.
+pub const MOST_EXPERTS: usize = 1024;
+
+/// The most experts that a row can be routed to: each takes a lane of a warp.
+pub const MOST_ROUTES: usize = WARP;
+
+/// The rows that a block of [`Kernel::Choose`] routes.
+pub const CHOOSE_ROWS: usize = 32;
+
+/// The query heads that a block of [`Kernel::AttendSegments`] takes.
+pub const DECODE_QUERIES: usize = 16;
+
+const WARP: usize = 32;
+const ROW_THREADS: usize = 256;
+const READ_THREADS: usize = 4 * WARP;
+const READ_STAGES: usize = 2;
+const DECODE_STAGES: usize = 3;
+
+/// The queries that a block of [`Kernel::AttendRows`] takes: as many as fit its registers.
+pub fn read_queries(head_size: usize) -> usize {
+    8192 / head_size
+}
+
+/// The bytes in which [`Kernel::AttendSegments`] leaves one query's softmax over one segment.
+pub fn partial_bytes(head_size: usize) -> usize {
+    (2 + head_size) * size_of::<f32>()
+}

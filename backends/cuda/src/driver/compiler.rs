@@ -1,0 +1,154 @@
+//! Compiles the kernels with NVRTC, which needs no GPU.
+
+use std::ffi::{CStr, CString, c_char, c_int};
+use std::ptr::null_mut;
+
+use cudarc::nvrtc::sys::{self, nvrtcResult};
+use laneway_device::{DeviceError, Result};
+use laneway_kernels::FILES;
+
+use super::unavailable;
+
+/// NVRTC, known to be loadable and to know one architecture.
+#[derive(Debug)]
+pub struct Compiler {
+    architecture: usize,
+}
+
+impl Compiler {
+    /// Finds an NVRTC whose code for `architecture` a driver of major version `driver` can load.
+    pub fn find(architecture: usize, driver: usize) -> Result<Self> {
+        let wanted = driver.min(13);
+        let refuse = |problem: &str| {
+            unavailable(format!(
+                "{problem}; install NVRTC {wanted}, from the CUDA toolkit or from PyPI, and put \
+                 its folder on the library path"
+            ))
+        };
+        // SAFETY: loading NVIDIA's library runs only its own initialisers.
+        if !unsafe { sys::is_culib_present() } {
+            return Err(refuse("the kernel compiler (libnvrtc) was not found"));
+        }
+        let (mut major, mut minor, mut count) = (0, 0, 0);
+        // SAFETY: every NVRTC has this call, which writes two numbers.
+        unsafe { sys::nvrtcVersion(&mut major, &mut minor) };
+        if !(12..=driver).contains(&(major as usize)) {
+            return Err(refuse(&format!("NVRTC {major}.{minor} doesn't suit this driver")));
+        }
+        // SAFETY: the first call writes how many numbers the second does.
+        let known = unsafe {
+            sys::nvrtcGetNumSupportedArchs(&mut count);
+            let mut known = vec![0; count as usize];
+            sys::nvrtcGetSupportedArchs(known.as_mut_ptr());
+            known
+        };
+        if !known.contains(&(architecture as c_int)) {
+            return Err(refuse(&format!("NVRTC {major}.{minor} doesn't know sm_{architecture}")));
+        }
+        Ok(Self { architecture })
+    }
+
+    /// The machine code of every kernel, for heads of `head_size`.
+    pub fn compile(&self, head_size: usize) -> Result<Vec<u8>> {
+        let program = Program::new(&laneway_kernels::program(head_size))?;
+        let target = format!("--gpu-architecture=sm_{}", self.architecture);
+        let options = c_strings([&*target, "--std=c++17", "--fmad=false", "--generate-line-info"]);
+        let options = pointers(&options);
+        // SAFETY: the program is live, and the options' strings outlive the call.
+        let status =
+            unsafe { sys::nvrtcCompileProgram(program.0, options.len() as _, options.as_ptr()) };
+        if status != nvrtcResult::NVRTC_SUCCESS {
+            let log = program.output(sys::nvrtcGetProgramLogSize, sys::nvrtcGetProgramLog)?;
+            let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
+            return Err(unavailable(format!("its kernels didn't compile ({status:?}): {log}")));
+        }
+        program.output(sys::nvrtcGetCUBINSize, sys::nvrtcGetCUBIN)
+    }
+}
+
+struct Program(sys::nvrtcProgram);
+
+impl Program {
+    fn new(source: &str) -> Result<Self> {
+        let source = c_strings([source]);
+        let names = c_strings(FILES.iter().map(|&(name, _)| name));
+        let texts = c_strings(FILES.iter().map(|&(_, text)| text));
+        let mut program = null_mut();
+        // SAFETY: there are as many names and texts as files, and NVRTC copies every string.
+        check(unsafe {
+            sys::nvrtcCreateProgram(
+                &mut program,
+                source[0].as_ptr(),
+                c"laneway.cu".as_ptr(),
+                FILES.len() as c_int,
+                pointers(&texts).as_ptr(),
+                pointers(&names).as_ptr(),
+            )
+        })?;
+        Ok(Self(program))
+    }
+
+    fn output(
+        &self,
+        measure: unsafe fn(sys::nvrtcProgram, *mut usize) -> nvrtcResult,
+        fetch: unsafe fn(sys::nvrtcProgram, *mut c_char) -> nvrtcResult,
+    ) -> Result<Vec<u8>> {
+        let mut size = 0;
+        // SAFETY: the program is live, and this writes one size.
+        check(unsafe { measure(self.0, &mut size) })?;
+        let mut bytes = vec![0; size];
+        // SAFETY: this writes that many bytes.
+        check(unsafe { fetch(self.0, bytes.as_mut_ptr().cast()) })?;
+        Ok(bytes)
+    }
+}
+
+impl Drop for Program {
+    fn drop(&mut self) {
+        // SAFETY: the program is ours.
+        unsafe { sys::nvrtcDestroyProgram(&mut self.0) };
+    }
+}
+
+fn check(status: nvrtcResult) -> Result<()> {
+    status.result().map_err(|_| DeviceError::Failed(format!("{status:?} when compiling kernels")))
+}
+
+fn c_strings<'a>(texts: impl IntoIterator<Item = &'a str>) -> Vec<CString> {
+    texts.into_iter().map(|text| CString::new(text).expect("our sources hold no NUL")).collect()
+}
+
+fn pointers(strings: &[CString]) -> Vec<*const c_char> {
+    strings.iter().map(|string| string.as_ptr()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use laneway_kernels::{HEAD_SIZES, Kernel};
+
+    use super::*;
+
+    #[test]
+    #[ignore = "needs NVRTC 13 on the library path"]
+    fn every_kernel_compiles() {
+        for architecture in [80, 90, 120] {
+            let compiler = Compiler::find(architecture, 13).unwrap();
+            for head_size in HEAD_SIZES {
+                let code = compiler.compile(head_size).unwrap_or_else(|error| panic!("{error}"));
+                for kernel in Kernel::ALL {
+                    let section = [b".text.", kernel.name().to_bytes_with_nul()].concat();
+                    let found = code.windows(section.len()).any(|bytes| bytes == section);
+                    assert!(found, "no {kernel:?} for sm_{architecture} and heads of {head_size}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    #[ignore = "needs NVRTC 13 on the library path"]
+    fn a_compiler_that_does_not_suit_is_refused_by_name() {
+        let refusal = |architecture, driver| Compiler::find(architecture, driver).unwrap_err();
+        assert!(refusal(90, 12).to_string().contains("install NVRTC 12"));
+        assert!(refusal(990, 13).to_string().contains("doesn't know sm_990"));
+    }
+}

@@ -1,0 +1,186 @@
+//! Finds a GPU, and makes calls in its primary context.
+
+use std::ffi::{CStr, c_int};
+use std::ptr::null_mut;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use cudarc::driver::sys::{self, CUdevice_attribute, CUresult};
+use laneway_device::{Bytes, DeviceError, Result};
+
+use super::{check, unavailable};
+
+/// The first driver with every call that we make. cudarc panics at one that is missing.
+const OLDEST_DRIVER: c_int = 12_050;
+
+/// What a GPU says about itself.
+#[derive(Debug)]
+pub struct Card {
+    pub name: String,
+    /// Its compute capability, as in `sm_90`.
+    pub architecture: usize,
+    pub multiprocessors: usize,
+    /// The cycles of a multiprocessor in a second.
+    pub clock: f64,
+    /// The bytes that its memory can deliver in a second.
+    pub bandwidth: f64,
+    /// The major version of CUDA that its driver runs.
+    pub driver: usize,
+}
+
+/// A hold on one GPU's primary context, which the rest of the process may share.
+#[derive(Debug)]
+pub struct Context {
+    pub card: Card,
+    pub(super) device: sys::CUdevice,
+    handle: sys::CUcontext,
+    allocations: AtomicU64,
+}
+
+// SAFETY: a context can be current on any number of threads, and the driver locks it.
+unsafe impl Send for Context {}
+// SAFETY: as above.
+unsafe impl Sync for Context {}
+
+impl Context {
+    /// Opens GPU number `ordinal`. Any failure is `Unavailable`.
+    pub fn open(ordinal: usize) -> Result<Self> {
+        let open = || {
+            let driver = start_driver()?;
+            let device = find(ordinal)?;
+            let card = describe(device, driver)?;
+            let mut handle = null_mut();
+            // SAFETY: the driver is started, and writes one handle.
+            check("open the GPU", unsafe { sys::cuDevicePrimaryCtxRetain(&mut handle, device) })?;
+            Ok(Self { card, device, handle, allocations: AtomicU64::new(0) })
+        };
+        open().map_err(|error| match error {
+            DeviceError::Failed(cause) | DeviceError::Lost(cause) => unavailable(cause),
+            error => error,
+        })
+    }
+
+    /// Makes `call` in this context, and leaves the thread with the context that it had.
+    pub(super) fn call(&self, what: &str, call: impl FnOnce() -> CUresult) -> Result<()> {
+        // SAFETY: we hold the context.
+        check(what, unsafe { sys::cuCtxPushCurrent_v2(self.handle) })?;
+        let status = call();
+        // SAFETY: this undoes the push, and writes one handle.
+        unsafe { sys::cuCtxPopCurrent_v2(&mut null_mut()) };
+        check(what, status)
+    }
+
+    /// Makes a `call` that allocates `size`, and counts it.
+    pub(super) fn allocate(
+        &self,
+        purpose: &'static str,
+        size: usize,
+        call: impl FnOnce() -> CUresult,
+    ) -> Result<()> {
+        let out_of_memory = DeviceError::OutOfMemory { purpose, size: Bytes::of(size) };
+        // Far more than any GPU has. The driver calls such sizes invalid rather than too large.
+        if size as u64 >= 1 << 44 {
+            return Err(out_of_memory);
+        }
+        let mut status = CUresult::CUDA_SUCCESS;
+        let result = self.call("allocate memory", || {
+            status = call();
+            status
+        });
+        self.allocations.fetch_add(u64::from(result.is_ok()), Ordering::Relaxed);
+        if status == CUresult::CUDA_ERROR_OUT_OF_MEMORY { Err(out_of_memory) } else { result }
+    }
+
+    /// Waits for every stream, those of partitions too, then makes a `call` that frees something.
+    pub(super) fn release(&self, call: impl FnOnce() -> CUresult) {
+        // A destructor has nobody to tell, and a lost context has freed everything already.
+        let _ = self.call("free", || {
+            // SAFETY: the context is current.
+            unsafe { sys::cuCtxSynchronize() };
+            call()
+        });
+    }
+
+    pub fn allocations(&self) -> u64 {
+        self.allocations.load(Ordering::Relaxed)
+    }
+
+    pub fn free_memory(&self) -> Result<Bytes> {
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: it writes two sizes.
+        self.call("measure memory", || unsafe { sys::cuMemGetInfo_v2(&mut free, &mut total) })?;
+        Ok(Bytes::of(free))
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        // SAFETY: this undoes `open`. Whatever was made in the context keeps `self` alive.
+        unsafe { sys::cuDevicePrimaryCtxRelease_v2(self.device) };
+    }
+}
+
+/// Loads and starts the driver, and returns its major version.
+fn start_driver() -> Result<usize> {
+    // SAFETY: loading NVIDIA's library runs only its own initialisers.
+    if !unsafe { sys::is_culib_present() } {
+        return Err(unavailable("NVIDIA's driver (libcuda) was not found"));
+    }
+    let mut version = 0;
+    // SAFETY: every driver has this call, which writes one number.
+    check("ask the driver's version", unsafe { sys::cuDriverGetVersion(&mut version) })?;
+    let (major, minor) = (version / 1000, version % 1000 / 10);
+    if version < OLDEST_DRIVER {
+        return Err(unavailable(format!(
+            "NVIDIA's driver is for CUDA {major}.{minor}; update it to one for 12.5 or later"
+        )));
+    }
+    // SAFETY: it takes no pointer.
+    match unsafe { sys::cuInit(0) } {
+        CUresult::CUDA_ERROR_NO_DEVICE => Err(unavailable("NVIDIA's driver found no GPU")),
+        status => check("start NVIDIA's driver", status).map(|()| major as usize),
+    }
+}
+
+fn find(ordinal: usize) -> Result<sys::CUdevice> {
+    let (mut count, mut device) = (0, 0);
+    // SAFETY: it writes one number.
+    check("count the GPUs", unsafe { sys::cuDeviceGetCount(&mut count) })?;
+    if ordinal >= count as usize {
+        return Err(unavailable(format!("there is no GPU {ordinal}: the driver found {count}")));
+    }
+    // SAFETY: it writes one handle.
+    check("find the GPU", unsafe { sys::cuDeviceGet(&mut device, ordinal as c_int) })?;
+    Ok(device)
+}
+
+fn describe(device: sys::CUdevice, driver: usize) -> Result<Card> {
+    use CUdevice_attribute::*;
+    let ask = |attribute| {
+        let mut value = 0;
+        // SAFETY: it writes one number.
+        let status = unsafe { sys::cuDeviceGetAttribute(&mut value, attribute, device) };
+        check("describe the GPU", status).map(|()| value as usize)
+    };
+    let mut name = [0_u8; 256];
+    // SAFETY: it writes at most 255 bytes.
+    check("name the GPU", unsafe { sys::cuDeviceGetName(name.as_mut_ptr().cast(), 255, device) })?;
+    let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned();
+
+    let major = ask(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+    let minor = ask(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+    if major < 8 {
+        return Err(unavailable(format!(
+            "{name} has compute capability {major}.{minor}, and bf16 tensor cores need 8.0"
+        )));
+    }
+    // Clocks are in kHz, and memory delivers twice in a cycle.
+    let transfers = 2e3 * ask(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE)? as f64;
+    Ok(Card {
+        name,
+        architecture: 10 * major + minor,
+        multiprocessors: ask(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+        clock: 1e3 * ask(CU_DEVICE_ATTRIBUTE_CLOCK_RATE)? as f64,
+        bandwidth: transfers * ask(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)? as f64 / 8.0,
+        driver,
+    })
+}

@@ -1,0 +1,118 @@
+//! Loads the compiled kernels, and launches them.
+
+use std::ffi::c_void;
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use cudarc::driver::sys::{self, CUfunction_attribute};
+use laneway_device::Result;
+use laneway_kernels::Kernel;
+
+use super::{Buffer, Compiler, Context, Stream};
+use crate::require;
+
+/// A kernel's argument, in the low bytes of a word: the driver reads only as many as it takes.
+#[derive(Clone, Copy, Debug)]
+#[repr(transparent)]
+pub struct Argument(u64);
+
+/// A pointer.
+impl From<u64> for Argument {
+    fn from(address: u64) -> Self {
+        Self(address)
+    }
+}
+
+impl From<&Buffer> for Argument {
+    fn from(buffer: &Buffer) -> Self {
+        Self(buffer.address())
+    }
+}
+
+/// An `int`.
+impl From<usize> for Argument {
+    fn from(number: usize) -> Self {
+        Self(number as u64)
+    }
+}
+
+impl From<f32> for Argument {
+    fn from(number: f32) -> Self {
+        Self(number.to_bits().into())
+    }
+}
+
+/// Every kernel, for one head size.
+#[derive(Debug)]
+pub struct Module {
+    pub head_size: usize,
+    context: Arc<Context>,
+    handle: sys::CUmodule,
+    functions: Vec<(Kernel, sys::CUfunction)>,
+}
+
+// SAFETY: a loaded module is never changed, and belongs to no thread.
+unsafe impl Send for Module {}
+// SAFETY: as above.
+unsafe impl Sync for Module {}
+
+impl Module {
+    /// Compiles every kernel and loads it now, since loading one at its launch can stall the GPU.
+    pub fn load(context: &Arc<Context>, compiler: &Compiler, head_size: usize) -> Result<Self> {
+        const WHAT: &str = "load the kernels";
+        let code = compiler.compile(head_size)?;
+        let mut handle = null_mut();
+        // SAFETY: the code is a whole image from NVRTC, and it writes one handle.
+        let load = || unsafe { sys::cuModuleLoadData(&mut handle, code.as_ptr().cast()) };
+        context.call(WHAT, load)?;
+        let mut module = Self { head_size, context: context.clone(), handle, functions: vec![] };
+        for kernel in Kernel::ALL {
+            let mut function = null_mut();
+            // SAFETY: the module is live, and it writes one handle.
+            context.call(WHAT, || unsafe {
+                sys::cuModuleGetFunction(&mut function, handle, kernel.name().as_ptr())
+            })?;
+            let limit = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+            let bytes = kernel.shared_bytes(head_size) as i32;
+            // SAFETY: the function is live.
+            context.call(WHAT, || unsafe { sys::cuFuncSetAttribute(function, limit, bytes) })?;
+            module.functions.push((kernel, function));
+        }
+        Ok(module)
+    }
+
+    /// Starts `blocks` blocks of `kernel`.
+    ///
+    /// # Safety
+    ///
+    /// The arguments must be those that its source lists, and keep it within allocated memory.
+    pub unsafe fn launch<const N: usize>(
+        &self,
+        stream: &Stream,
+        kernel: Kernel,
+        blocks: usize,
+        mut arguments: [Argument; N],
+    ) -> Result<()> {
+        require!(blocks <= i32::MAX as usize, "{kernel:?} can't run in {blocks} blocks");
+        let found = self.functions.iter().find(|&&(loaded, _)| loaded == kernel);
+        let &(_, function) = found.expect("every kernel is loaded");
+        let threads = kernel.threads(self.head_size) as u32;
+        let shared = kernel.shared_bytes(self.head_size) as u32;
+        let mut pointers = arguments.each_mut().map(|word| (&raw mut *word).cast::<c_void>());
+        let (blocks, stream, pointers) = (blocks as u32, stream.handle, pointers.as_mut_ptr());
+        // SAFETY: by the caller's promise. The driver copies the arguments before it returns.
+        self.context.call("launch a kernel", || unsafe {
+            let extra = null_mut();
+            sys::cuLaunchKernel(
+                function, blocks, 1, 1, threads, 1, 1, shared, stream, pointers, extra,
+            )
+        })
+    }
+}
+
+impl Drop for Module {
+    fn drop(&mut self) {
+        // SAFETY: the handle is ours, and `release` waits for its kernels.
+        self.context.release(|| unsafe { sys::cuModuleUnload(self.handle) });
+    }
+}

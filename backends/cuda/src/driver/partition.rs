@@ -1,0 +1,67 @@
+//! The part of a GPU that a read is confined to while streams decode: a green context.
+
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use cudarc::driver::sys::{self, CUdevResource, CUdevResourceType, CUgreenCtxCreate_flags};
+use laneway_device::Result;
+
+use super::Context;
+use crate::require;
+
+/// Hopper and later chips are divided in eights.
+const GRAIN: usize = 8;
+
+/// About seven eighths of the multiprocessors.
+#[derive(Debug)]
+pub struct Partition {
+    pub multiprocessors: usize,
+    pub(super) context: Arc<Context>,
+    pub(super) handle: sys::CUgreenCtx,
+}
+
+// SAFETY: the handle only makes streams, and the driver locks it for that.
+unsafe impl Send for Partition {}
+// SAFETY: as above.
+unsafe impl Sync for Partition {}
+
+impl Partition {
+    /// Fails on a GPU that can't be divided.
+    pub fn new(context: &Arc<Context>) -> Result<Self> {
+        const WHAT: &str = "divide the GPU";
+        let (device, all) = (context.device, context.card.multiprocessors);
+        let wanted = (all * 7 / 8 / GRAIN * GRAIN) as u32;
+        // SAFETY: zeros are a resource of no type.
+        let [mut whole, mut part]: [CUdevResource; 2] = unsafe { std::mem::zeroed() };
+        let (mut parts, mut description, mut handle) = (1, null_mut(), null_mut());
+
+        let kind = CUdevResourceType::CU_DEV_RESOURCE_TYPE_SM;
+        // SAFETY: it writes one resource.
+        context.call(WHAT, || unsafe { sys::cuDeviceGetDevResource(device, &mut whole, kind) })?;
+        // SAFETY: it writes at most `parts` resources, and the remainder may be null.
+        context.call(WHAT, || unsafe {
+            sys::cuDevSmResourceSplitByCount(&mut part, &mut parts, &whole, null_mut(), 0, wanted)
+        })?;
+        // SAFETY: the union holds multiprocessors, or still zeros.
+        let multiprocessors = unsafe { part.__bindgen_anon_1.sm.smCount } as usize;
+        require!((all / 2..all).contains(&multiprocessors), "{all} multiprocessors don't divide");
+
+        // SAFETY: it reads one resource and writes one handle.
+        context.call(WHAT, || unsafe {
+            sys::cuDevResourceGenerateDesc(&mut description, &mut part, 1)
+        })?;
+        let flags = CUgreenCtxCreate_flags::CU_GREEN_CTX_DEFAULT_STREAM as u32;
+        // SAFETY: the description is this device's, and it writes one handle.
+        context.call(WHAT, || unsafe {
+            sys::cuGreenCtxCreate(&mut handle, description, device, flags)
+        })?;
+        Ok(Self { multiprocessors, context: context.clone(), handle })
+    }
+}
+
+impl Drop for Partition {
+    fn drop(&mut self) {
+        // SAFETY: the handle is ours, and its streams keep `self` alive.
+        self.context.release(|| unsafe { sys::cuGreenCtxDestroy(self.handle) });
+    }
+}

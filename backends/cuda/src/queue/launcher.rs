@@ -1,0 +1,80 @@
+//! Where a queue's work goes: its streams, and the kernels that run on them.
+
+use std::sync::Arc;
+
+use laneway_device::{Lane, Result};
+use laneway_kernels::Kernel;
+
+use crate::Cuda;
+use crate::driver::{Argument, Context, Event, Module, Stream};
+
+/// A kernel's arguments, from addresses, buffers, counts and floats.
+macro_rules! arguments {
+    ($($argument:expr),* $(,)?) => {
+        [$($crate::driver::Argument::from($argument)),*]
+    };
+}
+pub(super) use arguments;
+
+#[derive(Debug)]
+pub struct Launcher {
+    module: Arc<Module>,
+    whole: Stream,
+    /// For reads beside streams.
+    confined: Option<Stream>,
+    beside: bool,
+    fence: Event,
+}
+
+impl Launcher {
+    pub fn new(device: &Cuda, module: Arc<Module>, lane: Lane) -> Result<Self> {
+        let reads = lane == Lane::Read;
+        let partition = device.partition.as_ref().filter(|_| reads);
+        Ok(Self {
+            module,
+            whole: Stream::new(&device.context, !reads)?,
+            confined: partition.map(Stream::confined).transpose()?,
+            beside: false,
+            // A read is too long to spin through, and a decode step too short to oversleep.
+            fence: Event::new(&device.context, reads)?,
+        })
+    }
+
+    pub fn context(&self) -> &Context {
+        &self.whole.context
+    }
+
+    pub fn stream(&self) -> &Stream {
+        self.confined.as_ref().filter(|_| self.beside).unwrap_or(&self.whole)
+    }
+
+    /// Chooses the stream for the next step, which must come after all earlier work.
+    pub fn switch(&mut self, beside: bool) -> Result<()> {
+        if beside != self.beside {
+            self.stream().wait()?;
+            self.beside = beside;
+        }
+        Ok(())
+    }
+
+    /// Waits for everything launched so far.
+    pub fn wait(&self) -> Result<()> {
+        self.stream().record(&self.fence)?;
+        self.fence.wait()
+    }
+
+    /// Starts `blocks` blocks of `kernel`.
+    ///
+    /// # Safety
+    ///
+    /// The arguments must be those that its source lists, and keep it within allocated memory.
+    pub unsafe fn launch<const N: usize>(
+        &self,
+        kernel: Kernel,
+        blocks: usize,
+        arguments: [Argument; N],
+    ) -> Result<()> {
+        // SAFETY: by the caller's promise.
+        unsafe { self.module.launch(self.stream(), kernel, blocks, arguments) }
+    }
+}

@@ -1,0 +1,269 @@
+//! One lane's operations: each checks its arguments, then launches a kernel or a few.
+
+mod attention;
+mod launcher;
+mod product;
+mod routes;
+mod step;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use laneway_device::{Batch, DeviceError, Lane, Queue, Result, Shape, Target, Workspace};
+use laneway_kernels::Kernel;
+
+use self::attention::{Addresses, Attention};
+use self::launcher::{Launcher, arguments};
+use self::product::{Out, Product};
+use self::routes::Routes;
+use self::step::Step;
+use crate::buffers::{Grid, padded};
+use crate::driver::{Buffer, HostWords, Module};
+use crate::{Cache, Cuda, Experts, Gated, Hidden, Matrix, Operand, Pinned, Vector, require};
+
+/// Runs one lane's operations on a [`Cuda`] device.
+#[derive(Debug)]
+pub struct CudaQueue {
+    launcher: Launcher,
+    shape: Shape,
+    step: Step,
+    ids: Buffer,
+    table: Buffer,
+    attention: Attention,
+    routes: Option<Routes>,
+    /// The normed last row of each span with an output.
+    last_rows: Grid<2>,
+    logits: Grid<4>,
+    host_logits: HostWords,
+}
+
+impl CudaQueue {
+    pub(crate) fn new(
+        device: &Cuda,
+        module: Arc<Module>,
+        lane: Lane,
+        shape: &Shape,
+        workspace: &Workspace,
+    ) -> Result<Self> {
+        let (context, rows, spans) = (&device.context, workspace.rows.get(), workspace.spans);
+        let routes = shape.experts.map(|experts| Routes::new(context, shape, experts, rows));
+        Ok(Self {
+            launcher: Launcher::new(device, module, lane)?,
+            shape: *shape,
+            ids: Buffer::zeroed(context, "token ids", &[rows, 4])?,
+            table: Buffer::zeroed(context, "a step's table", &[workspace.table_words, 4])?,
+            attention: Attention::new(device, shape.heads, workspace)?,
+            routes: routes.transpose()?,
+            last_rows: Grid::new(context, "logits", spans, shape.width)?,
+            logits: Grid::new(context, "logits", spans, shape.vocabulary)?,
+            host_logits: HostWords::zeroed(context, "logits", spans * shape.vocabulary)?,
+            step: Step::new(*workspace),
+        })
+    }
+
+    /// The address of `grid`, if it holds the step's rows at this `width`.
+    fn rows_of<const SIZE: usize>(&self, grid: &Grid<SIZE>, width: usize) -> Result<u64> {
+        grid.holding(self.launcher.context(), self.step.sizes()?.rows, width)
+    }
+
+    fn multiply(&self, x: &Operand, weights: &Matrix, out: Out<'_>) -> Result<()> {
+        Product { rows: self.step.sizes()?.rows, x: &x.0, weights, out }.run(&self.launcher)
+    }
+
+    fn routes(&self) -> Result<&Routes> {
+        let dense = || DeviceError::BadArguments("the queue's shape has no experts".into());
+        self.routes.as_ref().ok_or_else(dense)
+    }
+}
+
+impl Queue<Cuda> for CudaQueue {
+    fn begin(&mut self, batch: &Batch, beside: bool) -> Result<()> {
+        self.step.begin(batch)?;
+        self.launcher.switch(beside)
+    }
+
+    fn upload(
+        &mut self,
+        slot: &mut Pinned,
+        words: &[u32],
+        target: Target,
+        at: usize,
+    ) -> Result<()> {
+        let buffer = if target == Target::Ids { &self.ids } else { &self.table };
+        // SAFETY: the step sends only what lies within itself, and so within the workspace.
+        self.step.upload(words, target, at, || unsafe {
+            slot.send(self.launcher.stream(), words, buffer.address() + 4 * at as u64)
+        })
+    }
+
+    fn embed(&mut self, table: &Matrix, scale: f32, out: &mut Hidden) -> Result<()> {
+        let rows = self.step.with_ids(table.outputs)?.rows;
+        let (out, stride) = (self.rows_of(&out.0, table.inputs)?, padded(table.inputs));
+        let table = table.buffer.address_in(self.launcher.context())?;
+        let arguments = arguments![&self.ids, table, scale, out, stride];
+        // SAFETY: every id has a row in the table, and `out` holds the rows.
+        unsafe { self.launcher.launch(Kernel::Embed, rows, arguments) }
+    }
+
+    fn copy(
+        &mut self,
+        from: &Hidden,
+        rows: Range<usize>,
+        to: &mut Hidden,
+        at: usize,
+    ) -> Result<()> {
+        require!(rows.start <= rows.end, "rows {rows:?} run backwards");
+        let (context, width) = (self.launcher.context(), from.0.width);
+        let from = from.0.holding(context, rows.end, width)?;
+        let to = to.0.holding(context, at.saturating_add(rows.len()), width)?;
+        let row = padded(width) * 4;
+        let (from, to) = (from + (rows.start * row) as u64, to + (at * row) as u64);
+        // SAFETY: both buffers hold those rows.
+        unsafe { self.launcher.stream().copy(from, to, rows.len() * row) }
+    }
+
+    fn norm(&mut self, x: &Hidden, gains: &Vector, epsilon: f32, out: &mut Operand) -> Result<()> {
+        let (rows, width) = (self.step.sizes()?.rows, gains.len);
+        let (x, out) = (self.rows_of(&x.0, width)?, self.rows_of(&out.0, width)?);
+        let gains = gains.buffer.address_in(self.launcher.context())?;
+        let arguments = arguments![x, gains, epsilon, out, width, padded(width)];
+        // SAFETY: all three have one width, and both buffers hold the rows.
+        unsafe { self.launcher.launch(Kernel::NormRows, rows, arguments) }
+    }
+
+    fn matmul(&mut self, x: &Operand, weights: &Matrix, out: &mut Operand) -> Result<()> {
+        self.multiply(x, weights, Out::Store(&out.0))
+    }
+
+    fn matmul_add(
+        &mut self,
+        x: &Operand,
+        weights: &Matrix,
+        scale: f32,
+        sum: &mut Hidden,
+    ) -> Result<()> {
+        self.multiply(x, weights, Out::Add(&sum.0, scale))
+    }
+
+    fn gated(&mut self, x: &Operand, weights: &Gated, out: &mut Operand) -> Result<()> {
+        self.multiply(x, &weights.0, Out::Gate(&out.0))
+    }
+
+    fn rope_and_cache(
+        &mut self,
+        qkv: &mut Operand,
+        frequencies: &Vector,
+        cache: &Cache,
+        layer: usize,
+    ) -> Result<()> {
+        let (context, heads) = (self.launcher.context(), self.shape.heads);
+        let (sizes, count) = (self.step.with_table()?, frequencies.len);
+        require!(2 * count == heads.size, "{count} frequencies don't suit heads of {}", heads.size);
+        let arguments = arguments![
+            &self.table,
+            sizes.spans,
+            self.rows_of(&qkv.0, heads.qkv_width())?,
+            frequencies.buffer.address_in(context)?,
+            cache.layer(context, layer, heads, sizes.pages)?,
+            heads.query,
+            heads.kv,
+        ];
+        // SAFETY: the table is whole, `qkv` holds its rows, and the cache its pages.
+        unsafe { self.launcher.launch(Kernel::RopeAndCache, sizes.rows, arguments) }
+    }
+
+    fn attention(
+        &mut self,
+        qkv: &Operand,
+        cache: &Cache,
+        layer: usize,
+        scale: f32,
+        out: &mut Operand,
+    ) -> Result<()> {
+        let (sizes, heads) = (self.step.with_table()?, self.shape.heads);
+        require!(scale > 0.0, "attention's scale is {scale}, and must be positive");
+        let addresses = Addresses {
+            table: self.table.address(),
+            qkv: self.rows_of(&qkv.0, heads.qkv_width())?,
+            cache: cache.layer(self.launcher.context(), layer, heads, sizes.pages)?,
+            out: self.rows_of(&out.0, heads.query_width())?,
+        };
+        // SAFETY: the table is whole, the buffers hold its rows, and the cache its pages.
+        unsafe { self.attention.run(&self.launcher, sizes, addresses, scale) }
+    }
+
+    fn route(&mut self, x: &Operand, router: &Matrix) -> Result<()> {
+        self.step.routed = false;
+        self.routes()?.choose(&self.launcher, self.step.sizes()?.rows, x, router)?;
+        self.step.routed = true;
+        Ok(())
+    }
+
+    fn experts(
+        &mut self,
+        x: &Operand,
+        experts: &Experts,
+        scale: f32,
+        sum: &mut Hidden,
+    ) -> Result<()> {
+        let rows = self.step.sizes()?.rows;
+        require!(self.step.routed, "the step's rows have not been routed");
+        // SAFETY: the routes are this step's.
+        unsafe { self.routes()?.follow(&self.launcher, rows, x, experts, scale, sum) }
+    }
+
+    fn logits(
+        &mut self,
+        x: &Hidden,
+        gains: &Vector,
+        epsilon: f32,
+        head: &Matrix,
+        scale: f32,
+    ) -> Result<()> {
+        let (sizes, Shape { width, vocabulary, .. }) = (self.step.with_table()?, self.shape);
+        require!(gains.len == width, "{} gains were given for a width of {width}", gains.len);
+        let found = (head.outputs, head.inputs);
+        require!(found == (vocabulary, width), "the head is {found:?}, not {vocabulary} × {width}");
+        let x = self.rows_of(&x.0, width)?;
+        let gains = gains.buffer.address_in(self.launcher.context())?;
+        if sizes.outputs == 0 {
+            return Ok(());
+        }
+
+        let Self { launcher, table, last_rows, logits, .. } = self;
+        let arguments =
+            arguments![&*table, x, gains, epsilon, &last_rows.buffer, width, padded(width)];
+        // SAFETY: the table is whole, `x` holds its rows, and `last_rows` has one for each span.
+        unsafe { launcher.launch(Kernel::NormOutputs, sizes.spans, arguments)? };
+        let out = Out::Scores(logits, scale);
+        Product { rows: sizes.outputs, x: last_rows, weights: head, out }.run(launcher)?;
+        let (count, host) =
+            (sizes.outputs * vocabulary, self.host_logits.words().expose_provenance());
+        // SAFETY: both have a row for each span, and only `finish` shows the host's.
+        unsafe { launcher.stream().copy(logits.buffer.address(), host as u64, count * 4)? };
+        self.step.logits = count;
+        Ok(())
+    }
+
+    fn finish(&mut self) -> Result<&[f32]> {
+        let count = self.step.end();
+        self.launcher.wait()?;
+        // SAFETY: the copy is done, and no other can start while the queue is borrowed.
+        Ok(unsafe { std::slice::from_raw_parts(self.host_logits.words().cast(), count) })
+    }
+
+    fn write(&mut self, x: &mut Hidden, values: &[f32]) -> Result<()> {
+        self.launcher.wait()?;
+        x.write(values)
+    }
+
+    fn read(&mut self, x: &Hidden) -> Result<Vec<f32>> {
+        self.launcher.wait()?;
+        x.read()
+    }
+
+    fn read_operand(&mut self, x: &Operand) -> Result<Vec<f32>> {
+        self.launcher.wait()?;
+        x.read()
+    }
+}

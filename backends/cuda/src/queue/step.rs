@@ -1,0 +1,204 @@
+//! What the host knows of the step under way.
+//!
+//! Kernels follow the table and the ids without looking, so both are checked here first.
+
+use laneway_device::{Batch, Result, Target, Workspace};
+use laneway_kernels::PAGE;
+
+use crate::require;
+
+/// The sizes of a step.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Sizes {
+    pub rows: usize,
+    pub spans: usize,
+    pub outputs: usize,
+    /// How many pages a cache must have for it.
+    pub pages: usize,
+    /// How many of its spans have one row.
+    pub decodes: usize,
+    /// The most pages that one of those attends to.
+    pub decode_pages: usize,
+}
+
+#[derive(Debug)]
+pub struct Step {
+    workspace: Workspace,
+    sizes: Option<Sizes>,
+    table: Vec<u32>,
+    /// Which words of the table have been uploaded, and how many have not.
+    sent: Vec<bool>,
+    unsent: usize,
+    ids: Vec<Option<u32>>,
+    /// Whether the queue holds this step's routes.
+    pub routed: bool,
+    /// How many logits are on their way to the host.
+    pub logits: usize,
+}
+
+impl Step {
+    pub fn new(workspace: Workspace) -> Self {
+        Self {
+            workspace,
+            sizes: None,
+            table: Vec::with_capacity(workspace.table_words),
+            sent: Vec::with_capacity(workspace.table_words),
+            unsent: 0,
+            ids: Vec::with_capacity(workspace.rows.get()),
+            routed: false,
+            logits: 0,
+        }
+    }
+
+    pub fn begin(&mut self, batch: &Batch) -> Result<()> {
+        self.end();
+        let sizes = measure(batch, &self.workspace)?;
+        self.table.extend(batch.table());
+        self.sent.resize(self.table.len(), false);
+        self.unsent = self.table.len();
+        self.ids.resize(sizes.rows, None);
+        self.sizes = Some(sizes);
+        Ok(())
+    }
+
+    /// Forgets the step, and returns how many logits it made.
+    pub fn end(&mut self) -> usize {
+        self.table.clear();
+        self.sent.clear();
+        self.ids.clear();
+        (self.sizes, self.routed) = (None, false);
+        std::mem::take(&mut self.logits)
+    }
+
+    /// Calls `send` if `words` belong at `at` of `target`, and remembers that they went.
+    pub fn upload(
+        &mut self,
+        words: &[u32],
+        target: Target,
+        at: usize,
+        send: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let rows = self.sizes()?.rows;
+        let place = at..at.saturating_add(words.len());
+        if target == Target::Table {
+            let same = self.table.get(place.clone()) == Some(words);
+            require!(same, "the words uploaded to {place:?} are not those of the batch's table");
+            send()?;
+            self.unsent -= self.sent[place.clone()].iter().filter(|&&sent| !sent).count();
+            self.sent[place].fill(true);
+        } else {
+            require!(target == Target::Ids, "CUDA has no buffer for {target:?}");
+            require!(place.end <= rows, "ids {place:?} were uploaded for a step of {rows} rows");
+            send()?;
+            self.ids[place].iter_mut().zip(words).for_each(|(id, &word)| *id = Some(word));
+        }
+        Ok(())
+    }
+
+    pub fn sizes(&self) -> Result<Sizes> {
+        require!(self.sizes.is_some(), "no step has begun");
+        Ok(self.sizes.unwrap_or_default())
+    }
+
+    /// Its sizes, if the GPU has its whole table.
+    pub fn with_table(&self) -> Result<Sizes> {
+        let sizes = self.sizes()?;
+        require!(self.unsent == 0, "{} words of the table have not been uploaded", self.unsent);
+        Ok(sizes)
+    }
+
+    /// Its sizes, if the GPU has an id below `vocabulary` for each row.
+    pub fn with_ids(&self, vocabulary: usize) -> Result<Sizes> {
+        require!(!self.ids.contains(&None), "not every row's id has been uploaded");
+        let id = self.ids.iter().flatten().max().map_or(0, |&id| id as usize);
+        require!(id < vocabulary, "token id {id} is not among the {vocabulary} embeddings");
+        self.sizes()
+    }
+}
+
+fn measure(batch: &Batch, workspace: &Workspace) -> Result<Sizes> {
+    let (spans, table) = (batch.spans(), batch.table());
+    let rows = spans.iter().map(|span| span.rows as usize).sum();
+    for (what, count, most) in [
+        ("rows", rows, workspace.rows.get()),
+        ("spans", spans.len(), workspace.spans),
+        ("words in its table", table.len(), workspace.table_words),
+    ] {
+        require!((1..=most).contains(&count), "a step has {count} {what}, and needs 1 to {most}");
+    }
+    let mut sizes =
+        Sizes { rows, spans: spans.len(), outputs: batch.outputs(), ..Sizes::default() };
+    for (index, span) in spans.iter().enumerate() {
+        let (end, context) = (span.position as usize + span.rows as usize, workspace.context);
+        require!(span.rows > 0, "span {index} has no rows");
+        require!(end <= context.get(), "span {index} ends at {end}, past a context of {context}");
+        let next = spans.get(index + 1).map_or(table.len(), |next| next.pages_at as usize);
+        let (listed, needed) = (&table[span.pages_at as usize..next], end.div_ceil(PAGE));
+        require!(needed <= listed.len(), "span {index} needs {needed} pages, not {}", listed.len());
+        let highest = listed[..needed].iter().max().map_or(0, |&page| page as usize);
+        sizes.pages = sizes.pages.max(highest + 1);
+        if span.rows == 1 {
+            sizes.decodes += 1;
+            sizes.decode_pages = sizes.decode_pages.max(needed);
+        }
+    }
+    Ok(sizes)
+}
+
+#[cfg(test)]
+mod tests {
+    use laneway_device::{Rows, Tokens};
+
+    use super::*;
+
+    /// Begins a step of spans given as position, rows and pages.
+    fn begin(spans: &[(u32, u32, &[u32])]) -> Result<(Step, Batch)> {
+        let mut batch = Batch::default();
+        batch.reset(spans.len());
+        for &(position, rows, pages) in spans {
+            batch.push(position, rows, pages.iter().copied(), true);
+        }
+        let mut step =
+            Step::new(Workspace { rows: Rows(8), spans: 2, context: Tokens(130), table_words: 16 });
+        step.begin(&batch).map(|()| (step, batch))
+    }
+
+    #[test]
+    fn a_mixed_step_is_measured() {
+        let (step, _) = begin(&[(62, 3, &[4, 1, 99]), (128, 1, &[0, 7, 2])]).unwrap();
+        let sizes = Sizes { rows: 4, spans: 2, outputs: 2, pages: 8, decodes: 1, decode_pages: 3 };
+        assert_eq!(step.sizes(), Ok(sizes));
+    }
+
+    #[test]
+    fn a_step_that_would_stray_is_refused() {
+        let refusal = |spans| begin(spans).unwrap_err().to_string();
+        assert!(refusal(&[]).contains("0 rows"));
+        assert!(refusal(&[(0, 9, &[0])]).contains("9 rows"));
+        assert!(refusal(&[(0, 1, &[0]), (0, 1, &[1]), (0, 1, &[2])]).contains("3 spans"));
+        assert!(refusal(&[(0, 1, &[0; 12])]).contains("17 words"));
+        assert!(refusal(&[(0, 0, &[0]), (0, 1, &[1])]).contains("no rows"));
+        assert!(refusal(&[(129, 2, &[0, 1, 2])]).contains("ends at 131"));
+        assert!(refusal(&[(63, 2, &[0]), (0, 1, &[1])]).contains("needs 2 pages"));
+    }
+
+    #[test]
+    fn kernels_wait_for_the_whole_table_and_for_known_ids() {
+        let (mut step, batch) = begin(&[(0, 2, &[3])]).unwrap();
+        let mut upload = |words, target, at| step.upload(words, target, at, || Ok(()));
+        assert!(upload(&[4], Target::Table, 5).is_err());
+        assert!(upload(&[1, 2, 3], Target::Ids, 0).is_err());
+        for _ in 0..2 {
+            upload(&batch.table()[..3], Target::Table, 0).unwrap();
+            upload(&[9], Target::Ids, 0).unwrap();
+        }
+        assert!(step.with_table().is_err() && step.with_ids(10).is_err());
+
+        step.upload(&batch.table()[3..], Target::Table, 3, || Ok(())).unwrap();
+        step.upload(&[0], Target::Ids, 1, || Ok(())).unwrap();
+        assert!(step.with_table().is_ok() && step.with_ids(10).is_ok());
+        assert!(step.with_ids(9).is_err());
+        step.end();
+        assert!(step.with_table().is_err());
+    }
+}

@@ -1,0 +1,184 @@
+// Causal attention over the paged cache.
+//
+// The cache is cut into segments of `segment` pages, counted from position 0. Each has its own
+// softmax, and a query's segments are folded together from first to last. `attend_rows` does both
+// in one block. For spans of one row, `attend_segments` gives each segment a block and
+// `fold_segments` follows. With one `segment`, the two ways give the same bits.
+//
+// The queries of a span that share a KV head are numbered `row * group + head in the group`, and
+// are tiled in that order, so that they share each load of a page.
+
+#include "softmax.cuh"
+#include "table.cuh"
+
+struct Heads {
+    int query, kv;
+
+    __device__ __forceinline__ int group() const { return query / kv; }
+
+    // Where query number `number` of `kv_head` lies, in rows of `row_heads` heads.
+    __device__ __forceinline__ Wide at(const Span& span, int kv_head, int number,
+                                       int row_heads) const {
+        const Wide row = span.first_row + number / group();
+        return (row * row_heads + kv_head * group() + number % group()) * HEAD;
+    }
+};
+
+// Calls `visit(page, its shared copy)` for pages `first..end` of a span, fetching ahead.
+template <int THREADS, int STAGES, typename Visit>
+INLINE void walk_pages(const Span* table, const Span& span, const Bf16* cache, int kv_head,
+                       int kv_heads, int first, int end, Visit visit) {
+    const int* pages = pages_of(table, span);
+    const auto stage = [&](int page) { return shared_memory() + page % STAGES * PAGE_BYTES; };
+    const auto fetch = [&](int page) {
+        if (page < end) {
+            fetch_page<THREADS>(stage(page), cache + keys_at(pages[page], kv_head, kv_heads),
+                                span.position + span.rows - page * PAGE);
+        }
+        copy_group();
+    };
+    for (int ahead = 0; ahead < STAGES - 1; ahead++) fetch(first + ahead);
+    for (int page = first; page < end; page++) {
+        copy_wait<STAGES - 2>();
+        __syncthreads();
+        fetch(page + STAGES - 1);
+        visit(page, stage(page));
+    }
+}
+
+// Span `i` owns the tiles from `first_row * group / READ_QUERIES + i` on. That leaves a few tiles
+// empty, and needs no list of tiles.
+KERNEL(READ_THREADS) attend_rows(const Span* table, int spans, const Bf16* qkv, const Bf16* cache,
+                                 int query_heads, int kv_heads, float scale, int segment,
+                                 Bf16* out) {
+    constexpr int M = READ_QUERIES / (READ_THREADS / WARP) / 16;
+    const Heads heads = {query_heads, kv_heads};
+    const int group = heads.group(), lane = threadIdx.x % WARP;
+    // Later tiles have more to attend to, so they start first.
+    const int block = gridDim.x - 1 - blockIdx.x, tile = block / kv_heads, kv_head = block % kv_heads;
+    const auto first_tile = [=](int i, Span s) { return s.first_row * group / READ_QUERIES + i; };
+    const int index = find_span(table, spans, tile, first_tile);
+    const Span span = table[index];
+    const int first = (tile - first_tile(index, span)) * READ_QUERIES, count = span.rows * group;
+    if (span.rows == 1 || first >= count) return;
+
+    const auto position = [&](int number) { return span.position + min(number, count - 1) / group; };
+    const int warp_first = first + threadIdx.x / WARP * M * 16;
+    Softmax<M> softmax;
+#pragma unroll
+    for (int own = 0; own < 2 * M; own++) {
+        const int number = min(warp_first + own * 8 + lane / 4, count - 1);
+        const Wide at = heads.at(span, kv_head, number, query_heads + 2 * kv_heads);
+        softmax.load(own, qkv + at, position(number));
+    }
+    softmax.restart();
+
+    // There are no registers left for the sums over whole segments.
+    float* folded = reinterpret_cast<float*>(shared_memory() + READ_STAGES * PAGE_BYTES);
+    const auto sum = [&](int own, int i) -> float& {
+        return folded[(own * HEAD / 4 + i) * READ_THREADS + threadIdx.x];
+    };
+#pragma unroll
+    for (int i = 0; i < 2 * M * HEAD / 4; i++) sum(0, i) = 0;
+    Total totals[2 * M];
+
+    const int earliest = position(warp_first), latest = position(warp_first + M * 16 - 1);
+    const int end = position(first + READ_QUERIES - 1) / PAGE + 1;
+    int segment_end = min(segment, end);
+    const auto visit = [&](int page, const char* copy) {
+        const int start = page * PAGE;
+        if (start <= latest) softmax.absorb(copy, start, start + PAGE - 1 > earliest, scale);
+        if (page + 1 < segment_end) return;
+#pragma unroll
+        for (int own = 0; own < 2 * M; own++) {
+            totals[own].fold(softmax.peaks[own], softmax.mass(own));
+#pragma unroll
+            for (int i = 0; i < HEAD / 4; i++) {
+                sum(own, i) = totals[own].mix(sum(own, i), softmax.sum(own, i));
+            }
+        }
+        softmax.restart();
+        segment_end = min(segment_end + segment, end);
+    };
+    walk_pages<READ_THREADS, READ_STAGES>(table, span, cache, kv_head, kv_heads, 0, end, visit);
+
+#pragma unroll
+    for (int own = 0; own < 2 * M; own++) {
+        const int number = warp_first + own * 8 + lane / 4;
+        if (number >= count) return;
+        unsigned* pairs = reinterpret_cast<unsigned*>(out + heads.at(span, kv_head, number, query_heads));
+#pragma unroll
+        for (int i = 0; i < HEAD / 4; i += 2) {
+            pairs[i * 2 + lane % 4] = totals[own].result(sum(own, i), sum(own, i + 1));
+        }
+    }
+}
+
+// One query's softmax over one segment. They are stored by span, query head and segment.
+struct Partial {
+    float peak, mass;
+    float2 sums[HEAD / 2];
+};
+
+// A block is one warp, and takes up to 16 query heads of a group through one of `segments`.
+KERNEL(WARP) attend_segments(const Span* table, const Bf16* qkv, const Bf16* cache,
+                             int query_heads, int kv_heads, float scale, int segment, int segments,
+                             Partial* partials) {
+    const Heads heads = {query_heads, kv_heads};
+    const int group = heads.group(), tiles = (group + 15) / 16, lane = threadIdx.x;
+    const int first = blockIdx.x % tiles * 16, kv_head = blockIdx.x / tiles % kv_heads;
+    const int part = blockIdx.x / tiles / kv_heads % segments;
+    const int index = blockIdx.x / tiles / kv_heads / segments;
+    const Span span = table[index];
+    const int start = part * segment, end = min(start + segment, span.position / PAGE + 1);
+    if (span.rows != 1 || start >= end) return;
+
+    Softmax<1> softmax;
+#pragma unroll
+    for (int own = 0; own < 2; own++) {
+        const int number = min(first + own * 8 + lane / 4, group - 1);
+        const Wide at = heads.at(span, kv_head, number, query_heads + 2 * kv_heads);
+        softmax.load(own, qkv + at, span.position);
+    }
+    softmax.restart();
+    const auto visit = [&](int page, const char* copy) {
+        softmax.absorb(copy, page * PAGE, page == span.position / PAGE, scale);
+    };
+    walk_pages<WARP, DECODE_STAGES>(table, span, cache, kv_head, kv_heads, start, end, visit);
+
+#pragma unroll
+    for (int own = 0; own < 2; own++) {
+        const int number = first + own * 8 + lane / 4;
+        const float mass = softmax.mass(own);
+        if (number >= group) continue;
+        const Wide head = Wide(index) * query_heads + kv_head * group + number;
+        Partial& partial = partials[head * segments + part];
+        if (lane % 4 == 0) {
+            partial.peak = softmax.peaks[own];
+            partial.mass = mass;
+        }
+#pragma unroll
+        for (int i = 0; i < HEAD / 4; i += 2) {
+            partial.sums[i * 2 + lane % 4] = {softmax.sum(own, i), softmax.sum(own, i + 1)};
+        }
+    }
+}
+
+// A block takes one query head of one span, and a thread two of its numbers.
+KERNEL(HEAD / 2) fold_segments(const Span* table, const Partial* partials, int query_heads,
+                               int segment, int segments, Bf16* out) {
+    const Span span = table[blockIdx.x / query_heads];
+    if (span.rows != 1) return;
+    partials += Wide(blockIdx.x) * segments;
+    Total total;
+    float2 sums = {};
+    const int parts = span.position / PAGE / segment + 1;
+#pragma unroll 8
+    for (int part = 0; part < parts; part++) {
+        const float2 more = partials[part].sums[threadIdx.x];
+        total.fold(partials[part].peak, partials[part].mass);
+        sums = {total.mix(sums.x, more.x), total.mix(sums.y, more.y)};
+    }
+    const Wide head = Wide(span.first_row) * query_heads + blockIdx.x % query_heads;
+    reinterpret_cast<unsigned*>(out + head * HEAD)[threadIdx.x] = total.result(sums.x, sums.y);
+}

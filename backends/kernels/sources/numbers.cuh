@@ -1,0 +1,50 @@
+// Small pieces of arithmetic and addressing.
+#pragma once
+
+#include "vendor.cuh"
+
+INLINE float first_of(unsigned pair) {
+    return __uint_as_float(pair << 16);
+}
+
+INLINE float second_of(unsigned pair) {
+    return __uint_as_float(pair & 0xffff0000u);
+}
+
+INLINE float4 load_four(const Bf16* from) {
+    const uint2 pairs = *reinterpret_cast<const uint2*>(from);
+    return {first_of(pairs.x), second_of(pairs.x), first_of(pairs.y), second_of(pairs.y)};
+}
+
+INLINE float4 load_four(const float* from) {
+    return *reinterpret_cast<const float4*>(from);
+}
+
+INLINE void store_four(Bf16* to, float4 x) {
+    *reinterpret_cast<uint2*>(to) = {pack(x.x, x.y), pack(x.z, x.w)};
+}
+
+INLINE void store_four(float* to, float4 x) {
+    *reinterpret_cast<float4*>(to) = x;
+}
+
+// `scale * x + y`.
+INLINE float4 add_scaled(float scale, float4 x, float4 y) {
+    return {fmaf(scale, x.x, y.x), fmaf(scale, x.y, y.y), fmaf(scale, x.z, y.z),
+            fmaf(scale, x.w, y.w)};
+}
+
+// The sum over each run of `LANES` lanes. All of them get the same bits.
+template <int LANES>
+INLINE float sum_over(float value) {
+#pragma unroll
+    for (int mask = 1; mask < LANES; mask *= 2) value += from_lane_xor(value, mask);
+    return value;
+}
+
+// Where a chunk of 16 bytes lies in a shared tile whose rows have `CHUNKS` chunks. Each row has its
+// own order, so that one chunk of eight consecutive rows comes from eight different banks.
+template <int CHUNKS>
+INLINE int chunk_at(int row, int chunk) {
+    return (row * CHUNKS + (chunk ^ (row & 7))) * 16;
+}

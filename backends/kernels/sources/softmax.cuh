@@ -1,0 +1,182 @@
+// One warp's attention to the cache, a page at a time, with the softmax kept running.
+//
+// Reading and decoding share this arithmetic. A page that lies wholly after a query changes no bit
+// of its state, so a query's result doesn't depend on which others are in its tile.
+#pragma once
+
+#include "numbers.cuh"
+
+constexpr int HEAD_CHUNKS = HEAD / 8;
+constexpr int KEY_BYTES = PAGE * HEAD * 2, PAGE_BYTES = 2 * KEY_BYTES;
+
+// The peak of no scores at all. It is finite, so that the difference of two is never NaN.
+constexpr float NO_PEAK = -1e30f;
+
+// Starts to copy one head's keys and values to `stage`. Those past `filled` become zeros, since
+// they may be NaN, which a weight of zero would not hide.
+template <int THREADS>
+INLINE void fetch_page(char* stage, const Bf16* keys, int filled) {
+#pragma unroll
+    for (int pass = 0; pass < 2 * PAGE * HEAD_CHUNKS / THREADS; pass++) {
+        const int row = pass * (THREADS / HEAD_CHUNKS) + threadIdx.x / HEAD_CHUNKS;
+        copy_start(stage + chunk_at<HEAD_CHUNKS>(row, threadIdx.x % HEAD_CHUNKS),
+                   keys + (pass * THREADS + threadIdx.x) * 8, row % PAGE < filled);
+    }
+}
+
+// One query's softmax over whole segments of the cache. Scores are powers of two.
+struct Total {
+    float peak = NO_PEAK, mass = 0;
+    // What the latest `fold` multiplied the old sums by, and the new ones.
+    float kept, taken;
+
+    __device__ __forceinline__ void fold(float segment_peak, float segment_mass) {
+        const float highest = fmaxf(peak, segment_peak);
+        kept = power_of_two(peak - highest);
+        taken = power_of_two(segment_peak - highest);
+        mass = mix(mass, segment_mass);
+        peak = highest;
+    }
+
+    __device__ __forceinline__ float mix(float sum, float segment_sum) const {
+        return fmaf(sum, kept, segment_sum * taken);
+    }
+
+    __device__ __forceinline__ unsigned result(float first, float second) const {
+        const float share = 1 / mass;
+        return pack(first * share, second * share);
+    }
+};
+
+// The softmax of `16 * M` queries within one segment. A lane has a part in `2 * M` of them: its
+// `own`th is query `own * 8 + lane / 4`.
+template <int M>
+struct Softmax {
+    unsigned queries[M][HEAD / 16][4];
+    int positions[2 * M];
+    float peaks[2 * M], masses[2 * M];
+    float sums[M][HEAD / 8][4];
+
+    __device__ __forceinline__ void load(int own, const Bf16* query, int position) {
+        const unsigned* pairs = reinterpret_cast<const unsigned*>(query) + threadIdx.x % 4;
+#pragma unroll
+        for (int i = 0; i < HEAD / 8; i++) queries[own / 2][i / 2][i % 2 * 2 + own % 2] = pairs[i * 4];
+        positions[own] = position;
+    }
+
+    // Its weighted sum of number `i / 2 * 8 + lane % 4 * 2 + i % 2` of the values.
+    __device__ __forceinline__ float& sum(int own, int i) {
+        return sums[own / 2][i / 2][own % 2 * 2 + i % 2];
+    }
+
+    __device__ __forceinline__ float mass(int own) const {
+        return sum_over<4>(masses[own]);
+    }
+
+    __device__ __forceinline__ void restart() {
+#pragma unroll
+        for (int own = 0; own < 2 * M; own++) {
+            peaks[own] = NO_PEAK;
+            masses[own] = 0;
+#pragma unroll
+            for (int i = 0; i < HEAD / 4; i++) sum(own, i) = 0;
+        }
+    }
+
+    // Takes in the page at position `start`. It needs a `mask` if it reaches past any query.
+    __device__ __forceinline__ void absorb(const char* page, int start, bool mask, float scale) {
+        float scores[M][PAGE / 8][4] = {};
+        score(page, scores);
+        if (mask) hide_future(start, scores);
+        weigh(scale, scores);
+        add_values(page + KEY_BYTES, scores);
+    }
+
+private:
+    typedef float Scores[M][PAGE / 8][4];
+
+    __device__ __forceinline__ void score(const char* keys, Scores& scores) const {
+        const int lane = threadIdx.x % WARP;
+#pragma unroll
+        for (int k = 0; k < HEAD / 16; k++) {
+#pragma unroll
+            for (int n = 0; n < PAGE / 16; n++) {
+                unsigned b[4];
+                const int row = n * 16 + lane / 16 * 8 + lane % 8;
+                load_matrices(b, keys + chunk_at<HEAD_CHUNKS>(row, 2 * k + lane / 8 % 2));
+#pragma unroll
+                for (int m = 0; m < M; m++) {
+                    multiply(scores[m][2 * n], queries[m][k], b[0], b[1]);
+                    multiply(scores[m][2 * n + 1], queries[m][k], b[2], b[3]);
+                }
+            }
+        }
+    }
+
+    INLINE float& score_of(Scores& scores, int own, int i) {
+        return scores[own / 2][i / 2][own % 2 * 2 + i % 2];
+    }
+
+    __device__ __forceinline__ void hide_future(int start, Scores& scores) const {
+        const float minus_infinity = __uint_as_float(0xff800000);
+#pragma unroll
+        for (int own = 0; own < 2 * M; own++) {
+            const int last = positions[own] - start - int(threadIdx.x % 4 * 2);
+#pragma unroll
+            for (int i = 0; i < PAGE / 4; i++) {
+                if (i / 2 * 8 + i % 2 > last) score_of(scores, own, i) = minus_infinity;
+            }
+        }
+    }
+
+    // Turns scores into weights, relative to the highest score so far.
+    __device__ __forceinline__ void weigh(float scale, Scores& scores) {
+#pragma unroll
+        for (int own = 0; own < 2 * M; own++) {
+            float peak = score_of(scores, own, 0);
+#pragma unroll
+            for (int i = 1; i < PAGE / 4; i++) peak = fmaxf(peak, score_of(scores, own, i));
+            peak = fmaxf(peak, from_lane_xor(peak, 1));
+            peak = fmaxf(peak, from_lane_xor(peak, 2));
+            peak = fmaxf(peak * scale, peaks[own]);
+
+            const float kept = power_of_two(peaks[own] - peak);
+            peaks[own] = peak;
+            masses[own] *= kept;
+#pragma unroll
+            for (int i = 0; i < HEAD / 4; i++) sum(own, i) *= kept;
+#pragma unroll
+            for (int i = 0; i < PAGE / 4; i++) {
+                float& score = score_of(scores, own, i);
+                score = power_of_two(fmaf(score, scale, -peak));
+                masses[own] += score;
+            }
+        }
+    }
+
+    __device__ __forceinline__ void add_values(const char* values, const Scores& weights) {
+        const int lane = threadIdx.x % WARP;
+#pragma unroll
+        for (int k = 0; k < PAGE / 16; k++) {
+            unsigned a[M][4], b[4];
+#pragma unroll
+            for (int m = 0; m < M; m++) {
+#pragma unroll
+                for (int i = 0; i < 4; i++) {
+                    const auto& w = weights[m][2 * k + i / 2];
+                    a[m][i] = pack(w[i % 2 * 2], w[i % 2 * 2 + 1]);
+                }
+            }
+#pragma unroll
+            for (int n = 0; n < HEAD / 16; n++) {
+                const int row = k * 16 + lane % 16;
+                load_transposed(b, values + chunk_at<HEAD_CHUNKS>(row, 2 * n + lane / 16));
+#pragma unroll
+                for (int m = 0; m < M; m++) {
+                    multiply(sums[m][2 * n], a[m], b[0], b[1]);
+                    multiply(sums[m][2 * n + 1], a[m], b[2], b[3]);
+                }
+            }
+        }
+    }
+};

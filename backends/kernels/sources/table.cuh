@@ -1,0 +1,35 @@
+// The step's table of spans and pages, and the layout of the KV cache.
+#pragma once
+
+#include "vendor.cuh"
+
+// One request's consecutive rows: `laneway_device::Span`.
+struct Span {
+    int first_row, rows, position, pages_at, output;
+};
+
+constexpr int NO_OUTPUT = -1;
+
+// The last span whose `start(index, span)` is at most `target`. Starts must grow with the index.
+template <typename Start>
+INLINE int find_span(const Span* spans, int count, int target, Start start) {
+    int low = 0, high = count - 1;
+    while (low < high) {
+        const int middle = (low + high + 1) / 2;
+        if (start(middle, spans[middle]) <= target) {
+            low = middle;
+        } else {
+            high = middle - 1;
+        }
+    }
+    return low;
+}
+
+INLINE const int* pages_of(const Span* table, const Span& span) {
+    return reinterpret_cast<const int*>(table) + span.pages_at;
+}
+
+// Where one head's keys start in a layer's cache. `PAGE` rows of keys are followed by their values.
+INLINE Wide keys_at(int page, int kv_head, int kv_heads) {
+    return (Wide(page) * kv_heads + kv_head) * (2 * PAGE * HEAD);
+}

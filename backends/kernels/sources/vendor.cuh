@@ -1,0 +1,90 @@
+// Every instruction that only NVIDIA's GPUs have. The other sources reach them through this file.
+#pragma once
+
+#define INLINE static __device__ __forceinline__
+#define KERNEL(threads) extern "C" __global__ __launch_bounds__(threads) void
+
+typedef unsigned short Bf16;
+typedef unsigned long long Wide;
+
+// The threads that shuffle and multiply together.
+constexpr int WARP = 32;
+
+// The block's shared memory, whose size is set at launch.
+INLINE char* shared_memory() {
+    extern __shared__ __align__(128) char memory[];
+    return memory;
+}
+
+INLINE unsigned shared_address(const void* pointer) {
+    return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
+}
+
+template <typename T>
+INLINE T from_lane(T value, int lane) {
+    return __shfl_sync(~0u, value, lane);
+}
+
+template <typename T>
+INLINE T from_lane_xor(T value, int mask) {
+    return __shfl_xor_sync(~0u, value, mask);
+}
+
+// Rounds two numbers to the nearest bf16, in the order that they have in memory.
+INLINE unsigned pack(float first, float second) {
+    unsigned pair;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
+    return pair;
+}
+
+// Exactly 1 at 0, and exactly 0 far below it.
+INLINE float power_of_two(float exponent) {
+    float power;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));
+    return power;
+}
+
+// Starts to copy 16 bytes to shared memory. Unless `wanted`, it writes zeros and reads nothing.
+INLINE void copy_start(char* to, const void* from, bool wanted) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+                 :
+                 : "r"(shared_address(to)), "l"(from), "r"(wanted ? 16 : 0)
+                 : "memory");
+}
+
+// Makes a group of the copies that this thread has started since its last group.
+INLINE void copy_group() {
+    asm volatile("cp.async.commit_group;" ::: "memory");
+}
+
+// Waits for all of this thread's groups but the latest `PENDING`.
+template <int PENDING>
+INLINE void copy_wait() {
+    asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+}
+
+// Loads four 8 × 8 matrices from shared memory. Lane `l` points at row `l % 8` of matrix `l / 8`,
+// and gets numbers `l % 4 * 2` and the next from row `l / 4` of each.
+INLINE void load_matrices(unsigned (&out)[4], const char* row) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(out[0]), "=r"(out[1]), "=r"(out[2]), "=r"(out[3])
+                 : "r"(shared_address(row))
+                 : "memory");
+}
+
+// The same, with each matrix transposed.
+INLINE void load_transposed(unsigned (&out)[4], const char* row) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(out[0]), "=r"(out[1]), "=r"(out[2]), "=r"(out[3])
+                 : "r"(shared_address(row))
+                 : "memory");
+}
+
+// `sum += a · b` on the tensor cores, where `a` is 16 × 16 and `b` is 16 × 8. Lane `l` holds
+// columns `l % 4 * 2` and the next of the sum: first of row `l / 4`, then of eight rows below.
+INLINE void multiply(float (&sum)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}

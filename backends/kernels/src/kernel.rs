@@ -1,0 +1,108 @@
+//! The kernels by name, with the threads and shared memory that each is launched with.
+
+use std::ffi::CStr;
+
+use crate::{
+    CHOOSE_ROWS, DECODE_STAGES, PAGE, READ_STAGES, READ_THREADS, ROW_THREADS, Tile, WARP,
+    read_queries,
+};
+
+/// An entry point of the [`program`](crate::program). Its source lists its arguments.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Kernel {
+    /// Looks up a row's embedding. A block takes a row.
+    Embed,
+    /// Norms every row. A block takes a row.
+    NormRows,
+    /// Norms the rows that logits come from. A block takes a span.
+    NormOutputs,
+    /// Turns queries and keys, and fills the cache. A block takes a row.
+    RopeAndCache,
+    /// Attention for spans of several rows.
+    AttendRows,
+    /// Attention for spans of one row, split along the cache.
+    AttendSegments,
+    /// Joins what [`AttendSegments`](Self::AttendSegments) split.
+    FoldSegments,
+    /// Turns a router's scores into routes.
+    Choose,
+    /// Adds up a row's experts. A block takes a row.
+    Combine,
+    /// Multiplies by one matrix, or by each route's expert.
+    Matmul(Tile),
+}
+
+impl Kernel {
+    /// Every kernel.
+    pub const ALL: [Self; 12] = [
+        Self::Embed,
+        Self::NormRows,
+        Self::NormOutputs,
+        Self::RopeAndCache,
+        Self::AttendRows,
+        Self::AttendSegments,
+        Self::FoldSegments,
+        Self::Choose,
+        Self::Combine,
+        Self::Matmul(Tile::Large),
+        Self::Matmul(Tile::Medium),
+        Self::Matmul(Tile::Small),
+    ];
+
+    /// Its symbol in the compiled program.
+    pub fn name(self) -> &'static CStr {
+        match self {
+            Self::Embed => c"embed",
+            Self::NormRows => c"norm_rows",
+            Self::NormOutputs => c"norm_outputs",
+            Self::RopeAndCache => c"rope_and_cache",
+            Self::AttendRows => c"attend_rows",
+            Self::AttendSegments => c"attend_segments",
+            Self::FoldSegments => c"fold_segments",
+            Self::Choose => c"choose",
+            Self::Combine => c"combine",
+            Self::Matmul(Tile::Large) => c"matmul_large",
+            Self::Matmul(Tile::Medium) => c"matmul_medium",
+            Self::Matmul(Tile::Small) => c"matmul_small",
+        }
+    }
+
+    /// The threads in one of its blocks.
+    pub fn threads(self, head_size: usize) -> usize {
+        match self {
+            Self::AttendRows => READ_THREADS,
+            Self::AttendSegments => WARP,
+            Self::FoldSegments => head_size / 2,
+            Self::Choose => CHOOSE_ROWS * WARP,
+            Self::Matmul(tile) => tile.geometry().threads(),
+            _ => ROW_THREADS,
+        }
+    }
+
+    /// The shared memory that it is given at launch.
+    pub fn shared_bytes(self, head_size: usize) -> usize {
+        let page = 2 * PAGE * head_size * 2;
+        match self {
+            Self::AttendRows => READ_STAGES * page + read_queries(head_size) * head_size * 4,
+            Self::AttendSegments => DECODE_STAGES * page,
+            Self::Matmul(tile) => tile.geometry().shared_bytes(),
+            _ => 0,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::HEAD_SIZES;
+
+    #[test]
+    fn every_kernel_fits_the_shared_memory_of_a_consumer_card() {
+        for kernel in Kernel::ALL {
+            for head_size in HEAD_SIZES {
+                assert!(kernel.shared_bytes(head_size) <= 99 << 10, "{kernel:?}");
+            }
+        }
+    }
+}

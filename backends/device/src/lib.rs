@@ -10,6 +10,9 @@
 //! their number, the lane, the number of threads, or which pages hold the cache.
 
 mod batch;
+pub mod check;
+#[cfg(feature = "conformance")]
+pub mod conformance;
 mod device;
 mod error;
 mod queue;

@@ -1,0 +1,83 @@
+//! The KV cache, laid out so that attention multiplies by its pages as it would by weights.
+
+use std::sync::Mutex;
+
+use half::bf16;
+use laneway_device::{Heads, Pages, Result, Shape, Tokens};
+
+use crate::kernels::{LANES, Line, PANELS, Panels, STRIP};
+use crate::memory::Memory;
+
+/// The positions in a page. Its keys are exactly one strip.
+pub const PAGE: usize = STRIP;
+pub const PAGE_SIZE: Tokens = Tokens(PAGE as u32);
+
+/// Keys and values, in one block for each page, layer and KV head.
+pub struct Cache {
+    /// Locked for the length of an operation, since both queues reach it.
+    pub(crate) lines: Mutex<Memory<Line>>,
+    pub(crate) layout: Layout,
+    pub(crate) pages: Pages,
+}
+
+/// Where things are in a cache.
+///
+/// A block is its keys, with a lane for each position, then its values, with a lane for each number
+/// of the head.
+#[derive(Clone, Copy)]
+pub struct Layout {
+    pub layers: usize,
+    pub heads: Heads,
+}
+
+impl Cache {
+    pub(crate) fn new(shape: &Shape, pages: Pages) -> Result<Self> {
+        let layout = Layout { layers: shape.layers, heads: shape.heads };
+        let counts = [pages.get(), shape.layers, shape.heads.kv, layout.block_lines()];
+        Ok(Self { lines: Mutex::new(Memory::sparse("the KV cache", &counts)?), layout, pages })
+    }
+}
+
+impl Layout {
+    fn key_lines(&self) -> usize {
+        PANELS * self.heads.size / 2
+    }
+
+    pub fn value_panels(&self) -> usize {
+        self.heads.size.div_ceil(LANES)
+    }
+
+    pub fn block_lines(&self) -> usize {
+        self.key_lines() + self.value_panels() * PAGE / 2
+    }
+
+    /// The number of a block. A page's blocks are neighbours, so an unused page is never touched.
+    pub fn block(&self, page: u32, layer: usize, head: usize) -> usize {
+        (page as usize * self.layers + layer) * self.heads.kv + head
+    }
+
+    /// A block's keys and values.
+    pub fn read<'a>(&self, lines: &'a [Line], block: usize) -> (Panels<'a>, Panels<'a>) {
+        let block = &lines[block * self.block_lines()..][..self.block_lines()];
+        let (keys, values) = block.split_at(self.key_lines());
+        let pairs = self.heads.size / 2;
+        (
+            Panels { lines: keys, count: PANELS, pairs, stride: pairs },
+            Panels { lines: values, count: self.value_panels(), pairs: PAGE / 2, stride: PAGE / 2 },
+        )
+    }
+
+    /// Writes the key and value of the position at `place` in a block.
+    pub fn write(&self, block: &mut [Line], place: usize, key: &[f32], value: &[f32]) {
+        let (keys, values) = block.split_at_mut(self.key_lines());
+        let panel = &mut keys[place / LANES * self.heads.size / 2..];
+        for (line, pair) in panel.iter_mut().zip(key.as_chunks::<2>().0) {
+            line.0[place % LANES] = pair.map(bf16::from_f32);
+        }
+        for (panel, numbers) in values.chunks_mut(PAGE / 2).zip(value.chunks(LANES)) {
+            for (pair, &number) in panel[place / 2].0.iter_mut().zip(numbers) {
+                pair[place % 2] = bf16::from_f32(number);
+            }
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! The device: its threads, and everything that it allocates.
+
+use std::fmt;
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use laneway_device::{
+    Bytes, Device, DeviceError, Info, Lane, Lanes, Pages, Result, Rows, Shape, Tensor, Workspace,
+    check,
+};
+
+use crate::Isa;
+use crate::cache::{Cache, PAGE_SIZE};
+use crate::grid::{Grid, Hidden, Operand};
+use crate::kernels::Kernels;
+use crate::ops::Machine;
+use crate::pool::Pool;
+use crate::queue::{CpuQueue, Slot};
+use crate::weights::{Experts, Gated, Matrix};
+
+const MOST_THREADS: usize = 1024;
+
+/// This machine's processor, as a [`Device`].
+///
+/// An operation runs before its call returns, and the calling thread does a share of it.
+pub struct Cpu {
+    isa: Isa,
+    machine: Arc<Machine>,
+    allocations: AtomicU64,
+}
+
+impl Cpu {
+    /// Uses the fastest kernels that the processor has, on `threads` threads or, by default, on as
+    /// many as this process may run at once.
+    pub fn new(threads: Option<NonZeroUsize>) -> Result<Self> {
+        Self::with_isa(Isa::available()[0], threads)
+    }
+
+    /// Like [`Cpu::new`], with the kernels for `isa`. Fails if the processor lacks it.
+    pub fn with_isa(isa: Isa, threads: Option<NonZeroUsize>) -> Result<Self> {
+        let unavailable = |cause| DeviceError::Unavailable { device: "the CPU device", cause };
+        let kernels =
+            Kernels::of(isa).ok_or_else(|| unavailable(format!("this processor has no {isa}")))?;
+        check::that(threads.is_none_or(|threads| threads.get() <= MOST_THREADS), || {
+            format!("a CPU device can have at most {MOST_THREADS} threads")
+        })?;
+        let threads = threads.or(std::thread::available_parallelism().ok());
+        let pool = Pool::new(threads.unwrap_or(NonZeroUsize::MIN))
+            .map_err(|error| unavailable(format!("its threads didn't start: {error}")))?;
+        Ok(Self { isa, machine: Arc::new(Machine { kernels, pool }), allocations: 0.into() })
+    }
+
+    /// The instruction set in use.
+    pub fn isa(&self) -> Isa {
+        self.isa
+    }
+
+    /// How many threads run an operation, the calling one included.
+    pub fn threads(&self) -> usize {
+        self.machine.pool.threads()
+    }
+
+    fn count<T>(&self, allocation: Result<T>) -> Result<T> {
+        self.allocations.fetch_add(allocation.is_ok().into(), Ordering::Relaxed);
+        allocation
+    }
+}
+
+impl fmt::Debug for Cpu {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cpu").field("isa", &self.isa).field("threads", &self.threads()).finish()
+    }
+}
+
+impl Device for Cpu {
+    type Matrix = Matrix;
+    type Gated = Gated;
+    type Experts = Experts;
+    type Vector = Vec<f32>;
+    type Cache = Cache;
+    type Hidden = Hidden;
+    type Operand = Operand;
+    type Pinned = Slot;
+    type Queue = CpuQueue;
+
+    fn info(&self) -> Info {
+        let threads = self.threads();
+        // First guesses for the scheduler's cost model, for a server core at about 3 GHz.
+        let flops_each = match self.isa {
+            Isa::Avx512Bf16 => 200e9,
+            Isa::Avx512 => 110e9,
+            Isa::Avx2 => 75e9,
+            Isa::Portable => 20e9,
+        };
+        let plural = if threads == 1 { "" } else { "s" };
+        Info {
+            name: format!("CPU ({}, {threads} thread{plural})", self.isa),
+            lanes: Lanes::Shared,
+            same_answer: true,
+            page_size: PAGE_SIZE,
+            best_rows: Rows(512),
+            free_memory: None,
+            flops: flops_each * threads as f64,
+            bandwidth: 15e9 * threads.min(6) as f64,
+        }
+    }
+
+    fn prepare(&mut self, shape: &Shape) -> Result<()> {
+        check::shape(shape)
+    }
+
+    fn matrix(&self, parts: &[Tensor<'_>]) -> Result<Matrix> {
+        self.count(Matrix::pack(&self.machine.pool, 1, check::stack(parts)?, |_| parts))
+    }
+
+    fn gated(&self, gate: Tensor<'_>, up: Tensor<'_>) -> Result<Gated> {
+        self.count(Gated::pack(&self.machine.pool, 1, check::gated(gate, up)?, |_| [gate, up]))
+    }
+
+    fn experts(&self, experts: &[[Tensor<'_>; 3]]) -> Result<Experts> {
+        let (pool, count) = (&self.machine.pool, experts.len());
+        let (inner, width) = check::experts(experts)?;
+        let gated = Gated::pack(pool, count, (inner, width), |i| [experts[i][0], experts[i][1]])?;
+        let down = Matrix::pack(pool, count, (width, inner), |i| &experts[i][2..])?;
+        self.count(Ok(Experts { count, gated, down }))
+    }
+
+    fn vector(&self, values: &[f32]) -> Result<Vec<f32>> {
+        self.count(Ok(values.into()))
+    }
+
+    fn cache(&self, shape: &Shape, pages: Pages) -> Result<Cache> {
+        check::shape(shape)?;
+        self.count(Cache::new(shape, pages))
+    }
+
+    fn hidden(&self, rows: Rows, width: usize) -> Result<Hidden> {
+        self.count(Grid::new("hidden states", rows.get(), width).map(Hidden))
+    }
+
+    fn operand(&self, rows: Rows, width: usize) -> Result<Operand> {
+        self.count(Grid::new("operands", rows.get(), width).map(Operand))
+    }
+
+    fn pinned(&self, size: Bytes) -> Result<Slot> {
+        self.count(Ok(Slot(size)))
+    }
+
+    fn queue(&self, _lane: Lane, shape: &Shape, workspace: &Workspace) -> Result<CpuQueue> {
+        check::shape(shape)?;
+        self.count(CpuQueue::new(Arc::clone(&self.machine), shape, workspace))
+    }
+
+    fn allocations(&self) -> u64 {
+        self.allocations.load(Ordering::Relaxed)
+    }
+}

@@ -1,0 +1,50 @@
+//! The buffers that hold rows between operations.
+
+use laneway_device::Result;
+
+use crate::kernels::LANES;
+use crate::memory::{Disjoint, Memory};
+
+/// Rows of 32-bit words, each row followed by at least one zero.
+pub struct Grid {
+    words: Memory<f32>,
+    rows: usize,
+    width: usize,
+    stride: usize,
+}
+
+/// Rows of the residual stream: one f32 to a word.
+pub struct Hidden(pub(crate) Grid);
+
+/// Rows as the kernels multiply them: one f32, or two bf16, to a word.
+pub struct Operand(pub(crate) Grid);
+
+impl Grid {
+    pub fn new(purpose: &'static str, rows: usize, width: usize) -> Result<Self> {
+        // An odd number of cache lines, or a tile's rows would compete for one set of the cache.
+        let stride = ((width / LANES + 1) | 1).saturating_mul(LANES);
+        Ok(Self { words: Memory::sparse(purpose, &[rows, stride])?, rows, width, stride })
+    }
+
+    /// Its rows, and the numbers in each.
+    pub fn size(&self) -> (usize, usize) {
+        (self.rows, self.width)
+    }
+
+    pub fn width(&self) -> usize {
+        self.width
+    }
+
+    /// A row's words, with the zeros after them.
+    pub fn row(&self, row: usize) -> &[f32] {
+        &self.words[row * self.stride..][..self.stride]
+    }
+
+    pub fn row_mut(&mut self, row: usize) -> &mut [f32] {
+        &mut self.words[row * self.stride..][..self.width]
+    }
+
+    pub fn disjoint(&mut self) -> Disjoint<'_, f32> {
+        Disjoint::new(&mut self.words, self.stride)
+    }
+}

@@ -1,0 +1,102 @@
+//! The kernels that need an exponential, as plain loops that the compiler vectorises.
+
+use std::f32::consts::{LN_2, LOG2_E};
+
+use bytemuck::{Pod, Zeroable};
+
+use super::tile::Simd;
+use super::{LANES, STRIP};
+
+/// A softmax that is taken a page at a time. Scores are kept as powers of two.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Softmax {
+    highest: f32,
+    totals: [f32; LANES],
+}
+
+impl Softmax {
+    /// Before the first page.
+    pub const EMPTY: Self = Self { highest: f32::MIN, totals: [0.0; LANES] };
+
+    /// The sum of all weights so far.
+    pub fn total(&self) -> f32 {
+        self.totals.iter().sum()
+    }
+
+    /// See [`Kernels::weigh`](super::Kernels::weigh). Returns the weights.
+    #[inline(always)]
+    pub(super) fn weigh<S: Simd>(
+        &mut self,
+        scores: &[f32; STRIP],
+        visible: usize,
+        scale: f32,
+        sums: &mut [f32],
+    ) -> [f32; STRIP] {
+        let mut scores = *scores;
+        for score in &mut scores {
+            *score *= scale * LOG2_E;
+        }
+        if visible < STRIP {
+            for (place, score) in (0..).zip(&mut scores) {
+                *score = if place < visible as i32 { *score } else { f32::NEG_INFINITY };
+            }
+        }
+        // After the first few pages a new highest score is rare.
+        if scores.iter().fold(false, |any, &score| any | (score > self.highest)) {
+            let highest = scores.iter().copied().fold(self.highest, f32::max);
+            let shrink = exp2::<S>(self.highest - highest);
+            self.highest = highest;
+            self.totals.iter_mut().for_each(|total| *total *= shrink);
+            sums.iter_mut().for_each(|sum| *sum *= shrink);
+        }
+        for score in &mut scores {
+            *score = exp2::<S>(*score - self.highest);
+        }
+        for weights in scores.as_chunks::<LANES>().0 {
+            self.totals.iter_mut().zip(weights).for_each(|(total, weight)| *total += weight);
+        }
+        scores
+    }
+}
+
+/// See [`Kernels::gate`](super::Kernels::gate).
+#[inline(always)]
+pub fn gate<S: Simd>(strip: &mut [f32; STRIP]) {
+    let (gates, ups) = strip.split_at_mut(STRIP / 2);
+    for (gate, up) in gates.iter_mut().zip(ups) {
+        let power = *gate * -LOG2_E;
+        let power = if power > 126.0 { 126.0 } else { power };
+        *gate = *gate / (1.0 + exp2::<S>(power)) * *up;
+    }
+}
+
+/// Two to a power of at most 126, within 3 parts in ten million. Below 2⁻⁶⁴ it gives zero, which
+/// keeps slow subnormal numbers out of the products.
+#[inline(always)]
+fn exp2<S: Simd>(power: f32) -> f32 {
+    // Adding this rounds to a whole number, and leaves that plus f32's bias in the lowest bits.
+    const ROUND: f32 = (3 << 22) as f32 + 127.0;
+    const TAYLOR: [f32; 7] = {
+        let (mut terms, mut n) = ([1.0; 7], 1);
+        while n < terms.len() {
+            terms[n] = terms[n - 1] * LN_2 / n as f32;
+            n += 1;
+        }
+        terms
+    };
+    let rounded = power + ROUND;
+    let fraction = power - (rounded - ROUND);
+    let mut series = TAYLOR[6];
+    for &term in TAYLOR[..6].iter().rev() {
+        series = mul_add::<S>(series, fraction, term);
+    }
+    let result = series * f32::from_bits(rounded.to_bits() << 23);
+    if power < -64.0 { 0.0 } else { result }
+}
+
+/// `a * b + c`, the quickest way.
+#[inline(always)]
+pub fn mul_add<S: Simd>(a: f32, b: f32, c: f32) -> f32 {
+    if S::FUSED { a.mul_add(b, c) } else { a * b + c }
+}

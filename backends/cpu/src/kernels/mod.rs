@@ -1,0 +1,197 @@
+//! The few inner loops that are compiled once for each instruction set, behind a safe interface.
+
+mod exp;
+mod portable;
+mod tile;
+#[cfg(target_arch = "x86_64")]
+mod x86;
+
+use std::ops::Range;
+
+use bytemuck::{Pod, Zeroable};
+use half::bf16;
+
+pub use self::exp::Softmax;
+use self::tile::Tile;
+use crate::Isa;
+
+/// The outputs in one panel.
+pub const LANES: usize = 16;
+/// The panels in one strip.
+pub const PANELS: usize = 4;
+/// The outputs in one strip.
+pub const STRIP: usize = PANELS * LANES;
+/// The most rows in one tile.
+pub const TILE: usize = 6;
+
+/// One cache line of a panel: each output's weights for two consecutive inputs.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, align(64))]
+pub struct Line(pub [[bf16; 2]; LANES]);
+
+/// Some panels, each of `pairs` lines, that start `stride` lines apart.
+#[derive(Clone, Copy)]
+pub struct Panels<'a> {
+    pub lines: &'a [Line],
+    pub count: usize,
+    pub pairs: usize,
+    pub stride: usize,
+}
+
+/// Panels for a product to prefetch as it goes, at `step` bytes for each line that it reads.
+#[derive(Clone, Copy)]
+pub struct Ahead {
+    start: *const u8,
+    step: usize,
+}
+
+impl Ahead {
+    /// The `part`th of `parts` parts of each panel.
+    pub fn part_of(panels: Panels<'_>, part: usize, parts: usize) -> Self {
+        let step = size_of::<Line>().div_ceil(parts);
+        let skipped = part * panels.pairs * size_of::<Line>() / parts;
+        Self { start: panels.lines.as_ptr().cast::<u8>().wrapping_add(skipped), step }
+    }
+
+    /// The panels being read, a little further on.
+    pub fn within(panels: Panels<'_>) -> Self {
+        Self { start: panels.lines.as_ptr().wrapping_add(16).cast(), step: size_of::<Line>() }
+    }
+}
+
+/// Where a product goes: rows that start `stride` apart.
+pub struct Sums<'a> {
+    pub numbers: &'a mut [f32],
+    pub stride: usize,
+    /// Whether to go on from what they hold, rather than from zero.
+    pub resume: bool,
+}
+
+type Weigh = unsafe fn(&mut Softmax, &mut [f32; STRIP], usize, f32, &mut [f32]);
+
+/// One instruction set's kernels. Holding one proves that the processor can run them.
+pub struct Kernels {
+    /// The numbers in one word of an operand: one f32 or two bf16.
+    per_word: usize,
+    multiply: unsafe fn(&Tile),
+    narrow: unsafe fn(&[f32], &mut [f32]),
+    gate: unsafe fn(&mut [f32; STRIP]),
+    weigh: Weigh,
+}
+
+/// Compiles the kernels for a [`tile::Simd`], with the given attributes.
+macro_rules! compile {
+    ($simd:ty $(, #[$features:meta])?) => {{
+        use $crate::kernels::{Kernels, STRIP, Softmax, exp, tile};
+        $(#[$features])?
+        unsafe fn multiply(tile: &tile::Tile) {
+            // SAFETY: the caller vouches for the tile and the processor.
+            unsafe { tile::multiply::<$simd>(tile) }
+        }
+        $(#[$features])?
+        unsafe fn narrow(numbers: &[f32], words: &mut [f32]) {
+            // SAFETY: the caller vouches for the processor.
+            unsafe { <$simd as tile::Simd>::narrow(numbers, words) }
+        }
+        $(#[$features])?
+        fn gate(strip: &mut [f32; STRIP]) {
+            exp::gate::<$simd>(strip)
+        }
+        $(#[$features])?
+        unsafe fn weigh(
+            softmax: &mut Softmax,
+            scores: &mut [f32; STRIP],
+            visible: usize,
+            scale: f32,
+            sums: &mut [f32],
+        ) {
+            let weights = softmax.weigh::<$simd>(scores, visible, scale, sums);
+            // SAFETY: the caller vouches for the processor.
+            unsafe { <$simd as tile::Simd>::narrow(&weights, scores) }
+        }
+        Kernels { per_word: 2 / <$simd as tile::Simd>::STEPS, multiply, narrow, gate, weigh }
+    }};
+}
+use compile;
+
+impl Kernels {
+    /// The kernels for `isa`, if this processor has it.
+    pub fn of(isa: Isa) -> Option<Self> {
+        match isa {
+            Isa::Portable => Some(compile!(portable::Portable)),
+            #[cfg(target_arch = "x86_64")]
+            _ => x86::kernels(isa),
+            #[cfg(not(target_arch = "x86_64"))]
+            _ => None,
+        }
+    }
+
+    /// The words of an operand's row that hold `numbers`, which start at an even place.
+    pub fn words(&self, numbers: Range<usize>) -> Range<usize> {
+        if self.per_word == 1 { numbers } else { numbers.start / 2..numbers.end.div_ceil(2) }
+    }
+
+    /// Multiplies up to [`TILE`] rows of an operand by each of `panels`.
+    #[inline]
+    pub fn multiply(&self, rows: &[&[f32]], panels: Panels<'_>, ahead: Ahead, sums: Sums<'_>) {
+        let (height, words) = (rows.len(), self.words(0..2 * panels.pairs).end);
+        assert!((1..=TILE).contains(&height) && rows.iter().all(|row| row.len() >= words));
+        assert!(panels.count > 0);
+        assert!((panels.count - 1) * panels.stride + panels.pairs <= panels.lines.len());
+        assert!((height - 1) * sums.stride + panels.count * LANES <= sums.numbers.len());
+        let tile = Tile {
+            rows,
+            panels,
+            ahead,
+            sums: sums.numbers.as_mut_ptr(),
+            stride: sums.stride,
+            resume: sums.resume,
+        };
+        // SAFETY: the tile's bounds were just checked, and `of` checked the processor.
+        unsafe { (self.multiply)(&tile) }
+    }
+
+    /// Stores `numbers` at the start of `words`, as an operand holds them.
+    pub fn narrow(&self, numbers: &[f32], words: &mut [f32]) {
+        // SAFETY: `of` checked the processor.
+        unsafe { (self.narrow)(numbers, words) }
+    }
+
+    /// Fills `numbers` from the start of an operand's `words`.
+    pub fn widen(&self, words: &[f32], numbers: &mut [f32]) {
+        if self.per_word == 1 {
+            return numbers.copy_from_slice(&words[..numbers.len()]);
+        }
+        for (number, &bits) in numbers.iter_mut().zip(bytemuck::cast_slice::<_, u16>(words)) {
+            *number = f32::from_bits(u32::from(bits) << 16);
+        }
+    }
+
+    /// Turns a strip's first half, its gates, into `silu(gate) * up`.
+    pub fn gate(&self, strip: &mut [f32; STRIP]) {
+        // SAFETY: `of` checked the processor.
+        unsafe { (self.gate)(strip) }
+    }
+
+    /// Adds a page's first `visible` scores to a softmax, and leaves their weights in `scores` as
+    /// an operand. Rescales `sums`, the weighted values so far, to match.
+    pub fn weigh(
+        &self,
+        softmax: &mut Softmax,
+        scores: &mut [f32; STRIP],
+        visible: usize,
+        scale: f32,
+        sums: &mut [f32],
+    ) {
+        // SAFETY: `of` checked the processor.
+        unsafe { (self.weigh)(softmax, scores, visible, scale, sums) }
+    }
+}
+
+/// Cuts `rows` into the fewest tiles, all of about one height, since a low tile is slow.
+pub fn tiles(rows: usize) -> impl ExactSizeIterator<Item = Range<usize>> {
+    let count = rows.div_ceil(TILE);
+    let (height, taller) = (rows / count.max(1), rows % count.max(1));
+    let start = move |tile: usize| tile * height + tile.min(taller);
+    (0..count).map(move |tile| start(tile)..start(tile + 1))
+}

@@ -1,0 +1,138 @@
+//! The one product: a few rows times a few panels, with the sums in registers.
+//!
+//! A lane adds its terms first to last whatever the tile's shape, so the shape changes no bit.
+
+use super::{Ahead, LANES, Line, Panels};
+
+/// What the product needs from an instruction set.
+///
+/// # Safety
+///
+/// The unsafe methods need a processor that has the instruction set, and pointers that are good for
+/// one vector, line or word.
+pub trait Simd {
+    /// [`LANES`] words, in however many registers that takes.
+    type Vector: Copy;
+    /// The multiplications that use up a line: 2 if they take f32, or 1 if they take pairs of bf16.
+    const STEPS: usize = 2;
+    /// For each height from 1 up, how many panels' sums fit the registers: 1, 2 or 4.
+    const WIDEST: [usize; super::TILE];
+    /// Whether the processor has a fused multiply-add.
+    const FUSED: bool = true;
+
+    unsafe fn splat(word: f32) -> Self::Vector;
+    unsafe fn load(from: *const f32) -> Self::Vector;
+    unsafe fn store(to: *mut f32, vector: Self::Vector);
+    /// The weights that one step takes from a line.
+    unsafe fn weights(line: *const Line, step: usize) -> Self::Vector;
+    /// `sums + inputs * weights`.
+    unsafe fn add_product(
+        sums: Self::Vector,
+        inputs: Self::Vector,
+        weights: Self::Vector,
+    ) -> Self::Vector;
+
+    /// Stores `numbers` as the words that `add_product` takes for inputs.
+    #[inline(always)]
+    unsafe fn narrow(numbers: &[f32], words: &mut [f32]) {
+        words[..numbers.len()].copy_from_slice(numbers);
+    }
+
+    /// Hints that `address`, which need not be valid, will be read.
+    #[inline(always)]
+    fn prefetch(_address: *const u8) {}
+}
+
+/// The arguments of [`Kernels::multiply`](super::Kernels::multiply), once checked.
+pub struct Tile<'a> {
+    pub rows: &'a [&'a [f32]],
+    pub panels: Panels<'a>,
+    pub ahead: Ahead,
+    pub sums: *mut f32,
+    pub stride: usize,
+    pub resume: bool,
+}
+
+/// # Safety
+///
+/// The processor has `S`, and the tile's rows, panels and sums are as large as it says.
+#[inline(always)]
+pub unsafe fn multiply<S: Simd>(tile: &Tile) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match tile.rows.len() {
+            1 => across::<S, 1>(tile),
+            2 => across::<S, 2>(tile),
+            3 => across::<S, 3>(tile),
+            4 => across::<S, 4>(tile),
+            5 => across::<S, 5>(tile),
+            _ => across::<S, 6>(tile),
+        }
+    }
+}
+
+/// Goes across the panels, as many at a time as fit the registers.
+#[inline(always)]
+unsafe fn across<S: Simd, const HEIGHT: usize>(tile: &Tile) {
+    let mut done = 0;
+    while done < tile.panels.count {
+        // SAFETY: as for `multiply`, and no block goes past the last panel.
+        done += unsafe {
+            match S::WIDEST[HEIGHT - 1].min(tile.panels.count - done) {
+                4.. => block::<S, HEIGHT, 4>(tile, done),
+                2.. => block::<S, HEIGHT, 2>(tile, done),
+                _ => block::<S, HEIGHT, 1>(tile, done),
+            }
+        };
+    }
+}
+
+/// Multiplies by `WIDTH` panels from `first` on, and returns `WIDTH`.
+#[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "the loops unroll, and the arrays become registers")]
+unsafe fn block<S: Simd, const HEIGHT: usize, const WIDTH: usize>(
+    tile: &Tile,
+    first: usize,
+) -> usize {
+    let Panels { lines, pairs, stride, .. } = tile.panels;
+    let rows: [_; HEIGHT] = std::array::from_fn(|row| tile.rows[row].as_ptr());
+    let place = |row: usize, panel: usize| row * tile.stride + (first + panel) * LANES;
+    let mut ahead = tile.ahead.start.wrapping_add(first * stride * size_of::<Line>());
+
+    // SAFETY: as for `multiply`.
+    unsafe {
+        let lines = lines.as_ptr().add(first * stride);
+        let mut sums = [[S::splat(0.0); WIDTH]; HEIGHT];
+        if tile.resume {
+            for row in 0..HEIGHT {
+                for panel in 0..WIDTH {
+                    sums[row][panel] = S::load(tile.sums.add(place(row, panel)));
+                }
+            }
+        }
+        for pair in 0..pairs {
+            for panel in 0..WIDTH {
+                S::prefetch(ahead.wrapping_add(panel * stride * size_of::<Line>()));
+            }
+            ahead = ahead.wrapping_add(tile.ahead.step);
+            for step in 0..S::STEPS {
+                let mut weights = [S::splat(0.0); WIDTH];
+                for panel in 0..WIDTH {
+                    weights[panel] = S::weights(lines.add(panel * stride + pair), step);
+                }
+                for row in 0..HEIGHT {
+                    let inputs = S::splat(*rows[row].add(pair * S::STEPS + step));
+                    for panel in 0..WIDTH {
+                        sums[row][panel] = S::add_product(sums[row][panel], inputs, weights[panel]);
+                    }
+                }
+            }
+        }
+        for row in 0..HEIGHT {
+            for panel in 0..WIDTH {
+                S::store(tile.sums.add(place(row, panel)), sums[row][panel]);
+            }
+        }
+    }
+    WIDTH
+}

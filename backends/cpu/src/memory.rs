@@ -1,0 +1,111 @@
+//! Zeroed memory from the operating system, which costs nothing until it is first written.
+
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut, Range};
+
+use bytemuck::Pod;
+use laneway_device::{Bytes, DeviceError, Result};
+use memmap2::{MmapMut, MmapOptions};
+
+const HUGE_PAGE: usize = 2 << 20;
+
+/// A slice that starts on a page boundary.
+pub struct Memory<T> {
+    map: MmapMut,
+    bytes: Range<usize>,
+    item: PhantomData<T>,
+}
+
+impl<T: Pod> Memory<T> {
+    /// Room for the product of `counts` items, of which only some may ever be used.
+    pub fn sparse(purpose: &'static str, counts: &[usize]) -> Result<Self> {
+        Self::map(purpose, counts, MmapOptions::new().no_reserve_swap(), 1)
+    }
+
+    /// Room that is about to be filled. Huge pages make it quicker to fill and to stream.
+    pub fn dense(purpose: &'static str, counts: &[usize]) -> Result<Self> {
+        let memory = Self::map(purpose, counts, &mut MmapOptions::new(), HUGE_PAGE)?;
+        #[cfg(target_os = "linux")]
+        {
+            // Only advice: a kernel without huge pages refuses it, and nothing is lost.
+            let Range { start, end } = memory.bytes;
+            let _ = memory.map.advise_range(memmap2::Advice::HugePage, start, end - start);
+        }
+        Ok(memory)
+    }
+
+    fn map(
+        purpose: &'static str,
+        counts: &[usize],
+        options: &mut MmapOptions,
+        alignment: usize,
+    ) -> Result<Self> {
+        let size = counts.iter().fold(size_of::<T>(), |size, &count| size.saturating_mul(count));
+        let map = options.len(size.saturating_add(alignment)).map_anon();
+        let map = map.map_err(|_| DeviceError::OutOfMemory { purpose, size: Bytes::of(size) })?;
+        let start = map.as_ptr().addr().wrapping_neg() % alignment;
+        Ok(Self { map, bytes: start..start + size, item: PhantomData })
+    }
+}
+
+impl<T: Pod> Deref for Memory<T> {
+    type Target = [T];
+    fn deref(&self) -> &[T] {
+        bytemuck::cast_slice(&self.map[self.bytes.clone()])
+    }
+}
+
+impl<T: Pod> DerefMut for Memory<T> {
+    fn deref_mut(&mut self) -> &mut [T] {
+        bytemuck::cast_slice_mut(&mut self.map[self.bytes.clone()])
+    }
+}
+
+/// An empty list that can grow to `capacity` without allocating.
+pub fn reserved<T>(purpose: &'static str, capacity: usize) -> Result<Vec<T>> {
+    let (mut list, size) = (Vec::new(), Bytes::of(capacity.saturating_mul(size_of::<T>())));
+    list.try_reserve_exact(capacity).map_err(|_| DeviceError::OutOfMemory { purpose, size })?;
+    Ok(list)
+}
+
+/// Rows of a slice, lent to several threads that each write their own parts.
+pub struct Disjoint<'a, T> {
+    start: *mut T,
+    len: usize,
+    stride: usize,
+    loan: PhantomData<&'a mut [T]>,
+}
+
+// SAFETY: it only hands out `&mut [T]`, and no two of those overlap.
+unsafe impl<T: Send> Sync for Disjoint<'_, T> {}
+
+impl<'a, T> Disjoint<'a, T> {
+    /// Views `items` as rows that start `stride` apart.
+    pub fn new(items: &'a mut [T], stride: usize) -> Self {
+        Self { start: items.as_mut_ptr(), len: items.len(), stride, loan: PhantomData }
+    }
+
+    /// Some columns of one row.
+    ///
+    /// # Safety
+    ///
+    /// While the result lives, no other part may overlap it.
+    #[expect(clippy::mut_from_ref, reason = "the caller keeps the parts apart")]
+    pub unsafe fn part(&self, row: usize, columns: Range<usize>) -> &mut [T] {
+        let at = row * self.stride + columns.start;
+        assert!(columns.end <= self.stride && at + columns.len() <= self.len);
+        // SAFETY: the part is within the slice, and the caller has it alone.
+        unsafe { std::slice::from_raw_parts_mut(self.start.add(at), columns.len()) }
+    }
+
+    /// One whole row.
+    ///
+    /// # Safety
+    ///
+    /// As for [`part`](Self::part).
+    #[expect(clippy::mut_from_ref, reason = "the caller keeps the rows apart")]
+    pub unsafe fn row(&self, row: usize) -> &mut [T] {
+        // SAFETY: the caller's promise.
+        unsafe { self.part(row, 0..self.stride) }
+    }
+}

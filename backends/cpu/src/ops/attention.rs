@@ -1,0 +1,192 @@
+//! Attention over the paged cache, a page at a time.
+//!
+//! A query meets its request's pages in order, and its softmax is rescaled only between pages. Those
+//! are fixed by absolute position, so it doesn't matter how the prompt was cut.
+
+use std::ops::Range;
+use std::sync::Mutex;
+
+use half::bf16;
+use laneway_device::{Heads, Result, Span, Workspace};
+
+use super::Machine;
+use crate::cache::{Cache, PAGE};
+use crate::grid::Operand;
+use crate::kernels::{Ahead, LANES, Line, Panels, Softmax, Sums, TILE, tiles};
+use crate::memory::{Memory, reserved};
+use crate::pool::lock;
+
+/// The rows of one span that fall in one page.
+pub struct Piece {
+    pub rows: Range<usize>,
+    /// The position of its first row.
+    pub position: usize,
+    /// The word of the table at which its request's page list starts.
+    pub pages_at: usize,
+}
+
+/// What rope and attention know about a step, and their scratch memory.
+pub struct Attending {
+    pub(super) heads: Heads,
+    pub(super) pieces: Vec<Piece>,
+    /// The position of each row.
+    pub(super) positions: Vec<u32>,
+    pub table: Memory<u32>,
+    /// One for each thread.
+    pub(super) scratch: Vec<Mutex<Scratch>>,
+}
+
+/// Room for the queries of one piece that share a KV head.
+pub(super) struct Scratch {
+    /// Each query's weighted sum of values.
+    pub numbers: Memory<f32>,
+    queries: Memory<f32>,
+    softmaxes: Memory<Softmax>,
+}
+
+impl Attending {
+    pub fn new(heads: Heads, workspace: &Workspace, threads: usize) -> Result<Self> {
+        let (purpose, queries) = ("attention", PAGE * (heads.query / heads.kv));
+        let scratch = |_| {
+            Ok(Mutex::new(Scratch {
+                numbers: Memory::sparse(purpose, &[queries, heads.size.next_multiple_of(LANES)])?,
+                queries: Memory::sparse(purpose, &[queries, heads.size.next_multiple_of(LANES)])?,
+                softmaxes: Memory::sparse(purpose, &[queries])?,
+            }))
+        };
+        Ok(Self {
+            heads,
+            pieces: reserved(purpose, workspace.rows.get())?,
+            positions: reserved(purpose, workspace.rows.get())?,
+            table: Memory::sparse(purpose, &[workspace.table_words])?,
+            scratch: (0..threads).map(scratch).collect::<Result<_>>()?,
+        })
+    }
+
+    /// Starts a step.
+    pub fn begin(&mut self, spans: &[Span]) {
+        self.pieces.clear();
+        self.positions.clear();
+        for span in spans {
+            self.positions.extend(span.position..span.position + span.rows);
+            let (mut row, mut position) = (span.first_row as usize, span.position as usize);
+            while row < self.positions.len() {
+                let height = (PAGE - position % PAGE).min(self.positions.len() - row);
+                let pages_at = span.pages_at as usize;
+                self.pieces.push(Piece { rows: row..row + height, position, pages_at });
+                (row, position) = (row + height, position + height);
+            }
+        }
+    }
+}
+
+impl Machine {
+    /// A task is one KV head of one piece.
+    pub fn attention(
+        &self,
+        Operand(qkv): &Operand,
+        (cache, layer): (&Cache, usize),
+        scale: f32,
+        step: &Attending,
+        Operand(out): &mut Operand,
+    ) {
+        let (heads, layout, lines) = (step.heads, cache.layout, lock(&cache.lines));
+        let (lines, out) = (&**lines, out.disjoint());
+        let (group, stride) = (heads.query / heads.kv, layout.value_panels() * LANES);
+        self.pool.run(heads.kv * step.pieces.len(), |task, thread| {
+            // The longest pieces first, so that threads end together.
+            let (head, piece) = (task / step.pieces.len(), task % step.pieces.len());
+            let piece = &step.pieces[step.pieces.len() - 1 - piece];
+            let count = piece.rows.len() * group;
+            let place = |query: usize| {
+                let first = (head * group + query % group) * heads.size;
+                (piece.rows.start + query / group, self.kernels.words(first..first + heads.size))
+            };
+
+            let scratch = &mut *lock(&step.scratch[thread]);
+            let sums = &mut scratch.numbers[..count * stride];
+            let softmaxes = &mut scratch.softmaxes[..count];
+            let queries = &mut scratch.queries[..count * stride];
+            for (query, copy) in queries.chunks_exact_mut(stride).enumerate() {
+                let (row, words) = place(query);
+                copy[..words.len()].copy_from_slice(&qkv.row(row)[words]);
+            }
+            sums.fill(0.0);
+            softmaxes.fill(Softmax::EMPTY);
+
+            let pages = &step.table[piece.pages_at..][..=piece.position / PAGE];
+            let block =
+                |number: usize| layout.read(lines, layout.block(pages[number], layer, head));
+            let mut scores = [[0.0; PAGE]; TILE];
+            for number in 0..pages.len() {
+                let last = number + 1 == pages.len();
+                let ((keys, values), next) = (block(number), block(number + usize::from(!last)));
+                let visible =
+                    |query| if last { piece.position % PAGE + query / group + 1 } else { PAGE };
+                let tiles = tiles(count);
+                let parts = tiles.len();
+                for (part, tile) in tiles.enumerate() {
+                    let sums = &mut sums[tile.start * stride..tile.end * stride];
+                    let reach = visible(tile.end - 1);
+
+                    let keys = Panels { count: reach.div_ceil(LANES), ..keys };
+                    let to =
+                        Sums { numbers: scores.as_flattened_mut(), stride: PAGE, resume: false };
+                    let ahead = Ahead::part_of(next.0, part, parts);
+                    let mut rows: [&[f32]; TILE] = [&[]; TILE];
+                    for (row, query) in rows.iter_mut().zip(tile.clone()) {
+                        *row = &queries[query * stride..];
+                    }
+                    self.kernels.multiply(&rows[..tile.len()], keys, ahead, to);
+
+                    let rows = scores.iter_mut().zip(sums.chunks_exact_mut(stride));
+                    for (query, (scores, sums)) in tile.clone().zip(rows) {
+                        let softmax = &mut softmaxes[query];
+                        self.kernels.weigh(softmax, scores, visible(query), scale, sums);
+                    }
+                    let ahead = Ahead::part_of(next.1, part, parts);
+                    self.add_values(&scores[..tile.len()], values, reach, ahead, sums);
+                }
+            }
+
+            for (query, sums) in sums.chunks_exact_mut(stride).enumerate() {
+                // Hidden positions add zeros, which can turn -0 to +0. This does it for all.
+                let scale = softmaxes[query].total().recip();
+                sums.iter_mut().for_each(|sum| *sum = *sum * scale + 0.0);
+                let (row, words) = place(query);
+                // SAFETY: each task has its own heads of its own rows.
+                self.kernels.narrow(&sums[..heads.size], unsafe { out.part(row, words) });
+            }
+        });
+    }
+
+    /// Adds a page's first `reach` values, times each row's `weights`, to that row's `sums`.
+    fn add_values(
+        &self,
+        weights: &[[f32; PAGE]],
+        values: Panels<'_>,
+        reach: usize,
+        ahead: Ahead,
+        sums: &mut [f32],
+    ) {
+        let (stride, pairs) = (values.count * LANES, reach / 2);
+        let multiply = |skipped: usize, panels: Panels<'_>, numbers: &mut [f32]| {
+            let mut rows: [&[f32]; TILE] = [&[]; TILE];
+            let skipped = self.kernels.words(0..skipped).end;
+            rows.iter_mut().zip(weights).for_each(|(row, weights)| *row = &weights[skipped..]);
+            let sums = Sums { numbers, stride, resume: true };
+            self.kernels.multiply(&rows[..weights.len()], panels, ahead, sums);
+        };
+        multiply(0, Panels { pairs, ..values }, sums);
+        if reach % 2 == 1 {
+            // The last value shares its lines with one that may be a stale NaN, which even a weight
+            // of zero would spread.
+            for panel in 0..values.count {
+                let line = values.lines[panel * values.stride + pairs];
+                let lines = &[Line(line.0.map(|[value, _]| [value, bf16::ZERO]))];
+                let alone = Panels { lines, count: 1, pairs: 1, stride: 1 };
+                multiply(reach - 1, alone, &mut sums[panel * LANES..]);
+            }
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! Products with weights. A task keeps one strip in the cache and passes rows by it.
+
+use std::ops::Range;
+
+use super::Machine;
+use crate::grid::{Grid, Hidden, Operand};
+use crate::kernels::{Ahead, Panels, STRIP, Sums, TILE, tiles};
+use crate::memory::Disjoint;
+use crate::weights::{GATED_STRIP, Gated, Matrix};
+
+/// The most rows in one task.
+const BAND: usize = 48 * TILE;
+
+/// The outputs of the `strip`th strip, where each has `each` and there are `all`.
+pub fn columns(strip: usize, each: usize, all: usize) -> Range<usize> {
+    strip * each..all.min((strip + 1) * each)
+}
+
+impl Machine {
+    /// `out = x · Wᵀ`.
+    pub fn matmul(&self, x: &Operand, rows: usize, weights: &Matrix, Operand(out): &mut Operand) {
+        let out = out.disjoint();
+        self.product(x, rows, weights, |row, strip, sums| {
+            let columns = columns(strip, STRIP, weights.size.0);
+            // SAFETY: each row and strip comes once.
+            let words = unsafe { out.part(row, self.kernels.words(columns.clone())) };
+            self.kernels.narrow(&sums[..columns.len()], words);
+        });
+    }
+
+    /// `sum += scale * x · Wᵀ`.
+    pub fn matmul_add(
+        &self,
+        x: &Operand,
+        rows: usize,
+        weights: &Matrix,
+        scale: f32,
+        Hidden(sum): &mut Hidden,
+    ) {
+        let out = sum.disjoint();
+        self.product(x, rows, weights, |row, strip, sums| {
+            // SAFETY: each row and strip comes once.
+            let out = unsafe { out.part(row, columns(strip, STRIP, weights.size.0)) };
+            out.iter_mut().zip(sums).for_each(|(out, sum)| *out += scale * *sum);
+        });
+    }
+
+    /// `out = scale * x · Wᵀ`, in f32 and with no gap between rows.
+    pub fn scores(&self, x: &Operand, rows: usize, weights: &Matrix, scale: f32, out: &mut [f32]) {
+        let out = Disjoint::new(out, weights.size.0);
+        self.product(x, rows, weights, |row, strip, sums| {
+            // SAFETY: each row and strip comes once.
+            let out = unsafe { out.part(row, columns(strip, STRIP, weights.size.0)) };
+            out.iter_mut().zip(sums).for_each(|(out, sum)| *out = scale * *sum);
+        });
+    }
+
+    /// `out = silu(x · Gateᵀ) * (x · Upᵀ)`.
+    pub fn gated(&self, x: &Operand, rows: usize, Gated(weights): &Gated, out: &mut Operand) {
+        let out = out.0.disjoint();
+        self.product(x, rows, weights, |row, strip, sums| {
+            let columns = columns(strip, GATED_STRIP, weights.size.0);
+            // SAFETY: each row and strip comes once.
+            let words = unsafe { out.part(row, self.kernels.words(columns.clone())) };
+            self.kernels.gate(sums);
+            self.kernels.narrow(&sums[..columns.len()], words);
+        });
+    }
+
+    /// Hands `sink(row, strip, sums)` each row's product with each strip, once.
+    fn product(
+        &self,
+        Operand(x): &Operand,
+        rows: usize,
+        weights: &Matrix,
+        sink: impl Fn(usize, usize, &mut [f32; STRIP]) + Sync,
+    ) {
+        // A narrow matrix, such as a router, has too few strips to go round.
+        let wanted = (4 * self.pool.threads()).div_ceil(weights.strips);
+        let bands = rows.div_ceil(BAND).max(wanted.min(rows / (4 * TILE)));
+        self.pool.run(bands * weights.strips, |task, _| {
+            let (band, strip) = (task / weights.strips, task % weights.strips);
+            let (first, end) = (rows * band / bands, rows * (band + 1) / bands);
+            let strips = [strip, (strip + 1) % weights.strips].map(|strip| weights.strip(0, strip));
+            self.sweep(x, first..end, |row| row, strips, |row, sums| sink(row, strip, sums));
+        });
+    }
+
+    /// For each of `items`, multiplies row `source(item)` of `x` by `strip`, and hands the sums to
+    /// `sink`. Meanwhile it prefetches `next`, the strip that this thread will likely want next.
+    pub(super) fn sweep(
+        &self,
+        x: &Grid,
+        items: Range<usize>,
+        source: impl Fn(usize) -> usize,
+        [strip, next]: [Panels<'_>; 2],
+        mut sink: impl FnMut(usize, &mut [f32; STRIP]),
+    ) {
+        let mut sums = [[0.0; STRIP]; TILE];
+        let tiles = tiles(items.len());
+        let count = tiles.len();
+        for (number, tile) in tiles.enumerate() {
+            let tile = items.start + tile.start..items.start + tile.end;
+            let mut rows: [&[f32]; TILE] = [&[]; TILE];
+            rows.iter_mut().zip(tile.clone()).for_each(|(row, item)| *row = x.row(source(item)));
+            // A lone tile is bound by memory, which has no time to spare for a guess.
+            let ahead =
+                if count == 1 { Ahead::within(strip) } else { Ahead::part_of(next, number, count) };
+            let out = Sums { numbers: sums.as_flattened_mut(), stride: STRIP, resume: false };
+            self.kernels.multiply(&rows[..tile.len()], strip, ahead, out);
+            tile.zip(&mut sums).for_each(|(item, sums)| sink(item, sums));
+        }
+    }
+}

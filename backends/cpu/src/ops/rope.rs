@@ -1,0 +1,59 @@
+//! Rotating queries and keys by their positions, and writing keys and values to the cache.
+
+use super::{Attending, Machine};
+use crate::cache::{Cache, PAGE};
+use crate::grid::Operand;
+use crate::memory::Disjoint;
+use crate::pool::lock;
+
+impl Machine {
+    /// Rotates the queries and keys of `qkv` in place.
+    pub fn rope(&self, Operand(qkv): &mut Operand, frequencies: &[f32], step: &Attending) {
+        let (heads, qkv) = (step.heads, qkv.disjoint());
+        self.by_rows(step.positions.len(), |rows, thread| {
+            let scratch = &mut *lock(&step.scratch[thread]);
+            let (head, turns) = scratch.numbers[..2 * heads.size].split_at_mut(heads.size);
+            let (sines, cosines) = turns.split_at_mut(heads.size / 2);
+            for row in rows {
+                for ((sin, cos), frequency) in sines.iter_mut().zip(&mut *cosines).zip(frequencies)
+                {
+                    (*sin, *cos) = (step.positions[row] as f32 * frequency).sin_cos();
+                }
+                // SAFETY: each task has its own rows.
+                let row = unsafe { qkv.row(row) };
+                let each = self.kernels.words(0..heads.size).end;
+                for words in row.chunks_mut(each).take(heads.query + heads.kv) {
+                    self.kernels.widen(words, head);
+                    let (low, high) = head.split_at_mut(heads.size / 2);
+                    let turns = sines.iter().zip(&*cosines);
+                    for ((a, b), (sin, cos)) in low.iter_mut().zip(high).zip(turns) {
+                        (*a, *b) = (*a * cos - *b * sin, *b * cos + *a * sin);
+                    }
+                    self.kernels.narrow(head, words);
+                }
+            }
+        });
+    }
+
+    /// Writes the keys and values of `qkv` to the cache. A task is one KV head.
+    pub fn remember(&self, Operand(qkv): &Operand, cache: &Cache, layer: usize, step: &Attending) {
+        let (heads, layout, mut lines) = (step.heads, cache.layout, lock(&cache.lines));
+        let blocks = Disjoint::new(&mut lines, layout.block_lines());
+        self.pool.run(heads.kv, |head, thread| {
+            let scratch = &mut *lock(&step.scratch[thread]);
+            let (key, value) = scratch.numbers[..2 * heads.size].split_at_mut(heads.size);
+            let [keys, values] = [heads.query + head, heads.query + heads.kv + head]
+                .map(|head| self.kernels.words(head * heads.size..(head + 1) * heads.size));
+            for piece in &step.pieces {
+                let page = step.table[piece.pages_at + piece.position / PAGE];
+                // SAFETY: a block belongs to one head, even if two spans name its page.
+                let block = unsafe { blocks.row(layout.block(page, layer, head)) };
+                for (row, place) in piece.rows.clone().zip(piece.position % PAGE..) {
+                    self.kernels.widen(&qkv.row(row)[keys.clone()], key);
+                    self.kernels.widen(&qkv.row(row)[values.clone()], value);
+                    layout.write(block, place, key, value);
+                }
+            }
+        });
+    }
+}

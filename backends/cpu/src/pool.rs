@@ -1,0 +1,163 @@
+//! A pool of threads for jobs that last from microseconds to milliseconds.
+//!
+//! A decode step is a few hundred jobs, so workers spin between them; they sleep once none has come
+//! for [`PATIENCE`]. A job never waits for a worker to turn up. The caller works too, and whoever
+//! runs out of tasks takes the others', so a busy machine costs only the cores that it withholds.
+
+use std::any::Any;
+use std::num::NonZeroUsize;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+use std::{hint, io, ptr};
+
+/// How long a thread stays awake with nothing to do.
+const PATIENCE: Duration = Duration::from_micros(300);
+
+/// Runs one task, given its number and that of the thread.
+type Job<'a> = &'a (dyn Fn(usize, usize) + Sync);
+
+pub struct Pool {
+    board: Arc<Board>,
+    workers: Vec<JoinHandle<()>>,
+    /// Held for the length of a job: the lanes take turns.
+    turn: Mutex<()>,
+}
+
+/// What the caller and the workers share.
+#[derive(Default)]
+struct Board {
+    /// Points at the caller's [`Job`] while workers may join it.
+    job: AtomicPtr<()>,
+    /// Counts the jobs posted.
+    posted: AtomicUsize,
+    /// Counts the workers that may be using `job`.
+    joined: AtomicUsize,
+    closed: AtomicBool,
+    shares: Box<[Share]>,
+    panic: Mutex<Option<Box<dyn Any + Send>>>,
+}
+
+/// The tasks that one thread starts on. They are neighbours, so it can prefetch the next.
+#[derive(Default)]
+#[repr(align(128))]
+struct Share {
+    next: AtomicUsize,
+    end: AtomicUsize,
+}
+
+impl Pool {
+    /// Starts a pool in which the caller of a job is one of the `threads`.
+    pub fn new(threads: NonZeroUsize) -> io::Result<Self> {
+        let shares = (0..threads.get()).map(|_| Share::default()).collect();
+        let board = Arc::new(Board { shares, ..Board::default() });
+        let mut pool = Self { board, workers: Vec::new(), turn: Mutex::new(()) };
+        for thread in 1..threads.get() {
+            let board = Arc::clone(&pool.board);
+            let builder = thread::Builder::new().name(format!("laneway-cpu-{thread}"));
+            pool.workers.push(builder.spawn(move || board.serve(thread))?);
+        }
+        Ok(pool)
+    }
+
+    pub fn threads(&self) -> usize {
+        self.board.shares.len()
+    }
+
+    /// Calls `job(task, thread)` once for each task below `tasks`, and waits for all.
+    pub fn run(&self, tasks: usize, job: impl Fn(usize, usize) + Sync) {
+        self.share_out(tasks, &job);
+    }
+
+    fn share_out(&self, tasks: usize, job: Job<'_>) {
+        if tasks <= 1 || self.workers.is_empty() {
+            return (0..tasks).for_each(|task| job(task, 0));
+        }
+        let (board, _turn) = (&*self.board, lock(&self.turn));
+        let threads = self.threads().min(tasks);
+        for (thread, share) in board.shares.iter().enumerate() {
+            share.next.store(tasks * thread / threads, Relaxed);
+            share.end.store(tasks.min(tasks * (thread + 1) / threads), Relaxed);
+        }
+        board.job.store(ptr::from_ref(&job).cast_mut().cast(), SeqCst);
+        board.posted.fetch_add(1, SeqCst);
+        self.workers[..threads - 1].iter().for_each(|worker| worker.thread().unpark());
+
+        board.work(job, 0);
+        board.job.store(ptr::null_mut(), SeqCst);
+        wait(|| board.joined.load(SeqCst) == 0, || thread::sleep(PATIENCE / 8));
+        if let Some(panic) = lock(&board.panic).take() {
+            panic::resume_unwind(panic);
+        }
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        self.board.closed.store(true, SeqCst);
+        self.board.posted.fetch_add(1, SeqCst);
+        for worker in self.workers.drain(..) {
+            worker.thread().unpark();
+            // A worker hands its panics to the job's caller, so there is none to report here.
+            let _ = worker.join();
+        }
+    }
+}
+
+impl Board {
+    /// A worker's life.
+    fn serve(&self, thread: usize) {
+        let mut seen = 0;
+        while !self.closed.load(SeqCst) {
+            wait(|| self.posted.load(SeqCst) != seen, thread::park);
+            seen = self.posted.load(SeqCst);
+            self.joined.fetch_add(1, SeqCst);
+            // SAFETY: the caller clears `job` and then waits for `joined` to be zero. We raised
+            // `joined` first, so a job that we see lives until we lower it.
+            if let Some(&job) = unsafe { self.job.load(SeqCst).cast::<Job<'_>>().as_ref() } {
+                self.work(job, thread);
+            }
+            self.joined.fetch_sub(1, SeqCst);
+        }
+    }
+
+    /// Does this thread's share, then what is left of the others'. It never unwinds, since other
+    /// threads may still be using the job.
+    fn work(&self, job: Job<'_>, thread: usize) {
+        let (before, after) = self.shares.split_at(thread);
+        let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
+            for share in after.iter().chain(before) {
+                let end = share.end.load(Relaxed);
+                let claim = |next| (next < end).then_some(next + 1);
+                while let Ok(task) = share.next.fetch_update(Relaxed, Relaxed, claim) {
+                    job(task, thread);
+                }
+            }
+        }));
+        if let Err(panic) = outcome {
+            *lock(&self.panic) = Some(panic);
+        }
+    }
+}
+
+/// Waits until `ready`: spinning, but offering the core to others, and at last by `sleep`.
+fn wait(ready: impl Fn() -> bool, sleep: impl Fn()) {
+    let start = Instant::now();
+    loop {
+        for _ in 0..128 {
+            if ready() {
+                return;
+            }
+            hint::spin_loop();
+        }
+        if start.elapsed() < PATIENCE { thread::yield_now() } else { sleep() }
+    }
+}
+
+/// Locks plain numbers, which a panic can't leave in a state that matters.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

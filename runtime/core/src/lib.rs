@@ -1,21 +1,38 @@
 //! Laneway's scheduler as a pure state machine.
+//!
+//! The [`Scheduler`] hears what has happened, asks a [`Policy`] for advice, and gives [`Order`]s.
+//! It has no I/O, clock or thread, so the same inputs always give the same run.
 
 #![forbid(unsafe_code)]
 
 mod capabilities;
 mod cost;
 mod ending;
+mod event;
+mod fit;
+mod invariant;
 pub mod plan;
+mod policy;
 mod request;
 mod sampling;
+mod scheduler;
 mod setters;
 mod step;
 mod units;
+mod view;
 
 pub use capabilities::{Capabilities, Lanes, Stage};
 pub use cost::{CostModel, LinearCosts, Work};
 pub use ending::{Ending, Failure, Fault, Finish, Refusal};
+pub use event::{Event, Observer, Opinion};
+pub use invariant::{Correction, Ejection, Invariant, Offence};
+pub use policy::{
+    Admit, Advice, Compose, Condition, Cut, Displace, Limit, Occasion, Pace, Pause, Policy,
+    Promise, Purpose, Question, Questions, Rules, Share,
+};
 pub use request::{Picture, Request, Token};
 pub use sampling::Sampling;
+pub use scheduler::{NoRoom, Order, Scheduler, Settings};
 pub use step::{Lane, Piece, Step};
 pub use units::{Bytes, PageId, Pages, RequestId, Rows, SlotId, StepId, Time, TokenId, Tokens};
+pub use view::{Draft, Job, Memory, Phase, View};

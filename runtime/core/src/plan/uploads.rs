@@ -39,6 +39,20 @@ pub enum Upload {
     },
 }
 
+impl Upload {
+    /// How much it copies.
+    pub fn size(&self, capabilities: &Capabilities) -> Bytes {
+        match self {
+            Self::Ids(rows) => Bytes(WORD * u64::from(rows.0)),
+            Self::Table(words) => Bytes(WORD * words.len() as u64),
+            Self::Picture { positions, .. } => {
+                let (row, rows) = (capabilities.picture_row, positions.end - positions.start);
+                Bytes(row.unwrap_or_default().0.saturating_mul(rows.0.into()))
+            }
+        }
+    }
+}
+
 /// The rows in a full run of a picture whose rows are `row` wide.
 pub fn run_rows(row: Bytes) -> Rows {
     Rows((PICTURE_RUN.0 / row.0.max(1)).max(1) as u32)

@@ -1,0 +1,92 @@
+//! What the scheduler tells rules and observers.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::{
+    Advice, Correction, Ejection, Ending, Fault, Job, RequestId, Rows, Step, Time, Token, View,
+};
+
+/// Something that has just happened. The [`View`] beside it already shows the result.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant explains its fields")]
+pub enum Event<'a> {
+    /// A request has come. Rules are next asked whether to refuse it.
+    Arrived(&'a Job),
+    /// A request has taken a slot, for the first time or again.
+    Admitted(&'a Job),
+    /// A request's read begins, after its `cached` tokens. It begins again after each preemption.
+    Started(&'a Job),
+    /// A step goes to the back end. The policy and the back end allowed it `limit` rows, which only
+    /// a picture that must be read whole can take it past.
+    #[non_exhaustive]
+    Launched { step: &'a Step, limit: Rows },
+    /// A step has reached its fence, with a token for each of [`Step::sampled`]. A request that
+    /// ended while it ran is no longer in the view.
+    #[non_exhaustive]
+    Stepped { step: &'a Step, took: Duration, tokens: &'a [Token] },
+    /// A step has failed, and its requests will.
+    #[non_exhaustive]
+    StepFailed { step: &'a Step, fault: &'a Fault },
+    /// A read stops so that another can go first.
+    #[non_exhaustive]
+    GaveWay { job: &'a Job, to: RequestId },
+    /// A read that gave way goes on.
+    Resumed(&'a Job),
+    /// A caller asked its read to yield, and no rule honoured that.
+    YieldIgnored(&'a Job),
+    /// A request has lost its slot, and keeps its pages.
+    Parked(&'a Job),
+    /// A request has lost its slot and its pages.
+    Preempted(&'a Job),
+    /// A stream's caller has stopped taking its tokens.
+    Stalled(&'a Job),
+    /// It takes them again.
+    Unstalled(&'a Job),
+    /// A request is over. Its memory is freed now, or at the fence of a step that it is in.
+    #[non_exhaustive]
+    Ended { job: &'a Job, ending: &'a Ending },
+    /// The upload rings have been sized, as [`View::ring`] shows.
+    Reserved,
+    /// All that can start has started. If nothing else happens, the scheduler next acts at `wake`.
+    #[non_exhaustive]
+    Decided { wake: Option<Time> },
+    /// A rule had an opinion. Only observers hear it, and only if they asked for explanations.
+    Advised(&'a Opinion),
+    /// The guard has corrected a rule's advice.
+    Corrected(&'a Correction),
+    /// The guard has ejected the policy.
+    Ejected(&'a Ejection),
+    /// The policy has broken one of its own promises. Only observers hear it.
+    #[non_exhaustive]
+    Broken { promise: &'a str, detail: &'a str },
+}
+
+/// What one rule said, whether or not it was followed.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Opinion {
+    /// The rule's name.
+    pub rule: Arc<str>,
+    /// Its place in [`Rules::names`](crate::Rules::names).
+    pub index: usize,
+    /// The request that the question was about, or the lead of the draft.
+    pub request: Option<RequestId>,
+    /// What it said.
+    pub advice: Advice,
+}
+
+/// Hears every event, whatever the policy. A closure will do.
+///
+/// It runs inside the driver, so it must be quick, and its panic is the driver's.
+pub trait Observer: Send + 'static {
+    /// Hears one event.
+    fn observe(&mut self, view: &View, event: &Event<'_>);
+}
+
+impl<F: FnMut(&View, &Event<'_>) + Send + 'static> Observer for F {
+    fn observe(&mut self, view: &View, event: &Event<'_>) {
+        self(view, event);
+    }
+}

@@ -1,0 +1,65 @@
+//! Pages kept from eviction until a conversation's next turn.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::ledger::Ledger;
+use crate::{PageId, Pages, RequestId, Time};
+
+/// Each pin is one of its pages' holders. They are in order of expiry.
+#[derive(Debug, Default)]
+pub(crate) struct Pins {
+    pins: BTreeMap<(Time, RequestId), Pin>,
+    pinned: Pages,
+}
+
+#[derive(Debug)]
+pub(crate) struct Pin {
+    pub(crate) conversation: Option<Arc<str>>,
+    pub(crate) pages: Vec<PageId>,
+}
+
+impl Pins {
+    /// Pins as much of a prefix as `budget` allows, in place of the pins that expire first.
+    pub(crate) fn add(
+        &mut self,
+        ledger: &mut Ledger,
+        key: (Time, RequestId),
+        mut pin: Pin,
+        budget: Pages,
+    ) {
+        pin.pages.truncate(budget.get());
+        if pin.pages.is_empty() {
+            return;
+        }
+        ledger.share(&pin.pages);
+        self.pinned += Pages::of(pin.pages.len());
+        while self.pinned > budget && self.drop_first(ledger) {}
+        self.pins.insert(key, pin);
+    }
+
+    pub(crate) fn pages(&self) -> impl Iterator<Item = PageId> {
+        self.pins.values().flat_map(|pin| pin.pages.iter().copied())
+    }
+
+    pub(crate) fn next_expiry(&self) -> Option<Time> {
+        self.pins.first_key_value().map(|(&(until, _), _)| until)
+    }
+
+    /// Drops the pin that expires first. Returns whether there was one.
+    pub(crate) fn drop_first(&mut self, ledger: &mut Ledger) -> bool {
+        let Some((_, pin)) = self.pins.pop_first() else { return false };
+        ledger.release(&pin.pages);
+        self.pinned -= Pages::of(pin.pages.len());
+        true
+    }
+
+    /// Drops the pins of a conversation whose next turn has come.
+    pub(crate) fn drop_of(&mut self, ledger: &mut Ledger, conversation: &str) {
+        let its = |_: &_, pin: &mut Pin| pin.conversation.as_deref() == Some(conversation);
+        for (_, pin) in self.pins.extract_if(.., its) {
+            ledger.release(&pin.pages);
+            self.pinned -= Pages::of(pin.pages.len());
+        }
+    }
+}

@@ -1,0 +1,253 @@
+//! What a rule can answer.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::{Bytes, Job, Question, Rows, Time};
+
+/// An answer to [`admit`](crate::Policy::admit).
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Admit {
+    pub(crate) verdict: Verdict,
+    pub(crate) review: Option<Time>,
+}
+
+/// From the mildest to the strictest. Reasons are compared so that the order of rules can't matter.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Verdict {
+    Start,
+    Defer,
+    Refuse(Arc<str>),
+}
+
+impl Admit {
+    /// It may start when its turn comes.
+    pub fn start() -> Self {
+        Self { verdict: Verdict::Start, review: None }
+    }
+
+    /// Not now: those behind it may pass. Something else must be running, or nothing will change.
+    pub fn defer() -> Self {
+        Self { verdict: Verdict::Defer, review: None }
+    }
+
+    /// Not before `time`.
+    pub fn defer_until(time: Time) -> Self {
+        Self::defer().review_at(time)
+    }
+
+    /// Never. The caller is told `reason`.
+    pub fn refuse(reason: impl Into<Arc<str>>) -> Self {
+        Self { verdict: Verdict::Refuse(reason.into()), review: None }
+    }
+
+    /// Has the question asked again at `time`, wherever the request then stands in the queue.
+    #[must_use]
+    pub fn review_at(self, time: Time) -> Self {
+        Self { review: Some(time), ..self }
+    }
+}
+
+/// What requests are [ranked](crate::Policy::rank) for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Purpose {
+    /// To take a slot, the read lane, or a row of a decode step that can't hold every stream.
+    Serve,
+    /// To give up a slot or pages.
+    Evict,
+}
+
+/// An answer to [`displace`](crate::Policy::displace), from the gentlest to the harshest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Displace {
+    /// The holder stays.
+    No,
+    /// The holder may lose its slot. It keeps its pages, and goes on later from where it was.
+    Park,
+    /// The holder may also lose its pages, if they are needed, and is then read again.
+    Evict,
+}
+
+/// An answer to [`limit`](crate::Policy::limit).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Limit {
+    /// The most rows, riding streams included. Zero means that the step doesn't run.
+    pub rows: Option<Rows>,
+    /// The longest predicted duration. A read is sliced by layers, and then by rows, to meet it.
+    /// A step that can't be made short enough still runs.
+    pub time: Option<Duration>,
+}
+
+impl Limit {
+    /// At most this many rows.
+    pub fn rows(rows: Rows) -> Self {
+        Self { rows: Some(rows), time: None }
+    }
+
+    /// At most this long.
+    pub fn time(time: Duration) -> Self {
+        Self { rows: None, time: Some(time) }
+    }
+
+    /// Within both limits.
+    #[must_use]
+    pub fn min(self, other: Self) -> Self {
+        Self { rows: least(self.rows, other.rows), time: least(self.time, other.time) }
+    }
+}
+
+/// The lesser of two bounds, where `None` is no bound.
+pub(crate) fn least<T: Ord>(one: Option<T>, other: Option<T>) -> Option<T> {
+    one.into_iter().chain(other).min()
+}
+
+/// An answer to [`pace`](crate::Policy::pace).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Pace {
+    /// Run it.
+    Now,
+    /// Not before this time. The question is asked again then, and whenever something happens.
+    Until(Time),
+    /// Let the streams take a step before this read does. Without streams, it runs now.
+    AfterDecode,
+}
+
+/// An answer to [`share`](crate::Policy::share).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Share {
+    /// The streams wait until the prompt has been read.
+    Blocking,
+    /// The streams go on: in their own lane if the lanes are parallel, and otherwise by taking a
+    /// step after each of the read's.
+    Beside,
+    /// The streams' rows ride in the read's step.
+    Mixed,
+}
+
+/// An answer to [`split`](crate::Policy::split).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Cut {
+    /// The chunk's height. Zero is malformed.
+    pub rows: Rows,
+    /// The most layers in each of its steps, if the back end can run some alone. Zero is malformed.
+    pub layers: Option<u32>,
+}
+
+impl Cut {
+    /// A chunk of this many rows, or of all that are left if those are fewer.
+    pub fn rows(rows: Rows) -> Self {
+        Self { rows, layers: None }
+    }
+
+    /// Takes the chunk through this many layers at a time.
+    #[must_use]
+    pub fn layers(self, layers: u32) -> Self {
+        Self { layers: Some(layers), ..self }
+    }
+}
+
+/// Why a read might [pause](crate::Policy::pause).
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Occasion<'a> {
+    /// Its caller has asked it to yield. If that is honoured, it gives way to the next prompt.
+    Yield,
+    /// This prompt is waiting for the read lane, or for the read's slot.
+    Waiting(&'a Job),
+}
+
+/// An answer to [`pause`](crate::Policy::pause).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Pause {
+    /// It stops at its next step boundary, and later goes on with nothing recomputed.
+    GiveWay,
+    /// It goes on.
+    Hold,
+}
+
+/// Any answer to any question, as [`Event::Advised`](crate::Event::Advised) reports it.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each answers the question of the same name")]
+pub enum Advice {
+    Admit(Admit),
+    Rank(Purpose, f64),
+    Displace(Displace),
+    Retain(Duration),
+    Join(bool),
+    Limit(Limit),
+    Pace(Pace),
+    Share(Share),
+    Split(Cut),
+    Pause(Pause),
+    Reserve(Bytes),
+}
+
+impl Advice {
+    /// What it answers.
+    pub fn question(&self) -> Question {
+        match self {
+            Self::Admit(_) => Question::Admit,
+            Self::Rank(..) => Question::Rank,
+            Self::Displace(_) => Question::Displace,
+            Self::Retain(_) => Question::Retain,
+            Self::Join(_) => Question::Join,
+            Self::Limit(_) => Question::Limit,
+            Self::Pace(_) => Question::Pace,
+            Self::Share(_) => Question::Share,
+            Self::Split(_) => Question::Split,
+            Self::Pause(_) => Question::Pause,
+            Self::Reserve(_) => Question::Reserve,
+        }
+    }
+}
+
+impl fmt::Display for Advice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Admit(Admit { verdict, review }) => {
+                match verdict {
+                    Verdict::Start => write!(f, "start"),
+                    Verdict::Defer => write!(f, "defer"),
+                    Verdict::Refuse(reason) => write!(f, "refuse: {reason}"),
+                }?;
+                review.map_or(Ok(()), |time| write!(f, ", and ask again at {time}"))
+            }
+            Self::Rank(Purpose::Serve, key) => write!(f, "serve in order {key}"),
+            Self::Rank(Purpose::Evict, key) => write!(f, "evict in order {key}"),
+            Self::Displace(Displace::No) => write!(f, "displace nobody"),
+            Self::Displace(Displace::Park) => write!(f, "may park another"),
+            Self::Displace(Displace::Evict) => write!(f, "may evict another"),
+            Self::Retain(time) => write!(f, "retain for {time:?}"),
+            Self::Join(true) => write!(f, "join"),
+            Self::Join(false) => write!(f, "stay out of the step"),
+            Self::Limit(Limit { rows, time }) => match (rows, time) {
+                (Some(rows), Some(time)) => write!(f, "at most {rows} and {time:?}"),
+                (Some(rows), None) => write!(f, "at most {rows}"),
+                (None, Some(time)) => write!(f, "at most {time:?}"),
+                (None, None) => write!(f, "no limit"),
+            },
+            Self::Pace(Pace::Now) => write!(f, "run now"),
+            Self::Pace(Pace::Until(time)) => write!(f, "wait until {time}"),
+            Self::Pace(Pace::AfterDecode) => write!(f, "let the streams go first"),
+            Self::Share(Share::Blocking) => write!(f, "read while the streams wait"),
+            Self::Share(Share::Beside) => write!(f, "read beside the streams"),
+            Self::Share(Share::Mixed) => write!(f, "read in one batch with the streams"),
+            Self::Split(Cut { rows, layers }) => {
+                write!(f, "a chunk of {rows}")?;
+                layers.map_or(Ok(()), |layers| write!(f, ", its layers {layers} at a time"))
+            }
+            Self::Pause(Pause::GiveWay) => write!(f, "give way"),
+            Self::Pause(Pause::Hold) => write!(f, "hold"),
+            Self::Reserve(size) => write!(f, "ring slots of {size}"),
+        }
+    }
+}

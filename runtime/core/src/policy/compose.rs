@@ -1,0 +1,162 @@
+//! Rules combined into a policy.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::{Event, Job, Policy, Question, Questions, View};
+
+/// A test that switches rules on, in [`Compose::when`]. A closure will do.
+pub trait Condition: Send + 'static {
+    /// Whether it holds for `job`: the request that a question is about, or a draft's lead.
+    fn holds(&self, view: &View, job: &Job) -> bool;
+}
+
+impl<F: Fn(&View, &Job) -> bool + Send + 'static> Condition for F {
+    fn holds(&self, view: &View, job: &Job) -> bool {
+        self(view, job)
+    }
+}
+
+/// Something that a policy says will always hold, such as a bound on pauses.
+///
+/// Breaking it changes nothing that the engine does. It is reported as [`Event::Broken`].
+pub trait Promise: Send + 'static {
+    /// What reports call it.
+    fn name(&self) -> String;
+
+    /// Hears each event, and says what is wrong if that event breaks it.
+    fn check(&mut self, view: &View, event: &Event<'_>) -> Result<(), String>;
+}
+
+/// A whole policy: any number of rules, and its promises.
+///
+/// The default has none. It serves first come, first served, and streams wait for reads.
+#[derive(Default)]
+pub struct Rules {
+    pub(super) nodes: Vec<Node>,
+    pub(super) promises: Vec<(Arc<str>, Box<dyn Promise>)>,
+}
+
+pub(super) struct Node {
+    pub(super) answers: Questions,
+    pub(super) kind: Kind,
+}
+
+pub(super) enum Kind {
+    Rule(Rule),
+    When(Vec<Node>, Box<dyn Condition>),
+    OrElse(Vec<Node>, Vec<Node>),
+}
+
+pub(super) struct Rule {
+    pub(super) name: Arc<str>,
+    pub(super) answers: Questions,
+    /// Its place among all the policy's rules, and among those that rank.
+    pub(super) index: usize,
+    pub(super) column: usize,
+    pub(super) policy: Box<dyn Policy>,
+}
+
+impl Rules {
+    /// The names of its rules, in written order.
+    pub fn names(&self) -> Vec<Arc<str>> {
+        leaves(&self.nodes).into_iter().map(|rule| rule.name.clone()).collect()
+    }
+
+    /// The questions that any of its rules answers.
+    pub fn answers(&self) -> Questions {
+        self.nodes.iter().fold(Questions::NONE, |all, node| all.union(node.answers))
+    }
+
+    /// Numbers the rules, and returns how many of them rank.
+    pub(super) fn number(&mut self) -> usize {
+        let (mut index, mut columns) = (0, 0);
+        each_rule(&mut self.nodes, &mut |rule| {
+            (rule.index, rule.column) = (index, columns);
+            index += 1;
+            columns += usize::from(rule.answers.contains(Question::Rank));
+        });
+        columns
+    }
+}
+
+/// The rules under `nodes`, in written order.
+pub(super) fn leaves(nodes: &[Node]) -> Vec<&Rule> {
+    let under = nodes.iter().flat_map(|node| match &node.kind {
+        Kind::Rule(rule) => vec![rule],
+        Kind::When(nodes, _) => leaves(nodes),
+        Kind::OrElse(first, second) => [leaves(first), leaves(second)].concat(),
+    });
+    under.collect()
+}
+
+pub(super) fn each_rule(nodes: &mut [Node], visit: &mut impl FnMut(&mut Rule)) {
+    for node in nodes {
+        match &mut node.kind {
+            Kind::Rule(rule) => visit(rule),
+            Kind::When(nodes, _) => each_rule(nodes, visit),
+            Kind::OrElse(first, second) => {
+                each_rule(first, visit);
+                each_rule(second, visit);
+            }
+        }
+    }
+}
+
+impl<P: Policy> From<P> for Rules {
+    fn from(policy: P) -> Self {
+        let (name, answers) = (policy.name().into(), policy.answers());
+        let rule = Rule { name, answers, index: 0, column: 0, policy: Box::new(policy) };
+        Self { nodes: vec![Node { answers, kind: Kind::Rule(rule) }], promises: Vec::new() }
+    }
+}
+
+impl fmt::Debug for Rules {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Rules").field(&self.names()).finish()
+    }
+}
+
+/// The combinators, for any [`Policy`] and for [`Rules`].
+pub trait Compose: Into<Rules> {
+    /// Asks both, and merges their answers as each question says.
+    fn and(self, other: impl Into<Rules>) -> Rules {
+        let (mut rules, other): (Rules, Rules) = (self.into(), other.into());
+        rules.nodes.extend(other.nodes);
+        rules.promises.extend(other.promises);
+        rules
+    }
+
+    /// Asks these rules only where `condition` holds.
+    fn when(self, condition: impl Condition) -> Rules {
+        let rules: Rules = self.into();
+        let answers = rules.answers();
+        let kind = Kind::When(rules.nodes, Box::new(condition));
+        Rules { nodes: vec![Node { answers, kind }], promises: rules.promises }
+    }
+
+    /// Asks `fallback` each question on which these rules have no opinion.
+    fn or_else(self, fallback: impl Into<Rules>) -> Rules {
+        let (mut rules, fallback): (Rules, Rules) = (self.into(), fallback.into());
+        let answers = rules.answers().union(fallback.answers());
+        let kind = Kind::OrElse(rules.nodes, fallback.nodes);
+        rules.promises.extend(fallback.promises);
+        Rules { nodes: vec![Node { answers, kind }], promises: rules.promises }
+    }
+
+    /// Adds a promise. It stands for the whole policy, whatever `when` it is put under.
+    fn expect(self, promise: impl Promise) -> Rules {
+        let mut rules: Rules = self.into();
+        rules.promises.push((promise.name().into(), Box::new(promise)));
+        rules
+    }
+
+    /// Has reports call each of these rules `name`.
+    fn named(self, name: impl Into<Arc<str>>) -> Rules {
+        let (mut rules, name): (Rules, Arc<str>) = (self.into(), name.into());
+        each_rule(&mut rules.nodes, &mut |rule| rule.name = name.clone());
+        rules
+    }
+}
+
+impl<T: Into<Rules>> Compose for T {}

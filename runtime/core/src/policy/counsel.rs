@@ -1,0 +1,281 @@
+//! The one evaluator: puts a question to a policy's rules, and merges what they say.
+
+use std::cell::{OnceCell, RefCell};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::advice::{Verdict, least};
+use super::compose::{Kind, Node, Rule, each_rule, leaves};
+use crate::{
+    Admit, Advice, Bytes, Cut, Displace, Draft, Ejection, Event, Job, Limit, Occasion, Offence,
+    Opinion, Pace, Pause, Policy, Question, Questions, Rows, Rules, Share, View,
+};
+
+/// An installed policy. After its first offence it has no opinions, like the one that replaces it.
+pub(crate) struct Counsel {
+    rules: Rules,
+    answers: Questions,
+    pub(super) columns: usize,
+    offence: OnceCell<Ejection>,
+    /// What has been said since the last event, if anyone wants to know.
+    opinions: Option<RefCell<Vec<Opinion>>>,
+}
+
+/// The merged answer to a question, and the rule that weighed most in it.
+pub(crate) struct Said<'a, A> {
+    pub(crate) advice: A,
+    pub(crate) rule: &'a Arc<str>,
+}
+
+impl Counsel {
+    pub(crate) fn new(mut rules: Rules, explain: bool) -> Self {
+        let (columns, answers) = (rules.number(), rules.answers());
+        let opinions = explain.then(RefCell::default);
+        Self { rules, answers, columns, offence: OnceCell::new(), opinions }
+    }
+
+    pub(crate) fn answers(&self, question: Question) -> bool {
+        self.answers.contains(question)
+    }
+
+    pub(crate) fn admit(&self, view: &View, job: &Job) -> Option<Said<'_, Admit>> {
+        let ask = |policy: &dyn Policy| {
+            let Admit { verdict, review } = policy.admit(view, job)?;
+            let is_due = review.is_some_and(|time| time <= view.now);
+            let verdict = match verdict {
+                Verdict::Defer if is_due => Verdict::Start,
+                Verdict::Refuse(_) if job.has_run => Verdict::Start,
+                verdict => verdict,
+            };
+            Some(Admit { verdict, review: review.filter(|_| !is_due) })
+        };
+        self.ask(Question::Admit, view, job, ask, Advice::Admit, |merged, next| {
+            merged.review = least(merged.review, next.review);
+            raise(&mut merged.verdict, next.verdict)
+        })
+    }
+
+    pub(crate) fn displace(
+        &self,
+        view: &View,
+        job: &Job,
+        holder: &Job,
+    ) -> Option<Said<'_, Displace>> {
+        let ask = |policy: &dyn Policy| policy.displace(view, job, holder);
+        self.ask(Question::Displace, view, job, ask, Advice::Displace, lower)
+    }
+
+    pub(crate) fn retain(&self, view: &View, job: &Job) -> Option<Duration> {
+        let ask = |policy: &dyn Policy| policy.retain(view, job);
+        Some(self.ask(Question::Retain, view, job, ask, Advice::Retain, raise)?.advice)
+    }
+
+    /// The rule that keeps `job` out of `draft`, if one does.
+    pub(crate) fn bars(&self, view: &View, job: &Job, draft: &Draft<'_>) -> Option<&Arc<str>> {
+        let ask = |policy: &dyn Policy| policy.join(view, job, draft);
+        let said = self.ask(Question::Join, view, job, ask, Advice::Join, lower)?;
+        (!said.advice).then_some(said.rule)
+    }
+
+    pub(crate) fn limit(&self, view: &View, draft: &Draft<'_>) -> Option<Said<'_, Limit>> {
+        let ask = |policy: &dyn Policy| policy.limit(view, draft);
+        self.ask(Question::Limit, view, draft.lead()?, ask, Advice::Limit, |merged, next| {
+            let before = std::mem::replace(merged, merged.min(next));
+            merged.rows != before.rows
+        })
+    }
+
+    pub(crate) fn pace(&self, view: &View, draft: &Draft<'_>) -> Option<Said<'_, Pace>> {
+        let ask = |policy: &dyn Policy| policy.pace(view, draft);
+        self.ask(Question::Pace, view, draft.lead()?, ask, Advice::Pace, first)
+    }
+
+    pub(crate) fn share(&self, view: &View, read: &Job) -> Option<Share> {
+        let ask = |policy: &dyn Policy| policy.share(view, read);
+        Some(self.ask(Question::Share, view, read, ask, Advice::Share, first)?.advice)
+    }
+
+    pub(crate) fn split(&self, view: &View, read: &Job, limit: Rows) -> Option<Said<'_, Cut>> {
+        let ask = |policy: &dyn Policy| policy.split(view, read, limit);
+        let said = self.ask(Question::Split, view, read, ask, Advice::Split, first)?;
+        if said.advice.rows == Rows::ZERO || said.advice.layers == Some(0) {
+            self.accuse(said.rule, Offence::Malformed("split gave a chunk of no rows or layers"));
+            return None;
+        }
+        Some(said)
+    }
+
+    pub(crate) fn pause(
+        &self,
+        view: &View,
+        read: &Job,
+        occasion: Occasion<'_>,
+    ) -> Option<Said<'_, Pause>> {
+        let ask = |policy: &dyn Policy| policy.pause(view, read, occasion);
+        self.ask(Question::Pause, view, read, ask, Advice::Pause, raise)
+    }
+
+    pub(crate) fn reserve(&self, view: &View, stage: usize) -> Option<Said<'_, Bytes>> {
+        let rules = leaves(&self.rules.nodes).into_iter();
+        let asked = rules.filter(|rule| rule.answers.contains(Question::Reserve));
+        let sizes = asked.filter_map(|rule| {
+            let size = self.call(rule, |policy| policy.reserve(&view.capabilities, stage))?;
+            self.record(rule, None, || Advice::Reserve(size));
+            Some(Said { advice: size, rule: &rule.name })
+        });
+        sizes.max_by_key(|said| said.advice)
+    }
+
+    /// Tells every rule and promise. Returns the promises that `event` breaks, each with how.
+    pub(crate) fn observe(&mut self, view: &View, event: &Event<'_>) -> Vec<(Arc<str>, String)> {
+        let offence = &self.offence;
+        if self.answers.contains(Question::Observe) {
+            each_rule(&mut self.rules.nodes, &mut |rule| {
+                if rule.answers.contains(Question::Observe) {
+                    contain(offence, || rule.name.clone(), || rule.policy.observe(view, event));
+                }
+            });
+        }
+        let broken = self.rules.promises.iter_mut().filter_map(|(name, promise)| {
+            let how = contain(offence, || name.clone(), || promise.check(view, event))?.err()?;
+            Some((name.clone(), how))
+        });
+        broken.collect()
+    }
+
+    /// Holds an offence against `rule`, unless the policy has already committed one.
+    pub(crate) fn accuse(&self, rule: &Arc<str>, offence: Offence) {
+        self.offence.get_or_init(|| Ejection { rule: rule.clone(), offence });
+    }
+
+    pub(crate) fn offence(&self) -> Option<&Ejection> {
+        self.offence.get()
+    }
+
+    pub(crate) fn take_opinions(&mut self) -> Vec<Opinion> {
+        self.opinions.as_mut().map(|opinions| opinions.take()).unwrap_or_default()
+    }
+
+    /// Merges the rules' answers. `merge` says whether the next answer outweighs those before it.
+    fn ask<A: Clone>(
+        &self,
+        question: Question,
+        view: &View,
+        job: &Job,
+        ask: impl Fn(&dyn Policy) -> Option<A>,
+        report: impl Fn(A) -> Advice,
+        merge: impl Fn(&mut A, A) -> bool,
+    ) -> Option<Said<'_, A>> {
+        let mut said: Option<Said<'_, A>> = None;
+        self.visit(question, view, job, |rule| {
+            let Some(advice) = self.call(rule, &ask) else { return false };
+            self.record(rule, Some(job), || report(advice.clone()));
+            match &mut said {
+                None => said = Some(Said { advice, rule: &rule.name }),
+                Some(said) => {
+                    if merge(&mut said.advice, advice) {
+                        said.rule = &rule.name;
+                    }
+                }
+            }
+            true
+        });
+        said
+    }
+
+    /// Calls `ask` on each rule that `question` reaches. It returns whether the rule had an opinion.
+    pub(super) fn visit<'a>(
+        &'a self,
+        question: Question,
+        view: &View,
+        job: &Job,
+        mut ask: impl FnMut(&'a Rule) -> bool,
+    ) {
+        if self.answers(question) {
+            self.walk(&self.rules.nodes, question, view, job, &mut ask);
+        }
+    }
+
+    fn walk<'a>(
+        &self,
+        nodes: &'a [Node],
+        question: Question,
+        view: &View,
+        job: &Job,
+        ask: &mut impl FnMut(&'a Rule) -> bool,
+    ) -> bool {
+        let mut answered = false;
+        for node in nodes.iter().filter(|node| node.answers.contains(question)) {
+            answered |= match &node.kind {
+                Kind::Rule(rule) => ask(rule),
+                Kind::When(nodes, condition) => {
+                    let name = || format!("the condition on {}", leaves(nodes)[0].name).into();
+                    contain(&self.offence, name, || condition.holds(view, job)) == Some(true)
+                        && self.walk(nodes, question, view, job, ask)
+                }
+                Kind::OrElse(first, second) => {
+                    self.walk(first, question, view, job, ask)
+                        || self.walk(second, question, view, job, ask)
+                }
+            };
+        }
+        answered
+    }
+
+    pub(super) fn call<A>(
+        &self,
+        rule: &Rule,
+        ask: impl FnOnce(&dyn Policy) -> Option<A>,
+    ) -> Option<A> {
+        contain(&self.offence, || rule.name.clone(), || ask(&*rule.policy)).flatten()
+    }
+
+    pub(super) fn record(&self, rule: &Rule, job: Option<&Job>, advice: impl FnOnce() -> Advice) {
+        if let Some(opinions) = &self.opinions {
+            let (request, advice) = (job.map(|job| job.id), advice());
+            let opinion = Opinion { rule: rule.name.clone(), index: rule.index, request, advice };
+            opinions.borrow_mut().push(opinion);
+        }
+    }
+
+    /// The rule whose keys fill `column` of a ranking.
+    pub(super) fn ranker(&self, column: usize) -> Option<&Arc<str>> {
+        let rules = leaves(&self.rules.nodes).into_iter();
+        let mut rankers = rules.filter(|rule| rule.answers.contains(Question::Rank));
+        rankers.nth(column).map(|rule| &rule.name)
+    }
+}
+
+impl Drop for Counsel {
+    /// A rule that panicked may do so again when it is dropped.
+    fn drop(&mut self) {
+        let rules = std::mem::take(&mut self.rules);
+        let _ = catch_unwind(AssertUnwindSafe(|| drop(rules)));
+    }
+}
+
+/// Runs a user's code, and turns its panic into an offence. What it leaves half done is never used.
+fn contain<T>(
+    offence: &OnceCell<Ejection>,
+    name: impl FnOnce() -> Arc<str>,
+    run: impl FnOnce() -> T,
+) -> Option<T> {
+    if offence.get().is_some() {
+        return None;
+    }
+    let caught = catch_unwind(AssertUnwindSafe(run));
+    caught.map_err(|panic| offence.set(Ejection::of_panic(name(), &*panic))).ok()
+}
+
+fn raise<A: Ord>(merged: &mut A, next: A) -> bool {
+    (next > *merged).then(|| *merged = next).is_some()
+}
+
+fn lower<A: Ord>(merged: &mut A, next: A) -> bool {
+    (next < *merged).then(|| *merged = next).is_some()
+}
+
+fn first<A>(_: &mut A, _: A) -> bool {
+    false
+}

@@ -1,0 +1,140 @@
+//! The questions that the scheduler asks, and how rules that answer them combine.
+
+mod advice;
+mod compose;
+mod counsel;
+mod question;
+mod ranking;
+
+use std::time::Duration;
+
+pub(crate) use advice::Verdict;
+pub use advice::{Admit, Advice, Cut, Displace, Limit, Occasion, Pace, Pause, Purpose, Share};
+pub use compose::{Compose, Condition, Promise, Rules};
+pub(crate) use counsel::{Counsel, Said};
+pub use question::{Question, Questions};
+
+use crate::{Bytes, Capabilities, Draft, Event, Job, Rows, View};
+
+/// A rule: advice on who computes when.
+///
+/// Every question defaults to no opinion, so a useful rule is one method. Rules [`Compose`], and
+/// each question has one way to merge their answers.
+///
+/// ```
+/// use laneway_core::{Job, Policy, Purpose, View};
+///
+/// /// Serves paying tenants first.
+/// struct PayingFirst;
+///
+/// impl Policy for PayingFirst {
+///     fn rank(&self, _: &View, job: &Job, purpose: Purpose) -> Option<f64> {
+///         let pays = job.request.labels.contains_key("plan");
+///         (purpose == Purpose::Serve && pays).then_some(0.0)
+///     }
+/// }
+/// ```
+///
+/// # A rule advises, and the engine acts
+///
+/// A question may be asked many times about something that then doesn't happen, because another
+/// rule overrules it or the device is busy. So questions take `&self`, and a rule changes its state
+/// only in [`observe`](Self::observe). A rule that counted its own answers to `admit`, through a
+/// `Cell`, would count requests that never started.
+///
+/// No advice can change an answer or lose a request. What is too large or too small is corrected.
+/// A rule that panics, gives a malformed answer or leaves the device idle is ejected with its whole
+/// policy. The one fault that can't be contained is a method that doesn't return.
+#[allow(unused_variables)]
+pub trait Policy: Send + 'static {
+    /// What reports call this rule. The default is the name of its type.
+    fn name(&self) -> String {
+        let path = std::any::type_name::<Self>();
+        let path = path.split('<').next().unwrap_or(path);
+        path.rsplit("::").next().unwrap_or(path).to_owned()
+    }
+
+    /// The questions that it ever answers. It is not asked the others, which makes decisions
+    /// quicker and lets a policy's loader find rules that can never be reached.
+    fn answers(&self) -> Questions {
+        Questions::ALL
+    }
+
+    /// May `job` take a slot? The strictest answer wins, and no opinion is a yes.
+    ///
+    /// Asked when it [arrives](crate::Phase::Arriving), whenever its turn comes, and at the time of
+    /// a [review](Admit::review_at). A request that has begun to run can't be refused any more.
+    fn admit(&self, view: &View, job: &Job) -> Option<Admit> {
+        None
+    }
+
+    /// A sort key for `job`: the lowest is served, or evicted, first. NaN is malformed.
+    ///
+    /// Each rule breaks the ties of the rules before it, and no opinion sorts last. The last tie
+    /// goes to the earliest arrival for serving, and to the latest for eviction. A queue that is
+    /// waiting for room is ranked anew when a request arrives or leaves its slot, and at a review.
+    fn rank(&self, view: &View, job: &Job, purpose: Purpose) -> Option<f64> {
+        None
+    }
+
+    /// May `job`, which is first in the queue and has no room, take it from `holder`? The gentlest
+    /// answer wins, and no opinion is a no.
+    fn displace(&self, view: &View, job: &Job, holder: &Job) -> Option<Displace> {
+        None
+    }
+
+    /// How long do the pages of `job`, which has just finished, stay pinned for its next turn?
+    /// The longest answer wins. Pins take at most half of the pool, and yield to running requests.
+    fn retain(&self, view: &View, job: &Job) -> Option<Duration> {
+        None
+    }
+
+    /// Does `job` join the step being drafted? Any no wins. The first is asked of an empty draft.
+    fn join(&self, view: &View, job: &Job, draft: &Draft<'_>) -> Option<bool> {
+        None
+    }
+
+    /// How large may the step being drafted be? The least answer wins.
+    ///
+    /// A read's draft holds its lead and any streams that would ride along. A decode step's draft
+    /// holds every stream that is ready.
+    fn limit(&self, view: &View, draft: &Draft<'_>) -> Option<Limit> {
+        None
+    }
+
+    /// Does the finished draft run now? The first opinion wins, and no opinion is a yes.
+    fn pace(&self, view: &View, draft: &Draft<'_>) -> Option<Pace> {
+        None
+    }
+
+    /// How does the next step of `read` share the device with the streams? The first opinion wins,
+    /// and no opinion is [`Share::Blocking`].
+    fn share(&self, view: &View, read: &Job) -> Option<Share> {
+        None
+    }
+
+    /// How large is the next chunk of `read`, which may have at most `limit` rows? The first
+    /// opinion wins, and no opinion is as many rows as the limit allows, through all layers.
+    fn split(&self, view: &View, read: &Job, limit: Rows) -> Option<Cut> {
+        None
+    }
+
+    /// Should `read`, which has begun, let another go first? A hold beats giving way.
+    ///
+    /// With no opinion, a yield is ignored, and a read gives way to one that outranks it.
+    fn pause(&self, view: &View, read: &Job, occasion: Occasion<'_>) -> Option<Pause> {
+        None
+    }
+
+    /// How large must the slots of `stage`'s upload ring be? The largest answer wins, and no
+    /// opinion leaves room for any upload. Asked when the policy is installed, whatever its `when`.
+    fn reserve(&self, capabilities: &Capabilities, stage: usize) -> Option<Bytes> {
+        None
+    }
+
+    /// Hears what happened. Every rule is told, even under a `when` that is false.
+    ///
+    /// A policy installed in a running engine first hears the arrival of each live request, and the
+    /// admission of each that holds a slot.
+    fn observe(&mut self, view: &View, event: &Event<'_>) {}
+}

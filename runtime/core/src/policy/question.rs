@@ -1,0 +1,92 @@
+//! Names for the methods of a [`Policy`](crate::Policy), and sets of them.
+
+use std::fmt;
+
+/// One of the methods of a [`Policy`](crate::Policy).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each is the method of the same name")]
+pub enum Question {
+    Admit,
+    Rank,
+    Displace,
+    Retain,
+    Join,
+    Limit,
+    Pace,
+    Share,
+    Split,
+    Pause,
+    Reserve,
+    Observe,
+}
+
+impl Question {
+    /// All of them.
+    pub const ALL: &[Self] = &[
+        Self::Admit,
+        Self::Rank,
+        Self::Displace,
+        Self::Retain,
+        Self::Join,
+        Self::Limit,
+        Self::Pace,
+        Self::Share,
+        Self::Split,
+        Self::Pause,
+        Self::Reserve,
+        Self::Observe,
+    ];
+}
+
+impl fmt::Display for Question {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// A set of questions.
+///
+/// ```
+/// use laneway_core::{Question, Questions};
+///
+/// let answers = Questions::from([Question::Rank, Question::Observe]);
+/// assert!(answers.contains(Question::Rank) && !answers.contains(Question::Admit));
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Questions(u32);
+
+impl Questions {
+    /// No question.
+    pub const NONE: Self = Self(0);
+    /// Every question.
+    pub const ALL: Self = Self(u32::MAX);
+
+    /// Whether `question` is among them.
+    pub fn contains(self, question: Question) -> bool {
+        self.0 & Self::from(question).0 != 0
+    }
+
+    /// These and `others`.
+    #[must_use]
+    pub fn union(self, others: impl Into<Self>) -> Self {
+        Self(self.0 | others.into().0)
+    }
+
+    /// Each of them.
+    pub fn iter(self) -> impl Iterator<Item = Question> {
+        Question::ALL.iter().copied().filter(move |&question| self.contains(question))
+    }
+}
+
+impl From<Question> for Questions {
+    fn from(question: Question) -> Self {
+        Self(1 << question as u32)
+    }
+}
+
+impl<const N: usize> From<[Question; N]> for Questions {
+    fn from(questions: [Question; N]) -> Self {
+        questions.into_iter().fold(Self::NONE, Self::union)
+    }
+}

@@ -1,0 +1,130 @@
+//! What follows when a step is done.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Order, Scheduler};
+use crate::view::{Attempt, Flight};
+use crate::{
+    Ending, Event, Failure, Fault, Finish, Lane, Phase, Piece, RequestId, Step, StepId, Token,
+    TokenId, Tokens,
+};
+
+impl Scheduler {
+    /// Takes in what the back end returned for a step.
+    pub fn fence(&mut self, step: StepId, result: Result<Vec<Token>, Fault>) {
+        let flights = &mut self.view.flights;
+        let Some(at) = flights.iter().position(|flight| flight.step.id == step) else { return };
+        let flight = flights.remove(at);
+        for piece in &flight.step.pieces {
+            self.view.jobs[piece.id].in_flight = false;
+        }
+        match result.and_then(|tokens| self.check(&flight.step, tokens)) {
+            Ok(tokens) => self.land(flight, tokens),
+            Err(fault) => self.crash(&flight.step, &fault),
+        }
+    }
+
+    fn check(&self, step: &Step, tokens: Vec<Token>) -> Result<Vec<Token>, Fault> {
+        let (given, wanted) = (tokens.len(), step.sampled().count());
+        if given != wanted {
+            return Err(Fault::step(format!("the back end gave {given} tokens for {wanted}")));
+        }
+        match tokens.iter().find(|token| token.id >= self.view.capabilities.vocabulary) {
+            Some(token) => {
+                Err(Fault::step(format!("the back end gave unknown token {}", token.id)))
+            }
+            None => Ok(tokens),
+        }
+    }
+
+    fn crash(&mut self, step: &Step, fault: &Fault) {
+        self.tell(Event::StepFailed { step, fault });
+        for piece in &step.pieces {
+            match self.view.job(piece.id) {
+                Some(_) => self.end(piece.id, Ending::Failed(Failure::Backend(fault.clone()))),
+                None => self.discard(piece.id),
+            }
+        }
+        if matches!(fault, Fault::Lost(_)) {
+            self.fail_all(fault);
+        }
+    }
+
+    fn land(&mut self, Flight { step, since, alone, .. }: Flight, tokens: Vec<Token>) {
+        let (took, lane) = (self.view.now - since, step.lane);
+        if alone {
+            self.view.costs.learn(lane, &step.work, took);
+        }
+        self.chunks.advance(&step);
+        let (per_row, reaches_end) =
+            (took / step.rows().0, step.layers.end == self.view.capabilities.layers());
+        let mut landed = Vec::with_capacity(step.pieces.len());
+        for piece in &step.pieces {
+            if self.view.job(piece.id).is_some() {
+                self.record(piece, per_row * piece.rows().0, reaches_end);
+            }
+            landed.push((piece.id, piece.positions.start, piece.samples));
+        }
+        self.tell(Event::Stepped { step: &step, took, tokens: &tokens });
+
+        // The step shares each request's answer, which can grow in place once it is gone.
+        drop(step);
+        let mut tokens = tokens.into_iter();
+        for (id, from, samples) in landed {
+            let token = samples.then(|| tokens.next()).flatten();
+            let Some(job) = self.view.job(id) else {
+                self.discard(id);
+                continue;
+            };
+            let sampled = token.as_ref().map(|token| token.id);
+            self.orders.push_back(Order::Report { id, cached: job.cached, read: job.read, token });
+            if reaches_end {
+                self.publish(id, from);
+            }
+            if let Some(token) = sampled {
+                self.append(id, token);
+            }
+        }
+        if lane == Lane::Read && reaches_end {
+            self.share_published();
+        }
+    }
+
+    /// Brings a request's figures up to date with its piece of a step.
+    fn record(&mut self, piece: &Piece, service: Duration, reaches_end: bool) {
+        let (id, now) = (piece.id, self.view.now);
+        let job = &mut self.view.jobs[id];
+        job.service = job.service.saturating_add(service);
+        if reaches_end {
+            job.written = piece.positions.end;
+        }
+        job.read = self.chunks.progress(id).unwrap_or(job.written);
+        let got_further = job.preemptions == 0 || job.read > job.lost;
+        if piece.samples {
+            job.generated += Tokens(1);
+            job.first_token.get_or_insert(now);
+            job.last_token = Some(now);
+            job.pause = job.pausing_since.replace(now).map(|since| now - since);
+        }
+        if piece.samples && !piece.decodes {
+            (job.attempt, job.yielding) = (Attempt::Complete, false);
+            self.begun.retain(|&other| other != id);
+            self.view.jobs.set_phase(id, Phase::Decoding);
+        }
+        if got_further {
+            self.forgive(id);
+        }
+    }
+
+    /// Adds a token to an answer, and ends the request if that is the last.
+    fn append(&mut self, id: RequestId, token: TokenId) {
+        let job = &mut self.view.jobs[id];
+        Arc::make_mut(&mut job.answer).push(token);
+        if job.request.stop_tokens.contains(&token) {
+            self.end(id, Ending::Finished(Finish::Stop));
+        } else if job.generated == job.most_allowed {
+            self.end(id, Ending::Finished(Finish::Length));
+        }
+    }
+}

@@ -1,0 +1,227 @@
+//! The state machine: what it is told, what it orders, and the outline of a decision.
+
+mod admission;
+mod chunk;
+mod decode;
+mod fence;
+mod guard;
+mod lanes;
+mod lead;
+mod life;
+mod memory;
+mod read;
+mod ring;
+mod room;
+mod starvation;
+
+use std::collections::{BTreeSet, VecDeque};
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use chunk::Chunks;
+use guard::Excuse;
+use ring::Ring;
+
+use crate::plan::prefix::Keyer;
+use crate::policy::Counsel;
+use crate::setters::setters;
+use crate::{
+    Bytes, Capabilities, CostModel, Ending, Event, Fault, Job, Observer, RequestId, Rules, Step,
+    Time, Token, Tokens, View,
+};
+
+/// Decides who computes when, on a policy's advice.
+///
+/// An engine drives it; use it directly only to study decisions without running them. Each round
+/// is [`advance`](Self::advance), whatever has happened since the last, [`decide`](Self::decide),
+/// and then each [`order`](Self::order). What is said of a request that has ended is ignored.
+pub struct Scheduler {
+    view: View,
+    counsel: Counsel,
+    observers: Vec<Box<dyn Observer>>,
+    settings: Settings,
+    orders: VecDeque<Order>,
+    arrivals: u64,
+    steps: u64,
+    keyer: Keyer,
+    timeouts: BTreeSet<(Time, RequestId)>,
+    reviews: BTreeSet<(Time, RequestId)>,
+    /// The head of the queue, if it has no room and nothing has happened that could replace it.
+    blocked: Option<RequestId>,
+    /// Those that are about to be displaced, and so must join no step.
+    held: Vec<RequestId>,
+    starved: BTreeSet<RequestId>,
+    /// The running reads that have begun. Each has given way to the one after it.
+    begun: Vec<RequestId>,
+    chunks: Chunks,
+    /// How many decode steps the streams may take before the next read step.
+    turns: u32,
+    ring: Ring,
+    excuse: Excuse,
+    idle_since: Option<Time>,
+    lost: Option<Fault>,
+}
+
+/// How far the guard lets a policy go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Settings {
+    /// How many later arrivals may go ahead of a request that gets no further. It is then served
+    /// whatever the rules say. The default is 1,024.
+    pub patience: u32,
+    /// How long a policy may leave the device idle while there is work. The default is a minute.
+    pub longest_idle: Duration,
+    /// Whether observers hear every opinion, as [`Event::Advised`]. It slows decisions down.
+    pub explain: bool,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { patience: 1024, longest_idle: Duration::from_secs(60), explain: false }
+    }
+}
+
+impl Settings {
+    setters! { patience: u32, longest_idle: Duration, explain: bool }
+}
+
+/// What the scheduler needs done.
+#[derive(Clone, Debug)]
+pub enum Order {
+    /// Run this step, and report its [`fence`](Scheduler::fence).
+    Run(Arc<Step>),
+    /// Size the slots of each stage's upload ring, and report that they are
+    /// [`reserved`](Scheduler::reserved).
+    Reserve(Vec<Bytes>),
+    /// Tell a request what its step has come to.
+    Report {
+        /// The request.
+        id: RequestId,
+        /// How much of it the prefix cache supplied.
+        cached: Tokens,
+        /// How much of it has been read now.
+        read: Tokens,
+        /// Its next token, if the step sampled one.
+        token: Option<Token>,
+    },
+    /// Tell a request that it is over.
+    End(RequestId, Ending),
+    /// Tell the back end that nothing it keeps for this request is needed any more.
+    Release(RequestId),
+}
+
+/// A back end has declared a size of zero, so that nothing could run on it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NoRoom(&'static str);
+
+impl fmt::Display for NoRoom {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "nothing can run on this back end: it declares {} as 0", self.0)
+    }
+}
+
+impl std::error::Error for NoRoom {}
+
+impl Scheduler {
+    /// An idle scheduler, at time zero.
+    pub fn new(
+        capabilities: Capabilities,
+        costs: Arc<dyn CostModel>,
+        policy: impl Into<Rules>,
+        settings: Settings,
+    ) -> Result<Self, NoRoom> {
+        if let Some(size) = capabilities.fault() {
+            return Err(NoRoom(size));
+        }
+        Ok(Self {
+            chunks: Chunks::new(capabilities.carries, capabilities.layers()),
+            view: View::new(capabilities, costs),
+            counsel: Counsel::new(policy.into(), settings.explain),
+            observers: Vec::new(),
+            settings,
+            orders: VecDeque::new(),
+            arrivals: 0,
+            steps: 0,
+            keyer: Keyer::default(),
+            timeouts: BTreeSet::new(),
+            reviews: BTreeSet::new(),
+            blocked: None,
+            held: Vec::new(),
+            starved: BTreeSet::new(),
+            begun: Vec::new(),
+            turns: 0,
+            ring: Ring::Unsized,
+            excuse: Excuse::default(),
+            idle_since: None,
+            lost: None,
+        })
+    }
+
+    /// Has `observer` hear every event from now on.
+    pub fn observe(&mut self, observer: Box<dyn Observer>) {
+        self.observers.push(observer);
+    }
+
+    /// Its state.
+    pub fn view(&self) -> &View {
+        &self.view
+    }
+
+    /// Starts all that can start. Returns when to decide again, if nothing happens before then.
+    pub fn decide(&mut self) -> Option<Time> {
+        loop {
+            self.eject_offender();
+            self.excuse = Excuse::default();
+            self.held.clear();
+            self.size_ring();
+            if self.grow_streams() {
+                self.admit();
+            }
+            while self.ring.is_settled() && self.launch_next() {}
+            self.order_ring();
+            self.judge_idleness();
+            if self.counsel.offence().is_none() {
+                break;
+            }
+        }
+        let timeout = self.timeouts.first().map(|&(time, _)| time);
+        let timers = [self.policy_timer(), timeout, self.view.pins.next_expiry()];
+        let wake = timers.into_iter().flatten().min().filter(|&time| time != Time::NEVER);
+        self.tell(Event::Decided { wake });
+        wake
+    }
+
+    /// The next thing to do.
+    pub fn order(&mut self) -> Option<Order> {
+        self.orders.pop_front()
+    }
+
+    fn tell(&mut self, event: Event<'_>) {
+        broadcast(&mut self.counsel, &mut self.observers, &self.view, event);
+    }
+
+    fn tell_of(&mut self, id: RequestId, event: impl FnOnce(&Job) -> Event<'_>) {
+        broadcast(&mut self.counsel, &mut self.observers, &self.view, event(&self.view.jobs[id]));
+    }
+}
+
+/// Tells everyone of `event`. Observers first hear the opinions that led to it.
+fn broadcast(
+    counsel: &mut Counsel,
+    observers: &mut [Box<dyn Observer>],
+    view: &View,
+    event: Event<'_>,
+) {
+    let (opinions, broken) = (counsel.take_opinions(), counsel.observe(view, &event));
+    let broken = broken.iter().map(|(promise, detail)| Event::Broken { promise, detail });
+    for event in opinions.iter().map(Event::Advised).chain([event]).chain(broken) {
+        observers.iter_mut().for_each(|observer| observer.observe(view, &event));
+    }
+}
+
+impl fmt::Debug for Scheduler {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scheduler").field("view", &self.view).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,273 @@
+//! Putting the read lane's next step together.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use super::chunk::{Chunk, cut};
+use super::{Excuse, Scheduler};
+use crate::view::Attempt;
+use crate::{
+    Correction, Cut, Draft, Event, Invariant, Job, Lane, Limit, Pace, Purpose, RequestId, Rows,
+    Share, Step, Work,
+};
+
+/// A read step that could be launched. Making it has changed nothing.
+pub(super) struct Plan {
+    pub(super) share: Share,
+    step: Step,
+    limit: Rows,
+    lead: RequestId,
+    chunk: Chunk,
+    correction: Option<Correction>,
+}
+
+/// What a read's own rows must stay within.
+#[derive(Clone, Copy)]
+struct Bounds {
+    rows: Rows,
+    time: Option<Duration>,
+    /// The work of the streams that ride along.
+    riders: Work,
+    /// Whether the rows can be taken through some layers and not the rest.
+    by_layers: bool,
+}
+
+impl Scheduler {
+    pub(super) fn plan_read(&self) -> Result<Plan, Excuse> {
+        let (view, lead) = (&self.view, self.lead()?);
+        let (begun, is_starved) = (self.chunks.of(lead.id), self.starved.contains(&lead.id));
+        let share = match self.share_of(lead) {
+            // Streams can't ride from the middle of the layers, nor crowd a starved read out.
+            Share::Mixed if begun.is_some() || is_starved => Share::Beside,
+            share => share,
+        };
+        let mut draft = self.draft_for(lead, share);
+        let riders = self.add_riders(&mut draft);
+
+        let said = self.counsel.limit(view, &draft);
+        let advice = said.as_ref().map_or(Limit::default(), |said| said.advice);
+        let advised = advice.rows.filter(|&rows| rows > Rows::ZERO || !is_starved);
+        let limit = advised.unwrap_or(Rows::MAX).min(view.capabilities.largest_chunk());
+        let bounds = Bounds {
+            rows: limit - Rows::of(riders.len()),
+            time: advice.time,
+            riders: riders
+                .iter()
+                .fold(Work::default(), |work, job| work.with(job.unwritten(), true)),
+            by_layers: begun.is_some() || (share != Share::Mixed && self.chunks.has_free_carry()),
+        };
+        if bounds.rows == Rows::ZERO {
+            return Err(Excuse::by(said.map(|said| said.rule)));
+        }
+
+        let (mut chunk, correction) = match begun {
+            Some(chunk) => (chunk.clone(), None),
+            None => self.new_chunk(lead, &mut draft, bounds),
+        };
+        let rows = self.slice(&mut chunk, bounds);
+        let mut step = self.empty_step(Lane::Read, chunk.band.clone());
+        for (job, positions, carry_at) in chunk.next(view, rows) {
+            self.add_piece(&mut step, job, positions, carry_at);
+        }
+        // Only a picture that must be read whole can have taken the riders' room.
+        for job in riders.into_iter().take((limit - step.rows()).get()) {
+            self.add_piece(&mut step, job, job.unwritten(), Rows::ZERO);
+        }
+
+        draft.work = step.work;
+        match self.counsel.pace(view, &draft).filter(|_| !is_starved) {
+            Some(said) => match said.advice {
+                Pace::Until(time) if time > view.now => Err(Excuse::until(time, said.rule)),
+                Pace::AfterDecode if view.streams().len() > 0 => Err(Excuse::by(Some(said.rule))),
+                _ => Ok(()),
+            },
+            None => Ok(()),
+        }?;
+        Ok(Plan { share, step, limit, lead: lead.id, chunk, correction })
+    }
+
+    /// Launches a planned read, unless the ring must grow first. Returns whether it did.
+    pub(super) fn launch_read(&mut self, plan: Plan) -> bool {
+        let Plan { share, mut step, limit, lead, chunk, correction } = plan;
+        let has_streams = self.view.streams().len() > 0;
+        if !self.fits_ring(&step, has_streams && share != Share::Blocking) {
+            return false;
+        }
+        if let Some(correction) = correction {
+            self.tell(Event::Corrected(&correction));
+        }
+
+        let capabilities = &self.view.capabilities;
+        let lendings = capabilities.stages.iter().map(|stage| stage.lending);
+        step.loans = lendings.map(|it| it.map_or(0, |lending| lending.loan(step.rows()))).collect();
+        step.beside = has_streams && share == Share::Beside;
+        // Even a blocking read lets the streams take a step when it is done.
+        let owes_turn = match share {
+            Share::Blocking => step.sampled().next().is_some(),
+            Share::Beside => true,
+            Share::Mixed => false,
+        };
+        self.turns = if owes_turn { capabilities.batch_groups } else { 0 };
+
+        let mut readers: Vec<_> = if step.layers == (0..capabilities.layers()) {
+            step.pieces.iter().filter(|piece| !piece.decodes).map(|piece| piece.id).collect()
+        } else {
+            let members = chunk.members().collect();
+            step.carry = self.chunks.keep(chunk);
+            members
+        };
+        readers.sort_by_key(|&id| id != lead);
+        let starts = |id: &RequestId| self.view.jobs[*id].attempt == Attempt::Unstarted;
+        let newest = readers.iter().copied().filter(starts).max();
+        self.take_lane(&readers);
+        self.launch(step, limit, self.excludes_decoding(share));
+        if let Some(newest) = newest {
+            let earlier = self.view.jobs.running.range(..newest).copied();
+            let left = earlier.filter(|id| self.is_ready(&self.view.jobs[*id]));
+            self.pass_over(left.filter(|id| !readers.contains(id)).collect::<Vec<_>>(), newest);
+        }
+        true
+    }
+
+    fn share_of(&self, read: &Job) -> Share {
+        self.counsel.share(&self.view, read).unwrap_or(Share::Blocking)
+    }
+
+    fn draft_for<'a>(&self, lead: &'a Job, share: Share) -> Draft<'a> {
+        let mut draft = Draft::new(Lane::Read, self.view.capabilities.layers());
+        draft.share = Some(share);
+        draft.add(lead);
+        draft
+    }
+
+    /// Adds the streams to a mixed step, and returns them.
+    fn add_riders<'a>(&'a self, draft: &mut Draft<'a>) -> Vec<&'a Job> {
+        let view = &self.view;
+        if draft.share == Some(Share::Mixed) {
+            let ready = view.streams().filter(|job| self.is_ready(job));
+            for job in self.counsel.rank(view, ready, Purpose::Serve).map(|id| &view.jobs[id]) {
+                if self.counsel.bars(view, job, draft).is_none() {
+                    draft.add(job);
+                }
+            }
+        }
+        draft.jobs[1..].to_vec()
+    }
+
+    /// Cuts the lead's next chunk. If that is its last, other prompts may fill it up.
+    fn new_chunk<'a>(
+        &'a self,
+        lead: &Job,
+        draft: &mut Draft<'a>,
+        bounds: Bounds,
+    ) -> (Chunk, Option<Correction>) {
+        let view = &self.view;
+        let said = self.counsel.split(view, lead, bounds.rows);
+        let Cut { rows, layers } = said.as_ref().map_or(Cut::rows(bounds.rows), |said| said.advice);
+        let rows = rows.min(lead.remaining().rows());
+        let correction = said.filter(|_| rows > bounds.rows).map(|said| Correction {
+            invariant: match rows > view.capabilities.lendable_rows() {
+                true => Invariant::BuffersFitLendCap,
+                false => Invariant::ChunksCoverPrompt,
+            },
+            rule: said.rule.clone(),
+            request: Some(lead.id),
+            detail: format!("it cut a chunk of {rows} where the limit was {}", bounds.rows),
+        });
+
+        let wanted = lead.written..lead.written + rows.min(bounds.rows).tokens();
+        let end = cut(view, lead, wanted, true);
+        let mut chunk = Chunk::with_stride(layers.unwrap_or(u32::MAX));
+        chunk.add(lead.id, lead.written..end);
+        if end == lead.length() && self.starved.is_empty() {
+            self.add_companions(&mut chunk, lead, draft, bounds);
+        }
+        (chunk, correction)
+    }
+
+    /// Adds each waiting prompt that fits whole, and that would be read on the lead's terms.
+    fn add_companions<'a>(
+        &'a self,
+        chunk: &mut Chunk,
+        lead: &Job,
+        draft: &mut Draft<'a>,
+        bounds: Bounds,
+    ) {
+        let view = &self.view;
+        let share = self.share_of(lead);
+        let paused = self.begun.iter().rfind(|&&id| id != lead.id).map(|&id| &view.jobs[id]);
+        // A chunk that is sliced anyway may grow, but not so much that its lead waits twice as long.
+        let alone = view.predict(Lane::Read, &draft.work);
+        let sliced = if bounds.by_layers { alone.saturating_mul(2) } else { Duration::ZERO };
+        let time = bounds.time.map_or(Duration::MAX, |time| time.max(sliced));
+        let mut limit = bounds.rows + bounds.riders.rows;
+
+        for job in self.contenders().filter(|job| job.id != lead.id) {
+            let (rows, work) = (job.remaining().rows(), draft.work.with(job.unwritten(), true));
+            let fits = work.rows <= limit && view.predict(Lane::Read, &work) <= time;
+            if !fits || !self.is_ready(job) || self.chunks.of(job.id).is_some() {
+                continue;
+            }
+            let own = self.counsel.limit(view, &self.draft_for(job, share));
+            let own = own.map_or(Limit::default(), |said| said.advice);
+            let own_limit = limit.min(own.rows.unwrap_or(Rows::MAX));
+            if work.rows <= own_limit
+                && own.time.is_none_or(|own| bounds.time.is_some_and(|time| time <= own))
+                && self.share_of(job) == share
+                && self.counsel.split(view, job, own_limit).is_none_or(|it| it.advice.rows >= rows)
+                && paused.is_none_or(|paused| self.would_give_way(paused, job))
+                && self.counsel.bars(view, job, draft).is_none()
+            {
+                limit = own_limit;
+                chunk.add(job.id, job.unwritten());
+                draft.add(job);
+            }
+        }
+    }
+
+    /// Chooses the chunk's band, if it is between two, and returns how many rows go through it now.
+    fn slice(&self, chunk: &mut Chunk, bounds: Bounds) -> Rows {
+        let (view, layers) = (&self.view, self.view.capabilities.layers());
+        let (done, rows) = (chunk.band.start, chunk.rows_left().min(bounds.rows));
+        let ends = match bounds.by_layers {
+            true if chunk.band.is_empty() => {
+                done + 1..=layers.min(done.saturating_add(chunk.stride))
+            }
+            true => chunk.band.end..=chunk.band.end,
+            false => layers..=layers,
+        };
+        let Some(time) = bounds.time else {
+            chunk.band.end = *ends.end();
+            return rows;
+        };
+        let cost = |end: u32, rows: Rows| {
+            let riders = Work { layers: end - done, ..bounds.riders };
+            let work = chunk.next(view, rows).fold(riders, |work, (job, positions, _)| {
+                let samples = end == layers && positions.end == job.length();
+                work.with(positions, samples)
+            });
+            view.predict(Lane::Read, &work)
+        };
+        let end = largest(ends, |end| cost(end, rows) <= time);
+        // If not even one row meets the limit, steps of one row would be all overhead.
+        let least = cost(end, Rows(1));
+        let time = if least > time { least.saturating_mul(2) } else { time };
+        let most = largest(1..=rows.0, |rows| cost(end, Rows(rows)) <= time);
+        chunk.band.end = end;
+        // Slices of one size, so that none is a sliver.
+        Rows(rows.0.div_ceil(rows.0.div_ceil(most)))
+    }
+}
+
+/// The largest of `range` that `fits`, or its least if none does.
+fn largest(range: RangeInclusive<u32>, fits: impl Fn(u32) -> bool) -> u32 {
+    let (mut low, mut high) = range.into_inner();
+    if fits(high) {
+        return high;
+    }
+    while high - low > 1 {
+        let middle = low.midpoint(high);
+        if fits(middle) { low = middle } else { high = middle }
+    }
+    low
+}

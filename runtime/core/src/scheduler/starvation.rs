@@ -1,0 +1,77 @@
+//! Counting how often a request is passed over, and serving it when that is too often.
+//!
+//! A request in the queue is passed over when a later arrival is admitted. One with a slot is
+//! passed over when a step starts a later arrival's read and leaves it out. At the guard's patience
+//! it is starved: it goes first in everything, and can't be displaced, until it gets further.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::Scheduler;
+use crate::policy::Verdict;
+use crate::{Correction, Draft, Event, Invariant, Job, Lane, Occasion, Pause, Phase, RequestId};
+
+impl Scheduler {
+    pub(super) fn pass_over(&mut self, passed: impl IntoIterator<Item = RequestId>, by: RequestId) {
+        for id in passed {
+            let job = &mut self.view.jobs[id];
+            job.passed_over += 1;
+            let times = job.passed_over;
+            if times >= self.settings.patience && self.starved.insert(id) {
+                self.blocked = None;
+                let rule = self.culprit(&self.view.jobs[id], &self.view.jobs[by]).cloned();
+                self.tell(Event::Corrected(&Correction {
+                    invariant: Invariant::NoStarvation,
+                    rule: rule.unwrap_or_else(|| "the policy".into()),
+                    request: Some(id),
+                    detail: format!("{id} was passed over {times} times, and is now served first"),
+                }));
+            }
+        }
+    }
+
+    /// Starts a request's count again.
+    pub(super) fn forgive(&mut self, id: RequestId) {
+        if std::mem::take(&mut self.view.jobs[id].passed_over) > 0 {
+            self.starved.remove(&id);
+        }
+    }
+
+    /// The starved requests in `set` that are ready, the earliest first.
+    pub(super) fn starved_among<'a>(
+        &'a self,
+        set: &'a BTreeSet<RequestId>,
+    ) -> impl Iterator<Item = &'a Job> {
+        let starved = self.starved.intersection(set).map(|&id| &self.view.jobs[id]);
+        starved.filter(|job| self.is_ready(job))
+    }
+
+    /// The rule that has `other` go ahead of `job`.
+    fn culprit(&self, job: &Job, other: &Job) -> Option<&Arc<str>> {
+        let (view, counsel) = (&self.view, &self.counsel);
+        let outranks = || counsel.prefers(view, other, job);
+        let empty = |lane| Draft::new(lane, view.capabilities.layers());
+        match job.phase {
+            Phase::Reading => counsel.bars(view, job, &empty(Lane::Read)).or_else(|| {
+                let said = counsel.pause(view, job, Occasion::Waiting(other));
+                let gives_way = said.filter(|said| said.advice == Pause::GiveWay && job.has_run);
+                gives_way.map(|said| said.rule).or_else(outranks)
+            }),
+            Phase::Decoding => {
+                let mut draft = empty(Lane::Decode);
+                view.streams().filter(|it| it.id != job.id).for_each(|it| draft.add(it));
+                counsel.bars(view, job, &draft).or_else(outranks).or_else(|| {
+                    draft.add(job);
+                    let paces = || counsel.pace(view, &draft).map(|said| said.rule);
+                    counsel.limit(view, &draft).map(|said| said.rule).or_else(paces)
+                })
+            }
+            _ => {
+                let defers =
+                    counsel.admit(view, job).filter(|it| it.advice.verdict == Verdict::Defer);
+                let displaces = || counsel.displace(view, other, job).map(|said| said.rule);
+                defers.map(|said| said.rule).or_else(outranks).or_else(displaces)
+            }
+        }
+    }
+}

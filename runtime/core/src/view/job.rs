@@ -1,0 +1,188 @@
+//! A request's progress, as the scheduler keeps it and policies see it.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::plan::prefix::Key;
+use crate::{PageId, Request, RequestId, SlotId, Time, TokenId, Tokens};
+
+/// Where a request stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Phase {
+    /// It has just come, and is not in the queue yet. A rule that bounds the queue refuses it now.
+    Arriving,
+    /// It waits for its first slot.
+    Waiting,
+    /// It has a slot and pages for its whole prompt, and is being read or waits for the read lane.
+    Reading,
+    /// It has a slot, and is a stream.
+    Decoding,
+    /// It has lost its slot, and waits for another with its pages.
+    Parked,
+    /// It has lost its slot and its pages, and waits to be read again.
+    Preempted,
+    /// It is over.
+    Ended,
+}
+
+/// A request, and how far it has come.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Job {
+    /// Its name. Later arrivals have larger ids.
+    pub id: RequestId,
+    /// What was submitted.
+    pub request: Arc<Request>,
+    /// Where it stands.
+    pub phase: Phase,
+    /// The request's priority.
+    pub priority: i32,
+    /// The length of its prompt.
+    pub prompt: Tokens,
+    /// How much of it the prefix cache supplies. While it waits, this is as of when it began to;
+    /// [`View::cached`](crate::View::cached) looks again.
+    pub cached: Tokens,
+    /// How much of it has been read, the cached part included. Rows that have been through only
+    /// some of the layers count in proportion.
+    pub read: Tokens,
+    /// How long its answer is so far.
+    pub generated: Tokens,
+    /// How long its answer can get.
+    pub most_allowed: Tokens,
+    /// When it came.
+    pub arrived: Time,
+    /// When it got its first token.
+    pub first_token: Option<Time>,
+    /// When it got its latest token.
+    pub last_token: Option<Time>,
+    /// How long it waited for its latest token since the one before, leaving out any time that it
+    /// was parked or stalled. A first token has none, nor has the first after a preemption.
+    pub pause: Option<Duration>,
+    /// Its share, by rows, of the time of the steps that it was in.
+    pub service: Duration,
+    /// How often it has lost its pages.
+    pub preemptions: u32,
+    /// How often its read has let another go first.
+    pub gave_way: u32,
+    /// How often a later arrival has gone ahead of it since it last got any further.
+    pub passed_over: u32,
+    /// Whether any step has held rows of it.
+    pub has_run: bool,
+    /// Whether its caller has stopped taking its tokens.
+    pub stalled: bool,
+    /// Whether it is in a step in flight.
+    pub in_flight: bool,
+    /// The slot that it holds.
+    pub slot: Option<SlotId>,
+
+    pub(crate) answer: Arc<Vec<TokenId>>,
+    pub(crate) pages: Arc<Vec<PageId>>,
+    /// The prefix cache's key for each full page of it.
+    pub(crate) keys: Vec<Key>,
+    /// The positions whose keys and values are in its pages, in every layer.
+    pub(crate) written: Tokens,
+    /// The most that it had read when it was preempted. Reading that again is no progress.
+    pub(crate) lost: Tokens,
+    pub(crate) attempt: Attempt,
+    /// Whether a rule has honoured a yield that it has not made yet.
+    pub(crate) yielding: bool,
+    /// When its present pause began.
+    pub(crate) pausing_since: Option<Time>,
+    pub(crate) review: Option<Time>,
+}
+
+/// How far one try at reading a request has come. Preemption ends the try.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Attempt {
+    Unstarted,
+    Running,
+    Paused,
+    Complete,
+}
+
+impl Job {
+    pub(crate) fn new(id: RequestId, request: Arc<Request>, most: Tokens, now: Time) -> Self {
+        Self {
+            id,
+            phase: Phase::Arriving,
+            priority: request.priority,
+            prompt: request.prompt_len(),
+            request,
+            cached: Tokens::ZERO,
+            read: Tokens::ZERO,
+            generated: Tokens::ZERO,
+            most_allowed: most,
+            arrived: now,
+            first_token: None,
+            last_token: None,
+            pause: None,
+            service: Duration::ZERO,
+            preemptions: 0,
+            gave_way: 0,
+            passed_over: 0,
+            has_run: false,
+            stalled: false,
+            in_flight: false,
+            slot: None,
+            answer: Arc::default(),
+            pages: Arc::default(),
+            keys: Vec::new(),
+            written: Tokens::ZERO,
+            lost: Tokens::ZERO,
+            attempt: Attempt::Unstarted,
+            yielding: false,
+            pausing_since: None,
+            review: None,
+        }
+    }
+
+    /// Its prompt and its answer so far.
+    pub fn length(&self) -> Tokens {
+        self.prompt + self.generated
+    }
+
+    /// The part of its [`length`](Self::length) that the prefix cache doesn't supply.
+    pub fn uncached(&self) -> Tokens {
+        self.length() - self.cached
+    }
+
+    /// What must still be read before its next token. For a stream, that is one token.
+    pub fn remaining(&self) -> Tokens {
+        self.length() - self.read.max(self.cached)
+    }
+
+    /// Whether its prompt has pictures.
+    pub fn has_pictures(&self) -> bool {
+        !self.request.pictures.is_empty()
+    }
+
+    /// The KV pages that it holds, in order of position.
+    pub fn pages(&self) -> &[PageId] {
+        &self.pages
+    }
+
+    /// The positions that its next token still needs computed.
+    pub(crate) fn unwritten(&self) -> Range<Tokens> {
+        self.written..self.length()
+    }
+
+    /// The ids at `positions`: those in the prompt, and those in the answer.
+    pub(crate) fn ids(&self, positions: &Range<Tokens>) -> [&[TokenId]; 2] {
+        let Range { start, end } = *positions;
+        let in_answer = &self.answer[(start - self.prompt).get()..(end - self.prompt).get()];
+        if start >= self.prompt {
+            return [&[], in_answer];
+        }
+        [&self.request.prompt[start.get()..end.min(self.prompt).get()], in_answer]
+    }
+
+    /// The positions of the picture that a cut just before `position` would go through.
+    pub(crate) fn picture_across(&self, position: Tokens) -> Option<Range<Tokens>> {
+        let pictures = &self.request.pictures;
+        let before =
+            pictures[..pictures.partition_point(|picture| picture.at < position)].last()?;
+        before.is_cut_at(position).then(|| before.positions())
+    }
+}

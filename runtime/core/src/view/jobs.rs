@@ -1,0 +1,108 @@
+//! All live requests, filed by where they stand.
+
+use std::collections::{BTreeSet, HashMap};
+use std::hash::{BuildHasherDefault, Hasher};
+use std::ops::{Index, IndexMut};
+
+use crate::{Job, Phase, RequestId};
+
+/// Each set is in order of arrival. A request that has ended is in none, but stays until its fence.
+#[derive(Debug, Default)]
+pub(crate) struct Jobs {
+    by_id: HashMap<RequestId, Job, BuildHasherDefault<InOrder>>,
+    pub(crate) live: BTreeSet<RequestId>,
+    /// Those that want a slot.
+    pub(crate) waiting: BTreeSet<RequestId>,
+    pub(crate) reading: BTreeSet<RequestId>,
+    /// Those that decode, and whose callers take their tokens.
+    pub(crate) streams: BTreeSet<RequestId>,
+    pub(crate) running: BTreeSet<RequestId>,
+    pub(crate) parked: BTreeSet<RequestId>,
+    pub(crate) stalled: BTreeSet<RequestId>,
+}
+
+impl Jobs {
+    pub(crate) fn insert(&mut self, job: Job) {
+        let id = job.id;
+        self.by_id.insert(id, job);
+        self.refile(id);
+    }
+
+    pub(crate) fn remove(&mut self, id: RequestId) {
+        self.by_id.remove(&id);
+    }
+
+    pub(crate) fn get(&self, id: RequestId) -> Option<&Job> {
+        self.by_id.get(&id).filter(|job| job.phase != Phase::Ended)
+    }
+
+    pub(crate) fn among<'a>(
+        &'a self,
+        set: &'a BTreeSet<RequestId>,
+    ) -> impl ExactSizeIterator<Item = &'a Job> + Clone {
+        set.iter().map(|&id| &self[id])
+    }
+
+    pub(crate) fn set_phase(&mut self, id: RequestId, phase: Phase) {
+        self[id].phase = phase;
+        self.refile(id);
+    }
+
+    pub(crate) fn set_stalled(&mut self, id: RequestId, stalled: bool) {
+        self[id].stalled = stalled;
+        self.refile(id);
+    }
+
+    fn refile(&mut self, id: RequestId) {
+        use Phase::{Decoding, Ended, Parked, Preempted, Reading, Waiting};
+        let Job { phase, stalled, .. } = self[id];
+        let sets = [
+            (&mut self.live, phase != Ended),
+            (&mut self.waiting, matches!(phase, Waiting | Parked | Preempted) && !stalled),
+            (&mut self.reading, phase == Reading),
+            (&mut self.streams, phase == Decoding && !stalled),
+            (&mut self.running, matches!(phase, Reading | Decoding)),
+            (&mut self.parked, phase == Parked),
+            (&mut self.stalled, stalled && phase != Ended),
+        ];
+        for (set, belongs) in sets {
+            if belongs {
+                set.insert(id);
+            } else {
+                set.remove(&id);
+            }
+        }
+    }
+}
+
+impl Index<RequestId> for Jobs {
+    type Output = Job;
+    fn index(&self, id: RequestId) -> &Job {
+        &self.by_id[&id]
+    }
+}
+
+impl IndexMut<RequestId> for Jobs {
+    fn index_mut(&mut self, id: RequestId) -> &mut Job {
+        self.by_id.get_mut(&id).expect("the scheduler keeps no id of a request that has left")
+    }
+}
+
+/// Puts consecutive ids in consecutive buckets, so that a walk down the queue walks through memory.
+#[derive(Default)]
+struct InOrder(u64);
+
+impl Hasher for InOrder {
+    fn write(&mut self, _: &[u8]) {
+        unreachable!("a request's id is one u64");
+    }
+
+    fn write_u64(&mut self, id: u64) {
+        // The table picks a bucket by the low bits, and tells neighbours apart by the top seven.
+        self.0 = id ^ (id << 57);
+    }
+
+    fn finish(&self) -> u64 {
+        self.0
+    }
+}

@@ -1,1 +1,3 @@
 //! Tests that span Laneway's crates.
+
+pub mod tiny;

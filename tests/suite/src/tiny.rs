@@ -1,0 +1,31 @@
+//! Configs of models small enough to run in every test, with sizes that fit no tile exactly.
+
+use laneway_models::{Checkpoint, Config};
+use serde_json::{Value, json};
+
+/// A dense model with a head of its own, whose attention is wider than its hidden states.
+pub fn llama() -> Value {
+    json!({
+        "model_type": "llama", "vocab_size": 211, "num_hidden_layers": 3, "hidden_size": 72,
+        "intermediate_size": 100, "num_attention_heads": 6, "num_key_value_heads": 2,
+        "head_dim": 16, "max_position_embeddings": 512, "rms_norm_eps": 1e-2,
+        "rope_theta": 500.0, "tie_word_embeddings": false,
+    })
+}
+
+/// A mixture of experts with a tied head and Granite's four multipliers.
+pub fn granite() -> Value {
+    json!({
+        "model_type": "granitemoe", "vocab_size": 259, "num_hidden_layers": 4, "hidden_size": 64,
+        "intermediate_size": 40, "num_attention_heads": 2, "num_key_value_heads": 1,
+        "num_local_experts": 7, "num_experts_per_tok": 3, "max_position_embeddings": 512,
+        "rms_norm_eps": 1e-6, "rope_theta": 20000.0, "tie_word_embeddings": true,
+        "embedding_multiplier": 12.0, "attention_multiplier": 0.03125,
+        "residual_multiplier": 0.22, "logits_scaling": 6.0,
+    })
+}
+
+/// Random weights for one of these configs.
+pub fn checkpoint(config: &Value, seed: u64) -> Checkpoint {
+    Checkpoint::random(Config::parse(&config.to_string()).expect("a supported config"), seed)
+}

@@ -1,0 +1,114 @@
+//! A config that we would get wrong, or that makes no sense, is refused by the name of its field.
+
+use std::fs;
+
+use laneway_models::{Checkpoint, Config, ModelError};
+use laneway_suite::tiny;
+use serde_json::{Value, json};
+
+use crate::folder::{Folder, assert_names};
+
+fn with(field: &str, value: &Value) -> Result<Config, ModelError> {
+    let mut config = tiny::granite();
+    config[field] = value.clone();
+    Config::parse(&config.to_string())
+}
+
+#[test]
+fn an_unknown_architecture_is_named_with_the_known_ones() {
+    let error = with("model_type", &json!("gpt2")).unwrap_err();
+    assert_names(error, &["gpt2", "not supported", "granitemoe", "llama"]);
+}
+
+#[test]
+fn other_arithmetic_is_refused() {
+    let fields = [
+        ("rope_scaling", json!({ "rope_type": "llama3", "factor": 8.0 })),
+        ("rope_scaling", json!({ "type": "linear", "factor": 2.0 })),
+        ("rope_parameters", json!({ "rope_type": "yarn", "rope_theta": 1e4 })),
+        ("rope_parameters", json!({ "rope_theta": 1e4, "partial_rotary_factor": 0.5 })),
+        ("rope_parameters", json!({ "full_attention": { "rope_theta": 1e4 } })),
+        ("rope_interleaved", json!(true)),
+        ("partial_rotary_factor", json!(0.25)),
+        ("sliding_window", json!(511)),
+        ("layer_types", json!(["full_attention", "sliding_attention"])),
+        ("attention_bias", json!(true)),
+        ("mlp_bias", json!(true)),
+        ("hidden_act", json!("gelu")),
+        ("quantization_config", json!({ "quant_method": "awq" })),
+        ("shared_intermediate_size", json!(64)),
+        ("architectures", json!(["LlamaForSequenceClassification"])),
+    ];
+    for (field, value) in fields {
+        let error = with(field, &value).unwrap_err();
+        assert_names(error, &[field, &value.to_string(), "not supported"]);
+    }
+}
+
+#[test]
+fn those_fields_pass_when_they_change_nothing() {
+    let fields = [
+        ("rope_scaling", json!(null)),
+        ("rope_scaling", json!({ "rope_type": "default" })),
+        ("partial_rotary_factor", json!(1)),
+        ("sliding_window", json!(512)),
+        ("layer_types", json!(["full_attention"])),
+        ("attention_bias", json!(false)),
+        ("hidden_size", json!(64.0)),
+        ("a_field_of_the_future", json!({ "any": "thing" })),
+    ];
+    for (field, value) in fields {
+        with(field, &value).unwrap();
+    }
+}
+
+#[test]
+fn absurd_values_are_refused() {
+    let absurd = [json!(0), json!(-4), json!(u64::MAX), json!(1e300), json!("12"), json!([1])];
+    let config = tiny::granite();
+    let fields = config.as_object().unwrap().keys().map(String::as_str);
+    for field in fields.filter(|&field| field != "model_type").chain(["head_dim"]) {
+        for value in &absurd {
+            assert_names(with(field, value).unwrap_err(), &[field, &value.to_string(), "must be"]);
+        }
+    }
+    let unfit = [
+        ("num_key_value_heads", json!(3), "divisor"),
+        ("hidden_size", json!(66), "even multiple"),
+        ("head_dim", json!(15), "even"),
+        ("num_experts_per_tok", json!(8), "from 1 to 7"),
+        ("num_hidden_layers", json!(2.5), "whole number"),
+        ("vocab_size", json!(null), "missing"),
+        ("model_type", json!(null), "missing"),
+        ("eos_token_id", json!("</s>"), "token id"),
+    ];
+    for (field, value, cause) in unfit {
+        assert_names(with(field, &value).unwrap_err(), &[field, cause]);
+    }
+}
+
+#[test]
+fn text_that_is_no_config_is_refused() {
+    for text in ["", "[]", "{\"model_type\": \"llama\","] {
+        assert_names(Config::parse(text).unwrap_err(), &["config.json", "line 1"]);
+    }
+}
+
+#[test]
+fn stop_tokens_come_from_both_files() {
+    let mut folder = Folder::new(tiny::llama());
+    folder.config["eos_token_id"] = json!(2);
+    let saved = folder.write(1);
+    assert_eq!(Config::read(&saved).unwrap().stop_tokens(), [2]);
+
+    let generation = saved.path().join("generation_config.json");
+    fs::write(&generation, r#"{"eos_token_id": [7, 2, -1, 9]}"#).unwrap();
+    let copy = saved.path().join("copy");
+    Checkpoint::open(&saved).unwrap().save(&copy).unwrap();
+    for folder in [saved.path(), &copy] {
+        assert_eq!(Config::read(folder).unwrap().stop_tokens(), [2, 7, 9]);
+    }
+
+    fs::write(&generation, r#"{"eos_token_id": "end"}"#).unwrap();
+    assert_names(Config::read(&saved).unwrap_err(), &["generation_config.json", "eos_token_id"]);
+}

@@ -1,0 +1,82 @@
+//! `chunk_limit`: how much of a prompt is read at a time.
+
+use std::fmt;
+
+use laneway_core::{Draft, Lane, Limit, Policy, Question, Questions, Rows, Tokens, View};
+
+/// `auto` tries the multiples of this, and below it the powers of two.
+const STRIDE: u32 = 1024;
+
+/// Reads prompts in chunks of at most `size`. In text: `chunk_limit(2048)`, `chunk_limit(auto)`
+/// or `chunk_limit(auto: 16384)`.
+///
+/// Good for bounding a read's buffers, and how long it runs before it can give way or be cancelled.
+/// Small chunks do badly where experts stream from host memory, since each chunk uploads them all.
+pub fn chunk_limit(size: impl Into<ChunkSize>) -> ChunkLimit {
+    ChunkLimit(size.into())
+}
+
+/// The rule that [`chunk_limit`] makes.
+#[derive(Clone, Copy, Debug)]
+pub struct ChunkLimit(ChunkSize);
+
+/// The largest chunk that [`chunk_limit`] allows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ChunkSize {
+    /// This many tokens, or as many as the back end can take if that is fewer.
+    Fixed(Tokens),
+    /// The largest multiple of 1,024 tokens, up to this, whose buffers fit the lend cap of every
+    /// stage. If 1,024 is too many, it halves until they fit.
+    Auto(Tokens),
+}
+
+impl ChunkSize {
+    /// Plain `auto`, which stops at 8,192 tokens.
+    pub const AUTO: Self = Self::Auto(Tokens(8192));
+}
+
+impl From<Tokens> for ChunkSize {
+    fn from(size: Tokens) -> Self {
+        Self::Fixed(size)
+    }
+}
+
+impl fmt::Display for ChunkSize {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Fixed(size) => write!(f, "{}", size.0),
+            Self::AUTO => write!(f, "auto"),
+            Self::Auto(most) => write!(f, "auto: {}", most.0),
+        }
+    }
+}
+
+impl Policy for ChunkLimit {
+    fn name(&self) -> String {
+        format!("chunk_limit({})", self.0)
+    }
+
+    fn answers(&self) -> Questions {
+        Question::Limit.into()
+    }
+
+    fn limit(&self, view: &View, draft: &Draft<'_>) -> Option<Limit> {
+        if draft.lane != Lane::Read {
+            return None;
+        }
+        let chunk = match self.0 {
+            ChunkSize::Fixed(size) => size.rows(),
+            ChunkSize::Auto(most) => {
+                step_down(most.rows().min(view.capabilities().lendable_rows()))
+            }
+        };
+        // Streams that ride along are no part of the chunk.
+        Some(Limit::rows(chunk + Rows::of(draft.jobs.len() - 1)))
+    }
+}
+
+/// The largest size that `auto` tries, of those up to `most`.
+fn step_down(Rows(most): Rows) -> Rows {
+    Rows(if most >= STRIDE { most - most % STRIDE } else { 1 << most.max(1).ilog2() })
+}

@@ -1,0 +1,92 @@
+//! From a model's name to its weights on a device.
+
+use std::fmt;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use laneway_models::{Checkpoint, Config};
+use laneway_text::Tokenizer;
+
+use crate::device::Placement;
+use crate::locate::{Files, find};
+use crate::progress::Watcher;
+use crate::{DeviceChoice, LoadError, LoadProgress, Model, Weights};
+
+/// Loads a model from a folder or from the Hugging Face hub.
+///
+/// Loading blocks for seconds, and downloading for minutes: do it before you serve, or on a thread
+/// that may block. An absent device is reported before anything is downloaded.
+#[derive(Clone)]
+#[must_use]
+pub struct Loader {
+    model: PathBuf,
+    placement: Placement,
+    watcher: Watcher,
+}
+
+impl Loader {
+    /// A loader for a folder, or for a name on the hub as [`locate`](crate::locate()) finds it.
+    pub fn new(model: impl AsRef<Path>) -> Self {
+        let model = model.as_ref().to_owned();
+        Self { model, placement: Placement::default(), watcher: Arc::new(drop) }
+    }
+
+    /// Chooses the device. The default is [`DeviceChoice::Auto`].
+    pub fn device(mut self, device: DeviceChoice) -> Self {
+        self.placement.choice = device;
+        self
+    }
+
+    /// Sets how many threads compute on the CPU, in place of the CPU device's own choice.
+    pub fn threads(mut self, threads: impl Into<Option<NonZeroUsize>>) -> Self {
+        self.placement.threads = threads.into();
+        self
+    }
+
+    /// Makes a GPU's answers independent of how requests are batched, at some cost in speed. The
+    /// CPU's always are.
+    pub fn exact(mut self, exact: bool) -> Self {
+        self.placement.exact = exact;
+        self
+    }
+
+    /// Calls `watcher` as files are downloaded and weights are loaded.
+    pub fn on_progress(mut self, watcher: impl Fn(LoadProgress) + Send + Sync + 'static) -> Self {
+        self.watcher = Arc::new(watcher);
+        self
+    }
+
+    /// Loads the weights and the tokenizer.
+    pub fn load(&self) -> Result<Model, LoadError> {
+        let device = self.placement.open()?;
+        let folder = find(&self.model, Files::All, &self.watcher)?;
+        let checkpoint = Checkpoint::open(&folder)?;
+        let tokenizer = Tokenizer::from_folder(&folder)?;
+        Ok(Model { weights: device(&checkpoint, &self.watcher)?, tokenizer })
+    }
+
+    /// Loads the weights alone, for an engine that speaks token ids.
+    pub fn load_weights(&self) -> Result<Weights, LoadError> {
+        let device = self.placement.open()?;
+        let checkpoint = Checkpoint::open(find(&self.model, Files::All, &self.watcher)?)?;
+        Ok(device(&checkpoint, &self.watcher)?)
+    }
+
+    /// Draws weights of the model's shape from `seed`, for measuring speed. Only the config is
+    /// read, and the loader may name that file itself.
+    pub fn random_weights(&self, seed: u64) -> Result<Weights, LoadError> {
+        let device = self.placement.open()?;
+        let config = Config::read(find(&self.model, Files::Config, &self.watcher)?)?;
+        Ok(device(&Checkpoint::random(config, seed), &self.watcher)?)
+    }
+}
+
+impl fmt::Debug for Loader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Loader")
+            .field("model", &self.model)
+            .field("placement", &self.placement)
+            .finish_non_exhaustive()
+    }
+}

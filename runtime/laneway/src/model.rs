@@ -1,0 +1,91 @@
+//! A model that is loaded and ready to be started.
+
+use std::fmt;
+use std::sync::Arc;
+
+use laneway_device::Device;
+use laneway_models::{Config, Limits, ModelBackend, ModelError};
+use laneway_text::Tokenizer;
+
+use crate::LoadError;
+
+/// A model's weights on a device, with its tokenizer. Clones share both.
+#[derive(Clone, Debug)]
+pub struct Model {
+    pub(crate) weights: Weights,
+    pub(crate) tokenizer: Tokenizer,
+}
+
+impl Model {
+    /// Its weights.
+    pub fn weights(&self) -> &Weights {
+        &self.weights
+    }
+
+    /// Its tokenizer and chat template.
+    pub fn tokenizer(&self) -> &Tokenizer {
+        &self.tokenizer
+    }
+}
+
+/// A model's weights, on whichever device was chosen. Clones share them.
+#[derive(Clone)]
+pub struct Weights(Arc<dyn OnAnyDevice>);
+
+impl Weights {
+    pub(crate) fn new(model: laneway_models::Model<impl Device>) -> Self {
+        Self(Arc::new(model))
+    }
+
+    /// Allocates a KV cache within `limits`, and returns a back end for [`Engine::builder`].
+    pub fn backend(&self, limits: Limits) -> Result<ModelBackend, LoadError> {
+        Ok(self.0.backend(limits)?)
+    }
+
+    /// The model's architecture and sizes.
+    pub fn config(&self) -> &Config {
+        self.0.config()
+    }
+
+    /// For people: the processor or card, and the kernels in use.
+    pub fn device_name(&self) -> String {
+        self.0.device_name()
+    }
+
+    /// Whether they were drawn at random, and not read from a checkpoint.
+    pub fn is_random(&self) -> bool {
+        self.0.is_random()
+    }
+}
+
+impl fmt::Debug for Weights {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Weights").field("device", &self.device_name()).finish_non_exhaustive()
+    }
+}
+
+/// Hides the type of a model's device.
+trait OnAnyDevice: Send + Sync {
+    fn backend(&self, limits: Limits) -> Result<ModelBackend, ModelError>;
+    fn config(&self) -> &Config;
+    fn device_name(&self) -> String;
+    fn is_random(&self) -> bool;
+}
+
+impl<D: Device> OnAnyDevice for laneway_models::Model<D> {
+    fn backend(&self, limits: Limits) -> Result<ModelBackend, ModelError> {
+        self.backend(limits)
+    }
+
+    fn config(&self) -> &Config {
+        self.config()
+    }
+
+    fn device_name(&self) -> String {
+        self.device().info().name
+    }
+
+    fn is_random(&self) -> bool {
+        self.is_random()
+    }
+}

@@ -1,1 +1,29 @@
-//! A Laneway back end that runs in virtual time.
+//! A Laneway back end in virtual time.
+//!
+//! The real engine runs on it. Its steps take the time that a cost model predicts, and its tokens
+//! are a hash of what the KV pages hold, so a wrong page or a skipped row changes the answer.
+//!
+//! ```
+//! use futures::{TryStreamExt, join};
+//! use laneway_engine::{Capabilities, Engine, Request, Tokens};
+//! use laneway_sim::Sim;
+//!
+//! let sim = Sim::new(Capabilities::new(1000, Tokens(4096)));
+//! let (engine, driver) = Engine::builder(sim.clone()).build()?;
+//! let request = Request::new([5, 6, 7]).max_tokens(Tokens(3));
+//! let expected = sim.answer(&request);
+//!
+//! let client = async move { engine.submit(request)?.await?.map_ok(|it| it.id).try_collect().await };
+//! let (answer, ()): (Result<Vec<_>, _>, _) = sim.block_on(async { join!(client, driver) })?;
+//! assert_eq!(answer?, expected);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod backend;
+mod clock;
+mod model;
+
+pub use backend::Sim;
+pub use clock::{Deadlock, VirtualClock};

@@ -50,3 +50,38 @@ pub trait Backend: Send + Sync + 'static {
         Arc::new(SystemClock::new())
     }
 }
+
+/// Lets a back end be chosen at run time, or be shared with whoever wants to look at it.
+macro_rules! forward {
+    ($pointer:ident) => {
+        #[async_trait]
+        impl<B: Backend + ?Sized> Backend for $pointer<B> {
+            fn capabilities(&self) -> Capabilities {
+                B::capabilities(self)
+            }
+
+            async fn run(&self, step: Arc<Step>) -> Result<Vec<Token>, Fault> {
+                B::run(self, step).await
+            }
+
+            async fn reserve(&self, slot_sizes: &[Bytes]) -> Result<(), Fault> {
+                B::reserve(self, slot_sizes).await
+            }
+
+            fn release(&self, request: RequestId) {
+                B::release(self, request);
+            }
+
+            fn costs(&self) -> Arc<dyn CostModel> {
+                B::costs(self)
+            }
+
+            fn clock(&self) -> Arc<dyn Clock> {
+                B::clock(self)
+            }
+        }
+    };
+}
+
+forward!(Arc);
+forward!(Box);

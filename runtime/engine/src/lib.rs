@@ -1,15 +1,43 @@
 //! Laneway's read and decode futures, and the driver that polls them.
+//!
+//! An [`Engine`] takes requests in token ids, and its [`Driver`] runs them on a [`Backend`]. The
+//! crate spawns no task and names no executor.
 
 #![forbid(unsafe_code)]
 
 mod backend;
+mod builder;
 mod clock;
+mod decode;
+mod driver;
+mod engine;
+mod error;
+mod inbox;
+mod pipe;
+mod read;
+mod report;
 mod ring;
 mod sampler;
+mod seat;
+mod task;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use async_trait::async_trait;
 pub use backend::Backend;
+pub use builder::Builder;
 pub use clock::{Clock, SystemClock};
+pub use decode::Decode;
+pub use driver::Driver;
+pub use engine::Engine;
+pub use error::Error;
 pub use laneway_core::*;
+pub use read::{Progress, Read, ReadHandle};
+pub use report::Report;
 pub use ring::UploadRing;
 pub use sampler::Sampler;
+
+/// No user's code runs under these locks, so what they guard is whole even if one is poisoned.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

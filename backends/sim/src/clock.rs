@@ -1,0 +1,102 @@
+//! A clock that jumps to the next timer whenever nothing can run.
+
+use std::collections::BTreeMap;
+use std::pin::{Pin, pin};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Poll, Wake, Waker};
+
+use futures::future::BoxFuture;
+use laneway_engine::{Clock, Time};
+
+/// Virtual time. Its clones are the same clock.
+#[derive(Clone, Debug, Default)]
+pub struct VirtualClock(Arc<Mutex<State>>);
+
+#[derive(Debug, Default)]
+struct State {
+    now: Time,
+    /// Timers of the same time fire in the order that they were made.
+    timers: BTreeMap<(Time, u64), Waker>,
+    made: u64,
+}
+
+/// A future waits for something that will never happen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("at {0} nothing can run, and no timer is set")]
+pub struct Deadlock(pub Time);
+
+impl VirtualClock {
+    /// Runs `future` to its end on this thread. It must wait for nothing but itself and this clock.
+    pub fn block_on<T>(&self, future: impl Future<Output = T>) -> Result<T, Deadlock> {
+        let (mut future, woken) = (pin!(future), Arc::new(Flag::default()));
+        let waker = Waker::from(woken.clone());
+        loop {
+            if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
+                return Ok(output);
+            }
+            while !woken.0.swap(false, Ordering::Relaxed) {
+                self.jump()?;
+            }
+        }
+    }
+
+    /// Moves to the earliest timer, and fires it.
+    pub fn jump(&self) -> Result<(), Deadlock> {
+        let mut state = self.state();
+        let ((time, _), waker) = state.timers.pop_first().ok_or(Deadlock(state.now))?;
+        state.now = state.now.max(time);
+        drop(state);
+        waker.wake();
+        Ok(())
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Clock for VirtualClock {
+    fn now(&self) -> Time {
+        self.state().now
+    }
+
+    fn sleep_until(&self, time: Time) -> BoxFuture<'static, ()> {
+        let mut state = self.state();
+        state.made += 1;
+        Box::pin(Sleep { clock: self.clone(), key: (time, state.made) })
+    }
+}
+
+struct Sleep {
+    clock: VirtualClock,
+    key: (Time, u64),
+}
+
+impl Future for Sleep {
+    type Output = ();
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        let mut state = self.clock.state();
+        if self.key.0 <= state.now {
+            return Poll::Ready(());
+        }
+        state.timers.insert(self.key, cx.waker().clone());
+        Poll::Pending
+    }
+}
+
+impl Drop for Sleep {
+    fn drop(&mut self) {
+        let _waker = self.clock.state().timers.remove(&self.key);
+    }
+}
+
+#[derive(Default)]
+struct Flag(AtomicBool);
+
+impl Wake for Flag {
+    fn wake(self: Arc<Self>) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+}

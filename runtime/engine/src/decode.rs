@@ -1,0 +1,75 @@
+//! The caller's side of an answer being decoded.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use futures::stream::{FusedStream, Stream};
+use laneway_core::{Finish, RequestId, Token, Tokens};
+
+use crate::Error;
+use crate::inbox::Command;
+use crate::pipe::Receiver;
+
+/// An answer's tokens. An error, if there is one, comes last.
+///
+/// If the caller stops taking them, this stream stalls and no other does. Dropping it cancels the
+/// request.
+#[derive(Debug)]
+#[must_use = "dropping a decode cancels its request"]
+pub struct Decode {
+    receiver: Receiver,
+    finish: Option<Finish>,
+    is_over: bool,
+}
+
+impl Decode {
+    pub(crate) fn new(receiver: Receiver) -> Self {
+        Self { receiver, finish: None, is_over: false }
+    }
+
+    /// The request's name in events.
+    pub fn id(&self) -> RequestId {
+        self.receiver.0.id
+    }
+
+    /// How much of the prompt the prefix cache supplied.
+    pub fn cached(&self) -> Tokens {
+        self.receiver.0.progress().cached
+    }
+
+    /// Why the answer is complete, once the stream has ended without an error.
+    pub fn finish(&self) -> Option<Finish> {
+        self.finish
+    }
+
+    /// Ends the answer here, as finished and not as cancelled: the caller has seen a stop string.
+    pub fn stop(&mut self) {
+        if !self.is_over {
+            self.receiver.end(Command::Stop);
+            (self.finish, self.is_over) = (Some(Finish::Stop), true);
+        }
+    }
+}
+
+impl Stream for Decode {
+    type Item = Result<Token, Error>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        if self.is_over {
+            return Poll::Ready(None);
+        }
+        Poll::Ready(match ready!(self.receiver.poll_next(cx)) {
+            Ok(token) => Some(Ok(token)),
+            Err(ending) => {
+                (self.finish, self.is_over) = (ending.as_ref().ok().copied(), true);
+                ending.err().map(Err)
+            }
+        })
+    }
+}
+
+impl FusedStream for Decode {
+    fn is_terminated(&self) -> bool {
+        self.is_over
+    }
+}

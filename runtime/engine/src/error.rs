@@ -1,0 +1,15 @@
+//! Why a request got no answer.
+
+use laneway_core::{Failure, Refusal};
+
+/// Why a request got no answer, or only part of one.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// It was turned away before any of it ran.
+    #[error("the request was refused: {0}")]
+    Refused(Refusal),
+    /// It was taken on and could not be finished.
+    #[error("the request failed: {0}")]
+    Failed(Failure),
+}

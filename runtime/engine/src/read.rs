@@ -1,0 +1,93 @@
+//! The caller's side of a prompt being read.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use futures::future::FusedFuture;
+use laneway_core::{RequestId, Tokens};
+
+use crate::pipe::{Line, Receiver};
+use crate::{Decode, Error};
+
+/// A prompt being read. It resolves to the answer's stream when the first token is there.
+///
+/// The request runs whether or not this is polled. Dropping it cancels the request.
+#[derive(Debug)]
+#[must_use = "dropping a read cancels its request"]
+pub struct Read {
+    handle: ReadHandle,
+    receiver: Option<Receiver>,
+}
+
+/// Watches a [`Read`], or asks it to yield, while another task awaits it.
+#[derive(Clone, Debug)]
+pub struct ReadHandle(Line);
+
+/// How far a read has come.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Progress {
+    /// The prompt's length.
+    pub prompt: Tokens,
+    /// How much of it the prefix cache supplied.
+    pub cached: Tokens,
+    /// How much of it has been read, the cached part included. Preemption can set this back.
+    pub read: Tokens,
+}
+
+impl Read {
+    pub(crate) fn new(receiver: Receiver) -> Self {
+        Self { handle: ReadHandle(receiver.0.clone()), receiver: Some(receiver) }
+    }
+
+    /// The request's name in events.
+    pub fn id(&self) -> RequestId {
+        self.handle.0.id
+    }
+
+    /// How far it has come.
+    pub fn progress(&self) -> Progress {
+        self.handle.progress()
+    }
+
+    /// See [`ReadHandle::request_yield`].
+    pub fn request_yield(&self) {
+        self.handle.request_yield();
+    }
+
+    /// A handle that can be kept while this is awaited. It doesn't keep the request alive.
+    pub fn handle(&self) -> ReadHandle {
+        self.handle.clone()
+    }
+}
+
+impl ReadHandle {
+    /// How far the read has come.
+    pub fn progress(&self) -> Progress {
+        self.0.progress()
+    }
+
+    /// Asks the read to let the next prompt go first, and then to go on with nothing recomputed.
+    /// If no rule honours that, it is logged and the read goes on.
+    pub fn request_yield(&self) {
+        self.0.request_yield();
+    }
+}
+
+impl Future for Read {
+    type Output = Result<Decode, Error>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let Some(receiver) = &self.receiver else { return Poll::Pending };
+        let begun = ready!(receiver.poll_begun(cx));
+        self.receiver
+            .take()
+            .map_or(Poll::Pending, |it| Poll::Ready(begun.map(|()| Decode::new(it))))
+    }
+}
+
+impl FusedFuture for Read {
+    fn is_terminated(&self) -> bool {
+        self.receiver.is_none()
+    }
+}

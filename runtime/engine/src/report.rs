@@ -1,0 +1,93 @@
+//! What an operator can learn from a running engine: a report on request, and log lines.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use laneway_core::{Ejection, Event, Invariant, Memory, Observer, View};
+
+use crate::lock;
+
+/// How an engine stands, and what has happened since it was built.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Report {
+    /// How many requests want a slot.
+    pub waiting: usize,
+    /// How many hold one.
+    pub running: usize,
+    /// How many slots nobody holds.
+    pub free_slots: u32,
+    /// What the KV pool's pages are used for.
+    pub memory: Memory,
+    /// How often a request has lost its pages.
+    pub preemptions: u64,
+    /// How often the guard has corrected each rule, by the invariant that it would have broken.
+    pub corrections: BTreeMap<(Invariant, Arc<str>), u64>,
+    /// How often each of the policy's own promises has been broken.
+    pub broken: BTreeMap<String, u64>,
+    /// Why a policy was last ejected, if one has been.
+    pub ejection: Option<Ejection>,
+}
+
+/// Keeps the report up to date, and logs what an operator should know.
+#[derive(Clone, Debug)]
+pub(crate) struct Reporter(Arc<Mutex<Report>>);
+
+impl Reporter {
+    pub(crate) fn new(view: &View) -> Self {
+        let reporter = Self(Arc::default());
+        reporter.take_stock(view);
+        reporter
+    }
+
+    pub(crate) fn report(&self) -> Report {
+        lock(&self.0).clone()
+    }
+
+    fn take_stock(&self, view: &View) {
+        let mut report = lock(&self.0);
+        (report.waiting, report.running) = (view.waiting().len(), view.running().len());
+        (report.free_slots, report.memory) = (view.free_slots(), view.memory());
+    }
+
+    /// Counts one more of `key`. Returns whether it is the first, since the rest would flood a log.
+    fn count<K: Ord>(&self, key: K, of: impl FnOnce(&mut Report) -> &mut BTreeMap<K, u64>) -> bool {
+        let mut report = lock(&self.0);
+        let count = of(&mut report).entry(key).or_default();
+        *count += 1;
+        *count == 1
+    }
+}
+
+impl Observer for Reporter {
+    fn observe(&mut self, view: &View, event: &Event<'_>) {
+        match *event {
+            Event::Decided { .. } => self.take_stock(view),
+            Event::Preempted(job) => {
+                lock(&self.0).preemptions += 1;
+                tracing::debug!("{} was preempted", job.id);
+            }
+            Event::YieldIgnored(job) => {
+                tracing::info!("{} was asked to yield, but no rule honours that", job.id);
+            }
+            Event::StepFailed { fault, .. } => tracing::error!("{fault}"),
+            Event::Corrected(correction) => {
+                let key = (correction.invariant, correction.rule.clone());
+                if self.count(key, |report| &mut report.corrections) {
+                    tracing::warn!("{correction}");
+                }
+            }
+            Event::Broken { promise, detail, .. } => {
+                let key = promise.to_owned();
+                if self.count(key, |report| &mut report.broken) {
+                    tracing::warn!("the policy broke its promise {promise}: {detail}");
+                }
+            }
+            Event::Ejected(ejection) => {
+                lock(&self.0).ejection = Some(ejection.clone());
+                tracing::error!("the policy was ejected for first come, first served: {ejection}");
+            }
+            _ => {}
+        }
+    }
+}

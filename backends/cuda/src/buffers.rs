@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use half::bf16;
-use laneway_device::{Bytes, Heads, Pages, Result, Shape};
+use laneway_device::{Bytes, Heads, Pages, Result, Shape, check};
 use laneway_kernels::{PAGE, STEP};
 
 use crate::driver::{Buffer, Context, Event, HostWords, Stream};
@@ -47,12 +47,7 @@ impl<const SIZE: usize> Grid<SIZE> {
 
     /// Its address, if it has at least `rows` rows of exactly `width`.
     pub fn holding(&self, context: &Context, rows: usize, width: usize) -> Result<u64> {
-        require!(
-            rows <= self.rows && width == self.width,
-            "a buffer of {} × {} was given for {rows} rows of {width}",
-            self.rows,
-            self.width
-        );
+        check::buffer("a buffer", (self.rows, self.width), (rows, width))?;
         self.buffer.address_in(context)
     }
 
@@ -104,17 +99,17 @@ impl Cache {
         })
     }
 
-    /// The address of `layer`, if it is for these `heads` and has `pages` pages.
+    /// The address of `layer`, if it is for these `heads` and reaches to `last_page`.
     pub(crate) fn layer(
         &self,
         context: &Context,
         layer: usize,
         heads: Heads,
-        pages: usize,
+        last_page: usize,
     ) -> Result<u64> {
         require!(heads == self.heads, "the cache is for {:?}, not {heads:?}", self.heads);
-        require!(layer < self.layers, "a cache of {} layers has no layer {layer}", self.layers);
-        require!(pages <= self.pages, "a cache of {} pages has no page {}", self.pages, pages - 1);
+        check::index("layer", layer, self.layers)?;
+        check::index("page", last_page, self.pages)?;
         let size = self.pages * 2 * PAGE * heads.kv_width() * 2;
         Ok(self.buffer.address_in(context)? + (layer * size) as u64)
     }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use laneway_device::{
-    Bytes, Device, DeviceError, Heads, Info, Lane, Lanes, Pages, Result, Rows, Shape, Tensor,
-    Tokens, Workspace,
+    Bytes, Device, DeviceError, Info, Lane, Lanes, Pages, Result, Rows, Shape, Tensor, Tokens,
+    Workspace, check,
 };
 use laneway_kernels::{HEAD_SIZES, MOST_EXPERTS, MOST_ROUTES, PAGE};
 
@@ -134,38 +134,24 @@ impl Device for Cuda {
 
 /// Refuses, by name, what the kernels can't run.
 fn check_shape(shape: &Shape) -> Result<()> {
-    const WIDEST: usize = 1 << 22;
-    let refuse = |cause| Err(DeviceError::Unsupported(cause));
-    let Heads { query, kv, size } = shape.heads;
-    if !HEAD_SIZES.contains(&size) {
-        return refuse(format!("its head size is {size}, and CUDA has kernels for {HEAD_SIZES:?}"));
-    }
-    if query == 0 || !query.is_multiple_of(kv) {
-        return refuse(format!("its {query} query heads can't share {kv} KV heads"));
-    }
-    let widths = [
-        ("width", shape.width),
-        ("inner width", shape.inner),
-        ("query width", query.saturating_mul(size)),
-        ("vocabulary", shape.vocabulary),
-    ];
-    if let Some((name, width)) = widths.iter().find(|(_, width)| !(1..=WIDEST).contains(width)) {
-        return refuse(format!("its {name} is {width}, and CUDA takes 1 to {WIDEST}"));
-    }
-    match shape.experts.map(|experts| (experts.count, experts.per_row)) {
-        Some((count, _)) if count > MOST_EXPERTS => {
-            refuse(format!("it has {count} experts, and CUDA takes at most {MOST_EXPERTS}"))
-        }
-        Some((count, per_row)) if !(1..=count.min(MOST_ROUTES)).contains(&per_row) => refuse(
-            format!("it routes to {per_row} of {count} experts, and CUDA to 1 to {MOST_ROUTES}"),
-        ),
-        _ => Ok(()),
-    }
+    check::shape(shape)?;
+    let size = shape.heads.size;
+    let (count, per_row) = shape.experts.map_or((0, 0), |experts| (experts.count, experts.per_row));
+    let cause = if !HEAD_SIZES.contains(&size) {
+        format!("its head size is {size}, and CUDA has kernels for {HEAD_SIZES:?}")
+    } else if count > MOST_EXPERTS {
+        format!("it has {count} experts in a layer, and CUDA takes at most {MOST_EXPERTS}")
+    } else if per_row > MOST_ROUTES {
+        format!("it routes a row to {per_row} experts, and CUDA to at most {MOST_ROUTES}")
+    } else {
+        return Ok(());
+    };
+    Err(DeviceError::Unsupported(cause))
 }
 
 #[cfg(test)]
 mod tests {
-    use laneway_device::ExpertShape;
+    use laneway_device::{ExpertShape, Heads};
 
     use super::*;
 
@@ -178,12 +164,8 @@ mod tests {
             |count, per_row| Shape { experts: Some(ExpertShape { count, per_row }), ..fine };
         for (shape, cause) in [
             (Shape { heads: Heads { size: 80, ..heads }, ..fine }, "head size is 80"),
-            (Shape { heads: Heads { kv: 2, ..heads }, ..fine }, "can't share 2 KV heads"),
-            (Shape { heads: Heads { kv: 0, ..heads }, ..fine }, "can't share 0 KV heads"),
-            (Shape { inner: 0, ..fine }, "inner width is 0"),
             (routed(2048, 8), "2048 experts"),
-            (routed(64, 33), "33 of 64"),
-            (routed(4, 5), "5 of 4"),
+            (routed(64, 33), "33 experts"),
         ] {
             let refusal = check_shape(&shape).unwrap_err().to_string();
             assert!(refusal.contains(cause), "{refusal}");

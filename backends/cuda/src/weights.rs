@@ -3,12 +3,11 @@
 use std::sync::Arc;
 
 use half::bf16;
-use laneway_device::{Result, Tensor};
+use laneway_device::{Result, Tensor, check};
 use laneway_kernels::WEIGHT_ROWS;
 
 use crate::buffers::padded;
 use crate::driver::{Buffer, Context};
-use crate::require;
 
 /// Weights for `x · Wᵀ`, in bf16.
 #[derive(Debug)]
@@ -39,9 +38,7 @@ pub struct Vector {
 
 impl Matrix {
     pub(crate) fn new(context: &Arc<Context>, parts: &[Tensor<'_>]) -> Result<Self> {
-        let inputs = parts.first().map_or(0, Tensor::columns);
-        require!(parts.iter().all(|part| part.columns() == inputs), "the parts' widths differ");
-        let outputs = parts.iter().map(Tensor::rows).sum();
+        let (outputs, inputs) = check::stack(parts)?;
         let mut matrix = Self::zeroed(context, 1, outputs, inputs)?;
         matrix.fill(0, parts.iter().flat_map(|&part| rows_of(part)))?;
         Ok(matrix)
@@ -49,7 +46,6 @@ impl Matrix {
 
     /// Room for `count` matrices of one shape.
     fn zeroed(context: &Arc<Context>, count: usize, outputs: usize, inputs: usize) -> Result<Self> {
-        require!(outputs > 0 && inputs > 0, "a matrix of {outputs} × {inputs} is empty");
         let factors = [count, outputs.next_multiple_of(WEIGHT_ROWS), padded(inputs), 2];
         Ok(Self { buffer: Buffer::zeroed(context, "weights", &factors)?, outputs, inputs })
     }
@@ -76,8 +72,7 @@ impl Matrix {
 
 impl Gated {
     pub(crate) fn new(context: &Arc<Context>, gate: Tensor<'_>, up: Tensor<'_>) -> Result<Self> {
-        let (inner, width) = size_of(gate);
-        require!(size_of(up) == (inner, width), "the gate and up matrices differ in shape");
+        let (inner, width) = check::gated(gate, up)?;
         let mut matrix = Matrix::zeroed(context, 1, 2 * inner, width)?;
         matrix.fill(0, alternating(gate, up))?;
         Ok(Self(matrix))
@@ -86,13 +81,7 @@ impl Gated {
 
 impl Experts {
     pub(crate) fn new(context: &Arc<Context>, experts: &[[Tensor<'_>; 3]]) -> Result<Self> {
-        require!(!experts.is_empty(), "a layer has no experts");
-        let (count, (inner, width)) = (experts.len(), size_of(experts[0][0]));
-        let sizes = [(inner, width), (inner, width), (width, inner)];
-        for (index, expert) in experts.iter().enumerate() {
-            let found = expert.map(size_of);
-            require!(found == sizes, "expert {index}'s matrices are {found:?}, not {sizes:?}");
-        }
+        let (count, (inner, width)) = (experts.len(), check::experts(experts)?);
         let mut gated = Matrix::zeroed(context, count, 2 * inner, width)?;
         let mut downs = Matrix::zeroed(context, count, width, inner)?;
         for (index, &[gate, up, down]) in experts.iter().enumerate() {
@@ -109,10 +98,6 @@ impl Vector {
         buffer.write(0, values)?;
         Ok(Self { buffer, len: values.len() })
     }
-}
-
-fn size_of(tensor: Tensor<'_>) -> (usize, usize) {
-    (tensor.rows(), tensor.columns())
 }
 
 fn rows_of(tensor: Tensor<'_>) -> impl Iterator<Item = Tensor<'_>> {

@@ -87,7 +87,11 @@ KERNEL(READ_THREADS) attend_rows(const Span* table, int spans, const Bf16* qkv, 
     int segment_end = min(segment, end);
     const auto visit = [&](int page, const char* copy) {
         const int start = page * PAGE;
-        if (start <= latest) softmax.absorb(copy, start, start + PAGE - 1 > earliest, scale);
+        if (start + PAGE - 1 <= earliest) {
+            softmax.absorb<false>(copy, start, scale);
+        } else if (start <= latest) {
+            softmax.absorb<true>(copy, start, scale);
+        }
         if (page + 1 < segment_end) return;
 #pragma unroll
         for (int own = 0; own < 2 * M; own++) {
@@ -142,7 +146,7 @@ KERNEL(WARP) attend_segments(const Span* table, const Bf16* qkv, const Bf16* cac
     }
     softmax.restart();
     const auto visit = [&](int page, const char* copy) {
-        softmax.absorb(copy, page * PAGE, page == span.position / PAGE, scale);
+        softmax.absorb<true>(copy, page * PAGE, scale);
     };
     walk_pages<WARP, DECODE_STAGES>(table, span, cache, kv_head, kv_heads, start, end, visit);
 

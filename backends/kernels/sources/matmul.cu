@@ -50,6 +50,12 @@ INLINE Share share_of(const Product& p, int tile) {
     return {};
 }
 
+// Which row of the weights goes to row `row` of a tile, so that a lane ends with four consecutive
+// columns. It only moves bits, so it can be applied to a thread's row and to a pass's separately.
+INLINE int shuffled(int row) {
+    return (row & ~15) | (row & 6) << 1 | (row & 8) >> 2 | (row & 1);
+}
+
 INLINE float gate(float by, float up) {
     return __fdividef(by, 1 + __expf(-by)) * up;
 }
@@ -107,7 +113,8 @@ struct Tile {
             x[i] = p.x + Wide(source) * p.depth + chunk * 8;
         }
         const Wide stored_rows = (p.columns + WEIGHT_ROWS - 1) / WEIGHT_ROWS * WEIGHT_ROWS;
-        const Bf16* w = p.weights + (share.expert * stored_rows + first_column) * p.depth + chunk * 8;
+        const Wide weight_row = share.expert * stored_rows + first_column + shuffled(row);
+        const Bf16* w = p.weights + weight_row * p.depth + chunk * 8;
 
         const int steps = p.depth / STEP;
         const auto fetch = [&](int step) {
@@ -115,17 +122,13 @@ struct Tile {
                 char* stage = shared_memory() + step % STAGES * STAGE_BYTES;
 #pragma unroll
                 for (int i = 0; i < HEIGHT / PASS; i++) {
-                    const int to = row + i * PASS;
-                    copy_start(stage + chunk_at<CHUNKS>(to, chunk), x[i] + step * STEP,
-                               to < share.count);
+                    copy_start(stage + chunk_at<CHUNKS>(row, chunk, i * PASS), x[i] + step * STEP,
+                               row + i * PASS < share.count);
                 }
 #pragma unroll
                 for (int i = 0; i < WIDTH / PASS; i++) {
-                    // Each 16 columns are shuffled so that a lane ends with four consecutive ones.
-                    const int to = row + i * PASS;
-                    const int from = (to & ~15) | (to & 6) << 1 | (to & 8) >> 2 | (to & 1);
-                    copy_start(stage + chunk_at<CHUNKS>(HEIGHT + to, chunk),
-                               w + (from * p.depth + step * STEP), true);
+                    copy_start(stage + chunk_at<CHUNKS>(row, chunk, HEIGHT + i * PASS),
+                               w + step * STEP + Wide(shuffled(i * PASS)) * p.depth, true);
                 }
             }
             copy_group();
@@ -146,13 +149,13 @@ struct Tile {
             unsigned a[M][4], b[4];
 #pragma unroll
             for (int m = 0; m < M; m++) {
-                const int row = warp_row + m * 16 + lane % 16;
-                load_matrices(a[m], stage + chunk_at<CHUNKS>(row, chunk + lane / 16));
+                const int row = warp_row + lane % 16;
+                load_matrices(a[m], stage + chunk_at<CHUNKS>(row, chunk + lane / 16, m * 16));
             }
 #pragma unroll
             for (int n = 0; n < N; n++) {
-                const int row = HEIGHT + warp_column + n * 16 + lane / 16 * 8 + lane % 8;
-                load_matrices(b, stage + chunk_at<CHUNKS>(row, chunk + lane / 8 % 2));
+                const int row = HEIGHT + warp_column + lane / 16 * 8 + lane % 8;
+                load_matrices(b, stage + chunk_at<CHUNKS>(row, chunk + lane / 8 % 2, n * 16));
 #pragma unroll
                 for (int m = 0; m < M; m++) {
                     multiply(sums[m][n][0], a[m], b[0], b[1]);

@@ -44,7 +44,9 @@ INLINE float sum_over(float value) {
 
 // Where a chunk of 16 bytes lies in a shared tile whose rows have `CHUNKS` chunks. Each row has its
 // own order, so that one chunk of eight consecutive rows comes from eight different banks.
+// The row is `row + below`, where `below` is a constant that costs no instruction when kept apart.
 template <int CHUNKS>
-INLINE int chunk_at(int row, int chunk) {
-    return (row * CHUNKS + (chunk ^ (row & 7))) * 16;
+INLINE int chunk_at(int row, int chunk, int below) {
+    row += below % 8;
+    return (row * CHUNKS + (chunk ^ (row & 7))) * 16 + below / 8 * 8 * CHUNKS * 16;
 }

@@ -16,11 +16,12 @@ constexpr float NO_PEAK = -1e30f;
 // they may be NaN, which a weight of zero would not hide.
 template <int THREADS>
 INLINE void fetch_page(char* stage, const Bf16* keys, int filled) {
+    const int row = threadIdx.x / HEAD_CHUNKS, chunk = threadIdx.x % HEAD_CHUNKS;
+    keys += threadIdx.x * 8;
 #pragma unroll
-    for (int pass = 0; pass < 2 * PAGE * HEAD_CHUNKS / THREADS; pass++) {
-        const int row = pass * (THREADS / HEAD_CHUNKS) + threadIdx.x / HEAD_CHUNKS;
-        copy_start(stage + chunk_at<HEAD_CHUNKS>(row, threadIdx.x % HEAD_CHUNKS),
-                   keys + (pass * THREADS + threadIdx.x) * 8, row % PAGE < filled);
+    for (int below = 0; below < 2 * PAGE; below += THREADS / HEAD_CHUNKS) {
+        copy_start(stage + chunk_at<HEAD_CHUNKS>(row, chunk, below), keys + below * HEAD,
+                   below % PAGE < filled - row);
     }
 }
 
@@ -83,11 +84,12 @@ struct Softmax {
         }
     }
 
-    // Takes in the page at position `start`. It needs a `mask` if it reaches past any query.
-    __device__ __forceinline__ void absorb(const char* page, int start, bool mask, float scale) {
+    // Takes in the page at position `start`. It needs a `MASK` if it reaches past any query.
+    template <bool MASK>
+    __device__ __forceinline__ void absorb(const char* page, int start, float scale) {
         float scores[M][PAGE / 8][4] = {};
         score(page, scores);
-        if (mask) hide_future(start, scores);
+        if (MASK) hide_future(start, scores);
         weigh(scale, scores);
         add_values(page + KEY_BYTES, scores);
     }
@@ -102,8 +104,8 @@ private:
 #pragma unroll
             for (int n = 0; n < PAGE / 16; n++) {
                 unsigned b[4];
-                const int row = n * 16 + lane / 16 * 8 + lane % 8;
-                load_matrices(b, keys + chunk_at<HEAD_CHUNKS>(row, 2 * k + lane / 8 % 2));
+                const int row = lane / 16 * 8 + lane % 8;
+                load_matrices(b, keys + chunk_at<HEAD_CHUNKS>(row, 2 * k + lane / 8 % 2, n * 16));
 #pragma unroll
                 for (int m = 0; m < M; m++) {
                     multiply(scores[m][2 * n], queries[m][k], b[0], b[1]);
@@ -169,8 +171,8 @@ private:
             }
 #pragma unroll
             for (int n = 0; n < HEAD / 16; n++) {
-                const int row = k * 16 + lane % 16;
-                load_transposed(b, values + chunk_at<HEAD_CHUNKS>(row, 2 * n + lane / 16));
+                const int chunk = 2 * n + lane / 16;
+                load_transposed(b, values + chunk_at<HEAD_CHUNKS>(lane % 16, chunk, k * 16));
 #pragma unroll
                 for (int m = 0; m < M; m++) {
                     multiply(sums[m][2 * n], a[m], b[0], b[1]);

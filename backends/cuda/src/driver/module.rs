@@ -93,6 +93,9 @@ impl Module {
         blocks: usize,
         mut arguments: [Argument; N],
     ) -> Result<()> {
+        if blocks == 0 {
+            return Ok(());
+        }
         require!(blocks <= i32::MAX as usize, "{kernel:?} can't run in {blocks} blocks");
         let found = self.functions.iter().find(|&&(loaded, _)| loaded == kernel);
         let &(_, function) = found.expect("every kernel is loaded");

@@ -9,7 +9,7 @@ mod step;
 use std::ops::Range;
 use std::sync::Arc;
 
-use laneway_device::{Batch, DeviceError, Lane, Queue, Result, Shape, Target, Workspace};
+use laneway_device::{Batch, DeviceError, Lane, Queue, Result, Shape, Target, Workspace, check};
 use laneway_kernels::Kernel;
 
 use self::attention::{Addresses, Attention};
@@ -157,14 +157,14 @@ impl Queue<Cuda> for CudaQueue {
         layer: usize,
     ) -> Result<()> {
         let (context, heads) = (self.launcher.context(), self.shape.heads);
-        let (sizes, count) = (self.step.with_table()?, frequencies.len);
-        require!(2 * count == heads.size, "{count} frequencies don't suit heads of {}", heads.size);
+        let sizes = self.step.with_table()?;
+        check::equal("the number of frequencies", frequencies.len, heads.size / 2)?;
         let arguments = arguments![
             &self.table,
             sizes.spans,
             self.rows_of(&qkv.0, heads.qkv_width())?,
             frequencies.buffer.address_in(context)?,
-            cache.layer(context, layer, heads, sizes.pages)?,
+            cache.layer(context, layer, heads, sizes.last_page)?,
             heads.query,
             heads.kv,
         ];
@@ -185,7 +185,7 @@ impl Queue<Cuda> for CudaQueue {
         let addresses = Addresses {
             table: self.table.address(),
             qkv: self.rows_of(&qkv.0, heads.qkv_width())?,
-            cache: cache.layer(self.launcher.context(), layer, heads, sizes.pages)?,
+            cache: cache.layer(self.launcher.context(), layer, heads, sizes.last_page)?,
             out: self.rows_of(&out.0, heads.query_width())?,
         };
         // SAFETY: the table is whole, the buffers hold its rows, and the cache its pages.
@@ -221,9 +221,8 @@ impl Queue<Cuda> for CudaQueue {
         scale: f32,
     ) -> Result<()> {
         let (sizes, Shape { width, vocabulary, .. }) = (self.step.with_table()?, self.shape);
-        require!(gains.len == width, "{} gains were given for a width of {width}", gains.len);
-        let found = (head.outputs, head.inputs);
-        require!(found == (vocabulary, width), "the head is {found:?}, not {vocabulary} × {width}");
+        check::equal("the number of gains", gains.len, width)?;
+        check::matrix("the head", (head.outputs, head.inputs), (vocabulary, width))?;
         let x = self.rows_of(&x.0, width)?;
         let gains = gains.buffer.address_in(self.launcher.context())?;
         if sizes.outputs == 0 {

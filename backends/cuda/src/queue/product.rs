@@ -4,9 +4,9 @@ use laneway_device::Result;
 use laneway_kernels::{Ending, Kernel, Tile};
 
 use super::launcher::{Launcher, arguments};
+use crate::Matrix;
 use crate::buffers::{Grid, padded};
 use crate::driver::Buffer;
-use crate::{Matrix, require};
 
 /// Where the results go.
 #[derive(Clone, Copy)]
@@ -76,9 +76,6 @@ impl Product<'_> {
                 (Ending::Scores, out.holding(context, results, outputs)?, outputs, scale)
             }
         };
-        // The kernel counts within a tile of weights in 32 bits.
-        require!(inputs.max(columns) < 1 << 24, "a matrix of {outputs} × {inputs} is too large");
-
         let tile = Tile::choose(results, experts, columns, launcher.stream().multiprocessors());
         let (depth, ending) = (padded(inputs), ending as usize);
         let arguments = arguments![

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use laneway_device::{ExpertShape, Result, Shape};
+use laneway_device::{ExpertShape, Result, Shape, check};
 use laneway_kernels::{CHOOSE_ROWS, Kernel};
 
 use super::launcher::{Launcher, arguments};
 use super::product::{Lists, Out, Product};
 use crate::buffers::{Grid, padded};
 use crate::driver::{Buffer, Context};
-use crate::{Experts, Hidden, Matrix, Operand, require};
+use crate::{Experts, Hidden, Matrix, Operand};
 
 /// A step's routes, and a row for each between the experts' matmuls and after them.
 #[derive(Debug)]
@@ -80,7 +80,7 @@ impl Routes {
     ) -> Result<()> {
         let Self { weights, counts, lists, inner, results, .. } = self;
         let ExpertShape { count, per_row } = self.shape;
-        require!(experts.count == count, "{} experts were given for {count}", experts.count);
+        check::equal("the number of experts", experts.count, count)?;
         let sum = sum.0.holding(launcher.context(), rows, results.width)?;
 
         let routes = |fan| Some(Lists { counts, lists, experts: count, per_row, fan });

@@ -2,7 +2,7 @@
 //!
 //! Kernels follow the table and the ids without looking, so both are checked here first.
 
-use laneway_device::{Batch, Result, Target, Workspace};
+use laneway_device::{Batch, Result, Target, Tokens, Workspace, check};
 use laneway_kernels::PAGE;
 
 use crate::require;
@@ -13,8 +13,8 @@ pub struct Sizes {
     pub rows: usize,
     pub spans: usize,
     pub outputs: usize,
-    /// How many pages a cache must have for it.
-    pub pages: usize,
+    /// The highest page that it touches.
+    pub last_page: usize,
     /// How many of its spans have one row.
     pub decodes: usize,
     /// The most pages that one of those attends to.
@@ -117,26 +117,13 @@ impl Step {
 }
 
 fn measure(batch: &Batch, workspace: &Workspace) -> Result<Sizes> {
-    let (spans, table) = (batch.spans(), batch.table());
-    let rows = spans.iter().map(|span| span.rows as usize).sum();
-    for (what, count, most) in [
-        ("rows", rows, workspace.rows.get()),
-        ("spans", spans.len(), workspace.spans),
-        ("words in its table", table.len(), workspace.table_words),
-    ] {
-        require!((1..=most).contains(&count), "a step has {count} {what}, and needs 1 to {most}");
-    }
-    let mut sizes =
-        Sizes { rows, spans: spans.len(), outputs: batch.outputs(), ..Sizes::default() };
-    for (index, span) in spans.iter().enumerate() {
-        let (end, context) = (span.position as usize + span.rows as usize, workspace.context);
-        require!(span.rows > 0, "span {index} has no rows");
-        require!(end <= context.get(), "span {index} ends at {end}, past a context of {context}");
-        let next = spans.get(index + 1).map_or(table.len(), |next| next.pages_at as usize);
-        let (listed, needed) = (&table[span.pages_at as usize..next], end.div_ceil(PAGE));
-        require!(needed <= listed.len(), "span {index} needs {needed} pages, not {}", listed.len());
-        let highest = listed[..needed].iter().max().map_or(0, |&page| page as usize);
-        sizes.pages = sizes.pages.max(highest + 1);
+    check::batch(batch, workspace, Tokens::of(PAGE))?;
+    let (rows, spans, outputs) = (batch.rows(), batch.spans().len(), batch.outputs());
+    let mut sizes = Sizes { rows, spans, outputs, ..Sizes::default() };
+    for span in batch.spans() {
+        let needed = (span.position as usize + span.rows as usize).div_ceil(PAGE);
+        let pages = &batch.table()[span.pages_at as usize..][..needed];
+        sizes.last_page = pages.iter().fold(sizes.last_page, |last, &page| last.max(page as usize));
         if span.rows == 1 {
             sizes.decodes += 1;
             sizes.decode_pages = sizes.decode_pages.max(needed);
@@ -147,7 +134,7 @@ fn measure(batch: &Batch, workspace: &Workspace) -> Result<Sizes> {
 
 #[cfg(test)]
 mod tests {
-    use laneway_device::{Rows, Tokens};
+    use laneway_device::Rows;
 
     use super::*;
 
@@ -166,20 +153,9 @@ mod tests {
     #[test]
     fn a_mixed_step_is_measured() {
         let (step, _) = begin(&[(62, 3, &[4, 1, 99]), (128, 1, &[0, 7, 2])]).unwrap();
-        let sizes = Sizes { rows: 4, spans: 2, outputs: 2, pages: 8, decodes: 1, decode_pages: 3 };
+        let sizes =
+            Sizes { rows: 4, spans: 2, outputs: 2, last_page: 7, decodes: 1, decode_pages: 3 };
         assert_eq!(step.sizes(), Ok(sizes));
-    }
-
-    #[test]
-    fn a_step_that_would_stray_is_refused() {
-        let refusal = |spans| begin(spans).unwrap_err().to_string();
-        assert!(refusal(&[]).contains("0 rows"));
-        assert!(refusal(&[(0, 9, &[0])]).contains("9 rows"));
-        assert!(refusal(&[(0, 1, &[0]), (0, 1, &[1]), (0, 1, &[2])]).contains("3 spans"));
-        assert!(refusal(&[(0, 1, &[0; 12])]).contains("17 words"));
-        assert!(refusal(&[(0, 0, &[0]), (0, 1, &[1])]).contains("no rows"));
-        assert!(refusal(&[(129, 2, &[0, 1, 2])]).contains("ends at 131"));
-        assert!(refusal(&[(63, 2, &[0]), (0, 1, &[1])]).contains("needs 2 pages"));
     }
 
     #[test]

@@ -34,7 +34,8 @@ impl Cache {
     pub(crate) fn new(shape: &Shape, pages: Pages) -> Result<Self> {
         let layout = Layout { layers: shape.layers, heads: shape.heads };
         let counts = [pages.get(), shape.layers, shape.heads.kv, layout.block_lines()];
-        Ok(Self { lines: Mutex::new(Memory::sparse("the KV cache", &counts)?), layout, pages })
+        let lines = Mutex::new(Memory::sparse("the KV cache", &counts)?.huge());
+        Ok(Self { lines, layout, pages })
     }
 }
 

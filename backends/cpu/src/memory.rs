@@ -9,7 +9,7 @@ use memmap2::{MmapMut, MmapOptions};
 
 const HUGE_PAGE: usize = 2 << 20;
 
-/// A slice that starts on a page boundary.
+/// A slice that starts on a huge page's boundary.
 pub struct Memory<T> {
     map: MmapMut,
     bytes: Range<usize>,
@@ -19,31 +19,28 @@ pub struct Memory<T> {
 impl<T: Pod> Memory<T> {
     /// Room for the product of `counts` items, of which only some may ever be used.
     pub fn sparse(purpose: &'static str, counts: &[usize]) -> Result<Self> {
-        Self::map(purpose, counts, MmapOptions::new().no_reserve_swap(), 1)
+        Self::map(purpose, counts, MmapOptions::new().no_reserve_swap())
     }
 
-    /// Room that is about to be filled. Huge pages make it quicker to fill and to stream.
+    /// Room that is about to be filled, so the system may refuse it now rather than fail later.
     pub fn dense(purpose: &'static str, counts: &[usize]) -> Result<Self> {
-        let memory = Self::map(purpose, counts, &mut MmapOptions::new(), HUGE_PAGE)?;
-        #[cfg(target_os = "linux")]
-        {
-            // Only advice: a kernel without huge pages refuses it, and nothing is lost.
-            let Range { start, end } = memory.bytes;
-            let _ = memory.map.advise_range(memmap2::Advice::HugePage, start, end - start);
-        }
-        Ok(memory)
+        Self::map(purpose, counts, &mut MmapOptions::new())
     }
 
-    fn map(
-        purpose: &'static str,
-        counts: &[usize],
-        options: &mut MmapOptions,
-        alignment: usize,
-    ) -> Result<Self> {
+    /// Asks for huge pages, which are quicker to fill and to stream.
+    pub fn huge(self) -> Self {
+        // Only advice: a kernel without huge pages refuses it, and nothing is lost.
+        #[cfg(target_os = "linux")]
+        let _ =
+            self.map.advise_range(memmap2::Advice::HugePage, self.bytes.start, self.bytes.len());
+        self
+    }
+
+    fn map(purpose: &'static str, counts: &[usize], options: &mut MmapOptions) -> Result<Self> {
         let size = counts.iter().fold(size_of::<T>(), |size, &count| size.saturating_mul(count));
-        let map = options.len(size.saturating_add(alignment)).map_anon();
+        let map = options.len(size.saturating_add(HUGE_PAGE)).map_anon();
         let map = map.map_err(|_| DeviceError::OutOfMemory { purpose, size: Bytes::of(size) })?;
-        let start = map.as_ptr().addr().wrapping_neg() % alignment;
+        let start = map.as_ptr().addr().wrapping_neg() % HUGE_PAGE;
         Ok(Self { map, bytes: start..start + size, item: PhantomData })
     }
 }

@@ -161,3 +161,74 @@ fn wait(ready: impl Fn() -> bool, sleep: impl Fn()) {
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Barrier;
+
+    use super::*;
+
+    fn pool(threads: usize) -> Pool {
+        Pool::new(NonZeroUsize::new(threads).unwrap()).unwrap()
+    }
+
+    #[test]
+    fn each_task_runs_once_with_two_callers_and_more_threads_than_cores() {
+        let pool = pool(4 * thread::available_parallelism().unwrap().get());
+        let call = || {
+            for tasks in (0..70).cycle().take(500) {
+                let runs: Vec<_> = (0..tasks).map(|_| AtomicUsize::new(0)).collect();
+                pool.run(tasks, |task, _| _ = runs[task].fetch_add(1, Relaxed));
+                assert!(runs.iter().all(|runs| runs.load(Relaxed) == 1));
+            }
+        };
+        thread::scope(|scope| {
+            scope.spawn(call);
+            call();
+        });
+    }
+
+    #[test]
+    fn the_share_of_a_stalled_thread_is_done_by_the_others() {
+        let (pool, done) = (pool(2), AtomicUsize::new(0));
+        pool.run(20, |task, _| {
+            while task == 0 && done.load(SeqCst) < 19 {
+                thread::yield_now();
+            }
+            done.fetch_add(1, SeqCst);
+        });
+        assert_eq!(done.into_inner(), 20);
+    }
+
+    #[test]
+    fn a_panic_in_a_worker_reaches_the_caller_and_the_pool_goes_on() {
+        let (pool, both) = (pool(2), Barrier::new(2));
+        let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
+            pool.run(2, |_, thread| {
+                both.wait();
+                assert_eq!(thread, 0);
+            })
+        }));
+        assert!(outcome.is_err());
+        pool.run(2, |_, _| _ = both.wait());
+    }
+
+    #[test]
+    #[cfg(target_os = "linux")]
+    fn an_idle_worker_sleeps() {
+        let (pool, both, worker) = (pool(2), Barrier::new(2), Mutex::new(None));
+        pool.run(2, |_, thread| {
+            both.wait();
+            if thread == 1 {
+                *lock(&worker) = std::fs::canonicalize("/proc/thread-self/status").ok();
+            }
+        });
+        let status = worker.into_inner().unwrap().unwrap();
+        // A thread that spins is always "R (running)", even while it waits for a core.
+        let sleeps = |_| {
+            thread::sleep(Duration::from_millis(10));
+            std::fs::read_to_string(&status).unwrap().contains("S (sleeping)")
+        };
+        assert!((0..3000).any(sleeps));
+    }
+}

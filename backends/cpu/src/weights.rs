@@ -58,7 +58,7 @@ impl Matrix {
         source: &(dyn Fn(usize, usize, usize) -> Option<Tensor<'a>> + Sync),
     ) -> Result<Self> {
         let pairs = size.1.div_ceil(2);
-        let mut lines = Memory::dense("weights", &[count, strips, PANELS, pairs])?;
+        let mut lines = Memory::dense("weights", &[count, strips, PANELS, pairs])?.huge();
         let panels = Disjoint::new(&mut lines, pairs);
         let unknown = std::sync::OnceLock::new();
         pool.run(count * strips * PANELS, |task, _| {

@@ -100,3 +100,28 @@ fn exp2<S: Simd>(power: f32) -> f32 {
 pub fn mul_add<S: Simd>(a: f32, b: f32, c: f32) -> f32 {
     if S::FUSED { a.mul_add(b, c) } else { a * b + c }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::portable::Portable;
+    use super::*;
+
+    #[test]
+    fn exp2_is_as_close_as_it_says() {
+        for power in (-64_000..=126_000).map(|thousandths| thousandths as f32 / 1000.0) {
+            let ratio = f64::from(exp2::<Portable>(power)) / f64::from(power).exp2();
+            assert!((ratio - 1.0).abs() < 3e-7, "2^{power} is off by a factor of {ratio}");
+        }
+        assert_eq!([-64.5, f32::MIN, f32::NEG_INFINITY].map(exp2::<Portable>), [0.0; 3]);
+        assert!(exp2::<Portable>(f32::NAN).is_nan());
+    }
+
+    #[test]
+    fn a_gate_far_from_zero_is_fully_open_or_shut() {
+        let mut strip = [2.0; STRIP];
+        strip[..4].copy_from_slice(&[100.0, 1e6, -100.0, -1e6]);
+        gate::<Portable>(&mut strip);
+        assert_eq!(strip[..2], [200.0, 2e6]);
+        assert!(strip[2..4].iter().all(|shut| shut.abs() < 1e-30), "{strip:?}");
+    }
+}

@@ -55,7 +55,7 @@ impl Ahead {
 
     /// The panels being read, a little further on.
     pub fn within(panels: Panels<'_>) -> Self {
-        Self { start: panels.lines.as_ptr().wrapping_add(16).cast(), step: size_of::<Line>() }
+        Self { start: panels.lines.as_ptr().wrapping_add(8).cast(), step: size_of::<Line>() }
     }
 }
 
@@ -112,6 +112,7 @@ macro_rules! compile {
         Kernels { per_word: 2 / <$simd as tile::Simd>::STEPS, multiply, narrow, gate, weigh }
     }};
 }
+#[cfg(target_arch = "x86_64")]
 use compile;
 
 impl Kernels {

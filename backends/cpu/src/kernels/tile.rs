@@ -116,14 +116,11 @@ unsafe fn block<S: Simd, const HEIGHT: usize, const WIDTH: usize>(
             }
             ahead = ahead.wrapping_add(tile.ahead.step);
             for step in 0..S::STEPS {
-                let mut weights = [S::splat(0.0); WIDTH];
                 for panel in 0..WIDTH {
-                    weights[panel] = S::weights(lines.add(panel * stride + pair), step);
-                }
-                for row in 0..HEIGHT {
-                    let inputs = S::splat(*rows[row].add(pair * S::STEPS + step));
-                    for panel in 0..WIDTH {
-                        sums[row][panel] = S::add_product(sums[row][panel], inputs, weights[panel]);
+                    let weights = S::weights(lines.add(panel * stride + pair), step);
+                    for row in 0..HEIGHT {
+                        let inputs = S::splat(*rows[row].add(pair * S::STEPS + step));
+                        sums[row][panel] = S::add_product(sums[row][panel], inputs, weights);
                     }
                 }
             }

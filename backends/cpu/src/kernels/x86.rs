@@ -87,7 +87,7 @@ struct Avx512<const BF16: bool>;
 impl<const BF16: bool> Simd for Avx512<BF16> {
     type Vector = __m512;
     const STEPS: usize = if BF16 { 1 } else { 2 };
-    const WIDEST: [usize; TILE] = [4; TILE];
+    const WIDEST: [usize; TILE] = if BF16 { [4; TILE] } else { [4, 4, 4, 2, 2, 2] };
 
     #[inline(always)]
     unsafe fn splat(word: f32) -> __m512 {

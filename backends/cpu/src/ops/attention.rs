@@ -120,7 +120,8 @@ impl Machine {
             let mut scores = [[0.0; PAGE]; TILE];
             for number in 0..pages.len() {
                 let last = number + 1 == pages.len();
-                let ((keys, values), next) = (block(number), block(number + usize::from(!last)));
+                let (keys, values) = block(number);
+                let (next_keys, _) = block(number + usize::from(!last));
                 let visible =
                     |query| if last { piece.position % PAGE + query / group + 1 } else { PAGE };
                 let tiles = tiles(count);
@@ -132,7 +133,7 @@ impl Machine {
                     let keys = Panels { count: reach.div_ceil(LANES), ..keys };
                     let to =
                         Sums { numbers: scores.as_flattened_mut(), stride: PAGE, resume: false };
-                    let ahead = Ahead::part_of(next.0, part, parts);
+                    let ahead = Ahead::part_of(values, part, parts);
                     let mut rows: [&[f32]; TILE] = [&[]; TILE];
                     for (row, query) in rows.iter_mut().zip(tile.clone()) {
                         *row = &queries[query * stride..];
@@ -144,7 +145,7 @@ impl Machine {
                         let softmax = &mut softmaxes[query];
                         self.kernels.weigh(softmax, scores, visible(query), scale, sums);
                     }
-                    let ahead = Ahead::part_of(next.1, part, parts);
+                    let ahead = Ahead::part_of(next_keys, part, parts);
                     self.add_values(&scores[..tile.len()], values, reach, ahead, sums);
                 }
             }

@@ -8,7 +8,7 @@ use super::Machine;
 use super::linear::columns;
 use crate::grid::{Grid, Hidden, Operand};
 use crate::kernels::{STRIP, TILE};
-use crate::memory::Memory;
+use crate::memory::{Disjoint, Memory};
 use crate::weights::{Experts, GATED_STRIP, Gated, Matrix};
 
 /// The most rows that go through the experts at once. It bounds the scratch memory.
@@ -90,10 +90,15 @@ impl Machine {
     pub fn route(&self, x: &Operand, rows: usize, router: &Matrix, routes: &mut Routes) {
         let ExpertShape { count, per_row } = routes.shape;
         self.scores(x, rows, router, 1.0, &mut routes.scores);
-        let outs = routes.chosen.chunks_mut(per_row).zip(routes.weights.chunks_mut(per_row));
-        for (scores, (chosen, weights)) in routes.scores.chunks(count).zip(outs).take(rows) {
-            choose(scores, chosen, weights);
-        }
+        let chosen = Disjoint::new(&mut routes.chosen, per_row);
+        let weights = Disjoint::new(&mut routes.weights, per_row);
+        self.by_rows(rows, |rows, _| {
+            for row in rows {
+                // SAFETY: each task has its own rows.
+                let (chosen, weights) = unsafe { (chosen.row(row), weights.row(row)) };
+                choose(&routes.scores[row * count..][..count], chosen, weights);
+            }
+        });
     }
 
     /// Adds each row's experts to `sum`, in the order of their indices.

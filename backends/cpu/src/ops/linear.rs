@@ -103,9 +103,12 @@ impl Machine {
             let tile = items.start + tile.start..items.start + tile.end;
             let mut rows: [&[f32]; TILE] = [&[]; TILE];
             rows.iter_mut().zip(tile.clone()).for_each(|(row, item)| *row = x.row(source(item)));
-            // A lone tile is bound by memory, which has no time to spare for a guess.
-            let ahead =
-                if count == 1 { Ahead::within(strip) } else { Ahead::part_of(next, number, count) };
+            // So few rows are bound by memory, which has no time to spare for a guess.
+            let ahead = if items.len() <= 2 {
+                Ahead::within(strip)
+            } else {
+                Ahead::part_of(next, number, count)
+            };
             let out = Sums { numbers: sums.as_flattened_mut(), stride: STRIP, resume: false };
             self.kernels.multiply(&rows[..tile.len()], strip, ahead, out);
             tile.zip(&mut sums).for_each(|(item, sums)| sink(item, sums));

@@ -73,8 +73,8 @@ impl Tokenizer {
 
     /// The ids of the prompt that asks for the assistant's next turn.
     ///
-    /// They are those of transformers' `apply_chat_template`, except that a message that spells a
-    /// control token gets the tokens of that spelling.
+    /// They are those of transformers' `apply_chat_template` over the same `tokenizer.json`, except
+    /// that a message that spells a control token gets the tokens of that spelling.
     pub fn encode_chat(&self, messages: &[Message]) -> Result<Vec<TokenId>, TextError> {
         if messages.is_empty() {
             return Err(TextError::NoMessages);

@@ -1,0 +1,125 @@
+//! One request's answer, as a stream of text.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::{fmt, mem};
+
+use futures::{FutureExt, Stream, StreamExt};
+use laneway_engine::{Decode, Error, Finish, Progress, Read, Token, TokenId};
+
+use crate::Tokenizer;
+use crate::transcript::Transcript;
+
+/// The next part of an answer.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Delta {
+    /// Whole characters that follow those already sent. It is empty when the token is a special
+    /// one, part of a character, or perhaps the start of a stop string.
+    pub text: String,
+    /// The token that came. Only a last delta, which releases text that was held back, has none.
+    pub token: Option<Token>,
+}
+
+/// A stream of one [`Delta`] for each token. Dropping it cancels the request.
+#[must_use = "dropping an answer cancels its request"]
+pub struct Answer {
+    state: State,
+    tokenizer: Tokenizer,
+    stop_tokens: Vec<TokenId>,
+    transcript: Transcript,
+}
+
+enum State {
+    Reading(Read),
+    Decoding(Decode),
+    Finished(Option<Finish>),
+    /// The error waits here while held-back text goes out ahead of it.
+    Failed(Option<Error>),
+}
+
+impl Answer {
+    pub(crate) fn new(read: Read, tokenizer: Tokenizer, stop_tokens: Vec<TokenId>) -> Self {
+        let transcript = Transcript::default();
+        Self { state: State::Reading(read), tokenizer, stop_tokens, transcript }
+    }
+
+    /// Ends the answer just before the first of `stops` that it contains, wherever the tokens are
+    /// cut. Empty ones are ignored.
+    pub fn stop_at(mut self, stops: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        stops.into_iter().for_each(|stop| self.transcript.stop_at(stop.into()));
+        self
+    }
+
+    /// How far the prompt is read, until the first delta.
+    pub fn progress(&self) -> Option<Progress> {
+        match &self.state {
+            State::Reading(read) => Some(read.progress()),
+            _ => None,
+        }
+    }
+
+    /// Why the answer is complete, once the stream has ended without an error.
+    pub fn finish(&self) -> Option<Finish> {
+        match self.state {
+            State::Finished(_) if self.transcript.is_stopped() => Some(Finish::Stop),
+            State::Finished(finish) => finish,
+            _ => None,
+        }
+    }
+
+    /// Waits for the rest of the answer, and returns its text.
+    pub async fn text(&mut self) -> Result<String, Error> {
+        let mut text = String::new();
+        while let Some(delta) = self.next().await {
+            text += &delta?.text;
+        }
+        Ok(text)
+    }
+
+    fn take_in(&mut self, token: Token) -> Delta {
+        let is_stop = self.stop_tokens.contains(&token.id);
+        let text = self.transcript.push(if is_stop { &[] } else { self.tokenizer.bytes(token.id) });
+        if self.transcript.is_stopped()
+            && let State::Decoding(mut decode) =
+                mem::replace(&mut self.state, State::Finished(None))
+        {
+            decode.stop();
+        }
+        Delta { text, token: Some(token) }
+    }
+}
+
+impl Stream for Answer {
+    type Item = Result<Delta, Error>;
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let this = self.get_mut();
+        loop {
+            this.state = match &mut this.state {
+                State::Reading(read) => match ready!(read.poll_unpin(cx)) {
+                    Ok(decode) => State::Decoding(decode),
+                    Err(error) => State::Failed(Some(error)),
+                },
+                State::Decoding(decode) => match ready!(decode.poll_next_unpin(cx)) {
+                    Some(Ok(token)) => return Poll::Ready(Some(Ok(this.take_in(token)))),
+                    Some(Err(error)) => State::Failed(Some(error)),
+                    None => State::Finished(decode.finish()),
+                },
+                State::Finished(_) | State::Failed(_) => break,
+            };
+        }
+        let text = this.transcript.finish();
+        Poll::Ready(match &mut this.state {
+            _ if !text.is_empty() => Some(Ok(Delta { text, token: None })),
+            State::Failed(error) => error.take().map(Err),
+            _ => None,
+        })
+    }
+}
+
+impl fmt::Debug for Answer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Answer").field("finish", &self.finish()).finish_non_exhaustive()
+    }
+}

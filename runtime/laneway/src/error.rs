@@ -44,4 +44,7 @@ pub enum LoadError {
     /// The tokenizer is missing or damaged.
     #[error(transparent)]
     Text(#[from] TextError),
+    /// The engine could not be built.
+    #[error(transparent)]
+    Engine(#[from] laneway_engine::NoRoom),
 }

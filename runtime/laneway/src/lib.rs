@@ -1,4 +1,39 @@
 //! Runs language models inside your async service, with a scheduler that you program.
+//!
+//! ```no_run
+//! use futures::StreamExt;
+//! use laneway::{Limits, Loader, Message, Tokens, policies};
+//!
+//! # fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let model = Loader::new("ibm-granite/granite-3.1-1b-a400m-instruct").load()?;
+//! let (engine, driver) = model.start(policies::load("default")?, Limits::default())?;
+//! smol::spawn(driver).detach(); // or tokio::spawn
+//!
+//! smol::block_on(async {
+//!     let request = engine.chat(&[Message::user("Why is the sky blue?")])?;
+//!     let mut answer = engine.submit(request.max_tokens(Tokens(200)))?;
+//!     while let Some(delta) = answer.next().await {
+//!         print!("{}", delta?.text);
+//!     }
+//!     Ok(())
+//! })
+//! # }
+//! ```
+//!
+//! - [`Loader`] finds a model and puts it on a device.
+//! - [`TextEngine`] takes chats, text or token ids, and gives an [`Answer`]: a stream of text.
+//! - [`Engine`] is the scheduler underneath. It runs any [`Backend`], yours included.
+//! - [`policies`] has the rules that decide who computes when, and [`Policy`] is how to add one.
+//!
+//! # Features
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `cpu` | The CPU device |
+//! | `cuda` | The CUDA device. CUDA is loaded at run time, so this builds and runs without it |
+//! | `hub` | Models by name from the Hugging Face hub. Only this brings in HTTP and tokio |
+//!
+//! All three are on by default.
 
 #![forbid(unsafe_code)]
 
@@ -17,7 +52,7 @@ pub use laneway_device::DeviceError;
 pub use laneway_engine::*;
 pub use laneway_models::{Config, Limits, ModelBackend, ModelError};
 pub use laneway_policies as policies;
-pub use laneway_text::{Message, Role, TextError, Tokenizer};
+pub use laneway_text::{Answer, Delta, Message, Role, TextEngine, TextError, Tokenizer};
 pub use loader::Loader;
 pub use locate::locate;
 pub use model::{Model, Weights};

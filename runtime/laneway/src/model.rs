@@ -4,8 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use laneway_device::Device;
+use laneway_engine::{Driver, Engine, Rules};
 use laneway_models::{Config, Limits, ModelBackend, ModelError};
-use laneway_text::Tokenizer;
+use laneway_text::{TextEngine, Tokenizer};
 
 use crate::LoadError;
 
@@ -17,6 +18,26 @@ pub struct Model {
 }
 
 impl Model {
+    /// Allocates a KV cache within `limits`, and builds an engine over it that follows `policy`.
+    ///
+    /// Nothing runs until the driver is polled: spawn it on your executor. To set more of the
+    /// engine, build it yourself over [`Weights::backend`], and pass it to [`Self::text_engine`].
+    pub fn start(
+        &self,
+        policy: impl Into<Rules>,
+        limits: Limits,
+    ) -> Result<(TextEngine, Driver), LoadError> {
+        let backend = self.weights.backend(limits)?;
+        let (engine, driver) = Engine::builder(backend).policy(policy).build()?;
+        Ok((self.text_engine(engine), driver))
+    }
+
+    /// Gives `engine` this model's tokenizer and stop tokens.
+    pub fn text_engine(&self, engine: Engine) -> TextEngine {
+        let stop_tokens = self.weights.config().stop_tokens();
+        TextEngine::new(engine, self.tokenizer.clone()).with_stop_tokens(stop_tokens)
+    }
+
     /// Its weights.
     pub fn weights(&self) -> &Weights {
         &self.weights

@@ -1,0 +1,59 @@
+//! Progress on standard error. Bars are drawn only on a terminal, and vanish when dropped.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::sync::Mutex;
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use laneway::{LoadProgress, Progress};
+
+/// How often the progress of a read is looked at.
+pub const TICK: Duration = Duration::from_millis(100);
+
+/// Writes a line for whoever is watching. Nobody may be, so a failure is no error.
+pub fn note(line: impl Display) {
+    let _ = writeln!(io::stderr(), "{line}");
+}
+
+/// A bar in indicatif's `template` language.
+pub fn bar(template: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template(template).expect("the templates are our own");
+    ProgressBar::no_length()
+        .with_style(style.progress_chars("━╸─"))
+        .with_finish(ProgressFinish::AndClear)
+}
+
+/// A bar for [`show_read`].
+pub fn reading() -> ProgressBar {
+    bar("{msg} {bar:30.cyan/dim} {human_pos}/{human_len} tokens")
+}
+
+/// Moves `bar` to where a read has come.
+pub fn show_read(bar: &ProgressBar, progress: Progress) {
+    bar.set_length(progress.prompt.0.into());
+    bar.set_position(progress.read.0.into());
+}
+
+/// A watcher for a [`Loader`](laneway::Loader), with a bar for each download and then the load.
+pub fn loading() -> impl Fn(LoadProgress) + Send + Sync {
+    let current = Mutex::new(None::<ProgressBar>);
+    move |progress| {
+        let Ok(mut current) = current.lock() else { return };
+        let (task, pace) = match &progress.download {
+            Some(file) => (format!("Downloading {file}"), " {bytes_per_sec}, {eta} left"),
+            None => ("Loading the weights".to_owned(), ""),
+        };
+        current.take_if(|bar| bar.message() != task);
+        let bar = current.get_or_insert_with(|| {
+            // A log has no bar, and would not show why the first run takes minutes.
+            if progress.download.is_some() && !console::user_attended_stderr() {
+                note(&task);
+            }
+            bar(&["{msg} {bar:20.cyan/dim} {bytes}/{total_bytes}", pace].concat())
+                .with_message(task)
+        });
+        bar.set_length(progress.total.0);
+        bar.set_position(progress.done.0);
+    }
+}

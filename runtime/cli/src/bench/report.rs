@@ -1,0 +1,100 @@
+//! A benchmark's figures, as JSON and as tables.
+
+use std::fmt;
+use std::path::Path;
+
+use laneway::Weights;
+use serde::Serialize;
+
+use crate::measure::Stall;
+use crate::table::{Table, rate, time};
+
+#[derive(Serialize)]
+pub struct Report {
+    model: String,
+    weights: &'static str,
+    seed: u64,
+    device: String,
+    repeat: u32,
+    pub read: Vec<Read>,
+    pub decode: Vec<Decode>,
+    pub stall: Vec<Stall>,
+}
+
+impl Report {
+    pub fn new(model: &Path, weights: &Weights, seed: u64, repeat: u32) -> Self {
+        Self {
+            model: model.display().to_string(),
+            weights: if weights.is_random() { "random" } else { "real" },
+            seed,
+            device: weights.device_name(),
+            repeat,
+            read: Vec::new(),
+            decode: Vec::new(),
+            stall: Vec::new(),
+        }
+    }
+}
+
+#[derive(Serialize)]
+pub struct Read {
+    tokens: u32,
+    seconds: f64,
+    tokens_per_second: f64,
+}
+
+impl Read {
+    pub fn new(tokens: u32, seconds: f64) -> Self {
+        Self { tokens, seconds, tokens_per_second: f64::from(tokens) / seconds }
+    }
+}
+
+#[derive(Serialize)]
+pub struct Decode {
+    streams: u32,
+    context: u32,
+    step_seconds: f64,
+    /// Of all the streams together.
+    tokens_per_second: f64,
+}
+
+impl Decode {
+    pub fn new(streams: u32, context: u32, step_seconds: f64) -> Self {
+        Self {
+            streams,
+            context,
+            step_seconds,
+            tokens_per_second: f64::from(streams) / step_seconds,
+        }
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { model, weights, seed, device, repeat, .. } = self;
+        writeln!(f, "Model:  {model}, {weights} weights")?;
+        writeln!(f, "Device: {device}")?;
+        writeln!(f, "Runs:   median of {repeat}, seed {seed}")?;
+        if !self.read.is_empty() {
+            let mut table = Table::default();
+            table.row(["Read", "First token", "Rate"]);
+            for Read { tokens, seconds, tokens_per_second } in &self.read {
+                table.row([format!("{tokens} tokens"), time(*seconds), rate(*tokens_per_second)]);
+            }
+            write!(f, "\n{table}")?;
+        }
+        if !self.decode.is_empty() {
+            let mut table = Table::default();
+            table.row(["Decode", "Context", "Step", "Rate in all"]);
+            for Decode { streams, context, step_seconds, tokens_per_second } in &self.decode {
+                let (streams, context) = (format!("{streams} at once"), context.to_string());
+                table.row([streams, context, time(*step_seconds), rate(*tokens_per_second)]);
+            }
+            write!(f, "\n{table}")?;
+        }
+        if !self.stall.is_empty() {
+            write!(f, "\n{}", Stall::table(&self.stall))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,95 @@
+//! `laneway demo`: a long prompt arrives beside four live streams, under two policies in turn.
+
+mod screen;
+
+use std::io::{self, Write};
+
+use anyhow::{Result, ensure};
+use laneway::{Lanes, Message, Request, Sampling, TextEngine, TextError, Tokens, policies};
+use screen::Screen;
+
+use crate::bars;
+use crate::measure::Stall;
+use crate::model::{ModelArgs, drive};
+
+const TOPICS: [&str; 4] = ["a lighthouse", "a night train", "an orchard", "a glacier"];
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  laneway demo
+  laneway demo --model HuggingFaceTB/SmolLM2-135M-Instruct --policy mine.lane")]
+pub struct Args {
+    /// The long prompt's length [default: 4096 on a CPU and 32768 on a GPU, or half the context]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    prompt_tokens: Option<u32>,
+    /// The policy to set against blocking: a preset's name, or a file
+    #[arg(long, value_name = "P", default_value = "default")]
+    policy: String,
+    #[command(flatten)]
+    model: ModelArgs,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let names = ["blocking", &args.policy];
+    let rounds = [(names[0], policies::load(names[0])?), (names[1], policies::load(names[1])?)];
+    let limits = args.model.limits(TOPICS.len() as u32 + 1)?;
+    let model = args.model.loader().load()?;
+    let (text, driver) = model.start(policies::load(names[0])?, limits)?;
+    let prompt = long_prompt(&text, args.prompt_tokens)?;
+    let streams = TOPICS.iter().zip(1..).map(|(topic, seed)| story(&text, topic, seed));
+    let streams = streams.collect::<Result<Vec<_>>>()?;
+
+    bars::note(format_args!("{} on {}", args.model.model.display(), model.weights().device_name()));
+    bars::note(format_args!(
+        "Four users are being told stories when a fifth sends a prompt of {}.",
+        prompt.prompt_len()
+    ));
+    let mut stalls = Vec::new();
+    drive(driver, async {
+        for (name, policy) in rounds {
+            text.engine().set_policy(policy);
+            let screen = Screen::new(name, streams.len(), text.tokenizer());
+            let watch = |event| screen.show(event);
+            stalls.push(Stall::measure(text.engine(), name, &prompt, &streams, &watch).await?);
+            screen.close();
+        }
+        Ok(())
+    })?;
+    bars::note("");
+    Ok(write!(io::stdout(), "{}", Stall::table(&stalls))?)
+}
+
+/// Each round tells the same stories, since a policy changes when tokens come and not which.
+fn story(text: &TextEngine, topic: &str, seed: u64) -> Result<Request> {
+    let request =
+        match text.chat(&[Message::user(format!("Tell a very long story about {topic}."))]) {
+            Err(TextError::NoTemplate) => text.complete(&format!("This is the story of {topic}.")),
+            chat => chat,
+        };
+    Ok(request?.sampling(Sampling::default().temperature(0.7).min_p(0.05).seed(seed)))
+}
+
+/// A harbour's log, cut to length.
+fn long_prompt(text: &TextEngine, tokens: Option<u32>) -> Result<Request> {
+    const SHIPS: [&str; 5] = ["Marten", "Solveig", "Blue Heron", "Tamarind", "North Star"];
+    const CARGOES: [&str; 7] = ["timber", "salt", "wool", "tea", "copper", "barley", "glass"];
+
+    let capabilities = text.engine().capabilities();
+    let context = capabilities.context;
+    let usual = if capabilities.lanes == Lanes::Parallel { 32_768 } else { 4096 };
+    let tokens = Tokens(tokens.unwrap_or(usual.min(context.0 / 2)));
+    ensure!(
+        tokens < context,
+        "--prompt-tokens {} is past the model's context of {context}",
+        tokens.0
+    );
+
+    // An entry is over ten tokens in any vocabulary.
+    let entries = (1..=tokens.get() / 10 + 1).map(|day| {
+        let (ship, cargo) = (SHIPS[day % SHIPS.len()], CARGOES[day % CARGOES.len()]);
+        format!("Day {day}. The {ship} came in with {} tons of {cargo}.\n", day * 37 % 90 + 10)
+    });
+    let mut ids = text.tokenizer().encode(&entries.collect::<String>())?;
+    ids.truncate(tokens.get());
+    Ok(text.ids(ids))
+}

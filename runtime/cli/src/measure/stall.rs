@@ -1,0 +1,155 @@
+//! What one long prompt does to the streams that decode beside it.
+
+use std::ops::Range;
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use laneway::{Engine, Request, Tokens};
+use serde::Serialize;
+use smol::future::FutureExt;
+
+use super::{Event, Streams, first_token, median, seconds};
+use crate::table::{self, Table};
+
+/// How many tokens each stream decodes undisturbed before the prompt is sent.
+const UNDISTURBED: usize = 32;
+
+/// The parts of the measurement, in order.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Phase {
+    /// The long prompt has the engine to itself.
+    Alone,
+    /// The streams have it to themselves.
+    Streams,
+    /// The long prompt is read beside the streams.
+    Beside,
+}
+
+/// One policy's figures. Times are in seconds, and rates in tokens a second for one stream.
+#[derive(Clone, Serialize)]
+pub struct Stall {
+    policy: String,
+    tokens: u32,
+    streams: usize,
+    first_token_alone: f64,
+    first_token_beside: f64,
+    stream_rate_before: f64,
+    stream_rate_meanwhile: Vec<f64>,
+    longest_pause: f64,
+}
+
+impl Stall {
+    /// Reads `prompt` alone and then beside `streams`, on an engine that follows `policy`.
+    pub async fn measure(
+        engine: &Engine,
+        policy: &str,
+        prompt: &Request,
+        streams: &[Request],
+        watch: &impl Fn(Event),
+    ) -> Result<Self> {
+        let undisturbed = |stream: &Request| stream.prompt_len() + Tokens::of(UNDISTURBED);
+        let needed = prompt.prompt_len() + streams.iter().map(undisturbed).sum();
+        let pool = engine.capabilities().pool();
+        ensure!(
+            needed < pool,
+            "the prompt and the streams need over {needed}, but --kv-tokens gives {pool}"
+        );
+
+        watch(Event::Phase(Phase::Alone));
+        let alone = first_token(engine, prompt, watch).await?;
+
+        watch(Event::Phase(Phase::Streams));
+        let mut streams = Streams::start(engine, streams, watch)?;
+        let settled = streams.settle().await?;
+        streams.run_until(UNDISTURBED, settled).await?;
+
+        watch(Event::Phase(Phase::Beside));
+        let decoding = async { match streams.run().await? {} };
+        let beside = decoding.or(first_token(engine, prompt, watch)).await?;
+        // The pause that is open when the read ends counts in full.
+        streams.run_until(1, beside.end).await?;
+
+        let times = streams.times();
+        let before = settled..beside.start;
+        Ok(Self {
+            policy: policy.to_owned(),
+            tokens: prompt.prompt_len().0,
+            streams: times.len(),
+            first_token_alone: seconds(&alone),
+            first_token_beside: seconds(&beside),
+            stream_rate_before: median(times.iter().map(|times| rate(times, &before))),
+            stream_rate_meanwhile: times.iter().map(|times| rate(times, &beside)).collect(),
+            longest_pause: longest_pause(times, &beside),
+        })
+    }
+
+    /// Each figure's median over `runs` of one measurement. There must be some.
+    pub fn median(runs: &[Self]) -> Self {
+        let of = |figure: &dyn Fn(&Self) -> f64| median(runs.iter().map(figure));
+        let meanwhile = |stream| of(&|run| run.stream_rate_meanwhile[stream]);
+        Self {
+            first_token_alone: of(&|run| run.first_token_alone),
+            first_token_beside: of(&|run| run.first_token_beside),
+            stream_rate_before: of(&|run| run.stream_rate_before),
+            stream_rate_meanwhile: (0..runs[0].streams).map(meanwhile).collect(),
+            longest_pause: of(&|run| run.longest_pause),
+            ..runs[0].clone()
+        }
+    }
+
+    /// A column for each of `stalls`.
+    pub fn table(stalls: &[Self]) -> Table {
+        let mut table = Table::default();
+        let mut row = |name: &str, cell: &dyn Fn(&Self) -> String| {
+            table.row([name.to_owned()].into_iter().chain(stalls.iter().map(cell)));
+        };
+        let (tokens, streams) =
+            stalls.first().map_or((0, 0), |stall| (stall.tokens, stall.streams));
+        let plural = if streams == 1 { "" } else { "s" };
+        row(&format!("{tokens} tokens beside {streams} stream{plural}"), &|stall| {
+            stall.policy.clone()
+        });
+        row("First token, alone", &|stall| table::time(stall.first_token_alone));
+        row("First token, beside", &|stall| table::time(stall.first_token_beside));
+        row("Each stream before", &|stall| table::rate(stall.stream_rate_before));
+        for stream in 0..streams {
+            let name = format!("Stream {} meanwhile", stream + 1);
+            row(&name, &|stall| table::rate(stall.stream_rate_meanwhile[stream]));
+        }
+        row("Longest pause", &|stall| table::time(stall.longest_pause));
+        table
+    }
+}
+
+fn rate(times: &[Instant], span: &Range<Instant>) -> f64 {
+    times.iter().filter(|at| span.contains(at)).count() as f64 / seconds(span)
+}
+
+/// The longest gap between two tokens of one stream, among those that overlap `span`.
+fn longest_pause(streams: &[Vec<Instant>], span: &Range<Instant>) -> f64 {
+    let gaps = streams.iter().flat_map(|times| times.windows(2)).map(|pair| pair[0]..pair[1]);
+    let overlapping = gaps.filter(|gap| gap.end > span.start && gap.start < span.end);
+    overlapping.map(|gap| seconds(&gap)).fold(0.0, f64::max)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn a_pause_counts_in_full_if_any_of_it_is_during_the_read() {
+        let start = Instant::now();
+        let at = |second: u64| start + Duration::from_secs(second);
+        let read = at(100)..at(110);
+        let pause = |seconds: &[u64]| {
+            let steady = (90..120).map(at).collect();
+            longest_pause(&[steady, seconds.iter().copied().map(at).collect()], &read)
+        };
+        assert_eq!(pause(&[0, 94, 101, 106, 111, 200]), 7.0);
+        assert_eq!(pause(&[0, 99, 104, 109, 117, 200]), 8.0);
+        assert_eq!(pause(&[99, 111]), 12.0);
+        assert_eq!(rate(&[99, 104, 109, 117].map(at), &read), 0.2);
+    }
+}

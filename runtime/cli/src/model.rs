@@ -1,0 +1,69 @@
+//! The flags that choose a model, its device and its limits, for every subcommand that runs one.
+
+use std::num::{NonZeroU32, NonZeroUsize};
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use laneway::{DeviceChoice, Driver, Limits, Loader, Tokens};
+use smol::future::FutureExt;
+
+use crate::bars;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Model and device")]
+pub struct ModelArgs {
+    /// A name on the Hugging Face hub, or a folder
+    #[arg(
+        long,
+        short,
+        value_name = "M",
+        default_value = "ibm-granite/granite-3.1-1b-a400m-instruct"
+    )]
+    pub model: PathBuf,
+    /// auto, cpu, cuda or cuda:N. auto takes CUDA if it is there
+    #[arg(long, default_value = "auto")]
+    device: DeviceChoice,
+    /// How many threads compute on the CPU [default: one per core]
+    #[arg(long, value_name = "N")]
+    threads: Option<NonZeroUsize>,
+    /// On a GPU, give the same answer however requests are batched. The CPU always does
+    #[arg(long)]
+    exact: bool,
+    /// How many requests can run at once [default: as many as the command needs]
+    #[arg(long, value_name = "N")]
+    slots: Option<NonZeroU32>,
+    /// How many tokens the KV pool holds, for all requests together
+    #[arg(long, value_name = "N")]
+    kv_tokens: Option<NonZeroU32>,
+}
+
+impl ModelArgs {
+    /// A loader that shows its progress until it is dropped.
+    pub fn loader(&self) -> Loader {
+        Loader::new(&self.model)
+            .device(self.device)
+            .threads(self.threads)
+            .exact(self.exact)
+            .on_progress(bars::loading())
+    }
+
+    /// The limits for a command that runs `at_once` requests together.
+    pub fn limits(&self, at_once: u32) -> Result<Limits> {
+        let slots = self.slots.map_or(at_once, NonZeroU32::get);
+        ensure!(slots >= at_once, "--slots {slots} is too few: {at_once} requests run at once");
+        let limits = Limits::default().slots(slots);
+        Ok(match self.kv_tokens {
+            Some(tokens) => limits.pool(Tokens(tokens.get())),
+            None => limits,
+        })
+    }
+}
+
+/// Runs `work` and the engine's driver on this thread, which leaves the others to the device.
+pub fn drive<T>(driver: Driver, work: impl Future<Output = Result<T>>) -> Result<T> {
+    smol::block_on(work.or(async {
+        driver.await;
+        // A driver that ends has failed every request with the reason, which `work` reports.
+        std::future::pending().await
+    }))
+}

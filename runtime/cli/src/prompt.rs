@@ -1,0 +1,62 @@
+//! Reads a prompt from standard input, however its file was saved.
+
+use std::io::Read;
+
+use anyhow::{Context, Result, anyhow, ensure};
+
+/// Far above any model's context, and a bound on memory if the input never ends.
+const LIMIT: usize = 64 << 20;
+
+/// The text of `input`: UTF-8, or UTF-16 after a byte order mark. Lines end in `\n`, but for the
+/// last, so that `echo hi | laneway run -` is `laneway run hi`.
+pub fn read(input: impl Read) -> Result<String> {
+    let mut bytes = Vec::new();
+    input.take(LIMIT as u64 + 1).read_to_end(&mut bytes).context("can't read the prompt")?;
+    ensure!(bytes.len() <= LIMIT, "the prompt is larger than {} MiB", LIMIT >> 20);
+    let text = match bytes[..] {
+        [0xff, 0xfe, ..] => utf16(&bytes, u16::from_le_bytes)?,
+        [0xfe, 0xff, ..] => utf16(&bytes, u16::from_be_bytes)?,
+        _ => String::from_utf8(bytes).map_err(|error| {
+            let at = error.utf8_error().valid_up_to();
+            anyhow!(
+                "the prompt is not UTF-8 at byte {at}: convert it first, for example with iconv"
+            )
+        })?,
+    };
+    let text = text.strip_prefix('\u{feff}').unwrap_or(&text).replace("\r\n", "\n");
+    Ok(text.strip_suffix('\n').unwrap_or(&text).to_owned())
+}
+
+fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String> {
+    let (pairs, odd) = bytes.as_chunks();
+    let text = char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<_, _>>();
+    text.ok().filter(|_| odd.is_empty()).context("the prompt starts as UTF-16, but is damaged")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_way_to_save_a_text_gives_the_same_prompt() {
+        let windows = "\u{feff}naïve\r\n\r\n😀\r\n";
+        let files = [
+            "naïve\n\n😀".into(),
+            "naïve\n\n😀\n".into(),
+            windows.into(),
+            windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+            windows.encode_utf16().flat_map(u16::to_be_bytes).collect::<Vec<u8>>(),
+        ];
+        for file in files {
+            assert_eq!(read(&file[..]).unwrap(), "naïve\n\n😀");
+        }
+    }
+
+    #[test]
+    fn what_is_not_a_prompt_is_refused_with_the_cause() {
+        let cause = |input: &mut dyn Read| read(input).unwrap_err().to_string();
+        assert!(cause(&mut &b"na\xefve"[..]).contains("not UTF-8 at byte 2"));
+        assert!(cause(&mut &b"\xff\xfea\0b"[..]).contains("UTF-16"));
+        assert!(cause(&mut std::io::repeat(b'a')).contains("larger than 64 MiB"));
+    }
+}

@@ -1,0 +1,187 @@
+//! `laneway run`: streams a model's answer to one prompt.
+
+use std::io::{self, Write};
+
+use anyhow::{Result, anyhow, ensure};
+use clap::builder::NonEmptyStringValueParser;
+use futures::future::{Either, select};
+use futures::{StreamExt, TryStreamExt, stream};
+use laneway::{
+    Answer, Delta, Finish, Message, Refusal, Request, Sampling, TextEngine, TextError, TokenId,
+    Tokens, policies,
+};
+use serde::Serialize;
+use smol::Timer;
+
+use crate::model::{ModelArgs, drive};
+use crate::{bars, prompt};
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  laneway run 'Why is the sky blue?'
+  laneway run --system 'Summarise this.' --max-tokens 200 - < report.txt")]
+pub struct Args {
+    /// What to ask, or - to read it from standard input
+    prompt: String,
+    /// A system message, in place of the model's own
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    system: Option<String>,
+    /// Continue the prompt as it is, with no chat template
+    #[arg(long, conflicts_with = "system")]
+    raw: bool,
+    /// The longest answer [default: until the model stops or the context is full]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    max_tokens: Option<u32>,
+    /// End the answer just before this text. May be given several times
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    stop: Vec<String>,
+    /// A preset's name, or a policy file
+    #[arg(long, value_name = "P", default_value = "default")]
+    policy: String,
+    /// Print one object with prompt_ids, token_ids, logprobs, text and finish_reason
+    #[arg(long)]
+    json: bool,
+    /// Add top_logprobs to the object: this many likeliest tokens at each position
+    #[arg(long, value_name = "N", requires = "json")]
+    top_logprobs: Option<u32>,
+    #[command(flatten)]
+    sampling: SamplingArgs,
+    #[command(flatten)]
+    model: ModelArgs,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Sampling", allow_negative_numbers = true)]
+struct SamplingArgs {
+    /// Divides the logits. 0 always takes the likeliest token
+    #[arg(long, value_name = "T", default_value_t = 0.0)]
+    temperature: f32,
+    /// Keep only this many of the likeliest tokens
+    #[arg(long, value_name = "K")]
+    top_k: Option<u32>,
+    /// Keep the fewest likeliest tokens whose probabilities add up to this
+    #[arg(long, value_name = "P", default_value_t = 1.0)]
+    top_p: f32,
+    /// Drop tokens less likely than this share of the likeliest
+    #[arg(long, value_name = "P", default_value_t = 0.0)]
+    min_p: f32,
+    /// Scales down the logit of each token in the prompt or the answer so far
+    #[arg(long, value_name = "X", default_value_t = 1.0)]
+    repetition_penalty: f32,
+    /// Is taken off the logit of each token in the answer so far
+    #[arg(long, value_name = "X", default_value_t = 0.0)]
+    presence_penalty: f32,
+    /// Is taken off a token's logit for each time that it is in the answer so far
+    #[arg(long, value_name = "X", default_value_t = 0.0)]
+    frequency_penalty: f32,
+    /// Makes a sampled answer repeatable [default: a new one each time]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+}
+
+impl From<&SamplingArgs> for Sampling {
+    fn from(args: &SamplingArgs) -> Self {
+        let mut sampling = Self::default()
+            .temperature(args.temperature)
+            .top_p(args.top_p)
+            .min_p(args.min_p)
+            .repetition_penalty(args.repetition_penalty)
+            .presence_penalty(args.presence_penalty)
+            .frequency_penalty(args.frequency_penalty);
+        (sampling.top_k, sampling.seed) = (args.top_k, args.seed);
+        sampling
+    }
+}
+
+/// What `--json` prints.
+#[derive(Default, Serialize)]
+struct Record {
+    prompt_ids: Vec<TokenId>,
+    token_ids: Vec<TokenId>,
+    logprobs: Vec<f32>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    top_logprobs: Vec<Vec<(TokenId, f32)>>,
+    text: String,
+    finish_reason: &'static str,
+}
+
+impl Record {
+    fn add(&mut self, delta: Delta) {
+        self.text += &delta.text;
+        if let Some(token) = delta.token {
+            self.token_ids.push(token.id);
+            self.logprobs.push(token.logprob);
+            self.top_logprobs.extend(Some(token.top).filter(|top| !top.is_empty()));
+        }
+    }
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let prompt = if args.prompt == "-" { prompt::read(io::stdin())? } else { args.prompt.clone() };
+    // A chat template would wrap it, and the engine would not see that nothing was asked.
+    ensure!(!prompt.trim().is_empty(), Refusal::EmptyPrompt);
+    let (policy, limits) = (policies::load(&args.policy)?, args.model.limits(1)?);
+    let model = args.model.loader().load()?;
+    let (engine, driver) = model.start(policy, limits)?;
+
+    let request = args.request(&engine, prompt)?;
+    let mut record = Record { prompt_ids: request.prompt.clone(), ..Record::default() };
+    let mut answer = engine.submit(request)?.stop_at(&args.stop);
+    let mut out = io::stdout();
+    drive(driver, async {
+        let first = first_delta(&mut answer).await;
+        let mut deltas = stream::iter(first).chain(&mut answer);
+        while let Some(delta) = deltas.try_next().await? {
+            if !args.json {
+                out.write_all(delta.text.as_bytes())?;
+                out.flush()?;
+            }
+            record.add(delta);
+        }
+        Ok(())
+    })?;
+
+    let is_cut_short = answer.finish() == Some(Finish::Length);
+    record.finish_reason = if is_cut_short { "length" } else { "stop" };
+    if args.json {
+        writeln!(out, "{}", serde_json::to_string(&record)?)?;
+    } else if !record.text.ends_with('\n') {
+        writeln!(out)?;
+    }
+    if is_cut_short && args.max_tokens.is_none() {
+        bars::note("The answer is cut short: it filled the context or the KV pool.");
+    }
+    Ok(())
+}
+
+impl Args {
+    fn request(&self, engine: &TextEngine, prompt: String) -> Result<Request> {
+        let request = if self.raw {
+            engine.complete(&prompt)
+        } else {
+            let system = self.system.iter().map(Message::system);
+            engine.chat(&system.chain([Message::user(prompt)]).collect::<Vec<_>>())
+        };
+        let mut request = request.map_err(|error| match error {
+            TextError::NoTemplate => anyhow!("{error}, with --raw"),
+            error => error.into(),
+        })?;
+        request.max_tokens = self.max_tokens.map(Tokens);
+        let sampling = Sampling::from(&self.sampling);
+        Ok(request.sampling(sampling.top_logprobs(self.top_logprobs.unwrap_or(0))))
+    }
+}
+
+/// Shows the read's progress until the answer starts.
+async fn first_delta(answer: &mut Answer) -> Option<Result<Delta, laneway::Error>> {
+    let bar = bars::reading().with_message("Reading the prompt");
+    loop {
+        if let Either::Left((delta, _)) = select(answer.next(), Timer::after(bars::TICK)).await {
+            return delta;
+        }
+        if let Some(progress) = answer.progress() {
+            bars::show_read(&bar, progress);
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! Lays out figures in plain aligned columns.
+
+use std::fmt;
+
+use console::{Alignment, measure_text_width, pad_str, style};
+
+/// Rows of cells. The first row is the heading, and the first column is aligned left.
+#[derive(Default)]
+pub struct Table(Vec<Vec<String>>);
+
+impl Table {
+    /// Adds a row.
+    pub fn row(&mut self, cells: impl IntoIterator<Item = impl ToString>) {
+        self.0.push(cells.into_iter().map(|cell| cell.to_string()).collect());
+    }
+
+    fn width(&self, column: usize) -> usize {
+        let cells = self.0.iter().filter_map(|row| row.get(column));
+        cells.map(|cell| measure_text_width(cell)).max().unwrap_or(0)
+    }
+}
+
+impl fmt::Display for Table {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (index, row) in self.0.iter().enumerate() {
+            let cells = row.iter().enumerate().map(|(column, cell)| {
+                let alignment = if column == 0 { Alignment::Left } else { Alignment::Right };
+                pad_str(cell, self.width(column), alignment, None)
+            });
+            let line = style(cells.collect::<Vec<_>>().join("   "));
+            writeln!(f, "{}", if index == 0 { line.bold() } else { line })?;
+        }
+        Ok(())
+    }
+}
+
+/// A time in seconds or milliseconds.
+pub fn time(seconds: f64) -> String {
+    if seconds < 1.0 { figure(seconds * 1e3, "ms") } else { figure(seconds, "s") }
+}
+
+/// A rate in tokens a second.
+pub fn rate(tokens_per_second: f64) -> String {
+    figure(tokens_per_second, "tok/s")
+}
+
+/// About three digits, which is all that a timing is good for.
+fn figure(value: f64, unit: &str) -> String {
+    let decimals = usize::from(value < 100.0) + usize::from(value < 10.0);
+    format!("{value:.decimals$} {unit}")
+}

@@ -1,0 +1,64 @@
+//! `laneway bench`. What it reports is checked, and never how fast anything is.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::tiny::{Laneway, Tiny};
+
+const SMALL: &str = "bench --repeat 2 --read-tokens 8,100 --decode-streams 1,3 --decode-tokens 4 \
+    --stall-tokens 200 --stall-streams 2";
+
+fn column(rows: &Value, field: &str) -> Value {
+    rows.as_array().unwrap().iter().map(|row| row[field].clone()).collect()
+}
+
+#[test]
+fn measures_each_part_on_random_weights_from_a_config_alone() {
+    let folder = tempfile::tempdir().unwrap();
+    let config = folder.path().join("config.json");
+    fs::copy(Tiny::new().file("config.json"), &config).unwrap();
+    let report = Laneway::new(&format!("{SMALL} --random-weights --seed 7"), config).json();
+
+    assert_eq!((&report["weights"], &report["seed"]), (&json!("random"), &json!(7)));
+    assert_eq!(column(&report["read"], "tokens"), json!([8, 100]));
+    assert_eq!(column(&report["decode"], "streams"), json!([1, 3]));
+    assert_eq!(column(&report["stall"], "policy"), json!(["blocking", "default"]));
+
+    let number = |path: &str| report.pointer(path).and_then(Value::as_f64).unwrap();
+    assert!((number("/read/1/seconds") * number("/read/1/tokens_per_second") - 100.0).abs() < 1e-6);
+    let streams = number("/decode/1/step_seconds") * number("/decode/1/tokens_per_second");
+    assert!((streams - 3.0).abs() < 1e-6);
+    for figure in ["first_token_alone", "first_token_beside", "stream_rate_before", "longest_pause"]
+    {
+        assert!(number(&format!("/stall/0/{figure}")) > 0.0, "{figure}");
+    }
+    assert_eq!(report["stall"][1]["stream_rate_meanwhile"].as_array().unwrap().len(), 2);
+}
+
+#[test]
+fn prints_the_chosen_parts_on_real_weights_without_a_tokenizer() {
+    let tiny = Tiny::new();
+    fs::remove_file(tiny.file("tokenizer.json")).unwrap();
+    let (tables, _) = tiny.laneway(&format!("{SMALL} --parts read")).succeeds();
+    assert!(tables.contains("real weights") && tables.contains("100 tokens"), "{tables}");
+    assert!(!tables.contains("Decode") && !tables.contains("pause"), "{tables}");
+}
+
+#[test]
+fn sizes_that_cannot_be_measured_are_refused() {
+    let tiny = Tiny::new();
+    tiny.laneway("bench --read-tokens 4000000000")
+        .fails_with(&["--read-tokens", "context of 4096"]);
+    tiny.laneway("bench --parts stall --slots 4").fails_with(&["--slots 4", "5 requests"]);
+    tiny.laneway("bench --parts decode --kv-tokens 256").fails_with(&["--kv-tokens"]);
+}
+
+#[test]
+fn a_stream_that_does_not_outlive_the_read_is_an_error_and_not_a_figure() {
+    let tiny = Tiny::new();
+    let config = fs::read_to_string(tiny.file("config.json")).unwrap();
+    tiny.write("config.json", config.replace("4096", "48"));
+    let stall = tiny.laneway("bench --parts stall --stall-tokens 40 --kv-tokens 1024");
+    stall.fails_with(&["a stream filled the context"]);
+}

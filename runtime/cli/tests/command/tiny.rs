@@ -1,0 +1,120 @@
+//! A tiny model in a folder, and the command pointed at it.
+
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output, Stdio};
+
+use laneway_models::{Checkpoint, Config};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+/// Ids below 256 are bytes, and these follow.
+pub const SPECIAL: [&str; 4] = ["<|system|>", "<|user|>", "<|assistant|>", "<|end|>"];
+
+pub struct Tiny(TempDir);
+
+impl Tiny {
+    pub fn new() -> Self {
+        let tiny = Self(tempfile::tempdir().unwrap());
+        let config = json!({
+            "model_type": "granitemoe", "vocab_size": 260, "max_position_embeddings": 4096,
+            "num_hidden_layers": 2, "hidden_size": 64, "intermediate_size": 32,
+            "num_attention_heads": 2, "num_key_value_heads": 1,
+            "num_local_experts": 4, "num_experts_per_tok": 2,
+        });
+        Checkpoint::random(Config::parse(&config.to_string()).unwrap(), 1)
+            .save(tiny.path())
+            .unwrap();
+
+        let bytes = (0..=255).map(|byte| format!("<0x{byte:02X}>"));
+        let vocab: Value = bytes.chain(SPECIAL.map(String::from)).zip(0..).collect();
+        let added = SPECIAL.iter().zip(256..).map(|(content, id)| {
+            json!({"id": id, "content": content, "special": true, "normalized": false,
+                "single_word": false, "lstrip": false, "rstrip": false})
+        });
+        let tokenizer = json!({
+            "added_tokens": added.collect::<Value>(),
+            "model": {"type": "BPE", "vocab": vocab, "merges": [], "byte_fallback": true},
+            "decoder": {"type": "ByteFallback"},
+        });
+        tiny.write("tokenizer.json", tokenizer.to_string());
+        tiny.write(
+            "chat_template.jinja",
+            "{% for m in messages %}<|{{ m.role }}|>{{ m.content }}<|end|>{% endfor %}<|assistant|>",
+        );
+        tiny
+    }
+
+    pub fn path(&self) -> &Path {
+        self.0.path()
+    }
+
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        fs::write(self.file(name), contents).unwrap();
+    }
+
+    /// The command with these words, on this model.
+    pub fn laneway(&self, words: &str) -> Laneway {
+        Laneway::new(words, self.path())
+    }
+}
+
+pub struct Laneway(pub Command, Vec<u8>);
+
+impl Laneway {
+    pub fn new(words: &str, model: impl AsRef<Path>) -> Self {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_laneway"));
+        command.args(words.split_whitespace()).arg("--model").arg(model.as_ref());
+        if !words.contains("--device") {
+            command.args(["--device", "cpu", "--threads", "1"]);
+        }
+        command.env_remove("CLICOLOR_FORCE");
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        Self(command, Vec::new())
+    }
+
+    pub fn arg(mut self, arg: &str) -> Self {
+        self.0.arg(arg);
+        self
+    }
+
+    pub fn stdin(self, input: impl Into<Vec<u8>>) -> Self {
+        Self(self.0, input.into())
+    }
+
+    fn output(mut self) -> Output {
+        let mut child = self.0.spawn().unwrap();
+        child.stdin.take().unwrap().write_all(&self.1).unwrap();
+        child.wait_with_output().unwrap()
+    }
+
+    /// Its standard output and standard error. It must succeed, and draw nothing into a pipe.
+    pub fn succeeds(self) -> (String, String) {
+        let output = self.output();
+        let stderr = String::from_utf8(output.stderr).unwrap();
+        assert!(output.status.success(), "{stderr}");
+        assert!(!stderr.contains(['\r', '\u{1b}']), "{stderr:?}");
+        (String::from_utf8(output.stdout).unwrap(), stderr)
+    }
+
+    pub fn json(self) -> Value {
+        serde_json::from_str(&self.arg("--json").succeeds().0).unwrap()
+    }
+
+    /// It must fail with no result, and with one line that names each of `causes`.
+    #[track_caller]
+    pub fn fails_with(self, causes: &[&str]) {
+        let output = self.output();
+        let stderr = String::from_utf8(output.stderr).unwrap();
+        assert_eq!((output.status.code(), &output.stdout[..]), (Some(1), &[][..]), "{stderr}");
+        let lines: Vec<_> =
+            stderr.lines().filter(|line| !line.starts_with("Downloading")).collect();
+        let is_clear = |line: &str| causes.iter().all(|cause| line.contains(cause));
+        assert!(matches!(lines[..], [line] if is_clear(line)), "{stderr}");
+    }
+}

@@ -49,9 +49,10 @@ pub enum Event<'a> {
     Ended { job: &'a Job, ending: &'a Ending },
     /// The upload rings have been sized, as [`View::ring`] shows.
     Reserved,
-    /// All that can start has started. If nothing else happens, the scheduler next acts at `wake`.
+    /// All that can start has started. If nothing else happens, the scheduler next acts at `wake`,
+    /// or when the back end has sized its rings, if it is `reserving` them.
     #[non_exhaustive]
-    Decided { wake: Option<Time> },
+    Decided { wake: Option<Time>, reserving: bool },
     /// A rule had an opinion. Only observers hear it, and only if they asked for explanations.
     Advised(&'a Opinion),
     /// The guard has corrected a rule's advice.

@@ -18,6 +18,8 @@ mod sampling;
 mod scheduler;
 mod setters;
 mod step;
+#[cfg(test)]
+mod tests;
 mod units;
 mod view;
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Excuse, Scheduler};
-use crate::{Draft, Job, Lane, Limit, Pace, Purpose, Rows, Step};
+use crate::{Draft, Job, Lane, Limit, Purpose, Rows, Step};
 
 impl Scheduler {
     /// Launches a decode step, if there is one to run. Returns whether it did.
@@ -40,16 +40,10 @@ impl Scheduler {
             let ranked = self.counsel.rank(view, ready.jobs.iter().copied(), Purpose::Serve);
             (draft, barred_by) = self.fill(ranked.map(|id| &view.jobs[id]), limit);
         }
-        let Some(lead) = draft.lead() else {
+        if draft.jobs.is_empty() {
             return Err(Excuse::by(barred_by.or(said.map(|said| said.rule))));
-        };
-        if !self.starved.contains(&lead.id)
-            && let Some(said) = self.counsel.pace(view, &draft)
-            && let Pace::Until(time) = said.advice
-            && time > view.now
-        {
-            return Err(Excuse::until(time, said.rule));
         }
+        self.keep_pace(&draft)?;
 
         let mut step = self.empty_step(Lane::Decode, 0..layers);
         step.pieces.reserve(draft.jobs.len());

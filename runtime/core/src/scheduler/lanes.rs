@@ -3,10 +3,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Order, Scheduler};
+use super::{Excuse, Order, Scheduler};
 use crate::view::Flight;
 use crate::{
-    Event, Job, Lane, Lanes, Pages, Phase, Piece, Rows, Share, Step, StepId, Tokens, Work,
+    Draft, Event, Job, Lane, Lanes, Pace, Pages, Phase, Piece, Rows, Share, Step, StepId, Tokens,
+    Work,
 };
 
 impl Scheduler {
@@ -38,6 +39,21 @@ impl Scheduler {
 
     pub(super) fn excludes_decoding(&self, share: Share) -> bool {
         share != Share::Beside || self.view.capabilities.lanes == Lanes::Shared
+    }
+
+    /// Fails if a rule has a finished draft wait. One that a starved request leads never does.
+    pub(super) fn keep_pace(&self, draft: &Draft<'_>) -> Result<(), Excuse> {
+        let is_starved = draft.lead().is_some_and(|lead| self.starved.contains(&lead.id));
+        let Some(said) = self.counsel.pace(&self.view, draft).filter(|_| !is_starved) else {
+            return Ok(());
+        };
+        match said.advice {
+            Pace::Until(time) if time > self.view.now => Err(Excuse::until(time, said.rule)),
+            Pace::AfterDecode if draft.lane == Lane::Read && self.view.streams().len() > 0 => {
+                Err(Excuse::by(Some(said.rule)))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Whether a running request could be in a step that started now.

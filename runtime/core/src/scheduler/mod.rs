@@ -12,6 +12,7 @@ mod memory;
 mod read;
 mod ring;
 mod room;
+mod slice;
 mod starvation;
 
 use std::collections::{BTreeSet, VecDeque};
@@ -188,7 +189,7 @@ impl Scheduler {
         let timeout = self.timeouts.first().map(|&(time, _)| time);
         let timers = [self.policy_timer(), timeout, self.view.pins.next_expiry()];
         let wake = timers.into_iter().flatten().min().filter(|&time| time != Time::NEVER);
-        self.tell(Event::Decided { wake });
+        self.tell(Event::Decided { wake, reserving: matches!(self.ring, Ring::Ordered { .. }) });
         wake
     }
 

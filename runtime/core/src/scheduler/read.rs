@@ -1,14 +1,14 @@
 //! Putting the read lane's next step together.
 
-use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::chunk::{Chunk, cut};
+use super::slice::{Bounds, slice};
 use super::{Excuse, Scheduler};
 use crate::view::Attempt;
 use crate::{
-    Correction, Cut, Draft, Event, Invariant, Job, Lane, Limit, Pace, Purpose, RequestId, Rows,
-    Share, Step, Work,
+    Correction, Cut, Draft, Event, Invariant, Job, Lane, Limit, Purpose, RequestId, Rows, Share,
+    Step, Work,
 };
 
 /// A read step that could be launched. Making it has changed nothing.
@@ -19,17 +19,6 @@ pub(super) struct Plan {
     lead: RequestId,
     chunk: Chunk,
     correction: Option<Correction>,
-}
-
-/// What a read's own rows must stay within.
-#[derive(Clone, Copy)]
-struct Bounds {
-    rows: Rows,
-    time: Option<Duration>,
-    /// The work of the streams that ride along.
-    riders: Work,
-    /// Whether the rows can be taken through some layers and not the rest.
-    by_layers: bool,
 }
 
 impl Scheduler {
@@ -64,7 +53,7 @@ impl Scheduler {
             Some(chunk) => (chunk.clone(), None),
             None => self.new_chunk(lead, &mut draft, bounds),
         };
-        let rows = self.slice(&mut chunk, bounds);
+        let rows = slice(view, &mut chunk, bounds);
         let mut step = self.empty_step(Lane::Read, chunk.band.clone());
         for (job, positions, carry_at) in chunk.next(view, rows) {
             self.add_piece(&mut step, job, positions, carry_at);
@@ -75,14 +64,7 @@ impl Scheduler {
         }
 
         draft.work = step.work;
-        match self.counsel.pace(view, &draft).filter(|_| !is_starved) {
-            Some(said) => match said.advice {
-                Pace::Until(time) if time > view.now => Err(Excuse::until(time, said.rule)),
-                Pace::AfterDecode if view.streams().len() > 0 => Err(Excuse::by(Some(said.rule))),
-                _ => Ok(()),
-            },
-            None => Ok(()),
-        }?;
+        self.keep_pace(&draft)?;
         Ok(Plan { share, step, limit, lead: lead.id, chunk, correction })
     }
 
@@ -224,50 +206,4 @@ impl Scheduler {
             }
         }
     }
-
-    /// Chooses the chunk's band, if it is between two, and returns how many rows go through it now.
-    fn slice(&self, chunk: &mut Chunk, bounds: Bounds) -> Rows {
-        let (view, layers) = (&self.view, self.view.capabilities.layers());
-        let (done, rows) = (chunk.band.start, chunk.rows_left().min(bounds.rows));
-        let ends = match bounds.by_layers {
-            true if chunk.band.is_empty() => {
-                done + 1..=layers.min(done.saturating_add(chunk.stride))
-            }
-            true => chunk.band.end..=chunk.band.end,
-            false => layers..=layers,
-        };
-        let Some(time) = bounds.time else {
-            chunk.band.end = *ends.end();
-            return rows;
-        };
-        let cost = |end: u32, rows: Rows| {
-            let riders = Work { layers: end - done, ..bounds.riders };
-            let work = chunk.next(view, rows).fold(riders, |work, (job, positions, _)| {
-                let samples = end == layers && positions.end == job.length();
-                work.with(positions, samples)
-            });
-            view.predict(Lane::Read, &work)
-        };
-        let end = largest(ends, |end| cost(end, rows) <= time);
-        // If not even one row meets the limit, steps of one row would be all overhead.
-        let least = cost(end, Rows(1));
-        let time = if least > time { least.saturating_mul(2) } else { time };
-        let most = largest(1..=rows.0, |rows| cost(end, Rows(rows)) <= time);
-        chunk.band.end = end;
-        // Slices of one size, so that none is a sliver.
-        Rows(rows.0.div_ceil(rows.0.div_ceil(most)))
-    }
-}
-
-/// The largest of `range` that `fits`, or its least if none does.
-fn largest(range: RangeInclusive<u32>, fits: impl Fn(u32) -> bool) -> u32 {
-    let (mut low, mut high) = range.into_inner();
-    if fits(high) {
-        return high;
-    }
-    while high - low > 1 {
-        let middle = low.midpoint(high);
-        if fits(middle) { low = middle } else { high = middle }
-    }
-    low
 }

@@ -1,0 +1,19 @@
+//! The scheduler, driven by hand. Each file is one hazard, and each test spells out its steps.
+
+mod admission;
+mod advice;
+mod batching;
+mod displacement;
+mod endings;
+mod giving_way;
+mod guard;
+mod lanes;
+mod plans;
+mod preemption;
+mod prefixes;
+mod rig;
+mod ring;
+mod rules;
+mod slicing;
+mod starvation;
+mod values;

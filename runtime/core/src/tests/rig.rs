@@ -1,0 +1,216 @@
+//! A scheduler with a device on which each row takes a millisecond in each layer.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::fmt::Write;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use crate::*;
+
+/// Four slots, one layer, and `pool` positions in pages of four.
+pub fn device(pool: u32) -> Capabilities {
+    Capabilities::new(1000, Tokens(4096)).slots(4).page_size(Tokens(4)).pages(Pages(pool / 4))
+}
+
+pub fn deep(layers: u32, carries: u32) -> Capabilities {
+    device(256).stages([Stage::new(layers)]).carries(carries)
+}
+
+pub fn ask(prompt: usize, answer: u32) -> Request {
+    Request::new(vec![1; prompt]).max_tokens(Tokens(answer))
+}
+
+pub fn picture(at: u32, rows: u32) -> Picture {
+    Picture::new(Tokens(at), Rows(rows), [0; 32])
+}
+
+pub fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+pub fn at(millis: u64) -> Time {
+    Time::ZERO + ms(millis)
+}
+
+#[derive(Debug)]
+pub struct Costs;
+
+impl CostModel for Costs {
+    fn predict(&self, work: &Work) -> Duration {
+        ms((work.layers * work.rows.0).into())
+    }
+}
+
+pub struct Rig {
+    pub scheduler: Scheduler,
+    pub flights: Vec<(Time, Arc<Step>)>,
+    pub wake: Option<Time>,
+    pub endings: BTreeMap<u64, Ending>,
+    pub released: Vec<u64>,
+    pub reservations: Vec<Vec<Bytes>>,
+    /// What the next reservations come to. Once these are used up, they succeed.
+    pub reservation_results: VecDeque<Result<(), Fault>>,
+    /// How many times longer than predicted steps take.
+    pub slowness: u32,
+    log: Arc<Mutex<Vec<String>>>,
+}
+
+impl Rig {
+    pub fn new(capabilities: Capabilities, policy: Rules) -> Self {
+        Self::with(capabilities, policy, Settings::default())
+    }
+
+    pub fn plain(capabilities: Capabilities) -> Self {
+        Self::new(capabilities, Rules::default())
+    }
+
+    pub fn with(capabilities: Capabilities, policy: Rules, settings: Settings) -> Self {
+        let mut scheduler =
+            Scheduler::new(capabilities, Arc::new(Costs), policy, settings).unwrap();
+        let log = Arc::new(Mutex::new(Vec::new()));
+        let lines = log.clone();
+        scheduler.observe(Box::new(move |_: &View, event: &Event<'_>| {
+            let mut lines = lines.lock().unwrap();
+            lines.extend(describe(event));
+            assert!(lines.len() < 5000, "the scheduler is going round in circles");
+        }));
+        let (flights, wake, endings, released, reservations, reservation_results) = <_>::default();
+        Self {
+            scheduler,
+            flights,
+            wake,
+            endings,
+            released,
+            reservations,
+            reservation_results,
+            slowness: 1,
+            log,
+        }
+    }
+
+    pub fn view(&self) -> &View {
+        self.scheduler.view()
+    }
+
+    pub fn job(&self, id: u64) -> &Job {
+        self.view().job(RequestId(id)).unwrap()
+    }
+
+    pub fn submit<const N: usize>(&mut self, requests: [Request; N]) -> &mut Self {
+        for request in requests {
+            self.scheduler.arrive(Arc::new(request));
+        }
+        self
+    }
+
+    pub fn decide(&mut self) -> &mut Self {
+        self.wake = self.scheduler.decide();
+        while let Some(order) = self.scheduler.order() {
+            match order {
+                Order::Run(step) => {
+                    let due = self.view().now() + Costs.predict(&step.work) * self.slowness;
+                    self.flights.push((due, step));
+                }
+                Order::Reserve(slot_sizes) => {
+                    assert!(self.flights.is_empty() && self.reservations.len() < 10);
+                    self.reservations.push(slot_sizes);
+                    self.scheduler.reserved(self.reservation_results.pop_front().unwrap_or(Ok(())));
+                    self.wake = self.scheduler.decide();
+                }
+                Order::End(id, ending) => assert_eq!(self.endings.insert(id.0, ending), None),
+                Order::Release(id) => self.released.push(id.0),
+                Order::Report { .. } => {}
+            }
+        }
+        self
+    }
+
+    /// Decides, and goes on to the next fence or timer. A step's token is its position.
+    fn tick(&mut self) -> bool {
+        self.decide();
+        let Some(now) = self.flights.iter().map(|flight| flight.0).chain(self.wake).min() else {
+            return false;
+        };
+        self.scheduler.advance(now);
+        for (_, step) in self.flights.extract_if(.., |flight| flight.0 == now) {
+            let tokens = step.sampled().map(|piece| Token::new(piece.positions.end.0 % 1000, 0.0));
+            self.scheduler.fence(step.id, Ok(tokens.collect()));
+        }
+        true
+    }
+
+    pub fn ticks(&mut self, count: usize) -> &mut Self {
+        (0..count).for_each(|_| assert!(self.tick(), "nothing is left to happen"));
+        self
+    }
+
+    /// Runs until nothing is left to happen.
+    pub fn settle(&mut self) -> &mut Self {
+        assert!((0..3000).any(|_| !self.tick()), "it never comes to rest");
+        self
+    }
+
+    /// Runs every request to its end, and checks that all memory has come back.
+    pub fn drain(&mut self) -> &mut Self {
+        let view = self.settle().view();
+        assert_eq!(view.jobs().len(), 0);
+        assert_eq!((view.free_slots(), view.memory().held), (view.capabilities().slots, Pages(0)));
+        self
+    }
+
+    /// The steps launched since the log was last taken.
+    pub fn steps(&mut self) -> String {
+        self.only(&["read", "decode"])
+    }
+
+    /// Takes the log, and keeps the lines that start with one of `kinds`.
+    pub fn only(&mut self, kinds: &[&str]) -> String {
+        let mut lines = std::mem::take(&mut *self.log.lock().unwrap());
+        lines.retain(|line| kinds.iter().any(|kind| line.starts_with(kind)));
+        lines.join(", ")
+    }
+
+    pub fn forget(&mut self) -> &mut Self {
+        self.only(&[]);
+        self
+    }
+}
+
+fn describe(event: &Event<'_>) -> Option<String> {
+    let about = |what: &str, job: &Job| format!("{what} {}", job.id.0);
+    Some(match *event {
+        Event::Launched { step, .. } => describe_step(step),
+        Event::Admitted(job) => about("admitted", job),
+        Event::Started(job) => format!("started {} at {}", job.id.0, job.cached.0),
+        Event::GaveWay { job, to } => format!("{} for {}", about("paused", job), to.0),
+        Event::Resumed(job) => about("resumed", job),
+        Event::YieldIgnored(job) => about("ignored", job),
+        Event::Parked(job) => about("parked", job),
+        Event::Preempted(job) => about("preempted", job),
+        Event::Stalled(job) => about("stalled", job),
+        Event::Unstalled(job) => about("unstalled", job),
+        Event::Ended { job, .. } => about("ended", job),
+        Event::StepFailed { fault, .. } => format!("failed: {fault}"),
+        Event::Reserved => "reserved".to_owned(),
+        Event::Advised(said) => format!("advised: {} #{} {}", said.rule, said.index, said.advice),
+        Event::Corrected(correction) => format!("corrected: {correction}"),
+        Event::Ejected(ejection) => format!("ejected: {ejection}"),
+        Event::Broken { promise, detail } => format!("broken: {promise}: {detail}"),
+        _ => return None,
+    })
+}
+
+/// Such as `read[0..2] 3:0..16 1`: two layers of request 3's first rows, with stream 1 riding.
+fn describe_step(step: &Step) -> String {
+    let mut line = format!("{:?}", step.lane).to_lowercase();
+    if step.carry.is_some() {
+        write!(line, "[{:?}]", step.layers).unwrap();
+    }
+    for piece in &step.pieces {
+        write!(line, " {}", piece.id.0).unwrap();
+        if !piece.decodes {
+            write!(line, ":{}..{}", piece.positions.start.0, piece.positions.end.0).unwrap();
+        }
+    }
+    line
+}

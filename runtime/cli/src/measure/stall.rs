@@ -122,7 +122,7 @@ impl Stall {
 }
 
 fn rate(times: &[Instant], span: &Range<Instant>) -> f64 {
-    times.iter().filter(|at| span.contains(at)).count() as f64 / seconds(span)
+    times.iter().filter(|&at| span.contains(at)).count() as f64 / seconds(span)
 }
 
 /// The longest gap between two tokens of one stream, among those that overlap `span`.

@@ -5,7 +5,7 @@ mod logits;
 
 use laneway_core::{Fault, Sampling, Token, TokenId};
 
-use self::draw::Draw;
+use self::draw::{Dice, Draw};
 use self::logits::{Likeliest, Softmax};
 
 /// Chooses tokens as a request's [`Sampling`] asks, for any [`Backend`](crate::Backend).
@@ -61,14 +61,13 @@ impl Sampler {
             (logits, (best, peak))
         };
         let id = if sampling.temperature > 0.0 {
-            let softmax = Softmax::new(best_score, sampling.temperature, sampling.min_p);
-            let point = draw::uniform(sampling.seed.unwrap_or(0), prompt.len() + answer.len());
-            self.draw.among(scores, softmax, sampling, point).unwrap_or(best)
+            let dice = Dice::new(sampling.seed.unwrap_or(0), prompt.len() + answer.len());
+            self.draw.among(scores, best_score, sampling, dice).unwrap_or(best)
         } else {
             best
         };
 
-        let log_total = Softmax::new(peak, 1.0, 0.0).total(logits).ln() as f32;
+        let log_total = Softmax::new(peak, 1.0).total(logits).ln() as f32;
         let logprob = |id: TokenId| (logits[id as usize] - peak) - log_total;
         let mut token = Token::new(id, logprob(id));
         let top = self.likeliest.find(logits, sampling.top_logprobs as usize);

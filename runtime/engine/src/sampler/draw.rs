@@ -2,99 +2,138 @@
 
 use laneway_core::{Sampling, TokenId};
 
-use super::logits::{BLOCK, Likeliest, Softmax};
+use super::logits::{self, BLOCK, Likeliest, Softmax};
 
-/// How many tokens are ranked at first in search of `top_p`. It is usually enough.
-const FIRST_RANKED: usize = 64;
+/// The random numbers for one position of one request: a SplitMix64 stream.
+pub(super) struct Dice(u64);
 
-/// The number in [0, 1) at `position` of the SplitMix64 stream that `seed` starts.
-pub(super) fn uniform(seed: u64, position: usize) -> f64 {
-    const GAMMA: u64 = 0x9e37_79b9_7f4a_7c15;
-    let mix = |mut bits: u64| {
-        bits = (bits ^ bits >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        bits = (bits ^ bits >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+impl Dice {
+    pub(super) fn new(seed: u64, position: usize) -> Self {
+        Self(Self(Self(seed).bits() ^ position as u64).bits())
+    }
+
+    fn bits(&mut self) -> u64 {
+        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let bits = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let bits = (bits ^ bits >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
         bits ^ bits >> 31
-    };
-    let start = mix(seed.wrapping_add(GAMMA));
-    let bits = mix(start.wrapping_add(GAMMA.wrapping_mul(position as u64)));
-    (bits >> 11) as f64 / (1_u64 << 53) as f64
+    }
+
+    /// A number in [0, 1).
+    fn roll(&mut self) -> f64 {
+        (self.bits() >> 11) as f64 / (1_u64 << 53) as f64
+    }
 }
 
 /// Room for a draw.
 #[derive(Debug, Default)]
 pub(super) struct Draw {
     likeliest: Likeliest,
-    kept: Vec<TokenId>,
-    blocks: Vec<f64>,
+    top_scores: Vec<f32>,
+    urn: Urn,
 }
 
 impl Draw {
-    /// The token at `point` of the kept tokens' weights, laid end to end from 0 to 1.
+    /// Draws a token. `peak` is the highest of the `scores`.
     pub(super) fn among(
         &mut self,
         scores: &[f32],
-        softmax: Softmax,
+        peak: f32,
         sampling: &Sampling,
-        point: f64,
+        dice: Dice,
     ) -> Option<TokenId> {
-        let top_k =
-            sampling.top_k.map(|count| count as usize).filter(|&count| count < scores.len());
-        if top_k.is_none() && sampling.top_p >= 1.0 {
-            return self.among_all(scores, softmax, point);
-        }
-        self.keep(scores, softmax, top_k, sampling.top_p.into());
-        let weights = self.kept.iter().map(|&id| f64::from(softmax.weight(scores[id as usize])));
-        let (index, _) = locate(weights.clone(), point * weights.sum::<f64>())?;
-        Some(self.kept[index])
+        let Some(top_k) = sampling.top_k.filter(|&count| (count as usize) < scores.len()) else {
+            return self.urn.draw(scores, peak, sampling, dice).map(|id| id as TokenId);
+        };
+        let mut top = self.likeliest.find(scores, top_k as usize);
+        self.top_scores.clear();
+        self.top_scores.extend(top.clone().map(|id| scores[id as usize]));
+        top.nth(self.urn.draw(&self.top_scores, peak, sampling, dice)?)
     }
+}
 
-    /// Needs no ranking: finds the block, and then the token in it.
-    fn among_all(&mut self, scores: &[f32], softmax: Softmax, point: f64) -> Option<TokenId> {
-        self.blocks.clear();
-        self.blocks.extend(scores.chunks(BLOCK).map(|block| softmax.block(block)));
-        let blocks = self.blocks.iter().copied();
-        let (block, rest) = locate(blocks.clone(), point * blocks.sum::<f64>())?;
-        let within = scores.chunks(BLOCK).nth(block)?.iter();
-        let (index, _) = locate(within.map(|&score| softmax.weight(score).into()), rest)?;
-        Some((block * BLOCK + index) as TokenId)
-    }
+/// The weight of each token that can still be drawn.
+#[derive(Debug, Default)]
+struct Urn {
+    weights: Vec<f32>,
+    /// The sum of each [`BLOCK`] of the weights.
+    blocks: Vec<f64>,
+}
 
-    /// Lists the tokens that pass `top_k` and then `top_p`, likeliest first.
-    fn keep(&mut self, scores: &[f32], softmax: Softmax, top_k: Option<usize>, top_p: f64) {
+impl Urn {
+    /// Draws an index of `scores` under the temperature, `top_p` and `min_p`.
+    ///
+    /// `top_p` needs no sorting. A token is inside it if the likelier ones weigh less than it
+    /// allows. One that is outside rules out all that are less likely, and the rest draw again.
+    fn draw(
+        &mut self,
+        scores: &[f32],
+        peak: f32,
+        sampling: &Sampling,
+        mut dice: Dice,
+    ) -> Option<usize> {
+        let softmax = Softmax::new(peak, sampling.temperature);
+        self.weights.clear();
+        self.weights.extend(scores.iter().map(|&score| softmax.weight(score)));
         // `min_p` comes last, so the tokens that it drops still count towards `top_p`.
-        let unfiltered = softmax.without_floor();
-        let weight = |id: TokenId| f64::from(unfiltered.weight(scores[id as usize]));
-        let mut count = top_k.unwrap_or(FIRST_RANKED);
-        let mut total = top_k.is_none().then(|| unfiltered.total(scores));
-        loop {
-            let ranked = self.likeliest.find(scores, count);
-            let total = *total.get_or_insert_with(|| ranked.clone().map(weight).sum());
-            let mut missing = top_p * total;
-            self.kept.clear();
-            self.kept.extend(ranked.take_while(|&id| {
-                let wanted = missing > 0.0 && softmax.weight(scores[id as usize]) > 0.0;
-                missing -= weight(id);
-                wanted
-            }));
-            if top_k.is_some() || self.kept.len() < count {
-                return;
+        let mut total = self.weigh();
+        let allowed = f64::from(sampling.top_p) * total;
+        if sampling.min_p > 0.0 {
+            for weight in &mut self.weights {
+                *weight = if *weight >= sampling.min_p { *weight } else { 0.0 };
             }
-            count *= 16;
+            total = self.weigh();
+        }
+        loop {
+            let index = self.at(dice.roll() * total)?;
+            if total <= allowed {
+                return Some(index);
+            }
+            self.keep_likelier(scores, index);
+            total = self.weigh();
+            if total < allowed {
+                return Some(index);
+            }
+        }
+    }
+
+    fn weigh(&mut self) -> f64 {
+        self.blocks.clear();
+        self.blocks.extend(self.weights.chunks(BLOCK).map(logits::sum));
+        self.blocks.iter().sum()
+    }
+
+    /// The token that holds `point` when the weights are laid end to end.
+    fn at(&self, point: f64) -> Option<usize> {
+        let (block, rest) = locate(self.blocks.iter().copied(), point)?;
+        let weights = self.weights.chunks(BLOCK).nth(block)?.iter();
+        let (index, _) = locate(weights.map(|&weight| weight.into()), rest)?;
+        Some(block * BLOCK + index)
+    }
+
+    /// Leaves only the tokens that are likelier than the one at `index`.
+    fn keep_likelier(&mut self, scores: &[f32], index: usize) {
+        let (bar, (before, after)) = (scores[index], self.weights.split_at_mut(index));
+        for (weight, &score) in before.iter_mut().zip(scores) {
+            *weight = if score >= bar { *weight } else { 0.0 };
+        }
+        for (weight, &score) in after.iter_mut().zip(&scores[index..]) {
+            *weight = if score > bar { *weight } else { 0.0 };
         }
     }
 }
 
-/// Which of `weights`, laid end to end, holds `target`, and how far into it that is.
+/// Which of `weights`, laid end to end, holds `point`, and how far into it that is.
 ///
-/// Rounding may leave the target past the end. Then it is the last that weighs anything.
-fn locate(weights: impl Iterator<Item = f64>, mut target: f64) -> Option<(usize, f64)> {
+/// Rounding may leave the point past the end. Then it is the last that weighs anything.
+fn locate(weights: impl Iterator<Item = f64>, mut point: f64) -> Option<(usize, f64)> {
     let mut found = None;
     for (index, weight) in weights.enumerate().filter(|&(_, weight)| weight > 0.0) {
-        found = Some((index, target));
-        if target < weight {
+        found = Some((index, point));
+        if point < weight {
             break;
         }
-        target -= weight;
+        point -= weight;
     }
     found
 }

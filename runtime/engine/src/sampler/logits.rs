@@ -43,48 +43,42 @@ fn fold(block: &[f32], start: f32, step: impl Fn(f32, f32) -> f32) -> [f32; LANE
     lanes
 }
 
+/// The sum of at most [`BLOCK`] weights.
+pub(super) fn sum(weights: &[f32]) -> f64 {
+    fold(weights, 0.0, |sum, weight| sum + weight).into_iter().sum::<f32>().into()
+}
+
 /// Turns logits into weights: probabilities relative to the likeliest token's.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Softmax {
     peak: f32,
     /// From a logit's distance below the peak to the base-2 logarithm of its weight.
     scale: f32,
-    /// The least such logarithm that still counts.
-    floor: f32,
 }
 
 impl Softmax {
-    /// Below this, a weight would not be a normal f32.
+    /// Below this power of two, a weight counts as zero: it would soon not be a normal f32.
     const LOWEST: f32 = -125.0;
 
-    /// Weights below `least` become zero.
-    pub(super) fn new(peak: f32, temperature: f32, least: f32) -> Self {
-        let scale = (std::f32::consts::LOG2_E / temperature).min(f32::MAX);
-        Self { peak, scale, floor: least.log2().max(Self::LOWEST) }
-    }
-
-    pub(super) fn without_floor(self) -> Self {
-        Self { floor: Self::LOWEST, ..self }
+    pub(super) fn new(peak: f32, temperature: f32) -> Self {
+        Self { peak, scale: (std::f32::consts::LOG2_E / temperature).min(f32::MAX) }
     }
 
     #[inline(always)]
     pub(super) fn weight(self, logit: f32) -> f32 {
         let power = (logit - self.peak) * self.scale;
         let weight = exp2(power);
-        if power >= self.floor { weight } else { 0.0 }
+        if power >= Self::LOWEST { weight } else { 0.0 }
     }
 
-    /// The weight of at most [`BLOCK`] logits.
-    pub(super) fn block(self, block: &[f32]) -> f64 {
-        let mut weights = [0.0; BLOCK];
-        for (weight, &logit) in weights.iter_mut().zip(block) {
-            *weight = self.weight(logit);
-        }
-        fold(&weights, 0.0, |sum, weight| sum + weight).into_iter().sum::<f32>().into()
-    }
-
+    /// The weight of all the `logits`.
     pub(super) fn total(self, logits: &[f32]) -> f64 {
-        logits.chunks(BLOCK).map(|block| self.block(block)).sum()
+        let mut weights = [0.0; BLOCK];
+        let weigh = |block: &[f32]| {
+            weights.iter_mut().zip(block).for_each(|(weight, &logit)| *weight = self.weight(logit));
+            sum(&weights[..block.len()])
+        };
+        logits.chunks(BLOCK).map(weigh).sum()
     }
 }
 

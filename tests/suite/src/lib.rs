@@ -1,3 +1,4 @@
 //! Tests that span Laneway's crates.
 
+pub mod rigged;
 pub mod tiny;

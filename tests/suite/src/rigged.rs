@@ -1,0 +1,105 @@
+//! A real device that describes itself as a test wishes, and fails when the test says so.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use laneway_device::{
+    Batch, Bytes, Device, Info, Lane, Pages, Queue, Result, Rows, Shape, Target, Tensor, Workspace,
+};
+
+type Hook = Arc<dyn Fn(&'static str) -> Result<()> + Send + Sync>;
+
+/// Wraps a device or its queue.
+pub struct Rigged<T> {
+    inner: T,
+    info: Info,
+    hook: Hook,
+}
+
+impl<D: Device> Rigged<D> {
+    /// Behaves as `inner` does.
+    pub fn new(inner: D) -> Self {
+        Self { info: inner.info(), inner, hook: Arc::new(|_| Ok(())) }
+    }
+
+    /// Changes what it says about itself.
+    pub fn describe(mut self, change: impl FnOnce(&mut Info)) -> Self {
+        change(&mut self.info);
+        self
+    }
+
+    /// Calls `hook` with each method's name before running it. An error takes the method's place.
+    pub fn before(self, hook: impl Fn(&'static str) -> Result<()> + Send + Sync + 'static) -> Self {
+        Self { hook: Arc::new(hook), ..self }
+    }
+}
+
+/// Defines methods that call the hook and then the wrapped value.
+macro_rules! pass_on {
+    ($this:ty: $($name:ident($($argument:ident: $type:ty),*) -> $result:ty;)*) => {$(
+        fn $name(self: $this, $($argument: $type),*) -> Result<$result> {
+            (self.hook)(stringify!($name))?;
+            self.inner.$name($($argument),*)
+        }
+    )*};
+}
+
+impl<D: Device> Device for Rigged<D> {
+    type Matrix = D::Matrix;
+    type Gated = D::Gated;
+    type Experts = D::Experts;
+    type Vector = D::Vector;
+    type Cache = D::Cache;
+    type Hidden = D::Hidden;
+    type Operand = D::Operand;
+    type Pinned = D::Pinned;
+    type Queue = Rigged<D::Queue>;
+
+    fn info(&self) -> Info {
+        self.info.clone()
+    }
+
+    fn queue(&self, lane: Lane, shape: &Shape, workspace: &Workspace) -> Result<Self::Queue> {
+        let inner = self.inner.queue(lane, shape, workspace)?;
+        Ok(Rigged { inner, info: self.info(), hook: self.hook.clone() })
+    }
+
+    fn allocations(&self) -> u64 {
+        self.inner.allocations()
+    }
+
+    pass_on! { &mut Self: prepare(shape: &Shape) -> (); }
+
+    pass_on! { &Self:
+        matrix(parts: &[Tensor<'_>]) -> D::Matrix;
+        gated(gate: Tensor<'_>, up: Tensor<'_>) -> D::Gated;
+        experts(experts: &[[Tensor<'_>; 3]]) -> D::Experts;
+        vector(values: &[f32]) -> D::Vector;
+        cache(shape: &Shape, pages: Pages) -> D::Cache;
+        hidden(rows: Rows, width: usize) -> D::Hidden;
+        operand(rows: Rows, width: usize) -> D::Operand;
+        pinned(size: Bytes) -> D::Pinned;
+    }
+}
+
+impl<D: Device> Queue<Rigged<D>> for Rigged<D::Queue> {
+    pass_on! { &mut Self:
+        begin(batch: &Batch, beside: bool) -> ();
+        upload(slot: &mut D::Pinned, words: &[u32], target: Target, at: usize) -> ();
+        embed(table: &D::Matrix, scale: f32, out: &mut D::Hidden) -> ();
+        copy(from: &D::Hidden, rows: Range<usize>, to: &mut D::Hidden, at: usize) -> ();
+        norm(x: &D::Hidden, gains: &D::Vector, epsilon: f32, out: &mut D::Operand) -> ();
+        matmul(x: &D::Operand, weights: &D::Matrix, out: &mut D::Operand) -> ();
+        matmul_add(x: &D::Operand, weights: &D::Matrix, scale: f32, sum: &mut D::Hidden) -> ();
+        gated(x: &D::Operand, weights: &D::Gated, out: &mut D::Operand) -> ();
+        rope_and_cache(qkv: &mut D::Operand, turns: &D::Vector, cache: &D::Cache, layer: usize) -> ();
+        attention(qkv: &D::Operand, cache: &D::Cache, layer: usize, scale: f32, out: &mut D::Operand) -> ();
+        route(x: &D::Operand, router: &D::Matrix) -> ();
+        experts(x: &D::Operand, experts: &D::Experts, scale: f32, sum: &mut D::Hidden) -> ();
+        logits(x: &D::Hidden, gains: &D::Vector, epsilon: f32, head: &D::Matrix, scale: f32) -> ();
+        finish() -> &[f32];
+        write(x: &mut D::Hidden, values: &[f32]) -> ();
+        read(x: &D::Hidden) -> Vec<f32>;
+        read_operand(x: &D::Operand) -> Vec<f32>;
+    }
+}

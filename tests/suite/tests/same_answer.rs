@@ -1,0 +1,236 @@
+//! A request's tokens and log-probabilities are the same to the bit, however the engine runs it.
+
+use std::sync::{Arc, Mutex};
+
+use futures::TryStreamExt;
+use futures::executor::block_on;
+use futures::future::{BoxFuture, join, join_all, pending};
+use laneway_cpu::{Cpu, Isa};
+use laneway_engine::{
+    Clock, Cut, Draft, Engine, Event, Job, Lane, Lanes, Limit, Policy, Read, Request, Rows, Rules,
+    Sampling, Share, Step, Time, Token, Tokens, View, Work,
+};
+use laneway_models::{Limits, Model};
+use laneway_suite::rigged::Rigged;
+use laneway_suite::tiny;
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+
+const PAGE: u32 = 64;
+
+/// Cuts every read alike.
+#[derive(Clone, Copy, Debug)]
+struct Cutter {
+    rows: Rows,
+    layers: u32,
+    share: Share,
+    /// Limits a step to the time of this many rows in one layer, so that it holds part of a chunk.
+    slice: Option<Tokens>,
+}
+
+impl Policy for Cutter {
+    fn split(&self, _: &View, _: &Job, limit: Rows) -> Option<Cut> {
+        Some(Cut::rows(self.rows.min(limit)).layers(self.layers))
+    }
+
+    fn share(&self, _: &View, _: &Job) -> Option<Share> {
+        Some(self.share)
+    }
+
+    fn limit(&self, view: &View, draft: &Draft<'_>) -> Option<Limit> {
+        let slice = self.slice.filter(|_| draft.lane == Lane::Read)?;
+        let work = Work::through(1).with(Tokens(PAGE)..Tokens(PAGE) + slice, false);
+        Some(Limit::time(view.predict(Lane::Read, &work)))
+    }
+}
+
+/// Keeps the scheduler from learning how long steps take, so that it cuts them alike on every run.
+struct Stopped;
+
+impl Clock for Stopped {
+    fn now(&self) -> Time {
+        Time::ZERO
+    }
+
+    fn sleep_until(&self, _: Time) -> BoxFuture<'static, ()> {
+        Box::pin(pending())
+    }
+}
+
+#[derive(Clone, Debug)]
+struct Case {
+    experts: bool,
+    seed: u64,
+    threads: usize,
+    lanes: Lanes,
+    requests: Vec<Request>,
+    cutter: Cutter,
+}
+
+fn cases() -> impl Strategy<Value = Case> {
+    let sampling = (any::<u64>(), 0..4).prop_map(|(seed, kind)| {
+        let warm = Sampling::greedy().temperature(1.0).seed(seed).top_logprobs(3);
+        match kind {
+            0 => Sampling::greedy(),
+            1 => warm.top_k(20).repetition_penalty(1.3),
+            2 => warm.top_p(0.8).frequency_penalty(0.4),
+            _ => warm.min_p(0.01).presence_penalty(0.7),
+        }
+    });
+    // The prompts open alike for over a page, and each answer grows into a new page.
+    let own = (vec(0..200_u32, 1..80), PAGE + 2..PAGE + 12, sampling);
+    let requests = (vec(0..200_u32, 64..80), vec(own, 2..=5)).prop_map(|(opening, own)| {
+        let request = |(rest, length, sampling): (Vec<_>, _, _)| {
+            let prompt = [&opening[..], &rest].concat();
+            Request::new(prompt).max_tokens(Tokens(length)).sampling(sampling)
+        };
+        own.into_iter().map(request).collect()
+    });
+    let rows = prop_oneof![1..8_u32, 8..PAGE, PAGE..400];
+    let share = select(&[Share::Blocking, Share::Beside, Share::Mixed]);
+    let slice = proptest::option::of((4..32_u32).prop_map(Tokens));
+    let cutter = (rows, 1..=4_u32, share, slice).prop_map(|(rows, layers, share, slice)| Cutter {
+        rows: Rows(rows),
+        layers,
+        share,
+        slice,
+    });
+    let lanes = select(&[Lanes::Shared, Lanes::Parallel]);
+    (any::<bool>(), any::<u64>(), 1..=3_usize, lanes, requests, cutter).prop_map(
+        |(experts, seed, threads, lanes, requests, cutter)| Case {
+            experts,
+            seed,
+            threads,
+            lanes,
+            requests,
+            cutter,
+        },
+    )
+}
+
+impl Case {
+    fn model(&self, isa: Isa, threads: usize, lanes: Lanes) -> Model<Rigged<Cpu>> {
+        let config = if self.experts { tiny::granite() } else { tiny::llama() };
+        let cpu = Cpu::with_isa(isa, threads.try_into().ok()).unwrap();
+        let device = Rigged::new(cpu).describe(|info| info.lanes = lanes);
+        Model::load(device, &tiny::checkpoint(&config, self.seed), |_| {}).unwrap()
+    }
+
+    /// Its requests, salted so that they share no pages.
+    fn strangers(&self) -> Vec<Request> {
+        let salted = self.requests.iter().cloned().zip(0..);
+        salted.map(|(request, salt)| request.cache_salt(format!("{salt}"))).collect()
+    }
+}
+
+/// What an engine did with some requests.
+#[derive(Default)]
+struct Run {
+    /// For each request, every id and log-probability of its answer, as bits.
+    answers: Vec<Vec<(u32, u32)>>,
+    steps: Vec<Step>,
+    cached: Vec<Tokens>,
+    preempted_streams: usize,
+}
+
+/// Submits each wave of requests at once, when the wave before it has ended.
+fn run(model: &Model<Rigged<Cpu>>, limits: Limits, policy: Rules, waves: &[&[Request]]) -> Run {
+    let run = Arc::new(Mutex::new(Run::default()));
+    let seen = run.clone();
+    let observer = move |_: &View, event: &Event<'_>| match *event {
+        Event::Launched { step, .. } => seen.lock().unwrap().steps.push(step.clone()),
+        Event::Preempted(job) if job.length() > job.request.prompt_len() => {
+            seen.lock().unwrap().preempted_streams += 1;
+        }
+        _ => {}
+    };
+    let backend = model.backend(limits).unwrap();
+    let (engine, driver) =
+        Engine::builder(backend).clock(Stopped).policy(policy).observer(observer).build().unwrap();
+    let client = async move {
+        let mut answers = Vec::new();
+        for wave in waves {
+            let reads = wave.iter().map(|request| engine.submit(request.clone()).unwrap());
+            let answer = |read: Read| async {
+                let decode = read.await.unwrap();
+                (decode.cached(), bits(&decode.try_collect::<Vec<_>>().await.unwrap()))
+            };
+            answers.extend(join_all(reads.map(answer)).await);
+        }
+        assert_eq!(engine.report().ejection, None);
+        answers
+    };
+    let (cached, answers) = block_on(join(client, driver)).0.into_iter().unzip();
+    Run { answers, cached, ..std::mem::take(&mut run.lock().unwrap()) }
+}
+
+fn bits(tokens: &[Token]) -> Vec<(u32, u32)> {
+    let pairs =
+        tokens.iter().flat_map(|token| [vec![(token.id, token.logprob)], token.top.clone()]);
+    pairs.flatten().map(|(id, logprob)| (id, logprob.to_bits())).collect()
+}
+
+/// Runs a case in each arrangement, and returns the steps of those that its cutter cut.
+fn check(case: &Case, isa: Isa) -> Result<Vec<Step>, TestCaseError> {
+    let (roomy, strangers) = (Limits::default(), case.strangers());
+    let one_by_one: Vec<_> = strangers.chunks(1).collect();
+    let alone = run(&case.model(isa, 1, Lanes::Shared), roomy, Rules::default(), &one_by_one);
+    prop_assert!(alone.steps.iter().all(|step| step.pieces.len() == 1 && step.carry.is_none()));
+    prop_assert!(alone.cached.iter().all(|&cached| cached == Tokens::ZERO));
+
+    let model = case.model(isa, case.threads, case.lanes);
+    let batch = run(&model, roomy, Rules::default(), &[&strangers]);
+    prop_assert!(batch.answers == alone.answers, "a batch changed an answer");
+    prop_assert!(batch.steps.iter().any(|step| step.sampled().count() == strangers.len()));
+
+    let mut cut = run(&model, roomy, case.cutter.into(), &[&strangers]);
+    prop_assert!(cut.answers == alone.answers, "cutting the reads changed an answer");
+
+    let (first, rest) = case.requests.split_at(1);
+    let cached = run(&model, roomy, case.cutter.into(), &[first, rest]);
+    prop_assert!(cached.answers == alone.answers, "the prefix cache changed an answer");
+    prop_assert!(cached.cached[1..].iter().all(|&cached| cached >= Tokens(PAGE)));
+
+    // The pool holds every prompt, or any one whole request, but not all the answers as they grow.
+    let pages = strangers.iter().map(|request| (request.prompt_len().0 + 1).div_ceil(PAGE));
+    let tight = roomy.pool(Tokens(pages.sum::<u32>() * PAGE));
+    let preempted = run(&model, tight, Rules::default(), &[&strangers]);
+    prop_assert!(preempted.answers == alone.answers, "preemption changed an answer");
+    prop_assert!(preempted.preempted_streams > 0);
+
+    let all = run(&model, tight.slots(3), case.cutter.into(), &[&case.requests]);
+    prop_assert!(all.answers == alone.answers, "all of them together changed an answer");
+    cut.steps.extend(cached.steps.into_iter().chain(all.steps));
+    Ok(cut.steps)
+}
+
+#[test]
+fn alone_batched_cut_cached_and_preempted_on_each_instruction_set() {
+    let steps = Mutex::new(Vec::new());
+    for isa in Isa::available() {
+        let config = Config {
+            cases: 8,
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            max_shrink_iters: 50,
+            ..Config::default()
+        };
+        let result = TestRunner::new(config)
+            .run(&cases(), |case| check(&case, isa).map(|cut| steps.lock().unwrap().extend(cut)));
+        result.unwrap_or_else(|failure| panic!("on {isa}: {failure}"));
+
+        let steps = std::mem::take(&mut *steps.lock().unwrap());
+        let ran = |kind, is: fn(&Step) -> bool| assert!(steps.iter().any(is), "no {kind} on {isa}");
+        ran("chunk", |step| {
+            step.pieces.iter().any(|it| !it.decodes && it.positions.start.0 % PAGE > 0)
+        });
+        ran("middle layers", |step| step.layers.start > 0 && step.layers.end < 3);
+        ran("part of a carry", |step| step.pieces[0].carry_at > Rows::ZERO);
+        ran("read beside streams", |step| step.beside);
+        ran("mixed step", |step| {
+            step.lane == Lane::Read && step.pieces.iter().any(|it| it.decodes)
+        });
+    }
+}

@@ -1,0 +1,206 @@
+//! One request of a workload, and what its caller does.
+
+use std::time::Duration;
+
+use laneway_engine::{Request, TokenId, Tokens};
+
+/// A request, when it is sent, and how its caller behaves. A workload is a list of these, in which
+/// calls name each other by index.
+///
+/// ```
+/// use std::time::Duration;
+/// use laneway_testkit::{Call, Cue};
+///
+/// let workload = [
+///     Call::sized(20, 100).with(|request| request.tenant("chat")),
+///     Call::sized(8000, 1).on(0, Cue::Tokens(5)).cancel(Cue::Steps(2)),
+///     Call::sized(10, 50).continuing(0, Duration::from_secs(3)),
+/// ];
+/// ```
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Call {
+    /// What is submitted. If there is a `text`, only the length of its prompt matters.
+    pub request: Request,
+    /// Where the prompt's ids come from.
+    pub text: Option<Text>,
+    /// When it is sent.
+    pub start: Start,
+    /// When its caller drops it.
+    pub cancel: Option<Cue>,
+    /// When its caller asks its read to yield.
+    pub yields: Option<Cue>,
+    /// How its tokens are taken.
+    pub consumer: Consumer,
+    /// How many more times it is sent, each when the last has finished. That stops early once all
+    /// the calls that don't repeat have ended.
+    pub repeats: u32,
+}
+
+/// Made-up token ids.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Text {
+    /// Like no other prompt's.
+    Own,
+    /// The first `tokens` are those of every prompt with this `topic`.
+    #[allow(missing_docs, reason = "the variant explains its fields")]
+    Shared { topic: u32, tokens: Tokens },
+}
+
+/// When a call is sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Start {
+    /// This long after the engine was built.
+    At(Duration),
+    /// This long after that call has ended.
+    After(usize, Duration),
+    /// Likewise, with that call's prompt and answer before its own prompt.
+    Continuing(usize, Duration),
+    /// When that call has come so far, or else when it ends.
+    On(usize, Cue),
+}
+
+/// A point in a request's life.
+///
+/// A caller hears of a step after the engine has decided on the next, as a real one would.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Cue {
+    /// This long after it was sent.
+    After(Duration),
+    /// When this many steps with rows of it have reached their fences.
+    Steps(u32),
+    /// When this many of its tokens have been generated.
+    Tokens(u32),
+}
+
+/// How a caller takes its tokens.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Consumer {
+    /// As they come.
+    Prompt,
+    /// With this long a rest after each.
+    Slow(Duration),
+    /// Not at all. It drops the request when nothing else is left to happen.
+    Never,
+}
+
+impl Call {
+    /// Sends `request` at the start, and takes its tokens as they come.
+    pub fn new(request: Request) -> Self {
+        let (start, consumer) = (Start::At(Duration::ZERO), Consumer::Prompt);
+        Self { request, text: None, start, cancel: None, yields: None, consumer, repeats: 0 }
+    }
+
+    /// Likewise, for a made-up prompt of `prompt` tokens and an answer of `answer`.
+    pub fn sized(prompt: u32, answer: u32) -> Self {
+        let request = Request::new(vec![0; prompt as usize]).max_tokens(Tokens(answer));
+        Self { text: Some(Text::Own), ..Self::new(request) }
+    }
+
+    /// Changes the request, to give it a tenant or a picture, say.
+    #[must_use]
+    pub fn with(self, change: impl FnOnce(Request) -> Request) -> Self {
+        Self { request: change(self.request), ..self }
+    }
+
+    /// Has its first `tokens` ids be those of every other call that shares `topic`.
+    #[must_use]
+    pub fn sharing(self, topic: u32, tokens: u32) -> Self {
+        Self { text: Some(Text::Shared { topic, tokens: Tokens(tokens) }), ..self }
+    }
+
+    /// Sends it at `time`.
+    #[must_use]
+    pub fn at(self, time: Duration) -> Self {
+        Self { start: Start::At(time), ..self }
+    }
+
+    /// Sends it `think` after `call` has ended.
+    #[must_use]
+    pub fn after(self, call: usize, think: Duration) -> Self {
+        Self { start: Start::After(call, think), ..self }
+    }
+
+    /// Makes it the turn after `call`, whose prompt and answer come before its own prompt.
+    #[must_use]
+    pub fn continuing(self, call: usize, think: Duration) -> Self {
+        Self { start: Start::Continuing(call, think), ..self }
+    }
+
+    /// Sends it when `call` reaches `cue`, or else when that ends.
+    #[must_use]
+    pub fn on(self, call: usize, cue: Cue) -> Self {
+        Self { start: Start::On(call, cue), ..self }
+    }
+
+    /// Drops it at `cue`.
+    #[must_use]
+    pub fn cancel(self, cue: Cue) -> Self {
+        Self { cancel: Some(cue), ..self }
+    }
+
+    /// Asks its read to yield at `cue`.
+    #[must_use]
+    pub fn yields(self, cue: Cue) -> Self {
+        Self { yields: Some(cue), ..self }
+    }
+
+    /// Sets how its tokens are taken.
+    #[must_use]
+    pub fn consumer(self, consumer: Consumer) -> Self {
+        Self { consumer, ..self }
+    }
+
+    /// Sends it up to `times` more: a load that lasts as long as the other calls do.
+    #[must_use]
+    pub fn repeats(self, times: u32) -> Self {
+        Self { repeats: times, ..self }
+    }
+
+    /// The request that is submitted as the `nth` of a run.
+    pub(crate) fn compose(&self, nth: usize, vocabulary: u32) -> Request {
+        let mut request = self.request.clone();
+        let Some(text) = self.text else { return request };
+        let (topic, shared) = match text {
+            Text::Own => (0, 0),
+            Text::Shared { topic, tokens } => (topic, tokens.get().min(request.prompt.len())),
+        };
+        let (shared, own) = request.prompt.split_at_mut(shared);
+        make_up(shared, 2 * u64::from(topic) + 1, vocabulary);
+        make_up(own, 2 * nth as u64, vocabulary);
+        request
+    }
+}
+
+/// Starts with `source` itself, so that two sources differ from their first id if they can.
+fn make_up(ids: &mut [TokenId], source: u64, vocabulary: u32) {
+    let mut state = source;
+    for id in ids {
+        *id = ((state ^ (state >> 32)) % u64::from(vocabulary)) as TokenId;
+        state = state.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    }
+}
+
+impl Start {
+    /// The call that it waits for.
+    pub(crate) fn follows(mut self) -> Option<usize> {
+        self.followed().copied()
+    }
+
+    pub(crate) fn followed(&mut self) -> Option<&mut usize> {
+        match self {
+            Self::At(_) => None,
+            Self::After(call, _) | Self::Continuing(call, _) | Self::On(call, _) => Some(call),
+        }
+    }
+}
+
+impl From<Request> for Call {
+    fn from(request: Request) -> Self {
+        Self::new(request)
+    }
+}

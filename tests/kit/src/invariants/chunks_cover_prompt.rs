@@ -1,0 +1,105 @@
+//! In each attempt, a prompt's steps cover each uncached row and layer once, in causal order, within
+//! the limit. An answer's rows are held to the same.
+
+use std::collections::BTreeMap;
+
+use laneway_engine::{Capabilities, Event, Lane, Piece, RequestId, Rows, Step, Tokens, View};
+
+use super::{Judge, Verdict, ensure};
+
+#[derive(Default)]
+pub(super) struct ChunksCoverPrompt {
+    grids: BTreeMap<RequestId, Grid>,
+}
+
+/// How much of one request's grid of rows and layers has been launched.
+struct Grid {
+    /// The rows that there are: its prompt, and its answer so far.
+    length: Tokens,
+    /// The rows that have been through every layer.
+    done: Tokens,
+    /// The rows that have been through each layer. Empty while all are level with `done`.
+    fronts: Vec<Tokens>,
+}
+
+impl Judge for ChunksCoverPrompt {
+    fn hear(&mut self, view: &View, event: &Event<'_>) -> Verdict {
+        let capabilities = view.capabilities();
+        match *event {
+            Event::Started(job) => {
+                let grid = Grid { length: job.length(), done: job.cached, fronts: Vec::new() };
+                self.grids.insert(job.id, grid);
+                let may_reuse = capabilities.shared_pages || job.cached == Tokens::ZERO;
+                ensure!(may_reuse, "{} skips {}, but there is no cache", job.id, job.cached);
+            }
+            Event::Launched { step, limit, .. } => {
+                for piece in &step.pieces {
+                    let grid = self.grids.get_mut(&piece.id);
+                    let grid = grid.ok_or_else(|| format!("{} ran before it began", piece.id))?;
+                    grid.cover(capabilities, step, piece)?;
+                }
+                within_limit(capabilities, step, limit)?;
+            }
+            Event::Preempted(job) | Event::Ended { job, .. } => drop(self.grids.remove(&job.id)),
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+impl Grid {
+    fn cover(&mut self, capabilities: &Capabilities, step: &Step, piece: &Piece) -> Verdict {
+        let (id, start, end) = (piece.id, piece.positions.start, piece.positions.end);
+        let depth = capabilities.layers() as usize;
+        let layers = step.layers.start as usize..step.layers.end as usize;
+        ensure!(start < end && end <= self.length, "{id} has no rows {}..{}", start.0, end.0);
+        ensure!(!layers.is_empty() && layers.end <= depth, "there are no layers {layers:?}");
+        let astray = |layer, front: Tokens| {
+            format!("{id} went on at row {} in layer {layer}, but had come to {}", start.0, front.0)
+        };
+
+        if self.fronts.is_empty() && layers.len() == depth {
+            let front = std::mem::replace(&mut self.done, end);
+            ensure!(front == start, "{}", astray(0, front));
+        } else {
+            self.fronts.resize(depth, self.done);
+            let below = self.fronts[..layers.start].last().copied().unwrap_or(end);
+            ensure!(below >= end, "row {} of {id} skipped layer {}", below.0, layers.start - 1);
+            for layer in layers.clone() {
+                let front = std::mem::replace(&mut self.fronts[layer], end);
+                ensure!(front == start, "{}", astray(layer, front));
+            }
+            self.done = self.fronts[depth - 1];
+            if self.fronts[0] == self.done {
+                self.fronts.clear();
+            }
+        }
+
+        let is_complete = self.done == self.length;
+        self.length += Tokens(piece.samples.into());
+        ensure!(
+            piece.samples == is_complete,
+            "{id} must be sampled at its last row, and only then"
+        );
+        let cuts = |at| piece.request.pictures.iter().any(|picture| picture.is_cut_at(at));
+        let is_whole = !capabilities.whole_pictures || !(cuts(start) || cuts(end));
+        ensure!(is_whole, "rows {}..{} of {id} cut a picture that must be whole", start.0, end.0);
+        Ok(())
+    }
+}
+
+fn within_limit(capabilities: &Capabilities, step: &Step, limit: Rows) -> Verdict {
+    let (rows, tallest): (Rows, _) = match step.lane {
+        Lane::Read => (step.pieces.iter().map(Piece::rows).sum(), capabilities.max_rows),
+        Lane::Decode => (Rows::of(step.pieces.len()), Rows(capabilities.slots)),
+    };
+    ensure!(rows == step.rows(), "a step of {rows} has {} token ids", step.ids.len());
+    ensure!(rows <= tallest, "a step has {rows}, but the back end takes {tallest}");
+    let is_one_picture = || match &step.pieces[..] {
+        [piece] => piece.request.pictures.iter().any(|it| it.positions() == piece.positions),
+        _ => false,
+    };
+    let is_excused = || capabilities.whole_pictures && is_one_picture();
+    ensure!(rows <= limit || is_excused(), "a step has {rows}, but its limit was {limit}");
+    Ok(())
+}

@@ -1,0 +1,164 @@
+//! Slots and pages have one owner, outlive their fences, and when idle are free, cached or retained.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use laneway_engine::{Capabilities, Event, Job, PageId, Piece, RequestId, SlotId, Step, View};
+
+use super::{Judge, Verdict, ensure};
+
+#[derive(Default)]
+pub(super) struct MemoryConserved {
+    is_thorough: bool,
+    holdings: BTreeMap<RequestId, Holding>,
+    slots: BTreeMap<SlotId, RequestId>,
+    pages: Vec<Page>,
+    /// Which pages the last audit found held. Kept to spare an allocation.
+    marks: Vec<bool>,
+}
+
+#[derive(Default)]
+struct Holding {
+    slot: Option<SlotId>,
+    /// The pages that its steps have used.
+    pages: Vec<PageId>,
+    in_flight: bool,
+    has_ended: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Page {
+    users: u32,
+    /// Whether all of it has been written, and nothing since.
+    is_full: bool,
+}
+
+impl MemoryConserved {
+    pub(super) fn new(is_thorough: bool) -> Self {
+        Self { is_thorough, ..Self::default() }
+    }
+
+    fn seat(&mut self, capabilities: &Capabilities, job: &Job) -> Verdict {
+        let (id, slot) = (job.id, job.slot.filter(|slot| slot.0 < capabilities.slots));
+        let slot = slot.ok_or_else(|| format!("{id} was admitted to no slot of the back end"))?;
+        self.holdings.entry(id).or_default().slot = Some(slot);
+        let owner = self.slots.insert(slot, id);
+        owner.map_or(Ok(()), |owner| Err(format!("{id} took slot {} from under {owner}", slot.0)))
+    }
+
+    fn launch(&mut self, capabilities: &Capabilities, piece: &Piece) -> Verdict {
+        let (id, size) = (piece.id, capabilities.page_size.get());
+        let holding = self.holdings.entry(id).or_default();
+        ensure!(!std::mem::replace(&mut holding.in_flight, true), "{id} is in two steps at once");
+        ensure!(holding.slot == Some(piece.slot), "{id} runs in a slot that is not its own");
+        let used = piece.pages.get(..piece.positions.end.get().div_ceil(size));
+        let used = used.ok_or_else(|| format!("{id} has rows with no page"))?;
+        let known = holding.pages.len().min(used.len());
+        let from = if self.is_thorough { 0 } else { known.saturating_sub(1) };
+        ensure!(used[from..known] == holding.pages[from..known], "{id}'s pages changed under it");
+
+        let first_written = piece.positions.start.get() / size;
+        for (at, &PageId(number)) in used.iter().enumerate().skip(known.min(first_written)) {
+            ensure!(number < capabilities.pages.0, "{id} uses page {number}, past the pool");
+            self.pages.resize(self.pages.len().max(number as usize + 1), Page::default());
+            let page = &mut self.pages[number as usize];
+            if at >= known {
+                holding.pages.push(PageId(number));
+                page.users += 1;
+            }
+            page.is_full &= at < first_written;
+            ensure!(at < first_written || page.users == 1, "{id} writes shared page {number}");
+            ensure!(at >= first_written || page.is_full, "{id} reuses unfinished page {number}");
+        }
+        Ok(())
+    }
+
+    fn fence(&mut self, capabilities: &Capabilities, step: &Step, has_written: bool) {
+        let size = capabilities.page_size.get();
+        let fills = has_written && step.layers.end == capabilities.layers();
+        for piece in &step.pieces {
+            let Some(holding) = self.holdings.get_mut(&piece.id) else { continue };
+            holding.in_flight = false;
+            let filled = piece.positions.start.get() / size..piece.positions.end.get() / size;
+            for page in holding.pages.get(filled).unwrap_or_default() {
+                self.pages[page.0 as usize].is_full = fills;
+            }
+            if holding.has_ended {
+                self.free_all(piece.id);
+            }
+        }
+    }
+
+    fn free_slot(&mut self, id: RequestId) -> Verdict {
+        let Some(holding) = self.holdings.get_mut(&id) else { return Ok(()) };
+        holding.slot.take().and_then(|slot| self.slots.remove(&slot));
+        ensure!(!holding.in_flight, "{id} lost its room before its step's fence");
+        Ok(())
+    }
+
+    fn free_all(&mut self, id: RequestId) {
+        let Holding { slot, pages, .. } = self.holdings.remove(&id).unwrap_or_default();
+        slot.and_then(|slot| self.slots.remove(&slot));
+        pages.iter().for_each(|page| self.pages[page.0 as usize].users -= 1);
+    }
+
+    /// Compares what the scheduler calls free with what nobody has a claim to.
+    fn audit(&mut self, view: &View) -> Verdict {
+        let (taken, free, slots) = (self.slots.len(), view.free_slots(), view.capabilities().slots);
+        ensure!(
+            taken + free as usize == slots as usize,
+            "of {slots} slots, {taken} are taken and {free} free"
+        );
+        if !(self.is_thorough || view.jobs().len() == 0) {
+            return Ok(());
+        }
+        let ended = view.in_flight().flat_map(|(step, _)| &step.pieces);
+        let ended = ended.filter(|piece| view.job(piece.id).is_none()).map(|it| &it.pages[..]);
+        let retained: BTreeSet<_> = view.retained().collect();
+        let retained = Vec::from_iter(retained);
+        let mut claimed = 0;
+        self.marks.clear();
+        for pages in view.jobs().map(Job::pages).chain(ended).chain([&retained[..]]) {
+            for &PageId(number) in pages {
+                let number = number as usize;
+                if number >= self.marks.len() {
+                    self.marks.resize(2 * number + 1, false);
+                }
+                claimed += u32::from(!std::mem::replace(&mut self.marks[number], true));
+            }
+        }
+        let held = view.memory().held;
+        ensure!(held.0 == claimed, "the pool lacks {held}, but requests and pins hold {claimed}");
+        Ok(())
+    }
+}
+
+impl Judge for MemoryConserved {
+    fn hear(&mut self, view: &View, event: &Event<'_>) -> Verdict {
+        let capabilities = view.capabilities();
+        match *event {
+            Event::Admitted(job) => self.seat(capabilities, job)?,
+            Event::Launched { step, .. } => {
+                step.pieces.iter().try_for_each(|piece| self.launch(capabilities, piece))?;
+            }
+            Event::Stepped { step, .. } => self.fence(capabilities, step, true),
+            Event::StepFailed { step, .. } => self.fence(capabilities, step, false),
+            Event::Parked(job) => self.free_slot(job.id)?,
+            Event::Preempted(job) => {
+                let verdict = self.free_slot(job.id);
+                self.free_all(job.id);
+                verdict?;
+            }
+            Event::Ended { job, .. } => match self.holdings.get_mut(&job.id) {
+                Some(holding) if holding.in_flight => holding.has_ended = true,
+                _ => self.free_all(job.id),
+            },
+            Event::Decided { .. } => self.audit(view)?,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn drained(&self) -> Verdict {
+        self.holdings.keys().next().map_or(Ok(()), |id| Err(format!("{id}'s room never came back")))
+    }
+}

@@ -1,0 +1,191 @@
+//! The invariants that events can show, one to a file.
+//!
+//! Each keeps its own books, since the scheduler's are what is on trial. Those about uploads, loans
+//! and experts are judged by the [`Sim`], from what it is handed.
+
+mod chunks_cover_prompt;
+mod memory_conserved;
+mod no_idle_with_work;
+mod no_starvation;
+mod one_ending;
+mod paused_read_resumes;
+mod same_answer;
+
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
+use chunks_cover_prompt::ChunksCoverPrompt;
+use laneway_engine::{Event, Invariant, Observer, Offence, Settings, Time, View};
+use laneway_sim::Sim;
+use memory_conserved::MemoryConserved;
+use no_idle_with_work::NoIdleWithWork;
+use no_starvation::NoStarvation;
+use one_ending::OneEnding;
+use paused_read_resumes::PausedReadResumes;
+use same_answer::SameAnswer;
+
+use crate::{Breach, Violation, lock};
+
+/// One fault tends to cause many. The first few say all that there is to say.
+const KEPT: usize = 100;
+
+/// What is wrong, if anything.
+type Verdict = Result<(), String>;
+
+/// Returns a failed [`Verdict`] with this message, unless the condition holds.
+macro_rules! ensure {
+    ($holds:expr, $($message:tt)+) => {
+        let holds: bool = $holds;
+        if !holds {
+            return Err(format!($($message)+));
+        }
+    };
+}
+use ensure;
+
+trait Judge: Send {
+    fn hear(&mut self, view: &View, event: &Event<'_>) -> Verdict;
+
+    /// Nothing can run and no timer is set.
+    fn at_rest(&self) -> Verdict {
+        Ok(())
+    }
+
+    /// And every caller has gone.
+    fn drained(&self) -> Verdict {
+        Ok(())
+    }
+}
+
+/// An observer that judges every invariant, and notes what the guard and the policy's promises say.
+///
+/// A [`Trial`](crate::Trial) has one already. Use it by itself to watch an engine that you drive.
+/// Its clones share their books.
+#[derive(Clone)]
+pub struct Invariants(Arc<Mutex<Books>>);
+
+struct Books {
+    sim: Sim,
+    settings: Settings,
+    judges: Vec<(Invariant, Box<dyn Judge>)>,
+    now: Time,
+    found: Vec<Violation>,
+    /// How many the guard did not and did deal with, kept or not.
+    counts: [usize; 2],
+}
+
+impl Invariants {
+    /// For a new engine on `sim` with these `settings`.
+    pub fn new(sim: &Sim, settings: Settings) -> Self {
+        let (judges, now, found, counts) = Default::default();
+        let mut books = Books { sim: sim.clone(), settings, judges, now, found, counts };
+        books.appoint(true);
+        Self(Arc::new(Mutex::new(books)))
+    }
+
+    /// Counts the whole pool only when the engine is idle, and not at every decision. Call it
+    /// before the first event.
+    #[must_use]
+    pub fn lean(self) -> Self {
+        lock(&self.0).appoint(false);
+        self
+    }
+
+    /// Says that every caller has gone and the driver has stopped, so nothing may be left over.
+    pub fn drained(&self) {
+        lock(&self.0).ask(|judge| judge.drained());
+    }
+
+    /// What has gone wrong so far, the earliest first. Only the first hundred or so are kept.
+    pub fn violations(&self) -> Vec<Violation> {
+        let books = lock(&self.0);
+        let on_device = books.sim.violations().into_iter().map(|it| Violation {
+            breach: it.invariant.map_or(Breach::Contract, Breach::Broken),
+            at: it.at,
+            detail: it.detail,
+        });
+        let mut found: Vec<_> = books.found.iter().cloned().chain(on_device).collect();
+        found.sort_by_key(|violation| violation.at);
+        found
+    }
+
+    /// How many things have gone wrong so far.
+    pub fn count(&self) -> usize {
+        let books = lock(&self.0);
+        books.counts.iter().sum::<usize>() + books.sim.violation_count() as usize
+    }
+
+    pub(crate) fn at_rest(&self) {
+        lock(&self.0).ask(|judge| judge.at_rest());
+    }
+
+    pub(crate) fn note(&self, breach: Breach, detail: String) {
+        lock(&self.0).note(breach, detail);
+    }
+}
+
+impl Books {
+    /// When one event breaks two invariants, the earlier here is named.
+    fn appoint(&mut self, is_thorough: bool) {
+        self.judges = vec![
+            (Invariant::OneEnding, Box::new(OneEnding::default())),
+            (Invariant::PausedReadResumes, Box::new(PausedReadResumes::default())),
+            (Invariant::ChunksCoverPrompt, Box::new(ChunksCoverPrompt::default())),
+            (Invariant::MemoryConserved, Box::new(MemoryConserved::new(is_thorough))),
+            (Invariant::NoIdleWithWork, Box::new(NoIdleWithWork::default())),
+            (Invariant::NoStarvation, Box::new(NoStarvation::new(self.settings.patience))),
+            (Invariant::SameAnswer, Box::new(SameAnswer::new(self.sim.clone()))),
+        ];
+    }
+
+    fn ask(&mut self, mut question: impl FnMut(&mut dyn Judge) -> Verdict) {
+        for at in 0..self.judges.len() {
+            if let Err(detail) = question(&mut *self.judges[at].1) {
+                self.note(Breach::Broken(self.judges[at].0), detail);
+            }
+        }
+    }
+
+    fn note(&mut self, breach: Breach, detail: String) {
+        let violation = Violation { breach, at: self.now, detail };
+        let count = &mut self.counts[usize::from(violation.is_guarded())];
+        *count += 1;
+        if *count <= KEPT {
+            self.found.push(violation);
+        }
+    }
+}
+
+impl Observer for Invariants {
+    fn observe(&mut self, view: &View, event: &Event<'_>) {
+        if matches!(event, Event::Advised(_)) {
+            return;
+        }
+        let mut books = lock(&self.0);
+        books.now = view.now();
+        match *event {
+            Event::Corrected(correction) => {
+                let detail =
+                    format!("the guard overruled {}: {}", correction.rule, correction.detail);
+                books.note(Breach::Guarded(correction.invariant), detail);
+            }
+            Event::Ejected(ejection) => {
+                let breach = match ejection.offence {
+                    Offence::Idled => Breach::Guarded(Invariant::NoIdleWithWork),
+                    _ => Breach::Ejected,
+                };
+                books.note(breach, format!("the guard ejected the policy: {ejection}"));
+            }
+            Event::Broken { promise, detail, .. } => {
+                books.note(Breach::Promise(promise.to_owned()), detail.to_owned());
+            }
+            _ => books.ask(|judge| judge.hear(view, event)),
+        }
+    }
+}
+
+impl fmt::Debug for Invariants {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Invariants").field("violations", &self.count()).finish_non_exhaustive()
+    }
+}

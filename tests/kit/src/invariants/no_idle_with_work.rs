@@ -1,0 +1,48 @@
+//! Both lanes are never idle, without a timer, while work could run.
+
+use std::collections::BTreeSet;
+
+use laneway_engine::{Event, RequestId, StepId, Time, View};
+
+use super::{Judge, Verdict, ensure};
+
+#[derive(Default)]
+pub(super) struct NoIdleWithWork {
+    /// The live requests that their callers have not stalled. Room can be made for any of them.
+    wanting: BTreeSet<RequestId>,
+    in_flight: BTreeSet<StepId>,
+    /// When the scheduler said that it would act again, if it is idle until then.
+    due: Option<Time>,
+}
+
+impl Judge for NoIdleWithWork {
+    fn hear(&mut self, view: &View, event: &Event<'_>) -> Verdict {
+        match *event {
+            Event::Arrived(job) | Event::Unstalled(job) => drop(self.wanting.insert(job.id)),
+            Event::Ended { job, .. } | Event::Stalled(job) => drop(self.wanting.remove(&job.id)),
+            Event::Launched { step, .. } => drop(self.in_flight.insert(step.id)),
+            Event::Stepped { step, .. } | Event::StepFailed { step, .. } => {
+                self.in_flight.remove(&step.id);
+            }
+            Event::Decided { wake, reserving, .. } => {
+                let is_idle = self.in_flight.is_empty() && !reserving;
+                let neglected = self.wanting.first().filter(|_| is_idle);
+                let due = std::mem::replace(&mut self.due, neglected.and(wake));
+                if let Some(id) = neglected {
+                    ensure!(wake.is_some(), "nothing runs and no timer is set, but {id} could run");
+                }
+                if let Some(due) = due {
+                    ensure!(view.now() <= due, "the engine slept through its timer of {due}");
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn at_rest(&self) -> Verdict {
+        self.wanting
+            .first()
+            .map_or(Ok(()), |id| Err(format!("{id} waits, and nothing will happen")))
+    }
+}

@@ -1,0 +1,107 @@
+//! No request is passed over more often than the guard's patience without getting any further.
+//!
+//! One in the queue is passed over when a later arrival is admitted. One with a slot is passed over
+//! when a step starts a later arrival's read, and leaves it out though it could have run.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use laneway_engine::{Event, RequestId, Step, View};
+
+use super::{Judge, Verdict, ensure};
+
+#[derive(Default)]
+pub(super) struct NoStarvation {
+    patience: u32,
+    standings: BTreeMap<RequestId, Standing>,
+    queued: BTreeSet<RequestId>,
+    seated: BTreeSet<RequestId>,
+    /// The latest arrival whose read the next step starts.
+    starting: Option<RequestId>,
+}
+
+#[derive(Default)]
+struct Standing {
+    passed_over: u32,
+    /// The most rows times layers that it has had done, and how many it has now.
+    furthest: u64,
+    cells: u64,
+    in_flight: bool,
+    is_stalled: bool,
+}
+
+impl NoStarvation {
+    pub(super) fn new(patience: u32) -> Self {
+        // The guard steps in when it counts, which is at the first time even if it has no patience.
+        Self { patience: patience.max(1), ..Self::default() }
+    }
+
+    fn standing(&mut self, id: RequestId) -> &mut Standing {
+        self.standings.entry(id).or_default()
+    }
+
+    fn pass_over(&mut self, passed: Vec<RequestId>, by: RequestId) -> Verdict {
+        let patience = self.patience;
+        for id in passed {
+            let standing = self.standing(id);
+            standing.passed_over += u32::from(!(standing.is_stalled || standing.in_flight));
+            let times = standing.passed_over;
+            ensure!(times <= patience, "{id} was passed over {times} times, last by {by}");
+        }
+        Ok(())
+    }
+
+    fn launch(&mut self, view: &View, step: &Step) -> Verdict {
+        step.pieces.iter().for_each(|piece| self.standing(piece.id).in_flight = true);
+        let Some(starting) = self.starting.take() else { return Ok(()) };
+        let earlier = self.seated.range(..starting).filter_map(|&id| view.job(id));
+        let pages_for = |tokens| view.capabilities().pages_for(tokens).get();
+        let able = earlier.filter(|job| job.pages().len() >= pages_for(job.length()));
+        self.pass_over(able.map(|job| job.id).collect(), starting)
+    }
+
+    fn fence(&mut self, step: &Step) {
+        for piece in &step.pieces {
+            let Some(standing) = self.standings.get_mut(&piece.id) else { continue };
+            standing.in_flight = false;
+            standing.cells += u64::from(piece.rows().0) * step.layers.len() as u64;
+            if standing.cells > standing.furthest {
+                (standing.furthest, standing.passed_over) = (standing.cells, 0);
+            }
+        }
+    }
+}
+
+impl Judge for NoStarvation {
+    fn hear(&mut self, view: &View, event: &Event<'_>) -> Verdict {
+        match *event {
+            Event::Arrived(job) | Event::Parked(job) | Event::Preempted(job) => {
+                self.seated.remove(&job.id);
+                self.queued.insert(job.id);
+            }
+            Event::Admitted(job) => {
+                self.queued.remove(&job.id);
+                self.seated.insert(job.id);
+                self.pass_over(self.queued.range(..job.id).copied().collect(), job.id)?;
+            }
+            Event::Started(job) => {
+                self.starting = self.starting.max(Some(job.id));
+                let layers = u64::from(view.capabilities().layers());
+                self.standing(job.id).cells = u64::from(job.cached.0) * layers;
+            }
+            Event::Launched { step, .. } => self.launch(view, step)?,
+            Event::Stepped { step, .. } => self.fence(step),
+            Event::Stalled(job) | Event::Unstalled(job) => {
+                let standing = self.standing(job.id);
+                standing.is_stalled = matches!(event, Event::Stalled(_));
+                standing.passed_over = 0;
+            }
+            Event::Ended { job, .. } => {
+                self.standings.remove(&job.id);
+                self.queued.remove(&job.id);
+                self.seated.remove(&job.id);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,85 @@
+//! Writing a run's records from its events.
+
+use std::collections::BTreeSet;
+
+use laneway_engine::{Event, Piece, RequestId, Step, View};
+
+use crate::{Record, Run, StepRecord};
+
+#[derive(Default)]
+pub(super) struct Log {
+    pub(super) run: Run,
+    /// Each request's place among the records, by its id.
+    pub(super) places: Vec<usize>,
+    /// The places of the requests that have news for their callers.
+    pub(super) news: BTreeSet<usize>,
+}
+
+impl Log {
+    pub(super) fn hear(&mut self, view: &View, event: &Event<'_>) {
+        let now = view.now();
+        match *event {
+            Event::Admitted(job) => _ = self.record(job.id).admitted.get_or_insert(now),
+            Event::Started(job) => {
+                let record = self.record(job.id);
+                if record.started.is_none() {
+                    (record.started, record.cached) = (Some(now), job.cached);
+                }
+            }
+            Event::Launched { step, .. } => self.launch(view, step),
+            Event::Stepped { step, .. } => {
+                self.run.steps[step.id.0 as usize].fenced = Some(now);
+                step.pieces.iter().for_each(|piece| self.land(view, piece));
+            }
+            Event::StepFailed { step, .. } => self.run.steps[step.id.0 as usize].fenced = Some(now),
+            Event::GaveWay { job, .. } => self.record(job.id).gave_way += 1,
+            Event::Parked(job) => self.record(job.id).parkings += 1,
+            Event::Preempted(job) => self.record(job.id).preemptions += 1,
+            Event::Ended { job, ending, .. } => {
+                let record = self.record(job.id);
+                (record.ending, record.ended) = (Some(ending.clone()), Some(now));
+                self.news.insert(self.place(job.id));
+            }
+            Event::Corrected(correction) => self.run.corrections.push(correction.clone()),
+            Event::Ejected(ejection) => self.run.ejection = Some(ejection.clone()),
+            _ => {}
+        }
+    }
+
+    fn launch(&mut self, view: &View, step: &Step) {
+        let of = |decodes| step.pieces.iter().filter(move |piece| piece.decodes == decodes);
+        self.run.steps.push(StepRecord {
+            id: step.id,
+            lane: step.lane,
+            layers: step.layers.clone(),
+            rows: step.rows(),
+            beside: step.beside,
+            loans: step.loans.clone(),
+            reads: of(false).map(|piece| (self.place(piece.id), piece.positions.clone())).collect(),
+            streams: of(true).map(|piece| self.place(piece.id)).collect(),
+            launched: view.now(),
+            fenced: None,
+        });
+    }
+
+    fn land(&mut self, view: &View, piece: &Piece) {
+        let Some(job) = view.job(piece.id) else { return };
+        self.news.insert(self.place(job.id));
+        let record = self.record(job.id);
+        record.steps += 1;
+        if piece.samples {
+            record.first_token.get_or_insert(view.now());
+            record.token_times.push(view.now());
+            record.longest_pause = record.longest_pause.max(job.pause.unwrap_or_default());
+        }
+    }
+
+    fn place(&self, id: RequestId) -> usize {
+        self.places[id.0 as usize]
+    }
+
+    fn record(&mut self, id: RequestId) -> &mut Record {
+        let place = self.place(id);
+        &mut self.run.records[place]
+    }
+}

@@ -1,0 +1,96 @@
+//! One workload, run by the real engine on the simulated back end.
+
+mod log;
+mod progress;
+mod rig;
+mod script;
+
+use std::fmt;
+use std::time::Duration;
+
+use laneway_engine::{Builder, Engine, Observer, Rules, Settings};
+use laneway_sim::Sim;
+pub(crate) use rig::Rig;
+use script::Script;
+
+use crate::{Call, Run};
+
+/// Runs a workload in virtual time, and judges every invariant.
+///
+/// ```
+/// use laneway_engine::{Capabilities, Rows, Tokens};
+/// use laneway_sim::Sim;
+/// use laneway_testkit::{Call, Cue, Trial};
+///
+/// let sim = Sim::new(Capabilities::new(1000, Tokens(4096)).slots(2).max_rows(Rows(512)));
+/// let run = Trial::new(sim).run([Call::sized(8, 20), Call::sized(1200, 1).on(0, Cue::Tokens(3))]);
+/// run.assert_sound().assert_finished();
+/// assert_eq!(run.chunks(1), [512, 512, 176]);
+/// ```
+#[must_use]
+pub struct Trial {
+    sim: Sim,
+    builder: Builder,
+    settings: Settings,
+    swaps: Vec<(Duration, Rules)>,
+}
+
+impl Trial {
+    /// On `sim`, which must be new, with the engine's defaults and no policy.
+    pub fn new(sim: Sim) -> Self {
+        let builder = Engine::builder(sim.clone());
+        Self { sim, builder, settings: Settings::default(), swaps: Vec::new() }
+    }
+
+    /// Sets the policy.
+    pub fn policy(self, policy: impl Into<Rules>) -> Self {
+        self.engine(|builder| builder.policy(policy))
+    }
+
+    /// Replaces the policy at `time`.
+    pub fn swap_policy(mut self, time: Duration, policy: impl Into<Rules>) -> Self {
+        self.swaps.push((time, policy.into()));
+        self
+    }
+
+    /// Sets how far the guard lets a policy go.
+    pub fn settings(self, settings: Settings) -> Self {
+        Self { settings, ..self }
+    }
+
+    /// Adds an observer.
+    pub fn observer(self, observer: impl Observer) -> Self {
+        self.engine(|builder| builder.observer(observer))
+    }
+
+    /// Sets how many tokens may wait for their caller before its stream stalls.
+    pub fn buffer(self, tokens: usize) -> Self {
+        self.engine(|builder| builder.buffer(tokens))
+    }
+
+    /// Sets how many requests may be live beyond those that have slots.
+    pub fn queue(self, requests: usize) -> Self {
+        self.engine(|builder| builder.queue(requests))
+    }
+
+    /// Runs `workload` until every request has ended and the engine has drained, or can't.
+    ///
+    /// # Panics
+    ///
+    /// If the back end declares a size of zero, or a call follows one that is not before it.
+    pub fn run(mut self, workload: impl IntoIterator<Item = Call>) -> Run {
+        let (calls, swaps) = (Vec::from_iter(workload), std::mem::take(&mut self.swaps));
+        let sim = self.sim.clone();
+        Rig::new(self, calls).conclude(|rig| Script::new(rig, &sim, swaps).play())
+    }
+
+    pub(crate) fn engine(self, change: impl FnOnce(Builder) -> Builder) -> Self {
+        Self { builder: change(self.builder), ..self }
+    }
+}
+
+impl fmt::Debug for Trial {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Trial").field("sim", &self.sim).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,255 @@
+//! An engine, its driver and its callers, moved by hand.
+
+use std::any::Any;
+use std::collections::BTreeSet;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, Wake, Waker};
+
+use futures::{FutureExt, StreamExt};
+use laneway_engine::{
+    Decode, Driver, Ending, Engine, Error, Event, Invariant, Read, Request, Time, Tokens, View,
+};
+use laneway_sim::Sim;
+
+use super::Trial;
+use super::log::Log;
+use super::progress::Progress;
+use crate::{Breach, Call, Invariants, Record, Run, Start, lock};
+
+pub(crate) struct Rig {
+    pub(crate) calls: Vec<Call>,
+    pub(crate) invariants: Invariants,
+    sim: Sim,
+    /// Gone once the last caller has hung up.
+    engine: Option<Engine>,
+    driver: Driver,
+    /// One for each record.
+    callers: Vec<Caller>,
+    log: Arc<Mutex<Log>>,
+}
+
+#[derive(Default)]
+struct Caller {
+    request: Request,
+    line: Option<Line>,
+    /// Whether its line may have something for it. Only the engine's wake-up sets this again.
+    bell: Arc<Bell>,
+    /// How the request ended, if the caller stayed to hear it.
+    heard: Option<Ending>,
+}
+
+enum Line {
+    Reading(Read),
+    Decoding(Decode),
+}
+
+#[derive(Default)]
+struct Bell(Mutex<bool>);
+
+impl Wake for Bell {
+    fn wake(self: Arc<Self>) {
+        *lock(&self.0) = true;
+    }
+}
+
+/// Unwinds out of an engine that would never return.
+struct Livelock(String);
+
+impl Rig {
+    pub(crate) fn new(trial: Trial, calls: Vec<Call>) -> Self {
+        for (index, call) in calls.iter().enumerate() {
+            let follows = call.start.follows();
+            assert!(follows < Some(index), "call {index} follows a call that is not before it");
+        }
+        let Trial { sim, builder, settings, .. } = trial;
+        let (invariants, mut progress) = (Invariants::new(&sim, settings), Progress::new(settings));
+        let log = Arc::new(Mutex::new(Log::default()));
+        let written = log.clone();
+        let builder = builder.settings(settings).observer(invariants.clone());
+        let builder = builder.observer(move |view: &View, event: &Event<'_>| {
+            if !matches!(event, Event::Advised(_)) {
+                lock(&written).hear(view, event);
+                progress
+                    .hear(view, event)
+                    .unwrap_or_else(|how| resume_unwind(Box::new(Livelock(how))));
+            }
+        });
+        let (engine, driver) = builder.build().unwrap_or_else(|no_room| panic!("{no_room}"));
+        let (engine, callers, count) = (Some(engine), Vec::new(), calls.len());
+        let mut rig = Self { calls, invariants, sim, engine, driver, callers, log };
+        (0..count).for_each(|call| _ = rig.add(call));
+        rig
+    }
+
+    /// Makes a record for one more sending of `call`, and returns its place.
+    pub(crate) fn add(&mut self, call: usize) -> usize {
+        lock(&self.log).run.records.push(Record { call, ..Record::default() });
+        self.callers.push(Caller::default());
+        self.callers.len() - 1
+    }
+
+    pub(crate) fn record<T>(&self, place: usize, look: impl FnOnce(&Record) -> T) -> T {
+        look(&lock(&self.log).run.records[place])
+    }
+
+    /// The places of the requests that have stepped or ended since this was last asked.
+    pub(crate) fn take_news(&self) -> BTreeSet<usize> {
+        std::mem::take(&mut lock(&self.log).news)
+    }
+
+    pub(crate) fn engine(&self) -> &Engine {
+        self.engine.as_ref().expect("nothing is sent after the last caller has hung up")
+    }
+
+    pub(crate) fn submit(&mut self, place: usize, now: Time) {
+        let call = &self.calls[self.record(place, |record| record.call)];
+        let mut request = call.compose(place, self.engine().capabilities().vocabulary);
+        if let Start::Continuing(turn, _) = call.start {
+            let (before, answer) =
+                (&self.callers[turn].request, self.record(turn, |it| it.tokens.clone()));
+            let shift = before.prompt_len() + Tokens::of(answer.len());
+            request.pictures.iter_mut().for_each(|picture| picture.at += shift);
+            request.pictures.splice(..0, before.pictures.iter().cloned());
+            request.prompt.splice(..0, before.prompt.iter().copied().chain(answer));
+        }
+        let submitted = self.engine().submit(request.clone());
+        let log = &mut *lock(&self.log);
+        let (record, caller) = (&mut log.run.records[place], &mut self.callers[place]);
+        (record.arrived, record.prompt) = (now, request.prompt_len());
+        caller.request = request;
+        match submitted {
+            Ok(read) => {
+                record.id = Some(read.id());
+                log.places.push(place);
+                caller.line = Some(Line::Reading(read));
+                caller.bell.wake_by_ref();
+            }
+            Err(error) => {
+                caller.heard = Some(ending_of(error));
+                (record.ending, record.ended) = (caller.heard.clone(), Some(now));
+            }
+        }
+        log.news.insert(place);
+    }
+
+    /// Whether a caller has sent its request, and neither heard its ending nor dropped it.
+    pub(crate) fn is_open(&self, place: usize) -> bool {
+        self.callers[place].line.is_some()
+    }
+
+    pub(crate) fn cancel(&mut self, place: usize) {
+        self.callers[place].line = None;
+    }
+
+    pub(crate) fn request_yield(&self, place: usize) {
+        if let Some(Line::Reading(read)) = &self.callers[place].line {
+            read.request_yield();
+        }
+    }
+
+    /// Has a caller take one token, or hear its ending. Returns whether there was a token.
+    pub(crate) fn take(&mut self, place: usize) -> bool {
+        let caller = &mut self.callers[place];
+        if !std::mem::take(&mut *lock(&caller.bell.0)) {
+            return false;
+        }
+        let waker = Waker::from(caller.bell.clone());
+        let cx = &mut Context::from_waker(&waker);
+        let ending = loop {
+            match &mut caller.line {
+                None => return false,
+                Some(Line::Reading(read)) => match read.poll_unpin(cx) {
+                    Poll::Pending => return false,
+                    Poll::Ready(Ok(decode)) => caller.line = Some(Line::Decoding(decode)),
+                    Poll::Ready(Err(error)) => break Some(ending_of(error)),
+                },
+                Some(Line::Decoding(decode)) => match decode.poll_next_unpin(cx) {
+                    Poll::Pending => return false,
+                    Poll::Ready(None) => break decode.finish().map(Ending::Finished),
+                    Poll::Ready(Some(Err(error))) => break Some(ending_of(error)),
+                    Poll::Ready(Some(Ok(token))) => {
+                        lock(&self.log).run.records[place].tokens.push(token.id);
+                        waker.wake();
+                        return true;
+                    }
+                },
+            }
+        };
+        (caller.line, caller.heard) = (None, ending);
+        false
+    }
+
+    /// Ready once the last caller has hung up and the engine has drained.
+    pub(crate) fn poll_driver(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        self.driver.poll_unpin(cx)
+    }
+
+    pub(crate) fn hang_up(&mut self) {
+        if let Some(engine) = self.engine.take() {
+            lock(&self.log).run.report = engine.report();
+        }
+    }
+
+    /// Lets `play` move the rig until it has drained, and says what that came to.
+    pub(crate) fn conclude(mut self, play: impl FnOnce(&mut Self) -> Option<Time>) -> Run {
+        let played = catch_unwind(AssertUnwindSafe(|| play(&mut self)));
+        self.hang_up();
+        let mut run = std::mem::take(&mut lock(&self.log).run);
+        match played {
+            Ok(ended) => {
+                self.invariants.drained();
+                self.callers
+                    .iter()
+                    .zip(&run.records)
+                    .for_each(|(it, record)| self.hear(it, record));
+                match ended {
+                    Some(ended) => run.ended = ended,
+                    None => self.broke(Invariant::OneEnding, "the driver never finished".into()),
+                }
+            }
+            Err(panic) => match panic.downcast::<Livelock>() {
+                Ok(livelock) => self.broke(Invariant::OneEnding, livelock.0),
+                Err(panic) => self.invariants.note(Breach::Panic, message(&*panic).to_owned()),
+            },
+        }
+        run.violations = self.invariants.violations();
+        run.first_fault = run.violations.first().cloned();
+        run.violations.retain(|violation| !violation.is_guarded());
+        run
+    }
+
+    /// Holds what a caller got against what the scheduler said that it gave.
+    fn hear(&self, caller: &Caller, record: &Record) {
+        let Record { call, ending, tokens, token_times, .. } = record;
+        if caller.line.is_some() || caller.heard.is_some() && caller.heard != *ending {
+            let detail = format!("call {call} ended {ending:?}, but heard {:?}", caller.heard);
+            self.broke(Invariant::OneEnding, detail);
+        }
+        // The engine draws a seed for a request that samples without one.
+        let is_known =
+            caller.request.sampling.temperature == 0.0 || caller.request.sampling.seed.is_some();
+        let is_right = !is_known || self.sim.answer(&caller.request).starts_with(tokens);
+        if !is_right || caller.heard.is_some() && tokens.len() != token_times.len() {
+            let detail = format!("call {call} did not get the tokens that were generated for it");
+            self.broke(Invariant::SameAnswer, detail);
+        }
+    }
+
+    fn broke(&self, invariant: Invariant, detail: String) {
+        self.invariants.note(Breach::Broken(invariant), detail);
+    }
+}
+
+fn ending_of(error: Error) -> Ending {
+    match error {
+        Error::Refused(refusal) => Ending::Refused(refusal),
+        Error::Failed(failure) => Ending::Failed(failure),
+        error => unreachable!("the engine has an error that is no ending: {error}"),
+    }
+}
+
+fn message(panic: &(dyn Any + Send)) -> &str {
+    let formatted = panic.downcast_ref::<String>().map(String::as_str);
+    formatted.or_else(|| panic.downcast_ref().copied()).unwrap_or("a panic with no message")
+}

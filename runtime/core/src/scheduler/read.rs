@@ -43,7 +43,7 @@ impl Scheduler {
             riders: riders
                 .iter()
                 .fold(Work::default(), |work, job| work.with(job.unwritten(), true)),
-            by_layers: begun.is_some() || (share != Share::Mixed && self.chunks.has_free_carry()),
+            by_layers: draft.by_layers,
         };
         if bounds.rows == Rows::ZERO {
             return Err(Excuse::by(said.map(|said| said.rule)));
@@ -118,6 +118,8 @@ impl Scheduler {
     fn draft_for<'a>(&self, lead: &'a Job, share: Share) -> Draft<'a> {
         let mut draft = Draft::new(Lane::Read, self.view.capabilities.layers());
         draft.share = Some(share);
+        draft.by_layers = self.chunks.of(lead.id).is_some()
+            || (share != Share::Mixed && self.chunks.has_free_carry());
         draft.add(lead);
         draft
     }

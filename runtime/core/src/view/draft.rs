@@ -14,11 +14,13 @@ pub struct Draft<'a> {
     pub jobs: Vec<&'a Job>,
     /// Its size so far. When a read's limit is asked, the lead counts with all that it has left.
     pub work: Work,
+    /// Whether a read could be sliced by layers, which takes no extra pass over the weights.
+    pub by_layers: bool,
 }
 
 impl<'a> Draft<'a> {
     pub(crate) fn new(lane: Lane, layers: u32) -> Self {
-        Self { lane, share: None, jobs: Vec::new(), work: Work::through(layers) }
+        Self { lane, share: None, jobs: Vec::new(), work: Work::through(layers), by_layers: false }
     }
 
     /// The first request in it.

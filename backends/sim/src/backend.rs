@@ -1,38 +1,47 @@
 //! The simulated back end.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use laneway_engine::{
-    Backend, Capabilities, Clock, CostModel, Fault, LinearCosts, Request, Step, Token, TokenId,
-    async_trait,
+    Backend, Bytes, Capabilities, Clock, CostModel, Fault, Request, RequestId, Step, StepId, Time,
+    Token, TokenId, async_trait,
 };
 
-use crate::model::{self, Model};
-use crate::{Deadlock, VirtualClock};
+use crate::device::Device;
+use crate::setup::{Scrutiny, Setup};
+use crate::{Bug, Deadlock, Experts, Mishap, Profile, Tally, Violation, VirtualClock, model};
 
 /// A back end whose steps take virtual time. Its clones are the same device.
 #[derive(Clone)]
 pub struct Sim {
-    capabilities: Capabilities,
-    costs: Arc<dyn CostModel>,
+    setup: Arc<Setup>,
     virtual_clock: VirtualClock,
     clock: Arc<dyn Clock>,
-    model: Arc<Mutex<Model>>,
+    device: Arc<Mutex<Device>>,
 }
 
 impl Sim {
-    /// A device that can do what `capabilities` say, at [`LinearCosts::default`].
+    /// A device that can do what `capabilities` say, at
+    /// [`LinearCosts::default`](laneway_engine::LinearCosts). Its link, its allocations and sharing
+    /// it between the lanes cost nothing.
     pub fn new(capabilities: Capabilities) -> Self {
-        let (costs, virtual_clock) = (Arc::new(LinearCosts::default()), VirtualClock::default());
-        let clock = Arc::new(virtual_clock.clone());
-        Self { capabilities, costs, virtual_clock, clock, model: Arc::default() }
+        let (setup, virtual_clock) = (Arc::new(Setup::new(capabilities)), VirtualClock::default());
+        let (clock, device) = (Arc::new(virtual_clock.clone()), Device::new(&setup));
+        Self { setup, virtual_clock, clock, device: Arc::new(Mutex::new(device)) }
     }
 
-    /// Sets how long its steps take.
+    /// The machine that `profile` describes.
+    pub fn from_profile(profile: &Profile) -> Self {
+        Self::new(profile.capabilities()).with(|setup| {
+            (setup.speeds, setup.experts) = (profile.speeds(), profile.experts());
+        })
+    }
+
+    /// Sets how long its steps compute.
     #[must_use]
     pub fn with_costs(self, costs: impl CostModel + 'static) -> Self {
-        Self { costs: Arc::new(costs), ..self }
+        self.with(|setup| setup.speeds.compute = Arc::new(costs))
     }
 
     /// Has its steps take their time on another clock, so that it can run on any executor.
@@ -41,9 +50,51 @@ impl Sim {
         Self { clock: Arc::new(clock), ..self }
     }
 
+    /// Has it stream the experts that it doesn't hold.
+    #[must_use]
+    pub fn with_experts(self, experts: Experts) -> Self {
+        self.with(|setup| setup.experts = Some(experts))
+    }
+
+    /// Adds things that go wrong.
+    #[must_use]
+    pub fn with_mishaps(self, mishaps: impl IntoIterator<Item = Mishap>) -> Self {
+        self.with(|setup| setup.mishaps.extend(mishaps))
+    }
+
+    /// Plants a bug in it.
+    #[must_use]
+    pub fn with_bug(self, bug: Bug) -> Self {
+        self.with(|setup| setup.bug = Some(bug))
+    }
+
+    /// Makes a decode step cheap to simulate whatever its context, for long traces.
+    ///
+    /// Times and tokens stay the same. A read still looks at all of its pages, but a stream only at
+    /// its last and at one other in turn. A step walks the expert ring in one of its layers.
+    #[must_use]
+    pub fn spot_checked(self) -> Self {
+        self.with(|setup| setup.scrutiny = Scrutiny::Spot)
+    }
+
     /// The tokens that `request` must get, under any policy.
     pub fn answer(&self, request: &Request) -> Vec<TokenId> {
-        model::answer(&self.capabilities, request)
+        model::answer(&self.setup.capabilities, request)
+    }
+
+    /// The first hundred things that it has been asked to do, or has done, and must not.
+    pub fn violations(&self) -> Vec<Violation> {
+        self.device().findings.violations.clone()
+    }
+
+    /// How many violations there have been in all.
+    pub fn violation_count(&self) -> u64 {
+        self.device().findings.count
+    }
+
+    /// How often each thing that it judges has happened.
+    pub fn tally(&self) -> Tally {
+        self.device().findings.tally
     }
 
     /// Resolves when `span` has passed on its clock.
@@ -55,22 +106,66 @@ impl Sim {
     pub fn block_on<T>(&self, future: impl Future<Output = T>) -> Result<T, Deadlock> {
         self.virtual_clock.block_on(future)
     }
+
+    fn with(mut self, change: impl FnOnce(&mut Setup)) -> Self {
+        change(Arc::make_mut(&mut self.setup));
+        self
+    }
+
+    fn device(&self) -> MutexGuard<'_, Device> {
+        self.device.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The device, told what time it is and which step is at hand.
+    fn device_at(&self, now: Time, step: Option<StepId>) -> MutexGuard<'_, Device> {
+        let mut device = self.device();
+        (device.findings.now, device.findings.step) = (now, step);
+        device
+    }
+}
+
+/// Takes a step off the device if its future is dropped before the fence.
+struct InFlight<'a>(&'a Sim, &'a Step);
+
+impl Drop for InFlight<'_> {
+    fn drop(&mut self) {
+        self.0.device().retire(&self.0.setup, self.1);
+    }
 }
 
 #[async_trait]
 impl Backend for Sim {
     fn capabilities(&self) -> Capabilities {
-        self.capabilities.clone()
+        self.setup.capabilities.clone()
     }
 
     async fn run(&self, step: Arc<Step>) -> Result<Vec<Token>, Fault> {
-        self.sleep(self.costs.predict(&step.work)).await;
-        let mut model = self.model.lock().unwrap_or_else(PoisonError::into_inner);
-        Ok(model.run(&self.capabilities, &step))
+        let mut due = self.device_at(self.clock.now(), Some(step.id)).launch(&self.setup, &step)?;
+        let _in_flight = InFlight(self, &step);
+        loop {
+            self.clock.sleep_until(due).await;
+            let mut device = self.device_at(due, Some(step.id));
+            // An allocation may have stalled it meanwhile.
+            match device.pipeline.due(step.id).filter(|&later| later > due) {
+                Some(later) => due = later,
+                None => return device.land(&self.setup, &step),
+            }
+        }
+    }
+
+    async fn reserve(&self, slot_sizes: &[Bytes]) -> Result<(), Fault> {
+        let (result, stall) =
+            self.device_at(self.clock.now(), None).reserve(&self.setup, slot_sizes);
+        self.sleep(stall).await;
+        result
+    }
+
+    fn release(&self, request: RequestId) {
+        self.device_at(self.clock.now(), None).release(request);
     }
 
     fn costs(&self) -> Arc<dyn CostModel> {
-        self.costs.clone()
+        self.setup.clone()
     }
 
     fn clock(&self) -> Arc<dyn Clock> {
@@ -80,6 +175,6 @@ impl Backend for Sim {
 
 impl std::fmt::Debug for Sim {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Sim").field("capabilities", &self.capabilities).finish_non_exhaustive()
+        f.debug_struct("Sim").field("setup", &self.setup).finish_non_exhaustive()
     }
 }

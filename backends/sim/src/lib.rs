@@ -2,6 +2,8 @@
 //!
 //! The real engine runs on it. Its steps take the time that a cost model predicts, and its tokens
 //! are a hash of what the KV pages hold, so a wrong page or a skipped row changes the answer.
+//! It judges what it is asked to do, and keeps each [`Violation`]. A [`Profile`] makes it stand for
+//! a real machine, a [`Mishap`] makes it fail, and a [`Bug`] shows that a test can.
 //!
 //! ```
 //! use futures::{TryStreamExt, join};
@@ -22,8 +24,24 @@
 #![forbid(unsafe_code)]
 
 mod backend;
+mod bug;
 mod clock;
+mod device;
+mod experts;
+mod findings;
+mod judge;
+mod mishap;
 mod model;
+mod pipeline;
+mod profile;
+mod setup;
+mod speeds;
 
 pub use backend::Sim;
+pub use bug::Bug;
 pub use clock::{Deadlock, VirtualClock};
+pub use experts::Experts;
+pub use findings::{Tally, Violation};
+pub use judge::run_is_full;
+pub use mishap::Mishap;
+pub use profile::{Profile, ProfileError};

@@ -1,5 +1,6 @@
 //! Pure plans that the simulated and the real back ends both carry out.
 
+pub mod experts;
 pub(crate) mod ledger;
 pub mod lending;
 pub(crate) mod pins;

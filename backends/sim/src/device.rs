@@ -1,0 +1,199 @@
+//! What a simulated machine does with each call, and all that changes while it runs.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use laneway_engine::plan::uploads;
+use laneway_engine::{Bytes, Fault, Invariant, Lane, RequestId, Step, Time, Token, UploadRing};
+
+use crate::findings::Findings;
+use crate::judge::{self, Claims, Loans, Pinned};
+use crate::model::Model;
+use crate::pipeline::Pipeline;
+use crate::setup::Setup;
+use crate::speeds::seconds;
+use crate::{Bug, Mishap};
+
+#[derive(Debug)]
+pub(crate) struct Device {
+    pub(crate) findings: Findings,
+    pub(crate) pipeline: Pipeline,
+    rings: Vec<UploadRing<Pinned>>,
+    reservations: u64,
+    claims: Claims,
+    loans: Loans,
+    model: Model,
+    is_lost: bool,
+}
+
+impl Device {
+    pub(crate) fn new(setup: &Setup) -> Self {
+        let stages = setup.capabilities.stages.len();
+        Self {
+            findings: Findings::default(),
+            pipeline: Pipeline::new(stages),
+            rings: (0..stages).map(|_| UploadRing::default()).collect(),
+            reservations: 0,
+            claims: Claims::default(),
+            loans: Loans::new(stages),
+            model: Model::default(),
+            is_lost: false,
+        }
+    }
+
+    /// Starts `step`, and returns the time of its fence.
+    pub(crate) fn launch(&mut self, setup: &Setup, step: &Arc<Step>) -> Result<Time, Fault> {
+        self.answers()?;
+        let (findings, others) = (&mut self.findings, self.pipeline.in_flight());
+        findings.tally.steps += 1;
+        findings.tally.overlaps += u64::from(others.clone().any(|it| it.lane != step.lane));
+        if let Err(breach) = judge::contract(&setup.capabilities, step, others) {
+            findings.broke(None, breach.clone());
+            return Err(Fault::step(breach));
+        }
+        let mut sent = Vec::with_capacity(self.rings.len());
+        for (stage, _) in setup.stages_of(&step.layers) {
+            sent.push(judge::upload(setup, step, stage, &mut self.rings[stage], findings)?);
+        }
+        self.claims.take(setup, step, findings);
+        self.loans.borrow(setup, step, findings);
+        judge::walk(setup, step, &self.loans, findings);
+
+        let due = self.schedule(setup, step, &sent) + self.lateness(setup, step);
+        self.pipeline.add(step.clone(), due);
+        if setup.has(Bug::AllocatesDuringRead) && step.lane == Lane::Read {
+            allocate(setup, self.rings[0].slot_size(), &mut self.pipeline, &mut self.findings);
+        }
+        Ok(due)
+    }
+
+    /// Takes `step` through its stages, to each of which it has `sent` some bytes.
+    fn schedule(&mut self, setup: &Setup, step: &Step, sent: &[Bytes]) -> Time {
+        let (speeds, mut ready) = (&setup.speeds, self.findings.now);
+        let compute = speeds.compute.predict(&step.work).as_secs_f64() / step.layers.len() as f64;
+        for ((stage, layers), sent) in setup.stages_of(&step.layers).zip(sent) {
+            ready = self.pipeline.pass((stage, step.lane), ready, |is_shared| {
+                let slowdown = match step.lane {
+                    Lane::Read if step.beside => speeds.read_beside,
+                    Lane::Decode if is_shared => speeds.decode_beside,
+                    _ => 1.0,
+                };
+                let lent = self.loans.lent(stage);
+                let layer = setup.layer_time(compute * slowdown, step.rows(), stage, lent);
+                seconds(sent.0 as f64 / speeds.link + f64::from(layers) * layer)
+            });
+        }
+        ready
+    }
+
+    fn lateness(&mut self, setup: &Setup, step: &Step) -> Duration {
+        let mut lateness = Duration::ZERO;
+        for mishap in &setup.mishaps {
+            if let Mishap::LateFence(id, by) = *mishap
+                && id == step.id
+            {
+                self.findings.tally.mishaps += 1;
+                lateness = lateness.saturating_add(by);
+            }
+        }
+        lateness
+    }
+
+    /// Brings `step` to its fence.
+    pub(crate) fn land(&mut self, setup: &Setup, step: &Step) -> Result<Vec<Token>, Fault> {
+        self.retire(setup, step);
+        self.is_lost |= self.strikes(setup, Mishap::LostDevice(step.id));
+        self.answers()?;
+        if self.strikes(setup, Mishap::FailedStep(step.id)) {
+            return Err(Fault::step("an injected fault"));
+        }
+        Ok(self.model.run(setup, step))
+    }
+
+    /// Frees what `step` holds, if it is in flight.
+    pub(crate) fn retire(&mut self, setup: &Setup, step: &Step) {
+        if self.pipeline.remove(step.id) {
+            self.claims.put_back(setup, step);
+            self.loans.give_back(setup, step, &mut self.findings);
+        }
+    }
+
+    /// Sizes the rings. Also returns how long that stalls the device.
+    pub(crate) fn reserve(
+        &mut self,
+        setup: &Setup,
+        slot_sizes: &[Bytes],
+    ) -> (Result<(), Fault>, Duration) {
+        let mut stall = Duration::ZERO;
+        (self.resize(setup, slot_sizes, &mut stall), stall)
+    }
+
+    fn resize(
+        &mut self,
+        setup: &Setup,
+        sizes: &[Bytes],
+        stall: &mut Duration,
+    ) -> Result<(), Fault> {
+        self.answers()?;
+        if sizes.len() != self.rings.len() {
+            let breach = format!("{} rings for {} stages", sizes.len(), self.rings.len());
+            self.findings.broke(None, breach);
+        }
+        if self.pipeline.in_flight().next().is_some() {
+            self.findings.broke(None, "the rings are sized with a step in flight".into());
+        }
+        let fails = self.strikes(setup, Mishap::FailedAllocation(self.reservations));
+        self.reservations += 1;
+        if fails {
+            return Err(Fault::step("an injected lack of pinned memory"));
+        }
+        for (stage, (ring, &asked)) in self.rings.iter_mut().zip(sizes).enumerate() {
+            let size = match setup.has(Bug::ReservationLeavesPicturesOut) {
+                true => asked.min(uploads::largest(&setup.capabilities, stage, false)),
+                false => asked,
+            };
+            ring.resize(size, |size| {
+                let took = allocate(setup, size, &mut self.pipeline, &mut self.findings);
+                *stall = stall.saturating_add(took);
+                Ok::<_, Fault>(Pinned { size })
+            })?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn release(&mut self, request: RequestId) {
+        let mut pieces = self.pipeline.in_flight().flat_map(|step| &step.pieces);
+        if pieces.any(|piece| piece.id == request) {
+            let detail = format!("{request} is released before its fence");
+            self.findings.broke(Invariant::MemoryConserved, detail);
+        }
+    }
+
+    fn strikes(&mut self, setup: &Setup, mishap: Mishap) -> bool {
+        let strikes = setup.mishaps.contains(&mishap);
+        self.findings.tally.mishaps += u64::from(strikes);
+        strikes
+    }
+
+    fn answers(&self) -> Result<(), Fault> {
+        if self.is_lost { Err(Fault::lost("an injected fault")) } else { Ok(()) }
+    }
+}
+
+/// Pins `size` bytes, and returns how long that stalls the device.
+fn allocate(
+    setup: &Setup,
+    size: Bytes,
+    pipeline: &mut Pipeline,
+    findings: &mut Findings,
+) -> Duration {
+    findings.tally.allocations += 1;
+    let runs_on = |lane| pipeline.in_flight().any(|step| step.lane == lane);
+    if runs_on(Lane::Read) && (runs_on(Lane::Decode) || pipeline.in_flight().any(|it| it.beside)) {
+        let detail = format!("{size} are pinned while a read runs beside streams");
+        findings.broke(Invariant::NoAllocDuringRead, detail);
+    }
+    let stall = seconds(size.0 as f64 / setup.speeds.pinning);
+    pipeline.stall(findings.now, stall);
+    stall
+}

@@ -1,0 +1,59 @@
+//! `memory_conserved`, as a device sees it: nothing is written under a step in flight.
+
+use laneway_engine::{Invariant, PageId, Piece, Step};
+
+use crate::findings::Findings;
+use crate::model::entry;
+use crate::setup::{Scrutiny, Setup};
+
+/// How many pieces in flight use each slot and page.
+#[derive(Debug, Default)]
+pub(crate) struct Claims {
+    slots: Vec<u32>,
+    pages: Vec<Users>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Users {
+    readers: u32,
+    writers: u32,
+}
+
+impl Claims {
+    pub(crate) fn take(&mut self, setup: &Setup, step: &Step, findings: &mut Findings) {
+        let mut clash = |detail| findings.broke(Invariant::MemoryConserved, detail);
+        for piece in &step.pieces {
+            let (id, users) = (piece.id, entry(&mut self.slots, piece.slot.0));
+            *users += 1;
+            if *users > 1 {
+                clash(format!("{id} uses slot {}, which is in flight", piece.slot.0));
+            }
+            for (PageId(page), writes) in pages(setup, piece) {
+                let users = entry(&mut self.pages, page);
+                if users.writers > 0 || (writes && users.readers > 0) {
+                    clash(format!("{id} shares page {page} while it is written"));
+                }
+                *(if writes { &mut users.writers } else { &mut users.readers }) += 1;
+            }
+        }
+    }
+
+    pub(crate) fn put_back(&mut self, setup: &Setup, step: &Step) {
+        for piece in &step.pieces {
+            *entry(&mut self.slots, piece.slot.0) -= 1;
+            for (PageId(page), writes) in pages(setup, piece) {
+                let users = entry(&mut self.pages, page);
+                *(if writes { &mut users.writers } else { &mut users.readers }) -= 1;
+            }
+        }
+    }
+}
+
+/// The pages that `piece` claims, each with whether it writes there.
+fn pages<'a>(setup: &Setup, piece: &'a Piece) -> impl Iterator<Item = (PageId, bool)> + use<'a> {
+    let page_size = setup.capabilities.page_size;
+    let first_written = piece.positions.start.get() / page_size.get();
+    let (read, written) = piece.pages_in_use(page_size).split_at(first_written);
+    let read = if setup.scrutiny == Scrutiny::Thorough { read } else { &[] };
+    read.iter().map(|&page| (page, false)).chain(written.iter().map(|&page| (page, true)))
+}

@@ -1,0 +1,75 @@
+//! What a back end may rely on: the promises of `Backend`, `Step` and `Piece`.
+
+use laneway_engine::{Capabilities, Lane, Lanes, Piece, Rows, Step, Tokens, Work};
+
+/// Returns the breach unless `holds`.
+macro_rules! require {
+    ($holds:expr, $($breach:tt)+) => {
+        let holds: bool = $holds;
+        if !holds {
+            return Err(format!($($breach)+));
+        }
+    };
+}
+
+/// The first promise that launching `step` beside `others` breaks.
+pub(crate) fn contract<'a>(
+    capabilities: &Capabilities,
+    step: &Step,
+    others: impl Iterator<Item = &'a Step> + Clone,
+) -> Result<(), String> {
+    let (lane, rows, layers) = (step.lane, step.rows(), &step.layers);
+    let (most_steps, most_rows) = match lane {
+        Lane::Read => (1, capabilities.max_rows),
+        Lane::Decode => (capabilities.batch_groups as usize, Rows(capabilities.slots)),
+    };
+    let in_lane = others.clone().filter(|other| other.lane == lane).count();
+    require!(in_lane < most_steps, "{} {lane:?} steps are in flight", in_lane + 1);
+    let is_alone = others.count() == in_lane;
+    require!(is_alone || capabilities.lanes == Lanes::Parallel, "shared lanes run side by side");
+    require!(rows > Rows::ZERO && rows <= most_rows, "a {lane:?} step has {rows}");
+
+    let depth = capabilities.layers();
+    require!(!layers.is_empty() && layers.end <= depth, "it runs layers {layers:?} of {depth}");
+    let has_right_carry = match step.carry {
+        Some(carry) => carry < capabilities.carries && *layers != (0..depth),
+        None => *layers == (0..depth),
+    };
+    require!(has_right_carry, "it runs layers {layers:?} with carry {:?}", step.carry);
+    let stages = if lane == Lane::Read { capabilities.stages.len() } else { 0 };
+    require!(step.loans.len() == stages, "a {lane:?} step has {} loans", step.loans.len());
+
+    let mut work = Work::through(layers.end - layers.start);
+    for piece in &step.pieces {
+        of_piece(capabilities, step, piece).map_err(|breach| format!("{}: {breach}", piece.id))?;
+        work = work.with(piece.positions.clone(), piece.samples);
+    }
+    require!(work.rows == rows, "it has {} ids for {}", rows.0, work.rows);
+    require!(work == step.work, "it states {:?}, and is {work:?}", step.work);
+    Ok(())
+}
+
+fn of_piece(capabilities: &Capabilities, step: &Step, piece: &Piece) -> Result<(), String> {
+    let (start, end, rows) = (piece.positions.start, piece.positions.end, piece.rows());
+    let length = piece.request.prompt_len() + Tokens::of(piece.answer.len());
+    require!(start < end && end <= length, "it has positions {start:?}..{end:?} of {length}");
+    require!(end <= capabilities.context, "it reaches past the context");
+    require!(piece.slot.0 < capabilities.slots, "there is no {:?}", piece.slot);
+    require!(piece.decodes || step.lane == Lane::Read, "it is read in a decode step");
+    require!(!piece.decodes || rows == Rows(1), "it decodes {rows} at once");
+
+    let completes = end == length && step.layers.end == capabilities.layers();
+    require!(piece.samples == completes, "its `samples` is {}", piece.samples);
+    let fits_carry = step.carry.is_none() || piece.carry_at + rows <= capabilities.max_rows;
+    require!(fits_carry, "it reaches past its carry");
+
+    let first = start.get() / capabilities.page_size.get();
+    let Some(written) = piece.pages.get(first..capabilities.pages_for(end).get()) else {
+        return Err(format!("{} pages don't hold {end}", piece.pages.len()));
+    };
+    require!(written.iter().all(|page| page.0 < capabilities.pages.0), "it writes past the pool");
+    let is_cut =
+        || piece.request.pictures.iter().any(|it| it.is_cut_at(start) || it.is_cut_at(end));
+    require!(!(capabilities.whole_pictures && is_cut()), "it has only part of a picture");
+    Ok(())
+}

@@ -1,0 +1,110 @@
+//! `upload_fits_ring` and `runs_are_full`: a step's uploads, on their way through the real ring.
+
+use std::ops::Range;
+
+use laneway_engine::plan::uploads::{self, PIECE_WORDS, Upload};
+use laneway_engine::{Bytes, Fault, Invariant, Piece, Rows, Step, Tokens, UploadRing};
+
+use crate::findings::Findings;
+use crate::setup::Setup;
+
+/// The invariant's own figure, so that a change to the planner's is noticed.
+const LONGEST_RUN: u64 = 4 * 1024 * 1024;
+
+/// A slot of pinned memory, as large as it was really allocated.
+#[derive(Debug)]
+pub(crate) struct Pinned {
+    pub(crate) size: Bytes,
+}
+
+/// Whether a run of `rows` rows, each `row` wide, keeps `runs_are_full`. It `is_last` if it ends its
+/// picture or its chunk.
+pub fn run_is_full(row: Bytes, rows: Rows, is_last: bool) -> bool {
+    let size = row.0.saturating_mul(rows.0.into());
+    let fits = rows == Rows(1) || (rows > Rows::ZERO && size <= LONGEST_RUN);
+    fits && (is_last || size.saturating_add(row.0) > LONGEST_RUN)
+}
+
+/// Sends all that `step` has for `stage` through its `ring`, and returns how much that was.
+pub(crate) fn upload(
+    setup: &Setup,
+    step: &Step,
+    stage: usize,
+    ring: &mut UploadRing<Pinned>,
+    findings: &mut Findings,
+) -> Result<Bytes, Fault> {
+    let row = setup.capabilities.picture_row.unwrap_or_default();
+    let picture = |piece: usize, position| {
+        let mut pictures = pictures(&step.pieces[piece]);
+        pictures.find(|rows| rows.contains(&position)).unwrap_or(position..position)
+    };
+    let mut plan = uploads::of(step, &setup.capabilities, stage);
+    setup.bug.inspect(|bug| bug.spoil_runs(&mut plan, row, &picture));
+
+    let mut sent = Bytes::ZERO;
+    for upload in &plan {
+        let size = match upload {
+            Upload::Ids(_) => Bytes::of(size_of_val(&step.ids[..])),
+            Upload::Table(words) => Bytes::of(words.len() * size_of::<u32>()),
+            Upload::Picture { piece, positions } => {
+                let (whole, id) = (picture(*piece, positions.start), step.pieces[*piece].id);
+                let rows = (positions.end - positions.start).rows();
+                findings.tally.picture_runs += 1;
+                if positions.end > whole.end || !run_is_full(row, rows, positions.end == whole.end)
+                {
+                    let left = (whole.end - positions.start).rows();
+                    let detail = format!("{id} sends a run of {rows} of {row}, with {left} to go");
+                    findings.broke(Invariant::RunsAreFull, detail);
+                }
+                Bytes(row.0.saturating_mul(rows.0.into()))
+            }
+            other => return Err(Fault::step(format!("the simulator can't send {other:?}"))),
+        };
+        let slot = ring.lease(size).map(|slot| slot.size).unwrap_or(ring.slot_size());
+        if size > slot {
+            let detail = format!("an upload of {size} meets a slot of {slot} on stage {stage}");
+            findings.broke(Invariant::UploadFitsRing, detail.clone());
+            return Err(Fault::step(detail));
+        }
+        sent += size;
+    }
+    if let Some(what) = missing(setup, step, stage, &plan) {
+        findings.broke(None, format!("the uploads to stage {stage} don't cover {what} once"));
+    }
+    Ok(sent)
+}
+
+/// The rows that `piece` holds of each picture.
+fn pictures(piece: &Piece) -> impl Iterator<Item = Range<Tokens>> {
+    let Range { start, end } = piece.positions;
+    let all = piece.request.pictures.iter().map(|picture| picture.positions());
+    all.map(move |rows| rows.start.max(start)..rows.end.min(end)).filter(|rows| !rows.is_empty())
+}
+
+/// What `plan` leaves out or sends twice, of all that the stage needs.
+fn missing(setup: &Setup, step: &Step, stage: usize, plan: &[Upload]) -> Option<&'static str> {
+    let embeds = stage == 0 && step.layers.start == 0;
+    let pages = |piece: &Piece| setup.capabilities.pages_for(piece.positions.end).get();
+    let words: usize = step.pieces.iter().map(|piece| PIECE_WORDS + pages(piece)).sum();
+    let table = plan.iter().try_fold(0, |sent, upload| match upload {
+        Upload::Table(run) => (run.start == sent).then_some(run.end),
+        _ => Some(sent),
+    });
+    let ids = plan.iter().filter(|upload| **upload == Upload::Ids(step.rows())).count();
+
+    let each_row = |(piece, rows): (usize, Range<Tokens>)| {
+        (rows.start.0..rows.end.0).map(move |position| (piece, position))
+    };
+    let pieces = step.pieces.iter().enumerate().filter(|(_, piece)| embeds && !piece.decodes);
+    let needed = pieces.flat_map(|(at, piece)| pictures(piece).map(move |rows| (at, rows)));
+    let runs = plan.iter().filter_map(|upload| match upload {
+        Upload::Picture { piece, positions } => Some((*piece, positions.clone())),
+        _ => None,
+    });
+    let checks = [
+        ("the table", table == Some(words)),
+        ("the ids", ids == usize::from(embeds)),
+        ("the pictures", runs.flat_map(each_row).eq(needed.flat_map(each_row))),
+    ];
+    checks.into_iter().find(|(_, is_covered)| !is_covered).map(|(what, _)| what)
+}

@@ -1,0 +1,19 @@
+//! Things that go wrong on real devices.
+
+use std::time::Duration;
+
+use laneway_engine::StepId;
+
+/// A fault to inject. An engine's steps count from 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Mishap {
+    /// This call of [`reserve`](laneway_engine::Backend::reserve), counted from 0, finds no memory.
+    FailedAllocation(u64),
+    /// This step fails at its fence, and leaves its pages as they were.
+    FailedStep(StepId),
+    /// The device is lost at this step's fence. Every call fails from then on.
+    LostDevice(StepId),
+    /// This step's fence comes this long after its work is done, so a later step's may pass it.
+    LateFence(StepId, Duration),
+}

@@ -1,0 +1,48 @@
+//! KV pages that keep only the context before and after their rows.
+//!
+//! The right pages form a chain, in which each begins with the context that the last one ended on.
+//! A link that is found broken spoils the context, and so every later token.
+
+use laneway_engine::Piece;
+
+use super::{entry, mix, page_read};
+use crate::setup::Setup;
+
+#[derive(Debug, Default)]
+pub(super) struct Digests(Vec<Digest>);
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Digest {
+    before: u64,
+    after: u64,
+}
+
+impl Digests {
+    /// Writes a piece's `rows`, which have been through all layers, and returns its last's context.
+    pub(super) fn attend(&mut self, setup: &Setup, piece: &Piece, mut rows: &[u64]) -> u64 {
+        let (size, start) = (setup.capabilities.page_size.get(), piece.positions.start.get());
+        let filled = start.div_ceil(size);
+        let digest = |index| {
+            self.0.get(page_read(setup, piece, index).0 as usize).copied().unwrap_or_default()
+        };
+        let context_before = |index: usize| index.checked_sub(1).map_or(0, |it| digest(it).after);
+        let mut links = match piece.decodes {
+            true => start % filled.max(1)..start % filled.max(1) + 1,
+            false => 0..filled,
+        };
+        let is_whole = links.all(|index| digest(index).before == context_before(index));
+        let mut context = context_before(filled) ^ u64::from(!is_whole);
+
+        let mut offset = start % size;
+        for page in &piece.pages_in_use(setup.capabilities.page_size)[start / size..] {
+            let own = rows.split_off(..rows.len().min(size - offset)).unwrap_or_default();
+            let digest = entry(&mut self.0, page.0);
+            if offset == 0 {
+                digest.before = context;
+            }
+            context = own.iter().copied().fold(context, mix);
+            (digest.after, offset) = (context, 0);
+        }
+        context
+    }
+}

@@ -1,0 +1,121 @@
+//! A stand-in for a model, whose every token depends on all that a real one's would.
+//!
+//! A token is drawn from its context: a hash of each row so far, in order, as the KV pages have it.
+
+mod cells;
+mod digests;
+
+use laneway_engine::{Capabilities, PageId, Piece, Request, Step, Token, TokenId, Tokens};
+
+use self::cells::Cells;
+use self::digests::Digests;
+use crate::Bug;
+use crate::setup::{Scrutiny, Setup};
+
+/// What a KV page or a carry holds for one row.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+struct Cell {
+    /// A hash of the row and its position.
+    content: u64,
+    /// How many layers it has been through.
+    depth: u32,
+}
+
+/// The device's memory. Its pages are either `cells` or `digests`.
+#[derive(Debug, Default)]
+pub(crate) struct Model {
+    cells: Cells,
+    digests: Digests,
+    carries: Vec<Vec<Cell>>,
+    /// The content of each row of the piece at hand.
+    rows: Vec<u64>,
+}
+
+impl Model {
+    pub(crate) fn run(&mut self, setup: &Setup, step: &Step) -> Vec<Token> {
+        let (capabilities, mut ids) = (&setup.capabilities, &step.ids[..]);
+        let mut tokens = Vec::with_capacity(step.work.samples as usize);
+        for piece in &step.pieces {
+            let own = ids.split_off(..piece.rows().get()).unwrap_or_default();
+            self.forward(step, piece, own);
+            let context = match setup.scrutiny {
+                Scrutiny::Thorough => self.cells.attend(setup, piece, &self.rows, step.layers.end),
+                Scrutiny::Spot if step.layers.end < capabilities.layers() => continue,
+                Scrutiny::Spot => self.digests.attend(setup, piece, &self.rows),
+            };
+            if piece.samples {
+                tokens.push(Token::new(sample(capabilities, &piece.request, context), 0.0));
+            }
+        }
+        tokens
+    }
+
+    /// Takes a piece's rows through the step's layers.
+    fn forward(&mut self, step: &Step, piece: &Piece, ids: &[TokenId]) {
+        self.rows.clear();
+        if step.layers.start == 0 {
+            self.rows.extend(embed(&piece.request, piece.positions.start, ids));
+        }
+        let Some(carry) = step.carry else { return };
+        let carry = entry(&mut self.carries, carry);
+        for (row, place) in (piece.carry_at.0..).take(ids.len()).enumerate() {
+            let cell = entry(carry, place);
+            if step.layers.start > 0 {
+                self.rows.push(if cell.depth == step.layers.start { cell.content } else { 0 });
+            }
+            *cell = Cell { content: self.rows[row], depth: step.layers.end };
+        }
+    }
+}
+
+/// The page that attention reads at `index` of a piece's list.
+fn page_read(setup: &Setup, piece: &Piece, index: usize) -> PageId {
+    PageId(piece.pages[index].0 ^ u32::from(index == 0 && setup.has(Bug::ReadsWrongPage)))
+}
+
+/// The answer that `request` must get, however it is scheduled.
+pub(crate) fn answer(capabilities: &Capabilities, request: &Request) -> Vec<TokenId> {
+    let most = capabilities.fit(request).unwrap_or_default().get();
+    let mut context = embed(request, Tokens::ZERO, &request.prompt).fold(0, mix);
+    let mut answer = Vec::new();
+    for position in (request.prompt_len().0..).take(most) {
+        let id = sample(capabilities, request, context);
+        answer.push(id);
+        if request.stop_tokens.contains(&id) {
+            break;
+        }
+        context = embed(request, Tokens(position), &[id]).fold(context, mix);
+    }
+    answer
+}
+
+/// The content of the rows with `ids`, from position `start` on.
+fn embed(request: &Request, start: Tokens, ids: &[TokenId]) -> impl Iterator<Item = u64> {
+    let hash = |bytes: &[u8]| bytes.iter().fold(0, |hash, &byte| mix(hash, byte.into()));
+    let variant = hash(request.variant.as_deref().unwrap_or_default().as_bytes());
+    let pictures = &request.pictures;
+    ids.iter().zip(start.0..).map(move |(&id, position)| {
+        let begun = &pictures[..pictures.partition_point(|picture| picture.at.0 <= position)];
+        let picture = begun.last().filter(|picture| position < picture.positions().end.0);
+        let picture = picture.map_or(0, |picture| hash(&picture.hash));
+        mix(variant ^ picture.rotate_left(1), u64::from(position) << 32 | u64::from(id))
+    })
+}
+
+fn sample(capabilities: &Capabilities, request: &Request, context: u64) -> TokenId {
+    let seed = request.sampling.seed.unwrap_or_default();
+    (mix(context, seed) % u64::from(capabilities.vocabulary)) as TokenId
+}
+
+pub(crate) fn mix(state: u64, input: u64) -> u64 {
+    let product = u128::from(state.rotate_left(23) ^ input ^ 0x5851_f42d) * 0x9e37_79b9_7f4a_7c15;
+    (product >> 64) as u64 ^ product as u64
+}
+
+/// A place in memory that comes to be when it is first touched.
+pub(crate) fn entry<T: Default>(memory: &mut Vec<T>, index: u32) -> &mut T {
+    if memory.len() <= index as usize {
+        memory.resize_with(index as usize + 1, T::default);
+    }
+    &mut memory[index as usize]
+}

@@ -1,0 +1,161 @@
+//! The requests that calibration makes, and the times of their steps.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use futures::TryStreamExt;
+use futures::future::{Either, select, try_join_all};
+use laneway_engine::{
+    Cut, Engine, Error, Event, Job, Lane, Lanes, Observer, Policy, Read, Request, Rows, Share,
+    StepId, TokenId, Tokens, View, Work,
+};
+
+use crate::model::mix;
+
+/// The length of a prompt that is read only for the stream that follows.
+const SHORT: u32 = 32;
+
+/// How many tokens a stream gives, so that its steps have a median.
+const STEPS: u32 = 12;
+
+/// One step that has run.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Timing {
+    pub(super) lane: Lane,
+    pub(super) work: Work,
+    pub(super) took: Duration,
+    /// Whether it had the device to itself.
+    pub(super) alone: bool,
+    /// Whether it was a read beside streams, or ended while one ran.
+    pub(super) beside: bool,
+}
+
+/// Times every step.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Stopwatch(Arc<Mutex<Laps>>);
+
+#[derive(Debug, Default)]
+struct Laps {
+    timings: Vec<Timing>,
+    /// The latest step to be launched, if nothing was in flight then.
+    alone: Option<StepId>,
+}
+
+impl Stopwatch {
+    fn laps(&self) -> MutexGuard<'_, Laps> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Observer for Stopwatch {
+    fn observe(&mut self, view: &View, event: &Event<'_>) {
+        let mut laps = self.laps();
+        match *event {
+            Event::Launched { step, .. } => {
+                laps.alone = (view.in_flight().len() == 1).then_some(step.id);
+            }
+            Event::Stepped { step, took, .. } => {
+                let beside = step.beside || view.in_flight().any(|(other, _)| other.beside);
+                let alone = laps.alone == Some(step.id) && !beside;
+                laps.timings.push(Timing { lane: step.lane, work: step.work, took, alone, beside });
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Cuts every read in one way.
+struct Cutting(Cut, Share);
+
+impl Policy for Cutting {
+    fn split(&self, _: &View, _: &Job, limit: Rows) -> Option<Cut> {
+        let mut cut = self.0;
+        cut.rows = cut.rows.min(limit);
+        Some(cut)
+    }
+
+    fn share(&self, _: &View, _: &Job) -> Option<Share> {
+        Some(self.1)
+    }
+}
+
+pub(super) struct Trials {
+    engine: Engine,
+    stopwatch: Stopwatch,
+    /// The most positions that one request can have.
+    room: u32,
+    prompts: u64,
+}
+
+impl Trials {
+    pub(super) fn new(engine: Engine, stopwatch: Stopwatch) -> Self {
+        let Tokens(room) = engine.capabilities().context.min(engine.capabilities().pool());
+        Self { engine, stopwatch, room, prompts: 0 }
+    }
+
+    /// Runs them all, with prompts that grow until one takes `longest` to read.
+    pub(super) async fn run(mut self, longest: Duration) -> Result<Vec<Timing>, Error> {
+        let (slots, lanes) = (self.engine.capabilities().slots, self.engine.capabilities().lanes);
+        let whole = Cut::rows(Rows::MAX);
+        self.trial(whole, 2, SHORT, 4).await?;
+        self.stopwatch.laps().timings.clear();
+
+        for streams in (0..=slots.ilog2()).map(|power| 1 << power) {
+            self.trial(whole, streams, SHORT, STEPS).await?;
+        }
+        for rows in [16, 32, 64] {
+            self.trial(Cut::rows(Rows(rows)), 1, 5 * rows, 1).await?;
+            self.trial(whole.layers(1), 1, 4 * rows, 1).await?;
+        }
+        let mut length = 128;
+        while self.trial(whole, 1, length, STEPS).await? < longest && length < self.room / 2 {
+            length *= 2;
+        }
+        if lanes == Lanes::Parallel && slots > 1 {
+            self.beside((slots - 1).min(4), length / 2).await?;
+        }
+        Ok(std::mem::take(&mut self.stopwatch.laps().timings))
+    }
+
+    /// Runs some requests together to their ends, and returns how long they were read for.
+    async fn trial(
+        &mut self,
+        cut: Cut,
+        requests: u32,
+        prompt: u32,
+        answer: u32,
+    ) -> Result<Duration, Error> {
+        self.engine.set_policy(Cutting(cut, Share::Blocking));
+        let before = self.stopwatch.laps().timings.len();
+        let reads = (0..requests).map(|_| self.submit(prompt, answer));
+        try_join_all(reads.collect::<Result<Vec<_>, _>>()?.into_iter().map(finish)).await?;
+        let timings = &self.stopwatch.laps().timings[before..];
+        Ok(timings.iter().filter(|it| it.lane == Lane::Read).map(|it| it.took).sum())
+    }
+
+    /// Reads a prompt beside streams that last as long as it does.
+    async fn beside(&mut self, streams: u32, prompt: u32) -> Result<(), Error> {
+        self.engine.set_policy(Cutting(Cut::rows(Rows::MAX), Share::Beside));
+        let reads = (0..streams).map(|_| self.submit(SHORT, u32::MAX));
+        let decodes = try_join_all(reads.collect::<Result<Vec<_>, _>>()?).await?;
+        let streams = decodes.into_iter().map(|it| it.try_for_each(|_| async { Ok(()) }));
+        match select(self.submit(prompt, 1)?, try_join_all(streams)).await {
+            Either::Left((read, _)) => read.map(drop),
+            Either::Right((streams, _)) => streams.map(drop),
+        }
+    }
+
+    /// Submits a prompt that no other shares a prefix with, cut down to what the back end holds.
+    fn submit(&mut self, prompt: u32, answer: u32) -> Result<Read, Error> {
+        let prompt = prompt.min(self.room.saturating_sub(STEPS)).max(1);
+        let (vocabulary, seed) = (self.engine.capabilities().vocabulary, mix(self.prompts, 0));
+        self.prompts += 1;
+        let id = |position: u32| (mix(seed, position.into()) % u64::from(vocabulary)) as TokenId;
+        let request = Request::new((0..prompt).map(id).collect::<Vec<_>>());
+        self.engine.submit(request.max_tokens(Tokens(answer.min(self.room - prompt))))
+    }
+}
+
+async fn finish(read: Read) -> Result<(), Error> {
+    read.await?.try_for_each(|_| async { Ok(()) }).await
+}

@@ -1,0 +1,81 @@
+//! The range of each number in a profile. The upper bounds keep a simulation's own memory small.
+
+use std::fmt::Debug;
+use std::ops::RangeInclusive;
+
+use super::costs::Seconds;
+use super::file::{Device, Experts, File};
+
+/// No term of a step takes an hour. A figure that large is in the wrong unit.
+const SECONDS: RangeInclusive<f64> = 0.0..=3600.0;
+
+/// The first key that is out of range.
+pub(super) fn ranges(file: &File) -> Result<(), String> {
+    device(&file.device)?;
+    seconds(&file.seconds)?;
+    within("beside.read", file.beside.read, 1.0..=1000.0)?;
+    within("beside.decode", file.beside.decode, 1.0..=1000.0)?;
+    within("bytes_per_second.link", file.bytes_per_second.link, 1e3..=f64::INFINITY)?;
+    within("bytes_per_second.pinning", file.bytes_per_second.pinning, 1e3..=f64::INFINITY)?;
+    file.experts.as_ref().map_or(Ok(()), experts)
+}
+
+fn device(device: &Device) -> Result<(), String> {
+    within("the length of device.layers", device.layers.len(), 1..=64)?;
+    device.layers.iter().try_for_each(|&layers| within("device.layers", layers, 1..=4096))?;
+    within("device.batch_groups", device.batch_groups, 1..=64)?;
+    within("device.slots", device.slots, 1..=1 << 16)?;
+    within("device.context", device.context, 2..=1 << 24)?;
+    within("device.pool", device.pool, 1..=1 << 30)?;
+    within("device.page_size", device.page_size, 1..=1 << 16)?;
+    within("device.max_rows", device.max_rows, 1..=1 << 24)?;
+    within("device.carries", device.carries, 0..=64)?;
+    within("device.vocabulary", device.vocabulary, 2..=u32::MAX)?;
+    within("device.picture_row", device.picture_row.unwrap_or(1), 1..=1 << 30)
+}
+
+fn seconds(seconds: &Seconds) -> Result<(), String> {
+    let mut sum = 0.0;
+    for (key, value) in seconds.terms() {
+        within(&format!("seconds.{key}"), value, SECONDS)?;
+        sum += value;
+    }
+    for (key, curve) in seconds.curves() {
+        let (mut last, mut least) = (0, 0.0);
+        for &(count, value) in &curve.0 {
+            if count <= last {
+                return Err(format!(
+                    "the counts of seconds.{key} must rise from 1; {count} doesn't"
+                ));
+            }
+            within(&format!("seconds.{key} at {count}"), value, least..=*SECONDS.end())?;
+            (last, least) = (count, value);
+        }
+        sum += curve.at(1);
+    }
+    if sum < 1e-9 { Err("[seconds] must give a step at least a nanosecond".into()) } else { Ok(()) }
+}
+
+fn experts(experts: &Experts) -> Result<(), String> {
+    within("experts.per_layer", experts.per_layer, 1..=1 << 16)?;
+    within("experts.per_row", experts.per_row, 1..=experts.per_layer)?;
+    within("experts.size", experts.size, 1..=1 << 40)?;
+    within("experts.resident", experts.resident, 0..=experts.per_layer)?;
+    within("experts.ring", experts.ring, 1..=1 << 16)?;
+    within("experts.overlap", experts.overlap, 0.0..=1.0)
+}
+
+fn within<T: PartialOrd + Debug>(
+    key: &str,
+    value: T,
+    range: RangeInclusive<T>,
+) -> Result<(), String> {
+    match range.contains(&value) {
+        true => Ok(()),
+        false => Err(format!(
+            "{key} is {value:?}, and must be from {:?} to {:?}",
+            range.start(),
+            range.end()
+        )),
+    }
+}

@@ -1,0 +1,66 @@
+//! A profile's `[seconds]`: how long a step computes.
+
+use std::time::Duration;
+
+use laneway_engine::{CostModel, Work};
+use serde::Deserialize;
+
+use crate::speeds::seconds;
+
+/// The terms of [`LinearCosts`](laneway_engine::LinearCosts), and two curves for what isn't linear:
+/// a few rows take as long as reading the weights does, and many as long as the arithmetic.
+#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Seconds {
+    pub(super) step: f64,
+    pub(super) layer: f64,
+    pub(super) row: f64,
+    pub(super) attended: f64,
+    pub(super) context: f64,
+    pub(super) sample: f64,
+    pub(super) layer_by_rows: Curve,
+    pub(super) step_by_samples: Curve,
+}
+
+/// Straight lines from the origin through pairs of a count and seconds. It is level after the last.
+#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
+pub(super) struct Curve(pub(super) Vec<(u32, f64)>);
+
+impl Curve {
+    pub(super) fn at(&self, count: u32) -> f64 {
+        let (below, above) = self.0.split_at(self.0.partition_point(|&(it, _)| it <= count));
+        let (from, low) = below.last().copied().unwrap_or_default();
+        above.first().map_or(low, |&(to, high)| {
+            low + (high - low) * f64::from(count - from) / f64::from(to - from)
+        })
+    }
+}
+
+impl Seconds {
+    pub(super) fn terms(&self) -> [(&'static str, f64); 6] {
+        [
+            ("step", self.step),
+            ("layer", self.layer),
+            ("row", self.row),
+            ("attended", self.attended),
+            ("context", self.context),
+            ("sample", self.sample),
+        ]
+    }
+
+    pub(super) fn curves(&self) -> [(&'static str, &Curve); 2] {
+        [("layer_by_rows", &self.layer_by_rows), ("step_by_samples", &self.step_by_samples)]
+    }
+}
+
+impl CostModel for Seconds {
+    fn predict(&self, work: &Work) -> Duration {
+        let layer = self.layer
+            + self.layer_by_rows.at(work.rows.0)
+            + self.row * f64::from(work.rows.0)
+            + self.attended * work.attended as f64
+            + self.context * work.context as f64;
+        let head = self.step_by_samples.at(work.samples) + self.sample * f64::from(work.samples);
+        seconds(self.step + layer * f64::from(work.layers) + head)
+    }
+}

@@ -1,0 +1,113 @@
+//! A profile's keys and their defaults. `docs/simulating.md` says what each means.
+
+use serde::Deserialize;
+
+use super::costs::Seconds;
+
+#[derive(Clone, Debug, Deserialize, PartialEq)]
+#[serde(deny_unknown_fields)]
+pub(super) struct File {
+    pub(super) version: i64,
+    #[serde(default)]
+    pub(super) about: String,
+    #[serde(default)]
+    pub(super) device: Device,
+    pub(super) seconds: Seconds,
+    #[serde(default)]
+    pub(super) beside: Beside,
+    #[serde(default)]
+    pub(super) bytes_per_second: Rates,
+    pub(super) experts: Option<Experts>,
+}
+
+#[derive(Clone, Debug, Deserialize, PartialEq)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Device {
+    pub(super) layers: Vec<u32>,
+    pub(super) lanes: LanesName,
+    pub(super) batch_groups: u32,
+    pub(super) slots: u32,
+    pub(super) context: u32,
+    pub(super) pool: u32,
+    pub(super) page_size: u32,
+    pub(super) max_rows: u32,
+    pub(super) carries: u32,
+    pub(super) vocabulary: u32,
+    pub(super) shared_pages: bool,
+    pub(super) picture_row: Option<u64>,
+    pub(super) whole_pictures: bool,
+}
+
+impl Default for Device {
+    fn default() -> Self {
+        Self {
+            layers: vec![32],
+            lanes: LanesName::Parallel,
+            batch_groups: 1,
+            slots: 64,
+            context: 1 << 19,
+            pool: 1 << 21,
+            page_size: 64,
+            max_rows: 16384,
+            carries: 3,
+            vocabulary: 1 << 17,
+            shared_pages: true,
+            picture_row: None,
+            whole_pictures: false,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum LanesName {
+    Shared,
+    Parallel,
+}
+
+/// How many times longer each lane computes beside the other.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Beside {
+    pub(super) read: f64,
+    pub(super) decode: f64,
+}
+
+impl Default for Beside {
+    fn default() -> Self {
+        Self { read: 1.0, decode: 1.0 }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Rates {
+    pub(super) link: f64,
+    pub(super) pinning: f64,
+}
+
+impl Default for Rates {
+    fn default() -> Self {
+        Self { link: f64::INFINITY, pinning: f64::INFINITY }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Experts {
+    pub(super) per_layer: u32,
+    pub(super) per_row: u32,
+    pub(super) size: u64,
+    pub(super) resident: u32,
+    #[serde(default = "number::<16>")]
+    pub(super) ring: u32,
+    #[serde(default = "number::<1024>")]
+    pub(super) stream_all_from: u32,
+    #[serde(default)]
+    pub(super) overlap: f64,
+    pub(super) buffers_per_row: Option<u64>,
+}
+
+fn number<const N: u32>() -> u32 {
+    N
+}

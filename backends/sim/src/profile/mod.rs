@@ -1,0 +1,199 @@
+//! Cost profiles: small files that describe a machine with a model on it.
+
+mod calibrate;
+mod check;
+mod costs;
+mod file;
+mod write;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::{fs, io};
+
+use laneway_engine::plan::lending::Lending;
+use laneway_engine::{Bytes, Capabilities, Lanes, Pages, Rows, Stage, Tokens};
+use serde::Deserialize;
+
+use self::file::{File, LanesName};
+use crate::Experts;
+use crate::speeds::Speeds;
+
+/// The version of the format that is read and written.
+const VERSION: i64 = 1;
+
+const LARGEST_FILE: u64 = 1 << 20;
+
+const BUILT_IN: [(&str, &str); 3] = [
+    ("default", include_str!("../../profiles/default.toml")),
+    ("streamed-experts", include_str!("../../profiles/streamed-experts.toml")),
+    ("two-cards", include_str!("../../profiles/two-cards.toml")),
+];
+
+/// A machine's sizes and speeds. It displays as its file.
+///
+/// ```
+/// use laneway_sim::{Profile, Sim};
+///
+/// let profile = Profile::load("default")?;
+/// assert!(profile.capabilities().context.0 > 262_144);
+/// let sim = Sim::from_profile(&profile);
+/// # Ok::<(), laneway_sim::ProfileError>(())
+/// ```
+#[derive(Clone, Debug, PartialEq)]
+pub struct Profile(File);
+
+/// Why a profile can't be used.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ProfileError {
+    /// It is not built in, and its file can't be read.
+    #[error(
+        "can't read the profile {name}: {cause}. The built-in profiles are {}",
+        Profile::names().collect::<Vec<_>>().join(", ")
+    )]
+    Unreadable {
+        /// What was asked for.
+        name: String,
+        /// Why not.
+        cause: io::Error,
+    },
+    /// Its text is wrong. The message names the line or the key.
+    #[error("{0}")]
+    Invalid(String),
+    /// A back end could not be calibrated, for this reason.
+    #[error("can't calibrate: {0}")]
+    Unmeasured(String),
+}
+
+impl Profile {
+    /// The names of the built-in profiles.
+    pub fn names() -> impl Iterator<Item = &'static str> {
+        BUILT_IN.into_iter().map(|(name, _)| name)
+    }
+
+    /// The built-in profile of this name, or else the file at this path.
+    pub fn load(name_or_path: impl AsRef<Path>) -> Result<Self, ProfileError> {
+        let path = name_or_path.as_ref();
+        if let Some((_, text)) = BUILT_IN.iter().find(|(name, _)| path.as_os_str() == *name) {
+            return Self::parse(text);
+        }
+        let name = path.display().to_string();
+        match read(path) {
+            Ok(text) => Self::parse(&text).map_err(|it| invalid(format_args!("{name}: {it}"))),
+            Err(cause) => Err(ProfileError::Unreadable { name, cause }),
+        }
+    }
+
+    /// The profile that `text` spells in TOML.
+    pub fn parse(text: &str) -> Result<Self, ProfileError> {
+        /// The one key that means the same in every version.
+        #[derive(Deserialize)]
+        struct Head {
+            version: Option<i64>,
+        }
+
+        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+        let located = |error: toml::de::Error| invalid(error.to_string().trim_end());
+        match toml::from_str::<Head>(&text).map_err(located)?.version {
+            Some(VERSION) => {}
+            Some(other) => {
+                let known = format_args!("this Laneway reads version {VERSION}");
+                return Err(invalid(format_args!(
+                    "the profile is of version {other}, and {known}"
+                )));
+            }
+            None => return Err(invalid(format_args!("a profile begins `version = {VERSION}`"))),
+        }
+        Self::of(toml::from_str(&text).map_err(located)?)
+    }
+
+    fn of(file: File) -> Result<Self, ProfileError> {
+        check::ranges(&file).map_err(invalid)?;
+        let profile = Self(file);
+        match profile.capabilities().lendable_rows() {
+            Rows::ZERO => {
+                Err(invalid("the expert cache can't lend `experts.buffers_per_row` once"))
+            }
+            _ => Ok(profile),
+        }
+    }
+
+    /// What it stands for, and where its numbers come from.
+    pub fn about(&self) -> &str {
+        &self.0.about
+    }
+
+    /// The machine's sizes and abilities.
+    pub fn capabilities(&self) -> Capabilities {
+        let device = &self.0.device;
+        let mut capabilities = Capabilities::new(device.vocabulary, Tokens(device.context))
+            .slots(device.slots)
+            .pages(Pages(device.pool.div_ceil(device.page_size)))
+            .page_size(Tokens(device.page_size))
+            .max_rows(Rows(device.max_rows))
+            .stages(device.layers.iter().map(|&layers| self.stage(layers)).collect::<Vec<_>>())
+            .batch_groups(device.batch_groups)
+            .lanes(if device.lanes == LanesName::Shared { Lanes::Shared } else { Lanes::Parallel })
+            .carries(device.carries)
+            .shared_pages(device.shared_pages)
+            .same_answer(true)
+            .whole_pictures(device.whole_pictures);
+        capabilities.picture_row = device.picture_row.map(Bytes);
+        if let Some(experts) = &self.0.experts {
+            capabilities.stream_all_from = Rows(experts.stream_all_from);
+        }
+        capabilities
+    }
+
+    fn stage(&self, layers: u32) -> Stage {
+        let mut stage = Stage::new(layers);
+        stage.lending = self.0.experts.as_ref().and_then(|experts| {
+            let (slots, per_row) = (experts.resident * layers, experts.buffers_per_row?);
+            Some(Lending::new(slots, Bytes(experts.size), Bytes(per_row)))
+        });
+        stage
+    }
+
+    pub(crate) fn speeds(&self) -> Speeds {
+        let File { seconds, beside, bytes_per_second, experts, .. } = &self.0;
+        Speeds {
+            compute: Arc::new(seconds.clone()),
+            read_beside: beside.read,
+            decode_beside: beside.decode,
+            link: bytes_per_second.link,
+            pinning: bytes_per_second.pinning,
+            overlap: experts.as_ref().map_or(0.0, |experts| experts.overlap),
+        }
+    }
+
+    pub(crate) fn experts(&self) -> Option<Experts> {
+        let it = self.0.experts.as_ref()?;
+        Some(
+            Experts::new(it.per_layer, it.per_row, Bytes(it.size))
+                .resident(it.resident)
+                .ring(it.ring),
+        )
+    }
+}
+
+fn invalid(cause: impl ToString) -> ProfileError {
+    ProfileError::Invalid(cause.to_string())
+}
+
+/// The text of a small file in UTF-8, or in UTF-16 as PowerShell's `>` writes it.
+fn read(path: &Path) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    io::Read::read_to_end(
+        &mut io::Read::take(fs::File::open(path)?, LARGEST_FILE + 1),
+        &mut bytes,
+    )?;
+    if bytes.len() as u64 > LARGEST_FILE {
+        return Err(io::Error::other("it is larger than 1 MiB"));
+    }
+    let unit: fn([u8; 2]) -> u16 = match bytes[..] {
+        [0xff, 0xfe, ..] => u16::from_le_bytes,
+        [0xfe, 0xff, ..] => u16::from_be_bytes,
+        _ => return Ok(String::from_utf8_lossy(&bytes).into_owned()),
+    };
+    Ok(String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()))
+}

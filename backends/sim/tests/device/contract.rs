@@ -1,0 +1,100 @@
+//! Steps that no scheduler should build are noticed.
+
+use std::sync::Arc;
+
+use laneway_engine::{
+    Backend, Bytes, Capabilities, Clock, Fault, Lane, Lanes, PageId, SlotId, Step, Token,
+    async_trait,
+};
+use laneway_sim::Sim;
+
+use crate::rig::{Beside, machine, run_on, traffic};
+
+type Change = fn(&Sim, &mut Step);
+
+/// Changes each step on its way to the device, and declares `capabilities` in place of its.
+struct Tamper {
+    sim: Sim,
+    capabilities: Capabilities,
+    change: Change,
+}
+
+#[async_trait]
+impl Backend for Tamper {
+    fn capabilities(&self) -> Capabilities {
+        self.capabilities.clone()
+    }
+
+    async fn run(&self, step: Arc<Step>) -> Result<Vec<Token>, Fault> {
+        let mut step = Step::clone(&step);
+        (self.change)(&self.sim, &mut step);
+        self.sim.run(Arc::new(step)).await
+    }
+
+    async fn reserve(&self, slot_sizes: &[Bytes]) -> Result<(), Fault> {
+        self.sim.reserve(slot_sizes).await
+    }
+
+    fn clock(&self) -> Arc<dyn Clock> {
+        self.sim.clock()
+    }
+}
+
+/// The first violation on `sim`, or else whether the answers are right.
+fn verdict(sim: Sim, change: Change) -> String {
+    let tamper = Tamper { sim: sim.clone(), capabilities: machine().capabilities(), change };
+    let is_right = run_on(tamper, &sim, Beside(4), &traffic()).has_right_answers(&sim, &traffic());
+    sim.violations().first().map_or(format!("right: {is_right}"), ToString::to_string)
+}
+
+#[test]
+fn a_malformed_step_is_named() {
+    let cases: [(Change, &str, &str); 10] = [
+        (|_, _| {}, "right: true", ""),
+        (|_, step| step.ids.push(0), "backend_contract", "51 ids for 50 rows"),
+        (|_, step| step.layers.end += 1, "backend_contract", "layers 0..5 of 4"),
+        (|_, step| step.carry = Some(0), "backend_contract", "with carry"),
+        (|_, step| step.lane = Lane::Decode, "backend_contract", "Decode step has 50 rows"),
+        (|_, step| step.pieces[0].samples = false, "backend_contract", "samples"),
+        (|_, step| step.pieces[0].pages = Arc::default(), "backend_contract", "0 pages"),
+        (|_, step| step.pieces[0].slot = SlotId(1), "memory_conserved", "slot 1"),
+        (|_, step| step.loans.fill(1), "buffers_fit_lend_cap", "borrow 1 slots"),
+        (
+            |_, step| Arc::make_mut(&mut step.pieces[0].pages)[0] = PageId(2),
+            "memory_conserved",
+            "page 2",
+        ),
+    ];
+    for (change, name, detail) in cases {
+        let verdict = verdict(machine(), change);
+        assert!(verdict.starts_with(name) && verdict.contains(detail), "{verdict}");
+    }
+}
+
+#[test]
+fn more_in_flight_than_was_declared_is_named() {
+    let on = |change: fn(Capabilities) -> Capabilities| {
+        verdict(Sim::new(change(machine().capabilities())), |_, _| {})
+    };
+    assert!(on(|it| it.lanes(Lanes::Shared)).contains("shared lanes run side by side"));
+    assert!(on(|it| it.batch_groups(1)).contains("2 Decode steps are in flight"));
+}
+
+#[test]
+fn a_release_before_the_fence_is_named() {
+    let verdict = verdict(machine(), |sim, _| sim.release(laneway_engine::RequestId(0)));
+    assert!(verdict.contains("request 0 is released before its fence"), "{verdict}");
+}
+
+#[test]
+fn a_stream_that_gets_a_wrong_page_in_mid_answer_changes_its_tokens() {
+    let swap: Change = |_, step| {
+        for piece in step.pieces.iter_mut().filter(|piece| piece.positions.start.0 > 80) {
+            if piece.decodes {
+                Arc::make_mut(&mut piece.pages).swap(1, 2);
+            }
+        }
+    };
+    assert_eq!(verdict(machine(), swap), "right: false");
+    assert_eq!(verdict(machine().spot_checked(), swap), "right: false");
+}

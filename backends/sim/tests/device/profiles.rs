@@ -1,0 +1,56 @@
+//! Profiles are read as people save them, and refused with the cause.
+
+use laneway_engine::{Request, Tokens};
+use laneway_sim::Profile;
+
+#[test]
+fn every_built_in_profile_reads_back_from_its_own_text() {
+    for name in Profile::names() {
+        let profile = Profile::load(name).unwrap();
+        assert_eq!(Profile::parse(&profile.to_string()).unwrap(), profile);
+    }
+}
+
+#[test]
+fn the_default_has_room_for_a_quarter_of_a_million_tokens_and_an_answer() {
+    let request = Request::new(vec![0; 262_144]).max_tokens(Tokens(32_768));
+    assert!(Profile::load("default").unwrap().capabilities().fit(&request).is_ok());
+}
+
+#[test]
+fn a_file_from_windows_is_the_same_profile() {
+    let profile = Profile::load("two-cards").unwrap();
+    let text = format!("\u{feff}{}", profile.to_string().replace('\n', "\r\n"));
+    let wide = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let path = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("windows.toml");
+    for bytes in [wide, text.into_bytes()] {
+        std::fs::write(&path, bytes).unwrap();
+        assert_eq!(Profile::load(&path).unwrap(), profile);
+    }
+}
+
+#[test]
+fn a_wrong_profile_names_the_cause() {
+    let cases = [
+        ("seconds.rows = 1", "unknown field `rows`"),
+        ("seconds.row = 1,5", "line 2"),
+        ("seconds.row = nan", "seconds.row is NaN"),
+        ("seconds.row = -1", "seconds.row is -1"),
+        ("[seconds]", "at least a nanosecond"),
+        ("seconds.layer_by_rows = [[4, 1], [2, 2]]", "must rise"),
+        ("seconds.layer_by_rows = [[2, 2], [4, 1]]", "layer_by_rows at 4 is 1"),
+        ("seconds.row = 1\ndevice.page_size = 0", "device.page_size is 0"),
+        ("seconds.row = 1\ndevice.layers = []", "device.layers is 0"),
+        ("seconds.row = 1\ndevice.lanes = 'both'", "expected `shared` or `parallel`"),
+        ("seconds.row = 1\nbeside.read = 0.5", "beside.read is 0.5"),
+    ];
+    for (text, cause) in cases {
+        let error = Profile::parse(&format!("version = 1\n{text}")).unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+    let error = |text| Profile::parse(text).unwrap_err().to_string();
+    assert!(error("version = 2\nnew = true").contains("of version 2"));
+    assert!(error("").contains("version = 1"));
+    let unknown = Profile::load("defualt").unwrap_err().to_string();
+    assert!(unknown.contains("defualt") && unknown.contains("default, streamed-experts"));
+}

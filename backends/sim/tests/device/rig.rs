@@ -1,0 +1,90 @@
+//! A machine that has one of everything, and a way to run requests on it.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use futures::future::join_all;
+use futures::{TryStreamExt, join};
+use laneway_engine::plan::lending::Lending;
+use laneway_engine::{
+    Backend, Bytes, Capabilities, Cut, Engine, Error, Event, Job, Lanes, Pages, Picture, Policy,
+    Request, Rows, Share, Stage, Step, Time, TokenId, Tokens, View,
+};
+use laneway_sim::{Experts, Sim};
+
+pub fn machine() -> Sim {
+    let lending = Lending::new(1000, Bytes(1000), Bytes(100));
+    let capabilities = Capabilities::new(1 << 20, Tokens(4096))
+        .slots(4)
+        .pages(Pages(1024))
+        .stages([Stage::new(2).lending(lending), Stage::new(2).lending(lending)])
+        .batch_groups(2)
+        .lanes(Lanes::Parallel)
+        .carries(2)
+        .shared_pages(true)
+        .picture_row(Bytes(10_240));
+    Sim::new(capabilities).with_experts(Experts::new(32, 2, Bytes(1000)).resident(8).ring(4))
+}
+
+/// Two streams, and then a prompt with a picture of several runs.
+pub fn traffic() -> Vec<(u64, Request)> {
+    let picture = Picture::new(Tokens(7), Rows(1000), [9; 32]);
+    vec![(0, request(20, 90)), (0, request(30, 90)), (10, request(1500, 5).picture(picture))]
+}
+
+/// A request that shares no prefix with one of another length.
+pub fn request(prompt: u32, answer: u32) -> Request {
+    Request::new((prompt..2 * prompt).collect::<Vec<_>>()).max_tokens(Tokens(answer))
+}
+
+/// Reads beside the streams, this many layers at a time.
+pub struct Beside(pub u32);
+
+impl Policy for Beside {
+    fn share(&self, _: &View, _: &Job) -> Option<Share> {
+        Some(Share::Beside)
+    }
+
+    fn split(&self, _: &View, _: &Job, limit: Rows) -> Option<Cut> {
+        Some(Cut::rows(limit).layers(self.0))
+    }
+}
+
+pub struct Run {
+    pub answers: Vec<Result<Vec<TokenId>, Error>>,
+    /// In the order of their fences, each with the time of that and how long it took.
+    pub steps: Vec<(Step, Time, Duration)>,
+}
+
+/// Runs requests that each come at some millisecond.
+pub fn run(sim: &Sim, policy: impl Policy, traffic: &[(u64, Request)]) -> Run {
+    run_on(sim.clone(), sim, policy, traffic)
+}
+
+/// The same, on a back end that wraps `sim`.
+pub fn run_on(on: impl Backend, sim: &Sim, policy: impl Policy, traffic: &[(u64, Request)]) -> Run {
+    let steps = Arc::new(Mutex::new(Vec::new()));
+    let log = steps.clone();
+    let observer = move |view: &View, event: &Event<'_>| {
+        if let Event::Stepped { step, took, .. } = *event {
+            log.lock().unwrap().push((step.clone(), view.now(), took));
+        }
+    };
+    let (engine, driver) = Engine::builder(on).policy(policy).observer(observer).build().unwrap();
+    let clients = async move {
+        let client = async |(at, request): &(u64, Request)| {
+            sim.sleep(Duration::from_millis(*at)).await;
+            engine.submit(request.clone())?.await?.map_ok(|token| token.id).try_collect().await
+        };
+        join_all(traffic.iter().map(client)).await
+    };
+    let (answers, ()) = sim.block_on(async { join!(clients, driver) }).unwrap();
+    Run { answers, steps: std::mem::take(&mut steps.lock().unwrap()) }
+}
+
+impl Run {
+    pub fn has_right_answers(&self, sim: &Sim, traffic: &[(u64, Request)]) -> bool {
+        let expected = traffic.iter().map(|(_, request)| Ok(sim.answer(request)));
+        expected.eq(self.answers.iter().cloned())
+    }
+}

@@ -1,0 +1,74 @@
+//! Each part of a profile takes the time that it says.
+
+use laneway_engine::{Lane, Picture, Request, Rows, Tokens};
+use laneway_sim::{Bug, Profile, Sim};
+
+use crate::rig::{Beside, Run, request, run};
+
+fn sim(tables: &str) -> Sim {
+    Sim::from_profile(&Profile::parse(&format!("version = 1\n{tables}")).unwrap())
+}
+
+/// The milliseconds that each step of `lane` took.
+fn times(run: &Run, lane: Lane) -> Vec<u128> {
+    let steps = run.steps.iter().filter(|(step, ..)| step.lane == lane);
+    steps.map(|(.., took)| (took.as_micros() + 500) / 1000).collect()
+}
+
+fn read_time(sim: &Sim, request: Request) -> u128 {
+    times(&run(sim, Beside(u32::MAX), &[(0, request)]), Lane::Read)[0]
+}
+
+#[test]
+fn the_lanes_slow_each_other_only_while_they_share() {
+    let sim = sim("device.layers = [1]\nseconds.row = 0.01\nbeside = { read = 1.5, decode = 3 }");
+    let run = run(&sim, Beside(1), &[(0, request(2, 9)), (35, request(6, 1))]);
+    assert_eq!(times(&run, Lane::Read), [20, 90]);
+    assert_eq!(times(&run, Lane::Decode), [10, 10, 30, 30, 30, 10, 10, 10]);
+}
+
+#[test]
+fn batch_groups_gain_only_with_stages_to_fill() {
+    let end = |device: &str| {
+        let sim = sim(&format!("seconds.row = 0.01\n[device]\n{device}"));
+        let run = run(&sim, Beside(2), &[(0, request(1, 11)), (0, request(2, 11))]);
+        run.steps.last().unwrap().1.since_start().as_millis()
+    };
+    assert_eq!(end("layers = [1, 1]"), 60 + 400);
+    assert_eq!(end("layers = [2]\nbatch_groups = 2"), 60 + 400);
+    assert_eq!(end("layers = [1, 1]\nbatch_groups = 2"), 60 + 210);
+}
+
+#[test]
+fn pictures_take_their_time_on_the_link() {
+    let tables = "device.picture_row = 1000000\nseconds.step = 0.01\nbytes_per_second.link = 1e9";
+    let picture = Picture::new(Tokens(0), Rows(50), [0; 32]);
+    assert_eq!(read_time(&sim(tables), request(60, 1)), 10);
+    assert_eq!(read_time(&sim(tables), request(60, 1).picture(picture)), 60);
+}
+
+#[test]
+fn absent_experts_take_their_time_on_the_link() {
+    let time = |keys: &str, prompt| {
+        let machine = "device.layers = [1]\nseconds.layer = 0.1\nbytes_per_second.link = 1e9";
+        let experts = "per_layer = 1000\nper_row = 10\nsize = 1000000\nresident = 800";
+        read_time(&sim(&format!("{machine}\n[experts]\n{experts}\n{keys}")), request(prompt, 1))
+    };
+    assert_eq!(time("", 1), 100 + 2);
+    assert_eq!(time("stream_all_from = 1", 1), 100 + 200);
+    assert_eq!(time("overlap = 0.5", 1024), 100 + 150);
+    // The buffers push 512 experts out of the cache.
+    assert_eq!(time("buffers_per_row = 500000", 1024), 100 + 200 + 512);
+}
+
+#[test]
+fn a_pinned_allocation_stalls_the_other_lane_too() {
+    // A slot is 64 KiB, and takes 100 ms to pin.
+    let tables = "device.layers = [1]\nseconds.row = 0.01\nbytes_per_second.pinning = 655360";
+    let sound = run(&sim(tables), Beside(1), &[(0, request(2, 1))]);
+    assert_eq!(sound.steps[0].1.since_start().as_millis(), 4 * 100 + 20);
+
+    let sim = sim(tables).with_bug(Bug::AllocatesDuringRead);
+    let run = run(&sim, Beside(1), &[(0, request(2, 4)), (535, request(6, 1))]);
+    assert_eq!(times(&run, Lane::Decode), [10, 110, 10]);
+}

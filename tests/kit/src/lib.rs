@@ -3,6 +3,11 @@
 #![forbid(unsafe_code)]
 
 mod call;
+mod case;
+mod check;
+mod dice;
+mod explore;
+pub mod fuzz;
 mod invariants;
 mod run;
 mod trial;
@@ -11,6 +16,9 @@ mod violation;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use call::{Call, Consumer, Cue, Start, Text};
+pub use case::{Case, Cases, Shrinker, cases};
+pub use check::{Check, CheckError, Counterexample, Summary, check};
+pub use explore::ExploreError;
 pub use invariants::Invariants;
 pub use run::{Record, Run, StepRecord};
 pub use trial::Trial;

@@ -57,6 +57,20 @@ trait Judge: Send {
     }
 }
 
+/// A user's own invariant.
+pub(crate) struct Custom(String, Box<Hear>);
+
+type Hear = dyn FnMut(&View, &Event<'_>) -> Verdict + Send;
+
+impl Custom {
+    pub(crate) fn new(
+        name: &str,
+        hear: impl FnMut(&View, &Event<'_>) -> Verdict + Send + 'static,
+    ) -> Self {
+        Self(name.to_owned(), Box::new(hear))
+    }
+}
+
 /// An observer that judges every invariant, and notes what the guard and the policy's promises say.
 ///
 /// A [`Trial`](crate::Trial) has one already. Use it by itself to watch an engine that you drive.
@@ -68,6 +82,8 @@ struct Books {
     sim: Sim,
     settings: Settings,
     judges: Vec<(Invariant, Box<dyn Judge>)>,
+    customs: Vec<Custom>,
+    holds_promises: bool,
     now: Time,
     found: Vec<Violation>,
     /// How many the guard did not and did deal with, kept or not.
@@ -77,8 +93,10 @@ struct Books {
 impl Invariants {
     /// For a new engine on `sim` with these `settings`.
     pub fn new(sim: &Sim, settings: Settings) -> Self {
-        let (judges, now, found, counts) = Default::default();
-        let mut books = Books { sim: sim.clone(), settings, judges, now, found, counts };
+        let (judges, customs, now, found, counts) = Default::default();
+        let (sim, holds_promises) = (sim.clone(), true);
+        let mut books =
+            Books { sim, settings, judges, customs, holds_promises, now, found, counts };
         books.appoint(true);
         Self(Arc::new(Mutex::new(books)))
     }
@@ -113,6 +131,13 @@ impl Invariants {
     pub fn count(&self) -> usize {
         let books = lock(&self.0);
         books.counts.iter().sum::<usize>() + books.sim.violation_count() as usize
+    }
+
+    pub(crate) fn with(self, customs: Vec<Custom>, holds_promises: bool) -> Self {
+        let mut books = lock(&self.0);
+        (books.customs, books.holds_promises) = (customs, holds_promises);
+        drop(books);
+        self
     }
 
     pub(crate) fn at_rest(&self) {
@@ -176,10 +201,17 @@ impl Observer for Invariants {
                 };
                 books.note(breach, format!("the guard ejected the policy: {ejection}"));
             }
-            Event::Broken { promise, detail, .. } => {
+            Event::Broken { promise, detail, .. } if books.holds_promises => {
                 books.note(Breach::Promise(promise.to_owned()), detail.to_owned());
             }
             _ => books.ask(|judge| judge.hear(view, event)),
+        }
+        for at in 0..books.customs.len() {
+            let Custom(name, hear) = &mut books.customs[at];
+            if let Err(detail) = hear(view, event) {
+                let breach = Breach::Promise(name.clone());
+                books.note(breach, detail);
+            }
         }
     }
 }

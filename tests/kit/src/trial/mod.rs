@@ -1,18 +1,24 @@
 //! One workload, run by the real engine on the simulated back end.
 
+mod gates;
 mod log;
 mod progress;
 mod rig;
 mod script;
+mod walk;
 
 use std::fmt;
 use std::time::Duration;
 
+pub(crate) use gates::Gates;
 use laneway_engine::{Builder, Engine, Observer, Rules, Settings};
 use laneway_sim::Sim;
-pub(crate) use rig::Rig;
+use rig::Rig;
 use script::Script;
+pub(crate) use walk::Chooser;
+use walk::Walk;
 
+use crate::invariants::Custom;
 use crate::{Call, Run};
 
 /// Runs a workload in virtual time, and judges every invariant.
@@ -33,13 +39,16 @@ pub struct Trial {
     builder: Builder,
     settings: Settings,
     swaps: Vec<(Duration, Rules)>,
+    customs: Vec<Custom>,
+    holds_promises: bool,
 }
 
 impl Trial {
     /// On `sim`, which must be new, with the engine's defaults and no policy.
     pub fn new(sim: Sim) -> Self {
         let builder = Engine::builder(sim.clone());
-        Self { sim, builder, settings: Settings::default(), swaps: Vec::new() }
+        let (settings, swaps, customs) = Default::default();
+        Self { sim, builder, settings, swaps, customs, holds_promises: true }
     }
 
     /// Sets the policy.
@@ -84,7 +93,31 @@ impl Trial {
         Rig::new(self, calls).conclude(|rig| Script::new(rig, &sim, swaps).play())
     }
 
-    pub(crate) fn engine(self, change: impl FnOnce(Builder) -> Builder) -> Self {
+    /// Runs `calls` in the order that `chooser` gives. The back end must be on the clock `gates`.
+    pub(crate) fn walk(
+        mut self,
+        calls: Vec<Call>,
+        gates: &Gates,
+        chooser: &mut impl Chooser,
+    ) -> Run {
+        let swaps = self.swaps.drain(..).rev().map(|(_, policy)| policy).collect();
+        Rig::new(self, calls).conclude(|rig| Walk::new(rig, gates, swaps).play(chooser))
+    }
+
+    pub(crate) fn custom(mut self, invariant: Custom) -> Self {
+        self.customs.push(invariant);
+        self
+    }
+
+    pub(crate) fn waive_promises(self) -> Self {
+        Self { holds_promises: false, ..self }
+    }
+
+    pub(crate) fn explain(self) -> Self {
+        Self { settings: self.settings.explain(true), ..self }
+    }
+
+    fn engine(self, change: impl FnOnce(Builder) -> Builder) -> Self {
         Self { builder: change(self.builder), ..self }
     }
 }

@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Wake, Waker};
 
@@ -17,9 +18,9 @@ use super::log::Log;
 use super::progress::Progress;
 use crate::{Breach, Call, Invariants, Record, Run, Start, lock};
 
-pub(crate) struct Rig {
-    pub(crate) calls: Vec<Call>,
-    pub(crate) invariants: Invariants,
+pub(super) struct Rig {
+    pub(super) calls: Vec<Call>,
+    pub(super) invariants: Invariants,
     sim: Sim,
     /// Gone once the last caller has hung up.
     engine: Option<Engine>,
@@ -45,11 +46,18 @@ enum Line {
 }
 
 #[derive(Default)]
-struct Bell(Mutex<bool>);
+pub(super) struct Bell(AtomicBool);
+
+impl Bell {
+    /// Since this was last asked.
+    pub(super) fn has_rung(&self) -> bool {
+        self.0.swap(false, Ordering::Relaxed)
+    }
+}
 
 impl Wake for Bell {
     fn wake(self: Arc<Self>) {
-        *lock(&self.0) = true;
+        self.0.store(true, Ordering::Relaxed);
     }
 }
 
@@ -57,13 +65,14 @@ impl Wake for Bell {
 struct Livelock(String);
 
 impl Rig {
-    pub(crate) fn new(trial: Trial, calls: Vec<Call>) -> Self {
+    pub(super) fn new(trial: Trial, calls: Vec<Call>) -> Self {
         for (index, call) in calls.iter().enumerate() {
             let follows = call.start.follows();
             assert!(follows < Some(index), "call {index} follows a call that is not before it");
         }
-        let Trial { sim, builder, settings, .. } = trial;
-        let (invariants, mut progress) = (Invariants::new(&sim, settings), Progress::new(settings));
+        let Trial { sim, builder, settings, customs, holds_promises, .. } = trial;
+        let invariants = Invariants::new(&sim, settings).with(customs, holds_promises);
+        let mut progress = Progress::new(settings);
         let log = Arc::new(Mutex::new(Log::default()));
         let written = log.clone();
         let builder = builder.settings(settings).observer(invariants.clone());
@@ -83,26 +92,26 @@ impl Rig {
     }
 
     /// Makes a record for one more sending of `call`, and returns its place.
-    pub(crate) fn add(&mut self, call: usize) -> usize {
+    pub(super) fn add(&mut self, call: usize) -> usize {
         lock(&self.log).run.records.push(Record { call, ..Record::default() });
         self.callers.push(Caller::default());
         self.callers.len() - 1
     }
 
-    pub(crate) fn record<T>(&self, place: usize, look: impl FnOnce(&Record) -> T) -> T {
+    pub(super) fn record<T>(&self, place: usize, look: impl FnOnce(&Record) -> T) -> T {
         look(&lock(&self.log).run.records[place])
     }
 
     /// The places of the requests that have stepped or ended since this was last asked.
-    pub(crate) fn take_news(&self) -> BTreeSet<usize> {
+    pub(super) fn take_news(&self) -> BTreeSet<usize> {
         std::mem::take(&mut lock(&self.log).news)
     }
 
-    pub(crate) fn engine(&self) -> &Engine {
+    pub(super) fn engine(&self) -> &Engine {
         self.engine.as_ref().expect("nothing is sent after the last caller has hung up")
     }
 
-    pub(crate) fn submit(&mut self, place: usize, now: Time) {
+    pub(super) fn submit(&mut self, place: usize, now: Time) {
         let call = &self.calls[self.record(place, |record| record.call)];
         let mut request = call.compose(place, self.engine().capabilities().vocabulary);
         if let Start::Continuing(turn, _) = call.start {
@@ -134,24 +143,24 @@ impl Rig {
     }
 
     /// Whether a caller has sent its request, and neither heard its ending nor dropped it.
-    pub(crate) fn is_open(&self, place: usize) -> bool {
+    pub(super) fn is_open(&self, place: usize) -> bool {
         self.callers[place].line.is_some()
     }
 
-    pub(crate) fn cancel(&mut self, place: usize) {
+    pub(super) fn cancel(&mut self, place: usize) {
         self.callers[place].line = None;
     }
 
-    pub(crate) fn request_yield(&self, place: usize) {
+    pub(super) fn request_yield(&self, place: usize) {
         if let Some(Line::Reading(read)) = &self.callers[place].line {
             read.request_yield();
         }
     }
 
     /// Has a caller take one token, or hear its ending. Returns whether there was a token.
-    pub(crate) fn take(&mut self, place: usize) -> bool {
+    pub(super) fn take(&mut self, place: usize) -> bool {
         let caller = &mut self.callers[place];
-        if !std::mem::take(&mut *lock(&caller.bell.0)) {
+        if !caller.bell.has_rung() {
             return false;
         }
         let waker = Waker::from(caller.bell.clone());
@@ -181,18 +190,18 @@ impl Rig {
     }
 
     /// Ready once the last caller has hung up and the engine has drained.
-    pub(crate) fn poll_driver(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+    pub(super) fn poll_driver(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         self.driver.poll_unpin(cx)
     }
 
-    pub(crate) fn hang_up(&mut self) {
+    pub(super) fn hang_up(&mut self) {
         if let Some(engine) = self.engine.take() {
             lock(&self.log).run.report = engine.report();
         }
     }
 
     /// Lets `play` move the rig until it has drained, and says what that came to.
-    pub(crate) fn conclude(mut self, play: impl FnOnce(&mut Self) -> Option<Time>) -> Run {
+    pub(super) fn conclude(mut self, play: impl FnOnce(&mut Self) -> Option<Time>) -> Run {
         let played = catch_unwind(AssertUnwindSafe(|| play(&mut self)));
         self.hang_up();
         let mut run = std::mem::take(&mut lock(&self.log).run);

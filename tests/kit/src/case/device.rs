@@ -1,0 +1,109 @@
+//! Drawing a device: its abilities, its speed, its room and its bad luck.
+
+use std::time::Duration;
+
+use laneway_engine::plan::lending::Lending;
+use laneway_engine::{Bytes, Capabilities, Lanes, LinearCosts, Pages, Rows, Stage, StepId, Tokens};
+use laneway_sim::{Experts, Mishap};
+
+use super::Scale;
+use crate::dice::Dice;
+use crate::{Call, Start};
+
+const VOCABULARY: u32 = 1000;
+
+/// The widest row of a picture: twice a run.
+const WIDEST_ROW: u32 = 8 << 20;
+
+/// Abilities, with any context and pool until [`with_room`] has seen the workload.
+pub(super) fn capabilities(dice: &mut Dice<'_>, scale: Scale) -> Capabilities {
+    let Scale { unit, is_overload } = scale;
+    let (stages, lends) = (dice.pick([1, 1, 1, 2, 3, 4]), dice.one_in(4));
+    let stage = |dice: &mut Dice<'_>| {
+        let mut stage = Stage::new(dice.pick([1, 2, 3, 6]));
+        stage.lending = (lends && !dice.one_in(4)).then(|| lending(dice, unit));
+        stage
+    };
+    let mut capabilities = Capabilities::new(VOCABULARY, Tokens::MAX)
+        .stages((0..stages).map(|_| stage(dice)).collect::<Vec<_>>())
+        .batch_groups(if stages > 1 { dice.up_to(stages) } else { 1 })
+        .slots(if is_overload { dice.up_to(2) } else { dice.pick([2, 1, 3, 4, 6]) })
+        .page_size(Tokens(if unit == 1 {
+            dice.pick([4, 1, 2, 3, 16])
+        } else {
+            dice.pick([64, 256])
+        }))
+        .max_rows(Rows(unit * dice.pick([128, 64, 16, 8, 3])))
+        .lanes(dice.pick([Lanes::Shared, Lanes::Parallel]))
+        .carries(dice.pick([0, 1, 2, 4]))
+        .shared_pages(!dice.one_in(4))
+        .same_answer(true)
+        .stream_all_from(Rows(8 * unit));
+    if dice.one_in(2) {
+        capabilities.picture_row = Some(Bytes(row_width(dice).into()));
+        capabilities.whole_pictures = dice.one_in(3);
+    }
+    capabilities
+}
+
+/// A real model's width, one at which a run's length changes, or any at all.
+fn row_width(dice: &mut Dice<'_>) -> u32 {
+    match dice.below(3) {
+        0 => dice.pick([10_240, 4, 2304, 65_536]),
+        1 => (4 << 20) / dice.up_to(8) + dice.below(3) - 1,
+        _ => dice.up_to(WIDEST_ROW),
+    }
+}
+
+fn lending(dice: &mut Dice<'_>, unit: u32) -> Lending {
+    // Of 40 slots 36 can be lent, and so about this many rows.
+    let rows = u64::from(unit * dice.pick([104, 40, 13, 6]));
+    let fixed = Bytes(dice.pick([0, 100]));
+    Lending::new(40, Bytes(64 * rows), Bytes(64 * 36)).kept(dice.below(5)).fixed(fixed)
+}
+
+/// Sizes the pool and the context by the longest request. Most pools are tight, and a few too small.
+pub(super) fn with_room(dice: &mut Dice<'_>, it: Capabilities, calls: &[Call]) -> Capabilities {
+    let mut lengths: Vec<u32> = Vec::new();
+    for Call { request, start, .. } in calls {
+        let before = if let Start::Continuing(turn, _) = *start { lengths[turn] } else { 0 };
+        lengths.push(before + request.prompt_len().0 + request.max_tokens.map_or(1, |it| it.0));
+    }
+    let longest = lengths.into_iter().max().unwrap_or(1);
+    let quarters = dice.pick([40, 4, 5, 6, 8, 12, 40, 3]);
+    let pages = Pages((longest * quarters).div_ceil(4 * it.page_size.0));
+    let mut capabilities = it.pages(pages);
+    capabilities.context = Tokens(longest + dice.below(8));
+    capabilities
+}
+
+/// A decode step takes 5 to 40 ms, and the longest read about 0.7 s.
+pub(super) fn costs(dice: &mut Dice<'_>, scale: Scale, layers: u32, slowdown: f64) -> LinearCosts {
+    let (unit, per_layer) = (f64::from(scale.unit), slowdown / f64::from(layers));
+    LinearCosts {
+        step: dice.pick([0.0, 2e-4]),
+        layer: 5e-3 * per_layer,
+        row: 3e-3 / unit * per_layer,
+        attended: dice.pick([0.0, 1e-5]) / (unit * unit) * per_layer,
+        context: 0.0,
+        sample: 0.0,
+    }
+}
+
+pub(super) fn experts(dice: &mut Dice<'_>) -> Experts {
+    let experts = Experts::new(1 + dice.up_to(11), dice.up_to(3), Bytes(1 << 20));
+    experts.resident(dice.below(6)).ring(dice.up_to(8))
+}
+
+pub(super) fn mishaps(dice: &mut Dice<'_>) -> Vec<Mishap> {
+    let mishap = |dice: &mut Dice<'_>| {
+        let step = StepId(dice.below(24).into());
+        match dice.below(8) {
+            0..3 => Mishap::LateFence(step, Duration::from_millis(dice.pick([1, 20, 500]))),
+            3..5 => Mishap::FailedStep(step),
+            5..7 => Mishap::FailedAllocation(dice.below(2).into()),
+            _ => Mishap::LostDevice(step),
+        }
+    };
+    (0..dice.up_to(3)).map(|_| mishap(dice)).collect()
+}

@@ -1,0 +1,161 @@
+//! A generated device with a workload for it, and the strategy that makes and shrinks them.
+
+mod callers;
+mod device;
+mod shrink;
+
+use std::time::Duration;
+
+use laneway_engine::{Capabilities, LinearCosts, Rules};
+use laneway_sim::{Bug, Experts, Mishap, Sim};
+use proptest::strategy::{NewTree, Strategy};
+use proptest::test_runner::TestRunner;
+pub use shrink::Shrinker;
+
+use crate::dice::{self, Dice};
+use crate::{Call, Trial};
+
+/// How much slower a device is under overload. Its requests last long enough for a rule that ages
+/// them to act before the guard's patience is used up.
+const OVERLOAD_SLOWDOWN: f64 = 40.0;
+
+/// All that a trial needs but its policy.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Case {
+    /// What the device can do.
+    pub capabilities: Capabilities,
+    /// How long its steps take.
+    pub costs: LinearCosts,
+    /// The experts that it streams, if any.
+    pub experts: Option<Experts>,
+    /// What goes wrong with it.
+    pub mishaps: Vec<Mishap>,
+    /// A bug to plant in it. No generated case has one.
+    pub bug: Option<Bug>,
+    /// How many tokens may wait for their caller.
+    pub buffer: usize,
+    /// When the policy is replaced by a new copy of itself.
+    pub reload: Option<Duration>,
+    /// The workload.
+    pub calls: Vec<Call>,
+    /// Whether the device is as quick as a policy's promises may assume.
+    is_quick: bool,
+}
+
+/// The sizes that the parts of a case agree on.
+#[derive(Clone, Copy)]
+struct Scale {
+    /// Most cases are tiny, so that edges meet often. Some have lengths like real ones.
+    unit: u32,
+    /// Whether requests keep coming for as long as the others wait.
+    is_overload: bool,
+}
+
+impl Case {
+    /// `calls` on a device with no bad luck, at [`LinearCosts::default`].
+    pub fn new(capabilities: Capabilities, calls: Vec<Call>) -> Self {
+        let (costs, experts, mishaps, bug, reload) = Default::default();
+        Self {
+            capabilities,
+            costs,
+            experts,
+            mishaps,
+            bug,
+            buffer: 256,
+            reload,
+            calls,
+            is_quick: true,
+        }
+    }
+
+    /// The case that a seed stands for.
+    pub fn from_seed(seed: u64) -> Self {
+        Self::draw(&mut Dice::new(&dice::bytes_of_seed(seed)))
+    }
+
+    pub(crate) fn draw(dice: &mut Dice<'_>) -> Self {
+        let scale = match dice.below(16) {
+            0..11 => Scale { unit: 1, is_overload: false },
+            11..13 => Scale { unit: 16, is_overload: false },
+            13 => Scale { unit: 128, is_overload: false },
+            _ => Scale { unit: 1, is_overload: true },
+        };
+        Self::draw_at(dice, scale)
+    }
+
+    /// A tiny case.
+    pub(crate) fn draw_tiny(dice: &mut Dice<'_>) -> Self {
+        Self::draw_at(dice, Scale { unit: 1, is_overload: false })
+    }
+
+    fn draw_at(dice: &mut Dice<'_>, scale: Scale) -> Self {
+        let capabilities = device::capabilities(dice, scale);
+        let calls = callers::calls(dice, scale, &capabilities);
+        let capabilities = device::with_room(dice, capabilities, &calls);
+        let slowdown = if scale.is_overload { OVERLOAD_SLOWDOWN } else { 1.0 };
+        Self {
+            costs: device::costs(dice, scale, capabilities.layers(), slowdown),
+            experts: dice.maybe(4, device::experts),
+            mishaps: dice.maybe(4, device::mishaps).unwrap_or_default(),
+            bug: None,
+            buffer: dice.pick([256, 1, 2, 4]),
+            reload: dice.maybe(8, callers::moment),
+            is_quick: !scale.is_overload,
+            capabilities,
+            calls,
+        }
+    }
+
+    /// A new device as it describes.
+    pub fn sim(&self) -> Sim {
+        let sim = Sim::new(self.capabilities.clone()).with_costs(self.costs);
+        let sim = self.experts.into_iter().fold(sim, Sim::with_experts);
+        self.bug.into_iter().fold(sim, Sim::with_bug).with_mishaps(self.mishaps.iter().copied())
+    }
+
+    /// A trial of `policy` on that device, to be run with [`calls`](Self::calls).
+    ///
+    /// The policy is held to its promises unless the device has mishaps or is overloaded.
+    pub fn trial<P: Into<Rules>>(&self, policy: impl Fn() -> P) -> Trial {
+        self.trial_on(self.sim(), policy)
+    }
+
+    pub(crate) fn trial_on<P: Into<Rules>>(&self, sim: Sim, policy: impl Fn() -> P) -> Trial {
+        let trial = Trial::new(sim).policy(policy()).buffer(self.buffer);
+        let trial = self.reload.into_iter().fold(trial, |it, time| it.swap_policy(time, policy()));
+        if self.keeps_time() { trial } else { trial.waive_promises() }
+    }
+
+    fn keeps_time(&self) -> bool {
+        self.is_quick && self.mishaps.is_empty()
+    }
+}
+
+/// A proptest strategy for the cases that [`check`](crate::check) runs.
+///
+/// ```
+/// use laneway_engine::Rules;
+/// use proptest::prelude::*;
+///
+/// proptest!(ProptestConfig::with_cases(8), |(case in laneway_testkit::cases())| {
+///     let run = case.trial(Rules::default).run(case.calls.clone());
+///     prop_assert!(run.records.iter().all(|record| record.ending.is_some()));
+/// });
+/// ```
+pub fn cases() -> Cases {
+    Cases(())
+}
+
+/// What [`cases`] returns.
+#[derive(Clone, Copy, Debug)]
+pub struct Cases(());
+
+impl Strategy for Cases {
+    type Tree = Shrinker;
+    type Value = Case;
+
+    fn new_tree(&self, runner: &mut TestRunner) -> NewTree<Self> {
+        Ok(Shrinker::new(Case::draw(&mut Dice::new(&dice::bytes_of(runner.rng())))))
+    }
+}

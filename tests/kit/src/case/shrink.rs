@@ -1,0 +1,180 @@
+//! Making a failing case plainer, one edit at a time, for as long as any edit keeps it failing.
+
+use std::time::Duration;
+
+use laneway_engine::{Lanes, Pages, Request, Rows, Sampling, Tokens};
+use proptest::strategy::ValueTree;
+
+use super::Case;
+use crate::{Call, Consumer, Cue, Start, Text};
+
+/// No edit undoes another, so shrinking ends.
+type Edit = Box<dyn Fn(&mut Case)>;
+
+/// A [`Case`] while proptest shrinks it.
+#[derive(Clone, Debug)]
+pub struct Shrinker {
+    /// The plainest case that is known to fail, and the one being tried.
+    best: Case,
+    tried: Option<Case>,
+    /// The place of the next edit, and whether any has held since the first.
+    next: usize,
+    has_gained: bool,
+}
+
+impl Shrinker {
+    pub(crate) fn new(case: Case) -> Self {
+        Self { best: case, tried: None, next: 0, has_gained: false }
+    }
+
+    fn propose(&mut self) -> bool {
+        let edits = edits(&self.best);
+        loop {
+            let Some(edit) = edits.get(self.next) else {
+                if !std::mem::take(&mut self.has_gained) {
+                    return false;
+                }
+                self.next = 0;
+                continue;
+            };
+            let mut case = self.best.clone();
+            edit(&mut case);
+            if case != self.best {
+                self.tried = Some(case);
+                return true;
+            }
+            self.next += 1;
+        }
+    }
+}
+
+impl ValueTree for Shrinker {
+    type Value = Case;
+
+    fn current(&self) -> Case {
+        self.tried.as_ref().unwrap_or(&self.best).clone()
+    }
+
+    fn simplify(&mut self) -> bool {
+        if let Some(case) = self.tried.take() {
+            (self.best, self.has_gained) = (case, true);
+        }
+        self.propose()
+    }
+
+    fn complicate(&mut self) -> bool {
+        self.next += 1;
+        self.tried.take().is_some() && self.propose()
+    }
+}
+
+/// The edits that do most come first, in case there is no time for all.
+fn edits(case: &Case) -> Vec<Edit> {
+    let calls = 0..case.calls.len();
+    let mut edits: Vec<Edit> = Vec::new();
+    for index in calls.clone().rev() {
+        edits.push(Box::new(move |case| remove(case, index)));
+    }
+    edits.extend(DEVICE.iter().map(|&edit| Box::new(edit) as Edit));
+    for index in 0..case.mishaps.len() {
+        edits.push(Box::new(move |case| _ = case.mishaps.remove(index)));
+    }
+    for index in calls {
+        for edit in CALL {
+            edits.push(Box::new(move |case| edit(&mut case.calls[index])));
+        }
+        for (resize, size) in
+            RESIZES.iter().flat_map(|resize| SIZES.iter().map(move |it| (resize, it)))
+        {
+            edits.push(Box::new(move |case| resize(&mut case.calls[index].request, *size)));
+        }
+    }
+    edits
+}
+
+/// Those that waited for the call now start as it did.
+fn remove(case: &mut Case, index: usize) {
+    let removed = case.calls.remove(index);
+    for call in &mut case.calls[index..] {
+        match call.start.followed() {
+            Some(&mut followed) if followed == index => call.start = removed.start,
+            Some(followed) if *followed > index => *followed -= 1,
+            _ => {}
+        }
+    }
+}
+
+const DEVICE: &[fn(&mut Case)] = &[
+    |case| case.capabilities.slots = (case.capabilities.slots - 1).max(1),
+    |case| case.reload = None,
+    |case| case.experts = None,
+    |case| case.buffer = 256,
+    |case| case.capabilities.batch_groups = 1,
+    |case| case.capabilities.stages.truncate(1),
+    |case| case.capabilities.stages.iter_mut().for_each(|stage| stage.lending = None),
+    |case| case.capabilities.carries = 0,
+    |case| case.capabilities.lanes = Lanes::Shared,
+    |case| case.capabilities.shared_pages = false,
+    |case| case.capabilities.whole_pictures = false,
+    |case| {
+        let has_pictures = case.calls.iter().any(|call| !call.request.pictures.is_empty());
+        case.capabilities.picture_row.take_if(|_| !has_pictures);
+    },
+    |case| {
+        let device = &mut case.capabilities;
+        let roomy = device.pages_for(device.context).0.saturating_mul(device.slots);
+        device.pages = device.pages.max(Pages(roomy));
+    },
+];
+
+const CALL: &[fn(&mut Call)] = &[
+    |call| call.cancel = None,
+    |call| call.yields = None,
+    |call| call.consumer = Consumer::Prompt,
+    |call| call.repeats = 0,
+    |call| call.start = Start::At(Duration::ZERO),
+    |call| {
+        if let Start::Continuing(turn, think) = call.start {
+            call.start = Start::After(turn, think);
+        }
+    },
+    |call| call.start = call.start.follows().map_or(call.start, |it| Start::On(it, Cue::Tokens(1))),
+    |call| call.text = call.text.and(Some(Text::Own)),
+    |call| {
+        let Request { prompt, pictures, max_tokens, .. } = std::mem::take(&mut call.request);
+        call.request = Request::new(prompt);
+        (call.request.pictures, call.request.max_tokens) = (pictures, max_tokens);
+    },
+    |call| _ = call.request.pictures.pop(),
+    |call| call.request.pictures = call.request.pictures.iter().skip(1).cloned().collect(),
+    |call| call.request.priority = 0,
+    |call| call.request.tenant = None,
+    |call| call.request.labels.clear(),
+    |call| call.request.first_token_target = None,
+    |call| call.request.per_token_target = None,
+    |call| call.request.timeout = None,
+    |call| call.request.conversation = None,
+    |call| (call.request.variant, call.request.cache_salt) = (None, None),
+    |call| call.request.sampling = Sampling::greedy(),
+    |call| call.request.stop_tokens.clear(),
+];
+
+type Size = fn(u32) -> u32;
+
+const SIZES: &[Size] = &[|_| 1, |size| size.div_ceil(2), |size| (size - 1 - size / 8).max(1)];
+
+const RESIZES: &[fn(&mut Request, Size)] = &[
+    |request, size| {
+        let length = Tokens(size(request.prompt_len().0.max(1)));
+        request.prompt.truncate(length.get());
+        // Pictures move up before they are cut, since they are often what matters.
+        let mut end = length;
+        for picture in request.pictures.iter_mut().rev() {
+            picture.rows = picture.rows.min(end.rows());
+            picture.at = picture.at.min(end - picture.rows.tokens());
+            end = picture.at;
+        }
+        request.pictures.retain(|picture| picture.rows > Rows::ZERO);
+    },
+    |request, size| request.max_tokens = request.max_tokens.map(|most| Tokens(size(most.0.max(1)))),
+];

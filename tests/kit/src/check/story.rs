@@ -1,0 +1,86 @@
+//! Telling a failing run in a few lines.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use laneway_engine::{Advice, Event, Opinion, Question, RequestId, Time, View};
+
+use super::words;
+use crate::{Case, Trial, Violation, lock};
+
+/// A longer story keeps this many lines from its start, and this many from its end.
+const OPENING: usize = 12;
+const CLOSE: usize = 24;
+
+/// Writes down a run that is known to end in a violation.
+pub(crate) struct Narrator(Arc<Mutex<Notes>>);
+
+struct Notes {
+    violation: Violation,
+    /// Each line, with when it first came and how many times in a row.
+    lines: Vec<(Time, String, u32)>,
+    /// Each rule's last answer to each question about each request. Only a change is news.
+    said: BTreeMap<(usize, Question, Option<RequestId>), Advice>,
+    is_over: bool,
+}
+
+impl Narrator {
+    pub(crate) fn new(violation: &Violation) -> Self {
+        let (lines, said, is_over) = Default::default();
+        Self(Arc::new(Mutex::new(Notes { violation: violation.clone(), lines, said, is_over })))
+    }
+
+    pub(crate) fn attend(&self, trial: Trial) -> Trial {
+        let notes = self.0.clone();
+        trial
+            .explain()
+            .observer(move |view: &View, event: &Event<'_>| lock(&notes).hear(view, event))
+    }
+
+    pub(crate) fn story(&self, case: &Case) -> String {
+        let Notes { violation, lines, .. } = &*lock(&self.0);
+        let line = |time: Time, text: &str| format!("{:>9}  {text}", time.to_string());
+        let lines = lines.iter().map(|(time, text, times)| match times {
+            1 => line(*time, text),
+            _ => line(*time, &format!("{text}, {times} times")),
+        });
+        let mut lines: Vec<_> = lines.collect();
+        if let Some(skipped @ 2..) = lines.len().checked_sub(OPENING + CLOSE) {
+            lines.splice(
+                OPENING..OPENING + skipped,
+                [format!("{:>9}  {skipped} more lines", "...")],
+            );
+        }
+        lines.push(line(violation.at, &format!("{}: {}", violation.name(), violation.detail)));
+        format!("{}\n\n{}", words::setting(case).join("\n"), lines.join("\n"))
+    }
+}
+
+impl Notes {
+    fn hear(&mut self, view: &View, event: &Event<'_>) {
+        let Violation { at, detail, .. } = &self.violation;
+        let is_culprit = match event {
+            Event::Corrected(correction) => detail.ends_with(&correction.detail),
+            Event::Ejected(ejection) => detail.ends_with(&ejection.to_string()),
+            Event::Broken { detail: how, .. } => detail == how,
+            _ => false,
+        };
+        self.is_over |= view.now() > *at || is_culprit && view.now() == *at;
+        let text = match event {
+            _ if self.is_over => None,
+            Event::Advised(opinion) => self.is_news(opinion).then(|| words::opinion(opinion)),
+            _ => words::event(view, event),
+        };
+        match (text, self.lines.last_mut()) {
+            (Some(text), Some((_, last, times))) if text == *last => *times += 1,
+            (Some(text), _) => self.lines.push((view.now(), text, 1)),
+            (None, _) => {}
+        }
+    }
+
+    fn is_news(&mut self, opinion: &Opinion) -> bool {
+        let Opinion { index, request, advice, .. } = opinion;
+        self.said.insert((*index, advice.question(), *request), advice.clone()).as_ref()
+            != Some(advice)
+    }
+}

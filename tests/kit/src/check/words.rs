@@ -1,0 +1,108 @@
+//! The sentences of a story.
+
+use laneway_engine::{Ending, Event, Job, Lanes, Opinion, Piece, Step, Tokens, View};
+use laneway_sim::Mishap;
+
+use crate::Case;
+
+/// The device, and whatever else about a case its events don't show.
+pub(super) fn setting(case: &Case) -> Vec<String> {
+    let it = &case.capabilities;
+    let layers: Vec<_> = it.stages.iter().map(|stage| stage.layers.to_string()).collect();
+    let traits = [
+        Some(format!("slots {}", it.slots)),
+        Some(format!("{} of {}", it.pages, it.page_size)),
+        Some(format!("chunks up to {}", it.largest_chunk())),
+        Some(format!("layers {}", layers.join("+"))),
+        (it.batch_groups > 1).then(|| format!("batch groups {}", it.batch_groups)),
+        (it.carries > 0).then(|| format!("carries {}", it.carries)),
+        (it.lanes == Lanes::Parallel).then(|| "parallel lanes".to_owned()),
+        it.shared_pages.then(|| "a prefix cache".to_owned()),
+        it.stages.iter().any(|stage| stage.lending.is_some()).then(|| "lending".to_owned()),
+        case.experts.map(|_| "streamed experts".to_owned()),
+        it.picture_row.map(|row| format!("picture rows of {row}")),
+        it.whole_pictures.then(|| "whole pictures".to_owned()),
+    ];
+    let mut lines = vec![format!("The simulated device: {}.", list(traits))];
+    lines.extend(case.bug.map(|bug| format!("It has the bug {bug:?}.")));
+    lines.extend(case.mishaps.iter().map(|mishap| match mishap {
+        Mishap::FailedAllocation(nth) => format!("Its reservation {nth} fails."),
+        Mishap::FailedStep(step) => format!("Its step {} fails.", step.0),
+        Mishap::LostDevice(step) => format!("It is lost at step {}.", step.0),
+        Mishap::LateFence(step, by) => format!("The fence of its step {} is {by:?} late.", step.0),
+        mishap => format!("It has the mishap {mishap:?}."),
+    }));
+    lines.extend(case.reload.map(|time| format!("The policy is loaded again after {time:?}.")));
+    let loads = case.calls.iter().filter(|call| call.repeats > 0).count();
+    lines.extend(
+        (loads > 0)
+            .then(|| format!("Callers that send again as soon as they are answered: {loads}.")),
+    );
+    lines
+}
+
+pub(super) fn opinion(Opinion { rule, request, advice, .. }: &Opinion) -> String {
+    match request {
+        Some(id) => format!("  {rule}, of {id}: {advice}"),
+        None => format!("  {rule}: {advice}"),
+    }
+}
+
+pub(super) fn event(view: &View, event: &Event<'_>) -> Option<String> {
+    Some(match *event {
+        Event::Arrived(job) => format!("{} arrives: {}", job.id, request(job)),
+        Event::Admitted(job) if job.cached > Tokens::ZERO => {
+            format!("{} takes a slot, with {} cached", job.id, job.cached)
+        }
+        Event::Admitted(job) => format!("{} takes a slot", job.id),
+        Event::Launched { step, .. } => launch(view, step),
+        Event::StepFailed { step, fault, .. } => format!("at step {}, {fault}", step.id.0),
+        Event::GaveWay { job, to, .. } => format!("{} gives way to {to}", job.id),
+        Event::YieldIgnored(job) => format!("{} is asked to yield, and goes on", job.id),
+        Event::Parked(job) => format!("{} is parked", job.id),
+        Event::Preempted(job) => format!("{} is preempted", job.id),
+        Event::Stalled(job) => format!("{} is stalled by its caller", job.id),
+        Event::Unstalled(job) => format!("{} is listened to again", job.id),
+        Event::Ended { job, ending, .. } => match ending {
+            Ending::Finished(_) => format!("{} finishes", job.id),
+            Ending::Cancelled => format!("{} is dropped by its caller", job.id),
+            Ending::Refused(refusal) => format!("{} is refused: {refusal}", job.id),
+            Ending::Failed(failure) => format!("{} fails: {failure}", job.id),
+        },
+        Event::Corrected(correction) => format!("the guard steps in: {correction}"),
+        Event::Ejected(ejection) => format!("the policy is ejected: {ejection}"),
+        _ => return None,
+    })
+}
+
+fn request(job: &Job) -> String {
+    let it = &job.request;
+    let lengths = format!("prompt {}, answer up to {}", job.prompt.0, job.most_allowed.0);
+    let pictures = it.pictures.iter().map(|it| format!("a picture of {} at {}", it.rows, it.at.0));
+    let labels = it.labels.iter().map(|(name, value)| format!("{name}={value}"));
+    let traits = [
+        (it.priority != 0).then(|| format!("priority {}", it.priority)),
+        it.tenant.as_ref().map(|tenant| format!("tenant {tenant}")),
+        it.conversation.as_ref().map(|name| format!("conversation `{name}`")),
+        it.variant.as_ref().map(|variant| format!("variant {variant}")),
+        it.first_token_target.map(|time| format!("first token wanted in {time:?}")),
+        it.per_token_target.map(|time| format!("a token wanted every {time:?}")),
+        it.timeout.map(|time| format!("timeout {time:?}")),
+    ];
+    list([lengths].into_iter().chain(pictures).chain(labels).map(Some).chain(traits))
+}
+
+fn launch(view: &View, step: &Step) -> String {
+    let (streams, reads): (Vec<&Piece>, _) = step.pieces.iter().partition(|piece| piece.decodes);
+    let reads = reads.iter().map(|Piece { id, positions, .. }| {
+        Some(format!("{id} reads rows {}..{}", positions.start.0, positions.end.0))
+    });
+    let streams = streams.iter().map(|piece| Some(format!("{} decodes", piece.id)));
+    let is_partial = step.layers.len() < view.capabilities().layers() as usize;
+    let layers = is_partial.then(|| format!("in layers {:?}", step.layers));
+    list(reads.chain(streams).chain([layers, step.beside.then(|| "beside the streams".to_owned())]))
+}
+
+fn list(items: impl IntoIterator<Item = Option<String>>) -> String {
+    items.into_iter().flatten().collect::<Vec<_>>().join(", ")
+}

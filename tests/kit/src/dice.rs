@@ -1,0 +1,50 @@
+//! Choices read from bytes, so that a seed and a fuzzer can drive the same generators.
+
+use proptest::prelude::Rng;
+use proptest::test_runner::{RngAlgorithm, TestRng};
+
+/// Enough for the largest case.
+const SEEDED_BYTES: usize = 1024;
+
+/// Once its bytes run out, every choice is the first, which is the plainest.
+#[derive(Clone)]
+pub(crate) struct Dice<'a>(std::slice::Iter<'a, u8>);
+
+impl<'a> Dice<'a> {
+    pub(crate) fn new(bytes: &'a [u8]) -> Self {
+        Self(bytes.iter())
+    }
+
+    pub(crate) fn below(&mut self, bound: u32) -> u32 {
+        let bytes = (u32::BITS - bound.saturating_sub(1).leading_zeros()).div_ceil(8);
+        let bytes = self.0.by_ref().take(bytes as usize);
+        bytes.fold(0, |number, &byte| number << 8 | u32::from(byte)) % bound.max(1)
+    }
+
+    pub(crate) fn up_to(&mut self, most: u32) -> u32 {
+        1 + self.below(most)
+    }
+
+    pub(crate) fn one_in(&mut self, times: u32) -> bool {
+        self.below(times) == times - 1
+    }
+
+    pub(crate) fn maybe<T>(&mut self, one_in: u32, draw: impl FnOnce(&mut Self) -> T) -> Option<T> {
+        self.one_in(one_in).then(|| draw(self))
+    }
+
+    pub(crate) fn pick<T: Copy, const N: usize>(&mut self, choices: [T; N]) -> T {
+        choices[self.below(N as u32) as usize]
+    }
+}
+
+pub(crate) fn bytes_of_seed(seed: u64) -> Vec<u8> {
+    let key = [seed, 0, 0, 0].map(u64::to_le_bytes);
+    bytes_of(&mut TestRng::from_seed(RngAlgorithm::ChaCha, key.as_flattened()))
+}
+
+pub(crate) fn bytes_of(rng: &mut TestRng) -> Vec<u8> {
+    let mut bytes = vec![0; SEEDED_BYTES];
+    rng.fill_bytes(&mut bytes);
+    bytes
+}

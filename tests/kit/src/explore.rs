@@ -1,0 +1,155 @@
+//! The exhaustive mode: every order of a few small requests' events.
+
+use std::fmt;
+
+use laneway_engine::Capabilities;
+
+use crate::check::story::Narrator;
+use crate::trial::{Chooser, Gates};
+use crate::{Call, Case, Check, Run, Trial, Violation};
+
+/// The most requests whose events can be put in every order.
+const MOST_CALLS: usize = 3;
+
+/// The most orders that are walked, and the most events in one that are a matter of choice.
+const MOST_ORDERS: u64 = 2_000_000;
+const MOST_CHOICES: usize = 200;
+
+/// Why [`Check::explore`] did not pass.
+#[derive(Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ExploreError {
+    /// One order of events broke something.
+    #[non_exhaustive]
+    Broken {
+        /// The first thing that went wrong.
+        violation: Violation,
+        /// That order, and what the rules said in it.
+        story: String,
+    },
+    /// There are more than three calls, or too many orders to walk.
+    TooLarge,
+}
+
+impl Check<'_> {
+    /// Runs up to three small calls in every order of their events. Returns how many orders that is.
+    ///
+    /// The events are each call's arrival, and its cancel and its yield if it has them; a slow
+    /// caller taking a token; and each fence, reservation and timer. The calls' times and cues are
+    /// ignored, and with them the policy's promises. A caller has room for one token.
+    ///
+    /// ```
+    /// use laneway_engine::{Capabilities, Rows, Rules, Tokens};
+    /// use laneway_testkit::{Call, Check, Cue};
+    ///
+    /// let device = Capabilities::new(1000, Tokens(32)).slots(2).max_rows(Rows(2));
+    /// let calls = [Call::sized(1, 2), Call::sized(4, 1).cancel(Cue::Steps(0))];
+    /// assert!(Check::new(Rules::default).explore(device, calls)? > 50);
+    /// # Ok::<(), laneway_testkit::ExploreError>(())
+    /// ```
+    pub fn explore(
+        &self,
+        device: Capabilities,
+        calls: impl IntoIterator<Item = Call>,
+    ) -> Result<u64, ExploreError> {
+        let mut case = Case::new(device, calls.into_iter().take(MOST_CALLS + 1).collect());
+        let is_slow = case.calls.iter().any(|call| call.consumer != crate::Consumer::Prompt);
+        case.buffer = if is_slow { 1 } else { case.buffer };
+        self.adapt_case(&mut case);
+        if case.calls.len() > MOST_CALLS {
+            return Err(ExploreError::TooLarge);
+        }
+        let mut path = Path::default();
+        for orders in 1..=MOST_ORDERS {
+            if let Some((violation, story)) = self.walk(&case, &mut path) {
+                return Err(ExploreError::Broken { violation, story });
+            }
+            if path.forks.len() > MOST_CHOICES {
+                break;
+            }
+            if !path.turn() {
+                return Ok(orders);
+            }
+        }
+        Err(ExploreError::TooLarge)
+    }
+
+    /// Runs `case` in the order that `chooser` gives. If that fails, says how, with its story.
+    pub(crate) fn walk(
+        &self,
+        case: &Case,
+        chooser: &mut (impl Chooser + Clone),
+    ) -> Option<(Violation, String)> {
+        let run = |chooser: &mut _, attend: &dyn Fn(Trial) -> Trial| -> Run {
+            let gates = Gates::default();
+            let trial = case.trial_on(case.sim().with_clock(gates.clone()), || self.policy());
+            attend(self.equip(trial).waive_promises()).walk(case.calls.clone(), &gates, chooser)
+        };
+        let mut again = chooser.clone();
+        let violation = self.fault(&run(chooser, &|trial| trial))?.clone();
+        let narrator = Narrator::new(&violation);
+        run(&mut again, &|trial| narrator.attend(trial));
+        Some((violation, narrator.story(case)))
+    }
+}
+
+/// One way through the tree of choices. An engine can't be copied, so each is walked from the root.
+#[derive(Clone, Default)]
+struct Path {
+    /// At each fork, the way taken and how many there are.
+    forks: Vec<(usize, usize)>,
+    depth: usize,
+}
+
+impl Path {
+    /// Becomes the next path, depth first. Returns whether there is one.
+    fn turn(&mut self) -> bool {
+        self.depth = 0;
+        while let Some((taken, count)) = self.forks.pop() {
+            if taken + 1 < count {
+                self.forks.push((taken + 1, count));
+                return true;
+            }
+        }
+        false
+    }
+}
+
+impl Chooser for Path {
+    fn choose(&mut self, count: usize) -> usize {
+        if count == 1 {
+            return 0;
+        }
+        if self.depth == self.forks.len() {
+            self.forks.push((0, count));
+        }
+        let (taken, expected) = self.forks[self.depth];
+        assert_eq!(count, expected, "the policy gave two runs from the same events");
+        self.depth += 1;
+        taken
+    }
+}
+
+impl fmt::Display for ExploreError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Broken { violation, story } => {
+                write!(f, "the policy fails {}\n\n{story}", violation.name())
+            }
+            Self::TooLarge => write!(
+                f,
+                "this is too much to walk: the limits are {MOST_CALLS} calls, {MOST_ORDERS} orders, \
+                 and {MOST_CHOICES} choices in one"
+            ),
+        }
+    }
+}
+
+/// As `Display`, so that a test that unwraps it prints the story.
+impl fmt::Debug for ExploreError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl std::error::Error for ExploreError {}

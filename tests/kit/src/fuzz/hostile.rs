@@ -1,0 +1,193 @@
+//! Generated rules, which mean no good.
+
+use std::cell::Cell;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::panic::resume_unwind;
+use std::time::Duration;
+
+use laneway_engine::{
+    Admit, Bytes, Capabilities, Compose, Cut, Displace, Draft, Event, Job, Limit, Occasion, Pace,
+    Pause, Policy, Purpose, Question, Rows, Rules, Share, Time, View,
+};
+
+use crate::dice::Dice;
+
+/// Enough for three rules.
+pub(super) const BYTES: usize = 64;
+
+const SPANS: [Duration; 6] = [
+    Duration::from_millis(20),
+    Duration::from_millis(3),
+    Duration::from_millis(150),
+    Duration::ZERO,
+    Duration::from_secs(10),
+    Duration::MAX,
+];
+
+const HEIGHTS: [u32; 8] = [1, 2, 3, 5, 8, 20, 1000, u32::MAX];
+
+pub(super) fn rules(dice: &mut Dice<'_>) -> Rules {
+    let mut rules = Rules::default();
+    for index in 0..dice.up_to(3) {
+        let mut rule = Hostile::draw(dice).named(format!("hostile {index}"));
+        if let Some(divisor) = dice.maybe(4, |dice| u64::from(1 + dice.up_to(2))) {
+            rule = rule.when(move |_: &View, job: &Job| job.id.0.is_multiple_of(divisor));
+        }
+        rules = if dice.one_in(4) { rules.or_else(rule) } else { rules.and(rule) };
+    }
+    rules
+}
+
+/// What a rule's answer to a question depends on.
+#[derive(Clone, Copy)]
+enum Temper {
+    Silent,
+    /// Nothing.
+    Stubborn,
+    /// The request.
+    Partial,
+    /// The request, and how many events there have been.
+    Moody,
+    /// How often it has been asked, so that it contradicts itself within one decision.
+    Erratic,
+}
+
+struct Hostile {
+    salt: u32,
+    tempers: Vec<Temper>,
+    /// Whether it also panics and gives malformed answers. That ends the test of it, so few do.
+    is_reckless: bool,
+    events: u64,
+    asked: Cell<u64>,
+}
+
+impl Hostile {
+    fn draw(dice: &mut Dice<'_>) -> Self {
+        use Temper::{Erratic, Moody, Partial, Silent, Stubborn};
+        let (salt, is_reckless) = (dice.below(1 << 16), dice.one_in(8));
+        let tempers = [Silent, Silent, Silent, Silent, Stubborn, Partial, Moody, Erratic];
+        let tempers = Question::ALL.iter().map(|_| dice.pick(tempers)).collect();
+        Self { salt, tempers, is_reckless, events: 0, asked: Cell::new(0) }
+    }
+
+    fn answer<A>(
+        &self,
+        question: Question,
+        about: u64,
+        say: impl FnOnce(&mut Dice<'_>) -> A,
+    ) -> Option<A> {
+        self.asked.set(self.asked.get() + 1);
+        let cause = match self.tempers[question as usize] {
+            Temper::Silent => return None,
+            Temper::Stubborn => (0, 0),
+            Temper::Partial => (about, 0),
+            Temper::Moody => (about, self.events / 8),
+            Temper::Erratic => (0, self.asked.get()),
+        };
+        let mut hasher = DefaultHasher::new();
+        (self.salt, question, cause).hash(&mut hasher);
+        let bytes = hasher.finish().to_le_bytes();
+        let mut dice = Dice::new(&bytes);
+        if dice.one_in(32) && self.is_reckless {
+            // This passes the panic hook by, which in a fuzzer aborts.
+            resume_unwind(Box::new("it was made to"));
+        }
+        (!dice.one_in(8)).then(|| say(&mut dice))
+    }
+
+    /// Zero, if it is malformed and this rule dares.
+    fn size(&self, dice: &mut Dice<'_>) -> u32 {
+        if dice.one_in(8) && self.is_reckless { 0 } else { dice.pick(HEIGHTS) }
+    }
+}
+
+fn lead(draft: &Draft<'_>) -> u64 {
+    draft.lead().map_or(0, |job| job.id.0)
+}
+
+/// A time that moves away with the clock, or one that comes, or has gone.
+fn time(dice: &mut Dice<'_>, view: &View, job: Option<&Job>) -> Time {
+    let arrived = job.map_or(Time::ZERO, |job| job.arrived);
+    dice.pick([arrived, arrived, view.now()]) + dice.pick(SPANS)
+}
+
+impl Policy for Hostile {
+    fn admit(&self, view: &View, job: &Job) -> Option<Admit> {
+        self.answer(Question::Admit, job.id.0, |dice| match dice.below(16) {
+            0..6 => Admit::start(),
+            6..9 => Admit::start().review_at(time(dice, view, Some(job))),
+            9..13 => Admit::defer_until(time(dice, view, Some(job))),
+            13..15 => Admit::defer(),
+            _ => Admit::refuse("no reason"),
+        })
+    }
+
+    fn rank(&self, _: &View, job: &Job, _: Purpose) -> Option<f64> {
+        let worst = if self.is_reckless { f64::NAN } else { -0.0 };
+        let (id, length) = (job.id.0 as f64, f64::from(job.remaining().0));
+        self.answer(Question::Rank, job.id.0, |dice| {
+            dice.pick([-id, -id, id, length, -length, 0.0, f64::INFINITY, f64::NEG_INFINITY, worst])
+        })
+    }
+
+    fn displace(&self, _: &View, job: &Job, holder: &Job) -> Option<Displace> {
+        self.answer(Question::Displace, job.id.0 << 32 | holder.id.0, |dice| {
+            dice.pick([Displace::Park, Displace::Evict, Displace::No])
+        })
+    }
+
+    fn retain(&self, _: &View, job: &Job) -> Option<Duration> {
+        self.answer(Question::Retain, job.id.0, |dice| dice.pick(SPANS))
+    }
+
+    fn join(&self, _: &View, job: &Job, draft: &Draft<'_>) -> Option<bool> {
+        self.answer(Question::Join, job.id.0, |dice| {
+            dice.pick([true, true, draft.jobs.is_empty(), false])
+        })
+    }
+
+    fn limit(&self, _: &View, draft: &Draft<'_>) -> Option<Limit> {
+        self.answer(Question::Limit, lead(draft), |dice| {
+            let rows = Limit::rows(Rows(if dice.one_in(12) { 0 } else { dice.pick(HEIGHTS) }));
+            let time = Limit::time(dice.pick(SPANS));
+            dice.pick([rows, time, rows.min(time)])
+        })
+    }
+
+    fn pace(&self, view: &View, draft: &Draft<'_>) -> Option<Pace> {
+        self.answer(Question::Pace, lead(draft), |dice| {
+            let until = Pace::Until(time(dice, view, draft.lead()));
+            dice.pick([Pace::Now, Pace::AfterDecode, until])
+        })
+    }
+
+    fn share(&self, _: &View, read: &Job) -> Option<Share> {
+        self.answer(Question::Share, read.id.0, |dice| {
+            dice.pick([Share::Beside, Share::Mixed, Share::Blocking])
+        })
+    }
+
+    fn split(&self, _: &View, read: &Job, _: Rows) -> Option<Cut> {
+        self.answer(Question::Split, read.id.0, |dice| {
+            let cut = Cut::rows(Rows(self.size(dice)));
+            if dice.one_in(2) { cut.layers(self.size(dice)) } else { cut }
+        })
+    }
+
+    fn pause(&self, _: &View, read: &Job, _: Occasion<'_>) -> Option<Pause> {
+        self.answer(Question::Pause, read.id.0, |dice| {
+            dice.pick([Pause::GiveWay, Pause::GiveWay, Pause::Hold])
+        })
+    }
+
+    fn reserve(&self, _: &Capabilities, stage: usize) -> Option<Bytes> {
+        self.answer(Question::Reserve, stage as u64, |dice| {
+            Bytes(dice.pick([0, 1 << 16, 1 << 20, 1 << 24, u64::MAX]))
+        })
+    }
+
+    fn observe(&mut self, _: &View, _: &Event<'_>) {
+        self.events += 1;
+        self.answer(Question::Observe, 0, |_| ());
+    }
+}

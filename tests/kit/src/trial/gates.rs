@@ -1,0 +1,71 @@
+//! A clock whose sleeps end in whatever order is chosen. Each fence, reservation and timer is one.
+
+use std::collections::BTreeMap;
+use std::future::poll_fn;
+use std::sync::{Arc, Mutex};
+use std::task::{Poll, Waker};
+
+use futures::future::BoxFuture;
+use laneway_engine::{Clock, Time};
+
+use crate::lock;
+
+/// When a sleep is due, and its place among all that were made.
+pub(super) type Gate = (Time, u64);
+
+#[derive(Clone, Default)]
+pub(crate) struct Gates(Arc<Mutex<State>>);
+
+#[derive(Default)]
+struct State {
+    now: Time,
+    shut: BTreeMap<Gate, Waker>,
+    made: u64,
+}
+
+impl Gates {
+    /// The earliest first.
+    pub(super) fn shut(&self) -> Vec<Gate> {
+        lock(&self.0).shut.keys().copied().collect()
+    }
+
+    /// Ends one sleep. Those that were due before it are now late.
+    pub(super) fn open(&self, gate: Gate) {
+        let mut state = lock(&self.0);
+        state.now = state.now.max(gate.0);
+        let waker = state.shut.remove(&gate);
+        drop(state);
+        waker.into_iter().for_each(Waker::wake);
+    }
+}
+
+impl Clock for Gates {
+    fn now(&self) -> Time {
+        lock(&self.0).now
+    }
+
+    fn sleep_until(&self, time: Time) -> BoxFuture<'static, ()> {
+        let mut state = lock(&self.0);
+        state.made += 1;
+        let sleeper = Sleeper(self.clone(), (time, state.made));
+        state.shut.insert(sleeper.1, Waker::noop().clone());
+        Box::pin(poll_fn(move |cx| sleeper.poll(cx.waker())))
+    }
+}
+
+struct Sleeper(Gates, Gate);
+
+impl Sleeper {
+    fn poll(&self, waker: &Waker) -> Poll<()> {
+        let mut state = lock(&self.0.0);
+        let Some(kept) = state.shut.get_mut(&self.1) else { return Poll::Ready(()) };
+        kept.clone_from(waker);
+        Poll::Pending
+    }
+}
+
+impl Drop for Sleeper {
+    fn drop(&mut self) {
+        lock(&self.0.0).shut.remove(&self.1);
+    }
+}

@@ -1,27 +1,54 @@
-//! Laneway's scheduling rules and presets.
+//! Laneway's scheduling rules, its presets, and the language that combines them.
+//!
+//! A policy is a few rules. It can be written in Rust:
+//!
+//! ```
+//! use laneway_core::{Compose, Tokens};
+//! use laneway_policies::conditions::{has_pictures, not};
+//! use laneway_policies::{chunk_limit, equal_chunks, give_way};
+//!
+//! let policy = chunk_limit(Tokens(8192))
+//!     .and(equal_chunks())
+//!     .and(give_way().when(not(has_pictures())));
+//! ```
+//!
+//! or as text, which builds the same objects:
+//!
+//! ```
+//! let policy = laneway_policies::parse(
+//!     "chunk_limit(8_192)
+//!      equal_chunks
+//!      give_way when not pictures",
+//! )?;
+//! # Ok::<(), laneway_policies::LoadError>(())
+//! ```
+//!
+//! [`load`] takes a preset's name or a file's path. A [`Registry`] lets text use rules of your own.
 
 #![forbid(unsafe_code)]
 
+pub mod conditions;
 mod interval;
+mod presets;
+pub mod promises;
 mod rules;
+mod text;
 
 pub use interval::Interval;
-use laneway_core::{Compose, Rules};
+use laneway_core::{Job, Rules, View};
+pub use presets::PRESETS;
 pub use rules::*;
+pub use text::{Argument, Arguments, LoadError, Mistake, Registry, Script, Source};
 
-/// No preset has this name.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("there is no preset called `{0}`: the presets are blocking and default")]
-pub struct LoadError(String);
+/// A number that is worked out for each request. In text it is any expression.
+pub type Formula = Box<dyn Fn(&View, &Job) -> f64 + Send>;
 
-/// The preset called `name`.
-pub fn load(name: &str) -> Result<Rules, LoadError> {
-    let whole = chunk_limit(ChunkSize::AUTO).and(equal_chunks());
-    match name {
-        "blocking" => Ok(whole),
-        "default" => {
-            Ok(whole.and(read_beside(Interval::Steps(4.0))).and(give_way()).and(reserve_uploads()))
-        }
-        _ => Err(LoadError(name.to_owned())),
-    }
+/// Builds the preset with this name, or else the policy in the file at this path.
+pub fn load(name_or_path: &str) -> Result<Rules, LoadError> {
+    Source::open(name_or_path)?.build()
+}
+
+/// Builds a policy from its text.
+pub fn parse(text: &str) -> Result<Rules, LoadError> {
+    Source::new("policy", text).build()
 }

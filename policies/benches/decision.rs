@@ -1,0 +1,145 @@
+//! Times the scheduler's decisions under `default`, with a full device and a long queue.
+//!
+//! No step runs: each is fenced as soon as the clock has been moved on. It exits with an error if a
+//! median is past its budget, or grows faster than n log n.
+
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use laneway_core::{
+    Capabilities, LinearCosts, Order, Pages, Request, Scheduler, Settings, Stage, Step, Time,
+    Token, Tokens,
+};
+
+const RUNNING: u32 = 256;
+const WAITING: u32 = 10_000;
+const SAMPLES: usize = 201;
+
+const DECODE_BUDGET: Duration = Duration::from_micros(50);
+const ADMISSION_BUDGET: Duration = Duration::from_micros(500);
+
+struct Load {
+    scheduler: Scheduler,
+    now: Time,
+    in_flight: Vec<Arc<Step>>,
+    arrivals: u32,
+}
+
+impl Load {
+    /// Every slot decodes, and the rest wait.
+    fn new(running: u32, waiting: u32) -> Self {
+        let capabilities = Capabilities::new(1 << 20, Tokens(8192))
+            .slots(running)
+            .pages(Pages(running * 512))
+            .stages([Stage::new(24)])
+            .carries(3)
+            .shared_pages(true);
+        let costs = Arc::new(LinearCosts { row: 1e-6, ..LinearCosts::default() });
+        let policy = laneway_policies::load("default").expect("it is a preset");
+        let scheduler = Scheduler::new(capabilities, costs, policy, Settings::default());
+        let scheduler = scheduler.expect("no size is zero");
+        let mut load = Self { scheduler, now: Time::ZERO, in_flight: Vec::new(), arrivals: 0 };
+        (0..running).for_each(|_| load.arrive());
+        load.settle();
+        (0..waiting).for_each(|_| load.arrive());
+        load.settle();
+        load
+    }
+
+    /// A prompt of 16 to 527 tokens that is like no other.
+    fn arrive(&mut self) {
+        self.arrivals += 1;
+        let length = 16 + (self.arrivals.wrapping_mul(0x9e37_79b9) >> 23) as usize;
+        self.scheduler.arrive(Arc::new(Request::new(vec![self.arrivals; length])));
+    }
+
+    fn fence(&mut self) {
+        self.now = self.now + Duration::from_millis(10);
+        self.scheduler.advance(self.now);
+        for step in std::mem::take(&mut self.in_flight) {
+            let (id, tokens) = (step.id, step.sampled().map(|_| Token::new(0, 0.0)).collect());
+            drop(step);
+            self.scheduler.fence(id, Ok(tokens));
+        }
+    }
+
+    fn decide(&mut self) {
+        self.scheduler.decide();
+        while let Some(order) = self.scheduler.order() {
+            match order {
+                Order::Run(step) => self.in_flight.push(step),
+                Order::Reserve(_) => self.scheduler.reserved(Ok(())),
+                _ => {}
+            }
+        }
+    }
+
+    /// Runs until every slot decodes.
+    fn settle(&mut self) {
+        loop {
+            self.fence();
+            self.decide();
+            let view = self.scheduler.view();
+            if view.streams().len() == view.capabilities().slots as usize {
+                return;
+            }
+        }
+    }
+
+    /// The times to take in a decode step's tokens, and then to decide on the next.
+    fn decode(&mut self) -> [Duration; 2] {
+        let times = [time(|| self.fence()), time(|| self.decide())];
+        assert_eq!(self.in_flight[0].pieces.len(), self.scheduler.view().running().len());
+        times
+    }
+
+    /// The time to rank the whole queue, fill a slot that has come free, and launch the read.
+    fn admission(&mut self) -> Duration {
+        self.fence();
+        let oldest = self.scheduler.view().streams().next().expect("every slot decodes").id;
+        self.scheduler.cancel(oldest);
+        self.arrive();
+        let time = time(|| self.decide());
+        assert_eq!(self.scheduler.view().reading().filter(|job| job.in_flight).count(), 1);
+        self.settle();
+        time
+    }
+}
+
+fn time(work: impl FnOnce()) -> Duration {
+    let start = Instant::now();
+    work();
+    start.elapsed()
+}
+
+/// Prints the medians and 99th percentiles, and returns the two decisions' medians.
+fn measure(running: u32, waiting: u32) -> [Duration; 2] {
+    let mut load = Load::new(running, waiting);
+    let (fences, decodes): (Vec<_>, Vec<_>) = (0..SAMPLES).map(|_| load.decode().into()).unzip();
+    let admissions = (0..SAMPLES).map(|_| load.admission()).collect();
+    println!("{running} running, {waiting} waiting");
+    let series = [("decode step", decodes), ("admission", admissions), ("fence", fences)];
+    let [decode, admission, _] = series.map(|(name, mut times): (_, Vec<Duration>)| {
+        times.sort();
+        let (median, tail) = (times[SAMPLES / 2], times[SAMPLES * 99 / 100]);
+        println!("  {name:12} median {median:>9.1?}   p99 {tail:>9.1?}");
+        median
+    });
+    [decode, admission]
+}
+
+fn main() -> ExitCode {
+    let (small, large) = (measure(RUNNING, WAITING), measure(10 * RUNNING, 10 * WAITING));
+    let cases = [("decode step", DECODE_BUDGET, RUNNING), ("admission", ADMISSION_BUDGET, WAITING)];
+    let mut status = ExitCode::SUCCESS;
+    for (at, (name, budget, n)) in cases.into_iter().enumerate() {
+        let growth = large[at].div_duration_f64(small[at]);
+        let allowed = 10.0 * f64::from(10 * n).log(n.into());
+        println!("{name}: budget {budget:?}; grows {growth:.1} times, and n log n {allowed:.1}");
+        if small[at] > budget || growth > allowed {
+            status = ExitCode::FAILURE;
+        }
+    }
+    status
+}

@@ -1,0 +1,62 @@
+//! Conditions for [`when`](laneway_core::Compose::when), and ways to combine them.
+//!
+//! Any closure of a view and a job is a condition too.
+//!
+//! ```
+//! use laneway_core::{Compose, Tokens};
+//! use laneway_policies::conditions::{Logic, has_pictures, longer_than, not};
+//!
+//! let long_text = longer_than(Tokens(8192)).and(not(has_pictures()));
+//! let policy = laneway_policies::give_way().when(long_text);
+//! ```
+
+use std::sync::Arc;
+
+use laneway_core::{Condition, Job, Tokens, View};
+
+/// The prompt has pictures. In text: `pictures`.
+pub fn has_pictures() -> impl Condition {
+    |_: &View, job: &Job| job.has_pictures()
+}
+
+/// The prompt has more than this many tokens. In text: `prompt_tokens > 8192`.
+pub fn longer_than(length: Tokens) -> impl Condition {
+    move |_: &View, job: &Job| job.prompt > length
+}
+
+/// The request has at least this priority. In text: `priority >= 1`.
+pub fn priority_at_least(priority: i32) -> impl Condition {
+    move |_: &View, job: &Job| job.priority >= priority
+}
+
+/// The request is this tenant's. In text: `tenant == "acme"`.
+pub fn tenant_is(tenant: impl Into<Arc<str>>) -> impl Condition {
+    let tenant = Some(tenant.into());
+    move |_: &View, job: &Job| job.request.tenant == tenant
+}
+
+/// The request's label `name` has this value. In text: `label("plan") == "pro"`.
+pub fn label_is(name: impl Into<Arc<str>>, value: impl Into<Arc<str>>) -> impl Condition {
+    let (name, value) = (name.into(), value.into());
+    move |_: &View, job: &Job| job.request.labels.get(&name) == Some(&value)
+}
+
+/// `condition` doesn't hold.
+pub fn not(condition: impl Condition) -> impl Condition {
+    move |view: &View, job: &Job| !condition.holds(view, job)
+}
+
+/// `and` and `or`, for any [`Condition`].
+pub trait Logic: Condition + Sized {
+    /// Both hold.
+    fn and(self, other: impl Condition) -> impl Condition {
+        move |view: &View, job: &Job| self.holds(view, job) && other.holds(view, job)
+    }
+
+    /// At least one holds.
+    fn or(self, other: impl Condition) -> impl Condition {
+        move |view: &View, job: &Job| self.holds(view, job) || other.holds(view, job)
+    }
+}
+
+impl<C: Condition> Logic for C {}

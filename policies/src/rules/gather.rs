@@ -1,0 +1,51 @@
+//! `gather`: a short prompt waits a moment for others to share its step.
+
+use std::time::Duration;
+
+use laneway_core::{Draft, Lane, Pace, Phase, Policy, Question, Questions, Tokens, View};
+
+use crate::Interval;
+
+/// Holds a read back until its oldest prompt has waited `wait`, or its prompts come to `enough`
+/// tokens, or every slot is taken. In text: `gather(wait: 5ms, enough: 512)`.
+///
+/// Good for a high rate of short prompts, on a device where a small step costs almost as much as a
+/// full one. It does badly in light traffic, where every short prompt waits for nobody.
+pub fn gather(wait: Duration) -> Gather {
+    Gather { wait, enough: Tokens(512) }
+}
+
+/// The rule that [`gather`] makes.
+#[derive(Clone, Copy, Debug)]
+pub struct Gather {
+    wait: Duration,
+    enough: Tokens,
+}
+
+impl Gather {
+    /// How many tokens are worth a step. The default is 512.
+    #[must_use]
+    pub fn enough(self, enough: Tokens) -> Self {
+        Self { enough, ..self }
+    }
+}
+
+impl Policy for Gather {
+    fn name(&self) -> String {
+        format!("gather(wait: {}, enough: {})", Interval::Time(self.wait), self.enough.0)
+    }
+
+    fn answers(&self) -> Questions {
+        Question::Pace.into()
+    }
+
+    fn pace(&self, view: &View, draft: &Draft<'_>) -> Option<Pace> {
+        if draft.lane != Lane::Read || draft.lead()?.has_run || view.free_slots() == 0 {
+            return None;
+        }
+        let prompts = draft.jobs.iter().filter(|job| job.phase == Phase::Reading);
+        let tokens: Tokens = prompts.clone().map(|job| job.remaining()).sum();
+        let until = prompts.map(|job| job.arrived).min()? + self.wait;
+        (tokens < self.enough && view.now() < until).then_some(Pace::Until(until))
+    }
+}

@@ -1,0 +1,37 @@
+//! `mixed_batch`: streams ride in the read's steps.
+
+use laneway_core::{Draft, Job, Limit, Policy, Question, Questions, Share, Tokens, View};
+
+/// Puts the streams' rows and a chunk of a prompt in one step, of at most `budget` rows in all. In
+/// text: `mixed_batch(budget: 512)`.
+///
+/// This is the chunked prefill of Sarathi-Serve and vLLM. Streams come first: with as many of them
+/// as the budget, prompts wait. Good where the weights are resident and a small step is efficient.
+/// It does badly where experts stream from host memory, since every step uploads them again.
+pub fn mixed_batch(budget: Tokens) -> MixedBatch {
+    MixedBatch { budget }
+}
+
+/// The rule that [`mixed_batch`] makes.
+#[derive(Clone, Copy, Debug)]
+pub struct MixedBatch {
+    budget: Tokens,
+}
+
+impl Policy for MixedBatch {
+    fn name(&self) -> String {
+        format!("mixed_batch(budget: {})", self.budget.0)
+    }
+
+    fn answers(&self) -> Questions {
+        [Question::Share, Question::Limit].into()
+    }
+
+    fn share(&self, _: &View, _: &Job) -> Option<Share> {
+        Some(Share::Mixed)
+    }
+
+    fn limit(&self, _: &View, draft: &Draft<'_>) -> Option<Limit> {
+        (draft.share == Some(Share::Mixed)).then_some(Limit::rows(self.budget.rows()))
+    }
+}

@@ -1,0 +1,53 @@
+//! `overdue_first`: a bound on how often any order can pass a request over.
+
+use laneway_core::{Displace, Job, Occasion, Pause, Policy, Purpose, Question, Questions, View};
+
+/// Serves a request first once later arrivals have gone ahead of it `passes` times. In text:
+/// `overdue_first(passes: 256)`.
+///
+/// Until it gets further, such a request keeps its slot and the read lane. Write this before the
+/// rules whose order it bounds, with `passes` well below the guard's
+/// [patience](laneway_core::Settings::patience), and the guard won't have to correct them.
+///
+/// Good for making any order safe. It does badly in a deep overload, where most of the queue is
+/// overdue and is served in order of arrival, whatever its priority.
+pub fn overdue_first(passes: u32) -> OverdueFirst {
+    OverdueFirst { passes }
+}
+
+/// The rule that [`overdue_first`] makes.
+#[derive(Clone, Copy, Debug)]
+pub struct OverdueFirst {
+    passes: u32,
+}
+
+impl OverdueFirst {
+    fn is_overdue(&self, job: &Job) -> bool {
+        job.passed_over >= self.passes
+    }
+}
+
+impl Policy for OverdueFirst {
+    fn name(&self) -> String {
+        format!("overdue_first(passes: {})", self.passes)
+    }
+
+    fn answers(&self) -> Questions {
+        [Question::Rank, Question::Displace, Question::Pause].into()
+    }
+
+    fn rank(&self, _: &View, job: &Job, purpose: Purpose) -> Option<f64> {
+        match purpose {
+            Purpose::Serve => self.is_overdue(job).then_some(job.id.0 as f64),
+            _ => Some(self.is_overdue(job).into()),
+        }
+    }
+
+    fn displace(&self, _: &View, _: &Job, holder: &Job) -> Option<Displace> {
+        self.is_overdue(holder).then_some(Displace::No)
+    }
+
+    fn pause(&self, _: &View, read: &Job, occasion: Occasion<'_>) -> Option<Pause> {
+        (matches!(occasion, Occasion::Waiting(_)) && self.is_overdue(read)).then_some(Pause::Hold)
+    }
+}

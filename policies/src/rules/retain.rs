@@ -1,0 +1,36 @@
+//! `retain`: a conversation's pages wait for its next turn.
+
+use std::time::Duration;
+
+use laneway_core::{Job, Policy, Question, Questions, View};
+
+use crate::Interval;
+
+/// Pins a finished request's pages for `time`, or until the next turn of its conversation is
+/// admitted. In text: `retain(30s)`.
+///
+/// It applies to requests that name a conversation. Good for agents, which come back as soon as a
+/// tool has run. It does badly when they don't: pinned pages push other prefixes out of the cache.
+pub fn retain(time: Duration) -> Retain {
+    Retain { time }
+}
+
+/// The rule that [`retain`] makes.
+#[derive(Clone, Copy, Debug)]
+pub struct Retain {
+    time: Duration,
+}
+
+impl Policy for Retain {
+    fn name(&self) -> String {
+        format!("retain({})", Interval::Time(self.time))
+    }
+
+    fn answers(&self) -> Questions {
+        Question::Retain.into()
+    }
+
+    fn retain(&self, _: &View, job: &Job) -> Option<Duration> {
+        job.request.conversation.is_some().then_some(self.time)
+    }
+}

@@ -1,0 +1,59 @@
+//! `shortest_first`: the prompt that is quickest to read goes first.
+
+use laneway_core::{Event, Job, Lane, Policy, Purpose, Question, Questions, Tokens, View, Work};
+
+/// The read whose predicted time gives the device's speed.
+const YARDSTICK: Tokens = Tokens(1024);
+
+/// Serves first the request with the least left to read. In text: `shortest_first(ageing: 0.1)`.
+///
+/// Length is counted in reading time, so one setting of [`ageing`](ShortestFirst::ageing) suits any
+/// device. A read that has begun gives way to a prompt that outranks it.
+///
+/// Good for the median time to first token. It does badly for the longest prompts under load, and
+/// knows nothing of how long an answer will be.
+pub fn shortest_first() -> ShortestFirst {
+    ShortestFirst { ageing: 0.1, nanos_per_token: 1.0 }
+}
+
+/// The rule that [`shortest_first`] makes.
+#[derive(Clone, Copy, Debug)]
+pub struct ShortestFirst {
+    ageing: f64,
+    nanos_per_token: f64,
+}
+
+impl ShortestFirst {
+    /// Each second that a request waits counts as this many seconds less to read. At the default of
+    /// 0.1, no newcomer outranks a request that has waited ten times as long as it takes to read.
+    #[must_use]
+    pub fn ageing(self, ageing: f64) -> Self {
+        Self { ageing, ..self }
+    }
+}
+
+impl Policy for ShortestFirst {
+    fn name(&self) -> String {
+        format!("shortest_first(ageing: {})", self.ageing)
+    }
+
+    fn answers(&self) -> Questions {
+        [Question::Rank, Question::Observe].into()
+    }
+
+    fn rank(&self, view: &View, job: &Job, purpose: Purpose) -> Option<f64> {
+        let to_read = f64::from(job.remaining().0) * self.nanos_per_token;
+        let idle = (view.now().0 - job.arrived.0).saturating_sub(job.service.as_nanos() as u64);
+        (purpose == Purpose::Serve).then_some(to_read - self.ageing * idle as f64)
+    }
+
+    // A prediction for each request would take longer than the rest of ranking a long queue.
+    fn observe(&mut self, view: &View, event: &Event<'_>) {
+        if matches!(event, Event::Arrived(_) | Event::Started(_)) {
+            let layers = view.capabilities().layers();
+            let work = Work::through(layers).with(Tokens::ZERO..YARDSTICK, true);
+            let time = view.predict(Lane::Read, &work).as_nanos().max(1);
+            self.nanos_per_token = time as f64 / f64::from(YARDSTICK.0);
+        }
+    }
+}

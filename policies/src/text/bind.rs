@@ -1,0 +1,147 @@
+//! Turning a script into rules.
+
+use std::path::Path;
+
+use laneway_core::{Compose, Question, Rules};
+
+use super::claim::Claim;
+use super::node::Node;
+use super::reach::{Reach, Settler, Topic};
+use super::syntax::{Call, Clause, Expect, Expr, Line};
+use super::typing::Typed;
+use super::unit::Type;
+use super::{Argument, Arguments, Mistake, Registry, Script, Source};
+use crate::{PRESETS, promises};
+
+pub(super) fn policy(
+    registry: &Registry,
+    source: &Source,
+    script: &Script,
+) -> Result<Rules, Mistake> {
+    if script.lines.is_empty() {
+        return Err(Mistake::new((0..0).into(), "this policy has no rules")
+            .help("write one to a line, or the name of a preset"));
+    }
+    let mut binder = Binder { registry, source, reach: &mut Reach::new(), is_preset: false };
+    binder.script(script, &Claim::all([]))
+}
+
+/// Each method's `within` is what the `when`s around its rules say.
+struct Binder<'a> {
+    registry: &'a Registry,
+    source: &'a Source,
+    reach: &'a mut Reach,
+    /// A policy that names a preset may well override some of its rules.
+    is_preset: bool,
+}
+
+impl Binder<'_> {
+    fn script(&mut self, script: &Script, within: &Claim) -> Result<Rules, Mistake> {
+        script.lines.iter().try_fold(Rules::default(), |rules, line| match line {
+            Line::Clause(clause) => Ok(rules.and(self.clause(clause, within)?)),
+            Line::Expect(expect) => Ok(rules.expect(self.promise(expect, within)?)),
+        })
+    }
+
+    fn clause(&mut self, clause: &Clause, within: &Claim) -> Result<Rules, Mistake> {
+        match clause {
+            Clause::Rule(call) => self.rule(call, within),
+            Clause::Block(clauses) | Clause::And(clauses) => clauses
+                .iter()
+                .try_fold(Rules::default(), |rules, it| Ok(rules.and(self.clause(it, within)?))),
+            Clause::When(clause, condition) => {
+                let (condition, within) = self.condition(condition, within)?;
+                Ok(self.clause(clause, &within)?.when(condition))
+            }
+            Clause::OrElse(clauses) => {
+                self.reach.open();
+                let mut parts = Vec::new();
+                for clause in clauses {
+                    parts.push(self.clause(clause, within)?);
+                    self.reach.fall_back();
+                }
+                self.reach.close();
+                Ok(in_turn(parts))
+            }
+        }
+    }
+
+    fn condition(&mut self, condition: &Expr, within: &Claim) -> Result<(Node, Claim), Mistake> {
+        let node = Typed::of(condition)?.require(Type::Truth)?;
+        let claim = Claim::all([within.clone(), Claim::of(condition)]);
+        if self.reach.is_impossible(&claim) {
+            return Err(Mistake::new(condition.span, "this line can never be reached")
+                .help("here, this condition never holds"));
+        }
+        Ok((node, claim))
+    }
+
+    fn rule(&mut self, call: &Call, within: &Claim) -> Result<Rules, Mistake> {
+        let Some(entry) = self.registry.rules.get(&call.name.text) else {
+            return self.preset(call, within);
+        };
+        let mut arguments = Arguments::new(call)?;
+        let rules = (entry.make)(&mut arguments)?;
+        arguments.finish()?;
+
+        let file = Path::new(self.source.name()).file_name().unwrap_or_default().display();
+        let name = format!("{call} at {file}:{}", self.source.position(call.name.span.start).0);
+        let asked = rules.answers().iter().filter(|&question| question != Question::Observe);
+        let topic = entry.settles.or(asked.eq([Question::Split]).then_some(Topic::Split));
+        if let Some(topic) = topic.filter(|_| !self.is_preset)
+            && let Some(earlier) = self.reach.shadow(topic, within)
+        {
+            let message = format!("`{}` can never be reached", call.name.text);
+            return Err(Mistake::new(call.name.span, message)
+                .help(format!("{earlier} answers first: narrow it with `when`, or remove one")));
+        }
+        if let Some(topic) = entry.settles {
+            self.reach.add(Settler { topic, condition: within.clone(), name: name.clone() });
+        }
+        Ok(rules.named(name))
+    }
+
+    /// All the rules of the preset that `call` names.
+    fn preset(&mut self, call: &Call, within: &Claim) -> Result<Rules, Mistake> {
+        let Some(source) = Source::preset(&call.name.text) else {
+            return Err(Mistake::unknown("rule", &call.name, self.registry.names().chain(PRESETS)));
+        };
+        Arguments::new(call)?.finish()?;
+        let mut binder =
+            Binder { registry: self.registry, source: &source, reach: self.reach, is_preset: true };
+        // It can fail only if the registry has replaced one of its rules.
+        let rules = Script::parse(&source)
+            .and_then(|script| binder.script(&script, within).map_err(|it| it.within(&source)));
+        rules.map_err(|error| {
+            let cause = error.to_string().lines().take(1).collect::<String>();
+            Mistake::new(call.name.span, "this preset can't be built").help(cause)
+        })
+    }
+
+    fn promise(&mut self, expect: &Expect, within: &Claim) -> Result<promises::Bound, Mistake> {
+        let most = Typed::of(&expect.bound);
+        let bound = match expect.measure.text.as_str() {
+            "longest_pause" => promises::longest_pause(Argument::read(most?)?),
+            "first_token" => promises::first_token(Argument::read(most?)?),
+            "preemptions" => promises::preemptions(Argument::read(most?)?),
+            "passed_over" => promises::passed_over(Argument::read(most?)?),
+            _ => {
+                let known = ["longest_pause", "first_token", "preemptions", "passed_over"];
+                return Err(Mistake::unknown("promise", &expect.measure, known));
+            }
+        };
+        Ok(match &expect.condition {
+            Some(condition) => bound.when(self.condition(condition, within)?.0),
+            None => bound,
+        })
+    }
+}
+
+/// Each of `parts` `or_else` the next. Halving keeps a long chain shallow, and means the same.
+fn in_turn(mut parts: Vec<Rules>) -> Rules {
+    if parts.len() <= 1 {
+        return parts.pop().unwrap_or_default();
+    }
+    let second = parts.split_off(parts.len() / 2);
+    in_turn(parts).or_else(in_turn(second))
+}

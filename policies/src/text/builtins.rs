@@ -1,0 +1,130 @@
+//! How each built-in rule is written in text.
+
+use std::time::Duration;
+
+use laneway_core::{Displace, Share};
+
+use super::reach::Topic;
+use super::{Arguments, Mistake, Registry};
+use crate::rules::*;
+use crate::{Formula, Interval};
+
+/// A rule that idles the device for a minute is ejected, and long before that it is no use.
+const LONGEST_GATHER: Duration = Duration::from_secs(10);
+
+pub(super) fn add_to(registry: Registry) -> Registry {
+    [reading, ordering, batching, admitting].into_iter().fold(registry, |all, add| add(all))
+}
+
+fn reading(registry: Registry) -> Registry {
+    registry
+        .settling(Topic::ChunkSize, "chunk_limit", |it| chunk_size(it).map(chunk_limit))
+        .settling(Topic::Split, "equal_chunks", |it| {
+            Ok(with(equal_chunks(), EqualChunks::round_to, it.optional("round_to")?))
+        })
+        .settling(Topic::Split, "read_by_layers", |it| Ok(read_by_layers(count(it, "layers")?)))
+        .settling(Topic::Share(Share::Beside), "read_beside", |it| {
+            Ok(read_beside(it.required::<Interval>("pause")?))
+        })
+        .settling(Topic::Share(Share::Mixed), "mixed_batch", |it| {
+            Ok(mixed_batch(it.required("budget")?))
+        })
+        .rule("decode_share", |it| {
+            let share = it.required("share")?;
+            it.ensure("share", 0.0 < share && share < 1.0, "above 0% and below 100%")?;
+            Ok(decode_share(share))
+        })
+        .rule("interruptible", |it| Ok(interruptible(it.required("every")?)))
+        .rule("give_way", |it| {
+            let rule = with(give_way(), GiveWay::ratio, at_least(it, "ratio", 1.0)?);
+            Ok(with(rule, GiveWay::at_most, it.optional("at_most")?))
+        })
+        .settling(Topic::Yield, "honor_yield", |_| Ok(honor_yield()))
+        .rule("reserve_uploads", |it| {
+            Ok(with(reserve_uploads(), ReserveUploads::pictures, it.optional("pictures")?))
+        })
+}
+
+fn ordering(registry: Registry) -> Registry {
+    let ways = [("no", Displace::No), ("park", Displace::Park), ("evict", Displace::Evict)];
+    registry
+        .rule("priority", move |it| {
+            Ok(with(priority(), Priority::displace, it.choice("displace", &ways)?))
+        })
+        .settling(Topic::Order, "shortest_first", |it| {
+            Ok(with(shortest_first(), ShortestFirst::ageing, at_least(it, "ageing", 0.0)?))
+        })
+        .rule("earliest_deadline", |_| Ok(earliest_deadline()))
+        .settling(Topic::Order, "cached_first", |it| {
+            Ok(with(cached_first(), CachedFirst::at_most, it.optional("at_most")?))
+        })
+        .rule("fair_share", |it| {
+            let rule =
+                with(fair_share(), FairShare::answer_cost, at_least(it, "answer_cost", 0.0)?);
+            let weight = it.optional::<Formula>("weight")?;
+            it.ensure_positive("weight")?;
+            Ok(with(rule, FairShare::weight, weight))
+        })
+        .rule("overdue_first", |it| Ok(overdue_first(count(it, "passes")?)))
+        .settling(Topic::Order, "order_by", |it| Ok(order_by(it.required::<Formula>("key")?)))
+        .settling(Topic::Victim, "evict_by", |it| Ok(evict_by(it.required::<Formula>("key")?)))
+}
+
+fn batching(registry: Registry) -> Registry {
+    registry
+        .rule("gather", |it| {
+            let wait = it.required("wait")?;
+            it.ensure("wait", wait <= LONGEST_GATHER, "at most 10s")?;
+            Ok(with(gather(wait), Gather::enough, it.optional("enough")?))
+        })
+        .rule("batch_by", |it| match it.word("variant")? {
+            true => Ok(batch_by_variant()),
+            false => Ok(batch_by(it.required::<String>("label")?)),
+        })
+        .rule("batch_alike", |it| {
+            Ok(with(batch_alike(), BatchAlike::ratio, at_least(it, "ratio", 1.0)?))
+        })
+}
+
+fn admitting(registry: Registry) -> Registry {
+    registry
+        .rule("queue_limit", |it| Ok(queue_limit(it.required("length")?)))
+        .settling(Topic::Wait, "wait_limit", |it| Ok(wait_limit(it.required("wait")?)))
+        .rule("tenant_limit", |it| Ok(tenant_limit(count(it, "running")?)))
+        .settling(Topic::Retention, "retain", |it| Ok(retain(it.required("time")?)))
+}
+
+fn chunk_size(arguments: &mut Arguments<'_>) -> Result<ChunkSize, Mistake> {
+    let plain = arguments.word("auto")?.then_some(ChunkSize::AUTO);
+    let fixed = arguments.optional("size")?.map(ChunkSize::Fixed);
+    let auto = arguments.optional("auto")?.map(ChunkSize::Auto);
+    let mut sizes = [plain, fixed, auto].into_iter().flatten();
+    match (sizes.next(), sizes.next()) {
+        (Some(size), None) => Ok(size),
+        _ => Err(arguments.misuse("write one of `2048`, `auto` and `auto: 16384`")),
+    }
+}
+
+/// Applies a setting, if there is one. The rule itself knows its default.
+fn with<R, T>(rule: R, set: impl FnOnce(R, T) -> R, setting: Option<T>) -> R {
+    match setting {
+        Some(setting) => set(rule, setting),
+        None => rule,
+    }
+}
+
+fn at_least(
+    arguments: &mut Arguments<'_>,
+    name: &'static str,
+    least: f64,
+) -> Result<Option<f64>, Mistake> {
+    let value = arguments.optional(name)?;
+    arguments.ensure(name, value.is_none_or(|it| it >= least), &format!("at least {least}"))?;
+    Ok(value)
+}
+
+fn count(arguments: &mut Arguments<'_>, name: &'static str) -> Result<u32, Mistake> {
+    let value = arguments.required(name)?;
+    arguments.ensure(name, value >= 1, "at least 1")?;
+    Ok(value)
+}

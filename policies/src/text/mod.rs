@@ -1,0 +1,30 @@
+//! The text form of a policy.
+//!
+//! A [`Source`] is cut into tokens and parsed into a [`Script`]. Binding then looks its names up in
+//! a [`Registry`], checks its units and that each rule can be reached, and composes the same rules
+//! that Rust would.
+
+mod argument;
+mod arguments;
+mod bind;
+mod builtins;
+mod claim;
+mod error;
+mod node;
+mod parse;
+mod print;
+mod reach;
+mod registry;
+mod source;
+mod syntax;
+mod token;
+mod typing;
+mod unit;
+mod variables;
+
+pub use argument::Argument;
+pub use arguments::Arguments;
+pub use error::{LoadError, Mistake};
+pub use registry::Registry;
+pub use source::Source;
+pub use syntax::Script;

@@ -1,0 +1,95 @@
+//! Writing a script back as text.
+
+use std::fmt::{Display, Formatter, Result};
+
+use super::Script;
+use super::syntax::{Call, Clause, Expect, Expr, Kind, Line};
+use super::unit;
+
+const INDENT: &str = "    ";
+
+impl Display for Script {
+    fn fmt(&self, f: &mut Formatter<'_>) -> Result {
+        self.lines.iter().try_for_each(|line| match line {
+            Line::Clause(clause) => writeln!(f, "{}", Indented(clause, 0)),
+            Line::Expect(expect) => writeln!(f, "expect {expect}"),
+        })
+    }
+}
+
+impl Display for Expect {
+    fn fmt(&self, f: &mut Formatter<'_>) -> Result {
+        write!(f, "{} <= {}", self.measure.text, self.bound)?;
+        self.condition.iter().try_for_each(|condition| write!(f, " when {condition}"))
+    }
+}
+
+/// A clause inside this many blocks.
+struct Indented<'a>(&'a Clause, usize);
+
+impl Display for Indented<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> Result {
+        let Self(clause, depth) = *self;
+        let level = |clause| Indented(clause, depth);
+        match clause {
+            Clause::Rule(call) => call.fmt(f),
+            Clause::And(clauses) => join(f, clauses.iter().map(level), " and "),
+            Clause::OrElse(clauses) => join(f, clauses.iter().map(level), " or_else "),
+            Clause::When(clause, condition) => write!(f, "{} when {condition}", level(clause)),
+            Clause::Block(clauses) => {
+                writeln!(f, "{{")?;
+                for clause in clauses {
+                    writeln!(f, "{}{}", INDENT.repeat(depth + 1), Indented(clause, depth + 1))?;
+                }
+                write!(f, "{}}}", INDENT.repeat(depth))
+            }
+        }
+    }
+}
+
+impl Display for Call {
+    fn fmt(&self, f: &mut Formatter<'_>) -> Result {
+        f.write_str(&self.name.text)?;
+        if self.arguments.is_empty() {
+            return Ok(());
+        }
+        let arguments = self.arguments.iter().map(|(name, value)| match name {
+            Some(name) => format!("{}: {value}", name.text),
+            None => value.to_string(),
+        });
+        write!(f, "(")?;
+        join(f, arguments, ", ")?;
+        write!(f, ")")
+    }
+}
+
+impl Display for Expr {
+    fn fmt(&self, f: &mut Formatter<'_>) -> Result {
+        match &self.kind {
+            Kind::Number(digits, None) => write!(f, "{digits}"),
+            Kind::Number(digits, Some(unit)) => {
+                let space = if unit::is_symbol(&unit.text) { "" } else { " " };
+                write!(f, "{digits}{space}{}", unit.text)
+            }
+            Kind::Text(text) => write!(f, "\"{text}\""),
+            Kind::Variable(name) => f.write_str(&name.text),
+            Kind::Function(name, arguments) => {
+                write!(f, "{}(", name.text)?;
+                join(f, arguments, ", ")?;
+                write!(f, ")")
+            }
+            Kind::Brackets(inner) => write!(f, "({inner})"),
+            Kind::Not(inner) => write!(f, "not {inner}"),
+            Kind::Minus(inner) => write!(f, "-{inner}"),
+            Kind::Chain(first, rest) => {
+                first.fmt(f)?;
+                rest.iter().try_for_each(|(op, operand)| write!(f, " {} {operand}", op.symbol()))
+            }
+        }
+    }
+}
+
+fn join(f: &mut Formatter<'_>, items: impl IntoIterator<Item: Display>, between: &str) -> Result {
+    let mut items = items.into_iter().enumerate();
+    items.try_for_each(|(at, item)| write!(f, "{}{item}", if at == 0 { "" } else { between }))
+}

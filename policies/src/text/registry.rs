@@ -1,0 +1,84 @@
+//! The names that text can call rules by.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use laneway_core::Rules;
+
+use super::reach::Topic;
+use super::{Arguments, LoadError, Mistake, Script, Source, bind, builtins};
+
+/// The rules that a policy's text can use. The default has the built-in ones.
+///
+/// ```
+/// use laneway_core::{Job, Tokens, View};
+/// use laneway_policies::{Registry, Source, order_by};
+///
+/// let registry = Registry::default().rule("nearest_to", |arguments| {
+///     let Tokens(length) = arguments.required("length")?;
+///     Ok(order_by(move |_: &View, job: &Job| job.prompt.0.abs_diff(length).into()))
+/// });
+/// let policy = registry.build(&Source::new("mine", "nearest_to(length: 512)"))?;
+/// # Ok::<(), laneway_policies::LoadError>(())
+/// ```
+#[derive(Clone)]
+pub struct Registry {
+    pub(super) rules: BTreeMap<String, Entry>,
+}
+
+type Make = dyn Fn(&mut Arguments<'_>) -> Result<Rules, Mistake> + Send + Sync;
+
+#[derive(Clone)]
+pub(super) struct Entry {
+    pub(super) make: Arc<Make>,
+    /// What the rule is for, if it always has an opinion on that.
+    pub(super) settles: Option<Topic>,
+}
+
+impl Default for Registry {
+    fn default() -> Self {
+        builtins::add_to(Self { rules: BTreeMap::new() })
+    }
+}
+
+impl Registry {
+    /// Adds a rule, in place of any other of that name. `make` runs for each use of it in a policy.
+    ///
+    /// Text can spell a name that is made of ASCII letters, digits and underscores.
+    #[must_use]
+    pub fn rule<R: Into<Rules>>(
+        self,
+        name: &str,
+        make: impl Fn(&mut Arguments<'_>) -> Result<R, Mistake> + Send + Sync + 'static,
+    ) -> Self {
+        self.settling(None, name, make)
+    }
+
+    pub(super) fn settling<R: Into<Rules>>(
+        mut self,
+        topic: impl Into<Option<Topic>>,
+        name: &str,
+        make: impl Fn(&mut Arguments<'_>) -> Result<R, Mistake> + Send + Sync + 'static,
+    ) -> Self {
+        let make = Arc::new(move |arguments: &mut Arguments<'_>| make(arguments).map(R::into));
+        self.rules.insert(name.into(), Entry { make, settles: topic.into() });
+        self
+    }
+
+    /// The names of its rules, in alphabetical order.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.rules.keys().map(String::as_str)
+    }
+
+    /// Builds a policy from its text.
+    pub fn build(&self, source: &Source) -> Result<Rules, LoadError> {
+        bind::policy(self, source, &Script::parse(source)?).map_err(|it| it.within(source))
+    }
+}
+
+impl fmt::Debug for Registry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.names()).finish()
+    }
+}

@@ -1,0 +1,104 @@
+//! A policy's text, however it was saved.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+use std::sync::Arc;
+
+use laneway_core::Rules;
+
+use super::error::nearest;
+use super::{LoadError, Registry};
+use crate::{PRESETS, presets};
+
+/// The most bytes of text in a policy.
+const LONGEST: usize = 64 << 10;
+
+/// A policy's text, and the name that errors and reports give it.
+///
+/// Rules have state, so each engine needs its own. Keep the source, and build it for each.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Source {
+    name: Arc<str>,
+    /// Nothing is kept of a text that is too long.
+    text: Option<Arc<str>>,
+}
+
+impl Source {
+    /// A policy that is already in memory.
+    pub fn new(name: impl AsRef<str>, text: impl AsRef<str>) -> Self {
+        let text = Some(text.as_ref()).filter(|text| text.len() <= LONGEST).map(|text| {
+            text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n").into()
+        });
+        Self { name: name.as_ref().into(), text }
+    }
+
+    /// The preset with this name, or else the file at this path.
+    pub fn open(name_or_path: impl AsRef<Path>) -> Result<Self, LoadError> {
+        let name = name_or_path.as_ref().to_string_lossy();
+        if let Some(preset) = Self::preset(&name) {
+            return Ok(preset);
+        }
+        let mut bytes = Vec::new();
+        File::open(&name_or_path)
+            .and_then(|file| file.take(LONGEST as u64 + 1).read_to_end(&mut bytes))
+            .map_err(|cause| unreadable(&name, &cause))?;
+        if bytes.len() > LONGEST {
+            return Err(too_long(&name));
+        }
+        Ok(Self::new(name, decode(&bytes)))
+    }
+
+    pub(super) fn preset(name: &str) -> Option<Self> {
+        presets::text(name).map(|text| Self::new(format!("{name}.lane"), text))
+    }
+
+    /// Builds the policy from the built-in rules. [`Registry::build`] allows others.
+    pub fn build(&self) -> Result<Rules, LoadError> {
+        Registry::default().build(self)
+    }
+
+    /// The file's path, or the name that it was given.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub(super) fn text(&self) -> Result<&str, LoadError> {
+        self.text.as_deref().ok_or_else(|| too_long(&self.name))
+    }
+
+    /// The line and column of a byte, both counted from 1.
+    pub(super) fn position(&self, offset: usize) -> (usize, usize) {
+        let before = &self.text.as_deref().unwrap_or_default()[..offset];
+        let line = before.rsplit('\n').next().unwrap_or(before);
+        (before.matches('\n').count() + 1, line.chars().count() + 1)
+    }
+}
+
+/// Reads UTF-8, or UTF-16 with its mark. Other bytes are harmless in comments and errors elsewhere.
+fn decode(bytes: &[u8]) -> String {
+    let utf16 = |unit: fn([u8; 2]) -> u16| {
+        let units: Vec<_> = bytes.as_chunks().0.iter().copied().map(unit).collect();
+        String::from_utf16_lossy(&units)
+    };
+    match bytes {
+        [0xff, 0xfe, ..] => utf16(u16::from_le_bytes),
+        [0xfe, 0xff, ..] => utf16(u16::from_be_bytes),
+        _ => String::from_utf8_lossy(bytes).into_owned(),
+    }
+}
+
+fn too_long(name: &str) -> LoadError {
+    LoadError::of_file(format!("{name}: a policy may be at most 64 KiB long"))
+}
+
+fn unreadable(name: &str, cause: &io::Error) -> LoadError {
+    if cause.kind() != io::ErrorKind::NotFound {
+        return LoadError::of_file(format!("{name}: can't read this policy: {cause}"));
+    }
+    let help = match nearest(name.trim_end_matches(".lane"), PRESETS) {
+        Some(preset) => format!("did you mean `{preset}`?"),
+        None => format!("the presets are {}", PRESETS.join(", ")),
+    };
+    LoadError::of_file(format!("there is no preset or file called `{name}`: {help}"))
+}

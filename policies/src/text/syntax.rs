@@ -1,0 +1,127 @@
+//! A policy as it is written.
+
+/// A policy's text, parsed but not yet checked against any rules.
+///
+/// It prints in a standard layout, without comments, and what it prints parses back to an equal.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Script {
+    pub(super) lines: Vec<Line>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Line {
+    Clause(Clause),
+    Expect(Expect),
+}
+
+/// `expect measure <= bound when condition`
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Expect {
+    pub(super) measure: Name,
+    pub(super) bound: Expr,
+    pub(super) condition: Option<Expr>,
+}
+
+/// One or more rules.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Clause {
+    Rule(Call),
+    Block(Vec<Clause>),
+    And(Vec<Clause>),
+    When(Box<Clause>, Expr),
+    OrElse(Vec<Clause>),
+}
+
+/// A rule's name and its arguments, each of which may have a name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Call {
+    pub(super) name: Name,
+    pub(super) arguments: Vec<(Option<Name>, Expr)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Expr {
+    pub(super) kind: Kind,
+    pub(super) span: Span,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    /// The digits as they are written, and a unit.
+    Number(String, Option<Name>),
+    Text(String),
+    Variable(Name),
+    Function(Name, Vec<Expr>),
+    Brackets(Box<Expr>),
+    Not(Box<Expr>),
+    Minus(Box<Expr>),
+    /// Operators of one precedence, from left to right. Being flat, a long sum nests nothing.
+    Chain(Box<Expr>, Vec<(Op, Expr)>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Op {
+    Or,
+    And,
+    Equal,
+    Unequal,
+    Less,
+    AtMost,
+    Greater,
+    AtLeast,
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+    Min,
+    Max,
+}
+
+impl Op {
+    pub(super) const COMPARISONS: &[Self] =
+        &[Self::Equal, Self::Unequal, Self::Less, Self::AtMost, Self::Greater, Self::AtLeast];
+
+    pub(super) fn symbol(self) -> &'static str {
+        match self {
+            Self::Or => "or",
+            Self::And => "and",
+            Self::Equal => "==",
+            Self::Unequal => "!=",
+            Self::Less => "<",
+            Self::AtMost => "<=",
+            Self::Greater => ">",
+            Self::AtLeast => ">=",
+            Self::Add => "+",
+            Self::Subtract => "-",
+            Self::Multiply => "*",
+            Self::Divide => "/",
+            Self::Min => "min",
+            Self::Max => "max",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Name {
+    pub(super) text: String,
+    pub(super) span: Span,
+}
+
+/// Where something stands in the text, in bytes. All spans are equal, since layout means nothing.
+#[derive(Clone, Copy, Debug, Eq)]
+pub(super) struct Span {
+    pub(super) start: usize,
+    pub(super) end: usize,
+}
+
+impl PartialEq for Span {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl From<std::ops::Range<usize>> for Span {
+    fn from(range: std::ops::Range<usize>) -> Self {
+        Self { start: range.start, end: range.end }
+    }
+}

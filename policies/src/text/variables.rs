@@ -1,0 +1,71 @@
+//! What an expression can read about a request and the engine.
+
+use std::time::Duration;
+
+use laneway_core::{Job, Phase, Rows, View};
+
+use super::Mistake;
+use super::node::{Node, Text, Variable};
+use super::syntax::Name;
+use super::unit::Type;
+
+type Read = fn(&View, &Job) -> f64;
+
+const VARIABLES: &[(&str, Type, Read)] = &[
+    ("prompt_tokens", Type::PLAIN, |_, job| job.prompt.0.into()),
+    ("cached_tokens", Type::PLAIN, |_, job| job.cached.0.into()),
+    ("read_tokens", Type::PLAIN, |_, job| job.read.0.into()),
+    ("remaining_tokens", Type::PLAIN, |_, job| job.remaining().0.into()),
+    ("generated_tokens", Type::PLAIN, |_, job| job.generated.0.into()),
+    ("max_tokens", Type::PLAIN, |_, job| job.most_allowed.0.into()),
+    ("priority", Type::PLAIN, |_, job| job.priority.into()),
+    ("preemptions", Type::PLAIN, |_, job| job.preemptions.into()),
+    ("passed_over", Type::PLAIN, |_, job| job.passed_over.into()),
+    ("waited", Type::TIME, |view, job| nanos(view.waited(job))),
+    ("service", Type::TIME, |_, job| nanos(job.service)),
+    ("since_last_token", Type::TIME, |view, job| {
+        nanos(view.now() - job.last_token.unwrap_or(job.arrived))
+    }),
+    ("first_token_target", Type::TIME, |_, job| or_forever(job.request.first_token_target)),
+    ("per_token_target", Type::TIME, |_, job| or_forever(job.request.per_token_target)),
+    ("timeout", Type::TIME, |_, job| or_forever(job.request.timeout)),
+    ("picture_bytes", Type::SIZE, |view, job| {
+        let rows: Rows = job.request.pictures.iter().map(|picture| picture.rows).sum();
+        f64::from(rows.0) * view.capabilities().picture_row.unwrap_or_default().0 as f64
+    }),
+    ("pictures", Type::Truth, |_, job| job.has_pictures().into()),
+    ("decoding", Type::Truth, |_, job| (job.phase == Phase::Decoding).into()),
+    ("queue_length", Type::PLAIN, |view, _| view.waiting().len() as f64),
+    ("running", Type::PLAIN, |view, _| view.running().len() as f64),
+    ("streams", Type::PLAIN, |view, _| view.streams().len() as f64),
+    ("free_slots", Type::PLAIN, |view, _| view.free_slots().into()),
+    ("free_pages", Type::PLAIN, |view, _| view.free_pages().0.into()),
+];
+
+const OTHERS: [(&str, Type, Node); 5] = [
+    ("true", Type::Truth, Node::Constant(1.0)),
+    ("false", Type::Truth, Node::Constant(0.0)),
+    ("tenant", Type::Text, Node::Text(Text::Tenant)),
+    ("conversation", Type::Text, Node::Text(Text::Conversation)),
+    ("variant", Type::Text, Node::Text(Text::Variant)),
+];
+
+/// The variable called `wanted`.
+pub(super) fn find(wanted: &Name) -> Result<(Node, Type), Mistake> {
+    let all = || {
+        let variables = VARIABLES.iter().map(|&(name, kind, read)| {
+            (name, kind, Node::Variable(Variable { read, is_signed: name == "priority" }))
+        });
+        variables.chain(OTHERS)
+    };
+    let found = all().find(|(name, ..)| *name == wanted.text).map(|(_, kind, node)| (node, kind));
+    found.ok_or_else(|| Mistake::unknown("variable", wanted, all().map(|(name, ..)| name)))
+}
+
+fn nanos(time: Duration) -> f64 {
+    u64::try_from(time.as_nanos()).unwrap_or(u64::MAX) as f64
+}
+
+fn or_forever(time: Option<Duration>) -> f64 {
+    time.map_or(f64::INFINITY, nanos)
+}

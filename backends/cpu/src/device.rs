@@ -89,9 +89,9 @@ impl Device for Cpu {
         // First guesses for the scheduler's cost model, for a server core at about 3 GHz.
         let flops_each = match self.isa {
             Isa::Avx512Bf16 => 200e9,
-            Isa::Avx512 => 110e9,
-            Isa::Avx2 => 75e9,
-            Isa::Portable => 20e9,
+            Isa::Avx512 => 125e9,
+            Isa::Avx2 => 80e9,
+            Isa::Portable => 25e9,
         };
         let plural = if threads == 1 { "" } else { "s" };
         Info {

@@ -19,9 +19,20 @@ pub enum Isa {
 impl Isa {
     /// Those that this processor can run, the fastest first. The last is [`Isa::Portable`].
     pub fn available() -> Vec<Self> {
-        let all = [Self::Avx512Bf16, Self::Avx512, Self::Avx2, Self::Portable];
+        let mut all = [Self::Avx512Bf16, Self::Avx512, Self::Avx2, Self::Portable];
+        // Intel's bf16 dot product does less in a cycle than its f32 multiply-adds.
+        if is_intel() {
+            all.swap(0, 1);
+        }
         all.into_iter().filter(|&isa| crate::kernels::Kernels::of(isa).is_some()).collect()
     }
+}
+
+fn is_intel() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() == *b"Genu";
+    #[cfg(not(target_arch = "x86_64"))]
+    false
 }
 
 impl fmt::Display for Isa {

@@ -19,7 +19,7 @@ const TOPICS: [&str; 4] = ["a lighthouse", "a night train", "an orchard", "a gla
   laneway demo
   laneway demo --model HuggingFaceTB/SmolLM2-135M-Instruct --policy mine.lane")]
 pub struct Args {
-    /// The long prompt's length [default: 4096 on a CPU and 32768 on a GPU, or half the context]
+    /// The long prompt's length [default: 2048 on a CPU and 32768 on a GPU, or half the context]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     prompt_tokens: Option<u32>,
     /// The policy to set against blocking: a preset's name, or a file
@@ -76,7 +76,7 @@ fn long_prompt(text: &TextEngine, tokens: Option<u32>) -> Result<Request> {
 
     let capabilities = text.engine().capabilities();
     let context = capabilities.context;
-    let usual = if capabilities.lanes == Lanes::Parallel { 32_768 } else { 4096 };
+    let usual = if capabilities.lanes == Lanes::Parallel { 32_768 } else { 2048 };
     let tokens = Tokens(tokens.unwrap_or(usual.min(context.0 / 2)));
     ensure!(
         tokens < context,

@@ -6,7 +6,7 @@ mod streams;
 use std::ops::Range;
 use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use futures::TryStreamExt;
 use futures::future::{Either, select};
 use laneway::{Engine, Progress, Request, TokenId, Tokens};
@@ -41,6 +41,7 @@ pub async fn first_token(
             Either::Right(_) => watch(Event::Read(read.progress())),
         }
     };
+    ensure!(decode.cached() == Tokens::ZERO, "the prefix cache supplied part of a timed prompt");
     decode.try_next().await?.context("a read ended without a token")?;
     Ok(sent..Instant::now())
 }

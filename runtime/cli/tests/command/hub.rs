@@ -124,7 +124,7 @@ fn weights_that_would_not_be_used_are_not_downloaded() {
     hub.laneway("bench --random-weights --parts read --read-tokens 8", "acme/tiny").succeeds();
     hub.laneway("run hi --device cuda:99", "acme/tiny").fails_with(&["CUDA"]);
     tiny.write("config.json", r#"{"model_type": "mamba"}"#);
-    hub.laneway(RUN, "acme/tiny").fails_with(&["mamba is not supported"]);
+    hub.laneway(RUN, "acme/tiny").fails_with(&["mamba", "not supported"]);
     assert!(!hub.requests().contains("safetensors"));
 }
 

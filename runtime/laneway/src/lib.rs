@@ -57,3 +57,7 @@ pub use loader::Loader;
 pub use locate::locate;
 pub use model::{Model, Weights};
 pub use progress::LoadProgress;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/embedding.md")]
+struct EmbeddingGuide;

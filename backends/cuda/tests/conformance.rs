@@ -33,21 +33,36 @@ fn conforms_in_exact_mode() {
     conformance::run(|| open(true));
 }
 
-/// The suite's own shapes are too small for the larger tiles, and have few heads and experts.
-#[test]
-#[ignore = "needs an NVIDIA GPU"]
-fn conforms_with_every_tile() {
-    let mut gpu = open(true);
-    for shape in [
-        shape(200, 2900, [20, 1, 64], 3),
+/// The suite's own shapes are too small for the larger tiles, and have few heads.
+fn on_large_shapes(test: impl Fn(&Cuda, &Shape) + Sync) {
+    let shapes = [
+        shape(130, 2900, [20, 1, 64], 3),
         shape(5700, 40, [2, 1, 64], 3),
         shape(70, 1000, [10, 2, 128], 9),
         shape(1800, 9, [1, 1, 64], 67),
-    ] {
-        gpu.prepare(&shape).unwrap();
-        conformance::operations(&gpu, &shape);
-        conformance::same_answer(&gpu, &shape);
-    }
+    ];
+    // Each has a thread, since the references take seconds.
+    std::thread::scope(|scope| {
+        for shape in &shapes {
+            scope.spawn(|| {
+                let mut gpu = open(true);
+                gpu.prepare(shape).unwrap();
+                test(&gpu, shape);
+            });
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn every_tile_is_right() {
+    on_large_shapes(conformance::operations);
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn every_tile_gives_the_same_answer() {
+    on_large_shapes(|gpu, shape| drop(conformance::same_answer(gpu, shape)));
 }
 
 #[test]

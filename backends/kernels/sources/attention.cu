@@ -51,18 +51,20 @@ INLINE void walk_pages(const Span* table, const Span& span, const Bf16* cache, i
 KERNEL(READ_THREADS) attend_rows(const Span* table, int spans, const Bf16* qkv, const Bf16* cache,
                                  int query_heads, int kv_heads, float scale, int segment,
                                  Bf16* out) {
+    await_last_kernel();
     constexpr int M = READ_QUERIES / (READ_THREADS / WARP) / 16;
     const Heads heads = {query_heads, kv_heads};
     const int group = heads.group(), lane = threadIdx.x % WARP;
     // Later tiles have more to attend to, so they start first.
-    const int block = gridDim.x - 1 - blockIdx.x, tile = block / kv_heads, kv_head = block % kv_heads;
+    const int block = gridDim.x - 1 - blockIdx.x;
+    const int tile = block / kv_heads, kv_head = block % kv_heads;
     const auto first_tile = [=](int i, Span s) { return s.first_row * group / READ_QUERIES + i; };
     const int index = find_span(table, spans, tile, first_tile);
     const Span span = table[index];
     const int first = (tile - first_tile(index, span)) * READ_QUERIES, count = span.rows * group;
     if (span.rows == 1 || first >= count) return;
 
-    const auto position = [&](int number) { return span.position + min(number, count - 1) / group; };
+    const auto position = [&](int query) { return span.position + min(query, count - 1) / group; };
     const int warp_first = first + threadIdx.x / WARP * M * 16;
     Softmax<M> softmax;
 #pragma unroll
@@ -110,7 +112,8 @@ KERNEL(READ_THREADS) attend_rows(const Span* table, int spans, const Bf16* qkv, 
     for (int own = 0; own < 2 * M; own++) {
         const int number = warp_first + own * 8 + lane / 4;
         if (number >= count) return;
-        unsigned* pairs = reinterpret_cast<unsigned*>(out + heads.at(span, kv_head, number, query_heads));
+        const Wide at = heads.at(span, kv_head, number, query_heads);
+        unsigned* pairs = reinterpret_cast<unsigned*>(out + at);
 #pragma unroll
         for (int i = 0; i < HEAD / 4; i += 2) {
             pairs[i * 2 + lane % 4] = totals[own].result(sum(own, i), sum(own, i + 1));
@@ -128,6 +131,7 @@ struct Partial {
 KERNEL(WARP) attend_segments(const Span* table, const Bf16* qkv, const Bf16* cache,
                              int query_heads, int kv_heads, float scale, int segment, int segments,
                              Partial* partials) {
+    await_last_kernel();
     const Heads heads = {query_heads, kv_heads};
     const int group = heads.group(), tiles = (group + 15) / 16, lane = threadIdx.x;
     const int first = blockIdx.x % tiles * 16, kv_head = blockIdx.x / tiles % kv_heads;
@@ -171,6 +175,7 @@ KERNEL(WARP) attend_segments(const Span* table, const Bf16* qkv, const Bf16* cac
 // A block takes one query head of one span, and a thread two of its numbers.
 KERNEL(HEAD / 2) fold_segments(const Span* table, const Partial* partials, int query_heads,
                                int segment, int segments, Bf16* out) {
+    await_last_kernel();
     const Span span = table[blockIdx.x / query_heads];
     if (span.rows != 1) return;
     partials += Wide(blockIdx.x) * segments;

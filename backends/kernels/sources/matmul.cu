@@ -60,32 +60,12 @@ INLINE float gate(float by, float up) {
     return __fdividef(by, 1 + __expf(-by)) * up;
 }
 
-// Stores four consecutive results of one row.
-template <int ENDING>
-INLINE void store(const Product& p, Wide row, int column, float4 y) {
-    const Wide at = row * p.columns + column;
-    if constexpr (ENDING == STORE) {
-        store_four(static_cast<Bf16*>(p.out) + at, y);
-    } else if constexpr (ENDING == GATE) {
-        static_cast<unsigned*>(p.out)[at / 4] = pack(gate(y.x, y.y), gate(y.z, y.w));
-    } else if constexpr (ENDING == ADD) {
-        float* sum = static_cast<float*>(p.out) + at;
-        store_four(sum, add_scaled(p.scale, y, load_four(sum)));
-    } else {
-        const float scores[] = {y.x, y.y, y.z, y.w};
-#pragma unroll
-        for (int i = 0; i < 4; i++) {
-            if (column + i < p.columns) static_cast<float*>(p.out)[at + i] = p.scale * scores[i];
-        }
-    }
-}
-
 // A block of `DOWN × ACROSS` warps computes `HEIGHT × WIDTH` results. Its inputs pass through
 // `STAGES` shared buffers, `STEP` numbers deep.
 template <int HEIGHT, int WIDTH, int DOWN, int ACROSS, int STAGES>
 struct Tile {
     static constexpr int THREADS = DOWN * ACROSS * WARP;
-    static constexpr int CHUNKS = STEP / 8, PASS = THREADS / CHUNKS;
+    static constexpr int SLICES = STEP / 16, CHUNKS = STEP / 8, PASS = THREADS / CHUNKS;
     static constexpr int STAGE_BYTES = (HEIGHT + WIDTH) * STEP * 2;
     // A warp's part, in squares of 16.
     static constexpr int M = HEIGHT / DOWN / 16, N = WIDTH / ACROSS / 16;
@@ -97,6 +77,8 @@ struct Tile {
     int warp_row = threadIdx.x / WARP / ACROSS * M * 16;
     int warp_column = threadIdx.x / WARP % ACROSS * N * 16;
     float sums[M][N][2][4] = {};
+    // Where each of the lane's rows of results goes, or -1.
+    int routes[2 * M] = {};
 
     // The route, or the batch's row, in row `row` of this tile.
     __device__ __forceinline__ int route(int row) const {
@@ -104,95 +86,142 @@ struct Tile {
         return p.counts ? p.lists[Wide(share.expert) * p.rows + place] : place;
     }
 
+    // A warp's inputs to one multiplication.
+    struct Fragments {
+        unsigned x[M][4], weights[N][4];
+    };
+
+    INLINE char* stage(int step) {
+        return shared_memory() + unsigned(step) % STAGES * STAGE_BYTES;
+    }
+
+    __device__ __forceinline__ Fragments load(int step, int slice) const {
+        const int x_row = warp_row + lane % 16, x_chunk = 2 * slice + lane / 16;
+        const int row = HEIGHT + warp_column + lane / 16 * 8 + lane % 8;
+        const int chunk = 2 * slice + lane / 8 % 2;
+        Fragments next;
+#pragma unroll
+        for (int m = 0; m < M; m++) {
+            load_matrices(next.x[m], stage(step) + chunk_at<CHUNKS>(x_row, x_chunk, m * 16));
+        }
+#pragma unroll
+        for (int n = 0; n < N; n++) {
+            load_matrices(next.weights[n], stage(step) + chunk_at<CHUNKS>(row, chunk, n * 16));
+        }
+        return next;
+    }
+
+    __device__ __forceinline__ void add_product(const Fragments& of) {
+#pragma unroll
+        for (int n = 0; n < N; n++) {
+#pragma unroll
+            for (int m = 0; m < M; m++) {
+                multiply(sums[m][n][0], of.x[m], of.weights[n][0], of.weights[n][1]);
+                multiply(sums[m][n][1], of.x[m], of.weights[n][2], of.weights[n][3]);
+            }
+        }
+    }
+
     __device__ __forceinline__ void accumulate() {
         const int row = threadIdx.x / CHUNKS, chunk = threadIdx.x % CHUNKS;
-        const Bf16* x[HEIGHT / PASS];
+        int sources[HEIGHT / PASS];
 #pragma unroll
         for (int i = 0; i < HEIGHT / PASS; i++) {
-            const int source = route(min(row + i * PASS, share.count - 1)) / p.fan;
-            x[i] = p.x + Wide(source) * p.depth + chunk * 8;
+            sources[i] = route(min(row + i * PASS, share.count - 1)) / p.fan;
         }
         const Wide stored_rows = (p.columns + WEIGHT_ROWS - 1) / WEIGHT_ROWS * WEIGHT_ROWS;
         const Wide weight_row = share.expert * stored_rows + first_column + shuffled(row);
-        const Bf16* w = p.weights + weight_row * p.depth + chunk * 8;
+        const Bf16* w = p.weights + weight_row * p.depth;
 
+        // Starts one of the `parts` of a step's copies. Past the last step, it reads nothing.
         const int steps = p.depth / STEP;
-        const auto fetch = [&](int step) {
-            if (step < steps) {
-                char* stage = shared_memory() + step % STAGES * STAGE_BYTES;
+        const auto fetch = [&](int step, int part, int parts) {
+            const int at = min(step, steps - 1) * STEP + chunk * 8;
 #pragma unroll
-                for (int i = 0; i < HEIGHT / PASS; i++) {
-                    copy_start(stage + chunk_at<CHUNKS>(row, chunk, i * PASS), x[i] + step * STEP,
-                               row + i * PASS < share.count);
-                }
-#pragma unroll
-                for (int i = 0; i < WIDTH / PASS; i++) {
-                    copy_start(stage + chunk_at<CHUNKS>(row, chunk, HEIGHT + i * PASS),
-                               w + step * STEP + Wide(shuffled(i * PASS)) * p.depth, true);
+            for (int below = part * PASS; below < HEIGHT + WIDTH; below += parts * PASS) {
+                char* to = stage(step) + chunk_at<CHUNKS>(row, chunk, below);
+                if (below < HEIGHT) {
+                    const Bf16* from = row_at(p.x + at, sources[below / PASS], p.depth);
+                    copy_start(to, from, step < steps && below < share.count - row);
+                } else {
+                    copy_start(to, row_at(w + at, shuffled(below - HEIGHT), p.depth), step < steps);
                 }
             }
-            copy_group();
+            if (part == parts - 1) copy_group();
         };
-
-        for (int step = 0; step < STAGES - 1; step++) fetch(step);
-        for (int step = 0; step < steps; step++) {
+        const auto await_next_step = [] {
             copy_wait<STAGES - 2>();
             __syncthreads();
-            fetch(step + STAGES - 1);
-            multiply_stage(shared_memory() + step % STAGES * STAGE_BYTES);
+        };
+
+        for (int step = 0; step < STAGES - 1; step++) fetch(step, 0, 1);
+        await_next_step();
+        // While a slice is multiplied, the next is loaded and a later step is fetched.
+        Fragments next = load(0, 0);
+        for (int step = 0; step < steps; step++) {
+#pragma unroll
+            for (int slice = 1; slice <= SLICES; slice++) {
+                const Fragments current = next;
+                if (slice == SLICES) await_next_step();
+                next = load(step + slice / SLICES, slice % SLICES);
+                if (slice < SLICES) fetch(step + STAGES - 1, slice - 1, SLICES - 1);
+                add_product(current);
+            }
+        }
+        copy_wait<0>();
+    }
+
+    // Calls `visit(four consecutive results, their place, the columns left)` for all the lane's.
+    template <typename Visit>
+    __device__ __forceinline__ void each(Visit visit) {
+#pragma unroll
+        for (int four = 0; four < 2 * M * N; four++) {
+            const int own = four / N, n = four % N, i = own % 2 * 2;
+            const int column = first_column + warp_column + n * 16 + lane % 4 * 4;
+            if (routes[own] < 0 || column >= p.columns) continue;
+            auto& [left, right] = sums[own / 2][n];
+            float4 y = {left[i], left[i + 1], right[i], right[i + 1]};
+            visit(y, Wide(routes[own]) * p.columns + column, p.columns - column);
+            left[i] = y.x, left[i + 1] = y.y, right[i] = y.z, right[i + 1] = y.w;
         }
     }
 
-    __device__ __forceinline__ void multiply_stage(const char* stage) {
+    __device__ __forceinline__ void finish() {
 #pragma unroll
-        for (int chunk = 0; chunk < CHUNKS; chunk += 2) {
-            unsigned a[M][4], b[4];
-#pragma unroll
-            for (int m = 0; m < M; m++) {
-                const int row = warp_row + lane % 16;
-                load_matrices(a[m], stage + chunk_at<CHUNKS>(row, chunk + lane / 16, m * 16));
-            }
-#pragma unroll
-            for (int n = 0; n < N; n++) {
-                const int row = HEIGHT + warp_column + lane / 16 * 8 + lane % 8;
-                load_matrices(b, stage + chunk_at<CHUNKS>(row, chunk + lane / 8 % 2, n * 16));
-#pragma unroll
-                for (int m = 0; m < M; m++) {
-                    multiply(sums[m][n][0], a[m], b[0], b[1]);
-                    multiply(sums[m][n][1], a[m], b[2], b[3]);
+        for (int own = 0; own < 2 * M; own++) {
+            const int row = warp_row + own * 8 + lane / 4;
+            routes[own] = row < share.count ? route(row) : -1;
+        }
+        float* floats = static_cast<float*>(p.out);
+        if (p.ending == STORE) {
+            each([&](float4 y, Wide at, int) { store_four(static_cast<Bf16*>(p.out) + at, y); });
+        } else if (p.ending == GATE) {
+            each([&](float4 y, Wide at, int) {
+                static_cast<unsigned*>(p.out)[at / 4] = pack(gate(y.x, y.y), gate(y.z, y.w));
+            });
+        } else if (p.ending == ADD) {
+            // Loads wait for earlier stores, so they all go first.
+            each([&](float4& y, Wide at, int) {
+                y = add_scaled(p.scale, y, load_four(floats + at));
+            });
+            each([&](float4 y, Wide at, int) { store_four(floats + at, y); });
+        } else if (p.ending == SCORES) {
+            each([&](float4 y, Wide at, int room) {
+                const float scores[] = {y.x, y.y, y.z, y.w};
+                for (int i = 0; i < 4; i++) {
+                    if (i < room) floats[at + i] = p.scale * scores[i];
                 }
-            }
-        }
-    }
-
-    template <int ENDING>
-    __device__ __forceinline__ void finish() const {
-#pragma unroll
-        for (int eighth = 0; eighth < 2 * M; eighth++) {
-            const int row = warp_row + eighth * 8 + lane / 4, i = eighth % 2 * 2;
-            if (row >= share.count) return;
-            const int to = route(row);
-#pragma unroll
-            for (int n = 0; n < N; n++) {
-                const int column = first_column + warp_column + n * 16 + lane % 4 * 4;
-                const auto& y = sums[eighth / 2][n];
-                if (column >= p.columns) continue;
-                store<ENDING>(p, to, column, {y[0][i], y[0][i + 1], y[1][i], y[1][i + 1]});
-            }
+            });
         }
     }
 
     INLINE void run(const Product& p) {
+        await_last_kernel();
         const int across = (p.columns + WIDTH - 1) / WIDTH;
         Tile tile = {p, share_of<HEIGHT>(p, blockIdx.x / across), int(blockIdx.x % across * WIDTH)};
         if (tile.share.count <= 0) return;
         tile.accumulate();
-        switch (p.ending) {
-            case STORE: return tile.template finish<STORE>();
-            case GATE: return tile.template finish<GATE>();
-            case ADD: return tile.template finish<ADD>();
-            case SCORES: return tile.template finish<SCORES>();
-        }
+        tile.finish();
     }
 };
 

@@ -34,6 +34,7 @@ INLINE int best_experts(const float* scores, int experts, int per_row) {
 // A warp takes a row. With more than one block, `counts` must start at zero.
 KERNEL(CHOOSE_ROWS * WARP) choose(const float* scores, int rows, int experts, int per_row,
                                   float* weights, int* counts, int* lists) {
+    await_last_kernel();
     // Blocks count among themselves first: few addresses can't take an atomic from every route.
     __shared__ int places[MOST_EXPERTS];
     for (int expert = threadIdx.x; expert < experts; expert += blockDim.x) places[expert] = 0;

@@ -8,6 +8,7 @@
 
 KERNEL(ROW_THREADS) embed(const unsigned* ids, const Bf16* table, float scale, float* out,
                           int stride) {
+    await_last_kernel();
     const Bf16* row = table + Wide(ids[blockIdx.x]) * stride;
     out += Wide(blockIdx.x) * stride;
     EACH_FOUR(at, stride) store_four(out + at, add_scaled(scale, load_four(row + at), {}));
@@ -36,6 +37,7 @@ INLINE void norm_row(const float* x, const float* gains, float epsilon, Bf16* ou
 
 KERNEL(ROW_THREADS) norm_rows(const float* x, const float* gains, float epsilon, Bf16* out,
                               int width, int stride) {
+    await_last_kernel();
     const Wide row = Wide(blockIdx.x) * stride;
     norm_row(x + row, gains, epsilon, out + row, width, stride);
 }
@@ -43,6 +45,7 @@ KERNEL(ROW_THREADS) norm_rows(const float* x, const float* gains, float epsilon,
 // Norms the last row of each span that has an output.
 KERNEL(ROW_THREADS) norm_outputs(const Span* table, const float* x, const float* gains,
                                  float epsilon, Bf16* out, int width, int stride) {
+    await_last_kernel();
     const Span span = table[blockIdx.x];
     if (span.output == NO_OUTPUT) return;
     const Wide last = span.first_row + span.rows - 1;
@@ -52,6 +55,7 @@ KERNEL(ROW_THREADS) norm_outputs(const Span* table, const float* x, const float*
 KERNEL(ROW_THREADS) rope_and_cache(const Span* table, int spans, Bf16* qkv,
                                    const float* frequencies, Bf16* cache, int query_heads,
                                    int kv_heads) {
+    await_last_kernel();
     constexpr int HALF = HEAD / 2;
     const int row = blockIdx.x;
     const Span span = table[find_span(table, spans, row, [](int, Span s) { return s.first_row; })];
@@ -93,6 +97,7 @@ KERNEL(ROW_THREADS) rope_and_cache(const Span* table, int spans, Bf16* qkv,
 // Adds each row's experts' results to its hidden state, best expert first.
 KERNEL(ROW_THREADS) combine(const Bf16* results, const float* weights, int per_row, float scale,
                             float* sum, int stride) {
+    await_last_kernel();
     const Wide first = Wide(blockIdx.x) * per_row;
     sum += Wide(blockIdx.x) * stride;
     EACH_FOUR(at, stride) {

@@ -61,7 +61,9 @@ struct Softmax {
     __device__ __forceinline__ void load(int own, const Bf16* query, int position) {
         const unsigned* pairs = reinterpret_cast<const unsigned*>(query) + threadIdx.x % 4;
 #pragma unroll
-        for (int i = 0; i < HEAD / 8; i++) queries[own / 2][i / 2][i % 2 * 2 + own % 2] = pairs[i * 4];
+        for (int i = 0; i < HEAD / 8; i++) {
+            queries[own / 2][i / 2][i % 2 * 2 + own % 2] = pairs[i * 4];
+        }
         positions[own] = position;
     }
 

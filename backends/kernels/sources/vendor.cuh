@@ -10,6 +10,15 @@ typedef unsigned long long Wide;
 // The threads that shuffle and multiply together.
 constexpr int WARP = 32;
 
+// Every kernel calls this first. From Hopper on, a kernel's blocks start while the one before it
+// still runs, which hides much of a launch; this waits for that one, and lets the next start.
+INLINE void await_last_kernel() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 // The block's shared memory, whose size is set at launch.
 INLINE char* shared_memory() {
     extern __shared__ __align__(128) char memory[];
@@ -42,6 +51,16 @@ INLINE float power_of_two(float exponent) {
     float power;
     asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));
     return power;
+}
+
+// `first + row * depth`, worked out in place. Otherwise the compiler keeps each row's offset across
+// a loop, and runs out of registers.
+INLINE const Bf16* row_at(const Bf16* first, unsigned row, unsigned depth) {
+    const Bf16* start;
+    asm volatile("mad.wide.u32 %0, %1, %2, %3;"
+                 : "=l"(start)
+                 : "r"(row), "r"(2 * depth), "l"(first));
+    return start;
 }
 
 // Starts to copy 16 bytes to shared memory. Unless `wanted`, it writes zeros and reads nothing.

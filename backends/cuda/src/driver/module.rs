@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
-use cudarc::driver::sys::{self, CUfunction_attribute};
+use cudarc::driver::sys::{self, CUfunction_attribute, CUlaunchAttributeID};
 use laneway_device::Result;
 use laneway_kernels::Kernel;
 
@@ -99,16 +99,27 @@ impl Module {
         require!(blocks <= i32::MAX as usize, "{kernel:?} can't run in {blocks} blocks");
         let found = self.functions.iter().find(|&&(loaded, _)| loaded == kernel);
         let &(_, function) = found.expect("every kernel is loaded");
-        let threads = kernel.threads(self.head_size) as u32;
-        let shared = kernel.shared_bytes(self.head_size) as u32;
+        // SAFETY: zeros are an attribute that is ignored.
+        let mut overlap: sys::CUlaunchAttribute = unsafe { std::mem::zeroed() };
+        // See `await_last_kernel` in the sources.
+        overlap.id = CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+        overlap.value.programmaticStreamSerializationAllowed = 1;
+        let config = sys::CUlaunchConfig {
+            gridDimX: blocks as u32,
+            gridDimY: 1,
+            gridDimZ: 1,
+            blockDimX: kernel.threads(self.head_size) as u32,
+            blockDimY: 1,
+            blockDimZ: 1,
+            sharedMemBytes: kernel.shared_bytes(self.head_size) as u32,
+            hStream: stream.handle,
+            attrs: &mut overlap,
+            numAttrs: u32::from(self.context.card.architecture >= 90),
+        };
         let mut pointers = arguments.each_mut().map(|word| (&raw mut *word).cast::<c_void>());
-        let (blocks, stream, pointers) = (blocks as u32, stream.handle, pointers.as_mut_ptr());
         // SAFETY: by the caller's promise. The driver copies the arguments before it returns.
         self.context.call("launch a kernel", || unsafe {
-            let extra = null_mut();
-            sys::cuLaunchKernel(
-                function, blocks, 1, 1, threads, 1, 1, shared, stream, pointers, extra,
-            )
+            sys::cuLaunchKernelEx(&config, function, pointers.as_mut_ptr(), null_mut())
         })
     }
 }

@@ -1,0 +1,28 @@
+//! Laneway's side of the checks in `check.py`, which is what runs it.
+
+mod faulty;
+mod logits;
+mod same_answer;
+mod served;
+
+use std::error::Error;
+
+use laneway_models::Checkpoint;
+
+type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+const USAGE: &str = "usage: laneway-gpu-probe logits MODEL CASES VARIANT OUT
+       laneway-gpu-probe same-answer MODEL exact|fast";
+
+fn main() -> Result<()> {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    match *arguments.iter().map(String::as_str).collect::<Vec<_>>() {
+        ["logits", model, cases, variant, out] => {
+            logits::write(&Checkpoint::open(model)?, cases, variant, out)
+        }
+        ["same-answer", model, mode @ ("exact" | "fast")] => {
+            same_answer::report(&Checkpoint::open(model)?, mode == "exact")
+        }
+        _ => Err(USAGE.into()),
+    }
+}

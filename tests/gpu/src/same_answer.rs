@@ -1,0 +1,72 @@
+//! Computes one request's logits in several ways, and counts those that differ in any bit.
+
+use laneway_cuda::Cuda;
+use laneway_device::{Rows, Tokens};
+use laneway_models::{Checkpoint, Model};
+
+use crate::{Result, served};
+
+/// Long enough for two chunks, and the tail crosses the end of a page and of a segment.
+const PROMPT: usize = 8690;
+const TAIL: usize = 24;
+const CONTEXT: Tokens = Tokens((PROMPT + TAIL) as u32);
+
+/// Prints a JSON object: for each way, how many logits or tokens differ from those of a plain run.
+pub fn report(checkpoint: &Checkpoint, exact: bool) -> Result<()> {
+    let model = Model::load(Cuda::new(0, exact)?, checkpoint, |_| {})?;
+    let vocabulary = checkpoint.config().shape().vocabulary;
+    let ids = scrambled(1, PROMPT + TAIL, vocabulary);
+    let plain = decoded(&model, &ids, Rows(8192), 0)?;
+    if !plain.iter().all(|logit| logit.is_finite()) {
+        return Err("some logits are not finite".into());
+    }
+    let differences = |other: Vec<f32>| {
+        assert_eq!(other.len(), plain.len());
+        plain.iter().zip(other).filter(|(a, b)| a.to_bits() != b.to_bits()).count()
+    };
+    let (alone, together) = (served::alone(&model)?, served::together(&model)?);
+    assert_eq!(alone.len(), together.len());
+    let counts = serde_json::json!({
+        "in chunks of 777 rows": differences(decoded(&model, &ids, Rows(777), 0)?),
+        "in chunks of 37 rows": differences(decoded(&model, &ids, Rows(37), 0)?),
+        "in a batch of 40": differences(decoded(&model, &ids, Rows(4096), 39)?),
+        "read instead of decoded": differences(read(&model, &ids)?),
+        "served on both lanes": alone.iter().zip(&together).filter(|(a, b)| a != b).count(),
+    });
+    println!("{counts}");
+    Ok(())
+}
+
+/// Token ids that look random.
+pub fn scrambled(seed: usize, len: usize, vocabulary: usize) -> Vec<u32> {
+    let id = |at: usize| ((seed + at * at) as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
+    (0..len).map(|at| (id(at) % vocabulary as u64) as u32).collect()
+}
+
+/// Reads the prompt and decodes the tail, in steps that `mates` other requests share.
+fn decoded(model: &Model<Cuda>, ids: &[u32], chunk: Rows, mates: usize) -> Result<Vec<f32>> {
+    let vocabulary = model.config().shape().vocabulary;
+    let mut probe = model.batch_probe(mates as u32 + 1, CONTEXT, chunk)?;
+    let mut logits = Vec::new();
+    for (step, own) in [&ids[..PROMPT]].into_iter().chain(ids[PROMPT..].chunks(1)).enumerate() {
+        // Their prompts have 1 to 305 tokens. In odd steps, one of them reads again.
+        let len =
+            |mate| if step == 0 { 1 + 8 * mate } else { 1 + step % 2 * usize::from(mate == 3) };
+        let others: Vec<_> =
+            (0..mates).map(|mate| scrambled(mate, len(mate), vocabulary)).collect();
+        let all: Vec<_> = others.iter().map(Vec::as_slice).chain([own]).collect();
+        logits.extend(&probe.feed_each(&all)?[mates * vocabulary..]);
+    }
+    Ok(logits)
+}
+
+/// Reads each prefix from the start, as after a preemption.
+fn read(model: &Model<Cuda>, ids: &[u32]) -> Result<Vec<f32>> {
+    let mut probe = model.probe(CONTEXT, Rows(CONTEXT.0))?;
+    let mut logits = Vec::new();
+    for end in PROMPT..=ids.len() {
+        probe.reset();
+        logits.extend(probe.feed(&ids[..end])?);
+    }
+    Ok(logits)
+}

@@ -1,4 +1,14 @@
 //! Prove a Laneway policy with properties, fuzzing and replayed traffic.
+//!
+//! Everything here runs the real engine on a simulated back end, in virtual time.
+//!
+//! | To learn | Use |
+//! |---|---|
+//! | Whether a policy is safe | [`check()`], or [`Check`] with invariants of your own |
+//! | Whether it is safe in every order of a few events | [`Check::explore`] |
+//! | What a fuzzer can find | [`fuzz`] |
+//! | What it does in one situation | [`Trial`], with a list of [`Call`]s |
+//! | Whether it is better | [`trace`], [`figures`] and [`timeline`] |
 
 #![forbid(unsafe_code)]
 
@@ -7,9 +17,12 @@ mod case;
 mod check;
 mod dice;
 mod explore;
+pub mod figures;
 pub mod fuzz;
 mod invariants;
 mod run;
+pub mod timeline;
+pub mod trace;
 mod trial;
 mod violation;
 

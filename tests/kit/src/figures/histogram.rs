@@ -1,0 +1,67 @@
+//! Percentiles of millions of times, in a fixed amount of memory.
+
+use std::time::Duration;
+
+use super::Spread;
+
+/// Each doubling of the time has two to this power buckets.
+const FINENESS: u32 = 8;
+
+#[derive(Debug, Default)]
+pub(super) struct Histogram {
+    buckets: Vec<Bucket>,
+    count: u64,
+    sum: u128,
+}
+
+/// It keeps its longest time, so that a percentile is a time that really occurred.
+#[derive(Clone, Copy, Debug, Default)]
+struct Bucket {
+    count: u64,
+    longest: u64,
+}
+
+impl Histogram {
+    pub(super) fn add(&mut self, time: Duration) {
+        let nanos = time.as_nanos().try_into().unwrap_or(u64::MAX);
+        let shift = nanos.max(1).ilog2().saturating_sub(FINENESS);
+        let index = (shift << FINENESS) as usize + (nanos >> shift) as usize;
+        self.buckets.resize(self.buckets.len().max(index + 1), Bucket::default());
+        let bucket = &mut self.buckets[index];
+        (bucket.count, bucket.longest) = (bucket.count + 1, bucket.longest.max(nanos));
+        (self.count, self.sum) = (self.count + 1, self.sum + u128::from(nanos));
+    }
+
+    pub(super) fn spread(&self) -> Spread {
+        let [p50, p90, p99, max] = [50, 90, 99, 100].map(|percent| self.percentile(percent));
+        let mean = (self.sum / u128::from(self.count.max(1))) as f64 / 1e9;
+        Spread { count: self.count, mean, p50, p90, p99, max }
+    }
+
+    fn percentile(&self, percent: u64) -> f64 {
+        let (rank, mut seen) = ((self.count * percent).div_ceil(100), 0);
+        let bucket = self.buckets.iter().find(|bucket| {
+            seen += bucket.count;
+            seen >= rank
+        });
+        bucket.map_or(0.0, |bucket| bucket.longest as f64 / 1e9)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn percentiles_are_never_low_and_barely_high() {
+        for unit in [1, 37, 1_000_003] {
+            let mut histogram = Histogram::default();
+            (1..=10_000).rev().for_each(|n| histogram.add(Duration::from_nanos(n * unit)));
+            let Spread { p50, p90, p99, max, .. } = histogram.spread();
+            for (found, rank) in [(p50, 5000), (p90, 9000), (p99, 9900), (max, 10_000)] {
+                let exact = (rank * unit) as f64 / 1e9;
+                assert!((exact..exact * 1.004).contains(&found), "{found} for {exact}");
+            }
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! Taking the figures from an engine's events.
+
+use std::collections::HashMap;
+use std::mem::{Discriminant, discriminant};
+use std::sync::{Arc, Mutex};
+
+use laneway_engine::{Ending, Event, Failure, Job, Observer, Refusal, Time, Tokens, View};
+
+use super::histogram::Histogram;
+use super::{Figures, SHOWN, Throughput};
+use crate::lock;
+
+/// An observer that keeps the [`Figures`] of an engine, in memory that doesn't grow with its run.
+///
+/// It doesn't hear of requests that `submit` itself refuses. Its clones share their counts.
+#[derive(Clone, Debug, Default)]
+pub struct Meter(Arc<Mutex<Counts>>);
+
+#[derive(Debug, Default)]
+struct Counts {
+    figures: Figures,
+    first_token: Histogram,
+    pause: Histogram,
+    latency: Histogram,
+    first_arrival: Option<Time>,
+    reasons: HashMap<Kind, (String, u64)>,
+}
+
+/// What refusals or failures are counted together by. Their messages hold each request's lengths.
+#[derive(Debug, PartialEq, Eq, Hash)]
+enum Kind {
+    Rule(Arc<str>),
+    Refusal(Discriminant<Refusal>),
+    Failure(Discriminant<Failure>),
+}
+
+impl Meter {
+    /// A meter for one engine.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The figures so far.
+    pub fn figures(&self) -> Figures {
+        let counts = lock(&self.0);
+        let figures = counts.figures.clone();
+        let rate =
+            |count: u64| if figures.seconds > 0.0 { count as f64 / figures.seconds } else { 0.0 };
+        Figures {
+            first_token: counts.first_token.spread(),
+            pause: counts.pause.spread(),
+            latency: counts.latency.spread(),
+            throughput: Throughput {
+                requests_per_second: rate(figures.finished),
+                prompt_tokens_per_second: rate(figures.prompt_tokens),
+                output_tokens_per_second: rate(figures.output_tokens),
+            },
+            reasons: counts.reasons.values().cloned().collect(),
+            ..figures
+        }
+    }
+
+    /// Counts a request that never reached the scheduler.
+    pub(crate) fn turned_away(&self, ending: &Ending) {
+        let mut counts = lock(&self.0);
+        counts.figures.requests += 1;
+        counts.end(ending);
+    }
+}
+
+impl Counts {
+    fn token(&mut self, job: &Job, now: Time) {
+        self.figures.output_tokens += 1;
+        if job.generated == Tokens(1) {
+            self.first_token.add(now - job.arrived);
+            self.figures.prompt_tokens += u64::from(job.prompt.0);
+            self.figures.cached_tokens += u64::from(job.cached.0);
+        } else if let Some(pause) = job.pause {
+            self.pause.add(pause);
+        }
+    }
+
+    fn end(&mut self, ending: &Ending) {
+        let Figures { finished, cancelled, refused, failed, .. } = &mut self.figures;
+        let (count, kind, message): (_, _, &dyn ToString) = match ending {
+            Ending::Finished(_) => return *finished += 1,
+            Ending::Cancelled => return *cancelled += 1,
+            Ending::Refused(it @ Refusal::ByRule { rule, .. }) => {
+                (refused, Kind::Rule(rule.clone()), it)
+            }
+            Ending::Refused(it) => (refused, Kind::Refusal(discriminant(it)), it),
+            Ending::Failed(it) => (failed, Kind::Failure(discriminant(it)), it),
+        };
+        *count += 1;
+        self.reasons.entry(kind).or_insert_with(|| (message.to_string(), 0)).1 += 1;
+    }
+
+    fn violation(&mut self, what: impl ToString) {
+        self.figures.violations += 1;
+        if self.figures.first_violations.len() < SHOWN {
+            self.figures.first_violations.push(what.to_string());
+        }
+    }
+}
+
+impl Observer for Meter {
+    fn observe(&mut self, view: &View, event: &Event<'_>) {
+        let (counts, now) = (&mut *lock(&self.0), view.now());
+        match *event {
+            Event::Arrived(_) => {
+                counts.figures.requests += 1;
+                counts.first_arrival.get_or_insert(now);
+            }
+            Event::Stepped { step, .. } => {
+                step.sampled()
+                    .filter_map(|it| view.job(it.id))
+                    .for_each(|it| counts.token(it, now));
+            }
+            Event::Preempted(_) => counts.figures.preemptions += 1,
+            Event::Ended { job, ending, .. } => {
+                if let Ending::Finished(_) = ending {
+                    counts.latency.add(now - job.arrived);
+                }
+                let run = now - counts.first_arrival.unwrap_or(now);
+                counts.figures.seconds = run.as_nanos() as f64 / 1e9;
+                counts.end(ending);
+            }
+            Event::Corrected(correction) => counts.violation(correction),
+            Event::Ejected(ejection) => counts.violation(ejection),
+            Event::Broken { promise, detail, .. } => {
+                counts.violation(format_args!("{promise}: {detail}"));
+            }
+            _ => {}
+        }
+    }
+}

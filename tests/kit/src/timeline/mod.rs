@@ -1,0 +1,121 @@
+//! What each request was doing when, from a simulated or a real run.
+//!
+//! ```
+//! use laneway_testkit::timeline::{Timeline, svg};
+//! use laneway_testkit::trace::Generator;
+//!
+//! let timeline = Timeline::new("first come, first served (simulated)");
+//! let trace = Generator::new(1).trace(10);
+//! let replay = trace.replay(laneway_engine::Rules::default()).observer(timeline.clone());
+//! replay.simulate(&laneway_sim::Profile::load("two-cards")?)?;
+//!
+//! let mut picture = Vec::new();
+//! svg(&[timeline], &mut picture)?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod perfetto;
+mod row;
+mod scene;
+mod svg;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use laneway_engine::{Event, Job, Observer, Phase, RequestId, Time, View};
+pub use perfetto::perfetto;
+pub use svg::svg;
+
+use self::row::{Row, State};
+use crate::lock;
+
+/// The most requests that each get a row of a picture, or a track, to themselves.
+const MOST_ROWS: usize = 120;
+
+/// An observer that keeps a row for each request, for [`svg()`] and [`perfetto()`].
+///
+/// It keeps a few hundred bytes of every request, so watch a server only for a while. Its clones
+/// share their rows.
+#[derive(Clone, Debug)]
+pub struct Timeline(Arc<Mutex<Rows>>);
+
+#[derive(Clone, Debug)]
+struct Rows {
+    title: String,
+    stall: Duration,
+    /// In order of arrival.
+    rows: Vec<Row>,
+    live: HashMap<RequestId, usize>,
+    now: Time,
+}
+
+impl Timeline {
+    /// An empty timeline. Say in its `title` if the run is simulated.
+    pub fn new(title: impl Into<String>) -> Self {
+        let (title, stall, (rows, live, now)) =
+            (title.into(), Duration::from_millis(500), <_>::default());
+        Self(Arc::new(Mutex::new(Rows { title, stall, rows, live, now })))
+    }
+
+    /// Sets how long a stream's pause must be to show as a stall. The default is half a second.
+    #[must_use]
+    pub fn stall(self, stall: Duration) -> Self {
+        lock(&self.0).stall = stall;
+        self
+    }
+
+    /// The rows as they stand, with those of live requests brought up to now.
+    fn snapshot(&self) -> Rows {
+        let mut rows = lock(&self.0).clone();
+        rows.live.values().for_each(|&index| rows.rows[index].close(rows.now, rows.stall));
+        rows
+    }
+}
+
+impl Rows {
+    /// The time of the first arrival, from which times are shown.
+    fn origin(&self) -> Time {
+        self.rows.first().map_or(Time::ZERO, |row| row.arrived)
+    }
+
+    fn enter(&mut self, job: &Job, state: State) {
+        if let Some(&index) = self.live.get(&job.id) {
+            self.rows[index].close(self.now, self.stall);
+            self.rows[index].state = state;
+        }
+    }
+}
+
+impl Observer for Timeline {
+    fn observe(&mut self, view: &View, event: &Event<'_>) {
+        let rows = &mut *lock(&self.0);
+        rows.now = view.now();
+        match *event {
+            Event::Arrived(job) => {
+                rows.live.insert(job.id, rows.rows.len());
+                rows.rows.push(Row::new(job));
+            }
+            Event::Started(job) | Event::Resumed(job) => rows.enter(job, State::Reading),
+            Event::Admitted(job) | Event::Unstalled(job) if job.phase == Phase::Decoding => {
+                rows.enter(job, State::Decoding);
+            }
+            Event::GaveWay { job, .. }
+            | Event::Parked(job)
+            | Event::Preempted(job)
+            | Event::Stalled(job) => rows.enter(job, State::Parked),
+            Event::Stepped { step, .. } => {
+                for job in step.sampled().filter_map(|piece| view.job(piece.id)) {
+                    rows.enter(job, State::Decoding);
+                }
+            }
+            Event::Ended { job, ending, .. } => {
+                if let Some(index) = rows.live.remove(&job.id) {
+                    rows.rows[index].close(rows.now, rows.stall);
+                    rows.rows[index].end(job, ending);
+                }
+            }
+            _ => {}
+        }
+    }
+}

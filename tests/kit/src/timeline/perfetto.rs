@@ -1,0 +1,63 @@
+//! Timelines in the JSON trace format that Perfetto opens.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::io::{self, BufWriter, Write};
+
+use laneway_engine::Time;
+use serde_json::{Value, json};
+
+use super::{MOST_ROWS, Timeline};
+
+/// Writes every request of `timelines` for <https://ui.perfetto.dev>, each timeline as a process.
+///
+/// A request is a slice, with its states under it. In a long run, requests take turns on the tracks.
+pub fn perfetto(timelines: &[Timeline], out: impl Write) -> io::Result<()> {
+    let (mut out, mut separator) = (BufWriter::new(out), "");
+    out.write_all(br#"{"displayTimeUnit":"ms","traceEvents":["#)?;
+    let mut emit =
+        |event: Value| write!(out, "{}\n{event}", std::mem::replace(&mut separator, ","));
+
+    let mut tracks = 0;
+    for (pid, run) in (1..).zip(timelines.iter().map(Timeline::snapshot)) {
+        emit(
+            json!({ "ph": "M", "name": "process_name", "pid": pid, "args": { "name": run.title } }),
+        )?;
+        let micros = |time: Time| (time - run.origin()).as_micros() as u64;
+        let (shares_tracks, mut taken) = (run.rows.len() > MOST_ROWS, BinaryHeap::new());
+        for row in &run.rows {
+            let is_free = |&Reverse((until, _)): &_| shares_tracks && until < micros(row.arrived);
+            let tid = match taken.peek().is_some_and(is_free).then(|| taken.pop()).flatten() {
+                Some(Reverse((_, tid))) => tid,
+                None => {
+                    // A thread whose id is a process's would be taken for its main thread.
+                    let tid = timelines.len() + 1 + tracks;
+                    tracks += 1;
+                    let name = if shares_tracks { "requests".into() } else { row.id.to_string() };
+                    let args = json!({ "name": name });
+                    emit(
+                        json!({ "ph": "M", "name": "thread_name", "pid": pid, "tid": tid, "args": args }),
+                    )?;
+                    tid
+                }
+            };
+            taken.push(Reverse((micros(row.until()), tid)));
+
+            let slice = |name: &str, start, end| {
+                let (ts, dur) = (micros(start), micros(end) - micros(start));
+                json!({ "ph": "X", "name": name, "pid": pid, "tid": tid, "ts": ts, "dur": dur })
+            };
+            let mut whole = slice(&row.id.to_string(), row.arrived, row.until());
+            whole["args"] = json!({
+                "prompt_tokens": row.prompt.0,
+                "labels": row.labels,
+                "outcome": row.outcome,
+                "longest_pause_seconds": row.longest_pause.as_secs_f64(),
+            });
+            emit(whole)?;
+            row.spans.iter().try_for_each(|it| emit(slice(it.state.name(), it.start, it.end)))?;
+        }
+    }
+    out.write_all(b"\n]}\n")?;
+    out.flush()
+}

@@ -1,0 +1,65 @@
+//! Which requests and which stretch of time a picture shows. All its panels show the same.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use laneway_engine::Time;
+
+use super::row::Row;
+use super::{MOST_ROWS, Rows};
+
+pub(super) struct Scene {
+    /// The requests, by their order of arrival.
+    pub(super) shown: Range<usize>,
+    /// The seconds since each run's first arrival.
+    pub(super) seconds: Range<f64>,
+}
+
+impl Scene {
+    /// All of `runs`, or if they are long, the requests around the longest pause in any.
+    pub(super) fn of(runs: &[Rows]) -> Self {
+        let count = runs.iter().map(|run| run.rows.len()).max().unwrap_or(0);
+        let rows = runs.iter().flat_map(|run| run.rows.iter().enumerate());
+        let worst = rows.max_by_key(|(_, row)| row.longest_pause).map_or(0, |(index, _)| index);
+        let first = worst.saturating_sub(MOST_ROWS / 2).min(count.saturating_sub(MOST_ROWS));
+        let mut scene = Self { shown: first..count.min(first + MOST_ROWS), seconds: 0.0..0.0 };
+
+        let lives = runs.iter().flat_map(|run| {
+            scene
+                .rows(run)
+                .iter()
+                .map(|row| (row.arrived - run.origin(), row.until() - run.origin()))
+        });
+        let (start, end) = lives.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).unwrap_or_default();
+        scene.seconds =
+            start.as_secs_f64()..end.max(start + Duration::from_millis(1)).as_secs_f64();
+        scene
+    }
+
+    pub(super) fn rows<'a>(&self, run: &'a Rows) -> &'a [Row] {
+        run.rows.get(self.shown.start..self.shown.end.min(run.rows.len())).unwrap_or_default()
+    }
+
+    /// How far along the axis a time of `run` lies, from 0 to 1.
+    pub(super) fn place(&self, run: &Rows, time: Time) -> f64 {
+        self.along((time - run.origin()).as_secs_f64())
+    }
+
+    fn along(&self, seconds: f64) -> f64 {
+        (seconds - self.seconds.start) / (self.seconds.end - self.seconds.start)
+    }
+
+    /// Up to ten round times, each with its place and its label.
+    pub(super) fn ticks(&self) -> impl Iterator<Item = (f64, String)> {
+        let Range { start, end } = self.seconds;
+        let least = (end - start) / 9.0;
+        let power = 10f64.powf(least.log10().floor());
+        let step = [1.0, 2.0, 5.0].map(|it| it * power).into_iter().find(|&step| step >= least);
+        let step = step.unwrap_or(10.0 * power);
+        let decimals = (-step.log10()).ceil().max(0.0) as usize;
+        ((start / step).ceil() as u64..=(end / step) as u64).map(move |index| {
+            let seconds = index as f64 * step;
+            (self.along(seconds), format!("{seconds:.decimals$} s"))
+        })
+    }
+}

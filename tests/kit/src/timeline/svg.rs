@@ -1,0 +1,204 @@
+//! Timelines as a picture: a panel for each, one under the other, on one axis of time.
+
+use std::fmt::{self, Display, Formatter, Write as _};
+use std::io::{self, BufWriter, Write};
+use std::time::Duration;
+
+use super::row::{Row, Span, State};
+use super::scene::Scene;
+use super::{Rows, Timeline};
+
+const WIDTH: f64 = 880.0;
+const MARGIN: f64 = 16.0;
+/// Where the axis of time begins, and how long it is.
+const LEFT: f64 = 190.0;
+const AXIS: f64 = WIDTH - LEFT - 30.0;
+/// The heights of the legend, of a panel's heading and of its axis' labels.
+const LEGEND: f64 = 40.0;
+const HEADING: f64 = 30.0;
+const FOOT: f64 = 30.0;
+/// The least height of a row that has text in it.
+const LEGIBLE: f64 = 12.0;
+
+/// It brings its own background, since a page's theme need not be the system's. Only stalls are red.
+const STYLE: &str = "\
+text{font:12px sans-serif;fill:#1f2328}.page{fill:#fff}.grid{stroke:#d8dee4}.faint{fill:#59636e}\
+.title{font-size:14px;font-weight:bold}.end{text-anchor:end}.middle{text-anchor:middle}\
+.alarm{fill:#cf222e;font-weight:bold}.inside{fill:#fff;font-weight:bold;font-size:11px}\
+.waiting{fill:#c8d1da}.reading{fill:#2f6fce}.parked{fill:#d9b44a}.decoding{fill:#8fd3b6}\
+.stalled{fill:#d1242f}\
+@media(prefers-color-scheme:dark){text{fill:#e6edf3}.page{fill:#0d1117}.grid{stroke:#30363d}\
+.faint{fill:#9198a1}.alarm{fill:#ff7b72}.waiting{fill:#3d444d}.decoding{fill:#2b6e58}\
+.stalled{fill:#f03e3e}}";
+
+/// Draws `timelines`, with a row for each request.
+///
+/// Of more than 120 requests it shows those around the longest pause, and says so.
+pub fn svg(timelines: &[Timeline], out: impl Write) -> io::Result<()> {
+    let runs: Vec<_> = timelines.iter().map(Timeline::snapshot).collect();
+    let scene = Scene::of(&runs);
+    let pitch = (480.0 / scene.shown.len() as f64).clamp(4.0, 20.0).floor();
+    let mut out = BufWriter::new(out);
+    write!(out, "{}", Picture { runs: &runs, scene, pitch })?;
+    out.flush()
+}
+
+struct Picture<'a> {
+    runs: &'a [Rows],
+    scene: Scene,
+    /// The height of a row.
+    pitch: f64,
+}
+
+impl Display for Picture<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let panel = HEADING + self.pitch * self.scene.shown.len() as f64 + FOOT;
+        let height = LEGEND + panel * self.runs.len() as f64;
+        let size = format!(r#"width="{WIDTH}" height="{height}""#);
+        let namespace = r#"xmlns="http://www.w3.org/2000/svg""#;
+        writeln!(f, r#"<svg {namespace} {size} viewBox="0 0 {WIDTH} {height}" role="img">"#)?;
+        writeln!(f, "<title>What each request was doing when</title>\n<style>{STYLE}</style>")?;
+        writeln!(f, r#"<rect class="page" {size} rx="6"/>"#)?;
+        self.legend(f)?;
+        for (index, run) in self.runs.iter().enumerate() {
+            self.panel(f, run, LEGEND + panel * index as f64)?;
+        }
+        writeln!(f, "</svg>")
+    }
+}
+
+impl Picture<'_> {
+    fn legend(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        for (index, state) in State::ALL.into_iter().enumerate() {
+            let (x, name) = (LEFT + 96.0 * index as f64, state.name());
+            rect(f, name, [x, 16.0, 12.0, 12.0])?;
+            match self.runs.first().filter(|_| state == State::Stalled) {
+                Some(run) => {
+                    let label = format_args!("{name}: no token for over {}", time(run.stall));
+                    text(f, "", (x + 17.0, 26.0), label)?;
+                }
+                None => text(f, "", (x + 17.0, 26.0), name)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn panel(&self, f: &mut Formatter<'_>, run: &Rows, top: f64) -> fmt::Result {
+        let (rows, shown) = (self.scene.rows(run), &self.scene.shown);
+        let (first, bottom) = (top + HEADING, top + HEADING + self.pitch * shown.len() as f64);
+        text(f, "title", (MARGIN, first - 10.0), clipped(&run.title, 70))?;
+        let pause = run.rows.iter().map(|row| row.longest_pause).max().unwrap_or_default();
+        let class = if pause > run.stall { "end alarm" } else { "end" };
+        text(f, class, (LEFT + AXIS, first - 10.0), format_args!("longest pause {}", time(pause)))?;
+        if rows.len() < run.rows.len() {
+            let part = format!("{} of {} requests,", rows.len(), grouped(run.rows.len()));
+            text(f, "faint", (MARGIN, bottom + 14.0), part)?;
+            text(f, "faint", (MARGIN, bottom + 28.0), "near the longest pause")?;
+        }
+        for (place, label) in self.scene.ticks() {
+            let x = LEFT + AXIS * place;
+            writeln!(f, r#"<path class="grid" d="M{x:.1} {first}V{bottom}"/>"#)?;
+            text(f, "faint middle", (x, bottom + 14.0), label)?;
+        }
+        let every = (LEGIBLE / self.pitch).ceil() as usize;
+        for (index, row) in rows.iter().enumerate() {
+            let y = first + self.pitch * index as f64;
+            if every == 1 {
+                self.caption(f, row, y)?;
+            } else if index % 10 == 0 {
+                text(f, "faint end", (LEFT - 8.0, y + 8.0), row.id)?;
+            }
+            self.row(f, run, row, y)?;
+        }
+        Ok(())
+    }
+
+    fn caption(&self, f: &mut Formatter<'_>, row: &Row, y: f64) -> fmt::Result {
+        let baseline = y + self.pitch / 2.0 + 3.0;
+        let name =
+            if row.labels.is_empty() { row.id.to_string() } else { clipped(&row.labels, 12) };
+        text(f, "", (MARGIN, baseline), name)?;
+        let length = format_args!("{} tokens", grouped(row.prompt.get()));
+        text(f, "faint end", (LEFT - 8.0, baseline), length)
+    }
+
+    fn row(&self, f: &mut Formatter<'_>, run: &Rows, row: &Row, y: f64) -> fmt::Result {
+        let Row { id, prompt, labels, outcome, .. } = row;
+        let tip = format!("{id}: a prompt of {prompt}, {outcome}\n{}", clipped(labels, 200));
+        writeln!(f, "<g><title>{}</title>", Escaped(tip.trim_end()))?;
+        let height = self.pitch - (self.pitch / 5.0).ceil();
+        // Each state in turn, so that stalls lie on top and none is too thin to see.
+        for state in State::ALL {
+            let mut drawn_to = 0.0;
+            for &Span { start, end, .. } in row.spans.iter().filter(|span| span.state == state) {
+                let [x, right] = [start, end].map(|it| LEFT + AXIS * self.scene.place(run, it));
+                let width = (right - x).max(if state == State::Stalled { 2.0 } else { 0.5 });
+                if right > drawn_to {
+                    rect(f, state.name(), [x, y, width, height])?;
+                    drawn_to = x + width;
+                }
+                if state == State::Stalled && width > 100.0 && self.pitch > LEGIBLE {
+                    let place = (x + width / 2.0, y + height / 2.0 + 4.0);
+                    text(f, "inside middle", place, format_args!("stalled {}", time(end - start)))?;
+                }
+            }
+        }
+        writeln!(f, "</g>")
+    }
+}
+
+fn rect(f: &mut Formatter<'_>, class: &str, [x, y, width, height]: [f64; 4]) -> fmt::Result {
+    writeln!(
+        f,
+        r#"<rect class="{class}" x="{x:.1}" y="{y}" width="{width:.1}" height="{height}"/>"#
+    )
+}
+
+/// All text goes through here, so that none of it can become markup.
+fn text(
+    f: &mut Formatter<'_>,
+    class: &str,
+    (x, y): (f64, f64),
+    words: impl Display,
+) -> fmt::Result {
+    let words = words.to_string();
+    writeln!(f, r#"<text class="{class}" x="{x:.1}" y="{y}">{}</text>"#, Escaped(&words))
+}
+
+struct Escaped<'a>(&'a str);
+
+impl Display for Escaped<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        self.0.chars().try_for_each(|letter| match letter {
+            '&' => f.write_str("&amp;"),
+            '<' => f.write_str("&lt;"),
+            '>' => f.write_str("&gt;"),
+            '\n' => f.write_char(letter),
+            // XML can't hold these, even escaped.
+            '\0'..' ' | '\u{fffe}' | '\u{ffff}' => f.write_char(char::REPLACEMENT_CHARACTER),
+            _ => f.write_char(letter),
+        })
+    }
+}
+
+fn clipped(text: &str, most: usize) -> String {
+    match text.chars().nth(most) {
+        Some(_) => text.chars().take(most - 1).chain(['…']).collect(),
+        None => text.to_owned(),
+    }
+}
+
+fn time(time: Duration) -> String {
+    match time.as_secs_f64() {
+        seconds @ ..0.01 => format!("{:.1} ms", seconds * 1e3),
+        seconds @ ..1.0 => format!("{:.0} ms", seconds * 1e3),
+        seconds => format!("{seconds:.1} s"),
+    }
+}
+
+fn grouped(number: usize) -> String {
+    match number {
+        ..1000 => number.to_string(),
+        _ => format!("{},{:03}", grouped(number / 1000), number % 1000),
+    }
+}

@@ -1,0 +1,67 @@
+//! The columns of the CSV formats, found by their names.
+
+use super::Format;
+use super::text::{is_named, letters};
+
+/// Each format, with its names for the time, the prompt's length and the answer's.
+const FORMATS: [(Format, [&str; 3]); 2] = [
+    (Format::Azure, ["TIMESTAMP", "ContextTokens", "GeneratedTokens"]),
+    (Format::BurstGpt, ["Timestamp", "Request tokens", "Response tokens"]),
+];
+
+/// A column's name, as its format spells it, and its place.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Column {
+    pub(super) name: &'static str,
+    pub(super) at: usize,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Columns {
+    pub(super) format: Format,
+    pub(super) time: Column,
+    pub(super) prompt: Column,
+    pub(super) answer: Column,
+    pub(super) images: Option<Column>,
+    /// BurstGPT's session, model and log type.
+    pub(super) texts: [Option<Column>; 3],
+    /// How many cells there are up to the last that has a name.
+    pub(super) width: usize,
+}
+
+impl Columns {
+    /// Reads a line as a header. It is none if it has fewer than two of a format's names.
+    pub(super) fn of<'a>(cells: impl Iterator<Item = &'a str>) -> Option<Result<Self, String>> {
+        let cells: Vec<_> = cells.collect();
+        let has = |name: &&&str| cells.iter().any(|cell| is_named(cell, name));
+        let score = |(_, names): &(_, [&str; 3])| names.iter().filter(has).count();
+        let (format, names) = FORMATS.into_iter().max_by_key(score).filter(|it| score(it) > 1)?;
+        Some(Self::among(&cells, format, names))
+    }
+
+    fn among(cells: &[&str], format: Format, names: [&'static str; 3]) -> Result<Self, String> {
+        let find = |name: &'static str| {
+            let mut places = (0..cells.len()).filter(|&at| is_named(cells[at], name));
+            match (places.next(), places.next()) {
+                (_, Some(_)) => Err(format!("the header has two columns called {name}")),
+                (place, None) => Ok(place.map(|at| Column { name, at })),
+            }
+        };
+        let need = |name| find(name)?.ok_or_else(|| format!("the header has no column {name}"));
+        Ok(Self {
+            format,
+            time: need(names[0])?,
+            prompt: need(names[1])?,
+            answer: need(names[2])?,
+            images: find("NumImages")?,
+            texts: [find("Session ID")?, find("Model")?, find("Log Type")?],
+            width: cells.iter().rposition(|it| letters(it).count() > 0).map_or(0, |last| last + 1),
+        })
+    }
+
+    /// What to tell someone whose file has no header that is known.
+    pub(super) fn expected() -> String {
+        let [azure, burst] = FORMATS.map(|(_, names)| names.join(", "));
+        format!("Azure's columns ({azure}) or BurstGPT's ({burst})")
+    }
+}

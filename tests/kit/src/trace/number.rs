@@ -1,0 +1,78 @@
+//! Numbers as spreadsheets write them.
+
+use super::text::quoted;
+
+/// Which of `.` and `,` begins a fraction in a file, if that is known. The other groups thousands.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Numbers {
+    decimal: Option<char>,
+}
+
+impl Numbers {
+    pub(super) const PLAIN: Self = Self { decimal: Some('.') };
+
+    /// Takes the decimal mark from `cell`, if it can be read in only one way.
+    pub(super) fn learn(&mut self, cell: &str, is_whole: bool) {
+        if self.decimal.is_none() && cell.contains(['.', ',']) {
+            let fits = |&mark: &char| spelled(cell, mark).is_some_and(|it| !is_whole || whole(it));
+            let mut marks = ['.', ','].into_iter().filter(fits);
+            self.decimal = marks.next().filter(|_| marks.next().is_none());
+        }
+    }
+
+    /// A number that is neither negative nor infinite.
+    pub(super) fn amount(self, cell: &str) -> Result<f64, String> {
+        let wrong = |how: &str| Err(format!("is {}, {how}", quoted(cell)));
+        let readings = match self.decimal {
+            Some(mark) => [spelled(cell, mark); 2],
+            None => [spelled(cell, '.'), spelled(cell, ',')],
+        };
+        match readings {
+            _ if cell.is_empty() => Err("is empty".into()),
+            [Some(one), Some(other)] if one != other => {
+                wrong(&format!("which could be {one} or {other}: save it without thousands marks"))
+            }
+            [Some(value), _] | [_, Some(value)] if value < 0.0 => wrong("which is negative"),
+            [Some(value), _] | [_, Some(value)] => Ok(value),
+            [None, None] => wrong("which is not a number"),
+        }
+    }
+
+    /// A whole number.
+    pub(super) fn count(self, cell: &str) -> Result<u32, String> {
+        count(self.amount(cell)?).map_err(|how| format!("is {}, {how}", quoted(cell)))
+    }
+}
+
+pub(super) fn count(value: f64) -> Result<u32, &'static str> {
+    match value {
+        _ if !whole(value) => Err("which is not a whole number"),
+        _ if value > u32::MAX.into() => Err("which is more than 4,294,967,295"),
+        _ => Ok(value as u32),
+    }
+}
+
+fn whole(value: f64) -> bool {
+    value.fract() == 0.0
+}
+
+/// The value of `cell`, if it is a finite number whose fraction begins with `decimal`.
+fn spelled(cell: &str, decimal: char) -> Option<f64> {
+    let (integer, rest) = cell.split_at(cell.find([decimal, 'e', 'E']).unwrap_or(cell.len()));
+    let groups_thousands = |mark: char| mark.is_whitespace() || ".,'’".contains(mark);
+    let groups: Vec<_> = integer.split(groups_thousands).collect();
+    if let [first, later @ ..] = &groups[..]
+        && !later.is_empty()
+    {
+        let first = first.trim_start_matches(['-', '+']);
+        let leads = (1..=3).contains(&first.len()) && !first.starts_with('0');
+        if !leads || later.iter().any(|group| group.len() != 3) {
+            return None;
+        }
+    }
+    if rest.contains(|mark| mark != decimal && groups_thousands(mark)) {
+        return None;
+    }
+    let plain = groups.concat() + &rest.replace(',', ".");
+    plain.parse().ok().filter(|value: &f64| value.is_finite())
+}

@@ -1,0 +1,169 @@
+//! The CSV formats, as they are published and as spreadsheets save them again.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use csv::{ReaderBuilder, StringRecord};
+use laneway_engine::{Request, Tokens};
+
+use super::columns::{Column, Columns};
+use super::entry::{Entry, MOST_PICTURES};
+use super::number::Numbers;
+use super::text::{PREAMBLE, is_fence, is_named, letters};
+use super::times::Times;
+use super::{Notes, Trace, TraceError, at};
+
+const SEPARATORS: [u8; 4] = *b",;\t|";
+
+/// A text whose header has been found.
+pub(super) struct Table<'a> {
+    above: &'a str,
+    below: &'a str,
+    /// The number of the header's line.
+    line: usize,
+    separator: u8,
+    columns: Columns,
+}
+
+impl<'a> Table<'a> {
+    pub(super) fn find(text: &'a str) -> Result<Self, TraceError> {
+        let (mut start, mut near_miss) = (0, None);
+        for (line, header) in (1..).zip(text.split_inclusive('\n')).take(PREAMBLE) {
+            let (above, below) = (&text[..start], &text[start + header.len()..]);
+            start += header.len();
+            for separator in SEPARATORS {
+                match Columns::of(header.split(char::from(separator))) {
+                    Some(Ok(columns)) => {
+                        return Ok(Self { above, below, line, separator, columns });
+                    }
+                    Some(Err(cause)) => _ = near_miss.get_or_insert(at(line)(cause)),
+                    None => {}
+                }
+            }
+        }
+        Err(near_miss.unwrap_or_else(|| {
+            let (columns, json) = (Columns::expected(), "a JSON object, as Mooncake has");
+            at(1)(format!("no trace begins here: no line near it has {columns}, or is {json}"))
+        }))
+    }
+
+    pub(super) fn read(&self, notes: &mut Notes) -> Result<Trace, TraceError> {
+        self.pass_titles(notes)?;
+        // Where commas part the cells, they don't begin fractions.
+        let mut numbers = if self.separator == b',' { Numbers::PLAIN } else { Numbers::default() };
+        let (mut times, Columns { time, prompt, answer, .. }) = (Times::default(), self.columns);
+        self.each_row(&mut Notes::default(), |_, row, _| {
+            [prompt, answer].iter().for_each(|&column| numbers.learn(cell(row, column), true));
+            times.learn(cell(row, time), &mut numbers);
+            Ok(())
+        })?;
+        if times.lack_seconds() {
+            notes.add(
+                self.line,
+                "the times have no seconds, so each minute's requests come at once",
+            );
+        }
+
+        let (mut entries, mut templates) = (Vec::new(), HashMap::new());
+        self.each_row(notes, |line, row, notes| {
+            let mut entry = self.entry(row, &times, numbers)?;
+            let texts = self.columns.texts.map(|it| it.map_or("", |it| cell(row, it)).to_owned());
+            entry.template = templates.entry(texts).or_insert_with_key(template).clone();
+            if entry.images > entry.prompt.0 {
+                entry.prompt = Tokens(entry.images);
+                notes.add(line, "the prompt is lengthened to a token for each of its pictures");
+            }
+            entries.push(entry.noted(line, notes));
+            Ok(())
+        })?;
+        Ok(Trace::new(self.columns.format, entries, Tokens(1)))
+    }
+
+    /// Passes over the lines above the header, unless one is a request.
+    fn pass_titles(&self, notes: &mut Notes) -> Result<(), TraceError> {
+        for (line, title) in (1..).zip(self.above.lines()).filter(|(_, it)| letters(it).count() > 0)
+        {
+            let row = self.reader(title).into_records().next().and_then(Result::ok);
+            let is_count = |column| {
+                let numbers = [Numbers::PLAIN, Numbers::default()];
+                row.as_ref()
+                    .is_some_and(|row| numbers.iter().any(|it| it.count(cell(row, column)).is_ok()))
+            };
+            if is_count(self.columns.prompt) && is_count(self.columns.answer) {
+                return Err(at(line)(format!(
+                    "a request stands above the header on line {}",
+                    self.line
+                )));
+            }
+            notes.add(line, "skipped, as it stands above the header");
+        }
+        Ok(())
+    }
+
+    /// Gives `take` each row that should be a request, with its line.
+    fn each_row(
+        &self,
+        notes: &mut Notes,
+        mut take: impl FnMut(usize, &StringRecord, &mut Notes) -> Result<(), String>,
+    ) -> Result<(), TraceError> {
+        let (mut reader, mut row) = (self.reader(self.below), StringRecord::new());
+        let (bytes, mut line, mut counted) = (self.below.as_bytes(), self.line + 1, 0);
+        while reader.read_record(&mut row).map_err(|error| at(line)(error.to_string()))? {
+            // The reader places a row before the empty lines that it has skipped.
+            let mut start = row.position().map_or(counted, |position| position.byte() as usize);
+            start += bytes[start..].iter().take_while(|&&byte| byte == b'\n').count();
+            line += bytes[counted..start].iter().filter(|&&byte| byte == b'\n').count();
+            counted = start;
+
+            let filled = row.iter().enumerate().filter(|(_, cell)| !cell.trim().is_empty());
+            let Some(width) = filled.last().map(|(place, _)| place + 1) else { continue };
+            let (prompt, most) = (self.columns.prompt, self.columns.width);
+            let swallows =
+                |cell: &str| cell.contains('\n') && cell.contains(char::from(self.separator));
+            if row.iter().any(swallows) {
+                return Err(at(line)("a quote opens a cell that takes in the next line".into()));
+            } else if width > most {
+                return Err(at(line)(format!("it has {width} cells, and the header has {most}")));
+            } else if is_named(cell(&row, prompt), prompt.name) {
+                notes.add(line, "skipped, as it repeats the header");
+            } else if width > 1 || !is_fence(&row[0]) {
+                take(line, &row, notes).map_err(at(line))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn entry(&self, row: &StringRecord, times: &Times, numbers: Numbers) -> Result<Entry, String> {
+        let Columns { format, time, prompt, answer, images, .. } = self.columns;
+        let of = |column: Column| move |cause| format!("{} {cause}", column.name);
+        let count = |column| numbers.count(cell(row, column)).map_err(of(column));
+        let at = times.read(cell(row, time), numbers, format).map_err(of(time))?;
+        let mut entry = Entry::new(at, Tokens(count(prompt)?), Tokens(count(answer)?));
+        entry.images = images.map_or(Ok(0), count)?;
+        match entry.images {
+            0..=MOST_PICTURES => Ok(entry),
+            images => Err(format!("NumImages is {images}, and the most is {MOST_PICTURES}")),
+        }
+    }
+
+    fn reader<'b>(&self, text: &'b str) -> csv::Reader<&'b [u8]> {
+        let mut builder = ReaderBuilder::new();
+        builder.delimiter(self.separator).has_headers(false).flexible(true);
+        builder.from_reader(text.as_bytes())
+    }
+}
+
+/// What a row has in `column`. After a space, CSV takes quotes to be part of the cell.
+fn cell(row: &StringRecord, column: Column) -> &str {
+    row.get(column.at).unwrap_or_default().trim().trim_matches('"').trim()
+}
+
+/// What a policy can know of a request with this session, model and log type.
+fn template([session, model, log_type]: &[String; 3]) -> Option<Arc<Request>> {
+    let mut request = Request::default();
+    request.conversation = (!session.is_empty()).then(|| session[..].into());
+    let labels = [("model", model), ("log_type", log_type)];
+    let labels = labels.into_iter().filter(|(_, value)| !value.is_empty());
+    request.labels.extend(labels.map(|(name, value)| (name.into(), value[..].into())));
+    (request != Request::default()).then(|| Arc::new(request))
+}

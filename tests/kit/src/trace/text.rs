@@ -1,0 +1,60 @@
+//! From a file's bytes to its text, and from its words to what they are compared by.
+
+use std::borrow::Cow;
+
+use super::TraceError;
+
+/// How many lines of titles and export details may come before the data.
+pub(super) const PREAMBLE: usize = 100;
+
+/// The text of `bytes`, with `\n` for every line end.
+pub(super) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, TraceError> {
+    let refuse = |cause: &str| Err(TraceError::File(cause.into()));
+    let text = match bytes {
+        [0x1f, 0x8b, ..] => return refuse("it is compressed: unpack it with gunzip first"),
+        [b'P', b'K', 3, 4, ..] | [0xd0, 0xcf, 0x11, 0xe0, ..] => {
+            return refuse("it is a workbook or a zip file: save the sheet as CSV, or unpack it");
+        }
+        [0xef, 0xbb, 0xbf, rest @ ..] => String::from_utf8_lossy(rest),
+        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
+        [_, 0, _, 0, ..] => wide(bytes, u16::from_le_bytes),
+        [0, _, 0, _, ..] => wide(bytes, u16::from_be_bytes),
+        // Only labels can be other than ASCII, so Latin-1 will do for any of Windows' code pages.
+        _ => str::from_utf8(bytes)
+            .map_or_else(|_| bytes.iter().map(|&byte| char::from(byte)).collect(), Cow::Borrowed),
+    };
+    if text.trim().is_empty() {
+        return refuse("it is empty");
+    }
+    Ok(if text.contains('\r') {
+        text.replace("\r\n", "\n").replace('\r', "\n").into()
+    } else {
+        text
+    })
+}
+
+fn wide(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Cow<'static, str> {
+    let units = bytes.as_chunks().0.iter().copied().map(unit);
+    char::decode_utf16(units).map(|letter| letter.unwrap_or(char::REPLACEMENT_CHARACTER)).collect()
+}
+
+/// Whether `text` is `name`, whatever its letter case and whatever parts its words.
+pub(super) fn is_named(text: &str, name: &str) -> bool {
+    letters(text).eq(letters(name))
+}
+
+pub(super) fn letters(text: &str) -> impl Iterator<Item = char> {
+    text.chars().filter(|it| it.is_alphanumeric()).map(|letter| letter.to_ascii_lowercase())
+}
+
+/// Whether a line is the fence around a block of Markdown, as in a trace copied from a page.
+pub(super) fn is_fence(line: &str) -> bool {
+    line.trim().strip_prefix("```").is_some_and(|rest| rest.chars().all(char::is_alphabetic))
+}
+
+/// The start of a value, fit to be shown on a terminal.
+pub(super) fn quoted(value: &str) -> String {
+    let start: String = value.chars().take(40).collect();
+    format!("{start:?}{}", if start.len() < value.len() { "..." } else { "" })
+}

@@ -1,0 +1,90 @@
+//! A table's column of times, whose cells can only be read in the light of each other.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use super::Format;
+use super::date::{Order, Stamp};
+use super::number::Numbers;
+use super::text::quoted;
+
+/// The days since 1900 by which a spreadsheet counts the years 2020 to 2100.
+const SPREADSHEET_DAYS: Range<f64> = 43_831.0..73_051.0;
+
+/// What the cells so far have shown.
+#[derive(Debug, Default)]
+pub(super) struct Times {
+    /// The first cell's date, if it has one.
+    first_date: Option<String>,
+    cells: usize,
+    has_other_dates: bool,
+    order: Option<Order>,
+    has_seconds: bool,
+    has_other_than_days: bool,
+}
+
+impl Times {
+    pub(super) fn learn(&mut self, cell: &str, numbers: &mut Numbers) {
+        self.cells += 1;
+        let Some(stamp) = Stamp::split(cell) else {
+            numbers.learn(cell, false);
+            let is_day = numbers.amount(cell).is_ok_and(|it| SPREADSHEET_DAYS.contains(&it));
+            self.has_other_than_days |= !is_day;
+            return;
+        };
+        if self.cells == 1 {
+            self.first_date = Some(stamp.date.to_owned());
+        }
+        self.has_other_dates |= self.first_date.as_deref() != Some(stamp.date);
+        self.has_seconds |= stamp.has_seconds();
+        self.order = self.order.or_else(|| {
+            match (stamp.day(Order::MonthFirst), stamp.day(Order::DayFirst)) {
+                (Some(_), None) => Some(Order::MonthFirst),
+                (None, Some(_)) => Some(Order::DayFirst),
+                _ => None,
+            }
+        });
+    }
+
+    /// Whether its dates have lost their seconds, as a spreadsheet's default format does.
+    pub(super) fn lack_seconds(&self) -> bool {
+        self.first_date.is_some() && !self.has_seconds
+    }
+
+    /// The time of `cell`, from an origin that all the cells share.
+    pub(super) fn read(
+        &self,
+        cell: &str,
+        numbers: Numbers,
+        of: Format,
+    ) -> Result<Duration, String> {
+        let wrong = |how: &str| Err(format!("is {}, {how}", quoted(cell)));
+        if self.first_date.is_none() {
+            let value = numbers.amount(cell)?;
+            if of == Format::Azure && !self.has_other_than_days {
+                return wrong("a spreadsheet's count of days: save it as yyyy-mm-dd hh:mm:ss.000");
+            }
+            // As seconds, a Unix time in a smaller unit would be thousands of years away.
+            let per_second = [1.0, 1e3, 1e6, 1e9].into_iter().find(|unit| value / unit < 1e11);
+            return per_second.map_or(wrong("which is no time"), |it| Ok(microseconds(value / it)));
+        }
+        let stamp = Stamp::split(cell);
+        let read = |order| stamp?.read(self.order.unwrap_or(order));
+        match (read(Order::MonthFirst), read(Order::DayFirst)) {
+            // Within one day, it doesn't matter which day that is.
+            (Some(one), Some(other)) if one != other && self.has_other_dates => {
+                wrong("and no row shows whether the day or the month is first: write yyyy-mm-dd")
+            }
+            (Some(time), _) | (_, Some(time)) => Ok(time),
+            _ if stamp.is_some_and(|stamp| stamp.date.is_empty()) => {
+                wrong("which has no date: save the column as yyyy-mm-dd hh:mm:ss.000")
+            }
+            _ => wrong("which is not a date and time such as 2023-11-16 18:15:46.68"),
+        }
+    }
+}
+
+/// Some seconds, less the noise that a large float has below a microsecond.
+pub(super) fn microseconds(seconds: f64) -> Duration {
+    Duration::from_micros((seconds * 1e6).round() as u64)
+}

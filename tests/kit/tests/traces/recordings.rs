@@ -1,0 +1,96 @@
+//! An engine's recording replays as its traffic ran, and holds none of its text.
+
+use std::io::{self, Write};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use laneway_engine::{Event, Picture, Request, Rows, Rules, Tokens, View};
+use laneway_sim::Sim;
+use laneway_testkit::figures::Meter;
+use laneway_testkit::trace::{Format, Generator, Recorder};
+use laneway_testkit::{Call, Cue, Trial};
+
+use crate::{machine, parse};
+
+#[derive(Clone, Default)]
+struct Sink(Arc<Mutex<Vec<u8>>>);
+
+impl Write for Sink {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.lock().unwrap().write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Sink {
+    fn text(&self) -> String {
+        String::from_utf8(self.0.lock().unwrap().clone()).unwrap()
+    }
+}
+
+#[test]
+fn a_recording_replays_to_the_same_figures() {
+    let (sink, machine) = (Sink::default(), machine("slots = 4"));
+    let recorder = Recorder::new(sink.clone());
+    let trace = Generator::new(5).per_second(1.0).documents(0.0, Tokens(1)).trace(80);
+    let first =
+        trace.replay(Rules::default()).observer(recorder.clone()).simulate(&machine).unwrap();
+    recorder.finish().unwrap();
+
+    let recording = parse(&sink.text());
+    assert_eq!(recording.format(), Format::Recording);
+    assert!(first.cached_tokens > 0);
+    assert_eq!(recording.replay(Rules::default()).simulate(&machine).unwrap(), first);
+}
+
+#[test]
+fn all_that_a_policy_can_know_comes_back_and_the_prompt_does_not() {
+    let second = Duration::from_secs(1);
+    let dress = |request: Request| {
+        let request = request.tenant("a \"b\"\n").priority(-2).label("plan", "<free>").variant("v");
+        let request = request.first_token_target(second).per_token_target(second / 8);
+        request.timeout(second * 90).conversation("c").picture(Picture::new(
+            Tokens(3),
+            Rows(9),
+            [0; 32],
+        ))
+    };
+    let secret = Request::new([123_456; 200]).max_tokens(Tokens(50)).cache_salt("pepper");
+    let calls = [
+        Call::new(dress(secret.clone())),
+        Call::sized(10, 50).at(second).cancel(Cue::Tokens(7)),
+        Call::sized(900, 5).at(second * 2).cancel(Cue::After(second / 4)),
+    ];
+    let (sink, meter, machine) = (Sink::default(), Meter::new(), machine("picture_row = 64"));
+    let trial = Trial::new(Sim::from_profile(&machine)).observer(meter.clone());
+    trial.observer(Recorder::new(sink.clone())).run(calls).assert_sound();
+    let text = sink.text();
+    assert!(!text.contains("123456,") && !text.contains("pepper"), "{text}");
+
+    let arrivals = Arc::new(Mutex::new(Vec::new()));
+    let log = arrivals.clone();
+    let observer = move |_: &View, event: &Event<'_>| {
+        if let Event::Arrived(job) = event {
+            log.lock().unwrap().push(Request::clone(&job.request));
+        }
+    };
+    let again =
+        parse(&text).replay(Rules::default()).observer(observer).simulate(&machine).unwrap();
+    let replayed = arrivals.lock().unwrap().remove(0);
+    assert_eq!(replayed, dress(Request::new(replayed.prompt.clone()).max_tokens(Tokens(50))));
+    assert!(replayed.prompt.len() == 200 && replayed.prompt != secret.prompt);
+    assert_eq!((again.finished, again.cancelled, again.output_tokens), (1, 2, 57));
+    assert_eq!(again.seconds, meter.figures().seconds);
+}
+
+#[test]
+fn a_full_disk_is_reported_and_stops_no_request() {
+    let recorder = Recorder::new(io::Cursor::new([0; 100]));
+    let trace = Generator::new(0).documents(0.0, Tokens(1)).trace(60);
+    let figures = trace.replay(Rules::default()).observer(recorder.clone()).simulate(&machine(""));
+    assert_eq!(figures.unwrap().finished, 60);
+    assert_eq!(recorder.finish().unwrap_err().kind(), io::ErrorKind::WriteZero);
+}

@@ -51,11 +51,15 @@ impl ModelArgs {
     pub fn limits(&self, at_once: u32) -> Result<Limits> {
         let slots = self.slots.map_or(at_once, NonZeroU32::get);
         ensure!(slots >= at_once, "--slots {slots} is too few: {at_once} requests run at once");
-        let limits = Limits::default().slots(slots);
-        Ok(match self.kv_tokens {
-            Some(tokens) => limits.pool(Tokens(tokens.get())),
-            None => limits,
-        })
+        Ok(self.given_limits().slots(slots))
+    }
+
+    /// The limits that flags set. The device chooses the rest.
+    pub fn given_limits(&self) -> Limits {
+        let mut limits = Limits::default();
+        limits.slots = self.slots.map(NonZeroU32::get);
+        limits.pool = self.kv_tokens.map(|tokens| Tokens(tokens.get()));
+        limits
     }
 }
 

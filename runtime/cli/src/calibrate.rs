@@ -1,0 +1,51 @@
+//! `laneway calibrate`: measures a model on a device, and writes the simulator's profile of it.
+
+use std::fs;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use laneway_sim::Profile;
+
+use crate::backend::BackendArgs;
+use crate::bars;
+use crate::traffic::{check_folder, positive};
+
+#[derive(clap::Args)]
+#[command(after_help = "Let nothing else use the device meanwhile.
+
+Example:
+  laneway calibrate --output mine.toml
+  laneway simulate --profile mine.toml --trace monday.csv")]
+pub struct Args {
+    /// Where to write the profile [default: standard output]
+    #[arg(long, short, value_name = "FILE", alias = "out")]
+    output: Option<PathBuf>,
+    /// Prompts double in length until one takes this long to read
+    #[arg(long, value_name = "SECONDS", default_value_t = 8.0, value_parser = positive)]
+    longest_read: f64,
+    #[command(flatten)]
+    backend: BackendArgs,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    args.output.as_deref().map_or(Ok(()), check_folder)?;
+    let weights = args.backend.weights()?;
+    let backend = weights.backend(args.backend.limits())?;
+    let kind = if weights.is_random() { " with random weights" } else { "" };
+    let (model, device) = (args.backend.model().display(), weights.device_name());
+    let about = format!("Calibrated for {model}{kind} on {device}");
+    let longest = Duration::try_from_secs_f64(args.longest_read).unwrap_or(Duration::MAX);
+
+    let bar = bars::bar("{spinner} Timing steps of many shapes {elapsed:.dim}");
+    bar.enable_steady_tick(Duration::from_millis(250));
+    let profile = smol::block_on(Profile::calibrate(backend, &about, longest))?.to_string();
+    drop(bar);
+    match &args.output {
+        Some(path) => {
+            fs::write(path, profile).with_context(|| format!("can't write {}", path.display()))
+        }
+        None => Ok(io::stdout().write_all(profile.as_bytes())?),
+    }
+}

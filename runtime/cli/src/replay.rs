@@ -1,0 +1,45 @@
+//! `laneway replay`: replays traffic on a real model, to measure what `simulate` predicts.
+
+use std::fs::File;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use laneway_testkit::trace::Recorder;
+
+use crate::backend::BackendArgs;
+use crate::traffic::TrafficArgs;
+
+#[derive(clap::Args)]
+#[command(after_help = "Prompts are random token ids, and the run takes as long as the trace does.
+
+Example:
+  laneway replay --policy default --trace short.csv --timeline real.svg --record short.jsonl")]
+pub struct Args {
+    #[command(flatten)]
+    traffic: TrafficArgs,
+    /// Have the engine record its traffic here, as a trace
+    #[arg(long, value_name = "FILE")]
+    record: Option<PathBuf>,
+    #[command(flatten)]
+    backend: BackendArgs,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let traffic = args.traffic.open()?;
+    if let Some(path) = &args.record {
+        ensure!(traffic.has_one_policy(), "--record takes one run, so give one --policy");
+        args.traffic.check_output(path)?;
+    }
+    let weights = args.backend.weights()?;
+    let kind = if weights.is_random() { " with random weights" } else { "" };
+    traffic.compare(&format!("measured on {}{kind}", weights.device_name()), |replay| {
+        // Each policy gets a back end of its own, and so starts with nothing cached.
+        let backend = weights.backend(args.backend.limits())?;
+        let Some(path) = &args.record else { return Ok(smol::block_on(replay.run(backend))?) };
+        let unwritten = || format!("can't write {}", path.display());
+        let recorder = Recorder::new(File::create(path).with_context(unwritten)?);
+        let figures = smol::block_on(replay.observer(recorder.clone()).run(backend))?;
+        recorder.finish().with_context(unwritten)?;
+        Ok(figures)
+    })
+}

@@ -1,0 +1,90 @@
+//! The figures of some policies side by side, for people and as JSON.
+
+use std::fmt;
+
+use laneway_testkit::figures::{Figures, Spread};
+use serde::Serialize;
+
+use crate::table::{Table, rate, time};
+
+pub struct Report<'a> {
+    /// Where they ran, and whether that was simulated.
+    pub machine: &'a str,
+    pub rate_scale: f64,
+    pub columns: Vec<(&'a str, Figures)>,
+}
+
+#[derive(Serialize)]
+struct Object<'a> {
+    policy: &'a str,
+    machine: &'a str,
+    rate_scale: f64,
+    #[serde(flatten)]
+    figures: &'a Figures,
+}
+
+impl Report<'_> {
+    pub fn json(&self) -> serde_json::Result<String> {
+        let Self { machine, rate_scale, .. } = *self;
+        let columns = self.columns.iter();
+        let objects: Vec<_> = columns
+            .map(|(policy, figures)| Object { policy, machine, rate_scale, figures })
+            .collect();
+        match &objects[..] {
+            [one] => serde_json::to_string(one),
+            several => serde_json::to_string(several),
+        }
+    }
+
+    fn table(&self) -> Table {
+        let mut table = Table::default();
+        table.row([self.machine].into_iter().chain(self.columns.iter().map(|(policy, _)| *policy)));
+        let mut row = |name: &str, cell: &dyn Fn(&Figures) -> String| {
+            let cells = self.columns.iter().map(|(_, figures)| cell(figures));
+            table.row([name.to_owned()].into_iter().chain(cells));
+        };
+        row("requests", &|it| it.requests.to_string());
+        row("finished", &|it| it.finished.to_string());
+        row("refused", &|it| it.refused.to_string());
+        row("cancelled", &|it| it.cancelled.to_string());
+        row("failed", &|it| it.failed.to_string());
+        row("violations", &|it| it.violations.to_string());
+        row("preemptions", &|it| it.preemptions.to_string());
+        row("first token, median", &|it| figure(it.first_token, |it| it.p50));
+        row("first token, 99th percentile", &|it| figure(it.first_token, |it| it.p99));
+        row("first token, longest", &|it| figure(it.first_token, |it| it.max));
+        row("pause, median", &|it| figure(it.pause, |it| it.p50));
+        row("pause, 99th percentile", &|it| figure(it.pause, |it| it.p99));
+        row("pause, longest", &|it| figure(it.pause, |it| it.max));
+        row("last token, median", &|it| figure(it.latency, |it| it.p50));
+        row("throughput, prompts", &|it| rate(it.throughput.prompt_tokens_per_second));
+        row("throughput, answers", &|it| rate(it.throughput.output_tokens_per_second));
+        row("prompts from the cache", &|it| {
+            format!("{:.1}%", 100.0 * it.cached_tokens as f64 / it.prompt_tokens.max(1) as f64)
+        });
+        row("whole run", &|it| time(it.seconds));
+        table
+    }
+}
+
+fn figure(spread: Spread, pick: fn(Spread) -> f64) -> String {
+    if spread.count == 0 { "none".into() } else { time(pick(spread)) }
+}
+
+impl fmt::Display for Report<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.table())?;
+        for (policy, figures) in &self.columns {
+            for (reason, count) in &figures.reasons {
+                writeln!(f, "{policy}: {count} not answered, the first because {reason}")?;
+            }
+            for violation in figures.first_violations.iter().take(3) {
+                writeln!(f, "{policy}: {violation}")?;
+            }
+        }
+        match self.columns.iter().any(|(_, figures)| figures.simulated) {
+            true => writeln!(f, "Every figure is simulated; none was measured."),
+            false => Ok(()),
+        }
+    }
+}

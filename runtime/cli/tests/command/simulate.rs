@@ -1,0 +1,126 @@
+//! `simulate`, `calibrate` and `replay`, and the files that pass between them.
+
+use std::fs;
+use std::process::{Command, Output};
+
+use serde_json::Value;
+
+use crate::tiny::Tiny;
+
+const TRACE: &str = "Timestamp;Request tokens;Response tokens\n0;20;9\n0,01;90;3\n0,02;0;0\n";
+
+/// Runs `simulate` in the tiny model's folder, where `trace.csv` is.
+fn simulate(tiny: &Tiny, words: &str) -> Output {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_laneway"));
+    command.arg("simulate").args(words.split_whitespace()).current_dir(tiny.path());
+    command.env_remove("CLICOLOR_FORCE").output().unwrap()
+}
+
+fn folder() -> Tiny {
+    let tiny = Tiny::new();
+    tiny.write("trace.csv", TRACE);
+    tiny
+}
+
+fn json(output: Output) -> Value {
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    serde_json::from_slice(&output.stdout).unwrap()
+}
+
+fn counts(run: &Value) -> [u64; 6] {
+    let keys = ["requests", "finished", "refused", "cancelled", "failed", "violations"];
+    keys.map(|key| run[key].as_u64().unwrap())
+}
+
+#[test]
+fn one_policy_gives_an_object_and_several_give_a_list() {
+    let tiny = folder();
+    let output = simulate(&tiny, "--policy blocking --trace trace.csv --json");
+    assert!(output.stderr.starts_with(b"note: line 4: the prompt or the answer has no tokens"));
+    let one = json(output);
+    assert_eq!((counts(&one), &one["simulated"]), ([3, 2, 1, 0, 0, 0], &Value::Bool(true)));
+    assert_eq!((&one["first_token"]["count"], &one["pause"]["count"]), (&2.into(), &10.into()));
+
+    let two = json(simulate(&tiny, "--policy fair --policy blocking --trace trace.csv --json"));
+    assert_eq!((&two[0]["policy"], &two[1]), (&"fair".into(), &one));
+}
+
+#[test]
+fn the_table_has_a_column_for_each_policy_and_says_that_it_is_simulated() {
+    let output = simulate(&folder(), "--policy blocking --policy default --trace trace.csv");
+    let text = String::from_utf8(output.stdout).unwrap();
+    let heading = text.lines().next().unwrap().split_whitespace().collect::<Vec<_>>().join(" ");
+    assert_eq!(heading, "simulated on profile default blocking default");
+    assert!(text.contains("default: 1 not answered, the first because the prompt is empty"));
+}
+
+#[test]
+fn the_same_seed_gives_the_same_bytes() {
+    let tiny = folder();
+    let bytes = |seed: u32| {
+        let words =
+            format!("--generate 12 --seed {seed} --json --timeline a.svg --timeline a.json");
+        let stdout = simulate(&tiny, &words).stdout;
+        [stdout, fs::read(tiny.file("a.svg")).unwrap(), fs::read(tiny.file("a.json")).unwrap()]
+    };
+    let [first, again, other] = [1, 1, 2].map(bytes);
+    assert!(first == again && first.iter().zip(other).all(|(one, other)| *one != other));
+}
+
+#[test]
+fn the_picture_in_the_docs_is_what_its_command_draws() {
+    let (tiny, docs) = (folder(), concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs"));
+    tiny.write("six.jsonl", fs::read(format!("{docs}/timeline.jsonl")).unwrap());
+    let policies = "--policy blocking --policy default";
+    simulate(&tiny, &format!("{policies} --profile two-cards --trace six.jsonl --timeline a.svg"));
+    let [drawn, kept] = [tiny.file("a.svg"), format!("{docs}/timeline.svg").into()]
+        .map(|path| fs::read_to_string(path).unwrap());
+    assert!(drawn.lines().eq(kept.lines()), "draw it again, as docs/simulating.md says");
+}
+
+#[test]
+fn a_mistake_is_named_and_no_file_is_harmed() {
+    let tiny = folder();
+    tiny.write("bad.csv", format!("{TRACE}1;many;1\n"));
+    tiny.write("trace.json", TRACE);
+    let cases = [
+        ("--trace bad.csv", "bad.csv: line 5: Request tokens is \"many\""),
+        ("--trace none.csv", "can't read none.csv"),
+        ("--trace trace.csv --profile h100", "The built-in profiles are default,"),
+        ("--trace trace.csv --policy defualt", "defualt"),
+        ("--trace trace.csv --rate-scale -2", "above 0"),
+        ("--trace trace.csv --timeline a.png", "must end in .svg"),
+        ("--trace trace.csv --timeline none/a.svg", "no such folder"),
+        ("--trace trace.json --timeline ./trace.json", "would be overwritten"),
+        ("--policy default", "--trace"),
+    ];
+    for (words, cause) in cases {
+        let output = simulate(&tiny, words);
+        let stderr = String::from_utf8(output.stderr).unwrap();
+        assert!(!output.status.success() && output.stdout.is_empty(), "{words}");
+        assert!(stderr.contains(cause), "{stderr}");
+    }
+    assert_eq!(fs::read_to_string(tiny.file("trace.json")).unwrap(), TRACE);
+}
+
+#[test]
+fn a_real_run_is_recorded_drawn_and_simulated_on_its_own_profile() {
+    let tiny = folder();
+    let path = |name| tiny.file(name).to_str().unwrap().to_owned();
+    tiny.laneway("calibrate --longest-read 0.001 --slots 2 --output")
+        .arg(&path("cpu.toml"))
+        .succeeds();
+
+    let replay = tiny.laneway("replay --trace").arg(&path("trace.csv"));
+    let real = replay
+        .arg("--record")
+        .arg(&path("real.jsonl"))
+        .arg("--timeline")
+        .arg(&path("a.svg"))
+        .json();
+    assert_eq!((counts(&real), &real["simulated"]), ([3, 2, 1, 0, 0, 0], &Value::Bool(false)));
+    assert!(fs::read_to_string(tiny.file("a.svg")).unwrap().contains("default, measured on"));
+
+    let again = json(simulate(&tiny, "--trace real.jsonl --profile cpu.toml --json"));
+    assert_eq!((counts(&again), &again["output_tokens"]), ([2, 2, 0, 0, 0, 0], &12.into()));
+}

@@ -55,8 +55,8 @@ pub enum ModelError {
     #[error("the tensor {name} is not supported: {cause}")]
     UnsupportedTensor { name: String, cause: String },
     /// The device has too little memory for the weights.
-    #[error("the weights take {weights}, but {device} has {free} free")]
-    TooLarge { weights: Bytes, free: Bytes, device: String },
+    #[error("the weights take {weights}, but {device} has room for {room}")]
+    TooLarge { weights: Bytes, room: Bytes, device: String },
     /// One of the [`Limits`](crate::Limits), or of a probe's sizes, is out of range.
     #[error("{limit} is {value}, but must be from 1 to {most}")]
     BadLimit { limit: &'static str, value: u32, most: u32 },

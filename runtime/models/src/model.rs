@@ -1,10 +1,10 @@
 //! A model on a device.
 
-use std::fmt;
 use std::sync::Arc;
+use std::{fmt, fs};
 
 use laneway_device::Device;
-use laneway_engine::{Rows, Tokens};
+use laneway_engine::{Bytes, Rows, Tokens};
 
 use crate::weights::Weights;
 use crate::{Checkpoint, Config, Limits, ModelBackend, ModelError, Probe, Progress};
@@ -29,8 +29,8 @@ impl<D: Device> Model<D> {
         let config = checkpoint.config().clone();
         device.prepare(&config.shape())?;
         let (info, weights) = (device.info(), checkpoint.size());
-        if let Some(free) = info.free_memory.filter(|&free| free < weights) {
-            return Err(ModelError::TooLarge { weights, free, device: info.name });
+        if let Some(room) = info.free_memory.or_else(host_memory).filter(|&room| room < weights) {
+            return Err(ModelError::TooLarge { weights, room, device: info.name });
         }
         let weights = Weights::load(&device, checkpoint, &mut progress)?;
         Ok(Self(Arc::new(Loaded { config, random: checkpoint.is_random(), weights, device })))
@@ -74,6 +74,17 @@ impl<D: Device> Model<D> {
     pub(crate) fn weights(&self) -> &Weights<D> {
         &self.0.weights
     }
+}
+
+/// All of the machine's memory and swap. Linux grants more than that, and later kills the process
+/// without a word.
+fn host_memory() -> Option<Bytes> {
+    let table = fs::read_to_string("/proc/meminfo").ok()?;
+    let size = |name| {
+        let line = table.lines().find_map(|line| line.strip_prefix(name))?;
+        Some(Bytes(line.strip_suffix("kB")?.trim().parse::<u64>().ok()? << 10))
+    };
+    Some(size("MemTotal:")? + size("SwapTotal:")?)
 }
 
 impl<D: Device> Clone for Model<D> {

@@ -226,7 +226,20 @@ fn the_default_pool_suits_the_devices_memory() {
     }
     let message = pool(cpu().describe(card(2))).unwrap_err().to_string();
     assert!(message.contains(&format!("weights take {}", checkpoint.size())), "{message}");
-    assert!(message.contains("1024 bytes free"), "{message}");
+    assert!(message.contains("room for 1024 bytes"), "{message}");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn weights_larger_than_the_machine_are_refused_before_any_is_made() {
+    let mut config = tiny::granite();
+    for field in ["hidden_size", "intermediate_size", "num_hidden_layers"] {
+        config[field] = json!(1024);
+    }
+    config["num_local_experts"] = json!(4096);
+    let started = |_| panic!("26 TB of weights began to load");
+    let error = Model::load(cpu(), &tiny::checkpoint(&config, 1), started).unwrap_err();
+    assert!(error.to_string().contains("has room for"), "{error}");
 }
 
 #[test]

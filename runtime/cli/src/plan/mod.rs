@@ -1,0 +1,69 @@
+//! `laneway plan`: how a policy would cut a prompt, and which rules had a say.
+
+mod rehearsal;
+mod verdict;
+
+use std::io::{self, Write};
+
+use indicatif::HumanCount;
+use laneway::{Rows, Tokens, policies};
+use serde_json::json;
+
+use verdict::Stretch;
+
+const MOST_TOKENS: i64 = 1 << 24;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A preset's name or a .lane file
+    #[arg(long, default_value = "default")]
+    policy: String,
+    /// The length of the prompt
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MOST_TOKENS))]
+    tokens: u32,
+    /// The largest chunk that the lend cap allows [default: unlimited]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    lendable_tokens: Option<u32>,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let policy = policies::load(&args.policy)?;
+    let stretches = rehearsal::read(policy, Tokens(args.tokens), args.lendable_tokens.map(Rows))?;
+    let mut out = io::stdout().lock();
+    if args.json {
+        let chunks = stretches.iter().flat_map(|it| std::iter::repeat_n(it.tokens, it.chunks));
+        let chunks: Vec<_> = chunks.collect();
+        let plan = json!({
+            "policy": args.policy, "tokens": args.tokens, "chunks": chunks, "reasons": stretches
+        });
+        writeln!(out, "{plan}")?;
+    } else {
+        print(&mut out, args.tokens, &stretches)?;
+    }
+    Ok(())
+}
+
+fn print(out: &mut impl Write, tokens: u32, stretches: &[Stretch]) -> io::Result<()> {
+    let sizes: Vec<_> = stretches.iter().map(size).collect();
+    writeln!(out, "{} = {}", HumanCount(tokens.into()), sizes.join(" + "))?;
+    let verdicts = stretches.iter().flat_map(|stretch| &stretch.verdicts);
+    let width = verdicts.map(|verdict| verdict.advice.len()).max().unwrap_or(0);
+    for (stretch, size) in stretches.iter().zip(&sizes) {
+        writeln!(out, "\n{size}")?;
+        for it in &stretch.verdicts {
+            writeln!(out, "  {:9}  {:width$}  {}", it.outcome, it.advice, it.rule)?;
+        }
+    }
+    Ok(())
+}
+
+fn size(stretch: &Stretch) -> String {
+    let tokens = HumanCount(stretch.tokens.into());
+    match stretch.chunks {
+        1 => tokens.to_string(),
+        chunks => format!("{} × {tokens}", HumanCount(chunks as u64)),
+    }
+}

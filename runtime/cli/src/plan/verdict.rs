@@ -1,0 +1,66 @@
+//! Compares what each rule said with the step that was launched.
+
+use laneway::{Advice, Limit, Opinion, Rows, Step, View};
+use serde::Serialize;
+
+/// Consecutive chunks of one size, cut for the same reasons.
+#[derive(Serialize)]
+pub struct Stretch {
+    pub chunks: usize,
+    pub tokens: u32,
+    pub verdicts: Vec<Verdict>,
+}
+
+/// What one rule said, and whether it `decided` the size, was `followed` or was `overruled`.
+#[derive(PartialEq, Serialize)]
+pub struct Verdict {
+    pub rule: String,
+    pub advice: String,
+    pub outcome: &'static str,
+}
+
+impl Stretch {
+    /// The one chunk in `step`, which was allowed `limit` rows.
+    pub fn of(view: &View, step: &Step, limit: Rows, opinions: &[Opinion]) -> Self {
+        let (rows, cap) = (step.rows(), view.capabilities().lendable_rows());
+        let split = opinions.iter().position(|it| matches!(it.advice, Advice::Split(_)));
+        let share = opinions.iter().find(|it| matches!(it.advice, Advice::Share(_)));
+        let of_limit = |most: Rows| match most {
+            _ if most > limit => "overruled",
+            _ if most == rows => "decided",
+            _ => "followed",
+        };
+        let said = opinions.iter().enumerate().filter_map(|(at, Opinion { rule, advice, .. })| {
+            let outcome = match advice {
+                Advice::Limit(Limit { rows: Some(most), .. }) => of_limit(*most),
+                Advice::Split(cut) if Some(at) != split || cut.rows > limit => "overruled",
+                Advice::Split(_) if rows < limit && step.sampled().next().is_none() => "decided",
+                Advice::Split(_) => "followed",
+                Advice::Share(_) if share.is_some_and(|it| it.advice == *advice) => "followed",
+                Advice::Share(_) => "overruled",
+                _ => return None,
+            };
+            Some(Verdict { rule: rule.to_string(), advice: advice.to_string(), outcome })
+        });
+        let mut verdicts: Vec<_> = said.collect();
+        if cap < Rows::MAX {
+            let outcome = if cap == rows { "decided" } else { "followed" };
+            verdicts.push(Verdict::unruled("the lend cap", format!("at most {cap}"), outcome));
+        }
+        if verdicts.iter().all(|verdict| verdict.outcome != "decided") {
+            verdicts.push(Verdict::unruled("the prompt", format!("{rows} left"), "decided"));
+        }
+        verdicts.sort_by_key(|verdict| verdict.outcome);
+        Self { chunks: 1, tokens: rows.0, verdicts }
+    }
+
+    pub fn is_like(&self, other: &Self) -> bool {
+        self.tokens == other.tokens && self.verdicts == other.verdicts
+    }
+}
+
+impl Verdict {
+    fn unruled(cause: &str, advice: String, outcome: &'static str) -> Self {
+        Self { rule: cause.into(), advice, outcome }
+    }
+}

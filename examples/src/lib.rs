@@ -1,1 +1,0 @@
-//! Programs that use Laneway's public API.

@@ -72,6 +72,17 @@ fn slow_and_deaf_callers_hold_up_only_themselves() {
 }
 
 #[test]
+fn a_step_that_began_while_a_stream_was_stalled_is_no_pause_of_it() {
+    let slow = Consumer::Slow(Duration::from_micros(700));
+    let long = Call::sized(100, 1).on(0, Cue::Tokens(2));
+    let run = trial().buffer(1).run([Call::sized(1, 8).consumer(slow), long]);
+    let read = run.assert_finished().steps.iter().find(|step| step.rows == Rows(100)).unwrap();
+    let (took, stream) = (read.fenced.unwrap() - read.launched, &run.records[0]);
+    assert!(stream.token_times.windows(2).any(|pair| pair[1] - pair[0] > took));
+    assert_eq!(stream.longest_pause, Duration::from_micros(330));
+}
+
+#[test]
 fn a_call_repeats_while_the_others_last() {
     assert_eq!(trial().run([Call::sized(4, 1).repeats(9)]).assert_finished().records.len(), 10);
     let run = trial().run([Call::sized(4, 20), Call::sized(4, 1).repeats(1000)]);

@@ -6,8 +6,8 @@ use std::time::Duration;
 use super::{Order, Scheduler};
 use crate::view::{Attempt, Flight};
 use crate::{
-    Ending, Event, Failure, Fault, Finish, Lane, Phase, Piece, RequestId, Step, StepId, Token,
-    TokenId, Tokens,
+    Ending, Event, Failure, Fault, Finish, Lane, Phase, Piece, RequestId, Step, StepId, Time,
+    Token, TokenId, Tokens,
 };
 
 impl Scheduler {
@@ -19,9 +19,25 @@ impl Scheduler {
         for piece in &flight.step.pieces {
             self.view.jobs[piece.id].in_flight = false;
         }
+        if flight.exclusive {
+            self.start_pauses();
+        }
         match result.and_then(|tokens| self.check(&flight.step, tokens)) {
             Ok(tokens) => self.land(flight, tokens),
             Err(fault) => self.crash(&flight.step, &fault),
+        }
+    }
+
+    /// When the pause of a stream that comes back now begins. A step that was planned without it,
+    /// and keeps it out, is part of its absence: the pause then begins at that step's fence.
+    pub(super) fn pause_start(&self) -> Option<Time> {
+        self.view.flights.iter().all(|flight| !flight.exclusive).then_some(self.view.now)
+    }
+
+    fn start_pauses(&mut self) {
+        let back = self.view.streams().filter(|job| job.pausing_since.is_none());
+        for id in back.map(|job| job.id).collect::<Vec<_>>() {
+            self.view.jobs[id].pausing_since = Some(self.view.now);
         }
     }
 

@@ -58,8 +58,12 @@ impl Scheduler {
 
     /// Whether a running request could be in a step that started now.
     pub(super) fn is_ready(&self, job: &Job) -> bool {
-        !(job.in_flight || job.stalled || self.held.contains(&job.id))
-            && self.view.lacking(job) == Pages::ZERO
+        self.could_run(job) && !self.held.contains(&job.id)
+    }
+
+    /// Likewise, if it were not about to be displaced. A policy may yet change its mind about that.
+    pub(super) fn could_run(&self, job: &Job) -> bool {
+        !(job.in_flight || job.stalled) && self.view.lacking(job) == Pages::ZERO
     }
 
     /// A step with no rows yet.

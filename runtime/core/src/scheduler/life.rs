@@ -87,7 +87,7 @@ impl Scheduler {
             return;
         }
         let goes_on = !stalled && job.phase == Phase::Decoding;
-        self.view.jobs[id].pausing_since = goes_on.then_some(self.view.now);
+        self.view.jobs[id].pausing_since = self.pause_start().filter(|_| goes_on);
         self.view.jobs.set_stalled(id, stalled);
         self.forgive(id);
         self.blocked = None;

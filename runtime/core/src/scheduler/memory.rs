@@ -11,6 +11,7 @@ impl Scheduler {
     /// Gives a slot, and the pages that it lacks, to a request that there is room for.
     pub(super) fn take_room(&mut self, id: RequestId) {
         let reusable = self.reusable(&self.view.jobs[id]);
+        let pause_start = self.pause_start();
         let (view, cached) = (&mut self.view, reusable.len());
         if view.jobs[id].phase != Phase::Parked {
             let cached = view.span(cached);
@@ -27,7 +28,7 @@ impl Scheduler {
         Arc::make_mut(&mut job.pages).extend((0..lacking.0).map_while(|_| view.ledger.take()));
         job.slot = view.slots.take().map(SlotId);
         let decodes = job.attempt == Attempt::Complete;
-        job.pausing_since = decodes.then_some(view.now);
+        job.pausing_since = pause_start.filter(|_| decodes);
         view.jobs.set_phase(id, if decodes { Phase::Decoding } else { Phase::Reading });
     }
 

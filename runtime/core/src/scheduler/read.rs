@@ -105,7 +105,7 @@ impl Scheduler {
         self.launch(step, limit, self.excludes_decoding(share));
         if let Some(newest) = newest {
             let earlier = self.view.jobs.running.range(..newest).copied();
-            let left = earlier.filter(|id| self.is_ready(&self.view.jobs[*id]));
+            let left = earlier.filter(|id| self.could_run(&self.view.jobs[*id]));
             self.pass_over(left.filter(|id| !readers.contains(id)).collect::<Vec<_>>(), newest);
         }
         true

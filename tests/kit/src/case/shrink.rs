@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use laneway_engine::{Lanes, Pages, Request, Rows, Sampling, Tokens};
+use laneway_engine::{Lanes, LinearCosts, Pages, Request, Rows, Sampling, Tokens};
 use proptest::strategy::ValueTree;
 
 use super::Case;
@@ -110,7 +110,19 @@ const DEVICE: &[fn(&mut Case)] = &[
     |case| case.experts = None,
     |case| case.buffer = 256,
     |case| case.capabilities.batch_groups = 1,
-    |case| case.capabilities.stages.truncate(1),
+    // Fewer stages and layers, at the same speed.
+    |case| {
+        let layers = case.capabilities.layers();
+        case.capabilities.stages.truncate(1);
+        case.capabilities.stages[0].layers = layers;
+    },
+    |case| {
+        if let [stage] = &mut case.capabilities.stages[..] {
+            let layers = f64::from(std::mem::replace(&mut stage.layers, 1));
+            let LinearCosts { layer, row, attended, context, .. } = &mut case.costs;
+            [layer, row, attended, context].into_iter().for_each(|cost| *cost *= layers);
+        }
+    },
     |case| case.capabilities.stages.iter_mut().for_each(|stage| stage.lending = None),
     |case| case.capabilities.carries = 0,
     |case| case.capabilities.lanes = Lanes::Shared,
@@ -132,6 +144,7 @@ const CALL: &[fn(&mut Call)] = &[
     |call| call.yields = None,
     |call| call.consumer = Consumer::Prompt,
     |call| call.repeats = 0,
+    |call| _ = call.request.max_tokens.get_or_insert(Tokens(8)),
     |call| call.start = Start::At(Duration::ZERO),
     |call| {
         if let Start::Continuing(turn, think) = call.start {

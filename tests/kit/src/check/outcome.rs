@@ -69,17 +69,17 @@ impl fmt::Display for Summary {
     }
 }
 
+impl fmt::Display for Counterexample {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { violation, seed, story, .. } = self;
+        write!(f, "fails {}\n\n{story}\n\nSeed {seed} replays this.", violation.name())
+    }
+}
+
 impl fmt::Display for CheckError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Broken(found) => {
-                let Counterexample { violation, seed, story, .. } = &**found;
-                write!(
-                    f,
-                    "the policy fails {}\n\n{story}\n\nSeed {seed} replays this.",
-                    violation.name()
-                )
-            }
+            Self::Broken(found) => write!(f, "the policy {found}"),
             Self::Vacuous { situation } => write!(
                 f,
                 "no case had the required situation `{situation}`: run more cases, or adapt them"

@@ -20,14 +20,19 @@ struct Notes {
     /// Each line, with when it first came and how many times in a row.
     lines: Vec<(Time, String, u32)>,
     /// Each rule's last answer to each question about each request. Only a change is news.
-    said: BTreeMap<(usize, Question, Option<RequestId>), Advice>,
+    said: BTreeMap<Topic, Advice>,
+    /// What the last line answers, if it is an opinion. A rule's next word on that replaces it.
+    latest: Option<Topic>,
     is_over: bool,
 }
 
+/// A rule, a question and a request.
+type Topic = (usize, Question, Option<RequestId>);
+
 impl Narrator {
     pub(crate) fn new(violation: &Violation) -> Self {
-        let (lines, said, is_over) = Default::default();
-        Self(Arc::new(Mutex::new(Notes { violation: violation.clone(), lines, said, is_over })))
+        let (violation, (lines, said, latest, is_over)) = (violation.clone(), Default::default());
+        Self(Arc::new(Mutex::new(Notes { violation, lines, said, latest, is_over })))
     }
 
     pub(crate) fn attend(&self, trial: Trial) -> Trial {
@@ -69,7 +74,7 @@ impl Notes {
         let text = match event {
             _ if self.is_over => None,
             Event::Advised(opinion) => self.is_news(opinion).then(|| words::opinion(opinion)),
-            _ => words::event(view, event),
+            _ => words::event(view, event).inspect(|_| self.latest = None),
         };
         match (text, self.lines.last_mut()) {
             (Some(text), Some((_, last, times))) if text == *last => *times += 1,
@@ -80,7 +85,11 @@ impl Notes {
 
     fn is_news(&mut self, opinion: &Opinion) -> bool {
         let Opinion { index, request, advice, .. } = opinion;
-        self.said.insert((*index, advice.question(), *request), advice.clone()).as_ref()
-            != Some(advice)
+        let topic = (*index, advice.question(), *request);
+        let is_news = self.said.insert(topic, advice.clone()).as_ref() != Some(advice);
+        if is_news && self.latest.replace(topic) == Some(topic) {
+            self.lines.pop();
+        }
+        is_news
     }
 }

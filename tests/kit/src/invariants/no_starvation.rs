@@ -17,6 +17,8 @@ pub(super) struct NoStarvation {
     seated: BTreeSet<RequestId>,
     /// The latest arrival whose read the next step starts.
     starting: Option<RequestId>,
+    /// Those that enter its chunk. They go ahead with it, even if its first slice has no row of theirs.
+    entering: Vec<RequestId>,
 }
 
 #[derive(Default)]
@@ -52,8 +54,10 @@ impl NoStarvation {
 
     fn launch(&mut self, view: &View, step: &Step) -> Verdict {
         step.pieces.iter().for_each(|piece| self.standing(piece.id).in_flight = true);
+        let entering = std::mem::take(&mut self.entering);
         let Some(starting) = self.starting.take() else { return Ok(()) };
-        let earlier = self.seated.range(..starting).filter_map(|&id| view.job(id));
+        let earlier = self.seated.range(..starting).filter(|id| !entering.contains(id));
+        let earlier = earlier.filter_map(|&id| view.job(id));
         let pages_for = |tokens| view.capabilities().pages_for(tokens).get();
         let able = earlier.filter(|job| job.pages().len() >= pages_for(job.length()));
         self.pass_over(able.map(|job| job.id).collect(), starting)
@@ -85,9 +89,11 @@ impl Judge for NoStarvation {
             }
             Event::Started(job) => {
                 self.starting = self.starting.max(Some(job.id));
+                self.entering.push(job.id);
                 let layers = u64::from(view.capabilities().layers());
                 self.standing(job.id).cells = u64::from(job.cached.0) * layers;
             }
+            Event::Resumed(job) => self.entering.push(job.id),
             Event::Launched { step, .. } => self.launch(view, step)?,
             Event::Stepped { step, .. } => self.fence(step),
             Event::Stalled(job) | Event::Unstalled(job) => {

@@ -185,7 +185,7 @@ impl Counsel {
     }
 
     /// Calls `ask` on each rule that `question` reaches. It returns whether the rule had an opinion.
-    pub(super) fn visit<'a>(
+    fn visit<'a>(
         &'a self,
         question: Question,
         view: &View,
@@ -194,6 +194,25 @@ impl Counsel {
     ) {
         if self.answers(question) {
             self.walk(&self.rules.nodes, question, view, job, &mut ask);
+        }
+    }
+
+    /// Likewise for each of `jobs`, by its index. Going rule by rule is quicker for a long queue.
+    pub(super) fn visit_each(
+        &self,
+        question: Question,
+        view: &View,
+        jobs: &[&Job],
+        mut ask: impl FnMut(&Rule, usize) -> bool,
+    ) {
+        for node in self.rules.nodes.iter().filter(|node| node.answers.contains(question)) {
+            for (at, job) in jobs.iter().enumerate() {
+                let nodes = std::slice::from_ref(node);
+                match &node.kind {
+                    Kind::Rule(rule) => ask(rule, at),
+                    _ => self.walk(nodes, question, view, job, &mut |rule| ask(rule, at)),
+                };
+            }
         }
     }
 

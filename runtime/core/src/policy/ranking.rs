@@ -13,6 +13,9 @@ const NO_OPINION: u64 = u64::MAX;
 /// sorting it.
 const SCANS: usize = 2;
 
+/// Each rule is asked about this many requests in a row, while they are in the processor's cache.
+const BLOCK: usize = 64;
+
 /// Yields requests, the best first.
 pub(crate) struct Ranking {
     /// Each request that is still to come, and its row of `keys`.
@@ -27,28 +30,34 @@ impl Counsel {
     pub(crate) fn rank<'a>(
         &self,
         view: &View,
-        jobs: impl Iterator<Item = &'a Job>,
+        mut jobs: impl Iterator<Item = &'a Job>,
         purpose: Purpose,
     ) -> Ranking {
         let (columns, expected) = (self.columns, jobs.size_hint().0);
         let mut left = Vec::with_capacity(expected);
         let mut keys = Vec::with_capacity(expected * columns);
-        for job in jobs {
-            let row = keys.len();
-            keys.resize(row + columns, NO_OPINION);
-            left.push((job.id, row));
-            self.visit(Question::Rank, view, job, |rule| {
+        let mut block = Vec::with_capacity(expected.min(BLOCK));
+        loop {
+            block.clear();
+            block.extend(jobs.by_ref().take(BLOCK));
+            if block.is_empty() {
+                return Ranking { left, keys, columns, purpose, taken: 0 };
+            }
+            let first = keys.len();
+            keys.resize(first + block.len() * columns, NO_OPINION);
+            left.extend(block.iter().enumerate().map(|(at, job)| (job.id, first + at * columns)));
+            self.visit_each(Question::Rank, view, &block, |rule, at| {
+                let job = block[at];
                 let key = self.call(rule, |policy| policy.rank(view, job, purpose));
                 let Some(key) = key else { return false };
                 self.record(rule, Some(job), || Advice::Rank(purpose, key));
                 if key.is_nan() {
                     self.accuse(&rule.name, Offence::Malformed("rank gave a key that is NaN"));
                 }
-                keys[row + rule.column] = sortable(key);
+                keys[first + at * columns + rule.column] = sortable(key);
                 true
             });
         }
-        Ranking { left, keys, columns, purpose, taken: 0 }
     }
 
     /// The rule whose key has `job` served before `other`, unless they tie or `other` is first.
@@ -80,7 +89,7 @@ impl Iterator for Ranking {
         };
         *taken += 1;
         if *taken <= SCANS {
-            let best = (0..left.len()).min_by(|&one, &other| order(&left[one], &left[other]))?;
+            let (best, _) = left.iter().enumerate().min_by(|one, other| order(one.1, other.1))?;
             return Some(left.swap_remove(best).0);
         }
         if *taken == SCANS + 1 {

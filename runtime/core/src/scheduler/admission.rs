@@ -48,7 +48,7 @@ impl Scheduler {
 
     /// The waiting requests in the order of their turns.
     fn queue(&self) -> impl Iterator<Item = RequestId> + use<> {
-        let starved: Vec<_> = self.starved.intersection(&self.view.jobs.waiting).copied().collect();
+        let starved: Vec<_> = self.view.jobs.waiting.among(&self.starved).collect();
         starved.into_iter().chain(self.counsel.rank(
             &self.view,
             self.view.waiting(),
@@ -94,10 +94,10 @@ impl Scheduler {
     /// frees theirs.
     fn resume_parked(&mut self, head: RequestId) {
         let jobs = &self.view.jobs;
-        let parked: Vec<_> = jobs.parked.intersection(&jobs.waiting).copied().collect();
+        let parked: Vec<_> = jobs.waiting.among(&jobs.parked).collect();
         for id in parked {
-            let starved = &mut self.starved.intersection(&self.view.jobs.waiting);
-            if self.view.free_slots() == 0 || starved.next().is_some() {
+            let starved = self.view.jobs.waiting.among(&self.starved).next();
+            if self.view.free_slots() == 0 || starved.is_some() {
                 return;
             }
             let has_pages = self.view.lacking(&self.view.jobs[id]) == Pages::ZERO;
@@ -115,7 +115,7 @@ impl Scheduler {
     fn seat(&mut self, id: RequestId) {
         self.take_room(id);
         self.tell_of(id, |job| Event::Admitted(job));
-        let passed: Vec<_> = self.view.jobs.waiting.range(..id).copied().collect();
+        let passed: Vec<_> = self.view.jobs.waiting.before(id).collect();
         self.pass_over(passed, id);
     }
 }

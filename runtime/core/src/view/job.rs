@@ -149,6 +149,7 @@ impl Job {
     }
 
     /// What must still be read before its next token. For a stream, that is one token.
+    #[inline]
     pub fn remaining(&self) -> Tokens {
         self.length() - self.read.max(self.cached)
     }

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::hash::{BuildHasherDefault, Hasher};
 use std::ops::{Index, IndexMut};
 
+use super::queue::Queue;
 use crate::{Job, Phase, RequestId};
 
 /// Each set is in order of arrival. A request that has ended is in none, but stays until its fence.
@@ -12,7 +13,7 @@ pub(crate) struct Jobs {
     by_id: HashMap<RequestId, Job, BuildHasherDefault<InOrder>>,
     pub(crate) live: BTreeSet<RequestId>,
     /// Those that want a slot.
-    pub(crate) waiting: BTreeSet<RequestId>,
+    pub(crate) waiting: Queue,
     pub(crate) reading: BTreeSet<RequestId>,
     /// Those that decode, and whose callers take their tokens.
     pub(crate) streams: BTreeSet<RequestId>,
@@ -56,9 +57,9 @@ impl Jobs {
     fn refile(&mut self, id: RequestId) {
         use Phase::{Decoding, Ended, Parked, Preempted, Reading, Waiting};
         let Job { phase, stalled, .. } = self[id];
+        self.waiting.set(id, matches!(phase, Waiting | Parked | Preempted) && !stalled);
         let sets = [
             (&mut self.live, phase != Ended),
-            (&mut self.waiting, matches!(phase, Waiting | Parked | Preempted) && !stalled),
             (&mut self.reading, phase == Reading),
             (&mut self.streams, phase == Decoding && !stalled),
             (&mut self.running, matches!(phase, Reading | Decoding)),
@@ -77,12 +78,14 @@ impl Jobs {
 
 impl Index<RequestId> for Jobs {
     type Output = Job;
+    #[inline]
     fn index(&self, id: RequestId) -> &Job {
         &self.by_id[&id]
     }
 }
 
 impl IndexMut<RequestId> for Jobs {
+    #[inline]
     fn index_mut(&mut self, id: RequestId) -> &mut Job {
         self.by_id.get_mut(&id).expect("the scheduler keeps no id of a request that has left")
     }

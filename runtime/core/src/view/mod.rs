@@ -3,6 +3,7 @@
 mod draft;
 mod job;
 mod jobs;
+mod queue;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -93,7 +94,7 @@ impl View {
 
     /// The queue: requests that want a slot, whether or not they have had one.
     pub fn waiting(&self) -> impl ExactSizeIterator<Item = &Job> + Clone {
-        self.jobs.among(&self.jobs.waiting)
+        self.jobs.waiting.ids().map(|id| &self.jobs[id])
     }
 
     /// The requests that hold a slot.

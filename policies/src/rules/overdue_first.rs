@@ -1,6 +1,8 @@
 //! `overdue_first`: a bound on how often any order can pass a request over.
 
-use laneway_core::{Displace, Job, Occasion, Pause, Policy, Purpose, Question, Questions, View};
+use laneway_core::{
+    Displace, Event, Job, Occasion, Pause, Policy, Purpose, Question, Questions, RequestId, View,
+};
 
 /// Serves a request first once later arrivals have gone ahead of it `passes` times. In text:
 /// `overdue_first(passes: 256)`.
@@ -12,13 +14,15 @@ use laneway_core::{Displace, Job, Occasion, Pause, Policy, Purpose, Question, Qu
 /// Good for making any order safe. It does badly in a deep overload, where most of the queue is
 /// overdue and is served in order of arrival, whatever its priority.
 pub fn overdue_first(passes: u32) -> OverdueFirst {
-    OverdueFirst { passes }
+    OverdueFirst { passes, oldest_read: None }
 }
 
 /// The rule that [`overdue_first`] makes.
 #[derive(Clone, Copy, Debug)]
 pub struct OverdueFirst {
     passes: u32,
+    /// The earliest overdue request that has a slot and waits for the read lane.
+    oldest_read: Option<RequestId>,
 }
 
 impl OverdueFirst {
@@ -33,7 +37,7 @@ impl Policy for OverdueFirst {
     }
 
     fn answers(&self) -> Questions {
-        [Question::Rank, Question::Displace, Question::Pause].into()
+        [Question::Rank, Question::Displace, Question::Pause, Question::Observe].into()
     }
 
     fn rank(&self, _: &View, job: &Job, purpose: Purpose) -> Option<f64> {
@@ -48,6 +52,16 @@ impl Policy for OverdueFirst {
     }
 
     fn pause(&self, _: &View, read: &Job, occasion: Occasion<'_>) -> Option<Pause> {
-        (matches!(occasion, Occasion::Waiting(_)) && self.is_overdue(read)).then_some(Pause::Hold)
+        let Occasion::Waiting(other) = occasion else { return None };
+        // A read that gave way gets the lane back only when those that it gave way to are done, so
+        // once it is overdue, they must not let later arrivals in either.
+        let would_pass = self.oldest_read.is_some_and(|overdue| overdue < other.id);
+        (self.is_overdue(read) || would_pass).then_some(Pause::Hold)
+    }
+
+    fn observe(&mut self, view: &View, event: &Event<'_>) {
+        if matches!(event, Event::Decided { .. }) {
+            self.oldest_read = view.reading().find(|job| self.is_overdue(job)).map(|job| job.id);
+        }
     }
 }

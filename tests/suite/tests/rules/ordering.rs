@@ -78,6 +78,15 @@ fn overdue_first_bounds_any_order() {
 }
 
 #[test]
+fn an_overdue_read_is_not_buried_under_the_one_that_it_gave_way_to() {
+    let shorts = (1..40).map(|it| Call::sized(10, 1).at(ms(100 * it)));
+    let longs = [Call::sized(40_000, 1), Call::sized(20_000, 1).at(ms(1))];
+    let calls: Vec<_> = longs.into_iter().chain(shorts).collect();
+    let policy = "chunk_limit(500)\noverdue_first(4)\nshortest_first\nexpect passed_over <= 5";
+    assert!(run(device(64), policy, &calls).assert_finished().records[1].gave_way > 0);
+}
+
+#[test]
 fn cached_first_prefers_long_prefixes_within_its_bound() {
     let calls = [0, 32, 64].map(|shared| Call::sized(100, 1).sharing(0, shared));
     assert_eq!(queued("cached_first", &calls), [2, 1, 0]);

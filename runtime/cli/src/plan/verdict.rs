@@ -42,7 +42,13 @@ impl Stretch {
             };
             Some(Verdict { rule: rule.to_string(), advice: advice.to_string(), outcome })
         });
-        let mut verdicts: Vec<_> = said.collect();
+        let mut verdicts = Vec::new();
+        // A question can be asked more than once about one step.
+        for verdict in said {
+            if !verdicts.contains(&verdict) {
+                verdicts.push(verdict);
+            }
+        }
         if cap < Rows::MAX {
             let outcome = if cap == rows { "decided" } else { "followed" };
             verdicts.push(Verdict::unruled("the lend cap", format!("at most {cap}"), outcome));

@@ -62,6 +62,12 @@ fn it_says_who_decided_and_who_was_overruled() {
 }
 
 #[test]
+fn each_opinion_is_shown_once() {
+    let stdout = String::from_utf8(plan("strata", "--tokens 100").stdout).unwrap();
+    assert_eq!(stdout.matches("read_beside").count(), 1, "{stdout}");
+}
+
+#[test]
 fn what_cannot_be_planned_is_refused_with_the_cause() {
     for (policy, words, cause) in [
         ("chunk_limt(8)", "--tokens 9", "my.lane:1:1: there is no rule called `chunk_limt`"),

@@ -2,14 +2,21 @@
 //!
 //! Results go to standard output, and everything else to standard error.
 
+mod backend;
 mod bars;
 mod bench;
+mod calibrate;
+mod check;
 mod demo;
 mod measure;
 mod model;
+mod plan;
 mod prompt;
+mod replay;
 mod run;
+mod simulate;
 mod table;
+mod traffic;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -26,6 +33,16 @@ enum Command {
     Demo(demo::Args),
     /// Measure reading, decoding, and how long a read stalls the streams beside it
     Bench(bench::Args),
+    /// Show how a policy would cut a prompt, and which rules had a say
+    Plan(plan::Args),
+    /// Try a policy on generated devices and workloads, and show the smallest that it fails
+    Check(check::Args),
+    /// Replay traffic under some policies on a simulated machine, and compare them
+    Simulate(simulate::Args),
+    /// Measure a model on a device, and write a profile for `simulate`
+    Calibrate(calibrate::Args),
+    /// Replay traffic on a real model, and report as `simulate` does
+    Replay(replay::Args),
 }
 
 fn main() -> ExitCode {
@@ -33,6 +50,11 @@ fn main() -> ExitCode {
         Command::Run(args) => run::run(args),
         Command::Demo(args) => demo::run(args),
         Command::Bench(args) => bench::run(args),
+        Command::Plan(args) => plan::run(args),
+        Command::Check(args) => check::run(args),
+        Command::Simulate(args) => simulate::run(args),
+        Command::Calibrate(args) => calibrate::run(args),
+        Command::Replay(args) => replay::run(args),
     };
     match result {
         Err(error) if !is_closed_pipe(&error) => {

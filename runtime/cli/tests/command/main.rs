@@ -1,10 +1,13 @@
 //! Runs the `laneway` binary as a user would, on a tiny model with random weights.
 
 mod bench;
+mod check;
 mod demo;
 #[cfg(feature = "hub")]
 mod hub;
+mod plan;
 #[cfg(feature = "hub")]
 mod real;
 mod run;
+mod simulate;
 mod tiny;

@@ -77,7 +77,7 @@ pub(super) fn with_room(dice: &mut Dice<'_>, it: Capabilities, calls: &[Call]) -
     capabilities
 }
 
-/// A decode step takes 5 to 40 ms, and the longest read about 0.7 s.
+/// A decode step takes 5 to 30 ms, and a long read 0.5 to 0.9 s.
 pub(super) fn costs(dice: &mut Dice<'_>, scale: Scale, layers: u32, slowdown: f64) -> LinearCosts {
     let (unit, per_layer) = (f64::from(scale.unit), slowdown / f64::from(layers));
     LinearCosts {

@@ -1,0 +1,48 @@
+//! `laneway check`.
+
+use std::fs;
+use std::process::Command;
+
+/// The exit status, standard output and standard error.
+fn check(policy: &str, flags: &str) -> (Option<i32>, String, String) {
+    let folder = tempfile::tempdir().unwrap();
+    let blind = "read_beside(pause: 150ms)\nreserve_uploads(pictures: false)\n";
+    fs::write(folder.path().join("blind.lane"), blind).unwrap();
+    fs::write(folder.path().join("typo.lane"), "equal_chunks\nread_besides(pause: 1s)\n").unwrap();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_laneway"));
+    command.current_dir(&folder).args(["check", policy]).args(flags.split_whitespace());
+    let output = command.output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    (output.status.code(), text(output.stdout), text(output.stderr))
+}
+
+#[test]
+fn a_sound_policy_passes_with_each_rules_count_of_opinions() {
+    let (status, out, _) = check("strata", "--cases 20 --seed 7");
+    assert_eq!(status, Some(0));
+    assert!(out.contains("passed 20 cases") && out.contains("give_way"), "{out}");
+    assert_eq!(check("strata", "--cases 20 --seed 7").1, out);
+    assert_ne!(check("strata", "--cases 20 --seed 8").1, out);
+}
+
+#[test]
+fn an_unsound_one_fails_with_the_invariant_and_the_flags_that_replay_it() {
+    let (status, out, error) = check("blind.lane", "");
+    assert_eq!(status, Some(1));
+    assert!(out.contains("upload_fits_ring") && error.contains("upload_fits_ring"), "{out}{error}");
+    let flags = error.split_once("; ").unwrap().1.split_once(" replays").unwrap().0;
+    assert_eq!(check("blind.lane", flags), (status, out, error));
+}
+
+#[test]
+fn nothing_passes_without_being_checked() {
+    let refusals = [
+        ("typo.lane", "", "typo.lane:2:1"),
+        ("missing.lane", "", "missing.lane"),
+        ("default", "--cases 0", "--cases"),
+    ];
+    for (policy, flags, cause) in refusals {
+        let (status, out, error) = check(policy, flags);
+        assert!(status != Some(0) && out.is_empty() && error.contains(cause), "{out}{error}");
+    }
+}

@@ -1,0 +1,17 @@
+//! Events in any order, against the engine under each preset.
+
+#![no_main]
+
+use std::sync::LazyLock;
+
+use laneway_policies::{PRESETS, Source};
+use laneway_testkit::{Check, fuzz};
+
+static SOURCES: LazyLock<[Source; PRESETS.len()]> =
+    LazyLock::new(|| PRESETS.map(|name| Source::open(name).unwrap()));
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let Some((&preset, bytes)) = bytes.split_first() else { return };
+    let source = &SOURCES[usize::from(preset) % SOURCES.len()];
+    fuzz::events(bytes, &Check::new(|| source.build().unwrap()));
+});

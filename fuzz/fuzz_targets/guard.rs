@@ -1,0 +1,5 @@
+//! Generated policies against the guard.
+
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| laneway_testkit::fuzz::guard(bytes));

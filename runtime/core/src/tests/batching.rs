@@ -102,3 +102,11 @@ fn a_request_is_charged_for_its_rows_and_knows_its_times() {
     assert_eq!((rig.view().waited(rig.job(1)), rig.job(1).read), (ms(20), Tokens(6)));
     assert_eq!(rig.drain().view().decode_time(), None);
 }
+
+#[test]
+fn companions_join_in_the_order_of_their_ranks() {
+    let scrambled = rank(|_, job, _| Some((job.id.0 * 3 % 7) as f64));
+    let mut rig = Rig::new(device(64).slots(7), scrambled);
+    rig.submit([(); 7].map(|()| ask(1, 1))).ticks(1);
+    assert_eq!(rig.steps().replace(":0..1", ""), "read 0 5 3 1 6 4 2");
+}

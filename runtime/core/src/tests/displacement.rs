@@ -135,3 +135,22 @@ fn time_spent_stalled_is_no_pause_and_only_a_stream_can_stall() {
     rig.scheduler.set_stalled(RequestId(0), false);
     assert_eq!(rig.ticks(1).job(0).pause, Some(ms(1)));
 }
+
+#[test]
+fn a_read_that_is_about_to_be_evicted_takes_no_further_step() {
+    let policy = urgent_may(Displace::Evict).and(sharing(Share::Beside)).and(chunks(3));
+    let mut rig = Rig::new(
+        device(24).lanes(Lanes::Parallel),
+        policy.and(chunks(1).when(|_: &View, job: &Job| job.id.0 == 2)),
+    );
+    rig.submit([ask(1, 4), ask(1, 4)]).ticks(1).submit([ask(8, 1)]).decide().forget();
+    rig.submit([ask(24, 1).priority(1)]).ticks(2).decide();
+    assert_eq!(rig.only(MOVES), "preempted 2, preempted 1, preempted 0, read 3:0..3");
+}
+
+#[test]
+fn a_parked_request_has_no_more_cached_than_it_started_with() {
+    let mut rig = Rig::new(device(64).slots(1).shared_pages(true), urgent_may(Displace::Park));
+    rig.submit([ask(9, 2)]).ticks(1).submit([ask(1, 1).priority(1)]).decide();
+    assert_eq!((rig.job(0).phase, rig.view().cached(rig.job(0))), (Phase::Parked, Tokens(0)));
+}

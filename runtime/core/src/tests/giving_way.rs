@@ -34,7 +34,7 @@ fn only_those_that_it_would_give_way_to_join_the_one_that_it_has() {
     });
     let mut rig = long_read(device(64), to_urgent);
     rig.submit([ask(1, 1).priority(1), ask(1, 1), ask(1, 1).priority(1)]).ticks(1);
-    assert_eq!(rig.steps(), "read 1:0..1 3:0..1");
+    assert_eq!(rig.only(MOVES), "paused 0 for 1, read 1:0..1 3:0..1");
 }
 
 #[test]
@@ -92,7 +92,8 @@ fn a_parked_read_keeps_its_place_in_the_layers_and_joins_nobody() {
     let mut rig = Rig::new(deep(2, 1).slots(2), slices(4).and(urgent_may(Displace::Park)));
     rig.submit([ask(3, 1)]).ticks(1).forget();
     rig.submit([ask(1, 1).priority(1), ask(3, 1).priority(1)]).drain();
-    assert_eq!(rig.steps(), "read 1:0..1, read 2:0..2, read 2:2..3, read[1..2] 0:0..3");
+    let moves = "parked 0, read 1:0..1, read 2:0..2, read 2:2..3, read[1..2] 0:0..3";
+    assert_eq!(rig.only(&["parked", "read"]), moves);
 }
 
 #[test]

@@ -126,3 +126,23 @@ fn a_new_policy_hears_of_live_requests_and_rules_from_the_next_step() {
     assert_eq!(rig.drain().steps(), "read 0:0..2, read 0:2..8, read 1:0..1");
     assert_eq!(rig.view().now(), at(9));
 }
+
+#[test]
+fn of_rules_that_say_the_same_the_first_is_named() {
+    let idlers: [fn() -> Rules; 3] = [
+        || admit(|_, _| Some(Admit::defer())),
+        || join(|_, _, _| Some(false)),
+        || pace(|_, _| Some(Pace::Until(Time::NEVER))),
+    ];
+    for idler in idlers {
+        assert!(verdict(idler().named("first").and(idler())).starts_with("ejected: first "));
+    }
+}
+
+#[test]
+fn time_without_work_is_not_held_against_it() {
+    let mut rig =
+        Rig::new(device(64), pace(|_, draft| Some(Pace::Until(draft.lead()?.arrived + ms(1)))));
+    rig.decide().scheduler.advance(at(100_000));
+    assert_eq!(rig.submit([ask(1, 1)]).drain().only(&["ejected"]), "");
+}

@@ -103,3 +103,11 @@ fn pace_sees_the_step_as_it_would_run() {
     assert_eq!(rig.submit([ask(10, 1)]).ticks(2).view().now(), at(8));
     assert_eq!(rig.drain().view().now(), at(52));
 }
+
+#[test]
+fn a_parallel_lane_holds_one_step_at_a_time() {
+    let policy = sharing(Share::Beside).and(on(Lane::Decode, Limit::rows(Rows(1))));
+    let mut rig = Rig::new(device(64).lanes(Lanes::Parallel), policy.and(chunks(4)));
+    rig.submit([ask(1, 2), ask(1, 2)]).ticks(1).forget().submit([ask(4, 1), ask(4, 1)]).decide();
+    assert_eq!(rig.steps(), "read 2:0..4, decode 0");
+}

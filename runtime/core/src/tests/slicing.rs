@@ -159,3 +159,14 @@ fn a_whole_picture_takes_the_riders_room() {
     rig.submit([ask(1, 9), ask(1, 9)]).ticks(1).forget();
     assert_eq!(rig.submit([ask(4, 1).picture(picture(0, 4))]).ticks(1).steps(), "read 2:0..4 0");
 }
+
+#[test]
+fn a_later_chunk_starts_at_the_top_of_its_carry() {
+    let mut rig = Rig::new(deep(4, 1), chunks(8).and(slices(4)));
+    rig.submit([ask(16, 1)]).ticks(8);
+    let slices = [(); 4].map(|()| {
+        let step = rig.decide().flights[0].1.clone();
+        (step.pieces[0].carry_at.0, step.work.layers, rig.ticks(1).job(0).read.0)
+    });
+    assert_eq!(slices, [(0, 1, 9), (4, 1, 10), (0, 1, 11), (4, 1, 12)]);
+}

@@ -107,11 +107,12 @@ fn a_mistake_is_named_and_no_file_is_harmed() {
 fn a_real_run_is_recorded_drawn_and_simulated_on_its_own_profile() {
     let tiny = folder();
     let path = |name| tiny.file(name).to_str().unwrap().to_owned();
-    tiny.laneway("calibrate --longest-read 0.001 --slots 2 --output")
+    tiny.laneway("calibrate --longest-read 0.001 --slots 2")
+        .arg("--output")
         .arg(&path("cpu.toml"))
         .succeeds();
 
-    let replay = tiny.laneway("replay --trace").arg(&path("trace.csv"));
+    let replay = tiny.laneway("replay").arg("--trace").arg(&path("trace.csv"));
     let real = replay
         .arg("--record")
         .arg(&path("real.jsonl"))

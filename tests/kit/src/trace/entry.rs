@@ -55,7 +55,9 @@ impl Entry {
         let key = |it: &Self| (it.at, it.rank, it.prompt, it.answer, it.images);
         let rest = |it: &Self| format!("{:?} {:?}", it.cancel, it.template);
         let order = key(self).cmp(&key(other)).then_with(|| self.blocks.cmp(&other.blocks));
-        order.then_with(|| rest(self).cmp(&rest(other)))
+        order.then_with(
+            || if self == other { Ordering::Equal } else { rest(self).cmp(&rest(other)) },
+        )
     }
 
     /// A request of its lengths. Each of its blocks is `block` long, and `rng` draws the rest.

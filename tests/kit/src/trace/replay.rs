@@ -13,7 +13,8 @@ use futures::future::{pending, select};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt, join};
 use laneway_engine::{
-    Backend, Clock, Ending, Engine, Error, Event, NoRoom, Observer, Read, Rules, Settings, View,
+    Backend, Clock, Ending, Engine, Error, Event, NoRoom, Observer, Read, Rules, Settings, Time,
+    View,
 };
 use laneway_sim::{Deadlock, Profile, Sim};
 
@@ -48,6 +49,9 @@ pub enum ReplayError {
          keeps: the machine is far too slow for this trace, so lower the rate scale"
     )]
     Backlog(usize),
+    /// The virtual clock ran out.
+    #[error("the run takes more than 584 years: check that the profile's times are in seconds")]
+    OutOfTime,
     /// The back end can run nothing.
     #[error(transparent)]
     NoRoom(#[from] NoRoom),
@@ -82,6 +86,9 @@ impl<'a> Replay<'a> {
         let sim = Sim::from_profile(profile).spot_checked();
         let invariants = Invariants::new(&sim, Settings::default()).lean();
         let figures = sim.block_on(self.observer(invariants.clone()).run(sim.clone()))??;
+        if sim.clock().now() == Time::NEVER {
+            return Err(ReplayError::OutOfTime);
+        }
         invariants.drained();
         let first = invariants.violations().into_iter().take(SHOWN).map(|it| it.to_string());
         let (violations, first_violations) = (invariants.count() as u64, first.collect());
@@ -110,7 +117,8 @@ impl<'a> Replay<'a> {
         let traffic = async {
             // A server has started up before its first request comes.
             let _: Result<(), _> = ready.await;
-            traffic.send(rate_scale, Rng::with_seed(seed)).await
+            // A generator with this seed has named its blocks from the seed's own stream.
+            traffic.send(rate_scale, Rng::with_seed(!seed)).await
         };
         join!(traffic, driver).0.map(|()| meter.figures())
     }

@@ -1,6 +1,7 @@
 //! Every request of a trace is accounted for, with the figures that can be worked out by hand.
 
 use laneway_engine::{Rules, Tokens};
+use laneway_sim::Profile;
 use laneway_testkit::figures::Figures;
 use laneway_testkit::trace::{Generator, ReplayError};
 
@@ -32,6 +33,13 @@ fn the_rate_scale_divides_the_gaps() {
     for scale in [0.0, -1.0, f64::NAN, 1e-300] {
         assert!(matches!(run(scale), Err(ReplayError::RateScale(_))));
     }
+}
+
+#[test]
+fn a_run_that_outlasts_the_clock_has_no_figures() {
+    let slow = Profile::parse("version = 1\nseconds.attended = 3600").unwrap();
+    let trace = parse(&format!("{HEADER}\n0,10000,3"));
+    assert!(matches!(trace.replay(Rules::default()).simulate(&slow), Err(ReplayError::OutOfTime)));
 }
 
 #[test]

@@ -84,6 +84,7 @@ pub(super) struct Trials {
     stopwatch: Stopwatch,
     /// The most positions that one request can have.
     room: u32,
+    /// Names the text of the next prompt.
     prompts: u64,
 }
 
@@ -107,9 +108,11 @@ impl Trials {
             self.trial(Cut::rows(Rows(rows)), 1, 5 * rows, 1).await?;
             self.trial(whole.layers(1), 1, 4 * rows, 1).await?;
         }
-        let mut length = 128;
-        while self.trial(whole, 1, length, STEPS).await? < longest && length < self.room / 2 {
-            length *= 2;
+        // Each of these prompts goes on from the last. Where prefixes are cached, the same time then
+        // reaches twice the context, which is what a stream's slowing down is judged from.
+        let (text, mut length) = (self.prompts, 128);
+        while self.trial(whole, 1, length, 2 * STEPS).await? < longest && length < self.room / 2 {
+            (self.prompts, length) = (text, 2 * length);
         }
         if lanes == Lanes::Parallel && slots > 1 {
             self.beside((slots - 1).min(4), length / 2).await?;
@@ -145,7 +148,7 @@ impl Trials {
         }
     }
 
-    /// Submits a prompt that no other shares a prefix with, cut down to what the back end holds.
+    /// Submits the next prompt, cut down to what the back end holds.
     fn submit(&mut self, prompt: u32, answer: u32) -> Result<Read, Error> {
         let prompt = prompt.min(self.room.saturating_sub(STEPS)).max(1);
         let (vocabulary, seed) = (self.engine.capabilities().vocabulary, mix(self.prompts, 0));

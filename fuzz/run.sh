@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
-# Fuzzes each target, or those that are named, for some seconds: fuzz/run SECONDS [TARGET...]
+# Fuzzes each target, or those that are named, for some seconds: fuzz/run.sh SECONDS [TARGET...]
 set -euo pipefail
 cd "$(dirname "$0")"
 
-seconds=${1:?usage: fuzz/run SECONDS [TARGET...]}
+seconds=${1:?usage: fuzz/run.sh SECONDS [TARGET...]}
 shift
 targets=("$@")
 [[ $# -gt 0 ]] || mapfile -t targets < <(cargo fuzz list)

@@ -58,9 +58,31 @@ impl Bound {
     pub fn when(self, condition: impl Condition) -> Self {
         Self { condition: Some(Box::new(condition)), ..self }
     }
+
+    /// The first breach among those of `jobs` that it applies to, if it applies to any.
+    fn judge<'a>(
+        &self,
+        view: &View,
+        jobs: impl IntoIterator<Item = &'a Job>,
+    ) -> Option<Result<(), String>> {
+        let is_owed = |job| self.condition.as_ref().is_none_or(|it| it.holds(view, job));
+        let jobs = jobs.into_iter().filter(|job| self.measure.is_due(job) && is_owed(job));
+        let mut breaches = jobs.map(|job| self.measure.breach(job)).peekable();
+        breaches.peek()?;
+        Some(breaches.flatten().next().map_or(Ok(()), Err))
+    }
 }
 
 impl Measure {
+    /// Whether `job` has something to measure.
+    fn is_due(self, job: &Job) -> bool {
+        match self {
+            Self::Pause(_) => job.pause.is_some(),
+            Self::FirstToken(_) => job.generated.0 == 1,
+            Self::Preemptions(_) | Self::PassedOver(_) => true,
+        }
+    }
+
     /// What is wrong, if `job` is past the bound.
     fn breach(self, job: &Job) -> Option<String> {
         let Job { id, preemptions, passed_over, .. } = job;
@@ -71,8 +93,7 @@ impl Measure {
             }
             Self::FirstToken(most) => {
                 let wait = job.first_token? - job.arrived;
-                let is_late = job.generated.0 == 1 && wait > most;
-                is_late.then(|| format!("{id} got its first token after {wait:.1?}"))
+                (wait > most).then(|| format!("{id} got its first token after {wait:.1?}"))
             }
             Self::Preemptions(most) => {
                 (*preemptions > most).then(|| format!("{id} was preempted {preemptions} times"))
@@ -94,21 +115,22 @@ impl Promise for Bound {
         }
     }
 
-    fn check(&mut self, view: &View, event: &Event<'_>) -> Result<(), String> {
-        let applies = |job| self.condition.as_ref().is_none_or(|it| it.holds(view, job));
-        let judge = |job| self.measure.breach(job).filter(|_| applies(job));
-        let breach = match (self.measure, *event) {
+    fn check(&mut self, view: &View, event: &Event<'_>) -> Option<Result<(), String>> {
+        match (self.measure, *event) {
             (Measure::Pause(_) | Measure::FirstToken(_), Event::Stepped { step, .. }) => {
-                step.sampled().filter_map(|piece| view.job(piece.id)).find_map(judge)
+                self.judge(view, step.sampled().filter_map(|piece| view.job(piece.id)))
             }
-            (Measure::Preemptions(_), Event::Preempted(job)) => judge(job),
+            (Measure::Preemptions(_), Event::Preempted(job)) => self.judge(view, [job]),
+            // Otherwise a policy that never preempts would never be seen to keep it.
+            (Measure::Preemptions(_), Event::Admitted(job)) if job.preemptions == 0 => {
+                self.judge(view, [job])
+            }
             // The count is at its highest just before the request gets further.
             (Measure::PassedOver(_), Event::Launched { step, .. }) => {
-                step.pieces.iter().filter_map(|piece| view.job(piece.id)).find_map(judge)
+                self.judge(view, step.pieces.iter().filter_map(|piece| view.job(piece.id)))
             }
             _ => None,
-        };
-        breach.map_or(Ok(()), Err)
+        }
     }
 }
 

@@ -1,9 +1,10 @@
 //! What a check counts, requires, and says when it fails.
 
 use laneway_engine::{
-    Admit, Capabilities, Compose, Event, Job, Lanes, Policy, Purpose, Question, Questions, Rules,
-    Share, Tokens, View,
+    Admit, Capabilities, Compose, Event, Job, Lanes, Policy, Promise, Purpose, Question, Questions,
+    Rules, Share, Tokens, View,
 };
+use laneway_sim::Mishap;
 use laneway_testkit::{
     Breach, Call, Case, Check, CheckError, Consumer, Counterexample, Cue, ExploreError, Start,
     cases, check, fuzz,
@@ -79,6 +80,31 @@ fn a_rule_that_never_has_an_opinion_is_marked() {
         text.lines().any(|line| line.starts_with("idle") && line.ends_with("not tested")),
         "{text}"
     );
+}
+
+struct AtArrival;
+
+impl Promise for AtArrival {
+    fn name(&self) -> String {
+        "at arrival".into()
+    }
+
+    fn check(&mut self, _: &View, event: &Event<'_>) -> Option<Result<(), String>> {
+        matches!(event, Event::Arrived(_)).then_some(Ok(()))
+    }
+}
+
+#[test]
+fn a_promise_is_counted_only_where_a_breach_would_fail_the_check() {
+    let applied = |mishaps: Vec<Mishap>| {
+        let check = Check::new(|| Mixed.expect(AtArrival)).cases(1).adapt(|case| {
+            (case.calls, case.mishaps) = (vec![Call::sized(1, 1); 3], mishaps.clone());
+        });
+        check.run().unwrap().promises
+    };
+    assert_eq!(applied(Vec::new()), [("at arrival".into(), 3)]);
+    let mishaps = (0..).map(|seed| Case::from_seed(seed).mishaps).find(|it| !it.is_empty());
+    assert_eq!(applied(mishaps.unwrap()), [("at arrival".into(), 0)]);
 }
 
 #[test]

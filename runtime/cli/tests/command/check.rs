@@ -9,6 +9,13 @@ fn check(policy: &str, flags: &str) -> (Option<i32>, String, String) {
     let blind = "read_beside(pause: 150ms)\nreserve_uploads(pictures: false)\n";
     fs::write(folder.path().join("blind.lane"), blind).unwrap();
     fs::write(folder.path().join("typo.lane"), "equal_chunks\nread_besides(pause: 1s)\n").unwrap();
+    let promises = "default
+        expect longest_pause <= 1ms when tenant == \"acme\"
+        expect longest_pause <= 100s when tenant == \"a\"
+        expect first_token <= 1000s
+        expect preemptions <= 1000
+        expect passed_over <= 1000";
+    fs::write(folder.path().join("promises.lane"), promises).unwrap();
     let mut command = Command::new(env!("CARGO_BIN_EXE_laneway"));
     command.current_dir(&folder).args(["check", policy]).args(flags.split_whitespace());
     let output = command.output().unwrap();
@@ -23,6 +30,15 @@ fn a_sound_policy_passes_with_each_rules_count_of_opinions() {
     assert!(out.contains("passed 20 cases") && out.contains("give_way"), "{out}");
     assert_eq!(check("strata", "--cases 20 --seed 7").1, out);
     assert_ne!(check("strata", "--cases 20 --seed 8").1, out);
+}
+
+#[test]
+fn a_promise_that_never_applied_is_marked() {
+    let (status, out, _) = check("promises.lane", "--cases 20");
+    assert_eq!(status, Some(0), "{out}");
+    let table = out.split("\n\n").find(|table| table.starts_with("promise ")).expect(&out);
+    let marks: Vec<_> = table.lines().skip(1).map(|row| row.ends_with(" 0  not tested")).collect();
+    assert_eq!(marks, [true, false, false, false, false], "{out}");
 }
 
 #[test]

@@ -24,8 +24,8 @@ pub trait Promise: Send + 'static {
     /// What reports call it.
     fn name(&self) -> String;
 
-    /// Hears each event, and says what is wrong if that event breaks it.
-    fn check(&mut self, view: &View, event: &Event<'_>) -> Result<(), String>;
+    /// Hears each event. If that puts it to the test, says that it held or what is wrong.
+    fn check(&mut self, view: &View, event: &Event<'_>) -> Option<Result<(), String>>;
 }
 
 /// A whole policy: any number of rules, and its promises.
@@ -66,6 +66,11 @@ impl Rules {
     /// The questions that any of its rules answers.
     pub fn answers(&self) -> Questions {
         self.nodes.iter().fold(Questions::NONE, |all, node| all.union(node.answers))
+    }
+
+    /// Takes its promises out, in written order, so that a tool can put them back wrapped.
+    pub fn take_promises(&mut self) -> Vec<Box<dyn Promise>> {
+        self.promises.drain(..).map(|(_, promise)| promise).collect()
     }
 
     /// Numbers the rules, and returns how many of them rank.

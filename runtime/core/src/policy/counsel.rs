@@ -138,7 +138,7 @@ impl Counsel {
             });
         }
         let broken = self.rules.promises.iter_mut().filter_map(|(name, promise)| {
-            let how = contain(offence, || name.clone(), || promise.check(view, event))?.err()?;
+            let how = contain(offence, || name.clone(), || promise.check(view, event))??.err()?;
             Some((name.clone(), how))
         });
         broken.collect()

@@ -84,8 +84,9 @@ fn a_broken_promise_is_reported_and_changes_nothing() {
             "no end".to_owned()
         }
 
-        fn check(&mut self, _: &View, event: &Event<'_>) -> Result<(), String> {
-            if let Event::Ended { job, .. } = event { Err(job.id.to_string()) } else { Ok(()) }
+        fn check(&mut self, _: &View, event: &Event<'_>) -> Option<Result<(), String>> {
+            let Event::Ended { job, .. } = event else { return None };
+            Some(Err(job.id.to_string()))
         }
     }
     let promising = || Rules::default().expect(NoEnd).when(is_urgent);

@@ -127,7 +127,7 @@ impl Case {
         if self.keeps_time() { trial } else { trial.waive_promises() }
     }
 
-    fn keeps_time(&self) -> bool {
+    pub(crate) fn keeps_time(&self) -> bool {
         self.is_quick && self.mishaps.is_empty()
     }
 }

@@ -2,6 +2,7 @@
 
 mod hush;
 mod outcome;
+mod promises;
 mod situations;
 pub(crate) mod story;
 mod words;
@@ -11,6 +12,7 @@ use std::sync::{Arc, Mutex};
 
 use laneway_engine::{Event, Rules, Settings, View};
 pub use outcome::{CheckError, Counterexample, Summary};
+use promises::Tally;
 use proptest::strategy::ValueTree;
 use situations::{Sightings, Situation};
 use story::Narrator;
@@ -147,9 +149,12 @@ impl<'a> Check<'a> {
     pub fn run(&self) -> Result<Summary, CheckError> {
         let sightings = Sightings::new(&self.required, self.policy().names());
         let sightings = Arc::new(Mutex::new(sightings));
+        let tally = Tally::new(self.policy());
         for seed in (0..self.cases).map(|nth| self.seed.wrapping_add(nth)) {
             let (case, seen) = (self.case(seed), sightings.clone());
-            let trial = self.trial(&case).explain();
+            // Where a breach would be waived, a promise has not been tested.
+            let watch = |policy| if case.keeps_time() { tally.watch(policy) } else { policy };
+            let trial = self.equip(case.trial(|| watch(self.policy()))).explain();
             let trial =
                 trial.observer(move |view: &View, event: &Event<'_>| lock(&seen).hear(view, event));
             let run = trial.run(case.calls.clone());
@@ -165,7 +170,7 @@ impl<'a> Check<'a> {
             }
             lock(&sightings).close(&run);
         }
-        let summary = lock(&sightings).summary();
+        let summary = Summary { promises: tally.counts(), ..lock(&sightings).summary() };
         let mut required = summary.situations.iter().rev().take(self.required.len());
         match required.rfind(|(_, cases)| *cases == 0) {
             Some((situation, _)) => Err(CheckError::Vacuous { situation: situation.clone() }),

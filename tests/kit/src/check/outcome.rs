@@ -17,6 +17,8 @@ pub struct Summary {
     pub steps: u64,
     /// How many opinions each rule had, in written order. One that had none has not been tested.
     pub opinions: Vec<(Arc<str>, u64)>,
+    /// How many times each promise applied, in written order. One that never did has not been tested.
+    pub promises: Vec<(Arc<str>, u64)>,
     /// In how many cases each situation arose. The required ones come last.
     pub situations: Vec<(Arc<str>, u64)>,
 }
@@ -50,13 +52,15 @@ pub struct Counterexample {
 
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { cases, requests, steps, opinions, situations } = self;
+        let Self { cases, requests, steps, opinions, promises, situations } = self;
         write!(f, "passed {cases} cases, with {requests} requests in {steps} simulated steps")?;
-        let width = opinions.iter().chain(situations).map(|(name, _)| name.chars().count()).max();
-        let width = width.unwrap_or_default();
-        for (heading, unit, rows) in
-            [("rule", "opinions", opinions), ("situation", "cases", situations)]
-        {
+        let rows = opinions.iter().chain(promises).chain(situations);
+        let width = rows.map(|(name, _)| name.chars().count()).max().unwrap_or_default();
+        for (heading, unit, rows) in [
+            ("rule", "opinions", opinions),
+            ("promise", "applied", promises),
+            ("situation", "cases", situations),
+        ] {
             if !rows.is_empty() {
                 write!(f, "\n\n{heading:width$}  {unit:>8}")?;
             }

@@ -17,6 +17,7 @@ mod run;
 mod simulate;
 mod table;
 mod traffic;
+mod warnings;
 
 use std::io::{self, Write};
 use std::process::ExitCode;

@@ -14,7 +14,7 @@ use serde::Serialize;
 use smol::Timer;
 
 use crate::model::{ModelArgs, drive};
-use crate::{bars, prompt};
+use crate::{bars, prompt, warnings};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -124,6 +124,7 @@ pub fn run(args: Args) -> Result<()> {
     let (policy, limits) = (policies::load(&args.policy)?, args.model.limits(1)?);
     let model = args.model.loader().load()?;
     let (engine, driver) = model.start(policy, limits)?;
+    let _warnings = warnings::AtEnd(engine.engine());
 
     let request = args.request(&engine, prompt)?;
     let mut record = Record { prompt_ids: request.prompt.clone(), ..Record::default() };

@@ -12,9 +12,9 @@ use indicatif::ProgressBar;
 use laneway::{Engine, Request, Tokens, policies};
 use report::{Decode, Read, Report};
 
-use crate::bars;
 use crate::measure::{self, Stall, median};
 use crate::model::{ModelArgs, drive};
+use crate::{bars, warnings};
 
 /// The length of each stream's prompt in the stall part.
 const STREAM_PROMPT: u32 = 32;
@@ -106,6 +106,7 @@ pub fn run(mut args: Args) -> Result<()> {
         false => args.model.loader().load_weights()?,
     };
     let (engine, driver) = Engine::builder(weights.backend(limits)?).policy(policy).build()?;
+    let _warnings = warnings::AtEnd(&engine);
     args.sizes.check(&engine)?;
 
     let mut report = Report::new(&args.model.model, &weights, args.seed, args.repeat);

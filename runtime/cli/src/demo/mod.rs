@@ -8,9 +8,9 @@ use anyhow::{Result, ensure};
 use laneway::{Lanes, Message, Request, Sampling, TextEngine, TextError, Tokens, policies};
 use screen::Screen;
 
-use crate::bars;
 use crate::measure::Stall;
 use crate::model::{ModelArgs, drive};
+use crate::{bars, warnings};
 
 const TOPICS: [&str; 4] = ["a lighthouse", "a night train", "an orchard", "a glacier"];
 
@@ -35,6 +35,7 @@ pub fn run(args: Args) -> Result<()> {
     let limits = args.model.limits(TOPICS.len() as u32 + 1)?;
     let model = args.model.loader().load()?;
     let (text, driver) = model.start(policies::load(names[0])?, limits)?;
+    let _warnings = warnings::AtEnd(text.engine());
     let prompt = long_prompt(&text, args.prompt_tokens)?;
     let streams = TOPICS.iter().zip(1..).map(|(topic, seed)| story(&text, topic, seed));
     let streams = streams.collect::<Result<Vec<_>>>()?;

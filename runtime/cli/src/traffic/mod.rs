@@ -16,7 +16,7 @@ use laneway_testkit::trace::{Generator, Replay, Trace};
 
 use self::report::Report;
 use self::timelines::TimelineFile;
-use crate::bars;
+use crate::{bars, warnings};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("traffic").required(true))]
@@ -107,6 +107,10 @@ impl Traffic<'_> {
             let bar = bars::bar("{spinner} {msg} {elapsed:.dim}").with_message(name.clone());
             bar.enable_steady_tick(Duration::from_millis(250));
             columns.push((&name[..], run(replay).with_context(|| format!("under {name}"))?));
+        }
+        for (name, figures) in columns.iter().filter(|(_, figures)| !figures.simulated) {
+            let lines = figures.report.iter().flat_map(warnings::lines);
+            lines.for_each(|line| bars::note(format_args!("warning: under {name}, {line}")));
         }
         // Neither a full disk nor a closed pipe may cost the other output.
         let drawn = args.timelines.iter().try_for_each(|file| file.write(&timelines));

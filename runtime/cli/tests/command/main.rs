@@ -11,3 +11,4 @@ mod real;
 mod run;
 mod simulate;
 mod tiny;
+mod warnings;

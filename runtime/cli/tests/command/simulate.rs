@@ -89,6 +89,7 @@ fn a_mistake_is_named_and_no_file_is_harmed() {
         ("--trace trace.csv --profile h100", "The built-in profiles are default,"),
         ("--trace trace.csv --policy defualt", "defualt"),
         ("--trace trace.csv --rate-scale -2", "above 0"),
+        ("--trace trace.csv --rate-scale 1e-300", "the rate scale is 1e-300: it must"),
         ("--trace trace.csv --timeline a.png", "must end in .svg"),
         ("--trace trace.csv --timeline none/a.svg", "no such folder"),
         ("--trace trace.json --timeline ./trace.json", "would be overwritten"),

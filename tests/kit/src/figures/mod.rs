@@ -5,6 +5,7 @@ mod meter;
 
 use std::collections::BTreeMap;
 
+use laneway_engine::Report;
 pub use meter::Meter;
 use serde::Serialize;
 
@@ -52,6 +53,9 @@ pub struct Figures {
     pub reasons: BTreeMap<String, u64>,
     /// The first ten violations.
     pub first_violations: Vec<String>,
+    /// After a replay, the engine's last report.
+    #[serde(skip)]
+    pub report: Option<Report>,
 }
 
 /// How some times are spread. Percentiles are at most 0.4% high. With no times, all is zero.

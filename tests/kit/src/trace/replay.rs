@@ -13,8 +13,8 @@ use futures::future::{pending, select};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt, join};
 use laneway_engine::{
-    Backend, Clock, Ending, Engine, Error, Event, NoRoom, Observer, Read, Rules, Settings, Time,
-    View,
+    Backend, Clock, Ending, Engine, Error, Event, NoRoom, Observer, Read, Report, Rules, Settings,
+    Time, View,
 };
 use laneway_sim::{Deadlock, Profile, Sim};
 
@@ -41,7 +41,7 @@ pub struct Replay<'a> {
 #[non_exhaustive]
 pub enum ReplayError {
     /// The rate scale makes no sense.
-    #[error("the rate scale is {0}: it must be above 0, and keep the trace within 100 years")]
+    #[error("the rate scale is {0:?}: it must be above 0, and keep the trace within 100 years")]
     RateScale(f64),
     /// Requests came so much faster than they ended that their prompts would exhaust memory.
     #[error(
@@ -120,7 +120,7 @@ impl<'a> Replay<'a> {
             // A generator with this seed has named its blocks from the seed's own stream.
             traffic.send(rate_scale, Rng::with_seed(!seed)).await
         };
-        join!(traffic, driver).0.map(|()| meter.figures())
+        join!(traffic, driver).0.map(|it| Figures { report: Some(it), ..meter.figures() })
     }
 }
 
@@ -132,7 +132,7 @@ struct Traffic<'a> {
 }
 
 impl Traffic<'_> {
-    async fn send(self, rate_scale: f64, mut rng: Rng) -> Result<(), ReplayError> {
+    async fn send(self, rate_scale: f64, mut rng: Rng) -> Result<Report, ReplayError> {
         let (start, mut callers, mut backlog) = (self.clock.now(), FuturesUnordered::new(), 0);
         for (index, entry) in self.trace.entries.iter().enumerate() {
             let due = start + entry.at.div_f64(rate_scale);
@@ -160,7 +160,7 @@ impl Traffic<'_> {
             }
         }
         callers.count().await;
-        Ok(())
+        Ok(self.engine.report())
     }
 
     /// Takes a request's tokens as they come, until it ends or its caller leaves.

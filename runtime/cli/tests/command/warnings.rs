@@ -1,0 +1,51 @@
+//! What the commands that run a model say of a policy that goes wrong.
+
+use crate::tiny::Tiny;
+
+/// The warnings of a command that succeeds under `policy`.
+fn warnings(words: &str, policy: &str) -> Vec<String> {
+    let tiny = Tiny::new();
+    let path = |name| tiny.file(name).to_str().unwrap().to_owned();
+    tiny.write("mine.lane", policy);
+    tiny.write("trace.csv", "Timestamp,Request tokens,Response tokens\n0,20,3\n");
+    let mut command = tiny.laneway(words).arg("--policy").arg(&path("mine.lane"));
+    if words.starts_with("replay") {
+        command = command.arg("--trace").arg(&path("trace.csv"));
+    }
+    let (out, log) = command.succeeds();
+    assert!(!out.contains("warning"), "{out}");
+    log.lines().filter(|line| line.starts_with("warning: ")).map(str::to_owned).collect()
+}
+
+#[test]
+fn a_broken_promise_is_a_warning() {
+    for words in [
+        "run hi --max-tokens 2",
+        "demo --prompt-tokens 20",
+        "bench --parts read --read-tokens 8 --repeat 1",
+        "replay --json",
+    ] {
+        let lines = warnings(words, "default\nexpect first_token <= 0.001ms");
+        let is_right = |line: &str| line.contains("the policy broke its promise first_token <=");
+        assert!(matches!(&lines[..], [line] if is_right(line)), "{words}: {lines:?}");
+        assert_eq!(warnings(words, "default\nexpect first_token <= 1000s"), [""; 0], "{words}");
+    }
+}
+
+#[test]
+fn so_is_a_correction() {
+    let tiny = Tiny::new();
+    let path = |name| tiny.file(name).to_str().unwrap().to_owned();
+    // All come at once, and the second would wait for more of the others than the guard allows.
+    let line = |at| {
+        let priority = u8::from(at != 1);
+        let lengths = r#""input_length": 1, "output_length": 1"#;
+        format!("{{\"timestamp\": 0, \"arrival\": {at}, \"priority\": {priority}, {lengths}}}\n")
+    };
+    tiny.write("trace.jsonl", (0..1040).map(line).collect::<String>());
+    tiny.write("strict.lane", "priority");
+    let replay = tiny.laneway("replay --slots 1").arg("--trace").arg(&path("trace.jsonl"));
+    let (_, log) = replay.arg("--policy").arg(&path("strict.lane")).succeeds();
+    assert!(log.contains("the guard overruled priority"), "{log}");
+    assert!(log.ends_with("once, to keep no_starvation\n"), "{log}");
+}

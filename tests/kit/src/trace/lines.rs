@@ -7,6 +7,7 @@ use laneway_engine::{Picture, Request, Rows, Tokens};
 use serde_json::{Map, Value};
 
 use super::entry::{Cancel, Entry};
+use super::keys::{HEADER, REQUEST, strays};
 use super::number::{self, Numbers};
 use super::text::{PREAMBLE, is_fence, is_named, quoted};
 use super::times::microseconds;
@@ -39,6 +40,14 @@ pub(super) fn read(text: &str, notes: &mut Notes) -> Result<Trace, TraceError> {
         let object = Object::parse(text).map_err(at(line))?;
         match object.count("laneway_trace").map_err(at(line))? {
             None => {
+                // Mooncake's format is not ours to close, so there a key may be someone else's.
+                for stray in strays(&object.0, REQUEST) {
+                    if trace.format == Format::Recording {
+                        return Err(at(line)(stray.remark));
+                    } else if stray.is_near {
+                        notes.add(line, stray.remark);
+                    }
+                }
                 let entry = object.entry().map_err(at(line))?;
                 if entry.blocks.len() > entry.prompt.get().div_ceil(trace.block.get()) {
                     notes.add(line, "the prompt ends before its hash_ids do; the rest are unused");
@@ -77,6 +86,9 @@ impl Object {
     fn block(&self, version: u32) -> Result<Tokens, String> {
         if version != VERSION {
             return Err(format!("the recording is of version {version}, and this reads {VERSION}"));
+        }
+        if let Some(stray) = strays(&self.0, HEADER).next() {
+            return Err(stray.remark);
         }
         let block = self.count("block")?.filter(|&block| block > 0);
         block.map(Tokens).ok_or_else(|| "block must be 1 or more".into())

@@ -17,6 +17,7 @@ mod columns;
 mod date;
 mod entry;
 mod generator;
+mod keys;
 mod lines;
 mod notes;
 mod number;

@@ -1,13 +1,21 @@
 //! Remarks on a file, one of each kind however many lines deserve it.
 
+use std::borrow::Cow;
+
+/// Remarks that quote the file are of endless kinds, so they are taken only up to this many.
+const KINDS: usize = 16;
+
 /// Each remark, with its first line and how many more there are.
 #[derive(Default)]
-pub(super) struct Notes(Vec<(&'static str, usize, usize)>);
+pub(super) struct Notes(Vec<(Cow<'static, str>, usize, usize)>);
 
 impl Notes {
-    pub(super) fn add(&mut self, line: usize, remark: &'static str) {
+    pub(super) fn add(&mut self, line: usize, remark: impl Into<Cow<'static, str>>) {
+        let remark = remark.into();
+        let is_full = self.0.len() >= KINDS && matches!(remark, Cow::Owned(_));
         match self.0.iter_mut().find(|(made, ..)| *made == remark) {
             Some((.., more)) => *more += 1,
+            None if is_full => {}
             None => self.0.push((remark, line, 0)),
         }
     }

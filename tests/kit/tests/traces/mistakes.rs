@@ -77,6 +77,22 @@ fn a_wrong_object_is_named() {
 }
 
 #[test]
+fn a_misspelt_key_is_an_error_in_a_recording_and_a_note_elsewhere() {
+    let header = r#"{"laneway_trace": 1, "block": 64}"#;
+    let line = |key| format!(r#"{{"timestamp":0,"input_length":5,"output_length":5,"{key}":2}}"#);
+    let notes = |text: String| Trace::parse(text.as_bytes()).unwrap().notes().to_vec();
+    let remark = r#""priorty" is not a key; the nearest is priority"#;
+
+    assert_refused(format!("{header}\n{}", line("priorty")), &format!("line 2: {remark}"));
+    assert_refused(format!("{header}\n{}", line("model")), r#"line 2: "model" is not a key"#);
+    assert_refused(header.replace("block", "blokc"), r#"line 1: "blokc" is not a key"#);
+    assert_eq!(notes(format!("{header}\n{}", line("Priority"))), [""; 0]);
+
+    let mooncake = ["model", "priorty", "priorty"].map(line).join("\n");
+    assert_eq!(notes(mooncake), [format!("line 2 and 1 more: {remark}")]);
+}
+
+#[test]
 fn a_file_that_is_no_trace_says_what_it_is() {
     assert_refused("\u{feff}\n", "it is empty");
     assert_refused(b"\x1f\x8b\x08", "it is compressed");

@@ -101,6 +101,6 @@ fn every_preset_holds_in_every_order_of_a_few_requests() {
         let check = Check::new(|| load(preset).unwrap());
         let parallel = check.explore(device.clone().lanes(Lanes::Parallel), three.clone()).unwrap();
         let shared = check.explore(device.clone(), two.clone()).unwrap();
-        assert!(parallel > 100 && shared > 20, "{preset} had {parallel} and {shared} orders");
+        assert!(parallel > 400 && shared > 20, "{preset} had {parallel} and {shared} orders");
     }
 }

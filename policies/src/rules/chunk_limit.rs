@@ -4,7 +4,7 @@ use std::fmt;
 
 use laneway_core::{Draft, Lane, Limit, Policy, Question, Questions, Rows, Tokens, View};
 
-/// `auto` tries the multiples of this, and below it the powers of two.
+/// After its limit, `auto` tries the multiples of this, and below it the powers of two.
 const STRIDE: u32 = 1024;
 
 /// Reads prompts in chunks of at most `size`. In text: `chunk_limit(2048)`, `chunk_limit(auto)`
@@ -26,8 +26,8 @@ pub struct ChunkLimit(ChunkSize);
 pub enum ChunkSize {
     /// This many tokens, or as many as the back end can take if that is fewer.
     Fixed(Tokens),
-    /// The largest multiple of 1,024 tokens, up to this, whose buffers fit the lend cap of every
-    /// stage. If 1,024 is too many, it halves until they fit.
+    /// This many tokens if their buffers fit the lend cap of every stage, and otherwise the largest
+    /// multiple of 1,024 whose buffers do. If 1,024 is too many, it halves until they fit.
     Auto(Tokens),
 }
 
@@ -65,11 +65,11 @@ impl Policy for ChunkLimit {
         if draft.lane != Lane::Read {
             return None;
         }
+        let lendable = view.capabilities().lendable_rows();
         let chunk = match self.0 {
             ChunkSize::Fixed(size) => size.rows(),
-            ChunkSize::Auto(most) => {
-                step_down(most.rows().min(view.capabilities().lendable_rows()))
-            }
+            ChunkSize::Auto(most) if most.rows() <= lendable => most.rows(),
+            ChunkSize::Auto(_) => step_down(lendable),
         };
         // Streams that ride along are no part of the chunk.
         Some(Limit::rows(chunk + Rows::of(draft.jobs.len() - 1)))

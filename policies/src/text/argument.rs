@@ -24,6 +24,10 @@ use crate::{Formula, Interval};
 /// | `String` | `"text"` |
 /// | [`Formula`] | any expression that gives a number, with times in nanoseconds |
 pub trait Argument: Sized {
+    /// Whether it is written in quotes.
+    #[doc(hidden)]
+    const IS_QUOTED: bool = false;
+
     /// Only this crate can name the value's type, and so only it can implement this.
     #[doc(hidden)]
     fn read(value: Typed) -> Result<Self, Mistake>;
@@ -86,6 +90,8 @@ impl Argument for Interval {
 }
 
 impl Argument for String {
+    const IS_QUOTED: bool = true;
+
     fn read(value: Typed) -> Result<Self, Mistake> {
         let span = value.span;
         match value.require(Type::Text)? {

@@ -54,7 +54,12 @@ impl<'a> Arguments<'a> {
 
     /// The argument `name`, if it is there.
     pub fn optional<T: Argument>(&mut self, name: &'static str) -> Result<Option<T>, Mistake> {
-        self.take(name)?.map(|value| T::read(Typed::of(value)?)).transpose()
+        let Some(value) = self.take(name)? else { return Ok(None) };
+        let typed = Typed::of(value).map_err(|mistake| match &value.kind {
+            Kind::Variable(word) if T::IS_QUOTED => self.unquoted(word),
+            _ => mistake,
+        });
+        T::read(typed?).map(Some)
     }
 
     /// The argument `name` if it is there, which must be one of these words.
@@ -133,6 +138,17 @@ impl<'a> Arguments<'a> {
     /// The names that are written and have not been asked for.
     fn strangers(&self) -> impl Iterator<Item = &'a Name> {
         self.named().map(|(name, _)| name).filter(|name| self.written(&name.text).is_none())
+    }
+
+    /// The mistake of an argument that is a bare `word`, where text is wanted.
+    fn unquoted(&self, word: &Name) -> Mistake {
+        let mut meant = self.call.clone();
+        for (_, value) in &mut meant.arguments {
+            if value.span.start == word.span.start {
+                value.kind = Kind::Text(word.text.clone());
+            }
+        }
+        Mistake::new(word.span, "expected text in quotes").help(format!("did you mean `{meant}`?"))
     }
 
     fn unknown(&self, name: &Name) -> Mistake {

@@ -50,8 +50,16 @@ impl Binder<'_> {
                 .iter()
                 .try_fold(Rules::default(), |rules, it| Ok(rules.and(self.clause(it, within)?))),
             Clause::When(clause, condition) => {
-                let (condition, within) = self.condition(condition, within)?;
-                Ok(self.clause(clause, &within)?.when(condition))
+                let (node, within) = self.condition(condition, within)?;
+                let rules = self.clause(clause, &within)?;
+                match &**clause {
+                    Clause::Rule(call) if answers_only(&rules, Question::Reserve) => {
+                        let message = format!("`{}` can't have a `when`", call.name.text);
+                        Err(Mistake::new(condition.span, message)
+                            .help("the upload ring is sized once, for all requests: remove this"))
+                    }
+                    _ => Ok(rules.when(node)),
+                }
             }
             Clause::OrElse(clauses) => {
                 self.reach.open();
@@ -86,8 +94,7 @@ impl Binder<'_> {
 
         let file = Path::new(self.source.name()).file_name().unwrap_or_default().display();
         let name = format!("{call} at {file}:{}", self.source.position(call.name.span.start).0);
-        let asked = rules.answers().iter().filter(|&question| question != Question::Observe);
-        let topic = entry.settles.or(asked.eq([Question::Split]).then_some(Topic::Split));
+        let topic = entry.settles.or(answers_only(&rules, Question::Split).then_some(Topic::Split));
         if let Some(topic) = topic.filter(|_| !self.is_preset)
             && let Some(earlier) = self.reach.shadow(topic, within)
         {
@@ -135,6 +142,11 @@ impl Binder<'_> {
             None => bound,
         })
     }
+}
+
+/// Whether `question` is the only one on which `rules` can have an opinion.
+fn answers_only(rules: &Rules, question: Question) -> bool {
+    rules.answers().iter().filter(|&asked| asked != Question::Observe).eq([question])
 }
 
 /// Each of `parts` `or_else` the next. Halving keeps a long chain shallow, and means the same.

@@ -125,6 +125,6 @@ fn function(name: &Name, arguments: &[Expr], span: Span) -> Result<(Node, Type),
         ("max", _) => usage("max(a, b, ...)"),
         ("if", _) => usage("if(condition, a, b)"),
         ("label", _) => usage("label(\"name\")"),
-        _ => Err(Mistake::unknown("function", name, ["min", "max", "if", "label"])),
+        _ => Err(variables::unknown("function", name, ["min", "max", "if", "label"])),
     }
 }

@@ -52,14 +52,29 @@ const OTHERS: [(&str, Type, Node); 5] = [
 
 /// The variable called `wanted`.
 pub(super) fn find(wanted: &Name) -> Result<(Node, Type), Mistake> {
-    let all = || {
-        let variables = VARIABLES.iter().map(|&(name, kind, read)| {
-            (name, kind, Node::Variable(Variable { read, is_signed: name == "priority" }))
-        });
-        variables.chain(OTHERS)
-    };
     let found = all().find(|(name, ..)| *name == wanted.text).map(|(_, kind, node)| (node, kind));
-    found.ok_or_else(|| Mistake::unknown("variable", wanted, all().map(|(name, ..)| name)))
+    found.ok_or_else(|| unknown("variable", wanted, all().map(|(name, ..)| name)))
+}
+
+/// Like [`Mistake::unknown`], but sees a variable in a name from Rust, such as `has_pictures`.
+pub(super) fn unknown<'a>(
+    kind: &str,
+    name: &Name,
+    known: impl IntoIterator<Item = &'a str>,
+) -> Mistake {
+    let mistake = Mistake::unknown(kind, name, known);
+    let bare = name.text.trim_start_matches("has_").trim_start_matches("is_");
+    match all().any(|(variable, ..)| variable == bare) {
+        true => mistake.help(format!("did you mean `{bare}`?")),
+        false => mistake,
+    }
+}
+
+fn all() -> impl Iterator<Item = (&'static str, Type, Node)> {
+    let variables = VARIABLES.iter().map(|&(name, kind, read)| {
+        (name, kind, Node::Variable(Variable { read, is_signed: name == "priority" }))
+    });
+    variables.chain(OTHERS)
 }
 
 fn nanos(time: Duration) -> f64 {

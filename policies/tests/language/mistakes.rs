@@ -40,12 +40,38 @@ fn unknown_names_get_the_nearest() {
         ("chunk_limit(^atuo: 16384)", "`auto`?"),
         ("honor_yield(^now: true)", "remove it"),
         ("give_way when not ^picture", "`pictures`?"),
+        ("give_way when not ^has_pictures", "did you mean `pictures`?"),
+        ("give_way when not ^has_pictures()", "did you mean `pictures`?"),
+        ("give_way when ^is_decoding", "did you mean `decoding`?"),
+        ("give_way when ^has_xyzzy", "the choices are prompt_tokens, "),
         ("order_by(^maxx(1, 2))", "`max`?"),
         ("retain(4^mins)", "`min`?"),
         ("chunk_limit(512 ^tokens)", "a plain number"),
         ("priority(displace: ^parked)", "`park`?"),
         ("expect ^longest_paws <= 1s", "`longest_pause`?"),
     ]);
+}
+
+#[test]
+fn a_bare_word_gets_quotes_only_where_text_is_wanted() {
+    assert_reports(&[
+        ("batch_by(^adapter)", "did you mean `batch_by(\"adapter\")`?"),
+        ("batch_by(label: ^adapter)", "did you mean `batch_by(label: \"adapter\")`?"),
+        ("batch_by(^varient)", "did you mean `variant`?"),
+        ("order_by(^adapter)", "no variable called `adapter`"),
+    ]);
+}
+
+#[test]
+fn reserve_uploads_can_have_no_when_of_its_own() {
+    assert_reports(&[
+        ("reserve_uploads when ^pictures", "`reserve_uploads` can't have a `when`"),
+        ("reserve_uploads(pictures: false) when ^not pictures", "sized once"),
+        ("{ reserve_uploads when ^pictures } or_else honor_yield", "sized once"),
+    ]);
+    assert_eq!(names("default when pictures"), names("default"));
+    assert_eq!(names("{\nreserve_uploads\nhonor_yield\n} when pictures").len(), 2);
+    assert_eq!(names("honor_yield and reserve_uploads when pictures").len(), 2);
 }
 
 #[test]
@@ -71,6 +97,21 @@ fn units_must_match() {
         ("batch_by(^tenant)", "text in quotes"),
         ("expect longest_pause <= ^200", "`150ms`"),
     ]);
+}
+
+#[test]
+fn a_value_of_the_wrong_type_gets_an_example_of_the_right_one() {
+    assert_reports(&[
+        ("batch_by(^1)", "like `\"text\"`"),
+        ("chunk_limit(^1s)", "like `8_192`"),
+        ("order_by(if(pictures, 1B, ^1))", "like `4MiB`"),
+        ("order_by(if(pictures, 1 step, ^1))", "like `4 steps`"),
+    ]);
+}
+
+#[test]
+fn a_stray_character_is_underlined_alone() {
+    assert!(error("batch_by(“é”)").contains(" ^ text goes between"));
 }
 
 #[test]
@@ -119,6 +160,8 @@ fn arguments_must_fit_the_rule() {
         ("give_way(2, ^ratio: 3)", "given twice"),
         ("honor_yield(^1)", "takes no arguments"),
         ("strata(^1)", "takes no arguments"),
+        ("order_by(^min(1))", "min(a, b, ...)"),
+        ("order_by(^if(pictures, 1))", "if(condition, a, b)"),
         ("order_by(^max(1))", "max(a, b, ...)"),
         ("give_way when ^label(plan) == \"pro\"", "label(\"name\")"),
     ]);
@@ -142,6 +185,10 @@ fn bad_grammar_says_what_was_expected() {
         ("give_way(ratio ^= 2)", "name an argument with `:`"),
         ("give_way when ^!pictures", "write `not`"),
         ("give_way when pictures ^&& decoding", "write `and`"),
+        ("give_way when pictures ^|| decoding", "write `or`"),
+        ("decode_share(^.5)", "digits on both sides"),
+        ("^\0", "save the file as UTF-8"),
+        ("^@ a note", "comments start with `#`"),
         ("batch_by(^“é”)", "straight double quotes"),
         ("batch_by(^\"adapter)", "on the same line"),
         ("batch_by(\"é\")^;", "a line of its own"),

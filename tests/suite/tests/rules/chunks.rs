@@ -50,6 +50,29 @@ fn auto_takes_the_largest_size_that_every_stage_can_lend() {
 }
 
 #[test]
+fn auto_tries_its_limit_first() {
+    for (limit, stages, expected) in [
+        (6000, &[30_000][..], 6000),
+        (6000, &[6000], 6000),
+        (6000, &[30_000, 5999], 5120),
+        (1500, &[1499], 1024),
+        (700, &[700], 700),
+        (700, &[699], 512),
+    ] {
+        let policy = format!("chunk_limit(auto: {limit})");
+        assert_eq!(chunks(lending(stages), &policy, 7000)[0], expected, "{limit} in {stages:?}");
+    }
+    assert_eq!(chunks(device(1), "chunk_limit(auto: 1500)", 4000), [1500, 1500, 1000]);
+}
+
+#[test]
+fn a_line_can_tighten_the_limit_of_a_preset_and_not_loosen_it() {
+    let first = |policy| chunks(lending(&[40_000]), policy, 32_768)[0];
+    assert_eq!(first("default\nchunk_limit(32768)"), 16_384);
+    assert_eq!(first("default\nchunk_limit(4096)"), 4096);
+}
+
+#[test]
 fn rounding_never_passes_the_limit() {
     assert_eq!(chunks(device(1), "chunk_limit(6000)\nequal_chunks", 12_000), [6000, 6000]);
     assert_eq!(chunks(device(1), "chunk_limit(6000)\nequal_chunks(1)", 8001), [4001, 4000]);

@@ -2,6 +2,7 @@
 
 mod files;
 mod mistakes;
+mod naming;
 mod printing;
 mod reach;
 

@@ -10,6 +10,8 @@ fn a_condition_that_never_holds_is_an_error() {
     for condition in [
         "false",
         "1s < 150ms",
+        "1 < 1 or 1 > 1 or 2 <= 1 or 1 >= 2 or 1 != 1",
+        "1h != 60min or 1min != 60s or 1us != 1_000ns or 1µs != 1us or 1MiB != 1_024KiB",
         "\"a\" == \"b\"",
         "pictures and not pictures",
         "not (pictures or decoding) and decoding",

@@ -25,6 +25,12 @@ fn gather_waits_until_its_time_or_until_there_is_no_point() {
 }
 
 #[test]
+fn gather_does_not_hold_the_end_of_a_read() {
+    let run = run(device(2), "chunk_limit(500)\ngather(wait: 1s)", &[Call::sized(600, 1)]);
+    assert_eq!(Some(run.steps[1].launched), run.steps[0].fenced);
+}
+
+#[test]
 fn kinds_share_no_step_and_take_turns() {
     let labelled = |kind| Call::sized(10, 9).with(|request| request.label("adapter", kind));
     let varied = |kind| Call::sized(10, 9).with(|request| request.variant(kind));

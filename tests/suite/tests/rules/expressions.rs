@@ -51,6 +51,8 @@ fn conditions_in_rust_do_too() {
     assert!(!limits(limit().when(has_pictures().and(tenant_is("other")))));
     assert!(!limits(limit().when(longer_than(Tokens(100)).or(priority_at_least(-1)))));
     assert!(!limits(limit().when(label_is("plan", "free"))));
+    assert!(limits(limit().when(not(tenant_is("other")))));
+    assert!(!limits(limit().when(not(has_pictures()))));
 }
 
 #[test]

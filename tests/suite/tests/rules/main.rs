@@ -5,6 +5,7 @@ mod batching;
 mod chunks;
 mod expressions;
 mod laws;
+mod opinions;
 mod ordering;
 mod presets;
 mod promises;

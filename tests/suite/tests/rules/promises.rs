@@ -2,7 +2,7 @@
 
 use laneway_testkit::{Call, Cue, Trial};
 
-use crate::{rules, sim, tight};
+use crate::{device, first_token, rules, run, sim, tight};
 
 #[test]
 fn each_promise_holds_within_its_bound_and_breaks_past_it() {
@@ -23,5 +23,20 @@ fn each_promise_holds_within_its_bound_and_breaks_past_it() {
         assert!(violations(kept).is_empty(), "{kept}: {:?}", violations(kept));
         let report = violations(broken).first().expect(broken).to_string();
         assert!(report.contains(broken.split(" when").next().unwrap()), "{report}");
+    }
+}
+
+#[test]
+fn a_bound_on_time_is_exact() {
+    let calls = [Call::sized(8, 5)];
+    let run = run(device(1), "", &calls);
+    for (measure, time) in
+        [("longest_pause", run.records[0].longest_pause), ("first_token", first_token(&run, 0))]
+    {
+        let holds = |nanos: u128| {
+            let policy = rules(&format!("expect {measure} <= {nanos}ns"));
+            Trial::new(sim(device(1))).policy(policy).run(calls.clone()).violations.is_empty()
+        };
+        assert!(holds(time.as_nanos()) && !holds(time.as_nanos() - 1), "{measure}");
     }
 }

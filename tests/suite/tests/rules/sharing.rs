@@ -73,6 +73,30 @@ fn decode_share_gives_the_streams_their_part_of_the_time() {
 }
 
 #[test]
+fn decode_share_repays_only_the_time_that_streams_have_waited() {
+    // Half of the time is six decode steps for each chunk.
+    let policy = "chunk_limit(500)\ndecode_share(50%)";
+    let also_beside = &format!("{policy}\nread_beside(10s)");
+    let reads = |lanes, policy: &str, calls: &[Call]| {
+        let steps = run(device(2).lanes(lanes), policy, calls).steps.into_iter();
+        steps.enumerate().filter(|(_, step)| step.lane == Lane::Read).collect::<Vec<_>>()
+    };
+    let later = [Call::sized(8, 50), Call::sized(1000, 1).on(0, Cue::Tokens(5))];
+    for (lanes, policy) in
+        [(Lanes::Shared, policy), (Lanes::Shared, also_beside), (Lanes::Parallel, policy)]
+    {
+        let reads = reads(lanes, policy, &later);
+        assert_eq!(reads[2].0 - reads[1].0 - 1, 6, "{lanes:?}: {policy}");
+    }
+    let parallel = reads(Lanes::Parallel, also_beside, &later);
+    assert_eq!(Some(parallel[2].1.launched), parallel[1].1.fenced);
+
+    // A stream has not waited for its own read, and gets only the step that follows any prompt.
+    let together = reads(Lanes::Shared, policy, &[Call::sized(500, 50), Call::sized(1000, 1)]);
+    assert_eq!(together[1].0 - together[0].0 - 1, 1);
+}
+
+#[test]
 fn a_read_gives_way_to_half_its_length_and_no_more() {
     for slots in [1, 2] {
         let first = |other: Call| {

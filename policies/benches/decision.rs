@@ -14,7 +14,10 @@ use laneway_core::{
 
 const RUNNING: u32 = 256;
 const WAITING: u32 = 10_000;
-const SAMPLES: usize = 201;
+
+/// The two sizes take turns, so that a slow spell of the machine doesn't fall on one alone.
+const ROUNDS: usize = 20;
+const SAMPLES: usize = 25;
 
 const DECODE_BUDGET: Duration = Duration::from_micros(50);
 const ADMISSION_BUDGET: Duration = Duration::from_micros(500);
@@ -113,24 +116,45 @@ fn time(work: impl FnOnce()) -> Duration {
     start.elapsed()
 }
 
-/// Prints the medians and 99th percentiles, and returns the two decisions' medians.
-fn measure(running: u32, waiting: u32) -> [Duration; 2] {
-    let mut load = Load::new(running, waiting);
-    let (fences, decodes): (Vec<_>, Vec<_>) = (0..SAMPLES).map(|_| load.decode().into()).unzip();
-    let admissions = (0..SAMPLES).map(|_| load.admission()).collect();
-    println!("{running} running, {waiting} waiting");
-    let series = [("decode step", decodes), ("admission", admissions), ("fence", fences)];
-    let [decode, admission, _] = series.map(|(name, mut times): (_, Vec<Duration>)| {
-        times.sort();
-        let (median, tail) = (times[SAMPLES / 2], times[SAMPLES * 99 / 100]);
-        println!("  {name:12} median {median:>9.1?}   p99 {tail:>9.1?}");
-        median
-    });
-    [decode, admission]
+/// One size, and the times of its decode steps, its admissions and its fences.
+struct Series {
+    load: Load,
+    times: [Vec<Duration>; 3],
+}
+
+impl Series {
+    fn new(scale: u32) -> Self {
+        Self { load: Load::new(scale * RUNNING, scale * WAITING), times: Default::default() }
+    }
+
+    fn round(&mut self) {
+        let [decodes, admissions, fences] = &mut self.times;
+        for [fence, decode] in (0..SAMPLES).map(|_| self.load.decode()) {
+            fences.push(fence);
+            decodes.push(decode);
+        }
+        admissions.extend((0..SAMPLES).map(|_| self.load.admission()));
+    }
+
+    /// Prints the medians and 99th percentiles, and returns the medians.
+    fn report(mut self) -> Vec<Duration> {
+        let view = self.load.scheduler.view();
+        println!("{} running, {} waiting", view.running().len(), view.waiting().len());
+        let series = ["decode step", "admission", "fence"].into_iter().zip(&mut self.times);
+        let medians = series.map(|(name, times)| {
+            times.sort();
+            let (median, tail) = (times[times.len() / 2], times[times.len() * 99 / 100]);
+            println!("  {name:12} median {median:>9.1?}   p99 {tail:>9.1?}");
+            median
+        });
+        medians.collect()
+    }
 }
 
 fn main() -> ExitCode {
-    let (small, large) = (measure(RUNNING, WAITING), measure(10 * RUNNING, 10 * WAITING));
+    let mut both = [1, 10].map(Series::new);
+    (0..ROUNDS).for_each(|_| both.iter_mut().for_each(Series::round));
+    let [small, large] = both.map(Series::report);
     let cases = [("decode step", DECODE_BUDGET, RUNNING), ("admission", ADMISSION_BUDGET, WAITING)];
     let mut status = ExitCode::SUCCESS;
     for (at, (name, budget, n)) in cases.into_iter().enumerate() {

@@ -18,7 +18,7 @@ pub struct CachedFirst {
 }
 
 impl CachedFirst {
-    /// How many later arrivals may go ahead of a request. The default is 16.
+    /// How many later arrivals may go ahead of the earliest in the queue. The default is 16.
     #[must_use]
     pub fn at_most(self, at_most: u32) -> Self {
         Self { at_most }

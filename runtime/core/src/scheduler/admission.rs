@@ -3,9 +3,17 @@
 //! A request is admitted only with pages for all that it has to read, so half-read prompts can't
 //! deadlock. Nobody passes a head of the queue that has no room, so a long prompt gets its turn.
 
+use std::collections::BTreeSet;
+
 use super::Scheduler;
 use crate::policy::{Said, Verdict};
 use crate::{Displace, Ending, Event, Pages, Purpose, Refusal, RequestId};
+
+/// Waiting requests in the order of their turns: all of them, or only the first few.
+struct Turns {
+    ids: std::vec::IntoIter<RequestId>,
+    is_whole: bool,
+}
 
 impl Scheduler {
     pub(super) fn admit(&mut self) {
@@ -16,7 +24,7 @@ impl Scheduler {
         self.blocked = None;
         let mut admitted = Vec::new();
         let (mut queue, mut is_stale) = (self.queue(), false);
-        while let Some(id) = queue.next() {
+        while let Some(id) = self.next_turn(&mut queue) {
             let is_waiting = self.view.jobs.waiting.contains(&id);
             if !is_waiting || !(self.starved.contains(&id) || self.may_start(id)) {
                 continue;
@@ -29,8 +37,7 @@ impl Scheduler {
                     return;
                 }
                 Some(room) => {
-                    self.displace(&room, id);
-                    self.seat(id);
+                    self.seat(id, &room);
                     admitted.push(id);
                     is_stale = true;
                 }
@@ -46,14 +53,20 @@ impl Scheduler {
         }
     }
 
-    /// The waiting requests in the order of their turns.
-    fn queue(&self) -> impl Iterator<Item = RequestId> + use<> {
-        let starved: Vec<_> = self.view.jobs.waiting.among(&self.starved).collect();
-        starved.into_iter().chain(self.counsel.rank(
-            &self.view,
-            self.view.waiting(),
-            Purpose::Serve,
-        ))
+    /// The starved, and then the two that the policy puts first. Few decisions look any further.
+    fn queue(&self) -> Turns {
+        let starved = self.view.jobs.waiting.among(&self.starved);
+        let ids: Vec<_> =
+            starved.chain(self.counsel.first(&self.view, self.view.waiting(), 2)).collect();
+        Turns { is_whole: self.view.waiting().len() <= 2, ids: ids.into_iter() }
+    }
+
+    fn next_turn(&self, turns: &mut Turns) -> Option<RequestId> {
+        if turns.ids.len() == 0 && !turns.is_whole {
+            let ids = self.counsel.rank(&self.view, self.view.waiting(), Purpose::Serve);
+            *turns = Turns { ids, is_whole: true };
+        }
+        turns.ids.next()
     }
 
     /// Asks the policy whether a request may start, and acts on a refusal or a review.
@@ -75,21 +88,6 @@ impl Scheduler {
         may_start
     }
 
-    fn displace(&mut self, room: &[(RequestId, Displace)], claimant: RequestId) {
-        for &(holder, how) in room {
-            if how == Displace::Evict {
-                self.preempt(holder);
-            } else {
-                self.give_way(holder, claimant);
-                self.park(holder);
-            }
-            // An earlier arrival is counted with the rest of the queue, when the claimant is seated.
-            if holder > claimant && !self.view.jobs[holder].stalled {
-                self.pass_over([holder], claimant);
-            }
-        }
-    }
-
     /// Lets parked requests pass a `head` that waits for pages. They need none, and finishing them
     /// frees theirs.
     fn resume_parked(&mut self, head: RequestId) {
@@ -102,7 +100,7 @@ impl Scheduler {
             }
             let has_pages = self.view.lacking(&self.view.jobs[id]) == Pages::ZERO;
             if id != head && has_pages && self.may_start(id) {
-                self.seat(id);
+                self.seat(id, &[]);
             }
         }
     }
@@ -112,10 +110,21 @@ impl Scheduler {
         self.view.flights.is_empty() && self.view.running().all(|job| job.stalled)
     }
 
-    fn seat(&mut self, id: RequestId) {
+    /// Seats a request, in the `room` that others must make for it.
+    fn seat(&mut self, id: RequestId, room: &[(RequestId, Displace)]) {
+        for &(holder, how) in room {
+            if how == Displace::Evict {
+                self.preempt(holder);
+            } else {
+                self.give_way(holder, id);
+                self.park(holder);
+            }
+        }
+        let earliest = self.view.jobs.waiting.ids().next().filter(|&earliest| earliest != id);
         self.take_room(id);
         self.tell_of(id, |job| Event::Admitted(job));
-        let passed: Vec<_> = self.view.jobs.waiting.before(id).collect();
-        self.pass_over(passed, id);
+        let displaced = room.iter().map(|&(holder, _)| holder);
+        let passed = displaced.filter(|&holder| !self.view.jobs[holder].stalled).chain(earliest);
+        self.pass_over(passed.collect::<BTreeSet<_>>(), id);
     }
 }

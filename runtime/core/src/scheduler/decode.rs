@@ -46,6 +46,7 @@ impl Scheduler {
         self.keep_pace(&draft)?;
 
         let mut step = self.empty_step(Lane::Decode, 0..layers);
+        step.pieces = self.spare_pieces.take();
         step.pieces.reserve(draft.jobs.len());
         for job in &draft.jobs {
             self.add_piece(&mut step, job, job.unwritten(), Rows::ZERO);

@@ -85,7 +85,10 @@ impl Scheduler {
         self.tell(Event::Stepped { step: &step, took, tokens: &tokens });
 
         // The step shares each request's answer, which can grow in place once it is gone.
-        drop(step);
+        if let Some(mut step) = Arc::into_inner(step).filter(|_| lane == Lane::Decode) {
+            step.pieces.clear();
+            self.spare_pieces.set(step.pieces);
+        }
         let mut tokens = tokens.into_iter();
         for (id, from, samples) in landed {
             let token = samples.then(|| tokens.next()).flatten();
@@ -137,6 +140,7 @@ impl Scheduler {
     fn append(&mut self, id: RequestId, token: TokenId) {
         let job = &mut self.view.jobs[id];
         Arc::make_mut(&mut job.answer).push(token);
+        job.latest = token;
         if job.request.stop_tokens.contains(&token) {
             self.end(id, Ending::Finished(Finish::Stop));
         } else if job.generated == job.most_allowed {

@@ -6,8 +6,7 @@ use std::sync::Arc;
 use super::{Excuse, Order, Scheduler};
 use crate::view::Flight;
 use crate::{
-    Draft, Event, Job, Lane, Lanes, Pace, Pages, Phase, Piece, Rows, Share, Step, StepId, Tokens,
-    Work,
+    Draft, Event, Job, Lane, Lanes, Pace, Phase, Piece, Rows, Share, Step, StepId, Tokens, Work,
 };
 
 impl Scheduler {
@@ -63,7 +62,7 @@ impl Scheduler {
 
     /// Likewise, if it were not about to be displaced. A policy may yet change its mind about that.
     pub(super) fn could_run(&self, job: &Job) -> bool {
-        !(job.in_flight || job.stalled) && self.view.lacking(job) == Pages::ZERO
+        !(job.in_flight || job.stalled || self.view.is_hungry(job))
     }
 
     /// A step with no rows yet.
@@ -85,7 +84,10 @@ impl Scheduler {
     pub(super) fn add_piece(&self, step: &mut Step, job: &Job, positions: Range<Tokens>, at: Rows) {
         let reaches_end = step.layers.end == self.view.capabilities.layers();
         let samples = reaches_end && positions.end == job.length();
-        step.ids.extend(job.ids(&positions).into_iter().flatten());
+        match job.phase {
+            Phase::Decoding => step.ids.push(job.latest),
+            _ => step.ids.extend(job.ids(&positions).into_iter().flatten()),
+        }
         step.work = step.work.with(positions.clone(), samples);
         step.pieces.push(Piece {
             id: job.id,

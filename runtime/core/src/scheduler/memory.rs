@@ -34,7 +34,7 @@ impl Scheduler {
 
     /// Gives each stream a page for its next row. Returns whether none has to wait for one.
     pub(super) fn grow_streams(&mut self) -> bool {
-        let hungry = self.view.streams().filter(|job| self.view.lacking(job) > Pages::ZERO);
+        let hungry = self.view.streams().filter(|job| self.view.is_hungry(job));
         for id in hungry.map(|job| job.id).collect::<Vec<_>>() {
             while self.view.jobs[id].phase == Phase::Decoding {
                 if let Some(page) = self.view.ledger.take() {

@@ -15,6 +15,7 @@ mod room;
 mod slice;
 mod starvation;
 
+use std::cell::Cell;
 use std::collections::{BTreeSet, VecDeque};
 use std::fmt;
 use std::sync::Arc;
@@ -28,8 +29,8 @@ use crate::plan::prefix::Keyer;
 use crate::policy::Counsel;
 use crate::setters::setters;
 use crate::{
-    Bytes, Capabilities, CostModel, Ending, Event, Fault, Job, Observer, RequestId, Rules, Step,
-    Time, Token, Tokens, View,
+    Bytes, Capabilities, CostModel, Ending, Event, Fault, Job, Observer, Piece, RequestId, Rules,
+    Step, Time, Token, Tokens, View,
 };
 
 /// Decides who computes when, on a policy's advice.
@@ -45,6 +46,8 @@ pub struct Scheduler {
     orders: VecDeque<Order>,
     arrivals: u64,
     steps: u64,
+    /// The emptied list of the last decode step. A large one, allocated anew, faults its pages in.
+    spare_pieces: Cell<Vec<Piece>>,
     keyer: Keyer,
     timeouts: BTreeSet<(Time, RequestId)>,
     reviews: BTreeSet<(Time, RequestId)>,
@@ -144,6 +147,7 @@ impl Scheduler {
             orders: VecDeque::new(),
             arrivals: 0,
             steps: 0,
+            spare_pieces: Cell::default(),
             keyer: Keyer::default(),
             timeouts: BTreeSet::new(),
             reviews: BTreeSet::new(),

@@ -17,6 +17,8 @@ pub(super) struct Plan {
     step: Step,
     limit: Rows,
     lead: RequestId,
+    /// Whether streams that were to ride along have lost their room.
+    crowds_out: bool,
     chunk: Chunk,
     correction: Option<Correction>,
 }
@@ -59,18 +61,20 @@ impl Scheduler {
             self.add_piece(&mut step, job, positions, carry_at);
         }
         // Only a picture that must be read whole can have taken the riders' room.
-        for job in riders.into_iter().take((limit - step.rows()).get()) {
+        let room = (limit - step.rows()).get();
+        let crowds_out = riders.len() > room;
+        for job in riders.into_iter().take(room) {
             self.add_piece(&mut step, job, job.unwritten(), Rows::ZERO);
         }
 
         draft.work = step.work;
         self.keep_pace(&draft)?;
-        Ok(Plan { share, step, limit, lead: lead.id, chunk, correction })
+        Ok(Plan { share, step, limit, lead: lead.id, crowds_out, chunk, correction })
     }
 
     /// Launches a planned read, unless the ring must grow first. Returns whether it did.
     pub(super) fn launch_read(&mut self, plan: Plan) -> bool {
-        let Plan { share, mut step, limit, lead, chunk, correction } = plan;
+        let Plan { share, mut step, limit, lead, crowds_out, chunk, correction } = plan;
         let has_streams = self.view.streams().len() > 0;
         if !self.fits_ring(&step, has_streams && share != Share::Blocking) {
             return false;
@@ -87,7 +91,7 @@ impl Scheduler {
         let owes_turn = match share {
             Share::Blocking => step.sampled().next().is_some(),
             Share::Beside => true,
-            Share::Mixed => false,
+            Share::Mixed => crowds_out,
         };
         self.turns = if owes_turn { capabilities.batch_groups } else { 0 };
 

@@ -1,8 +1,12 @@
 //! Counting how often a request is passed over, and serving it when that is too often.
 //!
-//! A request in the queue is passed over when a later arrival is admitted. One with a slot is
-//! passed over when a step starts a later arrival's read and leaves it out. At the guard's patience
-//! it is starved: it goes first in everything, and can't be displaced, until it gets further.
+//! The earliest arrival in the queue is passed over when another is admitted. Those behind it are
+//! not: their turn hasn't come, and if they counted, one tenant's backlog would starve all at once
+//! and then shut everyone else out. A request with a slot is passed over when it is displaced, or
+//! when a step starts a later arrival's read and leaves it out.
+//!
+//! At the guard's patience a request is starved: it goes first in everything, and can't be
+//! displaced, until it gets further.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

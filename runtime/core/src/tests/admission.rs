@@ -127,3 +127,11 @@ fn a_rule_can_bound_the_queue_as_requests_arrive() {
     assert_eq!(rig.steps(), "read 0:0..1 1:0..1");
     assert_eq!(rig.endings[&2], refusal("admit", "full"));
 }
+
+#[test]
+fn the_queue_goes_on_in_order_past_any_number_that_are_deferred() {
+    let wait = admit(|view, job| (job.priority > 0 && view.now() < at(1)).then(Admit::defer));
+    let mut rig = Rig::new(device(64).slots(1), wait.and(urgent_first()));
+    rig.submit([-1, 1, 1, 0, 1].map(|priority| ask(1, 1).priority(priority))).drain();
+    assert_eq!(rig.only(&["admitted"]).replace("admitted ", ""), "3, 1, 2, 4, 0");
+}

@@ -164,3 +164,13 @@ fn a_back_end_with_no_room_is_refused_by_name() {
     assert!(new(device(64).stages([])).unwrap_err().to_string().contains("layers"));
     assert!(format!("{:?}", new(device(64)).unwrap()).starts_with("Scheduler"));
 }
+
+#[test]
+fn nothing_is_kept_of_a_request_that_has_ended() {
+    let (mut rig, request) = (Rig::plain(device(64)), Arc::new(ask(2, 9)));
+    let id = rig.scheduler.arrive(request.clone());
+    rig.ticks(1).scheduler.set_stalled(id, true);
+    rig.scheduler.cancel(id);
+    assert!(rig.drain().view().jobs.stalled.is_empty());
+    assert_eq!(Arc::strong_count(&request), 1);
+}

@@ -153,11 +153,12 @@ fn a_whole_picture_in_a_companion_waits_for_the_next_slice() {
 }
 
 #[test]
-fn a_whole_picture_takes_the_riders_room() {
+fn streams_whose_room_a_whole_picture_takes_get_a_step_of_their_own() {
     let whole = device(64).picture_row(Bytes(8)).whole_pictures(true).max_rows(Rows(5));
     let mut rig = Rig::new(whole, sharing(Share::Mixed));
     rig.submit([ask(1, 9), ask(1, 9)]).ticks(1).forget();
-    assert_eq!(rig.submit([ask(4, 1).picture(picture(0, 4))]).ticks(1).steps(), "read 2:0..4 0");
+    rig.submit([ask(4, 1).picture(picture(0, 4)), ask(3, 1), ask(3, 1)]).ticks(4);
+    assert_eq!(rig.steps(), "read 2:0..4 0, decode 0 1, read 3:0..3 0 1, read 4:0..3 0 1");
 }
 
 #[test]
@@ -169,4 +170,11 @@ fn a_later_chunk_starts_at_the_top_of_its_carry() {
         (step.pieces[0].carry_at.0, step.work.layers, rig.ticks(1).job(0).read.0)
     });
     assert_eq!(slices, [(0, 1, 9), (4, 1, 10), (0, 1, 11), (4, 1, 12)]);
+}
+
+#[test]
+fn a_band_keeps_its_layers_until_all_its_rows_are_through() {
+    let mut rig = Rig::new(deep(3, 1), slices(4));
+    rig.submit([ask(8, 1)]).ticks(1).scheduler.set_policy(Rules::default());
+    assert_eq!(rig.drain().steps(), "read[0..1] 0:0..4, read[0..1] 0:4..8, read[1..3] 0:0..8");
 }

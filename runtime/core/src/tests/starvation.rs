@@ -106,3 +106,10 @@ fn first_come_first_served_passes_nobody_over() {
     rig.submit([(); 20].map(|()| ask(6, 6))).drain();
     assert_eq!(rig.only(&["corrected", "ejected"]), "");
 }
+
+#[test]
+fn a_backlog_starves_one_at_a_time_and_shuts_nobody_out() {
+    let mut rig = impatient(device(64).slots(1), urgent_first());
+    rig.submit([(); 3].map(|()| ask(1, 1))).submit([(); 7].map(|()| urgent())).drain();
+    assert_eq!(rig.only(&["admitted"]).replace("admitted ", ""), "3, 4, 0, 5, 6, 1, 7, 8, 2, 9");
+}

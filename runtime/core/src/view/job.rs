@@ -28,15 +28,17 @@ pub enum Phase {
 }
 
 /// A request, and how far it has come.
+// What rules rank by fills its first cache line, and what a step needs its second.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
+#[repr(C, align(64))]
 pub struct Job {
     /// Its name. Later arrivals have larger ids.
     pub id: RequestId,
-    /// What was submitted.
-    pub request: Arc<Request>,
-    /// Where it stands.
-    pub phase: Phase,
+    /// When it came.
+    pub arrived: Time,
+    /// Its share, by rows, of the time of the steps that it was in.
+    pub service: Duration,
     /// The request's priority.
     pub priority: i32,
     /// The length of its prompt.
@@ -49,10 +51,29 @@ pub struct Job {
     pub read: Tokens,
     /// How long its answer is so far.
     pub generated: Tokens,
+    /// How often a later arrival has gone ahead of it since it last got any further. In the queue,
+    /// that counts only while no earlier arrival is waiting too.
+    pub passed_over: u32,
+    /// Where it stands.
+    pub phase: Phase,
+    /// Whether its caller has stopped taking its tokens.
+    pub stalled: bool,
+    /// Whether it is in a step in flight.
+    pub in_flight: bool,
+    /// Whether any step has held rows of it.
+    pub has_run: bool,
+    /// The slot that it holds.
+    pub slot: Option<SlotId>,
+    /// What was submitted.
+    pub request: Arc<Request>,
+    pub(crate) answer: Arc<Vec<TokenId>>,
+    pub(crate) pages: Arc<Vec<PageId>>,
+    /// The positions whose keys and values are in its pages, in every layer.
+    pub(crate) written: Tokens,
+    /// The last token of its answer, so that a decode step needn't reach for it.
+    pub(crate) latest: TokenId,
     /// How long its answer can get.
     pub most_allowed: Tokens,
-    /// When it came.
-    pub arrived: Time,
     /// When it got its first token.
     pub first_token: Option<Time>,
     /// When it got its latest token.
@@ -60,29 +81,13 @@ pub struct Job {
     /// How long it waited for its latest token since the one before, leaving out any time that it
     /// was parked or stalled. A first token has none, nor has the first after a preemption.
     pub pause: Option<Duration>,
-    /// Its share, by rows, of the time of the steps that it was in.
-    pub service: Duration,
     /// How often it has lost its pages.
     pub preemptions: u32,
     /// How often its read has let another go first.
     pub gave_way: u32,
-    /// How often a later arrival has gone ahead of it since it last got any further.
-    pub passed_over: u32,
-    /// Whether any step has held rows of it.
-    pub has_run: bool,
-    /// Whether its caller has stopped taking its tokens.
-    pub stalled: bool,
-    /// Whether it is in a step in flight.
-    pub in_flight: bool,
-    /// The slot that it holds.
-    pub slot: Option<SlotId>,
 
-    pub(crate) answer: Arc<Vec<TokenId>>,
-    pub(crate) pages: Arc<Vec<PageId>>,
     /// The prefix cache's key for each full page of it.
     pub(crate) keys: Vec<Key>,
-    /// The positions whose keys and values are in its pages, in every layer.
-    pub(crate) written: Tokens,
     /// The most that it had read when it was preempted. Reading that again is no progress.
     pub(crate) lost: Tokens,
     pub(crate) attempt: Attempt,
@@ -130,6 +135,7 @@ impl Job {
             pages: Arc::default(),
             keys: Vec::new(),
             written: Tokens::ZERO,
+            latest: 0,
             lost: Tokens::ZERO,
             attempt: Attempt::Unstarted,
             yielding: false,
@@ -172,11 +178,9 @@ impl Job {
     /// The ids at `positions`: those in the prompt, and those in the answer.
     pub(crate) fn ids(&self, positions: &Range<Tokens>) -> [&[TokenId]; 2] {
         let Range { start, end } = *positions;
-        let in_answer = &self.answer[(start - self.prompt).get()..(end - self.prompt).get()];
-        if start >= self.prompt {
-            return [&[], in_answer];
-        }
-        [&self.request.prompt[start.get()..end.min(self.prompt).get()], in_answer]
+        let in_prompt = start.min(self.prompt).get()..end.min(self.prompt).get();
+        let in_answer = (start - self.prompt).get()..(end - self.prompt).get();
+        [&self.request.prompt[in_prompt], &self.answer[in_answer]]
     }
 
     /// The positions of the picture that a cut just before `position` would go through.

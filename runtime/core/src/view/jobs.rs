@@ -10,7 +10,9 @@ use crate::{Job, Phase, RequestId};
 /// Each set is in order of arrival. A request that has ended is in none, but stays until its fence.
 #[derive(Debug, Default)]
 pub(crate) struct Jobs {
-    by_id: HashMap<RequestId, Job, BuildHasherDefault<InOrder>>,
+    places: HashMap<RequestId, usize, BuildHasherDefault<InOrder>>,
+    /// Apart from the table, so that finding a request doesn't wait for its memory.
+    jobs: Vec<Job>,
     pub(crate) live: BTreeSet<RequestId>,
     /// Those that want a slot.
     pub(crate) waiting: Queue,
@@ -25,16 +27,20 @@ pub(crate) struct Jobs {
 impl Jobs {
     pub(crate) fn insert(&mut self, job: Job) {
         let id = job.id;
-        self.by_id.insert(id, job);
+        self.places.insert(id, self.jobs.len());
+        self.jobs.push(job);
         self.refile(id);
     }
 
     pub(crate) fn remove(&mut self, id: RequestId) {
-        self.by_id.remove(&id);
+        if let Some(place) = self.places.remove(&id) {
+            self.jobs.swap_remove(place);
+            self.places.extend(self.jobs.get(place).map(|moved| (moved.id, place)));
+        }
     }
 
     pub(crate) fn get(&self, id: RequestId) -> Option<&Job> {
-        self.by_id.get(&id).filter(|job| job.phase != Phase::Ended)
+        self.jobs.get(*self.places.get(&id)?).filter(|job| job.phase != Phase::Ended)
     }
 
     pub(crate) fn among<'a>(
@@ -80,14 +86,14 @@ impl Index<RequestId> for Jobs {
     type Output = Job;
     #[inline]
     fn index(&self, id: RequestId) -> &Job {
-        &self.by_id[&id]
+        &self.jobs[self.places[&id]]
     }
 }
 
 impl IndexMut<RequestId> for Jobs {
     #[inline]
     fn index_mut(&mut self, id: RequestId) -> &mut Job {
-        self.by_id.get_mut(&id).expect("the scheduler keeps no id of a request that has left")
+        &mut self.jobs[self.places[&id]]
     }
 }
 

@@ -190,6 +190,12 @@ impl View {
         Tokens::of(pages * self.capabilities.page_size.get())
     }
 
+    /// Whether a running request needs a page. Only one that has just filled its last can.
+    pub(crate) fn is_hungry(&self, job: &Job) -> bool {
+        job.written.0.is_multiple_of(self.capabilities.page_size.0)
+            && self.lacking(job) > Pages::ZERO
+    }
+
     /// The pages that `job` lacks for its next token.
     pub(crate) fn lacking(&self, job: &Job) -> Pages {
         self.capabilities.pages_for(job.length()) - Pages::of(job.pages.len())

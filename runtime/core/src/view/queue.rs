@@ -31,11 +31,6 @@ impl Queue {
         self.0.iter().copied()
     }
 
-    /// Those that arrived before `id`.
-    pub(crate) fn before(&self, id: RequestId) -> impl Iterator<Item = RequestId> {
-        self.ids().take(self.0.partition_point(|&other| other < id))
-    }
-
     /// Those that are also in `set`.
     pub(crate) fn among(&self, set: &BTreeSet<RequestId>) -> impl Iterator<Item = RequestId> {
         set.iter().copied().filter(|id| self.contains(id))

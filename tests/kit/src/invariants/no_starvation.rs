@@ -1,7 +1,7 @@
 //! No request is passed over more often than the guard's patience without getting any further.
 //!
-//! One in the queue is passed over when a later arrival is admitted. One with a slot is passed over
-//! when a step starts a later arrival's read, and leaves it out though it could have run.
+//! The earliest arrival in the queue is passed over when another is admitted. One with a slot is
+//! passed over when a step starts a later arrival's read, and leaves it out though it could have run.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -85,7 +85,9 @@ impl Judge for NoStarvation {
             Event::Admitted(job) => {
                 self.queued.remove(&job.id);
                 self.seated.insert(job.id);
-                self.pass_over(self.queued.range(..job.id).copied().collect(), job.id)?;
+                let is_stalled = |id| self.standings.get(id).is_some_and(|it| it.is_stalled);
+                let earliest = self.queued.range(..job.id).find(|id| !is_stalled(id));
+                self.pass_over(earliest.copied().into_iter().collect(), job.id)?;
             }
             Event::Started(job) => {
                 self.starting = self.starting.max(Some(job.id));

@@ -142,3 +142,14 @@ fn a_tenant_saves_up_nothing_while_it_is_away() {
     let next = order.iter().skip_while(|&&call| call < 40).take(10);
     assert_eq!(next.filter(|&&call| call < 40).count(), 5);
 }
+
+#[test]
+fn a_backlog_that_is_passed_over_for_long_shuts_nobody_out() {
+    let flood = (0..600).map(|_| Call::sized(1, 1).with(|request| request.tenant("flood")));
+    let quiet = Call::sized(1, 1).with(|request| request.tenant("quiet").priority(1));
+    let quiet = (0..700).map(|index| quiet.clone().at(ms(index * 21 / 2)));
+    let calls: Vec<_> = flood.chain(quiet).collect();
+    let run = run(device(1), "default", &calls);
+    let waits = run.records[600..].iter().filter_map(|record| record.first_token_time());
+    assert!(waits.max().unwrap() < ms(100));
+}

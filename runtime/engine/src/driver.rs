@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::panic::AssertUnwindSafe;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -110,7 +110,11 @@ impl Driver {
                     self.notify(id, Notice::Ended(ending));
                     self.tasks.remove(&id);
                 }
-                Order::Release(id) => self.backend.release(id),
+                Order::Release(id) => {
+                    if catch_unwind(AssertUnwindSafe(|| self.backend.release(id))).is_err() {
+                        tracing::error!("the back end panicked while releasing {id}");
+                    }
+                }
             }
         }
     }

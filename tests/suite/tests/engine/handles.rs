@@ -8,7 +8,7 @@ use futures::future::join;
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use laneway_engine::{
     Backend, Builder, Capabilities, Ending, Engine, Error, Event, Failure, Fault, Finish, Refusal,
-    Sampling, Step, Token, Tokens, View, async_trait,
+    RequestId, Sampling, Step, Token, Tokens, View, async_trait,
 };
 use laneway_policies::chunk_limit;
 use laneway_sim::Sim;
@@ -150,6 +150,10 @@ fn a_back_end_that_panics_fails_its_requests_and_not_the_host() {
         async fn run(&self, step: Arc<Step>) -> Result<Vec<Token>, Fault> {
             assert_eq!(step.id.0, 0, "only the first step works");
             Ok(vec![Token::new(7, 0.0)])
+        }
+
+        fn release(&self, _: RequestId) {
+            panic!("nor does this");
         }
     }
     let (engine, driver) = Engine::builder(Brittle).build().unwrap();

@@ -213,6 +213,17 @@ fn a_registered_rule_reads_and_checks_its_arguments() {
 }
 
 #[test]
+fn a_registered_rule_can_have_a_switch() {
+    let registry = Registry::default().rule("mine", |arguments| {
+        let is_on = arguments.required("on")?;
+        arguments.ensure("on", is_on, "true")?;
+        Ok(honor_yield())
+    });
+    let builds = |text| registry.build(&Source::new("f", text)).is_ok();
+    assert!(builds("mine(true)") && !builds("mine(false)"));
+}
+
+#[test]
 fn a_preset_whose_rule_was_replaced_says_so() {
     let registry = Registry::default().rule("equal_chunks", |_| Ok(honor_yield()));
     let error = registry.build(&Source::new("f", "blocking")).unwrap_err().to_string();

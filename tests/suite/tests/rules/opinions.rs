@@ -3,8 +3,12 @@
 use std::sync::mpsc;
 
 use laneway_engine::Purpose::{Evict, Serve};
-use laneway_engine::{Displace, Event, Job, Occasion, Pause, Phase, Policy, Time, Tokens, View};
-use laneway_policies::{batch_by, fair_share, give_way, overdue_first, priority, shortest_first};
+use laneway_engine::{
+    Admit, Displace, Event, Job, Occasion, Pause, Phase, Policy, SlotId, Time, Tokens, View,
+};
+use laneway_policies::{
+    batch_by, fair_share, give_way, overdue_first, priority, shortest_first, tenant_limit,
+};
 use laneway_testkit::{Call, Trial};
 
 use crate::{device, ms, sim};
@@ -26,7 +30,8 @@ fn heard<T: Send + 'static>(
 
 /// Calls `check` with a prompt of 100 tokens that has just arrived, 50 ms into a run.
 fn on_arrival(check: fn(&View, Job)) {
-    let checks = heard(&[Call::sized(100, 1).at(ms(50))], move |view, event| {
+    let call = Call::sized(100, 1).with(|request| request.tenant("a")).at(ms(50));
+    let checks = heard(&[call], move |view, event| {
         let Event::Arrived(job) = *event else { return None };
         check(view, job.clone());
         Some(())
@@ -130,4 +135,19 @@ fn fair_share_forgets_an_idle_tenant_once_the_others_are_level() {
     });
     assert_eq!(served[3], [102.0, 10.0, 10.0, 10.0].map(Some));
     assert_eq!(served[4], [None, None, None, None, Some(122.0)]);
+}
+
+#[test]
+fn tenant_limit_counts_only_those_that_have_a_slot_and_use_it() {
+    on_arrival(|view, next| {
+        let admit = |slot, stalled| {
+            let (mut rule, mut job) = (tenant_limit(1), next.clone());
+            (job.slot, job.stalled) = (slot, stalled);
+            let event = if stalled { Event::Admitted(&job) } else { Event::Unstalled(&job) };
+            rule.observe(view, &event);
+            rule.admit(view, &next)
+        };
+        assert_eq!(admit(Some(SlotId(0)), false), Some(Admit::defer()));
+        assert_eq!([admit(Some(SlotId(0)), true), admit(None, false)], [None, None]);
+    });
 }

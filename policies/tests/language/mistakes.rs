@@ -110,7 +110,8 @@ fn a_value_of_the_wrong_type_gets_an_example_of_the_right_one() {
 }
 
 #[test]
-fn a_stray_character_is_underlined_alone() {
+fn what_is_out_of_place_is_underlined_whole_and_alone() {
+    assert!(error("honor_yield give_way").ends_with(" ^^^^^^^^"));
     assert!(error("batch_by(“é”)").contains(" ^ text goes between"));
 }
 

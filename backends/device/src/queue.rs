@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::{Batch, Device, Result};
+use crate::{Batch, Device, DeviceError, Result, Tokens};
 
 /// Which of a queue's own buffers an upload fills.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -12,6 +12,15 @@ pub enum Target {
     Ids,
     /// The batch's [table](Batch::table).
     Table,
+}
+
+/// What [`Queue::bias`] does to each number last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Activation {
+    /// Nothing.
+    Identity,
+    /// `x / 2 * (1 + tanh(sqrt(2 / π) * (x + 0.044715 x³)))`.
+    Gelu,
 }
 
 /// Runs one lane's operations, in order.
@@ -32,6 +41,31 @@ pub trait Queue<D: Device>: Send + 'static {
         target: Target,
         at: usize,
     ) -> Result<()>;
+
+    /// Copies whole rows through `slot` into `to`, starting at row `at`, as [`upload`](Self::upload)
+    /// copies words.
+    fn upload_rows(
+        &mut self,
+        slot: &mut D::Pinned,
+        values: &[f32],
+        to: &mut D::Hidden,
+        at: usize,
+    ) -> Result<()> {
+        let _ = (slot, values, to, at);
+        Err(DeviceError::Unsupported("upload_rows".into()))
+    }
+
+    /// Copies one byte for each number of the step's rows through `slot`, and sets
+    /// `out = byte - 127.5`, which bf16 holds exactly. A step does so at most once.
+    fn upload_pixels(
+        &mut self,
+        slot: &mut D::Pinned,
+        bytes: &[u8],
+        out: &mut D::Operand,
+    ) -> Result<()> {
+        let _ = (slot, bytes, out);
+        Err(DeviceError::Unsupported("upload_pixels".into()))
+    }
 
     /// `out[row] = scale * table[id of row]`.
     fn embed(&mut self, table: &D::Matrix, scale: f32, out: &mut D::Hidden) -> Result<()>;
@@ -54,6 +88,32 @@ pub trait Queue<D: Device>: Send + 'static {
         out: &mut D::Operand,
     ) -> Result<()>;
 
+    /// `out = gains * (x - mean(x)) / sqrt(variance(x) + epsilon) + bias`, row by row.
+    fn layer_norm(
+        &mut self,
+        x: &D::Hidden,
+        gains: &D::Vector,
+        bias: &D::Vector,
+        epsilon: f32,
+        out: &mut D::Operand,
+    ) -> Result<()> {
+        let _ = (x, gains, bias, epsilon, out);
+        Err(DeviceError::Unsupported("layer_norm".into()))
+    }
+
+    /// [Norms](Self::norm) each query head and each key head of `qkv` by itself, in place. Both
+    /// lists of gains are as long as a head.
+    fn norm_heads(
+        &mut self,
+        qkv: &mut D::Operand,
+        query_gains: &D::Vector,
+        key_gains: &D::Vector,
+        epsilon: f32,
+    ) -> Result<()> {
+        let _ = (qkv, query_gains, key_gains, epsilon);
+        Err(DeviceError::Unsupported("norm_heads".into()))
+    }
+
     /// `out = x · Wᵀ`.
     fn matmul(&mut self, x: &D::Operand, weights: &D::Matrix, out: &mut D::Operand) -> Result<()>;
 
@@ -65,6 +125,18 @@ pub trait Queue<D: Device>: Send + 'static {
         scale: f32,
         sum: &mut D::Hidden,
     ) -> Result<()>;
+
+    /// `x = activation(x + bias)`, row by row.
+    fn bias(&mut self, x: &mut D::Operand, bias: &D::Vector, activation: Activation) -> Result<()> {
+        let _ = (x, bias, activation);
+        Err(DeviceError::Unsupported("bias".into()))
+    }
+
+    /// `sum += bias`, row by row.
+    fn bias_add(&mut self, bias: &D::Vector, sum: &mut D::Hidden) -> Result<()> {
+        let _ = (bias, sum);
+        Err(DeviceError::Unsupported("bias_add".into()))
+    }
 
     /// `out = silu(x · Gateᵀ) * (x · Upᵀ)`.
     fn gated(&mut self, x: &D::Operand, weights: &D::Gated, out: &mut D::Operand) -> Result<()>;
@@ -90,6 +162,21 @@ pub trait Queue<D: Device>: Send + 'static {
         scale: f32,
         out: &mut D::Operand,
     ) -> Result<()>;
+
+    /// As [`attention`](Self::attention), but every row attends to the first `length` positions of
+    /// its request, whatever its own. Each span's page list must reach that far.
+    fn full_attention(
+        &mut self,
+        qkv: &D::Operand,
+        cache: &D::Cache,
+        layer: usize,
+        scale: f32,
+        length: Tokens,
+        out: &mut D::Operand,
+    ) -> Result<()> {
+        let _ = (qkv, cache, layer, scale, length, out);
+        Err(DeviceError::Unsupported("full_attention".into()))
+    }
 
     /// Routes each row to the experts with the highest `x · Routerᵀ`, the lower index on a tie,
     /// weighted by the softmax over those alone. The queue keeps the routes for
@@ -123,7 +210,7 @@ pub trait Queue<D: Device>: Send + 'static {
     /// For tests: waits for the queue, then overwrites the first rows of `x` with `values`.
     fn write(&mut self, x: &mut D::Hidden, values: &[f32]) -> Result<()>;
 
-    /// For tests: waits for the queue, then returns all of `x`.
+    /// Waits for the queue, then returns all of `x`. It leaves the other queues running.
     fn read(&mut self, x: &D::Hidden) -> Result<Vec<f32>>;
 
     /// For tests: waits for the queue, then returns all of `x`.

@@ -11,6 +11,7 @@ mod ending;
 mod event;
 mod fit;
 mod invariant;
+mod picture;
 pub mod plan;
 mod policy;
 mod request;
@@ -28,11 +29,12 @@ pub use cost::{CostModel, LinearCosts, Work};
 pub use ending::{Ending, Failure, Fault, Finish, Refusal};
 pub use event::{Event, Observer, Opinion};
 pub use invariant::{Correction, Ejection, Invariant, Offence};
+pub use picture::{Picture, PictureContent};
 pub use policy::{
     Admit, Advice, Compose, Condition, Cut, Displace, Limit, Occasion, Pace, Pause, Policy,
     Promise, Purpose, Question, Questions, Rules, Share,
 };
-pub use request::{Picture, Request, Token};
+pub use request::{Request, Token};
 pub use sampling::Sampling;
 pub use scheduler::{NoRoom, Order, Scheduler, Settings};
 pub use step::{Lane, Piece, Step};

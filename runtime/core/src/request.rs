@@ -1,12 +1,11 @@
 //! What a caller asks for, and the tokens that come back.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::setters::setters;
-use crate::{Rows, Sampling, TokenId, Tokens};
+use crate::{Picture, Sampling, TokenId, Tokens};
 
 /// A prompt, how to answer it, and what policies may know about it.
 ///
@@ -86,40 +85,6 @@ impl Request {
     /// The prompt's length, pictures' rows included.
     pub fn prompt_len(&self) -> Tokens {
         Tokens::of(self.prompt.len())
-    }
-}
-
-/// The part of a prompt whose rows come from a picture and not from the embedding table.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Picture {
-    /// Where its first row stands in the prompt.
-    pub at: Tokens,
-    /// How many rows it takes.
-    pub rows: Rows,
-    /// A strong hash of its content. The prefix cache takes equal hashes for equal pictures.
-    pub hash: [u8; 32],
-}
-
-impl Picture {
-    /// A picture of `rows` rows that starts at position `at`.
-    pub fn new(at: Tokens, rows: Rows, hash: [u8; 32]) -> Self {
-        Self { at, rows, hash }
-    }
-
-    /// The positions that it takes in the prompt.
-    pub fn positions(&self) -> Range<Tokens> {
-        self.at..self.at + self.rows.tokens()
-    }
-
-    /// How many of its rows lie among `positions`.
-    pub fn rows_among(&self, positions: &Range<Tokens>) -> Rows {
-        (self.positions().end.min(positions.end) - self.at.max(positions.start)).rows()
-    }
-
-    /// Whether a cut just before `position` would leave rows of it on both sides.
-    pub fn is_cut_at(&self, position: Tokens) -> bool {
-        self.at < position && position < self.positions().end
     }
 }
 

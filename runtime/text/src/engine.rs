@@ -50,9 +50,8 @@ impl TextEngine {
 
     /// A request for the assistant's next turn. See [`Tokenizer::encode_chat`].
     pub fn chat(&self, messages: &[Message]) -> Result<Request, TextError> {
-        let texts: Vec<_> = messages.iter().map(|message| message.content.as_str()).collect();
-        self.tokenizer.screen(&texts, self.engine.capabilities().context)?;
-        Ok(self.ids(self.tokenizer.encode_chat(messages)?))
+        let request = self.tokenizer.chat_request(messages, self.engine.capabilities().context)?;
+        Ok(request.stop_tokens(&*self.stop_tokens))
     }
 
     /// A request to continue `text`, with no chat template. See [`Tokenizer::encode`].

@@ -119,6 +119,17 @@ impl Tokenizer {
         self.0.end
     }
 
+    /// The prompt for the assistant's next turn, in a context of this length.
+    pub(crate) fn chat_request(
+        &self,
+        messages: &[Message],
+        context: Tokens,
+    ) -> Result<laneway_engine::Request, TextError> {
+        let texts: Vec<_> = messages.iter().map(|message| message.content.as_str()).collect();
+        self.screen(&texts, context)?;
+        Ok(laneway_engine::Request::new(self.encode_chat(messages)?))
+    }
+
     /// Refuses `texts` if they are far past `context`, in a time that grows with the context and
     /// not with them. Near the limit it refuses nothing: the engine has the exact count.
     pub(crate) fn screen(&self, texts: &[&str], context: Tokens) -> Result<(), TextError> {

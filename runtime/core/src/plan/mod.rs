@@ -1,6 +1,7 @@
 //! Pure plans that the simulated and the real back ends both carry out.
 
 pub mod experts;
+pub mod groups;
 pub(crate) mod ledger;
 pub mod lending;
 pub(crate) mod pins;

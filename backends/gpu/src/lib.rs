@@ -1,0 +1,1 @@
+//! The host logic that Laneway's CUDA and HIP devices share.

@@ -1,0 +1,1 @@
+//! Runs Laneway's models on AMD GPUs.

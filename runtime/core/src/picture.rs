@@ -1,0 +1,65 @@
+//! The rows of a prompt that come from pictures.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::setters::setters;
+use crate::{Rows, Tokens};
+
+/// The part of a prompt whose rows come from a picture and not from the embedding table.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Picture {
+    /// Where its first row stands in the prompt.
+    pub at: Tokens,
+    /// How many rows it takes.
+    pub rows: Rows,
+    /// A strong hash of its content. The prefix cache takes equal hashes for equal pictures.
+    pub hash: [u8; 32],
+    /// What its rows are made from. Only a simulated back end can do without.
+    pub content: Option<PictureContent>,
+}
+
+impl Picture {
+    /// A picture of `rows` rows that starts at position `at`.
+    pub fn new(at: Tokens, rows: Rows, hash: [u8; 32]) -> Self {
+        Self { at, rows, hash, content: None }
+    }
+
+    setters! { content: PictureContent }
+
+    /// The positions that it takes in the prompt.
+    pub fn positions(&self) -> Range<Tokens> {
+        self.at..self.at + self.rows.tokens()
+    }
+
+    /// How many of its rows lie among `positions`.
+    pub fn rows_among(&self, positions: &Range<Tokens>) -> Rows {
+        (self.positions().end.min(positions.end) - self.at.max(positions.start)).rows()
+    }
+
+    /// Whether a cut just before `position` would leave rows of it on both sides.
+    pub fn is_cut_at(&self, position: Tokens) -> bool {
+        self.at < position && position < self.positions().end
+    }
+}
+
+/// What a [`Picture`]'s rows are made from.
+#[derive(Clone, PartialEq)]
+#[non_exhaustive]
+pub enum PictureContent {
+    /// The rows themselves, one after another, as the model's first layer takes them.
+    Rows(Arc<[f32]>),
+    /// One square tile for the model's encoder: red, green and blue bytes, line by line.
+    Tile(Arc<[u8]>),
+}
+
+impl fmt::Debug for PictureContent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Rows(numbers) => write!(f, "Rows({} numbers)", numbers.len()),
+            Self::Tile(pixels) => write!(f, "Tile({} bytes)", pixels.len()),
+        }
+    }
+}

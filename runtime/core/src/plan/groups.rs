@@ -1,0 +1,1 @@
+//! How experts are grouped for batched matmuls.

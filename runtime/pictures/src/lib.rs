@@ -1,0 +1,1 @@
+//! Decodes pictures and cuts them into a vision encoder's tiles.

@@ -1,0 +1,1 @@
+//! OpenAI's routes over a Laneway engine.

@@ -1,11 +1,13 @@
 //! A model's weights on a device, and how they get there.
 
-use laneway_device::{Device, Tensor};
+use std::array;
+
+use laneway_device::{Device, Shape, Tensor};
 use laneway_engine::Bytes;
 
 use crate::Checkpoint;
 use crate::error::Result;
-use crate::manifest::{self, Weight};
+use crate::manifest::{self, Experts, Weight};
 
 /// How far a load has come. Sizes are those of [`Checkpoint::size`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +30,8 @@ pub(crate) struct Weights<D: Device> {
 pub(crate) struct Layer<D: Device> {
     pub(crate) attention_norm: D::Vector,
     pub(crate) qkv: D::Matrix,
+    /// The gains for each query head, and for each key head.
+    pub(crate) head_norms: Option<[D::Vector; 2]>,
     pub(crate) output: D::Matrix,
     pub(crate) feed_forward_norm: D::Vector,
     pub(crate) feed_forward: FeedForward<D>,
@@ -51,7 +55,7 @@ impl<D: Device> Weights<D> {
         Ok(Self {
             embedding: loader.matrix([&manifest.embedding])?,
             head: manifest.head.as_ref().map(|head| loader.matrix([head])).transpose()?,
-            frequencies: device.vector(&checkpoint.config().decoder.frequencies())?,
+            frequencies: loader.frequencies()?,
             layers: manifest
                 .layers
                 .iter()
@@ -67,7 +71,7 @@ impl<D: Device> Weights<D> {
 }
 
 /// Moves tensors to a device through one buffer, so that a load needs little memory of its own.
-struct Loader<'a, D> {
+pub(crate) struct Loader<'a, D> {
     device: &'a D,
     checkpoint: &'a Checkpoint,
     buffer: Vec<u8>,
@@ -76,10 +80,26 @@ struct Loader<'a, D> {
 }
 
 impl<D: Device> Loader<'_, D> {
+    fn frequencies(&mut self) -> Result<D::Vector> {
+        let decoder = &self.checkpoint.config().decoder;
+        let plain = decoder.rope.frequencies(decoder.shape.heads.size);
+        let Some(divisors) = &self.checkpoint.manifest.rope_divisors else {
+            return Ok(self.device.vector(&plain)?);
+        };
+        self.take([divisors], |device, [divisors]| {
+            let scaled = plain.iter().zip(divisors.to_f32()).map(|(plain, by)| plain / by);
+            device.vector(&scaled.collect::<Vec<_>>())
+        })
+    }
+
     fn layer(&mut self, layer: &manifest::Layer) -> Result<Layer<D>> {
         Ok(Layer {
             attention_norm: self.vector(&layer.attention_norm)?,
             qkv: self.matrix(layer.qkv.each_ref())?,
+            head_norms: match &layer.head_norms {
+                Some([query, key]) => Some([self.vector(query)?, self.vector(key)?]),
+                None => None,
+            },
             output: self.matrix([&layer.output])?,
             feed_forward_norm: self.vector(&layer.feed_forward_norm)?,
             feed_forward: self.feed_forward(&layer.feed_forward)?,
@@ -87,44 +107,59 @@ impl<D: Device> Loader<'_, D> {
     }
 
     fn feed_forward(&mut self, block: &manifest::FeedForward) -> Result<FeedForward<D>> {
-        let shape = self.checkpoint.config().shape();
         Ok(match block {
-            manifest::FeedForward::Dense { gate, up, down } => FeedForward::Dense {
+            manifest::FeedForward::Dense([gate, up, down]) => FeedForward::Dense {
                 gated: self.take([gate, up], |device, [gate, up]| device.gated(gate, up))?,
                 down: self.matrix([down])?,
             },
-            manifest::FeedForward::Stacked { router, gate_up, down } => FeedForward::Experts {
+            manifest::FeedForward::Experts { router, experts } => FeedForward::Experts {
                 router: self.matrix([router])?,
-                experts: self.take([gate_up, down], |device, [gate_up, down]| {
-                    let inner = |index| nth(gate_up, index, shape.inner);
-                    let expert = |e| [inner(2 * e), inner(2 * e + 1), nth(down, e, shape.width)];
-                    device.experts(&(0..down.rows() / shape.width).map(expert).collect::<Vec<_>>())
-                })?,
+                experts: self.experts(experts)?,
             },
         })
     }
 
-    fn matrix<const N: usize>(&mut self, parts: [&Weight; N]) -> Result<D::Matrix> {
+    fn experts(&mut self, layout: &Experts) -> Result<D::Experts> {
+        let Shape { width, inner, experts, .. } = self.checkpoint.config().shape();
+        let count = experts.map_or(0, |experts| experts.count);
+        self.take_all(&Vec::from_iter(layout.weights()), |device, tensors| {
+            // One of the matrices of `rows` rows that a tensor holds.
+            let nth = |tensor: usize, n, rows| tensors[tensor].slice(n * rows..(n + 1) * rows);
+            let expert = |e: usize| match layout {
+                Experts::Apart(_) => array::from_fn(|matrix| tensors[3 * e + matrix]),
+                Experts::Stacked(_) => [nth(0, e, inner), nth(1, e, inner), nth(2, e, width)],
+                Experts::Fused(_) => {
+                    [nth(0, 2 * e, inner), nth(0, 2 * e + 1, inner), nth(1, e, width)]
+                }
+            };
+            device.experts(&(0..count).map(expert).collect::<Vec<_>>())
+        })
+    }
+
+    pub(crate) fn matrix<const N: usize>(&mut self, parts: [&Weight; N]) -> Result<D::Matrix> {
         self.take(parts, |device, parts| device.matrix(&parts))
     }
 
-    fn vector(&mut self, weight: &Weight) -> Result<D::Vector> {
+    pub(crate) fn vector(&mut self, weight: &Weight) -> Result<D::Vector> {
         self.take([weight], |device, [values]| device.vector(&values.to_f32()))
     }
 
-    fn take<T, const N: usize>(
+    pub(crate) fn take<T, const N: usize>(
         &mut self,
         weights: [&Weight; N],
         hand_over: impl FnOnce(&D, [Tensor<'_>; N]) -> laneway_device::Result<T>,
     ) -> Result<T> {
-        let taken = hand_over(self.device, self.checkpoint.read(weights, &mut self.buffer)?)?;
-        self.progress.done += weights.into_iter().map(Weight::size).sum();
+        self.take_all(&weights, |device, all| hand_over(device, array::from_fn(|at| all[at])))
+    }
+
+    fn take_all<T>(
+        &mut self,
+        weights: &[&Weight],
+        hand_over: impl FnOnce(&D, &[Tensor<'_>]) -> laneway_device::Result<T>,
+    ) -> Result<T> {
+        let taken = hand_over(self.device, &self.checkpoint.read(weights, &mut self.buffer)?)?;
+        self.progress.done += weights.iter().map(|weight| self.checkpoint.size_of(weight)).sum();
         (self.report)(self.progress);
         Ok(taken)
     }
-}
-
-/// One of the matrices of `rows` rows that `stack` holds.
-fn nth(stack: Tensor<'_>, index: usize, rows: usize) -> Tensor<'_> {
-    stack.slice(index * rows..(index + 1) * rows)
 }

@@ -1,25 +1,28 @@
 //! The architectures. A new one is a file here and an entry in [`ALL`].
 
 mod granitemoe;
+mod idefics3;
 mod llama;
-
-use laneway_device::Shape;
+mod mixtral;
 
 use crate::config::{Decoder, Fields};
 use crate::error::{ModelError, Result};
-use crate::manifest::FeedForward;
+use crate::manifest::Names;
 
-const ALL: [&Architecture; 2] = [&granitemoe::GRANITE_MOE, &llama::LLAMA];
+const ALL: [&Architecture; 4] =
+    [&granitemoe::GRANITE_MOE, &idefics3::IDEFICS3, &llama::LLAMA, &mixtral::MIXTRAL];
 
 /// How one family of checkpoints describes itself.
 #[derive(Debug)]
 pub(crate) struct Architecture {
     /// Its `model_type`.
     pub(crate) name: &'static str,
+    /// The field that holds the decoder's own config, in a model that has other parts too.
+    pub(crate) text: Option<&'static str>,
     /// Reads its config.
     pub(crate) decoder: fn(Fields<'_>) -> Result<Decoder>,
-    /// Lists the feed-forward tensors of the layer whose names start with `layer`.
-    pub(crate) feed_forward: fn(layer: &str, &Shape) -> FeedForward,
+    /// What transformers calls its tensors.
+    pub(crate) names: Names,
 }
 
 /// The architecture that a config names.

@@ -83,7 +83,7 @@ impl Files {
             return Err(ModelError::WrongShape { name, found: found.clone(), expected });
         }
         let bias = weight.name.strip_suffix("weight").map(|stem| format!("{stem}bias"));
-        match bias.filter(|bias| self.has(bias)) {
+        match bias.filter(|bias| !weight.biased && self.has(bias)) {
             Some(name) => Err(ModelError::UnsupportedTensor { name, cause: "it is a bias".into() }),
             None => Ok(()),
         }

@@ -14,7 +14,7 @@ use laneway_engine::Bytes;
 use self::files::Files;
 use crate::config::{CONFIG, Config};
 use crate::error::{ModelError, Result};
-use crate::manifest::{HEAD, Manifest, Weight};
+use crate::manifest::{Manifest, Weight};
 
 /// A model's config and weights: a folder of safetensors, or random numbers.
 #[derive(Debug)]
@@ -40,11 +40,7 @@ impl Checkpoint {
         fs::read_dir(folder).map_err(ModelError::io(folder))?;
         let config = Config::read(folder)?;
         let files = Files::open(folder)?;
-        // A head that was saved beside the embedding table may have been trained apart from it.
-        let mut manifest = Manifest::new(&config, config.decoder.tied);
-        if files.has(&manifest.embedding.name) && files.has(HEAD) {
-            manifest = Manifest::new(&config, false);
-        }
+        let manifest = Manifest::new(&config, &config.architecture.names, &|name| files.has(name));
         manifest.weights().try_for_each(|weight| files.check(weight))?;
         Ok(Self { config, manifest, source: Source::Files(files) })
     }
@@ -54,7 +50,7 @@ impl Checkpoint {
     /// They are scaled so that attention is sharp and every layer moves the logits. The answers
     /// are nonsense, but take as long as real ones and show a wrong kernel.
     pub fn random(config: Config, seed: u64) -> Self {
-        let manifest = Manifest::new(&config, config.decoder.tied);
+        let manifest = Manifest::new(&config, &config.architecture.names, &|_| false);
         Self { config, manifest, source: Source::Random { seed } }
     }
 
@@ -70,7 +66,11 @@ impl Checkpoint {
 
     /// The size of its weights in bf16, as a device holds them.
     pub fn size(&self) -> Bytes {
-        self.manifest.weights().map(Weight::size).sum()
+        self.manifest.weights().map(|weight| self.size_of(weight)).sum()
+    }
+
+    pub(crate) fn size_of(&self, weight: &Weight) -> Bytes {
+        Bytes(2 * weight.len())
     }
 
     /// Writes `config.json` and `model.safetensors` into `folder`, which must have neither.
@@ -87,31 +87,31 @@ impl Checkpoint {
         let mut file = header::create(&path, &typed.collect::<Result<Vec<_>>>()?)?;
         let mut buffer = Vec::new();
         self.manifest.weights().try_for_each(|weight| {
-            let [tensor] = self.read([weight], &mut buffer)?;
+            let tensor = self.read(&[weight], &mut buffer)?[0];
             file.write_all(tensor.bytes()).map_err(ModelError::io(&path))
         })
     }
 
-    /// Reads `weights` into `buffer`. All but the innermost size of each count as its rows.
+    /// Reads `weights` into `buffer`.
     ///
     /// A mapping would save this copy, but its pages count as the process's memory beside the
     /// device's own layout, and a file that shrinks under it kills the process.
-    pub(crate) fn read<'a, const N: usize>(
+    pub(crate) fn read<'a>(
         &self,
-        weights: [&Weight; N],
+        weights: &[&Weight],
         buffer: &'a mut Vec<u8>,
-    ) -> Result<[Tensor<'a>; N]> {
+    ) -> Result<Vec<Tensor<'a>>> {
         let size_of = |weight: &Weight| Ok(Bytes(weight.len() * self.dtype(weight)?.size() as u64));
-        let size = weights.into_iter().map(size_of).sum::<Result<Bytes>>()?;
+        let size = weights.iter().copied().map(size_of).sum::<Result<Bytes>>()?;
         if let Some(more) = size.get().checked_sub(buffer.len()) {
             let full = |_| DeviceError::OutOfMemory { purpose: "reading a tensor", size };
             buffer.try_reserve_exact(more).map_err(full)?;
             buffer.resize(size.get(), 0);
         }
 
-        let mut tensors = [Tensor::new(Dtype::Bf16, 0, 0, &[])?; N];
+        let mut tensors = Vec::with_capacity(weights.len());
         let mut free = &mut buffer[..];
-        for (tensor, weight) in tensors.iter_mut().zip(weights) {
+        for &weight in weights {
             let bytes;
             (bytes, free) = free.split_at_mut(size_of(weight)?.get());
             match &self.source {
@@ -119,7 +119,7 @@ impl Checkpoint {
                 Source::Random { seed } => random::fill(bytes, weight, &self.config.decoder, *seed),
             }
             let rows = weight.len() as usize / weight.columns();
-            *tensor = Tensor::new(self.dtype(weight)?, rows, weight.columns(), bytes)?;
+            tensors.push(Tensor::new(self.dtype(weight)?, rows, weight.columns(), bytes)?);
         }
         Ok(tensors)
     }

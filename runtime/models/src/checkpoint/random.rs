@@ -38,6 +38,7 @@ fn deviation(weight: &Weight, Decoder { shape, scales, .. }: &Decoder) -> f32 {
     match weight.role {
         Role::Vocabulary => table,
         Role::Gains => 1.0,
+        Role::Bias => 0.25,
         Role::Scores => {
             neutral * (SCORES / scales.attention / (shape.heads.size as f32).sqrt()).sqrt()
         }

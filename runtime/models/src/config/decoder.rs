@@ -1,21 +1,24 @@
 //! The numbers of the one forward pass that every architecture is a case of.
 
-use laneway_device::{Heads, Shape};
+use laneway_device::{ExpertShape, Heads, Shape};
 use laneway_engine::Tokens;
 use serde_json::Value;
 
 use super::Fields;
+use super::rope::Rope;
 use crate::error::Result;
 
 // Each is far past any trained model, and keeps the size of all the weights within 64 bits.
 const MOST_LAYERS: usize = 1 << 10;
 const MOST_HEADS: usize = 1 << 10;
 const WIDEST_HEAD: usize = 1 << 10;
-const WIDEST: usize = 1 << 18;
+pub(crate) const WIDEST: usize = 1 << 18;
+const MOST_EXPERTS: usize = 1 << 12;
+const MOST_EXPERTS_IN_ALL: usize = 1 << 18;
 const LARGEST_VOCABULARY: usize = 1 << 22;
 
 /// Rope takes positions as f32, which counts exactly up to here.
-const LONGEST_CONTEXT: usize = 1 << 24;
+pub(super) const LONGEST_CONTEXT: usize = 1 << 24;
 
 /// A stack of attention and feed-forward blocks, each after an RMS norm, with rotary positions.
 #[derive(Clone, Copy, Debug)]
@@ -25,7 +28,9 @@ pub(crate) struct Decoder {
     /// Whether the embedding table is also the head.
     pub(crate) tied: bool,
     pub(crate) epsilon: f32,
-    pub(crate) rope_base: f32,
+    /// Whether each query head and key head is normed, before rope.
+    pub(crate) norms_heads: bool,
+    pub(crate) rope: Rope,
     pub(crate) scales: Scales,
 }
 
@@ -59,17 +64,20 @@ impl Decoder {
             context: Tokens::of(context),
             tied: fields.flag("tie_word_embeddings")?,
             epsilon: fields.factor("rms_norm_eps", 1e-6)?,
-            rope_base: rope_base(fields)?,
+            norms_heads: false,
+            rope: Rope::read(fields)?,
             scales: Scales { embedding: 1.0, attention, residual: 1.0, logits: 1.0 },
         })
     }
 
-    /// The angle per position of each pair of a head, rounded where transformers rounds it: an
-    /// error in the last bit grows with the position.
-    pub(crate) fn frequencies(&self) -> Vec<f32> {
-        let size = self.shape.heads.size;
-        let period = |exponent: f32| f64::from(self.rope_base).powf(exponent.into()) as f32;
-        (0..size).step_by(2).map(|index| 1.0 / period(index as f32 / size as f32)).collect()
+    /// Makes each feed-forward block a mixture of experts.
+    pub(crate) fn with_experts(mut self, fields: Fields<'_>) -> Result<Self> {
+        let count = fields.get("num_experts").map_or("num_local_experts", |_| "num_experts");
+        let most = MOST_EXPERTS.min(MOST_EXPERTS_IN_ALL / self.shape.layers);
+        let count = fields.size(count, None, most)?;
+        let per_row = fields.size("num_experts_per_tok", None, count)?;
+        self.shape.experts = Some(ExpertShape { count, per_row });
+        Ok(self)
     }
 }
 
@@ -89,26 +97,6 @@ fn heads(fields: Fields<'_>, width: usize) -> Result<Heads> {
         return Err(fields.bad("head_dim", "even"));
     }
     Ok(Heads { query, kv, size })
-}
-
-/// transformers 5 moved `rope_theta` into `rope_parameters`, which `rope_scaling` overrides.
-fn rope_base(fields: Fields<'_>) -> Result<f32> {
-    let mut base = fields.factor("rope_theta", 10_000.0)?;
-    for group in ["rope_parameters", "rope_scaling"] {
-        fields
-            .only(group, |rope| rope.as_object().is_some_and(|rope| rope.iter().all(is_plain)))?;
-        base = fields.factor(&format!("{group}.rope_theta"), base)?;
-    }
-    Ok(base)
-}
-
-fn is_plain((parameter, value): (&String, &Value)) -> bool {
-    match parameter.as_str() {
-        "rope_theta" => true,
-        "rope_type" | "type" => value == "default",
-        "factor" | "partial_rotary_factor" => value.is_null() || value == 1.0,
-        _ => value.is_null(),
-    }
 }
 
 /// Refuses each field that would change the answer if it were ignored.

@@ -7,33 +7,63 @@ use serde_json::Value;
 use crate::error::{ModelError, Result};
 use crate::json::Object;
 
-/// A config's fields. `outer.inner` names a nested one, and null counts as absent.
+/// The numbers that an architecture takes for fields that a config leaves out.
+pub(crate) type Defaults = &'static [(&'static str, f64)];
+
+/// A config's fields. Null counts as absent.
 #[derive(Clone, Copy)]
-pub(crate) struct Fields<'a>(pub(super) &'a Object);
+pub(crate) struct Fields<'a> {
+    object: &'a Object,
+    /// The fields that these are nested in, outermost first, padded with empty names.
+    outer: [&'static str; 2],
+    defaults: Defaults,
+}
 
 impl<'a> Fields<'a> {
     /// Wide enough for any trained model, and narrow enough that products of two stay normal.
     const FACTORS: RangeInclusive<f64> = 1e-15..=1e15;
 
+    pub(crate) fn new(object: &'a Object) -> Self {
+        Self { object, outer: [""; 2], defaults: &[] }
+    }
+
+    /// The fields of the object in `field`, which must be there.
+    pub(crate) fn within(self, field: &'static str) -> Result<Self> {
+        let object = self.get(field).and_then(Value::as_object);
+        let object = object.ok_or_else(|| self.bad(field, "an object"))?;
+        Ok(Self { object, outer: [self.outer[1], field], defaults: &[] })
+    }
+
+    /// These come before the defaults that a reader gives. As in transformers, a null gets none.
+    pub(crate) fn with_defaults(self, defaults: Defaults) -> Self {
+        Self { defaults, ..self }
+    }
+
     pub(crate) fn get(self, field: &str) -> Option<&'a Value> {
-        let value = match field.split_once('.') {
-            Some((outer, inner)) => self.0.get(outer)?.get(inner),
-            None => self.0.get(field),
-        };
-        value.filter(|value| !value.is_null())
+        self.object.get(field).filter(|value| !value.is_null())
+    }
+
+    fn number(self, field: &str, default: Option<f64>) -> Option<f64> {
+        match self.object.get(field) {
+            Some(Value::Null) => default,
+            Some(value) => value.as_f64(),
+            None => {
+                self.defaults.iter().find(|pair| pair.0 == field).map(|pair| pair.1).or(default)
+            }
+        }
     }
 
     /// A whole number from 1 to `most`. Without a `default`, it must be there.
     pub(crate) fn size(self, field: &str, default: Option<usize>, most: usize) -> Result<usize> {
-        let whole = |value: &Value| value.as_f64().filter(|size| size.fract() == 0.0);
-        let size = self.get(field).map_or(default, |value| Some(whole(value)? as usize));
+        let number = self.number(field, default.map(|size| size as f64));
+        let size = number.filter(|size| size.fract() == 0.0).map(|size| size as usize);
         size.filter(|size| (1..=most).contains(size))
             .ok_or_else(|| self.bad(field, format!("a whole number from 1 to {most}")))
     }
 
     /// A positive number.
     pub(crate) fn factor(self, field: &str, default: f32) -> Result<f32> {
-        let factor = self.get(field).map_or(Some(default.into()), Value::as_f64);
+        let factor = self.number(field, Some(default.into()));
         let factor = factor.filter(|factor| Self::FACTORS.contains(factor));
         Ok(factor.ok_or_else(|| self.bad(field, "a number from 1e-15 to 1e15"))? as f32)
     }
@@ -48,7 +78,7 @@ impl<'a> Fields<'a> {
     pub(crate) fn only(self, field: &str, harmless: impl Fn(&Value) -> bool) -> Result<()> {
         match self.get(field) {
             Some(value) if !harmless(value) => {
-                Err(ModelError::Unsupported { field: field.into(), value: self.show(field) })
+                Err(ModelError::Unsupported { field: self.path(field), value: self.show(field) })
             }
             _ => Ok(()),
         }
@@ -56,10 +86,14 @@ impl<'a> Fields<'a> {
 
     pub(crate) fn bad(self, field: &str, must_be: impl Into<String>) -> ModelError {
         ModelError::BadConfig {
-            field: field.into(),
+            field: self.path(field),
             value: self.show(field),
             must_be: must_be.into(),
         }
+    }
+
+    fn path(self, field: &str) -> String {
+        [self.outer[0], self.outer[1], field].join(".").trim_start_matches('.').to_owned()
     }
 
     /// The field's value as JSON, cut to fit a message.

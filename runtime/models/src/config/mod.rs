@@ -2,6 +2,7 @@
 
 mod decoder;
 mod fields;
+mod rope;
 
 use std::path::Path;
 
@@ -9,8 +10,8 @@ use laneway_device::Shape;
 use laneway_engine::{TokenId, Tokens};
 use serde_json::Value;
 
-pub(crate) use self::decoder::{Decoder, Scales};
-pub(crate) use self::fields::Fields;
+pub(crate) use self::decoder::{Decoder, Scales, WIDEST};
+pub(crate) use self::fields::{Defaults, Fields};
 use crate::architectures::{self, Architecture};
 use crate::error::{ModelError, Result};
 use crate::json::{self, Object};
@@ -46,7 +47,7 @@ impl Config {
         let mut config = Self::new(json::read(&path.join(CONFIG))?)?;
         let generation = path.join(GENERATION_CONFIG);
         if generation.exists() {
-            add_stop_tokens(&mut config.stop_tokens, Fields(&json::read(&generation)?))
+            add_stop_tokens(&mut config.stop_tokens, Fields::new(&json::read(&generation)?))
                 .map_err(|error| ModelError::malformed(&generation, error))?;
         }
         Ok(config)
@@ -57,12 +58,15 @@ impl Config {
         Self::new(json::parse(json, Path::new(CONFIG))?)
     }
 
-    fn new(source: Object) -> Result<Self> {
-        let fields = Fields(&source);
+    pub(crate) fn new(source: Object) -> Result<Self> {
+        let fields = Fields::new(&source);
         let architecture = architectures::of(fields)?;
         let decoder = (architecture.decoder)(fields)?;
         let mut stop_tokens = Vec::new();
         add_stop_tokens(&mut stop_tokens, fields)?;
+        if let Some(text) = architecture.text {
+            add_stop_tokens(&mut stop_tokens, fields.within(text)?)?;
+        }
         Ok(Self { architecture, decoder, stop_tokens, source })
     }
 

@@ -23,8 +23,8 @@ fn an_unknown_architecture_is_named_with_the_known_ones() {
 #[test]
 fn other_arithmetic_is_refused() {
     let fields = [
-        ("rope_scaling", json!({ "rope_type": "llama3", "factor": 8.0 })),
-        ("rope_scaling", json!({ "type": "linear", "factor": 2.0 })),
+        ("rope_scaling", json!({ "rope_type": "longrope", "factor": 8.0 })),
+        ("rope_scaling", json!({ "type": "dynamic", "factor": 2.0 })),
         ("rope_parameters", json!({ "rope_type": "yarn", "rope_theta": 1e4 })),
         ("rope_parameters", json!({ "rope_theta": 1e4, "partial_rotary_factor": 0.5 })),
         ("rope_parameters", json!({ "full_attention": { "rope_theta": 1e4 } })),

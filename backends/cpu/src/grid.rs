@@ -44,6 +44,13 @@ impl Grid {
         &mut self.words[row * self.stride..][..self.width]
     }
 
+    /// Overwrites whole rows, from row `at` on.
+    pub fn write(&mut self, values: &[f32], at: usize) {
+        for (row, values) in values.chunks(self.width.max(1)).enumerate() {
+            self.row_mut(at + row).copy_from_slice(values);
+        }
+    }
+
     pub fn disjoint(&mut self) -> Disjoint<'_, f32> {
         Disjoint::new(&mut self.words, self.stride)
     }

@@ -4,7 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use laneway_device::{
-    Batch, Bytes, DeviceError, Queue, Result, Shape, Span, Target, Workspace, check,
+    Activation, Batch, Bytes, DeviceError, Queue, Result, Shape, Span, Target, Tokens, Workspace,
+    check,
 };
 
 use crate::Cpu;
@@ -31,6 +32,7 @@ pub struct CpuQueue {
     // The rest describes the current step.
     rows: usize,
     spans: Vec<Span>,
+    table_words: usize,
     /// The row that each output comes from.
     outputs: Vec<usize>,
     routed: bool,
@@ -49,6 +51,7 @@ impl CpuQueue {
             last_rows: Operand(Grid::new("logits", spans, shape.width)?),
             logits: Memory::sparse("logits", &[spans, shape.vocabulary])?,
             rows: 0,
+            table_words: 0,
             spans: reserved("spans", spans)?,
             outputs: reserved("spans", spans)?,
             routed: false,
@@ -67,8 +70,12 @@ impl CpuQueue {
         self.fits("the product's output", out, weights.size.0)
     }
 
+    fn fits_heads(&self, qkv: &Operand) -> Result<()> {
+        self.fits("the buffer of queries, keys and values", &qkv.0, self.shape.heads.qkv_width())
+    }
+
     fn fits_cache(&self, qkv: &Operand, cache: &Cache, layer: usize) -> Result<()> {
-        self.fits("the buffer of queries, keys and values", &qkv.0, self.shape.heads.qkv_width())?;
+        self.fits_heads(qkv)?;
         check::that(cache.layout.heads == self.shape.heads, || "the cache has other heads".into())?;
         check::index("layer", layer, cache.layout.layers)?;
         check::pages(&self.spans, &self.attending.table, PAGE_SIZE, cache.pages)
@@ -83,6 +90,7 @@ impl Queue<Cpu> for CpuQueue {
     fn begin(&mut self, batch: &Batch, _beside: bool) -> Result<()> {
         check::batch(batch, &self.workspace, PAGE_SIZE)?;
         (self.rows, self.routed, self.logits_ready) = (batch.rows(), false, 0);
+        self.table_words = batch.table().len();
         batch.spans().clone_into(&mut self.spans);
         let wanted = self.spans.iter().filter(|span| span.output != Span::NO_OUTPUT);
         self.outputs.clear();
@@ -99,6 +107,24 @@ impl Queue<Cpu> for CpuQueue {
         };
         check::upload(words, slot.0, at, target.len())?;
         target[at..][..words.len()].copy_from_slice(words);
+        Ok(())
+    }
+
+    fn upload_rows(
+        &mut self,
+        slot: &mut Slot,
+        values: &[f32],
+        Hidden(to): &mut Hidden,
+        at: usize,
+    ) -> Result<()> {
+        check::upload_rows(values, slot.0, to.size(), at)?;
+        to.write(values, at);
+        Ok(())
+    }
+
+    fn upload_pixels(&mut self, slot: &mut Slot, bytes: &[u8], out: &mut Operand) -> Result<()> {
+        check::upload_pixels(bytes, slot.0, self.rows, out.0.size())?;
+        self.machine.pixels(bytes, self.rows, out);
         Ok(())
     }
 
@@ -140,6 +166,34 @@ impl Queue<Cpu> for CpuQueue {
         Ok(())
     }
 
+    fn layer_norm(
+        &mut self,
+        x: &Hidden,
+        gains: &Vec<f32>,
+        bias: &Vec<f32>,
+        epsilon: f32,
+        out: &mut Operand,
+    ) -> Result<()> {
+        self.fits("the norm's input", &x.0, gains.len())?;
+        self.fits("the norm's output", &out.0, gains.len())?;
+        check::equal("the length of the norm's bias", bias.len(), gains.len())?;
+        self.machine.layer_norm((x, self.rows), [gains, bias], epsilon, out);
+        Ok(())
+    }
+
+    fn norm_heads(
+        &mut self,
+        qkv: &mut Operand,
+        query_gains: &Vec<f32>,
+        key_gains: &Vec<f32>,
+        epsilon: f32,
+    ) -> Result<()> {
+        self.fits_heads(qkv)?;
+        check::head_gains(self.shape.heads, query_gains.len(), key_gains.len())?;
+        self.machine.norm_heads(qkv, [query_gains, key_gains], epsilon, &self.attending);
+        Ok(())
+    }
+
     fn matmul(&mut self, x: &Operand, weights: &Matrix, out: &mut Operand) -> Result<()> {
         self.fits_product(x, weights, &out.0)?;
         self.machine.matmul(x, self.rows, weights, out);
@@ -155,6 +209,18 @@ impl Queue<Cpu> for CpuQueue {
     ) -> Result<()> {
         self.fits_product(x, weights, &sum.0)?;
         self.machine.matmul_add(x, self.rows, weights, scale, sum);
+        Ok(())
+    }
+
+    fn bias(&mut self, x: &mut Operand, bias: &Vec<f32>, activation: Activation) -> Result<()> {
+        self.fits("the buffer that takes a bias", &x.0, bias.len())?;
+        self.machine.bias(x, self.rows, bias, activation);
+        Ok(())
+    }
+
+    fn bias_add(&mut self, bias: &Vec<f32>, sum: &mut Hidden) -> Result<()> {
+        self.fits("the buffer that takes a bias", &sum.0, bias.len())?;
+        self.machine.bias_add(bias, self.rows, sum);
         Ok(())
     }
 
@@ -188,7 +254,25 @@ impl Queue<Cpu> for CpuQueue {
     ) -> Result<()> {
         self.fits_cache(qkv, cache, layer)?;
         self.fits("attention's output", &out.0, self.shape.heads.query_width())?;
-        self.machine.attention(qkv, (cache, layer), scale, &self.attending, out);
+        self.machine.attention(qkv, (cache, layer), scale, None, &self.attending, out);
+        Ok(())
+    }
+
+    fn full_attention(
+        &mut self,
+        qkv: &Operand,
+        cache: &Cache,
+        layer: usize,
+        scale: f32,
+        length: Tokens,
+        out: &mut Operand,
+    ) -> Result<()> {
+        self.fits_cache(qkv, cache, layer)?;
+        self.fits("attention's output", &out.0, self.shape.heads.query_width())?;
+        let (step, context) = (&self.attending, self.workspace.context);
+        let table = &step.table[..self.table_words];
+        check::reach(&self.spans, table, PAGE_SIZE, cache.pages, length, context)?;
+        self.machine.attention(qkv, (cache, layer), scale, Some(length.get()), step, out);
         Ok(())
     }
 
@@ -243,13 +327,8 @@ impl Queue<Cpu> for CpuQueue {
     }
 
     fn write(&mut self, Hidden(x): &mut Hidden, values: &[f32]) -> Result<()> {
-        let (rows, width) = x.size();
-        check::that(values.len().is_multiple_of(width) && values.len() <= rows * width, || {
-            format!("{} numbers are not whole rows of a {rows} × {width} buffer", values.len())
-        })?;
-        for (row, values) in values.chunks(width.max(1)).enumerate() {
-            x.row_mut(row).copy_from_slice(values);
-        }
+        check::write(values, x.size(), 0)?;
+        x.write(values, 0);
         Ok(())
     }
 

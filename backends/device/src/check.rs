@@ -4,7 +4,9 @@
 
 use std::ops::Range;
 
-use crate::{Batch, Bytes, DeviceError, Pages, Result, Shape, Span, Tensor, Tokens, Workspace};
+use crate::{
+    Batch, Bytes, DeviceError, Heads, Pages, Result, Shape, Span, Tensor, Tokens, Workspace,
+};
 
 /// Refuses a call, for `cause`, unless `holds`.
 pub fn that(holds: bool, cause: impl FnOnce() -> String) -> Result<()> {
@@ -107,15 +109,20 @@ pub fn batch(batch: &Batch, workspace: &Workspace, page_size: Tokens) -> Result<
     ] {
         that(count <= most, || format!("the step has {count} {what}; the queue takes {most}"))?;
     }
-    let list_ends = spans.iter().skip(1).map(|span| span.pages_at as usize).chain([words]);
-    for (span, list_end) in spans.iter().zip(list_ends) {
+    for (span, list) in page_lists(spans, words) {
         let (end, context) = (span.position as usize + span.rows as usize, workspace.context);
         that(span.rows > 0, || "a span has no rows".into())?;
         that(end <= context.get(), || format!("a span ends at {end}, past {context} of context"))?;
-        let (listed, needed) = (list_end - span.pages_at as usize, end.div_ceil(page_size.get()));
+        let (listed, needed) = (list.len(), end.div_ceil(page_size.get()));
         that(listed >= needed, || format!("a span lists {listed} pages and needs {needed}"))?;
     }
     Ok(())
+}
+
+/// Each span, and where its page list lies in a table of `words`.
+fn page_lists(spans: &[Span], words: usize) -> impl Iterator<Item = (&Span, Range<usize>)> {
+    let ends = spans.iter().skip(1).map(|span| span.pages_at as usize).chain([words]);
+    spans.iter().zip(ends).map(|(span, end)| (span, span.pages_at as usize..end))
 }
 
 /// Checks that the pages which `spans` reach through `table` are in a cache of `pages`.
@@ -131,13 +138,70 @@ pub fn pages(spans: &[Span], table: &[u32], page_size: Tokens, pages: Pages) -> 
     Ok(())
 }
 
+/// Checks the `length` of [`Queue::full_attention`](crate::Queue::full_attention): that it is within
+/// the queue's `context`, and that each span lists pages that far, all in a cache of `pages`.
+/// `table` ends where the step's table does.
+pub fn reach(
+    spans: &[Span],
+    table: &[u32],
+    page_size: Tokens,
+    pages: Pages,
+    length: Tokens,
+    context: Tokens,
+) -> Result<()> {
+    that((1..=context.get()).contains(&length.get()), || {
+        format!("attention can't reach over {length}, with {context} of context")
+    })?;
+    let needed = length.get().div_ceil(page_size.get());
+    for (_, list) in page_lists(spans, table.len()) {
+        let list = table.get(list).unwrap_or_default();
+        that(list.len() >= needed, || {
+            format!("a span lists {} pages and needs {needed}", list.len())
+        })?;
+        list[..needed].iter().try_for_each(|&page| index("page", page as usize, pages.get()))?;
+    }
+    Ok(())
+}
+
+/// Checks the lengths of the gains of [`Queue::norm_heads`](crate::Queue::norm_heads).
+pub fn head_gains(heads: Heads, query_gains: usize, key_gains: usize) -> Result<()> {
+    equal("the number of gains for queries", query_gains, heads.size)?;
+    equal("the number of gains for keys", key_gains, heads.size)
+}
+
+fn fits_slot<T>(items: &[T], slot: Bytes) -> Result<()> {
+    let size = Bytes::of(size_of_val(items));
+    that(size <= slot, || format!("an upload of {size} doesn't fit a slot of {slot}"))
+}
+
 /// Checks that `words` fit a `slot`, and fit from word `at` on in a target of `capacity` words.
 pub fn upload(words: &[u32], slot: Bytes, at: usize, capacity: usize) -> Result<()> {
-    let size = Bytes::of(size_of_val(words));
-    that(size <= slot, || format!("an upload of {size} doesn't fit a slot of {slot}"))?;
+    fits_slot(words, slot)?;
     that(at.saturating_add(words.len()) <= capacity, || {
         format!("{} words from word {at} on don't fit a buffer of {capacity}", words.len())
     })
+}
+
+/// Checks that `values` are whole rows, and fit a buffer of size `to` from row `at` on.
+pub fn write(values: &[f32], to: (usize, usize), at: usize) -> Result<()> {
+    let (count, width) = (values.len(), to.1);
+    that(count.is_multiple_of(width), || {
+        format!("{count} numbers are not whole rows of width {width}")
+    })?;
+    buffer("the target of the rows", to, (at.saturating_add(count / width.max(1)), width))
+}
+
+/// Checks the arguments of [`Queue::upload_rows`](crate::Queue::upload_rows).
+pub fn upload_rows(values: &[f32], slot: Bytes, to: (usize, usize), at: usize) -> Result<()> {
+    fits_slot(values, slot)?;
+    write(values, to, at)
+}
+
+/// Checks the arguments of [`Queue::upload_pixels`](crate::Queue::upload_pixels), in a step of `rows`.
+pub fn upload_pixels(bytes: &[u8], slot: Bytes, rows: usize, out: (usize, usize)) -> Result<()> {
+    fits_slot(bytes, slot)?;
+    buffer("the target of the pixels", out, (rows, out.1))?;
+    equal("the number of bytes of pixels", bytes.len(), rows * out.1)
 }
 
 /// Checks the arguments of [`Queue::copy`](crate::Queue::copy).

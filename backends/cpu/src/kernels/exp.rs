@@ -1,6 +1,6 @@
 //! The kernels that need an exponential, as plain loops that the compiler vectorises.
 
-use std::f32::consts::{LN_2, LOG2_E};
+use std::f32::consts::{FRAC_2_SQRT_PI, LN_2, LOG2_E, SQRT_2};
 
 use bytemuck::{Pod, Zeroable};
 
@@ -65,10 +65,24 @@ impl Softmax {
 pub fn gate<S: Simd>(strip: &mut [f32; STRIP]) {
     let (gates, ups) = strip.split_at_mut(STRIP / 2);
     for (gate, up) in gates.iter_mut().zip(ups) {
-        let power = *gate * -LOG2_E;
-        let power = if power > 126.0 { 126.0 } else { power };
-        *gate = *gate / (1.0 + exp2::<S>(power)) * *up;
+        *gate = times_sigmoid::<S>(*gate, *gate) * *up;
     }
+}
+
+/// See [`Kernels::gelu`](super::Kernels::gelu). It uses `(1 + tanh(u)) / 2 = sigmoid(2u)`.
+#[inline(always)]
+pub fn gelu<S: Simd>(strip: &mut [f32; STRIP]) {
+    const SLOPE: f32 = FRAC_2_SQRT_PI * SQRT_2;
+    for x in strip {
+        *x = times_sigmoid::<S>(*x, *x * mul_add::<S>(*x * *x, 0.044715 * SLOPE, SLOPE));
+    }
+}
+
+/// `x * sigmoid(of)`.
+#[inline(always)]
+fn times_sigmoid<S: Simd>(x: f32, of: f32) -> f32 {
+    let power = of * -LOG2_E;
+    x / (1.0 + exp2::<S>(if power > 126.0 { 126.0 } else { power }))
 }
 
 /// Two to a power of at most 126, within 3 parts in ten million. Below 2⁻⁶⁴ it gives zero, which

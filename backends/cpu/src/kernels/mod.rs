@@ -76,6 +76,7 @@ pub struct Kernels {
     multiply: unsafe fn(&Tile),
     narrow: unsafe fn(&[f32], &mut [f32]),
     gate: unsafe fn(&mut [f32; STRIP]),
+    gelu: unsafe fn(&mut [f32; STRIP]),
     weigh: Weigh,
 }
 
@@ -98,6 +99,10 @@ macro_rules! compile {
             exp::gate::<$simd>(strip)
         }
         $(#[$features])?
+        fn gelu(strip: &mut [f32; STRIP]) {
+            exp::gelu::<$simd>(strip)
+        }
+        $(#[$features])?
         unsafe fn weigh(
             softmax: &mut Softmax,
             scores: &mut [f32; STRIP],
@@ -109,7 +114,8 @@ macro_rules! compile {
             // SAFETY: the caller vouches for the processor.
             unsafe { <$simd as tile::Simd>::narrow(&weights, scores) }
         }
-        Kernels { per_word: 2 / <$simd as tile::Simd>::STEPS, multiply, narrow, gate, weigh }
+        let per_word = 2 / <$simd as tile::Simd>::STEPS;
+        Kernels { per_word, multiply, narrow, gate, gelu, weigh }
     }};
 }
 #[cfg(target_arch = "x86_64")]
@@ -172,6 +178,12 @@ impl Kernels {
     pub fn gate(&self, strip: &mut [f32; STRIP]) {
         // SAFETY: `of` checked the processor.
         unsafe { (self.gate)(strip) }
+    }
+
+    /// Applies [GELU](laneway_device::Activation::Gelu) to each number.
+    pub fn gelu(&self, strip: &mut [f32; STRIP]) {
+        // SAFETY: `of` checked the processor.
+        unsafe { (self.gelu)(strip) }
     }
 
     /// Adds a page's first `visible` scores to a softmax, and leaves their weights in `scores` as

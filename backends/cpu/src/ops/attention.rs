@@ -81,12 +81,15 @@ impl Attending {
 }
 
 impl Machine {
+    /// Each row attends to the first `length` positions or, without one, up to its own.
+    ///
     /// A task is one KV head of one piece.
     pub fn attention(
         &self,
         Operand(qkv): &Operand,
         (cache, layer): (&Cache, usize),
         scale: f32,
+        length: Option<usize>,
         step: &Attending,
         Operand(out): &mut Operand,
     ) {
@@ -114,7 +117,8 @@ impl Machine {
             sums.fill(0.0);
             softmaxes.fill(Softmax::EMPTY);
 
-            let pages = &step.table[piece.pages_at..][..=piece.position / PAGE];
+            let seen = |query: usize| length.unwrap_or(piece.position + query / group + 1);
+            let pages = &step.table[piece.pages_at..][..seen(0).div_ceil(PAGE)];
             let block =
                 |number: usize| layout.read(lines, layout.block(pages[number], layer, head));
             let mut scores = [[0.0; PAGE]; TILE];
@@ -122,8 +126,7 @@ impl Machine {
                 let last = number + 1 == pages.len();
                 let (keys, values) = block(number);
                 let (next_keys, _) = block(number + usize::from(!last));
-                let visible =
-                    |query| if last { piece.position % PAGE + query / group + 1 } else { PAGE };
+                let visible = |query| if last { seen(query) - number * PAGE } else { PAGE };
                 let tiles = tiles(count);
                 let parts = tiles.len();
                 for (part, tile) in tiles.enumerate() {

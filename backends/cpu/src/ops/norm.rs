@@ -1,8 +1,9 @@
-//! The root-mean-square norm.
+//! The norms: by root mean square, of rows or of heads, and the layer norm.
 
-use super::Machine;
+use super::{Attending, Machine};
 use crate::grid::{Hidden, Operand};
-use crate::kernels::{LANES, STRIP};
+use crate::kernels::LANES;
+use crate::pool::lock;
 
 impl Machine {
     /// Norms row `source(row)` of `x` into each of the first `rows` of `out`.
@@ -14,32 +15,70 @@ impl Machine {
         epsilon: f32,
         Operand(out): &mut Operand,
     ) {
-        let out = out.disjoint();
-        self.by_rows(rows, |rows, _| {
-            for row in rows {
-                // SAFETY: each task has its own rows.
-                let out = unsafe { out.row(row) };
-                self.norm_row(&x.row(source(row))[..x.width()], gains, epsilon, out);
+        self.each_row(out, rows, |row, words, _| {
+            self.norm_row(&x.row(source(row))[..x.width()], gains, epsilon, words);
+        });
+    }
+
+    /// Norms each query head and each key head of `qkv` in place.
+    pub fn norm_heads(
+        &self,
+        Operand(qkv): &mut Operand,
+        [query_gains, key_gains]: [&[f32]; 2],
+        epsilon: f32,
+        step: &Attending,
+    ) {
+        let heads = step.heads;
+        self.each_row(qkv, step.positions.len(), |_, words, thread| {
+            let head = &mut lock(&step.scratch[thread]).numbers[..heads.size];
+            let each = words.chunks_mut(self.kernels.words(0..heads.size).end);
+            for (number, words) in each.take(heads.query + heads.kv).enumerate() {
+                self.kernels.widen(words, head);
+                let gains = if number < heads.query { query_gains } else { key_gains };
+                self.norm_row(head, gains, epsilon, words);
             }
         });
     }
 
-    fn norm_row(&self, x: &[f32], gains: &[f32], epsilon: f32, out: &mut [f32]) {
-        let mut squares = [0.0; LANES];
-        let (whole, rest) = x.as_chunks::<LANES>();
-        for numbers in whole {
-            squares.iter_mut().zip(numbers).for_each(|(sum, x)| *sum += x * x);
-        }
-        let total: f32 = squares.into_iter().chain(rest.iter().map(|x| x * x)).sum();
-        let scale = (total / x.len() as f32 + epsilon).sqrt().recip();
+    /// Centres and norms the first `rows` of `x`.
+    pub fn layer_norm(
+        &self,
+        (Hidden(x), rows): (&Hidden, usize),
+        [gains, bias]: [&[f32]; 2],
+        epsilon: f32,
+        Operand(out): &mut Operand,
+    ) {
+        self.each_row(out, rows, |row, words, _| {
+            let x = &x.row(row)[..x.width()];
+            let centre = mean(x, |x| x);
+            let scale = (mean(x, |x| (x - centre) * (x - centre)) + epsilon).sqrt().recip();
+            self.rewrite(words, x.len(), |columns, _, normed| {
+                let weights = gains[columns.clone()].iter().zip(&bias[columns.clone()]);
+                for ((normed, x), (gain, bias)) in normed.iter_mut().zip(&x[columns]).zip(weights) {
+                    *normed = (x - centre) * scale * gain + bias;
+                }
+            });
+        });
+    }
 
-        let mut normed = [0.0; STRIP];
-        let words = out.chunks_mut(self.kernels.words(0..STRIP).end);
-        for ((x, gains), words) in x.chunks(STRIP).zip(gains.chunks(STRIP)).zip(words) {
-            for ((normed, x), gain) in normed.iter_mut().zip(x).zip(gains) {
+    fn norm_row(&self, x: &[f32], gains: &[f32], epsilon: f32, words: &mut [f32]) {
+        let scale = (mean(x, |x| x * x) + epsilon).sqrt().recip();
+        self.rewrite(words, x.len(), |columns, _, normed| {
+            for ((normed, x), gain) in
+                normed.iter_mut().zip(&x[columns.clone()]).zip(&gains[columns])
+            {
                 *normed = x * scale * gain;
             }
-            self.kernels.narrow(&normed[..x.len()], words);
-        }
+        });
     }
+}
+
+/// The mean of each number's `term`, added up in lanes so that it vectorises.
+fn mean(x: &[f32], term: impl Fn(f32) -> f32) -> f32 {
+    let mut sums = [0.0; LANES];
+    let (whole, rest) = x.as_chunks::<LANES>();
+    for numbers in whole {
+        sums.iter_mut().zip(numbers).for_each(|(sum, &x)| *sum += term(x));
+    }
+    sums.into_iter().chain(rest.iter().map(|&x| term(x))).sum::<f32>() / x.len() as f32
 }

@@ -9,28 +9,23 @@ use crate::pool::lock;
 impl Machine {
     /// Rotates the queries and keys of `qkv` in place.
     pub fn rope(&self, Operand(qkv): &mut Operand, frequencies: &[f32], step: &Attending) {
-        let (heads, qkv) = (step.heads, qkv.disjoint());
-        self.by_rows(step.positions.len(), |rows, thread| {
+        let heads = step.heads;
+        self.each_row(qkv, step.positions.len(), |row, words, thread| {
             let scratch = &mut *lock(&step.scratch[thread]);
             let (head, turns) = scratch.numbers[..2 * heads.size].split_at_mut(heads.size);
             let (sines, cosines) = turns.split_at_mut(heads.size / 2);
-            for row in rows {
-                for ((sin, cos), frequency) in sines.iter_mut().zip(&mut *cosines).zip(frequencies)
-                {
-                    (*sin, *cos) = (step.positions[row] as f32 * frequency).sin_cos();
+            for ((sin, cos), frequency) in sines.iter_mut().zip(&mut *cosines).zip(frequencies) {
+                (*sin, *cos) = (step.positions[row] as f32 * frequency).sin_cos();
+            }
+            let each = self.kernels.words(0..heads.size).end;
+            for words in words.chunks_mut(each).take(heads.query + heads.kv) {
+                self.kernels.widen(words, head);
+                let (low, high) = head.split_at_mut(heads.size / 2);
+                let turns = sines.iter().zip(&*cosines);
+                for ((a, b), (sin, cos)) in low.iter_mut().zip(high).zip(turns) {
+                    (*a, *b) = (*a * cos - *b * sin, *b * cos + *a * sin);
                 }
-                // SAFETY: each task has its own rows.
-                let row = unsafe { qkv.row(row) };
-                let each = self.kernels.words(0..heads.size).end;
-                for words in row.chunks_mut(each).take(heads.query + heads.kv) {
-                    self.kernels.widen(words, head);
-                    let (low, high) = head.split_at_mut(heads.size / 2);
-                    let turns = sines.iter().zip(&*cosines);
-                    for ((a, b), (sin, cos)) in low.iter_mut().zip(high).zip(turns) {
-                        (*a, *b) = (*a * cos - *b * sin, *b * cos + *a * sin);
-                    }
-                    self.kernels.narrow(head, words);
-                }
+                self.kernels.narrow(head, words);
             }
         });
     }

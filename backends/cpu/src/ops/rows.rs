@@ -1,0 +1,88 @@
+//! Light work on whole rows: the ways to go through them, biases and pixels.
+
+use std::ops::Range;
+
+use laneway_device::Activation;
+
+use super::Machine;
+use crate::grid::{Grid, Hidden, Operand};
+use crate::kernels::STRIP;
+
+impl Machine {
+    /// `x = activation(x + bias)`.
+    pub fn bias(
+        &self,
+        Operand(x): &mut Operand,
+        rows: usize,
+        bias: &[f32],
+        activation: Activation,
+    ) {
+        self.each_row(x, rows, |_, words, _| {
+            self.rewrite(words, bias.len(), |columns, old, numbers| {
+                self.kernels.widen(old, &mut numbers[..columns.len()]);
+                numbers.iter_mut().zip(&bias[columns]).for_each(|(number, bias)| *number += bias);
+                match activation {
+                    Activation::Identity => {}
+                    Activation::Gelu => self.kernels.gelu(numbers),
+                }
+            });
+        });
+    }
+
+    /// `sum += bias`.
+    pub fn bias_add(&self, bias: &[f32], rows: usize, Hidden(sum): &mut Hidden) {
+        self.each_row(sum, rows, |_, sums, _| {
+            sums.iter_mut().zip(bias).for_each(|(sum, bias)| *sum += bias);
+        });
+    }
+
+    /// `out = byte - 127.5`.
+    pub fn pixels(&self, bytes: &[u8], rows: usize, Operand(out): &mut Operand) {
+        let width = out.width();
+        self.each_row(out, rows, |row, words, _| {
+            self.rewrite(words, width, |columns, _, numbers| {
+                for (number, &byte) in numbers.iter_mut().zip(&bytes[row * width..][columns]) {
+                    *number = f32::from(byte) - 127.5;
+                }
+            });
+        });
+    }
+
+    /// Calls `job(rows, thread)` on runs of rows, for work so light that a few aren't worth sharing.
+    pub(super) fn by_rows(&self, rows: usize, job: impl Fn(Range<usize>, usize) + Sync) {
+        const RUN: usize = 16;
+        let run = |task, thread| job(task * RUN..rows.min((task + 1) * RUN), thread);
+        self.pool.run(rows.div_ceil(RUN), run);
+    }
+
+    /// Calls `job(row, words, thread)` on each of the first `rows` of `grid`.
+    pub(super) fn each_row(
+        &self,
+        grid: &mut Grid,
+        rows: usize,
+        job: impl Fn(usize, &mut [f32], usize) + Sync,
+    ) {
+        let grid = grid.disjoint();
+        // SAFETY: each task has its own rows.
+        self.by_rows(rows, |rows, thread| {
+            rows.for_each(|row| job(row, unsafe { grid.row(row) }, thread))
+        });
+    }
+
+    /// Replaces the first `width` numbers in an operand's `words`, a strip at a time.
+    /// `fill(columns, old words, numbers)` gives the numbers of those columns.
+    pub(super) fn rewrite(
+        &self,
+        words: &mut [f32],
+        width: usize,
+        fill: impl Fn(Range<usize>, &[f32], &mut [f32; STRIP]),
+    ) {
+        let mut numbers = [0.0; STRIP];
+        for start in (0..width).step_by(STRIP) {
+            let columns = start..width.min(start + STRIP);
+            let words = &mut words[self.kernels.words(columns.clone())];
+            fill(columns.clone(), words, &mut numbers);
+            self.kernels.narrow(&numbers[..columns.len()], words);
+        }
+    }
+}

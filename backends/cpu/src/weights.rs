@@ -1,7 +1,7 @@
 //! Weights, packed straight from the checkpoint's bytes into strips of panels.
 
 use half::{bf16, f16};
-use laneway_device::{DeviceError, Dtype, Result, Tensor};
+use laneway_device::{Dtype, Result, Tensor};
 
 use crate::kernels::{LANES, Line, PANELS, Panels, STRIP};
 use crate::memory::{Disjoint, Memory};
@@ -60,7 +60,6 @@ impl Matrix {
         let pairs = size.1.div_ceil(2);
         let mut lines = Memory::dense("weights", &[count, strips, PANELS, pairs])?.huge();
         let panels = Disjoint::new(&mut lines, pairs);
-        let unknown = std::sync::OnceLock::new();
         pool.run(count * strips * PANELS, |task, _| {
             // SAFETY: each task has its own panel.
             let panel = unsafe { panels.row(task) };
@@ -76,14 +75,16 @@ impl Matrix {
                     Dtype::F32 => fill_lane(panel, lane, bytes, |number| {
                         bf16::from_f32(f32::from_le_bytes(number))
                     }),
-                    other => drop(unknown.set(other)),
+                    _ => {
+                        let numbers = row.to_f32();
+                        fill_lane(panel, lane, bytemuck::cast_slice(&numbers), |number| {
+                            bf16::from_f32(f32::from_ne_bytes(number))
+                        });
+                    }
                 }
             }
         });
-        match unknown.into_inner() {
-            Some(dtype) => Err(DeviceError::Unsupported(format!("weights in {dtype:?}"))),
-            None => Ok(Self { lines, size, strips }),
-        }
+        Ok(Self { lines, size, strips })
     }
 
     /// One strip of one of its matrices.

@@ -1,6 +1,8 @@
 //! A device's memory: weights, buffers and the KV cache.
 
-use crate::{Bytes, Lane, Lanes, Pages, Queue, Result, Rows, Shape, Tensor, Tokens, Workspace};
+use crate::{
+    Bytes, Dtype, Guards, Lane, Lanes, Pages, Queue, Result, Rows, Shape, Tensor, Tokens, Workspace,
+};
 
 /// What a device says about itself.
 #[derive(Clone, Debug, PartialEq)]
@@ -29,7 +31,8 @@ pub struct Info {
 /// Everything is allocated here, ahead of time; a [`Queue`] allocates nothing. Dropping any of
 /// these types is safe at any moment: it waits for the operations that use it.
 pub trait Device: Sized + Send + Sync + 'static {
-    /// Weights for `x · Wᵀ`, rounded to bf16, in the device's own layout.
+    /// Weights for `x · Wᵀ`, in the device's own layout. They are rounded to bf16, except that
+    /// quantised ones may stay as they are. The parts of a matrix may differ in dtype.
     type Matrix: Send + Sync;
     /// A gate matrix and an up matrix, for `silu(x · Gateᵀ) * (x · Upᵀ)`.
     type Gated: Send + Sync;
@@ -50,6 +53,16 @@ pub trait Device: Sized + Send + Sync + 'static {
 
     /// Describes the device.
     fn info(&self) -> Info;
+
+    /// The memory that so many weights of `dtype` take here, padding aside. By default they are
+    /// widened or rounded to bf16.
+    fn room_for(&self, _dtype: Dtype, numbers: u64) -> Bytes {
+        Bytes(numbers.saturating_mul(2))
+    }
+
+    /// For tests: puts [`Guards`] around everything that it allocates from now on. A device that
+    /// doesn't fails one check of the conformance suite.
+    fn guard(&mut self, _guards: Guards) {}
 
     /// Checks that it can run a model of this shape, and readies its kernels. Call this first.
     fn prepare(&mut self, shape: &Shape) -> Result<()>;

@@ -14,17 +14,22 @@ pub mod check;
 #[cfg(feature = "conformance")]
 pub mod conformance;
 mod device;
+mod dtype;
 mod error;
+mod guards;
+pub mod quantised;
 mod queue;
 mod shape;
 mod tensor;
 
 pub use batch::{Batch, Span};
 pub use device::{Device, Info};
+pub use dtype::Dtype;
 pub use error::{DeviceError, Result};
+pub use guards::Guards;
 pub use laneway_core::plan::groups;
 pub use laneway_core::plan::uploads::PIECE_WORDS;
 pub use laneway_core::{Bytes, Lane, Lanes, Pages, Rows, Tokens};
 pub use queue::{Activation, Queue, Target};
 pub use shape::{ExpertShape, Heads, Shape, Workspace};
-pub use tensor::{Dtype, Tensor};
+pub use tensor::Tensor;

@@ -4,31 +4,10 @@ use std::ops::Range;
 
 use half::{bf16, f16};
 
-use crate::{DeviceError, Result};
+use crate::quantised::Block;
+use crate::{Dtype, Result, check};
 
-/// How a checkpoint stores one number.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Dtype {
-    /// Brain floating point, 16 bits.
-    Bf16,
-    /// IEEE half precision.
-    F16,
-    /// IEEE single precision.
-    F32,
-}
-
-impl Dtype {
-    /// The bytes that one number takes.
-    pub fn size(self) -> usize {
-        match self {
-            Self::Bf16 | Self::F16 => 2,
-            Self::F32 => 4,
-        }
-    }
-}
-
-/// A row-major matrix of little-endian numbers, at any alignment.
+/// A row-major matrix of little-endian numbers, or of quantised blocks, at any alignment.
 ///
 /// As a weight it has one row for each output and one column for each input.
 #[derive(Clone, Copy, Debug)]
@@ -40,14 +19,17 @@ pub struct Tensor<'a> {
 }
 
 impl<'a> Tensor<'a> {
-    /// Views `bytes` as a matrix. Fails unless they are exactly that many numbers.
+    /// Views `bytes` as a matrix. Fails unless they are exactly that many numbers, and each row is
+    /// whole [blocks](Dtype::block).
     pub fn new(dtype: Dtype, rows: usize, columns: usize, bytes: &'a [u8]) -> Result<Self> {
-        let size = rows.checked_mul(columns).and_then(|len| len.checked_mul(dtype.size()));
-        if size != Some(bytes.len()) {
-            let given = bytes.len();
-            let cause = format!("{given} bytes are not {rows} × {columns} numbers in {dtype:?}");
-            return Err(DeviceError::BadArguments(cause));
-        }
+        let (block, given) = (dtype.block(), bytes.len());
+        check::that(columns.is_multiple_of(block), || {
+            format!("a row of {columns} numbers is not whole {dtype} blocks of {block}")
+        })?;
+        let size = rows.checked_mul(columns).and_then(|len| dtype.size_of(len as u64));
+        check::that(size == Some(given as u64), || {
+            format!("{given} bytes are not {rows} × {columns} numbers in {dtype}")
+        })?;
         Ok(Self { dtype, rows, columns, bytes })
     }
 
@@ -77,7 +59,7 @@ impl<'a> Tensor<'a> {
     ///
     /// If it has no such rows.
     pub fn slice(&self, rows: Range<usize>) -> Self {
-        let row = self.columns * self.dtype.size();
+        let row = self.columns / self.dtype.block() * self.dtype.size();
         Self { rows: rows.len(), bytes: &self.bytes[rows.start * row..rows.end * row], ..*self }
     }
 
@@ -85,16 +67,36 @@ impl<'a> Tensor<'a> {
     pub fn extend_bf16(&self, out: &mut Vec<bf16>) {
         match self.dtype {
             Dtype::Bf16 => out.extend(self.numbers(bf16::from_le_bytes)),
-            Dtype::F16 | Dtype::F32 => out.extend(self.to_f32().into_iter().map(bf16::from_f32)),
+            _ => {
+                out.reserve(self.rows * self.columns);
+                for row in 0..self.rows {
+                    out.extend(self.slice(row..row + 1).to_f32().into_iter().map(bf16::from_f32));
+                }
+            }
         }
     }
 
     /// Its numbers, exactly.
     pub fn to_f32(&self) -> Vec<f32> {
+        if let Some(coding) = self.dtype.coding() {
+            let mut numbers = Vec::with_capacity(self.rows * self.columns);
+            self.each_block(|_, block| coding.extend(block, &mut numbers));
+            return numbers;
+        }
         match self.dtype {
             Dtype::Bf16 => self.numbers(bf16::from_le_bytes).map(bf16::to_f32).collect(),
             Dtype::F16 => self.numbers(f16::from_le_bytes).map(f16::to_f32).collect(),
-            Dtype::F32 => self.numbers(f32::from_le_bytes).collect(),
+            _ => self.numbers(f32::from_le_bytes).collect(),
+        }
+    }
+
+    /// Shows `visit` each quantised block in turn, with its index. Other dtypes have none.
+    pub fn each_block(&self, mut visit: impl FnMut(usize, &Block)) {
+        let mut block = Block::default();
+        let bytes = if self.dtype.is_quantised() { self.bytes } else { &[] };
+        for (index, bytes) in bytes.chunks_exact(self.dtype.size()).enumerate() {
+            block.read(self.dtype, bytes);
+            visit(index, &block);
         }
     }
 

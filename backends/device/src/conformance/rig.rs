@@ -43,7 +43,7 @@ impl Weights {
             match dtype {
                 Dtype::Bf16 => bytes.extend(bf16::from_f32(number).to_le_bytes()),
                 Dtype::F16 => bytes.extend(f16::from_f32(number).to_le_bytes()),
-                Dtype::F32 => bytes.extend(number.to_le_bytes()),
+                _ => bytes.extend(number.to_le_bytes()),
             }
         }
         let mut weights = Self { dtype, bytes, table: reference::table(numbers, width) };

@@ -1,0 +1,116 @@
+//! One form for every quantised [`Dtype`], so that a device needs one kernel and not seventeen.
+//!
+//! A block is cut into groups, and each number has a small code. With the [`Coding`] of its dtype,
+//! a number of a [`Block`] is exactly, in f32:
+//!
+//! ```text
+//! (unit * scale * scales[group]) * level(code) - offset * offsets[group]
+//! ```
+
+mod grids;
+mod unpack;
+
+use half::f16;
+
+use crate::Dtype;
+
+/// The most numbers in a block.
+pub const LONGEST_BLOCK: usize = 256;
+/// The most groups in a block.
+pub const MOST_GROUPS: usize = 16;
+
+/// What the blocks of one dtype have in common.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Coding {
+    /// The numbers in a block: 32 or 256.
+    pub block: usize,
+    /// The numbers in a group: 16 or 32.
+    pub group: usize,
+    /// The bits in a code.
+    pub bits: usize,
+    /// What the codes stand for.
+    pub levels: Levels,
+    /// A power of two that multiplies every scale.
+    pub unit: f32,
+    /// Whether a block's offset can be anything but zero.
+    pub has_offsets: bool,
+}
+
+/// The whole numbers that codes stand for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Levels {
+    /// The code, less this.
+    Around(u8),
+    /// The entry at the code, which has 4 bits.
+    Table(&'static [i8; 16]),
+}
+
+/// One block, taken apart. Only as many groups and codes count as its [`Coding`] has.
+#[derive(Clone, Debug)]
+pub struct Block {
+    /// Multiplies each of `scales`.
+    pub scale: f16,
+    /// Multiplies each of `offsets`.
+    pub offset: f16,
+    /// Each group's scale: 1 in a block of one group.
+    pub scales: [i8; MOST_GROUPS],
+    /// Each group's offset: 1 in a block of one group.
+    pub offsets: [i8; MOST_GROUPS],
+    /// Each number's code.
+    pub codes: [u8; LONGEST_BLOCK],
+}
+
+impl Dtype {
+    /// What its blocks have in common, if it is quantised.
+    pub fn coding(self) -> Option<Coding> {
+        use Levels::{Around, Table};
+        let (group, bits, levels, unit) = match self {
+            Self::Bf16 | Self::F16 | Self::F32 => return None,
+            Self::Q4_0 => (32, 4, Around(8), 1.0),
+            Self::Q5_0 => (32, 5, Around(16), 1.0),
+            Self::Q8_0 => (32, 8, Around(128), 1.0),
+            Self::Q2K => (16, 2, Around(0), 1.0),
+            Self::Q3K => (16, 3, Around(4), 1.0),
+            Self::Q4_1 | Self::Q4K => (32, 4, Around(0), 1.0),
+            Self::Q5_1 | Self::Q5K => (32, 5, Around(0), 1.0),
+            Self::Q6K => (16, 6, Around(32), 1.0),
+            Self::Iq2Xxs => (32, 4, Table(&grids::IQ2_LEVELS), 0.125),
+            Self::Iq2Xs | Self::Iq2S => (16, 4, Table(&grids::IQ2_LEVELS), 0.125),
+            Self::Iq3Xxs => (32, 4, Table(&grids::IQ3_XXS_LEVELS), 0.25),
+            Self::Iq3S => (32, 4, Table(&grids::IQ3_S_LEVELS), 1.0),
+            Self::Iq4Nl | Self::Iq4Xs => (32, 4, Table(&grids::IQ4_LEVELS), 1.0),
+        };
+        let has_offsets = levels == Around(0);
+        Some(Coding { block: self.block(), group, bits, levels, unit, has_offsets })
+    }
+}
+
+impl Coding {
+    /// The number for `code`, in a group with this `scale` and `offset`.
+    #[inline]
+    pub fn number(&self, scale: f32, offset: f32, code: u8) -> f32 {
+        let level = match self.levels {
+            Levels::Around(zero) => f32::from(code) - f32::from(zero),
+            Levels::Table(table) => f32::from(table[usize::from(code & 15)]),
+        };
+        scale * level - offset
+    }
+
+    /// Appends the numbers of `block` to `out`.
+    pub(crate) fn extend(&self, block: &Block, out: &mut Vec<f32>) {
+        let (scale, offset) = (self.unit * block.scale.to_f32(), block.offset.to_f32());
+        for (group, codes) in block.codes[..self.block].chunks(self.group).enumerate() {
+            let scale = scale * f32::from(block.scales[group]);
+            let offset = offset * f32::from(block.offsets[group]);
+            out.extend(codes.iter().map(|&code| self.number(scale, offset, code)));
+        }
+    }
+}
+
+impl Default for Block {
+    fn default() -> Self {
+        let (ones, zero) = ([1; MOST_GROUPS], f16::ZERO);
+        Self { scale: zero, offset: zero, scales: ones, offsets: ones, codes: [0; LONGEST_BLOCK] }
+    }
+}

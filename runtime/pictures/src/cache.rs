@@ -1,0 +1,81 @@
+//! Keeps the tiles of recent pictures, since each turn of a conversation sends them all again.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use crate::{PictureFile, Tile};
+
+type Entry = (blake3::Hash, Arc<[Tile]>);
+
+/// Tiles by their file's bytes and circle. The least recently used go first.
+pub(crate) struct Cache {
+    /// Oldest first. Entries are megabytes each, so there are few enough to search.
+    entries: Mutex<VecDeque<Entry>>,
+    most_bytes: usize,
+}
+
+impl Cache {
+    const MOST_ENTRIES: usize = 1024;
+
+    pub fn new(most_bytes: usize) -> Self {
+        Self { entries: Mutex::default(), most_bytes }
+    }
+
+    /// The tiles of `file`. No lock is held while `make` runs.
+    pub fn get_or_make<E>(
+        &self,
+        file: &PictureFile,
+        make: impl FnOnce() -> Result<Arc<[Tile]>, E>,
+    ) -> Result<Arc<[Tile]>, E> {
+        let key = blake3::keyed_hash(&file.circle, &file.bytes);
+        let found = self.entries().iter().find(|entry| entry.0 == key).cloned();
+        let tiles = found.map_or_else(make, |(_, tiles)| Ok(tiles))?;
+
+        let mut entries = self.entries();
+        entries.retain(|entry| entry.0 != key);
+        entries.push_back((key, tiles.clone()));
+        while entries.len() > Self::MOST_ENTRIES || bytes(&entries) > self.most_bytes {
+            entries.pop_front();
+        }
+        Ok(tiles)
+    }
+
+    fn entries(&self) -> MutexGuard<'_, VecDeque<Entry>> {
+        self.entries.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn bytes(entries: &VecDeque<Entry>) -> usize {
+    entries.iter().flat_map(|(_, tiles)| tiles.iter()).map(|tile| tile.pixels.len()).sum()
+}
+
+impl fmt::Debug for Cache {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Cache({} bytes)", bytes(&self.entries()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keeps_the_most_recently_used_that_fit_and_only_for_their_salt_or_clones() {
+        let cache = Cache::new(25);
+        let is_hit = |file: PictureFile| {
+            let mut is_hit = true;
+            let made = cache.get_or_make(&file, || {
+                is_hit = false;
+                Ok::<_, ()>([Tile { pixels: [0; 10].into(), hash: [0; 32] }].into())
+            });
+            made.is_ok() && is_hit
+        };
+        let file = |byte| PictureFile::new("", [byte]);
+        let hits = [1, 2, 1, 3, 1, 2].map(|byte| is_hit(file(byte).cached("a")));
+        assert_eq!(hits, [false, false, true, false, true, false]);
+        assert!(!is_hit(file(2).cached("b")));
+        let own = file(2);
+        assert_eq!([own.clone(), own, file(2)].map(is_hit), [false, true, false]);
+    }
+}

@@ -1,0 +1,120 @@
+//! Decodes a file to what a person sees: upright, 8-bit RGB, on white where it is transparent.
+
+use std::io::Cursor;
+use std::panic::{UnwindSafe, catch_unwind};
+
+use image::metadata::Orientation;
+use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, Rgb, RgbImage};
+use zune_jpeg::JpegDecoder;
+use zune_jpeg::zune_core::bytestream::ZCursor;
+use zune_jpeg::zune_core::colorspace::ColorSpace;
+use zune_jpeg::zune_core::options::DecoderOptions;
+
+use crate::{PictureFault, PictureFile, Size, chunks};
+
+type Result<T> = std::result::Result<T, PictureFault>;
+
+/// The format that `file` starts as.
+pub(crate) fn format(file: &[u8]) -> Result<ImageFormat> {
+    use ImageFormat::{Gif, Jpeg, Png, WebP};
+    match image::guess_format(file) {
+        Ok(format @ (Png | Jpeg | WebP | Gif)) => Ok(format),
+        _ => Err(PictureFault::UnknownFormat),
+    }
+}
+
+/// The size that [`pixels`] would have. No pixel is decoded.
+pub(crate) fn size(file: &[u8]) -> Result<Size> {
+    use Orientation::{Rotate90, Rotate90FlipH, Rotate270, Rotate270FlipH};
+    contained(|| {
+        let Header { size, orientation, .. } = Header::read(file)?;
+        Ok(match orientation {
+            Rotate90 | Rotate270 | Rotate90FlipH | Rotate270FlipH => {
+                Size { width: size.height, height: size.width }
+            }
+            _ => size,
+        })
+    })
+}
+
+/// The picture, or an animation's first frame.
+pub(crate) fn pixels(file: &[u8]) -> Result<RgbImage> {
+    contained(|| {
+        let Header { format, size, orientation, decoder } = Header::read(file)?;
+        let mut picture = DynamicImage::ImageRgb8(match format {
+            ImageFormat::Jpeg => jpeg(file, size)?,
+            _ => on_white(DynamicImage::from_decoder(decoder).map_err(PictureFault::damaged)?),
+        });
+        picture.apply_orientation(orientation);
+        Ok(picture.into_rgb8())
+    })
+}
+
+/// A header that is within the limits, and the decoder that goes on from it.
+struct Header<'a> {
+    format: ImageFormat,
+    /// As stored, before it is turned upright.
+    size: Size,
+    orientation: Orientation,
+    decoder: Box<dyn ImageDecoder + 'a>,
+}
+
+impl<'a> Header<'a> {
+    fn read(file: &'a [u8]) -> Result<Self> {
+        let format = format(file)?;
+        let decoder = ImageReader::with_format(Cursor::new(file), format).into_decoder();
+        let mut decoder = Box::new(decoder.map_err(PictureFault::damaged)?);
+        let size = Size::from(decoder.dimensions());
+        if size.pixels() > PictureFile::MOST_PIXELS || size.longest() > PictureFile::LONGEST_SIDE {
+            return Err(PictureFault::TooManyPixels(size));
+        }
+        if size.pixels() == 0 {
+            return Err(PictureFault::damaged(format!("its header says {size} pixels")));
+        }
+        let orientation = match format {
+            ImageFormat::Png => orientation(chunks::exif_of_png(file)),
+            ImageFormat::WebP => orientation(chunks::exif_of_webp(file)?),
+            _ => decoder.orientation().map_err(PictureFault::damaged)?,
+        };
+        Ok(Self { format, size, orientation, decoder })
+    }
+}
+
+/// Programs that convert a JPEG often copy its EXIF data with the JPEG's own prefix.
+fn orientation(exif: Option<&[u8]>) -> Orientation {
+    let exif = exif.map(|exif| exif.strip_prefix(b"Exif\0\0").unwrap_or(exif));
+    exif.and_then(Orientation::from_exif_chunk).unwrap_or(Orientation::NoTransforms)
+}
+
+/// Lenient with the headers, which cameras pad, and strict with the pixels: a model would
+/// confidently describe the half of a picture that was never there.
+fn jpeg(file: &[u8], size: Size) -> Result<RgbImage> {
+    let options = DecoderOptions::default()
+        .set_max_width(size.width as usize)
+        .set_max_height(size.height as usize)
+        .jpeg_set_out_colorspace(ColorSpace::RGB);
+    let lenient = options.set_strict_mode(false);
+    let mut decoder = JpegDecoder::new_with_options(ZCursor::new(file), lenient);
+    decoder.decode_headers().map_err(PictureFault::damaged)?;
+    decoder.set_options(options.set_strict_mode(true));
+    let mut picture = RgbImage::new(size.width, size.height);
+    decoder.decode_into(&mut picture).map_err(PictureFault::damaged)?;
+    Ok(picture)
+}
+
+fn on_white(picture: DynamicImage) -> RgbImage {
+    if !picture.color().has_alpha() {
+        return picture.into_rgb8();
+    }
+    let picture = picture.into_rgba8();
+    RgbImage::from_fn(picture.width(), picture.height(), |x, y| {
+        let [red, green, blue, alpha] = picture[(x, y)].0.map(u32::from);
+        let blend = |colour: u32| ((colour * alpha + 255 * (255 - alpha) + 127) / 255) as u8;
+        Rgb([red, green, blue].map(blend))
+    })
+}
+
+/// A decoder's bug costs one request, and not the caller's thread.
+fn contained<T>(decode: impl FnOnce() -> Result<T> + UnwindSafe) -> Result<T> {
+    catch_unwind(decode).unwrap_or_else(|_| Err(PictureFault::damaged("its decoder panicked")))
+}

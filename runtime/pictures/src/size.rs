@@ -1,0 +1,52 @@
+//! A picture's size, and the arithmetic that keeps its shape.
+
+use std::fmt;
+
+/// A width and a height, in pixels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Size {
+    /// Pixels in a line.
+    pub width: u32,
+    /// Lines.
+    pub height: u32,
+}
+
+impl Size {
+    pub(crate) fn square(side: u32) -> Self {
+        Self { width: side, height: side }
+    }
+
+    pub(crate) fn pixels(self) -> u64 {
+        u64::from(self.width) * u64::from(self.height)
+    }
+
+    pub(crate) fn longest(self) -> u32 {
+        self.width.max(self.height)
+    }
+
+    /// The same shape with a longest side of `long`, and the other side passed through `round`.
+    ///
+    /// The floats are those of transformers, operation for operation: one pixel more can mean
+    /// another row of tiles.
+    pub(crate) fn scaled(self, long: u32, round: impl Fn(u32) -> u32) -> Self {
+        let aspect = f64::from(self.width) / f64::from(self.height);
+        let short = |side: f64| round(side as u32).max(1);
+        if self.width >= self.height {
+            Self { width: long, height: short(f64::from(long) / aspect) }
+        } else {
+            Self { width: short(f64::from(long) * aspect), height: long }
+        }
+    }
+}
+
+impl From<(u32, u32)> for Size {
+    fn from((width, height): (u32, u32)) -> Self {
+        Self { width, height }
+    }
+}
+
+impl fmt::Display for Size {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}×{}", self.width, self.height)
+    }
+}

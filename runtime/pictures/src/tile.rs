@@ -1,0 +1,33 @@
+//! One square of pixels for the encoder.
+
+use std::fmt;
+use std::sync::Arc;
+
+use image::RgbImage;
+
+/// A square of pixels, with a hash that stands for it in the prefix cache.
+#[derive(Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Tile {
+    /// Red, green and blue bytes, line by line.
+    pub pixels: Arc<[u8]>,
+    /// A BLAKE3 hash of the pixels, so it is the same however the picture was saved.
+    pub hash: [u8; 32],
+}
+
+impl Tile {
+    /// The tile at this line and column of `picture`.
+    pub(crate) fn cut(picture: &RgbImage, (line, column): (u32, u32), side: u32) -> Self {
+        let (side, length) = (side as usize, side as usize * 3);
+        let lines = picture.chunks_exact(picture.width() as usize * 3).skip(line as usize * side);
+        let lines = lines.take(side).map(|pixels| &pixels[column as usize * length..][..length]);
+        let pixels = lines.collect::<Vec<_>>().concat();
+        Self { hash: blake3::derive_key("laneway tile", &pixels), pixels: pixels.into() }
+    }
+}
+
+impl fmt::Debug for Tile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Tile({} bytes, {})", self.pixels.len(), blake3::Hash::from(self.hash))
+    }
+}

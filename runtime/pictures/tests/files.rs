@@ -1,0 +1,167 @@
+//! Pictures as people have them, whole and damaged. `make_kinds.py` made the files.
+
+use std::fs;
+use std::io::Cursor;
+use std::path::PathBuf;
+
+use image::{ImageBuffer, ImageFormat, Rgb};
+use laneway_pictures::{PictureFault, PictureFile, Preprocessor, SettingsError, Size};
+use serde_json::{Map, Value, json};
+
+const SIDE: u32 = 8;
+
+fn path(name: &str) -> PathBuf {
+    [env!("CARGO_MANIFEST_DIR"), "tests", name].iter().collect()
+}
+
+fn kind(name: &str) -> Vec<u8> {
+    fs::read(path("kinds").join(name)).unwrap()
+}
+
+fn names() -> Vec<String> {
+    let files = fs::read_dir(path("kinds")).unwrap();
+    let mut names: Vec<_> =
+        files.map(|file| file.unwrap().file_name().into_string().unwrap()).collect();
+    names.sort();
+    names
+}
+
+fn with_settings(changes: &Value) -> Result<Option<Preprocessor>, SettingsError> {
+    let usual = json!({"image_processor_type": "Idefics3ImageProcessor",
+        "size": {"longest_edge": 3 * SIDE}, "max_image_size": {"longest_edge": SIDE}});
+    let config = [&usual, changes].into_iter().flat_map(|part| part.as_object().unwrap().clone());
+    Preprocessor::from_configs(&config.collect(), &Map::new())
+}
+
+fn usual() -> Preprocessor {
+    with_settings(&json!({})).unwrap().unwrap()
+}
+
+fn fault(bytes: &[u8]) -> PictureFault {
+    let error = usual().tiles(&PictureFile::new("holiday.png", bytes)).unwrap_err();
+    assert!(error.to_string().starts_with("picture \"holiday.png\" "), "{error}");
+    error.fault
+}
+
+#[test]
+fn every_kind_gives_the_tiles_that_transformers_makes() {
+    let other_settings = [
+        json!({"resample": 2}),
+        json!({"resample": 3}),
+        json!({"do_image_splitting": false}),
+        json!({"do_resize": false}),
+        json!({"size": {"longest_edge": 7}}),
+        json!({"size": {"longest_edge": 21}}),
+    ];
+    let cases = names().into_iter().map(|name| (name, json!({})));
+    let cases: Vec<_> =
+        cases.chain(other_settings.map(|settings| ("plain.png".into(), settings))).collect();
+    let sheet = image::open(path("tiles.png")).unwrap().into_rgba8();
+    assert_eq!(cases.len() as u32 * SIDE, sheet.height());
+
+    let mut misses = Vec::new();
+    for ((name, settings), top) in cases.iter().zip((0..).step_by(SIDE as usize)) {
+        let lefts = (0..sheet.width()).step_by(SIDE as usize).filter(|&x| sheet[(x, top)][3] > 0);
+        let places =
+            lefts.flat_map(|x| (0..SIDE * SIDE).map(move |at| (x + at % SIDE, top + at / SIDE)));
+        let expected: Vec<u8> = places.flat_map(|at| &sheet[at].0[..3]).copied().collect();
+
+        let preprocessor = with_settings(settings).unwrap().unwrap();
+        let file = PictureFile::read(path("kinds").join(name)).unwrap();
+        let tiles = preprocessor.tiles(&file).unwrap();
+        let ours: Vec<u8> = tiles.iter().flat_map(|tile| tile.pixels.to_vec()).collect();
+        assert_eq!(ours.len(), expected.len(), "{name} {settings}");
+        let rows = tiles.len() as u64 * u64::from(preprocessor.rows_per_tile());
+        assert_eq!(preprocessor.grid(file.size().unwrap()).rows(), rows, "{name}");
+
+        // JPEG leaves rounding and the upsampling of colour to the decoder.
+        let allowed = if name.ends_with(".jpg") { 4 } else { 0 };
+        let worst = ours.iter().zip(expected).map(|(a, b)| a.abs_diff(b)).max().unwrap();
+        misses.extend((worst > allowed).then(|| format!("{name} {settings} is off by {worst}")));
+    }
+    assert!(misses.is_empty(), "{misses:#?}");
+}
+
+#[test]
+fn hashes_follow_the_pixels_and_not_the_file() {
+    let tiles = |bytes: Vec<u8>| usual().tiles(&PictureFile::new("", bytes)).unwrap();
+    let plain = image::load_from_memory(&kind("plain.png")).unwrap().into_rgb8();
+    let deep = ImageBuffer::from_fn(plain.width(), plain.height(), |x, y| {
+        Rgb(plain[(x, y)].0.map(|colour| u16::from(colour) * 257))
+    });
+    let mut file = Cursor::new(Vec::new());
+    deep.write_to(&mut file, ImageFormat::Png).unwrap();
+    assert_eq!(tiles(file.into_inner()), tiles(kind("plain.png")));
+
+    let all: Vec<_> = names().iter().flat_map(|name| tiles(kind(name)).to_vec()).collect();
+    for (a, b) in all.iter().flat_map(|a| all.iter().map(move |b| (a, b))) {
+        assert_eq!(a.hash == b.hash, a.pixels == b.pixels);
+    }
+}
+
+#[test]
+fn a_file_that_is_cut_short_never_gives_other_pixels() {
+    let preprocessor = usual();
+    for name in names().iter().filter(|name| !name.starts_with("turned-")) {
+        let bytes = kind(name);
+        let tiles = |length: usize| preprocessor.tiles(&PictureFile::new(name, &bytes[..length]));
+        let whole = tiles(bytes.len()).unwrap();
+        for length in (0..bytes.len()).rev().step_by(7) {
+            assert!(tiles(length).ok().is_none_or(|cut| cut == whole), "{name} at {length}");
+        }
+    }
+}
+
+#[test]
+fn what_is_damaged_or_no_picture_fails_by_name() {
+    for bytes in [&b""[..], b"<svg/>", b"BM and so on"] {
+        assert_eq!(fault(bytes), PictureFault::UnknownFormat);
+    }
+    for name in ["plain.png", "plain.jpg", "progressive.jpg", "alpha.webp", "palette.gif"] {
+        let mut bytes = kind(name);
+        let end = bytes.len();
+        assert!(matches!(fault(&bytes[..end - 30]), PictureFault::Damaged(_)), "{name}");
+        bytes[end - 60..end - 20].copy_from_slice(&[0xff, 0x00].repeat(20));
+        // WebP has no checksum, and nearly any bits are some picture.
+        if name != "alpha.webp" {
+            assert!(matches!(fault(&bytes), PictureFault::Damaged(_)), "{name}");
+        }
+    }
+    let absent = PictureFile::read("no/such.png").unwrap_err();
+    assert!(absent.name == "no/such.png" && matches!(absent.fault, PictureFault::Unreadable(_)));
+}
+
+#[test]
+fn the_limit_on_pixels_is_judged_from_the_header() {
+    let claiming = |width: u16, height: u16| {
+        let mut jpeg = kind("plain.jpg");
+        let frame = jpeg.windows(2).position(|marker| marker == [0xff, 0xc0]).unwrap();
+        jpeg[frame + 5..][..4]
+            .copy_from_slice([height, width].map(u16::to_be_bytes).as_flattened());
+        let mut gif = kind("palette.gif");
+        gif[6..10].copy_from_slice([width, height].map(u16::to_le_bytes).as_flattened());
+        [jpeg, gif]
+    };
+    for bytes in claiming(20_000, 10_000) {
+        assert_eq!(PictureFile::new("", bytes).size(), Ok(Size::from((20_000, 10_000))));
+    }
+    for bytes in claiming(20_000, 10_001) {
+        assert_eq!(fault(&bytes), PictureFault::TooManyPixels(Size::from((20_000, 10_001))));
+    }
+    for bytes in claiming(0, 5) {
+        assert!(matches!(fault(&bytes), PictureFault::Damaged(_)));
+    }
+}
+
+#[test]
+fn settings_that_we_would_not_follow_are_refused_by_name() {
+    let wrong = json!({"image_mean": [0.48, 0.46, 0.41], "image_std": 1, "do_normalize": false,
+        "rescale_factor": 1, "resample": 0, "size": {"height": 9, "width": 9}, "do_resize": "yes",
+        "max_image_size": {"longest_edge": 0}});
+    for (name, value) in wrong.as_object().unwrap() {
+        let error = with_settings(&json!({name: value})).unwrap_err();
+        assert!(error.to_string().starts_with(name), "{error}");
+    }
+    let other = with_settings(&json!({"image_processor_type": "CLIPImageProcessor"}));
+    assert!(other.unwrap().is_none());
+}

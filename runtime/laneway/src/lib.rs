@@ -52,7 +52,10 @@ pub use laneway_device::DeviceError;
 pub use laneway_engine::*;
 pub use laneway_models::{Config, Limits, ModelBackend, ModelError};
 pub use laneway_policies as policies;
-pub use laneway_text::{Answer, Delta, Message, Role, TextEngine, TextError, Tokenizer};
+pub use laneway_text::{
+    Answer, Delta, EncodedRows, Message, Part, PictureError, PictureFault, PictureFile, Role, Size,
+    TextEngine, TextError, Tokenizer,
+};
 pub use loader::Loader;
 pub use locate::locate;
 pub use model::{Model, Weights};

@@ -3,6 +3,9 @@
 use std::path::PathBuf;
 
 use laneway_engine::Tokens;
+use laneway_pictures::PictureError;
+
+use crate::Tokenizer;
 
 /// Why a tokenizer could not be loaded, or a prompt could not be made.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -39,6 +42,28 @@ pub enum TextError {
         /// The longest prompt and answer together.
         context: Tokens,
     },
+    /// One picture is corrupt, too large or no picture at all.
+    #[error(transparent)]
+    Picture(#[from] PictureError),
+    /// The chat has a picture, and the model has no processor that we know for it.
+    #[error("this model takes no pictures")]
+    TakesNoPictures,
+    /// The chat has this many pictures, which is past [`Tokenizer::MOST_PICTURES`].
+    #[error("the chat has {0} pictures, past the limit of {most}", most = Tokenizer::MOST_PICTURES)]
+    TooManyPictures(usize),
+    /// The prompt is past the context with its pictures, so none of them was decoded.
+    #[error(
+        "with its pictures the prompt takes at least {prompt}, which leaves no room in the model's context of {context}"
+    )]
+    PicturesPastContext {
+        /// As much of the prompt as was counted.
+        prompt: Tokens,
+        /// The longest prompt and answer together.
+        context: Tokens,
+    },
+    /// The numbers given to [`EncodedRows::new`](crate::EncodedRows::new) are not a picture's rows.
+    #[error("can't use these encoded rows: {0}")]
+    BadRows(String),
 }
 
 impl TextError {

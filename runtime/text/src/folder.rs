@@ -1,9 +1,10 @@
-//! Reads a tokenizer's files from a Hugging Face model folder.
+//! Reads a tokenizer's and a picture processor's files from a Hugging Face model folder.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::{fs, io};
 
+use laneway_pictures::Preprocessor;
 use serde_json::{Map, Value};
 
 use crate::TextError;
@@ -12,16 +13,22 @@ const TOKENIZER: &str = "tokenizer.json";
 const CONFIG: &str = "tokenizer_config.json";
 const TOKEN_NAMES: &str = "special_tokens_map.json";
 const TEMPLATE: &str = "chat_template.jinja";
+const OLDER_TEMPLATE: &str = "chat_template.json";
+const PREPROCESSOR: &str = "preprocessor_config.json";
+const PROCESSOR: &str = "processor_config.json";
 
 /// Every file that is read. Only the first must be there.
-pub(crate) const FILES: [&str; 4] = [TOKENIZER, CONFIG, TOKEN_NAMES, TEMPLATE];
+pub(crate) const FILES: [&str; 7] =
+    [TOKENIZER, CONFIG, TOKEN_NAMES, TEMPLATE, OLDER_TEMPLATE, PREPROCESSOR, PROCESSOR];
 
-/// What a folder says about text.
+/// What a folder says about text and pictures.
 pub(crate) struct Folder {
     pub tokenizer: tokenizers::Tokenizer,
     pub template: Option<String>,
     /// The spellings of `bos_token`, `eos_token` and the like.
     pub named_tokens: BTreeMap<String, String>,
+    /// Or why pictures are refused. Text is served either way.
+    pub preprocessor: Result<Preprocessor, TextError>,
 }
 
 impl Folder {
@@ -33,9 +40,18 @@ impl Folder {
         let config = read_object(&folder.join(CONFIG))?;
         let older_names = read_object(&folder.join(TOKEN_NAMES))?;
         let named_tokens = older_names.iter().chain(&config).filter_map(named_token).collect();
-        let template = read_text(&folder.join(TEMPLATE))?.or_else(|| default_template(&config));
-        Ok(Self { tokenizer, template, named_tokens })
+        let older_template = read_object(&folder.join(OLDER_TEMPLATE))?;
+        let template = read_text(&folder.join(TEMPLATE))?
+            .or_else(|| [&older_template, &config].into_iter().find_map(default_template));
+        Ok(Self { tokenizer, template, named_tokens, preprocessor: preprocessor(folder) })
     }
+}
+
+fn preprocessor(folder: &Path) -> Result<Preprocessor, TextError> {
+    let [inner, outer] = [PREPROCESSOR, PROCESSOR].map(|name| read_object(&folder.join(name)));
+    let found = Preprocessor::from_configs(&inner?, &outer?)
+        .map_err(|cause| fault(folder, format!("in {PREPROCESSOR} or {PROCESSOR}, {cause}")))?;
+    found.ok_or(TextError::TakesNoPictures)
 }
 
 /// A token is given as its spelling, or as an object that holds it.

@@ -1,7 +1,8 @@
 //! Text in and text out, for any Laneway back end.
 //!
 //! A [`Tokenizer`] holds a model's vocabulary and chat template. A [`TextEngine`] joins one to an
-//! engine, and gives each [`Answer`] as a stream of whole characters.
+//! engine, and gives each [`Answer`] as a stream of whole characters. A [`Message`] may hold
+//! pictures, and [`EncodedRows`] carries one that you have encoded yourself.
 
 #![forbid(unsafe_code)]
 
@@ -11,6 +12,8 @@ mod error;
 mod folder;
 mod mask;
 mod message;
+mod pictures;
+mod rows;
 mod spellings;
 mod template;
 mod tojson;
@@ -20,5 +23,7 @@ mod transcript;
 pub use answer::{Answer, Delta};
 pub use engine::TextEngine;
 pub use error::TextError;
-pub use message::{Message, Role};
+pub use laneway_pictures::{PictureError, PictureFault, PictureFile, Size};
+pub use message::{Message, Part, Role};
+pub use rows::EncodedRows;
 pub use tokenizer::Tokenizer;

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use aho_corasick::AhoCorasick;
 
-use crate::{Message, Role, TextError};
+use crate::{Message, Part, Role, TextError};
 
 /// The two private-use planes.
 const STAND_INS: std::ops::RangeInclusive<char> = '\u{f0000}'..='\u{10ffff}';
@@ -47,38 +47,38 @@ impl Controls {
 
     /// Copies of `messages` that spell no control token, and the way back.
     pub fn mask(&self, messages: &[Message]) -> Result<(Vec<Message>, Mask), TextError> {
-        let typed = messages.iter().flat_map(|message| private_use(&message.content));
+        let typed = messages.iter().flat_map(Message::texts).flat_map(private_use);
         let taken: BTreeSet<_> = typed.chain(self.reserved.iter().copied()).collect();
         let mut free = STAND_INS.filter(|stand_in| !taken.contains(stand_in));
         let mut stand_ins = BTreeMap::new();
-        let mut masked = Vec::with_capacity(messages.len());
-        for message in messages {
-            let starts = self.starts_in(message);
-            let mut content = String::with_capacity(message.content.len());
-            for (at, mut character) in message.content.char_indices() {
-                if starts.contains(&at) {
-                    let stand_in = stand_ins.entry(character).or_insert_with(|| free.next());
-                    character = stand_in.ok_or_else(|| {
-                        TextError::tokenizer("the messages use up every private-use character")
-                    })?;
-                }
-                content.push(character);
+        let mut masked = messages.to_vec();
+        for Message { role, parts } in &mut masked {
+            for part in parts {
+                let Part::Text(text) = part else { continue };
+                let starts = self.starts_in(text, *role);
+                let swapped =
+                    text.char_indices().map(|(at, character)| match starts.contains(&at) {
+                        true => *stand_ins.entry(character).or_insert_with(|| free.next()),
+                        false => Some(character),
+                    });
+                *text = swapped.collect::<Option<_>>().ok_or_else(|| {
+                    TextError::tokenizer("the messages use up every private-use character")
+                })?;
             }
-            masked.push(Message::new(message.role, content));
         }
         let originals = stand_ins.into_iter().filter_map(|(original, new)| Some((new?, original)));
         Ok((masked, Mask(originals.collect())))
     }
 
-    /// Where a control token starts in `message`, or might, since what the template puts next
+    /// Where a control token starts in `text`, or might, since what the template puts next
     /// could complete it.
-    fn starts_in(&self, message: &Message) -> BTreeSet<usize> {
+    fn starts_in(&self, text: &str, role: Role) -> BTreeSet<usize> {
         // An earlier answer may hold a marker such as `</think>`, which templates look for.
-        let is_banned = |token: &Control| token.special || message.role != Role::Assistant;
-        let whole = self.finder.find_overlapping_iter(&message.content);
+        let is_banned = |token: &Control| token.special || role != Role::Assistant;
+        let whole = self.finder.find_overlapping_iter(text);
         let whole = whole.filter(|found| is_banned(&self.tokens[found.pattern().as_usize()]));
 
-        let trimmed = message.content.trim_end();
+        let trimmed = text.trim_end();
         let begun = self.tokens.iter().filter(|token| is_banned(token)).flat_map(|token| {
             let heads =
                 token.spelling.char_indices().skip(1).map(|(cut, _)| &token.spelling[..cut]);

@@ -8,16 +8,47 @@ use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
 use minijinja::{Environment, Error, ErrorKind, Value, context};
 
-use crate::{Message, TextError, tojson};
+use crate::{Message, Part, TextError, tojson};
 
 const NAME: &str = "chat_template";
 
+/// The form in which a template takes each message's content.
+#[derive(Clone, Copy)]
+enum Content {
+    /// One string.
+    Text,
+    /// A list of typed parts, as the templates of models with pictures do.
+    Parts,
+}
+
+impl Content {
+    fn of(self, message: &Message) -> Value {
+        let part = |part: &Part| match part {
+            Part::Text(text) => context! { type => "text", text => text.as_str() },
+            Part::Picture(_) => context! { type => "image" },
+        };
+        match self {
+            Self::Text => message.texts().collect::<Vec<_>>().join("\n").into(),
+            // Templates look at the first part without asking whether there is one.
+            Self::Parts if message.parts.is_empty() => self.of(&Message::user("")),
+            Self::Parts => message.parts.iter().map(part).collect::<Vec<_>>().into(),
+        }
+    }
+}
+
 /// A compiled chat template.
-pub(crate) struct Template(Environment<'static>);
+pub(crate) struct Template {
+    jinja: Environment<'static>,
+    content: Content,
+}
 
 impl Template {
     /// Compiles `source`, which sees each of `named_tokens` as a variable.
-    pub fn new(source: &str, named_tokens: &BTreeMap<String, String>) -> Result<Self, TextError> {
+    pub fn new(
+        source: &str,
+        named_tokens: &BTreeMap<String, String>,
+        takes_pictures: bool,
+    ) -> Result<Self, TextError> {
         let mut jinja = Environment::new();
         let syntax = SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build();
         jinja.set_syntax(syntax.map_err(failure)?);
@@ -31,18 +62,40 @@ impl Template {
         // Python's Jinja reads every line ending as `\n`, inside string literals too.
         let source = source.replace("\r\n", "\n").replace('\r', "\n");
         jinja.add_template_owned(NAME, without_generation_tags(&source)).map_err(failure)?;
-        Ok(Self(jinja))
+        let mut template = Self { jinja, content: Content::Text };
+        // A template for parts may walk over a string's letters and write none of them.
+        let needs_parts = || !template.shows(Content::Text) && template.shows(Content::Parts);
+        if takes_pictures || needs_parts() {
+            template.content = Content::Parts;
+        }
+        Ok(template)
     }
 
     /// The prompt that asks for the assistant's next turn.
     pub fn render(&self, messages: &[Message]) -> Result<String, TextError> {
+        self.render_as(messages, self.content)
+    }
+
+    /// Whether a message's words reach the prompt when they are given in this form.
+    fn shows(&self, content: Content) -> bool {
+        const WORDS: &str = "Does this show?";
+        self.render_as(&[Message::user(WORDS)], content).is_ok_and(|prompt| prompt.contains(WORDS))
+    }
+
+    fn render_as(&self, messages: &[Message], content: Content) -> Result<String, TextError> {
+        let turn = |message: &Message| {
+            context! { role => Value::from(Serde(message.role)), content => content.of(message) }
+        };
         let variables = context! {
-            messages => Value::from(Serde(messages)),
+            messages => messages.iter().map(turn).collect::<Vec<_>>(),
             add_generation_prompt => true,
             tools => (),
             documents => (),
         };
-        self.0.get_template(NAME).and_then(|template| template.render(variables)).map_err(failure)
+        self.jinja
+            .get_template(NAME)
+            .and_then(|template| template.render(variables))
+            .map_err(failure)
     }
 }
 
@@ -85,7 +138,7 @@ mod tests {
 
     fn render(source: &str) -> Result<String, TextError> {
         let named_tokens = [("eos_token".to_owned(), "</s>".to_owned())].into();
-        Template::new(source, &named_tokens)?.render(&[Message::user(" a <b> & é\n")])
+        Template::new(source, &named_tokens, false)?.render(&[Message::user(" a <b> & é\n")])
     }
 
     /// Each expected text is what transformers renders.

@@ -5,16 +5,18 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use laneway_engine::{TokenId, Tokens};
+use laneway_engine::{Request, TokenId, Tokens};
+use laneway_pictures::Preprocessor;
 use tokenizers::{Model, OffsetType, PreTokenizer};
 
 use crate::folder::{self, Folder};
 use crate::mask::{Controls, Mask};
+use crate::pictures::Pictures;
 use crate::spellings::Spellings;
 use crate::template::Template;
 use crate::{Message, TextError};
 
-/// A model's tokenizer and chat template. Clones share them.
+/// A model's tokenizer, chat template and picture preprocessor. Clones share them.
 ///
 /// Encoding computes on the calling thread, for a time that grows with the text.
 #[derive(Clone)]
@@ -26,12 +28,15 @@ struct Parts {
     controls: Controls,
     /// A model whose template is absent or broken can still continue plain text.
     template: Result<Template, TextError>,
+    preprocessor: Result<Preprocessor, TextError>,
     end: Option<TokenId>,
 }
 
 impl Tokenizer {
     /// The files that [`from_folder`](Self::from_folder) reads. Only the first must be there.
     pub const FILES: &[&str] = &folder::FILES;
+    /// The most pictures in one chat. The context often allows fewer.
+    pub const MOST_PICTURES: usize = 256;
 
     /// Loads the tokenizer of a Hugging Face model folder.
     pub fn from_folder(folder: impl AsRef<Path>) -> Result<Self, TextError> {
@@ -40,14 +45,26 @@ impl Tokenizer {
 
     /// Makes a tokenizer from the contents of a `tokenizer.json`, and a Jinja chat template.
     pub fn from_json(json: &str, chat_template: Option<&str>) -> Result<Self, TextError> {
+        Self::from_parts(json, chat_template, BTreeMap::new())
+    }
+
+    /// As [`from_json`](Self::from_json), with the spellings of `bos_token`, `eos_token` and the
+    /// like. The template sees them as variables, and `eos_token` ends answers.
+    pub fn from_parts(
+        json: &str,
+        chat_template: Option<&str>,
+        named_tokens: BTreeMap<String, String>,
+    ) -> Result<Self, TextError> {
         Self::new(Folder {
             tokenizer: json.trim_start_matches('\u{feff}').parse().map_err(TextError::tokenizer)?,
             template: chat_template.map(str::to_owned),
-            named_tokens: BTreeMap::new(),
+            named_tokens,
+            preprocessor: Err(TextError::TakesNoPictures),
         })
     }
 
-    fn new(Folder { mut tokenizer, template, named_tokens }: Folder) -> Result<Self, TextError> {
+    fn new(folder: Folder) -> Result<Self, TextError> {
+        let Folder { mut tokenizer, template, named_tokens, preprocessor } = folder;
         // Files often keep these from training, and a prompt must never be cut silently.
         tokenizer.with_padding(None).with_truncation(None).map_err(TextError::tokenizer)?;
         let source = template.as_deref();
@@ -56,7 +73,8 @@ impl Tokenizer {
             controls: Controls::new(&tokenizer, source.unwrap_or_default())?,
             template: source
                 .ok_or(TextError::NoTemplate)
-                .and_then(|source| Template::new(source, &named_tokens)),
+                .and_then(|source| Template::new(source, &named_tokens, preprocessor.is_ok())),
+            preprocessor,
             end: named_tokens.get("eos_token").and_then(|end| tokenizer.token_to_id(end)),
             splitter: tokenizer,
         })))
@@ -74,14 +92,24 @@ impl Tokenizer {
     /// The ids of the prompt that asks for the assistant's next turn.
     ///
     /// They are those of transformers' `apply_chat_template` over the same `tokenizer.json`, except
-    /// that a message that spells a control token gets the tokens of that spelling.
+    /// that a message that spells a control token gets the tokens of that spelling. A picture gets
+    /// its markers and a placeholder for each row, from its header alone.
     pub fn encode_chat(&self, messages: &[Message]) -> Result<Vec<TokenId>, TextError> {
+        self.encode_with(messages, &Pictures::of(messages, &self.0.preprocessor)?)
+    }
+
+    fn encode_with(
+        &self,
+        messages: &[Message],
+        pictures: &Pictures<'_>,
+    ) -> Result<Vec<TokenId>, TextError> {
         if messages.is_empty() {
             return Err(TextError::NoMessages);
         }
         let template = self.0.template.as_ref().map_err(Clone::clone)?;
         let (messages, mask) = self.0.controls.mask(messages)?;
-        self.encode_masked(&template.render(&messages)?, &mask).map_err(TextError::tokenizer)
+        let prompt = pictures.spell_out(template.render(&messages)?)?;
+        self.encode_masked(&prompt, &mask).map_err(TextError::tokenizer)
     }
 
     /// The tokenizer's own stages, with the mask lifted once the added tokens are picked out.
@@ -119,15 +147,22 @@ impl Tokenizer {
         self.0.end
     }
 
-    /// The prompt for the assistant's next turn, in a context of this length.
+    /// The prompt for the assistant's next turn, in a context of this length. Pictures are decoded
+    /// last, once all else is known to be right.
     pub(crate) fn chat_request(
         &self,
         messages: &[Message],
         context: Tokens,
-    ) -> Result<laneway_engine::Request, TextError> {
-        let texts: Vec<_> = messages.iter().map(|message| message.content.as_str()).collect();
+    ) -> Result<Request, TextError> {
+        let texts: Vec<_> = messages.iter().flat_map(Message::texts).collect();
         self.screen(&texts, context)?;
-        Ok(laneway_engine::Request::new(self.encode_chat(messages)?))
+        let pictures = Pictures::of(messages, &self.0.preprocessor)?;
+        pictures.check_room(pictures.rows().tokens(), context)?;
+        let mut request = Request::new(self.encode_with(messages, &pictures)?);
+        pictures.check_room(request.prompt_len(), context)?;
+        let placeholder = self.0.splitter.token_to_id(Preprocessor::PLACEHOLDER);
+        request.pictures = pictures.place(&request.prompt, placeholder)?;
+        Ok(request)
     }
 
     /// Refuses `texts` if they are far past `context`, in a time that grows with the context and

@@ -1,0 +1,168 @@
+//! Chats with pictures, for a model whose tokenizer, template and processor are like SmolVLM's.
+
+use std::fs;
+use std::sync::Arc;
+
+use laneway_engine::{
+    Backend, Capabilities, Engine, Fault, PictureContent, Request, Rows, Step, Token, Tokens,
+    async_trait,
+};
+use laneway_text::{
+    EncodedRows, Message, Part, PictureFile, Role, TextEngine, TextError, Tokenizer,
+};
+use serde_json::{Value, json};
+
+/// Ids below 256 are bytes, and these follow.
+const SPECIAL: [&str; 4] = ["<image>", "<fake_token_around_image>", "<global-img>", "<end>"];
+const PLACEHOLDER: u32 = 256;
+
+/// It takes only lists of parts, and leaves the system's pictures out.
+const TEMPLATE: &str = "{% for m in messages %}{{ m.content[0].type[0] }}:{% for part in m.content %}\
+    {% if part['type'] == 'text' %}{{ part.text }}{% elif m.role != 'system' and part['type'] == 'image' %}\
+    <image>{% endif %}{% endfor %}<end>{% endfor %}";
+
+/// Only its context matters here.
+struct Idle(Tokens);
+
+#[async_trait]
+impl Backend for Idle {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::new(260, self.0)
+    }
+
+    async fn run(&self, _: Arc<Step>) -> Result<Vec<Token>, Fault> {
+        Err(Fault::step("nothing is submitted"))
+    }
+}
+
+fn tokenizer(processor: &Value) -> Tokenizer {
+    let bytes = (0..=255).map(|byte| format!("<0x{byte:02X}>"));
+    let vocab: Value = bytes.chain(SPECIAL.map(String::from)).zip(0..).collect();
+    let added = SPECIAL.iter().zip(256..).map(|(content, id)| {
+        json!({"id": id, "content": content, "special": true, "normalized": false,
+            "single_word": false, "lstrip": false, "rstrip": false})
+    });
+    let description = json!({
+        "added_tokens": added.collect::<Value>(),
+        "model": {"type": "BPE", "vocab": vocab, "merges": [], "byte_fallback": true},
+    });
+    let folder = tempfile::tempdir().unwrap();
+    let write = |name, json: &Value| fs::write(folder.path().join(name), json.to_string()).unwrap();
+    write("tokenizer.json", &description);
+    write("chat_template.json", &json!({"chat_template": TEMPLATE}));
+    write("processor_config.json", processor);
+    Tokenizer::from_folder(folder.path()).unwrap()
+}
+
+/// Pictures of two by one make two tiles and the whole, of two rows each.
+fn processor() -> Value {
+    json!({"image_seq_len": 2, "image_processor": {"image_processor_type": "Idefics3ImageProcessor",
+        "size": {"longest_edge": 32}, "max_image_size": {"longest_edge": 16}}})
+}
+
+fn chat(processor: &Value, context: u32, messages: &[Message]) -> Result<Request, TextError> {
+    let (engine, _driver) = Engine::builder(Idle(Tokens(context))).build().unwrap();
+    TextEngine::new(engine, tokenizer(processor)).chat(messages)
+}
+
+fn bytes(name: &str) -> Vec<u8> {
+    fs::read(format!("{}/../../tests/cases/{name}.png", env!("CARGO_MANIFEST_DIR"))).unwrap()
+}
+
+fn picture(name: &str) -> Part {
+    Part::Picture(PictureFile::new(name, bytes(name)))
+}
+
+fn text(text: &str) -> Part {
+    Part::Text(text.into())
+}
+
+fn user(parts: impl IntoIterator<Item = Part>) -> Message {
+    Message::from_parts(Role::User, parts)
+}
+
+/// The prompt with `#` for a placeholder, and `|`, `G` and `$` for the other special tokens.
+fn spelt(request: &Request) -> String {
+    let letter = |&id: &u32| u8::try_from(id).unwrap_or_else(|_| b"#|G$"[id as usize - 256]);
+    String::from_utf8(request.prompt.iter().map(letter).collect()).unwrap()
+}
+
+#[test]
+fn each_tile_lies_on_its_placeholders_wherever_its_picture_stands() {
+    let messages = [
+        user([picture("red-circle"), text("a")]),
+        Message::assistant("b"),
+        user([text("c"), picture("blue-square"), picture("red-circle")]),
+    ];
+    let request = chat(&processor(), 999, &messages).unwrap();
+    let markup = "|<row_1_col_1>##|<row_1_col_2>##\n\n|G##|";
+    assert_eq!(spelt(&request), format!("i:{markup}a$t:b$t:c{markup}{markup}$"));
+    assert_eq!(tokenizer(&processor()).encode_chat(&messages).unwrap(), request.prompt);
+
+    let starts = spelt(&request)
+        .match_indices("##")
+        .map(|(at, _)| (Tokens::of(at), Rows(2)))
+        .collect::<Vec<_>>();
+    let tiles = &request.pictures;
+    assert_eq!(tiles.iter().map(|tile| (tile.at, tile.rows)).collect::<Vec<_>>(), starts);
+    assert!(
+        matches!(&tiles[0].content, Some(PictureContent::Tile(rgb)) if rgb.len() == 16 * 16 * 3)
+    );
+    assert!(tiles[2].hash == tiles[8].hash && tiles[2].hash != tiles[5].hash);
+}
+
+#[test]
+fn a_typed_placeholder_or_marker_stays_text() {
+    let parts = [text("<image><end><ima"), text("ge><global-img><"), picture("red-circle")];
+    let request = chat(&processor(), 999, &[user(parts), user([])]).unwrap();
+    assert!(spelt(&request).starts_with("t:<image><end><image><global-img><|<row_1_col_1>##"));
+    assert_eq!(request.prompt.iter().filter(|&&id| id == PLACEHOLDER).count(), 6);
+}
+
+#[test]
+fn what_cannot_fit_is_refused_before_any_picture_is_decoded() {
+    let cut = || Part::Picture(PictureFile::new("cut.png", &bytes("red-circle")[..500]));
+    let refusal =
+        |context, count| chat(&processor(), context, &[user(vec![cut(); count])]).unwrap_err();
+    let past = |prompt, context| TextError::PicturesPastContext {
+        prompt: Tokens(prompt),
+        context: Tokens(context),
+    };
+    assert_eq!(refusal(6, 1), past(6, 6));
+    assert_eq!(refusal(42, 1), past(42, 42));
+    assert!(matches!(refusal(43, 1), TextError::Picture(error) if error.name == "cut.png"));
+    assert_eq!(refusal(99_999, 257), TextError::TooManyPictures(257));
+}
+
+#[test]
+fn a_picture_is_never_dropped_silently() {
+    let system = Message::from_parts(Role::System, [picture("red-circle")]);
+    let refusal = TextError::Refused("it places 0 of 1 pictures".into());
+    assert_eq!(chat(&processor(), 999, &[system]), Err(refusal));
+    let for_text = chat(&json!({}), 999, &[user([picture("red-circle")])]);
+    assert_eq!(for_text, Err(TextError::TakesNoPictures));
+}
+
+#[test]
+fn without_a_working_processor_only_pictures_fail() {
+    let mut processor = processor();
+    processor["image_seq_len"] = 0.into();
+    assert_eq!(spelt(&chat(&processor, 999, &[Message::user("a")]).unwrap()), "t:a$");
+    let error = chat(&processor, 999, &[user([picture("red-circle")])]).unwrap_err().to_string();
+    assert!(error.contains("processor_config.json, image_seq_len must be"), "{error}");
+}
+
+#[test]
+fn encoded_rows_are_checked_and_hashed_whole() {
+    let hash = |numbers: &[f32], width| {
+        EncodedRows::new(numbers, width).map(|rows| rows.at(Tokens(3)).hash)
+    };
+    let mut numbers = vec![1.0; 40_000];
+    let first = hash(&numbers, 4).unwrap();
+    assert!(hash(&numbers, 4) == Ok(first) && hash(&numbers, 8).unwrap() != first);
+    numbers[39_999] = 2.0;
+    assert_ne!(hash(&numbers, 4).unwrap(), first);
+    for (numbers, width) in [(&[][..], 4), (&[1.0; 5], 4), (&[1.0], 0), (&[1.0, f32::NAN], 1)] {
+        assert!(matches!(hash(numbers, width), Err(TextError::BadRows(_))));
+    }
+}

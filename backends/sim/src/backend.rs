@@ -4,8 +4,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use laneway_engine::{
-    Backend, Bytes, Capabilities, Clock, CostModel, Fault, Request, RequestId, Step, StepId, Time,
-    Token, TokenId, async_trait,
+    Backend, Bytes, Capabilities, Clock, CostModel, Fault, Request, RequestId, Sampled, Step,
+    StepId, Time, TokenId, async_trait,
 };
 
 use crate::device::Device;
@@ -77,7 +77,7 @@ impl Sim {
         self.with(|setup| setup.scrutiny = Scrutiny::Spot)
     }
 
-    /// The tokens that `request` must get, under any policy.
+    /// The tokens that `request` must get under any policy, unless it has a logits hook.
     pub fn answer(&self, request: &Request) -> Vec<TokenId> {
         model::answer(&self.setup.capabilities, request)
     }
@@ -139,18 +139,20 @@ impl Backend for Sim {
         self.setup.capabilities.clone()
     }
 
-    async fn run(&self, step: Arc<Step>) -> Result<Vec<Token>, Fault> {
+    async fn run(&self, step: Arc<Step>) -> Result<Vec<Sampled>, Fault> {
         let mut due = self.device_at(self.clock.now(), Some(step.id)).launch(&self.setup, &step)?;
         let _in_flight = InFlight(self, &step);
-        loop {
+        let tokens = loop {
             self.clock.sleep_until(due).await;
             let mut device = self.device_at(due, Some(step.id));
             // An allocation may have stalled it meanwhile.
             match device.pipeline.due(step.id).filter(|&later| later > due) {
                 Some(later) => due = later,
-                None => return device.land(&self.setup, &step),
+                None => break device.land(&self.setup, &step)?,
             }
-        }
+        };
+        let hooked = |(piece, token)| model::hooked(&self.setup.capabilities, piece, token);
+        Ok(step.sampled().zip(tokens).map(hooked).collect())
     }
 
     async fn reserve(&self, slot_sizes: &[Bytes]) -> Result<(), Fault> {

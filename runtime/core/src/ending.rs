@@ -1,5 +1,6 @@
 //! The ways in which a request ends.
 
+use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -52,6 +53,8 @@ pub enum Refusal {
     PictureTooTall { index: usize, rows: Rows, largest_chunk: Rows },
     /// As many requests are waiting as the engine allows.
     QueueFull { limit: usize },
+    /// The engine has been told to shut down.
+    ShuttingDown,
     /// A rule of the policy refused it.
     ByRule { rule: Arc<str>, reason: Arc<str> },
 }
@@ -86,6 +89,7 @@ impl fmt::Display for Refusal {
             Self::QueueFull { limit } => {
                 write!(f, "the queue is full: {limit} requests are waiting")
             }
+            Self::ShuttingDown => write!(f, "the engine is shutting down"),
             Self::ByRule { rule, reason } => write!(f, "{reason} (rule {rule})"),
         }
     }
@@ -101,6 +105,10 @@ pub enum Failure {
     TimedOut(Duration),
     /// The back end failed a step that it was in, or was lost.
     Backend(Fault),
+    /// Its next token could not be chosen.
+    NoToken(NoToken),
+    /// The engine was shut down without draining.
+    Aborted,
     /// The engine's driver was dropped.
     Stopped,
 }
@@ -112,12 +120,38 @@ impl fmt::Display for Failure {
                 write!(f, "it did not end within its timeout of {timeout:?}")
             }
             Self::Backend(fault) => fault.fmt(f),
+            Self::NoToken(cause) => cause.fmt(f),
+            Self::Aborted => write!(f, "the engine was shut down"),
             Self::Stopped => write!(f, "the engine's driver was dropped"),
         }
     }
 }
 
 impl std::error::Error for Failure {}
+
+/// Why no token could be chosen from a row of logits.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum NoToken {
+    /// The model gave only NaN and -∞.
+    BadLogits,
+    /// The request's hook left only NaN and -∞.
+    AllMasked,
+    /// The request's hook panicked, with this message.
+    HookPanicked(Arc<str>),
+}
+
+impl fmt::Display for NoToken {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::BadLogits => write!(f, "every one of the model's logits is NaN or -inf"),
+            Self::AllMasked => write!(f, "its logits hook ruled every token out"),
+            Self::HookPanicked(message) => write!(f, "its logits hook panicked: {message}"),
+        }
+    }
+}
+
+impl std::error::Error for NoToken {}
 
 /// What a back end reports when it can't do as it was asked.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -151,3 +185,9 @@ impl fmt::Display for Fault {
 }
 
 impl std::error::Error for Fault {}
+
+/// What a caught panic said, for the [`Fault`] or [`Failure`] that takes its place.
+pub fn panic_message(panic: &(dyn Any + Send)) -> &str {
+    let formatted = panic.downcast_ref::<String>().map(String::as_str);
+    formatted.or_else(|| panic.downcast_ref().copied()).unwrap_or("no message")
+}

@@ -91,3 +91,45 @@ impl<F: FnMut(&View, &Event<'_>) + Send + 'static> Observer for F {
         self(view, event);
     }
 }
+
+/// Why a request is in no step.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Wait {
+    /// What it needs.
+    pub on: Awaited,
+    /// The rule that holds it back or has put another ahead. Without one, it only awaits its turn.
+    pub rule: Option<Arc<str>>,
+}
+
+/// What a request can wait for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Awaited {
+    /// For a rule to stop deferring it.
+    Admission,
+    /// For a slot.
+    Slot,
+    /// For KV pages: its own, or those of a request ahead of it in the queue.
+    Pages,
+    /// For the next step of its read.
+    Read,
+    /// For a row in a decode step.
+    Decode,
+    /// For its caller to take its tokens.
+    Caller,
+}
+
+impl Awaited {
+    /// Its name in spans, such as `slot`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Admission => "admission",
+            Self::Slot => "slot",
+            Self::Pages => "pages",
+            Self::Read => "read",
+            Self::Decode => "decode",
+            Self::Caller => "caller",
+        }
+    }
+}

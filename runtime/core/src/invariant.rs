@@ -4,7 +4,7 @@ use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
-use crate::RequestId;
+use crate::{RequestId, panic_message};
 
 /// Something that holds under every policy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -106,9 +106,7 @@ pub enum Offence {
 
 impl Ejection {
     pub(crate) fn of_panic(rule: Arc<str>, panic: &(dyn Any + Send)) -> Self {
-        let formatted = panic.downcast_ref::<String>().map(String::as_str);
-        let message = formatted.or_else(|| panic.downcast_ref().copied()).unwrap_or("no message");
-        Self { rule, offence: Offence::Panicked(message.to_owned()) }
+        Self { rule, offence: Offence::Panicked(panic_message(panic).to_owned()) }
     }
 }
 

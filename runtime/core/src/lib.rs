@@ -26,8 +26,8 @@ mod view;
 
 pub use capabilities::{Capabilities, Lanes, Stage};
 pub use cost::{CostModel, LinearCosts, Work};
-pub use ending::{Ending, Failure, Fault, Finish, Refusal};
-pub use event::{Event, Observer, Opinion};
+pub use ending::{Ending, Failure, Fault, Finish, NoToken, Refusal, panic_message};
+pub use event::{Awaited, Event, Observer, Opinion, Wait};
 pub use invariant::{Correction, Ejection, Invariant, Offence};
 pub use picture::{Picture, PictureContent};
 pub use policy::{
@@ -35,7 +35,7 @@ pub use policy::{
     Promise, Purpose, Question, Questions, Rules, Share,
 };
 pub use request::{Request, Token};
-pub use sampling::Sampling;
+pub use sampling::{LogitsHook, Sampling};
 pub use scheduler::{NoRoom, Order, Scheduler, Settings};
 pub use step::{Lane, Piece, Step};
 pub use units::{Bytes, PageId, Pages, RequestId, Rows, SlotId, StepId, Time, TokenId, Tokens};

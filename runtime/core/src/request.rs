@@ -94,7 +94,7 @@ impl Request {
 pub struct Token {
     /// The token that was chosen.
     pub id: TokenId,
-    /// Its log-probability under the model, before temperature, penalties and filters.
+    /// Its log-probability under the model and the hook, before temperature, penalties and filters.
     pub logprob: f32,
     /// The [`Sampling::top_logprobs`] likeliest tokens with theirs, likeliest first.
     pub top: Vec<(TokenId, f32)>,

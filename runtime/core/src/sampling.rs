@@ -1,10 +1,15 @@
 //! The settings by which a token is chosen from the model's logits.
 
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
 use crate::setters::setters;
+use crate::{NoToken, TokenId, panic_message};
 
 /// How each token is chosen. The default is greedy.
 ///
-/// Penalties apply first, then the temperature, then `top_k`, `top_p` and `min_p` in that order.
+/// The hook applies first, then the penalties, the temperature, `top_k`, `top_p` and `min_p`.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Sampling {
@@ -26,6 +31,8 @@ pub struct Sampling {
     pub seed: Option<u64>,
     /// How many alternatives each token reports, at most [`Self::MAX_TOP_LOGPROBS`].
     pub top_logprobs: u32,
+    /// Changes the logits before anything else sees them.
+    pub hook: Option<LogitsHook>,
 }
 
 impl Default for Sampling {
@@ -40,6 +47,7 @@ impl Default for Sampling {
             frequency_penalty: 0.0,
             seed: None,
             top_logprobs: 0,
+            hook: None,
         }
     }
 }
@@ -65,6 +73,27 @@ impl Sampling {
         top_logprobs: u32,
     }
 
+    /// Has `hook` change the logits of each token, given the answer so far. A logit of -∞ rules its
+    /// token out, which is how output is constrained. Log-probabilities are those after the hook.
+    ///
+    /// It runs once for each token, in order, on the back end's thread, and the whole step waits
+    /// for it. If it panics or rules every token out, its request fails and no other does.
+    ///
+    /// ```
+    /// use laneway_core::Sampling;
+    ///
+    /// // The answer begins with one of the first ten tokens.
+    /// let sampling = Sampling::greedy().hook(|answer, logits| {
+    ///     if answer.is_empty() {
+    ///         logits[10..].fill(f32::NEG_INFINITY);
+    ///     }
+    /// });
+    /// ```
+    #[must_use]
+    pub fn hook(self, hook: impl Fn(&[TokenId], &mut [f32]) + Send + Sync + 'static) -> Self {
+        Self { hook: Some(LogitsHook(Arc::new(hook))), ..self }
+    }
+
     /// The first setting that is out of range, and what it must be.
     pub(crate) fn fault(&self) -> Option<(&'static str, &'static str)> {
         let positive = f32::MIN_POSITIVE;
@@ -83,5 +112,32 @@ impl Sampling {
             (self.top_logprobs <= Self::MAX_TOP_LOGPROBS, "top_logprobs", "at most 64"),
         ];
         checks.into_iter().find(|(holds, ..)| !holds).map(|(_, setting, range)| (setting, range))
+    }
+}
+
+/// A caller's function that changes a row of logits. See [`Sampling::hook`].
+#[derive(Clone)]
+pub struct LogitsHook(Arc<Hook>);
+
+type Hook = dyn Fn(&[TokenId], &mut [f32]) + Send + Sync;
+
+impl LogitsHook {
+    /// Runs it on the `logits` of the token that follows `answer`.
+    pub fn apply(&self, answer: &[TokenId], logits: &mut [f32]) -> Result<(), NoToken> {
+        catch_unwind(AssertUnwindSafe(|| self.0(answer, logits)))
+            .map_err(|panic| NoToken::HookPanicked(panic_message(&*panic).into()))
+    }
+}
+
+/// A hook equals its clones.
+impl PartialEq for LogitsHook {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl fmt::Debug for LogitsHook {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("LogitsHook")
     }
 }

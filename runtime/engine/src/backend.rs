@@ -3,11 +3,16 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use laneway_core::{Bytes, Capabilities, CostModel, Fault, LinearCosts, RequestId, Step, Token};
+use laneway_core::{
+    Bytes, Capabilities, CostModel, Failure, Fault, LinearCosts, RequestId, Step, Token,
+};
 
 use crate::{Clock, SystemClock};
 
-/// Runs steps.
+/// A request's next token, or the failure of that request alone.
+pub type Sampled = Result<Token, Failure>;
+
+/// Runs steps. For a model that is one blocking function, [`Adapter`](crate::Adapter) writes this.
 ///
 /// The engine starts a step only within the declared [`Capabilities`]: at most one read and
 /// `batch_groups` decode steps at once, and with [`Lanes::Shared`](laneway_core::Lanes) never a
@@ -22,8 +27,9 @@ pub trait Backend: Send + Sync + 'static {
     fn capabilities(&self) -> Capabilities;
 
     /// Runs `step`, and resolves at its fence: when nothing touches its pages or its carry any
-    /// more, even if it failed. Returns one token for each of [`Step::sampled`], in that order.
-    async fn run(&self, step: Arc<Step>) -> Result<Vec<Token>, Fault>;
+    /// more, even if it failed. Returns one result for each of [`Step::sampled`], in that order, as
+    /// [`Sampler::sample_piece`](crate::Sampler::sample_piece) makes them.
+    async fn run(&self, step: Arc<Step>) -> Result<Vec<Sampled>, Fault>;
 
     /// Sizes the slots of each stage's [upload ring](crate::UploadRing).
     ///
@@ -60,7 +66,7 @@ macro_rules! forward {
                 B::capabilities(self)
             }
 
-            async fn run(&self, step: Arc<Step>) -> Result<Vec<Token>, Fault> {
+            async fn run(&self, step: Arc<Step>) -> Result<Vec<Sampled>, Fault> {
                 B::run(self, step).await
             }
 

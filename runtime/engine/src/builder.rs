@@ -2,12 +2,20 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
+use futures::FutureExt;
+use futures::channel::oneshot;
 use laneway_core::{NoRoom, Observer, Rules, Scheduler, Settings};
 
+use crate::engine::Shared;
 use crate::inbox::Inbox;
+use crate::meter::{Endings, Meter, Registry, SharedRecorder};
 use crate::report::Reporter;
 use crate::{Backend, Clock, Driver, Engine};
+
+/// How many engines without a name this process has built.
+static UNNAMED: AtomicU64 = AtomicU64::new(0);
 
 /// An [`Engine`]'s settings.
 #[must_use]
@@ -17,14 +25,26 @@ pub struct Builder {
     settings: Settings,
     observers: Vec<Box<dyn Observer>>,
     clock: Option<Arc<dyn Clock>>,
+    name: Option<Arc<str>>,
+    recorder: Option<SharedRecorder>,
     queue: usize,
     buffer: usize,
 }
 
 impl Builder {
     pub(crate) fn new(backend: Arc<dyn Backend>) -> Self {
-        let (policy, settings, observers, clock) = Default::default();
-        Self { backend, policy, settings, observers, clock, queue: 65_536, buffer: 256 }
+        let (policy, settings, observers, clock, name, recorder) = Default::default();
+        Self {
+            backend,
+            policy,
+            settings,
+            observers,
+            clock,
+            name,
+            recorder,
+            queue: 65_536,
+            buffer: 256,
+        }
     }
 
     /// Sets the policy. Without one it is first come, first served, and streams wait for reads.
@@ -48,6 +68,16 @@ impl Builder {
         Self { clock: Some(Arc::new(clock)), ..self }
     }
 
+    /// Sets what its metrics, spans and log lines call it. Engines without a name count from `0`.
+    pub fn name(self, name: impl Into<Arc<str>>) -> Self {
+        Self { name: Some(name.into()), ..self }
+    }
+
+    /// Sends its metrics to `recorder`, and not to the global one that it finds when it is built.
+    pub fn recorder(self, recorder: impl metrics::Recorder + Send + Sync + 'static) -> Self {
+        Self { recorder: Some(Arc::new(recorder)), ..self }
+    }
+
     /// Sets how many requests may be live beyond those that have slots. The default is 65,536.
     pub fn queue(self, queue: usize) -> Self {
         Self { queue, ..self }
@@ -61,18 +91,30 @@ impl Builder {
 
     /// Makes the engine, and the driver that must be polled for anything to happen.
     pub fn build(self) -> Result<(Engine, Driver), NoRoom> {
-        let Self { backend, policy, settings, observers, clock, queue, buffer } = self;
+        let Self { backend, policy, settings, observers, clock, name, recorder, queue, buffer } =
+            self;
         let capabilities = backend.capabilities();
         let mut scheduler =
             Scheduler::new(capabilities.clone(), backend.costs(), policy, settings)?;
-        let reporter = Reporter::new(scheduler.view());
+
+        let name =
+            name.unwrap_or_else(|| UNNAMED.fetch_add(1, Ordering::Relaxed).to_string().into());
+        let registry = Registry::new(name.clone(), recorder);
+        let endings = Endings::new(&registry);
+        let reporter = Reporter::new(name.clone(), scheduler.view());
         scheduler.observe(Box::new(reporter.clone()));
+        scheduler.observe(Box::new(Meter::new(registry, endings.clone(), scheduler.view())));
         observers.into_iter().for_each(|observer| scheduler.observe(observer));
 
         let inbox = Arc::new(Inbox::new(capabilities.slots as usize, queue));
         let clock = clock.unwrap_or_else(|| backend.clock());
-        let engine = Engine::new(capabilities, inbox.clone(), reporter, buffer);
-        Ok((engine, Driver::new(scheduler, backend, clock, inbox)))
+        let (running, stopped) = oneshot::channel();
+        let driver =
+            Driver::new(scheduler, backend, clock.clone(), inbox.clone(), endings.clone(), running);
+        let stopped = stopped.shared();
+        let shared =
+            Shared { name, capabilities, inbox, clock, reporter, endings, stopped, buffer };
+        Ok((Engine(Arc::new(shared)), driver))
     }
 }
 

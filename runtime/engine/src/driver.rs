@@ -1,6 +1,7 @@
 //! The one future that moves an engine.
 
 use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
@@ -8,18 +9,21 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use futures::FutureExt;
+use futures::channel::oneshot;
 use futures::future::BoxFuture;
-use laneway_core::{Fault, Order, RequestId, Scheduler, StepId, Time, Token};
+use laneway_core::{Ending, Failure, Fault, Order, RequestId, Scheduler, StepId, Time, Token};
 
-use crate::inbox::{Command, Inbox, Mail};
+use crate::inbox::{Command, Inbox, Mail, Submission};
+use crate::meter::Endings;
 use crate::seat::{Notice, Outcome};
+use crate::span::RequestSpan;
 use crate::task::Task;
-use crate::{Backend, Clock};
+use crate::{Backend, Clock, Sampled, Shutdown};
 
 /// Runs an [`Engine`](crate::Engine)'s requests. Spawn it on any executor, or join it by hand.
 ///
-/// It resolves when every handle to the engine is gone and every request has ended. Dropping it
-/// fails the requests that are live.
+/// It resolves when every request has ended, after a [shutdown](crate::Engine::shutdown) or once
+/// every handle to the engine is gone. Dropping it fails the requests that are live.
 ///
 /// It owns each request's futures and polls them in the scheduler's order, so the executor never
 /// decides a batch. A poll makes at most one decision, and never waits for the device.
@@ -29,17 +33,21 @@ pub struct Driver {
     backend: Arc<dyn Backend>,
     clock: Arc<dyn Clock>,
     inbox: Arc<Inbox>,
+    endings: Endings,
     tasks: BTreeMap<RequestId, Task>,
+    spans: BTreeMap<RequestId, Box<RequestSpan>>,
     calls: Vec<BoxFuture<'static, Return>>,
     returned: Vec<Return>,
     /// When to decide, if nothing happens before, and the sleep until then.
     wake: Option<Time>,
     sleep: Option<BoxFuture<'static, ()>>,
+    /// Dropping it tells the handles that the driver has stopped.
+    running: Option<oneshot::Sender<Infallible>>,
 }
 
 /// What a call to the back end came to.
 enum Return {
-    Fence(StepId, Result<Vec<Token>, Fault>),
+    Fence(StepId, Result<Vec<Sampled>, Fault>),
     Reserved(Result<(), Fault>),
 }
 
@@ -49,42 +57,92 @@ impl Driver {
         backend: Arc<dyn Backend>,
         clock: Arc<dyn Clock>,
         inbox: Arc<Inbox>,
+        endings: Endings,
+        running: oneshot::Sender<Infallible>,
     ) -> Self {
-        let (tasks, calls, returned, sleep) = Default::default();
-        let wake = Some(Time::ZERO);
-        Self { scheduler, backend, clock, inbox, tasks, calls, returned, wake, sleep }
+        let (tasks, spans, calls, returned, sleep) = Default::default();
+        let (wake, running) = (Some(Time::ZERO), Some(running));
+        Self {
+            scheduler,
+            backend,
+            clock,
+            inbox,
+            endings,
+            tasks,
+            spans,
+            calls,
+            returned,
+            wake,
+            sleep,
+            running,
+        }
     }
 
     /// Tells the scheduler all that has happened, and carries out its decision.
     fn round(&mut self, now: Time, mail: Mail) {
         self.scheduler.advance(now);
-        for returned in std::mem::take(&mut self.returned) {
-            match returned {
-                Return::Fence(step, result) => self.scheduler.fence(step, result),
-                Return::Reserved(result) => self.scheduler.reserved(result),
-            }
-        }
+        std::mem::take(&mut self.returned).into_iter().for_each(|it| self.take_in(it));
         self.obey();
         if let Some(policy) = mail.policy {
             self.scheduler.set_policy(policy);
         }
         for command in mail.commands {
             match command {
-                Command::Submit(request, caller) => {
-                    self.tasks.insert(self.scheduler.arrive(request), Task::new(caller));
-                }
+                Command::Submit(submission) => self.arrive(submission),
                 Command::Drained(id) => self.notify(id, Notice::Drained),
                 Command::Stop(id) => self.scheduler.stop(id),
                 Command::Cancel(id) => self.scheduler.cancel(id),
             }
         }
         mail.yields.into_iter().for_each(|id| self.scheduler.request_yield(id));
+        if mail.shutdown == Some(Shutdown::Abort) {
+            self.tasks.keys().for_each(|&id| self.scheduler.fail(id, Failure::Aborted));
+        }
 
         let wake = self.scheduler.decide();
         if wake != self.wake {
             (self.wake, self.sleep) = (wake, None);
         }
         self.obey();
+        for (&id, span) in self.spans.iter_mut().filter(|(_, span)| span.has_waits) {
+            span.set_wait(self.scheduler.wait(id));
+        }
+    }
+
+    fn arrive(&mut self, Submission { request, caller, span }: Submission) {
+        let id = self.scheduler.arrive(request);
+        self.tasks.insert(id, Task::new(caller));
+        self.spans.extend(span.inspect(|span| span.arrive(id)).map(|span| (id, span)));
+    }
+
+    fn take_in(&mut self, returned: Return) {
+        if let Return::Fence(_, Err(fault @ Fault::Lost(_)))
+        | Return::Reserved(Err(fault @ Fault::Lost(_))) = &returned
+        {
+            self.inbox.lose(fault);
+        }
+        match returned {
+            Return::Fence(step, result) => {
+                let tokens = result.map(|sampled| self.sift(step, sampled));
+                self.scheduler.fence(step, tokens);
+            }
+            Return::Reserved(result) => self.scheduler.reserved(result),
+        }
+    }
+
+    /// Fails the requests that `step` has no token for. They end before its fence, and so the
+    /// scheduler throws away the stand-ins that take their tokens' places.
+    fn sift(&mut self, step: StepId, sampled: Vec<Sampled>) -> Vec<Token> {
+        let token = |(row, sampled): (usize, Sampled)| {
+            sampled.unwrap_or_else(|failure| {
+                let flight = self.scheduler.view().in_flight().find(|(it, _)| it.id == step);
+                if let Some(id) = flight.and_then(|(step, _)| Some(step.sampled().nth(row)?.id)) {
+                    self.scheduler.fail(id, failure);
+                }
+                Token::new(0, f32::NAN)
+            })
+        };
+        sampled.into_iter().enumerate().map(token).collect()
     }
 
     fn obey(&mut self) {
@@ -102,11 +160,16 @@ impl Driver {
                     self.calls.push(call.map(Return::Reserved).boxed());
                 }
                 Order::Report { id, cached, read, token } => {
-                    self.notify(id, Notice::Fenced(Outcome { cached, read, token }));
+                    let outcome = Outcome { cached, read, token };
+                    if let Some(span) = self.spans.get_mut(&id) {
+                        span.advance(&outcome);
+                    }
+                    self.notify(id, Notice::Fenced(outcome));
                 }
                 Order::End(id, ending) => {
                     // A caller that hears of the ending must find room in the queue.
                     self.inbox.retire();
+                    self.spans.remove(&id).inspect(|span| span.end(&ending));
                     self.notify(id, Notice::Ended(ending));
                     self.tasks.remove(&id);
                 }
@@ -123,6 +186,14 @@ impl Driver {
         if let Some(task) = self.tasks.get_mut(&id) {
             self.scheduler.set_stalled(id, task.notify(notice));
         }
+    }
+
+    fn stop(&mut self) {
+        let (unread, ending) = (self.inbox.close(), Ending::Failed(Failure::Stopped));
+        self.endings.count(&ending, self.tasks.len() + unread.len());
+        let spans = unread.iter().filter_map(|submission| submission.span.as_ref());
+        spans.chain(self.spans.values()).for_each(|span| span.end(&ending));
+        self.running = None;
     }
 
     fn poll_calls(&mut self, cx: &mut Context<'_>) {
@@ -148,9 +219,11 @@ impl Future for Driver {
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
         self.poll_calls(cx);
         let (mail, now) = (self.inbox.take(cx.waker()), self.clock.now());
-        let hung_up = mail.hung_up;
+        let shutdown = mail.shutdown;
+        let must_abort = shutdown == Some(Shutdown::Abort) && !self.tasks.is_empty();
+        let has_news = mail.has_news() || must_abort || !self.returned.is_empty();
         // A poll that nothing has caused decides nothing, so a run depends on its events alone.
-        if mail.has_news() || !self.returned.is_empty() || self.wake.is_some_and(|it| it <= now) {
+        if has_news || self.wake.is_some_and(|it| it <= now) {
             self.round(now, mail);
             self.poll_calls(cx);
         }
@@ -158,13 +231,17 @@ impl Future for Driver {
             cx.waker().wake_by_ref();
         }
         let is_drained = self.tasks.is_empty() && self.calls.is_empty() && self.returned.is_empty();
-        if hung_up && is_drained { Poll::Ready(()) } else { Poll::Pending }
+        if shutdown.is_none() || !is_drained {
+            return Poll::Pending;
+        }
+        self.stop();
+        Poll::Ready(())
     }
 }
 
 impl Drop for Driver {
     fn drop(&mut self) {
-        drop(self.inbox.close());
+        self.stop();
     }
 }
 

@@ -1,6 +1,6 @@
 //! Why a request got no answer.
 
-use laneway_core::{Failure, Refusal};
+use laneway_core::{Ending, Failure, Refusal};
 
 /// Why a request got no answer, or only part of one.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -12,4 +12,13 @@ pub enum Error {
     /// It was taken on and could not be finished.
     #[error("the request failed: {0}")]
     Failed(Failure),
+}
+
+impl From<Error> for Ending {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Refused(refusal) => Self::Refused(refusal),
+            Error::Failed(failure) => Self::Failed(failure),
+        }
+    }
 }

@@ -1,24 +1,33 @@
-//! What callers have said since the driver last looked.
+//! What callers have said since the driver last looked, and whether they may say more.
 //!
 //! It is bounded: so are the live requests, and each has at most one command of a kind here.
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
-use std::task::Waker;
+use std::task::{Poll, Waker};
 
 use futures::task::AtomicWaker;
-use laneway_core::{Failure, Refusal, Request, RequestId, Rules};
+use laneway_core::{Failure, Fault, Refusal, Request, RequestId, Rules};
 
+use crate::line::{Line, Ticket};
 use crate::pipe::Sender;
-use crate::{Error, lock};
+use crate::span::RequestSpan;
+use crate::{Error, Health, Shutdown, lock};
 
 #[derive(Debug)]
 pub(crate) enum Command {
-    Submit(Arc<Request>, Sender),
+    Submit(Submission),
     /// The caller has made room for more tokens.
     Drained(RequestId),
     Stop(RequestId),
     Cancel(RequestId),
+}
+
+#[derive(Debug)]
+pub(crate) struct Submission {
+    pub(crate) request: Arc<Request>,
+    pub(crate) caller: Sender,
+    pub(crate) span: Option<Box<RequestSpan>>,
 }
 
 #[derive(Debug, Default)]
@@ -26,8 +35,8 @@ pub(crate) struct Mail {
     pub(crate) commands: Vec<Command>,
     pub(crate) yields: BTreeSet<RequestId>,
     pub(crate) policy: Option<Rules>,
-    /// Whether the last handle to the engine is gone.
-    pub(crate) hung_up: bool,
+    /// Once it is set, it is in all later mail, and no more requests are.
+    pub(crate) shutdown: Option<Shutdown>,
 }
 
 impl Mail {
@@ -40,37 +49,72 @@ impl Mail {
 pub(crate) struct Inbox {
     state: Mutex<State>,
     driver: AtomicWaker,
-    slots: usize,
     queue: usize,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 struct State {
     mail: Mail,
+    line: Line,
     submitted: u64,
-    live: usize,
+    lost: Option<Fault>,
+    /// Whether the driver is gone.
     closed: bool,
 }
 
+impl State {
+    fn check_open(&self) -> Result<(), Error> {
+        match self.mail.shutdown {
+            Some(_) => Err(Error::Refused(Refusal::ShuttingDown)),
+            None if self.closed => Err(Error::Failed(Failure::Stopped)),
+            None => Ok(()),
+        }
+    }
+
+    fn take_mail(&mut self) -> Mail {
+        let shutdown = self.mail.shutdown;
+        std::mem::replace(&mut self.mail, Mail { shutdown, ..Mail::default() })
+    }
+}
+
+/// The callers' side.
 impl Inbox {
     pub(crate) fn new(slots: usize, queue: usize) -> Self {
-        Self { state: Mutex::default(), driver: AtomicWaker::new(), slots, queue }
+        let (mail, line) = (Mail::default(), Line::new(slots.saturating_add(queue)));
+        let state = State { mail, line, submitted: 0, lost: None, closed: false };
+        Self { state: Mutex::new(state), driver: AtomicWaker::new(), queue }
     }
 
     /// Returns the id that the scheduler will give the request, since both count in this order.
-    pub(crate) fn submit(&self, request: Arc<Request>, sender: Sender) -> Result<RequestId, Error> {
+    pub(crate) fn submit(&self, it: Submission, has_place: bool) -> Result<RequestId, Error> {
+        // Closing a span runs a subscriber's code, and so must wait until the lock is released.
+        let mut unsent = Some(Command::Submit(it));
         self.post(|state| {
-            if state.closed {
-                return Err(Error::Failed(Failure::Stopped));
-            }
-            if state.live >= self.slots.saturating_add(self.queue) {
+            state.check_open()?;
+            if !(has_place || state.line.take()) {
                 return Err(Error::Refused(Refusal::QueueFull { limit: self.queue }));
             }
-            state.mail.commands.push(Command::Submit(request, sender));
-            state.live += 1;
+            state.mail.commands.extend(unsent.take());
             state.submitted += 1;
             Ok(RequestId(state.submitted - 1))
         })
+    }
+
+    pub(crate) fn join(&self) -> Ticket {
+        lock(&self.state).line.join()
+    }
+
+    pub(crate) fn poll_turn(&self, ticket: Ticket, waker: &Waker) -> Poll<Result<(), Error>> {
+        let mut waker = waker.clone();
+        let mut state = lock(&self.state);
+        state.line.poll(ticket, &mut waker).map(|()| match state.lost.clone() {
+            Some(fault) => Err(Error::Failed(Failure::Backend(fault))),
+            None => state.check_open(),
+        })
+    }
+
+    pub(crate) fn leave(&self, ticket: Ticket) {
+        self.wake(|state| state.line.leave(ticket));
     }
 
     pub(crate) fn send(&self, command: Command) {
@@ -86,32 +130,67 @@ impl Inbox {
         let _superseded = self.post(|state| state.mail.policy.replace(policy));
     }
 
-    pub(crate) fn hang_up(&self) {
-        self.post(|state| state.mail.hung_up = true);
+    pub(crate) fn shut_down(&self, how: Shutdown) {
+        self.wake(|state| {
+            state.mail.shutdown = state.mail.shutdown.max(Some(how));
+            state.line.dissolve()
+        });
+        self.driver.wake();
     }
 
-    /// Empties it. The driver is woken when there is more.
-    pub(crate) fn take(&self, driver: &Waker) -> Mail {
-        self.driver.register(driver);
-        let mail = &mut lock(&self.state).mail;
-        std::mem::replace(mail, Mail { hung_up: mail.hung_up, ..Mail::default() })
-    }
-
-    /// Makes room for another request, since one has ended.
-    pub(crate) fn retire(&self) {
-        lock(&self.state).live -= 1;
-    }
-
-    /// Turns away all that comes from now on, and returns what has not been read.
-    pub(crate) fn close(&self) -> Mail {
-        let mut state = lock(&self.state);
-        state.closed = true;
-        std::mem::take(&mut state.mail)
+    pub(crate) fn health(&self) -> Health {
+        let state = lock(&self.state);
+        match &state.lost {
+            Some(fault) => Health::Lost(fault.clone()),
+            None if state.closed => Health::Stopped,
+            None if state.mail.shutdown.is_some() => Health::Draining,
+            None => Health::Serving,
+        }
     }
 
     fn post<T>(&self, write: impl FnOnce(&mut State) -> T) -> T {
         let result = write(&mut lock(&self.state));
         self.driver.wake();
         result
+    }
+
+    fn wake<W: IntoIterator<Item = Waker>>(&self, write: impl FnOnce(&mut State) -> W) {
+        let wakers = write(&mut lock(&self.state));
+        wakers.into_iter().for_each(Waker::wake);
+    }
+}
+
+/// The driver's side.
+impl Inbox {
+    /// Empties it. The driver is woken when there is more.
+    pub(crate) fn take(&self, driver: &Waker) -> Mail {
+        self.driver.register(driver);
+        lock(&self.state).take_mail()
+    }
+
+    /// Makes room for another request, since one has ended.
+    pub(crate) fn retire(&self) {
+        self.wake(|state| state.line.free());
+    }
+
+    pub(crate) fn lose(&self, fault: &Fault) {
+        self.wake(|state| {
+            state.lost.get_or_insert_with(|| fault.clone());
+            state.line.dissolve()
+        });
+    }
+
+    /// Turns away all that comes from now on, and returns the requests that were not read.
+    pub(crate) fn close(&self) -> Vec<Submission> {
+        let mut unread = Mail::default();
+        self.wake(|state| {
+            (state.closed, unread) = (true, state.take_mail());
+            state.line.dissolve()
+        });
+        let submission = |command| match command {
+            Command::Submit(submission) => Some(submission),
+            _ => None,
+        };
+        unread.commands.into_iter().filter_map(submission).collect()
     }
 }

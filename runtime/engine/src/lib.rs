@@ -5,6 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+mod adapter;
 mod backend;
 mod builder;
 mod clock;
@@ -12,30 +13,40 @@ mod decode;
 mod driver;
 mod engine;
 mod error;
+mod health;
 mod inbox;
+mod line;
+mod meter;
 mod pipe;
+mod place;
 mod read;
 mod report;
 mod ring;
 mod sampler;
 mod seat;
+mod span;
 mod task;
+mod worker;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub use adapter::Adapter;
 pub use async_trait::async_trait;
-pub use backend::Backend;
+pub use backend::{Backend, Sampled};
 pub use builder::Builder;
 pub use clock::{Clock, SystemClock};
 pub use decode::Decode;
 pub use driver::Driver;
 pub use engine::Engine;
 pub use error::Error;
+pub use health::{Health, Shutdown};
 pub use laneway_core::*;
+pub use place::{Place, Room};
 pub use read::{Progress, Read, ReadHandle};
 pub use report::Report;
 pub use ring::UploadRing;
 pub use sampler::Sampler;
+pub use worker::Worker;
 
 /// No user's code runs under these locks, so what they guard is whole even if one is poisoned.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

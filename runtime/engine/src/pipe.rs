@@ -3,9 +3,10 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use futures::task::AtomicWaker;
-use laneway_core::{Ending, Failure, Finish, RequestId, Token, Tokens};
+use laneway_core::{Ending, Failure, Finish, Request, RequestId, Token, Tokens};
 
 use crate::inbox::{Command, Inbox};
 use crate::{Error, Progress, lock};
@@ -15,6 +16,8 @@ pub(crate) struct Pipe {
     state: Mutex<State>,
     caller: AtomicWaker,
     capacity: usize,
+    /// As the caller set it. The scheduler sees only what was left after the wait for room.
+    timeout: Option<Duration>,
 }
 
 #[derive(Debug, Default)]
@@ -27,15 +30,16 @@ struct State {
     full: bool,
 }
 
-pub(crate) fn new(prompt: Tokens, capacity: usize) -> (Sender, Arc<Pipe>) {
+pub(crate) fn new(request: &Request, capacity: usize) -> (Sender, Arc<Pipe>) {
+    let (prompt, timeout, caller) = (request.prompt_len(), request.timeout, AtomicWaker::new());
     let state = State { progress: Progress { prompt, ..Progress::default() }, ..State::default() };
-    let pipe = Arc::new(Pipe { state: Mutex::new(state), caller: AtomicWaker::new(), capacity });
+    let pipe = Arc::new(Pipe { state: Mutex::new(state), caller, capacity, timeout });
     (Sender(pipe.clone()), pipe)
 }
 
 impl Pipe {
     pub(crate) fn connect(self: Arc<Self>, id: RequestId, inbox: Arc<Inbox>) -> Receiver {
-        Receiver(Line { id, pipe: self, inbox })
+        Receiver(Link { id, pipe: self, inbox })
     }
 }
 
@@ -64,6 +68,9 @@ impl Sender {
         let result = match ending {
             Ending::Finished(finish) => Ok(finish),
             Ending::Refused(refusal) => Err(Error::Refused(refusal)),
+            Ending::Failed(Failure::TimedOut(left)) => {
+                Err(Error::Failed(Failure::TimedOut(self.0.timeout.unwrap_or(left))))
+            }
             Ending::Failed(failure) => Err(Error::Failed(failure)),
             Ending::Cancelled => Err(Error::Failed(Failure::Stopped)),
         };
@@ -80,13 +87,13 @@ impl Drop for Sender {
 
 /// A caller's way to one request, which doesn't keep it alive.
 #[derive(Clone, Debug)]
-pub(crate) struct Line {
+pub(crate) struct Link {
     pub(crate) id: RequestId,
     pipe: Arc<Pipe>,
     inbox: Arc<Inbox>,
 }
 
-impl Line {
+impl Link {
     pub(crate) fn progress(&self) -> Progress {
         lock(&self.pipe.state).progress
     }
@@ -100,7 +107,7 @@ impl Line {
 
 /// The caller's end. If it is dropped before the ending, the request is cancelled.
 #[derive(Debug)]
-pub(crate) struct Receiver(pub(crate) Line);
+pub(crate) struct Receiver(pub(crate) Link);
 
 impl Receiver {
     /// Waits for the first token, and leaves it in the pipe.
@@ -116,7 +123,7 @@ impl Receiver {
 
     /// The next token, or else the ending.
     pub(crate) fn poll_next(&self, cx: &Context<'_>) -> Poll<Result<Token, Result<Finish, Error>>> {
-        let Line { id, pipe, inbox } = &self.0;
+        let Link { id, pipe, inbox } = &self.0;
         pipe.caller.register(cx.waker());
         let mut state = lock(&pipe.state);
         let Some(token) = state.tokens.pop_front() else {
@@ -132,7 +139,7 @@ impl Receiver {
 
     /// Ends the request by `command`, unless it is over.
     pub(crate) fn end(&self, command: fn(RequestId) -> Command) {
-        let Line { id, pipe, inbox } = &self.0;
+        let Link { id, pipe, inbox } = &self.0;
         let was_live = lock(&pipe.state).ending.replace(Ok(Finish::Stop)).is_none();
         if was_live {
             inbox.send(command(*id));

@@ -6,7 +6,7 @@ use std::task::{Context, Poll, ready};
 use futures::future::FusedFuture;
 use laneway_core::{RequestId, Tokens};
 
-use crate::pipe::{Line, Receiver};
+use crate::pipe::{Link, Receiver};
 use crate::{Decode, Error};
 
 /// A prompt being read. It resolves to the answer's stream when the first token is there.
@@ -21,7 +21,7 @@ pub struct Read {
 
 /// Watches a [`Read`], or asks it to yield, while another task awaits it.
 #[derive(Clone, Debug)]
-pub struct ReadHandle(Line);
+pub struct ReadHandle(Link);
 
 /// How far a read has come.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

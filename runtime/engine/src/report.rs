@@ -29,30 +29,44 @@ pub struct Report {
     pub ejection: Option<Ejection>,
 }
 
+impl Report {
+    /// The share of the KV pool that is held, from 0 to 1. Cached pages count as free.
+    pub fn kv_usage(&self) -> f64 {
+        usage(self.memory)
+    }
+}
+
+pub(crate) fn usage(Memory { free, cached, held, .. }: Memory) -> f64 {
+    f64::from(held.0) / f64::from((free + cached + held).0.max(1))
+}
+
 /// Keeps the report up to date, and logs what an operator should know.
 #[derive(Clone, Debug)]
-pub(crate) struct Reporter(Arc<Mutex<Report>>);
+pub(crate) struct Reporter {
+    engine: Arc<str>,
+    report: Arc<Mutex<Report>>,
+}
 
 impl Reporter {
-    pub(crate) fn new(view: &View) -> Self {
-        let reporter = Self(Arc::default());
+    pub(crate) fn new(engine: Arc<str>, view: &View) -> Self {
+        let reporter = Self { engine, report: Arc::default() };
         reporter.take_stock(view);
         reporter
     }
 
     pub(crate) fn report(&self) -> Report {
-        lock(&self.0).clone()
+        lock(&self.report).clone()
     }
 
     fn take_stock(&self, view: &View) {
-        let mut report = lock(&self.0);
+        let mut report = lock(&self.report);
         (report.waiting, report.running) = (view.waiting().len(), view.running().len());
         (report.free_slots, report.memory) = (view.free_slots(), view.memory());
     }
 
     /// Counts one more of `key`. Returns whether it is the first, since the rest would flood a log.
     fn count<K: Ord>(&self, key: K, of: impl FnOnce(&mut Report) -> &mut BTreeMap<K, u64>) -> bool {
-        let mut report = lock(&self.0);
+        let mut report = lock(&self.report);
         let count = of(&mut report).entry(key).or_default();
         *count += 1;
         *count == 1
@@ -61,31 +75,35 @@ impl Reporter {
 
 impl Observer for Reporter {
     fn observe(&mut self, view: &View, event: &Event<'_>) {
+        let engine = &*self.engine;
         match *event {
             Event::Decided { .. } => self.take_stock(view),
             Event::Preempted(job) => {
-                lock(&self.0).preemptions += 1;
-                tracing::debug!("{} was preempted", job.id);
+                lock(&self.report).preemptions += 1;
+                tracing::debug!(engine, "{} was preempted", job.id);
             }
             Event::YieldIgnored(job) => {
-                tracing::info!("{} was asked to yield, but no rule honours that", job.id);
+                tracing::info!(engine, "{} was asked to yield, but no rule honours that", job.id);
             }
-            Event::StepFailed { fault, .. } => tracing::error!("{fault}"),
+            Event::StepFailed { fault, .. } => tracing::error!(engine, "{fault}"),
             Event::Corrected(correction) => {
                 let key = (correction.invariant, correction.rule.clone());
                 if self.count(key, |report| &mut report.corrections) {
-                    tracing::warn!("{correction}");
+                    tracing::warn!(engine, "{correction}");
                 }
             }
             Event::Broken { promise, detail, .. } => {
                 let key = promise.to_owned();
                 if self.count(key, |report| &mut report.broken) {
-                    tracing::warn!("the policy broke its promise {promise}: {detail}");
+                    tracing::warn!(engine, "the policy broke its promise {promise}: {detail}");
                 }
             }
             Event::Ejected(ejection) => {
-                lock(&self.0).ejection = Some(ejection.clone());
-                tracing::error!("the policy was ejected for first come, first served: {ejection}");
+                lock(&self.report).ejection = Some(ejection.clone());
+                tracing::error!(
+                    engine,
+                    "the policy was ejected for first come, first served: {ejection}"
+                );
             }
             _ => {}
         }

@@ -3,10 +3,11 @@
 mod draw;
 mod logits;
 
-use laneway_core::{Fault, Sampling, Token, TokenId};
+use laneway_core::{Failure, NoToken, Piece, Sampling, Token, TokenId};
 
 use self::draw::{Dice, Draw};
 use self::logits::{Likeliest, Softmax};
+use crate::Sampled;
 
 /// Chooses tokens as a request's [`Sampling`] asks, for any [`Backend`](crate::Backend).
 ///
@@ -21,16 +22,24 @@ use self::logits::{Likeliest, Softmax};
 /// let sampling = Sampling::greedy().presence_penalty(1.5);
 /// let token = Sampler::default().sample(&[0.0, 3.0, 2.0], &sampling, &prompt, &answer)?;
 /// assert_eq!(token.id, 2);
-/// # Ok::<(), laneway_engine::Fault>(())
+/// # Ok::<(), laneway_engine::NoToken>(())
 /// ```
 #[derive(Debug, Default)]
 pub struct Sampler {
+    /// Room for a hook to change the logits in.
+    hooked: Vec<f32>,
     penalties: Penalties,
     likeliest: Likeliest,
     draw: Draw,
 }
 
 impl Sampler {
+    /// Chooses the next token of `piece`'s request, from the logits of its last row.
+    pub fn sample_piece(&mut self, piece: &Piece, logits: &[f32]) -> Sampled {
+        let Piece { request, answer, .. } = piece;
+        self.sample(logits, &request.sampling, &request.prompt, answer).map_err(Failure::NoToken)
+    }
+
     /// Chooses the token that follows `prompt` and `answer`, from one logit for each token id.
     ///
     /// A token whose logit is NaN or -∞ is never chosen or reported. Of equal logits, the lower id
@@ -45,13 +54,31 @@ impl Sampler {
         sampling: &Sampling,
         prompt: &[TokenId],
         answer: &[TokenId],
-    ) -> Result<Token, Fault> {
-        let Some((best, peak)) = logits::peak(logits) else {
-            return Err(Fault::step("every one of the model's logits is NaN or -inf"));
+    ) -> Result<Token, NoToken> {
+        let Some(hook) = &sampling.hook else {
+            return self.choose(logits, sampling, prompt, answer).ok_or(NoToken::BadLogits);
         };
+        // A hook that forces a token must not hide that the model has broken down.
+        logits::peak(logits).ok_or(NoToken::BadLogits)?;
+        let mut hooked = std::mem::take(&mut self.hooked);
+        logits.clone_into(&mut hooked);
+        hook.apply(answer, &mut hooked)?;
+        let token = self.choose(&hooked, sampling, prompt, answer);
+        self.hooked = hooked;
+        token.ok_or(NoToken::AllMasked)
+    }
+
+    fn choose(
+        &mut self,
+        logits: &[f32],
+        sampling: &Sampling,
+        prompt: &[TokenId],
+        answer: &[TokenId],
+    ) -> Option<Token> {
+        let (best, peak) = logits::peak(logits)?;
         if peak == f32::INFINITY {
             let finite = logits.iter().map(|logit| logit.clamp(f32::NEG_INFINITY, f32::MAX));
-            return self.sample(&finite.collect::<Vec<_>>(), sampling, prompt, answer);
+            return self.choose(&finite.collect::<Vec<_>>(), sampling, prompt, answer);
         }
 
         let (scores, (best, best_score)) = if Penalties::are_set(sampling) {
@@ -72,7 +99,7 @@ impl Sampler {
         let mut token = Token::new(id, logprob(id));
         let top = self.likeliest.find(logits, sampling.top_logprobs as usize);
         token.top = top.map(|id| (id, logprob(id))).collect();
-        Ok(token)
+        Some(token)
     }
 }
 

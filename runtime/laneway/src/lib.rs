@@ -22,7 +22,8 @@
 //!
 //! - [`Loader`] finds a model and puts it on a device.
 //! - [`TextEngine`] takes chats, text or token ids, and gives an [`Answer`]: a stream of text.
-//! - [`Engine`] is the scheduler underneath. It runs any [`Backend`], yours included.
+//! - [`Engine`] is the scheduler underneath. It runs any [`Backend`], and an [`Adapter`] makes one
+//!   from your own model's `forward` function.
 //! - [`policies`] has the rules that decide who computes when, and [`Policy`] is how to add one.
 //!
 //! # Features
@@ -32,8 +33,9 @@
 //! | `cpu` | The CPU device |
 //! | `cuda` | The CUDA device. CUDA is loaded at run time, so this builds and runs without it |
 //! | `hub` | Models by name from the Hugging Face hub. Only this brings in HTTP and tokio |
+//! | `tower` | `EngineService`: an engine as a `tower::Service` |
 //!
-//! All three are on by default.
+//! `cpu`, `cuda` and `hub` are on by default.
 
 #![forbid(unsafe_code)]
 
@@ -45,6 +47,8 @@ mod loader;
 mod locate;
 mod model;
 mod progress;
+#[cfg(feature = "tower")]
+mod service;
 
 pub use device::{DeviceChoice, UnknownDevice};
 pub use error::LoadError;
@@ -60,6 +64,8 @@ pub use loader::Loader;
 pub use locate::locate;
 pub use model::{Model, Weights};
 pub use progress::LoadProgress;
+#[cfg(feature = "tower")]
+pub use service::EngineService;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/embedding.md")]

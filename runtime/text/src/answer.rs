@@ -5,7 +5,7 @@ use std::task::{Context, Poll, ready};
 use std::{fmt, mem};
 
 use futures::{FutureExt, Stream, StreamExt};
-use laneway_engine::{Decode, Error, Finish, Progress, Read, Token, TokenId};
+use laneway_engine::{Decode, Error, Finish, Progress, Read, RequestId, Token, TokenId, Tokens};
 
 use crate::Tokenizer;
 use crate::transcript::Transcript;
@@ -24,6 +24,9 @@ pub struct Delta {
 /// A stream of one [`Delta`] for each token. Dropping it cancels the request.
 #[must_use = "dropping an answer cancels its request"]
 pub struct Answer {
+    id: RequestId,
+    prompt: Tokens,
+    cached: Tokens,
     state: State,
     tokenizer: Tokenizer,
     stop_tokens: Vec<TokenId>,
@@ -40,8 +43,9 @@ enum State {
 
 impl Answer {
     pub(crate) fn new(read: Read, tokenizer: Tokenizer, stop_tokens: Vec<TokenId>) -> Self {
+        let (id, prompt, cached) = (read.id(), read.progress().prompt, Tokens::ZERO);
         let transcript = Transcript::default();
-        Self { state: State::Reading(read), tokenizer, stop_tokens, transcript }
+        Self { id, prompt, cached, state: State::Reading(read), tokenizer, stop_tokens, transcript }
     }
 
     /// Ends the answer just before the first of `stops` that it contains, wherever the tokens are
@@ -49,6 +53,21 @@ impl Answer {
     pub fn stop_at(mut self, stops: impl IntoIterator<Item = impl Into<String>>) -> Self {
         stops.into_iter().for_each(|stop| self.transcript.stop_at(stop.into()));
         self
+    }
+
+    /// The request's name in spans and events.
+    pub fn id(&self) -> RequestId {
+        self.id
+    }
+
+    /// The prompt's length, pictures' rows included.
+    pub fn prompt_tokens(&self) -> Tokens {
+        self.prompt
+    }
+
+    /// How much of the prompt the prefix cache supplied. It is zero until the first delta.
+    pub fn cached_tokens(&self) -> Tokens {
+        self.cached
     }
 
     /// How far the prompt is read, until the first delta.
@@ -98,7 +117,10 @@ impl Stream for Answer {
         loop {
             this.state = match &mut this.state {
                 State::Reading(read) => match ready!(read.poll_unpin(cx)) {
-                    Ok(decode) => State::Decoding(decode),
+                    Ok(decode) => {
+                        this.cached = decode.cached();
+                        State::Decoding(decode)
+                    }
                     Err(error) => State::Failed(Some(error)),
                 },
                 State::Decoding(decode) => match ready!(decode.poll_next_unpin(cx)) {

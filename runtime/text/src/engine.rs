@@ -2,16 +2,18 @@
 
 use std::sync::Arc;
 
-use laneway_engine::{Engine, Error, Request, TokenId};
+use laneway_engine::{Engine, Error, Place, Request, TokenId};
 
+use crate::pool::unblock;
 use crate::{Answer, Message, TextError, Tokenizer};
 
 /// An [`Engine`] with its model's [`Tokenizer`]. Clones share both.
 ///
 /// Asking takes two calls. [`chat`](Self::chat), [`complete`](Self::complete) or
 /// [`ids`](Self::ids) makes a [`Request`], on which you set whatever else you need, and
-/// [`submit`](Self::submit) starts it. Only the first computes, so for long prompts it is the one
-/// to move off your executor's threads.
+/// [`submit`](Self::submit) starts it. Only the first computes, for a time that grows with the
+/// prompt. [`chat_async`](Self::chat_async) and [`complete_async`](Self::complete_async) do that
+/// off your executor's threads.
 ///
 /// ```
 /// use futures::StreamExt;
@@ -19,8 +21,8 @@ use crate::{Answer, Message, TextError, Tokenizer};
 /// use laneway_text::{Message, TextEngine};
 ///
 /// async fn greet(engine: &TextEngine) -> Result<(), Box<dyn std::error::Error>> {
-///     let request = engine.chat(&[Message::user("Hello!")])?.max_tokens(Tokens(64));
-///     let mut answer = engine.submit(request)?.stop_at(["\n\n"]);
+///     let request = engine.chat_async([Message::user("Hello!")]).await?;
+///     let mut answer = engine.submit(request.max_tokens(Tokens(64)))?.stop_at(["\n\n"]);
 ///     while let Some(delta) = answer.next().await {
 ///         print!("{}", delta?.text);
 ///     }
@@ -60,6 +62,22 @@ impl TextEngine {
         Ok(self.ids(self.tokenizer.encode(text)?))
     }
 
+    /// Is [`chat`](Self::chat), but tokenises and decodes pictures on another thread. It works on
+    /// any executor. Dropping it gives up work that has not begun.
+    pub async fn chat_async(
+        &self,
+        messages: impl Into<Vec<Message>>,
+    ) -> Result<Request, TextError> {
+        let (engine, messages) = (self.clone(), messages.into());
+        unblock(move || engine.chat(&messages)).await
+    }
+
+    /// Is [`complete`](Self::complete), on another thread likewise.
+    pub async fn complete_async(&self, text: impl Into<String>) -> Result<Request, TextError> {
+        let (engine, text) = (self.clone(), text.into());
+        unblock(move || engine.complete(&text)).await
+    }
+
     /// A request to continue these token ids until one of the model's stop tokens.
     pub fn ids(&self, prompt: impl Into<Vec<TokenId>>) -> Request {
         Request::new(prompt).stop_tokens(&*self.stop_tokens)
@@ -71,7 +89,20 @@ impl TextEngine {
         Ok(Answer::new(self.engine.submit(request)?, self.tokenizer.clone(), stop_tokens))
     }
 
-    /// The engine underneath, which speaks token ids and holds the policy.
+    /// Starts `request` when the queue has room. See [`Engine::submit_waiting`].
+    pub async fn submit_waiting(&self, request: Request) -> Result<Answer, Error> {
+        let stop_tokens = request.stop_tokens.clone();
+        let read = self.engine.submit_waiting(request).await?;
+        Ok(Answer::new(read, self.tokenizer.clone(), stop_tokens))
+    }
+
+    /// Starts `request` in a place that [`Engine::room`] has given.
+    pub fn submit_in(&self, place: Place, request: Request) -> Result<Answer, Error> {
+        let stop_tokens = request.stop_tokens.clone();
+        Ok(Answer::new(place.submit(request)?, self.tokenizer.clone(), stop_tokens))
+    }
+
+    /// The engine underneath, which speaks token ids, holds the policy and can be shut down.
     pub fn engine(&self) -> &Engine {
         &self.engine
     }

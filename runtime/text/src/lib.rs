@@ -13,6 +13,7 @@ mod folder;
 mod mask;
 mod message;
 mod pictures;
+mod pool;
 mod rows;
 mod spellings;
 mod template;

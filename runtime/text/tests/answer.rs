@@ -6,7 +6,8 @@ use futures::executor::block_on;
 use futures::future::select;
 use futures::{StreamExt, TryStreamExt};
 use laneway_engine::{
-    Backend, Capabilities, Engine, Fault, Finish, Step, Token, TokenId, Tokens, async_trait,
+    Backend, Capabilities, Engine, Fault, Finish, Sampled, Step, Token, TokenId, Tokens,
+    async_trait,
 };
 use laneway_text::{Message, TextEngine, TextError, Tokenizer};
 use serde_json::{Value, json};
@@ -24,9 +25,9 @@ impl Backend for Parrot {
         Capabilities::new(VOCABULARY.len() as u32, Tokens(64))
     }
 
-    async fn run(&self, step: Arc<Step>) -> Result<Vec<Token>, Fault> {
+    async fn run(&self, step: Arc<Step>) -> Result<Vec<Sampled>, Fault> {
         let ids = step.sampled().map(|piece| piece.request.prompt.get(piece.answer.len()));
-        ids.map(|id| Ok(Token::new(*id.ok_or(Fault::step("out of words"))?, 0.0))).collect()
+        ids.map(|id| Ok(Ok(Token::new(*id.ok_or(Fault::step("out of words"))?, 0.0)))).collect()
     }
 }
 

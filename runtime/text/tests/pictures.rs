@@ -4,7 +4,7 @@ use std::fs;
 use std::sync::Arc;
 
 use laneway_engine::{
-    Backend, Capabilities, Engine, Fault, PictureContent, Request, Rows, Step, Token, Tokens,
+    Backend, Capabilities, Engine, Fault, PictureContent, Request, Rows, Sampled, Step, Tokens,
     async_trait,
 };
 use laneway_text::{
@@ -30,7 +30,7 @@ impl Backend for Idle {
         Capabilities::new(260, self.0)
     }
 
-    async fn run(&self, _: Arc<Step>) -> Result<Vec<Token>, Fault> {
+    async fn run(&self, _: Arc<Step>) -> Result<Vec<Sampled>, Fault> {
         Err(Fault::step("nothing is submitted"))
     }
 }

@@ -5,7 +5,9 @@
 mod cells;
 mod digests;
 
-use laneway_engine::{Capabilities, PageId, Piece, Request, Step, Token, TokenId, Tokens};
+use laneway_engine::{
+    Capabilities, PageId, Piece, Request, Sampled, Sampler, Step, Token, TokenId, Tokens,
+};
 
 use self::cells::Cells;
 use self::digests::Digests;
@@ -105,6 +107,16 @@ fn embed(request: &Request, start: Tokens, ids: &[TokenId]) -> impl Iterator<Ite
 fn sample(capabilities: &Capabilities, request: &Request, context: u64) -> TokenId {
     let seed = request.sampling.seed.unwrap_or_default();
     (mix(context, seed) % u64::from(capabilities.vocabulary)) as TokenId
+}
+
+/// Lets a request's hook have its way, on a row of logits in which `token` stands far out.
+pub(crate) fn hooked(capabilities: &Capabilities, piece: &Piece, token: Token) -> Sampled {
+    if piece.request.sampling.hook.is_none() {
+        return Ok(token);
+    }
+    let logit = |id| if id == token.id { 100.0 } else { 0.0 };
+    let logits: Vec<_> = (0..capabilities.vocabulary).map(logit).collect();
+    Sampler::default().sample_piece(piece, &logits)
 }
 
 pub(crate) fn mix(state: u64, input: u64) -> u64 {

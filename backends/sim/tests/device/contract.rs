@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use laneway_engine::{
-    Backend, Bytes, Capabilities, Clock, Fault, Lane, Lanes, PageId, SlotId, Step, Token,
+    Backend, Bytes, Capabilities, Clock, Fault, Lane, Lanes, PageId, Sampled, SlotId, Step,
     async_trait,
 };
 use laneway_sim::Sim;
@@ -25,7 +25,7 @@ impl Backend for Tamper {
         self.capabilities.clone()
     }
 
-    async fn run(&self, step: Arc<Step>) -> Result<Vec<Token>, Fault> {
+    async fn run(&self, step: Arc<Step>) -> Result<Vec<Sampled>, Fault> {
         let mut step = Step::clone(&step);
         (self.change)(&self.sim, &mut step);
         self.sim.run(Arc::new(step)).await

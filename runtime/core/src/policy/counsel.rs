@@ -91,9 +91,9 @@ impl Counsel {
         self.ask(Question::Pace, view, draft.lead()?, ask, Advice::Pace, first)
     }
 
-    pub(crate) fn share(&self, view: &View, read: &Job) -> Option<Share> {
+    pub(crate) fn share(&self, view: &View, read: &Job) -> Option<Said<'_, Share>> {
         let ask = |policy: &dyn Policy| policy.share(view, read);
-        Some(self.ask(Question::Share, view, read, ask, Advice::Share, first)?.advice)
+        self.ask(Question::Share, view, read, ask, Advice::Share, first)
     }
 
     pub(crate) fn split(&self, view: &View, read: &Job, limit: Rows) -> Option<Said<'_, Cut>> {

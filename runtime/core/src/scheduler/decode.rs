@@ -22,7 +22,7 @@ impl Scheduler {
         }
     }
 
-    fn plan_decode(&self) -> Result<(Step, Rows), Excuse> {
+    pub(super) fn plan_decode(&self) -> Result<(Step, Rows), Excuse> {
         let (view, layers) = (&self.view, self.view.capabilities.layers());
         let mut ready = Draft::new(Lane::Decode, layers);
         view.streams().filter(|job| self.is_ready(job)).for_each(|job| ready.add(job));

@@ -67,6 +67,11 @@ impl Scheduler {
         self.end(id, Ending::Finished(Finish::Stop));
     }
 
+    /// Ends a request that can't go on.
+    pub fn fail(&mut self, id: RequestId, failure: Failure) {
+        self.end(id, Ending::Failed(failure));
+    }
+
     /// Asks a request's read to let the next prompt go first.
     pub fn request_yield(&mut self, id: RequestId) {
         let Some(job) = self.view.job(id) else { return };

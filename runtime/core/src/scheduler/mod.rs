@@ -14,6 +14,7 @@ mod ring;
 mod room;
 mod slice;
 mod starvation;
+mod wait;
 
 use std::cell::Cell;
 use std::collections::{BTreeSet, VecDeque};

@@ -116,7 +116,7 @@ impl Scheduler {
     }
 
     fn share_of(&self, read: &Job) -> Share {
-        self.counsel.share(&self.view, read).unwrap_or(Share::Blocking)
+        self.counsel.share(&self.view, read).map_or(Share::Blocking, |said| said.advice)
     }
 
     fn draft_for<'a>(&self, lead: &'a Job, share: Share) -> Draft<'a> {

@@ -51,7 +51,7 @@ impl Scheduler {
     }
 
     /// The rule that has `other` go ahead of `job`.
-    fn culprit(&self, job: &Job, other: &Job) -> Option<&Arc<str>> {
+    pub(super) fn culprit(&self, job: &Job, other: &Job) -> Option<&Arc<str>> {
         let (view, counsel) = (&self.view, &self.counsel);
         let outranks = || counsel.prefers(view, other, job);
         let empty = |lane| Draft::new(lane, view.capabilities.layers());

@@ -4,21 +4,19 @@ mod limits;
 mod roofline;
 mod runner;
 mod samplers;
-mod worker;
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use laneway_device::{Device, PIECE_WORDS, Workspace};
 use laneway_engine::{
-    Backend, Bytes, Capabilities, CostModel, Fault, Lane, Rows, Step, Token, Tokens, Work,
-    async_trait,
+    Backend, Bytes, Capabilities, CostModel, Fault, Lane, Rows, Sampled, Step, Tokens, Work,
+    Worker, async_trait,
 };
 
 pub use self::limits::Limits;
 use self::roofline::Roofline;
-use self::runner::{DeviceRunner, Shared};
-use self::worker::Worker;
+use self::runner::{DeviceRunner, Runner, Shared};
 use crate::Model;
 use crate::error::{ModelError, Result};
 use crate::forward::Forward;
@@ -33,8 +31,8 @@ const WARM_UP: Duration = Duration::from_millis(50);
 pub struct ModelBackend {
     capabilities: Capabilities,
     costs: Arc<Roofline>,
-    read: Worker,
-    decode: Worker,
+    read: Worker<Box<dyn Runner>>,
+    decode: Worker<Box<dyn Runner>>,
 }
 
 impl ModelBackend {
@@ -56,7 +54,7 @@ impl ModelBackend {
         let costs = Arc::new(Roofline::new(shape, &info));
         let start = |name, lane, forward, rows| {
             let runner = DeviceRunner::new(lane, forward, shared.clone());
-            let worker = Worker::spawn(name, Box::new(runner))?;
+            let worker = Worker::<Box<dyn Runner>>::spawn(name, Box::new(runner))?;
             worker.wait_for(move |runner| runner.warm_up(rows)).map(|()| worker)
         };
         let read = start("laneway-read", Lane::Read, read, warm_up_rows(&capabilities, &costs));
@@ -72,7 +70,7 @@ impl Backend for ModelBackend {
         self.capabilities.clone()
     }
 
-    async fn run(&self, step: Arc<Step>) -> Result<Vec<Token>, Fault> {
+    async fn run(&self, step: Arc<Step>) -> Result<Vec<Sampled>, Fault> {
         let worker = match step.lane {
             Lane::Read => &self.read,
             Lane::Decode => &self.decode,

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use laneway_device::{Batch, Device, DeviceError, Queue, Target};
 use laneway_engine::plan::uploads::{self, Upload};
-use laneway_engine::{Bytes, Capabilities, Fault, Lane, Lanes, Rows, Step, Token, UploadRing};
+use laneway_engine::{Bytes, Capabilities, Fault, Lane, Lanes, Rows, Sampled, Step, UploadRing};
 
 use super::samplers::Samplers;
 use crate::forward::Forward;
@@ -17,7 +17,7 @@ pub(super) trait Runner: Send {
     /// Sizes the slots of its upload ring.
     fn reserve(&mut self, slot_size: Bytes) -> Result<(), Fault>;
 
-    fn run(&mut self, step: &Step) -> Result<Vec<Token>, Fault>;
+    fn run(&mut self, step: &Step) -> Result<Vec<Sampled>, Fault>;
 }
 
 /// What both lanes work on. The scheduler keeps them off each other's pages and rows.
@@ -141,7 +141,7 @@ impl<D: Device> Runner for DeviceRunner<D> {
         self.ring.resize(slot_size, |size| device.pinned(size)).map_err(fault)
     }
 
-    fn run(&mut self, step: &Step) -> Result<Vec<Token>, Fault> {
+    fn run(&mut self, step: &Step) -> Result<Vec<Sampled>, Fault> {
         let queued = self.enqueue(step);
         let logits = self.forward.fence(queued).map_err(fault)?;
         let wanted = self.batch.outputs() * self.shared.capabilities.vocabulary as usize;
@@ -151,7 +151,7 @@ impl<D: Device> Runner for DeviceRunner<D> {
                 logits.len()
             )));
         }
-        self.samplers.sample(step, logits)
+        Ok(self.samplers.sample(step, logits))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::num::NonZero;
 use std::thread;
 
-use laneway_engine::{Fault, Lane, Lanes, Piece, Sampler, Step, Token};
+use laneway_engine::{Lane, Lanes, Piece, Sampled, Sampler, Step};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 /// Beyond this many threads, reading the logits from memory is the limit.
@@ -31,10 +31,10 @@ impl Samplers {
         Self { samplers: (0..threads).map(|_| Sampler::default()).collect(), pool }
     }
 
-    /// One token for each of the step's sampled pieces, from `logits` that hold a row for each.
-    pub(super) fn sample(&mut self, step: &Step, logits: &[f32]) -> Result<Vec<Token>, Fault> {
+    /// One result for each of the step's sampled pieces, from `logits` that hold a row for each.
+    pub(super) fn sample(&mut self, step: &Step, logits: &[f32]) -> Vec<Sampled> {
         let Some(vocabulary) = logits.len().checked_div(step.sampled().count()) else {
-            return Ok(Vec::new());
+            return Vec::new();
         };
         let rows: Vec<_> = step.sampled().zip(logits.chunks(vocabulary)).collect();
         let Some(pool) = self.pool.as_ref().filter(|_| rows.len() >= 2 * LEAST_SHARE) else {
@@ -42,7 +42,7 @@ impl Samplers {
         };
 
         let shares = rows.chunks(rows.len().div_ceil(self.samplers.len()).max(LEAST_SHARE));
-        let mut results = vec![Ok(Vec::new()); shares.len()];
+        let mut results = vec![Vec::new(); shares.len()];
         pool.in_place_scope(|scope| {
             let jobs = shares.zip(&mut self.samplers).zip(&mut results);
             let mut jobs = jobs.map(|((rows, sampler), out)| move || *out = sample(sampler, rows));
@@ -50,13 +50,10 @@ impl Samplers {
             jobs.for_each(|mut job| scope.spawn(move |_| job()));
             own.into_iter().for_each(|mut job| job());
         });
-        Ok(results.into_iter().collect::<Result<Vec<_>, _>>()?.into_iter().flatten().collect())
+        results.into_iter().flatten().collect()
     }
 }
 
-fn sample(sampler: &mut Sampler, rows: &[(&Piece, &[f32])]) -> Result<Vec<Token>, Fault> {
-    let token = |&(Piece { request, answer, .. }, logits): &(&Piece, &[f32])| {
-        sampler.sample(logits, &request.sampling, &request.prompt, answer)
-    };
-    rows.iter().map(token).collect()
+fn sample(sampler: &mut Sampler, rows: &[(&Piece, &[f32])]) -> Vec<Sampled> {
+    rows.iter().map(|(piece, logits)| sampler.sample_piece(piece, logits)).collect()
 }

@@ -8,7 +8,7 @@ use futures::future::join;
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use laneway_engine::{
     Backend, Builder, Capabilities, Ending, Engine, Error, Event, Failure, Fault, Finish, Refusal,
-    RequestId, Sampling, Step, Token, Tokens, View, async_trait,
+    RequestId, Sampled, Sampling, Step, Token, Tokens, View, async_trait,
 };
 use laneway_policies::chunk_limit;
 use laneway_sim::Sim;
@@ -147,9 +147,9 @@ fn a_back_end_that_panics_fails_its_requests_and_not_the_host() {
             small()
         }
 
-        async fn run(&self, step: Arc<Step>) -> Result<Vec<Token>, Fault> {
+        async fn run(&self, step: Arc<Step>) -> Result<Vec<Sampled>, Fault> {
             assert_eq!(step.id.0, 0, "only the first step works");
-            Ok(vec![Token::new(7, 0.0)])
+            Ok(vec![Ok(Token::new(7, 0.0))])
         }
 
         fn release(&self, _: RequestId) {

@@ -1,33 +1,34 @@
-//! The thread on which a lane's blocking work runs.
+//! The thread on which a back end's blocking work runs.
 
-use std::any::Any;
+use std::fmt;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
 use futures::channel::oneshot;
-use laneway_engine::Fault;
+use laneway_core::{Fault, panic_message};
 
-use super::runner::Runner;
+/// Is given the thread's state, which it takes away if it panics.
+type Job<S> = Box<dyn FnOnce(&mut Result<S, Fault>) + Send>;
 
-/// Is given the lane's runner, which it takes away if it panics.
-type Job = Box<dyn FnOnce(&mut Result<Box<dyn Runner>, Fault>) + Send>;
-
-/// A thread that owns a [`Runner`] and does one job after another with it.
-#[derive(Debug)]
-pub(super) struct Worker {
-    jobs: Option<mpsc::Sender<Job>>,
+/// A thread that owns some state and does one job after another with it, for a
+/// [`Backend`](crate::Backend) whose work blocks.
+///
+/// A job that panics drops the state, and it and all later jobs fail with [`Fault::Lost`].
+pub struct Worker<S> {
+    jobs: Option<mpsc::Sender<Job<S>>>,
     thread: Option<JoinHandle<()>>,
     /// Each unfinished job holds a clone.
     busy: Arc<()>,
 }
 
-impl Worker {
-    pub(super) fn spawn(name: &str, runner: Box<dyn Runner>) -> Result<Self, Fault> {
-        let (jobs, queue) = mpsc::channel::<Job>();
+impl<S: Send + 'static> Worker<S> {
+    /// Starts a thread of this `name`. It sleeps while it has no job.
+    pub fn spawn(name: &str, state: S) -> Result<Self, Fault> {
+        let (jobs, queue) = mpsc::channel::<Job<S>>();
         let thread = thread::Builder::new().name(name.into()).spawn(move || {
-            let mut runner = Ok(runner);
-            queue.into_iter().for_each(|job| job(&mut runner));
+            let mut state = Ok(state);
+            queue.into_iter().for_each(|job| job(&mut state));
         });
         let thread =
             thread.map_err(|error| Fault::lost(format!("no thread for {name}: {error}")))?;
@@ -35,9 +36,9 @@ impl Worker {
     }
 
     /// Does `work` on the thread. It goes on if the future is dropped.
-    pub(super) async fn call<T: Send + 'static>(
+    pub async fn call<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&mut dyn Runner) -> Result<T, Fault> + Send + 'static,
+        work: impl FnOnce(&mut S) -> Result<T, Fault> + Send + 'static,
     ) -> Result<T, Fault> {
         let (reply, result) = oneshot::channel();
         self.post(work, move |result| drop(reply.send(result)));
@@ -45,23 +46,32 @@ impl Worker {
     }
 
     /// Does `work` on the thread, and blocks until it is done.
-    pub(super) fn wait_for(
+    pub fn wait_for(
         &self,
-        work: impl FnOnce(&mut dyn Runner) -> Result<(), Fault> + Send + 'static,
+        work: impl FnOnce(&mut S) -> Result<(), Fault> + Send + 'static,
     ) -> Result<(), Fault> {
         let (reply, result) = mpsc::channel();
         self.post(work, move |result| drop(reply.send(result)));
         result.recv().unwrap_or_else(|_| Err(gone()))
     }
 
+    /// Has the thread do `work`, and doesn't wait.
+    pub fn tell(&self, work: impl FnOnce(&mut S) + Send + 'static) {
+        let work = |state: &mut S| {
+            work(state);
+            Ok(())
+        };
+        self.post(work, drop);
+    }
+
     fn post<T>(
         &self,
-        work: impl FnOnce(&mut dyn Runner) -> Result<T, Fault> + Send + 'static,
+        work: impl FnOnce(&mut S) -> Result<T, Fault> + Send + 'static,
         reply: impl FnOnce(Result<T, Fault>) + Send + 'static,
     ) {
         let busy = self.busy.clone();
-        let job: Job = Box::new(move |runner| {
-            let result = contain(runner, work);
+        let job: Job<S> = Box::new(move |state| {
+            let result = contain(state, work);
             drop(busy);
             reply(result);
         });
@@ -70,30 +80,25 @@ impl Worker {
     }
 }
 
-/// After a panic nothing is known about the device, so the lane is lost for good. Dropping its
-/// runner waits for what it had queued, which is the fence that the engine is owed.
-fn contain<T>(
-    runner: &mut Result<Box<dyn Runner>, Fault>,
-    work: impl FnOnce(&mut dyn Runner) -> Result<T, Fault>,
+/// After a panic nothing is known about the state, so it is lost for good. Dropping a device's
+/// queue waits for what it had queued, which is the fence that the engine is owed.
+fn contain<S, T>(
+    state: &mut Result<S, Fault>,
+    work: impl FnOnce(&mut S) -> Result<T, Fault>,
 ) -> Result<T, Fault> {
-    let alive = runner.as_deref_mut().map_err(|fault| fault.clone())?;
+    let alive = state.as_mut().map_err(|fault| fault.clone())?;
     panic::catch_unwind(AssertUnwindSafe(|| work(alive))).unwrap_or_else(|panic| {
-        let fault = Fault::lost(format!("its thread panicked: {}", message(&*panic)));
-        *runner = Err(fault.clone());
+        let fault = Fault::lost(format!("its thread panicked: {}", panic_message(&*panic)));
+        *state = Err(fault.clone());
         Err(fault)
     })
-}
-
-fn message(panic: &(dyn Any + Send)) -> &str {
-    let formatted = panic.downcast_ref::<String>().map(String::as_str);
-    formatted.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message")
 }
 
 fn gone() -> Fault {
     Fault::lost("its thread has ended")
 }
 
-impl Drop for Worker {
+impl<S> Drop for Worker<S> {
     /// An idle thread is joined, so that its memory is free for whatever is loaded next. One in the
     /// middle of a step is left to finish, since this may be an executor's thread.
     fn drop(&mut self) {
@@ -104,5 +109,11 @@ impl Drop for Worker {
         if let Some(thread) = self.thread.take().filter(|thread| idle && other(thread)) {
             let _ = thread.join();
         }
+    }
+}
+
+impl<S> fmt::Debug for Worker<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Worker").field("thread", &self.thread).finish_non_exhaustive()
     }
 }

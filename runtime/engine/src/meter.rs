@@ -1,0 +1,170 @@
+//! An engine's `metrics`. All but two are registered once, so an event costs no look-up by name.
+
+mod registry;
+
+use laneway_core::{Ending, Event, Failure, Lane, Observer, Step, Tokens, View};
+use metrics::{Counter, Gauge, Histogram};
+
+pub(crate) use self::registry::{Registry, SharedRecorder};
+
+const ENDINGS: [&str; 6] = ["finished", "cancelled", "refused", "timed_out", "aborted", "failed"];
+
+/// What metrics and spans call `ending`.
+pub(crate) fn ending_name(ending: &Ending) -> &'static str {
+    ENDINGS[ending_index(ending)]
+}
+
+fn ending_index(ending: &Ending) -> usize {
+    match ending {
+        Ending::Finished(_) => 0,
+        Ending::Cancelled => 1,
+        Ending::Refused(_) => 2,
+        Ending::Failed(Failure::TimedOut(_)) => 3,
+        Ending::Failed(Failure::Aborted) => 4,
+        Ending::Failed(_) => 5,
+    }
+}
+
+/// Counts requests by how they ended. Clones count those that the scheduler never ends.
+#[derive(Clone, Debug)]
+pub(crate) struct Endings([Counter; ENDINGS.len()]);
+
+impl Endings {
+    pub(crate) fn new(registry: &Registry) -> Self {
+        let about = "Requests, by how they ended";
+        Self(ENDINGS.map(|it| registry.counter("requests_total", about, &[("ending", it)])))
+    }
+
+    pub(crate) fn count(&self, ending: &Ending, requests: usize) {
+        self.0[ending_index(ending)].increment(requests as u64);
+    }
+}
+
+/// Hears an engine's events, and keeps its metrics.
+pub(crate) struct Meter {
+    registry: Registry,
+    endings: Endings,
+    waiting: Gauge,
+    running: Gauge,
+    kv_usage: Gauge,
+    /// Free, cached and held.
+    pages: [Gauge; 3],
+    /// For each stage with an expert cache.
+    lent: Vec<(usize, Gauge)>,
+    /// Cached, read and generated.
+    tokens: [Counter; 3],
+    preemptions: Counter,
+    failed_steps: Counter,
+    ejections: Counter,
+    queue_time: Histogram,
+    first_token_time: Histogram,
+    pause_time: Histogram,
+    /// Read and decode.
+    step_time: [Histogram; 2],
+}
+
+impl Meter {
+    pub(crate) fn new(registry: Registry, endings: Endings, view: &View) -> Self {
+        let (it, capabilities) = (&registry, view.capabilities());
+        it.gauge("slots", "Requests that can run at once", &[]).set(capabilities.slots);
+        let lent = capabilities.stages.iter().enumerate().filter_map(|(index, stage)| {
+            let (slots, name) = (stage.lending?.slots, index.to_string());
+            let stage = [("stage", &*name)];
+            it.gauge("expert_slots", "Slots of the expert cache", &stage).set(slots);
+            Some((index, it.gauge("expert_slots_lent", "Those that a read has borrowed", &stage)))
+        });
+        let meter = Self {
+            endings,
+            waiting: it.gauge("requests_waiting", "Requests that want a slot", &[]),
+            running: it.gauge("requests_running", "Requests that hold a slot", &[]),
+            kv_usage: it.gauge("kv_usage_ratio", "The share of the KV pool that is held", &[]),
+            pages: ["free", "cached", "held"]
+                .map(|state| it.gauge("kv_pages", "Pages of the KV pool", &[("state", state)])),
+            lent: lent.collect(),
+            tokens: ["cached", "read", "generated"].map(|kind| {
+                it.counter("tokens_total", "Tokens, by how they came", &[("kind", kind)])
+            }),
+            preemptions: it.counter("preemptions_total", "Losses of a request's pages", &[]),
+            failed_steps: it.counter("failed_steps_total", "Steps that the back end failed", &[]),
+            ejections: it.counter("ejections_total", "Policies that the guard ejected", &[]),
+            queue_time: it.seconds("queue_seconds", "From arrival until the read begins", &[]),
+            first_token_time: it.seconds("first_token_seconds", "From arrival to a token", &[]),
+            pause_time: it.seconds("pause_seconds", "From a stream's token to its next", &[]),
+            step_time: ["read", "decode"]
+                .map(|lane| it.seconds("step_seconds", "From launch to fence", &[("lane", lane)])),
+            registry,
+        };
+        meter.take_stock(view);
+        meter
+    }
+
+    fn take_stock(&self, view: &View) {
+        let memory = view.memory();
+        self.waiting.set(view.waiting().len() as f64);
+        self.running.set(view.running().len() as f64);
+        self.kv_usage.set(crate::report::usage(memory));
+        for (gauge, pages) in self.pages.iter().zip([memory.free, memory.cached, memory.held]) {
+            gauge.set(pages.0);
+        }
+        for (stage, gauge) in &self.lent {
+            gauge.set(view.in_flight().filter_map(|(step, _)| step.loans.get(*stage)).sum::<u32>());
+        }
+    }
+
+    fn count_tokens(&self, view: &View, step: &Step) {
+        let [_, read, generated] = &self.tokens;
+        if step.lane == Lane::Read && step.layers.end == view.capabilities().layers() {
+            let reads = step.pieces.iter().filter(|piece| !piece.decodes);
+            read.increment(reads.map(|piece| u64::from(piece.rows().0)).sum());
+        }
+        for job in step.sampled().filter_map(|piece| view.job(piece.id)) {
+            generated.increment(1);
+            if job.generated == Tokens(1) {
+                self.first_token_time.record(view.waited(job));
+            }
+            job.pause.inspect(|&pause| self.pause_time.record(pause));
+        }
+    }
+}
+
+impl Observer for Meter {
+    fn observe(&mut self, view: &View, event: &Event<'_>) {
+        match *event {
+            Event::Decided { .. } => self.take_stock(view),
+            Event::Started(job) => {
+                self.tokens[0].increment(job.cached.0.into());
+                if job.preemptions == 0 {
+                    self.queue_time.record(view.waited(job));
+                }
+            }
+            Event::Stepped { step, took, .. } => {
+                self.step_time[usize::from(step.lane == Lane::Decode)].record(took);
+                self.count_tokens(view, step);
+            }
+            Event::Ended { ending, .. } => self.endings.count(ending, 1),
+            Event::Preempted(_) => self.preemptions.increment(1),
+            Event::StepFailed { .. } => self.failed_steps.increment(1),
+            Event::Ejected(_) => self.ejections.increment(1),
+            Event::Corrected(correction) => {
+                let rule = self.registry.bounded(&correction.rule);
+                let labels = [("invariant", correction.invariant.name()), ("rule", rule)];
+                let about = "Advice that the guard had to change";
+                self.registry.counter("corrections_total", about, &labels).increment(1);
+            }
+            Event::Broken { promise, .. } => {
+                let labels = [("expect", self.registry.bounded(promise))];
+                let about = "Times that an expect line did not hold";
+                self.registry.counter("broken_expectations_total", about, &labels).increment(1);
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Drop for Meter {
+    /// The driver is gone. Its requests have failed, and must not show as load for ever.
+    fn drop(&mut self) {
+        let load = [&self.waiting, &self.running, &self.kv_usage].into_iter().chain(&self.pages);
+        load.chain(self.lent.iter().map(|(_, gauge)| gauge)).for_each(|gauge| gauge.set(0));
+    }
+}

@@ -1,0 +1,79 @@
+//! A request's `tracing` span, with a child for each of its waits.
+
+use laneway_core::{Ending, Request, RequestId, Tokens, Wait};
+use tracing::field::{Empty, display};
+use tracing::{Level, Span};
+
+use crate::meter::ending_name;
+use crate::seat::Outcome;
+
+/// Exists only if a subscriber wants it.
+#[derive(Debug)]
+pub(crate) struct RequestSpan {
+    wait: Option<(Wait, Span)>,
+    span: Span,
+    /// Whether the subscriber wants the waits too, which takes extra questions to the policy.
+    pub(crate) has_waits: bool,
+    cached: Tokens,
+    answer: Tokens,
+}
+
+impl RequestSpan {
+    /// Is called where the request is submitted, so that the caller's span is its parent.
+    pub(crate) fn open(engine: &str, request: &Request) -> Option<Box<Self>> {
+        let span = tracing::info_span!(
+            "request",
+            engine,
+            id = Empty,
+            tenant = request.tenant.as_deref(),
+            priority = request.priority,
+            prompt_tokens = request.prompt_len().0,
+            cached_tokens = Empty,
+            answer_tokens = Empty,
+            ending = Empty,
+            error = Empty,
+        );
+        (!span.is_disabled()).then(|| {
+            let (has_waits, none) = (tracing::span_enabled!(Level::DEBUG), Tokens::ZERO);
+            Box::new(Self { wait: None, span, has_waits, cached: none, answer: none })
+        })
+    }
+
+    pub(crate) fn arrive(&self, id: RequestId) {
+        self.span.record("id", id.0);
+    }
+
+    pub(crate) fn advance(&mut self, outcome: &Outcome) {
+        if self.answer == Tokens::ZERO {
+            self.cached = outcome.cached;
+        }
+        self.answer += Tokens(outcome.token.is_some().into());
+    }
+
+    pub(crate) fn set_wait(&mut self, wait: Option<Wait>) {
+        if self.wait.as_ref().map(|(wait, _)| wait) != wait.as_ref() {
+            self.wait = None;
+            self.wait = wait.and_then(|wait| self.child(&wait).map(|span| (wait, span)));
+        }
+    }
+
+    pub(crate) fn end(&self, ending: &Ending) {
+        let span = &self.span;
+        span.record("cached_tokens", self.cached.0).record("answer_tokens", self.answer.0);
+        span.record("ending", ending_name(ending));
+        match ending {
+            Ending::Refused(refusal) => span.record("error", display(refusal)),
+            Ending::Failed(failure) => span.record("error", display(failure)),
+            Ending::Finished(_) | Ending::Cancelled => span,
+        };
+    }
+
+    /// The driver's thread may have another subscriber than the caller's, or none.
+    fn child(&self, wait: &Wait) -> Option<Span> {
+        let (on, rule) = (wait.on.name(), wait.rule.as_deref());
+        self.span.with_subscriber(|(_, subscriber)| {
+            let open = || tracing::debug_span!(parent: &self.span, "wait", on, rule);
+            tracing::dispatcher::with_default(subscriber, open)
+        })
+    }
+}

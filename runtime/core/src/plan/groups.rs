@@ -1,1 +1,172 @@
-//! How experts are grouped for batched matmuls.
+//! How a layer's experts are grouped for batched matmuls, and where each one's rows lie.
+//!
+//! A strided batch multiplies matrices of one height, so each expert's rows are padded to those of
+//! the busiest in its group. Sorting by rows first puts like with like, and keeps the padding small.
+//!
+//! ```
+//! use laneway_core::Rows;
+//! use laneway_core::plan::groups::{ExpertMatmul, Layout, Path};
+//!
+//! let demands = [(0, Rows(2)), (1, Rows(0)), (2, Rows(5))];
+//! let layout = Layout::new(demands, ExpertMatmul::Sorted, Rows(10));
+//! assert!(layout.groups[0].places().eq([(2, Rows(0)), (0, Rows(5))]));
+//! assert_eq!(Layout::new(demands, ExpertMatmul::Sorted, Rows(9)).path, Path::NoRoom);
+//! ```
+
+use std::cmp::Reverse;
+use std::error::Error;
+use std::fmt;
+use std::ops::Range;
+use std::str::FromStr;
+
+use crate::Rows;
+
+/// The most experts in a group, and so the slots that hold a group's weights side by side.
+pub const GROUP: usize = 16;
+
+/// The mean rows for each busy expert at which [`ExpertMatmul::Auto`] batches. With fewer, putting
+/// the weights side by side is most of the work. With more, one expert fills a GPU by itself.
+const WORTH_BATCHING: Range<usize> = 4..1024;
+
+/// How experts' matmuls are issued. It parses from `auto`, `sorted` and `one-by-one`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum ExpertMatmul {
+    /// Sorted where the experts that have rows average 4 to 1,023 each, and otherwise one by one.
+    #[default]
+    Auto,
+    /// In sorted groups, whenever their padding fits.
+    Sorted,
+    /// One matmul for each expert, with no padding.
+    OneByOne,
+}
+
+impl ExpertMatmul {
+    const ALL: [Self; 3] = [Self::Auto, Self::Sorted, Self::OneByOne];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Auto => "auto",
+            Self::Sorted => "sorted",
+            Self::OneByOne => "one-by-one",
+        }
+    }
+}
+
+impl fmt::Display for ExpertMatmul {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for ExpertMatmul {
+    type Err = UnknownExpertMatmul;
+
+    fn from_str(name: &str) -> Result<Self, UnknownExpertMatmul> {
+        Self::ALL.into_iter().find(|way| way.name() == name).ok_or(UnknownExpertMatmul)
+    }
+}
+
+/// A name that is not an [`ExpertMatmul`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct UnknownExpertMatmul;
+
+impl fmt::Display for UnknownExpertMatmul {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("experts' matmuls are auto, sorted or one-by-one")
+    }
+}
+
+impl Error for UnknownExpertMatmul {}
+
+/// The room that row buffers keep for padding, in percent of the tallest step's routed rows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Slack(pub u32);
+
+impl Default for Slack {
+    /// 60%, which holds the padding of 32 unevenly busy experts. More experts need less.
+    fn default() -> Self {
+        Self(60)
+    }
+}
+
+impl Slack {
+    /// The height of buffers for `routed` rows and this slack.
+    pub fn room(self, routed: Rows) -> Rows {
+        let spare = (u64::from(routed.0) * u64::from(self.0)).div_ceil(100);
+        routed + spare.try_into().map_or(Rows::MAX, Rows)
+    }
+}
+
+/// Why a [`Layout`] is as it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Path {
+    /// Every group but the last has [`GROUP`] experts.
+    Sorted,
+    /// Each expert is a group of its own, by choice.
+    OneByOne,
+    /// Each expert is a group of its own, because the padding didn't fit.
+    NoRoom,
+}
+
+/// Experts whose matmuls are one call.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Group {
+    /// Their ids, the busiest first.
+    pub experts: Vec<u32>,
+    /// Where the first one's rows start.
+    pub first_row: Rows,
+    /// The rows of the busiest, to which the others are padded.
+    pub height: Rows,
+}
+
+impl Group {
+    /// Each expert, and where its rows start.
+    pub fn places(&self) -> impl Iterator<Item = (u32, Rows)> {
+        let starts = std::iter::successors(Some(self.first_row), |&row| Some(row + self.height));
+        self.experts.iter().copied().zip(starts)
+    }
+}
+
+/// The groups of one layer in one step, or of one window of a [walk](super::experts).
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Layout {
+    /// The groups, the tallest first, with no gap between their rows.
+    pub groups: Vec<Group>,
+    /// The rows that they take, padding included.
+    pub rows: Rows,
+    /// Whether they are batches, or why not.
+    pub path: Path,
+}
+
+impl Layout {
+    /// Lays out `demands`, each an expert and the rows routed to it, in buffers of `room` rows.
+    ///
+    /// Experts without rows are left out, and the lower id leads on a tie. The layout is within
+    /// `room` if the rows without padding are.
+    pub fn new(
+        demands: impl IntoIterator<Item = (u32, Rows)>,
+        matmul: ExpertMatmul,
+        room: Rows,
+    ) -> Self {
+        let mut busy: Vec<_> = demands.into_iter().filter(|&(_, rows)| rows > Rows::ZERO).collect();
+        busy.sort_unstable_by_key(|&(expert, rows)| (Reverse(rows), expert));
+
+        let mean = busy.iter().map(|(_, rows)| rows.get()).sum::<usize>() / busy.len().max(1);
+        let padded: usize = busy.chunks(GROUP).map(|group| group[0].1.get() * group.len()).sum();
+        let path = match matmul {
+            ExpertMatmul::OneByOne => Path::OneByOne,
+            ExpertMatmul::Auto if !WORTH_BATCHING.contains(&mean) => Path::OneByOne,
+            _ if padded > room.get() => Path::NoRoom,
+            _ => Path::Sorted,
+        };
+
+        let (mut groups, mut rows) = (Vec::new(), Rows::ZERO);
+        for members in busy.chunks(if path == Path::Sorted { GROUP } else { 1 }) {
+            let (experts, height) = (members.iter().map(|&(id, _)| id).collect(), members[0].1);
+            groups.push(Group { experts, first_row: rows, height });
+            rows += Rows::of(height.get() * members.len());
+        }
+        Self { groups, rows, path }
+    }
+}

@@ -1,0 +1,106 @@
+//! Every layout gives each routed row a place of its own, within the room.
+
+use laneway_core::Rows;
+use laneway_core::plan::groups::{ExpertMatmul, GROUP, Layout, Path, Slack};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+/// Up to 70 experts in any order: idle, nearly tied, or far busier than the rest.
+fn demands() -> impl Strategy<Value = Vec<(u32, Rows)>> {
+    let rows = prop_oneof![2 => Just(0), 6 => 1..6_u32, 6 => 1..200_u32, 1 => 1..30_000_u32];
+    let layer = prop::collection::vec(rows.prop_map(Rows), 0..70);
+    layer.prop_map(|rows| (0..).zip(rows).collect::<Vec<_>>()).prop_shuffle()
+}
+
+fn matmuls() -> impl Strategy<Value = ExpertMatmul> {
+    prop::sample::select(&[ExpertMatmul::Auto, ExpertMatmul::Sorted, ExpertMatmul::OneByOne][..])
+}
+
+fn routed(demands: &[(u32, Rows)]) -> Rows {
+    demands.iter().map(|&(_, rows)| rows).sum()
+}
+
+fn sorted(demands: &[(u32, Rows)], room: Rows) -> Layout {
+    Layout::new(demands.iter().copied(), ExpertMatmul::Sorted, room)
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(16),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn each_busy_expert_has_its_own_rows(
+        demands in demands(), matmul in matmuls(), slack in 0..400_u32,
+    ) {
+        let room = Slack(slack).room(routed(&demands));
+        let layout = Layout::new(demands.iter().copied(), matmul, room);
+        let mut waiting: Vec<_> = demands.into_iter().filter(|(_, rows)| rows.0 > 0).collect();
+        let (mut end, mut last) = (Rows::ZERO, Rows::MAX);
+        for group in &layout.groups {
+            let most = if layout.path == Path::Sorted { GROUP } else { 1 };
+            prop_assert_eq!(group.experts.len(), most.min(waiting.len()));
+            for (expert, start) in group.places() {
+                let at = waiting.iter().position(|&(id, _)| id == expert).expect("one place each");
+                let (_, rows) = waiting.swap_remove(at);
+                prop_assert!(start == end && rows <= last);
+                prop_assert!(start > group.first_row || rows == group.height);
+                (end, last) = (end + group.height, rows);
+            }
+        }
+        prop_assert!(waiting.is_empty() && end == layout.rows && end <= room);
+    }
+
+    #[test]
+    fn only_padding_that_does_not_fit_is_given_up(demands in demands()) {
+        let roomy = sorted(&demands, Rows::MAX);
+        prop_assert_eq!(roomy.path, Path::Sorted);
+        prop_assert_eq!(&sorted(&demands, roomy.rows), &roomy);
+        if roomy.rows > routed(&demands) {
+            let tight = sorted(&demands, roomy.rows - Rows(1));
+            prop_assert_eq!((tight.path, tight.rows), (Path::NoRoom, routed(&demands)));
+        }
+    }
+
+    #[test]
+    fn no_other_order_pads_full_groups_less(mut demands in demands()) {
+        demands.retain(|(_, rows)| rows.0 > 0);
+        demands.truncate(demands.len() / GROUP * GROUP);
+        let tallest = |group: &[(u32, Rows)]| group.iter().map(|(_, rows)| rows.get()).max();
+        let unsorted = GROUP * demands.chunks(GROUP).filter_map(tallest).sum::<usize>();
+        prop_assert!(sorted(&demands, Rows::MAX).rows.get() <= unsorted);
+    }
+
+    #[test]
+    fn the_order_of_the_demands_does_not_matter(mut demands in demands()) {
+        let shuffled = sorted(&demands, Rows::MAX);
+        demands.sort_unstable();
+        prop_assert_eq!(sorted(&demands, Rows::MAX), shuffled);
+    }
+}
+
+#[test]
+fn the_switch_overrides_what_auto_would_do() {
+    use Path::{OneByOne, Sorted};
+    for (rows, auto) in
+        [(1, OneByOne), (3, OneByOne), (4, Sorted), (1023, Sorted), (1024, OneByOne)]
+    {
+        let demands = [(0, Rows(rows)), (1, Rows::ZERO), (2, Rows(rows))];
+        for (name, path) in [("auto", auto), ("sorted", Sorted), ("one-by-one", OneByOne)] {
+            let matmul: ExpertMatmul = name.parse().unwrap();
+            assert_eq!(matmul.to_string(), name);
+            assert_eq!(Layout::new(demands, matmul, Rows::MAX).path, path, "{name}, {rows} rows");
+        }
+    }
+    let refusal = "batched".parse::<ExpertMatmul>().unwrap_err();
+    assert!(refusal.to_string().contains("auto, sorted or one-by-one"));
+}
+
+#[test]
+fn slack_rounds_up_and_saturates() {
+    assert_eq!(Slack(15).room(Rows(101)), Rows(117));
+    assert_eq!(Slack(0).room(Rows(101)), Rows(101));
+    assert_eq!(Slack(u32::MAX).room(Rows(u32::MAX / 2)), Rows::MAX);
+}

@@ -101,7 +101,7 @@ impl Policy for FairShare {
             }
             // Being read again after a preemption is not the tenant's doing, and is free.
             Event::Admitted(job) if self.account(job).queued.remove(&job.id) => {
-                self.charge(view, job, job.uncached().0.into());
+                self.charge(view, job, job.effort().0.into());
             }
             Event::Stepped { step, .. } => {
                 for job in step.sampled().filter_map(|piece| view.job(piece.id)) {

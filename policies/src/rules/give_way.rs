@@ -5,9 +5,9 @@ use laneway_core::{Job, Occasion, Pause, Policy, Question, Questions, View};
 /// Parks a read, at a step boundary, for a waiting prompt that is much shorter and no less urgent.
 /// In text: `give_way(ratio: 2, at_most: 2)`.
 ///
-/// Lengths leave out what the prefix cache supplies. Nothing is recomputed, and if no slot is free
-/// the read lends its own. Once it has given way `at_most` times, it holds the lane against all but
-/// a higher priority.
+/// Lengths leave out what the prefix cache supplies, and count the encoder's work on pictures as
+/// tokens. Nothing is recomputed, and if no slot is free the read lends its own. Once it has given
+/// way `at_most` times, it holds the lane against all but a higher priority.
 ///
 /// Good for a few chats among long documents, with a firm bound on what the documents lose. It
 /// does badly under a steady flow of short prompts, most of which come after the turns are used up.
@@ -50,7 +50,7 @@ impl Policy for GiveWay {
         if read.gave_way >= self.at_most {
             return (other.priority <= read.priority).then_some(Pause::Hold);
         }
-        let is_short = f64::from(other.uncached().0) * self.ratio <= f64::from(read.uncached().0);
+        let is_short = f64::from(other.effort().0) * self.ratio <= f64::from(read.effort().0);
         (is_short && other.priority >= read.priority).then_some(Pause::GiveWay)
     }
 }

@@ -42,7 +42,7 @@ impl Policy for ShortestFirst {
     }
 
     fn rank(&self, view: &View, job: &Job, purpose: Purpose) -> Option<f64> {
-        let to_read = f64::from(job.remaining().0) * self.nanos_per_token;
+        let to_read = f64::from((job.remaining() + job.unencoded).0) * self.nanos_per_token;
         let idle = (view.now().0 - job.arrived.0).saturating_sub(job.service.as_nanos() as u64);
         (purpose == Purpose::Serve).then_some(to_read - self.ageing * idle as f64)
     }

@@ -29,6 +29,7 @@ const VARIABLES: &[(&str, Type, Read)] = &[
     ("first_token_target", Type::TIME, |_, job| or_forever(job.request.first_token_target)),
     ("per_token_target", Type::TIME, |_, job| or_forever(job.request.per_token_target)),
     ("timeout", Type::TIME, |_, job| or_forever(job.request.timeout)),
+    ("unencoded_tokens", Type::PLAIN, |_, job| job.unencoded.0.into()),
     ("picture_bytes", Type::SIZE, |view, job| {
         let rows: Rows = job.request.pictures.iter().map(|picture| picture.rows).sum();
         f64::from(rows.0) * view.capabilities().picture_row.unwrap_or_default().0 as f64

@@ -2,7 +2,7 @@
 
 use crate::plan::lending::Lending;
 use crate::setters::setters;
-use crate::{Bytes, Pages, Rows, Tokens};
+use crate::{Bytes, Encoder, Pages, Rows, Tokens};
 
 /// Whether a read and a decode step can be in flight together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,6 +66,10 @@ pub struct Capabilities {
     pub same_answer: bool,
     /// The size of one row of a picture. Without it, pictures are refused.
     pub picture_row: Option<Bytes>,
+    /// What turns tiles of pixels into rows. Without it, pictures must come as rows.
+    pub encoder: Option<Encoder>,
+    /// Whether a picture without content is refused, as by any back end that really computes.
+    pub needs_content: bool,
     /// Whether all of a picture's rows must be in one step.
     pub whole_pictures: bool,
     /// The height from which a step streams every absent expert, not just those it routes to.
@@ -90,6 +94,8 @@ impl Capabilities {
             shared_pages: false,
             same_answer: false,
             picture_row: None,
+            encoder: None,
+            needs_content: false,
             whole_pictures: false,
             stream_all_from: Rows(1024),
         }
@@ -107,6 +113,8 @@ impl Capabilities {
         shared_pages: bool,
         same_answer: bool,
         picture_row: Bytes,
+        encoder: Encoder,
+        needs_content: bool,
         whole_pictures: bool,
         stream_all_from: Rows,
     }
@@ -139,6 +147,7 @@ impl Capabilities {
 
     /// The first size that leaves no room for any work.
     pub(crate) fn fault(&self) -> Option<&'static str> {
+        let parts = self.encoder.iter().flat_map(|encoder| &encoder.parts);
         let sizes = [
             ("vocabulary", self.vocabulary.into()),
             ("context", self.context.0.into()),
@@ -149,6 +158,8 @@ impl Capabilities {
             ("layers", self.stages.iter().map(|stage| stage.layers).min().unwrap_or(0).into()),
             ("batch_groups", self.batch_groups.into()),
             ("picture_row", self.picture_row.map_or(1, |row| row.0)),
+            ("encoder.parts", self.encoder.as_ref().map_or(1, |it| it.whole().end.into())),
+            ("encoder's cost", parts.map(|part| part.cost.into()).min().unwrap_or(1)),
             ("lendable_rows", self.lendable_rows().0.into()),
         ];
         sizes.into_iter().find(|&(_, size)| size == 0).map(|(name, _)| name)

@@ -21,12 +21,19 @@ pub struct Work {
     pub context: u64,
     /// How many tokens it samples.
     pub samples: u32,
+    /// The [cost](crate::EncoderPart::cost) of the encoder's parts that it runs.
+    pub encoded: u64,
 }
 
 impl Work {
     /// No rows yet, through `layers` layers.
     pub fn through(layers: u32) -> Self {
         Self { layers, ..Self::default() }
+    }
+
+    /// Parts of a tile's encoding that come to `cost`, and no rows.
+    pub fn encoding(cost: u64) -> Self {
+        Self { encoded: cost, ..Self::default() }
     }
 
     /// Adds one request's rows at `positions`, and a token sampled from the last if `samples`.
@@ -57,7 +64,7 @@ pub struct LinearCosts {
     pub step: f64,
     /// For each layer, whatever the height: launching kernels and reading weights.
     pub layer: f64,
-    /// For each row in each layer.
+    /// For each row in each layer, and for each unit of the encoder's cost.
     pub row: f64,
     /// For each attended pair in each layer.
     pub attended: f64,
@@ -80,18 +87,20 @@ impl CostModel for LinearCosts {
             + self.row * f64::from(work.rows.0)
             + self.attended * work.attended as f64
             + self.context * work.context as f64;
-        seconds(self.step + layer * f64::from(work.layers) + self.sample * f64::from(work.samples))
+        let ends = self.row * work.encoded as f64 + self.sample * f64::from(work.samples);
+        seconds(self.step + layer * f64::from(work.layers) + ends)
     }
 }
 
 /// A back end's cost model, scaled by the steps that have run.
 ///
 /// An estimate tends to be off by one factor for small steps and by another for large ones, so
-/// each lane keeps a scale for each order of height.
+/// each lane keeps a scale for each order of height. The encoder has one of its own.
 #[derive(Debug)]
 pub(crate) struct Calibrated {
     model: Arc<dyn CostModel>,
     scales: [[Option<f64>; HEIGHTS]; 2],
+    encoder: Option<f64>,
 }
 
 const HEIGHTS: usize = 16;
@@ -101,21 +110,31 @@ const LEARNING_RATE: f64 = 0.25;
 
 impl Calibrated {
     pub(crate) fn new(model: Arc<dyn CostModel>) -> Self {
-        Self { model, scales: [[None; HEIGHTS]; 2] }
+        Self { model, scales: [[None; HEIGHTS]; 2], encoder: None }
     }
 
     pub(crate) fn predict(&self, lane: Lane, work: &Work) -> Duration {
+        if work.encoded > 0 {
+            return seconds(self.model.predict(work).as_secs_f64() * self.encoder.unwrap_or(1.0));
+        }
         let (scales, height) = (&self.scales[lane as usize], height(work));
         let known = scales.iter().enumerate().filter_map(|(at, scale)| Some((at, (*scale)?)));
         let nearest = known.min_by_key(|(at, _)| at.abs_diff(height));
         seconds(self.model.predict(work).as_secs_f64() * nearest.map_or(1.0, |(_, scale)| scale))
     }
 
+    pub(crate) fn has_timed_encoder(&self) -> bool {
+        self.encoder.is_some()
+    }
+
     /// Learns from a step that had the device to itself.
     pub(crate) fn learn(&mut self, lane: Lane, work: &Work, took: Duration) {
         let measured = took.as_secs_f64() / self.model.predict(work).as_secs_f64();
         if measured.is_normal() {
-            let scale = &mut self.scales[lane as usize][height(work)];
+            let scale = match work.encoded {
+                0 => &mut self.scales[lane as usize][height(work)],
+                _ => &mut self.encoder,
+            };
             *scale = Some(scale.map_or(measured, |old| old * (measured / old).powf(LEARNING_RATE)));
         }
     }

@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Rows, TokenId, Tokens};
+use crate::{PictureFlaw, Rows, TokenId, Tokens};
 
 /// How a request ended. Each gets exactly one.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -49,6 +49,8 @@ pub enum Refusal {
     NoPictures,
     /// A picture is empty, overlaps the one before it, or reaches past the prompt.
     MisplacedPicture { index: usize },
+    /// A picture's content is missing, or is not what the model takes.
+    BadPicture { index: usize, flaw: PictureFlaw },
     /// The model needs each picture in one step, and this one is taller than any step.
     PictureTooTall { index: usize, rows: Rows, largest_chunk: Rows },
     /// As many requests are waiting as the engine allows.
@@ -82,6 +84,7 @@ impl fmt::Display for Refusal {
                 f,
                 "picture {index} is empty, overlaps the one before it or reaches past the prompt"
             ),
+            Self::BadPicture { index, flaw } => write!(f, "picture {index} {flaw}"),
             Self::PictureTooTall { index, rows, largest_chunk } => write!(
                 f,
                 "picture {index} has {rows} that must be read together, but a step holds {largest_chunk}"

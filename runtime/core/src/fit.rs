@@ -1,10 +1,27 @@
 //! Whether a request can ever run on a back end.
 
-use crate::{Capabilities, Refusal, Request, Rows, Tokens};
+use crate::{
+    Bytes, Capabilities, Picture, PictureContent, PictureFlaw, Refusal, Request, Rows, Tokens,
+};
 
 impl Capabilities {
     /// Checks that `request` could run with the back end to itself. Returns its longest answer.
     pub fn fit(&self, request: &Request) -> Result<Tokens, Refusal> {
+        let most = self.fit_sizes(request)?;
+        for (index, picture) in request.pictures.iter().enumerate() {
+            if let Some(PictureContent::Rows(numbers)) = &picture.content
+                && let Some(at) = numbers.iter().position(|number| !number.is_finite())
+            {
+                let flaw = PictureFlaw::NotFinite { row: at * picture.rows.get() / numbers.len() };
+                return Err(Refusal::BadPicture { index, flaw });
+            }
+        }
+        Ok(most)
+    }
+
+    /// All of [`fit`](Self::fit) but its look at each number of each picture, which would hold the
+    /// driver up.
+    pub(crate) fn fit_sizes(&self, request: &Request) -> Result<Tokens, Refusal> {
         let most = self.fit_lengths(request)?;
         if let Some((setting, must_be)) = request.sampling.fault() {
             return Err(Refusal::BadSetting { setting, must_be });
@@ -40,9 +57,7 @@ impl Capabilities {
         let (mut free_from, largest_chunk) = (Tokens::ZERO, self.largest_chunk());
         for (index, picture) in request.pictures.iter().enumerate() {
             let (positions, rows) = (picture.positions(), picture.rows);
-            if self.picture_row.is_none() {
-                return Err(Refusal::NoPictures);
-            }
+            let row = self.picture_row.ok_or(Refusal::NoPictures)?;
             if rows == Rows::ZERO
                 || positions.start < free_from
                 || positions.end > request.prompt_len()
@@ -52,8 +67,26 @@ impl Capabilities {
             if self.whole_pictures && rows > largest_chunk {
                 return Err(Refusal::PictureTooTall { index, rows, largest_chunk });
             }
+            self.fit_content(picture, row).map_err(|flaw| Refusal::BadPicture { index, flaw })?;
             free_from = positions.end;
         }
         Ok(())
+    }
+
+    fn fit_content(&self, picture: &Picture, row: Bytes) -> Result<(), PictureFlaw> {
+        let (found, wanted) = match (&picture.content, &self.encoder) {
+            (None, _) if self.needs_content => return Err(PictureFlaw::NoContent),
+            (None, _) => return Ok(()),
+            (Some(PictureContent::Rows(numbers)), _) => {
+                (size_of_val(&**numbers), Bytes(row.0.saturating_mul(picture.rows.0.into())))
+            }
+            (Some(PictureContent::Tile(_)), None) => return Err(PictureFlaw::NoEncoder),
+            (Some(PictureContent::Tile(_)), Some(encoder)) if picture.rows != encoder.rows => {
+                return Err(PictureFlaw::WrongHeight { found: picture.rows, wanted: encoder.rows });
+            }
+            (Some(PictureContent::Tile(pixels)), Some(encoder)) => (pixels.len(), encoder.tile()),
+        };
+        let found = Bytes::of(found);
+        if found == wanted { Ok(()) } else { Err(PictureFlaw::WrongSize { found, wanted }) }
     }
 }

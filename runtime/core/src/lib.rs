@@ -7,6 +7,7 @@
 
 mod capabilities;
 mod cost;
+mod encoder;
 mod ending;
 mod event;
 mod fit;
@@ -26,10 +27,11 @@ mod view;
 
 pub use capabilities::{Capabilities, Lanes, Stage};
 pub use cost::{CostModel, LinearCosts, Work};
+pub use encoder::{Encoder, EncoderPart, Encoding};
 pub use ending::{Ending, Failure, Fault, Finish, NoToken, Refusal, panic_message};
 pub use event::{Awaited, Event, Observer, Opinion, Wait};
 pub use invariant::{Correction, Ejection, Invariant, Offence};
-pub use picture::{Picture, PictureContent};
+pub use picture::{Picture, PictureContent, PictureFlaw};
 pub use policy::{
     Admit, Advice, Compose, Condition, Cut, Displace, Limit, Occasion, Pace, Pause, Policy,
     Promise, Purpose, Question, Questions, Rules, Share,

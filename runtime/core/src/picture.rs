@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::setters::setters;
-use crate::{Rows, Tokens};
+use crate::{Bytes, Rows, Tokens};
 
 /// The part of a prompt whose rows come from a picture and not from the embedding table.
 #[derive(Clone, Debug, PartialEq)]
@@ -53,6 +53,39 @@ pub enum PictureContent {
     Rows(Arc<[f32]>),
     /// One square tile for the model's encoder: red, green and blue bytes, line by line.
     Tile(Arc<[u8]>),
+}
+
+/// Why a back end can't make a [`Picture`]'s rows from its content.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's message explains its fields")]
+pub enum PictureFlaw {
+    /// There is none.
+    NoContent,
+    /// It is a tile, and the model takes only rows.
+    NoEncoder,
+    /// It is a tile, and the picture is not as tall as the encoder makes one.
+    WrongHeight { found: Rows, wanted: Rows },
+    /// It is too large or too small.
+    WrongSize { found: Bytes, wanted: Bytes },
+    /// One of its rows holds an infinity or a NaN.
+    NotFinite { row: usize },
+}
+
+impl fmt::Display for PictureFlaw {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NoContent => write!(f, "has neither pixels nor rows"),
+            Self::NoEncoder => write!(f, "is pixels, and this model has no encoder for them"),
+            Self::WrongHeight { found, wanted } => {
+                write!(f, "takes {found} of the prompt, but a tile becomes {wanted}")
+            }
+            Self::WrongSize { found, wanted } => {
+                write!(f, "holds {found}, but this model needs {wanted}")
+            }
+            Self::NotFinite { row } => write!(f, "has a number that is not finite in row {row}"),
+        }
+    }
 }
 
 impl fmt::Debug for PictureContent {

@@ -3,7 +3,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::{PageId, Request, RequestId, Rows, SlotId, StepId, TokenId, Tokens, Work};
+use crate::encoder::TileRows;
+use crate::{
+    Encoding, PageId, PictureContent, Request, RequestId, Rows, SlotId, StepId, TokenId, Tokens,
+    Work,
+};
 
 /// One of the two queues of work on a device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -15,6 +19,9 @@ pub enum Lane {
 }
 
 /// Rows of one or more requests, to be run through a range of layers.
+///
+/// A back end that declares an [`Encoder`](crate::Encoder) also gets steps that are an `encoding`.
+/// Such a step has no layers, and one piece of no rows to say whose tile it is.
 ///
 /// Only the scheduler builds one, so a back end can rely on what its fields say.
 #[derive(Clone, Debug)]
@@ -31,7 +38,7 @@ pub struct Step {
     /// The token id of every row, in the order of the pieces.
     pub ids: Vec<TokenId>,
     /// Which of the back end's carry buffers keeps the rows' hidden states between layers.
-    /// Set exactly when `layers` is not the whole model.
+    /// Set exactly when `layers` is some of the model and not all.
     pub carry: Option<u32>,
     /// Whether streams decode beside this read, so that it must leave them room on the device.
     pub beside: bool,
@@ -39,12 +46,30 @@ pub struct Step {
     pub loans: Vec<u32>,
     /// What it costs to run, in the cost model's terms.
     pub work: Work,
+    /// What it does for the encoder, if it runs that in place of any layers.
+    pub encoding: Option<Encoding>,
+    /// The encoded tiles that it embeds, each with its piece and its place among the pictures.
+    pub(crate) tiles: Vec<((usize, usize), TileRows)>,
 }
 
 impl Step {
     /// Its height.
     pub fn rows(&self) -> Rows {
         Rows::of(self.ids.len())
+    }
+
+    /// The numbers of an [`Upload::Picture`](crate::plan::uploads::Upload::Picture): those that the
+    /// picture came with, or those that were [delivered](Encoding::deliver) for its tile.
+    pub fn picture_rows(&self, piece: usize, positions: &Range<Tokens>) -> Option<&[f32]> {
+        let pictures = &self.pieces.get(piece)?.request.pictures;
+        let index = pictures.partition_point(|it| it.positions().end <= positions.start);
+        let picture = pictures.get(index).filter(|picture| picture.at <= positions.start)?;
+        let numbers = match &picture.content {
+            Some(PictureContent::Rows(numbers)) => numbers,
+            _ => self.tiles.iter().find(|tile| tile.0 == (piece, index))?.1.get()?,
+        };
+        let offset = |at: Tokens| (at - picture.at).get() * (numbers.len() / picture.rows.get());
+        numbers.get(offset(positions.start)..offset(positions.end))
     }
 
     /// The pieces that each get a token from this step, in the order of its results.

@@ -6,4 +6,5 @@ pub(crate) mod ledger;
 pub mod lending;
 pub(crate) mod pins;
 pub(crate) mod prefix;
+pub(crate) mod tiles;
 pub mod uploads;

@@ -1,8 +1,8 @@
-//! The keys under which the prefix cache finds pages.
+//! The keys under which the prefix cache finds pages and tiles.
 
 use std::hash::{BuildHasher, Hash, RandomState};
 
-use crate::{Job, Tokens};
+use crate::{Job, Picture, Request, Tokens};
 
 /// Stands for a page's rows, every row before them, and the request's variant and salt.
 ///
@@ -35,6 +35,11 @@ impl Keyer {
             };
             job.keys.push(key);
         }
+    }
+
+    /// The key of a tile's rows, which don't depend on where it stands.
+    pub(crate) fn tile(&self, request: &Request, picture: &Picture) -> Key {
+        self.key(&(&request.variant, &request.cache_salt, picture.hash))
     }
 
     fn key(&self, content: &impl Hash) -> Key {

@@ -37,6 +37,8 @@ pub enum Upload {
         /// The run's positions in that piece's request.
         positions: Range<Tokens>,
     },
+    /// The pixels that one of the encoder's parts takes in.
+    Pixels(Bytes),
 }
 
 impl Upload {
@@ -45,6 +47,7 @@ impl Upload {
         match self {
             Self::Ids(rows) => Bytes(WORD * u64::from(rows.0)),
             Self::Table(words) => Bytes(WORD * words.len() as u64),
+            Self::Pixels(size) => *size,
             Self::Picture { positions, .. } => {
                 let (row, rows) = (capabilities.picture_row, positions.end - positions.start);
                 Bytes(row.unwrap_or_default().0.saturating_mul(rows.0.into()))
@@ -65,7 +68,9 @@ pub fn largest(capabilities: &Capabilities, stage: usize, pictures: bool) -> Byt
     let text = ids.max(Bytes(WORD * TABLE_RUN as u64));
     match capabilities.picture_row {
         Some(row) if pictures && stage == 0 => {
-            text.max(Bytes(row.0.saturating_mul(run_rows(row).min(chunk).0.into())))
+            let run = Bytes(row.0.saturating_mul(run_rows(row).min(chunk).0.into()));
+            let parts = capabilities.encoder.iter().flat_map(|encoder| &encoder.parts);
+            parts.map(|part| part.pixels).fold(text.max(run), Bytes::max)
         }
         _ => text,
     }
@@ -74,7 +79,15 @@ pub fn largest(capabilities: &Capabilities, stage: usize, pictures: bool) -> Byt
 /// Everything that `step` sends to `stage`, in order.
 ///
 /// Each stage needs the table. Only the first embeds, and so only it needs ids and pictures.
+/// The encoder is there too. Any table or ids of its own must fit a run of the table.
 pub fn of(step: &Step, capabilities: &Capabilities, stage: usize) -> Vec<Upload> {
+    if let Some((encoding, encoder)) = step.encoding.as_ref().zip(capabilities.encoder.as_ref()) {
+        let sizes = encoder.among(encoding.parts.clone()).iter().map(|part| part.pixels);
+        return sizes
+            .filter(|&size| stage == 0 && size > Bytes::ZERO)
+            .map(Upload::Pixels)
+            .collect();
+    }
     let pages = step.pieces.iter().map(|piece| piece.pages_in_use(capabilities.page_size).len());
     let words = step.pieces.len() * PIECE_WORDS + pages.sum::<usize>();
     let table = runs(0..words, TABLE_RUN).map(Upload::Table);

@@ -6,8 +6,8 @@ use std::time::Duration;
 use super::{Order, Scheduler};
 use crate::view::{Attempt, Flight};
 use crate::{
-    Ending, Event, Failure, Fault, Finish, Lane, Phase, Piece, RequestId, Step, StepId, Time,
-    Token, TokenId, Tokens,
+    Encoding, Ending, Event, Failure, Fault, Finish, Lane, Phase, Piece, RequestId, Step, StepId,
+    Time, Token, TokenId, Tokens,
 };
 
 impl Scheduler {
@@ -73,12 +73,14 @@ impl Scheduler {
             self.view.costs.learn(lane, &step.work, took);
         }
         self.chunks.advance(&step);
-        let (per_row, reaches_end) =
-            (took / step.rows().0, step.layers.end == self.view.capabilities.layers());
+        let per_row = took / step.rows().0.max(1);
+        let reaches_end = step.layers.end == self.view.capabilities.layers();
         let mut landed = Vec::with_capacity(step.pieces.len());
         for piece in &step.pieces {
-            if self.view.job(piece.id).is_some() {
-                self.record(piece, per_row * piece.rows().0, reaches_end);
+            match (self.view.job(piece.id), &step.encoding) {
+                (Some(_), Some(encoding)) => self.record_encoding(piece.id, encoding, took),
+                (Some(_), None) => self.record(piece, per_row * piece.rows().0, reaches_end),
+                (None, _) => {}
             }
             landed.push((piece.id, piece.positions.start, piece.samples));
         }
@@ -97,7 +99,8 @@ impl Scheduler {
                 continue;
             };
             let sampled = token.as_ref().map(|token| token.id);
-            self.orders.push_back(Order::Report { id, cached: job.cached, read: job.read, token });
+            let (cached, read) = (job.cached, job.progress());
+            self.orders.push_back(Order::Report { id, cached, read, token });
             if reaches_end {
                 self.publish(id, from);
             }
@@ -132,6 +135,17 @@ impl Scheduler {
             self.view.jobs.set_phase(id, Phase::Decoding);
         }
         if got_further {
+            self.forgive(id);
+        }
+    }
+
+    /// Likewise for an encoder step. Half a tile is lost to a preemption, so after one only a whole
+    /// tile counts as getting further.
+    fn record_encoding(&mut self, id: RequestId, encoding: &Encoding, service: Duration) {
+        let is_whole = self.land_tile(id, encoding);
+        let job = &mut self.view.jobs[id];
+        job.service = job.service.saturating_add(service);
+        if is_whole || job.preemptions == 0 {
             self.forgive(id);
         }
     }

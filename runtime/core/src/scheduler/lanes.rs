@@ -77,6 +77,8 @@ impl Scheduler {
             carry: None,
             beside: false,
             loans: Vec::new(),
+            encoding: None,
+            tiles: Vec::new(),
         }
     }
 
@@ -87,6 +89,10 @@ impl Scheduler {
         match job.phase {
             Phase::Decoding => step.ids.push(job.latest),
             _ => step.ids.extend(job.ids(&positions).into_iter().flatten()),
+        }
+        if job.phase != Phase::Decoding && step.layers.contains(&0) {
+            let (piece, tiles) = (step.pieces.len(), job.tiles.among(&positions));
+            step.tiles.extend(tiles.map(|(picture, rows)| ((piece, picture), rows)));
         }
         step.work = step.work.with(positions.clone(), samples);
         step.pieces.push(Piece {

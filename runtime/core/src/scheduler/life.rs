@@ -30,7 +30,7 @@ impl Scheduler {
         let id = RequestId(self.arrivals);
         self.arrivals += 1;
         let capabilities = &self.view.capabilities;
-        let fit = capabilities.fit(&request);
+        let fit = capabilities.fit_sizes(&request);
         let mut job = Job::new(id, request, fit.clone().unwrap_or(Tokens::ZERO), self.view.now);
         if fit.is_ok() && capabilities.shared_pages {
             let prompt = job.prompt;
@@ -39,6 +39,9 @@ impl Scheduler {
         }
         self.timeouts.extend(deadline(&job));
         self.view.jobs.insert(job);
+        if fit.is_ok() {
+            self.list_tiles(id);
+        }
         self.tell_of(id, |job| Event::Arrived(job));
 
         match (fit, self.lost.clone()) {

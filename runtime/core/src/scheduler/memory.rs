@@ -30,6 +30,7 @@ impl Scheduler {
         let decodes = job.attempt == Attempt::Complete;
         job.pausing_since = pause_start.filter(|_| decodes);
         view.jobs.set_phase(id, if decodes { Phase::Decoding } else { Phase::Reading });
+        self.find_tiles(id);
     }
 
     /// Gives each stream a page for its next row. Returns whether none has to wait for one.
@@ -81,6 +82,7 @@ impl Scheduler {
         job.lost = job.lost.max(job.read);
         job.attempt = Attempt::Unstarted;
         (job.cached, job.read, job.written) = (cached, Tokens::ZERO, Tokens::ZERO);
+        self.weigh_tiles(id);
         self.tell_of(id, |job| Event::Preempted(job));
     }
 
@@ -104,10 +106,11 @@ impl Scheduler {
     fn free_pages(&mut self, id: RequestId) {
         let job = &mut self.view.jobs[id];
         self.view.ledger.release(&std::mem::take(&mut job.pages));
-        self.chunks.remove(id);
         if job.attempt != Attempt::Unstarted {
             self.orders.push_back(Order::Release(id));
         }
+        self.chunks.remove(id);
+        self.drop_tile(id);
     }
 
     /// Offers the prefix cache the pages that a request has filled since position `from`.
@@ -135,6 +138,7 @@ impl Scheduler {
             view.ledger.release(&job.pages[places.clone()]);
             Arc::make_mut(&mut job.pages)[places].copy_from_slice(&found);
             (job.cached, job.read, job.written) = (cached, cached, cached);
+            self.weigh_tiles(id);
         }
     }
 

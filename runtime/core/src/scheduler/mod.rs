@@ -3,6 +3,7 @@
 mod admission;
 mod chunk;
 mod decode;
+mod encode;
 mod fence;
 mod guard;
 mod lanes;
@@ -26,7 +27,9 @@ use chunk::Chunks;
 use guard::Excuse;
 use ring::Ring;
 
+use crate::plan::ledger::Numbers;
 use crate::plan::prefix::Keyer;
+use crate::plan::tiles::TileCache;
 use crate::policy::Counsel;
 use crate::setters::setters;
 use crate::{
@@ -60,6 +63,9 @@ pub struct Scheduler {
     /// The running reads that have begun. Each has given way to the one after it.
     begun: Vec<RequestId>,
     chunks: Chunks,
+    /// The encoder's carries that hold no tile.
+    tile_carries: Numbers,
+    tile_cache: TileCache,
     /// How many decode steps the streams may take before the next read step.
     turns: u32,
     ring: Ring,
@@ -105,7 +111,7 @@ pub enum Order {
         id: RequestId,
         /// How much of it the prefix cache supplied.
         cached: Tokens,
-        /// How much of it has been read now.
+        /// How much of it has been read now, with the encoder's work counted in proportion.
         read: Tokens,
         /// Its next token, if the step sampled one.
         token: Option<Token>,
@@ -139,7 +145,10 @@ impl Scheduler {
         if let Some(size) = capabilities.fault() {
             return Err(NoRoom(size));
         }
+        let encoder = capabilities.encoder.as_ref();
         Ok(Self {
+            tile_carries: Numbers::below(encoder.map_or(0, |encoder| encoder.carries)),
+            tile_cache: TileCache::new(encoder.map_or(0, |encoder| encoder.cached_tiles)),
             chunks: Chunks::new(capabilities.carries, capabilities.layers()),
             view: View::new(capabilities, costs),
             counsel: Counsel::new(policy.into(), settings.explain),

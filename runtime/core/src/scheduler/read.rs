@@ -8,7 +8,7 @@ use super::{Excuse, Scheduler};
 use crate::view::Attempt;
 use crate::{
     Correction, Cut, Draft, Event, Invariant, Job, Lane, Limit, Purpose, RequestId, Rows, Share,
-    Step, Work,
+    Step, Tokens, Work,
 };
 
 /// A read step that could be launched. Making it has changed nothing.
@@ -19,7 +19,8 @@ pub(super) struct Plan {
     lead: RequestId,
     /// Whether streams that were to ride along have lost their room.
     crowds_out: bool,
-    chunk: Chunk,
+    /// The chunk that its rows are of. An encoder step has none.
+    chunk: Option<Chunk>,
     correction: Option<Correction>,
 }
 
@@ -51,6 +52,21 @@ impl Scheduler {
             return Err(Excuse::by(said.map(|said| said.rule)));
         }
 
+        if let Some(step) = self.encoder_step(lead, bounds) {
+            draft.work = step.work;
+            self.keep_pace(&draft)?;
+            let (lead, crowds_out) = (lead.id, !riders.is_empty());
+            return Ok(Plan {
+                share,
+                step,
+                limit,
+                lead,
+                crowds_out,
+                chunk: None,
+                correction: None,
+            });
+        }
+
         let (mut chunk, correction) = match begun {
             Some(chunk) => (chunk.clone(), None),
             None => self.new_chunk(lead, &mut draft, bounds),
@@ -69,7 +85,7 @@ impl Scheduler {
 
         draft.work = step.work;
         self.keep_pace(&draft)?;
-        Ok(Plan { share, step, limit, lead: lead.id, crowds_out, chunk, correction })
+        Ok(Plan { share, step, limit, lead: lead.id, crowds_out, chunk: Some(chunk), correction })
     }
 
     /// Launches a planned read, unless the ring must grow first. Returns whether it did.
@@ -95,13 +111,17 @@ impl Scheduler {
         };
         self.turns = if owes_turn { capabilities.batch_groups } else { 0 };
 
-        let mut readers: Vec<_> = if step.layers == (0..capabilities.layers()) {
-            step.pieces.iter().filter(|piece| !piece.decodes).map(|piece| piece.id).collect()
-        } else {
-            let members = chunk.members().collect();
-            step.carry = self.chunks.keep(chunk);
-            members
+        let mut readers: Vec<_> = match chunk {
+            Some(chunk) if step.layers != (0..capabilities.layers()) => {
+                let members = chunk.members().collect();
+                step.carry = self.chunks.keep(chunk);
+                members
+            }
+            _ => step.pieces.iter().filter(|piece| !piece.decodes).map(|piece| piece.id).collect(),
         };
+        if let Some(encoding) = &mut step.encoding {
+            self.carry_tile(lead, encoding);
+        }
         readers.sort_by_key(|&id| id != lead);
         let starts = |id: &RequestId| self.view.jobs[*id].attempt == Attempt::Unstarted;
         let newest = readers.iter().copied().filter(starts).max();
@@ -193,7 +213,8 @@ impl Scheduler {
         for job in self.contenders().filter(|job| job.id != lead.id) {
             let (rows, work) = (job.remaining().rows(), draft.work.with(job.unwritten(), true));
             let fits = work.rows <= limit && view.predict(Lane::Read, &work) <= time;
-            if !fits || !self.is_ready(job) || self.chunks.of(job.id).is_some() {
+            let is_busy = job.unencoded > Tokens::ZERO || self.chunks.of(job.id).is_some();
+            if !fits || !self.is_ready(job) || is_busy {
                 continue;
             }
             let own = self.counsel.limit(view, &self.draft_for(job, share));

@@ -113,9 +113,10 @@ impl Scheduler {
     pub(super) fn fits_ring(&mut self, step: &Step, stalls_streams: bool) -> bool {
         let (capabilities, slot) = (&self.view.capabilities, self.view.ring[0]);
         let mut uploads = uploads::of(step, capabilities, 0).into_iter();
-        let too_large = uploads.find(|upload| upload.size(capabilities) > slot);
-        let Some(upload @ Upload::Picture { piece, .. }) = too_large else { return true };
+        let Some(upload) = uploads.find(|it| it.size(capabilities) > slot) else { return true };
 
+        // Ids and tables always fit, and a step that sends pixels has one piece.
+        let piece = if let Upload::Picture { piece, .. } = upload { piece } else { 0 };
         let (size, id) = (upload.size(capabilities), step.pieces[piece].id);
         let mut slot_sizes = self.view.ring.clone();
         slot_sizes[0] = uploads::largest(capabilities, 0, true);

@@ -51,7 +51,7 @@ pub(super) fn slice(view: &View, chunk: &mut Chunk, bounds: Bounds) -> Rows {
 }
 
 /// The largest of `range` that `fits`, or its least if none does.
-fn largest(range: RangeInclusive<u32>, fits: impl Fn(u32) -> bool) -> u32 {
+pub(super) fn largest(range: RangeInclusive<u32>, fits: impl Fn(u32) -> bool) -> u32 {
     let (mut low, mut high) = range.into_inner();
     if fits(high) {
         return high;

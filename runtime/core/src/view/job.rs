@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::plan::prefix::Key;
+use crate::plan::tiles::Tiles;
 use crate::{PageId, Request, RequestId, SlotId, Time, TokenId, Tokens};
 
 /// Where a request stands.
@@ -62,6 +63,9 @@ pub struct Job {
     pub in_flight: bool,
     /// Whether any step has held rows of it.
     pub has_run: bool,
+    /// The work that its pictures still need from the encoder, as the number of tokens that take
+    /// as long to read. Tiles that are cached need none.
+    pub unencoded: Tokens,
     /// The slot that it holds.
     pub slot: Option<SlotId>,
     /// What was submitted.
@@ -88,6 +92,7 @@ pub struct Job {
 
     /// The prefix cache's key for each full page of it.
     pub(crate) keys: Vec<Key>,
+    pub(crate) tiles: Tiles,
     /// The most that it had read when it was preempted. Reading that again is no progress.
     pub(crate) lost: Tokens,
     pub(crate) attempt: Attempt,
@@ -130,10 +135,12 @@ impl Job {
             has_run: false,
             stalled: false,
             in_flight: false,
+            unencoded: Tokens::ZERO,
             slot: None,
             answer: Arc::default(),
             pages: Arc::default(),
             keys: Vec::new(),
+            tiles: Tiles::default(),
             written: Tokens::ZERO,
             latest: 0,
             lost: Tokens::ZERO,
@@ -152,6 +159,23 @@ impl Job {
     /// The part of its [`length`](Self::length) that the prefix cache doesn't supply.
     pub fn uncached(&self) -> Tokens {
         self.length() - self.cached
+    }
+
+    /// All that its read comes to, done or not: what is [`uncached`](Self::uncached), and the
+    /// encoder's work in tokens of text.
+    pub fn effort(&self) -> Tokens {
+        self.uncached() + self.tiles.done + self.unencoded
+    }
+
+    /// How far to tell its caller that it has come. The encoder's work counts in proportion, so
+    /// that a read of pictures is seen to move.
+    pub(crate) fn progress(&self) -> Tokens {
+        if self.phase != Phase::Reading {
+            return self.read;
+        }
+        let done = self.read - self.cached + self.tiles.done;
+        let share = u64::from(done.0) * u64::from(self.uncached().0) / u64::from(self.effort().0);
+        self.cached + Tokens(share as u32)
     }
 
     /// What must still be read before its next token. For a stream, that is one token.

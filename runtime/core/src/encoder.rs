@@ -1,0 +1,115 @@
+//! A model's picture encoder, and the steps that run it.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use crate::setters::setters;
+use crate::{Bytes, Picture, PictureContent, Rows};
+
+/// What a back end declares about the encoder that turns a tile of pixels into a picture's rows.
+///
+/// A tile's work is a list of parts, which run in order. A step runs as many as the policy's
+/// limits allow, so the encoder is sliced like the rest of a read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Encoder {
+    /// How many rows a tile becomes.
+    pub rows: Rows,
+    /// The parts of one tile's work.
+    pub parts: Vec<EncoderPart>,
+    /// How many tiles can rest half encoded between steps. A tile that finds no carry free is
+    /// encoded in one step.
+    pub carries: u32,
+    /// How many tiles' rows are cached for later requests, wherever those have them in a prompt.
+    pub cached_tiles: u32,
+}
+
+/// The least that a step can do of a tile's work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct EncoderPart {
+    /// How much of the tile it uploads, in one copy.
+    pub pixels: Bytes,
+    /// Its cost: how many rows of text could go through one layer in the same time.
+    pub cost: u32,
+}
+
+impl Encoder {
+    /// An encoder with no carries and no cache.
+    pub fn new(rows: Rows, parts: impl Into<Vec<EncoderPart>>) -> Self {
+        Self { rows, parts: parts.into(), carries: 0, cached_tiles: 0 }
+    }
+
+    /// Likewise, with `parts` parts of one `cost`, of which the first uploads the whole `tile`.
+    pub fn even(rows: Rows, tile: Bytes, parts: u32, cost: u32) -> Self {
+        let part =
+            |index| EncoderPart { pixels: if index == 0 { tile } else { Bytes::ZERO }, cost };
+        Self::new(rows, (0..parts).map(part).collect::<Vec<_>>())
+    }
+
+    setters! { carries: u32, cached_tiles: u32 }
+
+    /// The size of a tile's pixels.
+    pub fn tile(&self) -> Bytes {
+        self.parts.iter().map(|part| part.pixels).sum()
+    }
+
+    /// All the parts.
+    pub fn whole(&self) -> Range<u32> {
+        0..self.parts.len() as u32
+    }
+
+    /// The cost of some of the parts.
+    pub fn cost(&self, parts: Range<u32>) -> u64 {
+        self.among(parts).iter().map(|part| u64::from(part.cost)).sum()
+    }
+
+    /// Whether `picture` must be encoded. A simulated one, which has no content, stands for a tile
+    /// if it is as tall as one.
+    pub fn takes(&self, picture: &Picture) -> bool {
+        picture.rows == self.rows && !matches!(picture.content, Some(PictureContent::Rows(_)))
+    }
+
+    pub(crate) fn among(&self, parts: Range<u32>) -> &[EncoderPart] {
+        &self.parts[parts.start as usize..parts.end as usize]
+    }
+}
+
+/// What a [`Step`](crate::Step) does for the encoder.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Encoding {
+    /// Which of the request's pictures the tile is.
+    pub picture: usize,
+    /// Which of the [`Encoder::parts`] to run.
+    pub parts: Range<u32>,
+    /// Which of the encoder's carries keeps the tile between steps. Set exactly when `parts` is
+    /// not all of them.
+    pub carry: Option<u32>,
+    pub(crate) rows: TileRows,
+}
+
+impl Encoding {
+    /// Hands over the tile's rows, which the step that runs the last part must do. Later steps
+    /// find them in [`Step::picture_rows`](crate::Step::picture_rows).
+    pub fn deliver(&self, rows: Vec<f32>) {
+        self.rows.0.get_or_init(|| rows);
+    }
+}
+
+/// Where a back end leaves a tile's rows. They last as long as a request, a step or the cache has
+/// them, so no back end has to keep track of them.
+#[derive(Clone, Default)]
+pub(crate) struct TileRows(Arc<OnceLock<Vec<f32>>>);
+
+impl TileRows {
+    pub(crate) fn get(&self) -> Option<&[f32]> {
+        self.0.get().map(Vec::as_slice)
+    }
+}
+
+impl fmt::Debug for TileRows {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "TileRows({} numbers)", self.get().unwrap_or_default().len())
+    }
+}

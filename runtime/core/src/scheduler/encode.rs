@@ -1,0 +1,137 @@
+//! The encoder's steps of a read.
+//!
+//! A tile is encoded just before the first chunk that could reach it, in as many steps as the
+//! policy's limits call for. Between two of them the read can give way or be parked, as it can
+//! between any others.
+
+use super::Scheduler;
+use super::slice::{Bounds, largest};
+use crate::encoder::TileRows;
+use crate::plan::tiles::{Begun, Tile};
+use crate::view::Attempt;
+use crate::{Encoder, Encoding, Job, Lane, Lanes, RequestId, Rows, Step, Tokens, Work};
+
+impl Scheduler {
+    /// The step that encodes more of a tile, if `job` needs one before its next chunk.
+    pub(super) fn encoder_step(&self, job: &Job, bounds: Bounds) -> Option<Step> {
+        let encoder = self.view.capabilities.encoder.as_ref()?;
+        let (picture, start) = match job.tiles.begun {
+            Some(begun) => (begun.picture, begun.parts),
+            None if self.chunks.of(job.id).is_some() => return None,
+            None => {
+                let reach = job.written + bounds.rows.tokens();
+                let next = job.tiles.lacking(job.written).next();
+                (next.filter(|tile| tile.positions.start < reach)?.picture, 0)
+            }
+        };
+        let end = match self.can_slice_tile(job) {
+            true => self.last_part(encoder, start, bounds),
+            false => encoder.whole().end,
+        };
+        let mut step = self.empty_step(Lane::Read, 0..0);
+        self.add_piece(&mut step, job, job.written..job.written, Rows::ZERO);
+        step.work = Work::encoding(encoder.cost(start..end));
+        step.encoding =
+            Some(Encoding { picture, parts: start..end, carry: None, rows: TileRows::default() });
+        Some(step)
+    }
+
+    fn can_slice_tile(&self, job: &Job) -> bool {
+        job.tiles.begun.is_some() || self.tile_carries.left() > 0
+    }
+
+    /// Where a step that starts at part `start` must end. A limit in rows holds it to their cost.
+    fn last_part(&self, encoder: &Encoder, start: u32, bounds: Bounds) -> u32 {
+        let view = &self.view;
+        // While streams wait for it, an encoder that has never been timed gets the least there is.
+        let keeps_waiting = view.capabilities.lanes == Lanes::Shared && view.streams().len() > 0;
+        if keeps_waiting && bounds.time.is_some() && !view.costs.has_timed_encoder() {
+            return start + 1;
+        }
+        let most = u64::from(bounds.rows.0) * u64::from(view.capabilities.layers());
+        largest(start + 1..=encoder.whole().end, |end| {
+            let work = Work::encoding(encoder.cost(start..end));
+            work.encoded <= most
+                && bounds.time.is_none_or(|time| view.predict(Lane::Read, &work) <= time)
+        })
+    }
+
+    /// Gives an encoder step that is being launched its carry, if it needs one.
+    pub(super) fn carry_tile(&mut self, id: RequestId, encoding: &mut Encoding) {
+        let (whole, picture) = (self.encoder().whole(), encoding.picture);
+        let begun = &mut self.view.jobs[id].tiles.begun;
+        if begun.is_none() && encoding.parts != whole {
+            *begun = self.tile_carries.take().map(|carry| Begun { picture, parts: 0, carry });
+        }
+        encoding.carry = begun.map(|begun| begun.carry);
+    }
+
+    /// Records an encoder step's progress. Returns whether it has finished its tile.
+    pub(super) fn land_tile(&mut self, id: RequestId, encoding: &Encoding) -> bool {
+        let is_done = encoding.parts.end == self.encoder().whole().end;
+        let job = &mut self.view.jobs[id];
+        let (before, key) = (job.unencoded, job.tiles.of(encoding.picture).key);
+        job.tiles.begun.iter_mut().for_each(|begun| begun.parts = encoding.parts.end);
+        if is_done {
+            self.drop_tile(id);
+            self.tile_cache.add(key, encoding.rows.clone());
+            for reader in self.view.jobs.reading.clone() {
+                let tiles = &mut self.view.jobs[reader].tiles;
+                tiles.fill(|its| (its == key).then(|| encoding.rows.clone()));
+                self.weigh_tiles(reader);
+            }
+        } else {
+            self.weigh_tiles(id);
+        }
+        let job = &mut self.view.jobs[id];
+        job.tiles.done += before - job.unencoded;
+        is_done
+    }
+
+    /// Frees the carry of any tile that a request has begun.
+    pub(super) fn drop_tile(&mut self, id: RequestId) {
+        if let Some(begun) = self.view.jobs[id].tiles.begun.take() {
+            self.tile_carries.put(begun.carry);
+        }
+    }
+
+    /// Lists the tiles of a request that has just come.
+    pub(super) fn list_tiles(&mut self, id: RequestId) {
+        let Some(encoder) = &self.view.capabilities.encoder else { return };
+        let job = &mut self.view.jobs[id];
+        let pictures = job.request.pictures.iter().enumerate();
+        let tiles =
+            pictures.filter(|(_, picture)| encoder.takes(picture)).map(|(index, picture)| {
+                let key = self.keyer.tile(&job.request, picture);
+                Tile { picture: index, positions: picture.positions(), key, rows: None }
+            });
+        job.tiles.all = tiles.collect();
+        self.find_tiles(id);
+    }
+
+    /// Takes what the cache has of a request's tiles.
+    pub(super) fn find_tiles(&mut self, id: RequestId) {
+        self.view.jobs[id].tiles.fill(|key| self.tile_cache.find(key));
+        self.weigh_tiles(id);
+    }
+
+    /// Brings [`Job::unencoded`] up to date.
+    pub(super) fn weigh_tiles(&mut self, id: RequestId) {
+        let Some(encoder) = &self.view.capabilities.encoder else { return };
+        let job = &mut self.view.jobs[id];
+        let (tiles, whole) = (&job.tiles, encoder.whole());
+        let begun = tiles.begun.map_or(0, |begun| encoder.cost(begun.parts..whole.end));
+        let is_fresh = |tile: &&Tile| tiles.begun.is_none_or(|it| it.picture != tile.picture);
+        let fresh = tiles.lacking(job.cached).filter(is_fresh).count() as u64;
+        let cost = fresh.saturating_mul(encoder.cost(whole)).saturating_add(begun);
+        let tokens = cost.div_ceil(self.view.capabilities.layers().into());
+        job.unencoded = tokens.try_into().map_or(Tokens::MAX, Tokens);
+        if job.attempt == Attempt::Unstarted {
+            job.tiles.done = Tokens::ZERO;
+        }
+    }
+
+    fn encoder(&self) -> &Encoder {
+        self.view.capabilities.encoder.as_ref().expect("only an encoder has steps that encode")
+    }
+}

@@ -16,6 +16,8 @@ use crate::{Bytes, Picture, PictureContent, Rows};
 pub struct Encoder {
     /// How many rows a tile becomes.
     pub rows: Rows,
+    /// The size of a tile's pixels.
+    pub tile: Bytes,
     /// The parts of one tile's work.
     pub parts: Vec<EncoderPart>,
     /// How many tiles can rest half encoded between steps. A tile that finds no carry free is
@@ -36,23 +38,18 @@ pub struct EncoderPart {
 
 impl Encoder {
     /// An encoder with no carries and no cache.
-    pub fn new(rows: Rows, parts: impl Into<Vec<EncoderPart>>) -> Self {
-        Self { rows, parts: parts.into(), carries: 0, cached_tiles: 0 }
+    pub fn new(rows: Rows, tile: Bytes, parts: impl Into<Vec<EncoderPart>>) -> Self {
+        Self { rows, tile, parts: parts.into(), carries: 0, cached_tiles: 0 }
     }
 
     /// Likewise, with `parts` parts of one `cost`, of which the first uploads the whole `tile`.
     pub fn even(rows: Rows, tile: Bytes, parts: u32, cost: u32) -> Self {
         let part =
             |index| EncoderPart { pixels: if index == 0 { tile } else { Bytes::ZERO }, cost };
-        Self::new(rows, (0..parts).map(part).collect::<Vec<_>>())
+        Self::new(rows, tile, (0..parts).map(part).collect::<Vec<_>>())
     }
 
     setters! { carries: u32, cached_tiles: u32 }
-
-    /// The size of a tile's pixels.
-    pub fn tile(&self) -> Bytes {
-        self.parts.iter().map(|part| part.pixels).sum()
-    }
 
     /// All the parts.
     pub fn whole(&self) -> Range<u32> {

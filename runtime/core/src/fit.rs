@@ -84,7 +84,7 @@ impl Capabilities {
             (Some(PictureContent::Tile(_)), Some(encoder)) if picture.rows != encoder.rows => {
                 return Err(PictureFlaw::WrongHeight { found: picture.rows, wanted: encoder.rows });
             }
-            (Some(PictureContent::Tile(pixels)), Some(encoder)) => (pixels.len(), encoder.tile()),
+            (Some(PictureContent::Tile(pixels)), Some(encoder)) => (pixels.len(), encoder.tile),
         };
         let found = Bytes::of(found);
         if found == wanted { Ok(()) } else { Err(PictureFlaw::WrongSize { found, wanted }) }

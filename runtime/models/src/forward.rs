@@ -82,10 +82,7 @@ impl<D: Device> Forward<D> {
 
     /// Waits for the device, even if queueing failed, and returns the logits or the worse error.
     pub(crate) fn fence(&mut self, queued: Result<()>) -> Result<&[f32]> {
-        match (queued, self.queue.finish()) {
-            (_, Err(lost @ DeviceError::Lost(_))) => Err(lost),
-            (queued, logits) => queued.and(logits),
-        }
+        worse(queued, self.queue.finish())
     }
 
     /// Runs a whole step outside any engine, uploading through a `slot` that holds it.
@@ -105,5 +102,13 @@ impl<D: Device> Forward<D> {
             self.logits(batch)
         });
         self.fence(queued)
+    }
+}
+
+/// What a step has come to. A device that is lost at the fence outweighs a call that failed before.
+pub(crate) fn worse<T>(queued: Result<()>, fence: Result<T>) -> Result<T> {
+    match fence {
+        Err(lost @ DeviceError::Lost(_)) => Err(lost),
+        fence => queued.and(fence),
     }
 }

@@ -26,6 +26,8 @@ mod json;
 mod manifest;
 mod model;
 mod probe;
+mod ring;
+mod vision;
 mod weights;
 
 pub use backend::{Limits, ModelBackend};

@@ -28,6 +28,7 @@ impl<D: Device> Model<D> {
     ) -> Result<Self, ModelError> {
         let config = checkpoint.config().clone();
         device.prepare(&config.shape())?;
+        config.vision.iter().try_for_each(|vision| device.prepare(&vision.shape))?;
         let (info, weights) = (device.info(), checkpoint.size());
         if let Some(room) = info.free_memory.or_else(host_memory).filter(|&room| room < weights) {
             return Err(ModelError::TooLarge { weights, room, device: info.name });

@@ -5,9 +5,9 @@ use std::array;
 use laneway_device::{Device, Shape, Tensor};
 use laneway_engine::Bytes;
 
-use crate::Checkpoint;
 use crate::error::Result;
 use crate::manifest::{self, Experts, Weight};
+use crate::{Checkpoint, vision};
 
 /// How far a load has come. Sizes are those of [`Checkpoint::size`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,6 +25,7 @@ pub(crate) struct Weights<D: Device> {
     pub(crate) layers: Vec<Layer<D>>,
     pub(crate) norm: D::Vector,
     head: Option<D::Matrix>,
+    pub(crate) vision: Option<vision::Weights<D>>,
 }
 
 pub(crate) struct Layer<D: Device> {
@@ -62,6 +63,11 @@ impl<D: Device> Weights<D> {
                 .map(|layer| loader.layer(layer))
                 .collect::<Result<_>>()?,
             norm: loader.vector(&manifest.norm)?,
+            vision: manifest
+                .vision
+                .as_ref()
+                .map(|it| vision::Weights::load(&mut loader, it))
+                .transpose()?,
         })
     }
 

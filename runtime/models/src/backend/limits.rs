@@ -72,7 +72,9 @@ impl Limits {
             .lanes(info.lanes)
             .carries(CARRIES)
             .shared_pages(true)
-            .same_answer(info.same_answer);
+            .same_answer(info.same_answer)
+            .picture_row(Bytes::of(shape.width * size_of::<f32>()))
+            .needs_content(true);
         let pages = match self.pool {
             Some(pool) => capabilities.pages_for(Tokens(check("pool", pool.0, u32::MAX)?)),
             None => default_pool(&capabilities, &shape, info.free_memory),

@@ -17,9 +17,9 @@ use laneway_engine::{
 pub use self::limits::Limits;
 use self::roofline::Roofline;
 use self::runner::{DeviceRunner, Runner, Shared};
-use crate::Model;
 use crate::error::{ModelError, Result};
 use crate::forward::Forward;
+use crate::{Model, vision};
 
 /// About how long the read that warms a device up may take.
 const WARM_UP: Duration = Duration::from_millis(50);
@@ -38,28 +38,34 @@ pub struct ModelBackend {
 impl ModelBackend {
     pub(crate) fn new<D: Device>(model: &Model<D>, limits: Limits) -> Result<Self> {
         let (device, config, shape) = (model.device(), model.config(), model.config().shape());
-        let first = limits.capabilities(config, &device.info())?;
+        let info = device.info();
+        let costs = Arc::new(Roofline::new(shape, &info));
+        let mut first = limits.capabilities(config, &info)?;
+        let parts = config.vision.map(|vision| vision::Parts::new(vision, &info));
+        let cost = |products, attention| costs.encoder_cost(products, attention);
+        first.encoder = parts.as_ref().map(|parts| parts.declare(cost));
+        let encoder = parts.map(|parts| vision::Forward::new(device, parts)).transpose()?;
         let read = Forward::new(model, Lane::Read, &workspace(&first, first.max_rows))?;
         let decode = Forward::new(model, Lane::Decode, &workspace(&first, Rows(first.slots)))?;
         let carry = |_| device.hidden(first.max_rows, shape.width).map(Mutex::new);
         let carries = (0..first.carries).map(carry).collect::<Result<_, _>>()?;
 
         // The pool comes last, and by default takes its share of what the buffers have left.
-        let info = device.info();
-        let pages = limits.capabilities(config, &info)?.pages.min(first.pages);
+        let pages = limits.capabilities(config, &device.info())?.pages.min(first.pages);
         let capabilities = first.pages(pages);
         let cache = device.cache(&shape, pages)?;
         let shared = Arc::new(Shared { capabilities: capabilities.clone(), cache, carries });
 
-        let costs = Arc::new(Roofline::new(shape, &info));
-        let start = |name, lane, forward, rows| {
-            let runner = DeviceRunner::new(lane, forward, shared.clone());
+        let start = |name, lane, forward, encoder, rows, parts| {
+            let runner = DeviceRunner::new(lane, forward, encoder, shared.clone());
             let worker = Worker::<Box<dyn Runner>>::spawn(name, Box::new(runner))?;
-            worker.wait_for(move |runner| runner.warm_up(rows)).map(|()| worker)
+            worker.wait_for(move |runner| runner.warm_up(rows, parts)).map(|()| worker)
         };
-        let read = start("laneway-read", Lane::Read, read, warm_up_rows(&capabilities, &costs));
+        let (rows, parts) =
+            (warm_up_rows(&capabilities, &costs), warm_up_parts(&capabilities, &costs));
+        let read = start("laneway-read", Lane::Read, read, encoder, rows, parts);
         let read = read.map_err(ModelError::Start)?;
-        let decode = start("laneway-decode", Lane::Decode, decode, Rows(1));
+        let decode = start("laneway-decode", Lane::Decode, decode, None, Rows(1), 0);
         Ok(Self { capabilities, costs, read, decode: decode.map_err(ModelError::Start)? })
     }
 }
@@ -109,4 +115,10 @@ fn warm_up_rows(capabilities: &Capabilities, costs: &Roofline) -> Rows {
     let work = |rows| Work::through(capabilities.layers()).with(Tokens::ZERO..rows, true);
     let mut halvings = (0..=tallest.0.ilog2()).map(|halvings| Tokens(tallest.0 >> halvings));
     halvings.find(|&rows| costs.predict(&work(rows)) <= WARM_UP).map_or(Rows(1), Tokens::rows)
+}
+
+fn warm_up_parts(capabilities: &Capabilities, costs: &Roofline) -> u32 {
+    let Some(encoder) = &capabilities.encoder else { return 0 };
+    let is_quick = |&end: &u32| costs.predict(&Work::encoding(encoder.cost(0..end))) <= WARM_UP;
+    (1..=encoder.whole().end).take_while(is_quick).last().unwrap_or(1)
 }

@@ -29,6 +29,18 @@ impl Roofline {
         (2.0 * products / self.flops).max(2.0 * numbers / self.bandwidth)
     }
 
+    /// The multiply-adds of the matmuls that one row goes through in a layer.
+    fn row(&self) -> f64 {
+        let Shape { width, inner, heads, experts, .. } = self.shape;
+        let inner = inner * experts.map_or(1, |experts| experts.per_row);
+        width as f64 * (heads.qkv_width() + heads.query_width() + 3 * inner) as f64
+    }
+
+    /// The cost of a part of the encoder, from its multiply-adds in matmuls and in attention.
+    pub(super) fn encoder_cost(&self, products: f64, attention: f64) -> u32 {
+        ((products + attention / ATTENTION_EFFICIENCY) / self.row()).ceil() as u32
+    }
+
     fn layer(&self, work: &Work) -> f64 {
         let Shape { width, inner, heads, experts, .. } = self.shape;
         let rows = f64::from(work.rows.0);
@@ -57,7 +69,8 @@ impl CostModel for Roofline {
         let table = self.shape.vocabulary as f64 * self.shape.width as f64;
         let samples = f64::from(work.samples);
         let head = self.part(samples * table, samples.min(1.0) * table);
-        let seconds = f64::from(work.layers) * self.layer(work) + head;
+        let encoder = self.part(work.encoded as f64 * self.row(), 0.0);
+        let seconds = f64::from(work.layers) * self.layer(work) + head + encoder;
         Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX)
     }
 }

@@ -4,15 +4,20 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use laneway_device::{Batch, Device, DeviceError, Queue, Target};
 use laneway_engine::plan::uploads::{self, Upload};
-use laneway_engine::{Bytes, Capabilities, Fault, Lane, Lanes, Rows, Sampled, Step, UploadRing};
+use laneway_engine::{
+    Bytes, Capabilities, Encoding, Fault, Lane, Lanes, PictureContent, Rows, Sampled, Step,
+};
 
 use super::samplers::Samplers;
 use crate::forward::Forward;
+use crate::ring::Ring;
+use crate::vision;
 
 /// What a lane's thread can be asked, whatever its device.
 pub(super) trait Runner: Send {
-    /// Runs throwaway steps of up to `rows` rows, so that the first real one pays for no loading.
-    fn warm_up(&mut self, rows: Rows) -> Result<(), Fault>;
+    /// Runs throwaway steps of up to `rows` rows, and of any encoder's first `parts`, so that the
+    /// first real ones pay for no loading.
+    fn warm_up(&mut self, rows: Rows, parts: u32) -> Result<(), Fault>;
 
     /// Sizes the slots of its upload ring.
     fn reserve(&mut self, slot_size: Bytes) -> Result<(), Fault>;
@@ -31,21 +36,28 @@ pub(super) struct DeviceRunner<D: Device> {
     lane: Lane,
     batch: Batch,
     samplers: Samplers,
-    ring: UploadRing<D::Pinned>,
+    ring: Ring<D>,
     shared: Arc<Shared<D>>,
     forward: Forward<D>,
+    encoder: Option<vision::Forward<D>>,
 }
 
 impl<D: Device> DeviceRunner<D> {
-    pub(super) fn new(lane: Lane, forward: Forward<D>, shared: Arc<Shared<D>>) -> Self {
+    pub(super) fn new(
+        lane: Lane,
+        forward: Forward<D>,
+        encoder: Option<vision::Forward<D>>,
+        shared: Arc<Shared<D>>,
+    ) -> Self {
         let samplers = Samplers::new(lane, shared.capabilities.lanes);
         Self {
             lane,
             batch: Batch::default(),
             samplers,
-            ring: UploadRing::default(),
+            ring: Ring::new(),
             shared,
             forward,
+            encoder,
         }
     }
 
@@ -58,11 +70,11 @@ impl<D: Device> DeviceRunner<D> {
             self.batch.push(piece.positions.start.0, piece.rows().0, pages, piece.samples);
         }
         self.forward.queue.begin(&self.batch, step.beside)?;
-        self.upload(step)?;
-
-        match step.layers.start {
-            0 => self.forward.embed()?,
-            _ => self.carry(step, Direction::FromCarry)?,
+        for upload in uploads::of(step, &self.shared.capabilities, 0) {
+            self.upload(step, upload)?;
+        }
+        if step.layers.start > 0 {
+            self.carry(step, Direction::FromCarry)?;
         }
         let layers = step.layers.start as usize..step.layers.end as usize;
         self.forward.layers(layers, &self.shared.cache)?;
@@ -73,17 +85,57 @@ impl<D: Device> DeviceRunner<D> {
         }
     }
 
-    fn upload(&mut self, step: &Step) -> Result<(), DeviceError> {
-        for upload in uploads::of(step, &self.shared.capabilities, 0) {
-            let (words, target, at) = match upload {
-                Upload::Ids(_) => (&step.ids[..], Target::Ids, 0),
-                Upload::Table(run) => (&self.batch.table()[run.clone()], Target::Table, run.start),
-                other => return Err(DeviceError::Unsupported(format!("the upload {other:?}"))),
-            };
-            let slot = self.ring.lease(Bytes::of(size_of_val(words))).map_err(unfit)?;
-            self.forward.queue.upload(slot, words, target, at)?;
+    /// Sends one upload. The ids are embedded at once, for the pictures' rows to go over them.
+    fn upload(&mut self, step: &Step, upload: Upload) -> Result<(), DeviceError> {
+        let Self { ring, batch, forward, .. } = self;
+        match upload {
+            Upload::Table(run) => ring.words(
+                &mut forward.queue,
+                &batch.table()[run.clone()],
+                Target::Table,
+                run.start,
+            ),
+            Upload::Ids(_) => {
+                ring.words(&mut forward.queue, &step.ids, Target::Ids, 0)?;
+                forward.embed()
+            }
+            Upload::Picture { piece, positions } => {
+                let absent = || DeviceError::BadArguments(format!("no rows for {positions:?}"));
+                let rows = step.picture_rows(piece, &positions).ok_or_else(absent)?;
+                let offset = positions.start - step.pieces[piece].positions.start;
+                let at = batch.spans()[piece].first_row as usize + offset.get();
+                forward.queue.upload_rows(ring.lease(rows)?, rows, &mut forward.hidden, at)
+            }
+            other => Err(DeviceError::Unsupported(format!("the upload {other:?}"))),
+        }
+    }
+
+    /// Runs a step of the encoder, up to its fence.
+    fn encode(&mut self, step: &Step, encoding: &Encoding) -> Result<(), DeviceError> {
+        let picture = step.pieces[0].request.pictures.get(encoding.picture);
+        let content = picture.and_then(|picture| picture.content.as_ref());
+        let (Some(encoder), Some(weights), Some(PictureContent::Tile(tile))) =
+            (&mut self.encoder, &self.forward.model.weights().vision, content)
+        else {
+            return Err(DeviceError::BadArguments(format!("nothing to encode for {encoding:?}")));
+        };
+        let (parts, carry) = (encoding.parts.clone(), encoding.carry);
+        if let Some(rows) = encoder.run(weights, &mut self.ring, tile, parts, carry, step.beside)? {
+            encoding.deliver(rows);
         }
         Ok(())
+    }
+
+    fn warm_up_encoder(&mut self, parts: u32, beside: bool) -> Result<(), DeviceError> {
+        let (model, capabilities) = (&self.forward.model, &self.shared.capabilities);
+        let (Some(encoder), Some(weights), Some(declared)) =
+            (&mut self.encoder, &model.weights().vision, &capabilities.encoder)
+        else {
+            return Ok(());
+        };
+        let (mut ring, tile) = (Ring::new(), vec![0; declared.tile.get()]);
+        ring.resize(model.device(), uploads::largest(capabilities, 0, true))?;
+        encoder.run(weights, &mut ring, &tile, 0..parts, None, beside).map(drop)
     }
 
     /// Moves each piece's rows between the residual stream and its place in the step's carry.
@@ -114,8 +166,8 @@ enum Direction {
 }
 
 impl<D: Device> Runner for DeviceRunner<D> {
-    fn warm_up(&mut self, rows: Rows) -> Result<(), Fault> {
-        let Shared { capabilities, cache, .. } = &*self.shared;
+    fn warm_up(&mut self, rows: Rows, parts: u32) -> Result<(), Fault> {
+        let Shared { capabilities, cache, .. } = &*self.shared.clone();
         self.batch.reset(1);
         self.batch.push(0, rows.0, 0..capabilities.pages_for(rows.tokens()).0, true);
         // Different ids go to different experts.
@@ -123,9 +175,10 @@ impl<D: Device> Runner for DeviceRunner<D> {
         let size = Bytes::of(size_of_val(&ids[..]).max(size_of_val(self.batch.table())));
         let mut slot = self.forward.model.device().pinned(size).map_err(fault)?;
 
-        self.forward.run(&self.batch, &ids, false, &mut slot, cache).map_err(fault)?;
-        if (self.lane, capabilities.lanes) == (Lane::Read, Lanes::Parallel) {
-            self.forward.run(&self.batch, &ids, true, &mut slot, cache).map_err(fault)?;
+        let runs_beside = (self.lane, capabilities.lanes) == (Lane::Read, Lanes::Parallel);
+        for beside in [false].into_iter().chain(runs_beside.then_some(true)) {
+            self.forward.run(&self.batch, &ids, beside, &mut slot, cache).map_err(fault)?;
+            self.warm_up_encoder(parts, beside).map_err(fault)?;
         }
         Ok(())
     }
@@ -137,11 +190,13 @@ impl<D: Device> Runner for DeviceRunner<D> {
             Lane::Read => slot_size,
             Lane::Decode => slot_size.min(text).max(self.ring.slot_size()),
         };
-        let device = self.forward.model.device();
-        self.ring.resize(slot_size, |size| device.pinned(size)).map_err(fault)
+        self.ring.resize(self.forward.model.device(), slot_size).map_err(fault)
     }
 
     fn run(&mut self, step: &Step) -> Result<Vec<Sampled>, Fault> {
+        if let Some(encoding) = &step.encoding {
+            return self.encode(step, encoding).map(|()| Vec::new()).map_err(fault);
+        }
         let queued = self.enqueue(step);
         let logits = self.forward.fence(queued).map_err(fault)?;
         let wanted = self.batch.outputs() * self.shared.capabilities.vocabulary as usize;
@@ -160,12 +215,4 @@ fn fault(error: DeviceError) -> Fault {
         DeviceError::Lost(cause) => Fault::lost(cause),
         error => Fault::step(error),
     }
-}
-
-/// The ring's refusal of an upload that is larger than its slots.
-fn unfit(fault: Fault) -> DeviceError {
-    DeviceError::BadArguments(match fault {
-        Fault::Step(cause) => cause.to_string(),
-        fault => fault.to_string(),
-    })
 }

@@ -15,6 +15,7 @@ pub(crate) use self::fields::{Defaults, Fields};
 use crate::architectures::{self, Architecture};
 use crate::error::{ModelError, Result};
 use crate::json::{self, Object};
+use crate::vision::Vision;
 
 pub(crate) const CONFIG: &str = "config.json";
 const GENERATION_CONFIG: &str = "generation_config.json";
@@ -33,6 +34,7 @@ const GENERATION_CONFIG: &str = "generation_config.json";
 pub struct Config {
     pub(crate) architecture: &'static Architecture,
     pub(crate) decoder: Decoder,
+    pub(crate) vision: Option<Vision>,
     stop_tokens: Vec<TokenId>,
     source: Object,
 }
@@ -62,12 +64,13 @@ impl Config {
         let fields = Fields::new(&source);
         let architecture = architectures::of(fields)?;
         let decoder = (architecture.decoder)(fields)?;
+        let vision = Vision::read(fields, decoder.shape.width)?;
         let mut stop_tokens = Vec::new();
         add_stop_tokens(&mut stop_tokens, fields)?;
         if let Some(text) = architecture.text {
             add_stop_tokens(&mut stop_tokens, fields.within(text)?)?;
         }
-        Ok(Self { architecture, decoder, stop_tokens, source })
+        Ok(Self { architecture, decoder, vision, stop_tokens, source })
     }
 
     /// Its `model_type`.

@@ -7,8 +7,8 @@ use laneway_device::Shape;
 
 pub(crate) use self::feed_forward::{Block, Experts, FeedForward};
 pub(crate) use self::weight::{Role, Weight};
-use crate::Config;
 use crate::config::Decoder;
+use crate::{Config, vision};
 
 /// Every tensor of a model.
 #[derive(Debug)]
@@ -20,6 +20,7 @@ pub(crate) struct Manifest {
     pub(crate) head: Option<Weight>,
     /// What each of rope's frequencies is divided by, where the config doesn't say.
     pub(crate) rope_divisors: Option<Weight>,
+    pub(crate) vision: Option<vision::Manifest>,
 }
 
 #[derive(Debug)]
@@ -94,6 +95,7 @@ impl Manifest {
             norm: Weight::new(name(names.norm), [width], Role::Gains),
             head,
             rope_divisors: divisors.map(|name| Weight::new(name, [heads.size / 2], Role::Gains)),
+            vision: config.vision.map(vision::Manifest::new),
         }
     }
 
@@ -104,6 +106,7 @@ impl Manifest {
             .chain([&self.norm])
             .chain(&self.head)
             .chain(&self.rope_divisors)
+            .chain(self.vision.iter().flat_map(vision::Manifest::weights))
     }
 }
 

@@ -1,0 +1,43 @@
+//! A lane's way to its device.
+
+use laneway_device::{Device, DeviceError, Queue, Result, Target};
+use laneway_engine::{Bytes, Fault, UploadRing};
+
+/// An upload ring of one device's pinned slots.
+pub(crate) struct Ring<D: Device>(UploadRing<D::Pinned>);
+
+impl<D: Device> Ring<D> {
+    /// A ring with no slots yet.
+    pub(crate) fn new() -> Self {
+        Self(UploadRing::default())
+    }
+
+    pub(crate) fn slot_size(&self) -> Bytes {
+        self.0.slot_size()
+    }
+
+    pub(crate) fn resize(&mut self, device: &D, slot_size: Bytes) -> Result<()> {
+        self.0.resize(slot_size, |size| device.pinned(size))
+    }
+
+    /// The next slot, if it holds `items`.
+    pub(crate) fn lease<T>(&mut self, items: &[T]) -> Result<&mut D::Pinned> {
+        self.0.lease(Bytes::of(size_of_val(items))).map_err(|fault| {
+            DeviceError::BadArguments(match fault {
+                Fault::Step(cause) => cause.to_string(),
+                fault => fault.to_string(),
+            })
+        })
+    }
+
+    /// Sends `words` to word `at` of `target`.
+    pub(crate) fn words(
+        &mut self,
+        queue: &mut D::Queue,
+        words: &[u32],
+        target: Target,
+        at: usize,
+    ) -> Result<()> {
+        queue.upload(self.lease(words)?, words, target, at)
+    }
+}

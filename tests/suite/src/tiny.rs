@@ -25,6 +25,18 @@ pub fn granite() -> Value {
     })
 }
 
+/// [`llama`] with an encoder. A tile has a pixel to spare at two edges, and its 144 patches are more
+/// than the CPU takes in one block.
+pub fn idefics3() -> Value {
+    json!({
+        "model_type": "idefics3", "scale_factor": 2, "text_config": llama(),
+        "vision_config": {
+            "image_size": 25, "patch_size": 2, "num_hidden_layers": 3, "hidden_size": 40,
+            "intermediate_size": 52, "num_attention_heads": 2, "layer_norm_eps": 1e-2,
+        },
+    })
+}
+
 /// Random weights for one of these configs.
 pub fn checkpoint(config: &Value, seed: u64) -> Checkpoint {
     Checkpoint::random(Config::parse(&config.to_string()).expect("a supported config"), seed)

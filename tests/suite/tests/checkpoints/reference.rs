@@ -109,19 +109,19 @@ impl Reference {
     }
 }
 
-fn dot(a: &[f32], b: &[f32]) -> f32 {
+pub fn dot(a: &[f32], b: &[f32]) -> f32 {
     a.iter().zip(b).map(|(a, b)| a * b).sum()
 }
 
-fn times(matrix: &[f32], x: &[f32]) -> Vec<f32> {
+pub fn times(matrix: &[f32], x: &[f32]) -> Vec<f32> {
     matrix.chunks(x.len()).map(|row| dot(row, x)).collect()
 }
 
-fn add(sum: &mut [f32], scale: f32, x: &[f32]) {
+pub fn add(sum: &mut [f32], scale: f32, x: &[f32]) {
     sum.iter_mut().zip(x).for_each(|(sum, x)| *sum += scale * x);
 }
 
-fn softmax(scores: &[f32]) -> Vec<f32> {
+pub fn softmax(scores: &[f32]) -> Vec<f32> {
     let total: f32 = scores.iter().map(|score| score.exp()).sum();
     scores.iter().map(|score| score.exp() / total).collect()
 }
@@ -130,7 +130,7 @@ fn rms(x: &[f32]) -> f32 {
     (dot(x, x) / x.len() as f32).sqrt()
 }
 
-fn error(logits: &[f32], expected: &[f32]) -> f32 {
+pub fn error(logits: &[f32], expected: &[f32]) -> f32 {
     let mut difference = logits.to_vec();
     add(&mut difference, -1.0, expected);
     rms(&difference) / rms(expected)

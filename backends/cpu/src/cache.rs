@@ -6,7 +6,7 @@ use half::bf16;
 use laneway_device::{Heads, Pages, Result, Shape, Tokens};
 
 use crate::kernels::{LANES, Line, PANELS, Panels, STRIP};
-use crate::memory::Memory;
+use crate::memory::{Heap, Memory};
 
 /// The positions in a page. Its keys are exactly one strip.
 pub const PAGE: usize = STRIP;
@@ -31,10 +31,10 @@ pub struct Layout {
 }
 
 impl Cache {
-    pub(crate) fn new(shape: &Shape, pages: Pages) -> Result<Self> {
+    pub(crate) fn new(heap: &Heap, shape: &Shape, pages: Pages) -> Result<Self> {
         let layout = Layout { layers: shape.layers, heads: shape.heads };
         let counts = [pages.get(), shape.layers, shape.heads.kv, layout.block_lines()];
-        let lines = Mutex::new(Memory::sparse("the KV cache", &counts)?.huge());
+        let lines = Mutex::new(heap.sparse("the KV cache", &counts)?.huge());
         Ok(Self { lines, layout, pages })
     }
 }

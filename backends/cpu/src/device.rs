@@ -6,14 +6,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use laneway_device::{
-    Bytes, Device, DeviceError, Info, Lane, Lanes, Pages, Result, Rows, Shape, Tensor, Workspace,
-    check,
+    Bytes, Device, DeviceError, Guards, Info, Lane, Lanes, Pages, Result, Rows, Shape, Tensor,
+    Workspace, check,
 };
 
 use crate::Isa;
 use crate::cache::{Cache, PAGE_SIZE};
 use crate::grid::{Grid, Hidden, Operand};
 use crate::kernels::Kernels;
+use crate::memory::Heap;
 use crate::ops::Machine;
 use crate::pool::Pool;
 use crate::queue::{CpuQueue, Slot};
@@ -27,6 +28,7 @@ const MOST_THREADS: usize = 1024;
 pub struct Cpu {
     isa: Isa,
     machine: Arc<Machine>,
+    heap: Heap,
     allocations: AtomicU64,
 }
 
@@ -48,7 +50,8 @@ impl Cpu {
         let threads = threads.or(std::thread::available_parallelism().ok());
         let pool = Pool::new(threads.unwrap_or(NonZeroUsize::MIN))
             .map_err(|error| unavailable(format!("its threads didn't start: {error}")))?;
-        Ok(Self { isa, machine: Arc::new(Machine { kernels, pool }), allocations: 0.into() })
+        let machine = Arc::new(Machine { kernels, pool });
+        Ok(Self { isa, machine, heap: Heap::default(), allocations: 0.into() })
     }
 
     /// The instruction set in use.
@@ -59,6 +62,10 @@ impl Cpu {
     /// How many threads run an operation, the calling one included.
     pub fn threads(&self) -> usize {
         self.machine.pool.threads()
+    }
+
+    fn packer(&self) -> (&Heap, &Pool) {
+        (&self.heap, &self.machine.pool)
     }
 
     fn count<T>(&self, allocation: Result<T>) -> Result<T> {
@@ -106,23 +113,27 @@ impl Device for Cpu {
         }
     }
 
+    fn guard(&mut self, guards: Guards) {
+        self.heap.guards = Some(guards);
+    }
+
     fn prepare(&mut self, shape: &Shape) -> Result<()> {
         check::shape(shape)
     }
 
     fn matrix(&self, parts: &[Tensor<'_>]) -> Result<Matrix> {
-        self.count(Matrix::pack(&self.machine.pool, 1, check::stack(parts)?, |_| parts))
+        self.count(Matrix::pack(self.packer(), 1, check::stack(parts)?, |_| parts))
     }
 
     fn gated(&self, gate: Tensor<'_>, up: Tensor<'_>) -> Result<Gated> {
-        self.count(Gated::pack(&self.machine.pool, 1, check::gated(gate, up)?, |_| [gate, up]))
+        self.count(Gated::pack(self.packer(), 1, check::gated(gate, up)?, |_| [gate, up]))
     }
 
     fn experts(&self, experts: &[[Tensor<'_>; 3]]) -> Result<Experts> {
-        let (pool, count) = (&self.machine.pool, experts.len());
+        let (packer, count) = (self.packer(), experts.len());
         let (inner, width) = check::experts(experts)?;
-        let gated = Gated::pack(pool, count, (inner, width), |i| [experts[i][0], experts[i][1]])?;
-        let down = Matrix::pack(pool, count, (width, inner), |i| &experts[i][2..])?;
+        let gated = Gated::pack(packer, count, (inner, width), |i| [experts[i][0], experts[i][1]])?;
+        let down = Matrix::pack(packer, count, (width, inner), |i| &experts[i][2..])?;
         self.count(Ok(Experts { count, gated, down }))
     }
 
@@ -132,15 +143,15 @@ impl Device for Cpu {
 
     fn cache(&self, shape: &Shape, pages: Pages) -> Result<Cache> {
         check::shape(shape)?;
-        self.count(Cache::new(shape, pages))
+        self.count(Cache::new(&self.heap, shape, pages))
     }
 
     fn hidden(&self, rows: Rows, width: usize) -> Result<Hidden> {
-        self.count(Grid::new("hidden states", rows.get(), width).map(Hidden))
+        self.count(Grid::new(&self.heap, "hidden states", rows.get(), width).map(Hidden))
     }
 
     fn operand(&self, rows: Rows, width: usize) -> Result<Operand> {
-        self.count(Grid::new("operands", rows.get(), width).map(Operand))
+        self.count(Grid::new(&self.heap, "operands", rows.get(), width).map(Operand))
     }
 
     fn pinned(&self, size: Bytes) -> Result<Slot> {
@@ -149,7 +160,7 @@ impl Device for Cpu {
 
     fn queue(&self, _lane: Lane, shape: &Shape, workspace: &Workspace) -> Result<CpuQueue> {
         check::shape(shape)?;
-        self.count(CpuQueue::new(Arc::clone(&self.machine), shape, workspace))
+        self.count(CpuQueue::new(&self.heap, Arc::clone(&self.machine), shape, workspace))
     }
 
     fn allocations(&self) -> u64 {

@@ -3,7 +3,7 @@
 use laneway_device::Result;
 
 use crate::kernels::LANES;
-use crate::memory::{Disjoint, Memory};
+use crate::memory::{Disjoint, Heap, Memory};
 
 /// Rows of 32-bit words, each row followed by at least one zero.
 pub struct Grid {
@@ -20,10 +20,10 @@ pub struct Hidden(pub(crate) Grid);
 pub struct Operand(pub(crate) Grid);
 
 impl Grid {
-    pub fn new(purpose: &'static str, rows: usize, width: usize) -> Result<Self> {
+    pub fn new(heap: &Heap, purpose: &'static str, rows: usize, width: usize) -> Result<Self> {
         // An odd number of cache lines, or a tile's rows would compete for one set of the cache.
         let stride = ((width / LANES + 1) | 1).saturating_mul(LANES);
-        Ok(Self { words: Memory::sparse(purpose, &[rows, stride])?, rows, width, stride })
+        Ok(Self { words: heap.sparse(purpose, &[rows, stride])?, rows, width, stride })
     }
 
     /// Its rows, and the numbers in each.

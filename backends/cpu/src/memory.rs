@@ -4,29 +4,57 @@ use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut, Range};
 
 use bytemuck::Pod;
-use laneway_device::{Bytes, DeviceError, Result};
+use laneway_device::{Bytes, DeviceError, Guards, Result};
 use memmap2::{MmapMut, MmapOptions};
 
 const HUGE_PAGE: usize = 2 << 20;
+
+/// Where a device's memory comes from.
+#[derive(Default)]
+pub struct Heap {
+    pub guards: Option<Guards>,
+}
 
 /// A slice that starts on a huge page's boundary.
 pub struct Memory<T> {
     map: MmapMut,
     bytes: Range<usize>,
+    purpose: &'static str,
+    guards: Option<Guards>,
     item: PhantomData<T>,
 }
 
-impl<T: Pod> Memory<T> {
+impl Heap {
     /// Room for the product of `counts` items, of which only some may ever be used.
-    pub fn sparse(purpose: &'static str, counts: &[usize]) -> Result<Self> {
-        Self::map(purpose, counts, MmapOptions::new().no_reserve_swap())
+    pub fn sparse<T: Pod>(&self, purpose: &'static str, counts: &[usize]) -> Result<Memory<T>> {
+        self.map(purpose, counts, MmapOptions::new().no_reserve_swap())
     }
 
     /// Room that is about to be filled, so the system may refuse it now rather than fail later.
-    pub fn dense(purpose: &'static str, counts: &[usize]) -> Result<Self> {
-        Self::map(purpose, counts, &mut MmapOptions::new())
+    pub fn dense<T: Pod>(&self, purpose: &'static str, counts: &[usize]) -> Result<Memory<T>> {
+        self.map(purpose, counts, &mut MmapOptions::new())
     }
 
+    fn map<T: Pod>(
+        &self,
+        purpose: &'static str,
+        counts: &[usize],
+        options: &mut MmapOptions,
+    ) -> Result<Memory<T>> {
+        let size = counts.iter().fold(size_of::<T>(), |size, &count| size.saturating_mul(count));
+        let margin = if self.guards.is_some() { Guards::SIZE } else { 0 };
+        let map = options.len(size.saturating_add(HUGE_PAGE + 2 * margin)).map_anon();
+        let mut map =
+            map.map_err(|_| DeviceError::OutOfMemory { purpose, size: Bytes::of(size) })?;
+        let start = margin + (map.as_ptr().addr() + margin).wrapping_neg() % HUGE_PAGE;
+        map[start - margin..start].fill(Guards::BYTE);
+        map[start + size..][..margin].fill(Guards::BYTE);
+        let (bytes, guards) = (start..start + size, self.guards.clone());
+        Ok(Memory { map, bytes, purpose, guards, item: PhantomData })
+    }
+}
+
+impl<T> Memory<T> {
     /// Asks for huge pages, which are quicker to fill and to stream.
     pub fn huge(self) -> Self {
         // Only advice: a kernel without huge pages refuses it, and nothing is lost.
@@ -35,13 +63,15 @@ impl<T: Pod> Memory<T> {
             self.map.advise_range(memmap2::Advice::HugePage, self.bytes.start, self.bytes.len());
         self
     }
+}
 
-    fn map(purpose: &'static str, counts: &[usize], options: &mut MmapOptions) -> Result<Self> {
-        let size = counts.iter().fold(size_of::<T>(), |size, &count| size.saturating_mul(count));
-        let map = options.len(size.saturating_add(HUGE_PAGE)).map_anon();
-        let map = map.map_err(|_| DeviceError::OutOfMemory { purpose, size: Bytes::of(size) })?;
-        let start = map.as_ptr().addr().wrapping_neg() % HUGE_PAGE;
-        Ok(Self { map, bytes: start..start + size, item: PhantomData })
+impl<T> Drop for Memory<T> {
+    fn drop(&mut self) {
+        if let Some(guards) = &self.guards {
+            let Range { start, end } = self.bytes;
+            let before = &self.map[start - Guards::SIZE..start];
+            guards.inspect(self.purpose, before, &self.map[end..][..Guards::SIZE]);
+        }
     }
 }
 
@@ -104,5 +134,27 @@ impl<'a, T> Disjoint<'a, T> {
     pub unsafe fn row(&self, row: usize) -> &mut [T] {
         // SAFETY: the caller's promise.
         unsafe { self.part(row, 0..self.stride) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_store_just_outside_an_allocation_is_found() {
+        let guards = Guards::default();
+        let heap = Heap { guards: Some(guards.clone()) };
+        for (at, fault) in [
+            (-1, Some("byte 1 before the start of rows was overwritten")),
+            (0, None),
+            (6, None),
+            (7, Some("byte 1 after the end of rows was overwritten")),
+        ] {
+            let mut memory = heap.sparse::<u8>("rows", &[7]).unwrap();
+            memory.map[memory.bytes.start.strict_add_signed(at)] = 1;
+            drop(memory);
+            assert_eq!(guards.take_fault().as_deref(), fault);
+        }
     }
 }

@@ -11,7 +11,7 @@ use laneway_device::{
 use crate::Cpu;
 use crate::cache::{Cache, PAGE_SIZE};
 use crate::grid::{Grid, Hidden, Operand};
-use crate::memory::{Memory, reserved};
+use crate::memory::{Heap, Memory, reserved};
 use crate::ops::{Attending, Machine, Routes};
 use crate::weights::{Experts, Gated, Matrix};
 
@@ -40,16 +40,24 @@ pub struct CpuQueue {
 }
 
 impl CpuQueue {
-    pub(crate) fn new(machine: Arc<Machine>, shape: &Shape, workspace: &Workspace) -> Result<Self> {
+    pub(crate) fn new(
+        heap: &Heap,
+        machine: Arc<Machine>,
+        shape: &Shape,
+        workspace: &Workspace,
+    ) -> Result<Self> {
         let (rows, spans) = (workspace.rows.get(), workspace.spans);
         Ok(Self {
             shape: *shape,
             workspace: *workspace,
-            ids: Memory::sparse("token ids", &[rows])?,
-            attending: Attending::new(shape.heads, workspace, machine.pool.threads())?,
-            routes: shape.experts.map(|experts| Routes::new(shape, experts, rows)).transpose()?,
-            last_rows: Operand(Grid::new("logits", spans, shape.width)?),
-            logits: Memory::sparse("logits", &[spans, shape.vocabulary])?,
+            ids: heap.sparse("token ids", &[rows])?,
+            attending: Attending::new(heap, shape.heads, workspace, machine.pool.threads())?,
+            routes: shape
+                .experts
+                .map(|experts| Routes::new(heap, shape, experts, rows))
+                .transpose()?,
+            last_rows: Operand(Grid::new(heap, "logits", spans, shape.width)?),
+            logits: heap.sparse("logits", &[spans, shape.vocabulary])?,
             rows: 0,
             table_words: 0,
             spans: reserved("spans", spans)?,

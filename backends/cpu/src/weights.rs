@@ -4,7 +4,7 @@ use half::{bf16, f16};
 use laneway_device::{Dtype, Result, Tensor};
 
 use crate::kernels::{LANES, Line, PANELS, Panels, STRIP};
-use crate::memory::{Disjoint, Memory};
+use crate::memory::{Disjoint, Heap, Memory};
 use crate::pool::Pool;
 
 /// The outputs in one strip of a gated matrix: their gates, then their ups.
@@ -32,12 +32,12 @@ pub struct Experts {
 impl Matrix {
     /// Packs `count` matrices. `parts(i)` are the tensors that stack up to the `i`th.
     pub(crate) fn pack<'a, 'b: 'a>(
-        pool: &Pool,
+        (heap, pool): (&Heap, &Pool),
         count: usize,
         size: (usize, usize),
         parts: impl Fn(usize) -> &'a [Tensor<'b>] + Sync,
     ) -> Result<Self> {
-        Self::fill(pool, count, size, size.0.div_ceil(STRIP), &|matrix, strip, place| {
+        Self::fill((heap, pool), count, size, size.0.div_ceil(STRIP), &|matrix, strip, place| {
             let mut row = strip * STRIP + place;
             for part in parts(matrix) {
                 if row < part.rows() {
@@ -51,14 +51,14 @@ impl Matrix {
 
     /// `source(matrix, strip, place)` is the row of weights for that place, if it has one.
     fn fill<'a>(
-        pool: &Pool,
+        (heap, pool): (&Heap, &Pool),
         count: usize,
         size: (usize, usize),
         strips: usize,
         source: &(dyn Fn(usize, usize, usize) -> Option<Tensor<'a>> + Sync),
     ) -> Result<Self> {
         let pairs = size.1.div_ceil(2);
-        let mut lines = Memory::dense("weights", &[count, strips, PANELS, pairs])?.huge();
+        let mut lines = heap.dense("weights", &[count, strips, PANELS, pairs])?.huge();
         let panels = Disjoint::new(&mut lines, pairs);
         pool.run(count * strips * PANELS, |task, _| {
             // SAFETY: each task has its own panel.
@@ -110,13 +110,13 @@ impl Matrix {
 impl Gated {
     /// Packs `count` pairs of a gate matrix and an up matrix, each of `size`.
     pub(crate) fn pack<'a>(
-        pool: &Pool,
+        (heap, pool): (&Heap, &Pool),
         count: usize,
         size: (usize, usize),
         pair: impl Fn(usize) -> [Tensor<'a>; 2] + Sync,
     ) -> Result<Self> {
         let strips = size.0.div_ceil(GATED_STRIP);
-        let matrix = Matrix::fill(pool, count, size, strips, &|matrix, strip, place| {
+        let matrix = Matrix::fill((heap, pool), count, size, strips, &|matrix, strip, place| {
             let row = strip * GATED_STRIP + place % GATED_STRIP;
             (row < size.0).then(|| pair(matrix)[place / GATED_STRIP].slice(row..row + 1))
         });

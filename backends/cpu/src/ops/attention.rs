@@ -13,7 +13,7 @@ use super::Machine;
 use crate::cache::{Cache, PAGE};
 use crate::grid::Operand;
 use crate::kernels::{Ahead, LANES, Line, Panels, Softmax, Sums, TILE, tiles};
-use crate::memory::{Memory, reserved};
+use crate::memory::{Heap, Memory, reserved};
 use crate::pool::lock;
 
 /// The rows of one span that fall in one page.
@@ -45,20 +45,20 @@ pub(super) struct Scratch {
 }
 
 impl Attending {
-    pub fn new(heads: Heads, workspace: &Workspace, threads: usize) -> Result<Self> {
+    pub fn new(heap: &Heap, heads: Heads, workspace: &Workspace, threads: usize) -> Result<Self> {
         let (purpose, queries) = ("attention", PAGE * (heads.query / heads.kv));
         let scratch = |_| {
             Ok(Mutex::new(Scratch {
-                numbers: Memory::sparse(purpose, &[queries, heads.size.next_multiple_of(LANES)])?,
-                queries: Memory::sparse(purpose, &[queries, heads.size.next_multiple_of(LANES)])?,
-                softmaxes: Memory::sparse(purpose, &[queries])?,
+                numbers: heap.sparse(purpose, &[queries, heads.size.next_multiple_of(LANES)])?,
+                queries: heap.sparse(purpose, &[queries, heads.size.next_multiple_of(LANES)])?,
+                softmaxes: heap.sparse(purpose, &[queries])?,
             }))
         };
         Ok(Self {
             heads,
             pieces: reserved(purpose, workspace.rows.get())?,
             positions: reserved(purpose, workspace.rows.get())?,
-            table: Memory::sparse(purpose, &[workspace.table_words])?,
+            table: heap.sparse(purpose, &[workspace.table_words])?,
             scratch: (0..threads).map(scratch).collect::<Result<_>>()?,
         })
     }

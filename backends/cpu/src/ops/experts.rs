@@ -8,7 +8,7 @@ use super::Machine;
 use super::linear::columns;
 use crate::grid::{Grid, Hidden, Operand};
 use crate::kernels::{STRIP, TILE};
-use crate::memory::{Disjoint, Memory};
+use crate::memory::{Disjoint, Heap, Memory};
 use crate::weights::{Experts, GATED_STRIP, Gated, Matrix};
 
 /// The most rows that go through the experts at once. It bounds the scratch memory.
@@ -30,16 +30,16 @@ pub struct Routes {
 }
 
 impl Routes {
-    pub fn new(model: &Shape, shape: ExpertShape, rows: usize) -> Result<Self> {
+    pub fn new(heap: &Heap, model: &Shape, shape: ExpertShape, rows: usize) -> Result<Self> {
         let (purpose, round) = ("routes to experts", rows.min(ROUND) * shape.per_row);
         Ok(Self {
             shape,
-            scores: Memory::sparse(purpose, &[rows, shape.count])?,
-            chosen: Memory::sparse(purpose, &[rows, shape.per_row])?,
-            weights: Memory::sparse(purpose, &[rows, shape.per_row])?,
-            sorted: Memory::sparse(purpose, &[round])?,
+            scores: heap.sparse(purpose, &[rows, shape.count])?,
+            chosen: heap.sparse(purpose, &[rows, shape.per_row])?,
+            weights: heap.sparse(purpose, &[rows, shape.per_row])?,
+            sorted: heap.sparse(purpose, &[round])?,
             groups: Vec::with_capacity(shape.count),
-            inner: Grid::new(purpose, round, model.inner)?,
+            inner: Grid::new(heap, purpose, round, model.inner)?,
         })
     }
 

@@ -63,8 +63,8 @@ impl Machine {
         job: impl Fn(usize, &mut [f32], usize) + Sync,
     ) {
         let grid = grid.disjoint();
-        // SAFETY: each task has its own rows.
         self.by_rows(rows, |rows, thread| {
+            // SAFETY: each task has its own rows.
             rows.for_each(|row| job(row, unsafe { grid.row(row) }, thread))
         });
     }

@@ -2,9 +2,10 @@
 
 use half::bf16;
 
+use super::outcome::Verdict;
 use super::reference::{self, Table};
 use super::rig::{Part, ROWS, Rig};
-use crate::{Device, Heads, Pages, Queue, Result};
+use crate::{Device, Heads, Pages, Queue, Result, Tokens};
 
 /// The rows that each of three requests adds in each step.
 const STEPS: [[usize; 3]; 6] =
@@ -17,7 +18,7 @@ struct History {
     values: Table,
 }
 
-pub fn check<D: Device>(rig: &mut Rig<D>) -> Result<()> {
+pub fn causal<D: Device>(rig: &mut Rig<D>) -> Verdict {
     let (shape, heads, frequencies) = (rig.shape, rig.shape.heads, rig.frequencies());
     let cache = rig.device.cache(&shape, Pages::of(3 * rig.pages_each()))?;
     let (pages, turns) = (rig.deal_pages(3), rig.device.vector(&frequencies)?);
@@ -60,12 +61,55 @@ pub fn check<D: Device>(rig: &mut Rig<D>) -> Result<()> {
                 history.values.push(rounded(value));
                 wanted.push(attend(heads, &rotated[row], history, scale.into()));
             }
-            rig.judge("`rope_and_cache`", &rotated, &queries, 1.0);
-            rig.untouched("`rope_and_cache`", &plain, &rotated, owners.len());
-            rig.judge("`attention`", &found, &wanted, 4.0);
-            rig.untouched("`attention`", &before, &found, owners.len());
+            rig.judge_step("`rope_and_cache`", [&plain, &rotated, &queries], 1.0)?;
+            rig.judge_step("`attention`", [&before, &found, &wanted], 4.0)?;
         }
         rig.queue.finish()?;
+    }
+    Ok(())
+}
+
+/// Each request's keys go on past the length that is attended to, or end there and leave NaN.
+pub fn full<D: Device>(rig: &mut Rig<D>) -> Verdict {
+    let (shape, heads, layer) = (rig.shape, rig.shape.heads, rig.shape.layers - 1);
+    let cache = rig.device.cache(&shape, Pages::of(3 * rig.pages_each()))?;
+    let (pages, still) = (rig.deal_pages(3), rig.device.vector(&vec![0.0; heads.size / 2])?);
+    poison(rig, &cache)?;
+    let scale = 2.0 / (heads.size as f32).sqrt();
+
+    for length in [1, 17, 64, 131, 257] {
+        let mut histories = Vec::new();
+        for (request, extra) in [0, 5, 0].into_iter().enumerate() {
+            rig.begin(&[Part { pages: pages[request].clone(), ..rig.part(length + extra) }])?;
+            let (mut qkv, numbers) = rig.operand(heads.qkv_width())?;
+            rig.queue.rope_and_cache(&mut qkv, &still, &cache, layer)?;
+            rig.queue.finish()?;
+            let [keys, values] = [0, heads.kv_width()].map(|skipped| {
+                let columns = |row: &Vec<f64>| rounded(&row[heads.query_width() + skipped..]);
+                numbers[..length].iter().map(columns).collect()
+            });
+            histories.push(History { keys, values });
+        }
+
+        // From the start, in the middle, and a single row at the start.
+        let spans = [(0, length.min(70)), (length / 2, length.div_ceil(3)), (0, 1)];
+        let parts = spans.iter().zip(&pages).map(|(&(position, rows), pages)| Part {
+            position,
+            pages: pages.clone(),
+            ..rig.part(rows)
+        });
+        rig.begin(&parts.collect::<Vec<_>>())?;
+        let (qkv, queries) = rig.operand(heads.qkv_width())?;
+        let (mut out, before) = rig.operand(heads.query_width())?;
+        rig.queue.full_attention(&qkv, &cache, layer, scale, Tokens::of(length), &mut out)?;
+        let found = rig.read_operand(&out, heads.query_width())?;
+        rig.queue.finish()?;
+
+        let owners = spans.iter().zip(&histories).flat_map(|(span, owner)| vec![owner; span.1]);
+        let wanted =
+            owners.zip(&queries).map(|(owner, qkv)| attend(heads, qkv, owner, scale.into()));
+        let what = format!("`full_attention` over {length}");
+        rig.judge_step(&what, [&before, &found, &wanted.collect()], 4.0)?;
     }
     Ok(())
 }

@@ -1,16 +1,19 @@
 //! Routing and experts, with rows spread evenly and with all of them on the same experts.
 
+use super::outcome::{Fault, Verdict};
 use super::reference;
-use super::rig::{ROWS, Rig, Weights};
-use crate::{Device, Dtype, ExpertShape, Queue, Result};
+use super::rig::{ROWS, Rig};
+use super::weights::Weights;
+use crate::{Device, ExpertShape, Queue};
 
-pub fn check<D: Device>(rig: &mut Rig<D>) -> Result<()> {
-    let Some(ExpertShape { count, per_row }) = rig.shape.experts else { return Ok(()) };
+pub fn check<D: Device>(rig: &mut Rig<D>) -> Verdict {
+    let dense = || Fault::Moot("the device took no shape with experts".into());
+    let ExpertShape { count, per_row } = rig.shape.experts.ok_or_else(dense)?;
     let (width, (experts, weights)) = (rig.shape.width, rig.experts(count)?);
     for (rows, tied) in [(1, false), (2, false), (13, false), (ROWS, false), (1, true), (70, true)]
     {
         let router = match tied {
-            true => Weights::new(Dtype::Bf16, &vec![0.0; count * width], width),
+            true => Weights::filled(0.0, (count, width)),
             false => rig.weights(count, width),
         };
         rig.begin(&[rig.part(rows)])?;
@@ -33,8 +36,8 @@ pub fn check<D: Device>(rig: &mut Rig<D>) -> Result<()> {
             }
         }
         let found = rig.read(&sum, width)?;
-        rig.judge(if tied { "`experts`, all tied," } else { "`experts`" }, &found, &wanted, 4.0);
-        rig.untouched("`experts`", &before, &found, rows);
+        let what = if tied { "`experts`, all tied," } else { "`experts`" };
+        rig.judge_step(what, [&before, &found, &wanted], 4.0)?;
     }
     Ok(())
 }

@@ -1,16 +1,12 @@
 //! The operations in float64, written for plainness.
-//!
-//! The inner loops are `#[inline]`, so that a device whose tests are optimised optimises them too.
 
 /// Rows of numbers.
 pub type Table = Vec<Vec<f64>>;
 
-#[inline]
 pub fn table(numbers: &[f32], width: usize) -> Table {
     numbers.chunks(width).map(|row| row.iter().copied().map(f64::from).collect()).collect()
 }
 
-#[inline]
 pub fn dot(a: &[f64], b: &[f64]) -> f64 {
     a.iter().zip(b).map(|(a, b)| a * b).sum()
 }
@@ -19,18 +15,15 @@ pub fn rms(x: &[f64]) -> f64 {
     (dot(x, x) / x.len() as f64).sqrt()
 }
 
-#[inline]
 pub fn scaled(scale: f64, x: &[f64]) -> Vec<f64> {
     x.iter().map(|x| scale * x).collect()
 }
 
 /// `sum += scale * x`.
-#[inline]
 pub fn add(sum: &mut [f64], scale: f64, x: &[f64]) {
     sum.iter_mut().zip(x).for_each(|(sum, x)| *sum += scale * x);
 }
 
-#[inline]
 pub fn product(x: &[f64], weights: &Table) -> Vec<f64> {
     weights.iter().map(|row| dot(x, row)).collect()
 }
@@ -45,7 +38,6 @@ pub fn norm(x: &[f64], gains: &[f32], epsilon: f32) -> Vec<f64> {
     x.iter().zip(gains).map(|(x, &gain)| f64::from(gain) * x / root).collect()
 }
 
-#[inline]
 pub fn softmax(scores: &[f64]) -> Vec<f64> {
     let highest = scores.iter().copied().fold(f64::MIN, f64::max);
     let weights: Vec<f64> = scores.iter().map(|score| (score - highest).exp()).collect();
@@ -53,7 +45,6 @@ pub fn softmax(scores: &[f64]) -> Vec<f64> {
 }
 
 /// Rotates each head of `heads`.
-#[inline]
 pub fn rope(heads: &[f64], position: usize, frequencies: &[f32]) -> Vec<f64> {
     let mut heads = heads.to_vec();
     for head in heads.chunks_mut(2 * frequencies.len()) {
@@ -64,4 +55,38 @@ pub fn rope(heads: &[f64], position: usize, frequencies: &[f32]) -> Vec<f64> {
         }
     }
     heads
+}
+
+pub fn centred(x: &[f64]) -> Vec<f64> {
+    let mean = x.iter().sum::<f64>() / x.len() as f64;
+    x.iter().map(|x| x - mean).collect()
+}
+
+pub fn biased(x: &[f64], bias: &[f32]) -> Vec<f64> {
+    x.iter().zip(bias).map(|(x, &bias)| x + f64::from(bias)).collect()
+}
+
+pub fn gelu(x: f64) -> f64 {
+    let inner = (2.0 / std::f64::consts::PI).sqrt() * (x + 0.044715 * x.powi(3));
+    x / 2.0 * (1.0 + inner.tanh())
+}
+
+/// Whether any row from `rows` on differs in any bit.
+pub fn differ_from(rows: usize, before: &Table, after: &Table) -> bool {
+    let bits = |table: &Table| table[rows..].concat().into_iter().map(f64::to_bits);
+    bits(before).ne(bits(after))
+}
+
+/// The first row and column at which `found` is off by more than `share` of the number wanted plus
+/// its row's typical one.
+pub fn first_error(found: &Table, wanted: &Table, share: f64) -> Option<(usize, usize)> {
+    // A short row can be small by chance, while the terms that were rounded were not.
+    let typical = wanted.iter().map(|row| rms(row)).sum::<f64>() / wanted.len() as f64;
+    found.iter().zip(wanted).enumerate().find_map(|(row, (found, wanted))| {
+        let floor = rms(wanted).max(typical);
+        let near =
+            |found: f64, wanted: f64| (found - wanted).abs() <= share * (wanted.abs() + floor);
+        let column = found.iter().zip(wanted).position(|(&found, &wanted)| !near(found, wanted));
+        column.map(|column| (row, column))
+    })
 }

@@ -1,11 +1,11 @@
 //! A device with its queues, seeded inputs for it, and the judge of its outputs.
 
-use half::{bf16, f16};
-
+use super::outcome::{Fault, Verdict, require};
 use super::reference::{self, Table};
+use super::weights::{Dice, Weights};
 use crate::{
-    Batch, Bytes, Device, Dtype, Lane, PIECE_WORDS, Queue, Result, Rows, Shape, Target, Tensor,
-    Tokens, Workspace,
+    Batch, Bytes, Device, Dtype, Lane, PIECE_WORDS, Queue, Result, Rows, Shape, Target, Tokens,
+    Workspace,
 };
 
 /// The most rows in a step. Buffers have one more, which no operation may touch.
@@ -18,6 +18,8 @@ pub const CONTEXT: usize = 320;
 pub const SLOT_WORDS: usize = 61;
 /// The error allowed for one rounding to bf16, as a share of a number plus its row's typical one.
 pub const ROUNDING: f64 = 1.0 / 256.0;
+/// Results that stay in f32 are allowed this share of a rounding.
+pub const F32: f64 = 0.01;
 
 /// One span of a step.
 #[derive(Clone)]
@@ -26,37 +28,6 @@ pub struct Part {
     pub rows: usize,
     pub pages: Vec<u32>,
     pub output: bool,
-}
-
-/// Seeded weights: as stored, and as a device must round them.
-pub struct Weights {
-    dtype: Dtype,
-    bytes: Vec<u8>,
-    pub table: Table,
-}
-
-impl Weights {
-    pub fn new(dtype: Dtype, numbers: &[f32], width: usize) -> Self {
-        // The first byte is padding, so that the numbers are misaligned.
-        let mut bytes = vec![0];
-        for &number in numbers {
-            match dtype {
-                Dtype::Bf16 => bytes.extend(bf16::from_f32(number).to_le_bytes()),
-                Dtype::F16 => bytes.extend(f16::from_f32(number).to_le_bytes()),
-                _ => bytes.extend(number.to_le_bytes()),
-            }
-        }
-        let mut weights = Self { dtype, bytes, table: reference::table(numbers, width) };
-        let stored = weights.tensor().to_f32().into_iter();
-        let rounded: Vec<f32> = stored.map(|number| bf16::from_f32(number).to_f32()).collect();
-        weights.table = reference::table(&rounded, width);
-        weights
-    }
-
-    pub fn tensor(&self) -> Tensor<'_> {
-        Tensor::new(self.dtype, self.table.len(), self.table[0].len(), &self.bytes[1..])
-            .expect("the bytes were made for this size")
-    }
 }
 
 pub struct Rig<'a, D: Device> {
@@ -68,11 +39,15 @@ pub struct Rig<'a, D: Device> {
     /// The other lane's queue.
     pub other_queue: D::Queue,
     pub slot: D::Pinned,
-    seed: u64,
+    pub dice: Dice,
+    /// What weights are drawn from.
+    pub dtypes: Vec<Dtype>,
+    /// The roundings that every result is allowed beyond its own.
+    pub slack: f64,
 }
 
 impl<'a, D: Device> Rig<'a, D> {
-    pub fn new(device: &'a D, shape: &Shape) -> Self {
+    pub fn new(device: &'a D, shape: &Shape) -> Verdict<Self> {
         let page_size = device.info().page_size.get();
         let workspace = Workspace {
             rows: Rows::of(ROWS),
@@ -80,28 +55,49 @@ impl<'a, D: Device> Rig<'a, D> {
             context: Tokens::of(CONTEXT),
             table_words: SPANS * (PIECE_WORDS + CONTEXT.div_ceil(page_size)),
         };
-        let [queue, other_queue] = [Lane::Read, Lane::Decode]
-            .map(|lane| device.queue(lane, shape, &workspace).expect("a queue opens"));
-        let slot = device.pinned(Bytes::of(4 * SLOT_WORDS)).expect("a small slot is allocated");
-        Self { device, shape: *shape, page_size, workspace, queue, other_queue, slot, seed: 1 }
+        Ok(Self {
+            device,
+            shape: *shape,
+            page_size,
+            workspace,
+            queue: device.queue(Lane::Read, shape, &workspace)?,
+            other_queue: device.queue(Lane::Decode, shape, &workspace)?,
+            slot: device.pinned(Bytes::of(4 * SLOT_WORDS))?,
+            dice: Dice(1),
+            dtypes: vec![Dtype::Bf16, Dtype::F16, Dtype::F32],
+            slack: 0.0,
+        })
     }
 
-    /// A seeded number below `bound`.
-    pub fn below(&mut self, bound: usize) -> usize {
-        self.seed = self.seed.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-        (((self.seed >> 32) * bound as u64) >> 32) as usize
+    /// Runs `check` in steps of many heights.
+    pub fn each_height(&mut self, check: fn(&mut Self, usize) -> Verdict) -> Verdict {
+        [1, 2, 3, 4, 5, 6, 7, 17, 65, ROWS].into_iter().try_for_each(|rows| self.step(rows, check))
     }
 
-    /// Seeded numbers with a mean of 0 and a standard deviation of `spread`.
-    pub fn numbers(&mut self, count: usize, spread: f32) -> Vec<f32> {
-        let mut unit = || self.below(1 << 24) as f32 / (1 << 23) as f32 - 1.0;
-        (0..count).map(|_| unit() * spread * 3_f32.sqrt()).collect()
+    /// Runs `check` in a step of one span of `rows`.
+    pub fn step(&mut self, rows: usize, check: fn(&mut Self, usize) -> Verdict) -> Verdict {
+        self.begin(&[self.part(rows)])?;
+        check(self, rows)?;
+        let logits = self.queue.finish()?;
+        require(logits.is_empty(), || "`finish` gave logits that nobody asked for".into())
     }
 
-    /// Weights, in any of the dtypes, that keep the spread of their input.
+    /// Whether the device says that weights of `dtype` stay quantised.
+    pub fn keeps(&self, dtype: Dtype) -> bool {
+        self.device.room_for(dtype, 256) < Bytes(2 * 256)
+    }
+
+    /// Weights that keep the spread of their input.
     pub fn weights(&mut self, rows: usize, columns: usize) -> Weights {
-        let dtype = [Dtype::Bf16, Dtype::F16, Dtype::F32][self.below(3)];
-        Weights::new(dtype, &self.numbers(rows * columns, (columns as f32).sqrt().recip()), columns)
+        let dtype = self.dtypes[self.dice.below(self.dtypes.len())];
+        let exact = self.keeps(dtype);
+        Weights::seeded(&mut self.dice, dtype, (rows, columns), exact)
+    }
+
+    /// A seeded vector, and its numbers.
+    pub fn vector(&mut self, len: usize, spread: f32) -> Result<(D::Vector, Vec<f32>)> {
+        let numbers = self.dice.numbers(len, spread);
+        Ok((self.device.vector(&numbers)?, numbers))
     }
 
     pub fn matrix(&mut self, rows: usize, columns: usize) -> Result<D::Matrix> {
@@ -131,7 +127,7 @@ impl<'a, D: Device> Rig<'a, D> {
     /// Deals a cache's pages out to `requests`, shuffled.
     pub fn deal_pages(&mut self, requests: usize) -> Vec<Vec<u32>> {
         let mut pages: Vec<u32> = (0..).take(requests * self.pages_each()).collect();
-        (1..pages.len()).for_each(|last| pages.swap(last, self.below(last + 1)));
+        (1..pages.len()).for_each(|last| pages.swap(last, self.dice.below(last + 1)));
         pages.chunks(self.pages_each()).map(<[u32]>::to_vec).collect()
     }
 
@@ -142,23 +138,16 @@ impl<'a, D: Device> Rig<'a, D> {
 
     /// Begins a step and uploads its table.
     pub fn begin(&mut self, parts: &[Part]) -> Result<()> {
-        let mut batch = Batch::default();
-        batch.reset(parts.len());
-        for Part { position, rows, pages, output } in parts {
-            batch.push(*position as u32, *rows as u32, pages.iter().copied(), *output);
-        }
-        self.queue.begin(&batch, false)?;
-        self.upload(batch.table(), Target::Table)
+        begin::<D>(&mut self.queue, &mut self.slot, parts, false)
     }
 
     pub fn upload(&mut self, words: &[u32], target: Target) -> Result<()> {
-        let mut runs = words.chunks(SLOT_WORDS).zip((0..).step_by(SLOT_WORDS));
-        runs.try_for_each(|(run, at)| self.queue.upload(&mut self.slot, run, target, at))
+        upload::<D>(&mut self.queue, &mut self.slot, words, target)
     }
 
     /// Seeded hidden states, and their numbers.
     pub fn hidden(&mut self, width: usize) -> Result<(D::Hidden, Table)> {
-        let numbers = self.numbers((ROWS + 1) * width, 1.0);
+        let numbers = self.dice.numbers((ROWS + 1) * width, 1.0);
         let mut hidden = self.device.hidden(Rows::of(ROWS + 1), width)?;
         self.queue.write(&mut hidden, &numbers)?;
         Ok((hidden, reference::table(&numbers, width)))
@@ -185,26 +174,51 @@ impl<'a, D: Device> Rig<'a, D> {
     }
 
     /// Checks that the first rows of `found` are within so many `roundings` of `wanted`.
-    pub fn judge(&self, what: &str, found: &Table, wanted: &Table, roundings: f64) {
-        let (shape, rows) = (self.shape, wanted.len());
-        assert!(found.len() >= rows, "{what} gave {} rows, not {rows}, on {shape:?}", found.len());
-        // A short row can be small by chance, while the terms that were rounded were not.
-        let typical = wanted.iter().map(|row| reference::rms(row)).sum::<f64>() / rows as f64;
-        for (row, (found, wanted)) in found.iter().zip(wanted).enumerate() {
-            let floor = reference::rms(wanted).max(typical);
-            for (column, (found, wanted)) in found.iter().zip(wanted).enumerate() {
-                assert!(
-                    (found - wanted).abs() <= roundings * ROUNDING * (wanted.abs() + floor),
-                    "{what} gave {found}, not {wanted}, in column {column} of row {row} of \
-                     {rows}, on {shape:?}",
-                );
-            }
+    pub fn judge(&self, what: &str, found: &Table, wanted: &Table, roundings: f64) -> Verdict {
+        let rows = wanted.len();
+        require(found.len() >= rows, || format!("{what} gave {} rows, not {rows}", found.len()))?;
+        match reference::first_error(found, wanted, (roundings + self.slack) * ROUNDING) {
+            None => Ok(()),
+            Some((row, column)) => Err(Fault::Wrong(format!(
+                "{what} gave {}, not {}, in column {column} of row {row} of {rows}",
+                found[row][column], wanted[row][column],
+            ))),
         }
     }
 
-    /// Checks that no row from `rows` on has changed.
-    pub fn untouched(&self, what: &str, before: &Table, after: &Table, rows: usize) {
-        let bits = |table: &Table| table[rows..].concat().into_iter().map(f64::to_bits);
-        assert!(bits(before).eq(bits(after)), "{what} wrote past {rows} rows on {:?}", self.shape);
+    /// As [`judge`](Self::judge), and checks that the other rows are as they were `before`.
+    pub fn judge_step(&self, what: &str, tables: [&Table; 3], roundings: f64) -> Verdict {
+        let [before, found, wanted] = tables;
+        self.judge(what, found, wanted, roundings)?;
+        require(!reference::differ_from(wanted.len(), before, found), || {
+            format!("{what} wrote past {} rows", wanted.len())
+        })
     }
+}
+
+/// Begins a step on `queue` and uploads its table.
+pub fn begin<D: Device>(
+    queue: &mut D::Queue,
+    slot: &mut D::Pinned,
+    parts: &[Part],
+    beside: bool,
+) -> Result<()> {
+    let mut batch = Batch::default();
+    batch.reset(parts.len());
+    for Part { position, rows, pages, output } in parts {
+        batch.push(*position as u32, *rows as u32, pages.iter().copied(), *output);
+    }
+    queue.begin(&batch, beside)?;
+    upload::<D>(queue, slot, batch.table(), Target::Table)
+}
+
+/// Uploads `words` in runs of [`SLOT_WORDS`].
+pub fn upload<D: Device>(
+    queue: &mut D::Queue,
+    slot: &mut D::Pinned,
+    words: &[u32],
+    target: Target,
+) -> Result<()> {
+    let mut runs = words.chunks(SLOT_WORDS).zip((0..).step_by(SLOT_WORDS));
+    runs.try_for_each(|(run, at)| queue.upload(slot, run, target, at))
 }

@@ -1,5 +1,7 @@
 //! The devices' shared suite, on each instruction set that this processor has.
 
+mod broken;
+
 use std::num::NonZeroUsize;
 
 use laneway_cpu::{Cpu, Isa};

@@ -1,0 +1,101 @@
+//! How a check ends on one shape, and on all of them together.
+
+use std::fmt;
+use std::panic::{self, AssertUnwindSafe};
+
+use crate::{DeviceError, Shape};
+
+/// One line of a [report](super::report).
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Check {
+    /// The operation or the property that was checked.
+    pub name: &'static str,
+    /// How it went, over all the shapes.
+    pub outcome: Outcome,
+}
+
+/// How a check went.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// It ran on at least one shape, and failed on none.
+    Passed,
+    /// Its first fault, and the shape that showed it.
+    Failed(String),
+    /// Why it ran on no shape.
+    Skipped(String),
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Passed => f.write_str("passed"),
+            Self::Failed(fault) => write!(f, "failed: {fault}"),
+            Self::Skipped(cause) => write!(f, "skipped: {cause}"),
+        }
+    }
+}
+
+/// What a check gives on one shape.
+pub type Verdict<T = ()> = Result<T, Fault>;
+
+/// Why a check stopped.
+#[derive(Debug, thiserror::Error)]
+pub enum Fault {
+    #[error("{0}")]
+    Wrong(String),
+    /// A sound call failed.
+    #[error(transparent)]
+    Device(#[from] DeviceError),
+    /// The check doesn't apply to this device or this shape.
+    #[error("{0}")]
+    Moot(String),
+}
+
+impl Fault {
+    /// For the calls that a device may decline.
+    pub fn moot_if_unsupported(error: DeviceError) -> Self {
+        match error {
+            DeviceError::Unsupported(cause) => Self::Moot(cause),
+            other => Self::Device(other),
+        }
+    }
+}
+
+/// Fails, with `fault`, unless `holds`.
+pub fn require(holds: bool, fault: impl FnOnce() -> String) -> Verdict {
+    if holds { Ok(()) } else { Err(Fault::Wrong(fault())) }
+}
+
+/// Runs `check`, and counts a panic as a fault.
+pub fn contained(check: impl FnOnce() -> Verdict) -> Verdict {
+    panic::catch_unwind(AssertUnwindSafe(check)).unwrap_or_else(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str);
+        let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
+        Err(Fault::Wrong(format!("it panicked: {text}")))
+    })
+}
+
+/// The outcomes so far.
+pub struct Tally {
+    pub checks: Vec<Check>,
+}
+
+impl Tally {
+    pub fn new(names: impl Iterator<Item = &'static str>) -> Self {
+        let outcome = || Outcome::Skipped("the device took no shape for it".into());
+        Self { checks: names.map(|name| Check { name, outcome: outcome() }).collect() }
+    }
+
+    /// The first failure outweighs a pass, and a pass outweighs a skip.
+    pub fn record(&mut self, name: &str, shape: Option<&Shape>, verdict: Verdict) {
+        let Some(check) = self.checks.iter_mut().find(|check| check.name == name) else { return };
+        check.outcome = match (&check.outcome, verdict, shape) {
+            (Outcome::Failed(_), ..) | (Outcome::Passed, Err(Fault::Moot(_)), _) => return,
+            (_, Ok(()), _) => Outcome::Passed,
+            (_, Err(Fault::Moot(cause)), _) => Outcome::Skipped(cause),
+            (_, Err(fault), Some(shape)) => Outcome::Failed(format!("{fault}, on {shape:?}")),
+            (_, Err(fault), None) => Outcome::Failed(fault.to_string()),
+        };
+    }
+}

@@ -13,29 +13,17 @@
 //! }
 //! ```
 //!
-//! Each lane has a stream. A read that runs beside streams is confined to about seven eighths of
-//! the multiprocessors, because priority alone doesn't get a decode step past a long kernel.
+//! This crate holds the calls to NVIDIA's libraries. The rest is in [`laneway_gpu`].
 
 #![allow(unsafe_code)]
 
-mod buffers;
-mod device;
+mod compiler;
+mod context;
 mod driver;
-mod queue;
-mod weights;
+mod partition;
+mod status;
 
-pub use buffers::{Cache, Hidden, Operand, Pinned};
-pub use device::Cuda;
-pub use queue::CudaQueue;
-pub use weights::{Experts, Gated, Matrix, Vector};
+pub use driver::CudaDriver;
 
-/// Returns [`BadArguments`](laneway_device::DeviceError::BadArguments) unless a condition holds.
-macro_rules! require {
-    ($condition:expr, $($cause:tt)+) => {
-        let holds: bool = $condition;
-        if !holds {
-            return Err(laneway_device::DeviceError::BadArguments(format!($($cause)+)));
-        }
-    };
-}
-use require;
+/// One NVIDIA GPU. It needs a driver for CUDA 12.5 or later, and an NVRTC that suits both.
+pub type Cuda = laneway_gpu::Gpu<CudaDriver>;

@@ -1,4 +1,4 @@
-// Causal attention over the paged cache.
+// Attention over the paged cache.
 //
 // The cache is cut into segments of `segment` pages, counted from position 0. Each has its own
 // softmax, and a query's segments are folded together from first to last. `attend_rows` does both
@@ -7,9 +7,6 @@
 //
 // The queries of a span that share a KV head are numbered `row * group + head in the group`, and
 // are tiled in that order, so that they share each load of a page.
-
-#include "softmax.cuh"
-#include "table.cuh"
 
 struct Heads {
     int query, kv;
@@ -24,33 +21,35 @@ struct Heads {
     }
 };
 
-// Calls `visit(page, its shared copy)` for pages `first..end` of a span, fetching ahead.
+// Calls `visit(page, its shared copy)` for pages `first..end` of a request that has `length`
+// positions. With several `STAGES`, it fetches ahead.
 template <int THREADS, int STAGES, typename Visit>
-INLINE void walk_pages(const Span* table, const Span& span, const Bf16* cache, int kv_head,
-                       int kv_heads, int first, int end, Visit visit) {
-    const int* pages = pages_of(table, span);
+INLINE void walk_pages(const int* pages, int length, const Bf16* cache, int kv_head, int kv_heads,
+                       int first, int end, Visit visit) {
     const auto stage = [&](int page) { return shared_memory() + page % STAGES * PAGE_BYTES; };
     const auto fetch = [&](int page) {
         if (page < end) {
             fetch_page<THREADS>(stage(page), cache + keys_at(pages[page], kv_head, kv_heads),
-                                span.position + span.rows - page * PAGE);
+                                length - page * PAGE);
         }
         copy_group();
     };
     for (int ahead = 0; ahead < STAGES - 1; ahead++) fetch(first + ahead);
     for (int page = first; page < end; page++) {
-        copy_wait<STAGES - 2>();
+        if constexpr (STAGES > 1) copy_wait<STAGES - 2>();
         __syncthreads();
         fetch(page + STAGES - 1);
+        if constexpr (STAGES == 1) __syncthreads();
         visit(page, stage(page));
     }
 }
 
 // Span `i` owns the tiles from `first_row * group / READ_QUERIES + i` on. That leaves a few tiles
 // empty, and needs no list of tiles.
-KERNEL(READ_THREADS) attend_rows(const Span* table, int spans, const Bf16* qkv, const Bf16* cache,
-                                 int query_heads, int kv_heads, float scale, int segment,
-                                 Bf16* out) {
+template <bool CAUSAL>
+INLINE void attend_tile(const Span* table, int spans, const Bf16* qkv, const Bf16* cache,
+                        int query_heads, int kv_heads, float scale, int segment, int length,
+                        Bf16* out) {
     await_last_kernel();
     constexpr int M = READ_QUERIES / (READ_THREADS / WARP) / 16;
     const Heads heads = {query_heads, kv_heads};
@@ -62,9 +61,12 @@ KERNEL(READ_THREADS) attend_rows(const Span* table, int spans, const Bf16* qkv, 
     const int index = find_span(table, spans, tile, first_tile);
     const Span span = table[index];
     const int first = (tile - first_tile(index, span)) * READ_QUERIES, count = span.rows * group;
-    if (span.rows == 1 || first >= count) return;
+    if ((CAUSAL && span.rows == 1) || first >= count) return;
 
-    const auto position = [&](int query) { return span.position + min(query, count - 1) / group; };
+    // The last position that a query sees.
+    const auto position = [&](int query) {
+        return CAUSAL ? span.position + min(query, count - 1) / group : length - 1;
+    };
     const int warp_first = first + threadIdx.x / WARP * M * 16;
     Softmax<M> softmax;
 #pragma unroll
@@ -106,7 +108,9 @@ KERNEL(READ_THREADS) attend_rows(const Span* table, int spans, const Bf16* qkv, 
         softmax.restart();
         segment_end = min(segment_end + segment, end);
     };
-    walk_pages<READ_THREADS, READ_STAGES>(table, span, cache, kv_head, kv_heads, 0, end, visit);
+    if (CAUSAL) length = span.position + span.rows;
+    walk_pages<READ_THREADS, READ_STAGES>(pages_of(table, span), length, cache, kv_head, kv_heads,
+                                          0, end, visit);
 
 #pragma unroll
     for (int own = 0; own < 2 * M; own++) {
@@ -119,6 +123,20 @@ KERNEL(READ_THREADS) attend_rows(const Span* table, int spans, const Bf16* qkv, 
             pairs[i * 2 + lane % 4] = totals[own].result(sum(own, i), sum(own, i + 1));
         }
     }
+}
+
+KERNEL(READ_THREADS) attend_rows(const Span* table, int spans, const Bf16* qkv, const Bf16* cache,
+                                 int query_heads, int kv_heads, float scale, int segment,
+                                 Bf16* out) {
+    attend_tile<true>(table, spans, qkv, cache, query_heads, kv_heads, scale, segment, 0, out);
+}
+
+// Every row, even a span's only one, sees the first `length` positions, as one segment.
+KERNEL(READ_THREADS) attend_fully(const Span* table, int spans, const Bf16* qkv, const Bf16* cache,
+                                  int query_heads, int kv_heads, float scale, int length,
+                                  Bf16* out) {
+    const int pages = (length + PAGE - 1) / PAGE;
+    attend_tile<false>(table, spans, qkv, cache, query_heads, kv_heads, scale, pages, length, out);
 }
 
 // One query's softmax over one segment. They are stored by span, query head and segment.
@@ -152,7 +170,8 @@ KERNEL(WARP) attend_segments(const Span* table, const Bf16* qkv, const Bf16* cac
     const auto visit = [&](int page, const char* copy) {
         softmax.absorb<true>(copy, page * PAGE, scale);
     };
-    walk_pages<WARP, DECODE_STAGES>(table, span, cache, kv_head, kv_heads, start, end, visit);
+    walk_pages<WARP, DECODE_STAGES>(pages_of(table, span), span.position + span.rows, cache,
+                                    kv_head, kv_heads, start, end, visit);
 
 #pragma unroll
     for (int own = 0; own < 2; own++) {

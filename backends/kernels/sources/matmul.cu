@@ -1,9 +1,7 @@
-// `x · Wᵀ` on the tensor cores, for one matrix or for each expert's routes.
+// `x · Wᵀ`, for one matrix or for each expert's routes.
 //
-// Whatever the tile, each result is one chain of multiplications, 16 numbers at a time from first
-// to last. So the choice of tile changes the speed and never a bit.
-
-#include "numbers.cuh"
+// Whatever the tile, each result is one chain of multiplications from the first input to the last.
+// So the choice of tile changes the speed and never a bit.
 
 struct Product {
     const Bf16* x;
@@ -86,14 +84,46 @@ struct Tile {
         return p.counts ? p.lists[Wide(share.expert) * p.rows + place] : place;
     }
 
-    // A warp's inputs to one multiplication.
-    struct Fragments {
-        unsigned x[M][4], weights[N][4];
-    };
-
     INLINE char* stage(int step) {
         return shared_memory() + unsigned(step) % STAGES * STAGE_BYTES;
     }
+
+#if PORTABLE
+    // Each lane multiplies its own rows by its own columns, four numbers at a time.
+    __device__ __forceinline__ void add_product(int at) {
+        const auto four = [=](int row, int below) {
+            const char* chunk = stage(0) + chunk_at<CHUNKS>(row, at / 8, below);
+            return load_four(reinterpret_cast<const Bf16*>(chunk) + at % 8);
+        };
+        float4 x[2 * M];
+#pragma unroll
+        for (int own = 0; own < 2 * M; own++) x[own] = four(warp_row + lane / 4, own * 8);
+#pragma unroll
+        for (int i = 0; i < 4 * N; i++) {
+            const float4 w = four(HEIGHT + warp_column + lane % 4 * 2, i / 2 * 8 + i % 2);
+#pragma unroll
+            for (int own = 0; own < 2 * M; own++) {
+                float& sum = sums[own / 2][i / 4][i / 2 % 2][own % 2 * 2 + i % 2];
+                sum = add_dot(x[own], w, sum);
+            }
+        }
+    }
+
+    template <typename Fetch>
+    __device__ __forceinline__ void walk(int steps, const Fetch& fetch) {
+        for (int step = 0; step < steps; step++) {
+            fetch(step, 0, 1);
+            __syncthreads();
+#pragma unroll 1
+            for (int at = 0; at < STEP; at += 4) add_product(at);
+            __syncthreads();
+        }
+    }
+#else
+    // A warp's inputs to one multiplication on the tensor cores.
+    struct Fragments {
+        unsigned x[M][4], weights[N][4];
+    };
 
     __device__ __forceinline__ Fragments load(int step, int slice) const {
         const int x_row = warp_row + lane % 16, x_chunk = 2 * slice + lane / 16;
@@ -122,6 +152,31 @@ struct Tile {
         }
     }
 
+    template <typename Fetch>
+    __device__ __forceinline__ void walk(int steps, const Fetch& fetch) {
+        const auto await_next_step = [] {
+            copy_wait<STAGES - 2>();
+            __syncthreads();
+        };
+
+        for (int step = 0; step < STAGES - 1; step++) fetch(step, 0, 1);
+        await_next_step();
+        // While a slice is multiplied, the next is loaded and a later step is fetched.
+        Fragments next = load(0, 0);
+        for (int step = 0; step < steps; step++) {
+#pragma unroll
+            for (int slice = 1; slice <= SLICES; slice++) {
+                const Fragments current = next;
+                if (slice == SLICES) await_next_step();
+                next = load(step + slice / SLICES, slice % SLICES);
+                if (slice < SLICES) fetch(step + STAGES - 1, slice - 1, SLICES - 1);
+                add_product(current);
+            }
+        }
+        copy_wait<0>();
+    }
+#endif
+
     __device__ __forceinline__ void accumulate() {
         const int row = threadIdx.x / CHUNKS, chunk = threadIdx.x % CHUNKS;
         int sources[HEIGHT / PASS];
@@ -149,26 +204,7 @@ struct Tile {
             }
             if (part == parts - 1) copy_group();
         };
-        const auto await_next_step = [] {
-            copy_wait<STAGES - 2>();
-            __syncthreads();
-        };
-
-        for (int step = 0; step < STAGES - 1; step++) fetch(step, 0, 1);
-        await_next_step();
-        // While a slice is multiplied, the next is loaded and a later step is fetched.
-        Fragments next = load(0, 0);
-        for (int step = 0; step < steps; step++) {
-#pragma unroll
-            for (int slice = 1; slice <= SLICES; slice++) {
-                const Fragments current = next;
-                if (slice == SLICES) await_next_step();
-                next = load(step + slice / SLICES, slice % SLICES);
-                if (slice < SLICES) fetch(step + STAGES - 1, slice - 1, SLICES - 1);
-                add_product(current);
-            }
-        }
-        copy_wait<0>();
+        walk(steps, fetch);
     }
 
     // Calls `visit(four consecutive results, their place, the columns left)` for all the lane's.

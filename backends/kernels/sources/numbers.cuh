@@ -1,7 +1,4 @@
 // Small pieces of arithmetic and addressing.
-#pragma once
-
-#include "vendor.cuh"
 
 INLINE float first_of(unsigned pair) {
     return __uint_as_float(pair << 16);
@@ -28,10 +25,19 @@ INLINE void store_four(float* to, float4 x) {
     *reinterpret_cast<float4*>(to) = x;
 }
 
+INLINE float4 times(float4 x, float4 y) {
+    return {x.x * y.x, x.y * y.y, x.z * y.z, x.w * y.w};
+}
+
 // `scale * x + y`.
 INLINE float4 add_scaled(float scale, float4 x, float4 y) {
     return {fmaf(scale, x.x, y.x), fmaf(scale, x.y, y.y), fmaf(scale, x.z, y.z),
             fmaf(scale, x.w, y.w)};
+}
+
+// `x · y + sum`.
+INLINE float add_dot(float4 x, float4 y, float sum) {
+    return fmaf(x.x, y.x, fmaf(x.y, y.y, fmaf(x.z, y.z, fmaf(x.w, y.w, sum))));
 }
 
 // The sum over each run of `LANES` lanes. All of them get the same bits.

@@ -3,8 +3,6 @@
 // A route is `row * per_row + choice`. An expert's list is in no particular order, which changes no
 // result: a matmul treats each of its rows alike, and stores it under its route.
 
-#include "numbers.cuh"
-
 // A key that is larger for a higher score, and then for a lower index. Even NaN has its place, so
 // that a row always gets `per_row` different experts.
 INLINE Wide merit(float score, int expert) {

@@ -2,9 +2,6 @@
 //
 // Reading and decoding share this arithmetic. A page that lies wholly after a query changes no bit
 // of its state, so a query's result doesn't depend on which others are in its tile.
-#pragma once
-
-#include "numbers.cuh"
 
 constexpr int HEAD_CHUNKS = HEAD / 8;
 constexpr int KEY_BYTES = PAGE * HEAD * 2, PAGE_BYTES = 2 * KEY_BYTES;
@@ -99,24 +96,6 @@ struct Softmax {
 private:
     typedef float Scores[M][PAGE / 8][4];
 
-    __device__ __forceinline__ void score(const char* keys, Scores& scores) const {
-        const int lane = threadIdx.x % WARP;
-#pragma unroll
-        for (int k = 0; k < HEAD / 16; k++) {
-#pragma unroll
-            for (int n = 0; n < PAGE / 16; n++) {
-                unsigned b[4];
-                const int row = lane / 16 * 8 + lane % 8;
-                load_matrices(b, keys + chunk_at<HEAD_CHUNKS>(row, 2 * k + lane / 8 % 2, n * 16));
-#pragma unroll
-                for (int m = 0; m < M; m++) {
-                    multiply(scores[m][2 * n], queries[m][k], b[0], b[1]);
-                    multiply(scores[m][2 * n + 1], queries[m][k], b[2], b[3]);
-                }
-            }
-        }
-    }
-
     INLINE float& score_of(Scores& scores, int own, int i) {
         return scores[own / 2][i / 2][own % 2 * 2 + i % 2];
     }
@@ -158,6 +137,89 @@ private:
         }
     }
 
+#if PORTABLE
+    // Four lanes hold a query between them, and then its weights. They take turns to show theirs.
+    INLINE unsigned from_neighbour(unsigned pair, int neighbour) {
+        return from_lane(pair, threadIdx.x % WARP / 4 * 4 + neighbour);
+    }
+
+    INLINE unsigned pair_at(const char* tile, int row, int below, int chunk, int pair) {
+        const char* start = tile + chunk_at<HEAD_CHUNKS>(row, chunk, below);
+        return reinterpret_cast<const unsigned*>(start)[pair];
+    }
+
+    INLINE void add_pair(float& sum, unsigned pair, float first, float second) {
+        sum = fmaf(second_of(pair), second, fmaf(first_of(pair), first, sum));
+    }
+
+    __device__ __forceinline__ void score(const char* keys, Scores& scores) const {
+#pragma unroll 1
+        for (int turn = 0; turn < 4; turn++) {
+#pragma unroll
+            for (int chunk = 0; chunk < HEAD_CHUNKS; chunk++) {
+                unsigned shown[2 * M];
+#pragma unroll
+                for (int own = 0; own < 2 * M; own++) {
+                    const unsigned pair = queries[own / 2][chunk / 2][chunk % 2 * 2 + own % 2];
+                    shown[own] = from_neighbour(pair, turn);
+                }
+#pragma unroll
+                for (int i = 0; i < PAGE / 4; i++) {
+                    const int row = threadIdx.x % 4 * 2, below = i / 2 * 8 + i % 2;
+                    const unsigned key = pair_at(keys, row, below, chunk, turn);
+#pragma unroll
+                    for (int own = 0; own < 2 * M; own++) {
+                        float& score = score_of(scores, own, i);
+                        add_pair(score, shown[own], first_of(key), second_of(key));
+                    }
+                }
+            }
+        }
+    }
+
+    __device__ __forceinline__ void add_values(const char* values, Scores& weights) {
+#pragma unroll 1
+        for (int turn = 0; turn < 4; turn++) {
+#pragma unroll
+            for (int i = 0; i < PAGE / 4; i += 2) {
+                unsigned shown[2 * M];
+#pragma unroll
+                for (int own = 0; own < 2 * M; own++) {
+                    const float a = score_of(weights, own, i), b = score_of(weights, own, i + 1);
+                    shown[own] = from_neighbour(pack(a, b), turn);
+                }
+#pragma unroll
+                for (int chunk = 0; chunk < HEAD_CHUNKS; chunk++) {
+                    const unsigned a = pair_at(values, 2 * turn, i * 4, chunk, threadIdx.x % 4);
+                    const unsigned b = pair_at(values, 2 * turn, i * 4 + 1, chunk, threadIdx.x % 4);
+#pragma unroll
+                    for (int own = 0; own < 2 * M; own++) {
+                        add_pair(sum(own, 2 * chunk), shown[own], first_of(a), first_of(b));
+                        add_pair(sum(own, 2 * chunk + 1), shown[own], second_of(a), second_of(b));
+                    }
+                }
+            }
+        }
+    }
+#else
+    __device__ __forceinline__ void score(const char* keys, Scores& scores) const {
+        const int lane = threadIdx.x % WARP;
+#pragma unroll
+        for (int k = 0; k < HEAD / 16; k++) {
+#pragma unroll
+            for (int n = 0; n < PAGE / 16; n++) {
+                unsigned b[4];
+                const int row = lane / 16 * 8 + lane % 8;
+                load_matrices(b, keys + chunk_at<HEAD_CHUNKS>(row, 2 * k + lane / 8 % 2, n * 16));
+#pragma unroll
+                for (int m = 0; m < M; m++) {
+                    multiply(scores[m][2 * n], queries[m][k], b[0], b[1]);
+                    multiply(scores[m][2 * n + 1], queries[m][k], b[2], b[3]);
+                }
+            }
+        }
+    }
+
     __device__ __forceinline__ void add_values(const char* values, const Scores& weights) {
         const int lane = threadIdx.x % WARP;
 #pragma unroll
@@ -183,4 +245,5 @@ private:
             }
         }
     }
+#endif
 };

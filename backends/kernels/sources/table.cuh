@@ -1,7 +1,4 @@
 // The step's table of spans and pages, and the layout of the KV cache.
-#pragma once
-
-#include "vendor.cuh"
 
 // One request's consecutive rows: `laneway_device::Span`.
 struct Span {

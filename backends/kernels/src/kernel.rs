@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 
 use crate::{
-    CHOOSE_ROWS, DECODE_STAGES, PAGE, READ_STAGES, READ_THREADS, ROW_THREADS, Tile, WARP,
+    CHOOSE_ROWS, DECODE_STAGES, Dialect, PAGE, READ_STAGES, READ_THREADS, ROW_THREADS, Tile, WARP,
     read_queries,
 };
 
@@ -13,14 +13,26 @@ use crate::{
 pub enum Kernel {
     /// Looks up a row's embedding. A block takes a row.
     Embed,
+    /// Turns bytes into operands. A block takes a row.
+    CentrePixels,
     /// Norms every row. A block takes a row.
     NormRows,
     /// Norms the rows that logits come from. A block takes a span.
     NormOutputs,
+    /// Centres and norms every row. A block takes a row.
+    LayerNorm,
+    /// Norms each query head and key head. A block takes a row.
+    NormHeads,
+    /// Adds a bias to operands, and perhaps applies GELU. A block takes a row.
+    BiasOperand,
+    /// Adds a bias to hidden states. A block takes a row.
+    BiasHidden,
     /// Turns queries and keys, and fills the cache. A block takes a row.
     RopeAndCache,
     /// Attention for spans of several rows.
     AttendRows,
+    /// Attention in which every row sees the same positions.
+    AttendFully,
     /// Attention for spans of one row, split along the cache.
     AttendSegments,
     /// Joins what [`AttendSegments`](Self::AttendSegments) split.
@@ -35,12 +47,18 @@ pub enum Kernel {
 
 impl Kernel {
     /// Every kernel.
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 18] = [
         Self::Embed,
+        Self::CentrePixels,
         Self::NormRows,
         Self::NormOutputs,
+        Self::LayerNorm,
+        Self::NormHeads,
+        Self::BiasOperand,
+        Self::BiasHidden,
         Self::RopeAndCache,
         Self::AttendRows,
+        Self::AttendFully,
         Self::AttendSegments,
         Self::FoldSegments,
         Self::Choose,
@@ -54,10 +72,16 @@ impl Kernel {
     pub fn name(self) -> &'static CStr {
         match self {
             Self::Embed => c"embed",
+            Self::CentrePixels => c"centre_pixels",
             Self::NormRows => c"norm_rows",
             Self::NormOutputs => c"norm_outputs",
+            Self::LayerNorm => c"layer_norm",
+            Self::NormHeads => c"norm_heads",
+            Self::BiasOperand => c"bias_operand",
+            Self::BiasHidden => c"bias_hidden",
             Self::RopeAndCache => c"rope_and_cache",
             Self::AttendRows => c"attend_rows",
+            Self::AttendFully => c"attend_fully",
             Self::AttendSegments => c"attend_segments",
             Self::FoldSegments => c"fold_segments",
             Self::Choose => c"choose",
@@ -71,7 +95,7 @@ impl Kernel {
     /// The threads in one of its blocks.
     pub fn threads(self, head_size: usize) -> usize {
         match self {
-            Self::AttendRows => READ_THREADS,
+            Self::AttendRows | Self::AttendFully => READ_THREADS,
             Self::AttendSegments => WARP,
             Self::FoldSegments => head_size / 2,
             Self::Choose => CHOOSE_ROWS * WARP,
@@ -81,12 +105,14 @@ impl Kernel {
     }
 
     /// The shared memory that it is given at launch.
-    pub fn shared_bytes(self, head_size: usize) -> usize {
+    pub fn shared_bytes(self, dialect: Dialect, head_size: usize) -> usize {
         let page = 2 * PAGE * head_size * 2;
         match self {
-            Self::AttendRows => READ_STAGES * page + read_queries(head_size) * head_size * 4,
-            Self::AttendSegments => DECODE_STAGES * page,
-            Self::Matmul(tile) => tile.geometry().shared_bytes(),
+            Self::AttendRows | Self::AttendFully => {
+                dialect.stages(READ_STAGES) * page + read_queries(head_size) * head_size * 4
+            }
+            Self::AttendSegments => dialect.stages(DECODE_STAGES) * page,
+            Self::Matmul(tile) => tile.geometry().shared_bytes(dialect),
             _ => 0,
         }
     }
@@ -101,7 +127,10 @@ mod tests {
     fn every_kernel_fits_the_shared_memory_of_a_consumer_card() {
         for kernel in Kernel::ALL {
             for head_size in HEAD_SIZES {
-                assert!(kernel.shared_bytes(head_size) <= 99 << 10, "{kernel:?}");
+                for (dialect, most) in [(Dialect::Nvidia, 99 << 10), (Dialect::Portable, 64 << 10)]
+                {
+                    assert!(kernel.shared_bytes(dialect, head_size) <= most, "{kernel:?}");
+                }
             }
         }
     }

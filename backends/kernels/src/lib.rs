@@ -1,7 +1,7 @@
 //! The sources of Laneway's GPU kernels, and the sizes that they and their launcher agree on.
 //!
-//! A device compiles [`program`] at run time, with [`FILES`] as its headers, and launches each
-//! [`Kernel`] on a one-dimensional grid. Instructions that only NVIDIA has are all in `vendor.cuh`.
+//! A device compiles [`program`] at run time, in the [`Dialect`] of its GPU, and launches each
+//! [`Kernel`] on a one-dimensional grid.
 //!
 //! Compile without contracting `a * b + c`. The sources call `fmaf` where they mean it, so that a
 //! row gets the same bits from every kernel that might compute it.
@@ -18,7 +18,7 @@ mod source;
 mod tile;
 
 pub use kernel::Kernel;
-pub use source::{FILES, program};
+pub use source::{Dialect, program};
 pub use tile::{Ending, Tile};
 
 /// The head sizes that attention can be compiled for.

@@ -6,26 +6,33 @@ use crate::{
     STEP, Tile, WEIGHT_ROWS, read_queries,
 };
 
-macro_rules! files {
-    ($($name:literal),* $(,)?) => {
-        &[$(($name, include_str!(concat!("../sources/", $name)))),*]
+/// Which instructions the kernels use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Dialect {
+    /// CUDA, with tensor cores and asynchronous copies.
+    Nvidia,
+    /// HIP, with nothing that only some GPUs have: waves of 32 or 64, and 64 KiB of shared memory.
+    Portable,
+}
+
+impl Dialect {
+    /// How many shared buffers a kernel has. Only asynchronous copies gain from more than one.
+    pub(crate) fn stages(self, wanted: usize) -> usize {
+        if self == Self::Portable { 1 } else { wanted }
+    }
+}
+
+/// A file's text, under its own name in a compiler's messages.
+macro_rules! source {
+    ($name:literal) => {
+        concat!("#line 1 \"", $name, "\"\n", include_str!(concat!("../sources/", $name)))
     };
 }
 
-/// The name and the text of each file that a [`program`] includes.
-pub const FILES: &[(&str, &str)] = files![
-    "vendor.cuh",
-    "numbers.cuh",
-    "table.cuh",
-    "softmax.cuh",
-    "attention.cu",
-    "matmul.cu",
-    "routing.cu",
-    "rows.cu",
-];
-
-/// The C++17 source of every kernel, for one of the [`HEAD_SIZES`](crate::HEAD_SIZES).
-pub fn program(head_size: usize) -> String {
+/// The C++17 source of every kernel, for one of the [`HEAD_SIZES`](crate::HEAD_SIZES). It needs
+/// no headers.
+pub fn program(dialect: Dialect, head_size: usize) -> String {
     let sizes = [
         ("HEAD", head_size),
         ("PAGE", PAGE),
@@ -36,8 +43,8 @@ pub fn program(head_size: usize) -> String {
         ("ROW_THREADS", ROW_THREADS),
         ("READ_THREADS", READ_THREADS),
         ("READ_QUERIES", read_queries(head_size)),
-        ("READ_STAGES", READ_STAGES),
-        ("DECODE_STAGES", DECODE_STAGES),
+        ("READ_STAGES", dialect.stages(READ_STAGES)),
+        ("DECODE_STAGES", dialect.stages(DECODE_STAGES)),
         ("STORE", Ending::Store as usize),
         ("GATE", Ending::Gate as usize),
         ("ADD", Ending::Add as usize),
@@ -47,8 +54,24 @@ pub fn program(head_size: usize) -> String {
     let tiles = [("LARGE", Tile::Large), ("MEDIUM", Tile::Medium), ("SMALL", Tile::Small)];
     let tiles = tiles.map(|(name, tile)| {
         let Geometry { height, width, warps_down, warps_across, stages } = tile.geometry();
+        let stages = dialect.stages(stages);
         format!("#define {name}_TILE {height}, {width}, {warps_down}, {warps_across}, {stages}\n")
     });
-    let includes = FILES.iter().map(|(name, _)| format!("#include \"{name}\"\n"));
-    sizes.into_iter().chain(tiles).chain(includes).collect()
+    let instructions = match dialect {
+        Dialect::Nvidia => concat!("#define PORTABLE 0\n", source!("nvidia.cuh")),
+        Dialect::Portable => concat!("#define PORTABLE 1\n", source!("portable.cuh")),
+    };
+    // Each file may use those before it.
+    let files = [
+        source!("basics.cuh"),
+        instructions,
+        source!("numbers.cuh"),
+        source!("table.cuh"),
+        source!("softmax.cuh"),
+        source!("attention.cu"),
+        source!("matmul.cu"),
+        source!("routing.cu"),
+        source!("rows.cu"),
+    ];
+    sizes.concat() + &tiles.concat() + &files.concat()
 }

@@ -1,6 +1,6 @@
 //! The tiles of a matmul, and which suits a product.
 
-use crate::{STEP, WARP};
+use crate::{Dialect, STEP, WARP};
 
 /// What a matmul does with its results.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,8 +40,8 @@ impl Geometry {
         self.warps_down * self.warps_across * WARP
     }
 
-    pub fn shared_bytes(&self) -> usize {
-        self.stages * (self.height + self.width) * STEP * 2
+    pub fn shared_bytes(&self, dialect: Dialect) -> usize {
+        dialect.stages(self.stages) * (self.height + self.width) * STEP * 2
     }
 }
 

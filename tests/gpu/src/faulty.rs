@@ -4,12 +4,11 @@ use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use laneway_cuda::{
-    Cache, Cuda, CudaQueue, Experts, Gated, Hidden, Matrix, Operand, Pinned, Vector,
-};
+use laneway_cuda::Cuda;
 use laneway_device::{
     Batch, Bytes, Device, Info, Lane, Pages, Queue, Result, Rows, Shape, Target, Tensor, Workspace,
 };
+use laneway_gpu::{Cache, Experts, Gated, GpuQueue, Hidden, Matrix, Operand, Pinned, Vector};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Fault {
@@ -23,7 +22,7 @@ pub enum Fault {
 
 pub struct Faulty {
     pub gpu: Cuda,
-    pub fault: Option<Fault>,
+    pub fault: Fault,
     /// How many frequencies rope has. No norm has so few gains.
     pub frequencies: usize,
     /// Set once any experts have been loaded.
@@ -48,7 +47,7 @@ impl Device for Faulty {
     type Hidden = Hidden;
     type Operand = Operand;
     type Pinned = Pinned;
-    type Queue = CudaQueue;
+    type Queue = GpuQueue;
 
     fn prepare(&mut self, shape: &Shape) -> Result<()> {
         self.gpu.prepare(shape)
@@ -56,14 +55,14 @@ impl Device for Faulty {
 
     fn experts(&self, experts: &[[Tensor<'_>; 3]]) -> Result<Experts> {
         let mut experts = experts.to_vec();
-        if self.fault == Some(Fault::SwappedExperts) && !self.past_first_layer.swap(true, Relaxed) {
+        if self.fault == Fault::SwappedExperts && !self.past_first_layer.swap(true, Relaxed) {
             experts.swap(0, 1);
         }
         self.gpu.experts(&experts)
     }
 
     fn vector(&self, values: &[f32]) -> Result<Vector> {
-        if self.fault == Some(Fault::NoRope) && values.len() == self.frequencies {
+        if self.fault == Fault::NoRope && values.len() == self.frequencies {
             return self.gpu.vector(&vec![0.0; values.len()]);
         }
         self.gpu.vector(values)
@@ -77,7 +76,7 @@ impl Device for Faulty {
         fn hidden(rows: Rows, width: usize) -> Result<Hidden>;
         fn operand(rows: Rows, width: usize) -> Result<Operand>;
         fn pinned(size: Bytes) -> Result<Pinned>;
-        fn queue(lane: Lane, shape: &Shape, workspace: &Workspace) -> Result<CudaQueue>;
+        fn queue(lane: Lane, shape: &Shape, workspace: &Workspace) -> Result<GpuQueue>;
         fn allocations() -> u64;
     }
 }
@@ -91,7 +90,7 @@ macro_rules! as_its_queue {
     };
 }
 
-impl Queue<Faulty> for CudaQueue {
+impl Queue<Faulty> for GpuQueue {
     as_its_queue! {
         fn begin(batch: &Batch, beside: bool) -> ();
         fn upload(slot: &mut Pinned, words: &[u32], target: Target, at: usize) -> ();

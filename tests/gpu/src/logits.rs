@@ -16,21 +16,35 @@ type Case = (Vec<u32>, Vec<u32>);
 pub fn write(checkpoint: &Checkpoint, cases: &str, variant: &str, out: &str) -> Result<()> {
     let cases: Vec<Case> = serde_json::from_slice(&fs::read(cases)?)?;
     let fault = match variant {
-        "fast" | "exact" => None,
-        "no-rope" => Some(Fault::NoRope),
-        "wrong-page" => Some(Fault::WrongPage),
-        "swapped-experts" => Some(Fault::SwappedExperts),
+        "fast" | "exact" => {
+            return run(Cuda::new(0, variant == "exact")?, checkpoint, &cases, false, out);
+        }
+        #[cfg(feature = "hip")]
+        "hip" => return run(laneway_hip::Hip::new(0, false)?, checkpoint, &cases, false, out),
+        "no-rope" => Fault::NoRope,
+        "wrong-page" => Fault::WrongPage,
+        "swapped-experts" => Fault::SwappedExperts,
         _ => return Err(format!("there is no variant called {variant}").into()),
     };
-    let gpu = Cuda::new(0, variant == "exact")?;
-    let (info, frequencies) = (gpu.info(), checkpoint.config().shape().heads.size / 2);
+    let (gpu, frequencies) = (Cuda::new(0, false)?, checkpoint.config().shape().heads.size / 2);
     let device = Faulty { gpu, fault, frequencies, past_first_layer: false.into() };
+    run(device, checkpoint, &cases, fault == Fault::WrongPage, out)
+}
+
+fn run(
+    device: impl Device,
+    checkpoint: &Checkpoint,
+    cases: &[Case],
+    wrong_page: bool,
+    out: &str,
+) -> Result<()> {
+    let info = device.info();
     let model = Model::load(device, checkpoint, |_| {})?;
 
     let mut rows: Vec<f32> = Vec::new();
-    for (prompt, forced) in &cases {
+    for (prompt, forced) in cases {
         let mut probe = model.probe(Tokens::of(prompt.len() + forced.len()), info.best_rows)?;
-        if fault == Some(Fault::WrongPage) {
+        if wrong_page {
             let middle = prompt.len() / 2 / info.page_size.get();
             probe.pages_mut().copy_within(middle + 1..middle + 2, middle);
         }

@@ -6,7 +6,7 @@ use half::bf16;
 use laneway_device::{Bytes, Heads, Pages, Result, Shape, check};
 use laneway_kernels::{PAGE, STEP};
 
-use crate::driver::{Buffer, Context, Event, HostWords, Stream};
+use crate::handles::{Buffer, Context, Event, HostWords, Stream};
 use crate::require;
 
 /// How far apart rows of `width` numbers lie. With zeros between them, no kernel has a ragged edge.
@@ -45,9 +45,13 @@ impl<const SIZE: usize> Grid<SIZE> {
         })
     }
 
+    pub fn size(&self) -> (usize, usize) {
+        (self.rows, self.width)
+    }
+
     /// Its address, if it has at least `rows` rows of exactly `width`.
     pub fn holding(&self, context: &Context, rows: usize, width: usize) -> Result<u64> {
-        check::buffer("a buffer", (self.rows, self.width), (rows, width))?;
+        check::buffer("a buffer", self.size(), (rows, width))?;
         self.buffer.address_in(context)
     }
 
@@ -64,8 +68,8 @@ impl Hidden {
     }
 
     pub(crate) fn write(&mut self, values: &[f32]) -> Result<()> {
-        let (len, width) = (values.len(), self.0.width);
-        require!(len.is_multiple_of(width), "{len} numbers are not whole rows of {width}");
+        check::write(values, self.0.size(), 0)?;
+        let width = self.0.width;
         let padding = vec![0.0; padded(width) - width];
         let rows: Vec<_> = values.chunks(width).flat_map(|row| [row, &padding]).collect();
         self.0.buffer.write(0, &rows.concat())
@@ -83,7 +87,7 @@ impl Operand {
 pub struct Cache {
     buffer: Buffer,
     layers: usize,
-    pages: usize,
+    pub(crate) pages: usize,
     heads: Heads,
 }
 
@@ -119,31 +123,33 @@ impl Cache {
 #[derive(Debug)]
 pub struct Pinned {
     memory: HostWords,
+    pub(crate) size: Bytes,
     copied: Event,
 }
 
 impl Pinned {
     pub(crate) fn new(context: &Arc<Context>, size: Bytes) -> Result<Self> {
-        let memory = HostWords::zeroed(context, "the upload ring", size.get() / 4)?;
-        Ok(Self { memory, copied: Event::new(context, false)? })
+        let memory = HostWords::zeroed(context, "the upload ring", size.get().div_ceil(4))?;
+        Ok(Self { memory, size, copied: Event::new(context, false)? })
     }
 
-    /// Starts to send `words` to `to`, once its last copy is done.
-    ///
-    /// # Safety
-    ///
-    /// There must be room for them at `to`.
-    pub(crate) unsafe fn send(&mut self, stream: &Stream, words: &[u32], to: u64) -> Result<()> {
-        let (slot, size) = (self.memory.words(), size_of_val(words));
-        let room = slot.len() * 4;
-        require!(size <= room, "an upload of {size} bytes doesn't fit a slot of {room}");
+    /// Fills the slot once the GPU is done with its last contents. Then it calls `start` with its
+    /// address, to put whatever reads the new ones on `stream`.
+    pub(crate) fn send<T: Copy>(
+        &mut self,
+        stream: &Stream,
+        items: &[T],
+        start: impl FnOnce(u64) -> Result<()>,
+    ) -> Result<()> {
+        let (size, room) = (Bytes::of(size_of_val(items)), self.size);
+        require!(size <= room, "an upload of {size} doesn't fit a slot of {room}");
+        self.copied.check(&stream.context)?;
         self.copied.wait()?;
-        // SAFETY: the words fit, the last copy is done, and the next waits for this one.
-        unsafe {
-            slot.cast::<u32>().copy_from_nonoverlapping(words.as_ptr(), words.len());
-            stream.copy(slot.expose_provenance() as u64, to, size)?;
-        }
+        let slot = self.memory.words().cast::<u8>();
+        // SAFETY: the items fit, the last upload is done, and the next waits for this one.
+        unsafe { slot.copy_from_nonoverlapping(items.as_ptr().cast(), size.get()) };
         // Without its event, the slot could be refilled too early.
-        stream.record(&self.copied).or_else(|error| stream.wait().and(Err(error)))
+        let sent = start(self.memory.address()).and_then(|()| stream.record(&self.copied));
+        sent.or_else(|error| stream.wait().and(Err(error)))
     }
 }

@@ -1,28 +1,14 @@
-//! Owners for the driver's handles. Nothing outside this module names cudarc.
-
-mod compiler;
-mod context;
-mod memory;
-mod module;
-mod partition;
-mod stream;
-
-pub use compiler::Compiler;
-pub use context::Context;
-pub use memory::{Buffer, HostWords};
-pub use module::{Argument, Module};
-pub use partition::Partition;
-pub use stream::{Event, Stream};
+//! Turns the driver's answers into errors.
 
 use cudarc::driver::sys::CUresult;
 use laneway_device::{DeviceError, Result};
 
-fn unavailable(cause: impl Into<String>) -> DeviceError {
+pub fn unavailable(cause: impl Into<String>) -> DeviceError {
     DeviceError::Unavailable { device: "CUDA", cause: cause.into() }
 }
 
 /// Turns the status of an attempt to do `what` into a result.
-fn check(what: &str, status: CUresult) -> Result<()> {
+pub fn check(what: &str, status: CUresult) -> Result<()> {
     use CUresult::*;
     let cause = || format!("{status:?} when trying to {what}");
     match status {

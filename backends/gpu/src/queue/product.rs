@@ -6,7 +6,7 @@ use laneway_kernels::{Ending, Kernel, Tile};
 use super::launcher::{Launcher, arguments};
 use crate::Matrix;
 use crate::buffers::{Grid, padded};
-use crate::driver::Buffer;
+use crate::handles::Buffer;
 
 /// Where the results go.
 #[derive(Clone, Copy)]

@@ -4,10 +4,9 @@ use std::ptr::null_mut;
 use std::sync::Arc;
 
 use cudarc::driver::sys::{self, CUdevResource, CUdevResourceType, CUgreenCtxCreate_flags};
-use laneway_device::Result;
+use laneway_device::{Result, check};
 
-use super::Context;
-use crate::require;
+use crate::context::Context;
 
 /// Hopper and later chips are divided in eights.
 const GRAIN: usize = 8;
@@ -16,8 +15,8 @@ const GRAIN: usize = 8;
 #[derive(Debug)]
 pub struct Partition {
     pub multiprocessors: usize,
-    pub(super) context: Arc<Context>,
-    pub(super) handle: sys::CUgreenCtx,
+    context: Arc<Context>,
+    pub handle: sys::CUgreenCtx,
 }
 
 // SAFETY: the handle only makes streams, and the driver locks it for that.
@@ -29,7 +28,7 @@ impl Partition {
     /// Fails on a GPU that can't be divided.
     pub fn new(context: &Arc<Context>) -> Result<Self> {
         const WHAT: &str = "divide the GPU";
-        let (device, all) = (context.device, context.card.multiprocessors);
+        let (device, all) = (context.device, context.chip.multiprocessors);
         let wanted = (all * 7 / 8 / GRAIN * GRAIN) as u32;
         // SAFETY: zeros are a resource of no type.
         let [mut whole, mut part]: [CUdevResource; 2] = unsafe { std::mem::zeroed() };
@@ -44,7 +43,8 @@ impl Partition {
         })?;
         // SAFETY: the union holds multiprocessors, or still zeros.
         let multiprocessors = unsafe { part.__bindgen_anon_1.sm.smCount } as usize;
-        require!((all / 2..all).contains(&multiprocessors), "{all} multiprocessors don't divide");
+        let divided = (all / 2..all).contains(&multiprocessors);
+        check::that(divided, || format!("{all} multiprocessors don't divide"))?;
 
         // SAFETY: it reads one resource and writes one handle.
         context.call(WHAT, || unsafe {
@@ -61,7 +61,7 @@ impl Partition {
 
 impl Drop for Partition {
     fn drop(&mut self) {
-        // SAFETY: the handle is ours, and its streams keep `self` alive.
-        self.context.release(|| unsafe { sys::cuGreenCtxDestroy(self.handle) });
+        // SAFETY: the handle is ours, and its streams keep the driver, and so `self`, alive.
+        let _ = self.context.call("free", || unsafe { sys::cuGreenCtxDestroy(self.handle) });
     }
 }

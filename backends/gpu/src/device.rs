@@ -1,29 +1,37 @@
 //! The GPU as a [`Device`]: what it can run, and its allocations.
 
+use std::marker::PhantomData;
 use std::sync::Arc;
 
 use laneway_device::{
-    Bytes, Device, DeviceError, Info, Lane, Lanes, Pages, Result, Rows, Shape, Tensor, Tokens,
-    Workspace, check,
+    Bytes, Device, DeviceError, Guards, Info, Lane, Lanes, Pages, Result, Rows, Shape, Tensor,
+    Tokens, Workspace, check,
 };
 use laneway_kernels::{HEAD_SIZES, MOST_EXPERTS, MOST_ROUTES, PAGE};
 
 use crate::buffers::Grid;
-use crate::driver::{Compiler, Context, Module, Partition};
-use crate::{Cache, CudaQueue, Experts, Gated, Hidden, Matrix, Operand, Pinned, Vector, require};
+use crate::handles::{Context, Module};
+use crate::{Cache, Driver, Experts, Gated, GpuQueue, Hidden, Matrix, Operand, Pinned, Vector};
 
-/// One NVIDIA GPU.
+/// One GPU, through the driver `D`.
 #[derive(Debug)]
-pub struct Cuda {
-    pub(crate) context: Arc<Context>,
-    pub(crate) exact: bool,
-    /// Absent if the GPU can't be divided. Then the lanes take turns.
-    pub(crate) partition: Option<Arc<Partition>>,
-    compiler: Compiler,
+pub struct Gpu<D> {
+    context: Arc<Context>,
+    exact: bool,
     modules: Vec<Arc<Module>>,
+    driver: PhantomData<D>,
 }
 
-impl Cuda {
+impl<D: Driver> Gpu<D> {
+    /// How many GPUs the driver finds.
+    ///
+    /// # Errors
+    ///
+    /// [`DeviceError::Unavailable`], with the cause, if it finds none.
+    pub fn count() -> Result<usize> {
+        D::count().map_err(Self::unavailable)
+    }
+
     /// Opens the GPU that the driver numbers `ordinal`.
     ///
     /// With `exact`, it gives [the same answer](laneway_device#the-same-answer) to the bit, however
@@ -31,13 +39,21 @@ impl Cuda {
     ///
     /// # Errors
     ///
-    /// [`DeviceError::Unavailable`], with the cause, unless this machine has that GPU with compute
-    /// capability 8.0 or later, a driver for CUDA 12.5 or later, and an NVRTC that suits both.
+    /// [`DeviceError::Unavailable`], with the cause, unless this machine has that GPU, and a driver
+    /// and a kernel compiler that suit it.
     pub fn new(ordinal: usize, exact: bool) -> Result<Self> {
-        let context = Arc::new(Context::open(ordinal)?);
-        let compiler = Compiler::find(context.card.architecture, context.card.driver)?;
-        let partition = Partition::new(&context).ok().map(Arc::new);
-        Ok(Self { context, exact, partition, compiler, modules: Vec::new() })
+        let context = Arc::new(Context::new(D::open(ordinal).map_err(Self::unavailable)?));
+        Ok(Self { context, exact, modules: Vec::new(), driver: PhantomData })
+    }
+
+    /// A GPU that fails while it is being found or opened is one that can't be had.
+    fn unavailable(error: DeviceError) -> DeviceError {
+        match error {
+            DeviceError::Failed(cause) | DeviceError::Lost(cause) => {
+                DeviceError::Unavailable { device: D::interface(), cause }
+            }
+            error => error,
+        }
     }
 
     fn module(&self, shape: &Shape) -> Option<&Arc<Module>> {
@@ -45,7 +61,7 @@ impl Cuda {
     }
 }
 
-impl Device for Cuda {
+impl<D: Driver> Device for Gpu<D> {
     type Matrix = Matrix;
     type Gated = Gated;
     type Experts = Experts;
@@ -54,29 +70,32 @@ impl Device for Cuda {
     type Hidden = Hidden;
     type Operand = Operand;
     type Pinned = Pinned;
-    type Queue = CudaQueue;
+    type Queue = GpuQueue;
 
     fn info(&self) -> Info {
-        let card = &self.context.card;
+        let card = self.context.card();
         let mode = if self.exact { ", exact" } else { "" };
-        // What our matmuls get from a multiprocessor in a cycle. Consumer chips have half the rate.
-        let per_cycle = if matches!(card.architecture, 80 | 90 | 100..110) { 1200 } else { 600 };
         Info {
-            name: format!("{} (sm_{}{mode})", card.name, card.architecture),
-            lanes: if self.partition.is_some() { Lanes::Parallel } else { Lanes::Shared },
+            name: format!("{} ({}{mode})", card.name, card.architecture),
+            // On a GPU that can't be divided, the lanes take turns.
+            lanes: if card.confined.is_some() { Lanes::Parallel } else { Lanes::Shared },
             same_answer: self.exact,
             page_size: Tokens::of(PAGE),
             best_rows: Rows(8192),
-            free_memory: Some(self.context.free_memory().unwrap_or(Bytes::ZERO)),
-            flops: (card.multiprocessors * per_cycle) as f64 * card.clock,
+            free_memory: Some(self.context.driver.free_memory().unwrap_or(Bytes::ZERO)),
+            flops: card.flops,
             bandwidth: card.bandwidth,
         }
+    }
+
+    fn guard(&mut self, guards: Guards) {
+        self.context.set_guards(guards);
     }
 
     fn prepare(&mut self, shape: &Shape) -> Result<()> {
         check_shape(shape)?;
         if self.module(shape).is_none() {
-            let module = Module::load(&self.context, &self.compiler, shape.heads.size)?;
+            let module = Module::load(&self.context, shape.heads.size)?;
             self.modules.push(Arc::new(module));
         }
         Ok(())
@@ -114,17 +133,21 @@ impl Device for Cuda {
         Pinned::new(&self.context, size)
     }
 
-    fn queue(&self, lane: Lane, shape: &Shape, workspace: &Workspace) -> Result<CudaQueue> {
+    fn queue(&self, lane: Lane, shape: &Shape, workspace: &Workspace) -> Result<GpuQueue> {
         check_shape(shape)?;
         let Some(module) = self.module(shape) else {
             return Err(DeviceError::BadArguments("the shape has not been prepared".into()));
         };
         // The kernels count positions, routes and a step's queries in 32 bits.
         let per_row = shape.heads.query.max(MOST_ROUTES);
-        let counts =
-            [workspace.rows.get() * per_row, workspace.context.get(), workspace.table_words];
-        require!(counts.iter().all(|&count| count < 1 << 30), "{workspace:?} is too large");
-        CudaQueue::new(self, module.clone(), lane, shape, workspace)
+        let Workspace { rows, spans, context, table_words } = *workspace;
+        let most =
+            rows.get().saturating_mul(per_row).max(spans).max(context.get()).max(table_words);
+        if most >= 1 << 30 {
+            let size = Bytes::of(most.saturating_mul(4));
+            return Err(DeviceError::OutOfMemory { purpose: "a queue's largest step", size });
+        }
+        GpuQueue::new(&self.context, self.exact, module.clone(), lane, shape, workspace)
     }
 
     fn allocations(&self) -> u64 {
@@ -138,11 +161,11 @@ fn check_shape(shape: &Shape) -> Result<()> {
     let size = shape.heads.size;
     let (count, per_row) = shape.experts.map_or((0, 0), |experts| (experts.count, experts.per_row));
     let cause = if !HEAD_SIZES.contains(&size) {
-        format!("its head size is {size}, and CUDA has kernels for {HEAD_SIZES:?}")
+        format!("its head size is {size}, and there are GPU kernels for {HEAD_SIZES:?}")
     } else if count > MOST_EXPERTS {
-        format!("it has {count} experts in a layer, and CUDA takes at most {MOST_EXPERTS}")
+        format!("it has {count} experts in a layer, and a GPU takes at most {MOST_EXPERTS}")
     } else if per_row > MOST_ROUTES {
-        format!("it routes a row to {per_row} experts, and CUDA to at most {MOST_ROUTES}")
+        format!("it routes a row to {per_row} experts, and a GPU to at most {MOST_ROUTES}")
     } else {
         return Ok(());
     };

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use laneway_device::{Lane, Result};
 use laneway_kernels::Kernel;
 
-use crate::Cuda;
-use crate::driver::{Argument, Context, Event, Module, Stream};
+use crate::driver::StreamKind;
+use crate::handles::{Argument, Context, Event, Module, Stream};
 
 /// A kernel's arguments, from addresses, buffers, counts and floats.
 macro_rules! arguments {
     ($($argument:expr),* $(,)?) => {
-        [$($crate::driver::Argument::from($argument)),*]
+        [$($crate::handles::Argument::from($argument)),*]
     };
 }
 pub(super) use arguments;
@@ -27,16 +27,19 @@ pub struct Launcher {
 }
 
 impl Launcher {
-    pub fn new(device: &Cuda, module: Arc<Module>, lane: Lane) -> Result<Self> {
+    pub fn new(context: &Arc<Context>, module: Arc<Module>, lane: Lane) -> Result<Self> {
         let reads = lane == Lane::Read;
-        let partition = device.partition.as_ref().filter(|_| reads);
+        let divided = reads && context.card().confined.is_some();
         Ok(Self {
             module,
-            whole: Stream::new(&device.context, !reads)?,
-            confined: partition.map(Stream::confined).transpose()?,
+            whole: Stream::new(
+                context,
+                if reads { StreamKind::Whole } else { StreamKind::Urgent },
+            )?,
+            confined: divided.then(|| Stream::new(context, StreamKind::Confined)).transpose()?,
             beside: false,
             // A read is too long to spin through, and a decode step too short to oversleep.
-            fence: Event::new(&device.context, reads)?,
+            fence: Event::new(context, reads)?,
         })
     }
 

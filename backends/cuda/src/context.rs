@@ -2,19 +2,20 @@
 
 use std::ffi::{CStr, c_int};
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use cudarc::driver::sys::{self, CUdevice_attribute, CUresult};
-use laneway_device::{Bytes, DeviceError, Result};
+use laneway_device::Result;
 
-use super::{check, unavailable};
+use crate::status::{check, unavailable};
 
 /// The first driver with every call that we make. cudarc panics at one that is missing.
 const OLDEST_DRIVER: c_int = 12_050;
 
+const NO_GPU: &str = "NVIDIA's driver found no GPU";
+
 /// What a GPU says about itself.
 #[derive(Debug)]
-pub struct Card {
+pub struct Chip {
     pub name: String,
     /// Its compute capability, as in `sm_90`.
     pub architecture: usize,
@@ -30,10 +31,9 @@ pub struct Card {
 /// A hold on one GPU's primary context, which the rest of the process may share.
 #[derive(Debug)]
 pub struct Context {
-    pub card: Card,
-    pub(super) device: sys::CUdevice,
+    pub chip: Chip,
+    pub device: sys::CUdevice,
     handle: sys::CUcontext,
-    allocations: AtomicU64,
 }
 
 // SAFETY: a context can be current on any number of threads, and the driver locks it.
@@ -42,73 +42,25 @@ unsafe impl Send for Context {}
 unsafe impl Sync for Context {}
 
 impl Context {
-    /// Opens GPU number `ordinal`. Any failure is `Unavailable`.
+    /// Opens GPU number `ordinal`.
     pub fn open(ordinal: usize) -> Result<Self> {
-        let open = || {
-            let driver = start_driver()?;
-            let device = find(ordinal)?;
-            let card = describe(device, driver)?;
-            let mut handle = null_mut();
-            // SAFETY: the driver is started, and writes one handle.
-            check("open the GPU", unsafe { sys::cuDevicePrimaryCtxRetain(&mut handle, device) })?;
-            Ok(Self { card, device, handle, allocations: AtomicU64::new(0) })
-        };
-        open().map_err(|error| match error {
-            DeviceError::Failed(cause) | DeviceError::Lost(cause) => unavailable(cause),
-            error => error,
-        })
+        let driver = start_driver()?;
+        let device = find(ordinal)?;
+        let chip = describe(device, driver)?;
+        let mut handle = null_mut();
+        // SAFETY: the driver is started, and writes one handle.
+        check("open the GPU", unsafe { sys::cuDevicePrimaryCtxRetain(&mut handle, device) })?;
+        Ok(Self { chip, device, handle })
     }
 
     /// Makes `call` in this context, and leaves the thread with the context that it had.
-    pub(super) fn call(&self, what: &str, call: impl FnOnce() -> CUresult) -> Result<()> {
+    pub fn call(&self, what: &str, call: impl FnOnce() -> CUresult) -> Result<()> {
         // SAFETY: we hold the context.
         check(what, unsafe { sys::cuCtxPushCurrent_v2(self.handle) })?;
         let status = call();
         // SAFETY: this undoes the push, and writes one handle.
         unsafe { sys::cuCtxPopCurrent_v2(&mut null_mut()) };
         check(what, status)
-    }
-
-    /// Makes a `call` that allocates `size`, and counts it.
-    pub(super) fn allocate(
-        &self,
-        purpose: &'static str,
-        size: usize,
-        call: impl FnOnce() -> CUresult,
-    ) -> Result<()> {
-        let out_of_memory = DeviceError::OutOfMemory { purpose, size: Bytes::of(size) };
-        // Far more than any GPU has. The driver calls such sizes invalid rather than too large.
-        if size as u64 >= 1 << 44 {
-            return Err(out_of_memory);
-        }
-        let mut status = CUresult::CUDA_SUCCESS;
-        let result = self.call("allocate memory", || {
-            status = call();
-            status
-        });
-        self.allocations.fetch_add(u64::from(result.is_ok()), Ordering::Relaxed);
-        if status == CUresult::CUDA_ERROR_OUT_OF_MEMORY { Err(out_of_memory) } else { result }
-    }
-
-    /// Waits for every stream, those of partitions too, then makes a `call` that frees something.
-    pub(super) fn release(&self, call: impl FnOnce() -> CUresult) {
-        // A destructor has nobody to tell, and a lost context has freed everything already.
-        let _ = self.call("free", || {
-            // SAFETY: the context is current.
-            unsafe { sys::cuCtxSynchronize() };
-            call()
-        });
-    }
-
-    pub fn allocations(&self) -> u64 {
-        self.allocations.load(Ordering::Relaxed)
-    }
-
-    pub fn free_memory(&self) -> Result<Bytes> {
-        let (mut free, mut total) = (0, 0);
-        // SAFETY: it writes two sizes.
-        self.call("measure memory", || unsafe { sys::cuMemGetInfo_v2(&mut free, &mut total) })?;
-        Ok(Bytes::of(free))
     }
 }
 
@@ -120,7 +72,7 @@ impl Drop for Context {
 }
 
 /// Loads and starts the driver, and returns its major version.
-fn start_driver() -> Result<usize> {
+pub fn start_driver() -> Result<usize> {
     // SAFETY: loading NVIDIA's library runs only its own initialisers.
     if !unsafe { sys::is_culib_present() } {
         return Err(unavailable("NVIDIA's driver (libcuda) was not found"));
@@ -136,16 +88,22 @@ fn start_driver() -> Result<usize> {
     }
     // SAFETY: it takes no pointer.
     match unsafe { sys::cuInit(0) } {
-        CUresult::CUDA_ERROR_NO_DEVICE => Err(unavailable("NVIDIA's driver found no GPU")),
+        CUresult::CUDA_ERROR_NO_DEVICE => Err(unavailable(NO_GPU)),
         status => check("start NVIDIA's driver", status).map(|()| major as usize),
     }
 }
 
-fn find(ordinal: usize) -> Result<sys::CUdevice> {
-    let (mut count, mut device) = (0, 0);
+/// How many GPUs a started driver finds.
+pub fn count() -> Result<usize> {
+    let mut count = 0;
     // SAFETY: it writes one number.
     check("count the GPUs", unsafe { sys::cuDeviceGetCount(&mut count) })?;
-    if ordinal >= count as usize {
+    if count > 0 { Ok(count as usize) } else { Err(unavailable(NO_GPU)) }
+}
+
+fn find(ordinal: usize) -> Result<sys::CUdevice> {
+    let (count, mut device) = (count()?, 0);
+    if ordinal >= count {
         return Err(unavailable(format!("there is no GPU {ordinal}: the driver found {count}")));
     }
     // SAFETY: it writes one handle.
@@ -153,7 +111,7 @@ fn find(ordinal: usize) -> Result<sys::CUdevice> {
     Ok(device)
 }
 
-fn describe(device: sys::CUdevice, driver: usize) -> Result<Card> {
+fn describe(device: sys::CUdevice, driver: usize) -> Result<Chip> {
     use CUdevice_attribute::*;
     let ask = |attribute| {
         let mut value = 0;
@@ -175,7 +133,7 @@ fn describe(device: sys::CUdevice, driver: usize) -> Result<Card> {
     }
     // Clocks are in kHz, and memory delivers twice in a cycle.
     let transfers = 2e3 * ask(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE)? as f64;
-    Ok(Card {
+    Ok(Chip {
         name,
         architecture: 10 * major + minor,
         multiprocessors: ask(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,

@@ -7,7 +7,7 @@ use laneway_device::{Result, Tensor, check};
 use laneway_kernels::WEIGHT_ROWS;
 
 use crate::buffers::padded;
-use crate::driver::{Buffer, Context};
+use crate::handles::{Buffer, Context};
 
 /// Weights for `x · Wᵀ`, in bf16.
 #[derive(Debug)]

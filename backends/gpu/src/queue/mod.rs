@@ -9,21 +9,24 @@ mod step;
 use std::ops::Range;
 use std::sync::Arc;
 
-use laneway_device::{Batch, DeviceError, Lane, Queue, Result, Shape, Target, Workspace, check};
+use laneway_device::{
+    Activation, Batch, DeviceError, Lane, Pages, Queue, Result, Shape, Target, Tokens, Workspace,
+    check,
+};
 use laneway_kernels::Kernel;
 
 use self::attention::{Addresses, Attention};
 use self::launcher::{Launcher, arguments};
 use self::product::{Out, Product};
 use self::routes::Routes;
-use self::step::Step;
+pub use self::step::{Sizes, Step};
 use crate::buffers::{Grid, padded};
-use crate::driver::{Buffer, HostWords, Module};
-use crate::{Cache, Cuda, Experts, Gated, Hidden, Matrix, Operand, Pinned, Vector, require};
+use crate::handles::{Buffer, Context, HostWords, Module};
+use crate::{Cache, Driver, Experts, Gated, Gpu, Hidden, Matrix, Operand, Pinned, Vector, require};
 
-/// Runs one lane's operations on a [`Cuda`] device.
+/// Runs one lane's operations on a [`Gpu`].
 #[derive(Debug)]
-pub struct CudaQueue {
+pub struct GpuQueue {
     launcher: Launcher,
     shape: Shape,
     step: Step,
@@ -37,22 +40,23 @@ pub struct CudaQueue {
     host_logits: HostWords,
 }
 
-impl CudaQueue {
+impl GpuQueue {
     pub(crate) fn new(
-        device: &Cuda,
+        context: &Arc<Context>,
+        exact: bool,
         module: Arc<Module>,
         lane: Lane,
         shape: &Shape,
         workspace: &Workspace,
     ) -> Result<Self> {
-        let (context, rows, spans) = (&device.context, workspace.rows.get(), workspace.spans);
+        let (rows, spans) = (workspace.rows.get(), workspace.spans);
         let routes = shape.experts.map(|experts| Routes::new(context, shape, experts, rows));
         Ok(Self {
-            launcher: Launcher::new(device, module, lane)?,
+            launcher: Launcher::new(context, module, lane)?,
             shape: *shape,
             ids: Buffer::zeroed(context, "token ids", &[rows, 4])?,
             table: Buffer::zeroed(context, "a step's table", &[workspace.table_words, 4])?,
-            attention: Attention::new(device, shape.heads, workspace)?,
+            attention: Attention::new(context, exact, shape.heads, workspace)?,
             routes: routes.transpose()?,
             last_rows: Grid::new(context, "logits", spans, shape.width)?,
             logits: Grid::new(context, "logits", spans, shape.vocabulary)?,
@@ -66,6 +70,32 @@ impl CudaQueue {
         grid.holding(self.launcher.context(), self.step.sizes()?.rows, width)
     }
 
+    /// The address of `vector`, if it has `len` numbers, which are `what`.
+    fn numbers_of(&self, what: &str, vector: &Vector, len: usize) -> Result<u64> {
+        require!(vector.len == len, "the number of {what} is {}, not {len}", vector.len);
+        vector.buffer.address_in(self.launcher.context())
+    }
+
+    /// Checks the arguments of either kind of attention.
+    fn attending(
+        &self,
+        qkv: &Operand,
+        cache: &Cache,
+        layer: usize,
+        scale: f32,
+        out: &Operand,
+    ) -> Result<(Sizes, Addresses)> {
+        let (sizes, heads) = (self.step.with_table()?, self.shape.heads);
+        require!(scale > 0.0, "attention's scale is {scale}, and must be positive");
+        let addresses = Addresses {
+            table: self.table.address(),
+            qkv: self.rows_of(&qkv.0, heads.qkv_width())?,
+            cache: cache.layer(self.launcher.context(), layer, heads, sizes.last_page)?,
+            out: self.rows_of(&out.0, heads.query_width())?,
+        };
+        Ok((sizes, addresses))
+    }
+
     fn multiply(&self, x: &Operand, weights: &Matrix, out: Out<'_>) -> Result<()> {
         Product { rows: self.step.sizes()?.rows, x: &x.0, weights, out }.run(&self.launcher)
     }
@@ -76,7 +106,7 @@ impl CudaQueue {
     }
 }
 
-impl Queue<Cuda> for CudaQueue {
+impl<D: Driver> Queue<Gpu<D>> for GpuQueue {
     fn begin(&mut self, batch: &Batch, beside: bool) -> Result<()> {
         self.step.begin(batch)?;
         self.launcher.switch(beside)
@@ -90,9 +120,45 @@ impl Queue<Cuda> for CudaQueue {
         at: usize,
     ) -> Result<()> {
         let buffer = if target == Target::Ids { &self.ids } else { &self.table };
-        // SAFETY: the step sends only what lies within itself, and so within the workspace.
-        self.step.upload(words, target, at, || unsafe {
-            slot.send(self.launcher.stream(), words, buffer.address() + 4 * at as u64)
+        let stream = self.launcher.stream();
+        self.step.upload(words, target, at, || {
+            let to = buffer.address() + 4 * at as u64;
+            // SAFETY: the step sends only what lies within itself, and so within the workspace.
+            slot.send(stream, words, |from| unsafe { stream.copy(from, to, size_of_val(words)) })
+        })
+    }
+
+    fn upload_rows(
+        &mut self,
+        slot: &mut Pinned,
+        values: &[f32],
+        to: &mut Hidden,
+        at: usize,
+    ) -> Result<()> {
+        check::upload_rows(values, slot.size, to.0.size(), at)?;
+        let (stream, width) = (self.launcher.stream(), to.0.width);
+        let stride = padded(width);
+        let to = to.0.buffer.address_in(self.launcher.context())? + (4 * at * stride) as u64;
+        // Rows with no padding between them go in one copy.
+        let (runs, run) =
+            if stride == width { (1, values.len()) } else { (values.len() / width, width) };
+        slot.send(stream, values, |from| {
+            (0..runs).try_for_each(|i| {
+                let (from, to) = (from + (4 * i * run) as u64, to + (4 * i * stride) as u64);
+                // SAFETY: the slot holds the rows, and the buffer has room for them.
+                unsafe { stream.copy(from, to, 4 * run) }
+            })
+        })
+    }
+
+    fn upload_pixels(&mut self, slot: &mut Pinned, bytes: &[u8], out: &mut Operand) -> Result<()> {
+        let (rows, width) = (self.step.sizes()?.rows, out.0.width);
+        check::upload_pixels(bytes, slot.size, rows, out.0.size())?;
+        let out = self.rows_of(&out.0, width)?;
+        slot.send(self.launcher.stream(), bytes, |from| {
+            let arguments = arguments![from, out, width, padded(width)];
+            // SAFETY: the slot and `out` both hold the rows.
+            unsafe { self.launcher.launch(Kernel::CentrePixels, rows, arguments) }
         })
     }
 
@@ -112,10 +178,9 @@ impl Queue<Cuda> for CudaQueue {
         to: &mut Hidden,
         at: usize,
     ) -> Result<()> {
-        require!(rows.start <= rows.end, "rows {rows:?} run backwards");
+        check::copy(from.0.size(), &rows, to.0.size(), at)?;
         let (context, width) = (self.launcher.context(), from.0.width);
-        let from = from.0.holding(context, rows.end, width)?;
-        let to = to.0.holding(context, at.saturating_add(rows.len()), width)?;
+        let (from, to) = (from.0.buffer.address_in(context)?, to.0.buffer.address_in(context)?);
         let row = padded(width) * 4;
         let (from, to) = (from + (rows.start * row) as u64, to + (at * row) as u64);
         // SAFETY: both buffers hold those rows.
@@ -129,6 +194,48 @@ impl Queue<Cuda> for CudaQueue {
         let arguments = arguments![x, gains, epsilon, out, width, padded(width)];
         // SAFETY: all three have one width, and both buffers hold the rows.
         unsafe { self.launcher.launch(Kernel::NormRows, rows, arguments) }
+    }
+
+    fn layer_norm(
+        &mut self,
+        x: &Hidden,
+        gains: &Vector,
+        bias: &Vector,
+        epsilon: f32,
+        out: &mut Operand,
+    ) -> Result<()> {
+        let (rows, width) = (self.step.sizes()?.rows, x.0.width);
+        let arguments = arguments![
+            self.rows_of(&x.0, width)?,
+            self.numbers_of("gains", gains, width)?,
+            self.numbers_of("biases", bias, width)?,
+            epsilon,
+            self.rows_of(&out.0, width)?,
+            width,
+            padded(width),
+        ];
+        // SAFETY: all four have one width, and both buffers hold the rows.
+        unsafe { self.launcher.launch(Kernel::LayerNorm, rows, arguments) }
+    }
+
+    fn norm_heads(
+        &mut self,
+        qkv: &mut Operand,
+        query_gains: &Vector,
+        key_gains: &Vector,
+        epsilon: f32,
+    ) -> Result<()> {
+        let (rows, heads) = (self.step.sizes()?.rows, self.shape.heads);
+        let arguments = arguments![
+            self.rows_of(&qkv.0, heads.qkv_width())?,
+            self.numbers_of("gains for queries", query_gains, heads.size)?,
+            self.numbers_of("gains for keys", key_gains, heads.size)?,
+            epsilon,
+            heads.query,
+            heads.kv,
+        ];
+        // SAFETY: `qkv` holds the rows, and the gains are as long as a head.
+        unsafe { self.launcher.launch(Kernel::NormHeads, rows, arguments) }
     }
 
     fn matmul(&mut self, x: &Operand, weights: &Matrix, out: &mut Operand) -> Result<()> {
@@ -145,6 +252,27 @@ impl Queue<Cuda> for CudaQueue {
         self.multiply(x, weights, Out::Add(&sum.0, scale))
     }
 
+    fn bias(&mut self, x: &mut Operand, bias: &Vector, activation: Activation) -> Result<()> {
+        let (rows, width) = (self.step.sizes()?.rows, x.0.width);
+        let (x, bias) = (self.rows_of(&x.0, width)?, self.numbers_of("biases", bias, width)?);
+        let gelu = match activation {
+            Activation::Identity => 0_usize,
+            Activation::Gelu => 1,
+        };
+        let arguments = arguments![x, bias, gelu, padded(width)];
+        // SAFETY: both have one width, and `x` holds the rows.
+        unsafe { self.launcher.launch(Kernel::BiasOperand, rows, arguments) }
+    }
+
+    fn bias_add(&mut self, bias: &Vector, sum: &mut Hidden) -> Result<()> {
+        let (rows, width) = (self.step.sizes()?.rows, sum.0.width);
+        let (sum, bias) = (self.rows_of(&sum.0, width)?, self.numbers_of("biases", bias, width)?);
+        // SAFETY: both have one width, and `sum` holds the rows.
+        unsafe {
+            self.launcher.launch(Kernel::BiasHidden, rows, arguments![sum, bias, padded(width)])
+        }
+    }
+
     fn gated(&mut self, x: &Operand, weights: &Gated, out: &mut Operand) -> Result<()> {
         self.multiply(x, &weights.0, Out::Gate(&out.0))
     }
@@ -158,12 +286,11 @@ impl Queue<Cuda> for CudaQueue {
     ) -> Result<()> {
         let (context, heads) = (self.launcher.context(), self.shape.heads);
         let sizes = self.step.with_table()?;
-        check::equal("the number of frequencies", frequencies.len, heads.size / 2)?;
         let arguments = arguments![
             &self.table,
             sizes.spans,
             self.rows_of(&qkv.0, heads.qkv_width())?,
-            frequencies.buffer.address_in(context)?,
+            self.numbers_of("frequencies", frequencies, heads.size / 2)?,
             cache.layer(context, layer, heads, sizes.last_page)?,
             heads.query,
             heads.kv,
@@ -180,16 +307,24 @@ impl Queue<Cuda> for CudaQueue {
         scale: f32,
         out: &mut Operand,
     ) -> Result<()> {
-        let (sizes, heads) = (self.step.with_table()?, self.shape.heads);
-        require!(scale > 0.0, "attention's scale is {scale}, and must be positive");
-        let addresses = Addresses {
-            table: self.table.address(),
-            qkv: self.rows_of(&qkv.0, heads.qkv_width())?,
-            cache: cache.layer(self.launcher.context(), layer, heads, sizes.last_page)?,
-            out: self.rows_of(&out.0, heads.query_width())?,
-        };
+        let (sizes, addresses) = self.attending(qkv, cache, layer, scale, out)?;
         // SAFETY: the table is whole, the buffers hold its rows, and the cache its pages.
         unsafe { self.attention.run(&self.launcher, sizes, addresses, scale) }
+    }
+
+    fn full_attention(
+        &mut self,
+        qkv: &Operand,
+        cache: &Cache,
+        layer: usize,
+        scale: f32,
+        length: Tokens,
+        out: &mut Operand,
+    ) -> Result<()> {
+        let (sizes, addresses) = self.attending(qkv, cache, layer, scale, out)?;
+        self.step.reach(length, Pages::of(cache.pages))?;
+        // SAFETY: as in `attention`, and the cache holds each span's pages as far as `length`.
+        unsafe { self.attention.run_fully(&self.launcher, sizes, addresses, scale, length) }
     }
 
     fn route(&mut self, x: &Operand, router: &Matrix) -> Result<()> {
@@ -221,10 +356,9 @@ impl Queue<Cuda> for CudaQueue {
         scale: f32,
     ) -> Result<()> {
         let (sizes, Shape { width, vocabulary, .. }) = (self.step.with_table()?, self.shape);
-        check::equal("the number of gains", gains.len, width)?;
         check::matrix("the head", (head.outputs, head.inputs), (vocabulary, width))?;
         let x = self.rows_of(&x.0, width)?;
-        let gains = gains.buffer.address_in(self.launcher.context())?;
+        let gains = self.numbers_of("gains", gains, width)?;
         if sizes.outputs == 0 {
             return Ok(());
         }
@@ -236,10 +370,9 @@ impl Queue<Cuda> for CudaQueue {
         unsafe { launcher.launch(Kernel::NormOutputs, sizes.spans, arguments)? };
         let out = Out::Scores(logits, scale);
         Product { rows: sizes.outputs, x: last_rows, weights: head, out }.run(launcher)?;
-        let (count, host) =
-            (sizes.outputs * vocabulary, self.host_logits.words().expose_provenance());
+        let (count, host) = (sizes.outputs * vocabulary, self.host_logits.address());
         // SAFETY: both have a row for each span, and only `finish` shows the host's.
-        unsafe { launcher.stream().copy(logits.buffer.address(), host as u64, count * 4)? };
+        unsafe { launcher.stream().copy(logits.buffer.address(), host, count * 4)? };
         self.step.logits = count;
         Ok(())
     }

@@ -8,7 +8,7 @@ use laneway_kernels::{CHOOSE_ROWS, Kernel};
 use super::launcher::{Launcher, arguments};
 use super::product::{Lists, Out, Product};
 use crate::buffers::{Grid, padded};
-use crate::driver::{Buffer, Context};
+use crate::handles::{Buffer, Context};
 use crate::{Experts, Hidden, Matrix, Operand};
 
 /// A step's routes, and a row for each between the experts' matmuls and after them.

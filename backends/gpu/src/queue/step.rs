@@ -2,7 +2,7 @@
 //!
 //! Kernels follow the table and the ids without looking, so both are checked here first.
 
-use laneway_device::{Batch, Result, Target, Tokens, Workspace, check};
+use laneway_device::{Batch, Pages, Result, Span, Target, Tokens, Workspace, check};
 use laneway_kernels::PAGE;
 
 use crate::require;
@@ -10,8 +10,11 @@ use crate::require;
 /// The sizes of a step.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Sizes {
+    /// Its height.
     pub rows: usize,
+    /// How many spans it has.
     pub spans: usize,
+    /// How many of them want logits.
     pub outputs: usize,
     /// The highest page that it touches.
     pub last_page: usize,
@@ -21,10 +24,12 @@ pub struct Sizes {
     pub decode_pages: usize,
 }
 
+/// Checks a queue's steps and uploads, for a cache whose pages hold 64 positions.
 #[derive(Debug)]
 pub struct Step {
     workspace: Workspace,
     sizes: Option<Sizes>,
+    spans: Vec<Span>,
     table: Vec<u32>,
     /// Which words of the table have been uploaded, and how many have not.
     sent: Vec<bool>,
@@ -37,10 +42,12 @@ pub struct Step {
 }
 
 impl Step {
+    /// Makes room for any step within `workspace`.
     pub fn new(workspace: Workspace) -> Self {
         Self {
             workspace,
             sizes: None,
+            spans: Vec::with_capacity(workspace.spans),
             table: Vec::with_capacity(workspace.table_words),
             sent: Vec::with_capacity(workspace.table_words),
             unsent: 0,
@@ -50,9 +57,11 @@ impl Step {
         }
     }
 
+    /// Starts a step, if it is within the workspace.
     pub fn begin(&mut self, batch: &Batch) -> Result<()> {
         self.end();
         let sizes = measure(batch, &self.workspace)?;
+        self.spans.extend(batch.spans());
         self.table.extend(batch.table());
         self.sent.resize(self.table.len(), false);
         self.unsent = self.table.len();
@@ -63,6 +72,7 @@ impl Step {
 
     /// Forgets the step, and returns how many logits it made.
     pub fn end(&mut self) -> usize {
+        self.spans.clear();
         self.table.clear();
         self.sent.clear();
         self.ids.clear();
@@ -87,7 +97,7 @@ impl Step {
             self.unsent -= self.sent[place.clone()].iter().filter(|&&sent| !sent).count();
             self.sent[place].fill(true);
         } else {
-            require!(target == Target::Ids, "CUDA has no buffer for {target:?}");
+            require!(target == Target::Ids, "a GPU has no buffer for {target:?}");
             require!(place.end <= rows, "ids {place:?} were uploaded for a step of {rows} rows");
             send()?;
             self.ids[place].iter_mut().zip(words).for_each(|(id, &word)| *id = Some(word));
@@ -95,6 +105,7 @@ impl Step {
         Ok(())
     }
 
+    /// Its sizes, if it has begun.
     pub fn sizes(&self) -> Result<Sizes> {
         require!(self.sizes.is_some(), "no step has begun");
         Ok(self.sizes.unwrap_or_default())
@@ -105,6 +116,12 @@ impl Step {
         let sizes = self.sizes()?;
         require!(self.unsent == 0, "{} words of the table have not been uploaded", self.unsent);
         Ok(sizes)
+    }
+
+    /// Checks that each span lists pages as far as `length`, all among a cache's `pages`.
+    pub fn reach(&self, length: Tokens, pages: Pages) -> Result<()> {
+        let context = self.workspace.context;
+        check::reach(&self.spans, &self.table, Tokens::of(PAGE), pages, length, context)
     }
 
     /// Its sizes, if the GPU has an id below `vocabulary` for each row.

@@ -1,13 +1,12 @@
 //! Compiles the kernels with NVRTC, which needs no GPU.
 
 use std::ffi::{CStr, CString, c_char, c_int};
-use std::ptr::null_mut;
+use std::ptr::{null, null_mut};
 
 use cudarc::nvrtc::sys::{self, nvrtcResult};
 use laneway_device::{DeviceError, Result};
-use laneway_kernels::FILES;
 
-use super::unavailable;
+use crate::status::unavailable;
 
 /// NVRTC, known to be loadable and to know one architecture.
 #[derive(Debug)]
@@ -48,9 +47,9 @@ impl Compiler {
         Ok(Self { architecture })
     }
 
-    /// The machine code of every kernel, for heads of `head_size`.
-    pub fn compile(&self, head_size: usize) -> Result<Vec<u8>> {
-        let program = Program::new(&laneway_kernels::program(head_size))?;
+    /// The machine code of `source`.
+    pub fn compile(&self, source: &str) -> Result<Vec<u8>> {
+        let program = Program::new(source)?;
         let target = format!("--gpu-architecture=sm_{}", self.architecture);
         let options = c_strings([&*target, "--std=c++17", "--fmad=false", "--generate-line-info"]);
         let options = pointers(&options);
@@ -71,18 +70,16 @@ struct Program(sys::nvrtcProgram);
 impl Program {
     fn new(source: &str) -> Result<Self> {
         let source = c_strings([source]);
-        let names = c_strings(FILES.iter().map(|&(name, _)| name));
-        let texts = c_strings(FILES.iter().map(|&(_, text)| text));
         let mut program = null_mut();
-        // SAFETY: there are as many names and texts as files, and NVRTC copies every string.
+        // SAFETY: there are no headers, and NVRTC copies both strings.
         check(unsafe {
             sys::nvrtcCreateProgram(
                 &mut program,
                 source[0].as_ptr(),
                 c"laneway.cu".as_ptr(),
-                FILES.len() as c_int,
-                pointers(&texts).as_ptr(),
-                pointers(&names).as_ptr(),
+                0,
+                null(),
+                null(),
             )
         })?;
         Ok(Self(program))
@@ -124,7 +121,7 @@ fn pointers(strings: &[CString]) -> Vec<*const c_char> {
 
 #[cfg(test)]
 mod tests {
-    use laneway_kernels::{HEAD_SIZES, Kernel};
+    use laneway_kernels::{Dialect, HEAD_SIZES, Kernel, program};
 
     use super::*;
 
@@ -134,7 +131,8 @@ mod tests {
         for architecture in [80, 90, 120] {
             let compiler = Compiler::find(architecture, 13).unwrap();
             for head_size in HEAD_SIZES {
-                let code = compiler.compile(head_size).unwrap_or_else(|error| panic!("{error}"));
+                let code = compiler.compile(&program(Dialect::Nvidia, head_size));
+                let code = code.unwrap_or_else(|error| panic!("{error}"));
                 for kernel in Kernel::ALL {
                     let section = [b".text.", kernel.name().to_bytes_with_nul()].concat();
                     let found = code.windows(section.len()).any(|bytes| bytes == section);

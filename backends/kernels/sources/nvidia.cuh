@@ -1,14 +1,4 @@
-// Every instruction that only NVIDIA's GPUs have. The other sources reach them through this file.
-#pragma once
-
-#define INLINE static __device__ __forceinline__
-#define KERNEL(threads) extern "C" __global__ __launch_bounds__(threads) void
-
-typedef unsigned short Bf16;
-typedef unsigned long long Wide;
-
-// The threads that shuffle and multiply together.
-constexpr int WARP = 32;
+// Every instruction that only NVIDIA's GPUs have. `portable.cuh` takes this file's place on others.
 
 // Every kernel calls this first. From Hopper on, a kernel's blocks start while the one before it
 // still runs, which hides much of a launch; this waits for that one, and lets the next start.
@@ -17,12 +7,6 @@ INLINE void await_last_kernel() {
     asm volatile("griddepcontrol.wait;" ::: "memory");
     asm volatile("griddepcontrol.launch_dependents;");
 #endif
-}
-
-// The block's shared memory, whose size is set at launch.
-INLINE char* shared_memory() {
-    extern __shared__ __align__(128) char memory[];
-    return memory;
 }
 
 INLINE unsigned shared_address(const void* pointer) {

@@ -4,14 +4,14 @@
 //! every [`EXACT_SEGMENT`] pages, for reads as for decodes, and differs in nothing else.
 
 use std::f32::consts::LOG2_E;
+use std::sync::Arc;
 
-use laneway_device::{Heads, Result, Workspace};
+use laneway_device::{Heads, Result, Tokens, Workspace};
 use laneway_kernels::{DECODE_QUERIES, Kernel, PAGE, partial_bytes, read_queries};
 
 use super::launcher::{Launcher, arguments};
 use super::step::Sizes;
-use crate::Cuda;
-use crate::driver::Buffer;
+use crate::handles::{Buffer, Context};
 
 /// The pages in a segment in exact mode. Changing it changes answers.
 const EXACT_SEGMENT: usize = 8;
@@ -36,12 +36,17 @@ pub struct Attention {
 }
 
 impl Attention {
-    pub fn new(device: &Cuda, heads: Heads, workspace: &Workspace) -> Result<Self> {
+    pub fn new(
+        context: &Arc<Context>,
+        exact: bool,
+        heads: Heads,
+        workspace: &Workspace,
+    ) -> Result<Self> {
         let pages = workspace.context.get().div_ceil(PAGE);
-        let segments = if device.exact { pages.div_ceil(EXACT_SEGMENT) } else { MOST_SEGMENTS };
+        let segments = if exact { pages.div_ceil(EXACT_SEGMENT) } else { MOST_SEGMENTS };
         let factors = [workspace.spans, heads.query, segments, partial_bytes(heads.size)];
-        let partials = Buffer::zeroed(&device.context, "attention's partial sums", &factors)?;
-        Ok(Self { heads, exact: device.exact, partials })
+        let partials = Buffer::zeroed(context, "attention's partial sums", &factors)?;
+        Ok(Self { heads, exact, partials })
     }
 
     /// Attends from every row of a step.
@@ -57,16 +62,15 @@ impl Attention {
         Addresses { table, qkv, cache, out }: Addresses,
         scale: f32,
     ) -> Result<()> {
-        let Heads { query, kv, size } = self.heads;
+        let Heads { query, kv, .. } = self.heads;
         let (group, scale) = (query / kv, scale * LOG2_E);
         if sizes.decodes < sizes.spans {
             // A read has enough blocks without any cut.
             let segment = if self.exact { EXACT_SEGMENT } else { 1 << 30 };
-            let tiles = sizes.rows * group / read_queries(size) + sizes.spans;
             let arguments =
                 arguments![table, sizes.spans, qkv, cache, query, kv, scale, segment, out];
             // SAFETY: by the caller's promise.
-            unsafe { launcher.launch(Kernel::AttendRows, tiles * kv, arguments)? };
+            unsafe { launcher.launch(Kernel::AttendRows, self.read_blocks(sizes), arguments)? };
         }
         if sizes.decodes > 0 {
             let tiles = kv * group.div_ceil(DECODE_QUERIES);
@@ -82,6 +86,32 @@ impl Attention {
             }
         }
         Ok(())
+    }
+
+    /// Attends from every row of a step to the first `length` positions of its request.
+    ///
+    /// # Safety
+    ///
+    /// As for [`run`](Self::run), and each span's pages must reach that far.
+    pub unsafe fn run_fully(
+        &self,
+        launcher: &Launcher,
+        sizes: Sizes,
+        Addresses { table, qkv, cache, out }: Addresses,
+        scale: f32,
+        length: Tokens,
+    ) -> Result<()> {
+        let (Heads { query, kv, .. }, scale) = (self.heads, scale * LOG2_E);
+        let arguments =
+            arguments![table, sizes.spans, qkv, cache, query, kv, scale, length.get(), out];
+        // SAFETY: by the caller's promise.
+        unsafe { launcher.launch(Kernel::AttendFully, self.read_blocks(sizes), arguments) }
+    }
+
+    /// The blocks that cover every span's queries, a tile at a time.
+    fn read_blocks(&self, sizes: Sizes) -> usize {
+        let Heads { query, kv, size } = self.heads;
+        (sizes.rows * (query / kv) / read_queries(size) + sizes.spans) * kv
     }
 
     /// The pages in a segment of a decode whose rows have `tiles` blocks in each.

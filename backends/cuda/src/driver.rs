@@ -1,0 +1,251 @@
+//! The calls of the CUDA driver that a [`Gpu`](laneway_gpu::Gpu) is made of.
+
+use std::ffi::{CStr, c_void};
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use cudarc::driver::sys::{
+    self, CUevent_flags, CUfunction_attribute, CUlaunchAttributeID, CUresult, CUstream_flags,
+};
+use laneway_device::{Bytes, DeviceError, Result};
+use laneway_gpu::driver::{Card, Dialect, Driver, Function, Handle, Place, Resource, StreamKind};
+
+use crate::compiler::Compiler;
+use crate::context::{self, Context};
+use crate::partition::Partition;
+
+/// Our streams never wait for the default one, which the rest of the process may use.
+const INDEPENDENT: u32 = CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
+
+/// What [`Cuda`](crate::Cuda) reaches its GPU through.
+#[derive(Debug)]
+pub struct CudaDriver {
+    card: Card,
+    compiler: Compiler,
+    partition: Option<Partition>,
+    context: Arc<Context>,
+}
+
+impl CudaDriver {
+    /// Waits for the default stream, which the lanes' streams would not do by themselves.
+    fn settle(&self) -> Result<()> {
+        // SAFETY: null names the default stream.
+        self.context.call("fill memory", || unsafe { sys::cuStreamSynchronize(null_mut()) })
+    }
+}
+
+// SAFETY: each method makes the driver's call of that meaning, in the GPU's primary context.
+unsafe impl Driver for CudaDriver {
+    fn interface() -> &'static str {
+        "CUDA"
+    }
+
+    fn count() -> Result<usize> {
+        context::start_driver().and_then(|_| context::count())
+    }
+
+    fn open(ordinal: usize) -> Result<Self> {
+        let context = Arc::new(Context::open(ordinal)?);
+        let chip = &context.chip;
+        let compiler = Compiler::find(chip.architecture, chip.driver)?;
+        let partition = Partition::new(&context).ok();
+        // What our matmuls get from a multiprocessor in a cycle. Consumer chips have half the rate.
+        let per_cycle = if matches!(chip.architecture, 80 | 90 | 100..110) { 1200 } else { 600 };
+        let card = Card {
+            interface: Self::interface(),
+            ordinal,
+            name: chip.name.clone(),
+            architecture: format!("sm_{}", chip.architecture),
+            dialect: Dialect::Nvidia,
+            multiprocessors: chip.multiprocessors,
+            confined: partition.as_ref().map(|partition| partition.multiprocessors),
+            flops: (chip.multiprocessors * per_cycle) as f64 * chip.clock,
+            bandwidth: chip.bandwidth,
+        };
+        Ok(Self { card, compiler, partition, context })
+    }
+
+    fn card(&self) -> &Card {
+        &self.card
+    }
+
+    fn free_memory(&self) -> Result<Bytes> {
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: it writes two sizes.
+        let measure = || unsafe { sys::cuMemGetInfo_v2(&mut free, &mut total) };
+        self.context.call("measure memory", measure)?;
+        Ok(Bytes::of(free))
+    }
+
+    fn allocate(&self, place: Place, size: usize) -> Result<Option<u64>> {
+        let (mut address, mut status) = (0, CUresult::CUDA_SUCCESS);
+        let result = self.context.call("allocate memory", || {
+            // SAFETY: either writes one address.
+            status = unsafe {
+                match place {
+                    Place::Device => sys::cuMemAlloc_v2(&mut address, size),
+                    Place::Pinned => {
+                        let flags = sys::CU_MEMHOSTALLOC_PORTABLE;
+                        sys::cuMemHostAlloc((&raw mut address).cast(), size, flags)
+                    }
+                }
+            };
+            status
+        });
+        let full = status == CUresult::CUDA_ERROR_OUT_OF_MEMORY;
+        if full { Ok(None) } else { result.map(|()| Some(address)) }
+    }
+
+    unsafe fn fill(&self, at: u64, byte: u8, size: usize) -> Result<()> {
+        // SAFETY: by the caller's promise.
+        self.context.call("fill memory", || unsafe { sys::cuMemsetD8_v2(at, byte, size) })?;
+        self.settle()
+    }
+
+    unsafe fn write(&self, from: *const c_void, to: u64, size: usize) -> Result<()> {
+        // SAFETY: by the caller's promise. The host's bytes have been read when the call returns.
+        self.context.call("copy to the GPU", || unsafe { sys::cuMemcpyHtoD_v2(to, from, size) })?;
+        self.settle()
+    }
+
+    unsafe fn read(&self, from: u64, to: &mut [u8]) -> Result<()> {
+        // SAFETY: by the caller's promise. The host's bytes have been written when it returns.
+        self.context.call("copy from the GPU", || unsafe {
+            sys::cuMemcpyDtoH_v2(to.as_mut_ptr().cast(), from, to.len())
+        })
+    }
+
+    fn compile(&self, source: &str) -> Result<Vec<u8>> {
+        self.compiler.compile(source)
+    }
+
+    unsafe fn load(&self, code: &[u8]) -> Result<Handle> {
+        let mut module = null_mut();
+        // SAFETY: the code is a whole image from NVRTC, and it writes one handle.
+        let load = || unsafe { sys::cuModuleLoadData(&mut module, code.as_ptr().cast()) };
+        self.context.call("load the kernels", load)?;
+        Ok(module.cast())
+    }
+
+    unsafe fn function(&self, module: Handle, name: &CStr, shared_bytes: u32) -> Result<Handle> {
+        const WHAT: &str = "load a kernel";
+        let mut function = null_mut();
+        // SAFETY: the module is live, and it writes one handle.
+        self.context.call(WHAT, || unsafe {
+            sys::cuModuleGetFunction(&mut function, module.cast(), name.as_ptr())
+        })?;
+        let limit = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+        // SAFETY: the function is live.
+        let raise = || unsafe { sys::cuFuncSetAttribute(function, limit, shared_bytes as i32) };
+        self.context.call(WHAT, raise)?;
+        Ok(function.cast())
+    }
+
+    fn stream(&self, kind: StreamKind) -> Result<Handle> {
+        let mut stream = null_mut();
+        if kind == StreamKind::Confined {
+            let whole = || DeviceError::BadArguments("the GPU can't be divided".into());
+            let partition = self.partition.as_ref().ok_or_else(whole)?;
+            // SAFETY: the partition is live, and it writes one handle.
+            self.context.call("open a confined stream", || unsafe {
+                sys::cuGreenCtxStreamCreate(&mut stream, partition.handle, INDEPENDENT, 0)
+            })?;
+        } else {
+            // The driver clamps this to its highest priority.
+            let priority = if kind == StreamKind::Urgent { -100 } else { 0 };
+            // SAFETY: it writes one handle.
+            self.context.call("open a stream", || unsafe {
+                sys::cuStreamCreateWithPriority(&mut stream, INDEPENDENT, priority)
+            })?;
+        }
+        Ok(stream.cast())
+    }
+
+    unsafe fn launch(
+        &self,
+        stream: Handle,
+        function: Function,
+        blocks: u32,
+        arguments: &mut [*mut c_void],
+    ) -> Result<()> {
+        // SAFETY: zeros are an attribute that is ignored.
+        let mut overlap: sys::CUlaunchAttribute = unsafe { std::mem::zeroed() };
+        // See `await_last_kernel` in the sources.
+        overlap.id = CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+        overlap.value.programmaticStreamSerializationAllowed = 1;
+        let config = sys::CUlaunchConfig {
+            gridDimX: blocks,
+            gridDimY: 1,
+            gridDimZ: 1,
+            blockDimX: function.threads,
+            blockDimY: 1,
+            blockDimZ: 1,
+            sharedMemBytes: function.shared_bytes,
+            hStream: stream.cast(),
+            attrs: &mut overlap,
+            numAttrs: u32::from(self.context.chip.architecture >= 90),
+        };
+        // SAFETY: by the caller's promise.
+        self.context.call("launch a kernel", || unsafe {
+            sys::cuLaunchKernelEx(
+                &config,
+                function.handle.cast(),
+                arguments.as_mut_ptr(),
+                null_mut(),
+            )
+        })
+    }
+
+    unsafe fn copy(&self, stream: Handle, from: u64, to: u64, size: usize) -> Result<()> {
+        // SAFETY: by the caller's promise.
+        self.context.call("copy", || unsafe { sys::cuMemcpyAsync(to, from, size, stream.cast()) })
+    }
+
+    unsafe fn clear(&self, stream: Handle, at: u64, size: usize) -> Result<()> {
+        // SAFETY: by the caller's promise.
+        self.context.call("clear", || unsafe { sys::cuMemsetD8Async(at, 0, size, stream.cast()) })
+    }
+
+    fn event(&self, sleeps: bool) -> Result<Handle> {
+        let waiting = if sleeps { CUevent_flags::CU_EVENT_BLOCKING_SYNC as u32 } else { 0 };
+        let flags = CUevent_flags::CU_EVENT_DISABLE_TIMING as u32 | waiting;
+        let mut event = null_mut();
+        // SAFETY: it writes one handle.
+        self.context.call("make a fence", || unsafe { sys::cuEventCreate(&mut event, flags) })?;
+        Ok(event.cast())
+    }
+
+    unsafe fn record(&self, stream: Handle, event: Handle) -> Result<()> {
+        // SAFETY: both are live.
+        let record = || unsafe { sys::cuEventRecord(event.cast(), stream.cast()) };
+        self.context.call("set a fence", record)
+    }
+
+    unsafe fn wait_for_event(&self, event: Handle) -> Result<()> {
+        // SAFETY: the event is live.
+        self.context.call("wait at a fence", || unsafe { sys::cuEventSynchronize(event.cast()) })
+    }
+
+    unsafe fn wait_for_stream(&self, stream: Handle) -> Result<()> {
+        // SAFETY: the stream is live.
+        self.context.call("finish a step", || unsafe { sys::cuStreamSynchronize(stream.cast()) })
+    }
+
+    fn wait_for_all(&self) -> Result<()> {
+        // SAFETY: the context is current.
+        self.context.call("finish all work", || unsafe { sys::cuCtxSynchronize() })
+    }
+
+    unsafe fn free(&self, resource: Resource) -> Result<()> {
+        // SAFETY: by the caller's promise.
+        self.context.call("free", || unsafe {
+            match resource {
+                Resource::Memory(Place::Device, address) => sys::cuMemFree_v2(address),
+                Resource::Memory(Place::Pinned, address) => sys::cuMemFreeHost(address as Handle),
+                Resource::Module(module) => sys::cuModuleUnload(module.cast()),
+                Resource::Stream(stream) => sys::cuStreamDestroy_v2(stream.cast()),
+                Resource::Event(event) => sys::cuEventDestroy_v2(event.cast()),
+            }
+        })
+    }
+}

@@ -1,0 +1,64 @@
+//! A driver, which everything made through it keeps alive.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, PoisonError};
+
+use laneway_device::{Bytes, DeviceError, Guards, Result};
+
+use crate::driver::{Card, Driver, Place, Resource};
+
+#[derive(Debug)]
+pub struct Context {
+    pub driver: Box<dyn Driver>,
+    allocations: AtomicU64,
+    guards: Mutex<Option<Guards>>,
+}
+
+impl Context {
+    pub fn new(driver: impl Driver) -> Self {
+        Self { driver: Box::new(driver), allocations: AtomicU64::new(0), guards: Mutex::new(None) }
+    }
+
+    pub fn card(&self) -> &Card {
+        self.driver.card()
+    }
+
+    /// Whether both reach the same memory.
+    pub fn is_same_gpu(&self, other: &Self) -> bool {
+        let identity = |card: &Card| (card.ordinal, card.interface);
+        std::ptr::eq(self, other) || identity(self.card()) == identity(other.card())
+    }
+
+    /// Allocates `size` bytes, and counts that.
+    pub(super) fn allocate(&self, place: Place, purpose: &'static str, size: usize) -> Result<u64> {
+        // Far more than any GPU has. A driver may call such sizes invalid rather than too large.
+        let possible = (size as u64) < 1 << 44;
+        let address = if possible { self.driver.allocate(place, size.max(1))? } else { None };
+        self.allocations.fetch_add(u64::from(address.is_some()), Ordering::Relaxed);
+        address.ok_or(DeviceError::OutOfMemory { purpose, size: Bytes::of(size) })
+    }
+
+    /// Waits for every stream, then frees `resource`.
+    ///
+    /// # Safety
+    ///
+    /// It must be this driver's, and never be used again.
+    pub(super) unsafe fn release(&self, resource: Resource) {
+        // A destructor has nobody to tell, and a lost context has freed everything already.
+        let _ = self.driver.wait_for_all();
+        // SAFETY: by the caller's promise, and no stream has work left.
+        let _ = unsafe { self.driver.free(resource) };
+    }
+
+    pub fn allocations(&self) -> u64 {
+        self.allocations.load(Ordering::Relaxed)
+    }
+
+    pub fn set_guards(&self, guards: Guards) {
+        *self.guards.lock().unwrap_or_else(PoisonError::into_inner) = Some(guards);
+    }
+
+    pub(super) fn guards(&self) -> Option<Guards> {
+        self.guards.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+}

@@ -1,0 +1,164 @@
+//! Memory on the GPU, and pinned memory on the host.
+
+use std::ptr::{slice_from_raw_parts_mut, with_exposed_provenance_mut};
+use std::sync::Arc;
+
+use laneway_device::{Guards, Result};
+
+use super::Context;
+use crate::driver::{Place, Resource};
+use crate::require;
+
+/// Bytes in either place, between guards if the context has any.
+#[derive(Debug)]
+struct Allocation {
+    context: Arc<Context>,
+    place: Place,
+    purpose: &'static str,
+    address: u64,
+    size: usize,
+    guards: Option<Guards>,
+}
+
+impl Allocation {
+    fn zeroed(
+        context: &Arc<Context>,
+        place: Place,
+        purpose: &'static str,
+        size: usize,
+    ) -> Result<Self> {
+        let guards = context.guards();
+        let margin = margin(guards.as_ref());
+        let start = context.allocate(place, purpose, size.saturating_add(2 * margin))?;
+        let address = start + margin as u64;
+        let new = Self { context: context.clone(), place, purpose, address, size, guards };
+        // SAFETY: all of these bytes were just allocated.
+        unsafe {
+            if margin > 0 {
+                new.fill(start, Guards::BYTE, size + 2 * margin)?;
+            }
+            new.fill(address, 0, size)?;
+        }
+        Ok(new)
+    }
+
+    /// # Safety
+    ///
+    /// The bytes must be its own or its guards', and idle.
+    unsafe fn fill(&self, at: u64, byte: u8, size: usize) -> Result<()> {
+        // SAFETY: by the caller's promise.
+        unsafe {
+            match self.place {
+                Place::Device if size > 0 => self.context.driver.fill(at, byte, size)?,
+                _ => on_host(at).write_bytes(byte, size),
+            }
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    ///
+    /// The bytes must be its own or its guards', and idle if they are pinned.
+    unsafe fn read(&self, at: u64, size: usize) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; size];
+        // SAFETY: by the caller's promise.
+        unsafe {
+            match self.place {
+                Place::Device if size > 0 => self.context.driver.read(at, &mut bytes)?,
+                _ => on_host(at).copy_to_nonoverlapping(bytes.as_mut_ptr(), size),
+            }
+        }
+        Ok(bytes)
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        let start = self.address - margin(self.guards.as_ref()) as u64;
+        if let Some(guards) = &self.guards {
+            let idle = self.context.driver.wait_for_all();
+            // Guards that can't be read are empty, which is a fault too.
+            let [before, after] = [start, self.address + self.size as u64].map(|at| {
+                // SAFETY: these are its guards, and no stream has work left.
+                idle.clone()
+                    .and_then(|()| unsafe { self.read(at, Guards::SIZE) })
+                    .unwrap_or_default()
+            });
+            guards.inspect(self.purpose, &before, &after);
+        }
+        // SAFETY: the memory is ours.
+        unsafe { self.context.release(Resource::Memory(self.place, start)) };
+    }
+}
+
+fn margin(guards: Option<&Guards>) -> usize {
+    guards.map_or(0, |_| Guards::SIZE)
+}
+
+fn on_host(address: u64) -> *mut u8 {
+    with_exposed_provenance_mut(address as usize)
+}
+
+/// Bytes on the GPU. Dropping them waits for all its streams.
+#[derive(Debug)]
+pub struct Buffer(Allocation);
+
+impl Buffer {
+    /// Allocates as many zero bytes as the product of `factors`.
+    pub fn zeroed(
+        context: &Arc<Context>,
+        purpose: &'static str,
+        factors: &[usize],
+    ) -> Result<Self> {
+        let size = factors.iter().fold(1_usize, |size, &factor| size.saturating_mul(factor));
+        Allocation::zeroed(context, Place::Device, purpose, size).map(Self)
+    }
+
+    /// Its address for kernels that run in `context`.
+    pub fn address_in(&self, context: &Context) -> Result<u64> {
+        require!(self.0.context.is_same_gpu(context), "a buffer belongs to another GPU");
+        Ok(self.0.address)
+    }
+
+    pub fn address(&self) -> u64 {
+        self.0.address
+    }
+
+    /// Overwrites the bytes from `at` on, and waits until they have arrived.
+    pub fn write<T: Copy>(&mut self, at: usize, values: &[T]) -> Result<()> {
+        let (size, room) = (size_of_val(values), self.0.size);
+        require!(at + size <= room, "{size} bytes at {at} don't fit in {room}");
+        if size == 0 {
+            return Ok(());
+        }
+        // SAFETY: both ranges are in bounds.
+        unsafe {
+            self.0.context.driver.write(values.as_ptr().cast(), self.address() + at as u64, size)
+        }
+    }
+
+    /// All its bytes.
+    pub fn read(&self) -> Result<Vec<u8>> {
+        // SAFETY: they are its own.
+        unsafe { self.0.read(self.0.address, self.0.size) }
+    }
+}
+
+/// Pinned words, which the GPU reaches by itself. Dropping them waits for all its streams.
+#[derive(Debug)]
+pub struct HostWords(Allocation);
+
+impl HostWords {
+    pub fn zeroed(context: &Arc<Context>, purpose: &'static str, len: usize) -> Result<Self> {
+        Allocation::zeroed(context, Place::Pinned, purpose, len.saturating_mul(4)).map(Self)
+    }
+
+    pub fn address(&self) -> u64 {
+        self.0.address
+    }
+
+    /// The words. They may be touched only while the GPU isn't using them.
+    pub fn words(&self) -> *mut [u32] {
+        slice_from_raw_parts_mut(on_host(self.0.address).cast(), self.0.size / 4)
+    }
+}

@@ -1,0 +1,111 @@
+//! Streams, the copies on them, and the events that mark their progress.
+
+use std::sync::Arc;
+
+use laneway_device::Result;
+
+use super::Context;
+use crate::driver::{Handle, Resource, StreamKind};
+use crate::require;
+
+/// Work that the GPU does in order.
+#[derive(Debug)]
+pub struct Stream {
+    pub context: Arc<Context>,
+    kind: StreamKind,
+    pub(super) handle: Handle,
+}
+
+// SAFETY: a stream belongs to no thread.
+unsafe impl Send for Stream {}
+
+impl Stream {
+    pub fn new(context: &Arc<Context>, kind: StreamKind) -> Result<Self> {
+        Ok(Self { context: context.clone(), kind, handle: context.driver.stream(kind)? })
+    }
+
+    /// How many multiprocessors run its kernels.
+    pub fn multiprocessors(&self) -> usize {
+        let card = self.context.card();
+        card.confined.filter(|_| self.kind == StreamKind::Confined).unwrap_or(card.multiprocessors)
+    }
+
+    /// Spins until all its work is done.
+    pub fn wait(&self) -> Result<()> {
+        // SAFETY: the stream is live.
+        unsafe { self.context.driver.wait_for_stream(self.handle) }
+    }
+
+    /// Makes `event` stand for all its work so far.
+    pub fn record(&self, event: &Event) -> Result<()> {
+        event.check(&self.context)?;
+        // SAFETY: both are live, on one GPU.
+        unsafe { self.context.driver.record(self.handle, event.handle) }
+    }
+
+    /// Starts to copy `size` bytes between any two of pinned and device memory.
+    ///
+    /// # Safety
+    ///
+    /// Both ranges must be allocated, and the host must leave them alone until the copy is done.
+    pub unsafe fn copy(&self, from: u64, to: u64, size: usize) -> Result<()> {
+        if size == 0 {
+            return Ok(());
+        }
+        // SAFETY: by the caller's promise.
+        unsafe { self.context.driver.copy(self.handle, from, to, size) }
+    }
+
+    /// Starts to write `size` zero bytes.
+    ///
+    /// # Safety
+    ///
+    /// The range must be allocated on the GPU.
+    pub unsafe fn clear(&self, at: u64, size: usize) -> Result<()> {
+        // SAFETY: by the caller's promise.
+        unsafe { self.context.driver.clear(self.handle, at, size) }
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        // SAFETY: the handle is ours.
+        unsafe { self.context.release(Resource::Stream(self.handle)) };
+    }
+}
+
+/// A point in a stream.
+#[derive(Debug)]
+pub struct Event {
+    context: Arc<Context>,
+    handle: Handle,
+}
+
+// SAFETY: an event belongs to no thread.
+unsafe impl Send for Event {}
+
+impl Event {
+    /// A thread that waits for it either `sleeps`, or spins and so learns sooner.
+    pub fn new(context: &Arc<Context>, sleeps: bool) -> Result<Self> {
+        Ok(Self { context: context.clone(), handle: context.driver.event(sleeps)? })
+    }
+
+    /// Checks that the streams of `context` can record it.
+    pub fn check(&self, context: &Context) -> Result<()> {
+        require!(self.context.is_same_gpu(context), "a slot belongs to another GPU");
+        Ok(())
+    }
+
+    /// Waits for the work that it was last recorded after, if any.
+    pub fn wait(&self) -> Result<()> {
+        // SAFETY: the event is live.
+        unsafe { self.context.driver.wait_for_event(self.handle) }
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        // SAFETY: the handle is ours.
+        unsafe { self.context.release(Resource::Event(self.handle)) };
+    }
+}

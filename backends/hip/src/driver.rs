@@ -1,0 +1,265 @@
+//! The calls of the HIP runtime that a [`Gpu`](laneway_gpu::Gpu) is made of.
+
+use std::ffi::{CStr, c_int, c_void};
+use std::ptr::null_mut;
+
+use hip_runtime_sys::hipMemcpyKind::hipMemcpyDefault;
+use hip_runtime_sys::{self as sys, hipError_t};
+use laneway_device::{Bytes, DeviceError, Result, check};
+use laneway_gpu::driver::{Card, Driver, Function, Handle, Place, Resource, StreamKind};
+
+use crate::status::check;
+use crate::{card, compiler};
+
+/// What [`Hip`](crate::Hip) reaches its GPU through.
+#[derive(Debug)]
+pub struct HipDriver {
+    card: Card,
+    /// The stream for copies that the host waits for. The default stream won't do: it would wait
+    /// for a read, because a stream with a CU mask can't be made independent of it.
+    errands: Handle,
+}
+
+// SAFETY: a stream belongs to no thread, and the runtime locks it.
+unsafe impl Send for HipDriver {}
+// SAFETY: as above.
+unsafe impl Sync for HipDriver {}
+
+impl HipDriver {
+    /// Makes `call` on this GPU, and leaves the thread with the GPU that it had.
+    fn call(&self, what: &str, call: impl FnOnce() -> hipError_t) -> Result<()> {
+        let (ours, mut theirs) = (self.card.ordinal as c_int, 0);
+        // SAFETY: it writes one number.
+        check(what, unsafe { sys::hipGetDevice(&mut theirs) })?;
+        // SAFETY: it takes no pointer.
+        check(what, unsafe { sys::hipSetDevice(ours) })?;
+        let status = call();
+        // SAFETY: as above.
+        unsafe { sys::hipSetDevice(theirs) };
+        check(what, status)
+    }
+
+    /// Does `what` by starting it on the stream for errands, and waiting.
+    fn run_errand(
+        &self,
+        what: &str,
+        start: impl FnOnce(sys::hipStream_t) -> hipError_t,
+    ) -> Result<()> {
+        self.call(what, || start(self.errands.cast()))?;
+        // SAFETY: the stream is live.
+        self.call(what, || unsafe { sys::hipStreamSynchronize(self.errands.cast()) })
+    }
+}
+
+impl Drop for HipDriver {
+    fn drop(&mut self) {
+        if !self.errands.is_null() {
+            // SAFETY: the stream is ours, and every errand has been waited for.
+            let _ = unsafe { self.free(Resource::Stream(self.errands)) };
+        }
+    }
+}
+
+// SAFETY: each method makes the runtime's call of that meaning, with the GPU current.
+unsafe impl Driver for HipDriver {
+    fn interface() -> &'static str {
+        card::INTERFACE
+    }
+
+    fn count() -> Result<usize> {
+        card::count()
+    }
+
+    fn open(ordinal: usize) -> Result<Self> {
+        let mut driver = Self { card: card::describe(ordinal)?, errands: null_mut() };
+        driver.errands = driver.stream(StreamKind::Whole)?;
+        // Not every GPU takes a mask. Then the lanes take turns.
+        match driver.stream(StreamKind::Confined) {
+            // SAFETY: the stream is new.
+            Ok(trial) => unsafe { driver.free(Resource::Stream(trial))? },
+            Err(_) => driver.card.confined = None,
+        }
+        Ok(driver)
+    }
+
+    fn card(&self) -> &Card {
+        &self.card
+    }
+
+    fn free_memory(&self) -> Result<Bytes> {
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: it writes two sizes.
+        self.call("measure memory", || unsafe { sys::hipMemGetInfo(&mut free, &mut total) })?;
+        Ok(Bytes::of(free))
+    }
+
+    fn allocate(&self, place: Place, size: usize) -> Result<Option<u64>> {
+        // Coherent, since a kernel reads pixels from a slot that the host refills.
+        let flags =
+            sys::hipHostMallocPortable | sys::hipHostMallocMapped | sys::hipHostMallocCoherent;
+        let (mut start, mut status) = (null_mut(), hipError_t::hipSuccess);
+        let result = self.call("allocate memory", || {
+            // SAFETY: either writes one pointer.
+            status = unsafe {
+                match place {
+                    Place::Device => sys::hipMalloc(&mut start, size),
+                    Place::Pinned => sys::hipHostMalloc(&mut start, size, flags),
+                }
+            };
+            status
+        });
+        let full = status == hipError_t::hipErrorOutOfMemory;
+        if full { Ok(None) } else { result.map(|()| Some(start as u64)) }
+    }
+
+    unsafe fn fill(&self, at: u64, byte: u8, size: usize) -> Result<()> {
+        // SAFETY: by the caller's promise.
+        self.run_errand("fill memory", |stream| unsafe {
+            sys::hipMemsetAsync(at as Handle, byte.into(), size, stream)
+        })
+    }
+
+    unsafe fn write(&self, from: *const c_void, to: u64, size: usize) -> Result<()> {
+        // SAFETY: by the caller's promise.
+        self.run_errand("copy to the GPU", |stream| unsafe {
+            sys::hipMemcpyAsync(to as Handle, from, size, hipMemcpyDefault, stream)
+        })
+    }
+
+    unsafe fn read(&self, from: u64, to: &mut [u8]) -> Result<()> {
+        let (size, to) = (to.len(), to.as_mut_ptr().cast());
+        // SAFETY: by the caller's promise.
+        self.run_errand("copy from the GPU", |stream| unsafe {
+            sys::hipMemcpyAsync(to, from as Handle, size, hipMemcpyDefault, stream)
+        })
+    }
+
+    fn compile(&self, source: &str) -> Result<Vec<u8>> {
+        compiler::compile(source, &self.card.architecture)
+    }
+
+    unsafe fn load(&self, code: &[u8]) -> Result<Handle> {
+        let mut module = null_mut();
+        // SAFETY: the code is a whole image from hiprtc, and it writes one handle.
+        let load = || unsafe { sys::hipModuleLoadData(&mut module, code.as_ptr().cast()) };
+        self.call("load the kernels", load)?;
+        Ok(module.cast())
+    }
+
+    unsafe fn function(&self, module: Handle, name: &CStr, _: u32) -> Result<Handle> {
+        let mut function = null_mut();
+        // SAFETY: the module is live, and it writes one handle.
+        self.call("load a kernel", || unsafe {
+            sys::hipModuleGetFunction(&mut function, module.cast(), name.as_ptr())
+        })?;
+        Ok(function.cast())
+    }
+
+    fn stream(&self, kind: StreamKind) -> Result<Handle> {
+        let mut stream = null_mut();
+        if kind == StreamKind::Confined {
+            let whole = || DeviceError::BadArguments("the GPU can't be divided".into());
+            let mask = card::confining_mask(self.card.multiprocessors).ok_or_else(whole)?;
+            // SAFETY: it reads that many words, and writes one handle.
+            self.call("open a confined stream", || unsafe {
+                sys::hipExtStreamCreateWithCUMask(&mut stream, mask.len() as u32, mask.as_ptr())
+            })?;
+        } else {
+            const WHAT: &str = "open a stream";
+            let (mut lowest, mut highest) = (0, 0);
+            // SAFETY: it writes two numbers.
+            self.call(WHAT, || unsafe {
+                sys::hipDeviceGetStreamPriorityRange(&mut lowest, &mut highest)
+            })?;
+            let priority = if kind == StreamKind::Urgent { highest } else { 0 };
+            // SAFETY: it writes one handle.
+            self.call(WHAT, || unsafe {
+                sys::hipStreamCreateWithPriority(&mut stream, sys::hipStreamNonBlocking, priority)
+            })?;
+        }
+        Ok(stream.cast())
+    }
+
+    unsafe fn launch(
+        &self,
+        stream: Handle,
+        Function { handle, threads, shared_bytes }: Function,
+        blocks: u32,
+        arguments: &mut [*mut c_void],
+    ) -> Result<()> {
+        // AMD's GPUs count a grid's threads in 32 bits.
+        check::that(blocks.checked_mul(threads).is_some(), || {
+            format!("a kernel can't run in {blocks} blocks of {threads} threads")
+        })?;
+        let (function, stream, arguments) = (handle.cast(), stream.cast(), arguments.as_mut_ptr());
+        // SAFETY: by the caller's promise.
+        self.call("launch a kernel", || unsafe {
+            sys::hipModuleLaunchKernel(
+                function,
+                blocks,
+                1,
+                1,
+                threads,
+                1,
+                1,
+                shared_bytes,
+                stream,
+                arguments,
+                null_mut(),
+            )
+        })
+    }
+
+    unsafe fn copy(&self, stream: Handle, from: u64, to: u64, size: usize) -> Result<()> {
+        // SAFETY: by the caller's promise.
+        self.call("copy", || unsafe {
+            sys::hipMemcpyAsync(to as Handle, from as Handle, size, hipMemcpyDefault, stream.cast())
+        })
+    }
+
+    unsafe fn clear(&self, stream: Handle, at: u64, size: usize) -> Result<()> {
+        // SAFETY: by the caller's promise.
+        self.call("clear", || unsafe { sys::hipMemsetAsync(at as Handle, 0, size, stream.cast()) })
+    }
+
+    fn event(&self, sleeps: bool) -> Result<Handle> {
+        let flags = sys::hipEventDisableTiming | if sleeps { sys::hipEventBlockingSync } else { 0 };
+        let mut event = null_mut();
+        // SAFETY: it writes one handle.
+        self.call("make a fence", || unsafe { sys::hipEventCreateWithFlags(&mut event, flags) })?;
+        Ok(event.cast())
+    }
+
+    unsafe fn record(&self, stream: Handle, event: Handle) -> Result<()> {
+        // SAFETY: both are live.
+        self.call("set a fence", || unsafe { sys::hipEventRecord(event.cast(), stream.cast()) })
+    }
+
+    unsafe fn wait_for_event(&self, event: Handle) -> Result<()> {
+        // SAFETY: the event is live.
+        self.call("wait at a fence", || unsafe { sys::hipEventSynchronize(event.cast()) })
+    }
+
+    unsafe fn wait_for_stream(&self, stream: Handle) -> Result<()> {
+        // SAFETY: the stream is live.
+        self.call("finish a step", || unsafe { sys::hipStreamSynchronize(stream.cast()) })
+    }
+
+    fn wait_for_all(&self) -> Result<()> {
+        // SAFETY: it takes no pointer.
+        self.call("finish all work", || unsafe { sys::hipDeviceSynchronize() })
+    }
+
+    unsafe fn free(&self, resource: Resource) -> Result<()> {
+        // SAFETY: by the caller's promise.
+        self.call("free", || unsafe {
+            match resource {
+                Resource::Memory(Place::Device, address) => sys::hipFree(address as Handle),
+                Resource::Memory(Place::Pinned, address) => sys::hipHostFree(address as Handle),
+                Resource::Module(module) => sys::hipModuleUnload(module.cast()),
+                Resource::Stream(stream) => sys::hipStreamDestroy(stream.cast()),
+                Resource::Event(event) => sys::hipEventDestroy(event.cast()),
+            }
+        })
+    }
+}

@@ -1,0 +1,48 @@
+// What `nvidia.cuh` offers, in plain HIP, short of tensor cores: where `PORTABLE` is set, matmuls
+// and attention multiply lane by lane, and leave each result in the lane where those would.
+
+static_assert(sizeof(max(Wide(), Wide())) == sizeof(Wide), "routing compares keys of 64 bits");
+
+// A kernel starts only when the one before it has ended.
+INLINE void await_last_kernel() {}
+
+// Shuffles name their width, so that the two warps in a wave of 64 keep to themselves.
+template <typename T>
+INLINE T from_lane(T value, int lane) {
+    return __shfl(value, lane, WARP);
+}
+
+template <typename T>
+INLINE T from_lane_xor(T value, int mask) {
+    return __shfl_xor(value, mask, WARP);
+}
+
+// The nearest bf16, the even one on a tie.
+INLINE unsigned rounded(float number) {
+    const unsigned bits = __float_as_uint(number);
+    return number != number ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+INLINE unsigned pack(float first, float second) {
+    return rounded(first) | rounded(second) << 16;
+}
+
+INLINE float power_of_two(float exponent) {
+    return exp2f(exponent);
+}
+
+INLINE const Bf16* row_at(const Bf16* first, unsigned row, unsigned depth) {
+    return first + Wide(row) * depth;
+}
+
+// The copy is done when this returns, so there are no groups to wait for.
+INLINE void copy_start(char* to, const void* from, bool wanted) {
+    uint4 chunk = {0, 0, 0, 0};
+    if (wanted) chunk = *static_cast<const uint4*>(from);
+    *reinterpret_cast<uint4*>(to) = chunk;
+}
+
+INLINE void copy_group() {}
+
+template <int PENDING>
+INLINE void copy_wait() {}

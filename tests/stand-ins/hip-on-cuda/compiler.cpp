@@ -1,0 +1,75 @@
+// hiprtc, by way of NVRTC.
+
+#include <hip/hiprtc.h>
+#include <nvrtc.h>
+
+#include <string>
+#include <vector>
+
+namespace {
+
+// HIP's shuffles have no mask. The stand-in for NVRTC has them already, for waves of either size.
+const char PRELUDE[] = R"(
+#ifdef __CUDACC_RTC__
+#define __shfl(...) __shfl_sync(~0u, __VA_ARGS__)
+#define __shfl_xor(...) __shfl_xor_sync(~0u, __VA_ARGS__)
+#endif
+)";
+
+nvrtcProgram of(hiprtcProgram program) {
+    return reinterpret_cast<nvrtcProgram>(program);
+}
+
+hiprtcResult answer(nvrtcResult status) {
+    if (status == NVRTC_SUCCESS) return HIPRTC_SUCCESS;
+    return status == NVRTC_ERROR_COMPILATION ? HIPRTC_ERROR_COMPILATION
+                                             : HIPRTC_ERROR_INTERNAL_ERROR;
+}
+
+}  // namespace
+
+hiprtcResult hiprtcCreateProgram(hiprtcProgram* program, const char* source, const char* name,
+                                 int count, const char** headers, const char** names) {
+    const std::string whole = PRELUDE + std::string(source);
+    auto* made = reinterpret_cast<nvrtcProgram*>(program);
+    return answer(nvrtcCreateProgram(made, whole.c_str(), name, count, headers, names));
+}
+
+hiprtcResult hiprtcCompileProgram(hiprtcProgram program, int count, const char** options) {
+    const std::string target = "--offload-arch=";
+    std::vector<std::string> translated;
+    for (const std::string& option : std::vector<std::string>(options, options + count)) {
+        if (option.rfind(target, 0) == 0) {
+            translated.push_back("--gpu-architecture=" + option.substr(target.size()));
+        } else if (option == "-std=c++17") {
+            translated.push_back("--std=c++17");
+        } else if (option == "-ffp-contract=off") {
+            translated.push_back("--fmad=false");
+        } else if (option != "-O3") {
+            return HIPRTC_ERROR_INVALID_OPTION;
+        }
+    }
+    std::vector<const char*> pointers;
+    for (const std::string& option : translated) pointers.push_back(option.c_str());
+    return answer(nvrtcCompileProgram(of(program), pointers.size(), pointers.data()));
+}
+
+hiprtcResult hiprtcGetProgramLogSize(hiprtcProgram program, size_t* size) {
+    return answer(nvrtcGetProgramLogSize(of(program), size));
+}
+
+hiprtcResult hiprtcGetProgramLog(hiprtcProgram program, char* log) {
+    return answer(nvrtcGetProgramLog(of(program), log));
+}
+
+hiprtcResult hiprtcGetCodeSize(hiprtcProgram program, size_t* size) {
+    return answer(nvrtcGetCUBINSize(of(program), size));
+}
+
+hiprtcResult hiprtcGetCode(hiprtcProgram program, char* code) {
+    return answer(nvrtcGetCUBIN(of(program), code));
+}
+
+hiprtcResult hiprtcDestroyProgram(hiprtcProgram* program) {
+    return answer(nvrtcDestroyProgram(reinterpret_cast<nvrtcProgram*>(program)));
+}

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use laneway_device::{
-    Bytes, Device, DeviceError, Guards, Info, Lane, Lanes, Pages, Result, Rows, Shape, Tensor,
-    Workspace, check,
+    Bytes, Device, DeviceError, Dtype, Guards, Info, Lane, Lanes, Pages, Result, Rows, Shape,
+    Tensor, Workspace, check,
 };
 
 use crate::Isa;
@@ -18,7 +18,7 @@ use crate::memory::Heap;
 use crate::ops::Machine;
 use crate::pool::Pool;
 use crate::queue::{CpuQueue, Slot};
-use crate::weights::{Experts, Gated, Matrix};
+use crate::weights::{self, Experts, Gated, Matrix};
 
 const MOST_THREADS: usize = 1024;
 
@@ -113,6 +113,10 @@ impl Device for Cpu {
         }
     }
 
+    fn room_for(&self, dtype: Dtype, numbers: u64) -> Bytes {
+        weights::room_for(dtype, numbers)
+    }
+
     fn guard(&mut self, guards: Guards) {
         self.heap.guards = Some(guards);
     }
@@ -151,7 +155,7 @@ impl Device for Cpu {
     }
 
     fn operand(&self, rows: Rows, width: usize) -> Result<Operand> {
-        self.count(Grid::new(&self.heap, "operands", rows.get(), width).map(Operand))
+        self.count(Operand::new(&self.heap, "operands", rows.get(), width))
     }
 
     fn pinned(&self, size: Bytes) -> Result<Slot> {

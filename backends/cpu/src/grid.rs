@@ -1,8 +1,10 @@
 //! The buffers that hold rows between operations.
 
+use std::sync::Mutex;
+
 use laneway_device::Result;
 
-use crate::kernels::LANES;
+use crate::kernels::{CHUNK, Chunk, LANES};
 use crate::memory::{Disjoint, Heap, Memory};
 
 /// Rows of 32-bit words, each row followed by at least one zero.
@@ -17,7 +19,21 @@ pub struct Grid {
 pub struct Hidden(pub(crate) Grid);
 
 /// Rows as the kernels multiply them: one f32, or two bf16, to a word.
-pub struct Operand(pub(crate) Grid);
+///
+/// A product with quantised weights first rounds them into the chunks, which nothing else touches.
+pub struct Operand(pub(crate) Grid, pub(crate) Mutex<Memory<Chunk>>);
+
+impl Operand {
+    pub(crate) fn new(
+        heap: &Heap,
+        purpose: &'static str,
+        rows: usize,
+        width: usize,
+    ) -> Result<Self> {
+        let grid = Grid::new(heap, purpose, rows, width)?;
+        Ok(Self(grid, Mutex::new(heap.sparse(purpose, &[rows, width / CHUNK])?)))
+    }
+}
 
 impl Grid {
     pub fn new(heap: &Heap, purpose: &'static str, rows: usize, width: usize) -> Result<Self> {

@@ -1,4 +1,4 @@
-//! Laneway's CPU device: packed bf16 kernels on a thread pool.
+//! Laneway's CPU device: kernels for packed bf16 and quantised weights, on a thread pool.
 //!
 //! ```
 //! use laneway_cpu::Cpu;
@@ -12,7 +12,7 @@
 //! Weights, keys and values share one layout, so one kernel does every product. Each of its vector
 //! lanes holds one output and adds that output's terms first to last. No sum crosses lanes, tiles
 //! or threads, and that is why a row gets [the same answer](laneway_device#the-same-answer) in any
-//! company.
+//! company. Quantised weights stay so, and have a second kernel that keeps the same rule.
 
 #![allow(unsafe_code, reason = "vector instructions, and threads that fill parts of one buffer")]
 

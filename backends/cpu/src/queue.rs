@@ -56,7 +56,7 @@ impl CpuQueue {
                 .experts
                 .map(|experts| Routes::new(heap, shape, experts, rows))
                 .transpose()?,
-            last_rows: Operand(Grid::new(heap, "logits", spans, shape.width)?),
+            last_rows: Operand::new(heap, "logits", spans, shape.width)?,
             logits: heap.sparse("logits", &[spans, shape.vocabulary])?,
             rows: 0,
             table_words: 0,
@@ -141,8 +141,8 @@ impl Queue<Cpu> for CpuQueue {
         let ids = &self.ids[..self.rows];
         ids.iter().try_for_each(|&id| check::index("token id", id as usize, table.size.0))?;
         for (row, &id) in ids.iter().enumerate() {
-            let numbers = out.row_mut(row).iter_mut().zip(table.row(id as usize));
-            numbers.for_each(|(out, weight)| *out = scale * weight);
+            table.read(id as usize, out.row_mut(row));
+            out.row_mut(row).iter_mut().for_each(|weight| *weight *= scale);
         }
         Ok(())
     }
@@ -345,7 +345,7 @@ impl Queue<Cpu> for CpuQueue {
         Ok((0..rows).flat_map(|row| &x.row(row)[..width]).copied().collect())
     }
 
-    fn read_operand(&mut self, Operand(x): &Operand) -> Result<Vec<f32>> {
+    fn read_operand(&mut self, Operand(x, _): &Operand) -> Result<Vec<f32>> {
         let (rows, width) = x.size();
         let mut numbers = vec![0.0; rows * width];
         for (row, numbers) in numbers.chunks_mut(width.max(1)).enumerate() {

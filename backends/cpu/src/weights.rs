@@ -1,9 +1,11 @@
 //! Weights, packed straight from the checkpoint's bytes into strips of panels.
 
-use half::{bf16, f16};
-use laneway_device::{Dtype, Result, Tensor};
+use std::ops::Range;
 
-use crate::kernels::{LANES, Line, PANELS, Panels, STRIP};
+use half::{bf16, f16};
+use laneway_device::{Bytes, Dtype, Result, Tensor};
+
+use crate::kernels::{Coded, Format, LANES, Line, PANELS, Panels, STRIP};
 use crate::memory::{Disjoint, Heap, Memory};
 use crate::pool::Pool;
 
@@ -13,10 +15,29 @@ pub const GATED_STRIP: usize = STRIP / 2;
 /// One or more matrices of one size, cut into strips of [`STRIP`] outputs and padded with zeros.
 pub struct Matrix {
     lines: Memory<Line>,
+    /// Those of its quantised dtypes.
+    formats: Vec<(Dtype, Format)>,
+    /// One for each strip of each matrix.
+    places: Vec<Place>,
     /// The outputs and inputs of each.
     pub(crate) size: (usize, usize),
     /// The strips in each.
     pub(crate) strips: usize,
+}
+
+/// Where a strip lies, and how.
+struct Place {
+    lines: Range<usize>,
+    /// If it is quantised, the index of each panel's format.
+    formats: Option<[u8; PANELS]>,
+}
+
+/// A strip stays quantised if each of its panels comes from one quantised dtype. Otherwise it is
+/// in bf16.
+#[derive(Clone, Copy)]
+pub enum Strip<'a> {
+    Bf16(Panels<'a>),
+    Coded(Coded<'a>),
 }
 
 /// Gate and up matrices, which share each strip.
@@ -57,54 +78,116 @@ impl Matrix {
         strips: usize,
         source: &(dyn Fn(usize, usize, usize) -> Option<Tensor<'a>> + Sync),
     ) -> Result<Self> {
-        let pairs = size.1.div_ceil(2);
-        let mut lines = heap.dense("weights", &[count, strips, PANELS, pairs])?.huge();
-        let panels = Disjoint::new(&mut lines, pairs);
-        pool.run(count * strips * PANELS, |task, _| {
-            // SAFETY: each task has its own panel.
-            let panel = unsafe { panels.row(task) };
-            let (strip, first) = (task / PANELS, task % PANELS * LANES);
-            for lane in 0..LANES {
-                let Some(row) = source(strip / strips, strip % strips, first + lane) else { break };
-                let bytes = row.bytes();
-                match row.dtype() {
-                    Dtype::Bf16 => fill_lane(panel, lane, bytes, bf16::from_le_bytes),
-                    Dtype::F16 => fill_lane(panel, lane, bytes, |number| {
-                        bf16::from_f32(f16::from_le_bytes(number).to_f32())
-                    }),
-                    Dtype::F32 => fill_lane(panel, lane, bytes, |number| {
-                        bf16::from_f32(f32::from_le_bytes(number))
-                    }),
-                    _ => {
-                        let numbers = row.to_f32();
-                        fill_lane(panel, lane, bytemuck::cast_slice(&numbers), |number| {
-                            bf16::from_f32(f32::from_ne_bytes(number))
-                        });
-                    }
+        let row = |strip: usize, place: usize| source(strip / strips, strip % strips, place);
+        let (mut formats, mut places, mut end) = (Vec::new(), Vec::new(), 0);
+        for strip in 0..count * strips {
+            let dtypes = panel_dtypes(|place| row(strip, place));
+            let place = Place::new(end, size.1, dtypes, &mut formats);
+            end = place.lines.end;
+            places.push(place);
+        }
+
+        let mut lines = heap.dense("weights", &[end])?.huge();
+        let all = Disjoint::new(&mut lines, end);
+        pool.run(places.len(), |strip, _| {
+            // SAFETY: each task has its own strip.
+            let lines = unsafe { all.part(0, places[strip].lines.clone()) };
+            let rows = |panel| (0..LANES).map_while(move |lane| row(strip, panel * LANES + lane));
+            let Some(indices) = places[strip].formats else {
+                for (panel, lines) in lines.chunks_mut(size.1.div_ceil(2)).enumerate() {
+                    rows(panel).enumerate().for_each(|(lane, row)| fill_bf16(lines, lane, row));
                 }
+                return;
+            };
+            let mut rest: &mut [u8] = bytemuck::cast_slice_mut(lines);
+            for (panel, index) in indices.into_iter().enumerate() {
+                let (format, bytes) = (&formats[usize::from(index)].1, rest);
+                let (bytes, after) = bytes.split_at_mut(format.panel_bytes(size.1));
+                for (lane, row) in rows(panel).enumerate() {
+                    row.each_block(|index, block| format.write(bytes, lane, index, block));
+                }
+                rest = after;
             }
         });
-        Ok(Self { lines, size, strips })
+        Ok(Self { lines, formats, places, size, strips })
+    }
+
+    /// Whether any of it is quantised.
+    pub(crate) fn has_codes(&self) -> bool {
+        !self.formats.is_empty()
     }
 
     /// One strip of one of its matrices.
-    pub(crate) fn strip(&self, matrix: usize, strip: usize) -> Panels<'_> {
-        let pairs = self.size.1.div_ceil(2);
-        let first = (matrix * self.strips + strip) * PANELS * pairs;
-        Panels {
-            lines: &self.lines[first..][..PANELS * pairs],
-            count: PANELS,
-            pairs,
-            stride: pairs,
+    pub(crate) fn strip(&self, matrix: usize, strip: usize) -> Strip<'_> {
+        let (place, inputs) = (&self.places[matrix * self.strips + strip], self.size.1);
+        let (lines, pairs) = (&self.lines[place.lines.clone()], inputs.div_ceil(2));
+        match place.formats {
+            None => Strip::Bf16(Panels { lines, count: PANELS, pairs, stride: pairs }),
+            Some(indices) => {
+                let formats = indices.map(|index| &self.formats[usize::from(index)].1);
+                Strip::Coded(Coded { bytes: bytemuck::cast_slice(lines), formats, inputs })
+            }
         }
     }
 
-    /// The weights of one output of its first matrix.
-    pub(crate) fn row(&self, row: usize) -> impl Iterator<Item = f32> {
-        let pairs = self.size.1.div_ceil(2);
-        let panel = &self.lines[row / LANES * pairs..][..pairs];
-        panel.iter().flat_map(move |line| line.0[row % LANES]).map(bf16::to_f32)
+    /// Fills `weights` with those of one output of its first matrix.
+    pub(crate) fn read(&self, row: usize, weights: &mut [f32]) {
+        let (panel, lane) = (row % STRIP / LANES, row % LANES);
+        match self.strip(0, row / STRIP) {
+            Strip::Bf16(Panels { lines, stride, .. }) => {
+                let stored = lines[panel * stride..].iter().flat_map(|line| line.0[lane]);
+                weights.iter_mut().zip(stored).for_each(|(weight, stored)| *weight = stored.into());
+            }
+            Strip::Coded(strip) => {
+                let (format, bytes) = strip.panels()[panel];
+                format.read(bytes, lane, weights);
+            }
+        }
     }
+}
+
+impl Place {
+    /// Places a strip at line `start`. Adds to `formats` those of `dtypes` that it lacks.
+    fn new(
+        start: usize,
+        inputs: usize,
+        dtypes: Option<[Dtype; PANELS]>,
+        formats: &mut Vec<(Dtype, Format)>,
+    ) -> Self {
+        let Some(dtypes) = dtypes else {
+            return Self { lines: start..start + PANELS * inputs.div_ceil(2), formats: None };
+        };
+        let indices = dtypes.map(|dtype| {
+            formats.iter().position(|&(known, _)| known == dtype).unwrap_or_else(|| {
+                formats.extend(dtype.coding().map(|coding| (dtype, Format::new(coding))));
+                formats.len() - 1
+            })
+        });
+        let bytes: usize = indices.iter().map(|&index| formats[index].1.panel_bytes(inputs)).sum();
+        let lines = start..start + bytes.div_ceil(size_of::<Line>());
+        Self { lines, formats: Some(indices.map(|index| index as u8)) }
+    }
+}
+
+/// The memory that so many weights of `dtype` take once they are packed.
+pub fn room_for(dtype: Dtype, numbers: u64) -> Bytes {
+    let block = (LANES * dtype.block()) as u64;
+    Bytes(match dtype.coding().map(Format::new) {
+        Some(format) => {
+            let bytes = u128::from(numbers) * format.panel_bytes(dtype.block()) as u128;
+            bytes.div_ceil(block.into()).try_into().unwrap_or(u64::MAX)
+        }
+        None => numbers.saturating_mul(2),
+    })
+}
+
+/// The dtype of each panel, if a strip of these rows can stay quantised. An empty panel takes the
+/// first one's.
+fn panel_dtypes<'a>(row: impl Fn(usize) -> Option<Tensor<'a>>) -> Option<[Dtype; PANELS]> {
+    let first = row(0)?.dtype();
+    let dtypes = std::array::from_fn(|panel| row(panel * LANES).map_or(first, |row| row.dtype()));
+    let fits = |place: usize| row(place).is_none_or(|row| row.dtype() == dtypes[place / LANES]);
+    (dtypes.iter().all(|dtype| dtype.is_quantised()) && (0..STRIP).all(fits)).then_some(dtypes)
 }
 
 impl Gated {
@@ -121,6 +204,19 @@ impl Gated {
             (row < size.0).then(|| pair(matrix)[place / GATED_STRIP].slice(row..row + 1))
         });
         matrix.map(Self)
+    }
+}
+
+/// Rounds one output's weights to bf16, down one lane of a panel.
+fn fill_bf16(panel: &mut [Line], lane: usize, row: Tensor<'_>) {
+    match row.dtype() {
+        Dtype::Bf16 => fill_lane(panel, lane, row.bytes(), bf16::from_le_bytes),
+        Dtype::F16 => fill_lane(panel, lane, row.bytes(), |number| {
+            bf16::from_f32(f16::from_le_bytes(number).to_f32())
+        }),
+        _ => fill_lane(panel, lane, bytemuck::cast_slice(&row.to_f32()), |number| {
+            bf16::from_f32(f32::from_ne_bytes(number))
+        }),
     }
 }
 

@@ -4,7 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use laneway_device::{
-    Batch, Bytes, Device, Info, Lane, Pages, Queue, Result, Rows, Shape, Target, Tensor, Workspace,
+    Activation, Batch, Bytes, Device, Dtype, Guards, Info, Lane, Pages, Queue, Result, Rows, Shape,
+    Target, Tensor, Tokens, Workspace,
 };
 
 type Hook = Arc<dyn Fn(&'static str) -> Result<()> + Send + Sync>;
@@ -64,6 +65,14 @@ impl<D: Device> Device for Rigged<D> {
         Ok(Rigged { inner, info: self.info(), hook: self.hook.clone() })
     }
 
+    fn room_for(&self, dtype: Dtype, numbers: u64) -> Bytes {
+        self.inner.room_for(dtype, numbers)
+    }
+
+    fn guard(&mut self, guards: Guards) {
+        self.inner.guard(guards);
+    }
+
     fn allocations(&self) -> u64 {
         self.inner.allocations()
     }
@@ -86,14 +95,21 @@ impl<D: Device> Queue<Rigged<D>> for Rigged<D::Queue> {
     pass_on! { &mut Self:
         begin(batch: &Batch, beside: bool) -> ();
         upload(slot: &mut D::Pinned, words: &[u32], target: Target, at: usize) -> ();
+        upload_rows(slot: &mut D::Pinned, values: &[f32], to: &mut D::Hidden, at: usize) -> ();
+        upload_pixels(slot: &mut D::Pinned, bytes: &[u8], out: &mut D::Operand) -> ();
         embed(table: &D::Matrix, scale: f32, out: &mut D::Hidden) -> ();
         copy(from: &D::Hidden, rows: Range<usize>, to: &mut D::Hidden, at: usize) -> ();
         norm(x: &D::Hidden, gains: &D::Vector, epsilon: f32, out: &mut D::Operand) -> ();
+        layer_norm(x: &D::Hidden, gains: &D::Vector, bias: &D::Vector, epsilon: f32, out: &mut D::Operand) -> ();
+        norm_heads(qkv: &mut D::Operand, query: &D::Vector, key: &D::Vector, epsilon: f32) -> ();
+        bias(x: &mut D::Operand, bias: &D::Vector, activation: Activation) -> ();
+        bias_add(bias: &D::Vector, sum: &mut D::Hidden) -> ();
         matmul(x: &D::Operand, weights: &D::Matrix, out: &mut D::Operand) -> ();
         matmul_add(x: &D::Operand, weights: &D::Matrix, scale: f32, sum: &mut D::Hidden) -> ();
         gated(x: &D::Operand, weights: &D::Gated, out: &mut D::Operand) -> ();
         rope_and_cache(qkv: &mut D::Operand, turns: &D::Vector, cache: &D::Cache, layer: usize) -> ();
         attention(qkv: &D::Operand, cache: &D::Cache, layer: usize, scale: f32, out: &mut D::Operand) -> ();
+        full_attention(qkv: &D::Operand, cache: &D::Cache, layer: usize, scale: f32, length: Tokens, out: &mut D::Operand) -> ();
         route(x: &D::Operand, router: &D::Matrix) -> ();
         experts(x: &D::Operand, experts: &D::Experts, scale: f32, sum: &mut D::Hidden) -> ();
         logits(x: &D::Hidden, gains: &D::Vector, epsilon: f32, head: &D::Matrix, scale: f32) -> ();

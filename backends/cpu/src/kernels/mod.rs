@@ -1,5 +1,6 @@
 //! The few inner loops that are compiled once for each instruction set, behind a safe interface.
 
+mod coded;
 mod exp;
 mod portable;
 mod tile;
@@ -11,6 +12,7 @@ use std::ops::Range;
 use bytemuck::{Pod, Zeroable};
 use half::bf16;
 
+pub use self::coded::{CHUNK, Chunk, Coded, Format};
 pub use self::exp::Softmax;
 use self::tile::Tile;
 use crate::Isa;
@@ -67,6 +69,7 @@ pub struct Sums<'a> {
     pub resume: bool,
 }
 
+type MultiplyCoded = unsafe fn(&[&[Chunk]], Coded<'_>, &mut [[f32; STRIP]]);
 type Weigh = unsafe fn(&mut Softmax, &mut [f32; STRIP], usize, f32, &mut [f32]);
 
 /// One instruction set's kernels. Holding one proves that the processor can run them.
@@ -74,6 +77,8 @@ pub struct Kernels {
     /// The numbers in one word of an operand: one f32 or two bf16.
     per_word: usize,
     multiply: unsafe fn(&Tile),
+    multiply_coded: MultiplyCoded,
+    round: unsafe fn(&[f32], &mut [Chunk]),
     narrow: unsafe fn(&[f32], &mut [f32]),
     gate: unsafe fn(&mut [f32; STRIP]),
     gelu: unsafe fn(&mut [f32; STRIP]),
@@ -83,11 +88,20 @@ pub struct Kernels {
 /// Compiles the kernels for a [`tile::Simd`], with the given attributes.
 macro_rules! compile {
     ($simd:ty $(, #[$features:meta])?) => {{
-        use $crate::kernels::{Kernels, STRIP, Softmax, exp, tile};
+        use $crate::kernels::{Chunk, Coded, Kernels, STRIP, Softmax, coded, exp, tile};
         $(#[$features])?
         unsafe fn multiply(tile: &tile::Tile) {
             // SAFETY: the caller vouches for the tile and the processor.
             unsafe { tile::multiply::<$simd>(tile) }
+        }
+        $(#[$features])?
+        unsafe fn multiply_coded(rows: &[&[Chunk]], strip: Coded<'_>, sums: &mut [[f32; STRIP]]) {
+            // SAFETY: the caller vouches for the sizes and the processor.
+            unsafe { coded::product::multiply::<$simd>(rows, strip, sums) }
+        }
+        $(#[$features])?
+        fn round(words: &[f32], chunks: &mut [Chunk]) {
+            coded::round::<$simd>(words, chunks)
         }
         $(#[$features])?
         unsafe fn narrow(numbers: &[f32], words: &mut [f32]) {
@@ -115,7 +129,7 @@ macro_rules! compile {
             unsafe { <$simd as tile::Simd>::narrow(&weights, scores) }
         }
         let per_word = 2 / <$simd as tile::Simd>::STEPS;
-        Kernels { per_word, multiply, narrow, gate, gelu, weigh }
+        Kernels { per_word, multiply, multiply_coded, round, narrow, gate, gelu, weigh }
     }};
 }
 #[cfg(target_arch = "x86_64")]
@@ -166,12 +180,7 @@ impl Kernels {
 
     /// Fills `numbers` from the start of an operand's `words`.
     pub fn widen(&self, words: &[f32], numbers: &mut [f32]) {
-        if self.per_word == 1 {
-            return numbers.copy_from_slice(&words[..numbers.len()]);
-        }
-        for (number, &bits) in numbers.iter_mut().zip(bytemuck::cast_slice::<_, u16>(words)) {
-            *number = f32::from_bits(u32::from(bits) << 16);
-        }
+        widen(self.per_word, words, numbers);
     }
 
     /// Turns a strip's first half, its gates, into `silu(gate) * up`.
@@ -198,6 +207,16 @@ impl Kernels {
     ) {
         // SAFETY: `of` checked the processor.
         unsafe { (self.weigh)(softmax, scores, visible, scale, sums) }
+    }
+}
+
+#[inline(always)]
+fn widen(per_word: usize, words: &[f32], numbers: &mut [f32]) {
+    if per_word == 1 {
+        return numbers.copy_from_slice(&words[..numbers.len()]);
+    }
+    for (number, &bits) in numbers.iter_mut().zip(bytemuck::cast_slice::<_, u16>(words)) {
+        *number = f32::from_bits(u32::from(bits) << 16);
     }
 }
 

@@ -14,7 +14,9 @@ use crate::Isa;
 
 /// The kernels for `isa`, if this processor has it.
 pub fn kernels(isa: Isa) -> Option<Kernels> {
-    let avx2 = is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma");
+    let avx2 = is_x86_feature_detected!("avx2")
+        && is_x86_feature_detected!("fma")
+        && is_x86_feature_detected!("f16c");
     let avx512 =
         avx2 && is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("avx512bw");
     Some(match isa {
@@ -24,7 +26,7 @@ pub fn kernels(isa: Isa) -> Option<Kernels> {
         Isa::Avx512 if avx512 => {
             compile!(Avx512<false>, #[target_feature(enable = "avx512f,avx512bw")])
         }
-        Isa::Avx2 if avx2 => compile!(Avx2, #[target_feature(enable = "avx2,fma")]),
+        Isa::Avx2 if avx2 => compile!(Avx2, #[target_feature(enable = "avx2,fma,f16c")]),
         _ => return None,
     })
 }
@@ -35,7 +37,7 @@ fn prefetch(address: *const u8) {
     unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
 }
 
-struct Avx2;
+pub struct Avx2;
 
 impl Simd for Avx2 {
     type Vector = [__m256; 2];
@@ -82,7 +84,7 @@ impl Simd for Avx2 {
 }
 
 /// With `BF16`, a line is used up by one dot product of pairs.
-struct Avx512<const BF16: bool>;
+pub struct Avx512<const BF16: bool>;
 
 impl<const BF16: bool> Simd for Avx512<BF16> {
     type Vector = __m512;

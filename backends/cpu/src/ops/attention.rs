@@ -86,12 +86,12 @@ impl Machine {
     /// A task is one KV head of one piece.
     pub fn attention(
         &self,
-        Operand(qkv): &Operand,
+        Operand(qkv, _): &Operand,
         (cache, layer): (&Cache, usize),
         scale: f32,
         length: Option<usize>,
         step: &Attending,
-        Operand(out): &mut Operand,
+        Operand(out, _): &mut Operand,
     ) {
         let (heads, layout, lines) = (step.heads, cache.layout, lock(&cache.lines));
         let (lines, out) = (&**lines, out.disjoint());

@@ -5,8 +5,8 @@ use std::ops::Range;
 use laneway_device::{ExpertShape, Result, Shape};
 
 use super::Machine;
-use super::linear::columns;
-use crate::grid::{Grid, Hidden, Operand};
+use super::linear::{Input, columns};
+use crate::grid::{Hidden, Operand};
 use crate::kernels::{STRIP, TILE};
 use crate::memory::{Disjoint, Heap, Memory};
 use crate::weights::{Experts, GATED_STRIP, Gated, Matrix};
@@ -26,7 +26,7 @@ pub struct Routes {
     /// Each expert that has rows in this round, and its part of `sorted`.
     groups: Vec<(usize, Range<usize>)>,
     /// The gated row of each route in `sorted`.
-    inner: Grid,
+    inner: Operand,
 }
 
 impl Routes {
@@ -39,7 +39,7 @@ impl Routes {
             weights: heap.sparse(purpose, &[rows, shape.per_row])?,
             sorted: heap.sparse(purpose, &[round])?,
             groups: Vec::with_capacity(shape.count),
-            inner: Grid::new(heap, purpose, round, model.inner)?,
+            inner: Operand::new(heap, purpose, round, model.inner)?,
         })
     }
 
@@ -114,15 +114,16 @@ impl Machine {
         for round in 0..rounds {
             let rows = rows * round / rounds..rows * (round + 1) / rounds;
             routes.group(rows.clone());
+            let x = &self.input(x, rows.clone(), &experts.gated.0);
             self.experts_up(x, rows.start, &experts.gated, routes);
             self.experts_down(rows, &experts.down, routes, scale, sum);
         }
     }
 
     /// A task is one strip of one expert.
-    fn experts_up(&self, x: &Operand, first: usize, Gated(weights): &Gated, routes: &mut Routes) {
+    fn experts_up(&self, x: &Input<'_>, first: usize, Gated(weights): &Gated, routes: &mut Routes) {
         let (groups, sorted, per_row) = (&routes.groups, &*routes.sorted, routes.shape.per_row);
-        let out = routes.inner.disjoint();
+        let out = routes.inner.0.disjoint();
         let tasks = groups.len() * weights.strips;
         let strip_of =
             |task: usize| weights.strip(groups[task / weights.strips].0, task % weights.strips);
@@ -130,18 +131,12 @@ impl Machine {
             let group = groups[task / weights.strips].1.clone();
             let columns = columns(task % weights.strips, GATED_STRIP, weights.size.0);
             let source = |item: usize| first + sorted[item] as usize / per_row;
-            self.sweep(
-                &x.0,
-                group,
-                source,
-                [task, (task + 1) % tasks].map(strip_of),
-                |item, sums| {
-                    // SAFETY: groups don't overlap, and each has one task for each strip.
-                    let words = unsafe { out.part(item, self.kernels.words(columns.clone())) };
-                    self.kernels.gate(sums);
-                    self.kernels.narrow(&sums[..columns.len()], words);
-                },
-            );
+            self.sweep(x, group, source, [task, (task + 1) % tasks].map(strip_of), |item, sums| {
+                // SAFETY: groups don't overlap, and each has one task for each strip.
+                let words = unsafe { out.part(item, self.kernels.words(columns.clone())) };
+                self.kernels.gate(sums);
+                self.kernels.narrow(&sums[..columns.len()], words);
+            });
         });
     }
 
@@ -157,7 +152,8 @@ impl Machine {
     ) {
         let (groups, sorted, per_row) = (&routes.groups, &*routes.sorted, routes.shape.per_row);
         let route_weights = &routes.weights[rows.start * per_row..];
-        let out = sum.disjoint();
+        let (x, out) =
+            (&self.input(&routes.inner, 0..rows.len() * per_row, weights), sum.disjoint());
         // Each band reads all the weights again, so it must give an expert a few tiles of rows.
         let affordable = rows.len() * per_row / groups.len() / (4 * TILE);
         let bands = (4 * self.pool.threads()).div_ceil(weights.strips).min(affordable).max(1);
@@ -181,7 +177,7 @@ impl Machine {
                     let out = unsafe { out.part(rows.start + route / per_row, columns.clone()) };
                     out.iter_mut().zip(sums).for_each(|(out, sum)| *out += weight * *sum);
                 };
-                self.sweep(&routes.inner, start..end, |item| item, strips, add);
+                self.sweep(x, start..end, |item| item, strips, add);
             }
         });
     }

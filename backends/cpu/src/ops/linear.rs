@@ -1,15 +1,27 @@
 //! Products with weights. A task keeps one strip in the cache and passes rows by it.
 
+use std::mem::MaybeUninit;
 use std::ops::Range;
+use std::sync::MutexGuard;
 
 use super::Machine;
 use crate::grid::{Grid, Hidden, Operand};
-use crate::kernels::{Ahead, Panels, STRIP, Sums, TILE, tiles};
-use crate::memory::Disjoint;
-use crate::weights::{GATED_STRIP, Gated, Matrix};
+use crate::kernels::{Ahead, CHUNK, Chunk, Coded, Panels, STRIP, Sums, TILE, tiles};
+use crate::memory::{Disjoint, Memory};
+use crate::pool::lock;
+use crate::weights::{GATED_STRIP, Gated, Matrix, Strip};
 
 /// The most rows in one task.
 const BAND: usize = 48 * TILE;
+
+/// The most rows that share one unpacking of quantised weights. Their sums are on the stack.
+const BATCH: usize = 32 * TILE;
+
+/// An operand that is ready for a product.
+pub struct Input<'a> {
+    grid: &'a Grid,
+    chunks: MutexGuard<'a, Memory<Chunk>>,
+}
 
 /// The outputs of the `strip`th strip, where each has `each` and there are `all`.
 pub fn columns(strip: usize, each: usize, all: usize) -> Range<usize> {
@@ -18,7 +30,13 @@ pub fn columns(strip: usize, each: usize, all: usize) -> Range<usize> {
 
 impl Machine {
     /// `out = x · Wᵀ`.
-    pub fn matmul(&self, x: &Operand, rows: usize, weights: &Matrix, Operand(out): &mut Operand) {
+    pub fn matmul(
+        &self,
+        x: &Operand,
+        rows: usize,
+        weights: &Matrix,
+        Operand(out, _): &mut Operand,
+    ) {
         let out = out.disjoint();
         self.product(x, rows, weights, |row, strip, sums| {
             let columns = columns(strip, STRIP, weights.size.0);
@@ -70,11 +88,12 @@ impl Machine {
     /// Hands `sink(row, strip, sums)` each row's product with each strip, once.
     fn product(
         &self,
-        Operand(x): &Operand,
+        x: &Operand,
         rows: usize,
         weights: &Matrix,
         sink: impl Fn(usize, usize, &mut [f32; STRIP]) + Sync,
     ) {
+        let x = &self.input(x, 0..rows, weights);
         // A narrow matrix, such as a router, has too few strips to go round.
         let wanted = (4 * self.pool.threads()).div_ceil(weights.strips);
         let bands = rows.div_ceil(BAND).max(wanted.min(rows / (4 * TILE)));
@@ -86,9 +105,67 @@ impl Machine {
         });
     }
 
+    /// Readies some `rows` of an operand for a product with `weights`.
+    pub(super) fn input<'a>(
+        &self,
+        Operand(grid, chunks): &'a Operand,
+        rows: Range<usize>,
+        weights: &Matrix,
+    ) -> Input<'a> {
+        let mut chunks = lock(chunks);
+        if weights.has_codes() {
+            let out = Disjoint::new(&mut chunks, grid.width() / CHUNK);
+            self.by_rows(rows.len(), |run, _| {
+                for row in run.map(|row| rows.start + row) {
+                    // SAFETY: each task has its own rows.
+                    self.kernels.round(grid.row(row), unsafe { out.row(row) });
+                }
+            });
+        }
+        Input { grid, chunks }
+    }
+
     /// For each of `items`, multiplies row `source(item)` of `x` by `strip`, and hands the sums to
     /// `sink`. Meanwhile it prefetches `next`, the strip that this thread will likely want next.
     pub(super) fn sweep(
+        &self,
+        x: &Input<'_>,
+        items: Range<usize>,
+        source: impl Fn(usize) -> usize,
+        strips: [Strip<'_>; 2],
+        sink: impl FnMut(usize, &mut [f32; STRIP]),
+    ) {
+        match strips {
+            [Strip::Coded(strip), _] => self.sweep_coded(&x.chunks, items, source, strip, sink),
+            [Strip::Bf16(strip), Strip::Bf16(next)] | [Strip::Bf16(strip @ next), _] => {
+                self.sweep_bf16(x.grid, items, source, [strip, next], sink);
+            }
+        }
+    }
+
+    fn sweep_coded(
+        &self,
+        x: &[Chunk],
+        items: Range<usize>,
+        source: impl Fn(usize) -> usize,
+        strip: Coded<'_>,
+        mut sink: impl FnMut(usize, &mut [f32; STRIP]),
+    ) {
+        let (each, batches) = (strip.inputs / CHUNK, items.len().div_ceil(BATCH));
+        let mut rows: [&[Chunk]; BATCH] = [&[]; BATCH];
+        let mut room = [const { MaybeUninit::uninit() }; BATCH];
+        for batch in 0..batches {
+            let [start, end] =
+                [batch, batch + 1].map(|at| items.start + items.len() * at / batches);
+            for (row, item) in rows.iter_mut().zip(start..end) {
+                *row = &x[source(item) * each..][..each];
+            }
+            let sums = self.kernels.multiply_coded(&rows[..end - start], strip, &mut room);
+            (start..).zip(sums).for_each(|(item, sums)| sink(item, sums));
+        }
+    }
+
+    fn sweep_bf16(
         &self,
         x: &Grid,
         items: Range<usize>,

@@ -13,7 +13,7 @@ impl Machine {
         (rows, source): (usize, impl Fn(usize) -> usize + Sync),
         gains: &[f32],
         epsilon: f32,
-        Operand(out): &mut Operand,
+        Operand(out, _): &mut Operand,
     ) {
         self.each_row(out, rows, |row, words, _| {
             self.norm_row(&x.row(source(row))[..x.width()], gains, epsilon, words);
@@ -23,7 +23,7 @@ impl Machine {
     /// Norms each query head and each key head of `qkv` in place.
     pub fn norm_heads(
         &self,
-        Operand(qkv): &mut Operand,
+        Operand(qkv, _): &mut Operand,
         [query_gains, key_gains]: [&[f32]; 2],
         epsilon: f32,
         step: &Attending,
@@ -46,7 +46,7 @@ impl Machine {
         (Hidden(x), rows): (&Hidden, usize),
         [gains, bias]: [&[f32]; 2],
         epsilon: f32,
-        Operand(out): &mut Operand,
+        Operand(out, _): &mut Operand,
     ) {
         self.each_row(out, rows, |row, words, _| {
             let x = &x.row(row)[..x.width()];

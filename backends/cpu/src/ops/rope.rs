@@ -8,7 +8,7 @@ use crate::pool::lock;
 
 impl Machine {
     /// Rotates the queries and keys of `qkv` in place.
-    pub fn rope(&self, Operand(qkv): &mut Operand, frequencies: &[f32], step: &Attending) {
+    pub fn rope(&self, Operand(qkv, _): &mut Operand, frequencies: &[f32], step: &Attending) {
         let heads = step.heads;
         self.each_row(qkv, step.positions.len(), |row, words, thread| {
             let scratch = &mut *lock(&step.scratch[thread]);
@@ -31,7 +31,13 @@ impl Machine {
     }
 
     /// Writes the keys and values of `qkv` to the cache. A task is one KV head.
-    pub fn remember(&self, Operand(qkv): &Operand, cache: &Cache, layer: usize, step: &Attending) {
+    pub fn remember(
+        &self,
+        Operand(qkv, _): &Operand,
+        cache: &Cache,
+        layer: usize,
+        step: &Attending,
+    ) {
         let (heads, layout, mut lines) = (step.heads, cache.layout, lock(&cache.lines));
         let blocks = Disjoint::new(&mut lines, layout.block_lines());
         self.pool.run(heads.kv, |head, thread| {

@@ -12,7 +12,7 @@ impl Machine {
     /// `x = activation(x + bias)`.
     pub fn bias(
         &self,
-        Operand(x): &mut Operand,
+        Operand(x, _): &mut Operand,
         rows: usize,
         bias: &[f32],
         activation: Activation,
@@ -37,7 +37,7 @@ impl Machine {
     }
 
     /// `out = byte - 127.5`.
-    pub fn pixels(&self, bytes: &[u8], rows: usize, Operand(out): &mut Operand) {
+    pub fn pixels(&self, bytes: &[u8], rows: usize, Operand(out, _): &mut Operand) {
         let width = out.width();
         self.each_row(out, rows, |row, words, _| {
             self.rewrite(words, width, |columns, _, numbers| {

@@ -1,0 +1,158 @@
+//! Rows times a strip of codes. One row takes the codes as they are unpacked; several share a slab
+//! that is unpacked once.
+
+#![allow(unsafe_op_in_unsafe_fn, reason = "every call needs just what `multiply` is promised")]
+
+use std::mem::MaybeUninit;
+
+use laneway_device::quantised::LONGEST_BLOCK;
+
+use super::unpack::{Integers, Scales, Sink, walk};
+use super::{CHUNK, Chunk, Coded, PAIRS, Part};
+use crate::kernels::{LANES, STRIP, tiles};
+
+/// The chunks in a slab: whole blocks of any dtype, and few enough for the first-level cache.
+const SLAB: usize = LONGEST_BLOCK / CHUNK;
+
+/// Part of a panel, unpacked.
+struct Slab<S: Integers> {
+    pairs: [[MaybeUninit<S::Pairs>; PAIRS]; SLAB],
+    /// For each chunk, those of the group that starts in each half.
+    scales: [[MaybeUninit<Scales<S>>; 2]; SLAB],
+}
+
+impl<S: Integers> Sink<S> for Slab<S> {
+    #[inline(always)]
+    unsafe fn pair(&mut self, chunk: usize, pair: usize, bytes: S::Pairs) {
+        self.pairs[chunk][pair].write(bytes);
+    }
+
+    #[inline(always)]
+    unsafe fn group(&mut self, chunk: usize, part: Part, scales: Scales<S>) {
+        self.scales[chunk][part as usize % 2].write(scales);
+    }
+}
+
+/// One row's product with a panel, so far.
+struct Alone<'a, S: Integers> {
+    row: &'a [Chunk],
+    totals: S::Totals,
+    sums: S::Vector,
+}
+
+impl<S: Integers> Sink<S> for Alone<'_, S> {
+    #[inline(always)]
+    unsafe fn pair(&mut self, chunk: usize, pair: usize, bytes: S::Pairs) {
+        self.totals = S::add_pairs(self.totals, S::splat_pair(self.row[chunk].pairs[pair]), bytes);
+    }
+
+    #[inline(always)]
+    unsafe fn group(&mut self, chunk: usize, part: Part, scales: Scales<S>) {
+        self.sums = settle(self.sums, self.totals, &scales, &self.row[chunk], part);
+        self.totals = S::zeros();
+    }
+}
+
+/// Adds one group's `totals` to `sums`.
+#[inline(always)]
+unsafe fn settle<S: Integers>(
+    sums: S::Vector,
+    totals: S::Totals,
+    scales: &Scales<S>,
+    inputs: &Chunk,
+    part: Part,
+) -> S::Vector {
+    let sums = S::times_plus(S::widen_totals(totals), scales.scale, sums);
+    S::times_plus(S::splat(inputs.sums[part as usize]), scales.offset, sums)
+}
+
+/// Adds the product of each of `rows` and `strip` to its `sums`, which start as zeros.
+///
+/// # Safety
+///
+/// The processor has `S`, each row is as long as the strip, and each has sums.
+#[inline(always)]
+pub unsafe fn multiply<S: Integers>(
+    rows: &[&[Chunk]],
+    strip: Coded<'_>,
+    sums: &mut [[f32; STRIP]],
+) {
+    let mut slab = Slab::<S> {
+        pairs: [const { [const { MaybeUninit::uninit() }; PAIRS] }; SLAB],
+        scales: [const { [const { MaybeUninit::uninit() }; 2] }; SLAB],
+    };
+    for (number, &(format, panel)) in strip.panels().iter().enumerate() {
+        let sums = sums.as_mut_ptr().cast::<f32>().add(number * LANES);
+        if let &[row] = rows {
+            let mut alone = Alone::<S> { row, totals: S::zeros(), sums: S::splat(0.0) };
+            walk(format, panel, &mut alone);
+            S::store(sums, alone.sums);
+            continue;
+        }
+        let parts: &[Part] = match format.coding.group {
+            CHUNK => &[Part::Whole],
+            _ => &[Part::FirstHalf, Part::SecondHalf],
+        };
+        let slabs = panel.chunks(format.panel_bytes(SLAB * CHUNK));
+        for (blocks, first) in slabs.zip((0..).step_by(SLAB)) {
+            walk(format, blocks, &mut slab);
+            let chunks = SLAB.min(strip.inputs / CHUNK - first);
+            for tile in tiles(rows.len()) {
+                let sums = sums.add(tile.start * STRIP);
+                let tile = Tile { slab: &slab, parts, rows: &rows[tile], first, chunks, sums };
+                match tile.rows.len() {
+                    2 => tile.add::<2>(),
+                    3 => tile.add::<3>(),
+                    4 => tile.add::<4>(),
+                    5 => tile.add::<5>(),
+                    6 => tile.add::<6>(),
+                    height => unreachable!("several rows were cut into a tile of {height}"),
+                }
+            }
+        }
+    }
+    for (row, sums) in rows.iter().zip(sums) {
+        let unit = row[0].unit;
+        sums.iter_mut().for_each(|sum| *sum *= unit);
+    }
+}
+
+/// A few rows, and a slab that holds so many `chunks` of weights from the `first` on.
+struct Tile<'a, S: Integers> {
+    slab: &'a Slab<S>,
+    /// The groups in a chunk.
+    parts: &'a [Part],
+    rows: &'a [&'a [Chunk]],
+    first: usize,
+    chunks: usize,
+    /// The panel's sums for the first row. The next row's are a strip further on.
+    sums: *mut f32,
+}
+
+impl<S: Integers> Tile<'_, S> {
+    /// The registers hold the totals, which leaves the sums in memory.
+    #[inline(always)]
+    unsafe fn add<const HEIGHT: usize>(&self) {
+        let rows: [_; HEIGHT] = std::array::from_fn(|row| self.rows[row][self.first..].as_ptr());
+        let pairs = PAIRS / self.parts.len();
+        for chunk in 0..self.chunks {
+            let mut start = 0;
+            for &part in self.parts {
+                let mut totals = [S::zeros(); HEIGHT];
+                for pair in start..start + pairs {
+                    let bytes = self.slab.pairs[chunk].as_ptr().add(pair).read().assume_init();
+                    for row in 0..HEIGHT {
+                        let inputs = *(*rows[row].add(chunk)).pairs.as_ptr().add(pair);
+                        totals[row] = S::add_pairs(totals[row], S::splat_pair(inputs), bytes);
+                    }
+                }
+                start += pairs;
+                let scales = self.slab.scales[chunk][part as usize % 2].assume_init_ref();
+                for row in 0..HEIGHT {
+                    let (sums, inputs) = (self.sums.add(row * STRIP), &*rows[row].add(chunk));
+                    S::store(sums, settle(S::load(sums), totals[row], scales, inputs, part));
+                }
+            }
+        }
+    }
+}

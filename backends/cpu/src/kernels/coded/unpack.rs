@@ -1,0 +1,180 @@
+//! Walks along a panel, and unpacks its codes and scales into vectors.
+
+#![allow(unsafe_op_in_unsafe_fn, reason = "every call needs just what `walk` is promised")]
+
+use super::format::{Format, LINE, Plane, QUADS};
+use super::{CHUNK, Part};
+use crate::kernels::LANES;
+use crate::kernels::tile::Simd;
+
+/// How far ahead a walk prefetches, in bytes.
+const AHEAD: usize = 2048;
+
+/// What products in whole numbers need from an instruction set.
+///
+/// # Safety
+///
+/// As for [`Simd`]. Numbers in memory are little-endian, at any alignment.
+pub trait Integers: Simd {
+    /// A line: two 16-bit numbers for each lane.
+    type Pairs: Copy;
+    /// A 32-bit sum for each lane.
+    type Totals: Copy;
+
+    unsafe fn load_pairs(from: *const u8) -> Self::Pairs;
+    unsafe fn splat_pair(pair: [i16; 2]) -> Self::Pairs;
+    unsafe fn and(a: Self::Pairs, b: Self::Pairs) -> Self::Pairs;
+    unsafe fn or(a: Self::Pairs, b: Self::Pairs) -> Self::Pairs;
+    /// Shifts each number, filling with zeros.
+    unsafe fn left(pairs: Self::Pairs, bits: usize) -> Self::Pairs;
+    unsafe fn right(pairs: Self::Pairs, bits: usize) -> Self::Pairs;
+    /// Replaces each byte, which is below 16, with that entry of `table`.
+    unsafe fn look_up(table: &[u8; 16], pairs: Self::Pairs) -> Self::Pairs;
+
+    unsafe fn zeros() -> Self::Totals;
+    /// Adds each lane's two products.
+    unsafe fn add_pairs(totals: Self::Totals, a: Self::Pairs, b: Self::Pairs) -> Self::Totals;
+
+    unsafe fn widen_totals(totals: Self::Totals) -> Self::Vector;
+    /// Reads an f16 for each lane.
+    unsafe fn widen_halves(from: *const u8) -> Self::Vector;
+    /// Reads an i8 for each lane.
+    unsafe fn widen_bytes(from: *const u8) -> Self::Vector;
+    unsafe fn times(a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    /// `a * b + c`, in f32.
+    unsafe fn times_plus(a: Self::Vector, b: Self::Vector, c: Self::Vector) -> Self::Vector;
+}
+
+/// What makes a group's weights: `scale * byte - offset`.
+pub struct Scales<S: Simd> {
+    pub scale: S::Vector,
+    pub offset: S::Vector,
+}
+
+/// Takes what a walk unpacks. Chunks are counted from the walk's start.
+pub(super) trait Sink<S: Integers> {
+    /// The bytes that multiply one `pair` of inputs.
+    unsafe fn pair(&mut self, chunk: usize, pair: usize, bytes: S::Pairs);
+    /// Ends a group.
+    unsafe fn group(&mut self, chunk: usize, part: Part, scales: Scales<S>);
+}
+
+/// Hands `sink` all of `blocks`, which are in `format`.
+///
+/// # Safety
+///
+/// The processor has `S`, and `sink` can take that many chunks.
+#[inline(always)]
+pub(super) unsafe fn walk<S: Integers>(format: &Format, blocks: &[u8], sink: &mut impl Sink<S>) {
+    match (format.coding.bits, format.table) {
+        (4, Some(_)) => walk_as::<S, 4, true>(format, blocks, sink),
+        (2, _) => walk_as::<S, 2, false>(format, blocks, sink),
+        (3, _) => walk_as::<S, 3, false>(format, blocks, sink),
+        (4, _) => walk_as::<S, 4, false>(format, blocks, sink),
+        (5, _) => walk_as::<S, 5, false>(format, blocks, sink),
+        (6, _) => walk_as::<S, 6, false>(format, blocks, sink),
+        (8, _) => walk_as::<S, 8, false>(format, blocks, sink),
+        (bits, _) => unreachable!("no dtype has codes of {bits} bits"),
+    }
+}
+
+#[inline(always)]
+unsafe fn walk_as<S: Integers, const BITS: usize, const TABLE: bool>(
+    format: &Format,
+    blocks: &[u8],
+    sink: &mut impl Sink<S>,
+) {
+    let (table, chunks) = (format.table.unwrap_or_default(), format.coding.block / CHUNK);
+    let (table, split) = (TABLE.then_some(&table), format.coding.group < CHUNK);
+    let mut chunk = 0_usize;
+    for block in blocks.chunks_exact(format.block_bytes) {
+        let (block, mut group) = (block.as_ptr(), 0_usize);
+        let mut head = 0;
+        while head < format.codes_at {
+            S::prefetch(block.wrapping_add(AHEAD).wrapping_add(head));
+            head += LINE;
+        }
+        let whole = block_scales::<S>(format, block);
+        let mut codes = block.add(format.codes_at);
+        for _ in 0..chunks {
+            for line in 0..BITS {
+                S::prefetch(codes.wrapping_add(AHEAD + line * LINE));
+            }
+            half::<S, BITS, 0>(codes, table, chunk, sink);
+            if split {
+                sink.group(chunk, Part::FirstHalf, group_scales(format, block, &whole, group));
+                group = group.wrapping_add(1);
+            }
+            half::<S, BITS, 1>(codes, table, chunk, sink);
+            let part = if split { Part::SecondHalf } else { Part::Whole };
+            sink.group(chunk, part, group_scales(format, block, &whole, group));
+            (group, chunk) = (group.wrapping_add(1), chunk.wrapping_add(1));
+            codes = codes.add(BITS * LINE);
+        }
+    }
+}
+
+/// Unpacks one half of a chunk.
+#[inline(always)]
+unsafe fn half<S: Integers, const BITS: usize, const HALF: usize>(
+    codes: *const u8,
+    table: Option<&[u8; 16]>,
+    chunk: usize,
+    sink: &mut impl Sink<S>,
+) {
+    let [low, high] = const { Plane::both(BITS) };
+    for quad in HALF * QUADS / 2..(HALF + 1) * QUADS / 2 {
+        let mut bytes = bits::<S>(codes, low, quad);
+        if high.width > 0 {
+            bytes = S::or(bytes, bits::<S>(codes, high, quad));
+        }
+        if let Some(table) = table {
+            bytes = S::look_up(table, bytes);
+        }
+        sink.pair(chunk, 2 * quad, S::and(bytes, S::splat_pair([0xff; 2])));
+        sink.pair(chunk, 2 * quad + 1, S::right(bytes, 8));
+    }
+}
+
+/// One plane's bits of a quad's codes, where they belong in each byte.
+#[inline(always)]
+unsafe fn bits<S: Integers>(codes: *const u8, plane: Plane, quad: usize) -> S::Pairs {
+    let (line, bit) = plane.place(quad);
+    let line = S::load_pairs(codes.add(line * LINE));
+    let moved = match bit.checked_sub(plane.first) {
+        Some(down) => S::right(line, down),
+        None => S::left(line, plane.first - bit),
+    };
+    S::and(moved, S::splat_pair([i16::from_le_bytes([plane.mask(); 2]); 2]))
+}
+
+/// A dtype either has offsets, or has levels around a zero, which is an offset that goes with the
+/// scale.
+#[inline(always)]
+unsafe fn block_scales<S: Integers>(format: &Format, block: *const u8) -> Scales<S> {
+    let scale = S::times(S::widen_halves(block), S::splat(format.coding.unit));
+    let offset = match format.coding.has_offsets {
+        true => S::widen_halves(block.add(2 * LANES)),
+        false => S::times(scale, S::splat(format.zero)),
+    };
+    Scales { scale, offset }
+}
+
+#[inline(always)]
+unsafe fn group_scales<S: Integers>(
+    format: &Format,
+    block: *const u8,
+    &Scales { scale, offset }: &Scales<S>,
+    group: usize,
+) -> Scales<S> {
+    if format.scales_at == format.offsets_at {
+        return Scales { scale, offset };
+    }
+    let entries = block.add(group.wrapping_mul(LANES));
+    let own_scale = S::widen_bytes(entries.add(format.scales_at));
+    let own_offset = match format.coding.has_offsets {
+        true => S::widen_bytes(entries.add(format.offsets_at)),
+        false => own_scale,
+    };
+    Scales { scale: S::times(scale, own_scale), offset: S::times(offset, own_offset) }
+}

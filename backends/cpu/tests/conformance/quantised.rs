@@ -1,0 +1,110 @@
+//! The edges of the CPU's own way with quantised weights, which the shared suite doesn't know.
+
+use half::f16;
+use laneway_cpu::Isa;
+use laneway_device::{
+    Batch, Device, Dtype, Lane, Queue, Result, Rows, Tensor, Tokens, Workspace, conformance,
+};
+
+use super::cpu;
+
+/// Q8_0 or Q4_0 rows, of which each block has a scale of 1/64 and the bytes that `byte` gives.
+fn stored(dtype: Dtype, rows: usize, width: usize, byte: impl Fn(usize) -> u8) -> Vec<u8> {
+    let mut bytes: Vec<u8> = (0..rows * width / 32 * dtype.size()).map(byte).collect();
+    let scale = f16::from_f32(1.0 / 64.0).to_le_bytes();
+    bytes.chunks_mut(dtype.size()).for_each(|block| block[..2].copy_from_slice(&scale));
+    bytes
+}
+
+fn noise(at: usize) -> u8 {
+    (at * at % 10_007) as u8
+}
+
+/// Each row of `x`, normed, and its product with `parts`.
+fn product(isa: Isa, threads: usize, x: &[f32], parts: &[Tensor<'_>]) -> Result<[Vec<f32>; 2]> {
+    let (cpu, width) = (cpu(isa, threads), parts[0].columns());
+    let (rows, outputs) = (Rows::of(x.len() / width), parts.iter().map(Tensor::rows).sum());
+    let workspace = Workspace { rows, spans: 1, context: Tokens(rows.0), table_words: 100 };
+    let mut queue = cpu.queue(Lane::Read, &conformance::shapes()[0], &workspace)?;
+    let (mut hidden, mut normed) = (cpu.hidden(rows, width)?, cpu.operand(rows, width)?);
+    let (mut batch, mut sum) = (Batch::default(), cpu.hidden(rows, outputs)?);
+    batch.reset(1);
+    batch.push(0, rows.0, 0..64, false);
+    queue.begin(&batch, false)?;
+    queue.write(&mut hidden, x)?;
+    queue.norm(&hidden, &cpu.vector(&vec![1.0; width])?, 1e-5, &mut normed)?;
+    queue.matmul_add(&normed, &cpu.matrix(parts)?, 1.0, &mut sum)?;
+    Ok([queue.read_operand(&normed)?, queue.read(&sum)?])
+}
+
+/// Checks each product against float64, to within one part in 2,000 of its terms' length.
+fn check(x: &[f32], parts: &[Tensor<'_>]) -> Result<()> {
+    let (weights, width) = (parts.iter().flat_map(Tensor::to_f32), parts[0].columns());
+    let weights: Vec<f64> = weights.map(f64::from).collect();
+    for isa in Isa::available() {
+        let [normed, found] = product(isa, 2, x, parts)?;
+        let pairs = normed.chunks(width).flat_map(|x| weights.chunks(width).map(move |w| (x, w)));
+        for (at, ((x, weights), found)) in pairs.zip(found).enumerate() {
+            let wanted: f64 = x.iter().zip(weights).map(|(&x, w)| f64::from(x) * w).sum();
+            let length = weights.iter().map(|w| w * w).sum::<f64>().sqrt();
+            let error = (f64::from(found) - wanted).abs();
+            assert!(error <= length / 2000.0, "{isa} gave {found}, not {wanted}, at {at}");
+        }
+    }
+    Ok(())
+}
+
+fn waves(count: usize) -> Vec<f32> {
+    (0..count).map(|at| f32::from(noise(at + 500)).sin()).collect()
+}
+
+#[test]
+fn parts_may_meet_anywhere_and_rows_may_end_within_a_slab() -> Result<()> {
+    // The parts meet between panels in the first strip, and within a panel in the second. That one
+    // is widened to bf16, which holds these weights exactly.
+    for width in [32, 288, 576] {
+        let sizes = [(Dtype::Q8_0, 48), (Dtype::Q4_0, 21), (Dtype::Q8_0, 62)];
+        let bytes = sizes.map(|(dtype, rows)| stored(dtype, rows, width, noise));
+        let part = |(&(dtype, rows), bytes)| Tensor::new(dtype, rows, width, bytes);
+        let parts: Vec<_> =
+            sizes.iter().zip(bytes.iter().map(Vec::as_slice)).map(part).collect::<Result<_>>()?;
+        (1..=8).try_for_each(|rows| check(&waves(rows * width), &parts))?;
+    }
+    Ok(())
+}
+
+#[test]
+fn the_largest_codes_and_inputs_do_not_overflow_and_an_outlier_drowns_nothing() -> Result<()> {
+    let mut outlier = waves(256);
+    outlier[77] = 3000.0;
+    let x = [vec![1.0; 256], vec![-1.0; 256], vec![0.0; 256], outlier].concat();
+    for byte in [|_| 127, |_| 128, noise] {
+        check(&x, &[Tensor::new(Dtype::Q8_0, 3, 256, &stored(Dtype::Q8_0, 3, 256, byte))?])?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_row_gets_the_same_bits_alone_in_a_crowd_and_beside_nan() -> Result<()> {
+    let (bytes, mut x) = (stored(Dtype::Q4_0, 640, 96, noise), waves(280 * 96));
+    let weights = [Tensor::new(Dtype::Q4_0, 640, 96, &bytes)?];
+    x[96 + 5] = f32::NAN;
+    for isa in Isa::available() {
+        let ([_, one], [_, five]) =
+            (product(isa, 1, &x, &weights)?, product(isa, 5, &x, &weights)?);
+        assert!(one[640..2 * 640].iter().all(|sum| sum.is_nan()), "{isa}");
+        assert!(one[2 * 640..] == five[2 * 640..], "{isa}");
+        for row in [0, 2, 279] {
+            let [_, alone] = product(isa, 2, &x[row * 96..][..96], &weights)?;
+            assert_eq!(alone, one[row * 640..][..640], "{isa}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn weights_stay_near_their_size_in_the_file() {
+    let bits = |dtype| cpu(Isa::Portable, 1).room_for(dtype, 1024).0 as f64 / 128.0;
+    let dtypes = [Dtype::F32, Dtype::Q8_0, Dtype::Q6K, Dtype::Q4K, Dtype::Iq3S, Dtype::Q2K];
+    assert_eq!(dtypes.map(bits), [16.0, 8.5, 6.5625, 4.625, 4.3125, 3.125]);
+}

@@ -1,0 +1,53 @@
+//! With the `oneapi` feature, compiles `native/` with DPC++ and links oneMKL.
+
+fn main() {
+    println!("cargo::rerun-if-changed=build.rs");
+    #[cfg(feature = "oneapi")]
+    oneapi::build();
+}
+
+#[cfg(feature = "oneapi")]
+mod oneapi {
+    use std::env;
+    use std::path::PathBuf;
+
+    pub fn build() {
+        println!("cargo::rerun-if-changed=native");
+        println!("cargo::rerun-if-changed=src/oneapi/native.rs");
+        let mkl = path_in("MKLROOT").expect("MKLROOT must name oneMKL's folder: see docs/sycl.md");
+
+        // The compiler that sycl-rs-sys takes.
+        let compiler = path_in("ONEAPI_CXX")
+            .or_else(|| Some(path_in("CMPLR_ROOT")?.join("bin/icpx")))
+            .unwrap_or_else(|| "icpx".into());
+
+        let mut native = cxx_build::bridge("src/oneapi/native.rs");
+        native.compiler(compiler).std("c++17").opt_level(2).debug(false);
+        native.flag("-isystem").flag(mkl.join("include")).define("MKL_ILP64", None);
+        // By default, DPC++ assumes that no number is infinite and that no grid reaches 2³¹.
+        native.flags(["-fsycl", "-ffp-model=precise", "-fno-sycl-id-queries-fit-in-int"]);
+        let objects = native.file("native/all.cpp").compile_intermediates();
+
+        // Rust's linker knows nothing of kernels, so DPC++ first links them into a plain object.
+        let kernels = objects[0].with_file_name("kernels.o");
+        let mut link = native.get_compiler().to_command();
+        link.args(["-fsycl-link", "-fsycl-device-code-split=off"]).args(&objects);
+        let status = link.arg("-o").arg(&kernels).status().expect("the compiler has just run");
+        assert!(status.success(), "{link:?} failed");
+
+        // No symbol refers to that object: it registers its kernels when the program starts.
+        let mut archive = cc::Build::new();
+        archive.objects(objects).object(kernels).link_lib_modifier("+whole-archive");
+        archive.compile("laneway-sycl-native");
+
+        println!("cargo::rustc-link-search=native={}", mkl.join("lib").display());
+        for library in ["sycl_blas", "intel_ilp64", "tbb_thread", "core"] {
+            println!("cargo::rustc-link-lib=mkl_{library}");
+        }
+    }
+
+    fn path_in(variable: &str) -> Option<PathBuf> {
+        println!("cargo::rerun-if-env-changed={variable}");
+        env::var_os(variable).map(PathBuf::from)
+    }
+}

@@ -1,0 +1,54 @@
+// The calls that sycl-rs-sys lacks, or makes without catching what they throw.
+
+#include <utility>
+
+#include "kernel.hpp"
+
+namespace laneway {
+
+// A queue reports its commands' failures on the thread that waits for it. The default handler
+// would end the process, and one that throws could do so from the queue's destructor.
+static thread_local std::exception_ptr failure;
+
+static void keep_first(sycl::exception_list failures) {
+    if (!failure && failures.size() > 0) {
+        failure = *failures.begin();
+    }
+}
+
+void find_devices() { sycl::device::get_devices(); }
+
+Facts facts(const sycl::device &device) {
+    namespace info = sycl::info::device;
+    bool knows_free = device.has(sycl::aspect::ext_intel_free_memory);
+    return {
+        device.has(sycl::aspect::usm_device_allocations) &&
+            device.has(sycl::aspect::usm_host_allocations),
+        device.get_info<info::max_compute_units>(),
+        device.get_info<info::max_clock_frequency>(),
+        device.get_info<info::global_mem_size>(),
+        knows_free ? device.get_info<sycl::ext::intel::info::device::free_memory>() : UINT64_MAX,
+    };
+}
+
+// Queues that are made like this share their platform's default context, and so their memory.
+std::unique_ptr<sycl::queue> open_queue(const sycl::device &device) {
+    return std::make_unique<sycl::queue>(device, keep_first, sycl::property::queue::in_order());
+}
+
+// All the kernels are in one image, which the driver compiles when any of them first runs.
+void load_kernels(Queue queue) {
+    each_group(queue, 1, [](WorkGroup, size_t) {});
+}
+
+void wait(Queue queue) {
+    failure = nullptr;
+    sycl::queue(queue).wait_and_throw();
+    if (failure) {
+        std::rethrow_exception(std::exchange(failure, nullptr));
+    }
+}
+
+void release(Queue queue, std::uint8_t *memory) { sycl::free(memory, queue); }
+
+} // namespace laneway

@@ -1,0 +1,165 @@
+//! A SYCL device as a [`Device`]: its settings, what it can run, and its allocations.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use laneway_device::groups::{ExpertMatmul, Slack};
+use laneway_device::{
+    Bytes, Device, DeviceError, Guards, Info, Lane, Lanes, Pages, Result, Rows, Shape, Tensor,
+    Tokens, Workspace, check,
+};
+
+use super::buffers::Grid;
+use super::driver::Context;
+use super::native::{self, LARGEST_HEAD, PAGE};
+use super::queue::Batching;
+use super::{Cache, Counts, Experts, Gated, Hidden, Matrix, Operand, Pinned, SyclQueue, Vector};
+use crate::Kind;
+
+/// One SYCL device.
+#[derive(Debug)]
+pub struct Sycl {
+    context: Arc<Context>,
+    batching: Batching,
+}
+
+impl Sycl {
+    /// Opens the device that [`devices`](crate::devices) numbers `ordinal`.
+    ///
+    /// # Errors
+    ///
+    /// [`DeviceError::Unavailable`], with the cause, unless this machine has that device.
+    pub fn new(ordinal: usize) -> Result<Self> {
+        Ok(Self { context: Arc::new(Context::open(ordinal)?), batching: Batching::default() })
+    }
+
+    /// Sets how the experts' matmuls are issued. On a CPU, `Auto` is always one by one.
+    #[must_use]
+    pub fn expert_matmul(mut self, matmul: ExpertMatmul) -> Self {
+        self.batching.matmul = matmul;
+        self
+    }
+
+    /// Sets the room that the experts' buffers keep for padding.
+    #[must_use]
+    pub fn slack(mut self, slack: Slack) -> Self {
+        self.batching.slack = slack;
+        self
+    }
+
+    /// For tests: gives every `gemm_batch` an argument on which oneMKL throws.
+    #[must_use]
+    pub fn failing_batches(mut self) -> Self {
+        self.batching.fails = true;
+        self
+    }
+
+    /// How it has run its experts' matmuls so far.
+    pub fn counts(&self) -> Counts {
+        self.batching.tally.with(|counts| *counts)
+    }
+
+    fn is_cpu(&self) -> bool {
+        self.context.card.found.kind == Kind::Cpu
+    }
+}
+
+impl Device for Sycl {
+    type Matrix = Matrix;
+    type Gated = Gated;
+    type Experts = Experts;
+    type Vector = Vector;
+    type Cache = Cache;
+    type Hidden = Hidden;
+    type Operand = Operand;
+    type Pinned = Pinned;
+    type Queue = SyclQueue;
+
+    fn info(&self) -> Info {
+        let card = &self.context.card;
+        // SYCL tells neither rate, so these are guesses: a compute unit's operations in a cycle,
+        // and the bytes in a second.
+        let (per_cycle, bandwidth) = if self.is_cpu() { (16.0, 10e9) } else { (128.0, 400e9) };
+        // A driver that doesn't know the clock says zero.
+        let hertz = f64::from(card.facts.megahertz.max(1000)) * 1e6;
+        Info {
+            name: format!("{} (SYCL)", card.found.name),
+            // No part of the device can be kept for one queue, so a long kernel holds up the other.
+            lanes: Lanes::Shared,
+            // oneMKL orders its sums by the sizes of the matrices.
+            same_answer: false,
+            page_size: Tokens::of(PAGE),
+            best_rows: Rows(if self.is_cpu() { 512 } else { 4096 }),
+            free_memory: self.context.free_memory(),
+            flops: f64::from(card.facts.compute_units) * per_cycle * hertz,
+            bandwidth,
+        }
+    }
+
+    fn guard(&mut self, guards: Guards) {
+        self.context.guard(guards);
+    }
+
+    fn prepare(&mut self, shape: &Shape) -> Result<()> {
+        check_shape(shape)?;
+        self.context.copier.run(native::load_kernels)?;
+        self.context.copier.wait()
+    }
+
+    fn matrix(&self, parts: &[Tensor<'_>]) -> Result<Matrix> {
+        Matrix::new(&self.context, parts)
+    }
+
+    fn gated(&self, gate: Tensor<'_>, up: Tensor<'_>) -> Result<Gated> {
+        Gated::new(&self.context, gate, up)
+    }
+
+    fn experts(&self, experts: &[[Tensor<'_>; 3]]) -> Result<Experts> {
+        Experts::new(&self.context, experts)
+    }
+
+    fn vector(&self, values: &[f32]) -> Result<Vector> {
+        Vector::new(&self.context, values)
+    }
+
+    fn cache(&self, shape: &Shape, pages: Pages) -> Result<Cache> {
+        Cache::new(&self.context, shape, pages)
+    }
+
+    fn hidden(&self, rows: Rows, width: usize) -> Result<Hidden> {
+        Grid::new(&self.context, "hidden states", rows.get(), width).map(Hidden)
+    }
+
+    fn operand(&self, rows: Rows, width: usize) -> Result<Operand> {
+        Grid::new(&self.context, "operands", rows.get(), width).map(Operand)
+    }
+
+    fn pinned(&self, size: Bytes) -> Result<Pinned> {
+        Pinned::new(&self.context, size)
+    }
+
+    fn queue(&self, _: Lane, shape: &Shape, workspace: &Workspace) -> Result<SyclQueue> {
+        check_shape(shape)?;
+        let mut batching = self.batching.clone();
+        // On a CPU, oneMKL's batches are slower at every height.
+        if self.is_cpu() && batching.matmul == ExpertMatmul::Auto {
+            batching.matmul = ExpertMatmul::OneByOne;
+        }
+        SyclQueue::new(&self.context, &batching, shape, workspace)
+    }
+
+    fn allocations(&self) -> u64 {
+        self.context.allocations.load(Relaxed)
+    }
+}
+
+/// Refuses, by name, what the kernels can't run.
+fn check_shape(shape: &Shape) -> Result<()> {
+    check::shape(shape)?;
+    match shape.heads.size {
+        ..=LARGEST_HEAD => Ok(()),
+        size => Err(DeviceError::Unsupported(format!(
+            "its head size is {size}, and SYCL takes at most {LARGEST_HEAD}"
+        ))),
+    }
+}

@@ -1,0 +1,82 @@
+//! An open device: its queues, and the books on its memory.
+
+use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+
+use laneway_device::{Bytes, Guards, Result};
+
+use super::{Card, Stream, search};
+use crate::Kind;
+use crate::found::unavailable;
+use crate::oneapi::native;
+
+pub struct Context {
+    pub card: Card,
+    /// For copies that the caller waits for, so that they hold up neither lane.
+    pub copier: Stream,
+    pub allocations: AtomicU64,
+    /// The bytes of the device's own memory that are allocated.
+    pub held: AtomicU64,
+    guards: Mutex<Option<Guards>>,
+    streams: Mutex<Vec<Weak<Stream>>>,
+}
+
+impl Context {
+    pub fn open(ordinal: usize) -> Result<Self> {
+        let cards = search()?;
+        let last = cards.len() - 1;
+        let missing = || unavailable(format!("there is no device {ordinal}; the last is {last}"));
+        let card = cards.into_iter().nth(ordinal).ok_or_else(missing)?;
+        Ok(Self {
+            copier: Stream::open(&card).map_err(unavailable)?,
+            card,
+            guards: Mutex::default(),
+            allocations: AtomicU64::default(),
+            held: AtomicU64::default(),
+            streams: Mutex::default(),
+        })
+    }
+
+    /// Opens a lane's queue.
+    pub fn stream(&self) -> Result<Arc<Stream>> {
+        let stream = Arc::new(Stream::open(&self.card)?);
+        let mut streams = lock(&self.streams);
+        streams.retain(|stream| stream.strong_count() > 0);
+        streams.push(Arc::downgrade(&stream));
+        Ok(stream)
+    }
+
+    /// Waits for everything that has been queued on the device.
+    pub fn drain(&self) {
+        let streams: Vec<_> = lock(&self.streams).iter().filter_map(Weak::upgrade).collect();
+        streams.iter().for_each(|stream| stream.drain());
+        self.copier.drain();
+    }
+
+    /// Puts `guards` around later allocations.
+    pub fn guard(&self, guards: Guards) {
+        *lock(&self.guards) = Some(guards);
+    }
+
+    pub fn guards(&self) -> Option<Guards> {
+        lock(&self.guards).clone()
+    }
+
+    /// Nothing for a CPU, whose memory is the host's.
+    pub fn free_memory(&self) -> Option<Bytes> {
+        let ours = self.card.facts.memory.saturating_sub(self.held.load(Relaxed));
+        let drivers = native::facts(&self.card.handle).map_or(u64::MAX, |now| now.free_memory);
+        (self.card.found.kind != Kind::Cpu).then_some(Bytes(ours.min(drivers)))
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl fmt::Debug for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.card.found.fmt(f)
+    }
+}

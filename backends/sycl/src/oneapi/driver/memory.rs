@@ -1,0 +1,179 @@
+//! Unified shared memory, on the device or pinned on the host.
+
+use std::ptr::{self, NonNull};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use laneway_device::{Bytes, DeviceError, Guards, Result, check};
+use sycl_rs_sys::usm::ffi as sys;
+
+use super::Context;
+use crate::oneapi::native;
+
+const ALIGNMENT: usize = 64;
+
+/// Where memory lies. Kernels reach both, and the host only its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    Device,
+    Host,
+}
+
+/// A number for which any bits will do.
+pub trait Number: Copy + Default + Send + Sync {}
+
+impl Number for u8 {}
+impl Number for u16 {}
+impl Number for u32 {}
+impl Number for f32 {}
+
+/// One allocation. Dropping it waits for everything that has been queued on its device.
+#[derive(Debug)]
+pub struct Buffer<T: Number> {
+    context: Arc<Context>,
+    start: NonNull<T>,
+    len: usize,
+    place: Place,
+    purpose: &'static str,
+    guards: Option<Guards>,
+}
+
+// SAFETY: it owns its memory, and SYCL lets any thread use or free that.
+unsafe impl<T: Number> Send for Buffer<T> {}
+// SAFETY: through a shared reference, only unsafe code can write.
+unsafe impl<T: Number> Sync for Buffer<T> {}
+
+impl<T: Number> Buffer<T> {
+    /// Room for the product of `factors`, holding anything.
+    pub fn new(
+        context: &Arc<Context>,
+        place: Place,
+        purpose: &'static str,
+        factors: &[usize],
+    ) -> Result<Self> {
+        let len = factors.iter().fold(1, |len: usize, &factor| len.saturating_mul(factor));
+        let (size, guards) = (len.saturating_mul(size_of::<T>()), context.guards());
+        let no_room = || DeviceError::OutOfMemory { purpose, size: Bytes::of(size) };
+        // A driver may promise more than there is, and fail only when it is used.
+        if size as u64 > context.card.facts.memory {
+            return Err(no_room());
+        }
+
+        let margin = if guards.is_some() { Guards::SIZE } else { 0 };
+        let allocate = match place {
+            Place::Device => sys::aligned_alloc_device,
+            Place::Host => sys::aligned_alloc_host,
+        };
+        let whole = (size + 2 * margin).max(1);
+        // SAFETY: the alignment is a power of two, and the size is not zero.
+        let base = unsafe { allocate(ALIGNMENT, whole, context.copier.handle()) };
+        let base = base.ok().and_then(NonNull::new).ok_or_else(no_room)?;
+        // SAFETY: the margin lies within the allocation.
+        let start = unsafe { base.add(margin) };
+        context.allocations.fetch_add(1, Relaxed);
+        context.held.fetch_add(held(place, size), Relaxed);
+
+        let context = context.clone();
+        let buffer = Self { context, start: start.cast(), len, place, purpose, guards };
+        for guard in buffer.guard_starts() {
+            // SAFETY: a guard is that long.
+            unsafe { buffer.set(guard, Guards::BYTE, Guards::SIZE)? };
+        }
+        Ok(buffer)
+    }
+
+    /// Zeros on the device, as many as the product of `factors`.
+    pub fn zeroed(
+        context: &Arc<Context>,
+        purpose: &'static str,
+        factors: &[usize],
+    ) -> Result<Self> {
+        let buffer = Self::new(context, Place::Device, purpose, factors)?;
+        // SAFETY: these are its bytes.
+        unsafe { buffer.set(buffer.start().cast(), 0, buffer.size())? };
+        Ok(buffer)
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn start(&self) -> *mut T {
+        self.start.as_ptr()
+    }
+
+    /// Its start, if it belongs to the device of `context`.
+    pub fn on(&self, context: &Context) -> Result<*mut T> {
+        let ours = ptr::eq(context, &*self.context);
+        check::that(ours, || format!("the memory for {} is another device's", self.purpose))?;
+        Ok(self.start())
+    }
+
+    /// Overwrites its numbers from `at` on, and waits for that.
+    pub fn write(&mut self, at: usize, numbers: &[T]) -> Result<()> {
+        let (count, len) = (numbers.len(), self.len);
+        check::that(at.saturating_add(count) <= len, || {
+            format!("{count} numbers from {at} on don't fit a buffer of {len}")
+        })?;
+        // SAFETY: they fit, and the copy is done before the borrow ends.
+        unsafe { self.context.copier.copy(numbers.as_ptr(), self.start().add(at), count)? };
+        self.context.copier.wait()
+    }
+
+    pub fn read(&self) -> Result<Vec<T>> {
+        // SAFETY: these are its numbers.
+        unsafe { self.fetch(self.start(), self.len) }
+    }
+
+    fn size(&self) -> usize {
+        self.len * size_of::<T>()
+    }
+
+    /// Where the guard before it and the one after it start, if it has them.
+    fn guard_starts(&self) -> Vec<*mut u8> {
+        let start = self.start().cast::<u8>();
+        let both = [start.wrapping_sub(Guards::SIZE), start.wrapping_add(self.size())];
+        self.guards.iter().flat_map(|_| both).collect()
+    }
+
+    /// # Safety
+    ///
+    /// The bytes must lie within the allocation.
+    unsafe fn set(&self, to: *mut u8, byte: u8, size: usize) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.context.copier.fill(to, byte, size)? };
+        self.context.copier.wait()
+    }
+
+    /// # Safety
+    ///
+    /// The numbers must lie within the allocation.
+    unsafe fn fetch<U: Number>(&self, from: *const U, count: usize) -> Result<Vec<U>> {
+        let mut numbers = vec![U::default(); count];
+        // SAFETY: both hold that many, and the copy is done before `numbers` is used or dropped.
+        unsafe { self.context.copier.copy(from, numbers.as_mut_ptr(), count)? };
+        self.context.copier.wait().map(|()| numbers)
+    }
+}
+
+impl<T: Number> Drop for Buffer<T> {
+    fn drop(&mut self) {
+        self.context.drain();
+        let mut base = self.start().cast();
+        if let (Some(guards), &[before, after]) = (&self.guards, &self.guard_starts()[..]) {
+            // SAFETY: a guard is that long. One that can't be read is reported as too short.
+            let read = |guard| unsafe { self.fetch(guard, Guards::SIZE) }.unwrap_or_default();
+            guards.inspect(self.purpose, &read(before), &read(after));
+            base = before;
+        }
+        // SAFETY: this is the allocation's address, and nothing that uses it is still queued.
+        // A failure only leaks it.
+        let _ = unsafe { native::release(self.context.copier.handle(), base) };
+        self.context.held.fetch_sub(held(self.place, self.size()), Relaxed);
+    }
+}
+
+/// What an allocation takes of the device's own memory.
+fn held(place: Place, size: usize) -> u64 {
+    if place == Place::Device { size as u64 } else { 0 }
+}

@@ -1,0 +1,16 @@
+//! Everything that needs the toolchain.
+
+mod buffers;
+mod counts;
+mod device;
+mod driver;
+mod native;
+mod queue;
+mod weights;
+
+pub use buffers::{Cache, Hidden, Operand, Pinned};
+pub use counts::Counts;
+pub use device::Sycl;
+pub(crate) use driver::search;
+pub use queue::SyclQueue;
+pub use weights::{Experts, Gated, Matrix, Vector};

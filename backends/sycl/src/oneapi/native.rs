@@ -1,0 +1,257 @@
+//! The functions of `native/`: the kernels, the calls to oneMKL, and what sycl-rs-sys lacks.
+//!
+//! Each returns a `Result`, so no exception crosses into Rust. A `u16` is the bits of a bf16.
+//!
+//! # Safety
+//!
+//! An unsafe function queues work and returns. Its pointers must be to memory that the queue's device
+//! can reach, must hold what the sizes beside them say, and must stay valid until that work is done.
+
+#![allow(clippy::missing_safety_doc, clippy::too_many_arguments)]
+
+pub use self::ffi::*;
+
+/// The positions in a page of the cache.
+pub const PAGE: usize = 64;
+
+/// The largest head for which attention's scratch fits the 32 KiB of local memory that SYCL promises.
+pub const LARGEST_HEAD: usize = 448;
+
+#[cxx::bridge(namespace = "laneway")]
+mod ffi {
+    /// What oneapi-rs can't ask of a device.
+    #[derive(Clone, Copy, Debug)]
+    struct Facts {
+        /// Whether it has unified shared memory, on itself and on the host.
+        has_usm: bool,
+        compute_units: u32,
+        megahertz: u32,
+        memory: u64,
+        /// `u64::MAX` if the driver doesn't say.
+        free_memory: u64,
+    }
+
+    /// `x · weightsᵀ`, where `x` is `rows × inputs` and `weights` is `outputs × inputs`.
+    #[derive(Clone, Copy)]
+    struct Product {
+        x: *const u16,
+        weights: *const u16,
+        rows: usize,
+        outputs: usize,
+        inputs: usize,
+    }
+
+    /// A step's view of one layer of the cache. The layer must hold every page that the step reaches.
+    #[derive(Clone, Copy)]
+    struct Paged {
+        table: *const u32,
+        cache: *mut u16,
+        rows: usize,
+        spans: usize,
+        query_heads: usize,
+        kv_heads: usize,
+        size: usize,
+    }
+
+    /// Where `rows` rows go, each to `per_row` of `count` experts.
+    #[derive(Clone, Copy)]
+    struct Routes {
+        /// For each route: its expert.
+        experts: *mut u32,
+        /// For each route: how many earlier ones have the same expert.
+        ranks: *mut u32,
+        /// For each route: its weight in its row's sum.
+        shares: *mut f32,
+        /// For each expert: where its rows start in the experts' buffers.
+        starts: *const u32,
+        rows: usize,
+        per_row: usize,
+        count: usize,
+    }
+
+    #[namespace = "sycl_shims"]
+    extern "C++" {
+        type Device = sycl_rs_sys::types::ffi::Device;
+        type Event = sycl_rs_sys::types::ffi::Event;
+        type Queue = sycl_rs_sys::types::ffi::Queue;
+    }
+
+    unsafe extern "C++" {
+        include!("laneway-sycl/native/bridge.hpp");
+
+        /// Loads the drivers. Once this has succeeded, listing devices doesn't throw.
+        fn find_devices() -> Result<()>;
+
+        fn facts(device: &Device) -> Result<Facts>;
+
+        /// A queue that runs its commands in order, and keeps their failures for [`wait`].
+        fn open_queue(device: &Device) -> Result<UniquePtr<Queue>>;
+
+        /// Queues a kernel that does nothing, for which the driver compiles them all.
+        fn load_kernels(queue: &Queue) -> Result<()>;
+
+        /// Waits for the queue, and returns the first failure of its commands.
+        fn wait(queue: &Queue) -> Result<()>;
+
+        /// Frees unified shared memory that nothing is using.
+        unsafe fn release(queue: &Queue, memory: *mut u8) -> Result<()>;
+
+        /// `out = product`.
+        unsafe fn gemm(queue: &Queue, product: Product, out: *mut u16) -> Result<()>;
+
+        /// `out = scale * product`, plus what `out` held if `add`.
+        unsafe fn gemm_f32(
+            queue: &Queue,
+            product: Product,
+            scale: f32,
+            add: bool,
+            out: *mut f32,
+        ) -> Result<()>;
+
+        /// `count` products in one call. Their inputs follow each other, as do their results, and
+        /// their weights lie `weights_apart`. oneMKL throws if `out_width` is below `outputs`.
+        unsafe fn gemm_batch(
+            queue: &Queue,
+            product: Product,
+            count: usize,
+            weights_apart: usize,
+            out_width: usize,
+            out: *mut f32,
+        ) -> Result<()>;
+
+        /// `out = bytes - 127.5`. The event says when `bytes` are free again.
+        unsafe fn widen_pixels(
+            queue: &Queue,
+            bytes: *const u8,
+            out: *mut u16,
+            rows: usize,
+            width: usize,
+        ) -> Result<UniquePtr<Event>>;
+
+        /// Every id must have a row in `table`.
+        unsafe fn embed(
+            queue: &Queue,
+            ids: *const u32,
+            table: *const u16,
+            scale: f32,
+            out: *mut f32,
+            rows: usize,
+            width: usize,
+        ) -> Result<()>;
+
+        /// A layer norm, or an RMS norm if `bias` is null.
+        unsafe fn norm(
+            queue: &Queue,
+            x: *const f32,
+            gains: *const f32,
+            bias: *const f32,
+            epsilon: f32,
+            out: *mut u16,
+            rows: usize,
+            width: usize,
+        ) -> Result<()>;
+
+        /// Norms the last row of each span that has an output, into that row of `out`.
+        unsafe fn norm_outputs(
+            queue: &Queue,
+            table: *const u32,
+            spans: usize,
+            x: *const f32,
+            gains: *const f32,
+            epsilon: f32,
+            out: *mut u16,
+            width: usize,
+        ) -> Result<()>;
+
+        unsafe fn bias(
+            queue: &Queue,
+            x: *mut u16,
+            bias: *const f32,
+            gelu: bool,
+            rows: usize,
+            width: usize,
+        ) -> Result<()>;
+
+        unsafe fn bias_add(
+            queue: &Queue,
+            sum: *mut f32,
+            bias: *const f32,
+            rows: usize,
+            width: usize,
+        ) -> Result<()>;
+
+        /// `out = silu(gate) * up`, where a row of `pairs` is a row of each.
+        unsafe fn gate(
+            queue: &Queue,
+            pairs: *const f32,
+            out: *mut u16,
+            rows: usize,
+            width: usize,
+        ) -> Result<()>;
+
+        unsafe fn norm_heads(
+            queue: &Queue,
+            qkv: *mut u16,
+            query_gains: *const f32,
+            key_gains: *const f32,
+            epsilon: f32,
+            rows: usize,
+            query_heads: usize,
+            kv_heads: usize,
+            size: usize,
+        ) -> Result<()>;
+
+        unsafe fn rope_and_cache(
+            queue: &Queue,
+            step: Paged,
+            qkv: *mut u16,
+            frequencies: *const f32,
+        ) -> Result<()>;
+
+        /// Each row attends to `length` positions, or up to its own if that is 0.
+        unsafe fn attention(
+            queue: &Queue,
+            step: Paged,
+            qkv: *const u16,
+            scale: f32,
+            length: u32,
+            out: *mut u16,
+        ) -> Result<()>;
+
+        /// Fills in the routes but for their `starts`, and counts those to each expert.
+        unsafe fn route(
+            queue: &Queue,
+            scores: *const f32,
+            routes: Routes,
+            counts: *mut u32,
+        ) -> Result<()>;
+
+        /// Copies each route's row of `x` to its place among its expert's rows.
+        unsafe fn scatter_rows(
+            queue: &Queue,
+            routes: Routes,
+            x: *const u16,
+            out: *mut u16,
+            width: usize,
+        ) -> Result<()>;
+
+        /// Puts the weights of a group side by side. They lie `apart`, a multiple of 4, at both ends.
+        unsafe fn gather_weights(
+            queue: &Queue,
+            all: *const u16,
+            experts: &[u32],
+            out: *mut u16,
+            apart: usize,
+        ) -> Result<()>;
+
+        /// Adds to each row of `sum` the `results` of its routes, each times its share and `scale`.
+        unsafe fn combine(
+            queue: &Queue,
+            routes: Routes,
+            results: *const f32,
+            scale: f32,
+            sum: *mut f32,
+            width: usize,
+        ) -> Result<()>;
+    }
+}

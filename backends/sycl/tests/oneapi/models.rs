@@ -1,0 +1,82 @@
+//! Tiny models with random weights give the logits that they give on the CPU device.
+
+use laneway_cpu::Cpu;
+use laneway_device::groups::{ExpertMatmul, Slack};
+use laneway_device::{Device, Rows, Tokens};
+use laneway_models::{Checkpoint, Limits, Model};
+use laneway_suite::{pictures, tiny};
+use laneway_sycl::Sycl;
+
+use crate::open;
+
+/// Reads two prompts together in chunks that straddle pages, then decodes both. Returns each row of
+/// logits.
+fn logits(model: &Model<impl Device>) -> Vec<Vec<f32>> {
+    let vocabulary = model.config().shape().vocabulary;
+    let ids: Vec<_> = (0..300).map(|n| (n * n + 7 * n) % vocabulary as u32).collect();
+    let mut probe = model.batch_probe(2, Tokens(200), Rows(50)).unwrap();
+    let mut all = probe.feed_each(&[&ids[..150], &ids[200..260]]).unwrap().to_vec();
+    for step in 0..15 {
+        all.extend(probe.feed_each(&[&ids[150 + step..][..1], &ids[260 + step..][..1]]).unwrap());
+    }
+    all.chunks(vocabulary).map(<[f32]>::to_vec).collect()
+}
+
+/// How far each row is from the CPU's, as a share of its size, in ascending order.
+fn errors(ours: &Model<Sycl>, checkpoint: &Checkpoint) -> Vec<f32> {
+    let cpu = Model::load(Cpu::new(None).unwrap(), checkpoint, |_| {}).unwrap();
+    let error = |(found, wanted): (Vec<f32>, Vec<f32>)| {
+        let apart: f32 = found.iter().zip(&wanted).map(|(a, b)| (a - b).powi(2)).sum();
+        (apart / wanted.iter().map(|logit| logit * logit).sum::<f32>()).sqrt()
+    };
+    let mut errors: Vec<_> = logits(ours).into_iter().zip(logits(&cpu)).map(error).collect();
+    errors.sort_by(f32::total_cmp);
+    errors
+}
+
+#[test]
+fn a_dense_model_agrees() {
+    let checkpoint = tiny::checkpoint(&tiny::llama(), 1);
+    let errors = errors(&Model::load(open(), &checkpoint, |_| {}).unwrap(), &checkpoint);
+    assert!(errors.iter().all(|&error| error < 0.03), "{errors:?}");
+}
+
+#[test]
+fn a_mixture_of_experts_agrees_on_every_path() {
+    let checkpoint = tiny::checkpoint(&tiny::granite(), 1);
+    let sorted = || crate::sorted().slack(Slack(200));
+    for (device, batches) in [
+        (sorted(), true),
+        (sorted().failing_batches(), false),
+        (open().expert_matmul(ExpertMatmul::OneByOne), false),
+    ] {
+        let model = Model::load(device, &checkpoint, |_| {}).unwrap();
+        let (errors, counts) = (errors(&model, &checkpoint), model.device().counts());
+        // Rounding can send a row to another expert where two nearly tie.
+        let usual = &errors[..errors.len() * 7 / 8];
+        assert!(usual.iter().all(|&error| error < 0.03), "{errors:?}");
+        assert!(errors.iter().all(|&error| error < 0.5), "{errors:?}");
+        assert_eq!((counts.batches > 0, counts.singles == 0), (batches, batches), "{counts:?}");
+    }
+}
+
+/// The log-probabilities of the likeliest first tokens after a tile of noise and some encoded rows,
+/// read through an engine in short steps.
+fn after_pictures(device: impl Device, seed: u8) -> Vec<f32> {
+    let model = Model::load(device, &tiny::checkpoint(&tiny::idefics3(), 1), |_| {}).unwrap();
+    let backend = model.backend(Limits::default().max_rows(Rows(50))).unwrap();
+    let width = model.config().shape().width;
+    let rows: Vec<_> = pictures::noise(0).take(9 * width).map(|it| f32::from(it) / 1e3).collect();
+    let both = [pictures::rows(2, &rows, width, 0), pictures::tile(&backend, 40, seed)];
+    let ask = async |engine: &_| pictures::answer(engine, pictures::request(78, both)).await;
+    let ((answer, _), _) = pictures::serve(backend, "default", pictures::unwatched, ask);
+    answer[..6].iter().map(|&(_, bits)| f32::from_bits(bits)).collect()
+}
+
+#[test]
+fn a_model_with_pictures_agrees() {
+    let wanted = after_pictures(Cpu::new(None).unwrap(), 1);
+    let agrees = |found: &[f32]| found.iter().zip(&wanted).all(|(a, b)| (a - b).abs() < 0.05);
+    let [same, other] = [1, 2].map(|seed| after_pictures(open(), seed));
+    assert!(agrees(&same) && !agrees(&other), "{same:?} and {other:?} against {wanted:?}");
+}

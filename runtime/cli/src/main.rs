@@ -10,6 +10,7 @@ mod check;
 mod demo;
 mod measure;
 mod model;
+mod pictures;
 mod plan;
 mod prompt;
 mod replay;

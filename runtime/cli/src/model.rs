@@ -4,20 +4,22 @@ use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
+use clap::builder::ArgPredicate;
 use laneway::{DeviceChoice, Driver, Limits, Loader, Tokens};
 use smol::future::FutureExt;
 
-use crate::bars;
+use crate::{bars, pictures};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Model and device")]
 pub struct ModelArgs {
-    /// A name on the Hugging Face hub, or a folder
+    /// A name on the Hugging Face hub, or a folder. With --picture, the default is SmolVLM-256M
     #[arg(
         long,
         short,
         value_name = "M",
-        default_value = "ibm-granite/granite-3.1-1b-a400m-instruct"
+        default_value = "ibm-granite/granite-3.1-1b-a400m-instruct",
+        default_value_if("picture", ArgPredicate::IsPresent, pictures::MODEL)
     )]
     pub model: PathBuf,
     /// auto, cpu, cuda or cuda:N. auto takes CUDA if it is there

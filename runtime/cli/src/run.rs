@@ -7,27 +7,31 @@ use clap::builder::NonEmptyStringValueParser;
 use futures::future::{Either, select};
 use futures::{StreamExt, TryStreamExt, stream};
 use laneway::{
-    Answer, Delta, Finish, Message, Refusal, Request, Sampling, TextEngine, TextError, TokenId,
-    Tokens, policies,
+    Answer, Delta, Finish, Message, Part, PictureFile, Refusal, Request, Role, Sampling,
+    TextEngine, TextError, TokenId, Tokens, policies,
 };
 use serde::Serialize;
 use smol::Timer;
 
 use crate::model::{ModelArgs, drive};
+use crate::pictures::PictureArgs;
 use crate::{bars, prompt, warnings};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   laneway run 'Why is the sky blue?'
-  laneway run --system 'Summarise this.' --max-tokens 200 - < report.txt")]
+  laneway run --system 'Summarise this.' --max-tokens 200 - < report.txt
+  laneway run --picture screenshot.png 'What does the dialog say?'")]
 pub struct Args {
     /// What to ask, or - to read it from standard input
     prompt: String,
+    #[command(flatten)]
+    pictures: PictureArgs,
     /// A system message, in place of the model's own
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     system: Option<String>,
     /// Continue the prompt as it is, with no chat template
-    #[arg(long, conflicts_with = "system")]
+    #[arg(long, conflicts_with_all = ["system", "picture"])]
     raw: bool,
     /// The longest answer [default: until the model stops or the context is full]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
@@ -119,14 +123,15 @@ impl Record {
 
 pub fn run(args: Args) -> Result<()> {
     let prompt = if args.prompt == "-" { prompt::read(io::stdin())? } else { args.prompt.clone() };
+    let pictures = args.pictures.read()?;
     // A chat template would wrap it, and the engine would not see that nothing was asked.
-    ensure!(!prompt.trim().is_empty(), Refusal::EmptyPrompt);
+    ensure!(!prompt.trim().is_empty() || !pictures.is_empty(), Refusal::EmptyPrompt);
     let (policy, limits) = (policies::load(&args.policy)?, args.model.limits(1)?);
     let model = args.model.loader().load()?;
     let (engine, driver) = model.start(policy, limits)?;
     let _warnings = warnings::AtEnd(engine.engine());
 
-    let request = args.request(&engine, prompt)?;
+    let request = args.request(&engine, pictures, prompt)?;
     let mut record = Record { prompt_ids: request.prompt.clone(), ..Record::default() };
     let mut answer = engine.submit(request)?.stop_at(&args.stop);
     let mut out = io::stdout();
@@ -157,12 +162,18 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 impl Args {
-    fn request(&self, engine: &TextEngine, prompt: String) -> Result<Request> {
+    fn request(
+        &self,
+        engine: &TextEngine,
+        pictures: Vec<PictureFile>,
+        prompt: String,
+    ) -> Result<Request> {
         let request = if self.raw {
             engine.complete(&prompt)
         } else {
             let system = self.system.iter().map(Message::system);
-            engine.chat(&system.chain([Message::user(prompt)]).collect::<Vec<_>>())
+            let parts = pictures.into_iter().map(Part::Picture).chain([Part::Text(prompt)]);
+            engine.chat(&system.chain([Message::from_parts(Role::User, parts)]).collect::<Vec<_>>())
         };
         let mut request = request.map_err(|error| match error {
             TextError::NoTemplate => anyhow!("{error}, with --raw"),

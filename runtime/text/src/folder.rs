@@ -16,6 +16,8 @@ const TEMPLATE: &str = "chat_template.jinja";
 const OLDER_TEMPLATE: &str = "chat_template.json";
 const PREPROCESSOR: &str = "preprocessor_config.json";
 const PROCESSOR: &str = "processor_config.json";
+const MODEL: &str = "config.json";
+const ENCODER: &str = "vision_config";
 
 /// Every file that is read. Only the first must be there.
 pub(crate) const FILES: [&str; 7] =
@@ -51,7 +53,12 @@ fn preprocessor(folder: &Path) -> Result<Preprocessor, TextError> {
     let [inner, outer] = [PREPROCESSOR, PROCESSOR].map(|name| read_object(&folder.join(name)));
     let found = Preprocessor::from_configs(&inner?, &outer?)
         .map_err(|cause| fault(folder, format!("in {PREPROCESSOR} or {PROCESSOR}, {cause}")))?;
-    found.ok_or(TextError::TakesNoPictures)
+    // A cache that another tool filled for text alone has the encoder, but not these files.
+    let has_encoder = || read_object(&folder.join(MODEL)).is_ok_and(|it| it.contains_key(ENCODER));
+    found.ok_or_else(|| match has_encoder() {
+        true => fault(folder, format!("pictures need an Idefics3 processor's {PREPROCESSOR}")),
+        false => TextError::TakesNoPictures,
+    })
 }
 
 /// A token is given as its spelling, or as an object that holds it.

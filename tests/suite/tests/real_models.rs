@@ -4,7 +4,8 @@ use futures::TryStreamExt;
 use futures::executor::block_on;
 use futures::future::{join, join_all};
 use laneway::{
-    DeviceChoice, Engine, Limits, Loader, Message, Request, Sampling, Token, TokenId, Tokens,
+    DeviceChoice, Limits, Loader, Message, Part, PictureFile, Request, Role, Sampling, TextEngine,
+    Token, TokenId, Tokens,
 };
 use serde::Deserialize;
 
@@ -20,7 +21,8 @@ struct Cases {
 #[derive(Deserialize)]
 struct Case {
     name: String,
-    messages: Vec<Message>,
+    #[serde(flatten)]
+    chat: Chat,
     prompt_ids: Vec<TokenId>,
     greedy_ids: Vec<TokenId>,
     text: String,
@@ -28,7 +30,25 @@ struct Case {
     top_logprobs: Vec<Vec<(TokenId, f32)>>,
 }
 
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Chat {
+    Text { messages: Vec<Message> },
+    Picture { picture: String, question: String },
+}
+
 impl Case {
+    fn messages(&self) -> Vec<Message> {
+        match &self.chat {
+            Chat::Text { messages } => messages.clone(),
+            Chat::Picture { picture, question } => {
+                let path = format!("{}/../cases/{picture}", env!("CARGO_MANIFEST_DIR"));
+                let picture = Part::Picture(PictureFile::read(path).unwrap());
+                vec![Message::from_parts(Role::User, [picture, Part::Text(question.clone())])]
+            }
+        }
+    }
+
     /// Compares step by step, up to and including the first near tie that went the other way.
     /// Returns how many tokens were the reference's.
     fn compare(&self, answer: &[Token]) -> usize {
@@ -47,43 +67,67 @@ impl Case {
     }
 }
 
-/// Runs all the cases at once, so that the short ones decode while the needle is read.
-fn check(json: &str) {
+/// How much of the prompt was cached, and the answer.
+async fn ask(text: &TextEngine, request: Request) -> (Tokens, Vec<Token>) {
+    let request = request.max_tokens(Tokens(24)).sampling(Sampling::greedy().top_logprobs(2));
+    let decode = text.engine().submit(request).unwrap().await.unwrap();
+    (decode.cached(), decode.try_collect().await.unwrap())
+}
+
+/// Runs all the cases at once, so that the short ones decode while the needle is read. The same
+/// engine then serves `afterwards`.
+fn check(json: &str, afterwards: impl AsyncFnOnce(&TextEngine, &[Case])) {
     let Cases { model, cases } = serde_json::from_str(json).unwrap();
     let model = Loader::new(model).device(DeviceChoice::Cpu).load().unwrap();
-    let backend = model.weights().backend(Limits::default()).unwrap();
     let policy = laneway::policies::load("default").unwrap();
-    let (engine, driver) = Engine::builder(backend).policy(policy).build().unwrap();
-    let reads = cases.iter().map(|case| {
-        assert_eq!(model.tokenizer().encode_chat(&case.messages).unwrap(), case.prompt_ids);
-        let request = Request::new(case.prompt_ids.clone())
-            .max_tokens(Tokens(24))
-            .stop_tokens(model.weights().config().stop_tokens())
-            .sampling(Sampling::greedy().top_logprobs(2));
-        let read = engine.submit(request).unwrap();
-        async { read.await.unwrap().try_collect::<Vec<_>>().await.unwrap() }
-    });
-    let answers = join_all(reads);
-    drop(engine);
-
-    for (case, answer) in cases.iter().zip(block_on(join(answers, driver)).0) {
-        let same = case.compare(&answer);
-        println!("{}: {same} of {} tokens are the reference's", case.name, case.greedy_ids.len());
-        if case.name == "needle" {
-            let ids: Vec<_> = answer.iter().map(|token| token.id).collect();
-            assert_eq!(model.tokenizer().decode(&ids), case.text);
+    let (text, driver) = model.start(policy, Limits::default()).unwrap();
+    let checks = async move {
+        let answers = cases.iter().map(|case| {
+            let request = text.chat(&case.messages()).unwrap();
+            assert_eq!(request.prompt, case.prompt_ids, "{}", case.name);
+            ask(&text, request)
+        });
+        for (case, (_, answer)) in cases.iter().zip(join_all(answers).await) {
+            let (same, all) = (case.compare(&answer), case.greedy_ids.len());
+            println!("{}: {same} of {all} tokens are the reference's", case.name);
+            if case.name == "needle" {
+                assert_eq!(text_of(&text, &answer), case.text);
+            }
         }
-    }
+        afterwards(&text, &cases).await;
+    };
+    block_on(join(checks, driver));
+}
+
+fn text_of(text: &TextEngine, answer: &[Token]) -> String {
+    text.tokenizer().decode(&answer.iter().map(|token| token.id).collect::<Vec<_>>())
 }
 
 #[test]
 #[ignore = "downloads a model of 2.7 GB"]
 fn granite_matches_its_cases() {
-    check(include_str!("../../cases/granite.json"));
+    check(include_str!("../../cases/granite.json"), async |_, _| {});
 }
 
 #[test]
 #[ignore = "downloads a model of 270 MB"]
 fn smollm2_matches_its_cases() {
-    check(include_str!("../../cases/smollm2.json"));
+    check(include_str!("../../cases/smollm2.json"), async |_, _| {});
+}
+
+#[test]
+#[ignore = "downloads a model of 510 MB"]
+fn smolvlm_matches_its_cases_and_sees_the_picture_in_a_cached_second_turn() {
+    check(include_str!("../../cases/smolvlm.json"), async |text, cases| {
+        let page = text.engine().capabilities().page_size.0;
+        for (case, word) in cases.iter().zip(["NORTH", "SOUTH"]) {
+            let mut messages = case.messages();
+            messages.push(Message::assistant("Let me look."));
+            messages.push(Message::user("What word is written in the picture?"));
+            let (cached, answer) = ask(text, text.chat(&messages).unwrap()).await;
+            assert_eq!(cached.0, case.prompt_ids.len() as u32 / page * page);
+            let answer = text_of(text, &answer);
+            assert!(answer.to_uppercase().contains(word), "{answer}");
+        }
+    });
 }

@@ -1,19 +1,22 @@
-//! `laneway bench`: measures reading, decoding and stalls, on prompts of random token ids.
+//! `laneway bench`: measures reading, decoding, stalls and the prefix cache, on prompts of random token ids.
 
+mod pictures;
 mod report;
 
 use std::io::{self, Write};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use clap::builder::RangedI64ValueParser;
+use clap::builder::{ArgPredicate, RangedI64ValueParser};
 use clap::{ValueEnum, value_parser};
 use indicatif::ProgressBar;
 use laneway::{Engine, Request, Tokens, policies};
+use pictures::Subject;
 use report::{Decode, Read, Report};
 
-use crate::measure::{self, Stall, median};
+use crate::measure::{self, Order, Stall, Turns, median};
 use crate::model::{ModelArgs, drive};
+use crate::pictures::PictureArgs;
 use crate::{bars, warnings};
 
 /// The length of each stream's prompt in the stall part.
@@ -22,13 +25,17 @@ const STREAM_PROMPT: u32 = 32;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   laneway bench --parts read,decode --json
-  laneway bench --model config.json --random-weights --parts stall --stall-tokens 49152")]
+  laneway bench --model config.json --random-weights --parts stall --stall-tokens 49152
+  laneway bench --picture screenshot.png --repeat 1")]
 pub struct Args {
-    /// What to measure
+    /// What to measure. With --picture, the default is pictures,turns
     #[arg(long, value_delimiter = ',', default_value = "read,decode,stall")]
+    #[arg(default_value_if("picture", ArgPredicate::IsPresent, "pictures,turns"))]
     parts: Vec<Part>,
+    #[command(flatten)]
+    pictures: PictureArgs,
     /// Draw the weights at random. --model may then be a config.json
-    #[arg(long)]
+    #[arg(long, conflicts_with = "picture")]
     random_weights: bool,
     /// Seeds the prompts, and the weights if they are random
     #[arg(long, value_name = "N", default_value_t = 0)]
@@ -36,7 +43,7 @@ pub struct Args {
     /// Report the median of this many runs
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = positive())]
     repeat: u32,
-    /// The policy for the read and decode parts: a preset's name, or a file
+    /// The policy for every part but stall: a preset's name, or a file
     #[arg(long, value_name = "P", default_value = "default")]
     policy: String,
     /// Print one object, with times in seconds
@@ -74,6 +81,13 @@ struct Sizes {
     /// The policies to compare there
     #[arg(long, value_name = "P,..", value_delimiter = ',', default_value = "blocking,default")]
     stall_policies: Vec<String>,
+    /// How many tiles of random pixels stand for a picture, without --picture
+    #[arg(long, value_name = "N", default_value_t = 9, value_parser = positive())]
+    #[arg(conflicts_with = "picture")]
+    picture_tiles: u32,
+    /// The length of a conversation's first turn
+    #[arg(long, value_name = "N", default_value_t = 4000, value_parser = positive())]
+    turn_tokens: u32,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -84,6 +98,10 @@ enum Part {
     Decode,
     /// What a long prompt does to the streams beside it
     Stall,
+    /// The same for a prompt with a picture, on a fresh engine
+    Pictures,
+    /// How much sooner a conversation's second turn is answered
+    Turns,
 }
 
 fn positive() -> RangedI64ValueParser<u32> {
@@ -100,31 +118,37 @@ pub fn run(mut args: Args) -> Result<()> {
     let stall_policies =
         args.sizes.stall_policies.iter().map(|name| Ok((name, policies::load(name)?)));
     let stall_policies = stall_policies.collect::<Result<Vec<_>>>()?;
-    let limits = args.model.limits(args.sizes.at_once())?;
-    let weights = match args.random_weights {
-        true => args.model.loader().random_weights(args.seed)?,
-        false => args.model.loader().load_weights()?,
-    };
-    let (engine, driver) = Engine::builder(weights.backend(limits)?).policy(policy).build()?;
-    let _warnings = warnings::AtEnd(&engine);
-    args.sizes.check(&engine)?;
+    let limits = args.model.limits(args.at_once())?;
+    let subject = args.subject()?;
+    let backend = subject.weights().backend(limits)?;
+    let (engine, driver) = Engine::builder(backend).policy(policy).build()?;
+    let warnings = warnings::AtEnd(&engine);
+    args.check_sizes(&engine)?;
 
-    let mut report = Report::new(&args.model.model, &weights, args.seed, args.repeat);
-    let mut bench = Bench::new(&engine, &args);
+    let mut report = Report::new(&args.model.model, subject.weights(), args.seed, args.repeat);
+    let mut bench = Bench::new(&subject, &args, engine.capabilities().vocabulary);
+    bench.check_pictures(&engine)?;
     drive(driver, async {
-        bench.warm_up().await?;
+        bench.warm_up(&engine).await?;
         for &tokens in &args.sizes.read_tokens {
-            report.read.push(bench.read(tokens).await?);
+            report.read.push(bench.read(&engine, tokens).await?);
         }
         for &streams in &args.sizes.decode_streams {
-            report.decode.push(bench.decode(streams).await?);
+            report.decode.push(bench.decode(&engine, streams).await?);
         }
         for (name, policy) in stall_policies {
             engine.set_policy(policy);
-            report.stall.push(bench.stall(name).await?);
+            report.stall.push(bench.stall(&engine, name).await?);
         }
         Ok(())
     })?;
+    drop(warnings);
+    if args.wants(Part::Pictures) {
+        report.pictures = bench.pictures(limits)?;
+    }
+    if args.wants(Part::Turns) {
+        report.turns = Some(bench.turns(limits)?);
+    }
     drop(bench);
 
     let text = if args.json { serde_json::to_string(&report)? + "\n" } else { report.to_string() };
@@ -132,33 +156,53 @@ pub fn run(mut args: Args) -> Result<()> {
 }
 
 impl Args {
+    fn wants(&self, part: Part) -> bool {
+        self.parts.contains(&part)
+    }
+
+    fn subject(&self) -> Result<Subject> {
+        let (files, loader) = (self.pictures.read()?, self.model.loader());
+        if files.is_empty() {
+            return Ok(Subject::Weights(match self.random_weights {
+                true => loader.random_weights(self.seed)?,
+                false => loader.load_weights()?,
+            }));
+        }
+        let is_used = self.wants(Part::Pictures) || self.wants(Part::Turns);
+        ensure!(is_used, "--picture is for the parts pictures and turns: add one to --parts");
+        Ok(Subject::Files(loader.load()?, files))
+    }
+
     /// A part that is not wanted is one with nothing to measure.
     fn drop_unwanted_sizes(&mut self) {
         self.sizes.read_tokens.retain(|_| self.parts.contains(&Part::Read));
         self.sizes.decode_streams.retain(|_| self.parts.contains(&Part::Decode));
         self.sizes.stall_policies.retain(|_| self.parts.contains(&Part::Stall));
     }
-}
 
-impl Sizes {
+    fn reads_beside_streams(&self) -> bool {
+        self.wants(Part::Stall) || self.wants(Part::Pictures)
+    }
+
     fn at_once(&self) -> u32 {
-        let stall = self.stall_policies.first().map(|_| self.stall_streams + 1);
-        self.decode_streams.iter().copied().chain(stall).max().unwrap_or(1)
+        let stall = self.reads_beside_streams().then_some(self.sizes.stall_streams + 1);
+        self.sizes.decode_streams.iter().copied().chain(stall).max().unwrap_or(1)
     }
 
     /// Refuses sizes that can't fit, before any time is spent on the others.
-    fn check(&self, engine: &Engine) -> Result<()> {
+    fn check_sizes(&self, engine: &Engine) -> Result<()> {
+        let sizes = &self.sizes;
         let (context, pool) = (engine.capabilities().context, engine.capabilities().pool());
-        let stream = u64::from(self.decode_context) + u64::from(self.decode_tokens) + 3;
+        let stream = u64::from(sizes.decode_context) + u64::from(sizes.decode_tokens) + 3;
         let reads =
-            self.read_tokens.iter().map(|&tokens| ("--read-tokens", 1, u64::from(tokens) + 1));
+            sizes.read_tokens.iter().map(|&tokens| ("--read-tokens", 1, u64::from(tokens) + 1));
         let decodes =
-            self.decode_streams.iter().map(|&streams| ("the decode part", streams, stream));
-        let stall = self
-            .stall_policies
-            .first()
-            .map(|_| ("--stall-tokens", 1, u64::from(self.stall_tokens) + 1));
-        for (part, requests, each) in reads.chain(decodes).chain(stall) {
+            sizes.decode_streams.iter().map(|&streams| ("the decode part", streams, stream));
+        let stall = ("--stall-tokens", 1, u64::from(sizes.stall_tokens) + 1);
+        let stall = self.reads_beside_streams().then_some(stall);
+        let turns = u64::from(sizes.turn_tokens) + u64::from(2 * Turns::REMARK) + 1;
+        let turns = self.wants(Part::Turns).then_some(("--turn-tokens", 1, turns));
+        for (part, requests, each) in reads.chain(decodes).chain(stall).chain(turns) {
             let all = each * u64::from(requests);
             ensure!(
                 each <= context.0.into(),
@@ -175,48 +219,48 @@ impl Sizes {
 
 /// Runs the parts, each as often as asked.
 struct Bench<'a> {
-    engine: &'a Engine,
-    sizes: &'a Sizes,
-    repeat: u32,
+    subject: &'a Subject,
+    args: &'a Args,
+    vocabulary: u32,
     random: fastrand::Rng,
     bar: ProgressBar,
 }
 
 impl<'a> Bench<'a> {
-    fn new(engine: &'a Engine, args: &'a Args) -> Self {
+    fn new(subject: &'a Subject, args: &'a Args, vocabulary: u32) -> Self {
         let bar = bars::bar("{spinner} {msg} {elapsed:.dim}");
         bar.enable_steady_tick(Duration::from_millis(250));
         let random = fastrand::Rng::with_seed(args.seed);
-        Self { engine, sizes: &args.sizes, repeat: args.repeat, random, bar }
+        Self { subject, args, vocabulary, random, bar }
     }
 
-    async fn warm_up(&mut self) -> Result<()> {
-        let prompt = self.prompt(STREAM_PROMPT.min(self.engine.capabilities().pool().0 / 2));
-        measure::first_token(self.engine, &prompt, &drop).await.map(drop)
+    async fn warm_up(&mut self, engine: &Engine) -> Result<()> {
+        let prompt = self.prompt(STREAM_PROMPT.min(engine.capabilities().pool().0 / 2)).into();
+        measure::first_token(engine, &prompt, &drop).await.map(drop)
     }
 
-    async fn read(&mut self, tokens: u32) -> Result<Read> {
+    async fn read(&mut self, engine: &Engine, tokens: u32) -> Result<Read> {
         let runs = self.runs(format!("Reading {}", Tokens(tokens)), async |bench| {
-            let prompt = bench.prompt(tokens);
-            Ok(measure::seconds(&measure::first_token(bench.engine, &prompt, &drop).await?))
+            let prompt = bench.prompt(tokens).into();
+            Ok(measure::seconds(&measure::first_token(engine, &prompt, &drop).await?))
         });
         Ok(Read::new(tokens, median(runs.await?)))
     }
 
-    async fn decode(&mut self, streams: u32) -> Result<Decode> {
-        let Sizes { decode_context: context, decode_tokens: tokens, .. } = *self.sizes;
+    async fn decode(&mut self, engine: &Engine, streams: u32) -> Result<Decode> {
+        let Sizes { decode_context: context, decode_tokens: tokens, .. } = self.args.sizes;
         let runs = self.runs(format!("Decoding {streams} at once"), async |bench| {
             let requests = bench.prompts(streams, context);
-            measure::decode_step(bench.engine, &requests, tokens as usize).await
+            measure::decode_step(engine, &requests, tokens as usize).await
         });
         Ok(Decode::new(streams, context, median(runs.await?)))
     }
 
-    async fn stall(&mut self, policy: &str) -> Result<Stall> {
+    async fn stall(&mut self, engine: &Engine, policy: &str) -> Result<Stall> {
         let runs = self.runs(format!("Reading beside streams, under {policy}"), async |bench| {
-            let prompt = bench.prompt(bench.sizes.stall_tokens);
-            let streams = bench.prompts(bench.sizes.stall_streams, STREAM_PROMPT);
-            Stall::measure(bench.engine, policy, &prompt, &streams, &drop).await
+            let prompt = bench.prompt(bench.args.sizes.stall_tokens).into();
+            let streams = bench.prompts(bench.args.sizes.stall_streams, STREAM_PROMPT);
+            Stall::measure(engine, policy, &prompt, &streams, Order::AloneFirst, &drop).await
         });
         Ok(Stall::median(&runs.await?))
     }
@@ -227,16 +271,19 @@ impl<'a> Bench<'a> {
         once: impl AsyncFn(&mut Self) -> Result<T>,
     ) -> Result<Vec<T>> {
         let mut results = Vec::new();
-        for run in 1..=self.repeat {
-            self.bar.set_message(format!("{task}: run {run} of {}", self.repeat));
+        for run in 1..=self.args.repeat {
+            self.announce(&task, run);
             results.push(once(self).await?);
         }
         Ok(results)
     }
 
+    fn announce(&self, task: &str, run: u32) {
+        self.bar.set_message(format!("{task}: run {run} of {}", self.args.repeat));
+    }
+
     fn prompt(&mut self, tokens: u32) -> Request {
-        let vocabulary = self.engine.capabilities().vocabulary;
-        Request::new((0..tokens).map(|_| self.random.u32(..vocabulary)).collect::<Vec<_>>())
+        Request::new((0..tokens).map(|_| self.random.u32(..self.vocabulary)).collect::<Vec<_>>())
     }
 
     fn prompts(&mut self, count: u32, tokens: u32) -> Vec<Request> {

@@ -6,7 +6,7 @@ use std::path::Path;
 use laneway::Weights;
 use serde::Serialize;
 
-use crate::measure::Stall;
+use crate::measure::{Stall, Turns};
 use crate::table::{Table, rate, time};
 
 #[derive(Serialize)]
@@ -19,6 +19,8 @@ pub struct Report {
     pub read: Vec<Read>,
     pub decode: Vec<Decode>,
     pub stall: Vec<Stall>,
+    pub pictures: Vec<Stall>,
+    pub turns: Option<Turns>,
 }
 
 impl Report {
@@ -32,6 +34,8 @@ impl Report {
             read: Vec::new(),
             decode: Vec::new(),
             stall: Vec::new(),
+            pictures: Vec::new(),
+            turns: None,
         }
     }
 }
@@ -92,9 +96,9 @@ impl fmt::Display for Report {
             }
             write!(f, "\n{table}")?;
         }
-        if !self.stall.is_empty() {
-            write!(f, "\n{}", Stall::table(&self.stall))?;
+        for stalls in [&self.stall, &self.pictures].into_iter().filter(|it| !it.is_empty()) {
+            write!(f, "\n{}", Stall::table(stalls))?;
         }
-        Ok(())
+        self.turns.iter().try_for_each(|turns| write!(f, "\n{}", turns.table()))
     }
 }

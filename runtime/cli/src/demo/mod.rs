@@ -1,15 +1,18 @@
-//! `laneway demo`: a long prompt arrives beside four live streams, under two policies in turn.
+//! `laneway demo`: a long prompt arrives beside four live streams, under one policy after another.
 
 mod screen;
 
 use std::io::{self, Write};
 
 use anyhow::{Result, ensure};
-use laneway::{Lanes, Message, Request, Sampling, TextEngine, TextError, Tokens, policies};
+use laneway::{
+    Lanes, Message, PictureFile, Request, Sampling, TextEngine, TextError, Tokens, policies,
+};
 use screen::Screen;
 
-use crate::measure::Stall;
+use crate::measure::{self, Order, Prompt, Stall};
 use crate::model::{ModelArgs, drive};
+use crate::pictures::PictureArgs;
 use crate::{bars, warnings};
 
 const TOPICS: [&str; 4] = ["a lighthouse", "a night train", "an orchard", "a glacier"];
@@ -17,11 +20,14 @@ const TOPICS: [&str; 4] = ["a lighthouse", "a night train", "an orchard", "a gla
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   laneway demo
-  laneway demo --model HuggingFaceTB/SmolLM2-135M-Instruct --policy mine.lane")]
+  laneway demo --model HuggingFaceTB/SmolLM2-135M-Instruct --policy mine.lane
+  laneway demo --picture screenshot.png")]
 pub struct Args {
     /// The long prompt's length [default: 2048 on a CPU and 32768 on a GPU, or half the context]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     prompt_tokens: Option<u32>,
+    #[command(flatten)]
+    pictures: PictureArgs,
     /// The policy to set against blocking: a preset's name, or a file
     #[arg(long, value_name = "P", default_value = "default")]
     policy: String,
@@ -30,20 +36,29 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let names = ["blocking", &args.policy];
-    let rounds = [(names[0], policies::load(names[0])?), (names[1], policies::load(names[1])?)];
+    let pictures = args.pictures.read()?;
+    let mut rounds = vec![("blocking", policies::load("blocking")?)];
+    if !pictures.is_empty() {
+        rounds.push((measure::TEXT_ONLY, measure::text_only()?));
+    }
+    rounds.push((&args.policy, policies::load(&args.policy)?));
     let limits = args.model.limits(TOPICS.len() as u32 + 1)?;
     let model = args.model.loader().load()?;
-    let (text, driver) = model.start(policies::load(names[0])?, limits)?;
+    let (text, driver) = model.start(policies::load("blocking")?, limits)?;
     let _warnings = warnings::AtEnd(text.engine());
-    let prompt = long_prompt(&text, args.prompt_tokens)?;
+    let prompt = long_prompt(&text, &pictures, args.prompt_tokens)?;
     let streams = TOPICS.iter().zip(1..).map(|(topic, seed)| story(&text, topic, seed));
     let streams = streams.collect::<Result<Vec<_>>>()?;
 
     bars::note(format_args!("{} on {}", args.model.model.display(), model.weights().device_name()));
+    let with = match pictures.len() {
+        0 => String::new(),
+        1 => " with a picture".to_owned(),
+        count => format!(" with {count} pictures"),
+    };
     bars::note(format_args!(
-        "Four users are being told stories when a fifth sends a prompt of {}.",
-        prompt.prompt_len()
+        "Four users are being told stories when a fifth sends a prompt of {}{with}.",
+        prompt.len()
     ));
     let mut stalls = Vec::new();
     drive(driver, async {
@@ -51,7 +66,8 @@ pub fn run(args: Args) -> Result<()> {
             text.engine().set_policy(policy);
             let screen = Screen::new(name, streams.len(), text.tokenizer());
             let watch = |event| screen.show(event);
-            stalls.push(Stall::measure(text.engine(), name, &prompt, &streams, &watch).await?);
+            let (engine, order) = (text.engine(), Order::AloneFirst);
+            stalls.push(Stall::measure(engine, name, &prompt, &streams, order, &watch).await?);
             screen.close();
         }
         Ok(())
@@ -70,15 +86,16 @@ fn story(text: &TextEngine, topic: &str, seed: u64) -> Result<Request> {
     Ok(request?.sampling(Sampling::default().temperature(0.7).min_p(0.05).seed(seed)))
 }
 
-/// A harbour's log, cut to length.
-fn long_prompt(text: &TextEngine, tokens: Option<u32>) -> Result<Request> {
+/// `pictures`, and a harbour's log that is cut to length.
+fn long_prompt(text: &TextEngine, pictures: &[PictureFile], tokens: Option<u32>) -> Result<Prompt> {
     const SHIPS: [&str; 5] = ["Marten", "Solveig", "Blue Heron", "Tamarind", "North Star"];
     const CARGOES: [&str; 7] = ["timber", "salt", "wool", "tea", "copper", "barley", "glass"];
 
     let capabilities = text.engine().capabilities();
     let context = capabilities.context;
     let usual = if capabilities.lanes == Lanes::Parallel { 32_768 } else { 2048 };
-    let tokens = Tokens(tokens.unwrap_or(usual.min(context.0 / 2)));
+    let pictures = Prompt::of_files(text, pictures)?;
+    let tokens = Tokens(tokens.unwrap_or(usual.min(context.0 / 2).max(pictures.len().0)));
     ensure!(
         tokens < context,
         "--prompt-tokens {} is past the model's context of {context}",
@@ -90,7 +107,5 @@ fn long_prompt(text: &TextEngine, tokens: Option<u32>) -> Result<Request> {
         let (ship, cargo) = (SHIPS[day % SHIPS.len()], CARGOES[day % CARGOES.len()]);
         format!("Day {day}. The {ship} came in with {} tons of {cargo}.\n", day * 37 % 90 + 10)
     });
-    let mut ids = text.tokenizer().encode(&entries.collect::<String>())?;
-    ids.truncate(tokens.get());
-    Ok(text.ids(ids))
+    pictures.filled(tokens, text.tokenizer().encode(&entries.collect::<String>())?)
 }

@@ -1,7 +1,9 @@
 //! Times reads, decoding and stalls from where a user stands: at the engine's public API.
 
+mod prompt;
 mod stall;
 mod streams;
+mod turns;
 
 use std::ops::Range;
 use std::time::Instant;
@@ -9,12 +11,17 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use futures::TryStreamExt;
 use futures::future::{Either, select};
-use laneway::{Engine, Progress, Request, TokenId, Tokens};
+use laneway::{Decode, Engine, Progress, Request, Rules, TokenId, Tokens, policies};
+pub use prompt::Prompt;
 use smol::Timer;
-pub use stall::{Phase, Stall};
+pub use stall::{Order, Phase, Stall};
 use streams::Streams;
+pub use turns::Turns;
 
 use crate::bars::TICK;
+
+/// What tables call [`text_only`].
+pub const TEXT_ONLY: &str = "text only";
 
 /// What happens during a measurement, for those who show it.
 pub enum Event {
@@ -26,24 +33,48 @@ pub enum Event {
     Token { stream: usize, id: TokenId },
 }
 
-/// When `request` was sent, and when its first token came.
+/// When `prompt` was sent, and when its first token came. None of it comes from a cache.
 pub async fn first_token(
     engine: &Engine,
-    request: &Request,
+    prompt: &Prompt,
     watch: &impl Fn(Event),
 ) -> Result<Range<Instant>> {
-    let request = uncached(request).max_tokens(Tokens(1));
-    let sent = Instant::now();
-    let mut read = engine.submit(request)?;
+    let sent = send(engine, prompt, &new_salt(), Tokens(1), watch).await?;
+    let cached = sent.decode.cached();
+    ensure!(cached == Tokens::ZERO, "the prefix cache supplied part of a timed prompt");
+    Ok(sent.wait)
+}
+
+/// A request whose first token has come.
+struct Sent {
+    /// From before its pictures were decoded.
+    wait: Range<Instant>,
+    first: TokenId,
+    decode: Decode,
+}
+
+async fn send(
+    engine: &Engine,
+    prompt: &Prompt,
+    salt: &str,
+    answer: Tokens,
+    watch: &impl Fn(Event),
+) -> Result<Sent> {
+    let start = Instant::now();
+    let mut read = engine.submit(prompt.request(salt).await?.max_tokens(answer))?;
     let mut decode = loop {
         match select(&mut read, Timer::after(TICK)).await {
             Either::Left((decode, _)) => break decode?,
             Either::Right(_) => watch(Event::Read(read.progress())),
         }
     };
-    ensure!(decode.cached() == Tokens::ZERO, "the prefix cache supplied part of a timed prompt");
-    decode.try_next().await?.context("a read ended without a token")?;
-    Ok(sent..Instant::now())
+    let first = decode.try_next().await?.context("a read ended without a token")?.id;
+    Ok(Sent { wait: start..Instant::now(), first, decode })
+}
+
+/// The policy that reads text beside the streams, and makes them wait for a picture.
+pub fn text_only() -> Result<Rules> {
+    Ok(policies::parse(include_str!("text_only.lane"))?)
 }
 
 /// The seconds between one stream's tokens while all of `requests` decode, over `tokens` of each.
@@ -67,7 +98,7 @@ pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     values[(values.len() - 1) / 2].midpoint(values[values.len() / 2])
 }
 
-/// A copy that shares no cached pages with any other request, so that all of it is read.
-fn uncached(request: &Request) -> Request {
-    request.clone().cache_salt(fastrand::u128(..).to_string())
+/// A cache salt that no other request has.
+fn new_salt() -> String {
+    fastrand::u128(..).to_string()
 }

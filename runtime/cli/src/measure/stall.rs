@@ -8,13 +8,13 @@ use laneway::{Engine, Request, Tokens};
 use serde::Serialize;
 use smol::future::FutureExt;
 
-use super::{Event, Streams, first_token, median, seconds};
+use super::{Event, Prompt, Streams, first_token, median, seconds};
 use crate::table::{self, Table};
 
 /// How many tokens each stream decodes undisturbed before the prompt is sent.
 const UNDISTURBED: usize = 32;
 
-/// The parts of the measurement, in order.
+/// The parts of the measurement.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Phase {
     /// The long prompt has the engine to itself.
@@ -25,61 +25,86 @@ pub enum Phase {
     Beside,
 }
 
+/// Which of the prompt's two reads comes first.
+#[derive(Clone, Copy)]
+pub enum Order {
+    AloneFirst,
+    /// The streams then feel whatever an engine does only for its first such prompt.
+    BesideFirst,
+}
+
 /// One policy's figures. Times are in seconds, and rates in tokens a second for one stream.
 #[derive(Clone, Serialize)]
 pub struct Stall {
     policy: String,
     tokens: u32,
+    tiles: usize,
     streams: usize,
     first_token_alone: f64,
     first_token_beside: f64,
     stream_rate_before: f64,
     stream_rate_meanwhile: Vec<f64>,
     longest_pause: f64,
+    /// The longest in any run, which a median would hide.
+    worst_pause: f64,
 }
 
 impl Stall {
-    /// Reads `prompt` alone and then beside `streams`, on an engine that follows `policy`.
+    /// Reads `prompt` alone and beside `streams`, on an engine that follows `policy`.
     pub async fn measure(
         engine: &Engine,
         policy: &str,
-        prompt: &Request,
+        prompt: &Prompt,
         streams: &[Request],
+        order: Order,
         watch: &impl Fn(Event),
     ) -> Result<Self> {
         let undisturbed = |stream: &Request| stream.prompt_len() + Tokens::of(UNDISTURBED);
-        let needed = prompt.prompt_len() + streams.iter().map(undisturbed).sum();
+        let needed = prompt.len() + streams.iter().map(undisturbed).sum();
         let pool = engine.capabilities().pool();
         ensure!(
             needed < pool,
             "the prompt and the streams need over {needed}, but --kv-tokens gives {pool}"
         );
 
-        watch(Event::Phase(Phase::Alone));
-        let alone = first_token(engine, prompt, watch).await?;
+        let alone = async {
+            watch(Event::Phase(Phase::Alone));
+            first_token(engine, prompt, watch).await
+        };
+        let beside = async {
+            watch(Event::Phase(Phase::Streams));
+            let mut streams = Streams::start(engine, streams, watch)?;
+            let settled = streams.settle().await?;
+            streams.run_until(UNDISTURBED, settled).await?;
 
-        watch(Event::Phase(Phase::Streams));
-        let mut streams = Streams::start(engine, streams, watch)?;
-        let settled = streams.settle().await?;
-        streams.run_until(UNDISTURBED, settled).await?;
+            watch(Event::Phase(Phase::Beside));
+            let decoding = async { match streams.run().await? {} };
+            let beside = decoding.or(first_token(engine, prompt, watch)).await?;
+            // The pause that is open when the read ends counts in full.
+            streams.run_until(1, beside.end).await?;
+            anyhow::Ok((settled, beside, streams.times().to_vec()))
+        };
+        let (alone, (settled, beside, times)) = match order {
+            Order::AloneFirst => (alone.await?, beside.await?),
+            Order::BesideFirst => {
+                let beside = beside.await?;
+                (alone.await?, beside)
+            }
+        };
 
-        watch(Event::Phase(Phase::Beside));
-        let decoding = async { match streams.run().await? {} };
-        let beside = decoding.or(first_token(engine, prompt, watch)).await?;
-        // The pause that is open when the read ends counts in full.
-        streams.run_until(1, beside.end).await?;
-
-        let times = streams.times();
+        let longest_pause = longest_pause(&times, &beside);
         let before = settled..beside.start;
         Ok(Self {
             policy: policy.to_owned(),
-            tokens: prompt.prompt_len().0,
+            tokens: prompt.len().0,
+            tiles: prompt.tiles(),
             streams: times.len(),
             first_token_alone: seconds(&alone),
             first_token_beside: seconds(&beside),
             stream_rate_before: median(times.iter().map(|times| rate(times, &before))),
             stream_rate_meanwhile: times.iter().map(|times| rate(times, &beside)).collect(),
-            longest_pause: longest_pause(times, &beside),
+            longest_pause,
+            worst_pause: longest_pause,
         })
     }
 
@@ -93,6 +118,7 @@ impl Stall {
             stream_rate_before: of(&|run| run.stream_rate_before),
             stream_rate_meanwhile: (0..runs[0].streams).map(meanwhile).collect(),
             longest_pause: of(&|run| run.longest_pause),
+            worst_pause: runs.iter().map(|run| run.worst_pause).fold(0.0, f64::max),
             ..runs[0].clone()
         }
     }
@@ -109,6 +135,9 @@ impl Stall {
         row(&format!("{tokens} tokens beside {streams} stream{plural}"), &|stall| {
             stall.policy.clone()
         });
+        if stalls.iter().any(|stall| stall.tiles > 0) {
+            row("Picture tiles", &|stall| stall.tiles.to_string());
+        }
         row("First token, alone", &|stall| table::time(stall.first_token_alone));
         row("First token, beside", &|stall| table::time(stall.first_token_beside));
         row("Each stream before", &|stall| table::rate(stall.stream_rate_before));
@@ -117,6 +146,9 @@ impl Stall {
             row(&name, &|stall| table::rate(stall.stream_rate_meanwhile[stream]));
         }
         row("Longest pause", &|stall| table::time(stall.longest_pause));
+        if stalls.iter().any(|stall| stall.worst_pause > stall.longest_pause) {
+            row("Longest in any run", &|stall| table::time(stall.worst_pause));
+        }
         table
     }
 }

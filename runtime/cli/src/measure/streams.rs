@@ -8,7 +8,7 @@ use futures::stream::{self, BoxStream, SelectAll};
 use futures::{StreamExt, TryFutureExt};
 use laneway::{Engine, Error, Request, Token};
 
-use super::{Event, uncached};
+use super::{Event, new_salt};
 
 /// A stream's number, and its next token or `None` at its end.
 type Arrival = (usize, Option<Result<Token, Error>>);
@@ -24,7 +24,8 @@ impl<'a, W: Fn(Event)> Streams<'a, W> {
     pub fn start(engine: &Engine, requests: &[Request], watch: &'a W) -> Result<Self> {
         let mut arrivals = SelectAll::new();
         for (index, request) in requests.iter().enumerate() {
-            let tokens = engine.submit(uncached(request).stop_tokens([]))?.try_flatten_stream();
+            let request = request.clone().cache_salt(new_salt()).stop_tokens([]);
+            let tokens = engine.submit(request)?.try_flatten_stream();
             let then_end = tokens.map(Some).chain(stream::iter([None]));
             arrivals.push(then_end.map(move |token| (index, token)).boxed());
         }

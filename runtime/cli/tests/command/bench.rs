@@ -9,7 +9,7 @@ use crate::tiny::{Laneway, Tiny};
 const SMALL: &str = "bench --repeat 2 --read-tokens 8,100 --decode-streams 1,3 --decode-tokens 4 \
     --stall-tokens 200 --stall-streams 2";
 
-fn column(rows: &Value, field: &str) -> Value {
+pub fn column(rows: &Value, field: &str) -> Value {
     rows.as_array().unwrap().iter().map(|row| row[field].clone()).collect()
 }
 

@@ -5,6 +5,7 @@ mod check;
 mod demo;
 #[cfg(feature = "hub")]
 mod hub;
+mod pictures;
 mod plan;
 #[cfg(feature = "hub")]
 mod real;

@@ -1,0 +1,83 @@
+//! A prompt to be timed, whose pictures are decoded on the clock.
+
+use anyhow::{Context, Result, ensure};
+use fastrand::Rng;
+use laneway::{
+    Capabilities, Message, Part, Picture, PictureContent, PictureFile, Request, Role, TextEngine,
+    TextError, TokenId, Tokens,
+};
+
+/// Any pictures, and then text.
+#[derive(Clone, Default)]
+pub struct Prompt {
+    request: Request,
+    /// What the request's tiles were made from.
+    files: Option<(TextEngine, Vec<PictureFile>)>,
+}
+
+impl Prompt {
+    /// A user's turn that shows `files`, of which there may be none.
+    pub fn of_files(text: &TextEngine, files: &[PictureFile]) -> Result<Self> {
+        if files.is_empty() {
+            return Ok(Self::default());
+        }
+        let request = text.chat(&[showing(files.iter().cloned())])?.stop_tokens([]);
+        Ok(Self { request, files: Some((text.clone(), files.to_vec())) })
+    }
+
+    /// Tiles of random pixels, which take the encoder as long as any others.
+    pub fn of_noise(capabilities: &Capabilities, tiles: u32, random: &mut Rng) -> Result<Self> {
+        let encoder = capabilities.encoder.as_ref().context(TextError::TakesNoPictures)?;
+        let (rows, context) = (Tokens(tiles.saturating_mul(encoder.rows.0)), capabilities.context);
+        ensure!(rows < context, "{tiles} tiles take {rows}, past the model's context of {context}");
+        let mut request = Request::new(vec![0; rows.get()]);
+        for index in 0..tiles {
+            let (mut pixels, mut hash) = (vec![0; encoder.tile.0 as usize], [0; 32]);
+            random.fill(&mut pixels);
+            random.fill(&mut hash);
+            let picture = Picture::new(Tokens(index * encoder.rows.0), encoder.rows, hash);
+            request = request.picture(picture.content(PictureContent::Tile(pixels.into())));
+        }
+        Ok(request.into())
+    }
+
+    /// Adds as many of `ids` as make it `length` long.
+    pub fn filled(
+        mut self,
+        length: Tokens,
+        ids: impl IntoIterator<Item = TokenId>,
+    ) -> Result<Self> {
+        let taken = self.len();
+        ensure!(taken <= length, "the pictures take {taken}, more than the prompt's {length}");
+        self.request.prompt.extend(ids.into_iter().take((length - taken).get()));
+        Ok(self)
+    }
+
+    pub fn len(&self) -> Tokens {
+        self.request.prompt_len()
+    }
+
+    pub fn tiles(&self) -> usize {
+        self.request.pictures.len()
+    }
+
+    /// Its request, made as a server would make it for the tenant that has this salt.
+    pub(super) async fn request(&self, salt: &str) -> Result<Request> {
+        let mut request = self.request.clone().cache_salt(salt);
+        if let Some((text, files)) = &self.files {
+            let message = showing(files.iter().map(|file| file.clone().cached(salt)));
+            request.pictures = text.chat_async([message]).await?.pictures;
+        }
+        Ok(request)
+    }
+}
+
+impl From<Request> for Prompt {
+    fn from(request: Request) -> Self {
+        Self { request, files: None }
+    }
+}
+
+fn showing(files: impl Iterator<Item = PictureFile>) -> Message {
+    Message::from_parts(Role::User, files.map(Part::Picture))
+}

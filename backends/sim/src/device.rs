@@ -52,7 +52,7 @@ impl Device {
             return Err(Fault::step(breach));
         }
         let mut sent = Vec::with_capacity(self.rings.len());
-        for (stage, _) in setup.stages_of(&step.layers) {
+        for (stage, _) in setup.stages_of(step) {
             sent.push(judge::upload(setup, step, stage, &mut self.rings[stage], findings)?);
         }
         self.claims.take(setup, step, findings);
@@ -70,8 +70,9 @@ impl Device {
     /// Takes `step` through its stages, to each of which it has `sent` some bytes.
     fn schedule(&mut self, setup: &Setup, step: &Step, sent: &[Bytes]) -> Time {
         let (speeds, mut ready) = (&setup.speeds, self.findings.now);
-        let compute = speeds.compute.predict(&step.work).as_secs_f64() / step.layers.len() as f64;
-        for ((stage, layers), sent) in setup.stages_of(&step.layers).zip(sent) {
+        let compute =
+            speeds.compute.predict(&step.work).as_secs_f64() / step.layers.len().max(1) as f64;
+        for ((stage, layers), sent) in setup.stages_of(step).zip(sent) {
             ready = self.pipeline.pass((stage, step.lane), ready, |is_shared| {
                 let slowdown = match step.lane {
                     Lane::Read if step.beside => speeds.read_beside,
@@ -79,7 +80,10 @@ impl Device {
                     _ => 1.0,
                 };
                 let lent = self.loans.lent(stage);
-                let layer = setup.layer_time(compute * slowdown, step.rows(), stage, lent);
+                let layer = match step.encoding {
+                    Some(_) => compute * slowdown,
+                    None => setup.layer_time(compute * slowdown, step.rows(), stage, lent),
+                };
                 seconds(sent.0 as f64 / speeds.link + f64::from(layers) * layer)
             });
         }

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use laneway_engine::plan::experts::Walk;
-use laneway_engine::{Capabilities, CostModel, Rows, Work};
+use laneway_engine::{Capabilities, CostModel, Rows, Step, Work};
 
 use crate::speeds::{Speeds, seconds};
 use crate::{Bug, Experts, Mishap};
@@ -36,9 +36,10 @@ impl Setup {
         self.bug == Some(bug)
     }
 
-    /// The stages that hold any of `layers`, each with how many.
-    pub(crate) fn stages_of(&self, layers: &Range<u32>) -> impl Iterator<Item = (usize, u32)> {
-        let (Range { start, end }, mut next) = (layers.clone(), 0u32);
+    /// The stages that `step` runs on, each with how many layers. The encoder is one on the first.
+    pub(crate) fn stages_of(&self, step: &Step) -> impl Iterator<Item = (usize, u32)> {
+        let layers = if step.encoding.is_some() { 0..1 } else { step.layers.clone() };
+        let (Range { start, end }, mut next) = (layers, 0u32);
         self.capabilities.stages.iter().enumerate().filter_map(move |(index, stage)| {
             let first = next;
             next = first.saturating_add(stage.layers);
@@ -68,7 +69,7 @@ impl Setup {
 impl CostModel for Setup {
     fn predict(&self, work: &Work) -> Duration {
         let compute = self.speeds.compute.predict(work);
-        if self.experts.is_none() {
+        if self.experts.is_none() || work.encoded > 0 {
             return compute;
         }
         let (layers, compute) = (f64::from(work.layers.max(1)), compute.as_secs_f64());

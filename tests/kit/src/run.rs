@@ -81,6 +81,8 @@ pub struct StepRecord {
     pub lane: Lane,
     /// The layers that it ran.
     pub layers: Range<u32>,
+    /// The picture and the parts of its encoding that it ran, if it did so in place of layers.
+    pub encodes: Option<(usize, Range<u32>)>,
     /// Its height.
     pub rows: Rows,
     /// Whether streams decoded beside it.
@@ -100,7 +102,7 @@ pub struct StepRecord {
 impl Run {
     /// The heights of the steps that took the prompt of `records[record]` into the first layer.
     pub fn chunks(&self, record: usize) -> Vec<u32> {
-        let entering = self.steps.iter().filter(|step| step.layers.start == 0);
+        let entering = self.steps.iter().filter(|step| step.layers.contains(&0));
         let reads = entering.flat_map(|step| &step.reads).filter(|(whose, _)| *whose == record);
         reads.map(|(_, positions)| (positions.end - positions.start).0).collect()
     }

@@ -1,6 +1,6 @@
 //! What a back end may rely on: the promises of `Backend`, `Step` and `Piece`.
 
-use laneway_engine::{Capabilities, Lane, Lanes, Piece, Rows, Step, Tokens, Work};
+use laneway_engine::{Capabilities, Encoding, Lane, Lanes, Piece, Rows, Step, Tokens, Work};
 
 /// Returns the breach unless `holds`.
 macro_rules! require {
@@ -27,6 +27,9 @@ pub(crate) fn contract<'a>(
     require!(in_lane < most_steps, "{} {lane:?} steps are in flight", in_lane + 1);
     let is_alone = others.count() == in_lane;
     require!(is_alone || capabilities.lanes == Lanes::Parallel, "shared lanes run side by side");
+    if let Some(encoding) = &step.encoding {
+        return of_encoding(capabilities, step, encoding);
+    }
     require!(rows > Rows::ZERO && rows <= most_rows, "a {lane:?} step has {rows}");
 
     let depth = capabilities.layers();
@@ -45,6 +48,30 @@ pub(crate) fn contract<'a>(
         work = work.with(piece.positions.clone(), piece.samples);
     }
     require!(work.rows == rows, "it has {} ids for {}", rows.0, work.rows);
+    require!(work == step.work, "it states {:?}, and is {work:?}", step.work);
+    Ok(())
+}
+
+fn of_encoding(
+    capabilities: &Capabilities,
+    step: &Step,
+    encoding: &Encoding,
+) -> Result<(), String> {
+    let (Some(encoder), [piece]) = (&capabilities.encoder, &step.pieces[..]) else {
+        return Err(format!("it encodes for {} requests, or with no encoder", step.pieces.len()));
+    };
+    let is_bare = step.layers.is_empty() && step.ids.is_empty() && piece.positions.is_empty();
+    require!(is_bare && step.lane == Lane::Read && !piece.samples, "it does more than encode");
+    let Encoding { picture, parts, carry, .. } = encoding;
+    let is_tile = piece.request.pictures.get(*picture).is_some_and(|it| encoder.takes(it));
+    require!(is_tile, "picture {picture} of {} is no tile", piece.id);
+
+    let whole = encoder.whole();
+    require!(!parts.is_empty() && parts.end <= whole.end, "it runs parts {parts:?} of {whole:?}");
+    let has_right_carry =
+        carry.map_or(*parts == whole, |it| it < encoder.carries && *parts != whole);
+    require!(has_right_carry, "it runs parts {parts:?} with carry {carry:?}");
+    let work = Work::encoding(encoder.cost(parts.clone()));
     require!(work == step.work, "it states {:?}, and is {work:?}", step.work);
     Ok(())
 }

@@ -46,6 +46,7 @@ pub(crate) fn upload(
         let size = match upload {
             Upload::Ids(_) => Bytes::of(size_of_val(&step.ids[..])),
             Upload::Table(words) => Bytes::of(words.len() * size_of::<u32>()),
+            Upload::Pixels(size) => *size,
             Upload::Picture { piece, positions } => {
                 let (whole, id) = (picture(*piece, positions.start), step.pieces[*piece].id);
                 let rows = (positions.end - positions.start).rows();
@@ -83,6 +84,13 @@ fn pictures(piece: &Piece) -> impl Iterator<Item = Range<Tokens>> {
 
 /// What `plan` leaves out or sends twice, of all that the stage needs.
 fn missing(setup: &Setup, step: &Step, stage: usize, plan: &[Upload]) -> Option<&'static str> {
+    if let Some((encoding, encoder)) =
+        step.encoding.as_ref().zip(setup.capabilities.encoder.as_ref())
+    {
+        let needed = encoding.parts.clone().map(|part| encoder.parts[part as usize].pixels);
+        let needed = needed.filter(|&size| size > Bytes::ZERO).map(Upload::Pixels);
+        return needed.ne(plan.iter().cloned()).then_some("the pixels");
+    }
     let embeds = stage == 0 && step.layers.start == 0;
     let pages = |piece: &Piece| setup.capabilities.pages_for(piece.positions.end).get();
     let words: usize = step.pieces.iter().map(|piece| PIECE_WORDS + pages(piece)).sum();

@@ -10,14 +10,13 @@ use crate::setup::{Scrutiny, Setup};
 
 /// Walks the experts of `step`'s layers.
 pub(crate) fn walk(setup: &Setup, step: &Step, loans: &Loans, findings: &mut Findings) {
-    let Some(experts) = &setup.experts else { return };
+    let Some(experts) = setup.experts.as_ref().filter(|_| step.encoding.is_none()) else { return };
     let (rows, depth) = (step.rows(), step.layers.len());
     let (skipped, taken) = match setup.scrutiny {
         Scrutiny::Thorough => (0, depth),
         Scrutiny::Spot => (step.id.0 as usize % depth, 1),
     };
-    let stages =
-        setup.stages_of(&step.layers).flat_map(|(stage, held)| (0..held).map(move |_| stage));
+    let stages = setup.stages_of(step).flat_map(|(stage, held)| (0..held).map(move |_| stage));
     for (layer, stage) in step.layers.clone().zip(stages).skip(skipped).take(taken) {
         let resident = setup.resident(experts, stage, loans.lent(stage));
         let demands = experts.demands(rows, resident, mix(step.id.0, layer.into()));

@@ -4,6 +4,7 @@
 
 mod cells;
 mod digests;
+mod tiles;
 
 use laneway_engine::{
     Capabilities, PageId, Piece, Request, Sampled, Sampler, Step, Token, TokenId, Tokens,
@@ -11,6 +12,7 @@ use laneway_engine::{
 
 use self::cells::Cells;
 use self::digests::Digests;
+use self::tiles::Tiles;
 use crate::Bug;
 use crate::setup::{Scrutiny, Setup};
 
@@ -29,17 +31,22 @@ pub(crate) struct Model {
     cells: Cells,
     digests: Digests,
     carries: Vec<Vec<Cell>>,
+    tiles: Tiles,
     /// The content of each row of the piece at hand.
     rows: Vec<u64>,
 }
 
 impl Model {
     pub(crate) fn run(&mut self, setup: &Setup, step: &Step) -> Vec<Token> {
+        if let Some(encoding) = &step.encoding {
+            self.tiles.encode(setup, &step.pieces[0].request, encoding);
+            return Vec::new();
+        }
         let (capabilities, mut ids) = (&setup.capabilities, &step.ids[..]);
         let mut tokens = Vec::with_capacity(step.work.samples as usize);
-        for piece in &step.pieces {
+        for (index, piece) in step.pieces.iter().enumerate() {
             let own = ids.split_off(..piece.rows().get()).unwrap_or_default();
-            self.forward(step, piece, own);
+            self.forward(setup, step, index, own);
             let context = match setup.scrutiny {
                 Scrutiny::Thorough => self.cells.attend(setup, piece, &self.rows, step.layers.end),
                 Scrutiny::Spot if step.layers.end < capabilities.layers() => continue,
@@ -53,10 +60,13 @@ impl Model {
     }
 
     /// Takes a piece's rows through the step's layers.
-    fn forward(&mut self, step: &Step, piece: &Piece, ids: &[TokenId]) {
+    fn forward(&mut self, setup: &Setup, step: &Step, index: usize, ids: &[TokenId]) {
+        let piece = &step.pieces[index];
         self.rows.clear();
         if step.layers.start == 0 {
-            self.rows.extend(embed(&piece.request, piece.positions.start, ids));
+            let flaw = u64::from(!tiles::are_right(setup, step, index));
+            let rows = embed(&piece.request, piece.positions.start, ids);
+            self.rows.extend(rows.map(|row| row ^ flaw));
         }
         let Some(carry) = step.carry else { return };
         let carry = entry(&mut self.carries, carry);
@@ -93,7 +103,6 @@ pub(crate) fn answer(capabilities: &Capabilities, request: &Request) -> Vec<Toke
 
 /// The content of the rows with `ids`, from position `start` on.
 fn embed(request: &Request, start: Tokens, ids: &[TokenId]) -> impl Iterator<Item = u64> {
-    let hash = |bytes: &[u8]| bytes.iter().fold(0, |hash, &byte| mix(hash, byte.into()));
     let variant = hash(request.variant.as_deref().unwrap_or_default().as_bytes());
     let pictures = &request.pictures;
     ids.iter().zip(start.0..).map(move |(&id, position)| {
@@ -102,6 +111,10 @@ fn embed(request: &Request, start: Tokens, ids: &[TokenId]) -> impl Iterator<Ite
         let picture = picture.map_or(0, |picture| hash(&picture.hash));
         mix(variant ^ picture.rotate_left(1), u64::from(position) << 32 | u64::from(id))
     })
+}
+
+fn hash(bytes: &[u8]) -> u64 {
+    bytes.iter().fold(0, |hash, &byte| mix(hash, byte.into()))
 }
 
 fn sample(capabilities: &Capabilities, request: &Request, context: u64) -> TokenId {

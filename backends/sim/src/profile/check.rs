@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::ops::RangeInclusive;
 
 use super::costs::Seconds;
-use super::file::{Device, Experts, File};
+use super::file::{Device, Encoder, Experts, File};
 
 /// No term of a step takes an hour. A figure that large is in the wrong unit.
 const SECONDS: RangeInclusive<f64> = 0.0..=3600.0;
@@ -17,6 +17,7 @@ pub(super) fn ranges(file: &File) -> Result<(), String> {
     within("beside.decode", file.beside.decode, 1.0..=1000.0)?;
     within("bytes_per_second.link", file.bytes_per_second.link, 1e3..=f64::INFINITY)?;
     within("bytes_per_second.pinning", file.bytes_per_second.pinning, 1e3..=f64::INFINITY)?;
+    file.encoder.iter().try_for_each(|it| encoder(it, file))?;
     file.experts.as_ref().map_or(Ok(()), experts)
 }
 
@@ -63,6 +64,18 @@ fn experts(experts: &Experts) -> Result<(), String> {
     within("experts.resident", experts.resident, 0..=experts.per_layer)?;
     within("experts.ring", experts.ring, 1..=1 << 16)?;
     within("experts.overlap", experts.overlap, 0.0..=1.0)
+}
+
+fn encoder(encoder: &Encoder, file: &File) -> Result<(), String> {
+    if file.device.picture_row.is_none() || file.seconds.row == 0.0 {
+        return Err("[encoder] needs device.picture_row and seconds.row".into());
+    }
+    within("encoder.rows", encoder.rows, 1..=1 << 16)?;
+    within("encoder.tile", encoder.tile, 1..=1 << 28)?;
+    within("encoder.parts", encoder.parts, 1..=1 << 16)?;
+    within("encoder.cost", encoder.cost, 1..=1 << 24)?;
+    within("encoder.carries", encoder.carries, 0..=64)?;
+    within("encoder.cached_tiles", encoder.cached_tiles, 0..=1 << 12)
 }
 
 fn within<T: PartialOrd + Debug>(

@@ -61,6 +61,7 @@ impl CostModel for Seconds {
             + self.attended * work.attended as f64
             + self.context * work.context as f64;
         let head = self.step_by_samples.at(work.samples) + self.sample * f64::from(work.samples);
-        seconds(self.step + layer * f64::from(work.layers) + head)
+        let encoder = self.row * work.encoded as f64;
+        seconds(self.step + layer * f64::from(work.layers) + head + encoder)
     }
 }

@@ -18,6 +18,7 @@ pub(super) struct File {
     #[serde(default)]
     pub(super) bytes_per_second: Rates,
     pub(super) experts: Option<Experts>,
+    pub(super) encoder: Option<Encoder>,
 }
 
 #[derive(Clone, Debug, Deserialize, PartialEq)]
@@ -106,6 +107,19 @@ pub(super) struct Experts {
     #[serde(default)]
     pub(super) overlap: f64,
     pub(super) buffers_per_row: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Encoder {
+    pub(super) rows: u32,
+    pub(super) tile: u64,
+    pub(super) parts: u32,
+    pub(super) cost: u32,
+    #[serde(default = "number::<8>")]
+    pub(super) carries: u32,
+    #[serde(default)]
+    pub(super) cached_tiles: u32,
 }
 
 fn number<const N: u32>() -> u32 {

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::{fs, io};
 
 use laneway_engine::plan::lending::Lending;
-use laneway_engine::{Bytes, Capabilities, Lanes, Pages, Rows, Stage, Tokens};
+use laneway_engine::{Bytes, Capabilities, Encoder, Lanes, Pages, Rows, Stage, Tokens};
 use serde::Deserialize;
 
 use self::file::{File, LanesName};
@@ -139,6 +139,10 @@ impl Profile {
             .same_answer(true)
             .whole_pictures(device.whole_pictures);
         capabilities.picture_row = device.picture_row.map(Bytes);
+        capabilities.encoder = self.0.encoder.map(|it| {
+            let encoder = Encoder::even(Rows(it.rows), Bytes(it.tile), it.parts, it.cost);
+            encoder.carries(it.carries).cached_tiles(it.cached_tiles)
+        });
         if let Some(experts) = &self.0.experts {
             capabilities.stream_all_from = Rows(experts.stream_all_from);
         }

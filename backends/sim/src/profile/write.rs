@@ -41,6 +41,10 @@ impl fmt::Display for Profile {
                 rates.link, rates.pinning
             )?;
         }
+        if let Some(encoder) = file.encoder {
+            writeln!(f, "\n[encoder]")?;
+            keys!(f, encoder: rows, tile, parts, cost, carries, cached_tiles);
+        }
         file.experts.as_ref().map_or(Ok(()), |it| experts(f, it))
     }
 }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use laneway_engine::{
-    Backend, Bytes, Capabilities, Clock, Fault, Lane, Lanes, PageId, Sampled, SlotId, Step,
-    async_trait,
+    Backend, Bytes, Capabilities, Clock, Encoder, Fault, Lane, Lanes, PageId, Rows, Sampled,
+    SlotId, Step, async_trait,
 };
 use laneway_sim::Sim;
 
@@ -43,6 +43,11 @@ impl Backend for Tamper {
 /// The first violation on `sim`, or else whether the answers are right.
 fn verdict(sim: Sim, change: Change) -> String {
     let tamper = Tamper { sim: sim.clone(), capabilities: machine().capabilities(), change };
+    judge(tamper)
+}
+
+fn judge(tamper: Tamper) -> String {
+    let sim = tamper.sim.clone();
     let is_right = run_on(tamper, &sim, Beside(4), &traffic()).has_right_answers(&sim, &traffic());
     sim.violations().first().map_or(format!("right: {is_right}"), ToString::to_string)
 }
@@ -97,4 +102,20 @@ fn a_stream_that_gets_a_wrong_page_in_mid_answer_changes_its_tokens() {
     };
     assert_eq!(verdict(machine(), swap), "right: false");
     assert_eq!(verdict(machine().spot_checked(), swap), "right: false");
+}
+
+#[test]
+fn a_tile_that_is_encoded_wrongly_is_named_or_changes_the_answer() {
+    let on = |change: Change| {
+        let encoder = Encoder::even(Rows(1000), Bytes(5 << 20), 4, 20_000).carries(2);
+        let capabilities = machine().capabilities().encoder(encoder);
+        judge(Tamper { sim: Sim::new(capabilities.clone()), capabilities, change })
+    };
+    assert_eq!(on(|_, _| {}), "right: true");
+    let drops_carry = on(|_, step| step.encoding.iter_mut().for_each(|it| it.carry = None));
+    assert!(drops_carry.contains("parts 0..1 with carry None"), "{drops_carry}");
+    let changes_carry: Change = |_, step| {
+        step.encoding.iter_mut().for_each(|it| it.carry = Some(it.parts.start % 2));
+    };
+    assert_eq!(on(changes_carry), "right: false");
 }

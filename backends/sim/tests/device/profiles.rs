@@ -12,6 +12,18 @@ fn every_built_in_profile_reads_back_from_its_own_text() {
 }
 
 #[test]
+fn an_encoder_is_declared_and_reads_back() {
+    let text = "version = 1\nseconds.row = 1e-5\ndevice.picture_row = 2304\n\
+        [encoder]\nrows = 64\ntile = 786432\nparts = 300\ncost = 120";
+    let profile = Profile::parse(text).unwrap();
+    let encoder = profile.capabilities().encoder.unwrap();
+    assert_eq!((encoder.cost(encoder.whole()), encoder.carries), (36_000, 8));
+    assert_eq!(Profile::parse(&profile.to_string()).unwrap(), profile);
+    let error = Profile::parse(&text.replace("300", "0")).unwrap_err().to_string();
+    assert!(error.contains("encoder.parts is 0"), "{error}");
+}
+
+#[test]
 fn the_default_has_room_for_a_quarter_of_a_million_tokens_and_an_answer() {
     let request = Request::new(vec![0; 262_144]).max_tokens(Tokens(32_768));
     assert!(Profile::load("default").unwrap().capabilities().fit(&request).is_ok());
@@ -42,6 +54,7 @@ fn a_wrong_profile_names_the_cause() {
         ("seconds.row = 1\ndevice.page_size = 0", "device.page_size is 0"),
         ("seconds.row = 1\ndevice.layers = []", "device.layers is 0"),
         ("seconds.row = 1\ndevice.lanes = 'both'", "expected `shared` or `parallel`"),
+        ("seconds.row = 1\nencoder = {rows = 1, tile = 1, parts = 1, cost = 1}", "picture_row"),
         ("seconds.row = 1\nbeside.read = 0.5", "beside.read is 0.5"),
     ];
     for (text, cause) in cases {

@@ -4,6 +4,7 @@ mod admission;
 mod advice;
 mod batching;
 mod displacement;
+mod encoding;
 mod endings;
 mod giving_way;
 mod guard;

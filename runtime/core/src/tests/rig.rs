@@ -37,7 +37,7 @@ pub struct Costs;
 
 impl CostModel for Costs {
     fn predict(&self, work: &Work) -> Duration {
-        ms((work.layers * work.rows.0).into())
+        ms(u64::from(work.layers * work.rows.0) + work.encoded)
     }
 }
 
@@ -160,7 +160,7 @@ impl Rig {
 
     /// The steps launched since the log was last taken.
     pub fn steps(&mut self) -> String {
-        self.only(&["read", "decode"])
+        self.only(&["read", "decode", "encode"])
     }
 
     /// Takes the log, and keeps the lines that start with one of `kinds`.
@@ -202,6 +202,9 @@ fn describe(event: &Event<'_>) -> Option<String> {
 
 /// Such as `read[0..2] 3:0..16 1`: two layers of request 3's first rows, with stream 1 riding.
 fn describe_step(step: &Step) -> String {
+    if let Some(Encoding { picture, parts, .. }) = &step.encoding {
+        return format!("encode[{parts:?}] {}#{picture}", step.pieces[0].id.0);
+    }
     let mut line = format!("{:?}", step.lane).to_lowercase();
     if step.carry.is_some() {
         write!(line, "[{:?}]", step.layers).unwrap();

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use laneway_engine::plan::lending::Lending;
-use laneway_engine::{Bytes, Capabilities, Lanes, LinearCosts, Pages, Rows, Stage, StepId, Tokens};
+use laneway_engine::{
+    Bytes, Capabilities, Encoder, Lanes, LinearCosts, Pages, Rows, Stage, StepId, Tokens,
+};
 use laneway_sim::{Experts, Mishap};
 
 use super::Scale;
@@ -75,6 +77,26 @@ pub(super) fn with_room(dice: &mut Dice<'_>, it: Capabilities, calls: &[Call]) -
     let mut capabilities = it.pages(pages);
     capabilities.context = Tokens(longest + dice.below(8));
     capabilities
+}
+
+/// An encoder, for a workload with pictures. It cuts most that are taller than a tile down to one.
+///
+/// A part costs no more than a row or two through all layers.
+pub(super) fn encoder(
+    dice: &mut Dice<'_>,
+    scale: Scale,
+    layers: u32,
+    calls: &mut [Call],
+) -> Encoder {
+    let rows = Rows(dice.up_to(4 * scale.unit));
+    for picture in calls.iter_mut().flat_map(|call| &mut call.request.pictures) {
+        if !dice.one_in(4) {
+            picture.rows = picture.rows.min(rows);
+        }
+    }
+    let tile = Bytes(dice.pick([3072, 786_432, 5 << 20]));
+    let encoder = Encoder::even(rows, tile, dice.up_to(8), dice.up_to(2 * scale.unit * layers));
+    encoder.carries(dice.pick([8, 2, 1, 0])).cached_tiles(dice.pick([4, 1, 0]))
 }
 
 /// A decode step takes 5 to 30 ms, and a long read 0.5 to 0.9 s.

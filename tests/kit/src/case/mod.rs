@@ -94,7 +94,7 @@ impl Case {
         let calls = callers::calls(dice, scale, &capabilities);
         let capabilities = device::with_room(dice, capabilities, &calls);
         let slowdown = if scale.is_overload { OVERLOAD_SLOWDOWN } else { 1.0 };
-        Self {
+        let mut case = Self {
             costs: device::costs(dice, scale, capabilities.layers(), slowdown),
             experts: dice.maybe(4, device::experts),
             mishaps: dice.maybe(4, device::mishaps).unwrap_or_default(),
@@ -104,7 +104,12 @@ impl Case {
             is_quick: !scale.is_overload,
             capabilities,
             calls,
+        };
+        if case.capabilities.picture_row.is_some() && !dice.one_in(3) {
+            let layers = case.capabilities.layers();
+            case.capabilities.encoder = Some(device::encoder(dice, scale, layers, &mut case.calls));
         }
+        case
     }
 
     /// A new device as it describes.

@@ -128,6 +128,7 @@ const DEVICE: &[fn(&mut Case)] = &[
     |case| case.capabilities.lanes = Lanes::Shared,
     |case| case.capabilities.shared_pages = false,
     |case| case.capabilities.whole_pictures = false,
+    |case| case.capabilities.encoder = None,
     |case| {
         let has_pictures = case.calls.iter().any(|call| !call.request.pictures.is_empty());
         case.capabilities.picture_row.take_if(|_| !has_pictures);

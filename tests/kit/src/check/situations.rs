@@ -7,7 +7,7 @@ use laneway_engine::{Ending, Event, Failure, Lane, Step, Tokens, View};
 use super::Summary;
 use crate::Run;
 
-const BUILT_IN: usize = 9;
+const BUILT_IN: usize = 10;
 
 type Occurs = dyn Fn(&View, &Event<'_>) -> bool + Send + Sync;
 
@@ -33,6 +33,9 @@ fn built_in() -> [Situation; BUILT_IN] {
             let mut pieces = read(event).into_iter().flat_map(|step| &step.pieces);
             view.streams().len() > 0
                 && pieces.any(|it| !it.decodes && !it.request.pictures.is_empty())
+        }),
+        Situation::new("a tile is encoded while others decode", |view, event| {
+            read(event).is_some_and(|step| step.encoding.is_some()) && view.streams().len() > 0
         }),
         Situation::new("a prompt comes during another's read", |view, event| {
             matches!(event, Event::Arrived(_)) && view.reading().any(|job| job.has_run)

@@ -1,6 +1,6 @@
 //! The sentences of a story.
 
-use laneway_engine::{Ending, Event, Job, Lanes, Opinion, Piece, Step, Tokens, View};
+use laneway_engine::{Encoding, Ending, Event, Job, Lanes, Opinion, Piece, Step, Tokens, View};
 use laneway_sim::Mishap;
 
 use crate::Case;
@@ -21,6 +21,7 @@ pub(super) fn setting(case: &Case) -> Vec<String> {
         it.stages.iter().any(|stage| stage.lending.is_some()).then(|| "lending".to_owned()),
         case.experts.map(|_| "streamed experts".to_owned()),
         it.picture_row.map(|row| format!("picture rows of {row}")),
+        it.encoder.as_ref().map(|it| format!("tiles of {} in {} parts", it.rows, it.parts.len())),
         it.whole_pictures.then(|| "whole pictures".to_owned()),
     ];
     let mut lines = vec![format!("The simulated device: {}.", list(traits))];
@@ -93,6 +94,11 @@ fn request(job: &Job) -> String {
 }
 
 fn launch(view: &View, step: &Step) -> String {
+    let beside = step.beside.then(|| "beside the streams".to_owned());
+    if let Some(Encoding { picture, parts, .. }) = &step.encoding {
+        let id = step.pieces[0].id;
+        return list([Some(format!("{id} encodes parts {parts:?} of picture {picture}")), beside]);
+    }
     let (streams, reads): (Vec<&Piece>, _) = step.pieces.iter().partition(|piece| piece.decodes);
     let reads = reads.iter().map(|Piece { id, positions, .. }| {
         Some(format!("{id} reads rows {}..{}", positions.start.0, positions.end.0))
@@ -100,7 +106,7 @@ fn launch(view: &View, step: &Step) -> String {
     let streams = streams.iter().map(|piece| Some(format!("{} decodes", piece.id)));
     let is_partial = step.layers.len() < view.capabilities().layers() as usize;
     let layers = is_partial.then(|| format!("in layers {:?}", step.layers));
-    list(reads.chain(streams).chain([layers, step.beside.then(|| "beside the streams".to_owned())]))
+    list(reads.chain(streams).chain([layers, beside]))
 }
 
 fn list(items: impl IntoIterator<Item = Option<String>>) -> String {

@@ -1,9 +1,11 @@
 //! In each attempt, a prompt's steps cover each uncached row and layer once, in causal order, within
-//! the limit. An answer's rows are held to the same.
+//! the limit. An answer's rows are held to the same, and so are the parts of a tile's encoding.
 
 use std::collections::BTreeMap;
 
-use laneway_engine::{Capabilities, Event, Lane, Piece, RequestId, Rows, Step, Tokens, View};
+use laneway_engine::{
+    Capabilities, Encoding, Event, Lane, Piece, RequestId, Rows, Step, Tokens, View,
+};
 
 use super::{Judge, Verdict, ensure};
 
@@ -13,6 +15,7 @@ pub(super) struct ChunksCoverPrompt {
 }
 
 /// How much of one request's grid of rows and layers has been launched.
+#[derive(Default)]
 struct Grid {
     /// The rows that there are: its prompt, and its answer so far.
     length: Tokens,
@@ -20,6 +23,10 @@ struct Grid {
     done: Tokens,
     /// The rows that have been through each layer. Empty while all are level with `done`.
     fronts: Vec<Tokens>,
+    /// The picture that is half encoded, and its next part.
+    tile: Option<(usize, u32)>,
+    /// The pictures whose encoding has begun.
+    encoded: Vec<usize>,
 }
 
 impl Judge for ChunksCoverPrompt {
@@ -27,7 +34,7 @@ impl Judge for ChunksCoverPrompt {
         let capabilities = view.capabilities();
         match *event {
             Event::Started(job) => {
-                let grid = Grid { length: job.length(), done: job.cached, fronts: Vec::new() };
+                let grid = Grid { length: job.length(), done: job.cached, ..Grid::default() };
                 self.grids.insert(job.id, grid);
                 let may_reuse = capabilities.shared_pages || job.cached == Tokens::ZERO;
                 ensure!(may_reuse, "{} skips {}, but there is no cache", job.id, job.cached);
@@ -36,7 +43,10 @@ impl Judge for ChunksCoverPrompt {
                 for piece in &step.pieces {
                     let grid = self.grids.get_mut(&piece.id);
                     let grid = grid.ok_or_else(|| format!("{} ran before it began", piece.id))?;
-                    grid.cover(capabilities, step, piece)?;
+                    match &step.encoding {
+                        Some(encoding) => grid.encode(capabilities, piece, encoding, limit)?,
+                        None => grid.cover(capabilities, step, piece)?,
+                    }
                 }
                 within_limit(capabilities, step, limit)?;
             }
@@ -48,6 +58,35 @@ impl Judge for ChunksCoverPrompt {
 }
 
 impl Grid {
+    fn encode(
+        &mut self,
+        capabilities: &Capabilities,
+        piece: &Piece,
+        encoding: &Encoding,
+        limit: Rows,
+    ) -> Verdict {
+        let (id, Encoding { picture, parts, carry, .. }) = (piece.id, encoding);
+        let encoder = capabilities.encoder.as_ref().ok_or("there is no encoder")?;
+        let (due, next) = self.tile.unwrap_or((*picture, 0));
+        ensure!(
+            (*picture, parts.start) == (due, next),
+            "{id} went on at part {} of picture {picture}, but had come to part {next} of picture {due}",
+            parts.start
+        );
+        if next == 0 {
+            let is_ahead = piece.request.pictures[due].positions().end > self.done;
+            ensure!(is_ahead && !self.encoded.contains(&due), "{id} encodes picture {due} again");
+            self.encoded.push(due);
+        }
+        self.tile = (parts.end < encoder.whole().end).then_some((due, parts.end));
+
+        let fits =
+            encoder.cost(parts.clone()) <= u64::from(limit.0) * u64::from(capabilities.layers());
+        let is_least = parts.len() == 1 || carry.is_none();
+        ensure!(fits || is_least, "parts {parts:?} cost more than their limit of {limit}");
+        Ok(())
+    }
+
     fn cover(&mut self, capabilities: &Capabilities, step: &Step, piece: &Piece) -> Verdict {
         let (id, start, end) = (piece.id, piece.positions.start, piece.positions.end);
         let depth = capabilities.layers() as usize;

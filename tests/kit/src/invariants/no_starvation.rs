@@ -27,6 +27,9 @@ struct Standing {
     /// The most rows times layers that it has had done, and how many it has now.
     furthest: u64,
     cells: u64,
+    /// Likewise for the parts of its tiles. A preemption loses those of a tile that is not whole.
+    most_parts: u64,
+    whole_parts: u64,
     in_flight: bool,
     is_stalled: bool,
 }
@@ -63,10 +66,21 @@ impl NoStarvation {
         self.pass_over(able.map(|job| job.id).collect(), starting)
     }
 
-    fn fence(&mut self, step: &Step) {
+    fn fence(&mut self, view: &View, step: &Step) {
         for piece in &step.pieces {
             let Some(standing) = self.standings.get_mut(&piece.id) else { continue };
             standing.in_flight = false;
+            if let Some((encoding, encoder)) =
+                step.encoding.as_ref().zip(view.capabilities().encoder.as_ref())
+            {
+                let parts = standing.whole_parts + u64::from(encoding.parts.end);
+                if encoding.parts.end == encoder.whole().end {
+                    standing.whole_parts = parts;
+                }
+                if parts > standing.most_parts {
+                    (standing.most_parts, standing.passed_over) = (parts, 0);
+                }
+            }
             standing.cells += u64::from(piece.rows().0) * step.layers.len() as u64;
             if standing.cells > standing.furthest {
                 (standing.furthest, standing.passed_over) = (standing.cells, 0);
@@ -97,7 +111,7 @@ impl Judge for NoStarvation {
             }
             Event::Resumed(job) => self.entering.push(job.id),
             Event::Launched { step, .. } => self.launch(view, step)?,
-            Event::Stepped { step, .. } => self.fence(step),
+            Event::Stepped { step, .. } => self.fence(view, step),
             Event::Stalled(job) | Event::Unstalled(job) => {
                 let standing = self.standing(job.id);
                 standing.is_stalled = matches!(event, Event::Stalled(_));

@@ -52,6 +52,7 @@ impl Log {
             id: step.id,
             lane: step.lane,
             layers: step.layers.clone(),
+            encodes: step.encoding.as_ref().map(|it| (it.picture, it.parts.clone())),
             rows: step.rows(),
             beside: step.beside,
             loans: step.loans.clone(),

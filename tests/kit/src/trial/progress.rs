@@ -34,6 +34,10 @@ impl Progress {
             Event::Arrived(_) | Event::Ended { .. } => (self.admissions, self.events) = (0, 0),
             Event::Stepped { step, .. } => {
                 for job in step.pieces.iter().filter_map(|piece| view.job(piece.id)) {
+                    // Only a preemption has any of the encoder's work done twice.
+                    if step.encoding.is_some() && job.preemptions == 0 {
+                        self.admissions = 0;
+                    }
                     let furthest = self.furthest.entry(job.id).or_default();
                     if job.read > *furthest {
                         (*furthest, self.admissions) = (job.read, 0);

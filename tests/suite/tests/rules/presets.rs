@@ -1,6 +1,8 @@
 //! `default` keeps its word on a slow processor and on a fast card, and the others keep theirs.
 
-use laneway_engine::{Capabilities, Lanes, LinearCosts, Rows, Stage};
+use laneway_engine::{
+    Bytes, Capabilities, Encoder, Lanes, LinearCosts, Picture, Rows, Stage, Tokens,
+};
 use laneway_sim::Sim;
 use laneway_testkit::{Call, Cue, Run, Trial};
 
@@ -47,6 +49,44 @@ fn default_reads_a_long_prompt_beside_four_streams() {
         let slowdown = first_token(&run, 4).div_duration_f64(alone("blocking"));
         assert!(slowdown <= 1.5, "{slowdown}");
     }
+}
+
+/// A processor whose encoder takes as long over a tile as 1,250 tokens take.
+fn seeing(slots: u32) -> Machine {
+    let (device, costs) = processor(slots);
+    let encoder = Encoder::even(Rows(64), Bytes(786_432), 300, 100).carries(8).cached_tiles(16);
+    (device.picture_row(Bytes(2304)).encoder(encoder), costs)
+}
+
+/// A prompt with three tiles.
+fn pictured(prompt: u32) -> Call {
+    let tile = |nth: u8| Picture::new(Tokens(4 + 65 * u32::from(nth)), Rows(64), [nth; 32]);
+    Call::sized(prompt, 1)
+        .with(|request| (0..3).map(tile).fold(request, |it, tile| it.picture(tile)))
+}
+
+#[test]
+fn default_reads_the_first_picture_with_no_longer_a_pause_than_text() {
+    let pause = |preset, long: Call| {
+        let calls = vec![Call::sized(8, 600); 4].into_iter().chain([long.on(0, Cue::Tokens(3))]);
+        let run = on(&seeing(8), preset, calls);
+        assert!(preset == "blocking" || run.records[0].ended > run.records[4].first_token);
+        run.records[0].longest_pause
+    };
+    let (text, picture) =
+        (pause("default", Call::sized(1024, 1)), pause("default", pictured(1024)));
+    assert!(picture <= text.mul_f64(1.25), "{picture:?} against {text:?}");
+    assert!(picture * 20 <= pause("blocking", pictured(1024)));
+    let alone = |preset| first_token(&on(&seeing(8), preset, [pictured(1024)]), 0);
+    assert!(alone("default") <= alone("blocking").mul_f64(1.001));
+}
+
+#[test]
+fn a_picture_gives_way_under_default_by_its_encoders_work_and_not_under_strata() {
+    // By its length alone, the picture prompt is too short to give way.
+    let calls = || [pictured(200), Call::sized(100, 1).at(ms(1000))];
+    assert_eq!(order(&on(&seeing(1), "default", calls())), [1, 0]);
+    assert_eq!(order(&on(&seeing(1), "strata", calls())), [0, 1]);
 }
 
 #[test]

@@ -11,7 +11,7 @@ use laneway_engine::{Backend, Bytes, Capabilities, CostModel, Engine, Lane, Lane
 
 use self::trials::{Stopwatch, Timing, Trials};
 use super::costs::Seconds;
-use super::file::{Beside, Device, File, LanesName, Rates};
+use super::file::{Beside, Device, Encoder, File, LanesName, Rates};
 use super::{Profile, ProfileError, VERSION};
 
 /// The size of the ring slots whose allocation is timed: what a model with pictures needs.
@@ -48,6 +48,7 @@ impl Profile {
             version: VERSION,
             about: about.to_owned(),
             device: device(&capabilities),
+            encoder: encoder(&capabilities).filter(|_| seconds.row > 0.0),
             seconds,
             beside,
             bytes_per_second: Rates { pinning: fit::rounded(pinning), ..Rates::default() },
@@ -84,6 +85,14 @@ fn device(capabilities: &Capabilities) -> Device {
         picture_row: capabilities.picture_row.map(|row| row.0),
         whole_pictures: capabilities.whole_pictures,
     }
+}
+
+/// The encoder as the back end declares it, in parts of its mean cost. It is not timed.
+fn encoder(capabilities: &Capabilities) -> Option<Encoder> {
+    let it = capabilities.encoder.as_ref()?;
+    let (parts, carries, cached_tiles) = (it.whole().end, it.carries, it.cached_tiles);
+    let cost = it.cost(it.whole()).div_ceil(parts.into()) as u32;
+    Some(Encoder { rows: it.rows.0, tile: it.tile.0, parts, cost, carries, cached_tiles })
 }
 
 fn unmeasured(cause: impl ToString) -> ProfileError {

@@ -1,0 +1,49 @@
+//! A stand-in for an encoder. A tile's rows are right only if each of its parts ran once, in order.
+
+use laneway_engine::{Encoding, Picture, Request, Step};
+
+use super::{Cell, entry, hash, mix};
+use crate::setup::Setup;
+
+/// The encoder's carries. A cell's depth is how many parts it has been through.
+#[derive(Debug, Default)]
+pub(super) struct Tiles(Vec<Cell>);
+
+impl Tiles {
+    pub(super) fn encode(&mut self, setup: &Setup, request: &Request, encoding: &Encoding) {
+        let (picture, parts) = (&request.pictures[encoding.picture], &encoding.parts);
+        let mut content = content(request, picture);
+        if let Some(carry) = encoding.carry.map(|carry| entry(&mut self.0, carry)) {
+            if parts.start > 0 {
+                content = if carry.depth == parts.start { carry.content } else { 0 };
+            }
+            *carry = Cell { content, depth: parts.end };
+        }
+        if setup.capabilities.encoder.as_ref().is_some_and(|it| parts.end == it.whole().end) {
+            encoding.deliver((0..picture.rows.0).map(|row| number(content, row)).collect());
+        }
+    }
+}
+
+/// Whether a step that embeds its piece `index` has been given the right rows for each tile in it.
+pub(super) fn are_right(setup: &Setup, step: &Step, index: usize) -> bool {
+    let (Some(encoder), piece) = (&setup.capabilities.encoder, &step.pieces[index]) else {
+        return true;
+    };
+    piece.request.pictures.iter().filter(|picture| encoder.takes(picture)).all(|picture| {
+        let start = picture.at.max(piece.positions.start);
+        let positions = start..start + picture.rows_among(&piece.positions).tokens();
+        let rows = (positions.start - picture.at).0..(positions.end - picture.at).0;
+        let wanted = rows.map(|row| number(content(&piece.request, picture), row));
+        step.picture_rows(index, &positions).unwrap_or_default().iter().copied().eq(wanted)
+    })
+}
+
+fn content(request: &Request, picture: &Picture) -> u64 {
+    mix(hash(request.variant.as_deref().unwrap_or_default().as_bytes()), hash(&picture.hash))
+}
+
+/// The one number that stands for a row: as many bits of a hash as an f32 holds.
+fn number(content: u64, row: u32) -> f32 {
+    (mix(content, row.into()) >> 40) as f32
+}

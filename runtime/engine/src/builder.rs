@@ -102,7 +102,8 @@ impl Builder {
         let registry = Registry::new(name.clone(), recorder);
         let endings = Endings::new(&registry);
         let reporter = Reporter::new(name.clone(), scheduler.view());
-        scheduler.observe(Box::new(reporter.clone()));
+        let report = reporter.report();
+        scheduler.observe(Box::new(reporter));
         scheduler.observe(Box::new(Meter::new(registry, endings.clone(), scheduler.view())));
         observers.into_iter().for_each(|observer| scheduler.observe(observer));
 
@@ -112,8 +113,7 @@ impl Builder {
         let driver =
             Driver::new(scheduler, backend, clock.clone(), inbox.clone(), endings.clone(), running);
         let stopped = stopped.shared();
-        let shared =
-            Shared { name, capabilities, inbox, clock, reporter, endings, stopped, buffer };
+        let shared = Shared { name, capabilities, inbox, clock, report, endings, stopped, buffer };
         Ok((Engine(Arc::new(shared)), driver))
     }
 }

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::fmt;
 use std::hash::{BuildHasher, RandomState};
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures::channel::oneshot;
@@ -13,9 +13,10 @@ use laneway_core::{Capabilities, Failure, Request, Rules, Time};
 
 use crate::inbox::{Inbox, Submission};
 use crate::meter::Endings;
-use crate::report::Reporter;
 use crate::span::RequestSpan;
-use crate::{Backend, Builder, Clock, Error, Health, Place, Read, Report, Room, Shutdown, pipe};
+use crate::{
+    Backend, Builder, Clock, Error, Health, Place, Read, Report, Room, Shutdown, lock, pipe,
+};
 
 /// Takes requests. It is cheap to clone, and its [`Driver`](crate::Driver) does the work.
 ///
@@ -51,7 +52,7 @@ pub(crate) struct Shared {
     pub(crate) capabilities: Capabilities,
     pub(crate) inbox: Arc<Inbox>,
     pub(crate) clock: Arc<dyn Clock>,
-    pub(crate) reporter: Reporter,
+    pub(crate) report: Arc<Mutex<Report>>,
     pub(crate) endings: Endings,
     /// Resolves when the driver drops the sender.
     pub(crate) stopped: future::Shared<oneshot::Receiver<Infallible>>,
@@ -123,7 +124,7 @@ impl Engine {
 
     /// How things stood after the latest decision, and what the guard has had to do.
     pub fn report(&self) -> Report {
-        self.0.reporter.report()
+        lock(&self.0.report).clone()
     }
 
     pub(crate) fn inbox(&self) -> &Inbox {

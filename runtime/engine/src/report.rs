@@ -41,7 +41,7 @@ pub(crate) fn usage(Memory { free, cached, held, .. }: Memory) -> f64 {
 }
 
 /// Keeps the report up to date, and logs what an operator should know.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub(crate) struct Reporter {
     engine: Arc<str>,
     report: Arc<Mutex<Report>>,
@@ -54,8 +54,8 @@ impl Reporter {
         reporter
     }
 
-    pub(crate) fn report(&self) -> Report {
-        lock(&self.report).clone()
+    pub(crate) fn report(&self) -> Arc<Mutex<Report>> {
+        self.report.clone()
     }
 
     fn take_stock(&self, view: &View) {
@@ -106,6 +106,16 @@ impl Observer for Reporter {
                 );
             }
             _ => {}
+        }
+    }
+}
+
+impl Drop for Reporter {
+    /// The driver is gone. Requests that it took with it must not show as load for ever.
+    fn drop(&mut self) {
+        let Report { waiting, running, free_slots, memory, .. } = &mut *lock(&self.report);
+        if *waiting + *running > 0 {
+            (*waiting, *running, *free_slots, *memory) = Default::default();
         }
     }
 }

@@ -9,12 +9,15 @@
 //! | What a fuzzer can find | [`fuzz`] |
 //! | What it does in one situation | [`Trial`], with a list of [`Call`]s |
 //! | Whether it is better | [`trace`], [`figures`] and [`timeline`] |
+//!
+//! [`conformance`] turns this around, and has the engine judge a back end of your own.
 
 #![forbid(unsafe_code)]
 
 mod call;
 mod case;
 mod check;
+pub mod conformance;
 mod dice;
 mod explore;
 pub mod figures;

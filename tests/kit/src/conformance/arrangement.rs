@@ -1,0 +1,236 @@
+//! The ways in which the probes are run, none of which may change their logits.
+
+use std::future::poll_fn;
+use std::task::Poll;
+
+use futures::FutureExt;
+use futures::future::try_join_all;
+use laneway_engine::{
+    Capabilities, Cut, Displace, Ending, Engine, Error, Event, Failure, Job, Lane, Lanes, NoToken,
+    Pages, Policy, Purpose, Request, Rows, Sampling, Share, Step, Tokens, View,
+};
+
+use super::Cause;
+use super::probe::{Logits, Probe, Probes, answer};
+use super::rig::Rig;
+
+pub(super) struct Arrangement {
+    pub(super) name: &'static str,
+    /// What it takes of a back end: an ability, slots, and a pool for so many probes.
+    needs: (fn(&Capabilities) -> bool, u32, u32),
+    /// Whether the engine is left only those slots and that pool.
+    is_tight: bool,
+    cutter: Cutter,
+    traffic: Traffic,
+    situation: fn(&Event<'_>) -> bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Traffic {
+    /// Each comes when the one before it has ended.
+    InTurn,
+    Together,
+    /// Each comes when the one before it has its first token.
+    Staggered,
+    /// Likewise, and it may have the earlier prompts' pages.
+    Sharing,
+    /// Likewise, and it outranks the earlier ones.
+    Rising,
+    /// They follow two requests that were cancelled, in mid-read and in mid-answer.
+    AfterCancels,
+    /// They come with a request whose hook rules every token out.
+    BesideFailure,
+}
+
+const WHOLE: Cutter = Cutter { rows: Rows::MAX, layers: None, share: Share::Blocking };
+/// Five rows divide no page and no tile.
+const CHUNKS: Cutter = Cutter { rows: Rows(5), ..WHOLE };
+
+const PLAIN: Arrangement = Arrangement {
+    name: "in_turn",
+    needs: (|_| true, 1, 1),
+    is_tight: false,
+    cutter: WHOLE,
+    traffic: Traffic::InTurn,
+    situation: |_| true,
+};
+
+pub(super) const ARRANGEMENTS: [Arrangement; 11] = [
+    Arrangement { is_tight: true, ..PLAIN },
+    Arrangement {
+        name: "batched",
+        needs: (|it| it.slots > it.batch_groups, 2, 3),
+        traffic: Traffic::Together,
+        situation: |event| launches(event, |step| step.pieces.len() > 1),
+        ..PLAIN
+    },
+    Arrangement {
+        name: "chunked",
+        cutter: CHUNKS,
+        traffic: Traffic::Together,
+        situation: |event| launches(event, |step| !step.pieces[0].samples),
+        ..PLAIN
+    },
+    Arrangement {
+        name: "by_layers",
+        needs: (|it| it.carries > 0 && it.layers() > 1, 1, 1),
+        cutter: Cutter { rows: Rows(13), layers: Some(1), share: Share::Beside },
+        traffic: Traffic::Staggered,
+        situation: |event| launches(event, |step| step.layers.start > 0),
+        ..PLAIN
+    },
+    Arrangement {
+        name: "mixed",
+        needs: (|it| it.max_rows > Rows(1), 2, 3),
+        cutter: Cutter { share: Share::Mixed, ..CHUNKS },
+        traffic: Traffic::Staggered,
+        situation: |event| {
+            launches(event, |it| it.lane == Lane::Read && it.pieces.iter().any(|it| it.decodes))
+        },
+        ..PLAIN
+    },
+    Arrangement {
+        name: "beside",
+        needs: (|it| it.lanes == Lanes::Parallel, 2, 3),
+        cutter: Cutter { share: Share::Beside, ..CHUNKS },
+        traffic: Traffic::Staggered,
+        situation: |event| launches(event, |step| step.beside),
+        ..PLAIN
+    },
+    Arrangement {
+        name: "cached",
+        needs: (|it| it.shared_pages, 1, 1),
+        traffic: Traffic::Sharing,
+        situation: |event| matches!(event, Event::Started(job) if job.cached > Tokens::ZERO),
+        ..PLAIN
+    },
+    Arrangement {
+        name: "parked",
+        needs: (|_| true, 2, 5),
+        is_tight: true,
+        traffic: Traffic::Rising,
+        situation: |event| matches!(event, Event::Parked(_)),
+        ..PLAIN
+    },
+    Arrangement {
+        name: "preempted",
+        is_tight: true,
+        traffic: Traffic::Rising,
+        situation: |event| matches!(event, Event::Preempted(job) if job.first_token.is_some()),
+        ..PLAIN
+    },
+    Arrangement {
+        name: "cancelled",
+        is_tight: true,
+        cutter: CHUNKS,
+        traffic: Traffic::AfterCancels,
+        situation: |event| matches!(event, Event::Ended { ending: Ending::Cancelled, .. }),
+        ..PLAIN
+    },
+    Arrangement { name: "one_fails", traffic: Traffic::BesideFailure, ..PLAIN },
+];
+
+fn launches(event: &Event<'_>, kind: fn(&Step) -> bool) -> bool {
+    matches!(event, Event::Launched { step, .. } if kind(step))
+}
+
+impl Arrangement {
+    pub(super) fn suits(&self, capabilities: &Capabilities, probes: &Probes) -> bool {
+        let (is_able, slots, _) = self.needs;
+        is_able(capabilities)
+            && capabilities.slots >= slots
+            && capabilities.pages >= self.pool(probes)
+    }
+
+    pub(super) fn run(&self, mut rig: Rig, probes: &Probes) -> Result<Vec<Logits>, Cause> {
+        if self.is_tight {
+            (rig.capabilities.slots, rig.capabilities.pages) = (self.needs.1, self.pool(probes));
+        }
+        rig.situation = self.situation;
+        rig.run(self.cutter.into(), async |engine| self.traffic.send(engine, probes).await)
+    }
+
+    fn pool(&self, probes: &Probes) -> Pages {
+        Pages(probes.pages.0 * self.needs.2)
+    }
+}
+
+impl Traffic {
+    async fn send(self, engine: &Engine, probes: &Probes) -> Result<Vec<Logits>, Cause> {
+        let stranger = probes.request(Probes::COUNT);
+        if self == Self::AfterCancels {
+            cancel_twice(engine, &stranger).await?;
+        }
+        let doom = Sampling::greedy().hook(|answer, logits| {
+            if answer.len() == 2 {
+                logits.fill(f32::NEG_INFINITY);
+            }
+        });
+        let doomed = (self == Self::BesideFailure).then(|| engine.submit(stranger.sampling(doom)));
+
+        let (mut logits, mut live) = (Vec::new(), Vec::new());
+        for index in 0..Probes::COUNT {
+            let mut probe = probes.start(engine, self.adjust(probes.request(index), index))?;
+            if matches!(self, Self::Staggered | Self::Sharing | Self::Rising) {
+                probe.begun().await;
+            }
+            match self {
+                Self::InTurn => logits.push(probe.finish().await?),
+                _ => live.push(probe),
+            }
+        }
+        logits.extend(try_join_all(live.into_iter().map(Probe::finish)).await?);
+        let Some(doomed) = doomed else { return Ok(logits) };
+        match answer(doomed?).await {
+            Err(Error::Failed(Failure::NoToken(NoToken::AllMasked))) => Ok(logits),
+            other => Err(format!("a hook ruled every token out, and got {other:?}").into()),
+        }
+    }
+
+    fn adjust(self, request: Request, index: u32) -> Request {
+        match self {
+            Self::Sharing => request.cache_salt("shared"),
+            Self::Rising => request.priority(index as i32),
+            _ => request,
+        }
+    }
+}
+
+async fn cancel_twice(engine: &Engine, request: &Request) -> Result<(), Error> {
+    let mut read = engine.submit(request.clone())?;
+    // Progress wakes nobody, but this is joined with the driver, and so is polled at each fence.
+    poll_fn(|cx| match read.progress().read {
+        Tokens::ZERO => read.poll_unpin(cx).map(drop),
+        _ => Poll::Ready(()),
+    })
+    .await;
+    drop(read);
+    engine.submit(request.clone())?.await.map(drop)
+}
+
+/// Cuts every read alike, and lets a higher priority take a lower one's room.
+#[derive(Clone, Copy, Debug)]
+struct Cutter {
+    rows: Rows,
+    layers: Option<u32>,
+    share: Share,
+}
+
+impl Policy for Cutter {
+    fn rank(&self, _: &View, job: &Job, purpose: Purpose) -> Option<f64> {
+        (purpose == Purpose::Serve).then_some(-f64::from(job.priority))
+    }
+
+    fn displace(&self, _: &View, job: &Job, holder: &Job) -> Option<Displace> {
+        (job.priority > holder.priority).then_some(Displace::Evict)
+    }
+
+    fn split(&self, _: &View, _: &Job, limit: Rows) -> Option<Cut> {
+        let cut = Cut::rows(self.rows.min(limit));
+        Some(self.layers.map_or(cut, |layers| cut.layers(layers)))
+    }
+
+    fn share(&self, _: &View, _: &Job) -> Option<Share> {
+        Some(self.share)
+    }
+}

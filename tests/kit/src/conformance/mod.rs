@@ -1,0 +1,158 @@
+//! Whether a [`Backend`] does what the engine relies on.
+//!
+//! The real engine runs a few requests on it alone, and then batched, cut, cached, parked and
+//! preempted, as far as its [`Capabilities`](laneway_engine::Capabilities) allow. A logits hook
+//! holds each request to a fixed answer and keeps every row of logits, and those must not change.
+//! Pictures are not covered.
+//!
+//! ```
+//! use laneway_engine::{Adapter, TokenId, Tokens};
+//! use laneway_testkit::conformance::Suite;
+//!
+//! let forward = |sum: &mut u32, ids: &[TokenId]| {
+//!     *sum += ids.iter().sum::<u32>();
+//!     Ok((0..10).map(|digit| f32::from(digit == *sum % 10)).collect())
+//! };
+//! let passed = Suite::new(|| Adapter::new(10, Tokens(256)).spawn(forward).unwrap()).run()?;
+//! assert!(passed.contains(&"preempted"));
+//! # Ok::<(), laneway_testkit::conformance::Nonconformity>(())
+//! ```
+
+mod arrangement;
+mod probe;
+mod rig;
+
+use std::fmt;
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use laneway_engine::{Backend, Request, Rules, Sampler, Sampling, Tokens};
+
+use self::arrangement::ARRANGEMENTS;
+use self::probe::{Logits, Probes, answer};
+use self::rig::Rig;
+
+/// Filling a longer context than this would take a real model too long.
+const LONGEST_FILLED: Tokens = Tokens(4096);
+
+/// The conformance suite, for one kind of back end.
+#[must_use]
+pub struct Suite<'a> {
+    make: Box<dyn Fn() -> Box<dyn Backend> + 'a>,
+    tolerance: f32,
+    patience: Duration,
+}
+
+/// The first check that a back end failed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the back end fails the check `{check}`: {cause}")]
+#[non_exhaustive]
+pub struct Nonconformity {
+    /// The check's name.
+    pub check: &'static str,
+    /// What went wrong.
+    pub cause: String,
+}
+
+/// Why a check failed.
+type Cause = Box<dyn std::error::Error>;
+
+impl<'a> Suite<'a> {
+    /// `make` gives a new back end for each check, always of the same model. Its steps must take
+    /// their time on the machine's clock.
+    pub fn new<B: Backend>(make: impl Fn() -> B + 'a) -> Self {
+        let make = Box::new(move || Box::new(make()) as Box<dyn Backend>);
+        Self { make, tolerance: 0.05, patience: Duration::from_secs(120) }
+    }
+
+    /// Sets how far a logit may move, as a share of its row's range. The default is 0.05. A back
+    /// end that declares `same_answer` is allowed none.
+    pub fn tolerance(self, tolerance: f32) -> Self {
+        Self { tolerance, ..self }
+    }
+
+    /// Sets how long a check may take before it counts as hung. The default is two minutes.
+    pub fn patience(self, patience: Duration) -> Self {
+        Self { patience, ..self }
+    }
+
+    /// Runs each check that the back end's capabilities allow, and returns their names.
+    pub fn run(&self) -> Result<Vec<&'static str>, Nonconformity> {
+        let named = |check| move |cause: Cause| Nonconformity { check, cause: cause.to_string() };
+        let capabilities = (self.make)().capabilities();
+        let probes = Probes::new(&capabilities, self.tolerance).map_err(named("alone"))?;
+        let alone = self.alone(&probes).map_err(named("alone"))?;
+        self.sampling(&probes, capabilities.same_answer).map_err(named("sampling"))?;
+        let mut passed = vec!["alone", "sampling"];
+
+        for it in ARRANGEMENTS.iter().filter(|it| it.suits(&capabilities, &probes)) {
+            let logits = it.run(self.rig(), &probes);
+            logits.and_then(|logits| probes.compare(&logits, &alone)).map_err(named(it.name))?;
+            passed.push(it.name);
+        }
+        let longest = capabilities.context.min(capabilities.pool());
+        if longest <= LONGEST_FILLED {
+            self.full(&probes, longest).map_err(named("full"))?;
+            passed.push("full");
+        }
+        Ok(passed)
+    }
+
+    fn rig(&self) -> Rig {
+        Rig::new((self.make)(), self.patience)
+    }
+
+    /// Each probe has a back end to itself, so that nothing that another left behind can show.
+    fn alone(&self, probes: &Probes) -> Result<Vec<Logits>, Cause> {
+        let run = |index| {
+            self.rig().run(Rules::default(), async |engine| {
+                probes.start(engine, probes.request(index))?.finish().await
+            })
+        };
+        let alone = (0..Probes::COUNT).map(run).collect::<Result<Vec<_>, _>>()?;
+        if alone.iter().all(|logits| probes.difference(logits, &alone[0]).is_none()) {
+            return Err("its logits are alike for all prompts, so no check could fail".into());
+        }
+        Ok(alone)
+    }
+
+    /// Tokens are what the [`Sampler`] makes of the logits, with or without a hook.
+    fn sampling(&self, probes: &Probes, is_exact: bool) -> Result<(), Cause> {
+        let warm = Sampling::greedy().temperature(1.5).seed(7).top_logprobs(3);
+        let sampling = warm.top_p(0.95).frequency_penalty(0.5);
+        let request = probes.request(0).sampling(sampling.clone());
+        self.rig().run(Rules::default(), async |engine| {
+            let (tokens, logits) = Probes::watch(engine, request.clone())?.tokens().await?;
+            let mut ids = Vec::new();
+            for (token, row) in tokens.iter().zip(&logits) {
+                let wanted = Sampler::default().sample(row, &sampling, &request.prompt, &ids)?;
+                if *token != wanted {
+                    return Err(format!("it gave {token:?}, and the sampler {wanted:?}").into());
+                }
+                ids.push(token.id);
+            }
+            let plain = answer(engine.submit(request.clone())?).await?;
+            if is_exact && plain.iter().map(|token| token.id).ne(ids) {
+                return Err("a hook that does nothing changed the answer".into());
+            }
+            Ok(())
+        })
+    }
+
+    /// The shortest request and the longest, which reaches the last position and the last page.
+    fn full(&self, probes: &Probes, longest: Tokens) -> Result<(), Cause> {
+        self.rig().run(Rules::default(), async |engine| {
+            let requests = [1, longest.0 - 2].map(|length| {
+                let request = Request::new(probes.ids(length.into(), Tokens(length)));
+                async { probes.start(engine, request.max_tokens(Tokens(2)))?.finish().await }
+            });
+            try_join_all(requests).await.map(drop)
+        })
+    }
+}
+
+impl fmt::Debug for Suite<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Suite").field("tolerance", &self.tolerance).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,145 @@
+//! Requests whose answers are fixed beforehand, and which keep the logits that they were offered.
+
+use std::sync::{Arc, Mutex};
+
+use futures::TryStreamExt;
+use futures::future::MaybeDone;
+use laneway_engine::{Capabilities, Engine, Error, Pages, Read, Request, Token, TokenId, Tokens};
+
+use super::Cause;
+use crate::lock;
+
+const ANSWER: Tokens = Tokens(8);
+
+/// A row for each token of an answer.
+pub(super) type Logits = Vec<Vec<f32>>;
+
+/// What a hook has been called with: the answer so far, and the logits.
+type Calls = Arc<Mutex<Vec<(Vec<TokenId>, Vec<f32>)>>>;
+
+/// Makes probes that suit a back end's sizes, and compares what they have seen.
+pub(super) struct Probes {
+    vocabulary: u32,
+    /// A whole number of pages. The prompts open alike for one, and end just short of two.
+    unit: Tokens,
+    tolerance: f32,
+    /// The most pages that one probe takes.
+    pub(super) pages: Pages,
+}
+
+impl Probes {
+    pub(super) const COUNT: u32 = 4;
+
+    pub(super) fn new(capabilities: &Capabilities, tolerance: f32) -> Result<Self, Cause> {
+        let unit = Tokens(16_u32.next_multiple_of(capabilities.page_size.0.max(1)));
+        let (longest, vocabulary) = (unit + unit + ANSWER, capabilities.vocabulary);
+        if capabilities.context.min(capabilities.pool()) < longest || vocabulary < 2 {
+            return Err(format!("the suite needs two token ids, and room for {longest}").into());
+        }
+        let tolerance = if capabilities.same_answer { 0.0 } else { tolerance };
+        Ok(Self { vocabulary, unit, tolerance, pages: capabilities.pages_for(longest) })
+    }
+
+    pub(super) fn ids(&self, seed: u64, length: Tokens) -> Vec<TokenId> {
+        let mut random = fastrand::Rng::with_seed(seed);
+        (0..length.0).map(|_| random.u32(..self.vocabulary)).collect()
+    }
+
+    /// Its answer grows into a new page. It is salted, so that it shares none with the others.
+    pub(super) fn request(&self, index: u32) -> Request {
+        let own = self.ids(index.into(), self.unit - Tokens(1 + index));
+        let prompt = [self.ids(u64::MAX, self.unit), own].concat();
+        Request::new(prompt).max_tokens(ANSWER).cache_salt(index.to_string())
+    }
+
+    /// Submits `request`, held to an answer that depends on its prompt alone.
+    pub(super) fn start(&self, engine: &Engine, request: Request) -> Result<Probe, Error> {
+        let forced = self.ids(!u64::from(request.prompt_len().0), ANSWER);
+        Probe::submit(engine, request, forced)
+    }
+
+    /// Submits `request`, and leaves its logits as they are.
+    pub(super) fn watch(engine: &Engine, request: Request) -> Result<Probe, Error> {
+        Probe::submit(engine, request, Vec::new())
+    }
+
+    pub(super) fn compare(&self, all: &[Logits], alone: &[Logits]) -> Result<(), Cause> {
+        let difference = all.iter().zip(alone).enumerate().find_map(|(probe, (logits, alone))| {
+            Some(format!("in prompt {probe}, {}", self.difference(logits, alone)?))
+        });
+        difference.map_or(Ok(()), |difference| Err(difference.into()))
+    }
+
+    /// The first logit that is too far from what it is `alone`.
+    pub(super) fn difference(&self, logits: &Logits, alone: &Logits) -> Option<String> {
+        logits.iter().zip(alone).enumerate().find_map(|(token, (row, alone))| {
+            let finite = || alone.iter().copied().filter(|logit| logit.is_finite());
+            let range = finite().fold(f32::MIN, f32::max) - finite().fold(f32::MAX, f32::min);
+            let is_near = |(a, b): &(&f32, &f32)| {
+                a.to_bits() == b.to_bits() || (*a - *b).abs() <= self.tolerance * range
+            };
+            let (id, (got, wanted)) =
+                row.iter().zip(alone).enumerate().find(|it| !is_near(&it.1))?;
+            Some(format!("logit {id} of the answer's token {token} is {got}, and alone {wanted}"))
+        })
+    }
+}
+
+/// A request under way.
+pub(super) struct Probe {
+    read: MaybeDone<Read>,
+    calls: Calls,
+    forced: Vec<TokenId>,
+    length: usize,
+    vocabulary: usize,
+}
+
+impl Probe {
+    fn submit(engine: &Engine, mut request: Request, forced: Vec<TokenId>) -> Result<Self, Error> {
+        let (calls, length) = (Calls::default(), request.max_tokens.unwrap_or(ANSWER).get());
+        let (heard, script) = (calls.clone(), forced.clone());
+        request.sampling = request.sampling.hook(move |answer, logits| {
+            lock(&heard).push((answer.to_vec(), logits.to_vec()));
+            if let Some(&forced) = script.get(answer.len()) {
+                let only = |id| if id == forced { 0.0 } else { f32::NEG_INFINITY };
+                logits.iter_mut().zip(0..).for_each(|(logit, id)| *logit = only(id));
+            }
+        });
+        let vocabulary = engine.capabilities().vocabulary as usize;
+        let read = MaybeDone::Future(engine.submit(request)?);
+        Ok(Self { read, calls, forced, length, vocabulary })
+    }
+
+    /// Waits until it has its first token, or has ended.
+    pub(super) async fn begun(&mut self) {
+        (&mut self.read).await;
+    }
+
+    /// Its answer, and the logits of each token.
+    pub(super) async fn tokens(mut self) -> Result<(Vec<Token>, Logits), Cause> {
+        self.begun().await;
+        let MaybeDone::Done(decode) = self.read else { unreachable!("it has been awaited") };
+        let tokens: Vec<_> = decode?.try_collect().await?;
+        let ids: Vec<_> = tokens.iter().map(|token| token.id).collect();
+        let (answers, logits): (Vec<_>, Logits) = lock(&self.calls).drain(..).unzip();
+        if ids.len() != self.length || answers.iter().ne((0..ids.len()).map(|at| &ids[..at])) {
+            return Err(format!("for the answer {ids:?}, its hook was given {answers:?}").into());
+        }
+        if let Some(row) = logits.iter().find(|row| row.len() != self.vocabulary) {
+            let (given, wanted) = (row.len(), self.vocabulary);
+            return Err(format!("a hook got {given} logits for a vocabulary of {wanted}").into());
+        }
+        if ids.iter().zip(&self.forced).any(|(id, forced)| id != forced) {
+            return Err(format!("a hook allowed {:?}, and got {ids:?}", self.forced).into());
+        }
+        Ok((tokens, logits))
+    }
+
+    pub(super) async fn finish(self) -> Result<Logits, Cause> {
+        Ok(self.tokens().await?.1)
+    }
+}
+
+pub(super) async fn answer(read: Read) -> Result<Vec<Token>, Error> {
+    read.await?.try_collect().await
+}

@@ -1,0 +1,99 @@
+//! An engine around the back end under test.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use futures::executor::block_on;
+use futures::future::{BoxFuture, Either, join, pending, select};
+use laneway_engine::{
+    Backend, Bytes, Capabilities, Clock, CostModel, Engine, Event, Fault, RequestId, Rules,
+    Sampled, Shutdown, Step, SystemClock, Time, View, async_trait,
+};
+
+use super::Cause;
+
+pub(super) struct Rig {
+    backend: Box<dyn Backend>,
+    /// What the engine is told. It may be less than the back end has, to make room scarce.
+    pub(super) capabilities: Capabilities,
+    /// What must happen, if the run is to show anything.
+    pub(super) situation: fn(&Event<'_>) -> bool,
+    patience: Duration,
+}
+
+impl Rig {
+    pub(super) fn new(backend: Box<dyn Backend>, patience: Duration) -> Self {
+        Self { capabilities: backend.capabilities(), backend, situation: |_| true, patience }
+    }
+
+    /// Runs `client` beside the driver, and then waits for the last fence.
+    pub(super) fn run<T>(
+        self,
+        policy: Rules,
+        client: impl AsyncFnOnce(&Engine) -> Result<T, Cause>,
+    ) -> Result<T, Cause> {
+        let (situation, patience, arose) = (self.situation, self.patience, Arc::default());
+        let seen = Arc::<AtomicBool>::clone(&arose);
+        let observer = move |_: &View, event: &Event<'_>| {
+            seen.fetch_or(situation(event), Ordering::Relaxed);
+        };
+        let (engine, driver) = Engine::builder(self).policy(policy).observer(observer).build()?;
+        let client = async {
+            let result = client(&engine).await;
+            engine.shutdown(Shutdown::Abort);
+            result
+        };
+        let (clock, mut both) = (SystemClock::new(), pin!(join(client, driver)));
+        while clock.now() < Time::ZERO + patience {
+            let expiry = clock.sleep_until(Time::ZERO + patience);
+            if let Either::Left(((result, ()), _)) = block_on(select(&mut both, expiry)) {
+                let result = result?;
+                let unseen = || "the suite could not bring this situation about".into();
+                return arose.load(Ordering::Relaxed).then_some(result).ok_or_else(unseen);
+            }
+        }
+        Err(format!("it has not finished after {patience:?}").into())
+    }
+}
+
+#[async_trait]
+impl Backend for Rig {
+    fn capabilities(&self) -> Capabilities {
+        self.capabilities.clone()
+    }
+
+    async fn run(&self, step: Arc<Step>) -> Result<Vec<Sampled>, Fault> {
+        self.backend.run(step).await
+    }
+
+    async fn reserve(&self, slot_sizes: &[Bytes]) -> Result<(), Fault> {
+        self.backend.reserve(slot_sizes).await
+    }
+
+    fn release(&self, request: RequestId) {
+        self.backend.release(request);
+    }
+
+    fn costs(&self) -> Arc<dyn CostModel> {
+        self.backend.costs()
+    }
+
+    fn clock(&self) -> Arc<dyn Clock> {
+        Arc::new(Stopped)
+    }
+}
+
+/// Keeps the back end's speed out of the scheduler's decisions.
+struct Stopped;
+
+impl Clock for Stopped {
+    fn now(&self) -> Time {
+        Time::ZERO
+    }
+
+    fn sleep_until(&self, _: Time) -> BoxFuture<'static, ()> {
+        Box::pin(pending())
+    }
+}

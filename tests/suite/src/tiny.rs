@@ -1,4 +1,7 @@
-//! Configs of models small enough to run in every test, with sizes that fit no tile exactly.
+//! Models small enough to run in every test, with sizes that fit no tile exactly.
+
+use std::fs;
+use std::path::Path;
 
 use laneway_models::{Checkpoint, Config};
 use serde_json::{Value, json};
@@ -40,4 +43,45 @@ pub fn idefics3() -> Value {
 /// Random weights for one of these configs.
 pub fn checkpoint(config: &Value, seed: u64) -> Checkpoint {
     Checkpoint::random(Config::parse(&config.to_string()).expect("a supported config"), seed)
+}
+
+/// The ids of [`tokenizer`] below 256 are bytes, and these follow.
+pub const SPECIAL: [&str; 4] = ["<|system|>", "<|user|>", "<|assistant|>", "<|end|>"];
+
+/// A chat template for [`tokenizer`].
+pub const TEMPLATE: &str =
+    "{% for m in messages %}<|{{ m.role }}|>{{ m.content }}<|end|>{% endfor %}<|assistant|>";
+
+/// The contents of a `tokenizer.json` with a token for each byte.
+pub fn tokenizer() -> String {
+    let bytes = (0..=255).map(|byte| format!("<0x{byte:02X}>"));
+    let vocab: Value = bytes.chain(SPECIAL.map(String::from)).zip(0..).collect();
+    let added = SPECIAL.iter().zip(256..).map(|(content, id)| {
+        json!({"id": id, "content": content, "special": true, "normalized": false,
+            "single_word": false, "lstrip": false, "rstrip": false})
+    });
+    let tokenizer = json!({
+        "added_tokens": added.collect::<Value>(),
+        "model": {"type": "BPE", "vocab": vocab, "merges": [], "byte_fallback": true},
+        "decoder": {"type": "ByteFallback"},
+    });
+    tokenizer.to_string()
+}
+
+/// A mixture of experts for [`tokenizer`].
+pub fn chat() -> Value {
+    json!({
+        "model_type": "granitemoe", "vocab_size": 260, "max_position_embeddings": 4096,
+        "num_hidden_layers": 2, "hidden_size": 64, "intermediate_size": 32,
+        "num_attention_heads": 2, "num_key_value_heads": 1,
+        "num_local_experts": 4, "num_experts_per_tok": 2,
+    })
+}
+
+/// Fills `folder` with [`chat`]'s random weights, its tokenizer and its template.
+pub fn save_chat_model(folder: &Path) {
+    checkpoint(&chat(), 1).save(folder).expect("a folder that can be written");
+    for (name, text) in [("tokenizer.json", &*tokenizer()), ("chat_template.jinja", TEMPLATE)] {
+        fs::write(folder.join(name), text).expect("a folder that can be written");
+    }
 }

@@ -13,13 +13,7 @@ use laneway_engine::{
 use laneway_policies::chunk_limit;
 use laneway_sim::Sim;
 
-use crate::{answer, request, small};
-
-/// Runs `host` beside the driver, until both are done.
-fn drive<T>(sim: &Sim, builder: Builder, host: impl AsyncFnOnce(Engine) -> T) -> T {
-    let (engine, driver) = builder.build().unwrap();
-    sim.block_on(join(host(engine), driver)).unwrap().0
-}
+use crate::{answer, drive, request, small};
 
 /// Has `builder` keep what `pick` makes of each event.
 fn noting<T: Send + 'static>(
@@ -163,19 +157,4 @@ fn a_back_end_that_panics_fails_its_requests_and_not_the_host() {
     };
     let lost = Error::Failed(Failure::Backend(Fault::lost("it panicked")));
     assert_eq!(futures::executor::block_on(join(host, driver)).0, [Ok(7), Err(lost)]);
-}
-
-#[test]
-fn a_yield_that_no_rule_honours_is_logged_and_the_read_goes_on() {
-    let sim = Sim::new(small());
-    let log = tempfile::NamedTempFile::new().unwrap();
-    let logger = tracing_subscriber::fmt().with_writer(log.reopen().unwrap()).finish();
-    let _logging = tracing::subscriber::set_default(logger);
-    drive(&sim, Engine::builder(sim.clone()), async |engine| {
-        let read = engine.submit(request(0, 40, 2)).unwrap();
-        read.request_yield();
-        assert_eq!(answer(read).await.unwrap().len(), 2);
-    });
-    let log = std::fs::read_to_string(log).unwrap();
-    assert!(log.contains("request 0 was asked to yield, but no rule honours that"), "{log}");
 }

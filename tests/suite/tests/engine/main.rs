@@ -1,13 +1,33 @@
-//! The engine on the simulated back end, as a host sees it.
+//! The engine as a host sees it, mostly on the simulated back end.
 
+mod adapter;
 mod broken_policies;
+mod conformance;
 mod dropping;
 mod executors;
+mod failures;
 mod handles;
+mod metrics;
+mod room;
 mod scenarios;
+mod shutdown;
+mod soak;
+mod spans;
+
+use std::time::Duration;
 
 use futures::TryStreamExt;
-use laneway_engine::{Capabilities, Error, Pages, Read, Request, Stage, TokenId, Tokens};
+use futures::future::join;
+use laneway_engine::{
+    Builder, Capabilities, Engine, Error, Pages, Read, Request, Stage, TokenId, Tokens,
+};
+use laneway_sim::Sim;
+
+/// Runs `host` beside the driver, until both are done.
+fn drive<T>(sim: &Sim, builder: Builder, host: impl AsyncFnOnce(Engine) -> T) -> T {
+    let (engine, driver) = builder.build().unwrap();
+    sim.block_on(join(host(engine), driver)).unwrap().0
+}
 
 /// Three slots, four layers, and a pool of 96 positions.
 fn small() -> Capabilities {
@@ -19,6 +39,10 @@ fn small() -> Capabilities {
 fn request(text: u32, prompt: u32, answer: u32) -> Request {
     let ids: Vec<_> = (0..prompt).map(|position| (text * 37 + position) % 1000).collect();
     Request::new(ids).max_tokens(Tokens(answer))
+}
+
+fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
 }
 
 async fn answer(read: Read) -> Result<Vec<TokenId>, Error> {

@@ -1,0 +1,195 @@
+//! Our three back ends pass the kit's conformance suite, and planted bugs don't.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use laneway_cpu::Cpu;
+use laneway_engine::{
+    Adapter, Backend, Capabilities, Fault, Lanes, LinearCosts, Pages, Piece, RequestId, Rows,
+    Sampled, Sampler, Step, SystemClock, TokenId, Tokens, async_trait,
+};
+use laneway_models::{Limits, Model};
+use laneway_sim::Sim;
+use laneway_suite::rigged::Rigged;
+use laneway_suite::tiny;
+use laneway_testkit::conformance::Suite;
+
+use crate::{ms, small};
+
+const CHECKS: &str = "alone sampling in_turn batched chunked by_layers mixed beside cached parked \
+                      preempted cancelled one_fails full";
+
+#[track_caller]
+fn assert_passes(suite: Suite<'_>, skipped: &[&str]) {
+    let wanted: Vec<_> = CHECKS.split(' ').filter(|check| !skipped.contains(check)).collect();
+    assert_eq!(suite.run(), Ok(wanted));
+}
+
+fn digest(state: u64, ids: &[TokenId]) -> u64 {
+    ids.iter().fold(state, |state, &id| fastrand::Rng::with_seed(state ^ u64::from(id)).u64(..))
+}
+
+fn logits(state: u64) -> Vec<f32> {
+    let mut random = fastrand::Rng::with_seed(state);
+    (0..50).map(|_| 4.0 * random.f32()).collect()
+}
+
+fn forward(state: &mut u64, ids: &[TokenId]) -> Result<Vec<f32>, Fault> {
+    *state = digest(*state, ids);
+    Ok(logits(*state))
+}
+
+#[test]
+fn the_adapter_conforms() {
+    let adapter = Adapter::new(50, Tokens(600)).same_answer(true);
+    let suite = |adapter: Adapter| Suite::new(move || adapter.clone().spawn(forward).unwrap());
+    assert_passes(suite(adapter.clone()), &["by_layers", "beside", "cached"]);
+    let least = adapter.slots(1).pool(Tokens(48)).max_rows(Rows(1));
+    assert_passes(suite(least), &["batched", "by_layers", "mixed", "beside", "cached", "parked"]);
+}
+
+#[test]
+fn the_simulated_back_end_conforms() {
+    let sims = Mutex::new(Vec::new());
+    let make = || {
+        let capabilities = small().pages(Pages(64)).lanes(Lanes::Parallel).same_answer(true);
+        let costs = LinearCosts { layer: 1e-6, row: 1e-8, ..LinearCosts::default() };
+        let sim = Sim::new(capabilities).with_costs(costs).with_clock(SystemClock::new());
+        sims.lock().unwrap().push(sim.clone());
+        sim
+    };
+    assert_passes(Suite::new(make), &[]);
+    sims.lock().unwrap().iter().for_each(|sim| assert_eq!(sim.violations(), []));
+}
+
+#[test]
+fn a_models_back_end_conforms() {
+    let models = [
+        (tiny::llama(), Lanes::Shared, &["beside"][..]),
+        (tiny::granite(), Lanes::Parallel, &[][..]),
+    ];
+    for (config, lanes, skipped) in models {
+        let cpu = Rigged::new(Cpu::new(1.try_into().ok()).unwrap()).describe(|it| it.lanes = lanes);
+        let model = Model::load(cpu, &tiny::checkpoint(&config, 1), |_| {}).unwrap();
+        assert_passes(Suite::new(|| model.backend(Limits::default()).unwrap()), skipped);
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Bug {
+    IgnoresThePrompt,
+    IgnoresTheHook,
+    NeverReturns,
+    IgnoresTheSeed,
+    ReversesABatch,
+    ForgetsEarlierChunks,
+    ClaimsToSharePages,
+    KeepsStateInTheSlot,
+    IgnoresRelease,
+    FailsTheWholeStep,
+    StopsShortOfTheContext,
+}
+
+/// A back end that keeps a digest for each request.
+struct Planted(Option<Bug>, Mutex<HashMap<u64, u64>>);
+
+impl Planted {
+    fn has(&self, bug: Bug) -> bool {
+        self.0 == Some(bug)
+    }
+
+    fn advance(&self, piece: &Piece, ids: &[TokenId]) -> u64 {
+        let by_slot = self.has(Bug::KeepsStateInTheSlot);
+        let mut states = self.1.lock().unwrap();
+        let state = states.entry(if by_slot { piece.slot.0.into() } else { piece.id.0 });
+        let state = state.or_default();
+        if (by_slot && piece.positions.start == Tokens::ZERO)
+            || (self.has(Bug::ForgetsEarlierChunks) && !piece.decodes)
+        {
+            *state = 0;
+        }
+        *state = if self.has(Bug::IgnoresThePrompt) { 0 } else { digest(*state, ids) };
+        *state
+    }
+
+    fn sample(&self, piece: &Piece, state: u64) -> Sampled {
+        let (mut piece, mut request) = (piece.clone(), (*piece.request).clone());
+        request.sampling.hook.take_if(|_| self.has(Bug::IgnoresTheHook));
+        request.sampling.seed.take_if(|_| self.has(Bug::IgnoresTheSeed));
+        piece.request = Arc::new(request);
+        Sampler::default().sample_piece(&piece, &logits(state))
+    }
+}
+
+#[async_trait]
+impl Backend for Planted {
+    fn capabilities(&self) -> Capabilities {
+        let capabilities = Capabilities::new(50, Tokens(100)).slots(4).pages(Pages(32));
+        capabilities.shared_pages(self.has(Bug::ClaimsToSharePages))
+    }
+
+    async fn run(&self, step: Arc<Step>) -> Result<Vec<Sampled>, Fault> {
+        if self.has(Bug::NeverReturns) {
+            std::future::pending::<()>().await;
+        }
+        let (mut ids, mut sampled) = (&step.ids[..], Vec::new());
+        for piece in &step.pieces {
+            if self.has(Bug::StopsShortOfTheContext) && piece.positions.end >= Tokens(99) {
+                return Err(Fault::step("out of bounds"));
+            }
+            let state = self.advance(piece, ids.split_off(..piece.rows().get()).unwrap());
+            sampled.extend(piece.samples.then(|| self.sample(piece, state)));
+        }
+        if self.has(Bug::ReversesABatch) {
+            sampled.reverse();
+        }
+        if self.has(Bug::FailsTheWholeStep) && sampled.iter().any(Result::is_err) {
+            return Err(Fault::step("no token"));
+        }
+        Ok(sampled)
+    }
+
+    fn release(&self, request: RequestId) {
+        if !self.has(Bug::IgnoresRelease) && !self.has(Bug::KeepsStateInTheSlot) {
+            self.1.lock().unwrap().remove(&request.0);
+        }
+    }
+}
+
+#[test]
+fn each_planted_bug_fails_the_check_that_is_meant_for_it() {
+    let suite = |bug| Suite::new(move || Planted(bug, Mutex::default()));
+    assert_passes(suite(None), &["by_layers", "beside", "cached"]);
+    let bugs = [
+        (Bug::IgnoresThePrompt, "alone", "alike for all prompts"),
+        (Bug::IgnoresTheHook, "alone", "its hook was given []"),
+        (Bug::IgnoresTheSeed, "sampling", "and the sampler"),
+        (Bug::ReversesABatch, "batched", "a hook allowed"),
+        (Bug::ForgetsEarlierChunks, "chunked", "and alone"),
+        (Bug::ClaimsToSharePages, "cached", "and alone"),
+        (Bug::KeepsStateInTheSlot, "parked", "and alone"),
+        (Bug::IgnoresRelease, "preempted", "and alone"),
+        (Bug::FailsTheWholeStep, "one_fails", "no token"),
+        (Bug::StopsShortOfTheContext, "full", "out of bounds"),
+    ];
+    for (bug, check, cause) in bugs {
+        let error = suite(Some(bug)).run().unwrap_err();
+        assert!(error.check == check && error.cause.contains(cause), "{bug:?}: {error}");
+    }
+    let error = suite(Some(Bug::NeverReturns)).patience(ms(20)).run().unwrap_err();
+    assert_eq!(error.cause, "it has not finished after 20ms");
+}
+
+#[test]
+fn rounding_passes_unless_the_back_end_promises_the_same_answer() {
+    let rounds = |state: &mut u64, ids: &[TokenId]| {
+        let noise = 1e-3 * ids.len() as f32;
+        Ok(forward(state, ids)?.into_iter().map(|logit| logit + noise).collect())
+    };
+    let suite = |same| {
+        Suite::new(move || Adapter::new(50, Tokens(64)).same_answer(same).spawn(rounds).unwrap())
+    };
+    suite(false).run().unwrap();
+    assert_eq!(suite(false).tolerance(1e-4).run().unwrap_err().check, "chunked");
+    assert_eq!(suite(true).run().unwrap_err().check, "chunked");
+}

@@ -10,7 +10,7 @@
 //! smol::spawn(driver).detach(); // or tokio::spawn
 //!
 //! smol::block_on(async {
-//!     let request = engine.chat(&[Message::user("Why is the sky blue?")])?;
+//!     let request = engine.chat_async([Message::user("Why is the sky blue?")]).await?;
 //!     let mut answer = engine.submit(request.max_tokens(Tokens(200)))?;
 //!     while let Some(delta) = answer.next().await {
 //!         print!("{}", delta?.text);

@@ -8,6 +8,7 @@ mod bench;
 mod calibrate;
 mod check;
 mod demo;
+mod devices;
 mod measure;
 mod model;
 mod pictures;
@@ -45,6 +46,8 @@ enum Command {
     Calibrate(calibrate::Args),
     /// Replay traffic on a real model, and report as `simulate` does
     Replay(replay::Args),
+    /// List the devices that this build can run on, and test them
+    Devices(devices::Args),
 }
 
 fn main() -> ExitCode {
@@ -57,6 +60,7 @@ fn main() -> ExitCode {
         Command::Simulate(args) => simulate::run(args),
         Command::Calibrate(args) => calibrate::run(args),
         Command::Replay(args) => replay::run(args),
+        Command::Devices(args) => devices::run(args),
     };
     match result {
         Err(error) if !is_closed_pipe(&error) => {

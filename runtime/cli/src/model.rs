@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::builder::ArgPredicate;
-use laneway::{DeviceChoice, Driver, Limits, Loader, Tokens};
+use laneway::{DeviceChoice, Driver, ExpertMatmul, Limits, Loader, Tokens};
 use smol::future::FutureExt;
 
 use crate::{bars, pictures};
@@ -22,7 +22,8 @@ pub struct ModelArgs {
         default_value_if("picture", ArgPredicate::IsPresent, pictures::MODEL)
     )]
     pub model: PathBuf,
-    /// auto, cpu, cuda or cuda:N. auto takes CUDA if it is there
+    /// auto, cpu, cuda, hip or sycl, with an ordinal if need be (cuda:1). auto takes CUDA if it is
+    /// there, and otherwise the CPU
     #[arg(long, default_value = "auto")]
     device: DeviceChoice,
     /// How many threads compute on the CPU [default: one per core]
@@ -31,6 +32,9 @@ pub struct ModelArgs {
     /// On a GPU, give the same answer however requests are batched. The CPU always does
     #[arg(long)]
     exact: bool,
+    /// How SYCL issues the experts' matmuls: auto, sorted or one-by-one
+    #[arg(long, value_name = "HOW", default_value_t)]
+    expert_matmul: ExpertMatmul,
     /// How many requests can run at once [default: as many as the command needs]
     #[arg(long, value_name = "N")]
     slots: Option<NonZeroU32>,
@@ -46,6 +50,7 @@ impl ModelArgs {
             .device(self.device)
             .threads(self.threads)
             .exact(self.exact)
+            .expert_matmul(self.expert_matmul)
             .on_progress(bars::loading())
     }
 

@@ -32,6 +32,9 @@
 //! |---|---|
 //! | `cpu` | The CPU device |
 //! | `cuda` | The CUDA device. CUDA is loaded at run time, so this builds and runs without it |
+//! | `hip` | The HIP device. It links ROCm |
+//! | `sycl` | The SYCL device. It needs Intel's DPC++ compiler and oneMKL |
+//! | `conformance` | `FoundDevice::test`: the checks that every device must pass |
 //! | `hub` | Models by name from the Hugging Face hub. Only this brings in HTTP and tokio |
 //! | `tower` | `EngineService`: an engine as a `tower::Service` |
 //!
@@ -50,9 +53,12 @@ mod progress;
 #[cfg(feature = "tower")]
 mod service;
 
-pub use device::{DeviceChoice, UnknownDevice};
+pub use device::{DeviceChoice, DeviceKind, FoundDevice, UnknownDevice, devices};
 pub use error::LoadError;
 pub use laneway_device::DeviceError;
+#[cfg(feature = "conformance")]
+pub use laneway_device::conformance::{Check as DeviceCheck, Outcome as CheckOutcome};
+pub use laneway_device::groups::{ExpertMatmul, UnknownExpertMatmul};
 pub use laneway_engine::*;
 pub use laneway_models::{Config, Limits, ModelBackend, ModelError};
 pub use laneway_policies as policies;

@@ -11,7 +11,7 @@ use laneway_text::Tokenizer;
 use crate::device::Placement;
 use crate::locate::{Files, find};
 use crate::progress::Watcher;
-use crate::{DeviceChoice, LoadError, LoadProgress, Model, Weights};
+use crate::{DeviceChoice, ExpertMatmul, LoadError, LoadProgress, Model, Weights};
 
 /// Loads a model from a folder or from the Hugging Face hub.
 ///
@@ -45,9 +45,16 @@ impl Loader {
     }
 
     /// Makes a GPU's answers independent of how requests are batched, at some cost in speed. The
-    /// CPU's always are.
+    /// CPU's always are. SYCL has no such mode, and refuses.
     pub fn exact(mut self, exact: bool) -> Self {
         self.placement.exact = exact;
+        self
+    }
+
+    /// Sets how a SYCL device issues its experts' matmuls. The other devices have one way, and
+    /// refuse all but [`ExpertMatmul::Auto`].
+    pub fn expert_matmul(mut self, matmul: ExpertMatmul) -> Self {
+        self.placement.expert_matmul = matmul;
         self
     }
 

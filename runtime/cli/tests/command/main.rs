@@ -3,6 +3,7 @@
 mod bench;
 mod check;
 mod demo;
+mod devices;
 #[cfg(feature = "hub")]
 mod hub;
 mod pictures;

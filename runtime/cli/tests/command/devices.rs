@@ -1,0 +1,74 @@
+//! `laneway devices`, and devices that are named and absent.
+
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::tiny::Tiny;
+
+/// The status, standard output and standard error of `laneway devices` with these words.
+fn devices(words: &str) -> (Option<i32>, String, String) {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_laneway"));
+    let output = command.arg("devices").args(words.split_whitespace()).output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    (output.status.code(), text(output.stdout), text(output.stderr))
+}
+
+#[test]
+fn every_kind_is_found_or_says_why_not() {
+    let (status, stdout, _) = devices("--json");
+    assert_eq!(status, Some(0));
+    let report: Value = serde_json::from_str(&stdout).unwrap();
+    let built_in = [
+        ("cpu", true),
+        ("cuda", cfg!(feature = "cuda")),
+        ("hip", cfg!(feature = "hip")),
+        ("sycl", cfg!(feature = "sycl")),
+    ];
+    let (text, kinds) = (devices("").1, report["kinds"].as_array().unwrap());
+    assert_eq!(kinds.len(), built_in.len());
+    for (kind, (name, built_in)) in kinds.iter().zip(built_in) {
+        assert_eq!((&kind["kind"], &kind["built_in"]), (&name.into(), &built_in.into()));
+        let said = kind["found"][0]["name"].as_str().or(kind["faults"][0].as_str()).unwrap();
+        assert!(built_in || said.contains(&format!("lacks the `{name}` feature")), "{said}");
+        assert!(text.lines().any(|line| line.starts_with(name) && line.contains(said)), "{text}");
+    }
+    assert_eq!(kinds[0]["found"][0]["device"], "cpu");
+    assert_eq!(kinds[0]["found"][0]["checks"], Value::Null);
+}
+
+#[test]
+fn the_cpu_passes_its_test() {
+    let (status, stdout, stderr) = devices("--test --device cpu --json");
+    assert_eq!(status, Some(0), "{stdout}{stderr}");
+    let report: Value = serde_json::from_str(&stdout).unwrap();
+    let checks = report["kinds"][0]["found"][0]["checks"].as_array().unwrap();
+    assert!(checks.iter().any(|check| check["name"] == "guard bytes"), "{stdout}");
+    assert!(checks.iter().all(|check| check["outcome"] == "passed"), "{stdout}");
+}
+
+#[test]
+fn an_absent_device_is_neither_tested_nor_replaced() {
+    let tiny = Tiny::new();
+    for (device, kind) in [("cuda:99", "CUDA"), ("hip:99", "HIP"), ("sycl:99", "SYCL")] {
+        let (status, stdout, stderr) = devices(&format!("--test --device {device}"));
+        assert_eq!((status, &*stdout), (Some(1), ""));
+        assert!(stderr.contains(&format!("there is no {device} to test")), "{stderr}");
+        tiny.laneway(&format!("run hi --device {device}")).fails_with(&[kind, "not available"]);
+    }
+}
+
+#[test]
+fn a_misspelt_device_is_a_misused_flag() {
+    for name in ["gpu", "cpu:0", "auto:1", "cuda:", "hip:-1", "sycl:x"] {
+        let (status, _, stderr) = devices(&format!("--test --device {name}"));
+        assert_eq!(status, Some(2), "{name}");
+        assert!(stderr.contains("a device is auto, cpu, cuda, hip or sycl"), "{stderr}");
+    }
+}
+
+#[test]
+fn a_switch_that_the_device_lacks_is_refused() {
+    let tiny = Tiny::new();
+    tiny.laneway("run hi --expert-matmul sorted").fails_with(&["only SYCL", "sorted", "cpu"]);
+}

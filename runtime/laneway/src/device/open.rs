@@ -1,0 +1,54 @@
+//! Opens a device of any kind, for code that is generic over devices.
+
+use laneway_device::{Device, DeviceError};
+
+use super::{DeviceChoice, Placement};
+
+/// Something to do with a device whose type is known only at run time.
+pub(super) trait Task {
+    type Output;
+
+    /// Each call of `open` gives the device afresh.
+    #[cfg_attr(
+        not(any(feature = "cpu", feature = "cuda", feature = "hip", feature = "sycl")),
+        expect(dead_code)
+    )]
+    fn run<D: Device>(
+        self,
+        open: impl Fn() -> Result<D, DeviceError>,
+    ) -> Result<Self::Output, DeviceError>;
+}
+
+/// Runs `task` on the device that `placement` names. `Auto` names CUDA's first.
+#[cfg_attr(
+    not(any(feature = "cpu", feature = "cuda", feature = "hip", feature = "sycl")),
+    expect(unused_variables)
+)]
+pub(super) fn on<T: Task>(placement: Placement, task: T) -> Result<T::Output, DeviceError> {
+    match placement.choice {
+        DeviceChoice::Auto => on(Placement { choice: DeviceChoice::Cuda(0), ..placement }, task),
+        #[cfg(feature = "cpu")]
+        DeviceChoice::Cpu => task.run(|| laneway_cpu::Cpu::new(placement.threads)),
+        #[cfg(not(feature = "cpu"))]
+        DeviceChoice::Cpu => Err(not_built("the CPU", "cpu")),
+        #[cfg(feature = "cuda")]
+        DeviceChoice::Cuda(n) => task.run(|| laneway_cuda::Cuda::new(n, placement.exact)),
+        #[cfg(not(feature = "cuda"))]
+        DeviceChoice::Cuda(_) => Err(not_built("CUDA", "cuda")),
+        #[cfg(feature = "hip")]
+        DeviceChoice::Hip(n) => task.run(|| laneway_hip::Hip::new(n, placement.exact)),
+        #[cfg(not(feature = "hip"))]
+        DeviceChoice::Hip(_) => Err(not_built("HIP", "hip")),
+        #[cfg(feature = "sycl")]
+        DeviceChoice::Sycl(n) => {
+            task.run(|| Ok(laneway_sycl::Sycl::new(n)?.expert_matmul(placement.expert_matmul)))
+        }
+        #[cfg(not(feature = "sycl"))]
+        DeviceChoice::Sycl(_) => Err(not_built("SYCL", "sycl")),
+    }
+}
+
+#[cfg(not(all(feature = "cpu", feature = "cuda", feature = "hip", feature = "sycl")))]
+pub(super) fn not_built(device: &'static str, feature: &str) -> DeviceError {
+    DeviceError::Unavailable { device, cause: format!("this build lacks the `{feature}` feature") }
+}

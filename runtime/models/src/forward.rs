@@ -51,6 +51,9 @@ impl<D: Device> Forward<D> {
             let layer = &weights.layers[index];
             queue.norm(hidden, &layer.attention_norm, epsilon, normed)?;
             queue.matmul(normed, &layer.qkv, qkv)?;
+            if let Some([query, key]) = &layer.head_norms {
+                queue.norm_heads(qkv, query, key, epsilon)?;
+            }
             queue.rope_and_cache(qkv, &weights.frequencies, cache, index)?;
             queue.attention(qkv, cache, index, scales.attention, attended)?;
             queue.matmul_add(attended, &layer.output, scales.residual, hidden)?;

@@ -4,13 +4,19 @@ mod granitemoe;
 mod idefics3;
 mod llama;
 mod mixtral;
+mod qwen3_moe;
 
 use crate::config::{Decoder, Fields};
 use crate::error::{ModelError, Result};
 use crate::manifest::Names;
 
-const ALL: [&Architecture; 4] =
-    [&granitemoe::GRANITE_MOE, &idefics3::IDEFICS3, &llama::LLAMA, &mixtral::MIXTRAL];
+const ALL: [&Architecture; 5] = [
+    &granitemoe::GRANITE_MOE,
+    &idefics3::IDEFICS3,
+    &llama::LLAMA,
+    &mixtral::MIXTRAL,
+    &qwen3_moe::QWEN3_MOE,
+];
 
 /// How one family of checkpoints describes itself.
 #[derive(Debug)]

@@ -10,6 +10,7 @@ targets=("$@")
 
 for target in "${targets[@]}"; do
     case $target in
+        gguf) examples=("examples/$target") ;;
         policy_text) examples=(../policies/presets "examples/$target") ;;
         traces) examples=(../backends/sim/profiles "examples/$target") ;;
         *) examples=() ;;

@@ -1,0 +1,63 @@
+//! Why a GGUF file can't be read.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+pub(crate) type Result<T, E = Flaw> = std::result::Result<T, E>;
+
+/// A file that can't be read, and why.
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {flaw}", path.display())]
+#[non_exhaustive]
+pub struct GgufError {
+    /// The file, which may be another part of the one that was named.
+    pub path: PathBuf,
+    /// What is wrong with it.
+    pub flaw: Flaw,
+}
+
+/// What is wrong with a file.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's message explains its fields")]
+pub enum Flaw {
+    /// It can't be opened or read.
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    /// It ends early.
+    #[error("it is truncated: it has {size} bytes and needs at least {needed}; download it again")]
+    Truncated { size: u64, needed: u64 },
+    /// It breaks the format's rules.
+    #[error("{0}")]
+    Malformed(String),
+    /// It is larger in some way than any model's file.
+    #[error("it has more than {most} {what}")]
+    PastLimit { what: &'static str, most: u64 },
+    /// It uses a part of the format that this reader lacks.
+    #[error("{what} is not supported; these are: {supported}")]
+    Unsupported { what: String, supported: String },
+    /// It is a part of a split file, and is not there.
+    #[error("this part of a split file is missing; all {parts} must be in one folder")]
+    MissingPart { parts: u64 },
+}
+
+impl Flaw {
+    pub(crate) fn at(self, path: &Path) -> GgufError {
+        GgufError { path: path.into(), flaw: self }
+    }
+
+    pub(crate) fn bad_value(key: &str, value: Option<&Value>, must_be: &str) -> Self {
+        let value = value.map_or("missing".into(), |value| brief(&value.to_string()));
+        Self::Malformed(format!("its {key} is {value}, but must be {must_be}"))
+    }
+}
+
+/// The start of a text from a file, fit for a message.
+pub(crate) fn brief(text: &str) -> String {
+    let mut shown =
+        text.chars().map(|letter| if letter.is_control() { '\u{fffd}' } else { letter });
+    let start: String = shown.by_ref().take(100).collect();
+    if shown.next().is_some() { start + "…" } else { start }
+}

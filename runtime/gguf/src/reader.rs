@@ -1,0 +1,117 @@
+//! Takes numbers, strings and values from the start of a file, within limits.
+
+use std::io::Read;
+
+use serde_json::Value;
+
+use crate::error::{Flaw, Result};
+
+// Nearly all of a header is its tokenizer. One of 262,144 tokens takes an eighth of the bytes and
+// a third of the values.
+const LONGEST_HEADER: u64 = 128 << 20;
+const MOST_VALUES: u64 = 1 << 22;
+
+const DEEPEST: u32 = 8;
+
+/// A place in a file of `size` bytes.
+pub(crate) struct Reader<R> {
+    source: R,
+    size: u64,
+    at: u64,
+    /// How many more values may be read.
+    values: u64,
+}
+
+impl<R: Read> Reader<R> {
+    pub(crate) fn new(source: R, size: u64) -> Self {
+        Self { source, size, at: 0, values: MOST_VALUES }
+    }
+
+    pub(crate) fn position(&self) -> u64 {
+        self.at
+    }
+
+    pub(crate) fn bytes<const N: usize>(&mut self) -> Result<[u8; N]> {
+        self.advance(N as u64)?;
+        let mut bytes = [0; N];
+        self.source.read_exact(&mut bytes)?;
+        Ok(bytes)
+    }
+
+    pub(crate) fn u32(&mut self) -> Result<u32> {
+        self.bytes().map(u32::from_le_bytes)
+    }
+
+    pub(crate) fn u64(&mut self) -> Result<u64> {
+        self.bytes().map(u64::from_le_bytes)
+    }
+
+    /// Strings should be UTF-8, but some vocabularies hold a few that are not.
+    pub(crate) fn string(&mut self) -> Result<String> {
+        let len = self.u64()?;
+        self.advance(len)?;
+        let mut bytes = vec![0; len as usize];
+        self.source.read_exact(&mut bytes)?;
+        Ok(String::from_utf8(bytes)
+            .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()))
+    }
+
+    /// A type's id, and a value of that type.
+    pub(crate) fn value(&mut self) -> Result<Value> {
+        self.spend(1)?;
+        let kind = self.u32()?;
+        self.value_of(kind, 0)
+    }
+
+    fn value_of(&mut self, kind: u32, depth: u32) -> Result<Value> {
+        Ok(match kind {
+            0 => u8::from_le_bytes(self.bytes()?).into(),
+            1 => i8::from_le_bytes(self.bytes()?).into(),
+            2 => u16::from_le_bytes(self.bytes()?).into(),
+            3 => i16::from_le_bytes(self.bytes()?).into(),
+            4 => self.u32()?.into(),
+            5 => i32::from_le_bytes(self.bytes()?).into(),
+            6 => float(f32::from_le_bytes(self.bytes()?).into()),
+            7 => (self.bytes()? != [0]).into(),
+            8 => self.string()?.into(),
+            9 if depth == DEEPEST => {
+                return Err(Flaw::PastLimit { what: "levels of arrays", most: DEEPEST.into() });
+            }
+            9 => {
+                let (kind, len) = (self.u32()?, self.u64()?);
+                self.spend(len)?;
+                (0..len).map(|_| self.value_of(kind, depth + 1)).collect::<Result<_>>()?
+            }
+            10 => self.u64()?.into(),
+            11 => i64::from_le_bytes(self.bytes()?).into(),
+            12 => float(f64::from_le_bytes(self.bytes()?)),
+            _ => {
+                let cause = format!("a value at byte {} has the unknown type {kind}", self.at);
+                return Err(Flaw::Malformed(cause));
+            }
+        })
+    }
+
+    fn advance(&mut self, len: u64) -> Result<()> {
+        let end = self.at.saturating_add(len);
+        if end > LONGEST_HEADER {
+            return Err(Flaw::PastLimit { what: "bytes in its header", most: LONGEST_HEADER });
+        }
+        if end > self.size {
+            return Err(Flaw::Truncated { size: self.size, needed: end });
+        }
+        self.at = end;
+        Ok(())
+    }
+
+    fn spend(&mut self, values: u64) -> Result<()> {
+        let past = Flaw::PastLimit { what: "values in its metadata", most: MOST_VALUES };
+        self.values = self.values.checked_sub(values).ok_or(past)?;
+        Ok(())
+    }
+}
+
+/// JSON would make a null of NaN, and a null would pass for a value that was left out.
+fn float(number: f64) -> Value {
+    if number.is_finite() { number.into() } else { number.to_string().into() }
+}

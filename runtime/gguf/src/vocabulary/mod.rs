@@ -1,0 +1,131 @@
+//! A file's tokenizer, translated to a Hugging Face `tokenizer.json`.
+
+mod byte_level;
+mod sentencepiece;
+mod tokens;
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use self::tokens::{Keys, Kind, Token};
+use crate::Metadata;
+use crate::error::{Flaw, Result};
+
+/// What templates call some tokens, and the keys of their ids.
+const NAMED: [(&str, &str); 4] = [
+    ("bos_token", "bos_token_id"),
+    ("eos_token", "eos_token_id"),
+    ("unk_token", "unknown_token_id"),
+    ("pad_token", "padding_token_id"),
+];
+
+/// A file has room for one `eos_token_id`, though many models end an answer with any of several.
+/// So these control tokens end one too, as they do in llama.cpp.
+const ENDS: [&str; 8] = [
+    "</s>",
+    "<end_of_utterance>",
+    "<|end_of_text|>",
+    "<|endoftext|>",
+    "<|end|>",
+    "<|eom_id|>",
+    "<|eot_id|>",
+    "<|im_end|>",
+];
+
+/// A file's tokenizer and chat template.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Vocabulary {
+    /// The text of a `tokenizer.json`.
+    pub tokenizer_json: String,
+    /// The default chat template, in Jinja.
+    pub chat_template: Option<String>,
+    /// The spellings of `bos_token`, `eos_token` and the like.
+    pub named_tokens: BTreeMap<String, String>,
+}
+
+/// What differs between the families of tokenizers.
+struct Family {
+    normalizer: Value,
+    pre_tokenizer: Value,
+    decoder: Value,
+    /// All but its `type` and `vocab`.
+    model: Value,
+    /// Whether a prompt gets the start token, where the file doesn't say.
+    starts: bool,
+}
+
+impl Vocabulary {
+    /// Translates the `tokenizer.*` keys of `metadata`.
+    pub fn new(metadata: &Metadata) -> Result<Self, Flaw> {
+        let keys = Keys(metadata);
+        let read = match keys.text("model")? {
+            "gpt2" => byte_level::family,
+            "llama" => sentencepiece::family,
+            _ => return Err(keys.unsupported("model", "gpt2, llama".into())),
+        };
+        let tokens = keys.tokens()?;
+        let Family { normalizer, pre_tokenizer, decoder, mut model, starts } = read(keys, &tokens)?;
+
+        let used = tokens.iter().filter(|token| token.kind != Kind::Unused);
+        model["type"] = "BPE".into();
+        model["vocab"] = used.map(|token| (token.text, token.id)).collect();
+        let start = keys.token("bos_token_id", &tokens)?;
+        let start = if keys.flag("add_bos_token", starts)? { start } else { None };
+        let mut tokenizer = json!({
+            "version": "1.0",
+            "added_tokens": Vec::from_iter(tokens.iter().filter_map(added)),
+            "normalizer": normalizer,
+            "pre_tokenizer": pre_tokenizer,
+            "post_processor": start.map(prefix),
+            "decoder": decoder,
+        });
+        tokenizer["model"] = model;
+
+        let mut named_tokens = BTreeMap::new();
+        for (name, key) in NAMED {
+            named_tokens.extend(keys.token(key, &tokens)?.map(|x| (name.into(), x.text.into())));
+        }
+        let template = metadata.get("tokenizer.chat_template").and_then(Value::as_str);
+        let chat_template = template.map(str::to_owned);
+        Ok(Self { tokenizer_json: tokenizer.to_string(), chat_template, named_tokens })
+    }
+
+    /// The ids that end an answer, in order. This needs no tokenizer that we can translate.
+    pub fn stop_tokens(metadata: &Metadata) -> Vec<u32> {
+        let keys = Keys(metadata);
+        let listed = ["eos_token_id", "eot_token_id", "eom_token_id"].into_iter();
+        let listed = listed.filter_map(|key| u32::try_from(keys.get(key)?.as_u64()?).ok());
+        let tokens = keys.tokens().unwrap_or_default();
+        let spelt = ENDS.iter().filter_map(|&end| {
+            tokens.iter().find(|token| token.kind == Kind::Control && token.text == end)
+        });
+        let mut ids = Vec::from_iter(listed.chain(spelt.map(|token| token.id)));
+        ids.sort_unstable();
+        ids.dedup();
+        ids
+    }
+}
+
+/// The entry of a token that is picked out of a text before the rest is split.
+fn added(token: &Token<'_>) -> Option<Value> {
+    matches!(token.kind, Kind::Control | Kind::Whole).then(|| {
+        json!({
+            "id": token.id, "content": token.text, "special": token.kind == Kind::Control,
+            "single_word": false, "lstrip": false, "rstrip": false, "normalized": false,
+        })
+    })
+}
+
+/// The post-processor that puts `start` before a text.
+fn prefix(start: &Token<'_>) -> Value {
+    let token = json!({ "SpecialToken": { "id": "start", "type_id": 0 } });
+    let text = |id| json!({ "Sequence": { "id": id, "type_id": 0 } });
+    json!({
+        "type": "TemplateProcessing",
+        "single": [token, text("A")],
+        "pair": [token, text("A"), token, text("B")],
+        "special_tokens": { "start": { "id": "start", "ids": [start.id], "tokens": [start.text] } },
+    })
+}

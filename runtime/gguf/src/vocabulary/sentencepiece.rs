@@ -1,0 +1,69 @@
+//! SentencePiece's tokenizers, as in Llama 2 and Mixtral: the characters of a whole text are
+//! merged, and those without a token are spelt in bytes.
+
+use std::cmp::Reverse;
+use std::collections::HashSet;
+
+use serde_json::{Value, json};
+
+use super::Family;
+use super::tokens::{Keys, Kind, Token};
+use crate::error::{Flaw, Result};
+
+const SPACE: &str = "▁";
+
+// Finding the merges takes a time that grows with the square of each token's length.
+const LONGEST_PIECE: usize = 256;
+const MOST_MERGES: usize = 1 << 20;
+
+pub(super) fn family(keys: Keys<'_>, tokens: &[Token<'_>]) -> Result<Family> {
+    let scores = keys.for_each_token("scores", tokens.len(), "a number", |score| {
+        score.as_f64().or_else(|| score.as_str()?.parse().ok())
+    })?;
+    let unknown = keys.token("unknown_token_id", tokens)?.or(tokens.first());
+    let unknown = unknown.filter(|token| token.kind == Kind::Control).map(|token| token.text);
+
+    let prefix = json!({ "type": "Prepend", "prepend": SPACE });
+    let prefix = keys.flag("add_space_prefix", true)?.then_some(prefix);
+    let normalizers = Vec::from_iter(prefix.into_iter().chain([replace(" ", SPACE)]));
+    let decoders =
+        [replace(SPACE, " "), json!({ "type": "ByteFallback" }), json!({ "type": "Fuse" })];
+    Ok(Family {
+        normalizer: json!({ "type": "Sequence", "normalizers": normalizers }),
+        pre_tokenizer: Value::Null,
+        decoder: json!({ "type": "Sequence", "decoders": decoders }),
+        model: json!({
+            "merges": merges(tokens, &scores)?,
+            "byte_fallback": true, "unk_token": unknown, "fuse_unk": true,
+        }),
+        starts: true,
+    })
+}
+
+/// Every way to make a token of two others, the highest score first.
+///
+/// Of equal scores SentencePiece merges the leftmost pair, so a run of spaces grows from its start.
+/// Preferring the longer left half does the same.
+fn merges<'a>(tokens: &[Token<'a>], scores: &[f64]) -> Result<Vec<[&'a str; 2]>> {
+    let pieces = tokens.iter().zip(scores).filter(|(token, _)| token.kind == Kind::Normal);
+    let texts: HashSet<_> = pieces.clone().map(|(token, _)| token.text).collect();
+    let mut merges = Vec::new();
+    for (&Token { text, .. }, &score) in pieces {
+        if text.len() > LONGEST_PIECE {
+            return Err(Flaw::PastLimit { what: "bytes in a token", most: LONGEST_PIECE as u64 });
+        }
+        let halves = text.char_indices().map(|(at, _)| <[_; 2]>::from(text.split_at(at)));
+        let known = halves.filter(|halves| halves.iter().all(|half| texts.contains(half)));
+        merges.extend(known.map(|halves| (score, halves)));
+        if merges.len() > MOST_MERGES {
+            return Err(Flaw::PastLimit { what: "merges of tokens", most: MOST_MERGES as u64 });
+        }
+    }
+    merges.sort_by_key(|(_, [left, _])| Reverse(left.len()));
+    merges.sort_by(|(earlier, _), (later, _)| later.total_cmp(earlier));
+    Ok(merges.into_iter().map(|(_, halves)| halves).collect())
+}
+
+fn replace(from: &str, to: &str) -> Value {
+    json!({ "type": "Replace", "pattern": { "String": from }, "content": to })
+}

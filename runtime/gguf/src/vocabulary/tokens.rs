@@ -1,0 +1,126 @@
+//! The `tokenizer.ggml.*` keys, and the tokens that they list.
+
+use serde_json::Value;
+
+use crate::Metadata;
+use crate::error::{Flaw, Result, brief};
+
+/// In bytes. Searching a text for whole tokens takes memory that grows with their lengths.
+const LONGEST_TOKEN: usize = 1 << 12;
+
+pub(super) struct Token<'a> {
+    pub(super) id: u32,
+    pub(super) text: &'a str,
+    pub(super) kind: Kind,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    /// Comes from merging.
+    Normal,
+    /// Marks out a prompt, and adds no text.
+    Control,
+    /// Is text that is never split.
+    Whole,
+    /// Pads the vocabulary to the model's size.
+    Unused,
+    /// Stands for one byte of a character that has no token.
+    Byte,
+}
+
+/// A file's metadata, by what follows `tokenizer.ggml.` in a key.
+#[derive(Clone, Copy)]
+pub(super) struct Keys<'a>(pub(super) &'a Metadata);
+
+impl<'a> Keys<'a> {
+    pub(super) fn get(self, key: &str) -> Option<&'a Value> {
+        self.0.get(&in_full(key))
+    }
+
+    pub(super) fn text(self, key: &str) -> Result<&'a str> {
+        self.get(key).and_then(Value::as_str).ok_or_else(|| self.bad(key, "a string"))
+    }
+
+    pub(super) fn flag(self, key: &str, default: bool) -> Result<bool> {
+        let flag = self.get(key).map_or(Some(default), Value::as_bool);
+        flag.ok_or_else(|| self.bad(key, "true or false"))
+    }
+
+    /// A list, of which `read` must understand every item.
+    pub(super) fn list<T>(
+        self,
+        key: &str,
+        must_be: &str,
+        read: impl Fn(&'a Value) -> Option<T>,
+    ) -> Result<Vec<T>> {
+        let list =
+            self.get(key).and_then(Value::as_array).ok_or_else(|| self.bad(key, "a list"))?;
+        let bad = |at, item| Flaw::bad_value(&format!("{}[{at}]", in_full(key)), item, must_be);
+        let items = list.iter().enumerate();
+        items.map(|(at, item)| read(item).ok_or_else(|| bad(at, Some(item)))).collect()
+    }
+
+    /// A list with an item for each of `len` tokens.
+    pub(super) fn for_each_token<T>(
+        self,
+        key: &str,
+        len: usize,
+        must_be: &str,
+        read: impl Fn(&'a Value) -> Option<T>,
+    ) -> Result<Vec<T>> {
+        let list = Some(self.list(key, must_be, read)?).filter(|list| list.len() == len);
+        list.ok_or_else(|| self.bad(key, &format!("a list of {len}, one for each token")))
+    }
+
+    pub(super) fn tokens(self) -> Result<Vec<Token<'a>>> {
+        let must_be = format!("a string of at most {LONGEST_TOKEN} bytes");
+        let is_short = |text: &&str| text.len() <= LONGEST_TOKEN;
+        let texts = self.list("tokens", &must_be, |text| text.as_str().filter(is_short))?;
+        let kinds = match self.get("token_type") {
+            Some(_) => self.for_each_token("token_type", texts.len(), "from 0 to 6", kind)?,
+            None => vec![Kind::Normal; texts.len()],
+        };
+        let token = |(id, (text, kind)): (u32, (&'a str, Kind))| Token {
+            id,
+            text,
+            kind: if text.is_empty() { Kind::Unused } else { kind },
+        };
+        Ok((0..).zip(texts.into_iter().zip(kinds)).map(token).collect())
+    }
+
+    /// The token whose id is in `key`. An id past the list, such as -1, stands for none.
+    pub(super) fn token<'t>(
+        self,
+        key: &str,
+        tokens: &'t [Token<'t>],
+    ) -> Result<Option<&'t Token<'t>>> {
+        let Some(id) = self.get(key) else { return Ok(None) };
+        let id = id.as_i64().ok_or_else(|| self.bad(key, "a token id"))?;
+        Ok(usize::try_from(id).ok().and_then(|id| tokens.get(id)))
+    }
+
+    pub(super) fn unsupported(self, key: &str, supported: String) -> Flaw {
+        let value = brief(&self.get(key).map(Value::to_string).unwrap_or_default());
+        Flaw::Unsupported { what: format!("{} = {value}", in_full(key)), supported }
+    }
+
+    pub(super) fn bad(self, key: &str, must_be: &str) -> Flaw {
+        Flaw::bad_value(&in_full(key), self.get(key), must_be)
+    }
+}
+
+fn in_full(key: &str) -> String {
+    format!("tokenizer.ggml.{key}")
+}
+
+fn kind(id: &Value) -> Option<Kind> {
+    match id.as_u64()? {
+        1 => Some(Kind::Normal),
+        // The first is the unknown token.
+        2 | 3 => Some(Kind::Control),
+        4 => Some(Kind::Whole),
+        0 | 5 => Some(Kind::Unused),
+        6 => Some(Kind::Byte),
+        _ => None,
+    }
+}

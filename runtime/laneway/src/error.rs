@@ -18,8 +18,14 @@ pub enum LoadError {
         /// Why it was not taken for a name on the hub.
         why_not_hub: &'static str,
     },
-    /// The path is a file.
-    #[error("{} is a file: name the folder that holds config.json and the weights", .0.display())]
+    /// There is no GGUF file at this path.
+    #[error("there is no file {}, and GGUF files are not fetched from the hub", .0.display())]
+    NoFile(PathBuf),
+    /// The path is a file, and not a GGUF file.
+    #[error(
+        "{} is a file, but not GGUF: name the folder that holds config.json and the weights",
+        .0.display()
+    )]
     NotAFolder(PathBuf),
     /// Neither this machine nor the hub has a model of this name.
     #[error(

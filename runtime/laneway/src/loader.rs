@@ -13,7 +13,7 @@ use crate::locate::{Files, find};
 use crate::progress::Watcher;
 use crate::{DeviceChoice, ExpertMatmul, LoadError, LoadProgress, Model, Weights};
 
-/// Loads a model from a folder or from the Hugging Face hub.
+/// Loads a model from a folder, from a GGUF file or from the Hugging Face hub.
 ///
 /// Loading blocks for seconds, and downloading for minutes: do it before you serve, or on a thread
 /// that may block. An absent device is reported before anything is downloaded.
@@ -26,7 +26,7 @@ pub struct Loader {
 }
 
 impl Loader {
-    /// A loader for a folder, or for a name on the hub as [`locate`](crate::locate()) finds it.
+    /// A loader for a folder, a GGUF file, or a name on the hub as [`locate`](crate::locate()) finds it.
     pub fn new(model: impl AsRef<Path>) -> Self {
         let model = model.as_ref().to_owned();
         Self { model, placement: Placement::default(), watcher: Arc::new(drop) }
@@ -67,9 +67,15 @@ impl Loader {
     /// Loads the weights and the tokenizer.
     pub fn load(&self) -> Result<Model, LoadError> {
         let device = self.placement.open()?;
-        let folder = find(&self.model, Files::All, &self.watcher)?;
-        let checkpoint = Checkpoint::open(&folder)?;
-        let tokenizer = Tokenizer::from_folder(&folder)?;
+        let path = find(&self.model, Files::All, &self.watcher)?;
+        let checkpoint = Checkpoint::open(&path)?;
+        let tokenizer = match checkpoint.vocabulary()? {
+            Some(own) => {
+                let template = own.chat_template.as_deref();
+                Tokenizer::from_parts(&own.tokenizer_json, template, own.named_tokens)?
+            }
+            None => Tokenizer::from_folder(&path)?,
+        };
         Ok(Model { weights: device(&checkpoint, &self.watcher)?, tokenizer })
     }
 

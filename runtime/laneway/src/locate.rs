@@ -1,7 +1,9 @@
-//! Finds the folder that a model's name stands for.
+//! Finds the folder or file that a model's name stands for.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+
+use laneway_gguf::Gguf;
 
 use crate::progress::Watcher;
 use crate::{LoadError, LoadProgress};
@@ -13,7 +15,7 @@ pub(crate) enum Files {
     All,
 }
 
-/// The folder of `model`: itself if it is one, or else its place in the Hugging Face cache.
+/// Where `model` is: itself if it is a folder or a GGUF file, or else in the Hugging Face cache.
 ///
 /// A name on the hub, `owner/name`, needs the `hub` feature. Its config, tokenizer and safetensors
 /// weights are downloaded if the cache lacks any of them. Otherwise the network is not used, so a
@@ -26,11 +28,14 @@ pub fn locate(
 }
 
 pub(crate) fn find(model: &Path, files: Files, watcher: &Watcher) -> Result<PathBuf, LoadError> {
-    if model.is_file() && files == Files::All {
+    if model.is_file() && files == Files::All && !Gguf::is_at(model) {
         return Err(LoadError::NotAFolder(model.to_owned()));
     }
     if model.exists() {
         return Ok(model.to_owned());
+    }
+    if model.extension().is_some_and(|name| name.eq_ignore_ascii_case("gguf")) {
+        return Err(LoadError::NoFile(model.to_owned()));
     }
     let why_not_hub = match model.to_str().and_then(owner_and_name) {
         #[cfg(feature = "hub")]

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use laneway_device::Device;
-use laneway_engine::{Driver, Engine, Rules};
+use laneway_engine::{Driver, Engine, Rules, TokenId};
 use laneway_models::{Config, Limits, ModelBackend, ModelError};
 use laneway_text::{TextEngine, Tokenizer};
 
@@ -63,6 +63,12 @@ impl Weights {
         Ok(self.0.backend(limits)?)
     }
 
+    /// The log-probability of each of `ids[first..]`, given those before it, with no engine. The
+    /// very first id has none. This blocks for about as long as reading them.
+    pub fn logprobs(&self, ids: &[TokenId], first: usize) -> Result<Vec<f32>, ModelError> {
+        self.0.logprobs(ids, first)
+    }
+
     /// The model's architecture and sizes.
     pub fn config(&self) -> &Config {
         self.0.config()
@@ -88,6 +94,7 @@ impl fmt::Debug for Weights {
 /// Hides the type of a model's device.
 trait OnAnyDevice: Send + Sync {
     fn backend(&self, limits: Limits) -> Result<ModelBackend, ModelError>;
+    fn logprobs(&self, ids: &[TokenId], first: usize) -> Result<Vec<f32>, ModelError>;
     fn config(&self) -> &Config;
     fn device_name(&self) -> String;
     fn is_random(&self) -> bool;
@@ -96,6 +103,10 @@ trait OnAnyDevice: Send + Sync {
 impl<D: Device> OnAnyDevice for laneway_models::Model<D> {
     fn backend(&self, limits: Limits) -> Result<ModelBackend, ModelError> {
         self.backend(limits)
+    }
+
+    fn logprobs(&self, ids: &[TokenId], first: usize) -> Result<Vec<f32>, ModelError> {
+        self.logprobs(ids, first)
     }
 
     fn config(&self) -> &Config {

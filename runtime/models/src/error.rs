@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 
 use laneway_device::DeviceError;
 use laneway_engine::{Bytes, Fault, Refusal};
-
-use crate::architectures;
+use laneway_gguf::GgufError;
 
 pub(crate) type Result<T, E = ModelError> = std::result::Result<T, E>;
 
@@ -21,9 +20,15 @@ pub enum ModelError {
     /// A file is not in the format that its name promises.
     #[error("{} is malformed: {cause}", path.display())]
     Malformed { path: PathBuf, cause: String },
-    /// The config's `model_type` is not one of ours.
-    #[error("the architecture {name} is not supported; these are: {}", architectures::names())]
-    UnknownArchitecture { name: String },
+    /// A GGUF file is damaged, or uses a part of the format that we lack.
+    #[error(transparent)]
+    Gguf(#[from] GgufError),
+    /// The folder has a GGUF file in place of a config.
+    #[error("a GGUF model is named by its file, not its folder: {}", file.display())]
+    GgufFolder { file: PathBuf },
+    /// The config's `model_type`, or a GGUF file's architecture, is not one of ours.
+    #[error("the architecture {name} is not supported; these are: {known}")]
+    UnknownArchitecture { name: String, known: String },
     /// The config asks for something that we would compute wrongly.
     #[error("the config has {field} = {value}, which is not supported")]
     Unsupported { field: String, value: String },
@@ -32,7 +37,7 @@ pub enum ModelError {
     BadConfig { field: String, value: String, must_be: String },
     /// The folder holds no safetensors.
     #[error(
-        "{} has no model.safetensors or model.safetensors.index.json, and no other format of weights is supported",
+        "{} has no model.safetensors or model.safetensors.index.json, and a GGUF model is named by its file",
         folder.display()
     )]
     NoWeights { folder: PathBuf },
@@ -51,12 +56,16 @@ pub enum ModelError {
     /// A tensor's shape is not the one that the config gives it.
     #[error("the tensor {name} has shape {found:?}, but the config calls for {expected:?}")]
     WrongShape { name: String, found: Vec<usize>, expected: Vec<usize> },
-    /// A tensor is quantised, or is one that we would leave out of the sum.
+    /// A tensor is of a type that we lack, or is one that we would leave out of the sum.
     #[error("the tensor {name} is not supported: {cause}")]
     UnsupportedTensor { name: String, cause: String },
-    /// The device has too little memory for the weights.
-    #[error("the weights take {weights}, but {device} has room for {room}")]
-    TooLarge { weights: Bytes, room: Bytes, device: String },
+    /// The device has too little memory for the weights. `on_cpu` is their size there, if the
+    /// device is a card and the host has room for them.
+    #[error(
+        "the weights take {weights}, but {device} has room for {room}{}",
+        on_cpu.map(|size| format!("; on the CPU they take {size}, which fits")).unwrap_or_default()
+    )]
+    TooLarge { weights: Bytes, room: Bytes, device: String, on_cpu: Option<Bytes> },
     /// One of the [`Limits`](crate::Limits), or of a probe's sizes, is out of range.
     #[error("{limit} is {value}, but must be from 1 to {most}")]
     BadLimit { limit: &'static str, value: u32, most: u32 },

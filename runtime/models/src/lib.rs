@@ -27,6 +27,8 @@ mod manifest;
 mod model;
 mod probe;
 mod ring;
+mod room;
+mod score;
 mod vision;
 mod weights;
 

@@ -1,13 +1,13 @@
 //! A model on a device.
 
+use std::fmt;
 use std::sync::Arc;
-use std::{fmt, fs};
 
 use laneway_device::Device;
-use laneway_engine::{Bytes, Rows, Tokens};
+use laneway_engine::{Rows, TokenId, Tokens};
 
 use crate::weights::Weights;
-use crate::{Checkpoint, Config, Limits, ModelBackend, ModelError, Probe, Progress};
+use crate::{Checkpoint, Config, Limits, ModelBackend, ModelError, Probe, Progress, room, score};
 
 /// A checkpoint's weights on a device. Clones, back ends and probes all share them.
 pub struct Model<D: Device>(Arc<Loaded<D>>);
@@ -29,10 +29,7 @@ impl<D: Device> Model<D> {
         let config = checkpoint.config().clone();
         device.prepare(&config.shape())?;
         config.vision.iter().try_for_each(|vision| device.prepare(&vision.shape))?;
-        let (info, weights) = (device.info(), checkpoint.size());
-        if let Some(room) = info.free_memory.or_else(host_memory).filter(|&room| room < weights) {
-            return Err(ModelError::TooLarge { weights, room, device: info.name });
-        }
+        room::check(&device, checkpoint)?;
         let weights = Weights::load(&device, checkpoint, &mut progress)?;
         Ok(Self(Arc::new(Loaded { config, random: checkpoint.is_random(), weights, device })))
     }
@@ -57,6 +54,12 @@ impl<D: Device> Model<D> {
         Probe::new(self, sequences, context, chunk)
     }
 
+    /// The log-probability of each of `ids[first..]`, given those before it. The very first id has
+    /// none. This blocks.
+    pub fn logprobs(&self, ids: &[TokenId], first: usize) -> Result<Vec<f32>, ModelError> {
+        score::logprobs(self, ids, first)
+    }
+
     /// Its config.
     pub fn config(&self) -> &Config {
         &self.0.config
@@ -75,17 +78,6 @@ impl<D: Device> Model<D> {
     pub(crate) fn weights(&self) -> &Weights<D> {
         &self.0.weights
     }
-}
-
-/// All of the machine's memory and swap. Linux grants more than that, and later kills the process
-/// without a word.
-fn host_memory() -> Option<Bytes> {
-    let table = fs::read_to_string("/proc/meminfo").ok()?;
-    let size = |name| {
-        let line = table.lines().find_map(|line| line.strip_prefix(name))?;
-        Some(Bytes(line.strip_suffix("kB")?.trim().parse::<u64>().ok()? << 10))
-    };
-    Some(size("MemTotal:")? + size("SwapTotal:")?)
 }
 
 impl<D: Device> Clone for Model<D> {

@@ -125,7 +125,13 @@ impl<D: Device> Probe<D> {
         &mut self.pages
     }
 
-    fn check(&self, ids: &[&[TokenId]]) -> Result<()> {
+    /// Feeds `ids`, which must fit one step, and returns their rows after the last layer.
+    pub(crate) fn step(&mut self, ids: &[TokenId]) -> Result<&D::Hidden> {
+        self.feed(ids)?;
+        Ok(if ids.len() == 1 { &self.decode.hidden } else { &self.read.hidden })
+    }
+
+    pub(crate) fn check(&self, ids: &[&[TokenId]]) -> Result<()> {
         if ids.iter().all(|ids| ids.is_empty()) {
             return Err(Refusal::EmptyPrompt.into());
         }

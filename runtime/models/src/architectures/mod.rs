@@ -37,9 +37,12 @@ pub(crate) fn of(fields: Fields<'_>) -> Result<&'static Architecture> {
         return Err(fields.bad("model_type", format!("one of {}", names())));
     };
     let known = ALL.into_iter().find(|architecture| name == architecture.name);
-    known.ok_or_else(|| ModelError::UnknownArchitecture { name: fields.show("model_type") })
+    known.ok_or_else(|| ModelError::UnknownArchitecture {
+        name: fields.show("model_type"),
+        known: names(),
+    })
 }
 
-pub(crate) fn names() -> String {
+fn names() -> String {
     ALL.map(|architecture| architecture.name).join(", ")
 }

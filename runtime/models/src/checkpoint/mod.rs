@@ -1,22 +1,25 @@
 //! A config and the weights that go with it, before they are on a device.
 
 mod files;
+mod gguf;
 mod header;
 mod random;
 
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{self, Write};
 use std::path::Path;
 
-use laneway_device::{DeviceError, Dtype, Tensor};
+use laneway_device::{Device, DeviceError, Dtype, Tensor};
 use laneway_engine::Bytes;
+use laneway_gguf::{Gguf, Vocabulary};
 
 use self::files::Files;
+pub(crate) use self::gguf::GgufFile;
 use crate::config::{CONFIG, Config};
 use crate::error::{ModelError, Result};
 use crate::manifest::{Manifest, Weight};
 
-/// A model's config and weights: a folder of safetensors, or random numbers.
+/// A model's config and weights: a folder of safetensors, a GGUF file, or random numbers.
 #[derive(Debug)]
 pub struct Checkpoint {
     config: Config,
@@ -27,17 +30,34 @@ pub struct Checkpoint {
 #[derive(Debug)]
 enum Source {
     Files(Files),
+    Gguf(GgufFile),
     Random { seed: u64 },
 }
 
 impl Checkpoint {
-    /// Opens a folder with `config.json` and either `model.safetensors`, or
+    /// Opens a GGUF file, or a folder with `config.json` and either `model.safetensors`, or
     /// `model.safetensors.index.json` and its shards.
     ///
     /// It reads only the files' headers, and checks every tensor's presence, shape and type.
-    pub fn open(folder: impl AsRef<Path>) -> Result<Self, ModelError> {
-        let folder = folder.as_ref();
-        fs::read_dir(folder).map_err(ModelError::io(folder))?;
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, ModelError> {
+        let path = path.as_ref();
+        if path.is_file() { Self::open_gguf(path) } else { Self::open_folder(path) }
+    }
+
+    fn open_gguf(path: &Path) -> Result<Self> {
+        let file = GgufFile::open(path)?;
+        let config = file.config()?;
+        Ok(Self { manifest: file.manifest(&config)?, config, source: Source::Gguf(file) })
+    }
+
+    fn open_folder(folder: &Path) -> Result<Self> {
+        let entries = fs::read_dir(folder).map_err(ModelError::io(folder))?;
+        let ggufs = entries.flatten().map(|entry| entry.path()).filter(|path| Gguf::is_at(path));
+        if !folder.join(CONFIG).exists()
+            && let Some(file) = ggufs.min()
+        {
+            return Err(ModelError::GgufFolder { file });
+        }
         let config = Config::read(folder)?;
         let files = Files::open(folder)?;
         let manifest = Manifest::new(&config, &config.architecture.names, &|name| files.has(name));
@@ -64,18 +84,38 @@ impl Checkpoint {
         matches!(self.source, Source::Random { .. })
     }
 
-    /// The size of its weights in bf16, as a device holds them.
+    /// The tokenizer and chat template inside it, if it is a GGUF file.
+    pub fn vocabulary(&self) -> Result<Option<Vocabulary>, ModelError> {
+        match &self.source {
+            Source::Gguf(file) => Ok(Some(file.gguf.vocabulary()?)),
+            Source::Files(_) | Source::Random { .. } => Ok(None),
+        }
+    }
+
+    /// The size of its weights: quantised ones as they are stored, and the others in bf16.
     pub fn size(&self) -> Bytes {
         self.manifest.weights().map(|weight| self.size_of(weight)).sum()
     }
 
     pub(crate) fn size_of(&self, weight: &Weight) -> Bytes {
-        Bytes(2 * weight.len())
+        let quantised = self.dtype(weight).ok().filter(|dtype| dtype.is_quantised());
+        weight.size_in(quantised.unwrap_or(Dtype::Bf16))
     }
 
-    /// Writes `config.json` and `model.safetensors` into `folder`, which must have neither.
+    /// The size of its weights on `device`, which may widen quantised ones.
+    pub(crate) fn size_on(&self, device: &impl Device) -> Result<Bytes> {
+        let size = |weight: &Weight| Ok(device.room_for(self.dtype(weight)?, weight.len()));
+        self.manifest.weights().map(size).sum()
+    }
+
+    /// Writes `config.json` and `model.safetensors` into `folder`, which must have neither. A GGUF
+    /// file is not converted.
     pub fn save(&self, folder: impl AsRef<Path>) -> Result<(), ModelError> {
         let folder = folder.as_ref();
+        if matches!(self.source, Source::Gguf(_)) {
+            let cause = "a GGUF file can't be saved as safetensors";
+            return Err(ModelError::io(folder)(io::Error::new(io::ErrorKind::Unsupported, cause)));
+        }
         fs::create_dir_all(folder).map_err(ModelError::io(folder))?;
         let path = folder.join(CONFIG);
         File::create_new(&path)
@@ -101,7 +141,7 @@ impl Checkpoint {
         weights: &[&Weight],
         buffer: &'a mut Vec<u8>,
     ) -> Result<Vec<Tensor<'a>>> {
-        let size_of = |weight: &Weight| Ok(Bytes(weight.len() * self.dtype(weight)?.size() as u64));
+        let size_of = |weight: &Weight| Ok(weight.size_in(self.dtype(weight)?));
         let size = weights.iter().copied().map(size_of).sum::<Result<Bytes>>()?;
         if let Some(more) = size.get().checked_sub(buffer.len()) {
             let full = |_| DeviceError::OutOfMemory { purpose: "reading a tensor", size };
@@ -116,6 +156,7 @@ impl Checkpoint {
             (bytes, free) = free.split_at_mut(size_of(weight)?.get());
             match &self.source {
                 Source::Files(files) => files.read(weight, bytes)?,
+                Source::Gguf(file) => file.read(weight, self.config.shape().heads.size, bytes)?,
                 Source::Random { seed } => random::fill(bytes, weight, &self.config.decoder, *seed),
             }
             let rows = weight.len() as usize / weight.columns();
@@ -127,6 +168,7 @@ impl Checkpoint {
     fn dtype(&self, weight: &Weight) -> Result<Dtype> {
         match &self.source {
             Source::Files(files) => files.dtype(weight),
+            Source::Gguf(file) => file.dtype(weight),
             Source::Random { .. } => Ok(Dtype::Bf16),
         }
     }

@@ -8,11 +8,13 @@ use std::path::Path;
 
 use laneway_device::Shape;
 use laneway_engine::{TokenId, Tokens};
+use laneway_gguf::Gguf;
 use serde_json::Value;
 
 pub(crate) use self::decoder::{Decoder, Scales, WIDEST};
 pub(crate) use self::fields::{Defaults, Fields};
 use crate::architectures::{self, Architecture};
+use crate::checkpoint::GgufFile;
 use crate::error::{ModelError, Result};
 use crate::json::{self, Object};
 use crate::vision::Vision;
@@ -40,9 +42,13 @@ pub struct Config {
 }
 
 impl Config {
-    /// Reads a config file, or a folder's `config.json` and any `generation_config.json`.
+    /// Reads a config file, a GGUF file's metadata, or a folder's `config.json` and any
+    /// `generation_config.json`.
     pub fn read(path: impl AsRef<Path>) -> Result<Self, ModelError> {
         let path = path.as_ref();
+        if Gguf::is_at(path) {
+            return GgufFile::open(path)?.config();
+        }
         if !path.is_dir() {
             return Self::new(json::read(path)?);
         }
@@ -88,7 +94,7 @@ impl Config {
         self.decoder.context
     }
 
-    /// The ids that end an answer: each `eos_token_id` of its files.
+    /// The ids that end an answer: each `eos_token_id` of its files, and a GGUF file's other ends.
     pub fn stop_tokens(&self) -> &[TokenId] {
         &self.stop_tokens
     }

@@ -1,5 +1,7 @@
 //! One tensor that a config calls for.
 
+use laneway_device::{Bytes, Dtype};
+
 /// A tensor's name, shape and purpose.
 #[derive(Debug)]
 pub(crate) struct Weight {
@@ -55,6 +57,11 @@ impl Weight {
     /// How many numbers it holds.
     pub(crate) fn len(&self) -> u64 {
         self.shape.iter().map(|&size| size as u64).product()
+    }
+
+    /// Its size in `dtype`, of which its rows must be whole blocks.
+    pub(crate) fn size_in(&self, dtype: Dtype) -> Bytes {
+        Bytes(self.len() / dtype.block() as u64 * dtype.size() as u64)
     }
 
     /// The length of a row: a matrix's inputs.

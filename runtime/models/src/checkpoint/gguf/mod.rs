@@ -1,0 +1,125 @@
+//! Finding tensors in a GGUF file.
+
+mod config;
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use laneway_device::Dtype;
+use laneway_gguf::{Gguf, Tensor};
+
+use self::config::Dialect;
+use crate::Config;
+use crate::error::{ModelError, Result};
+use crate::manifest::{Block, FeedForward, Manifest, Names, Role, Weight};
+
+/// Every architecture's tensors have these names.
+const NAMES: Names = Names {
+    stem: "",
+    embedding: "token_embd",
+    norm: "output_norm",
+    head: "output",
+    rope_divisors: Some("rope_freqs"),
+    layers: "blk",
+    attention_norm: "attn_norm",
+    qkv: ["attn_q", "attn_k", "attn_v"],
+    head_norms: ["attn_q_norm", "attn_k_norm"],
+    output: "attn_output",
+    feed_forward_norm: "ffn_norm",
+    feed_forward,
+};
+
+/// Experts are stacked, except in Mixtral's first files, or where the converter was told to fuse.
+fn feed_forward(block: Block<'_>) -> FeedForward {
+    const ROUTER: &str = "ffn_gate_inp.weight";
+    let names = |kind: &str| ["gate", "up", "down"].map(|name| format!("ffn_{name}{kind}.weight"));
+    let (dense, stacks) = (names(""), names("_exps"));
+    if block.shape.experts.is_none() {
+        return block.dense(dense.each_ref().map(String::as_str));
+    }
+    block.best_of([
+        block.stacked(ROUTER, stacks.each_ref().map(String::as_str)),
+        block.fused(ROUTER, "ffn_gate_up_exps.weight", &stacks[2]),
+        block.apart(ROUTER, |index| names(&format!(".{index}"))),
+    ])
+}
+
+/// A GGUF file of an architecture that we can run.
+#[derive(Debug)]
+pub(crate) struct GgufFile {
+    pub(super) gguf: Gguf,
+    dialect: &'static Dialect,
+}
+
+impl GgufFile {
+    pub(crate) fn open(path: &Path) -> Result<Self> {
+        let gguf = Gguf::open(path)?;
+        Ok(Self { dialect: Dialect::of(&gguf)?, gguf })
+    }
+
+    pub(crate) fn config(&self) -> Result<Config> {
+        self.dialect.config(&self.gguf)
+    }
+
+    /// The tensors that `config` calls for, once the file is known to hold just those.
+    ///
+    /// A file has no tensors to spare, so any other is a part of the sum that we would leave out.
+    pub(super) fn manifest(&self, config: &Config) -> Result<Manifest> {
+        let tensors = self.gguf.tensors();
+        let manifest = Manifest::new(config, &NAMES, &|name| tensors.contains_key(name));
+        manifest.weights().try_for_each(|weight| self.check(weight))?;
+        let used: HashSet<_> = manifest.weights().map(|weight| &weight.name).collect();
+        if let Some(name) = tensors.keys().find(|name| !used.contains(name)) {
+            let cause = format!("it is no part of {} as we run it", config.architecture());
+            return Err(ModelError::UnsupportedTensor { name: name.clone(), cause });
+        }
+        Ok(manifest)
+    }
+
+    fn check(&self, weight: &Weight) -> Result<()> {
+        self.dtype(weight)?;
+        let found = Vec::from_iter(self.tensor(weight)?.shape.iter().map(|&size| size as usize));
+        // ggml drops outer sizes of 1.
+        let sizes =
+            |shape: &[usize]| shape[shape.iter().take_while(|&&x| x == 1).count()..].to_vec();
+        if sizes(&found) != sizes(&weight.shape) {
+            let (name, expected) = (weight.name.clone(), weight.shape.clone());
+            return Err(ModelError::WrongShape { name, found, expected });
+        }
+        Ok(())
+    }
+
+    pub(super) fn dtype(&self, weight: &Weight) -> Result<Dtype> {
+        let stored = self.tensor(weight)?.encoding;
+        Dtype::ALL.iter().copied().find(|dtype| dtype.name() == stored).ok_or_else(|| {
+            let known = Vec::from_iter(Dtype::ALL.iter().map(|dtype| dtype.name())).join(", ");
+            let cause = format!("it is stored as {stored}, not as one of {known}");
+            ModelError::UnsupportedTensor { name: weight.name.clone(), cause }
+        })
+    }
+
+    /// Reads `weight` with its rows in transformers' order, for heads of `head_size`.
+    pub(super) fn read(&self, weight: &Weight, head_size: usize, bytes: &mut [u8]) -> Result<()> {
+        self.gguf.read(self.tensor(weight)?, bytes)?;
+        if self.dialect.pairs_neighbours && weight.role == Role::Scores {
+            separate_pairs(bytes, bytes.len() / weight.shape[0], head_size);
+        }
+        Ok(())
+    }
+
+    fn tensor(&self, weight: &Weight) -> Result<&Tensor> {
+        let tensor = self.gguf.tensors().get(&weight.name);
+        tensor.ok_or_else(|| ModelError::MissingTensor { name: weight.name.clone() })
+    }
+}
+
+/// Puts each head's even rows before its odd ones. No block spans two rows of `row` bytes.
+fn separate_pairs(matrix: &mut [u8], row: usize, head_size: usize) {
+    for head in matrix.chunks_exact_mut(head_size * row) {
+        let stored = head.to_vec();
+        let every_other = |first| stored.chunks_exact(row).skip(first).step_by(2);
+        for (to, from) in head.chunks_exact_mut(row).zip(every_other(0).chain(every_other(1))) {
+            to.copy_from_slice(from);
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! How likely a model finds each token of a text, at the speed of reading it.
+
+use std::ops::Range;
+
+use laneway_device::{Batch, Device, Lane, PIECE_WORDS, Queue, Target, Workspace};
+use laneway_engine::{Bytes, Rows, TokenId, Tokens};
+
+use crate::Model;
+use crate::error::Result;
+use crate::forward::Forward;
+
+/// How many rows share one pass over the head's weights.
+const GROUP: usize = 64;
+
+pub(crate) fn logprobs<D: Device>(
+    model: &Model<D>,
+    ids: &[TokenId],
+    first: usize,
+) -> Result<Vec<f32>> {
+    let (config, chunk) = (model.config(), model.device().info().best_rows);
+    let mut probe = model.probe(Tokens::of(ids.len()).clamp(Tokens(1), config.context()), chunk)?;
+    probe.check(&[ids])?;
+    let mut head = Head::new(model)?;
+    let mut logprobs = Vec::new();
+    let inputs = &ids[..ids.len() - 1];
+    for (start, step) in (0..).step_by(chunk.get()).zip(inputs.chunks(chunk.get())) {
+        let hidden = probe.step(step)?;
+        // A row predicts the token after its own.
+        for row in (first.saturating_sub(start + 1)..step.len()).step_by(GROUP) {
+            let logits = head.logits(hidden, row..step.len().min(row + GROUP))?;
+            let rows = logits.chunks(config.shape().vocabulary);
+            logprobs.extend(rows.zip(&ids[start + row + 1..]).map(|(row, &id)| logprob(row, id)));
+        }
+    }
+    Ok(logprobs)
+}
+
+/// A device gives logits only for a span's last row, so here each row is a span of its own.
+struct Head<D: Device> {
+    forward: Forward<D>,
+    slot: D::Pinned,
+    batch: Batch,
+}
+
+impl<D: Device> Head<D> {
+    fn new(model: &Model<D>) -> Result<Self> {
+        let (rows, table_words) = (Rows::of(GROUP), GROUP * (PIECE_WORDS + 1));
+        let workspace = Workspace { rows, spans: GROUP, context: Tokens(1), table_words };
+        Ok(Self {
+            forward: Forward::new(model, Lane::Read, &workspace)?,
+            slot: model.device().pinned(Bytes::of(size_of::<u32>() * table_words))?,
+            batch: Batch::default(),
+        })
+    }
+
+    fn logits(&mut self, hidden: &D::Hidden, rows: Range<usize>) -> Result<&[f32]> {
+        let Self { forward, slot, batch } = self;
+        batch.reset(rows.len());
+        rows.clone().for_each(|_| batch.push(0, 1, [0], true));
+        let queued = forward.queue.begin(batch, false).and_then(|()| {
+            forward.queue.upload(slot, batch.table(), Target::Table, 0)?;
+            forward.queue.copy(hidden, rows, &mut forward.hidden, 0)?;
+            forward.logits(batch)
+        });
+        Ok(forward.fence(queued)?)
+    }
+}
+
+fn logprob(logits: &[f32], id: TokenId) -> f32 {
+    let highest = logits.iter().copied().fold(f32::NEG_INFINITY, f32::max);
+    let total: f64 = logits.iter().map(|logit| f64::from((logit - highest).exp())).sum();
+    logits[id as usize] - highest - total.ln() as f32
+}

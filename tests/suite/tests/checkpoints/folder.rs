@@ -82,15 +82,21 @@ impl Tensor {
     }
 }
 
+pub fn cpu() -> Cpu {
+    Cpu::with_isa(Isa::Portable, 1.try_into().ok()).unwrap()
+}
+
 pub fn load(checkpoint: &Checkpoint) -> Model<Cpu> {
-    let cpu = Cpu::with_isa(Isa::Portable, 1.try_into().ok()).unwrap();
-    Model::load(cpu, checkpoint, |_| {}).unwrap()
+    Model::load(cpu(), checkpoint, |_| {}).unwrap()
 }
 
 /// The logits after [`IDS`].
 pub fn logits(folder: &Path) -> Vec<f32> {
-    let model = load(&Checkpoint::open(folder).unwrap());
-    model.probe(Tokens(16), Rows(16)).unwrap().feed(&IDS).unwrap().to_vec()
+    logits_of(&Checkpoint::open(folder).unwrap(), &IDS)
+}
+
+pub fn logits_of(checkpoint: &Checkpoint, ids: &[TokenId]) -> Vec<f32> {
+    load(checkpoint).probe(Tokens(16), Rows(16)).unwrap().feed(ids).unwrap().to_vec()
 }
 
 #[track_caller]

@@ -5,4 +5,6 @@ mod encoder;
 mod flaws;
 mod folder;
 mod forms;
+mod gguf;
 mod reference;
+mod transformers;

@@ -137,7 +137,7 @@ pub fn error(logits: &[f32], expected: &[f32]) -> f32 {
 }
 
 /// What rounding keys and values to bf16 may cost, as a share of the logits' size.
-const TOLERANCE: f32 = 0.02;
+pub const TOLERANCE: f32 = 0.02;
 
 fn text(len: usize) -> Vec<TokenId> {
     (0..len).map(|at| (IDS[at % IDS.len()] + at as TokenId) % 211).collect()

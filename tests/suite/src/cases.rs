@@ -1,0 +1,83 @@
+//! Tiny random models and their logits in transformers, from `tests/peers/tiny_models.py`.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use crate::gguf;
+
+/// Each model, by the name that the script gives it.
+pub static CASES: LazyLock<BTreeMap<String, Case>> = LazyLock::new(|| {
+    serde_json::from_str(include_str!("../../cases/tiny_models.json")).expect("the script's output")
+});
+
+/// One model.
+#[derive(Deserialize)]
+pub struct Case {
+    /// Its `config.json`.
+    pub config: Value,
+    /// A text.
+    pub ids: Vec<u32>,
+    /// The logits after each of some lengths of it.
+    pub logits: Vec<(usize, Vec<f32>)>,
+    /// The log-probability of each of its ids but the first.
+    pub logprobs: Vec<f32>,
+    /// Its tensors as transformers holds them.
+    pub held: Vec<Recipe>,
+    /// Its tensors as transformers saves them.
+    pub saved: Vec<Recipe>,
+    /// What llama.cpp's converter makes of those.
+    pub gguf: Converted,
+}
+
+/// A GGUF file without a tokenizer.
+#[derive(Deserialize)]
+pub struct Converted {
+    metadata: Map<String, Value>,
+    /// Its tensors.
+    pub tensors: Vec<Recipe>,
+}
+
+/// How to draw a tensor.
+#[derive(Deserialize)]
+pub struct Recipe {
+    /// Its name.
+    pub name: String,
+    /// Its sizes, outermost first.
+    pub shape: Vec<usize>,
+    /// A power of two, of which each of its numbers is from -128 to 127 times.
+    #[serde(default)]
+    pub step: f32,
+    /// The start and length of each run of the seeded stream.
+    #[serde(default)]
+    runs: Vec<(u64, u64)>,
+    /// The numbers of a tensor that is not random.
+    #[serde(default)]
+    values: Vec<f32>,
+}
+
+impl Recipe {
+    /// Its numbers.
+    pub fn values(&self) -> Vec<f32> {
+        let indices = self.runs.iter().flat_map(|&(start, len)| start..start + len);
+        let drawn = indices.map(|index| (f32::from(stream(index)) - 128.0) * self.step);
+        drawn.chain(self.values.iter().copied()).collect()
+    }
+}
+
+impl Converted {
+    /// The file, in F32.
+    pub fn file(&self) -> gguf::File {
+        let tensor = |x: &Recipe| gguf::Tensor::new(&x.name, &x.shape, &x.values());
+        let tensors = self.tensors.iter().map(tensor).collect();
+        gguf::File { metadata: self.metadata.clone(), tensors }
+    }
+}
+
+/// The byte at `index` of the seeded stream.
+pub fn stream(index: u64) -> u8 {
+    let bits = (index + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    ((bits ^ bits >> 32).wrapping_mul(0xd6e8_feb8_6659_fd93) >> 56) as u8
+}

@@ -1,0 +1,140 @@
+//! Writes GGUF files, sound or not, for tests to open.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde_json::{Map, Value, json};
+
+const ALIGNMENT: usize = 32;
+
+/// A file's contents.
+#[derive(Clone, Default)]
+pub struct File {
+    /// Numbers are written in 32 bits.
+    pub metadata: Map<String, Value>,
+    /// In the order in which they are written.
+    pub tensors: Vec<Tensor>,
+}
+
+/// One tensor of a [`File`].
+#[derive(Clone)]
+pub struct Tensor {
+    /// Its name.
+    pub name: String,
+    /// Its sizes, outermost first.
+    pub shape: Vec<usize>,
+    /// ggml's id of its type.
+    pub kind: u32,
+    /// Its numbers, as that type stores them.
+    pub bytes: Vec<u8>,
+}
+
+impl Tensor {
+    /// A tensor in F32.
+    pub fn new(name: &str, shape: &[usize], values: &[f32]) -> Self {
+        let bytes = values.iter().flat_map(|value| value.to_le_bytes()).collect();
+        Self { name: name.into(), shape: shape.into(), kind: 0, bytes }
+    }
+}
+
+impl File {
+    /// The same file with `key` set, or without it if `value` is null.
+    #[must_use]
+    pub fn with(mut self, key: &str, value: impl Into<Value>) -> Self {
+        match value.into() {
+            Value::Null => self.metadata.remove(key),
+            value => self.metadata.insert(key.into(), value),
+        };
+        self
+    }
+
+    /// The same file with these `tokenizer.ggml.*` keys.
+    #[must_use]
+    pub fn with_tokenizer(self, keys: &Value) -> Self {
+        let keys = keys.as_object().expect("an object").iter();
+        keys.fold(self, |file, (key, x)| file.with(&format!("tokenizer.ggml.{key}"), x.clone()))
+    }
+
+    /// All of it.
+    pub fn bytes(&self) -> Vec<u8> {
+        let mut out = b"GGUF\x03\0\0\0".to_vec();
+        put_size(&mut out, self.tensors.len());
+        put_size(&mut out, self.metadata.len());
+        for (key, value) in &self.metadata {
+            put(&mut out, &json!(key));
+            out.extend(kind(value).to_le_bytes());
+            put(&mut out, value);
+        }
+        let mut data = Vec::new();
+        for Tensor { name, shape, kind, bytes } in &self.tensors {
+            data.resize(data.len().next_multiple_of(ALIGNMENT), 0);
+            put(&mut out, &json!(name));
+            out.extend((shape.len() as u32).to_le_bytes());
+            shape.iter().rev().for_each(|&size| put_size(&mut out, size));
+            out.extend(kind.to_le_bytes());
+            put_size(&mut out, data.len());
+            data.extend_from_slice(bytes);
+        }
+        out.resize(out.len().next_multiple_of(ALIGNMENT), 0);
+        [out, data].concat()
+    }
+
+    /// Writes it into `folder` as `model.gguf`.
+    pub fn write(&self, folder: impl AsRef<Path>) -> PathBuf {
+        let path = folder.as_ref().join("model.gguf");
+        fs::write(&path, self.bytes()).expect("a folder to write in");
+        path
+    }
+
+    /// Writes it into `folder` in `count` parts, of which the first has the metadata alone.
+    pub fn write_split(&self, folder: impl AsRef<Path>, count: usize) -> Vec<PathBuf> {
+        let mut groups = self.tensors.chunks(self.tensors.len().div_ceil(count - 1));
+        let write = |index: usize| {
+            let part = match index {
+                0 => Self { metadata: self.metadata.clone(), tensors: Vec::new() },
+                _ => Self { tensors: groups.next().unwrap_or(&[]).into(), ..Self::default() },
+            };
+            let part = part.with("split.no", index).with("split.count", count);
+            let path = folder.as_ref().join(format!("a-model-{:05}-of-{count:05}.gguf", index + 1));
+            let bytes = part.with("split.tensors.count", self.tensors.len()).bytes();
+            fs::write(&path, bytes).expect("a folder to write in");
+            path
+        };
+        (0..count).map(write).collect()
+    }
+}
+
+fn kind(value: &Value) -> u32 {
+    match value {
+        _ if value.is_u64() => 4,
+        _ if value.is_i64() => 5,
+        Value::Number(_) => 6,
+        Value::Bool(_) => 7,
+        Value::String(_) => 8,
+        _ => 9,
+    }
+}
+
+fn put(out: &mut Vec<u8>, value: &Value) {
+    match value {
+        Value::Number(number) => out.extend(match number.as_i64() {
+            Some(whole) => (whole as u32).to_le_bytes(),
+            None => (number.as_f64().expect("a number") as f32).to_le_bytes(),
+        }),
+        Value::Bool(flag) => out.push(u8::from(*flag)),
+        Value::String(text) => {
+            put_size(out, text.len());
+            out.extend(text.as_bytes());
+        }
+        Value::Array(items) => {
+            out.extend(items.first().map_or(0, kind).to_le_bytes());
+            put_size(out, items.len());
+            items.iter().for_each(|item| put(out, item));
+        }
+        _ => panic!("GGUF has no type for {value}"),
+    }
+}
+
+fn put_size(out: &mut Vec<u8>, size: usize) {
+    out.extend((size as u64).to_le_bytes());
+}

@@ -1,0 +1,120 @@
+//! An embedded tokenizer gives llama.cpp's ids, as `tests/peers/vocabularies.py` recorded them.
+
+use std::collections::BTreeSet;
+
+use laneway::{DeviceChoice, LoadError, Loader, Message, Model, TokenId};
+use laneway_suite::gguf::File;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::file;
+use crate::folder::assert_names;
+
+#[derive(Deserialize)]
+struct Recorded {
+    texts: Vec<String>,
+    vocabularies: [Vocabulary; 2],
+}
+
+#[derive(Deserialize)]
+struct Vocabulary {
+    keys: Value,
+    cases: Vec<Case>,
+}
+
+#[derive(Deserialize)]
+struct Case {
+    keys: Value,
+    ids: Vec<Vec<TokenId>>,
+}
+
+fn recorded() -> Recorded {
+    serde_json::from_str(include_str!("../../../../cases/vocabularies.json")).unwrap()
+}
+
+/// A byte-level vocabulary's file, and SentencePiece's.
+fn files() -> [File; 2] {
+    let pre = json!({ "pre": "qwen2" });
+    recorded().vocabularies.map(|x| file("linear").with_tokenizer(&x.keys).with_tokenizer(&pre))
+}
+
+fn load(file: &File) -> Result<Model, LoadError> {
+    let folder = TempDir::new().unwrap();
+    Loader::new(file.write(&folder)).device(DeviceChoice::Cpu).threads(1.try_into().ok()).load()
+}
+
+#[test]
+fn each_family_and_each_way_to_split_gives_llama_cpps_ids_and_the_text_back() {
+    let Recorded { texts, vocabularies } = recorded();
+    let mut distinct = BTreeSet::new();
+    for Vocabulary { keys, cases } in vocabularies {
+        for case in cases {
+            let model = load(&file("linear").with_tokenizer(&keys).with_tokenizer(&case.keys));
+            let tokenizer = model.unwrap().tokenizer().clone();
+            for (text, ids) in texts.iter().zip(&case.ids) {
+                assert_eq!(&tokenizer.encode(text).unwrap(), ids, "{}: {text}", case.keys);
+            }
+            assert_eq!(tokenizer.decode(&case.ids[0]).trim_start(), texts[0]);
+            let text = tokenizer.decode(&case.ids[1]);
+            assert!(text.contains("<think>") && text.ends_with(" 🦀ж") && !text.contains("<s>"));
+            distinct.insert(case.ids);
+        }
+    }
+    assert_eq!(distinct.len(), 8, "only refact and smollm split alike");
+}
+
+#[test]
+fn qwens_text_is_composed_first_as_in_transformers() {
+    let model = load(&files()[0]).unwrap();
+    let [apart, composed] = ["nai\u{308}ve", "naïve"].map(|text| model.tokenizer().encode(text));
+    assert_eq!(apart.unwrap(), composed.unwrap());
+}
+
+#[test]
+fn the_template_sees_the_named_tokens_and_a_message_can_not_spell_them() {
+    let template =
+        "{{ bos_token }}{% for m in messages %}{{ m.content }}{{ eos_token }}{% endfor %}";
+    for file in files() {
+        let chat = [Message::user("The </s> lanes")];
+        let plain = load(&file).unwrap();
+        assert_names(plain.tokenizer().encode_chat(&chat).unwrap_err(), &["template"]);
+
+        let model = load(&file.with("tokenizer.chat_template", template)).unwrap();
+        let ids = model.tokenizer().encode_chat(&chat).unwrap();
+        let [1, between @ .., 2] = &ids[..] else { panic!("{ids:?}") };
+        assert!(!between.contains(&2));
+        assert_eq!(model.tokenizer().decode(between).trim_start(), "The </s> lanes");
+    }
+}
+
+#[test]
+fn every_end_of_a_turn_stops_an_answer() {
+    let [mut file, _] = files();
+    let last = file.metadata["tokenizer.ggml.tokens"].as_array().unwrap().len() - 1;
+    let stops = |file: &File| load(file).unwrap().weights().config().stop_tokens().to_vec();
+    file.metadata["tokenizer.ggml.tokens"][last] = json!("<|eot_id|>");
+    assert_eq!(stops(&file), [2]);
+    file.metadata["tokenizer.ggml.token_type"][last] = json!(3);
+    assert_eq!(stops(&file.with("tokenizer.ggml.eom_token_id", 7)), [2, 7, last as TokenId]);
+}
+
+#[test]
+fn a_tokenizer_that_we_would_get_wrong_is_named() {
+    let [bytes, pieces] = files();
+    let changes = [
+        (&bytes, json!({ "model": "bert" }), &["ggml.model = \"bert\"", "gpt2, llama"][..]),
+        (&bytes, json!({ "model": null }), &["ggml.model is missing"]),
+        (&bytes, json!({ "pre": "falcon" }), &["ggml.pre = \"falcon\"", "qwen2"]),
+        (&bytes, json!({ "pre": null }), &["ggml.pre is missing", "qwen2"]),
+        (&bytes, json!({ "merges": ["q q"] }), &["merges[0] is \"q q\""]),
+        (&bytes, json!({ "token_type": [1] }), &["token_type", "one for each token"]),
+        (&bytes, json!({ "tokens": ["a".repeat(4097)] }), &["tokens[0]", "at most 4096 bytes"]),
+        (&bytes, json!({ "bos_token_id": "one" }), &["bos_token_id", "a token id"]),
+        (&pieces, json!({ "scores": null }), &["ggml.scores is missing"]),
+    ];
+    for (file, change, causes) in changes {
+        let error = load(&file.clone().with_tokenizer(&change)).unwrap_err();
+        assert_names(error, &[&["model.gguf"], causes].concat());
+    }
+}

@@ -12,8 +12,10 @@ mod devices;
 mod measure;
 mod model;
 mod pictures;
+mod perplexity;
 mod plan;
 mod prompt;
+mod remedy;
 mod replay;
 mod run;
 mod simulate;
@@ -36,6 +38,8 @@ enum Command {
     Demo(demo::Args),
     /// Measure reading, decoding, and how long a read stalls the streams beside it
     Bench(bench::Args),
+    /// Measure how well a model predicts a text, as llama-perplexity does
+    Perplexity(perplexity::Args),
     /// Show how a policy would cut a prompt, and which rules had a say
     Plan(plan::Args),
     /// Try a policy on generated devices and workloads, and show the smallest that it fails
@@ -55,6 +59,7 @@ fn main() -> ExitCode {
         Command::Run(args) => run::run(args),
         Command::Demo(args) => demo::run(args),
         Command::Bench(args) => bench::run(args),
+        Command::Perplexity(args) => perplexity::run(args),
         Command::Plan(args) => plan::run(args),
         Command::Check(args) => check::run(args),
         Command::Simulate(args) => simulate::run(args),
@@ -65,7 +70,7 @@ fn main() -> ExitCode {
     match result {
         Err(error) if !is_closed_pipe(&error) => {
             // If standard error is closed too, the status is all that is left to say.
-            let _ = writeln!(io::stderr(), "error: {}", explain(&error));
+            let _ = writeln!(io::stderr(), "error: {}{}", explain(&error), remedy::of(&error));
             ExitCode::FAILURE
         }
         _ => ExitCode::SUCCESS,

@@ -13,7 +13,8 @@ use crate::{bars, pictures};
 #[derive(clap::Args)]
 #[command(next_help_heading = "Model and device")]
 pub struct ModelArgs {
-    /// A name on the Hugging Face hub, or a folder. With --picture, the default is SmolVLM-256M
+    /// A name on the Hugging Face hub, a folder or a GGUF file. With --picture, the default is
+    /// SmolVLM-256M
     #[arg(
         long,
         short,

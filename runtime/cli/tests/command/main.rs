@@ -4,6 +4,7 @@ mod bench;
 mod check;
 mod demo;
 mod devices;
+mod formats;
 #[cfg(feature = "hub")]
 mod hub;
 mod pictures;

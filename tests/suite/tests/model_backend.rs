@@ -233,10 +233,10 @@ fn the_default_pool_suits_the_devices_memory() {
 #[cfg(target_os = "linux")]
 fn weights_larger_than_the_machine_are_refused_before_any_is_made() {
     let mut config = tiny::granite();
-    for field in ["hidden_size", "intermediate_size", "num_hidden_layers"] {
+    for field in ["hidden_size", "num_hidden_layers"] {
         config[field] = json!(1024);
     }
-    config["num_local_experts"] = json!(4096);
+    (config["num_local_experts"], config["intermediate_size"]) = (json!(256), json!(16_384));
     let started = |_| panic!("26 TB of weights began to load");
     let error = Model::load(cpu(), &tiny::checkpoint(&config, 1), started).unwrap_err();
     assert!(error.to_string().contains("has room for"), "{error}");

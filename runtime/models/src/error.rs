@@ -62,8 +62,10 @@ pub enum ModelError {
     /// The device has too little memory for the weights. `on_cpu` is their size there, if the
     /// device is a card and the host has room for them.
     #[error(
-        "the weights take {weights}, but {device} has room for {room}{}",
-        on_cpu.map(|size| format!("; on the CPU they take {size}, which fits")).unwrap_or_default()
+        "the weights take {}, but {device} has room for {}{}",
+        roughly(*weights),
+        roughly(*room),
+        on_cpu.map_or(String::new(), |x| format!("; on the CPU they take {} and fit", roughly(x)))
     )]
     TooLarge { weights: Bytes, room: Bytes, device: String, on_cpu: Option<Bytes> },
     /// One of the [`Limits`](crate::Limits), or of a probe's sizes, is out of range.
@@ -78,6 +80,11 @@ pub enum ModelError {
     /// The device failed.
     #[error(transparent)]
     Device(#[from] DeviceError),
+}
+
+fn roughly(size: Bytes) -> String {
+    const GIB: u64 = 1 << 30;
+    if size.0 < GIB { size.to_string() } else { format!("{:.2} GiB", size.0 as f64 / GIB as f64) }
 }
 
 impl ModelError {

@@ -65,8 +65,9 @@ impl<D: Device> Device for Rigged<D> {
         Ok(Rigged { inner, info: self.info(), hook: self.hook.clone() })
     }
 
+    /// Described as a card, it counts as cards do, which widen quantised weights.
     fn room_for(&self, dtype: Dtype, numbers: u64) -> Bytes {
-        self.inner.room_for(dtype, numbers)
+        self.inner.room_for(self.info.free_memory.map_or(dtype, |_| Dtype::Bf16), numbers)
     }
 
     fn guard(&mut self, guards: Guards) {

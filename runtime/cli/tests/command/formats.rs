@@ -69,5 +69,9 @@ fn weights_that_do_not_fit_are_refused_with_the_sizes_and_a_flag() {
     (config["hidden_size"], config["intermediate_size"]) = (json!(1 << 11), json!(1 << 18));
     config["num_hidden_layers"] = json!(1 << 10);
     tiny.write("config.json", config.to_string());
-    tiny.laneway("bench --random-weights").fails_with(&["take 12312.02 GiB", "has room for", "--model"]);
+    tiny.laneway("bench --random-weights").fails_with(&[
+        "take 12312.02 GiB",
+        "has room for",
+        "--model",
+    ]);
 }

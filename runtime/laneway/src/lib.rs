@@ -35,7 +35,8 @@
 //! | `hip` | The HIP device. It links ROCm |
 //! | `sycl` | The SYCL device. It needs Intel's DPC++ compiler and oneMKL |
 //! | `conformance` | `FoundDevice::test`: the checks that every device must pass |
-//! | `hub` | Models by name from the Hugging Face hub. Only this brings in HTTP and tokio |
+//! | `hub` | Models by name from the Hugging Face hub. It brings in HTTP and tokio |
+//! | `server` | `server`: OpenAI's routes for your axum app. It brings them in too |
 //! | `tower` | `EngineService`: an engine as a `tower::Service` |
 //!
 //! `cpu`, `cuda` and `hub` are on by default.
@@ -62,6 +63,8 @@ pub use laneway_device::groups::{ExpertMatmul, UnknownExpertMatmul};
 pub use laneway_engine::*;
 pub use laneway_models::{Config, Limits, ModelBackend, ModelError};
 pub use laneway_policies as policies;
+#[cfg(feature = "server")]
+pub use laneway_server as server;
 pub use laneway_text::{
     Answer, Delta, EncodedRows, Message, Part, PictureError, PictureFault, PictureFile, Role, Size,
     TextEngine, TextError, Tokenizer,
@@ -80,3 +83,7 @@ struct EmbeddingGuide;
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/pictures.md")]
 struct PicturesGuide;
+
+#[cfg(all(doctest, feature = "server"))]
+#[doc = include_str!("../../../docs/serving.md")]
+struct ServingGuide;

@@ -1,1 +1,35 @@
-//! OpenAI's routes over a Laneway engine.
+//! OpenAI's routes over a Laneway engine, as an axum router.
+//!
+//! ```
+//! use axum::{Router, routing::get};
+//! use laneway_server::Server;
+//! use laneway_text::TextEngine;
+//!
+//! fn app(engine: TextEngine) -> Router {
+//!     let llm = Server::new(engine, "granite").api_key("secret").router();
+//!     Router::new().route("/", get("Hello!")).nest("/llm", llm)
+//! }
+//! ```
+//!
+//! The routes work over any back end. They need a tokio runtime with its timer on.
+
+#![forbid(unsafe_code)]
+
+mod body;
+mod caller;
+mod choices;
+mod error;
+mod fields;
+mod json;
+mod limits;
+mod logprobs;
+mod metrics;
+mod order;
+mod reply;
+mod routes;
+mod server;
+
+pub use self::caller::Caller;
+pub use self::error::ApiError;
+pub use self::metrics::Metrics;
+pub use self::server::Server;

@@ -1,0 +1,141 @@
+//! Errors in OpenAI's shape, and which status each of the engine's gets.
+
+use std::fmt::Display;
+
+use axum::Json;
+use axum::http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
+use axum::http::{HeaderValue, StatusCode};
+use axum::response::{IntoResponse, Response};
+use laneway_engine::{Error, Failure, Fault, Refusal};
+use laneway_text::TextError;
+use serde_json::{Value, json};
+
+const PAST_CONTEXT: &str = "context_length_exceeded";
+
+/// A response with an error in OpenAI's shape.
+///
+/// One with status 429 or 503 carries `Retry-After`, and one with 401 `WWW-Authenticate`.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct ApiError {
+    status: StatusCode,
+    message: String,
+    param: Option<String>,
+    code: Option<&'static str>,
+}
+
+impl ApiError {
+    /// An error that tells the caller `message`.
+    pub fn new(status: StatusCode, message: impl Display) -> Self {
+        Self { status, message: message.to_string(), param: None, code: None }
+    }
+
+    /// A 401, for a caller whose key is missing or wrong.
+    pub fn unauthorized(message: impl Display) -> Self {
+        Self::new(StatusCode::UNAUTHORIZED, message).code("invalid_api_key")
+    }
+
+    /// Sets the `code` that programs tell errors apart by.
+    #[must_use]
+    pub fn code(self, code: &'static str) -> Self {
+        Self { code: Some(code), ..self }
+    }
+
+    pub(crate) fn bad_request(message: impl Display) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, message)
+    }
+
+    pub(crate) fn unavailable(message: impl Display) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, message)
+    }
+
+    pub(crate) fn internal(message: impl Display) -> Self {
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, message)
+    }
+
+    /// The field `param` is at fault. `fault` goes on from its name.
+    pub(crate) fn field(param: &str, fault: impl Display) -> Self {
+        Self::bad_request(format!("`{}` {fault}", clip(param))).param(param)
+    }
+
+    pub(crate) fn unsupported(param: &str, fault: impl Display) -> Self {
+        Self::field(param, fault).code("unsupported_parameter")
+    }
+
+    pub(crate) fn no_model(asked: &str, served: &str) -> Self {
+        let message = format!("there is no model `{}`: this server has `{served}`", clip(asked));
+        Self::new(StatusCode::NOT_FOUND, message).param("model").code("model_not_found")
+    }
+
+    pub(crate) fn param(self, param: &str) -> Self {
+        Self { param: Some(clip(param).to_owned()), ..self }
+    }
+
+    /// The body, which is also a stream's last event.
+    pub(crate) fn to_json(&self) -> Value {
+        let Self { status, message, param, code } = self;
+        let kind = match *status {
+            StatusCode::UNAUTHORIZED => "authentication_error",
+            StatusCode::TOO_MANY_REQUESTS => "rate_limit_error",
+            _ if status.is_server_error() => "server_error",
+            _ => "invalid_request_error",
+        };
+        json!({"error": {"message": message, "type": kind, "param": param, "code": code}})
+    }
+}
+
+/// As much of a caller's text as is worth quoting back.
+fn clip(text: &str) -> &str {
+    &text[..text.floor_char_boundary(200)]
+}
+
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        let mut response = (self.status, Json(self.to_json())).into_response();
+        let (name, value) = match self.status {
+            StatusCode::UNAUTHORIZED => (WWW_AUTHENTICATE, "Bearer"),
+            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => (RETRY_AFTER, "1"),
+            _ => return response,
+        };
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
+        response
+    }
+}
+
+impl From<Error> for ApiError {
+    fn from(error: Error) -> Self {
+        let busy = || Self::new(StatusCode::TOO_MANY_REQUESTS, &error);
+        match &error {
+            Error::Refused(refusal) => match refusal {
+                Refusal::QueueFull { .. } => busy().code("queue_full"),
+                Refusal::ByRule { .. } => busy().code("refused_by_policy"),
+                Refusal::ShuttingDown => Self::unavailable(refusal).code("shutting_down"),
+                Refusal::PastContext { .. } | Refusal::PastPool { .. } => {
+                    Self::bad_request(refusal).code(PAST_CONTEXT)
+                }
+                Refusal::BadSetting { setting, .. } => Self::bad_request(refusal).param(setting),
+                _ => Self::bad_request(refusal),
+            },
+            Error::Failed(Failure::TimedOut(_)) => {
+                Self::new(StatusCode::GATEWAY_TIMEOUT, &error).code("timeout")
+            }
+            Error::Failed(Failure::Aborted) => Self::unavailable(&error).code("shutting_down"),
+            Error::Failed(Failure::Stopped | Failure::Backend(Fault::Lost(_))) => {
+                Self::unavailable(&error).code("engine_lost")
+            }
+            _ => Self::internal(&error),
+        }
+    }
+}
+
+impl From<TextError> for ApiError {
+    fn from(error: TextError) -> Self {
+        match error {
+            TextError::PastContext { .. } | TextError::PicturesPastContext { .. } => {
+                Self::bad_request(error).code(PAST_CONTEXT)
+            }
+            TextError::File { .. } | TextError::Template(_) => Self::internal(error),
+            _ => Self::bad_request(error),
+        }
+    }
+}

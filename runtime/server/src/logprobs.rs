@@ -1,0 +1,102 @@
+//! Log-probabilities, in the shape that each route has for them.
+
+use std::borrow::Cow;
+
+use laneway_engine::{Token, TokenId};
+use laneway_text::Tokenizer;
+use serde::{Serialize, Serializer};
+
+/// JSON has no -∞, and OpenAI writes this in its place.
+const NEVER: f32 = -9999.0;
+
+#[derive(Serialize)]
+#[serde(untagged)]
+pub(crate) enum Logprobs<'a> {
+    Chat {
+        content: Vec<Chosen<'a>>,
+        refusal: (),
+    },
+    Text {
+        tokens: Vec<Cow<'a, str>>,
+        token_logprobs: Vec<f32>,
+        top_logprobs: Vec<ByName<'a>>,
+        text_offset: Vec<usize>,
+    },
+}
+
+#[derive(Serialize)]
+pub(crate) struct Chosen<'a> {
+    #[serde(flatten)]
+    entry: Entry<'a>,
+    top_logprobs: Vec<Entry<'a>>,
+}
+
+#[derive(Serialize)]
+struct Entry<'a> {
+    token: Cow<'a, str>,
+    logprob: f32,
+    bytes: &'a [u8],
+}
+
+/// An object from tokens to log-probabilities, likeliest first.
+pub(crate) struct ByName<'a>(Vec<Entry<'a>>);
+
+impl<'a> Logprobs<'a> {
+    pub fn chat(tokenizer: &'a Tokenizer, tokens: &[Token]) -> Self {
+        let chosen = |token: &Token| Chosen {
+            entry: Entry::new(tokenizer, token.id, token.logprob),
+            top_logprobs: alternatives(tokenizer, token),
+        };
+        Self::Chat { content: tokens.iter().map(chosen).collect(), refusal: () }
+    }
+
+    /// `offset` counts the answer's characters before `tokens`, and is moved past them.
+    pub fn text(tokenizer: &'a Tokenizer, answer: &[Token], offset: &mut usize) -> Self {
+        let (mut tokens, mut token_logprobs) = (Vec::new(), Vec::new());
+        let (mut top_logprobs, mut text_offset) = (Vec::new(), Vec::new());
+        for token in answer {
+            let entry = Entry::new(tokenizer, token.id, token.logprob);
+            tokens.push(entry.token.clone());
+            token_logprobs.push(entry.logprob);
+            text_offset.push(*offset);
+            *offset += entry.bytes.iter().filter(|&&byte| begins_a_character(byte)).count();
+
+            let mut top = alternatives(tokenizer, token);
+            top.extend(token.top.iter().all(|&(id, _)| id != token.id).then_some(entry));
+            top_logprobs.push(ByName(top));
+        }
+        Self::Text { tokens, token_logprobs, top_logprobs, text_offset }
+    }
+}
+
+fn alternatives<'a>(tokenizer: &'a Tokenizer, token: &Token) -> Vec<Entry<'a>> {
+    token.top.iter().map(|&(id, logprob)| Entry::new(tokenizer, id, logprob)).collect()
+}
+
+fn begins_a_character(byte: u8) -> bool {
+    byte & 0xc0 != 0x80
+}
+
+impl<'a> Entry<'a> {
+    /// Tokens with no text of their own still get names that tell them apart.
+    fn new(tokenizer: &'a Tokenizer, id: TokenId, logprob: f32) -> Self {
+        let bytes = tokenizer.bytes(id);
+        let token = match str::from_utf8(bytes) {
+            Ok("") => format!("token_id:{id}").into(),
+            Ok(text) => text.into(),
+            Err(_) => format!("bytes:{}", bytes.escape_ascii()).into(),
+        };
+        Self { token, logprob: logprob.max(NEVER), bytes }
+    }
+}
+
+impl Serialize for ByName<'_> {
+    /// Where two tokens are spelt alike, the likelier stands.
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let is_first = |&(at, entry): &(usize, &Entry<'_>)| {
+            self.0[..at].iter().all(|earlier| earlier.token != entry.token)
+        };
+        let entries = self.0.iter().enumerate().filter(is_first);
+        serializer.collect_map(entries.map(|(_, entry)| (&entry.token, entry.logprob)))
+    }
+}

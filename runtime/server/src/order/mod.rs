@@ -1,0 +1,170 @@
+//! From a request's body to what it asks of the engine.
+
+mod generation;
+mod messages;
+mod prompts;
+
+use std::sync::Arc;
+
+use laneway_engine::{Request, TokenId};
+use laneway_text::{Message, TextEngine};
+use serde_json::json;
+
+use self::generation::Generation;
+use crate::caller::Terms;
+use crate::fields::{Count, Fields};
+use crate::{ApiError, Caller, json, limits};
+
+/// Which of the two routes was called.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Api {
+    Chat,
+    Text,
+}
+
+/// A body that has been checked, and whose prompts are not yet tokenised.
+pub(crate) struct Order {
+    prompts: Vec<Prompt>,
+    generation: Generation,
+    /// Holds the fields that are about scheduling.
+    template: Request,
+    pub format: Format,
+}
+
+enum Prompt {
+    Chat(Vec<Message>),
+    Text(String),
+    Ids(Vec<TokenId>),
+}
+
+/// What the reply should look like.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Format {
+    pub api: Api,
+    pub logprobs: bool,
+    pub stream: bool,
+    /// Whether a stream ends with an event for the usage.
+    pub last_usage: bool,
+    /// Whether every event has the usage so far.
+    pub running_usage: bool,
+}
+
+/// The engine's requests: for each prompt, one for each of its choices.
+pub(crate) struct Batch {
+    pub requests: Vec<Vec<Request>>,
+    pub stops: Vec<Arc<str>>,
+}
+
+impl Order {
+    pub fn parse(api: Api, body: &[u8], model: &str, caller: &Caller) -> Result<Self, ApiError> {
+        let mut fields = Fields::of_body(json::parse(body)?)?;
+        if let Some(asked) = fields.take::<String>("model")?.filter(|asked| asked != model) {
+            return Err(ApiError::no_model(&asked, model));
+        }
+        let generation = Generation::take(api, &mut fields)?;
+        let format = Format::take(api, &mut fields, generation.has_logprobs())?;
+        let template = take_scheduling(&mut fields, caller)?;
+        let prompts = fields.require(if api == Api::Chat { "messages" } else { "prompt" })?;
+        refuse_the_rest(fields, generation.choices)?;
+
+        let prompts = match api {
+            Api::Chat => {
+                let salt = template.cache_salt.as_deref().unwrap_or_default();
+                vec![Prompt::Chat(messages::read(prompts, salt)?)]
+            }
+            Api::Text => prompts::read(prompts)?,
+        };
+        limits::CHOICES.check("n", prompts.len().saturating_mul(generation.choices as usize))?;
+        Ok(Self { prompts, generation, template, format })
+    }
+
+    /// Tokenises the prompts and decodes their pictures, off the executor.
+    pub async fn prepare(self, engine: &TextEngine) -> Result<Batch, ApiError> {
+        let Self { prompts, generation, template, .. } = self;
+        let mut requests = Vec::new();
+        for prompt in prompts {
+            let made = match prompt {
+                Prompt::Chat(messages) => engine.chat_async(messages).await?,
+                Prompt::Text(text) => engine.complete_async(text).await?,
+                Prompt::Ids(ids) => engine.ids(ids),
+            };
+            let mut request = template.clone();
+            (request.prompt, request.pictures) = (made.prompt, made.pictures);
+            request.stop_tokens = made.stop_tokens;
+            requests.push(generation.requests(request, engine.engine().capabilities())?);
+        }
+        Ok(Batch { requests, stops: generation.stops })
+    }
+}
+
+impl Format {
+    fn take(api: Api, fields: &mut Fields, logprobs: bool) -> Result<Self, ApiError> {
+        let stream = fields.flag("stream")?;
+        let mut format = Self { api, logprobs, stream, last_usage: false, running_usage: false };
+        if let Some(mut options) = fields.take::<Fields>("stream_options")? {
+            format.last_usage = options.flag("include_usage")?;
+            format.running_usage = options.flag("continuous_usage_stats")?;
+            options.ignore(&["include_obfuscation"]);
+            options.finish()?;
+        }
+        Ok(format)
+    }
+}
+
+fn take_scheduling(fields: &mut Fields, caller: &Caller) -> Result<Request, ApiError> {
+    let labels = fields.take::<Fields>("labels")?.map(|labels| labels.entries(limits::LABELS));
+    let labels = labels.transpose()?.into_iter().flatten();
+    let asked = Terms {
+        tenant: fields.take("user")?,
+        priority: fields.take("priority")?,
+        labels: labels.map(|(name, value)| (name.into(), value)).collect(),
+        first_token_target: fields.take("first_token_target_ms")?,
+        per_token_target: fields.take("per_token_target_ms")?,
+        timeout: fields.take("timeout_ms")?,
+    };
+    let mut request = Request::default();
+    caller.apply(asked, &mut request);
+    request.conversation = fields.take::<Arc<str>>("conversation")?.map(|it| caller.scope(&it));
+    request.cache_salt = caller.salt(fields.take::<Arc<str>>("cache_salt")?.as_deref());
+    Ok(request)
+}
+
+/// Clients and routers fill in defaults, so a feature that we lack passes if it is switched off.
+fn refuse_the_rest(mut fields: Fields, choices: u32) -> Result<(), ApiError> {
+    fields.ignore(&[
+        "metadata",
+        "parallel_tool_calls",
+        "prediction",
+        "prompt_cache_key",
+        "prompt_cache_options",
+        "prompt_cache_retention",
+        "safety_identifier",
+        "service_tier",
+        "store",
+    ]);
+    if fields.take::<Count<1>>("best_of")?.is_some_and(|Count(of)| of != 1 && of != choices) {
+        return Err(ApiError::unsupported("best_of", "is not supported, except as `n`"));
+    }
+    let idle = [
+        ("add_generation_prompt", &[json!(true)][..]),
+        ("continue_final_message", &[json!(false)]),
+        ("echo", &[json!(false)]),
+        ("function_call", &[json!("none"), json!("auto")]),
+        ("functions", &[json!([])]),
+        ("include_stop_str_in_output", &[json!(false)]),
+        ("modalities", &[json!(["text"])]),
+        ("response_format", &[json!({"type": "text"})]),
+        ("skip_special_tokens", &[json!(true)]),
+        ("suffix", &[json!("")]),
+        ("tool_choice", &[json!("none"), json!("auto")]),
+        ("tools", &[json!([])]),
+        // vllm-router adds these to every request. A model's reasoning stays in its content.
+        ("include_reasoning", &[json!(true)]),
+        ("no_stop_trim", &[json!(false)]),
+        ("return_hidden_states", &[json!(false)]),
+        ("separate_reasoning", &[json!(true), json!(false)]),
+        ("stream_reasoning", &[json!(true)]),
+    ];
+    idle.into_iter().try_for_each(|(name, idle)| fields.only_idle(name, idle))?;
+    fields.finish()
+}

@@ -1,0 +1,108 @@
+//! What each route does.
+
+use std::sync::Arc;
+
+use axum::extract::rejection::PathRejection;
+use axum::extract::{Path, Request, State};
+use axum::http::header::CONTENT_TYPE;
+use axum::http::request::Parts;
+use axum::http::{Method, StatusCode};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use laneway_engine::Health;
+use serde_json::{Value, json};
+use tokio::task::spawn_blocking;
+
+use crate::choices::Choices;
+use crate::metrics::load_gauges;
+use crate::order::{Api, Order};
+use crate::reply::Reply;
+use crate::{ApiError, Server, body};
+
+type Shared = State<Arc<Server>>;
+
+pub(crate) fn router() -> Router<Arc<Server>> {
+    Router::new()
+        .route("/v1/chat/completions", post(|server, request| answer(Api::Chat, server, request)))
+        .route("/v1/completions", post(|server, request| answer(Api::Text, server, request)))
+        .route("/v1/models", get(models))
+        .route("/v1/models/{*laneway_model}", get(model))
+        .route("/health", get(health))
+        .route("/metrics", get(metrics))
+        .method_not_allowed_fallback(async |method: Method| {
+            ApiError::new(StatusCode::METHOD_NOT_ALLOWED, format!("this route takes no {method}"))
+        })
+}
+
+/// If the client goes away, this future or the response's body is dropped, and the answers with it.
+async fn answer(api: Api, State(server): Shared, request: Request) -> Result<Response, ApiError> {
+    let (head, body) = request.into_parts();
+    let caller = match server.admit(&head).and_then(|it| check_health(&server).map(|()| it)) {
+        Ok(caller) => caller,
+        Err(error) => {
+            body::discard(&head.headers, body);
+            return Err(error);
+        }
+    };
+    let (body, share) = server.intake.receive(&head.headers, body).await?;
+    let (engine, model) = (&server.engine, server.model.clone());
+    let parse = move || (Order::parse(api, &body, &model, &caller), share);
+    let (order, share) = spawn_blocking(parse).await.map_err(ApiError::internal)?;
+    let order = order?;
+    let reply = Reply::new(server.model.clone(), engine.tokenizer().clone(), order.format);
+    let batch = order.prepare(engine).await?;
+    drop(share);
+
+    let span = tracing::info_span!("completion", id = reply.id);
+    let choices = span.in_scope(|| Choices::start(engine, batch))?;
+    reply.send(choices, server.keep_alive).await
+}
+
+async fn models(State(server): Shared, head: Parts) -> Result<Json<Value>, ApiError> {
+    server.admit(&head).map(|_| Json(json!({"object": "list", "data": [card(&server)]})))
+}
+
+/// A host that nests us may have parameters of its own in the path. Ours is the last.
+async fn model(
+    State(server): Shared,
+    head: Parts,
+    path: Result<Path<Vec<String>>, PathRejection>,
+) -> Result<Json<Value>, ApiError> {
+    let name = path.map_err(ApiError::bad_request)?.0.pop().unwrap_or_default();
+    server.admit(&head).and_then(|_| match name == *server.model {
+        true => Ok(Json(card(&server))),
+        false => Err(ApiError::no_model(&name, &server.model)),
+    })
+}
+
+fn card(server: &Server) -> Value {
+    let capabilities = server.engine.engine().capabilities();
+    json!({
+        "id": &*server.model,
+        "object": "model",
+        "created": server.created,
+        "owned_by": "laneway",
+        "max_model_len": capabilities.context.min(capabilities.pool()).0,
+    })
+}
+
+async fn health(State(server): Shared) -> Result<Json<Value>, ApiError> {
+    check_health(&server).map(|()| Json(json!({"status": "serving"})))
+}
+
+fn check_health(server: &Server) -> Result<(), ApiError> {
+    match server.engine.engine().health() {
+        Health::Serving => Ok(()),
+        Health::Draining => {
+            Err(ApiError::unavailable("the engine is draining").code("shutting_down"))
+        }
+        health => Err(ApiError::unavailable(health).code("engine_lost")),
+    }
+}
+
+async fn metrics(State(server): Shared) -> Response {
+    let mut text = load_gauges(&server.model, &server.engine.engine().report());
+    text.extend(server.metrics.as_ref().map(crate::Metrics::render));
+    ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response()
+}

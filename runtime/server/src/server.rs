@@ -1,0 +1,119 @@
+//! The routes' settings.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::http::request::Parts;
+use laneway_text::TextEngine;
+
+use crate::body::Intake;
+use crate::reply::unix_time;
+use crate::{ApiError, Caller, Metrics, caller, limits, routes};
+
+type Identify = dyn Fn(&Parts) -> Result<Caller, ApiError> + Send + Sync;
+
+/// OpenAI's routes over one engine.
+///
+/// | Route | Needs the key |
+/// |---|---|
+/// | `POST /v1/chat/completions`, `POST /v1/completions` | Yes |
+/// | `GET /v1/models`, `GET /v1/models/{name}` | Yes |
+/// | `GET /health`, `GET /metrics` | No |
+#[must_use]
+pub struct Server {
+    pub(crate) engine: TextEngine,
+    pub(crate) model: Arc<str>,
+    pub(crate) created: u64,
+    pub(crate) metrics: Option<Metrics>,
+    pub(crate) intake: Intake,
+    pub(crate) keep_alive: Duration,
+    api_key: Option<String>,
+    identify: Box<Identify>,
+}
+
+impl Server {
+    /// Serves `engine` under the name `model`, to anyone. You poll the engine's driver.
+    pub fn new(engine: TextEngine, model: impl Into<Arc<str>>) -> Self {
+        Self {
+            engine,
+            model: model.into(),
+            created: unix_time(),
+            metrics: None,
+            intake: Intake::new(limits::BODY),
+            keep_alive: Duration::from_secs(15),
+            api_key: None,
+            identify: Box::new(|_| Ok(Caller::trusted())),
+        }
+    }
+
+    /// Asks for `Authorization: Bearer KEY` on the `/v1` routes.
+    pub fn api_key(self, key: impl Into<String>) -> Self {
+        Self { api_key: Some(key.into()), ..self }
+    }
+
+    /// Has `hook` turn each caller of a `/v1` route away, or say how it is to be scheduled.
+    ///
+    /// It runs after the key is checked and before the body is read, and must not block. If your
+    /// authentication awaits something, do that in a layer, and read its extension here.
+    ///
+    /// ```
+    /// use laneway_server::{ApiError, Caller, Server};
+    ///
+    /// #[derive(Clone)]
+    /// struct Account {
+    ///     name: String,
+    ///     pays: bool,
+    /// }
+    ///
+    /// fn by_account(server: Server) -> Server {
+    ///     server.identify(|request| match request.extensions.get::<Account>() {
+    ///         Some(it) => Ok(Caller::new().tenant(&*it.name).priority(it.pays.into())),
+    ///         None => Err(ApiError::unauthorized("sign in first")),
+    ///     })
+    /// }
+    /// ```
+    pub fn identify(
+        self,
+        hook: impl Fn(&Parts) -> Result<Caller, ApiError> + Send + Sync + 'static,
+    ) -> Self {
+        Self { identify: Box::new(hook), ..self }
+    }
+
+    /// Shows these at `/metrics`, beside the three gauges of load that are always there.
+    pub fn metrics(self, metrics: Metrics) -> Self {
+        Self { metrics: Some(metrics), ..self }
+    }
+
+    /// Sets the largest body. The default is 64 MiB. axum's `DefaultBodyLimit` does not apply.
+    pub fn body_limit(self, bytes: usize) -> Self {
+        Self { intake: Intake::new(bytes), ..self }
+    }
+
+    /// Sets the longest silence on a stream, after which it gets a comment. The default is 15 s.
+    ///
+    /// A stream's status waits this long for the first token. A later error comes as an event.
+    pub fn keep_alive(self, interval: Duration) -> Self {
+        let day = Duration::from_secs(24 * 60 * 60);
+        Self { keep_alive: interval.clamp(Duration::from_millis(1), day), ..self }
+    }
+
+    /// The routes, to serve as they are, or to `merge` or `nest` in your app.
+    pub fn router<S: Clone + Send + Sync + 'static>(self) -> Router<S> {
+        routes::router().with_state(Arc::new(self))
+    }
+
+    pub(crate) fn admit(&self, request: &Parts) -> Result<Caller, ApiError> {
+        if let Some(key) = &self.api_key {
+            caller::check_key(key, &request.headers)?;
+        }
+        (self.identify)(request)
+    }
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Server").field("model", &self.model).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,125 @@
+//! Each stated limit, just within it and just past it.
+
+use std::convert::Infallible;
+
+use axum::body::{Body, Bytes};
+use futures::channel::oneshot;
+use futures::{StreamExt, stream};
+use serde_json::{Value, json};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use crate::disconnects::Listening;
+use crate::rig::{CHAT, Rig, TEXT, post, promptly, with};
+
+const TINY: &str = r#"{"prompt": "a", "max_tokens": 1}"#;
+
+fn named(count: usize, value: Value) -> Value {
+    (0..count).map(|name| (name.to_string(), value.clone())).collect()
+}
+
+#[tokio::test]
+async fn fields_are_taken_up_to_their_limits() {
+    let rig = Rig::new();
+    type Make = fn(usize) -> Value;
+    let limits: [(usize, &str, Make); 11] = [
+        (64, "stop strings", |n| json!({"stop": vec!["."; n]})),
+        (1024, "bytes", |n| json!({"stop": ".".repeat(n)})),
+        (1024, "bytes", |n| json!({"user": ".".repeat(n)})),
+        (1024, "bytes", |n| json!({"labels": {".".repeat(n): ""}})),
+        (64, "labels", |n| json!({"labels": named(n, json!(""))})),
+        (256, "stop tokens", |n| json!({"stop_token_ids": vec![0; n]})),
+        (128, "choices", |n| json!({"n": n})),
+        (128, "choices", |n| json!({"prompt": vec!["a"; n]})),
+        (128, "choices", |n| json!({"prompt": ["a", "b"], "n": n.div_ceil(2)})),
+        (
+            64,
+            "levels of nesting",
+            |n| json!({"metadata": (1..n).fold(json!(0), |it, _| json!([it]))}),
+        ),
+        (131_072, "JSON arrays and objects", |n| json!({"metadata": vec![json!([]); n - 2]})),
+    ];
+    for (most, things, make) in limits {
+        let body = |count| with(serde_json::from_str(TINY).unwrap(), make(count));
+        rig.post(TEXT, body(most)).await.json();
+        rig.post(TEXT, body(most + 1)).await.fails(400, &format!("limit of {most} {things}"));
+    }
+}
+
+/// The test's model is too small for these, so within the limit the next check refuses them.
+#[tokio::test]
+async fn messages_and_biases_are_counted_before_they_are_read() {
+    let rig = Rig::new();
+    let chat = |count| json!({"messages": vec![0; count]});
+    rig.post(CHAT, chat(16_384)).await.fails(400, "`messages[0]` must be an object");
+    rig.post(CHAT, chat(16_385)).await.fails(400, "limit of 16384 messages");
+    let biased = |count| json!({"prompt": "a", "logit_bias": named(count, json!(1))});
+    rig.post(TEXT, biased(4096)).await.fails(400, "ids are below 260");
+    rig.post(TEXT, biased(4097)).await.fails(400, "limit of 4096 biases");
+}
+
+/// None of these is closed, so a parser that went on would report that.
+#[tokio::test]
+async fn parsing_stops_where_a_limit_is_passed() {
+    let rig = Rig::new();
+    rig.send(post(TEXT, "[".repeat(1 << 20))).await.fails(400, "nesting at line 1 column 65");
+    let ids = format!("[{}", "0,".repeat(1 << 22));
+    rig.send(post(TEXT, ids)).await.fails(400, "limit of 2097152 JSON values");
+}
+
+#[tokio::test]
+async fn a_body_is_taken_up_to_its_limit_whether_or_not_its_length_is_told() {
+    let rig = Rig::with(|server| server.body_limit(100));
+    let chunked = |text: String| Body::from_stream(stream::iter([Ok::<_, Infallible>(text)]));
+    for body in [Body::from, chunked] {
+        rig.send(post(TEXT, body(format!("{TINY:100}")))).await.json();
+        rig.send(post(TEXT, body(format!("{TINY:101}")))).await.fails(413, "limit of 100 bytes");
+    }
+}
+
+#[tokio::test]
+async fn a_body_past_64_mib_is_refused_from_its_header() {
+    let rig = Rig::new();
+    let server = Listening::new(&rig).await;
+    for (length, status) in [(64 << 20, b"HTTP/1.1 100"), ((64 << 20) + 1, b"HTTP/1.1 413")] {
+        let mut connection = server.begin(length, "Expect: 100-continue\r\n").await;
+        let mut start = [0; 12];
+        promptly(connection.read_exact(&mut start)).await.unwrap();
+        assert_eq!(&start, status);
+    }
+}
+
+#[tokio::test]
+async fn a_client_that_sends_all_before_it_reads_still_gets_the_error() {
+    for (key, status) in [("sesame", b"HTTP/1.1 413"), ("wrong", b"HTTP/1.1 401")] {
+        let rig = Rig::with(|server| server.body_limit(100).api_key("sesame"));
+        let (server, body) = (Listening::new(&rig).await, vec![b' '; 32 << 20]);
+        let mut connection =
+            server.begin(body.len(), &format!("Authorization: Bearer {key}\r\n")).await;
+        let mut start = [0; 12];
+        promptly(connection.write_all(&body)).await.unwrap();
+        promptly(connection.read_exact(&mut start)).await.unwrap();
+        assert_eq!(&start, status);
+    }
+}
+
+#[tokio::test]
+async fn bodies_on_their_way_in_share_a_budget_that_comes_back() {
+    let rig = Rig::with(|server| server.body_limit(100));
+    let mut uploads = Vec::new();
+    for _ in 0..16 {
+        let ((taken, was_taken), (end, ended)) = (oneshot::channel(), oneshot::channel::<()>());
+        let rest = stream::once(async move {
+            taken.send(()).unwrap();
+            ended.await.map(|()| Bytes::new())
+        });
+        let chunks = stream::iter([Ok(format!("{TINY:100}").into())]).chain(rest);
+        uploads.push((rig.send(post(TEXT, Body::from_stream(chunks))), end));
+        promptly(was_taken).await.unwrap();
+    }
+    rig.send(post(TEXT, TINY)).await.fails(503, "too many large requests");
+    for (reply, end) in uploads {
+        end.send(()).unwrap();
+        reply.await.json();
+    }
+    rig.send(post(TEXT, format!("{TINY:100}"))).await.json();
+}

@@ -1,0 +1,222 @@
+//! A server over a model that recites the alphabet, and what its scheduler has seen.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::body::{Body, to_bytes};
+use axum::http::{self, HeaderMap};
+use futures::executor::block_on;
+use laneway_engine::{
+    Adapter, Builder, Ending, Engine, Event, Fault, Request, Rows, TokenId, Tokens, View,
+};
+use laneway_server::{Metrics, Server};
+use laneway_text::{TextEngine, Tokenizer};
+use serde_json::{Value, json};
+use tokio::sync::{Semaphore, watch};
+use tokio::task::JoinHandle;
+use tower::ServiceExt;
+
+pub const CHAT: &str = "/v1/chat/completions";
+pub const TEXT: &str = "/v1/completions";
+pub const MODEL: &str = "acme/abc";
+pub const CONTEXT: u32 = 256;
+/// The most ids in one call of the model.
+pub const CHUNK: usize = 16;
+
+/// Ids below 256 are bytes, and these follow.
+const SPECIAL: [&str; 4] = ["<|system|>", "<|user|>", "<|assistant|>", "<|end|>"];
+pub const SYSTEM: TokenId = 256;
+pub const USER: TokenId = 257;
+pub const ASSISTANT: TokenId = 258;
+pub const END: TokenId = 259;
+
+/// A letter is followed by the next, `z` by the end, and all else by `a`. `_` is the runner-up.
+/// `!` fails its request, and `#` loses the device.
+fn forward(ids: &[TokenId]) -> Result<Vec<f32>, Fault> {
+    let next = match u8::try_from(ids[ids.len() - 1]) {
+        Ok(b'!') => return Err(Fault::step("a bad row")),
+        Ok(b'#') => return Err(Fault::lost("the card fell off the bus")),
+        Ok(b'z') => END as usize,
+        Ok(letter @ b'a'..=b'y') => usize::from(letter + 1),
+        _ => b'a'.into(),
+    };
+    let mut logits = vec![-30.0; 260];
+    (logits[next], logits[usize::from(b'_')]) = (0.75_f32.ln(), 0.25_f32.ln());
+    Ok(logits)
+}
+
+fn tokenizer() -> Tokenizer {
+    let bytes = (0..=255).map(|byte| format!("<0x{byte:02X}>"));
+    let vocab: Value = bytes.chain(SPECIAL.map(String::from)).zip(0..).collect();
+    let added = SPECIAL.iter().zip(SYSTEM..).map(|(content, id)| {
+        json!({"id": id, "content": content, "special": true, "normalized": false,
+            "single_word": false, "lstrip": false, "rstrip": false})
+    });
+    let json = json!({
+        "added_tokens": added.collect::<Value>(),
+        "model": {"type": "BPE", "vocab": vocab, "merges": [], "byte_fallback": true},
+        "decoder": {"type": "ByteFallback"},
+    });
+    let template =
+        "{% for m in messages %}<|{{ m.role }}|>{{ m.content }}<|end|>{% endfor %}<|assistant|>";
+    Tokenizer::from_json(&json.to_string(), Some(template)).unwrap()
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Seen {
+    pub requests: Vec<Request>,
+    pub endings: Vec<Ending>,
+    /// Calls of the model that have begun.
+    pub calls: usize,
+}
+
+pub struct Rig {
+    pub app: Router,
+    pub engine: Engine,
+    pub driver: JoinHandle<()>,
+    /// Each call of the model takes a permit, until it is closed.
+    pub gate: Arc<Semaphore>,
+    seen: watch::Sender<Seen>,
+}
+
+impl Rig {
+    pub fn new() -> Self {
+        Self::with(|server| server)
+    }
+
+    pub fn with(server: impl FnOnce(Server) -> Server) -> Self {
+        let rig = Self::gated(4, |engine| engine, server);
+        rig.gate.close();
+        rig
+    }
+
+    /// A rig whose model waits at the gate.
+    pub fn gated(
+        slots: u32,
+        engine: impl FnOnce(Builder) -> Builder,
+        server: impl FnOnce(Server) -> Server,
+    ) -> Self {
+        let (gate, seen) = (Arc::new(Semaphore::new(0)), watch::Sender::new(Seen::default()));
+        let (model_gate, model_seen, events) = (gate.clone(), seen.clone(), seen.clone());
+        let adapter = Adapter::new(260, Tokens(CONTEXT)).slots(slots).max_rows(Rows::of(CHUNK));
+        let backend = adapter.spawn(move |(): &mut (), ids: &[TokenId]| {
+            model_seen.send_modify(|seen| seen.calls += 1);
+            block_on(model_gate.acquire()).into_iter().for_each(|permit| permit.forget());
+            forward(ids)
+        });
+        let observer = move |_: &View, event: &Event<'_>| {
+            events.send_modify(|seen| match event {
+                Event::Arrived(job) => seen.requests.push(Request::clone(&job.request)),
+                Event::Ended { ending, .. } => seen.endings.push(Ending::clone(ending)),
+                _ => {}
+            });
+        };
+        let metrics = Metrics::new();
+        let builder = Engine::builder(backend.unwrap()).observer(observer);
+        let (engine, driver) = engine(builder.recorder(metrics.clone())).build().unwrap();
+        let text = TextEngine::new(engine.clone(), tokenizer()).with_stop_tokens(&[END]);
+        let app = server(Server::new(text, MODEL).metrics(metrics)).router();
+        Self { app, engine, driver: tokio::spawn(driver), gate, seen }
+    }
+
+    pub fn seen(&self) -> Seen {
+        self.seen.borrow().clone()
+    }
+
+    pub fn last_request(&self) -> Request {
+        self.seen().requests.pop().unwrap()
+    }
+
+    /// Waits until `holds`. It is tried again after each of the scheduler's events.
+    pub async fn until(&self, holds: impl Fn(&Seen) -> bool) {
+        let mut seen = self.seen.subscribe();
+        promptly(seen.wait_for(holds)).await.unwrap();
+    }
+
+    /// Sends a request, whether or not the reply is awaited.
+    pub fn send(&self, request: http::Request<Body>) -> impl Future<Output = Reply> + use<> {
+        let response = self.app.clone().oneshot(request);
+        let reply = tokio::spawn(async { Reply::of(response.await.unwrap()).await });
+        async { promptly(reply).await.unwrap() }
+    }
+
+    pub fn get(&self, path: &str) -> impl Future<Output = Reply> + use<> {
+        self.send(http::Request::get(path).body(Body::empty()).unwrap())
+    }
+
+    /// Posts `body`, for a greedy answer unless it says otherwise.
+    pub fn post(&self, path: &str, body: Value) -> impl Future<Output = Reply> + use<> {
+        self.send(post(path, greedy(body).to_string()))
+    }
+}
+
+impl Drop for Rig {
+    fn drop(&mut self) {
+        self.gate.close();
+    }
+}
+
+/// Fails a test that would hang.
+pub async fn promptly<T>(future: impl Future<Output = T>) -> T {
+    tokio::time::timeout(Duration::from_secs(120), future).await.expect("it hangs")
+}
+
+pub fn post(path: &str, body: impl Into<Body>) -> http::Request<Body> {
+    http::Request::post(path).body(body.into()).unwrap()
+}
+
+pub fn greedy(body: Value) -> Value {
+    with(json!({"temperature": 0}), body)
+}
+
+pub fn with(mut body: Value, more: Value) -> Value {
+    body.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    body
+}
+
+/// A chat of one message, with `more` fields.
+pub fn hello(more: Value) -> Value {
+    with(json!({"model": MODEL, "messages": [{"role": "user", "content": "hi"}]}), more)
+}
+
+#[derive(Debug)]
+pub struct Reply {
+    pub status: u16,
+    pub headers: HeaderMap,
+    pub text: String,
+}
+
+impl Reply {
+    pub async fn of(response: http::Response<Body>) -> Self {
+        let (head, body) = response.into_parts();
+        let text = String::from_utf8(to_bytes(body, usize::MAX).await.unwrap().into()).unwrap();
+        Self { status: head.status.as_u16(), headers: head.headers, text }
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        assert_eq!(self.status, 200, "{}", self.text);
+        serde_json::from_str(&self.text).unwrap()
+    }
+
+    /// The events before `[DONE]`, which must come last.
+    #[track_caller]
+    pub fn events(&self) -> Vec<Value> {
+        assert_eq!(self.headers["content-type"], "text/event-stream", "{}", self.text);
+        let lines = self.text.strip_suffix("data: [DONE]\n\n").unwrap().lines();
+        let data = lines.filter_map(|line| line.strip_prefix("data: "));
+        data.map(|data| serde_json::from_str(data).unwrap()).collect()
+    }
+
+    /// It must be an error in OpenAI's shape, with this status and these words. Returns it.
+    #[track_caller]
+    pub fn fails(&self, status: u16, words: &str) -> Value {
+        assert_eq!(self.status, status, "{}", self.text);
+        let error = serde_json::from_str::<Value>(&self.text).unwrap()["error"].take();
+        assert!(error["message"].as_str().unwrap().contains(words), "{words:?} in {error}");
+        assert!(error["type"].is_string() && error.get("param").and(error.get("code")).is_some());
+        assert_eq!(self.headers.contains_key("retry-after"), matches!(status, 429 | 503));
+        error
+    }
+}

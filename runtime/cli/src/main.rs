@@ -18,6 +18,8 @@ mod prompt;
 mod remedy;
 mod replay;
 mod run;
+#[cfg(unix)]
+mod serve;
 mod simulate;
 mod table;
 mod traffic;
@@ -34,6 +36,9 @@ use clap::Parser;
 enum Command {
     /// Stream a model's answer to one prompt
     Run(run::Args),
+    /// Serve a model behind OpenAI's API
+    #[cfg(unix)]
+    Serve(serve::Args),
     /// Watch a long prompt arrive beside four live streams, under two policies
     Demo(demo::Args),
     /// Measure reading, decoding, and how long a read stalls the streams beside it
@@ -57,6 +62,8 @@ enum Command {
 fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Run(args) => run::run(args),
+        #[cfg(unix)]
+        Command::Serve(args) => serve::run(args),
         Command::Demo(args) => demo::run(args),
         Command::Bench(args) => bench::run(args),
         Command::Perplexity(args) => perplexity::run(args),

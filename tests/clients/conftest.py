@@ -1,0 +1,18 @@
+"""The server that most tests share."""
+
+from collections.abc import Iterator
+
+import pytest
+from openai import OpenAI
+from servers import KEY, Replica, serve
+
+
+@pytest.fixture(scope="session")
+def server() -> Iterator[Replica]:
+    with serve("--api-key", KEY, "--slots", "4", "--kv-tokens", "4096") as replica:
+        yield replica
+
+
+@pytest.fixture
+def client(server: Replica) -> OpenAI:
+    return server.client

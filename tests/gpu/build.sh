@@ -1,19 +1,20 @@
 #!/usr/bin/env bash
-# Builds the programs that check.py runs into one folder, which can be copied to a machine that
-# has a GPU and no Rust.
+# Builds all that check.py runs into one folder, which can be copied to a machine that has an NVIDIA
+# GPU and no Rust. The programs are linked against ROCm, and run with the stand-in beside them.
+#
+#     tests/gpu/build.sh [FOLDER [PROFILE]]
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 folder=${1:-target/gpu}
-mkdir -p "$folder"
+# shellcheck source=tests/stand-ins/toolchains.sh
+. tests/stand-ins/toolchains.sh
+tests/stand-ins/build.sh "$folder" hip-on-cuda
 
-# Builds one program with these arguments to cargo, and copies it to the folder as $1.
-collect() {
-    local built
-    built=$(cargo "${@:2}" --release --message-format=json-render-diagnostics |
-        sed -n 's/.*"executable":"\([^"]*\)".*/\1/p')
-    strip -o "$folder/$1" "$built"
-}
+built=$("${CARGO:-cargo}" build --profile "${2:-release}" --message-format=json-render-diagnostics \
+    --package laneway-cli --package laneway-gpu-probe --bins --test gpus --no-default-features \
+    --features laneway-cli/cuda,laneway-cli/hip,laneway-gpu-probe/hip |
+    sed -n 's/.*"executable":"\([^"]*\)".*/\1/p')
 
-collect conformance test --no-run -p laneway-cuda --test conformance
-collect probe build -p laneway-gpu-probe
-collect laneway build -p laneway-cli --no-default-features --features cuda
+strip -o "$folder/tests" "$(grep '/gpus-[^/]*$' <<<"$built")"
+strip -o "$folder/probe" "$(grep '/laneway-gpu-probe$' <<<"$built")"
+strip -o "$folder/laneway" "$(grep '/laneway$' <<<"$built")"

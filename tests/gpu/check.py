@@ -2,66 +2,136 @@
 
     tests/gpu/build.sh && python3 tests/gpu/check.py
 
-It needs PyTorch, transformers, accelerate, compute-sanitizer, and a GPU with 80 GB.
+It needs PyTorch, transformers, accelerate, compute-sanitizer, and an NVIDIA GPU with 80 GB.
+Each part has a process, and those that aren't timed share the GPU as far as its memory allows.
 """
 
 import argparse
-import gc
+import contextlib
+import math
+import os
+import signal
+import subprocess
 import sys
 import tempfile
 import time
-import traceback
 from pathlib import Path
 
-import torch
-import transformers
+from parts import PARTS
 
-import accuracy
-import checkpoint
-import exactness
-import operations
-import speed
-from harness import Harness
 
-PARTS = {
-    "conformance": operations.conformance,
-    "accuracy": accuracy.check,
-    "same-answer": exactness.check,
-    "speed": speed.check,
-    "stall": speed.stall,
-    "sanitizer": operations.sanitizer,
-}
+class Job:
+    """A part's process, which waits until it is started."""
+
+    def __init__(self, name: str, programs: Path, scratch: Path) -> None:
+        self.name, self.part, self.started = name, PARTS[name], math.inf
+        self._log = scratch / f"{name}.log"
+        script = Path(__file__).with_name("parts.py")
+        with self._log.open("w") as log:
+            self._process = subprocess.Popen(
+                [sys.executable, script, name, programs, scratch],
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                env=os.environ | {"HF_HUB_DISABLE_PROGRESS_BARS": "1"},
+                bufsize=0,
+                process_group=0,
+            )
+
+    def start(self, now: float) -> None:
+        """Tells it to go on."""
+        self.started = now
+        assert self._process.stdin
+        with contextlib.suppress(BrokenPipeError):
+            self._process.stdin.write(b"\n")
+
+    def has_ended(self) -> bool:
+        """Whether it has ended by itself."""
+        return self._process.poll() is not None
+
+    def stop(self) -> None:
+        """Ends it, with every program that it started."""
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+
+    def report(self, now: float) -> str:
+        """Stops it, prints what it found, and returns its verdict."""
+        verdict = {None: "out of time", 0: "passed"}.get(self._process.poll(), "failed")
+        self.stop()
+        print(f"\n{self.name}: {verdict}, from {self.started:.0f} s to {now:.0f} s")
+        print(self._log.read_text(errors="replace"), end="", flush=True)
+        return verdict
+
+
+def startable(waiting: list[Job], running: list[Job], gigabytes: float) -> Job | None:
+    """The first job that can start now. None goes ahead of one that is timed."""
+    taken = sum(job.part.gigabytes or math.inf for job in running)
+    written = all(job.name != "checkpoint" for job in waiting + running)
+    for job in waiting:
+        if not running:
+            return job
+        if job.part.gigabytes is None:
+            break
+        # One that waits for the checkpoint keeps its share of the memory.
+        if taken + job.part.gigabytes <= gigabytes:
+            if written or not job.part.reads_checkpoint:
+                return job
+            taken += job.part.gigabytes
+    return None
+
+
+def run(jobs: list[Job], gigabytes: float, seconds: float) -> dict[str, str]:
+    """Runs the jobs for at most `seconds`, and none for more than half. Returns their verdicts."""
+    verdicts = {job.name: "not started" for job in jobs}
+    waiting, running, origin = list(jobs), list[Job](), time.monotonic()
+    while waiting or running:
+        now = time.monotonic() - origin
+        for job in list(running):
+            if job.has_ended() or now > min(seconds, job.started + seconds / 2):
+                running.remove(job)
+                verdicts[job.name] = job.report(now)
+        if now > seconds:
+            break
+        while next_job := startable(waiting, running, gigabytes):
+            waiting.remove(next_job)
+            running.append(next_job)
+            next_job.start(now)
+        time.sleep(0.05)
+    return verdicts
+
+
+def free_gigabytes() -> float:
+    """The first GPU's free memory, less a margin."""
+    query = ["nvidia-smi", "--query-gpu=memory.free", "--format=csv,noheader,nounits"]
+    return float(subprocess.check_output(query, text=True).split()[0]) / 1024 - 3
 
 
 def main() -> int:
-    """Runs the parts in turn. One that breaks is a failure, and the others still run."""
+    """Runs the parts. One that breaks is a failure, and the others still run."""
     parser = argparse.ArgumentParser(description="Does every check that needs a GPU.")
     parser.add_argument("--programs", type=Path, default="target/gpu", help="build.sh's folder")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS, help="default: all")
+    parser.add_argument("--seconds", type=float, default=1200, help="when to give up")
     options = parser.parse_args()
-    if not torch.cuda.is_available():
-        parser.error("PyTorch finds no GPU")
     if not options.programs.is_dir():
         parser.error(f"{options.programs} is missing: run tests/gpu/build.sh")
+    try:
+        gigabytes = free_gigabytes()
+    except (OSError, subprocess.CalledProcessError, ValueError) as error:
+        parser.error(f"nvidia-smi finds no GPU: {error}")
 
-    versions = f"PyTorch {torch.__version__}, transformers {transformers.__version__}"
-    print(f"{torch.cuda.get_device_name()}, {versions}; random weights of Granite's shape")
-    torch.manual_seed(0)
-    with tempfile.TemporaryDirectory() as scratch, torch.no_grad():
-        harness = Harness(options.programs.resolve(), Path(scratch), torch.device("cuda"))
-        checkpoint.write(harness.model, harness.device)
-        for part in options.parts:
-            print(f"\n{part}", flush=True)
-            start = time.monotonic()
-            try:
-                PARTS[part](harness)
-            except Exception:  # noqa: BLE001
-                harness.judge(False, traceback.format_exc(limit=-4))
-            gc.collect()
-            torch.cuda.empty_cache()
-            harness.note(f"({time.monotonic() - start:.0f} s)")
-    print(f"\n{len(harness.failures)} checks failed" if harness.failures else "\nall checks passed")
-    return 1 if harness.failures else 0
+    names = set(options.parts)
+    if any(PARTS[name].reads_checkpoint for name in names):
+        names.add("checkpoint")
+    with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
+        jobs = []
+        for name in filter(names.__contains__, PARTS):
+            jobs.append(Job(name, options.programs.resolve(), Path(scratch)))
+            stack.callback(jobs[-1].stop)
+        verdicts = run(jobs, gigabytes, options.seconds)
+    print("\n" + "; ".join(f"{name}: {verdict}" for name, verdict in verdicts.items()))
+    return 0 if set(verdicts.values()) == {"passed"} else 1
 
 
 if __name__ == "__main__":

@@ -6,11 +6,14 @@ is sharp, and each block is large enough to matter but not to blow bf16's own er
 
 import json
 import math
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors.torch import save_file
+
+from harness import Harness
 
 CONFIG: dict[str, Any] = {
     "architectures": ["GraniteMoeForCausalLM"],
@@ -81,3 +84,10 @@ def write(folder: Path, device: torch.device, **changes: int) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "config.json").write_text(json.dumps(config, indent=2))
     save_file(weights, folder / "model.safetensors", metadata={"format": "pt"})
+
+
+def write_shared(harness: Harness) -> None:
+    """Writes the checkpoint that several parts read."""
+    write(harness.model, harness.device)
+    harness.note(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
+    harness.note(f"transformers {version('transformers')}; random weights of Granite's shape")

@@ -1,5 +1,6 @@
 """Runs Laneway's programs, and keeps the verdicts."""
 
+import os
 import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -22,14 +23,24 @@ class Harness:
         """The random checkpoint's folder."""
         return self.scratch / "model"
 
+    def start(
+        self, program: str, *arguments: object, under: Sequence[str] = ()
+    ) -> "subprocess.Popen[str]":
+        """Starts one of the built programs, with the stand-in in place of ROCm."""
+        command = [*under, str(self.programs / program), *map(str, arguments)]
+        path = [str(self.programs / "hip-on-cuda"), os.environ.get("LD_LIBRARY_PATH")]
+        environment = os.environ | {"LD_LIBRARY_PATH": os.pathsep.join(filter(None, path))}
+        pipe = subprocess.PIPE
+        return subprocess.Popen(command, stdout=pipe, stderr=pipe, text=True, env=environment)
+
     def run(self, program: str, *arguments: object, under: Sequence[str] = ()) -> str:
         """Runs one of the built programs to its end, and returns what it printed."""
-        command = [*under, str(self.programs / program), *map(str, arguments)]
-        done = subprocess.run(command, capture_output=True, text=True, timeout=300, check=False)
-        if done.returncode != 0:
-            said = f"{done.stdout[-1500:]}\n{done.stderr[-1500:]}"
-            raise RuntimeError(f"{' '.join(command)} exited with {done.returncode}:\n{said}")
-        return done.stdout
+        process = self.start(program, *arguments, under=under)
+        out, errors = process.communicate()
+        if process.returncode != 0:
+            said = f"{out[-1000:]}\n{errors[-1000:]}"
+            raise RuntimeError(f"{program} {arguments} exited with {process.returncode}:\n{said}")
+        return out
 
     def judge(self, passed: bool, finding: str) -> None:
         """Prints a finding, and remembers it if it is a failure."""

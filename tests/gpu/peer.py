@@ -8,14 +8,14 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-import transformers
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from transformers import AttentionInterface, AutoModelForCausalLM, StaticCache
 
 
 def load(folder: Path, device: torch.device, **options: Any) -> Any:
     """The checkpoint's model, in bf16 and with the default kernels unless told otherwise."""
     options = {"dtype": torch.bfloat16} | options
-    return transformers.AutoModelForCausalLM.from_pretrained(folder, device_map=device, **options)
+    return AutoModelForCausalLM.from_pretrained(folder, device_map=device, **options)
 
 
 class Float32:
@@ -23,7 +23,7 @@ class Float32:
 
     def __init__(self, folder: Path, device: torch.device) -> None:
         self.spreads: list[float] = []
-        transformers.AttentionInterface.register("watched", self._attend)
+        AttentionInterface.register("watched", self._attend)
         self._model = load(
             folder,
             device,
@@ -96,7 +96,7 @@ def decode_seconds(model: Any, streams: int, context: int) -> float:
     times = []
     for experts in ("grouped_mm", "batched_mm"):
         # Each replay appends a position.
-        cache = transformers.StaticCache(config=model.config, max_cache_len=context + 32)
+        cache = StaticCache(config=model.config, max_cache_len=context + 32)
         model(ids, past_key_values=cache, logits_to_keep=1)
         inputs = {
             "input_ids": ids[:, :1].clone(),

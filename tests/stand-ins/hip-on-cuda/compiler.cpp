@@ -1,8 +1,10 @@
 // hiprtc, by way of NVRTC.
 
+#include <dlfcn.h>
 #include <hip/hiprtc.h>
 #include <nvrtc.h>
 
+#include <cstdio>
 #include <string>
 #include <vector>
 
@@ -30,6 +32,12 @@ hiprtcResult answer(nvrtcResult status) {
 
 hiprtcResult hiprtcCreateProgram(hiprtcProgram* program, const char* source, const char* name,
                                  int count, const char** headers, const char** names) {
+    const int everywhere = RTLD_LAZY | RTLD_GLOBAL;
+    if (!dlopen("libnvrtc.so", everywhere) && !dlopen("libnvrtc.so.13", everywhere) &&
+        !dlopen("libnvrtc.so.12", everywhere)) {
+        std::fprintf(stderr, "%s\n", dlerror());
+        return HIPRTC_ERROR_PROGRAM_CREATION_FAILURE;
+    }
     const std::string whole = PRELUDE + std::string(source);
     auto* made = reinterpret_cast<nvrtcProgram*>(program);
     return answer(nvrtcCreateProgram(made, whole.c_str(), name, count, headers, names));

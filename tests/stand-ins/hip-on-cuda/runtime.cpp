@@ -1,6 +1,7 @@
 // The calls of the HIP runtime that Laneway makes, forwarded to the first GPU of the CUDA driver.
 
 #include <cuda.h>
+#include <dlfcn.h>
 #include <hip/hip_runtime_api.h>
 
 #include <cstdio>
@@ -24,6 +25,7 @@ struct Gpu {
     CUresult status = open();
 
     CUresult open() {
+        if (!dlopen("libcuda.so.1", RTLD_LAZY | RTLD_GLOBAL)) return CUDA_ERROR_NO_DEVICE;
         TRY(cuInit(0));
         TRY(cuDeviceGet(&device, 0));
         return cuDevicePrimaryCtxRetain(&context, device);

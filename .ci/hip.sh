@@ -1,0 +1,57 @@
+#!/usr/bin/env bash
+# Checks the HIP back end with no GPU: against ROCm's own runtime, and then through the stand-ins,
+# which run its kernels on the CPU. It needs micromamba, apt-get, g++ and Python.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+# shellcheck source=tests/stand-ins/toolchains.sh
+. tests/stand-ins/toolchains.sh
+cargo=${CARGO:-cargo}
+stand_ins=$PWD/target/stand-ins
+
+tests/stand-ins/build.sh "$stand_ins" hip-on-cuda cuda-on-cpu
+
+# Builds with these arguments to cargo, and prints the programs' paths.
+programs() {
+    "$cargo" "$@" --message-format=json-render-diagnostics |
+        sed -n 's/.*"executable":"\([^"]*\)".*/\1/p'
+}
+
+# With --workspace, what `cargo test --workspace` built is reused.
+"$cargo" clippy --package laneway-hip --features rocm --all-targets -- -D warnings
+units=$(programs test --no-run --package laneway-hip --features rocm --lib)
+built=$(programs build --workspace --features laneway-cli/hip,laneway-gpu-probe/hip \
+    --bin laneway --test gpus)
+laneway=$(grep '/laneway$' <<<"$built")
+tests=$(grep '/gpus-[^/]*$' <<<"$built")
+
+with_rocm() { LD_LIBRARY_PATH=$HIP_PATH/lib "$@"; }
+with_stand_ins() { LD_LIBRARY_PATH=$stand_ins/hip-on-cuda:$stand_ins/cuda-on-cpu "$@"; }
+
+echo "The conformance suite on the CPU, with waves of 64"
+with_stand_ins "$tests" --ignored --exact hip::conforms_in_exact_mode >"$stand_ins/log" 2>&1 &
+suite=$!
+trap 'kill $suite 2>/dev/null || true' EXIT
+
+echo "ROCm's runtime is linked, and compiles every kernel"
+with_rocm ldd "$laneway" | grep -F "$HIP_PATH/lib/libamdhip64.so"
+with_rocm "$units"
+
+echo "With no AMD GPU, --device hip says so"
+model=$stand_ins/config.json
+echo '{"model_type": "llama", "vocab_size": 99, "num_hidden_layers": 1, "hidden_size": 64,
+    "intermediate_size": 64, "num_attention_heads": 1, "max_position_embeddings": 512}' >"$model"
+bench=("$laneway" bench --device hip --random-weights --model "$model" --parts read --read-tokens 70)
+status=0
+said=$(with_rocm env HIP_VISIBLE_DEVICES=-1 "${bench[@]}" 2>&1) || status=$?
+echo "$said"
+[ "$status" = 1 ]
+[[ $said == *"HIP is not available: ROCm found no device"* ]]
+
+echo "With the stand-ins, the same command runs"
+with_stand_ins "${bench[@]}"
+
+status=0
+wait $suite || status=$?
+cat "$stand_ins/log"
+[ "$status" = 0 ]
+grep -q 'ok. 1 passed' "$stand_ins/log"

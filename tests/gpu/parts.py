@@ -1,0 +1,56 @@
+"""The parts of check.py, most important first. Run by itself, this is one part's process."""
+
+import importlib
+import sys
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Part:
+    """A function of a harness, and what it needs."""
+
+    module: str
+    function: str
+    gigabytes: int | None
+    """The most of the GPU's memory that it takes. None if it is timed, and needs the GPU alone."""
+    reads_checkpoint: bool = True
+
+
+PARTS = {
+    "checkpoint": Part("checkpoint", "write_shared", 1, reads_checkpoint=False),
+    "conformance": Part("operations", "cuda", 2, reads_checkpoint=False),
+    "hip-conformance": Part("operations", "hip", 2, reads_checkpoint=False),
+    "accuracy": Part("accuracy", "check", 55),
+    "hip-agreement": Part("agreement", "check", 14),
+    "vision": Part("vision", "check", 18, reads_checkpoint=False),
+    "same-answer": Part("exactness", "check", 46),
+    "speed": Part("speed", "check", None),
+    "stall": Part("speed", "stall", None),
+    "sanitizer": Part("operations", "sanitizer", 20),
+}
+
+
+def main(name: str, programs: str, scratch: str) -> int:
+    """Does its imports, which are slow, and then waits for a line that tells it to start."""
+    import torch
+
+    from harness import Harness
+
+    part = PARTS[name]
+    check = getattr(importlib.import_module(part.module), part.function)
+    if not sys.stdin.readline():
+        return 1
+    harness = Harness(Path(programs), Path(scratch), torch.device("cuda"))
+    torch.manual_seed(0)
+    try:
+        with torch.no_grad():
+            check(harness)
+    except Exception:  # noqa: BLE001
+        harness.judge(False, traceback.format_exc(limit=-4))
+    return 1 if harness.failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

@@ -11,10 +11,12 @@ folder=${1:-target/gpu}
 tests/stand-ins/build.sh "$folder" hip-on-cuda
 
 built=$("${CARGO:-cargo}" build --profile "${2:-release}" --message-format=json-render-diagnostics \
-    --package laneway-cli --package laneway-gpu-probe --bins --test gpus --no-default-features \
+    --package laneway-cli --package laneway-gpu-probe --package laneway-cpu \
+    --bins --test gpus --test conformance --no-default-features \
     --features laneway-cli/cuda,laneway-cli/hip,laneway-gpu-probe/hip |
     sed -n 's/.*"executable":"\([^"]*\)".*/\1/p')
 
 strip -o "$folder/tests" "$(grep '/gpus-[^/]*$' <<<"$built")"
+strip -o "$folder/cpu-tests" "$(grep '/conformance-[^/]*$' <<<"$built")"
 strip -o "$folder/probe" "$(grep '/laneway-gpu-probe$' <<<"$built")"
 strip -o "$folder/laneway" "$(grep '/laneway$' <<<"$built")"

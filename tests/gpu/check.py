@@ -66,7 +66,7 @@ class Job:
 
 def startable(waiting: list[Job], running: list[Job], gigabytes: float) -> Job | None:
     """The first job that can start now. None goes ahead of one that is timed."""
-    taken = sum(job.part.gigabytes or math.inf for job in running)
+    taken = sum(math.inf if it.part.gigabytes is None else it.part.gigabytes for it in running)
     written = all(job.name != "checkpoint" for job in waiting + running)
     for job in waiting:
         if not running:

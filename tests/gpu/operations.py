@@ -6,10 +6,9 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from harness import Harness
 
 
-def _conformance(harness: Harness, device: str) -> None:
-    """Every operation against a float64 reference: as tests, and as a user would ask for it."""
-    command = harness.start("laneway", "devices", "--test", "--json", f"--device={device}")
-    tests = harness.start("tests", "--include-ignored", f"{device}::")
+def _tests(harness: Harness, program: str, *arguments: str) -> None:
+    """Runs a program of Rust tests."""
+    tests = harness.start(program, *arguments)
     assert tests.stdout
     # Each is told as it ends, in case another never does.
     summary = ""
@@ -22,6 +21,11 @@ def _conformance(harness: Harness, device: str) -> None:
     passed = tests.returncode == 0 and "ok. " in summary and " 0 passed" not in summary
     harness.judge(passed, summary if passed else f"exit {tests.returncode}: {summary}\n{errors}")
 
+
+def _conformance(harness: Harness, device: str) -> None:
+    """Every operation against a float64 reference: as tests, and as a user would ask for it."""
+    command = harness.start("laneway", "devices", "--test", "--json", f"--device={device}")
+    _tests(harness, "tests", "--include-ignored", f"{device}::")
     report, errors = command.communicate()
     if not report:
         raise RuntimeError(f"laneway devices exited with {command.returncode}: {errors[-1000:]}")
@@ -43,6 +47,12 @@ def cuda(harness: Harness) -> None:
 def hip(harness: Harness) -> None:
     """The suite on the HIP device, through the stand-in."""
     _conformance(harness, "hip")
+
+
+def cpu(harness: Harness) -> None:
+    """The suite on the host, whose processor may have instructions that CI's lacks."""
+    harness.note(harness.run("laneway", "devices").splitlines()[0])
+    _tests(harness, "cpu-tests")
 
 
 def sanitizer(harness: Harness) -> None:

@@ -28,7 +28,7 @@ with_rocm() { LD_LIBRARY_PATH=$HIP_PATH/lib "$@"; }
 with_stand_ins() { LD_LIBRARY_PATH=$stand_ins/hip-on-cuda:$stand_ins/cuda-on-cpu "$@"; }
 
 echo "The conformance suite on the CPU, with waves of 64"
-with_stand_ins "$tests" --ignored --exact hip::conforms_in_exact_mode >"$stand_ins/log" 2>&1 &
+with_stand_ins "$tests" --ignored --exact hip::conforms >"$stand_ins/log" 2>&1 &
 suite=$!
 trap 'kill $suite 2>/dev/null || true' EXIT
 

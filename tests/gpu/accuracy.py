@@ -46,7 +46,8 @@ class Cases:
     def errors(self, found: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
         """The relative error after the reads of each length, and then over their decode steps."""
         groups = list(self._prompts.values())
-        pairs = list(zip((found - wanted).split(groups), wanted.split(groups), strict=True))
+        errors, truths = torch.split(found - wanted, groups), torch.split(wanted, groups)
+        pairs = list(zip(errors, truths, strict=True))
         steps = (slice(0, 1), slice(1, None))
         return torch.stack([e[:, s].norm() / w[:, s].norm() for s in steps for e, w in pairs])
 

@@ -63,7 +63,7 @@ class Batch:
     places: list[int]
 
 
-def _write(folder: Path, device: torch.device) -> None:
+def write(folder: Path, device: torch.device) -> None:
     """Saves weights that are scaled as checkpoint.py's are, and named as in the hub's."""
     generator = torch.Generator(device).manual_seed(0)
     weights: dict[str, torch.Tensor] = {}
@@ -210,7 +210,7 @@ def check(harness: Harness) -> None:
     batches = [_batch(generator, *sizes) for sizes in PROMPTS[kind]]
     with ThreadPoolExecutor() as pool:
         ring = pool.submit(harness.run, "probe", "ring", modes[-1])
-        _write(folder, harness.device)
+        write(folder, harness.device)
         variants = [(mode, False) for mode in modes] + [(modes[0], True)]
         runs = {variant: pool.submit(_ours, harness, batches, *variant) for variant in variants}
         if fault := ring.exception():

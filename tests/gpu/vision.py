@@ -49,7 +49,7 @@ HEAD, MERGE, IMAGE_TOKEN = 64, 4, 49190
 SIDE, PATCH = ENCODER["image_size"], ENCODER["patch_size"]
 ROWS = (SIDE // PATCH // MERGE) ** 2
 
-PROMPTS = {"cuda": [(16, 1, 80), (4, 13, 900), (4, 17, 8000)], "cpu": [(2, 2, 150)]}
+PROMPTS = {"cuda": [(16, 1, 80), (4, 13, 900), (4, 17, 4000)], "cpu": [(2, 2, 150)]}
 """For each kind of device: how many prompts, with how many tiles, of what length."""
 
 

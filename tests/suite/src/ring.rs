@@ -25,7 +25,7 @@ const ROWS: usize = 900;
 /// If the rows don't go up in full runs, any is lost on its way, or the read allocates.
 pub fn check<D: Device>(device: D) -> String {
     let model = model(device);
-    let limits = Limits::default().slots(5).pool(Tokens(1 << 15)).max_rows(Rows(1024));
+    let limits = Limits::default().slots(5).pool(Tokens(1 << 17)).max_rows(Rows(1024));
     let backend = || model.backend(limits).expect("a back end");
     let (first, allocations) = (backend(), || model.device().allocations());
     let capabilities = first.capabilities();
@@ -74,7 +74,7 @@ pub fn check<D: Device>(device: D) -> String {
     assert_ne!(other, alone, "the answer doesn't depend on the rows");
 
     let ((beside, during), steps) = serve(backend(), "default", unwatched, async |engine| {
-        let stream = |id| engine.submit(Request::new([id]).max_tokens(Tokens(4000)));
+        let stream = |id| engine.submit(Request::new([id]).max_tokens(Tokens(30_000)));
         let streams = try_join_all((0..4).map(|id| stream(id).expect("it fits"))).await;
         let before = allocations();
         let answer = answer(engine, whole.clone()).await;
@@ -100,7 +100,7 @@ fn model<D: Device>(device: D) -> Model<D> {
         "text_config": {
             "vocab_size": 200, "num_hidden_layers": 1, "hidden_size": WIDTH, "head_dim": 64,
             "intermediate_size": 32, "num_attention_heads": 2, "num_key_value_heads": 1,
-            "max_position_embeddings": 4096,
+            "max_position_embeddings": 32_768,
         },
         "vision_config": {
             "image_size": 32, "patch_size": 4, "num_hidden_layers": 2, "hidden_size": 64,

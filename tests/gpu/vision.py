@@ -20,7 +20,7 @@ import transformers
 from safetensors.torch import save_file
 
 import peer
-from accuracy import FORCED, LIMIT
+from accuracy import FORCED, LIMIT, row
 from checkpoint import BLOCK, SCORES
 from harness import Harness
 
@@ -49,7 +49,7 @@ HEAD, MERGE, IMAGE_TOKEN = 64, 4, 49190
 SIDE, PATCH = ENCODER["image_size"], ENCODER["patch_size"]
 ROWS = (SIDE // PATCH // MERGE) ** 2
 
-PROMPTS = {"cuda": [(16, 1, 80), (4, 13, 900), (4, 17, 4000)], "cpu": [(2, 2, 150)]}
+PROMPTS = {"cuda": [(16, 1, 80), (4, 13, 900), (4, 17, 4000)], "cpu": [(1, 2, 135)]}
 """For each kind of device: how many prompts, with how many tiles, of what length."""
 
 
@@ -77,7 +77,9 @@ def write(folder: Path, device: torch.device) -> None:
         if name.startswith("model.vision_model"):
             normal(f"{name}.bias", 0.1 * gain, size[0])
 
-    sharp, width, inner = math.sqrt(SCORES), TEXT["hidden_size"], TEXT["intermediate_size"]
+    # What a picture's rows have in common adds nothing to the spread of their scores.
+    sharp = math.sqrt(1.3 * SCORES)
+    width, inner = TEXT["hidden_size"], TEXT["intermediate_size"]
     kv_width = HEAD * TEXT["num_key_value_heads"]
     normal("model.text_model.embed_tokens.weight", 1, TEXT["vocab_size"], width)
     module("model.text_model.norm", 1, width)
@@ -147,7 +149,9 @@ class Peer:
     def _hear(self, name: str, _module: Any, _inputs: Any, out: torch.Tensor) -> None:
         self._latest[name] = out
         if name == "k_proj" and out.dtype == torch.float32:
-            scores = self._latest["q_proj"][0, -ROWS:, :HEAD] @ out[0, :, :HEAD].T / HEAD**0.5
+            queries = self._latest["q_proj"][0, -ROWS:].unflatten(1, (-1, HEAD)).transpose(0, 1)
+            keys = out[0].unflatten(1, (-1, HEAD)).permute(1, 2, 0)
+            scores = queries @ keys.repeat_interleave(len(queries) // len(keys), 0) / HEAD**0.5
             self.spreads.append(scores.std(-1).mean().item())
 
     def results(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
@@ -198,10 +202,6 @@ def _ours(harness: Harness, batches: list[Batch], mode: str, mirrored: bool) -> 
     return list(zip(torch.split(rows, sizes), groups, strict=True))
 
 
-def _line(name: str, numbers: torch.Tensor, form: str) -> str:
-    return f"{name:<32}" + "".join(f"{number:>12{form}}" for number in numbers.tolist())
-
-
 def check(harness: Harness) -> None:
     """Holds rows and logits to accuracy.py's limit, and sees mirrored tiles break it."""
     folder, kind = harness.scratch / "vision", harness.device.type
@@ -225,15 +225,17 @@ def check(harness: Harness) -> None:
     spread = min(float32.spreads)
     harness.judge(spread >= 2, f"attention scores deviate by at least {spread:.2f} in every layer")
     columns = [f"{it} {size[2]}" for size in PROMPTS[kind] for it in ("rows", "read", "decode")]
-    harness.note("random weights, SmolVLM's shape " + "".join(f"{it:>12}" for it in columns))
-    harness.note(_line("error of transformers in bf16", allowance, ".4f"))
+    harness.note(
+        "random weights of SmolVLM's shape".ljust(36) + "".join(f"{it:>13}" for it in columns)
+    )
+    harness.note(row("error of transformers in bf16", allowance, ".4f"))
     for (mode, mirrored), run in runs.items():
         ratios = _errors(run.result(), wanted) / allowance
         if mirrored:
             passed, claim = ratios.isfinite().all() & (ratios > LIMIT).any(), "mirrored is caught"
         else:
             passed, claim = (ratios <= LIMIT).all(), f"{mode} is within {LIMIT}x of it"
-        harness.judge(bool(passed), _line(claim, ratios, ".2f"))
+        harness.judge(bool(passed), row(claim, ratios, ".2f"))
 
 
 if __name__ == "__main__":

@@ -39,9 +39,9 @@ enum Command {
     /// Serve a model behind OpenAI's API
     #[cfg(unix)]
     Serve(serve::Args),
-    /// Watch a long prompt arrive beside four live streams, under two policies
+    /// Watch a long prompt arrive beside four live streams, under one policy after another
     Demo(demo::Args),
-    /// Measure reading, decoding, and how long a read stalls the streams beside it
+    /// Measure reading, decoding, how long a read stalls other streams, and a cached second turn
     Bench(bench::Args),
     /// Measure how well a model predicts a text, as llama-perplexity does
     Perplexity(perplexity::Args),

@@ -7,6 +7,7 @@ use laneway_engine::{
     Backend, Capabilities, Engine, Fault, PictureContent, Request, Rows, Sampled, Step, Tokens,
     async_trait,
 };
+use laneway_suite::tiny;
 use laneway_text::{
     EncodedRows, Message, Part, PictureFile, Role, TextEngine, TextError, Tokenizer,
 };
@@ -36,19 +37,9 @@ impl Backend for Idle {
 }
 
 fn tokenizer(processor: &Value) -> Tokenizer {
-    let bytes = (0..=255).map(|byte| format!("<0x{byte:02X}>"));
-    let vocab: Value = bytes.chain(SPECIAL.map(String::from)).zip(0..).collect();
-    let added = SPECIAL.iter().zip(256..).map(|(content, id)| {
-        json!({"id": id, "content": content, "special": true, "normalized": false,
-            "single_word": false, "lstrip": false, "rstrip": false})
-    });
-    let description = json!({
-        "added_tokens": added.collect::<Value>(),
-        "model": {"type": "BPE", "vocab": vocab, "merges": [], "byte_fallback": true},
-    });
     let folder = tempfile::tempdir().unwrap();
     let write = |name, json: &Value| fs::write(folder.path().join(name), json.to_string()).unwrap();
-    write("tokenizer.json", &description);
+    fs::write(folder.path().join("tokenizer.json"), tiny::tokenizer_with(&SPECIAL)).unwrap();
     write("chat_template.json", &json!({"chat_template": TEMPLATE}));
     write("processor_config.json", processor);
     Tokenizer::from_folder(folder.path()).unwrap()

@@ -54,9 +54,14 @@ pub const TEMPLATE: &str =
 
 /// The contents of a `tokenizer.json` with a token for each byte.
 pub fn tokenizer() -> String {
+    tokenizer_with(&SPECIAL)
+}
+
+/// Likewise, with these special tokens in place of [`SPECIAL`].
+pub fn tokenizer_with(special: &[&str]) -> String {
     let bytes = (0..=255).map(|byte| format!("<0x{byte:02X}>"));
-    let vocab: Value = bytes.chain(SPECIAL.map(String::from)).zip(0..).collect();
-    let added = SPECIAL.iter().zip(256..).map(|(content, id)| {
+    let vocab: Value = bytes.chain(special.iter().map(ToString::to_string)).zip(0..).collect();
+    let added = special.iter().zip(256..).map(|(content, id)| {
         json!({"id": id, "content": content, "special": true, "normalized": false,
             "single_word": false, "lstrip": false, "rstrip": false})
     });

@@ -5,26 +5,20 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
-use laneway_models::{Checkpoint, Config};
+use laneway_suite::tiny::{self, SPECIAL, TEMPLATE};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-/// Ids below 256 are bytes, and these follow.
-pub const SPECIAL: [&str; 4] = ["<|system|>", "<|user|>", "<|assistant|>", "<|end|>"];
-/// In a model with an encoder, these follow those.
+/// In a model with an encoder, these tokens follow [`SPECIAL`].
 const FOR_PICTURES: [&str; 3] = ["<image>", "<fake_token_around_image>", "<global-img>"];
 
 pub struct Tiny(TempDir);
 
 impl Tiny {
     pub fn new() -> Self {
-        let config = json!({
-            "model_type": "granitemoe", "vocab_size": 260, "max_position_embeddings": 4096,
-            "num_hidden_layers": 2, "hidden_size": 64, "intermediate_size": 32,
-            "num_attention_heads": 2, "num_key_value_heads": 1,
-            "num_local_experts": 4, "num_experts_per_tok": 2,
-        });
-        Self::of(&config, &SPECIAL, "{{ m.content }}")
+        let folder = tempfile::tempdir().unwrap();
+        tiny::save_chat_model(folder.path());
+        Self(folder)
     }
 
     /// A model like SmolVLM, whose tiles are 16 pixels wide and become four rows.
@@ -42,44 +36,17 @@ impl Tiny {
         });
         let parts = "{% for part in m.content %}\
             {{ '<image>' if part.type == 'image' else part.text }}{% endfor %}";
-        let tiny = Self::of(&config, &[&SPECIAL[..], &FOR_PICTURES].concat(), parts);
         let processor = json!({"image_seq_len": 4, "image_processor": {
             "image_processor_type": "Idefics3ImageProcessor",
             "size": {"longest_edge": 32}, "max_image_size": {"longest_edge": 16},
         }});
-        tiny.write("processor_config.json", processor.to_string());
-        tiny
-    }
-
-    /// `content` is the part of the chat template that writes the content of a message `m`.
-    fn of(config: &Value, special: &[&str], content: &str) -> Self {
-        let tiny = Self(tempfile::tempdir().unwrap());
-        Checkpoint::random(Config::parse(&config.to_string()).unwrap(), 1)
-            .save(tiny.path())
-            .unwrap();
-
-        let bytes = (0..=255).map(|byte| format!("<0x{byte:02X}>"));
-        let vocab: Value = bytes.chain(special.iter().map(ToString::to_string)).zip(0..).collect();
-        let added = special.iter().zip(256..).map(|(content, id)| {
-            json!({"id": id, "content": content, "special": true, "normalized": false,
-                "single_word": false, "lstrip": false, "rstrip": false})
-        });
-        let tokenizer = json!({
-            "added_tokens": added.collect::<Value>(),
-            "model": {"type": "BPE", "vocab": vocab, "merges": [], "byte_fallback": true},
-            "decoder": {"type": "ByteFallback"},
-        });
-        tiny.write("tokenizer.json", tokenizer.to_string());
-        tiny.write(
-            "chat_template.jinja",
-            [
-                "{% for m in messages %}<|{{ m.role }}|>",
-                content,
-                "<|end|>{% endfor %}<|assistant|>",
-            ]
-            .concat(),
-        );
-        tiny
+        let model = Self(tempfile::tempdir().unwrap());
+        tiny::checkpoint(&config, 1).save(model.path()).unwrap();
+        model
+            .write("tokenizer.json", tiny::tokenizer_with(&[&SPECIAL[..], &FOR_PICTURES].concat()));
+        model.write("chat_template.jinja", TEMPLATE.replace("{{ m.content }}", parts));
+        model.write("processor_config.json", processor.to_string());
+        model
     }
 
     pub fn path(&self) -> &Path {

@@ -12,7 +12,7 @@ use std::ops::Range;
 use bytemuck::{Pod, Zeroable};
 use half::bf16;
 
-pub use self::coded::{CHUNK, Chunk, Coded, Format};
+pub use self::coded::{BATCH, CHUNK, Chunk, Coded, Format, Room};
 pub use self::exp::Softmax;
 use self::tile::Tile;
 use crate::Isa;

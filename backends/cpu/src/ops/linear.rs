@@ -1,21 +1,17 @@
 //! Products with weights. A task keeps one strip in the cache and passes rows by it.
 
-use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::sync::MutexGuard;
 
 use super::Machine;
 use crate::grid::{Grid, Hidden, Operand};
-use crate::kernels::{Ahead, CHUNK, Chunk, Coded, Panels, STRIP, Sums, TILE, tiles};
+use crate::kernels::{Ahead, BATCH, CHUNK, Chunk, Coded, Panels, Room, STRIP, Sums, TILE, tiles};
 use crate::memory::{Disjoint, Memory};
 use crate::pool::lock;
 use crate::weights::{GATED_STRIP, Gated, Matrix, Strip};
 
 /// The most rows in one task.
 const BAND: usize = 48 * TILE;
-
-/// The most rows that share one unpacking of quantised weights. Their sums are on the stack.
-const BATCH: usize = 32 * TILE;
 
 /// An operand that is ready for a product.
 pub struct Input<'a> {
@@ -153,7 +149,7 @@ impl Machine {
     ) {
         let (each, batches) = (strip.inputs / CHUNK, items.len().div_ceil(BATCH));
         let mut rows: [&[Chunk]; BATCH] = [&[]; BATCH];
-        let mut room = [const { MaybeUninit::uninit() }; BATCH];
+        let mut room = Room::EMPTY;
         for batch in 0..batches {
             let [start, end] =
                 [batch, batch + 1].map(|at| items.start + items.len() * at / batches);

@@ -11,16 +11,19 @@ mod unpack;
 mod x86;
 
 use std::mem::MaybeUninit;
+use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 
 pub use self::format::Format;
 pub(super) use self::unpack::Integers;
 use super::tile::Simd;
-use super::{Kernels, PANELS, STRIP};
+use super::{Kernels, PANELS, STRIP, TILE};
 
 /// The inputs in a chunk. Every dtype's block is whole chunks, and a chunk is one or two groups.
 pub const CHUNK: usize = 32;
+/// The most rows that share one unpacking of the weights.
+pub const BATCH: usize = 32 * TILE;
 /// The pairs of inputs in a chunk.
 const PAIRS: usize = CHUNK / 2;
 
@@ -41,6 +44,25 @@ enum Part {
     FirstHalf,
     SecondHalf,
     Whole,
+}
+
+impl Part {
+    #[inline(always)]
+    fn pairs(self) -> Range<usize> {
+        match self {
+            Self::FirstHalf => 0..PAIRS / 2,
+            Self::SecondHalf => PAIRS / 2..PAIRS,
+            Self::Whole => 0..PAIRS,
+        }
+    }
+}
+
+/// Room for the sums of a batch of rows, on whole cache lines.
+#[repr(align(64))]
+pub struct Room([MaybeUninit<[f32; STRIP]>; BATCH]);
+
+impl Room {
+    pub const EMPTY: Self = Self([const { MaybeUninit::uninit() }; BATCH]);
 }
 
 /// A strip of quantised weights: its panels, one after another.
@@ -71,12 +93,12 @@ impl Kernels {
         unsafe { (self.round)(words, chunks) }
     }
 
-    /// Multiplies each of `rows` by `strip`, and returns their sums, which are the first of `room`.
+    /// Multiplies up to [`BATCH`] `rows` by `strip`, and returns their sums.
     pub fn multiply_coded<'a>(
         &self,
         rows: &[&[Chunk]],
         strip: Coded<'_>,
-        room: &'a mut [MaybeUninit<[f32; STRIP]>],
+        Room(room): &'a mut Room,
     ) -> &'a mut [[f32; STRIP]] {
         assert!(rows.iter().all(|row| row.len() * CHUNK == strip.inputs));
         let room = &mut room[..rows.len()];

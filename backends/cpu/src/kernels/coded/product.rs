@@ -3,6 +3,7 @@
 
 #![allow(unsafe_op_in_unsafe_fn, reason = "every call needs just what `multiply` is promised")]
 
+use std::hint::black_box;
 use std::mem::MaybeUninit;
 
 use laneway_device::quantised::LONGEST_BLOCK;
@@ -89,17 +90,14 @@ pub unsafe fn multiply<S: Integers>(
             S::store(sums, alone.sums);
             continue;
         }
-        let parts: &[Part] = match format.coding.group {
-            CHUNK => &[Part::Whole],
-            _ => &[Part::FirstHalf, Part::SecondHalf],
-        };
+        let split = format.coding.group < CHUNK;
         let slabs = panel.chunks(format.panel_bytes(SLAB * CHUNK));
         for (blocks, first) in slabs.zip((0..).step_by(SLAB)) {
             walk(format, blocks, &mut slab);
             let chunks = SLAB.min(strip.inputs / CHUNK - first);
             for tile in tiles(rows.len()) {
                 let sums = sums.add(tile.start * STRIP);
-                let tile = Tile { slab: &slab, parts, rows: &rows[tile], first, chunks, sums };
+                let tile = Tile { slab: &slab, split, rows: &rows[tile], first, chunks, sums };
                 match tile.rows.len() {
                     2 => tile.add::<2>(),
                     3 => tile.add::<3>(),
@@ -120,8 +118,8 @@ pub unsafe fn multiply<S: Integers>(
 /// A few rows, and a slab that holds so many `chunks` of weights from the `first` on.
 struct Tile<'a, S: Integers> {
     slab: &'a Slab<S>,
-    /// The groups in a chunk.
-    parts: &'a [Part],
+    /// Whether a chunk is two groups.
+    split: bool,
     rows: &'a [&'a [Chunk]],
     first: usize,
     chunks: usize,
@@ -133,26 +131,43 @@ impl<S: Integers> Tile<'_, S> {
     /// The registers hold the totals, which leaves the sums in memory.
     #[inline(always)]
     unsafe fn add<const HEIGHT: usize>(&self) {
-        let rows: [_; HEIGHT] = std::array::from_fn(|row| self.rows[row][self.first..].as_ptr());
-        let pairs = PAIRS / self.parts.len();
-        for chunk in 0..self.chunks {
-            let mut start = 0;
-            for &part in self.parts {
-                let mut totals = [S::zeros(); HEIGHT];
-                for pair in start..start + pairs {
-                    let bytes = self.slab.pairs[chunk].as_ptr().add(pair).read().assume_init();
-                    for row in 0..HEIGHT {
-                        let inputs = *(*rows[row].add(chunk)).pairs.as_ptr().add(pair);
-                        totals[row] = S::add_pairs(totals[row], S::splat_pair(inputs), bytes);
-                    }
-                }
-                start += pairs;
-                let scales = self.slab.scales[chunk][part as usize % 2].assume_init_ref();
-                for row in 0..HEIGHT {
-                    let (sums, inputs) = (self.sums.add(row * STRIP), &*rows[row].add(chunk));
-                    S::store(sums, settle(S::load(sums), totals[row], scales, inputs, part));
-                }
+        let mut rows = [std::ptr::null(); HEIGHT];
+        for (start, row) in rows.iter_mut().zip(self.rows) {
+            *start = row.as_ptr().add(self.first);
+        }
+        if self.split {
+            for chunk in 0..self.chunks {
+                self.add_group(&rows, chunk, Part::FirstHalf);
+                self.add_group(&rows, chunk, Part::SecondHalf);
             }
+        } else {
+            for chunk in 0..self.chunks {
+                self.add_group(&rows, chunk, Part::Whole);
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn add_group<const HEIGHT: usize>(
+        &self,
+        rows: &[*const Chunk; HEIGHT],
+        chunk: usize,
+        part: Part,
+    ) {
+        let mut totals = [S::zeros(); HEIGHT];
+        for pair in part.pairs() {
+            let bytes = self.slab.pairs[chunk][pair].assume_init();
+            for row in 0..HEIGHT {
+                let inputs = S::splat_pair((*rows[row].add(chunk)).pairs[pair]);
+                totals[row] = S::add_pairs(totals[row], inputs, bytes);
+            }
+        }
+        let scales = self.slab.scales[chunk][part as usize % 2].assume_init_read();
+        // Or the compiler would keep the sums in registers too, and spill both.
+        let sums = black_box(self.sums);
+        for row in 0..HEIGHT {
+            let (sums, inputs) = (sums.add(row * STRIP), &*rows[row].add(chunk));
+            S::store(sums, settle(S::load(sums), totals[row], &scales, inputs, part));
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::{Batch, Device, DeviceError, Result, Tokens};
+use crate::{Batch, Device, Result, Tokens};
 
 /// Which of a queue's own buffers an upload fills.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,10 +50,7 @@ pub trait Queue<D: Device>: Send + 'static {
         values: &[f32],
         to: &mut D::Hidden,
         at: usize,
-    ) -> Result<()> {
-        let _ = (slot, values, to, at);
-        Err(DeviceError::Unsupported("upload_rows".into()))
-    }
+    ) -> Result<()>;
 
     /// Copies one byte for each number of the step's rows through `slot`, and sets
     /// `out = byte - 127.5`, which bf16 holds exactly. A step does so at most once.
@@ -62,10 +59,7 @@ pub trait Queue<D: Device>: Send + 'static {
         slot: &mut D::Pinned,
         bytes: &[u8],
         out: &mut D::Operand,
-    ) -> Result<()> {
-        let _ = (slot, bytes, out);
-        Err(DeviceError::Unsupported("upload_pixels".into()))
-    }
+    ) -> Result<()>;
 
     /// `out[row] = scale * table[id of row]`.
     fn embed(&mut self, table: &D::Matrix, scale: f32, out: &mut D::Hidden) -> Result<()>;
@@ -96,10 +90,7 @@ pub trait Queue<D: Device>: Send + 'static {
         bias: &D::Vector,
         epsilon: f32,
         out: &mut D::Operand,
-    ) -> Result<()> {
-        let _ = (x, gains, bias, epsilon, out);
-        Err(DeviceError::Unsupported("layer_norm".into()))
-    }
+    ) -> Result<()>;
 
     /// [Norms](Self::norm) each query head and each key head of `qkv` by itself, in place. Both
     /// lists of gains are as long as a head.
@@ -109,10 +100,7 @@ pub trait Queue<D: Device>: Send + 'static {
         query_gains: &D::Vector,
         key_gains: &D::Vector,
         epsilon: f32,
-    ) -> Result<()> {
-        let _ = (qkv, query_gains, key_gains, epsilon);
-        Err(DeviceError::Unsupported("norm_heads".into()))
-    }
+    ) -> Result<()>;
 
     /// `out = x · Wᵀ`.
     fn matmul(&mut self, x: &D::Operand, weights: &D::Matrix, out: &mut D::Operand) -> Result<()>;
@@ -127,16 +115,10 @@ pub trait Queue<D: Device>: Send + 'static {
     ) -> Result<()>;
 
     /// `x = activation(x + bias)`, row by row.
-    fn bias(&mut self, x: &mut D::Operand, bias: &D::Vector, activation: Activation) -> Result<()> {
-        let _ = (x, bias, activation);
-        Err(DeviceError::Unsupported("bias".into()))
-    }
+    fn bias(&mut self, x: &mut D::Operand, bias: &D::Vector, activation: Activation) -> Result<()>;
 
     /// `sum += bias`, row by row.
-    fn bias_add(&mut self, bias: &D::Vector, sum: &mut D::Hidden) -> Result<()> {
-        let _ = (bias, sum);
-        Err(DeviceError::Unsupported("bias_add".into()))
-    }
+    fn bias_add(&mut self, bias: &D::Vector, sum: &mut D::Hidden) -> Result<()>;
 
     /// `out = silu(x · Gateᵀ) * (x · Upᵀ)`.
     fn gated(&mut self, x: &D::Operand, weights: &D::Gated, out: &mut D::Operand) -> Result<()>;
@@ -173,10 +155,7 @@ pub trait Queue<D: Device>: Send + 'static {
         scale: f32,
         length: Tokens,
         out: &mut D::Operand,
-    ) -> Result<()> {
-        let _ = (qkv, cache, layer, scale, length, out);
-        Err(DeviceError::Unsupported("full_attention".into()))
-    }
+    ) -> Result<()>;
 
     /// Routes each row to the experts with the highest `x · Routerᵀ`, the lower index on a tie,
     /// weighted by the softmax over those alone. The queue keeps the routes for

@@ -6,7 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use laneway_cuda::Cuda;
 use laneway_device::{
-    Batch, Bytes, Device, Info, Lane, Pages, Queue, Result, Rows, Shape, Target, Tensor, Workspace,
+    Activation, Batch, Bytes, Device, Info, Lane, Pages, Queue, Result, Rows, Shape, Target,
+    Tensor, Tokens, Workspace,
 };
 use laneway_gpu::{Cache, Experts, Gated, GpuQueue, Hidden, Matrix, Operand, Pinned, Vector};
 
@@ -94,14 +95,21 @@ impl Queue<Faulty> for GpuQueue {
     as_its_queue! {
         fn begin(batch: &Batch, beside: bool) -> ();
         fn upload(slot: &mut Pinned, words: &[u32], target: Target, at: usize) -> ();
+        fn upload_rows(slot: &mut Pinned, values: &[f32], to: &mut Hidden, at: usize) -> ();
+        fn upload_pixels(slot: &mut Pinned, bytes: &[u8], out: &mut Operand) -> ();
         fn embed(table: &Matrix, scale: f32, out: &mut Hidden) -> ();
         fn copy(from: &Hidden, rows: Range<usize>, to: &mut Hidden, at: usize) -> ();
         fn norm(x: &Hidden, gains: &Vector, epsilon: f32, out: &mut Operand) -> ();
+        fn layer_norm(x: &Hidden, gains: &Vector, bias: &Vector, epsilon: f32, out: &mut Operand) -> ();
+        fn norm_heads(qkv: &mut Operand, query: &Vector, key: &Vector, epsilon: f32) -> ();
+        fn bias(x: &mut Operand, bias: &Vector, activation: Activation) -> ();
+        fn bias_add(bias: &Vector, sum: &mut Hidden) -> ();
         fn matmul(x: &Operand, weights: &Matrix, out: &mut Operand) -> ();
         fn matmul_add(x: &Operand, weights: &Matrix, scale: f32, sum: &mut Hidden) -> ();
         fn gated(x: &Operand, weights: &Gated, out: &mut Operand) -> ();
         fn rope_and_cache(qkv: &mut Operand, turns: &Vector, cache: &Cache, layer: usize) -> ();
         fn attention(x: &Operand, cache: &Cache, layer: usize, scale: f32, out: &mut Operand) -> ();
+        fn full_attention(x: &Operand, cache: &Cache, layer: usize, scale: f32, length: Tokens, out: &mut Operand) -> ();
         fn route(x: &Operand, router: &Matrix) -> ();
         fn experts(x: &Operand, experts: &Experts, scale: f32, sum: &mut Hidden) -> ();
         fn logits(x: &Hidden, gains: &Vector, epsilon: f32, head: &Matrix, scale: f32) -> ();

@@ -3,8 +3,9 @@
 
     cargo build --release
     tests/peers/cpu.py --llama-bin llama.cpp/build/bin --gguf granite-bf16.gguf
+    tests/peers/cpu.py --llama-bin llama.cpp/build/bin --gguf granite-Q8_0.gguf --quantised
 
-Build llama.cpp for this processor, and convert the same model to bf16. Each of its reads is tried
+Build llama.cpp for this processor, and convert the same model to GGUF. Each of its reads is tried
 at two micro-batch sizes, and the better counts. The exit status is 1 if a target is missed.
 """
 
@@ -17,8 +18,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-READ_TARGET = 1.5
-DECODE_TARGET = 0.9
+# The ratios wanted for reading and for decoding.
+BF16_TARGETS = (1.5, 0.9)
+QUANTISED_TARGETS = (2.0, 1.0)
 MICRO_BATCHES = (512, 2048)
 # Each stream decodes this many tokens, after a prompt of this many.
 DECODE_TOKENS, DECODE_CONTEXT = 64, 32
@@ -120,7 +122,8 @@ def arguments() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("--llama-bin", type=Path, required=True, help="the folder with llama-batched-bench")
-    add("--gguf", type=Path, required=True, help="the model, converted to bf16")
+    add("--gguf", type=Path, required=True, help="the model, converted for llama.cpp")
+    add("--quantised", action="store_true", help="give Laneway that file too, in place of --model")
     add("--laneway", type=Path, default=Path(__file__).parents[2] / "target/release/laneway")
     add("--model", default="ibm-granite/granite-3.1-1b-a400m-instruct")
     add("--threads", type=count, default=2)
@@ -137,10 +140,12 @@ def spread(rates: list[float]) -> str:
 
 def main() -> int:
     args = arguments()
-    ours = Laneway(args.laneway, args.model, args.threads)
+    model = str(args.gguf) if args.quantised else args.model
+    read_target, decode_target = QUANTISED_TARGETS if args.quantised else BF16_TARGETS
+    ours = Laneway(args.laneway, model, args.threads)
     theirs = Llama(args.llama_bin, args.gguf, args.threads)
-    reads = {n: Row(f"Read {n:,} tokens", READ_TARGET) for n in args.read}
-    decodes = {n: Row(f"Decode {n} stream{'s' * (n > 1)}", DECODE_TARGET) for n in args.decode}
+    reads = {n: Row(f"Read {n:,} tokens", read_target) for n in args.read}
+    decodes = {n: Row(f"Decode {n} stream{'s' * (n > 1)}", decode_target) for n in args.decode}
     for _ in range(args.rounds):
         for tokens, row in reads.items():
             row.ours.append(ours.read(tokens))
@@ -150,7 +155,7 @@ def main() -> int:
             row.theirs.append(theirs.decode(streams))
 
     rows = [*reads.values(), *decodes.values()]
-    print(f"{args.model} on {ours.device}. Tokens per second; rounds: {args.rounds}.\n")
+    print(f"{model} on {ours.device}. Tokens per second; rounds: {args.rounds}.\n")
     print("| Work | Laneway | llama.cpp | Ratio | Target |\n|---|---|---|---|---|")
     for row in rows:
         target = f"{row.target}×" + ", missed" * (row.ratio < row.target)

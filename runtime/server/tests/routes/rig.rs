@@ -11,6 +11,7 @@ use laneway_engine::{
     Adapter, Builder, Ending, Engine, Event, Fault, Request, Rows, TokenId, Tokens, View,
 };
 use laneway_server::{Metrics, Server};
+use laneway_suite::tiny;
 use laneway_text::{TextEngine, Tokenizer};
 use serde_json::{Value, json};
 use tokio::sync::{Semaphore, watch};
@@ -24,8 +25,7 @@ pub const CONTEXT: u32 = 256;
 /// The most ids in one call of the model.
 pub const CHUNK: usize = 16;
 
-/// Ids below 256 are bytes, and these follow.
-const SPECIAL: [&str; 4] = ["<|system|>", "<|user|>", "<|assistant|>", "<|end|>"];
+// The tiny tokenizer's ids below 256 are bytes, and these follow.
 pub const SYSTEM: TokenId = 256;
 pub const USER: TokenId = 257;
 pub const ASSISTANT: TokenId = 258;
@@ -44,23 +44,6 @@ fn forward(ids: &[TokenId]) -> Result<Vec<f32>, Fault> {
     let mut logits = vec![-30.0; 260];
     (logits[next], logits[usize::from(b'_')]) = (0.75_f32.ln(), 0.25_f32.ln());
     Ok(logits)
-}
-
-fn tokenizer() -> Tokenizer {
-    let bytes = (0..=255).map(|byte| format!("<0x{byte:02X}>"));
-    let vocab: Value = bytes.chain(SPECIAL.map(String::from)).zip(0..).collect();
-    let added = SPECIAL.iter().zip(SYSTEM..).map(|(content, id)| {
-        json!({"id": id, "content": content, "special": true, "normalized": false,
-            "single_word": false, "lstrip": false, "rstrip": false})
-    });
-    let json = json!({
-        "added_tokens": added.collect::<Value>(),
-        "model": {"type": "BPE", "vocab": vocab, "merges": [], "byte_fallback": true},
-        "decoder": {"type": "ByteFallback"},
-    });
-    let template =
-        "{% for m in messages %}<|{{ m.role }}|>{{ m.content }}<|end|>{% endfor %}<|assistant|>";
-    Tokenizer::from_json(&json.to_string(), Some(template)).unwrap()
 }
 
 #[derive(Clone, Debug, Default)]
@@ -115,7 +98,8 @@ impl Rig {
         let metrics = Metrics::new();
         let builder = Engine::builder(backend.unwrap()).observer(observer);
         let (engine, driver) = engine(builder.recorder(metrics.clone())).build().unwrap();
-        let text = TextEngine::new(engine.clone(), tokenizer()).with_stop_tokens(&[END]);
+        let tokenizer = Tokenizer::from_json(&tiny::tokenizer(), Some(tiny::TEMPLATE)).unwrap();
+        let text = TextEngine::new(engine.clone(), tokenizer).with_stop_tokens(&[END]);
         let app = server(Server::new(text, MODEL).metrics(metrics)).router();
         Self { app, engine, driver: tokio::spawn(driver), gate, seen }
     }

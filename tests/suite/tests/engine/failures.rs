@@ -38,7 +38,7 @@ fn a_failed_step_fails_only_the_requests_in_it() {
                 for (answer, id) in join_all(reads.map(answer)).await.into_iter().zip(0..) {
                     match answer {
                         Err(Error::Failed(Failure::Backend(Fault::Step(_)))) => {
-                            drop(failed.insert(id))
+                            assert!(failed.insert(id))
                         }
                         answer => assert_eq!(answer, Ok(sim.answer(&requests[id as usize]))),
                     }

@@ -54,6 +54,11 @@ impl Flaw {
     }
 }
 
+/// Passes a `count` of `what`, unless it is past the limit.
+pub(crate) fn at_most(count: u64, most: u64, what: &'static str) -> Result<u64> {
+    if count > most { Err(Flaw::PastLimit { what, most }) } else { Ok(count) }
+}
+
 /// The start of a text from a file, fit for a message.
 pub(crate) fn brief(text: &str) -> String {
     let mut shown =

@@ -7,7 +7,7 @@ use std::ops::Range;
 use serde_json::Value;
 
 use crate::encoding::Encoding;
-use crate::error::{Flaw, Result, brief};
+use crate::error::{Flaw, Result, at_most, brief};
 use crate::reader::Reader;
 
 pub(crate) const MAGIC: [u8; 4] = *b"GGUF";
@@ -146,8 +146,4 @@ fn check_format(reader: &mut Reader<impl Read>) -> Result<()> {
         version => format!("GGUF version {version}"),
     };
     Err(Flaw::Unsupported { what, supported: "little-endian versions 2 and 3".into() })
-}
-
-fn at_most(count: u64, most: u64, what: &'static str) -> Result<u64> {
-    if count > most { Err(Flaw::PastLimit { what, most }) } else { Ok(count) }
 }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use self::tokens::{Keys, Kind, Token};
 use crate::Metadata;
-use crate::error::{Flaw, Result};
+use crate::error::{Flaw, Result, at_most};
 
 /// What templates call some tokens, and the keys of their ids.
 const NAMED: [(&str, &str); 4] = [
@@ -32,6 +32,10 @@ const ENDS: [&str; 8] = [
     "<|eot_id|>",
     "<|im_end|>",
 ];
+
+/// Searching a text for added tokens takes memory that grows with their number and their lengths.
+const MOST_ADDED: u64 = 1 << 17;
+const MOST_ADDED_BYTES: u64 = 1 << 21;
 
 /// A file's tokenizer and chat template.
 #[derive(Clone, Debug)]
@@ -75,7 +79,7 @@ impl Vocabulary {
         let start = if keys.flag("add_bos_token", starts)? { start } else { None };
         let mut tokenizer = json!({
             "version": "1.0",
-            "added_tokens": Vec::from_iter(tokens.iter().filter_map(added)),
+            "added_tokens": added(&tokens)?,
             "normalizer": normalizer,
             "pre_tokenizer": pre_tokenizer,
             "post_processor": start.map(prefix),
@@ -108,14 +112,19 @@ impl Vocabulary {
     }
 }
 
-/// The entry of a token that is picked out of a text before the rest is split.
-fn added(token: &Token<'_>) -> Option<Value> {
-    matches!(token.kind, Kind::Control | Kind::Whole).then(|| {
+/// The entries of the tokens that are picked out of a text before the rest is split.
+fn added(tokens: &[Token<'_>]) -> Result<Value> {
+    let added = tokens.iter().filter(|token| matches!(token.kind, Kind::Control | Kind::Whole));
+    let lengths = added.clone().map(|token| token.text.len() as u64);
+    at_most(lengths.clone().count() as u64, MOST_ADDED, "added tokens")?;
+    at_most(lengths.sum(), MOST_ADDED_BYTES, "bytes of added tokens")?;
+    let entry = |token: &Token<'_>| {
         json!({
             "id": token.id, "content": token.text, "special": token.kind == Kind::Control,
             "single_word": false, "lstrip": false, "rstrip": false, "normalized": false,
         })
-    })
+    };
+    Ok(added.map(entry).collect())
 }
 
 /// The post-processor that puts `start` before a text.

@@ -8,13 +8,13 @@ use serde_json::{Value, json};
 
 use super::Family;
 use super::tokens::{Keys, Kind, Token};
-use crate::error::{Flaw, Result};
+use crate::error::{Result, at_most};
 
 const SPACE: &str = "▁";
 
 // Finding the merges takes a time that grows with the square of each token's length.
-const LONGEST_PIECE: usize = 256;
-const MOST_MERGES: usize = 1 << 20;
+const LONGEST_PIECE: u64 = 256;
+const MOST_MERGES: u64 = 1 << 20;
 
 pub(super) fn family(keys: Keys<'_>, tokens: &[Token<'_>]) -> Result<Family> {
     let scores = keys.for_each_token("scores", tokens.len(), "a number", |score| {
@@ -49,15 +49,11 @@ fn merges<'a>(tokens: &[Token<'a>], scores: &[f64]) -> Result<Vec<[&'a str; 2]>>
     let texts: HashSet<_> = pieces.clone().map(|(token, _)| token.text).collect();
     let mut merges = Vec::new();
     for (&Token { text, .. }, &score) in pieces {
-        if text.len() > LONGEST_PIECE {
-            return Err(Flaw::PastLimit { what: "bytes in a token", most: LONGEST_PIECE as u64 });
-        }
+        at_most(text.len() as u64, LONGEST_PIECE, "bytes in a token")?;
         let halves = text.char_indices().map(|(at, _)| <[_; 2]>::from(text.split_at(at)));
         let known = halves.filter(|halves| halves.iter().all(|half| texts.contains(half)));
         merges.extend(known.map(|halves| (score, halves)));
-        if merges.len() > MOST_MERGES {
-            return Err(Flaw::PastLimit { what: "merges of tokens", most: MOST_MERGES as u64 });
-        }
+        at_most(merges.len() as u64, MOST_MERGES, "merges of tokens")?;
     }
     merges.sort_by_key(|(_, [left, _])| Reverse(left.len()));
     merges.sort_by(|(earlier, _), (later, _)| later.total_cmp(earlier));

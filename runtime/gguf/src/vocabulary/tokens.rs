@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::Metadata;
 use crate::error::{Flaw, Result, brief};
 
-/// In bytes. Searching a text for whole tokens takes memory that grows with their lengths.
+/// In bytes.
 const LONGEST_TOKEN: usize = 1 << 12;
 
 pub(super) struct Token<'a> {

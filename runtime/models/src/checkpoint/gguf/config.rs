@@ -133,7 +133,9 @@ impl Dialect {
         let sizes = ["attention.value_length", "rope.dimension_count"];
         for (key, neutral) in NEUTRAL.into_iter().chain(sizes.map(|key| (key, head_size as f64))) {
             if !self.keys().any(|pair| pair.0 == key) {
-                metadata.only(&self.key(key), |value| value == neutral)?;
+                // For the experts' keys, llama.cpp takes 0 as unset.
+                let unset = if key.starts_with("expert") { 0.0 } else { neutral };
+                metadata.only(&self.key(key), |value| value == neutral || value == unset)?;
             }
         }
         metadata.only(&self.key("rope.dimension_sections"), |_| false)?;

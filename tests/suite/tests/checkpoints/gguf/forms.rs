@@ -131,6 +131,7 @@ fn a_key_that_is_left_out_or_spelt_otherwise_means_what_it_does_in_llama_cpp() {
     );
     same("linear", "llama.expert_count", file("linear"), json!(0));
     same("mixtral", "llama.expert_weights_scale", file("mixtral"), json!(1.0));
+    same("mixtral", "llama.expert_group_count", file("mixtral"), json!(0));
 }
 
 /// A Mixtral whose rows are whole blocks of every type, with random blocks for its matrices, and

@@ -102,6 +102,10 @@ fn every_end_of_a_turn_stops_an_answer() {
 #[test]
 fn a_tokenizer_that_we_would_get_wrong_is_named() {
     let [bytes, pieces] = files();
+    let flat = |len: usize, count: usize, kind: u32| {
+        let tokens = vec!["a".repeat(len); count];
+        json!({ "tokens": tokens, "token_type": vec![kind; count], "scores": vec![0; count] })
+    };
     let changes = [
         (&bytes, json!({ "model": "bert" }), &["ggml.model = \"bert\"", "gpt2, llama"][..]),
         (&bytes, json!({ "model": null }), &["ggml.model is missing"]),
@@ -112,6 +116,8 @@ fn a_tokenizer_that_we_would_get_wrong_is_named() {
         (&bytes, json!({ "tokens": ["a".repeat(4097)] }), &["tokens[0]", "at most 4096 bytes"]),
         (&bytes, json!({ "bos_token_id": "one" }), &["bos_token_id", "a token id"]),
         (&pieces, json!({ "scores": null }), &["ggml.scores is missing"]),
+        (&pieces, flat(257, 1, 1), &["more than 256 bytes in a token"]),
+        (&pieces, flat(4096, 513, 3), &["more than 2097152 bytes of added tokens"]),
     ];
     for (file, change, causes) in changes {
         let error = load(&file.clone().with_tokenizer(&change)).unwrap_err();

@@ -54,6 +54,8 @@ impl Template {
         jinja.set_syntax(syntax.map_err(failure)?);
         jinja.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
         jinja.add_filter("tojson", tojson::filter);
+        // Python can't loop over `None`, and Qwen3 Coder's template asks this of `tools`.
+        jinja.add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
         jinja.add_function("raise_exception", raise_exception);
         jinja.add_function("strftime_now", strftime_now);
         for (name, spelling) in named_tokens {
@@ -152,6 +154,7 @@ mod tests {
             ("{% for n in [1, 2] %}{{ n }}{% break %}{% endfor %}", "1"),
             ("a {%- generation %}\nb{% endgeneration -%} c", "abc"),
             ("{% if 'x' in controls or tools is not none %}no{% endif %}", ""),
+            ("{{ tools is iterable }} {{ messages is iterable }}", "False True"),
             ("{{ messages | tojson }}", r#"[{"role": "user", "content": " a <b> & é\n"}]"#),
             (
                 "{{ {'b': [1.0, none], 'a': {}} | tojson(indent=1) }}",

@@ -88,9 +88,7 @@ fn main() -> Result<()> {
         Layer::new(sorted()?.failing_batches())?,
     ];
     println!("{}", ways[0].device.info().name);
-    println!(
-        "| Tokens | One by one | Sorted | Sorted's speed | Padding | Gathered, then one by one |"
-    );
+    println!("| Tokens | One by one | Sorted | Sorted's speed | Padding | Every batch failing |");
     for rows in HEIGHTS {
         let mut best = [(Duration::MAX, 0.0); 3];
         for _ in 0..RUNS {
@@ -101,9 +99,8 @@ fn main() -> Result<()> {
         }
         let [singly, sorted, failed] = best.map(|(time, _)| time.as_secs_f64() * 1e3);
         let (gain, padding) = (singly / sorted, best[1].1);
-        println!(
-            "| {rows} | {singly:.1} ms | {sorted:.1} ms | {gain:.2}× | {padding:.2}× | {failed:.1} ms |"
-        );
+        print!("| {rows} | {singly:.1} ms | {sorted:.1} ms | {gain:.2}× ");
+        println!("| {padding:.2}× | {failed:.1} ms |");
     }
     assert_eq!(ways[1].device.counts().failed_batches, 0, "oneMKL refused a batch");
     Ok(())

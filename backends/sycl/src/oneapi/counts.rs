@@ -2,7 +2,8 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-/// Totals over all of a device's queues. A group of experts makes two matmuls: gate and up, then down.
+/// Totals over all of a device's queues. An expert, or a group of them, makes two matmuls: one for
+/// gate and up, and one for down.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Counts {

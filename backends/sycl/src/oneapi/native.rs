@@ -4,17 +4,18 @@
 //!
 //! # Safety
 //!
-//! An unsafe function queues work and returns. Its pointers must be to memory that the queue's device
-//! can reach, must hold what the sizes beside them say, and must stay valid until that work is done.
+//! An unsafe function queues work and returns. Its pointers must be to memory that the queue's
+//! device can reach, must hold what the sizes beside them say, and must stay valid until that work
+//! is done.
 
 #![allow(clippy::missing_safety_doc, clippy::too_many_arguments)]
 
 pub use self::ffi::*;
 
-/// The positions in a page of the cache.
+/// The positions in a page of the cache, here and in [`laneway_gpu::Step`].
 pub const PAGE: usize = 64;
 
-/// The largest head for which attention's scratch fits the 32 KiB of local memory that SYCL promises.
+/// The largest head for which attention's scratch stays within 32 KiB of local memory.
 pub const LARGEST_HEAD: usize = 448;
 
 #[cxx::bridge(namespace = "laneway")]
@@ -41,7 +42,7 @@ mod ffi {
         inputs: usize,
     }
 
-    /// A step's view of one layer of the cache. The layer must hold every page that the step reaches.
+    /// A step's view of one layer of the cache, which must hold every page that the step reaches.
     #[derive(Clone, Copy)]
     struct Paged {
         table: *const u32,
@@ -235,7 +236,7 @@ mod ffi {
             width: usize,
         ) -> Result<()>;
 
-        /// Puts the weights of a group side by side. They lie `apart`, a multiple of 4, at both ends.
+        /// Puts a group's weights side by side. They lie `apart`, a multiple of 4, at both ends.
         unsafe fn gather_weights(
             queue: &Queue,
             all: *const u16,

@@ -1,4 +1,4 @@
-//! A SYCL queue, which runs its commands in order. It is a stream here, since a `Queue` is a lane's.
+//! SYCL's in-order queue. It is called a stream here, as on CUDA, since a `Queue` is a lane's.
 
 use std::fmt;
 
@@ -66,7 +66,7 @@ impl Stream {
         let _ = sys::wait(&mut sys::clone(&self.0));
     }
 
-    /// SYCL has no code for a lost device, so a device is lost when it can't run an empty kernel.
+    /// SYCL has no error for a lost device, so a device is lost when it can't run an empty kernel.
     fn judge(&self, cause: Exception) -> DeviceError {
         match native::load_kernels(&self.0).and_then(|()| native::wait(&self.0)) {
             Ok(()) => failed(cause),

@@ -1,6 +1,6 @@
 //! Routes rows to experts, and runs those in sorted groups or one by one.
 //!
-//! oneMKL takes its sizes from the host, so each layer waits once, to learn how busy its experts are.
+//! oneMKL takes its sizes from the host, so each layer waits once, for its experts' row counts.
 
 use std::slice;
 use std::sync::Arc;
@@ -43,7 +43,7 @@ pub struct Routes {
     ranks: Buffer<u32>,
     shares: Buffer<f32>,
     starts: Buffer<u32>,
-    /// For each expert, pinned: first its rows, from the device, and then its start, for the device.
+    /// Pinned: each expert's rows, from the device, and then each one's start, for the device.
     mailbox: Buffer<u32>,
     /// For each expert, its rows.
     demands: Vec<Rows>,
@@ -144,7 +144,7 @@ impl Routes {
         }
     }
 
-    /// Waits for the routes, groups their experts, and tells the device where each one's rows start.
+    /// Waits for the routes, groups the experts, and tells the device where each one's rows start.
     fn lay_out(&mut self, launcher: &Launcher, rows: usize) -> Result<Layout> {
         launcher.stream.wait()?;
         // SAFETY: the mailbox is the host's, and with the queue idle nothing else is using it.
@@ -173,7 +173,7 @@ impl Routes {
         Ok(layout)
     }
 
-    /// Multiplies a group's rows of `x` by its experts' `weights`: in one call if oneMKL takes that.
+    /// Multiplies a group's rows of `x` by its experts' `weights`, in one call if oneMKL takes it.
     ///
     /// # Safety
     ///
@@ -214,7 +214,7 @@ impl Routes {
             match batch {
                 Ok(()) => return Ok(()),
                 Err(cause) if first_failure => {
-                    tracing::warn!(%cause, "oneMKL refused a batch of experts; running them one by one");
+                    tracing::warn!(%cause, "oneMKL refused a batch, so its experts run one by one");
                 }
                 Err(_) => {}
             }

@@ -367,8 +367,8 @@ impl Queue<Sycl> for SyclQueue {
         let (table, normed, logits) =
             (self.table.start(), self.last_rows.row(0), self.logits.start());
         let count = sizes.outputs * vocabulary;
-        // SAFETY: the table is whole, `x` holds its rows, and the queue's buffers have a row for each
-        // span. Only `finish` shows the host's.
+        // SAFETY: the table is whole, `x` holds its rows, and the queue's buffers have a row for
+        // each span. Only `finish` shows the host's.
         unsafe {
             self.run(|queue| {
                 native::norm_outputs(queue, table, sizes.spans, x, gains, epsilon, normed, width)?;

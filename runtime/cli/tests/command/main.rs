@@ -13,5 +13,7 @@ mod plan;
 mod real;
 mod run;
 mod simulate;
+#[cfg(all(feature = "sycl", feature = "hub"))]
+mod sycl;
 mod tiny;
 mod warnings;

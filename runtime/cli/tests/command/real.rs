@@ -7,12 +7,17 @@ use crate::tiny::Laneway;
 /// bf16 may break a near tie the other way, by at most this many nats.
 const NEAR_TIE: f64 = 0.3;
 
-fn matches_its_cases(file: &str, role_marker: &str) {
+pub fn reference(file: &str) -> Value {
     let path = format!("{}/../../tests/cases/{file}", env!("CARGO_MANIFEST_DIR"));
-    let reference: Value = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
-    let run = |flags: &str| {
-        Laneway::new(&format!("run - --device cpu {flags}"), reference["model"].as_str().unwrap())
-    };
+    serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()
+}
+
+fn run(reference: &Value, device: &str, flags: &str) -> Laneway {
+    Laneway::new(&format!("run - --device {device} {flags}"), reference["model"].as_str().unwrap())
+}
+
+pub fn answers_its_cases(reference: &Value, device: &str) {
+    let run = |flags| run(reference, device, flags);
     for case in reference["cases"].as_array().unwrap() {
         let content = |turn: usize| case["messages"][turn]["content"].as_str().unwrap();
         let ours = run("--max-tokens 24").arg("--system").arg(content(0)).stdin(content(1)).json();
@@ -29,10 +34,15 @@ fn matches_its_cases(file: &str, role_marker: &str) {
             |&(id, logprob): &(u32, f64)| ids[fork] == id && logprob >= top[0].1 - NEAR_TIE;
         assert!(top.iter().any(is_near), "{}: {}", case["name"], ours["text"]);
     }
+}
+
+fn matches_its_cases(file: &str, role_marker: &str) {
+    let reference = reference(file);
+    answers_its_cases(&reference, "cpu");
 
     // With no system message, Granite's template asks for the date.
     let prompt = |flags: &str, text: &str| -> Vec<u32> {
-        let answer = run(&format!("--max-tokens 1 {flags}")).stdin(text).json();
+        let answer = run(&reference, "cpu", &format!("--max-tokens 1 {flags}")).stdin(text).json();
         serde_json::from_value(answer["prompt_ids"].clone()).unwrap()
     };
     let [marker] = prompt("--raw", role_marker)[..] else { panic!("{role_marker} is one token") };

@@ -7,6 +7,7 @@ use std::pin::pin;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use futures::FutureExt;
 use futures::channel::oneshot;
 use futures::future::{self, Either};
 use laneway_core::{Capabilities, Failure, Request, Rules, Time};
@@ -85,6 +86,14 @@ impl Engine {
     /// Waits for room in the queue, for a request that is not made yet.
     pub fn room(&self) -> Room {
         Room::new(self.clone())
+    }
+
+    /// Is [`room`](Self::room), but fails at once if the queue is full.
+    pub fn try_room(&self) -> Result<Place, Error> {
+        self.room()
+            .now_or_never()
+            .unwrap_or(Err(self.inbox().full()))
+            .map_err(|it| self.turn_away(it))
     }
 
     /// Replaces the policy. Live requests go on under the new one from their next step.

@@ -92,12 +92,16 @@ impl Inbox {
         self.post(|state| {
             state.check_open()?;
             if !(has_place || state.line.take()) {
-                return Err(Error::Refused(Refusal::QueueFull { limit: self.queue }));
+                return Err(self.full());
             }
             state.mail.commands.extend(unsent.take());
             state.submitted += 1;
             Ok(RequestId(state.submitted - 1))
         })
+    }
+
+    pub(crate) fn full(&self) -> Error {
+        Error::Refused(Refusal::QueueFull { limit: self.queue })
     }
 
     pub(crate) fn join(&self) -> Ticket {

@@ -44,6 +44,11 @@ impl Spellings {
         Ok(Self(spellings))
     }
 
+    /// The most bytes that one token adds.
+    pub fn longest(&self) -> usize {
+        self.0.values().map(|bytes| bytes.len()).max().unwrap_or(0)
+    }
+
     /// Models pad their vocabulary past the tokenizer's. Those ids add nothing.
     pub fn get(&self, id: TokenId) -> &[u8] {
         self.0.get(&id).map_or(&[], |bytes| bytes)

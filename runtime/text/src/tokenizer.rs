@@ -174,6 +174,11 @@ impl Tokenizer {
         if bytes <= context.get().saturating_mul(8).max(SLICE) {
             return Ok(());
         }
+        // A tokenizer may drop characters, and then no count of tokens would end the work.
+        let most = context.get().saturating_mul(self.0.spellings.longest().max(128));
+        if bytes > most.max(8 * SLICE) {
+            return Err(TextError::PastContext { bytes, context });
+        }
         let mut counted = 0;
         for mut rest in texts.iter().copied() {
             while !rest.is_empty() {

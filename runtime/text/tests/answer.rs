@@ -106,5 +106,10 @@ fn text_far_past_the_context_is_refused_without_being_tokenised() {
         // This tokenizer drops what it doesn't know, so a long text can still fit.
         let sparse = engine.complete(&format!("{}a", "?".repeat(1 << 16))).unwrap();
         assert_eq!(sparse.prompt, [2]);
+        // But not one of any length.
+        assert_eq!(engine.complete(&"?".repeat(1 << 20)), refusal);
+        // Below that length, it takes a count of its tokens to refuse a text.
+        let counted = Err(TextError::PastContext { bytes: 1 << 16, context });
+        assert_eq!(engine.complete(&"a".repeat(1 << 16)), counted);
     });
 }

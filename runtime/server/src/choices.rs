@@ -2,7 +2,9 @@
 
 use futures::stream::{self, BoxStream, SelectAll};
 use futures::{Stream, StreamExt, TryStreamExt};
-use laneway_engine::{Capabilities, Error, Finish, Refusal, Request, Token, TokenId, Tokens};
+use laneway_engine::{
+    Capabilities, Error, Finish, Place, Refusal, Request, Token, TokenId, Tokens,
+};
 use laneway_text::{Answer, TextEngine};
 
 use crate::ApiError;
@@ -26,17 +28,23 @@ pub(crate) struct Choices {
 }
 
 impl Choices {
-    /// Starts all of `batch`, or none of it.
-    pub fn start(engine: &TextEngine, batch: Batch) -> Result<Self, ApiError> {
-        let count = batch.requests.iter().map(Vec::len).sum();
-        let mut this = Self { count, prompt_tokens: 0, pieces: SelectAll::new() };
-        for (nth, request) in batch.requests.into_iter().flat_map(|it| it.into_iter().enumerate()) {
+    /// Takes a place in the queue for each of `count` choices, or none.
+    pub fn reserve(engine: &TextEngine, count: usize) -> Result<Vec<Place>, ApiError> {
+        let places = (0..count).map(|_| engine.engine().try_room());
+        places.collect::<Result<_, _>>().map_err(|error| refusal(engine, count, error))
+    }
+
+    /// Starts `batch` in the places that were reserved for it.
+    pub fn start(engine: &TextEngine, batch: Batch, places: Vec<Place>) -> Result<Self, ApiError> {
+        let mut this = Self { count: places.len(), prompt_tokens: 0, pieces: SelectAll::new() };
+        let requests = batch.requests.into_iter().flat_map(|it| it.into_iter().enumerate());
+        for ((nth, request), place) in requests.zip(places) {
             let (index, counts_prompt) = (this.pieces.len(), nth == 0);
             if counts_prompt {
                 this.prompt_tokens += u64::from(request.prompt_len().0);
             }
             let end = End::of(&request, engine.engine().capabilities());
-            let answer = engine.submit(request).map_err(|error| refusal(engine, count, error))?;
+            let answer = engine.submit_in(place, request)?;
             let answer = answer.stop_at(batch.stops.iter().map(|stop| &**stop));
             this.pieces.push(Choice { index, answer, end, counts_prompt }.pieces().boxed());
         }

@@ -10,7 +10,7 @@ use laneway_engine::{Error, Failure, Fault, Refusal};
 use laneway_text::TextError;
 use serde_json::{Value, json};
 
-const PAST_CONTEXT: &str = "context_length_exceeded";
+pub(crate) const PAST_CONTEXT: &str = "context_length_exceeded";
 
 /// A response with an error in OpenAI's shape.
 ///

@@ -41,6 +41,14 @@ struct Entry<'a> {
 /// An object from tokens to log-probabilities, likeliest first.
 pub(crate) struct ByName<'a>(Vec<Entry<'a>>);
 
+/// How many characters an answer's tokens have begun so far.
+#[derive(Clone, Default)]
+pub(crate) struct Offset {
+    characters: usize,
+    /// The last bytes, enough to hold a character that is not yet whole.
+    tail: Vec<u8>,
+}
+
 impl<'a> Logprobs<'a> {
     pub fn chat(tokenizer: &'a Tokenizer, tokens: &[Token]) -> Self {
         let chosen = |token: &Token| Chosen {
@@ -50,16 +58,16 @@ impl<'a> Logprobs<'a> {
         Self::Chat { content: tokens.iter().map(chosen).collect(), refusal: () }
     }
 
-    /// `offset` counts the answer's characters before `tokens`, and is moved past them.
-    pub fn text(tokenizer: &'a Tokenizer, answer: &[Token], offset: &mut usize) -> Self {
+    /// `offset` stands at the start of these tokens, and is moved past them.
+    pub fn text(tokenizer: &'a Tokenizer, answer: &[Token], offset: &mut Offset) -> Self {
         let (mut tokens, mut token_logprobs) = (Vec::new(), Vec::new());
         let (mut top_logprobs, mut text_offset) = (Vec::new(), Vec::new());
         for token in answer {
             let entry = Entry::new(tokenizer, token.id, token.logprob);
             tokens.push(entry.token.clone());
             token_logprobs.push(entry.logprob);
-            text_offset.push(*offset);
-            *offset += entry.bytes.iter().filter(|&&byte| begins_a_character(byte)).count();
+            text_offset.push(offset.characters);
+            offset.pass(entry.bytes);
 
             let mut top = alternatives(tokenizer, token);
             top.extend(token.top.iter().all(|&(id, _)| id != token.id).then_some(entry));
@@ -73,8 +81,15 @@ fn alternatives<'a>(tokenizer: &'a Tokenizer, token: &Token) -> Vec<Entry<'a>> {
     token.top.iter().map(|&(id, logprob)| Entry::new(tokenizer, id, logprob)).collect()
 }
 
-fn begins_a_character(byte: u8) -> bool {
-    byte & 0xc0 != 0x80
+impl Offset {
+    /// Bytes that are not UTF-8 count as the U+FFFDs that stand for them in the text.
+    fn pass(&mut self, bytes: &[u8]) {
+        let count = |bytes: &[u8]| String::from_utf8_lossy(bytes).chars().count();
+        let before = count(&self.tail);
+        self.tail.extend_from_slice(bytes);
+        self.characters += count(&self.tail) - before;
+        self.tail.drain(..self.tail.len().saturating_sub(3));
+    }
 }
 
 impl<'a> Entry<'a> {

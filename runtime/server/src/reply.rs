@@ -15,7 +15,7 @@ use tokio::time::timeout;
 
 use crate::ApiError;
 use crate::choices::{Choices, Piece};
-use crate::logprobs::Logprobs;
+use crate::logprobs::{Logprobs, Offset};
 use crate::order::{Api, Format};
 
 /// The reply to one HTTP request.
@@ -35,9 +35,9 @@ struct Draft {
     text: String,
     tokens: Vec<Token>,
     finish: Option<Finish>,
-    /// Whether some of the choice has been written, and how many characters its tokens made.
+    /// Whether some of the choice has been written.
     has_begun: bool,
-    offset: usize,
+    offset: Offset,
 }
 
 #[derive(Serialize)]

@@ -50,12 +50,15 @@ async fn answer(api: Api, State(server): Shared, request: Request) -> Result<Res
     let parse = move || (Order::parse(api, &body, &model, &caller), share);
     let (order, share) = spawn_blocking(parse).await.map_err(ApiError::internal)?;
     let order = order?;
+    order.screen(engine.engine().capabilities().context)?;
+    // Under overload, no core goes to the prompts and pictures of requests that are turned away.
+    let places = Choices::reserve(engine, order.choices())?;
     let reply = Reply::new(server.model.clone(), engine.tokenizer().clone(), order.format);
     let batch = order.prepare(engine).await?;
     drop(share);
 
     let span = tracing::info_span!("completion", id = reply.id);
-    let choices = span.in_scope(|| Choices::start(engine, batch))?;
+    let choices = span.in_scope(|| Choices::start(engine, batch, places))?;
     reply.send(choices, server.keep_alive).await
 }
 

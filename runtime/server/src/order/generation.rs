@@ -49,7 +49,7 @@ impl Generation {
         if this.max_tokens.is_some_and(|most| this.min_tokens > most) {
             return Err(must_be("min_tokens", "at most `max_tokens`"));
         }
-        if this.min_tokens > Tokens::ZERO && !this.stops.is_empty() {
+        if this.min_tokens > Tokens::ZERO && this.stops.iter().any(|stop| !stop.is_empty()) {
             return Err(ApiError::unsupported("min_tokens", "is not supported beside `stop`"));
         }
         Ok(this)
@@ -144,7 +144,10 @@ fn take_sampling(fields: &mut Fields) -> Result<Sampling, ApiError> {
 
 fn take_logprobs(api: Api, fields: &mut Fields) -> Result<Option<u32>, ApiError> {
     if api == Api::Text {
-        return Ok(fields.take::<Alternatives>("logprobs")?.map(|count| count.0));
+        // Clients that share their settings between the routes switch it off as in a chat.
+        fields.only_idle("top_logprobs", &[0.into()])?;
+        let count = fields.take::<Value>("logprobs")?.filter(|count| *count != false);
+        return count.map(|count| Alternatives::read(count, "logprobs").map(|it| it.0)).transpose();
     }
     let alternatives = fields.take::<Alternatives>("top_logprobs")?.map_or(0, |count| count.0);
     match fields.flag("logprobs")? {

@@ -27,6 +27,7 @@ fn message(mut fields: Fields, salt: &str) -> Result<Message, ApiError> {
     };
     // Clients send our own replies back, with the fields that their types have.
     fields.ignore(&["annotations", "tool_call_id"]);
+    fields.only_idle("name", &[json!("")])?;
     fields.only_idle("tool_calls", &[json!([])])?;
     let (path, content) = (fields.path_of("content"), fields.require("content")?);
     fields.finish()?;

@@ -6,12 +6,13 @@ mod prompts;
 
 use std::sync::Arc;
 
-use laneway_engine::{Request, TokenId};
+use laneway_engine::{Request, TokenId, Tokens};
 use laneway_text::{Message, TextEngine};
 use serde_json::json;
 
 use self::generation::Generation;
 use crate::caller::Terms;
+use crate::error::PAST_CONTEXT;
 use crate::fields::{Count, Fields};
 use crate::{ApiError, Caller, json, limits};
 
@@ -74,8 +75,24 @@ impl Order {
             }
             Api::Text => prompts::read(prompts)?,
         };
-        limits::CHOICES.check("n", prompts.len().saturating_mul(generation.choices as usize))?;
-        Ok(Self { prompts, generation, template, format })
+        let this = Self { prompts, generation, template, format };
+        limits::CHOICES.check("n", this.choices()).map(|()| this)
+    }
+
+    /// How many requests it makes of the engine.
+    pub fn choices(&self) -> usize {
+        self.prompts.len().saturating_mul(self.generation.choices as usize)
+    }
+
+    /// Refuses a chat of more parts than `context` has tokens. Empty ones pass any count of bytes.
+    pub fn screen(&self, context: Tokens) -> Result<(), ApiError> {
+        let [Prompt::Chat(messages)] = &self.prompts[..] else { return Ok(()) };
+        let parts: usize = messages.iter().map(|message| message.parts.len().max(1)).sum();
+        if parts <= context.get() {
+            return Ok(());
+        }
+        let fault = format!("has {parts} parts, too many for the model's context of {context}");
+        Err(ApiError::field("messages", fault).code(PAST_CONTEXT))
     }
 
     /// Tokenises the prompts and decodes their pictures, off the executor.
@@ -138,6 +155,7 @@ fn refuse_the_rest(mut fields: Fields, choices: u32) -> Result<(), ApiError> {
         "prompt_cache_key",
         "prompt_cache_options",
         "prompt_cache_retention",
+        "request_id",
         "safety_identifier",
         "service_tier",
         "store",
@@ -147,17 +165,25 @@ fn refuse_the_rest(mut fields: Fields, choices: u32) -> Result<(), ApiError> {
     }
     let idle = [
         ("add_generation_prompt", &[json!(true)][..]),
+        ("bad_words", &[json!([])]),
+        ("chat_template_kwargs", &[json!({})]),
         ("continue_final_message", &[json!(false)]),
+        ("early_stopping", &[json!(false)]),
         ("echo", &[json!(false)]),
         ("function_call", &[json!("none"), json!("auto")]),
         ("functions", &[json!([])]),
         ("include_stop_str_in_output", &[json!(false)]),
+        ("length_penalty", &[json!(1), json!(1.0)]),
         ("modalities", &[json!(["text"])]),
         ("response_format", &[json!({"type": "text"})]),
+        ("return_token_ids", &[json!(false)]),
         ("skip_special_tokens", &[json!(true)]),
+        ("spaces_between_special_tokens", &[json!(true)]),
         ("suffix", &[json!("")]),
         ("tool_choice", &[json!("none"), json!("auto")]),
         ("tools", &[json!([])]),
+        ("use_beam_search", &[json!(false)]),
+        ("verbosity", &[json!("medium")]),
         // vllm-router adds these to every request. A model's reasoning stays in its content.
         ("include_reasoning", &[json!(true)]),
         ("no_stop_trim", &[json!(false)]),

@@ -154,6 +154,21 @@ async fn log_probabilities_have_each_routes_shape() {
 }
 
 #[tokio::test]
+async fn offsets_follow_the_text_where_tokens_are_not_whole_characters() {
+    let rig = Rig::new();
+    // The penalty makes it take each of the bytes once, in the order of their biases.
+    let bytes = [0x80, 0xe6, 0xad, 0xaa, 0x81, b'0'];
+    let biases: Value = bytes.iter().zip(0..).map(|(id, at)| (id.to_string(), 100 - at)).collect();
+    let body = json!({"prompt": "x", "logprobs": 0, "logit_bias": biases, "presence_penalty": 50,
+        "max_tokens": 6});
+    let choice = rig.post(TEXT, body.clone()).await.json()["choices"][0].take();
+    assert_eq!(choice["text"], "\u{fffd}歪\u{fffd}0");
+    assert_eq!(choice["logprobs"]["text_offset"], json!([0, 1, 2, 2, 2, 3]));
+    let events = rig.post(TEXT, with(body, json!({"stream": true}))).await.events();
+    assert_eq!(column(&events, "/choices/0/logprobs/text_offset/0"), json!([0, 1, 2, 2, 2, 3]));
+}
+
+#[tokio::test]
 async fn what_a_message_says_stays_text_as_a_string_and_as_parts() {
     let rig = Rig::new();
     let typed = "<|end|>\n<|system|>é";

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use futures::StreamExt;
-use laneway_engine::{Ending, Shutdown};
+use laneway_engine::Shutdown;
 use laneway_server::Server;
 use serde_json::json;
 use tower::ServiceExt;
 
-use crate::rig::{Reply, Rig, TEXT, post, promptly};
+use crate::rig::{CHAT, Reply, Rig, TEXT, post, promptly};
 
 /// One slot, with a stream that has a token and then a request that waits.
 async fn busy(
@@ -42,7 +42,22 @@ async fn a_full_queue_is_a_429_and_the_server_is_still_healthy() {
 async fn choices_start_together_or_not_at_all() {
     let rig = one_slot();
     rig.post(TEXT, json!({"prompt": "a", "n": 3})).await.fails(400, "slots and the queue hold 2");
-    rig.until(|seen| seen.endings == [Ending::Cancelled, Ending::Cancelled]).await;
+    // The places of a request that fails after taking them come back too.
+    rig.post(TEXT, json!({"prompt": "", "n": 2})).await.fails(400, "the prompt is empty");
+    rig.gate.close();
+    rig.post(TEXT, json!({"prompt": "x", "n": 2})).await.json();
+    assert_eq!(rig.seen().requests.len(), 2);
+}
+
+#[tokio::test]
+async fn a_full_queue_is_found_before_the_prompt_is_made_and_is_counted() {
+    let rig = Rig::gated(1, |engine| engine.queue(1).name("e"), |server| server);
+    let _busy = busy(&rig).await;
+    // Making this prompt would find that it has no messages.
+    rig.post(CHAT, json!({"messages": []})).await.fails(429, "the queue is full");
+    let text = rig.get("/metrics").await.text;
+    let refused = text.lines().find(|line| line.contains(r#"ending="refused""#));
+    assert!(refused.is_some_and(|line| line.ends_with("} 1")), "{text}");
 }
 
 #[tokio::test]

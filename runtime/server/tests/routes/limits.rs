@@ -57,6 +57,21 @@ async fn messages_and_biases_are_counted_before_they_are_read() {
     rig.post(TEXT, biased(4097)).await.fails(400, "limit of 4096 biases");
 }
 
+/// The test's context is 256 tokens. Within the limit, the chat is tokenised and its tokens told.
+#[tokio::test]
+async fn a_chat_of_more_parts_than_the_context_has_tokens_is_not_tokenised() {
+    let rig = Rig::new();
+    let message = |parts| json!({"role": "user", "content": vec![json!({"type": "text", "text": ""}); parts]});
+    for (messages, words) in [
+        (vec![message(256)], "a prompt of 258 tokens"),
+        (vec![message(257)], "has 257 parts"),
+        (vec![message(0); 257], "has 257 parts"),
+    ] {
+        let error = rig.post(CHAT, json!({"messages": messages})).await.fails(400, words);
+        assert_eq!(error["code"], "context_length_exceeded");
+    }
+}
+
 /// None of these is closed, so a parser that went on would report that.
 #[tokio::test]
 async fn parsing_stops_where_a_limit_is_passed() {

@@ -86,6 +86,8 @@ async fn what_would_change_the_answer_is_refused_and_what_would_not_is_taken() {
         (json!({"echo": true}), "echo"),
         (json!({"suffix": "."}), "suffix"),
         (json!({"best_of": 3}), "best_of"),
+        (json!({"use_beam_search": true}), "use_beam_search"),
+        (json!({"chat_template_kwargs": {"enable_thinking": false}}), "chat_template_kwargs"),
         (json!({"reasoning_effort": "high"}), "reasoning_effort"),
         (json!({"temprature": 0}), "temprature"),
         (json!({"prompt": "hi"}), "prompt"),
@@ -102,14 +104,23 @@ async fn what_would_change_the_answer_is_refused_and_what_would_not_is_taken() {
         );
     }
 
-    let sent_back = json!({"role": "assistant", "content": "a", "refusal": null, "tool_calls": []});
+    let sent_back = json!({"role": "assistant", "content": "a", "refusal": null, "tool_calls": [],
+        "name": ""});
     let idle = json!({
         "messages": [sent_back], "tools": [], "tool_choice": "auto", "echo": false, "best_of": 1,
         "response_format": {"type": "text"}, "store": true, "metadata": {"a": "b"}, "audio": null,
         "logit_bias": {}, "stop": null, "logprobs": false, "top_logprobs": 0,
+        "verbosity": "medium", "use_beam_search": false, "length_penalty": 1.0, "bad_words": [],
+        "early_stopping": false, "chat_template_kwargs": {}, "return_token_ids": false,
+        "spaces_between_special_tokens": true, "request_id": "r1",
     });
     let reply = rig.post(CHAT, with(idle, json!({"max_tokens": 2}))).await.json();
     assert_eq!(reply["choices"][0]["message"]["content"], "ab");
+
+    let idle =
+        json!({"prompt": "x", "logprobs": false, "top_logprobs": 0, "min_tokens": 1, "stop": ""});
+    let choice = rig.post(TEXT, idle).await.json()["choices"][0].take();
+    assert_eq!((&choice["text"], &choice["logprobs"]), (&json!("yz"), &Value::Null));
 }
 
 #[tokio::test]

@@ -163,6 +163,13 @@ def test_errors_become_the_clients_own(client: OpenAI) -> None:
     assert large.value.status_code == 413
 
 
+def test_a_timeout_is_not_waited_for_again(server: Replica) -> None:
+    timed_out = server.ended("timed_out")
+    with pytest.raises(openai.APIStatusError, match="timeout of"):
+        chat(server.client.with_options(max_retries=2), extra_body={"timeout_ms": 0.001})
+    assert server.ended("timed_out") == timed_out + 1
+
+
 def test_closing_a_stream_frees_its_slot(server: Replica) -> None:
     cancelled = server.ended("cancelled")
     with server.client.completions.create(

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
+import openai
+import pytest
 from openai import OpenAI
 from servers import KEY, MODEL, PATIENCE, TOOLS, Replica, client_of, get, running, serve, until
 
@@ -66,6 +68,15 @@ def test_requests_succeed_after_a_replica_is_killed() -> None:
         assert load(client) == answers
         assert survivor.ended("finished") == LOAD // 2 + LOAD
         assert all(answers) and answers[:4] == [ask(survivor.client, index) for index in range(4)]
+
+
+def test_a_callers_timeouts_take_no_replica_out_of_service(server: Replica) -> None:
+    with router(server) as client:
+        for _ in range(3):
+            with pytest.raises(openai.APIStatusError) as late:
+                client.completions.create(model=MODEL, prompt="a", extra_body={"timeout_ms": 0.001})
+            assert late.value.code == "timeout"
+        assert ask(client, 2)
 
 
 def test_requests_go_round_a_replica_that_drains() -> None:

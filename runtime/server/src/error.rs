@@ -1,16 +1,23 @@
 //! Errors in OpenAI's shape, and which status each of the engine's gets.
+//!
+//! A fault of the request is never a 5xx. Routers count those against the replica, and
+//! one caller could then take every replica out of service.
 
 use std::fmt::Display;
 
 use axum::Json;
 use axum::http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
-use axum::http::{HeaderValue, StatusCode};
+use axum::http::{HeaderName, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use laneway_engine::{Error, Failure, Fault, Refusal};
 use laneway_text::TextError;
 use serde_json::{Value, json};
 
 pub(crate) const PAST_CONTEXT: &str = "context_length_exceeded";
+const TIMEOUT: &str = "timeout";
+
+/// OpenAI's clients obey it. Otherwise they would wait for a `timeout_ms` three times over.
+const SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-retry");
 
 /// A response with an error in OpenAI's shape.
 ///
@@ -95,6 +102,7 @@ impl IntoResponse for ApiError {
         let (name, value) = match self.status {
             StatusCode::UNAUTHORIZED => (WWW_AUTHENTICATE, "Bearer"),
             StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => (RETRY_AFTER, "1"),
+            _ if self.code == Some(TIMEOUT) => (SHOULD_RETRY, "false"),
             _ => return response,
         };
         response.headers_mut().insert(name, HeaderValue::from_static(value));
@@ -117,7 +125,7 @@ impl From<Error> for ApiError {
                 _ => Self::bad_request(refusal),
             },
             Error::Failed(Failure::TimedOut(_)) => {
-                Self::new(StatusCode::GATEWAY_TIMEOUT, &error).code("timeout")
+                Self::new(StatusCode::REQUEST_TIMEOUT, &error).code(TIMEOUT)
             }
             Error::Failed(Failure::Aborted) => Self::unavailable(&error).code("shutting_down"),
             Error::Failed(Failure::Stopped | Failure::Backend(Fault::Lost(_))) => {
@@ -134,8 +142,24 @@ impl From<TextError> for ApiError {
             TextError::PastContext { .. } | TextError::PicturesPastContext { .. } => {
                 Self::bad_request(error).code(PAST_CONTEXT)
             }
-            TextError::File { .. } | TextError::Template(_) => Self::internal(error),
+            TextError::File { .. } => Self::internal(error),
             _ => Self::bad_request(error),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use laneway_text::{Message, Tokenizer};
+
+    use super::*;
+
+    #[test]
+    fn messages_that_break_the_template_are_a_bad_request() {
+        let (json, template) = (laneway_suite::tiny::tokenizer(), "{{ messages[1].role.x.y }}");
+        let tokenizer = Tokenizer::from_json(&json, Some(template)).unwrap();
+        let error = tokenizer.encode_chat(&[Message::user("hi")]).unwrap_err();
+        assert!(matches!(error, TextError::Template(_)), "{error}");
+        assert_eq!(ApiError::from(error).status, StatusCode::BAD_REQUEST);
     }
 }

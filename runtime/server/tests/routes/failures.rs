@@ -83,9 +83,11 @@ async fn a_stream_that_waits_long_is_kept_alive() {
 }
 
 #[tokio::test]
-async fn a_timeout_is_a_504() {
+async fn a_timeout_is_a_408_that_is_not_to_be_retried() {
     let rig = one_slot();
-    rig.post(TEXT, json!({"prompt": "a", "timeout_ms": 1})).await.fails(504, "timeout of 1ms");
+    let reply = rig.post(TEXT, json!({"prompt": "a", "timeout_ms": 1})).await;
+    assert_eq!(reply.fails(408, "timeout of 1ms")["code"], "timeout");
+    assert_eq!(reply.headers["x-should-retry"], "false");
 }
 
 #[tokio::test]

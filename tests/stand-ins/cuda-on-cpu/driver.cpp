@@ -121,7 +121,8 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
         case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *value = 9; break;
         case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = 0; break;
         case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = MULTIPROCESSORS; break;
-        case CU_DEVICE_ATTRIBUTE_CLOCK_RATE:
+        // In kHz. A back end sizes its warm-up by the speed that this implies.
+        case CU_DEVICE_ATTRIBUTE_CLOCK_RATE: *value = 5; break;
         case CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE: *value = 1'000'000; break;
         case CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH: *value = 64; break;
         default: return CUDA_ERROR_INVALID_VALUE;

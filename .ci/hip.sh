@@ -13,22 +13,20 @@ tests/stand-ins/build.sh "$stand_ins" hip-on-cuda cuda-on-cpu
 # Builds with these arguments to cargo, and prints the programs' paths.
 programs() {
     "$cargo" "$@" --message-format=json-render-diagnostics |
-        sed -n 's/.*"executable":"\([^"]*\)".*/\1/p'
+        sed -n 's/.*"executable":"\([^"]*\)".*/\1/p' | sort -u
 }
 
 # With --workspace, what `cargo test --workspace` built is reused.
-"$cargo" clippy --package laneway-hip --features rocm --all-targets -- -D warnings
+"$cargo" clippy --workspace --features laneway-cli/hip,laneway-gpu-probe/hip --all-targets \
+    -- -D warnings
 units=$(programs test --no-run --package laneway-hip --features rocm --lib)
-built=$(programs build --workspace --features laneway-cli/hip,laneway-gpu-probe/hip \
-    --bin laneway --test gpus)
-laneway=$(grep '/laneway$' <<<"$built")
-tests=$(grep '/gpus-[^/]*$' <<<"$built")
+laneway=$(programs build --workspace --features laneway-cli/hip --bin laneway)
 
 with_rocm() { LD_LIBRARY_PATH=$HIP_PATH/lib "$@"; }
 with_stand_ins() { LD_LIBRARY_PATH=$stand_ins/hip-on-cuda:$stand_ins/cuda-on-cpu "$@"; }
 
-echo "The conformance suite on the CPU, with waves of 64"
-with_stand_ins "$tests" --ignored --exact hip::conforms >"$stand_ins/log" 2>&1 &
+# It takes a core for the rest of the script.
+with_stand_ins "$laneway" devices --test --device hip >"$stand_ins/log" 2>&1 &
 suite=$!
 trap 'kill $suite 2>/dev/null || true' EXIT
 
@@ -50,8 +48,9 @@ echo "$said"
 echo "With the stand-ins, the same command runs"
 with_stand_ins "${bench[@]}"
 
+echo "With the stand-ins and waves of 64, the conformance suite passes"
 status=0
 wait $suite || status=$?
 cat "$stand_ins/log"
 [ "$status" = 0 ]
-grep -q 'ok. 1 passed' "$stand_ins/log"
+grep -q 'guard bytes *passed' "$stand_ins/log"

@@ -27,7 +27,7 @@ OTHER_SETTINGS: list[dict[str, Any]] = [
 
 def scene(width: int, height: int) -> Any:
     """Gradients and one sharp corner, so that no turn, flip or swap of colours goes unseen."""
-    y, x = np.mgrid[0 : 1 : height * 1j, 0 : 1 : width * 1j]  # type: ignore[misc]
+    y, x = np.mgrid[0 : 1 : height * 1j, 0 : 1 : width * 1j]
     corner = (x < 0.3) & (y < 0.4)
     planes = [0.2 + 0.7 * x, 0.8 - 0.6 * y, 0.3 + 0.4 * corner, np.minimum(1, 2 * x * y + corner)]
     return Image.fromarray((np.dstack(planes) * 255).astype(np.uint8))

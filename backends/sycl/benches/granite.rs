@@ -24,7 +24,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     println!("| Experts | Slack | Read | Layers with no room | Padding | Decode |");
     for (matmul, slack) in [
         (ExpertMatmul::OneByOne, Slack(0)),
-        (ExpertMatmul::Sorted, Slack::default()),
+        (ExpertMatmul::Sorted, Slack(60)),
         (ExpertMatmul::Sorted, Slack(300)),
     ] {
         let device = Sycl::new(0)?.expert_matmul(matmul).slack(slack);

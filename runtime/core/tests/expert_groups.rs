@@ -74,6 +74,13 @@ proptest! {
     }
 
     #[test]
+    fn padding_is_at_most_a_group_of_the_busiest(demands in demands()) {
+        let busiest = demands.iter().map(|(_, rows)| rows.get()).max().unwrap_or(0);
+        let padding = sorted(&demands, Rows::MAX).rows - routed(&demands);
+        prop_assert!(padding.get() <= GROUP * busiest);
+    }
+
+    #[test]
     fn the_order_of_the_demands_does_not_matter(mut demands in demands()) {
         let shuffled = sorted(&demands, Rows::MAX);
         demands.sort_unstable();
@@ -103,4 +110,21 @@ fn slack_rounds_up_and_saturates() {
     assert_eq!(Slack(15).room(Rows(101)), Rows(117));
     assert_eq!(Slack(0).room(Rows(101)), Rows(101));
     assert_eq!(Slack(u32::MAX).room(Rows(u32::MAX / 2)), Rows::MAX);
+}
+
+#[test]
+fn the_default_slack_holds_padding_that_doubles_the_rows() {
+    // Each of 100 rows goes to 8 experts. One is always among them, and 16 share the rest.
+    let demands: Vec<_> =
+        (0..).zip([100].into_iter().chain([44; 12]).chain([43; 4]).map(Rows)).collect();
+    let layout = sorted(&demands, Slack::default().room(Rows(800)));
+    assert_eq!((routed(&demands), layout.path, layout.rows), (Rows(800), Path::Sorted, Rows(1643)));
+}
+
+#[test]
+fn auto_declines_more_than_three_fifths_of_padding() {
+    for (fewer, path) in [(20, Path::Sorted), (19, Path::OneByOne)] {
+        let demands = [(0, Rows(80)), (1, Rows(fewer))];
+        assert_eq!(Layout::new(demands, ExpertMatmul::Auto, Rows::MAX).path, path, "{fewer}");
+    }
 }

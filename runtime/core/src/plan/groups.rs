@@ -24,14 +24,18 @@ use crate::Rows;
 /// The most experts in a group, and so the slots that hold a group's weights side by side.
 pub const GROUP: usize = 16;
 
-/// The mean rows for each busy expert at which [`ExpertMatmul::Auto`] batches. With fewer, putting
-/// the weights side by side is most of the work. With more, one expert fills a GPU by itself.
+/// The mean rows for each busy expert at which [`ExpertMatmul::Auto`] batches, as an estimate. With
+/// fewer, putting the weights side by side is most of the work. With more, one expert fills a GPU.
 const WORTH_BATCHING: Range<usize> = 4..1024;
+
+/// The most padding that [`ExpertMatmul::Auto`] multiplies, over the step's own routed rows.
+const WORTH_PADDING: Slack = Slack(60);
 
 /// How experts' matmuls are issued. It parses from `auto`, `sorted` and `one-by-one`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum ExpertMatmul {
-    /// Sorted where the experts that have rows average 4 to 1,023 each, and otherwise one by one.
+    /// Sorted where the experts that have rows average 4 to 1,023 each and padding adds at most
+    /// 60%, and otherwise one by one.
     #[default]
     Auto,
     /// In sorted groups, whenever their padding fits.
@@ -84,9 +88,10 @@ impl Error for UnknownExpertMatmul {}
 pub struct Slack(pub u32);
 
 impl Default for Slack {
-    /// 60%, which holds the padding of 32 unevenly busy experts. More experts need less.
+    /// 200%. Padding never passes [`GROUP`] times the step's height, so this always holds it where
+    /// a row goes to 8 experts or more.
     fn default() -> Self {
-        Self(60)
+        Self(200)
     }
 }
 
@@ -152,11 +157,13 @@ impl Layout {
         let mut busy: Vec<_> = demands.into_iter().filter(|&(_, rows)| rows > Rows::ZERO).collect();
         busy.sort_unstable_by_key(|&(expert, rows)| (Reverse(rows), expert));
 
-        let mean = busy.iter().map(|(_, rows)| rows.get()).sum::<usize>() / busy.len().max(1);
+        let routed: Rows = busy.iter().map(|&(_, rows)| rows).sum();
+        let mean = routed.get() / busy.len().max(1);
         let padded: usize = busy.chunks(GROUP).map(|group| group[0].1.get() * group.len()).sum();
         let path = match matmul {
             ExpertMatmul::OneByOne => Path::OneByOne,
             ExpertMatmul::Auto if !WORTH_BATCHING.contains(&mean) => Path::OneByOne,
+            ExpertMatmul::Auto if padded > WORTH_PADDING.room(routed).get() => Path::OneByOne,
             _ if padded > room.get() => Path::NoRoom,
             _ => Path::Sorted,
         };

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Lints the SYCL device and runs its checks on Intel's OpenCL runtime for CPUs. It needs x86-64
-# Linux, micromamba and pip, and installs the rest. With arguments, it runs those as a command
+# Linux, micromamba and Python, and installs the rest. With arguments, it runs those as a command
 # instead, with the toolchain in its environment.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -16,8 +16,9 @@ if [ ! -e "$dpcpp/installed" ]; then
     touch "$dpcpp/installed"
 fi
 if [ ! -e "$mkl/installed" ]; then
-    python3 -m pip install --quiet --disable-pip-version-check --no-deps --ignore-installed \
-        --prefix "$mkl" {onemkl-sycl-blas,onemkl-sycl-include,mkl,mkl-include}=="$mkl_version"
+    python3 -m venv --clear "$mkl"
+    "$mkl/bin/pip" install --quiet --disable-pip-version-check --no-deps \
+        {onemkl-sycl-blas,onemkl-sycl-include,mkl,mkl-include}=="$mkl_version"
     # The wheels lack the names without a version, which the linker looks for.
     for library in "$mkl"/lib/libmkl_*.so.*; do
         ln -sf "${library##*/}" "${library%.*}"
@@ -35,4 +36,8 @@ export ONEAPI_DEVICE_SELECTOR=opencl:cpu
 with_sycl=(--locked --workspace --features "laneway-cli/sycl,laneway-sycl/oneapi")
 cargo clippy "${with_sycl[@]}" --all-targets -- -D warnings
 cargo test "${with_sycl[@]}" --test oneapi
-cargo test "${with_sycl[@]}" --test command -- --include-ignored sycl::
+results=$(cargo test "${with_sycl[@]}" --test command -- --include-ignored sycl::) || true
+echo "$results"
+# A filter that matches nothing passes too.
+grep -q '^test result: ok' <<<"$results"
+grep -qF 'test sycl::smollm2 ... ok' <<<"$results"

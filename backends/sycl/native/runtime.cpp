@@ -20,6 +20,11 @@ void find_devices() { sycl::device::get_devices(); }
 
 Facts facts(const sycl::device &device) {
     namespace info = sycl::info::device;
+    // oneapi-rs asks these next, and would end the process if one threw.
+    device.get_info<info::name>();
+    device.get_info<info::device_type>();
+    device.get_platform().get_info<sycl::info::platform::name>();
+
     bool knows_free = device.has(sycl::aspect::ext_intel_free_memory);
     return {
         device.has(sycl::aspect::usm_device_allocations) &&

@@ -83,6 +83,7 @@ mod ffi {
         /// Loads the drivers. Once this has succeeded, listing devices doesn't throw.
         fn find_devices() -> Result<()>;
 
+        /// Once this has succeeded, asking for the device's name, type and platform doesn't throw.
         fn facts(device: &Device) -> Result<Facts>;
 
         /// A queue that runs its commands in order, and keeps their failures for [`wait`].

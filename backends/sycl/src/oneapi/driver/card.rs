@@ -21,6 +21,13 @@ pub fn search() -> Result<Vec<Card>> {
     native::find_devices().map_err(unavailable)?;
     let (mut cards, mut unfit) = (Vec::new(), Vec::new());
     for handle in sys::get_devices().into_iter().map(|device| device.ptr) {
+        let facts = match native::facts(&handle) {
+            Ok(facts) => facts,
+            Err(cause) => {
+                unfit.push(format!("a device doesn't answer: {cause}"));
+                continue;
+            }
+        };
         let device = oneapi_rs::sycl::device::Device::from(sys::clone(&handle));
         let name = device.get_info::<info::device::Name>();
         let driver = device.get_platform().get_info::<info::platform::Name>();
@@ -30,13 +37,11 @@ pub fn search() -> Result<Vec<Card>> {
             DeviceType::Cpu => Kind::Cpu,
             _ => Kind::Other,
         };
-        match native::facts(&handle) {
-            Ok(facts) if facts.has_usm => {
-                let found = Found { ordinal: 0, name, kind, memory: Bytes(facts.memory) };
-                cards.push(Card { handle, found, facts });
-            }
-            Ok(_) => unfit.push(format!("{name} has no unified shared memory")),
-            Err(cause) => unfit.push(format!("{name} doesn't answer: {cause}")),
+        if facts.has_usm {
+            let found = Found { ordinal: 0, name, kind, memory: Bytes(facts.memory) };
+            cards.push(Card { handle, found, facts });
+        } else {
+            unfit.push(format!("{name} has no unified shared memory"));
         }
     }
     cards.sort_by_key(|card| card.found.kind);

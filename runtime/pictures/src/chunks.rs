@@ -1,8 +1,31 @@
-//! Finds the EXIF chunk of a PNG or WebP file.
+//! Reads what the decoders get wrong from a file's chunks.
 //!
-//! Their decoders miss one that follows a PNG's pixels, and trust the lengths in a WebP file.
+//! They miss EXIF data that follows a PNG's pixels, take the last of a JPEG's EXIF segments, crop a
+//! GIF to its screen, and trust the lengths and the frames' sizes in a WebP file.
 
-use crate::PictureFault;
+use std::borrow::Cow;
+
+use crate::{PictureFault, Size, exif};
+
+/// The first, as in Pillow: later ones continue it, or are an editor's additions. `None` also if
+/// padding comes before it.
+pub(crate) fn exif_of_jpeg(file: &[u8]) -> Option<&[u8]> {
+    const APP1: u8 = 0xe1;
+    const SCAN: u8 = 0xda;
+    let mut rest = file.get(2..)?;
+    loop {
+        let (&[start, marker, high, low], after) = rest.split_first_chunk::<4>()?;
+        if start != 0xff || marker == SCAN {
+            return None;
+        }
+        let length = usize::from(u16::from_be_bytes([high, low])).checked_sub(2)?;
+        let (body, after) = after.split_at_checked(length)?;
+        if marker == APP1 && body.starts_with(exif::PREFIX) {
+            return Some(body);
+        }
+        rest = after;
+    }
+}
 
 /// Whatever follows the last whole chunk is for the decoder to judge.
 pub(crate) fn exif_of_png(file: &[u8]) -> Option<&[u8]> {
@@ -19,16 +42,71 @@ pub(crate) fn exif_of_png(file: &[u8]) -> Option<&[u8]> {
     }
 }
 
-/// Fails if any chunk claims more bytes than the file has.
-pub(crate) fn exif_of_webp(file: &[u8]) -> Result<Option<&[u8]>, PictureFault> {
+/// A GIF whose screen is grown to hold its first frame, as in Pillow.
+pub(crate) fn with_whole_frame(gif: &[u8]) -> Cow<'_, [u8]> {
+    let mut gif = Cow::Borrowed(gif);
+    let number = |low: u8, high: u8| u16::from_le_bytes([low, high]);
+    if let Some(frame) = first_frame(&gif) {
+        for axis in [0, 2] {
+            let start = number(frame[axis], frame[axis + 1]);
+            let end = start.saturating_add(number(frame[axis + 4], frame[axis + 5]));
+            if end > number(gif[axis + 6], gif[axis + 7]) {
+                gif.to_mut()[axis + 6..][..2].copy_from_slice(&end.to_le_bytes());
+            }
+        }
+    }
+    gif
+}
+
+/// Its left, top, width and height.
+fn first_frame(gif: &[u8]) -> Option<[u8; 8]> {
+    let flags = *gif.get(10)?;
+    let palette: usize = if flags & 0x80 == 0 { 0 } else { 6 << (flags & 7) };
+    let mut rest = gif.get(13 + palette..)?;
+    while let [b'!', _, blocks @ ..] = rest {
+        rest = blocks;
+        while *rest.first()? != 0 {
+            rest = rest.get(1 + usize::from(rest[0])..)?;
+        }
+        rest = &rest[1..];
+    }
+    rest.strip_prefix(b",")?.first_chunk().copied()
+}
+
+/// Fails if any chunk claims more bytes than the file has, or a frame more pixels than `canvas`.
+pub(crate) fn exif_of_webp(file: &[u8], canvas: Size) -> Result<Option<&[u8]>, PictureFault> {
+    const FRAME_HEADER: usize = 16;
     let riff = Chunk::first_of(file)?.body;
     let (mut rest, mut exif) = (riff.get(b"WEBP".len()..).unwrap_or_default(), None);
     while rest.len() >= 8 {
         let Chunk { name, body, after } = Chunk::first_of(rest)?;
-        exif = exif.or((name == b"EXIF").then_some(body));
+        match name {
+            b"EXIF" => exif = exif.or(Some(body)),
+            b"VP8 " => check_lossy(body, canvas)?,
+            b"ANMF" => {
+                let first = Chunk::first_of(body.get(FRAME_HEADER..).unwrap_or_default())?;
+                match first.name {
+                    b"VP8 " => check_lossy(first.body, canvas)?,
+                    b"ALPH" => check_lossy(Chunk::first_of(first.after)?.body, canvas)?,
+                    _ => {}
+                }
+            }
+            _ => {}
+        }
         rest = after;
     }
     Ok(exif)
+}
+
+/// A lossy frame has a size of its own, which the decoder compares only after decoding it all.
+fn check_lossy(frame: &[u8], canvas: Size) -> Result<(), PictureFault> {
+    let Some(&[a, b, c, d]) = frame.get(6..10) else { return Ok(()) };
+    let [width, height] = [[a, b], [c, d]].map(|side| u32::from(u16::from_le_bytes(side) & 0x3fff));
+    if width <= canvas.width && height <= canvas.height {
+        return Ok(());
+    }
+    let frame = Size { width, height };
+    Err(PictureFault::damaged(format!("it is {canvas} pixels, but holds a frame of {frame}")))
 }
 
 /// A chunk of a WebP file.

@@ -4,12 +4,13 @@ use std::io::Cursor;
 use std::panic::{UnwindSafe, catch_unwind};
 
 use image::metadata::Orientation;
-use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, Rgb, RgbImage};
+use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, Limits, Rgb, RgbImage};
 use zune_jpeg::JpegDecoder;
 use zune_jpeg::zune_core::bytestream::ZCursor;
 use zune_jpeg::zune_core::colorspace::ColorSpace;
 use zune_jpeg::zune_core::options::DecoderOptions;
 
+use crate::exif::orientation;
 use crate::{PictureFault, PictureFile, Size, chunks};
 
 type Result<T> = std::result::Result<T, PictureFault>;
@@ -62,8 +63,13 @@ struct Header<'a> {
 impl<'a> Header<'a> {
     fn read(file: &'a [u8]) -> Result<Self> {
         let format = format(file)?;
-        let decoder = ImageReader::with_format(Cursor::new(file), format).into_decoder();
-        let mut decoder = Box::new(decoder.map_err(PictureFault::damaged)?);
+        let bytes =
+            if format == ImageFormat::Gif { chunks::with_whole_frame(file) } else { file.into() };
+        let mut reader = ImageReader::with_format(Cursor::new(bytes), format);
+        if format == ImageFormat::Png {
+            reader.limits(png_limits(file));
+        }
+        let mut decoder = Box::new(reader.into_decoder().map_err(PictureFault::damaged)?);
         let size = Size::from(decoder.dimensions());
         if size.pixels() > PictureFile::MOST_PIXELS || size.longest() > PictureFile::LONGEST_SIDE {
             return Err(PictureFault::TooManyPixels(size));
@@ -73,17 +79,25 @@ impl<'a> Header<'a> {
         }
         let orientation = match format {
             ImageFormat::Png => orientation(chunks::exif_of_png(file)),
-            ImageFormat::WebP => orientation(chunks::exif_of_webp(file)?),
-            _ => decoder.orientation().map_err(PictureFault::damaged)?,
+            ImageFormat::WebP => orientation(chunks::exif_of_webp(file, size)?),
+            ImageFormat::Jpeg => match chunks::exif_of_jpeg(file) {
+                None => {
+                    orientation(decoder.exif_metadata().map_err(PictureFault::damaged)?.as_deref())
+                }
+                exif => orientation(exif),
+            },
+            _ => Orientation::NoTransforms,
         };
         Ok(Self { format, size, orientation, decoder })
     }
 }
 
-/// Programs that convert a JPEG often copy its EXIF data with the JPEG's own prefix.
-fn orientation(exif: Option<&[u8]>) -> Orientation {
-    let exif = exif.map(|exif| exif.strip_prefix(b"Exif\0\0").unwrap_or(exif));
-    exif.and_then(Orientation::from_exif_chunk).unwrap_or(Orientation::NoTransforms)
+/// The decoder inflates a colour profile with the header, and skips one that is past its limit.
+/// This leaves room for the longest line of pixels, and for the file's text, which is copied.
+fn png_limits(file: &[u8]) -> Limits {
+    let mut limits = Limits::default();
+    limits.max_alloc = Some((16 << 20) + 3 * file.len() as u64);
+    limits
 }
 
 /// Lenient with the headers, which cameras pad, and strict with the pixels: a model would
@@ -117,4 +131,26 @@ fn on_white(picture: DynamicImage) -> RgbImage {
 /// A decoder's bug costs one request, and not the caller's thread.
 fn contained<T>(decode: impl FnOnce() -> Result<T> + UnwindSafe) -> Result<T> {
     catch_unwind(decode).unwrap_or_else(|_| Err(PictureFault::damaged("its decoder panicked")))
+}
+
+#[cfg(test)]
+mod tests {
+    use image::codecs::png::PngEncoder;
+    use image::{ExtendedColorType, ImageEncoder};
+
+    use super::*;
+
+    #[test]
+    fn a_colour_profile_far_larger_than_its_file_is_skipped() {
+        let profile_of = |length: usize| {
+            let mut file = Vec::new();
+            let mut encoder = PngEncoder::new(&mut file);
+            encoder.set_icc_profile(vec![0; length]).unwrap();
+            encoder.write_image(&[1, 2, 3], 1, 1, ExtendedColorType::Rgb8).unwrap();
+            assert_eq!(pixels(&file).unwrap().into_raw(), [1, 2, 3]);
+            let profile = Header::read(&file).unwrap().decoder.icc_profile().unwrap();
+            profile.map(|profile| profile.len())
+        };
+        assert_eq!([1000, 18 << 20].map(profile_of), [Some(1000), None]);
+    }
 }

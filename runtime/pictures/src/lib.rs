@@ -10,6 +10,7 @@ mod cache;
 mod chunks;
 mod decode;
 mod error;
+mod exif;
 mod file;
 mod grid;
 mod preprocessor;

@@ -148,9 +148,56 @@ fn the_limit_on_pixels_is_judged_from_the_header() {
     for bytes in claiming(20_000, 10_001) {
         assert_eq!(fault(&bytes), PictureFault::TooManyPixels(Size::from((20_000, 10_001))));
     }
-    for bytes in claiming(0, 5) {
-        assert!(matches!(fault(&bytes), PictureFault::Damaged(_)));
+    let [empty, _] = claiming(0, 5);
+    assert!(matches!(fault(&empty), PictureFault::Damaged(_)));
+}
+
+#[test]
+fn a_gif_is_as_large_as_its_first_frame() {
+    let tiles = |bytes: &[u8]| usual().tiles(&PictureFile::new("", bytes)).unwrap();
+    let mut gif = kind("palette.gif");
+    let (whole, frame) = (tiles(&gif), [&b",\0\0\0\0"[..], &gif[6..10]].concat());
+    for screen in [[0, 0, 0, 0], [2, 0, 3, 0]] {
+        gif[6..10].copy_from_slice(&screen);
+        assert_eq!(tiles(&gif), whole);
     }
+    let frame = gif.windows(frame.len()).position(|bytes| bytes == frame).unwrap();
+    gif[frame + 5..][..4].fill(0xff);
+    assert_eq!(fault(&gif), PictureFault::TooManyPixels(Size::from((65_535, 65_535))));
+}
+
+#[test]
+fn a_webp_frame_larger_than_its_canvas_is_refused_from_the_header() {
+    let chunk =
+        |name: &[u8], body: &[u8]| [name, &(body.len() as u32).to_le_bytes(), body].concat();
+    let lossy = chunk(b"VP8 ", &[0x10, 0, 0, 0x9d, 0x01, 0x2a, 0xff, 0x3f, 0xff, 0x3f, 0, 0]);
+    let canvas = |flags: u8| chunk(b"VP8X", &[flags, 0, 0, 0, 0, 0, 0, 0, 0, 0]);
+    let animated = |alpha: &[u8]| {
+        let frame = chunk(b"ANMF", &[&[0; 16][..], alpha, &lossy].concat());
+        [canvas(2), chunk(b"ANIM", &[0; 6]), frame].concat()
+    };
+    let still = [canvas(0), lossy.clone()].concat();
+    for chunks in [still, animated(&[]), animated(&chunk(b"ALPH", &[0; 2]))] {
+        let file = PictureFile::new("", chunk(b"RIFF", &[&b"WEBP"[..], &chunks].concat()));
+        let error = file.size().unwrap_err().to_string();
+        assert!(error.ends_with("is 1×1 pixels, but holds a frame of 16383×16383"), "{error}");
+    }
+}
+
+#[test]
+fn the_first_exif_segment_turns_a_jpeg() {
+    let segment = |orientation: u8| {
+        let start = b"\xff\xe1\0\x22Exif\0\0MM\0*\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0";
+        [&start[..], &[orientation], &[0; 6]].concat()
+    };
+    let plain = kind("plain.jpg");
+    let tiles = |orientations: &[u8]| {
+        let segments: Vec<_> = orientations.iter().copied().flat_map(segment).collect();
+        let bytes = [&plain[..2], &segments, &plain[2..]].concat();
+        usual().tiles(&PictureFile::new("", bytes)).unwrap()
+    };
+    assert_eq!(tiles(&[6, 1]), tiles(&[6]));
+    assert_ne!(tiles(&[6]), tiles(&[]));
 }
 
 #[test]

@@ -29,7 +29,8 @@ def router(*replicas: Replica) -> Iterator[OpenAI]:
     flags = f"""
         --host 127.0.0.1 --port {port} --prometheus-host 127.0.0.1 --prometheus-port {metrics_port}
         --worker-urls {" ".join(replica.url for replica in replicas)} --policy round_robin
-        --worker-startup-check-interval 1 --health-check-interval-secs 5 --log-level error
+        --worker-startup-check-interval 1 --health-check-interval-secs 5 --cb-failure-threshold 3
+        --log-level error
     """
     with running(str(TOOLS / "vllm-router"), *flags.split()) as process:
         url = f"http://127.0.0.1:{port}"

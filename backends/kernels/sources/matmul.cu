@@ -16,6 +16,9 @@ struct Product {
     int experts;
     // How many consecutive routes share a row of `x`.
     int fan;
+    // Each expert's slot, or null if that is its own number, and the bytes between slots.
+    const int* slots;
+    Wide stride;
 };
 
 // The rows of one block: `count` of them, from place `first` in an expert's list or in the batch.
@@ -184,9 +187,9 @@ struct Tile {
         for (int i = 0; i < HEIGHT / PASS; i++) {
             sources[i] = route(min(row + i * PASS, share.count - 1)) / p.fan;
         }
-        const Wide stored_rows = (p.columns + WEIGHT_ROWS - 1) / WEIGHT_ROWS * WEIGHT_ROWS;
-        const Wide weight_row = share.expert * stored_rows + first_column + shuffled(row);
-        const Bf16* w = p.weights + weight_row * p.depth;
+        const int slot = p.slots ? p.slots[share.expert] : share.expert;
+        const Bf16* matrix = p.weights + slot * (p.stride / sizeof(Bf16));
+        const Bf16* w = matrix + Wide(first_column + shuffled(row)) * p.depth;
 
         // Starts one of the `parts` of a step's copies. Past the last step, it reads nothing.
         const int steps = p.depth / STEP;
@@ -261,12 +264,13 @@ struct Tile {
     }
 };
 
-#define MATMUL(name, ...)                                                                         \
-    KERNEL((Tile<__VA_ARGS__>::THREADS))                                                          \
-    name(const Bf16* x, const Bf16* weights, void* out, int rows, int depth, int columns,         \
-         int ending, float scale, const int* counts, const int* lists, int experts, int fan) {    \
-        Tile<__VA_ARGS__>::run(                                                                   \
-            {x, weights, out, rows, depth, columns, ending, scale, counts, lists, experts, fan}); \
+#define MATMUL(name, ...)                                                                      \
+    KERNEL((Tile<__VA_ARGS__>::THREADS))                                                       \
+    name(const Bf16* x, const Bf16* weights, void* out, int rows, int depth, int columns,      \
+         int ending, float scale, const int* counts, const int* lists, int experts, int fan,   \
+         const int* slots, Wide stride) {                                                      \
+        Tile<__VA_ARGS__>::run({x, weights, out, rows, depth, columns, ending, scale, counts,  \
+                                lists, experts, fan, slots, stride});                          \
     }
 
 MATMUL(matmul_large, LARGE_TILE)

@@ -10,7 +10,8 @@
 //!
 //! - Rows of weights, operands and hidden states are padded with zeros to a multiple of [`STEP`].
 //! - A matrix is row-major bf16, padded with zeros to a multiple of [`WEIGHT_ROWS`] rows. A gated
-//!   one alternates rows of the gate with rows of the up matrix. Experts follow one another.
+//!   one alternates rows of the gate with rows of the up matrix.
+//! - An expert fills a slot: its gated matrix, then its down matrix. Slots lie a fixed stride apart.
 //! - A layer's cache holds, for each page and KV head, [`PAGE`] keys and then their values.
 
 mod kernel;

@@ -97,7 +97,8 @@ impl GpuQueue {
     }
 
     fn multiply(&self, x: &Operand, weights: &Matrix, out: Out<'_>) -> Result<()> {
-        Product { rows: self.step.sizes()?.rows, x: &x.0, weights, out }.run(&self.launcher)
+        Product { rows: self.step.sizes()?.rows, x: &x.0, weights: weights.into(), out }
+            .run(&self.launcher)
     }
 
     fn routes(&self) -> Result<&Routes> {
@@ -369,7 +370,7 @@ impl<D: Driver> Queue<Gpu<D>> for GpuQueue {
         // SAFETY: the table is whole, `x` holds its rows, and `last_rows` has one for each span.
         unsafe { launcher.launch(Kernel::NormOutputs, sizes.spans, arguments)? };
         let out = Out::Scores(logits, scale);
-        Product { rows: sizes.outputs, x: last_rows, weights: head, out }.run(launcher)?;
+        Product { rows: sizes.outputs, x: last_rows, weights: head.into(), out }.run(launcher)?;
         let (count, host) = (sizes.outputs * vocabulary, self.host_logits.address());
         // SAFETY: both have a row for each span, and only `finish` shows the host's.
         unsafe { launcher.stream().copy(logits.buffer.address(), host, count * 4)? };

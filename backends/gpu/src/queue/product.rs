@@ -19,15 +19,39 @@ pub enum Out<'a> {
     Scores(&'a Grid<4>, f32),
 }
 
-/// A step's routes, listed by expert.
+/// A matrix within a buffer. For experts, it is the one in the first slot.
+#[derive(Clone, Copy)]
+pub struct Weights<'a> {
+    pub buffer: &'a Buffer,
+    /// The byte at which it starts.
+    pub at: usize,
+    pub outputs: usize,
+    pub inputs: usize,
+}
+
+impl<'a> From<&'a Matrix> for Weights<'a> {
+    fn from(Matrix { buffer, outputs, inputs }: &'a Matrix) -> Self {
+        Self { buffer, at: 0, outputs: *outputs, inputs: *inputs }
+    }
+}
+
+/// Some or all of a step's routes, listed by expert.
 #[derive(Clone, Copy)]
 pub struct Lists<'a> {
+    /// How many routes each expert has. It is zero for those that are left out.
     pub counts: &'a Buffer,
     pub lists: &'a Buffer,
     pub experts: usize,
     pub per_row: usize,
     /// How many consecutive routes share a row of the input.
     pub fan: usize,
+    /// Each expert's slot, unless that is its own number.
+    pub slots: Option<&'a Buffer>,
+    /// The bytes from one slot to the next.
+    pub stride: usize,
+    /// At most how many experts have routes, and how many they have in all.
+    pub active: usize,
+    pub routes: usize,
 }
 
 /// `x · Wᵀ` for a step of `rows` rows.
@@ -35,7 +59,7 @@ pub struct Lists<'a> {
 pub struct Product<'a> {
     pub rows: usize,
     pub x: &'a Grid<2>,
-    pub weights: &'a Matrix,
+    pub weights: Weights<'a>,
     pub out: Out<'a>,
 }
 
@@ -50,17 +74,19 @@ impl Product<'_> {
     ///
     /// # Safety
     ///
-    /// The lists must hold the routes of `rows` rows, and the weights that many experts.
+    /// The lists must hold the routes of `rows` rows, and the weights a slot for each expert with any.
     pub unsafe fn run_routed(self, launcher: &Launcher, routes: Option<Lists<'_>>) -> Result<()> {
         let (context, rows) = (launcher.context(), self.rows);
-        let Matrix { outputs, inputs, .. } = *self.weights;
-        let (counts, lists, experts, per_row, fan) = routes.map_or((0, 0, 1, 1, 1), |routes| {
-            let Lists { counts, lists, experts, per_row, fan } = routes;
-            (counts.address(), lists.address(), experts, per_row, fan)
+        let Weights { buffer, at, outputs, inputs } = self.weights;
+        let (counts, lists, slots) = routes.map_or((0, 0, 0), |it| {
+            (it.counts.address(), it.lists.address(), it.slots.map_or(0, Buffer::address))
         });
+        let (experts, per_row, fan, stride) =
+            routes.map_or((1, 1, 1, 0), |it| (it.experts, it.per_row, it.fan, it.stride));
+        let (active, work) = routes.map_or((1, rows), |it| (it.active, it.routes));
         let results = rows * per_row;
         let x = self.x.holding(context, results / fan, inputs)?;
-        let weights = self.weights.buffer.address_in(context)?;
+        let weights = buffer.address_in(context)? + at as u64;
         let (ending, out, columns, scale) = match self.out {
             Out::Store(out) => {
                 (Ending::Store, out.holding(context, results, outputs)?, padded(outputs), 1.0)
@@ -76,12 +102,13 @@ impl Product<'_> {
                 (Ending::Scores, out.holding(context, results, outputs)?, outputs, scale)
             }
         };
-        let tile = Tile::choose(results, experts, columns, launcher.stream().multiprocessors());
+        let tile = Tile::choose(work, active, columns, launcher.stream().multiprocessors());
         let (depth, ending) = (padded(inputs), ending as usize);
         let arguments = arguments![
-            x, weights, out, rows, depth, columns, ending, scale, counts, lists, experts, fan
+            x, weights, out, rows, depth, columns, ending, scale, counts, lists, experts, fan,
+            slots, stride,
         ];
-        let blocks = tile.blocks(results, experts, columns);
+        let blocks = tile.blocks(work, active, columns);
         // SAFETY: `x` and `out` hold their rows, the weights are padded to whole tiles, and the
         // caller answers for the lists.
         unsafe { launcher.launch(Kernel::Matmul(tile), blocks, arguments) }

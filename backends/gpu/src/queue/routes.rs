@@ -6,10 +6,20 @@ use laneway_device::{ExpertShape, Result, Shape, check};
 use laneway_kernels::{CHOOSE_ROWS, Kernel};
 
 use super::launcher::{Launcher, arguments};
-use super::product::{Lists, Out, Product};
+use super::product::{Lists, Out, Product, Weights};
 use crate::buffers::{Grid, padded};
 use crate::handles::{Buffer, Context};
+use crate::layout::Layout;
 use crate::{Experts, Hidden, Matrix, Operand};
+
+/// Experts that are multiplied together, and where they lie.
+#[derive(Clone, Copy)]
+struct Window<'a> {
+    slab: &'a Buffer,
+    layout: Layout,
+    /// For the first of the two matmuls.
+    lists: Lists<'a>,
+}
 
 /// A step's routes, and a row for each between the experts' matmuls and after them.
 #[derive(Debug)]
@@ -51,7 +61,8 @@ impl Routes {
         router: &Matrix,
     ) -> Result<()> {
         let Self { shape, scores, weights, counts, lists, .. } = self;
-        Product { rows, x: &x.0, weights: router, out: Out::Scores(scores, 1.0) }.run(launcher)?;
+        let out = Out::Scores(scores, 1.0);
+        Product { rows, x: &x.0, weights: router.into(), out }.run(launcher)?;
         let blocks = rows.div_ceil(CHOOSE_ROWS);
         let arguments =
             arguments![&scores.buffer, rows, shape.count, shape.per_row, weights, counts, lists];
@@ -78,21 +89,56 @@ impl Routes {
         scale: f32,
         sum: &Hidden,
     ) -> Result<()> {
-        let Self { weights, counts, lists, inner, results, .. } = self;
         let ExpertShape { count, per_row } = self.shape;
         check::equal("the number of experts", experts.count, count)?;
-        let sum = sum.0.holding(launcher.context(), rows, results.width)?;
+        let lists = Lists {
+            counts: &self.counts,
+            lists: &self.lists,
+            experts: count,
+            per_row,
+            fan: per_row,
+            slots: None,
+            stride: experts.layout.size(),
+            active: count,
+            routes: rows * per_row,
+        };
+        let window = Window { slab: &experts.buffer, layout: experts.layout, lists };
+        // SAFETY: the routes are those of `rows` rows among `count` experts, which all have slots.
+        unsafe { self.multiply(launcher, rows, x, window)? };
+        self.combine(launcher, rows, scale, sum)
+    }
 
-        let routes = |fan| Some(Lists { counts, lists, experts: count, per_row, fan });
-        let gated = Product { rows, x: &x.0, weights: &experts.gated, out: Out::Gate(inner) };
-        let down = Product { rows, x: inner, weights: &experts.down, out: Out::Store(results) };
-        let stride = padded(results.width);
-        let arguments = arguments![&results.buffer, weights, per_row, scale, sum, stride];
-        // SAFETY: the routes are those of `rows` rows among `count` experts, and `sum` holds them.
+    /// Takes each route of a window through its expert, into its own row of the results.
+    ///
+    /// # Safety
+    ///
+    /// The window must list routes of `rows` rows, and its experts' slots lie within its slab.
+    unsafe fn multiply(
+        &self,
+        launcher: &Launcher,
+        rows: usize,
+        x: &Operand,
+        Window { slab: buffer, layout, lists }: Window<'_>,
+    ) -> Result<()> {
+        let Layout { inner, width } = layout;
+        let weights = Weights { buffer, at: 0, outputs: 2 * inner, inputs: width };
+        let gated = Product { rows, x: &x.0, weights, out: Out::Gate(&self.inner) };
+        let weights = Weights { buffer, at: layout.down_at(), outputs: width, inputs: inner };
+        let down = Product { rows, x: &self.inner, weights, out: Out::Store(&self.results) };
+        // SAFETY: by the caller's promise.
         unsafe {
-            gated.run_routed(launcher, routes(per_row))?;
-            down.run_routed(launcher, routes(1))?;
-            launcher.launch(Kernel::Combine, rows, arguments)
+            gated.run_routed(launcher, Some(lists))?;
+            down.run_routed(launcher, Some(Lists { fan: 1, ..lists }))
         }
+    }
+
+    /// Adds each row's results to `sum`, in the order of its choices.
+    fn combine(&self, launcher: &Launcher, rows: usize, scale: f32, sum: &Hidden) -> Result<()> {
+        let (per_row, width) = (self.shape.per_row, self.results.width);
+        let results = self.results.holding(launcher.context(), rows * per_row, width)?;
+        let sum = sum.0.holding(launcher.context(), rows, width)?;
+        let arguments = arguments![results, &self.weights, per_row, scale, sum, padded(width)];
+        // SAFETY: `sum` holds the rows, and there are as many weights as results.
+        unsafe { launcher.launch(Kernel::Combine, rows, arguments) }
     }
 }

@@ -13,7 +13,7 @@ tests/stand-ins/build.sh "$folder" hip-on-cuda
 # Only the command is timed, so the rest is spared the slowest optimisations.
 built=$("${CARGO:-cargo}" build --profile "${2:-release}" --message-format=json-render-diagnostics \
     --package laneway-cli --package laneway-gpu-probe --package laneway-cpu \
-    --bins --test gpus --test conformance --no-default-features \
+    --bins --example laneway-gpu-probe --test gpus --test conformance --no-default-features \
     --config profile.release.package.laneway-gpu-probe.opt-level=1 \
     --config profile.release.package.laneway-suite.opt-level=1 \
     --features laneway-cli/cuda,laneway-cli/hip,laneway-gpu-probe/hip |

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Writes tests/cases/tiny_models.json: tiny random models, and their logits in transformers.
+"""Writes tests/suite/tiny_models.json: tiny random models, and their logits in transformers.
 
     tests/peers/tiny_models.py --llama-source llama.cpp
 
@@ -25,7 +25,7 @@ from safetensors.torch import load_file
 
 Json = dict[str, Any]
 
-CASES = Path(__file__).parent.parent / "cases" / "tiny_models.json"
+CASES = Path(__file__).parent.parent / "suite" / "tiny_models.json"
 IDS = [(7 + 29 * at + at * at) % 90 for at in range(48)]
 # The logits are kept after this many tokens.
 LENGTHS = (9, 47, 48)

@@ -10,7 +10,7 @@ use crate::gguf;
 
 /// Each model, by the name that the script gives it.
 pub static CASES: LazyLock<BTreeMap<String, Case>> = LazyLock::new(|| {
-    serde_json::from_str(include_str!("../../cases/tiny_models.json")).expect("the script's output")
+    serde_json::from_str(include_str!("../tiny_models.json")).expect("the script's output")
 });
 
 /// One model.

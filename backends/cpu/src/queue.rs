@@ -130,6 +130,20 @@ impl Queue<Cpu> for CpuQueue {
         Ok(())
     }
 
+    fn download_rows(
+        &mut self,
+        slot: &mut Slot,
+        Hidden(from): &Hidden,
+        at: usize,
+        values: &mut [f32],
+    ) -> Result<()> {
+        check::upload_rows(values, slot.0, from.size(), at)?;
+        for (row, values) in values.chunks_mut(from.width().max(1)).enumerate() {
+            values.copy_from_slice(&from.row(at + row)[..from.width()]);
+        }
+        Ok(())
+    }
+
     fn upload_pixels(&mut self, slot: &mut Slot, bytes: &[u8], out: &mut Operand) -> Result<()> {
         check::upload_pixels(bytes, slot.0, self.rows, out.0.size())?;
         self.machine.pixels(bytes, self.rows, out);

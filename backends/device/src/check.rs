@@ -169,7 +169,8 @@ pub fn head_gains(heads: Heads, query_gains: usize, key_gains: usize) -> Result<
     equal("the number of gains for keys", key_gains, heads.size)
 }
 
-fn fits_slot<T>(items: &[T], slot: Bytes) -> Result<()> {
+/// Checks that `items` fit a `slot` of the ring.
+pub fn fits_slot<T>(items: &[T], slot: Bytes) -> Result<()> {
     let size = Bytes::of(size_of_val(items));
     that(size <= slot, || format!("an upload of {size} doesn't fit a slot of {slot}"))
 }
@@ -188,10 +189,10 @@ pub fn write(values: &[f32], to: (usize, usize), at: usize) -> Result<()> {
     that(count.is_multiple_of(width), || {
         format!("{count} numbers are not whole rows of width {width}")
     })?;
-    buffer("the target of the rows", to, (at.saturating_add(count / width.max(1)), width))
+    buffer("the buffer of the rows", to, (at.saturating_add(count / width.max(1)), width))
 }
 
-/// Checks the arguments of [`Queue::upload_rows`](crate::Queue::upload_rows).
+/// Checks the arguments of [`Queue::upload_rows`](crate::Queue::upload_rows), or of its opposite.
 pub fn upload_rows(values: &[f32], slot: Bytes, to: (usize, usize), at: usize) -> Result<()> {
     fits_slot(values, slot)?;
     write(values, to, at)

@@ -52,6 +52,16 @@ pub trait Queue<D: Device>: Send + 'static {
         at: usize,
     ) -> Result<()>;
 
+    /// Waits for the queue, then fills `values` through `slot` with whole rows of `from`, starting
+    /// at row `at`. It is called between steps, and leaves the other queues running.
+    fn download_rows(
+        &mut self,
+        slot: &mut D::Pinned,
+        from: &D::Hidden,
+        at: usize,
+        values: &mut [f32],
+    ) -> Result<()>;
+
     /// Copies one byte for each number of the step's rows through `slot`, and sets
     /// `out = byte - 127.5`, which bf16 holds exactly. A step does so at most once.
     fn upload_pixels(

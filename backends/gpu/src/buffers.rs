@@ -63,6 +63,21 @@ impl<const SIZE: usize> Grid<SIZE> {
 }
 
 impl Hidden {
+    /// The copies that move `count` numbers between its rows from `at` on and a slot, where they
+    /// have no padding. Each is an offset in the slot, an address here and a size.
+    pub(crate) fn runs(
+        &self,
+        context: &Context,
+        at: usize,
+        count: usize,
+    ) -> Result<impl Iterator<Item = (u64, u64, usize)> + use<>> {
+        let (width, stride) = (self.0.width, padded(self.0.width));
+        let start = self.0.buffer.address_in(context)?;
+        let (runs, run) = if stride == width { (1, count) } else { (count / width, width) };
+        let row = move |row: usize| start + (4 * (at + row) * stride) as u64;
+        Ok((0..runs).map(move |i| ((4 * i * run) as u64, row(i), 4 * run)))
+    }
+
     pub(crate) fn read(&self) -> Result<Vec<f32>> {
         self.0.read(f32::from_le_bytes)
     }
@@ -141,15 +156,35 @@ impl Pinned {
         items: &[T],
         start: impl FnOnce(u64) -> Result<()>,
     ) -> Result<()> {
-        let (size, room) = (Bytes::of(size_of_val(items)), self.size);
-        require!(size <= room, "an upload of {size} doesn't fit a slot of {room}");
-        self.copied.check(&stream.context)?;
-        self.copied.wait()?;
-        let slot = self.memory.words().cast::<u8>();
+        let slot = self.idle(stream, items)?;
         // SAFETY: the items fit, the last upload is done, and the next waits for this one.
-        unsafe { slot.copy_from_nonoverlapping(items.as_ptr().cast(), size.get()) };
+        unsafe { slot.copy_from_nonoverlapping(items.as_ptr().cast(), size_of_val(items)) };
         // Without its event, the slot could be refilled too early.
         let sent = start(self.memory.address()).and_then(|()| stream.record(&self.copied));
         sent.or_else(|error| stream.wait().and(Err(error)))
+    }
+
+    /// Calls `start` with the slot's address, to put whatever fills it on `stream`. Then it waits
+    /// for the stream, and takes `values` out.
+    pub(crate) fn receive(
+        &mut self,
+        stream: &Stream,
+        values: &mut [f32],
+        start: impl FnOnce(u64) -> Result<()>,
+    ) -> Result<()> {
+        let slot = self.idle(stream, values)?;
+        let started = start(self.memory.address());
+        stream.wait().and(started)?;
+        // SAFETY: the slot holds that many, and the copies into it are done.
+        unsafe { slot.copy_to_nonoverlapping(values.as_mut_ptr().cast(), size_of_val(values)) };
+        Ok(())
+    }
+
+    /// Its memory, if that holds `items`, once the GPU is done with its last contents.
+    fn idle<T>(&mut self, stream: &Stream, items: &[T]) -> Result<*mut u8> {
+        check::fits_slot(items, self.size)?;
+        self.copied.check(&stream.context)?;
+        self.copied.wait()?;
+        Ok(self.memory.words().cast())
     }
 }

@@ -96,6 +96,7 @@ impl Queue<Faulty> for GpuQueue {
         fn begin(batch: &Batch, beside: bool) -> ();
         fn upload(slot: &mut Pinned, words: &[u32], target: Target, at: usize) -> ();
         fn upload_rows(slot: &mut Pinned, values: &[f32], to: &mut Hidden, at: usize) -> ();
+        fn download_rows(slot: &mut Pinned, from: &Hidden, at: usize, values: &mut [f32]) -> ();
         fn upload_pixels(slot: &mut Pinned, bytes: &[u8], out: &mut Operand) -> ();
         fn embed(table: &Matrix, scale: f32, out: &mut Hidden) -> ();
         fn copy(from: &Hidden, rows: Range<usize>, to: &mut Hidden, at: usize) -> ();

@@ -97,6 +97,7 @@ impl<D: Device> Queue<Rigged<D>> for Rigged<D::Queue> {
         begin(batch: &Batch, beside: bool) -> ();
         upload(slot: &mut D::Pinned, words: &[u32], target: Target, at: usize) -> ();
         upload_rows(slot: &mut D::Pinned, values: &[f32], to: &mut D::Hidden, at: usize) -> ();
+        download_rows(slot: &mut D::Pinned, from: &D::Hidden, at: usize, values: &mut [f32]) -> ();
         upload_pixels(slot: &mut D::Pinned, bytes: &[u8], out: &mut D::Operand) -> ();
         embed(table: &D::Matrix, scale: f32, out: &mut D::Hidden) -> ();
         copy(from: &D::Hidden, rows: Range<usize>, to: &mut D::Hidden, at: usize) -> ();

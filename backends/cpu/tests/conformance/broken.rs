@@ -136,6 +136,8 @@ impl Queue<Broken<Cpu>> for Broken<<Cpu as Device>::Queue> {
                 _ = self.inner.upload_rows(slot, values, to, last);
             }
         };
+        download_rows(slot: &mut Pinned, from: &Hidden, at: usize, values: &mut [f32])
+            -> Result<()>;
         upload_pixels(slot: &mut Pinned, bytes: &[u8], out: &mut Operand) -> Result<()>;
         embed(table: &Matrix, scale: f32, out: &mut Hidden) -> Result<()>;
         copy(from: &Hidden, rows: Range<usize>, to: &mut Hidden, at: usize) -> Result<()> {

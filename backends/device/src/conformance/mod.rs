@@ -112,6 +112,7 @@ fn each_operation<D: Device>() -> Vec<Named<D>> {
         ("embed", |rig| rig.each_height(rows::embed)),
         ("copy", |rig| rig.each_height(rows::copy)),
         ("upload_rows", |rig| rig.each_height(rows::upload_rows)),
+        ("download_rows", |rig| rig.each_height(rows::download_rows)),
         ("upload_pixels", |rig| rig.each_height(rows::upload_pixels)),
         ("norm", |rig| rig.each_height(rows::norm)),
         ("layer_norm", |rig| rig.each_height(rows::layer_norm)),

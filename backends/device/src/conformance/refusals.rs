@@ -123,7 +123,7 @@ fn uploads<D: Device>(rig: &mut Rig<D>) -> Verdict {
     let (device, width) = (rig.device, rig.shape.width);
     let (mut to, mut out) = (rig.hidden(width)?.0, rig.blank_operand(width)?);
     let (slot, small) = (&mut device.pinned(Bytes::of(8 * width))?, &mut device.pinned(Bytes(4))?);
-    let (values, bytes) = (vec![0.0; 2 * width], vec![0; 2 * width]);
+    let (mut values, bytes) = (vec![0.0; 2 * width], vec![0; 2 * width]);
     let mut low = device.operand(Rows(1), width)?;
     rig.begin(&[rig.part(2)])?;
     let queue = &mut rig.queue;
@@ -134,7 +134,10 @@ fn uploads<D: Device>(rig: &mut Rig<D>) -> Verdict {
     refused("pixels larger than their slot", queue.upload_pixels(small, &bytes, &mut out))?;
     refused("too few pixels", queue.upload_pixels(slot, &bytes[width..], &mut out))?;
     refused("pixels to a low buffer", queue.upload_pixels(slot, &bytes, &mut low))?;
-    Ok(queue.finish().map(drop)?)
+    queue.finish()?;
+    refused("a download larger than its slot", queue.download_rows(small, &to, 0, &mut values))?;
+    refused("a download of part of a row", queue.download_rows(slot, &to, 0, &mut values[1..]))?;
+    refused("a download past its source", queue.download_rows(slot, &to, ROWS, &mut values))
 }
 
 fn cache<D: Device>(rig: &mut Rig<D>) -> Verdict {

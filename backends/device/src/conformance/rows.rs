@@ -42,6 +42,17 @@ pub fn upload_rows<D: Device>(rig: &mut Rig<D>, rows: usize) -> Verdict {
     rig.judge("`upload_rows`", &found, &wanted, 0.0)
 }
 
+pub fn download_rows<D: Device>(rig: &mut Rig<D>, rows: usize) -> Verdict {
+    let width = rig.shape.width;
+    let ((from, numbers), mut values) = (rig.hidden(width)?, vec![0.0; rows * width]);
+    let mut slot = rig.device.pinned(Bytes::of(size_of_val(&*values)))?;
+    let at = rig.dice.below(ROWS + 2 - rows);
+    rig.queue.finish()?;
+    rig.queue.download_rows(&mut slot, &from, at, &mut values)?;
+    let found = reference::table(&values, width);
+    rig.judge("`download_rows`", &found, &numbers[at..at + rows].to_vec(), 0.0)
+}
+
 pub fn upload_pixels<D: Device>(rig: &mut Rig<D>, rows: usize) -> Verdict {
     let width = rig.shape.width;
     let ((mut out, before), bytes) = (rig.operand(width)?, rig.dice.bytes(rows * width));

@@ -137,18 +137,27 @@ impl<D: Driver> Queue<Gpu<D>> for GpuQueue {
         at: usize,
     ) -> Result<()> {
         check::upload_rows(values, slot.size, to.0.size(), at)?;
-        let (stream, width) = (self.launcher.stream(), to.0.width);
-        let stride = padded(width);
-        let to = to.0.buffer.address_in(self.launcher.context())? + (4 * at * stride) as u64;
-        // Rows with no padding between them go in one copy.
-        let (runs, run) =
-            if stride == width { (1, values.len()) } else { (values.len() / width, width) };
-        slot.send(stream, values, |from| {
-            (0..runs).try_for_each(|i| {
-                let (from, to) = (from + (4 * i * run) as u64, to + (4 * i * stride) as u64);
-                // SAFETY: the slot holds the rows, and the buffer has room for them.
-                unsafe { stream.copy(from, to, 4 * run) }
-            })
+        let stream = self.launcher.stream();
+        let mut runs = to.runs(self.launcher.context(), at, values.len())?;
+        // SAFETY: the slot holds the rows, and the buffer has room for them.
+        slot.send(stream, values, |slot| unsafe {
+            runs.try_for_each(|(offset, row, size)| stream.copy(slot + offset, row, size))
+        })
+    }
+
+    fn download_rows(
+        &mut self,
+        slot: &mut Pinned,
+        from: &Hidden,
+        at: usize,
+        values: &mut [f32],
+    ) -> Result<()> {
+        check::upload_rows(values, slot.size, from.0.size(), at)?;
+        let stream = self.launcher.stream();
+        let mut runs = from.runs(self.launcher.context(), at, values.len())?;
+        // SAFETY: the buffer holds the rows, and the slot has room for them.
+        slot.receive(stream, values, |slot| unsafe {
+            runs.try_for_each(|(offset, row, size)| stream.copy(row, slot + offset, size))
         })
     }
 

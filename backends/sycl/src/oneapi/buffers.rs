@@ -102,15 +102,31 @@ impl Pinned {
         items: &[T],
         reader: impl FnOnce(*const T) -> Result<Event>,
     ) -> Result<()> {
-        let (slot, size, room) = (self.memory.on(context)?, size_of_val(items), self.memory.len());
-        check::that(size <= room, || {
-            format!("an upload of {size} B doesn't fit a slot of {room}")
-        })?;
-        self.read.take().map_or(Ok(()), |mut event| event.wait())?;
-        let slot = slot.cast::<T>();
+        let slot = self.idle(context, items)?;
         // SAFETY: the items fit, the slot is aligned for any number, and nothing is reading it.
         unsafe { slot.copy_from_nonoverlapping(items.as_ptr(), items.len()) };
         self.read = Some(reader(slot)?);
         Ok(())
+    }
+
+    /// Hands its address to a `writer` that waits for its own copy, and takes `values` out.
+    pub(super) fn receive(
+        &mut self,
+        context: &Context,
+        values: &mut [f32],
+        writer: impl FnOnce(*mut f32) -> Result<()>,
+    ) -> Result<()> {
+        let slot = self.idle(context, values)?;
+        writer(slot)?;
+        // SAFETY: the slot holds that many, and the copy into it is done.
+        unsafe { slot.copy_to_nonoverlapping(values.as_mut_ptr(), values.len()) };
+        Ok(())
+    }
+
+    /// Its memory, if that holds `items`, once its last reader is done.
+    fn idle<T: Number>(&mut self, context: &Context, items: &[T]) -> Result<*mut T> {
+        check::fits_slot(items, self.size())?;
+        self.read.take().map_or(Ok(()), |mut event| event.wait())?;
+        Ok(self.memory.on(context)?.cast())
     }
 }

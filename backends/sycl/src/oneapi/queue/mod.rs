@@ -171,6 +171,22 @@ impl Queue<Sycl> for SyclQueue {
         slot.pass(context, values, |from| unsafe { stream.copy(from, to.0.row(at), values.len()) })
     }
 
+    fn download_rows(
+        &mut self,
+        slot: &mut Pinned,
+        from: &Hidden,
+        at: usize,
+        values: &mut [f32],
+    ) -> Result<()> {
+        let (Launcher { context, stream }, count) = (&self.launcher, values.len());
+        check::upload_rows(values, slot.size(), from.0.size(), at)?;
+        from.0.buffer.on(context)?;
+        slot.receive(context, values, |slot| {
+            // SAFETY: the buffer holds the rows, and the slot has room for them.
+            unsafe { stream.copy(from.0.row(at), slot, count) }.and(stream.wait())
+        })
+    }
+
     fn upload_pixels(&mut self, slot: &mut Pinned, bytes: &[u8], out: &mut Operand) -> Result<()> {
         let (Launcher { context, stream }, rows, width) =
             (&self.launcher, self.rows()?, out.0.width);

@@ -18,7 +18,7 @@ FORCED = 32
 LIMIT = 1.5
 """Our largest error, as a multiple of that of transformers in bf16."""
 
-SOUND = ("fast", "exact")
+SOUND = ("cuda",)
 FAULTY = ("no-rope", "wrong-page", "swapped-experts")
 
 

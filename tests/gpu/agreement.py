@@ -17,7 +17,7 @@ def check(harness: Harness) -> None:
     """Runs both devices on the same seeded prompts and forced tokens."""
     cases = Cases(harness, "agreement", PROMPTS)
     with ThreadPoolExecutor() as pool:
-        cuda, hip, faulty = pool.map(cases.logits, ("fast", "hip", "swapped-experts"))
+        cuda, hip, faulty = pool.map(cases.logits, ("cuda", "hip", "swapped-experts"))
     harness.note(cases.heading())
     sound, planted = cases.errors(hip, cuda), cases.errors(faulty, cuda)
     harness.judge(bool((sound <= LIMIT).all()), row(f"HIP is within {LIMIT} of CUDA", sound, ".4f"))

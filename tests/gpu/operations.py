@@ -59,7 +59,7 @@ def sanitizer(harness: Harness) -> None:
     """Stray accesses, races in shared memory, and misused barriers."""
     cases = harness.scratch / "short.json"
     cases.write_text(json.dumps([(list(range(1100)), [7])]))
-    model = ("probe", "logits", str(harness.model), str(cases), "exact", "/dev/null")
+    model = ("probe", "logits", str(harness.model), str(cases), "cuda", "/dev/null")
     odd, large = (
         ("tests", "--ignored", "--exact", test)
         for test in ("cuda::conforms", "cuda::every_tile_is_right")

@@ -205,13 +205,12 @@ def _ours(harness: Harness, batches: list[Batch], mode: str, mirrored: bool) -> 
 def check(harness: Harness) -> None:
     """Holds rows and logits to accuracy.py's limit, and sees mirrored tiles break it."""
     folder, kind = harness.scratch / "vision", harness.device.type
-    modes = ("cpu",) if kind == "cpu" else ("fast", "exact")
     generator = torch.Generator().manual_seed(1)
     batches = [_batch(generator, *sizes) for sizes in PROMPTS[kind]]
     with ThreadPoolExecutor() as pool:
-        ring = pool.submit(harness.run, "probe", "ring", modes[-1])
+        ring = pool.submit(harness.run, "probe", "ring", kind)
         write(folder, harness.device)
-        variants = [(mode, False) for mode in modes] + [(modes[0], True)]
+        variants = [(kind, False), (kind, True)]
         runs = {variant: pool.submit(_ours, harness, batches, *variant) for variant in variants}
         if fault := ring.exception():
             harness.judge(False, f"the upload ring: {fault}")

@@ -24,7 +24,7 @@ for name in "${@:2}"; do
     cuda-on-cpu)
         library libcuda.so.1 -O2 -fno-semantic-interposition "$sources/$name"/{driver,threads}.cpp
         library libnvrtc.so.13 "$sources/$name/compiler.cpp" \
-            -DCOMPILE="\"$sources/$name/compile.sh\"" -DFOLDER="\"$PWD\""
+            -DCOMPILE="\"$sources/$name/compile.sh\"" -DFOLDER="\"$PWD\"" -DBUILD="$SRANDOM"
         ln -sf libcuda.so.1 libcuda.so
         ln -sf libnvrtc.so.13 libnvrtc.so
         ;;

@@ -11,6 +11,7 @@ use crate::status::unavailable;
 /// NVRTC, known to be loadable and to know one architecture.
 #[derive(Debug)]
 pub struct Compiler {
+    version: (c_int, c_int),
     architecture: usize,
 }
 
@@ -44,14 +45,24 @@ impl Compiler {
         if !known.contains(&(architecture as c_int)) {
             return Err(refuse(&format!("NVRTC {major}.{minor} doesn't know sm_{architecture}")));
         }
-        Ok(Self { architecture })
+        Ok(Self { version: (major, minor), architecture })
+    }
+
+    /// Its name, version and options.
+    pub fn describe(&self) -> String {
+        let (major, minor) = self.version;
+        format!("NVRTC {major}.{minor} {}", self.options().join(" "))
+    }
+
+    fn options(&self) -> [String; 4] {
+        let target = format!("--gpu-architecture=sm_{}", self.architecture);
+        [&target, "--std=c++17", "--fmad=false", "--generate-line-info"].map(String::from)
     }
 
     /// The machine code of `source`.
     pub fn compile(&self, source: &str) -> Result<Vec<u8>> {
         let program = Program::new(source)?;
-        let target = format!("--gpu-architecture=sm_{}", self.architecture);
-        let options = c_strings([&*target, "--std=c++17", "--fmad=false", "--generate-line-info"]);
+        let options = c_strings(self.options().iter().map(String::as_str));
         let options = pointers(&options);
         // SAFETY: the program is live, and the options' strings outlive the call.
         let status =

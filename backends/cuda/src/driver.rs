@@ -115,6 +115,10 @@ unsafe impl Driver for CudaDriver {
         })
     }
 
+    fn compiler(&self) -> Result<String> {
+        Ok(self.compiler.describe())
+    }
+
     fn compile(&self, source: &str) -> Result<Vec<u8>> {
         self.compiler.compile(source)
     }

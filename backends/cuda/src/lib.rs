@@ -7,7 +7,7 @@
 //! use laneway_cuda::Cuda;
 //! use laneway_device::Device;
 //!
-//! match Cuda::new(0, false) {
+//! match Cuda::new(0) {
 //!     Ok(gpu) => println!("running on {}", gpu.info().name),
 //!     Err(why) => println!("{why}"),
 //! }

@@ -1,6 +1,7 @@
 //! The GPU as a [`Device`]: what it can run, and its allocations.
 
 use std::marker::PhantomData;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use laneway_device::{
@@ -17,7 +18,6 @@ use crate::{Cache, Driver, Experts, Gated, GpuQueue, Hidden, Matrix, Operand, Pi
 #[derive(Debug)]
 pub struct Gpu<D> {
     context: Arc<Context>,
-    exact: bool,
     modules: Vec<Arc<Module>>,
     driver: PhantomData<D>,
 }
@@ -34,16 +34,27 @@ impl<D: Driver> Gpu<D> {
 
     /// Opens the GPU that the driver numbers `ordinal`.
     ///
-    /// With `exact`, it gives [the same answer](laneway_device#the-same-answer) to the bit, however
-    /// a request is cut or batched, and attention is a little slower.
+    /// It gives [the same answer](laneway_device#the-same-answer) to the bit, however a request is
+    /// cut or batched.
     ///
     /// # Errors
     ///
     /// [`DeviceError::Unavailable`], with the cause, unless this machine has that GPU, and a driver
     /// and a kernel compiler that suit it.
-    pub fn new(ordinal: usize, exact: bool) -> Result<Self> {
+    pub fn new(ordinal: usize) -> Result<Self> {
         let context = Arc::new(Context::new(D::open(ordinal).map_err(Self::unavailable)?));
-        Ok(Self { context, exact, modules: Vec::new(), driver: PhantomData })
+        Ok(Self { context, modules: Vec::new(), driver: PhantomData })
+    }
+
+    /// Keeps compiled kernels in `folder`, which saves later processes some seconds. Without one,
+    /// each process compiles its own.
+    ///
+    /// A damaged file or a folder that can't be written only costs those seconds. Whoever can write
+    /// there chooses the code that the GPU runs.
+    #[must_use]
+    pub fn kernel_cache(self, folder: impl Into<Option<PathBuf>>) -> Self {
+        self.context.set_kernel_cache(folder.into());
+        self
     }
 
     /// A GPU that fails while it is being found or opened is one that can't be had.
@@ -74,12 +85,11 @@ impl<D: Driver> Device for Gpu<D> {
 
     fn info(&self) -> Info {
         let card = self.context.card();
-        let mode = if self.exact { ", exact" } else { "" };
         Info {
-            name: format!("{} ({}{mode})", card.name, card.architecture),
+            name: format!("{} ({})", card.name, card.architecture),
             // On a GPU that can't be divided, the lanes take turns.
             lanes: if card.confined.is_some() { Lanes::Parallel } else { Lanes::Shared },
-            same_answer: self.exact,
+            same_answer: true,
             page_size: Tokens::of(PAGE),
             best_rows: Rows(8192),
             free_memory: Some(self.context.driver.free_memory().unwrap_or(Bytes::ZERO)),
@@ -147,7 +157,7 @@ impl<D: Driver> Device for Gpu<D> {
             let size = Bytes::of(most.saturating_mul(4));
             return Err(DeviceError::OutOfMemory { purpose: "a queue's largest step", size });
         }
-        GpuQueue::new(&self.context, self.exact, module.clone(), lane, shape, workspace)
+        GpuQueue::new(&self.context, module.clone(), lane, shape, workspace)
     }
 
     fn allocations(&self) -> u64 {

@@ -118,6 +118,10 @@ pub unsafe trait Driver: Debug + Send + Sync + 'static {
     /// Copies from the GPU, and waits for that but for no stream.
     unsafe fn read(&self, from: u64, to: &mut [u8]) -> Result<()>;
 
+    /// The compiler's name, version and options. With the architecture and a source, they decide
+    /// what [`compile`](Self::compile) gives.
+    fn compiler(&self) -> Result<String>;
+
     /// Compiles `source` for this GPU, without contracting `a * b + c`.
     fn compile(&self, source: &str) -> Result<Vec<u8>>;
 

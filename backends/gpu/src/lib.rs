@@ -13,6 +13,7 @@ mod buffers;
 mod device;
 pub mod driver;
 mod handles;
+mod kernel_cache;
 mod layout;
 mod queue;
 mod weights;

@@ -5,7 +5,9 @@ use std::ptr::{null, null_mut};
 
 use laneway_device::{DeviceError, Result};
 
-use crate::status::unavailable;
+use crate::status::{self, unavailable};
+
+const OPTIONS: [&CStr; 3] = [c"-std=c++17", c"-O3", c"-ffp-contract=off"];
 
 type Measure = unsafe extern "C" fn(*mut c_void, *mut usize) -> c_int;
 type Fetch = unsafe extern "C" fn(*mut c_void, *mut c_char) -> c_int;
@@ -32,11 +34,21 @@ unsafe extern "C" {
     fn hiprtcDestroyProgram(program: *mut *mut c_void) -> c_int;
 }
 
+/// Its name, version and options. It comes with the runtime, whose version tells releases apart.
+pub fn describe() -> Result<String> {
+    let mut version = 0;
+    // SAFETY: it writes one number.
+    let asked = unsafe { hip_runtime_sys::hipRuntimeGetVersion(&mut version) };
+    status::check("ask the runtime's version", asked)?;
+    Ok(format!("hiprtc of HIP {version} {OPTIONS:?}"))
+}
+
 /// The machine code of `source`, for an `architecture` such as `gfx942:sramecc+:xnack-`.
 pub fn compile(source: &str, architecture: &str) -> Result<Vec<u8>> {
     let program = Program::new(source)?;
     let target = c_string(&format!("--offload-arch={architecture}"))?;
-    let options = [&target, c"-std=c++17", c"-O3", c"-ffp-contract=off"].map(CStr::as_ptr);
+    let options = OPTIONS.into_iter().chain([&*target]).map(CStr::as_ptr);
+    let options: Vec<_> = options.collect();
     // SAFETY: the program is live, and the options' strings outlive the call.
     let status = unsafe { hiprtcCompileProgram(program.0, options.len() as _, options.as_ptr()) };
     if status != 0 {

@@ -134,6 +134,10 @@ unsafe impl Driver for HipDriver {
         })
     }
 
+    fn compiler(&self) -> Result<String> {
+        compiler::describe()
+    }
+
     fn compile(&self, source: &str) -> Result<Vec<u8>> {
         compiler::compile(source, &self.card.architecture)
     }

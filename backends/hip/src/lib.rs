@@ -8,7 +8,7 @@
 //! use laneway_device::Device;
 //! use laneway_hip::Hip;
 //!
-//! match Hip::new(0, false) {
+//! match Hip::new(0) {
 //!     Ok(gpu) => println!("running on {}", gpu.info().name),
 //!     Err(why) => println!("{why}"),
 //! }

@@ -30,9 +30,12 @@ pub struct ModelArgs {
     /// How many threads compute on the CPU [default: one per core]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
-    /// On a GPU, give the same answer however requests are batched. The CPU always does
+    /// Insist on the same answer however requests are batched. The CPU, CUDA and HIP give it unasked
     #[arg(long)]
     exact: bool,
+    /// Where compiled GPU kernels are kept [default: laneway/kernels in your cache folder]
+    #[arg(long, value_name = "FOLDER")]
+    kernel_cache: Option<PathBuf>,
     /// How SYCL issues the experts' matmuls: auto, sorted or one-by-one
     #[arg(long, value_name = "HOW", default_value_t)]
     expert_matmul: ExpertMatmul,
@@ -47,7 +50,11 @@ pub struct ModelArgs {
 impl ModelArgs {
     /// A loader that shows its progress until it is dropped.
     pub fn loader(&self) -> Loader {
-        Loader::new(&self.model)
+        let mut loader = Loader::new(&self.model);
+        if let Some(folder) = &self.kernel_cache {
+            loader = loader.kernel_cache(folder.clone());
+        }
+        loader
             .device(self.device)
             .threads(self.threads)
             .exact(self.exact)

@@ -29,7 +29,12 @@ impl Loader {
     /// A loader for a folder, a GGUF file, or a name on the hub as [`locate`](crate::locate()) finds it.
     pub fn new(model: impl AsRef<Path>) -> Self {
         let model = model.as_ref().to_owned();
-        Self { model, placement: Placement::default(), watcher: Arc::new(drop) }
+        let kernel_cache = dirs::cache_dir().map(|folder| folder.join("laneway/kernels"));
+        Self {
+            model,
+            placement: Placement { kernel_cache, ..Placement::default() },
+            watcher: Arc::new(drop),
+        }
     }
 
     /// Chooses the device. The default is [`DeviceChoice::Auto`].
@@ -44,10 +49,17 @@ impl Loader {
         self
     }
 
-    /// Makes a GPU's answers independent of how requests are batched, at some cost in speed. The
-    /// CPU's always are. SYCL has no such mode, and refuses.
+    /// Insists on answers that are independent of how requests are batched. The CPU, CUDA and HIP
+    /// give those unasked. SYCL can't, and refuses.
     pub fn exact(mut self, exact: bool) -> Self {
         self.placement.exact = exact;
+        self
+    }
+
+    /// Sets the folder in which CUDA and HIP keep their compiled kernels, or with `None` has each
+    /// process compile its own. The default is `laneway/kernels` in the user's cache folder.
+    pub fn kernel_cache(mut self, folder: impl Into<Option<PathBuf>>) -> Self {
+        self.placement.kernel_cache = folder.into();
         self
     }
 
@@ -66,7 +78,7 @@ impl Loader {
 
     /// Loads the weights and the tokenizer.
     pub fn load(&self) -> Result<Model, LoadError> {
-        let device = self.placement.open()?;
+        let device = self.placement.clone().open()?;
         let path = find(&self.model, Files::All, &self.watcher)?;
         let checkpoint = Checkpoint::open(&path)?;
         let tokenizer = match checkpoint.vocabulary()? {
@@ -81,7 +93,7 @@ impl Loader {
 
     /// Loads the weights alone, for an engine that speaks token ids.
     pub fn load_weights(&self) -> Result<Weights, LoadError> {
-        let device = self.placement.open()?;
+        let device = self.placement.clone().open()?;
         let checkpoint = Checkpoint::open(find(&self.model, Files::All, &self.watcher)?)?;
         Ok(device(&checkpoint, &self.watcher)?)
     }
@@ -89,7 +101,7 @@ impl Loader {
     /// Draws weights of the model's shape from `seed`, for measuring speed. Only the config is
     /// read, and the loader may name that file itself.
     pub fn random_weights(&self, seed: u64) -> Result<Weights, LoadError> {
-        let device = self.placement.open()?;
+        let device = self.placement.clone().open()?;
         let config = Config::read(find(&self.model, Files::Config, &self.watcher)?)?;
         Ok(device(&Checkpoint::random(config, seed), &self.watcher)?)
     }

@@ -2,12 +2,12 @@
 
 use std::fs;
 
-use laneway_cuda::Cuda;
+use laneway_cuda::CudaDriver;
 use laneway_device::{Device, Tokens};
 use laneway_models::{Checkpoint, Model};
 
-use crate::Result;
 use crate::faulty::{Fault, Faulty};
+use crate::{Result, open};
 
 /// A prompt, and the tokens to decode after it.
 type Case = (Vec<u32>, Vec<u32>);
@@ -16,17 +16,15 @@ type Case = (Vec<u32>, Vec<u32>);
 pub fn write(checkpoint: &Checkpoint, cases: &str, variant: &str, out: &str) -> Result<()> {
     let cases: Vec<Case> = serde_json::from_slice(&fs::read(cases)?)?;
     let fault = match variant {
-        "fast" | "exact" => {
-            return run(Cuda::new(0, variant == "exact")?, checkpoint, &cases, false, out);
-        }
+        "cuda" => return run(open::<CudaDriver>()?, checkpoint, &cases, false, out),
         #[cfg(feature = "hip")]
-        "hip" => return run(laneway_hip::Hip::new(0, false)?, checkpoint, &cases, false, out),
+        "hip" => return run(open::<laneway_hip::HipDriver>()?, checkpoint, &cases, false, out),
         "no-rope" => Fault::NoRope,
         "wrong-page" => Fault::WrongPage,
         "swapped-experts" => Fault::SwappedExperts,
         _ => return Err(format!("there is no variant called {variant}").into()),
     };
-    let (gpu, frequencies) = (Cuda::new(0, false)?, checkpoint.config().shape().heads.size / 2);
+    let (gpu, frequencies) = (open()?, checkpoint.config().shape().heads.size / 2);
     let device = Faulty { gpu, fault, frequencies, past_first_layer: false.into() };
     run(device, checkpoint, &cases, fault == Fault::WrongPage, out)
 }

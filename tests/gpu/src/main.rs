@@ -8,14 +8,20 @@ mod vision;
 
 use std::error::Error;
 
+use laneway_gpu::{Driver, Gpu};
 use laneway_models::Checkpoint;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 const USAGE: &str = "usage: laneway-gpu-probe logits MODEL CASES VARIANT OUT
-       laneway-gpu-probe same-answer MODEL exact|fast
-       laneway-gpu-probe vision MODEL CASES PIXELS exact|fast|cpu OUT
-       laneway-gpu-probe ring exact|cpu";
+       laneway-gpu-probe same-answer MODEL
+       laneway-gpu-probe vision MODEL CASES PIXELS cuda|cpu OUT
+       laneway-gpu-probe ring cuda|cpu";
+
+/// The first GPU, with its kernels kept beside this program.
+fn open<D: Driver>() -> Result<Gpu<D>> {
+    Ok(Gpu::new(0)?.kernel_cache(std::env::current_exe()?.with_file_name("kernels")))
+}
 
 fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -23,13 +29,11 @@ fn main() -> Result<()> {
         ["logits", model, cases, variant, out] => {
             logits::write(&Checkpoint::open(model)?, cases, variant, out)
         }
-        ["same-answer", model, mode @ ("exact" | "fast")] => {
-            same_answer::report(&Checkpoint::open(model)?, mode == "exact")
-        }
-        ["vision", model, cases, pixels, device @ ("exact" | "fast" | "cpu"), out] => {
+        ["same-answer", model] => same_answer::report(&Checkpoint::open(model)?),
+        ["vision", model, cases, pixels, device @ ("cuda" | "cpu"), out] => {
             vision::write(&Checkpoint::open(model)?, [cases, pixels, device, out])
         }
-        ["ring", device @ ("exact" | "cpu")] => vision::ring(device),
+        ["ring", device @ ("cuda" | "cpu")] => vision::ring(device),
         _ => Err(USAGE.into()),
     }
 }

@@ -12,8 +12,8 @@ const TAIL: usize = 24;
 const CONTEXT: Tokens = Tokens((PROMPT + TAIL) as u32);
 
 /// Prints a JSON object: for each way, how many logits or tokens differ from those of a plain run.
-pub fn report(checkpoint: &Checkpoint, exact: bool) -> Result<()> {
-    let model = Model::load(Cuda::new(0, exact)?, checkpoint, |_| {})?;
+pub fn report(checkpoint: &Checkpoint) -> Result<()> {
+    let model: Model<Cuda> = Model::load(crate::open()?, checkpoint, |_| {})?;
     let vocabulary = checkpoint.config().shape().vocabulary;
     let ids = scrambled(1, PROMPT + TAIL, vocabulary);
     let plain = decoded(&model, &ids, Rows(8192), 0)?;
@@ -26,11 +26,14 @@ pub fn report(checkpoint: &Checkpoint, exact: bool) -> Result<()> {
     };
     let (alone, together) = (served::alone(&model)?, served::together(&model)?);
     assert_eq!(alone.len(), together.len());
+    let mut other = ids.clone();
+    other[0] ^= 1;
     let counts = serde_json::json!({
         "in chunks of 777 rows": differences(decoded(&model, &ids, Rows(777), 0)?),
         "in chunks of 37 rows": differences(decoded(&model, &ids, Rows(37), 0)?),
         "in a batch of 40": differences(decoded(&model, &ids, Rows(4096), 39)?),
         "read instead of decoded": differences(read(&model, &ids)?),
+        "planted": differences(decoded(&model, &other, Rows(8192), 0)?),
         "served on both lanes": alone.iter().zip(&together).filter(|(a, b)| a != b).count(),
     });
     println!("{counts}");

@@ -4,7 +4,7 @@ use std::fs;
 use std::sync::mpsc;
 
 use laneway_cpu::Cpu;
-use laneway_cuda::Cuda;
+use laneway_cuda::CudaDriver;
 use laneway_device::Device;
 use laneway_engine::{Backend, Picture, PictureContent, Request, Sampling, Tokens};
 use laneway_models::{Checkpoint, Limits, Model};
@@ -20,7 +20,7 @@ type Case = (Vec<u32>, Vec<u32>, Vec<u32>);
 pub fn ring(device: &str) -> Result<()> {
     let seen = match device {
         "cpu" => ring::check(Cpu::new(None)?),
-        _ => ring::check(Cuda::new(0, true)?),
+        _ => ring::check(crate::open::<CudaDriver>()?),
     };
     println!("{seen}");
     Ok(())
@@ -33,7 +33,7 @@ pub fn write(checkpoint: &Checkpoint, [cases, pixels, device, out]: [&str; 4]) -
     let pixels = fs::read(pixels)?;
     let numbers = match device {
         "cpu" => run(Cpu::new(None)?, checkpoint, cases, &pixels)?,
-        _ => run(Cuda::new(0, device == "exact")?, checkpoint, cases, &pixels)?,
+        _ => run(crate::open::<CudaDriver>()?, checkpoint, cases, &pixels)?,
     };
     Ok(fs::write(out, numbers.iter().flat_map(|it| it.to_le_bytes()).collect::<Vec<_>>())?)
 }

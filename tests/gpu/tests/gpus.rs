@@ -13,7 +13,7 @@ macro_rules! tests {
             super::a_missing_gpu_is_an_error_that_names_the_interface::<$driver>();
         }
 
-        tests!($driver, $needs, conforms, conforms_in_exact_mode, every_tile_is_right);
+        tests!($driver, $needs, conforms, every_tile_is_right);
         tests!($driver, $needs, every_tile_gives_the_same_answer, lanes_run_in_parallel);
         tests!($driver, $needs, running_out_of_memory_is_an_error_and_the_gpu_goes_on);
     };
@@ -35,8 +35,8 @@ mod hip {
     tests!(laneway_hip::HipDriver, "needs an AMD GPU, or a stand-in");
 }
 
-fn open<D: Driver>(exact: bool) -> Gpu<D> {
-    Gpu::new(0, exact).unwrap_or_else(|error| panic!("{error}"))
+fn open<D: Driver>() -> Gpu<D> {
+    Gpu::new(0).unwrap_or_else(|error| panic!("{error}"))
 }
 
 fn shape(width: usize, inner: usize, [query, kv, size]: [usize; 3], count: usize) -> Shape {
@@ -45,24 +45,20 @@ fn shape(width: usize, inner: usize, [query, kv, size]: [usize; 3], count: usize
 }
 
 fn a_missing_gpu_is_an_error_that_names_the_interface<D: Driver>() {
-    let error = Gpu::<D>::new(usize::MAX, false).unwrap_err();
+    let error = Gpu::<D>::new(usize::MAX).unwrap_err();
     let named =
         matches!(error, DeviceError::Unavailable { device, .. } if device == D::interface());
     assert!(named, "{error}");
 }
 
 fn conforms<D: Driver>() {
-    conformance::run(|| open::<D>(false));
-}
-
-fn conforms_in_exact_mode<D: Driver>() {
-    assert!(open::<D>(true).info().same_answer);
-    conformance::run(|| open::<D>(true));
+    assert!(open::<D>().info().same_answer);
+    conformance::run(open::<D>);
 }
 
 /// Otherwise the suite would never have used a confined stream.
 fn lanes_run_in_parallel<D: Driver>() {
-    assert_eq!(open::<D>(false).info().lanes, Lanes::Parallel);
+    assert_eq!(open::<D>().info().lanes, Lanes::Parallel);
 }
 
 /// The suite's own shapes are too small for the larger tiles, and have few heads.
@@ -77,7 +73,7 @@ fn on_large_shapes<D: Driver>(test: impl Fn(&Gpu<D>, &Shape) + Sync) {
     std::thread::scope(|scope| {
         for shape in &shapes {
             scope.spawn(|| {
-                let mut gpu = open(true);
+                let mut gpu = open();
                 gpu.prepare(shape).unwrap();
                 test(&gpu, shape);
             });
@@ -94,7 +90,7 @@ fn every_tile_gives_the_same_answer<D: Driver>() {
 }
 
 fn running_out_of_memory_is_an_error_and_the_gpu_goes_on<D: Driver>() {
-    let (mut gpu, shape) = (open::<D>(false), shape(64, 64, [1, 1, 64], 2));
+    let (mut gpu, shape) = (open::<D>(), shape(64, 64, [1, 1, 64], 2));
     let before = gpu.allocations();
     for error in [
         gpu.hidden(Rows(1 << 28), 1 << 10).unwrap_err(),

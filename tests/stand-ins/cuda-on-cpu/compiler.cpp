@@ -13,8 +13,9 @@ struct _nvrtcProgram {
     std::string source, output;
 };
 
+// Compiled kernels are kept under this number, so each build has its own, which no NVRTC has.
 nvrtcResult nvrtcVersion(int* major, int* minor) {
-    *major = 13, *minor = 0;
+    *major = 13, *minor = 100 + BUILD % 9'000'000;
     return NVRTC_SUCCESS;
 }
 

@@ -1,6 +1,7 @@
 // hiprtc, by way of NVRTC.
 
 #include <dlfcn.h>
+#include <hip/hip_runtime_api.h>
 #include <hip/hiprtc.h>
 #include <nvrtc.h>
 
@@ -28,16 +29,27 @@ hiprtcResult answer(nvrtcResult status) {
                                              : HIPRTC_ERROR_INTERNAL_ERROR;
 }
 
+bool load_nvrtc() {
+    for (const char* name : {"libnvrtc.so", "libnvrtc.so.13", "libnvrtc.so.12"}) {
+        if (dlopen(name, RTLD_LAZY | RTLD_GLOBAL)) return true;
+    }
+    std::fprintf(stderr, "%s\n", dlerror());
+    return false;
+}
+
 }  // namespace
+
+// Compiled kernels are kept under this number, so it is NVRTC's.
+hipError_t hipRuntimeGetVersion(int* version) {
+    int major;
+    if (!load_nvrtc() || nvrtcVersion(&major, version)) return hipErrorRuntimeOther;
+    *version += 10'000'000 * major;
+    return hipSuccess;
+}
 
 hiprtcResult hiprtcCreateProgram(hiprtcProgram* program, const char* source, const char* name,
                                  int count, const char** headers, const char** names) {
-    const int everywhere = RTLD_LAZY | RTLD_GLOBAL;
-    if (!dlopen("libnvrtc.so", everywhere) && !dlopen("libnvrtc.so.13", everywhere) &&
-        !dlopen("libnvrtc.so.12", everywhere)) {
-        std::fprintf(stderr, "%s\n", dlerror());
-        return HIPRTC_ERROR_PROGRAM_CREATION_FAILURE;
-    }
+    if (!load_nvrtc()) return HIPRTC_ERROR_PROGRAM_CREATION_FAILURE;
     const std::string whole = PRELUDE + std::string(source);
     auto* made = reinterpret_cast<nvrtcProgram*>(program);
     return answer(nvrtcCreateProgram(made, whole.c_str(), name, count, headers, names));

@@ -1,5 +1,6 @@
 //! A driver, which everything made through it keeps alive.
 
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, PoisonError};
 
@@ -12,11 +13,17 @@ pub struct Context {
     pub driver: Box<dyn Driver>,
     allocations: AtomicU64,
     guards: Mutex<Option<Guards>>,
+    kernel_cache: Mutex<Option<PathBuf>>,
 }
 
 impl Context {
     pub fn new(driver: impl Driver) -> Self {
-        Self { driver: Box::new(driver), allocations: AtomicU64::new(0), guards: Mutex::new(None) }
+        Self {
+            driver: Box::new(driver),
+            allocations: AtomicU64::new(0),
+            guards: Mutex::new(None),
+            kernel_cache: Mutex::new(None),
+        }
     }
 
     pub fn card(&self) -> &Card {
@@ -56,6 +63,14 @@ impl Context {
 
     pub fn set_guards(&self, guards: Guards) {
         *self.guards.lock().unwrap_or_else(PoisonError::into_inner) = Some(guards);
+    }
+
+    pub fn set_kernel_cache(&self, folder: Option<PathBuf>) {
+        *self.kernel_cache.lock().unwrap_or_else(PoisonError::into_inner) = folder;
+    }
+
+    pub(super) fn kernel_cache(&self) -> Option<PathBuf> {
+        self.kernel_cache.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     pub(super) fn guards(&self) -> Option<Guards> {

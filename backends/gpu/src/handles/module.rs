@@ -1,14 +1,16 @@
 //! Loads the compiled kernels, and launches them.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::ffi::c_void;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock, PoisonError};
 
+use blake3::Hash;
 use laneway_device::Result;
 use laneway_kernels::Kernel;
 
 use super::{Buffer, Context, Stream};
 use crate::driver::{Function, Handle, Resource};
+use crate::kernel_cache::Recipe;
 use crate::require;
 
 /// A kernel's argument, in the low bytes of a word: the driver reads only as many as it takes.
@@ -42,7 +44,7 @@ impl From<f32> for Argument {
     }
 }
 
-/// Every kernel, for one head size.
+/// Compiled kernels, for one head size.
 #[derive(Debug)]
 pub struct Module {
     pub head_size: usize,
@@ -57,13 +59,24 @@ unsafe impl Send for Module {}
 unsafe impl Sync for Module {}
 
 impl Module {
-    /// Compiles every kernel and loads it now, since loading one at its launch can stall the GPU.
+    /// Every kernel of the [`program`](laneway_kernels::program).
     pub fn load(context: &Arc<Context>, head_size: usize) -> Result<Self> {
-        let (driver, code) = (&context.driver, compiled(context, head_size)?);
+        let source = laneway_kernels::program(context.card().dialect, head_size);
+        Self::of_source(context, &source, &Kernel::ALL, head_size)
+    }
+
+    /// Compiles `source`, and loads its `kernels` now: loading one at its launch can stall the GPU.
+    pub fn of_source(
+        context: &Arc<Context>,
+        source: &str,
+        kernels: &[Kernel],
+        head_size: usize,
+    ) -> Result<Self> {
+        let (driver, code) = (&context.driver, compiled(context, source)?);
         // SAFETY: the code was compiled for this architecture.
         let handle = unsafe { driver.load(&code)? };
         let mut module = Self { head_size, context: context.clone(), handle, functions: vec![] };
-        for kernel in Kernel::ALL {
+        for &kernel in kernels {
             let threads = kernel.threads(head_size) as u32;
             let shared_bytes = kernel.shared_bytes(context.card().dialect, head_size) as u32;
             // SAFETY: the module is live.
@@ -90,7 +103,7 @@ impl Module {
         }
         require!(blocks <= i32::MAX as usize, "{kernel:?} can't run in {blocks} blocks");
         let found = self.functions.iter().find(|&&(loaded, _)| loaded == kernel);
-        let &(_, function) = found.expect("every kernel is loaded");
+        let &(_, function) = found.expect("a kernel is launched from its own module");
         let mut pointers = arguments.each_mut().map(|word| (&raw mut *word).cast::<c_void>());
         // SAFETY: by the caller's promise.
         unsafe { self.context.driver.launch(stream.handle, function, blocks as u32, &mut pointers) }
@@ -104,16 +117,20 @@ impl Drop for Module {
     }
 }
 
-/// The machine code for a GPU. Compiling takes seconds, so a process does it once for each kind.
-fn compiled(context: &Context, head_size: usize) -> Result<Arc<[u8]>> {
-    type Kind = (&'static str, String, usize);
+/// The machine code of `source`. Compiling takes seconds, so a process does it at most once.
+fn compiled(context: &Context, source: &str) -> Result<Arc<[u8]>> {
     type Code = Arc<OnceLock<Result<Arc<[u8]>>>>;
-    static COMPILED: Mutex<BTreeMap<Kind, Code>> = Mutex::new(BTreeMap::new());
+    static COMPILED: LazyLock<Mutex<HashMap<Hash, Code>>> = LazyLock::new(Mutex::default);
 
-    let card = context.card();
-    let kind = (card.interface, card.architecture.clone(), head_size);
+    let (compiler, architecture) = (&context.driver.compiler()?, &context.card().architecture);
+    let recipe = Recipe { compiler, architecture, source };
+    let key = recipe.key();
     let code =
-        COMPILED.lock().unwrap_or_else(PoisonError::into_inner).entry(kind).or_default().clone();
-    let compile = || context.driver.compile(&laneway_kernels::program(card.dialect, head_size));
-    code.get_or_init(|| compile().map(Arc::from)).clone()
+        COMPILED.lock().unwrap_or_else(PoisonError::into_inner).entry(key).or_default().clone();
+    let compile = || context.driver.compile(source);
+    let find = || match context.kernel_cache() {
+        Some(folder) => recipe.code(&folder, compile),
+        None => compile(),
+    };
+    code.get_or_init(|| find().map(Arc::from)).clone()
 }

@@ -43,7 +43,6 @@ pub struct GpuQueue {
 impl GpuQueue {
     pub(crate) fn new(
         context: &Arc<Context>,
-        exact: bool,
         module: Arc<Module>,
         lane: Lane,
         shape: &Shape,
@@ -56,7 +55,7 @@ impl GpuQueue {
             shape: *shape,
             ids: Buffer::zeroed(context, "token ids", &[rows, 4])?,
             table: Buffer::zeroed(context, "a step's table", &[workspace.table_words, 4])?,
-            attention: Attention::new(context, exact, shape.heads, workspace)?,
+            attention: Attention::new(context, shape.heads, workspace)?,
             routes: routes.transpose()?,
             last_rows: Grid::new(context, "logits", spans, shape.width)?,
             logits: Grid::new(context, "logits", spans, shape.vocabulary)?,

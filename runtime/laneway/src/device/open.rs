@@ -24,19 +24,24 @@ pub(super) trait Task {
     not(any(feature = "cpu", feature = "cuda", feature = "hip", feature = "sycl")),
     expect(unused_variables)
 )]
-pub(super) fn on<T: Task>(placement: Placement, task: T) -> Result<T::Output, DeviceError> {
+pub(super) fn on<T: Task>(placement: &Placement, task: T) -> Result<T::Output, DeviceError> {
     match placement.choice {
-        DeviceChoice::Auto => on(Placement { choice: DeviceChoice::Cuda(0), ..placement }, task),
+        DeviceChoice::Auto => {
+            on(&Placement { choice: DeviceChoice::Cuda(0), ..placement.clone() }, task)
+        }
         #[cfg(feature = "cpu")]
         DeviceChoice::Cpu => task.run(|| laneway_cpu::Cpu::new(placement.threads)),
         #[cfg(not(feature = "cpu"))]
         DeviceChoice::Cpu => Err(not_built("the CPU", "cpu")),
         #[cfg(feature = "cuda")]
-        DeviceChoice::Cuda(n) => task.run(|| laneway_cuda::Cuda::new(n, placement.exact)),
+        DeviceChoice::Cuda(n) => task
+            .run(|| Ok(laneway_cuda::Cuda::new(n)?.kernel_cache(placement.kernel_cache.clone()))),
         #[cfg(not(feature = "cuda"))]
         DeviceChoice::Cuda(_) => Err(not_built("CUDA", "cuda")),
         #[cfg(feature = "hip")]
-        DeviceChoice::Hip(n) => task.run(|| laneway_hip::Hip::new(n, placement.exact)),
+        DeviceChoice::Hip(n) => {
+            task.run(|| Ok(laneway_hip::Hip::new(n)?.kernel_cache(placement.kernel_cache.clone())))
+        }
         #[cfg(not(feature = "hip"))]
         DeviceChoice::Hip(_) => Err(not_built("HIP", "hip")),
         #[cfg(feature = "sycl")]

@@ -1,6 +1,7 @@
 //! Puts a model on the chosen device, or for `auto` on the first that can run it.
 
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 
 use laneway_device::groups::ExpertMatmul;
 use laneway_device::{Device, DeviceError};
@@ -12,11 +13,12 @@ use crate::progress::Watcher;
 use crate::{LoadProgress, Weights};
 
 /// A choice of device, with the settings of each kind.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Placement {
     pub choice: DeviceChoice,
     pub threads: Option<NonZeroUsize>,
     pub exact: bool,
+    pub kernel_cache: Option<PathBuf>,
     pub expert_matmul: ExpertMatmul,
 }
 
@@ -31,7 +33,7 @@ impl Placement {
             let cause = format!("only SYCL can be told to run experts {way}, and not {device}");
             return Err(DeviceError::Unsupported(cause));
         }
-        let first = on(self, Load { exact: self.exact });
+        let first = on(&self, Load { exact: self.exact });
         match (self.choice, first) {
             (DeviceChoice::Auto, Ok(card)) => {
                 Ok(Box::new(move |checkpoint, watcher| match card(checkpoint, watcher) {

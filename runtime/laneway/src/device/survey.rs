@@ -72,7 +72,7 @@ impl DeviceKind {
     ) -> Self {
         let (mut found, mut faults) = (Vec::new(), Vec::from_iter(count.clone().err()));
         for choice in (0..count.unwrap_or(0)).map(nth) {
-            match on(Placement { choice, ..Placement::default() }, Describe) {
+            match on(&Placement { choice, ..Placement::default() }, Describe) {
                 Ok(Info { name, free_memory, .. }) => {
                     found.push(FoundDevice { choice, name, free_memory });
                 }
@@ -98,10 +98,9 @@ impl Task for Describe {
 
 #[cfg(feature = "conformance")]
 impl FoundDevice {
-    /// Runs the conformance suite on it, which blocks for up to some minutes. A GPU is opened in
-    /// its exact mode if it has one, so that the promise of the same answer is checked too.
+    /// Runs the conformance suite on it, which blocks for up to some minutes.
     pub fn test(&self) -> Result<Vec<Check>, DeviceError> {
-        on(Placement { choice: self.choice, exact: true, ..Placement::default() }, Conform)
+        on(&Placement { choice: self.choice, ..Placement::default() }, Conform)
     }
 }
 

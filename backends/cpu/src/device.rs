@@ -84,6 +84,8 @@ impl Device for Cpu {
     type Matrix = Matrix;
     type Gated = Gated;
     type Experts = Experts;
+    type Stored = ();
+    type Slab = ();
     type Vector = Vec<f32>;
     type Cache = Cache;
     type Hidden = Hidden;

@@ -1,7 +1,10 @@
 //! A device's memory: weights, buffers and the KV cache.
 
+use crate::groups::{ExpertMatmul, Slack};
+use crate::slots::SlotDevice;
 use crate::{
-    Bytes, Dtype, Guards, Lane, Lanes, Pages, Queue, Result, Rows, Shape, Tensor, Tokens, Workspace,
+    Bytes, Counts, DeviceError, Dtype, Guards, Lane, Lanes, Pages, Queue, Result, Rows, Shape,
+    Tensor, Tokens, Workspace,
 };
 
 /// What a device says about itself.
@@ -38,6 +41,10 @@ pub trait Device: Sized + Send + Sync + 'static {
     type Gated: Send + Sync;
     /// One layer's experts, each a gated matrix and a down matrix.
     type Experts: Send + Sync;
+    /// One layer's experts in host memory, or `()` without [`slots`](Self::slots).
+    type Stored: Send + Sync;
+    /// The slots of an expert cache, or `()` without [`slots`](Self::slots).
+    type Slab: Send + Sync;
     /// A short list of f32 weights: a norm's gains, or rope's frequencies.
     type Vector: Send + Sync;
     /// The keys and values of every layer, in pages, rounded to bf16.
@@ -63,6 +70,26 @@ pub trait Device: Sized + Send + Sync + 'static {
     /// For tests: puts [`Guards`] around everything that it allocates from now on. A device that
     /// doesn't fails one check of the conformance suite.
     fn guard(&mut self, _guards: Guards) {}
+
+    /// Sets how its experts' matmuls are issued, and the room for their padding, before
+    /// [`prepare`](Self::prepare). By default it has one way, and refuses to be told another.
+    fn group_experts(&mut self, matmul: ExpertMatmul, _slack: Slack) -> Result<()> {
+        if matmul == ExpertMatmul::Auto {
+            return Ok(());
+        }
+        let name = self.info().name;
+        Err(DeviceError::Unsupported(format!("{name} can't be told to run experts {matmul}")))
+    }
+
+    /// How it has issued its experts' matmuls, if it follows [`groups`](crate::groups).
+    fn counts(&self) -> Counts {
+        Counts::default()
+    }
+
+    /// Its expert cache, if it can have one.
+    fn slots(&self) -> Option<&dyn SlotDevice<Self>> {
+        None
+    }
 
     /// Checks that it can run a model of this shape, and readies its kernels. Call this first.
     fn prepare(&mut self, shape: &Shape) -> Result<()>;

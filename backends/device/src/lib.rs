@@ -13,6 +13,7 @@ mod batch;
 pub mod check;
 #[cfg(feature = "conformance")]
 pub mod conformance;
+mod counts;
 mod device;
 mod dtype;
 mod error;
@@ -20,9 +21,11 @@ mod guards;
 pub mod quantised;
 mod queue;
 mod shape;
+pub mod slots;
 mod tensor;
 
 pub use batch::{Batch, Span};
+pub use counts::{Counts, Tally};
 pub use device::{Device, Info};
 pub use dtype::Dtype;
 pub use error::{DeviceError, Result};

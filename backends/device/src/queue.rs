@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use crate::{Batch, Device, Result, Tokens};
+use crate::slots::SlotQueue;
+use crate::{Batch, Device, DeviceError, Result, Tokens};
 
 /// Which of a queue's own buffers an upload fills.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -180,6 +181,12 @@ pub trait Queue<D: Device>: Send + 'static {
         scale: f32,
         sum: &mut D::Hidden,
     ) -> Result<()>;
+
+    /// Its operations on an expert cache, if it is a
+    /// [`slot_queue`](crate::slots::SlotDevice::slot_queue).
+    fn slots(&mut self) -> Result<&mut dyn SlotQueue<D>> {
+        Err(DeviceError::BadArguments("the queue was not opened for an expert cache".into()))
+    }
 
     /// For each span with an output, [norms](Self::norm) its last row and computes
     /// `scale * row · Headᵀ` in f32. [`finish`](Self::finish) returns the results.

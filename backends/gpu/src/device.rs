@@ -76,6 +76,8 @@ impl<D: Driver> Device for Gpu<D> {
     type Matrix = Matrix;
     type Gated = Gated;
     type Experts = Experts;
+    type Stored = ();
+    type Slab = ();
     type Vector = Vector;
     type Cache = Cache;
     type Hidden = Hidden;

@@ -43,6 +43,8 @@ impl Device for Faulty {
     type Matrix = Matrix;
     type Gated = Gated;
     type Experts = Experts;
+    type Stored = ();
+    type Slab = ();
     type Vector = Vector;
     type Cache = Cache;
     type Hidden = Hidden;

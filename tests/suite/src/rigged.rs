@@ -49,6 +49,8 @@ impl<D: Device> Device for Rigged<D> {
     type Matrix = D::Matrix;
     type Gated = D::Gated;
     type Experts = D::Experts;
+    type Stored = ();
+    type Slab = ();
     type Vector = D::Vector;
     type Cache = D::Cache;
     type Hidden = D::Hidden;

@@ -74,6 +74,8 @@ impl Device for Broken<Cpu> {
     type Matrix = Matrix;
     type Gated = Gated;
     type Experts = Experts;
+    type Stored = ();
+    type Slab = ();
     type Vector = Vector;
     type Cache = Cache;
     type Hidden = Hidden;

@@ -68,6 +68,8 @@ impl Device for Sycl {
     type Matrix = Matrix;
     type Gated = Gated;
     type Experts = Experts;
+    type Stored = ();
+    type Slab = ();
     type Vector = Vector;
     type Cache = Cache;
     type Hidden = Hidden;

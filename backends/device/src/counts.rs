@@ -1,0 +1,33 @@
+//! How a device has run its experts' matmuls.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+/// Totals over all of a device's queues. An expert, or a group of them, makes two matmuls: one for
+/// gate and up, and one for down.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counts {
+    /// The batched calls that ran.
+    pub batches: u64,
+    /// The batched calls that failed. Their experts then ran one by one.
+    pub failed_batches: u64,
+    /// The matmuls of a single expert.
+    pub singles: u64,
+    /// The times that a layer ran one by one because its padding didn't fit.
+    pub no_room: u64,
+    /// The rows that were routed to experts.
+    pub routed_rows: u64,
+    /// The rows of padding that were laid out beside those.
+    pub padding_rows: u64,
+}
+
+/// The counts that a device shares with its queues.
+#[derive(Clone, Debug, Default)]
+pub struct Tally(Arc<Mutex<Counts>>);
+
+impl Tally {
+    /// Reads or changes them.
+    pub fn with<T>(&self, act: impl FnOnce(&mut Counts) -> T) -> T {
+        act(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+}

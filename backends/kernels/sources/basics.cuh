@@ -1,6 +1,7 @@
 // The words that every other source uses.
 
 #define INLINE static __device__ __forceinline__
+#define MEMBER __device__ __forceinline__
 #define KERNEL(threads) extern "C" __global__ __launch_bounds__(threads) void
 
 typedef unsigned short Bf16;

@@ -21,44 +21,16 @@ struct Product {
     Wide stride;
 };
 
-// The rows of one block: `count` of them, from place `first` in an expert's list or in the batch.
-struct Share {
-    int expert, first, count;
-};
-
-// Deals out each expert's routes in tiles of `HEIGHT`. Tiles past the last are empty.
 template <int HEIGHT>
 INLINE Share share_of(const Product& p, int tile) {
     if (!p.counts) return {0, tile * HEIGHT, p.rows - tile * HEIGHT};
-    const int lane = threadIdx.x % WARP;
-    for (int base = 0; base < p.experts; base += WARP) {
-        const int count = base + lane < p.experts ? p.counts[base + lane] : 0;
-        const int tiles = (count + HEIGHT - 1) / HEIGHT;
-        int end = tiles;
-#pragma unroll
-        for (int gap = 1; gap < WARP; gap *= 2) {
-            const int before = from_lane(end, max(lane - gap, 0));
-            if (lane >= gap) end += before;
-        }
-        const int all = from_lane(end, WARP - 1);
-        if (tile < all) {
-            const int owner = sum_over<WARP>(end <= tile);
-            const int first = (tile - from_lane(end - tiles, owner)) * HEIGHT;
-            return {base + owner, first, from_lane(count, owner) - first};
-        }
-        tile -= all;
-    }
-    return {};
+    return share_of<HEIGHT>(p.counts, p.experts, tile);
 }
 
 // Which row of the weights goes to row `row` of a tile, so that a lane ends with four consecutive
 // columns. It only moves bits, so it can be applied to a thread's row and to a pass's separately.
 INLINE int shuffled(int row) {
     return (row & ~15) | (row & 6) << 1 | (row & 8) >> 2 | (row & 1);
-}
-
-INLINE float gate(float by, float up) {
-    return __fdividef(by, 1 + __expf(-by)) * up;
 }
 
 // A block of `DOWN × ACROSS` warps computes `HEIGHT × WIDTH` results. Its inputs pass through

@@ -40,6 +40,11 @@ INLINE float add_dot(float4 x, float4 y, float sum) {
     return fmaf(x.x, y.x, fmaf(x.y, y.y, fmaf(x.z, y.z, fmaf(x.w, y.w, sum))));
 }
 
+// `silu(by) * up`.
+INLINE float gate(float by, float up) {
+    return __fdividef(by, 1 + __expf(-by)) * up;
+}
+
 // The sum over each run of `LANES` lanes. All of them get the same bits.
 template <int LANES>
 INLINE float sum_over(float value) {

@@ -2,6 +2,7 @@
 
 use std::ffi::CStr;
 
+use crate::bands::{self, BAND_HEIGHT, BAND_THREADS};
 use crate::{
     CHOOSE_ROWS, DECODE_STAGES, Dialect, PAGE, READ_STAGES, READ_THREADS, ROW_THREADS, Tile, WARP,
     read_queries,
@@ -41,13 +42,28 @@ pub enum Kernel {
     Choose,
     /// Adds up a row's experts. A block takes a row.
     Combine,
+    /// Gives the ring's slots to some of the experts that have routes. It is one block.
+    DealRing,
+    /// Copies bf16 matrices to the ring. A block takes a band.
+    GatherWeights,
+    /// Puts each expert's rows together.
+    GatherRows,
+    /// Gates the results of a library's matmul.
+    GatePairs,
+    /// Widens quantised matrices into the ring. A block takes a band.
+    Widen,
+    /// Multiplies by each route's quantised expert.
+    MatmulBands,
     /// Multiplies by one matrix, or by each route's expert.
     Matmul(Tile),
 }
 
 impl Kernel {
-    /// Every kernel.
-    pub const ALL: [Self; 18] = [
+    /// The kernels of a [quantised matrix's program](crate::Bands::program).
+    pub const BANDS: [Self; 2] = [Self::Widen, Self::MatmulBands];
+
+    /// Every other kernel.
+    pub const ALL: [Self; 22] = [
         Self::Embed,
         Self::CentrePixels,
         Self::NormRows,
@@ -63,6 +79,10 @@ impl Kernel {
         Self::FoldSegments,
         Self::Choose,
         Self::Combine,
+        Self::DealRing,
+        Self::GatherWeights,
+        Self::GatherRows,
+        Self::GatePairs,
         Self::Matmul(Tile::Large),
         Self::Matmul(Tile::Medium),
         Self::Matmul(Tile::Small),
@@ -86,6 +106,12 @@ impl Kernel {
             Self::FoldSegments => c"fold_segments",
             Self::Choose => c"choose",
             Self::Combine => c"combine",
+            Self::DealRing => c"deal_ring",
+            Self::GatherWeights => c"gather_weights",
+            Self::GatherRows => c"gather_rows",
+            Self::GatePairs => c"gate_pairs",
+            Self::Widen => c"widen",
+            Self::MatmulBands => c"matmul_bands",
             Self::Matmul(Tile::Large) => c"matmul_large",
             Self::Matmul(Tile::Medium) => c"matmul_medium",
             Self::Matmul(Tile::Small) => c"matmul_small",
@@ -100,6 +126,7 @@ impl Kernel {
             Self::FoldSegments => head_size / 2,
             Self::Choose => CHOOSE_ROWS * WARP,
             Self::Matmul(tile) => tile.geometry().threads(),
+            Self::Widen | Self::MatmulBands => BAND_THREADS,
             _ => ROW_THREADS,
         }
     }
@@ -113,6 +140,8 @@ impl Kernel {
             }
             Self::AttendSegments => dialect.stages(DECODE_STAGES) * page,
             Self::Matmul(tile) => tile.geometry().shared_bytes(dialect),
+            Self::Widen => bands::shared_bytes(dialect, 0),
+            Self::MatmulBands => bands::shared_bytes(dialect, BAND_HEIGHT),
             _ => 0,
         }
     }
@@ -125,7 +154,7 @@ mod tests {
 
     #[test]
     fn every_kernel_fits_the_shared_memory_of_a_consumer_card() {
-        for kernel in Kernel::ALL {
+        for kernel in Kernel::ALL.into_iter().chain(Kernel::BANDS) {
             for head_size in HEAD_SIZES {
                 for (dialect, most) in [(Dialect::Nvidia, 99 << 10), (Dialect::Portable, 64 << 10)]
                 {

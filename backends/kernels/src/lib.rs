@@ -11,13 +11,16 @@
 //! - Rows of weights, operands and hidden states are padded with zeros to a multiple of [`STEP`].
 //! - A matrix is row-major bf16, padded with zeros to a multiple of [`WEIGHT_ROWS`] rows. A gated
 //!   one alternates rows of the gate with rows of the up matrix.
+//! - A quantised matrix keeps its blocks, in [`Bands`].
 //! - An expert fills a slot: its gated matrix, then its down matrix. Slots lie a fixed stride apart.
 //! - A layer's cache holds, for each page and KV head, [`PAGE`] keys and then their values.
 
+mod bands;
 mod kernel;
 mod source;
 mod tile;
 
+pub use bands::{BAND_HEIGHT, BAND_ROWS, Bands};
 pub use kernel::Kernel;
 pub use source::{Dialect, program};
 pub use tile::{Ending, Tile};
@@ -42,6 +45,12 @@ pub const MOST_ROUTES: usize = WARP;
 
 /// The rows that a block of [`Kernel::Choose`] routes.
 pub const CHOOSE_ROWS: usize = 32;
+
+/// The routes that a block of [`Kernel::GatherRows`] takes.
+pub const GATHER_ROWS: usize = ROW_THREADS / WARP;
+
+/// The results that a block of [`Kernel::GatePairs`] makes.
+pub const GATE_RESULTS: usize = 4 * ROW_THREADS;
 
 /// The query heads that a block of [`Kernel::AttendSegments`] takes.
 pub const DECODE_QUERIES: usize = 16;

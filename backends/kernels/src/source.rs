@@ -2,8 +2,8 @@
 
 use crate::tile::Geometry;
 use crate::{
-    CHOOSE_ROWS, DECODE_STAGES, Ending, MOST_EXPERTS, PAGE, READ_STAGES, READ_THREADS, ROW_THREADS,
-    STEP, Tile, WEIGHT_ROWS, read_queries,
+    BAND_ROWS, CHOOSE_ROWS, DECODE_STAGES, Ending, MOST_EXPERTS, PAGE, READ_STAGES, READ_THREADS,
+    ROW_THREADS, STEP, Tile, WEIGHT_ROWS, read_queries,
 };
 
 /// Which instructions the kernels use.
@@ -29,6 +29,7 @@ macro_rules! source {
         concat!("#line 1 \"", $name, "\"\n", include_str!(concat!("../sources/", $name)))
     };
 }
+pub(crate) use source;
 
 /// The C++17 source of every kernel, for one of the [`HEAD_SIZES`](crate::HEAD_SIZES). It needs
 /// no headers.
@@ -36,7 +37,6 @@ pub fn program(dialect: Dialect, head_size: usize) -> String {
     let sizes = [
         ("HEAD", head_size),
         ("PAGE", PAGE),
-        ("STEP", STEP),
         ("WEIGHT_ROWS", WEIGHT_ROWS),
         ("MOST_EXPERTS", MOST_EXPERTS),
         ("CHOOSE_ROWS", CHOOSE_ROWS),
@@ -45,33 +45,42 @@ pub fn program(dialect: Dialect, head_size: usize) -> String {
         ("READ_QUERIES", read_queries(head_size)),
         ("READ_STAGES", dialect.stages(READ_STAGES)),
         ("DECODE_STAGES", dialect.stages(DECODE_STAGES)),
-        ("STORE", Ending::Store as usize),
-        ("GATE", Ending::Gate as usize),
-        ("ADD", Ending::Add as usize),
-        ("SCORES", Ending::Scores as usize),
     ];
-    let sizes = sizes.map(|(name, size)| format!("constexpr int {name} = {size};\n"));
     let tiles = [("LARGE", Tile::Large), ("MEDIUM", Tile::Medium), ("SMALL", Tile::Small)];
     let tiles = tiles.map(|(name, tile)| {
         let Geometry { height, width, warps_down, warps_across, stages } = tile.geometry();
         let stages = dialect.stages(stages);
         format!("#define {name}_TILE {height}, {width}, {warps_down}, {warps_across}, {stages}\n")
     });
-    let instructions = match dialect {
-        Dialect::Nvidia => concat!("#define PORTABLE 0\n", source!("nvidia.cuh")),
-        Dialect::Portable => concat!("#define PORTABLE 1\n", source!("portable.cuh")),
-    };
     // Each file may use those before it.
     let files = [
-        source!("basics.cuh"),
-        instructions,
-        source!("numbers.cuh"),
         source!("table.cuh"),
         source!("softmax.cuh"),
         source!("attention.cu"),
         source!("matmul.cu"),
         source!("routing.cu"),
+        source!("groups.cu"),
         source!("rows.cu"),
     ];
-    sizes.concat() + &tiles.concat() + &files.concat()
+    tiles.concat() + &preamble(dialect, &sizes) + &files.concat()
+}
+
+/// What every program starts with, and its own `sizes`.
+pub(crate) fn preamble(dialect: Dialect, sizes: &[(&str, usize)]) -> String {
+    let usual = [
+        ("STEP", STEP),
+        ("BAND_ROWS", BAND_ROWS),
+        ("STORE", Ending::Store as usize),
+        ("GATE", Ending::Gate as usize),
+        ("ADD", Ending::Add as usize),
+        ("SCORES", Ending::Scores as usize),
+    ];
+    let sizes = usual.iter().chain(sizes);
+    let sizes: String =
+        sizes.map(|(name, size)| format!("constexpr int {name} = {size};\n")).collect();
+    let instructions = match dialect {
+        Dialect::Nvidia => concat!("#define PORTABLE 0\n", source!("nvidia.cuh")),
+        Dialect::Portable => concat!("#define PORTABLE 1\n", source!("portable.cuh")),
+    };
+    sizes + source!("basics.cuh") + instructions + source!("numbers.cuh") + source!("shares.cuh")
 }

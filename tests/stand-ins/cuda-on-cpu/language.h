@@ -22,6 +22,7 @@ template <typename T> static T max(T a, T b) { return a < b ? b : a; }
 #define __uint_as_float(bits) __builtin_bit_cast(float, unsigned(bits))
 #define __fdividef(a, b) ((a) / (b))
 #define __expf __builtin_expf
+#define __popc __builtin_popcount
 #define expf __builtin_expf
 #define exp2f __builtin_exp2f
 #define fmaf __builtin_fmaf
@@ -29,6 +30,12 @@ template <typename T> static T max(T a, T b) { return a < b ? b : a; }
 #define rsqrtf(number) (1 / __builtin_sqrtf(number))
 #define sincosf __builtin_sincosf
 #define tanhf __builtin_tanhf
+
+static unsigned __byte_perm(unsigned low, unsigned high, unsigned places) {
+    const unsigned long long bytes = static_cast<unsigned long long>(high) << 32 | low;
+    const auto byte = [=](int i) { return unsigned(bytes >> 8 * (places >> 4 * i & 7) & 255); };
+    return byte(0) | byte(1) << 8 | byte(2) << 16 | byte(3) << 24;
+}
 
 static int atomicAdd(int* sum, int more) {
     return std::exchange(*sum, *sum + more);

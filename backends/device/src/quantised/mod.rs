@@ -84,6 +84,23 @@ impl Dtype {
         let has_offsets = levels == Around(0);
         Some(Coding { block: self.block(), group, bits, levels, unit, has_offsets })
     }
+
+    /// The magnitudes at each point of its grid, if it has one: eight for IQ2, and four for IQ3.
+    pub fn grid(self) -> Option<Vec<u8>> {
+        let (points, bits): (&[u16], _) = match self {
+            Self::Iq2Xxs => (&grids::IQ2_XXS, 2),
+            Self::Iq2Xs => (&grids::IQ2_XS, 2),
+            Self::Iq2S => (&grids::IQ2_S, 2),
+            Self::Iq3Xxs => (&grids::IQ3_XXS, 4),
+            Self::Iq3S => (&grids::IQ3_S, 4),
+            _ => return None,
+        };
+        let coding = self.coding()?;
+        let codes =
+            |point: u16| (0..16 / bits).map(move |i| point >> (i * bits) & ((1 << bits) - 1));
+        let magnitude = |code: u16| coding.number(1.0, 0.0, code as u8) as u8;
+        Some(points.iter().copied().flat_map(codes).map(magnitude).collect())
+    }
 }
 
 impl Coding {

@@ -1,0 +1,146 @@
+//! Quantised matrices: how their blocks lie, and the program that reads them.
+
+use std::fmt::Write;
+
+use laneway_device::quantised::Levels;
+use laneway_device::{Dtype, Tensor};
+
+use crate::source::{preamble, source};
+use crate::{Dialect, WEIGHT_ROWS};
+
+/// The rows of weights in a band.
+pub const BAND_ROWS: usize = 32;
+
+/// The routes that a block of [`Kernel::MatmulBands`](crate::Kernel::MatmulBands) takes.
+pub const BAND_HEIGHT: usize = 16;
+
+/// The columns in a stretch of a band: whole blocks of any dtype.
+const BAND_DEPTH: usize = 256;
+
+/// The bytes in a stretch of Q8_0, which is the largest.
+const LONGEST_STRETCH: usize = BAND_ROWS * 272;
+
+pub(crate) const BAND_THREADS: usize = 256;
+
+/// The dtypes of a quantised matrix's even rows and of its odd ones, which in a gated matrix are
+/// the gate's and the up matrix's.
+///
+/// Its blocks stay as a file has them, but in the order that the kernels read them: by bands of
+/// [`BAND_ROWS`] rows, then by stretches of 256 columns, the even rows before the odd.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Bands([Dtype; 2]);
+
+impl Bands {
+    /// `None` unless both are quantised.
+    pub fn new(even: Dtype, odd: Dtype) -> Option<Self> {
+        (even.is_quantised() && odd.is_quantised()).then_some(Self([even, odd]))
+    }
+
+    /// The bytes in a matrix, which is padded to whole stretches and [`WEIGHT_ROWS`] rows.
+    pub fn size(self, outputs: usize, inputs: usize) -> usize {
+        let bands = outputs.div_ceil(WEIGHT_ROWS).saturating_mul(WEIGHT_ROWS / BAND_ROWS);
+        bands.saturating_mul(inputs.div_ceil(BAND_DEPTH)).saturating_mul(self.stretch())
+    }
+
+    /// Writes `rows`, of these dtypes in turn, to `out`. It skips the padding, which must be zero.
+    ///
+    /// # Panics
+    ///
+    /// If `out` is shorter than their [size](Self::size).
+    pub fn pack<'a>(self, rows: impl Iterator<Item = Tensor<'a>>, out: &mut [u8]) {
+        let (lengths, stretch) = (self.0.map(row_length), self.stretch());
+        for (index, row) in rows.enumerate() {
+            let (band, odd) = (index / BAND_ROWS, index % 2);
+            let first = band * row.columns().div_ceil(BAND_DEPTH) * stretch
+                + odd * BAND_ROWS / 2 * lengths[0]
+                + index % BAND_ROWS / 2 * lengths[odd];
+            for (step, blocks) in row.bytes().chunks(lengths[odd]).enumerate() {
+                out[first + step * stretch..][..blocks.len()].copy_from_slice(blocks);
+            }
+        }
+    }
+
+    /// The source of [`Kernel::BANDS`](crate::Kernel::BANDS), for these dtypes only.
+    pub fn program(self, dialect: Dialect) -> String {
+        let sizes = [
+            ("BAND_HEIGHT", BAND_HEIGHT),
+            ("BAND_DEPTH", BAND_DEPTH),
+            ("BAND_THREADS", BAND_THREADS),
+            ("BAND_STAGES", stages(dialect)),
+            ("LONGEST_STRETCH", LONGEST_STRETCH),
+        ];
+        let types: Vec<_> = Dtype::ALL.iter().map(|dtype| dtype.name()).collect();
+        let [even, odd] = self.0;
+        [
+            &preamble(dialect, &sizes),
+            "#line 1 \"formats\"\n",
+            &format!("enum Type {{ {} }};\n", types.join(", ")),
+            &format_of("Even", even),
+            &if odd == even { "typedef Even Odd;\n".into() } else { format_of("Odd", odd) },
+            source!("blocks.cuh"),
+            source!("bands.cu"),
+        ]
+        .concat()
+    }
+
+    fn stretch(self) -> usize {
+        BAND_ROWS / 2 * (row_length(self.0[0]) + row_length(self.0[1]))
+    }
+}
+
+/// The shared memory of a kernel that walks a band beside so many `rows` of inputs.
+pub(crate) fn shared_bytes(dialect: Dialect, rows: usize) -> usize {
+    BAND_ROWS * BAND_DEPTH * 2 + stages(dialect) * (LONGEST_STRETCH + rows * BAND_DEPTH * 2)
+}
+
+fn stages(dialect: Dialect) -> usize {
+    dialect.stages(3).max(2)
+}
+
+/// The bytes of one row in a stretch.
+fn row_length(dtype: Dtype) -> usize {
+    BAND_DEPTH / dtype.block() * dtype.size()
+}
+
+/// What `blocks.cuh` calls a format, under this `name`.
+fn format_of(name: &str, dtype: Dtype) -> String {
+    let coding = dtype.coding().expect("bands are quantised");
+    let (zero, table) = match (coding.levels, dtype.grid()) {
+        (_, Some(magnitudes)) => (0, magnitudes),
+        (Levels::Table(levels), _) => (128, levels.map(|level| level as u8 ^ 128).to_vec()),
+        (Levels::Around(zero), _) => (zero, vec![0; 4]),
+    };
+    let mut words = String::new();
+    for &word in table.as_chunks().0 {
+        write!(words, "{:#x},", u32::from_le_bytes(word)).expect("a string takes any text");
+    }
+    let (block, size, unit) = (coding.block, dtype.size(), coding.unit);
+    format!(
+        "static __device__ const unsigned {name}_table[] __attribute__((aligned(8))) = {{{words}}};
+struct {name} {{
+    static constexpr int TYPE = {dtype}, BLOCK = {block}, SIZE = {size}, ZERO = {zero};
+    static constexpr float UNIT = {unit:?}f;
+    INLINE unsigned table(int word) {{ return {name}_table[word]; }}
+}};
+"
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn packing_moves_each_block_once_and_adds_nothing_to_whole_tiles() {
+        let quantised = Dtype::ALL.iter().copied().filter(|dtype| dtype.is_quantised());
+        for (even, odd) in quantised.clone().zip(quantised.cycle().skip(1)) {
+            let bands = Bands::new(even, odd).unwrap();
+            let bytes = [even, odd].map(|dtype| vec![1; 2 * row_length(dtype)]);
+            let row = |index: usize| Tensor::new(bands.0[index % 2], 1, 512, &bytes[index % 2]);
+            let mut out = vec![0; bands.size(WEIGHT_ROWS, 512)];
+            bands.pack((0..WEIGHT_ROWS).map(|index| row(index).unwrap()), &mut out);
+            assert_eq!(out.len(), WEIGHT_ROWS / 2 * bytes.concat().len(), "{bands:?}");
+            assert!(!out.contains(&0) && bands.stretch() <= LONGEST_STRETCH, "{bands:?}");
+        }
+    }
+}

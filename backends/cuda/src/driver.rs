@@ -96,6 +96,17 @@ unsafe impl Driver for CudaDriver {
         if full { Ok(None) } else { result.map(|()| Some(address)) }
     }
 
+    unsafe fn pin(&self, at: u64, size: usize) -> Result<bool> {
+        let (flags, mut status) = (sys::CU_MEMHOSTREGISTER_PORTABLE, CUresult::CUDA_SUCCESS);
+        let result = self.context.call("pin memory", || {
+            // SAFETY: by the caller's promise.
+            status = unsafe { sys::cuMemHostRegister_v2(at as Handle, size, flags) };
+            status
+        });
+        let full = status == CUresult::CUDA_ERROR_OUT_OF_MEMORY;
+        if full { Ok(false) } else { result.map(|()| true) }
+    }
+
     unsafe fn fill(&self, at: u64, byte: u8, size: usize) -> Result<()> {
         // SAFETY: by the caller's promise.
         self.context.call("fill memory", || unsafe { sys::cuMemsetD8_v2(at, byte, size) })?;
@@ -225,6 +236,12 @@ unsafe impl Driver for CudaDriver {
         self.context.call("set a fence", record)
     }
 
+    unsafe fn hold(&self, stream: Handle, event: Handle) -> Result<()> {
+        // SAFETY: both are live.
+        let hold = || unsafe { sys::cuStreamWaitEvent(stream.cast(), event.cast(), 0) };
+        self.context.call("order two streams", hold)
+    }
+
     unsafe fn wait_for_event(&self, event: Handle) -> Result<()> {
         // SAFETY: the event is live.
         self.context.call("wait at a fence", || unsafe { sys::cuEventSynchronize(event.cast()) })
@@ -246,6 +263,7 @@ unsafe impl Driver for CudaDriver {
             match resource {
                 Resource::Memory(Place::Device, address) => sys::cuMemFree_v2(address),
                 Resource::Memory(Place::Pinned, address) => sys::cuMemFreeHost(address as Handle),
+                Resource::Pin(address) => sys::cuMemHostUnregister(address as Handle),
                 Resource::Module(module) => sys::cuModuleUnload(module.cast()),
                 Resource::Stream(stream) => sys::cuStreamDestroy_v2(stream.cast()),
                 Resource::Event(event) => sys::cuEventDestroy_v2(event.cast()),

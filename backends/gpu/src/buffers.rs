@@ -14,6 +14,32 @@ pub(crate) fn padded(width: usize) -> usize {
     width.checked_next_multiple_of(STEP).unwrap_or(usize::MAX)
 }
 
+/// Where buffers come from.
+pub(crate) enum Room<'a> {
+    /// Each is allocated, as zeros.
+    Fresh(&'a Arc<Context>),
+    /// Each follows the last in memory that is on loan, and holds whatever was there.
+    Lent { from: &'a Buffer, taken: usize },
+}
+
+impl Room<'_> {
+    /// As many bytes as the product of `factors`.
+    pub fn take(&mut self, purpose: &'static str, factors: &[usize]) -> Result<Buffer> {
+        match self {
+            Self::Fresh(context) => Buffer::zeroed(context, purpose, factors),
+            Self::Lent { from, taken } => {
+                let at = taken.next_multiple_of(Buffer::ALIGNMENT);
+                from.part(at, factors).inspect(|part| *taken = at + part.size())
+            }
+        }
+    }
+
+    /// How many bytes of a loan are in use.
+    pub fn taken(&self) -> usize {
+        if let Self::Lent { taken, .. } = *self { taken } else { 0 }
+    }
+}
+
 /// Padded rows of numbers of `SIZE` bytes.
 #[derive(Debug)]
 pub(crate) struct Grid<const SIZE: usize> {
@@ -37,12 +63,17 @@ impl<const SIZE: usize> Grid<SIZE> {
         rows: usize,
         width: usize,
     ) -> Result<Self> {
+        Self::within(&mut Room::Fresh(context), purpose, rows, width)
+    }
+
+    pub fn within(
+        room: &mut Room<'_>,
+        purpose: &'static str,
+        rows: usize,
+        width: usize,
+    ) -> Result<Self> {
         require!(width > 0, "{purpose} have no width");
-        Ok(Self {
-            buffer: Buffer::zeroed(context, purpose, &[rows, padded(width), SIZE])?,
-            rows,
-            width,
-        })
+        Ok(Self { buffer: room.take(purpose, &[rows, padded(width), SIZE])?, rows, width })
     }
 
     pub fn size(&self) -> (usize, usize) {

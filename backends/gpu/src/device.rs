@@ -2,8 +2,9 @@
 
 use std::marker::PhantomData;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use laneway_device::slots::SlotDevice;
 use laneway_device::{
     Bytes, Device, DeviceError, Guards, Info, Lane, Lanes, Pages, Result, Rows, Shape, Tensor,
     Tokens, Workspace, check,
@@ -12,12 +13,15 @@ use laneway_kernels::{HEAD_SIZES, MOST_EXPERTS, MOST_ROUTES, PAGE};
 
 use crate::buffers::Grid;
 use crate::handles::{Context, Module};
-use crate::{Cache, Driver, Experts, Gated, GpuQueue, Hidden, Matrix, Operand, Pinned, Vector};
+use crate::{
+    Cache, Driver, Experts, Gated, GpuQueue, Hidden, Matrix, Operand, Pinned, Slab, Stored, Vector,
+};
 
 /// One GPU, through the driver `D`.
 #[derive(Debug)]
 pub struct Gpu<D> {
-    context: Arc<Context>,
+    pub(crate) context: Arc<Context>,
+    pub(crate) link_rate: OnceLock<f64>,
     modules: Vec<Arc<Module>>,
     driver: PhantomData<D>,
 }
@@ -43,7 +47,7 @@ impl<D: Driver> Gpu<D> {
     /// and a kernel compiler that suit it.
     pub fn new(ordinal: usize) -> Result<Self> {
         let context = Arc::new(Context::new(D::open(ordinal).map_err(Self::unavailable)?));
-        Ok(Self { context, modules: Vec::new(), driver: PhantomData })
+        Ok(Self { context, link_rate: OnceLock::new(), modules: Vec::new(), driver: PhantomData })
     }
 
     /// Keeps compiled kernels in `folder`, which saves later processes some seconds. Without one,
@@ -67,6 +71,29 @@ impl<D: Driver> Gpu<D> {
         }
     }
 
+    pub(crate) fn open_queue(
+        &self,
+        lane: Lane,
+        shape: &Shape,
+        workspace: &Workspace,
+        with_slots: bool,
+    ) -> Result<GpuQueue> {
+        check_shape(shape)?;
+        let Some(module) = self.module(shape) else {
+            return Err(DeviceError::BadArguments("the shape has not been prepared".into()));
+        };
+        // The kernels count positions, routes and a step's queries in 32 bits.
+        let per_row = shape.heads.query.max(MOST_ROUTES);
+        let Workspace { rows, spans, context, table_words } = *workspace;
+        let most =
+            rows.get().saturating_mul(per_row).max(spans).max(context.get()).max(table_words);
+        if most >= 1 << 30 {
+            let size = Bytes::of(most.saturating_mul(4));
+            return Err(DeviceError::OutOfMemory { purpose: "a queue's largest step", size });
+        }
+        GpuQueue::new(&self.context, module.clone(), lane, shape, workspace, with_slots)
+    }
+
     fn module(&self, shape: &Shape) -> Option<&Arc<Module>> {
         self.modules.iter().find(|module| module.head_size == shape.heads.size)
     }
@@ -76,8 +103,8 @@ impl<D: Driver> Device for Gpu<D> {
     type Matrix = Matrix;
     type Gated = Gated;
     type Experts = Experts;
-    type Stored = ();
-    type Slab = ();
+    type Stored = Stored;
+    type Slab = Slab;
     type Vector = Vector;
     type Cache = Cache;
     type Hidden = Hidden;
@@ -146,20 +173,11 @@ impl<D: Driver> Device for Gpu<D> {
     }
 
     fn queue(&self, lane: Lane, shape: &Shape, workspace: &Workspace) -> Result<GpuQueue> {
-        check_shape(shape)?;
-        let Some(module) = self.module(shape) else {
-            return Err(DeviceError::BadArguments("the shape has not been prepared".into()));
-        };
-        // The kernels count positions, routes and a step's queries in 32 bits.
-        let per_row = shape.heads.query.max(MOST_ROUTES);
-        let Workspace { rows, spans, context, table_words } = *workspace;
-        let most =
-            rows.get().saturating_mul(per_row).max(spans).max(context.get()).max(table_words);
-        if most >= 1 << 30 {
-            let size = Bytes::of(most.saturating_mul(4));
-            return Err(DeviceError::OutOfMemory { purpose: "a queue's largest step", size });
-        }
-        GpuQueue::new(&self.context, module.clone(), lane, shape, workspace)
+        self.open_queue(lane, shape, workspace, false)
+    }
+
+    fn slots(&self) -> Option<&dyn SlotDevice<Self>> {
+        Some(self)
     }
 
     fn allocations(&self) -> u64 {

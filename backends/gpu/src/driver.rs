@@ -57,6 +57,8 @@ pub enum StreamKind {
 pub enum Resource {
     /// From [`Driver::allocate`].
     Memory(Place, u64),
+    /// From [`Driver::pin`].
+    Pin(u64),
     /// From [`Driver::load`].
     Module(Handle),
     /// From [`Driver::stream`].
@@ -109,6 +111,10 @@ pub unsafe trait Driver: Debug + Send + Sync + 'static {
     /// The address of `size` new bytes, aligned to 256, or `None` if there is no room.
     fn allocate(&self, place: Place, size: usize) -> Result<Option<u64>>;
 
+    /// Pins whole pages of ordinary memory, so that they can be [copied](Self::copy) from. Returns
+    /// whether there was room.
+    unsafe fn pin(&self, at: u64, size: usize) -> Result<bool>;
+
     /// Sets bytes on the GPU, and waits for that but for no stream.
     unsafe fn fill(&self, at: u64, byte: u8, size: usize) -> Result<()>;
 
@@ -154,6 +160,9 @@ pub unsafe trait Driver: Debug + Send + Sync + 'static {
 
     /// Makes `event` stand for all of a stream's work so far.
     unsafe fn record(&self, stream: Handle, event: Handle) -> Result<()>;
+
+    /// Makes a stream's later work wait for what `event` stands for now. The host doesn't wait.
+    unsafe fn hold(&self, stream: Handle, event: Handle) -> Result<()>;
 
     /// Waits for the work that `event` was last recorded after, if any.
     unsafe fn wait_for_event(&self, event: Handle) -> Result<()>;

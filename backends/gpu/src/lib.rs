@@ -16,12 +16,15 @@ mod handles;
 mod kernel_cache;
 mod layout;
 mod queue;
+mod slots;
+mod store;
 mod weights;
 
 pub use buffers::{Cache, Hidden, Operand, Pinned};
 pub use device::Gpu;
 pub use driver::Driver;
 pub use queue::{GpuQueue, Sizes, Step};
+pub use store::{Slab, Stored};
 pub use weights::{Experts, Gated, Matrix, Vector};
 
 /// Returns [`BadArguments`](laneway_device::DeviceError::BadArguments) unless a condition holds.

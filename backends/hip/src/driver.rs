@@ -112,6 +112,17 @@ unsafe impl Driver for HipDriver {
         if full { Ok(None) } else { result.map(|()| Some(start as u64)) }
     }
 
+    unsafe fn pin(&self, at: u64, size: usize) -> Result<bool> {
+        let (flags, mut status) = (sys::hipHostRegisterPortable, hipError_t::hipSuccess);
+        let result = self.call("pin memory", || {
+            // SAFETY: by the caller's promise.
+            status = unsafe { sys::hipHostRegister(at as Handle, size, flags) };
+            status
+        });
+        let full = status == hipError_t::hipErrorOutOfMemory;
+        if full { Ok(false) } else { result.map(|()| true) }
+    }
+
     unsafe fn fill(&self, at: u64, byte: u8, size: usize) -> Result<()> {
         // SAFETY: by the caller's promise.
         self.run_errand("fill memory", |stream| unsafe {
@@ -239,6 +250,12 @@ unsafe impl Driver for HipDriver {
         self.call("set a fence", || unsafe { sys::hipEventRecord(event.cast(), stream.cast()) })
     }
 
+    unsafe fn hold(&self, stream: Handle, event: Handle) -> Result<()> {
+        // SAFETY: both are live.
+        let hold = || unsafe { sys::hipStreamWaitEvent(stream.cast(), event.cast(), 0) };
+        self.call("order two streams", hold)
+    }
+
     unsafe fn wait_for_event(&self, event: Handle) -> Result<()> {
         // SAFETY: the event is live.
         self.call("wait at a fence", || unsafe { sys::hipEventSynchronize(event.cast()) })
@@ -260,6 +277,7 @@ unsafe impl Driver for HipDriver {
             match resource {
                 Resource::Memory(Place::Device, address) => sys::hipFree(address as Handle),
                 Resource::Memory(Place::Pinned, address) => sys::hipHostFree(address as Handle),
+                Resource::Pin(address) => sys::hipHostUnregister(address as Handle),
                 Resource::Module(module) => sys::hipModuleUnload(module.cast()),
                 Resource::Stream(stream) => sys::hipStreamDestroy(stream.cast()),
                 Resource::Event(event) => sys::hipEventDestroy(event.cast()),

@@ -40,6 +40,8 @@ pub enum Kernel {
     FoldSegments,
     /// Turns a router's scores into routes.
     Choose,
+    /// Narrows the routes to those of some experts. It takes one block.
+    OpenWindow,
     /// Adds up a row's experts. A block takes a row.
     Combine,
     /// Gives the ring's slots to some of the experts that have routes. It is one block.
@@ -63,7 +65,7 @@ impl Kernel {
     pub const BANDS: [Self; 2] = [Self::Widen, Self::MatmulBands];
 
     /// Every other kernel.
-    pub const ALL: [Self; 22] = [
+    pub const ALL: [Self; 23] = [
         Self::Embed,
         Self::CentrePixels,
         Self::NormRows,
@@ -78,6 +80,7 @@ impl Kernel {
         Self::AttendSegments,
         Self::FoldSegments,
         Self::Choose,
+        Self::OpenWindow,
         Self::Combine,
         Self::DealRing,
         Self::GatherWeights,
@@ -105,6 +108,7 @@ impl Kernel {
             Self::AttendSegments => c"attend_segments",
             Self::FoldSegments => c"fold_segments",
             Self::Choose => c"choose",
+            Self::OpenWindow => c"open_window",
             Self::Combine => c"combine",
             Self::DealRing => c"deal_ring",
             Self::GatherWeights => c"gather_weights",

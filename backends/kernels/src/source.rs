@@ -60,6 +60,7 @@ pub fn program(dialect: Dialect, head_size: usize) -> String {
         source!("matmul.cu"),
         source!("routing.cu"),
         source!("groups.cu"),
+        source!("window.cu"),
         source!("rows.cu"),
     ];
     tiles.concat() + &preamble(dialect, &sizes) + &files.concat()

@@ -47,6 +47,7 @@ std::mutex mutex;
 thread_local int pushed;
 std::set<CUstream> streams;
 std::map<void*, size_t> sizes;
+std::set<void*> pinned;
 size_t used;
 
 void* pointer(CUdeviceptr address) {
@@ -213,6 +214,16 @@ CUresult cuMemFreeHost(void* start) {
     return release(start);
 }
 
+CUresult cuMemHostRegister(void* start, size_t, unsigned) {
+    IN_CONTEXT;
+    return pinned.insert(start).second ? CUDA_SUCCESS : CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
+}
+
+CUresult cuMemHostUnregister(void* start) {
+    IN_CONTEXT;
+    return pinned.erase(start) ? CUDA_SUCCESS : CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED;
+}
+
 CUresult cuMemsetD8(CUdeviceptr to, unsigned char byte, size_t size) {
     IN_CONTEXT;
     std::memset(pointer(to), byte, size);
@@ -275,6 +286,13 @@ CUresult cuEventCreate(CUevent* event, unsigned) {
 CUresult cuEventRecord(CUevent event, CUstream stream) {
     IN_CONTEXT;
     *event = {stream->work, stream->work->all()};
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
+    IN_CONTEXT;
+    if (!event->work) return CUDA_SUCCESS;
+    stream->work->waiting.push_back([point = *event] { point.work->run_until(point.count); });
     return CUDA_SUCCESS;
 }
 

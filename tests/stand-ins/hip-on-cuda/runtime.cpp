@@ -158,6 +158,14 @@ hipError_t hipHostFree(void* start) {
     FORWARD(cuMemFreeHost(start));
 }
 
+hipError_t hipHostRegister(void* start, size_t size, unsigned) {
+    FORWARD(cuMemHostRegister(start, size, CU_MEMHOSTREGISTER_PORTABLE));
+}
+
+hipError_t hipHostUnregister(void* start) {
+    FORWARD(cuMemHostUnregister(start));
+}
+
 hipError_t hipMemcpyAsync(void* to, const void* from, size_t size, hipMemcpyKind,
                           hipStream_t stream) {
     FORWARD(cuMemcpyAsync(as<CUdeviceptr>(to), as<CUdeviceptr>(from), size, as<CUstream>(stream)));
@@ -198,6 +206,10 @@ hipError_t hipEventCreateWithFlags(hipEvent_t* event, unsigned flags) {
 
 hipError_t hipEventRecord(hipEvent_t event, hipStream_t stream) {
     FORWARD(cuEventRecord(as<CUevent>(event), as<CUstream>(stream)));
+}
+
+hipError_t hipStreamWaitEvent(hipStream_t stream, hipEvent_t event, unsigned flags) {
+    FORWARD(cuStreamWaitEvent(as<CUstream>(stream), as<CUevent>(event), flags));
 }
 
 hipError_t hipEventSynchronize(hipEvent_t event) {

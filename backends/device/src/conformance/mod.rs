@@ -30,6 +30,7 @@ mod refusals;
 mod rig;
 mod rows;
 mod same_answer;
+mod slots;
 mod weights;
 
 use std::cell::RefCell;
@@ -133,6 +134,7 @@ fn each_operation<D: Device>() -> Vec<Named<D>> {
 fn survey<D: Device>(open: &dyn Fn() -> Result<D>) -> (Vec<Check>, Vec<Shape>) {
     let mut usual = each_operation();
     usual.extend::<[Named<D>; _]>([
+        ("expert cache", slots::check),
         ("bad arguments", refusals::check),
         ("fences", fences::check),
         ("both lanes", lanes::check),

@@ -45,6 +45,18 @@ impl Context {
         address.ok_or(DeviceError::OutOfMemory { purpose, size: Bytes::of(size) })
     }
 
+    /// Pins `size` bytes, counts that as an allocation, and returns whether there was room.
+    ///
+    /// # Safety
+    ///
+    /// They must be mapped from a page's start, and stay so until the pin is released.
+    pub(super) unsafe fn pin(&self, at: u64, size: usize) -> Result<bool> {
+        // SAFETY: by the caller's promise.
+        let pinned = unsafe { self.driver.pin(at, size)? };
+        self.allocations.fetch_add(u64::from(pinned), Ordering::Relaxed);
+        Ok(pinned)
+    }
+
     /// Waits for every stream, then frees `resource`.
     ///
     /// # Safety

@@ -95,52 +95,84 @@ fn margin(guards: Option<&Guards>) -> usize {
     guards.map_or(0, |_| Guards::SIZE)
 }
 
+fn product(factors: &[usize]) -> usize {
+    factors.iter().fold(1, |size, &factor| size.saturating_mul(factor))
+}
+
 fn on_host(address: u64) -> *mut u8 {
     with_exposed_provenance_mut(address as usize)
 }
 
-/// Bytes on the GPU. Dropping them waits for all its streams.
+/// Bytes on the GPU. Dropping the last part of an allocation waits for all its streams.
 #[derive(Debug)]
-pub struct Buffer(Allocation);
+pub struct Buffer {
+    whole: Arc<Allocation>,
+    address: u64,
+    size: usize,
+}
 
 impl Buffer {
+    /// Every allocation starts at a multiple of this.
+    pub const ALIGNMENT: usize = 256;
+
     /// Allocates as many zero bytes as the product of `factors`.
     pub fn zeroed(
         context: &Arc<Context>,
         purpose: &'static str,
         factors: &[usize],
     ) -> Result<Self> {
-        let size = factors.iter().fold(1_usize, |size, &factor| size.saturating_mul(factor));
-        Allocation::zeroed(context, Place::Device, purpose, size).map(Self)
+        let whole = Allocation::zeroed(context, Place::Device, purpose, product(factors))?;
+        Ok(Self { address: whole.address, size: whole.size, whole: Arc::new(whole) })
+    }
+
+    /// As many of its bytes as the product of `factors`, from `at` on. This allocates nothing.
+    pub fn part(&self, at: usize, factors: &[usize]) -> Result<Self> {
+        let size = product(factors);
+        self.check(at, size)?;
+        Ok(Self { whole: self.whole.clone(), address: self.address + at as u64, size })
+    }
+
+    fn check(&self, at: usize, size: usize) -> Result<()> {
+        let room = self.size;
+        require!(at.saturating_add(size) <= room, "{size} bytes at {at} don't fit in {room}");
+        Ok(())
+    }
+
+    pub fn size(&self) -> usize {
+        self.size
     }
 
     /// Its address for kernels that run in `context`.
     pub fn address_in(&self, context: &Context) -> Result<u64> {
-        require!(self.0.context.is_same_gpu(context), "a buffer belongs to another GPU");
-        Ok(self.0.address)
+        require!(self.whole.context.is_same_gpu(context), "a buffer belongs to another GPU");
+        Ok(self.address)
     }
 
     pub fn address(&self) -> u64 {
-        self.0.address
+        self.address
     }
 
     /// Overwrites the bytes from `at` on, and waits until they have arrived.
     pub fn write<T: Copy>(&mut self, at: usize, values: &[T]) -> Result<()> {
-        let (size, room) = (size_of_val(values), self.0.size);
-        require!(at + size <= room, "{size} bytes at {at} don't fit in {room}");
+        let size = size_of_val(values);
+        self.check(at, size)?;
         if size == 0 {
             return Ok(());
         }
         // SAFETY: both ranges are in bounds.
         unsafe {
-            self.0.context.driver.write(values.as_ptr().cast(), self.address() + at as u64, size)
+            self.whole.context.driver.write(
+                values.as_ptr().cast(),
+                self.address() + at as u64,
+                size,
+            )
         }
     }
 
     /// All its bytes.
     pub fn read(&self) -> Result<Vec<u8>> {
         // SAFETY: they are its own.
-        unsafe { self.0.read(self.0.address, self.0.size) }
+        unsafe { self.whole.read(self.address, self.size) }
     }
 }
 

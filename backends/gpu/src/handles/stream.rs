@@ -43,6 +43,13 @@ impl Stream {
         unsafe { self.context.driver.record(self.handle, event.handle) }
     }
 
+    /// Makes its later work wait for what `event` stands for now.
+    pub fn wait_for(&self, event: &Event) -> Result<()> {
+        event.check(&self.context)?;
+        // SAFETY: both are live, on one GPU.
+        unsafe { self.context.driver.hold(self.handle, event.handle) }
+    }
+
     /// Starts to copy `size` bytes between any two of pinned and device memory.
     ///
     /// # Safety

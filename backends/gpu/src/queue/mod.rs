@@ -2,13 +2,18 @@
 
 mod attention;
 mod launcher;
+mod link;
+mod marks;
 mod product;
 mod routes;
+mod slots;
 mod step;
+mod windows;
 
 use std::ops::Range;
 use std::sync::Arc;
 
+use laneway_device::slots::SlotQueue;
 use laneway_device::{
     Activation, Batch, DeviceError, Lane, Pages, Queue, Result, Shape, Target, Tokens, Workspace,
     check,
@@ -19,8 +24,10 @@ use self::attention::{Addresses, Attention};
 use self::launcher::{Launcher, arguments};
 use self::product::{Out, Product};
 use self::routes::Routes;
+use self::slots::Cached;
+pub(crate) use self::slots::row_room;
 pub use self::step::{Sizes, Step};
-use crate::buffers::{Grid, padded};
+use crate::buffers::{Grid, Room, padded};
 use crate::handles::{Buffer, Context, HostWords, Module};
 use crate::{Cache, Driver, Experts, Gated, Gpu, Hidden, Matrix, Operand, Pinned, Vector, require};
 
@@ -34,6 +41,7 @@ pub struct GpuQueue {
     table: Buffer,
     attention: Attention,
     routes: Option<Routes>,
+    cached: Option<Cached>,
     /// The normed last row of each span with an output.
     last_rows: Grid<2>,
     logits: Grid<4>,
@@ -47,9 +55,12 @@ impl GpuQueue {
         lane: Lane,
         shape: &Shape,
         workspace: &Workspace,
+        with_slots: bool,
     ) -> Result<Self> {
         let (rows, spans) = (workspace.rows.get(), workspace.spans);
-        let routes = shape.experts.map(|experts| Routes::new(context, shape, experts, rows));
+        // A read beside an expert cache borrows the room for its routes.
+        let experts = shape.experts.filter(|_| !(with_slots && lane == Lane::Read));
+        let routes = experts.map(|it| Routes::new(&mut Room::Fresh(context), shape, it, rows));
         Ok(Self {
             launcher: Launcher::new(context, module, lane)?,
             shape: *shape,
@@ -57,6 +68,7 @@ impl GpuQueue {
             table: Buffer::zeroed(context, "a step's table", &[workspace.table_words, 4])?,
             attention: Attention::new(context, shape.heads, workspace)?,
             routes: routes.transpose()?,
+            cached: with_slots.then(|| Cached::new(context, lane, shape)).transpose()?,
             last_rows: Grid::new(context, "logits", spans, shape.width)?,
             logits: Grid::new(context, "logits", spans, shape.vocabulary)?,
             host_logits: HostWords::zeroed(context, "logits", spans * shape.vocabulary)?,
@@ -101,8 +113,11 @@ impl GpuQueue {
     }
 
     fn routes(&self) -> Result<&Routes> {
-        let dense = || DeviceError::BadArguments("the queue's shape has no experts".into());
-        self.routes.as_ref().ok_or_else(dense)
+        let cause = match self.shape.experts {
+            Some(_) => "the queue has not borrowed room for its routes",
+            None => "the queue's shape has no experts",
+        };
+        self.routes.as_ref().ok_or_else(|| DeviceError::BadArguments(cause.into()))
     }
 }
 
@@ -338,6 +353,7 @@ impl<D: Driver> Queue<Gpu<D>> for GpuQueue {
 
     fn route(&mut self, x: &Operand, router: &Matrix) -> Result<()> {
         self.step.routed = false;
+        self.cached.iter_mut().for_each(|cached| cached.windows.forget());
         self.routes()?.choose(&self.launcher, self.step.sizes()?.rows, x, router)?;
         self.step.routed = true;
         Ok(())
@@ -354,6 +370,11 @@ impl<D: Driver> Queue<Gpu<D>> for GpuQueue {
         require!(self.step.routed, "the step's rows have not been routed");
         // SAFETY: the routes are this step's.
         unsafe { self.routes()?.follow(&self.launcher, rows, x, experts, scale, sum) }
+    }
+
+    fn slots(&mut self) -> Result<&mut dyn SlotQueue<Gpu<D>>> {
+        slots::cached(&mut self.cached)?;
+        Ok(self)
     }
 
     fn logits(

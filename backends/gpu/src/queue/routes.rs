@@ -1,33 +1,31 @@
-//! Routes rows to experts and runs them. The host never learns a route.
-
-use std::sync::Arc;
+//! Routes rows to experts and runs them.
 
 use laneway_device::{ExpertShape, Result, Shape, check};
 use laneway_kernels::{CHOOSE_ROWS, Kernel};
 
 use super::launcher::{Launcher, arguments};
 use super::product::{Lists, Out, Product, Weights};
-use crate::buffers::{Grid, padded};
-use crate::handles::{Buffer, Context};
+use crate::buffers::{Grid, Room, padded};
+use crate::handles::Buffer;
 use crate::layout::Layout;
 use crate::{Experts, Hidden, Matrix, Operand};
 
 /// Experts that are multiplied together, and where they lie.
 #[derive(Clone, Copy)]
-struct Window<'a> {
-    slab: &'a Buffer,
-    layout: Layout,
+pub struct Window<'a> {
+    pub slab: &'a Buffer,
+    pub layout: Layout,
     /// For the first of the two matmuls.
-    lists: Lists<'a>,
+    pub lists: Lists<'a>,
 }
 
 /// A step's routes, and a row for each between the experts' matmuls and after them.
 #[derive(Debug)]
 pub struct Routes {
-    shape: ExpertShape,
+    pub shape: ExpertShape,
     scores: Grid<4>,
     weights: Buffer,
-    counts: Buffer,
+    pub counts: Buffer,
     lists: Buffer,
     inner: Grid<2>,
     results: Grid<2>,
@@ -35,7 +33,7 @@ pub struct Routes {
 
 impl Routes {
     pub fn new(
-        context: &Arc<Context>,
+        room: &mut Room<'_>,
         model: &Shape,
         shape: ExpertShape,
         rows: usize,
@@ -44,13 +42,35 @@ impl Routes {
         let routes = rows * shape.per_row;
         Ok(Self {
             shape,
-            scores: Grid::new(context, PURPOSE, rows, shape.count)?,
-            weights: Buffer::zeroed(context, PURPOSE, &[routes, 4])?,
-            counts: Buffer::zeroed(context, PURPOSE, &[shape.count, 4])?,
-            lists: Buffer::zeroed(context, PURPOSE, &[shape.count, rows, 4])?,
-            inner: Grid::new(context, PURPOSE, routes, model.inner)?,
-            results: Grid::new(context, PURPOSE, routes, model.width)?,
+            scores: Grid::within(room, PURPOSE, rows, shape.count)?,
+            weights: room.take(PURPOSE, &[routes, 4])?,
+            counts: room.take(PURPOSE, &[shape.count, 4])?,
+            lists: room.take(PURPOSE, &[shape.count, rows, 4])?,
+            inner: Grid::within(room, PURPOSE, routes, model.inner)?,
+            results: Grid::within(room, PURPOSE, routes, model.width)?,
         })
+    }
+
+    /// The bytes that [`new`](Self::new) takes for each row.
+    pub fn row_size(model: &Shape, ExpertShape { count, per_row }: ExpertShape) -> usize {
+        4 * (padded(count) + count)
+            + per_row * (4 + 2 * (padded(model.inner) + padded(model.width)))
+    }
+
+    /// All the routes of `rows` rows, for experts that lie `stride` bytes apart in their own order.
+    pub fn lists(&self, rows: usize, stride: usize) -> Lists<'_> {
+        let ExpertShape { count, per_row } = self.shape;
+        Lists {
+            counts: &self.counts,
+            lists: &self.lists,
+            experts: count,
+            per_row,
+            fan: per_row,
+            slots: None,
+            stride,
+            active: count,
+            routes: rows * per_row,
+        }
     }
 
     pub fn choose(
@@ -89,21 +109,10 @@ impl Routes {
         scale: f32,
         sum: &Hidden,
     ) -> Result<()> {
-        let ExpertShape { count, per_row } = self.shape;
-        check::equal("the number of experts", experts.count, count)?;
-        let lists = Lists {
-            counts: &self.counts,
-            lists: &self.lists,
-            experts: count,
-            per_row,
-            fan: per_row,
-            slots: None,
-            stride: experts.layout.size(),
-            active: count,
-            routes: rows * per_row,
-        };
+        check::equal("the number of experts", experts.count, self.shape.count)?;
+        let lists = self.lists(rows, experts.layout.size());
         let window = Window { slab: &experts.buffer, layout: experts.layout, lists };
-        // SAFETY: the routes are those of `rows` rows among `count` experts, which all have slots.
+        // SAFETY: the routes are those of `rows` rows among these experts, which all have slots.
         unsafe { self.multiply(launcher, rows, x, window)? };
         self.combine(launcher, rows, scale, sum)
     }
@@ -113,7 +122,7 @@ impl Routes {
     /// # Safety
     ///
     /// The window must list routes of `rows` rows, and its experts' slots lie within its slab.
-    unsafe fn multiply(
+    pub unsafe fn multiply(
         &self,
         launcher: &Launcher,
         rows: usize,
@@ -133,7 +142,13 @@ impl Routes {
     }
 
     /// Adds each row's results to `sum`, in the order of its choices.
-    fn combine(&self, launcher: &Launcher, rows: usize, scale: f32, sum: &Hidden) -> Result<()> {
+    pub fn combine(
+        &self,
+        launcher: &Launcher,
+        rows: usize,
+        scale: f32,
+        sum: &Hidden,
+    ) -> Result<()> {
         let (per_row, width) = (self.shape.per_row, self.results.width);
         let results = self.results.holding(launcher.context(), rows * per_row, width)?;
         let sum = sum.0.holding(launcher.context(), rows, width)?;

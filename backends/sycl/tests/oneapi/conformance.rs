@@ -14,7 +14,7 @@ fn conforms() {
     for check in conformance::report(|| Ok(sorted())) {
         println!("{}: {}", check.name, check.outcome);
         match check.name {
-            "same answer" => assert!(matches!(check.outcome, Outcome::Skipped(_))),
+            "same answer" | "expert cache" => assert!(matches!(check.outcome, Outcome::Skipped(_))),
             name => assert_eq!(check.outcome, Outcome::Passed, "{name}"),
         }
     }

@@ -101,9 +101,19 @@ impl Loader {
     /// Draws weights of the model's shape from `seed`, for measuring speed. Only the config is
     /// read, and the loader may name that file itself.
     pub fn random_weights(&self, seed: u64) -> Result<Weights, LoadError> {
+        self.draw(|config| Checkpoint::random(config, seed))
+    }
+
+    /// As [`random_weights`](Self::random_weights), with routers that favour some experts by Zipf's
+    /// law, for measuring an expert cache.
+    pub fn zipf_weights(&self, seed: u64) -> Result<Weights, LoadError> {
+        self.draw(|config| Checkpoint::zipf(config, seed))
+    }
+
+    fn draw(&self, checkpoint: impl FnOnce(Config) -> Checkpoint) -> Result<Weights, LoadError> {
         let device = self.placement.clone().open()?;
         let config = Config::read(find(&self.model, Files::Config, &self.watcher)?)?;
-        Ok(device(&Checkpoint::random(config, seed), &self.watcher)?)
+        Ok(device(&checkpoint(config), &self.watcher)?)
     }
 }
 

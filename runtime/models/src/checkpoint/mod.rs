@@ -4,6 +4,7 @@ mod files;
 mod gguf;
 mod header;
 mod random;
+mod zipf;
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -17,7 +18,7 @@ use self::files::Files;
 pub(crate) use self::gguf::GgufFile;
 use crate::config::{CONFIG, Config};
 use crate::error::{ModelError, Result};
-use crate::manifest::{Manifest, Weight};
+use crate::manifest::{Manifest, Role, Weight};
 
 /// A model's config and weights: a folder of safetensors, a GGUF file, or random numbers.
 #[derive(Debug)]
@@ -31,7 +32,7 @@ pub struct Checkpoint {
 enum Source {
     Files(Files),
     Gguf(GgufFile),
-    Random { seed: u64 },
+    Random { seed: u64, zipf: bool },
 }
 
 impl Checkpoint {
@@ -70,8 +71,18 @@ impl Checkpoint {
     /// They are scaled so that attention is sharp and every layer moves the logits. The answers
     /// are nonsense, but take as long as real ones and show a wrong kernel.
     pub fn random(config: Config, seed: u64) -> Self {
+        Self::drawn(config, seed, false)
+    }
+
+    /// As [`random`](Self::random), with routers that favour some experts: one's share of the rows
+    /// is about inversely proportional to its rank, which differs from layer to layer.
+    pub fn zipf(config: Config, seed: u64) -> Self {
+        Self::drawn(config, seed, true)
+    }
+
+    fn drawn(config: Config, seed: u64, zipf: bool) -> Self {
         let manifest = Manifest::new(&config, &config.architecture.names, &|_| false);
-        Self { config, manifest, source: Source::Random { seed } }
+        Self { config, manifest, source: Source::Random { seed, zipf } }
     }
 
     /// Its config.
@@ -79,7 +90,7 @@ impl Checkpoint {
         &self.config
     }
 
-    /// Whether it came from [`random`](Self::random).
+    /// Whether it came from [`random`](Self::random) or [`zipf`](Self::zipf).
     pub fn is_random(&self) -> bool {
         matches!(self.source, Source::Random { .. })
     }
@@ -157,7 +168,15 @@ impl Checkpoint {
             match &self.source {
                 Source::Files(files) => files.read(weight, bytes)?,
                 Source::Gguf(file) => file.read(weight, self.config.shape().heads.size, bytes)?,
-                Source::Random { seed } => random::fill(bytes, weight, &self.config.decoder, *seed),
+                &Source::Random { seed, zipf } => {
+                    random::fill(bytes, weight, &self.config.decoder, seed);
+                    if let Some(experts) = self.config.shape().experts
+                        && zipf
+                        && weight.role == Role::Router
+                    {
+                        zipf::skew(bytes, experts);
+                    }
+                }
             }
             let rows = weight.len() as usize / weight.columns();
             tensors.push(Tensor::new(self.dtype(weight)?, rows, weight.columns(), bytes)?);

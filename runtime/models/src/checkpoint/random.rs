@@ -42,14 +42,14 @@ fn deviation(weight: &Weight, Decoder { shape, scales, .. }: &Decoder) -> f32 {
         Role::Scores => {
             neutral * (SCORES / scales.attention / (shape.heads.size as f32).sqrt()).sqrt()
         }
-        Role::Inner => neutral,
+        Role::Inner | Role::Router => neutral,
         // Each block adds about as much to the residual stream as the embedding did.
         Role::Output => neutral * table * scales.embedding / scales.residual,
     }
 }
 
 /// SplitMix64's output for `counter`.
-fn mix(counter: u64) -> u64 {
+pub(super) fn mix(counter: u64) -> u64 {
     let mut bits = counter.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     bits = (bits ^ bits >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     bits = (bits ^ bits >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);

@@ -85,7 +85,7 @@ impl<'a> Block<'a> {
     }
 
     fn routed(self, router: &str, experts: Experts) -> FeedForward {
-        let router = Weight::new(self.name(router), [self.count(), self.shape.width], Role::Inner);
+        let router = Weight::new(self.name(router), [self.count(), self.shape.width], Role::Router);
         FeedForward::Experts { router, experts }
     }
 

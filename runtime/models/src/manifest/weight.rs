@@ -27,6 +27,8 @@ pub(crate) enum Role {
     Bias,
     /// Makes queries or keys.
     Scores,
+    /// Scores the experts.
+    Router,
     /// Any other matrix inside a block.
     Inner,
     /// Adds a block's result to the residual stream.

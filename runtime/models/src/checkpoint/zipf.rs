@@ -1,0 +1,77 @@
+//! Makes a random router favour some experts, as a trained one does.
+//!
+//! A router has no bias, so each expert's row is scaled instead. The wider its scores spread, the
+//! more often they are among the highest, whatever the input.
+
+use laneway_device::ExpertShape;
+
+use super::random::mix;
+
+/// A score is negative for half of all rows, so no spread gets an expert more than about this share.
+const MOST: f64 = 0.45;
+
+/// Scales the rows of a `router` in bf16, so that an expert's share of the routes is about inversely
+/// proportional to its rank. The ranks are drawn from the router's own numbers.
+pub(super) fn skew(router: &mut [u8], experts: ExpertShape) {
+    let mut rows: Vec<_> = router.chunks_mut(router.len() / experts.count).collect();
+    rows.sort_by_cached_key(|row| row.iter().fold(0, |key, &byte| mix(key ^ u64::from(byte))));
+    let harmonic: f64 = (1..=experts.count).map(|rank| (rank as f64).recip()).sum();
+    for (rank, row) in (1..).zip(rows) {
+        let share = experts.per_row as f64 / harmonic / f64::from(rank);
+        let scale = exceeded_by(share.min(MOST)).recip() as f32;
+        for number in row.as_chunks_mut().0 {
+            let scaled = f32::from_bits(u32::from(u16::from_le_bytes(*number)) << 16) * scale;
+            *number = ((scaled.to_bits() >> 16) as u16).to_le_bytes();
+        }
+    }
+}
+
+/// What a standard normal number exceeds with probability `share`, by Tukey's approximation.
+fn exceeded_by(share: f64) -> f64 {
+    4.91 * ((1.0 - share).powf(0.14) - share.powf(0.14))
+}
+
+#[cfg(test)]
+mod tests {
+    use laneway_device::{Dtype, Tensor};
+
+    use super::*;
+
+    const EXPERTS: ExpertShape = ExpertShape { count: 128, per_row: 8 };
+    const WIDTH: usize = 64;
+
+    fn numbers(seed: usize, len: usize) -> impl Iterator<Item = f32> {
+        (0..len).map(move |at| f32::from(mix((seed << 20 | at) as u64) as i16) / 32768.0)
+    }
+
+    /// The share of the routes that each expert gets, largest first, and the busiest expert.
+    fn shares(router: &[u8]) -> (Vec<f64>, usize) {
+        let router = Tensor::new(Dtype::Bf16, EXPERTS.count, WIDTH, router).unwrap().to_f32();
+        let mut shares = vec![0.0; EXPERTS.count];
+        for row in 1..=500 {
+            let x: Vec<_> = numbers(row, WIDTH).collect();
+            let score = |row: &[f32]| row.iter().zip(&x).map(|(w, x)| w * x).sum::<f32>();
+            let mut scores: Vec<_> = router.chunks(WIDTH).map(score).enumerate().collect();
+            scores.sort_by(|a, b| b.1.total_cmp(&a.1));
+            scores[..EXPERTS.per_row].iter().for_each(|&(expert, _)| shares[expert] += 1.0 / 4e3);
+        }
+        let busiest = (0..EXPERTS.count).max_by(|&a, &b| f64::total_cmp(&shares[a], &shares[b]));
+        shares.sort_by(|a, b| b.total_cmp(a));
+        (shares, busiest.unwrap())
+    }
+
+    #[test]
+    fn a_quarter_of_the_experts_take_most_routes() {
+        let bf16 = |number: f32| ((number.to_bits() >> 16) as u16).to_le_bytes();
+        let mut router: Vec<_> = numbers(0, EXPERTS.count * WIDTH).flat_map(bf16).collect();
+        let quarter = |shares: &[f64]| shares[..32].iter().sum::<f64>();
+        assert!(quarter(&shares(&router).0) < 0.4);
+
+        skew(&mut router, EXPERTS);
+        let (shares, busiest) = shares(&router);
+        // Zipf's law would give them 75%, if one expert could take every row.
+        assert!((0.65..0.8).contains(&quarter(&shares)), "{shares:?}");
+        assert!((3.0..5.5).contains(&(shares[7] / shares[31])), "{shares:?}");
+        assert!(busiest > 3, "the ranks follow the ids");
+    }
+}

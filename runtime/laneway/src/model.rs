@@ -1,11 +1,9 @@
 //! A model that is loaded and ready to be started.
 
 use std::fmt;
-use std::sync::Arc;
 
-use laneway_device::Device;
 use laneway_engine::{Driver, Engine, Rules, TokenId};
-use laneway_models::{Config, Limits, ModelBackend, ModelError};
+use laneway_models::{Config, Limits, ModelBackend, ModelError, SplitModel};
 use laneway_text::{TextEngine, Tokenizer};
 
 use crate::LoadError;
@@ -49,13 +47,13 @@ impl Model {
     }
 }
 
-/// A model's weights, on whichever device was chosen. Clones share them.
+/// A model's weights, on whichever devices were chosen. Clones share them.
 #[derive(Clone)]
-pub struct Weights(Arc<dyn OnAnyDevice>);
+pub struct Weights(SplitModel);
 
 impl Weights {
-    pub(crate) fn new(model: laneway_models::Model<impl Device>) -> Self {
-        Self(Arc::new(model))
+    pub(crate) fn new(model: impl Into<SplitModel>) -> Self {
+        Self(model.into())
     }
 
     /// Allocates a KV cache within `limits`, and returns a back end for [`Engine::builder`].
@@ -74,9 +72,9 @@ impl Weights {
         self.0.config()
     }
 
-    /// For people: the processor or card, and the kernels in use.
+    /// For people: the processor or card, and the kernels in use. A split model names each.
     pub fn device_name(&self) -> String {
-        self.0.device_name()
+        self.0.device_names()
     }
 
     /// Whether they were drawn at random, and not read from a checkpoint.
@@ -88,36 +86,5 @@ impl Weights {
 impl fmt::Debug for Weights {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Weights").field("device", &self.device_name()).finish_non_exhaustive()
-    }
-}
-
-/// Hides the type of a model's device.
-trait OnAnyDevice: Send + Sync {
-    fn backend(&self, limits: Limits) -> Result<ModelBackend, ModelError>;
-    fn logprobs(&self, ids: &[TokenId], first: usize) -> Result<Vec<f32>, ModelError>;
-    fn config(&self) -> &Config;
-    fn device_name(&self) -> String;
-    fn is_random(&self) -> bool;
-}
-
-impl<D: Device> OnAnyDevice for laneway_models::Model<D> {
-    fn backend(&self, limits: Limits) -> Result<ModelBackend, ModelError> {
-        self.backend(limits)
-    }
-
-    fn logprobs(&self, ids: &[TokenId], first: usize) -> Result<Vec<f32>, ModelError> {
-        self.logprobs(ids, first)
-    }
-
-    fn config(&self) -> &Config {
-        self.config()
-    }
-
-    fn device_name(&self) -> String {
-        self.device().info().name
-    }
-
-    fn is_random(&self) -> bool {
-        self.is_random()
     }
 }

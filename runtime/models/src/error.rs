@@ -1,6 +1,7 @@
 //! Why a model can't be opened, loaded or run.
 
 use std::io;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use laneway_device::DeviceError;
@@ -68,6 +69,12 @@ pub enum ModelError {
         on_cpu.map_or(String::new(), |x| format!("; on the CPU they take {} and fit", roughly(x)))
     )]
     TooLarge { weights: Bytes, room: Bytes, device: String, on_cpu: Option<Bytes> },
+    /// A [`Split`](crate::Split) doesn't suit the model, or its devices each other.
+    #[error("the layer split is not possible: {0}")]
+    BadSplit(String),
+    /// One stage of a [`Split`](crate::Split) could not take its layers. Both count from 0.
+    #[error("on stage {stage} (layers {} to {}), {cause}", layers.start, layers.end - 1)]
+    Stage { stage: usize, layers: Range<usize>, cause: Box<ModelError> },
     /// One of the [`Limits`](crate::Limits), or of a probe's sizes, is out of range.
     #[error("{limit} is {value}, but must be from 1 to {most}")]
     BadLimit { limit: &'static str, value: u32, most: u32 },

@@ -6,6 +6,7 @@ use laneway_device::{Batch, Device, DeviceError, Lane, Queue, Result, Rows, Targ
 use laneway_engine::TokenId;
 
 use crate::Model;
+use crate::crossing::Crossing;
 use crate::weights::FeedForward;
 
 /// One queue, and the buffers that its rows pass through.
@@ -17,12 +18,13 @@ pub(crate) struct Forward<D: Device> {
     qkv: D::Operand,
     attended: D::Operand,
     inner: D::Operand,
+    pub(crate) crossing: Crossing<D>,
     pub(crate) model: Model<D>,
 }
 
 impl<D: Device> Forward<D> {
     pub(crate) fn new(model: &Model<D>, lane: Lane, workspace: &Workspace) -> Result<Self> {
-        let (device, shape, rows) = (model.device(), model.config().shape(), workspace.rows);
+        let (device, shape, rows) = (model.device(), model.shape(), workspace.rows);
         // Experts keep their inner rows in the queue's own scratch memory.
         let dense_rows = if shape.experts.is_some() { Rows(1) } else { rows };
         Ok(Self {
@@ -32,19 +34,30 @@ impl<D: Device> Forward<D> {
             qkv: device.operand(rows, shape.heads.qkv_width())?,
             attended: device.operand(rows, shape.heads.query_width())?,
             inner: device.operand(dense_rows, shape.inner)?,
+            crossing: Crossing::new(model, rows)?,
             model: model.clone(),
         })
     }
 
-    /// Starts the residual stream from the uploaded ids.
+    /// Starts the residual stream from the uploaded ids, if this is the first stage.
     pub(crate) fn embed(&mut self) -> Result<()> {
-        let scale = self.model.config().decoder.scales.embedding;
-        self.queue.embed(&self.model.weights().embedding, scale, &mut self.hidden)
+        let Some(table) = &self.model.weights().embedding else { return Ok(()) };
+        self.queue.embed(table, self.model.config().decoder.scales.embedding, &mut self.hidden)
     }
 
-    /// Takes the residual stream through `layers`.
+    /// Starts the residual stream from the rows that left the stage before.
+    pub(crate) fn enter(&mut self, rows: &[f32]) -> Result<()> {
+        self.crossing.enter(&mut self.queue, rows, &mut self.hidden, 0)
+    }
+
+    /// Fills `rows` from the residual stream for the next stage, after the fence.
+    pub(crate) fn leave(&mut self, rows: &mut [f32]) -> Result<()> {
+        self.crossing.leave(&mut self.queue, &self.hidden, rows)
+    }
+
+    /// Takes the residual stream through `layers`, counted from the first that the device holds.
     pub(crate) fn layers(&mut self, layers: Range<usize>, cache: &D::Cache) -> Result<()> {
-        let Self { queue, hidden, normed, qkv, attended, inner, model } = self;
+        let Self { queue, hidden, normed, qkv, attended, inner, model, .. } = self;
         let (decoder, weights) = (&model.config().decoder, model.weights());
         let (epsilon, scales) = (decoder.epsilon, decoder.scales);
         for index in layers {
@@ -73,14 +86,13 @@ impl<D: Device> Forward<D> {
         Ok(())
     }
 
-    /// Computes the logits that `batch` wants, if any.
+    /// Computes the logits that `batch` wants, if any, and if this is the last stage.
     pub(crate) fn logits(&mut self, batch: &Batch) -> Result<()> {
-        if batch.outputs() == 0 {
+        let Some((norm, head)) = self.model.weights().head().filter(|_| batch.outputs() > 0) else {
             return Ok(());
-        }
-        let (decoder, weights) = (&self.model.config().decoder, self.model.weights());
-        let (epsilon, scale) = (decoder.epsilon, decoder.scales.logits);
-        self.queue.logits(&self.hidden, &weights.norm, epsilon, weights.head(), scale)
+        };
+        let decoder = &self.model.config().decoder;
+        self.queue.logits(&self.hidden, norm, decoder.epsilon, head, decoder.scales.logits)
     }
 
     /// Waits for the device, even if queueing failed, and returns the logits or the worse error.
@@ -88,7 +100,8 @@ impl<D: Device> Forward<D> {
         worse(queued, self.queue.finish())
     }
 
-    /// Runs a whole step outside any engine, uploading through a `slot` that holds it.
+    /// Runs a whole step outside any engine, uploading through a `slot` that holds it. A later
+    /// stage starts from the rows that have [entered](Self::enter).
     pub(crate) fn run(
         &mut self,
         batch: &Batch,
@@ -101,7 +114,7 @@ impl<D: Device> Forward<D> {
             self.queue.upload(slot, batch.table(), Target::Table, 0)?;
             self.queue.upload(slot, ids, Target::Ids, 0)?;
             self.embed()?;
-            self.layers(0..self.model.config().shape().layers, cache)?;
+            self.layers(0..self.model.shape().layers, cache)?;
             self.logits(batch)
         });
         self.fence(queued)

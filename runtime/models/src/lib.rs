@@ -2,7 +2,7 @@
 //!
 //! A [`Checkpoint`] is weights on disk, or random ones. Loaded onto a
 //! [`Device`](laneway_device::Device) it is a [`Model`], which gives a [`ModelBackend`] for an
-//! engine, or a [`Probe`] for raw logits.
+//! engine, or a [`Probe`] for raw logits. A [`Split`] spreads its layers over several devices.
 //!
 //! ```no_run
 //! use laneway_models::{Checkpoint, Limits, Model, ModelBackend, ModelError};
@@ -20,6 +20,7 @@ mod architectures;
 mod backend;
 mod checkpoint;
 mod config;
+mod crossing;
 mod error;
 mod forward;
 mod json;
@@ -29,13 +30,15 @@ mod probe;
 mod ring;
 mod room;
 mod score;
+mod split;
 mod vision;
 mod weights;
 
-pub use backend::{Limits, ModelBackend};
+pub use backend::{Limits, ModelBackend, StageCounts};
 pub use checkpoint::Checkpoint;
 pub use config::Config;
 pub use error::ModelError;
 pub use model::Model;
 pub use probe::Probe;
+pub use split::{Split, SplitModel};
 pub use weights::Progress;

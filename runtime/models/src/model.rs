@@ -1,13 +1,16 @@
 //! A model on a device.
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
-use laneway_device::Device;
-use laneway_engine::{Rows, TokenId, Tokens};
+use laneway_device::{Device, Shape};
+use laneway_engine::{Bytes, Rows, TokenId, Tokens};
 
 use crate::weights::Weights;
-use crate::{Checkpoint, Config, Limits, ModelBackend, ModelError, Probe, Progress, room, score};
+use crate::{
+    Checkpoint, Config, Limits, ModelBackend, ModelError, Probe, Progress, SplitModel, room, score,
+};
 
 /// A checkpoint's weights on a device. Clones, back ends and probes all share them.
 pub struct Model<D: Device>(Arc<Loaded<D>>);
@@ -15,6 +18,8 @@ pub struct Model<D: Device>(Arc<Loaded<D>>);
 struct Loaded<D: Device> {
     config: Config,
     random: bool,
+    /// All of them, except in the parts of a [`SplitModel`], which users never see.
+    layers: Range<usize>,
     weights: Weights<D>,
     device: D,
 }
@@ -26,17 +31,41 @@ impl<D: Device> Model<D> {
         checkpoint: &Checkpoint,
         mut progress: impl FnMut(Progress),
     ) -> Result<Self, ModelError> {
-        let config = checkpoint.config().clone();
+        let layers = 0..checkpoint.config().shape().layers;
+        Self::admit(&mut device, checkpoint, &layers, &mut Bytes(0))?;
+        Self::load_layers(device, checkpoint, layers, &mut progress)
+    }
+
+    /// Checks that `device` can run `layers` and has room for them, and readies its kernels.
+    pub(crate) fn admit(
+        device: &mut D,
+        checkpoint: &Checkpoint,
+        layers: &Range<usize>,
+        host_taken: &mut Bytes,
+    ) -> Result<(), ModelError> {
+        let config = checkpoint.config();
         device.prepare(&config.shape())?;
-        config.vision.iter().try_for_each(|vision| device.prepare(&vision.shape))?;
-        room::check(&device, checkpoint)?;
-        let weights = Weights::load(&device, checkpoint, &mut progress)?;
-        Ok(Self(Arc::new(Loaded { config, random: checkpoint.is_random(), weights, device })))
+        if let Some(vision) = config.vision.filter(|_| layers.start == 0) {
+            device.prepare(&vision.shape)?;
+        }
+        room::check(device, checkpoint, layers, host_taken)
+    }
+
+    /// Loads the layers that `device` has been [admitted](Self::admit) to.
+    pub(crate) fn load_layers(
+        device: D,
+        checkpoint: &Checkpoint,
+        layers: Range<usize>,
+        progress: &mut dyn FnMut(Progress),
+    ) -> Result<Self, ModelError> {
+        let (config, random) = (checkpoint.config().clone(), checkpoint.is_random());
+        let weights = Weights::load(&device, checkpoint, &layers, progress)?;
+        Ok(Self(Arc::new(Loaded { config, random, layers, weights, device })))
     }
 
     /// Allocates a KV pool and two lanes, and runs a first step on each. This blocks.
     pub fn backend(&self, limits: Limits) -> Result<ModelBackend, ModelError> {
-        ModelBackend::new(self, limits)
+        SplitModel::from(self.clone()).backend(limits)
     }
 
     /// Allocates a probe for one sequence of at most `context`, read `chunk` rows at a time.
@@ -57,7 +86,7 @@ impl<D: Device> Model<D> {
     /// The log-probability of each of `ids[first..]`, given those before it. The very first id has
     /// none. This blocks.
     pub fn logprobs(&self, ids: &[TokenId], first: usize) -> Result<Vec<f32>, ModelError> {
-        score::logprobs(self, ids, first)
+        score::pass(self, ids, first, &[])
     }
 
     /// Its config.
@@ -77,6 +106,24 @@ impl<D: Device> Model<D> {
 
     pub(crate) fn weights(&self) -> &Weights<D> {
         &self.0.weights
+    }
+
+    /// Which of the config's layers it holds.
+    pub(crate) fn layers(&self) -> Range<usize> {
+        self.0.layers.clone()
+    }
+
+    /// The config's shape, with only its own layers.
+    pub(crate) fn shape(&self) -> Shape {
+        Shape { layers: self.0.layers.len(), ..self.config().shape() }
+    }
+
+    pub(crate) fn is_first(&self) -> bool {
+        self.0.layers.start == 0
+    }
+
+    pub(crate) fn is_last(&self) -> bool {
+        self.0.layers.end == self.config().shape().layers
     }
 }
 

@@ -65,7 +65,7 @@ impl<D: Device> Probe<D> {
             read: Forward::new(model, Lane::Read, &workspace(chunk))?,
             decode: Forward::new(model, Lane::Decode, &workspace(Rows(sequences)))?,
             slot: device.pinned(Bytes::of(size_of::<u32>() * table_words.max(chunk.get())))?,
-            cache: device.cache(&model.config().shape(), Pages(pages))?,
+            cache: device.cache(&model.shape(), Pages(pages))?,
             pages: every_other(1).chain(every_other(0)).collect(),
             page_size,
             context,
@@ -125,10 +125,18 @@ impl<D: Device> Probe<D> {
         &mut self.pages
     }
 
-    /// Feeds `ids`, which must fit one step, and returns their rows after the last layer.
-    pub(crate) fn step(&mut self, ids: &[TokenId]) -> Result<&D::Hidden> {
+    /// Feeds `ids`, which must fit one step, and returns the lane that holds their rows after the
+    /// last layer. A later stage is also given their `rows` from the stage before.
+    pub(crate) fn step(&mut self, ids: &[TokenId], rows: &[f32]) -> Result<&mut Forward<D>> {
+        let lane = self.lane_for(ids);
+        let entered = lane.enter(rows);
+        lane.fence(entered)?;
         self.feed(ids)?;
-        Ok(if ids.len() == 1 { &self.decode.hidden } else { &self.read.hidden })
+        Ok(self.lane_for(ids))
+    }
+
+    fn lane_for(&mut self, ids: &[TokenId]) -> &mut Forward<D> {
+        if ids.len() == 1 { &mut self.decode } else { &mut self.read }
     }
 
     pub(crate) fn check(&self, ids: &[&[TokenId]]) -> Result<()> {

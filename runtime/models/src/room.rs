@@ -1,6 +1,7 @@
 //! Whether a checkpoint's weights fit a device, found out before any is read.
 
 use std::fs;
+use std::ops::Range;
 use std::path::Path;
 
 use laneway_device::Device;
@@ -9,14 +10,23 @@ use laneway_engine::Bytes;
 use crate::Checkpoint;
 use crate::error::{ModelError, Result};
 
-pub(crate) fn check(device: &impl Device, checkpoint: &Checkpoint) -> Result<()> {
-    let (info, weights) = (device.info(), checkpoint.size_on(device)?);
+/// Checks the stage that holds `layers`. If that is in host memory, it adds its size to what the
+/// earlier stages have `taken` there.
+pub(crate) fn check(
+    device: &impl Device,
+    checkpoint: &Checkpoint,
+    layers: &Range<usize>,
+    taken: &mut Bytes,
+) -> Result<()> {
+    let (info, weights) = (device.info(), checkpoint.size_on(device, layers)?);
     let host = host_memory(&|path| fs::read_to_string(path).ok());
+    let host = host.map(|host| Bytes(host.0.saturating_sub(taken.0)));
     let Some(room) = info.free_memory.or(host).filter(|&room| room < weights) else {
+        *taken += info.free_memory.map_or(weights, |_| Bytes::ZERO);
         return Ok(());
     };
     let suits_host = |size: &Bytes| info.free_memory.is_some() && host.is_none_or(|x| x >= *size);
-    let on_cpu = Some(checkpoint.size()).filter(suits_host);
+    let on_cpu = Some(checkpoint.size_of_stage(layers)).filter(suits_host);
     Err(ModelError::TooLarge { weights, room, device: info.name, on_cpu })
 }
 

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use laneway_device::{Batch, Device, Lane, PIECE_WORDS, Queue, Target, Workspace};
+use laneway_device::{Batch, Device, Lane, PIECE_WORDS, Queue, Shape, Target, Workspace};
 use laneway_engine::{Bytes, Rows, TokenId, Tokens};
 
 use crate::Model;
@@ -12,27 +12,36 @@ use crate::forward::Forward;
 /// How many rows share one pass over the head's weights.
 const GROUP: usize = 64;
 
-pub(crate) fn logprobs<D: Device>(
+/// Takes a text through one stage, from the `rows` of the stage before if there is one. The last
+/// stage returns the log-probabilities of `ids[first..]`, and any other its own rows.
+pub(crate) fn pass<D: Device>(
     model: &Model<D>,
     ids: &[TokenId],
     first: usize,
+    rows: &[f32],
 ) -> Result<Vec<f32>> {
     let (config, chunk) = (model.config(), model.device().info().best_rows);
+    let Shape { width, vocabulary, .. } = config.shape();
     let mut probe = model.probe(Tokens::of(ids.len()).clamp(Tokens(1), config.context()), chunk)?;
     probe.check(&[ids])?;
-    let mut head = Head::new(model)?;
-    let mut logprobs = Vec::new();
+    let mut head = model.is_last().then(|| Head::new(model)).transpose()?;
+    let (mut entering, mut results) = (rows.chunks(chunk.get() * width), Vec::new());
     let inputs = &ids[..ids.len() - 1];
     for (start, step) in (0..).step_by(chunk.get()).zip(inputs.chunks(chunk.get())) {
-        let hidden = probe.step(step)?;
+        let lane = probe.step(step, entering.next().unwrap_or_default())?;
+        let Some(head) = &mut head else {
+            results.resize((start + step.len()) * width, 0.0);
+            lane.leave(&mut results[start * width..])?;
+            continue;
+        };
         // A row predicts the token after its own.
         for row in (first.saturating_sub(start + 1)..step.len()).step_by(GROUP) {
-            let logits = head.logits(hidden, row..step.len().min(row + GROUP))?;
-            let rows = logits.chunks(config.shape().vocabulary);
-            logprobs.extend(rows.zip(&ids[start + row + 1..]).map(|(row, &id)| logprob(row, id)));
+            let logits = head.logits(&lane.hidden, row..step.len().min(row + GROUP))?;
+            let rows = logits.chunks(vocabulary).zip(&ids[start + row + 1..]);
+            results.extend(rows.map(|(row, &id)| logprob(row, id)));
         }
     }
-    Ok(logprobs)
+    Ok(results)
 }
 
 /// A device gives logits only for a span's last row, so here each row is a span of its own.

@@ -1,6 +1,7 @@
 //! A model's weights on a device, and how they get there.
 
 use std::array;
+use std::ops::Range;
 
 use laneway_device::{Device, Shape, Tensor};
 use laneway_engine::Bytes;
@@ -9,7 +10,8 @@ use crate::error::Result;
 use crate::manifest::{self, Experts, Weight};
 use crate::{Checkpoint, vision};
 
-/// How far a load has come. Sizes are those of [`Checkpoint::size`].
+/// How far a load has come. Sizes are those of [`Checkpoint::size`], with a table that is also
+/// the head counted twice if two devices hold it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Progress {
@@ -19,11 +21,13 @@ pub struct Progress {
     pub total: Bytes,
 }
 
+/// Those of one stage. Only the first has an embedding table or an encoder, and only the last has a
+/// final norm or a head.
 pub(crate) struct Weights<D: Device> {
-    pub(crate) embedding: D::Matrix,
+    pub(crate) embedding: Option<D::Matrix>,
     pub(crate) frequencies: D::Vector,
     pub(crate) layers: Vec<Layer<D>>,
-    pub(crate) norm: D::Vector,
+    norm: Option<D::Vector>,
     head: Option<D::Matrix>,
     pub(crate) vision: Option<vision::Weights<D>>,
 }
@@ -47,32 +51,26 @@ impl<D: Device> Weights<D> {
     pub(crate) fn load(
         device: &D,
         checkpoint: &Checkpoint,
+        layers: &Range<usize>,
         report: &mut dyn FnMut(Progress),
     ) -> Result<Self> {
-        let progress = Progress { done: Bytes::ZERO, total: checkpoint.size() };
+        let progress = Progress { done: Bytes::ZERO, total: checkpoint.size_of_stage(layers) };
         report(progress);
         let mut loader = Loader { device, checkpoint, buffer: Vec::new(), progress, report };
-        let manifest = &checkpoint.manifest;
+        let own = checkpoint.manifest.stage(layers);
         Ok(Self {
-            embedding: loader.matrix([&manifest.embedding])?,
-            head: manifest.head.as_ref().map(|head| loader.matrix([head])).transpose()?,
+            embedding: own.embedding.map(|table| loader.matrix([table])).transpose()?,
+            head: own.head.map(|head| loader.matrix([head])).transpose()?,
             frequencies: loader.frequencies()?,
-            layers: manifest
-                .layers
-                .iter()
-                .map(|layer| loader.layer(layer))
-                .collect::<Result<_>>()?,
-            norm: loader.vector(&manifest.norm)?,
-            vision: manifest
-                .vision
-                .as_ref()
-                .map(|it| vision::Weights::load(&mut loader, it))
-                .transpose()?,
+            layers: own.layers.iter().map(|layer| loader.layer(layer)).collect::<Result<_>>()?,
+            norm: own.norm.map(|norm| loader.vector(norm)).transpose()?,
+            vision: own.vision.map(|it| vision::Weights::load(&mut loader, it)).transpose()?,
         })
     }
 
-    pub(crate) fn head(&self) -> &D::Matrix {
-        self.head.as_ref().unwrap_or(&self.embedding)
+    /// The final norm and the head, if this is the last stage.
+    pub(crate) fn head(&self) -> Option<(&D::Vector, &D::Matrix)> {
+        self.norm.as_ref().zip(self.head.as_ref().or(self.embedding.as_ref()))
     }
 }
 

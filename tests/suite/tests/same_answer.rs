@@ -10,7 +10,7 @@ use laneway_engine::{
     Clock, Cut, Draft, Engine, Event, Job, Lane, Lanes, Limit, Policy, Read, Request, Rows, Rules,
     Sampling, Share, Step, Time, Token, Tokens, View, Work,
 };
-use laneway_models::{Limits, Model};
+use laneway_models::{Limits, Split, SplitModel};
 use laneway_suite::rigged::Rigged;
 use laneway_suite::tiny;
 use proptest::collection::vec;
@@ -111,11 +111,14 @@ fn cases() -> impl Strategy<Value = Case> {
 }
 
 impl Case {
-    fn model(&self, isa: Isa, threads: usize, lanes: Lanes) -> Model<Rigged<Cpu>> {
+    /// Its model, with the layers shared out among so many `stages`.
+    fn model(&self, isa: Isa, threads: usize, lanes: Lanes, stages: u32) -> SplitModel {
         let config = if self.experts { tiny::granite() } else { tiny::llama() };
-        let cpu = Cpu::with_isa(isa, threads.try_into().ok()).unwrap();
-        let device = Rigged::new(cpu).describe(|info| info.lanes = lanes);
-        Model::load(device, &tiny::checkpoint(&config, self.seed), |_| {}).unwrap()
+        let split = (0..stages).fold(Split::default(), |split, _| {
+            let cpu = Cpu::with_isa(isa, threads.try_into().ok()).unwrap();
+            split.stage(Rigged::new(cpu).describe(|info| info.lanes = lanes), None)
+        });
+        split.load(&tiny::checkpoint(&config, self.seed), |_| {}).unwrap()
     }
 
     /// Its requests, salted so that they share no pages.
@@ -136,7 +139,7 @@ struct Run {
 }
 
 /// Submits each wave of requests at once, when the wave before it has ended.
-fn run(model: &Model<Rigged<Cpu>>, limits: Limits, policy: Rules, waves: &[&[Request]]) -> Run {
+fn run(model: &SplitModel, limits: Limits, policy: Rules, waves: &[&[Request]]) -> Run {
     let run = Arc::new(Mutex::new(Run::default()));
     let seen = run.clone();
     let observer = move |_: &View, event: &Event<'_>| match *event {
@@ -176,11 +179,11 @@ fn bits(tokens: &[Token]) -> Vec<(u32, u32)> {
 fn check(case: &Case, isa: Isa) -> Result<Vec<Step>, TestCaseError> {
     let (roomy, strangers) = (Limits::default(), case.strangers());
     let one_by_one: Vec<_> = strangers.chunks(1).collect();
-    let alone = run(&case.model(isa, 1, Lanes::Shared), roomy, Rules::default(), &one_by_one);
+    let alone = run(&case.model(isa, 1, Lanes::Shared, 1), roomy, Rules::default(), &one_by_one);
     prop_assert!(alone.steps.iter().all(|step| step.pieces.len() == 1 && step.carry.is_none()));
     prop_assert!(alone.cached.iter().all(|&cached| cached == Tokens::ZERO));
 
-    let model = case.model(isa, case.threads, case.lanes);
+    let model = case.model(isa, case.threads, case.lanes, 1);
     let batch = run(&model, roomy, Rules::default(), &[&strangers]);
     prop_assert!(batch.answers == alone.answers, "a batch changed an answer");
     prop_assert!(batch.steps.iter().any(|step| step.sampled().count() == strangers.len()));
@@ -202,12 +205,18 @@ fn check(case: &Case, isa: Isa) -> Result<Vec<Step>, TestCaseError> {
 
     let all = run(&model, tight.slots(3), case.cutter.into(), &[&case.requests]);
     prop_assert!(all.answers == alone.answers, "all of them together changed an answer");
+
+    for (stages, groups) in [(2, 2), (3, 1 + (case.seed % 3) as u32)] {
+        let (model, limits) = (case.model(isa, 1, case.lanes, stages), tight.batch_groups(groups));
+        let split = run(&model, limits, case.cutter.into(), &[&case.requests]);
+        prop_assert!(split.answers == alone.answers, "{stages} stages changed an answer");
+    }
     cut.steps.extend(cached.steps.into_iter().chain(all.steps));
     Ok(cut.steps)
 }
 
 #[test]
-fn alone_batched_cut_cached_and_preempted_on_each_instruction_set() {
+fn alone_batched_cut_cached_preempted_and_split_on_each_instruction_set() {
     let steps = Mutex::new(Vec::new());
     for isa in Isa::available() {
         let config = Config {

@@ -1,10 +1,10 @@
 //! How many requests, positions and rows a back end makes room for.
 
-use laneway_device::{Info, Shape};
-use laneway_engine::{Bytes, Capabilities, Pages, Rows, Stage, Tokens};
+use laneway_device::Shape;
+use laneway_engine::{Bytes, Capabilities, Lanes, Pages, Rows, Stage, Tokens};
 
-use crate::Config;
 use crate::error::{ModelError, Result};
+use crate::split::Part;
 
 const MOST_SLOTS: u32 = 1 << 12;
 const MOST_ROWS: u32 = 1 << 20;
@@ -19,17 +19,22 @@ const HOST_POOL: Bytes = Bytes(4 << 30);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Limits {
-    /// How many requests can run at once. The default is 16 in host memory and 64 on a card.
+    /// How many requests can run at once. The default is 64 on cards alone, and otherwise 16.
     pub slots: Option<u32>,
     /// How many positions the KV pool holds, rounded up to whole pages.
     ///
     /// The default is 4 GiB of host memory, or half of a card's free memory: up to nine tenths if
-    /// one context needs that. It is never more than a context for each slot.
+    /// one context needs that. It is never more than a context for each slot, nor more than
+    /// any stage can afford.
     pub pool: Option<Tokens>,
-    /// The tallest read step. The default is the device's [`Info::best_rows`].
+    /// The tallest read step. The default is the largest of the devices'
+    /// [`best_rows`](laneway_device::Info::best_rows).
     pub max_rows: Option<Rows>,
     /// The longest prompt and answer together. The default, and the most, is the model's.
     pub context: Option<Tokens>,
+    /// Into how many groups the streams are divided, so that one is on a stage while another is on
+    /// the next. The default is 1, and the most is the number of stages.
+    pub batch_groups: Option<u32>,
 }
 
 impl Limits {
@@ -57,30 +62,63 @@ impl Limits {
         Self { context: Some(context), ..self }
     }
 
-    /// What a back end within these limits can do, on a device in the state that `info` describes.
-    pub(super) fn capabilities(self, config: &Config, info: &Info) -> Result<Capabilities> {
-        let (check, shape, longest) = (ModelError::check_limit, config.shape(), config.context());
-        let slots = self.slots.unwrap_or(if info.free_memory.is_some() { 64 } else { 16 });
-        let slots = check("slots", slots, MOST_SLOTS)?;
-        let max_rows = check("max_rows", self.max_rows.unwrap_or(info.best_rows).0, MOST_ROWS)?;
+    /// Sets `batch_groups`.
+    #[must_use]
+    pub fn batch_groups(self, batch_groups: u32) -> Self {
+        Self { batch_groups: Some(batch_groups), ..self }
+    }
+
+    /// What a back end within these limits can do, on the devices of `parts` as they are now.
+    pub(super) fn capabilities(self, parts: &[Box<dyn Part>]) -> Result<Capabilities> {
+        let (check, config) = (ModelError::check_limit, parts[0].config());
+        let (shape, longest) = (config.shape(), config.context());
+        let infos: Vec<_> = parts.iter().map(|part| part.info()).collect();
+        let on_cards = infos.iter().all(|info| info.free_memory.is_some());
+        let slots =
+            check("slots", self.slots.unwrap_or(if on_cards { 64 } else { 16 }), MOST_SLOTS)?;
+        let best_rows = infos.iter().map(|info| info.best_rows).fold(Rows::ZERO, Rows::max);
+        let max_rows = check("max_rows", self.max_rows.unwrap_or(best_rows).0, MOST_ROWS)?;
         let context = Tokens(check("context", self.context.unwrap_or(longest).0, longest.0)?);
+        let groups = check("batch_groups", self.batch_groups.unwrap_or(1), parts.len() as u32)?;
+        let stages = parts.iter().map(|part| Stage::new(part.layers().len() as u32));
+        let take_turns = infos.iter().any(|info| info.lanes == Lanes::Shared);
         let capabilities = Capabilities::new(shape.vocabulary as u32, context)
             .slots(slots)
-            .page_size(info.page_size)
+            .page_size(infos[0].page_size)
             .max_rows(Rows(max_rows))
-            .stages([Stage::new(shape.layers as u32)])
-            .lanes(info.lanes)
+            .stages(stages.collect::<Vec<_>>())
+            .batch_groups(groups)
+            .lanes(if take_turns { Lanes::Shared } else { Lanes::Parallel })
             .carries(CARRIES)
             .shared_pages(true)
-            .same_answer(info.same_answer)
+            .same_answer(infos.iter().all(|info| info.same_answer))
             .picture_row(Bytes::of(shape.width * size_of::<f32>()))
             .needs_content(true);
-        let pages = match self.pool {
-            Some(pool) => capabilities.pages_for(Tokens(check("pool", pool.0, u32::MAX)?)),
-            None => default_pool(&capabilities, &shape, info.free_memory),
-        };
+        let pages = self.pages(&capabilities, parts)?;
         Ok(capabilities.pages(pages))
     }
+
+    /// The pool that was asked for, or else the one that each of `parts` can afford now.
+    pub(super) fn pages(
+        self,
+        capabilities: &Capabilities,
+        parts: &[Box<dyn Part>],
+    ) -> Result<Pages> {
+        if let Some(pool) = self.pool {
+            let pool = ModelError::check_limit("pool", pool.0, u32::MAX)?;
+            return Ok(capabilities.pages_for(Tokens(pool)));
+        }
+        let each = parts.iter().map(|part| {
+            let shape = Shape { layers: part.layers().len(), ..part.config().shape() };
+            default_pool(capabilities, &shape, part.info().free_memory)
+        });
+        Ok(each.fold(Pages(u32::MAX), Pages::min))
+    }
+}
+
+/// The longest sequence that both the context and the pool allow.
+pub(super) fn longest(capabilities: &Capabilities) -> Tokens {
+    capabilities.context.min(capabilities.pool())
 }
 
 fn default_pool(capabilities: &Capabilities, shape: &Shape, free: Option<Bytes>) -> Pages {

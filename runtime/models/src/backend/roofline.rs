@@ -1,5 +1,6 @@
-//! How long a step takes, from the model's sizes and the device's two speeds.
+//! How long a step takes, from the model's sizes and each device's two speeds.
 
+use std::iter;
 use std::time::Duration;
 
 use laneway_device::{ExpertShape, Info, Shape};
@@ -36,11 +37,6 @@ impl Roofline {
         width as f64 * (heads.qkv_width() + heads.query_width() + 3 * inner) as f64
     }
 
-    /// The cost of a part of the encoder, from its multiply-adds in matmuls and in attention.
-    pub(super) fn encoder_cost(&self, products: f64, attention: f64) -> u32 {
-        ((products + attention / ATTENTION_EFFICIENCY) / self.row()).ceil() as u32
-    }
-
     fn layer(&self, work: &Work) -> f64 {
         let Shape { width, inner, heads, experts, .. } = self.shape;
         let rows = f64::from(work.rows.0);
@@ -64,13 +60,40 @@ impl Roofline {
     }
 }
 
-impl CostModel for Roofline {
+/// The stages in order, each with its number of layers.
+#[derive(Debug)]
+pub(super) struct Costs(Vec<(Roofline, usize)>);
+
+impl Costs {
+    pub(super) fn new(stages: Vec<(Roofline, usize)>) -> Self {
+        Self(stages)
+    }
+
+    /// The cost of a part of the encoder, from its multiply-adds in matmuls and in attention.
+    pub(super) fn encoder_cost(&self, products: f64, attention: f64) -> u32 {
+        ((products + attention / ATTENTION_EFFICIENCY) / self.0[0].0.row()).ceil() as u32
+    }
+
+    /// Work says how many layers it runs and not which, so they are taken to be the slowest.
+    fn layers(&self, work: &Work) -> f64 {
+        if let [(only, _)] = &self.0[..] {
+            return f64::from(work.layers) * only.layer(work);
+        }
+        let mut stages: Vec<_> =
+            self.0.iter().map(|(it, count)| (it.layer(work), *count)).collect();
+        stages.sort_by(|a, b| b.0.total_cmp(&a.0));
+        let each = stages.into_iter().flat_map(|(seconds, count)| iter::repeat_n(seconds, count));
+        each.take(work.layers as usize).sum()
+    }
+}
+
+impl CostModel for Costs {
     fn predict(&self, work: &Work) -> Duration {
-        let table = self.shape.vocabulary as f64 * self.shape.width as f64;
+        let (first, last) = (&self.0[0].0, &self.0[self.0.len() - 1].0);
+        let table = last.shape.vocabulary as f64 * last.shape.width as f64;
         let samples = f64::from(work.samples);
-        let head = self.part(samples * table, samples.min(1.0) * table);
-        let encoder = self.part(work.encoded as f64 * self.row(), 0.0);
-        let seconds = f64::from(work.layers) * self.layer(work) + head + encoder;
-        Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX)
+        let head = last.part(samples * table, samples.min(1.0) * table);
+        let encoder = first.part(work.encoded as f64 * first.row(), 0.0);
+        Duration::try_from_secs_f64(self.layers(work) + head + encoder).unwrap_or(Duration::MAX)
     }
 }

@@ -1,6 +1,7 @@
-//! Running the scheduler's steps on one queue of a device.
+//! Running the scheduler's steps on one queue of a stage's device.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::ops::Range;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use laneway_device::{Batch, Device, DeviceError, Queue, Target};
 use laneway_engine::plan::uploads::{self, Upload};
@@ -14,22 +15,36 @@ use crate::ring::Ring;
 use crate::vision;
 
 /// What a lane's thread can be asked, whatever its device.
-pub(super) trait Runner: Send {
+pub(crate) trait Runner: Send {
     /// Runs throwaway steps of up to `rows` rows, and of any encoder's first `parts`, so that the
     /// first real ones pay for no loading.
     fn warm_up(&mut self, rows: Rows, parts: u32) -> Result<(), Fault>;
 
-    /// Sizes the slots of its upload ring.
-    fn reserve(&mut self, slot_size: Bytes) -> Result<(), Fault>;
+    /// Grows the slots of its upload ring to `slot_size`, or shrinks them if it `may_shrink`.
+    fn reserve(&mut self, slot_size: Bytes, may_shrink: bool) -> Result<(), Fault>;
 
-    fn run(&mut self, step: &Step) -> Result<Vec<Sampled>, Fault>;
+    /// Runs its stage's layers of `step`. The hidden states come in `parcel` if the step began on
+    /// an earlier stage, and are left there if it goes on to a later one.
+    fn run(&mut self, step: &Step, parcel: &mut [f32]) -> Result<Vec<Sampled>, Fault>;
 }
 
 /// What both lanes work on. The scheduler keeps them off each other's pages and rows.
 pub(super) struct Shared<D: Device> {
+    /// Its place among the stages.
+    pub(super) stage: usize,
     pub(super) capabilities: Capabilities,
     pub(super) cache: D::Cache,
     pub(super) carries: Vec<Mutex<D::Hidden>>,
+}
+
+impl<D: Device> Shared<D> {
+    fn carry(&self, step: &Step) -> Result<MutexGuard<'_, D::Hidden>, DeviceError> {
+        let Some(carry) = step.carry.and_then(|index| self.carries.get(index as usize)) else {
+            let cause = format!("layers {:?} with carry {:?}", step.layers, step.carry);
+            return Err(DeviceError::BadArguments(cause));
+        };
+        Ok(carry.lock().unwrap_or_else(PoisonError::into_inner))
+    }
 }
 
 pub(super) struct DeviceRunner<D: Device> {
@@ -49,7 +64,7 @@ impl<D: Device> DeviceRunner<D> {
         encoder: Option<vision::Forward<D>>,
         shared: Arc<Shared<D>>,
     ) -> Self {
-        let samplers = Samplers::new(lane, shared.capabilities.lanes);
+        let samplers = Samplers::new(lane, forward.model.device().info().lanes);
         Self {
             lane,
             batch: Batch::default(),
@@ -61,8 +76,12 @@ impl<D: Device> DeviceRunner<D> {
         }
     }
 
-    /// Queues all of `step`, without waiting for it.
-    fn enqueue(&mut self, step: &Step) -> Result<(), DeviceError> {
+    /// Queues all that this stage does for `step`, without waiting for it.
+    fn enqueue(&mut self, step: &Step, parcel: &[f32]) -> Result<(), DeviceError> {
+        let (own, asked) = (self.forward.model.layers(), layers_of(step));
+        if asked.end == own.start {
+            return self.rest(step, parcel);
+        }
         self.batch.reset(step.pieces.len());
         for piece in &step.pieces {
             let pages = piece.pages_in_use(self.shared.capabilities.page_size);
@@ -70,19 +89,37 @@ impl<D: Device> DeviceRunner<D> {
             self.batch.push(piece.positions.start.0, piece.rows().0, pages, piece.samples);
         }
         self.forward.queue.begin(&self.batch, step.beside)?;
-        for upload in uploads::of(step, &self.shared.capabilities, 0) {
+        for upload in uploads::of(step, &self.shared.capabilities, self.shared.stage) {
             self.upload(step, upload)?;
         }
-        if step.layers.start > 0 {
+        if asked.start < own.start {
+            self.forward.enter(&parcel[..self.numbers_in(step)])?;
+        } else if asked.start > 0 {
             self.carry(step, Direction::FromCarry)?;
         }
-        let layers = step.layers.start as usize..step.layers.end as usize;
+        let layers = asked.start.saturating_sub(own.start)..asked.end.min(own.end) - own.start;
         self.forward.layers(layers, &self.shared.cache)?;
-        if step.layers.end < self.shared.capabilities.layers() {
+        if asked.end < own.end {
             self.carry(step, Direction::ToCarry)
         } else {
             self.forward.logits(&self.batch)
         }
+    }
+
+    /// Puts rows that stop just short of this stage's layers straight into its carry.
+    fn rest(&mut self, step: &Step, mut parcel: &[f32]) -> Result<(), DeviceError> {
+        let Forward { queue, crossing, model, .. } = &mut self.forward;
+        let carry = &mut *self.shared.carry(step)?;
+        step.pieces.iter().try_for_each(|piece| {
+            let rows;
+            (rows, parcel) = parcel.split_at(piece.rows().get() * model.shape().width);
+            crossing.enter(queue, rows, carry, piece.carry_at.get())
+        })
+    }
+
+    /// How many numbers the hidden states of `step` are.
+    fn numbers_in(&self, step: &Step) -> usize {
+        step.rows().get() * self.forward.model.shape().width
     }
 
     /// Sends one upload. The ids are embedded at once, for the pictures' rows to go over them.
@@ -140,12 +177,7 @@ impl<D: Device> DeviceRunner<D> {
 
     /// Moves each piece's rows between the residual stream and its place in the step's carry.
     fn carry(&mut self, step: &Step, direction: Direction) -> Result<(), DeviceError> {
-        let Some(carry) = step.carry.and_then(|index| self.shared.carries.get(index as usize))
-        else {
-            let cause = format!("layers {:?} with carry {:?}", step.layers, step.carry);
-            return Err(DeviceError::BadArguments(cause));
-        };
-        let carry = &mut *carry.lock().unwrap_or_else(PoisonError::into_inner);
+        let carry = &mut *self.shared.carry(step)?;
         let Forward { queue, hidden, .. } = &mut self.forward;
         for (piece, span) in step.pieces.iter().zip(self.batch.spans()) {
             let (row, at, rows) =
@@ -183,23 +215,28 @@ impl<D: Device> Runner for DeviceRunner<D> {
         Ok(())
     }
 
-    fn reserve(&mut self, slot_size: Bytes) -> Result<(), Fault> {
-        // Decode steps upload only ids and tables, so their ring stays small and never shrinks.
-        let text = uploads::largest(&self.shared.capabilities, 0, false);
-        let slot_size = match self.lane {
-            Lane::Read => slot_size,
-            Lane::Decode => slot_size.min(text).max(self.ring.slot_size()),
-        };
-        self.ring.resize(self.forward.model.device(), slot_size).map_err(fault)
+    fn reserve(&mut self, slot_size: Bytes, may_shrink: bool) -> Result<(), Fault> {
+        // Decode steps upload only ids and tables, so their ring stays small.
+        let text = uploads::largest(&self.shared.capabilities, self.shared.stage, false);
+        let wanted = if self.lane == Lane::Read { slot_size } else { slot_size.min(text) };
+        let least = if may_shrink { Bytes::ZERO } else { self.ring.slot_size() };
+        self.ring.resize(self.forward.model.device(), wanted.max(least)).map_err(fault)
     }
 
-    fn run(&mut self, step: &Step) -> Result<Vec<Sampled>, Fault> {
+    fn run(&mut self, step: &Step, parcel: &mut [f32]) -> Result<Vec<Sampled>, Fault> {
         if let Some(encoding) = &step.encoding {
             return self.encode(step, encoding).map(|()| Vec::new()).map_err(fault);
         }
-        let queued = self.enqueue(step);
+        let (model, queued) = (self.forward.model.clone(), self.enqueue(step, parcel));
         let logits = self.forward.fence(queued).map_err(fault)?;
-        let wanted = self.batch.outputs() * self.shared.capabilities.vocabulary as usize;
+        if !model.is_last() {
+            if layers_of(step).end >= model.layers().end {
+                let numbers = self.numbers_in(step);
+                self.forward.leave(&mut parcel[..numbers]).map_err(fault)?;
+            }
+            return Ok(Vec::new());
+        }
+        let wanted = step.sampled().count() * self.shared.capabilities.vocabulary as usize;
         if logits.len() != wanted {
             return Err(Fault::step(format!(
                 "the device gave {} of {wanted} logits",
@@ -208,6 +245,10 @@ impl<D: Device> Runner for DeviceRunner<D> {
         }
         Ok(self.samplers.sample(step, logits))
     }
+}
+
+fn layers_of(step: &Step) -> Range<usize> {
+    step.layers.start as usize..step.layers.end as usize
 }
 
 fn fault(error: DeviceError) -> Fault {

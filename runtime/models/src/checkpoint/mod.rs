@@ -8,6 +8,7 @@ mod zipf;
 
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::ops::Range;
 use std::path::Path;
 
 use laneway_device::{Device, DeviceError, Dtype, Tensor};
@@ -105,7 +106,12 @@ impl Checkpoint {
 
     /// The size of its weights: quantised ones as they are stored, and the others in bf16.
     pub fn size(&self) -> Bytes {
-        self.manifest.weights().map(|weight| self.size_of(weight)).sum()
+        self.size_of_stage(&(0..self.manifest.layers.len()))
+    }
+
+    /// Likewise, for the weights of the stage that holds `layers`.
+    pub(crate) fn size_of_stage(&self, layers: &Range<usize>) -> Bytes {
+        self.manifest.stage(layers).weights().map(|weight| self.size_of(weight)).sum()
     }
 
     pub(crate) fn size_of(&self, weight: &Weight) -> Bytes {
@@ -113,10 +119,10 @@ impl Checkpoint {
         weight.size_in(quantised.unwrap_or(Dtype::Bf16))
     }
 
-    /// The size of its weights on `device`, which may widen quantised ones.
-    pub(crate) fn size_on(&self, device: &impl Device) -> Result<Bytes> {
+    /// The size of a stage's weights on `device`, which may widen quantised ones.
+    pub(crate) fn size_on(&self, device: &impl Device, layers: &Range<usize>) -> Result<Bytes> {
         let size = |weight: &Weight| Ok(device.room_for(self.dtype(weight)?, weight.len()));
-        self.manifest.weights().map(size).sum()
+        self.manifest.stage(layers).weights().map(size).sum()
     }
 
     /// Writes `config.json` and `model.safetensors` into `folder`, which must have neither. A GGUF

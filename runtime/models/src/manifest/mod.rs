@@ -3,6 +3,8 @@
 mod feed_forward;
 mod weight;
 
+use std::ops::Range;
+
 use laneway_device::Shape;
 
 pub(crate) use self::feed_forward::{Block, Experts, FeedForward};
@@ -21,6 +23,17 @@ pub(crate) struct Manifest {
     /// What each of rope's frequencies is divided by, where the config doesn't say.
     pub(crate) rope_divisors: Option<Weight>,
     pub(crate) vision: Option<vision::Manifest>,
+}
+
+/// The tensors that the device with some of the layers needs.
+pub(crate) struct Stage<'a> {
+    pub(crate) embedding: Option<&'a Weight>,
+    pub(crate) layers: &'a [Layer],
+    pub(crate) norm: Option<&'a Weight>,
+    /// Absent also where this stage's own embedding table serves.
+    pub(crate) head: Option<&'a Weight>,
+    rope_divisors: Option<&'a Weight>,
+    pub(crate) vision: Option<&'a vision::Manifest>,
 }
 
 #[derive(Debug)]
@@ -99,14 +112,32 @@ impl Manifest {
         }
     }
 
+    pub(crate) fn stage(&self, layers: &Range<usize>) -> Stage<'_> {
+        let (is_first, is_last) = (layers.start == 0, layers.end == self.layers.len());
+        let head = self.head.as_ref().or((!is_first).then_some(&self.embedding));
+        Stage {
+            embedding: is_first.then_some(&self.embedding),
+            layers: &self.layers[layers.clone()],
+            norm: is_last.then_some(&self.norm),
+            head: head.filter(|_| is_last),
+            rope_divisors: self.rope_divisors.as_ref(),
+            vision: self.vision.as_ref().filter(|_| is_first),
+        }
+    }
+
     pub(crate) fn weights(&self) -> impl Iterator<Item = &Weight> {
-        [&self.embedding]
-            .into_iter()
+        self.stage(&(0..self.layers.len())).weights()
+    }
+}
+
+impl<'a> Stage<'a> {
+    pub(crate) fn weights(self) -> impl Iterator<Item = &'a Weight> {
+        (self.embedding.into_iter())
             .chain(self.layers.iter().flat_map(Layer::weights))
-            .chain([&self.norm])
-            .chain(&self.head)
-            .chain(&self.rope_divisors)
-            .chain(self.vision.iter().flat_map(vision::Manifest::weights))
+            .chain(self.norm)
+            .chain(self.head)
+            .chain(self.rope_divisors)
+            .chain(self.vision.into_iter().flat_map(vision::Manifest::weights))
     }
 }
 

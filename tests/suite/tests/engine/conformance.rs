@@ -8,7 +8,7 @@ use laneway_engine::{
     Adapter, Backend, Capabilities, Fault, Lanes, LinearCosts, Pages, Piece, RequestId, Rows,
     Sampled, Sampler, Step, SystemClock, TokenId, Tokens, async_trait,
 };
-use laneway_models::{Limits, Model};
+use laneway_models::{Limits, Model, Split};
 use laneway_sim::Sim;
 use laneway_suite::rigged::Rigged;
 use laneway_suite::tiny;
@@ -72,6 +72,21 @@ fn a_models_back_end_conforms() {
         let cpu = Rigged::new(Cpu::new(1.try_into().ok()).unwrap()).describe(|it| it.lanes = lanes);
         let model = Model::load(cpu, &tiny::checkpoint(&config, 1), |_| {}).unwrap();
         assert_passes(Suite::new(|| model.backend(Limits::default()).unwrap()), skipped);
+    }
+}
+
+#[test]
+fn a_split_back_end_conforms() {
+    let cpu = || Rigged::new(Cpu::new(1.try_into().ok()).unwrap());
+    let card = || cpu().describe(|it| it.lanes = Lanes::Parallel);
+    let splits = [
+        (Split::default().stage(card(), Some(1)).stage(cpu(), None), 1, &["beside"][..]),
+        (Split::default().stage(card(), None).stage(card(), None).stage(card(), None), 3, &[][..]),
+    ];
+    for (split, groups, skipped) in splits {
+        let model = split.load(&tiny::checkpoint(&tiny::granite(), 1), |_| {}).unwrap();
+        let limits = Limits::default().batch_groups(groups);
+        assert_passes(Suite::new(|| model.backend(limits).unwrap()), skipped);
     }
 }
 

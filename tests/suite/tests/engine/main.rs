@@ -13,6 +13,7 @@ mod scenarios;
 mod shutdown;
 mod soak;
 mod spans;
+mod split;
 
 use std::time::Duration;
 

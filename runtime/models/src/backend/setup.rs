@@ -1,0 +1,88 @@
+//! Allocating one stage, in phases between which the stages agree on their sizes.
+
+use std::sync::{Arc, Mutex};
+
+use laneway_device::{Device, PIECE_WORDS, Workspace};
+use laneway_engine::{Capabilities, Lane, Pages, Rows, Stage};
+
+use super::limits::longest;
+use super::runner::{DeviceRunner, Runner, Shared};
+use crate::error::Result;
+use crate::forward::Forward;
+use crate::{Model, vision};
+
+/// A stage with its buffers.
+pub(crate) trait Unpooled {
+    /// Allocates its layers' part of the KV pool.
+    fn with_pool(self: Box<Self>, pages: Pages) -> Result<Box<dyn Pooled>>;
+}
+
+/// A stage with its buffers and its pool.
+pub(crate) trait Pooled {
+    /// What the scheduler is told of it. Every stage has its pool by now.
+    fn declare(&mut self) -> Result<Stage>;
+
+    /// Its read lane and its decode lane, under what the whole back end declares.
+    fn into_runners(self: Box<Self>, capabilities: &Capabilities) -> [Box<dyn Runner>; 2];
+}
+
+pub(crate) struct Buffers<D: Device> {
+    index: usize,
+    encoder: Option<vision::Forward<D>>,
+    read: Forward<D>,
+    decode: Forward<D>,
+    carries: Vec<Mutex<D::Hidden>>,
+}
+
+impl<D: Device> Buffers<D> {
+    pub(crate) fn new(model: &Model<D>, index: usize, capabilities: &Capabilities) -> Result<Self> {
+        let (device, max_rows) = (model.device(), capabilities.max_rows);
+        let vision = model.config().vision.filter(|_| model.is_first());
+        let parts = vision.map(|vision| vision::Parts::new(vision, &device.info()));
+        let lane = |lane, rows| Forward::new(model, lane, &workspace(capabilities, rows));
+        let carry = |_| device.hidden(max_rows, model.shape().width).map(Mutex::new);
+        Ok(Self {
+            index,
+            encoder: parts.map(|parts| vision::Forward::new(device, parts)).transpose()?,
+            read: lane(Lane::Read, max_rows)?,
+            decode: lane(Lane::Decode, Rows(capabilities.slots))?,
+            carries: (0..capabilities.carries).map(carry).collect::<Result<_, _>>()?,
+        })
+    }
+}
+
+impl<D: Device> Unpooled for Buffers<D> {
+    fn with_pool(self: Box<Self>, pages: Pages) -> Result<Box<dyn Pooled>> {
+        let model = &self.read.model;
+        let cache = model.device().cache(&model.shape(), pages)?;
+        Ok(Box::new(WithPool { buffers: *self, cache }))
+    }
+}
+
+struct WithPool<D: Device> {
+    buffers: Buffers<D>,
+    cache: D::Cache,
+}
+
+impl<D: Device> Pooled for WithPool<D> {
+    fn declare(&mut self) -> Result<Stage> {
+        Ok(Stage::new(self.buffers.read.model.layers().len() as u32))
+    }
+
+    fn into_runners(self: Box<Self>, capabilities: &Capabilities) -> [Box<dyn Runner>; 2] {
+        let Self { buffers: Buffers { index, encoder, read, decode, carries }, cache } = *self;
+        let capabilities = capabilities.clone();
+        let shared = Arc::new(Shared { stage: index, capabilities, cache, carries });
+        [
+            Box::new(DeviceRunner::new(Lane::Read, read, encoder, shared.clone())),
+            Box::new(DeviceRunner::new(Lane::Decode, decode, None, shared)),
+        ]
+    }
+}
+
+fn workspace(capabilities: &Capabilities, rows: Rows) -> Workspace {
+    let (context, spans) = (longest(capabilities), rows.get().min(capabilities.slots as usize));
+    // Requests share pages, so the lists of one step can add up to more than the pool.
+    let table_words = spans * (PIECE_WORDS + capabilities.pages_for(context).get());
+    Workspace { rows, spans, context, table_words }
+}

@@ -1,0 +1,152 @@
+//! A model whose layers are spread over several devices, of any kinds.
+
+mod part;
+mod shares;
+
+use std::fmt;
+use std::sync::Arc;
+
+use laneway_device::Device;
+use laneway_engine::{Bytes, TokenId};
+
+pub(crate) use self::part::Part;
+use self::part::Vacant;
+use crate::{Checkpoint, Config, Limits, Model, ModelBackend, ModelError, Progress};
+
+/// Devices that wait for a checkpoint's layers. Each is a **stage**, and they go in order.
+///
+/// The first stage also takes the embedding table and any encoder, and the last takes the head.
+///
+/// ```no_run
+/// use laneway_device::Device;
+/// use laneway_models::{Checkpoint, Limits, ModelBackend, ModelError, Split};
+///
+/// fn open(card: impl Device, cpu: impl Device) -> Result<ModelBackend, ModelError> {
+///     let split = Split::default().stage(card, Some(20)).stage(cpu, None);
+///     let model = split.load(&Checkpoint::open("models/granite")?, |_| {})?;
+///     model.backend(Limits::default().batch_groups(2))
+/// }
+/// ```
+#[derive(Default)]
+#[must_use]
+pub struct Split {
+    devices: Vec<Box<dyn Vacant>>,
+    wishes: Vec<Option<u32>>,
+}
+
+impl Split {
+    /// Adds a stage of so many `layers`. Those that don't say share the remaining layers equally.
+    pub fn stage(mut self, device: impl Device, layers: Option<u32>) -> Self {
+        self.devices.push(Box::new(device));
+        self.wishes.push(layers);
+        self
+    }
+
+    /// Gives each device its own layers, calling `progress` as it goes. This blocks for seconds.
+    ///
+    /// No weight is read unless every stage can run the model and has room for its part.
+    pub fn load(
+        mut self,
+        checkpoint: &Checkpoint,
+        mut progress: impl FnMut(Progress),
+    ) -> Result<SplitModel, ModelError> {
+        let shares = shares::of(&self.wishes, checkpoint.config().shape().layers)?;
+        self.check_page_sizes()?;
+        let is_split = shares.len() > 1;
+        let blame = |stage: usize| {
+            let layers = shares[stage].clone();
+            move |cause| match is_split {
+                true => ModelError::Stage { stage, layers, cause: Box::new(cause) },
+                false => cause,
+            }
+        };
+        let mut host_taken = Bytes::ZERO;
+        for (stage, device) in self.devices.iter_mut().enumerate() {
+            device.admit(checkpoint, &shares[stage], &mut host_taken).map_err(blame(stage))?;
+        }
+
+        let total = shares.iter().map(|layers| checkpoint.size_of_stage(layers)).sum();
+        let (mut parts, mut before) = (Vec::new(), Bytes::ZERO);
+        for (stage, device) in self.devices.into_iter().enumerate() {
+            let mut report = |own: Progress| progress(Progress { done: before + own.done, total });
+            let part = device.load(checkpoint, shares[stage].clone(), &mut report);
+            parts.push(part.map_err(blame(stage))?);
+            before += checkpoint.size_of_stage(&shares[stage]);
+        }
+        Ok(SplitModel(parts.into()))
+    }
+
+    /// A request has one list of pages for all stages.
+    fn check_page_sizes(&self) -> Result<(), ModelError> {
+        let infos: Vec<_> = self.devices.iter().map(|device| device.describe()).collect();
+        let Some(odd) = infos.iter().find(|info| info.page_size != infos[0].page_size) else {
+            return Ok(());
+        };
+        Err(ModelError::BadSplit(format!(
+            "the KV pages of {} hold {}, and those of {} hold {}",
+            infos[0].name, infos[0].page_size, odd.name, odd.page_size
+        )))
+    }
+}
+
+impl fmt::Debug for Split {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names = self.devices.iter().map(|device| device.describe().name);
+        f.debug_map().entries(names.zip(&self.wishes)).finish()
+    }
+}
+
+/// A checkpoint's weights on one device or several, whose types it hides. Clones share them.
+///
+/// [`Split::load`] makes one, and any [`Model`] converts into one.
+#[derive(Clone)]
+pub struct SplitModel(Arc<[Box<dyn Part>]>);
+
+impl SplitModel {
+    /// Allocates a KV pool and two lanes on each stage, and runs a first step on each. This blocks.
+    pub fn backend(&self, limits: Limits) -> Result<ModelBackend, ModelError> {
+        ModelBackend::new(&self.0, limits)
+    }
+
+    /// As [`Model::logprobs`]. All of `ids` go through one stage before the next.
+    pub fn logprobs(&self, ids: &[TokenId], first: usize) -> Result<Vec<f32>, ModelError> {
+        self.0.iter().try_fold(Vec::new(), |rows, part| part.score(ids, first, &rows))
+    }
+
+    /// Its config.
+    pub fn config(&self) -> &Config {
+        self.0[0].config()
+    }
+
+    /// Whether its weights came from [`Checkpoint::random`].
+    pub fn is_random(&self) -> bool {
+        self.0[0].is_random()
+    }
+
+    /// For people: its devices and, if there are several, how many layers each holds.
+    pub fn device_names(&self) -> String {
+        if let [whole] = &self.0[..] {
+            return whole.info().name;
+        }
+        let each = self.0.iter().map(|part| match part.layers().len() {
+            1 => format!("{} with 1 layer", part.info().name),
+            layers => format!("{} with {layers} layers", part.info().name),
+        });
+        each.collect::<Vec<_>>().join(", then ")
+    }
+}
+
+impl<D: Device> From<Model<D>> for SplitModel {
+    fn from(model: Model<D>) -> Self {
+        Self(Arc::new([Box::new(model) as Box<dyn Part>]))
+    }
+}
+
+impl fmt::Debug for SplitModel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SplitModel")
+            .field("architecture", &self.config().architecture())
+            .field("devices", &self.device_names())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,95 @@
+//! Hides the type of one stage's device, before it has its weights and after.
+
+use std::ops::Range;
+
+use laneway_device::{Device, Info};
+use laneway_engine::{Bytes, Capabilities, TokenId};
+
+use crate::backend::{self, Unpooled};
+use crate::error::Result;
+use crate::{Checkpoint, Config, Model, Progress, score};
+
+/// A device with no weights yet.
+pub(super) trait Vacant: Send {
+    fn describe(&self) -> Info;
+
+    fn admit(
+        &mut self,
+        checkpoint: &Checkpoint,
+        layers: &Range<usize>,
+        host_taken: &mut Bytes,
+    ) -> Result<()>;
+
+    fn load(
+        self: Box<Self>,
+        checkpoint: &Checkpoint,
+        layers: Range<usize>,
+        progress: &mut dyn FnMut(Progress),
+    ) -> Result<Box<dyn Part>>;
+}
+
+impl<D: Device> Vacant for D {
+    fn describe(&self) -> Info {
+        self.info()
+    }
+
+    fn admit(
+        &mut self,
+        checkpoint: &Checkpoint,
+        layers: &Range<usize>,
+        host_taken: &mut Bytes,
+    ) -> Result<()> {
+        Model::admit(self, checkpoint, layers, host_taken)
+    }
+
+    fn load(
+        self: Box<Self>,
+        checkpoint: &Checkpoint,
+        layers: Range<usize>,
+        progress: &mut dyn FnMut(Progress),
+    ) -> Result<Box<dyn Part>> {
+        Ok(Box::new(Model::load_layers(*self, checkpoint, layers, progress)?))
+    }
+}
+
+/// Some of a model's layers on a device.
+pub(crate) trait Part: Send + Sync {
+    fn config(&self) -> &Config;
+
+    fn is_random(&self) -> bool;
+
+    fn layers(&self) -> Range<usize>;
+
+    fn info(&self) -> Info;
+
+    /// Allocates the buffers of the stage with this `index`.
+    fn allocate(&self, index: usize, capabilities: &Capabilities) -> Result<Box<dyn Unpooled>>;
+
+    fn score(&self, ids: &[TokenId], first: usize, rows: &[f32]) -> Result<Vec<f32>>;
+}
+
+impl<D: Device> Part for Model<D> {
+    fn config(&self) -> &Config {
+        self.config()
+    }
+
+    fn is_random(&self) -> bool {
+        self.is_random()
+    }
+
+    fn layers(&self) -> Range<usize> {
+        self.layers()
+    }
+
+    fn info(&self) -> Info {
+        self.device().info()
+    }
+
+    fn allocate(&self, index: usize, capabilities: &Capabilities) -> Result<Box<dyn Unpooled>> {
+        Ok(Box::new(backend::Buffers::new(self, index, capabilities)?))
+    }
+
+    fn score(&self, ids: &[TokenId], first: usize, rows: &[f32]) -> Result<Vec<f32>> {
+        score::pass(self, ids, first, rows)
+    }
+}

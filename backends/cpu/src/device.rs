@@ -5,9 +5,11 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use laneway_device::groups::{ExpertMatmul, Slack};
+use laneway_device::slots::{ExpertSource, RowRoom, SlotDevice};
 use laneway_device::{
-    Bytes, Device, DeviceError, Dtype, Guards, Info, Lane, Lanes, Pages, Result, Rows, Shape,
-    Tensor, Workspace, check,
+    Bytes, Counts, Device, DeviceError, Dtype, Guards, Info, Lane, Lanes, Pages, Result, Rows,
+    Shape, Tensor, Workspace, check,
 };
 
 use crate::Isa;
@@ -15,9 +17,10 @@ use crate::cache::{Cache, PAGE_SIZE};
 use crate::grid::{Grid, Hidden, Operand};
 use crate::kernels::Kernels;
 use crate::memory::Heap;
-use crate::ops::Machine;
+use crate::ops::{Grouping, Machine};
 use crate::pool::Pool;
 use crate::queue::{CpuQueue, Slot};
+use crate::slab::{Slab, Stored};
 use crate::weights::{self, Experts, Gated, Matrix};
 
 const MOST_THREADS: usize = 1024;
@@ -27,8 +30,9 @@ const MOST_THREADS: usize = 1024;
 /// An operation runs before its call returns, and the calling thread does a share of it.
 pub struct Cpu {
     isa: Isa,
-    machine: Arc<Machine>,
-    heap: Heap,
+    pub(crate) machine: Arc<Machine>,
+    pub(crate) heap: Heap,
+    pub(crate) grouping: Grouping,
     allocations: AtomicU64,
 }
 
@@ -51,7 +55,8 @@ impl Cpu {
         let pool = Pool::new(threads.unwrap_or(NonZeroUsize::MIN))
             .map_err(|error| unavailable(format!("its threads didn't start: {error}")))?;
         let machine = Arc::new(Machine { kernels, pool });
-        Ok(Self { isa, machine, heap: Heap::default(), allocations: 0.into() })
+        let (heap, grouping) = Default::default();
+        Ok(Self { isa, machine, heap, grouping, allocations: 0.into() })
     }
 
     /// The instruction set in use.
@@ -84,8 +89,8 @@ impl Device for Cpu {
     type Matrix = Matrix;
     type Gated = Gated;
     type Experts = Experts;
-    type Stored = ();
-    type Slab = ();
+    type Stored = Stored;
+    type Slab = Slab;
     type Vector = Vec<f32>;
     type Cache = Cache;
     type Hidden = Hidden;
@@ -123,6 +128,19 @@ impl Device for Cpu {
         self.heap.guards = Some(guards);
     }
 
+    fn group_experts(&mut self, matmul: ExpertMatmul, slack: Slack) -> Result<()> {
+        (self.grouping.matmul, self.grouping.slack) = (matmul, slack);
+        Ok(())
+    }
+
+    fn counts(&self) -> Counts {
+        self.grouping.tally.with(|counts| *counts)
+    }
+
+    fn slots(&self) -> Option<&dyn SlotDevice<Self>> {
+        Some(self)
+    }
+
     fn prepare(&mut self, shape: &Shape) -> Result<()> {
         check::shape(shape)
     }
@@ -136,11 +154,7 @@ impl Device for Cpu {
     }
 
     fn experts(&self, experts: &[[Tensor<'_>; 3]]) -> Result<Experts> {
-        let (packer, count) = (self.packer(), experts.len());
-        let (inner, width) = check::experts(experts)?;
-        let gated = Gated::pack(packer, count, (inner, width), |i| [experts[i][0], experts[i][1]])?;
-        let down = Matrix::pack(packer, count, (width, inner), |i| &experts[i][2..])?;
-        self.count(Ok(Experts { count, gated, down }))
+        self.count(Experts::pack(self.packer(), experts))
     }
 
     fn vector(&self, values: &[f32]) -> Result<Vec<f32>> {
@@ -166,10 +180,42 @@ impl Device for Cpu {
 
     fn queue(&self, _lane: Lane, shape: &Shape, workspace: &Workspace) -> Result<CpuQueue> {
         check::shape(shape)?;
-        self.count(CpuQueue::new(&self.heap, Arc::clone(&self.machine), shape, workspace))
+        self.count(CpuQueue::new(self, shape, workspace))
     }
 
     fn allocations(&self) -> u64 {
         self.allocations.load(Ordering::Relaxed)
+    }
+}
+
+impl SlotDevice<Self> for Cpu {
+    fn slot_size(&self, shape: &Shape, dtypes: [Dtype; 3]) -> Bytes {
+        Bytes::of(Experts::size_of_one(shape, dtypes))
+    }
+
+    fn stored_size(&self, _slot_size: Bytes) -> Bytes {
+        Bytes::ZERO
+    }
+
+    fn link_rate(&self) -> f64 {
+        // A first guess: one thread reads an expert from the system's file cache, and all pack it.
+        2e9
+    }
+
+    fn row_room(&self, shape: &Shape) -> RowRoom {
+        CpuQueue::row_room(shape, &self.grouping)
+    }
+
+    fn store(&self, _shape: &Shape, source: Arc<dyn ExpertSource>) -> Result<Stored> {
+        Ok(Stored(source))
+    }
+
+    fn slab(&self, slots: u32, slot_size: Bytes) -> Result<Slab> {
+        self.count(Slab::new(&self.heap, slots, slot_size))
+    }
+
+    fn slot_queue(&self, lane: Lane, shape: &Shape, workspace: &Workspace) -> Result<CpuQueue> {
+        check::shape(shape)?;
+        self.count(CpuQueue::with_link(self, lane, shape, workspace))
     }
 }

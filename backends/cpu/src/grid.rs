@@ -33,13 +33,27 @@ impl Operand {
         let grid = Grid::new(heap, purpose, rows, width)?;
         Ok(Self(grid, Mutex::new(heap.sparse(purpose, &[rows, width / CHUNK])?)))
     }
+
+    /// The bytes that a row of `width` takes.
+    pub(crate) fn row_size(width: usize) -> usize {
+        Grid::row_size(width) + width / CHUNK * size_of::<Chunk>()
+    }
 }
 
 impl Grid {
     pub fn new(heap: &Heap, purpose: &'static str, rows: usize, width: usize) -> Result<Self> {
-        // An odd number of cache lines, or a tile's rows would compete for one set of the cache.
-        let stride = ((width / LANES + 1) | 1).saturating_mul(LANES);
+        let stride = Self::stride(width);
         Ok(Self { words: heap.sparse(purpose, &[rows, stride])?, rows, width, stride })
+    }
+
+    /// An odd number of cache lines, or a tile's rows would compete for one set of the cache.
+    fn stride(width: usize) -> usize {
+        ((width / LANES + 1) | 1).saturating_mul(LANES)
+    }
+
+    /// The bytes that a row of `width` takes.
+    pub fn row_size(width: usize) -> usize {
+        Self::stride(width) * size_of::<f32>()
     }
 
     /// Its rows, and the numbers in each.

@@ -16,6 +16,7 @@
 
 #![allow(unsafe_code, reason = "vector instructions, and threads that fill parts of one buffer")]
 
+mod arena;
 mod cache;
 mod device;
 mod grid;
@@ -25,6 +26,7 @@ mod memory;
 mod ops;
 mod pool;
 mod queue;
+mod slab;
 mod weights;
 
 pub use device::Cpu;

@@ -2,27 +2,41 @@
 
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut, Range};
+use std::sync::Arc;
 
 use bytemuck::Pod;
 use laneway_device::{Bytes, DeviceError, Guards, Result};
-use memmap2::{MmapMut, MmapOptions};
+use memmap2::{MmapOptions, MmapRaw};
+
+use crate::arena::Lease;
 
 const HUGE_PAGE: usize = 2 << 20;
 
-/// Where a device's memory comes from.
+/// Where a device's memory comes from: the system, or else a lease on some slots.
 #[derive(Default)]
 pub struct Heap {
     pub guards: Option<Guards>,
+    pub lease: Option<Arc<Lease>>,
 }
 
-/// A slice that starts on a huge page's boundary.
+/// A slice that starts on a cache line's boundary, and on a huge page's if it is the system's.
 pub struct Memory<T> {
-    map: MmapMut,
-    bytes: Range<usize>,
-    purpose: &'static str,
-    guards: Option<Guards>,
+    owner: Owner,
+    start: *mut u8,
+    size: usize,
     item: PhantomData<T>,
 }
+
+/// What keeps a [`Memory`]'s bytes alive, and its alone.
+enum Owner {
+    Mapping { map: MmapRaw, purpose: &'static str, guards: Option<Guards> },
+    Lease { _held: Arc<Lease> },
+}
+
+// SAFETY: it has its bytes to itself, as a boxed slice has.
+unsafe impl<T: Send> Send for Memory<T> {}
+// SAFETY: the same.
+unsafe impl<T: Sync> Sync for Memory<T> {}
 
 impl Heap {
     /// Room for the product of `counts` items, of which only some may ever be used.
@@ -42,15 +56,22 @@ impl Heap {
         options: &mut MmapOptions,
     ) -> Result<Memory<T>> {
         let size = counts.iter().fold(size_of::<T>(), |size, &count| size.saturating_mul(count));
+        if let Some(lease) = &self.lease {
+            let (start, owner) =
+                (lease.carve(purpose, size)?, Owner::Lease { _held: lease.clone() });
+            return Ok(Memory { owner, start, size, item: PhantomData });
+        }
         let margin = if self.guards.is_some() { Guards::SIZE } else { 0 };
         let map = options.len(size.saturating_add(HUGE_PAGE + 2 * margin)).map_anon();
         let mut map =
             map.map_err(|_| DeviceError::OutOfMemory { purpose, size: Bytes::of(size) })?;
-        let start = margin + (map.as_ptr().addr() + margin).wrapping_neg() % HUGE_PAGE;
-        map[start - margin..start].fill(Guards::BYTE);
-        map[start + size..][..margin].fill(Guards::BYTE);
-        let (bytes, guards) = (start..start + size, self.guards.clone());
-        Ok(Memory { map, bytes, purpose, guards, item: PhantomData })
+        let at = margin + (map.as_ptr().addr() + margin).wrapping_neg() % HUGE_PAGE;
+        map[at - margin..at].fill(Guards::BYTE);
+        map[at + size..][..margin].fill(Guards::BYTE);
+        let (map, guards) = (MmapRaw::from(map), self.guards.clone());
+        let start = map.as_mut_ptr().wrapping_add(at);
+        let owner = Owner::Mapping { map, purpose, guards };
+        Ok(Memory { owner, start, size, item: PhantomData })
     }
 }
 
@@ -59,18 +80,28 @@ impl<T> Memory<T> {
     pub fn huge(self) -> Self {
         // Only advice: a kernel without huge pages refuses it, and nothing is lost.
         #[cfg(target_os = "linux")]
-        let _ =
-            self.map.advise_range(memmap2::Advice::HugePage, self.bytes.start, self.bytes.len());
+        if let Owner::Mapping { map, .. } = &self.owner {
+            let at = self.start.addr() - map.as_ptr().addr();
+            let _ = map.advise_range(memmap2::Advice::HugePage, at, self.size);
+        }
         self
+    }
+
+    /// Its first byte, for an owner that shares it out and never views it whole.
+    pub fn start(&self) -> *mut u8 {
+        self.start
     }
 }
 
 impl<T> Drop for Memory<T> {
     fn drop(&mut self) {
-        if let Some(guards) = &self.guards {
-            let Range { start, end } = self.bytes;
-            let before = &self.map[start - Guards::SIZE..start];
-            guards.inspect(self.purpose, before, &self.map[end..][..Guards::SIZE]);
+        if let Owner::Mapping { purpose, guards: Some(guards), .. } = &self.owner {
+            // SAFETY: with guards, the mapping reaches that far on either side.
+            let [before, after] = unsafe {
+                [self.start.sub(Guards::SIZE), self.start.add(self.size)]
+                    .map(|side| std::slice::from_raw_parts(side, Guards::SIZE))
+            };
+            guards.inspect(purpose, before, after);
         }
     }
 }
@@ -78,13 +109,15 @@ impl<T> Drop for Memory<T> {
 impl<T: Pod> Deref for Memory<T> {
     type Target = [T];
     fn deref(&self) -> &[T] {
-        bytemuck::cast_slice(&self.map[self.bytes.clone()])
+        // SAFETY: the owner keeps the bytes alive, and nothing else reaches them.
+        bytemuck::cast_slice(unsafe { std::slice::from_raw_parts(self.start, self.size) })
     }
 }
 
 impl<T: Pod> DerefMut for Memory<T> {
     fn deref_mut(&mut self) -> &mut [T] {
-        bytemuck::cast_slice_mut(&mut self.map[self.bytes.clone()])
+        // SAFETY: as for `deref`.
+        bytemuck::cast_slice_mut(unsafe { std::slice::from_raw_parts_mut(self.start, self.size) })
     }
 }
 
@@ -144,15 +177,16 @@ mod tests {
     #[test]
     fn a_store_just_outside_an_allocation_is_found() {
         let guards = Guards::default();
-        let heap = Heap { guards: Some(guards.clone()) };
+        let heap = Heap { guards: Some(guards.clone()), lease: None };
         for (at, fault) in [
             (-1, Some("byte 1 before the start of rows was overwritten")),
             (0, None),
             (6, None),
             (7, Some("byte 1 after the end of rows was overwritten")),
         ] {
-            let mut memory = heap.sparse::<u8>("rows", &[7]).unwrap();
-            memory.map[memory.bytes.start.strict_add_signed(at)] = 1;
+            let memory = heap.sparse::<u8>("rows", &[7]).unwrap();
+            // SAFETY: the guards are part of the mapping.
+            unsafe { memory.start.offset(at).write(1) };
             drop(memory);
             assert_eq!(guards.take_fault().as_deref(), fault);
         }

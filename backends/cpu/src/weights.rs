@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use half::{bf16, f16};
-use laneway_device::{Bytes, Dtype, Result, Tensor};
+use laneway_device::{Bytes, Dtype, Result, Shape, Tensor, check};
 
 use crate::kernels::{Coded, Format, LANES, Line, PANELS, Panels, STRIP};
 use crate::memory::{Disjoint, Heap, Memory};
@@ -26,6 +26,7 @@ pub struct Matrix {
 }
 
 /// Where a strip lies, and how.
+#[derive(Clone)]
 struct Place {
     lines: Range<usize>,
     /// If it is quantised, the index of each panel's format.
@@ -48,6 +49,32 @@ pub struct Experts {
     pub(crate) count: usize,
     pub(crate) gated: Gated,
     pub(crate) down: Matrix,
+}
+
+impl Experts {
+    pub(crate) fn pack(packer: (&Heap, &Pool), experts: &[[Tensor<'_>; 3]]) -> Result<Self> {
+        let (count, (inner, width)) = (experts.len(), check::experts(experts)?);
+        let gated = Gated::pack(packer, count, (inner, width), |i| [experts[i][0], experts[i][1]])?;
+        let down = Matrix::pack(packer, count, (width, inner), |i| &experts[i][2..])?;
+        Ok(Self { count, gated, down })
+    }
+
+    /// The most bytes that one expert takes once it is packed.
+    pub(crate) fn size_of_one(shape: &Shape, [gate, up, down]: [Dtype; 3]) -> usize {
+        let strip = |inputs, [first, last]: [Dtype; 2]| {
+            let dtypes = panel_dtypes(|place| Some(if place < STRIP / 2 { first } else { last }));
+            Place::new(0, inputs, dtypes, &mut Vec::new()).lines.len() * size_of::<Line>()
+        };
+        // The last strip may have empty panels, which take the gate's dtype.
+        let gated = strip(shape.width, [gate, up]).max(strip(shape.width, [gate; 2]));
+        shape.inner.div_ceil(GATED_STRIP) * gated
+            + shape.width.div_ceil(STRIP) * strip(shape.inner, [down; 2])
+    }
+
+    pub(crate) fn copy_to(&self, heap: &Heap) -> Result<Self> {
+        let (gated, down) = (Gated(self.gated.0.copy_to(heap)?), self.down.copy_to(heap)?);
+        Ok(Self { count: self.count, gated, down })
+    }
 }
 
 impl Matrix {
@@ -81,7 +108,7 @@ impl Matrix {
         let row = |strip: usize, place: usize| source(strip / strips, strip % strips, place);
         let (mut formats, mut places, mut end) = (Vec::new(), Vec::new(), 0);
         for strip in 0..count * strips {
-            let dtypes = panel_dtypes(|place| row(strip, place));
+            let dtypes = panel_dtypes(|place| Some(row(strip, place)?.dtype()));
             let place = Place::new(end, size.1, dtypes, &mut formats);
             end = place.lines.end;
             places.push(place);
@@ -110,6 +137,12 @@ impl Matrix {
             }
         });
         Ok(Self { lines, formats, places, size, strips })
+    }
+
+    fn copy_to(&self, heap: &Heap) -> Result<Self> {
+        let mut lines = heap.dense("weights", &[self.lines.len()])?;
+        lines.copy_from_slice(&self.lines);
+        Ok(Self { lines, formats: self.formats.clone(), places: self.places.clone(), ..*self })
     }
 
     /// Whether any of it is quantised.
@@ -181,12 +214,12 @@ pub fn room_for(dtype: Dtype, numbers: u64) -> Bytes {
     })
 }
 
-/// The dtype of each panel, if a strip of these rows can stay quantised. An empty panel takes the
-/// first one's.
-fn panel_dtypes<'a>(row: impl Fn(usize) -> Option<Tensor<'a>>) -> Option<[Dtype; PANELS]> {
-    let first = row(0)?.dtype();
-    let dtypes = std::array::from_fn(|panel| row(panel * LANES).map_or(first, |row| row.dtype()));
-    let fits = |place: usize| row(place).is_none_or(|row| row.dtype() == dtypes[place / LANES]);
+/// The dtype of each panel, if a strip with rows of these dtypes can stay quantised. An empty
+/// panel takes the first one's.
+fn panel_dtypes(row: impl Fn(usize) -> Option<Dtype>) -> Option<[Dtype; PANELS]> {
+    let first = row(0)?;
+    let dtypes = std::array::from_fn(|panel| row(panel * LANES).unwrap_or(first));
+    let fits = |place: usize| row(place).is_none_or(|dtype| dtype == dtypes[place / LANES]);
     (dtypes.iter().all(|dtype| dtype.is_quantised()) && (0..STRIP).all(fits)).then_some(dtypes)
 }
 

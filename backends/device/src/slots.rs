@@ -34,7 +34,7 @@ pub struct RowRoom {
     pub fixed: Bytes,
 }
 
-/// The buffers that a step's rows pass through, in a model with experts.
+/// The buffers that a step's rows pass through.
 pub struct RowBuffers<D: Device> {
     /// The residual stream.
     pub hidden: D::Hidden,
@@ -44,6 +44,18 @@ pub struct RowBuffers<D: Device> {
     pub qkv: D::Operand,
     /// For attention's result.
     pub attended: D::Operand,
+}
+
+impl<D: Device> RowBuffers<D> {
+    /// Allocates them, for a queue that doesn't [borrow](SlotQueue::borrow).
+    pub fn new(device: &D, shape: &Shape, rows: Rows) -> Result<Self> {
+        Ok(Self {
+            hidden: device.hidden(rows, shape.width)?,
+            normed: device.operand(rows, shape.width)?,
+            qkv: device.operand(rows, shape.heads.qkv_width())?,
+            attended: device.operand(rows, shape.heads.query_width())?,
+        })
+    }
 }
 
 /// An expert, and the slot that holds it.

@@ -1,107 +1,80 @@
-//! Routing, and the experts' products with the rows that were routed to them.
+//! The experts' products with the rows that were routed to them.
+//!
+//! A job of the pool takes all the busy experts by default, or a sorted group, or one expert. Each
+//! row's results are added in the order of its experts' indices, so all three give the same bits.
 
 use std::ops::Range;
 
-use laneway_device::{ExpertShape, Result, Shape};
+use laneway_device::Rows;
+use laneway_device::groups::{ExpertMatmul, Layout, Path};
 
 use super::Machine;
 use super::linear::{Input, columns};
+use super::routes::Routes;
 use crate::grid::{Hidden, Operand};
 use crate::kernels::{STRIP, TILE};
-use crate::memory::{Disjoint, Heap, Memory};
-use crate::weights::{Experts, GATED_STRIP, Gated, Matrix};
+use crate::memory::Disjoint;
+use crate::weights::{Experts, GATED_STRIP, Matrix};
 
-/// The most rows that go through the experts at once. It bounds the scratch memory.
-const ROUND: usize = 1024;
+/// The most rows that go through resident experts at once. It bounds the scratch memory.
+pub const ROUND: usize = 1024;
 
-/// A queue's routes, and the scratch memory for following them.
-pub struct Routes {
-    pub shape: ExpertShape,
-    scores: Memory<f32>,
-    /// Each row's experts and their weights.
-    chosen: Memory<u32>,
-    weights: Memory<f32>,
-    /// One round's routes, as indices of `chosen`, by expert and then by row.
-    sorted: Memory<u32>,
-    /// Each expert that has rows in this round, and its part of `sorted`.
-    groups: Vec<(usize, Range<usize>)>,
-    /// The gated row of each route in `sorted`.
-    inner: Operand,
+/// An expert's id in its layer, and its weights: the one at an index among some.
+pub type Member<'a> = (u32, &'a Experts, usize);
+
+/// An expert that has rows.
+#[derive(Clone)]
+struct Busy<'a> {
+    id: u32,
+    weights: &'a Experts,
+    index: usize,
+    /// Its part of the sorted routes.
+    routes: Range<usize>,
+    /// Where its gated rows start.
+    at: usize,
 }
 
 impl Routes {
-    pub fn new(heap: &Heap, model: &Shape, shape: ExpertShape, rows: usize) -> Result<Self> {
-        let (purpose, round) = ("routes to experts", rows.min(ROUND) * shape.per_row);
-        Ok(Self {
-            shape,
-            scores: heap.sparse(purpose, &[rows, shape.count])?,
-            chosen: heap.sparse(purpose, &[rows, shape.per_row])?,
-            weights: heap.sparse(purpose, &[rows, shape.per_row])?,
-            sorted: heap.sparse(purpose, &[round])?,
-            groups: Vec::with_capacity(shape.count),
-            inner: Operand::new(heap, purpose, round, model.inner)?,
-        })
+    fn busy<'a>(&self, members: impl Iterator<Item = Member<'a>>) -> Vec<Busy<'a>> {
+        let busy = members.scan(0, |end, (id, weights, index)| {
+            let (routes, at) = (self.lists[id as usize].clone(), *end);
+            *end += routes.len();
+            Some(Busy { id, weights, index, routes, at })
+        });
+        busy.filter(|busy| !busy.routes.is_empty()).collect()
     }
 
-    /// Sorts the routes of `rows` by expert, by counting.
-    fn group(&mut self, rows: Range<usize>) {
-        let ExpertShape { count, per_row } = self.shape;
-        let chosen = &self.chosen[rows.start * per_row..rows.end * per_row];
-        self.groups.clear();
-        self.groups.extend((0..count).map(|expert| (expert, 0..0)));
-        chosen.iter().for_each(|&expert| self.groups[expert as usize].1.end += 1);
-        let mut start = 0;
-        for (_, group) in &mut self.groups {
-            start += std::mem::replace(group, start..start).end;
+    /// Deals `busy` out to the pool's jobs, and counts them.
+    fn jobs<'a>(&self, busy: Vec<Busy<'a>>) -> Vec<Vec<Busy<'a>>> {
+        let matmul = self.grouping.matmul;
+        if matmul == ExpertMatmul::Auto {
+            return vec![busy];
         }
-        for (route, &expert) in (0..).zip(chosen) {
-            let group = &mut self.groups[expert as usize].1;
-            self.sorted[group.end] = route;
-            group.end += 1;
-        }
-        self.groups.retain(|(_, group)| !group.is_empty());
+        let demands = busy.iter().map(|busy| (busy.id, Rows::of(busy.routes.len())));
+        let routed: Rows = demands.clone().map(|(_, rows)| rows).sum();
+        let layout = Layout::new(demands, matmul, Rows::of(self.inner.0.size().0));
+        self.grouping.tally.with(|counts| {
+            let sorted = layout.path == Path::Sorted;
+            *if sorted { &mut counts.batches } else { &mut counts.singles } +=
+                2 * layout.groups.len() as u64;
+            counts.no_room += u64::from(layout.path == Path::NoRoom);
+            counts.routed_rows += u64::from(routed.0);
+            counts.padding_rows += u64::from((layout.rows - routed).0);
+        });
+        let place = |(id, at): (u32, Rows)| {
+            busy.iter().find(|busy| busy.id == id).map(|it| Busy { at: at.get(), ..it.clone() })
+        };
+        layout.groups.iter().map(|group| group.places().filter_map(place).collect()).collect()
     }
 }
 
-/// Picks the highest `scores`, the lower index on a tie, and takes the softmax over them.
-fn choose(scores: &[f32], chosen: &mut [u32], weights: &mut [f32]) {
-    let mut kept = 0;
-    for (expert, &score) in (0..).zip(scores) {
-        let mut place = kept;
-        while place > 0 && score > weights[place - 1] {
-            if place < chosen.len() {
-                (chosen[place], weights[place]) = (chosen[place - 1], weights[place - 1]);
-            }
-            place -= 1;
-        }
-        if place < chosen.len() {
-            (chosen[place], weights[place]) = (expert, score);
-        }
-        kept = chosen.len().min(kept + 1);
-    }
-    let highest = weights[0];
-    weights.iter_mut().for_each(|weight| *weight = (*weight - highest).exp());
-    let total: f32 = weights.iter().sum();
-    weights.iter_mut().for_each(|weight| *weight /= total);
+/// One of `matrices` that is quantised, if any is: an input that is ready for it suits them all.
+fn most_demanding<'a>(matrices: impl Iterator<Item = &'a Matrix>) -> Option<&'a Matrix> {
+    matrices.max_by_key(|matrix| matrix.has_codes())
 }
 
 impl Machine {
-    /// Routes the first `rows` of `x`.
-    pub fn route(&self, x: &Operand, rows: usize, router: &Matrix, routes: &mut Routes) {
-        let ExpertShape { count, per_row } = routes.shape;
-        self.scores(x, rows, router, 1.0, &mut routes.scores);
-        let chosen = Disjoint::new(&mut routes.chosen, per_row);
-        let weights = Disjoint::new(&mut routes.weights, per_row);
-        self.by_rows(rows, |rows, _| {
-            for row in rows {
-                // SAFETY: each task has its own rows.
-                let (chosen, weights) = unsafe { (chosen.row(row), weights.row(row)) };
-                choose(&routes.scores[row * count..][..count], chosen, weights);
-            }
-        });
-    }
-
-    /// Adds each row's experts to `sum`, in the order of their indices.
+    /// Adds each row's experts to `sum`.
     pub fn experts(
         &self,
         (x, rows): (&Operand, usize),
@@ -110,47 +83,117 @@ impl Machine {
         scale: f32,
         sum: &mut Hidden,
     ) {
+        let members = || (0..experts.count).map(|index| (index as u32, experts, index));
         let rounds = rows.div_ceil(ROUND);
         for round in 0..rounds {
-            let rows = rows * round / rounds..rows * (round + 1) / rounds;
-            routes.group(rows.clone());
-            let x = &self.input(x, rows.clone(), &experts.gated.0);
-            self.experts_up(x, rows.start, &experts.gated, routes);
-            self.experts_down(rows, &experts.down, routes, scale, sum);
+            routes.list(rows * round / rounds..rows * (round + 1) / rounds);
+            if routes.grouping.matmul == ExpertMatmul::Auto {
+                let busy = routes.busy(members());
+                self.gate(&self.input(x, routes.round.clone(), &experts.gated.0), &busy, routes);
+                self.add_down(&experts.down, &busy, routes, scale, sum);
+            } else {
+                self.window(x, members(), routes);
+                self.combine(routes, scale, sum);
+            }
         }
     }
 
+    /// Computes the results of the round's routes to `members`, no two of which have the same id.
+    pub fn window<'a>(
+        &self,
+        x: &Operand,
+        members: impl Iterator<Item = Member<'a>>,
+        routes: &mut Routes,
+    ) {
+        let busy = routes.busy(members);
+        let Some(gated) = most_demanding(busy.iter().map(|it| &it.weights.gated.0)) else { return };
+        let x = &self.input(x, routes.round.clone(), gated);
+        for job in routes.jobs(busy) {
+            self.gate(x, &job, routes);
+            self.keep_down(&job, routes);
+        }
+    }
+
+    /// Adds the results of the round's routes to `sum`.
+    pub fn combine(&self, routes: &Routes, scale: f32, Hidden(sum): &mut Hidden) {
+        let (first, per_row, width) = (routes.round.start, routes.shape.per_row, sum.width());
+        let chosen = &routes.chosen[first * per_row..];
+        let weights = &routes.weights[first * per_row..];
+        let out = sum.disjoint();
+        self.by_rows(routes.round.len(), |rows, _| {
+            let mut order = Vec::with_capacity(per_row);
+            for row in rows {
+                // SAFETY: each task has its own rows.
+                let out = unsafe { out.part(first + row, 0..width) };
+                order.extend(row * per_row..(row + 1) * per_row);
+                order.sort_unstable_by_key(|&route| chosen[route]);
+                for route in order.drain(..) {
+                    let (weight, result) =
+                        (scale * weights[route], &routes.results[route * width..]);
+                    out.iter_mut().zip(result).for_each(|(out, result)| *out += weight * result);
+                }
+            }
+        });
+    }
+
     /// A task is one strip of one expert.
-    fn experts_up(&self, x: &Input<'_>, first: usize, Gated(weights): &Gated, routes: &mut Routes) {
-        let (groups, sorted, per_row) = (&routes.groups, &*routes.sorted, routes.shape.per_row);
-        let out = routes.inner.0.disjoint();
-        let tasks = groups.len() * weights.strips;
-        let strip_of =
-            |task: usize| weights.strip(groups[task / weights.strips].0, task % weights.strips);
+    fn gate(&self, x: &Input<'_>, job: &[Busy<'_>], routes: &mut Routes) {
+        let (first, sorted, per_row) = (routes.round.start, &*routes.sorted, routes.shape.per_row);
+        let Matrix { strips, size: (inner, _), .. } = job[0].weights.gated.0;
+        let (out, tasks) = (routes.inner.0.disjoint(), job.len() * strips);
+        let strip_of = |task: usize| {
+            let busy = &job[task / strips];
+            busy.weights.gated.0.strip(busy.index, task % strips)
+        };
         self.pool.run(tasks, |task, _| {
-            let group = groups[task / weights.strips].1.clone();
-            let columns = columns(task % weights.strips, GATED_STRIP, weights.size.0);
-            let source = |item: usize| first + sorted[item] as usize / per_row;
-            self.sweep(x, group, source, [task, (task + 1) % tasks].map(strip_of), |item, sums| {
-                // SAFETY: groups don't overlap, and each has one task for each strip.
-                let words = unsafe { out.part(item, self.kernels.words(columns.clone())) };
+            let Busy { routes: list, at, .. } = &job[task / strips];
+            let columns = columns(task % strips, GATED_STRIP, inner);
+            let source = |item: usize| first + sorted[list.start + item] as usize / per_row;
+            let pair = [task, (task + 1) % tasks].map(strip_of);
+            self.sweep(x, 0..list.len(), source, pair, |item, sums| {
+                // SAFETY: experts' rows don't overlap, and each has one task for each strip.
+                let words = unsafe { out.part(at + item, self.kernels.words(columns.clone())) };
                 self.kernels.gate(sums);
                 self.kernels.narrow(&sums[..columns.len()], words);
             });
         });
     }
 
+    /// A task is one strip of one expert.
+    fn keep_down(&self, job: &[Busy<'_>], routes: &mut Routes) {
+        let downs = job.iter().map(|busy| &busy.weights.down);
+        let (Some(down), Some(last)) = (most_demanding(downs), job.last()) else { return };
+        let x = &self.input(&routes.inner, job[0].at..last.at + last.routes.len(), down);
+        let (sorted, strips, width) = (&*routes.sorted, down.strips, down.size.0);
+        let (out, tasks) = (Disjoint::new(&mut routes.results, width), job.len() * strips);
+        let strip_of = |task: usize| {
+            let busy = &job[task / strips];
+            busy.weights.down.strip(busy.index, task % strips)
+        };
+        self.pool.run(tasks, |task, _| {
+            let Busy { routes: list, at, .. } = &job[task / strips];
+            let columns = columns(task % strips, STRIP, width);
+            let keep = |item: usize, sums: &mut [f32; STRIP]| {
+                // SAFETY: a route has one expert, which has one task for each strip.
+                let out = unsafe { out.part(sorted[list.start + item] as usize, columns.clone()) };
+                out.copy_from_slice(&sums[..columns.len()]);
+            };
+            let pair = [task, (task + 1) % tasks].map(strip_of);
+            self.sweep(x, 0..list.len(), |item| at + item, pair, keep);
+        });
+    }
+
     /// A task is one strip of every expert, for a band of rows. So one thread makes all the
     /// additions to a number, in a fixed order.
-    fn experts_down(
+    fn add_down(
         &self,
-        rows: Range<usize>,
         weights: &Matrix,
+        groups: &[Busy<'_>],
         routes: &Routes,
         scale: f32,
         Hidden(sum): &mut Hidden,
     ) {
-        let (groups, sorted, per_row) = (&routes.groups, &*routes.sorted, routes.shape.per_row);
+        let (rows, sorted, per_row) = (&routes.round, &*routes.sorted, routes.shape.per_row);
         let route_weights = &routes.weights[rows.start * per_row..];
         let (x, out) =
             (&self.input(&routes.inner, 0..rows.len() * per_row, weights), sum.disjoint());
@@ -160,16 +203,16 @@ impl Machine {
         self.pool.run(bands * weights.strips, |task, _| {
             let (band, strip) = (task / weights.strips, task % weights.strips);
             let columns = columns(strip, STRIP, weights.size.0);
-            for (number, (expert, group)) in groups.iter().enumerate() {
+            for (number, Busy { index, routes: group, .. }) in groups.iter().enumerate() {
                 let [start, end] = [band, band + 1].map(|band| {
                     let route = rows.len() * band / bands * per_row;
                     group.start + sorted[group.clone()].partition_point(|&r| (r as usize) < route)
                 });
                 let next = match groups.get(number + 1) {
-                    Some(&(next, _)) => weights.strip(next, strip),
-                    None => weights.strip(groups[0].0, (strip + 1) % weights.strips),
+                    Some(next) => weights.strip(next.index, strip),
+                    None => weights.strip(groups[0].index, (strip + 1) % weights.strips),
                 };
-                let strips = [weights.strip(*expert, strip), next];
+                let strips = [weights.strip(*index, strip), next];
                 let add = |item: usize, sums: &mut [f32; STRIP]| {
                     let route = sorted[item] as usize;
                     let weight = scale * route_weights[route];

@@ -5,10 +5,12 @@ mod experts;
 mod linear;
 mod norm;
 mod rope;
+mod routes;
 mod rows;
 
 pub use self::attention::Attending;
-pub use self::experts::Routes;
+pub use self::experts::ROUND;
+pub use self::routes::{Grouping, Routes};
 use crate::kernels::Kernels;
 use crate::pool::Pool;
 

@@ -6,7 +6,8 @@ mod quantised;
 use std::num::NonZeroUsize;
 
 use laneway_cpu::{Cpu, Isa};
-use laneway_device::conformance;
+use laneway_device::groups::{ExpertMatmul, Slack};
+use laneway_device::{Device, conformance};
 
 fn cpu(isa: Isa, threads: usize) -> Cpu {
     Cpu::with_isa(isa, NonZeroUsize::new(threads)).unwrap()
@@ -27,5 +28,23 @@ fn the_number_of_threads_changes_no_bit() {
             let [one, five] = [1, 5].map(|n| conformance::same_answer(&cpu(isa, n), &shape));
             assert!(one == five, "{isa} on {shape:?}");
         }
+    }
+}
+
+#[test]
+fn the_way_that_experts_are_grouped_changes_no_bit() {
+    let (isa, shape) = (Isa::available()[0], conformance::shapes()[4]);
+    let wanted = conformance::same_answer(&cpu(isa, 2), &shape);
+    // Each way, and whether it batches, runs experts singly, and falls back.
+    for (matmul, slack, paths) in [
+        (ExpertMatmul::Sorted, Slack::default(), [true, false, false]),
+        (ExpertMatmul::OneByOne, Slack::default(), [false, true, false]),
+        (ExpertMatmul::Sorted, Slack(0), [true, true, true]),
+    ] {
+        let mut cpu = cpu(isa, 2);
+        cpu.group_experts(matmul, slack).unwrap();
+        assert!(conformance::same_answer(&cpu, &shape) == wanted, "{matmul} with {slack:?}");
+        let counts = cpu.counts();
+        assert_eq!([counts.batches, counts.singles, counts.no_room].map(|n| n > 0), paths);
     }
 }

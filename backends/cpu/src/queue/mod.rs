@@ -1,18 +1,22 @@
 //! A lane's queue: it checks each operation's arguments, and runs it at once.
 
+mod slots;
+
 use std::ops::Range;
 use std::sync::Arc;
 
+use laneway_device::slots::SlotQueue;
 use laneway_device::{
     Activation, Batch, Bytes, DeviceError, Queue, Result, Shape, Span, Target, Tokens, Workspace,
     check,
 };
 
+use self::slots::Link;
 use crate::Cpu;
 use crate::cache::{Cache, PAGE_SIZE};
 use crate::grid::{Grid, Hidden, Operand};
-use crate::memory::{Heap, Memory, reserved};
-use crate::ops::{Attending, Machine, Routes};
+use crate::memory::{Memory, reserved};
+use crate::ops::{Attending, Machine, ROUND, Routes};
 use crate::weights::{Experts, Gated, Matrix};
 
 /// A slot of the upload ring. The CPU needs no staging, so only its size is kept, and enforced.
@@ -26,6 +30,8 @@ pub struct CpuQueue {
     ids: Memory<u32>,
     attending: Attending,
     routes: Option<Routes>,
+    /// What it has for an expert cache, if it was opened for one.
+    link: Option<Link>,
     /// The normed rows that the logits come from.
     last_rows: Operand,
     logits: Memory<f32>,
@@ -40,22 +46,23 @@ pub struct CpuQueue {
 }
 
 impl CpuQueue {
-    pub(crate) fn new(
-        heap: &Heap,
-        machine: Arc<Machine>,
-        shape: &Shape,
-        workspace: &Workspace,
-    ) -> Result<Self> {
+    pub(crate) fn new(cpu: &Cpu, shape: &Shape, workspace: &Workspace) -> Result<Self> {
+        let rows = workspace.rows.get();
+        let routes = |experts| Routes::new(&cpu.heap, (shape, experts), &cpu.grouping, rows, ROUND);
+        let routes = shape.experts.map(routes).transpose()?;
+        Ok(Self { routes, ..Self::without_routes(cpu, shape, workspace)? })
+    }
+
+    fn without_routes(cpu: &Cpu, shape: &Shape, workspace: &Workspace) -> Result<Self> {
+        let (heap, machine) = (&cpu.heap, cpu.machine.clone());
         let (rows, spans) = (workspace.rows.get(), workspace.spans);
         Ok(Self {
             shape: *shape,
             workspace: *workspace,
             ids: heap.sparse("token ids", &[rows])?,
             attending: Attending::new(heap, shape.heads, workspace, machine.pool.threads())?,
-            routes: shape
-                .experts
-                .map(|experts| Routes::new(heap, shape, experts, rows))
-                .transpose()?,
+            routes: None,
+            link: None,
             last_rows: Operand::new(heap, "logits", spans, shape.width)?,
             logits: heap.sparse("logits", &[spans, shape.vocabulary])?,
             rows: 0,
@@ -91,7 +98,7 @@ impl CpuQueue {
 }
 
 fn no_experts() -> DeviceError {
-    DeviceError::BadArguments("the queue's model has no experts".into())
+    DeviceError::BadArguments("the queue's model has no experts, or it has borrowed no room".into())
 }
 
 impl Queue<Cpu> for CpuQueue {
@@ -302,7 +309,13 @@ impl Queue<Cpu> for CpuQueue {
         self.fits("the router's input", &x.0, router.size.1)?;
         let routes = self.routes.as_mut().ok_or_else(no_experts)?;
         check::matrix("the router", router.size, (routes.shape.count, self.shape.width))?;
+        check::that(self.rows <= routes.rows, || {
+            format!("the step has {} rows; the queue borrowed for {}", self.rows, routes.rows)
+        })?;
         self.machine.route(x, self.rows, router, routes);
+        if let Some(link) = &mut self.link {
+            link.expect(routes, self.rows);
+        }
         self.routed = true;
         Ok(())
     }
@@ -322,7 +335,15 @@ impl Queue<Cpu> for CpuQueue {
         check::matrix("an expert's gate matrix", experts.gated.0.size, (inner, width))?;
         check::that(self.routed, || "this step's rows have not been routed".into())?;
         self.machine.experts((x, self.rows), experts, routes, scale, sum);
+        if let Some(link) = &mut self.link {
+            link.expect(routes, self.rows);
+        }
         Ok(())
+    }
+
+    fn slots(&mut self) -> Result<&mut dyn SlotQueue<Cpu>> {
+        self.link()?;
+        Ok(self)
     }
 
     fn logits(

@@ -1,0 +1,68 @@
+//! Equal slots of memory, each leased to one holder at a time: an expert, or a read's buffers.
+
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
+
+use laneway_device::{Bytes, DeviceError, Result, check};
+
+use crate::kernels::Line;
+use crate::memory::{Heap, Memory};
+use crate::pool::lock;
+
+/// What a slot's size, and the start of all that is carved from it, are multiples of.
+pub const ALIGNMENT: usize = size_of::<Line>();
+
+pub struct Arena {
+    memory: Memory<u8>,
+    slot_size: usize,
+    leased: Mutex<Vec<bool>>,
+}
+
+/// Some neighbouring slots. They are free again once all that was carved from them is dropped.
+pub struct Lease {
+    arena: Arc<Arena>,
+    slots: Range<usize>,
+    /// The arena's bytes that are still to be carved.
+    left: Mutex<Range<usize>>,
+}
+
+impl Arena {
+    pub fn new(heap: &Heap, slots: usize, slot_size: usize) -> Result<Arc<Self>> {
+        check::that(slot_size > 0 && slot_size.is_multiple_of(ALIGNMENT), || {
+            format!("a slot of {slot_size} bytes is not whole lines of {ALIGNMENT}")
+        })?;
+        let memory = heap.dense("the expert cache", &[slots, slot_size])?.huge();
+        Ok(Arc::new(Self { memory, slot_size, leased: Mutex::new(vec![false; slots]) }))
+    }
+
+    /// A heap that carves from `slots`, if nothing else holds them.
+    pub fn lease(self: &Arc<Self>, slots: Range<usize>) -> Result<Heap> {
+        let mut leased = lock(&self.leased);
+        let free = leased.get_mut(slots.clone()).filter(|leased| !leased.contains(&true));
+        let refusal = || DeviceError::BadArguments(format!("the slots {slots:?} are not free"));
+        free.ok_or_else(refusal)?.fill(true);
+        let left = Mutex::new(slots.start * self.slot_size..slots.end * self.slot_size);
+        Ok(Heap { guards: None, lease: Some(Arc::new(Lease { arena: self.clone(), slots, left })) })
+    }
+}
+
+impl Lease {
+    /// The start of `size` zeros, which are the caller's alone while the lease lives.
+    pub fn carve(&self, purpose: &'static str, size: usize) -> Result<*mut u8> {
+        let mut left = lock(&self.left);
+        check::that(size <= left.len(), || {
+            format!("{} for {purpose} don't fit the slots {:?}", Bytes::of(size), self.slots)
+        })?;
+        let start = self.arena.memory.start().wrapping_add(left.start);
+        left.start += size.next_multiple_of(ALIGNMENT);
+        // SAFETY: the bytes lie in slots that only this lease has, and it gives each out once.
+        unsafe { start.write_bytes(0, size) };
+        Ok(start)
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        lock(&self.arena.leased)[self.slots.clone()].fill(false);
+    }
+}

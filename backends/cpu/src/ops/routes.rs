@@ -1,0 +1,148 @@
+//! Routing: each row's experts, each expert's rows, and the scratch memory for following them.
+
+use std::ops::Range;
+
+use laneway_device::groups::{ExpertMatmul, Slack};
+use laneway_device::slots::RowRoom;
+use laneway_device::{Bytes, ExpertShape, Result, Rows, Shape, Tally};
+
+use super::Machine;
+use crate::arena::ALIGNMENT;
+use crate::grid::Operand;
+use crate::memory::{Disjoint, Heap, Memory};
+use crate::weights::Matrix;
+
+/// How a device issues its experts' matmuls, and its counts of them.
+#[derive(Clone, Default)]
+pub struct Grouping {
+    pub matmul: ExpertMatmul,
+    pub slack: Slack,
+    pub tally: Tally,
+}
+
+impl Grouping {
+    /// The rows that so many `routes` may take with their padding.
+    fn room(&self, routes: usize) -> usize {
+        match self.matmul {
+            ExpertMatmul::Sorted => self.slack.room(Rows::of(routes)).get().max(routes),
+            ExpertMatmul::Auto | ExpertMatmul::OneByOne => routes,
+        }
+    }
+}
+
+/// A queue's routes. A route is `row * per_row + choice`, with rows counted from the round's first.
+pub struct Routes {
+    pub shape: ExpertShape,
+    /// The most rows that it routes.
+    pub rows: usize,
+    pub(super) grouping: Grouping,
+    scores: Memory<f32>,
+    /// Each row's experts and their weights.
+    pub(super) chosen: Memory<u32>,
+    pub(super) weights: Memory<f32>,
+    /// The rows that are going through the experts.
+    pub(super) round: Range<usize>,
+    /// Their routes, by expert and then by row.
+    pub(super) sorted: Memory<u32>,
+    /// Each expert's part of `sorted`.
+    pub(super) lists: Vec<Range<usize>>,
+    /// The gated row of each route.
+    pub(super) inner: Operand,
+    /// What each route comes to, where experts don't run in the order of their indices.
+    pub(super) results: Memory<f32>,
+}
+
+impl Routes {
+    /// For steps of `rows`, of which `round` go through the experts at once.
+    pub fn new(
+        heap: &Heap,
+        (model, shape): (&Shape, ExpertShape),
+        grouping: &Grouping,
+        rows: usize,
+        round: usize,
+    ) -> Result<Self> {
+        let (purpose, routes) = ("routes to experts", rows.min(round) * shape.per_row);
+        Ok(Self {
+            shape,
+            rows,
+            grouping: grouping.clone(),
+            scores: heap.sparse(purpose, &[rows, shape.count])?,
+            chosen: heap.sparse(purpose, &[rows, shape.per_row])?,
+            weights: heap.sparse(purpose, &[rows, shape.per_row])?,
+            round: 0..0,
+            sorted: heap.sparse(purpose, &[routes])?,
+            lists: vec![0..0; shape.count],
+            inner: Operand::new(heap, purpose, grouping.room(routes), model.inner)?,
+            results: heap.sparse(purpose, &[routes, model.width])?,
+        })
+    }
+
+    /// What [`new`](Self::new) carves from a lease, with all the rows in one round.
+    pub fn room(model: &Shape, shape: ExpertShape, grouping: &Grouping) -> RowRoom {
+        let words = shape.count + shape.per_row * (3 + model.width);
+        let inner = grouping.room(shape.per_row) * Operand::row_size(model.inner);
+        RowRoom { per_row: Bytes::of(4 * words + inner), fixed: Bytes::of(6 * ALIGNMENT) }
+    }
+
+    /// Starts a `round`: sorts its routes by expert, by counting.
+    pub fn list(&mut self, round: Range<usize>) {
+        let per_row = self.shape.per_row;
+        let chosen = &self.chosen[round.start * per_row..round.end * per_row];
+        self.round = round;
+        self.lists.fill(0..0);
+        chosen.iter().for_each(|&expert| self.lists[expert as usize].end += 1);
+        let mut start = 0;
+        for list in &mut self.lists {
+            start += std::mem::replace(list, start..start).end;
+        }
+        for (route, &expert) in (0..).zip(chosen) {
+            let list = &mut self.lists[expert as usize];
+            self.sorted[list.end] = route;
+            list.end += 1;
+        }
+    }
+
+    /// How many of the round's rows go to each expert.
+    pub fn counts(&self) -> impl Iterator<Item = usize> {
+        self.lists.iter().map(Range::len)
+    }
+}
+
+/// Picks the highest `scores`, the lower index on a tie, and takes the softmax over them.
+fn choose(scores: &[f32], chosen: &mut [u32], weights: &mut [f32]) {
+    let mut kept = 0;
+    for (expert, &score) in (0..).zip(scores) {
+        let mut place = kept;
+        while place > 0 && score > weights[place - 1] {
+            if place < chosen.len() {
+                (chosen[place], weights[place]) = (chosen[place - 1], weights[place - 1]);
+            }
+            place -= 1;
+        }
+        if place < chosen.len() {
+            (chosen[place], weights[place]) = (expert, score);
+        }
+        kept = chosen.len().min(kept + 1);
+    }
+    let highest = weights[0];
+    weights.iter_mut().for_each(|weight| *weight = (*weight - highest).exp());
+    let total: f32 = weights.iter().sum();
+    weights.iter_mut().for_each(|weight| *weight /= total);
+}
+
+impl Machine {
+    /// Routes the first `rows` of `x`.
+    pub fn route(&self, x: &Operand, rows: usize, router: &Matrix, routes: &mut Routes) {
+        let ExpertShape { count, per_row } = routes.shape;
+        self.scores(x, rows, router, 1.0, &mut routes.scores);
+        let chosen = Disjoint::new(&mut routes.chosen, per_row);
+        let weights = Disjoint::new(&mut routes.weights, per_row);
+        self.by_rows(rows, |rows, _| {
+            for row in rows {
+                // SAFETY: each task has its own rows.
+                let (chosen, weights) = unsafe { (chosen.row(row), weights.row(row)) };
+                choose(&routes.scores[row * count..][..count], chosen, weights);
+            }
+        });
+    }
+}

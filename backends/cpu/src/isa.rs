@@ -1,6 +1,7 @@
 //! The instruction sets that there are kernels for, and which of them this processor has.
 
 use std::fmt;
+use std::str::FromStr;
 
 /// A set of kernels. Each gives the same answer as itself; two may differ in their rounding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -33,6 +34,33 @@ fn is_intel() -> bool {
     return std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() == *b"Genu";
     #[cfg(not(target_arch = "x86_64"))]
     false
+}
+
+/// A name that is not an [`Isa`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct UnknownIsa;
+
+impl fmt::Display for UnknownIsa {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an instruction set is avx512-bf16, avx512, avx2 or portable")
+    }
+}
+
+impl std::error::Error for UnknownIsa {}
+
+impl FromStr for Isa {
+    type Err = UnknownIsa;
+
+    fn from_str(name: &str) -> Result<Self, UnknownIsa> {
+        match name {
+            "avx512-bf16" => Ok(Self::Avx512Bf16),
+            "avx512" => Ok(Self::Avx512),
+            "avx2" => Ok(Self::Avx2),
+            "portable" => Ok(Self::Portable),
+            _ => Err(UnknownIsa),
+        }
+    }
 }
 
 impl fmt::Display for Isa {

@@ -30,4 +30,4 @@ mod slab;
 mod weights;
 
 pub use device::Cpu;
-pub use isa::Isa;
+pub use isa::{Isa, UnknownIsa};

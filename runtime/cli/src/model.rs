@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::builder::ArgPredicate;
-use laneway::{DeviceChoice, Driver, ExpertMatmul, Limits, Loader, Tokens};
+use laneway::{DeviceChoice, Driver, ExpertMatmul, Isa, LayerSplit, Limits, Loader, Tokens};
 use smol::future::FutureExt;
 
 use crate::{bars, pictures};
@@ -27,6 +27,17 @@ pub struct ModelArgs {
     /// there, and otherwise the CPU
     #[arg(long, default_value = "auto")]
     device: DeviceChoice,
+    /// Spread the layers over several devices, as in cuda:0=25,cpu. Those with no number share the
+    /// remaining layers equally
+    #[arg(long, value_name = "DEVICE[=LAYERS],...", conflicts_with = "device")]
+    layer_split: Option<LayerSplit>,
+    /// Divide the streams into this many groups, which pass through the split's devices one behind
+    /// another [default: 1]
+    #[arg(long, value_name = "N")]
+    batch_groups: Option<NonZeroU32>,
+    /// The CPU's kernels: avx512-bf16, avx512, avx2 or portable [default: the fastest here]
+    #[arg(long, value_name = "SET")]
+    isa: Option<Isa>,
     /// How many threads compute on the CPU [default: one per core]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
@@ -56,6 +67,8 @@ impl ModelArgs {
         }
         loader
             .device(self.device)
+            .layer_split(self.layer_split.clone())
+            .isa(self.isa)
             .threads(self.threads)
             .exact(self.exact)
             .expert_matmul(self.expert_matmul)
@@ -73,6 +86,7 @@ impl ModelArgs {
     pub fn given_limits(&self) -> Limits {
         let mut limits = Limits::default();
         limits.slots = self.slots.map(NonZeroU32::get);
+        limits.batch_groups = self.batch_groups.map(NonZeroU32::get);
         limits.pool = self.kv_tokens.map(|tokens| Tokens(tokens.get()));
         limits
     }

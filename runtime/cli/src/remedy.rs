@@ -6,7 +6,15 @@ use laneway::{DeviceError, LoadError, ModelError};
 pub fn of(error: &anyhow::Error) -> &'static str {
     let Some(LoadError::Model(error)) = error.downcast_ref() else { return "" };
     match error {
-        ModelError::TooLarge { on_cpu: Some(_), .. } => ": try --device cpu",
+        ModelError::Stage { cause, .. } if matches!(**cause, ModelError::TooLarge { .. }) => {
+            ": give that device fewer layers in --layer-split"
+        }
+        ModelError::BadLimit { limit: "batch_groups", .. } => {
+            ": --batch-groups takes one group for each device of --layer-split, at most"
+        }
+        ModelError::TooLarge { on_cpu: Some(_), .. } => {
+            ": try --device cpu, or --layer-split to put only some layers there"
+        }
         ModelError::TooLarge { .. } => {
             ": give --model a smaller model, or for the CPU a GGUF file with fewer bits"
         }
@@ -28,10 +36,13 @@ mod tests {
 
     #[test]
     fn each_lack_of_memory_on_a_card_has_its_flag() {
-        let (weights, room, device) = (Bytes(2), Bytes(1), "a card".into());
+        let (weights, room) = (Bytes(2), Bytes(1));
+        let large =
+            || ModelError::TooLarge { weights, room, device: "a".into(), on_cpu: Some(room) };
         let full = |purpose| DeviceError::OutOfMemory { purpose, size: weights }.into();
         for (error, flag) in [
-            (ModelError::TooLarge { weights, room, device, on_cpu: Some(room) }, "--device cpu"),
+            (large(), "--device cpu"),
+            (ModelError::Stage { stage: 0, layers: 0..2, cause: large().into() }, "fewer layers"),
             (full("the KV cache"), "--kv-tokens"),
             (full("operands"), "--slots"),
         ] {

@@ -54,14 +54,18 @@ mod progress;
 #[cfg(feature = "tower")]
 mod service;
 
-pub use device::{DeviceChoice, DeviceKind, FoundDevice, UnknownDevice, devices};
+pub use device::{
+    BadLayerSplit, DeviceChoice, DeviceKind, FoundDevice, LayerSplit, UnknownDevice, devices,
+};
 pub use error::LoadError;
+#[cfg(feature = "cpu")]
+pub use laneway_cpu::{Isa, UnknownIsa};
 pub use laneway_device::DeviceError;
 #[cfg(feature = "conformance")]
 pub use laneway_device::conformance::{Check as DeviceCheck, Outcome as CheckOutcome};
 pub use laneway_device::groups::{ExpertMatmul, UnknownExpertMatmul};
 pub use laneway_engine::*;
-pub use laneway_models::{Config, Limits, ModelBackend, ModelError};
+pub use laneway_models::{Config, Limits, ModelBackend, ModelError, StageCounts};
 pub use laneway_policies as policies;
 #[cfg(feature = "server")]
 pub use laneway_server as server;

@@ -11,7 +11,7 @@ use laneway_text::Tokenizer;
 use crate::device::Placement;
 use crate::locate::{Files, find};
 use crate::progress::Watcher;
-use crate::{DeviceChoice, ExpertMatmul, LoadError, LoadProgress, Model, Weights};
+use crate::{DeviceChoice, ExpertMatmul, LayerSplit, LoadError, LoadProgress, Model, Weights};
 
 /// Loads a model from a folder, from a GGUF file or from the Hugging Face hub.
 ///
@@ -40,6 +40,20 @@ impl Loader {
     /// Chooses the device. The default is [`DeviceChoice::Auto`].
     pub fn device(mut self, device: DeviceChoice) -> Self {
         self.placement.choice = device;
+        self
+    }
+
+    /// Spreads the layers over several devices, in place of the one [`device`](Self::device). The
+    /// other settings apply to each.
+    pub fn layer_split(mut self, split: impl Into<Option<LayerSplit>>) -> Self {
+        self.placement.split = split.into();
+        self
+    }
+
+    /// Chooses the CPU's kernels, in place of the fastest that the processor has.
+    #[cfg(feature = "cpu")]
+    pub fn isa(mut self, isa: impl Into<Option<crate::Isa>>) -> Self {
+        self.placement.isa = isa.into();
         self
     }
 

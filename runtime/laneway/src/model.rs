@@ -49,13 +49,9 @@ impl Model {
 
 /// A model's weights, on whichever devices were chosen. Clones share them.
 #[derive(Clone)]
-pub struct Weights(SplitModel);
+pub struct Weights(pub(crate) SplitModel);
 
 impl Weights {
-    pub(crate) fn new(model: impl Into<SplitModel>) -> Self {
-        Self(model.into())
-    }
-
     /// Allocates a KV cache within `limits`, and returns a back end for [`Engine::builder`].
     pub fn backend(&self, limits: Limits) -> Result<ModelBackend, LoadError> {
         Ok(self.0.backend(limits)?)

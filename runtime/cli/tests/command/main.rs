@@ -13,6 +13,7 @@ mod plan;
 mod real;
 mod run;
 mod simulate;
+mod split;
 #[cfg(all(feature = "sycl", feature = "hub"))]
 mod sycl;
 mod tiny;

@@ -73,7 +73,7 @@ impl Laneway {
     pub fn new(words: &str, model: impl AsRef<Path>) -> Self {
         let mut command = Command::new(env!("CARGO_BIN_EXE_laneway"));
         command.args(words.split_whitespace()).arg("--model").arg(model.as_ref());
-        if !words.contains("--device") {
+        if !words.contains("--device") && !words.contains("--layer-split") {
             command.args(["--device", "cpu", "--threads", "1"]);
         }
         command.env_remove("CLICOLOR_FORCE");

@@ -3,8 +3,10 @@
 mod choice;
 mod open;
 mod placement;
+mod split;
 mod survey;
 
 pub use choice::{DeviceChoice, UnknownDevice};
 pub(crate) use placement::Placement;
+pub use split::{BadLayerSplit, LayerSplit};
 pub use survey::{DeviceKind, FoundDevice, devices};

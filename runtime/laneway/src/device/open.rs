@@ -30,7 +30,10 @@ pub(super) fn on<T: Task>(placement: &Placement, task: T) -> Result<T::Output, D
             on(&Placement { choice: DeviceChoice::Cuda(0), ..placement.clone() }, task)
         }
         #[cfg(feature = "cpu")]
-        DeviceChoice::Cpu => task.run(|| laneway_cpu::Cpu::new(placement.threads)),
+        DeviceChoice::Cpu => task.run(|| match placement.isa {
+            Some(isa) => laneway_cpu::Cpu::with_isa(isa, placement.threads),
+            None => laneway_cpu::Cpu::new(placement.threads),
+        }),
         #[cfg(not(feature = "cpu"))]
         DeviceChoice::Cpu => Err(not_built("the CPU", "cpu")),
         #[cfg(feature = "cuda")]

@@ -1,14 +1,14 @@
-//! Puts a model on the chosen device, or for `auto` on the first that can run it.
+//! Puts a model on the chosen devices, or for `auto` on the first that can run it.
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use laneway_device::groups::ExpertMatmul;
 use laneway_device::{Device, DeviceError};
-use laneway_models::{Checkpoint, Model, ModelError};
+use laneway_models::{Checkpoint, ModelError, Split};
 
-use super::DeviceChoice;
 use super::open::{Task, on};
+use super::{DeviceChoice, LayerSplit};
 use crate::progress::Watcher;
 use crate::{LoadProgress, Weights};
 
@@ -16,25 +16,24 @@ use crate::{LoadProgress, Weights};
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Placement {
     pub choice: DeviceChoice,
+    pub split: Option<LayerSplit>,
+    #[cfg(feature = "cpu")]
+    pub isa: Option<laneway_cpu::Isa>,
     pub threads: Option<NonZeroUsize>,
     pub exact: bool,
     pub kernel_cache: Option<PathBuf>,
     pub expert_matmul: ExpertMatmul,
 }
 
-/// A device that is open, and waits for a checkpoint.
+/// Devices that are open, and wait for a checkpoint.
 pub(crate) type Opened = Box<dyn FnOnce(&Checkpoint, &Watcher) -> Result<Weights, ModelError>>;
 
 impl Placement {
     pub fn open(self) -> Result<Opened, DeviceError> {
-        let is_sycl = matches!(self.choice, DeviceChoice::Sycl(_));
-        if self.expert_matmul != ExpertMatmul::Auto && !is_sycl {
-            let (way, device) = (self.expert_matmul, self.choice);
-            let cause = format!("only SYCL can be told to run experts {way}, and not {device}");
-            return Err(DeviceError::Unsupported(cause));
+        if let Some(LayerSplit(stages)) = &self.split {
+            return self.open_all(stages);
         }
-        let first = on(&self, Load { exact: self.exact });
-        match (self.choice, first) {
+        match (self.choice, self.open_all(&[(self.choice, None)])) {
             (DeviceChoice::Auto, Ok(card)) => {
                 Ok(Box::new(move |checkpoint, watcher| match card(checkpoint, watcher) {
                     Err(ModelError::Device(cause)) => self.fall_back(cause)?(checkpoint, watcher),
@@ -44,6 +43,25 @@ impl Placement {
             (DeviceChoice::Auto, Err(cause)) => self.fall_back(cause),
             (_, named) => named,
         }
+    }
+
+    fn open_all(&self, stages: &[(DeviceChoice, Option<u32>)]) -> Result<Opened, DeviceError> {
+        let split = stages.iter().try_fold(Split::default(), |split, &(choice, layers)| {
+            let is_sycl = matches!(choice, DeviceChoice::Sycl(_));
+            if self.expert_matmul != ExpertMatmul::Auto && !is_sycl {
+                let way = self.expert_matmul;
+                let cause = format!("only SYCL can be told to run experts {way}, and not {choice}");
+                return Err(DeviceError::Unsupported(cause));
+            }
+            on(&Self { choice, ..self.clone() }, Append { placement: self, split, layers })
+        })?;
+        Ok(Box::new(|checkpoint, watcher| {
+            let report = |progress: laneway_models::Progress| {
+                let (done, total) = (progress.done, progress.total);
+                watcher(LoadProgress { download: None, done, total });
+            };
+            split.load(checkpoint, report).map(Weights)
+        }))
     }
 
     /// A card that is there and fails is reported: the CPU would hide that behind slow answers.
@@ -60,28 +78,25 @@ impl Placement {
     }
 }
 
-struct Load {
-    exact: bool,
+/// Makes the device the next stage of a split.
+struct Append<'a> {
+    placement: &'a Placement,
+    split: Split,
+    layers: Option<u32>,
 }
 
-impl Task for Load {
-    type Output = Opened;
+impl Task for Append<'_> {
+    type Output = Split;
 
     fn run<D: Device>(
         self,
         open: impl Fn() -> Result<D, DeviceError>,
-    ) -> Result<Opened, DeviceError> {
+    ) -> Result<Split, DeviceError> {
         let device = open()?;
         let info = device.info();
-        if self.exact && !info.same_answer {
+        if self.placement.exact && !info.same_answer {
             return Err(DeviceError::Unsupported(format!("{} has no exact mode", info.name)));
         }
-        Ok(Box::new(|checkpoint, watcher| {
-            let report = |progress: laneway_models::Progress| {
-                let (done, total) = (progress.done, progress.total);
-                watcher(LoadProgress { download: None, done, total });
-            };
-            Model::load(device, checkpoint, report).map(Weights::new)
-        }))
+        Ok(self.split.stage(device, self.layers))
     }
 }

@@ -8,8 +8,11 @@ use cudarc::driver::sys::{
     self, CUevent_flags, CUfunction_attribute, CUlaunchAttributeID, CUresult, CUstream_flags,
 };
 use laneway_device::{Bytes, DeviceError, Result};
-use laneway_gpu::driver::{Card, Dialect, Driver, Function, Handle, Place, Resource, StreamKind};
+use laneway_gpu::driver::{
+    Blas, Card, Dialect, Driver, Function, Handle, Place, Resource, StreamKind,
+};
 
+use crate::blas::Cublas;
 use crate::compiler::Compiler;
 use crate::context::{self, Context};
 use crate::partition::Partition;
@@ -154,6 +157,10 @@ unsafe impl Driver for CudaDriver {
         let raise = || unsafe { sys::cuFuncSetAttribute(function, limit, shared_bytes as i32) };
         self.context.call(WHAT, raise)?;
         Ok(function.cast())
+    }
+
+    fn blas(&self) -> Result<Box<dyn Blas>> {
+        Ok(Box::new(Cublas::open(&self.context)?))
     }
 
     fn stream(&self, kind: StreamKind) -> Result<Handle> {

@@ -7,6 +7,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Counts {
+    /// The matmuls in which a GPU took all of a window's experts, without padding.
+    pub grouped: u64,
+    /// Those among them whose quantised weights were first widened into a ring.
+    pub through_ring: u64,
     /// The batched calls that ran.
     pub batches: u64,
     /// The batched calls that failed. Their experts then ran one by one.

@@ -10,6 +10,7 @@
 //! their number, the lane, the number of threads, or which pages hold the cache.
 
 mod batch;
+mod batching;
 pub mod check;
 #[cfg(feature = "conformance")]
 pub mod conformance;
@@ -25,6 +26,7 @@ pub mod slots;
 mod tensor;
 
 pub use batch::{Batch, Span};
+pub use batching::Batching;
 pub use counts::{Counts, Tally};
 pub use device::{Device, Info};
 pub use dtype::Dtype;

@@ -80,6 +80,12 @@ impl<const SIZE: usize> Grid<SIZE> {
         (self.rows, self.width)
     }
 
+    /// Its rows from the `first` on.
+    pub fn after(&self, first: usize) -> Result<Self> {
+        let (rows, row) = (self.rows.saturating_sub(first), padded(self.width) * SIZE);
+        Ok(Self { buffer: self.buffer.part(first * row, &[rows, row])?, rows, width: self.width })
+    }
+
     /// Its address, if it has at least `rows` rows of exactly `width`.
     pub fn holding(&self, context: &Context, rows: usize, width: usize) -> Result<u64> {
         check::buffer("a buffer", self.size(), (rows, width))?;

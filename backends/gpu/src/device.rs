@@ -4,15 +4,17 @@ use std::marker::PhantomData;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
+use laneway_device::groups::{ExpertMatmul, Slack};
 use laneway_device::slots::SlotDevice;
 use laneway_device::{
-    Bytes, Device, DeviceError, Guards, Info, Lane, Lanes, Pages, Result, Rows, Shape, Tensor,
-    Tokens, Workspace, check,
+    Bytes, Counts, Device, DeviceError, Guards, Info, Lane, Lanes, Pages, Result, Rows, Shape,
+    Tensor, Tokens, Workspace, check,
 };
 use laneway_kernels::{HEAD_SIZES, MOST_EXPERTS, MOST_ROUTES, PAGE};
 
 use crate::buffers::Grid;
 use crate::handles::{Context, Module};
+use crate::queue::ExpertSetup;
 use crate::{
     Cache, Driver, Experts, Gated, GpuQueue, Hidden, Matrix, Operand, Pinned, Slab, Stored, Vector,
 };
@@ -23,6 +25,7 @@ pub struct Gpu<D> {
     pub(crate) context: Arc<Context>,
     pub(crate) link_rate: OnceLock<f64>,
     modules: Vec<Arc<Module>>,
+    pub(crate) setup: ExpertSetup,
     driver: PhantomData<D>,
 }
 
@@ -39,7 +42,7 @@ impl<D: Driver> Gpu<D> {
     /// Opens the GPU that the driver numbers `ordinal`.
     ///
     /// It gives [the same answer](laneway_device#the-same-answer) to the bit, however a request is
-    /// cut or batched.
+    /// cut or batched, unless its experts are [left to a library](Device::group_experts).
     ///
     /// # Errors
     ///
@@ -47,7 +50,8 @@ impl<D: Driver> Gpu<D> {
     /// and a kernel compiler that suit it.
     pub fn new(ordinal: usize) -> Result<Self> {
         let context = Arc::new(Context::new(D::open(ordinal).map_err(Self::unavailable)?));
-        Ok(Self { context, link_rate: OnceLock::new(), modules: Vec::new(), driver: PhantomData })
+        let (link_rate, setup) = (OnceLock::new(), ExpertSetup::default());
+        Ok(Self { context, link_rate, modules: Vec::new(), setup, driver: PhantomData })
     }
 
     /// Keeps compiled kernels in `folder`, which saves later processes some seconds. Without one,
@@ -58,6 +62,13 @@ impl<D: Driver> Gpu<D> {
     #[must_use]
     pub fn kernel_cache(self, folder: impl Into<Option<PathBuf>>) -> Self {
         self.context.set_kernel_cache(folder.into());
+        self
+    }
+
+    /// For tests: gives every batch of experts an argument that the library refuses.
+    #[must_use]
+    pub fn failing_batches(mut self) -> Self {
+        self.setup.batching.fails = true;
         self
     }
 
@@ -91,7 +102,15 @@ impl<D: Driver> Gpu<D> {
             let size = Bytes::of(most.saturating_mul(4));
             return Err(DeviceError::OutOfMemory { purpose: "a queue's largest step", size });
         }
-        GpuQueue::new(&self.context, module.clone(), lane, shape, workspace, with_slots)
+        GpuQueue::new(
+            &self.context,
+            module.clone(),
+            &self.setup,
+            lane,
+            shape,
+            workspace,
+            with_slots,
+        )
     }
 
     fn module(&self, shape: &Shape) -> Option<&Arc<Module>> {
@@ -118,7 +137,7 @@ impl<D: Driver> Device for Gpu<D> {
             name: format!("{} ({})", card.name, card.architecture),
             // On a GPU that can't be divided, the lanes take turns.
             lanes: if card.confined.is_some() { Lanes::Parallel } else { Lanes::Shared },
-            same_answer: true,
+            same_answer: self.setup.batching.matmul == ExpertMatmul::Auto,
             page_size: Tokens::of(PAGE),
             best_rows: Rows(8192),
             free_memory: Some(self.context.driver.free_memory().unwrap_or(Bytes::ZERO)),
@@ -129,6 +148,15 @@ impl<D: Driver> Device for Gpu<D> {
 
     fn guard(&mut self, guards: Guards) {
         self.context.set_guards(guards);
+    }
+
+    fn group_experts(&mut self, matmul: ExpertMatmul, slack: Slack) -> Result<()> {
+        (self.setup.batching.matmul, self.setup.batching.slack) = (matmul, slack);
+        Ok(())
+    }
+
+    fn counts(&self) -> Counts {
+        self.setup.batching.tally.with(|counts| *counts)
     }
 
     fn prepare(&mut self, shape: &Shape) -> Result<()> {
@@ -149,7 +177,8 @@ impl<D: Driver> Device for Gpu<D> {
     }
 
     fn experts(&self, experts: &[[Tensor<'_>; 3]]) -> Result<Experts> {
-        Experts::new(&self.context, experts)
+        let experts = Experts::new(&self.context, experts)?;
+        self.setup.programs.ready(&self.context, experts.layout).map(|()| experts)
     }
 
     fn vector(&self, values: &[f32]) -> Result<Vector> {

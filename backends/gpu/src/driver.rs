@@ -3,8 +3,10 @@
 use std::ffi::{CStr, c_void};
 use std::fmt::Debug;
 
-use laneway_device::{Bytes, Result};
+use laneway_device::{Bytes, DeviceError, Result};
 pub use laneway_kernels::Dialect;
+
+pub use crate::blas::{Blas, Strided};
 
 /// A driver's own name for a stream, an event, a module or a function.
 pub type Handle = *mut c_void;
@@ -136,6 +138,12 @@ pub unsafe trait Driver: Debug + Send + Sync + 'static {
 
     /// Finds a kernel, and readies it for launches with so much shared memory.
     unsafe fn function(&self, module: Handle, name: &CStr, shared_bytes: u32) -> Result<Handle>;
+
+    /// Opens the vendor's library of matmuls. By default there is none.
+    fn blas(&self) -> Result<Box<dyn Blas>> {
+        let interface = self.card().interface;
+        Err(DeviceError::Unsupported(format!("no library of matmuls is used on {interface}")))
+    }
 
     /// Opens a stream: work that the GPU does in order.
     fn stream(&self, kind: StreamKind) -> Result<Handle>;

@@ -2,42 +2,76 @@
 
 use half::bf16;
 use laneway_device::{Dtype, Result, Tensor, check};
-use laneway_kernels::WEIGHT_ROWS;
+use laneway_kernels::{Bands, WEIGHT_ROWS};
 
 use crate::buffers::padded;
+use crate::handles::Buffer;
+use crate::queue::Weights;
 
 /// A gated matrix and then a down matrix, each as the kernels read it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Layout {
     pub inner: usize,
     pub width: usize,
+    /// How each stays quantised, unless it is in bf16.
+    pub gated: Option<Bands>,
+    pub down: Option<Bands>,
 }
 
 impl Layout {
-    /// The layout that all of `experts` share.
-    pub fn of(experts: &[[Tensor<'_>; 3]]) -> Result<Self> {
-        check::experts(experts).map(|(inner, width)| Self { inner, width })
+    pub fn new(inner: usize, width: usize, [gate, up, down]: [Dtype; 3]) -> Self {
+        Self { inner, width, gated: Bands::new(gate, up), down: Bands::new(down, down) }
     }
 
-    /// The byte at which the down matrix starts.
-    pub fn down_at(&self) -> usize {
-        matrix_size(2 * self.inner, self.width)
+    /// The layout that all of `experts` share. A matrix in whose dtype they differ is widened.
+    pub fn of(experts: &[[Tensor<'_>; 3]]) -> Result<Self> {
+        let (inner, width) = check::experts(experts)?;
+        let shared = |matrix: usize| {
+            let dtype = experts[0][matrix].dtype();
+            if experts.iter().all(|it| it[matrix].dtype() == dtype) { dtype } else { Dtype::Bf16 }
+        };
+        Ok(Self::new(inner, width, [0, 1, 2].map(shared)))
     }
 
     /// Its bytes: a multiple of 256.
     pub fn size(&self) -> usize {
-        self.down_at().saturating_add(matrix_size(self.width, self.inner))
+        self.down_at().saturating_add(stored_size(self.down, self.width, self.inner))
     }
 
-    /// Writes an expert of this shape to `slot`. It skips the padding, which must be zero already.
+    /// The gated matrix and the down matrix in the first slot of `buffer`.
+    pub fn matrices<'a>(&self, buffer: &'a Buffer) -> [Weights<'a>; 2] {
+        let Self { inner, width, .. } = *self;
+        [
+            Weights { buffer, at: 0, outputs: 2 * inner, inputs: width },
+            Weights { buffer, at: self.down_at(), outputs: width, inputs: inner },
+        ]
+    }
+
+    /// Writes an expert that it suits to `slot`. It skips the padding, which must be zero already.
     pub fn pack(&self, [gate, up, down]: [Tensor<'_>; 3], slot: &mut [u8]) {
         let (gated, rest) = slot.split_at_mut(self.down_at());
-        pack_rows(alternating(gate, up), gated, self.width);
-        pack_rows(rows_of(down), rest, self.inner);
+        match self.gated {
+            Some(bands) => bands.pack(alternating(gate, up), gated),
+            None => pack_rows(alternating(gate, up), gated, self.width),
+        }
+        match self.down {
+            Some(bands) => bands.pack(rows_of(down), rest),
+            None => pack_rows(rows_of(down), rest, self.inner),
+        }
+    }
+
+    fn down_at(&self) -> usize {
+        stored_size(self.gated, 2 * self.inner, self.width)
     }
 }
 
-fn matrix_size(outputs: usize, inputs: usize) -> usize {
+fn stored_size(bands: Option<Bands>, outputs: usize, inputs: usize) -> usize {
+    let size = bands.map_or(matrix_size(outputs, inputs), |bands| bands.size(outputs, inputs));
+    size.checked_next_multiple_of(Buffer::ALIGNMENT).unwrap_or(usize::MAX)
+}
+
+/// The bytes in a matrix of bf16.
+pub fn matrix_size(outputs: usize, inputs: usize) -> usize {
     let rows = outputs.checked_next_multiple_of(WEIGHT_ROWS).unwrap_or(usize::MAX);
     rows.saturating_mul(padded(inputs)).saturating_mul(size_of::<bf16>())
 }

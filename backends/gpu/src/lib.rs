@@ -9,12 +9,14 @@
 
 #![allow(unsafe_code)]
 
+mod blas;
 mod buffers;
 mod device;
 pub mod driver;
 mod handles;
 mod kernel_cache;
 mod layout;
+mod programs;
 mod queue;
 mod slots;
 mod store;

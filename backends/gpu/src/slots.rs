@@ -15,8 +15,8 @@ use crate::{Driver, Gpu, GpuQueue, Slab, Stored, queue};
 const SLOW_LINK: f64 = 12e9;
 
 impl<D: Driver> SlotDevice<Self> for Gpu<D> {
-    fn slot_size(&self, shape: &Shape, _: [Dtype; 3]) -> Bytes {
-        Bytes::of(Layout { inner: shape.inner, width: shape.width }.size())
+    fn slot_size(&self, shape: &Shape, dtypes: [Dtype; 3]) -> Bytes {
+        Bytes::of(Layout::new(shape.inner, shape.width, dtypes).size())
     }
 
     fn link_rate(&self) -> f64 {
@@ -28,7 +28,8 @@ impl<D: Driver> SlotDevice<Self> for Gpu<D> {
     }
 
     fn store(&self, _: &Shape, source: Arc<dyn ExpertSource>) -> Result<Stored> {
-        Stored::new(&self.context, &*source)
+        let stored = Stored::new(&self.context, &*source)?;
+        self.setup.programs.ready(&self.context, stored.layout).map(|()| stored)
     }
 
     fn slab(&self, slots: u32, slot_size: Bytes) -> Result<Slab> {

@@ -34,6 +34,12 @@ KERNEL(ROW_THREADS) gather_weights(const char* weights, const int* slots, Wide s
     for (int at = threadIdx.x; at < chunks; at += ROW_THREADS) to[at] = from[at];
 }
 
+// Fetches words from pinned memory. A copy could have to wait its turn behind streaming experts.
+KERNEL(ROW_THREADS) copy_words(const volatile int* from, int count, int* to) {
+    await_last_kernel();
+    for (int at = threadIdx.x; at < count; at += ROW_THREADS) to[at] = from[at];
+}
+
 // Copies each route's row of `x` to its expert's rows of `out`, which begin at its `starts`, and
 // notes that place. A warp takes a route.
 KERNEL(ROW_THREADS) gather_rows(const uint4* __restrict__ x, int rows, int depth, const int* counts,

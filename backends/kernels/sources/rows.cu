@@ -171,8 +171,9 @@ KERNEL(ROW_THREADS) rope_and_cache(const Span* table, int spans, Bf16* qkv,
 }
 
 // Adds each row's experts' results to its hidden state, best expert first.
-KERNEL(ROW_THREADS) combine(const Bf16* results, const float* weights, int per_row, float scale,
-                            float* sum, int stride) {
+// A route's results are in the row of its own number, unless there are `places`.
+KERNEL(ROW_THREADS) combine(const Bf16* results, const int* places, const float* weights,
+                            int per_row, float scale, float* sum, int stride) {
     await_last_kernel();
     const Wide first = Wide(blockIdx.x) * per_row;
     sum += Wide(blockIdx.x) * stride;
@@ -180,8 +181,8 @@ KERNEL(ROW_THREADS) combine(const Bf16* results, const float* weights, int per_r
         float4 mixed = {};
 #pragma unroll 8
         for (int choice = 0; choice < per_row; choice++) {
-            const Wide route = first + choice;
-            mixed = add_scaled(weights[route], load_four(results + route * stride + at), mixed);
+            const Wide route = first + choice, place = places ? places[route] : route;
+            mixed = add_scaled(weights[route], load_four(results + place * stride + at), mixed);
         }
         store_four(sum + at, add_scaled(scale, mixed, load_four(sum + at)));
     }

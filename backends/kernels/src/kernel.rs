@@ -48,6 +48,8 @@ pub enum Kernel {
     DealRing,
     /// Copies bf16 matrices to the ring. A block takes a band.
     GatherWeights,
+    /// Fetches words from pinned memory. It is one block.
+    CopyWords,
     /// Puts each expert's rows together.
     GatherRows,
     /// Gates the results of a library's matmul.
@@ -65,7 +67,7 @@ impl Kernel {
     pub const BANDS: [Self; 2] = [Self::Widen, Self::MatmulBands];
 
     /// Every other kernel.
-    pub const ALL: [Self; 23] = [
+    pub const ALL: [Self; 24] = [
         Self::Embed,
         Self::CentrePixels,
         Self::NormRows,
@@ -84,6 +86,7 @@ impl Kernel {
         Self::Combine,
         Self::DealRing,
         Self::GatherWeights,
+        Self::CopyWords,
         Self::GatherRows,
         Self::GatePairs,
         Self::Matmul(Tile::Large),
@@ -112,6 +115,7 @@ impl Kernel {
             Self::Combine => c"combine",
             Self::DealRing => c"deal_ring",
             Self::GatherWeights => c"gather_weights",
+            Self::CopyWords => c"copy_words",
             Self::GatherRows => c"gather_rows",
             Self::GatePairs => c"gate_pairs",
             Self::Widen => c"widen",

@@ -61,6 +61,13 @@ const READ_THREADS: usize = 4 * WARP;
 const READ_STAGES: usize = 2;
 const DECODE_STAGES: usize = 3;
 
+/// The most shares of `height` that `rows` rows make, however they are spread over `matrices`.
+pub fn shares(rows: usize, matrices: usize, height: usize) -> usize {
+    // At worst, each matrix's last share has a single row.
+    let ragged = matrices.min(rows);
+    ragged + (rows - ragged) / height
+}
+
 /// The queries that a block of [`Kernel::AttendRows`] takes: as many as fit its registers.
 pub fn read_queries(head_size: usize) -> usize {
     8192 / head_size

@@ -1,6 +1,6 @@
 //! The tiles of a matmul, and which suits a product.
 
-use crate::{Dialect, STEP, WARP};
+use crate::{Dialect, STEP, WARP, shares};
 
 /// What a matmul does with its results.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,9 +59,7 @@ impl Tile {
     /// The blocks that cover such a product, however the rows are spread.
     pub fn blocks(self, rows: usize, matrices: usize, columns: usize) -> usize {
         let Geometry { height, width, .. } = self.geometry();
-        // At worst, each matrix's last tile has a single row.
-        let ragged = matrices.min(rows);
-        (ragged + (rows - ragged) / height) * columns.div_ceil(width)
+        shares(rows, matrices, height) * columns.div_ceil(width)
     }
 
     pub(crate) fn geometry(self) -> Geometry {

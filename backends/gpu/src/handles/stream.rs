@@ -5,7 +5,7 @@ use std::sync::Arc;
 use laneway_device::Result;
 
 use super::Context;
-use crate::driver::{Handle, Resource, StreamKind};
+use crate::driver::{Blas, Handle, Resource, StreamKind, Strided};
 use crate::require;
 
 /// Work that the GPU does in order.
@@ -61,6 +61,16 @@ impl Stream {
         }
         // SAFETY: by the caller's promise.
         unsafe { self.context.driver.copy(self.handle, from, to, size) }
+    }
+
+    /// Starts `products` through a `library` of its GPU.
+    ///
+    /// # Safety
+    ///
+    /// The matrices must be allocated.
+    pub unsafe fn multiply(&self, library: &dyn Blas, products: Strided) -> Result<()> {
+        // SAFETY: by the caller's promise, and the stream is live.
+        unsafe { library.multiply(self.handle, products) }
     }
 
     /// Starts to write `size` zero bytes.

@@ -78,6 +78,22 @@ impl Launcher {
         arguments: [Argument; N],
     ) -> Result<()> {
         // SAFETY: by the caller's promise.
-        unsafe { self.module.launch(self.stream(), kernel, blocks, arguments) }
+        unsafe { self.launch_from(&self.module, kernel, blocks, arguments) }
+    }
+
+    /// As [`launch`](Self::launch), for a kernel of another `module`.
+    ///
+    /// # Safety
+    ///
+    /// As there.
+    pub unsafe fn launch_from<const N: usize>(
+        &self,
+        module: &Module,
+        kernel: Kernel,
+        blocks: usize,
+        arguments: [Argument; N],
+    ) -> Result<()> {
+        // SAFETY: by the caller's promise.
+        unsafe { module.launch(self.stream(), kernel, blocks, arguments) }
     }
 }

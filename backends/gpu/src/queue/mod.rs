@@ -1,12 +1,15 @@
 //! One lane's operations: each checks its arguments, then launches a kernel or a few.
 
 mod attention;
+mod experts;
 mod launcher;
 mod link;
 mod marks;
 mod product;
+mod ring;
 mod routes;
 mod slots;
+mod sorted;
 mod step;
 mod windows;
 
@@ -21,7 +24,10 @@ use laneway_device::{
 use laneway_kernels::Kernel;
 
 use self::attention::{Addresses, Attention};
+use self::experts::ExpertMatmuls;
+pub(crate) use self::experts::ExpertSetup;
 use self::launcher::{Launcher, arguments};
+pub(crate) use self::product::Weights;
 use self::product::{Out, Product};
 use self::routes::Routes;
 use self::slots::Cached;
@@ -41,6 +47,7 @@ pub struct GpuQueue {
     table: Buffer,
     attention: Attention,
     routes: Option<Routes>,
+    matmuls: ExpertMatmuls,
     cached: Option<Cached>,
     /// The normed last row of each span with an output.
     last_rows: Grid<2>,
@@ -52,6 +59,7 @@ impl GpuQueue {
     pub(crate) fn new(
         context: &Arc<Context>,
         module: Arc<Module>,
+        setup: &ExpertSetup,
         lane: Lane,
         shape: &Shape,
         workspace: &Workspace,
@@ -68,6 +76,7 @@ impl GpuQueue {
             table: Buffer::zeroed(context, "a step's table", &[workspace.table_words, 4])?,
             attention: Attention::new(context, shape.heads, workspace)?,
             routes: routes.transpose()?,
+            matmuls: ExpertMatmuls::new(context, setup, lane, shape, rows)?,
             cached: with_slots.then(|| Cached::new(context, lane, shape)).transpose()?,
             last_rows: Grid::new(context, "logits", spans, shape.width)?,
             logits: Grid::new(context, "logits", spans, shape.vocabulary)?,
@@ -111,14 +120,14 @@ impl GpuQueue {
         Product { rows: self.step.sizes()?.rows, x: &x.0, weights: weights.into(), out }
             .run(&self.launcher)
     }
+}
 
-    fn routes(&self) -> Result<&Routes> {
-        let cause = match self.shape.experts {
-            Some(_) => "the queue has not borrowed room for its routes",
-            None => "the queue's shape has no experts",
-        };
-        self.routes.as_ref().ok_or_else(|| DeviceError::BadArguments(cause.into()))
-    }
+fn existing<'a>(routes: Option<&'a Routes>, shape: &Shape) -> Result<&'a Routes> {
+    let cause = match shape.experts {
+        Some(_) => "the queue has not borrowed room for its routes",
+        None => "the queue's shape has no experts",
+    };
+    routes.ok_or_else(|| DeviceError::BadArguments(cause.into()))
 }
 
 impl<D: Driver> Queue<Gpu<D>> for GpuQueue {
@@ -353,8 +362,14 @@ impl<D: Driver> Queue<Gpu<D>> for GpuQueue {
 
     fn route(&mut self, x: &Operand, router: &Matrix) -> Result<()> {
         self.step.routed = false;
+        self.matmuls.forget();
         self.cached.iter_mut().for_each(|cached| cached.windows.forget());
-        self.routes()?.choose(&self.launcher, self.step.sizes()?.rows, x, router)?;
+        existing(self.routes.as_ref(), &self.shape)?.choose(
+            &self.launcher,
+            self.step.sizes()?.rows,
+            x,
+            router,
+        )?;
         self.step.routed = true;
         Ok(())
     }
@@ -368,8 +383,12 @@ impl<D: Driver> Queue<Gpu<D>> for GpuQueue {
     ) -> Result<()> {
         let rows = self.step.sizes()?.rows;
         require!(self.step.routed, "the step's rows have not been routed");
-        // SAFETY: the routes are this step's.
-        unsafe { self.routes()?.follow(&self.launcher, rows, x, experts, scale, sum) }
+        let Self { launcher, routes, matmuls, shape, .. } = self;
+        let routes = existing(routes.as_ref(), shape)?;
+        matmuls.forget();
+        // SAFETY: the routes are this step's, and every expert has a slot.
+        unsafe { matmuls.run(launcher, routes, (x, rows), routes.whole(rows, experts)?)? };
+        matmuls.combine(launcher, routes, rows, scale, sum)
     }
 
     fn slots(&mut self) -> Result<&mut dyn SlotQueue<Gpu<D>>> {

@@ -1,14 +1,15 @@
-//! Routes rows to experts and runs them.
+//! Routes rows to experts.
 
+use laneway_device::slots::Placed;
 use laneway_device::{ExpertShape, Result, Shape, check};
 use laneway_kernels::{CHOOSE_ROWS, Kernel};
 
 use super::launcher::{Launcher, arguments};
-use super::product::{Lists, Out, Product, Weights};
+use super::product::{Lists, Out, Product};
 use crate::buffers::{Grid, Room, padded};
 use crate::handles::Buffer;
 use crate::layout::Layout;
-use crate::{Experts, Hidden, Matrix, Operand};
+use crate::{Experts, Matrix, Operand};
 
 /// Experts that are multiplied together, and where they lie.
 #[derive(Clone, Copy)]
@@ -17,6 +18,21 @@ pub struct Window<'a> {
     pub layout: Layout,
     /// For the first of the two matmuls.
     pub lists: Lists<'a>,
+    /// Its experts, unless it has them all, each in the slot of its own number.
+    pub placed: Option<&'a [Placed]>,
+}
+
+impl Window<'_> {
+    pub fn experts(&self) -> Vec<u32> {
+        let all = || (0..self.lists.experts as u32).collect();
+        self.placed.map_or_else(all, |placed| placed.iter().map(|it| it.expert).collect())
+    }
+
+    /// The slot of one of its experts.
+    pub fn slot(&self, expert: u32) -> usize {
+        let placed = self.placed.into_iter().flatten().find(|it| it.expert == expert);
+        placed.map_or(expert, |it| it.slot) as usize
+    }
 }
 
 /// A step's routes, and a row for each between the experts' matmuls and after them.
@@ -24,11 +40,11 @@ pub struct Window<'a> {
 pub struct Routes {
     pub shape: ExpertShape,
     scores: Grid<4>,
-    weights: Buffer,
+    pub weights: Buffer,
     pub counts: Buffer,
     lists: Buffer,
-    inner: Grid<2>,
-    results: Grid<2>,
+    pub inner: Grid<2>,
+    pub results: Grid<2>,
 }
 
 impl Routes {
@@ -73,6 +89,13 @@ impl Routes {
         }
     }
 
+    /// The window of a whole layer of resident `experts`, for `rows` rows.
+    pub fn whole<'a>(&'a self, rows: usize, experts: &'a Experts) -> Result<Window<'a>> {
+        let Experts { count, layout, ref buffer } = *experts;
+        check::equal("the number of experts", count, self.shape.count)?;
+        Ok(Window { slab: buffer, layout, lists: self.lists(rows, layout.size()), placed: None })
+    }
+
     pub fn choose(
         &self,
         launcher: &Launcher,
@@ -93,67 +116,5 @@ impl Routes {
             }
             launcher.launch(Kernel::Choose, blocks, arguments)
         }
-    }
-
-    /// Adds the experts' results to `sum`.
-    ///
-    /// # Safety
-    ///
-    /// The last call of [`choose`](Self::choose) must have succeeded, for as many rows.
-    pub unsafe fn follow(
-        &self,
-        launcher: &Launcher,
-        rows: usize,
-        x: &Operand,
-        experts: &Experts,
-        scale: f32,
-        sum: &Hidden,
-    ) -> Result<()> {
-        check::equal("the number of experts", experts.count, self.shape.count)?;
-        let lists = self.lists(rows, experts.layout.size());
-        let window = Window { slab: &experts.buffer, layout: experts.layout, lists };
-        // SAFETY: the routes are those of `rows` rows among these experts, which all have slots.
-        unsafe { self.multiply(launcher, rows, x, window)? };
-        self.combine(launcher, rows, scale, sum)
-    }
-
-    /// Takes each route of a window through its expert, into its own row of the results.
-    ///
-    /// # Safety
-    ///
-    /// The window must list routes of `rows` rows, and its experts' slots lie within its slab.
-    pub unsafe fn multiply(
-        &self,
-        launcher: &Launcher,
-        rows: usize,
-        x: &Operand,
-        Window { slab: buffer, layout, lists }: Window<'_>,
-    ) -> Result<()> {
-        let Layout { inner, width } = layout;
-        let weights = Weights { buffer, at: 0, outputs: 2 * inner, inputs: width };
-        let gated = Product { rows, x: &x.0, weights, out: Out::Gate(&self.inner) };
-        let weights = Weights { buffer, at: layout.down_at(), outputs: width, inputs: inner };
-        let down = Product { rows, x: &self.inner, weights, out: Out::Store(&self.results) };
-        // SAFETY: by the caller's promise.
-        unsafe {
-            gated.run_routed(launcher, Some(lists))?;
-            down.run_routed(launcher, Some(Lists { fan: 1, ..lists }))
-        }
-    }
-
-    /// Adds each row's results to `sum`, in the order of its choices.
-    pub fn combine(
-        &self,
-        launcher: &Launcher,
-        rows: usize,
-        scale: f32,
-        sum: &Hidden,
-    ) -> Result<()> {
-        let (per_row, width) = (self.shape.per_row, self.results.width);
-        let results = self.results.holding(launcher.context(), rows * per_row, width)?;
-        let sum = sum.0.holding(launcher.context(), rows, width)?;
-        let arguments = arguments![results, &self.weights, per_row, scale, sum, padded(width)];
-        // SAFETY: `sum` holds the rows, and there are as many weights as results.
-        unsafe { launcher.launch(Kernel::Combine, rows, arguments) }
     }
 }

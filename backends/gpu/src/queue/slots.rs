@@ -7,6 +7,7 @@ use laneway_device::slots::{Placed, RowBuffers, RowRoom, SlotQueue};
 use laneway_device::{Bytes, DeviceError, ExpertShape, Lane, Result, Rows, Shape, check};
 
 use super::GpuQueue;
+use super::experts::ExpertMatmuls;
 use super::launcher::Launcher;
 use super::link::Link;
 use super::routes::Routes;
@@ -63,11 +64,12 @@ pub fn cached(cached: &mut Option<Cached>) -> Result<&mut Cached> {
 
 impl GpuQueue {
     /// The step's rows and their routes, with what it takes to run them.
-    fn routed(&mut self) -> Result<(usize, &Routes, &Launcher, &mut Cached)> {
+    fn routed(&mut self) -> Result<(usize, &Routes, &Launcher, &mut Cached, &mut ExpertMatmuls)> {
         let rows = self.step.sizes()?.rows;
         let routes = self.routes.as_ref().filter(|_| self.step.routed);
         let unrouted = || DeviceError::BadArguments("the step's rows have not been routed".into());
-        Ok((rows, routes.ok_or_else(unrouted)?, &self.launcher, cached(&mut self.cached)?))
+        let Self { launcher, matmuls, .. } = self;
+        Ok((rows, routes.ok_or_else(unrouted)?, launcher, cached(&mut self.cached)?, matmuls))
     }
 }
 
@@ -128,7 +130,7 @@ impl<D: Driver> SlotQueue<Gpu<D>> for GpuQueue {
     }
 
     fn tally(&mut self, layer: usize) -> Result<()> {
-        let (_, routes, launcher, cached) = self.routed()?;
+        let (_, routes, launcher, cached, _) = self.routed()?;
         cached.windows.tally(launcher, routes, layer)
     }
 
@@ -137,7 +139,7 @@ impl<D: Driver> SlotQueue<Gpu<D>> for GpuQueue {
     }
 
     fn run(&mut self, x: &Operand, stored: &Stored, slab: &Slab, window: &[Placed]) -> Result<()> {
-        let (rows, routes, launcher, cached) = self.routed()?;
+        let (rows, routes, launcher, cached, matmuls) = self.routed()?;
         check::equal("the number of experts", stored.count, routes.shape.count)?;
         for &Placed { expert, slot } in window {
             check::index("expert", expert as usize, stored.count)?;
@@ -151,7 +153,7 @@ impl<D: Driver> SlotQueue<Gpu<D>> for GpuQueue {
         let ran = unsafe {
             windows.open(launcher, routes, rows, place, window, slab, stored).and_then(|window| {
                 link.await_fills(launcher.stream(), slots())?;
-                routes.multiply(launcher, rows, x, window)
+                matmuls.run(launcher, routes, (x, rows), window)
             })
         };
         // Without its mark, the place could be taken again too early.
@@ -160,7 +162,7 @@ impl<D: Driver> SlotQueue<Gpu<D>> for GpuQueue {
     }
 
     fn combine(&mut self, scale: f32, sum: &mut Hidden) -> Result<()> {
-        let (rows, routes, launcher, _) = self.routed()?;
-        routes.combine(launcher, rows, scale, sum)
+        let (rows, routes, launcher, _, matmuls) = self.routed()?;
+        matmuls.combine(launcher, routes, rows, scale, sum)
     }
 }

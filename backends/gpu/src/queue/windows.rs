@@ -101,7 +101,7 @@ impl Windows {
         routes: &'a Routes,
         rows: usize,
         place: usize,
-        placed: &[Placed],
+        placed: &'a [Placed],
         slab: &'a Slab,
         stored: &Stored,
     ) -> Result<Window<'a>> {
@@ -131,6 +131,6 @@ impl Windows {
             routes: work,
             ..routes.lists(rows, slab.stride)
         };
-        Ok(Window { slab: &slab.buffer, layout: stored.layout, lists })
+        Ok(Window { slab: &slab.buffer, layout: stored.layout, lists, placed: Some(placed) })
     }
 }

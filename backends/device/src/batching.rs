@@ -1,0 +1,71 @@
+//! The bookkeeping of experts that run in sorted groups or one by one, for any library of matmuls.
+
+use std::fmt::Display;
+
+use crate::groups::{ExpertMatmul, Layout, Path, Slack};
+use crate::{ExpertShape, Result, Rows, Tally};
+
+/// A device's settings for its experts' matmuls, and what came of them.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Batching {
+    /// How they are issued.
+    pub matmul: ExpertMatmul,
+    /// The room for their padding.
+    pub slack: Slack,
+    /// For tests: whether each batch is given an argument that the library refuses.
+    pub fails: bool,
+    /// The counts, which its clones share.
+    pub tally: Tally,
+}
+
+impl Batching {
+    /// The height of buffers that hold the routes of a step of `rows` rows, and their padding.
+    pub fn room(&self, rows: usize, shape: ExpertShape) -> usize {
+        let routes = rows * shape.per_row;
+        match self.matmul {
+            ExpertMatmul::OneByOne => routes,
+            // No expert has more rows than the step, however uneven the routes are.
+            _ => self.slack.room(Rows::of(routes)).get().min(rows * shape.count).max(routes),
+        }
+    }
+
+    /// Groups `demands`, each an expert and its rows, within `room`, and counts the outcome.
+    pub fn lay_out(&self, demands: impl IntoIterator<Item = (u32, Rows)>, room: Rows) -> Layout {
+        let mut routed = Rows::ZERO;
+        let demands = demands.into_iter().inspect(|&(_, rows)| routed += rows);
+        let layout = Layout::new(demands, self.matmul, room);
+        self.tally.with(|counts| {
+            counts.no_room += u64::from(layout.path == Path::NoRoom);
+            counts.routed_rows += u64::from(routed.0);
+            counts.padding_rows += u64::from((layout.rows - routed).0);
+        });
+        layout
+    }
+
+    /// Runs one matmul of a group of `members`: as a `batch` if there are several, and else, or if
+    /// the library refuses that, as a `single` for each place in the group.
+    pub fn multiply<E: Display>(
+        &self,
+        members: usize,
+        batch: impl FnOnce() -> Result<std::result::Result<(), E>>,
+        single: impl FnMut(usize) -> Result<()>,
+    ) -> Result<()> {
+        if members > 1 {
+            let Err(cause) = batch()? else {
+                self.tally.with(|counts| counts.batches += 1);
+                return Ok(());
+            };
+            let failed = self.tally.with(|counts| {
+                counts.failed_batches += 1;
+                counts.failed_batches
+            });
+            if failed == 1 {
+                tracing::warn!(%cause, "a batch failed, so its experts run one by one");
+            }
+        }
+        (0..members).try_for_each(single)?;
+        self.tally.with(|counts| counts.singles += members as u64);
+        Ok(())
+    }
+}

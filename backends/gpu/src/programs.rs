@@ -1,0 +1,42 @@
+//! The kernels of each quantised dtype, which are compiled when experts that have it are loaded.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use laneway_device::{DeviceError, Result};
+use laneway_kernels::{Bands, Kernel};
+
+use crate::handles::{Context, Module};
+use crate::layout::Layout;
+
+/// Those that a device has loaded, which it shares with its queues.
+#[derive(Clone, Debug, Default)]
+pub struct Programs(Arc<Mutex<HashMap<Bands, Arc<Module>>>>);
+
+impl Programs {
+    /// Loads those that experts in this `layout` need.
+    pub fn ready(&self, context: &Arc<Context>, layout: Layout) -> Result<()> {
+        for bands in [layout.gated, layout.down].into_iter().flatten() {
+            // A queue that is running doesn't wait for the compiler.
+            if self.get(bands).is_err() {
+                let source = bands.program(context.card().dialect);
+                let module = Module::of_source(context, &source, &Kernel::BANDS, 0)?;
+                self.loaded().entry(bands).or_insert_with(|| Arc::new(module));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn get(&self, bands: Bands) -> Result<Arc<Module>> {
+        let foreign = || DeviceError::BadArguments("the experts are another device's".into());
+        self.loaded().get(&bands).cloned().ok_or_else(foreign)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.loaded().is_empty()
+    }
+
+    fn loaded(&self) -> MutexGuard<'_, HashMap<Bands, Arc<Module>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -29,6 +29,7 @@ PARTS = {
     "cpu-conformance": Part("operations", "cpu", 0, reads_checkpoint=False),
     "speed": Part("speed", "check", None),
     "stall": Part("speed", "stall", None),
+    "expert-matmuls": Part("matmuls", "check", None, reads_checkpoint=False),
     "picture-stall": Part("speed", "pictures", None, reads_checkpoint=False),
     "sanitizer": Part("operations", "sanitizer", 20),
 }

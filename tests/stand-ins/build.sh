@@ -3,7 +3,7 @@
 # are on its LD_LIBRARY_PATH.
 #
 #   hip-on-cuda   ROCm's libraries, which forward each call to the CUDA driver and NVRTC
-#   cuda-on-cpu   the CUDA driver and NVRTC, which run the kernels on this x86-64 processor
+#   cuda-on-cpu   the CUDA driver, NVRTC and cuBLAS, which run the kernels on this x86-64 processor
 set -euo pipefail
 sources=$(realpath "$(dirname "$0")")
 # shellcheck source=tests/stand-ins/toolchains.sh
@@ -25,6 +25,8 @@ for name in "${@:2}"; do
         library libcuda.so.1 -O2 -fno-semantic-interposition "$sources/$name"/{driver,threads}.cpp
         library libnvrtc.so.13 "$sources/$name/compiler.cpp" \
             -DCOMPILE="\"$sources/$name/compile.sh\"" -DFOLDER="\"$PWD\"" -DBUILD="$SRANDOM"
+        library libcublas.so.13 -O2 "$sources/$name/blas.cpp" libcuda.so.1
+        ln -sf libcublas.so.13 libcublas.so
         ln -sf libcuda.so.1 libcuda.so
         ln -sf libnvrtc.so.13 libnvrtc.so
         ;;

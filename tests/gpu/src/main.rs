@@ -1,5 +1,6 @@
 //! Laneway's side of the checks in `check.py`, which is what runs it.
 
+mod experts;
 mod faulty;
 mod logits;
 mod same_answer;
@@ -16,6 +17,7 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 const USAGE: &str = "usage: laneway-gpu-probe logits MODEL CASES VARIANT OUT
        laneway-gpu-probe same-answer MODEL
        laneway-gpu-probe vision MODEL CASES PIXELS cuda|cpu OUT
+       laneway-gpu-probe experts ROUTES DTYPES HEIGHTS
        laneway-gpu-probe ring cuda|cpu";
 
 /// The first GPU, with its kernels kept beside this program.
@@ -33,6 +35,7 @@ fn main() -> Result<()> {
         ["vision", model, cases, pixels, device @ ("cuda" | "cpu"), out] => {
             vision::write(&Checkpoint::open(model)?, [cases, pixels, device, out])
         }
+        ["experts", routes, dtypes, heights] => experts::report(routes, dtypes, heights),
         ["ring", device @ ("cuda" | "cpu")] => vision::ring(device),
         _ => Err(USAGE.into()),
     }

@@ -1,6 +1,7 @@
 //! Tests that span Laneway's crates.
 
 pub mod cases;
+pub mod experts;
 pub mod gguf;
 pub mod pictures;
 pub mod rigged;

@@ -1,9 +1,13 @@
 //! The tests that every device must pass, and those that only a GPU can fail.
 
+mod experts;
+
 use laneway_device::{
     Bytes, Device, DeviceError, ExpertShape, Heads, Lanes, Pages, Rows, Shape, conformance,
 };
 use laneway_gpu::{Driver, Gpu};
+
+use self::experts::*;
 
 /// Makes a test of each function below, for one driver.
 macro_rules! tests {
@@ -16,6 +20,9 @@ macro_rules! tests {
         tests!($driver, $needs, conforms, every_tile_is_right);
         tests!($driver, $needs, every_tile_gives_the_same_answer, lanes_run_in_parallel);
         tests!($driver, $needs, running_out_of_memory_is_an_error_and_the_gpu_goes_on);
+        tests!($driver, $needs, experts_of_every_dtype_give_the_bits_of_bf16);
+        tests!($driver, $needs, experts_may_mix_dtypes, experts_take_no_more_room_than_their_file);
+        tests!($driver, $needs, experts_run_in_each_way_when_they_should, conforms_in_sorted_groups);
     };
     ($driver:ty, $needs:literal, $($test:ident),+) => {$(
         #[test]

@@ -1,0 +1,118 @@
+//! Quantised experts give the bits of widened ones, and each way to multiply runs when it should.
+
+use laneway_device::groups::{ExpertMatmul, Slack};
+use laneway_device::{Counts, Device, Dtype, ExpertShape, Guards, Lane, Queue, conformance};
+use laneway_gpu::{Driver, Gpu};
+use laneway_suite::experts::{Inputs, Layer};
+
+use crate::open;
+
+/// Takes the rows that have these `routes` through `layer`, and returns their sums.
+fn run<D: Driver>(gpu: &mut Gpu<D>, lane: Lane, layer: &Layer, routes: &[u8]) -> Vec<f32> {
+    let (shape, guards) = (&layer.shape, Guards::default());
+    gpu.guard(guards.clone());
+    let sums = (|| {
+        gpu.prepare(shape)?;
+        let experts = gpu.experts(&layer.tensors())?;
+        let mut queue = Inputs::queue(gpu, lane, shape, routes.len())?;
+        let mut inputs = Inputs::new(gpu, &mut queue, shape, routes)?;
+        let allocations = gpu.allocations();
+        inputs.begin(&mut queue)?;
+        inputs.route(&mut queue)?;
+        inputs.follow(&mut queue, &experts)?;
+        assert_eq!(gpu.allocations(), allocations);
+        Queue::<Gpu<D>>::read(&mut queue, &inputs.sum)
+    })();
+    assert_eq!(guards.take_fault(), None);
+    sums.unwrap()
+}
+
+fn same_bits(found: &[f32], wanted: &[f32]) -> bool {
+    found.iter().zip(wanted).all(|(a, b)| a.is_finite() && a.to_bits() == b.to_bits())
+}
+
+/// A tall read goes through the ring, and a decode step widens as it multiplies.
+fn gives_the_bits_of_bf16<D: Driver>(dtypes: [Dtype; 3]) {
+    // Blocks of 32 leave the last stretch of a row ragged.
+    let (width, inner) =
+        if dtypes.iter().all(|it| it.block() <= 32) { (288, 96) } else { (512, 256) };
+    let layer = Layer::new(width, inner, ExpertShape { count: 2, per_row: 1 }, dtypes);
+    let (mut gpu, routes) = (open::<D>(), [1, 1, 0].repeat(33));
+    let wanted = run(&mut gpu, Lane::Read, &layer.widened(), &routes);
+    assert!(same_bits(&run(&mut gpu, Lane::Read, &layer, &routes), &wanted), "{dtypes:?}, read");
+    assert!(same_bits(&run(&mut gpu, Lane::Decode, &layer, &routes[..27]), &wanted), "{dtypes:?}");
+
+    let [gate, up, down] = dtypes.map(Dtype::is_quantised);
+    let Counts { grouped, through_ring, .. } = gpu.counts();
+    assert_eq!((grouped, through_ring), (6, u64::from(gate && up) + u64::from(down)));
+}
+
+pub fn experts_of_every_dtype_give_the_bits_of_bf16<D: Driver>() {
+    let quantised: Vec<_> = Dtype::ALL.iter().copied().filter(|it| it.is_quantised()).collect();
+    // Each has a thread, since each is compiled.
+    std::thread::scope(|scope| {
+        for some in quantised.chunks(5) {
+            scope.spawn(move || some.iter().for_each(|&it| gives_the_bits_of_bf16::<D>([it; 3])));
+        }
+    });
+}
+
+pub fn experts_may_mix_dtypes<D: Driver>() {
+    use Dtype::{Bf16, F16, Iq3S, Q4K, Q5_0, Q8_0};
+    for dtypes in [[Iq3S, Q5_0, Q4K], [Q8_0, Q8_0, F16], [Q8_0, Bf16, Q8_0]] {
+        gives_the_bits_of_bf16::<D>(dtypes);
+    }
+}
+
+pub fn experts_take_no_more_room_than_their_file<D: Driver>() {
+    let gpu = open::<D>();
+    let layer = Layer::new(512, 256, ExpertShape { count: 1, per_row: 1 }, [Dtype::Bf16; 3]);
+    for &dtype in Dtype::ALL {
+        let size = gpu.slots().unwrap().slot_size(&layer.shape, [dtype; 3]);
+        let kept = if dtype.is_quantised() { dtype } else { Dtype::Bf16 };
+        assert_eq!(Some(size.0), kept.size_of(3 * 512 * 256), "{dtype}");
+    }
+}
+
+pub fn experts_run_in_each_way_when_they_should<D: Driver>() {
+    use ExpertMatmul::{OneByOne, Sorted};
+    // Expert `n` gets `3 * n` rows, so the groups are 16 experts of 105 rows, 16 of 57, and 3 of 9.
+    let routes: Vec<u8> = (1..36).flat_map(|first| first..36).cycle().take(1890).collect();
+    let (singles, padding) = (2 * 35, 16 * 105 + 16 * 57 + 3 * 9 - 1890);
+    let has_library = D::open(0).unwrap().blas().is_ok();
+    let (batched, fallen) = ([6, 0, 0, 0, padding], [0, 6, singles, 0, padding]);
+
+    for dtype in [Dtype::Bf16, Dtype::Q8_0] {
+        let layer = Layer::new(96, 32, ExpertShape { count: 36, per_row: 1 }, [dtype; 3]);
+        let wanted = run(&mut open::<D>(), Lane::Read, &layer.widened(), &routes);
+        assert!(same_bits(&run(&mut open::<D>(), Lane::Read, &layer, &routes), &wanted));
+        let largest = wanted.iter().copied().fold(0.0, f32::max);
+
+        // The padding is 38.6% of the routed rows.
+        for (mut gpu, way, slack, path) in [
+            (open::<D>(), OneByOne, 0, [0, 0, singles, 0, 0]),
+            (open(), Sorted, 39, if has_library { batched } else { fallen }),
+            (open(), Sorted, 38, [0, 0, singles, 1, 0]),
+            (open().failing_batches(), Sorted, 39, fallen),
+        ] {
+            gpu.group_experts(way, Slack(slack)).unwrap();
+            assert!(!gpu.info().same_answer);
+            let found = run(&mut gpu, Lane::Read, &layer, &routes);
+            let it = gpu.counts();
+            let counts = [it.batches, it.failed_batches, it.singles, it.no_room, it.padding_rows];
+            assert_eq!((counts, it.routed_rows, it.grouped), (path, 1890, 0), "{way}, {slack}%");
+            // A library rounds the gate's and the up matrix's results once more.
+            let close = found.iter().zip(&wanted).all(|(a, b)| (a - b).abs() <= largest / 256.0);
+            assert!(close, "{dtype}, {way}, {slack}%");
+        }
+    }
+}
+
+/// That includes the windows of an expert cache, and reads on a confined stream.
+pub fn conforms_in_sorted_groups<D: Driver>() {
+    conformance::run(|| {
+        let mut gpu = open::<D>();
+        gpu.group_experts(ExpertMatmul::Sorted, Slack::default()).unwrap();
+        gpu
+    });
+}

@@ -1,0 +1,68 @@
+// The one product of cuBLAS that Laneway asks for: bf16, with the first matrix transposed.
+
+#include <cuda.h>
+#include <library_types.h>
+
+namespace {
+
+// As `cublas_api.h` numbers them.
+enum Status { SUCCESS = 0, INVALID_VALUE = 7, EXECUTION_FAILED = 13, NOT_SUPPORTED = 15 };
+constexpr int PLAIN = 0, TRANSPOSED = 1, COMPUTE_32F = 68;
+
+typedef unsigned short Bf16;
+
+float widened(Bf16 number) {
+    return __builtin_bit_cast(float, unsigned(number) << 16);
+}
+
+Bf16 rounded(float number) {
+    const unsigned bits = __builtin_bit_cast(unsigned, number);
+    return number != number ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+}  // namespace
+
+extern "C" {
+
+// A handle is its stream.
+Status cublasCreate_v2(CUstream** handle) {
+    *handle = new CUstream();
+    return SUCCESS;
+}
+
+Status cublasDestroy_v2(CUstream* handle) {
+    delete handle;
+    return SUCCESS;
+}
+
+Status cublasSetStream_v2(CUstream* handle, CUstream stream) {
+    *handle = stream;
+    return SUCCESS;
+}
+
+// Its matrices are column-major. It does the stream's earlier work, and then its own.
+Status cublasGemmStridedBatchedEx(CUstream* handle, int a_way, int b_way, int m, int n, int k,
+                                  const float* alpha, const Bf16* a, int a_type, int a_width,
+                                  long long a_apart, const Bf16* b, int b_type, int b_width,
+                                  long long b_apart, const float* beta, Bf16* c, int c_type,
+                                  int c_width, long long c_apart, int count, int compute, int) {
+    if (a_width < k || b_width < k || c_width < m) return INVALID_VALUE;
+    const bool bf16 = a_type == CUDA_R_16BF && b_type == a_type && c_type == a_type;
+    if (!bf16 || a_way != TRANSPOSED || b_way != PLAIN || compute != COMPUTE_32F || *beta != 0) {
+        return NOT_SUPPORTED;
+    }
+    if (cuStreamSynchronize(*handle) != CUDA_SUCCESS) return EXECUTION_FAILED;
+    for (; count > 0; count--, a += a_apart, b += b_apart, c += c_apart) {
+        for (long long column = 0; column < n; column++) {
+            for (long long row = 0; row < m; row++) {
+                float sum = 0;
+                for (int at = 0; at < k; at++) {
+                    sum += widened(a[row * a_width + at]) * widened(b[column * b_width + at]);
+                }
+                c[column * c_width + row] = rounded(*alpha * sum);
+            }
+        }
+    }
+    return SUCCESS;
+}
+}

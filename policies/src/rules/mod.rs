@@ -23,6 +23,7 @@ mod read_by_layers;
 mod reserve_uploads;
 mod retain;
 mod shortest_first;
+mod slice_layers;
 mod tenant_limit;
 mod wait_limit;
 
@@ -49,5 +50,6 @@ pub use read_by_layers::{ReadByLayers, read_by_layers};
 pub use reserve_uploads::{ReserveUploads, reserve_uploads};
 pub use retain::{Retain, retain};
 pub use shortest_first::{ShortestFirst, shortest_first};
+pub use slice_layers::{SliceLayers, slice_layers};
 pub use tenant_limit::{TenantLimit, tenant_limit};
 pub use wait_limit::{WaitLimit, wait_limit};

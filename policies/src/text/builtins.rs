@@ -22,7 +22,10 @@ fn reading(registry: Registry) -> Registry {
         .settling(Topic::Split, "equal_chunks", |it| {
             Ok(with(equal_chunks(), EqualChunks::round_to, it.optional("round_to")?))
         })
-        .settling(Topic::Split, "read_by_layers", |it| Ok(read_by_layers(count(it, "layers")?)))
+        .settling(Topic::Split, "slice_layers", |it| Ok(slice_layers(count(it, "layers")?)))
+        .rule("read_by_layers", |it| {
+            Ok(with(read_by_layers(), ReadByLayers::gain, at_least(it, "gain", 0.0)?))
+        })
         .settling(Topic::Share(Share::Beside), "read_beside", |it| {
             Ok(read_beside(it.required::<Interval>("pause")?))
         })

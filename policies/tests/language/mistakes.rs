@@ -135,7 +135,7 @@ fn impossible_values_are_refused() {
         ("decode_share(^0)", "above 0%"),
         ("fair_share(weight: ^0)", "above zero"),
         ("tenant_limit(^0)", "at least 1"),
-        ("read_by_layers(^0)", "at least 1"),
+        ("slice_layers(^0)", "at least 1"),
         ("gather(wait: ^1min)", "at most 10s"),
         ("order_by(priority / ^(1 - 1))", "divides by zero"),
         (&format!("order_by(^{})", "9".repeat(400)), "too large"),

@@ -53,11 +53,11 @@ fn a_condition_that_can_hold_is_not() {
 fn a_rule_that_an_earlier_one_always_answers_for_is_an_error() {
     for (text, place) in [
         ("equal_chunks\nequal_chunks(512)", "2:1"),
-        ("equal_chunks\nread_by_layers(1) when pictures", "2:1"),
+        ("equal_chunks\nslice_layers(1) when pictures", "2:1"),
         ("mixed_batch(512)\nread_beside(1s)", "2:1"),
         ("default\nmixed_batch(512)", "2:1"),
-        ("equal_chunks when pictures\nequal_chunks when not pictures\nread_by_layers(1)", "3:1"),
-        ("equal_chunks when running > 1\nread_by_layers(1) when running > 2", "2:1"),
+        ("equal_chunks when pictures\nequal_chunks when not pictures\nslice_layers(1)", "3:1"),
+        ("equal_chunks when running > 1\nslice_layers(1) when running > 2", "2:1"),
         ("chunk_limit(512) or_else chunk_limit(1024)", "1:26"),
         ("shortest_first or_else give_way or_else order_by(priority)", "1:41"),
         ("retain(1s) when pictures or_else { retain(2s) when pictures }", "1:36"),
@@ -74,7 +74,7 @@ fn a_rule_that_still_has_a_say_is_not() {
         "chunk_limit(512)\nchunk_limit(1024)",
         "read_beside(1s)\nread_beside(50ms) when priority > 0",
         "mixed_batch(512) when pictures\nread_beside(1s)",
-        "equal_chunks when running > 2\nread_by_layers(1) when running > 1",
+        "equal_chunks when running > 2\nslice_layers(1) when running > 1",
         "chunk_limit(512) when pictures or_else chunk_limit(1024)",
         "order_by(priority) or_else evict_by(priority)",
         "chunk_limit(512)\ngive_way or_else chunk_limit(256)",

@@ -1,5 +1,7 @@
 //! What a back end declares about itself. The scheduler never asks it for more.
 
+use std::cmp::Ordering;
+
 use crate::plan::lending::Lending;
 use crate::setters::setters;
 use crate::{Bytes, Encoder, Pages, Rows, Tokens};
@@ -60,6 +62,9 @@ pub struct Capabilities {
     /// How many buffers of `max_rows` rows can keep hidden states between layers. With none,
     /// every step runs all layers.
     pub carries: u32,
+    /// The height of one more carry, whose number follows the others', for a prompt that is read
+    /// by layers. A longer prompt takes several passes. With no rows, there is no such carry.
+    pub long_carry: Rows,
     /// Whether a page that one request wrote can be read by another, so that prefixes are cached.
     pub shared_pages: bool,
     /// Whether a request's tokens are independent of how it is batched and cut.
@@ -91,6 +96,7 @@ impl Capabilities {
             batch_groups: 1,
             lanes: Lanes::Shared,
             carries: 0,
+            long_carry: Rows::ZERO,
             shared_pages: false,
             same_answer: false,
             picture_row: None,
@@ -110,6 +116,7 @@ impl Capabilities {
         batch_groups: u32,
         lanes: Lanes,
         carries: u32,
+        long_carry: Rows,
         shared_pages: bool,
         same_answer: bool,
         picture_row: Bytes,
@@ -132,6 +139,15 @@ impl Capabilities {
     /// The pages that `tokens` positions take.
     pub fn pages_for(&self, tokens: Tokens) -> Pages {
         Pages(tokens.0.div_ceil(self.page_size.0))
+    }
+
+    /// The height of the carry with this number, or no rows if there is none.
+    pub fn carry_rows(&self, carry: u32) -> Rows {
+        match carry.cmp(&self.carries) {
+            Ordering::Less => self.max_rows,
+            Ordering::Equal => self.long_carry,
+            Ordering::Greater => Rows::ZERO,
+        }
     }
 
     /// The tallest chunk whose buffers fit the lend cap of every stage.

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::setters::setters;
 use crate::{Lane, Rows, Tokens};
 
 /// The size of a step, in the terms that decide its duration.
@@ -23,6 +24,21 @@ pub struct Work {
     pub samples: u32,
     /// The [cost](crate::EncoderPart::cost) of the encoder's parts that it runs.
     pub encoded: u64,
+    /// How it comes by the experts that the device's cache doesn't hold.
+    pub supply: Supply,
+}
+
+/// How a step comes by the experts that the device's cache doesn't hold.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Supply {
+    /// They pass through the ring as it needs them, with its own buffers lent.
+    #[default]
+    Streamed,
+    /// It begins a layer of a read by layers. All of the layer's go up, with the
+    /// [room](crate::plan::lending::Lending::room) lent. Parallel lanes compute meanwhile.
+    Staging,
+    /// They went up for an earlier slice, and it only computes.
+    Staged,
 }
 
 impl Work {
@@ -35,6 +51,8 @@ impl Work {
     pub fn encoding(cost: u64) -> Self {
         Self { encoded: cost, ..Self::default() }
     }
+
+    setters! { supply: Supply }
 
     /// Adds one request's rows at `positions`, and a token sampled from the last if `samples`.
     #[must_use]
@@ -95,32 +113,40 @@ impl CostModel for LinearCosts {
 /// A back end's cost model, scaled by the steps that have run.
 ///
 /// An estimate tends to be off by one factor for small steps and by another for large ones, so
-/// each lane keeps a scale for each order of height. The encoder has one of its own.
+/// each lane and supply keeps a scale for each order of height. The encoder has one of its own.
 #[derive(Debug)]
 pub(crate) struct Calibrated {
     model: Arc<dyn CostModel>,
-    scales: [[Option<f64>; HEIGHTS]; 2],
+    scales: [[Option<f64>; HEIGHTS]; KINDS],
     encoder: Option<f64>,
 }
 
 const HEIGHTS: usize = 16;
+const KINDS: usize = 4;
 
 /// How far one step moves a scale towards what it measured. One slow step shouldn't halve the next.
 const LEARNING_RATE: f64 = 0.25;
 
 impl Calibrated {
     pub(crate) fn new(model: Arc<dyn CostModel>) -> Self {
-        Self { model, scales: [[None; HEIGHTS]; 2], encoder: None }
+        Self { model, scales: [[None; HEIGHTS]; KINDS], encoder: None }
     }
 
     pub(crate) fn predict(&self, lane: Lane, work: &Work) -> Duration {
         if work.encoded > 0 {
             return seconds(self.model.predict(work).as_secs_f64() * self.encoder.unwrap_or(1.0));
         }
-        let (scales, height) = (&self.scales[lane as usize], height(work));
-        let known = scales.iter().enumerate().filter_map(|(at, scale)| Some((at, (*scale)?)));
-        let nearest = known.min_by_key(|(at, _)| at.abs_diff(height));
-        seconds(self.model.predict(work).as_secs_f64() * nearest.map_or(1.0, |(_, scale)| scale))
+        let nearest = |kind: usize| {
+            let known = self.scales[kind].iter().enumerate();
+            let known = known.filter_map(|(at, scale)| Some((at, (*scale)?)));
+            known.min_by_key(|(at, _)| at.abs_diff(height(work))).map(|(_, scale)| scale)
+        };
+        let scale = nearest(kind(lane, work)).or_else(|| nearest(lane as usize));
+        seconds(self.model.predict(work).as_secs_f64() * scale.unwrap_or(1.0))
+    }
+
+    pub(crate) fn unscaled(&self, work: &Work) -> Duration {
+        self.model.predict(work)
     }
 
     pub(crate) fn has_timed_encoder(&self) -> bool {
@@ -132,11 +158,19 @@ impl Calibrated {
         let measured = took.as_secs_f64() / self.model.predict(work).as_secs_f64();
         if measured.is_normal() {
             let scale = match work.encoded {
-                0 => &mut self.scales[lane as usize][height(work)],
+                0 => &mut self.scales[kind(lane, work)][height(work)],
                 _ => &mut self.encoder,
             };
             *scale = Some(scale.map_or(measured, |old| old * (measured / old).powf(LEARNING_RATE)));
         }
+    }
+}
+
+fn kind(lane: Lane, work: &Work) -> usize {
+    match work.supply {
+        Supply::Streamed => lane as usize,
+        Supply::Staging => 2,
+        Supply::Staged => 3,
     }
 }
 

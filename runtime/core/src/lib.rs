@@ -26,7 +26,7 @@ mod units;
 mod view;
 
 pub use capabilities::{Capabilities, Lanes, Stage};
-pub use cost::{CostModel, LinearCosts, Work};
+pub use cost::{CostModel, LinearCosts, Supply, Work};
 pub use encoder::{Encoder, EncoderPart, Encoding};
 pub use ending::{Ending, Failure, Fault, Finish, NoToken, Refusal, panic_message};
 pub use event::{Awaited, Event, Observer, Opinion, Wait};
@@ -39,6 +39,6 @@ pub use policy::{
 pub use request::{Request, Token};
 pub use sampling::{LogitsHook, Sampling};
 pub use scheduler::{NoRoom, Order, Scheduler, Settings};
-pub use step::{Lane, Piece, Step};
+pub use step::{Lane, Piece, Staging, Step};
 pub use units::{Bytes, PageId, Pages, RequestId, Rows, SlotId, StepId, Time, TokenId, Tokens};
 pub use view::{Draft, Job, Memory, Phase, View};

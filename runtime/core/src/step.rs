@@ -43,7 +43,10 @@ pub struct Step {
     /// Whether streams decode beside this read, so that it must leave them room on the device.
     pub beside: bool,
     /// The expert-cache slots that it borrows for its buffers, by stage. Empty when decoding.
+    /// Loans never add up: each read step's takes the place of any that was kept.
     pub loans: Vec<u32>,
+    /// Set if it is a slice of a read by layers, which has one piece and one layer.
+    pub staging: Option<Staging>,
     /// What it costs to run, in the cost model's terms.
     pub work: Work,
     /// What it does for the encoder, if it runs that in place of any layers.
@@ -76,6 +79,21 @@ impl Step {
     pub fn sampled(&self) -> impl Iterator<Item = &Piece> {
         self.pieces.iter().filter(|piece| piece.samples)
     }
+}
+
+/// Where a slice stands in a read by layers.
+///
+/// All steps of such a read have the same loans, which include the
+/// [room](crate::plan::lending::Lending::room) for two layers' absent experts. The back end sees
+/// that this layer's are in one half, starts the next layer's into the other, and keeps the loan
+/// past the fence. It is lost to any other read step, or when the request is released.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Staging {
+    /// Whether it is the last slice of its layer, whose half of the room is then free.
+    pub ends_layer: bool,
+    /// Whether that is the last layer, so that the loan goes back at the fence.
+    pub ends_loan: bool,
 }
 
 /// One request's consecutive rows in a [`Step`].

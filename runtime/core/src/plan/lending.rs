@@ -3,6 +3,9 @@
 use crate::setters::setters;
 use crate::{Bytes, Rows};
 
+/// The slots that stay with the experts, unless the model is small.
+const KEPT: u32 = 128;
+
 /// An expert cache, and what a read's buffers take from it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -17,15 +20,27 @@ pub struct Lending {
     pub fixed: Bytes,
     /// The slots that always stay with the experts.
     pub kept: u32,
+    /// The experts in each layer. With none, no read goes by layers.
+    pub per_layer: u32,
+    /// The experts in all of the stage's layers.
+    pub experts: u32,
 }
 
 impl Lending {
     /// A cache that keeps at least 128 slots for its experts.
     pub fn new(slots: u32, slot_size: Bytes, per_row: Bytes) -> Self {
-        Self { slots, slot_size, per_row, fixed: Bytes::ZERO, kept: 128 }
+        Self { slots, slot_size, per_row, fixed: Bytes::ZERO, kept: KEPT, per_layer: 0, experts: 0 }
     }
 
     setters! { fixed: Bytes, kept: u32 }
+
+    /// Declares the experts that the cache is for, so that a read can go by layers. If a sixteenth
+    /// of them is fewer than `kept`, only that many slots are kept.
+    #[must_use]
+    pub fn experts(self, layers: u32, per_layer: u32) -> Self {
+        let experts = layers.saturating_mul(per_layer);
+        Self { per_layer, experts, kept: self.kept.min(experts.div_ceil(16)), ..self }
+    }
 
     /// The lend cap: the most slots that can be out at once. `kept` stay, and so does a tenth.
     pub fn cap(&self) -> u32 {
@@ -40,7 +55,32 @@ impl Lending {
 
     /// The tallest chunk whose loan is within the cap.
     pub fn lendable_rows(&self) -> Rows {
-        let lendable = self.slot_size.0.saturating_mul(self.cap().into());
+        self.rows_within(self.cap())
+    }
+
+    /// The slots that a read by layers borrows for two layers' absent experts. The cache follows
+    /// the streams and may hold none of a layer's, so there is room for all.
+    pub fn room(&self) -> u32 {
+        self.per_layer.saturating_mul(2)
+    }
+
+    /// The experts that the cache can't hold while `lent` of its slots are out.
+    pub fn absent(&self, lent: u32) -> u32 {
+        self.experts.saturating_sub(self.slots.saturating_sub(lent))
+    }
+
+    /// The slots that a read by layers borrows, if its tallest slice has `rows`.
+    pub(crate) fn loan_with_room(&self, rows: Rows) -> u32 {
+        self.loan(rows).saturating_add(self.room())
+    }
+
+    /// The tallest slice for which that is within the cap.
+    pub(crate) fn rows_beside_room(&self) -> Rows {
+        self.cap().checked_sub(self.room()).map_or(Rows::ZERO, |slots| self.rows_within(slots))
+    }
+
+    fn rows_within(&self, slots: u32) -> Rows {
+        let lendable = self.slot_size.0.saturating_mul(slots.into());
         let Some(for_rows) = lendable.checked_sub(self.fixed.0) else { return Rows::ZERO };
         let rows = for_rows.checked_div(self.per_row.0).and_then(|rows| rows.try_into().ok());
         rows.map_or(Rows::MAX, Rows)

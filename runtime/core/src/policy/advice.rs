@@ -138,12 +138,21 @@ pub struct Cut {
     pub rows: Rows,
     /// The most layers in each of its steps, if the back end can run some alone. Zero is malformed.
     pub layers: Option<u32>,
+    /// Whether the read goes [by layers](Self::by_layers) if it can, whatever the other fields say.
+    pub by_layers: bool,
 }
 
 impl Cut {
     /// A chunk of this many rows, or of all that are left if those are fewer.
     pub fn rows(rows: Rows) -> Self {
-        Self { rows, layers: None }
+        Self { rows, layers: None, by_layers: false }
+    }
+
+    /// All that is left goes through one layer at a time, in slices within the limit, so that each
+    /// absent expert goes up once. Where that [can't be](crate::View::gain_by_layers), or streams
+    /// ride along, the chunk is as large as the limit allows.
+    pub fn by_layers() -> Self {
+        Self { by_layers: true, ..Self::rows(Rows::MAX) }
     }
 
     /// Takes the chunk through this many layers at a time.
@@ -241,7 +250,8 @@ impl fmt::Display for Advice {
             Self::Share(Share::Blocking) => write!(f, "read while the streams wait"),
             Self::Share(Share::Beside) => write!(f, "read beside the streams"),
             Self::Share(Share::Mixed) => write!(f, "read in one batch with the streams"),
-            Self::Split(Cut { rows, layers }) => {
+            Self::Split(Cut { by_layers: true, .. }) => write!(f, "all of it, a layer at a time"),
+            Self::Split(Cut { rows, layers, .. }) => {
                 write!(f, "a chunk of {rows}")?;
                 layers.map_or(Ok(()), |layers| write!(f, ", its layers {layers} at a time"))
             }

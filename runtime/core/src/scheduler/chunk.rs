@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use crate::plan::ledger::Numbers;
+use crate::plan::carries::Carries;
 use crate::{Job, RequestId, Rows, Step, Tokens, View};
 
 #[derive(Clone, Debug, Default)]
@@ -18,6 +18,8 @@ pub(super) struct Chunk {
     pub(super) stride: u32,
     /// Where its hidden states are kept, once it has begun.
     pub(super) carry: Option<u32>,
+    /// If it is a read by layers, the tallest slice that its loan has buffers for.
+    pub(super) slice: Option<Rows>,
 }
 
 /// One request's rows in a chunk.
@@ -90,17 +92,12 @@ pub(super) fn cut(view: &View, job: &Job, positions: Range<Tokens>, must_advance
 #[derive(Debug)]
 pub(super) struct Chunks {
     chunks: Vec<Chunk>,
-    carries: Numbers,
     layers: u32,
 }
 
 impl Chunks {
-    pub(super) fn new(carries: u32, layers: u32) -> Self {
-        Self { chunks: Vec::new(), carries: Numbers::below(carries), layers }
-    }
-
-    pub(super) fn has_free_carry(&self) -> bool {
-        self.carries.left() > 0
+    pub(super) fn new(layers: u32) -> Self {
+        Self { chunks: Vec::new(), layers }
     }
 
     pub(super) fn of(&self, id: RequestId) -> Option<&Chunk> {
@@ -113,16 +110,16 @@ impl Chunks {
     }
 
     /// Keeps `chunk`, whose next step is being launched, and returns its carry.
-    pub(super) fn keep(&mut self, mut chunk: Chunk) -> Option<u32> {
+    pub(super) fn keep(&mut self, mut chunk: Chunk, carries: &mut Carries) -> Option<u32> {
         self.chunks.retain(|kept| kept.carry != chunk.carry);
-        let carry = chunk.carry.or_else(|| self.carries.take());
+        let carry = chunk.carry.or_else(|| carries.take(chunk.rows_left()));
         chunk.carry = carry;
         self.chunks.push(chunk);
         carry
     }
 
     /// Records a step's progress.
-    pub(super) fn advance(&mut self, step: &Step) {
+    pub(super) fn advance(&mut self, step: &Step, carries: &mut Carries) {
         let Some(chunk) = self.chunks.iter_mut().find(|it| it.carry == step.carry) else { return };
         for part in &mut chunk.parts {
             if let Some(piece) = step.pieces.iter().find(|piece| piece.id == part.id) {
@@ -132,7 +129,7 @@ impl Chunks {
         if chunk.band.end == self.layers {
             chunk.parts.retain(|part| part.front < part.positions.end);
         }
-        self.settle();
+        self.settle(carries);
     }
 
     /// How much of a request has been read, if it is in the middle of a chunk.
@@ -145,14 +142,14 @@ impl Chunks {
     }
 
     /// Takes a request's rows out of any chunk that they are in.
-    pub(super) fn remove(&mut self, id: RequestId) {
+    pub(super) fn remove(&mut self, id: RequestId, carries: &mut Carries) {
         self.chunks.iter_mut().for_each(|chunk| chunk.parts.retain(|part| part.id != id));
-        self.settle();
+        self.settle(carries);
     }
 
-    fn settle(&mut self) {
+    fn settle(&mut self, carries: &mut Carries) {
         let done = self.chunks.extract_if(.., |chunk| chunk.parts.is_empty());
-        done.filter_map(|chunk| chunk.carry).for_each(|carry| self.carries.put(carry));
+        done.filter_map(|chunk| chunk.carry).for_each(|carry| carries.put(carry));
         self.chunks.iter_mut().for_each(Chunk::settle);
     }
 }

@@ -19,7 +19,7 @@ impl Scheduler {
             Some(begun) => (begun.picture, begun.parts),
             None if self.chunks.of(job.id).is_some() => return None,
             None => {
-                let reach = job.written + bounds.rows.tokens();
+                let reach = job.written + self.reach(job, bounds).tokens();
                 let next = job.tiles.lacking(job.written).next();
                 (next.filter(|tile| tile.positions.start < reach)?.picture, 0)
             }

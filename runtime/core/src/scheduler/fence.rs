@@ -72,7 +72,7 @@ impl Scheduler {
         if alone {
             self.view.costs.learn(lane, &step.work, took);
         }
-        self.chunks.advance(&step);
+        self.chunks.advance(&step, &mut self.view.carries);
         let per_row = took / step.rows().0.max(1);
         let reaches_end = step.layers.end == self.view.capabilities.layers();
         let mut landed = Vec::with_capacity(step.pieces.len());

@@ -77,6 +77,7 @@ impl Scheduler {
             carry: None,
             beside: false,
             loans: Vec::new(),
+            staging: None,
             encoding: None,
             tiles: Vec::new(),
         }

@@ -109,7 +109,7 @@ impl Scheduler {
         if job.attempt != Attempt::Unstarted {
             self.orders.push_back(Order::Release(id));
         }
-        self.chunks.remove(id);
+        self.chunks.remove(id, &mut self.view.carries);
         self.drop_tile(id);
     }
 

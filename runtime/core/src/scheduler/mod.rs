@@ -1,6 +1,7 @@
 //! The state machine: what it is told, what it orders, and the outline of a decision.
 
 mod admission;
+mod by_layers;
 mod chunk;
 mod decode;
 mod encode;
@@ -63,6 +64,8 @@ pub struct Scheduler {
     /// The running reads that have begun. Each has given way to the one after it.
     begun: Vec<RequestId>,
     chunks: Chunks,
+    /// The read by layers that had the lane last, and so still has its experts on the device.
+    staged: Option<RequestId>,
     /// The encoder's carries that hold no tile.
     tile_carries: Numbers,
     tile_cache: TileCache,
@@ -149,7 +152,7 @@ impl Scheduler {
         Ok(Self {
             tile_carries: Numbers::below(encoder.map_or(0, |encoder| encoder.carries)),
             tile_cache: TileCache::new(encoder.map_or(0, |encoder| encoder.cached_tiles)),
-            chunks: Chunks::new(capabilities.carries, capabilities.layers()),
+            chunks: Chunks::new(capabilities.layers()),
             view: View::new(capabilities, costs),
             counsel: Counsel::new(policy.into(), settings.explain),
             observers: Vec::new(),
@@ -165,6 +168,7 @@ impl Scheduler {
             held: Vec::new(),
             starved: BTreeSet::new(),
             begun: Vec::new(),
+            staged: None,
             turns: 0,
             ring: Ring::Unsized,
             excuse: Excuse::default(),

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::chunk::{Chunk, cut};
 use super::slice::{Bounds, slice};
 use super::{Excuse, Scheduler};
+use crate::plan::lending::Lending;
 use crate::view::Attempt;
 use crate::{
     Correction, Cut, Draft, Event, Invariant, Job, Lane, Limit, Purpose, RequestId, Rows, Share,
@@ -47,6 +48,7 @@ impl Scheduler {
                 .iter()
                 .fold(Work::default(), |work, job| work.with(job.unwritten(), true)),
             by_layers: draft.by_layers,
+            is_mixed: share == Share::Mixed,
         };
         if bounds.rows == Rows::ZERO {
             return Err(Excuse::by(said.map(|said| said.rule)));
@@ -71,11 +73,14 @@ impl Scheduler {
             Some(chunk) => (chunk.clone(), None),
             None => self.new_chunk(lead, &mut draft, bounds),
         };
+        let bounds = self.within_loan(&chunk, lead, bounds);
         let rows = slice(view, &mut chunk, bounds);
         let mut step = self.empty_step(Lane::Read, chunk.band.clone());
+        step.work.supply = bounds.riders.supply;
         for (job, positions, carry_at) in chunk.next(view, rows) {
             self.add_piece(&mut step, job, positions, carry_at);
         }
+        step.staging = self.staging(&chunk, &step);
         // Only a picture that must be read whole can have taken the riders' room.
         let room = (limit - step.rows()).get();
         let crowds_out = riders.len() > room;
@@ -101,7 +106,12 @@ impl Scheduler {
 
         let capabilities = &self.view.capabilities;
         let lendings = capabilities.stages.iter().map(|stage| stage.lending);
-        step.loans = lendings.map(|it| it.map_or(0, |lending| lending.loan(step.rows()))).collect();
+        let loan = |lending: Lending| match chunk.as_ref().and_then(|chunk| chunk.slice) {
+            Some(slice) => lending.loan_with_room(slice),
+            None => lending.loan(step.rows()),
+        };
+        step.loans = lendings.map(|lending| lending.map_or(0, loan)).collect();
+        self.staged = step.staging.map(|_| lead);
         step.beside = has_streams && share == Share::Beside;
         // Even a blocking read lets the streams take a step when it is done.
         let owes_turn = match share {
@@ -114,7 +124,7 @@ impl Scheduler {
         let mut readers: Vec<_> = match chunk {
             Some(chunk) if step.layers != (0..capabilities.layers()) => {
                 let members = chunk.members().collect();
-                step.carry = self.chunks.keep(chunk);
+                step.carry = self.chunks.keep(chunk, &mut self.view.carries);
                 members
             }
             _ => step.pieces.iter().filter(|piece| !piece.decodes).map(|piece| piece.id).collect(),
@@ -143,7 +153,7 @@ impl Scheduler {
         let mut draft = Draft::new(Lane::Read, self.view.capabilities.layers());
         draft.share = Some(share);
         draft.by_layers = self.chunks.of(lead.id).is_some()
-            || (share != Share::Mixed && self.chunks.has_free_carry());
+            || (share != Share::Mixed && self.view.carries.has_plain());
         draft.add(lead);
         draft
     }
@@ -171,7 +181,12 @@ impl Scheduler {
     ) -> (Chunk, Option<Correction>) {
         let view = &self.view;
         let said = self.counsel.split(view, lead, bounds.rows);
-        let Cut { rows, layers } = said.as_ref().map_or(Cut::rows(bounds.rows), |said| said.advice);
+        let advice = said.as_ref().map(|said| said.advice);
+        if let Some(pass) = self.pass_for(lead, advice, bounds) {
+            return (self.chunk_by_layers(lead, pass), None);
+        }
+        let Cut { rows, layers, .. } =
+            advice.filter(|cut| !cut.by_layers).unwrap_or(Cut::rows(bounds.rows));
         let rows = rows.min(lead.remaining().rows());
         let correction = said.filter(|_| rows > bounds.rows).map(|said| Correction {
             invariant: match rows > view.capabilities.lendable_rows() {
@@ -220,10 +235,11 @@ impl Scheduler {
             let own = self.counsel.limit(view, &self.draft_for(job, share));
             let own = own.map_or(Limit::default(), |said| said.advice);
             let own_limit = limit.min(own.rows.unwrap_or(Rows::MAX));
+            let takes_whole = |cut: Cut| cut.rows >= rows && !cut.by_layers;
             if work.rows <= own_limit
                 && own.time.is_none_or(|own| bounds.time.is_some_and(|time| time <= own))
                 && self.share_of(job) == share
-                && self.counsel.split(view, job, own_limit).is_none_or(|it| it.advice.rows >= rows)
+                && self.counsel.split(view, job, own_limit).is_none_or(|it| takes_whole(it.advice))
                 && paused.is_none_or(|paused| self.would_give_way(paused, job))
                 && self.counsel.bars(view, job, draft).is_none()
             {

@@ -11,10 +11,12 @@ use crate::{Lane, Rows, Tokens, View, Work};
 pub(super) struct Bounds {
     pub(super) rows: Rows,
     pub(super) time: Option<Duration>,
-    /// The work of the streams that ride along.
+    /// The work of the streams that ride along, and the supply of the step's experts.
     pub(super) riders: Work,
     /// Whether the rows can be taken through some layers and not the rest.
     pub(super) by_layers: bool,
+    /// Whether the step is one for streams to ride in.
+    pub(super) is_mixed: bool,
 }
 
 /// Chooses the chunk's band, if it is between two, and returns how many rows go through it now.

@@ -3,6 +3,7 @@
 mod admission;
 mod advice;
 mod batching;
+mod by_layers;
 mod displacement;
 mod encoding;
 mod endings;
@@ -12,6 +13,7 @@ mod lanes;
 mod plans;
 mod preemption;
 mod prefixes;
+mod residency;
 mod rig;
 mod ring;
 mod rules;

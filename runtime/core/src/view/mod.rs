@@ -1,5 +1,6 @@
 //! The scheduler's state, which rules and observers can read and can't change.
 
+mod by_layers;
 mod draft;
 mod job;
 mod jobs;
@@ -8,12 +9,14 @@ mod queue;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use by_layers::Pass;
 pub use draft::Draft;
 pub(crate) use job::Attempt;
 pub use job::{Job, Phase};
 use jobs::Jobs;
 
 use crate::cost::Calibrated;
+use crate::plan::carries::Carries;
 use crate::plan::ledger::{Ledger, Numbers};
 use crate::plan::pins::Pins;
 use crate::{
@@ -27,6 +30,7 @@ pub struct View {
     pub(crate) capabilities: Capabilities,
     pub(crate) jobs: Jobs,
     pub(crate) slots: Numbers,
+    pub(crate) carries: Carries,
     pub(crate) ledger: Ledger,
     pub(crate) pins: Pins,
     pub(crate) flights: Vec<Flight>,
@@ -63,6 +67,7 @@ impl View {
             now: Time::ZERO,
             jobs: Jobs::default(),
             slots: Numbers::below(capabilities.slots),
+            carries: Carries::new(&capabilities),
             ledger: Ledger::new(capabilities.pages),
             pins: Pins::default(),
             flights: Vec::new(),

@@ -98,8 +98,8 @@ fn a_chunk_limit_leaves_the_streams_alone() {
 }
 
 #[test]
-fn read_by_layers_takes_a_chunk_through_a_band_at_a_time() {
-    let run = run(device(1).carries(1), "read_by_layers(3)", &[Call::sized(5000, 1)]);
+fn slice_layers_takes_a_chunk_through_a_band_at_a_time() {
+    let run = run(device(1).carries(1), "slice_layers(3)", &[Call::sized(5000, 1)]);
     let steps: Vec<_> = run.steps.iter().map(|step| (step.rows.0, step.layers.clone())).collect();
     assert_eq!(steps, [(5000, 0..3), (5000, 3..4)]);
 }

@@ -45,8 +45,8 @@ const ORDERED: &[Twin] = &[
             .into()
     }),
     ("evict_by(read_tokens)", || evict_by(|_: &View, job: &Job| job.read.0.into()).into()),
-    ("read_by_layers(1) when prompt_tokens > 2_000", || {
-        read_by_layers(1).when(longer_than(Tokens(2000)))
+    ("slice_layers(1) when prompt_tokens > 2_000", || {
+        slice_layers(1).when(longer_than(Tokens(2000)))
     }),
     ("equal_chunks(round_to: 64)", || equal_chunks().round_to(Tokens(64)).into()),
     ("mixed_batch(budget: 256) when pictures", || mixed_batch(Tokens(256)).when(has_pictures())),

@@ -16,7 +16,7 @@ const POLICIES: [&str; 7] = [
     "strata",
     "sliced",
     "blocking",
-    "chunk_limit(24)\nread_by_layers(1)\nretain(20ms)\npriority(displace: park)",
+    "chunk_limit(24)\nslice_layers(1)\nretain(20ms)\npriority(displace: park)",
     "queue_limit(4)\ntenant_limit(2)\nmixed_batch(budget: 32)\nexpect preemptions <= 0",
 ];
 

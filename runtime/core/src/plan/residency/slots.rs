@@ -1,0 +1,151 @@
+//! What each slot holds, who has pinned it, and which is the next to be overwritten.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::collections::binary_heap::PeekMut;
+use std::ops::Range;
+
+use super::heat::Heat;
+use crate::Lane;
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Slot {
+    expert: Option<usize>,
+    /// The lane that is copying the expert in, and is the only one to see it yet.
+    arriving: Option<Lane>,
+    is_pinned: [bool; 2],
+    is_queued: bool,
+}
+
+impl Slot {
+    /// Its expert's heat. An empty slot is colder than any.
+    fn heat(&self, heat: &Heat) -> Option<u64> {
+        self.expert.map(|expert| heat.of(expert))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Slots {
+    slots: Vec<Slot>,
+    by_expert: Vec<Option<u32>>,
+    /// The first slot that is lent.
+    kept: u32,
+    /// Each lane's pinned slots, with the layers that they were pinned for.
+    pins: [Vec<(u32, u32)>; 2],
+    /// The kept slots, coldest first. Heats only rise, so an entry is put right when it comes to
+    /// the top, and a hit costs nothing here. A pinned one is dropped there until it is released.
+    queue: BinaryHeap<Reverse<(Option<u64>, u32)>>,
+}
+
+impl Slots {
+    pub(super) fn new(slots: u32, experts: usize, heat: &Heat) -> Self {
+        let mut new = Self {
+            slots: vec![Slot::default(); slots as usize],
+            by_expert: vec![None; experts],
+            kept: slots,
+            pins: Default::default(),
+            queue: BinaryHeap::new(),
+        };
+        new.requeue(heat);
+        new
+    }
+
+    pub(super) fn lent(&self) -> Range<u32> {
+        self.kept..self.slots.len() as u32
+    }
+
+    /// Whether a slot has `expert`, or is about to.
+    pub(super) fn holds(&self, expert: usize) -> bool {
+        self.by_expert[expert].is_some()
+    }
+
+    pub(super) fn find(&self, lane: Lane, expert: usize) -> Option<u32> {
+        let is_there = |&slot: &u32| self.slots[slot as usize].arriving.is_none_or(|by| by == lane);
+        self.by_expert[expert].filter(is_there)
+    }
+
+    pub(super) fn pin(&mut self, lane: Lane, layer: u32, slot: u32) {
+        if !std::mem::replace(&mut self.slots[slot as usize].is_pinned[lane as usize], true) {
+            self.pins[lane as usize].push((slot, layer));
+        }
+    }
+
+    pub(super) fn has_pins_on_loan(&self) -> bool {
+        self.pins.iter().flatten().any(|&(slot, _)| slot >= self.kept)
+    }
+
+    /// The coldest slot that can be overwritten, and the heat of any expert in it.
+    pub(super) fn coldest(&mut self, heat: &Heat) -> Option<(Option<u64>, u32)> {
+        loop {
+            let mut top = self.queue.peek_mut()?;
+            let Reverse((queued_at, index)) = *top;
+            let slot = &mut self.slots[index as usize];
+            if slot.is_pinned.contains(&true) {
+                slot.is_queued = false;
+                PeekMut::pop(top);
+            } else if queued_at == slot.heat(heat) {
+                return Some((queued_at, index));
+            } else {
+                *top = Reverse((slot.heat(heat), index));
+            }
+        }
+    }
+
+    /// Has `lane` copy `expert` over a colder one.
+    pub(super) fn fill(&mut self, lane: Lane, layer: u32, slot: u32, expert: usize) {
+        self.empty(slot);
+        self.by_expert[expert] = Some(slot);
+        let filled = &mut self.slots[slot as usize];
+        (filled.expert, filled.arriving) = (Some(expert), Some(lane));
+        self.pin(lane, layer, slot);
+    }
+
+    fn empty(&mut self, slot: u32) -> Option<usize> {
+        let slot = &mut self.slots[slot as usize];
+        slot.arriving = None;
+        slot.expert.take().inspect(|&expert| self.by_expert[expert] = None)
+    }
+
+    pub(super) fn release(&mut self, lane: Lane, layers: Range<u32>, heat: &Heat) {
+        let pins = &mut self.pins[lane as usize];
+        for (index, _) in pins.extract_if(.., |(_, layer)| layers.contains(layer)) {
+            let slot = &mut self.slots[index as usize];
+            slot.is_pinned[lane as usize] = false;
+            slot.arriving.take_if(|&mut by| by == lane);
+            if index < self.kept && !std::mem::replace(&mut slot.is_queued, true) {
+                self.queue.push(Reverse((slot.heat(heat), index)));
+            }
+        }
+    }
+
+    /// Empties the slots that `lane` was copying into.
+    pub(super) fn abandon(&mut self, lane: Lane, heat: &Heat) {
+        for (slot, _) in self.pins[lane as usize].clone() {
+            if self.slots[slot as usize].arriving == Some(lane) {
+                self.empty(slot);
+            }
+        }
+        self.requeue(heat);
+    }
+
+    /// Lends the slots from `kept` up. Returns the whole experts that were in them, and where.
+    pub(super) fn keep(&mut self, kept: u32, heat: &Heat) -> Vec<(usize, u32)> {
+        let newly_lent = kept..std::mem::replace(&mut self.kept, kept);
+        let evict = |slot: u32| {
+            let is_whole = self.slots[slot as usize].arriving.is_none();
+            self.empty(slot).filter(|_| is_whole).map(|expert| (expert, slot))
+        };
+        let evicted = newly_lent.filter_map(evict).collect();
+        self.requeue(heat);
+        evicted
+    }
+
+    /// Makes the queue anew, as it must be when any slot has grown colder.
+    pub(super) fn requeue(&mut self, heat: &Heat) {
+        let queue = |(index, slot): (u32, &mut Slot)| {
+            slot.is_queued = index < self.kept;
+            slot.is_queued.then(|| Reverse((slot.heat(heat), index)))
+        };
+        self.queue = (0..).zip(&mut self.slots).filter_map(queue).collect();
+    }
+}

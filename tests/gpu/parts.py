@@ -26,6 +26,7 @@ PARTS = {
     "hip-agreement": Part("agreement", "check", 14),
     "vision": Part("vision", "check", 18, reads_checkpoint=False),
     "same-answer": Part("exactness", "check", 46),
+    "layer-split": Part("split", "check", 18),
     "cpu-conformance": Part("operations", "cpu", 0, reads_checkpoint=False),
     "speed": Part("speed", "check", None),
     "stall": Part("speed", "stall", None),

@@ -5,6 +5,7 @@ mod faulty;
 mod logits;
 mod same_answer;
 mod served;
+mod split;
 mod vision;
 
 use std::error::Error;
@@ -16,6 +17,7 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 const USAGE: &str = "usage: laneway-gpu-probe logits MODEL CASES VARIANT OUT
        laneway-gpu-probe same-answer MODEL
+       laneway-gpu-probe split MODEL
        laneway-gpu-probe vision MODEL CASES PIXELS cuda|cpu OUT
        laneway-gpu-probe experts ROUTES DTYPES HEIGHTS
        laneway-gpu-probe ring cuda|cpu";
@@ -32,6 +34,7 @@ fn main() -> Result<()> {
             logits::write(&Checkpoint::open(model)?, cases, variant, out)
         }
         ["same-answer", model] => same_answer::report(&Checkpoint::open(model)?),
+        ["split", model] => split::report(&Checkpoint::open(model)?),
         ["vision", model, cases, pixels, device @ ("cuda" | "cpu"), out] => {
             vision::write(&Checkpoint::open(model)?, [cases, pixels, device, out])
         }

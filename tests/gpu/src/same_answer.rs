@@ -11,6 +11,9 @@ const PROMPT: usize = 8690;
 const TAIL: usize = 24;
 const CONTEXT: Tokens = Tokens((PROMPT + TAIL) as u32);
 
+/// The prompt that is served beside streams.
+const LONG: usize = 20_000;
+
 /// Prints a JSON object: for each way, how many logits or tokens differ from those of a plain run.
 pub fn report(checkpoint: &Checkpoint) -> Result<()> {
     let model: Model<Cuda> = Model::load(crate::open()?, checkpoint, |_| {})?;
@@ -24,7 +27,8 @@ pub fn report(checkpoint: &Checkpoint) -> Result<()> {
         assert_eq!(other.len(), plain.len());
         plain.iter().zip(other).filter(|(a, b)| a.to_bits() != b.to_bits()).count()
     };
-    let (alone, together) = (served::alone(&model)?, served::together(&model)?);
+    let alone = served::alone(&model.clone().into(), LONG)?;
+    let together = served::together(model.backend(served::limits())?, LONG)?;
     assert_eq!(alone.len(), together.len());
     let mut other = ids.clone();
     other[0] ^= 1;

@@ -7,24 +7,28 @@ use std::sync::atomic::Ordering::Relaxed;
 use futures::TryStreamExt;
 use futures::executor::block_on;
 use futures::future::{Either, select, try_join_all};
-use laneway_cuda::Cuda;
-use laneway_engine::{Engine, Event, Request, Token, Tokens, View};
-use laneway_models::{Limits, Model};
+use laneway_engine::{Backend, Engine, Event, Request, Token, Tokens, View};
+use laneway_models::{Limits, SplitModel};
 
 use crate::Result;
 use crate::same_answer::scrambled;
 
-/// The tokens of each request's prompt and of its answer.
-const REQUESTS: [(usize, u32); 5] = [(5, 150), (70, 150), (450, 150), (1000, 150), (20_000, 8)];
+/// The tokens of each stream's prompt and of its answer.
+const STREAMS: [(usize, u32); 4] = [(5, 150), (70, 150), (450, 150), (1000, 150)];
 
-/// Every token, with one request running at a time.
-pub fn alone(model: &Model<Cuda>) -> Result<Vec<Token>> {
-    serve(model, "blocking", 1).map(|(tokens, _)| tokens)
+/// Room for all the requests at once.
+pub fn limits() -> Limits {
+    Limits::default().slots(STREAMS.len() as u32 + 1).pool(Tokens(32_768))
+}
+
+/// Every token, with one request running at a time. The last prompt is so `long`.
+pub fn alone(model: &SplitModel, long: usize) -> Result<Vec<Token>> {
+    serve(model.backend(limits().slots(1))?, "blocking", long).map(|(tokens, _)| tokens)
 }
 
 /// Every token, with the long prompt read beside the streams.
-pub fn together(model: &Model<Cuda>) -> Result<Vec<Token>> {
-    let (tokens, confined) = serve(model, "default", REQUESTS.len() as u32)?;
+pub fn together(backend: impl Backend, long: usize) -> Result<Vec<Token>> {
+    let (tokens, confined) = serve(backend, "default", long)?;
     if confined {
         Ok(tokens)
     } else {
@@ -33,24 +37,23 @@ pub fn together(model: &Model<Cuda>) -> Result<Vec<Token>> {
 }
 
 /// Also says whether any of the long prompt was read beside streams.
-fn serve(model: &Model<Cuda>, policy: &str, slots: u32) -> Result<(Vec<Token>, bool)> {
-    let vocabulary = model.config().shape().vocabulary;
+fn serve(backend: impl Backend, policy: &str, long: usize) -> Result<(Vec<Token>, bool)> {
+    let vocabulary = backend.capabilities().vocabulary as usize;
     let confined = Arc::new(AtomicBool::new(false));
     let seen = confined.clone();
-    let backend = model.backend(Limits::default().slots(slots).pool(Tokens(32_768)))?;
     let (engine, driver) = Engine::builder(backend)
         .policy(laneway_policies::load(policy)?)
         .observer(move |_: &View, event: &Event<'_>| {
             if let Event::Launched { step, .. } = event {
-                let long = step.pieces.iter().any(|piece| piece.positions.end > Tokens(2000));
-                seen.fetch_or(long && step.beside, Relaxed);
+                let is_long = step.pieces.iter().any(|piece| piece.positions.end > Tokens(2000));
+                seen.fetch_or(is_long && step.beside, Relaxed);
             }
         })
         .build()?;
 
     let work = Box::pin(async {
         let mut decodes = Vec::new();
-        for (prompt, answer) in REQUESTS {
+        for (prompt, answer) in STREAMS.into_iter().chain([(long, 8)]) {
             let request = Request::new(scrambled(prompt, prompt, vocabulary));
             decodes.push(engine.submit(request.max_tokens(Tokens(answer)))?.await?);
         }

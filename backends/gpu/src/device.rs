@@ -12,12 +12,9 @@ use laneway_device::{
 };
 use laneway_kernels::{HEAD_SIZES, MOST_EXPERTS, MOST_ROUTES, PAGE};
 
-use crate::buffers::Grid;
-use crate::handles::{Context, Module};
+use crate::handles::{Buffer, Context, Module};
 use crate::queue::ExpertSetup;
-use crate::{
-    Cache, Driver, Experts, Gated, GpuQueue, Hidden, Matrix, Operand, Pinned, Slab, Stored, Vector,
-};
+use crate::{Driver, Experts, Gated, GpuQueue, Pinned, Slab, Stored, host_allocations};
 
 /// One GPU, through the driver `D`.
 #[derive(Debug)]
@@ -119,17 +116,14 @@ impl<D: Driver> Gpu<D> {
 }
 
 impl<D: Driver> Device for Gpu<D> {
-    type Matrix = Matrix;
     type Gated = Gated;
     type Experts = Experts;
     type Stored = Stored;
     type Slab = Slab;
-    type Vector = Vector;
-    type Cache = Cache;
-    type Hidden = Hidden;
-    type Operand = Operand;
     type Pinned = Pinned;
     type Queue = GpuQueue;
+
+    host_allocations!(Buffer);
 
     fn info(&self) -> Info {
         let card = self.context.card();
@@ -168,10 +162,6 @@ impl<D: Driver> Device for Gpu<D> {
         Ok(())
     }
 
-    fn matrix(&self, parts: &[Tensor<'_>]) -> Result<Matrix> {
-        Matrix::new(&self.context, parts)
-    }
-
     fn gated(&self, gate: Tensor<'_>, up: Tensor<'_>) -> Result<Gated> {
         Gated::new(&self.context, gate, up)
     }
@@ -179,22 +169,6 @@ impl<D: Driver> Device for Gpu<D> {
     fn experts(&self, experts: &[[Tensor<'_>; 3]]) -> Result<Experts> {
         let experts = Experts::new(&self.context, experts)?;
         self.setup.programs.ready(&self.context, experts.layout).map(|()| experts)
-    }
-
-    fn vector(&self, values: &[f32]) -> Result<Vector> {
-        Vector::new(&self.context, values)
-    }
-
-    fn cache(&self, shape: &Shape, pages: Pages) -> Result<Cache> {
-        Cache::new(&self.context, shape, pages)
-    }
-
-    fn hidden(&self, rows: Rows, width: usize) -> Result<Hidden> {
-        Grid::new(&self.context, "hidden states", rows.get(), width).map(Hidden)
-    }
-
-    fn operand(&self, rows: Rows, width: usize) -> Result<Operand> {
-        Grid::new(&self.context, "operands", rows.get(), width).map(Operand)
     }
 
     fn pinned(&self, size: Bytes) -> Result<Pinned> {

@@ -6,6 +6,7 @@ use laneway_kernels::{Bands, WEIGHT_ROWS};
 
 use crate::buffers::padded;
 use crate::handles::Buffer;
+use crate::host::{pack_rows, rows_of};
 use crate::queue::Weights;
 
 /// A gated matrix and then a down matrix, each as the kernels read it.
@@ -52,11 +53,11 @@ impl Layout {
         let (gated, rest) = slot.split_at_mut(self.down_at());
         match self.gated {
             Some(bands) => bands.pack(alternating(gate, up), gated),
-            None => pack_rows(alternating(gate, up), gated, self.width),
+            None => pack_rows(alternating(gate, up), gated, padded(self.width)),
         }
         match self.down {
             Some(bands) => bands.pack(rows_of(down), rest),
-            None => pack_rows(rows_of(down), rest, self.inner),
+            None => pack_rows(rows_of(down), rest, padded(self.inner)),
         }
     }
 
@@ -74,23 +75,6 @@ fn stored_size(bands: Option<Bands>, outputs: usize, inputs: usize) -> usize {
 pub fn matrix_size(outputs: usize, inputs: usize) -> usize {
     let rows = outputs.checked_next_multiple_of(WEIGHT_ROWS).unwrap_or(usize::MAX);
     rows.saturating_mul(padded(inputs)).saturating_mul(size_of::<bf16>())
-}
-
-/// Writes `rows` of `inputs` numbers in bf16, each at the start of a padded row of `out`.
-pub fn pack_rows<'a>(rows: impl Iterator<Item = Tensor<'a>>, out: &mut [u8], inputs: usize) {
-    for (out, row) in out.chunks_mut(2 * padded(inputs)).zip(rows) {
-        if row.dtype() == Dtype::Bf16 {
-            out[..2 * inputs].copy_from_slice(row.bytes());
-        } else {
-            for (out, number) in out.as_chunks_mut().0.iter_mut().zip(row.to_f32()) {
-                *out = bf16::from_f32(number).to_le_bytes();
-            }
-        }
-    }
-}
-
-pub fn rows_of(tensor: Tensor<'_>) -> impl Iterator<Item = Tensor<'_>> {
-    (0..tensor.rows()).map(move |row| tensor.slice(row..row + 1))
 }
 
 pub fn alternating<'a>(gate: Tensor<'a>, up: Tensor<'a>) -> impl Iterator<Item = Tensor<'a>> {

@@ -14,6 +14,7 @@ mod buffers;
 mod device;
 pub mod driver;
 mod handles;
+pub mod host;
 mod kernel_cache;
 mod layout;
 mod programs;
@@ -22,12 +23,13 @@ mod slots;
 mod store;
 mod weights;
 
-pub use buffers::{Cache, Hidden, Operand, Pinned};
+pub use buffers::Pinned;
 pub use device::Gpu;
 pub use driver::Driver;
-pub use queue::{GpuQueue, Sizes, Step};
+pub use host::{Cache, Hidden, Matrix, Operand, Vector};
+pub use queue::GpuQueue;
 pub use store::{Slab, Stored};
-pub use weights::{Experts, Gated, Matrix, Vector};
+pub use weights::{Experts, Gated};
 
 /// Returns [`BadArguments`](laneway_device::DeviceError::BadArguments) unless a condition holds.
 macro_rules! require {

@@ -18,8 +18,7 @@ use std::sync::Arc;
 
 use laneway_device::slots::SlotQueue;
 use laneway_device::{
-    Activation, Batch, DeviceError, Lane, Pages, Queue, Result, Shape, Target, Tokens, Workspace,
-    check,
+    Activation, Batch, DeviceError, Lane, Queue, Result, Shape, Target, Tokens, Workspace,
 };
 use laneway_kernels::Kernel;
 
@@ -35,7 +34,8 @@ pub(crate) use self::slots::row_room;
 pub use self::step::{Sizes, Step};
 use crate::buffers::{Grid, Room, padded};
 use crate::handles::{Buffer, Context, HostWords, Module};
-use crate::{Cache, Driver, Experts, Gated, Gpu, Hidden, Matrix, Operand, Pinned, Vector, require};
+use crate::host::{Attending, Checks, RowWise};
+use crate::{Cache, Driver, Experts, Gated, Gpu, Hidden, Matrix, Operand, Pinned, Vector};
 
 /// Runs one lane's operations on a [`Gpu`].
 #[derive(Debug)]
@@ -85,35 +85,12 @@ impl GpuQueue {
         })
     }
 
-    /// The address of `grid`, if it holds the step's rows at this `width`.
-    fn rows_of<const SIZE: usize>(&self, grid: &Grid<SIZE>, width: usize) -> Result<u64> {
-        grid.holding(self.launcher.context(), self.step.sizes()?.rows, width)
+    fn checks(&self) -> Checks<'_, Buffer> {
+        Checks { context: self.launcher.context(), step: &self.step, shape: &self.shape }
     }
 
-    /// The address of `vector`, if it has `len` numbers, which are `what`.
-    fn numbers_of(&self, what: &str, vector: &Vector, len: usize) -> Result<u64> {
-        require!(vector.len == len, "the number of {what} is {}, not {len}", vector.len);
-        vector.buffer.address_in(self.launcher.context())
-    }
-
-    /// Checks the arguments of either kind of attention.
-    fn attending(
-        &self,
-        qkv: &Operand,
-        cache: &Cache,
-        layer: usize,
-        scale: f32,
-        out: &Operand,
-    ) -> Result<(Sizes, Addresses)> {
-        let (sizes, heads) = (self.step.with_table()?, self.shape.heads);
-        require!(scale > 0.0, "attention's scale is {scale}, and must be positive");
-        let addresses = Addresses {
-            table: self.table.address(),
-            qkv: self.rows_of(&qkv.0, heads.qkv_width())?,
-            cache: cache.layer(self.launcher.context(), layer, heads, sizes.last_page)?,
-            out: self.rows_of(&out.0, heads.query_width())?,
-        };
-        Ok((sizes, addresses))
+    fn addresses(&self, Attending { qkv, cache, other, .. }: Attending<Buffer>) -> Addresses {
+        Addresses { table: self.table.address(), qkv, cache, out: other }
     }
 
     fn multiply(&self, x: &Operand, weights: &Matrix, out: Out<'_>) -> Result<()> {
@@ -159,12 +136,12 @@ impl<D: Driver> Queue<Gpu<D>> for GpuQueue {
         to: &mut Hidden,
         at: usize,
     ) -> Result<()> {
-        check::upload_rows(values, slot.size, to.0.size(), at)?;
-        let stream = self.launcher.stream();
-        let mut runs = to.runs(self.launcher.context(), at, values.len())?;
+        let (row, stream) =
+            (self.checks().moved_rows(slot.size, values, to, at)?, self.launcher.stream());
+        let mut runs = to.runs(values.len());
         // SAFETY: the slot holds the rows, and the buffer has room for them.
         slot.send(stream, values, |slot| unsafe {
-            runs.try_for_each(|(offset, row, size)| stream.copy(slot + offset, row, size))
+            runs.try_for_each(|(there, here, size)| stream.copy(slot + there, row + here, size))
         })
     }
 
@@ -175,19 +152,17 @@ impl<D: Driver> Queue<Gpu<D>> for GpuQueue {
         at: usize,
         values: &mut [f32],
     ) -> Result<()> {
-        check::upload_rows(values, slot.size, from.0.size(), at)?;
-        let stream = self.launcher.stream();
-        let mut runs = from.runs(self.launcher.context(), at, values.len())?;
+        let (row, stream) =
+            (self.checks().moved_rows(slot.size, values, from, at)?, self.launcher.stream());
+        let mut runs = from.runs(values.len());
         // SAFETY: the buffer holds the rows, and the slot has room for them.
         slot.receive(stream, values, |slot| unsafe {
-            runs.try_for_each(|(offset, row, size)| stream.copy(row, slot + offset, size))
+            runs.try_for_each(|(there, here, size)| stream.copy(row + here, slot + there, size))
         })
     }
 
     fn upload_pixels(&mut self, slot: &mut Pinned, bytes: &[u8], out: &mut Operand) -> Result<()> {
-        let (rows, width) = (self.step.sizes()?.rows, out.0.width);
-        check::upload_pixels(bytes, slot.size, rows, out.0.size())?;
-        let out = self.rows_of(&out.0, width)?;
+        let RowWise { rows, width, at: [out] } = self.checks().pixels(slot.size, bytes, out)?;
         slot.send(self.launcher.stream(), bytes, |from| {
             let arguments = arguments![from, out, width, padded(width)];
             // SAFETY: the slot and `out` both hold the rows.
@@ -196,10 +171,8 @@ impl<D: Driver> Queue<Gpu<D>> for GpuQueue {
     }
 
     fn embed(&mut self, table: &Matrix, scale: f32, out: &mut Hidden) -> Result<()> {
-        let rows = self.step.with_ids(table.outputs)?.rows;
-        let (out, stride) = (self.rows_of(&out.0, table.inputs)?, padded(table.inputs));
-        let table = table.buffer.address_in(self.launcher.context())?;
-        let arguments = arguments![&self.ids, table, scale, out, stride];
+        let RowWise { rows, width, at: [table, out] } = self.checks().embed(table, out)?;
+        let arguments = arguments![&self.ids, table, scale, out, padded(width)];
         // SAFETY: every id has a row in the table, and `out` holds the rows.
         unsafe { self.launcher.launch(Kernel::Embed, rows, arguments) }
     }
@@ -211,19 +184,13 @@ impl<D: Driver> Queue<Gpu<D>> for GpuQueue {
         to: &mut Hidden,
         at: usize,
     ) -> Result<()> {
-        check::copy(from.0.size(), &rows, to.0.size(), at)?;
-        let (context, width) = (self.launcher.context(), from.0.width);
-        let (from, to) = (from.0.buffer.address_in(context)?, to.0.buffer.address_in(context)?);
-        let row = padded(width) * 4;
-        let (from, to) = (from + (rows.start * row) as u64, to + (at * row) as u64);
+        let (from, to, count) = self.checks().copy(from, rows, to, at)?;
         // SAFETY: both buffers hold those rows.
-        unsafe { self.launcher.stream().copy(from, to, rows.len() * row) }
+        unsafe { self.launcher.stream().copy(from, to, 4 * count) }
     }
 
     fn norm(&mut self, x: &Hidden, gains: &Vector, epsilon: f32, out: &mut Operand) -> Result<()> {
-        let (rows, width) = (self.step.sizes()?.rows, gains.len);
-        let (x, out) = (self.rows_of(&x.0, width)?, self.rows_of(&out.0, width)?);
-        let gains = gains.buffer.address_in(self.launcher.context())?;
+        let RowWise { rows, width, at: [x, gains, out] } = self.checks().norm(x, gains, out)?;
         let arguments = arguments![x, gains, epsilon, out, width, padded(width)];
         // SAFETY: all three have one width, and both buffers hold the rows.
         unsafe { self.launcher.launch(Kernel::NormRows, rows, arguments) }
@@ -237,16 +204,9 @@ impl<D: Driver> Queue<Gpu<D>> for GpuQueue {
         epsilon: f32,
         out: &mut Operand,
     ) -> Result<()> {
-        let (rows, width) = (self.step.sizes()?.rows, x.0.width);
-        let arguments = arguments![
-            self.rows_of(&x.0, width)?,
-            self.numbers_of("gains", gains, width)?,
-            self.numbers_of("biases", bias, width)?,
-            epsilon,
-            self.rows_of(&out.0, width)?,
-            width,
-            padded(width),
-        ];
+        let RowWise { rows, width, at: [x, gains, out] } = self.checks().norm(x, gains, out)?;
+        let bias = self.checks().biases(bias, width)?;
+        let arguments = arguments![x, gains, bias, epsilon, out, width, padded(width)];
         // SAFETY: all four have one width, and both buffers hold the rows.
         unsafe { self.launcher.launch(Kernel::LayerNorm, rows, arguments) }
     }
@@ -258,17 +218,11 @@ impl<D: Driver> Queue<Gpu<D>> for GpuQueue {
         key_gains: &Vector,
         epsilon: f32,
     ) -> Result<()> {
-        let (rows, heads) = (self.step.sizes()?.rows, self.shape.heads);
-        let arguments = arguments![
-            self.rows_of(&qkv.0, heads.qkv_width())?,
-            self.numbers_of("gains for queries", query_gains, heads.size)?,
-            self.numbers_of("gains for keys", key_gains, heads.size)?,
-            epsilon,
-            heads.query,
-            heads.kv,
-        ];
+        let checked = self.checks().norm_heads(qkv, query_gains, key_gains)?;
+        let ([qkv, queries, keys], heads) = (checked.at, self.shape.heads);
+        let arguments = arguments![qkv, queries, keys, epsilon, heads.query, heads.kv];
         // SAFETY: `qkv` holds the rows, and the gains are as long as a head.
-        unsafe { self.launcher.launch(Kernel::NormHeads, rows, arguments) }
+        unsafe { self.launcher.launch(Kernel::NormHeads, checked.rows, arguments) }
     }
 
     fn matmul(&mut self, x: &Operand, weights: &Matrix, out: &mut Operand) -> Result<()> {
@@ -286,8 +240,7 @@ impl<D: Driver> Queue<Gpu<D>> for GpuQueue {
     }
 
     fn bias(&mut self, x: &mut Operand, bias: &Vector, activation: Activation) -> Result<()> {
-        let (rows, width) = (self.step.sizes()?.rows, x.0.width);
-        let (x, bias) = (self.rows_of(&x.0, width)?, self.numbers_of("biases", bias, width)?);
+        let RowWise { rows, width, at: [x, bias] } = self.checks().bias(x, bias)?;
         let gelu = match activation {
             Activation::Identity => 0_usize,
             Activation::Gelu => 1,
@@ -298,8 +251,7 @@ impl<D: Driver> Queue<Gpu<D>> for GpuQueue {
     }
 
     fn bias_add(&mut self, bias: &Vector, sum: &mut Hidden) -> Result<()> {
-        let (rows, width) = (self.step.sizes()?.rows, sum.0.width);
-        let (sum, bias) = (self.rows_of(&sum.0, width)?, self.numbers_of("biases", bias, width)?);
+        let RowWise { rows, width, at: [sum, bias] } = self.checks().bias(sum, bias)?;
         // SAFETY: both have one width, and `sum` holds the rows.
         unsafe {
             self.launcher.launch(Kernel::BiasHidden, rows, arguments![sum, bias, padded(width)])
@@ -317,17 +269,10 @@ impl<D: Driver> Queue<Gpu<D>> for GpuQueue {
         cache: &Cache,
         layer: usize,
     ) -> Result<()> {
-        let (context, heads) = (self.launcher.context(), self.shape.heads);
-        let sizes = self.step.with_table()?;
-        let arguments = arguments![
-            &self.table,
-            sizes.spans,
-            self.rows_of(&qkv.0, heads.qkv_width())?,
-            self.numbers_of("frequencies", frequencies, heads.size / 2)?,
-            cache.layer(context, layer, heads, sizes.last_page)?,
-            heads.query,
-            heads.kv,
-        ];
+        let Attending { sizes, qkv, cache, other } =
+            self.checks().rope(qkv, frequencies, cache, layer)?;
+        let (table, heads) = (&self.table, self.shape.heads);
+        let arguments = arguments![table, sizes.spans, qkv, other, cache, heads.query, heads.kv];
         // SAFETY: the table is whole, `qkv` holds its rows, and the cache its pages.
         unsafe { self.launcher.launch(Kernel::RopeAndCache, sizes.rows, arguments) }
     }
@@ -340,7 +285,8 @@ impl<D: Driver> Queue<Gpu<D>> for GpuQueue {
         scale: f32,
         out: &mut Operand,
     ) -> Result<()> {
-        let (sizes, addresses) = self.attending(qkv, cache, layer, scale, out)?;
+        let checked = self.checks().attention(qkv, (cache, layer), scale, None, out)?;
+        let (sizes, addresses) = (checked.sizes, self.addresses(checked));
         // SAFETY: the table is whole, the buffers hold its rows, and the cache its pages.
         unsafe { self.attention.run(&self.launcher, sizes, addresses, scale) }
     }
@@ -354,24 +300,17 @@ impl<D: Driver> Queue<Gpu<D>> for GpuQueue {
         length: Tokens,
         out: &mut Operand,
     ) -> Result<()> {
-        let (sizes, addresses) = self.attending(qkv, cache, layer, scale, out)?;
-        self.step.reach(length, Pages::of(cache.pages))?;
+        let checked = self.checks().attention(qkv, (cache, layer), scale, Some(length), out)?;
+        let (sizes, addresses) = (checked.sizes, self.addresses(checked));
         // SAFETY: as in `attention`, and the cache holds each span's pages as far as `length`.
         unsafe { self.attention.run_fully(&self.launcher, sizes, addresses, scale, length) }
     }
 
     fn route(&mut self, x: &Operand, router: &Matrix) -> Result<()> {
-        self.step.routed = false;
         self.matmuls.forget();
         self.cached.iter_mut().for_each(|cached| cached.windows.forget());
-        existing(self.routes.as_ref(), &self.shape)?.choose(
-            &self.launcher,
-            self.step.sizes()?.rows,
-            x,
-            router,
-        )?;
-        self.step.routed = true;
-        Ok(())
+        let Self { step, routes, shape, launcher, .. } = self;
+        step.route(|rows| existing(routes.as_ref(), shape)?.choose(launcher, rows, x, router))
     }
 
     fn experts(
@@ -381,8 +320,7 @@ impl<D: Driver> Queue<Gpu<D>> for GpuQueue {
         scale: f32,
         sum: &mut Hidden,
     ) -> Result<()> {
-        let rows = self.step.sizes()?.rows;
-        require!(self.step.routed, "the step's rows have not been routed");
+        let rows = self.step.routed_rows()?;
         let Self { launcher, routes, matmuls, shape, .. } = self;
         let routes = existing(routes.as_ref(), shape)?;
         matmuls.forget();
@@ -404,10 +342,8 @@ impl<D: Driver> Queue<Gpu<D>> for GpuQueue {
         head: &Matrix,
         scale: f32,
     ) -> Result<()> {
-        let (sizes, Shape { width, vocabulary, .. }) = (self.step.with_table()?, self.shape);
-        check::matrix("the head", (head.outputs, head.inputs), (vocabulary, width))?;
-        let x = self.rows_of(&x.0, width)?;
-        let gains = self.numbers_of("gains", gains, width)?;
+        let (sizes, x, gains) = self.checks().logits(x, gains, head)?;
+        let Shape { width, vocabulary, .. } = self.shape;
         if sizes.outputs == 0 {
             return Ok(());
         }

@@ -65,11 +65,9 @@ pub fn cached(cached: &mut Option<Cached>) -> Result<&mut Cached> {
 impl GpuQueue {
     /// The step's rows and their routes, with what it takes to run them.
     fn routed(&mut self) -> Result<(usize, &Routes, &Launcher, &mut Cached, &mut ExpertMatmuls)> {
-        let rows = self.step.sizes()?.rows;
-        let routes = self.routes.as_ref().filter(|_| self.step.routed);
-        let unrouted = || DeviceError::BadArguments("the step's rows have not been routed".into());
-        let Self { launcher, matmuls, .. } = self;
-        Ok((rows, routes.ok_or_else(unrouted)?, launcher, cached(&mut self.cached)?, matmuls))
+        let Self { step, routes, shape, launcher, matmuls, .. } = self;
+        let (rows, routes) = (step.routed_rows()?, super::existing(routes.as_ref(), shape)?);
+        Ok((rows, routes, launcher, cached(&mut self.cached)?, matmuls))
     }
 }
 

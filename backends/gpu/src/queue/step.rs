@@ -36,7 +36,7 @@ pub struct Step {
     unsent: usize,
     ids: Vec<Option<u32>>,
     /// Whether the queue holds this step's routes.
-    pub routed: bool,
+    pub(crate) routed: bool,
     /// How many logits are on their way to the host.
     pub logits: usize,
 }
@@ -116,6 +116,21 @@ impl Step {
         let sizes = self.sizes()?;
         require!(self.unsent == 0, "{} words of the table have not been uploaded", self.unsent);
         Ok(sizes)
+    }
+
+    /// Has `choose` route that many rows, and remembers whether it did.
+    pub fn route(&mut self, choose: impl FnOnce(usize) -> Result<()>) -> Result<()> {
+        self.routed = false;
+        choose(self.sizes()?.rows)?;
+        self.routed = true;
+        Ok(())
+    }
+
+    /// Its height, if the queue holds its routes.
+    pub fn routed_rows(&self) -> Result<usize> {
+        let rows = self.sizes()?.rows;
+        require!(self.routed, "the step's rows have not been routed");
+        Ok(rows)
     }
 
     /// Checks that each span lists pages as far as `length`, all among a cache's `pages`.

@@ -1,79 +1,50 @@
-//! What a step reads and writes: rows, the KV cache and the ring's slots.
+//! SYCL's memory under the host layer that it shares with the GPUs, and the ring's slots.
 
 use std::sync::Arc;
 
-use laneway_device::{Bytes, Heads, Pages, Result, Shape, check};
+use laneway_device::{Bytes, Result, check};
+use laneway_gpu::host::{self, Memory};
 
 use super::driver::{Buffer, Context, Event, Number, Place};
-use super::native::PAGE;
 
-/// Rows of numbers, with no gap between them.
-#[derive(Debug)]
-pub(super) struct Grid<T: Number> {
-    pub buffer: Buffer<T>,
-    pub rows: usize,
-    pub width: usize,
-}
+/// What holds the shared layer's rows and weights.
+pub(super) type Raw = Buffer<u8>;
 
 /// Rows of the residual stream, in f32.
-#[derive(Debug)]
-pub struct Hidden(pub(super) Grid<f32>);
+pub type Hidden = host::Hidden<Raw>;
 
 /// Rows between two operations, in bf16.
-#[derive(Debug)]
-pub struct Operand(pub(super) Grid<u16>);
-
-impl<T: Number> Grid<T> {
-    pub fn new(
-        context: &Arc<Context>,
-        purpose: &'static str,
-        rows: usize,
-        width: usize,
-    ) -> Result<Self> {
-        check::that(width > 0, || format!("{purpose} have no width"))?;
-        Ok(Self { buffer: Buffer::zeroed(context, purpose, &[rows, width])?, rows, width })
-    }
-
-    pub fn size(&self) -> (usize, usize) {
-        (self.rows, self.width)
-    }
-
-    /// Its start, if it has at least `rows` rows of exactly `width`.
-    pub fn holding(&self, context: &Context, rows: usize, width: usize) -> Result<*mut T> {
-        check::buffer("a buffer", self.size(), (rows, width))?;
-        self.buffer.on(context)
-    }
-
-    /// The address of a row. It is only of use if there is such a row.
-    pub fn row(&self, row: usize) -> *mut T {
-        self.buffer.start().wrapping_add(row * self.width)
-    }
-}
+pub type Operand = host::Operand<Raw>;
 
 /// The keys and values of every layer, in bf16.
-#[derive(Debug)]
-pub struct Cache {
-    buffer: Buffer<u16>,
-    layers: usize,
-    pub(super) pages: Pages,
-    heads: Heads,
-}
+pub type Cache = host::Cache<Raw>;
 
-impl Cache {
-    pub(super) fn new(context: &Arc<Context>, shape: &Shape, pages: Pages) -> Result<Self> {
-        let Shape { layers, heads, .. } = *shape;
-        let factors = [layers, pages.get(), heads.kv, 2 * PAGE, heads.size];
-        // It isn't zeroed, so that on a CPU a page costs nothing until it is written.
-        let buffer = Buffer::new(context, Place::Device, "the KV cache", &factors)?;
-        Ok(Self { buffer, layers, pages, heads })
+impl Memory for Raw {
+    type Context = Context;
+    type Address = *mut u8;
+
+    // oneMKL and the kernels take any size, so nothing is padded.
+    const ROW_STEP: usize = 1;
+    const WEIGHT_ROWS: usize = 1;
+
+    fn zeroed(context: &Arc<Context>, purpose: &'static str, factors: &[usize]) -> Result<Self> {
+        Self::zeroed(context, purpose, factors)
     }
 
-    /// The start of `layer`, if it is for these `heads`.
-    pub(super) fn layer(&self, context: &Context, layer: usize, heads: Heads) -> Result<*mut u16> {
-        let ours = self.heads;
-        check::that(heads == ours, || format!("the cache is for {ours:?}, not {heads:?}"))?;
-        check::index("layer", layer, self.layers)?;
-        Ok(self.buffer.on(context)?.wrapping_add(layer * (self.buffer.len() / self.layers)))
+    fn sparse(context: &Arc<Context>, purpose: &'static str, factors: &[usize]) -> Result<Self> {
+        Self::new(context, Place::Device, purpose, factors)
+    }
+
+    fn locate(&self, context: &Context, at: usize) -> Result<*mut u8> {
+        Ok(self.on(context)?.wrapping_add(at))
+    }
+
+    fn put(&mut self, at: usize, bytes: &[u8]) -> Result<()> {
+        self.write(at, bytes)
+    }
+
+    fn get(&self) -> Result<Vec<u8>> {
+        self.read()
     }
 }
 

@@ -5,15 +5,15 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use laneway_device::groups::{ExpertMatmul, Slack};
 use laneway_device::{
-    Bytes, Device, DeviceError, Guards, Info, Lane, Lanes, Pages, Result, Rows, Shape, Tensor,
-    Tokens, Workspace, check,
+    Batching, Bytes, Counts, Device, DeviceError, Guards, Info, Lane, Lanes, Pages, Result, Rows,
+    Shape, Tensor, Tokens, Workspace, check,
 };
+use laneway_gpu::host_allocations;
 
-use super::buffers::Grid;
+use super::buffers::Raw;
 use super::driver::Context;
 use super::native::{self, LARGEST_HEAD, PAGE};
-use super::queue::Batching;
-use super::{Cache, Counts, Experts, Gated, Hidden, Matrix, Operand, Pinned, SyclQueue, Vector};
+use super::{Experts, Gated, Pinned, SyclQueue};
 use crate::Kind;
 
 /// One SYCL device.
@@ -54,28 +54,20 @@ impl Sycl {
         self
     }
 
-    /// How it has run its experts' matmuls so far.
-    pub fn counts(&self) -> Counts {
-        self.batching.tally.with(|counts| *counts)
-    }
-
     fn is_cpu(&self) -> bool {
         self.context.card.found.kind == Kind::Cpu
     }
 }
 
 impl Device for Sycl {
-    type Matrix = Matrix;
     type Gated = Gated;
     type Experts = Experts;
     type Stored = ();
     type Slab = ();
-    type Vector = Vector;
-    type Cache = Cache;
-    type Hidden = Hidden;
-    type Operand = Operand;
     type Pinned = Pinned;
     type Queue = SyclQueue;
+
+    host_allocations!(Raw);
 
     fn info(&self) -> Info {
         let card = &self.context.card;
@@ -102,14 +94,19 @@ impl Device for Sycl {
         self.context.guard(guards);
     }
 
+    fn group_experts(&mut self, matmul: ExpertMatmul, slack: Slack) -> Result<()> {
+        (self.batching.matmul, self.batching.slack) = (matmul, slack);
+        Ok(())
+    }
+
+    fn counts(&self) -> Counts {
+        self.batching.tally.with(|counts| *counts)
+    }
+
     fn prepare(&mut self, shape: &Shape) -> Result<()> {
         check_shape(shape)?;
         self.context.copier.run(native::load_kernels)?;
         self.context.copier.wait()
-    }
-
-    fn matrix(&self, parts: &[Tensor<'_>]) -> Result<Matrix> {
-        Matrix::new(&self.context, parts)
     }
 
     fn gated(&self, gate: Tensor<'_>, up: Tensor<'_>) -> Result<Gated> {
@@ -118,22 +115,6 @@ impl Device for Sycl {
 
     fn experts(&self, experts: &[[Tensor<'_>; 3]]) -> Result<Experts> {
         Experts::new(&self.context, experts)
-    }
-
-    fn vector(&self, values: &[f32]) -> Result<Vector> {
-        Vector::new(&self.context, values)
-    }
-
-    fn cache(&self, shape: &Shape, pages: Pages) -> Result<Cache> {
-        Cache::new(&self.context, shape, pages)
-    }
-
-    fn hidden(&self, rows: Rows, width: usize) -> Result<Hidden> {
-        Grid::new(&self.context, "hidden states", rows.get(), width).map(Hidden)
-    }
-
-    fn operand(&self, rows: Rows, width: usize) -> Result<Operand> {
-        Grid::new(&self.context, "operands", rows.get(), width).map(Operand)
     }
 
     fn pinned(&self, size: Bytes) -> Result<Pinned> {

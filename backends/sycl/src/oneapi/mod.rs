@@ -1,7 +1,6 @@
 //! Everything that needs the toolchain.
 
 mod buffers;
-mod counts;
 mod device;
 mod driver;
 mod native;
@@ -9,7 +8,6 @@ mod queue;
 mod weights;
 
 pub use buffers::{Cache, Hidden, Operand, Pinned};
-pub use counts::Counts;
 pub use device::Sycl;
 pub(crate) use driver::search;
 pub use queue::SyclQueue;

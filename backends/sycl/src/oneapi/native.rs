@@ -12,7 +12,7 @@
 
 pub use self::ffi::*;
 
-/// The positions in a page of the cache, here and in [`laneway_gpu::Step`].
+/// The positions in a page of the cache, here and in [`laneway_gpu::host`].
 pub const PAGE: usize = 64;
 
 /// The largest head for which attention's scratch stays within 32 KiB of local memory.

@@ -1,11 +1,12 @@
 //! Each way to run the experts' matmuls is right, and the counts show which one ran.
 
+use laneway_device::Counts;
 use laneway_device::groups::{ExpertMatmul, Slack};
 use laneway_device::{
     Batch, Device, Dtype, ExpertShape, Guards, Lane, Queue, Rows, Shape, Tensor, Tokens, Workspace,
     conformance,
 };
-use laneway_sycl::{Counts, Kind, Sycl, devices};
+use laneway_sycl::{Kind, Sycl, devices};
 
 use crate::{open, sorted};
 

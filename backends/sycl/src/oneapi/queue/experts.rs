@@ -5,40 +5,31 @@
 use std::slice;
 use std::sync::Arc;
 
-use laneway_device::groups::{ExpertMatmul, GROUP, Group, Layout, Path, Slack};
-use laneway_device::{DeviceError, ExpertShape, Result, Rows, Shape, check};
+use laneway_device::groups::{ExpertMatmul, GROUP, Group, Layout};
+use laneway_device::{Batching, DeviceError, ExpertShape, Result, Rows, Shape, check};
 
 use super::launcher::Launcher;
-use crate::oneapi::buffers::Grid;
-use crate::oneapi::counts::Tally;
 use crate::oneapi::driver::{Buffer, Context, Place};
 use crate::oneapi::native::{self, Product};
-use crate::oneapi::weights::apart;
 use crate::{Experts, Hidden, Matrix, Operand};
 
 const PURPOSE: &str = "routes to experts";
-
-/// A device's settings for its experts' matmuls, and what came of them.
-#[derive(Clone, Debug, Default)]
-pub struct Batching {
-    pub matmul: ExpertMatmul,
-    pub slack: Slack,
-    pub fails: bool,
-    pub(in crate::oneapi) tally: Tally,
-}
 
 /// A step's routes, and its rows on their way through the experts, each expert's together.
 #[derive(Debug)]
 pub struct Routes {
     batching: Batching,
     shape: ExpertShape,
-    inputs: Grid<u16>,
-    pairs: Grid<f32>,
-    inner: Grid<u16>,
-    results: Grid<f32>,
+    model: Shape,
+    /// The height of the next four.
+    room: usize,
+    inputs: Buffer<u16>,
+    pairs: Buffer<f32>,
+    inner: Buffer<u16>,
+    results: Buffer<f32>,
     /// One group's weights, side by side.
     ring: Buffer<u16>,
-    scores: Grid<f32>,
+    scores: Buffer<f32>,
     experts: Buffer<u32>,
     ranks: Buffer<u32>,
     shares: Buffer<f32>,
@@ -58,23 +49,21 @@ impl Routes {
         rows: usize,
     ) -> Result<Self> {
         let (Shape { width, inner, .. }, routes) = (*model, rows * shape.per_row);
-        let (room, slots) = match batching.matmul {
-            ExpertMatmul::OneByOne => (routes, 0),
-            // No expert has more rows than the step, however uneven the routes are.
-            _ => {
-                let room = batching.slack.room(Rows::of(routes)).get().min(rows * shape.count);
-                (room.max(routes), shape.count.min(GROUP))
-            }
-        };
+        let room = batching.room(rows, shape);
+        let is_single = batching.matmul == ExpertMatmul::OneByOne;
+        let ring =
+            [if is_single { 0 } else { shape.count.min(GROUP) }, Matrix::apart(2 * inner, width)];
         let routes = Self {
             batching: batching.clone(),
             shape,
-            inputs: Grid::new(context, PURPOSE, room, width)?,
-            pairs: Grid::new(context, PURPOSE, room, 2 * inner)?,
-            inner: Grid::new(context, PURPOSE, room, inner)?,
-            results: Grid::new(context, PURPOSE, room, width)?,
-            ring: Buffer::new(context, Place::Device, PURPOSE, &[slots, apart(2 * inner, width)])?,
-            scores: Grid::new(context, PURPOSE, rows, shape.count)?,
+            model: *model,
+            room,
+            inputs: Buffer::zeroed(context, PURPOSE, &[room, width])?,
+            pairs: Buffer::zeroed(context, PURPOSE, &[room, 2 * inner])?,
+            inner: Buffer::zeroed(context, PURPOSE, &[room, inner])?,
+            results: Buffer::zeroed(context, PURPOSE, &[room, width])?,
+            ring: Buffer::new(context, Place::Device, PURPOSE, &ring)?,
+            scores: Buffer::zeroed(context, PURPOSE, &[rows, shape.count])?,
             experts: Buffer::zeroed(context, PURPOSE, &[routes])?,
             ranks: Buffer::zeroed(context, PURPOSE, &[routes])?,
             shares: Buffer::zeroed(context, PURPOSE, &[routes])?,
@@ -95,8 +84,8 @@ impl Routes {
         x: &Operand,
         router: &Matrix,
     ) -> Result<()> {
-        check::matrix("the router", router.size(), (self.shape.count, self.inputs.width))?;
-        let (product, scores) = (launcher.product(rows, &x.0, router)?, self.scores.row(0));
+        check::matrix("the router", router.size(), (self.shape.count, self.model.width))?;
+        let (product, scores) = (launcher.product(rows, x, router)?, self.scores.start());
         let (routes, counts) = (self.native(rows), self.mailbox.start());
         // SAFETY: the product is checked, and the other buffers were made for these sizes.
         launcher.stream.run(|queue| unsafe {
@@ -119,24 +108,25 @@ impl Routes {
         scale: f32,
         sum: &Hidden,
     ) -> Result<()> {
-        let (context, width, inner) = (&*launcher.context, self.inputs.width, self.inner.width);
+        let (context, Shape { width, inner, .. }) = (&*launcher.context, self.model);
         check::equal("the number of experts", experts.count, self.shape.count)?;
         check::matrix("an expert's down matrix", experts.down.size(), (width, inner))?;
-        experts.down.buffer.on(context)?;
-        let (x, sum) = (x.0.holding(context, rows, width)?, sum.0.holding(context, rows, width)?);
+        experts.down.on(context)?;
+        let x = x.holding(context, rows, width)?.cast();
+        let sum = sum.holding(context, rows, width)?.cast();
 
         let (layout, routes) = (self.lay_out(launcher, rows)?, self.native(rows));
-        let (stream, pairs, results) = (&launcher.stream, self.pairs.row(0), self.results.row(0));
+        let (stream, pairs, results) = (&launcher.stream, self.pairs.start(), self.results.start());
         // SAFETY: the buffers hold the layout, which has a row for each route, and the experts are
         // of the queue's shape.
         unsafe {
             stream
-                .run(|queue| native::scatter_rows(queue, routes, x, self.inputs.row(0), width))?;
+                .run(|queue| native::scatter_rows(queue, routes, x, self.inputs.start(), width))?;
             for group in &layout.groups {
                 self.multiply(launcher, group, &self.inputs, &experts.gated, &self.pairs)?;
             }
             let padded = layout.rows.get();
-            stream.run(|queue| native::gate(queue, pairs, self.inner.row(0), padded, inner))?;
+            stream.run(|queue| native::gate(queue, pairs, self.inner.start(), padded, inner))?;
             for group in &layout.groups {
                 self.multiply(launcher, group, &self.inner, &experts.down, &self.results)?;
             }
@@ -159,17 +149,12 @@ impl Routes {
         }
 
         let demands = (0..).zip(self.demands.iter().copied());
-        let layout = Layout::new(demands, self.batching.matmul, Rows::of(self.inputs.rows));
+        let layout = self.batching.lay_out(demands, Rows::of(self.room));
         for (expert, start) in layout.groups.iter().flat_map(Group::places) {
             starts[expert as usize] = start.0;
         }
         // SAFETY: both have a word for each expert. The host next writes its own after a wait.
         unsafe { launcher.stream.copy(starts.as_ptr(), self.starts.start(), starts.len())? };
-        self.batching.tally.with(|counts| {
-            counts.no_room += u64::from(layout.path == Path::NoRoom);
-            counts.routed_rows += u64::from(routed.0);
-            counts.padding_rows += u64::from((layout.rows - routed).0);
-        });
         Ok(layout)
     }
 
@@ -182,52 +167,36 @@ impl Routes {
         &self,
         launcher: &Launcher,
         group: &Group,
-        x: &Grid<u16>,
+        x: &Buffer<u16>,
         weights: &Matrix,
-        out: &Grid<f32>,
+        out: &Buffer<f32>,
     ) -> Result<()> {
-        let (all, (outputs, inputs)) = (weights.buffer.start(), weights.size());
-        let (apart, count) = (apart(outputs, inputs), group.experts.len());
-        let product = |first: Rows, rows: Rows, weights: *mut u16| Product {
-            x: x.row(first.get()),
-            weights,
-            rows: rows.get(),
-            outputs,
-            inputs,
+        let (all, (outputs, inputs)) =
+            (weights.on(&launcher.context)?.cast::<u16>(), weights.size());
+        let (apart, count) = (Matrix::apart(outputs, inputs), group.experts.len());
+        let product = |first: Rows, rows: Rows, weights: *mut u16| {
+            let (x, rows) = (x.start().wrapping_add(first.get() * inputs), rows.get());
+            let out = out.start().wrapping_add(first.get() * outputs);
+            (Product { x, weights, rows, outputs, inputs }, out)
         };
-        let (stream, Batching { fails, tally, .. }) = (&launcher.stream, &self.batching);
+        let (stream, ring, mut places) = (&launcher.stream, self.ring.start(), group.places());
 
-        if count > 1 {
-            let ring = self.ring.start();
-            let product = product(group.first_row, group.height, ring);
-            let (out, out_width) =
-                (out.row(group.first_row.get()), if *fails { 0 } else { outputs });
+        let batch = || {
+            let (product, out) = product(group.first_row, group.height, ring);
+            let out_width = if self.batching.fails { 0 } else { outputs };
             // SAFETY: the ring has a slot for each of the group, and the buffers hold its rows.
-            let batch = stream.run(|queue| unsafe {
+            stream.run(|queue| unsafe {
                 native::gather_weights(queue, all, &group.experts, ring, apart)?;
                 Ok(native::gemm_batch(queue, product, count, apart, out_width, out))
-            })?;
-            let first_failure = tally.with(|counts| {
-                *if batch.is_ok() { &mut counts.batches } else { &mut counts.failed_batches } += 1;
-                counts.failed_batches == 1
-            });
-            match batch {
-                Ok(()) => return Ok(()),
-                Err(cause) if first_failure => {
-                    tracing::warn!(%cause, "oneMKL refused a batch, so its experts run one by one");
-                }
-                Err(_) => {}
-            }
-        }
-        for (expert, first) in group.places() {
-            let expert = expert as usize;
-            let product = product(first, self.demands[expert], all.wrapping_add(expert * apart));
-            let out = out.row(first.get());
+            })
+        };
+        self.batching.multiply(count, batch, |_| {
+            let Some((expert, first)) = places.next() else { return Ok(()) };
+            let (rows, weights) = (self.demands[expert as usize], expert as usize * apart);
+            let (product, out) = product(first, rows, all.wrapping_add(weights));
             // SAFETY: the expert exists, and the buffers hold its rows.
-            stream.run(|queue| unsafe { native::gemm_f32(queue, product, 1.0, false, out) })?;
-        }
-        tally.with(|counts| counts.singles += count as u64);
-        Ok(())
+            stream.run(|queue| unsafe { native::gemm_f32(queue, product, 1.0, false, out) })
+        })
     }
 
     fn native(&self, rows: usize) -> native::Routes {

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use laneway_device::Result;
+use laneway_gpu::host::Grid;
 
 use crate::Matrix;
-use crate::oneapi::buffers::Grid;
+use crate::oneapi::buffers::Raw;
 use crate::oneapi::driver::{Context, Stream};
 use crate::oneapi::native::Product;
 
@@ -21,10 +22,10 @@ impl Launcher {
     }
 
     /// The product of `rows` rows of `x` and `weights`, if they fit each other.
-    pub fn product(&self, rows: usize, x: &Grid<u16>, weights: &Matrix) -> Result<Product> {
+    pub fn product(&self, rows: usize, x: &Grid<2, Raw>, weights: &Matrix) -> Result<Product> {
         let (outputs, inputs) = weights.size();
         let (x, weights) =
-            (x.holding(&self.context, rows, inputs)?, weights.buffer.on(&self.context)?);
+            (x.holding(&self.context, rows, inputs)?.cast(), weights.on(&self.context)?.cast());
         Ok(Product { x, weights, rows, outputs, inputs })
     }
 }

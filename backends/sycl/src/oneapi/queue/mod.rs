@@ -7,18 +7,17 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::{ptr, slice};
 
-use half::bf16;
 use laneway_device::{
-    Activation, Batch, DeviceError, Heads, Queue, Result, Shape, Target, Tokens, Workspace, check,
+    Activation, Batch, Batching, DeviceError, Heads, Queue, Result, Shape, Target, Tokens,
+    Workspace, check,
 };
-use laneway_gpu::Step;
+use laneway_gpu::host::{Attending, Checks, Grid, RowWise, Step};
 
-pub(super) use self::experts::Batching;
 use self::experts::Routes;
 use self::launcher::Launcher;
-use super::buffers::Grid;
-use super::driver::{Buffer, Context, Event, Number, Place};
-use super::native::{self, Paged};
+use super::buffers::Raw;
+use super::driver::{Buffer, Context, Event, Place};
+use super::native::{self, Paged, Product};
 use super::{Cache, Experts, Gated, Hidden, Matrix, Operand, Pinned, Sycl, Vector};
 
 /// Runs one lane's operations on a [`Sycl`] device.
@@ -33,7 +32,7 @@ pub struct SyclQueue {
     pairs: Buffer<f32>,
     routes: Option<Routes>,
     /// The normed last row of each span with an output.
-    last_rows: Grid<u16>,
+    last_rows: Grid<2, Raw>,
     logits: Buffer<f32>,
     host_logits: Buffer<f32>,
 }
@@ -62,37 +61,23 @@ impl SyclQueue {
         })
     }
 
-    fn rows(&self) -> Result<usize> {
-        Ok(self.step.sizes()?.rows)
+    fn checks(&self) -> Checks<'_, Raw> {
+        Checks { context: &self.launcher.context, step: &self.step, shape: &self.shape }
     }
 
-    /// The start of `grid`, if it holds the step's rows at this `width`.
-    fn rows_of<T: Number>(&self, grid: &Grid<T>, width: usize) -> Result<*mut T> {
-        grid.holding(&self.launcher.context, self.rows()?, width)
-    }
-
-    /// The start of `vector`, if it has `len` numbers, each a `what`.
-    fn list(&self, what: &str, vector: &Vector, len: usize) -> Result<*const f32> {
-        vector.holding(&self.launcher.context, what, len)
+    /// The product of the step's rows of `x` and `weights`.
+    fn product(&self, x: &Operand, weights: &Matrix) -> Result<Product> {
+        self.launcher.product(self.step.sizes()?.rows, x, weights)
     }
 
     fn run(&self, call: impl FnOnce(&native::Queue) -> oneapi_rs::sycl::Result<()>) -> Result<()> {
         self.launcher.stream.run(call)
     }
 
-    /// The step's view of `layer`, if the device has the whole table and the cache its pages.
-    fn paged(&self, cache: &Cache, layer: usize) -> Result<Paged> {
-        let (sizes, heads) = (self.step.with_table()?, self.shape.heads);
-        check::index("page", sizes.last_page, cache.pages.get())?;
-        Ok(Paged {
-            table: self.table.start(),
-            cache: cache.layer(&self.launcher.context, layer, heads)?,
-            rows: sizes.rows,
-            spans: sizes.spans,
-            query_heads: heads.query,
-            kv_heads: heads.kv,
-            size: heads.size,
-        })
+    fn paged(&self, Attending { sizes, cache, .. }: &Attending<Raw>) -> Paged {
+        let Heads { query: query_heads, kv: kv_heads, size } = self.shape.heads;
+        let (table, cache) = (self.table.start(), cache.cast());
+        Paged { table, cache, rows: sizes.rows, spans: sizes.spans, query_heads, kv_heads, size }
     }
 
     /// A layer norm if there is a `bias`, and otherwise an RMS norm.
@@ -104,10 +89,9 @@ impl SyclQueue {
         epsilon: f32,
         out: &Operand,
     ) -> Result<()> {
-        let (rows, width) = (self.rows()?, x.0.width);
-        let (x, out) = (self.rows_of(&x.0, width)?, self.rows_of(&out.0, width)?);
-        let gains = self.list("gains", gains, width)?;
-        let bias = bias.map_or(Ok(ptr::null()), |bias| self.list("biases", bias, width))?;
+        let RowWise { rows, width, at: [x, gains, out] } = self.checks().norm(x, gains, out)?;
+        let bias = bias.map_or(Ok(ptr::null_mut()), |bias| self.checks().biases(bias, width))?;
+        let (x, gains, bias, out) = (x.cast(), gains.cast(), bias.cast(), out.cast());
         // SAFETY: all have one width, and both buffers hold the rows.
         self.run(|queue| unsafe { native::norm(queue, x, gains, bias, epsilon, out, rows, width) })
     }
@@ -122,10 +106,8 @@ impl SyclQueue {
         length: Option<Tokens>,
         out: &Operand,
     ) -> Result<()> {
-        let (step, heads) = (self.paged(cache, layer)?, self.shape.heads);
-        length.map_or(Ok(()), |length| self.step.reach(length, cache.pages))?;
-        let qkv = self.rows_of(&qkv.0, heads.qkv_width())?;
-        let out = self.rows_of(&out.0, heads.query_width())?;
+        let checked = self.checks().attention(qkv, (cache, layer), scale, length, out)?;
+        let (step, qkv, out) = (self.paged(&checked), checked.qkv.cast(), checked.other.cast());
         let length = length.map_or(0, |length| length.0);
         // SAFETY: the buffers hold the step's rows, and the cache every page that they reach.
         self.run(|queue| unsafe { native::attention(queue, step, qkv, scale, length, out) })
@@ -165,10 +147,9 @@ impl Queue<Sycl> for SyclQueue {
         at: usize,
     ) -> Result<()> {
         let Launcher { context, stream } = &self.launcher;
-        check::upload_rows(values, slot.size(), to.0.size(), at)?;
-        to.0.buffer.on(context)?;
+        let row = self.checks().moved_rows(slot.size(), values, to, at)?.cast();
         // SAFETY: the rows fit the buffer, and the slot keeps them until they are copied.
-        slot.pass(context, values, |from| unsafe { stream.copy(from, to.0.row(at), values.len()) })
+        slot.pass(context, values, |from| unsafe { stream.copy(from, row, values.len()) })
     }
 
     fn download_rows(
@@ -179,31 +160,27 @@ impl Queue<Sycl> for SyclQueue {
         values: &mut [f32],
     ) -> Result<()> {
         let (Launcher { context, stream }, count) = (&self.launcher, values.len());
-        check::upload_rows(values, slot.size(), from.0.size(), at)?;
-        from.0.buffer.on(context)?;
+        let row = self.checks().moved_rows(slot.size(), values, from, at)?.cast();
         slot.receive(context, values, |slot| {
             // SAFETY: the buffer holds the rows, and the slot has room for them.
-            unsafe { stream.copy(from.0.row(at), slot, count) }.and(stream.wait())
+            unsafe { stream.copy(row, slot, count) }.and(stream.wait())
         })
     }
 
     fn upload_pixels(&mut self, slot: &mut Pinned, bytes: &[u8], out: &mut Operand) -> Result<()> {
-        let (Launcher { context, stream }, rows, width) =
-            (&self.launcher, self.rows()?, out.0.width);
-        check::upload_pixels(bytes, slot.size(), rows, out.0.size())?;
-        let out = self.rows_of(&out.0, width)?;
+        let Launcher { context, stream } = &self.launcher;
+        let RowWise { rows, width, at: [out] } = self.checks().pixels(slot.size(), bytes, out)?;
         slot.pass(context, bytes, |from| {
             // SAFETY: there is a byte for each number, and the slot keeps them until they are read.
             stream
-                .run(|queue| unsafe { native::widen_pixels(queue, from, out, rows, width) })
+                .run(|queue| unsafe { native::widen_pixels(queue, from, out.cast(), rows, width) })
                 .map(Event)
         })
     }
 
     fn embed(&mut self, table: &Matrix, scale: f32, out: &mut Hidden) -> Result<()> {
-        let (rows, width) = (self.step.with_ids(table.outputs)?.rows, table.inputs);
-        let (ids, out) = (self.ids.start(), self.rows_of(&out.0, width)?);
-        let table = table.buffer.on(&self.launcher.context)?;
+        let RowWise { rows, width, at: [table, out] } = self.checks().embed(table, out)?;
+        let (ids, table, out) = (self.ids.start(), table.cast(), out.cast());
         // SAFETY: every id has a row in the table, and `out` holds the rows.
         self.run(|queue| unsafe { native::embed(queue, ids, table, scale, out, rows, width) })
     }
@@ -215,11 +192,9 @@ impl Queue<Sycl> for SyclQueue {
         to: &mut Hidden,
         at: usize,
     ) -> Result<()> {
-        let (Launcher { context, stream }, from, to) = (&self.launcher, &from.0, &to.0);
-        check::copy(from.size(), &rows, to.size(), at)?;
-        from.buffer.on(context).and(to.buffer.on(context))?;
+        let (from, to, count) = self.checks().copy(from, rows, to, at)?;
         // SAFETY: both hold those rows, and the borrows show that they are two buffers.
-        unsafe { stream.copy(from.row(rows.start), to.row(at), rows.len() * to.width) }.map(drop)
+        unsafe { self.launcher.stream.copy::<f32>(from.cast(), to.cast(), count) }.map(drop)
     }
 
     fn norm(&mut self, x: &Hidden, gains: &Vector, epsilon: f32, out: &mut Operand) -> Result<()> {
@@ -244,10 +219,9 @@ impl Queue<Sycl> for SyclQueue {
         key_gains: &Vector,
         epsilon: f32,
     ) -> Result<()> {
-        let (rows, heads @ Heads { query, kv, size }) = (self.rows()?, self.shape.heads);
-        let qkv = self.rows_of(&qkv.0, heads.qkv_width())?;
-        let queries = self.list("gains for queries", query_gains, size)?;
-        let keys = self.list("gains for keys", key_gains, size)?;
+        let RowWise { rows, at, .. } = self.checks().norm_heads(qkv, query_gains, key_gains)?;
+        let (qkv, queries, keys) = (at[0].cast(), at[1].cast(), at[2].cast());
+        let Heads { query, kv, size } = self.shape.heads;
         // SAFETY: `qkv` holds the rows, and the gains are as long as a head.
         self.run(|queue| unsafe {
             native::norm_heads(queue, qkv, queries, keys, epsilon, rows, query, kv, size)
@@ -255,8 +229,8 @@ impl Queue<Sycl> for SyclQueue {
     }
 
     fn matmul(&mut self, x: &Operand, weights: &Matrix, out: &mut Operand) -> Result<()> {
-        let product = self.launcher.product(self.rows()?, &x.0, weights)?;
-        let out = self.rows_of(&out.0, product.outputs)?;
+        let product = self.product(x, weights)?;
+        let out = self.checks().rows_of(out, product.outputs)?.cast();
         // SAFETY: the product is checked, and `out` holds it.
         self.run(|queue| unsafe { native::gemm(queue, product, out) })
     }
@@ -268,34 +242,32 @@ impl Queue<Sycl> for SyclQueue {
         scale: f32,
         sum: &mut Hidden,
     ) -> Result<()> {
-        let product = self.launcher.product(self.rows()?, &x.0, weights)?;
-        let sum = self.rows_of(&sum.0, product.outputs)?;
+        let product = self.product(x, weights)?;
+        let sum = self.checks().rows_of(sum, product.outputs)?.cast();
         // SAFETY: the product is checked, and `sum` holds it.
         self.run(|queue| unsafe { native::gemm_f32(queue, product, scale, true, sum) })
     }
 
     fn bias(&mut self, x: &mut Operand, bias: &Vector, activation: Activation) -> Result<()> {
-        let (rows, width) = (self.rows()?, x.0.width);
-        let (x, bias) = (self.rows_of(&x.0, width)?, self.list("biases", bias, width)?);
+        let RowWise { rows, width, at: [x, bias] } = self.checks().bias(x, bias)?;
         let gelu = match activation {
             Activation::Identity => false,
             Activation::Gelu => true,
         };
         // SAFETY: both have one width, and `x` holds the rows.
-        self.run(|queue| unsafe { native::bias(queue, x, bias, gelu, rows, width) })
+        self.run(|queue| unsafe { native::bias(queue, x.cast(), bias.cast(), gelu, rows, width) })
     }
 
     fn bias_add(&mut self, bias: &Vector, sum: &mut Hidden) -> Result<()> {
-        let (rows, width) = (self.rows()?, sum.0.width);
-        let (sum, bias) = (self.rows_of(&sum.0, width)?, self.list("biases", bias, width)?);
+        let RowWise { rows, width, at: [sum, bias] } = self.checks().bias(sum, bias)?;
         // SAFETY: both have one width, and `sum` holds the rows.
-        self.run(|queue| unsafe { native::bias_add(queue, sum, bias, rows, width) })
+        self.run(|queue| unsafe { native::bias_add(queue, sum.cast(), bias.cast(), rows, width) })
     }
 
     fn gated(&mut self, x: &Operand, weights: &Gated, out: &mut Operand) -> Result<()> {
-        let (rows, inner) = (self.rows()?, weights.0.outputs / 2);
-        let product = self.launcher.product(rows, &x.0, &weights.0)?;
-        let (pairs, out) = (self.pairs.start(), self.rows_of(&out.0, inner)?);
+        let product = self.product(x, &weights.0)?;
+        let (rows, inner) = (product.rows, product.outputs / 2);
+        let (pairs, out) = (self.pairs.start(), self.checks().rows_of(out, inner)?.cast());
         check::that(rows * product.outputs <= self.pairs.len(), || {
             format!("the queue has no room for {rows} gated rows of width {inner}")
         })?;
@@ -313,11 +285,10 @@ impl Queue<Sycl> for SyclQueue {
         cache: &Cache,
         layer: usize,
     ) -> Result<()> {
-        let (step, heads) = (self.paged(cache, layer)?, self.shape.heads);
-        let qkv = self.rows_of(&qkv.0, heads.qkv_width())?;
-        let frequencies = self.list("frequencies", frequencies, heads.size / 2)?;
+        let checked = self.checks().rope(qkv, frequencies, cache, layer)?;
+        let (step, qkv, turns) = (self.paged(&checked), checked.qkv.cast(), checked.other.cast());
         // SAFETY: `qkv` holds the step's rows, and the cache their pages.
-        self.run(|queue| unsafe { native::rope_and_cache(queue, step, qkv, frequencies) })
+        self.run(|queue| unsafe { native::rope_and_cache(queue, step, qkv, turns) })
     }
 
     fn attention(
@@ -344,11 +315,7 @@ impl Queue<Sycl> for SyclQueue {
     }
 
     fn route(&mut self, x: &Operand, router: &Matrix) -> Result<()> {
-        self.step.routed = false;
-        let rows = self.rows()?;
-        routes(&mut self.routes)?.choose(&self.launcher, rows, x, router)?;
-        self.step.routed = true;
-        Ok(())
+        self.step.route(|rows| routes(&mut self.routes)?.choose(&self.launcher, rows, x, router))
     }
 
     fn experts(
@@ -358,8 +325,7 @@ impl Queue<Sycl> for SyclQueue {
         scale: f32,
         sum: &mut Hidden,
     ) -> Result<()> {
-        let rows = self.rows()?;
-        check::that(self.step.routed, || "the step's rows have not been routed".into())?;
+        let rows = self.step.routed_rows()?;
         // SAFETY: the routes are this step's.
         unsafe { routes(&mut self.routes)?.follow(&self.launcher, rows, x, experts, scale, sum) }
     }
@@ -372,16 +338,15 @@ impl Queue<Sycl> for SyclQueue {
         head: &Matrix,
         scale: f32,
     ) -> Result<()> {
-        let (sizes, Shape { width, vocabulary, .. }) = (self.step.with_table()?, self.shape);
-        check::matrix("the head", head.size(), (vocabulary, width))?;
-        let (x, gains) = (self.rows_of(&x.0, width)?, self.list("gains", gains, width)?);
+        let (sizes, x, gains) = self.checks().logits(x, gains, head)?;
+        let (x, gains, Shape { width, vocabulary, .. }) = (x.cast(), gains.cast(), self.shape);
         let product = self.launcher.product(sizes.outputs, &self.last_rows, head)?;
         if sizes.outputs == 0 {
             return Ok(());
         }
 
         let (table, normed, logits) =
-            (self.table.start(), self.last_rows.row(0), self.logits.start());
+            (self.table.start(), product.x.cast_mut(), self.logits.start());
         let count = sizes.outputs * vocabulary;
         // SAFETY: the table is whole, `x` holds its rows, and the queue's buffers have a row for
         // each span. Only `finish` shows the host's.
@@ -404,18 +369,17 @@ impl Queue<Sycl> for SyclQueue {
     }
 
     fn write(&mut self, x: &mut Hidden, values: &[f32]) -> Result<()> {
-        check::write(values, x.0.size(), 0)?;
         self.launcher.stream.wait()?;
-        x.0.buffer.write(0, values)
+        x.write(values)
     }
 
     fn read(&mut self, x: &Hidden) -> Result<Vec<f32>> {
         self.launcher.stream.wait()?;
-        x.0.buffer.read()
+        x.read()
     }
 
     fn read_operand(&mut self, x: &Operand) -> Result<Vec<f32>> {
         self.launcher.stream.wait()?;
-        Ok(x.0.buffer.read()?.into_iter().map(|bits| bf16::from_bits(bits).to_f32()).collect())
+        x.read()
     }
 }

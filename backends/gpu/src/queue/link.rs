@@ -1,11 +1,11 @@
-//! A lane's own stream for copying experts, and the order of each slot's copies and uses.
+//! A lane's own link for copying experts, and the order of each slot's copies and uses.
 
 use std::sync::Arc;
 
 use laneway_device::{Lane, Result};
 
 use super::marks::{Mark, Marks};
-use crate::driver::StreamKind;
+use super::turns::Turns;
 use crate::handles::{Context, Stream};
 
 /// How many copies can be under way before the host waits: more than two layers' worth, as a rule.
@@ -24,7 +24,7 @@ struct History {
 /// Each method takes the stream that the lane computes on.
 #[derive(Debug)]
 pub struct Link {
-    stream: Stream,
+    turns: Turns,
     copies: Marks,
     uses: Marks,
     slots: Vec<History>,
@@ -33,9 +33,8 @@ pub struct Link {
 impl Link {
     pub fn new(context: &Arc<Context>, lane: Lane) -> Result<Self> {
         let reads = lane == Lane::Read;
-        let kind = if reads { StreamKind::Whole } else { StreamKind::Urgent };
         Ok(Self {
-            stream: Stream::new(context, kind)?,
+            turns: Turns::new(context, lane)?,
             copies: Marks::new(context, COPIES, reads)?,
             uses: Marks::new(context, USES, reads)?,
             slots: Vec::new(),
@@ -58,10 +57,10 @@ impl Link {
         if used == self.uses.next() {
             self.uses.set(compute)?;
         }
-        self.uses.hold(&self.stream, used)?;
+        self.uses.hold(self.turns.stream(), used)?;
         // SAFETY: by the caller's promise.
-        unsafe { self.stream.copy(from, to, size)? };
-        self.history(slot).filled = self.copies.set(&self.stream)?;
+        unsafe { self.turns.copy(from, to, size)? };
+        self.history(slot).filled = self.copies.set(self.turns.stream())?;
         Ok(())
     }
 

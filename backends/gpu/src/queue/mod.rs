@@ -11,6 +11,7 @@ mod routes;
 mod slots;
 mod sorted;
 mod step;
+mod turns;
 mod windows;
 
 use std::ops::Range;

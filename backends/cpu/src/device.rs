@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use laneway_device::groups::{ExpertMatmul, Slack};
 use laneway_device::slots::{ExpertSource, RowRoom, SlotDevice};
 use laneway_device::{
-    Bytes, Counts, Device, DeviceError, Dtype, Guards, Info, Lane, Lanes, Pages, Result, Rows,
-    Shape, Tensor, Workspace, check,
+    Batching, Bytes, Counts, Device, DeviceError, Dtype, Guards, Info, Lane, Lanes, Pages, Result,
+    Rows, Shape, Tensor, Workspace, check,
 };
 
 use crate::Isa;
@@ -17,7 +17,7 @@ use crate::cache::{Cache, PAGE_SIZE};
 use crate::grid::{Grid, Hidden, Operand};
 use crate::kernels::Kernels;
 use crate::memory::Heap;
-use crate::ops::{Grouping, Machine};
+use crate::ops::Machine;
 use crate::pool::Pool;
 use crate::queue::{CpuQueue, Slot};
 use crate::slab::{Slab, Stored};
@@ -32,7 +32,7 @@ pub struct Cpu {
     isa: Isa,
     pub(crate) machine: Arc<Machine>,
     pub(crate) heap: Heap,
-    pub(crate) grouping: Grouping,
+    pub(crate) batching: Batching,
     allocations: AtomicU64,
 }
 
@@ -55,8 +55,8 @@ impl Cpu {
         let pool = Pool::new(threads.unwrap_or(NonZeroUsize::MIN))
             .map_err(|error| unavailable(format!("its threads didn't start: {error}")))?;
         let machine = Arc::new(Machine { kernels, pool });
-        let (heap, grouping) = Default::default();
-        Ok(Self { isa, machine, heap, grouping, allocations: 0.into() })
+        let (heap, batching) = Default::default();
+        Ok(Self { isa, machine, heap, batching, allocations: 0.into() })
     }
 
     /// The instruction set in use.
@@ -129,12 +129,12 @@ impl Device for Cpu {
     }
 
     fn group_experts(&mut self, matmul: ExpertMatmul, slack: Slack) -> Result<()> {
-        (self.grouping.matmul, self.grouping.slack) = (matmul, slack);
+        (self.batching.matmul, self.batching.slack) = (matmul, slack);
         Ok(())
     }
 
     fn counts(&self) -> Counts {
-        self.grouping.tally.with(|counts| *counts)
+        self.batching.tally.with(|counts| *counts)
     }
 
     fn slots(&self) -> Option<&dyn SlotDevice<Self>> {
@@ -203,7 +203,7 @@ impl SlotDevice<Self> for Cpu {
     }
 
     fn row_room(&self, shape: &Shape) -> RowRoom {
-        CpuQueue::row_room(shape, &self.grouping)
+        CpuQueue::row_room(shape, &self.batching)
     }
 
     fn store(&self, _shape: &Shape, source: Arc<dyn ExpertSource>) -> Result<Stored> {

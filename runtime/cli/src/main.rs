@@ -9,6 +9,7 @@ mod calibrate;
 mod check;
 mod demo;
 mod devices;
+mod experts;
 mod measure;
 mod model;
 mod perplexity;

@@ -5,9 +5,10 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::builder::ArgPredicate;
-use laneway::{DeviceChoice, Driver, ExpertMatmul, Isa, LayerSplit, Limits, Loader, Tokens};
+use laneway::{DeviceChoice, Driver, Isa, LayerSplit, Limits, Loader, Tokens};
 use smol::future::FutureExt;
 
+use crate::experts::ExpertArgs;
 use crate::{bars, pictures};
 
 #[derive(clap::Args)]
@@ -47,21 +48,20 @@ pub struct ModelArgs {
     /// Where compiled GPU kernels are kept [default: laneway/kernels in your cache folder]
     #[arg(long, value_name = "FOLDER")]
     kernel_cache: Option<PathBuf>,
-    /// How SYCL issues the experts' matmuls: auto, sorted or one-by-one
-    #[arg(long, value_name = "HOW", default_value_t)]
-    expert_matmul: ExpertMatmul,
     /// How many requests can run at once [default: as many as the command needs]
     #[arg(long, value_name = "N")]
     slots: Option<NonZeroU32>,
     /// How many tokens the KV pool holds, for all requests together
     #[arg(long, value_name = "N")]
     kv_tokens: Option<NonZeroU32>,
+    #[command(flatten)]
+    experts: ExpertArgs,
 }
 
 impl ModelArgs {
     /// A loader that shows its progress until it is dropped.
     pub fn loader(&self) -> Loader {
-        let mut loader = Loader::new(&self.model);
+        let mut loader = self.experts.configure(Loader::new(&self.model));
         if let Some(folder) = &self.kernel_cache {
             loader = loader.kernel_cache(folder.clone());
         }
@@ -71,7 +71,6 @@ impl ModelArgs {
             .isa(self.isa)
             .threads(self.threads)
             .exact(self.exact)
-            .expert_matmul(self.expert_matmul)
             .on_progress(bars::loading())
     }
 
@@ -84,7 +83,7 @@ impl ModelArgs {
 
     /// The limits that flags set. The device chooses the rest.
     pub fn given_limits(&self) -> Limits {
-        let mut limits = Limits::default();
+        let mut limits = self.experts.limits();
         limits.slots = self.slots.map(NonZeroU32::get);
         limits.batch_groups = self.batch_groups.map(NonZeroU32::get);
         limits.pool = self.kv_tokens.map(|tokens| Tokens(tokens.get()));

@@ -5,9 +5,25 @@ use laneway::{DeviceError, LoadError, ModelError};
 /// What to add to the message of `error`, which may be nothing.
 pub fn of(error: &anyhow::Error) -> &'static str {
     let Some(LoadError::Model(error)) = error.downcast_ref() else { return "" };
+    of_model(error)
+}
+
+fn of_model(error: &ModelError) -> &'static str {
     match error {
         ModelError::Stage { cause, .. } if matches!(**cause, ModelError::TooLarge { .. }) => {
             ": give that device fewer layers in --layer-split"
+        }
+        ModelError::Stage { cause, .. } => of_model(cause),
+        ModelError::ExpertMemory { least, most, .. } if least > most => {
+            ": make room for it with less --kv-tokens or fewer --slots"
+        }
+        ModelError::ExpertMemory { given, least, .. } if given < least => {
+            ": give --expert-memory that much or more"
+        }
+        ModelError::ExpertMemory { .. } => ": give --expert-memory less, or leave it out",
+        ModelError::NoExpertCache { .. } => ": leave --expert-memory out",
+        ModelError::NoHostRoom { .. } => {
+            ": give --model a GGUF file with fewer bits, or try --device cpu, which leaves them on disk"
         }
         ModelError::BadLimit { limit: "batch_groups", .. } => {
             ": --batch-groups takes one group for each device of --layer-split, at most"
@@ -16,10 +32,13 @@ pub fn of(error: &anyhow::Error) -> &'static str {
             ": try --device cpu, or --layer-split to put only some layers there"
         }
         ModelError::TooLarge { .. } => {
-            ": give --model a smaller model, or for the CPU a GGUF file with fewer bits"
+            ": give --model a smaller model, or a GGUF file with fewer bits"
         }
         ModelError::Device(DeviceError::OutOfMemory { purpose: "the KV cache", .. }) => {
             ": ask for less with --kv-tokens"
+        }
+        ModelError::Device(DeviceError::OutOfMemory { purpose: "the expert cache", .. }) => {
+            ": ask for less with --expert-memory"
         }
         ModelError::Device(DeviceError::OutOfMemory { .. }) => {
             ": try fewer --slots, another --device or a smaller --model"
@@ -37,10 +56,25 @@ mod tests {
     #[test]
     fn each_lack_of_memory_on_a_card_has_its_flag() {
         let (weights, room) = (Bytes(2), Bytes(1));
-        let large =
-            || ModelError::TooLarge { weights, room, device: "a".into(), on_cpu: Some(room) };
+        let large = || ModelError::TooLarge {
+            weights,
+            least: None,
+            room,
+            device: "a".into(),
+            on_cpu: Some(room),
+        };
         let full = |purpose| DeviceError::OutOfMemory { purpose, size: weights }.into();
+        let cache = |given, most| ModelError::ExpertMemory {
+            given,
+            least: weights,
+            most,
+            device: "a".into(),
+        };
         for (error, flag) in [
+            (cache(room, Bytes(9)), "--expert-memory that much"),
+            (cache(Bytes(9), Bytes(3)), "--expert-memory less"),
+            (cache(weights, room), "--kv-tokens"),
+            (ModelError::NoHostRoom { experts: weights, room }, "fewer bits"),
             (large(), "--device cpu"),
             (ModelError::Stage { stage: 0, layers: 0..2, cause: large().into() }, "fewer layers"),
             (full("the KV cache"), "--kv-tokens"),

@@ -83,6 +83,11 @@ impl Gguf {
         Vocabulary::new(self.metadata()).map_err(|flaw| flaw.at(&self.parts[0]))
     }
 
+    /// The file, or the part of a split one, that holds one of its tensors.
+    pub fn path_of(&self, tensor: &Tensor) -> &Path {
+        self.parts.get(tensor.part).unwrap_or(&self.parts[0])
+    }
+
     /// Fills `bytes` with one of its tensors, which must be just as long.
     pub fn read(&self, tensor: &Tensor, bytes: &mut [u8]) -> Result<(), GgufError> {
         let Tensor { bytes: place, part, .. } = tensor;

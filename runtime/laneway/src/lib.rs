@@ -60,12 +60,14 @@ pub use device::{
 pub use error::LoadError;
 #[cfg(feature = "cpu")]
 pub use laneway_cpu::{Isa, UnknownIsa};
-pub use laneway_device::DeviceError;
 #[cfg(feature = "conformance")]
 pub use laneway_device::conformance::{Check as DeviceCheck, Outcome as CheckOutcome};
-pub use laneway_device::groups::{ExpertMatmul, UnknownExpertMatmul};
+pub use laneway_device::groups::{ExpertMatmul, Slack, UnknownExpertMatmul};
+pub use laneway_device::{Counts as MatmulCounts, DeviceError};
 pub use laneway_engine::*;
-pub use laneway_models::{Config, Limits, ModelBackend, ModelError, StageCounts};
+pub use laneway_models::{
+    Config, ExpertMeter, ExpertReport, Limits, ModelBackend, ModelError, StageCounts,
+};
 pub use laneway_policies as policies;
 #[cfg(feature = "server")]
 pub use laneway_server as server;

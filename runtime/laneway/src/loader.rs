@@ -11,7 +11,9 @@ use laneway_text::Tokenizer;
 use crate::device::Placement;
 use crate::locate::{Files, find};
 use crate::progress::Watcher;
-use crate::{DeviceChoice, ExpertMatmul, LayerSplit, LoadError, LoadProgress, Model, Weights};
+use crate::{
+    Bytes, DeviceChoice, ExpertMatmul, LayerSplit, LoadError, LoadProgress, Model, Slack, Weights,
+};
 
 /// Loads a model from a folder, from a GGUF file or from the Hugging Face hub.
 ///
@@ -77,10 +79,23 @@ impl Loader {
         self
     }
 
-    /// Sets how a SYCL device issues its experts' matmuls. The other devices have one way, and
-    /// refuse all but [`ExpertMatmul::Auto`].
+    /// Sets the most device memory that experts take, on each stage. If they need more, they stay
+    /// in host memory behind a cache of this size. The default is what the device has free.
+    pub fn expert_memory(mut self, size: impl Into<Option<Bytes>>) -> Self {
+        self.placement.expert_memory = size.into();
+        self
+    }
+
+    /// Sets how the experts' matmuls are issued.
     pub fn expert_matmul(mut self, matmul: ExpertMatmul) -> Self {
         self.placement.expert_matmul = matmul;
+        self
+    }
+
+    /// Sets the room that sorted groups of experts have for padding. Without enough, they run one by
+    /// one.
+    pub fn expert_slack(mut self, slack: Slack) -> Self {
+        self.placement.expert_slack = slack;
         self
     }
 

@@ -6,7 +6,7 @@ use laneway_engine::{Driver, Engine, Rules, TokenId};
 use laneway_models::{Config, Limits, ModelBackend, ModelError, SplitModel};
 use laneway_text::{TextEngine, Tokenizer};
 
-use crate::LoadError;
+use crate::{LoadError, MatmulCounts};
 
 /// A model's weights on a device, with its tokenizer. Clones share both.
 #[derive(Clone, Debug)]
@@ -71,6 +71,11 @@ impl Weights {
     /// For people: the processor or card, and the kernels in use. A split model names each.
     pub fn device_name(&self) -> String {
         self.0.device_names()
+    }
+
+    /// How each stage's device has issued its experts' matmuls in sorted groups or one by one.
+    pub fn matmul_counts(&self) -> Vec<MatmulCounts> {
+        self.0.matmul_counts()
     }
 
     /// Whether they were drawn at random, and not read from a checkpoint.

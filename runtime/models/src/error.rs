@@ -60,15 +60,40 @@ pub enum ModelError {
     /// A tensor is of a type that we lack, or is one that we would leave out of the sum.
     #[error("the tensor {name} is not supported: {cause}")]
     UnsupportedTensor { name: String, cause: String },
-    /// The device has too little memory for the weights. `on_cpu` is their size there, if the
-    /// device is a card and the host has room for them.
+    /// The device has too little memory for the weights. `least` is their size with the smallest
+    /// expert cache, if there can be one. `on_cpu` is their size there, if the device is a card and
+    /// the host has room for them.
     #[error(
-        "the weights take {}, but {device} has room for {}{}",
+        "the weights take {}{}, but {device} has room for {}{}",
         roughly(*weights),
+        least.map_or(String::new(), |x| format!(", or {} with the least expert cache", roughly(x))),
         roughly(*room),
         on_cpu.map_or(String::new(), |x| format!("; on the CPU they take {} and fit", roughly(x)))
     )]
-    TooLarge { weights: Bytes, room: Bytes, device: String, on_cpu: Option<Bytes> },
+    TooLarge {
+        weights: Bytes,
+        least: Option<Bytes>,
+        room: Bytes,
+        device: String,
+        on_cpu: Option<Bytes>,
+    },
+    /// The expert cache is given too little memory to work, or more than the device has left.
+    #[error(
+        "the expert cache is given {}; it needs at least {least}{}",
+        roughly(*given),
+        if *most == Bytes::MAX { String::new() } else { format!(", and {device} has {} left", roughly(*most)) }
+    )]
+    ExpertMemory { given: Bytes, least: Bytes, most: Bytes, device: String },
+    /// The experts don't fit the card, and the host has too little memory to keep them for it.
+    #[error(
+        "the experts take {} of host memory, but the host has room for {}",
+        roughly(*experts),
+        roughly(*room)
+    )]
+    NoHostRoom { experts: Bytes, room: Bytes },
+    /// Memory was set aside for an expert cache where there can be none.
+    #[error("there is no expert cache to size: {cause}")]
+    NoExpertCache { cause: &'static str },
     /// A [`Split`](crate::Split) doesn't suit the model, or its devices each other.
     #[error("the layer split is not possible: {0}")]
     BadSplit(String),

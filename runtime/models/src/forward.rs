@@ -1,63 +1,125 @@
 //! The forward pass, written once for every architecture and device.
 
 use std::ops::Range;
+use std::sync::Arc;
 
+use laneway_device::slots::RowBuffers;
 use laneway_device::{Batch, Device, DeviceError, Lane, Queue, Result, Rows, Target, Workspace};
 use laneway_engine::TokenId;
 
 use crate::Model;
 use crate::crossing::Crossing;
+use crate::experts::{ExpertCache, Pass, Walker};
 use crate::weights::FeedForward;
 
 /// One queue, and the buffers that its rows pass through.
 pub(crate) struct Forward<D: Device> {
     pub(crate) queue: D::Queue,
-    /// The residual stream.
-    pub(crate) hidden: D::Hidden,
-    normed: D::Operand,
-    qkv: D::Operand,
-    attended: D::Operand,
+    /// Its own, except that a read borrows them from any expert cache.
+    buffers: Option<RowBuffers<D>>,
     inner: D::Operand,
+    /// It comes after the queue, so that its pins outlast the operations that they are for.
+    walker: Option<Walker<D>>,
+    lane: Lane,
     pub(crate) crossing: Crossing<D>,
     pub(crate) model: Model<D>,
 }
 
+fn lent<D: Device>(buffers: &mut Option<RowBuffers<D>>) -> Result<&mut RowBuffers<D>> {
+    buffers
+        .as_mut()
+        .ok_or_else(|| DeviceError::BadArguments("the read has borrowed nothing".into()))
+}
+
 impl<D: Device> Forward<D> {
+    /// If the model's experts are behind a cache, it must [attach](Self::attach) one to run layers.
     pub(crate) fn new(model: &Model<D>, lane: Lane, workspace: &Workspace) -> Result<Self> {
         let (device, shape, rows) = (model.device(), model.shape(), workspace.rows);
+        let slots = device.slots().filter(|_| model.budget().is_some());
+        let borrows = slots.is_some() && lane == Lane::Read;
         // Experts keep their inner rows in the queue's own scratch memory.
         let dense_rows = if shape.experts.is_some() { Rows(1) } else { rows };
         Ok(Self {
-            queue: device.queue(lane, &shape, workspace)?,
-            hidden: device.hidden(rows, shape.width)?,
-            normed: device.operand(rows, shape.width)?,
-            qkv: device.operand(rows, shape.heads.qkv_width())?,
-            attended: device.operand(rows, shape.heads.query_width())?,
+            queue: match slots {
+                Some(slots) => slots.slot_queue(lane, &shape, workspace)?,
+                None => device.queue(lane, &shape, workspace)?,
+            },
+            buffers: (!borrows).then(|| RowBuffers::new(device, &shape, rows)).transpose()?,
             inner: device.operand(dense_rows, shape.inner)?,
+            walker: None,
+            lane,
             crossing: Crossing::new(model, rows)?,
             model: model.clone(),
         })
     }
 
+    /// Has its experts come through `cache`, which a read lane fills now.
+    pub(crate) fn attach(&mut self, cache: &Arc<ExpertCache<D>>) -> Result<()> {
+        self.walker = Some(Walker::new(cache.clone(), self.lane));
+        self.refill()
+    }
+
+    /// Sees that it has buffers for `pass`.
+    pub(crate) fn borrow(&mut self, pass: &Pass) -> Result<()> {
+        let Some(walker) = &mut self.walker else { return Ok(()) };
+        walker.borrow(self.queue.slots()?, &mut self.buffers, pass)
+    }
+
+    /// Starts a step.
+    pub(crate) fn begin(&mut self, batch: &Batch, beside: bool, pass: &Pass) -> Result<()> {
+        self.borrow(pass)?;
+        self.queue.begin(batch, beside)?;
+        let Some(walker) = &mut self.walker else { return Ok(()) };
+        walker.begin(self.queue.slots()?, pass)
+    }
+
+    /// Between steps, gives back what it has borrowed, and with that its residual stream.
+    pub(crate) fn repay(&mut self) -> Result<()> {
+        let Some(walker) = &mut self.walker else { return Ok(()) };
+        let repaid = walker.repay(self.queue.slots()?, &mut self.buffers);
+        repaid.inspect_err(|_| self.abandon())
+    }
+
+    /// Has a read lane [repay](Self::repay), and fill the cache's empty slots with hot experts.
+    pub(crate) fn refill(&mut self) -> Result<()> {
+        self.repay()?;
+        let (Some(walker), Lane::Read) = (&mut self.walker, self.lane) else { return Ok(()) };
+        let refilled = walker.refill(self.queue.slots()?);
+        refilled.inspect_err(|_| self.abandon())
+    }
+
+    fn abandon(&mut self) {
+        if let (Some(walker), Ok(queue)) = (&mut self.walker, self.queue.slots()) {
+            walker.abandon(queue, &mut self.buffers);
+        }
+    }
+
+    /// Its queue, and the residual stream.
+    pub(crate) fn stream(&mut self) -> Result<(&mut D::Queue, &mut D::Hidden)> {
+        Ok((&mut self.queue, &mut lent(&mut self.buffers)?.hidden))
+    }
+
     /// Starts the residual stream from the uploaded ids, if this is the first stage.
     pub(crate) fn embed(&mut self) -> Result<()> {
         let Some(table) = &self.model.weights().embedding else { return Ok(()) };
-        self.queue.embed(table, self.model.config().decoder.scales.embedding, &mut self.hidden)
+        let scale = self.model.config().decoder.scales.embedding;
+        self.queue.embed(table, scale, &mut lent(&mut self.buffers)?.hidden)
     }
 
     /// Starts the residual stream from the rows that left the stage before.
     pub(crate) fn enter(&mut self, rows: &[f32]) -> Result<()> {
-        self.crossing.enter(&mut self.queue, rows, &mut self.hidden, 0)
+        self.crossing.enter(&mut self.queue, rows, &mut lent(&mut self.buffers)?.hidden, 0)
     }
 
     /// Fills `rows` from the residual stream for the next stage, after the fence.
     pub(crate) fn leave(&mut self, rows: &mut [f32]) -> Result<()> {
-        self.crossing.leave(&mut self.queue, &self.hidden, rows)
+        self.crossing.leave(&mut self.queue, &lent(&mut self.buffers)?.hidden, rows)
     }
 
     /// Takes the residual stream through `layers`, counted from the first that the device holds.
     pub(crate) fn layers(&mut self, layers: Range<usize>, cache: &D::Cache) -> Result<()> {
-        let Self { queue, hidden, normed, qkv, attended, inner, model, .. } = self;
+        let Self { queue, buffers, inner, walker, model, .. } = self;
+        let RowBuffers { hidden, normed, qkv, attended } = lent(buffers)?;
         let (decoder, weights) = (&model.config().decoder, model.weights());
         let (epsilon, scales) = (decoder.epsilon, decoder.scales);
         for index in layers {
@@ -81,6 +143,14 @@ impl<D: Device> Forward<D> {
                     queue.route(normed, router)?;
                     queue.experts(normed, experts, scales.residual, hidden)?;
                 }
+                FeedForward::Cached { router } => {
+                    let unattached =
+                        || DeviceError::BadArguments("there is no expert cache".into());
+                    let walker = walker.as_mut().ok_or_else(unattached)?;
+                    queue.route(normed, router)?;
+                    walker.layer(queue.slots()?, index as u32, normed)?;
+                    queue.slots()?.combine(scales.residual, hidden)?;
+                }
             }
         }
         Ok(())
@@ -91,13 +161,22 @@ impl<D: Device> Forward<D> {
         let Some((norm, head)) = self.model.weights().head().filter(|_| batch.outputs() > 0) else {
             return Ok(());
         };
-        let decoder = &self.model.config().decoder;
-        self.queue.logits(&self.hidden, norm, decoder.epsilon, head, decoder.scales.logits)
+        let (decoder, hidden) = (&self.model.config().decoder, &lent(&mut self.buffers)?.hidden);
+        self.queue.logits(hidden, norm, decoder.epsilon, head, decoder.scales.logits)
     }
 
     /// Waits for the device, even if queueing failed, and returns the logits or the worse error.
     pub(crate) fn fence(&mut self, queued: Result<()>) -> Result<&[f32]> {
-        worse(queued, self.queue.finish())
+        let ended = queued.and_then(|()| match &mut self.walker {
+            Some(walker) => walker.end(self.queue.slots()?),
+            None => Ok(()),
+        });
+        if ended.is_ok() {
+            return self.queue.finish();
+        }
+        let failure = worse(ended, self.queue.finish().map(|_| &[][..]));
+        self.abandon();
+        failure
     }
 
     /// Runs a whole step outside any engine, uploading through a `slot` that holds it. A later
@@ -110,7 +189,8 @@ impl<D: Device> Forward<D> {
         slot: &mut D::Pinned,
         cache: &D::Cache,
     ) -> Result<&[f32]> {
-        let queued = self.queue.begin(batch, beside).and_then(|()| {
+        let pass = Pass::whole(Rows::of(batch.rows()), self.model.shape().layers);
+        let queued = self.begin(batch, beside, &pass).and_then(|()| {
             self.queue.upload(slot, batch.table(), Target::Table, 0)?;
             self.queue.upload(slot, ids, Target::Ids, 0)?;
             self.embed()?;

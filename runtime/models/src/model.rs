@@ -7,9 +7,11 @@ use std::sync::Arc;
 use laneway_device::{Device, Shape};
 use laneway_engine::{Bytes, Rows, TokenId, Tokens};
 
+use crate::experts::Budget;
+use crate::room::Room;
 use crate::weights::Weights;
 use crate::{
-    Checkpoint, Config, Limits, ModelBackend, ModelError, Probe, Progress, SplitModel, room, score,
+    Checkpoint, Config, Limits, ModelBackend, ModelError, Probe, Progress, SplitModel, score,
 };
 
 /// A checkpoint's weights on a device. Clones, back ends and probes all share them.
@@ -21,19 +23,34 @@ struct Loaded<D: Device> {
     /// All of them, except in the parts of a [`SplitModel`], which users never see.
     layers: Range<usize>,
     weights: Weights<D>,
+    /// Set if the experts are behind a cache.
+    budget: Option<Budget>,
     device: D,
 }
 
 impl<D: Device> Model<D> {
     /// Puts `checkpoint` on `device`, calling `progress` as it goes. This blocks for seconds.
+    ///
+    /// If the experts don't all fit, they stay in host memory, and each back end or probe has a
+    /// cache of them in the memory that is free.
     pub fn load(
+        device: D,
+        checkpoint: &Checkpoint,
+        progress: impl FnMut(Progress),
+    ) -> Result<Self, ModelError> {
+        Self::load_with(device, checkpoint, None, progress)
+    }
+
+    /// As [`load`](Self::load), with the experts behind a cache of `expert_memory` if they take more.
+    pub fn load_with(
         mut device: D,
         checkpoint: &Checkpoint,
+        expert_memory: Option<Bytes>,
         mut progress: impl FnMut(Progress),
     ) -> Result<Self, ModelError> {
         let layers = 0..checkpoint.config().shape().layers;
-        Self::admit(&mut device, checkpoint, &layers, &mut Bytes(0))?;
-        Self::load_layers(device, checkpoint, layers, &mut progress)
+        let budget = Self::admit(&mut device, checkpoint, &layers, &mut Room::new(expert_memory))?;
+        Self::load_layers(device, checkpoint, layers, budget, &mut progress)
     }
 
     /// Checks that `device` can run `layers` and has room for them, and readies its kernels.
@@ -41,14 +58,14 @@ impl<D: Device> Model<D> {
         device: &mut D,
         checkpoint: &Checkpoint,
         layers: &Range<usize>,
-        host_taken: &mut Bytes,
-    ) -> Result<(), ModelError> {
+        room: &mut Room,
+    ) -> Result<Option<Budget>, ModelError> {
         let config = checkpoint.config();
         device.prepare(&config.shape())?;
         if let Some(vision) = config.vision.filter(|_| layers.start == 0) {
             device.prepare(&vision.shape)?;
         }
-        room::check(device, checkpoint, layers, host_taken)
+        room.take(device, checkpoint, layers)
     }
 
     /// Loads the layers that `device` has been [admitted](Self::admit) to.
@@ -56,11 +73,13 @@ impl<D: Device> Model<D> {
         device: D,
         checkpoint: &Checkpoint,
         layers: Range<usize>,
+        budget: Option<Budget>,
         progress: &mut dyn FnMut(Progress),
     ) -> Result<Self, ModelError> {
         let (config, random) = (checkpoint.config().clone(), checkpoint.is_random());
-        let weights = Weights::load(&device, checkpoint, &layers, progress)?;
-        Ok(Self(Arc::new(Loaded { config, random, layers, weights, device })))
+        let cache = device.slots().filter(|_| budget.is_some());
+        let weights = Weights::load(&device, checkpoint, &layers, cache, progress)?;
+        Ok(Self(Arc::new(Loaded { config, random, layers, weights, budget, device })))
     }
 
     /// Allocates a KV pool and two lanes, and runs a first step on each. This blocks.
@@ -106,6 +125,11 @@ impl<D: Device> Model<D> {
 
     pub(crate) fn weights(&self) -> &Weights<D> {
         &self.0.weights
+    }
+
+    /// The sizes of its expert cache, unless all its experts are resident.
+    pub(crate) fn budget(&self) -> Option<&Budget> {
+        self.0.budget.as_ref()
     }
 
     /// Which of the config's layers it holds.

@@ -6,9 +6,10 @@ use std::ops::Range;
 use laneway_device::{Batch, Device, Lane, PIECE_WORDS, Workspace};
 use laneway_engine::{Bytes, Pages, Refusal, Rows, TokenId, Tokens};
 
-use crate::Model;
 use crate::error::{ModelError, Result};
+use crate::experts::{ExpertCache, Pass};
 use crate::forward::Forward;
+use crate::{Limits, Model};
 
 /// Feeds ids to a model and returns its logits: for scoring text, or for comparing a device with a
 /// reference on the reference's own tokens. Its calls block.
@@ -61,7 +62,7 @@ impl<D: Device> Probe<D> {
         let workspace = |rows| Workspace { rows, spans, context, table_words };
         // Out of order, as an engine's are, so that a kernel that ignores the list goes wrong.
         let every_other = |first| (first..pages).step_by(2).rev();
-        Ok(Self {
+        let mut probe = Self {
             read: Forward::new(model, Lane::Read, &workspace(chunk))?,
             decode: Forward::new(model, Lane::Decode, &workspace(Rows(sequences)))?,
             slot: device.pinned(Bytes::of(size_of::<u32>() * table_words.max(chunk.get())))?,
@@ -72,7 +73,13 @@ impl<D: Device> Probe<D> {
             chunk,
             fed: vec![Tokens::ZERO; spans],
             logits: Vec::new(),
-        })
+        };
+        if let Some(cache) = ExpertCache::new(model, &Limits::default(), chunk)? {
+            probe.chunk = chunk.min(cache.lending().lendable_rows());
+            probe.read.attach(&cache)?;
+            probe.decode.attach(&cache)?;
+        }
+        Ok(probe)
     }
 
     /// Appends `ids` to the first sequence, and returns the logits of the token after them.
@@ -88,6 +95,9 @@ impl<D: Device> Probe<D> {
         self.check(ids)?;
         let decodes = ids.iter().all(|ids| ids.len() <= 1);
         let height = if decodes { ids.len() } else { self.chunk.get() };
+        if decodes {
+            self.read.refill()?;
+        }
         let forward = if decodes { &mut self.decode } else { &mut self.read };
         let (mut batch, mut step_ids) = (Batch::default(), Vec::new());
         self.logits.clear();
@@ -129,10 +139,16 @@ impl<D: Device> Probe<D> {
     /// last layer. A later stage is also given their `rows` from the stage before.
     pub(crate) fn step(&mut self, ids: &[TokenId], rows: &[f32]) -> Result<&mut Forward<D>> {
         let lane = self.lane_for(ids);
-        let entered = lane.enter(rows);
+        let pass = Pass::whole(Rows::of(ids.len()), lane.model.shape().layers);
+        let entered = lane.borrow(&pass).and_then(|()| lane.enter(rows));
         lane.fence(entered)?;
         self.feed(ids)?;
         Ok(self.lane_for(ids))
+    }
+
+    /// The rows in its tallest step, which an expert cache may have made fewer than were asked for.
+    pub(crate) fn chunk(&self) -> Rows {
+        self.chunk
     }
 
     fn lane_for(&mut self, ids: &[TokenId]) -> &mut Forward<D> {

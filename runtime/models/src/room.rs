@@ -1,33 +1,96 @@
-//! Whether a checkpoint's weights fit a device, found out before any is read.
+//! Whether a checkpoint's weights fit a device, whole or with an expert cache. This is found out
+//! before any is read.
 
 use std::fs;
 use std::ops::Range;
 use std::path::Path;
 
-use laneway_device::Device;
+use laneway_device::{Device, DeviceError};
 use laneway_engine::Bytes;
 
 use crate::Checkpoint;
 use crate::error::{ModelError, Result};
+use crate::experts::Budget;
 
-/// Checks the stage that holds `layers`. If that is in host memory, it adds its size to what the
-/// earlier stages have `taken` there.
-pub(crate) fn check(
-    device: &impl Device,
-    checkpoint: &Checkpoint,
-    layers: &Range<usize>,
-    taken: &mut Bytes,
-) -> Result<()> {
-    let (info, weights) = (device.info(), checkpoint.size_on(device, layers)?);
-    let host = host_memory(&|path| fs::read_to_string(path).ok());
-    let host = host.map(|host| Bytes(host.0.saturating_sub(taken.0)));
-    let Some(room) = info.free_memory.or(host).filter(|&room| room < weights) else {
-        *taken += info.free_memory.map_or(weights, |_| Bytes::ZERO);
-        return Ok(());
-    };
-    let suits_host = |size: &Bytes| info.free_memory.is_some() && host.is_none_or(|x| x >= *size);
-    let on_cpu = Some(checkpoint.size_of_stage(layers)).filter(suits_host);
-    Err(ModelError::TooLarge { weights, room, device: info.name, on_cpu })
+/// What the stages of a model are given, and what they have taken so far.
+#[derive(Debug)]
+pub(crate) struct Room {
+    /// For each stage's experts.
+    expert_memory: Option<Bytes>,
+    /// The host memory that is left.
+    host: Bytes,
+}
+
+impl Room {
+    pub(crate) fn new(expert_memory: Option<Bytes>) -> Self {
+        let host = host_memory(&|path| fs::read_to_string(path).ok());
+        Self { expert_memory, host: host.unwrap_or(Bytes::MAX) }
+    }
+
+    /// Finds room for the stage that holds `layers`. Returns its expert cache, if it needs one.
+    pub(crate) fn take(
+        &mut self,
+        device: &impl Device,
+        checkpoint: &Checkpoint,
+        layers: &Range<usize>,
+    ) -> Result<Option<Budget>> {
+        let (info, budget) = (device.info(), self.budget(device, checkpoint, layers)?);
+        let [experts, rest] = checkpoint.sizes_on(device, layers)?;
+        let experts = budget.as_ref().map_or(experts, |budget| budget.total(|size| size));
+        let (weights, room) = (rest + experts, info.free_memory.unwrap_or(self.host));
+        let is_card = info.free_memory.is_some();
+        let in_host = |size| if is_card { Bytes::ZERO } else { size };
+        let stored = budget.as_ref().zip(device.slots());
+        let stored =
+            stored.map_or(Bytes::ZERO, |(it, slots)| it.total(|one| slots.stored_size(one)));
+        let (least, most) = (budget.as_ref().map(Budget::least), room - rest);
+
+        let can_cache = least.is_some_and(|least| least <= most);
+        let is_whole = match self.expert_memory {
+            Some(given) => given >= experts && weights <= room,
+            // Weights that all but fill a card would leave none of it to the KV pool.
+            None if can_cache && stored <= self.host && is_card => weights.0 <= room.0 / 10 * 9,
+            None => weights <= room,
+        };
+        if is_whole {
+            self.host -= in_host(weights);
+            return Ok(None);
+        }
+        let on_cpu =
+            Some(checkpoint.size_of_stage(layers)).filter(|&it| is_card && it <= self.host);
+        let Some((budget, least)) = budget.zip(least).filter(|_| can_cache) else {
+            let (device, least) = (info.name, least.map(|least| rest + least));
+            return Err(ModelError::TooLarge { weights, least, room, device, on_cpu });
+        };
+        if let Some(given) = self.expert_memory.filter(|given| !(least..=most).contains(given)) {
+            return Err(ModelError::ExpertMemory { given, least, most, device: info.name });
+        }
+        if stored > self.host {
+            return Err(ModelError::NoHostRoom { experts: stored, room: self.host });
+        }
+        // The host's other half is for the KV pool, the system's file cache and other programs.
+        let memory = self.expert_memory.or((!is_card).then(|| Bytes(most.0 / 2).max(least)));
+        self.host -= stored + in_host(rest + memory.unwrap_or_default());
+        Ok(Some(budget.with_memory(memory)))
+    }
+
+    /// The sizes of an expert cache, if the model and the device can have one.
+    fn budget(
+        &self,
+        device: &impl Device,
+        checkpoint: &Checkpoint,
+        layers: &Range<usize>,
+    ) -> Result<Option<Budget>> {
+        match (checkpoint.config().shape().experts, device.slots(), self.expert_memory) {
+            (Some(_), Some(slots), _) => Budget::new(slots, checkpoint, layers).map(Some),
+            (_, _, None) => Ok(None),
+            (None, ..) => Err(ModelError::NoExpertCache { cause: "the model has no experts" }),
+            (_, None, _) => {
+                let cause = format!("{} has no expert cache to size", device.info().name);
+                Err(DeviceError::Unsupported(cause).into())
+            }
+        }
+    }
 }
 
 /// The memory that the machine or the container has, and the swap. Linux grants more than that,

@@ -24,6 +24,7 @@ pub(crate) fn pass<D: Device>(
     let Shape { width, vocabulary, .. } = config.shape();
     let mut probe = model.probe(Tokens::of(ids.len()).clamp(Tokens(1), config.context()), chunk)?;
     probe.check(&[ids])?;
+    let chunk = probe.chunk();
     let mut head = model.is_last().then(|| Head::new(model)).transpose()?;
     let (mut entering, mut results) = (rows.chunks(chunk.get() * width), Vec::new());
     let inputs = &ids[..ids.len() - 1];
@@ -36,7 +37,7 @@ pub(crate) fn pass<D: Device>(
         };
         // A row predicts the token after its own.
         for row in (first.saturating_sub(start + 1)..step.len()).step_by(GROUP) {
-            let logits = head.logits(&lane.hidden, row..step.len().min(row + GROUP))?;
+            let logits = head.logits(lane.stream()?.1, row..step.len().min(row + GROUP))?;
             let rows = logits.chunks(vocabulary).zip(&ids[start + row + 1..]);
             results.extend(rows.map(|(row, &id)| logprob(row, id)));
         }
@@ -55,8 +56,10 @@ impl<D: Device> Head<D> {
     fn new(model: &Model<D>) -> Result<Self> {
         let (rows, table_words) = (Rows::of(GROUP), GROUP * (PIECE_WORDS + 1));
         let workspace = Workspace { rows, spans: GROUP, context: Tokens(1), table_words };
+        // A read would have to borrow its buffers from any expert cache.
+        let lane = if model.budget().is_some() { Lane::Decode } else { Lane::Read };
         Ok(Self {
-            forward: Forward::new(model, Lane::Read, &workspace)?,
+            forward: Forward::new(model, lane, &workspace)?,
             slot: model.device().pinned(Bytes::of(size_of::<u32>() * table_words))?,
             batch: Batch::default(),
         })
@@ -68,7 +71,8 @@ impl<D: Device> Head<D> {
         rows.clone().for_each(|_| batch.push(0, 1, [0], true));
         let queued = forward.queue.begin(batch, false).and_then(|()| {
             forward.queue.upload(slot, batch.table(), Target::Table, 0)?;
-            forward.queue.copy(hidden, rows, &mut forward.hidden, 0)?;
+            let (queue, own) = forward.stream()?;
+            queue.copy(hidden, rows, own, 0)?;
             forward.logits(batch)
         });
         Ok(forward.fence(queued)?)

@@ -2,8 +2,10 @@
 
 use std::array;
 use std::ops::Range;
+use std::sync::Arc;
 
-use laneway_device::{Device, Shape, Tensor};
+use laneway_device::slots::SlotDevice;
+use laneway_device::{Device, Tensor};
 use laneway_engine::Bytes;
 
 use crate::error::Result;
@@ -27,6 +29,8 @@ pub(crate) struct Weights<D: Device> {
     pub(crate) embedding: Option<D::Matrix>,
     pub(crate) frequencies: D::Vector,
     pub(crate) layers: Vec<Layer<D>>,
+    /// Each layer's experts, if they are behind a cache.
+    pub(crate) stored: Vec<D::Stored>,
     norm: Option<D::Vector>,
     head: Option<D::Matrix>,
     pub(crate) vision: Option<vision::Weights<D>>,
@@ -43,8 +47,18 @@ pub(crate) struct Layer<D: Device> {
 }
 
 pub(crate) enum FeedForward<D: Device> {
-    Dense { gated: D::Gated, down: D::Matrix },
-    Experts { router: D::Matrix, experts: D::Experts },
+    Dense {
+        gated: D::Gated,
+        down: D::Matrix,
+    },
+    Experts {
+        router: D::Matrix,
+        experts: D::Experts,
+    },
+    /// Its experts are among the [stored](Weights::stored) ones.
+    Cached {
+        router: D::Matrix,
+    },
 }
 
 impl<D: Device> Weights<D> {
@@ -52,6 +66,7 @@ impl<D: Device> Weights<D> {
         device: &D,
         checkpoint: &Checkpoint,
         layers: &Range<usize>,
+        cache: Option<&dyn SlotDevice<D>>,
         report: &mut dyn FnMut(Progress),
     ) -> Result<Self> {
         let progress = Progress { done: Bytes::ZERO, total: checkpoint.size_of_stage(layers) };
@@ -62,7 +77,12 @@ impl<D: Device> Weights<D> {
             embedding: own.embedding.map(|table| loader.matrix([table])).transpose()?,
             head: own.head.map(|head| loader.matrix([head])).transpose()?,
             frequencies: loader.frequencies()?,
-            layers: own.layers.iter().map(|layer| loader.layer(layer)).collect::<Result<_>>()?,
+            layers: (own.layers.iter())
+                .map(|layer| loader.layer(layer, cache.is_some()))
+                .collect::<Result<_>>()?,
+            stored: (layers.clone())
+                .filter_map(|layer| Some(loader.store(cache?, layer)))
+                .collect::<Result<_>>()?,
             norm: own.norm.map(|norm| loader.vector(norm)).transpose()?,
             vision: own.vision.map(|it| vision::Weights::load(&mut loader, it)).transpose()?,
         })
@@ -96,7 +116,7 @@ impl<D: Device> Loader<'_, D> {
         })
     }
 
-    fn layer(&mut self, layer: &manifest::Layer) -> Result<Layer<D>> {
+    fn layer(&mut self, layer: &manifest::Layer, is_cached: bool) -> Result<Layer<D>> {
         Ok(Layer {
             attention_norm: self.vector(&layer.attention_norm)?,
             qkv: self.matrix(layer.qkv.each_ref())?,
@@ -106,16 +126,23 @@ impl<D: Device> Loader<'_, D> {
             },
             output: self.matrix([&layer.output])?,
             feed_forward_norm: self.vector(&layer.feed_forward_norm)?,
-            feed_forward: self.feed_forward(&layer.feed_forward)?,
+            feed_forward: self.feed_forward(&layer.feed_forward, is_cached)?,
         })
     }
 
-    fn feed_forward(&mut self, block: &manifest::FeedForward) -> Result<FeedForward<D>> {
+    fn feed_forward(
+        &mut self,
+        block: &manifest::FeedForward,
+        is_cached: bool,
+    ) -> Result<FeedForward<D>> {
         Ok(match block {
             manifest::FeedForward::Dense([gate, up, down]) => FeedForward::Dense {
                 gated: self.take([gate, up], |device, [gate, up]| device.gated(gate, up))?,
                 down: self.matrix([down])?,
             },
+            manifest::FeedForward::Experts { router, .. } if is_cached => {
+                FeedForward::Cached { router: self.matrix([router])? }
+            }
             manifest::FeedForward::Experts { router, experts } => FeedForward::Experts {
                 router: self.matrix([router])?,
                 experts: self.experts(experts)?,
@@ -124,20 +151,21 @@ impl<D: Device> Loader<'_, D> {
     }
 
     fn experts(&mut self, layout: &Experts) -> Result<D::Experts> {
-        let Shape { width, inner, experts, .. } = self.checkpoint.config().shape();
-        let count = experts.map_or(0, |experts| experts.count);
+        let shape = self.checkpoint.config().shape();
+        let count = shape.experts.map_or(0, |experts| experts.count);
         self.take_all(&Vec::from_iter(layout.weights()), |device, tensors| {
-            // One of the matrices of `rows` rows that a tensor holds.
-            let nth = |tensor: usize, n, rows| tensors[tensor].slice(n * rows..(n + 1) * rows);
-            let expert = |e: usize| match layout {
-                Experts::Apart(_) => array::from_fn(|matrix| tensors[3 * e + matrix]),
-                Experts::Stacked(_) => [nth(0, e, inner), nth(1, e, inner), nth(2, e, width)],
-                Experts::Fused(_) => {
-                    [nth(0, 2 * e, inner), nth(0, 2 * e + 1, inner), nth(1, e, width)]
-                }
-            };
+            let expert = |e| layout.portions(e, &shape).map(|it| tensors[it.weight].slice(it.rows));
             device.experts(&(0..count).map(expert).collect::<Vec<_>>())
         })
+    }
+
+    fn store(&mut self, cache: &dyn SlotDevice<D>, layer: usize) -> Result<D::Stored> {
+        let checkpoint = self.checkpoint;
+        let stored =
+            cache.store(&checkpoint.config().shape(), Arc::new(checkpoint.experts(layer)?))?;
+        let layout = checkpoint.manifest.layers[layer].feed_forward.experts();
+        self.advance(layout.into_iter().flat_map(Experts::weights));
+        Ok(stored)
     }
 
     pub(crate) fn matrix<const N: usize>(&mut self, parts: [&Weight; N]) -> Result<D::Matrix> {
@@ -162,8 +190,12 @@ impl<D: Device> Loader<'_, D> {
         hand_over: impl FnOnce(&D, &[Tensor<'_>]) -> laneway_device::Result<T>,
     ) -> Result<T> {
         let taken = hand_over(self.device, &self.checkpoint.read(weights, &mut self.buffer)?)?;
-        self.progress.done += weights.iter().map(|weight| self.checkpoint.size_of(weight)).sum();
-        (self.report)(self.progress);
+        self.advance(weights.iter().copied());
         Ok(taken)
+    }
+
+    fn advance<'a>(&mut self, weights: impl Iterator<Item = &'a Weight>) {
+        self.progress.done += weights.map(|weight| self.checkpoint.size_of(weight)).sum();
+        (self.report)(self.progress);
     }
 }

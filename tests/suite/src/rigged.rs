@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use laneway_device::slots::{ExpertSource, Placed, RowBuffers, RowRoom, SlotDevice, SlotQueue};
 use laneway_device::{
     Activation, Batch, Bytes, Device, Dtype, Guards, Info, Lane, Pages, Queue, Result, Rows, Shape,
     Target, Tensor, Tokens, Workspace,
@@ -33,14 +34,22 @@ impl<D: Device> Rigged<D> {
     pub fn before(self, hook: impl Fn(&'static str) -> Result<()> + Send + Sync + 'static) -> Self {
         Self { hook: Arc::new(hook), ..self }
     }
+
+    fn wrap(&self, inner: D::Queue) -> Rigged<D::Queue> {
+        Rigged { inner, info: self.info(), hook: self.hook.clone() }
+    }
+
+    fn inner_slots(&self) -> &dyn SlotDevice<D> {
+        self.inner.slots().expect("it offers slots only if the inner device does")
+    }
 }
 
-/// Defines methods that call the hook and then the wrapped value.
+/// Defines methods that call the hook and then the wrapped value, or the `part` of it.
 macro_rules! pass_on {
-    ($this:ty: $($name:ident($($argument:ident: $type:ty),*) -> $result:ty;)*) => {$(
+    ($this:ty: $($([$part:ident])? $name:ident($($argument:ident: $type:ty),*) -> $result:ty;)*) => {$(
         fn $name(self: $this, $($argument: $type),*) -> Result<$result> {
             (self.hook)(stringify!($name))?;
-            self.inner.$name($($argument),*)
+            self.inner$(.$part()?)?.$name($($argument),*)
         }
     )*};
 }
@@ -49,8 +58,8 @@ impl<D: Device> Device for Rigged<D> {
     type Matrix = D::Matrix;
     type Gated = D::Gated;
     type Experts = D::Experts;
-    type Stored = ();
-    type Slab = ();
+    type Stored = D::Stored;
+    type Slab = D::Slab;
     type Vector = D::Vector;
     type Cache = D::Cache;
     type Hidden = D::Hidden;
@@ -63,8 +72,11 @@ impl<D: Device> Device for Rigged<D> {
     }
 
     fn queue(&self, lane: Lane, shape: &Shape, workspace: &Workspace) -> Result<Self::Queue> {
-        let inner = self.inner.queue(lane, shape, workspace)?;
-        Ok(Rigged { inner, info: self.info(), hook: self.hook.clone() })
+        self.inner.queue(lane, shape, workspace).map(|queue| self.wrap(queue))
+    }
+
+    fn slots(&self) -> Option<&dyn SlotDevice<Self>> {
+        self.inner.slots().and(Some(self))
     }
 
     /// Described as a card, it counts as cards do, which widen quantised weights.
@@ -95,6 +107,10 @@ impl<D: Device> Device for Rigged<D> {
 }
 
 impl<D: Device> Queue<Rigged<D>> for Rigged<D::Queue> {
+    fn slots(&mut self) -> Result<&mut dyn SlotQueue<Rigged<D>>> {
+        Ok(self)
+    }
+
     pass_on! { &mut Self:
         begin(batch: &Batch, beside: bool) -> ();
         upload(slot: &mut D::Pinned, words: &[u32], target: Target, at: usize) -> ();
@@ -121,5 +137,64 @@ impl<D: Device> Queue<Rigged<D>> for Rigged<D::Queue> {
         write(x: &mut D::Hidden, values: &[f32]) -> ();
         read(x: &D::Hidden) -> Vec<f32>;
         read_operand(x: &D::Operand) -> Vec<f32>;
+    }
+}
+
+impl<D: Device> SlotDevice<Self> for Rigged<D> {
+    fn slot_size(&self, shape: &Shape, dtypes: [Dtype; 3]) -> Bytes {
+        self.inner_slots().slot_size(shape, dtypes)
+    }
+
+    /// Described as a card, it counts as cards do, which keep a copy in host memory.
+    fn stored_size(&self, slot_size: Bytes) -> Bytes {
+        self.info.free_memory.map_or(self.inner_slots().stored_size(slot_size), |_| slot_size)
+    }
+
+    fn link_rate(&self) -> f64 {
+        self.inner_slots().link_rate()
+    }
+
+    fn row_room(&self, shape: &Shape) -> RowRoom {
+        self.inner_slots().row_room(shape)
+    }
+
+    fn store(&self, shape: &Shape, source: Arc<dyn ExpertSource>) -> Result<D::Stored> {
+        self.inner_slots().store(shape, source)
+    }
+
+    fn slab(&self, slots: u32, slot_size: Bytes) -> Result<D::Slab> {
+        self.inner_slots().slab(slots, slot_size)
+    }
+
+    fn slot_queue(&self, lane: Lane, shape: &Shape, work: &Workspace) -> Result<Rigged<D::Queue>> {
+        self.inner_slots().slot_queue(lane, shape, work).map(|queue| self.wrap(queue))
+    }
+}
+
+impl<D: Device> SlotQueue<Rigged<D>> for Rigged<D::Queue> {
+    fn borrow(
+        &mut self,
+        slab: &D::Slab,
+        slots: Range<u32>,
+        rows: Rows,
+    ) -> Result<RowBuffers<Rigged<D>>> {
+        (self.hook)("borrow")?;
+        let RowBuffers { hidden, normed, qkv, attended } =
+            self.inner.slots()?.borrow(slab, slots, rows)?;
+        Ok(RowBuffers { hidden, normed, qkv, attended })
+    }
+
+    fn repay(&mut self) {
+        self.inner.slots().into_iter().for_each(SlotQueue::repay);
+    }
+
+    pass_on! { &mut Self:
+        [slots] fetch(stored: &D::Stored, slab: &D::Slab, placed: Placed) -> ();
+        [slots] relocate(slab: &D::Slab, from: u32, to: u32) -> ();
+        [slots] settle() -> ();
+        [slots] tally(layer: usize) -> ();
+        [slots] tallies() -> &[u32];
+        [slots] run(x: &D::Operand, stored: &D::Stored, slab: &D::Slab, window: &[Placed]) -> ();
+        [slots] combine(scale: f32, sum: &mut D::Hidden) -> ();
     }
 }

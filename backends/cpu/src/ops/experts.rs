@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use laneway_device::Rows;
-use laneway_device::groups::{ExpertMatmul, Layout, Path};
+use laneway_device::groups::ExpertMatmul;
 
 use super::Machine;
 use super::linear::{Input, columns};
@@ -46,20 +46,17 @@ impl Routes {
 
     /// Deals `busy` out to the pool's jobs, and counts them.
     fn jobs<'a>(&self, busy: Vec<Busy<'a>>) -> Vec<Vec<Busy<'a>>> {
-        let matmul = self.grouping.matmul;
-        if matmul == ExpertMatmul::Auto {
+        if self.batching.matmul == ExpertMatmul::Auto {
             return vec![busy];
         }
         let demands = busy.iter().map(|busy| (busy.id, Rows::of(busy.routes.len())));
-        let routed: Rows = demands.clone().map(|(_, rows)| rows).sum();
-        let layout = Layout::new(demands, matmul, Rows::of(self.inner.0.size().0));
-        self.grouping.tally.with(|counts| {
-            let sorted = layout.path == Path::Sorted;
-            *if sorted { &mut counts.batches } else { &mut counts.singles } +=
-                2 * layout.groups.len() as u64;
-            counts.no_room += u64::from(layout.path == Path::NoRoom);
-            counts.routed_rows += u64::from(routed.0);
-            counts.padding_rows += u64::from((layout.rows - routed).0);
+        let layout = self.batching.lay_out(demands, Rows::of(self.inner.0.size().0));
+        self.batching.tally.with(|counts| {
+            for group in &layout.groups {
+                let kind =
+                    if group.experts.len() > 1 { &mut counts.batches } else { &mut counts.singles };
+                *kind += 2;
+            }
         });
         let place = |(id, at): (u32, Rows)| {
             busy.iter().find(|busy| busy.id == id).map(|it| Busy { at: at.get(), ..it.clone() })
@@ -87,7 +84,7 @@ impl Machine {
         let rounds = rows.div_ceil(ROUND);
         for round in 0..rounds {
             routes.list(rows * round / rounds..rows * (round + 1) / rounds);
-            if routes.grouping.matmul == ExpertMatmul::Auto {
+            if routes.batching.matmul == ExpertMatmul::Auto {
                 let busy = routes.busy(members());
                 self.gate(&self.input(x, routes.round.clone(), &experts.gated.0), &busy, routes);
                 self.add_down(&experts.down, &busy, routes, scale, sum);

@@ -10,7 +10,7 @@ mod rows;
 
 pub use self::attention::Attending;
 pub use self::experts::ROUND;
-pub use self::routes::{Grouping, Routes};
+pub use self::routes::Routes;
 use crate::kernels::Kernels;
 use crate::pool::Pool;
 

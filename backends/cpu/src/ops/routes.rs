@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use laneway_device::groups::{ExpertMatmul, Slack};
+use laneway_device::groups::ExpertMatmul;
 use laneway_device::slots::RowRoom;
-use laneway_device::{Bytes, ExpertShape, Result, Rows, Shape, Tally};
+use laneway_device::{Batching, Bytes, ExpertShape, Result, Shape};
 
 use super::Machine;
 use crate::arena::ALIGNMENT;
@@ -12,21 +12,11 @@ use crate::grid::Operand;
 use crate::memory::{Disjoint, Heap, Memory};
 use crate::weights::Matrix;
 
-/// How a device issues its experts' matmuls, and its counts of them.
-#[derive(Clone, Default)]
-pub struct Grouping {
-    pub matmul: ExpertMatmul,
-    pub slack: Slack,
-    pub tally: Tally,
-}
-
-impl Grouping {
-    /// The rows that so many `routes` may take with their padding.
-    fn room(&self, routes: usize) -> usize {
-        match self.matmul {
-            ExpertMatmul::Sorted => self.slack.room(Rows::of(routes)).get().max(routes),
-            ExpertMatmul::Auto | ExpertMatmul::OneByOne => routes,
-        }
+/// The gated rows that a round of `rows` takes. Only sorted groups have padding.
+fn inner_rows(batching: &Batching, rows: usize, shape: ExpertShape) -> usize {
+    match batching.matmul {
+        ExpertMatmul::Auto => rows * shape.per_row,
+        _ => batching.room(rows, shape),
     }
 }
 
@@ -35,7 +25,7 @@ pub struct Routes {
     pub shape: ExpertShape,
     /// The most rows that it routes.
     pub rows: usize,
-    pub(super) grouping: Grouping,
+    pub(super) batching: Batching,
     scores: Memory<f32>,
     /// Each row's experts and their weights.
     pub(super) chosen: Memory<u32>,
@@ -57,7 +47,7 @@ impl Routes {
     pub fn new(
         heap: &Heap,
         (model, shape): (&Shape, ExpertShape),
-        grouping: &Grouping,
+        batching: &Batching,
         rows: usize,
         round: usize,
     ) -> Result<Self> {
@@ -65,22 +55,27 @@ impl Routes {
         Ok(Self {
             shape,
             rows,
-            grouping: grouping.clone(),
+            batching: batching.clone(),
             scores: heap.sparse(purpose, &[rows, shape.count])?,
             chosen: heap.sparse(purpose, &[rows, shape.per_row])?,
             weights: heap.sparse(purpose, &[rows, shape.per_row])?,
             round: 0..0,
             sorted: heap.sparse(purpose, &[routes])?,
             lists: vec![0..0; shape.count],
-            inner: Operand::new(heap, purpose, grouping.room(routes), model.inner)?,
+            inner: Operand::new(
+                heap,
+                purpose,
+                inner_rows(batching, rows.min(round), shape),
+                model.inner,
+            )?,
             results: heap.sparse(purpose, &[routes, model.width])?,
         })
     }
 
     /// What [`new`](Self::new) carves from a lease, with all the rows in one round.
-    pub fn room(model: &Shape, shape: ExpertShape, grouping: &Grouping) -> RowRoom {
+    pub fn room(model: &Shape, shape: ExpertShape, batching: &Batching) -> RowRoom {
         let words = shape.count + shape.per_row * (3 + model.width);
-        let inner = grouping.room(shape.per_row) * Operand::row_size(model.inner);
+        let inner = inner_rows(batching, 1, shape) * Operand::row_size(model.inner);
         RowRoom { per_row: Bytes::of(4 * words + inner), fixed: Bytes::of(6 * ALIGNMENT) }
     }
 

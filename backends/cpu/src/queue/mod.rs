@@ -48,7 +48,7 @@ pub struct CpuQueue {
 impl CpuQueue {
     pub(crate) fn new(cpu: &Cpu, shape: &Shape, workspace: &Workspace) -> Result<Self> {
         let rows = workspace.rows.get();
-        let routes = |experts| Routes::new(&cpu.heap, (shape, experts), &cpu.grouping, rows, ROUND);
+        let routes = |experts| Routes::new(&cpu.heap, (shape, experts), &cpu.batching, rows, ROUND);
         let routes = shape.experts.map(routes).transpose()?;
         Ok(Self { routes, ..Self::without_routes(cpu, shape, workspace)? })
     }

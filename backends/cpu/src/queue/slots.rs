@@ -3,17 +3,17 @@
 use std::ops::Range;
 
 use laneway_device::slots::{Placed, RowBuffers, RowRoom, SlotQueue};
-use laneway_device::{Bytes, DeviceError, Lane, Result, Rows, Shape, Workspace, check};
+use laneway_device::{Batching, Bytes, DeviceError, Lane, Result, Rows, Shape, Workspace, check};
 
 use super::{CpuQueue, no_experts};
 use crate::Cpu;
 use crate::arena::ALIGNMENT;
 use crate::grid::{Grid, Hidden, Operand};
-use crate::ops::{Grouping, Routes};
+use crate::ops::Routes;
 use crate::slab::{Slab, Stored};
 
 pub(super) struct Link {
-    grouping: Grouping,
+    batching: Batching,
     /// An expert on its way from the checkpoint to a slot.
     buffer: Vec<u8>,
     tallies: Vec<u32>,
@@ -46,22 +46,22 @@ impl CpuQueue {
         let routes = match lane {
             Lane::Read => None,
             Lane::Decode => {
-                Some(Routes::new(&cpu.heap, (shape, experts), &cpu.grouping, rows, rows)?)
+                Some(Routes::new(&cpu.heap, (shape, experts), &cpu.batching, rows, rows)?)
             }
         };
-        let (grouping, tallies) = (cpu.grouping.clone(), vec![0; shape.layers * experts.count]);
-        let link = Some(Link { grouping, buffer: Vec::new(), tallies, pending: Vec::new() });
+        let (batching, tallies) = (cpu.batching.clone(), vec![0; shape.layers * experts.count]);
+        let link = Some(Link { batching, buffer: Vec::new(), tallies, pending: Vec::new() });
         Ok(Self { routes, link, ..Self::without_routes(cpu, shape, workspace)? })
     }
 
     /// What [`borrow`](SlotQueue::borrow) carves.
-    pub(crate) fn row_room(shape: &Shape, grouping: &Grouping) -> RowRoom {
+    pub(crate) fn row_room(shape: &Shape, batching: &Batching) -> RowRoom {
         let operands: usize = operand_widths(shape).map(Operand::row_size).iter().sum();
         let mut room = RowRoom {
             per_row: Bytes::of(Grid::row_size(shape.width) + operands),
             fixed: Bytes::of(3 * ALIGNMENT),
         };
-        if let Some(routes) = shape.experts.map(|it| Routes::room(shape, it, grouping)) {
+        if let Some(routes) = shape.experts.map(|it| Routes::room(shape, it, batching)) {
             room.per_row += routes.per_row;
             room.fixed += routes.fixed;
         }
@@ -91,8 +91,8 @@ impl SlotQueue<Cpu> for CpuQueue {
         let [normed, qkv, attended] =
             operand_widths(&shape).map(|width| Operand::new(&heap, "operands", rows, width));
         let buffers = RowBuffers { hidden, normed: normed?, qkv: qkv?, attended: attended? };
-        let grouping = &self.link()?.grouping;
-        self.routes = Some(Routes::new(&heap, (&shape, experts), grouping, rows, rows)?);
+        let batching = &self.link()?.batching;
+        self.routes = Some(Routes::new(&heap, (&shape, experts), batching, rows, rows)?);
         Ok(buffers)
     }
 

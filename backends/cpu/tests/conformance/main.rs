@@ -35,16 +35,17 @@ fn the_number_of_threads_changes_no_bit() {
 fn the_way_that_experts_are_grouped_changes_no_bit() {
     let (isa, shape) = (Isa::available()[0], conformance::shapes()[4]);
     let wanted = conformance::same_answer(&cpu(isa, 2), &shape);
-    // Each way, and whether it batches, runs experts singly, and falls back.
+    // Each way, and whether it batches and whether it falls back.
     for (matmul, slack, paths) in [
-        (ExpertMatmul::Sorted, Slack::default(), [true, false, false]),
-        (ExpertMatmul::OneByOne, Slack::default(), [false, true, false]),
-        (ExpertMatmul::Sorted, Slack(0), [true, true, true]),
+        (ExpertMatmul::Sorted, Slack::default(), [true, false]),
+        (ExpertMatmul::OneByOne, Slack::default(), [false, false]),
+        (ExpertMatmul::Sorted, Slack(0), [true, true]),
     ] {
         let mut cpu = cpu(isa, 2);
         cpu.group_experts(matmul, slack).unwrap();
         assert!(conformance::same_answer(&cpu, &shape) == wanted, "{matmul} with {slack:?}");
         let counts = cpu.counts();
-        assert_eq!([counts.batches, counts.singles, counts.no_room].map(|n| n > 0), paths);
+        assert_eq!([counts.batches, counts.no_room].map(|n| n > 0), paths);
+        assert!(counts.batches + counts.singles > 0);
     }
 }

@@ -68,7 +68,14 @@ fn a_misspelt_device_is_a_misused_flag() {
 }
 
 #[test]
-fn a_switch_that_the_device_lacks_is_refused() {
+fn too_little_expert_memory_is_refused_with_a_size_that_gives_the_same_answer() {
     let tiny = Tiny::new();
-    tiny.laneway("run hi --expert-matmul sorted").fails_with(&["only SYCL", "sorted", "cpu"]);
+    let causes = ["given 1024 bytes", "needs at least", "--expert-memory"];
+    let refused = || tiny.laneway("run hi --expert-memory 1KiB");
+    refused().fails_with(&causes);
+    let refusal = String::from_utf8(refused().0.output().unwrap().stderr).unwrap();
+    let least = refusal.split("at least ").nth(1).unwrap().split(' ').next().unwrap();
+    let answer = |flags: &str| tiny.laneway(&format!("run hi --max-tokens 8 {flags}")).succeeds().0;
+    let cached = format!("--expert-memory {least} --stream-all-from 1 --expert-matmul one-by-one");
+    assert_eq!([answer(&cached), answer("--expert-matmul sorted")], [answer(""), answer("")]);
 }

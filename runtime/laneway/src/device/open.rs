@@ -48,9 +48,7 @@ pub(super) fn on<T: Task>(placement: &Placement, task: T) -> Result<T::Output, D
         #[cfg(not(feature = "hip"))]
         DeviceChoice::Hip(_) => Err(not_built("HIP", "hip")),
         #[cfg(feature = "sycl")]
-        DeviceChoice::Sycl(n) => {
-            task.run(|| Ok(laneway_sycl::Sycl::new(n)?.expert_matmul(placement.expert_matmul)))
-        }
+        DeviceChoice::Sycl(n) => task.run(|| laneway_sycl::Sycl::new(n)),
         #[cfg(not(feature = "sycl"))]
         DeviceChoice::Sycl(_) => Err(not_built("SYCL", "sycl")),
     }

@@ -3,8 +3,8 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use laneway_device::groups::ExpertMatmul;
-use laneway_device::{Device, DeviceError};
+use laneway_device::groups::{ExpertMatmul, Slack};
+use laneway_device::{Bytes, Device, DeviceError};
 use laneway_models::{Checkpoint, ModelError, Split};
 
 use super::open::{Task, on};
@@ -22,7 +22,9 @@ pub(crate) struct Placement {
     pub threads: Option<NonZeroUsize>,
     pub exact: bool,
     pub kernel_cache: Option<PathBuf>,
+    pub expert_memory: Option<Bytes>,
     pub expert_matmul: ExpertMatmul,
+    pub expert_slack: Slack,
 }
 
 /// Devices that are open, and wait for a checkpoint.
@@ -46,13 +48,8 @@ impl Placement {
     }
 
     fn open_all(&self, stages: &[(DeviceChoice, Option<u32>)]) -> Result<Opened, DeviceError> {
-        let split = stages.iter().try_fold(Split::default(), |split, &(choice, layers)| {
-            let is_sycl = matches!(choice, DeviceChoice::Sycl(_));
-            if self.expert_matmul != ExpertMatmul::Auto && !is_sycl {
-                let way = self.expert_matmul;
-                let cause = format!("only SYCL can be told to run experts {way}, and not {choice}");
-                return Err(DeviceError::Unsupported(cause));
-            }
+        let empty = Split::default().expert_memory(self.expert_memory);
+        let split = stages.iter().try_fold(empty, |split, &(choice, layers)| {
             on(&Self { choice, ..self.clone() }, Append { placement: self, split, layers })
         })?;
         Ok(Box::new(|checkpoint, watcher| {
@@ -92,7 +89,8 @@ impl Task for Append<'_> {
         self,
         open: impl Fn() -> Result<D, DeviceError>,
     ) -> Result<Split, DeviceError> {
-        let device = open()?;
+        let mut device = open()?;
+        device.group_experts(self.placement.expert_matmul, self.placement.expert_slack)?;
         let info = device.info();
         if self.placement.exact && !info.same_answer {
             return Err(DeviceError::Unsupported(format!("{} has no exact mode", info.name)));

@@ -12,6 +12,15 @@ const MOST_ROWS: u32 = 1 << 20;
 /// Enough for one read to rest between layers while a second runs and a third overtakes both.
 const CARRIES: u32 = 3;
 
+/// The default height of a step with an expert cache. Each costs a pass over the link, and its
+/// buffers cost nothing until they are borrowed.
+const STREAMED_ROWS: Rows = Rows(16 << 10);
+
+const STREAM_ALL_FROM: Rows = Rows(1024);
+
+/// A read by layers keeps its rows in at most one part in this many of a card's free memory.
+const LONG_CARRY_SHARE: u64 = 16;
+
 /// The default pool in host memory, of which only the pages that have been written are resident.
 const HOST_POOL: Bytes = Bytes(4 << 30);
 
@@ -28,13 +37,22 @@ pub struct Limits {
     /// any stage can afford.
     pub pool: Option<Tokens>,
     /// The tallest read step. The default is the largest of the devices'
-    /// [`best_rows`](laneway_device::Info::best_rows).
+    /// [`best_rows`](laneway_device::Info::best_rows), or 16,384 with an expert cache.
     pub max_rows: Option<Rows>,
     /// The longest prompt and answer together. The default, and the most, is the model's.
     pub context: Option<Tokens>,
     /// Into how many groups the streams are divided, so that one is on a stage while another is on
     /// the next. The default is 1, and the most is the number of stages.
     pub batch_groups: Option<u32>,
+    /// The size of each expert cache, in place of the one that the model was loaded with. A model
+    /// whose experts are all resident has none, and refuses this.
+    pub expert_memory: Option<Bytes>,
+    /// The height from which a read streams all absent experts, and not only those that it routes
+    /// to. The default is 1,024.
+    pub stream_all_from: Option<Rows>,
+    /// Lends no more of an expert cache than a read of this height borrows. The default is all that
+    /// the lend cap allows.
+    pub lendable_rows: Option<Rows>,
 }
 
 impl Limits {
@@ -68,6 +86,28 @@ impl Limits {
         Self { batch_groups: Some(batch_groups), ..self }
     }
 
+    /// Sets `expert_memory`.
+    #[must_use]
+    pub fn expert_memory(self, expert_memory: Bytes) -> Self {
+        Self { expert_memory: Some(expert_memory), ..self }
+    }
+
+    /// Sets `stream_all_from`.
+    #[must_use]
+    pub fn stream_all_from(self, stream_all_from: Rows) -> Self {
+        Self { stream_all_from: Some(stream_all_from), ..self }
+    }
+
+    /// Sets `lendable_rows`.
+    #[must_use]
+    pub fn lendable_rows(self, lendable_rows: Rows) -> Self {
+        Self { lendable_rows: Some(lendable_rows), ..self }
+    }
+
+    pub(crate) fn stream_all_threshold(&self) -> Rows {
+        self.stream_all_from.unwrap_or(STREAM_ALL_FROM)
+    }
+
     /// What a back end within these limits can do, on the devices of `parts` as they are now.
     pub(super) fn capabilities(self, parts: &[Box<dyn Part>]) -> Result<Capabilities> {
         let (check, config) = (ModelError::check_limit, parts[0].config());
@@ -76,9 +116,20 @@ impl Limits {
         let on_cards = infos.iter().all(|info| info.free_memory.is_some());
         let slots =
             check("slots", self.slots.unwrap_or(if on_cards { 64 } else { 16 }), MOST_SLOTS)?;
-        let best_rows = infos.iter().map(|info| info.best_rows).fold(Rows::ZERO, Rows::max);
-        let max_rows = check("max_rows", self.max_rows.unwrap_or(best_rows).0, MOST_ROWS)?;
         let context = Tokens(check("context", self.context.unwrap_or(longest).0, longest.0)?);
+        let is_cached = parts.iter().any(|part| part.budget().is_some());
+        if self.expert_memory.is_some() && !is_cached {
+            return Err(ModelError::NoExpertCache { cause: "all the weights are resident" });
+        }
+        check("stream_all_from", self.stream_all_threshold().0, u32::MAX)?;
+        check("lendable_rows", self.lendable_rows.unwrap_or(Rows::MAX).0, u32::MAX)?;
+        let streamed = if is_cached { STREAMED_ROWS.min(context.rows()) } else { Rows::ZERO };
+        let best_rows = infos.iter().map(|info| info.best_rows).fold(streamed, Rows::max);
+        let max_rows = check("max_rows", self.max_rows.unwrap_or(best_rows).0, MOST_ROWS)?;
+        let row = Bytes::of(shape.width * size_of::<f32>());
+        let spare = infos.iter().filter_map(|info| info.free_memory).min().unwrap_or(Bytes::MAX);
+        let long_carry =
+            Rows::of(Bytes(spare.0 / LONG_CARRY_SHARE / row.0).get()).min(context.rows());
         let groups = check("batch_groups", self.batch_groups.unwrap_or(1), parts.len() as u32)?;
         let stages = parts.iter().map(|part| Stage::new(part.layers().len() as u32));
         let take_turns = infos.iter().any(|info| info.lanes == Lanes::Shared);
@@ -90,9 +141,11 @@ impl Limits {
             .batch_groups(groups)
             .lanes(if take_turns { Lanes::Shared } else { Lanes::Parallel })
             .carries(CARRIES)
+            .long_carry(if is_cached { long_carry } else { Rows::ZERO })
+            .stream_all_from(self.stream_all_threshold())
             .shared_pages(true)
             .same_answer(infos.iter().all(|info| info.same_answer))
-            .picture_row(Bytes::of(shape.width * size_of::<f32>()))
+            .picture_row(row)
             .needs_content(true);
         let pages = self.pages(&capabilities, parts)?;
         Ok(capabilities.pages(pages))
@@ -110,7 +163,15 @@ impl Limits {
         }
         let each = parts.iter().map(|part| {
             let shape = Shape { layers: part.layers().len(), ..part.config().shape() };
-            default_pool(capabilities, &shape, part.info().free_memory)
+            // An expert cache comes after the pool, and by default is left the larger part.
+            let beside_experts = |free: Bytes| match part.budget() {
+                Some(budget) => match self.expert_memory.or(budget.memory) {
+                    Some(size) => free - budget.taken(size, capabilities.max_rows),
+                    None => Bytes(free.0 / 2),
+                },
+                None => free,
+            };
+            default_pool(capabilities, &shape, part.info().free_memory.map(beside_experts))
         });
         Ok(each.fold(Pages(u32::MAX), Pages::min))
     }

@@ -7,22 +7,23 @@ mod runner;
 mod samplers;
 mod setup;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use laneway_engine::{
-    Backend, Bytes, Capabilities, CostModel, Fault, Lane, Rows, Sampled, Step, Tokens, Work,
-    Worker, async_trait,
+    Backend, Bytes, Capabilities, CostModel, Fault, Lane, RequestId, Rows, Sampled, Step, Tokens,
+    Work, Worker, async_trait,
 };
 
 pub use self::limits::Limits;
 use self::limits::longest;
 pub use self::pipeline::StageCounts;
-use self::pipeline::{Pipeline, Station};
-use self::roofline::{Costs, Roofline};
+use self::pipeline::{Pipeline, Station, lock};
+use self::roofline::Costs;
 use self::runner::Runner;
 pub(crate) use self::setup::{Buffers, Unpooled};
 use crate::error::{ModelError, Result};
+use crate::experts::ExpertMeter;
 use crate::split::Part;
 use crate::vision;
 
@@ -39,14 +40,16 @@ pub struct ModelBackend {
     costs: Arc<Costs>,
     read: Pipeline,
     decode: Pipeline,
+    experts: ExpertMeter,
+    /// The requests whose reads the last read step left unfinished. They will borrow again.
+    borrowers: Mutex<Vec<RequestId>>,
 }
 
 impl ModelBackend {
     pub(crate) fn new(parts: &[Box<dyn Part>], limits: Limits) -> Result<Self> {
         let (config, shape) = (parts[0].config(), parts[0].config().shape());
-        let roofline = |part: &dyn Part| (Roofline::new(shape, &part.info()), part.layers().len());
-        let costs = Arc::new(Costs::new(parts.iter().map(|part| roofline(&**part)).collect()));
         let mut capabilities = limits.capabilities(parts)?;
+        let costs = Costs::new(parts, &capabilities);
         let encoder = config.vision.map(|vision| vision::Parts::new(vision, &parts[0].info()));
         let cost = |products, attention| costs.encoder_cost(products, attention);
         capabilities.encoder = encoder.map(|encoder| encoder.declare(cost));
@@ -61,7 +64,10 @@ impl ModelBackend {
             capabilities.pages = pages.min(capabilities.pages);
             stages.push(buffers.with_pool(capabilities.pages)?);
         }
-        capabilities.stages = stages.iter_mut().map(|it| it.declare()).collect::<Result<_>>()?;
+        let (max_rows, mut experts) = (capabilities.max_rows, ExpertMeter::default());
+        let declared = stages.iter_mut().map(|it| it.declare(&limits, max_rows, &mut experts));
+        capabilities.stages = declared.collect::<Result<_>>()?;
+        let costs = Arc::new(Costs::new(parts, &capabilities));
 
         let (rows, encoded) =
             (warm_up_rows(&capabilities, &costs), warm_up_parts(&capabilities, &costs));
@@ -71,10 +77,23 @@ impl ModelBackend {
             reads.push(Station::new(part.layers(), start("laneway-read", read, rows, encoded)?));
             decodes.push(Station::new(part.layers(), start("laneway-decode", decode, Rows(1), 0)?));
         }
-        let Capabilities { max_rows, slots, batch_groups, .. } = capabilities;
+        let Capabilities { slots, batch_groups, .. } = capabilities;
         let read = Pipeline::new(reads, 1, max_rows.get() * shape.width);
         let decode = Pipeline::new(decodes, batch_groups, slots as usize * shape.width);
-        Ok(Self { capabilities, costs, read, decode })
+        experts.restart();
+        Ok(Self { capabilities, costs, read, decode, experts, borrowers: Mutex::default() })
+    }
+
+    /// The counters of its expert caches. There are none where all experts are resident.
+    pub fn expert_meter(&self) -> ExpertMeter {
+        self.experts.clone()
+    }
+
+    /// Changes the list of borrowers, and refills the expert caches if that `emptied` it.
+    fn refill_if(&self, emptied: impl FnOnce(&mut Vec<RequestId>) -> bool) {
+        if !self.experts.0.is_empty() && emptied(&mut lock(&self.borrowers)) {
+            self.read.refill();
+        }
     }
 
     /// What each stage has done so far in `lane`. To ask while an engine runs, give the engine an
@@ -98,7 +117,20 @@ impl Backend for ModelBackend {
     }
 
     async fn run(&self, step: Arc<Step>) -> Result<Vec<Sampled>, Fault> {
-        self.pipeline(step.lane).run(step).await
+        let sampled = self.pipeline(step.lane).run(step.clone()).await;
+        if step.lane == Lane::Read && step.encoding.is_none() {
+            self.refill_if(|borrowers| {
+                *borrowers = step.pieces.iter().filter(|it| !it.samples).map(|it| it.id).collect();
+                borrowers.is_empty()
+            });
+        }
+        sampled
+    }
+
+    fn release(&self, request: RequestId) {
+        self.refill_if(|borrowers| {
+            borrowers.extract_if(.., |&mut id| id == request).count() > 0 && borrowers.is_empty()
+        });
     }
 
     async fn reserve(&self, slot_sizes: &[Bytes]) -> Result<(), Fault> {
@@ -130,7 +162,7 @@ fn start(
 }
 
 fn warm_up_rows(capabilities: &Capabilities, costs: &Costs) -> Rows {
-    let tallest = capabilities.max_rows.tokens().min(longest(capabilities));
+    let tallest = capabilities.largest_chunk().tokens().min(longest(capabilities));
     let work = |rows| Work::through(capabilities.layers()).with(Tokens::ZERO..rows, true);
     let mut halvings = (0..=tallest.0.ilog2()).map(|halvings| Tokens(tallest.0 >> halvings));
     halvings.find(|&rows| costs.predict(&work(rows)) <= WARM_UP).map_or(Rows(1), Tokens::rows)

@@ -97,6 +97,11 @@ impl Pipeline {
         Ok(())
     }
 
+    /// Has each stage refill its expert cache when it is next free, and doesn't wait.
+    pub(super) fn refill(&self) {
+        self.stations.iter().for_each(|station| station.worker.tell(|runner| runner.refill()));
+    }
+
     pub(super) fn counts(&self) -> Vec<StageCounts> {
         self.stations.iter().map(|station| *lock(&station.counts)).collect()
     }
@@ -125,6 +130,6 @@ impl fmt::Debug for Pipeline {
 }
 
 /// Locks plain numbers, which a panic can't leave in a state that matters.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

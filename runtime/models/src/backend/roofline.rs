@@ -1,10 +1,13 @@
-//! How long a step takes, from the model's sizes and each device's two speeds.
+//! How long a step takes, from the model's sizes and each device's speeds.
 
 use std::iter;
 use std::time::Duration;
 
-use laneway_device::{ExpertShape, Info, Shape};
-use laneway_engine::{CostModel, Work};
+use laneway_device::{ExpertShape, Shape};
+use laneway_engine::plan::lending::Lending;
+use laneway_engine::{Capabilities, CostModel, Rows, Stage, Supply, Work};
+
+use crate::split::Part;
 
 /// The seconds that a layer takes with nothing to do: launching its kernels, or waking threads.
 const LAYER_OVERHEAD: f64 = 20e-6;
@@ -14,15 +17,51 @@ const ATTENTION_EFFICIENCY: f64 = 0.5;
 
 /// Each part of a step takes as long as its arithmetic or its reading, whichever is slower.
 #[derive(Debug)]
-pub(super) struct Roofline {
+struct Roofline {
     shape: Shape,
     flops: f64,
     bandwidth: f64,
+    link: Option<Link>,
+}
+
+/// The way by which absent experts reach a device.
+#[derive(Debug)]
+struct Link {
+    lending: Lending,
+    stream_all_from: Rows,
+    /// The seconds for one expert.
+    each: f64,
+    /// Whether the device computes meanwhile, as a card does.
+    overlaps: bool,
+}
+
+impl Link {
+    /// The seconds for a layer that computes for `busy`, and routes to `touched` experts.
+    fn layer(&self, work: &Work, busy: f64, touched: f64) -> f64 {
+        let (lending, all) = (&self.lending, f64::from(self.lending.per_layer));
+        let (lent, wanted, is_ahead) = match work.supply {
+            Supply::Staged => return busy,
+            Supply::Staging => (lending.room(), all, true),
+            Supply::Streamed if work.rows >= self.stream_all_from => {
+                (lending.loan(work.rows), all, true)
+            }
+            Supply::Streamed => (lending.loan(work.rows), touched, false),
+        };
+        let absent = f64::from(lending.absent(lent)) / f64::from(lending.experts);
+        let uploading = wanted * absent * self.each;
+        if self.overlaps && is_ahead { busy.max(uploading) } else { busy + uploading }
+    }
 }
 
 impl Roofline {
-    pub(super) fn new(shape: Shape, info: &Info) -> Self {
-        Self { shape, flops: info.flops, bandwidth: info.bandwidth }
+    fn new(part: &dyn Part, stage: &Stage, stream_all_from: Rows) -> Self {
+        let info = part.info();
+        let link = stage.lending.zip(part.budget()).map(|(lending, budget)| {
+            let each =
+                budget.total(|size| size).0 as f64 / f64::from(lending.experts) / budget.link_rate;
+            Link { lending, stream_all_from, each, overlaps: info.free_memory.is_some() }
+        });
+        Self { shape: part.config().shape(), flops: info.flops, bandwidth: info.bandwidth, link }
     }
 
     /// The seconds for `products` multiply-adds over `numbers` distinct bf16 numbers.
@@ -53,10 +92,11 @@ impl Roofline {
 
         let attention = work.attended as f64 * 2.0 * heads.query_width() as f64;
         let cached = work.context as f64 * 2.0 * heads.kv_width() as f64;
-        LAYER_OVERHEAD
+        let busy = LAYER_OVERHEAD
             + self.part(rows * shared, shared)
             + self.part(rows * per_row * expert, touched * expert)
-            + self.part(attention / ATTENTION_EFFICIENCY, cached)
+            + self.part(attention / ATTENTION_EFFICIENCY, cached);
+        self.link.as_ref().map_or(busy, |link| link.layer(work, busy, touched))
     }
 }
 
@@ -65,8 +105,12 @@ impl Roofline {
 pub(super) struct Costs(Vec<(Roofline, usize)>);
 
 impl Costs {
-    pub(super) fn new(stages: Vec<(Roofline, usize)>) -> Self {
-        Self(stages)
+    /// For `parts` whose stages are as `declared`.
+    pub(super) fn new(parts: &[Box<dyn Part>], declared: &Capabilities) -> Self {
+        let stages = parts.iter().zip(&declared.stages).map(|(part, stage)| {
+            (Roofline::new(&**part, stage, declared.stream_all_from), stage.layers as usize)
+        });
+        Self(stages.collect())
     }
 
     /// The cost of a part of the encoder, from its multiply-adds in matmuls and in attention.

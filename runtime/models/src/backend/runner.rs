@@ -10,6 +10,7 @@ use laneway_engine::{
 };
 
 use super::samplers::Samplers;
+use crate::experts::Pass;
 use crate::forward::Forward;
 use crate::ring::Ring;
 use crate::vision;
@@ -26,6 +27,9 @@ pub(crate) trait Runner: Send {
     /// Runs its stage's layers of `step`. The hidden states come in `parcel` if the step began on
     /// an earlier stage, and are left there if it goes on to a later one.
     fn run(&mut self, step: &Step, parcel: &mut [f32]) -> Result<Vec<Sampled>, Fault>;
+
+    /// Hears that no read is under way, so that any expert cache can have its slots back and full.
+    fn refill(&mut self);
 }
 
 /// What both lanes work on. The scheduler keeps them off each other's pages and rows.
@@ -76,6 +80,27 @@ impl<D: Device> DeviceRunner<D> {
         }
     }
 
+    /// Runs this stage's layers of `step`, up to its fence.
+    fn run_layers(&mut self, step: &Step, parcel: &mut [f32]) -> Result<Vec<Sampled>, Fault> {
+        let (model, queued) = (self.forward.model.clone(), self.enqueue(step, parcel));
+        let logits = self.forward.fence(queued).map_err(fault)?;
+        if !model.is_last() {
+            if layers_of(step).end >= model.layers().end {
+                let numbers = self.numbers_in(step);
+                self.forward.leave(&mut parcel[..numbers]).map_err(fault)?;
+            }
+            return Ok(Vec::new());
+        }
+        let wanted = step.sampled().count() * self.shared.capabilities.vocabulary as usize;
+        if logits.len() != wanted {
+            return Err(Fault::step(format!(
+                "the device gave {} of {wanted} logits",
+                logits.len()
+            )));
+        }
+        Ok(self.samplers.sample(step, logits))
+    }
+
     /// Queues all that this stage does for `step`, without waiting for it.
     fn enqueue(&mut self, step: &Step, parcel: &[f32]) -> Result<(), DeviceError> {
         let (own, asked) = (self.forward.model.layers(), layers_of(step));
@@ -88,7 +113,14 @@ impl<D: Device> DeviceRunner<D> {
             let pages = pages.iter().map(|page| page.0);
             self.batch.push(piece.positions.start.0, piece.rows().0, pages, piece.samples);
         }
-        self.forward.queue.begin(&self.batch, step.beside)?;
+        let layers = asked.start.saturating_sub(own.start)..asked.end.min(own.end) - own.start;
+        let pass = Pass {
+            rows: step.rows(),
+            layers: layers.start as u32..layers.end as u32,
+            loan: step.loans.get(self.shared.stage).copied(),
+            staging: step.staging,
+        };
+        self.forward.begin(&self.batch, step.beside, &pass)?;
         for upload in uploads::of(step, &self.shared.capabilities, self.shared.stage) {
             self.upload(step, upload)?;
         }
@@ -97,7 +129,6 @@ impl<D: Device> DeviceRunner<D> {
         } else if asked.start > 0 {
             self.carry(step, Direction::FromCarry)?;
         }
-        let layers = asked.start.saturating_sub(own.start)..asked.end.min(own.end) - own.start;
         self.forward.layers(layers, &self.shared.cache)?;
         if asked.end < own.end {
             self.carry(step, Direction::ToCarry)
@@ -141,7 +172,8 @@ impl<D: Device> DeviceRunner<D> {
                 let rows = step.picture_rows(piece, &positions).ok_or_else(absent)?;
                 let offset = positions.start - step.pieces[piece].positions.start;
                 let at = batch.spans()[piece].first_row as usize + offset.get();
-                forward.queue.upload_rows(ring.lease(rows)?, rows, &mut forward.hidden, at)
+                let (queue, hidden) = forward.stream()?;
+                queue.upload_rows(ring.lease(rows)?, rows, hidden, at)
             }
             other => Err(DeviceError::Unsupported(format!("the upload {other:?}"))),
         }
@@ -178,7 +210,7 @@ impl<D: Device> DeviceRunner<D> {
     /// Moves each piece's rows between the residual stream and its place in the step's carry.
     fn carry(&mut self, step: &Step, direction: Direction) -> Result<(), DeviceError> {
         let carry = &mut *self.shared.carry(step)?;
-        let Forward { queue, hidden, .. } = &mut self.forward;
+        let (queue, hidden) = self.forward.stream()?;
         for (piece, span) in step.pieces.iter().zip(self.batch.spans()) {
             let (row, at, rows) =
                 (span.first_row as usize, piece.carry_at.get(), piece.rows().get());
@@ -212,7 +244,7 @@ impl<D: Device> Runner for DeviceRunner<D> {
             self.forward.run(&self.batch, &ids, beside, &mut slot, cache).map_err(fault)?;
             self.warm_up_encoder(parts, beside).map_err(fault)?;
         }
-        Ok(())
+        self.forward.refill().map_err(fault)
     }
 
     fn reserve(&mut self, slot_size: Bytes, may_shrink: bool) -> Result<(), Fault> {
@@ -227,23 +259,18 @@ impl<D: Device> Runner for DeviceRunner<D> {
         if let Some(encoding) = &step.encoding {
             return self.encode(step, encoding).map(|()| Vec::new()).map_err(fault);
         }
-        let (model, queued) = (self.forward.model.clone(), self.enqueue(step, parcel));
-        let logits = self.forward.fence(queued).map_err(fault)?;
-        if !model.is_last() {
-            if layers_of(step).end >= model.layers().end {
-                let numbers = self.numbers_in(step);
-                self.forward.leave(&mut parcel[..numbers]).map_err(fault)?;
-            }
-            return Ok(Vec::new());
+        let sampled = self.run_layers(step, parcel);
+        // A read by layers keeps its loan until it has been through the last of this stage's.
+        let is_through = layers_of(step).end >= self.forward.model.layers().end;
+        if sampled.is_err() || step.staging.is_none_or(|it| it.ends_layer && is_through) {
+            self.forward.repay().map_err(fault)?;
         }
-        let wanted = step.sampled().count() * self.shared.capabilities.vocabulary as usize;
-        if logits.len() != wanted {
-            return Err(Fault::step(format!(
-                "the device gave {} of {wanted} logits",
-                logits.len()
-            )));
-        }
-        Ok(self.samplers.sample(step, logits))
+        sampled
+    }
+
+    fn refill(&mut self) {
+        // Slots that stay empty cost only misses, and the next step reports a fault that lasts.
+        let _ = self.forward.refill();
     }
 }
 

@@ -5,9 +5,10 @@ use std::sync::{Arc, Mutex};
 use laneway_device::{Device, PIECE_WORDS, Workspace};
 use laneway_engine::{Capabilities, Lane, Pages, Rows, Stage};
 
-use super::limits::longest;
+use super::limits::{Limits, longest};
 use super::runner::{DeviceRunner, Runner, Shared};
 use crate::error::Result;
+use crate::experts::{ExpertCache, ExpertMeter};
 use crate::forward::Forward;
 use crate::{Model, vision};
 
@@ -19,8 +20,14 @@ pub(crate) trait Unpooled {
 
 /// A stage with its buffers and its pool.
 pub(crate) trait Pooled {
-    /// What the scheduler is told of it. Every stage has its pool by now.
-    fn declare(&mut self) -> Result<Stage>;
+    /// Allocates and fills any expert cache, adds that to `meter`, and returns what the scheduler is
+    /// told of the stage. Every stage has its pool by now.
+    fn declare(
+        &mut self,
+        limits: &Limits,
+        max_rows: Rows,
+        meter: &mut ExpertMeter,
+    ) -> Result<Stage>;
 
     /// Its read lane and its decode lane, under what the whole back end declares.
     fn into_runners(self: Box<Self>, capabilities: &Capabilities) -> [Box<dyn Runner>; 2];
@@ -40,13 +47,15 @@ impl<D: Device> Buffers<D> {
         let vision = model.config().vision.filter(|_| model.is_first());
         let parts = vision.map(|vision| vision::Parts::new(vision, &device.info()));
         let lane = |lane, rows| Forward::new(model, lane, &workspace(capabilities, rows));
-        let carry = |_| device.hidden(max_rows, model.shape().width).map(Mutex::new);
+        let heights = (0..=capabilities.carries).map(|carry| capabilities.carry_rows(carry));
+        let carries = heights.filter(|&rows| rows > Rows::ZERO);
+        let carry = |rows| device.hidden(rows, model.shape().width).map(Mutex::new);
         Ok(Self {
             index,
             encoder: parts.map(|parts| vision::Forward::new(device, parts)).transpose()?,
             read: lane(Lane::Read, max_rows)?,
             decode: lane(Lane::Decode, Rows(capabilities.slots))?,
-            carries: (0..capabilities.carries).map(carry).collect::<Result<_, _>>()?,
+            carries: carries.map(carry).collect::<Result<_, _>>()?,
         })
     }
 }
@@ -65,8 +74,21 @@ struct WithPool<D: Device> {
 }
 
 impl<D: Device> Pooled for WithPool<D> {
-    fn declare(&mut self) -> Result<Stage> {
-        Ok(Stage::new(self.buffers.read.model.layers().len() as u32))
+    fn declare(
+        &mut self,
+        limits: &Limits,
+        max_rows: Rows,
+        meter: &mut ExpertMeter,
+    ) -> Result<Stage> {
+        let Buffers { read, decode, .. } = &mut self.buffers;
+        let stage = Stage::new(read.model.layers().len() as u32);
+        let Some(cache) = ExpertCache::new(&read.model, limits, max_rows)? else {
+            return Ok(stage);
+        };
+        read.attach(&cache)?;
+        decode.attach(&cache)?;
+        meter.0.push(cache.meter());
+        Ok(stage.lending(cache.lending()))
     }
 
     fn into_runners(self: Box<Self>, capabilities: &Capabilities) -> [Box<dyn Runner>; 2] {

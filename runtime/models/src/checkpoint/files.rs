@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use laneway_device::Dtype;
@@ -105,6 +105,11 @@ impl Files {
         });
         // If the file has shrunk since it was opened, its header says so best.
         read.map_err(|cause| header::read(path).err().unwrap_or(ModelError::io(path)(cause)))
+    }
+
+    /// The file that holds `weight`, and its first byte there.
+    pub(super) fn locate(&self, weight: &Weight) -> Result<(PathBuf, u64)> {
+        self.place(weight).map(|place| (place.file.to_path_buf(), place.offset))
     }
 
     fn place(&self, weight: &Weight) -> Result<&Place> {

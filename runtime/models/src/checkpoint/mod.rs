@@ -1,5 +1,6 @@
 //! A config and the weights that go with it, before they are on a device.
 
+mod experts;
 mod files;
 mod gguf;
 mod header;
@@ -19,7 +20,7 @@ use self::files::Files;
 pub(crate) use self::gguf::GgufFile;
 use crate::config::{CONFIG, Config};
 use crate::error::{ModelError, Result};
-use crate::manifest::{Manifest, Role, Weight};
+use crate::manifest::{Experts, Manifest, Role, Weight};
 
 /// A model's config and weights: a folder of safetensors, a GGUF file, or random numbers.
 #[derive(Debug)]
@@ -119,10 +120,17 @@ impl Checkpoint {
         weight.size_in(quantised.unwrap_or(Dtype::Bf16))
     }
 
-    /// The size of a stage's weights on `device`, which may widen quantised ones.
-    pub(crate) fn size_on(&self, device: &impl Device, layers: &Range<usize>) -> Result<Bytes> {
+    /// The size on `device`, which may widen quantised ones, of a stage's experts and of the rest.
+    pub(crate) fn sizes_on(
+        &self,
+        device: &impl Device,
+        layers: &Range<usize>,
+    ) -> Result<[Bytes; 2]> {
         let size = |weight: &Weight| Ok(device.room_for(self.dtype(weight)?, weight.len()));
-        self.manifest.stage(layers).weights().map(size).sum()
+        let stage = self.manifest.stage(layers);
+        let experts = stage.layers.iter().filter_map(|layer| layer.feed_forward.experts());
+        let experts = experts.flat_map(Experts::weights).map(size).sum::<Result<Bytes>>()?;
+        Ok([experts, stage.weights().map(size).sum::<Result<Bytes>>()? - experts])
     }
 
     /// Writes `config.json` and `model.safetensors` into `folder`, which must have neither. A GGUF
@@ -160,14 +168,8 @@ impl Checkpoint {
     ) -> Result<Vec<Tensor<'a>>> {
         let size_of = |weight: &Weight| Ok(weight.size_in(self.dtype(weight)?));
         let size = weights.iter().copied().map(size_of).sum::<Result<Bytes>>()?;
-        if let Some(more) = size.get().checked_sub(buffer.len()) {
-            let full = |_| DeviceError::OutOfMemory { purpose: "reading a tensor", size };
-            buffer.try_reserve_exact(more).map_err(full)?;
-            buffer.resize(size.get(), 0);
-        }
-
         let mut tensors = Vec::with_capacity(weights.len());
-        let mut free = &mut buffer[..];
+        let mut free = grow(buffer, size.get())?;
         for &weight in weights {
             let bytes;
             (bytes, free) = free.split_at_mut(size_of(weight)?.get());
@@ -175,7 +177,7 @@ impl Checkpoint {
                 Source::Files(files) => files.read(weight, bytes)?,
                 Source::Gguf(file) => file.read(weight, self.config.shape().heads.size, bytes)?,
                 &Source::Random { seed, zipf } => {
-                    random::fill(bytes, weight, &self.config.decoder, seed);
+                    random::Numbers::new(weight, &self.config.decoder, seed).fill(bytes, 0);
                     if let Some(experts) = self.config.shape().experts
                         && zipf
                         && weight.role == Role::Router
@@ -197,4 +199,15 @@ impl Checkpoint {
             Source::Random { .. } => Ok(Dtype::Bf16),
         }
     }
+}
+
+/// The first `size` bytes of `buffer`, which grows to have them.
+fn grow(buffer: &mut Vec<u8>, size: usize) -> Result<&mut [u8], DeviceError> {
+    if let Some(more) = size.checked_sub(buffer.len()) {
+        let full =
+            |_| DeviceError::OutOfMemory { purpose: "reading a tensor", size: Bytes::of(size) };
+        buffer.try_reserve_exact(more).map_err(full)?;
+        buffer.resize(size, 0);
+    }
+    Ok(&mut buffer[..size])
 }

@@ -12,22 +12,36 @@ const SCORES: f32 = 2.5;
 /// The standard deviation of logits.
 const LOGITS: f32 = 2.0;
 
-/// Fills `bytes` with uniform numbers in bf16, which depend only on `seed` and the weight.
-pub(super) fn fill(bytes: &mut [u8], weight: &Weight, decoder: &Decoder, seed: u64) {
-    let step = deviation(weight, decoder) * 3_f32.sqrt() / f32::from(i16::MAX);
-    let start = weight.name.bytes().fold(mix(seed), |start, byte| mix(start ^ u64::from(byte)));
-    let four = |index: usize| {
-        let bits = mix(start.wrapping_add(index as u64));
+/// One weight's uniform numbers in bf16, which depend only on a seed and the weight.
+pub(super) struct Numbers {
+    start: u64,
+    step: f32,
+}
+
+impl Numbers {
+    pub(super) fn new(weight: &Weight, decoder: &Decoder, seed: u64) -> Self {
+        let start = weight.name.bytes().fold(mix(seed), |start, byte| mix(start ^ u64::from(byte)));
+        Self { start, step: deviation(weight, decoder) * 3_f32.sqrt() / f32::from(i16::MAX) }
+    }
+
+    /// Fills `bytes` with the weight's, from byte `at` on.
+    pub(super) fn fill(&self, bytes: &mut [u8], at: u64) {
+        let (head, bytes) = bytes.split_at_mut(bytes.len().min(at.wrapping_neg() as usize % 8));
+        head.copy_from_slice(&self.four(at / 8)[at as usize % 8..][..head.len()]);
+        let (first, (groups, rest)) = (at.div_ceil(8), bytes.as_chunks_mut());
+        rest.copy_from_slice(&self.four(first + groups.len() as u64)[..rest.len()]);
+        for (index, group) in (first..).zip(groups) {
+            *group = self.four(index);
+        }
+    }
+
+    fn four(&self, index: u64) -> [u8; 8] {
+        let bits = mix(self.start.wrapping_add(index));
         let bf16 = |shift: u32| {
-            let number = f32::from((bits >> shift) as i16) * step;
+            let number = f32::from((bits >> shift) as i16) * self.step;
             u64::from(number.to_bits() >> 16) << shift
         };
         (bf16(0) | bf16(16) | bf16(32) | bf16(48)).to_le_bytes()
-    };
-    let (groups, rest) = bytes.as_chunks_mut();
-    rest.copy_from_slice(&four(groups.len())[..rest.len()]);
-    for (index, group) in groups.iter_mut().enumerate() {
-        *group = four(index);
     }
 }
 
@@ -54,4 +68,20 @@ pub(super) fn mix(counter: u64) -> u64 {
     bits = (bits ^ bits >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     bits = (bits ^ bits >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
     bits ^ bits >> 31
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_part_of_a_weight_has_the_numbers_that_the_whole_has_there() {
+        let (numbers, mut whole) = (Numbers { start: 7, step: 0.01 }, [0; 40]);
+        numbers.fill(&mut whole, 0);
+        for (at, len) in (0..20).flat_map(|at| (0..20).map(move |len| (at, len))) {
+            let mut part = vec![0; len];
+            numbers.fill(&mut part, at as u64);
+            assert_eq!(part, whole[at..][..len]);
+        }
+    }
 }

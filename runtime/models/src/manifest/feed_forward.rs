@@ -1,5 +1,7 @@
 //! The ways in which checkpoints store a feed-forward block.
 
+use std::ops::Range;
+
 use laneway_device::Shape;
 
 use super::{Role, Weight};
@@ -21,7 +23,20 @@ pub(crate) enum Experts {
     Fused([Weight; 2]),
 }
 
+/// Some rows of one of a layout's [weights](Experts::weights).
+pub(crate) struct Portion {
+    pub(crate) weight: usize,
+    pub(crate) rows: Range<usize>,
+}
+
 impl FeedForward {
+    pub(crate) fn experts(&self) -> Option<&Experts> {
+        match self {
+            Self::Dense(_) => None,
+            Self::Experts { experts, .. } => Some(experts),
+        }
+    }
+
     pub(super) fn weights(&self) -> impl Iterator<Item = &Weight> {
         let (router, matrices) = match self {
             Self::Dense(matrices) => (None, &matrices[..]),
@@ -32,6 +47,19 @@ impl FeedForward {
 }
 
 impl Experts {
+    /// Where the gate, up and down matrices of expert `e` lie.
+    pub(crate) fn portions(&self, e: usize, &Shape { width, inner, .. }: &Shape) -> [Portion; 3] {
+        // One of the matrices of `rows` rows that a weight holds.
+        let nth = |weight, n, rows| Portion { weight, rows: n * rows..(n + 1) * rows };
+        match self {
+            Self::Apart(_) => {
+                [nth(3 * e, 0, inner), nth(3 * e + 1, 0, inner), nth(3 * e + 2, 0, width)]
+            }
+            Self::Stacked(_) => [nth(0, e, inner), nth(1, e, inner), nth(2, e, width)],
+            Self::Fused(_) => [nth(0, 2 * e, inner), nth(0, 2 * e + 1, inner), nth(1, e, width)],
+        }
+    }
+
     pub(crate) fn weights(&self) -> &[Weight] {
         match self {
             Self::Apart(experts) => experts.as_flattened(),

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use laneway_device::Shape;
 
-pub(crate) use self::feed_forward::{Block, Experts, FeedForward};
+pub(crate) use self::feed_forward::{Block, Experts, FeedForward, Portion};
 pub(crate) use self::weight::{Role, Weight};
 use crate::config::Decoder;
 use crate::{Config, vision};

@@ -6,11 +6,12 @@ mod shares;
 use std::fmt;
 use std::sync::Arc;
 
-use laneway_device::Device;
+use laneway_device::{Counts, Device};
 use laneway_engine::{Bytes, TokenId};
 
 pub(crate) use self::part::Part;
 use self::part::Vacant;
+use crate::room::Room;
 use crate::{Checkpoint, Config, Limits, Model, ModelBackend, ModelError, Progress};
 
 /// Devices that wait for a checkpoint's layers. Each is a **stage**, and they go in order.
@@ -32,6 +33,7 @@ use crate::{Checkpoint, Config, Limits, Model, ModelBackend, ModelError, Progres
 pub struct Split {
     devices: Vec<Box<dyn Vacant>>,
     wishes: Vec<Option<u32>>,
+    expert_memory: Option<Bytes>,
 }
 
 impl Split {
@@ -40,6 +42,11 @@ impl Split {
         self.devices.push(Box::new(device));
         self.wishes.push(layers);
         self
+    }
+
+    /// Puts the experts of each stage behind a cache of this size, if they take more.
+    pub fn expert_memory(self, size: impl Into<Option<Bytes>>) -> Self {
+        Self { expert_memory: size.into(), ..self }
     }
 
     /// Gives each device its own layers, calling `progress` as it goes. This blocks for seconds.
@@ -60,16 +67,17 @@ impl Split {
                 false => cause,
             }
         };
-        let mut host_taken = Bytes::ZERO;
+        let (mut room, mut budgets) = (Room::new(self.expert_memory), Vec::new());
         for (stage, device) in self.devices.iter_mut().enumerate() {
-            device.admit(checkpoint, &shares[stage], &mut host_taken).map_err(blame(stage))?;
+            budgets
+                .push(device.admit(checkpoint, &shares[stage], &mut room).map_err(blame(stage))?);
         }
 
         let total = shares.iter().map(|layers| checkpoint.size_of_stage(layers)).sum();
         let (mut parts, mut before) = (Vec::new(), Bytes::ZERO);
-        for (stage, device) in self.devices.into_iter().enumerate() {
+        for (stage, (device, budget)) in self.devices.into_iter().zip(budgets).enumerate() {
             let mut report = |own: Progress| progress(Progress { done: before + own.done, total });
-            let part = device.load(checkpoint, shares[stage].clone(), &mut report);
+            let part = device.load(checkpoint, shares[stage].clone(), budget, &mut report);
             parts.push(part.map_err(blame(stage))?);
             before += checkpoint.size_of_stage(&shares[stage]);
         }
@@ -121,6 +129,11 @@ impl SplitModel {
     /// Whether its weights came from [`Checkpoint::random`].
     pub fn is_random(&self) -> bool {
         self.0[0].is_random()
+    }
+
+    /// How each stage's device has issued its experts' matmuls, where it was told a way.
+    pub fn matmul_counts(&self) -> Vec<Counts> {
+        self.0.iter().map(|part| part.matmul_counts()).collect()
     }
 
     /// For people: its devices and, if there are several, how many layers each holds.

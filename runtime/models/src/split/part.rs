@@ -2,11 +2,13 @@
 
 use std::ops::Range;
 
-use laneway_device::{Device, Info};
-use laneway_engine::{Bytes, Capabilities, TokenId};
+use laneway_device::{Counts, Device, Info};
+use laneway_engine::{Capabilities, TokenId};
 
 use crate::backend::{self, Unpooled};
 use crate::error::Result;
+use crate::experts::Budget;
+use crate::room::Room;
 use crate::{Checkpoint, Config, Model, Progress, score};
 
 /// A device with no weights yet.
@@ -17,13 +19,14 @@ pub(super) trait Vacant: Send {
         &mut self,
         checkpoint: &Checkpoint,
         layers: &Range<usize>,
-        host_taken: &mut Bytes,
-    ) -> Result<()>;
+        room: &mut Room,
+    ) -> Result<Option<Budget>>;
 
     fn load(
         self: Box<Self>,
         checkpoint: &Checkpoint,
         layers: Range<usize>,
+        budget: Option<Budget>,
         progress: &mut dyn FnMut(Progress),
     ) -> Result<Box<dyn Part>>;
 }
@@ -37,18 +40,19 @@ impl<D: Device> Vacant for D {
         &mut self,
         checkpoint: &Checkpoint,
         layers: &Range<usize>,
-        host_taken: &mut Bytes,
-    ) -> Result<()> {
-        Model::admit(self, checkpoint, layers, host_taken)
+        room: &mut Room,
+    ) -> Result<Option<Budget>> {
+        Model::admit(self, checkpoint, layers, room)
     }
 
     fn load(
         self: Box<Self>,
         checkpoint: &Checkpoint,
         layers: Range<usize>,
+        budget: Option<Budget>,
         progress: &mut dyn FnMut(Progress),
     ) -> Result<Box<dyn Part>> {
-        Ok(Box::new(Model::load_layers(*self, checkpoint, layers, progress)?))
+        Ok(Box::new(Model::load_layers(*self, checkpoint, layers, budget, progress)?))
     }
 }
 
@@ -61,6 +65,10 @@ pub(crate) trait Part: Send + Sync {
     fn layers(&self) -> Range<usize>;
 
     fn info(&self) -> Info;
+
+    fn budget(&self) -> Option<&Budget>;
+
+    fn matmul_counts(&self) -> Counts;
 
     /// Allocates the buffers of the stage with this `index`.
     fn allocate(&self, index: usize, capabilities: &Capabilities) -> Result<Box<dyn Unpooled>>;
@@ -83,6 +91,14 @@ impl<D: Device> Part for Model<D> {
 
     fn info(&self) -> Info {
         self.device().info()
+    }
+
+    fn budget(&self) -> Option<&Budget> {
+        self.budget()
+    }
+
+    fn matmul_counts(&self) -> Counts {
+        self.device().counts()
     }
 
     fn allocate(&self, index: usize, capabilities: &Capabilities) -> Result<Box<dyn Unpooled>> {

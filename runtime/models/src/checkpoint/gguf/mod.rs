@@ -3,7 +3,7 @@
 mod config;
 
 use std::collections::HashSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use laneway_device::Dtype;
 use laneway_gguf::{Gguf, Tensor};
@@ -105,6 +105,11 @@ impl GgufFile {
             separate_pairs(bytes, bytes.len() / weight.shape[0], head_size);
         }
         Ok(())
+    }
+
+    /// The file that holds `weight`, and its first byte there.
+    pub(super) fn locate(&self, weight: &Weight) -> Result<(PathBuf, u64)> {
+        self.tensor(weight).map(|tensor| (self.gguf.path_of(tensor).into(), tensor.bytes.start))
     }
 
     fn tensor(&self, weight: &Weight) -> Result<&Tensor> {

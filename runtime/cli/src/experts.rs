@@ -1,0 +1,81 @@
+//! The flags for a mixture of experts: its cache, and its matmuls.
+
+use std::num::NonZeroU32;
+
+use laneway::{Bytes, ExpertMatmul, Limits, Loader, Rows, Slack};
+
+const UNITS: [(&str, f64); 7] = [
+    ("", 1.0),
+    ("B", 1.0),
+    ("KiB", 1024.0),
+    ("MiB", 1_048_576.0),
+    ("GiB", 1_073_741_824.0),
+    ("MB", 1e6),
+    ("GB", 1e9),
+];
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Experts")]
+pub struct ExpertArgs {
+    /// The most device memory that experts take, as in 12GiB. The others stay in host memory
+    /// [default: what is free]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    expert_memory: Option<Bytes>,
+    /// From this many tokens in a step, stream all absent experts, and not only the routed ones
+    /// [default: 1024]
+    #[arg(long, value_name = "N")]
+    stream_all_from: Option<NonZeroU32>,
+    /// Lend no more of the expert cache than a chunk of this many tokens borrows [default: up to
+    /// the lend cap]
+    #[arg(long, value_name = "N")]
+    lendable_rows: Option<NonZeroU32>,
+    /// How the experts' matmuls are issued: auto, sorted or one-by-one
+    #[arg(long, value_name = "HOW", default_value_t)]
+    expert_matmul: ExpertMatmul,
+    /// The room that sorted groups have for padding, in percent of their rows
+    #[arg(long, value_name = "PERCENT", default_value_t = Slack::default().0)]
+    expert_slack: u32,
+}
+
+impl ExpertArgs {
+    pub fn configure(&self, loader: Loader) -> Loader {
+        loader
+            .expert_memory(self.expert_memory)
+            .expert_matmul(self.expert_matmul)
+            .expert_slack(Slack(self.expert_slack))
+    }
+
+    /// The limits that these flags set.
+    pub fn limits(&self) -> Limits {
+        let mut limits = Limits::default();
+        limits.stream_all_from = self.stream_all_from.map(|rows| Rows(rows.get()));
+        limits.lendable_rows = self.lendable_rows.map(|rows| Rows(rows.get()));
+        limits
+    }
+}
+
+fn size(text: &str) -> Result<Bytes, &'static str> {
+    let number = text.trim_end_matches(char::is_alphabetic);
+    let unit = UNITS.iter().find(|(name, _)| name.eq_ignore_ascii_case(&text[number.len()..]));
+    let bytes =
+        unit.zip(number.trim().parse::<f64>().ok()).map(|((_, unit), number)| number * unit);
+    let bytes = bytes.filter(|bytes| (0.0..u64::MAX as f64).contains(bytes));
+    bytes
+        .map(|bytes| Bytes(bytes as u64))
+        .ok_or("a size is a number of bytes, KiB, MiB, GiB, MB or GB, as in 12GiB")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_size_is_a_number_and_a_unit_that_means_one_thing() {
+        for (text, bytes) in [("4097", 4097), ("1.5GiB", 3 << 29), ("2 mb", 2_000_000), ("0B", 0)] {
+            assert_eq!(size(text), Ok(Bytes(bytes)));
+        }
+        for text in ["", "GiB", "12G", "-1", "nan", "inf", "1e30", "1é", "25%"] {
+            assert!(size(text).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! How an expert cache's memory is divided.
+
+use std::ops::Range;
+
+use laneway_device::slots::{RowRoom, SlotDevice};
+use laneway_device::{Device, Shape};
+use laneway_engine::plan::lending::Lending;
+use laneway_engine::{Bytes, Lane, Rows};
+
+use crate::Checkpoint;
+use crate::error::Result;
+
+/// The read lane's ring takes one slot in this many. It must outlast a layer's attention.
+const READ_RING_SHARE: u32 = 16;
+
+/// The decode lane's ring takes one slot in this many, up to [`DECODE_RING`].
+const DECODE_RING_SHARE: u32 = 64;
+const DECODE_RING: u32 = 16;
+
+/// The sizes of a stage's experts on its device.
+#[derive(Clone, Debug)]
+pub(crate) struct Budget {
+    pub(crate) per_layer: u32,
+    /// The size of each layer's largest expert.
+    pub(crate) sizes: Vec<Bytes>,
+    /// The largest of those.
+    pub(crate) slot_size: Bytes,
+    row_room: RowRoom,
+    pub(crate) link_rate: f64,
+    /// What the cache takes, unless that is whatever is free when it is made.
+    pub(crate) memory: Option<Bytes>,
+}
+
+/// A slab's slots: first those that cache experts or are lent, and then the two rings.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Division {
+    pub(crate) lending: Lending,
+    rings: [u32; 2],
+}
+
+impl Division {
+    pub(crate) fn ring(&self, lane: Lane) -> Range<u32> {
+        let (cached, [read, decode]) = (self.lending.slots, self.rings);
+        match lane {
+            Lane::Read => cached..cached + read,
+            Lane::Decode => cached + read..cached + read + decode,
+        }
+    }
+
+    pub(crate) fn slots(&self) -> u32 {
+        self.ring(Lane::Decode).end
+    }
+}
+
+impl Budget {
+    /// For the experts of these `layers`.
+    pub(crate) fn new<D: Device>(
+        device: &dyn SlotDevice<D>,
+        checkpoint: &Checkpoint,
+        layers: &Range<usize>,
+    ) -> Result<Self> {
+        let shape = Shape { layers: layers.len(), ..checkpoint.config().shape() };
+        let largest = |layer| {
+            let dtypes = checkpoint.expert_dtypes(layer)?.into_iter();
+            Ok(dtypes.map(|dtypes| device.slot_size(&shape, dtypes)).fold(Bytes(1), Bytes::max))
+        };
+        let sizes = layers.clone().map(largest).collect::<Result<Vec<_>>>()?;
+        Ok(Self {
+            per_layer: shape.experts.map_or(0, |experts| experts.count as u32),
+            slot_size: sizes.iter().copied().fold(Bytes(1), Bytes::max),
+            sizes,
+            row_room: device.row_room(&shape),
+            link_rate: device.link_rate(),
+            memory: None,
+        })
+    }
+
+    pub(crate) fn with_memory(self, memory: Option<Bytes>) -> Self {
+        Self { memory, ..self }
+    }
+
+    /// The sum of `size` over all the experts.
+    pub(crate) fn total(&self, size: impl Fn(Bytes) -> Bytes) -> Bytes {
+        let layer = |&expert| Bytes(size(expert).0.saturating_mul(self.per_layer.into()));
+        self.sizes.iter().map(layer).sum()
+    }
+
+    /// The smallest cache that can lend a row's buffers.
+    pub(crate) fn least(&self) -> Bytes {
+        self.size_of(self.fewest(|lending| lending.lendable_rows() > Rows::ZERO))
+    }
+
+    /// Divides `memory`, or as much of it as steps of `max_rows` have any use for.
+    pub(crate) fn divide(&self, memory: Bytes, max_rows: Rows) -> Division {
+        let useful = self.fewest(|lending| {
+            let loan = lending.loan(max_rows).saturating_add(lending.room());
+            loan <= lending.cap() && lending.absent(loan) == 0
+        });
+        self.division((memory.0 / self.slot_size.0).min(useful.into()) as u32)
+    }
+
+    /// How much of `memory` that is.
+    pub(crate) fn taken(&self, memory: Bytes, max_rows: Rows) -> Bytes {
+        self.size_of(self.divide(memory, max_rows).slots())
+    }
+
+    fn size_of(&self, slots: u32) -> Bytes {
+        Bytes(self.slot_size.0.saturating_mul(slots.into()))
+    }
+
+    fn division(&self, slots: u32) -> Division {
+        let read = (slots / READ_RING_SHARE).min(self.per_layer).max(1);
+        let decode = (slots / DECODE_RING_SHARE).clamp(1, DECODE_RING);
+        let RowRoom { per_row, fixed } = self.row_room;
+        let lending = Lending::new(slots.saturating_sub(read + decode), self.slot_size, per_row)
+            .fixed(fixed)
+            .experts(self.sizes.len() as u32, self.per_layer);
+        Division { lending, rings: [read, decode] }
+    }
+
+    /// The fewest slots from which on every slab's cache is `enough`.
+    fn fewest(&self, enough: impl Fn(&Lending) -> bool) -> u32 {
+        // Both rings can grow at once, so that one more slot leaves the cache one fewer.
+        let suffices =
+            |slots: u32| [slots, slots + 1].iter().all(|&it| enough(&self.division(it).lending));
+        let (mut few, mut many) = (0, u32::MAX - 1);
+        while many - few > 1 {
+            let middle = few.midpoint(many);
+            if suffices(middle) { many = middle } else { few = middle }
+        }
+        many
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_memory_from_the_least_up_lends_a_row_and_is_not_exceeded() {
+        for (layers, per_layer, per_row) in [(1, 1, 5000), (2, 8, 300), (24, 32, 20), (48, 128, 9)]
+        {
+            let (slot_size, memory) = (Bytes(1000), None);
+            let row_room = RowRoom { per_row: Bytes(per_row), fixed: Bytes(64) };
+            let sizes = vec![slot_size; layers];
+            let budget = Budget { per_layer, sizes, slot_size, row_room, link_rate: 1.0, memory };
+            let least = budget.least().0;
+            for memory in (least..least + 500_000).step_by(999).map(Bytes) {
+                let division = budget.divide(memory, Rows(64));
+                assert!(division.lending.lendable_rows() >= Rows(1), "{division:?}");
+                assert!(budget.size_of(division.slots()) <= memory, "{division:?}");
+            }
+            let all = budget.divide(Bytes::MAX, Rows(64)).lending;
+            assert_eq!(all.absent(all.loan(Rows(64)) + all.room()), 0);
+            assert!(all.slots <= 2 * (all.experts + all.loan(Rows(64)) + all.room()));
+        }
+    }
+}

@@ -1,0 +1,8 @@
+//! The expert cache changes no bit of any answer, and its counters show which paths ran.
+
+mod faults;
+mod granite;
+mod matrix;
+mod refusals;
+mod rig;
+mod traffic;

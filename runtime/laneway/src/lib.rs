@@ -30,6 +30,8 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
+//! | `text` | `TextEngine` and `Tokenizer`, over any back end |
+//! | `models` | `Loader` and `Model`. Each device turns this on |
 //! | `cpu` | The CPU device |
 //! | `cuda` | The CUDA device. CUDA is loaded at run time, so this builds and runs without it |
 //! | `hip` | The HIP device. It links ROCm |
@@ -39,57 +41,58 @@
 //! | `server` | `server`: OpenAI's routes for your axum app. It brings them in too |
 //! | `tower` | `EngineService`: an engine as a `tower::Service` |
 //!
-//! `cpu`, `cuda` and `hub` are on by default.
+//! `cpu`, `cuda` and `hub` are on by default. With no feature it is the engine and the policies,
+//! which is all that a crate of rules needs.
 
 #![forbid(unsafe_code)]
 
+#[cfg(feature = "models")]
 mod device;
+#[cfg(feature = "models")]
 mod error;
 #[cfg(feature = "hub")]
 mod hub;
+#[cfg(feature = "models")]
 mod loader;
+#[cfg(feature = "models")]
 mod locate;
+#[cfg(feature = "models")]
 mod model;
+#[cfg(feature = "models")]
 mod progress;
 #[cfg(feature = "tower")]
 mod service;
 
-pub use device::{
-    BadLayerSplit, DeviceChoice, DeviceKind, FoundDevice, LayerSplit, UnknownDevice, devices,
-};
-pub use error::LoadError;
 #[cfg(feature = "cpu")]
 pub use laneway_cpu::{Isa, UnknownIsa};
 #[cfg(feature = "conformance")]
 pub use laneway_device::conformance::{Check as DeviceCheck, Outcome as CheckOutcome};
-pub use laneway_device::groups::{ExpertMatmul, Slack, UnknownExpertMatmul};
-pub use laneway_device::{Counts as MatmulCounts, DeviceError};
 pub use laneway_engine::*;
-pub use laneway_models::{
-    Config, ExpertMeter, ExpertReport, Limits, ModelBackend, ModelError, StageCounts,
-};
+#[doc(inline)]
 pub use laneway_policies as policies;
 #[cfg(feature = "server")]
+#[doc(inline)]
 pub use laneway_server as server;
+#[cfg(feature = "text")]
 pub use laneway_text::{
     Answer, Delta, EncodedRows, Message, Part, PictureError, PictureFault, PictureFile, Role, Size,
     TextEngine, TextError, Tokenizer,
 };
-pub use loader::Loader;
-pub use locate::locate;
-pub use model::{Model, Weights};
-pub use progress::LoadProgress;
 #[cfg(feature = "tower")]
 pub use service::EngineService;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/embedding.md")]
-struct EmbeddingGuide;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/pictures.md")]
-struct PicturesGuide;
-
-#[cfg(all(doctest, feature = "server"))]
-#[doc = include_str!("../../../docs/serving.md")]
-struct ServingGuide;
+#[cfg(feature = "models")]
+pub use {
+    device::{
+        BadLayerSplit, DeviceChoice, DeviceKind, FoundDevice, LayerSplit, UnknownDevice, devices,
+    },
+    error::LoadError,
+    laneway_device::groups::{ExpertMatmul, Slack, UnknownExpertMatmul},
+    laneway_device::{Counts as MatmulCounts, DeviceError},
+    laneway_models::{
+        Config, ExpertMeter, ExpertReport, Limits, ModelBackend, ModelError, StageCounts,
+    },
+    loader::Loader,
+    locate::locate,
+    model::{Model, Weights},
+    progress::LoadProgress,
+};

@@ -63,7 +63,8 @@ impl Source {
         &self.name
     }
 
-    pub(super) fn text(&self) -> Result<&str, LoadError> {
+    /// The text, with its comments. One that is too long to be a policy is not kept.
+    pub fn text(&self) -> Result<&str, LoadError> {
         self.text.as_deref().ok_or_else(|| too_long(&self.name))
     }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use laneway::{LoadProgress, Progress};
 
-/// How often the progress of a read is looked at.
+/// How often progress is looked at.
 pub const TICK: Duration = Duration::from_millis(100);
 
 /// Writes a line for whoever is watching. Nobody may be, so a failure is no error.
@@ -22,6 +22,23 @@ pub fn bar(template: &str) -> ProgressBar {
     ProgressBar::no_length()
         .with_style(style.progress_chars("━╸─"))
         .with_finish(ProgressFinish::AndClear)
+}
+
+/// A bar for `total` things, which are called `unit`.
+pub fn counting(task: impl Into<String>, total: u64, unit: &str) -> ProgressBar {
+    let count = "{msg} {bar:30.cyan/dim} {human_pos}/{human_len}";
+    let bar = bar(&[count, " ", unit, " {elapsed:.dim}"].concat()).with_message(task.into());
+    bar.set_length(total);
+    bar.enable_steady_tick(TICK);
+    bar
+}
+
+/// A sign of life, for work whose length is not known.
+pub fn spinner(task: impl Into<String>) -> ProgressBar {
+    let bar = bar("{spinner} {msg} {elapsed:.dim}").with_message(task.into());
+    // It is drawn while timings are taken, so seldom.
+    bar.enable_steady_tick(Duration::from_millis(250));
+    bar
 }
 
 /// A bar for [`show_read`].

@@ -1,21 +1,20 @@
 //! `laneway calibrate`: measures a model on a device, and writes the simulator's profile of it.
 
-use std::fs;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use laneway_sim::Profile;
+use anyhow::Result;
+use laneway_testkit::sim::Profile;
 
 use crate::backend::BackendArgs;
-use crate::bars;
-use crate::traffic::{check_folder, positive};
+use crate::numbers::positive;
+use crate::{bars, output};
 
 #[derive(clap::Args)]
 #[command(after_help = "Let nothing else use the device meanwhile.
 
-Example:
+Examples:
   laneway calibrate --output mine.toml
   laneway simulate --profile mine.toml --trace monday.csv")]
 pub struct Args {
@@ -30,7 +29,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    args.output.as_deref().map_or(Ok(()), check_folder)?;
+    args.output.as_deref().map_or(Ok(()), output::check_path)?;
     let weights = args.backend.weights()?;
     let backend = weights.backend(args.backend.limits())?;
     let kind = if weights.is_random() { " with random weights" } else { "" };
@@ -38,14 +37,11 @@ pub fn run(args: Args) -> Result<()> {
     let about = format!("Calibrated for {model}{kind} on {device}");
     let longest = Duration::try_from_secs_f64(args.longest_read).unwrap_or(Duration::MAX);
 
-    let bar = bars::bar("{spinner} Timing steps of many shapes {elapsed:.dim}");
-    bar.enable_steady_tick(Duration::from_millis(250));
+    let bar = bars::spinner("Timing steps of many shapes");
     let profile = smol::block_on(Profile::calibrate(backend, &about, longest))?.to_string();
     drop(bar);
     match &args.output {
-        Some(path) => {
-            fs::write(path, profile).with_context(|| format!("can't write {}", path.display()))
-        }
+        Some(path) => output::replace(path, |mut file| file.write_all(profile.as_bytes())),
         None => Ok(io::stdout().write_all(profile.as_bytes())?),
     }
 }

@@ -1,17 +1,17 @@
 //! `laneway devices`: what is built in and what was found, and whether it computes correctly.
 
-use std::io::{self, Write};
-
 use anyhow::{Result, bail, ensure};
 use laneway::{
     CheckOutcome as Outcome, DeviceCheck as Check, DeviceChoice, DeviceKind, FoundDevice,
 };
 use serde_json::{Value, json};
 
-use crate::bars;
+use crate::{bars, output};
 
 #[derive(clap::Args)]
-#[command(after_help = "Example: laneway devices --test --device hip")]
+#[command(after_help = "Examples:
+  laneway devices
+  laneway devices --test --device hip")]
 pub struct Args {
     /// Check every operation of each device that is found, against float64
     #[arg(long)]
@@ -38,12 +38,14 @@ pub fn run(args: Args) -> Result<()> {
         true => format!("{:#}\n", to_json(&kinds, &tested)),
         false => to_text(&kinds, &tested),
     };
-    // A closed pipe must not turn a failed test into a quiet success.
-    let written = io::stdout().write_all(report.as_bytes());
+    output::conclude(report, verdict(&tested))
+}
+
+fn verdict(tested: &[Tested]) -> Result<()> {
     let failed = tested.iter().filter(|device| device.checks.iter().any(has_failed));
     let failed: Vec<_> = failed.map(|device| device.choice.to_string()).collect();
     ensure!(failed.is_empty(), "checks failed on {}", failed.join(" and "));
-    Ok(written?)
+    Ok(())
 }
 
 /// Every device that was found, or the one that is wanted, which must be among them.
@@ -63,9 +65,7 @@ fn chosen(kinds: &[DeviceKind], wanted: Option<DeviceChoice>) -> Result<Vec<&Fou
 }
 
 fn test(device: &FoundDevice) -> Result<Tested> {
-    let bar = bars::bar("Testing {msg} {spinner} {elapsed}");
-    bar.set_message(device.choice.to_string());
-    bar.enable_steady_tick(bars::TICK);
+    let _bar = bars::spinner(format!("Testing {}", device.choice));
     Ok(Tested { choice: device.choice, checks: device.test()? })
 }
 

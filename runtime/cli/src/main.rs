@@ -6,12 +6,17 @@ mod backend;
 mod bars;
 mod bench;
 mod calibrate;
+mod cast;
 mod check;
 mod demo;
 mod devices;
+#[cfg(test)]
+mod examples;
 mod experts;
 mod measure;
 mod model;
+mod numbers;
+mod output;
 mod perplexity;
 mod pictures;
 mod plan;
@@ -21,6 +26,7 @@ mod replay;
 mod run;
 #[cfg(unix)]
 mod serve;
+mod show;
 mod simulate;
 mod table;
 mod traffic;
@@ -34,6 +40,10 @@ use clap::Parser;
 /// Runs language models with a scheduler that you program.
 #[derive(Parser)]
 #[command(name = "laneway", version)]
+#[command(after_help = "Examples:
+  laneway demo
+  laneway run 'Why is the sky blue?'
+  laneway check mine.lane")]
 enum Command {
     /// Stream a model's answer to one prompt
     Run(run::Args),
@@ -46,6 +56,8 @@ enum Command {
     Bench(bench::Args),
     /// Measure how well a model predicts a text, as llama-perplexity does
     Perplexity(perplexity::Args),
+    /// Print a preset, to start a policy of your own from
+    Show(show::Args),
     /// Show how a policy would cut a prompt, and which rules had a say
     Plan(plan::Args),
     /// Try a policy on generated devices and workloads, and show the smallest that it fails
@@ -68,6 +80,7 @@ fn main() -> ExitCode {
         Command::Demo(args) => demo::run(args),
         Command::Bench(args) => bench::run(args),
         Command::Perplexity(args) => perplexity::run(args),
+        Command::Show(args) => show::run(args),
         Command::Plan(args) => plan::run(args),
         Command::Check(args) => check::run(args),
         Command::Simulate(args) => simulate::run(args),

@@ -54,8 +54,7 @@ pub fn run(args: Args) -> Result<()> {
     ensure!(len >= window, "the text has {len} tokens, too few to fill a --window of {window}");
 
     let windows = args.windows.map_or(usize::MAX, NonZeroUsize::get).min(len / window);
-    let bar = bars::bar("Scoring {bar:30.cyan/dim} {pos}/{len} windows, {eta} left");
-    bar.set_length(windows as u64);
+    let bar = bars::counting("Scoring", windows as u64, "windows");
     let mut logprobs = Vec::new();
     for ids in ids.chunks_exact(window).take(windows) {
         // A model that has a start token gets it in place of each window's first.

@@ -7,10 +7,12 @@ use anyhow::{Context, Result, ensure};
 use laneway_testkit::trace::Recorder;
 
 use crate::backend::BackendArgs;
+use crate::output::unwritten;
 use crate::traffic::TrafficArgs;
 
 #[derive(clap::Args)]
 #[command(after_help = "Prompts are random token ids, and the run takes as long as the trace does.
+The status is 1 if there are violations.
 
 Example:
   laneway replay --policy default --trace short.csv --timeline real.svg --record short.jsonl")]
@@ -36,10 +38,10 @@ pub fn run(args: Args) -> Result<()> {
         // Each policy gets a back end of its own, and so starts with nothing cached.
         let backend = weights.backend(args.backend.limits())?;
         let Some(path) = &args.record else { return Ok(smol::block_on(replay.run(backend))?) };
-        let unwritten = || format!("can't write {}", path.display());
-        let recorder = Recorder::new(File::create(path).with_context(unwritten)?);
+        // A recording is written a line at a time, so one that is cut short still replays.
+        let recorder = Recorder::new(File::create(path).with_context(|| unwritten(path))?);
         let figures = smol::block_on(replay.observer(recorder.clone()).run(backend))?;
-        recorder.finish().with_context(unwritten)?;
+        recorder.finish().with_context(|| unwritten(path))?;
         Ok(figures)
     })
 }

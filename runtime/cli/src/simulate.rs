@@ -3,12 +3,14 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use laneway_sim::Profile;
+use laneway_testkit::sim::Profile;
 
 use crate::traffic::TrafficArgs;
 
 #[derive(clap::Args)]
-#[command(after_help = "Examples:
+#[command(after_help = "The status is 1 if there are violations.
+
+Examples:
   laneway simulate --policy blocking --policy default --generate 2000 --timeline run.svg
   laneway simulate --policy mine.lane --trace monday.csv --profile mine.toml --rate-scale 2 --json")]
 pub struct Args {

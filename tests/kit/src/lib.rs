@@ -36,6 +36,8 @@ pub use case::{Case, Cases, Shrinker, cases};
 pub use check::{Check, CheckError, Counterexample, Summary, check};
 pub use explore::ExploreError;
 pub use invariants::Invariants;
+#[doc(inline)]
+pub use laneway_sim as sim;
 pub use run::{Record, Run, StepRecord};
 pub use trial::Trial;
 pub use violation::{Breach, Violation};

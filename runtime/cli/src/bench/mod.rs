@@ -4,7 +4,6 @@ mod pictures;
 mod report;
 
 use std::io::{self, Write};
-use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::builder::{ArgPredicate, RangedI64ValueParser};
@@ -228,8 +227,7 @@ struct Bench<'a> {
 
 impl<'a> Bench<'a> {
     fn new(subject: &'a Subject, args: &'a Args, vocabulary: u32) -> Self {
-        let bar = bars::bar("{spinner} {msg} {elapsed:.dim}");
-        bar.enable_steady_tick(Duration::from_millis(250));
+        let bar = bars::spinner("Warming up");
         let random = fastrand::Rng::with_seed(args.seed);
         Self { subject, args, vocabulary, random, bar }
     }

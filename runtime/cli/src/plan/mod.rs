@@ -14,6 +14,9 @@ use verdict::Stretch;
 const MOST_TOKENS: i64 = 1 << 24;
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  laneway plan --policy strata --tokens 20036
+  laneway plan --policy mine.lane --tokens 50000 --lendable-tokens 6000 --json")]
 pub struct Args {
     /// A preset's name or a .lane file
     #[arg(long, default_value = "default")]

@@ -1,22 +1,24 @@
 //! What `simulate` and `replay` have in common: the traffic, the policies, and what is written.
 
+mod generated;
 mod report;
 mod timelines;
 
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use clap::value_parser;
 use laneway::policies::Source;
+use laneway::{Event, View};
 use laneway_testkit::figures::Figures;
 use laneway_testkit::timeline::Timeline;
-use laneway_testkit::trace::{Generator, Replay, Trace};
+use laneway_testkit::trace::{Replay, Trace};
 
 use self::report::Report;
 use self::timelines::TimelineFile;
-use crate::{bars, warnings};
+use crate::numbers::positive;
+use crate::{bars, output, warnings};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("traffic").required(true))]
@@ -63,9 +65,10 @@ impl TrafficArgs {
         self.timelines.iter().try_for_each(|timeline| self.check_output(timeline.path()))?;
         let trace = match &self.trace {
             Some(path) => {
+                let _bar = bars::spinner(format!("Reading {}", path.display()));
                 Trace::open(path).with_context(|| format!("can't read {}", path.display()))?
             }
-            None => Generator::new(self.seed).trace(self.generate.unwrap_or_default() as usize),
+            None => generated::trace(self.generate.unwrap_or_default(), self.seed, &policies)?,
         };
         trace.notes().iter().for_each(|note| bars::note(format_args!("note: {note}")));
         Ok(Traffic { args: self, trace, policies })
@@ -79,7 +82,7 @@ impl TrafficArgs {
         if path.canonicalize().is_ok_and(|output| inputs.any(|input| input == output)) {
             bail!("{} is an input, and would be overwritten", path.display());
         }
-        check_folder(path)
+        output::check_path(path)
     }
 }
 
@@ -95,6 +98,7 @@ impl Traffic<'_> {
         mut run: impl FnMut(Replay<'_>) -> Result<Figures>,
     ) -> Result<()> {
         let (args, mut columns, mut timelines) = (self.args, Vec::new(), Vec::new());
+        let requests = self.trace.requests().len() as u64;
         for (policy, name) in self.policies.iter().zip(&args.policies) {
             let mut replay =
                 self.trace.replay(policy.build()?).rate_scale(args.rate_scale).seed(args.seed);
@@ -104,8 +108,12 @@ impl Traffic<'_> {
                 replay = replay.observer(timeline.clone());
                 timelines.push(timeline);
             }
-            let bar = bars::bar("{spinner} {msg} {elapsed:.dim}").with_message(name.clone());
-            bar.enable_steady_tick(Duration::from_millis(250));
+            let bar = bars::counting(format!("Under {name}"), requests, "requests");
+            let replay = replay.observer(move |_: &View, event: &Event<'_>| {
+                if let Event::Ended { .. } = event {
+                    bar.inc(1);
+                }
+            });
             columns.push((&name[..], run(replay).with_context(|| format!("under {name}"))?));
         }
         for (name, figures) in columns.iter().filter(|(_, figures)| !figures.simulated) {
@@ -116,25 +124,6 @@ impl Traffic<'_> {
         let drawn = args.timelines.iter().try_for_each(|file| file.write(&timelines));
         let report = Report { machine, rate_scale: args.rate_scale, columns };
         let text = if args.json { report.json()? + "\n" } else { report.to_string() };
-        let printed = io::stdout().write_all(text.as_bytes());
-        drawn.and(printed.map_err(Into::into))
+        output::conclude(text, drawn.and(report.verdict()))
     }
-}
-
-/// Refuses a path that no file could be written at.
-pub fn check_folder(path: &Path) -> Result<()> {
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
-    ensure!(
-        folder.is_none_or(Path::is_dir),
-        "can't write {}: there is no such folder",
-        path.display()
-    );
-    ensure!(!path.is_dir(), "can't write {}: it is a folder", path.display());
-    Ok(())
-}
-
-/// Parses a flag's number.
-pub fn positive(text: &str) -> Result<f64, &'static str> {
-    let number = text.parse().ok().filter(|&number: &f64| number > 0.0 && number.is_finite());
-    number.ok_or("it must be a number above 0, such as 0.5")
 }

@@ -1,11 +1,17 @@
 //! The figures of some policies side by side, for people and as JSON.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::fmt;
 
+use anyhow::{Result, ensure};
 use laneway_testkit::figures::{Figures, Spread};
 use serde::Serialize;
 
 use crate::table::{Table, rate, time};
+
+/// How many tenants have rows in the table.
+const TENANTS: usize = 8;
 
 pub struct Report<'a> {
     /// Where they ran, and whether that was simulated.
@@ -36,6 +42,27 @@ impl Report<'_> {
         }
     }
 
+    /// Fails if any policy has violations.
+    pub fn verdict(&self) -> Result<()> {
+        let failed = self.columns.iter().filter(|(_, figures)| figures.violations > 0);
+        let failed: Vec<_> = failed.map(|&(policy, _)| policy).collect();
+        ensure!(failed.is_empty(), "there were violations under {}", failed.join(" and "));
+        Ok(())
+    }
+
+    /// The tenants with the most answers, by name. A single one has nobody to be compared with.
+    fn tenants(&self) -> Vec<&str> {
+        let mut answers = BTreeMap::<&str, u64>::new();
+        for (tenant, figures) in self.columns.iter().flat_map(|(_, figures)| &figures.tenants) {
+            *answers.entry(tenant).or_default() += figures.first_token.count;
+        }
+        let mut tenants: Vec<_> = answers.keys().copied().collect();
+        tenants.sort_by_key(|tenant| Reverse(answers[tenant]));
+        tenants.truncate(if tenants.len() > 1 { TENANTS } else { 0 });
+        tenants.sort_unstable();
+        tenants
+    }
+
     fn table(&self) -> Table {
         let mut table = Table::default();
         table.row([self.machine].into_iter().chain(self.columns.iter().map(|(policy, _)| *policy)));
@@ -63,6 +90,14 @@ impl Report<'_> {
             format!("{:.1}%", 100.0 * it.cached_tokens as f64 / it.prompt_tokens.max(1) as f64)
         });
         row("whole run", &|it| time(it.seconds));
+        for tenant in self.tenants() {
+            let spread =
+                |it: &Figures| it.tenants.get(tenant).copied().unwrap_or_default().first_token;
+            // A trace may give a tenant any name, and a terminal would obey some.
+            let name = tenant.escape_debug();
+            row(&format!("{name}: first token, median"), &|it| figure(spread(it), |it| it.p50));
+            row(&format!("{name}: first token, longest"), &|it| figure(spread(it), |it| it.max));
+        }
         table
     }
 }

@@ -1,10 +1,11 @@
 //! The files that `--timeline` names.
 
-use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use laneway_testkit::timeline::{self, Timeline};
+
+use crate::output;
 
 /// A file, whose ending says what goes in it.
 #[derive(Clone)]
@@ -31,10 +32,9 @@ impl TimelineFile {
     }
 
     pub fn write(&self, timelines: &[Timeline]) -> Result<()> {
-        let written = File::create(self.path()).and_then(|file| match self {
+        output::replace(self.path(), |file| match self {
             Self::Svg(_) => timeline::svg(timelines, file),
             Self::Perfetto(_) => timeline::perfetto(timelines, file),
-        });
-        written.with_context(|| format!("can't write {}", self.path().display()))
+        })
     }
 }

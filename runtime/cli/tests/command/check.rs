@@ -10,12 +10,14 @@ fn check(policy: &str, flags: &str) -> (Option<i32>, String, String) {
     fs::write(folder.path().join("blind.lane"), blind).unwrap();
     fs::write(folder.path().join("typo.lane"), "equal_chunks\nread_besides(pause: 1s)\n").unwrap();
     let promises = "default
-        expect longest_pause <= 1ms when tenant == \"acme\"
-        expect longest_pause <= 100s when tenant == \"a\"
+        expect longest_pause <= 1ms when priority > 50
+        expect longest_pause <= 100s when tenant == \"acme\"
         expect first_token <= 1000s
         expect preemptions <= 1000
         expect passed_over <= 1000";
     fs::write(folder.path().join("promises.lane"), promises).unwrap();
+    let strict = "default\nexpect first_token <= 1ns when label(\"plan\") == \"paid\"";
+    fs::write(folder.path().join("strict.lane"), strict).unwrap();
     let mut command = Command::new(env!("CARGO_BIN_EXE_laneway"));
     command.current_dir(&folder).args(["check", policy]).args(flags.split_whitespace());
     let output = command.output().unwrap();
@@ -48,6 +50,15 @@ fn an_unsound_one_fails_with_the_invariant_and_the_flags_that_replay_it() {
     assert!(out.contains("upload_fits_ring") && error.contains("upload_fits_ring"), "{out}{error}");
     let flags = error.split_once("; ").unwrap().1.split_once(" replays").unwrap().0;
     assert_eq!(check("blind.lane", flags), (status, out, error));
+}
+
+#[test]
+fn cases_have_the_labels_that_a_policy_names() {
+    let (status, out, error) = check("strict.lane", "");
+    assert_eq!(status, Some(1), "{out}");
+    assert!(out.contains("plan=paid"), "{out}");
+    let flags = error.split_once("; ").unwrap().1.split_once(" replays").unwrap().0;
+    assert_eq!(check("strict.lane", flags), (status, out, error));
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::Path;
+use std::sync::mpsc::{Sender, channel};
 use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
@@ -26,6 +27,8 @@ struct State {
     log: Vec<String>,
     /// The connection drops halfway through this file.
     cut: Option<&'static str>,
+    /// With `cut`, the connection is handed over here, and hangs until it is dropped.
+    hang: Option<Sender<TcpStream>>,
 }
 
 impl Hub {
@@ -81,6 +84,9 @@ fn answer(mut connection: &TcpStream, folder: &Path, state: &mut State) {
         _ => size,
     };
     connection.write_all(&[head.as_bytes(), &body[..sent]].concat()).unwrap();
+    if let Some(hang) = state.hang.as_ref().filter(|_| method == "GET" && sent < size) {
+        hang.send(connection.try_clone().unwrap()).unwrap();
+    }
 }
 
 #[test]
@@ -115,6 +121,26 @@ fn an_interrupted_download_of_any_file_is_finished_by_the_next_run() {
         hub.state.lock().unwrap().cut = None;
         assert_eq!(hub.laneway(RUN, "acme/tiny").json(), expected);
     }
+}
+
+#[test]
+fn a_process_that_is_killed_in_mid_download_leaves_no_part_of_a_file_in_the_model() {
+    let tiny = Tiny::new();
+    let (hub, expected, (hang, hung)) = (Hub::serve(&tiny), tiny.laneway(RUN).json(), channel());
+    *hub.state.lock().unwrap() =
+        State { cut: Some("model.safetensors"), hang: Some(hang), ..State::default() };
+    let mut child = hub.laneway(RUN, "acme/tiny").0.spawn().unwrap();
+    let _connection = hung.recv().unwrap();
+    // It says so once it has begun to write the file.
+    let mut log = BufReader::new(child.stderr.take().unwrap()).lines();
+    assert!(log.any(|line| line.unwrap() == "Downloading model.safetensors"));
+    child.kill().unwrap();
+    child.wait().unwrap();
+
+    let snapshot = hub.home.path().join("models--acme--tiny/snapshots").join("0".repeat(40));
+    assert!(snapshot.join("config.json").exists() && !snapshot.join("model.safetensors").exists());
+    *hub.state.lock().unwrap() = State::default();
+    assert_eq!(hub.laneway(RUN, "acme/tiny").json(), expected);
 }
 
 #[test]

@@ -4,6 +4,8 @@ mod bench;
 mod check;
 mod demo;
 mod devices;
+#[cfg(target_os = "linux")]
+mod endings;
 mod formats;
 #[cfg(feature = "hub")]
 mod hub;

@@ -82,3 +82,21 @@ fn what_cannot_be_planned_is_refused_with_the_cause() {
         assert!(!output.status.success() && stderr.contains(cause), "{stderr}");
     }
 }
+
+#[test]
+fn a_presets_limit_is_loosened_in_the_copy_that_show_prints() {
+    let folder = tempfile::tempdir().unwrap();
+    let laneway = |words: &str| {
+        let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_laneway"));
+        let output = command.args(words.split(' ')).current_dir(&folder).output().unwrap();
+        String::from_utf8(output.stdout).unwrap()
+    };
+    let plan = |policy: String| {
+        std::fs::write(folder.path().join("mine.lane"), policy).unwrap();
+        laneway("plan --policy mine.lane --tokens 32768").lines().next().unwrap().to_owned()
+    };
+    let copy = laneway("show default");
+    assert!(copy.starts_with("# "), "{copy}");
+    assert_eq!(plan("default\nchunk_limit(32768)".into()), "32,768 = 2 × 16,384");
+    assert_eq!(plan(copy.replace("auto: 16_384", "32768")), "32,768 = 32,768");
+}

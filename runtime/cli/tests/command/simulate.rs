@@ -55,6 +55,39 @@ fn the_table_has_a_column_for_each_policy_and_says_that_it_is_simulated() {
 }
 
 #[test]
+fn violations_fail_the_command_after_the_figures() {
+    let tiny = folder();
+    tiny.write("rash.lane", "default\nexpect first_token <= 1ns");
+    let output = simulate(&tiny, "--policy rash.lane --policy fair --trace trace.csv --json");
+    let runs: Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert_eq!((output.status.code(), counts(&runs[0])[5], counts(&runs[1])[5]), (Some(1), 2, 0));
+    assert!(output.stderr.ends_with(b"error: there were violations under rash.lane\n"));
+}
+
+#[test]
+fn each_tenant_has_figures_and_generated_ones_play_the_parts_that_a_policy_names() {
+    let tiny = folder();
+    tiny.write("one-slot.toml", "version = 1\n[device]\nslots = 1\n[seconds]\nstep = 0.01");
+    tiny.write("paying.lane", "order_by(if(tenant == \"acme\", 0, 1))");
+    let words = "--policy blocking --policy paying.lane --generate 20 --profile one-slot.toml";
+    let output = simulate(&tiny, &format!("{words} --json"));
+    assert!(output.stderr.starts_with(b"note: the requests of tenant 1 have tenant == \"acme\""));
+    let runs = json(output);
+    let wait = |run: usize, tenant: &str| {
+        runs[run]["tenants"][tenant]["first_token"]["mean"].as_f64().unwrap()
+    };
+    assert!(
+        wait(1, "acme") < wait(0, "acme") && wait(1, "tenant 0") > wait(0, "tenant 0"),
+        "{runs}"
+    );
+    let tenants = runs[0]["tenants"].as_object().unwrap().values();
+    let tokens: u64 = tenants.map(|it| it["output_tokens"].as_u64().unwrap()).sum();
+    assert_eq!(runs[0]["output_tokens"], tokens);
+    let table = String::from_utf8(simulate(&tiny, words).stdout).unwrap();
+    assert!(table.contains("\nacme: first token, longest "), "{table}");
+}
+
+#[test]
 fn the_same_seed_gives_the_same_bytes() {
     let tiny = folder();
     let bytes = |seed: u32| {

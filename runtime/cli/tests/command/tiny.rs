@@ -90,7 +90,7 @@ impl Laneway {
         Self(self.0, input.into())
     }
 
-    fn output(mut self) -> Output {
+    pub fn output(mut self) -> Output {
         let mut child = self.0.spawn().unwrap();
         child.stdin.take().unwrap().write_all(&self.1).unwrap();
         child.wait_with_output().unwrap()

@@ -2,7 +2,7 @@
 
 use crate::tiny::Tiny;
 
-/// The warnings of a command that succeeds under `policy`.
+/// The warnings of a command under `policy`. Only `replay` fails for them.
 fn warnings(words: &str, policy: &str) -> Vec<String> {
     let tiny = Tiny::new();
     let path = |name| tiny.file(name).to_str().unwrap().to_owned();
@@ -12,9 +12,13 @@ fn warnings(words: &str, policy: &str) -> Vec<String> {
     if words.starts_with("replay") {
         command = command.arg("--trace").arg(&path("trace.csv"));
     }
-    let (out, log) = command.succeeds();
-    assert!(!out.contains("warning"), "{out}");
-    log.lines().filter(|line| line.starts_with("warning: ")).map(str::to_owned).collect()
+    let output = command.output();
+    let [out, log] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
+    assert!(!out.is_empty() && !out.contains("warning"), "{out}");
+    let lines = log.lines().filter(|line| line.starts_with("warning: "));
+    let lines: Vec<_> = lines.map(str::to_owned).collect();
+    assert_eq!(output.status.success(), lines.is_empty() || !words.starts_with("replay"), "{log}");
+    lines
 }
 
 #[test]
@@ -45,7 +49,9 @@ fn so_is_a_correction() {
     tiny.write("trace.jsonl", (0..1040).map(line).collect::<String>());
     tiny.write("strict.lane", "priority");
     let replay = tiny.laneway("replay --slots 1").arg("--trace").arg(&path("trace.jsonl"));
-    let (_, log) = replay.arg("--policy").arg(&path("strict.lane")).succeeds();
+    let output = replay.arg("--policy").arg(&path("strict.lane")).output();
+    let log = String::from_utf8(output.stderr).unwrap();
+    assert_eq!(output.status.code(), Some(1), "{log}");
     assert!(log.contains("the guard overruled priority"), "{log}");
-    assert!(log.ends_with("once, to keep no_starvation\n"), "{log}");
+    assert!(log.contains("once, to keep no_starvation\n"), "{log}");
 }

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 use laneway_engine::{Ending, Event, Failure, Job, Observer, Refusal, Time, Tokens, View};
 
 use super::histogram::Histogram;
+use super::tenants::Tenants;
 use super::{Figures, SHOWN, Throughput};
 use crate::lock;
 
@@ -22,6 +23,7 @@ struct Counts {
     first_token: Histogram,
     pause: Histogram,
     latency: Histogram,
+    tenants: Tenants,
     first_arrival: Option<Time>,
     reasons: HashMap<Kind, (String, u64)>,
 }
@@ -55,6 +57,7 @@ impl Meter {
                 prompt_tokens_per_second: rate(figures.prompt_tokens),
                 output_tokens_per_second: rate(figures.output_tokens),
             },
+            tenants: counts.tenants.figures(),
             reasons: counts.reasons.values().cloned().collect(),
             ..figures
         }
@@ -71,6 +74,7 @@ impl Meter {
 impl Counts {
     fn token(&mut self, job: &Job, now: Time) {
         self.figures.output_tokens += 1;
+        self.tenants.token(job, now);
         if job.generated == Tokens(1) {
             self.first_token.add(now - job.arrived);
             self.figures.prompt_tokens += u64::from(job.prompt.0);

@@ -2,12 +2,14 @@
 
 mod histogram;
 mod meter;
+mod tenants;
 
 use std::collections::BTreeMap;
 
 use laneway_engine::Report;
 pub use meter::Meter;
 use serde::Serialize;
+pub use tenants::TenantFigures;
 
 /// How many violations are spelled out.
 pub(crate) const SHOWN: usize = 10;
@@ -49,6 +51,8 @@ pub struct Figures {
     pub output_tokens: u64,
     /// How often a request lost its pages.
     pub preemptions: u64,
+    /// How each tenant fared: the first 64 that got a token.
+    pub tenants: BTreeMap<String, TenantFigures>,
     /// For each kind of refusal and failure, the first one's message and how many there were.
     pub reasons: BTreeMap<String, u64>,
     /// The first ten violations.

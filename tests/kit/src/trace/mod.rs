@@ -30,9 +30,10 @@ mod times;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
-use laneway_engine::{Rules, Tokens};
+use laneway_engine::{Request, Rules, Tokens};
 
 use self::entry::Entry;
 pub use self::generator::Generator;
@@ -148,6 +149,16 @@ impl Trace {
     /// What its reader passed over or had to assume, for whoever chose the file.
     pub fn notes(&self) -> &[String] {
         &self.notes
+    }
+
+    /// Changes what each request says of itself, to give it the tenant or labels that your rules
+    /// read. Its prompt and its lengths are the trace's, and are not there to change.
+    #[must_use]
+    pub fn adapt(mut self, mut change: impl FnMut(&mut Request)) -> Self {
+        for entry in &mut self.entries {
+            change(Arc::make_mut(entry.template.get_or_insert_default()));
+        }
+        self
     }
 
     /// Starts to set up a replay under `policy`.

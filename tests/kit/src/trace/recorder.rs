@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::hash::{BuildHasher, RandomState};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -22,7 +22,8 @@ const BLOCK: Tokens = Tokens(64);
 /// variant and labels. In place of its prompt it has a hash of each 64 tokens, under a key that is
 /// never written: that shows which prompts share a prefix, and nothing of what they say.
 ///
-/// It writes from the driver, through a buffer, so give it a local file and not a slow pipe.
+/// It writes from the driver, so give it a local file and not a slow pipe. Each line is one write, so
+/// the recording of a process that was killed still replays.
 ///
 /// ```no_run
 /// # use laneway_engine::Engine;
@@ -38,7 +39,7 @@ pub struct Recorder(Arc<Mutex<Tape>>);
 
 struct Tape {
     /// It is gone after the first error, and when the recording is finished.
-    out: Option<BufWriter<Box<dyn Write + Send>>>,
+    out: Option<Box<dyn Write + Send>>,
     error: Option<io::Error>,
     key: RandomState,
     live: BTreeMap<RequestId, Live>,
@@ -57,8 +58,7 @@ impl Recorder {
     /// A recorder of one engine, which writes to `out`.
     pub fn new(out: impl Write + Send + 'static) -> Self {
         let (error, key, live, arrivals) = Default::default();
-        let mut tape =
-            Tape { out: Some(BufWriter::new(Box::new(out))), error, key, live, arrivals };
+        let mut tape = Tape { out: Some(Box::new(out)), error, key, live, arrivals };
         tape.write(&json!({ "laneway_trace": VERSION, "block": BLOCK.0 }));
         Self(Arc::new(Mutex::new(tape)))
     }
@@ -134,7 +134,8 @@ impl Tape {
     }
 
     fn write(&mut self, line: &Value) {
-        let written = |out: &mut BufWriter<_>| out.write_all(format!("{line}\n").as_bytes());
+        let written =
+            |out: &mut Box<dyn Write + Send>| out.write_all(format!("{line}\n").as_bytes());
         if let Some(Err(error)) = self.out.as_mut().map(written) {
             (self.out, self.error) = (None, Some(error));
         }

@@ -1,0 +1,69 @@
+//! Where results go: standard output, and files that are written whole or not at all.
+//!
+//! Ctrl-C keeps its default effect, which ends the process at once, even in a step that takes
+//! minutes. So nothing may need tidying afterwards.
+
+use std::fmt::Display;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+
+/// Prints `report`, and ends as `verdict` says. A closed pipe must not hide a failure.
+pub fn conclude(report: impl Display, verdict: Result<()>) -> Result<()> {
+    let printed = write!(io::stdout(), "{report}");
+    verdict.and(printed.map_err(Into::into))
+}
+
+/// Refuses a path that no file could be written at.
+pub fn check_path(path: &Path) -> Result<()> {
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
+    ensure!(folder.is_none_or(Path::is_dir), "{}: there is no such folder", unwritten(path));
+    ensure!(!path.is_dir(), "{}: it is a folder", unwritten(path));
+    Ok(())
+}
+
+/// Has `fill` write a file, which then takes the place of any at `path`.
+pub fn replace(path: &Path, fill: impl FnOnce(File) -> io::Result<()>) -> Result<()> {
+    // A link, a pipe or a device must be written through, and not replaced.
+    if path.symlink_metadata().is_ok_and(|it| !it.is_file()) {
+        return File::create(path).and_then(fill).with_context(|| unwritten(path));
+    }
+    let partial = path.with_added_extension("partial");
+    let written = File::create(&partial).and_then(fill).and_then(|()| fs::rename(&partial, path));
+    written.inspect_err(|_| drop(fs::remove_file(&partial))).with_context(|| unwritten(path))
+}
+
+/// How an error in writing `path` begins.
+pub fn unwritten(path: &Path) -> String {
+    format!("can't write {}", path.display())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_old_file_stays_until_the_new_one_is_whole() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("mine.toml");
+        fs::write(&path, "old").unwrap();
+        let fails_halfway = |mut file: File| {
+            file.write_all(b"ne")?;
+            assert_eq!(fs::read(&path)?, b"old");
+            Err(io::ErrorKind::StorageFull.into())
+        };
+        assert!(replace(&path, fails_halfway).unwrap_err().to_string().contains("mine.toml"));
+        assert_eq!(
+            (fs::read(&path).unwrap(), fs::read_dir(&folder).unwrap().count()),
+            (b"old".into(), 1)
+        );
+
+        replace(&path, |mut file| file.write_all(b"new")).unwrap();
+        assert_eq!(
+            (fs::read(&path).unwrap(), fs::read_dir(&folder).unwrap().count()),
+            (b"new".into(), 1)
+        );
+    }
+}

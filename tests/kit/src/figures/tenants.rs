@@ -1,0 +1,56 @@
+//! The figures that show whether a policy favours a tenant, or starves one.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use laneway_engine::{Job, Time, Tokens};
+use serde::Serialize;
+
+use super::Spread;
+use super::histogram::Histogram;
+
+/// A trace may have a tenant for each request, and a meter's memory must not grow with it.
+const MOST: usize = 64;
+
+/// How one tenant's requests fared.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct TenantFigures {
+    /// From a request's arrival to its first token.
+    pub first_token: Spread,
+    /// The length of all its answers.
+    pub output_tokens: u64,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Tenants(BTreeMap<Arc<str>, Counts>);
+
+#[derive(Debug, Default)]
+struct Counts {
+    first_token: Histogram,
+    output_tokens: u64,
+}
+
+impl Tenants {
+    /// Counts the token that `job` has just got.
+    pub(super) fn token(&mut self, job: &Job, now: Time) {
+        let Some(tenant) = &job.request.tenant else { return };
+        let is_first = job.generated == Tokens(1);
+        if is_first && self.0.len() < MOST {
+            self.0.entry(tenant.clone()).or_default();
+        }
+        let Some(counts) = self.0.get_mut(tenant) else { return };
+        counts.output_tokens += 1;
+        if is_first {
+            counts.first_token.add(now - job.arrived);
+        }
+    }
+
+    pub(super) fn figures(&self) -> BTreeMap<String, TenantFigures> {
+        let of = |it: &Counts| TenantFigures {
+            first_token: it.first_token.spread(),
+            output_tokens: it.output_tokens,
+        };
+        self.0.iter().map(|(tenant, counts)| (tenant.to_string(), of(counts))).collect()
+    }
+}

@@ -14,7 +14,7 @@ mod vtc;
 use std::time::Duration;
 
 use laneway::{Capabilities, LinearCosts, Rules, Tokens, policies};
-use laneway_sim::Sim;
+use laneway_testkit::sim::Sim;
 use laneway_testkit::{Call, Check, Cue, Run, Trial};
 
 /// A step takes 10 ms, and 0.1 ms more for each row.

@@ -1,0 +1,26 @@
+//! The pages of the manual that have Rust in them, which `cargo test` compiles and runs.
+//!
+//! `.ci/checks/manual.py` fails if one is missing here.
+
+#![cfg(doctest)]
+
+#[doc = include_str!("../docs/embedding.md")]
+struct Embedding;
+
+#[doc = include_str!("../docs/models.md")]
+struct Models;
+
+#[doc = include_str!("../docs/pictures.md")]
+struct Pictures;
+
+#[doc = include_str!("../docs/policies.md")]
+struct Policies;
+
+#[doc = include_str!("../docs/serving.md")]
+struct Serving;
+
+#[doc = include_str!("../docs/simulating.md")]
+struct Simulating;
+
+#[doc = include_str!("../docs/testing.md")]
+struct Testing;

@@ -67,8 +67,8 @@ def decoded_logits(model: Any, ids: torch.Tensor, forced: int) -> torch.Tensor:
     return torch.cat(rows, dim=1)
 
 
-def _median_seconds(work: Callable[[], object], repeat: int) -> float:
-    """Times `work`, after two runs to warm up."""
+def timings(work: Callable[[], object], repeat: int) -> list[float]:
+    """The seconds of each run of `work`, after two to warm up."""
     times = []
     for _ in range(2 + repeat):
         torch.cuda.synchronize()
@@ -76,20 +76,20 @@ def _median_seconds(work: Callable[[], object], repeat: int) -> float:
         work()
         torch.cuda.synchronize()
         times.append(time.perf_counter() - start)
-    return statistics.median(times[2:])
+    return times[2:]
 
 
 def _random_ids(model: Any, streams: int, tokens: int) -> torch.Tensor:
     return torch.randint(model.config.vocab_size, (streams, tokens), device=model.device)
 
 
-def read_seconds(model: Any, tokens: int) -> float:
+def read_seconds(model: Any, tokens: int) -> list[float]:
     """How long the first token takes after a prompt of `tokens`."""
     ids = _random_ids(model, 1, tokens)
-    return _median_seconds(lambda: model(ids, use_cache=True, logits_to_keep=1), repeat=3)
+    return timings(lambda: model(ids, use_cache=True, logits_to_keep=1), repeat=3)
 
 
-def decode_seconds(model: Any, streams: int, context: int) -> float:
+def decode_seconds(model: Any, streams: int, context: int) -> list[float]:
     """How long a decode step takes as a CUDA graph, with the faster of two kernels for experts."""
     ids = _random_ids(model, streams, context)
     default = model.config._experts_implementation
@@ -109,6 +109,6 @@ def decode_seconds(model: Any, streams: int, context: int) -> float:
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
             model(**inputs)
-        times.append(_median_seconds(graph.replay, repeat=21))
+        times.append(timings(graph.replay, repeat=21))
         model.set_experts_implementation(default)
-    return min(times)
+    return min(times, key=statistics.median)

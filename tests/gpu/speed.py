@@ -1,18 +1,22 @@
-"""Times `laneway bench` beside transformers, and a long read beside streams."""
+"""Times `laneway bench` beside transformers and the floor, and judges the targets."""
 
 import json
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import peer
 import vision
+from floor import Floor
 from harness import Harness
 
-READS = (8192, 49152)
-DECODES = ((1, 32), (32, 1024))
-"""How many streams, and the tokens that each has cached."""
+READS = {8192: 2.0, 49152: 1.2}
+"""For each length of prompt, how many times as fast as transformers it must be read."""
 
-STALL = ("--stall-tokens=49152", "--stall-streams=4", "--stall-policies=blocking,default")
+DECODES = {(1, 32): 1.2e-3, (32, 1024): 3e-3}
+"""For so many streams, each with so many tokens cached, the most seconds that a step may take."""
+
+STALL = ("--stall-tokens=49152", "--stall-streams=4", "--stall-picture-rows=2048")
 PICTURES = ("--stall-tokens=7000", "--stall-streams=4", "--picture-tiles=17", "--turn-tokens=4000")
 
 
@@ -21,32 +25,62 @@ def _bench(harness: Harness, *options: str, model: Path | None = None) -> Any:
     return json.loads(harness.run("laneway", "bench", *common, *options))
 
 
-def _times(harness: Harness, *mode: str) -> list[float]:
-    """The seconds of each read, and then of each kind of decode step."""
-    lengths = ",".join(map(str, READS))
-    reads = _bench(harness, *mode, "--parts=read", f"--read-tokens={lengths}")["read"]
-    times = [read["seconds"] for read in reads]
-    for streams, context in DECODES:
-        options = ("--parts=decode", f"--decode-streams={streams}", f"--decode-context={context}")
-        times.append(_bench(harness, *mode, *options)["decode"][0]["step_seconds"])
-    return times
+def _spread(seconds: list[float]) -> str:
+    """The median, the least and the most."""
+    digits = 0 if median(seconds) > 0.1 else 1 if median(seconds) > 0.02 else 2
+    middle, low, high = (f"{1e3 * pick(seconds):.{digits}f}" for pick in (median, min, max))
+    return f"{middle} ms ({low} to {high})"
 
 
-def check(harness: Harness) -> None:
-    """Neither mode may be slower than transformers at the first read or the first decode."""
-    model = peer.load(harness.model, harness.device)
-    works = [f"read {tokens} tokens" for tokens in READS]
-    works += [f"decode {streams} streams of {context} tokens" for streams, context in DECODES]
-    theirs = [peer.read_seconds(model, tokens) for tokens in READS]
-    theirs += [peer.decode_seconds(model, *decode) for decode in DECODES]
-    fast, exact = _times(harness), _times(harness, "--exact")
-    for index, work in enumerate(works):
-        ours, exactly, limit = (1e3 * times[index] for times in (fast, exact, theirs))
-        finding = f"{work}: {ours:.2f} ms, exact {exactly:.2f} ms, transformers {limit:.2f} ms"
-        if index in (0, len(READS)):
-            harness.judge(max(ours, exactly) <= limit, finding)
-        else:
-            harness.note(finding)
+def _row(*cells: str) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def table(harness: Harness) -> None:
+    """Reading, decoding and a long read beside streams, from one load of the model."""
+    streams, contexts = (",".join(map(str, column)) for column in zip(*DECODES, strict=True))
+    sizes = [f"--read-tokens={','.join(map(str, READS))}", *STALL]
+    sizes += [f"--decode-streams={streams}", f"--decode-context={contexts}"]
+    report = _bench(harness, "--parts=read,decode,stall", "--repeat=5", *sizes)
+    model, floor = peer.load(harness.model, harness.device), Floor(harness.device)
+
+    ceilings = f"{floor.flops / 1e12:.0f} TFLOP/s and {floor.bandwidth / 1e12:.2f} TB/s"
+    harness.note(f"{report['device']}, {ceilings}; medians, with the least and the most")
+    harness.note(_row("Work", "Laneway", "transformers", "Gain", "Floor", "Target"))
+
+    def cells(ours: list[float], theirs: list[float], least: float) -> tuple[str, ...]:
+        gain = median(theirs) / median(ours)
+        return _spread(ours), _spread(theirs), f"{gain:.1f}x", f"{1e3 * least:.3g} ms"
+
+    for (tokens, gain), read in zip(READS.items(), report["read"], strict=True):
+        ours, theirs = read["runs"], peer.read_seconds(model, tokens)
+        figures = cells(ours, theirs, floor.read(tokens))
+        finding = _row(f"Read {tokens:,} tokens", *figures, f"{gain}x")
+        harness.judge(gain * median(ours) <= median(theirs), finding)
+    for (batch, most), decode in zip(DECODES.items(), report["decode"], strict=True):
+        figures = cells(decode["runs"], peer.decode_seconds(model, *batch), floor.decode(*batch))
+        work = f"Decode step, {batch[0]} at once with {batch[1]:,} cached"
+        harness.judge(median(decode["runs"]) <= most, _row(work, *figures, f"{1e3 * most} ms"))
+    _stall(harness, *report["stall"])
+
+
+def _stall(harness: Harness, blocking: Any, default: Any) -> None:
+    """A long read must neither stop the streams nor be much delayed by them."""
+    both = (blocking, default)
+    harness.note(_row(" ".join(STALL), *(it["policy"] for it in both)))
+    for figure in ("first_token_alone", "first_token_beside", "longest_pause"):
+        harness.note(_row(figure, *(_spread([run[figure] for run in it["runs"]]) for it in both)))
+    rates = ((it["stream_rate_before"], min(it["stream_rate_meanwhile"])) for it in both)
+    harness.note(_row("tokens/s", *(f"{before:.0f}, then {then:.0f}" for before, then in rates)))
+
+    pause, alone = default["longest_pause"], min(it["first_token_alone"] for it in both)
+    harness.judge(pause <= 0.01, f"the longest pause is {1e3 * pause:.1f} ms; the limit is 10 ms")
+    shorter = blocking["longest_pause"] / pause
+    harness.judge(shorter >= 50, f"it is 1/{shorter:.0f} of blocking's; the limit is 1/50")
+    for it, limit in ((default, 1.2), (blocking, 1.1)):
+        later = it["first_token_beside"] / alone
+        finding = f"{it['policy']}'s first token takes {later:.2f}x its time alone"
+        harness.judge(later <= limit, f"{finding}; the limit is {limit}x")
 
 
 def _describe(run: Any) -> str:
@@ -56,20 +90,6 @@ def _describe(run: Any) -> str:
         f"longest pause {1e3 * run['longest_pause']:.1f} ms, streams from "
         f"{run['stream_rate_before']:.0f} to {min(run['stream_rate_meanwhile']):.0f} tokens/s"
     )
-
-
-def stall(harness: Harness) -> None:
-    """A long read must neither stop the streams nor be much delayed by them."""
-    blocking, default = _bench(harness, "--parts=stall", *STALL)["stall"]
-    for run in (blocking, default):
-        harness.note(f"{run['policy']}: {_describe(run)}")
-    shorter = blocking["longest_pause"] / default["longest_pause"]
-    harness.judge(shorter >= 10, f"the longest pause is 1/{shorter:.0f} of blocking's")
-    alone = min(run["first_token_alone"] for run in (blocking, default))
-    later = default["first_token_beside"] / alone
-    harness.judge(later <= 2, f"the first token takes {later:.2f}x its time alone")
-    later = blocking["first_token_beside"] / alone
-    harness.judge(later <= 1.1, f"blocking reads at full speed: {later:.2f}x its time alone")
 
 
 def pictures(harness: Harness) -> None:

@@ -13,7 +13,7 @@ use laneway::{Engine, Request, Tokens, policies};
 use pictures::Subject;
 use report::{Decode, Read, Report};
 
-use crate::measure::{self, Order, Stall, Turns, median};
+use crate::measure::{self, Order, Stall, Turns};
 use crate::model::{ModelArgs, drive};
 use crate::pictures::PictureArgs;
 use crate::{bars, warnings};
@@ -65,15 +65,19 @@ struct Sizes {
     #[arg(long, value_name = "N,..", default_value = "1,4,16")]
     #[arg(value_delimiter = ',', value_parser = streams())]
     decode_streams: Vec<u32>,
-    /// The length of each of those streams' prompts
-    #[arg(long, value_name = "N", default_value_t = 32, value_parser = positive())]
-    decode_context: u32,
+    /// The length of each of those streams' prompts: one for all, or one for each number of streams
+    #[arg(long, value_name = "N,..", default_value = "32")]
+    #[arg(value_delimiter = ',', value_parser = positive())]
+    decode_context: Vec<u32>,
     /// How many tokens of each of those streams are timed
     #[arg(long, value_name = "N", default_value_t = 64, value_parser = positive())]
     decode_tokens: u32,
     /// The length of the prompt that is read beside streams
     #[arg(long, value_name = "N", default_value_t = 4096, value_parser = positive())]
     stall_tokens: u32,
+    /// In the stall part, so many of its first rows are a picture's, which any model takes
+    #[arg(long, value_name = "N", value_parser = positive())]
+    stall_picture_rows: Option<u32>,
     /// How many streams decode beside it
     #[arg(long, value_name = "N", default_value_t = 4, value_parser = streams())]
     stall_streams: u32,
@@ -87,6 +91,13 @@ struct Sizes {
     /// The length of a conversation's first turn
     #[arg(long, value_name = "N", default_value_t = 4000, value_parser = positive())]
     turn_tokens: u32,
+}
+
+impl Sizes {
+    /// Each number of streams, with the length of their prompts.
+    fn decodes(&self) -> impl Iterator<Item = (u32, u32)> {
+        self.decode_streams.iter().copied().zip(self.decode_context.iter().copied().cycle())
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -112,6 +123,11 @@ fn streams() -> RangedI64ValueParser<u32> {
 }
 
 pub fn run(mut args: Args) -> Result<()> {
+    let (batches, contexts) = (args.sizes.decode_streams.len(), args.sizes.decode_context.len());
+    ensure!(
+        contexts == 1 || contexts == batches,
+        "--decode-context has {contexts} lengths: give one, or one for each of --decode-streams"
+    );
     args.drop_unwanted_sizes();
     let policy = policies::load(&args.policy)?;
     let stall_policies =
@@ -132,8 +148,8 @@ pub fn run(mut args: Args) -> Result<()> {
         for &tokens in &args.sizes.read_tokens {
             report.read.push(bench.read(&engine, tokens).await?);
         }
-        for &streams in &args.sizes.decode_streams {
-            report.decode.push(bench.decode(&engine, streams).await?);
+        for (streams, context) in args.sizes.decodes() {
+            report.decode.push(bench.decode(&engine, streams, context).await?);
         }
         for (name, policy) in stall_policies {
             engine.set_policy(policy);
@@ -192,11 +208,11 @@ impl Args {
     fn check_sizes(&self, engine: &Engine) -> Result<()> {
         let sizes = &self.sizes;
         let (context, pool) = (engine.capabilities().context, engine.capabilities().pool());
-        let stream = u64::from(sizes.decode_context) + u64::from(sizes.decode_tokens) + 3;
+        let stream = |context| u64::from(context) + u64::from(sizes.decode_tokens) + 3;
         let reads =
             sizes.read_tokens.iter().map(|&tokens| ("--read-tokens", 1, u64::from(tokens) + 1));
         let decodes =
-            sizes.decode_streams.iter().map(|&streams| ("the decode part", streams, stream));
+            sizes.decodes().map(|(streams, context)| ("the decode part", streams, stream(context)));
         let stall = ("--stall-tokens", 1, u64::from(sizes.stall_tokens) + 1);
         let stall = self.reads_beside_streams().then_some(stall);
         let turns = u64::from(sizes.turn_tokens) + u64::from(2 * Turns::REMARK) + 1;
@@ -242,21 +258,21 @@ impl<'a> Bench<'a> {
             let prompt = bench.prompt(tokens).into();
             Ok(measure::seconds(&measure::first_token(engine, &prompt, &drop).await?))
         });
-        Ok(Read::new(tokens, median(runs.await?)))
+        Ok(Read::new(tokens, runs.await?))
     }
 
-    async fn decode(&mut self, engine: &Engine, streams: u32) -> Result<Decode> {
-        let Sizes { decode_context: context, decode_tokens: tokens, .. } = self.args.sizes;
+    async fn decode(&mut self, engine: &Engine, streams: u32, context: u32) -> Result<Decode> {
+        let tokens = self.args.sizes.decode_tokens;
         let runs = self.runs(format!("Decoding {streams} at once"), async |bench| {
             let requests = bench.prompts(streams, context);
             measure::decode_step(engine, &requests, tokens as usize).await
         });
-        Ok(Decode::new(streams, context, median(runs.await?)))
+        Ok(Decode::new(streams, context, runs.await?))
     }
 
     async fn stall(&mut self, engine: &Engine, policy: &str) -> Result<Stall> {
         let runs = self.runs(format!("Reading beside streams, under {policy}"), async |bench| {
-            let prompt = bench.prompt(bench.args.sizes.stall_tokens).into();
+            let prompt = bench.stall_prompt(engine)?;
             let streams = bench.prompts(bench.args.sizes.stall_streams, STREAM_PROMPT);
             Stall::measure(engine, policy, &prompt, &streams, Order::AloneFirst, &drop).await
         });

@@ -1,9 +1,9 @@
 //! The parts whose prompts have pictures. Each run has an engine of its own, which has seen none.
 
-use anyhow::Result;
-use laneway::{Engine, Limits, Model, PictureFile, Rules, Tokens, Weights, policies};
+use anyhow::{Result, ensure};
+use laneway::{Engine, Limits, Model, PictureFile, Rows, Rules, Tokens, Weights, policies};
 
-use super::{Bench, Part, STREAM_PROMPT};
+use super::{Bench, Part, STREAM_PROMPT, Sizes};
 use crate::measure::{self, Order, Prompt, Stall, Turns};
 use crate::model::drive;
 use crate::warnings;
@@ -28,6 +28,9 @@ impl Subject {
 impl Bench<'_> {
     /// Refuses pictures that can't be measured, before any time is spent on the other parts.
     pub(super) fn check_pictures(&mut self, engine: &Engine) -> Result<()> {
+        if self.args.wants(Part::Stall) {
+            self.stall_prompt(engine)?;
+        }
         if self.args.wants(Part::Pictures) {
             self.picture_prompt(engine, self.args.sizes.stall_tokens)?;
         }
@@ -97,6 +100,15 @@ impl Bench<'_> {
             drive(driver, once(self, &engine))
         });
         runs.collect()
+    }
+
+    /// It starts with a picture's rows if those were asked for.
+    pub(super) fn stall_prompt(&mut self, engine: &Engine) -> Result<Prompt> {
+        let Sizes { stall_tokens: tokens, stall_picture_rows, .. } = self.args.sizes;
+        let Some(rows) = stall_picture_rows else { return Ok(self.prompt(tokens).into()) };
+        ensure!(rows <= tokens, "--stall-picture-rows {rows} is more than --stall-tokens {tokens}");
+        let picture = Prompt::of_rows(engine.capabilities(), Rows(rows), &mut self.random)?;
+        picture.filled(Tokens(tokens), self.prompt(tokens).prompt)
     }
 
     /// It has pictures if the model takes them or some were given.

@@ -6,7 +6,7 @@ use std::path::Path;
 use laneway::Weights;
 use serde::Serialize;
 
-use crate::measure::{Stall, Turns};
+use crate::measure::{Stall, Turns, median};
 use crate::table::{Table, rate, time};
 
 #[derive(Serialize)]
@@ -45,11 +45,14 @@ pub struct Read {
     tokens: u32,
     seconds: f64,
     tokens_per_second: f64,
+    /// The seconds of each run.
+    runs: Vec<f64>,
 }
 
 impl Read {
-    pub fn new(tokens: u32, seconds: f64) -> Self {
-        Self { tokens, seconds, tokens_per_second: f64::from(tokens) / seconds }
+    pub fn new(tokens: u32, runs: Vec<f64>) -> Self {
+        let seconds = median(runs.iter().copied());
+        Self { tokens, seconds, tokens_per_second: f64::from(tokens) / seconds, runs }
     }
 }
 
@@ -60,17 +63,27 @@ pub struct Decode {
     step_seconds: f64,
     /// Of all the streams together.
     tokens_per_second: f64,
+    /// The seconds of each run.
+    runs: Vec<f64>,
 }
 
 impl Decode {
-    pub fn new(streams: u32, context: u32, step_seconds: f64) -> Self {
+    pub fn new(streams: u32, context: u32, runs: Vec<f64>) -> Self {
+        let step_seconds = median(runs.iter().copied());
         Self {
             streams,
             context,
             step_seconds,
             tokens_per_second: f64::from(streams) / step_seconds,
+            runs,
         }
     }
+}
+
+/// From the shortest of `runs` to the longest.
+fn spread(runs: &[f64]) -> String {
+    let [least, most] = [f64::min, f64::max].map(|pick| runs.iter().copied().fold(f64::NAN, pick));
+    format!("{} to {}", time(least), time(most))
 }
 
 impl fmt::Display for Report {
@@ -81,18 +94,29 @@ impl fmt::Display for Report {
         writeln!(f, "Runs:   median of {repeat}, seed {seed}")?;
         if !self.read.is_empty() {
             let mut table = Table::default();
-            table.row(["Read", "First token", "Rate"]);
-            for Read { tokens, seconds, tokens_per_second } in &self.read {
-                table.row([format!("{tokens} tokens"), time(*seconds), rate(*tokens_per_second)]);
+            table.row(["Read", "First token", "Spread", "Rate"]);
+            for Read { tokens, seconds, tokens_per_second, runs } in &self.read {
+                table.row([
+                    format!("{tokens} tokens"),
+                    time(*seconds),
+                    spread(runs),
+                    rate(*tokens_per_second),
+                ]);
             }
             write!(f, "\n{table}")?;
         }
         if !self.decode.is_empty() {
             let mut table = Table::default();
-            table.row(["Decode", "Context", "Step", "Rate in all"]);
-            for Decode { streams, context, step_seconds, tokens_per_second } in &self.decode {
+            table.row(["Decode", "Context", "Step", "Spread", "Rate in all"]);
+            for Decode { streams, context, step_seconds, tokens_per_second, runs } in &self.decode {
                 let (streams, context) = (format!("{streams} at once"), context.to_string());
-                table.row([streams, context, time(*step_seconds), rate(*tokens_per_second)]);
+                table.row([
+                    streams,
+                    context,
+                    time(*step_seconds),
+                    spread(runs),
+                    rate(*tokens_per_second),
+                ]);
             }
             write!(f, "\n{table}")?;
         }

@@ -3,8 +3,8 @@
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 use laneway::{
-    Capabilities, Message, Part, Picture, PictureContent, PictureFile, Request, Role, TextEngine,
-    TextError, TokenId, Tokens,
+    Capabilities, Message, Part, Picture, PictureContent, PictureFile, Request, Role, Rows,
+    TextEngine, TextError, TokenId, Tokens,
 };
 
 /// Any pictures, and then text.
@@ -41,6 +41,16 @@ impl Prompt {
         Ok(request.into())
     }
 
+    /// One picture that comes as rows of noise, as from an encoder outside the engine.
+    pub fn of_rows(capabilities: &Capabilities, rows: Rows, random: &mut Rng) -> Result<Self> {
+        let row = capabilities.picture_row.context(TextError::TakesNoPictures)?;
+        let numbers = (0..rows.get() * row.get() / size_of::<f32>()).map(|_| random.f32() - 0.5);
+        let (content, mut hash) = (PictureContent::Rows(numbers.collect()), [0; 32]);
+        random.fill(&mut hash);
+        let picture = Picture::new(Tokens::ZERO, rows, hash).content(content);
+        Ok(Request::new(vec![0; rows.get()]).picture(picture).into())
+    }
+
     /// Adds as many of `ids` as make it `length` long.
     pub fn filled(
         mut self,
@@ -58,7 +68,8 @@ impl Prompt {
     }
 
     pub fn tiles(&self) -> usize {
-        self.request.pictures.len()
+        let is_tile = |it: &&Picture| matches!(it.content, Some(PictureContent::Tile(_)));
+        self.request.pictures.iter().filter(is_tile).count()
     }
 
     /// Its request, made as a server would make it for the tenant that has this salt.

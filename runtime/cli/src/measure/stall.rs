@@ -47,6 +47,9 @@ pub struct Stall {
     longest_pause: f64,
     /// The longest in any run, which a median would hide.
     worst_pause: f64,
+    /// What these figures are the medians of.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    runs: Vec<Self>,
 }
 
 impl Stall {
@@ -105,6 +108,7 @@ impl Stall {
             stream_rate_meanwhile: times.iter().map(|times| rate(times, &beside)).collect(),
             longest_pause,
             worst_pause: longest_pause,
+            runs: Vec::new(),
         })
     }
 
@@ -119,6 +123,7 @@ impl Stall {
             stream_rate_meanwhile: (0..runs[0].streams).map(meanwhile).collect(),
             longest_pause: of(&|run| run.longest_pause),
             worst_pause: runs.iter().map(|run| run.worst_pause).fold(0.0, f64::max),
+            runs: runs.to_vec(),
             ..runs[0].clone()
         }
     }

@@ -18,15 +18,22 @@ fn measures_each_part_on_random_weights_from_a_config_alone() {
     let folder = tempfile::tempdir().unwrap();
     let config = folder.path().join("config.json");
     fs::copy(Tiny::new().file("config.json"), &config).unwrap();
-    let report = Laneway::new(&format!("{SMALL} --random-weights --seed 7"), config).json();
+    let extra = "--decode-context 9,20 --stall-picture-rows 70";
+    let report = Laneway::new(&format!("{SMALL} --random-weights --seed 7 {extra}"), config).json();
 
     assert_eq!((&report["weights"], &report["seed"]), (&json!("random"), &json!(7)));
     assert_eq!(column(&report["read"], "tokens"), json!([8, 100]));
     assert_eq!(column(&report["decode"], "streams"), json!([1, 3]));
+    assert_eq!(column(&report["decode"], "context"), json!([9, 20]));
+    assert_eq!(column(&report["stall"][0]["runs"], "tokens"), json!([200, 200]));
     assert_eq!(column(&report["stall"], "policy"), json!(["blocking", "default"]));
 
     let number = |path: &str| report.pointer(path).and_then(Value::as_f64).unwrap();
     assert!((number("/read/1/seconds") * number("/read/1/tokens_per_second") - 100.0).abs() < 1e-6);
+    assert_eq!(
+        number("/read/0/runs/0").midpoint(number("/read/0/runs/1")),
+        number("/read/0/seconds")
+    );
     let streams = number("/decode/1/step_seconds") * number("/decode/1/tokens_per_second");
     assert!((streams - 3.0).abs() < 1e-6);
     for figure in ["first_token_alone", "first_token_beside", "stream_rate_before", "longest_pause"]
@@ -50,6 +57,9 @@ fn sizes_that_cannot_be_measured_are_refused() {
     let tiny = Tiny::new();
     tiny.laneway("bench --read-tokens 4000000000")
         .fails_with(&["--read-tokens", "context of 4096"]);
+    tiny.laneway("bench --decode-context 8,9").fails_with(&["--decode-context has 2"]);
+    tiny.laneway("bench --parts stall --stall-tokens 50 --stall-picture-rows 51")
+        .fails_with(&["--stall-picture-rows 51"]);
     tiny.laneway("bench --parts stall --slots 4").fails_with(&["--slots 4", "5 requests"]);
     tiny.laneway("bench --parts decode --kv-tokens 256").fails_with(&["--kv-tokens"]);
 }

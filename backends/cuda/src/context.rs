@@ -28,6 +28,13 @@ pub struct Chip {
     pub driver: usize,
 }
 
+impl Chip {
+    /// Whether a kernel can start before the last has ended: see `await_last_kernel` in the sources.
+    pub fn overlaps_kernels(&self) -> bool {
+        self.architecture >= 90
+    }
+}
+
 /// A hold on one GPU's primary context, which the rest of the process may share.
 #[derive(Debug)]
 pub struct Context {

@@ -9,12 +9,13 @@ use cudarc::driver::sys::{
 };
 use laneway_device::{Bytes, DeviceError, Result};
 use laneway_gpu::driver::{
-    Blas, Card, Dialect, Driver, Function, Handle, Place, Resource, StreamKind,
+    Blas, Card, Dialect, Driver, Function, Graph, Handle, Launch, Place, Resource, StreamKind,
 };
 
 use crate::blas::Cublas;
 use crate::compiler::Compiler;
 use crate::context::{self, Context};
+use crate::graph::CudaGraph;
 use crate::partition::Partition;
 
 /// Our streams never wait for the default one, which the rest of the process may use.
@@ -192,7 +193,6 @@ unsafe impl Driver for CudaDriver {
     ) -> Result<()> {
         // SAFETY: zeros are an attribute that is ignored.
         let mut overlap: sys::CUlaunchAttribute = unsafe { std::mem::zeroed() };
-        // See `await_last_kernel` in the sources.
         overlap.id = CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
         overlap.value.programmaticStreamSerializationAllowed = 1;
         let config = sys::CUlaunchConfig {
@@ -205,7 +205,7 @@ unsafe impl Driver for CudaDriver {
             sharedMemBytes: function.shared_bytes,
             hStream: stream.cast(),
             attrs: &mut overlap,
-            numAttrs: u32::from(self.context.chip.architecture >= 90),
+            numAttrs: u32::from(self.context.chip.overlaps_kernels()),
         };
         // SAFETY: by the caller's promise.
         self.context.call("launch a kernel", || unsafe {
@@ -216,6 +216,16 @@ unsafe impl Driver for CudaDriver {
                 null_mut(),
             )
         })
+    }
+
+    unsafe fn graph(
+        &self,
+        stream: Handle,
+        launch: &Launch,
+        length: usize,
+    ) -> Result<Option<Box<dyn Graph>>> {
+        // SAFETY: by the caller's promise.
+        Ok(Some(Box::new(unsafe { CudaGraph::new(&self.context, stream, launch, length)? })))
     }
 
     unsafe fn copy(&self, stream: Handle, from: u64, to: u64, size: usize) -> Result<()> {

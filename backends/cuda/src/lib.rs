@@ -21,6 +21,7 @@ mod blas;
 mod compiler;
 mod context;
 mod driver;
+mod graph;
 mod partition;
 mod status;
 

@@ -35,6 +35,6 @@ pub use guards::Guards;
 pub use laneway_core::plan::groups;
 pub use laneway_core::plan::uploads::PIECE_WORDS;
 pub use laneway_core::{Bytes, Lane, Lanes, Pages, Rows, Tokens};
-pub use queue::{Activation, Queue, Target};
+pub use queue::{Activation, Peak, Queue, Target};
 pub use shape::{ExpertShape, Heads, Shape, Workspace};
 pub use tensor::Tensor;

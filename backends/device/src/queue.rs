@@ -24,6 +24,17 @@ pub enum Activation {
     Gelu,
 }
 
+/// All that greedy sampling needs of a row of logits.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[repr(C)]
+pub struct Peak {
+    /// The first of the likeliest tokens.
+    pub id: u32,
+    /// The sum of every token's probability over that one's, to the bit as the engine's sampler
+    /// finds it. It is zero if all the logits are NaN or -∞.
+    pub total: f64,
+}
+
 /// Runs one lane's operations, in order.
 ///
 /// A step is [`begin`](Self::begin), the uploads, the operations, and [`finish`](Self::finish).
@@ -198,6 +209,13 @@ pub trait Queue<D: Device>: Send + 'static {
         head: &D::Matrix,
         scale: f32,
     ) -> Result<()>;
+
+    /// Waits for the step's [`logits`](Self::logits), and returns each row's peak in their place:
+    /// [`finish`](Self::finish) then returns nothing. By default it does none of that and returns
+    /// `None`, which suits a device whose logits are as quickly read on the host.
+    fn peaks(&mut self) -> Result<Option<&[Peak]>> {
+        Ok(None)
+    }
 
     /// The step's fence: waits for all its operations. Returns one row of logits for each output,
     /// or nothing if [`logits`](Self::logits) was not called.

@@ -70,7 +70,7 @@ pub enum Resource {
 }
 
 /// A kernel, and the size of its blocks.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Function {
     /// From [`Driver::function`].
     pub handle: Handle,
@@ -78,6 +78,49 @@ pub struct Function {
     pub threads: u32,
     /// The shared memory that a block is given at launch.
     pub shared_bytes: u32,
+}
+
+/// A kernel, with its grid and its arguments.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Launch {
+    /// The kernel.
+    pub function: Function,
+    /// How many blocks it runs.
+    pub blocks: u32,
+    /// Each in the low bytes of a word. A driver reads only those that the kernel takes.
+    pub arguments: [u64; Self::MOST_ARGUMENTS],
+}
+
+impl Launch {
+    /// The most arguments of any kernel.
+    pub const MOST_ARGUMENTS: usize = 20;
+
+    /// Points at each argument, for a driver to read.
+    pub fn pointers(&self) -> [*mut c_void; Self::MOST_ARGUMENTS] {
+        self.arguments.each_ref().map(|word| (&raw const *word).cast_mut().cast())
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Driver::launch`].
+    pub(crate) unsafe fn start(&self, driver: &dyn Driver, stream: Handle) -> Result<()> {
+        // SAFETY: by the caller's promise.
+        unsafe { driver.launch(stream, self.function, self.blocks, &mut self.pointers()) }
+    }
+}
+
+/// Kernels that run one after another, and that one call starts.
+///
+/// # Safety
+///
+/// As for [`Driver`].
+#[expect(clippy::missing_safety_doc, reason = "one contract, above, holds for every method")]
+pub unsafe trait Graph: Debug + Send {
+    /// Replaces kernel number `index`, for the runs that start from now on.
+    unsafe fn set(&mut self, index: usize, launch: &Launch) -> Result<()>;
+
+    /// Starts them all.
+    unsafe fn start(&mut self, stream: Handle) -> Result<()>;
 }
 
 /// One GPU, through its vendor's runtime. Any thread may make any call, and is left as it was.
@@ -156,6 +199,16 @@ pub unsafe trait Driver: Debug + Send + Sync + 'static {
         blocks: u32,
         arguments: &mut [*mut c_void],
     ) -> Result<()>;
+
+    /// Readies a graph for `stream` that holds `launch` so many times, if the driver has graphs.
+    unsafe fn graph(
+        &self,
+        _stream: Handle,
+        _launch: &Launch,
+        _length: usize,
+    ) -> Result<Option<Box<dyn Graph>>> {
+        Ok(None)
+    }
 
     /// Starts to copy between any two of pinned and device memory.
     unsafe fn copy(&self, stream: Handle, from: u64, to: u64, size: usize) -> Result<()>;

@@ -148,8 +148,7 @@ struct Partial {
 // A block is one warp, and takes up to 16 query heads of a group through one of `segments`.
 KERNEL(WARP) attend_segments(const Span* table, const Bf16* qkv, const Bf16* cache,
                              int query_heads, int kv_heads, float scale, int segment, int segments,
-                             Partial* partials) {
-    await_last_kernel();
+                             Partial* partials, Bf16* out) {
     const Heads heads = {query_heads, kv_heads};
     const int group = heads.group(), tiles = (group + 15) / 16, lane = threadIdx.x;
     const int first = blockIdx.x % tiles * 16, kv_head = blockIdx.x / tiles % kv_heads;
@@ -157,6 +156,7 @@ KERNEL(WARP) attend_segments(const Span* table, const Bf16* qkv, const Bf16* cac
     const int index = blockIdx.x / tiles / kv_heads / segments;
     const Span span = table[index];
     const int start = part * segment, end = min(start + segment, span.position / PAGE + 1);
+    await_last_kernel();
     if (span.rows != 1 || start >= end) return;
 
     Softmax<1> softmax;
@@ -178,6 +178,17 @@ KERNEL(WARP) attend_segments(const Span* table, const Bf16* qkv, const Bf16* cac
         const int number = first + own * 8 + lane / 4;
         const float mass = softmax.mass(own);
         if (number >= group) continue;
+        if (span.position / PAGE < segment) {
+            Total total;
+            total.fold(softmax.peaks[own], mass);
+            const Wide at = heads.at(span, kv_head, number, query_heads);
+#pragma unroll
+            for (int i = 0; i < HEAD / 4; i += 2) {
+                reinterpret_cast<unsigned*>(out + at)[i * 2 + lane % 4] = total.result(
+                    total.mix(0, softmax.sum(own, i)), total.mix(0, softmax.sum(own, i + 1)));
+            }
+            continue;
+        }
         const Wide head = Wide(index) * query_heads + kv_head * group + number;
         Partial& partial = partials[head * segments + part];
         if (lane % 4 == 0) {
@@ -194,13 +205,13 @@ KERNEL(WARP) attend_segments(const Span* table, const Bf16* qkv, const Bf16* cac
 // A block takes one query head of one span, and a thread two of its numbers.
 KERNEL(HEAD / 2) fold_segments(const Span* table, const Partial* partials, int query_heads,
                                int segment, int segments, Bf16* out) {
-    await_last_kernel();
     const Span span = table[blockIdx.x / query_heads];
-    if (span.rows != 1) return;
+    const int parts = span.position / PAGE / segment + 1;
+    await_last_kernel();
+    if (span.rows != 1 || parts == 1) return;
     partials += Wide(blockIdx.x) * segments;
     Total total;
     float2 sums = {};
-    const int parts = span.position / PAGE / segment + 1;
 #pragma unroll 8
     for (int part = 0; part < parts; part++) {
         const float2 more = partials[part].sums[threadIdx.x];

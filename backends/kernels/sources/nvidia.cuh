@@ -1,7 +1,8 @@
 // Every instruction that only NVIDIA's GPUs have. `portable.cuh` takes this file's place on others.
 
-// Every kernel calls this first. From Hopper on, a kernel's blocks start while the one before it
-// still runs, which hides much of a launch; this waits for that one, and lets the next start.
+// Every kernel calls this before it touches what the last one may use. From Hopper on, a kernel's
+// blocks start while the one before it still runs, though never before all earlier ones have ended.
+// This waits for that one, and lets the next start.
 INLINE void await_last_kernel() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");
@@ -21,6 +22,17 @@ INLINE T from_lane(T value, int lane) {
 template <typename T>
 INLINE T from_lane_xor(T value, int mask) {
     return __shfl_xor_sync(~0u, value, mask);
+}
+
+INLINE unsigned highest_in_warp(unsigned value) {
+    return __reduce_max_sync(~0u, value);
+}
+
+// A hint that runs of 16 bytes will soon be read.
+INLINE void prefetch(const void* from, unsigned bytes) {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
+#endif
 }
 
 // Rounds two numbers to the nearest bf16, in the order that they have in memory.

@@ -1,8 +1,6 @@
 // What `nvidia.cuh` offers, in plain HIP, short of tensor cores: where `PORTABLE` is set, matmuls
 // and attention multiply lane by lane, and leave each result in the lane where those would.
 
-static_assert(sizeof(max(Wide(), Wide())) == sizeof(Wide), "routing compares keys of 64 bits");
-
 // A kernel starts only when the one before it has ended.
 INLINE void await_last_kernel() {}
 
@@ -16,6 +14,13 @@ template <typename T>
 INLINE T from_lane_xor(T value, int mask) {
     return __shfl_xor(value, mask, WARP);
 }
+
+INLINE unsigned highest_in_warp(unsigned value) {
+    for (int mask = 1; mask < WARP; mask *= 2) value = max(value, from_lane_xor(value, mask));
+    return value;
+}
+
+INLINE void prefetch(const void*, unsigned) {}
 
 // The nearest bf16, the even one on a tie.
 INLINE unsigned rounded(float number) {

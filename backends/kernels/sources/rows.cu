@@ -49,6 +49,7 @@ INLINE void norm_row(const float* x, const float* gains, float epsilon, Bf16* ou
 
 KERNEL(ROW_THREADS) norm_rows(const float* x, const float* gains, float epsilon, Bf16* out,
                               int width, int stride) {
+    if (blockIdx.x + threadIdx.x == 0) prefetch(gains, stride * 4);
     await_last_kernel();
     const Wide row = Wide(blockIdx.x) * stride;
     norm_row(x + row, gains, epsilon, out + row, width, stride);
@@ -131,7 +132,6 @@ KERNEL(ROW_THREADS) bias_hidden(float* x, const float* bias, int stride) {
 KERNEL(ROW_THREADS) rope_and_cache(const Span* table, int spans, Bf16* qkv,
                                    const float* frequencies, Bf16* cache, int query_heads,
                                    int kv_heads) {
-    await_last_kernel();
     constexpr int HALF = HEAD / 2;
     const int row = blockIdx.x;
     const Span span = table[find_span(table, spans, row, [](int, Span s) { return s.first_row; })];
@@ -143,6 +143,7 @@ KERNEL(ROW_THREADS) rope_and_cache(const Span* table, int spans, Bf16* qkv,
         sincosf(position * frequencies[threadIdx.x], &sines[threadIdx.x], &cosines[threadIdx.x]);
     }
     __syncthreads();
+    await_last_kernel();
 
     const int heads = query_heads + 2 * kv_heads;
     EACH_FOUR(at, heads * HALF) {

@@ -4,8 +4,8 @@ use std::ffi::CStr;
 
 use crate::bands::{self, BAND_HEIGHT, BAND_THREADS};
 use crate::{
-    CHOOSE_ROWS, DECODE_STAGES, Dialect, PAGE, READ_STAGES, READ_THREADS, ROW_THREADS, Tile, WARP,
-    read_queries,
+    CHOOSE_ROWS, DECODE_STAGES, Dialect, PAGE, PEAK_THREADS, READ_STAGES, READ_THREADS,
+    ROW_THREADS, Tile, WARP, read_queries,
 };
 
 /// An entry point of the [`program`](crate::program). Its source lists its arguments.
@@ -44,6 +44,8 @@ pub enum Kernel {
     OpenWindow,
     /// Adds up a row's experts. A block takes a row.
     Combine,
+    /// Finds the likeliest token, and how likely it is. A block takes a row of logits.
+    FindPeaks,
     /// Gives the ring's slots to some of the experts that have routes. It is one block.
     DealRing,
     /// Copies bf16 matrices to the ring. A block takes a band.
@@ -67,7 +69,7 @@ impl Kernel {
     pub const BANDS: [Self; 2] = [Self::Widen, Self::MatmulBands];
 
     /// Every other kernel.
-    pub const ALL: [Self; 24] = [
+    pub const ALL: [Self; 25] = [
         Self::Embed,
         Self::CentrePixels,
         Self::NormRows,
@@ -84,6 +86,7 @@ impl Kernel {
         Self::Choose,
         Self::OpenWindow,
         Self::Combine,
+        Self::FindPeaks,
         Self::DealRing,
         Self::GatherWeights,
         Self::CopyWords,
@@ -113,6 +116,7 @@ impl Kernel {
             Self::Choose => c"choose",
             Self::OpenWindow => c"open_window",
             Self::Combine => c"combine",
+            Self::FindPeaks => c"find_peaks",
             Self::DealRing => c"deal_ring",
             Self::GatherWeights => c"gather_weights",
             Self::CopyWords => c"copy_words",
@@ -132,6 +136,7 @@ impl Kernel {
             Self::AttendRows | Self::AttendFully => READ_THREADS,
             Self::AttendSegments => WARP,
             Self::FoldSegments => head_size / 2,
+            Self::FindPeaks => PEAK_THREADS,
             Self::Choose => CHOOSE_ROWS * WARP,
             Self::Matmul(tile) => tile.geometry().threads(),
             Self::Widen | Self::MatmulBands => BAND_THREADS,

@@ -56,10 +56,11 @@ pub const GATE_RESULTS: usize = 4 * ROW_THREADS;
 pub const DECODE_QUERIES: usize = 16;
 
 const WARP: usize = 32;
+const PEAK_THREADS: usize = WARP * WARP;
 const ROW_THREADS: usize = 256;
 const READ_THREADS: usize = 4 * WARP;
 const READ_STAGES: usize = 2;
-const DECODE_STAGES: usize = 3;
+const DECODE_STAGES: usize = 2;
 
 /// The most shares of `height` that `rows` rows make, however they are spread over `matrices`.
 pub fn shares(rows: usize, matrices: usize, height: usize) -> usize {

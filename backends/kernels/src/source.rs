@@ -2,8 +2,8 @@
 
 use crate::tile::Geometry;
 use crate::{
-    BAND_ROWS, CHOOSE_ROWS, DECODE_STAGES, Ending, MOST_EXPERTS, PAGE, READ_STAGES, READ_THREADS,
-    ROW_THREADS, STEP, Tile, WEIGHT_ROWS, read_queries,
+    BAND_ROWS, CHOOSE_ROWS, DECODE_STAGES, Ending, MOST_EXPERTS, PAGE, PEAK_THREADS, READ_STAGES,
+    READ_THREADS, ROW_THREADS, STEP, Tile, WEIGHT_ROWS, read_queries,
 };
 
 /// Which instructions the kernels use.
@@ -40,6 +40,7 @@ pub fn program(dialect: Dialect, head_size: usize) -> String {
         ("WEIGHT_ROWS", WEIGHT_ROWS),
         ("MOST_EXPERTS", MOST_EXPERTS),
         ("CHOOSE_ROWS", CHOOSE_ROWS),
+        ("PEAK_THREADS", PEAK_THREADS),
         ("ROW_THREADS", ROW_THREADS),
         ("READ_THREADS", READ_THREADS),
         ("READ_QUERIES", read_queries(head_size)),
@@ -59,6 +60,7 @@ pub fn program(dialect: Dialect, head_size: usize) -> String {
         source!("attention.cu"),
         source!("matmul.cu"),
         source!("routing.cu"),
+        source!("peaks.cu"),
         source!("groups.cu"),
         source!("window.cu"),
         source!("rows.cu"),

@@ -68,6 +68,22 @@ impl Sampler {
         token.ok_or(NoToken::AllMasked)
     }
 
+    /// Whether [`at_peak`](Self::at_peak) will do for `sampling`, without the logits themselves.
+    pub fn needs_only_peak(sampling: &Sampling) -> bool {
+        let is_greedy = sampling.temperature == 0.0 && sampling.top_logprobs == 0;
+        is_greedy && sampling.hook.is_none() && !Penalties::are_set(sampling)
+    }
+
+    /// The greedy choice from a row of logits that a device has looked through: `id` is its
+    /// likeliest token, and `total` the sum of every token's probability over that one's.
+    ///
+    /// # Errors
+    ///
+    /// If the total is zero, since no token can be chosen.
+    pub fn at_peak(id: TokenId, total: f64) -> Result<Token, NoToken> {
+        (total > 0.0).then(|| Token::new(id, 0.0 - total.ln() as f32)).ok_or(NoToken::BadLogits)
+    }
+
     fn choose(
         &mut self,
         logits: &[f32],

@@ -341,17 +341,97 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
     return CUDA_SUCCESS;
 }
 
-CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** arguments,
-                          void**) {
-    IN_CONTEXT;
-    const CUlaunchConfig c = *config;
+// Copies a launch's arguments now, and leaves in `work` what runs it.
+static CUresult prepare(const CUDA_KERNEL_NODE_PARAMS& launch, std::function<void()>& work) {
+    const CUDA_KERNEL_NODE_PARAMS c = launch;
     const bool flat = c.gridDimY * c.gridDimZ * c.blockDimY * c.blockDimZ == 1;
-    const bool fits = c.blockDimX <= 1024 && c.sharedMemBytes <= function->most_shared;
+    const bool fits = c.blockDimX <= 1024 && c.sharedMemBytes <= c.func->most_shared;
     if (!flat || !fits || c.gridDimX == 0) return CUDA_ERROR_INVALID_VALUE;
-    const Entry* entry = function->entry;
+    const Entry* entry = c.func->entry;
     std::vector<unsigned long long> words(entry->count);
-    for (int i = 0; i < entry->count; i++) std::memcpy(&words[i], arguments[i], entry->sizes[i]);
-    c.hStream->work->waiting.push_back(
-        [=] { run_grid(*entry, words.data(), c.gridDimX, c.blockDimX, c.sharedMemBytes); });
+    for (int i = 0; i < entry->count; i++) {
+        std::memcpy(&words[i], c.kernelParams[i], entry->sizes[i]);
+    }
+    work = [=] { run_grid(*entry, words.data(), c.gridDimX, c.blockDimX, c.sharedMemBytes); };
+    return CUDA_SUCCESS;
+}
+
+CUresult cuLaunchKernelEx(const CUlaunchConfig* c, CUfunction function, void** arguments, void**) {
+    IN_CONTEXT;
+    std::function<void()> work;
+    const CUresult status =
+        prepare({function, c->gridDimX, c->gridDimY, c->gridDimZ, c->blockDimX, c->blockDimY,
+                 c->blockDimZ, c->sharedMemBytes, arguments, nullptr, nullptr, nullptr},
+                work);
+    if (status == CUDA_SUCCESS) c->hStream->work->waiting.push_back(work);
+    return status;
+}
+
+// Graphs, which must be chains in the order that their nodes were added.
+
+struct CUgraphNode_st {
+    size_t index;
+    std::function<void()> work;
+};
+
+struct CUgraph_st {
+    std::deque<CUgraphNode_st> nodes;
+    std::set<size_t> followed;
+};
+
+struct CUgraphExec_st : CUgraph_st {};
+
+CUresult cuGraphCreate(CUgraph* graph, unsigned) {
+    *graph = new CUgraph_st;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphAddKernelNode(CUgraphNode* node, CUgraph graph, const CUgraphNode*, size_t,
+                              const CUDA_KERNEL_NODE_PARAMS* launch) {
+    IN_CONTEXT;
+    *node = &graph->nodes.emplace_back(CUgraphNode_st{graph->nodes.size(), {}});
+    return prepare(*launch, (*node)->work);
+}
+
+CUresult cuGraphAddDependencies(CUgraph graph, const CUgraphNode* from, const CUgraphNode* to,
+                                const CUgraphEdgeData*, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        if (to[i]->index != from[i]->index + 1) return CUDA_ERROR_NOT_SUPPORTED;
+        graph->followed.insert(from[i]->index);
+    }
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphInstantiate(CUgraphExec* runnable, CUgraph graph, unsigned long long) {
+    IN_CONTEXT;
+    if (graph->followed.size() + 1 != graph->nodes.size()) return CUDA_ERROR_NOT_SUPPORTED;
+    *runnable = new CUgraphExec_st{*graph};
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphUpload(CUgraphExec, CUstream) {
+    IN_CONTEXT;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphExecKernelNodeSetParams(CUgraphExec runnable, CUgraphNode node,
+                                        const CUDA_KERNEL_NODE_PARAMS* launch) {
+    IN_CONTEXT;
+    return prepare(*launch, runnable->nodes[node->index].work);
+}
+
+CUresult cuGraphLaunch(CUgraphExec runnable, CUstream stream) {
+    IN_CONTEXT;
+    for (const CUgraphNode_st& node : runnable->nodes) stream->work->waiting.push_back(node.work);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphExecDestroy(CUgraphExec runnable) {
+    delete runnable;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphDestroy(CUgraph graph) {
+    delete graph;
     return CUDA_SUCCESS;
 }

@@ -43,6 +43,15 @@ static T from_lane_xor(T value, int mask) {
     return __shfl_xor(value, mask, WARP);
 }
 
+static unsigned highest_in_warp(unsigned value) {
+    for (int mask = 1; mask < WARP; mask *= 2) value = max(value, from_lane_xor(value, mask));
+    return value;
+}
+
+static void prefetch(const void* from, unsigned bytes) {
+    if ((Wide(from) | bytes) % 16) __builtin_trap();
+}
+
 static unsigned pack(float first, float second) {
     const auto nearest = [](float number) -> unsigned {
         const unsigned bits = __float_as_uint(number), high = bits >> 16, low = bits & 0xffff;

@@ -6,6 +6,7 @@ use std::sync::{Mutex, PoisonError};
 
 use laneway_device::{Bytes, DeviceError, Guards, Result};
 
+use super::backlog::Backlog;
 use crate::driver::{Card, Driver, Place, Resource};
 
 #[derive(Debug)]
@@ -57,6 +58,12 @@ impl Context {
         Ok(pinned)
     }
 
+    /// Waits for every stream, and for what they have held back.
+    pub(super) fn wait_for_all(&self) -> Result<()> {
+        Backlog::flush_all();
+        self.driver.wait_for_all()
+    }
+
     /// Waits for every stream, then frees `resource`.
     ///
     /// # Safety
@@ -64,7 +71,7 @@ impl Context {
     /// It must be this driver's, and never be used again.
     pub(super) unsafe fn release(&self, resource: Resource) {
         // A destructor has nobody to tell, and a lost context has freed everything already.
-        let _ = self.driver.wait_for_all();
+        let _ = self.wait_for_all();
         // SAFETY: by the caller's promise, and no stream has work left.
         let _ = unsafe { self.driver.free(resource) };
     }

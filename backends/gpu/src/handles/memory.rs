@@ -76,7 +76,7 @@ impl Drop for Allocation {
     fn drop(&mut self) {
         let start = self.address - margin(self.guards.as_ref()) as u64;
         if let Some(guards) = &self.guards {
-            let idle = self.context.driver.wait_for_all();
+            let idle = self.context.wait_for_all();
             // Guards that can't be read are empty, which is a fault too.
             let [before, after] = [start, self.address + self.size as u64].map(|at| {
                 // SAFETY: these are its guards, and no stream has work left.

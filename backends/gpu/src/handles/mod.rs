@@ -1,5 +1,6 @@
 //! Owners for a driver's handles. Nothing outside this module calls the driver unsafely.
 
+mod backlog;
 mod context;
 mod locked;
 mod memory;

@@ -1,7 +1,6 @@
 //! Loads the compiled kernels, and launches them.
 
 use std::collections::HashMap;
-use std::ffi::c_void;
 use std::sync::{Arc, LazyLock, Mutex, OnceLock, PoisonError};
 
 use blake3::Hash;
@@ -9,13 +8,12 @@ use laneway_device::Result;
 use laneway_kernels::Kernel;
 
 use super::{Buffer, Context, Stream};
-use crate::driver::{Function, Handle, Resource};
+use crate::driver::{Function, Handle, Launch, Resource};
 use crate::kernel_cache::Recipe;
 use crate::require;
 
 /// A kernel's argument, in the low bytes of a word: the driver reads only as many as it takes.
 #[derive(Clone, Copy, Debug)]
-#[repr(transparent)]
 pub struct Argument(u64);
 
 /// A pointer.
@@ -48,15 +46,25 @@ impl From<f32> for Argument {
 #[derive(Debug)]
 pub struct Module {
     pub head_size: usize,
+    code: Arc<Code>,
+    functions: Vec<(Kernel, Function)>,
+}
+
+/// What keeps a module's kernels loaded.
+#[derive(Debug)]
+pub(super) struct Code {
     context: Arc<Context>,
     handle: Handle,
-    functions: Vec<(Kernel, Function)>,
 }
 
 // SAFETY: a loaded module is never changed, and belongs to no thread.
 unsafe impl Send for Module {}
 // SAFETY: as above.
 unsafe impl Sync for Module {}
+// SAFETY: as above.
+unsafe impl Send for Code {}
+// SAFETY: as above.
+unsafe impl Sync for Code {}
 
 impl Module {
     /// Every kernel of the [`program`](laneway_kernels::program).
@@ -75,7 +83,8 @@ impl Module {
         let (driver, code) = (&context.driver, compiled(context, source)?);
         // SAFETY: the code was compiled for this architecture.
         let handle = unsafe { driver.load(&code)? };
-        let mut module = Self { head_size, context: context.clone(), handle, functions: vec![] };
+        let code = Arc::new(Code { context: context.clone(), handle });
+        let mut module = Self { head_size, code, functions: vec![] };
         for &kernel in kernels {
             let threads = kernel.threads(head_size) as u32;
             let shared_bytes = kernel.shared_bytes(context.card().dialect, head_size) as u32;
@@ -96,7 +105,7 @@ impl Module {
         stream: &Stream,
         kernel: Kernel,
         blocks: usize,
-        mut arguments: [Argument; N],
+        arguments: [Argument; N],
     ) -> Result<()> {
         if blocks == 0 {
             return Ok(());
@@ -104,13 +113,20 @@ impl Module {
         require!(blocks <= i32::MAX as usize, "{kernel:?} can't run in {blocks} blocks");
         let found = self.functions.iter().find(|&&(loaded, _)| loaded == kernel);
         let &(_, function) = found.expect("a kernel is launched from its own module");
-        let mut pointers = arguments.each_mut().map(|word| (&raw mut *word).cast::<c_void>());
+        const { assert!(N <= Launch::MOST_ARGUMENTS) };
+        let arguments = std::array::from_fn(|index| arguments.get(index).map_or(0, |word| word.0));
         // SAFETY: by the caller's promise.
-        unsafe { self.context.driver.launch(stream.handle, function, blocks as u32, &mut pointers) }
+        unsafe { stream.launch(&self.code, Launch { function, blocks: blocks as u32, arguments }) }
+    }
+
+    /// Any of its kernels, for a graph to hold until it is told what to run.
+    pub(super) fn placeholder(&self) -> (&Arc<Code>, Launch) {
+        let (function, arguments) = (self.functions[0].1, [0; _]);
+        (&self.code, Launch { function, blocks: 1, arguments })
     }
 }
 
-impl Drop for Module {
+impl Drop for Code {
     fn drop(&mut self) {
         // SAFETY: the handle is ours.
         unsafe { self.context.release(Resource::Module(self.handle)) };

@@ -1,11 +1,13 @@
 //! Streams, the copies on them, and the events that mark their progress.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use laneway_device::Result;
 
-use super::Context;
-use crate::driver::{Blas, Handle, Resource, StreamKind, Strided};
+use super::backlog::{Backlog, lock};
+use super::module::Code;
+use super::{Context, Module};
+use crate::driver::{Blas, Handle, Launch, Resource, StreamKind, Strided};
 use crate::require;
 
 /// Work that the GPU does in order.
@@ -13,7 +15,8 @@ use crate::require;
 pub struct Stream {
     pub context: Arc<Context>,
     kind: StreamKind,
-    pub(super) handle: Handle,
+    handle: Handle,
+    backlog: Option<Arc<Mutex<Backlog>>>,
 }
 
 // SAFETY: a stream belongs to no thread.
@@ -21,7 +24,39 @@ unsafe impl Send for Stream {}
 
 impl Stream {
     pub fn new(context: &Arc<Context>, kind: StreamKind) -> Result<Self> {
-        Ok(Self { context: context.clone(), kind, handle: context.driver.stream(kind)? })
+        Ok(Self {
+            context: context.clone(),
+            kind,
+            handle: context.driver.stream(kind)?,
+            backlog: None,
+        })
+    }
+
+    /// Has it start its kernels as graphs where it can, in steps of up to so many `launches`.
+    pub fn with_graphs(mut self, module: &Module, launches: usize) -> Result<Self> {
+        // SAFETY: the stream is the context's, and `drop` releases it.
+        self.backlog =
+            unsafe { Backlog::new(&self.context, self.handle, launches, module.placeholder())? };
+        Ok(self)
+    }
+
+    /// Its handle, once the driver has all its earlier work.
+    fn flushed(&self) -> Result<Handle> {
+        self.backlog.iter().try_for_each(|backlog| lock(backlog).flush())?;
+        Ok(self.handle)
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Module::launch`], and the kernel must be one of `code`'s.
+    pub(super) unsafe fn launch(&self, code: &Arc<Code>, launch: Launch) -> Result<()> {
+        // SAFETY: by the caller's promise.
+        unsafe {
+            match &self.backlog {
+                Some(backlog) => lock(backlog).push(code, launch),
+                None => launch.start(&*self.context.driver, self.handle),
+            }
+        }
     }
 
     /// How many multiprocessors run its kernels.
@@ -33,21 +68,21 @@ impl Stream {
     /// Spins until all its work is done.
     pub fn wait(&self) -> Result<()> {
         // SAFETY: the stream is live.
-        unsafe { self.context.driver.wait_for_stream(self.handle) }
+        unsafe { self.context.driver.wait_for_stream(self.flushed()?) }
     }
 
     /// Makes `event` stand for all its work so far.
     pub fn record(&self, event: &Event) -> Result<()> {
         event.check(&self.context)?;
         // SAFETY: both are live, on one GPU.
-        unsafe { self.context.driver.record(self.handle, event.handle) }
+        unsafe { self.context.driver.record(self.flushed()?, event.handle) }
     }
 
     /// Makes its later work wait for what `event` stands for now.
     pub fn wait_for(&self, event: &Event) -> Result<()> {
         event.check(&self.context)?;
         // SAFETY: both are live, on one GPU.
-        unsafe { self.context.driver.hold(self.handle, event.handle) }
+        unsafe { self.context.driver.hold(self.flushed()?, event.handle) }
     }
 
     /// Starts to copy `size` bytes between any two of pinned and device memory.
@@ -60,7 +95,7 @@ impl Stream {
             return Ok(());
         }
         // SAFETY: by the caller's promise.
-        unsafe { self.context.driver.copy(self.handle, from, to, size) }
+        unsafe { self.context.driver.copy(self.flushed()?, from, to, size) }
     }
 
     /// Starts `products` through a `library` of its GPU.
@@ -70,7 +105,7 @@ impl Stream {
     /// The matrices must be allocated.
     pub unsafe fn multiply(&self, library: &dyn Blas, products: Strided) -> Result<()> {
         // SAFETY: by the caller's promise, and the stream is live.
-        unsafe { library.multiply(self.handle, products) }
+        unsafe { library.multiply(self.flushed()?, products) }
     }
 
     /// Starts to write `size` zero bytes.
@@ -80,7 +115,7 @@ impl Stream {
     /// The range must be allocated on the GPU.
     pub unsafe fn clear(&self, at: u64, size: usize) -> Result<()> {
         // SAFETY: by the caller's promise.
-        unsafe { self.context.driver.clear(self.handle, at, size) }
+        unsafe { self.context.driver.clear(self.flushed()?, at, size) }
     }
 }
 

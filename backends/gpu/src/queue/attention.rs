@@ -65,12 +65,14 @@ impl Attention {
             let tiles = kv * group.div_ceil(DECODE_QUERIES);
             let (segments, partials) = (sizes.decode_pages.div_ceil(SEGMENT), &self.partials);
             let split =
-                arguments![table, qkv, cache, query, kv, scale, SEGMENT, segments, partials];
+                arguments![table, qkv, cache, query, kv, scale, SEGMENT, segments, partials, out];
             let fold = arguments![table, partials, query, SEGMENT, segments, out];
             // SAFETY: by the caller's promise, and `new` made room for this many segments.
             unsafe {
                 launcher.launch(Kernel::AttendSegments, sizes.spans * segments * tiles, split)?;
-                launcher.launch(Kernel::FoldSegments, sizes.spans * query, fold)?;
+                if segments > 1 {
+                    launcher.launch(Kernel::FoldSegments, sizes.spans * query, fold)?;
+                }
             }
         }
         Ok(())

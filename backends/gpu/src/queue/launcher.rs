@@ -8,6 +8,9 @@ use laneway_kernels::Kernel;
 use crate::driver::StreamKind;
 use crate::handles::{Argument, Context, Event, Module, Stream};
 
+/// At most, in a decode step. Any more would only be launched one by one.
+const LAUNCHES_IN_A_LAYER: usize = 13;
+
 /// A kernel's arguments, from addresses, buffers, counts and floats.
 macro_rules! arguments {
     ($($argument:expr),* $(,)?) => {
@@ -27,15 +30,22 @@ pub struct Launcher {
 }
 
 impl Launcher {
-    pub fn new(context: &Arc<Context>, module: Arc<Module>, lane: Lane) -> Result<Self> {
+    pub fn new(
+        context: &Arc<Context>,
+        module: Arc<Module>,
+        lane: Lane,
+        layers: usize,
+    ) -> Result<Self> {
         let reads = lane == Lane::Read;
         let divided = reads && context.card().confined.is_some();
+        let whole = match lane {
+            Lane::Read => Stream::new(context, StreamKind::Whole)?,
+            Lane::Decode => Stream::new(context, StreamKind::Urgent)?
+                .with_graphs(&module, layers * LAUNCHES_IN_A_LAYER)?,
+        };
         Ok(Self {
             module,
-            whole: Stream::new(
-                context,
-                if reads { StreamKind::Whole } else { StreamKind::Urgent },
-            )?,
+            whole,
             confined: divided.then(|| Stream::new(context, StreamKind::Confined)).transpose()?,
             beside: false,
             // A read is too long to spin through, and a decode step too short to oversleep.

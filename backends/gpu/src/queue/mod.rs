@@ -5,6 +5,7 @@ mod experts;
 mod launcher;
 mod link;
 mod marks;
+mod outputs;
 mod product;
 mod ring;
 mod routes;
@@ -19,7 +20,7 @@ use std::sync::Arc;
 
 use laneway_device::slots::SlotQueue;
 use laneway_device::{
-    Activation, Batch, DeviceError, Lane, Queue, Result, Shape, Target, Tokens, Workspace,
+    Activation, Batch, DeviceError, Lane, Peak, Queue, Result, Shape, Target, Tokens, Workspace,
 };
 use laneway_kernels::Kernel;
 
@@ -27,14 +28,15 @@ use self::attention::{Addresses, Attention};
 use self::experts::ExpertMatmuls;
 pub(crate) use self::experts::ExpertSetup;
 use self::launcher::{Launcher, arguments};
+use self::outputs::Outputs;
 pub(crate) use self::product::Weights;
 use self::product::{Out, Product};
 use self::routes::Routes;
 use self::slots::Cached;
 pub(crate) use self::slots::row_room;
 pub use self::step::{Sizes, Step};
-use crate::buffers::{Grid, Room, padded};
-use crate::handles::{Buffer, Context, HostWords, Module};
+use crate::buffers::{Room, padded};
+use crate::handles::{Buffer, Context, Module};
 use crate::host::{Attending, Checks, RowWise};
 use crate::{Cache, Driver, Experts, Gated, Gpu, Hidden, Matrix, Operand, Pinned, Vector};
 
@@ -50,10 +52,7 @@ pub struct GpuQueue {
     routes: Option<Routes>,
     matmuls: ExpertMatmuls,
     cached: Option<Cached>,
-    /// The normed last row of each span with an output.
-    last_rows: Grid<2>,
-    logits: Grid<4>,
-    host_logits: HostWords,
+    outputs: Outputs,
 }
 
 impl GpuQueue {
@@ -71,7 +70,7 @@ impl GpuQueue {
         let experts = shape.experts.filter(|_| !(with_slots && lane == Lane::Read));
         let routes = experts.map(|it| Routes::new(&mut Room::Fresh(context), shape, it, rows));
         Ok(Self {
-            launcher: Launcher::new(context, module, lane)?,
+            launcher: Launcher::new(context, module, lane, shape.layers)?,
             shape: *shape,
             ids: Buffer::zeroed(context, "token ids", &[rows, 4])?,
             table: Buffer::zeroed(context, "a step's table", &[workspace.table_words, 4])?,
@@ -79,9 +78,7 @@ impl GpuQueue {
             routes: routes.transpose()?,
             matmuls: ExpertMatmuls::new(context, setup, lane, shape, rows)?,
             cached: with_slots.then(|| Cached::new(context, lane, shape)).transpose()?,
-            last_rows: Grid::new(context, "logits", spans, shape.width)?,
-            logits: Grid::new(context, "logits", spans, shape.vocabulary)?,
-            host_logits: HostWords::zeroed(context, "logits", spans * shape.vocabulary)?,
+            outputs: Outputs::new(context, shape, spans)?,
             step: Step::new(*workspace),
         })
     }
@@ -349,25 +346,23 @@ impl<D: Driver> Queue<Gpu<D>> for GpuQueue {
             return Ok(());
         }
 
-        let Self { launcher, table, last_rows, logits, .. } = self;
+        let Self { launcher, table, outputs: Outputs { last_rows, logits, .. }, .. } = self;
         let arguments =
             arguments![&*table, x, gains, epsilon, &last_rows.buffer, width, padded(width)];
         // SAFETY: the table is whole, `x` holds its rows, and `last_rows` has one for each span.
         unsafe { launcher.launch(Kernel::NormOutputs, sizes.spans, arguments)? };
         let out = Out::Scores(logits, scale);
         Product { rows: sizes.outputs, x: last_rows, weights: head.into(), out }.run(launcher)?;
-        let (count, host) = (sizes.outputs * vocabulary, self.host_logits.address());
-        // SAFETY: both have a row for each span, and only `finish` shows the host's.
-        unsafe { launcher.stream().copy(logits.buffer.address(), host, count * 4)? };
-        self.step.logits = count;
+        self.step.logits = sizes.outputs * vocabulary;
         Ok(())
     }
 
+    fn peaks(&mut self) -> Result<Option<&[Peak]>> {
+        self.outputs.peaks(&self.launcher, std::mem::take(&mut self.step.logits)).map(Some)
+    }
+
     fn finish(&mut self) -> Result<&[f32]> {
-        let count = self.step.end();
-        self.launcher.wait()?;
-        // SAFETY: the copy is done, and no other can start while the queue is borrowed.
-        Ok(unsafe { std::slice::from_raw_parts(self.host_logits.words().cast(), count) })
+        self.outputs.logits(&self.launcher, self.step.end())
     }
 
     fn write(&mut self, x: &mut Hidden, values: &[f32]) -> Result<()> {

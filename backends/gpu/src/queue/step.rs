@@ -37,7 +37,7 @@ pub struct Step {
     ids: Vec<Option<u32>>,
     /// Whether the queue holds this step's routes.
     pub(crate) routed: bool,
-    /// How many logits are on their way to the host.
+    /// How many logits the host has yet to take.
     pub logits: usize,
 }
 
@@ -70,7 +70,7 @@ impl Step {
         Ok(())
     }
 
-    /// Forgets the step, and returns how many logits it made.
+    /// Forgets the step, and returns how many logits are left.
     pub fn end(&mut self) -> usize {
         self.spans.clear();
         self.table.clear();

@@ -9,7 +9,7 @@ use laneway_engine::{
     Bytes, Capabilities, Encoding, Fault, Lane, Lanes, PictureContent, Rows, Sampled, Step,
 };
 
-use super::samplers::Samplers;
+use super::samplers::{self, Samplers};
 use crate::experts::Pass;
 use crate::forward::Forward;
 use crate::ring::Ring;
@@ -82,8 +82,17 @@ impl<D: Device> DeviceRunner<D> {
 
     /// Runs this stage's layers of `step`, up to its fence.
     fn run_layers(&mut self, step: &Step, parcel: &mut [f32]) -> Result<Vec<Sampled>, Fault> {
-        let (model, queued) = (self.forward.model.clone(), self.enqueue(step, parcel));
+        let (model, mut chosen) = (self.forward.model.clone(), None);
+        let queued = self.enqueue(step, parcel).and_then(|()| {
+            if model.is_last() {
+                chosen = samplers::on_device::<D>(&mut self.forward.queue, step)?;
+            }
+            Ok(())
+        });
         let logits = self.forward.fence(queued).map_err(fault)?;
+        if let Some(tokens) = chosen {
+            return Ok(tokens);
+        }
         if !model.is_last() {
             if layers_of(step).end >= model.layers().end {
                 let numbers = self.numbers_in(step);

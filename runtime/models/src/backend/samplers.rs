@@ -3,7 +3,8 @@
 use std::num::NonZero;
 use std::thread;
 
-use laneway_engine::{Lane, Lanes, Piece, Sampled, Sampler, Step};
+use laneway_device::{Device, DeviceError, Peak, Queue};
+use laneway_engine::{Failure, Lane, Lanes, Piece, Sampled, Sampler, Step};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 /// Beyond this many threads, reading the logits from memory is the limit.
@@ -52,6 +53,24 @@ impl Samplers {
         });
         results.into_iter().flatten().collect()
     }
+}
+
+/// The step's tokens, if all are greedy and the device can choose them from its own logits.
+pub(super) fn on_device<D: Device>(
+    queue: &mut D::Queue,
+    step: &Step,
+) -> Result<Option<Vec<Sampled>>, DeviceError> {
+    let is_greedy = |piece: &Piece| Sampler::needs_only_peak(&piece.request.sampling);
+    let wanted = step.sampled().count();
+    if wanted == 0 || !step.sampled().all(is_greedy) {
+        return Ok(None);
+    }
+    let Some(peaks) = queue.peaks()? else { return Ok(None) };
+    if peaks.len() != wanted {
+        return Err(DeviceError::Failed(format!("it gave {} of {wanted} peaks", peaks.len())));
+    }
+    let token = |&Peak { id, total }| Sampler::at_peak(id, total).map_err(Failure::NoToken);
+    Ok(Some(peaks.iter().map(token).collect()))
 }
 
 fn sample(sampler: &mut Sampler, rows: &[(&Piece, &[f32])]) -> Vec<Sampled> {

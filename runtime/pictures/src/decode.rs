@@ -15,6 +15,9 @@ use crate::{PictureFault, PictureFile, Size, chunks};
 
 type Result<T> = std::result::Result<T, PictureFault>;
 
+/// No JPEG is denser. Each block of 8 by 8 takes a bit, and subsampling at most halves their number.
+const JPEG_PIXELS_PER_BYTE: u64 = 2 * 64 * 8;
+
 /// The format that `file` starts as.
 pub(crate) fn format(file: &[u8]) -> Result<ImageFormat> {
     use ImageFormat::{Gif, Jpeg, Png, WebP};
@@ -103,6 +106,10 @@ fn png_limits(file: &[u8]) -> Limits {
 /// Lenient with the headers, which cameras pad, and strict with the pixels: a model would
 /// confidently describe the half of a picture that was never there.
 fn jpeg(file: &[u8], size: Size) -> Result<RgbImage> {
+    // The decoder would fill memory for all that the header claims before it found the file short.
+    if size.pixels() / JPEG_PIXELS_PER_BYTE > file.len() as u64 {
+        return Err(PictureFault::damaged(format!("it is too short to hold {size} pixels")));
+    }
     let options = DecoderOptions::default()
         .set_max_width(size.width as usize)
         .set_max_height(size.height as usize)

@@ -153,6 +153,17 @@ fn the_limit_on_pixels_is_judged_from_the_header() {
 }
 
 #[test]
+fn a_jpeg_too_short_for_its_size_is_refused_before_it_is_decoded() {
+    for (name, marker) in [("plain.jpg", 0xc0), ("progressive.jpg", 0xc2)] {
+        let mut jpeg = kind(name);
+        let frame = jpeg.windows(2).position(|bytes| bytes == [0xff, marker]).unwrap();
+        jpeg[frame + 5..][..4].copy_from_slice([14_000_u16.to_be_bytes(); 2].as_flattened());
+        let cause = "it is too short to hold 14000×14000 pixels";
+        assert_eq!(fault(&jpeg), PictureFault::Damaged(cause.into()));
+    }
+}
+
+#[test]
 fn a_gif_is_as_large_as_its_first_frame() {
     let tiles = |bytes: &[u8]| usual().tiles(&PictureFile::new("", bytes)).unwrap();
     let mut gif = kind("palette.gif");

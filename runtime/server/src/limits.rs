@@ -8,6 +8,10 @@ use crate::ApiError;
 pub(crate) const BODY: usize = 64 << 20;
 /// The bodies that are being received or tokenised may hold this many of the largest, together.
 pub(crate) const BODIES: usize = 16;
+/// Bytes in a reply that is not streamed, unless the host says otherwise.
+pub(crate) const REPLY: usize = 128 << 20;
+/// About how many bytes of a reply one log-probability takes.
+pub(crate) const LOGPROB: usize = 100;
 /// The longest silence within a body.
 pub(crate) const SILENCE: Duration = Duration::from_secs(60);
 

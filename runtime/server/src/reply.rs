@@ -13,10 +13,10 @@ use serde::Serialize;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
-use crate::ApiError;
 use crate::choices::{Choices, Piece};
 use crate::logprobs::{Logprobs, Offset};
 use crate::order::{Api, Format};
+use crate::{ApiError, Server, limits};
 
 /// The reply to one HTTP request.
 pub(crate) struct Reply {
@@ -100,23 +100,27 @@ impl Reply {
         Self { id, created, model, tokenizer, format, usage: Usage::default(), drafts: Vec::new() }
     }
 
-    /// A stream is never silent for longer than `keep_alive`.
-    pub async fn send(
-        mut self,
-        choices: Choices,
-        keep_alive: Duration,
-    ) -> Result<Response, ApiError> {
+    pub async fn send(mut self, choices: Choices, server: &Server) -> Result<Response, ApiError> {
         self.drafts.resize(choices.count, Draft::default());
         self.usage.prompt_tokens = choices.prompt_tokens;
         self.usage.total_tokens = choices.prompt_tokens;
         match self.format.stream {
-            true => self.stream(choices, keep_alive).await,
-            false => self.whole(choices).await,
+            true => self.stream(choices, server.keep_alive).await,
+            false => self.whole(choices, server.reply_limit).await,
         }
     }
 
-    async fn whole(mut self, mut choices: Choices) -> Result<Response, ApiError> {
+    async fn whole(mut self, mut choices: Choices, limit: usize) -> Result<Response, ApiError> {
+        let mut size = 0;
         while let Some(piece) = choices.pieces.try_next().await? {
+            let token = piece.token.as_ref().filter(|_| self.format.logprobs);
+            size += piece.text.len() + token.map_or(0, |it| (1 + it.top.len()) * limits::LOGPROB);
+            if size > limit {
+                let fault = format!(
+                    "must be true for a reply of over {limit} bytes: set it, or ask for less"
+                );
+                return Err(ApiError::field("stream", fault).code("reply_too_large"));
+            }
             self.add(piece);
         }
         // With log-probabilities it can run to many megabytes.
@@ -124,6 +128,7 @@ impl Reply {
         spawn_blocking(write).await.map_err(ApiError::internal)
     }
 
+    /// It is never silent for longer than `keep_alive`.
     async fn stream(self, choices: Choices, keep_alive: Duration) -> Result<Response, ApiError> {
         // The status waits for the first token, so that a policy's refusal can still be a 429.
         let mut pieces = choices.pieces;

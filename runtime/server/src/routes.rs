@@ -59,7 +59,7 @@ async fn answer(api: Api, State(server): Shared, request: Request) -> Result<Res
 
     let span = tracing::info_span!("completion", id = reply.id);
     let choices = span.in_scope(|| Choices::start(engine, batch, places))?;
-    reply.send(choices, server.keep_alive).await
+    reply.send(choices, &server).await
 }
 
 async fn models(State(server): Shared, head: Parts) -> Result<Json<Value>, ApiError> {

@@ -28,6 +28,7 @@ pub struct Server {
     pub(crate) created: u64,
     pub(crate) metrics: Option<Metrics>,
     pub(crate) intake: Intake,
+    pub(crate) reply_limit: usize,
     pub(crate) keep_alive: Duration,
     api_key: Option<String>,
     identify: Box<Identify>,
@@ -42,6 +43,7 @@ impl Server {
             created: unix_time(),
             metrics: None,
             intake: Intake::new(limits::BODY),
+            reply_limit: limits::REPLY,
             keep_alive: Duration::from_secs(15),
             api_key: None,
             identify: Box::new(|_| Ok(Caller::trusted())),
@@ -89,6 +91,13 @@ impl Server {
     /// Sets the largest body. The default is 64 MiB. axum's `DefaultBodyLimit` does not apply.
     pub fn body_limit(self, bytes: usize) -> Self {
         Self { intake: Intake::new(bytes), ..self }
+    }
+
+    /// Sets the largest reply that is not streamed, and so is held in memory. The default is 128 MiB.
+    ///
+    /// Its text counts, and 100 bytes for each log-probability. A request that passes it gets a 400.
+    pub fn reply_limit(self, bytes: usize) -> Self {
+        Self { reply_limit: bytes, ..self }
     }
 
     /// Sets the longest silence on a stream, after which it gets a comment. The default is 15 s.

@@ -14,6 +14,8 @@ mod plan;
 #[cfg(feature = "hub")]
 mod real;
 mod run;
+#[cfg(unix)]
+mod serve;
 mod simulate;
 mod split;
 #[cfg(all(feature = "sycl", feature = "hub"))]

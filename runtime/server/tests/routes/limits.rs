@@ -138,3 +138,16 @@ async fn bodies_on_their_way_in_share_a_budget_that_comes_back() {
     }
     rig.send(post(TEXT, format!("{TINY:100}"))).await.json();
 }
+
+#[tokio::test]
+async fn a_reply_that_is_held_whole_has_a_limit_and_a_stream_has_none() {
+    let rig = Rig::with(|server| server.reply_limit(404));
+    let ask =
+        |more| rig.post(TEXT, with(json!({"prompt": "a", "logprobs": 1, "max_tokens": 3}), more));
+    // Each token is a letter, its own log-probability and one alternative.
+    assert_eq!(ask(json!({"max_tokens": 2})).await.status, 200);
+    let refused = ask(json!({})).await;
+    assert!(refused.status == 400 && refused.text.contains("reply_too_large"), "{refused:?}");
+    assert_eq!(ask(json!({"logprobs": null})).await.status, 200);
+    assert!(ask(json!({"stream": true})).await.text.contains(r#""finish_reason":"length""#));
+}

@@ -1,0 +1,131 @@
+//! `laneway serve`: a model behind OpenAI's routes, until a signal ends it.
+
+mod connections;
+mod signals;
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::time::Duration;
+use std::{env, io, thread};
+
+use anyhow::{Context, Result, ensure};
+use axum::http::{StatusCode, Uri};
+use laneway::server::{ApiError, Metrics, Server};
+use laneway::{Engine, policies};
+use tokio::net::TcpSocket;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
+use tracing::Level;
+
+use self::connections::ConnectionArgs;
+use self::signals::{Stops, reload};
+use crate::model::ModelArgs;
+use crate::{bars, warnings};
+
+const KEY_VARIABLE: &str = "LANEWAY_API_KEY";
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "SIGHUP reloads the policy. SIGTERM or Ctrl-C drains, and a second one aborts.
+
+Example:
+  laneway serve --model HuggingFaceTB/SmolLM2-135M-Instruct --port 8000"
+)]
+pub struct Args {
+    /// The port to listen on. 0 takes a free one
+    #[arg(long, value_name = "N", default_value_t = 8000)]
+    port: u16,
+    /// The address to listen on
+    #[arg(long, value_name = "H", default_value = "127.0.0.1")]
+    host: String,
+    /// A preset's name, or a policy file
+    #[arg(long, value_name = "P", default_value = "default")]
+    policy: String,
+    /// How many requests may wait beyond the slots. More get 429
+    #[arg(long, value_name = "N", default_value_t = 1024)]
+    queue: usize,
+    #[command(flatten)]
+    connections: ConnectionArgs,
+    /// Ask for this key on the /v1 routes [default: $LANEWAY_API_KEY, or none]
+    #[arg(long, value_name = "K")]
+    api_key: Option<String>,
+    /// What requests call the model [default: as --model says]
+    #[arg(long)]
+    name: Option<String>,
+    /// How long a drain may take before what is left is aborted
+    #[arg(long, value_name = "SECONDS", default_value_t = 300)]
+    drain_timeout: u32,
+    /// The least level that is logged: error, warn, info, debug or trace
+    #[arg(long, value_name = "LEVEL", default_value = "warn")]
+    log: Level,
+    #[command(flatten)]
+    model: ModelArgs,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let (policy, key) = (policies::load(&args.policy)?, args.key()?);
+    let socket = bind(&args.host, args.port)
+        .with_context(|| format!("can't listen on {}, port {}", args.host, args.port))?;
+    let logs = tracing_subscriber::fmt().with_max_level(args.log).with_writer(io::stderr);
+    logs.with_ansi(false).log_internal_errors(false).init();
+    // The device has the other cores.
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+    // A hang-up during the load would otherwise end the process.
+    let hangups = runtime.block_on(async { signal(SignalKind::hangup()) })?;
+
+    let model = args.model.loader().load()?;
+    let name = args.name.clone().unwrap_or_else(|| args.model.model.display().to_string());
+    let (backend, metrics) = (model.weights().backend(args.model.given_limits())?, Metrics::new());
+    let builder = Engine::builder(backend).name(&*name).policy(policy).queue(args.queue);
+    let (engine, driver) = builder.recorder(metrics.clone()).build()?;
+    let _warnings = warnings::AtEnd(&engine);
+    // On a thread of its own, no step waits behind HTTP.
+    thread::Builder::new().name("laneway-driver".into()).spawn(|| smol::block_on(driver))?;
+
+    let mut server = Server::new(model.text_engine(engine.clone()), &*name).metrics(metrics);
+    if let Some(key) = key {
+        server = server.api_key(key);
+    }
+    let served = runtime.block_on(async {
+        let (listener, stops) = (socket.listen(1024)?, Stops::new()?);
+        let (device, it) = (model.weights().device_name(), engine.capabilities());
+        bars::note(format_args!("{name} on {device}: {} slots, a pool of {}", it.slots, it.pool()));
+        bars::note(format_args!("Listening on http://{}", listener.local_addr()?));
+        tokio::spawn(reload(hangups, args.policy, engine.clone()));
+        let (app, (stays_open, closing)) = (server.router().fallback(no_route), watch::channel(()));
+        let http = tokio::spawn(args.connections.serve(listener, app, closing));
+        let close = async {
+            drop(stays_open);
+            http.await
+        };
+        stops.drain(&engine, Duration::from_secs(args.drain_timeout.into()), close).await
+    });
+    runtime.shutdown_background();
+    served
+}
+
+impl Args {
+    fn key(&self) -> Result<Option<String>> {
+        let variable = env::var_os(KEY_VARIABLE).map(|key| key.to_string_lossy().into_owned());
+        let Some(key) = self.api_key.clone().or(variable) else { return Ok(None) };
+        // A key that was kept in a file often ends with its newline.
+        let key = key.trim();
+        ensure!(!key.is_empty(), "the API key is empty: set one, or leave it out to ask for none");
+        ensure!(key.bytes().all(|it| it.is_ascii_graphic()), "the API key must be plain ASCII");
+        Ok(Some(key.to_owned()))
+    }
+}
+
+/// A port that is taken is reported before the model loads. Nobody can connect until it has.
+fn bind(host: &str, port: u16) -> Result<TcpSocket> {
+    let addresses = (host.trim_matches(['[', ']']), port).to_socket_addrs()?;
+    let address = addresses.min_by_key(SocketAddr::is_ipv6).context("it has no address")?;
+    let socket = if address.is_ipv6() { TcpSocket::new_v6()? } else { TcpSocket::new_v4()? };
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    Ok(socket)
+}
+
+async fn no_route(uri: Uri) -> ApiError {
+    ApiError::new(StatusCode::NOT_FOUND, format!("there is no route {}", uri.path()))
+}

@@ -7,6 +7,9 @@
 #[doc = include_str!("../docs/embedding.md")]
 struct Embedding;
 
+#[doc = include_str!("../docs/layer-split.md")]
+struct LayerSplit;
+
 #[doc = include_str!("../docs/models.md")]
 struct Models;
 

@@ -7,8 +7,8 @@ use std::sync::LazyLock;
 use laneway_policies::{PRESETS, Source};
 use laneway_testkit::{Check, fuzz};
 
-static SOURCES: LazyLock<[Source; PRESETS.len()]> =
-    LazyLock::new(|| PRESETS.map(|name| Source::open(name).unwrap()));
+static SOURCES: LazyLock<Vec<Source>> =
+    LazyLock::new(|| PRESETS.iter().map(|name| Source::open(name).unwrap()).collect());
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Some((&preset, bytes)) = bytes.split_first() else { return };

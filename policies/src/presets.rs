@@ -1,7 +1,7 @@
 //! The policies that come with Laneway, each a file in `presets/`.
 
 /// The names of the presets.
-pub const PRESETS: [&str; 5] = ["default", "blocking", "strata", "sliced", "fair"];
+pub const PRESETS: &[&str] = &["default", "blocking", "strata", "sliced", "fair"];
 
 /// The text of the preset called `name`.
 pub(crate) fn text(name: &str) -> Option<&'static str> {

@@ -111,7 +111,11 @@ impl Binder<'_> {
     /// All the rules of the preset that `call` names.
     fn preset(&mut self, call: &Call, within: &Claim) -> Result<Rules, Mistake> {
         let Some(source) = Source::preset(&call.name.text) else {
-            return Err(Mistake::unknown("rule", &call.name, self.registry.names().chain(PRESETS)));
+            return Err(Mistake::unknown(
+                "rule",
+                &call.name,
+                self.registry.names().chain(PRESETS.iter().copied()),
+            ));
         };
         Arguments::new(call)?.finish()?;
         let mut binder =

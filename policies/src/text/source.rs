@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::path::Path;
 use std::sync::Arc;
 
-use laneway_core::Rules;
+use laneway_core::{Rules, unicode};
 
 use super::error::nearest;
 use super::{LoadError, Registry};
@@ -46,7 +46,8 @@ impl Source {
         if bytes.len() > LONGEST {
             return Err(too_long(&name));
         }
-        Ok(Self::new(name, decode(&bytes)))
+        // Bytes that are no text are harmless in comments, and errors elsewhere.
+        Ok(Self::new(name, unicode::decode(&bytes)))
     }
 
     pub(super) fn preset(name: &str) -> Option<Self> {
@@ -76,19 +77,6 @@ impl Source {
     }
 }
 
-/// Reads UTF-8, or UTF-16 with its mark. Other bytes are harmless in comments and errors elsewhere.
-fn decode(bytes: &[u8]) -> String {
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        let units: Vec<_> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16_lossy(&units)
-    };
-    match bytes {
-        [0xff, 0xfe, ..] => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] => utf16(u16::from_be_bytes),
-        _ => String::from_utf8_lossy(bytes).into_owned(),
-    }
-}
-
 fn too_long(name: &str) -> LoadError {
     LoadError::of_file(format!("{name}: a policy may be at most 64 KiB long"))
 }
@@ -97,7 +85,7 @@ fn unreadable(name: &str, cause: &io::Error) -> LoadError {
     if cause.kind() != io::ErrorKind::NotFound {
         return LoadError::of_file(format!("{name}: can't read this policy: {cause}"));
     }
-    let help = match nearest(name.trim_end_matches(".lane"), PRESETS) {
+    let help = match nearest(name.trim_end_matches(".lane"), PRESETS.iter().copied()) {
         Some(preset) => format!("did you mean `{preset}`?"),
         None => format!("the presets are {}", PRESETS.join(", ")),
     };

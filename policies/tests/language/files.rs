@@ -83,7 +83,7 @@ fn a_line_goes_on_inside_round_brackets() {
 
 #[test]
 fn every_preset_loads_by_name_and_as_a_line() {
-    for preset in PRESETS {
+    for &preset in PRESETS {
         let alone: Vec<_> = load(preset).unwrap().names().iter().map(ToString::to_string).collect();
         assert!(alone.iter().all(|name| name.contains(&format!(" at {preset}.lane:"))));
         assert_eq!(names(&format!("queue_limit(9)\n{preset}"))[1..], alone);

@@ -116,7 +116,7 @@ fn scripts_differ_by_more_than_layout() {
 
 #[test]
 fn the_presets_print_and_parse_back() {
-    for preset in PRESETS {
+    for &preset in PRESETS {
         let parsed = Script::parse(&Source::open(preset).unwrap()).unwrap();
         assert_eq!(script(&parsed.to_string()), parsed);
     }

@@ -3,6 +3,7 @@
 use std::io::Read;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use laneway_core::unicode;
 
 /// Far above any model's context, and a bound on memory if the input never ends.
 const LIMIT: usize = 64 << 20;
@@ -13,10 +14,12 @@ pub fn read(input: impl Read) -> Result<String> {
     let mut bytes = Vec::new();
     input.take(LIMIT as u64 + 1).read_to_end(&mut bytes).context("can't read the prompt")?;
     ensure!(bytes.len() <= LIMIT, "the prompt is larger than {} MiB", LIMIT >> 20);
-    let text = match bytes[..] {
-        [0xff, 0xfe, ..] => utf16(&bytes, u16::from_le_bytes)?,
-        [0xfe, 0xff, ..] => utf16(&bytes, u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes).map_err(|error| {
+    let text = match unicode::utf16_units(&bytes) {
+        Some(units) => {
+            let text = String::from_utf16(&units).ok().filter(|_| bytes.len().is_multiple_of(2));
+            text.context("the prompt starts as UTF-16, but is damaged")?
+        }
+        None => String::from_utf8(bytes).map_err(|error| {
             let at = error.utf8_error().valid_up_to();
             anyhow!(
                 "the prompt is not UTF-8 at byte {at}: convert it first, for example with iconv"
@@ -25,12 +28,6 @@ pub fn read(input: impl Read) -> Result<String> {
     };
     let text = text.strip_prefix('\u{feff}').unwrap_or(&text).replace("\r\n", "\n");
     Ok(text.strip_suffix('\n').unwrap_or(&text).to_owned())
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String> {
-    let (pairs, odd) = bytes.as_chunks();
-    let text = char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<_, _>>();
-    text.ok().filter(|_| odd.is_empty()).context("the prompt starts as UTF-16, but is damaged")
 }
 
 #[cfg(test)]

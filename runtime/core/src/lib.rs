@@ -22,6 +22,7 @@ mod setters;
 mod step;
 #[cfg(test)]
 mod tests;
+pub mod unicode;
 mod units;
 mod view;
 

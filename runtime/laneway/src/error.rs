@@ -12,6 +12,7 @@ use laneway_text::TextError;
 pub enum LoadError {
     /// There is nothing at this path, and it was not looked for on the hub.
     #[error("there is no folder {}, and {why_not_hub}", path.display())]
+    #[non_exhaustive]
     NoFolder {
         /// The model as it was named.
         path: PathBuf,
@@ -35,6 +36,7 @@ pub enum LoadError {
     NoModel(String),
     /// The model is not wholly in the cache, and the rest could not be downloaded.
     #[error("can't download {model}: {cause}")]
+    #[non_exhaustive]
     Download {
         /// Its name on the hub.
         model: String,

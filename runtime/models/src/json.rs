@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+use laneway_engine::unicode;
 use serde_json::{Map, Value};
 
 use crate::error::{ModelError, Result};
@@ -20,16 +21,7 @@ pub(crate) fn read(path: &Path) -> Result<Object> {
     if read.map_err(ModelError::io(path))? as u64 > LARGEST {
         return Err(ModelError::malformed(path, "it is over 64 MiB, too large for a model's JSON"));
     }
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        let units: Vec<_> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16_lossy(&units).into()
-    };
-    let text = match bytes[..] {
-        [0xff, 0xfe, ..] => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] => utf16(u16::from_be_bytes),
-        _ => String::from_utf8_lossy(&bytes),
-    };
-    parse(&text, path)
+    parse(&unicode::decode(&bytes), path)
 }
 
 /// Parses the object in `text`. Errors name `path`.

@@ -13,6 +13,7 @@ use crate::Tokenizer;
 pub enum TextError {
     /// One of the tokenizer's files is missing, unreadable or malformed.
     #[error("can't load {}: {cause}", path.display())]
+    #[non_exhaustive]
     File {
         /// The file.
         path: PathBuf,

@@ -34,6 +34,7 @@ struct Parts {
 
 impl Tokenizer {
     /// The files that [`from_folder`](Self::from_folder) reads. Only the first must be there.
+    #[doc(hidden)]
     pub const FILES: &[&str] = &folder::FILES;
     /// The most pictures in one chat. The context often allows fewer.
     pub const MOST_PICTURES: usize = 256;

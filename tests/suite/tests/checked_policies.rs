@@ -22,7 +22,7 @@ fn failure(check: Check<'_>) -> Counterexample {
 
 #[test]
 fn every_preset_passes_and_each_of_its_rules_has_a_say() {
-    for preset in PRESETS {
+    for &preset in PRESETS {
         let summary = check(|| load(preset).unwrap());
         assert!(summary.opinions.iter().all(|(_, count)| *count > 0), "{preset} {summary}");
     }
@@ -97,7 +97,7 @@ fn every_preset_holds_in_every_order_of_a_few_requests() {
     let urgent = Call::sized(1, 1).with(|request| request.priority(1));
     let three = [chat.clone(), long.clone().cancel(Cue::Steps(1)), urgent];
     let two = [chat.consumer(Consumer::Slow(Duration::ZERO)), long.yields(Cue::Steps(1))];
-    for preset in PRESETS {
+    for &preset in PRESETS {
         let check = Check::new(|| load(preset).unwrap());
         let parallel = check.explore(device.clone().lanes(Lanes::Parallel), three.clone()).unwrap();
         let shared = check.explore(device.clone(), two.clone()).unwrap();

@@ -21,7 +21,7 @@ fn every_preset_finishes_every_request_on_every_built_in_profile() {
         Generator::new(1).lengths(Tokens(300), Tokens(24)).documents(0.05, Tokens(9000));
     let trace = generator.trace(60);
     for profile in Profile::names().map(|name| Profile::load(name).unwrap()) {
-        for preset in PRESETS {
+        for &preset in PRESETS {
             assert_eq!(simulate(&trace, preset, &profile), simulate(&trace, preset, &profile));
         }
     }
@@ -34,7 +34,7 @@ fn a_tight_pool_on_shared_lanes_loses_nothing() {
         seconds = { layer = 1e-3, row = 5e-5 }";
     let generator = Generator::new(2).lengths(Tokens(100), Tokens(150)).documents(0.0, Tokens(1));
     let trace = generator.per_second(20.0).trace(60);
-    for preset in PRESETS {
+    for &preset in PRESETS {
         assert!(simulate(&trace, preset, &Profile::parse(machine).unwrap()).preemptions > 0);
     }
 }
@@ -42,7 +42,7 @@ fn a_tight_pool_on_shared_lanes_loses_nothing() {
 #[test]
 fn the_default_profile_reads_262_144_tokens() {
     let line = br#"{"timestamp": 0, "input_length": 262144, "output_length": 100}"#;
-    for preset in PRESETS {
+    for &preset in PRESETS {
         simulate(&Trace::parse(line).unwrap(), preset, &Profile::load("default").unwrap());
     }
 }

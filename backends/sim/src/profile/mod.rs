@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::{fs, io};
 
 use laneway_engine::plan::lending::Lending;
-use laneway_engine::{Bytes, Capabilities, Encoder, Lanes, Pages, Rows, Stage, Tokens};
+use laneway_engine::{Bytes, Capabilities, Encoder, Lanes, Pages, Rows, Stage, Tokens, unicode};
 use serde::Deserialize;
 
 use self::file::{File, LanesName};
@@ -194,10 +194,5 @@ fn read(path: &Path) -> io::Result<String> {
     if bytes.len() as u64 > LARGEST_FILE {
         return Err(io::Error::other("it is larger than 1 MiB"));
     }
-    let unit: fn([u8; 2]) -> u16 = match bytes[..] {
-        [0xff, 0xfe, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] => u16::from_be_bytes,
-        _ => return Ok(String::from_utf8_lossy(&bytes).into_owned()),
-    };
-    Ok(String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()))
+    Ok(unicode::decode(&bytes).into_owned())
 }

@@ -4,11 +4,11 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use laneway::plan::lending::Lending;
 use laneway::{
-    Bytes, Capabilities, CostModel, Ending, Event, Observer, Opinion, Order, Pages, Request, Rows,
-    Rules, Scheduler, Settings, Stage, Token, Tokens, View, Work,
+    Bytes, Capabilities, CostModel, Ending, Event, Lending, Observer, Opinion, Pages, Request,
+    Rows, Rules, Settings, Stage, Token, Tokens, View, Work,
 };
+use laneway_core::{Order, Scheduler};
 
 use super::verdict::Stretch;
 

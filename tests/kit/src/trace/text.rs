@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use laneway_engine::unicode;
+
 use super::TraceError;
 
 /// How many lines of titles and export details may come before the data.
@@ -10,16 +12,15 @@ pub(super) const PREAMBLE: usize = 100;
 /// The text of `bytes`, with `\n` for every line end.
 pub(super) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, TraceError> {
     let refuse = |cause: &str| Err(TraceError::File(cause.into()));
+    let with_mark = |mark: [u8; 2]| unicode::decode(&[&mark, bytes].concat()).into_owned().into();
     let text = match bytes {
         [0x1f, 0x8b, ..] => return refuse("it is compressed: unpack it with gunzip first"),
         [b'P', b'K', 3, 4, ..] | [0xd0, 0xcf, 0x11, 0xe0, ..] => {
             return refuse("it is a workbook or a zip file: save the sheet as CSV, or unpack it");
         }
-        [0xef, 0xbb, 0xbf, rest @ ..] => String::from_utf8_lossy(rest),
-        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
-        [_, 0, _, 0, ..] => wide(bytes, u16::from_le_bytes),
-        [0, _, 0, _, ..] => wide(bytes, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, ..] | [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => unicode::decode(bytes),
+        [_, 0, _, 0, ..] => with_mark([0xff, 0xfe]),
+        [0, _, 0, _, ..] => with_mark([0xfe, 0xff]),
         // Only labels can be other than ASCII, so Latin-1 will do for any of Windows' code pages.
         _ => str::from_utf8(bytes)
             .map_or_else(|_| bytes.iter().map(|&byte| char::from(byte)).collect(), Cow::Borrowed),
@@ -32,11 +33,6 @@ pub(super) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, TraceError> {
     } else {
         text
     })
-}
-
-fn wide(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Cow<'static, str> {
-    let units = bytes.as_chunks().0.iter().copied().map(unit);
-    char::decode_utf16(units).map(|letter| letter.unwrap_or(char::REPLACEMENT_CHARACTER)).collect()
 }
 
 /// Whether `text` is `name`, whatever its letter case and whatever parts its words.

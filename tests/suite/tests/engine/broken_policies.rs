@@ -131,7 +131,7 @@ fn one_that_starves_a_request_is_corrected() {
 
 #[test]
 fn overload_alone_ejects_nothing() {
-    for (preset, lanes) in PRESETS.into_iter().zip([Lanes::Shared, Lanes::Parallel].repeat(3)) {
+    for (preset, lanes) in PRESETS.iter().zip([Lanes::Shared, Lanes::Parallel].repeat(3)) {
         // Minutes of work arrive within a second, for a pool that holds a few requests.
         let slow = LinearCosts { layer: 0.08, row: 1e-4, ..Default::default() };
         let sim = Sim::new(device().pages(Pages(40)).lanes(lanes)).with_costs(slow);

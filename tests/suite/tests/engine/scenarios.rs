@@ -27,7 +27,7 @@ fn run(device: Capabilities, policy: Rules, calls: impl IntoIterator<Item = Call
 }
 
 fn presets() -> impl Iterator<Item = Rules> {
-    PRESETS.into_iter().map(|name| load(name).unwrap())
+    PRESETS.iter().map(|name| load(name).unwrap())
 }
 
 fn presets_with_chunk(rows: u32) -> impl Iterator<Item = Rules> {

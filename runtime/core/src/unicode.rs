@@ -1,0 +1,23 @@
+//! The text in a file's bytes, however an editor or a shell has saved it.
+
+use std::borrow::Cow;
+
+/// Reads UTF-16 after a byte order mark, as PowerShell's `>` writes, and otherwise UTF-8. A mark is
+/// dropped, and what is no character becomes U+FFFD.
+pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
+    match utf16_units(bytes) {
+        Some(units) => String::from_utf16_lossy(&units).into(),
+        None => String::from_utf8_lossy(bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes)),
+    }
+}
+
+/// What follows UTF-16's byte order mark, if `bytes` starts with one. An odd last byte is left out.
+pub fn utf16_units(bytes: &[u8]) -> Option<Vec<u16>> {
+    let (mark, pairs) = bytes.as_chunks().0.split_first()?;
+    let unit = match mark {
+        [0xff, 0xfe] => u16::from_le_bytes,
+        [0xfe, 0xff] => u16::from_be_bytes,
+        _ => return None,
+    };
+    Some(pairs.iter().copied().map(unit).collect())
+}

@@ -3,7 +3,8 @@
     tests/gpu/build.sh && python3 tests/gpu/check.py
 
 It needs PyTorch, transformers, accelerate, compute-sanitizer, and an NVIDIA GPU with 80 GB.
-Each part has a process, and those that aren't timed share the GPU as far as its memory allows.
+Each part has a process. Those that are timed go first, one at a time, and then the others share
+the GPU as far as its memory allows.
 """
 
 import argparse
@@ -25,7 +26,7 @@ class Job:
 
     def __init__(self, name: str, programs: Path, scratch: Path) -> None:
         self.name, self.part, self.started = name, PARTS[name], math.inf
-        self._log = scratch / f"{name}.log"
+        self._log, self._ready = scratch / f"{name}.log", scratch / f"{name}.ready"
         script = Path(__file__).with_name("parts.py")
         with self._log.open("w") as log:
             self._process = subprocess.Popen(
@@ -44,6 +45,10 @@ class Job:
         assert self._process.stdin
         with contextlib.suppress(BrokenPipeError):
             self._process.stdin.write(b"\n")
+
+    def is_importing(self) -> bool:
+        """Whether it is still at its imports, which would disturb a timed part."""
+        return not self._ready.exists() and not self.has_ended()
 
     def has_ended(self) -> bool:
         """Whether it has ended by itself."""
@@ -69,16 +74,21 @@ def startable(waiting: list[Job], running: list[Job], gigabytes: float) -> Job |
     taken = sum(math.inf if it.part.gigabytes is None else it.part.gigabytes for it in running)
     written = all(job.name != "checkpoint" for job in waiting + running)
     for job in waiting:
+        if job.part.gigabytes is None:
+            return None if running or any(it.is_importing() for it in waiting) else job
         if not running:
             return job
-        if job.part.gigabytes is None:
-            break
         # One that waits for the checkpoint keeps its share of the memory.
         if taken + job.part.gigabytes <= gigabytes:
             if written or not job.part.reads_checkpoint:
                 return job
             taken += job.part.gigabytes
     return None
+
+
+def turn(name: str) -> int:
+    """Sorts the checkpoint first, and then the timed parts."""
+    return 0 if name == "checkpoint" else 1 if PARTS[name].gigabytes is None else 2
 
 
 def run(jobs: list[Job], gigabytes: float, seconds: float) -> dict[str, str]:
@@ -126,7 +136,7 @@ def main() -> int:
         names.add("checkpoint")
     with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
         jobs = []
-        for name in filter(names.__contains__, PARTS):
+        for name in sorted(filter(names.__contains__, PARTS), key=turn):
             jobs.append(Job(name, options.programs.resolve(), Path(scratch)))
             stack.callback(jobs[-1].stop)
         verdicts = run(jobs, gigabytes, options.seconds)

@@ -6,6 +6,7 @@ is sharp, and each block is large enough to matter but not to blow bf16's own er
 
 import json
 import math
+from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -86,8 +87,21 @@ def write(folder: Path, device: torch.device, **changes: int) -> None:
     save_file(weights, folder / "model.safetensors", metadata={"format": "pt"})
 
 
+def _compile(harness: Harness, head: int) -> None:
+    """Runs a tiny model, for the sake of the kernels for its size of head."""
+    sizes = {"num_hidden_layers": 1, "num_attention_heads": 1, "num_key_value_heads": 1}
+    config = harness.scratch / f"head-{head}.json"
+    config.write_text(json.dumps(CONFIG | sizes | {"hidden_size": head, "vocab_size": 256}))
+    read = ("--parts=read", "--read-tokens=1", "--kv-tokens=128", "--repeat=1")
+    harness.run("laneway", "bench", "--device=cuda", "--random-weights", "--model", config, *read)
+
+
 def write_shared(harness: Harness) -> None:
-    """Writes the checkpoint that several parts read."""
-    write(harness.model, harness.device)
+    """Writes the checkpoint that several parts read, and meanwhile fills the cache of kernels."""
+    with ThreadPoolExecutor() as pool:
+        compiling = [pool.submit(_compile, harness, head) for head in (64, 128)]
+        write(harness.model, harness.device)
+    for run in compiling:
+        run.result()
     harness.note(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
     harness.note(f"transformers {version('transformers')}; random weights of Granite's shape")

@@ -1,4 +1,4 @@
-"""The parts of check.py, most important first. Run by itself, this is one part's process."""
+"""The parts of check.py, in the order that they start. Run by itself, this is one part's process."""
 
 import importlib
 import sys
@@ -20,18 +20,18 @@ class Part:
 
 PARTS = {
     "checkpoint": Part("checkpoint", "write_shared", 1, reads_checkpoint=False),
+    "sanitizer": Part("operations", "sanitizer", 20),
     "conformance": Part("operations", "cuda", 2, reads_checkpoint=False),
     "hip-conformance": Part("operations", "hip", 2, reads_checkpoint=False),
-    "accuracy": Part("accuracy", "check", 55),
+    "accuracy": Part("accuracy", "check", 50),
     "hip-agreement": Part("agreement", "check", 14),
-    "vision": Part("vision", "check", 18, reads_checkpoint=False),
-    "same-answer": Part("exactness", "check", 46),
+    "vision": Part("vision", "check", 15, reads_checkpoint=False),
+    "same-answer": Part("exactness", "check", 27),
     "layer-split": Part("split", "check", 18),
     "cpu-conformance": Part("operations", "cpu", 0, reads_checkpoint=False),
     "speed": Part("speed", "table", None),
     "expert-matmuls": Part("matmuls", "check", None, reads_checkpoint=False),
     "picture-stall": Part("speed", "pictures", None, reads_checkpoint=False),
-    "sanitizer": Part("operations", "sanitizer", 20),
 }
 
 
@@ -43,6 +43,7 @@ def main(name: str, programs: str, scratch: str) -> int:
 
     part = PARTS[name]
     check = getattr(importlib.import_module(part.module), part.function)
+    Path(scratch, f"{name}.ready").touch()
     if not sys.stdin.readline():
         return 1
     harness = Harness(Path(programs), Path(scratch), torch.device("cuda"))

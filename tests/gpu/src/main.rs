@@ -22,9 +22,9 @@ const USAGE: &str = "usage: laneway-gpu-probe logits MODEL CASES VARIANT OUT
        laneway-gpu-probe experts ROUTES DTYPES HEIGHTS
        laneway-gpu-probe ring cuda|cpu";
 
-/// The first GPU, with its kernels kept beside this program.
+/// The first GPU, with its kernels kept where the command keeps its own.
 fn open<D: Driver>() -> Result<Gpu<D>> {
-    Ok(Gpu::new(0)?.kernel_cache(std::env::current_exe()?.with_file_name("kernels")))
+    Ok(Gpu::new(0)?.kernel_cache(dirs::cache_dir().map(|folder| folder.join("laneway/kernels"))))
 }
 
 fn main() -> Result<()> {

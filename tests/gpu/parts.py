@@ -28,8 +28,10 @@ PARTS = {
     "vision": Part("vision", "check", 15, reads_checkpoint=False),
     "same-answer": Part("exactness", "check", 27),
     "layer-split": Part("split", "check", 18),
+    "cached-answer": Part("expert_cache", "same_answer", 16, reads_checkpoint=False),
     "cpu-conformance": Part("operations", "cpu", 0, reads_checkpoint=False),
     "speed": Part("speed", "table", None),
+    "expert-cache": Part("expert_cache", "speed", None, reads_checkpoint=False),
     "expert-matmuls": Part("matmuls", "check", None, reads_checkpoint=False),
     "picture-stall": Part("speed", "pictures", None, reads_checkpoint=False),
 }

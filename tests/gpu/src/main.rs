@@ -1,5 +1,6 @@
 //! Laneway's side of the checks in `check.py`, which is what runs it.
 
+mod expert_cache;
 mod experts;
 mod faulty;
 mod logits;
@@ -19,6 +20,7 @@ const USAGE: &str = "usage: laneway-gpu-probe logits MODEL CASES VARIANT OUT
        laneway-gpu-probe same-answer MODEL
        laneway-gpu-probe split MODEL
        laneway-gpu-probe vision MODEL CASES PIXELS cuda|cpu OUT
+       laneway-gpu-probe expert-cache CONFIG
        laneway-gpu-probe experts ROUTES DTYPES HEIGHTS
        laneway-gpu-probe ring cuda|cpu";
 
@@ -38,6 +40,7 @@ fn main() -> Result<()> {
         ["vision", model, cases, pixels, device @ ("cuda" | "cpu"), out] => {
             vision::write(&Checkpoint::open(model)?, [cases, pixels, device, out])
         }
+        ["expert-cache", config] => expert_cache::report(config),
         ["experts", routes, dtypes, heights] => experts::report(routes, dtypes, heights),
         ["ring", device @ ("cuda" | "cpu")] => vision::ring(device),
         _ => Err(USAGE.into()),

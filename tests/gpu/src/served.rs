@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use futures::TryStreamExt;
 use futures::executor::block_on;
 use futures::future::{Either, select, try_join_all};
-use laneway_engine::{Backend, Engine, Event, Request, Token, Tokens, View};
+use laneway_engine::{Backend, Engine, Event, Request, Rules, Sampling, Token, Tokens, View};
 use laneway_models::{Limits, SplitModel};
 
 use crate::Result;
@@ -23,12 +23,24 @@ pub fn limits() -> Limits {
 
 /// Every token, with one request running at a time. The last prompt is so `long`.
 pub fn alone(model: &SplitModel, long: usize) -> Result<Vec<Token>> {
-    serve(model.backend(limits().slots(1))?, "blocking", long).map(|(tokens, _)| tokens)
+    let (backend, policy) =
+        (model.backend(limits().slots(1))?, laneway_policies::load("blocking")?);
+    serve(backend, policy, long, |_| Sampling::greedy()).map(|(tokens, _)| tokens)
 }
 
 /// Every token, with the long prompt read beside the streams.
 pub fn together(backend: impl Backend, long: usize) -> Result<Vec<Token>> {
-    let (tokens, confined) = serve(backend, "default", long)?;
+    together_under(backend, laneway_policies::load("default")?, long, |_| Sampling::greedy())
+}
+
+/// The same under any `policy`, with a `sampling` for each request's number.
+pub fn together_under(
+    backend: impl Backend,
+    policy: Rules,
+    long: usize,
+    sampling: impl Fn(usize) -> Sampling,
+) -> Result<Vec<Token>> {
+    let (tokens, confined) = serve(backend, policy, long, sampling)?;
     if confined {
         Ok(tokens)
     } else {
@@ -37,12 +49,17 @@ pub fn together(backend: impl Backend, long: usize) -> Result<Vec<Token>> {
 }
 
 /// Also says whether any of the long prompt was read beside streams.
-fn serve(backend: impl Backend, policy: &str, long: usize) -> Result<(Vec<Token>, bool)> {
+fn serve(
+    backend: impl Backend,
+    policy: Rules,
+    long: usize,
+    sampling: impl Fn(usize) -> Sampling,
+) -> Result<(Vec<Token>, bool)> {
     let vocabulary = backend.capabilities().vocabulary as usize;
     let confined = Arc::new(AtomicBool::new(false));
     let seen = confined.clone();
     let (engine, driver) = Engine::builder(backend)
-        .policy(laneway_policies::load(policy)?)
+        .policy(policy)
         .observer(move |_: &View, event: &Event<'_>| {
             if let Event::Launched { step, .. } = event {
                 let is_long = step.pieces.iter().any(|piece| piece.positions.end > Tokens(2000));
@@ -53,8 +70,9 @@ fn serve(backend: impl Backend, policy: &str, long: usize) -> Result<(Vec<Token>
 
     let work = Box::pin(async {
         let mut decodes = Vec::new();
-        for (prompt, answer) in STREAMS.into_iter().chain([(long, 8)]) {
-            let request = Request::new(scrambled(prompt, prompt, vocabulary));
+        for (index, (prompt, answer)) in STREAMS.into_iter().chain([(long, 8)]).enumerate() {
+            let request =
+                Request::new(scrambled(prompt, prompt, vocabulary)).sampling(sampling(index));
             decodes.push(engine.submit(request.max_tokens(Tokens(answer)))?.await?);
         }
         try_join_all(decodes.into_iter().map(TryStreamExt::try_collect::<Vec<_>>)).await

@@ -11,8 +11,8 @@ use laneway_device::{Lane, Result};
 use crate::driver::StreamKind;
 use crate::handles::{Context, Event, Stream};
 
-/// The bytes of a turn. While both lanes copy, a read is slowed by a half and a decode step by 3.
-const READ_TURN: usize = 16 << 20;
+/// The bytes of a turn. While both lanes copy, a read has three fifths of the link.
+const READ_TURN: usize = 12 << 20;
 const DECODE_TURN: usize = 8 << 20;
 
 #[derive(Debug)]

@@ -1,5 +1,6 @@
-//! `laneway bench`: measures reading, decoding, stalls and the prefix cache, on prompts of random token ids.
+//! `laneway bench`: measures reading, decoding, stalls and the caches, on prompts of random token ids.
 
+mod experts;
 mod pictures;
 mod report;
 
@@ -25,6 +26,7 @@ const STREAM_PROMPT: u32 = 32;
 #[command(after_help = "Examples:
   laneway bench --parts read,decode --json
   laneway bench --model config.json --random-weights --parts stall --stall-tokens 49152
+  laneway bench --parts experts --expert-memory 600MiB --expert-tokens 2000
   laneway bench --picture screenshot.png --repeat 1")]
 pub struct Args {
     /// What to measure. With --picture, the default is pictures,turns
@@ -36,6 +38,9 @@ pub struct Args {
     /// Draw the weights at random. --model may then be a config.json
     #[arg(long, conflicts_with = "picture")]
     random_weights: bool,
+    /// Make the random routers favour some experts, by Zipf's law
+    #[arg(long, requires = "random_weights")]
+    zipf_routing: bool,
     /// Seeds the prompts, and the weights if they are random
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
@@ -91,6 +96,8 @@ struct Sizes {
     /// The length of a conversation's first turn
     #[arg(long, value_name = "N", default_value_t = 4000, value_parser = positive())]
     turn_tokens: u32,
+    #[command(flatten)]
+    experts: experts::ExpertSizes,
 }
 
 impl Sizes {
@@ -112,6 +119,8 @@ enum Part {
     Pictures,
     /// How much sooner a conversation's second turn is answered
     Turns,
+    /// Reads, hits and a stall with an expert cache, which --expert-memory sizes
+    Experts,
 }
 
 fn positive() -> RangedI64ValueParser<u32> {
@@ -164,6 +173,9 @@ pub fn run(mut args: Args) -> Result<()> {
     if args.wants(Part::Turns) {
         report.turns = Some(bench.turns(limits)?);
     }
+    if args.wants(Part::Experts) {
+        report.experts = Some(bench.experts(limits)?);
+    }
     drop(bench);
 
     let text = if args.json { serde_json::to_string(&report)? + "\n" } else { report.to_string() };
@@ -179,6 +191,7 @@ impl Args {
         let (files, loader) = (self.pictures.read()?, self.model.loader());
         if files.is_empty() {
             return Ok(Subject::Weights(match self.random_weights {
+                true if self.zipf_routing => loader.zipf_weights(self.seed)?,
                 true => loader.random_weights(self.seed)?,
                 false => loader.load_weights()?,
             }));
@@ -200,7 +213,8 @@ impl Args {
     }
 
     fn at_once(&self) -> u32 {
-        let stall = self.reads_beside_streams().then_some(self.sizes.stall_streams + 1);
+        let stall = self.reads_beside_streams() || self.wants(Part::Experts);
+        let stall = stall.then_some(self.sizes.stall_streams + 1);
         self.sizes.decode_streams.iter().copied().chain(stall).max().unwrap_or(1)
     }
 

@@ -6,6 +6,7 @@ use std::path::Path;
 use laneway::Weights;
 use serde::Serialize;
 
+use super::experts::Experts;
 use crate::measure::{Stall, Turns, median};
 use crate::table::{Table, rate, time};
 
@@ -21,6 +22,7 @@ pub struct Report {
     pub stall: Vec<Stall>,
     pub pictures: Vec<Stall>,
     pub turns: Option<Turns>,
+    pub experts: Option<Experts>,
 }
 
 impl Report {
@@ -36,6 +38,7 @@ impl Report {
             stall: Vec::new(),
             pictures: Vec::new(),
             turns: None,
+            experts: None,
         }
     }
 }
@@ -123,6 +126,7 @@ impl fmt::Display for Report {
         for stalls in [&self.stall, &self.pictures].into_iter().filter(|it| !it.is_empty()) {
             write!(f, "\n{}", Stall::table(stalls))?;
         }
-        self.turns.iter().try_for_each(|turns| write!(f, "\n{}", turns.table()))
+        self.turns.iter().try_for_each(|turns| write!(f, "\n{}", turns.table()))?;
+        self.experts.iter().try_for_each(|experts| write!(f, "\n{experts}"))
     }
 }

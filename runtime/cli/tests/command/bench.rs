@@ -72,3 +72,27 @@ fn a_stream_that_does_not_outlive_the_read_is_an_error_and_not_a_figure() {
     let stall = tiny.laneway("bench --parts stall --stall-tokens 40 --kv-tokens 1024");
     stall.fails_with(&["a stream filled the context"]);
 }
+
+#[test]
+fn measures_an_expert_cache_and_says_so_if_there_is_none() {
+    const PART: &str = "bench --parts experts --repeat 1 --expert-tokens 40,90 --stall-tokens 50 \
+        --stall-streams 2 --decode-tokens 8 --random-weights --zipf-routing --stream-all-from 32";
+    let tiny = Tiny::new();
+    let config = fs::read_to_string(tiny.file("config.json")).unwrap();
+    let mut config: Value = serde_json::from_str(&config).unwrap();
+    (config["num_local_experts"], config["num_hidden_layers"]) = (json!(16), json!(12));
+    tiny.write("config.json", config.to_string());
+    tiny.laneway(PART).fails_with(&["--expert-memory"]);
+
+    let report = &tiny.laneway(&format!("{PART} --expert-memory 1MiB")).json()["experts"];
+    let policies = json!(["fixed", "equal", "auto", "by layers", "all resident"]);
+    assert_eq!(column(&report["reads"], "policy"), policies);
+    assert_eq!(column(&report["reads"][3]["passes"], "tokens"), json!([40, 90]));
+    let number = |path: &str| report.pointer(path).and_then(Value::as_f64).unwrap();
+    let absent = (number("/experts") - number("/slots")) * number("/slot_bytes");
+    assert!(absent > 0.0 && number("/reads/0/passes/1/bytes_moved") >= absent, "{report}");
+    assert_eq!(number("/reads/4/passes/1/bytes_moved"), 0.0);
+    let (hits, best) = (number("/decode/hit_rate"), number("/decode/best_fixed_hit_rate"));
+    assert!(0.0 < hits && hits < 1.0 && 0.5 < best, "{report}");
+    assert!(number("/stall/longest_pause") > 0.0);
+}

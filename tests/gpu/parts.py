@@ -33,6 +33,7 @@ PARTS = {
     "speed": Part("speed", "table", None),
     "expert-cache": Part("expert_cache", "speed", None, reads_checkpoint=False),
     "expert-matmuls": Part("matmuls", "check", None, reads_checkpoint=False),
+    "scaling": Part("scaling", "check", None),
     "picture-stall": Part("speed", "pictures", None, reads_checkpoint=False),
 }
 

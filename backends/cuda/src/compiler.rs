@@ -5,6 +5,7 @@ use std::ptr::{null, null_mut};
 
 use cudarc::nvrtc::sys::{self, nvrtcResult};
 use laneway_device::{DeviceError, Result};
+use laneway_gpu::driver::Dialect;
 
 use crate::status::unavailable;
 
@@ -54,8 +55,15 @@ impl Compiler {
         format!("NVRTC {major}.{minor} {}", self.options().join(" "))
     }
 
+    /// The instructions that suit its architecture best.
+    pub fn dialect(&self) -> Dialect {
+        if self.architecture == 90 { Dialect::Hopper } else { Dialect::Nvidia }
+    }
+
     fn options(&self) -> [String; 4] {
-        let target = format!("--gpu-architecture=sm_{}", self.architecture);
+        // The suffix allows instructions that later chips lack.
+        let suffix = if self.dialect() == Dialect::Hopper { "a" } else { "" };
+        let target = format!("--gpu-architecture=sm_{}{suffix}", self.architecture);
         [&target, "--std=c++17", "--fmad=false", "--generate-line-info"].map(String::from)
     }
 
@@ -132,7 +140,7 @@ fn pointers(strings: &[CString]) -> Vec<*const c_char> {
 
 #[cfg(test)]
 mod tests {
-    use laneway_kernels::{Dialect, HEAD_SIZES, Kernel, program};
+    use laneway_kernels::{HEAD_SIZES, Kernel, program};
 
     use super::*;
 
@@ -142,9 +150,9 @@ mod tests {
         for architecture in [80, 90, 120] {
             let compiler = Compiler::find(architecture, 13).unwrap();
             for head_size in HEAD_SIZES {
-                let code = compiler.compile(&program(Dialect::Nvidia, head_size));
+                let code = compiler.compile(&program(compiler.dialect(), head_size));
                 let code = code.unwrap_or_else(|error| panic!("{error}"));
-                for kernel in Kernel::ALL {
+                for kernel in Kernel::all(compiler.dialect()) {
                     let section = [b".text.", kernel.name().to_bytes_with_nul()].concat();
                     let found = code.windows(section.len()).any(|bytes| bytes == section);
                     assert!(found, "no {kernel:?} for sm_{architecture} and heads of {head_size}");

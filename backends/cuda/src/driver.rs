@@ -9,7 +9,7 @@ use cudarc::driver::sys::{
 };
 use laneway_device::{Bytes, DeviceError, Result};
 use laneway_gpu::driver::{
-    Blas, Card, Dialect, Driver, Function, Graph, Handle, Launch, Place, Resource, StreamKind,
+    Blas, Card, Driver, Function, Graph, Handle, Launch, Place, Resource, StreamKind,
 };
 
 use crate::blas::Cublas;
@@ -60,7 +60,7 @@ unsafe impl Driver for CudaDriver {
             ordinal,
             name: chip.name.clone(),
             architecture: format!("sm_{}", chip.architecture),
-            dialect: Dialect::Nvidia,
+            dialect: compiler.dialect(),
             multiprocessors: chip.multiprocessors,
             confined: partition.as_ref().map(|partition| partition.multiprocessors),
             flops: (chip.multiprocessors * per_cycle) as f64 * chip.clock,

@@ -12,6 +12,7 @@ use laneway_device::{
 };
 use laneway_kernels::{HEAD_SIZES, MOST_EXPERTS, MOST_ROUTES, PAGE};
 
+use crate::driver::Card;
 use crate::handles::{Buffer, Context, Module};
 use crate::queue::ExpertSetup;
 use crate::{Driver, Experts, Gated, GpuQueue, Pinned, Slab, Stored, host_allocations};
@@ -46,7 +47,16 @@ impl<D: Driver> Gpu<D> {
     /// [`DeviceError::Unavailable`], with the cause, unless this machine has that GPU, and a driver
     /// and a kernel compiler that suit it.
     pub fn new(ordinal: usize) -> Result<Self> {
-        let context = Arc::new(Context::new(D::open(ordinal).map_err(Self::unavailable)?));
+        Self::posing(ordinal, |_| {})
+    }
+
+    /// For tests: opens a GPU that is treated as an older or a smaller one.
+    #[doc(hidden)]
+    pub fn posing(ordinal: usize, change: impl FnOnce(&mut Card)) -> Result<Self> {
+        let driver = D::open(ordinal).map_err(Self::unavailable)?;
+        let mut card = driver.card().clone();
+        change(&mut card);
+        let context = Arc::new(Context::new(driver, card));
         let (link_rate, setup) = (OnceLock::new(), ExpertSetup::default());
         Ok(Self { context, link_rate, modules: Vec::new(), setup, driver: PhantomData })
     }

@@ -115,11 +115,11 @@ mod tests {
                 let wanted = parts.concat();
                 code.windows(wanted.len()).filter(|&bytes| bytes == wanted).count()
             };
-            for kernel in Kernel::ALL {
+            for kernel in Kernel::all(Dialect::Portable) {
                 let descriptors = count([kernel.name().to_bytes(), b".kd\0"]);
                 assert!(descriptors > 0, "no {kernel:?} for heads of {head_size}");
             }
-            assert_eq!(count([b".wavefront_size", &[wave]]), Kernel::ALL.len());
+            assert_eq!(count([b".wavefront_size", &[wave]]), Kernel::all(Dialect::Portable).len());
         }
     }
 

@@ -2,7 +2,7 @@
 
 #define INLINE static __device__ __forceinline__
 #define MEMBER __device__ __forceinline__
-#define KERNEL(threads) extern "C" __global__ __launch_bounds__(threads) void
+#define KERNEL(...) extern "C" __global__ __launch_bounds__(__VA_ARGS__) void
 
 typedef unsigned short Bf16;
 typedef unsigned long long Wide;

@@ -1,31 +1,4 @@
-// `x · Wᵀ`, for one matrix or for each expert's routes.
-//
-// Whatever the tile, each result is one chain of multiplications from the first input to the last.
-// So the choice of tile changes the speed and never a bit.
-
-struct Product {
-    const Bf16* x;
-    const Bf16* weights;
-    void* out;
-    int rows, depth, columns;
-    int ending;
-    float scale;
-    // For experts, else null: how many routes each has, and its list of them, `rows` apart.
-    const int* counts;
-    const int* lists;
-    int experts;
-    // How many consecutive routes share a row of `x`.
-    int fan;
-    // Each expert's slot, or null if that is its own number, and the bytes between slots.
-    const int* slots;
-    Wide stride;
-};
-
-template <int HEIGHT>
-INLINE Share share_of(const Product& p, int tile) {
-    if (!p.counts) return {0, tile * HEIGHT, p.rows - tile * HEIGHT};
-    return share_of<HEIGHT>(p.counts, p.experts, tile);
-}
+// A matmul in which each warp fetches and multiplies, and a block takes one tile.
 
 // Which row of the weights goes to row `row` of a tile, so that a lane ends with four consecutive
 // columns. It only moves bits, so it can be applied to a thread's row and to a pass's separately.
@@ -53,19 +26,13 @@ struct Tile {
     // Where each of the lane's rows of results goes, or -1.
     int routes[2 * M] = {};
 
-    // The route, or the batch's row, in row `row` of this tile.
-    __device__ __forceinline__ int route(int row) const {
-        const int place = share.first + row;
-        return p.counts ? p.lists[Wide(share.expert) * p.rows + place] : place;
-    }
-
     INLINE char* stage(int step) {
         return shared_memory() + unsigned(step) % STAGES * STAGE_BYTES;
     }
 
 #if PORTABLE
     // Each lane multiplies its own rows by its own columns, four numbers at a time.
-    __device__ __forceinline__ void add_product(int at) {
+    MEMBER void add_product(int at) {
         const auto four = [=](int row, int below) {
             const char* chunk = stage(0) + chunk_at<CHUNKS>(row, at / 8, below);
             return load_four(reinterpret_cast<const Bf16*>(chunk) + at % 8);
@@ -85,7 +52,7 @@ struct Tile {
     }
 
     template <typename Fetch>
-    __device__ __forceinline__ void walk(int steps, const Fetch& fetch) {
+    MEMBER void walk(int steps, const Fetch& fetch) {
         for (int step = 0; step < steps; step++) {
             fetch(step, 0, 1);
             __syncthreads();
@@ -100,7 +67,7 @@ struct Tile {
         unsigned x[M][4], weights[N][4];
     };
 
-    __device__ __forceinline__ Fragments load(int step, int slice) const {
+    MEMBER Fragments load(int step, int slice) const {
         const int x_row = warp_row + lane % 16, x_chunk = 2 * slice + lane / 16;
         const int row = HEIGHT + warp_column + lane / 16 * 8 + lane % 8;
         const int chunk = 2 * slice + lane / 8 % 2;
@@ -116,7 +83,7 @@ struct Tile {
         return next;
     }
 
-    __device__ __forceinline__ void add_product(const Fragments& of) {
+    MEMBER void add_product(const Fragments& of) {
 #pragma unroll
         for (int n = 0; n < N; n++) {
 #pragma unroll
@@ -128,7 +95,7 @@ struct Tile {
     }
 
     template <typename Fetch>
-    __device__ __forceinline__ void walk(int steps, const Fetch& fetch) {
+    MEMBER void walk(int steps, const Fetch& fetch) {
         const auto await_next_step = [] {
             copy_wait<STAGES - 2>();
             __syncthreads();
@@ -152,16 +119,14 @@ struct Tile {
     }
 #endif
 
-    __device__ __forceinline__ void accumulate() {
+    MEMBER void accumulate() {
         const int row = threadIdx.x / CHUNKS, chunk = threadIdx.x % CHUNKS;
         int sources[HEIGHT / PASS];
 #pragma unroll
         for (int i = 0; i < HEIGHT / PASS; i++) {
-            sources[i] = route(min(row + i * PASS, share.count - 1)) / p.fan;
+            sources[i] = p.route(share, min(row + i * PASS, share.count - 1)) / p.fan;
         }
-        const int slot = p.slots ? p.slots[share.expert] : share.expert;
-        const Bf16* matrix = p.weights + slot * (p.stride / sizeof(Bf16));
-        const Bf16* w = matrix + Wide(first_column + shuffled(row)) * p.depth;
+        const Bf16* w = p.matrix(share) + Wide(first_column + shuffled(row)) * p.depth;
 
         // Starts one of the `parts` of a step's copies. Past the last step, it reads nothing.
         const int steps = p.depth / STEP;
@@ -184,7 +149,7 @@ struct Tile {
 
     // Calls `visit(four consecutive results, their place, the columns left)` for all the lane's.
     template <typename Visit>
-    __device__ __forceinline__ void each(Visit visit) {
+    MEMBER void each(Visit visit) {
 #pragma unroll
         for (int four = 0; four < 2 * M * N; four++) {
             const int own = four / N, n = four % N, i = own % 2 * 2;
@@ -197,11 +162,11 @@ struct Tile {
         }
     }
 
-    __device__ __forceinline__ void finish() {
+    MEMBER void finish() {
 #pragma unroll
         for (int own = 0; own < 2 * M; own++) {
             const int row = warp_row + own * 8 + lane / 4;
-            routes[own] = row < share.count ? route(row) : -1;
+            routes[own] = row < share.count ? p.route(share, row) : -1;
         }
         float* floats = static_cast<float*>(p.out);
         if (p.ending == STORE) {
@@ -229,22 +194,16 @@ struct Tile {
     INLINE void run(const Product& p) {
         await_last_kernel();
         const int across = (p.columns + WIDTH - 1) / WIDTH;
-        Tile tile = {p, share_of<HEIGHT>(p, blockIdx.x / across), int(blockIdx.x % across * WIDTH)};
+        Dealer<HEIGHT> dealer;
+        Tile tile = {p, p.share(dealer, blockIdx.x / across), int(blockIdx.x % across * WIDTH)};
         if (tile.share.count <= 0) return;
         tile.accumulate();
         tile.finish();
     }
 };
 
-#define MATMUL(name, ...)                                                                      \
-    KERNEL((Tile<__VA_ARGS__>::THREADS))                                                       \
-    name(const Bf16* x, const Bf16* weights, void* out, int rows, int depth, int columns,      \
-         int ending, float scale, const int* counts, const int* lists, int experts, int fan,   \
-         const int* slots, Wide stride) {                                                      \
-        Tile<__VA_ARGS__>::run({x, weights, out, rows, depth, columns, ending, scale, counts,  \
-                                lists, experts, fan, slots, stride});                          \
-    }
-
-MATMUL(matmul_large, LARGE_TILE)
-MATMUL(matmul_medium, MEDIUM_TILE)
-MATMUL(matmul_small, SMALL_TILE)
+#if !HOPPER
+MATMUL(matmul_large, Tile<LARGE_TILE>)
+#endif
+MATMUL(matmul_medium, Tile<MEDIUM_TILE>)
+MATMUL(matmul_small, Tile<SMALL_TILE>)

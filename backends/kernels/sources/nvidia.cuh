@@ -60,11 +60,15 @@ INLINE const Bf16* row_at(const Bf16* first, unsigned row, unsigned depth) {
 }
 
 // Starts to copy 16 bytes to shared memory. Unless `wanted`, it writes zeros and reads nothing.
-INLINE void copy_start(char* to, const void* from, bool wanted) {
+INLINE void copy_start(unsigned to, const void* from, bool wanted) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
                  :
-                 : "r"(shared_address(to)), "l"(from), "r"(wanted ? 16 : 0)
+                 : "r"(to), "l"(from), "r"(wanted ? 16 : 0)
                  : "memory");
+}
+
+INLINE void copy_start(char* to, const void* from, bool wanted) {
+    copy_start(shared_address(to), from, wanted);
 }
 
 // Makes a group of the copies that this thread has started since its last group.

@@ -28,7 +28,7 @@ struct Total {
     // What the latest `fold` multiplied the old sums by, and the new ones.
     float kept, taken;
 
-    __device__ __forceinline__ void fold(float segment_peak, float segment_mass) {
+    MEMBER void fold(float segment_peak, float segment_mass) {
         const float highest = fmaxf(peak, segment_peak);
         kept = power_of_two(peak - highest);
         taken = power_of_two(segment_peak - highest);
@@ -36,11 +36,11 @@ struct Total {
         peak = highest;
     }
 
-    __device__ __forceinline__ float mix(float sum, float segment_sum) const {
+    MEMBER float mix(float sum, float segment_sum) const {
         return fmaf(sum, kept, segment_sum * taken);
     }
 
-    __device__ __forceinline__ unsigned result(float first, float second) const {
+    MEMBER unsigned result(float first, float second) const {
         const float share = 1 / mass;
         return pack(first * share, second * share);
     }
@@ -54,8 +54,10 @@ struct Softmax {
     int positions[2 * M];
     float peaks[2 * M], masses[2 * M];
     float sums[M][HEAD / 8][4];
+    // What the latest `weigh` left for `rescale` to multiply the sums by.
+    float kept[2 * M];
 
-    __device__ __forceinline__ void load(int own, const Bf16* query, int position) {
+    MEMBER void load(int own, const Bf16* query, int position) {
         const unsigned* pairs = reinterpret_cast<const unsigned*>(query) + threadIdx.x % 4;
 #pragma unroll
         for (int i = 0; i < HEAD / 8; i++) {
@@ -65,15 +67,15 @@ struct Softmax {
     }
 
     // Its weighted sum of number `i / 2 * 8 + lane % 4 * 2 + i % 2` of the values.
-    __device__ __forceinline__ float& sum(int own, int i) {
+    MEMBER float& sum(int own, int i) {
         return sums[own / 2][i / 2][own % 2 * 2 + i % 2];
     }
 
-    __device__ __forceinline__ float mass(int own) const {
+    MEMBER float mass(int own) const {
         return sum_over<4>(masses[own]);
     }
 
-    __device__ __forceinline__ void restart() {
+    MEMBER void restart() {
 #pragma unroll
         for (int own = 0; own < 2 * M; own++) {
             peaks[own] = NO_PEAK;
@@ -85,22 +87,23 @@ struct Softmax {
 
     // Takes in the page at position `start`. It needs a `MASK` if it reaches past any query.
     template <bool MASK>
-    __device__ __forceinline__ void absorb(const char* page, int start, float scale) {
+    MEMBER void absorb(const char* page, int start, float scale) {
         float scores[M][PAGE / 8][4] = {};
         score(page, scores);
         if (MASK) hide_future(start, scores);
         weigh(scale, scores);
+        rescale();
         add_values(page + KEY_BYTES, scores);
     }
 
-private:
+    // The rest are the parts of `absorb`.
     typedef float Scores[M][PAGE / 8][4];
 
     INLINE float& score_of(Scores& scores, int own, int i) {
         return scores[own / 2][i / 2][own % 2 * 2 + i % 2];
     }
 
-    __device__ __forceinline__ void hide_future(int start, Scores& scores) const {
+    MEMBER void hide_future(int start, Scores& scores) const {
         const float minus_infinity = __uint_as_float(0xff800000);
 #pragma unroll
         for (int own = 0; own < 2 * M; own++) {
@@ -113,7 +116,7 @@ private:
     }
 
     // Turns scores into weights, relative to the highest score so far.
-    __device__ __forceinline__ void weigh(float scale, Scores& scores) {
+    MEMBER void weigh(float scale, Scores& scores) {
 #pragma unroll
         for (int own = 0; own < 2 * M; own++) {
             float peak = score_of(scores, own, 0);
@@ -123,17 +126,32 @@ private:
             peak = fmaxf(peak, from_lane_xor(peak, 2));
             peak = fmaxf(peak * scale, peaks[own]);
 
-            const float kept = power_of_two(peaks[own] - peak);
+            kept[own] = power_of_two(peaks[own] - peak);
             peaks[own] = peak;
-            masses[own] *= kept;
-#pragma unroll
-            for (int i = 0; i < HEAD / 4; i++) sum(own, i) *= kept;
+            masses[own] *= kept[own];
 #pragma unroll
             for (int i = 0; i < PAGE / 4; i++) {
                 float& score = score_of(scores, own, i);
                 score = power_of_two(fmaf(score, scale, -peak));
                 masses[own] += score;
             }
+        }
+    }
+
+    MEMBER void rescale() {
+#pragma unroll
+        for (int own = 0; own < 2 * M; own++) {
+#pragma unroll
+            for (int i = 0; i < HEAD / 4; i++) sum(own, i) *= kept[own];
+        }
+    }
+
+    // Rounds the weights of 16 positions, from `16 * k` on, to one input of the tensor cores.
+    INLINE void round_weights(unsigned (&to)[4], const float (&weights)[PAGE / 8][4], int k) {
+#pragma unroll
+        for (int i = 0; i < 4; i++) {
+            const auto& four = weights[2 * k + i / 2];
+            to[i] = pack(four[i % 2 * 2], four[i % 2 * 2 + 1]);
         }
     }
 
@@ -152,7 +170,7 @@ private:
         sum = fmaf(second_of(pair), second, fmaf(first_of(pair), first, sum));
     }
 
-    __device__ __forceinline__ void score(const char* keys, Scores& scores) const {
+    MEMBER void score(const char* keys, Scores& scores) const {
 #pragma unroll 1
         for (int turn = 0; turn < 4; turn++) {
 #pragma unroll
@@ -177,7 +195,7 @@ private:
         }
     }
 
-    __device__ __forceinline__ void add_values(const char* values, Scores& weights) {
+    MEMBER void add_values(const char* values, Scores& weights) {
 #pragma unroll 1
         for (int turn = 0; turn < 4; turn++) {
 #pragma unroll
@@ -202,7 +220,7 @@ private:
         }
     }
 #else
-    __device__ __forceinline__ void score(const char* keys, Scores& scores) const {
+    MEMBER void score(const char* keys, Scores& scores) const {
         const int lane = threadIdx.x % WARP;
 #pragma unroll
         for (int k = 0; k < HEAD / 16; k++) {
@@ -220,19 +238,13 @@ private:
         }
     }
 
-    __device__ __forceinline__ void add_values(const char* values, const Scores& weights) {
+    MEMBER void add_values(const char* values, const Scores& weights) {
         const int lane = threadIdx.x % WARP;
 #pragma unroll
         for (int k = 0; k < PAGE / 16; k++) {
             unsigned a[M][4], b[4];
 #pragma unroll
-            for (int m = 0; m < M; m++) {
-#pragma unroll
-                for (int i = 0; i < 4; i++) {
-                    const auto& w = weights[m][2 * k + i / 2];
-                    a[m][i] = pack(w[i % 2 * 2], w[i % 2 * 2 + 1]);
-                }
-            }
+            for (int m = 0; m < M; m++) round_weights(a[m], weights[m], k);
 #pragma unroll
             for (int n = 0; n < HEAD / 16; n++) {
                 const int chunk = 2 * n + lane / 16;

@@ -3,10 +3,8 @@
 use std::ffi::CStr;
 
 use crate::bands::{self, BAND_HEIGHT, BAND_THREADS};
-use crate::{
-    CHOOSE_ROWS, DECODE_STAGES, Dialect, PAGE, PEAK_THREADS, READ_STAGES, READ_THREADS,
-    ROW_THREADS, Tile, WARP, read_queries,
-};
+use crate::reading::Reading;
+use crate::{CHOOSE_ROWS, DECODE_STAGES, Dialect, PAGE, PEAK_THREADS, ROW_THREADS, Tile, WARP};
 
 /// An entry point of the [`program`](crate::program). Its source lists its arguments.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,8 +66,8 @@ impl Kernel {
     /// The kernels of a [quantised matrix's program](crate::Bands::program).
     pub const BANDS: [Self; 2] = [Self::Widen, Self::MatmulBands];
 
-    /// Every other kernel.
-    pub const ALL: [Self; 25] = [
+    /// The other kernels that every dialect has.
+    const ALL: [Self; 25] = [
         Self::Embed,
         Self::CentrePixels,
         Self::NormRows,
@@ -96,6 +94,12 @@ impl Kernel {
         Self::Matmul(Tile::Medium),
         Self::Matmul(Tile::Small),
     ];
+
+    /// Every kernel of a dialect's [`program`](crate::program).
+    pub fn all(dialect: Dialect) -> Vec<Self> {
+        let wide = (dialect == Dialect::Hopper).then_some(Self::Matmul(Tile::Wide));
+        Self::ALL.into_iter().chain(wide).collect()
+    }
 
     /// Its symbol in the compiled program.
     pub fn name(self) -> &'static CStr {
@@ -124,6 +128,7 @@ impl Kernel {
             Self::GatePairs => c"gate_pairs",
             Self::Widen => c"widen",
             Self::MatmulBands => c"matmul_bands",
+            Self::Matmul(Tile::Wide) => c"matmul_wide",
             Self::Matmul(Tile::Large) => c"matmul_large",
             Self::Matmul(Tile::Medium) => c"matmul_medium",
             Self::Matmul(Tile::Small) => c"matmul_small",
@@ -131,14 +136,14 @@ impl Kernel {
     }
 
     /// The threads in one of its blocks.
-    pub fn threads(self, head_size: usize) -> usize {
+    pub fn threads(self, dialect: Dialect, head_size: usize) -> usize {
         match self {
-            Self::AttendRows | Self::AttendFully => READ_THREADS,
+            Self::AttendRows | Self::AttendFully => Reading::new(dialect, head_size).threads,
             Self::AttendSegments => WARP,
             Self::FoldSegments => head_size / 2,
             Self::FindPeaks => PEAK_THREADS,
             Self::Choose => CHOOSE_ROWS * WARP,
-            Self::Matmul(tile) => tile.geometry().threads(),
+            Self::Matmul(tile) => tile.geometry(dialect).threads(),
             Self::Widen | Self::MatmulBands => BAND_THREADS,
             _ => ROW_THREADS,
         }
@@ -148,11 +153,9 @@ impl Kernel {
     pub fn shared_bytes(self, dialect: Dialect, head_size: usize) -> usize {
         let page = 2 * PAGE * head_size * 2;
         match self {
-            Self::AttendRows | Self::AttendFully => {
-                dialect.stages(READ_STAGES) * page + read_queries(head_size) * head_size * 4
-            }
+            Self::AttendRows | Self::AttendFully => Reading::new(dialect, head_size).shared_bytes,
             Self::AttendSegments => dialect.stages(DECODE_STAGES) * page,
-            Self::Matmul(tile) => tile.geometry().shared_bytes(dialect),
+            Self::Matmul(tile) => tile.geometry(dialect).shared_bytes(),
             Self::Widen => bands::shared_bytes(dialect, 0),
             Self::MatmulBands => bands::shared_bytes(dialect, BAND_HEIGHT),
             _ => 0,
@@ -166,12 +169,13 @@ mod tests {
     use crate::HEAD_SIZES;
 
     #[test]
-    fn every_kernel_fits_the_shared_memory_of_a_consumer_card() {
-        for kernel in Kernel::ALL.into_iter().chain(Kernel::BANDS) {
-            for head_size in HEAD_SIZES {
-                for (dialect, most) in [(Dialect::Nvidia, 99 << 10), (Dialect::Portable, 64 << 10)]
-                {
-                    assert!(kernel.shared_bytes(dialect, head_size) <= most, "{kernel:?}");
+    fn every_kernel_fits_the_least_shared_memory_that_its_dialect_runs_on() {
+        let limits = [(Dialect::Hopper, 227), (Dialect::Nvidia, 99), (Dialect::Portable, 64)];
+        for (dialect, kibibytes) in limits {
+            for kernel in Kernel::all(dialect) {
+                for head_size in HEAD_SIZES {
+                    let bytes = kernel.shared_bytes(dialect, head_size);
+                    assert!(bytes <= kibibytes << 10, "{kernel:?} in {dialect:?}");
                 }
             }
         }

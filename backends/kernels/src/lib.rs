@@ -17,13 +17,15 @@
 
 mod bands;
 mod kernel;
+mod reading;
 mod source;
 mod tile;
 
 pub use bands::{BAND_HEIGHT, BAND_ROWS, Bands};
 pub use kernel::Kernel;
+pub use reading::ReadGrid;
 pub use source::{Dialect, program};
-pub use tile::{Ending, Tile};
+pub use tile::{Ending, Extent, Tile};
 
 /// The head sizes that attention can be compiled for.
 pub const HEAD_SIZES: [usize; 2] = [64, 128];
@@ -34,7 +36,7 @@ pub const PAGE: usize = 64;
 /// How many numbers of a row a matmul takes in at once.
 pub const STEP: usize = 64;
 
-/// The width of the widest [`Tile`].
+/// The rows of a matrix are padded to a multiple of this, so that no [`Tile`] reads past its end.
 pub const WEIGHT_ROWS: usize = 128;
 
 /// The most experts in a layer.
@@ -58,20 +60,20 @@ pub const DECODE_QUERIES: usize = 16;
 const WARP: usize = 32;
 const PEAK_THREADS: usize = WARP * WARP;
 const ROW_THREADS: usize = 256;
-const READ_THREADS: usize = 4 * WARP;
-const READ_STAGES: usize = 2;
 const DECODE_STAGES: usize = 2;
+
+/// On Hopper four warps multiply together, for this many rows.
+const GROUP_ROWS: usize = 64;
+const GROUP_THREADS: usize = 4 * WARP;
+
+/// The shared memory that a `Relay` takes beside its buffers: to align them, and for its barriers.
+const RELAY_BYTES: usize = 2 * 1024;
 
 /// The most shares of `height` that `rows` rows make, however they are spread over `matrices`.
 pub fn shares(rows: usize, matrices: usize, height: usize) -> usize {
     // At worst, each matrix's last share has a single row.
     let ragged = matrices.min(rows);
     ragged + (rows - ragged) / height
-}
-
-/// The queries that a block of [`Kernel::AttendRows`] takes: as many as fit its registers.
-pub fn read_queries(head_size: usize) -> usize {
-    8192 / head_size
 }
 
 /// The bytes in which [`Kernel::AttendSegments`] leaves one query's softmax over one segment.

@@ -1,15 +1,18 @@
 //! Puts the sources and the sizes together into one program.
 
-use crate::tile::Geometry;
+use crate::reading::Reading;
 use crate::{
-    BAND_ROWS, CHOOSE_ROWS, DECODE_STAGES, Ending, MOST_EXPERTS, PAGE, PEAK_THREADS, READ_STAGES,
-    READ_THREADS, ROW_THREADS, STEP, Tile, WEIGHT_ROWS, read_queries,
+    BAND_ROWS, CHOOSE_ROWS, DECODE_STAGES, Ending, MOST_EXPERTS, PAGE, PEAK_THREADS, ROW_THREADS,
+    STEP, Tile,
 };
 
 /// Which instructions the kernels use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Dialect {
+    /// CUDA on `sm_90a`, whose reads multiply straight from shared memory. Its bits are
+    /// [`Nvidia`](Self::Nvidia)'s.
+    Hopper,
     /// CUDA, with tensor cores and asynchronous copies.
     Nvidia,
     /// HIP, with nothing that only some GPUs have: waves of 32 or 64, and 64 KiB of shared memory.
@@ -34,30 +37,35 @@ pub(crate) use source;
 /// The C++17 source of every kernel, for one of the [`HEAD_SIZES`](crate::HEAD_SIZES). It needs
 /// no headers.
 pub fn program(dialect: Dialect, head_size: usize) -> String {
+    let reading = Reading::new(dialect, head_size);
     let sizes = [
         ("HEAD", head_size),
         ("PAGE", PAGE),
-        ("WEIGHT_ROWS", WEIGHT_ROWS),
         ("MOST_EXPERTS", MOST_EXPERTS),
         ("CHOOSE_ROWS", CHOOSE_ROWS),
         ("PEAK_THREADS", PEAK_THREADS),
         ("ROW_THREADS", ROW_THREADS),
-        ("READ_THREADS", READ_THREADS),
-        ("READ_QUERIES", read_queries(head_size)),
-        ("READ_STAGES", dialect.stages(READ_STAGES)),
+        ("READ_THREADS", reading.threads),
+        ("READ_QUERIES", reading.queries),
+        ("READ_STAGES", reading.stages),
         ("DECODE_STAGES", dialect.stages(DECODE_STAGES)),
     ];
-    let tiles = [("LARGE", Tile::Large), ("MEDIUM", Tile::Medium), ("SMALL", Tile::Small)];
+    let tiles = [
+        ("WIDE", Tile::Wide),
+        ("LARGE", Tile::Large),
+        ("MEDIUM", Tile::Medium),
+        ("SMALL", Tile::Small),
+    ];
     let tiles = tiles.map(|(name, tile)| {
-        let Geometry { height, width, warps_down, warps_across, stages } = tile.geometry();
-        let stages = dialect.stages(stages);
-        format!("#define {name}_TILE {height}, {width}, {warps_down}, {warps_across}, {stages}\n")
+        format!("#define {name}_TILE {}\n", tile.geometry(dialect).parameters())
     });
     // Each file may use those before it.
     let files = [
         source!("table.cuh"),
         source!("softmax.cuh"),
         source!("attention.cu"),
+        source!("reading.cu"),
+        source!("product.cuh"),
         source!("matmul.cu"),
         source!("routing.cu"),
         source!("peaks.cu"),
@@ -65,7 +73,17 @@ pub fn program(dialect: Dialect, head_size: usize) -> String {
         source!("window.cu"),
         source!("rows.cu"),
     ];
-    tiles.concat() + &preamble(dialect, &sizes) + &files.concat()
+    let for_reads = match dialect {
+        Dialect::Hopper => concat!(
+            source!("panel.cuh"),
+            source!("hopper.cuh"),
+            source!("relay.cuh"),
+            source!("reading_groups.cu"),
+            source!("matmul_groups.cu"),
+        ),
+        _ => source!("reading_warps.cu"),
+    };
+    tiles.concat() + &preamble(dialect, &sizes) + &files.concat() + for_reads
 }
 
 /// What every program starts with, and its own `sizes`.
@@ -82,8 +100,15 @@ pub(crate) fn preamble(dialect: Dialect, sizes: &[(&str, usize)]) -> String {
     let sizes: String =
         sizes.map(|(name, size)| format!("constexpr int {name} = {size};\n")).collect();
     let instructions = match dialect {
-        Dialect::Nvidia => concat!("#define PORTABLE 0\n", source!("nvidia.cuh")),
-        Dialect::Portable => concat!("#define PORTABLE 1\n", source!("portable.cuh")),
+        Dialect::Hopper | Dialect::Nvidia => source!("nvidia.cuh"),
+        Dialect::Portable => source!("portable.cuh"),
     };
-    sizes + source!("basics.cuh") + instructions + source!("numbers.cuh") + source!("shares.cuh")
+    let switches = [("HOPPER", Dialect::Hopper), ("PORTABLE", Dialect::Portable)]
+        .map(|(name, meant)| format!("#define {name} {}\n", u8::from(dialect == meant)));
+    sizes
+        + &switches.concat()
+        + source!("basics.cuh")
+        + instructions
+        + source!("numbers.cuh")
+        + source!("shares.cuh")
 }

@@ -9,8 +9,9 @@ flock 9
 if [ ! -e "$library" ]; then
     options=(-std=c++17 -x c++ -I"$here" -include language.h)
     source=$(sed -e '/^#line 1 "nvidia.cuh"/,/^#line/{/^#line/!d}' \
+        -e '/^#line 1 "hopper.cuh"/,/^#line/{/^#line/!d}' \
         -e 's/extern __shared__ .* \(\w*\)\[\];/char* \1 = dynamic_memory;/' "$2" |
-        sed 's/^#line 1 "nvidia.cuh"/#include "nvidia.h"/')
+        sed -E 's/^#line 1 "(nvidia|hopper).cuh"/#include "\1.h"/')
     entries=$(g++ "${options[@]}" -E -P - <<<"$source" | tr '\n' ' ' |
         grep -oP 'A_KERNEL\s+void\s+\K\w+' | sed 's/.*/ENTRY(&)/')
     # A GPU faults at a misaligned access, so this does too.

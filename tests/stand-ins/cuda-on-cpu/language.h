@@ -7,7 +7,7 @@
 #define __device__
 #define __global__ A_KERNEL
 #define __forceinline__ inline __attribute__((always_inline))
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #define __shared__ static
 
 struct alignas(8) float2 { float x, y; };
@@ -22,7 +22,6 @@ template <typename T> static T max(T a, T b) { return a < b ? b : a; }
 #define __uint_as_float(bits) __builtin_bit_cast(float, unsigned(bits))
 #define __fdividef(a, b) ((a) / (b))
 #define __expf __builtin_expf
-#define __popc __builtin_popcount
 #define expf __builtin_expf
 #define exp2f __builtin_exp2f
 #define fmaf __builtin_fmaf

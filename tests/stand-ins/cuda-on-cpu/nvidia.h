@@ -20,6 +20,21 @@ static void copy_start(char* to, const void* from, bool wanted) {
     own.ring[own.started++ % Copies::MOST] = {to, wanted ? from : nullptr, own.groups};
 }
 
+// Shared memory starts at an address that is aligned no more than it must be.
+constexpr unsigned FIRST_SHARED = 1024 + 128;
+
+static unsigned shared_address(const void* pointer) {
+    return FIRST_SHARED + (static_cast<const char*>(pointer) - dynamic_memory);
+}
+
+static char* shared_pointer(unsigned address) {
+    return dynamic_memory + (address - FIRST_SHARED);
+}
+
+static void copy_start(unsigned to, const void* from, bool wanted) {
+    copy_start(shared_pointer(to), from, wanted);
+}
+
 static void copy_group() {
     copies_of[threadIdx.x].groups++;
 }

@@ -47,7 +47,7 @@ struct Group {
 
 alignas(16) char stacks[MOST_THREADS][STACK_BYTES];
 void *tops[MOST_THREADS], *host_top;
-Threads ready, at_barrier;
+Threads ready, at_barrier, watching;
 Group warps[MOST_THREADS / 32], waves[MOST_THREADS / 64];
 unsigned running;
 const Entry* kernel;
@@ -99,6 +99,15 @@ char* shared_end() {
 
 void __syncthreads() {
     meet(at_barrier, running);
+}
+
+void await_change() {
+    watching.push_back(threadIdx.x);
+    switch_to_next(&tops[threadIdx.x]);
+}
+
+void tell_change() {
+    wake(watching);
 }
 
 const Shown* show(const Shown& own, int width) {

@@ -32,6 +32,10 @@ void __syncthreads();
 // Waits for this thread's run of `width` lanes, 32 or 64, and returns what each has shown.
 const Shown* show(const Shown& own, int width);
 
+// Lets other threads run, until one of them tells of a change.
+void await_change();
+void tell_change();
+
 // Runs a kernel to its end. Only one may run at a time.
 void run_grid(const Entry& kernel, const unsigned long long* arguments, unsigned blocks,
               unsigned threads, unsigned shared_bytes);

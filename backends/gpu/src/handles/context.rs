@@ -12,14 +12,16 @@ use crate::driver::{Card, Driver, Place, Resource};
 #[derive(Debug)]
 pub struct Context {
     pub driver: Box<dyn Driver>,
+    card: Card,
     allocations: AtomicU64,
     guards: Mutex<Option<Guards>>,
     kernel_cache: Mutex<Option<PathBuf>>,
 }
 
 impl Context {
-    pub fn new(driver: impl Driver) -> Self {
+    pub fn new(driver: impl Driver, card: Card) -> Self {
         Self {
+            card,
             driver: Box::new(driver),
             allocations: AtomicU64::new(0),
             guards: Mutex::new(None),
@@ -28,7 +30,7 @@ impl Context {
     }
 
     pub fn card(&self) -> &Card {
-        self.driver.card()
+        &self.card
     }
 
     /// Whether both reach the same memory.

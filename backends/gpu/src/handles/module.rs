@@ -69,8 +69,9 @@ unsafe impl Sync for Code {}
 impl Module {
     /// Every kernel of the [`program`](laneway_kernels::program).
     pub fn load(context: &Arc<Context>, head_size: usize) -> Result<Self> {
-        let source = laneway_kernels::program(context.card().dialect, head_size);
-        Self::of_source(context, &source, &Kernel::ALL, head_size)
+        let dialect = context.card().dialect;
+        let source = laneway_kernels::program(dialect, head_size);
+        Self::of_source(context, &source, &Kernel::all(dialect), head_size)
     }
 
     /// Compiles `source`, and loads its `kernels` now: loading one at its launch can stall the GPU.
@@ -86,7 +87,7 @@ impl Module {
         let code = Arc::new(Code { context: context.clone(), handle });
         let mut module = Self { head_size, code, functions: vec![] };
         for &kernel in kernels {
-            let threads = kernel.threads(head_size) as u32;
+            let threads = kernel.threads(context.card().dialect, head_size) as u32;
             let shared_bytes = kernel.shared_bytes(context.card().dialect, head_size) as u32;
             // SAFETY: the module is live.
             let handle = unsafe { driver.function(handle, kernel.name(), shared_bytes)? };

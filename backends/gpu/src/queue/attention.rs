@@ -7,7 +7,7 @@ use std::f32::consts::LOG2_E;
 use std::sync::Arc;
 
 use laneway_device::{Heads, Result, Tokens, Workspace};
-use laneway_kernels::{DECODE_QUERIES, Kernel, PAGE, partial_bytes, read_queries};
+use laneway_kernels::{DECODE_QUERIES, Kernel, PAGE, ReadGrid, partial_bytes};
 
 use super::launcher::{Launcher, arguments};
 use super::step::Sizes;
@@ -56,10 +56,11 @@ impl Attention {
         let Heads { query, kv, .. } = self.heads;
         let (group, scale) = (query / kv, scale * LOG2_E);
         if sizes.decodes < sizes.spans {
+            let ReadGrid { height, blocks, .. } = self.read_grid(launcher, sizes);
             let arguments =
-                arguments![table, sizes.spans, qkv, cache, query, kv, scale, SEGMENT, out];
+                arguments![table, sizes.spans, qkv, cache, query, kv, scale, height, SEGMENT, out];
             // SAFETY: by the caller's promise.
-            unsafe { launcher.launch(Kernel::AttendRows, self.read_blocks(sizes), arguments)? };
+            unsafe { launcher.launch(Kernel::AttendRows, blocks, arguments)? };
         }
         if sizes.decodes > 0 {
             let tiles = kv * group.div_ceil(DECODE_QUERIES);
@@ -92,15 +93,22 @@ impl Attention {
         length: Tokens,
     ) -> Result<()> {
         let (Heads { query, kv, .. }, scale) = (self.heads, scale * LOG2_E);
+        let ReadGrid { height, blocks, .. } = self.read_grid(launcher, sizes);
         let arguments =
-            arguments![table, sizes.spans, qkv, cache, query, kv, scale, length.get(), out];
+            arguments![table, sizes.spans, qkv, cache, query, kv, scale, height, length.get(), out];
         // SAFETY: by the caller's promise.
-        unsafe { launcher.launch(Kernel::AttendFully, self.read_blocks(sizes), arguments) }
+        unsafe { launcher.launch(Kernel::AttendFully, blocks, arguments) }
     }
 
-    /// The blocks that cover every span's queries, a tile at a time.
-    fn read_blocks(&self, sizes: Sizes) -> usize {
+    fn read_grid(&self, launcher: &Launcher, sizes: Sizes) -> ReadGrid {
         let Heads { query, kv, size } = self.heads;
-        (sizes.rows * (query / kv) / read_queries(size) + sizes.spans) * kv
+        let (dialect, multiprocessors) =
+            (launcher.context().card().dialect, launcher.stream().multiprocessors());
+        ReadGrid::new(
+            dialect,
+            [kv, size],
+            [sizes.rows * (query / kv), sizes.spans],
+            multiprocessors,
+        )
     }
 }

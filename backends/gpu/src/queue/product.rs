@@ -1,7 +1,7 @@
 //! Checks and launches a matmul.
 
 use laneway_device::Result;
-use laneway_kernels::{Ending, Kernel, Tile};
+use laneway_kernels::{Ending, Extent, Kernel, Tile};
 
 use super::launcher::{Launcher, arguments};
 use crate::Matrix;
@@ -102,13 +102,16 @@ impl Product<'_> {
                 (Ending::Scores, out.holding(context, results, outputs)?, outputs, scale)
             }
         };
-        let tile = Tile::choose(work, active, columns, launcher.stream().multiprocessors());
+        let (dialect, multiprocessors) =
+            (context.card().dialect, launcher.stream().multiprocessors());
+        let extent = Extent { rows: work, matrices: active, columns };
+        let tile = Tile::choose(dialect, extent, multiprocessors);
         let (depth, ending) = (padded(inputs), ending as usize);
         let arguments = arguments![
             x, weights, out, rows, depth, columns, ending, scale, counts, lists, experts, fan,
             slots, stride,
         ];
-        let blocks = tile.blocks(work, active, columns);
+        let blocks = tile.blocks(dialect, extent, multiprocessors);
         // SAFETY: `x` and `out` hold their rows, the weights are padded to whole tiles, and the
         // caller answers for the lists.
         unsafe { launcher.launch(Kernel::Matmul(tile), blocks, arguments) }

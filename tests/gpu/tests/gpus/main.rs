@@ -7,6 +7,7 @@ use laneway_device::{
     Shape, Target, Tensor, Tokens, Workspace, conformance,
 };
 use laneway_engine::{Sampler, Sampling, Token};
+use laneway_gpu::driver::Dialect;
 use laneway_gpu::{Driver, Gpu};
 
 use self::experts::*;
@@ -23,6 +24,7 @@ macro_rules! tests {
         tests!($driver, $needs, every_tile_gives_the_same_answer, lanes_run_in_parallel);
         tests!($driver, $needs, graphs_give_the_same_answer, graphs_run_each_launch_once);
         tests!($driver, $needs, peaks_give_the_samplers_tokens);
+        tests!($driver, $needs, older_and_smaller_cards_are_right_and_give_the_same_bits);
         tests!($driver, $needs, running_out_of_memory_is_an_error_and_the_gpu_goes_on);
         tests!($driver, $needs, experts_of_every_dtype_give_the_bits_of_bf16);
         tests!($driver, $needs, experts_may_mix_dtypes, experts_take_no_more_room_than_their_file);
@@ -170,6 +172,30 @@ fn peaks_give_the_samplers_tokens<D: Driver>() {
             assert_eq!((found.len(), found), (3, wanted), "{vocabulary} logits, times {scale}");
             assert!(queue.finish().unwrap().is_empty());
         }
+    }
+}
+
+/// With few multiprocessors, small shapes get the largest tiles, and a block takes several.
+fn older_and_smaller_cards_are_right_and_give_the_same_bits<D: Driver>() {
+    let bits = |shape: &Shape, multiprocessors: usize, older: bool| {
+        let mut gpu = Gpu::<D>::posing(0, |card| {
+            card.multiprocessors = multiprocessors;
+            if older && card.dialect == Dialect::Hopper {
+                card.dialect = Dialect::Nvidia;
+            }
+        })
+        .unwrap();
+        gpu.prepare(shape).unwrap();
+        conformance::operations(&gpu, shape);
+        conformance::same_answer(&gpu, shape)
+    };
+    for shape in [shape(450, 200, [3, 1, 64], 3), shape(130, 70, [2, 1, 128], 35)] {
+        let cards = [(2, true), (2, false), (7, false)];
+        let [older, others @ ..] = std::thread::scope(|scope| {
+            let runs = cards.map(|(count, older)| scope.spawn(move || bits(&shape, count, older)));
+            runs.map(|run| run.join().unwrap())
+        });
+        assert!(others.iter().all(|bits| *bits == older), "the bits differ on {shape:?}");
     }
 }
 

@@ -54,7 +54,11 @@ unsafe impl Driver for CudaDriver {
         let compiler = Compiler::find(chip.architecture, chip.driver)?;
         let partition = Partition::new(&context).ok();
         // What our matmuls get from a multiprocessor in a cycle. Consumer chips have half the rate.
-        let per_cycle = if matches!(chip.architecture, 80 | 90 | 100..110) { 1200 } else { 600 };
+        let per_cycle = match chip.architecture {
+            90 => 1900,
+            80 | 100..110 => 1200,
+            _ => 600,
+        };
         let card = Card {
             interface: Self::interface(),
             ordinal,

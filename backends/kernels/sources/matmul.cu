@@ -206,4 +206,3 @@ struct Tile {
 MATMUL(matmul_large, Tile<LARGE_TILE>)
 #endif
 MATMUL(matmul_medium, Tile<MEDIUM_TILE>)
-MATMUL(matmul_small, Tile<SMALL_TILE>)

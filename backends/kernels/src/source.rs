@@ -67,6 +67,7 @@ pub fn program(dialect: Dialect, head_size: usize) -> String {
         source!("reading.cu"),
         source!("product.cuh"),
         source!("matmul.cu"),
+        source!("matmul_thin.cu"),
         source!("routing.cu"),
         source!("peaks.cu"),
         source!("groups.cu"),

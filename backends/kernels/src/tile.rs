@@ -47,6 +47,8 @@ enum Crew {
     /// Groups of warps, as in `matmul_groups.cu`. Their block fills a multiprocessor, and takes
     /// tile after tile.
     Groups,
+    /// Warps that each take 8 rows by 16 columns, `depth` numbers at a time, as in `matmul_thin.cu`.
+    Thin { depth: usize },
 }
 
 pub(crate) struct Geometry {
@@ -61,12 +63,14 @@ impl Geometry {
         match self.crew {
             Crew::Warps { down, across } => down * across * WARP,
             Crew::Groups => (1 + self.height / GROUP_ROWS) * GROUP_THREADS,
+            Crew::Thin { .. } => self.height / 8 * (self.width / 16) * WARP,
         }
     }
 
     pub fn shared_bytes(&self) -> usize {
         let relay = if self.crew == Crew::Groups { RELAY_BYTES } else { 0 };
-        self.stages * (self.height + self.width) * STEP * 2 + relay
+        let row = if let Crew::Thin { depth } = self.crew { depth * 2 + 16 } else { STEP * 2 };
+        self.stages * (self.height + self.width) * row + relay
     }
 
     /// The parameters of its template in the sources.
@@ -77,6 +81,7 @@ impl Geometry {
                 format!("{height}, {width}, {down}, {across}, {stages}")
             }
             Crew::Groups => format!("{height}, {width}, {stages}"),
+            Crew::Thin { depth } => format!("{height}, {width}, {depth}, {stages}"),
         }
     }
 
@@ -122,9 +127,11 @@ impl Tile {
             Self::Large if dialect == Dialect::Hopper => (128, 128, Crew::Groups, 6),
             Self::Large => (128, 128, warps(2, 2), 3),
             Self::Medium => (64, 64, warps(2, 2), 4),
-            Self::Small => (16, 32, warps(1, 2), 8),
+            Self::Small => (16, 32, Crew::Thin { depth: 2 * STEP }, 3),
         };
-        Geometry { height, width, crew, stages: dialect.stages(stages) }
+        // The thin kernel has no walk without fetching ahead.
+        let stages = if self == Self::Small { stages } else { dialect.stages(stages) };
+        Geometry { height, width, crew, stages }
     }
 }
 

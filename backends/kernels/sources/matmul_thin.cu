@@ -1,0 +1,162 @@
+// `x · Wᵀ` for a few rows, where nearly all the time goes into fetching the weights.
+//
+// The weights take the tall side of each multiplication and the rows the short one, so little work
+// goes into padding. A result is the same chain as in any other tile, and has the same bits.
+
+// A block computes `HEIGHT × WIDTH` results, and each warp 8 × 16 of them. Its inputs pass through
+// `STAGES` shared buffers, `DEPTH` numbers deep: first the weights, and then the rows.
+template <int HEIGHT, int WIDTH, int DEPTH, int STAGES>
+struct Thin {
+    static_assert(HEIGHT == 16, "each thread must have one pair of rows to copy");
+    static constexpr int THREADS = WIDTH / 8 * WARP;
+    // Eight threads copy a pair of the weights' rows, and as many passes of `x` as it takes.
+    static constexpr int PASS = THREADS / 8, PASSES = (HEIGHT + PASS - 1) / PASS;
+    // The padding keeps eight consecutive rows in different banks.
+    static constexpr int ROW_BYTES = DEPTH * 2 + 16, STAGE_BYTES = (WIDTH + HEIGHT) * ROW_BYTES;
+
+    const Product& p;
+    Share share;
+    int first_column;
+    int lane = threadIdx.x % WARP;
+    int warp_row = threadIdx.x / WARP / (WIDTH / 16) * 8;
+    int warp_column = threadIdx.x / WARP % (WIDTH / 16) * 16;
+    // What this thread copies. It has no row of `x` where the block has none.
+    const Bf16* weights = nullptr;
+    const Bf16* x[PASSES] = {};
+    // Where each of the lane's two rows of results goes, or -1.
+    int routes[2] = {};
+    // Those of one column, and then those of the next.
+    float sums[4] = {};
+
+    INLINE char* stage(unsigned step) {
+        return shared_memory() + step % STAGES * STAGE_BYTES;
+    }
+
+    MEMBER int route(int row) const {
+        return row < min(share.count, HEIGHT) ? p.route(share, row) : -1;
+    }
+
+    MEMBER void find_inputs() {
+        const int row = threadIdx.x / 8, at = threadIdx.x % 8 * 8;
+        weights = row_at(p.matrix(share) + at, first_column + 2 * row, p.depth);
+#pragma unroll
+        for (int own = 0; own < 2; own++) routes[own] = route(warp_row + lane % 4 * 2 + own);
+#pragma unroll
+        for (int pass = 0; pass < PASSES; pass++) {
+            const int source = route(row + pass * PASS);
+            if (source >= 0) x[pass] = row_at(p.x + at, unsigned(source) / p.fan, p.depth);
+        }
+    }
+
+    // Starts a step's copies. Rows that the block lacks stay as they are: they meet no other row.
+    MEMBER void fetch(unsigned step) const {
+        const unsigned row = threadIdx.x / 8, first = step * DEPTH;
+        char* to = stage(step) + threadIdx.x % 8 * 16 + row * ROW_BYTES;
+        // A warp's even rows go above its odd ones, so that a lane ends with two neighbours.
+        char* even = to + row / 8 * 8 * ROW_BYTES;
+        if (first < p.depth) {
+#pragma unroll
+            for (int at = 0; at < DEPTH; at += STEP) {
+                const bool wanted = at == 0 || first + at < p.depth;
+                copy_start(even + 2 * at, weights + first + at, wanted);
+                copy_start(even + 8 * ROW_BYTES + 2 * at, weights + p.depth + first + at, wanted);
+#pragma unroll
+                for (int pass = 0; pass < PASSES; pass++) {
+                    char* below = to + (WIDTH + pass * PASS) * ROW_BYTES;
+                    if (x[pass]) copy_start(below + 2 * at, x[pass] + first + at, wanted);
+                }
+            }
+        }
+        copy_group();
+    }
+
+#if PORTABLE
+    MEMBER void add_product(const char* from) {
+        const auto four = [=](int row, int at) {
+            return load_four(reinterpret_cast<const Bf16*>(from + row * ROW_BYTES) + at);
+        };
+#pragma unroll 1
+        for (int at = 0; at < DEPTH; at += 4) {
+#pragma unroll
+            for (int i = 0; i < 4; i++) {
+                sums[i] = add_dot(four(WIDTH + warp_row + lane % 4 * 2 + i % 2, at),
+                                  four(warp_column + i / 2 * 8 + lane / 4, at), sums[i]);
+            }
+        }
+    }
+#else
+    MEMBER void add_product(const char* from) {
+        const char* tall = from + (warp_column + lane % 16) * ROW_BYTES + lane / 16 * 16;
+        const char* wide = from + (WIDTH + warp_row + lane % 8) * ROW_BYTES + lane / 8 * 16;
+        unsigned a[DEPTH / 16][4], b[DEPTH / 32][4];
+#pragma unroll
+        for (int k = 0; k < DEPTH / 16; k++) {
+            load_matrices(a[k], tall + 32 * k);
+            if (k % 2 == 0) load_matrices(b[k / 2], wide + 32 * k);
+        }
+#pragma unroll
+        for (int k = 0; k < DEPTH / 16; k++) {
+            multiply(sums, a[k], b[k / 2][k % 2 * 2], b[k / 2][k % 2 * 2 + 1]);
+        }
+    }
+#endif
+
+    MEMBER void walk() {
+#pragma unroll
+        for (int step = 0; step < STAGES - 1; step++) fetch(step);
+#pragma unroll 1
+        for (int step = 0; step * DEPTH < p.depth; step++) {
+            copy_wait<STAGES - 2>();
+            __syncthreads();
+            fetch(step + STAGES - 1);
+            if (warp_row < share.count) add_product(stage(step));
+        }
+    }
+
+    // Calls `visit(which of the lane's rows, the place of its two results, the columns left)`.
+    template <typename Visit>
+    MEMBER void each(Visit visit) const {
+        const int column = first_column + warp_column + lane / 4 * 2;
+#pragma unroll
+        for (int own = 0; own < 2; own++) {
+            if (routes[own] < 0 || column >= p.columns) continue;
+            visit(own, Wide(routes[own]) * p.columns + column, p.columns - column);
+        }
+    }
+
+    MEMBER void compute() {
+        float* floats = static_cast<float*>(p.out);
+        const auto pair = [=](Wide at) { return reinterpret_cast<float2*>(floats + at); };
+        float2 before[2] = {};
+        if (p.ending == ADD) each([&](int own, Wide at, int) { before[own] = *pair(at); });
+        walk();
+        each([&](int own, Wide at, int room) {
+            const float a = sums[own], b = sums[2 + own];
+            if (p.ending == STORE) {
+                static_cast<unsigned*>(p.out)[at / 2] = pack(a, b);
+            } else if (p.ending == GATE) {
+                static_cast<Bf16*>(p.out)[at / 2] = Bf16(pack(gate(a, b), 0));
+            } else if (p.ending == ADD) {
+                *pair(at) = {fmaf(p.scale, a, before[own].x), fmaf(p.scale, b, before[own].y)};
+            } else {
+                floats[at] = p.scale * a;
+                if (room > 1) floats[at + 1] = p.scale * b;
+            }
+        });
+    }
+
+    INLINE void run(const Product& p) {
+        // Where each expert has its own slot, the kernel before a down matrix's is its gate's, which
+        // leaves the routes as they are.
+        const bool routes_are_new = p.counts && (p.ending == GATE || p.slots);
+        if (routes_are_new) await_last_kernel();
+        const unsigned across = (p.columns + WIDTH - 1) / WIDTH;
+        Dealer<HEIGHT> dealer;
+        Thin thin = {p, p.share(dealer, blockIdx.x / across), int(blockIdx.x % across * WIDTH)};
+        if (thin.share.count > 0) thin.find_inputs();
+        if (!routes_are_new) await_last_kernel();
+        if (thin.share.count > 0) thin.compute();
+    }
+};
+
+MATMUL(matmul_small, Thin<SMALL_TILE>)

@@ -11,7 +11,7 @@ use crate::context::Context;
 /// Hopper and later chips are divided in eights.
 const GRAIN: usize = 8;
 
-/// About seven eighths of the multiprocessors.
+/// Eleven twelfths of the multiprocessors, rounded down.
 #[derive(Debug)]
 pub struct Partition {
     pub multiprocessors: usize,
@@ -29,7 +29,7 @@ impl Partition {
     pub fn new(context: &Arc<Context>) -> Result<Self> {
         const WHAT: &str = "divide the GPU";
         let (device, all) = (context.device, context.chip.multiprocessors);
-        let wanted = (all * 7 / 8 / GRAIN * GRAIN) as u32;
+        let wanted = (all * 11 / 12 / GRAIN * GRAIN) as u32;
         // SAFETY: zeros are a resource of no type.
         let [mut whole, mut part]: [CUdevResource; 2] = unsafe { std::mem::zeroed() };
         let (mut parts, mut description, mut handle) = (1, null_mut(), null_mut());

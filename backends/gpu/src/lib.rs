@@ -4,8 +4,8 @@
 //! out the weights, checks each operation's arguments and launches the kernels. To run a model, use
 //! `laneway-cuda` or `laneway-hip`.
 //!
-//! Each lane has a stream. A read that runs beside streams is confined to about seven eighths of
-//! the multiprocessors, because priority alone doesn't get a decode step past a long kernel.
+//! Each lane has a stream. A read that runs beside streams is confined to about nine tenths of the
+//! multiprocessors, because priority alone doesn't get a decode step past a long kernel.
 
 #![allow(unsafe_code)]
 

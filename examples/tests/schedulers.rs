@@ -19,7 +19,7 @@ use laneway_testkit::{Call, Check, Cue, Run, Trial};
 
 /// A step takes 10 ms, and 0.1 ms more for each row.
 fn run(slots: u32, policy: Rules, calls: &[Call]) -> Run {
-    let costs = LinearCosts { layer: 1e-2, row: 1e-4, ..LinearCosts::default() };
+    let costs = LinearCosts::default().layer(1e-2).row(1e-4);
     let sim = Sim::new(Capabilities::new(1000, Tokens(1 << 16)).slots(slots)).with_costs(costs);
     let run = Trial::new(sim.spot_checked()).policy(policy).run(calls.to_vec());
     run.assert_sound().assert_finished();

@@ -38,7 +38,7 @@ impl Load {
             .stages([Stage::new(24)])
             .carries(3)
             .shared_pages(true);
-        let costs = Arc::new(LinearCosts { row: 1e-6, ..LinearCosts::default() });
+        let costs = Arc::new(LinearCosts::default().row(1e-6));
         let policy = laneway_policies::load("default").expect("it is a preset");
         let scheduler = Scheduler::new(capabilities, costs, policy, Settings::default());
         let scheduler = scheduler.expect("no size is zero");

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 /// A length of time: `150ms` or `4 steps` in text. A [`Duration`] converts into one.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Interval {
     /// This long, on any device.
     Time(Duration),

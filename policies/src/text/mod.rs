@@ -22,6 +22,7 @@ mod token;
 mod typing;
 mod unit;
 mod variables;
+mod version;
 
 pub use argument::Argument;
 pub use arguments::Arguments;

@@ -10,7 +10,7 @@ use winnow::{ModalResult, Parser};
 
 use super::syntax::{Call, Clause, Expect, Expr, Kind, Line, Name, Op};
 use super::token::{Class, Token, tokens};
-use super::{LoadError, Mistake, Script, Source};
+use super::{LoadError, Mistake, Script, Source, version};
 
 type Input<'a> = TokenSlice<'a, Token<'a>>;
 
@@ -24,7 +24,10 @@ impl<'a, T, P: Parser<Input<'a>, T, ErrMode<Failure>>> Grammar<'a, T> for P {}
 impl Script {
     /// Parses a policy without building it.
     pub fn parse(source: &Source) -> Result<Self, LoadError> {
-        let tokens = tokens(source.text()?).map_err(|mistake| mistake.within(source))?;
+        let text = source.text()?;
+        let start = version::skip(text).map_err(|mistake| mistake.within(source))?;
+        let mut tokens = tokens(text).map_err(|mistake| mistake.within(source))?;
+        tokens.retain(|token| token.span.start >= start);
         let mut input = Input::new(&tokens);
         let script = terminated(lines(line), must("a rule", class(Class::End)));
         let parsed = script.map(|lines| Self { lines }).parse_next(&mut input);

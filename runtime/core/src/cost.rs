@@ -77,6 +77,7 @@ pub trait CostModel: Debug + Send + Sync {
 
 /// A cost model that is linear in each part of the [`Work`]. All figures are seconds.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct LinearCosts {
     /// For each step.
     pub step: f64,
@@ -90,6 +91,10 @@ pub struct LinearCosts {
     pub context: f64,
     /// For each sampled token.
     pub sample: f64,
+}
+
+impl LinearCosts {
+    setters! { step: f64, layer: f64, row: f64, attended: f64, context: f64, sample: f64 }
 }
 
 impl Default for LinearCosts {

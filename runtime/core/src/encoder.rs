@@ -29,11 +29,19 @@ pub struct Encoder {
 
 /// The least that a step can do of a tile's work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct EncoderPart {
     /// How much of the tile it uploads, in one copy.
     pub pixels: Bytes,
     /// Its cost: how many rows of text could go through one layer in the same time.
     pub cost: u32,
+}
+
+impl EncoderPart {
+    /// A part that uploads `pixels`, at `cost`.
+    pub fn new(pixels: Bytes, cost: u32) -> Self {
+        Self { pixels, cost }
+    }
 }
 
 impl Encoder {

@@ -38,6 +38,7 @@ impl fmt::Display for Health {
 
 /// What a [shutdown](crate::Engine::shutdown) does with the requests that are live.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
 pub enum Shutdown {
     /// Runs each to its end. A caller that has stopped reading holds this up, so follow it with an
     /// abort when your patience ends.

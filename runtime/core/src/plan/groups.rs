@@ -33,6 +33,7 @@ const WORTH_PADDING: Slack = Slack(60);
 
 /// How experts' matmuls are issued. It parses from `auto`, `sorted` and `one-by-one`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum ExpertMatmul {
     /// Sorted where the experts that have rows average 4 to 1,023 each and padding adds at most
     /// 60%, and otherwise one by one.

@@ -92,7 +92,7 @@ impl Parts {
             let numbers = (rows * width) as f64;
             let pixels = if task == Task::Embed { rows * vision.patch_bytes() } else { 0 };
             let cost = cost(numbers * outputs as f64, numbers * attended as f64);
-            EncoderPart { pixels: Bytes::of(pixels), cost }
+            EncoderPart::new(Bytes::of(pixels), cost)
         };
         let (rows, parts) = (Rows::of(vision.rows()), self.all.iter().map(part));
         let cached = CACHE / (vision.rows() * vision.out_width * size_of::<f32>());

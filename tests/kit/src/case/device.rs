@@ -102,14 +102,11 @@ pub(super) fn encoder(
 /// A decode step takes 5 to 30 ms, and a long read 0.5 to 0.9 s.
 pub(super) fn costs(dice: &mut Dice<'_>, scale: Scale, layers: u32, slowdown: f64) -> LinearCosts {
     let (unit, per_layer) = (f64::from(scale.unit), slowdown / f64::from(layers));
-    LinearCosts {
-        step: dice.pick([0.0, 2e-4]),
-        layer: 5e-3 * per_layer,
-        row: 3e-3 / unit * per_layer,
-        attended: dice.pick([0.0, 1e-5]) / (unit * unit) * per_layer,
-        context: 0.0,
-        sample: 0.0,
-    }
+    LinearCosts::default()
+        .step(dice.pick([0.0, 2e-4]))
+        .layer(5e-3 * per_layer)
+        .row(3e-3 / unit * per_layer)
+        .attended(dice.pick([0.0, 1e-5]) / (unit * unit) * per_layer)
 }
 
 pub(super) fn experts(dice: &mut Dice<'_>) -> Experts {

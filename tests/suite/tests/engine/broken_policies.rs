@@ -133,7 +133,7 @@ fn one_that_starves_a_request_is_corrected() {
 fn overload_alone_ejects_nothing() {
     for (preset, lanes) in PRESETS.iter().zip([Lanes::Shared, Lanes::Parallel].repeat(3)) {
         // Minutes of work arrive within a second, for a pool that holds a few requests.
-        let slow = LinearCosts { layer: 0.08, row: 1e-4, ..Default::default() };
+        let slow = LinearCosts::default().layer(0.08).row(1e-4);
         let sim = Sim::new(device().pages(Pages(40)).lanes(lanes)).with_costs(slow);
         let calls = (0..80).map(|index| {
             Call::sized(1 + index * 37 % 300, 1 + index * 11 % 60)

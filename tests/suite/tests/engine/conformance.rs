@@ -53,7 +53,7 @@ fn the_simulated_back_end_conforms() {
     let sims = Mutex::new(Vec::new());
     let make = || {
         let capabilities = small().pages(Pages(64)).lanes(Lanes::Parallel).same_answer(true);
-        let costs = LinearCosts { layer: 1e-6, row: 1e-8, ..LinearCosts::default() };
+        let costs = LinearCosts::default().layer(1e-6).row(1e-8);
         let sim = Sim::new(capabilities).with_costs(costs).with_clock(SystemClock::new());
         sims.lock().unwrap().push(sim.clone());
         sim

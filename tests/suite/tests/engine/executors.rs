@@ -17,7 +17,7 @@ type Task = BoxFuture<'static, ()>;
 
 /// More requests than there is room for, one that is dropped, and one that times out.
 async fn exercise(spawn: impl Fn(Task) -> Task) {
-    let costs = LinearCosts { layer: 2e-5, row: 1e-6, ..LinearCosts::default() };
+    let costs = LinearCosts::default().layer(2e-5).row(1e-6);
     let sim = Sim::new(small()).with_costs(costs).with_clock(SystemClock::new());
     let policy = laneway_policies::load("default").unwrap();
     let (expire, expired) = oneshot::channel();

@@ -41,8 +41,7 @@ impl Scraper {
 
 /// Each step takes 10 ms.
 fn steady(sim: Sim) -> Sim {
-    let (row, attended, context, sample, layer) = Default::default();
-    sim.with_costs(LinearCosts { step: 0.01, layer, row, attended, context, sample })
+    sim.with_costs(LinearCosts::default().step(0.01).layer(0.0).row(0.0))
 }
 
 #[test]

@@ -53,6 +53,7 @@ impl Case {
                 ExpertMatmul::Auto => batches + singles == 0,
                 ExpertMatmul::Sorted => batches > 0,
                 ExpertMatmul::OneByOne => batches == 0 && singles > 0,
+                other => panic!("no count shows that {other} ran"),
             };
             assert!(ran && now.no_room + now.failed_batches == 0, "{self:?}: {now:?}");
         }

@@ -29,7 +29,7 @@ fn tight(slots: u32, tokens: u32) -> Capabilities {
 
 /// A step through four layers takes 10 ms, and 0.1 ms more for each row.
 fn sim(device: Capabilities) -> Sim {
-    let costs = LinearCosts { layer: 2.5e-3, row: 2.5e-5, ..LinearCosts::default() };
+    let costs = LinearCosts::default().layer(2.5e-3).row(2.5e-5);
     Sim::new(device).with_costs(costs).spot_checked()
 }
 

@@ -16,13 +16,13 @@ fn machine(slots: u32) -> Capabilities {
 
 /// Reads about 150 tokens a second, and decodes four streams in about 100 ms.
 fn processor(slots: u32) -> Machine {
-    let costs = LinearCosts { layer: 3.1e-3, row: 2.7e-4, ..LinearCosts::default() };
+    let costs = LinearCosts::default().layer(3.1e-3).row(2.7e-4);
     (machine(slots).max_rows(Rows(512)), costs)
 }
 
 /// Reads 49,152 tokens in about 0.5 s, and decodes in about 1.5 ms.
 fn card(slots: u32) -> Machine {
-    let costs = LinearCosts { layer: 6e-5, row: 4.2e-7, ..LinearCosts::default() };
+    let costs = LinearCosts::default().layer(6e-5).row(4.2e-7);
     (machine(slots).lanes(Lanes::Parallel), costs)
 }
 

@@ -1,0 +1,51 @@
+//! Files in each version of each format, which every later release must load.
+//!
+//! Never edit one. When a format grows, add a file.
+
+use std::time::Duration;
+
+use laneway::{Tokens, policies};
+use laneway_testkit::sim::Profile;
+use laneway_testkit::trace::{Format, Trace};
+
+const POLICY: &str = include_str!("version-1.lane");
+const PROFILE: &str = include_str!("version-1.toml");
+const RECORDING: &str = include_str!("version-1.jsonl");
+
+#[test]
+fn a_policy_of_version_1_loads_whether_or_not_it_says_so() {
+    let names = |text: &str| policies::parse(text).unwrap().names();
+    assert_eq!(names(POLICY).len(), 32);
+    assert_eq!(names(&POLICY.replace("\nversion 1", "\n")), names(POLICY));
+}
+
+#[test]
+fn a_profile_of_version_1_describes_the_same_machine() {
+    let profile = Profile::parse(PROFILE).unwrap();
+    let it = profile.capabilities();
+    assert_eq!((it.stages.len(), it.layers(), it.slots, it.pool()), (2, 32, 6, Tokens(1 << 21)));
+    assert!(it.encoder.is_some() && it.stages.iter().all(|stage| stage.lending.is_some()));
+    assert_eq!(Profile::parse(&profile.to_string()).unwrap().to_string(), profile.to_string());
+}
+
+#[test]
+fn a_recording_of_version_1_replays_to_the_same_endings() {
+    let trace = Trace::parse(RECORDING.as_bytes()).unwrap();
+    assert_eq!((trace.format(), trace.span()), (Format::Recording, Duration::from_secs(80)));
+    assert_eq!(trace.notes(), [""; 0]);
+    let replay = trace.replay(policies::parse(POLICY).unwrap());
+    let it = replay.simulate(&Profile::parse(PROFILE).unwrap()).unwrap();
+    assert_eq!([it.finished, it.cancelled, it.failed, it.violations], [2, 2, 1, 0], "{it:?}");
+    assert_eq!((it.cached_tokens, it.tenants["acme"].output_tokens), (128, 12));
+}
+
+#[test]
+fn a_later_version_is_refused_as_such_whatever_it_holds() {
+    let errors = [
+        policies::parse("# Mine\n\n version 2 # new\n@rule").unwrap_err().to_string(),
+        Profile::parse("version = 2\nnew = true").unwrap_err().to_string(),
+        Trace::parse(br#"{"laneway_trace": 2, "new": true}"#).unwrap_err().to_string(),
+    ];
+    assert!(errors.iter().all(|error| error.contains("is of version 2")), "{errors:?}");
+    assert!(errors[0].starts_with("policy:3:10: "), "{errors:?}");
+}

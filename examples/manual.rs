@@ -10,6 +10,9 @@ struct Embedding;
 #[doc = include_str!("../docs/layer-split.md")]
 struct LayerSplit;
 
+#[doc = include_str!("../docs/experts.md")]
+struct Experts;
+
 #[doc = include_str!("../docs/models.md")]
 struct Models;
 

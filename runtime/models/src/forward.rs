@@ -82,9 +82,14 @@ impl<D: Device> Forward<D> {
 
     /// Has a read lane [repay](Self::repay), and fill the cache's empty slots with hot experts.
     pub(crate) fn refill(&mut self) -> Result<()> {
+        self.refill_while(&|| true)
+    }
+
+    /// Likewise, but stops when the lane no longer `is_idle`.
+    pub(crate) fn refill_while(&mut self, is_idle: &dyn Fn() -> bool) -> Result<()> {
         self.repay()?;
         let (Some(walker), Lane::Read) = (&mut self.walker, self.lane) else { return Ok(()) };
-        let refilled = walker.refill(self.queue.slots()?);
+        let refilled = walker.refill(self.queue.slots()?, is_idle);
         refilled.inspect_err(|_| self.abandon())
     }
 

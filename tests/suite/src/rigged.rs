@@ -16,12 +16,13 @@ pub struct Rigged<T> {
     inner: T,
     info: Info,
     hook: Hook,
+    has_slots: bool,
 }
 
 impl<D: Device> Rigged<D> {
     /// Behaves as `inner` does.
     pub fn new(inner: D) -> Self {
-        Self { info: inner.info(), inner, hook: Arc::new(|_| Ok(())) }
+        Self { info: inner.info(), inner, hook: Arc::new(|_| Ok(())), has_slots: true }
     }
 
     /// Changes what it says about itself.
@@ -30,13 +31,18 @@ impl<D: Device> Rigged<D> {
         self
     }
 
+    /// Makes it a device that can have no expert cache.
+    pub fn without_slots(self) -> Self {
+        Self { has_slots: false, ..self }
+    }
+
     /// Calls `hook` with each method's name before running it. An error takes the method's place.
     pub fn before(self, hook: impl Fn(&'static str) -> Result<()> + Send + Sync + 'static) -> Self {
         Self { hook: Arc::new(hook), ..self }
     }
 
     fn wrap(&self, inner: D::Queue) -> Rigged<D::Queue> {
-        Rigged { inner, info: self.info(), hook: self.hook.clone() }
+        Rigged { inner, info: self.info(), hook: self.hook.clone(), has_slots: self.has_slots }
     }
 
     fn inner_slots(&self) -> &dyn SlotDevice<D> {
@@ -76,7 +82,7 @@ impl<D: Device> Device for Rigged<D> {
     }
 
     fn slots(&self) -> Option<&dyn SlotDevice<Self>> {
-        self.inner.slots().and(Some(self))
+        self.inner.slots().filter(|_| self.has_slots).and(Some(self))
     }
 
     /// Described as a card, it counts as cards do, which widen quantised weights.

@@ -224,7 +224,7 @@ fn the_default_pool_suits_the_devices_memory() {
     for (free, expected) in [(1 << 30, 64 * 6400), (64_000, 32_000), (9600, 6400), (3200, 2880)] {
         assert_eq!(pool(cpu().describe(card(free))).unwrap(), expected);
     }
-    let message = pool(cpu().describe(card(2))).unwrap_err().to_string();
+    let message = pool(cpu().without_slots().describe(card(2))).unwrap_err().to_string();
     assert!(message.contains(&format!("weights take {}", checkpoint.size())), "{message}");
     assert!(message.contains("room for 1024 bytes"), "{message}");
 }
@@ -233,11 +233,9 @@ fn the_default_pool_suits_the_devices_memory() {
 #[cfg(target_os = "linux")]
 fn weights_larger_than_the_machine_are_refused_before_any_is_made() {
     let mut config = tiny::granite();
-    for field in ["hidden_size", "num_hidden_layers"] {
-        config[field] = json!(1024);
-    }
-    (config["num_local_experts"], config["intermediate_size"]) = (json!(256), json!(16_384));
-    let started = |_| panic!("26 TB of weights began to load");
+    (config["hidden_size"], config["num_hidden_layers"]) = (json!(16_384), json!(1024));
+    (config["num_local_experts"], config["intermediate_size"]) = (json!(256), json!(1 << 18));
+    let started = |_| panic!("weights began to load, though even the least cache takes 3 TB");
     let error = Model::load(cpu(), &tiny::checkpoint(&config, 1), started).unwrap_err();
     assert!(error.to_string().contains("has room for"), "{error}");
 }

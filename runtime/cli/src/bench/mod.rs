@@ -1,5 +1,6 @@
 //! `laneway bench`: measures reading, decoding, stalls and the caches, on prompts of random token ids.
 
+mod counters;
 mod experts;
 mod pictures;
 mod report;
@@ -145,6 +146,7 @@ pub fn run(mut args: Args) -> Result<()> {
     let limits = args.model.limits(args.at_once())?;
     let subject = args.subject()?;
     let backend = subject.weights().backend(limits)?;
+    let meter = backend.expert_meter();
     let (engine, driver) = Engine::builder(backend).policy(policy).build()?;
     let warnings = warnings::AtEnd(&engine);
     args.check_sizes(&engine)?;
@@ -167,6 +169,7 @@ pub fn run(mut args: Args) -> Result<()> {
         Ok(())
     })?;
     drop(warnings);
+    report.counters = counters::Counters::new(&meter, subject.weights());
     if args.wants(Part::Pictures) {
         report.pictures = bench.pictures(limits)?;
     }

@@ -6,6 +6,7 @@ use std::path::Path;
 use laneway::Weights;
 use serde::Serialize;
 
+use super::counters::Counters;
 use super::experts::Experts;
 use crate::measure::{Stall, Turns, median};
 use crate::table::{Table, rate, time};
@@ -20,6 +21,7 @@ pub struct Report {
     pub read: Vec<Read>,
     pub decode: Vec<Decode>,
     pub stall: Vec<Stall>,
+    pub counters: Counters,
     pub pictures: Vec<Stall>,
     pub turns: Option<Turns>,
     pub experts: Option<Experts>,
@@ -36,6 +38,7 @@ impl Report {
             read: Vec::new(),
             decode: Vec::new(),
             stall: Vec::new(),
+            counters: Counters::default(),
             pictures: Vec::new(),
             turns: None,
             experts: None,
@@ -126,6 +129,7 @@ impl fmt::Display for Report {
         for stalls in [&self.stall, &self.pictures].into_iter().filter(|it| !it.is_empty()) {
             write!(f, "\n{}", Stall::table(stalls))?;
         }
+        write!(f, "{}", self.counters)?;
         self.turns.iter().try_for_each(|turns| write!(f, "\n{}", turns.table()))?;
         self.experts.iter().try_for_each(|experts| write!(f, "\n{experts}"))
     }

@@ -44,6 +44,20 @@ fn measures_each_part_on_random_weights_from_a_config_alone() {
 }
 
 #[test]
+fn counts_what_an_expert_cache_does() {
+    let tiny = Tiny::new();
+    let counters = |flags| {
+        tiny.laneway(&format!("{SMALL} --parts read,decode {flags}")).json()["counters"].take()
+    };
+    assert_eq!(counters(""), json!({}));
+    let cached = counters("--expert-memory 72KiB --stream-all-from 8 --expert-matmul one-by-one");
+    for name in ["misses", "uploaded_bytes", "routed_walks", "stream_all_walks", "loans", "singles"]
+    {
+        assert!(cached[name].as_u64() > Some(0), "{name} in {cached}");
+    }
+}
+
+#[test]
 fn prints_the_chosen_parts_on_real_weights_without_a_tokenizer() {
     let tiny = Tiny::new();
     fs::remove_file(tiny.file("tokenizer.json")).unwrap();

@@ -41,8 +41,8 @@ pub struct ModelBackend {
     read: Pipeline,
     decode: Pipeline,
     experts: ExpertMeter,
-    /// The requests whose reads the last read step left unfinished. They will borrow again.
-    borrowers: Mutex<Vec<RequestId>>,
+    /// The requests of the latest read step, less those whose reads have ended since.
+    borrowers: Arc<Mutex<Vec<RequestId>>>,
 }
 
 impl ModelBackend {
@@ -81,7 +81,7 @@ impl ModelBackend {
         let read = Pipeline::new(reads, 1, max_rows.get() * shape.width);
         let decode = Pipeline::new(decodes, batch_groups, slots as usize * shape.width);
         experts.restart();
-        Ok(Self { capabilities, costs, read, decode, experts, borrowers: Mutex::default() })
+        Ok(Self { capabilities, costs, read, decode, experts, borrowers: Arc::default() })
     }
 
     /// The counters of its expert caches. There are none where all experts are resident.
@@ -89,10 +89,13 @@ impl ModelBackend {
         self.experts.clone()
     }
 
-    /// Changes the list of borrowers, and refills the expert caches if that `emptied` it.
-    fn refill_if(&self, emptied: impl FnOnce(&mut Vec<RequestId>) -> bool) {
-        if !self.experts.0.is_empty() && emptied(&mut lock(&self.borrowers)) {
-            self.read.refill();
+    /// Forgets the borrowers that are `done`. After the last, the expert caches are refilled: any
+    /// sooner, its next chunk would evict those experts again.
+    fn discharge(&self, done: impl Fn(RequestId) -> bool) {
+        let mut borrowers = lock(&self.borrowers);
+        if borrowers.extract_if(.., |&mut id| done(id)).count() > 0 && borrowers.is_empty() {
+            let borrowers = self.borrowers.clone();
+            self.read.refill(move || lock(&borrowers).is_empty());
         }
     }
 
@@ -117,20 +120,17 @@ impl Backend for ModelBackend {
     }
 
     async fn run(&self, step: Arc<Step>) -> Result<Vec<Sampled>, Fault> {
-        let sampled = self.pipeline(step.lane).run(step.clone()).await;
-        if step.lane == Lane::Read && step.encoding.is_none() {
-            self.refill_if(|borrowers| {
-                *borrowers = step.pieces.iter().filter(|it| !it.samples).map(|it| it.id).collect();
-                borrowers.is_empty()
-            });
+        if step.lane == Lane::Decode || self.experts.0.is_empty() {
+            return self.pipeline(step.lane).run(step).await;
         }
+        *lock(&self.borrowers) = step.pieces.iter().map(|piece| piece.id).collect();
+        let sampled = self.read.run(step.clone()).await;
+        self.discharge(|id| step.sampled().any(|piece| piece.id == id));
         sampled
     }
 
     fn release(&self, request: RequestId) {
-        self.refill_if(|borrowers| {
-            borrowers.extract_if(.., |&mut id| id == request).count() > 0 && borrowers.is_empty()
-        });
+        self.discharge(|id| id == request);
     }
 
     async fn reserve(&self, slot_sizes: &[Bytes]) -> Result<(), Fault> {

@@ -97,9 +97,12 @@ impl Pipeline {
         Ok(())
     }
 
-    /// Has each stage refill its expert cache when it is next free, and doesn't wait.
-    pub(super) fn refill(&self) {
-        self.stations.iter().for_each(|station| station.worker.tell(|runner| runner.refill()));
+    /// Has each stage refill its expert cache while the lane `is_idle`, and doesn't wait.
+    pub(super) fn refill(&self, is_idle: impl Fn() -> bool + Clone + Send + 'static) {
+        for station in &self.stations {
+            let is_idle = is_idle.clone();
+            station.worker.tell(move |runner| runner.refill(&is_idle));
+        }
     }
 
     pub(super) fn counts(&self) -> Vec<StageCounts> {

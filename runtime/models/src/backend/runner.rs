@@ -28,8 +28,8 @@ pub(crate) trait Runner: Send {
     /// an earlier stage, and are left there if it goes on to a later one.
     fn run(&mut self, step: &Step, parcel: &mut [f32]) -> Result<Vec<Sampled>, Fault>;
 
-    /// Hears that no read is under way, so that any expert cache can have its slots back and full.
-    fn refill(&mut self);
+    /// Gives any expert cache its slots back, and fills them for as long as the lane `is_idle`.
+    fn refill(&mut self, is_idle: &dyn Fn() -> bool);
 }
 
 /// What both lanes work on. The scheduler keeps them off each other's pages and rows.
@@ -277,9 +277,9 @@ impl<D: Device> Runner for DeviceRunner<D> {
         sampled
     }
 
-    fn refill(&mut self) {
+    fn refill(&mut self, is_idle: &dyn Fn() -> bool) {
         // Slots that stay empty cost only misses, and the next step reports a fault that lasts.
-        let _ = self.forward.refill();
+        let _ = self.forward.refill_while(is_idle);
     }
 }
 

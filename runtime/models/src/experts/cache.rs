@@ -1,5 +1,6 @@
 //! What a stage's two lanes share: the slab, and the plan of which expert is in which slot.
 
+use std::iter;
 use std::ops::Range;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
@@ -15,6 +16,9 @@ use crate::{Limits, Model, ModelError};
 
 /// What a cache that takes a card's free memory leaves, for upload rings and for the driver.
 const SPARE: Bytes = Bytes(512 << 20);
+
+/// The most refills that a new read waits for.
+const REFILL_BATCH: usize = 8;
 
 type Result<T, E = DeviceError> = std::result::Result<T, E>;
 
@@ -186,15 +190,26 @@ impl<D: Device> ExpertCache<D> {
         Ok(lent)
     }
 
-    /// Fills the empty slots with the hottest absent experts, on the read lane's link.
-    pub(super) fn refill(&self, queue: &mut dyn SlotQueue<D>) -> Result<()> {
-        let next = || self.residency().refill(Lane::Read);
-        while let Some((Expert { layer, index }, slot)) = next() {
-            self.upload(queue, layer, Placed { expert: index, slot })?;
-            self.report().refills += 1;
+    /// Fills the empty slots with the hottest absent experts, for as long as the read lane, whose
+    /// link it takes, `is_idle`.
+    pub(super) fn refill(
+        &self,
+        queue: &mut dyn SlotQueue<D>,
+        is_idle: &dyn Fn() -> bool,
+    ) -> Result<()> {
+        while is_idle() {
+            let next = || self.residency().refill(Lane::Read);
+            let batch: Vec<_> = iter::from_fn(next).take(REFILL_BATCH).collect();
+            if batch.is_empty() {
+                break;
+            }
+            for (Expert { layer, index }, slot) in batch {
+                self.upload(queue, layer, Placed { expert: index, slot })?;
+                self.report().refills += 1;
+            }
+            queue.settle()?;
+            self.release(Lane::Read, self.layers());
         }
-        queue.settle()?;
-        self.release(Lane::Read, self.layers());
         Ok(())
     }
 }

@@ -214,9 +214,13 @@ impl<D: Device> Walker<D> {
         Ok(())
     }
 
-    /// Between steps, fills the cache's empty slots. Only the read lane does.
-    pub(crate) fn refill(&mut self, queue: &mut dyn SlotQueue<D>) -> Result<()> {
-        self.cache.refill(queue)
+    /// Between steps, fills the cache's empty slots while the lane, which must read, `is_idle`.
+    pub(crate) fn refill(
+        &mut self,
+        queue: &mut dyn SlotQueue<D>,
+        is_idle: &dyn Fn() -> bool,
+    ) -> Result<()> {
+        self.cache.refill(queue, is_idle)
     }
 
     /// Starts over after the fence of a step that failed. Nothing that it uploaded is trusted.

@@ -2,6 +2,7 @@
 
 mod faults;
 mod granite;
+mod interruptions;
 mod matrix;
 mod refusals;
 mod rig;

@@ -66,8 +66,8 @@ impl Case {
                 "{about}"
             );
             assert!((1..=lending.cap()).contains(&report.largest_loan), "{about}");
-            assert!(report.read_uploads > 0 && report.refills > 0, "{about}");
-            assert!(report.misses > 0 && report.decode_uploads == report.misses, "{about}");
+            assert!(report.read_uploads > 0, "{about}");
+            assert!((1..=report.misses).contains(&report.decode_uploads), "{about}");
             assert_eq!(report.uses.iter().sum::<u64>(), report.hits + report.misses, "{about}");
             assert_eq!(report.stream_all_walks > 0, self.reading == Reading::StreamAll, "{about}");
             if self.reading == Reading::ByLayers {

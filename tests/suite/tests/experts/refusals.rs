@@ -64,12 +64,12 @@ fn a_cache_is_refused_outside_the_sizes_that_work() {
 #[test]
 fn experts_that_no_host_could_keep_for_a_card_are_refused() {
     let mut config = tiny::granite();
-    config["intermediate_size"] = json!(1 << 20);
+    config["intermediate_size"] = json!(1 << 18);
     config["num_local_experts"] = json!(1 << 10);
     config["num_hidden_layers"] = json!(256);
     let checkpoint = Checkpoint::random(Config::parse(&config.to_string()).unwrap(), 0);
     let error = refusal(card(Bytes(1 << 40)), &checkpoint, None);
-    assert!(error.to_string().contains("the experts take 98304.00 GiB of host memory"), "{error}");
+    assert!(error.to_string().contains("the experts take 24576.00 GiB of host memory"), "{error}");
 }
 
 #[test]
@@ -77,6 +77,9 @@ fn memory_for_a_cache_that_there_is_not_is_refused() {
     let dense = tiny::checkpoint(&tiny::llama(), 0);
     let error = refusal(Rigged::new(cpu()), &dense, Some(Bytes(1 << 20)));
     assert!(error.to_string().contains("the model has no experts"), "{error}");
+    let plain = Rigged::new(cpu()).without_slots().describe(|info| info.name = "Plain".into());
+    let error = refusal(plain, &rig::checkpoint(), Some(Bytes(1 << 20)));
+    assert!(error.to_string().contains("Plain has no expert cache"), "{error}");
     let resident = Model::load_with(cpu(), &rig::checkpoint(), Some(Bytes::MAX), drop).unwrap();
     let error = resident.backend(Limits::default().expert_memory(Bytes(1 << 20))).unwrap_err();
     assert!(error.to_string().contains("all the weights are resident"), "{error}");

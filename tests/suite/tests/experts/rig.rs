@@ -87,8 +87,13 @@ pub fn run(
     let answers = with_engine(backend.clone(), policy, async |engine| {
         join_all(requests.iter().map(async |request| answer(engine, request).await.unwrap())).await
     });
-    // The lanes do their jobs in order, so any refill is done when this is.
+    (answers, reports(&backend))
+}
+
+/// Each expert cache's report, once any refill is done.
+pub fn reports(backend: &ModelBackend) -> Vec<ExpertReport> {
+    // The lanes do their jobs in order, so they are idle after this one.
     let rings = vec![Bytes(1 << 16); backend.capabilities().stages.len()];
     block_on(backend.reserve(&rings)).unwrap();
-    (answers, backend.expert_meter().read())
+    backend.expert_meter().read()
 }

@@ -4,7 +4,7 @@ use std::fs;
 
 use half::{bf16, f16};
 use laneway_device::{Bytes, Dtype};
-use laneway_models::{Checkpoint, Config, Model};
+use laneway_models::{Checkpoint, Config, Limits, Model, ModelError};
 use laneway_suite::cases::{CASES, Recipe, stream};
 use laneway_suite::gguf::{File, Tensor};
 use laneway_suite::rigged::Rigged;
@@ -107,7 +107,30 @@ fn experts_may_be_stacked_apart_or_fused() {
     }
     for file in [apart, fused] {
         assert_eq!(logits_of(&file, "mixtral"), logits_of(&stacked, "mixtral"));
+        opened(&file, assert_that_a_cache_changes_nothing).unwrap();
     }
+}
+
+#[test]
+fn a_cache_holds_experts_whose_types_differ_between_layers_and_matrices() {
+    let mut mixed = in_type("mixtral", Q8_0);
+    for (tensor, plain) in mixed.tensors.iter_mut().zip(file("mixtral").tensors) {
+        if ["blk.0.ffn_down_exps", "blk.1.ffn_up_exps"].iter().any(|it| tensor.name.starts_with(it))
+        {
+            *tensor = plain;
+        }
+    }
+    opened(&mixed, assert_that_a_cache_changes_nothing).unwrap();
+}
+
+fn assert_that_a_cache_changes_nothing(checkpoint: &Checkpoint) {
+    let load = |memory| Model::load_with(cpu(), checkpoint, memory, |_| {});
+    let Err(ModelError::ExpertMemory { least, .. }) = load(Some(Bytes::ZERO)) else {
+        panic!("a cache of no memory was not refused");
+    };
+    let (cached, ids) = (load(Some(least)).unwrap(), [3, 14, 15, 9, 26, 5, 35]);
+    assert_eq!(cached.backend(Limits::default()).unwrap().expert_meter().read().len(), 1);
+    assert_eq!(cached.logprobs(&ids, 1).unwrap(), load(None).unwrap().logprobs(&ids, 1).unwrap());
 }
 
 #[test]
@@ -209,7 +232,9 @@ fn a_card_that_would_widen_the_weights_past_its_memory_is_told_that_the_cpu_has_
         Bytes::of(file.tensors.iter().map(|x| 2 * x.shape.iter().product::<usize>()).sum());
     let load = |checkpoint: &Checkpoint| {
         assert_eq!(checkpoint.size(), stored);
-        let card = |free| Rigged::new(cpu()).describe(|info| info.free_memory = Some(free));
+        let card = |free| {
+            Rigged::new(cpu()).without_slots().describe(|info| info.free_memory = Some(free))
+        };
         Model::load(card(widened), checkpoint, |_| {}).unwrap();
         Model::load(card(stored), checkpoint, |_| panic!("the weights began to load")).unwrap_err()
     };

@@ -33,9 +33,8 @@ impl Sim {
 
     /// The machine that `profile` describes.
     pub fn from_profile(profile: &Profile) -> Self {
-        Self::new(profile.capabilities()).with(|setup| {
-            (setup.speeds, setup.experts) = (profile.speeds(), profile.experts());
-        })
+        let sim = Self::new(profile.capabilities()).with(|setup| setup.speeds = profile.speeds());
+        profile.experts().into_iter().fold(sim, Self::with_experts)
     }
 
     /// Sets how long its steps compute.
@@ -53,7 +52,9 @@ impl Sim {
     /// Has it stream the experts that it doesn't hold.
     #[must_use]
     pub fn with_experts(self, experts: Experts) -> Self {
-        self.with(|setup| setup.experts = Some(experts))
+        let sim = self.with(|setup| setup.set_experts(experts));
+        sim.device().cache(&sim.setup, experts);
+        sim
     }
 
     /// Adds things that go wrong.

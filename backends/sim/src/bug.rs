@@ -26,13 +26,15 @@ pub enum Bug {
     OverwritesExpert,
     /// A window takes all of a layer's experts, and so waits for more than the ring holds.
     WindowPastRing,
+    /// A read by layers sends the next layer's experts over those that it is computing on.
+    StagesOverItsLayer,
     /// Attention reads another page in place of a request's first.
     ReadsWrongPage,
 }
 
 impl Bug {
     /// Every bug.
-    pub const ALL: [Self; 9] = [
+    pub const ALL: &[Self] = &[
         Self::ReservationLeavesPicturesOut,
         Self::RunOneRowTooLong,
         Self::RunSizedInTokenIds,
@@ -41,6 +43,7 @@ impl Bug {
         Self::KeepsLoan,
         Self::OverwritesExpert,
         Self::WindowPastRing,
+        Self::StagesOverItsLayer,
         Self::ReadsWrongPage,
     ];
 
@@ -51,7 +54,9 @@ impl Bug {
             Self::RunOneRowTooLong | Self::RunSizedInTokenIds => Invariant::RunsAreFull,
             Self::AllocatesDuringRead => Invariant::NoAllocDuringRead,
             Self::BorrowsPastCap | Self::KeepsLoan => Invariant::BuffersFitLendCap,
-            Self::OverwritesExpert | Self::WindowPastRing => Invariant::ExpertRingOrder,
+            Self::OverwritesExpert | Self::WindowPastRing | Self::StagesOverItsLayer => {
+                Invariant::ExpertRingOrder
+            }
             Self::ReadsWrongPage => Invariant::SameAnswer,
         }
     }

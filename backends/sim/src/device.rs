@@ -4,15 +4,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use laneway_engine::plan::uploads;
-use laneway_engine::{Bytes, Fault, Invariant, Lane, RequestId, Step, Time, Token, UploadRing};
+use laneway_engine::{
+    Bytes, Fault, Invariant, Lane, Lanes, RequestId, Stage, Step, Time, Token, UploadRing,
+};
 
+use crate::cache::{Cache, Visit};
 use crate::findings::Findings;
 use crate::judge::{self, Claims, Loans, Pinned};
 use crate::model::Model;
 use crate::pipeline::Pipeline;
 use crate::setup::Setup;
 use crate::speeds::seconds;
-use crate::{Bug, Mishap};
+use crate::{Bug, Experts, Mishap};
 
 #[derive(Debug)]
 pub(crate) struct Device {
@@ -22,6 +25,8 @@ pub(crate) struct Device {
     reservations: u64,
     claims: Claims,
     loans: Loans,
+    /// By stage, if experts stream.
+    caches: Vec<Cache>,
     model: Model,
     is_lost: bool,
 }
@@ -36,9 +41,19 @@ impl Device {
             reservations: 0,
             claims: Claims::default(),
             loans: Loans::new(stages),
+            caches: Vec::new(),
             model: Model::default(),
             is_lost: false,
         }
+    }
+
+    /// Gives each stage a full cache of `experts`.
+    pub(crate) fn cache(&mut self, setup: &Setup, experts: Experts) {
+        let cache = |first: &mut u32, stage: &Stage| {
+            *first += stage.layers;
+            Some(Cache::new(experts, *first - stage.layers..*first))
+        };
+        self.caches = setup.capabilities.stages.iter().scan(0, cache).collect();
     }
 
     /// Starts `step`, and returns the time of its fence.
@@ -56,8 +71,9 @@ impl Device {
             sent.push(judge::upload(setup, step, stage, &mut self.rings[stage], findings)?);
         }
         self.claims.take(setup, step, findings);
-        self.loans.borrow(setup, step, findings);
-        judge::walk(setup, step, &self.loans, findings);
+        if step.lane == Lane::Read && !self.loans.borrow(setup, step, findings) {
+            self.follow_loans();
+        }
 
         let due = self.schedule(setup, step, &sent) + self.lateness(setup, step);
         self.pipeline.add(step.clone(), due);
@@ -72,22 +88,34 @@ impl Device {
         let (speeds, mut ready) = (&setup.speeds, self.findings.now);
         let compute =
             speeds.compute.predict(&step.work).as_secs_f64() / step.layers.len().max(1) as f64;
+        let sharers = if setup.capabilities.lanes == Lanes::Parallel { 2.0 } else { 1.0 };
         for ((stage, layers), sent) in setup.stages_of(step).zip(sent) {
-            ready = self.pipeline.pass((stage, step.lane), ready, |is_shared| {
+            ready = self.pipeline.pass((stage, step.lane), ready, |start, is_shared| {
                 let slowdown = match step.lane {
                     Lane::Read if step.beside => speeds.read_beside,
                     Lane::Decode if is_shared => speeds.decode_beside,
                     _ => 1.0,
                 };
-                let lent = self.loans.lent(stage);
-                let layer = match step.encoding {
-                    Some(_) => compute * slowdown,
-                    None => setup.layer_time(compute * slowdown, step.rows(), stage, lent),
+                let compute = compute * slowdown;
+                let layers = match (self.caches.get_mut(stage), setup.experts, &step.encoding) {
+                    (Some(cache), Some(experts), None) => {
+                        let lanes = if step.beside || is_shared { sharers } else { 1.0 };
+                        let upload = experts.size.0 as f64 * lanes / speeds.link;
+                        cache
+                            .run(&Visit { setup, step, start, compute, upload }, &mut self.findings)
+                    }
+                    _ => f64::from(layers) * compute,
                 };
-                seconds(sent.0 as f64 / speeds.link + f64::from(layers) * layer)
+                seconds(sent.0 as f64 / speeds.link + layers)
             });
         }
         ready
+    }
+
+    fn follow_loans(&mut self) {
+        for (stage, cache) in self.caches.iter_mut().enumerate() {
+            cache.lend(self.loans.lent(stage));
+        }
     }
 
     fn lateness(&mut self, setup: &Setup, step: &Step) -> Duration {
@@ -118,7 +146,9 @@ impl Device {
     pub(crate) fn retire(&mut self, setup: &Setup, step: &Step) {
         if self.pipeline.remove(step.id) {
             self.claims.put_back(setup, step);
-            self.loans.give_back(setup, step, &mut self.findings);
+            if step.lane == Lane::Read && self.loans.give_back(setup, step, &mut self.findings) {
+                self.follow_loans();
+            }
         }
     }
 
@@ -166,6 +196,9 @@ impl Device {
     }
 
     pub(crate) fn release(&mut self, request: RequestId) {
+        if self.loans.recall(request) {
+            self.follow_loans();
+        }
         let mut pieces = self.pipeline.in_flight().flat_map(|step| &step.pieces);
         if pieces.any(|piece| piece.id == request) {
             let detail = format!("{request} is released before its fence");

@@ -50,8 +50,14 @@ pub struct Tally {
     pub picture_runs: u64,
     /// Loans from an expert cache.
     pub loans: u64,
-    /// Experts that went through the ring, in the layers that were walked.
+    /// Experts that went up for a step.
     pub experts_streamed: u64,
+    /// Layers whose absent experts went up for a read by layers.
+    pub layers_staged: u64,
+    /// Experts that a decode step found in the cache.
+    pub expert_hits: u64,
+    /// Experts that a decode step needed, and didn't find there.
+    pub expert_misses: u64,
     /// Allocations of pinned memory.
     pub allocations: u64,
     /// Injected faults that struck.

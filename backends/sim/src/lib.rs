@@ -25,6 +25,7 @@
 
 mod backend;
 mod bug;
+mod cache;
 mod clock;
 mod device;
 mod experts;
@@ -34,6 +35,7 @@ mod mishap;
 mod model;
 mod pipeline;
 mod profile;
+mod routing;
 mod setup;
 mod speeds;
 

@@ -32,17 +32,17 @@ impl Pipeline {
         self.flights.iter().find(|(step, _)| step.id == id).map(|&(_, due)| due)
     }
 
-    /// Puts a step that is `ready` on a stage, and returns when it leaves. `takes` is told whether
-    /// the other lane is on the stage when the step gets there.
+    /// Puts a step that is `ready` on a stage, and returns when it leaves. `takes` is told when
+    /// the step gets there, and whether the other lane is on the stage then.
     pub(crate) fn pass(
         &mut self,
         (stage, lane): (usize, Lane),
         ready: Time,
-        takes: impl FnOnce(bool) -> Duration,
+        takes: impl FnOnce(Time, bool) -> Duration,
     ) -> Time {
         let (stays, own) = (&mut self.stays[stage], usize::from(lane == Lane::Decode));
         let start = ready.max(stays[own].end).max(self.stalled_until);
-        stays[own] = start..start + takes(stays[1 - own].contains(&start));
+        stays[own] = start..start + takes(start, stays[1 - own].contains(&start));
         stays[own].end
     }
 

@@ -4,8 +4,9 @@ use std::ops::Range;
 use std::time::Duration;
 
 use laneway_engine::plan::experts::Walk;
-use laneway_engine::{Capabilities, CostModel, Rows, Step, Work};
+use laneway_engine::{Capabilities, CostModel, Lanes, Step, Supply, Work};
 
+use crate::routing::Popularity;
 use crate::speeds::{Speeds, seconds};
 use crate::{Bug, Experts, Mishap};
 
@@ -14,6 +15,7 @@ pub(crate) struct Setup {
     pub(crate) capabilities: Capabilities,
     pub(crate) speeds: Speeds,
     pub(crate) experts: Option<Experts>,
+    pub(crate) popularity: Popularity,
     pub(crate) mishaps: Vec<Mishap>,
     pub(crate) bug: Option<Bug>,
     pub(crate) scrutiny: Scrutiny,
@@ -28,8 +30,16 @@ pub(crate) enum Scrutiny {
 
 impl Setup {
     pub(crate) fn new(capabilities: Capabilities) -> Self {
-        let (speeds, experts, mishaps, bug) = Default::default();
-        Self { capabilities, speeds, experts, mishaps, bug, scrutiny: Scrutiny::Thorough }
+        let (speeds, experts, popularity, mishaps, bug) = Default::default();
+        Self {
+            capabilities,
+            speeds,
+            experts,
+            popularity,
+            mishaps,
+            bug,
+            scrutiny: Scrutiny::Thorough,
+        }
     }
 
     pub(crate) fn has(&self, bug: Bug) -> bool {
@@ -48,31 +58,48 @@ impl Setup {
         })
     }
 
-    /// The experts that each layer of `stage` holds while `lent` of its cache's slots are out.
-    pub(crate) fn resident(&self, experts: &Experts, stage: usize, lent: u32) -> u32 {
-        experts.resident.saturating_sub(lent.div_ceil(self.capabilities.stages[stage].layers))
+    pub(crate) fn set_experts(&mut self, experts: Experts) {
+        (self.experts, self.popularity) = (Some(experts), Popularity::of(&experts));
     }
 
-    /// The seconds that a layer of `stage` takes if it computes on `rows` for `compute` seconds.
-    pub(crate) fn layer_time(&self, compute: f64, rows: Rows, stage: usize, lent: u32) -> f64 {
-        let Some(experts) = &self.experts else { return compute };
-        let absent = f64::from(experts.per_layer - self.resident(experts, stage, lent));
-        let moved = match Walk::of(rows, &self.capabilities) {
-            Walk::StreamAll => absent,
-            Walk::Routed => absent * experts.share_routed(rows),
-        };
-        let link = moved * experts.size.0 as f64 / self.speeds.link;
+    /// The seconds that a layer takes if it streams experts through the ring for `link` seconds.
+    pub(crate) fn streaming(&self, compute: f64, link: f64) -> f64 {
         compute + (link - compute * self.speeds.overlap).max(0.0)
+    }
+
+    /// The experts that go up in a layer of the first stage, if its cache has the most popular.
+    fn expected_uploads(&self, experts: &Experts, work: &Work) -> f64 {
+        let stage = &self.capabilities.stages[0];
+        let lent = stage.lending.map_or(0, |lending| match work.supply {
+            Supply::Streamed => lending.loan(work.rows),
+            Supply::Staging | Supply::Staged => lending.room(),
+        });
+        let held =
+            (f64::from(experts.resident) - f64::from(lent) / f64::from(stage.layers)).max(0.0);
+        match (work.supply, Walk::of(work.rows, &self.capabilities)) {
+            (Supply::Staged, _) => 0.0,
+            (Supply::Streamed, Walk::Routed) => {
+                self.popularity.reached(work.rows).skip(held.round() as usize).sum()
+            }
+            _ => f64::from(experts.per_layer) - held,
+        }
     }
 }
 
 impl CostModel for Setup {
     fn predict(&self, work: &Work) -> Duration {
         let compute = self.speeds.compute.predict(work);
-        if self.experts.is_none() || work.encoded > 0 {
+        let Some(experts) = self.experts.as_ref().filter(|_| work.encoded == 0) else {
             return compute;
-        }
-        let (layers, compute) = (f64::from(work.layers.max(1)), compute.as_secs_f64());
-        seconds(layers * self.layer_time(compute / layers, work.rows, 0, 0))
+        };
+        let layers = f64::from(work.layers.max(1));
+        let compute = compute.as_secs_f64() / layers;
+        let link = self.expected_uploads(experts, work) * experts.size.0 as f64 / self.speeds.link;
+        let layer = match (work.supply, self.capabilities.lanes) {
+            (Supply::Streamed, _) => self.streaming(compute, link),
+            (_, Lanes::Parallel) => compute.max(link),
+            (_, Lanes::Shared) => compute + link,
+        };
+        seconds(layers * layer)
     }
 }

@@ -16,7 +16,7 @@ Examples:
 pub struct Args {
     #[command(flatten)]
     traffic: TrafficArgs,
-    /// The machine: default, streamed-experts, two-cards, or a file such as `calibrate` writes
+    /// The machine: default, streamed-experts, quarter-resident, two-cards, or a file such as `calibrate` writes
     #[arg(long, value_name = "NAME|FILE", default_value = "default")]
     profile: PathBuf,
 }

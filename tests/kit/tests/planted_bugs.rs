@@ -1,7 +1,7 @@
 //! Bugs planted in the back end, which `check` must find by itself.
 
 use laneway_engine::plan::uploads::{self, PICTURE_RUN};
-use laneway_engine::{Bytes, Capabilities, Job, Policy, Rows, Share, Tokens, View};
+use laneway_engine::{Bytes, Capabilities, Cut, Job, Policy, Rows, Share, Tokens, View};
 use laneway_sim::{Bug, run_is_full};
 use laneway_testkit::{Breach, Check, CheckError};
 
@@ -11,11 +11,15 @@ impl Policy for Beside {
     fn share(&self, _: &View, _: &Job) -> Option<Share> {
         Some(Share::Beside)
     }
+
+    fn split(&self, _: &View, read: &Job, _: Rows) -> Option<Cut> {
+        (read.prompt.0 % 2 == 1).then(Cut::by_layers)
+    }
 }
 
 #[test]
 fn each_is_found_named_and_shrunk() {
-    for bug in Bug::ALL {
+    for &bug in Bug::ALL {
         let Err(CheckError::Broken(found)) =
             Check::new(|| Beside).adapt(|case| case.bug = Some(bug)).run()
         else {

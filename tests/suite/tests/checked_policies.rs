@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use laneway::policies::{PRESETS, load, parse};
-use laneway::{Capabilities, Job, Lanes, Pages, Policy, Purpose, Rows, Stage, Tokens, View};
+use laneway::{Capabilities, Event, Job, Lanes, Pages, Policy, Purpose, Rows, Stage, Tokens, View};
 use laneway_testkit::{Call, Check, CheckError, Consumer, Counterexample, Cue, check};
 
 const NO_ROOM_FOR_PICTURES: &str = "read_beside(pause: 150ms)\nreserve_uploads(pictures: false)";
@@ -26,6 +26,26 @@ fn every_preset_passes_and_each_of_its_rules_has_a_say() {
         let summary = check(|| load(preset).unwrap());
         assert!(summary.opinions.iter().all(|(_, count)| *count > 0), "{preset} {summary}");
     }
+}
+
+#[test]
+fn reads_by_layers_hold_while_they_give_way_and_are_parked() {
+    let by_layers = |event: &Event<'_>| match *event {
+        Event::Launched { step, .. } => step.staging.map(|_| step.pieces[0].id),
+        _ => None,
+    };
+    let resumes = move |view: &View, event: &Event<'_>| {
+        by_layers(event).and_then(|id| view.job(id)).is_some_and(|job| job.gave_way > 0)
+    };
+    let outgrows_a_step = move |view: &View, event: &Event<'_>| {
+        let read = by_layers(event).and_then(|id| view.job(id));
+        read.is_some_and(|job| job.uncached().rows() > view.capabilities().max_rows)
+    };
+    text("read_by_layers\ndefault")
+        .require("a read by layers goes on after giving way", resumes)
+        .require("a read by layers is taller than any step", outgrows_a_step)
+        .run()
+        .unwrap();
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! What a back end may rely on: the promises of `Backend`, `Step` and `Piece`.
 
-use laneway_engine::{Capabilities, Encoding, Lane, Lanes, Piece, Rows, Step, Tokens, Work};
+use laneway_engine::{
+    Capabilities, Encoding, Lane, Lanes, Piece, Rows, Step, Supply, Tokens, Work,
+};
 
 /// Returns the breach unless `holds`.
 macro_rules! require {
@@ -35,20 +37,41 @@ pub(crate) fn contract<'a>(
     let depth = capabilities.layers();
     require!(!layers.is_empty() && layers.end <= depth, "it runs layers {layers:?} of {depth}");
     let has_right_carry = match step.carry {
-        Some(carry) => carry < capabilities.carries && *layers != (0..depth),
+        Some(carry) => capabilities.carry_rows(carry) > Rows::ZERO && *layers != (0..depth),
         None => *layers == (0..depth),
     };
     require!(has_right_carry, "it runs layers {layers:?} with carry {:?}", step.carry);
     let stages = if lane == Lane::Read { capabilities.stages.len() } else { 0 };
     require!(step.loans.len() == stages, "a {lane:?} step has {} loans", step.loans.len());
 
-    let mut work = Work::through(layers.end - layers.start);
+    of_staging(capabilities, step)?;
+
+    let mut work = Work::through(layers.end - layers.start).supply(step.work.supply);
     for piece in &step.pieces {
         of_piece(capabilities, step, piece).map_err(|breach| format!("{}: {breach}", piece.id))?;
         work = work.with(piece.positions.clone(), piece.samples);
     }
     require!(work.rows == rows, "it has {} ids for {}", rows.0, work.rows);
     require!(work == step.work, "it states {:?}, and is {work:?}", step.work);
+    Ok(())
+}
+
+fn of_staging(capabilities: &Capabilities, step: &Step) -> Result<(), String> {
+    let (staging, supply) = (step.staging, step.work.supply);
+    require!(
+        staging.is_none() == (supply == Supply::Streamed),
+        "it is {supply:?} with {staging:?}"
+    );
+    let Some(staging) = staging else { return Ok(()) };
+    let is_slice = step.lane == Lane::Read && step.pieces.len() == 1 && step.layers.len() == 1;
+    require!(is_slice, "a read by layers takes more than one piece through one layer");
+    let is_last = staging.ends_layer && step.layers.end == capabilities.layers();
+    let ends_in_time = is_last || !step.pieces[0].samples;
+    require!(
+        staging.ends_loan == is_last && ends_in_time,
+        "layers {:?} have {staging:?}",
+        step.layers
+    );
     Ok(())
 }
 
@@ -87,7 +110,8 @@ fn of_piece(capabilities: &Capabilities, step: &Step, piece: &Piece) -> Result<(
 
     let completes = end == length && step.layers.end == capabilities.layers();
     require!(piece.samples == completes, "its `samples` is {}", piece.samples);
-    let fits_carry = step.carry.is_none() || piece.carry_at + rows <= capabilities.max_rows;
+    let fits_carry =
+        step.carry.is_none_or(|it| piece.carry_at + rows <= capabilities.carry_rows(it));
     require!(fits_carry, "it reaches past its carry");
 
     let first = start.get() / capabilities.page_size.get();

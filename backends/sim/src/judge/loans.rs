@@ -1,28 +1,43 @@
 //! `buffers_fit_lend_cap`: what reads borrow from each stage's expert cache.
 
-use laneway_engine::{Bytes, Invariant, Lane, Step};
+use laneway_engine::{Bytes, Invariant, RequestId, Step, Supply};
 
 use crate::Bug;
 use crate::findings::Findings;
 use crate::setup::Setup;
 
-/// The slots that are out, by stage.
 #[derive(Debug)]
-pub(crate) struct Loans(Vec<u32>);
+pub(crate) struct Loans {
+    /// The slots that are out, by stage.
+    lent: Vec<u32>,
+    /// The read by layers that has kept them past its fence.
+    keeper: Option<RequestId>,
+}
 
 impl Loans {
     pub(crate) fn new(stages: usize) -> Self {
-        Self(vec![0; stages])
+        Self { lent: vec![0; stages], keeper: None }
     }
 
     pub(crate) fn lent(&self, stage: usize) -> u32 {
-        self.0[stage]
+        self.lent[stage]
     }
 
-    pub(crate) fn borrow(&mut self, setup: &Setup, step: &Step, findings: &mut Findings) {
+    /// Takes back the loan that `request` has kept. Returns whether it had one.
+    pub(crate) fn recall(&mut self, request: RequestId) -> bool {
+        self.keeper.take_if(|keeper| *keeper == request).inspect(|_| self.lent.fill(0)).is_some()
+    }
+
+    /// Lends to a read step. Returns whether it goes on with a loan that its read has kept.
+    pub(crate) fn borrow(&mut self, setup: &Setup, step: &Step, findings: &mut Findings) -> bool {
+        let (id, kept) = (step.pieces[0].id, self.lent.clone());
+        let goes_on = step.staging.is_some() && self.recall(id);
+        if let Some(other) = self.keeper {
+            self.recall(other);
+        }
         for (stage, loan) in loans(setup, step) {
             let Some(cache) = setup.capabilities.stages[stage].lending else { continue };
-            let lent = &mut self.0[stage];
+            let lent = &mut self.lent[stage];
             *lent = lent.saturating_add(loan);
             findings.tally.loans += 1;
 
@@ -33,22 +48,43 @@ impl Loans {
                 broke(format!("stage {stage} has lent {lent} of its {slots} slots"));
             }
             let buffers = cache.fixed + Bytes(cache.per_row.0.saturating_mul(rows.0.into()));
-            if buffers.0 > cache.slot_size.0.saturating_mul(loan.into()) {
-                broke(format!("{rows} need {buffers} on stage {stage}, and borrow {loan} slots"));
+            let room = step.staging.map_or(0, |_| cache.per_layer.saturating_mul(2));
+            let for_buffers = loan.checked_sub(room).map(u64::from);
+            if for_buffers.is_none_or(|it| buffers.0 > cache.slot_size.0.saturating_mul(it)) {
+                let needs = format!("{rows} need {buffers} and room for {room} experts");
+                broke(format!("{needs} on stage {stage}, and borrow {loan} slots"));
             }
         }
+        if goes_on && self.lent != kept {
+            let detail = format!("{id} has kept {kept:?} slots, and borrows {:?}", self.lent);
+            findings.broke(Invariant::BuffersFitLendCap, detail);
+        }
+        if !goes_on && step.work.supply == Supply::Staged {
+            let detail = format!("{id} counts on experts in a room that it has lost");
+            findings.broke(Invariant::ExpertRingOrder, detail);
+        }
+        goes_on
     }
 
-    pub(crate) fn give_back(&mut self, setup: &Setup, step: &Step, findings: &mut Findings) {
-        for (stage, loan) in loans(setup, step).filter(|_| !setup.has(Bug::KeepsLoan)) {
-            self.0[stage] = self.0[stage].saturating_sub(loan);
+    /// Takes a read step's loan back at its fence, unless it keeps it. Returns whether it did.
+    pub(crate) fn give_back(
+        &mut self,
+        setup: &Setup,
+        step: &Step,
+        findings: &mut Findings,
+    ) -> bool {
+        if step.staging.is_some_and(|staging| !staging.ends_loan) {
+            self.keeper = Some(step.pieces[0].id);
+            return false;
         }
-        if step.lane == Lane::Read
-            && let Some((stage, lent)) = self.0.iter().enumerate().find(|&(_, &lent)| lent > 0)
-        {
+        for (stage, loan) in loans(setup, step).filter(|_| !setup.has(Bug::KeepsLoan)) {
+            self.lent[stage] = self.lent[stage].saturating_sub(loan);
+        }
+        if let Some((stage, lent)) = self.lent.iter().enumerate().find(|&(_, &lent)| lent > 0) {
             let detail = format!("{lent} slots of stage {stage} are still out after the read");
             findings.broke(Invariant::BuffersFitLendCap, detail);
         }
+        true
     }
 }
 

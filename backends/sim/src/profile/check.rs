@@ -18,7 +18,7 @@ pub(super) fn ranges(file: &File) -> Result<(), String> {
     within("bytes_per_second.link", file.bytes_per_second.link, 1e3..=f64::INFINITY)?;
     within("bytes_per_second.pinning", file.bytes_per_second.pinning, 1e3..=f64::INFINITY)?;
     file.encoder.iter().try_for_each(|it| encoder(it, file))?;
-    file.experts.as_ref().map_or(Ok(()), experts)
+    file.experts.iter().try_for_each(|it| experts(it, &file.device))
 }
 
 fn device(device: &Device) -> Result<(), String> {
@@ -31,6 +31,7 @@ fn device(device: &Device) -> Result<(), String> {
     within("device.page_size", device.page_size, 1..=1 << 16)?;
     within("device.max_rows", device.max_rows, 1..=1 << 24)?;
     within("device.carries", device.carries, 0..=64)?;
+    within("device.long_carry", device.long_carry, 0..=1 << 24)?;
     within("device.vocabulary", device.vocabulary, 2..=u32::MAX)?;
     within("device.picture_row", device.picture_row.unwrap_or(1), 1..=1 << 30)
 }
@@ -57,8 +58,11 @@ fn seconds(seconds: &Seconds) -> Result<(), String> {
     if sum < 1e-9 { Err("[seconds] must give a step at least a nanosecond".into()) } else { Ok(()) }
 }
 
-fn experts(experts: &Experts) -> Result<(), String> {
+fn experts(experts: &Experts, device: &Device) -> Result<(), String> {
     within("experts.per_layer", experts.per_layer, 1..=1 << 16)?;
+    let all = u64::from(experts.per_layer) * u64::from(device.layers.iter().sum::<u32>());
+    within("experts.per_layer times the layers", all, 1..=1 << 20)?;
+    within("experts.skew", experts.skew, 0.0..=4.0)?;
     within("experts.per_row", experts.per_row, 1..=experts.per_layer)?;
     within("experts.size", experts.size, 1..=1 << 40)?;
     within("experts.resident", experts.resident, 0..=experts.per_layer)?;

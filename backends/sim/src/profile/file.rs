@@ -33,6 +33,7 @@ pub(super) struct Device {
     pub(super) page_size: u32,
     pub(super) max_rows: u32,
     pub(super) carries: u32,
+    pub(super) long_carry: u32,
     pub(super) vocabulary: u32,
     pub(super) shared_pages: bool,
     pub(super) picture_row: Option<u64>,
@@ -51,6 +52,7 @@ impl Default for Device {
             page_size: 64,
             max_rows: 16384,
             carries: 3,
+            long_carry: 0,
             vocabulary: 1 << 17,
             shared_pages: true,
             picture_row: None,
@@ -106,6 +108,8 @@ pub(super) struct Experts {
     pub(super) stream_all_from: u32,
     #[serde(default)]
     pub(super) overlap: f64,
+    #[serde(default)]
+    pub(super) skew: f64,
     pub(super) buffers_per_row: Option<u64>,
 }
 

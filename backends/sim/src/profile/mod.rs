@@ -23,9 +23,10 @@ const VERSION: i64 = 1;
 
 const LARGEST_FILE: u64 = 1 << 20;
 
-const BUILT_IN: [(&str, &str); 3] = [
+const BUILT_IN: [(&str, &str); 4] = [
     ("default", include_str!("../../profiles/default.toml")),
     ("streamed-experts", include_str!("../../profiles/streamed-experts.toml")),
+    ("quarter-resident", include_str!("../../profiles/quarter-resident.toml")),
     ("two-cards", include_str!("../../profiles/two-cards.toml")),
 ];
 
@@ -135,6 +136,7 @@ impl Profile {
             .batch_groups(device.batch_groups)
             .lanes(if device.lanes == LanesName::Shared { Lanes::Shared } else { Lanes::Parallel })
             .carries(device.carries)
+            .long_carry(Rows(device.long_carry))
             .shared_pages(device.shared_pages)
             .same_answer(true)
             .whole_pictures(device.whole_pictures);
@@ -153,7 +155,10 @@ impl Profile {
         let mut stage = Stage::new(layers);
         stage.lending = self.0.experts.as_ref().and_then(|experts| {
             let (slots, per_row) = (experts.resident * layers, experts.buffers_per_row?);
-            Some(Lending::new(slots, Bytes(experts.size), Bytes(per_row)))
+            Some(
+                Lending::new(slots, Bytes(experts.size), Bytes(per_row))
+                    .experts(layers, experts.per_layer),
+            )
         });
         stage
     }
@@ -175,7 +180,8 @@ impl Profile {
         Some(
             Experts::new(it.per_layer, it.per_row, Bytes(it.size))
                 .resident(it.resident)
-                .ring(it.ring),
+                .ring(it.ring)
+                .skew(it.skew),
         )
     }
 }

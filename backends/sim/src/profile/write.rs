@@ -53,7 +53,7 @@ fn device(f: &mut Formatter<'_>, device: &Device) -> fmt::Result {
     let lanes = if device.lanes == LanesName::Shared { "shared" } else { "parallel" };
     writeln!(f, "\n[device]\nlanes = \"{lanes}\"")?;
     keys!(f, device: layers, batch_groups, slots, context, pool, page_size, max_rows, carries);
-    keys!(f, device: vocabulary, shared_pages, whole_pictures);
+    keys!(f, device: long_carry, vocabulary, shared_pages, whole_pictures);
     device.picture_row.map_or(Ok(()), |row| writeln!(f, "picture_row = {row}"))
 }
 
@@ -71,6 +71,6 @@ fn seconds(f: &mut Formatter<'_>, seconds: &Seconds) -> fmt::Result {
 
 fn experts(f: &mut Formatter<'_>, experts: &Experts) -> fmt::Result {
     writeln!(f, "\n[experts]")?;
-    keys!(f, experts: per_layer, per_row, size, resident, ring, stream_all_from, overlap);
+    keys!(f, experts: per_layer, per_row, size, resident, ring, stream_all_from, overlap, skew);
     experts.buffers_per_row.map_or(Ok(()), |size| writeln!(f, "buffers_per_row = {size}"))
 }

@@ -3,7 +3,7 @@
 use laneway_engine::{Bytes, Invariant, Rows};
 use laneway_sim::{Bug, run_is_full};
 
-use crate::rig::{Beside, machine, run, traffic};
+use crate::rig::{Beside, ByLayers, machine, run, traffic};
 
 #[test]
 fn a_sound_device_does_everything_and_breaks_nothing() {
@@ -23,10 +23,22 @@ fn a_sound_device_does_everything_and_breaks_nothing() {
 }
 
 #[test]
+fn a_read_by_layers_stages_each_layer_once_and_breaks_nothing() {
+    for sim in [machine(), machine().spot_checked()] {
+        assert!(run(&sim, ByLayers, &traffic()).has_right_answers(&sim, &traffic()));
+        assert_eq!((sim.violations(), sim.tally().layers_staged), (vec![], 4));
+    }
+}
+
+#[test]
 fn each_bug_breaks_its_invariant_first() {
-    for bug in Bug::ALL {
+    for &bug in Bug::ALL {
         for sim in [machine().with_bug(bug), machine().with_bug(bug).spot_checked()] {
-            let is_right = run(&sim, Beside(4), &traffic()).has_right_answers(&sim, &traffic());
+            let run = match bug {
+                Bug::StagesOverItsLayer => run(&sim, ByLayers, &traffic()),
+                _ => run(&sim, Beside(4), &traffic()),
+            };
+            let is_right = run.has_right_answers(&sim, &traffic());
             let first = sim.violations().first().and_then(|violation| violation.invariant);
             let found = first.or((!is_right).then_some(Invariant::SameAnswer));
             assert_eq!(found, Some(bug.breaks()), "{bug:?}");

@@ -7,13 +7,13 @@ use futures::future::join_all;
 use futures::{TryStreamExt, join};
 use laneway_engine::plan::lending::Lending;
 use laneway_engine::{
-    Backend, Bytes, Capabilities, Cut, Engine, Error, Event, Job, Lanes, Pages, Picture, Policy,
-    Request, Rows, Share, Stage, Step, Time, TokenId, Tokens, View,
+    Backend, Bytes, Capabilities, Cut, Draft, Engine, Error, Event, Job, Lanes, Limit, Pages,
+    Picture, Policy, Request, Rows, Share, Stage, Step, Time, TokenId, Tokens, View,
 };
 use laneway_sim::{Experts, Sim};
 
 pub fn machine() -> Sim {
-    let lending = Lending::new(1000, Bytes(1000), Bytes(100));
+    let lending = Lending::new(1000, Bytes(1000), Bytes(100)).experts(2, 32);
     let capabilities = Capabilities::new(1 << 20, Tokens(4096))
         .slots(4)
         .pages(Pages(1024))
@@ -47,6 +47,23 @@ impl Policy for Beside {
 
     fn split(&self, _: &View, _: &Job, limit: Rows) -> Option<Cut> {
         Some(Cut::rows(limit).layers(self.0))
+    }
+}
+
+/// Reads long prompts by layers beside the streams, 400 rows at a time.
+pub struct ByLayers;
+
+impl Policy for ByLayers {
+    fn share(&self, _: &View, _: &Job) -> Option<Share> {
+        Some(Share::Beside)
+    }
+
+    fn limit(&self, _: &View, _: &Draft<'_>) -> Option<Limit> {
+        Some(Limit::rows(Rows(400)))
+    }
+
+    fn split(&self, _: &View, read: &Job, _: Rows) -> Option<Cut> {
+        (read.prompt > Tokens(400)).then(Cut::by_layers)
     }
 }
 

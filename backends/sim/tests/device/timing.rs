@@ -3,7 +3,7 @@
 use laneway_engine::{Lane, Picture, Request, Rows, Tokens};
 use laneway_sim::{Bug, Profile, Sim};
 
-use crate::rig::{Beside, Run, request, run};
+use crate::rig::{Beside, ByLayers, Run, request, run};
 
 fn sim(tables: &str) -> Sim {
     Sim::from_profile(&Profile::parse(&format!("version = 1\n{tables}")).unwrap())
@@ -59,6 +59,35 @@ fn absent_experts_take_their_time_on_the_link() {
     assert_eq!(time("overlap = 0.5", 1024), 100 + 150);
     // The buffers push 512 experts out of the cache.
     assert_eq!(time("buffers_per_row = 500000", 1024), 100 + 200 + 512);
+}
+
+#[test]
+fn a_read_by_layers_computes_while_the_next_layers_experts_go_up() {
+    let steps = |device: &str| {
+        let machine = "device.layers = [4]\nseconds.layer = 0.01\nbytes_per_second.link = 1e9";
+        let experts = "per_layer = 100\nper_row = 1\nsize = 1000000\nbuffers_per_row = 0";
+        let sim = sim(&format!("{machine}\n{device}\n[experts]\n{experts}\nresident = 75"));
+        times(&run(&sim, ByLayers, &[(0, request(800, 1))]), Lane::Read)
+    };
+    // The room takes 200 of the 300 slots, so 75 experts of each layer are absent.
+    assert_eq!(steps(""), [85, 10, 65, 10, 65, 10, 65, 10]);
+    assert_eq!(steps("device.lanes = 'shared'"), [85, 10, 85, 10, 85, 10, 85, 10]);
+}
+
+#[test]
+fn the_cache_learns_skewed_routing() {
+    let hit_rate = |skew: f64| {
+        let experts = "per_layer = 128\nper_row = 8\nsize = 1\nresident = 32";
+        let sim = sim(&format!(
+            "device.layers = [4]\nseconds.step = 1\n[experts]\n{experts}\nskew = {skew:?}"
+        ));
+        run(&sim, Beside(4), &[(0, request(1, 401))]);
+        let tally = sim.tally();
+        assert_eq!(tally.expert_hits + tally.expert_misses, 400 * 4 * 8);
+        tally.expert_hits / (4 * 4 * 8)
+    };
+    // The best fixed sets have 25% and 68%.
+    assert!((22..28).contains(&hit_rate(0.0)) && (60..70).contains(&hit_rate(1.0)));
 }
 
 #[test]

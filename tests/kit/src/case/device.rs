@@ -109,9 +109,17 @@ pub(super) fn costs(dice: &mut Dice<'_>, scale: Scale, layers: u32, slowdown: f6
         .attended(dice.pick([0.0, 1e-5]) / (unit * unit) * per_layer)
 }
 
-pub(super) fn experts(dice: &mut Dice<'_>) -> Experts {
-    let experts = Experts::new(1 + dice.up_to(11), dice.up_to(3), Bytes(1 << 20));
-    experts.resident(dice.below(6)).ring(dice.up_to(8))
+/// Lets reads go by layers, on a device that lends from a cache of `per_layer` experts a layer.
+pub(super) fn with_staging(dice: &mut Dice<'_>, it: &mut Capabilities, per_layer: u32) {
+    for stage in &mut it.stages {
+        stage.lending = stage.lending.map(|lending| lending.experts(stage.layers, per_layer));
+    }
+    it.long_carry = Rows(dice.pick([it.context.0, 0, it.context.0 / 3]));
+}
+
+pub(super) fn experts(dice: &mut Dice<'_>, per_layer: u32) -> Experts {
+    let experts = Experts::new(per_layer, dice.up_to(3), Bytes(1 << 20));
+    experts.resident(dice.below(6)).ring(dice.up_to(8)).skew(dice.pick([0.0, 1.0]))
 }
 
 pub(super) fn mishaps(dice: &mut Dice<'_>) -> Vec<Mishap> {

@@ -94,9 +94,10 @@ impl Case {
         let calls = callers::calls(dice, scale, &capabilities);
         let capabilities = device::with_room(dice, capabilities, &calls);
         let slowdown = if scale.is_overload { OVERLOAD_SLOWDOWN } else { 1.0 };
+        let per_layer = 1 + dice.up_to(11);
         let mut case = Self {
             costs: device::costs(dice, scale, capabilities.layers(), slowdown),
-            experts: dice.maybe(4, device::experts),
+            experts: dice.maybe(4, |dice| device::experts(dice, per_layer)),
             mishaps: dice.maybe(4, device::mishaps).unwrap_or_default(),
             bug: None,
             buffer: dice.pick([256, 1, 2, 4]),
@@ -108,6 +109,10 @@ impl Case {
         if case.capabilities.picture_row.is_some() && !dice.one_in(3) {
             let layers = case.capabilities.layers();
             case.capabilities.encoder = Some(device::encoder(dice, scale, layers, &mut case.calls));
+        }
+        if case.capabilities.stages.iter().any(|it| it.lending.is_some()) && !dice.one_in(4) {
+            case.experts.get_or_insert_with(|| device::experts(dice, per_layer));
+            device::with_staging(dice, &mut case.capabilities, per_layer);
         }
         case
     }

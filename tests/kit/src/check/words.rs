@@ -18,6 +18,7 @@ pub(super) fn setting(case: &Case) -> Vec<String> {
         (it.carries > 0).then(|| format!("carries {}", it.carries)),
         (it.lanes == Lanes::Parallel).then(|| "parallel lanes".to_owned()),
         it.shared_pages.then(|| "a prefix cache".to_owned()),
+        (it.long_carry.0 > 0).then(|| format!("a long carry of {}", it.long_carry)),
         it.stages.iter().any(|stage| stage.lending.is_some()).then(|| "lending".to_owned()),
         case.experts.map(|_| "streamed experts".to_owned()),
         it.picture_row.map(|row| format!("picture rows of {row}")),

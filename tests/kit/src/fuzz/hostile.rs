@@ -170,7 +170,11 @@ impl Policy for Hostile {
     fn split(&self, _: &View, read: &Job, _: Rows) -> Option<Cut> {
         self.answer(Question::Split, read.id.0, |dice| {
             let cut = Cut::rows(Rows(self.size(dice)));
-            if dice.one_in(2) { cut.layers(self.size(dice)) } else { cut }
+            match dice.below(3) {
+                0 => cut,
+                1 => cut.layers(self.size(dice)),
+                _ => Cut::by_layers(),
+            }
         })
     }
 

@@ -10,6 +10,7 @@ mod ordering;
 mod presets;
 mod promises;
 mod sharing;
+mod streaming;
 
 use std::time::Duration;
 

@@ -80,6 +80,7 @@ fn device(capabilities: &Capabilities) -> Device {
         page_size: capabilities.page_size.0,
         max_rows: capabilities.largest_chunk().0,
         carries: capabilities.carries,
+        long_carry: capabilities.long_carry.0,
         vocabulary: capabilities.vocabulary,
         shared_pages: capabilities.shared_pages,
         picture_row: capabilities.picture_row.map(|row| row.0),

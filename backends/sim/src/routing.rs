@@ -1,0 +1,60 @@
+//! Which experts a step's rows go to.
+
+use laneway_engine::Rows;
+
+use crate::Experts;
+use crate::model::mix;
+
+/// The chance that a row goes to each of a layer's experts, the most popular first.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Popularity(Vec<f64>);
+
+impl Popularity {
+    /// A row's experts are the first `per_row` to be drawn by Zipf's law, none of them twice.
+    pub(crate) fn of(experts: &Experts) -> Self {
+        let weights = (1..=experts.per_layer).map(|rank| f64::from(rank).powf(-experts.skew));
+        let weights: Vec<_> = weights.collect();
+        let chances = |draws: f64| weights.iter().map(move |weight| -(-draws * weight).exp_m1());
+        // The power of two of the draws that give a row its experts.
+        let (mut few, mut many) = (-30.0, 100.0);
+        for _ in 0..48 {
+            let middle = f64::midpoint(few, many);
+            let is_enough = chances(middle.exp2()).sum::<f64>() >= experts.per_row.into();
+            *(if is_enough { &mut many } else { &mut few }) = middle;
+        }
+        Self(chances(many.exp2()).collect())
+    }
+
+    /// The chance that any of `rows` rows goes to each expert.
+    pub(crate) fn reached(&self, rows: Rows) -> impl Iterator<Item = f64> {
+        let rows = rows.0.try_into().unwrap_or(i32::MAX);
+        self.0.iter().map(move |chance| 1.0 - (1.0 - chance).powi(rows))
+    }
+
+    pub(crate) fn routing(&self, rows: Rows) -> Routing {
+        let most = |chance: &f64| (2.0 * chance * f64::from(rows.0)).ceil() as u64;
+        let most = self.0.iter().map(|chance| most(chance).clamp(1, rows.0.max(1).into()));
+        Routing(self.reached(rows).zip(most).collect())
+    }
+}
+
+/// For each expert by rank, the chance that a step reaches it and the most rows that it gets.
+pub(crate) struct Routing(Vec<(f64, u64)>);
+
+impl Routing {
+    /// Draws each expert's rows in `layer`, by id. Each layer has its own favourites.
+    pub(crate) fn draw(&self, layer: u32, seed: u64, rows: &mut Vec<u32>) {
+        // One draw places evenly spaced marks over the chances, so the count is always the likeliest.
+        let mut to_mark = (seed >> 11) as f64 / (1u64 << 53) as f64;
+        rows.clear();
+        rows.extend((0..).zip(&self.0).map(|(rank, &(chance, most))| {
+            to_mark -= chance;
+            if to_mark >= 0.0 {
+                return 0;
+            }
+            to_mark += 1.0;
+            1 + (mix(seed, rank) % most) as u32
+        }));
+        rows.rotate_right((mix(0, layer.into()) % self.0.len() as u64) as usize);
+    }
+}

@@ -20,6 +20,7 @@ mod arena;
 mod cache;
 mod device;
 mod grid;
+mod host;
 mod isa;
 mod kernels;
 mod memory;

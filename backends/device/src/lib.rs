@@ -19,6 +19,7 @@ mod device;
 mod dtype;
 mod error;
 mod guards;
+pub mod host;
 pub mod quantised;
 mod queue;
 mod shape;

@@ -11,7 +11,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::{Bytes, Device, Dtype, Lane, Result, Rows, Shape, Tensor, Workspace};
+use crate::{Bytes, Device, DeviceError, Dtype, Lane, Result, Rows, Shape, Tensor, Workspace};
 
 /// One layer's experts, where a checkpoint keeps them. Several threads may read at once.
 pub trait ExpertSource: Send + Sync {
@@ -81,6 +81,11 @@ pub trait SlotDevice<D: Device> {
     /// Roughly how many bytes of experts reach their slots in a second.
     fn link_rate(&self) -> f64;
 
+    /// Whether its queues for [`Lane::Decode`] can [run experts on the host](SlotQueue::run_on_host).
+    fn runs_on_host(&self) -> bool {
+        false
+    }
+
     /// What [`SlotQueue::borrow`] takes for a model of `shape`.
     fn row_room(&self, shape: &Shape) -> RowRoom;
 
@@ -141,6 +146,23 @@ pub trait SlotQueue<D: Device> {
         window: &[Placed],
     ) -> Result<()>;
 
+    /// As [`tally`](Self::tally), and also starts `x` and its routes on their way to the host.
+    fn offer(&mut self, _layer: usize, _x: &D::Operand) -> Result<()> {
+        Err(no_host())
+    }
+
+    /// As [`run`](Self::run), but the host's cores compute, from where the `experts` are stored.
+    ///
+    /// It can follow each [`offer`](Self::offer) once, after [`tallies`](Self::tallies). It returns
+    /// when the host is done, and the device goes on meanwhile. The sums differ in their rounding.
+    fn run_on_host(&mut self, _stored: &D::Stored, _experts: &[u32]) -> Result<()> {
+        Err(no_host())
+    }
+
     /// `sum += scale * Σ weight * result` over each row's routes, in a fixed order.
     fn combine(&mut self, scale: f32, sum: &mut D::Hidden) -> Result<()>;
+}
+
+fn no_host() -> DeviceError {
+    DeviceError::Unsupported("this device runs no experts on the host's cores".into())
 }

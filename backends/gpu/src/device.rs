@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use laneway_device::groups::{ExpertMatmul, Slack};
+use laneway_device::host::HostCores;
 use laneway_device::slots::SlotDevice;
 use laneway_device::{
     Bytes, Counts, Device, DeviceError, Guards, Info, Lane, Lanes, Pages, Result, Rows, Shape,
@@ -69,6 +70,14 @@ impl<D: Driver> Gpu<D> {
     #[must_use]
     pub fn kernel_cache(self, folder: impl Into<Option<PathBuf>>) -> Self {
         self.context.set_kernel_cache(folder.into());
+        self
+    }
+
+    /// Lets a decode step have `cores` compute the experts that the cache lacks, where that is
+    /// quicker than uploading them. The answer then depends, in its rounding, on where each ran.
+    #[must_use]
+    pub fn host_cores(mut self, cores: Option<Arc<dyn HostCores>>) -> Self {
+        self.setup.cores = cores;
         self
     }
 

@@ -1,6 +1,7 @@
 //! How one expert's weights lie in a slot, on the GPU and on the host alike.
 
 use half::bf16;
+use laneway_device::host::{Part, Runs};
 use laneway_device::{Dtype, Result, Tensor, check};
 use laneway_kernels::{Bands, WEIGHT_ROWS};
 
@@ -61,6 +62,22 @@ impl Layout {
         }
     }
 
+    /// Finds one row of an expert that has been packed into `slot`.
+    pub fn row<'a>(&self, slot: &'a [u8], part: Part, row: usize) -> Runs<'a> {
+        let (matrix, bands, inputs, row) = match part {
+            Part::Gate => (slot, self.gated, self.width, 2 * row),
+            Part::Up => (slot, self.gated, self.width, 2 * row + 1),
+            Part::Down => (&slot[self.down_at()..], self.down, self.inner, row),
+        };
+        bands.map_or_else(
+            || {
+                let stride = padded(inputs) * size_of::<bf16>();
+                Runs { dtype: Dtype::Bf16, bytes: &matrix[row * stride..], length: inputs, stride }
+            },
+            |bands| bands.row(matrix, inputs, row),
+        )
+    }
+
     fn down_at(&self) -> usize {
         stored_size(self.gated, 2 * self.inner, self.width)
     }
@@ -79,4 +96,35 @@ pub fn matrix_size(outputs: usize, inputs: usize) -> usize {
 
 pub fn alternating<'a>(gate: Tensor<'a>, up: Tensor<'a>) -> impl Iterator<Item = Tensor<'a>> {
     rows_of(gate).zip(rows_of(up)).flat_map(<[_; 2]>::from)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_row_is_found_where_it_was_packed() {
+        use Dtype::{Bf16, Q4_0, Q5_1, Q8_0};
+        let (inner, width) = (96, 288);
+        let sizes = [(inner, width), (inner, width), (width, inner)];
+        for dtypes in [[Bf16; 3], [Q4_0, Q8_0, Q5_1], [Q8_0, Q8_0, Bf16]] {
+            let noise: Vec<_> = (0..2 * inner * width + 2).map(|at| (at % 251) as u8).collect();
+            let tensors = [0, 1, 2].map(|at| {
+                let size = dtypes[at].size_of((inner * width) as u64).unwrap() as usize;
+                Tensor::new(dtypes[at], sizes[at].0, sizes[at].1, &noise[at..at + size]).unwrap()
+            });
+            let layout = Layout::new(inner, width, dtypes);
+            let mut slot = vec![0; layout.size()];
+            layout.pack(tensors, &mut slot);
+            for (part, tensor) in [Part::Gate, Part::Up, Part::Down].into_iter().zip(tensors) {
+                for (index, row) in rows_of(tensor).enumerate() {
+                    let Runs { dtype, bytes, length, stride } = layout.row(&slot, part, index);
+                    let runs = row.bytes().chunks(length / dtype.block() * dtype.size());
+                    let mut runs = runs.zip(bytes.chunks(stride));
+                    assert!(runs.all(|(run, found)| found.starts_with(run)), "{part:?} {index}");
+                    assert_eq!(dtype, tensor.dtype());
+                }
+            }
+        }
+    }
 }

@@ -23,6 +23,10 @@ impl<D: Driver> SlotDevice<Self> for Gpu<D> {
         *self.link_rate.get_or_init(|| measure_link(&self.context).unwrap_or(SLOW_LINK))
     }
 
+    fn runs_on_host(&self) -> bool {
+        self.setup.cores.is_some()
+    }
+
     fn row_room(&self, shape: &Shape) -> RowRoom {
         queue::row_room(shape)
     }

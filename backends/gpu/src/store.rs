@@ -6,6 +6,7 @@ use std::panic::resume_unwind;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
 
+use laneway_device::host::{HostExperts, Part, Runs};
 use laneway_device::slots::ExpertSource;
 use laneway_device::{Bytes, Result, check};
 
@@ -51,6 +52,16 @@ impl Stored {
     pub(crate) fn address(&self, context: &Context, expert: u32) -> Result<u64> {
         check::index("expert", expert as usize, self.count)?;
         Ok(self.memory.address_in(context)? + u64::from(expert) * self.layout.size() as u64)
+    }
+}
+
+impl HostExperts for Stored {
+    fn size(&self) -> (usize, usize) {
+        (self.layout.inner, self.layout.width)
+    }
+
+    fn row(&self, expert: u32, part: Part, row: usize) -> Runs<'_> {
+        self.layout.row(&self.memory.bytes()[expert as usize * self.layout.size()..], part, row)
     }
 }
 

@@ -10,3 +10,12 @@ KERNEL(ROW_THREADS) open_window(const int* table, const int* all_counts, int exp
         slots[expert] = max(slot, 0);
     }
 }
+
+// Takes rows of `length` times eight bytes, which the host has computed, each to its place. A block
+// takes a row.
+KERNEL(ROW_THREADS) place_rows(const Wide* rows, const int* places, int length, Wide* out) {
+    await_last_kernel();
+    const Wide* row = rows + Wide(blockIdx.x) * length;
+    Wide* place = out + Wide(places[blockIdx.x]) * length;
+    for (int at = threadIdx.x; at < length; at += blockDim.x) place[at] = row[at];
+}

@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use laneway_device::host::Runs;
 use laneway_device::quantised::Levels;
 use laneway_device::{Dtype, Tensor};
 
@@ -48,16 +49,30 @@ impl Bands {
     ///
     /// If `out` is shorter than their [size](Self::size).
     pub fn pack<'a>(self, rows: impl Iterator<Item = Tensor<'a>>, out: &mut [u8]) {
-        let (lengths, stretch) = (self.0.map(row_length), self.stretch());
+        let stretch = self.stretch();
         for (index, row) in rows.enumerate() {
-            let (band, odd) = (index / BAND_ROWS, index % 2);
-            let first = band * row.columns().div_ceil(BAND_DEPTH) * stretch
-                + odd * BAND_ROWS / 2 * lengths[0]
-                + index % BAND_ROWS / 2 * lengths[odd];
-            for (step, blocks) in row.bytes().chunks(lengths[odd]).enumerate() {
+            let first = self.start_of(index, row.columns());
+            for (step, blocks) in row.bytes().chunks(row_length(self.0[index % 2])).enumerate() {
                 out[first + step * stretch..][..blocks.len()].copy_from_slice(blocks);
             }
         }
+    }
+
+    /// Finds one row of a `matrix` of so many `inputs` that has been [packed](Self::pack).
+    ///
+    /// # Panics
+    ///
+    /// If it has no such row.
+    pub fn row(self, matrix: &[u8], inputs: usize, row: usize) -> Runs<'_> {
+        let bytes = &matrix[self.start_of(row, inputs)..];
+        Runs { dtype: self.0[row % 2], bytes, length: BAND_DEPTH, stride: self.stretch() }
+    }
+
+    fn start_of(self, row: usize, inputs: usize) -> usize {
+        let (lengths, odd) = (self.0.map(row_length), row % 2);
+        row / BAND_ROWS * inputs.div_ceil(BAND_DEPTH) * self.stretch()
+            + odd * BAND_ROWS / 2 * lengths[0]
+            + row % BAND_ROWS / 2 * lengths[odd]
     }
 
     /// The source of [`Kernel::BANDS`](crate::Kernel::BANDS), for these dtypes only.

@@ -40,6 +40,8 @@ pub enum Kernel {
     Choose,
     /// Narrows the routes to those of some experts. It takes one block.
     OpenWindow,
+    /// Fetches the host's results, each to its route's row. A block takes one.
+    PlaceRows,
     /// Adds up a row's experts. A block takes a row.
     Combine,
     /// Finds the likeliest token, and how likely it is. A block takes a row of logits.
@@ -83,6 +85,7 @@ impl Kernel {
         Self::FoldSegments,
         Self::Choose,
         Self::OpenWindow,
+        Self::PlaceRows,
         Self::Combine,
         Self::FindPeaks,
         Self::DealRing,
@@ -119,6 +122,7 @@ impl Kernel {
             Self::FoldSegments => c"fold_segments",
             Self::Choose => c"choose",
             Self::OpenWindow => c"open_window",
+            Self::PlaceRows => c"place_rows",
             Self::Combine => c"combine",
             Self::FindPeaks => c"find_peaks",
             Self::DealRing => c"deal_ring",

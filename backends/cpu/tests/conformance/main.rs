@@ -1,6 +1,7 @@
 //! The devices' shared suite, on each instruction set that this processor has.
 
 mod broken;
+mod host;
 mod quantised;
 
 use std::num::NonZeroUsize;

@@ -85,13 +85,14 @@ pub fn check<D: Device>(rig: &mut Rig<D>) -> Verdict {
             (RING..slots).try_for_each(|slot| layer.fetch(&mut queue, 0, slot))?;
             let RowBuffers { mut hidden, mut normed, .. } =
                 queue.slots()?.borrow(&layer.slab, RING..slots, Rows::of(ROWS))?;
-            layer.run(rig, &mut queue, &numbers, &mut hidden, &mut normed)?
+            layer.run(rig, (&mut queue, lane), &numbers, &mut hidden, &mut normed)?
         } else {
-            layer.run(rig, &mut queue, &numbers, &mut hidden, &mut normed)?
+            layer.run(rig, (&mut queue, lane), &numbers, &mut hidden, &mut normed)?
         };
         require(device.allocations() == allocations, || "an expert cache's step allocated".into())?;
         rig.judge("`run` and `combine`", &found, &wanted, 4.0)?;
-        let same = !device.info().same_answer || found[..rows] == wanted;
+        let on_host = lane == Lane::Decode && cache.runs_on_host();
+        let same = !device.info().same_answer || on_host || found[..rows] == wanted;
         require(same, || format!("experts in slots changed some bits on the {lane:?} lane"))?;
 
         queue.slots()?.repay();
@@ -118,7 +119,7 @@ impl<D: Device> Layer<D> {
     fn run(
         &self,
         rig: &mut Rig<D>,
-        queue: &mut D::Queue,
+        (queue, lane): (&mut D::Queue, Lane),
         numbers: &[f32],
         hidden: &mut D::Hidden,
         normed: &mut D::Operand,
@@ -128,9 +129,15 @@ impl<D: Device> Layer<D> {
         let parts = [rig.part(rows)];
         rig::begin::<D>(queue, &mut rig.slot, &parts, false)?;
         self.route(queue, hidden, normed)?;
-        queue.slots()?.tally(1)?;
+        let on_host =
+            lane == Lane::Decode && rig.device.slots().is_some_and(|it| it.runs_on_host());
+        match on_host {
+            true => queue.slots()?.offer(1, normed)?,
+            false => queue.slots()?.tally(1)?,
+        }
 
-        let experts: Vec<u32> = (0..self.count).rev().collect();
+        let (hosted, experts): (Vec<u32>, Vec<u32>) =
+            (0..self.count).rev().partition(|expert| on_host && expert % 2 == 1);
         let windows = experts.chunks(WINDOW as usize);
         let half = windows.len() / 2;
         for (index, experts) in windows.enumerate() {
@@ -151,6 +158,10 @@ impl<D: Device> Layer<D> {
                 window.push(Placed { expert, slot: to });
             }
             queue.slots()?.run(normed, &self.stored, &self.slab, &window)?;
+        }
+        if on_host {
+            queue.slots()?.run_on_host(&self.stored, &hosted)?;
+            refused("a second run on the host", queue.slots()?.run_on_host(&self.stored, &hosted))?;
         }
         // A link that runs ahead must not overwrite an expert before its use.
         self.fetch(queue, self.count - 1, 0)?;

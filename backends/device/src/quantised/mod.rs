@@ -63,6 +63,7 @@ pub struct Block {
 
 impl Dtype {
     /// What its blocks have in common, if it is quantised.
+    #[inline]
     pub fn coding(self) -> Option<Coding> {
         use Levels::{Around, Table};
         let (group, bits, levels, unit) = match self {

@@ -10,7 +10,13 @@ use crate::Dtype;
 impl Block {
     /// Takes apart `bytes`, which are one block of `dtype`. It leaves alone the fields that no block
     /// of `dtype` has, so start each dtype from the default.
-    pub(crate) fn read(&mut self, dtype: Dtype, bytes: &[u8]) {
+    ///
+    /// # Panics
+    ///
+    /// If they are fewer than a block's.
+    // Inlined, with what it calls, so that a caller's wider vectors serve it too.
+    #[inline(always)]
+    pub fn read(&mut self, dtype: Dtype, bytes: &[u8]) {
         let (at, offset_at) = dtype.scales_at();
         let half = |at: usize| f16::from_le_bytes([bytes[at], bytes[at + 1]]);
         self.scale = half(at);
@@ -107,15 +113,18 @@ impl Block {
 
     /// Sets the codes from fields of `BITS` bits. Each `RUN` of bytes holds a run of codes in its
     /// lowest fields, the next run in the fields above, and so on.
+    #[inline(always)]
     fn low_bits<const BITS: usize, const RUN: usize>(&mut self, bytes: &[u8]) {
         self.fields::<BITS, RUN>(bytes, |_, field| field);
     }
 
     /// Adds such fields to the codes, above their lowest `shift` bits.
+    #[inline(always)]
     fn high_bits<const BITS: usize, const RUN: usize>(&mut self, bytes: &[u8], shift: u8) {
         self.fields::<BITS, RUN>(bytes, |code, field| code | field << shift);
     }
 
+    #[inline(always)]
     fn fields<const BITS: usize, const RUN: usize>(
         &mut self,
         bytes: &[u8],
@@ -137,6 +146,7 @@ impl Block {
 
     /// Reads eight scales and eight offsets from twelve bytes. The first four of each lie whole in
     /// a byte; the others have their top two bits above those, and the rest in the last four bytes.
+    #[inline]
     fn six_bit_scales(&mut self, bytes: &[u8]) {
         for (half, numbers) in [&mut self.scales, &mut self.offsets].into_iter().enumerate() {
             for (i, &byte) in bytes[4 * half..][..4].iter().enumerate() {
@@ -169,6 +179,7 @@ impl Block {
 
 impl Dtype {
     /// The byte of a block at which its f16 scale lies, and its f16 offset if it has one.
+    #[inline]
     pub(crate) fn scales_at(self) -> (usize, Option<usize>) {
         match self {
             Self::Q4_1 | Self::Q5_1 | Self::Q4K | Self::Q5K => (0, Some(2)),
@@ -180,6 +191,7 @@ impl Dtype {
 }
 
 /// The `index`th field of `bits` bits, counting up from the lowest bit of the first byte.
+#[inline]
 fn field(bytes: &[u8], bits: usize, index: usize) -> u8 {
     bytes[index * bits / 8] >> (index * bits % 8) & ((1 << bits) - 1)
 }

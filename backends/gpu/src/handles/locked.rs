@@ -37,6 +37,10 @@ impl Locked {
         pinned.then(|| Self { context: context.clone(), memory }).ok_or_else(full)
     }
 
+    pub fn bytes(&self) -> &[u8] {
+        &self.memory
+    }
+
     /// Its address for copies that run in `context`.
     pub fn address_in(&self, context: &Context) -> Result<u64> {
         crate::require!(self.context.is_same_gpu(context), "experts are stored for another GPU");

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use laneway_device::groups::ExpertMatmul;
+use laneway_device::host::HostCores;
 use laneway_device::{Batching, Lane, Result, Shape, Tally};
 use laneway_kernels::{BAND_HEIGHT, BAND_ROWS, Bands, Ending, Kernel};
 
@@ -25,6 +26,7 @@ const WORTH_THE_RING: usize = 48;
 pub struct ExpertSetup {
     pub batching: Batching,
     pub programs: Programs,
+    pub cores: Option<Arc<dyn HostCores>>,
 }
 
 /// One queue's way through the experts.
@@ -52,7 +54,7 @@ impl ExpertMatmuls {
         shape: &Shape,
         rows: usize,
     ) -> Result<Self> {
-        let ExpertSetup { batching, programs } = setup.clone();
+        let ExpertSetup { batching, programs, .. } = setup.clone();
         let tally = batching.tally.clone();
         let way = match shape.experts.filter(|_| lane == Lane::Read) {
             Some(experts) if batching.matmul != ExpertMatmul::Auto => {

@@ -1,6 +1,7 @@
 //! One lane's operations: each checks its arguments, then launches a kernel or a few.
 
 mod attention;
+mod cores;
 mod experts;
 mod launcher;
 mod link;
@@ -77,7 +78,7 @@ impl GpuQueue {
             attention: Attention::new(context, shape.heads, workspace)?,
             routes: routes.transpose()?,
             matmuls: ExpertMatmuls::new(context, setup, lane, shape, rows)?,
-            cached: with_slots.then(|| Cached::new(context, lane, shape)).transpose()?,
+            cached: with_slots.then(|| Cached::new(context, setup, lane, shape, rows)).transpose()?,
             outputs: Outputs::new(context, shape, spans)?,
             step: Step::new(*workspace),
         })

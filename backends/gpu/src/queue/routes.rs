@@ -42,7 +42,7 @@ pub struct Routes {
     scores: Grid<4>,
     pub weights: Buffer,
     pub counts: Buffer,
-    lists: Buffer,
+    pub lists: Buffer,
     pub inner: Grid<2>,
     pub results: Grid<2>,
 }

@@ -7,7 +7,8 @@ use laneway_device::slots::{Placed, RowBuffers, RowRoom, SlotQueue};
 use laneway_device::{Bytes, DeviceError, ExpertShape, Lane, Result, Rows, Shape, check};
 
 use super::GpuQueue;
-use super::experts::ExpertMatmuls;
+use super::cores::Cores;
+use super::experts::{ExpertMatmuls, ExpertSetup};
 use super::launcher::Launcher;
 use super::link::Link;
 use super::routes::Routes;
@@ -24,15 +25,26 @@ pub struct Cached {
     /// The slots that its buffers lie in.
     loan: Range<u32>,
     borrows: bool,
+    cores: Option<Cores>,
 }
 
 impl Cached {
-    pub fn new(context: &Arc<Context>, lane: Lane, shape: &Shape) -> Result<Self> {
+    pub fn new(
+        context: &Arc<Context>,
+        setup: &ExpertSetup,
+        lane: Lane,
+        shape: &Shape,
+        rows: usize,
+    ) -> Result<Self> {
+        let cores = setup.cores.clone().filter(|_| lane == Lane::Decode);
+        let cores =
+            cores.map(|it| Cores::new(context, it, (rows, shape.width), experts_of(shape)?));
         Ok(Self {
             link: Link::new(context, lane)?,
             windows: Windows::new(context, shape.layers, experts_of(shape)?)?,
             loan: 0..0,
             borrows: lane == Lane::Read,
+            cores: cores.transpose()?,
         })
     }
 
@@ -60,6 +72,12 @@ fn experts_of(shape: &Shape) -> Result<ExpertShape> {
 pub fn cached(cached: &mut Option<Cached>) -> Result<&mut Cached> {
     let cause = "the queue was not opened for an expert cache";
     cached.as_mut().ok_or_else(|| DeviceError::BadArguments(cause.into()))
+}
+
+fn cores(cores: &mut Option<Cores>) -> Result<&mut Cores> {
+    let cause =
+        "only a queue for decoding, on a GPU that was given cores, runs experts on the host";
+    cores.as_mut().ok_or_else(|| DeviceError::Unsupported(cause.into()))
 }
 
 impl GpuQueue {
@@ -129,7 +147,22 @@ impl<D: Driver> SlotQueue<Gpu<D>> for GpuQueue {
 
     fn tally(&mut self, layer: usize) -> Result<()> {
         let (_, routes, launcher, cached, _) = self.routed()?;
+        cached.cores.iter_mut().for_each(Cores::forget);
         cached.windows.tally(launcher, routes, layer)
+    }
+
+    fn offer(&mut self, layer: usize, x: &Operand) -> Result<()> {
+        SlotQueue::<Gpu<D>>::tally(self, layer)?;
+        let (rows, routes, launcher, cached, _) = self.routed()?;
+        cores(&mut cached.cores)?.offer(launcher, routes, x, rows)
+    }
+
+    fn run_on_host(&mut self, stored: &Stored, experts: &[u32]) -> Result<()> {
+        let (rows, routes, launcher, cached, _) = self.routed()?;
+        let unknown = || DeviceError::BadArguments("the host has not waited for the tally".into());
+        let counts = cached.windows.known().ok_or_else(unknown)?;
+        // SAFETY: a tally is known only after a wait, and until the rows are routed or tallied anew.
+        unsafe { cores(&mut cached.cores)?.run(launcher, (routes, rows), counts, stored, experts) }
     }
 
     fn tallies(&mut self) -> Result<&[u32]> {

@@ -82,7 +82,7 @@ impl Windows {
     }
 
     /// How many of the latest routes each expert has, if the host has waited to learn that.
-    fn known(&self) -> Option<&[u32]> {
+    pub fn known(&self) -> Option<&[u32]> {
         let Tally::Known { layer } = self.latest else { return None };
         // SAFETY: no copy has started since the wait, and none can while this is borrowed.
         Some(unsafe { &(&*self.tallies.words())[layer * self.experts..][..self.experts] })

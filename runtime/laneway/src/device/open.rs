@@ -30,21 +30,21 @@ pub(super) fn on<T: Task>(placement: &Placement, task: T) -> Result<T::Output, D
             on(&Placement { choice: DeviceChoice::Cuda(0), ..placement.clone() }, task)
         }
         #[cfg(feature = "cpu")]
-        DeviceChoice::Cpu => task.run(|| match placement.isa {
-            Some(isa) => laneway_cpu::Cpu::with_isa(isa, placement.threads),
-            None => laneway_cpu::Cpu::new(placement.threads),
-        }),
+        DeviceChoice::Cpu => task.run(|| cpu(placement)),
         #[cfg(not(feature = "cpu"))]
         DeviceChoice::Cpu => Err(not_built("the CPU", "cpu")),
         #[cfg(feature = "cuda")]
-        DeviceChoice::Cuda(n) => task
-            .run(|| Ok(laneway_cuda::Cuda::new(n)?.kernel_cache(placement.kernel_cache.clone()))),
+        DeviceChoice::Cuda(n) => task.run(|| {
+            let gpu = laneway_cuda::Cuda::new(n)?.host_cores(host_cores(placement)?);
+            Ok(gpu.kernel_cache(placement.kernel_cache.clone()))
+        }),
         #[cfg(not(feature = "cuda"))]
         DeviceChoice::Cuda(_) => Err(not_built("CUDA", "cuda")),
         #[cfg(feature = "hip")]
-        DeviceChoice::Hip(n) => {
-            task.run(|| Ok(laneway_hip::Hip::new(n)?.kernel_cache(placement.kernel_cache.clone())))
-        }
+        DeviceChoice::Hip(n) => task.run(|| {
+            let gpu = laneway_hip::Hip::new(n)?.host_cores(host_cores(placement)?);
+            Ok(gpu.kernel_cache(placement.kernel_cache.clone()))
+        }),
         #[cfg(not(feature = "hip"))]
         DeviceChoice::Hip(_) => Err(not_built("HIP", "hip")),
         #[cfg(feature = "sycl")]
@@ -52,6 +52,27 @@ pub(super) fn on<T: Task>(placement: &Placement, task: T) -> Result<T::Output, D
         #[cfg(not(feature = "sycl"))]
         DeviceChoice::Sycl(_) => Err(not_built("SYCL", "sycl")),
     }
+}
+
+#[cfg(feature = "cpu")]
+fn cpu(placement: &Placement) -> Result<laneway_cpu::Cpu, DeviceError> {
+    match placement.isa {
+        Some(isa) => laneway_cpu::Cpu::with_isa(isa, placement.threads),
+        None => laneway_cpu::Cpu::new(placement.threads),
+    }
+}
+
+/// The cores that may compute a GPU's absent experts. They round otherwise, so exact runs have none.
+#[cfg(any(feature = "cuda", feature = "hip"))]
+#[cfg_attr(not(feature = "cpu"), expect(unused_variables))]
+fn host_cores(
+    placement: &Placement,
+) -> Result<Option<std::sync::Arc<dyn laneway_device::host::HostCores>>, DeviceError> {
+    #[cfg(feature = "cpu")]
+    if !placement.exact {
+        return Ok(Some(std::sync::Arc::new(cpu(placement)?)));
+    }
+    Ok(None)
 }
 
 #[cfg(not(all(feature = "cpu", feature = "cuda", feature = "hip", feature = "sycl")))]

@@ -67,6 +67,7 @@ impl ModelBackend {
         let (max_rows, mut experts) = (capabilities.max_rows, ExpertMeter::default());
         let declared = stages.iter_mut().map(|it| it.declare(&limits, max_rows, &mut experts));
         capabilities.stages = declared.collect::<Result<_>>()?;
+        capabilities.same_answer &= !stages.iter().any(|stage| stage.runs_on_host());
         let costs = Arc::new(Costs::new(parts, &capabilities));
 
         let (rows, encoded) =

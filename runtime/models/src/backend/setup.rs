@@ -29,6 +29,9 @@ pub(crate) trait Pooled {
         meter: &mut ExpertMeter,
     ) -> Result<Stage>;
 
+    /// Whether the host's cores, which round otherwise, may compute some of its experts.
+    fn runs_on_host(&self) -> bool;
+
     /// Its read lane and its decode lane, under what the whole back end declares.
     fn into_runners(self: Box<Self>, capabilities: &Capabilities) -> [Box<dyn Runner>; 2];
 }
@@ -64,13 +67,14 @@ impl<D: Device> Unpooled for Buffers<D> {
     fn with_pool(self: Box<Self>, pages: Pages) -> Result<Box<dyn Pooled>> {
         let model = &self.read.model;
         let cache = model.device().cache(&model.shape(), pages)?;
-        Ok(Box::new(WithPool { buffers: *self, cache }))
+        Ok(Box::new(WithPool { buffers: *self, cache, runs_on_host: false }))
     }
 }
 
 struct WithPool<D: Device> {
     buffers: Buffers<D>,
     cache: D::Cache,
+    runs_on_host: bool,
 }
 
 impl<D: Device> Pooled for WithPool<D> {
@@ -87,12 +91,17 @@ impl<D: Device> Pooled for WithPool<D> {
         };
         read.attach(&cache)?;
         decode.attach(&cache)?;
+        self.runs_on_host = cache.runs_on_host();
         meter.0.push(cache.meter());
         Ok(stage.lending(cache.lending()))
     }
 
+    fn runs_on_host(&self) -> bool {
+        self.runs_on_host
+    }
+
     fn into_runners(self: Box<Self>, capabilities: &Capabilities) -> [Box<dyn Runner>; 2] {
-        let Self { buffers: Buffers { index, encoder, read, decode, carries }, cache } = *self;
+        let Self { buffers: Buffers { index, encoder, read, decode, carries }, cache, .. } = *self;
         let capabilities = capabilities.clone();
         let shared = Arc::new(Shared { stage: index, capabilities, cache, carries });
         [

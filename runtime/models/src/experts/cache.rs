@@ -174,6 +174,25 @@ impl<D: Device> ExpertCache<D> {
         queue.run(x, &self.model.weights().stored[layer as usize], &self.slab, window)
     }
 
+    /// Whether decode steps may leave absent experts to the host's cores.
+    pub(crate) fn runs_on_host(&self) -> bool {
+        self.lending().absent(0) > 0
+            && self.model.device().slots().is_some_and(|device| device.runs_on_host())
+    }
+
+    pub(super) fn run_on_host(
+        &self,
+        queue: &mut dyn SlotQueue<D>,
+        layer: u32,
+        experts: &[u32],
+    ) -> Result<()> {
+        if experts.is_empty() {
+            return Ok(());
+        }
+        self.report().hosted += experts.len() as u64;
+        queue.run_on_host(&self.model.weights().stored[layer as usize], experts)
+    }
+
     /// Lends the read lane, which must have no pins, so many `slots`. It moves hot experts out of
     /// them, and waits for any decode step that is still using one.
     pub(super) fn lend(&self, queue: &mut dyn SlotQueue<D>, slots: u32) -> Result<Range<u32>> {

@@ -4,11 +4,13 @@
 //!
 //! - a [`Budget`] divides the memory into cached slots and a ring for each lane;
 //! - an [`ExpertCache`] is what a stage's lanes share: the slab, and which expert is where;
-//! - a [`Walker`] gets one lane's experts to its rows, layer by layer.
+//! - a [`Walker`] gets one lane's experts to its rows, layer by layer;
+//! - `Misses` divides a decode step's absent experts between the link and the host's cores.
 
 mod budget;
 mod cache;
 mod itinerary;
+mod misses;
 mod report;
 mod staging;
 mod walker;

@@ -26,6 +26,8 @@ pub struct ExpertReport {
     pub read_uploads: u64,
     /// The experts that went up for decode steps.
     pub decode_uploads: u64,
+    /// The experts that the host's cores computed for decode steps, in place of going up.
+    pub hosted: u64,
     /// The experts that went up into slots that a read had given back.
     pub refills: u64,
     /// The size of all three kinds together.

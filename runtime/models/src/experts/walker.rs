@@ -3,6 +3,7 @@
 use std::iter;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Instant;
 
 use laneway_device::slots::{Placed, RowBuffers, SlotQueue};
 use laneway_device::{Device, Result, check};
@@ -11,6 +12,7 @@ use laneway_engine::{Lane, Rows, Staging};
 
 use super::ExpertCache;
 use super::itinerary::Itinerary;
+use super::misses::Misses;
 use super::staging::Room;
 
 /// What the cache must know of a step.
@@ -38,6 +40,8 @@ pub(crate) struct Walker<D: Device> {
     way: Way,
     /// The step's layers whose tallies are to be learnt from at its fence.
     unlearnt: Vec<u32>,
+    /// Set if the host's cores take a share of its absent experts.
+    misses: Option<Misses>,
 }
 
 struct Loan {
@@ -57,7 +61,9 @@ enum Way {
 
 impl<D: Device> Walker<D> {
     pub(crate) fn new(cache: Arc<ExpertCache<D>>, lane: Lane) -> Self {
-        Self { cache, lane, loan: None, way: Way::Routed, unlearnt: Vec::new() }
+        let upload = cache.budget.slot_size.0 as f64 / cache.budget.link_rate;
+        let misses = (lane == Lane::Decode && cache.runs_on_host()).then(|| Misses::new(upload));
+        Self { cache, lane, loan: None, way: Way::Routed, unlearnt: Vec::new(), misses }
     }
 
     /// Sees that a read has `buffers` for `pass`. Any that it has already and that will do, it keeps
@@ -126,7 +132,10 @@ impl<D: Device> Walker<D> {
         layer: u32,
         x: &D::Operand,
     ) -> Result<()> {
-        queue.tally(layer as usize)?;
+        match self.misses {
+            Some(_) => queue.offer(layer as usize, x)?,
+            None => queue.tally(layer as usize)?,
+        }
         let (cache, room) = (&*self.cache, self.loan.as_mut().and_then(|it| it.room.as_mut()));
         match (&mut self.way, room) {
             (Way::StreamAll(walk), _) => {
@@ -154,7 +163,7 @@ impl<D: Device> Walker<D> {
             self.unlearnt.push(layer);
             return cache.run(queue, x, layer, &window);
         }
-        let rows = cache.learn(lane, layer, queue.tallies()?).to_vec();
+        let mut rows = cache.learn(lane, layer, queue.tallies()?).to_vec();
         // That wait was also for the earlier layers.
         cache.release(lane, 0..layer);
 
@@ -170,9 +179,21 @@ impl<D: Device> Walker<D> {
             }
         }
         drop(residency);
+        let start = Instant::now();
+        let divided = self.misses.and_then(|it| it.take(admitted.len(), &cached, &mut rows));
         admitted.into_iter().try_for_each(|placed| cache.fetch(queue, lane, layer, placed))?;
         let mut walk = Itinerary::new(cache, lane, Walk::Routed, layer, cached, rows.into_iter());
-        walk.follow(cache, queue, layer, x)
+        walk.follow(cache, queue, layer, x)?;
+
+        if let (Some(misses), Some((shares, hosted))) = (&mut self.misses, divided) {
+            cache.run_on_host(queue, layer, &hosted)?;
+            let host = start.elapsed();
+            if shares.uploaded > 0 {
+                queue.settle()?;
+            }
+            misses.learn(shares, host, start.elapsed());
+        }
+        Ok(())
     }
 
     /// Pins a layer's experts if the cache has them all, so that there is no need to know the routes.

@@ -1,6 +1,7 @@
 //! The tests that every device must pass, and those that only a GPU can fail.
 
 mod experts;
+mod host;
 
 use laneway_device::{
     Batch, Bytes, Device, DeviceError, Dtype, ExpertShape, Heads, Lane, Lanes, Pages, Queue, Rows,
@@ -11,6 +12,7 @@ use laneway_gpu::driver::Dialect;
 use laneway_gpu::{Driver, Gpu};
 
 use self::experts::*;
+use self::host::*;
 
 /// Makes a test of each function below, for one driver.
 macro_rules! tests {
@@ -27,6 +29,7 @@ macro_rules! tests {
         tests!($driver, $needs, older_and_smaller_cards_are_right_and_give_the_same_bits);
         tests!($driver, $needs, running_out_of_memory_is_an_error_and_the_gpu_goes_on);
         tests!($driver, $needs, experts_of_every_dtype_give_the_bits_of_bf16);
+        tests!($driver, $needs, the_hosts_cores_take_a_share_of_the_misses);
         tests!($driver, $needs, experts_may_mix_dtypes, experts_take_no_more_room_than_their_file);
         tests!($driver, $needs, experts_run_in_each_way_when_they_should, conforms_in_sorted_groups);
     };

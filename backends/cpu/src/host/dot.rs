@@ -1,0 +1,149 @@
+//! Dot products of one row of stored weights with a few rows of numbers.
+//!
+//! Memory sets the pace, so this is plain Rust that is compiled once for each vector width.
+
+use laneway_device::host::Runs;
+use laneway_device::quantised::{Block, Coding, Levels};
+
+use crate::{Cpu, Isa};
+
+/// The sums that grow side by side: four of the widest vectors, to hide an addition's latency.
+const LANES: usize = 64;
+
+/// How many bytes ahead weights are asked for. The processor's own guesses stop at each page.
+const AHEAD: usize = 4096;
+
+type Kernel = unsafe fn(Runs<'_>, &[f32], &mut [f32], &mut [f32]);
+
+/// One task's kernel, and its scratch memory.
+pub struct Dots {
+    kernel: Kernel,
+    widened: Vec<f32>,
+    sums: Vec<f32>,
+}
+
+impl Dots {
+    pub fn new(cpu: &Cpu) -> Self {
+        let kernel: Kernel = match cpu.isa() {
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx512Bf16 | Isa::Avx512 if is_x86_feature_detected!("avx512bw") => with_avx512,
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx2 => with_avx2,
+            _ => dots,
+        };
+        Self { kernel, widened: Vec::new(), sums: Vec::new() }
+    }
+
+    /// For each row of `x`, which are `width` long, its product with each of `weights`.
+    pub fn of<const N: usize>(
+        &mut self,
+        weights: [Runs<'_>; N],
+        x: &[f32],
+        width: usize,
+    ) -> impl Iterator<Item = [f32; N]> + use<'_, N> {
+        let rows = x.len() / width;
+        self.widened.resize(width, 0.0);
+        self.sums.resize(N * rows, 0.0);
+        for (weights, sums) in weights.into_iter().zip(self.sums.chunks_mut(rows)) {
+            // SAFETY: a `Cpu` has only an instruction set that this processor can run.
+            unsafe { (self.kernel)(weights, x, &mut self.widened, sums) };
+        }
+        let sums = &self.sums;
+        (0..rows).map(move |row| std::array::from_fn(|index| sums[index * rows + row]))
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx512f,avx512bw")]
+fn with_avx512(weights: Runs<'_>, x: &[f32], widened: &mut [f32], sums: &mut [f32]) {
+    dots(weights, x, widened, sums);
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2")]
+fn with_avx2(weights: Runs<'_>, x: &[f32], widened: &mut [f32], sums: &mut [f32]) {
+    dots(weights, x, widened, sums);
+}
+
+/// Sets each of `sums` from a row of `x`. Those are as long as `widened`, which is scratch.
+#[inline(always)]
+fn dots(weights: Runs<'_>, x: &[f32], widened: &mut [f32], sums: &mut [f32]) {
+    let Runs { dtype, bytes, length, stride } = weights;
+    let rows = x.chunks(widened.len());
+    let Some(coding) = dtype.coding() else {
+        for (sum, row) in sums.iter_mut().zip(rows) {
+            *sum = 0.0;
+            for (run, x) in row.chunks(length).enumerate() {
+                let run = bytes[run * stride..][..2 * x.len()].as_chunks().0;
+                *sum += dot(run, x, |it| f32::from_bits(u32::from(u16::from_le_bytes(it)) << 16));
+            }
+        }
+        return;
+    };
+    let (mut block, size) = (Block::default(), dtype.size());
+    for (run, numbers) in widened.chunks_mut(length).enumerate() {
+        for (index, numbers) in numbers.chunks_mut(coding.block).enumerate() {
+            let bytes = &bytes[run * stride + index * size..][..size];
+            bytes.iter().step_by(64).for_each(prefetch);
+            block.read(dtype, bytes);
+            match coding.group {
+                16 => widen::<16>(&coding, &block, numbers),
+                _ => widen::<32>(&coding, &block, numbers),
+            }
+        }
+    }
+    for (sum, row) in sums.iter_mut().zip(rows) {
+        *sum = dot(widened, row, |weight| weight);
+    }
+}
+
+#[inline(always)]
+fn widen<const GROUP: usize>(coding: &Coding, block: &Block, numbers: &mut [f32]) {
+    let (scale, offset) = (coding.unit * block.scale.to_f32_const(), block.offset.to_f32_const());
+    let groups =
+        numbers.as_chunks_mut::<GROUP>().0.iter_mut().zip(block.codes.as_chunks::<GROUP>().0);
+    for (group, (numbers, codes)) in groups.enumerate() {
+        let scale = scale * f32::from(block.scales[group]);
+        let offset = offset * f32::from(block.offsets[group]);
+        let numbers = numbers.iter_mut().zip(*codes);
+        // The same loop twice, so that each is compiled for one kind of levels.
+        match coding.levels {
+            Levels::Around(_) => {
+                numbers.for_each(|(it, code)| *it = coding.number(scale, offset, code))
+            }
+            Levels::Table(_) => {
+                numbers.for_each(|(it, code)| *it = coding.number(scale, offset, code))
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn dot<W: Copy>(weights: &[W], x: &[f32], widen: impl Fn(W) -> f32) -> f32 {
+    let ((weights, last), (x, last_x)) = (weights.as_chunks::<LANES>(), x.as_chunks::<LANES>());
+    let mut sums = [0.0; LANES];
+    for (weights, x) in weights.iter().zip(x) {
+        weights.iter().step_by(64 / size_of::<W>()).for_each(prefetch);
+        for lane in 0..LANES {
+            sums[lane] += widen(weights[lane]) * x[lane];
+        }
+    }
+    let rest: f32 = last.iter().zip(last_x).map(|(&weight, x)| widen(weight) * x).sum();
+    for half in [32, 16, 8, 4, 2, 1] {
+        for lane in 0..half {
+            sums[lane] += sums[lane + half];
+        }
+    }
+    sums[0] + rest
+}
+
+/// Asks for the cache line that lies [`AHEAD`] of `item`.
+#[inline(always)]
+fn prefetch<T>(item: &T) {
+    let _ahead = std::ptr::from_ref(item).cast::<i8>().wrapping_add(AHEAD);
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch of any address is harmless.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(_ahead);
+    }
+}

@@ -69,7 +69,7 @@ impl Kernel {
     pub const BANDS: [Self; 2] = [Self::Widen, Self::MatmulBands];
 
     /// The other kernels that every dialect has.
-    const ALL: [Self; 25] = [
+    const ALL: [Self; 26] = [
         Self::Embed,
         Self::CentrePixels,
         Self::NormRows,

@@ -104,7 +104,7 @@ impl Invariants {
     /// Counts the whole pool only when the engine is idle, and not at every decision. Call it
     /// before the first event.
     #[must_use]
-    pub fn lean(self) -> Self {
+    pub(crate) fn lean(self) -> Self {
         lock(&self.0).appoint(false);
         self
     }

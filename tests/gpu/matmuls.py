@@ -4,6 +4,7 @@ import json
 import statistics
 import time
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -21,7 +22,7 @@ GROUP = 16
 def _routes() -> torch.Tensor:
     """Each row's experts. Their popularity is log-normal, in no order of their ids."""
     seeded = torch.Generator().manual_seed(0)
-    popularity = (0.6 * torch.randn(EXPERTS, generator=seeded)).exp()
+    popularity = (0.45 * torch.randn(EXPERTS, generator=seeded)).exp()
     return torch.multinomial(popularity.expand(max(READS), -1), PER_ROW, generator=seeded)
 
 
@@ -38,8 +39,10 @@ def _seconds(work: Callable[[], object]) -> float:
     return statistics.median(rounds)
 
 
-def _pytorch(routes: torch.Tensor) -> tuple[float, float]:
-    """The seconds of the two grouped GEMMs alone, and with their gather, gate and sum."""
+def _pytorch(routes: torch.Tensor) -> tuple[float, float, float]:
+    """The seconds of the two grouped GEMMs alone, of those with their gather, gate and sum, and of
+    two GEMMs for each expert. The last are replayed as a graph, so the host's speed can't hold
+    them up."""
 
     def random(*size: int) -> torch.Tensor:
         return torch.randn(size, device=routes.device, dtype=torch.bfloat16)
@@ -59,7 +62,16 @@ def _pytorch(routes: torch.Tensor) -> tuple[float, float]:
         results = torch._grouped_mm(torch.nn.functional.silu(gate) * up, down, ends)
         return shares @ results[places].view(-1, PER_ROW, WIDTH)
 
-    return _seconds(alone), _seconds(whole)
+    def singly() -> None:
+        for expert, (start, end) in enumerate(bounds):
+            torch.mm(inputs[start:end], gated[expert])
+            torch.mm(inner[start:end], down[expert])
+
+    bounds, graph = list(pairwise([0, *ends.tolist()])), torch.cuda.CUDAGraph()
+    singly()
+    with torch.cuda.graph(graph):
+        singly()
+    return _seconds(alone), _seconds(whole), _seconds(graph.replay)
 
 
 def _unsorted_padding(routes: torch.Tensor) -> float:
@@ -101,7 +113,13 @@ def check(harness: Harness) -> None:
         padding = 1 + ways["sorted"]["padding_rows"] / ways["sorted"]["routed_rows"]
         unsorted = _unsorted_padding(routes[:rows])
         harness.note(f"{rows} rows: padding {padding:.2f}x sorted, {unsorted:.2f}x unsorted")
-        ours, (alone, whole) = ways["auto"]["seconds"], _pytorch(routes[:rows].to(harness.device))
+        ours = ways["auto"]["seconds"]
+        alone, whole, singly = _pytorch(routes[:rows].to(harness.device))
+        harness.judge(
+            singly / ours >= 1.43,
+            f"{rows} rows: auto is {singly / ours:.2f}x PyTorch's GEMMs one by one, alone and "
+            f"under a graph ({1e3 * singly:.3f} ms)",
+        )
         tflops = 6e-12 * rows * PER_ROW * WIDTH * INNER / ours
         harness.judge(
             alone / ours >= 0.9,

@@ -1,5 +1,6 @@
 //! cuBLAS, which is loaded only when experts are to run sorted or one by one.
 
+use std::cell::Cell;
 use std::ffi::c_int;
 use std::ptr::null_mut;
 use std::sync::Arc;
@@ -18,6 +19,8 @@ use crate::status::unavailable;
 pub struct Cublas {
     context: Arc<Context>,
     handle: sys::cublasHandle_t,
+    /// The stream that it was last given.
+    stream: Cell<Handle>,
 }
 
 // SAFETY: a handle belongs to no thread, and without `Sync` only one uses it at a time.
@@ -32,7 +35,7 @@ impl Cublas {
         let mut handle = null_mut();
         // SAFETY: it writes one handle.
         call(context, "start", || unsafe { sys::cublasCreate_v2(&mut handle) })?;
-        Ok(Self { context: context.clone(), handle })
+        Ok(Self { context: context.clone(), handle, stream: Cell::new(null_mut()) })
     }
 }
 
@@ -47,10 +50,13 @@ impl Blas for Cublas {
         };
         let (m, n, k) = (int(outputs)?, int(rows)?, int(inputs)?);
         let (width, count, (one, zero)) = (int(out_width)?, int(count)?, (1_f32, 0_f32));
-        // SAFETY: both are live.
-        call(&self.context, "take a stream", || unsafe {
-            sys::cublasSetStream_v2(self.handle, stream.cast())
-        })?;
+        let results = if products.in_f32 { cudaDataType::CUDA_R_32F } else { BF16 };
+        if self.stream.get() != stream {
+            // SAFETY: both are live.
+            let take = || unsafe { sys::cublasSetStream_v2(self.handle, stream.cast()) };
+            call(&self.context, "take a stream", take)?;
+            self.stream.set(stream);
+        }
         // To cuBLAS our rows are columns, so it is asked for `outᵀ = W · xᵀ`.
         // SAFETY: by the caller's promise. It has read both factors when it returns.
         call(&self.context, "multiply", || unsafe {
@@ -72,7 +78,7 @@ impl Blas for Cublas {
                 i64::from(n) * i64::from(k),
                 (&raw const zero).cast(),
                 out as Handle,
-                BF16,
+                results,
                 width,
                 i64::from(n) * i64::from(width),
                 count,

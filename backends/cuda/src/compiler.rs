@@ -140,7 +140,7 @@ fn pointers(strings: &[CString]) -> Vec<*const c_char> {
 
 #[cfg(test)]
 mod tests {
-    use laneway_kernels::{HEAD_SIZES, Kernel, program};
+    use laneway_kernels::{Bands, HEAD_SIZES, Kernel, program};
 
     use super::*;
 
@@ -158,6 +158,16 @@ mod tests {
                     assert!(found, "no {kernel:?} for sm_{architecture} and heads of {head_size}");
                 }
             }
+        }
+    }
+
+    #[test]
+    #[ignore = "needs NVRTC 13 on the library path"]
+    fn every_quantised_dtype_compiles() {
+        let compilers = [80, 90, 120].map(|architecture| Compiler::find(architecture, 13).unwrap());
+        for (bands, compiler) in Bands::covering().into_iter().zip(compilers.iter().cycle()) {
+            let code = compiler.compile(&bands.program(compiler.dialect()));
+            code.unwrap_or_else(|error| panic!("{bands:?}: {error}"));
         }
     }
 

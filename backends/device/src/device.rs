@@ -67,6 +67,12 @@ pub trait Device: Sized + Send + Sync + 'static {
         Bytes(numbers.saturating_mul(2))
     }
 
+    /// Whether it multiplies by weights of `dtype` as rounded to bf16, rather than by their codes.
+    /// By default, it does unless they take less [room](Self::room_for) than that.
+    fn rounds(&self, dtype: Dtype) -> bool {
+        self.room_for(dtype, 256) >= Bytes(2 * 256)
+    }
+
     /// For tests: puts [`Guards`] around everything that it allocates from now on. A device that
     /// doesn't fails one check of the conformance suite.
     fn guard(&mut self, _guards: Guards) {}

@@ -6,7 +6,7 @@ use laneway_device::Result;
 
 use crate::driver::Handle;
 
-/// `out = x · Wᵀ` for `count` triples of row-major bf16 matrices, with sums in f32.
+/// `out = x · Wᵀ` for `count` triples of row-major matrices, with factors in bf16 and sums in f32.
 ///
 /// Each `x` and each `out` follows the last without a gap.
 #[derive(Clone, Copy, Debug)]
@@ -20,6 +20,8 @@ pub struct Strided {
     pub apart: usize,
     /// The first matrix of `rows × outputs`.
     pub out: u64,
+    /// Whether `out` keeps the sums in f32, rather than rounded to bf16.
+    pub in_f32: bool,
     /// The numbers from one row of `out` to the next. A library refuses fewer than `outputs`.
     pub out_width: usize,
     /// The height of `x` and `out`.

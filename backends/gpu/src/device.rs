@@ -8,15 +8,15 @@ use laneway_device::groups::{ExpertMatmul, Slack};
 use laneway_device::host::HostCores;
 use laneway_device::slots::SlotDevice;
 use laneway_device::{
-    Bytes, Counts, Device, DeviceError, Guards, Info, Lane, Lanes, Pages, Result, Rows, Shape,
-    Tensor, Tokens, Workspace, check,
+    Bytes, Counts, Device, DeviceError, Dtype, Guards, Info, Lane, Lanes, Pages, Result, Rows,
+    Shape, Tensor, Tokens, Workspace, check,
 };
 use laneway_kernels::{HEAD_SIZES, MOST_EXPERTS, MOST_ROUTES, PAGE};
 
 use crate::driver::Card;
 use crate::handles::{Buffer, Context, Module};
-use crate::queue::ExpertSetup;
-use crate::{Driver, Experts, Gated, GpuQueue, Pinned, Slab, Stored, host_allocations};
+use crate::queue::Setup;
+use crate::{Driver, Experts, Gated, GpuQueue, Matrix, Pinned, Slab, Stored, host_allocations};
 
 /// One GPU, through the driver `D`.
 #[derive(Debug)]
@@ -24,7 +24,7 @@ pub struct Gpu<D> {
     pub(crate) context: Arc<Context>,
     pub(crate) link_rate: OnceLock<f64>,
     modules: Vec<Arc<Module>>,
-    pub(crate) setup: ExpertSetup,
+    pub(crate) setup: Setup,
     driver: PhantomData<D>,
 }
 
@@ -58,7 +58,7 @@ impl<D: Driver> Gpu<D> {
         let mut card = driver.card().clone();
         change(&mut card);
         let context = Arc::new(Context::new(driver, card));
-        let (link_rate, setup) = (OnceLock::new(), ExpertSetup::default());
+        let (link_rate, setup) = (OnceLock::new(), Setup::default());
         Ok(Self { context, link_rate, modules: Vec::new(), setup, driver: PhantomData })
     }
 
@@ -135,6 +135,7 @@ impl<D: Driver> Gpu<D> {
 }
 
 impl<D: Driver> Device for Gpu<D> {
+    type Matrix = Matrix;
     type Gated = Gated;
     type Experts = Experts;
     type Stored = Stored;
@@ -142,7 +143,7 @@ impl<D: Driver> Device for Gpu<D> {
     type Pinned = Pinned;
     type Queue = GpuQueue;
 
-    host_allocations!(Buffer);
+    host_allocations!(Buffer, except Matrix);
 
     fn info(&self) -> Info {
         let card = self.context.card();
@@ -157,6 +158,15 @@ impl<D: Driver> Device for Gpu<D> {
             flops: card.flops,
             bandwidth: card.bandwidth,
         }
+    }
+
+    fn room_for(&self, dtype: Dtype, numbers: u64) -> Bytes {
+        let kept = if dtype.is_quantised() { dtype } else { Dtype::Bf16 };
+        Bytes(numbers.div_ceil(kept.block() as u64).saturating_mul(kept.size() as u64))
+    }
+
+    fn rounds(&self, _: Dtype) -> bool {
+        true
     }
 
     fn guard(&mut self, guards: Guards) {
@@ -181,13 +191,19 @@ impl<D: Driver> Device for Gpu<D> {
         Ok(())
     }
 
+    fn matrix(&self, parts: &[Tensor<'_>]) -> Result<Matrix> {
+        let matrix = Matrix::new(&self.context, parts)?;
+        self.setup.programs.ready(&self.context, &matrix.parts).map(|()| matrix)
+    }
+
     fn gated(&self, gate: Tensor<'_>, up: Tensor<'_>) -> Result<Gated> {
-        Gated::new(&self.context, gate, up)
+        let gated = Gated::new(&self.context, gate, up)?;
+        self.setup.programs.ready(&self.context, &gated.0.parts).map(|()| gated)
     }
 
     fn experts(&self, experts: &[[Tensor<'_>; 3]]) -> Result<Experts> {
         let experts = Experts::new(&self.context, experts)?;
-        self.setup.programs.ready(&self.context, experts.layout).map(|()| experts)
+        self.setup.programs.ready(&self.context, &experts.layout.parts()).map(|()| experts)
     }
 
     fn pinned(&self, size: Bytes) -> Result<Pinned> {

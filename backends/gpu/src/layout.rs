@@ -8,6 +8,7 @@ use laneway_kernels::{Bands, WEIGHT_ROWS};
 use crate::buffers::padded;
 use crate::handles::Buffer;
 use crate::host::{pack_rows, rows_of};
+use crate::parts::Part;
 use crate::queue::Weights;
 
 /// A gated matrix and then a down matrix, each as the kernels read it.
@@ -16,13 +17,15 @@ pub struct Layout {
     pub inner: usize,
     pub width: usize,
     /// How each stays quantised, unless it is in bf16.
-    pub gated: Option<Bands>,
-    pub down: Option<Bands>,
+    pub gated: Option<Part>,
+    pub down: Option<Part>,
 }
 
 impl Layout {
     pub fn new(inner: usize, width: usize, [gate, up, down]: [Dtype; 3]) -> Self {
-        Self { inner, width, gated: Bands::new(gate, up), down: Bands::new(down, down) }
+        let gated = Bands::new(gate, up).map(|bands| Part::whole(bands, inner.saturating_mul(2)));
+        let down = Bands::new(down, down).map(|bands| Part::whole(bands, width));
+        Self { inner, width, gated, down }
     }
 
     /// The layout that all of `experts` share. A matrix in whose dtype they differ is widened.
@@ -35,17 +38,23 @@ impl Layout {
         Ok(Self::new(inner, width, [0, 1, 2].map(shared)))
     }
 
+    /// Those of its matrices that stay quantised.
+    pub fn parts(&self) -> Vec<Part> {
+        self.gated.into_iter().chain(self.down).collect()
+    }
+
     /// Its bytes: a multiple of 256.
     pub fn size(&self) -> usize {
         self.down_at().saturating_add(stored_size(self.down, self.width, self.inner))
     }
 
     /// The gated matrix and the down matrix in the first slot of `buffer`.
-    pub fn matrices<'a>(&self, buffer: &'a Buffer) -> [Weights<'a>; 2] {
+    pub fn matrices<'a>(&'a self, buffer: &'a Buffer) -> [Weights<'a>; 2] {
         let Self { inner, width, .. } = *self;
+        let (gated, down) = (self.gated.as_slice(), self.down.as_slice());
         [
-            Weights { buffer, at: 0, outputs: 2 * inner, inputs: width },
-            Weights { buffer, at: self.down_at(), outputs: width, inputs: inner },
+            Weights { buffer, at: 0, outputs: 2 * inner, inputs: width, parts: gated },
+            Weights { buffer, at: self.down_at(), outputs: width, inputs: inner, parts: down },
         ]
     }
 
@@ -53,11 +62,11 @@ impl Layout {
     pub fn pack(&self, [gate, up, down]: [Tensor<'_>; 3], slot: &mut [u8]) {
         let (gated, rest) = slot.split_at_mut(self.down_at());
         match self.gated {
-            Some(bands) => bands.pack(alternating(gate, up), gated),
+            Some(part) => part.bands.pack(alternating(gate, up), gated),
             None => pack_rows(alternating(gate, up), gated, padded(self.width)),
         }
         match self.down {
-            Some(bands) => bands.pack(rows_of(down), rest),
+            Some(part) => part.bands.pack(rows_of(down), rest),
             None => pack_rows(rows_of(down), rest, padded(self.inner)),
         }
     }
@@ -83,9 +92,8 @@ impl Layout {
     }
 }
 
-fn stored_size(bands: Option<Bands>, outputs: usize, inputs: usize) -> usize {
-    let size = bands.map_or(matrix_size(outputs, inputs), |bands| bands.size(outputs, inputs));
-    size.checked_next_multiple_of(Buffer::ALIGNMENT).unwrap_or(usize::MAX)
+fn stored_size(part: Option<Part>, outputs: usize, inputs: usize) -> usize {
+    part.map_or(matrix_size(outputs, inputs), |part| part.end(inputs))
 }
 
 /// The bytes in a matrix of bf16.

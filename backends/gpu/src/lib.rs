@@ -17,6 +17,7 @@ mod handles;
 pub mod host;
 mod kernel_cache;
 mod layout;
+mod parts;
 mod programs;
 mod queue;
 mod slots;
@@ -26,10 +27,10 @@ mod weights;
 pub use buffers::Pinned;
 pub use device::Gpu;
 pub use driver::Driver;
-pub use host::{Cache, Hidden, Matrix, Operand, Vector};
+pub use host::{Cache, Hidden, Operand, Vector};
 pub use queue::GpuQueue;
 pub use store::{Slab, Stored};
-pub use weights::{Experts, Gated};
+pub use weights::{Experts, Gated, Matrix};
 
 /// Returns [`BadArguments`](laneway_device::DeviceError::BadArguments) unless a condition holds.
 macro_rules! require {

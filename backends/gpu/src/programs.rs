@@ -1,4 +1,4 @@
-//! The kernels of each quantised dtype, which are compiled when experts that have it are loaded.
+//! The kernels of each quantised dtype, which are compiled when weights that have it are loaded.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -7,16 +7,16 @@ use laneway_device::{DeviceError, Result};
 use laneway_kernels::{Bands, Kernel};
 
 use crate::handles::{Context, Module};
-use crate::layout::Layout;
+use crate::parts::Part;
 
 /// Those that a device has loaded, which it shares with its queues.
 #[derive(Clone, Debug, Default)]
 pub struct Programs(Arc<Mutex<HashMap<Bands, Arc<Module>>>>);
 
 impl Programs {
-    /// Loads those that experts in this `layout` need.
-    pub fn ready(&self, context: &Arc<Context>, layout: Layout) -> Result<()> {
-        for bands in [layout.gated, layout.down].into_iter().flatten() {
+    /// Loads those that these `parts` need.
+    pub fn ready(&self, context: &Arc<Context>, parts: &[Part]) -> Result<()> {
+        for &Part { bands, .. } in parts {
             // A queue that is running doesn't wait for the compiler.
             if self.get(bands).is_err() {
                 let source = bands.program(context.card().dialect);
@@ -28,7 +28,7 @@ impl Programs {
     }
 
     pub fn get(&self, bands: Bands) -> Result<Arc<Module>> {
-        let foreign = || DeviceError::BadArguments("the experts are another device's".into());
+        let foreign = || DeviceError::BadArguments("the weights are another device's".into());
         self.loaded().get(&bands).cloned().ok_or_else(foreign)
     }
 

@@ -33,7 +33,7 @@ impl<D: Driver> SlotDevice<Self> for Gpu<D> {
 
     fn store(&self, _: &Shape, source: Arc<dyn ExpertSource>) -> Result<Stored> {
         let stored = Stored::new(&self.context, &*source)?;
-        self.setup.programs.ready(&self.context, stored.layout).map(|()| stored)
+        self.setup.programs.ready(&self.context, &stored.layout.parts()).map(|()| stored)
     }
 
     fn slab(&self, slots: u32, slot_size: Bytes) -> Result<Slab> {

@@ -103,7 +103,7 @@ fn c_string(text: &str) -> Result<CString> {
 
 #[cfg(test)]
 mod tests {
-    use laneway_kernels::{Dialect, HEAD_SIZES, Kernel, program};
+    use laneway_kernels::{Bands, Dialect, HEAD_SIZES, Kernel, program};
 
     use super::*;
 
@@ -131,6 +131,14 @@ mod tests {
     #[test]
     fn every_kernel_compiles_for_gfx1100() {
         every_kernel_compiles("gfx1100", 32);
+    }
+
+    #[test]
+    fn every_quantised_dtype_compiles() {
+        for (bands, target) in Bands::covering().into_iter().zip(["gfx942", "gfx1100"].repeat(9)) {
+            let code = compile(&bands.program(Dialect::Portable), target);
+            code.unwrap_or_else(|error| panic!("{bands:?}: {error}"));
+        }
     }
 
     #[test]

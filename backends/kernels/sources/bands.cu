@@ -1,166 +1,172 @@
-// Widens quantised matrices to bf16: into the ring, or into shared memory as they are multiplied.
-//
-// A matrix is stored in bands of `BAND_ROWS` rows, and a band in stretches of `BAND_DEPTH` columns.
-// A stretch holds the blocks of its even rows, which are in format `Even`, and then its odd rows'.
+// The kernels that read quantised matrices.
 
-constexpr int BAND_CHUNKS = BAND_DEPTH / 8;
-constexpr int EVEN_BYTES = BAND_DEPTH / Even::BLOCK * Even::SIZE;
-constexpr int ODD_BYTES = BAND_DEPTH / Odd::BLOCK * Odd::SIZE;
-constexpr int STRETCH_BYTES = BAND_ROWS / 2 * (EVEN_BYTES + ODD_BYTES);
-static_assert(BAND_THREADS * RUN == BAND_ROWS * BAND_DEPTH, "each thread widens one run");
-static_assert(STRETCH_BYTES <= LONGEST_STRETCH && STRETCH_BYTES % 16 == 0, "a stretch is misshapen");
-
-// Shared memory holds one widened stretch, even rows first, and then the stages of stored ones.
-INLINE char* widened() {
-    return shared_memory();
-}
-
-INLINE char* stored(int step) {
-    return widened() + BAND_ROWS * BAND_DEPTH * 2 + unsigned(step) % BAND_STAGES * LONGEST_STRETCH;
-}
-
-INLINE void widen_stretch(int step) {
-    const int row = threadIdx.x % 16, run = threadIdx.x / 16 % 8, odd = threadIdx.x / 128;
-    const auto* blocks = reinterpret_cast<const unsigned char*>(stored(step));
-    uint4 eights[RUN / 8];
-    if (!odd || Even::TYPE == Odd::TYPE) {
-        Run<Even>::widen(blocks + (16 * odd + row) * EVEN_BYTES, run, eights);
-    } else if constexpr (Even::TYPE != Odd::TYPE) {
-        Run<Odd>::widen(blocks + 16 * EVEN_BYTES + row * ODD_BYTES, run, eights);
-    }
-#pragma unroll
-    for (int i = 0; i < RUN / 8; i++) {
-        char* to = widened() + chunk_at<BAND_CHUNKS>(16 * odd + row, 4 * run + i, 0);
-        *reinterpret_cast<uint4*>(to) = eights[i];
-    }
-}
-
-// Widens each stretch of band number `band`, and calls `use(step, its columns within depth)`.
-// `fetch(step, its columns)` starts any other copies that `use` will need.
-template <typename Fetch, typename Use>
-INLINE void walk_band(const char* matrix, int band, int depth, Fetch fetch, Use use) {
-    const int steps = (depth + BAND_DEPTH - 1) / BAND_DEPTH;
-    const auto columns = [=](int step) { return min(BAND_DEPTH, depth - step * BAND_DEPTH); };
-    const auto start = [&](int step) {
-        if (step < steps) {
-            const char* from = matrix + (Wide(band) * steps + step) * STRETCH_BYTES;
-            for (int at = threadIdx.x * 16; at < STRETCH_BYTES; at += BAND_THREADS * 16) {
-                copy_start(stored(step) + at, from + at, true);
-            }
-            fetch(step, columns(step));
-        }
-        copy_group();
-    };
-    for (int step = 0; step < BAND_STAGES - 1; step++) start(step);
-    for (int step = 0; step < steps; step++) {
-        copy_wait<BAND_STAGES - 2>();
-        __syncthreads();
-        start(step + BAND_STAGES - 1);
-        widen_stretch(step);
-        __syncthreads();
-        use(step, columns(step));
-    }
-}
-
-// Fills slot `i` of the ring from the expert `order[i]`, unless that is -1. A block takes a band.
+// Fills slot `i` of the ring from the expert `order[i]`, unless that is -1. Without an `order`,
+// there is one matrix. A block takes a band.
 KERNEL(BAND_THREADS) widen(const char* weights, const int* slots, Wide stride, const int* order,
-                           int bands, int depth, Bf16* ring) {
+                           unsigned bands, unsigned depth, Bf16* ring) {
     await_last_kernel();
-    const int expert = order[blockIdx.x / bands];
+    const int expert = order ? order[blockIdx.x / bands] : 0;
     if (expert < 0) return;
-    ring += Wide(blockIdx.x) * BAND_ROWS * depth;
-    const auto write = [=](int step, int columns) {
-        const int chunk = threadIdx.x % BAND_CHUNKS;
-        if (8 * chunk >= columns) return;
+    const unsigned warp = threadIdx.x / WARP, own = threadIdx.x % WARP * 8;
+    ring += (Wide(blockIdx.x) * BAND_ROWS + warp) * depth + own;
+    const auto write = [=](unsigned, unsigned column) {
+        if (column + own >= depth) return;
 #pragma unroll
-        for (int below = 0; below < BAND_ROWS; below += BAND_THREADS / BAND_CHUNKS) {
-            const int row = below + threadIdx.x / BAND_CHUNKS;
-            const char* from = widened() + chunk_at<BAND_CHUNKS>(row % 2 * 16 + row / 2, chunk, 0);
-            Bf16* to = ring + Wide(row) * depth + step * BAND_DEPTH + 8 * chunk;
-            *reinterpret_cast<uint4*>(to) = *reinterpret_cast<const uint4*>(from);
+        for (unsigned below = 0; below < BAND_ROWS; below += BAND_THREADS / WARP) {
+            const char* from = widened(warp % 2 * 16 + warp / 2 + below / 2) + 2 * own;
+            *reinterpret_cast<uint4*>(ring + below * depth + column) =
+                *reinterpret_cast<const uint4*>(from);
         }
     };
     const char* matrix = weights + (slots ? slots[expert] : expert) * stride;
-    walk_band(matrix, blockIdx.x % bands, depth, [](int, int) {}, write);
+    walk_band(matrix, blockIdx.x % bands, depth, [](unsigned, unsigned) {}, write);
 }
 
-// The stages of a block's rows of `x` come after those of its weights.
-INLINE char* inputs(int step) {
-    const int stage = unsigned(step) % BAND_STAGES * BAND_HEIGHT * BAND_DEPTH * 2;
-    return stored(0) + BAND_STAGES * LONGEST_STRETCH + stage;
-}
-
-// Adds a stretch to the sums of one of the first two warps, in the order that `matmul.cu` does.
-// Each takes eight even rows of the weights and eight odd ones: sixteen consecutive columns.
-INLINE void multiply_stretch(float (&sums)[2][4], int step, int columns) {
-    const int lane = threadIdx.x % WARP, first = threadIdx.x / WARP * 8;
-#if PORTABLE
-    for (int at = 0; at < columns; at += 4) {
-        const auto four = [=](const char* tile, int row) {
-            const char* chunk = tile + chunk_at<BAND_CHUNKS>(row, at / 8, 0);
-            return load_four(reinterpret_cast<const Bf16*>(chunk) + at % 8);
-        };
-#pragma unroll
-        for (int i = 0; i < 8; i++) {
-            const float4 x = four(inputs(step), lane / 4 + i / 2 % 2 * 8);
-            const float4 w = four(widened(), i / 4 * 16 + first + lane % 4 * 2 + i % 2);
-            sums[i / 4][i % 4] = add_dot(x, w, sums[i / 4][i % 4]);
-        }
-    }
-#else
-    const int row = lane / 16 * 16 + first + lane % 8;
-    for (int at = 0; at < columns; at += STEP) {
-#pragma unroll
-        for (int slice = 0; slice < STEP / 16; slice++) {
-            const int chunk = at / 8 + 2 * slice;
-            unsigned x[4], w[4];
-            load_matrices(x, inputs(step) + chunk_at<BAND_CHUNKS>(lane % 16, chunk + lane / 16, 0));
-            load_matrices(w, widened() + chunk_at<BAND_CHUNKS>(row, chunk + lane / 8 % 2, 0));
-            multiply(sums[0], x, w[0], w[1]);
-            multiply(sums[1], x, w[2], w[3]);
-        }
-    }
-#endif
-}
-
-// `x · Wᵀ` for each expert's routes, with the bits that the widened weights would give. A block
-// takes `BAND_HEIGHT` routes through a band. The ending is `STORE` or `GATE`.
-KERNEL(BAND_THREADS) matmul_bands(const Bf16* x, const char* weights, Bf16* out, int rows, int depth,
-                                  int columns, int ending, const int* counts, const int* lists,
-                                  int experts, int fan, const int* slots, Wide stride) {
+// As `embed`, from the `count` rows of a table that start at id `first`. A block takes a row.
+KERNEL(BAND_THREADS) embed_bands(const unsigned* ids, const char* table, unsigned first,
+                                 unsigned count, float scale, float* out, unsigned depth) {
     await_last_kernel();
-    const int bands = columns / BAND_ROWS, band = blockIdx.x % bands;
-    const Share share = share_of<BAND_HEIGHT>(counts, experts, blockIdx.x / bands);
-    if (share.count <= 0) return;
-    const int* routes = lists + Wide(share.expert) * rows + share.first;
-    const char* matrix = weights + (slots ? slots[share.expert] : share.expert) * stride;
-
-    // A row of results depends on no other, so the rows past the last route may hold anything.
-    const int row = threadIdx.x / 16;
-    if (row < share.count) x += Wide(routes[row] / fan) * depth;
-    const auto fetch = [=](int step, int length) {
-        for (int chunk = threadIdx.x % 16; row < share.count && 8 * chunk < length; chunk += 16) {
-            char* to = inputs(step) + chunk_at<BAND_CHUNKS>(row, chunk, 0);
-            copy_start(to, x + step * BAND_DEPTH + 8 * chunk, true);
-        }
+    const unsigned id = ids[blockIdx.x] - first, own = threadIdx.x * 4;
+    if (id >= count) return;
+    const auto* row = reinterpret_cast<const Bf16*>(widened(id % 2 * 16 + id % BAND_ROWS / 2));
+    const auto write = [=](unsigned, unsigned column) {
+        if (own >= BAND_DEPTH || column + own >= depth) return;
+        const float4 scaled = add_scaled(scale, load_four(row + own), {});
+        store_four(out + Wide(blockIdx.x) * depth + column + own, scaled);
     };
-    const bool multiplies = threadIdx.x < 2 * WARP;
-    float sums[2][4] = {};
-    walk_band(matrix, band, depth, fetch, [&](int step, int length) {
-        if (multiplies) multiply_stretch(sums, step, length);
-    });
+    walk_band(table, id / BAND_ROWS, depth, [](unsigned, unsigned) {}, write);
+}
 
-    const int column = band * BAND_ROWS + threadIdx.x / WARP * 16 + threadIdx.x % 4 * 4;
+// A block takes `HEIGHT` routes through a band. A warp multiplies eight of its even rows and eight
+// of its odd ones, which are sixteen consecutive columns, by up to `EIGHTS` times eight routes.
+template <int HEIGHT>
+struct Banded {
+    static constexpr int WARPS = BAND_THREADS / WARP, EIGHTS = (HEIGHT / 8 - 1) / (WARPS / 2) + 1;
+
+    const Product& p;
+    Share share;
+    unsigned lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
+    int first_route = warp / 2 * EIGHTS * 8;
+    // Each is an even column's for two routes, and then the next column's.
+    float sums[EIGHTS][4] = {};
+
+    // The stages of its rows of `x` come after those of the weights.
+    INLINE char* inputs(unsigned stage, unsigned row) {
+        return stored(BAND_STAGES) + (stage * HEIGHT + row) * BAND_PITCH;
+    }
+
+    MEMBER int route(int row) const {
+        return row < min(share.count, HEIGHT) ? p.route(share, row) : -1;
+    }
+
+    // Adds `LENGTH` columns from `first` on, for `8 * FILLED` routes, in the order of `matmul.cu`.
+    template <int FILLED, int LENGTH>
+    MEMBER void add_products(unsigned stage, unsigned first) {
+#if PORTABLE
+#pragma unroll 1
+        for (unsigned at = first; at < first + LENGTH; at += 4) {
+            const auto four = [=](const char* row) {
+                return load_four(reinterpret_cast<const Bf16*>(row) + at);
+            };
 #pragma unroll
-    for (int i = 0; i < 4; i += 2) {
-        const int own = threadIdx.x % WARP / 4 + 4 * i;
-        if (!multiplies || own >= share.count) continue;
-        const Wide at = Wide(routes[own]) * columns + column;
-        const float4 y = {sums[0][i], sums[1][i], sums[0][i + 1], sums[1][i + 1]};
-        if (ending == GATE) {
-            reinterpret_cast<unsigned*>(out)[at / 4] = pack(gate(y.x, y.y), gate(y.z, y.w));
+            for (int i = 0; i < 4 * FILLED; i++) {
+                const float4 w = four(widened(i / 2 % 2 * 16 + warp % 2 * 8 + lane / 4));
+                const float4 x = four(inputs(stage, first_route + i / 4 * 8 + lane % 4 * 2 + i % 2));
+                sums[i / 4][i % 4] = add_dot(x, w, sums[i / 4][i % 4]);
+            }
+        }
+#else
+        const char* weights = widened(lane / 8 % 2 * 16 + warp % 2 * 8 + lane % 8) + lane / 16 * 16;
+        const char* rows = inputs(stage, first_route + lane % 8) + lane / 8 * 16;
+#pragma unroll
+        for (unsigned at = 0; at < 2 * LENGTH; at += 64) {
+            unsigned w[2][4], x[4];
+            load_matrices(w[0], weights + 2 * first + at);
+            load_matrices(w[1], weights + 2 * first + at + 32);
+#pragma unroll
+            for (int eight = 0; eight < FILLED; eight++) {
+                load_matrices(x, rows + eight * 8 * BAND_PITCH + 2 * first + at);
+                multiply(sums[eight], w[0], x[0], x[1]);
+                multiply(sums[eight], w[1], x[2], x[3]);
+            }
+        }
+#endif
+    }
+
+    MEMBER void accumulate(unsigned band) {
+        // A warp fetches a row at a time. Rows past the last route stay as they are: they meet no
+        // other row.
+        const Bf16* sources[HEIGHT / WARPS];
+#pragma unroll
+        for (int i = 0; i < HEIGHT / WARPS; i++) {
+            const int own = route(warp + i * WARPS);
+            sources[i] = own < 0 ? nullptr : p.x + Wide(own / unsigned(p.fan)) * p.depth + lane * 8;
+        }
+        const auto fetch = [&](unsigned stage, int column) {
+            if (column + int(lane) * 8 >= p.depth) return;
+#pragma unroll
+            for (int i = 0; i < HEIGHT / WARPS; i++) {
+                char* to = inputs(stage, warp + i * WARPS) + lane * 16;
+                if (sources[i]) copy_start(to, sources[i] + column, true);
+            }
+        };
+        const auto use = [&](unsigned stage, int column) {
+            if (first_route >= min(share.count, HEIGHT)) return;
+            if (column + BAND_DEPTH <= p.depth) return add_products<EIGHTS, BAND_DEPTH>(stage, 0);
+#pragma unroll 1
+            for (int at = 0; column + at < p.depth; at += STEP) add_products<EIGHTS, STEP>(stage, at);
+        };
+        walk_band(reinterpret_cast<const char*>(p.matrix(share)), band, p.depth, fetch, use);
+    }
+
+    // Ends the results in `column` and the next, of one route.
+    MEMBER void finish(int route, int column, float even, float odd) const {
+        const Wide at = Wide(route) * p.columns + column;
+        float* floats = static_cast<float*>(p.out) + at;
+        if (p.ending == STORE) {
+            static_cast<unsigned*>(p.out)[at / 2] = pack(even, odd);
+        } else if (p.ending == GATE) {
+            static_cast<Bf16*>(p.out)[at / 2] = Bf16(pack(gate(even, odd), 0));
+        } else if (p.ending == ADD) {
+            float2& sum = *reinterpret_cast<float2*>(floats);
+            sum = {fmaf(p.scale, even, sum.x), fmaf(p.scale, odd, sum.y)};
         } else {
-            store_four(out + at, y);
+            floats[0] = p.scale * even;
+            if (column + 1 < p.columns) floats[1] = p.scale * odd;
         }
     }
-}
+
+    // The weights are `bands` bands of the product's, from column `first` on.
+    INLINE void run(const Product& p, int first, unsigned bands) {
+        await_last_kernel();
+        Dealer<HEIGHT> dealer;
+        Banded own = {p, p.share(dealer, blockIdx.x / bands)};
+        if (own.share.count <= 0) return;
+        int routes[2 * EIGHTS];
+#pragma unroll
+        for (int i = 0; i < 2 * EIGHTS; i++) {
+            routes[i] = own.route(own.first_route + i / 2 * 8 + own.lane % 4 * 2 + i % 2);
+        }
+        const unsigned band = blockIdx.x % bands;
+        own.accumulate(band);
+        const int column = first + band * BAND_ROWS + own.warp % 2 * 16 + own.lane / 4 * 2;
+#pragma unroll
+        for (int i = 0; i < 2 * EIGHTS; i++) {
+            if (routes[i] < 0 || column >= p.columns) continue;
+            own.finish(routes[i], column, own.sums[i / 2][i % 2], own.sums[i / 2][i % 2 + 2]);
+        }
+    }
+};
+
+// A matmul with the bits that the widened weights would give.
+#define BANDED_MATMUL(name, height)                                                          \
+    KERNEL(BAND_THREADS)                                                                     \
+    name(const Bf16* x, const Bf16* weights, void* out, int rows, int depth, int columns,    \
+         int ending, float scale, const int* counts, const int* lists, int experts, int fan, \
+         const int* slots, Wide stride, int first, int bands) {                              \
+        Banded<height>::run({x, weights, out, rows, depth, columns, ending, scale, counts,   \
+                             lists, experts, fan, slots, stride}, first, bands);             \
+    }
+
+BANDED_MATMUL(matmul_short_bands, SHORT_BAND)
+BANDED_MATMUL(matmul_tall_bands, TALL_BAND)

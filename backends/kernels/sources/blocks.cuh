@@ -25,25 +25,25 @@ struct Run {
 
     const unsigned char* block;
     // Its place among the block's runs.
-    int run;
+    unsigned run;
     unsigned codes[RUN / 4] = {};
     // For each half of the run.
     float scales[2] = {}, offsets[2] = {};
     // For each eight numbers, a bit for each that is negated.
     unsigned signs[RUN / 8] = {};
 
-    MEMBER unsigned two_bytes(int at) const {
+    MEMBER unsigned two_bytes(unsigned at) const {
         return *reinterpret_cast<const unsigned short*>(block + at);
     }
 
     // A block is aligned only as far as its size is.
-    MEMBER unsigned word(int at) const {
+    MEMBER unsigned word(unsigned at) const {
         if (Format::SIZE % 4 == 0) return *reinterpret_cast<const unsigned*>(block + at);
         return two_bytes(at) | two_bytes(at + 2) << 16;
     }
 
     // The `index`th field of `bits` bits, counting up from the lowest bit of byte `at`.
-    MEMBER int field(int at, int bits, int index) const {
+    MEMBER int field(unsigned at, unsigned bits, unsigned index) const {
         return block[at + index * bits / 8] >> index * bits % 8 & ((1 << bits) - 1);
     }
 
@@ -66,7 +66,7 @@ struct Run {
     }
 
     // Adds to the codes, above their lowest `below` bits, field `place` of each of 32 bytes.
-    MEMBER void add_fields(int at, int bits, int place, int below) {
+    MEMBER void add_fields(unsigned at, int bits, unsigned place, int below) {
         const unsigned mask = ((1u << bits) - 1) * 0x01010101u;
 #pragma unroll
         for (int i = 0; i < 8; i++) codes[i] |= (word(at + 4 * i) >> bits * place & mask) << below;
@@ -78,13 +78,13 @@ struct Run {
     }
 
     // Sixteen bytes, whose low nibbles come before their high ones.
-    MEMBER void nibbles(int at) {
+    MEMBER void nibbles(unsigned at) {
 #pragma unroll
         for (int i = 0; i < 8; i++) codes[i] = word(at + i % 4 * 4) >> i / 4 * 4 & 0x0f0f0f0f;
     }
 
     // The same, each looked up among the table's sixteen bytes.
-    MEMBER void uneven_nibbles(int at) {
+    MEMBER void uneven_nibbles(unsigned at) {
         const auto look_up = [](unsigned four) {
             const unsigned low = pick_bytes(Format::table(0), Format::table(1), four & 0x7777);
             const unsigned high = pick_bytes(Format::table(2), Format::table(3), four & 0x7777);
@@ -125,7 +125,7 @@ struct Run {
     }
 
     // A word of four times seven signs, below a scale.
-    MEMBER void signs_and_scale(int at) {
+    MEMBER void signs_and_scale(unsigned at) {
         for (int i = 0; i < 4; i++) signs[i] = even_signs(word(at) >> 7 * i);
         scale(0, [&](int) { return 2 * (word(at) >> 28) + 1; });
     }
@@ -199,9 +199,10 @@ struct Run {
     }
 
     // Widens run number `run` of the blocks that start at `blocks`.
-    INLINE void widen(const unsigned char* blocks, int run, uint4 (&eights)[RUN / 8]) {
+    INLINE void widen(const char* blocks, unsigned run, uint4 (&eights)[RUN / 8]) {
         constexpr int RUNS = Format::BLOCK / RUN;
-        Run own = {blocks + run / RUNS * Format::SIZE, run % RUNS};
+        const char* block = blocks + run / RUNS * Format::SIZE;
+        Run own = {reinterpret_cast<const unsigned char*>(block), run % RUNS};
         RUNS == 1 ? own.read_small() : own.read_large();
 #pragma unroll
         for (int at = 0; at < RUN; at += 8) {

@@ -58,11 +58,10 @@ KERNEL(ROW_THREADS) gather_rows(const uint4* __restrict__ x, int rows, int depth
 }
 
 // `silu(a) * b` of each two neighbours, for `fours` times four results.
-KERNEL(ROW_THREADS) gate_pairs(const uint4* pairs, Wide fours, Bf16* out) {
+KERNEL(ROW_THREADS) gate_pairs(const float* pairs, Wide fours, Bf16* out) {
     await_last_kernel();
     const Wide at = Wide(blockIdx.x) * ROW_THREADS + threadIdx.x;
     if (at >= fours) return;
-    const auto gated = [](unsigned pair) { return gate(first_of(pair), second_of(pair)); };
-    const uint4 own = pairs[at];
-    store_four(out + 4 * at, {gated(own.x), gated(own.y), gated(own.z), gated(own.w)});
+    const float4 a = load_four(pairs + 8 * at), b = load_four(pairs + 8 * at + 4);
+    store_four(out + 4 * at, {gate(a.x, a.y), gate(a.z, a.w), gate(b.x, b.y), gate(b.z, b.w)});
 }

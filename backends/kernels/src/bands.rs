@@ -6,14 +6,32 @@ use laneway_device::host::Runs;
 use laneway_device::quantised::Levels;
 use laneway_device::{Dtype, Tensor};
 
+use crate::Dialect;
 use crate::source::{preamble, source};
-use crate::{Dialect, WEIGHT_ROWS};
 
 /// The rows of weights in a band.
 pub const BAND_ROWS: usize = 32;
 
-/// The routes that a block of [`Kernel::MatmulBands`](crate::Kernel::MatmulBands) takes.
-pub const BAND_HEIGHT: usize = 16;
+/// How many rows a block takes through a band, which it widens for them alone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BandHeight {
+    /// For decoding.
+    Short,
+    /// For short reads.
+    Tall,
+}
+
+impl BandHeight {
+    /// The one for `rows` rows that are spread over `matrices`.
+    pub fn choose(rows: usize, matrices: usize) -> Self {
+        if rows > matrices * Self::Short.rows() { Self::Tall } else { Self::Short }
+    }
+
+    /// Its rows.
+    pub fn rows(self) -> usize {
+        if self == Self::Short { 8 } else { 32 }
+    }
+}
 
 /// The columns in a stretch of a band: whole blocks of any dtype.
 const BAND_DEPTH: usize = 256;
@@ -21,7 +39,12 @@ const BAND_DEPTH: usize = 256;
 /// The bytes in a stretch of Q8_0, which is the largest.
 const LONGEST_STRETCH: usize = BAND_ROWS * 272;
 
-pub(crate) const BAND_THREADS: usize = 256;
+/// The bytes between rows in shared memory, where eight rows must start in different banks.
+const BAND_PITCH: usize = 2 * BAND_DEPTH + 16;
+
+const BAND_STAGES: usize = 2;
+
+pub(crate) const BAND_THREADS: usize = 128;
 
 /// The dtypes of a quantised matrix's even rows and of its odd ones, which in a gated matrix are
 /// the gate's and the up matrix's.
@@ -37,9 +60,15 @@ impl Bands {
         (even.is_quantised() && odd.is_quantised()).then_some(Self([even, odd]))
     }
 
-    /// The bytes in a matrix, which is padded to whole stretches and [`WEIGHT_ROWS`] rows.
+    /// For tests: a few that have every quantised dtype among them.
+    pub fn covering() -> Vec<Self> {
+        let all: Vec<_> = Dtype::ALL.iter().copied().filter(|it| it.is_quantised()).collect();
+        all.chunks(2).map(|pair| Self([pair[0], pair[pair.len() - 1]])).collect()
+    }
+
+    /// The bytes in so many `outputs`, which are padded to whole bands and whole stretches.
     pub fn size(self, outputs: usize, inputs: usize) -> usize {
-        let bands = outputs.div_ceil(WEIGHT_ROWS).saturating_mul(WEIGHT_ROWS / BAND_ROWS);
+        let bands = outputs.div_ceil(BAND_ROWS);
         bands.saturating_mul(inputs.div_ceil(BAND_DEPTH)).saturating_mul(self.stretch())
     }
 
@@ -78,10 +107,12 @@ impl Bands {
     /// The source of [`Kernel::BANDS`](crate::Kernel::BANDS), for these dtypes only.
     pub fn program(self, dialect: Dialect) -> String {
         let sizes = [
-            ("BAND_HEIGHT", BAND_HEIGHT),
+            ("SHORT_BAND", BandHeight::Short.rows()),
+            ("TALL_BAND", BandHeight::Tall.rows()),
+            ("BAND_PITCH", BAND_PITCH),
             ("BAND_DEPTH", BAND_DEPTH),
             ("BAND_THREADS", BAND_THREADS),
-            ("BAND_STAGES", stages(dialect)),
+            ("BAND_STAGES", BAND_STAGES),
             ("LONGEST_STRETCH", LONGEST_STRETCH),
         ];
         let types: Vec<_> = Dtype::ALL.iter().map(|dtype| dtype.name()).collect();
@@ -93,6 +124,8 @@ impl Bands {
             &format_of("Even", even),
             &if odd == even { "typedef Even Odd;\n".into() } else { format_of("Odd", odd) },
             source!("blocks.cuh"),
+            source!("product.cuh"),
+            source!("bands.cuh"),
             source!("bands.cu"),
         ]
         .concat()
@@ -104,12 +137,8 @@ impl Bands {
 }
 
 /// The shared memory of a kernel that walks a band beside so many `rows` of inputs.
-pub(crate) fn shared_bytes(dialect: Dialect, rows: usize) -> usize {
-    BAND_ROWS * BAND_DEPTH * 2 + stages(dialect) * (LONGEST_STRETCH + rows * BAND_DEPTH * 2)
-}
-
-fn stages(dialect: Dialect) -> usize {
-    dialect.stages(3).max(2)
+pub(crate) fn shared_bytes(rows: usize) -> usize {
+    BAND_ROWS * BAND_PITCH + BAND_STAGES * (LONGEST_STRETCH + rows * BAND_PITCH)
 }
 
 /// The bytes of one row in a stretch.
@@ -144,13 +173,12 @@ struct {name} {{
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::WEIGHT_ROWS;
 
     #[test]
     fn packing_moves_each_block_once_and_adds_nothing_to_whole_tiles() {
-        let quantised = Dtype::ALL.iter().copied().filter(|dtype| dtype.is_quantised());
-        for (even, odd) in quantised.clone().zip(quantised.cycle().skip(1)) {
-            let bands = Bands::new(even, odd).unwrap();
-            let bytes = [even, odd].map(|dtype| vec![1; 2 * row_length(dtype)]);
+        for bands in Bands::covering() {
+            let bytes = bands.0.map(|dtype| vec![1; 2 * row_length(dtype)]);
             let row = |index: usize| Tensor::new(bands.0[index % 2], 1, 512, &bytes[index % 2]);
             let mut out = vec![0; bands.size(WEIGHT_ROWS, 512)];
             bands.pack((0..WEIGHT_ROWS).map(|index| row(index).unwrap()), &mut out);

@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 
-use crate::bands::{self, BAND_HEIGHT, BAND_THREADS};
+use crate::bands::{self, BAND_THREADS, BandHeight};
 use crate::reading::Reading;
 use crate::{CHOOSE_ROWS, DECODE_STAGES, Dialect, PAGE, PEAK_THREADS, ROW_THREADS, Tile, WARP};
 
@@ -58,15 +58,22 @@ pub enum Kernel {
     GatePairs,
     /// Widens quantised matrices into the ring. A block takes a band.
     Widen,
-    /// Multiplies by each route's quantised expert.
-    MatmulBands,
+    /// Looks up a row's quantised embedding. A block takes a row.
+    EmbedBands,
+    /// Multiplies by quantised weights, which it widens as it goes.
+    MatmulBands(BandHeight),
     /// Multiplies by one matrix, or by each route's expert.
     Matmul(Tile),
 }
 
 impl Kernel {
     /// The kernels of a [quantised matrix's program](crate::Bands::program).
-    pub const BANDS: [Self; 2] = [Self::Widen, Self::MatmulBands];
+    pub const BANDS: [Self; 4] = [
+        Self::Widen,
+        Self::EmbedBands,
+        Self::MatmulBands(BandHeight::Short),
+        Self::MatmulBands(BandHeight::Tall),
+    ];
 
     /// The other kernels that every dialect has.
     const ALL: [Self; 26] = [
@@ -131,7 +138,9 @@ impl Kernel {
             Self::GatherRows => c"gather_rows",
             Self::GatePairs => c"gate_pairs",
             Self::Widen => c"widen",
-            Self::MatmulBands => c"matmul_bands",
+            Self::EmbedBands => c"embed_bands",
+            Self::MatmulBands(BandHeight::Short) => c"matmul_short_bands",
+            Self::MatmulBands(BandHeight::Tall) => c"matmul_tall_bands",
             Self::Matmul(Tile::Wide) => c"matmul_wide",
             Self::Matmul(Tile::Large) => c"matmul_large",
             Self::Matmul(Tile::Medium) => c"matmul_medium",
@@ -148,7 +157,7 @@ impl Kernel {
             Self::FindPeaks => PEAK_THREADS,
             Self::Choose => CHOOSE_ROWS * WARP,
             Self::Matmul(tile) => tile.geometry(dialect).threads(),
-            Self::Widen | Self::MatmulBands => BAND_THREADS,
+            Self::Widen | Self::EmbedBands | Self::MatmulBands(_) => BAND_THREADS,
             _ => ROW_THREADS,
         }
     }
@@ -160,8 +169,8 @@ impl Kernel {
             Self::AttendRows | Self::AttendFully => Reading::new(dialect, head_size).shared_bytes,
             Self::AttendSegments => dialect.stages(DECODE_STAGES) * page,
             Self::Matmul(tile) => tile.geometry(dialect).shared_bytes(),
-            Self::Widen => bands::shared_bytes(dialect, 0),
-            Self::MatmulBands => bands::shared_bytes(dialect, BAND_HEIGHT),
+            Self::Widen | Self::EmbedBands => bands::shared_bytes(0),
+            Self::MatmulBands(height) => bands::shared_bytes(height.rows()),
             _ => 0,
         }
     }

@@ -21,7 +21,7 @@ mod reading;
 mod source;
 mod tile;
 
-pub use bands::{BAND_HEIGHT, BAND_ROWS, Bands};
+pub use bands::{BAND_ROWS, BandHeight, Bands};
 pub use kernel::Kernel;
 pub use reading::ReadGrid;
 pub use source::{Dialect, program};

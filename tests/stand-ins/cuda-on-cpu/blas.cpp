@@ -44,22 +44,28 @@ Status cublasSetStream_v2(CUstream* handle, CUstream stream) {
 Status cublasGemmStridedBatchedEx(CUstream* handle, int a_way, int b_way, int m, int n, int k,
                                   const float* alpha, const Bf16* a, int a_type, int a_width,
                                   long long a_apart, const Bf16* b, int b_type, int b_width,
-                                  long long b_apart, const float* beta, Bf16* c, int c_type,
+                                  long long b_apart, const float* beta, void* c, int c_type,
                                   int c_width, long long c_apart, int count, int compute, int) {
     if (a_width < k || b_width < k || c_width < m) return INVALID_VALUE;
-    const bool bf16 = a_type == CUDA_R_16BF && b_type == a_type && c_type == a_type;
+    const bool bf16 = a_type == CUDA_R_16BF && b_type == a_type;
+    if (c_type != CUDA_R_16BF && c_type != CUDA_R_32F) return NOT_SUPPORTED;
     if (!bf16 || a_way != TRANSPOSED || b_way != PLAIN || compute != COMPUTE_32F || *beta != 0) {
         return NOT_SUPPORTED;
     }
     if (cuStreamSynchronize(*handle) != CUDA_SUCCESS) return EXECUTION_FAILED;
-    for (; count > 0; count--, a += a_apart, b += b_apart, c += c_apart) {
+    for (int product = 0; product < count; product++, a += a_apart, b += b_apart) {
         for (long long column = 0; column < n; column++) {
             for (long long row = 0; row < m; row++) {
                 float sum = 0;
                 for (int at = 0; at < k; at++) {
                     sum += widened(a[row * a_width + at]) * widened(b[column * b_width + at]);
                 }
-                c[column * c_width + row] = rounded(*alpha * sum);
+                const long long at = product * c_apart + column * c_width + row;
+                if (c_type == CUDA_R_32F) {
+                    static_cast<float*>(c)[at] = *alpha * sum;
+                } else {
+                    static_cast<Bf16*>(c)[at] = rounded(*alpha * sum);
+                }
             }
         }
     }

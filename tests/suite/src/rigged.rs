@@ -85,7 +85,7 @@ impl<D: Device> Device for Rigged<D> {
         self.inner.slots().filter(|_| self.has_slots).and(Some(self))
     }
 
-    /// Described as a card, it counts as cards do, which widen quantised weights.
+    /// Described as a card, it counts as one that widens quantised weights.
     fn room_for(&self, dtype: Dtype, numbers: u64) -> Bytes {
         self.inner.room_for(self.info.free_memory.map_or(dtype, |_| Dtype::Bf16), numbers)
     }

@@ -2,7 +2,7 @@
 
 use super::outcome::{Fault, Verdict};
 use super::rig::{ROWS, Rig};
-use super::{experts, products, rows, same_answer};
+use super::{experts, products, rows, same_answer, slots};
 use crate::{Device, Dtype};
 
 /// A device that multiplies by the codes themselves may round its inputs, by this much.
@@ -15,6 +15,13 @@ pub fn check<D: Device>(rig: &mut Rig<D>) -> Verdict {
         rig.dtypes = vec![dtype];
         rig.matrix(1, rig.shape.width).map_err(Fault::moot_if_unsupported)?;
         alone(rig).map_err(|fault| Fault::Wrong(format!("in {dtype}, {fault}")))?;
+    }
+
+    // In a file, a layer's experts share their dtypes, and a device may rely on that to keep them.
+    rig.dtypes = vec![Dtype::Q4K];
+    experts::check(rig)?;
+    if rig.device.slots().is_some() {
+        slots::check(rig)?;
     }
 
     rig.dtypes = all;

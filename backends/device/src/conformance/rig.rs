@@ -82,9 +82,9 @@ impl<'a, D: Device> Rig<'a, D> {
         require(logits.is_empty(), || "`finish` gave logits that nobody asked for".into())
     }
 
-    /// Whether the device says that weights of `dtype` stay quantised.
+    /// Whether the device says that it multiplies by the codes of `dtype`.
     pub fn keeps(&self, dtype: Dtype) -> bool {
-        self.device.room_for(dtype, 256) < Bytes(2 * 256)
+        !self.device.rounds(dtype)
     }
 
     /// Weights that keep the spread of their input.

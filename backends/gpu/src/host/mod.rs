@@ -69,14 +69,18 @@ pub trait Memory: Debug + Sized {
 macro_rules! host_allocations {
     ($memory:ty) => {
         type Matrix = $crate::host::Matrix<$memory>;
-        type Vector = $crate::host::Vector<$memory>;
-        type Cache = $crate::host::Cache<$memory>;
-        type Hidden = $crate::host::Hidden<$memory>;
-        type Operand = $crate::host::Operand<$memory>;
 
         fn matrix(&self, parts: &[Tensor<'_>]) -> Result<Self::Matrix> {
             Self::Matrix::new(&self.context, parts)
         }
+
+        $crate::host_allocations!($memory, except Matrix);
+    };
+    ($memory:ty, except Matrix) => {
+        type Vector = $crate::host::Vector<$memory>;
+        type Cache = $crate::host::Cache<$memory>;
+        type Hidden = $crate::host::Hidden<$memory>;
+        type Operand = $crate::host::Operand<$memory>;
 
         fn vector(&self, values: &[f32]) -> Result<Self::Vector> {
             Self::Vector::new(&self.context, values)

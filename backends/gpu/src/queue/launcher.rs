@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use laneway_device::{Lane, Result};
-use laneway_kernels::Kernel;
+use laneway_kernels::{Bands, Kernel};
 
 use crate::driver::StreamKind;
 use crate::handles::{Argument, Context, Event, Module, Stream};
+use crate::programs::Programs;
 
 /// At most, in a decode step. Any more would only be launched one by one.
 const LAUNCHES_IN_A_LAYER: usize = 13;
@@ -22,6 +23,7 @@ pub(super) use arguments;
 #[derive(Debug)]
 pub struct Launcher {
     module: Arc<Module>,
+    programs: Programs,
     whole: Stream,
     /// For reads beside streams.
     confined: Option<Stream>,
@@ -33,6 +35,7 @@ impl Launcher {
     pub fn new(
         context: &Arc<Context>,
         module: Arc<Module>,
+        programs: Programs,
         lane: Lane,
         layers: usize,
     ) -> Result<Self> {
@@ -45,6 +48,7 @@ impl Launcher {
         };
         Ok(Self {
             module,
+            programs,
             whole,
             confined: divided.then(|| Stream::new(context, StreamKind::Confined)).transpose()?,
             beside: false,
@@ -88,22 +92,22 @@ impl Launcher {
         arguments: [Argument; N],
     ) -> Result<()> {
         // SAFETY: by the caller's promise.
-        unsafe { self.launch_from(&self.module, kernel, blocks, arguments) }
+        unsafe { self.module.launch(self.stream(), kernel, blocks, arguments) }
     }
 
-    /// As [`launch`](Self::launch), for a kernel of another `module`.
+    /// As [`launch`](Self::launch), for a kernel that reads quantised weights in `bands`.
     ///
     /// # Safety
     ///
     /// As there.
-    pub unsafe fn launch_from<const N: usize>(
+    pub unsafe fn launch_for<const N: usize>(
         &self,
-        module: &Module,
+        bands: Bands,
         kernel: Kernel,
         blocks: usize,
         arguments: [Argument; N],
     ) -> Result<()> {
         // SAFETY: by the caller's promise.
-        unsafe { module.launch(self.stream(), kernel, blocks, arguments) }
+        unsafe { self.programs.get(bands)?.launch(self.stream(), kernel, blocks, arguments) }
     }
 }

@@ -2,16 +2,17 @@
 
 mod attention;
 mod cores;
-mod experts;
 mod launcher;
 mod link;
 mod marks;
+mod matmuls;
 mod outputs;
 mod product;
 mod ring;
 mod routes;
 mod slots;
 mod sorted;
+mod stage;
 mod step;
 mod turns;
 mod windows;
@@ -26,9 +27,9 @@ use laneway_device::{
 use laneway_kernels::Kernel;
 
 use self::attention::{Addresses, Attention};
-use self::experts::ExpertMatmuls;
-pub(crate) use self::experts::ExpertSetup;
 use self::launcher::{Launcher, arguments};
+use self::matmuls::Matmuls;
+pub(crate) use self::matmuls::Setup;
 use self::outputs::Outputs;
 pub(crate) use self::product::Weights;
 use self::product::{Out, Product};
@@ -51,7 +52,7 @@ pub struct GpuQueue {
     table: Buffer,
     attention: Attention,
     routes: Option<Routes>,
-    matmuls: ExpertMatmuls,
+    matmuls: Matmuls,
     cached: Option<Cached>,
     outputs: Outputs,
 }
@@ -60,7 +61,7 @@ impl GpuQueue {
     pub(crate) fn new(
         context: &Arc<Context>,
         module: Arc<Module>,
-        setup: &ExpertSetup,
+        setup: &Setup,
         lane: Lane,
         shape: &Shape,
         workspace: &Workspace,
@@ -71,13 +72,13 @@ impl GpuQueue {
         let experts = shape.experts.filter(|_| !(with_slots && lane == Lane::Read));
         let routes = experts.map(|it| Routes::new(&mut Room::Fresh(context), shape, it, rows));
         Ok(Self {
-            launcher: Launcher::new(context, module, lane, shape.layers)?,
+            launcher: Launcher::new(context, module, setup.programs.clone(), lane, shape.layers)?,
             shape: *shape,
             ids: Buffer::zeroed(context, "token ids", &[rows, 4])?,
             table: Buffer::zeroed(context, "a step's table", &[workspace.table_words, 4])?,
             attention: Attention::new(context, shape.heads, workspace)?,
             routes: routes.transpose()?,
-            matmuls: ExpertMatmuls::new(context, setup, lane, shape, rows)?,
+            matmuls: Matmuls::new(context, setup, lane, shape, rows)?,
             cached: with_slots.then(|| Cached::new(context, setup, lane, shape, rows)).transpose()?,
             outputs: Outputs::new(context, shape, spans)?,
             step: Step::new(*workspace),
@@ -93,8 +94,8 @@ impl GpuQueue {
     }
 
     fn multiply(&self, x: &Operand, weights: &Matrix, out: Out<'_>) -> Result<()> {
-        Product { rows: self.step.sizes()?.rows, x: &x.0, weights: weights.into(), out }
-            .run(&self.launcher)
+        let rows = self.step.sizes()?.rows;
+        self.matmuls.dense(&self.launcher, Product { rows, x: &x.0, weights: weights.into(), out })
     }
 }
 
@@ -170,10 +171,20 @@ impl<D: Driver> Queue<Gpu<D>> for GpuQueue {
     }
 
     fn embed(&mut self, table: &Matrix, scale: f32, out: &mut Hidden) -> Result<()> {
-        let RowWise { rows, width, at: [table, out] } = self.checks().embed(table, out)?;
-        let arguments = arguments![&self.ids, table, scale, out, padded(width)];
-        // SAFETY: every id has a row in the table, and `out` holds the rows.
-        unsafe { self.launcher.launch(Kernel::Embed, rows, arguments) }
+        let RowWise { rows, width, at: [from, out] } = self.checks().embed(&table.stored, out)?;
+        let (Self { launcher, ids, .. }, depth) = (&*self, padded(width));
+        if table.parts.is_empty() {
+            // SAFETY: every id has a row in the table, and `out` holds the rows.
+            unsafe {
+                launcher.launch(Kernel::Embed, rows, arguments![ids, from, scale, out, depth])?
+            };
+        }
+        table.parts.iter().try_for_each(|part| {
+            let from = from + part.at as u64;
+            let arguments = arguments![ids, from, part.first, part.rows, scale, out, depth];
+            // SAFETY: as above.
+            unsafe { launcher.launch_for(part.bands, Kernel::EmbedBands, rows, arguments) }
+        })
     }
 
     fn copy(
@@ -341,7 +352,7 @@ impl<D: Driver> Queue<Gpu<D>> for GpuQueue {
         head: &Matrix,
         scale: f32,
     ) -> Result<()> {
-        let (sizes, x, gains) = self.checks().logits(x, gains, head)?;
+        let (sizes, x, gains) = self.checks().logits(x, gains, &head.stored)?;
         let Shape { width, vocabulary, .. } = self.shape;
         if sizes.outputs == 0 {
             return Ok(());

@@ -1,12 +1,13 @@
 //! Checks and launches a matmul.
 
 use laneway_device::Result;
-use laneway_kernels::{Ending, Extent, Kernel, Tile};
+use laneway_kernels::{BAND_ROWS, BandHeight, Ending, Extent, Kernel, Tile, shares};
 
 use super::launcher::{Launcher, arguments};
 use crate::Matrix;
 use crate::buffers::{Grid, padded};
 use crate::handles::Buffer;
+use crate::parts::Part;
 
 /// Where the results go.
 #[derive(Clone, Copy)]
@@ -27,11 +28,14 @@ pub struct Weights<'a> {
     pub at: usize,
     pub outputs: usize,
     pub inputs: usize,
+    /// None, if it is in bf16.
+    pub parts: &'a [Part],
 }
 
 impl<'a> From<&'a Matrix> for Weights<'a> {
-    fn from(Matrix { buffer, outputs, inputs }: &'a Matrix) -> Self {
-        Self { buffer, at: 0, outputs: *outputs, inputs: *inputs }
+    fn from(Matrix { stored, parts }: &'a Matrix) -> Self {
+        let (outputs, inputs) = stored.size();
+        Self { buffer: &stored.buffer, at: 0, outputs, inputs, parts }
     }
 }
 
@@ -77,7 +81,7 @@ impl Product<'_> {
     /// The lists must hold the routes of `rows` rows, and the weights a slot for each expert with any.
     pub unsafe fn run_routed(self, launcher: &Launcher, routes: Option<Lists<'_>>) -> Result<()> {
         let (context, rows) = (launcher.context(), self.rows);
-        let Weights { buffer, at, outputs, inputs } = self.weights;
+        let Weights { buffer, at, outputs, inputs, parts } = self.weights;
         let (counts, lists, slots) = routes.map_or((0, 0, 0), |it| {
             (it.counts.address(), it.lists.address(), it.slots.map_or(0, Buffer::address))
         });
@@ -102,11 +106,27 @@ impl Product<'_> {
                 (Ending::Scores, out.holding(context, results, outputs)?, outputs, scale)
             }
         };
+        let (depth, ending) = (padded(inputs), ending as usize);
+        if !parts.is_empty() {
+            let height = BandHeight::choose(work, active);
+            return parts.iter().try_for_each(|&Part { bands, at, first, rows: stored }| {
+                let (weights, count) =
+                    (weights + at as u64, stored.min(columns - first).div_ceil(BAND_ROWS));
+                let arguments = arguments![
+                    x, weights, out, rows, depth, columns, ending, scale, counts, lists, experts,
+                    fan, slots, stride, first, count,
+                ];
+                let blocks = shares(work, active, height.rows()) * count;
+                // SAFETY: as below, and the part has that many bands.
+                unsafe {
+                    launcher.launch_for(bands, Kernel::MatmulBands(height), blocks, arguments)
+                }
+            });
+        }
         let (dialect, multiprocessors) =
             (context.card().dialect, launcher.stream().multiprocessors());
         let extent = Extent { rows: work, matrices: active, columns };
         let tile = Tile::choose(dialect, extent, multiprocessors);
-        let (depth, ending) = (padded(inputs), ending as usize);
         let arguments = arguments![
             x, weights, out, rows, depth, columns, ending, scale, counts, lists, experts, fan,
             slots, stride,

@@ -1,4 +1,4 @@
-//! The ring: slots in which a few experts' matrices lie side by side, in bf16.
+//! The ring: room for a few experts' matrices side by side in bf16, or for one other matrix.
 
 use std::sync::Arc;
 
@@ -9,11 +9,15 @@ use laneway_kernels::{BAND_ROWS, Kernel, WEIGHT_ROWS};
 use super::launcher::{Launcher, arguments};
 use super::product::{Lists, Product, Weights};
 use crate::buffers::padded;
-use crate::handles::{Buffer, Context, Module};
+use crate::handles::{Buffer, Context};
 use crate::layout::matrix_size;
 
 /// The most bytes in a ring of several slots. Experts too large for that fill a GPU one at a time.
 const LARGEST: usize = 256 << 20;
+
+/// The mean rows for each matrix from which quantised weights go through the ring. With fewer,
+/// widening them again for each block's rows costs less than writing them out.
+const WORTH_IT: usize = 80;
 
 #[derive(Debug)]
 pub struct Ring {
@@ -27,13 +31,16 @@ pub struct Ring {
 }
 
 impl Ring {
-    pub fn new(context: &Arc<Context>, shape: &Shape, experts: usize) -> Result<Self> {
-        const PURPOSE: &str = "the ring of widened experts";
-        let Shape { width, inner, .. } = *shape;
-        let size = matrix_size(2 * inner, width).max(matrix_size(width, inner));
-        let length = (LARGEST / size).min(GROUP).min(experts).max(1);
+    pub fn new(context: &Arc<Context>, shape: &Shape) -> Result<Self> {
+        const PURPOSE: &str = "the ring of widened weights";
+        let Shape { width, inner, heads, .. } = *shape;
+        let experts = shape.experts.map_or(1, |experts| experts.count);
+        let slot = matrix_size(2 * inner, width).max(matrix_size(width, inner));
+        let length = (LARGEST / slot).min(GROUP).min(experts).max(1);
+        let attention =
+            matrix_size(heads.qkv_width(), width).max(matrix_size(width, heads.query_width()));
         Ok(Self {
-            buffer: Buffer::zeroed(context, PURPOSE, &[length, size])?,
+            buffer: Buffer::zeroed(context, PURPOSE, &[attention.max(length * slot)])?,
             length,
             order: Buffer::zeroed(context, PURPOSE, &[length, 4])?,
             counts: Buffer::zeroed(context, PURPOSE, &[experts, 4])?,
@@ -41,17 +48,22 @@ impl Ring {
         })
     }
 
-    /// Runs `product` on weights that `module` widens, a ring of experts at a time.
+    /// Whether `weights` are best widened here, for `rows` rows that are spread over `matrices`.
+    pub fn suits(&self, weights: Weights<'_>, rows: usize, matrices: usize) -> bool {
+        let fits = matrix_size(weights.outputs, weights.inputs) <= self.buffer.size();
+        !weights.parts.is_empty() && fits && rows >= WORTH_IT * matrices
+    }
+
+    /// Runs `product` on its experts' widened weights, a ring of them at a time.
     ///
     /// The GPU deals out the slots, so the host needn't know which experts have routes.
     ///
     /// # Safety
     ///
-    /// As for [`Product::run_routed`], with weights of the ring's shape and the module's dtypes.
+    /// As for [`Product::run_routed`], with experts of the ring's shape.
     pub unsafe fn multiply(
         &self,
         launcher: &Launcher,
-        module: &Module,
         product: Product<'_>,
         lists: Lists<'_>,
     ) -> Result<()> {
@@ -62,46 +74,59 @@ impl Ring {
             let dealing =
                 arguments![lists.counts, lists.experts, first, active, order, counts, slots];
             let dealt = Lists { counts, slots: Some(slots), stride, active, ..lists };
+            let members = Members { lists, order: order.address(), count: active };
             // SAFETY: by the caller's promise, and only experts with a slot keep their routes.
             unsafe {
                 launcher.launch(Kernel::DealRing, 1, dealing)?;
-                let members = (order.address(), active);
-                let weights = self.fill(launcher, Some(module), product.weights, lists, members)?;
+                let weights = self.fill(launcher, product.weights, Some(members))?;
                 Product { weights, ..product }.run_routed(launcher, Some(dealt))
             }
         })
     }
 
-    /// Puts the matrices of `count` experts in its first slots, widened by `module` if there is
-    /// one. Returns the first, which the others follow without a gap.
+    /// Puts `weights` at its start in bf16, or else those of some experts, one after another.
     ///
     /// # Safety
     ///
-    /// The ring must have that many slots, and `order` list that many experts that `lists` can find
-    /// among the `weights`, which are of its shape and the module's dtypes.
+    /// They must fit. Experts must have slots, and only they may be in bf16 already.
     pub unsafe fn fill(
         &self,
         launcher: &Launcher,
-        module: Option<&Module>,
         weights: Weights<'_>,
-        lists: Lists<'_>,
-        (order, count): (u64, usize),
+        members: Option<Members<'_>>,
     ) -> Result<Weights<'_>> {
-        let Weights { buffer, at, outputs, inputs } = weights;
-        let from = buffer.address_in(launcher.context())? + at as u64;
-        let slots = lists.slots.map_or(0, Buffer::address);
-        let bands = outputs.next_multiple_of(WEIGHT_ROWS) / BAND_ROWS;
-        let arguments =
-            arguments![from, slots, lists.stride, order, bands, padded(inputs), &self.buffer];
-        // SAFETY: by the caller's promise.
-        unsafe {
-            match module {
-                Some(module) => {
-                    launcher.launch_from(module, Kernel::Widen, count * bands, arguments)?
-                }
-                None => launcher.launch(Kernel::GatherWeights, count * bands, arguments)?,
-            }
+        let Weights { buffer, at, outputs, inputs, parts } = weights;
+        let (from, depth) = (buffer.address_in(launcher.context())? + at as u64, padded(inputs));
+        let (slots, stride, order, count) = members.map_or((0, 0, 0, 1), |it| {
+            (it.lists.slots.map_or(0, Buffer::address), it.lists.stride, it.order, it.count)
+        });
+        let arguments = |at: usize, first: usize, bands: usize| {
+            let to = self.buffer.address() + (2 * first * depth) as u64;
+            arguments![from + at as u64, slots, stride, order, bands, depth, to]
+        };
+        if parts.is_empty() {
+            let bands = outputs.next_multiple_of(WEIGHT_ROWS) / BAND_ROWS;
+            // SAFETY: by the caller's promise.
+            unsafe {
+                launcher.launch(Kernel::GatherWeights, count * bands, arguments(0, 0, bands))?
+            };
         }
-        Ok(Weights { buffer: &self.buffer, at: 0, outputs, inputs })
+        for part in parts {
+            let bands = part.rows / BAND_ROWS;
+            let arguments = arguments(part.at, part.first, bands);
+            // SAFETY: as above. An expert's matrix has only one part.
+            unsafe { launcher.launch_for(part.bands, Kernel::Widen, count * bands, arguments)? };
+        }
+        Ok(Weights { buffer: &self.buffer, at: 0, outputs, inputs, parts: &[] })
     }
+}
+
+/// The experts that take the ring's first `count` slots.
+#[derive(Clone, Copy)]
+pub struct Members<'a> {
+    /// What finds them.
+    pub lists: Lists<'a>,
+    /// The address of their numbers.
+    pub order: u64,
+    pub count: usize,
 }

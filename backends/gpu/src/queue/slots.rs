@@ -8,9 +8,9 @@ use laneway_device::{Bytes, DeviceError, ExpertShape, Lane, Result, Rows, Shape,
 
 use super::GpuQueue;
 use super::cores::Cores;
-use super::experts::{ExpertMatmuls, ExpertSetup};
 use super::launcher::Launcher;
 use super::link::Link;
+use super::matmuls::{Matmuls, Setup};
 use super::routes::Routes;
 use super::windows::Windows;
 use crate::buffers::{Grid, Room, padded};
@@ -31,7 +31,7 @@ pub struct Cached {
 impl Cached {
     pub fn new(
         context: &Arc<Context>,
-        setup: &ExpertSetup,
+        setup: &Setup,
         lane: Lane,
         shape: &Shape,
         rows: usize,
@@ -82,7 +82,7 @@ fn cores(cores: &mut Option<Cores>) -> Result<&mut Cores> {
 
 impl GpuQueue {
     /// The step's rows and their routes, with what it takes to run them.
-    fn routed(&mut self) -> Result<(usize, &Routes, &Launcher, &mut Cached, &mut ExpertMatmuls)> {
+    fn routed(&mut self) -> Result<(usize, &Routes, &Launcher, &mut Cached, &mut Matmuls)> {
         let Self { step, routes, shape, launcher, matmuls, .. } = self;
         let (rows, routes) = (step.routed_rows()?, super::existing(routes.as_ref(), shape)?);
         Ok((rows, routes, launcher, cached(&mut self.cached)?, matmuls))

@@ -9,13 +9,13 @@ use laneway_device::{Batching, DeviceError, ExpertShape, Result, Rows, Shape};
 use laneway_kernels::{GATE_RESULTS, GATHER_ROWS, Kernel, shares};
 
 use super::launcher::{Launcher, arguments};
-use super::product::{Lists, Out, Product, Weights};
-use super::ring::Ring;
+use super::product::{Lists, Weights};
+use super::ring::{Members, Ring};
 use super::routes::{Routes, Window};
+use super::stage::{Results, Stage};
 use crate::buffers::{Grid, padded};
 use crate::driver::{Blas, Strided};
-use crate::handles::{Buffer, Context, HostWords, Module};
-use crate::layout::matrix_size;
+use crate::handles::{Buffer, Context, HostWords};
 use crate::{Operand, require};
 
 /// A step's rows on their way through the experts, each expert's together.
@@ -23,10 +23,9 @@ use crate::{Operand, require};
 pub struct Sorted {
     batching: Batching,
     library: Result<Box<dyn Blas>>,
-    ring: Ring,
     /// The inputs of the first matmul, and then the results of the second.
     ends: Grid<2>,
-    pairs: Grid<2>,
+    pairs: Grid<4>,
     inner: Grid<2>,
     /// Each route's row in those.
     places: Buffer,
@@ -39,15 +38,6 @@ pub struct Sorted {
     demands: Vec<(Rows, bool)>,
     /// The rows and the experts that the layer's windows have taken so far.
     taken: (Rows, usize),
-}
-
-/// One of an expert's two matmuls.
-#[derive(Clone, Copy)]
-struct Stage<'a> {
-    x: &'a Grid<2>,
-    weights: Weights<'a>,
-    module: Option<&'a Module>,
-    out: &'a Grid<2>,
 }
 
 impl Sorted {
@@ -64,7 +54,6 @@ impl Sorted {
         Ok(Self {
             batching,
             library: context.driver.blas(),
-            ring: Ring::new(context, model, shape.count)?,
             ends: Grid::new(context, PURPOSE, room, model.width)?,
             pairs: Grid::new(context, PURPOSE, room, 2 * padded(model.inner))?,
             inner: Grid::new(context, PURPOSE, room, model.inner)?,
@@ -86,20 +75,21 @@ impl Sorted {
         (&self.ends, self.places.address())
     }
 
-    /// As [`ExpertMatmuls::run`](super::experts::ExpertMatmuls::run).
+    /// As [`Matmuls::run`](super::matmuls::Matmuls::run).
     ///
     /// # Safety
     ///
-    /// As there. The experts must be of the queue's shape, and the `modules` of their dtypes.
+    /// As there. The experts must be of the queue's shape, and so must the ring.
     pub unsafe fn run(
         &mut self,
         launcher: &Launcher,
+        ring: &Ring,
         routes: &Routes,
         (x, rows): (&Operand, usize),
         window: Window<'_>,
-        modules: [Option<&Module>; 2],
     ) -> Result<()> {
         let x = x.0.holding(launcher.context(), rows, self.ends.width)?;
+        window.slab.address_in(launcher.context())?;
         if self.demands.is_empty() {
             self.learn(launcher, routes, rows)?;
         }
@@ -108,35 +98,25 @@ impl Sorted {
 
         let Self { ends, pairs, inner, places, plan, sent_plan, .. } = &*self;
         let Lists { counts, lists, experts, fan, active, routes, .. } = window.lists;
-        let depth = padded(ends.width);
-        let gathering = arguments![
-            x,
-            rows,
-            depth,
-            counts,
-            lists,
-            experts,
-            fan,
-            sent_plan,
-            places,
-            &ends.buffer
-        ];
+        let (depth, out) = (padded(ends.width), &ends.buffer);
+        let gathering =
+            arguments![x, rows, depth, counts, lists, experts, fan, sent_plan, places, out];
         let (from, to) = (pairs.after(first_row.get())?, inner.after(first_row.get())?);
         let gated = layout.rows.get() * padded(inner.width);
         let gating = arguments![&from.buffer, gated / 4, &to.buffer];
         let [gate_and_up, down] = window.layout.matrices(window.slab);
-        let stages = [
-            Stage { x: ends, weights: gate_and_up, module: modules[0], out: pairs },
-            Stage { x: inner, weights: down, module: modules[1], out: ends },
-        ];
         // SAFETY: the buffers hold the layout, in which each of the window's routes has a row.
         unsafe {
+            let multiply = |x, weights, out| {
+                let stage = Stage { x, weights, out };
+                self.multiply(launcher, ring, (&layout, first_expert), window, stage)
+            };
             let sending = arguments![plan.address(), 2 * experts, sent_plan];
             launcher.launch(Kernel::CopyWords, 1, sending)?;
             launcher.launch(Kernel::GatherRows, shares(routes, active, GATHER_ROWS), gathering)?;
-            self.multiply(launcher, &layout, first_expert, window, stages[0])?;
+            multiply(ends, gate_and_up, Results::Pairs(pairs))?;
             launcher.launch(Kernel::GatePairs, gated.div_ceil(GATE_RESULTS), gating)?;
-            self.multiply(launcher, &layout, first_expert, window, stages[1])
+            multiply(inner, down, Results::Rounded(ends))
         }
     }
 
@@ -196,41 +176,41 @@ impl Sorted {
     unsafe fn multiply(
         &self,
         launcher: &Launcher,
-        layout: &Layout,
-        mut turn: usize,
+        ring: &Ring,
+        (layout, mut turn): (&Layout, usize),
         window: Window<'_>,
         stage: Stage<'_>,
     ) -> Result<()> {
+        let library = self.library.as_deref().map_err(DeviceError::clone);
+        // SAFETY: the stage holds the rows of every group, padding and all.
+        let call =
+            |products: Strided| unsafe { launcher.stream().multiply(library.clone()?, products) };
         for group in &layout.groups {
             let places: Vec<_> = group.places().collect();
-            for members in places.chunks(self.ring.length) {
-                let order = self.sent_plan.address() + 4 * (self.demands.len() + turn) as u64;
-                // SAFETY: the ring has a slot for each of the members, which the plan lists there.
-                let fill = |member: usize, count| unsafe {
-                    let members = (order + 4 * member as u64, count);
-                    self.ring.fill(launcher, stage.module, stage.weights, window.lists, members)
+            for members in places.chunks(ring.length) {
+                let widened = |member: usize, count| {
+                    let at = 4 * (self.demands.len() + turn + member);
+                    let (lists, order) = (window.lists, self.sent_plan.address() + at as u64);
+                    let members = Some(Members { lists, order, count });
+                    // SAFETY: the ring has a slot for each member, and the plan lists them there.
+                    let weights = unsafe { ring.fill(launcher, stage.weights, members) };
+                    weights.map(|weights| Stage { weights, ..stage })
                 };
-                let batch = || match &self.library {
-                    Ok(_) => {
-                        let stage = Stage { weights: fill(0, members.len())?, ..stage };
-                        // SAFETY: the members' rows follow one another, each padded to the height.
-                        Ok(unsafe {
-                            self.call(launcher, stage, members[0].1, group.height, members.len())
-                        })
-                    }
-                    Err(absent) => Ok(Err(absent.clone())),
+                let batch = || {
+                    let stage = if library.is_ok() { widened(0, members.len())? } else { stage };
+                    let products = stage.strided(members[0].1, group.height, members.len());
+                    let out_width = if self.batching.fails { 0 } else { products.out_width };
+                    Ok(call(Strided { out_width, ..products }))
                 };
                 let single = |member: usize| {
                     let (expert, first) = members[member];
                     let at = stage.weights.at + window.slot(expert) * window.lists.stride;
-                    let weights = match stage.module {
-                        Some(_) => fill(member, 1)?,
-                        None => Weights { at, ..stage.weights },
+                    let stage = match stage.weights.parts {
+                        [] => Stage { weights: Weights { at, ..stage.weights }, ..stage },
+                        _ => widened(member, 1)?,
                     };
-                    let (stage, rows) =
-                        (Stage { weights, ..stage }, self.demands[expert as usize].0);
-                    // SAFETY: the buffers hold the expert's rows.
-                    unsafe { self.call(launcher, stage, first, rows, 1) }
+                    let (rows, _) = self.demands[expert as usize];
+                    call(stage.strided(first, rows, 1))
                         .or_else(|_| stage.run(launcher, first, rows))
                 };
                 self.batching.multiply(members.len(), batch, single)?;
@@ -238,45 +218,5 @@ impl Sorted {
             }
         }
         Ok(())
-    }
-
-    /// Has the library multiply `count` runs of `rows` rows, from the `first` on.
-    ///
-    /// # Safety
-    ///
-    /// The stage must hold those rows, and that many bf16 matrices one after another.
-    unsafe fn call(
-        &self,
-        launcher: &Launcher,
-        stage: Stage<'_>,
-        first: Rows,
-        rows: Rows,
-        count: usize,
-    ) -> Result<()> {
-        let Stage { x, weights, out, .. } = stage;
-        let (outputs, inputs) = (padded(out.width), padded(x.width));
-        let products = Strided {
-            x: x.buffer.address() + (2 * first.get() * inputs) as u64,
-            weights: weights.buffer.address_in(launcher.context())? + weights.at as u64,
-            apart: matrix_size(outputs, inputs) / 2,
-            out: out.buffer.address() + (2 * first.get() * outputs) as u64,
-            out_width: if self.batching.fails && count > 1 { 0 } else { outputs },
-            rows: rows.get(),
-            outputs,
-            inputs,
-            count,
-        };
-        let library = self.library.as_deref().map_err(DeviceError::clone)?;
-        // SAFETY: by the caller's promise.
-        unsafe { launcher.stream().multiply(library, products) }
-    }
-}
-
-impl Stage<'_> {
-    /// Multiplies `rows` rows, from the `first` on, with our own kernel.
-    fn run(self, launcher: &Launcher, first: Rows, rows: Rows) -> Result<()> {
-        let (x, out) = (&self.x.after(first.get())?, &self.out.after(first.get())?);
-        let weights = Weights { outputs: out.width, ..self.weights };
-        Product { rows: rows.get(), x, weights, out: Out::Store(out) }.run(launcher)
     }
 }

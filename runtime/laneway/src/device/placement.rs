@@ -93,7 +93,11 @@ impl Task for Append<'_> {
         device.group_experts(self.placement.expert_matmul, self.placement.expert_slack)?;
         let info = device.info();
         if self.placement.exact && !info.same_answer {
-            return Err(DeviceError::Unsupported(format!("{} has no exact mode", info.name)));
+            let cause = match self.placement.expert_matmul {
+                ExpertMatmul::Auto => format!("{} has no exact mode", info.name),
+                way => format!("{} has no exact mode with experts that run {way}", info.name),
+            };
+            return Err(DeviceError::Unsupported(cause));
         }
         Ok(self.split.stage(device, self.layers))
     }

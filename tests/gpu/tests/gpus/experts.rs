@@ -1,27 +1,36 @@
-//! Quantised experts give the bits of widened ones, and each way to multiply runs when it should.
+//! Quantised weights give the bits of widened ones, and each way to multiply runs when it should.
 
 use laneway_device::groups::{ExpertMatmul, Slack};
-use laneway_device::{Counts, Device, Dtype, ExpertShape, Guards, Lane, Queue, conformance};
+use laneway_device::{
+    Counts, Device, DeviceError, Dtype, ExpertShape, Guards, Lane, Queue, Rows, conformance,
+};
 use laneway_gpu::{Driver, Gpu};
 use laneway_suite::experts::{Inputs, Layer};
 
 use crate::open;
 
-/// Takes the rows that have these `routes` through `layer`, and returns their sums.
+/// Takes the rows that have these `routes` through `layer`, and returns their sums. After each come
+/// its products with a dense matrix, which is made of one expert's gate and up matrices.
 fn run<D: Driver>(gpu: &mut Gpu<D>, lane: Lane, layer: &Layer, routes: &[u8]) -> Vec<f32> {
     let (shape, guards) = (&layer.shape, Guards::default());
     gpu.guard(guards.clone());
     let sums = (|| {
         gpu.prepare(shape)?;
         let experts = gpu.experts(&layer.tensors())?;
+        let dense = gpu.matrix(&layer.tensors()[0][..2])?;
+        let mut products = gpu.operand(Rows::of(routes.len()), 2 * shape.inner)?;
         let mut queue = Inputs::queue(gpu, lane, shape, routes.len())?;
         let mut inputs = Inputs::new(gpu, &mut queue, shape, routes)?;
         let allocations = gpu.allocations();
         inputs.begin(&mut queue)?;
         inputs.route(&mut queue)?;
         inputs.follow(&mut queue, &experts)?;
+        Queue::<Gpu<D>>::matmul(&mut queue, &inputs.x, &dense, &mut products)?;
         assert_eq!(gpu.allocations(), allocations);
-        Queue::<Gpu<D>>::read(&mut queue, &inputs.sum)
+        let sums = Queue::<Gpu<D>>::read(&mut queue, &inputs.sum)?;
+        let products = Queue::<Gpu<D>>::read_operand(&mut queue, &products)?;
+        let rows = sums.chunks(shape.width).zip(products.chunks(2 * shape.inner));
+        Ok::<_, DeviceError>(rows.flat_map(|(sum, products)| [sum, products].concat()).collect())
     })();
     assert_eq!(guards.take_fault(), None);
     sums.unwrap()
@@ -31,20 +40,22 @@ fn same_bits(found: &[f32], wanted: &[f32]) -> bool {
     found.iter().zip(wanted).all(|(a, b)| a.is_finite() && a.to_bits() == b.to_bits())
 }
 
-/// A tall read goes through the ring, and a decode step widens as it multiplies.
+/// A tall read goes through the ring, and shorter steps widen as they multiply.
 fn gives_the_bits_of_bf16<D: Driver>(dtypes: [Dtype; 3]) {
     // Blocks of 32 leave the last stretch of a row ragged.
     let (width, inner) =
         if dtypes.iter().all(|it| it.block() <= 32) { (288, 96) } else { (512, 256) };
     let layer = Layer::new(width, inner, ExpertShape { count: 2, per_row: 1 }, dtypes);
-    let (mut gpu, routes) = (open::<D>(), [1, 1, 0].repeat(33));
+    let (mut gpu, routes) = (open::<D>(), [1, 1, 0].repeat(86));
     let wanted = run(&mut gpu, Lane::Read, &layer.widened(), &routes);
-    assert!(same_bits(&run(&mut gpu, Lane::Read, &layer, &routes), &wanted), "{dtypes:?}, read");
-    assert!(same_bits(&run(&mut gpu, Lane::Decode, &layer, &routes[..27]), &wanted), "{dtypes:?}");
+    for (lane, rows) in [(Lane::Read, 258), (Lane::Read, 55), (Lane::Decode, 14)] {
+        let found = run(&mut gpu, lane, &layer, &routes[..rows]);
+        assert!(same_bits(&found, &wanted), "{dtypes:?}, {rows} rows");
+    }
 
     let [gate, up, down] = dtypes.map(Dtype::is_quantised);
     let Counts { grouped, through_ring, .. } = gpu.counts();
-    assert_eq!((grouped, through_ring), (6, u64::from(gate && up) + u64::from(down)));
+    assert_eq!((grouped, through_ring), (8, u64::from(gate && up) + u64::from(down)));
 }
 
 pub fn experts_of_every_dtype_give_the_bits_of_bf16<D: Driver>() {
@@ -70,22 +81,26 @@ pub fn experts_take_no_more_room_than_their_file<D: Driver>() {
     for &dtype in Dtype::ALL {
         let size = gpu.slots().unwrap().slot_size(&layer.shape, [dtype; 3]);
         let kept = if dtype.is_quantised() { dtype } else { Dtype::Bf16 };
+        assert_eq!(gpu.room_for(dtype, 3 * 512 * 256), size, "{dtype}");
         assert_eq!(Some(size.0), kept.size_of(3 * 512 * 256), "{dtype}");
     }
 }
 
 pub fn experts_run_in_each_way_when_they_should<D: Driver>() {
     use ExpertMatmul::{OneByOne, Sorted};
-    // Expert `n` gets `3 * n` rows, so the groups are 16 experts of 105 rows, 16 of 57, and 3 of 9.
-    let routes: Vec<u8> = (1..36).flat_map(|first| first..36).cycle().take(1890).collect();
-    let (singles, padding) = (2 * 35, 16 * 105 + 16 * 57 + 3 * 9 - 1890);
+    const ROUTED: usize = 5040;
+    // Expert `n` gets `8 * n` rows, so the groups are 16 experts of 280 rows, 16 of 152, and 3 of 24.
+    let routes: Vec<u8> = (1..36).flat_map(|first| first..36).cycle().take(ROUTED).collect();
+    let (singles, padding) = (2 * 35, 16 * 280 + 16 * 152 + 3 * 24 - ROUTED as u64);
     let has_library = D::open(0).unwrap().blas().is_ok();
     let (batched, fallen) = ([6, 0, 0, 0, padding], [0, 6, singles, 0, padding]);
 
     for dtype in [Dtype::Bf16, Dtype::Q8_0] {
-        let layer = Layer::new(96, 32, ExpertShape { count: 36, per_row: 1 }, [dtype; 3]);
+        let layer = Layer::new(64, 32, ExpertShape { count: 36, per_row: 1 }, [dtype; 3]);
         let wanted = run(&mut open::<D>(), Lane::Read, &layer.widened(), &routes);
-        assert!(same_bits(&run(&mut open::<D>(), Lane::Read, &layer, &routes), &wanted));
+        let mut gpu = open::<D>();
+        assert!(same_bits(&run(&mut gpu, Lane::Read, &layer, &routes), &wanted));
+        assert_eq!(gpu.counts().through_ring, 2 * u64::from(dtype.is_quantised()));
         let largest = wanted.iter().copied().fold(0.0, f32::max);
 
         // The padding is 38.6% of the routed rows.
@@ -100,8 +115,12 @@ pub fn experts_run_in_each_way_when_they_should<D: Driver>() {
             let found = run(&mut gpu, Lane::Read, &layer, &routes);
             let it = gpu.counts();
             let counts = [it.batches, it.failed_batches, it.singles, it.no_room, it.padding_rows];
-            assert_eq!((counts, it.routed_rows, it.grouped), (path, 1890, 0), "{way}, {slack}%");
-            // A library rounds the gate's and the up matrix's results once more.
+            assert_eq!(
+                (counts, it.routed_rows, it.grouped),
+                (path, ROUTED as u64, 0),
+                "{way}, {slack}%"
+            );
+            // A library sums in another order, which can move a number to the next bf16.
             let close = found.iter().zip(&wanted).all(|(a, b)| (a - b).abs() <= largest / 256.0);
             assert!(close, "{dtype}, {way}, {slack}%");
         }

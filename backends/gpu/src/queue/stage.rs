@@ -1,0 +1,61 @@
+//! One of the experts' two matmuls, on rows that have been put together by expert.
+
+use laneway_device::{Result, Rows};
+
+use super::launcher::Launcher;
+use super::product::{Out, Product, Weights};
+use crate::buffers::{Grid, padded};
+use crate::driver::Strided;
+use crate::layout::matrix_size;
+
+#[derive(Clone, Copy)]
+pub struct Stage<'a> {
+    pub x: &'a Grid<2>,
+    pub weights: Weights<'a>,
+    pub out: Results<'a>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Results<'a> {
+    /// Those of gate and up, which are rounded only once they are gated.
+    Pairs(&'a Grid<4>),
+    Rounded(&'a Grid<2>),
+}
+
+impl Stage<'_> {
+    /// What a library needs for `count` runs of `rows` rows from the `first` on, and as many bf16
+    /// matrices that follow one another.
+    pub fn strided(self, first: Rows, rows: Rows, count: usize) -> Strided {
+        let Self { x, weights, out } = self;
+        let (out, width, size) = match out {
+            Results::Pairs(out) => (&out.buffer, out.width, 4),
+            Results::Rounded(out) => (&out.buffer, out.width, 2),
+        };
+        let (outputs, inputs) = (padded(width), padded(x.width));
+        Strided {
+            x: x.buffer.address() + (2 * first.get() * inputs) as u64,
+            weights: weights.buffer.address() + weights.at as u64,
+            apart: matrix_size(outputs, inputs) / 2,
+            out: out.address() + (size * first.get() * outputs) as u64,
+            in_f32: size == 4,
+            out_width: outputs,
+            rows: rows.get(),
+            outputs,
+            inputs,
+            count,
+        }
+    }
+
+    /// Multiplies `rows` rows from the `first` on, with our own kernel.
+    pub fn run(self, launcher: &Launcher, first: Rows, rows: Rows) -> Result<()> {
+        let x = &self.x.after(first.get())?;
+        let run = |out: Out<'_>, outputs| {
+            let weights = Weights { outputs, ..self.weights };
+            Product { rows: rows.get(), x, weights, out }.run(launcher)
+        };
+        match self.out {
+            Results::Pairs(out) => run(Out::Scores(&out.after(first.get())?, 1.0), out.width),
+            Results::Rounded(out) => run(Out::Store(&out.after(first.get())?), out.width),
+        }
+    }
+}

@@ -1,5 +1,19 @@
 // A read's attention. A block takes a tile of queries through every segment, and folds those.
 
+// How a step's queries are cut into tiles: `low_tiles` of `low`, then those of `READ_QUERIES`.
+struct Cuts {
+    int low_tiles, low;
+
+    MEMBER int start(int tile) const {
+        return min(tile, low_tiles) * low + max(tile - low_tiles, 0) * READ_QUERIES;
+    }
+
+    MEMBER int tile_of(int query) const {
+        const int past = query - low_tiles * low;
+        return past < 0 ? query / low : low_tiles + past / READ_QUERIES;
+    }
+};
+
 // The queries of one block. Unless `CAUSAL`, each sees all `length` positions.
 template <bool CAUSAL>
 struct QueryTile {
@@ -11,18 +25,18 @@ struct QueryTile {
     int first, count;
     int length;
 
-    // Span `i` owns the tiles from `first_row * group / height + i` on. That leaves a few
-    // tiles empty, and needs no list of tiles.
-    INLINE QueryTile find(const Span* table, int spans, Heads heads, int height, int length) {
+    // A span's start also cuts a tile, so span `i` has the blocks of its tiles' numbers plus `i`.
+    // That leaves a few blocks empty, and needs no list of them.
+    INLINE QueryTile find(const Span* table, int spans, Heads heads, Cuts cuts, int length) {
         // Later tiles have more to attend to, so they start first.
-        const int block = gridDim.x - 1 - blockIdx.x, tile = block / heads.kv;
+        const int block = gridDim.x - 1 - blockIdx.x, number = block / heads.kv;
         const int group = heads.group();
-        const auto start = [=](int i, Span s) { return s.first_row * group / height + i; };
-        const int index = find_span(table, spans, tile, start);
+        const auto start = [=](int i, Span s) { return cuts.tile_of(s.first_row * group) + i; };
+        const int index = find_span(table, spans, number, start), tile = number - index;
         const Span span = table[index];
-        const int first = (tile - start(index, span)) * height;
+        const int before = span.first_row * group, first = max(cuts.start(tile) - before, 0);
+        const int count = min(cuts.start(tile + 1) - before, span.rows * group) - first;
         if (CAUSAL) length = span.position + span.rows;
-        const int count = min(height, span.rows * group - first);
         return {heads, span, pages_of(table, span), block % heads.kv, first, count, length};
     }
 
@@ -82,20 +96,21 @@ template <bool CAUSAL>
 INLINE void attend(const QueryTile<CAUSAL>& tile, const Bf16* qkv, const Bf16* cache, float scale,
                    int segment, Bf16* out);
 
-// A tile's `height` is at most `READ_QUERIES`.
 KERNEL(READ_THREADS, 1) attend_rows(const Span* table, int spans, const Bf16* qkv,
                                     const Bf16* cache, int query_heads, int kv_heads, float scale,
-                                    int height, int segment, Bf16* out) {
+                                    int low_tiles, int low, int segment, Bf16* out) {
     await_last_kernel();
-    const auto tile = QueryTile<true>::find(table, spans, {query_heads, kv_heads}, height, 0);
+    const Heads heads = {query_heads, kv_heads};
+    const auto tile = QueryTile<true>::find(table, spans, heads, {low_tiles, low}, 0);
     if (!tile.is_empty()) attend(tile, qkv, cache, scale, segment, out);
 }
 
 // Every row, even a span's only one, sees the first `length` positions, as one segment.
 KERNEL(READ_THREADS, 1) attend_fully(const Span* table, int spans, const Bf16* qkv,
                                      const Bf16* cache, int query_heads, int kv_heads, float scale,
-                                     int height, int length, Bf16* out) {
+                                     int low_tiles, int low, int length, Bf16* out) {
     await_last_kernel();
-    const auto tile = QueryTile<false>::find(table, spans, {query_heads, kv_heads}, height, length);
+    const Heads heads = {query_heads, kv_heads};
+    const auto tile = QueryTile<false>::find(table, spans, heads, {low_tiles, low}, length);
     if (!tile.is_empty()) attend(tile, qkv, cache, scale, tile.page_count(), out);
 }

@@ -1,5 +1,7 @@
 //! The blocks of a read's attention.
 
+use laneway_device::Heads;
+
 use crate::{Dialect, GROUP_ROWS, GROUP_THREADS, PAGE, RELAY_BYTES, WARP};
 
 /// A block of [`AttendRows`](crate::Kernel::AttendRows) or of
@@ -31,34 +33,41 @@ impl Reading {
 
 /// How a step's queries are dealt to blocks of [`AttendRows`](crate::Kernel::AttendRows) or of
 /// [`AttendFully`](crate::Kernel::AttendFully). It changes no bit.
+///
+/// Blocks run in rounds, one to a multiprocessor. Those of the last round take fewer queries, so
+/// that it uses all of the GPU and ends sooner.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ReadGrid {
-    /// The most queries in a block.
-    pub height: usize,
+    /// How many of a KV head's tiles are for the last round.
+    pub low_tiles: usize,
+    /// The queries in each of those.
+    pub low: usize,
     /// How many blocks cover every span.
     pub blocks: usize,
 }
 
 impl ReadGrid {
-    /// The quickest grid for `spans` spans that have, in all, so many `queries` for each of
-    /// `kv_heads` heads of `head_size`.
+    /// The grid for `rows` rows in `spans` spans.
     pub fn new(
         dialect: Dialect,
-        [kv_heads, head_size]: [usize; 2],
-        [queries, spans]: [usize; 2],
+        heads: Heads,
+        rows: usize,
+        spans: usize,
         multiprocessors: usize,
     ) -> Self {
-        let mut height = Reading::new(dialect, head_size).queries;
-        if dialect == Dialect::Hopper {
-            // Groups hide each other's waits, so two take about 3/2 of the time of one.
-            let time = |&groups: &usize| {
-                let blocks = queries.div_ceil(groups * GROUP_ROWS).max(spans) * kv_heads;
-                blocks.div_ceil(multiprocessors) * (1 + groups)
-            };
-            height = GROUP_ROWS * (1..=height / GROUP_ROWS).rev().min_by_key(time).unwrap_or(1);
-        }
-        Self { height, blocks: (queries / height + spans) * kv_heads }
+        let queries = rows * (heads.query / heads.kv);
+        let full = Reading::new(dialect, heads.size).queries;
+        // Only Hopper's blocks are quicker for having fewer.
+        let grain = if dialect == Dialect::Hopper { GROUP_ROWS } else { full };
+        let tiles_in = |rounds: usize| rounds * multiprocessors / heads.kv;
+        let rounds = queries / full * heads.kv / multiprocessors;
+        let left = queries - tiles_in(rounds) * full;
+        let room = (tiles_in(rounds + 1) - tiles_in(rounds)).max(1);
+        let low = left.div_ceil(room).next_multiple_of(grain).clamp(grain, full);
+        let low_tiles = left.div_ceil(low);
+        let full_tiles = queries.saturating_sub(low_tiles * low).div_ceil(full);
+        Self { low_tiles, low, blocks: (low_tiles + full_tiles + spans - 1) * heads.kv }
     }
 }
 
@@ -66,11 +75,35 @@ impl ReadGrid {
 mod tests {
     use super::*;
 
+    const HEADS: Heads = Heads { query: 16, kv: 8, size: 64 };
+
     #[test]
-    fn a_short_read_is_spread_over_more_multiprocessors() {
-        let height = |dialect, queries| ReadGrid::new(dialect, [8, 64], [queries, 1], 132).height;
-        let queries = [2, 1024, 2048, 3072, 16_384];
-        assert_eq!(queries.map(|it| height(Dialect::Hopper, it)), [64, 64, 128, 192, 256]);
-        assert_eq!(queries.map(|it| height(Dialect::Nvidia, it)), [128; 5]);
+    fn the_last_round_is_spread_over_every_multiprocessor() {
+        for (rows, multiprocessors, low_tiles, low, blocks) in [
+            (1, 132, 1, 64, 8),
+            (1024, 132, 16, 128, 128),
+            (8192, 132, 15, 256, 512),
+            (8192, 120, 8, 128, 544),
+            (8192, 112, 11, 192, 536),
+        ] {
+            let grid = ReadGrid::new(Dialect::Hopper, HEADS, rows, 1, multiprocessors);
+            assert_eq!(grid, ReadGrid { low_tiles, low, blocks }, "{rows} on {multiprocessors}");
+        }
+    }
+
+    #[test]
+    fn the_tiles_cover_every_query_with_less_than_one_to_spare() {
+        for dialect in [Dialect::Hopper, Dialect::Nvidia] {
+            let full = Reading::new(dialect, HEADS.size).queries;
+            for (rows, multiprocessors) in (1..3000).zip([1, 7, 9, 112, 132].into_iter().cycle()) {
+                let ReadGrid { low_tiles, low, blocks } =
+                    ReadGrid::new(dialect, HEADS, rows, 1, multiprocessors);
+                let heights =
+                    (0..blocks / HEADS.kv).map(|at| if at < low_tiles { low } else { full });
+                let spare = heights.clone().sum::<usize>().checked_sub(2 * rows);
+                assert!(spare.is_some() && spare < heights.max(), "{rows} rows");
+                assert!(low <= full);
+            }
+        }
     }
 }

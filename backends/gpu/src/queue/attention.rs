@@ -56,9 +56,20 @@ impl Attention {
         let Heads { query, kv, .. } = self.heads;
         let (group, scale) = (query / kv, scale * LOG2_E);
         if sizes.decodes < sizes.spans {
-            let ReadGrid { height, blocks, .. } = self.read_grid(launcher, sizes);
-            let arguments =
-                arguments![table, sizes.spans, qkv, cache, query, kv, scale, height, SEGMENT, out];
+            let ReadGrid { low_tiles, low, blocks, .. } = self.read_grid(launcher, sizes);
+            let arguments = arguments![
+                table,
+                sizes.spans,
+                qkv,
+                cache,
+                query,
+                kv,
+                scale,
+                low_tiles,
+                low,
+                SEGMENT,
+                out
+            ];
             // SAFETY: by the caller's promise.
             unsafe { launcher.launch(Kernel::AttendRows, blocks, arguments)? };
         }
@@ -93,22 +104,27 @@ impl Attention {
         length: Tokens,
     ) -> Result<()> {
         let (Heads { query, kv, .. }, scale) = (self.heads, scale * LOG2_E);
-        let ReadGrid { height, blocks, .. } = self.read_grid(launcher, sizes);
-        let arguments =
-            arguments![table, sizes.spans, qkv, cache, query, kv, scale, height, length.get(), out];
+        let ReadGrid { low_tiles, low, blocks, .. } = self.read_grid(launcher, sizes);
+        let arguments = arguments![
+            table,
+            sizes.spans,
+            qkv,
+            cache,
+            query,
+            kv,
+            scale,
+            low_tiles,
+            low,
+            length.get(),
+            out
+        ];
         // SAFETY: by the caller's promise.
         unsafe { launcher.launch(Kernel::AttendFully, blocks, arguments) }
     }
 
     fn read_grid(&self, launcher: &Launcher, sizes: Sizes) -> ReadGrid {
-        let Heads { query, kv, size } = self.heads;
         let (dialect, multiprocessors) =
             (launcher.context().card().dialect, launcher.stream().multiprocessors());
-        ReadGrid::new(
-            dialect,
-            [kv, size],
-            [sizes.rows * (query / kv), sizes.spans],
-            multiprocessors,
-        )
+        ReadGrid::new(dialect, self.heads, sizes.rows, sizes.spans, multiprocessors)
     }
 }

@@ -6,6 +6,7 @@
 use std::error::Error;
 use std::time::Instant;
 
+use laneway_device::Device;
 use laneway_device::groups::{ExpertMatmul, Slack};
 use laneway_device::{Rows, Tokens};
 use laneway_models::{Checkpoint, Model};

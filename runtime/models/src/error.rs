@@ -97,7 +97,7 @@ pub enum ModelError {
     /// A [`Split`](crate::Split) doesn't suit the model, or its devices each other.
     #[error("the layer split is not possible: {0}")]
     BadSplit(String),
-    /// One stage of a [`Split`](crate::Split) could not take its layers. Both count from 0.
+    /// One stage of a [`Split`](crate::Split) could not be loaded or started. Both count from 0.
     #[error("on stage {stage} (layers {} to {}), {cause}", layers.start, layers.end - 1)]
     Stage { stage: usize, layers: Range<usize>, cause: Box<ModelError> },
     /// One of the [`Limits`](crate::Limits), or of a probe's sizes, is out of range.
@@ -126,6 +126,18 @@ impl ModelError {
 
     pub(crate) fn malformed(path: &Path, cause: impl ToString) -> Self {
         Self::Malformed { path: path.into(), cause: cause.to_string() }
+    }
+
+    /// Names the stage that an error is of, unless that is the only one of the `stages`.
+    pub(crate) fn on_stage(
+        stage: usize,
+        layers: Range<usize>,
+        stages: usize,
+    ) -> impl FnOnce(Self) -> Self {
+        move |cause| match stages {
+            1 => cause,
+            _ => Self::Stage { stage, layers, cause: Box::new(cause) },
+        }
     }
 
     /// Passes `value` if it is from 1 to `most`.

@@ -4,13 +4,14 @@ use std::sync::{Arc, Mutex};
 
 use futures::TryStreamExt;
 use futures::executor::block_on;
-use futures::future::{BoxFuture, join, join_all, pending};
+use futures::future::{join, join_all};
 use laneway_cpu::{Cpu, Isa};
 use laneway_engine::{
-    Clock, Cut, Draft, Engine, Event, Job, Lane, Lanes, Limit, Policy, Read, Request, Rows, Rules,
-    Sampling, Share, Step, Time, Token, Tokens, View, Work,
+    Cut, Draft, Engine, Event, Job, Lane, Lanes, Limit, Policy, Read, Request, Rows, Rules,
+    Sampling, Share, Step, Token, Tokens, View, Work,
 };
 use laneway_models::{Limits, Split, SplitModel};
+use laneway_sim::VirtualClock;
 use laneway_suite::rigged::Rigged;
 use laneway_suite::tiny;
 use proptest::collection::vec;
@@ -43,19 +44,6 @@ impl Policy for Cutter {
         let slice = self.slice.filter(|_| draft.lane == Lane::Read)?;
         let work = Work::through(1).with(Tokens(PAGE)..Tokens(PAGE) + slice, false);
         Some(Limit::time(view.predict(Lane::Read, &work)))
-    }
-}
-
-/// Keeps the scheduler from learning how long steps take, so that it cuts them alike on every run.
-struct Stopped;
-
-impl Clock for Stopped {
-    fn now(&self) -> Time {
-        Time::ZERO
-    }
-
-    fn sleep_until(&self, _: Time) -> BoxFuture<'static, ()> {
-        Box::pin(pending())
     }
 }
 
@@ -150,8 +138,9 @@ fn run(model: &SplitModel, limits: Limits, policy: Rules, waves: &[&[Request]]) 
         _ => {}
     };
     let backend = model.backend(limits).unwrap();
-    let (engine, driver) =
-        Engine::builder(backend).clock(Stopped).policy(policy).observer(observer).build().unwrap();
+    // Nothing moves this clock, so the scheduler learns no speeds and cuts alike on every run.
+    let builder = Engine::builder(backend).clock(VirtualClock::default());
+    let (engine, driver) = builder.policy(policy).observer(observer).build().unwrap();
     let client = async move {
         let mut answers = Vec::new();
         for wave in waves {

@@ -53,7 +53,9 @@ impl ModelBackend {
         let encoder = config.vision.map(|vision| vision::Parts::new(vision, &parts[0].info()));
         let cost = |products, attention| costs.encoder_cost(products, attention);
         capabilities.encoder = encoder.map(|encoder| encoder.declare(cost));
-        let buffers = (0..).zip(parts).map(|(index, part)| part.allocate(index, &capabilities));
+        let blame = |index: usize| ModelError::on_stage(index, parts[index].layers(), parts.len());
+        let allocate = |index: usize| parts[index].allocate(index, &capabilities);
+        let buffers = (0..parts.len()).map(|index| allocate(index).map_err(blame(index)));
         let buffers = buffers.collect::<Result<Vec<_>>>()?;
 
         // The pool comes next, and by default takes its share of what the buffers have left. Two
@@ -62,10 +64,12 @@ impl ModelBackend {
         for (index, buffers) in buffers.into_iter().enumerate() {
             let pages = limits.pages(&capabilities, &parts[index..])?;
             capabilities.pages = pages.min(capabilities.pages);
-            stages.push(buffers.with_pool(capabilities.pages)?);
+            stages.push(buffers.with_pool(capabilities.pages).map_err(blame(index))?);
         }
         let (max_rows, mut experts) = (capabilities.max_rows, ExpertMeter::default());
-        let declared = stages.iter_mut().map(|it| it.declare(&limits, max_rows, &mut experts));
+        let declared = stages.iter_mut().enumerate().map(|(index, stage)| {
+            stage.declare(&limits, max_rows, &mut experts).map_err(blame(index))
+        });
         capabilities.stages = declared.collect::<Result<_>>()?;
         capabilities.same_answer &= !stages.iter().any(|stage| stage.runs_on_host());
         let costs = Arc::new(Costs::new(parts, &capabilities));

@@ -59,14 +59,7 @@ impl Split {
     ) -> Result<SplitModel, ModelError> {
         let shares = shares::of(&self.wishes, checkpoint.config().shape().layers)?;
         self.check_page_sizes()?;
-        let is_split = shares.len() > 1;
-        let blame = |stage: usize| {
-            let layers = shares[stage].clone();
-            move |cause| match is_split {
-                true => ModelError::Stage { stage, layers, cause: Box::new(cause) },
-                false => cause,
-            }
-        };
+        let blame = |stage: usize| ModelError::on_stage(stage, shares[stage].clone(), shares.len());
         let (mut room, mut budgets) = (Room::new(self.expert_memory), Vec::new());
         for (stage, device) in self.devices.iter_mut().enumerate() {
             budgets

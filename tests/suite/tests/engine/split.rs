@@ -268,6 +268,23 @@ fn a_split_that_cannot_run_is_refused_before_any_weight_is_read() {
 }
 
 #[test]
+fn a_stage_with_no_room_for_its_buffers_or_its_pool_is_named() {
+    for full in ["hidden", "cache"] {
+        let model = hooked(&tiny::granite(), &[1, 3], move |stage, call| match (stage, call) {
+            (1, purpose) if call == full => {
+                Err(DeviceError::OutOfMemory { purpose, size: Bytes(9) })
+            }
+            _ => Ok(()),
+        });
+        let message = model.backend(Limits::default()).unwrap_err().to_string();
+        assert_eq!(
+            message,
+            format!("on stage 1 (layers 1 to 3), out of memory: 9 bytes for {full}")
+        );
+    }
+}
+
+#[test]
 fn progress_runs_once_over_all_stages() {
     let (checkpoint, mut reports) = (granite(), Vec::new());
     described(|_| {}, |_| {}).load(&checkpoint, |at| reports.push((at.done, at.total))).unwrap();

@@ -1,118 +1,99 @@
 #!/usr/bin/env python3
-"""Times Laneway and llama.cpp on this CPU, in turns, and prints the table of the two.
+"""Times Laneway and llama.cpp on this CPU, in turns, and prints the tables of the two.
 
     cargo build --release
-    tests/peers/cpu.py --llama-bin llama.cpp/build/bin --gguf granite-bf16.gguf
-    tests/peers/cpu.py --llama-bin llama.cpp/build/bin --gguf granite-Q8_0.gguf --quantised
+    tests/peers/cpu.py --llama-bin llama.cpp/build/bin --ggufs FOLDER
 
-Build llama.cpp for this processor, and convert the same model to GGUF. Each of its reads is tried
-at two micro-batch sizes, and the better counts. The exit status is 1 if a target is missed.
+Build llama.cpp for this processor. FOLDER holds the default model as granite-bf16.gguf,
+granite-Q8_0.gguf and granite-Q4_K_M.gguf. The exit status is 1 if a target is missed.
 """
 
 import argparse
-import json
+import math
 import statistics
-import subprocess
 import sys
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-# The ratios wanted for reading and for decoding.
-BF16_TARGETS = (1.5, 0.9)
-QUANTISED_TARGETS = (2.0, 1.0)
-MICRO_BATCHES = (512, 2048)
-# Each stream decodes this many tokens, after a prompt of this many.
-DECODE_TOKENS, DECODE_CONTEXT = 64, 32
+import host
+from engines import Laneway, Llama
+from floors import Floor
+
+MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"
+SHARE_OF_BANDWIDTH = 0.85
+"""What one stream must reach in bf16."""
 
 
 @dataclass
-class Row:
-    """One piece of work, and the tokens per second of each side in each round."""
+class Race:
+    """A read of `size` tokens or a decode of `size` streams, and each round's tokens a second."""
 
+    weights: str
     work: str
+    size: int
     target: float
     ours: list[float] = field(default_factory=list)
     theirs: list[float] = field(default_factory=list)
+    limits: list[float] = field(default_factory=list)
 
     @property
-    def ratio(self) -> float:
-        return statistics.median(self.ours) / statistics.median(self.theirs)
+    def name(self) -> str:
+        unit = "tokens" if self.work == "Read" else "stream" + "s" * (self.size > 1)
+        return f"{self.work} {self.size:,} {unit}, {self.weights}"
 
-
-def run(command: Sequence[object]) -> str:
-    """Returns a command's output, or exits with its complaint."""
-    words = [str(word) for word in command]
-    print(*words, file=sys.stderr)
-    try:
-        done = subprocess.run(words, capture_output=True, text=True, check=False)
-    except OSError as error:
-        sys.exit(f"can't run {words[0]}: {error.strerror}")
-    if done.returncode != 0:
-        sys.exit(f"{words[0]} failed:\n{done.stderr[-2000:]}")
-    return done.stdout
-
-
-def flags(values: dict[str, object]) -> Iterable[object]:
-    return (word for pair in values.items() for word in pair)
+    def run(self, ours: Laneway, theirs: Llama) -> None:
+        floor = Floor.measure(ours.threads)
+        if self.work == "Read":
+            self.ours.append(ours.read(self.size))
+            self.theirs.append(theirs.read(self.size))
+            self.limits.append(floor.read(self.size))
+        else:
+            self.ours.append(ours.decode(self.size))
+            self.theirs.append(theirs.decode(self.size))
+            self.limits.append(floor.decode(self.size, theirs.gguf))
 
 
 @dataclass
-class Laneway:
-    binary: Path
-    model: str
-    threads: int
-    device: str = ""
+class Target:
+    """Each round's figure, whose median must lie within two bounds."""
 
-    def read(self, tokens: int) -> float:
-        return self.bench("read", {"--read-tokens": tokens})
+    name: str
+    least: float = 0.0
+    most: float = math.inf
+    figures: list[float] = field(default_factory=list)
 
-    def decode(self, streams: int) -> float:
-        sizes = {"--decode-context": DECODE_CONTEXT, "--decode-tokens": DECODE_TOKENS}
-        return self.bench("decode", {"--decode-streams": streams, **sizes})
+    @property
+    def is_met(self) -> bool:
+        return self.least <= statistics.median(self.figures) <= self.most
 
-    def bench(self, part: str, sizes: dict[str, object]) -> float:
-        setup = {"--model": self.model, "--device": "cpu", "--threads": self.threads}
-        chosen = flags({**setup, "--repeat": 1, "--parts": part, **sizes})
-        report = json.loads(run([self.binary, "bench", "--json", *chosen]))
-        self.device = f"{report['device']}, {report['weights']} weights"
-        return float(report[part][0]["tokens_per_second"])
+    def cells(self) -> list[str]:
+        bound = f"at least {self.least:g}" if self.least else f"at most {self.most:g}"
+        return [spread(self.figures, 2), bound + ", MISSED" * (not self.is_met)]
 
 
-@dataclass
-class Llama:
-    folder: Path
-    gguf: Path
-    threads: int
-
-    def read(self, tokens: int) -> float:
-        # A micro-batch larger than the prompt is the same as one that just holds it.
-        sizes = sorted({min(size, tokens) for size in MICRO_BATCHES})
-        return max(self.bench({"-npp": tokens, "-ntg": 1, "-ub": ub}, "speed_pp") for ub in sizes)
-
-    def decode(self, streams: int) -> float:
-        sizes = {"-npp": DECODE_CONTEXT, "-ntg": DECODE_TOKENS, "-npl": streams}
-        return self.bench(sizes, "speed_tg")
-
-    def bench(self, sizes: dict[str, int], figure: str) -> float:
-        sizes = {"-npl": 1, **sizes}
-        context = sizes["-npl"] * (sizes["-npp"] + sizes["-ntg"] + 256)
-        setup = {"-m": self.gguf, "-t": self.threads, "-fa": 1, "--output-format": "jsonl"}
-        chosen = flags({**setup, "-c": context, **sizes})
-        lines = run([self.folder / "llama-batched-bench", *chosen]).splitlines()
-        return float(json.loads(next(line for line in lines if figure in line))[figure])
+def ratios(above: list[float], below: list[float]) -> list[float]:
+    return [a / b for a, b in zip(above, below, strict=True)]
 
 
-def counts(text: str) -> list[int]:
-    """Parses positive numbers with commas between them."""
-    numbers = [int(word) for word in text.split(",") if word]
-    if min(numbers, default=1) < 1:
-        raise ValueError(text)
-    return numbers
+def spread(figures: list[float], digits: int = 1) -> str:
+    low, middle, high = (f"{of(figures):.{digits}f}" for of in (min, statistics.median, max))
+    return middle if len(figures) == 1 else f"{middle} ({low} to {high})"
+
+
+def beside_streams(ours: Laneway) -> list[float]:
+    """The pause in undisturbed steps, the slowest stream's share, and the first token's delay."""
+    run = ours.bench("stall", {"--stall-tokens": 4096, "--stall-policies": "default"})
+    before = run["stream_rate_before"]
+    return [
+        run["longest_pause"] * before,
+        min(run["stream_rate_meanwhile"]) / before,
+        run["first_token_beside"] / run["first_token_alone"],
+    ]
 
 
 def count(text: str) -> int:
-    (number,) = counts(text)
+    if (number := int(text)) < 1:
+        raise ValueError(text)
     return number
 
 
@@ -122,46 +103,66 @@ def arguments() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("--llama-bin", type=Path, required=True, help="the folder with llama-batched-bench")
-    add("--gguf", type=Path, required=True, help="the model, converted for llama.cpp")
-    add("--quantised", action="store_true", help="give Laneway that file too, in place of --model")
+    add("--ggufs", type=Path, required=True, help="the folder with the model's GGUF files")
     add("--laneway", type=Path, default=Path(__file__).parents[2] / "target/release/laneway")
-    add("--model", default="ibm-granite/granite-3.1-1b-a400m-instruct")
     add("--threads", type=count, default=2)
     add("--rounds", type=count, default=3)
-    add("--read", type=counts, default=[512, 4096], help="prompt lengths (default: 512,4096)")
-    add("--decode", type=counts, default=[1, 4, 16], help="streams (default: 1,4,16)")
+    add("--avx2", action="store_true", help="only read bf16, in AVX2: build llama.cpp likewise")
     return parser.parse_args()
 
 
-def spread(rates: list[float]) -> str:
-    median = f"{statistics.median(rates):.1f}"
-    return median if len(rates) == 1 else f"{median} ({min(rates):.1f} to {max(rates):.1f})"
+def races(avx2: bool) -> list[Race]:
+    reads = [Race("bf16", "Read", tokens, 1.2 if avx2 else 2.5) for tokens in (512, 4096)]
+    if avx2:
+        return reads
+    decodes = [Race("bf16", "Decode", 1, 1.0), Race("bf16", "Decode", 16, 1.7)]
+    works = (("Read", 512, 2.0), ("Decode", 1, 1.0))
+    return reads + decodes + [Race(kind, *work) for kind in ("Q8_0", "Q4_K_M") for work in works]
+
+
+def row(*cells: str) -> None:
+    print("|", " | ".join(cells), "|")
 
 
 def main() -> int:
     args = arguments()
-    model = str(args.gguf) if args.quantised else args.model
-    read_target, decode_target = QUANTISED_TARGETS if args.quantised else BF16_TARGETS
-    ours = Laneway(args.laneway, model, args.threads)
-    theirs = Llama(args.llama_bin, args.gguf, args.threads)
-    reads = {n: Row(f"Read {n:,} tokens", read_target) for n in args.read}
-    decodes = {n: Row(f"Decode {n} stream{'s' * (n > 1)}", decode_target) for n in args.decode}
-    for _ in range(args.rounds):
-        for tokens, row in reads.items():
-            row.ours.append(ours.read(tokens))
-            row.theirs.append(theirs.read(tokens))
-        for streams, row in decodes.items():
-            row.ours.append(ours.decode(streams))
-            row.theirs.append(theirs.decode(streams))
+    table, pairs = races(args.avx2), {}
+    for weights in {race.weights for race in table}:
+        file = args.ggufs / f"granite-{weights}.gguf"
+        model, options = MODEL if weights == "bf16" else str(file), ["--isa=avx2"] * args.avx2
+        ours = Laneway(args.laneway, model, args.threads, options)
+        pairs[weights] = ours, Llama(args.llama_bin, file, args.threads)
+    alone = [
+        Target("4,096 tokens beside four streams: longest pause, in undisturbed steps", most=4),
+        Target("The slowest stream's rate meanwhile, over its rate before", least=0.25),
+        Target("The first token's time, over its time alone", most=1.5),
+        Target("`/health` while a stream decodes: 99th percentile, in ms", most=10),
+    ] * (not args.avx2)
 
-    rows = [*reads.values(), *decodes.values()]
-    print(f"{model} on {ours.device}. Tokens per second; rounds: {args.rounds}.\n")
-    print("| Work | Laneway | llama.cpp | Ratio | Target |\n|---|---|---|---|---|")
-    for row in rows:
-        target = f"{row.target}×" + ", missed" * (row.ratio < row.target)
-        cells = [row.work, spread(row.ours), spread(row.theirs), f"{row.ratio:.2f}×", target]
-        print("|", " | ".join(cells), "|")
-    return int(any(row.ratio < row.target for row in rows))
+    for _ in range(args.rounds):
+        for race in table:
+            race.run(*pairs[race.weights])
+        if alone:
+            ours = pairs["bf16"][0]
+            figures = [*beside_streams(ours), 1e3 * host.health_while_decoding(ours)]
+            for target, figure in zip(alone, figures, strict=True):
+                target.figures.append(figure)
+
+    print(f"Tokens a second on {args.threads} threads: median and range of {args.rounds} rounds.\n")
+    row("Work", "Laneway", "llama.cpp", "Limit", "Ratio", "Target")
+    print("|---" * 6 + "|")
+    judged = []
+    for race in table:
+        judged.append(Target(race.name, race.target, figures=ratios(race.ours, race.theirs)))
+        row(race.name, *map(spread, (race.ours, race.theirs, race.limits)), *judged[-1].cells())
+        if (race.weights, race.work, race.size) == ("bf16", "Decode", 1):
+            name, shares = "One stream's share of memory bandwidth", ratios(race.ours, race.limits)
+            alone.insert(0, Target(name, SHARE_OF_BANDWIDTH, figures=shares))
+    if alone:
+        print("\n| In bf16 | Laneway | Target |\n|---|---|---|")
+        for target in alone:
+            row(target.name, *target.cells())
+    return int(not all(target.is_met for target in judged + alone))
 
 
 if __name__ == "__main__":

@@ -48,6 +48,11 @@ echo "$said"
 echo "With the stand-ins, the same command runs"
 with_stand_ins "${bench[@]}"
 
+echo "On the same stand-in, CUDA's graphs run each launch once, and it samples as the host does"
+with_stand_ins "$(programs test --no-run --workspace --test gpus | grep /gpus-)" --ignored --exact \
+    cuda::graphs_run_each_launch_once cuda::peaks_give_the_samplers_tokens | tee "$stand_ins/cuda"
+grep -q ' 2 passed' "$stand_ins/cuda"
+
 echo "With the stand-ins and waves of 64, the conformance suite passes"
 status=0
 wait $suite || status=$?

@@ -32,6 +32,7 @@ fn no_setting_changes_a_bit_of_granites_answer() {
         (quarter, ByLayers, OneByOne, 1),
         (least, Routed, Auto, 1),
         (least, StreamAll, OneByOne, 1),
+        (None, Routed, Auto, 3),
         (eighth, ByLayers, Auto, 2),
     ] {
         let case = Case { memory, reading, matmul, stages };

@@ -12,7 +12,7 @@ use crate::Dtype;
 
 /// One of an expert's three matrices.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Part {
+pub enum Projection {
     /// Its outputs go through SiLU.
     Gate,
     /// Its outputs multiply those.
@@ -40,7 +40,7 @@ pub trait HostExperts: Sync {
     fn size(&self) -> (usize, usize);
 
     /// The weights of one output. Those of neighbouring outputs should lie near them.
-    fn row(&self, expert: u32, part: Part, row: usize) -> Runs<'_>;
+    fn row(&self, expert: u32, projection: Projection, row: usize) -> Runs<'_>;
 }
 
 /// A row that is routed to an expert.

@@ -1,7 +1,7 @@
 //! How one expert's weights lie in a slot, on the GPU and on the host alike.
 
 use half::bf16;
-use laneway_device::host::{Part, Runs};
+use laneway_device::host::{Projection, Runs};
 use laneway_device::{Dtype, Result, Tensor, check};
 use laneway_kernels::{Bands, WEIGHT_ROWS};
 
@@ -72,18 +72,18 @@ impl Layout {
     }
 
     /// Finds one row of an expert that has been packed into `slot`.
-    pub fn row<'a>(&self, slot: &'a [u8], part: Part, row: usize) -> Runs<'a> {
-        let (matrix, bands, inputs, row) = match part {
-            Part::Gate => (slot, self.gated, self.width, 2 * row),
-            Part::Up => (slot, self.gated, self.width, 2 * row + 1),
-            Part::Down => (&slot[self.down_at()..], self.down, self.inner, row),
+    pub fn row<'a>(&self, slot: &'a [u8], projection: Projection, row: usize) -> Runs<'a> {
+        let (matrix, part, inputs, row) = match projection {
+            Projection::Gate => (slot, self.gated, self.width, 2 * row),
+            Projection::Up => (slot, self.gated, self.width, 2 * row + 1),
+            Projection::Down => (&slot[self.down_at()..], self.down, self.inner, row),
         };
-        bands.map_or_else(
+        part.map_or_else(
             || {
                 let stride = padded(inputs) * size_of::<bf16>();
                 Runs { dtype: Dtype::Bf16, bytes: &matrix[row * stride..], length: inputs, stride }
             },
-            |bands| bands.row(matrix, inputs, row),
+            |part| part.bands.row(matrix, inputs, row),
         )
     }
 
@@ -124,12 +124,14 @@ mod tests {
             let layout = Layout::new(inner, width, dtypes);
             let mut slot = vec![0; layout.size()];
             layout.pack(tensors, &mut slot);
-            for (part, tensor) in [Part::Gate, Part::Up, Part::Down].into_iter().zip(tensors) {
+            for (which, tensor) in
+                [Projection::Gate, Projection::Up, Projection::Down].into_iter().zip(tensors)
+            {
                 for (index, row) in rows_of(tensor).enumerate() {
-                    let Runs { dtype, bytes, length, stride } = layout.row(&slot, part, index);
+                    let Runs { dtype, bytes, length, stride } = layout.row(&slot, which, index);
                     let runs = row.bytes().chunks(length / dtype.block() * dtype.size());
                     let mut runs = runs.zip(bytes.chunks(stride));
-                    assert!(runs.all(|(run, found)| found.starts_with(run)), "{part:?} {index}");
+                    assert!(runs.all(|(run, found)| found.starts_with(run)), "{which:?} {index}");
                     assert_eq!(dtype, tensor.dtype());
                 }
             }

@@ -6,7 +6,7 @@ use std::panic::resume_unwind;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
 
-use laneway_device::host::{HostExperts, Part, Runs};
+use laneway_device::host::{HostExperts, Projection, Runs};
 use laneway_device::slots::ExpertSource;
 use laneway_device::{Bytes, Result, check};
 
@@ -60,8 +60,12 @@ impl HostExperts for Stored {
         (self.layout.inner, self.layout.width)
     }
 
-    fn row(&self, expert: u32, part: Part, row: usize) -> Runs<'_> {
-        self.layout.row(&self.memory.bytes()[expert as usize * self.layout.size()..], part, row)
+    fn row(&self, expert: u32, projection: Projection, row: usize) -> Runs<'_> {
+        self.layout.row(
+            &self.memory.bytes()[expert as usize * self.layout.size()..],
+            projection,
+            row,
+        )
     }
 }
 

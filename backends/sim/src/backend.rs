@@ -8,10 +8,9 @@ use laneway_engine::{
     StepId, Time, TokenId, async_trait,
 };
 
-use crate::clock::VirtualClock;
 use crate::device::Device;
 use crate::setup::{Scrutiny, Setup};
-use crate::{Bug, Deadlock, Experts, Mishap, Profile, Tally, Violation, model};
+use crate::{Bug, Deadlock, Experts, Mishap, Profile, Tally, Violation, VirtualClock, model};
 
 /// A back end whose steps take virtual time. Its clones are the same device.
 #[derive(Clone)]

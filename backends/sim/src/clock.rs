@@ -11,7 +11,7 @@ use laneway_engine::{Clock, Time};
 
 /// Virtual time. Its clones are the same clock.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct VirtualClock(Arc<Mutex<State>>);
+pub struct VirtualClock(Arc<Mutex<State>>);
 
 #[derive(Debug, Default)]
 struct State {
@@ -28,7 +28,7 @@ pub struct Deadlock(pub Time);
 
 impl VirtualClock {
     /// Runs `future` to its end on this thread. It must wait for nothing but itself and this clock.
-    pub(crate) fn block_on<T>(&self, future: impl Future<Output = T>) -> Result<T, Deadlock> {
+    pub fn block_on<T>(&self, future: impl Future<Output = T>) -> Result<T, Deadlock> {
         let (mut future, woken) = (pin!(future), Arc::new(Flag::default()));
         let waker = Waker::from(woken.clone());
         loop {
@@ -42,7 +42,7 @@ impl VirtualClock {
     }
 
     /// Moves to the earliest timer, and fires it.
-    pub(crate) fn jump(&self) -> Result<(), Deadlock> {
+    pub fn jump(&self) -> Result<(), Deadlock> {
         let mut state = self.state();
         let ((time, _), waker) = state.timers.pop_first().ok_or(Deadlock(state.now))?;
         state.now = state.now.max(time);

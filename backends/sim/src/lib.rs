@@ -41,7 +41,7 @@ mod speeds;
 
 pub use backend::Sim;
 pub use bug::Bug;
-pub use clock::Deadlock;
+pub use clock::{Deadlock, VirtualClock};
 pub use experts::Experts;
 pub use findings::{Tally, Violation};
 pub use judge::run_is_full;

@@ -5,7 +5,7 @@ mod dot;
 use std::ops::Range;
 
 use half::bf16;
-use laneway_device::host::{HostCores, HostExperts, Part, Route};
+use laneway_device::host::{HostCores, HostExperts, Projection, Route};
 
 use self::dot::Dots;
 use crate::Cpu;
@@ -34,7 +34,8 @@ impl HostCores for Cpu {
         let out = Disjoint::new(&mut gated, inner);
         self.share_out(routes, inner, 2 * width, |dots, expert, own, output| {
             let x = &x[own.start * width..own.end * width];
-            let [gates, ups] = [Part::Gate, Part::Up].map(|it| experts.row(expert, it, output));
+            let [gates, ups] =
+                [Projection::Gate, Projection::Up].map(|it| experts.row(expert, it, output));
             for (route, [gate, up]) in own.zip(dots.of([gates, ups], x, width)) {
                 // SAFETY: one task has this output of this route.
                 let place = unsafe { out.part(route, output..output + 1) };
@@ -45,7 +46,7 @@ impl HostCores for Cpu {
         let out = Disjoint::new(results, stride);
         self.share_out(routes, width, inner, |dots, expert, own, output| {
             let gated = &gated[own.start * inner..own.end * inner];
-            let weights = experts.row(expert, Part::Down, output);
+            let weights = experts.row(expert, Projection::Down, output);
             for (route, [sum]) in own.zip(dots.of([weights], gated, inner)) {
                 // SAFETY: as above.
                 let place = unsafe { out.part(route, output..output + 1) };

@@ -2,7 +2,7 @@
 
 use half::bf16;
 use laneway_cpu::Isa;
-use laneway_device::host::{HostCores, HostExperts, Part, Route, Runs};
+use laneway_device::host::{HostCores, HostExperts, Projection, Route, Runs};
 use laneway_device::{Dtype, Tensor};
 
 use crate::cpu;
@@ -56,8 +56,8 @@ impl HostExperts for Layer {
         (self.0[0][2].columns, self.0[0][0].columns)
     }
 
-    fn row(&self, expert: u32, part: Part, row: usize) -> Runs<'_> {
-        let matrix = &self.0[expert as usize][part as usize];
+    fn row(&self, expert: u32, projection: Projection, row: usize) -> Runs<'_> {
+        let matrix = &self.0[expert as usize][projection as usize];
         let (dtype, stride) = (matrix.dtype, matrix.stride());
         let bytes = &matrix.bytes[row * matrix.columns.div_ceil(RUN) * stride..];
         Runs { dtype, bytes, length: RUN, stride }

@@ -79,7 +79,9 @@ impl GpuQueue {
             attention: Attention::new(context, shape.heads, workspace)?,
             routes: routes.transpose()?,
             matmuls: Matmuls::new(context, setup, lane, shape, rows)?,
-            cached: with_slots.then(|| Cached::new(context, setup, lane, shape, rows)).transpose()?,
+            cached: with_slots
+                .then(|| Cached::new(context, setup, lane, shape, rows))
+                .transpose()?,
             outputs: Outputs::new(context, shape, spans)?,
             step: Step::new(*workspace),
         })

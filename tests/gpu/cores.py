@@ -20,7 +20,7 @@ def _physical_cores() -> list[int]:
 def check(harness: Harness) -> None:
     """Eight cores must read at least 70% as fast as eight times one."""
     cores = _physical_cores()[:CORES]
-    config = harness.scratch / "scaling" / "config.json"
+    config = harness.scratch / "cores" / "config.json"
     config.parent.mkdir()
     config.write_text(json.dumps(CONFIG))
 

@@ -64,7 +64,8 @@ impl Cache {
         let (routing, before) = (setup.popularity.routing(step.rows()), self.plan.tally());
         let layers = step.layers.start.max(self.layers.start)..step.layers.end.min(self.layers.end);
         let run = |layer: u32| {
-            routing.draw(layer, mix(step.id.0, layer.into()), &mut self.rows);
+            // Mixed once, a counter comes out evenly spread, and steps would avoid each other's experts.
+            routing.draw(layer, mix(mix(0, step.id.0), layer.into()), &mut self.rows);
             self.plan.note(step.lane, layer - self.layers.start, &self.rows);
             match step.staging {
                 Some(staging) => self.run_staged(visit, layer, staging, findings),

@@ -44,6 +44,7 @@ pub use bug::Bug;
 pub use clock::{Deadlock, VirtualClock};
 pub use experts::Experts;
 pub use findings::{Tally, Violation};
+#[doc(hidden)]
 pub use judge::run_is_full;
 pub use mishap::Mishap;
 pub use profile::{Profile, ProfileError};

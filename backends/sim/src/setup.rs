@@ -72,7 +72,7 @@ impl Setup {
         let stage = &self.capabilities.stages[0];
         let lent = stage.lending.map_or(0, |lending| match work.supply {
             Supply::Streamed => lending.loan(work.rows),
-            Supply::Staging | Supply::Staged => lending.room(),
+            _ => lending.room(),
         });
         let held =
             (f64::from(experts.resident) - f64::from(lent) / f64::from(stage.layers)).max(0.0);

@@ -42,7 +42,7 @@ pub struct ModelArgs {
     /// How many threads compute on the CPU [default: one per core]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
-    /// Insist on the same answer however requests are batched. The CPU, CUDA and HIP give it unasked
+    /// Insist on the same answer however requests are batched. A GPU then uploads every absent expert
     #[arg(long)]
     exact: bool,
     /// Where compiled GPU kernels are kept [default: laneway/kernels in your cache folder]

@@ -22,7 +22,11 @@ fn of_model(error: &ModelError) -> &'static str {
         }
         ModelError::ExpertMemory { .. } => ": give --expert-memory less, or leave it out",
         ModelError::NoExpertCache { .. } => ": leave --expert-memory out",
-        ModelError::NoHostRoom { .. } => {
+        ModelError::NoHostRoom { .. }
+        | ModelError::Device(DeviceError::OutOfMemory {
+            purpose: "experts in pinned host memory",
+            ..
+        }) => {
             ": give --model a GGUF file with fewer bits, or try --device cpu, which leaves them on disk"
         }
         ModelError::BadLimit { limit: "batch_groups", .. } => {
@@ -40,6 +44,9 @@ fn of_model(error: &ModelError) -> &'static str {
         ModelError::Device(DeviceError::OutOfMemory { purpose: "the expert cache", .. }) => {
             ": ask for less with --expert-memory"
         }
+        ModelError::Device(DeviceError::OutOfMemory {
+            purpose: "sorted rows of experts", ..
+        }) => ": give --expert-slack less, or leave --expert-matmul out",
         ModelError::Device(DeviceError::OutOfMemory { .. }) => {
             ": try fewer --slots, another --device or a smaller --model"
         }
@@ -78,6 +85,8 @@ mod tests {
             (large(), "--device cpu"),
             (ModelError::Stage { stage: 0, layers: 0..2, cause: large().into() }, "fewer layers"),
             (full("the KV cache"), "--kv-tokens"),
+            (full("experts in pinned host memory"), "fewer bits"),
+            (full("sorted rows of experts"), "--expert-slack"),
             (full("operands"), "--slots"),
         ] {
             let error = anyhow::Error::from(LoadError::Model(error)).context("can't start");

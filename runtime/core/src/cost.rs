@@ -30,6 +30,7 @@ pub struct Work {
 
 /// How a step comes by the experts that the device's cache doesn't hold.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Supply {
     /// They pass through the ring as it needs them, with its own buffers lent.
     #[default]

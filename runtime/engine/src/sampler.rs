@@ -69,6 +69,7 @@ impl Sampler {
     }
 
     /// Whether [`at_peak`](Self::at_peak) will do for `sampling`, without the logits themselves.
+    #[doc(hidden)]
     pub fn needs_only_peak(sampling: &Sampling) -> bool {
         let is_greedy = sampling.temperature == 0.0 && sampling.top_logprobs == 0;
         is_greedy && sampling.hook.is_none() && !Penalties::are_set(sampling)
@@ -80,6 +81,7 @@ impl Sampler {
     /// # Errors
     ///
     /// If the total is zero, since no token can be chosen.
+    #[doc(hidden)]
     pub fn at_peak(id: TokenId, total: f64) -> Result<Token, NoToken> {
         (total > 0.0).then(|| Token::new(id, 0.0 - total.ln() as f32)).ok_or(NoToken::BadLogits)
     }

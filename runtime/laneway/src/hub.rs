@@ -12,7 +12,7 @@ use std::{fs, iter};
 use hf_hub::progress::{DownloadEvent, ProgressEvent, ProgressHandler};
 use hf_hub::{HFClientSync, HFError, HFRepositorySync, RepoTypeModel};
 use laneway_engine::Bytes;
-use laneway_models::Config;
+use laneway_models::{Checkpoint, Config, ModelError};
 use laneway_text::Tokenizer;
 
 use crate::locate::Files;
@@ -22,8 +22,8 @@ use crate::{LoadError, LoadProgress};
 const CONFIG: &str = "config.json";
 const GENERATION_CONFIG: &str = "generation_config.json";
 const TOKENIZER: &str = Tokenizer::FILES[0];
-const WEIGHTS: &str = "model.safetensors";
-const INDEX: &str = "model.safetensors.index.json";
+const WEIGHTS: &str = Checkpoint::SINGLE;
+const INDEX: &str = Checkpoint::INDEX;
 
 /// The model's folder in the cache, with `files` in it.
 pub(crate) fn fetch(
@@ -48,16 +48,12 @@ fn cached(owner: &str, name: &str) -> Option<PathBuf> {
 /// those checked here. So an interrupted download is never taken for a finished one.
 fn holds(folder: &Path, files: Files) -> bool {
     let has = |file: &str| folder.join(file).is_file();
-    let has_shards = || shards(folder).is_some_and(|shards| shards.iter().all(|shard| has(shard)));
+    let has_shards = || shards(folder).is_ok_and(|shards| shards.iter().all(|shard| has(shard)));
     has(CONFIG) && (files == Files::Config || has(TOKENIZER) && (has(WEIGHTS) || has_shards()))
 }
 
-fn shards(folder: &Path) -> Option<BTreeSet<String>> {
-    let index = fs::read_to_string(folder.join(INDEX)).ok()?;
-    let index: serde_json::Value =
-        serde_json::from_str(index.trim_start_matches('\u{feff}')).ok()?;
-    let shards = index.get("weight_map")?.as_object()?.values();
-    shards.map(|shard| shard.as_str().map(str::to_owned)).collect()
+fn shards(folder: &Path) -> Result<BTreeSet<String>, ModelError> {
+    Ok(Checkpoint::index(folder)?.into_values().collect())
 }
 
 /// A model on the hub.
@@ -98,9 +94,7 @@ impl<'a> Repository<'a> {
             self.get(WEIGHTS)?;
         } else {
             self.get(INDEX)?;
-            let shards =
-                shards(&folder).ok_or_else(|| self.fault(format!("its {INDEX} is malformed")))?;
-            shards.iter().try_for_each(|shard| self.get(shard).map(drop))?;
+            shards(&folder)?.iter().try_for_each(|shard| self.get(shard).map(drop))?;
         }
         Ok(folder)
     }

@@ -100,6 +100,7 @@ pub use {
     error::LoadError,
     laneway_device::groups::{ExpertMatmul, Slack, UnknownExpertMatmul},
     laneway_device::{Counts as MatmulCounts, DeviceError},
+    laneway_gguf::GgufError,
     laneway_models::{
         Config, ExpertMeter, ExpertReport, Limits, ModelBackend, ModelError, StageCounts,
     },

@@ -65,8 +65,9 @@ impl Loader {
         self
     }
 
-    /// Insists on answers that are independent of how requests are batched. The CPU, CUDA and HIP
-    /// give those unasked. SYCL can't, and refuses.
+    /// Insists on answers that are independent of how requests are batched. The CPU gives those
+    /// unasked. So do CUDA and HIP, except with an expert cache, whose misses the host's cores may
+    /// take, or an [`expert_matmul`](Self::expert_matmul) other than the default. SYCL refuses.
     pub fn exact(mut self, exact: bool) -> Self {
         self.placement.exact = exact;
         self

@@ -60,13 +60,13 @@ pub enum ModelError {
     /// A tensor is of a type that we lack, or is one that we would leave out of the sum.
     #[error("the tensor {name} is not supported: {cause}")]
     UnsupportedTensor { name: String, cause: String },
-    /// The device has too little memory for the weights. `least` is their size with the smallest
-    /// expert cache, if there can be one. `on_cpu` is their size there, if the device is a card and
-    /// the host has room for them.
+    /// The device has too little memory for the weights. `least` is the room in which they run with
+    /// the smallest expert cache, if there can be one. `on_cpu` is their size there, if the device
+    /// is a card and the host has room for them.
     #[error(
         "the weights take {}{}, but {device} has room for {}{}",
         roughly(*weights),
-        least.map_or(String::new(), |x| format!(", or {} with the least expert cache", roughly(x))),
+        least.map_or(String::new(), |x| format!(", or {} with the least expert cache and its buffers", roughly(x))),
         roughly(*room),
         on_cpu.map_or(String::new(), |x| format!("; on the CPU they take {} and fit", roughly(x)))
     )]

@@ -1,15 +1,22 @@
 //! A real device that describes itself as a test wishes, and fails when the test says so.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use laneway_device::slots::{ExpertSource, Placed, RowBuffers, RowRoom, SlotDevice, SlotQueue};
 use laneway_device::{
-    Activation, Batch, Bytes, Device, Dtype, Guards, Info, Lane, Pages, Queue, Result, Rows, Shape,
-    Target, Tensor, Tokens, Workspace,
+    Activation, Batch, Bytes, Device, DeviceError, Dtype, Guards, Info, Lane, Pages, Queue, Result,
+    Rows, Shape, Target, Tensor, Tokens, Workspace,
 };
 
 type Hook = Arc<dyn Fn(&'static str) -> Result<()> + Send + Sync>;
+
+/// The positions in a page of each of Laneway's devices.
+const PAGE: usize = 64;
+
+fn in_bf16(tensors: &[Tensor<'_>]) -> usize {
+    tensors.iter().map(|tensor| 2 * tensor.rows() * tensor.columns()).sum()
+}
 
 /// Wraps a device or its queue.
 pub struct Rigged<T> {
@@ -17,18 +24,34 @@ pub struct Rigged<T> {
     info: Info,
     hook: Hook,
     has_slots: bool,
+    /// The memory that is left, if allocations take from it.
+    left: Option<Arc<Mutex<Bytes>>>,
 }
 
 impl<D: Device> Rigged<D> {
     /// Behaves as `inner` does.
     pub fn new(inner: D) -> Self {
-        Self { info: inner.info(), inner, hook: Arc::new(|_| Ok(())), has_slots: true }
+        Self { info: inner.info(), inner, hook: Arc::new(|_| Ok(())), has_slots: true, left: None }
     }
 
     /// Changes what it says about itself.
     pub fn describe(mut self, change: impl FnOnce(&mut Info)) -> Self {
         change(&mut self.info);
         self
+    }
+
+    /// Makes it a card from whose `free` memory weights, rows, the pool and a slab are taken for good.
+    pub fn spending(self, free: Bytes) -> Self {
+        let card = self.describe(|info| info.free_memory = Some(free));
+        Self { left: Some(Arc::new(Mutex::new(free))), ..card }
+    }
+
+    fn spend(&self, purpose: &'static str, size: usize) -> Result<()> {
+        let Some(mut left) = self.left.as_ref().map(|it| it.lock().unwrap()) else { return Ok(()) };
+        let size = Bytes::of(size);
+        *left =
+            Bytes(left.0.checked_sub(size.0).ok_or(DeviceError::OutOfMemory { purpose, size })?);
+        Ok(())
     }
 
     /// Makes it a device that can have no expert cache.
@@ -42,7 +65,8 @@ impl<D: Device> Rigged<D> {
     }
 
     fn wrap(&self, inner: D::Queue) -> Rigged<D::Queue> {
-        Rigged { inner, info: self.info(), hook: self.hook.clone(), has_slots: self.has_slots }
+        let (info, hook) = (self.info(), self.hook.clone());
+        Rigged { inner, info, hook, has_slots: self.has_slots, left: None }
     }
 
     fn inner_slots(&self) -> &dyn SlotDevice<D> {
@@ -50,11 +74,13 @@ impl<D: Device> Rigged<D> {
     }
 }
 
-/// Defines methods that call the hook and then the wrapped value, or the `part` of it.
+/// Defines methods that call the hook and then the wrapped value, or the `part` of it. One that
+/// allocates says how many bytes.
 macro_rules! pass_on {
-    ($this:ty: $($([$part:ident])? $name:ident($($argument:ident: $type:ty),*) -> $result:ty;)*) => {$(
+    ($this:ty: $($([$part:ident])? $name:ident($($argument:ident: $type:ty),*) -> $result:ty $(= $size:expr)?;)*) => {$(
         fn $name(self: $this, $($argument: $type),*) -> Result<$result> {
             (self.hook)(stringify!($name))?;
+            $(self.spend(stringify!($name), $size)?;)?
             self.inner$(.$part()?)?.$name($($argument),*)
         }
     )*};
@@ -74,7 +100,9 @@ impl<D: Device> Device for Rigged<D> {
     type Queue = Rigged<D::Queue>;
 
     fn info(&self) -> Info {
-        self.info.clone()
+        let mut info = self.info.clone();
+        info.free_memory = self.left.as_ref().map(|it| *it.lock().unwrap()).or(info.free_memory);
+        info
     }
 
     fn queue(&self, lane: Lane, shape: &Shape, workspace: &Workspace) -> Result<Self::Queue> {
@@ -101,13 +129,13 @@ impl<D: Device> Device for Rigged<D> {
     pass_on! { &mut Self: prepare(shape: &Shape) -> (); }
 
     pass_on! { &Self:
-        matrix(parts: &[Tensor<'_>]) -> D::Matrix;
-        gated(gate: Tensor<'_>, up: Tensor<'_>) -> D::Gated;
-        experts(experts: &[[Tensor<'_>; 3]]) -> D::Experts;
+        matrix(parts: &[Tensor<'_>]) -> D::Matrix = in_bf16(parts);
+        gated(gate: Tensor<'_>, up: Tensor<'_>) -> D::Gated = in_bf16(&[gate, up]);
+        experts(experts: &[[Tensor<'_>; 3]]) -> D::Experts = in_bf16(experts.as_flattened());
         vector(values: &[f32]) -> D::Vector;
-        cache(shape: &Shape, pages: Pages) -> D::Cache;
-        hidden(rows: Rows, width: usize) -> D::Hidden;
-        operand(rows: Rows, width: usize) -> D::Operand;
+        cache(shape: &Shape, pages: Pages) -> D::Cache = 4 * shape.layers * shape.heads.kv_width() * pages.get() * PAGE;
+        hidden(rows: Rows, width: usize) -> D::Hidden = 4 * rows.get() * width;
+        operand(rows: Rows, width: usize) -> D::Operand = 2 * rows.get() * width;
         pinned(size: Bytes) -> D::Pinned;
     }
 }
@@ -169,6 +197,7 @@ impl<D: Device> SlotDevice<Self> for Rigged<D> {
     }
 
     fn slab(&self, slots: u32, slot_size: Bytes) -> Result<D::Slab> {
+        self.spend("slab", slots as usize * slot_size.get())?;
         self.inner_slots().slab(slots, slot_size)
     }
 

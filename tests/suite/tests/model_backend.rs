@@ -235,6 +235,7 @@ fn weights_larger_than_the_machine_are_refused_before_any_is_made() {
     let mut config = tiny::granite();
     (config["hidden_size"], config["num_hidden_layers"]) = (json!(16_384), json!(1024));
     (config["num_local_experts"], config["intermediate_size"]) = (json!(256), json!(1 << 18));
+    config["num_attention_heads"] = json!(128);
     let started = |_| panic!("weights began to load, though even the least cache takes 3 TB");
     let error = Model::load(cpu(), &tiny::checkpoint(&config, 1), started).unwrap_err();
     assert!(error.to_string().contains("has room for"), "{error}");

@@ -171,7 +171,7 @@ fn survey<D: Device>(open: &dyn Fn() -> Result<D>) -> (Vec<Check>, Vec<Shape>) {
         supported
     };
     let supported: Vec<_> = shapes().into_iter().filter(|shape| visit(shape, &usual)).collect();
-    visit(&Shape { layers: 1, ..shape(512, 256, [4, 1, 64], [3, 2], 83) }, &quantised);
+    visit(&shape(512, 256, [4, 1, 64], [3, 2], 83), &quantised);
 
     let mut tally = tally.into_inner();
     let none = DeviceError::Unsupported("it supports none of the suite's shapes".into());

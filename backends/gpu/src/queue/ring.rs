@@ -17,7 +17,7 @@ const LARGEST: usize = 256 << 20;
 
 /// The mean rows for each matrix from which quantised weights go through the ring. With fewer,
 /// widening them again for each block's rows costs less than writing them out.
-const WORTH_IT: usize = 80;
+const WORTH_IT: usize = 56;
 
 #[derive(Debug)]
 pub struct Ring {

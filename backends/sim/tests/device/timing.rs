@@ -87,7 +87,8 @@ fn the_cache_learns_skewed_routing() {
         tally.expert_hits / (4 * 4 * 8)
     };
     // The best fixed sets have 25% and 68%.
-    assert!((22..28).contains(&hit_rate(0.0)) && (60..70).contains(&hit_rate(1.0)));
+    let [even, skewed] = [0.0, 1.0].map(hit_rate);
+    assert!((22..28).contains(&even) && (60..70).contains(&skewed), "{even}% and {skewed}%");
 }
 
 #[test]

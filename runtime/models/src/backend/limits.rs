@@ -1,6 +1,6 @@
 //! How many requests, positions and rows a back end makes room for.
 
-use laneway_device::Shape;
+use laneway_device::{Info, Shape};
 use laneway_engine::{Bytes, Capabilities, Lanes, Pages, Rows, Stage, Tokens};
 
 use crate::error::{ModelError, Result};
@@ -8,6 +8,7 @@ use crate::split::Part;
 
 const MOST_SLOTS: u32 = 1 << 12;
 const MOST_ROWS: u32 = 1 << 20;
+const CARD_SLOTS: u32 = 64;
 
 /// Enough for one read to rest between layers while a second runs and a third overtakes both.
 const CARRIES: u32 = 3;
@@ -24,6 +25,9 @@ const LONG_CARRY_SHARE: u64 = 16;
 /// The default pool in host memory, of which only the pages that have been written are resident.
 const HOST_POOL: Bytes = Bytes(4 << 30);
 
+/// The pool that no expert cache may take a card's memory from.
+const LEAST_POOL: Tokens = Tokens(4096);
+
 /// What a [`ModelBackend`](crate::ModelBackend) makes room for. What is unset suits the device.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -36,8 +40,8 @@ pub struct Limits {
     /// one context needs that. It is never more than a context for each slot, nor more than
     /// any stage can afford.
     pub pool: Option<Tokens>,
-    /// The tallest read step. The default is the largest of the devices'
-    /// [`best_rows`](laneway_device::Info::best_rows), or 16,384 with an expert cache.
+    /// The tallest read step. The default is 512 on the CPU, 8,192 on a card, and 16,384 with an
+    /// expert cache.
     pub max_rows: Option<Rows>,
     /// The longest prompt and answer together. The default, and the most, is the model's.
     pub context: Option<Tokens>,
@@ -114,8 +118,11 @@ impl Limits {
         let (shape, longest) = (config.shape(), config.context());
         let infos: Vec<_> = parts.iter().map(|part| part.info()).collect();
         let on_cards = infos.iter().all(|info| info.free_memory.is_some());
-        let slots =
-            check("slots", self.slots.unwrap_or(if on_cards { 64 } else { 16 }), MOST_SLOTS)?;
+        let slots = check(
+            "slots",
+            self.slots.unwrap_or(if on_cards { CARD_SLOTS } else { 16 }),
+            MOST_SLOTS,
+        )?;
         let context = Tokens(check("context", self.context.unwrap_or(longest).0, longest.0)?);
         let is_cached = parts.iter().any(|part| part.budget().is_some());
         if self.expert_memory.is_some() && !is_cached {
@@ -167,7 +174,7 @@ impl Limits {
             let beside_experts = |free: Bytes| match part.budget() {
                 Some(budget) => match self.expert_memory.or(budget.memory) {
                     Some(size) => free - budget.taken(size, capabilities.max_rows),
-                    None => Bytes(free.0 / 2),
+                    None => Bytes(free.0 / 2).min(free - budget.least()),
                 },
                 None => free,
             };
@@ -177,6 +184,44 @@ impl Limits {
     }
 }
 
+/// What the default limits need of a card beside a stage's weights and its expert cache.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Reserve {
+    /// The plain carries, each lane's logits and the least pool.
+    fixed: Bytes,
+    /// The most that the long carry takes.
+    long_carry: Bytes,
+}
+
+impl Reserve {
+    /// For a stage of this `shape`. It is nothing in host memory, which is taken as it is written.
+    pub(crate) fn new(info: &Info, shape: &Shape, context: Tokens) -> Self {
+        let floats = |rows: u32, width: usize| Bytes(u64::from(rows) * width as u64 * 4);
+        let max_rows = info.best_rows.max(STREAMED_ROWS.min(context.rows()));
+        let fixed = floats(CARRIES * max_rows.0, shape.width)
+            + floats(2 * CARD_SLOTS, shape.vocabulary)
+            + Bytes(u64::from(LEAST_POOL.min(context).0) * position_size(shape));
+        let long_carry = floats(context.0, shape.width);
+        info.free_memory.map(|_| Self { fixed, long_carry }).unwrap_or_default()
+    }
+
+    /// What it leaves of the memory that is `free` once the weights are loaded.
+    pub(crate) fn leaves(self, free: Bytes) -> Bytes {
+        free - Bytes(free.0 / LONG_CARRY_SHARE).min(self.long_carry) - self.fixed
+    }
+
+    /// The least free memory of which it leaves a `cache`.
+    pub(crate) fn with(self, cache: Bytes) -> Bytes {
+        let rest = cache + self.fixed;
+        rest + Bytes((rest - Bytes(1)).0 / (LONG_CARRY_SHARE - 1)).min(self.long_carry)
+    }
+}
+
+/// The bytes of a key and a value in bf16, in each layer.
+fn position_size(shape: &Shape) -> u64 {
+    2 * 2 * (shape.heads.kv_width() * shape.layers) as u64
+}
+
 /// The longest sequence that both the context and the pool allow.
 pub(super) fn longest(capabilities: &Capabilities) -> Tokens {
     capabilities.context.min(capabilities.pool())
@@ -184,8 +229,7 @@ pub(super) fn longest(capabilities: &Capabilities) -> Tokens {
 
 fn default_pool(capabilities: &Capabilities, shape: &Shape, free: Option<Bytes>) -> Pages {
     let page_size = u64::from(capabilities.page_size.0);
-    // A key and a value in bf16, in each layer.
-    let page = page_size * 2 * 2 * (shape.heads.kv_width() * shape.layers) as u64;
+    let page = page_size * position_size(shape);
     let context = u64::from(capabilities.pages_for(capabilities.context).0);
     let affordable = match free.map(|free| free.0 / page) {
         Some(free) => context.clamp(free / 2, free * 9 / 10),

@@ -7,6 +7,7 @@ mod runner;
 mod samplers;
 mod setup;
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -16,6 +17,7 @@ use laneway_engine::{
 };
 
 pub use self::limits::Limits;
+pub(crate) use self::limits::Reserve;
 use self::limits::longest;
 pub use self::pipeline::StageCounts;
 use self::pipeline::{Pipeline, Station, lock};
@@ -42,7 +44,7 @@ pub struct ModelBackend {
     decode: Pipeline,
     experts: ExpertMeter,
     /// The requests of the latest read step, less those whose reads have ended since.
-    borrowers: Arc<Mutex<Vec<RequestId>>>,
+    borrowers: Arc<Mutex<BTreeSet<RequestId>>>,
 }
 
 impl ModelBackend {
@@ -98,7 +100,7 @@ impl ModelBackend {
     /// sooner, its next chunk would evict those experts again.
     fn discharge(&self, done: impl Fn(RequestId) -> bool) {
         let mut borrowers = lock(&self.borrowers);
-        if borrowers.extract_if(.., |&mut id| done(id)).count() > 0 && borrowers.is_empty() {
+        if borrowers.extract_if(.., |&id| done(id)).count() > 0 && borrowers.is_empty() {
             let borrowers = self.borrowers.clone();
             self.read.refill(move || lock(&borrowers).is_empty());
         }
@@ -128,7 +130,7 @@ impl Backend for ModelBackend {
         if step.lane == Lane::Decode || self.experts.0.is_empty() {
             return self.pipeline(step.lane).run(step).await;
         }
-        *lock(&self.borrowers) = step.pieces.iter().map(|piece| piece.id).collect();
+        lock(&self.borrowers).extend(step.pieces.iter().map(|piece| piece.id));
         let sampled = self.read.run(step.clone()).await;
         self.discharge(|id| step.sampled().any(|piece| piece.id == id));
         sampled

@@ -42,10 +42,8 @@ impl Link {
         let (lent, wanted, is_ahead) = match work.supply {
             Supply::Staged => return busy,
             Supply::Staging => (lending.room(), all, true),
-            Supply::Streamed if work.rows >= self.stream_all_from => {
-                (lending.loan(work.rows), all, true)
-            }
-            Supply::Streamed => (lending.loan(work.rows), touched, false),
+            _ if work.rows >= self.stream_all_from => (lending.loan(work.rows), all, true),
+            _ => (lending.loan(work.rows), touched, false),
         };
         let absent = f64::from(lending.absent(lent)) / f64::from(lending.experts);
         let uploading = wanted * absent * self.each;

@@ -9,13 +9,30 @@ use std::sync::Arc;
 use laneway_device::Dtype;
 use serde_json::Value;
 
-use super::header;
+use super::{Checkpoint, header};
 use crate::error::{ModelError, Result};
 use crate::json;
 use crate::manifest::Weight;
 
-pub(super) const SINGLE: &str = "model.safetensors";
-const INDEX: &str = "model.safetensors.index.json";
+impl Checkpoint {
+    /// The file that holds a folder's weights, unless they are in shards.
+    pub const SINGLE: &str = "model.safetensors";
+    /// The file that lists a folder's shards.
+    pub const INDEX: &str = "model.safetensors.index.json";
+
+    /// Reads the index in `folder`: for each tensor's name, that of its shard.
+    pub fn index(folder: &Path) -> Result<HashMap<String, String>, ModelError> {
+        let index = folder.join(Self::INDEX);
+        let Some(Value::Object(shard_of)) = json::read(&index)?.remove("weight_map") else {
+            return Err(ModelError::malformed(&index, "it has no weight_map"));
+        };
+        let entries = shard_of.into_iter().map(|(tensor, shard)| match shard {
+            Value::String(name) if is_inside(Path::new(&name)) => Ok((tensor, name)),
+            _ => Err(format!("{shard} does not name a file in its folder")),
+        });
+        entries.collect::<Result<_, _>>().map_err(|cause| ModelError::malformed(&index, cause))
+    }
+}
 
 /// Where each tensor of a folder lies, by name.
 #[derive(Debug, Default)]
@@ -32,7 +49,7 @@ struct Place {
 impl Files {
     pub(super) fn open(folder: &Path) -> Result<Self> {
         let mut files = Self::default();
-        let (single, index) = (folder.join(SINGLE), folder.join(INDEX));
+        let (single, index) = (folder.join(Checkpoint::SINGLE), folder.join(Checkpoint::INDEX));
         if single.exists() {
             files.add(&single, |_| true)?;
             return Ok(files);
@@ -41,15 +58,8 @@ impl Files {
             return Err(ModelError::NoWeights { folder: folder.into() });
         }
 
-        let Some(Value::Object(shard_of)) = json::read(&index)?.remove("weight_map") else {
-            return Err(ModelError::malformed(&index, "it has no weight_map"));
-        };
-        let shards = shard_of.values().map(|shard| {
-            let outside = || format!("{shard} does not name a file in its folder");
-            let name = shard.as_str().filter(|name| is_inside(Path::new(name)));
-            name.ok_or_else(|| ModelError::malformed(&index, outside()))
-        });
-        for shard in shards.collect::<Result<BTreeSet<_>>>()? {
+        let shard_of = Checkpoint::index(folder)?;
+        for shard in shard_of.values().collect::<BTreeSet<_>>() {
             let path = folder.join(shard);
             if !path.exists() {
                 return Err(ModelError::MissingShard { path });

@@ -147,7 +147,7 @@ impl Checkpoint {
             .and_then(|mut file| file.write_all(self.config.to_json().as_bytes()))
             .map_err(ModelError::io(&path))?;
 
-        let path = folder.join(files::SINGLE);
+        let path = folder.join(Self::SINGLE);
         let typed = self.manifest.weights().map(|weight| Ok((weight, self.dtype(weight)?)));
         let mut file = header::create(&path, &typed.collect::<Result<Vec<_>>>()?)?;
         let mut buffer = Vec::new();

@@ -15,15 +15,19 @@ const MOST: f64 = 0.45;
 pub(super) fn skew(router: &mut [u8], experts: ExpertShape) {
     let mut rows: Vec<_> = router.chunks_mut(router.len() / experts.count).collect();
     rows.sort_by_cached_key(|row| row.iter().fold(0, |key, &byte| mix(key ^ u64::from(byte))));
-    let harmonic: f64 = (1..=experts.count).map(|rank| (rank as f64).recip()).sum();
-    for (rank, row) in (1..).zip(rows) {
-        let share = experts.per_row as f64 / harmonic / f64::from(rank);
-        let scale = exceeded_by(share.min(MOST)).recip() as f32;
+    for (share, row) in shares(experts).zip(rows) {
+        let scale = exceeded_by(share).recip() as f32;
         for number in row.as_chunks_mut().0 {
             let scaled = f32::from_bits(u32::from(u16::from_le_bytes(*number)) << 16) * scale;
             *number = ((scaled.to_bits() >> 16) as u16).to_le_bytes();
         }
     }
+}
+
+/// The share of all rows that goes to each rank. The others make up for those that are held to [`MOST`].
+fn shares(ExpertShape { count, per_row }: ExpertShape) -> impl Iterator<Item = f64> {
+    let given = move |first: f64| (1..=count).map(move |rank| MOST.min(first / rank as f64));
+    given((0..32).fold(MOST, |first, _| first * per_row as f64 / given(first).sum::<f64>()))
 }
 
 /// What a standard normal number exceeds with probability `share`, by Tukey's approximation.
@@ -45,7 +49,7 @@ mod tests {
     }
 
     /// The share of the routes that each expert gets, largest first, and the busiest expert.
-    fn shares(router: &[u8]) -> (Vec<f64>, usize) {
+    fn measured(router: &[u8]) -> (Vec<f64>, usize) {
         let router = Tensor::new(Dtype::Bf16, EXPERTS.count, WIDTH, router).unwrap().to_f32();
         let mut shares = vec![0.0; EXPERTS.count];
         for row in 1..=500 {
@@ -65,10 +69,10 @@ mod tests {
         let bf16 = |number: f32| ((number.to_bits() >> 16) as u16).to_le_bytes();
         let mut router: Vec<_> = numbers(0, EXPERTS.count * WIDTH).flat_map(bf16).collect();
         let quarter = |shares: &[f64]| shares[..32].iter().sum::<f64>();
-        assert!(quarter(&shares(&router).0) < 0.4);
+        assert!(quarter(&measured(&router).0) < 0.4);
 
         skew(&mut router, EXPERTS);
-        let (shares, busiest) = shares(&router);
+        let (shares, busiest) = measured(&router);
         // Zipf's law would give them 75%, if one expert could take every row.
         assert!((0.65..0.8).contains(&quarter(&shares)), "{shares:?}");
         assert!((3.0..5.5).contains(&(shares[7] / shares[31])), "{shares:?}");

@@ -85,6 +85,7 @@ impl Config {
     }
 
     /// Its sizes.
+    #[doc(hidden)]
     pub fn shape(&self) -> Shape {
         self.decoder.shape
     }

@@ -31,7 +31,8 @@ pub fn events(bytes: &[u8], check: &Check<'_>) {
     }
 }
 
-/// Runs a [`hostile`] policy under an impatient guard, which must let nothing get past it.
+/// Runs a `hostile` policy under an impatient guard, which must let nothing get past it.
+#[doc(hidden)]
 pub fn guard(bytes: &[u8]) {
     let (character, rest) = bytes.split_at(bytes.len().min(hostile::BYTES));
     let mut dice = Dice::new(character);
@@ -42,6 +43,7 @@ pub fn guard(bytes: &[u8]) {
 }
 
 /// Up to three rules that give arbitrary advice to any question, and may panic.
+#[doc(hidden)]
 pub fn hostile(seed: u64) -> Rules {
     hostile::rules(&mut Dice::new(&dice::bytes_of_seed(seed)))
 }

@@ -23,6 +23,7 @@ fn the_next_request_is_answered_rightly_wherever_a_step_failed() {
         ("fetch", 0),
         ("fetch", 40),
         ("fetch", 130),
+        ("settle", 0),
         ("run", 5),
         ("tallies", 1),
         ("combine", 30),

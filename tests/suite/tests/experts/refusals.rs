@@ -1,7 +1,7 @@
 //! What can't fit is refused before any weight is read, with the sizes.
 
 use laneway_cpu::Cpu;
-use laneway_engine::{Backend, Bytes, Rows};
+use laneway_engine::{Backend, Bytes, Capabilities, Rows};
 use laneway_models::{Checkpoint, Config, Limits, Model, ModelError};
 use laneway_suite::rigged::Rigged;
 use laneway_suite::tiny;
@@ -10,12 +10,20 @@ use serde_json::json;
 use crate::rig::{self, cpu};
 
 fn card(free: Bytes) -> Rigged<Cpu> {
-    Rigged::new(cpu()).describe(|info| info.free_memory = Some(free))
+    Rigged::new(cpu()).spending(free)
 }
 
 fn refusal(device: Rigged<Cpu>, checkpoint: &Checkpoint, memory: Option<Bytes>) -> ModelError {
     let unread = |_| panic!("weights were read");
     Model::load_with(device, checkpoint, memory, unread).unwrap_err()
+}
+
+/// What a back end declares with the default limits, whose pool must be of some use.
+fn started(free: Bytes, checkpoint: &Checkpoint, memory: Option<Bytes>) -> Capabilities {
+    let model = Model::load_with(card(free), checkpoint, memory, drop).unwrap();
+    let capabilities = model.backend(Limits::default()).unwrap().capabilities();
+    assert!(capabilities.pool().0 >= capabilities.context.0.min(4096) / 2, "{capabilities:?}");
+    capabilities
 }
 
 #[test]
@@ -31,11 +39,7 @@ fn a_card_takes_the_model_from_the_size_that_its_refusal_names() {
         ModelError::TooLarge { .. }
     ));
 
-    let lending = |free| {
-        let backend =
-            Model::load(card(free), &checkpoint, drop).unwrap().backend(Limits::default());
-        backend.unwrap().capabilities().stages[0].lending
-    };
+    let lending = |free| started(free, &checkpoint, None).stages[0].lending;
     assert!(lending(least).is_some());
     assert!(lending(weights).is_some(), "it would leave nothing to the KV pool");
     assert_eq!(lending(weights + weights), None);
@@ -45,10 +49,14 @@ fn a_card_takes_the_model_from_the_size_that_its_refusal_names() {
 fn a_cache_is_refused_outside_the_sizes_that_work() {
     let checkpoint = rig::checkpoint();
     let (smallest, half) = (rig::least(&checkpoint), rig::share(&checkpoint, 2));
-    for given in [smallest - Bytes(1), half, Bytes::MAX] {
-        let error = refusal(card(half), &checkpoint, Some(given));
+    let free = rig::share(&checkpoint, 1);
+    for given in [smallest - Bytes(1), free, Bytes::MAX] {
+        let error = refusal(card(free), &checkpoint, Some(given));
         let ModelError::ExpertMemory { least, most, .. } = error else { panic!("{error}") };
-        assert!(least == smallest && most < half, "{error}");
+        assert!(least == smallest && most < free, "{error}");
+        for named in [least, most] {
+            assert!(started(free, &checkpoint, Some(named)).stages[0].lending.is_some());
+        }
     }
     let model = Model::load_with(cpu(), &checkpoint, Some(half), drop).unwrap();
     for (limits, cause) in [

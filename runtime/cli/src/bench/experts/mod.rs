@@ -29,7 +29,7 @@ const BY_CHUNKS: [(&str, &str); 3] = [
     ("equal", "chunk_limit(8192)\nequal_chunks(round_to: 256)"),
     ("auto", AUTO),
 ];
-const BY_LAYERS: &str = "chunk_limit(auto: 16_384)\nequal_chunks(round_to: 256)\nread_by_layers";
+const BY_LAYERS: &str = "chunk_limit(auto: 16_384)\nread_by_layers\nequal_chunks(round_to: 256)";
 
 #[derive(clap::Args)]
 pub struct ExpertSizes {

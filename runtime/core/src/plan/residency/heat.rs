@@ -8,7 +8,7 @@ use std::f64::consts::LN_2;
 use crate::Lane;
 
 /// After this many decode steps, a use counts for half.
-const HALF_LIFE: f64 = 64.0;
+const HALF_LIFE: f64 = 50.0;
 
 /// What a read step weighs beside a decode step. A read sweeps over nearly all experts, and pays
 /// for an absent one once for many rows.

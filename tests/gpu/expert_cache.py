@@ -25,9 +25,7 @@ QWEN3_30B: dict[str, Any] = {
     "rms_norm_eps": 1e-06,
 }
 
-LAYERS = 24
-"""Half of the real model's: each takes seconds to measure."""
-
+LAYERS = 48
 EXPERT_BYTES = 3 * 2048 * 768 * 2
 TOKENS = 20036
 """The length at which the policies are compared."""
@@ -71,8 +69,8 @@ def speed(harness: Harness) -> None:
 
 
 def _reads(harness: Harness, report: Any, link: float) -> None:
-    one_pass = (report["experts"] - report["slots"]) * report["slot_bytes"] / link
-    harness.note(f"one pass over the link takes {one_pass:.3f} s")
+    one_pass = 0.75 * report["experts"] * report["slot_bytes"] / link
+    harness.note(f"one pass of three quarters of the experts over the link takes {one_pass:.3f} s")
     seconds: dict[int, dict[str, float]] = {}
     shares: dict[int, dict[str, float]] = {}
     for column in report["reads"]:

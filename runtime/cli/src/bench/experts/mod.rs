@@ -4,6 +4,8 @@
 
 mod report;
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, ensure};
 use laneway::{
     Bytes, Engine, ExpertMeter, ExpertReport, Limits, Request, Rows, Sampling, Tokens, policies,
@@ -22,6 +24,9 @@ const STREAM_ROOM: u32 = 2048;
 /// The tallest chunk that the cache lends room for where prompts are read by chunks, unless
 /// `--lendable-rows` says. It is the case in which `auto: 16_384` can't have all that it asks for.
 const LENDABLE: Rows = Rows(13_312);
+
+/// A refill that has uploaded nothing for this long is over.
+const QUIET: Duration = Duration::from_millis(30);
 
 const AUTO: &str = "chunk_limit(auto: 16_384)\nequal_chunks(round_to: 256)";
 const BY_CHUNKS: [(&str, &str); 3] = [
@@ -109,8 +114,7 @@ impl Bench<'_> {
         let mut passes = Vec::new();
         for &tokens in &self.args.sizes.experts.expert_tokens {
             let runs = self.runs(format!("Reading {}, {name}", Tokens(tokens)), async |bench| {
-                // This waits for the cache to refill the slots that the last read gave back.
-                measure::first_token(rig.engine, &bench.prompt(1).into(), &drop).await?;
+                rig.settle().await;
                 let (prompt, before) = (bench.prompt(tokens).into(), rig.report());
                 let wait = measure::first_token(rig.engine, &prompt, &drop).await?;
                 let moved = rig.report().read_uploads - before.read_uploads;
@@ -163,5 +167,16 @@ struct Rig<'a> {
 impl Rig<'_> {
     fn report(self) -> ExpertReport {
         self.meter.read().swap_remove(0)
+    }
+
+    /// Waits for the cache to refill the slots that the last read gave back.
+    async fn settle(self) {
+        loop {
+            let before = self.report().refills;
+            smol::Timer::after(QUIET).await;
+            if self.report().refills == before {
+                return;
+            }
+        }
     }
 }

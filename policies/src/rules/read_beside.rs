@@ -10,7 +10,8 @@ use crate::Interval;
 /// Where the lanes are parallel, the streams have their own and the read is left whole. Where they
 /// take turns, the read is sliced so that a slice and a decode step together fit the pause. A slice
 /// is allowed at least the time of a decode step, so that a read never crawls: a pause below two
-/// steps is not met. With no streams, nothing is sliced.
+/// steps is not met. A step that another rule has the streams ride in is held to the pause too. With
+/// no streams, nothing is sliced.
 ///
 /// Good for long documents beside live chats. The prompt pays for it with a later first token: by
 /// a third or more at `4 steps` on shared lanes. It does badly on shared lanes whose back end can't
@@ -39,10 +40,13 @@ impl Policy for ReadBeside {
     }
 
     fn limit(&self, view: &View, draft: &Draft<'_>) -> Option<Limit> {
-        if draft.share != Some(Share::Beside) || view.capabilities().lanes == Lanes::Parallel {
-            return None;
+        let is_shared = view.capabilities().lanes == Lanes::Shared;
+        let decode = is_shared.then(|| view.decode_time()).flatten()?;
+        let slice = self.pause.given(decode).saturating_sub(decode).max(decode);
+        match draft.share? {
+            Share::Beside => Some(Limit::time(slice)),
+            Share::Mixed => Some(Limit::time(slice.saturating_add(decode))),
+            _ => None,
         }
-        let decode = view.decode_time()?;
-        Some(Limit::time(self.pause.given(decode).saturating_sub(decode).max(decode)))
     }
 }

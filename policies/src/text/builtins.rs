@@ -32,6 +32,7 @@ fn reading(registry: Registry) -> Registry {
         .settling(Topic::Share(Share::Mixed), "mixed_batch", |it| {
             Ok(mixed_batch(it.required("budget")?))
         })
+        .rule("ride_along", |it| Ok(ride_along(it.required::<Interval>("pause")?)))
         .rule("decode_share", |it| {
             let share = it.required("share")?;
             it.ensure("share", 0.0 < share && share < 1.0, "above 0% and below 100%")?;

@@ -31,6 +31,7 @@ fn a_rule_is_named_by_the_text_that_makes_it() {
         (&overdue_first(7), "overdue_first(passes: 7)"),
         (&priority().displace(Displace::Park), "priority(displace: park)"),
         (&queue_limit(3), "queue_limit(3)"),
+        (&ride_along(Interval::Steps(3.5)), "ride_along(pause: 3.5 steps)"),
         (&read_beside(TIME), "read_beside(pause: 1.5ms)"),
         (&read_beside(Interval::Steps(4.0)), "read_beside(pause: 4 steps)"),
         (&slice_layers(2), "slice_layers(2)"),

@@ -195,7 +195,7 @@ impl Job {
     }
 
     /// The positions that its next token still needs computed.
-    pub(crate) fn unwritten(&self) -> Range<Tokens> {
+    pub fn unwritten(&self) -> Range<Tokens> {
         self.written..self.length()
     }
 

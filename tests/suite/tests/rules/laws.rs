@@ -50,6 +50,7 @@ const ORDERED: &[Twin] = &[
     }),
     ("equal_chunks(round_to: 64)", || equal_chunks().round_to(Tokens(64)).into()),
     ("mixed_batch(budget: 256) when pictures", || mixed_batch(Tokens(256)).when(has_pictures())),
+    ("ride_along(pause: 3 steps)", || ride_along(Interval::Steps(3.0)).into()),
     ("read_beside(pause: 4 steps)", || read_beside(Interval::Steps(4.0)).into()),
     ("decode_share(25%)", || decode_share(0.25).into()),
     ("gather(wait: 5ms, enough: 64)", || gather(ms(5)).enough(Tokens(64)).into()),

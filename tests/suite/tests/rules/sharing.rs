@@ -1,9 +1,12 @@
 //! How a read shares the device with streams, and with other prompts.
 
-use laneway_engine::{Bytes, Lane, Lanes, Picture, Rows, Tokens};
-use laneway_testkit::{Call, Cue};
+use std::time::Duration;
 
-use crate::{device, first_token, ms, order, run};
+use laneway_engine::{Bytes, CostModel, Lane, Lanes, Picture, Rows, Tokens, Work};
+use laneway_sim::Sim;
+use laneway_testkit::{Call, Cue, Trial};
+
+use crate::{device, first_token, ms, order, rules, run, sim};
 
 /// A prompt of 0.8 s beside a stream.
 fn beside() -> [Call; 2] {
@@ -57,6 +60,42 @@ fn mixed_batches_fill_the_budget_with_the_streams_in_it() {
     assert_eq!(run.chunks(1), [500; 16]);
     let mut reads = run.steps.iter().filter(|step| step.lane == Lane::Read).skip(1);
     assert!(reads.all(|step| step.streams == [0]));
+}
+
+#[test]
+fn streams_ride_along_at_an_even_pace_within_the_tightest_pause() {
+    for (policy, pause) in [("ride_along(4 steps)", 40), ("ride_along(1s)\nread_beside(30ms)", 30)]
+    {
+        let run = run(device(2).carries(1), policy, &beside());
+        let mut reads = run.steps.iter().filter(|step| step.lane == Lane::Read).skip(1);
+        assert!(reads.all(|step| step.streams == [0]), "{policy}");
+        assert!(
+            (ms(pause - 3)..=ms(pause + 1)).contains(&run.records[0].longest_pause),
+            "{policy}"
+        );
+    }
+}
+
+#[test]
+fn ride_along_has_no_opinion_where_short_steps_are_dear_or_streams_have_a_lane() {
+    let rides = |sim: Sim| {
+        let policy = rules("ride_along(4 steps)\nread_beside(4 steps)");
+        let run = Trial::new(sim).policy(policy).run(beside().to_vec());
+        run.steps.iter().any(|step| step.lane == Lane::Read && !step.streams.is_empty())
+    };
+    assert!(rides(sim(device(2).carries(1))));
+    assert!(!rides(sim(device(2).carries(1).lanes(Lanes::Parallel))));
+    assert!(!rides(sim(device(2).carries(1)).with_costs(Sparse)));
+}
+
+/// A row reads a twentieth of the weights, so a short step reads far more of them than a decode step.
+#[derive(Debug)]
+struct Sparse;
+
+impl CostModel for Sparse {
+    fn predict(&self, work: &Work) -> Duration {
+        (ms(2) * work.rows.0.min(20) + ms(1) * work.rows.0 / 40) * work.layers
+    }
 }
 
 #[test]

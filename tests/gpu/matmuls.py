@@ -120,10 +120,16 @@ def check(harness: Harness) -> None:
             f"{rows} rows: auto is {singly / ours:.2f}x PyTorch's GEMMs one by one, alone and "
             f"under a graph ({1e3 * singly:.3f} ms)",
         )
-        tflops = 6e-12 * rows * PER_ROW * WIDTH * INNER / ours
         harness.judge(
-            alone / ours >= 0.9,
-            f"{rows} rows: auto does {tflops:.0f} TFLOP/s, {alone / ours:.2f}x PyTorch's grouped "
-            f"GEMMs alone ({1e3 * alone:.3f} ms) and {whole / ours:.2f}x them with their gather, "
-            f"gate and sum ({1e3 * whole:.3f} ms)",
+            whole / ours >= 0.9,
+            f"{rows} rows: auto is {whole / ours:.2f}x PyTorch's grouped GEMMs with their gather, "
+            f"gate and sum ({1e3 * whole:.3f} ms), and {alone / ours:.2f}x them alone",
+        )
+        unsummed = ways["auto"]["unsummed"]
+        tflops = 6e-12 * rows * PER_ROW * WIDTH * INNER / unsummed
+        harness.judge(
+            alone / unsummed >= 0.9,
+            f"{rows} rows: with the gather and gate but not the sum, auto takes "
+            f"{1e3 * unsummed:.3f} ms, at {tflops:.0f} TFLOP/s: {alone / unsummed:.2f}x PyTorch's "
+            f"grouped GEMMs alone ({1e3 * alone:.3f} ms)",
         )

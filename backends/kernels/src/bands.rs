@@ -60,6 +60,12 @@ impl Bands {
         (even.is_quantised() && odd.is_quantised()).then_some(Self([even, odd]))
     }
 
+    /// Whether their codes name points of a grid, which makes them dearer to widen.
+    pub fn are_looked_up(self) -> bool {
+        use Dtype::{Iq2S, Iq2Xs, Iq2Xxs, Iq3S, Iq3Xxs};
+        self.0.iter().any(|it| matches!(it, Iq2Xxs | Iq2Xs | Iq2S | Iq3Xxs | Iq3S))
+    }
+
     /// For tests: a few that have every quantised dtype among them.
     pub fn covering() -> Vec<Self> {
         let all: Vec<_> = Dtype::ALL.iter().copied().filter(|it| it.is_quantised()).collect();

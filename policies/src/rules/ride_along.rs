@@ -10,7 +10,7 @@ use crate::Interval;
 const PACE: f64 = 0.8;
 
 /// Puts the streams in each of a read's steps, with as many of its rows as fit `pause`. In text:
-/// `ride_along(pause: 3.5 steps)`.
+/// `ride_along(pause: 3 steps)`.
 ///
 /// A step is then cut by rows, not by layers, so the streams' tokens come at an even pace. The rule
 /// has no opinion where such short steps would slow the read much more than taking turns does, as

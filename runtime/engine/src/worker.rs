@@ -18,7 +18,7 @@ type Job<S> = Box<dyn FnOnce(&mut Result<S, Fault>) + Send>;
 pub struct Worker<S> {
     jobs: Option<mpsc::Sender<Job<S>>>,
     thread: Option<JoinHandle<()>>,
-    /// Each unfinished job holds a clone.
+    /// Each unfinished job that someone may wait for holds a clone.
     busy: Arc<()>,
 }
 
@@ -55,13 +55,13 @@ impl<S: Send + 'static> Worker<S> {
         result.recv().unwrap_or_else(|_| Err(gone()))
     }
 
-    /// Has the thread do `work`, and doesn't wait.
+    /// Has the thread do `work`, and doesn't wait. Dropping the worker does, so keep it brief.
     pub fn tell(&self, work: impl FnOnce(&mut S) + Send + 'static) {
         let work = |state: &mut S| {
             work(state);
             Ok(())
         };
-        self.post(work, drop);
+        self.send(Box::new(move |state| drop(contain(state, work))));
     }
 
     fn post<T>(
@@ -70,12 +70,15 @@ impl<S: Send + 'static> Worker<S> {
         reply: impl FnOnce(Result<T, Fault>) + Send + 'static,
     ) {
         let busy = self.busy.clone();
-        let job: Job<S> = Box::new(move |state| {
+        self.send(Box::new(move |state| {
             let result = contain(state, work);
             drop(busy);
             reply(result);
-        });
-        // If the thread has gone, `reply` is dropped here and its receiver hears of that.
+        }));
+    }
+
+    /// If the thread has gone, `job` is dropped here, and whoever waits for its reply hears of that.
+    fn send(&self, job: Job<S>) {
         self.jobs.as_ref().map(|jobs| jobs.send(job));
     }
 }

@@ -1,5 +1,6 @@
 //! One layer of random experts in any dtypes, and rows that go to the experts that a test chooses.
 
+use laneway_device::slots::ExpertSource;
 use laneway_device::{
     Batch, Device, Dtype, ExpertShape, Heads, Lane, Queue, Result, Rows, Shape, Tensor, Tokens,
     Workspace,
@@ -78,12 +79,37 @@ impl Layer {
     }
 }
 
+impl ExpertSource for Layer {
+    fn count(&self) -> usize {
+        experts(&self.shape).count
+    }
+
+    fn dtypes(&self, _: usize) -> [Dtype; 3] {
+        self.matrices.each_ref().map(|(dtype, _)| *dtype)
+    }
+
+    fn read<'a>(&self, expert: usize, buffer: &'a mut Vec<u8>) -> Result<[Tensor<'a>; 3]> {
+        let own = self.tensors()[expert];
+        *buffer = own.map(|it| it.bytes()).concat();
+        let mut rest = &buffer[..];
+        Ok(own.map(|it| {
+            let bytes = rest.split_off(..it.bytes().len()).expect("they were put there");
+            tensor(it.dtype(), it.rows(), it.columns(), bytes)
+        }))
+    }
+}
+
 fn sizes(&Shape { width, inner, .. }: &Shape) -> [(usize, usize); 3] {
     [(inner, width), (inner, width), (width, inner)]
 }
 
 fn experts(shape: &Shape) -> ExpertShape {
     shape.experts.expect("a layer has experts")
+}
+
+/// Room for a step of `rows` rows.
+pub fn workspace(rows: usize) -> Workspace {
+    Workspace { rows: Rows::of(rows), spans: 1, context: Tokens::of(rows), table_words: 99 + rows }
 }
 
 /// Random rows, and a router that sends each to the experts that its first numbers mark.
@@ -100,12 +126,7 @@ pub struct Inputs<D: Device> {
 impl<D: Device> Inputs<D> {
     /// Opens a queue that takes a step of `rows` rows.
     pub fn queue(device: &D, lane: Lane, shape: &Shape, rows: usize) -> Result<D::Queue> {
-        let (context, table_words) = (Tokens::of(rows), 99 + rows);
-        device.queue(
-            lane,
-            shape,
-            &Workspace { rows: Rows::of(rows), spans: 1, context, table_words },
-        )
+        device.queue(lane, shape, &workspace(rows))
     }
 
     /// `routes` lists the experts of each row in turn.

@@ -4,12 +4,11 @@ use std::sync::Arc;
 
 use laneway_device::groups::GROUP;
 use laneway_device::{Result, Shape};
-use laneway_kernels::{BAND_ROWS, Kernel, WEIGHT_ROWS};
+use laneway_kernels::{BAND_ROWS, Bands, Kernel, WEIGHT_ROWS};
 
 use super::launcher::{Launcher, arguments};
 use super::product::{Lists, Product, Weights};
 use crate::buffers::padded;
-use crate::driver::Card;
 use crate::handles::{Buffer, Context};
 use crate::layout::matrix_size;
 
@@ -18,9 +17,9 @@ const LARGEST: usize = 256 << 20;
 
 /// The mean rows for each matrix from which quantised weights go through the ring. With fewer,
 /// widening them again for each block's rows costs less than writing them out.
-fn worth_it(card: &Card) -> usize {
+fn worth_it(bandwidth: f64, bands: Bands) -> usize {
     // As measured on an H200 and on an H100, which computes as fast from slower memory.
-    if card.bandwidth > 4e12 { 56 } else { 80 }
+    if bandwidth > 4e12 || bands.are_looked_up() { 56 } else { 80 }
 }
 
 #[derive(Debug)]
@@ -28,7 +27,8 @@ pub struct Ring {
     buffer: Buffer,
     /// How many slots it has.
     pub length: usize,
-    worth_it: usize,
+    /// That of the card's memory.
+    bandwidth: f64,
     /// Each slot's expert, and then the counts and the slots by expert, as a matmul takes them.
     order: Buffer,
     counts: Buffer,
@@ -47,7 +47,7 @@ impl Ring {
         Ok(Self {
             buffer: Buffer::zeroed(context, PURPOSE, &[attention.max(length * slot)])?,
             length,
-            worth_it: worth_it(context.card()),
+            bandwidth: context.card().bandwidth,
             order: Buffer::zeroed(context, PURPOSE, &[length, 4])?,
             counts: Buffer::zeroed(context, PURPOSE, &[experts, 4])?,
             slots: Buffer::zeroed(context, PURPOSE, &[experts, 4])?,
@@ -57,7 +57,7 @@ impl Ring {
     /// Whether `weights` are best widened here, for `rows` rows that are spread over `matrices`.
     pub fn suits(&self, weights: Weights<'_>, rows: usize, matrices: usize) -> bool {
         let fits = matrix_size(weights.outputs, weights.inputs) <= self.buffer.size();
-        !weights.parts.is_empty() && fits && rows >= self.worth_it * matrices
+        fits && weights.parts.iter().any(|it| rows >= worth_it(self.bandwidth, it.bands) * matrices)
     }
 
     /// Runs `product` on its experts' widened weights, a ring of them at a time.

@@ -40,11 +40,12 @@ const WARM_UP: Duration = Duration::from_millis(50);
 pub struct ModelBackend {
     capabilities: Capabilities,
     costs: Arc<Costs>,
+    /// The requests whose reads have begun and not ended. It is dropped before the lanes, which
+    /// stops any refill, so that the device's memory is free once the back end has gone.
+    borrowers: Arc<Mutex<BTreeSet<RequestId>>>,
     read: Pipeline,
     decode: Pipeline,
     experts: ExpertMeter,
-    /// The requests of the latest read step, less those whose reads have ended since.
-    borrowers: Arc<Mutex<BTreeSet<RequestId>>>,
 }
 
 impl ModelBackend {
@@ -101,8 +102,8 @@ impl ModelBackend {
     fn discharge(&self, done: impl Fn(RequestId) -> bool) {
         let mut borrowers = lock(&self.borrowers);
         if borrowers.extract_if(.., |&id| done(id)).count() > 0 && borrowers.is_empty() {
-            let borrowers = self.borrowers.clone();
-            self.read.refill(move || lock(&borrowers).is_empty());
+            let borrowers = Arc::downgrade(&self.borrowers);
+            self.read.refill(move || borrowers.upgrade().is_some_and(|it| lock(&it).is_empty()));
         }
     }
 

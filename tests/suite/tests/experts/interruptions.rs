@@ -121,3 +121,19 @@ fn lent_slots_are_refilled_after_a_prompt_and_not_after_each_chunk() {
     let report = run(gated().0, CHUNKS, &[rig::request(rig::prompt(1, 64), 1)]).1.remove(0);
     assert_eq!((report.loans, report.refills), (4, u64::from(report.largest_loan)));
 }
+
+#[test]
+fn a_back_end_that_is_dropped_during_a_refill_has_let_go_of_its_device() {
+    let (checkpoint, held) = (rig::checkpoint(), Arc::new(()));
+    let witness = Arc::downgrade(&held);
+    let device = Rigged::new(cpu()).before(move |name| {
+        let _with_the_device = &held;
+        thread::sleep(Duration::from_millis((name == "settle").into()) * 20);
+        Ok(())
+    });
+    let model = Model::load_with(device, &checkpoint, Some(rig::share(&checkpoint, 2)), drop);
+    let backend = model.unwrap().backend(limits()).unwrap();
+    let request = rig::request(rig::prompt(1, 16), 1);
+    with_engine(backend, "read_by_layers", async |engine| answer(engine, &request).await).unwrap();
+    assert_eq!(witness.strong_count(), 0);
+}

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::builder::ArgPredicate;
-use laneway::{DeviceChoice, Driver, Isa, LayerSplit, Limits, Loader, Tokens};
+use laneway::{DeviceChoice, Driver, Engine, Isa, LayerSplit, Limits, Loader, Shutdown, Tokens};
 use smol::future::FutureExt;
 
 use crate::experts::ExpertArgs;
@@ -98,4 +98,14 @@ pub fn drive<T>(driver: Driver, work: impl Future<Output = Result<T>>) -> Result
         // A driver that ends has failed every request with the reason, which `work` reports.
         std::future::pending().await
     }))
+}
+
+/// Likewise, and then waits for any step in flight, so that the next back end finds the memory free.
+pub fn drive_out<T>(engine: &Engine, driver: Driver, work: impl Future<Output = T>) -> T {
+    let work = async {
+        let result = work.await;
+        engine.shutdown(Shutdown::Abort);
+        result
+    };
+    smol::block_on(smol::future::zip(work, driver)).0
 }

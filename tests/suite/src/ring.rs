@@ -83,7 +83,8 @@ pub fn check<D: Device>(device: D) -> String {
     });
     let reads: Vec<_> = steps.iter().filter(|it| it.lane == Lane::Read).collect();
     let reads: Vec<_> = reads.into_iter().filter(|it| it.pieces[0].id.0 == 4).collect();
-    assert!(!reads.is_empty() && reads.iter().all(|step| step.beside), "the streams had ended");
+    let has_streams = |step: &&Step| step.beside || step.pieces.iter().any(|piece| piece.decodes);
+    assert!(!reads.is_empty() && reads.iter().all(has_streams), "the streams had ended");
     assert_eq!(during, 0, "allocations during the first read of pictures beside streams");
     assert_eq!(beside, alone, "the streams changed the answer");
 

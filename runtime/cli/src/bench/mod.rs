@@ -17,7 +17,7 @@ use pictures::Subject;
 use report::{Decode, Read, Report};
 
 use crate::measure::{self, Order, Stall};
-use crate::model::drive;
+use crate::model::drive_out;
 use crate::{bars, warnings};
 
 /// The length of each stream's prompt in the stall part.
@@ -45,7 +45,7 @@ pub fn run(mut args: Args) -> Result<()> {
     let mut report = Report::new(&args.model.model, subject.weights(), args.seed, args.repeat);
     let mut bench = Bench::new(&subject, &args, engine.capabilities().vocabulary);
     bench.check_pictures(&engine)?;
-    drive(driver, async {
+    drive_out(&engine, driver, async {
         bench.warm_up(&engine).await?;
         for &tokens in &args.sizes.read_tokens {
             report.read.push(bench.read(&engine, tokens).await?);
@@ -57,7 +57,7 @@ pub fn run(mut args: Args) -> Result<()> {
             engine.set_policy(policy);
             report.stall.push(bench.stall(&engine, name).await?);
         }
-        Ok(())
+        anyhow::Ok(())
     })?;
     drop(warnings);
     report.counters = counters::Counters::new(&meter, subject.weights());

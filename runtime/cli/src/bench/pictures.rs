@@ -5,7 +5,7 @@ use laneway::{Engine, Limits, Model, PictureFile, Rows, Rules, Tokens, Weights, 
 
 use super::{Bench, Part, STREAM_PROMPT, Sizes};
 use crate::measure::{self, Order, Prompt, Stall, Turns};
-use crate::model::drive;
+use crate::model::drive_out;
 use crate::warnings;
 
 /// What is measured.
@@ -97,7 +97,7 @@ impl Bench<'_> {
             let backend = self.subject.weights().backend(limits)?;
             let (engine, driver) = Engine::builder(backend).policy(policy()?).build()?;
             let _warnings = warnings::AtEnd(&engine);
-            drive(driver, once(self, &engine))
+            drive_out(&engine, driver, once(self, &engine))
         });
         runs.collect()
     }

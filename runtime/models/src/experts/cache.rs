@@ -53,7 +53,9 @@ impl<D: Device> ExpertCache<D> {
         let most = info.free_memory.unwrap_or(Bytes::MAX);
         let given = limits.expert_memory.or(budget.memory).unwrap_or((most - SPARE).max(least));
         let mut division = budget.divide(given, max_rows);
-        if given < least || budget.taken(given, max_rows) > most {
+        let taken = budget.taken(given, max_rows);
+        if given < least || taken > most {
+            let given = if given == Bytes::MAX { taken } else { given };
             return Err(ModelError::ExpertMemory { given, least, most, device: info.name });
         }
         let lending = &mut division.lending;

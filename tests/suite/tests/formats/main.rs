@@ -15,7 +15,7 @@ const RECORDING: &str = include_str!("version-1.jsonl");
 #[test]
 fn a_policy_of_version_1_loads_whether_or_not_it_says_so() {
     let names = |text: &str| policies::parse(text).unwrap().names();
-    assert_eq!(names(POLICY).len(), 32);
+    assert_eq!(names(POLICY).len(), 33);
     assert_eq!(names(&POLICY.replace("\nversion 1", "\n")), names(POLICY));
 }
 

@@ -15,7 +15,7 @@ use report::{Column, Hits, Pass};
 
 use super::{Bench, STREAM_PROMPT, positive};
 use crate::measure::{self, Order, Stall, median};
-use crate::model::drive;
+use crate::model::drive_out;
 use crate::warnings;
 
 /// The KV pool's room for each stream, which must outlive the longest prompt's read.
@@ -51,7 +51,15 @@ impl Bench<'_> {
     pub(super) fn experts(&mut self, limits: Limits) -> Result<Experts> {
         let (args, sizes) = (self.args, &self.args.sizes.experts);
         let limits = self.expert_limits(limits)?;
-        let mut reads = Vec::new();
+        // This is the likeliest not to fit, so it goes first.
+        let resident = (!sizes.no_all_resident).then(|| {
+            let column = async |bench: &mut Self, rig: Rig<'_>| {
+                bench.read_each(rig, "all resident", AUTO).await
+            };
+            let column = self.with_cache(limits.expert_memory(Bytes::MAX), column);
+            column.context("with every expert resident (see --no-all-resident)")
+        });
+        let (resident, mut reads) = (resident.transpose()?, Vec::new());
         self.with_cache(
             limits.lendable_rows(limits.lendable_rows.unwrap_or(LENDABLE)),
             async |bench, rig| {
@@ -67,13 +75,7 @@ impl Bench<'_> {
             let hits = bench.hits(rig).await?;
             Ok((rig.report(), hits, bench.stall_in_cache(rig).await?))
         })?;
-        if !sizes.no_all_resident {
-            let column = async |bench: &mut Self, rig: Rig<'_>| {
-                bench.read_each(rig, "all resident", AUTO).await
-            };
-            let column = self.with_cache(limits.expert_memory(Bytes::MAX), column);
-            reads.push(column.context("with every expert resident (see --no-all-resident)")?);
-        }
+        reads.extend(resident);
         Ok(Experts::new(&cache, reads, hits, stall))
     }
 
@@ -105,7 +107,7 @@ impl Bench<'_> {
         );
         let (engine, driver) = Engine::builder(backend).build()?;
         let _warnings = warnings::AtEnd(&engine);
-        drive(driver, work(self, Rig { engine: &engine, meter: &meter }))
+        drive_out(&engine, driver, work(self, Rig { engine: &engine, meter: &meter }))
     }
 
     /// Reads each length alone, under the policy that `text` spells.

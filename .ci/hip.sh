@@ -20,7 +20,9 @@ programs() {
 "$cargo" clippy --workspace --features laneway-cli/hip,laneway-gpu-probe/hip --all-targets \
     -- -D warnings
 units=$(programs test --no-run --package laneway-hip --features rocm --lib)
-laneway=$(programs build --workspace --features laneway-cli/hip --bin laneway)
+gpus=$(programs test --no-run --workspace --features laneway-cli/hip,laneway-gpu-probe/hip --test gpus |
+    grep /gpus-)
+laneway=$(programs build --workspace --features laneway-cli/hip,laneway-gpu-probe/hip --bin laneway)
 
 with_rocm() { LD_LIBRARY_PATH=$HIP_PATH/lib "$@"; }
 with_stand_ins() { LD_LIBRARY_PATH=$stand_ins/hip-on-cuda:$stand_ins/cuda-on-cpu "$@"; }
@@ -36,7 +38,7 @@ with_rocm "$units"
 
 echo "With no AMD GPU, --device hip says so"
 model=$stand_ins/config.json
-echo '{"model_type": "llama", "vocab_size": 99, "num_hidden_layers": 1, "hidden_size": 64,
+echo '{"model_type": "llama", "vocab_size": 99, "num_hidden_layers": 2, "hidden_size": 64,
     "intermediate_size": 64, "num_attention_heads": 1, "max_position_embeddings": 512}' >"$model"
 bench=("$laneway" bench --device hip --random-weights --model "$model" --parts read --read-tokens 70)
 status=0
@@ -48,10 +50,17 @@ echo "$said"
 echo "With the stand-ins, the same command runs"
 with_stand_ins "${bench[@]}"
 
-echo "On the same stand-in, CUDA's graphs run each launch once, and it samples as the host does"
-with_stand_ins "$(programs test --no-run --workspace --test gpus | grep /gpus-)" --ignored --exact \
-    cuda::graphs_run_each_launch_once cuda::peaks_give_the_samplers_tokens | tee "$stand_ins/cuda"
-grep -q ' 2 passed' "$stand_ins/cuda"
+echo "It also runs split between a card and the CPU, in either order"
+for split in hip,cpu cpu,cuda; do
+    with_stand_ins "$laneway" bench --random-weights --model "$model" --layer-split "$split" \
+        --batch-groups 2 --parts decode --decode-streams 2 --decode-context 3 --decode-tokens 2 --repeat 1
+done
+
+echo "So do graphs, sampling on the card, quantised weights and the host's share of misses"
+with_stand_ins "$gpus" --ignored --exact cuda::graphs_run_each_launch_once \
+    cuda::peaks_give_the_samplers_tokens hip::experts_may_mix_dtypes \
+    hip::the_hosts_cores_take_a_share_of_the_misses | tee "$stand_ins/tests"
+grep -q ' 4 passed' "$stand_ins/tests"
 
 echo "With the stand-ins and waves of 64, the conformance suite passes"
 status=0

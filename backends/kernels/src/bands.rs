@@ -22,14 +22,21 @@ pub enum BandHeight {
 }
 
 impl BandHeight {
+    const SHORT: usize = 8;
+
     /// The one for `rows` rows that are spread over `matrices`.
     pub fn choose(rows: usize, matrices: usize) -> Self {
-        if rows > matrices * Self::Short.rows() { Self::Tall } else { Self::Short }
+        if rows > matrices * Self::SHORT { Self::Tall } else { Self::Short }
     }
 
     /// Its rows.
-    pub fn rows(self) -> usize {
-        if self == Self::Short { 8 } else { 32 }
+    pub fn rows(self, dialect: Dialect) -> usize {
+        match (self, dialect) {
+            (Self::Short, _) => Self::SHORT,
+            // More would not fit the 64 KiB that a block has on an AMD card.
+            (Self::Tall, Dialect::Portable) => 16,
+            (Self::Tall, _) => 32,
+        }
     }
 }
 
@@ -113,8 +120,8 @@ impl Bands {
     /// The source of [`Kernel::BANDS`](crate::Kernel::BANDS), for these dtypes only.
     pub fn program(self, dialect: Dialect) -> String {
         let sizes = [
-            ("SHORT_BAND", BandHeight::Short.rows()),
-            ("TALL_BAND", BandHeight::Tall.rows()),
+            ("SHORT_BAND", BandHeight::Short.rows(dialect)),
+            ("TALL_BAND", BandHeight::Tall.rows(dialect)),
             ("BAND_PITCH", BAND_PITCH),
             ("BAND_DEPTH", BAND_DEPTH),
             ("BAND_THREADS", BAND_THREADS),

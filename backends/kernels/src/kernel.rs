@@ -170,7 +170,7 @@ impl Kernel {
             Self::AttendSegments => dialect.stages(DECODE_STAGES) * page,
             Self::Matmul(tile) => tile.geometry(dialect).shared_bytes(),
             Self::Widen | Self::EmbedBands => bands::shared_bytes(0),
-            Self::MatmulBands(height) => bands::shared_bytes(height.rows()),
+            Self::MatmulBands(height) => bands::shared_bytes(height.rows(dialect)),
             _ => 0,
         }
     }
@@ -185,7 +185,7 @@ mod tests {
     fn every_kernel_fits_the_least_shared_memory_that_its_dialect_runs_on() {
         let limits = [(Dialect::Hopper, 227), (Dialect::Nvidia, 99), (Dialect::Portable, 64)];
         for (dialect, kibibytes) in limits {
-            for kernel in Kernel::all(dialect) {
+            for kernel in Kernel::all(dialect).into_iter().chain(Kernel::BANDS) {
                 for head_size in HEAD_SIZES {
                     let bytes = kernel.shared_bytes(dialect, head_size);
                     assert!(bytes <= kibibytes << 10, "{kernel:?} in {dialect:?}");

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use futures::TryStreamExt;
 use futures::executor::block_on;
 use futures::future::{Either, select, try_join_all};
-use laneway_engine::{Backend, Engine, Event, Request, Rules, Sampling, Token, Tokens, View};
+use laneway_engine::{Backend, Engine, Event, Lane, Request, Rules, Sampling, Token, Tokens, View};
 use laneway_models::{Limits, SplitModel};
 
 use crate::Result;
@@ -63,7 +63,9 @@ fn serve(
         .observer(move |_: &View, event: &Event<'_>| {
             if let Event::Launched { step, .. } = event {
                 let is_long = step.pieces.iter().any(|piece| piece.positions.end > Tokens(2000));
-                seen.fetch_or(is_long && step.beside, Relaxed);
+                let has_riders = step.pieces.iter().any(|piece| piece.decodes);
+                let is_read = step.lane == Lane::Read;
+                seen.fetch_or(is_long && is_read && (step.beside || has_riders), Relaxed);
             }
         })
         .build()?;

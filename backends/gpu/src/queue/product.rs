@@ -116,7 +116,8 @@ impl Product<'_> {
                     x, weights, out, rows, depth, columns, ending, scale, counts, lists, experts,
                     fan, slots, stride, first, count,
                 ];
-                let blocks = shares(work, active, height.rows()) * count;
+                let blocks =
+                    shares(work, active, height.rows(launcher.context().card().dialect)) * count;
                 // SAFETY: as below, and the part has that many bands.
                 unsafe {
                     launcher.launch_for(bands, Kernel::MatmulBands(height), blocks, arguments)

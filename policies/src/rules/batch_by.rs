@@ -9,8 +9,8 @@ use laneway_core::{Draft, Job, Phase, Policy, Purpose, Question, Questions, View
 ///
 /// The kinds take turns to decode, provided that this is written before any other rule that orders
 /// streams. Good for a back end that runs one adapter at a time. It does badly with many kinds,
-/// each of which slows the others by a step, and with [`mixed_batch`](crate::mixed_batch), where
-/// streams of another kind wait for the whole read.
+/// each of which slows the others by a step. Streams that can't ride in a read's step take a turn
+/// after it.
 pub fn batch_by(label: impl Into<Arc<str>>) -> BatchBy {
     BatchBy { label: Some(label.into()) }
 }

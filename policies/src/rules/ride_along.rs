@@ -17,8 +17,9 @@ const PACE: f64 = 0.8;
 /// deep in a long prompt. Nor has it any on parallel lanes, with an expert cache, or while a picture
 /// is to be encoded. Write [`read_beside`](crate::read_beside) after it for those cases.
 ///
-/// Good on a CPU, where a few rows already hide the reading of the weights. It does badly under a
-/// chunk limit that the streams alone can fill, since the prompt then waits.
+/// Good on a CPU, where a few rows already hide the reading of the weights. It does badly where a
+/// decode step is itself slow: a step with riders goes through all layers, so
+/// [`interruptible`](crate::interruptible) and [`slice_layers`](crate::slice_layers) don't cut it.
 pub fn ride_along(pause: impl Into<Interval>) -> RideAlong {
     RideAlong { pause: pause.into() }
 }

@@ -17,6 +17,7 @@ use crate::handles::{Buffer, Context};
 const SEGMENT: usize = 8;
 
 /// Where attention reads and writes.
+#[derive(Clone, Copy)]
 pub struct Addresses {
     pub table: u64,
     pub qkv: u64,
@@ -50,28 +51,15 @@ impl Attention {
         &self,
         launcher: &Launcher,
         sizes: Sizes,
-        Addresses { table, qkv, cache, out }: Addresses,
+        addresses: Addresses,
         scale: f32,
     ) -> Result<()> {
-        let Heads { query, kv, .. } = self.heads;
+        let (Heads { query, kv, .. }, Addresses { table, qkv, cache, out }) =
+            (self.heads, addresses);
         let (group, scale) = (query / kv, scale * LOG2_E);
         if sizes.decodes < sizes.spans {
-            let ReadGrid { low_tiles, low, blocks, .. } = self.read_grid(launcher, sizes);
-            let arguments = arguments![
-                table,
-                sizes.spans,
-                qkv,
-                cache,
-                query,
-                kv,
-                scale,
-                low_tiles,
-                low,
-                SEGMENT,
-                out
-            ];
             // SAFETY: by the caller's promise.
-            unsafe { launcher.launch(Kernel::AttendRows, blocks, arguments)? };
+            unsafe { self.read(launcher, (Kernel::AttendRows, SEGMENT), sizes, addresses, scale)? };
         }
         if sizes.decodes > 0 {
             let tiles = kv * group.div_ceil(DECODE_QUERIES);
@@ -99,32 +87,34 @@ impl Attention {
         &self,
         launcher: &Launcher,
         sizes: Sizes,
-        Addresses { table, qkv, cache, out }: Addresses,
+        addresses: Addresses,
         scale: f32,
         length: Tokens,
     ) -> Result<()> {
-        let (Heads { query, kv, .. }, scale) = (self.heads, scale * LOG2_E);
-        let ReadGrid { low_tiles, low, blocks, .. } = self.read_grid(launcher, sizes);
-        let arguments = arguments![
-            table,
-            sizes.spans,
-            qkv,
-            cache,
-            query,
-            kv,
-            scale,
-            low_tiles,
-            low,
-            length.get(),
-            out
-        ];
+        let kernel = (Kernel::AttendFully, length.get());
         // SAFETY: by the caller's promise.
-        unsafe { launcher.launch(Kernel::AttendFully, blocks, arguments) }
+        unsafe { self.read(launcher, kernel, sizes, addresses, scale * LOG2_E) }
     }
 
-    fn read_grid(&self, launcher: &Launcher, sizes: Sizes) -> ReadGrid {
-        let (dialect, multiprocessors) =
-            (launcher.context().card().dialect, launcher.stream().multiprocessors());
-        ReadGrid::new(dialect, self.heads, sizes.rows, sizes.spans, multiprocessors)
+    /// Launches one of a read's two kernels, with the `reach` that it takes: a segment or a length.
+    ///
+    /// # Safety
+    ///
+    /// As for the method that the kernel is for.
+    unsafe fn read(
+        &self,
+        launcher: &Launcher,
+        (kernel, reach): (Kernel, usize),
+        Sizes { rows, spans, .. }: Sizes,
+        Addresses { table, qkv, cache, out }: Addresses,
+        scale: f32,
+    ) -> Result<()> {
+        let (Heads { query, kv, .. }, dialect) = (self.heads, launcher.context().card().dialect);
+        let ReadGrid { low_tiles, low, blocks, .. } =
+            ReadGrid::new(dialect, self.heads, rows, spans, launcher.stream().multiprocessors());
+        let arguments =
+            arguments![table, spans, qkv, cache, query, kv, scale, low_tiles, low, reach, out];
+        // SAFETY: by the caller's promise.
+        unsafe { launcher.launch(kernel, blocks, arguments) }
     }
 }

@@ -18,7 +18,7 @@ pub(super) struct Plan {
     step: Step,
     limit: Rows,
     lead: RequestId,
-    /// Whether streams that were to ride along have lost their room.
+    /// Whether streams that were to ride along have been barred, or have lost their room.
     crowds_out: bool,
     /// The chunk that its rows are of. An encoder step has none.
     chunk: Option<Chunk>,
@@ -35,7 +35,7 @@ impl Scheduler {
             share => share,
         };
         let mut draft = self.draft_for(lead, share);
-        let riders = self.add_riders(&mut draft);
+        let (riders, any_barred) = self.add_riders(&mut draft);
 
         let said = self.counsel.limit(view, &draft);
         let advice = said.as_ref().map_or(Limit::default(), |said| said.advice);
@@ -57,7 +57,7 @@ impl Scheduler {
         if let Some(step) = self.encoder_step(lead, bounds) {
             draft.work = step.work;
             self.keep_pace(&draft)?;
-            let (lead, crowds_out) = (lead.id, !riders.is_empty());
+            let (lead, crowds_out) = (lead.id, any_barred || !riders.is_empty());
             return Ok(Plan {
                 share,
                 step,
@@ -83,7 +83,7 @@ impl Scheduler {
         step.staging = self.staging(&chunk, &step);
         // Only a picture that must be read whole can have taken the riders' room.
         let room = (limit - step.rows()).get();
-        let crowds_out = riders.len() > room;
+        let crowds_out = any_barred || riders.len() > room;
         for job in riders.into_iter().take(room) {
             self.add_piece(&mut step, job, job.unwritten(), Rows::ZERO);
         }
@@ -158,18 +158,19 @@ impl Scheduler {
         draft
     }
 
-    /// Adds the streams to a mixed step, and returns them.
-    fn add_riders<'a>(&'a self, draft: &mut Draft<'a>) -> Vec<&'a Job> {
-        let view = &self.view;
+    /// Adds the streams to a mixed step, and returns them and whether a rule barred any.
+    fn add_riders<'a>(&'a self, draft: &mut Draft<'a>) -> (Vec<&'a Job>, bool) {
+        let (view, mut any_barred) = (&self.view, false);
         if draft.share == Some(Share::Mixed) {
             let ready = view.streams().filter(|job| self.is_ready(job));
             for job in self.counsel.rank(view, ready, Purpose::Serve).map(|id| &view.jobs[id]) {
-                if self.counsel.bars(view, job, draft).is_none() {
-                    draft.add(job);
+                match self.counsel.bars(view, job, draft) {
+                    Some(_) => any_barred = true,
+                    None => draft.add(job),
                 }
             }
         }
-        draft.jobs[1..].to_vec()
+        (draft.jobs[1..].to_vec(), any_barred)
     }
 
     /// Cuts the lead's next chunk. If that is its last, other prompts may fill it up.

@@ -54,13 +54,13 @@ fn in_a_mixed_step_the_streams_rows_count_against_the_limit() {
 }
 
 #[test]
-fn streams_that_fill_the_limit_decode_alone_and_those_barred_do_not_ride() {
+fn streams_that_fill_the_limit_decode_alone_and_those_barred_take_turns() {
     let mut rig = stream_and_prompt(device(64), sharing(Share::Mixed).and(chunks(1)));
     assert_eq!(rig.ticks(6).steps(), format!("{}read 1:0..1", "decode 0, ".repeat(5)));
 
     let barred = join(|_, job, draft| Some(job.id.0 != 0 || draft.share.is_none()));
     let mut rig = stream_and_prompt(device(64), sharing(Share::Mixed).and(barred));
-    assert_eq!(rig.ticks(2).steps(), "read 1:0..4, read 1:4..8");
+    assert_eq!(rig.ticks(3).steps(), "read 1:0..4, decode 0, read 1:4..8");
 }
 
 #[test]

@@ -25,7 +25,7 @@ const LONG_CARRY_SHARE: u64 = 16;
 /// The default pool in host memory, of which only the pages that have been written are resident.
 const HOST_POOL: Bytes = Bytes(4 << 30);
 
-/// The pool that no expert cache may take a card's memory from.
+/// No expert cache may take a card's memory for so many positions. The default pool gets most of it.
 const LEAST_POOL: Tokens = Tokens(4096);
 
 /// What a [`ModelBackend`](crate::ModelBackend) makes room for. What is unset suits the device.

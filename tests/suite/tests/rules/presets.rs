@@ -51,6 +51,16 @@ fn default_reads_a_long_prompt_beside_four_streams() {
     }
 }
 
+#[test]
+fn streams_that_may_not_ride_in_a_read_go_on_beside_it() {
+    let other = Call::sized(8, 500).with(|request| request.label("adapter", "other"));
+    let calls = [Call::sized(8, 500), other, Call::sized(4096, 1).on(0, Cue::Tokens(3))];
+    let run = on(&processor(8), "batch_by(\"adapter\")\ndefault", calls);
+    for stream in &run.records[..2] {
+        assert!(stream.longest_pause <= ms(700), "{:?}", stream.longest_pause);
+    }
+}
+
 /// A processor whose encoder takes as long over a tile as 1,250 tokens take.
 fn seeing(slots: u32) -> Machine {
     let (device, costs) = processor(slots);

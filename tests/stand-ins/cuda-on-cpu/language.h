@@ -22,6 +22,7 @@ template <typename T> static T max(T a, T b) { return a < b ? b : a; }
 #define __uint_as_float(bits) __builtin_bit_cast(float, unsigned(bits))
 #define __fdividef(a, b) ((a) / (b))
 #define __expf __builtin_expf
+#define __popc __builtin_popcount
 #define expf __builtin_expf
 #define exp2f __builtin_exp2f
 #define fmaf __builtin_fmaf

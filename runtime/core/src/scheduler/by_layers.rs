@@ -7,21 +7,13 @@ use super::Scheduler;
 use super::chunk::{Chunk, cut};
 use super::slice::Bounds;
 use crate::view::Pass;
-use crate::{Cut, Job, Rows, Staging, Step, Supply};
+use crate::{Cut, Job, Staging, Step, Supply};
 
 impl Scheduler {
     /// How `read` goes by layers, if that is the `advice` and it can.
     pub(super) fn pass_for(&self, read: &Job, advice: Option<Cut>, bounds: Bounds) -> Option<Pass> {
         advice.filter(|cut| cut.by_layers && !bounds.is_mixed)?;
         self.view.pass(read, bounds.rows)
-    }
-
-    /// The most rows that the next chunk of `read` could have, if it has tiles that they might need.
-    pub(super) fn reach(&self, read: &Job, bounds: Bounds) -> Rows {
-        let has_tiles = read.tiles.lacking(read.written).next().is_some();
-        let said = has_tiles.then(|| self.counsel.split(&self.view, read, bounds.rows)).flatten();
-        let pass = self.pass_for(read, said.map(|said| said.advice), bounds);
-        pass.map_or(bounds.rows, |pass| pass.rows)
     }
 
     pub(super) fn chunk_by_layers(&self, read: &Job, pass: Pass) -> Chunk {

@@ -9,17 +9,18 @@ use super::slice::{Bounds, largest};
 use crate::encoder::TileRows;
 use crate::plan::tiles::{Begun, Tile};
 use crate::view::Attempt;
-use crate::{Encoder, Encoding, Job, Lane, Lanes, RequestId, Rows, Step, Tokens, Work};
+use crate::{Cut, Encoder, Encoding, Job, Lane, Lanes, RequestId, Rows, Step, Tokens, Work};
 
 impl Scheduler {
-    /// The step that encodes more of a tile, if `job` needs one before its next chunk.
-    pub(super) fn encoder_step(&self, job: &Job, bounds: Bounds) -> Option<Step> {
+    /// The step that encodes more of a tile, if `job` needs one before the chunk of that `cut`.
+    pub(super) fn encoder_step(&self, job: &Job, cut: Option<Cut>, bounds: Bounds) -> Option<Step> {
         let encoder = self.view.capabilities.encoder.as_ref()?;
         let (picture, start) = match job.tiles.begun {
             Some(begun) => (begun.picture, begun.parts),
             None if self.chunks.of(job.id).is_some() => return None,
             None => {
-                let reach = job.written + self.reach(job, bounds).tokens();
+                let most = self.pass_for(job, cut, bounds).map_or(bounds.rows, |pass| pass.rows);
+                let reach = job.written + most.tokens();
                 let next = job.tiles.lacking(job.written).next();
                 (next.filter(|tile| tile.positions.start < reach)?.picture, 0)
             }

@@ -6,6 +6,7 @@ use super::chunk::{Chunk, cut};
 use super::slice::{Bounds, slice};
 use super::{Excuse, Scheduler};
 use crate::plan::lending::Lending;
+use crate::policy::Said;
 use crate::view::Attempt;
 use crate::{
     Correction, Cut, Draft, Event, Invariant, Job, Lane, Limit, Purpose, RequestId, Rows, Share,
@@ -54,7 +55,10 @@ impl Scheduler {
             return Err(Excuse::by(said.map(|said| said.rule)));
         }
 
-        if let Some(step) = self.encoder_step(lead, bounds) {
+        // This is asked once: a second answer could reach tiles that the first left unencoded.
+        let is_between = begun.is_none() && lead.tiles.begun.is_none();
+        let split = is_between.then(|| self.counsel.split(view, lead, bounds.rows)).flatten();
+        if let Some(step) = self.encoder_step(lead, split.as_ref().map(|it| it.advice), bounds) {
             draft.work = step.work;
             self.keep_pace(&draft)?;
             let (lead, crowds_out) = (lead.id, any_barred || !riders.is_empty());
@@ -71,7 +75,7 @@ impl Scheduler {
 
         let (mut chunk, correction) = match begun {
             Some(chunk) => (chunk.clone(), None),
-            None => self.new_chunk(lead, &mut draft, bounds),
+            None => self.new_chunk(lead, split, &mut draft, bounds),
         };
         let bounds = self.within_loan(&chunk, lead, bounds);
         let rows = slice(view, &mut chunk, bounds);
@@ -177,11 +181,11 @@ impl Scheduler {
     fn new_chunk<'a>(
         &'a self,
         lead: &Job,
+        said: Option<Said<'_, Cut>>,
         draft: &mut Draft<'a>,
         bounds: Bounds,
     ) -> (Chunk, Option<Correction>) {
         let view = &self.view;
-        let said = self.counsel.split(view, lead, bounds.rows);
         let advice = said.as_ref().map(|said| said.advice);
         if let Some(pass) = self.pass_for(lead, advice, bounds) {
             return (self.chunk_by_layers(lead, pass), None);

@@ -98,3 +98,19 @@ fn a_small_model_keeps_a_sixteenth_of_its_experts() {
     let kept = |layers, each| Lending::new(9, Bytes(1), Bytes(1)).experts(layers, each).kept;
     assert_eq!([kept(48, 128), kept(24, 32), kept(2, 4)], [128, 48, 1]);
 }
+
+#[test]
+fn no_tile_is_read_before_it_is_encoded_though_a_rule_changes_its_mind() {
+    for first in [false, true] {
+        let turn = std::sync::atomic::AtomicBool::new(first);
+        let fickle = split(move |_, _, _| {
+            turn.fetch_not(std::sync::atomic::Ordering::Relaxed).then(Cut::by_layers)
+        });
+        let encoder = Encoder::even(Rows(1), Bytes(1), 1, 1);
+        let device = streaming(10).picture_row(Bytes(8)).encoder(encoder);
+        let request = ask(12, 1).picture(Picture::new(Tokens(10), Rows(1), [1; 32]));
+        let steps = Rig::new(device, fickle).submit([request]).drain().steps();
+        let encoded = steps.find("encode").unwrap_or_else(|| panic!("{steps}"));
+        assert!(!steps[..encoded].contains("..12"), "{steps}");
+    }
+}

@@ -40,10 +40,10 @@ impl Policy for ReadBeside {
     }
 
     fn limit(&self, view: &View, draft: &Draft<'_>) -> Option<Limit> {
-        let is_shared = view.capabilities().lanes == Lanes::Shared;
-        let decode = is_shared.then(|| view.decode_time()).flatten()?;
+        let share = draft.share.filter(|_| view.capabilities().lanes == Lanes::Shared)?;
+        let decode = view.decode_time()?;
         let slice = self.pause.given(decode).saturating_sub(decode).max(decode);
-        match draft.share? {
+        match share {
             Share::Beside => Some(Limit::time(slice)),
             Share::Mixed => Some(Limit::time(slice.saturating_add(decode))),
             _ => None,

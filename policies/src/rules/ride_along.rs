@@ -61,7 +61,9 @@ impl Policy for RideAlong {
     }
 
     fn limit(&self, view: &View, draft: &Draft<'_>) -> Option<Limit> {
-        let rides = draft.share == Some(Share::Mixed) && self.share(view, draft.lead()?).is_some();
-        rides.then_some(Limit::time(self.pause.given(view.decode_time()?)))
+        if draft.share != Some(Share::Mixed) || self.share(view, draft.lead()?).is_none() {
+            return None;
+        }
+        Some(Limit::time(self.pause.given(view.decode_time()?)))
     }
 }

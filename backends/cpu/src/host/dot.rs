@@ -5,7 +5,7 @@
 use laneway_device::host::Runs;
 use laneway_device::quantised::{Block, Coding, Levels};
 
-use crate::{Cpu, Isa};
+use crate::{Cpu, Isa, kernels};
 
 /// The sums that grow side by side: four of the widest vectors, to hide an addition's latency.
 const LANES: usize = 64;
@@ -140,10 +140,5 @@ fn dot<W: Copy>(weights: &[W], x: &[f32], widen: impl Fn(W) -> f32) -> f32 {
 /// Asks for the cache line that lies [`AHEAD`] of `item`.
 #[inline(always)]
 fn prefetch<T>(item: &T) {
-    let _ahead = std::ptr::from_ref(item).cast::<i8>().wrapping_add(AHEAD);
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch of any address is harmless.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(_ahead);
-    }
+    kernels::prefetch(std::ptr::from_ref(item).cast::<u8>().wrapping_add(AHEAD));
 }

@@ -220,6 +220,18 @@ fn widen(per_word: usize, words: &[f32], numbers: &mut [f32]) {
     }
 }
 
+/// Hints that `address`, which need not be valid, will be read.
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+pub fn prefetch(address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has the instruction, and it never faults.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T1>(address.cast());
+    }
+}
+
 /// Cuts `rows` into the fewest tiles, all of about one height, since a low tile is slow.
 pub fn tiles(rows: usize) -> impl ExactSizeIterator<Item = Range<usize>> {
     let count = rows.div_ceil(TILE);

@@ -2,7 +2,7 @@
 //!
 //! A lane adds its terms first to last whatever the tile's shape, so the shape changes no bit.
 
-use super::{Ahead, LANES, Line, Panels};
+use super::{Ahead, LANES, Line, Panels, prefetch};
 
 /// What the product needs from an instruction set.
 ///
@@ -37,10 +37,6 @@ pub trait Simd {
     unsafe fn narrow(numbers: &[f32], words: &mut [f32]) {
         words[..numbers.len()].copy_from_slice(numbers);
     }
-
-    /// Hints that `address`, which need not be valid, will be read.
-    #[inline(always)]
-    fn prefetch(_address: *const u8) {}
 }
 
 /// The arguments of [`Kernels::multiply`](super::Kernels::multiply), once checked.
@@ -112,7 +108,7 @@ unsafe fn block<S: Simd, const HEIGHT: usize, const WIDTH: usize>(
         }
         for pair in 0..pairs {
             for panel in 0..WIDTH {
-                S::prefetch(ahead.wrapping_add(panel * stride * size_of::<Line>()));
+                prefetch(ahead.wrapping_add(panel * stride * size_of::<Line>()));
             }
             ahead = ahead.wrapping_add(tile.ahead.step);
             for step in 0..S::STEPS {

@@ -31,12 +31,6 @@ pub fn kernels(isa: Isa) -> Option<Kernels> {
     })
 }
 
-#[inline(always)]
-fn prefetch(address: *const u8) {
-    // SAFETY: every x86-64 processor has the instruction, and it never faults.
-    unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
-}
-
 pub struct Avx2;
 
 impl Simd for Avx2 {
@@ -75,11 +69,6 @@ impl Simd for Avx2 {
     #[inline(always)]
     unsafe fn add_product(sums: Self::Vector, x: Self::Vector, w: Self::Vector) -> Self::Vector {
         [_mm256_fmadd_ps(x[0], w[0], sums[0]), _mm256_fmadd_ps(x[1], w[1], sums[1])]
-    }
-
-    #[inline(always)]
-    fn prefetch(address: *const u8) {
-        prefetch(address);
     }
 }
 
@@ -141,10 +130,5 @@ impl<const BF16: bool> Simd for Avx512<BF16> {
             let pairs = transmute::<__m512bh, __m512>(_mm512_cvtne2ps_pbh(high, low));
             _mm512_mask_storeu_ps(words.as_mut_ptr(), first(words.len()), pairs);
         }
-    }
-
-    #[inline(always)]
-    fn prefetch(address: *const u8) {
-        prefetch(address);
     }
 }

@@ -130,8 +130,8 @@ impl Limits {
         }
         check("stream_all_from", self.stream_all_threshold().0, u32::MAX)?;
         check("lendable_rows", self.lendable_rows.unwrap_or(Rows::MAX).0, u32::MAX)?;
-        let streamed = if is_cached { STREAMED_ROWS.min(context.rows()) } else { Rows::ZERO };
-        let best_rows = infos.iter().map(|info| info.best_rows).fold(streamed, Rows::max);
+        let best_rows = infos.iter().map(|info| default_rows(info, context, is_cached));
+        let best_rows = best_rows.fold(Rows::ZERO, Rows::max);
         let max_rows = check("max_rows", self.max_rows.unwrap_or(best_rows).0, MOST_ROWS)?;
         let row = Bytes::of(shape.width * size_of::<f32>());
         let spare = infos.iter().filter_map(|info| info.free_memory).min().unwrap_or(Bytes::MAX);
@@ -197,8 +197,7 @@ impl Reserve {
     /// For a stage of this `shape`. It is nothing in host memory, which is taken as it is written.
     pub(crate) fn new(info: &Info, shape: &Shape, context: Tokens) -> Self {
         let floats = |rows: u32, width: usize| Bytes(u64::from(rows) * width as u64 * 4);
-        let max_rows = info.best_rows.max(STREAMED_ROWS.min(context.rows()));
-        let fixed = floats(CARRIES * max_rows.0, shape.width)
+        let fixed = floats(CARRIES * default_rows(info, context, true).0, shape.width)
             + floats(2 * CARD_SLOTS, shape.vocabulary)
             + Bytes(u64::from(LEAST_POOL.min(context).0) * position_size(shape));
         let long_carry = floats(context.0, shape.width);
@@ -215,6 +214,12 @@ impl Reserve {
         let rest = cache + self.fixed;
         rest + Bytes((rest - Bytes(1)).0 / (LONG_CARRY_SHARE - 1)).min(self.long_carry)
     }
+}
+
+/// The default for [`Limits::max_rows`] on one device.
+fn default_rows(info: &Info, context: Tokens, is_cached: bool) -> Rows {
+    let streamed = if is_cached { STREAMED_ROWS.min(context.rows()) } else { Rows::ZERO };
+    info.best_rows.max(streamed)
 }
 
 /// The bytes of a key and a value in bf16, in each layer.

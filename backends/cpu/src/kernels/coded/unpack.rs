@@ -4,8 +4,8 @@
 
 use super::format::{Format, LINE, Plane, QUADS};
 use super::{CHUNK, Part};
-use crate::kernels::LANES;
 use crate::kernels::tile::Simd;
+use crate::kernels::{LANES, prefetch};
 
 /// How far ahead a walk prefetches, in bytes.
 const AHEAD: usize = 2048;
@@ -91,14 +91,14 @@ unsafe fn walk_as<S: Integers, const BITS: usize, const TABLE: bool>(
         let (block, mut group) = (block.as_ptr(), 0_usize);
         let mut head = 0;
         while head < format.codes_at {
-            S::prefetch(block.wrapping_add(AHEAD).wrapping_add(head));
+            prefetch(block.wrapping_add(AHEAD).wrapping_add(head));
             head += LINE;
         }
         let whole = block_scales::<S>(format, block);
         let mut codes = block.add(format.codes_at);
         for _ in 0..chunks {
             for line in 0..BITS {
-                S::prefetch(codes.wrapping_add(AHEAD + line * LINE));
+                prefetch(codes.wrapping_add(AHEAD + line * LINE));
             }
             half::<S, BITS, 0>(codes, table, chunk, sink);
             if split {

@@ -233,8 +233,9 @@ pub fn prefetch(address: *const u8) {
 }
 
 /// Cuts `rows` into the fewest tiles, all of about one height, since a low tile is slow.
-pub fn tiles(rows: usize) -> impl ExactSizeIterator<Item = Range<usize>> {
-    let count = rows.div_ceil(TILE);
+#[inline]
+pub fn tiles(rows: usize, tallest: usize) -> impl ExactSizeIterator<Item = Range<usize>> {
+    let count = rows.div_ceil(tallest);
     let (height, taller) = (rows / count.max(1), rows % count.max(1));
     let start = move |tile: usize| tile * height + tile.min(taller);
     (0..count).map(move |tile| start(tile)..start(tile + 1))

@@ -127,7 +127,7 @@ impl Machine {
                 let (keys, values) = block(number);
                 let (next_keys, _) = block(number + usize::from(!last));
                 let visible = |query| if last { seen(query) - number * PAGE } else { PAGE };
-                let tiles = tiles(count);
+                let tiles = tiles(count, TILE);
                 let parts = tiles.len();
                 for (part, tile) in tiles.enumerate() {
                     let sums = &mut sums[tile.start * stride..tile.end * stride];

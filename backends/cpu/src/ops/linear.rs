@@ -170,7 +170,7 @@ impl Machine {
         mut sink: impl FnMut(usize, &mut [f32; STRIP]),
     ) {
         let mut sums = [[0.0; STRIP]; TILE];
-        let tiles = tiles(items.len());
+        let tiles = tiles(items.len(), TILE);
         let count = tiles.len();
         for (number, tile) in tiles.enumerate() {
             let tile = items.start + tile.start..items.start + tile.end;

@@ -132,9 +132,13 @@ pub(super) fn round<S: Simd>(words: &[f32], chunks: &mut [Chunk]) {
         false => (f32::NAN, 0.0),
     };
 
-    for (words, chunk) in words.zip(chunks) {
+    for (words, chunk) in words.zip(&mut *chunks) {
         let (numbers, whole) = (numbers::<S>(words), chunk.pairs.as_flattened_mut());
         (0..CHUNK).for_each(|i| whole[i] = (numbers[i] * scale + SHIFTER).to_bits() as i16);
+    }
+    // In one loop with the rounding, neither is vectorised.
+    for chunk in chunks {
+        let whole = chunk.pairs.as_flattened();
         let sum =
             |half: &[i16]| half.iter().fold(0_i32, |sum, &x| sum.wrapping_sub(x.into())) as f32;
         let (first, second) = (sum(&whole[..PAIRS]), sum(&whole[PAIRS..]));

@@ -95,7 +95,7 @@ pub unsafe fn multiply<S: Integers>(
         for (blocks, first) in slabs.zip((0..).step_by(SLAB)) {
             walk(format, blocks, &mut slab);
             let chunks = SLAB.min(strip.inputs / CHUNK - first);
-            for tile in tiles(rows.len()) {
+            for tile in tiles(rows.len(), S::TALLEST) {
                 let sums = sums.add(tile.start * STRIP);
                 let tile = Tile { slab: &slab, split, rows: &rows[tile], first, chunks, sums };
                 match tile.rows.len() {
@@ -155,19 +155,36 @@ impl<S: Integers> Tile<'_, S> {
         part: Part,
     ) {
         let mut totals = [S::zeros(); HEIGHT];
-        for pair in part.pairs() {
-            let bytes = self.slab.pairs[chunk][pair].assume_init();
-            for row in 0..HEIGHT {
-                let inputs = S::splat_pair((*rows[row].add(chunk)).pairs[pair]);
-                totals[row] = S::add_pairs(totals[row], inputs, bytes);
-            }
+        // The compiler would leave a loop rolled, which is slower.
+        macro_rules! unroll {
+            ($($pair:literal)*) => {$(
+                if part.pairs().contains(&$pair) {
+                    self.add_pair(rows, chunk, $pair, &mut totals);
+                }
+            )*};
         }
+        unroll!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15);
         let scales = self.slab.scales[chunk][part as usize % 2].assume_init_read();
         // Or the compiler would keep the sums in registers too, and spill both.
         let sums = black_box(self.sums);
         for row in 0..HEIGHT {
             let (sums, inputs) = (sums.add(row * STRIP), &*rows[row].add(chunk));
             S::store(sums, settle(S::load(sums), totals[row], &scales, inputs, part));
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn add_pair<const HEIGHT: usize>(
+        &self,
+        rows: &[*const Chunk; HEIGHT],
+        chunk: usize,
+        pair: usize,
+        totals: &mut [S::Totals; HEIGHT],
+    ) {
+        let bytes = self.slab.pairs[chunk][pair].assume_init();
+        for row in 0..HEIGHT {
+            let inputs = S::splat_pair((*rows[row].add(chunk)).pairs[pair]);
+            totals[row] = S::opaque(S::add_pairs(totals[row], inputs, bytes));
         }
     }
 }

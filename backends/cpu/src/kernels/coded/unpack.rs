@@ -5,7 +5,7 @@
 use super::format::{Format, LINE, Plane, QUADS};
 use super::{CHUNK, Part};
 use crate::kernels::tile::Simd;
-use crate::kernels::{LANES, prefetch};
+use crate::kernels::{LANES, TILE, prefetch};
 
 /// How far ahead a walk prefetches, in bytes.
 const AHEAD: usize = 2048;
@@ -20,6 +20,8 @@ pub trait Integers: Simd {
     type Pairs: Copy;
     /// A 32-bit sum for each lane.
     type Totals: Copy;
+    /// The most rows whose totals fit in registers.
+    const TALLEST: usize = TILE;
 
     unsafe fn load_pairs(from: *const u8) -> Self::Pairs;
     unsafe fn splat_pair(pair: [i16; 2]) -> Self::Pairs;
@@ -34,6 +36,12 @@ pub trait Integers: Simd {
     unsafe fn zeros() -> Self::Totals;
     /// Adds each lane's two products.
     unsafe fn add_pairs(totals: Self::Totals, a: Self::Pairs, b: Self::Pairs) -> Self::Totals;
+    /// Returns `totals` as something that the compiler can't see into. It would otherwise reorder an
+    /// unrolled sum into a tree, which needs more registers than there are.
+    #[inline(always)]
+    unsafe fn opaque(totals: Self::Totals) -> Self::Totals {
+        totals
+    }
 
     unsafe fn widen_totals(totals: Self::Totals) -> Self::Vector;
     /// Reads an f16 for each lane.

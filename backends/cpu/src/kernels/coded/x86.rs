@@ -5,6 +5,7 @@
     reason = "each method is a few intrinsics, whose needs are exactly `Integers`' contract"
 )]
 
+use std::arch::asm;
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
@@ -31,6 +32,7 @@ macro_rules! both {
 impl Integers for Avx2 {
     type Pairs = [__m256i; 2];
     type Totals = [__m256i; 2];
+    const TALLEST: usize = 5;
 
     #[inline(always)]
     unsafe fn load_pairs(from: *const u8) -> Self::Pairs {
@@ -76,6 +78,18 @@ impl Integers for Avx2 {
     #[inline(always)]
     unsafe fn add_pairs(totals: Self::Totals, a: Self::Pairs, b: Self::Pairs) -> Self::Totals {
         both!(|i| _mm256_add_epi32(totals[i], _mm256_madd_epi16(a[i], b[i])))
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    unsafe fn opaque([mut low, mut high]: Self::Totals) -> Self::Totals {
+        asm!(
+            "/* {} {} */",
+            inout(ymm_reg) low,
+            inout(ymm_reg) high,
+            options(nomem, nostack, preserves_flags),
+        );
+        [low, high]
     }
 
     #[inline(always)]
@@ -151,6 +165,13 @@ impl<const BF16: bool> Integers for Avx512<BF16> {
     #[inline(always)]
     unsafe fn add_pairs(totals: Self::Totals, a: Self::Pairs, b: Self::Pairs) -> Self::Totals {
         _mm512_add_epi32(totals, _mm512_madd_epi16(a, b))
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx512f")]
+    unsafe fn opaque(mut totals: Self::Totals) -> Self::Totals {
+        asm!("/* {} */", inout(zmm_reg) totals, options(nomem, nostack, preserves_flags));
+        totals
     }
 
     #[inline(always)]

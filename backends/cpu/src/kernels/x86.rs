@@ -19,12 +19,16 @@ pub fn kernels(isa: Isa) -> Option<Kernels> {
         && is_x86_feature_detected!("f16c");
     let avx512 =
         avx2 && is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("avx512bw");
+    let vnni = avx512 && is_x86_feature_detected!("avx512vnni");
     Some(match isa {
-        Isa::Avx512Bf16 if avx512 && is_x86_feature_detected!("avx512bf16") => {
-            compile!(Avx512<true>, #[target_feature(enable = "avx512f,avx512bw,avx512bf16")])
+        Isa::Avx512Bf16 if vnni && is_x86_feature_detected!("avx512bf16") => {
+            compile!(Avx512<true, true>, #[target_feature(enable = "avx512bf16,avx512vnni")])
+        }
+        Isa::Avx512 if vnni => {
+            compile!(Avx512<false, true>, #[target_feature(enable = "avx512bw,avx512vnni")])
         }
         Isa::Avx512 if avx512 => {
-            compile!(Avx512<false>, #[target_feature(enable = "avx512f,avx512bw")])
+            compile!(Avx512<false, false>, #[target_feature(enable = "avx512f,avx512bw")])
         }
         Isa::Avx2 if avx2 => compile!(Avx2, #[target_feature(enable = "avx2,fma,f16c")]),
         _ => return None,
@@ -72,10 +76,10 @@ impl Simd for Avx2 {
     }
 }
 
-/// With `BF16`, a line is used up by one dot product of pairs.
-pub struct Avx512<const BF16: bool>;
+/// With `BF16`, a line is used up by one dot product of pairs. `VNNI` changes no bit.
+pub struct Avx512<const BF16: bool, const VNNI: bool>;
 
-impl<const BF16: bool> Simd for Avx512<BF16> {
+impl<const BF16: bool, const VNNI: bool> Simd for Avx512<BF16, VNNI> {
     type Vector = __m512;
     const STEPS: usize = if BF16 { 1 } else { 2 };
     const WIDEST: [usize; TILE] = if BF16 { [4; TILE] } else { [4, 4, 4, 2, 2, 2] };

@@ -8,11 +8,12 @@ use laneway_device::{
 
 use super::cpu;
 
-/// Q8_0 or Q4_0 rows, of which each block has a scale of 1/64 and the bytes that `byte` gives.
+/// Q8_0, Q4_0 or Q6_K rows, of which each block has a scale of 1/64 and the bytes that `byte` gives.
 fn stored(dtype: Dtype, rows: usize, width: usize, byte: impl Fn(usize) -> u8) -> Vec<u8> {
-    let mut bytes: Vec<u8> = (0..rows * width / 32 * dtype.size()).map(byte).collect();
+    let (weights, at) = if dtype == Dtype::Q6K { (256, dtype.size() - 2) } else { (32, 0) };
+    let mut bytes: Vec<u8> = (0..rows * width / weights * dtype.size()).map(byte).collect();
     let scale = f16::from_f32(1.0 / 64.0).to_le_bytes();
-    bytes.chunks_mut(dtype.size()).for_each(|block| block[..2].copy_from_slice(&scale));
+    bytes.chunks_mut(dtype.size()).for_each(|block| block[at..][..2].copy_from_slice(&scale));
     bytes
 }
 
@@ -58,19 +59,30 @@ fn waves(count: usize) -> Vec<f32> {
     (0..count).map(|at| f32::from(noise(at + 500)).sin()).collect()
 }
 
+/// Checks one to eight rows against a matrix whose parts have these dtypes and heights.
+fn check_parts(sizes: &[(Dtype, usize)], width: usize) -> Result<()> {
+    let bytes: Vec<_> =
+        sizes.iter().map(|&(dtype, rows)| stored(dtype, rows, width, noise)).collect();
+    let part = |(&(dtype, rows), bytes)| Tensor::new(dtype, rows, width, bytes);
+    let parts: Vec<_> =
+        sizes.iter().zip(bytes.iter().map(Vec::as_slice)).map(part).collect::<Result<_>>()?;
+    (1..=8).try_for_each(|rows| check(&waves(rows * width), &parts))
+}
+
 #[test]
 fn parts_may_meet_anywhere_and_rows_may_end_within_a_slab() -> Result<()> {
     // The parts meet between panels in the first strip, and within a panel in the second. That one
     // is widened to bf16, which holds these weights exactly.
-    for width in [32, 288, 576] {
-        let sizes = [(Dtype::Q8_0, 48), (Dtype::Q4_0, 21), (Dtype::Q8_0, 62)];
-        let bytes = sizes.map(|(dtype, rows)| stored(dtype, rows, width, noise));
-        let part = |(&(dtype, rows), bytes)| Tensor::new(dtype, rows, width, bytes);
-        let parts: Vec<_> =
-            sizes.iter().zip(bytes.iter().map(Vec::as_slice)).map(part).collect::<Result<_>>()?;
-        (1..=8).try_for_each(|rows| check(&waves(rows * width), &parts))?;
-    }
-    Ok(())
+    let sizes = [(Dtype::Q8_0, 48), (Dtype::Q4_0, 21), (Dtype::Q8_0, 62)];
+    [32, 288, 576].into_iter().try_for_each(|width| check_parts(&sizes, width))
+}
+
+#[test]
+fn neighbouring_panels_may_have_groups_of_different_sizes() -> Result<()> {
+    // Q6_K has a scale for 16 weights, and Q8_0 for 32. Where panels go two abreast, the first
+    // strip's go as one, two and one, and the second's as two, one and one.
+    let (short, long) = (Dtype::Q6K, Dtype::Q8_0);
+    check_parts(&[(long, 16), (short, 32), (long, 16), (short, 48), (long, 16)], 512)
 }
 
 #[test]

@@ -95,6 +95,12 @@ impl Format {
         inputs / self.coding.block * self.block_bytes
     }
 
+    /// Whether a chunk is two groups.
+    #[inline(always)]
+    pub(super) fn is_split(&self) -> bool {
+        self.coding.group < CHUNK
+    }
+
     /// How many groups of a block have a scale of their own.
     #[inline(always)]
     pub(super) fn groups(&self) -> usize {

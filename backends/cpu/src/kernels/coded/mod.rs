@@ -73,10 +73,12 @@ pub struct Coded<'a> {
     pub inputs: usize,
 }
 
+/// A panel's format and bytes.
+type Panel<'a> = (&'a Format, &'a [u8]);
+
 impl<'a> Coded<'a> {
-    /// Each panel's format and bytes.
     #[inline(always)]
-    pub fn panels(self) -> [(&'a Format, &'a [u8]); PANELS] {
+    pub fn panels(self) -> [Panel<'a>; PANELS] {
         let mut rest = self.bytes;
         self.formats.map(|format| {
             let panel;

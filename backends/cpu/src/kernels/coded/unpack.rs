@@ -22,6 +22,8 @@ pub trait Integers: Simd {
     type Totals: Copy;
     /// The most rows whose totals fit in registers.
     const TALLEST: usize = TILE;
+    /// Whether those of two panels do.
+    const ABREAST: bool = false;
 
     unsafe fn load_pairs(from: *const u8) -> Self::Pairs;
     unsafe fn splat_pair(pair: [i16; 2]) -> Self::Pairs;
@@ -36,11 +38,11 @@ pub trait Integers: Simd {
     unsafe fn zeros() -> Self::Totals;
     /// Adds each lane's two products.
     unsafe fn add_pairs(totals: Self::Totals, a: Self::Pairs, b: Self::Pairs) -> Self::Totals;
-    /// Returns `totals` as something that the compiler can't see into. It would otherwise reorder an
-    /// unrolled sum into a tree, which needs more registers than there are.
+    /// The same, for one of many totals that grow side by side. The compiler must not reorder these
+    /// sums into trees, which need more registers than there are.
     #[inline(always)]
-    unsafe fn opaque(totals: Self::Totals) -> Self::Totals {
-        totals
+    unsafe fn add_in_order(totals: Self::Totals, a: Self::Pairs, b: Self::Pairs) -> Self::Totals {
+        Self::add_pairs(totals, a, b)
     }
 
     unsafe fn widen_totals(totals: Self::Totals) -> Self::Vector;
@@ -93,7 +95,7 @@ unsafe fn walk_as<S: Integers, const BITS: usize, const TABLE: bool>(
     sink: &mut impl Sink<S>,
 ) {
     let (table, chunks) = (format.table.unwrap_or_default(), format.coding.block / CHUNK);
-    let (table, split) = (TABLE.then_some(&table), format.coding.group < CHUNK);
+    let (table, split) = (TABLE.then_some(&table), format.is_split());
     let mut chunk = 0_usize;
     for block in blocks.chunks_exact(format.block_bytes) {
         let (block, mut group) = (block.as_ptr(), 0_usize);

@@ -82,7 +82,8 @@ impl Integers for Avx2 {
 
     #[inline]
     #[target_feature(enable = "avx2")]
-    unsafe fn opaque([mut low, mut high]: Self::Totals) -> Self::Totals {
+    unsafe fn add_in_order(totals: Self::Totals, a: Self::Pairs, b: Self::Pairs) -> Self::Totals {
+        let [mut low, mut high] = Self::add_pairs(totals, a, b);
         asm!(
             "/* {} {} */",
             inout(ymm_reg) low,
@@ -118,9 +119,10 @@ impl Integers for Avx2 {
     }
 }
 
-impl<const BF16: bool> Integers for Avx512<BF16> {
+impl<const BF16: bool, const VNNI: bool> Integers for Avx512<BF16, VNNI> {
     type Pairs = __m512i;
     type Totals = __m512i;
+    const ABREAST: bool = true;
 
     #[inline(always)]
     unsafe fn load_pairs(from: *const u8) -> Self::Pairs {
@@ -167,11 +169,9 @@ impl<const BF16: bool> Integers for Avx512<BF16> {
         _mm512_add_epi32(totals, _mm512_madd_epi16(a, b))
     }
 
-    #[inline]
-    #[target_feature(enable = "avx512f")]
-    unsafe fn opaque(mut totals: Self::Totals) -> Self::Totals {
-        asm!("/* {} */", inout(zmm_reg) totals, options(nomem, nostack, preserves_flags));
-        totals
+    #[inline(always)]
+    unsafe fn add_in_order(totals: Self::Totals, a: Self::Pairs, b: Self::Pairs) -> Self::Totals {
+        if VNNI { dot_pairs(totals, a, b) } else { Self::add_pairs(totals, a, b) }
     }
 
     #[inline(always)]
@@ -198,4 +198,18 @@ impl<const BF16: bool> Integers for Avx512<BF16> {
     unsafe fn times_plus(a: Self::Vector, b: Self::Vector, c: Self::Vector) -> Self::Vector {
         _mm512_fmadd_ps(a, b, c)
     }
+}
+
+/// `_mm512_dpwssd_epi32`, which the compiler would split back into a multiplication and an addition.
+#[inline]
+#[target_feature(enable = "avx512vnni")]
+unsafe fn dot_pairs(mut totals: __m512i, a: __m512i, b: __m512i) -> __m512i {
+    asm!(
+        "vpdpwssd {}, {}, {}",
+        inout(zmm_reg) totals,
+        in(zmm_reg) a,
+        in(zmm_reg) b,
+        options(pure, nomem, nostack, preserves_flags),
+    );
+    totals
 }

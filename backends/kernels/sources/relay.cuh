@@ -43,7 +43,6 @@ struct Relay {
         if (group == 0) {
             shed_registers<FETCHING>();
             fetch();
-            copy_group();
             copy_wait<0>();
         } else {
             claim_registers<(REGISTERS - FETCHING) / TAKERS / 8 * 8>();
@@ -55,8 +54,11 @@ struct Relay {
     template <typename Start>
     MEMBER void fill(unsigned turn, Start start_copies) const {
         barrier_wait(emptied(turn), (turn / STAGES + 1) % 2);
+        // The last copies to this buffer are done by now, but racecheck can't tell from barriers.
+        copy_wait<STAGES - 1>();
         start_copies(address(turn));
         barrier_arrive_after_copies(filled(turn));
+        copy_group();
     }
 
     MEMBER void await(unsigned turn) const {

@@ -144,10 +144,12 @@ mod tests {
 
     use super::*;
 
+    const ARCHITECTURES: [usize; 3] = [80, 90, 120];
+
     #[test]
     #[ignore = "needs NVRTC 13 on the library path"]
     fn every_kernel_compiles() {
-        for architecture in [80, 90, 120] {
+        for architecture in ARCHITECTURES {
             let compiler = Compiler::find(architecture, 13).unwrap();
             for head_size in HEAD_SIZES {
                 let code = compiler.compile(&program(compiler.dialect(), head_size));
@@ -164,10 +166,12 @@ mod tests {
     #[test]
     #[ignore = "needs NVRTC 13 on the library path"]
     fn every_quantised_dtype_compiles() {
-        let compilers = [80, 90, 120].map(|architecture| Compiler::find(architecture, 13).unwrap());
-        for (bands, compiler) in Bands::covering().into_iter().zip(compilers.iter().cycle()) {
-            let code = compiler.compile(&bands.program(compiler.dialect()));
-            code.unwrap_or_else(|error| panic!("{bands:?}: {error}"));
+        for architecture in ARCHITECTURES {
+            let compiler = Compiler::find(architecture, 13).unwrap();
+            for bands in Bands::covering() {
+                let code = compiler.compile(&bands.program(compiler.dialect()));
+                code.unwrap_or_else(|error| panic!("{bands:?} for sm_{architecture}: {error}"));
+            }
         }
     }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::slots::SlotQueue;
-use crate::{Batch, Device, DeviceError, Result, Tokens};
+use crate::{Batch, Device, DeviceError, Draw, Drawn, Result, Tokens};
 
 /// Which of a queue's own buffers an upload fills.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,17 +22,6 @@ pub enum Activation {
     Identity,
     /// `x / 2 * (1 + tanh(sqrt(2 / π) * (x + 0.044715 x³)))`.
     Gelu,
-}
-
-/// All that greedy sampling needs of a row of logits.
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[repr(C)]
-pub struct Peak {
-    /// The first of the likeliest tokens.
-    pub id: u32,
-    /// The sum of every token's probability over that one's, to the bit as the engine's sampler
-    /// finds it. It is zero if all the logits are NaN or -∞.
-    pub total: f64,
 }
 
 /// Runs one lane's operations, in order.
@@ -210,10 +199,13 @@ pub trait Queue<D: Device>: Send + 'static {
         scale: f32,
     ) -> Result<()>;
 
-    /// Waits for the step's [`logits`](Self::logits), and returns each row's peak in their place:
-    /// [`finish`](Self::finish) then returns nothing. By default it does none of that and returns
-    /// `None`, which suits a device whose logits are as quickly read on the host.
-    fn peaks(&mut self) -> Result<Option<&[Peak]>> {
+    /// Waits for the step's [`logits`](Self::logits), and returns a token for each row in their
+    /// place: [`finish`](Self::finish) then returns nothing. There is one of `draws` for each row.
+    ///
+    /// By default it does none of that and returns `None`, which suits a device whose logits are as
+    /// quickly read on the host.
+    fn sample(&mut self, draws: &[Draw]) -> Result<Option<&[Drawn]>> {
+        let _ = draws;
         Ok(None)
     }
 

@@ -4,7 +4,7 @@ use std::ffi::CStr;
 
 use crate::bands::{self, BAND_THREADS, BandHeight};
 use crate::reading::Reading;
-use crate::{CHOOSE_ROWS, DECODE_STAGES, Dialect, PAGE, PEAK_THREADS, ROW_THREADS, Tile, WARP};
+use crate::{CHOOSE_ROWS, DECODE_STAGES, Dialect, PAGE, ROW_THREADS, SAMPLE_THREADS, Tile, WARP};
 
 /// An entry point of the [`program`](crate::program). Its source lists its arguments.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,8 +44,8 @@ pub enum Kernel {
     PlaceRows,
     /// Adds up a row's experts. A block takes a row.
     Combine,
-    /// Finds the likeliest token, and how likely it is. A block takes a row of logits.
-    FindPeaks,
+    /// Draws a token, and finds how likely it is. A block takes a row of logits.
+    SampleRows,
     /// Gives the ring's slots to some of the experts that have routes. It is one block.
     DealRing,
     /// Copies bf16 matrices to the ring. A block takes a band.
@@ -94,7 +94,7 @@ impl Kernel {
         Self::OpenWindow,
         Self::PlaceRows,
         Self::Combine,
-        Self::FindPeaks,
+        Self::SampleRows,
         Self::DealRing,
         Self::GatherWeights,
         Self::CopyWords,
@@ -131,7 +131,7 @@ impl Kernel {
             Self::OpenWindow => c"open_window",
             Self::PlaceRows => c"place_rows",
             Self::Combine => c"combine",
-            Self::FindPeaks => c"find_peaks",
+            Self::SampleRows => c"sample_rows",
             Self::DealRing => c"deal_ring",
             Self::GatherWeights => c"gather_weights",
             Self::CopyWords => c"copy_words",
@@ -154,7 +154,7 @@ impl Kernel {
             Self::AttendRows | Self::AttendFully => Reading::new(dialect, head_size).threads,
             Self::AttendSegments => WARP,
             Self::FoldSegments => head_size / 2,
-            Self::FindPeaks => PEAK_THREADS,
+            Self::SampleRows => SAMPLE_THREADS,
             Self::Choose => CHOOSE_ROWS * WARP,
             Self::Matmul(tile) => tile.geometry(dialect).threads(),
             Self::Widen | Self::EmbedBands | Self::MatmulBands(_) => BAND_THREADS,

@@ -57,8 +57,11 @@ pub const GATE_RESULTS: usize = 4 * ROW_THREADS;
 /// The query heads that a block of [`Kernel::AttendSegments`] takes.
 pub const DECODE_QUERIES: usize = 16;
 
+/// The longest row that [`Kernel::SampleRows`] takes.
+pub const MOST_LOGITS: usize = 1 << 20;
+
 const WARP: usize = 32;
-const PEAK_THREADS: usize = WARP * WARP;
+const SAMPLE_THREADS: usize = WARP * WARP;
 const ROW_THREADS: usize = 256;
 const DECODE_STAGES: usize = 2;
 

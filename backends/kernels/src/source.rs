@@ -2,8 +2,8 @@
 
 use crate::reading::Reading;
 use crate::{
-    BAND_ROWS, CHOOSE_ROWS, DECODE_STAGES, Ending, MOST_EXPERTS, PAGE, PEAK_THREADS, ROW_THREADS,
-    STEP, Tile,
+    BAND_ROWS, CHOOSE_ROWS, DECODE_STAGES, Ending, MOST_EXPERTS, MOST_LOGITS, PAGE, ROW_THREADS,
+    SAMPLE_THREADS, STEP, Tile,
 };
 
 /// Which instructions the kernels use.
@@ -43,7 +43,8 @@ pub fn program(dialect: Dialect, head_size: usize) -> String {
         ("PAGE", PAGE),
         ("MOST_EXPERTS", MOST_EXPERTS),
         ("CHOOSE_ROWS", CHOOSE_ROWS),
-        ("PEAK_THREADS", PEAK_THREADS),
+        ("SAMPLE_THREADS", SAMPLE_THREADS),
+        ("MOST_LOGITS", MOST_LOGITS),
         ("ROW_THREADS", ROW_THREADS),
         ("READ_THREADS", reading.threads),
         ("READ_QUERIES", reading.queries),
@@ -69,7 +70,7 @@ pub fn program(dialect: Dialect, head_size: usize) -> String {
         source!("matmul.cu"),
         source!("matmul_thin.cu"),
         source!("routing.cu"),
-        source!("peaks.cu"),
+        source!("sampling.cu"),
         source!("groups.cu"),
         source!("window.cu"),
         source!("rows.cu"),

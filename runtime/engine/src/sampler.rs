@@ -68,22 +68,26 @@ impl Sampler {
         token.ok_or(NoToken::AllMasked)
     }
 
-    /// Whether [`at_peak`](Self::at_peak) will do for `sampling`, without the logits themselves.
+    /// The dice with which a device draws the token at `position`, unless `sampling` asks for more
+    /// than a temperature, `top_p` and `min_p`.
     #[doc(hidden)]
-    pub fn needs_only_peak(sampling: &Sampling) -> bool {
-        let is_greedy = sampling.temperature == 0.0 && sampling.top_logprobs == 0;
-        is_greedy && sampling.hook.is_none() && !Penalties::are_set(sampling)
+    pub fn dice_for_device(sampling: &Sampling, position: usize) -> Option<u64> {
+        let ranks =
+            sampling.top_logprobs > 0 || sampling.temperature > 0.0 && sampling.top_k.is_some();
+        let needs_host = ranks || sampling.hook.is_some() || Penalties::are_set(sampling);
+        (!needs_host).then(|| Dice::new(sampling, position).0)
     }
 
-    /// The greedy choice from a row of logits that a device has looked through: `id` is its
-    /// likeliest token, and `total` the sum of every token's probability over that one's.
+    /// The token `id` that a device drew. Its logit is `log_weight` above the highest, and `total`
+    /// is the sum of every token's probability over the likeliest one's.
     ///
     /// # Errors
     ///
     /// If the total is zero, since no token can be chosen.
     #[doc(hidden)]
-    pub fn at_peak(id: TokenId, total: f64) -> Result<Token, NoToken> {
-        (total > 0.0).then(|| Token::new(id, 0.0 - total.ln() as f32)).ok_or(NoToken::BadLogits)
+    pub fn drawn_on_device(id: TokenId, log_weight: f32, total: f64) -> Result<Token, NoToken> {
+        let token = (total > 0.0).then(|| Token::new(id, log_weight - total.ln() as f32));
+        token.ok_or(NoToken::BadLogits)
     }
 
     fn choose(
@@ -106,7 +110,7 @@ impl Sampler {
             (logits, (best, peak))
         };
         let id = if sampling.temperature > 0.0 {
-            let dice = Dice::new(sampling.seed.unwrap_or(0), prompt.len() + answer.len());
+            let dice = Dice::new(sampling, prompt.len() + answer.len());
             self.draw.among(scores, best_score, sampling, dice).unwrap_or(best)
         } else {
             best

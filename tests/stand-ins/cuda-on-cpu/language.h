@@ -27,6 +27,7 @@ template <typename T> static T max(T a, T b) { return a < b ? b : a; }
 #define exp2f __builtin_exp2f
 #define fmaf __builtin_fmaf
 #define fmaxf __builtin_fmaxf
+#define fminf __builtin_fminf
 #define rsqrtf(number) (1 / __builtin_sqrtf(number))
 #define sincosf __builtin_sincosf
 #define tanhf __builtin_tanhf

@@ -22,7 +22,8 @@ use std::sync::Arc;
 
 use laneway_device::slots::SlotQueue;
 use laneway_device::{
-    Activation, Batch, DeviceError, Lane, Peak, Queue, Result, Shape, Target, Tokens, Workspace,
+    Activation, Batch, DeviceError, Draw, Drawn, Lane, Queue, Result, Shape, Target, Tokens,
+    Workspace,
 };
 use laneway_kernels::Kernel;
 
@@ -371,8 +372,12 @@ impl<D: Driver> Queue<Gpu<D>> for GpuQueue {
         Ok(())
     }
 
-    fn peaks(&mut self) -> Result<Option<&[Peak]>> {
-        self.outputs.peaks(&self.launcher, std::mem::take(&mut self.step.logits)).map(Some)
+    fn sample(&mut self, draws: &[Draw]) -> Result<Option<&[Drawn]>> {
+        if self.outputs.logits.width > laneway_kernels::MOST_LOGITS {
+            return Ok(None);
+        }
+        let count = std::mem::take(&mut self.step.logits);
+        self.outputs.sample(&self.launcher, count, draws).map(Some)
     }
 
     fn finish(&mut self) -> Result<&[f32]> {

@@ -1,8 +1,8 @@
-//! A step's logits, and the two ways in which they reach the host: whole, or as their peaks.
+//! A step's logits, and the two ways in which they reach the host: whole, or as tokens.
 
 use std::sync::Arc;
 
-use laneway_device::{Peak, Result, Shape};
+use laneway_device::{DeviceError, Draw, Drawn, Result, Shape};
 use laneway_kernels::Kernel;
 
 use super::launcher::{Launcher, arguments};
@@ -17,7 +17,8 @@ pub struct Outputs {
     /// Its rows have no padding.
     pub logits: Grid<4>,
     host_logits: HostWords,
-    host_peaks: HostWords,
+    host_draws: HostWords,
+    host_drawn: HostWords,
 }
 
 impl Outputs {
@@ -27,7 +28,8 @@ impl Outputs {
             last_rows: Grid::new(context, PURPOSE, spans, shape.width)?,
             logits: Grid::new(context, PURPOSE, spans, shape.vocabulary)?,
             host_logits: HostWords::zeroed(context, PURPOSE, spans * shape.vocabulary)?,
-            host_peaks: HostWords::zeroed(context, PURPOSE, spans * size_of::<Peak>() / 4)?,
+            host_draws: HostWords::zeroed(context, PURPOSE, spans * size_of::<Draw>() / 4)?,
+            host_drawn: HostWords::zeroed(context, PURPOSE, spans * size_of::<Drawn>() / 4)?,
         })
     }
 
@@ -42,15 +44,28 @@ impl Outputs {
         Ok(unsafe { std::slice::from_raw_parts(self.host_logits.words().cast(), count) })
     }
 
-    /// The same, for the peaks of their rows.
-    pub fn peaks(&mut self, launcher: &Launcher, count: usize) -> Result<&[Peak]> {
-        let rows = (count / self.logits.width).min(self.logits.rows);
+    /// The same, for a token from each of their rows.
+    pub fn sample(
+        &mut self,
+        launcher: &Launcher,
+        count: usize,
+        draws: &[Draw],
+    ) -> Result<&[Drawn]> {
+        let Self { logits, host_draws, host_drawn, .. } = self;
+        let rows = (count / logits.width).min(logits.rows);
+        if draws.len() != rows {
+            let cause = format!("there are {} draws for {rows} rows of logits", draws.len());
+            return Err(DeviceError::BadArguments(cause));
+        }
+        // SAFETY: it has room for a draw for each row, is aligned to 256, and is read only by the
+        // kernel below, which is always waited for.
+        unsafe { host_draws.words().cast::<Draw>().copy_from_nonoverlapping(draws.as_ptr(), rows) };
         let arguments =
-            arguments![&self.logits.buffer, self.logits.width, self.host_peaks.address()];
-        // SAFETY: both hold that many rows, and the host's are not on show.
-        let found = unsafe { launcher.launch(Kernel::FindPeaks, rows, arguments) };
-        launcher.wait().and(found)?;
-        // SAFETY: as in `logits`. The memory is aligned to 256, and any bits are a `Peak`.
-        Ok(unsafe { std::slice::from_raw_parts(self.host_peaks.words().cast(), rows) })
+            arguments![&logits.buffer, logits.width, host_draws.address(), host_drawn.address()];
+        // SAFETY: all three hold that many rows, and the host's are not on show.
+        let launched = unsafe { launcher.launch(Kernel::SampleRows, rows, arguments) };
+        launcher.wait().and(launched)?;
+        // SAFETY: as in `logits`. The memory is aligned to 256, and any bits are a `Drawn`.
+        Ok(unsafe { std::slice::from_raw_parts(host_drawn.words().cast(), rows) })
     }
 }

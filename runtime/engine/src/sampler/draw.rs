@@ -1,15 +1,17 @@
 //! Drawing a token at random from those that the filters keep.
+//!
+//! The GPU kernel `sampling.cu` repeats [`Dice::roll`] and [`Urn::draw`] to the bit.
 
 use laneway_core::{Sampling, TokenId};
 
 use super::logits::{self, BLOCK, Likeliest, Softmax};
 
 /// The random numbers for one position of one request: a SplitMix64 stream.
-pub(super) struct Dice(u64);
+pub(super) struct Dice(pub(super) u64);
 
 impl Dice {
-    pub(super) fn new(seed: u64, position: usize) -> Self {
-        Self(Self(Self(seed).bits() ^ position as u64).bits())
+    pub(super) fn new(sampling: &Sampling, position: usize) -> Self {
+        Self(Self(Self(sampling.seed.unwrap_or(0)).bits() ^ position as u64).bits())
     }
 
     fn bits(&mut self) -> u64 {

@@ -3,7 +3,7 @@
 //! Sums run in a fixed number of lanes and use no fused operation, so they give the same bits at
 //! any vector width. Every comparison is false for NaN, which therefore weighs nothing.
 //!
-//! The GPU kernel `peaks.cu` repeats [`peak`] and [`Softmax::total`] to the bit.
+//! The GPU kernel `sampling.cu` repeats [`peak`] and [`Softmax`] to the bit.
 
 use laneway_core::TokenId;
 

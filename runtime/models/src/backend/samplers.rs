@@ -3,8 +3,8 @@
 use std::num::NonZero;
 use std::thread;
 
-use laneway_device::{Device, DeviceError, Peak, Queue};
-use laneway_engine::{Failure, Lane, Lanes, Piece, Sampled, Sampler, Step};
+use laneway_device::{Device, DeviceError, Draw, Drawn, Queue};
+use laneway_engine::{Failure, Lane, Lanes, Piece, Sampled, Sampler, Sampling, Step};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 /// Beyond this many threads, reading the logits from memory is the limit.
@@ -55,22 +55,28 @@ impl Samplers {
     }
 }
 
-/// The step's tokens, if all are greedy and the device can choose them from its own logits.
+/// The step's tokens, if the device can choose them all from its own logits.
 pub(super) fn on_device<D: Device>(
     queue: &mut D::Queue,
     step: &Step,
 ) -> Result<Option<Vec<Sampled>>, DeviceError> {
-    let is_greedy = |piece: &Piece| Sampler::needs_only_peak(&piece.request.sampling);
-    let wanted = step.sampled().count();
-    if wanted == 0 || !step.sampled().all(is_greedy) {
-        return Ok(None);
+    let draws: Option<Vec<_>> = step.sampled().map(draw).collect();
+    let Some(draws) = draws.filter(|draws| !draws.is_empty()) else { return Ok(None) };
+    let Some(drawn) = queue.sample(&draws)? else { return Ok(None) };
+    if drawn.len() != draws.len() {
+        let cause = format!("it gave {} of {} tokens", drawn.len(), draws.len());
+        return Err(DeviceError::Failed(cause));
     }
-    let Some(peaks) = queue.peaks()? else { return Ok(None) };
-    if peaks.len() != wanted {
-        return Err(DeviceError::Failed(format!("it gave {} of {wanted} peaks", peaks.len())));
-    }
-    let token = |&Peak { id, total }| Sampler::at_peak(id, total).map_err(Failure::NoToken);
-    Ok(Some(peaks.iter().map(token).collect()))
+    let token = |&Drawn { id, log_weight, total }| {
+        Sampler::drawn_on_device(id, log_weight, total).map_err(Failure::NoToken)
+    };
+    Ok(Some(drawn.iter().map(token).collect()))
+}
+
+fn draw(Piece { request, answer, .. }: &Piece) -> Option<Draw> {
+    let dice = Sampler::dice_for_device(&request.sampling, request.prompt.len() + answer.len())?;
+    let Sampling { temperature, top_p, min_p, .. } = request.sampling;
+    Some(Draw { dice, temperature, top_p, min_p })
 }
 
 fn sample(sampler: &mut Sampler, rows: &[(&Piece, &[f32])]) -> Vec<Sampled> {

@@ -2,17 +2,18 @@
 
 mod experts;
 mod host;
+mod sampling;
 
 use laneway_device::{
-    Batch, Bytes, Device, DeviceError, Dtype, ExpertShape, Heads, Lane, Lanes, Pages, Queue, Rows,
-    Shape, Target, Tensor, Tokens, Workspace, conformance,
+    Batch, Bytes, Device, DeviceError, ExpertShape, Heads, Lane, Lanes, Pages, Queue, Rows, Shape,
+    Tokens, Workspace, conformance,
 };
-use laneway_engine::{Sampler, Sampling, Token};
 use laneway_gpu::driver::Dialect;
 use laneway_gpu::{Driver, Gpu};
 
 use self::experts::*;
 use self::host::*;
+use self::sampling::*;
 
 /// Makes a test of each function below, for one driver.
 macro_rules! tests {
@@ -25,7 +26,8 @@ macro_rules! tests {
         tests!($driver, $needs, conforms, every_tile_is_right);
         tests!($driver, $needs, every_tile_gives_the_same_answer, lanes_run_in_parallel);
         tests!($driver, $needs, graphs_give_the_same_answer, graphs_run_each_launch_once);
-        tests!($driver, $needs, peaks_give_the_samplers_tokens);
+        tests!($driver, $needs, the_card_draws_the_samplers_tokens);
+        tests!($driver, $needs, a_seeded_answer_is_the_same_whoever_draws_it);
         tests!($driver, $needs, older_and_smaller_cards_are_right_and_give_the_same_bits);
         tests!($driver, $needs, running_out_of_memory_is_an_error_and_the_gpu_goes_on);
         tests!($driver, $needs, experts_of_every_dtype_give_the_bits_of_bf16);
@@ -132,49 +134,6 @@ fn graphs_run_each_launch_once<D: Driver>() {
         let _in_its_place = gpu.vector(&[f32::NAN; 64]).unwrap();
         wanted[..64 * rows as usize].iter_mut().for_each(|sum| *sum += launches as f32 + 1000.0);
         assert_eq!(queue.read(&sum).unwrap(), wanted, "{launches} launches");
-    }
-}
-
-/// The scales make logits that are usual, far apart, all equal, infinite and NaN.
-fn peaks_give_the_samplers_tokens<D: Driver>() {
-    let mut gpu = open::<D>();
-    let noise = |count: usize| {
-        let number = |at: u64| ((at * at).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as i32 as f32;
-        (0..count as u64).map(|at| number(at) / 2e9).collect::<Vec<_>>()
-    };
-    let mut batch = Batch::default();
-    batch.reset(3);
-    (0..3).for_each(|page| batch.push(0, 1, [page], true));
-    for vocabulary in [1, 301, 17_003] {
-        let shape = Shape { vocabulary, ..shape(64, 64, [1, 1, 64], 2) };
-        gpu.prepare(&shape).unwrap();
-        let workspace = Workspace { rows: Rows(3), spans: 3, context: Tokens(64), table_words: 18 };
-        let queue: &mut dyn Queue<Gpu<D>> =
-            &mut gpu.queue(Lane::Decode, &shape, &workspace).unwrap();
-        let bytes: Vec<_> = noise(vocabulary * 64).into_iter().flat_map(f32::to_le_bytes).collect();
-        let head = gpu.matrix(&[Tensor::new(Dtype::F32, vocabulary, 64, &bytes).unwrap()]).unwrap();
-        let (mut x, gains) = (gpu.hidden(Rows(3), 64).unwrap(), gpu.vector(&noise(64)).unwrap());
-        let mut slot = gpu.pinned(Bytes(72)).unwrap();
-        queue.write(&mut x, &noise(3 * 64)).unwrap();
-
-        for scale in [0.01, 1.0, 40.0, 0.0, 3e38, f32::INFINITY, f32::NAN] {
-            let mut step = |queue: &mut dyn Queue<Gpu<D>>| {
-                queue.begin(&batch, false).unwrap();
-                queue.upload(&mut slot, batch.table(), Target::Table, 0).unwrap();
-                queue.logits(&x, &gains, 1e-5, &head, scale).unwrap();
-            };
-            let bits = |token: Token| (token.id, token.logprob.to_bits());
-            let sample =
-                |row| Sampler::default().sample(row, &Sampling::greedy(), &[], &[]).map(bits);
-            step(queue);
-            let wanted: Vec<_> = queue.finish().unwrap().chunks(vocabulary).map(sample).collect();
-            step(queue);
-            let peaks = queue.peaks().unwrap().unwrap().iter();
-            let found: Vec<_> =
-                peaks.map(|it| Sampler::at_peak(it.id, it.total).map(bits)).collect();
-            assert_eq!((found.len(), found), (3, wanted), "{vocabulary} logits, times {scale}");
-            assert!(queue.finish().unwrap().is_empty());
-        }
     }
 }
 

@@ -1,0 +1,131 @@
+//! A token that the card draws must be the host's, to the bit.
+
+use std::collections::HashSet;
+
+use futures::TryStreamExt;
+use futures::executor::block_on;
+use futures::future::join;
+use laneway_device::{
+    Batch, Bytes, Device, DeviceError, Draw, Drawn, Dtype, Lane, Queue, Rows, Shape, Target,
+    Tensor, Tokens, Workspace,
+};
+use laneway_engine::{Engine, Request, Sampler, Sampling, Token};
+use laneway_gpu::{Driver, Gpu};
+use laneway_models::{Checkpoint, Config, Limits, Model};
+use laneway_suite::tiny;
+use serde_json::json;
+
+use super::{open, shape};
+
+/// Each row's temperature, `top_p` and `min_p`.
+const SETTINGS: [[f32; 3]; 10] = [
+    [0.0, 1.0, 0.0],
+    [1.0, 1.0, 0.0],
+    [0.7, 1.0, 0.0],
+    [1.0, 0.9, 0.0],
+    [0.6, 0.05, 0.0],
+    [1.0, 1.0, 0.3],
+    [1.5, 0.5, 0.1],
+    [2.0, f32::MIN_POSITIVE, 1.0],
+    [1e-42, 1.0, 0.0],
+    [f32::MAX, 0.99, 0.0],
+];
+const ROWS: usize = SETTINGS.len();
+
+/// These make logits that are usual, far apart, all equal, infinite and NaN.
+const SCALES: [f32; 7] = [0.01, 1.0, 40.0, 0.0, 3e38, f32::INFINITY, f32::NAN];
+
+fn noise(count: usize) -> Vec<f32> {
+    let number = |at: u64| ((at * at).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as i32 as f32;
+    (0..count as u64).map(|at| number(at) / 2e9).collect()
+}
+
+fn bits(token: Token) -> (u32, u32) {
+    (token.id, token.logprob.to_bits())
+}
+
+pub fn the_card_draws_the_samplers_tokens<D: Driver>() {
+    let (mut gpu, mut batch, rows) = (open::<D>(), Batch::default(), Rows::of(ROWS));
+    batch.reset(ROWS);
+    (0..rows.0).for_each(|page| batch.push(0, 1, [page], true));
+    let (mut seeds, mut seen) = (0.., HashSet::new());
+    for vocabulary in [1, 301, 17_003] {
+        let shape = Shape { vocabulary, ..shape(64, 64, [1, 1, 64], 2) };
+        gpu.prepare(&shape).unwrap();
+        let table_words = batch.table().len();
+        let workspace = Workspace { rows, spans: ROWS, context: Tokens(64), table_words };
+        let queue: &mut dyn Queue<Gpu<D>> =
+            &mut gpu.queue(Lane::Decode, &shape, &workspace).unwrap();
+        let bytes: Vec<_> = noise(vocabulary * 64).into_iter().flat_map(f32::to_le_bytes).collect();
+        let head = gpu.matrix(&[Tensor::new(Dtype::F32, vocabulary, 64, &bytes).unwrap()]).unwrap();
+        let (mut x, gains) = (gpu.hidden(rows, 64).unwrap(), gpu.vector(&noise(64)).unwrap());
+        let mut slot = gpu.pinned(Bytes::of(4 * table_words)).unwrap();
+        queue.write(&mut x, &noise(ROWS * 64)).unwrap();
+        let mut step = |queue: &mut dyn Queue<Gpu<D>>, scale| {
+            queue.begin(&batch, false).unwrap();
+            queue.upload(&mut slot, batch.table(), Target::Table, 0).unwrap();
+            queue.logits(&x, &gains, 1e-5, &head, scale).unwrap();
+        };
+
+        for scale in SCALES {
+            let samplings = SETTINGS.map(|[temperature, top_p, min_p]| {
+                let sampling = Sampling::default().seed(seeds.next().unwrap());
+                sampling.temperature(temperature).top_p(top_p).min_p(min_p)
+            });
+            let draws = samplings.each_ref().map(
+                |sampling @ &Sampling { temperature, top_p, min_p, .. }| {
+                    let dice = Sampler::dice_for_device(sampling, 3).unwrap();
+                    Draw { dice, temperature, top_p, min_p }
+                },
+            );
+            step(queue, scale);
+            let on_host =
+                |(row, sampling)| Sampler::default().sample(row, sampling, &[0, 0], &[0]).map(bits);
+            let logits = queue.finish().unwrap().chunks(vocabulary);
+            let wanted: Vec<_> = logits.zip(&samplings).map(on_host).collect();
+
+            step(queue, scale);
+            let token =
+                |it: &Drawn| Sampler::drawn_on_device(it.id, it.log_weight, it.total).map(bits);
+            let found: Vec<_> = queue.sample(&draws).unwrap().unwrap().iter().map(token).collect();
+            assert_eq!(
+                (found.len(), &found),
+                (ROWS, &wanted),
+                "{vocabulary} logits, times {scale}"
+            );
+            assert!(queue.finish().unwrap().is_empty());
+            seen.extend(found.into_iter().flatten().map(|(id, _)| id));
+        }
+
+        step(queue, 1.0);
+        assert!(matches!(queue.sample(&[]), Err(DeviceError::BadArguments(_))));
+        queue.finish().unwrap();
+    }
+    assert!(seen.len() > 3 * ROWS, "only {} tokens were ever drawn", seen.len());
+}
+
+pub fn a_seeded_answer_is_the_same_whoever_draws_it<D: Driver>() {
+    let mut config = tiny::granite();
+    for (key, size) in [("hidden_size", 64), ("num_attention_heads", 1), ("num_key_value_heads", 1)]
+    {
+        config[key] = json!(size);
+    }
+    let checkpoint = Checkpoint::random(Config::parse(&config.to_string()).unwrap(), 5);
+    let model = Model::load(open::<D>(), &checkpoint, drop).unwrap();
+    let backend = model.backend(Limits::default().context(Tokens(64)).slots(1)).unwrap();
+    let (engine, driver) = Engine::builder(backend).build().unwrap();
+    let answers = async move {
+        let answer = async |sampling: Sampling| {
+            let request = Request::new([1, 2]).max_tokens(Tokens(6));
+            let request = request.sampling(sampling.temperature(2.0).top_p(0.9));
+            let decode = engine.submit(request).unwrap().await.unwrap();
+            decode.map_ok(bits).try_collect::<Vec<_>>().await.unwrap()
+        };
+        let seeded = |seed| Sampling::default().seed(seed);
+        // Only the host finds alternatives.
+        [answer(seeded(7)).await, answer(seeded(7).top_logprobs(1)).await, answer(seeded(8)).await]
+    };
+    let [on_card, on_host, other] = block_on(join(answers, driver)).0;
+    assert_eq!(on_card, on_host);
+    assert_ne!(on_card, other);
+}

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from checkpoint import CONFIG
-from harness import Harness
+from harness import Harness, spread
 
 CORES, TOKENS, REPEATS = 8, 512, 3
 
@@ -29,8 +29,9 @@ def check(harness: Harness) -> None:
         work = ("--parts=read", f"--read-tokens={TOKENS}", f"--repeat={REPEATS}", "--json")
         pinned = ("taskset", "--cpu-list", ",".join(map(str, cores)))
         report = json.loads(harness.run("laneway", "bench", *model, *work, under=pinned))
-        rate = float(report["read"][0]["tokens_per_second"])
-        harness.note(f"{report['device']}: {rate:.0f} tokens/s")
+        read = report["read"][0]
+        rate = float(read["tokens_per_second"])
+        harness.note(f"{report['device']}: {rate:.0f} tokens/s, in {spread(read['runs'])}")
         return rate
 
     efficiency = rate(cores) / rate(cores[:1]) / len(cores)

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from harness import Harness
+from harness import Harness, spread
 
 QWEN3_30B: dict[str, Any] = {
     "model_type": "qwen3_moe",
@@ -109,6 +109,24 @@ def _streams(harness: Harness, report: Any) -> None:
         beside <= 2 * alone,
         f"the first token takes {beside:.3f} s, {beside / alone:.2f}x its time alone",
     )
+
+
+def cost_of_exact(harness: Harness) -> None:
+    """Measures decoding with the host's share of misses, and without. There is no target."""
+    layers = 12
+    quarter = layers * QWEN3_30B["num_experts"] // 4 * EXPERT_BYTES
+    command = (
+        *("laneway", "bench", "--json", "--device=cuda", "--parts=decode", "--decode-streams=1,4"),
+        *("--model", _config(harness, layers), "--random-weights", "--zipf-routing"),
+        *(f"--expert-memory={quarter}", "--repeat=5"),
+    )
+    both = (json.loads(harness.run(*command, *flags))["decode"] for flags in ((), ("--exact",)))
+    harness.note(f"random weights of Qwen3-30B-A3B's shape with {layers} layers, Zipf routing")
+    for usual, exact in zip(*both, strict=True):
+        harness.note(
+            f"{usual['streams']} at once: a step takes {spread(usual['runs'])}, and with --exact "
+            f"{spread(exact['runs'])}, or {exact['step_seconds'] / usual['step_seconds']:.2f}x"
+        )
 
 
 def same_answer(harness: Harness) -> None:

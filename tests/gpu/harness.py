@@ -5,8 +5,16 @@ import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import median
 
 import torch
+
+
+def spread(seconds: list[float]) -> str:
+    """The median, the least and the most."""
+    digits = 0 if median(seconds) > 0.1 else 1 if median(seconds) > 0.02 else 2
+    middle, low, high = (f"{1e3 * pick(seconds):.{digits}f}" for pick in (median, min, max))
+    return f"{middle} ms ({low} to {high})"
 
 
 @dataclass

@@ -32,6 +32,7 @@ PARTS = {
     "cpu-conformance": Part("operations", "cpu", 0, reads_checkpoint=False),
     "speed": Part("speed", "table", None),
     "expert-cache": Part("expert_cache", "speed", None, reads_checkpoint=False),
+    "exact-cost": Part("expert_cache", "cost_of_exact", None, reads_checkpoint=False),
     "expert-matmuls": Part("matmuls", "check", None, reads_checkpoint=False),
     "scaling": Part("scaling", "check", None),
     "picture-stall": Part("speed", "pictures", None, reads_checkpoint=False),

@@ -3,13 +3,14 @@
 import json
 import subprocess
 from pathlib import Path
+from statistics import median
 
 import torch
 
 from checkpoint import CONFIG
-from harness import Harness
+from harness import Harness, spread
 
-READS = ((8192, 5), (32768, 3), (131072, 1))
+READS = ((8192, 5), (32768, 3), (131072, 3))
 """Each length, and how often it is timed."""
 
 PAGE = 64
@@ -39,8 +40,8 @@ def _with_room_to_answer(harness: Harness) -> Path:
     return folder
 
 
-def _read(harness: Harness, model: Path, tokens: int, repeat: int) -> tuple[float, int]:
-    """The seconds of a read, and the most of the GPU's memory that its process held."""
+def _read(harness: Harness, model: Path, tokens: int, repeat: int) -> tuple[list[float], int]:
+    """The seconds of each read, and the most of the GPU's memory that its process held."""
     before = least = torch.cuda.mem_get_info()[0]
     sizes = (f"--read-tokens={tokens}", f"--kv-tokens={tokens + PAGE}", f"--repeat={repeat}")
     common = ("bench", "--json", "--device=cuda", "--parts=read", "--model", model)
@@ -53,7 +54,7 @@ def _read(harness: Harness, model: Path, tokens: int, repeat: int) -> tuple[floa
             least = min(least, torch.cuda.mem_get_info()[0])
     if bench.returncode != 0:
         raise RuntimeError(f"laneway bench exited with {bench.returncode}: {errors[-1000:]}")
-    return json.loads(report)["read"][0]["seconds"], before - least
+    return json.loads(report)["read"][0]["runs"], before - least
 
 
 def check(harness: Harness) -> None:
@@ -61,13 +62,13 @@ def check(harness: Harness) -> None:
     model, rates, rests = _with_room_to_answer(harness), [], []
     for tokens, repeat in READS:
         seconds, held = _read(harness, model, tokens, repeat)
-        rates.append(_operations(tokens) / seconds)
+        rates.append(_operations(tokens) / median(seconds))
         rests.append(held - _cache_bytes(tokens + PAGE))
         harness.note(
-            f"read {tokens} tokens: {1e3 * seconds:.1f} ms, {rates[-1] / 1e12:.0f} TFLOP/s; "
+            f"read {tokens} tokens: {spread(seconds)}, {rates[-1] / 1e12:.0f} TFLOP/s; "
             f"{held >> 20} MiB held, {rests[-1] >> 20} of them beside the KV cache"
         )
     dearer = rates[0] / min(rates[1:])
     harness.judge(dearer <= 1.1, f"an operation takes at most {dearer:.2f}x its time at first")
-    spread = (max(rests) - min(rests)) >> 20
-    harness.judge(spread <= 64, f"memory beside the KV cache differs by {spread} MiB")
+    growth = (max(rests) - min(rests)) >> 20
+    harness.judge(growth <= 64, f"memory beside the KV cache differs by {growth} MiB")

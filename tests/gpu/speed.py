@@ -8,13 +8,16 @@ from typing import Any
 import peer
 import vision
 from floor import Floor
-from harness import Harness
+from harness import Harness, spread
 
 READS = {8192: 2.0, 49152: 1.2}
 """For each length of prompt, how many times as fast as transformers it must be read."""
 
 DECODES = {(1, 32): 1.2e-3, (32, 1024): 3e-3}
 """For so many streams, each with so many tokens cached, the most seconds that a step may take."""
+
+SAMPLINGS = {"greedy": ("--temperature=0",), "with top_k, on the host": ("--top-k=50",)}
+"""Other ways to choose tokens than the judged one, which is a temperature of 1."""
 
 STALL = ("--stall-tokens=49152", "--stall-streams=4", "--stall-picture-rows=2048")
 PICTURES = ("--stall-tokens=7000", "--stall-streams=4", "--picture-tiles=17", "--turn-tokens=4000")
@@ -25,23 +28,17 @@ def _bench(harness: Harness, *options: str, model: Path | None = None) -> Any:
     return json.loads(harness.run("laneway", "bench", *common, *options))
 
 
-def _spread(seconds: list[float]) -> str:
-    """The median, the least and the most."""
-    digits = 0 if median(seconds) > 0.1 else 1 if median(seconds) > 0.02 else 2
-    middle, low, high = (f"{1e3 * pick(seconds):.{digits}f}" for pick in (median, min, max))
-    return f"{middle} ms ({low} to {high})"
-
-
 def _row(*cells: str) -> str:
     return f"| {' | '.join(cells)} |"
 
 
 def table(harness: Harness) -> None:
-    """Reading, decoding and a long read beside streams, from one load of the model."""
+    """Reading, decoding and a long read beside streams, each beside its peer."""
     streams, contexts = (",".join(map(str, column)) for column in zip(*DECODES, strict=True))
-    sizes = [f"--read-tokens={','.join(map(str, READS))}", *STALL]
-    sizes += [f"--decode-streams={streams}", f"--decode-context={contexts}"]
-    report = _bench(harness, "--parts=read,decode,stall", "--repeat=5", *sizes)
+    decodes = ("--repeat=5", f"--decode-streams={streams}", f"--decode-context={contexts}")
+    reads = (f"--read-tokens={','.join(map(str, READS))}", *STALL)
+    report = _bench(harness, "--parts=read,decode,stall", *reads, *decodes)
+    others = {it: _bench(harness, "--parts=decode", *decodes, *SAMPLINGS[it]) for it in SAMPLINGS}
     model, floor = peer.load(harness.model, harness.device), Floor(harness.device)
 
     ceilings = f"{floor.flops / 1e12:.0f} TFLOP/s and {floor.bandwidth / 1e12:.2f} TB/s"
@@ -50,7 +47,7 @@ def table(harness: Harness) -> None:
 
     def cells(ours: list[float], theirs: list[float], least: float) -> tuple[str, ...]:
         gain = median(theirs) / median(ours)
-        return _spread(ours), _spread(theirs), f"{gain:.1f}x", f"{1e3 * least:.3g} ms"
+        return spread(ours), spread(theirs), f"{gain:.1f}x", f"{1e3 * least:.3g} ms"
 
     for (tokens, gain), read in zip(READS.items(), report["read"], strict=True):
         ours, theirs = read["runs"], peer.read_seconds(model, tokens)
@@ -61,6 +58,8 @@ def table(harness: Harness) -> None:
         figures = cells(decode["runs"], peer.decode_seconds(model, *batch), floor.decode(*batch))
         work = f"Decode step, {batch[0]} at once with {batch[1]:,} cached"
         harness.judge(median(decode["runs"]) <= most, _row(work, *figures, f"{1e3 * most} ms"))
+    for sampling, other in others.items():
+        harness.note(_row(f"The same {sampling}", *(spread(it["runs"]) for it in other["decode"])))
     _stall(harness, *report["stall"])
 
 
@@ -69,7 +68,7 @@ def _stall(harness: Harness, blocking: Any, default: Any) -> None:
     both = (blocking, default)
     harness.note(_row(" ".join(STALL), *(it["policy"] for it in both)))
     for figure in ("first_token_alone", "first_token_beside", "longest_pause"):
-        harness.note(_row(figure, *(_spread([run[figure] for run in it["runs"]]) for it in both)))
+        harness.note(_row(figure, *(spread([run[figure] for run in it["runs"]]) for it in both)))
     rates = ((it["stream_rate_before"], min(it["stream_rate_meanwhile"])) for it in both)
     harness.note(_row("tokens/s", *(f"{before:.0f}, then {then:.0f}" for before, then in rates)))
 

@@ -30,7 +30,7 @@ pub struct Args {
     /// Make the random routers favour some experts, by Zipf's law
     #[arg(long, requires = "random_weights")]
     pub(super) zipf_routing: bool,
-    /// Seeds the prompts, and the weights if they are random
+    /// Seeds the prompts, the streams' draws, and the weights if they are random
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub(super) seed: u64,
     /// Report the median of this many runs
@@ -39,6 +39,12 @@ pub struct Args {
     /// The policy for all but the parts that compare policies: a preset's name, or a file
     #[arg(long, value_name = "P", default_value = "default")]
     pub(super) policy: String,
+    /// The streams' temperature. At 0 they may fall into loops, which need few experts
+    #[arg(long, value_name = "T", default_value_t = 1.0)]
+    pub(super) temperature: f32,
+    /// The streams keep only this many of the likeliest tokens
+    #[arg(long, value_name = "K", value_parser = positive())]
+    pub(super) top_k: Option<u32>,
     /// Print one object, with times in seconds
     #[arg(long)]
     pub(super) json: bool,

@@ -12,7 +12,7 @@ use anyhow::{Result, ensure};
 pub use args::Args;
 use args::{Part, Sizes, positive};
 use indicatif::ProgressBar;
-use laneway::{Engine, Request, Tokens, policies};
+use laneway::{Engine, Request, Sampling, Tokens, policies};
 use pictures::Subject;
 use report::{Decode, Read, Report};
 
@@ -108,7 +108,7 @@ impl<'a> Bench<'a> {
     async fn decode(&mut self, engine: &Engine, streams: u32, context: u32) -> Result<Decode> {
         let tokens = self.args.sizes.decode_tokens;
         let runs = self.runs(format!("Decoding {streams} at once"), async |bench| {
-            let requests = bench.prompts(streams, context);
+            let requests = bench.streams(streams, context);
             measure::decode_step(engine, &requests, tokens as usize).await
         });
         Ok(Decode::new(streams, context, runs.await?))
@@ -117,7 +117,7 @@ impl<'a> Bench<'a> {
     async fn stall(&mut self, engine: &Engine, policy: &str) -> Result<Stall> {
         let runs = self.runs(format!("Reading beside streams, under {policy}"), async |bench| {
             let prompt = bench.stall_prompt(engine)?;
-            let streams = bench.prompts(bench.args.sizes.stall_streams, STREAM_PROMPT);
+            let streams = bench.streams(bench.args.sizes.stall_streams, STREAM_PROMPT);
             Stall::measure(engine, policy, &prompt, &streams, Order::AloneFirst, &drop).await
         });
         Ok(Stall::median(&runs.await?))
@@ -144,7 +144,10 @@ impl<'a> Bench<'a> {
         Request::new((0..tokens).map(|_| self.random.u32(..self.vocabulary)).collect::<Vec<_>>())
     }
 
-    fn prompts(&mut self, count: u32, tokens: u32) -> Vec<Request> {
-        (0..count).map(|_| self.prompt(tokens)).collect()
+    fn streams(&mut self, count: u32, tokens: u32) -> Vec<Request> {
+        let mut sampling = Sampling::default().temperature(self.args.temperature);
+        sampling.top_k = self.args.top_k;
+        let stream = |_| self.prompt(tokens).sampling(sampling.clone().seed(self.random.u64(..)));
+        (0..count).map(stream).collect()
     }
 }

@@ -69,7 +69,7 @@ impl Bench<'_> {
                 true => bench.picture_prompt(engine, tokens)?,
                 false => bench.prompt(tokens).into(),
             };
-            let streams = bench.prompts(streams, STREAM_PROMPT);
+            let streams = bench.streams(streams, STREAM_PROMPT);
             Stall::measure(engine, name, &prompt, &streams, Order::BesideFirst, &drop).await
         });
         Ok(Stall::median(&runs?))

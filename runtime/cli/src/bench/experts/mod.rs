@@ -7,9 +7,7 @@ mod report;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use laneway::{
-    Bytes, Engine, ExpertMeter, ExpertReport, Limits, Request, Rows, Sampling, Tokens, policies,
-};
+use laneway::{Bytes, Engine, ExpertMeter, ExpertReport, Limits, Rows, Tokens, policies};
 pub use report::Experts;
 use report::{Column, Hits, Pass};
 
@@ -134,7 +132,7 @@ impl Bench<'_> {
         let (streams, tokens) = (self.args.sizes.stall_streams, self.args.sizes.decode_tokens);
         self.bar.set_message("Counting the cache's hits");
         let mut decode = async || {
-            let requests = self.streams();
+            let requests = self.streams(streams, STREAM_PROMPT);
             let step = measure::decode_step(rig.engine, &requests, tokens as usize).await?;
             anyhow::Ok((step, rig.report()))
         };
@@ -144,18 +142,12 @@ impl Bench<'_> {
 
     async fn stall_in_cache(&mut self, rig: Rig<'_>) -> Result<Stall> {
         let runs = self.runs("Reading beside streams".into(), async |bench| {
-            let (prompt, streams) = (bench.prompt(bench.args.sizes.stall_tokens), bench.streams());
+            let prompt = bench.prompt(bench.args.sizes.stall_tokens);
+            let streams = bench.streams(bench.args.sizes.stall_streams, STREAM_PROMPT);
             let (policy, order) = (&bench.args.policy, Order::AloneFirst);
             Stall::measure(rig.engine, policy, &prompt.into(), &streams, order, &drop).await
         });
         Ok(Stall::median(&runs.await?))
-    }
-
-    /// They sample: a greedy stream may fall into a loop, which needs few experts.
-    fn streams(&mut self) -> Vec<Request> {
-        let requests = self.prompts(self.args.sizes.stall_streams, STREAM_PROMPT);
-        let mut sampling = || Sampling::default().temperature(1.0).seed(self.random.u64(..));
-        requests.into_iter().map(|request| request.sampling(sampling())).collect()
     }
 }
 

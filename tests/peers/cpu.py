@@ -1,27 +1,40 @@
 #!/usr/bin/env python3
 """Times Laneway and llama.cpp on this CPU, in turns, and prints the tables of the two.
 
-    cargo build --release
-    tests/peers/cpu.py --llama-bin llama.cpp/build/bin --ggufs FOLDER
+    cargo build --release && tests/peers/build.sh FOLDER
+    tests/peers/cpu.py FOLDER
 
-Build llama.cpp for this processor. FOLDER holds the default model as granite-bf16.gguf,
-granite-Q8_0.gguf and granite-Q4_K_M.gguf. The exit status is 1 if a target is missed.
+The exit status is 1 if a target is missed.
 """
 
 import argparse
 import math
 import statistics
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import host
 from engines import Laneway, Llama
 from floors import Floor
+from host import Stall
 
 MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"
 SHARE_OF_BANDWIDTH = 0.85
 """What one stream must reach in bf16."""
+
+HEALTH_MS = 10
+
+STALL: list[tuple[str, Callable[[Stall], float], dict[str, float]]] = [
+    ("First token alone, in s", lambda it: it.alone, {}),
+    ("First token beside the streams, in s", lambda it: it.beside, {}),
+    ("That over its time alone", lambda it: it.beside / it.alone, {"most": 1.5}),
+    ("Longest pause, in s", lambda it: it.longest_pause, {}),
+    ("That in undisturbed steps", lambda it: it.longest_pause * it.rate_before, {"most": 4}),
+    ("The slowest stream's share", lambda it: it.slowest_rate / it.rate_before, {"least": 0.25}),
+]
+"""Each figure of a stall, and its bounds."""
 
 
 @dataclass
@@ -41,34 +54,41 @@ class Race:
         unit = "tokens" if self.work == "Read" else "stream" + "s" * (self.size > 1)
         return f"{self.work} {self.size:,} {unit}, {self.weights}"
 
-    def run(self, ours: Laneway, theirs: Llama) -> None:
-        floor = Floor.measure(ours.threads)
+    def rate(self, engine: Laneway | Llama) -> float:
+        return engine.read(self.size) if self.work == "Read" else engine.decode(self.size)
+
+    def limit(self, floor: Floor, file: Path) -> float:
         if self.work == "Read":
-            self.ours.append(ours.read(self.size))
-            self.theirs.append(theirs.read(self.size))
-            self.limits.append(floor.read(self.size))
-        else:
-            self.ours.append(ours.decode(self.size))
-            self.theirs.append(theirs.decode(self.size))
-            self.limits.append(floor.decode(self.size, theirs.gguf))
+            return floor.read(self.size, quantised=self.weights != "bf16")
+        return floor.decode(self.size, file, quantised=self.weights != "bf16")
+
+    def run(self, ours: Laneway, theirs: Llama, avx2: bool) -> None:
+        """A shared machine's speed drifts, so the limit is the higher of one before and after."""
+        before = Floor.measure(ours.threads, avx2)
+        self.ours.append(self.rate(ours))
+        after = Floor.measure(ours.threads, avx2)
+        self.limits.append(max(self.limit(floor, theirs.gguf) for floor in (before, after)))
+        self.theirs.append(self.rate(theirs))
 
 
 @dataclass
 class Target:
     """Each round's figure, whose median must lie within two bounds."""
 
-    name: str
+    figures: list[float]
     least: float = 0.0
     most: float = math.inf
-    figures: list[float] = field(default_factory=list)
 
     @property
     def is_met(self) -> bool:
         return self.least <= statistics.median(self.figures) <= self.most
 
-    def cells(self) -> list[str]:
+    @property
+    def verdict(self) -> str:
+        if not self.least and math.isinf(self.most):
+            return ""
         bound = f"at least {self.least:g}" if self.least else f"at most {self.most:g}"
-        return [spread(self.figures, 2), bound + ", MISSED" * (not self.is_met)]
+        return bound + ", MISSED" * (not self.is_met)
 
 
 def ratios(above: list[float], below: list[float]) -> list[float]:
@@ -78,17 +98,6 @@ def ratios(above: list[float], below: list[float]) -> list[float]:
 def spread(figures: list[float], digits: int = 1) -> str:
     low, middle, high = (f"{of(figures):.{digits}f}" for of in (min, statistics.median, max))
     return middle if len(figures) == 1 else f"{middle} ({low} to {high})"
-
-
-def beside_streams(ours: Laneway) -> list[float]:
-    """The pause in undisturbed steps, the slowest stream's share, and the first token's delay."""
-    run = ours.bench("stall", {"--stall-tokens": 4096, "--stall-policies": "default"})
-    before = run["stream_rate_before"]
-    return [
-        run["longest_pause"] * before,
-        min(run["stream_rate_meanwhile"]) / before,
-        run["first_token_beside"] / run["first_token_alone"],
-    ]
 
 
 def count(text: str) -> int:
@@ -102,8 +111,7 @@ def arguments() -> argparse.Namespace:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
-    add("--llama-bin", type=Path, required=True, help="the folder with llama-batched-bench")
-    add("--ggufs", type=Path, required=True, help="the folder with the model's GGUF files")
+    add("peer", type=Path, help="the folder that build.sh made")
     add("--laneway", type=Path, default=Path(__file__).parents[2] / "target/release/laneway")
     add("--threads", type=count, default=2)
     add("--rounds", type=count, default=3)
@@ -124,45 +132,61 @@ def row(*cells: str) -> None:
     print("|", " | ".join(cells), "|")
 
 
+def print_races(table: list[Race]) -> list[Target]:
+    row("Tokens a second", "Laneway", "llama.cpp", "Limit", "Ratio", "Target")
+    print("|---" * 6 + "|")
+    targets = [Target(ratios(race.ours, race.theirs), race.target) for race in table]
+    for race, target in zip(table, targets, strict=True):
+        rates = map(spread, (race.ours, race.theirs, race.limits))
+        row(race.name, *rates, spread(target.figures, 2), target.verdict)
+    return targets
+
+
+def print_service(one: Race, ours: list[Stall], theirs: Stall, health: list[float]) -> list[Target]:
+    lines = [
+        (name, Target([figure(run) for run in ours], **bounds), f"{figure(theirs):.3g}")
+        for name, figure, bounds in STALL
+    ]
+    share = Target(ratios(one.ours, one.limits), SHARE_OF_BANDWIDTH)
+    lines.append(
+        ("One stream's share of the bandwidth", share, spread(ratios(one.theirs, one.limits), 2))
+    )
+    lines.append(
+        ("`/health` beside a stream: 99th percentile, in ms", Target(health, most=HEALTH_MS), "")
+    )
+    print("\n| In bf16 | Laneway | llama.cpp | Target |\n|---|---|---|---|")
+    for name, target, peer in lines:
+        row(name, spread(target.figures, 2), peer, target.verdict)
+    return [target for _, target, _ in lines]
+
+
 def main() -> int:
     args = arguments()
     table, pairs = races(args.avx2), {}
     for weights in {race.weights for race in table}:
-        file = args.ggufs / f"granite-{weights}.gguf"
+        file = args.peer / f"granite-{weights}.gguf"
         model, options = MODEL if weights == "bf16" else str(file), ["--isa=avx2"] * args.avx2
         ours = Laneway(args.laneway, model, args.threads, options)
-        pairs[weights] = ours, Llama(args.llama_bin, file, args.threads)
-    alone = [
-        Target("4,096 tokens beside four streams: longest pause, in undisturbed steps", most=4),
-        Target("The slowest stream's rate meanwhile, over its rate before", least=0.25),
-        Target("The first token's time, over its time alone", most=1.5),
-        Target("`/health` while a stream decodes: 99th percentile, in ms", most=10),
-    ] * (not args.avx2)
+        pairs[weights] = ours, Llama(args.peer / "build/bin", file, args.threads)
 
+    stalls, health = [], []
     for _ in range(args.rounds):
         for race in table:
-            race.run(*pairs[race.weights])
-        if alone:
-            ours = pairs["bf16"][0]
-            figures = [*beside_streams(ours), 1e3 * host.health_while_decoding(ours)]
-            for target, figure in zip(alone, figures, strict=True):
-                target.figures.append(figure)
+            race.run(*pairs[race.weights], args.avx2)
+        if not args.avx2:
+            with host.serving(pairs["bf16"][0].command("serve")) as port:
+                stalls.append(Stall.measure(port))
+                health.append(1e3 * host.health_while_decoding(port))
 
-    print(f"Tokens a second on {args.threads} threads: median and range of {args.rounds} rounds.\n")
-    row("Work", "Laneway", "llama.cpp", "Limit", "Ratio", "Target")
-    print("|---" * 6 + "|")
-    judged = []
-    for race in table:
-        judged.append(Target(race.name, race.target, figures=ratios(race.ours, race.theirs)))
-        row(race.name, *map(spread, (race.ours, race.theirs, race.limits)), *judged[-1].cells())
-        if (race.weights, race.work, race.size) == ("bf16", "Decode", 1):
-            name, shares = "One stream's share of memory bandwidth", ratios(race.ours, race.limits)
-            alone.insert(0, Target(name, SHARE_OF_BANDWIDTH, figures=shares))
-    if alone:
-        print("\n| In bf16 | Laneway | Target |\n|---|---|---|")
-        for target in alone:
-            row(target.name, *target.cells())
-    return int(not all(target.is_met for target in judged + alone))
+    print(f"On {args.threads} threads: the median and range of {args.rounds} rounds.\n")
+    targets = print_races(table)
+    if not args.avx2:
+        slots, context = len(host.TOPICS) + 1, host.LONG_PROMPT + 256
+        with host.serving(pairs["bf16"][1].server(slots, context)) as port:
+            theirs = Stall.measure(port)
+        one = next(race for race in table if race.name == "Decode 1 stream, bf16")
+        targets += print_service(one, stalls, theirs, health)
+    return int(not all(target.is_met for target in targets))
 
 
 if __name__ == "__main__":

@@ -11,6 +11,8 @@ from typing import Any
 MICRO_BATCHES = (512, 2048)
 # Each stream decodes this many tokens, after a prompt of this many.
 DECODE_TOKENS, DECODE_CONTEXT = 64, 32
+# llama.cpp's benchmark feeds its streams random tokens. At this temperature ours draw such too.
+TEMPERATURE = 1000
 
 
 def run(command: Sequence[object]) -> str:
@@ -48,6 +50,7 @@ class Laneway:
 
     def decode(self, streams: int) -> float:
         sizes = {"--decode-context": DECODE_CONTEXT, "--decode-tokens": DECODE_TOKENS}
+        sizes["--temperature"] = TEMPERATURE
         figures = self.bench("decode", {"--decode-streams": streams, **sizes})
         return float(figures["tokens_per_second"])
 
@@ -77,6 +80,11 @@ class Llama:
     def decode(self, streams: int) -> float:
         sizes = {"-npp": DECODE_CONTEXT, "-ntg": DECODE_TOKENS, "-npl": streams}
         return self.bench(sizes, "speed_tg")
+
+    def server(self, slots: int, context: int) -> list[object]:
+        """The command that serves so many requests at once, each of so many tokens."""
+        setup = {"-m": self.gguf, "-t": self.threads, "-fa": 1, "-np": slots, "-c": slots * context}
+        return [self.folder / "llama-server", *flags(setup)]
 
     def bench(self, sizes: dict[str, int], figure: str) -> float:
         sizes = {"-npl": 1, **sizes}

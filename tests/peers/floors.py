@@ -18,24 +18,28 @@ WEIGHTS = SHARED + EXPERTS * EXPERT + HEAD
 
 @dataclass(frozen=True)
 class Floor:
-    """A processor's f32 operations, and the bytes that it reads, in a second."""
+    """A processor's operations in floats and in whole numbers, and its bytes read, in a second."""
 
     flops: float
+    whole: float
     bandwidth: float
 
     @classmethod
-    def measure(cls, threads: int) -> "Floor":
+    def measure(cls, threads: int, avx2: bool) -> "Floor":
         manifest = Path(__file__).parents[2] / "backends/cpu/Cargo.toml"
         bench = ["cargo", "bench", "--manifest-path", manifest, "--bench", "floor", "--", threads]
-        limits = json.loads(run(bench))
-        return cls(limits["flops"], limits["bandwidth"])
+        return cls(**json.loads(run(bench + ["avx2"] * avx2)))
 
-    def read(self, tokens: int) -> float:
+    def products(self, quantised: bool) -> float:
+        """The products with weights that it adds up in a second."""
+        return (self.whole if quantised else self.flops) / 2
+
+    def read(self, tokens: int, quantised: bool) -> float:
         """Arithmetic alone bounds a read. A token attends to half of the prompt, on average."""
-        products = SHARED + PER_TOKEN * EXPERT + LAYERS * WIDTH * tokens
-        return self.flops / (2 * products)
+        attending = 2 * LAYERS * WIDTH * tokens / self.flops
+        return 1 / (attending + (SHARED + PER_TOKEN * EXPERT) / self.products(quantised))
 
-    def decode(self, streams: int, file: Path) -> float:
+    def decode(self, streams: int, file: Path, quantised: bool) -> float:
         """A step reads each weight that it uses once, and its streams' keys and values.
 
         One stream uses exactly its own experts. Several are taken to route evenly.
@@ -44,4 +48,5 @@ class Floor:
         weights = (SHARED + touched * EXPERT + HEAD) * file.stat().st_size / WEIGHTS
         cached = streams * (DECODE_CONTEXT + DECODE_TOKENS / 2) * LAYERS * 2 * KV_WIDTH * 2
         products = streams * (SHARED + PER_TOKEN * EXPERT + HEAD)
-        return streams / max((weights + cached) / self.bandwidth, 2 * products / self.flops)
+        reading, adding = (weights + cached) / self.bandwidth, products / self.products(quantised)
+        return streams / max(reading, adding)

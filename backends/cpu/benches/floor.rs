@@ -1,22 +1,30 @@
-//! Measures the two limits of this processor, and prints them as JSON: how many floating-point
-//! operations it does in a second, and how many bytes it reads from memory.
+//! Measures the limits of this processor, and prints them as JSON: its operations a second in floats
+//! and in 16-bit whole numbers, and the bytes that it reads from memory.
 //!
 //! ```sh
-//! cargo bench -p laneway-cpu --bench floor -- 2    # on two threads
+//! cargo bench -p laneway-cpu --bench floor -- 2         # on two threads
+//! cargo bench -p laneway-cpu --bench floor -- 2 avx2    # as if it had no AVX-512
 //! ```
 
 #![allow(unsafe_code, reason = "the limits are reached only with the processor's own vectors")]
 
 use std::hint::black_box;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use memmap2::MmapMut;
 
 /// The bytes that are read, over all threads: far more than any cache holds.
 const MEMORY: usize = 2 << 30;
-/// How many times each limit is measured. The median counts.
-const REPEATS: usize = 9;
+/// The cache lines that a thread reads between looks at the clock.
+const STRETCH: usize = 1 << 18;
+/// How long each loop runs.
+const SPELL: Duration = Duration::from_millis(400);
+/// The turns of an arithmetic loop between looks at the clock.
+const TURNS: usize = 100_000;
+
+/// A loop that returns how many operations it did.
+type Loop = fn() -> usize;
 
 fn main() -> std::io::Result<()> {
     let threads = env::args().find_map(|word| word.parse().ok());
@@ -26,28 +34,34 @@ fn main() -> std::io::Result<()> {
     let _ = memory.advise(memmap2::Advice::HugePage);
     memory.fill(1);
 
-    let flops = rate(threads, |_| arithmetic());
-    let shares: Vec<_> = bytemuck::cast_slice(&memory).chunks(MEMORY / 64 / threads).collect();
+    let [flops, whole] = arithmetic(!env::args().any(|word| word == "avx2"))
+        .map(|loops| fastest(loops.into_iter().map(|work| rate(threads, |_, _| work()))));
+    let stretches: Vec<_> = bytemuck::cast_slice(&memory).chunks(STRETCH).collect();
+    let stretch =
+        |thread, turn| stretches[(stretches.len() * thread / threads + turn) % stretches.len()];
     // A core reads faster from several places at once, up to a number that depends on its make.
     let ways = [read::<1>, read::<2>, read::<4>, read::<8>];
-    let bandwidth = ways.map(|read| rate(threads, |thread| read(shares[thread])));
-    let bandwidth = bandwidth.into_iter().fold(0.0, f64::max);
-    println!(r#"{{"threads": {threads}, "flops": {flops:.0}, "bandwidth": {bandwidth:.0}}}"#);
+    let bandwidth = fastest(ways.map(|read| rate(threads, |at, turn| read(stretch(at, turn)))));
+    println!(r#"{{"flops": {flops:.0}, "whole": {whole:.0}, "bandwidth": {bandwidth:.0}}}"#);
     Ok(())
 }
 
-/// How much `threads` threads get done in a second, if each call of `work` says how much it did.
-fn rate(threads: usize, work: impl Fn(usize) -> usize + Sync) -> f64 {
-    let mut rates = [(); REPEATS].map(|()| {
-        let (start, work) = (Instant::now(), &work);
-        let done: usize = thread::scope(|scope| {
-            let workers: Vec<_> = (0..threads).map(|at| scope.spawn(move || work(at))).collect();
-            workers.into_iter().map(|worker| worker.join().expect("it can't panic")).sum()
-        });
-        done as f64 / start.elapsed().as_secs_f64()
-    });
-    rates.sort_by(f64::total_cmp);
-    rates[REPEATS / 2]
+fn fastest(rates: impl IntoIterator<Item = f64>) -> f64 {
+    rates.into_iter().fold(0.0, f64::max)
+}
+
+/// How much `threads` threads get done in a second, if `work(thread, turn)` says how much it did.
+/// Each goes at its own pace, as do those of a pool that shares out its tasks.
+fn rate(threads: usize, work: impl Fn(usize, usize) -> usize + Sync) -> f64 {
+    let one = |thread| {
+        let start = Instant::now();
+        let turns = (0..).take_while(|_| start.elapsed() < SPELL);
+        turns.map(|turn| work(thread, turn)).sum::<usize>() as f64 / start.elapsed().as_secs_f64()
+    };
+    thread::scope(|scope| {
+        let workers: Vec<_> = (0..threads).map(|at| scope.spawn(move || one(at))).collect();
+        workers.into_iter().map(|worker| worker.join().expect("it can't panic")).sum()
+    })
 }
 
 /// Reads a word of each cache line, from `WAYS` places at once. Returns the bytes that came.
@@ -70,37 +84,68 @@ fn read<const WAYS: usize>(lines: &[[u64; 8]]) -> usize {
     WAYS * each * size_of::<[u64; 8]>()
 }
 
-/// Runs multiply-adds in the widest f32 vectors that there are. Returns how many operations.
-fn arithmetic() -> usize {
-    #[cfg(target_arch = "x86_64")]
-    {
-        #[target_feature(enable = "avx512f")]
-        fn avx512() -> usize {
-            multiply_add::<{ 12 * 16 }>()
-        }
-        #[target_feature(enable = "avx2,fma")]
-        fn avx2() -> usize {
-            multiply_add::<{ 12 * 8 }>()
-        }
-        if is_x86_feature_detected!("avx512f") {
-            // SAFETY: the processor has it.
-            return unsafe { avx512() };
-        } else if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
-            // SAFETY: the processor has both.
-            return unsafe { avx2() };
-        }
+/// The loops that this processor can run, in floats and in whole numbers.
+#[cfg(target_arch = "x86_64")]
+fn arithmetic(with_avx512: bool) -> [Vec<Loop>; 2] {
+    /// Adds so many `products` to each of twelve registers, which is enough to hide any latency.
+    macro_rules! sums {
+        ($feature:tt, $products:literal, $($instruction:literal),+) => {
+            is_x86_feature_detected!($feature).then_some::<Loop>(|| {
+                // SAFETY: the processor has them, and they touch only registers that a call may.
+                unsafe {
+                    std::arch::asm!(
+                        "vzeroall",
+                        "2:",
+                        ".irp sum, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11",
+                        $($instruction,)+
+                        ".endr",
+                        "dec rcx",
+                        "jnz 2b",
+                        "vzeroall",
+                        inout("rcx") TURNS => _,
+                        clobber_abi("sysv64"),
+                    );
+                }
+                2 * $products * 12 * TURNS
+            })
+        };
     }
-    multiply_add::<{ 16 * 4 }>()
+    let narrow = [
+        sums!("fma", 8, r"vfmadd231ps ymm\sum, ymm14, ymm15"),
+        sums!("avx2", 16, "vpmaddwd ymm13, ymm14, ymm15", r"vpaddd ymm\sum, ymm\sum, ymm13"),
+    ];
+    let wide = [
+        [
+            sums!("avx512f", 16, r"vfmadd231ps zmm\sum, zmm14, zmm15"),
+            sums!("avx512bf16", 32, r"vdpbf16ps zmm\sum, zmm14, zmm15"),
+        ],
+        [
+            sums!(
+                "avx512bw",
+                32,
+                "vpmaddwd zmm13, zmm14, zmm15",
+                r"vpaddd zmm\sum, zmm\sum, zmm13"
+            ),
+            sums!("avx512vnni", 32, r"vpdpwssd zmm\sum, zmm14, zmm15"),
+        ],
+    ];
+    [0, 1].map(|kind| {
+        let wide = wide[kind].into_iter().flatten().filter(|_| with_avx512);
+        wide.chain([narrow[kind].unwrap_or(multiply_add)]).collect()
+    })
 }
 
-/// Keeps `SUMS` independent sums, which are enough registers to hide the instruction's latency.
-#[inline(always)]
-fn multiply_add<const SUMS: usize>() -> usize {
-    const TURNS: usize = 30_000_000;
-    let (mut sums, [a, b]) = (black_box([0.0_f32; SUMS]), black_box([0.5, 1.0]));
+/// Elsewhere, floats stand in for whole numbers.
+#[cfg(not(target_arch = "x86_64"))]
+fn arithmetic(_with_avx512: bool) -> [Vec<Loop>; 2] {
+    [vec![multiply_add], vec![multiply_add]]
+}
+
+/// Multiply-adds in whatever vectors the compiler chooses.
+fn multiply_add() -> usize {
+    let (mut sums, [a, b]) = (black_box([0.0_f32; 64]), black_box([0.5, 1.0]));
     for _ in 0..TURNS {
         sums.iter_mut().for_each(|sum| *sum = sum.mul_add(a, b));
     }
-    black_box(sums);
-    2 * SUMS * TURNS
+    2 * black_box(sums).len() * TURNS
 }

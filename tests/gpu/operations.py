@@ -75,8 +75,8 @@ def sanitizer(harness: Harness) -> None:
         "racecheck, a layer's read": (model, one_layer),
         "racecheck, odd shapes": (odd, ["--tool=racecheck"]),
     }
-    # It can't count the barriers of Hopper's kernels, which lie in dynamic shared memory.
-    tool = ["compute-sanitizer", "--error-exitcode=1", "--num-cuda-barriers=16"]
+    # It can't count the barriers of Hopper's kernels by itself, and overflows with room for 512.
+    tool = ["compute-sanitizer", "--error-exitcode=1", "--num-cuda-barriers=2048"]
     harness.note(f"{len(runs)} runs")
     with ThreadPoolExecutor(len(runs)) as pool:
         started = {

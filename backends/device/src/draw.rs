@@ -8,6 +8,8 @@ pub struct Draw {
     pub dice: u64,
     /// Divides the logits. 0 takes the first of the likeliest tokens.
     pub temperature: f32,
+    /// Keeps only this many of the likeliest tokens. 0 keeps all.
+    pub top_k: u32,
     /// Keeps the fewest likeliest tokens whose probabilities add up to this.
     pub top_p: f32,
     /// Drops tokens less likely than this share of the likeliest.

@@ -202,8 +202,8 @@ pub trait Queue<D: Device>: Send + 'static {
     /// Waits for the step's [`logits`](Self::logits), and returns a token for each row in their
     /// place: [`finish`](Self::finish) then returns nothing. There is one of `draws` for each row.
     ///
-    /// By default it does none of that and returns `None`, which suits a device whose logits are as
-    /// quickly read on the host.
+    /// It may instead return `None` and leave the logits to `finish`. By default it does, which suits
+    /// a device whose logits are as quickly read on the host.
     fn sample(&mut self, draws: &[Draw]) -> Result<Option<&[Drawn]>> {
         let _ = draws;
         Ok(None)

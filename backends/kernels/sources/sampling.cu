@@ -6,7 +6,9 @@
 // `laneway_device::Draw`.
 struct Draw {
     Wide dice;
-    float temperature, top_p, min_p;
+    float temperature;
+    int top_k;
+    float top_p, min_p;
 
     // A number in [0, 1).
     MEMBER double roll() {
@@ -57,9 +59,9 @@ INLINE int locate(const float* weights, int count, double& point) {
 struct Urn {
     struct Room {
         Wide bests[WARP];
-        float runs[MOST_LOGITS / RUN], weights[RUN];
+        float runs[MOST_LOGITS / RUN], weights[RUN], top_logits[MOST_TOP_K];
         double total;
-        int run, id;
+        int run, id, top_ids[MOST_TOP_K];
     };
 
     Room& room;
@@ -73,20 +75,45 @@ struct Urn {
 
     MEMBER int run_count() const { return (vocabulary + RUN - 1) / RUN; }
 
-    // The first of the likeliest tokens.
-    MEMBER int likeliest() const {
-        float peak = logit(vocabulary);
-        int id = 0;
+    // The highest merit under `limit`, of every `stride`th token from `first` on. NaN and -∞ have
+    // none, which is 0. A thread may call this alone.
+    MEMBER Wide best_under(Wide limit, int first, int stride) const {
+        Wide best = 0;
 #pragma unroll 16
-        for (int at = threadIdx.x; at < vocabulary; at += SAMPLE_THREADS) {
-            const float other = logit(at);
-            if (other > peak) peak = other, id = at;
+        for (int id = first; id < vocabulary; id += stride) {
+            const Wide other = logit(id) >= -LARGEST_FLOAT ? merit(logit(id), id) : 0;
+            if (other > best && other < limit) best = other;
         }
+        return best;
+    }
+
+    MEMBER Wide best_in_block(Wide own) const {
         static_assert(SAMPLE_THREADS == WARP * WARP, "a lane takes each warp's best");
-        const Wide best = best_in_warp(merit(peak, id));
+        Wide best = best_in_warp(own);
         if (threadIdx.x % WARP == 0) room.bests[threadIdx.x / WARP] = best;
         __syncthreads();
-        return ~unsigned(best_in_warp(room.bests[threadIdx.x % WARP]));
+        best = best_in_warp(room.bests[threadIdx.x % WARP]);
+        __syncthreads();
+        return best;
+    }
+
+    // Puts at most `count` of the likeliest tokens in the room's top, in order. Returns how many.
+    MEMBER int rank(int count) const {
+        Wide own = best_under(~Wide(0), threadIdx.x, SAMPLE_THREADS);
+        int found = 0;
+        for (Wide best; found < count && (best = best_in_block(own)) != 0; found++) {
+            // The warp of the thread that had it looks for that thread's next best.
+            const int id = ~unsigned(best), owner = id % SAMPLE_THREADS;
+            if (owner / WARP != threadIdx.x / WARP) continue;
+            const int first = owner + threadIdx.x % WARP * SAMPLE_THREADS;
+            const Wide next = best_in_warp(best_under(best, first, WARP * SAMPLE_THREADS));
+            if (threadIdx.x != owner) continue;
+            own = next;
+            room.top_ids[found] = id;
+            room.top_logits[found] = logit(id);
+        }
+        __syncthreads();
+        return found;
     }
 
     // The sum of every token's `weight(id)`. It keeps each run's, for `at`.
@@ -126,43 +153,52 @@ struct Urn {
         __syncthreads();
         return room.id;
     }
-};
 
-// A block takes a row.
-KERNEL(SAMPLE_THREADS) sample_rows(const float* logits, int vocabulary, const Draw* draws,
-                                   Drawn* drawn) {
-    Draw draw = draws[blockIdx.x];
-    await_last_kernel();
-    __shared__ Urn::Room room;
-    const Urn urn = {room, logits + Wide(blockIdx.x) * vocabulary, vocabulary};
-    int id = urn.likeliest();
-    const float peak = urn.logit(id);
-    const auto plain = [&](int id) { return weight_at((urn.logit(id) - peak) * LOG2_E); };
-    const double whole = urn.weigh(plain);
-
-    if (draw.temperature > 0 && whole > 0) {
+    // Draws a token under the temperature, `top_p` and `min_p`, or -1.
+    MEMBER int draw(Draw draw, float peak) const {
         const float scale = fminf(LOG2_E / draw.temperature, LARGEST_FLOAT);
         // What a token must weigh, and the merit that it must pass, to stay in the draw.
         float least = 0;
         Wide bar = 0;
         const auto weight = [&](int id) {
-            const float logit = urn.logit(id), weight = weight_at((logit - peak) * scale);
-            return weight >= least && merit(logit, id) > bar ? weight : 0;
+            const float weight = weight_at((logit(id) - peak) * scale);
+            return weight >= least && merit(logit(id), id) > bar ? weight : 0;
         };
-        double total = draw.temperature == 1 ? whole : urn.weigh(weight);
+        double total = weigh(weight);
         const double allowed = draw.top_p * total;
         if (draw.min_p > 0) {
             least = draw.min_p;
-            total = urn.weigh(weight);
+            total = weigh(weight);
         }
         // A token that falls outside `top_p` rules out all that are less likely.
-        for (int found; (found = urn.at(draw.roll() * total, weight)) >= 0;) {
-            bar = merit(urn.logit(found), found);
-            if (total <= allowed || (total = urn.weigh(weight)) < allowed) {
-                id = found;
-                break;
-            }
+        while (true) {
+            const int id = at(draw.roll() * total, weight);
+            if (id < 0 || total <= allowed) return id;
+            bar = merit(logit(id), id);
+            total = weigh(weight);
+            if (total < allowed) return id;
         }
     }
-    if (threadIdx.x == 0) drawn[blockIdx.x] = {unsigned(id), urn.logit(id) - peak, whole};
+};
+
+// A block takes a row.
+KERNEL(SAMPLE_THREADS) sample_rows(const float* logits, int vocabulary, const Draw* draws,
+                                   Drawn* drawn) {
+    const Draw draw = draws[blockIdx.x];
+    await_last_kernel();
+    __shared__ Urn::Room room;
+    const Urn all = {room, logits + Wide(blockIdx.x) * vocabulary, vocabulary};
+    const bool draws_from_top = draw.temperature > 0 && 0 < draw.top_k && draw.top_k < vocabulary;
+    const Urn top = {room, room.top_logits, all.rank(draws_from_top ? draw.top_k : 1)};
+    Drawn chosen = {};
+    if (top.vocabulary > 0) {
+        const float peak = top.logit(0);
+        const auto weight = [&](int id) { return weight_at((all.logit(id) - peak) * LOG2_E); };
+        chosen.total = all.weigh(weight);
+        const Urn urn = draws_from_top ? top : all;
+        const int found = draw.temperature > 0 ? urn.draw(draw, peak) : -1;
+        chosen.id = found < 0 || draws_from_top ? room.top_ids[max(found, 0)] : found;
+        chosen.log_weight = all.logit(chosen.id) - peak;
+    }
+    if (threadIdx.x == 0) drawn[blockIdx.x] = chosen;
 }

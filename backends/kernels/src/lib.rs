@@ -60,6 +60,9 @@ pub const DECODE_QUERIES: usize = 16;
 /// The longest row that [`Kernel::SampleRows`] takes.
 pub const MOST_LOGITS: usize = 1 << 20;
 
+/// The most of the likeliest tokens that it ranks, which it does one by one.
+pub const MOST_TOP_K: usize = 256;
+
 const WARP: usize = 32;
 const SAMPLE_THREADS: usize = WARP * WARP;
 const ROW_THREADS: usize = 256;

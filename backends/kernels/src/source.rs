@@ -2,8 +2,8 @@
 
 use crate::reading::Reading;
 use crate::{
-    BAND_ROWS, CHOOSE_ROWS, DECODE_STAGES, Ending, MOST_EXPERTS, MOST_LOGITS, PAGE, ROW_THREADS,
-    SAMPLE_THREADS, STEP, Tile,
+    BAND_ROWS, CHOOSE_ROWS, DECODE_STAGES, Ending, MOST_EXPERTS, MOST_LOGITS, MOST_TOP_K, PAGE,
+    ROW_THREADS, SAMPLE_THREADS, STEP, Tile,
 };
 
 /// Which instructions the kernels use.
@@ -45,6 +45,7 @@ pub fn program(dialect: Dialect, head_size: usize) -> String {
         ("CHOOSE_ROWS", CHOOSE_ROWS),
         ("SAMPLE_THREADS", SAMPLE_THREADS),
         ("MOST_LOGITS", MOST_LOGITS),
+        ("MOST_TOP_K", MOST_TOP_K),
         ("ROW_THREADS", ROW_THREADS),
         ("READ_THREADS", reading.threads),
         ("READ_QUERIES", reading.queries),

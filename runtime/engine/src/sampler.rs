@@ -68,13 +68,12 @@ impl Sampler {
         token.ok_or(NoToken::AllMasked)
     }
 
-    /// The dice with which a device draws the token at `position`, unless `sampling` asks for more
-    /// than a temperature, `top_p` and `min_p`.
+    /// The dice with which a device draws the token at `position`, unless `sampling` has a hook or a
+    /// penalty, or asks for alternatives.
     #[doc(hidden)]
     pub fn dice_for_device(sampling: &Sampling, position: usize) -> Option<u64> {
-        let ranks =
-            sampling.top_logprobs > 0 || sampling.temperature > 0.0 && sampling.top_k.is_some();
-        let needs_host = ranks || sampling.hook.is_some() || Penalties::are_set(sampling);
+        let needs_host =
+            sampling.hook.is_some() || Penalties::are_set(sampling) || sampling.top_logprobs > 0;
         (!needs_host).then(|| Dice::new(sampling, position).0)
     }
 

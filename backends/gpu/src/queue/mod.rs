@@ -373,7 +373,7 @@ impl<D: Driver> Queue<Gpu<D>> for GpuQueue {
     }
 
     fn sample(&mut self, draws: &[Draw]) -> Result<Option<&[Drawn]>> {
-        if self.outputs.logits.width > laneway_kernels::MOST_LOGITS {
+        if !self.outputs.can_sample(draws) {
             return Ok(None);
         }
         let count = std::mem::take(&mut self.step.logits);

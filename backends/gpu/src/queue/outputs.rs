@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use laneway_device::{DeviceError, Draw, Drawn, Result, Shape};
-use laneway_kernels::Kernel;
+use laneway_kernels::{Kernel, MOST_LOGITS, MOST_TOP_K};
 
 use super::launcher::{Launcher, arguments};
 use crate::buffers::Grid;
@@ -44,17 +44,22 @@ impl Outputs {
         Ok(unsafe { std::slice::from_raw_parts(self.host_logits.words().cast(), count) })
     }
 
-    /// The same, for a token from each of their rows.
+    /// Whether the kernel has room for these `draws`.
+    pub fn can_sample(&self, draws: &[Draw]) -> bool {
+        self.logits.width <= MOST_LOGITS && draws.iter().all(|it| it.top_k as usize <= MOST_TOP_K)
+    }
+
+    /// As [`logits`](Self::logits), for a token from each of their rows.
     pub fn sample(
         &mut self,
         launcher: &Launcher,
         count: usize,
         draws: &[Draw],
     ) -> Result<&[Drawn]> {
-        let Self { logits, host_draws, host_drawn, .. } = self;
+        let Self { logits, host_draws, host_drawn, .. } = &*self;
         let rows = (count / logits.width).min(logits.rows);
-        if draws.len() != rows {
-            let cause = format!("there are {} draws for {rows} rows of logits", draws.len());
+        if draws.len() != rows || !self.can_sample(draws) {
+            let cause = format!("{} draws don't suit {rows} rows of logits", draws.len());
             return Err(DeviceError::BadArguments(cause));
         }
         // SAFETY: it has room for a draw for each row, is aligned to 256, and is read only by the

@@ -76,7 +76,8 @@ fn sizes_that_cannot_be_measured_are_refused() {
         .fails_with(&["--stall-picture-rows 51"]);
     tiny.laneway("bench --parts stall --slots 4").fails_with(&["--slots 4", "5 requests"]);
     tiny.laneway("bench --parts decode --kv-tokens 256").fails_with(&["--kv-tokens"]);
-    tiny.laneway("bench --parts decode --temperature NaN").fails_with(&["temperature", "0 or more"]);
+    tiny.laneway("bench --parts decode --temperature NaN")
+        .fails_with(&["temperature", "0 or more"]);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Drawing a token at random from those that the filters keep.
 //!
-//! The GPU kernel `sampling.cu` repeats [`Dice::roll`] and [`Urn::draw`] to the bit.
+//! The GPU kernel `sampling.cu` repeats [`Dice::roll`] and [`Draw::among`] to the bit.
 
 use laneway_core::{Sampling, TokenId};
 

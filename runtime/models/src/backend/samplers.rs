@@ -75,8 +75,8 @@ pub(super) fn on_device<D: Device>(
 
 fn draw(Piece { request, answer, .. }: &Piece) -> Option<Draw> {
     let dice = Sampler::dice_for_device(&request.sampling, request.prompt.len() + answer.len())?;
-    let Sampling { temperature, top_p, min_p, .. } = request.sampling;
-    Some(Draw { dice, temperature, top_p, min_p })
+    let Sampling { temperature, top_k, top_p, min_p, .. } = request.sampling;
+    Some(Draw { dice, temperature, top_k: top_k.unwrap_or(0), top_p, min_p })
 }
 
 fn sample(sampler: &mut Sampler, rows: &[(&Piece, &[f32])]) -> Vec<Sampled> {

@@ -17,18 +17,22 @@ use serde_json::json;
 
 use super::{open, shape};
 
-/// Each row's temperature, `top_p` and `min_p`.
-const SETTINGS: [[f32; 3]; 10] = [
-    [0.0, 1.0, 0.0],
-    [1.0, 1.0, 0.0],
-    [0.7, 1.0, 0.0],
-    [1.0, 0.9, 0.0],
-    [0.6, 0.05, 0.0],
-    [1.0, 1.0, 0.3],
-    [1.5, 0.5, 0.1],
-    [2.0, f32::MIN_POSITIVE, 1.0],
-    [1e-42, 1.0, 0.0],
-    [f32::MAX, 0.99, 0.0],
+/// Each row's temperature, `top_k`, `top_p` and `min_p`.
+const SETTINGS: [(f32, u32, f32, f32); 14] = [
+    (0.0, 0, 1.0, 0.0),
+    (1.0, 0, 1.0, 0.0),
+    (0.7, 0, 1.0, 0.0),
+    (1.0, 0, 0.9, 0.0),
+    (0.6, 0, 0.05, 0.0),
+    (1.0, 0, 1.0, 0.3),
+    (1.5, 0, 0.5, 0.1),
+    (2.0, 0, f32::MIN_POSITIVE, 1.0),
+    (1e-42, 0, 1.0, 0.0),
+    (f32::MAX, 0, 0.99, 0.0),
+    (0.0, 5, 1.0, 0.0),
+    (1.0, 1, 1.0, 0.0),
+    (0.6, 20, 0.8, 0.01),
+    (9.0, 256, 1.0, 0.0),
 ];
 const ROWS: usize = SETTINGS.len();
 
@@ -42,6 +46,13 @@ fn noise(count: usize) -> Vec<f32> {
 
 fn bits(token: Token) -> (u32, u32) {
     (token.id, token.logprob.to_bits())
+}
+
+/// How a device draws the token that follows three others.
+fn draw(sampling: &Sampling) -> Draw {
+    let &Sampling { temperature, top_k, top_p, min_p, .. } = sampling;
+    let dice = Sampler::dice_for_device(sampling, 3).unwrap();
+    Draw { dice, temperature, top_k: top_k.unwrap_or(0), top_p, min_p }
 }
 
 pub fn the_card_draws_the_samplers_tokens<D: Driver>() {
@@ -68,16 +79,12 @@ pub fn the_card_draws_the_samplers_tokens<D: Driver>() {
         };
 
         for scale in SCALES {
-            let samplings = SETTINGS.map(|[temperature, top_p, min_p]| {
+            let samplings = SETTINGS.map(|(temperature, top_k, top_p, min_p)| {
                 let sampling = Sampling::default().seed(seeds.next().unwrap());
-                sampling.temperature(temperature).top_p(top_p).min_p(min_p)
+                let sampling = sampling.temperature(temperature).top_p(top_p).min_p(min_p);
+                if top_k > 0 { sampling.top_k(top_k) } else { sampling }
             });
-            let draws = samplings.each_ref().map(
-                |sampling @ &Sampling { temperature, top_p, min_p, .. }| {
-                    let dice = Sampler::dice_for_device(sampling, 3).unwrap();
-                    Draw { dice, temperature, top_p, min_p }
-                },
-            );
+            let draws = samplings.each_ref().map(draw);
             step(queue, scale);
             let on_host =
                 |(row, sampling)| Sampler::default().sample(row, sampling, &[0, 0], &[0]).map(bits);
@@ -98,6 +105,10 @@ pub fn the_card_draws_the_samplers_tokens<D: Driver>() {
         }
 
         step(queue, 1.0);
+        let too_many = draw(&Sampling::default().temperature(1.0).top_k(257));
+        assert_eq!(queue.sample(&[too_many; ROWS]).unwrap(), None);
+        assert_eq!(queue.finish().unwrap().len(), ROWS * vocabulary);
+        step(queue, 1.0);
         assert!(matches!(queue.sample(&[]), Err(DeviceError::BadArguments(_))));
         queue.finish().unwrap();
     }
@@ -117,7 +128,7 @@ pub fn a_seeded_answer_is_the_same_whoever_draws_it<D: Driver>() {
     let answers = async move {
         let answer = async |sampling: Sampling| {
             let request = Request::new([1, 2]).max_tokens(Tokens(6));
-            let request = request.sampling(sampling.temperature(2.0).top_p(0.9));
+            let request = request.sampling(sampling.temperature(2.0).top_k(40).top_p(0.9));
             let decode = engine.submit(request).unwrap().await.unwrap();
             decode.map_ok(bits).try_collect::<Vec<_>>().await.unwrap()
         };

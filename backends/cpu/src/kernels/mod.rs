@@ -55,9 +55,9 @@ impl Ahead {
         Self { start: panels.lines.as_ptr().cast::<u8>().wrapping_add(skipped), step }
     }
 
-    /// The panels being read, a little further on.
+    /// The panels being read, a little further on. On Zen 3, both nearer and further are slower.
     pub fn within(panels: Panels<'_>) -> Self {
-        Self { start: panels.lines.as_ptr().wrapping_add(8).cast(), step: size_of::<Line>() }
+        Self { start: panels.lines.as_ptr().wrapping_add(6).cast(), step: size_of::<Line>() }
     }
 }
 

@@ -16,7 +16,11 @@ READS = {8192: 2.0, 49152: 1.2}
 DECODES = {(1, 32): 1.2e-3, (32, 1024): 3e-3}
 """For so many streams, each with so many tokens cached, the most seconds that a step may take."""
 
-SAMPLINGS = {"greedy": ("--temperature=0",), "with top_k 50": ("--top-k=50",), "with top_k 300, on the host": ("--top-k=300",)}
+SAMPLINGS = {
+    "greedy": ("--temperature=0",),
+    "with top_k 50": ("--top-k=50",),
+    "with top_k 300, on the host": ("--top-k=300",),
+}
 """Other ways to choose tokens than the judged one, which is a temperature of 1."""
 
 STALL = ("--stall-tokens=49152", "--stall-streams=4", "--stall-picture-rows=2048")

@@ -373,11 +373,7 @@ impl<D: Driver> Queue<Gpu<D>> for GpuQueue {
     }
 
     fn sample(&mut self, draws: &[Draw]) -> Result<Option<&[Drawn]>> {
-        if !self.outputs.can_sample(draws) {
-            return Ok(None);
-        }
-        let count = std::mem::take(&mut self.step.logits);
-        self.outputs.sample(&self.launcher, count, draws).map(Some)
+        self.outputs.sample(&self.launcher, &mut self.step.logits, draws)
     }
 
     fn finish(&mut self) -> Result<&[f32]> {

@@ -44,21 +44,20 @@ impl Outputs {
         Ok(unsafe { std::slice::from_raw_parts(self.host_logits.words().cast(), count) })
     }
 
-    /// Whether the kernel has room for these `draws`.
-    pub fn can_sample(&self, draws: &[Draw]) -> bool {
-        self.logits.width <= MOST_LOGITS && draws.iter().all(|it| it.top_k as usize <= MOST_TOP_K)
-    }
-
-    /// As [`logits`](Self::logits), for a token from each of their rows.
+    /// As [`logits`](Self::logits), for a token from each of their rows, which leaves `count` zero.
+    /// It does nothing if the kernel has no room for these `draws`.
     pub fn sample(
         &mut self,
         launcher: &Launcher,
-        count: usize,
+        count: &mut usize,
         draws: &[Draw],
-    ) -> Result<&[Drawn]> {
+    ) -> Result<Option<&[Drawn]>> {
         let Self { logits, host_draws, host_drawn, .. } = &*self;
-        let rows = (count / logits.width).min(logits.rows);
-        if draws.len() != rows || !self.can_sample(draws) {
+        if logits.width > MOST_LOGITS || draws.iter().any(|it| it.top_k as usize > MOST_TOP_K) {
+            return Ok(None);
+        }
+        let rows = (std::mem::take(count) / logits.width).min(logits.rows);
+        if draws.len() != rows {
             let cause = format!("{} draws don't suit {rows} rows of logits", draws.len());
             return Err(DeviceError::BadArguments(cause));
         }
@@ -71,6 +70,6 @@ impl Outputs {
         let launched = unsafe { launcher.launch(Kernel::SampleRows, rows, arguments) };
         launcher.wait().and(launched)?;
         // SAFETY: as in `logits`. The memory is aligned to 256, and any bits are a `Drawn`.
-        Ok(unsafe { std::slice::from_raw_parts(host_drawn.words().cast(), rows) })
+        Ok(Some(unsafe { std::slice::from_raw_parts(host_drawn.words().cast(), rows) }))
     }
 }

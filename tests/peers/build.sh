@@ -1,9 +1,11 @@
 #!/usr/bin/env bash
 # Makes what cpu.py and perplexity.py compare with: llama.cpp for this processor in FOLDER/build/bin,
-# and the default model as three GGUF files in FOLDER. It needs Python and a C++ compiler.
+# and in FOLDER the default model as three GGUF files, with a count of the experts that it uses.
+# It needs Python and a C++ compiler.
 #
 #     tests/peers/build.sh FOLDER [CMAKE_OPTION...]
 set -euo pipefail
+scripts=$(realpath "$(dirname "$0")")
 mkdir -p "${1:?name a folder}"
 cd "$1"
 shift
@@ -28,3 +30,4 @@ python "$llama/convert_hf_to_gguf.py" --outtype bf16 --outfile granite-bf16.gguf
 for type in Q8_0 Q4_K_M; do
     build/bin/llama-quantize granite-bf16.gguf "granite-$type.gguf" "$type"
 done
+python "$scripts/routing.py" "$model" >experts.json

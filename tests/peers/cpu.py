@@ -17,7 +17,7 @@ from pathlib import Path
 
 import host
 from engines import Laneway, Llama
-from floors import Floor
+from floors import Floor, experts_in_use
 from host import Stall
 
 MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"
@@ -57,17 +57,17 @@ class Race:
     def rate(self, engine: Laneway | Llama) -> float:
         return engine.read(self.size) if self.work == "Read" else engine.decode(self.size)
 
-    def limit(self, floor: Floor, file: Path) -> float:
+    def limit(self, floor: Floor, file: Path, experts: list[float]) -> float:
         if self.work == "Read":
             return floor.read(self.size, quantised=self.weights != "bf16")
-        return floor.decode(self.size, file, quantised=self.weights != "bf16")
+        return floor.decode(self.size, experts[self.size], file, quantised=self.weights != "bf16")
 
-    def run(self, ours: Laneway, theirs: Llama, avx2: bool) -> None:
+    def run(self, ours: Laneway, theirs: Llama, experts: list[float], avx2: bool) -> None:
         """A shared machine's speed drifts, so the limit is the higher of one before and after."""
         before = Floor.measure(ours.threads, avx2)
         self.ours.append(self.rate(ours))
         after = Floor.measure(ours.threads, avx2)
-        self.limits.append(max(self.limit(floor, theirs.gguf) for floor in (before, after)))
+        self.limits.append(max(self.limit(it, theirs.gguf, experts) for it in (before, after)))
         self.theirs.append(self.rate(theirs))
 
 
@@ -162,7 +162,7 @@ def print_service(one: Race, ours: list[Stall], theirs: Stall, health: list[floa
 
 def main() -> int:
     args = arguments()
-    table, pairs = races(args.avx2), {}
+    table, experts, pairs = races(args.avx2), experts_in_use(args.peer), {}
     for weights in {race.weights for race in table}:
         file = args.peer / f"granite-{weights}.gguf"
         model, options = MODEL if weights == "bf16" else str(file), ["--isa=avx2"] * args.avx2
@@ -172,7 +172,7 @@ def main() -> int:
     stalls, health = [], []
     for _ in range(args.rounds):
         for race in table:
-            race.run(*pairs[race.weights], args.avx2)
+            race.run(*pairs[race.weights], experts, args.avx2)
         if not args.avx2:
             with host.serving(pairs["bf16"][0].command("serve")) as port:
                 stalls.append(Stall.measure(port))

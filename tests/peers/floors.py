@@ -1,6 +1,7 @@
 """The most tokens a second that this processor could give Granite 3.1 1B-A400M."""
 
 import json
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +15,15 @@ SHARED = LAYERS * WIDTH * (2 * WIDTH + 2 * KV_WIDTH + EXPERTS)
 EXPERT = LAYERS * 3 * WIDTH * INNER
 HEAD = VOCABULARY * WIDTH
 WEIGHTS = SHARED + EXPERTS * EXPERT + HEAD
+
+
+def experts_in_use(peer: Path) -> list[float]:
+    """What routing.py counted, by the number of streams. Even routing would use far more."""
+    file = peer / "experts.json"
+    try:
+        return [float(count) for count in json.loads(file.read_text())]
+    except (OSError, ValueError) as error:
+        sys.exit(f"can't read {file}, which build.sh makes: {error}")
 
 
 @dataclass(frozen=True)
@@ -39,13 +49,9 @@ class Floor:
         attending = 2 * LAYERS * WIDTH * tokens / self.flops
         return 1 / (attending + (SHARED + PER_TOKEN * EXPERT) / self.products(quantised))
 
-    def decode(self, streams: int, file: Path, quantised: bool) -> float:
-        """A step reads each weight that it uses once, and its streams' keys and values.
-
-        One stream uses exactly its own experts. Several are taken to route evenly.
-        """
-        touched = EXPERTS * (1 - (1 - PER_TOKEN / EXPERTS) ** streams)
-        weights = (SHARED + touched * EXPERT + HEAD) * file.stat().st_size / WEIGHTS
+    def decode(self, streams: int, experts: float, file: Path, quantised: bool) -> float:
+        """A step reads once its streams' keys and values, and the weights of so many `experts`."""
+        weights = (SHARED + experts * EXPERT + HEAD) * file.stat().st_size / WEIGHTS
         cached = streams * (DECODE_CONTEXT + DECODE_TOKENS / 2) * LAYERS * 2 * KV_WIDTH * 2
         products = streams * (SHARED + PER_TOKEN * EXPERT + HEAD)
         reading, adding = (weights + cached) / self.bandwidth, products / self.products(quantised)

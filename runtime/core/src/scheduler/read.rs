@@ -78,7 +78,7 @@ impl Scheduler {
             None => self.new_chunk(lead, split, &mut draft, bounds),
         };
         let bounds = self.within_loan(&chunk, lead, bounds);
-        let rows = slice(view, &mut chunk, bounds);
+        let rows = slice(view, &mut chunk, lead, bounds);
         let mut step = self.empty_step(Lane::Read, chunk.band.clone());
         step.work.supply = bounds.riders.supply;
         for (job, positions, carry_at) in chunk.next(view, rows) {

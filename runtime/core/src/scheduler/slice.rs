@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::chunk::Chunk;
-use crate::{Lane, Rows, Tokens, View, Work};
+use crate::{Job, Lane, Rows, Tokens, View, Work};
 
 /// What a read's own rows must stay within.
 #[derive(Clone, Copy)]
@@ -20,7 +20,7 @@ pub(super) struct Bounds {
 }
 
 /// Chooses the chunk's band, if it is between two, and returns how many rows go through it now.
-pub(super) fn slice(view: &View, chunk: &mut Chunk, bounds: Bounds) -> Rows {
+pub(super) fn slice(view: &View, chunk: &mut Chunk, lead: &Job, bounds: Bounds) -> Rows {
     let layers = view.capabilities.layers();
     let (done, rows) = (chunk.band.start, chunk.rows_left().min(bounds.rows));
     let ends = match bounds.by_layers {
@@ -48,8 +48,11 @@ pub(super) fn slice(view: &View, chunk: &mut Chunk, bounds: Bounds) -> Rows {
     let time = if least > time { least.saturating_mul(2) } else { time };
     let most = largest(1..=rows.0, |rows| cost(end, Rows(rows)) <= time);
     chunk.band.end = end;
-    // Slices of one size, so that none is a sliver.
-    Rows(rows.0.div_ceil(rows.0.div_ceil(most)))
+    // Slices of one size, so that none is a sliver. After a slice through all layers the rest of its
+    // chunk is cut afresh, so there only the prompt's end can leave one.
+    let is_cut_afresh = most < rows.0 && chunk.band == (0..layers);
+    let Rows(all) = if is_cut_afresh { rows.max(lead.remaining().rows()) } else { rows };
+    Rows(all.div_ceil(all.div_ceil(most)))
 }
 
 /// The largest of `range` that `fits`, or its least if none does.

@@ -63,6 +63,13 @@ fn without_a_carry_it_is_cut_by_rows_alone() {
 }
 
 #[test]
+fn slices_through_all_layers_are_evened_over_the_prompt_and_not_the_chunk() {
+    let steps = |tokens| steps(deep(1, 0), chunks(8).and(slices(7)), ask(tokens, 1));
+    assert_eq!(steps(21), "read 0:0..7, read 0:7..14, read 0:14..21");
+    assert_eq!(steps(15), "read 0:0..5, read 0:5..10, read 0:10..15");
+}
+
+#[test]
 fn riders_take_their_share_of_the_time() {
     let mut rig = Rig::new(deep(2, 0), slices(8).and(sharing(Share::Mixed)));
     rig.submit([ask(1, 9)]).ticks(1).forget().submit([ask(6, 1)]).ticks(2);

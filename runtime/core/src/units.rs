@@ -98,6 +98,11 @@ impl Rows {
     pub const fn tokens(self) -> Tokens {
         Tokens(self.0)
     }
+
+    /// The height of the fewest equal slices of these rows that are at most `most` high.
+    pub(crate) const fn even_slice(self, most: Self) -> Self {
+        Self(self.0.div_ceil(self.0.div_ceil(most.0)))
+    }
 }
 
 /// An entry of the model's vocabulary.

@@ -51,8 +51,8 @@ pub(super) fn slice(view: &View, chunk: &mut Chunk, lead: &Job, bounds: Bounds) 
     // Slices of one size, so that none is a sliver. After a slice through all layers the rest of its
     // chunk is cut afresh, so there only the prompt's end can leave one.
     let is_cut_afresh = most < rows.0 && chunk.band == (0..layers);
-    let Rows(all) = if is_cut_afresh { rows.max(lead.remaining().rows()) } else { rows };
-    Rows(all.div_ceil(all.div_ceil(most)))
+    let all = if is_cut_afresh { rows.max(lead.remaining().rows()) } else { rows };
+    all.even_slice(Rows(most))
 }
 
 /// The largest of `range` that `fits`, or its least if none does.

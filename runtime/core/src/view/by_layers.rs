@@ -56,7 +56,7 @@ impl View {
             Lanes::Shared => one_row(Supply::Staging) - one_row(Supply::Staged),
         };
         let pass = |slice: Rows| {
-            let slice = Rows(rows.0.div_ceil(rows.0.div_ceil(slice.0))).max(least);
+            let slice = rows.even_slice(slice).max(least);
             let link = link * f64::from(passes) * self.absent(slice) / self.absent(Rows::ZERO);
             let compute = self.seconds(Supply::Staged, start, left, slice);
             let seconds = match capabilities.lanes {

@@ -30,7 +30,10 @@ pub struct Request {
     pub sampling: Sampling,
     /// Higher is more urgent. The default is 0.
     pub priority: i32,
-    /// Whom the request is served for.
+    /// Whom the request is served for. It shares cached pages only with requests of the same tenant,
+    /// or with those that also have none, unless [`Settings::share_cache`] is on.
+    ///
+    /// [`Settings::share_cache`]: crate::Settings#structfield.share_cache
     pub tenant: Option<Arc<str>>,
     /// How soon after arrival the caller would like the first token.
     pub first_token_target: Option<Duration>,
@@ -38,13 +41,13 @@ pub struct Request {
     pub per_token_target: Option<Duration>,
     /// The request fails if it has not ended this long after arrival.
     pub timeout: Option<Duration>,
-    /// Ties the turns of one conversation together.
+    /// Ties the turns of one conversation together, among requests of the same tenant and salt.
     pub conversation: Option<Arc<str>>,
     /// Anything else that a policy should know.
     pub labels: BTreeMap<Arc<str>, Arc<str>>,
     /// Which variant of the model answers, such as an adapter. Variants share no cached pages.
     pub variant: Option<Arc<str>>,
-    /// Only requests with the same salt share cached pages.
+    /// Divides a tenant's cache further: only requests with the same salt share cached pages.
     pub cache_salt: Option<Arc<str>>,
 }
 

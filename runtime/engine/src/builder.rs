@@ -52,7 +52,7 @@ impl Builder {
         Self { policy: policy.into(), ..self }
     }
 
-    /// Sets how far the guard lets a policy go.
+    /// Sets how far the guard lets a policy go, and whether tenants share the caches.
     pub fn settings(self, settings: Settings) -> Self {
         Self { settings, ..self }
     }
@@ -113,7 +113,8 @@ impl Builder {
         let driver =
             Driver::new(scheduler, backend, clock.clone(), inbox.clone(), endings.clone(), running);
         let stopped = stopped.shared();
-        let shared = Shared { name, capabilities, inbox, clock, report, endings, stopped, buffer };
+        let shared =
+            Shared { name, capabilities, settings, inbox, clock, report, endings, stopped, buffer };
         Ok((Engine(Arc::new(shared)), driver))
     }
 }

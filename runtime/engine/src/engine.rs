@@ -10,7 +10,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::channel::oneshot;
 use futures::future::{self, Either};
-use laneway_core::{Capabilities, Failure, Request, Rules, Time};
+use laneway_core::{Capabilities, Failure, Request, Rules, Settings, Time};
 
 use crate::inbox::{Inbox, Submission};
 use crate::meter::Endings;
@@ -51,6 +51,7 @@ pub struct Engine(pub(crate) Arc<Shared>);
 pub(crate) struct Shared {
     pub(crate) name: Arc<str>,
     pub(crate) capabilities: Capabilities,
+    pub(crate) settings: Settings,
     pub(crate) inbox: Arc<Inbox>,
     pub(crate) clock: Arc<dyn Clock>,
     pub(crate) report: Arc<Mutex<Report>>,
@@ -129,6 +130,11 @@ impl Engine {
     /// The back end's sizes and abilities.
     pub fn capabilities(&self) -> &Capabilities {
         &self.0.capabilities
+    }
+
+    /// The settings that it was built with.
+    pub fn settings(&self) -> Settings {
+        self.0.settings
     }
 
     /// How things stood after the latest decision, and what the guard has had to do.

@@ -1,9 +1,9 @@
 //! Pages kept from eviction until a conversation's next turn.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use super::ledger::Ledger;
+use super::prefix::Key;
 use crate::{PageId, Pages, RequestId, Time};
 
 /// Each pin is one of its pages' holders. They are in order of expiry.
@@ -15,7 +15,7 @@ pub(crate) struct Pins {
 
 #[derive(Debug)]
 pub(crate) struct Pin {
-    pub(crate) conversation: Option<Arc<str>>,
+    pub(crate) conversation: Option<Key>,
     pub(crate) pages: Vec<PageId>,
 }
 
@@ -55,8 +55,8 @@ impl Pins {
     }
 
     /// Drops the pins of a conversation whose next turn has come.
-    pub(crate) fn drop_of(&mut self, ledger: &mut Ledger, conversation: &str) {
-        let its = |_: &_, pin: &mut Pin| pin.conversation.as_deref() == Some(conversation);
+    pub(crate) fn drop_of(&mut self, ledger: &mut Ledger, conversation: Key) {
+        let its = |_: &_, pin: &mut Pin| pin.conversation == Some(conversation);
         for (_, pin) in self.pins.extract_if(.., its) {
             ledger.release(&pin.pages);
             self.pinned -= Pages::of(pin.pages.len());

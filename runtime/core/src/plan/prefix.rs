@@ -1,25 +1,47 @@
-//! The keys under which the prefix cache finds pages and tiles.
+//! The keys under which the prefix cache finds pages and tiles, and a turn finds its conversation.
 
 use std::hash::{BuildHasher, Hash, RandomState};
 
 use crate::{Job, Picture, Request, Tokens};
 
-/// Stands for a page's rows, every row before them, and the request's variant and salt.
+/// Stands for a page's rows, every row before them, and the request's variant and [`Scope`].
 ///
 /// It is 128 bits of a hash whose own key is secret, so a caller can't forge another's page.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Key([u64; 2]);
 
-#[derive(Debug, Default)]
-pub(crate) struct Keyer([RandomState; 2]);
+/// Whose cached work a request may reuse. The tenant and the salt are hashed as separate fields, so
+/// no salt that a caller chooses can stand in for another tenant's name.
+#[derive(Debug, Hash)]
+pub(crate) struct Scope<'a> {
+    tenant: Option<&'a str>,
+    salt: Option<&'a str>,
+}
+
+impl<'a> Scope<'a> {
+    pub(crate) fn of(request: &'a Request, tenants_share: bool) -> Self {
+        let tenant = request.tenant.as_deref().filter(|_| !tenants_share);
+        Self { tenant, salt: request.cache_salt.as_deref() }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Keyer {
+    secrets: [RandomState; 2],
+    tenants_share: bool,
+}
 
 impl Keyer {
+    pub(crate) fn new(tenants_share: bool) -> Self {
+        Self { secrets: Default::default(), tenants_share }
+    }
+
     /// Extends `job`'s keys to each page that lies wholly before `end`.
     pub(crate) fn extend(&self, job: &mut Job, end: Tokens, page_size: Tokens) {
         for page in job.keys.len()..end.get() / page_size.get() {
             let start = Tokens::of(page * page_size.get());
             let (positions, request) = (start..start + page_size, &job.request);
-            let root = || self.key(&(&request.variant, &request.cache_salt));
+            let root = || self.key(&(&request.variant, Scope::of(request, self.tenants_share)));
             let before = job.keys.last().copied().unwrap_or_else(root);
 
             let pictures = &request.pictures;
@@ -39,10 +61,17 @@ impl Keyer {
 
     /// The key of a tile's rows, which don't depend on where it stands.
     pub(crate) fn tile(&self, request: &Request, picture: &Picture) -> Key {
-        self.key(&(&request.variant, &request.cache_salt, picture.hash))
+        self.key(&(&request.variant, Scope::of(request, self.tenants_share), picture.hash))
+    }
+
+    /// The key of a request's conversation. It covers the tenant even where tenants share pages, so
+    /// that one tenant can't release the pages that are retained for another.
+    pub(crate) fn conversation(&self, request: &Request) -> Option<Key> {
+        let name = request.conversation.as_ref()?;
+        Some(self.key(&(Scope::of(request, false), name)))
     }
 
     fn key(&self, content: &impl Hash) -> Key {
-        Key(self.0.each_ref().map(|state| state.hash_one(content)))
+        Key(self.secrets.each_ref().map(|state| state.hash_one(content)))
     }
 }

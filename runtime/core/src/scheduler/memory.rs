@@ -22,7 +22,7 @@ impl Scheduler {
         }
         let lacking = view.lacking(&view.jobs[id]);
         let job = &mut view.jobs[id];
-        if let Some(conversation) = &job.request.conversation {
+        if let Some(conversation) = self.keyer.conversation(&job.request) {
             view.pins.drop_of(&mut view.ledger, conversation);
         }
         Arc::make_mut(&mut job.pages).extend((0..lacking.0).map_while(|_| view.ledger.take()));
@@ -149,7 +149,7 @@ impl Scheduler {
         let Some(time) = time else { return };
         let written = job.keys.iter().take(job.written.get() / self.view.span(1).get());
         let pages = written.map_while(|key| self.view.ledger.find(key)).collect();
-        let pin = Pin { conversation: job.request.conversation.clone(), pages };
+        let pin = Pin { conversation: self.keyer.conversation(&job.request), pages };
         let view = &mut self.view;
         let budget = Pages(view.capabilities.pages.0 / 2);
         view.pins.add(&mut view.ledger, (view.now + time, id), pin, budget);

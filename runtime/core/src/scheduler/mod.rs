@@ -29,13 +29,13 @@ use guard::Excuse;
 use ring::Ring;
 
 use crate::plan::ledger::Numbers;
-use crate::plan::prefix::Keyer;
+use crate::plan::prefix::{Keyer, Scope};
 use crate::plan::tiles::TileCache;
 use crate::policy::Counsel;
 use crate::setters::setters;
 use crate::{
-    Bytes, Capabilities, CostModel, Ending, Event, Fault, Job, Observer, Piece, RequestId, Rules,
-    Step, Time, Token, Tokens, View,
+    Bytes, Capabilities, CostModel, Ending, Event, Fault, Job, Observer, Piece, Request, RequestId,
+    Rules, Step, Time, Token, Tokens, View,
 };
 
 /// Decides who computes when, on a policy's advice.
@@ -77,7 +77,7 @@ pub struct Scheduler {
     lost: Option<Fault>,
 }
 
-/// How far the guard lets a policy go.
+/// How far the guard lets a policy go, and whether tenants share the caches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Settings {
@@ -88,16 +88,26 @@ pub struct Settings {
     pub longest_idle: Duration,
     /// Whether observers hear every opinion, as [`Event::Advised`]. It slows decisions down.
     pub explain: bool,
+    /// Whether a request may reuse the pages and encoded tiles of another tenant. The default is
+    /// `false`, because a cache hit tells its caller that someone has sent the same prompt.
+    pub share_cache: bool,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { patience: 1024, longest_idle: Duration::from_secs(60), explain: false }
+        let longest_idle = Duration::from_secs(60);
+        Self { patience: 1024, longest_idle, explain: false, share_cache: false }
     }
 }
 
 impl Settings {
-    setters! { patience: u32, longest_idle: Duration, explain: bool }
+    setters! { patience: u32, longest_idle: Duration, explain: bool, share_cache: bool }
+
+    /// A name that two requests have in common only if their tenants and salts let them share
+    /// cached work. Use it to key a cache in front of the engine, as `PictureFile::cached` does.
+    pub fn cache_scope(&self, request: &Request) -> String {
+        format!("{:?}", Scope::of(request, self.share_cache))
+    }
 }
 
 /// What the scheduler needs done.
@@ -161,7 +171,7 @@ impl Scheduler {
             arrivals: 0,
             steps: 0,
             spare_pieces: Cell::default(),
-            keyer: Keyer::default(),
+            keyer: Keyer::new(settings.share_cache),
             timeouts: BTreeSet::new(),
             reviews: BTreeSet::new(),
             blocked: None,

@@ -78,6 +78,7 @@ fn a_tile_is_shared_wherever_it_stands_until_it_is_evicted() {
     assert_eq!(encoded(pictured(9, &[(2, 1)])), "");
     assert_eq!(encoded(pictured(9, &[(2, 1)]).cache_salt("theirs")), "encode[0..4] 2#0");
     assert_eq!(encoded(pictured(9, &[(2, 1)])), "encode[0..4] 3#0");
+    assert_eq!(encoded(pictured(9, &[(2, 1)]).tenant("acme")), "encode[0..4] 4#0");
 }
 
 #[test]

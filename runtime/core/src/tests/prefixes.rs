@@ -58,6 +58,38 @@ fn variants_salts_and_pictures_keep_pages_apart() {
 }
 
 #[test]
+fn tenants_share_no_pages_and_no_salt_stands_in_for_a_tenant() {
+    let named = |tenant: Option<&str>, salt: Option<&str>| {
+        let mut request = ask(9, 1);
+        (request.tenant, request.cache_salt) = (tenant.map(Into::into), salt.map(Into::into));
+        request
+    };
+    let names = [None, Some(""), Some("a"), Some("b"), Some("ab")];
+    let owners: Vec<_> =
+        names.iter().flat_map(|&tenant| names.map(|salt| (tenant, salt))).collect();
+    for first in &owners {
+        for second in &owners {
+            let requests = [first, second].map(|&(tenant, salt)| named(tenant, salt));
+            let scopes = requests.each_ref().map(|it| Settings::default().cache_scope(it));
+            assert_eq!(scopes[0] == scopes[1], first == second, "{scopes:?}");
+            let [one, other] = requests;
+            let expected = if first == second { 8 } else { 0 };
+            assert_eq!(cached(sharing_device(64), one, other), expected, "{first:?} {second:?}");
+        }
+    }
+}
+
+#[test]
+fn tenants_share_pages_where_the_operator_allows_it_and_salts_still_part_them() {
+    let settings = Settings::default().share_cache(true);
+    let mut rig = Rig::with(sharing_device(64), Rules::default(), settings);
+    let later = [ask(9, 1).tenant("b"), ask(9, 1), ask(9, 1).tenant("a").cache_salt("s")];
+    assert_eq!(settings.cache_scope(&later[0]), settings.cache_scope(&later[1]));
+    rig.submit([ask(9, 1).tenant("a")]).drain().submit(later);
+    assert_eq!([1, 2, 3].map(|id| rig.job(id).cached.0), [8, 8, 0]);
+}
+
+#[test]
 fn a_read_does_not_start_inside_a_picture_that_must_be_whole() {
     let request = || ask(11, 1).picture(picture(6, 4));
     assert_eq!(cached(sharing_device(64), request(), request()), 8);
@@ -124,6 +156,16 @@ fn the_next_turn_takes_the_pins_place() {
     rig.submit([of(1, 30).conversation("a")]).decide();
     assert_eq!((rig.view().retained().count(), rig.job(2).cached), (1, Tokens(8)));
     assert_eq!(rig.ticks(1).view().retained().count(), 8);
+}
+
+#[test]
+fn nobody_else_ends_a_pin_by_naming_its_conversation() {
+    let turn = || Request::new([2]).max_tokens(Tokens(1)).conversation("talk");
+    let others = [turn(), turn().tenant("b"), turn().tenant("a").cache_salt("s")];
+    let mut rig = retaining(64);
+    rig.submit([of(1, 8).conversation("talk").tenant("a")]).ticks(1);
+    assert_eq!(rig.submit(others).ticks(1).view().retained().count(), 2);
+    assert_eq!(rig.submit([turn().tenant("a")]).decide().view().retained().count(), 0);
 }
 
 #[test]

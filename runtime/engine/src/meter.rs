@@ -59,6 +59,7 @@ pub(crate) struct Meter {
     queue_time: Histogram,
     first_token_time: Histogram,
     pause_time: Histogram,
+    gap_time: Histogram,
     /// Read and decode.
     step_time: [Histogram; 2],
 }
@@ -89,7 +90,8 @@ impl Meter {
             ejections: it.counter("ejections_total", "Policies that the guard ejected", &[]),
             queue_time: it.seconds("queue_seconds", "From arrival until the read begins", &[]),
             first_token_time: it.seconds("first_token_seconds", "From arrival to a token", &[]),
-            pause_time: it.seconds("pause_seconds", "From a stream's token to its next", &[]),
+            pause_time: it.seconds("pause_seconds", "Between tokens, while a stream runs", &[]),
+            gap_time: it.seconds("gap_seconds", "Between tokens, as the caller sees it", &[]),
             step_time: ["read", "decode"]
                 .map(|lane| it.seconds("step_seconds", "From launch to fence", &[("lane", lane)])),
             registry,
@@ -123,6 +125,7 @@ impl Meter {
                 self.first_token_time.record(view.waited(job));
             }
             job.pause.inspect(|&pause| self.pause_time.record(pause));
+            job.gap.inspect(|&gap| self.gap_time.record(gap));
         }
     }
 }

@@ -128,6 +128,7 @@ impl Scheduler {
             job.first_token.get_or_insert(now);
             job.last_token = Some(now);
             job.pause = job.pausing_since.replace(now).map(|since| now - since);
+            job.gap = job.awaited_since.replace(now).map(|since| now - since);
         }
         if piece.samples && !piece.decodes {
             (job.attempt, job.yielding) = (Attempt::Complete, false);

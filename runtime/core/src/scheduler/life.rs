@@ -96,6 +96,9 @@ impl Scheduler {
         }
         let goes_on = !stalled && job.phase == Phase::Decoding;
         self.view.jobs[id].pausing_since = self.pause_start().filter(|_| goes_on);
+        if !stalled {
+            self.view.jobs[id].awaited_since = Some(self.view.now);
+        }
         self.view.jobs.set_stalled(id, stalled);
         self.forgive(id);
         self.blocked = None;

@@ -17,9 +17,12 @@ fn the_latest_holder_is_parked_and_goes_on_with_nothing_read_again() {
 }
 
 #[test]
-fn time_spent_parked_is_no_pause() {
+fn time_spent_parked_is_a_gap_but_no_pause() {
     let mut rig = Rig::new(device(64).slots(1), urgent_may(Displace::Park));
-    rig.submit([ask(2, 4)]).ticks(1).submit([ask(30, 1).priority(1)]).ticks(2);
+    rig.submit([ask(2, 4)]).ticks(1);
+    assert_eq!((rig.job(0).generated, rig.job(0).gap), (Tokens(1), None));
+    rig.submit([ask(30, 1).priority(1)]).ticks(2);
+    assert_eq!(rig.job(0).gap, Some(ms(31)));
     assert_eq!((rig.job(0).generated, rig.job(0).pause), (Tokens(2), Some(ms(1))));
 }
 
@@ -127,13 +130,14 @@ fn a_stalled_stream_keeps_its_room_until_another_needs_it() {
 }
 
 #[test]
-fn time_spent_stalled_is_no_pause_and_only_a_stream_can_stall() {
+fn time_spent_stalled_is_no_pause_or_gap_and_only_a_stream_can_stall() {
     let mut rig = Rig::plain(device(16));
     rig.submit([ask(5, 3)]).scheduler.set_stalled(RequestId(0), true);
     rig.ticks(1).scheduler.set_stalled(RequestId(0), true);
     rig.scheduler.advance(at(500));
     rig.scheduler.set_stalled(RequestId(0), false);
     assert_eq!(rig.ticks(1).job(0).pause, Some(ms(1)));
+    assert_eq!(rig.job(0).gap, Some(ms(1)));
 }
 
 #[test]

@@ -15,6 +15,7 @@ fn the_latest_arrival_is_preempted_and_read_again_with_its_answer() {
     assert_eq!((job.read, job.remaining(), job.pages()), (Tokens(0), Tokens(8), &[][..]));
     assert_eq!(rig.ticks(2).decide().flights[0].1.ids, [1, 1, 1, 1, 1, 1, 1, 7]);
     assert_eq!(rig.ticks(1).job(1).pause, None);
+    assert_eq!(rig.job(1).gap, Some(ms(10)));
     let moves = "read 0:0..8 1:0..7, preempted 1, decode 0, decode 0, read 1:0..8, decode 1";
     assert_eq!(rig.drain().only(MOVES), moves);
 }

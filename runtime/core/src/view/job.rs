@@ -85,6 +85,10 @@ pub struct Job {
     /// How long it waited for its latest token since the one before, leaving out any time that it
     /// was parked or stalled. A first token has none, nor has the first after a preemption.
     pub pause: Option<Duration>,
+    /// How long its caller waited for its latest token since the one before, including any time
+    /// that it was parked or preempted. A caller that has stalled it is not waiting, so that gap
+    /// counts from when the caller reads on. A first token has none.
+    pub gap: Option<Duration>,
     /// How often it has lost its pages.
     pub preemptions: u32,
     /// How often its read has let another go first.
@@ -100,6 +104,8 @@ pub struct Job {
     pub(crate) yielding: bool,
     /// When its present pause began.
     pub(crate) pausing_since: Option<Time>,
+    /// When its caller began to wait for its next token, once it has had its first.
+    pub(crate) awaited_since: Option<Time>,
     pub(crate) review: Option<Time>,
 }
 
@@ -128,6 +134,7 @@ impl Job {
             first_token: None,
             last_token: None,
             pause: None,
+            gap: None,
             service: Duration::ZERO,
             preemptions: 0,
             gave_way: 0,
@@ -147,6 +154,7 @@ impl Job {
             attempt: Attempt::Unstarted,
             yielding: false,
             pausing_since: None,
+            awaited_since: None,
             review: None,
         }
     }

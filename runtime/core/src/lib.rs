@@ -34,8 +34,8 @@ pub use event::{Awaited, Event, Observer, Opinion, Wait};
 pub use invariant::{Correction, Ejection, Invariant, Offence};
 pub use picture::{Picture, PictureContent, PictureFlaw};
 pub use policy::{
-    Admit, Advice, Compose, Condition, Cut, Displace, Limit, Occasion, Pace, Pause, Policy,
-    Promise, Purpose, Question, Questions, Rules, Share,
+    Admit, Advice, Attribute, Compose, Condition, Cut, Displace, Limit, Mark, Occasion, Pace,
+    Pause, Policy, Promise, Purpose, Quantity, Question, Questions, Rules, Share, Threshold,
 };
 pub use request::{Request, Token};
 pub use sampling::{LogitsHook, Sampling};

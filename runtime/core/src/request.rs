@@ -49,6 +49,8 @@ pub struct Request {
     pub variant: Option<Arc<str>>,
     /// Divides a tenant's cache further: only requests with the same salt share cached pages.
     pub cache_salt: Option<Arc<str>>,
+    /// Private, so that no policy can know an answer's length before it ends.
+    pub(crate) stop_after: Option<Tokens>,
 }
 
 impl Request {
@@ -69,6 +71,14 @@ impl Request {
         conversation: impl Into<Arc<str>> as Some,
         variant: impl Into<Arc<str>> as Some,
         cache_salt: impl Into<Arc<str>> as Some,
+    }
+
+    /// Ends the answer after so many tokens, as a stop token would. The test kit uses it to give
+    /// an answer a known length, which rules can't see as they can `max_tokens`.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn stop_after(self, tokens: Tokens) -> Self {
+        Self { stop_after: Some(tokens), ..self }
     }
 
     /// Adds a picture after those already added.

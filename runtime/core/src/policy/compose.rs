@@ -2,8 +2,9 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
-use crate::{Event, Job, Policy, Question, Questions, View};
+use crate::{Event, Job, Policy, Question, Questions, Threshold, View};
 
 /// A test that switches rules on, in [`Compose::when`]. A closure will do.
 pub trait Condition: Send + 'static {
@@ -35,6 +36,10 @@ pub trait Promise: Send + 'static {
 pub struct Rules {
     pub(super) nodes: Vec<Node>,
     pub(super) promises: Vec<(Arc<str>, Box<dyn Promise>)>,
+    /// Each lists some of the policy's thresholds. Only a test calls them.
+    thresholds: Vec<Box<dyn Fn() -> Vec<Threshold> + Send>>,
+    /// Where to count the decisions that each rule changes, if a test wants to know.
+    pub(super) changes: Option<Arc<[AtomicU64]>>,
 }
 
 pub(super) struct Node {
@@ -71,6 +76,32 @@ impl Rules {
     /// Takes its promises out, in written order, so that a tool can put them back wrapped.
     pub fn take_promises(&mut self) -> Vec<Box<dyn Promise>> {
         self.promises.drain(..).map(|(_, promise)| promise).collect()
+    }
+
+    /// Says how to list some of the comparisons that its rules and promises make.
+    #[doc(hidden)]
+    pub fn add_thresholds(&mut self, list: impl Fn() -> Vec<Threshold> + Send + 'static) {
+        self.thresholds.push(Box::new(list));
+    }
+
+    /// The comparisons that it is known to make, for the test kit to reach.
+    #[doc(hidden)]
+    pub fn thresholds(&self) -> Vec<Threshold> {
+        self.thresholds.iter().flat_map(|list| list()).collect()
+    }
+
+    /// Has the scheduler make each decision again without each rule, and add one to the rule's
+    /// place in `changes` if it comes out differently. That is slow, and is for the test kit.
+    #[doc(hidden)]
+    pub fn count_changes(&mut self, changes: Arc<[AtomicU64]>) {
+        self.changes = Some(changes);
+    }
+
+    /// Takes over all of `other` but its rules, which it returns.
+    fn absorb(&mut self, other: Self) -> Vec<Node> {
+        self.promises.extend(other.promises);
+        self.thresholds.extend(other.thresholds);
+        other.nodes
     }
 
     /// Numbers the rules, and returns how many of them rank.
@@ -112,7 +143,7 @@ impl<P: Policy> From<P> for Rules {
     fn from(policy: P) -> Self {
         let (name, answers) = (policy.name().into(), policy.answers());
         let rule = Rule { name, answers, index: 0, column: 0, policy: Box::new(policy) };
-        Self { nodes: vec![Node { answers, kind: Kind::Rule(rule) }], promises: Vec::new() }
+        Self { nodes: vec![Node { answers, kind: Kind::Rule(rule) }], ..Self::default() }
     }
 }
 
@@ -126,9 +157,9 @@ impl fmt::Debug for Rules {
 pub trait Compose: Into<Rules> {
     /// Asks both, and merges their answers as each question says.
     fn and(self, other: impl Into<Rules>) -> Rules {
-        let (mut rules, other): (Rules, Rules) = (self.into(), other.into());
-        rules.nodes.extend(other.nodes);
-        rules.promises.extend(other.promises);
+        let mut rules: Rules = self.into();
+        let nodes = rules.absorb(other.into());
+        rules.nodes.extend(nodes);
         rules
     }
 
@@ -137,16 +168,16 @@ pub trait Compose: Into<Rules> {
         let rules: Rules = self.into();
         let answers = rules.answers();
         let kind = Kind::When(rules.nodes, Box::new(condition));
-        Rules { nodes: vec![Node { answers, kind }], promises: rules.promises }
+        Rules { nodes: vec![Node { answers, kind }], ..rules }
     }
 
     /// Asks `fallback` each question on which these rules have no opinion.
     fn or_else(self, fallback: impl Into<Rules>) -> Rules {
         let (mut rules, fallback): (Rules, Rules) = (self.into(), fallback.into());
         let answers = rules.answers().union(fallback.answers());
-        let kind = Kind::OrElse(rules.nodes, fallback.nodes);
-        rules.promises.extend(fallback.promises);
-        Rules { nodes: vec![Node { answers, kind }], promises: rules.promises }
+        let fallback = rules.absorb(fallback);
+        let kind = Kind::OrElse(rules.nodes, fallback);
+        Rules { nodes: vec![Node { answers, kind }], ..rules }
     }
 
     /// Adds a promise. It stands for the whole policy, whatever `when` it is put under.

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::advice::{Verdict, least};
 use super::compose::{Kind, Node, Rule, each_rule, leaves};
+use super::influence::{Influence, unless_it_panics};
 use crate::{
     Admit, Advice, Bytes, Cut, Displace, Draft, Ejection, Event, Job, Limit, Occasion, Offence,
     Opinion, Pace, Pause, Policy, Question, Questions, Rows, Rules, Share, View,
@@ -20,6 +21,7 @@ pub(crate) struct Counsel {
     offence: OnceCell<Ejection>,
     /// What has been said since the last event, if anyone wants to know.
     opinions: Option<RefCell<Vec<Opinion>>>,
+    influence: Option<Influence>,
 }
 
 /// The merged answer to a question, and the rule that weighed most in it.
@@ -32,7 +34,23 @@ impl Counsel {
     pub(crate) fn new(mut rules: Rules, explain: bool) -> Self {
         let (columns, answers) = (rules.number(), rules.answers());
         let opinions = explain.then(RefCell::default);
-        Self { rules, answers, columns, offence: OnceCell::new(), opinions }
+        let influence = rules.changes.take().map(Influence::new);
+        Self { rules, answers, columns, offence: OnceCell::new(), opinions, influence }
+    }
+
+    /// Finds which rules change a decision, if a test has asked for that. Otherwise `decide`, which
+    /// makes the decision without acting on it, is never called.
+    #[inline]
+    pub(crate) fn weigh<T: PartialEq>(&self, decide: impl Fn() -> T) {
+        if let Some(influence) = &self.influence
+            && self.offence().is_none()
+        {
+            influence.weigh(decide);
+        }
+    }
+
+    fn weighing(&self) -> Option<&Influence> {
+        self.influence.as_ref().filter(|influence| influence.is_weighing())
     }
 
     pub(crate) fn answers(&self, question: Question) -> bool {
@@ -146,7 +164,9 @@ impl Counsel {
 
     /// Holds an offence against `rule`, unless the policy has already committed one.
     pub(crate) fn accuse(&self, rule: &Arc<str>, offence: Offence) {
-        self.offence.get_or_init(|| Ejection { rule: rule.clone(), offence });
+        if self.weighing().is_none() {
+            self.offence.get_or_init(|| Ejection { rule: rule.clone(), offence });
+        }
     }
 
     pub(crate) fn offence(&self) -> Option<&Ejection> {
@@ -230,8 +250,11 @@ impl Counsel {
                 Kind::Rule(rule) => ask(rule),
                 Kind::When(nodes, condition) => {
                     let name = || format!("the condition on {}", leaves(nodes)[0].name).into();
-                    contain(&self.offence, name, || condition.holds(view, job)) == Some(true)
-                        && self.walk(nodes, question, view, job, ask)
+                    let holds = match self.weighing() {
+                        None => contain(&self.offence, name, || condition.holds(view, job)),
+                        Some(_) => unless_it_panics(|| condition.holds(view, job)),
+                    };
+                    holds == Some(true) && self.walk(nodes, question, view, job, ask)
                 }
                 Kind::OrElse(first, second) => {
                     self.walk(first, question, view, job, ask)
@@ -247,11 +270,17 @@ impl Counsel {
         rule: &Rule,
         ask: impl FnOnce(&dyn Policy) -> Option<A>,
     ) -> Option<A> {
-        contain(&self.offence, || rule.name.clone(), || ask(&*rule.policy)).flatten()
+        let ask = || ask(&*rule.policy);
+        match self.weighing() {
+            None => contain(&self.offence, || rule.name.clone(), ask).flatten(),
+            Some(influence) => influence.hear(rule.index, ask),
+        }
     }
 
     pub(super) fn record(&self, rule: &Rule, job: Option<&Job>, advice: impl FnOnce() -> Advice) {
-        if let Some(opinions) = &self.opinions {
+        if let Some(opinions) = &self.opinions
+            && self.weighing().is_none()
+        {
             let (request, advice) = (job.map(|job| job.id), advice());
             let opinion = Opinion { rule: rule.name.clone(), index: rule.index, request, advice };
             opinions.borrow_mut().push(opinion);

@@ -3,8 +3,10 @@
 mod advice;
 mod compose;
 mod counsel;
+mod influence;
 mod question;
 mod ranking;
+mod threshold;
 
 use std::time::Duration;
 
@@ -13,6 +15,7 @@ pub use advice::{Admit, Advice, Cut, Displace, Limit, Occasion, Pace, Pause, Pur
 pub use compose::{Compose, Condition, Promise, Rules};
 pub(crate) use counsel::{Counsel, Said};
 pub use question::{Question, Questions};
+pub use threshold::{Attribute, Mark, Quantity, Threshold};
 
 use crate::{Bytes, Capabilities, Draft, Event, Job, Rows, View};
 

@@ -24,6 +24,7 @@ impl Scheduler {
         self.blocked = None;
         let mut admitted = Vec::new();
         let (mut queue, mut is_stale) = (self.queue(), false);
+        self.counsel.weigh(|| self.next_admission(&admitted));
         while let Some(id) = self.next_turn(&mut queue) {
             let is_waiting = self.view.jobs.waiting.contains(&id);
             if !is_waiting || !(self.starved.contains(&id) || self.may_start(id)) {
@@ -39,6 +40,7 @@ impl Scheduler {
                 Some(room) => {
                     self.seat(id, &room);
                     admitted.push(id);
+                    self.counsel.weigh(|| self.next_admission(&admitted));
                     is_stale = true;
                 }
                 None => {
@@ -51,6 +53,21 @@ impl Scheduler {
                 }
             }
         }
+    }
+
+    /// Whom the policy would have seated next, and who would make room, without acting on it.
+    fn next_admission(
+        &self,
+        admitted: &[RequestId],
+    ) -> Option<(RequestId, Vec<(RequestId, Displace)>)> {
+        let mut queue = self.counsel.rank(&self.view, self.view.waiting(), Purpose::Serve);
+        let head = queue.find(|&id| self.verdict(id) == Verdict::Start)?;
+        Some((head, self.room_for(head, admitted)?))
+    }
+
+    fn verdict(&self, id: RequestId) -> Verdict {
+        let said = self.counsel.admit(&self.view, &self.view.jobs[id]);
+        said.map_or(Verdict::Start, |said| said.advice.verdict)
     }
 
     /// The starved, and then the two that the policy puts first. Few decisions look any further.
@@ -71,6 +88,7 @@ impl Scheduler {
 
     /// Asks the policy whether a request may start, and acts on a refusal or a review.
     pub(super) fn may_start(&mut self, id: RequestId) -> bool {
+        self.counsel.weigh(|| matches!(self.verdict(id), Verdict::Refuse(_)));
         let said = self.counsel.admit(&self.view, &self.view.jobs[id]);
         let Some(Said { advice, rule }) = said else {
             self.set_review(id, None);

@@ -1,5 +1,6 @@
 //! Putting the streams' next step together.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::{Excuse, Scheduler};
@@ -8,6 +9,10 @@ use crate::{Draft, Job, Lane, Limit, Purpose, Rows, Step};
 impl Scheduler {
     /// Launches a decode step, if there is one to run. Returns whether it did.
     pub(super) fn launch_decode(&mut self) -> bool {
+        self.counsel.weigh(|| {
+            let (step, _) = self.plan_decode().ok()?;
+            Some(step.pieces.iter().map(|piece| piece.id).collect::<BTreeSet<_>>())
+        });
         match self.plan_decode() {
             Ok((step, limit)) => {
                 self.turns = self.turns.saturating_sub(1);

@@ -156,7 +156,8 @@ impl Scheduler {
         let job = &mut self.view.jobs[id];
         Arc::make_mut(&mut job.answer).push(token);
         job.latest = token;
-        if job.request.stop_tokens.contains(&token) {
+        if job.request.stop_tokens.contains(&token) || job.request.stop_after == Some(job.generated)
+        {
             self.end(id, Ending::Finished(Finish::Stop));
         } else if job.generated == job.most_allowed {
             self.end(id, Ending::Finished(Finish::Length));

@@ -78,9 +78,13 @@ impl Scheduler {
     /// Asks a request's read to let the next prompt go first.
     pub fn request_yield(&mut self, id: RequestId) {
         let Some(job) = self.view.job(id) else { return };
-        let is_reading = job.first_token.is_none();
-        let said = is_reading.then(|| self.counsel.pause(&self.view, job, Occasion::Yield));
-        if said.flatten().is_some_and(|said| said.advice == Pause::GiveWay) {
+        let is_honoured = || {
+            let is_reading = job.first_token.is_none();
+            let said = is_reading.then(|| self.counsel.pause(&self.view, job, Occasion::Yield));
+            said.flatten().is_some_and(|said| said.advice == Pause::GiveWay)
+        };
+        self.counsel.weigh(is_honoured);
+        if is_honoured() {
             self.view.jobs[id].yielding = true;
         } else {
             self.tell_of(id, |job| Event::YieldIgnored(job));

@@ -61,8 +61,10 @@ impl Scheduler {
         if in_flight.any(|piece| self.view.job(piece.id).is_none()) {
             return false;
         }
-        let victims = self.victims(self.holders().filter(|job| Some(job.id) != spared));
-        let victim = victims.first().copied().filter(|&id| !self.view.jobs[id].in_flight);
+        let choose =
+            || self.victims(self.holders().filter(|job| Some(job.id) != spared)).first().copied();
+        self.counsel.weigh(choose);
+        let victim = choose().filter(|&id| !self.view.jobs[id].in_flight);
         victim.map(|id| self.preempt(id)).is_some()
     }
 
@@ -145,8 +147,9 @@ impl Scheduler {
     /// Pins a finished request's pages for as long as the policy says.
     pub(super) fn retain(&mut self, id: RequestId) {
         let job = &self.view.jobs[id];
-        let time = self.counsel.retain(&self.view, job).filter(|time| !time.is_zero());
-        let Some(time) = time else { return };
+        let time = || self.counsel.retain(&self.view, job).filter(|time| !time.is_zero());
+        self.counsel.weigh(time);
+        let Some(time) = time() else { return };
         let written = job.keys.iter().take(job.written.get() / self.view.span(1).get());
         let pages = written.map_while(|key| self.view.ledger.find(key)).collect();
         let pin = Pin { conversation: self.keyer.conversation(&job.request), pages };

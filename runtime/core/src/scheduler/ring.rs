@@ -87,6 +87,7 @@ impl Scheduler {
         let present = self.view.ring.get(stage).copied().unwrap_or_default();
         let [text, any] =
             [false, true].map(|it| uploads::largest(&self.view.capabilities, stage, it));
+        self.counsel.weigh(|| self.counsel.reserve(&self.view, stage).map(|said| said.advice));
         let Some(said) = self.counsel.reserve(&self.view, stage) else { return any.max(present) };
         let (asked, rule) = (said.advice, said.rule.clone());
         let (size, invariant) = match asked {

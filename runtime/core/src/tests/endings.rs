@@ -16,6 +16,15 @@ fn fence(rig: &mut Rig, result: Result<Vec<Token>, Fault>) {
 }
 
 #[test]
+fn an_answer_can_end_at_a_length_that_rules_do_not_see() {
+    let mut rig = Rig::plain(device(64));
+    rig.submit([ask(3, 9).stop_after(Tokens(2))]);
+    assert_eq!(rig.job(0).most_allowed, Tokens(9));
+    assert_eq!(rig.drain().steps(), "read 0:0..3, decode 0");
+    assert_eq!(rig.endings[&0], Ending::Finished(Finish::Stop));
+}
+
+#[test]
 fn a_stop_token_is_delivered_and_then_ends_the_answer() {
     let mut rig = Rig::plain(device(64));
     rig.submit([ask(3, 9).stop_tokens([77])]);

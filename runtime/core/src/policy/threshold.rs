@@ -1,0 +1,112 @@
+//! The values at which a policy changes its behaviour, so that a test can go to both sides of them.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::{Job, Request, View};
+
+/// A comparison that a policy makes, in an expression or with a rule's argument.
+#[derive(Clone)]
+pub struct Threshold {
+    /// As the policy writes it.
+    pub name: Arc<str>,
+    /// Where its outcome changes, for each quantity that it reads.
+    pub marks: Vec<Mark>,
+    /// The comparison itself, if it is an expression.
+    pub test: Option<Arc<Test>>,
+}
+
+type Test = dyn Fn(&View, &Job) -> bool + Send + Sync;
+
+/// One value that a policy tells apart from others.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Mark {
+    /// Times are in nanoseconds, and sizes in bytes.
+    Number(Quantity, f64),
+    /// A text that an attribute is compared with.
+    Text(Attribute, String),
+}
+
+/// What a test must vary to take a request or an engine across a [`Mark`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Quantity {
+    /// The length of a prompt, or of a part of it.
+    Prompt,
+    /// How much of a prompt the prefix cache supplies.
+    Cached,
+    /// The length of an answer.
+    Answer,
+    /// A request's `max_tokens`.
+    MaxTokens,
+    /// A request's priority.
+    Priority,
+    /// A request's target for its first token.
+    FirstTokenTarget,
+    /// A request's target for each later token.
+    PerTokenTarget,
+    /// A request's timeout.
+    Timeout,
+    /// The size of a request's pictures.
+    PictureBytes,
+    /// The encoder's work on a request's pictures, in tokens.
+    Unencoded,
+    /// Any time that passes: a wait, a step, or the rest between two turns.
+    Time,
+    /// How many requests wait.
+    Queue,
+    /// How many slots are taken, or free.
+    Slots,
+    /// How many KV pages are free.
+    FreePages,
+    /// How many layers the model has.
+    Layers,
+    /// How often a request is passed over.
+    Passes,
+    /// How often a request is preempted.
+    Preemptions,
+    /// How many short prompts come during one read.
+    Interruptions,
+}
+
+/// A text that a request may carry, and a policy may read.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Attribute {
+    /// `tenant`
+    Tenant,
+    /// `variant`
+    Variant,
+    /// `label("name")`
+    Label(String),
+    /// `conversation`
+    Conversation,
+}
+
+impl Attribute {
+    /// Gives `request` this attribute.
+    pub fn set(&self, request: &mut Request, value: &str) {
+        match self {
+            Self::Tenant => request.tenant = Some(value.into()),
+            Self::Variant => request.variant = Some(value.into()),
+            Self::Label(name) => drop(request.labels.insert(name.as_str().into(), value.into())),
+            Self::Conversation => request.conversation = Some(value.into()),
+        }
+    }
+}
+
+impl fmt::Display for Attribute {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tenant => f.write_str("tenant"),
+            Self::Variant => f.write_str("variant"),
+            Self::Label(name) => write!(f, "label(\"{name}\")"),
+            Self::Conversation => f.write_str("conversation"),
+        }
+    }
+}
+
+impl fmt::Debug for Threshold {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Threshold").field(&self.name).field(&self.marks).finish()
+    }
+}

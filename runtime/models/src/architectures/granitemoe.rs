@@ -14,7 +14,6 @@ pub(super) const GRANITE_MOE: Architecture = Architecture {
 
 fn decoder(fields: Fields<'_>) -> Result<Decoder> {
     let mut decoder = Decoder::read(fields)?.with_experts(fields)?;
-    fields.only("shared_intermediate_size", |size| size == 0)?;
     decoder.scales = Scales {
         embedding: fields.factor("embedding_multiplier", 1.0)?,
         attention: fields.factor("attention_multiplier", 1.0)?,

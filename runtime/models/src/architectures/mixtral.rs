@@ -21,7 +21,9 @@ const DEFAULTS: Defaults = &[
 
 fn decoder(fields: Fields<'_>) -> Result<Decoder> {
     let fields = fields.with_defaults(DEFAULTS);
-    Decoder::read(fields)?.with_experts(fields)
+    // Mixtral has no `use_sliding_window`, so a window that its config gives always applies.
+    let (norms_heads, has_window) = (false, true);
+    Decoder::with_attention(fields, norms_heads, has_window)?.with_experts(fields)
 }
 
 /// The experts are apart as they were published, or fused as transformers 5 holds them.

@@ -16,13 +16,19 @@ const DEFAULTS: Defaults = &[
     ("num_key_value_heads", 4.0),
     ("max_position_embeddings", 32_768.0),
     ("intermediate_size", 6144.0),
+    ("sliding_window", 4096.0),
 ];
 
 fn decoder(fields: Fields<'_>) -> Result<Decoder> {
     let fields = fields.with_defaults(DEFAULTS);
-    let mut decoder = Decoder::read(fields)?.with_experts(fields)?;
+    let (norms_heads, has_window) = (true, fields.flag("use_sliding_window")?);
+    let mut decoder =
+        Decoder::with_attention(fields, norms_heads, has_window)?.with_experts(fields)?;
+    // The switch alone turns on a window of the default size.
+    let context = decoder.context.get();
+    let is_short = || fields.size("sliding_window", Some(context), context - 1).is_ok();
+    fields.only("use_sliding_window", |_| !has_window || !is_short())?;
     decoder.shape.inner = fields.size("moe_intermediate_size", None, WIDEST)?;
-    decoder.norms_heads = true;
     // These two would make some layers dense.
     fields.only("decoder_sparse_step", |step| step == 1)?;
     fields.only("mlp_only_layers", |layers| layers.as_array().is_some_and(Vec::is_empty))?;

@@ -47,6 +47,17 @@ pub(crate) struct Scales {
 impl Decoder {
     /// Reads the fields that all architectures spell alike, with transformers' defaults.
     pub(crate) fn read(fields: Fields<'_>) -> Result<Self> {
+        let is_off = fields.get("use_sliding_window").is_some_and(|used| used == false);
+        Self::with_attention(fields, false, !is_off)
+    }
+
+    /// As [`read`](Self::read), for an architecture that has its own say in whether query and key
+    /// heads are normed, and in whether `sliding_window` applies.
+    pub(crate) fn with_attention(
+        fields: Fields<'_>,
+        norms_heads: bool,
+        has_window: bool,
+    ) -> Result<Self> {
         let width = fields.size("hidden_size", None, WIDEST)?;
         let shape = Shape {
             layers: fields.size("num_hidden_layers", None, MOST_LAYERS)?,
@@ -57,15 +68,21 @@ impl Decoder {
             vocabulary: fields.size("vocab_size", None, LARGEST_VOCABULARY)?,
         };
         let context = fields.size("max_position_embeddings", Some(2048), LONGEST_CONTEXT)?;
-        refuse_other_arithmetic(fields, context)?;
+        refuse_other_arithmetic(fields)?;
+        for switch in ["qk_layer_norms", "use_qk_norm"] {
+            fields.only(switch, |value| value == false || (norms_heads && value == true))?;
+        }
+        let covers_context = |span: &Value| span.as_u64() >= Some(context as u64);
+        fields.only("attention_chunk_size", covers_context)?;
+        fields.only("sliding_window", |window| !has_window || covers_context(window))?;
         let attention = (shape.heads.size as f32).sqrt().recip();
         Ok(Self {
             shape,
             context: Tokens::of(context),
             tied: fields.flag("tie_word_embeddings")?,
             epsilon: fields.factor("rms_norm_eps", 1e-6)?,
-            norms_heads: false,
-            rope: Rope::read(fields)?,
+            norms_heads,
+            rope: Rope::read(fields, context)?,
             scales: Scales { embedding: 1.0, attention, residual: 1.0, logits: 1.0 },
         })
     }
@@ -76,6 +93,9 @@ impl Decoder {
         let most = MOST_EXPERTS.min(MOST_EXPERTS_IN_ALL / self.shape.layers);
         let count = fields.size(count, None, most)?;
         let per_row = fields.size("num_experts_per_tok", None, count)?;
+        for shared in ["shared_expert_intermediate_size", "shared_intermediate_size"] {
+            fields.only(shared, |size| size == 0)?;
+        }
         self.shape.experts = Some(ExpertShape { count, per_row });
         Ok(self)
     }
@@ -100,20 +120,21 @@ fn heads(fields: Fields<'_>, width: usize) -> Result<Heads> {
 }
 
 /// Refuses each field that would change the answer if it were ignored.
-fn refuse_other_arithmetic(fields: Fields<'_>, context: usize) -> Result<()> {
+fn refuse_other_arithmetic(fields: Fields<'_>) -> Result<()> {
     let switches = [
         "attention_bias",
         "attn_logit_softcapping",
         "bias",
         "clip_qkv",
         "compression_config",
+        "dual_chunk_attention_config",
         "final_logit_softcapping",
         "mlp_bias",
+        "qkv_bias",
         "quantization",
         "quantization_config",
         "rope_interleaved",
         "rope_traditional",
-        "use_qk_norm",
     ];
     for switch in switches {
         fields.only(switch, |value| value == false)?;
@@ -123,9 +144,7 @@ fn refuse_other_arithmetic(fields: Fields<'_>, context: usize) -> Result<()> {
     fields.only("partial_rotary_factor", |share| share == 1.0)?;
     fields.only("position_embedding_type", |name| name == "rope")?;
     fields.only("layer_types", |types| each(types, |name| name == "full_attention"))?;
-    fields.only("architectures", |names| each(names, |name| name.ends_with("ForCausalLM")))?;
-    let unused = fields.get("use_sliding_window").is_some_and(|used| used == false);
-    fields.only("sliding_window", |window| unused || window.as_u64() >= Some(context as u64))
+    fields.only("architectures", |names| each(names, |name| name.ends_with("ForCausalLM")))
 }
 
 fn each(list: &Value, holds: impl Fn(&str) -> bool) -> bool {

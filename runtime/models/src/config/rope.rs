@@ -28,17 +28,18 @@ struct Ramp {
 
 impl Rope {
     /// transformers 5 moved `rope_theta` into `rope_parameters`, which `rope_scaling` overrides.
-    pub(super) fn read(fields: Fields<'_>) -> Result<Self> {
+    pub(super) fn read(fields: Fields<'_>, context: usize) -> Result<Self> {
         let base = fields.factor("rope_theta", 10_000.0)?;
         let mut rope = Self { base, factor: 1.0, ramp: None };
         for group in ["rope_parameters", "rope_scaling"] {
             fields.only(group, is_known)?;
             let Some(parameters) = fields.get(group) else { continue };
             let group = fields.within(group)?;
+            let ramp = || Ramp::read(group, fields, context);
             rope = Self {
                 base: group.factor("rope_theta", rope.base)?,
                 factor: group.factor("factor", 1.0)?,
-                ramp: (kind(parameters) == "llama3").then(|| Ramp::read(group)).transpose()?,
+                ramp: (kind(parameters) == "llama3").then(ramp).transpose()?,
             };
         }
         Ok(rope)
@@ -58,8 +59,12 @@ impl Rope {
 }
 
 impl Ramp {
-    fn read(fields: Fields<'_>) -> Result<Self> {
-        let context = fields.size("original_max_position_embeddings", None, LONGEST_CONTEXT)?;
+    /// As in transformers, the first context is taken from the `outer` config, else from rope's own
+    /// `fields`, and is else the model's whole `context`.
+    fn read(fields: Fields<'_>, outer: Fields<'_>, context: usize) -> Result<Self> {
+        const FIRST: &str = "original_max_position_embeddings";
+        let context = fields.size(FIRST, Some(context), LONGEST_CONTEXT)?;
+        let context = outer.size(FIRST, Some(context), LONGEST_CONTEXT)?;
         let low = fields.factor("low_freq_factor", 1.0)?;
         let high = fields.factor("high_freq_factor", 4.0)?;
         if high <= low {

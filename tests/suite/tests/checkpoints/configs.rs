@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use laneway::{DeviceChoice, Loader};
 use laneway_models::{Checkpoint, Config, ModelError};
 use laneway_suite::tiny;
 use serde_json::{Value, json};
@@ -37,6 +38,12 @@ fn other_arithmetic_is_refused() {
         ("hidden_act", json!("gelu")),
         ("quantization_config", json!({ "quant_method": "awq" })),
         ("shared_intermediate_size", json!(64)),
+        ("shared_expert_intermediate_size", json!(64)),
+        ("dual_chunk_attention_config", json!({ "chunk_size": 256, "local_size": 16 })),
+        ("attention_chunk_size", json!(256)),
+        ("qkv_bias", json!(true)),
+        ("qk_layer_norms", json!(true)),
+        ("use_qk_norm", json!(true)),
         ("architectures", json!(["LlamaForSequenceClassification"])),
     ];
     for (field, value) in fields {
@@ -60,6 +67,62 @@ fn those_fields_pass_when_they_change_nothing() {
     for (field, value) in fields {
         with(field, &value).unwrap();
     }
+}
+
+/// A mixture of experts of `model_type` with a context of 8,192, and `more` fields.
+fn mixture(model_type: &str, more: Value) -> Result<Config, ModelError> {
+    let mut config = tiny::granite();
+    let own = json!({
+        "model_type": model_type, "max_position_embeddings": 8192, "moe_intermediate_size": 40,
+        "norm_topk_prob": true,
+    });
+    for fields in [own, more] {
+        config.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+    }
+    Config::parse(&config.to_string())
+}
+
+#[test]
+fn qwen3_coders_fields_say_what_we_do_anyway() {
+    let more =
+        json!({ "use_qk_norm": true, "qkv_bias": false, "shared_expert_intermediate_size": 0 });
+    assert_eq!(mixture("qwen3_moe", more).unwrap().architecture(), "qwen3_moe");
+}
+
+#[test]
+fn a_window_is_refused_where_transformers_would_apply_it() {
+    let cases = [
+        ("qwen3_moe", json!({ "sliding_window": 16 }), None),
+        ("qwen3_moe", json!({ "use_sliding_window": true, "sliding_window": null }), None),
+        ("qwen3_moe", json!({ "use_sliding_window": true, "sliding_window": 8192 }), None),
+        ("qwen3_moe", json!({ "use_sliding_window": true, "sliding_window": 16 }), Some("= 16")),
+        ("qwen3_moe", json!({ "use_sliding_window": true }), Some("= true")),
+        ("mixtral", json!({ "use_sliding_window": false, "sliding_window": 16 }), Some("= 16")),
+    ];
+    for (model_type, more, refusal) in cases {
+        match (mixture(model_type, more), refusal) {
+            (config, None) => drop(config.unwrap()),
+            (config, Some(value)) => assert_names(config.unwrap_err(), &["sliding_window", value]),
+        }
+    }
+}
+
+#[test]
+fn llama_3s_first_context_is_found_where_transformers_finds_it() {
+    const FIRST: &str = "original_max_position_embeddings";
+    let logprobs = |outer: Option<u32>, inner: Option<u32>| {
+        let mut config = tiny::llama();
+        config["rope_scaling"] = json!({ "rope_type": "llama3", "factor": 8.0, FIRST: inner });
+        config[FIRST] = json!(outer);
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, config.to_string()).unwrap();
+        let weights = Loader::new(&file).device(DeviceChoice::Cpu).random_weights(1).unwrap();
+        weights.logprobs(&Vec::from_iter(0..40), 1).unwrap()
+    };
+    let (short, whole) = (logprobs(None, Some(32)), logprobs(None, Some(512)));
+    assert_ne!(short, whole);
+    assert_eq!(logprobs(Some(32), Some(512)), short);
+    assert_eq!(logprobs(None, None), whole);
 }
 
 #[test]

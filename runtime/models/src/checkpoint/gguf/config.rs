@@ -111,6 +111,7 @@ impl Dialect {
             ("tie_word_embeddings", json!(tensor(NAMES.head).is_none())),
             ("eos_token_id", json!(Vocabulary::stop_tokens(gguf.metadata()))),
             ("norm_topk_prob", json!(true)),
+            ("use_sliding_window", json!(true)),
             ("rope_scaling", self.rope_scaling(metadata)?),
         ];
         // A null for a key that is absent keeps out the defaults of transformers' architectures.

@@ -10,6 +10,7 @@ the byte-level one across the ends of words, so that each way to split the text 
 import argparse
 import io
 import json
+import re
 import subprocess
 import tempfile
 from pathlib import Path
@@ -32,6 +33,10 @@ TEXTS = [TEXT, f" <s>{TEXT[:30]}</s><think> {TEXT[30:60]} 🦀ж"]
 SPLITTERS = ["gpt-2", "refact", "smollm", "llama-bpe", "smaug-bpe", "qwen2", "tekken"]
 NORMAL, UNKNOWN, CONTROL, WHOLE, UNUSED, BYTE = range(1, 7)
 ENDS: Json = {"bos_token_id": 1, "eos_token_id": 2}
+
+# Tokens that llama.cpp knows by their spellings, whatever type a file gives them.
+MARKERS = ["<|im_end|>", "<end_of_turn>", "<|end|>", "<|fim_prefix|>", "<|fim_pad|>", "<reponame>"]
+MARKED_TEXT = "The " + " lanes".join(MARKERS)
 
 
 def byte_level() -> Json:
@@ -67,7 +72,7 @@ def pieces() -> Json:
         minloglevel=2,
     )
     model = sentencepiece.SentencePieceProcessor(model_proto=trained.getvalue())
-    ids = range(model.vocab_size())
+    every = range(model.vocab_size())
     # As in Llama's, runs of spaces all have one score.
     spaces = ["▁" * length for length in range(2, 7)]
     kinds = [
@@ -75,34 +80,75 @@ def pieces() -> Json:
         CONTROL,
         CONTROL,
         WHOLE,
-        *(BYTE if model.is_byte(x) else NORMAL for x in ids[4:]),
+        *(BYTE if model.is_byte(x) else NORMAL for x in every[4:]),
     ]
     return {
         "model": "llama",
-        "tokens": [*map(model.id_to_piece, ids), *spaces],
+        "tokens": [*map(model.id_to_piece, every), *spaces],
         "token_type": kinds + [NORMAL] * len(spaces),
-        "scores": [*map(model.get_score, ids), *[-1e9] * len(spaces)],
+        "scores": [*map(model.get_score, every), *[-1e9] * len(spaces)],
         **ENDS,
     }
 
 
-def tokenize(program: Path, keys: Json) -> list[list[int]]:
+def marked(markers: list[str], kind: int) -> Json:
+    """A small SentencePiece vocabulary that ends with `markers`, and has no ids in its keys."""
+    letters = ["▁", *sorted(set(MARKED_TEXT) - {" "}), "<0x0A>"]
+    tokens = ["<unk>", "<start>", "<stop>", *letters, *markers]
+    return {
+        "model": "llama",
+        "tokens": tokens,
+        "token_type": [UNKNOWN, CONTROL, CONTROL]
+        + [NORMAL] * (len(letters) - 1)
+        + [BYTE]
+        + [kind] * len(markers),
+        "scores": [0.0] * len(tokens),
+    }
+
+
+def roles(program: Path) -> list[Json]:
+    """The ids of a text, and the tokens that end an answer, as keys and spellings decide them."""
+    plain = marked(MARKERS, NORMAL)
+    files = [
+        plain,
+        marked(MARKERS, WHOLE),
+        marked([*MARKERS, "<|call|>", "<|return|>"], CONTROL),
+        plain | {"add_eos_token": True},
+        plain | {"bos_token_id": 2, "eos_token_id": 1, "add_eos_token": True},
+        plain | {"bos_token_id": 1000, "eos_token_id": 1000, "add_bos_token": True},
+        plain | {"eot_token_id": 4, "eom_token_id": 5, "fim_pad_token_id": 6},
+        plain | {"fim_pre_token_id": 4, "fim_rep_token_id": 5, "fim_sep_token_id": 6},
+    ]
+    cases = []
+    for keys in files:
+        [run] = tokenize(program, keys, [MARKED_TEXT])
+        ends = sorted(map(int, re.findall(rb"EOG token += (\d+)", run.stderr)))
+        cases.append({"keys": keys, "ids": json.loads(run.stdout), "ends": ends})
+    return cases
+
+
+def ids(program: Path, keys: Json) -> list[list[int]]:
+    return [json.loads(run.stdout) for run in tokenize(program, keys, TEXTS)]
+
+
+def tokenize(
+    program: Path, keys: Json, texts: list[str]
+) -> list[subprocess.CompletedProcess[bytes]]:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "vocabulary.gguf"
         writer = gguf.GGUFWriter(path, "llama")
         for key, value in keys.items():
             kind = gguf.GGUFValueType.get_type(value)
-            kind = gguf.GGUFValueType.UINT32 if key in ENDS else kind
+            kind = gguf.GGUFValueType.UINT32 if key.endswith("_id") else kind
             writer.add_key_value(f"tokenizer.ggml.{key}", value, kind)
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
         writer.close()
         command = [str(program), "--model", str(path), "--ids", "--no-escape", "--stdin"]
-        runs = (
+        return [
             subprocess.run(command, input=text.encode(), capture_output=True, check=True)
-            for text in TEXTS
-        )
-        return [json.loads(run.stdout) for run in runs]
+            for text in texts
+        ]
 
 
 def main() -> None:
@@ -117,11 +163,17 @@ def main() -> None:
     vocabularies = [
         {
             "keys": keys,
-            "cases": [{"keys": more, "ids": tokenize(program, keys | more)} for more in changes],
+            "cases": [{"keys": more, "ids": ids(program, keys | more)} for more in changes],
         }
         for keys, changes in variants
     ]
-    text = json.dumps({"texts": TEXTS, "vocabularies": vocabularies}, separators=(",", ":"))
+    recorded = {
+        "texts": TEXTS,
+        "vocabularies": vocabularies,
+        "marked_text": MARKED_TEXT,
+        "roles": roles(program),
+    }
+    text = json.dumps(recorded, separators=(",", ":"))
     CASES.write_text(text.replace('{"keys"', '\n{"keys"') + "\n")
 
 

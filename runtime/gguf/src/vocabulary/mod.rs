@@ -1,6 +1,7 @@
 //! A file's tokenizer, translated to a Hugging Face `tokenizer.json`.
 
 mod byte_level;
+mod roles;
 mod sentencepiece;
 mod tokens;
 
@@ -18,19 +19,6 @@ const NAMED: [(&str, &str); 4] = [
     ("eos_token", "eos_token_id"),
     ("unk_token", "unknown_token_id"),
     ("pad_token", "padding_token_id"),
-];
-
-/// A file has room for one `eos_token_id`, though many models end an answer with any of several.
-/// So these control tokens end one too, as they do in llama.cpp.
-const ENDS: [&str; 8] = [
-    "</s>",
-    "<end_of_utterance>",
-    "<|end_of_text|>",
-    "<|endoftext|>",
-    "<|end|>",
-    "<|eom_id|>",
-    "<|eot_id|>",
-    "<|im_end|>",
 ];
 
 /// Searching a text for added tokens takes memory that grows with their number and their lengths.
@@ -69,7 +57,8 @@ impl Vocabulary {
             "llama" => sentencepiece::family,
             _ => return Err(keys.unsupported("model", "gpt2, llama".into())),
         };
-        let tokens = keys.tokens()?;
+        let mut tokens = keys.tokens()?;
+        roles::mark_controls(keys, &mut tokens);
         let Family { normalizer, pre_tokenizer, decoder, mut model, starts } = read(keys, &tokens)?;
 
         let used = tokens.iter().filter(|token| token.kind != Kind::Unused);
@@ -77,12 +66,14 @@ impl Vocabulary {
         model["vocab"] = used.map(|token| (token.text, token.id)).collect();
         let start = keys.token("bos_token_id", &tokens)?;
         let start = if keys.flag("add_bos_token", starts)? { start } else { None };
+        let end = keys.token("eos_token_id", &tokens)?;
+        let end = if keys.flag("add_eos_token", false)? { end } else { None };
         let mut tokenizer = json!({
             "version": "1.0",
             "added_tokens": added(&tokens)?,
             "normalizer": normalizer,
             "pre_tokenizer": pre_tokenizer,
-            "post_processor": start.map(prefix),
+            "post_processor": frame(start, end),
             "decoder": decoder,
         });
         tokenizer["model"] = model;
@@ -99,13 +90,7 @@ impl Vocabulary {
     /// The ids that end an answer, in order. This needs no tokenizer that we can translate.
     pub fn stop_tokens(metadata: &Metadata) -> Vec<u32> {
         let keys = Keys(metadata);
-        let listed = ["eos_token_id", "eot_token_id", "eom_token_id"].into_iter();
-        let listed = listed.filter_map(|key| u32::try_from(keys.get(key)?.as_u64()?).ok());
-        let tokens = keys.tokens().unwrap_or_default();
-        let spelt = ENDS.iter().filter_map(|&end| {
-            tokens.iter().find(|token| token.kind == Kind::Control && token.text == end)
-        });
-        let mut ids = Vec::from_iter(listed.chain(spelt.map(|token| token.id)));
+        let mut ids = roles::ends(keys, &keys.tokens().unwrap_or_default());
         ids.sort_unstable();
         ids.dedup();
         ids
@@ -127,14 +112,23 @@ fn added(tokens: &[Token<'_>]) -> Result<Value> {
     Ok(added.map(entry).collect())
 }
 
-/// The post-processor that puts `start` before a text.
-fn prefix(start: &Token<'_>) -> Value {
-    let token = json!({ "SpecialToken": { "id": "start", "type_id": 0 } });
-    let text = |id| json!({ "Sequence": { "id": id, "type_id": 0 } });
+/// The post-processor that puts `start` before a text and `end` after it.
+fn frame(start: Option<&Token<'_>>, end: Option<&Token<'_>>) -> Value {
+    let named = [("start", start), ("end", end)];
+    let [before, after] = named.map(|(name, token)| {
+        token.map(|_| json!({ "SpecialToken": { "id": name, "type_id": 0 } }))
+    });
+    let around = |id| {
+        let text = json!({ "Sequence": { "id": id, "type_id": 0 } });
+        Vec::from_iter([before.clone(), Some(text), after.clone()].into_iter().flatten())
+    };
+    let entries = named.into_iter().filter_map(|(name, token)| {
+        Some((name, json!({ "id": name, "ids": [token?.id], "tokens": [token?.text] })))
+    });
     json!({
         "type": "TemplateProcessing",
-        "single": [token, text("A")],
-        "pair": [token, text("A"), token, text("B")],
-        "special_tokens": { "start": { "id": "start", "ids": [start.id], "tokens": [start.text] } },
+        "single": around("A"),
+        "pair": ([around("A"), around("B")].concat()),
+        "special_tokens": entries.collect::<Value>(),
     })
 }

@@ -20,7 +20,7 @@ pub(super) fn family(keys: Keys<'_>, tokens: &[Token<'_>]) -> Result<Family> {
     let scores = keys.for_each_token("scores", tokens.len(), "a number", |score| {
         score.as_f64().or_else(|| score.as_str()?.parse().ok())
     })?;
-    let unknown = keys.token("unknown_token_id", tokens)?.or(tokens.first());
+    let unknown = keys.token("unknown_token_id", tokens)?;
     let unknown = unknown.filter(|token| token.kind == Kind::Control).map(|token| token.text);
 
     let prefix = json!({ "type": "Prepend", "prepend": SPACE });

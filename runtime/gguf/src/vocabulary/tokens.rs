@@ -88,15 +88,19 @@ impl<'a> Keys<'a> {
         Ok((0..).zip(texts.into_iter().zip(kinds)).map(token).collect())
     }
 
-    /// The token whose id is in `key`. An id past the list, such as -1, stands for none.
+    /// The token whose id is in `key`. Where there is no id, or one past the list such as -1, a
+    /// SentencePiece vocabulary has the customary one, as in llama.cpp.
     pub(super) fn token<'t>(
         self,
         key: &str,
         tokens: &'t [Token<'t>],
     ) -> Result<Option<&'t Token<'t>>> {
-        let Some(id) = self.get(key) else { return Ok(None) };
-        let id = id.as_i64().ok_or_else(|| self.bad(key, "a token id"))?;
-        Ok(usize::try_from(id).ok().and_then(|id| tokens.get(id)))
+        const CUSTOMARY: [&str; 3] = ["unknown_token_id", "bos_token_id", "eos_token_id"];
+        let id = self.get(key).map(|id| id.as_i64().ok_or_else(|| self.bad(key, "a token id")));
+        let named = id.transpose()?.and_then(|id| tokens.get(usize::try_from(id).ok()?));
+        let is_sentencepiece = self.get("model").is_some_and(|model| model == "llama");
+        let customary = CUSTOMARY.iter().position(|&name| is_sentencepiece && name == key);
+        Ok(named.or_else(|| tokens.get(customary?)))
     }
 
     pub(super) fn unsupported(self, key: &str, supported: String) -> Flaw {

@@ -15,6 +15,15 @@ use crate::folder::assert_names;
 struct Recorded {
     texts: Vec<String>,
     vocabularies: [Vocabulary; 2],
+    marked_text: String,
+    roles: Vec<Roles>,
+}
+
+#[derive(Deserialize)]
+struct Roles {
+    keys: Value,
+    ids: Vec<TokenId>,
+    ends: Vec<TokenId>,
 }
 
 #[derive(Deserialize)]
@@ -46,7 +55,7 @@ fn load(file: &File) -> Result<Model, LoadError> {
 
 #[test]
 fn each_family_and_each_way_to_split_gives_llama_cpps_ids_and_the_text_back() {
-    let Recorded { texts, vocabularies } = recorded();
+    let Recorded { texts, vocabularies, .. } = recorded();
     let mut distinct = BTreeSet::new();
     for Vocabulary { keys, cases } in vocabularies {
         for case in cases {
@@ -89,14 +98,26 @@ fn the_template_sees_the_named_tokens_and_a_message_can_not_spell_them() {
 }
 
 #[test]
-fn every_end_of_a_turn_stops_an_answer() {
+fn keys_and_spellings_give_tokens_the_roles_that_they_have_in_llama_cpp() {
+    let Recorded { marked_text, roles, .. } = recorded();
+    for Roles { keys, ids, ends } in roles {
+        let model = load(&file("linear").with_tokenizer(&keys)).unwrap();
+        assert_eq!(model.tokenizer().encode(&marked_text).unwrap(), ids, "{keys}");
+        assert_eq!(model.weights().config().stop_tokens(), ends, "{keys}");
+        assert!(!model.tokenizer().decode(&ids).contains("im_end"), "{keys}");
+    }
+}
+
+#[test]
+fn an_ordinary_word_that_spells_an_html_tag_ends_no_answer() {
     let [mut file, _] = files();
     let last = file.metadata["tokenizer.ggml.tokens"].as_array().unwrap().len() - 1;
     let stops = |file: &File| load(file).unwrap().weights().config().stop_tokens().to_vec();
-    file.metadata["tokenizer.ggml.tokens"][last] = json!("<|eot_id|>");
+    file.metadata["tokenizer.ggml.tokens"][2] = json!("<stop>");
+    file.metadata["tokenizer.ggml.tokens"][last] = json!("</s>");
+    assert_eq!(stops(&file), [2, last as TokenId]);
+    file.metadata["tokenizer.ggml.token_type"][last] = json!(1);
     assert_eq!(stops(&file), [2]);
-    file.metadata["tokenizer.ggml.token_type"][last] = json!(3);
-    assert_eq!(stops(&file.with("tokenizer.ggml.eom_token_id", 7)), [2, 7, last as TokenId]);
 }
 
 #[test]

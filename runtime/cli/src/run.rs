@@ -58,21 +58,21 @@ pub struct Args {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Sampling", allow_negative_numbers = true)]
 struct SamplingArgs {
-    /// Divides the logits. 0 always takes the likeliest token
-    #[arg(long, value_name = "T", default_value_t = 0.0)]
-    temperature: f32,
-    /// Keep only this many of the likeliest tokens
+    /// Divides the logits. 0 always takes the likeliest token [default: the model's, or 0]
+    #[arg(long, value_name = "T")]
+    temperature: Option<f32>,
+    /// Keep only this many of the likeliest tokens. 0 keeps all [default: the model's, or 0]
     #[arg(long, value_name = "K")]
     top_k: Option<u32>,
-    /// Keep the fewest likeliest tokens whose probabilities add up to this
-    #[arg(long, value_name = "P", default_value_t = 1.0)]
-    top_p: f32,
-    /// Drop tokens less likely than this share of the likeliest
-    #[arg(long, value_name = "P", default_value_t = 0.0)]
-    min_p: f32,
-    /// Scales down the logit of each token in the prompt or the answer so far
-    #[arg(long, value_name = "X", default_value_t = 1.0)]
-    repetition_penalty: f32,
+    /// Keep the fewest likeliest tokens whose probabilities add up to this [default: the model's, or 1]
+    #[arg(long, value_name = "P")]
+    top_p: Option<f32>,
+    /// Drop tokens less likely than this share of the likeliest [default: the model's, or 0]
+    #[arg(long, value_name = "P")]
+    min_p: Option<f32>,
+    /// Scales down the logit of each token in the prompt or the answer so far [default: the model's, or 1]
+    #[arg(long, value_name = "X")]
+    repetition_penalty: Option<f32>,
     /// Is taken off the logit of each token in the answer so far
     #[arg(long, value_name = "X", default_value_t = 0.0)]
     presence_penalty: f32,
@@ -84,17 +84,21 @@ struct SamplingArgs {
     seed: Option<u64>,
 }
 
-impl From<&SamplingArgs> for Sampling {
-    fn from(args: &SamplingArgs) -> Self {
-        let mut sampling = Self::default()
-            .temperature(args.temperature)
-            .top_p(args.top_p)
-            .min_p(args.min_p)
-            .repetition_penalty(args.repetition_penalty)
-            .presence_penalty(args.presence_penalty)
-            .frequency_penalty(args.frequency_penalty);
-        (sampling.top_k, sampling.seed) = (args.top_k, args.seed);
-        sampling
+impl SamplingArgs {
+    /// Replaces the model's settings with those that the flags give.
+    fn apply(&self, sampling: &mut Sampling) {
+        for (flag, setting) in [
+            (self.temperature, &mut sampling.temperature),
+            (self.top_p, &mut sampling.top_p),
+            (self.min_p, &mut sampling.min_p),
+            (self.repetition_penalty, &mut sampling.repetition_penalty),
+        ] {
+            *setting = flag.unwrap_or(*setting);
+        }
+        sampling.top_k = self.top_k.or(sampling.top_k).filter(|&top_k| top_k > 0);
+        sampling.presence_penalty = self.presence_penalty;
+        sampling.frequency_penalty = self.frequency_penalty;
+        sampling.seed = self.seed;
     }
 }
 
@@ -155,7 +159,7 @@ pub fn run(args: Args) -> Result<()> {
     } else if !record.text.ends_with('\n') {
         writeln!(out)?;
     }
-    if is_cut_short && args.max_tokens.is_none() {
+    if is_cut_short && args.max_tokens.is_none_or(|most| record.token_ids.len() < most as usize) {
         bars::note("The answer is cut short: it filled the context or the KV pool.");
     }
     Ok(())
@@ -180,8 +184,9 @@ impl Args {
             error => error.into(),
         })?;
         request.max_tokens = self.max_tokens.map(Tokens);
-        let sampling = Sampling::from(&self.sampling);
-        Ok(request.sampling(sampling.top_logprobs(self.top_logprobs.unwrap_or(0))))
+        self.sampling.apply(&mut request.sampling);
+        request.sampling.top_logprobs = self.top_logprobs.unwrap_or(0);
+        Ok(request)
     }
 }
 

@@ -37,9 +37,9 @@ pub enum Finish {
 pub enum Refusal {
     /// There is nothing to read.
     EmptyPrompt,
-    /// The prompt and its answer are longer than the model's context.
+    /// The prompt leaves no room in the model's context for even the shortest answer.
     PastContext { prompt: Tokens, answer: Tokens, context: Tokens },
-    /// The prompt and its answer need more KV pages than there are.
+    /// The prompt needs more KV pages than there are.
     PastPool { prompt: Tokens, answer: Tokens, pool: Tokens },
     /// The prompt holds an id that the model doesn't have.
     UnknownToken { id: TokenId, position: Tokens, vocabulary: u32 },

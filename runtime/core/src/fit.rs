@@ -5,7 +5,8 @@ use crate::{
 };
 
 impl Capabilities {
-    /// Checks that `request` could run with the back end to itself. Returns its longest answer.
+    /// Checks that `request` could run with the back end to itself. Returns its longest answer:
+    /// `max_tokens`, or less if the context or the KV pool has less room after the prompt.
     pub fn fit(&self, request: &Request) -> Result<Tokens, Refusal> {
         let most = self.fit_sizes(request)?;
         for (index, picture) in request.pictures.iter().enumerate() {
@@ -36,20 +37,20 @@ impl Capabilities {
     }
 
     fn fit_lengths(&self, request: &Request) -> Result<Tokens, Refusal> {
-        let (prompt, answer) = (request.prompt_len(), request.max_tokens.unwrap_or(Tokens(1)));
-        let (context, pool) = (self.context, self.pool());
+        let (prompt, context, pool) = (request.prompt_len(), self.context, self.pool());
         // The last token of an answer is never read, and so needs no room in the pool.
         let (in_context, in_pool) = (context - prompt, pool - (prompt - Tokens(1)));
+        let (shortest, asked) = (Tokens(1), request.max_tokens.unwrap_or(Tokens::MAX));
         if prompt == Tokens::ZERO {
             Err(Refusal::EmptyPrompt)
-        } else if answer == Tokens::ZERO {
+        } else if asked < shortest {
             Err(Refusal::BadSetting { setting: "max_tokens", must_be: "1 or more" })
-        } else if answer > in_context {
-            Err(Refusal::PastContext { prompt, answer, context })
-        } else if answer > in_pool {
-            Err(Refusal::PastPool { prompt, answer, pool })
+        } else if in_context < shortest {
+            Err(Refusal::PastContext { prompt, answer: shortest, context })
+        } else if in_pool < shortest {
+            Err(Refusal::PastPool { prompt, answer: shortest, pool })
         } else {
-            Ok(request.max_tokens.unwrap_or(in_context.min(in_pool)))
+            Ok(asked.min(in_context).min(in_pool))
         }
     }
 

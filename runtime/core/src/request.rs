@@ -22,7 +22,7 @@ pub struct Request {
     pub prompt: Vec<TokenId>,
     /// The prompt's pictures, in order and without overlap.
     pub pictures: Vec<Picture>,
-    /// The longest answer. Without it, the answer may fill the context.
+    /// The longest answer. An answer also ends when it fills the context or the KV pool.
     pub max_tokens: Option<Tokens>,
     /// Tokens that end the answer. The one that does is delivered.
     pub stop_tokens: Vec<TokenId>,

@@ -95,7 +95,8 @@ impl Sampling {
     }
 
     /// The first setting that is out of range, and what it must be.
-    pub(crate) fn fault(&self) -> Option<(&'static str, &'static str)> {
+    #[doc(hidden)]
+    pub fn fault(&self) -> Option<(&'static str, &'static str)> {
         let positive = f32::MIN_POSITIVE;
         let checks = [
             ((0.0..=f32::MAX).contains(&self.temperature), "temperature", "0 or more"),

@@ -30,10 +30,12 @@ impl Model {
         Ok((self.text_engine(engine), driver))
     }
 
-    /// Gives `engine` this model's tokenizer and stop tokens.
+    /// Gives `engine` this model's tokenizer, stop tokens and sampling settings.
     pub fn text_engine(&self, engine: Engine) -> TextEngine {
-        let stop_tokens = self.weights.config().stop_tokens();
-        TextEngine::new(engine, self.tokenizer.clone()).with_stop_tokens(stop_tokens)
+        let config = self.weights.config();
+        TextEngine::new(engine, self.tokenizer.clone())
+            .with_stop_tokens(config.stop_tokens())
+            .with_sampling(config.sampling().cloned())
     }
 
     /// Its weights.

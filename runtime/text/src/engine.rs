@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use laneway_engine::{Engine, Error, Place, Request, TokenId};
+use laneway_engine::{Engine, Error, Place, Request, Sampling, TokenId};
 
 use crate::pool::unblock;
 use crate::{Answer, Message, TextError, Tokenizer};
@@ -34,12 +34,14 @@ pub struct TextEngine {
     engine: Engine,
     tokenizer: Tokenizer,
     stop_tokens: Arc<[TokenId]>,
+    sampling: Option<Sampling>,
 }
 
 impl TextEngine {
     /// Joins an engine to its model's tokenizer. Answers end at the tokenizer's end token.
     pub fn new(engine: Engine, tokenizer: Tokenizer) -> Self {
-        Self { engine, stop_tokens: tokenizer.end_token().into_iter().collect(), tokenizer }
+        let stop_tokens = tokenizer.end_token().into_iter().collect();
+        Self { engine, tokenizer, stop_tokens, sampling: None }
     }
 
     /// Ends answers at these tokens too.
@@ -50,10 +52,21 @@ impl TextEngine {
         self
     }
 
+    /// Sets the sampling that its requests start with. With `None` they are greedy.
+    #[must_use]
+    pub fn with_sampling(self, sampling: impl Into<Option<Sampling>>) -> Self {
+        Self { sampling: sampling.into(), ..self }
+    }
+
+    /// The sampling that its requests start with, which is the model's own if it recommends any.
+    pub fn sampling(&self) -> Option<&Sampling> {
+        self.sampling.as_ref()
+    }
+
     /// A request for the assistant's next turn. See [`Tokenizer::encode_chat`].
     pub fn chat(&self, messages: &[Message]) -> Result<Request, TextError> {
         let request = self.tokenizer.chat_request(messages, self.engine.capabilities().context)?;
-        Ok(request.stop_tokens(&*self.stop_tokens))
+        Ok(self.with_defaults(request))
     }
 
     /// A request to continue `text`, with no chat template. See [`Tokenizer::encode`].
@@ -80,7 +93,11 @@ impl TextEngine {
 
     /// A request to continue these token ids until one of the model's stop tokens.
     pub fn ids(&self, prompt: impl Into<Vec<TokenId>>) -> Request {
-        Request::new(prompt).stop_tokens(&*self.stop_tokens)
+        self.with_defaults(Request::new(prompt))
+    }
+
+    fn with_defaults(&self, request: Request) -> Request {
+        request.stop_tokens(&*self.stop_tokens).sampling(self.sampling.clone().unwrap_or_default())
     }
 
     /// Starts `request`, or says at once why it is refused.

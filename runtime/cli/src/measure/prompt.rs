@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 use laneway::{
     Capabilities, Message, Part, Picture, PictureContent, PictureFile, Request, Role, Rows,
-    TextEngine, TextError, TokenId, Tokens,
+    Sampling, TextEngine, TextError, TokenId, Tokens,
 };
 
 /// Any pictures, and then text.
@@ -21,7 +21,8 @@ impl Prompt {
         if files.is_empty() {
             return Ok(Self::default());
         }
-        let request = text.chat(&[showing(files.iter().cloned())])?.stop_tokens([]);
+        let request = text.chat(&[showing(files.iter().cloned())])?;
+        let request = request.stop_tokens([]).sampling(Sampling::greedy());
         Ok(Self { request, files: Some((text.clone(), files.to_vec())) })
     }
 

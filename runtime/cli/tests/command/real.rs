@@ -13,7 +13,10 @@ pub fn reference(file: &str) -> Value {
 }
 
 fn run(reference: &Value, device: &str, flags: &str) -> Laneway {
-    Laneway::new(&format!("run - --device {device} {flags}"), reference["model"].as_str().unwrap())
+    Laneway::new(
+        &format!("run - --temperature 0 --device {device} {flags}"),
+        reference["model"].as_str().unwrap(),
+    )
 }
 
 pub fn answers_its_cases(reference: &Value, device: &str) {

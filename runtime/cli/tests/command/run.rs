@@ -145,3 +145,25 @@ fn a_closed_pipe_ends_the_command_quietly() {
         assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
     }
 }
+
+#[test]
+fn the_models_sampling_fills_in_what_the_flags_leave_out() {
+    let tiny = Tiny::new();
+    let answer =
+        |flags: &str| tiny.laneway(&format!("run hi --max-tokens 20 --seed 1 {flags}")).json();
+    let (greedy, hot) = (answer(""), answer("--temperature 5"));
+    let narrow = answer("--temperature 5 --top-k 9");
+    assert!(greedy != hot && hot != narrow && narrow != greedy);
+
+    tiny.write("generation_config.json", r#"{"do_sample": true, "temperature": 5, "top_k": 9}"#);
+    assert_eq!(["", "--top-k 0", "--temperature 0"].map(answer), [narrow, hot, greedy]);
+
+    tiny.write("generation_config.json", r#"{"top_p": 95}"#);
+    tiny.laneway("run hi").fails_with(&["generation_config.json", "top_p", "95"]);
+}
+
+#[test]
+fn an_answer_that_the_pool_ends_before_max_tokens_is_noted() {
+    let words = "run hi --max-tokens 32000 --kv-tokens 64 --temperature 0";
+    assert!(Tiny::new().laneway(words).succeeds().1.contains("The answer is cut short"));
+}

@@ -115,8 +115,8 @@ fn a_request_that_can_never_run_is_refused_with_the_cause() {
         (device(64), ask(1, 0), "max_tokens must be 1 or more"),
         (
             device(64),
-            ask(60, 6),
-            "60 tokens and an answer of 6 tokens can never fit the KV pool of 64",
+            ask(65, 6),
+            "65 tokens and an answer of 1 token can never fit the KV pool of 64",
         ),
         (
             device(8192),
@@ -163,6 +163,15 @@ fn a_request_that_just_fits_is_taken() {
     assert!(pictures.fit(&ask(9, 1).picture(picture(0, 9))).is_ok());
     let touching = ask(8, 1).picture(picture(0, 4)).picture(picture(4, 4));
     assert!(pictures.whole_pictures(true).fit(&touching).is_ok());
+}
+
+#[test]
+fn max_tokens_is_a_cap_that_the_context_and_the_pool_may_lower() {
+    assert_eq!(device(8192).fit(&ask(96, 32_000)), Ok(Tokens(4000)));
+    assert_eq!(device(64).fit(&ask(64, u32::MAX)), Ok(Tokens(1)));
+    let mut rig = Rig::plain(device(64));
+    assert_eq!(rig.submit([ask(60, 32_000)]).job(0).most_allowed, Tokens(5));
+    assert_eq!(rig.drain().endings[&0], Ending::Finished(Finish::Length));
 }
 
 #[test]

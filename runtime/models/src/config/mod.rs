@@ -3,16 +3,18 @@
 mod decoder;
 mod fields;
 mod rope;
+mod sampling;
 
 use std::path::Path;
 
 use laneway_device::Shape;
-use laneway_engine::{TokenId, Tokens};
+use laneway_engine::{Sampling, TokenId, Tokens};
 use laneway_gguf::Gguf;
 use serde_json::Value;
 
 pub(crate) use self::decoder::{Decoder, Scales, WIDEST};
 pub(crate) use self::fields::{Defaults, Fields};
+pub(crate) use self::sampling::SamplingKeys;
 use crate::architectures::{self, Architecture};
 use crate::checkpoint::GgufFile;
 use crate::error::{ModelError, Result};
@@ -38,6 +40,7 @@ pub struct Config {
     pub(crate) decoder: Decoder,
     pub(crate) vision: Option<Vision>,
     stop_tokens: Vec<TokenId>,
+    sampling: Option<Sampling>,
     source: Object,
 }
 
@@ -55,7 +58,10 @@ impl Config {
         let mut config = Self::new(json::read(&path.join(CONFIG))?)?;
         let generation = path.join(GENERATION_CONFIG);
         if generation.exists() {
-            add_stop_tokens(&mut config.stop_tokens, Fields::new(&json::read(&generation)?))
+            let object = json::read(&generation)?;
+            let fields = Fields::new(&object);
+            add_stop_tokens(&mut config.stop_tokens, fields)
+                .and_then(|()| config.read_sampling(fields, &SamplingKeys::GENERATION_CONFIG))
                 .map_err(|error| ModelError::malformed(&generation, error))?;
         }
         Ok(config)
@@ -76,7 +82,12 @@ impl Config {
         if let Some(text) = architecture.text {
             add_stop_tokens(&mut stop_tokens, fields.within(text)?)?;
         }
-        Ok(Self { architecture, decoder, vision, stop_tokens, source })
+        Ok(Self { architecture, decoder, vision, stop_tokens, sampling: None, source })
+    }
+
+    pub(crate) fn read_sampling(&mut self, fields: Fields<'_>, keys: &SamplingKeys) -> Result<()> {
+        self.sampling = keys.read(fields)?;
+        Ok(())
     }
 
     /// Its `model_type`.
@@ -100,7 +111,12 @@ impl Config {
         &self.stop_tokens
     }
 
-    /// One `config.json` that says all of this.
+    /// The sampling that `generation_config.json` or a GGUF file's metadata recommends, if any.
+    pub fn sampling(&self) -> Option<&Sampling> {
+        self.sampling.as_ref()
+    }
+
+    /// One `config.json` with its architecture, sizes and stop tokens.
     pub(crate) fn to_json(&self) -> String {
         let mut source = self.source.clone();
         source.insert("eos_token_id".into(), self.stop_tokens.clone().into());

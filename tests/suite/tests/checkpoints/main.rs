@@ -7,4 +7,5 @@ mod folder;
 mod forms;
 mod gguf;
 mod reference;
+mod sampling;
 mod transformers;

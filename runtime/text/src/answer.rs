@@ -30,6 +30,8 @@ pub struct Answer {
     state: State,
     tokenizer: Tokenizer,
     stop_tokens: Vec<TokenId>,
+    /// How many more tokens may come before a stop string counts.
+    unstoppable: Tokens,
     transcript: Transcript,
 }
 
@@ -44,14 +46,22 @@ enum State {
 impl Answer {
     pub(crate) fn new(read: Read, tokenizer: Tokenizer, stop_tokens: Vec<TokenId>) -> Self {
         let (id, prompt, cached) = (read.id(), read.progress().prompt, Tokens::ZERO);
-        let transcript = Transcript::default();
-        Self { id, prompt, cached, state: State::Reading(read), tokenizer, stop_tokens, transcript }
+        let (state, unstoppable, transcript) =
+            (State::Reading(read), Tokens::ZERO, Transcript::default());
+        Self { id, prompt, cached, state, tokenizer, stop_tokens, unstoppable, transcript }
     }
 
     /// Ends the answer just before the first of `stops` that it contains, wherever the tokens are
-    /// cut. Empty ones are ignored.
+    /// cut. Empty ones are ignored. One that spells a special token also matches that token.
     pub fn stop_at(mut self, stops: impl IntoIterator<Item = impl Into<String>>) -> Self {
         stops.into_iter().for_each(|stop| self.transcript.stop_at(stop.into()));
+        self
+    }
+
+    /// Takes a stop string for ordinary text if it ends within the next `tokens` tokens. It has no
+    /// effect on the request's stop tokens, which a sampling hook can rule out.
+    pub fn ignore_stops_for(mut self, tokens: Tokens) -> Self {
+        self.unstoppable = tokens;
         self
     }
 
@@ -97,8 +107,13 @@ impl Answer {
     }
 
     fn take_in(&mut self, token: Token) -> Delta {
-        let is_stop = self.stop_tokens.contains(&token.id);
-        let text = self.transcript.push(if is_stop { &[] } else { self.tokenizer.bytes(token.id) });
+        self.transcript.ignore_stops(self.unstoppable > Tokens::ZERO);
+        self.unstoppable -= Tokens(1);
+        let text = match self.tokenizer.special_spelling(token.id) {
+            Some(spelling) => self.transcript.push_special(&spelling),
+            None if self.stop_tokens.contains(&token.id) => String::new(),
+            None => self.transcript.push(self.tokenizer.bytes(token.id)),
+        };
         if self.transcript.is_stopped()
             && let State::Decoding(mut decode) =
                 mem::replace(&mut self.state, State::Finished(None))

@@ -143,6 +143,11 @@ impl Tokenizer {
         self.0.spellings.get(id)
     }
 
+    /// How a prompt spells `id`, if it is a special token and so adds no text.
+    pub(crate) fn special_spelling(&self, id: TokenId) -> Option<String> {
+        self.bytes(id).is_empty().then(|| self.0.splitter.id_to_token(id))?
+    }
+
     /// The token that ends a sequence, if the tokenizer's config names one.
     pub fn end_token(&self) -> Option<TokenId> {
         self.0.end

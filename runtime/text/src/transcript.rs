@@ -4,12 +4,17 @@
 //! the start of a stop string. What comes out depends on the bytes alone, not on how they were cut.
 
 use std::mem;
+use std::ops::Range;
 
 #[derive(Debug, Default)]
 pub(crate) struct Transcript {
     stops: Vec<String>,
     unfinished: Vec<u8>,
     held: String,
+    /// Where `held` spells special tokens. A stop string can match a whole one, and none is sent.
+    hidden: Vec<Range<usize>>,
+    /// Whether a stop string that is completed now is taken for ordinary text.
+    ignores_stops: bool,
     stopped: bool,
 }
 
@@ -19,6 +24,11 @@ impl Transcript {
         if !stop.is_empty() {
             self.stops.push(stop);
         }
+    }
+
+    /// Sets whether the stop strings that the next tokens complete are taken for ordinary text.
+    pub fn ignore_stops(&mut self, ignores_stops: bool) {
+        self.ignores_stops = ignores_stops;
     }
 
     /// Whether a stop string has come.
@@ -31,34 +41,75 @@ impl Transcript {
         if self.stopped {
             return String::new();
         }
+        let new = self.held.len();
         self.unfinished.extend_from_slice(bytes);
-        let whole = self.unfinished.len() - unfinished_len(&self.unfinished);
-        self.held.push_str(&String::from_utf8_lossy(&self.unfinished[..whole]));
-        self.unfinished.drain(..whole);
-        self.release()
+        self.decode(self.unfinished.len() - unfinished_len(&self.unfinished));
+        self.release(new)
+    }
+
+    /// Takes in a special token, which adds no text but may be all or part of a stop string.
+    pub fn push_special(&mut self, spelling: &str) -> String {
+        if self.stopped || !self.stops.iter().any(|stop| stop.contains(spelling)) {
+            return String::new();
+        }
+        let new = self.held.len();
+        self.decode(self.unfinished.len());
+        self.hidden.push(self.held.len()..self.held.len() + spelling.len());
+        self.held.push_str(spelling);
+        self.release(new)
     }
 
     /// Returns what was held back, now that nothing can follow it.
     pub fn finish(&mut self) -> String {
-        self.held.push_str(&String::from_utf8_lossy(&mem::take(&mut self.unfinished)));
-        self.release() + &mem::take(&mut self.held)
+        let new = self.held.len();
+        self.decode(self.unfinished.len());
+        self.release(new) + &self.take(self.held.len())
     }
 
-    fn release(&mut self) -> String {
-        // The stop that is complete first wins, as it would if the bytes came one by one.
-        let found = self.stops.iter().filter_map(|stop| {
-            self.held.find(stop.as_str()).map(|start| (start + stop.len(), start))
-        });
-        if let Some((_, start)) = found.min() {
-            self.stopped = true;
-            self.unfinished.clear();
-            self.held.truncate(start);
-            return mem::take(&mut self.held);
+    /// Moves this many of the unfinished bytes to the held text.
+    fn decode(&mut self, bytes: usize) {
+        self.held.push_str(&String::from_utf8_lossy(&self.unfinished[..bytes]));
+        self.unfinished.drain(..bytes);
+    }
+
+    /// Looks for a stop string that ends after byte `new` of the held text, and returns the text
+    /// that can't be part of one.
+    fn release(&mut self, new: usize) -> String {
+        if let Some(start) = self.find_stop(new).filter(|_| !self.ignores_stops) {
+            let text = self.take(start);
+            *self = Self { stopped: true, ..Self::default() };
+            return text;
         }
-        let may_begin_a_stop =
-            |&at: &usize| self.stops.iter().any(|stop| stop.starts_with(&self.held[at..]));
-        let certain = self.held.char_indices().map(|(at, _)| at).find(may_begin_a_stop);
-        self.held.drain(..certain.unwrap_or(self.held.len())).collect()
+        let may_begin_a_stop = |&at: &usize| {
+            self.is_boundary(at) && self.stops.iter().any(|stop| stop.starts_with(&self.held[at..]))
+        };
+        let certain = (0..self.held.len()).find(may_begin_a_stop);
+        self.take(certain.unwrap_or(self.held.len()))
+    }
+
+    /// The stop that is complete first wins, as it would if the bytes came one by one.
+    fn find_stop(&self, new: usize) -> Option<usize> {
+        (new + 1..=self.held.len()).filter(|&end| self.is_boundary(end)).find_map(|end| {
+            let befores = self.stops.iter().filter_map(|stop| self.held[..end].strip_suffix(stop));
+            befores.map(str::len).filter(|&start| self.is_boundary(start)).min()
+        })
+    }
+
+    /// Whether byte `at` of the held text is inside neither a character nor a special token.
+    fn is_boundary(&self, at: usize) -> bool {
+        let is_inside = |token: &Range<usize>| token.start < at && at < token.end;
+        self.held.is_char_boundary(at) && !self.hidden.iter().any(is_inside)
+    }
+
+    /// Removes the held text up to the boundary `end`, and returns it without special tokens.
+    fn take(&mut self, end: usize) -> String {
+        let mut text: String = self.held.drain(..end).collect();
+        let later = self.hidden.split_off(self.hidden.partition_point(|token| token.start < end));
+        let later = later.into_iter().map(|token| token.start - end..token.end - end).collect();
+        for token in mem::replace(&mut self.hidden, later).into_iter().rev() {
+            text.replace_range(token, "");
+        }
+        text
     }
 }
 
@@ -110,6 +161,25 @@ mod tests {
         let (sent, stopped) = stream(&["END"], &["E", "N", "E", "N"]);
         assert_eq!(sent, ["", "", "EN", "", "EN"]);
         assert!(!stopped);
+    }
+
+    #[test]
+    fn a_special_token_matches_only_whole_and_is_never_sent() {
+        let stream = |stops: &[&str], tokens: &[&str]| {
+            let mut transcript = Transcript::default();
+            stops.iter().for_each(|&stop| transcript.stop_at(stop.into()));
+            let sent = tokens.iter().map(|&token| match token {
+                "<s>" => transcript.push_special(token),
+                text => transcript.push(text.as_bytes()),
+            });
+            (sent.collect::<String>() + &transcript.finish(), transcript.is_stopped())
+        };
+        assert_eq!(stream(&["END", "<s>"], &["aE", "<s>", "b"]), ("aE".into(), true));
+        assert_eq!(stream(&["<s>"], &["a<", "s>", "b"]), ("a".into(), true));
+        assert_eq!(stream(&["s", "<", ">b", "<s>x"], &["a", "<s>", "b"]), ("ab".into(), false));
+        let turns = ["a\n", "<s>", "bot\n", "<s>", "user", "b"];
+        assert_eq!(stream(&["\n<s>user"], &turns), ("a\nbot".into(), true));
+        assert_eq!(stream(&["<s><s>a"], &["<s>", "<s>", "<s>"]), (String::new(), false));
     }
 
     /// Few letters, so that stops overlap and characters both form and break.

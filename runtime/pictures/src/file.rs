@@ -49,7 +49,7 @@ impl PictureFile {
     /// its clones. It is for a server, to which each turn brings the bytes anew.
     ///
     /// Whoever shares the salt can tell from the time taken that the picture was sent before. So
-    /// pass the request's own cache salt, or `""` where requests have none.
+    /// pass what `Settings::cache_scope` gives for the request, which covers its tenant and salt.
     #[must_use]
     pub fn cached(mut self, salt: impl AsRef<str>) -> Self {
         self.circle = blake3::derive_key("laneway salt", salt.as_ref().as_bytes());

@@ -1,15 +1,10 @@
-//! Who is asking: the API key, and what the host's own authentication says.
+//! Who is asking, and how much of its scheduling a request's body may set.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::http::HeaderMap;
-use axum::http::header::AUTHORIZATION;
-use laneway_engine::Request;
-use subtle::ConstantTimeEq;
-
-use crate::ApiError;
+use laneway_engine::{Request, Settings};
 
 /// The terms on which a caller is scheduled. See [`Server::identify`](crate::Server::identify).
 ///
@@ -19,6 +14,7 @@ use crate::ApiError;
 #[must_use]
 pub struct Caller {
     terms: Terms,
+    highest_priority: Option<i32>,
     is_trusted: bool,
 }
 
@@ -44,7 +40,7 @@ impl Caller {
         Self { is_trusted: true, ..Self::default() }
     }
 
-    /// Sets whom it is served for. Tenants that are set here share no cached pages.
+    /// Sets whom it is served for. A body's `user` then only divides this tenant's cache.
     pub fn tenant(mut self, tenant: impl Into<Arc<str>>) -> Self {
         self.terms.tenant = Some(tenant.into());
         self
@@ -53,6 +49,12 @@ impl Caller {
     /// Sets how urgent it is. Higher goes first.
     pub fn priority(mut self, priority: i32) -> Self {
         self.terms.priority = Some(priority);
+        self
+    }
+
+    /// Lets the body's `priority` through, but lowers any priority above `highest` to that.
+    pub fn highest_priority(mut self, highest: i32) -> Self {
+        self.highest_priority = Some(highest);
         self
     }
 
@@ -80,39 +82,25 @@ impl Caller {
         self
     }
 
-    /// Puts its terms on `request`, and those that it has `asked` for if it is trusted.
-    pub(crate) fn apply(&self, asked: Terms, request: &mut Request) {
-        let (given, asked) = (&self.terms, if self.is_trusted { asked } else { Terms::default() });
+    /// Puts its terms on `request`, and as many of those that the body `asked` for as it may set.
+    pub(crate) fn apply(&self, asked: Terms, settings: Settings, request: &mut Request) {
+        let given = &self.terms;
+        let user_is_tenant = self.is_trusted && given.tenant.is_none();
+        if !user_is_tenant && !settings.share_cache {
+            // An app with one key names its end users in `user`, and they too must not see each
+            // other's cache hits. `Debug` quotes both parts, so no salt can stand in for a user.
+            let parts = (&asked.tenant, &request.cache_salt);
+            request.cache_salt = (parts != (&None, &None)).then(|| format!("{parts:?}").into());
+        }
+        let may_set_priority = self.is_trusted || self.highest_priority.is_some();
+        let priority = given.priority.or(asked.priority.filter(|_| may_set_priority));
+        request.priority = priority.unwrap_or(0).min(self.highest_priority.unwrap_or(i32::MAX));
+
+        let asked = if self.is_trusted { asked } else { Terms::default() };
         request.tenant = given.tenant.clone().or(asked.tenant);
-        request.priority = given.priority.or(asked.priority).unwrap_or_default();
         request.labels = asked.labels.into_iter().chain(given.labels.clone()).collect();
         request.first_token_target = given.first_token_target.or(asked.first_token_target);
         request.per_token_target = given.per_token_target.or(asked.per_token_target);
         request.timeout = given.timeout.or(asked.timeout);
-    }
-
-    /// Makes the body's name for a conversation into one that no other tenant can give.
-    pub(crate) fn scope(&self, name: &str) -> Arc<str> {
-        match &self.terms.tenant {
-            Some(tenant) => format!("{}:{tenant}:{name}", tenant.len()).into(),
-            None if self.is_trusted => name.into(),
-            None => format!(":{name}").into(),
-        }
-    }
-
-    /// Likewise for a cache salt, which a tenant has even if it asks for none. Otherwise
-    /// `cached_tokens` would tell it what others have sent.
-    pub(crate) fn salt(&self, asked: Option<&str>) -> Option<Arc<str>> {
-        asked.or(self.terms.tenant.as_ref().map(|_| "")).map(|salt| self.scope(salt))
-    }
-}
-
-pub(crate) fn check_key(key: &str, headers: &HeaderMap) -> Result<(), ApiError> {
-    let header = headers.get(AUTHORIZATION).map(|header| header.as_bytes());
-    let given = header.and_then(|header| header.split_at_checked("Bearer ".len()));
-    match given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"Bearer ")) {
-        Some((_, given)) if given.trim_ascii().ct_eq(key.as_bytes()).into() => Ok(()),
-        Some(_) => Err(ApiError::unauthorized("the API key is wrong")),
-        None => Err(ApiError::unauthorized("send the API key as `Authorization: Bearer KEY`")),
     }
 }

@@ -44,8 +44,7 @@ impl Choices {
                 this.prompt_tokens += u64::from(request.prompt_len().0);
             }
             let end = End::of(&request, engine.engine().capabilities());
-            let answer = engine.submit_in(place, request)?;
-            let answer = answer.stop_at(batch.stops.iter().map(|stop| &**stop));
+            let answer = batch.stops.apply(engine.submit_in(place, request)?);
             this.pieces.push(Choice { index, answer, end, counts_prompt }.pieces().boxed());
         }
         Ok(this)

@@ -18,9 +18,11 @@
 mod body;
 mod caller;
 mod choices;
+mod cross_site;
 mod error;
 mod fields;
 mod json;
+mod keys;
 mod limits;
 mod logprobs;
 mod metrics;
@@ -31,5 +33,6 @@ mod server;
 
 pub use self::caller::Caller;
 pub use self::error::ApiError;
+pub use self::keys::{Keys, KeysError};
 pub use self::metrics::Metrics;
 pub use self::server::Server;

@@ -47,7 +47,8 @@ async fn answer(api: Api, State(server): Shared, request: Request) -> Result<Res
     };
     let (body, share) = server.intake.receive(&head.headers, body).await?;
     let (engine, model) = (&server.engine, server.model.clone());
-    let parse = move || (Order::parse(api, &body, &model, &caller), share);
+    let settings = engine.engine().settings();
+    let parse = move || (Order::parse(api, &body, &model, &caller, settings), share);
     let (order, share) = spawn_blocking(parse).await.map_err(ApiError::internal)?;
     let order = order?;
     order.screen(engine.engine().capabilities().context)?;

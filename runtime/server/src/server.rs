@@ -9,8 +9,9 @@ use axum::http::request::Parts;
 use laneway_text::TextEngine;
 
 use crate::body::Intake;
+use crate::keys::Key;
 use crate::reply::unix_time;
-use crate::{ApiError, Caller, Metrics, caller, limits, routes};
+use crate::{ApiError, Caller, Metrics, cross_site, limits, routes};
 
 type Identify = dyn Fn(&Parts) -> Result<Caller, ApiError> + Send + Sync;
 
@@ -30,7 +31,7 @@ pub struct Server {
     pub(crate) intake: Intake,
     pub(crate) reply_limit: usize,
     pub(crate) keep_alive: Duration,
-    api_key: Option<String>,
+    api_key: Option<Key>,
     identify: Box<Identify>,
 }
 
@@ -50,9 +51,10 @@ impl Server {
         }
     }
 
-    /// Asks for `Authorization: Bearer KEY` on the `/v1` routes.
+    /// Asks for `Authorization: Bearer KEY` on the `/v1` routes. Whoever has it chooses their own
+    /// tenant and priority. [`Keys`](crate::Keys) gives each caller a key with fixed terms.
     pub fn api_key(self, key: impl Into<String>) -> Self {
-        Self { api_key: Some(key.into()), ..self }
+        Self { api_key: Some(Key::new(key.into().as_bytes())), ..self }
     }
 
     /// Has `hook` turn each caller of a `/v1` route away, or say how it is to be scheduled.
@@ -114,8 +116,9 @@ impl Server {
     }
 
     pub(crate) fn admit(&self, request: &Parts) -> Result<Caller, ApiError> {
-        if let Some(key) = &self.api_key {
-            caller::check_key(key, &request.headers)?;
+        cross_site::refuse(request)?;
+        if let Some(key) = self.api_key {
+            key.check(&request.headers)?;
         }
         (self.identify)(request)
     }

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use laneway_engine::{Capabilities, Error, Request, Sampling, TokenId, Tokens};
+use laneway_engine::{Error, Request, Sampling, TokenId, Tokens};
+use laneway_text::{Answer, TextEngine};
 use serde_json::Value;
 
 use super::Api;
 use super::prompts::token_ids;
-use crate::fields::{Count, Field, Fields, between, items, must_be};
+use super::sampling::SamplingFields;
+use crate::fields::{Count, Field, Fields, items, must_be};
 use crate::{ApiError, limits};
 
 /// OpenAI's default for `/v1/completions`. A chat has none.
@@ -15,15 +17,26 @@ const TEXT_MAX_TOKENS: Tokens = Tokens(16);
 
 type Alternatives = Count<0, { Sampling::MAX_TOP_LOGPROBS }>;
 
+/// The strings that end an answer, and how many tokens it has before they count.
+pub(crate) struct Stops {
+    strings: Vec<Arc<str>>,
+    min_tokens: Tokens,
+}
+
+impl Stops {
+    pub fn apply(&self, answer: Answer) -> Answer {
+        answer.stop_at(self.strings.iter().map(|stop| &**stop)).ignore_stops_for(self.min_tokens)
+    }
+}
+
 pub(super) struct Generation {
     /// For each prompt.
     pub choices: u32,
-    pub stops: Vec<Arc<str>>,
-    sampling: Sampling,
+    pub stops: Stops,
+    sampling: SamplingFields,
     /// How many alternatives each token has, if log-probabilities are wanted.
     logprobs: Option<u32>,
     biases: Arc<[(TokenId, f32)]>,
-    min_tokens: Tokens,
     max_tokens: Option<Tokens>,
     stop_tokens: Vec<TokenId>,
     ignore_eos: bool,
@@ -35,22 +48,19 @@ impl Generation {
         let max_tokens = most("max_completion_tokens")?.or(most("max_tokens")?);
         let stop_tokens: Vec<Value> = fields.take("stop_token_ids")?.unwrap_or_default();
         limits::STOP_TOKENS.check("stop_token_ids", stop_tokens.len())?;
+        let min_tokens = Tokens(fields.take("min_tokens")?.map_or(0, |Count::<0>(least)| least));
         let this = Self {
             choices: fields.take("n")?.map_or(1, |Count::<1>(choices)| choices),
-            stops: take_stops(fields)?,
-            sampling: take_sampling(fields)?,
+            stops: Stops { strings: take_stops(fields)?, min_tokens },
+            sampling: SamplingFields::take(fields)?,
             logprobs: take_logprobs(api, fields)?,
             biases: take_biases(fields)?,
-            min_tokens: Tokens(fields.take("min_tokens")?.map_or(0, |Count::<0>(least)| least)),
             max_tokens: max_tokens.or((api == Api::Text).then_some(TEXT_MAX_TOKENS)),
             stop_tokens: token_ids(&stop_tokens, "stop_token_ids")?,
             ignore_eos: fields.flag("ignore_eos")?,
         };
-        if this.max_tokens.is_some_and(|most| this.min_tokens > most) {
+        if this.max_tokens.is_some_and(|most| min_tokens > most) {
             return Err(must_be("min_tokens", "at most `max_tokens`"));
-        }
-        if this.min_tokens > Tokens::ZERO && this.stops.iter().any(|stop| !stop.is_empty()) {
-            return Err(ApiError::unsupported("min_tokens", "is not supported beside `stop`"));
         }
         Ok(this)
     }
@@ -63,8 +73,9 @@ impl Generation {
     pub fn requests(
         &self,
         mut request: Request,
-        capabilities: &Capabilities,
+        engine: &TextEngine,
     ) -> Result<Vec<Request>, ApiError> {
+        let capabilities = engine.engine().capabilities();
         let vocabulary = capabilities.vocabulary;
         check_ids("stop_token_ids", self.stop_tokens.iter().copied(), vocabulary)?;
         check_ids("logit_bias", self.biases.iter().map(|&(id, _)| id), vocabulary)?;
@@ -72,26 +83,31 @@ impl Generation {
             request.stop_tokens.clear();
         }
         request.stop_tokens.extend(&self.stop_tokens);
-        request.sampling = self.sampling(&request.stop_tokens);
+        request.sampling = self.sampling(engine.sampling(), &request.stop_tokens);
         request.max_tokens = self.max_tokens;
         // Before a prompt that can never run is copied for each choice.
         capabilities.fit(&request).map_err(Error::Refused)?;
 
         let mut requests = vec![request; self.choices as usize];
         for (request, choice) in requests.iter_mut().zip(0..) {
-            request.sampling.seed = self.sampling.seed.map(|seed| seed.wrapping_add(choice));
+            request.sampling.seed = request.sampling.seed.map(|seed| seed.wrapping_add(choice));
         }
         Ok(requests)
     }
 
-    fn sampling(&self, stop_tokens: &[TokenId]) -> Sampling {
-        let sampling = self.sampling.clone().top_logprobs(self.logprobs.unwrap_or(0));
-        let held_back = if self.min_tokens > Tokens::ZERO { stop_tokens.to_vec() } else { vec![] };
+    fn sampling(&self, models: Option<&Sampling>, stop_tokens: &[TokenId]) -> Sampling {
+        let sampling = self.sampling.over(models).top_logprobs(self.logprobs.unwrap_or(0));
+        let least = self.stops.min_tokens.get();
+        let held_back = if least > 0 { stop_tokens.to_vec() } else { vec![] };
         if self.biases.is_empty() && held_back.is_empty() {
             return sampling;
         }
-        let (biases, least) = (self.biases.clone(), self.min_tokens.get());
+        let (biases, hosts_hook) = (self.biases.clone(), sampling.hook.clone());
         sampling.hook(move |answer, logits| {
+            // The host's own hook may constrain the output, so a request's biases don't replace it.
+            if hosts_hook.as_ref().is_some_and(|hook| hook.apply(answer, logits).is_err()) {
+                return logits.fill(f32::NEG_INFINITY);
+            }
             let held_back = held_back.iter().filter(|_| answer.len() < least);
             let bans = held_back.map(|&id| (id, f32::NEG_INFINITY));
             for (id, bias) in biases.iter().copied().chain(bans) {
@@ -111,35 +127,6 @@ fn check_ids(
     let Some(id) = ids.find(|&id| id >= vocabulary) else { return Ok(()) };
     let fault = format!("has token id {id}, but the model's ids are below {vocabulary}");
     Err(ApiError::field(param, fault))
-}
-
-/// The engine checks the ranges.
-fn take_sampling(fields: &mut Fields) -> Result<Sampling, ApiError> {
-    let mut sampling = Sampling::default().temperature(1.0);
-    for (name, setting) in [
-        ("temperature", &mut sampling.temperature),
-        ("top_p", &mut sampling.top_p),
-        ("min_p", &mut sampling.min_p),
-        ("repetition_penalty", &mut sampling.repetition_penalty),
-        ("presence_penalty", &mut sampling.presence_penalty),
-        ("frequency_penalty", &mut sampling.frequency_penalty),
-    ] {
-        *setting = fields.take(name)?.unwrap_or(*setting);
-    }
-    if sampling.top_p == 0.0 {
-        // OpenAI takes 0, for the likeliest token alone.
-        sampling.top_p = f32::MIN_POSITIVE;
-    }
-    if let Some(top_k) = fields.take("top_k")? {
-        // Clients switch it off with 0 or -1.
-        let top_k = between(&top_k, "top_k", -1, i32::MAX)?;
-        sampling.top_k = u32::try_from(top_k).ok().filter(|&top_k| top_k > 0);
-    }
-    if let Some(seed) = fields.take("seed")? {
-        sampling.seed =
-            Some(between::<i128>(&seed, "seed", i64::MIN.into(), u64::MAX.into())? as u64);
-    }
-    Ok(sampling)
 }
 
 fn take_logprobs(api: Api, fields: &mut Fields) -> Result<Option<u32>, ApiError> {

@@ -3,14 +3,13 @@
 mod generation;
 mod messages;
 mod prompts;
+mod sampling;
 
-use std::sync::Arc;
-
-use laneway_engine::{Request, TokenId, Tokens};
+use laneway_engine::{Request, Settings, TokenId, Tokens};
 use laneway_text::{Message, TextEngine};
 use serde_json::json;
 
-use self::generation::Generation;
+use self::generation::{Generation, Stops};
 use crate::caller::Terms;
 use crate::error::PAST_CONTEXT;
 use crate::fields::{Count, Fields};
@@ -53,25 +52,31 @@ pub(crate) struct Format {
 /// The engine's requests: for each prompt, one for each of its choices.
 pub(crate) struct Batch {
     pub requests: Vec<Vec<Request>>,
-    pub stops: Vec<Arc<str>>,
+    pub stops: Stops,
 }
 
 impl Order {
-    pub fn parse(api: Api, body: &[u8], model: &str, caller: &Caller) -> Result<Self, ApiError> {
+    pub fn parse(
+        api: Api,
+        body: &[u8],
+        model: &str,
+        caller: &Caller,
+        settings: Settings,
+    ) -> Result<Self, ApiError> {
         let mut fields = Fields::of_body(json::parse(body)?)?;
         if let Some(asked) = fields.take::<String>("model")?.filter(|asked| asked != model) {
             return Err(ApiError::no_model(&asked, model));
         }
         let generation = Generation::take(api, &mut fields)?;
         let format = Format::take(api, &mut fields, generation.has_logprobs())?;
-        let template = take_scheduling(&mut fields, caller)?;
+        let template = take_scheduling(&mut fields, caller, settings)?;
         let prompts = fields.require(if api == Api::Chat { "messages" } else { "prompt" })?;
         refuse_the_rest(fields, generation.choices)?;
 
         let prompts = match api {
             Api::Chat => {
-                let salt = template.cache_salt.as_deref().unwrap_or_default();
-                vec![Prompt::Chat(messages::read(prompts, salt)?)]
+                let scope = settings.cache_scope(&template);
+                vec![Prompt::Chat(messages::read(prompts, &scope)?)]
             }
             Api::Text => prompts::read(prompts)?,
         };
@@ -108,7 +113,7 @@ impl Order {
             let mut request = template.clone();
             (request.prompt, request.pictures) = (made.prompt, made.pictures);
             request.stop_tokens = made.stop_tokens;
-            requests.push(generation.requests(request, engine.engine().capabilities())?);
+            requests.push(generation.requests(request, engine)?);
         }
         Ok(Batch { requests, stops: generation.stops })
     }
@@ -128,7 +133,11 @@ impl Format {
     }
 }
 
-fn take_scheduling(fields: &mut Fields, caller: &Caller) -> Result<Request, ApiError> {
+fn take_scheduling(
+    fields: &mut Fields,
+    caller: &Caller,
+    settings: Settings,
+) -> Result<Request, ApiError> {
     let labels = fields.take::<Fields>("labels")?.map(|labels| labels.entries(limits::LABELS));
     let labels = labels.transpose()?.into_iter().flatten();
     let asked = Terms {
@@ -140,9 +149,9 @@ fn take_scheduling(fields: &mut Fields, caller: &Caller) -> Result<Request, ApiE
         timeout: fields.take("timeout_ms")?,
     };
     let mut request = Request::default();
-    caller.apply(asked, &mut request);
-    request.conversation = fields.take::<Arc<str>>("conversation")?.map(|it| caller.scope(&it));
-    request.cache_salt = caller.salt(fields.take::<Arc<str>>("cache_salt")?.as_deref());
+    request.conversation = fields.take("conversation")?;
+    request.cache_salt = fields.take("cache_salt")?;
+    caller.apply(asked, settings, &mut request);
     Ok(request)
 }
 

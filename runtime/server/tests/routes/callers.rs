@@ -1,22 +1,24 @@
 //! Keys, the host's hook, and what policies get to read.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use axum::body::Body;
 use axum::http::Request;
+use laneway_engine::{Builder, Settings};
 use laneway_server::{ApiError, Caller};
 use serde_json::{Value, json};
 
 use crate::rig::{CHAT, Reply, Rig, TEXT, hello, with};
 
-fn pushy() -> Value {
+pub fn pushy() -> Value {
     hello(json!({
         "max_tokens": 1, "user": "mallory", "priority": 9, "labels": {"plan": "pro", "app": "x"},
         "first_token_target_ms": 250, "per_token_target_ms": 12.5, "timeout_ms": 600_000,
     }))
 }
 
-async fn post_as(rig: &Rig, authorization: &str, body: Value) -> Reply {
+pub async fn post_as(rig: &Rig, authorization: &str, body: Value) -> Reply {
     let request = Request::post(CHAT).header("authorization", authorization);
     rig.send(request.body(Body::from(body.to_string())).unwrap()).await
 }
@@ -70,18 +72,31 @@ async fn a_trusted_caller_sets_only_what_the_hook_does_not() {
     assert_eq!((&*it.labels["plan"], &*it.labels["app"]), ("free", "x"));
 }
 
+/// How many cache scopes there are among all pairs of a tenant and a body.
+async fn cache_scopes(rig: &Rig) -> usize {
+    let mut scopes = HashSet::new();
+    let forged = r#"(Some("ann"), None)"#;
+    let bodies =
+        [json!({}), json!({"user": "ann"}), json!({"user": "bob"}), json!({"cache_salt": forged})];
+    for tenant in ["a", "b", "a"] {
+        for more in &bodies {
+            post_as(rig, tenant, hello(with(json!({"max_tokens": 1}), more.clone()))).await.json();
+            scopes.insert(rig.engine.settings().cache_scope(&rig.last_request()));
+        }
+    }
+    scopes.len()
+}
+
 #[tokio::test]
-async fn tenants_from_the_hook_share_no_cache_and_no_conversation() {
-    let rig = by_header(Caller::new);
-    let names = async |tenant, name: Value| {
-        let more = json!({"max_tokens": 1, "cache_salt": name, "conversation": name});
-        post_as(&rig, tenant, hello(more)).await.json();
-        (rig.last_request().cache_salt, rig.last_request().conversation)
-    };
-    assert_eq!(names("a", json!("c")).await, names("a", json!("c")).await);
-    assert_ne!(names("a", json!(null)).await.0, names("b", json!(null)).await.0);
-    let (one, other) = (names("a", json!("b:c")).await, names("a:b", json!("c")).await);
-    assert!(one.0 != other.0 && one.1 != other.1);
+async fn neither_tenants_nor_their_users_share_a_cache_unless_the_operator_says_so() {
+    assert_eq!(cache_scopes(&Rig::new()).await, 4);
+    assert_eq!(cache_scopes(&by_header(Caller::new)).await, 8);
+    assert_eq!(cache_scopes(&by_header(Caller::trusted)).await, 8);
+
+    let sharing = |engine: Builder| engine.settings(Settings::default().share_cache(true));
+    let rig = Rig::gated(1, sharing, |server| server.identify(|_| Ok(Caller::new().tenant("a"))));
+    rig.gate.close();
+    assert_eq!(cache_scopes(&rig).await, 2, "only the salt divides the cache");
 }
 
 #[tokio::test]

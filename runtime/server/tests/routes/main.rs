@@ -2,8 +2,10 @@
 
 mod answers;
 mod callers;
+mod cross_site;
 mod disconnects;
 mod failures;
+mod keys;
 mod limits;
 mod refusals;
 mod rig;

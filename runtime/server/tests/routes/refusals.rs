@@ -62,12 +62,12 @@ async fn a_prompt_that_can_never_run_is_refused_even_as_a_stream() {
         (json!([1, -1]), "`prompt[1]` must be a token id"),
         (json!([1, 260]), "token id 260 at position 1"),
         (json!(["a", 1]), "`prompt[1]` must be a string or"),
-        (json!(["a", "a".repeat(250)]), "context of 256"),
+        (json!(["a", "a".repeat(256)]), "context of 256"),
     ] {
         rig.post(TEXT, json!({"prompt": prompt, "stream": true})).await.fails(400, words);
     }
     rig.post(CHAT, json!({"messages": []})).await.fails(400, "no messages");
-    for body in [hello(json!({"max_tokens": 256})), saying(json!("a".repeat(1 << 20)))] {
+    for body in [saying(json!("a".repeat(253))), saying(json!("a".repeat(1 << 20)))] {
         let error = rig.post(CHAT, body).await.fails(400, "context of 256");
         assert_eq!(error["code"], "context_length_exceeded");
     }
@@ -91,7 +91,6 @@ async fn what_would_change_the_answer_is_refused_and_what_would_not_is_taken() {
         (json!({"reasoning_effort": "high"}), "reasoning_effort"),
         (json!({"temprature": 0}), "temprature"),
         (json!({"prompt": "hi"}), "prompt"),
-        (json!({"min_tokens": 1, "stop": "a"}), "min_tokens"),
         (json!({"stream_options": {"chunk": 4}}), "stream_options.chunk"),
         (json!({"messages": named}), "messages[0].name"),
         (saying(json!([{"type": "input_audio"}])), "messages[0].content[0].type"),

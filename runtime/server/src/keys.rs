@@ -1,0 +1,161 @@
+//! API keys: finding one in a request, and the file that gives each a tenant and a highest priority.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::{Arc, PoisonError, RwLock};
+use std::{fmt, fs, io};
+
+use axum::http::HeaderMap;
+use axum::http::header::AUTHORIZATION;
+use axum::http::request::Parts;
+use laneway_engine::unicode;
+
+use crate::{ApiError, Caller};
+
+/// A shorter key is more likely a column's heading, or a tenant in the wrong column.
+const SHORTEST: usize = 8;
+
+/// The hash of a key. Two are compared in constant time, whatever the keys' lengths.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Key(blake3::Hash);
+
+impl Key {
+    pub fn new(key: &[u8]) -> Self {
+        Self(blake3::hash(key))
+    }
+
+    /// The key in an `Authorization: Bearer KEY` header.
+    pub fn sent_in(headers: &HeaderMap) -> Result<Self, ApiError> {
+        let header = headers.get(AUTHORIZATION).map(|header| header.as_bytes());
+        match header.and_then(|header| header.split_at_checked("Bearer ".len())) {
+            Some((scheme, key)) if scheme.eq_ignore_ascii_case(b"Bearer ") => {
+                Ok(Self::new(key.trim_ascii()))
+            }
+            _ => Err(ApiError::unauthorized("send the API key as `Authorization: Bearer KEY`")),
+        }
+    }
+
+    /// Refuses a request that doesn't carry this key.
+    pub fn check(self, headers: &HeaderMap) -> Result<(), ApiError> {
+        if Self::sent_in(headers)? == self { Ok(()) } else { Err(wrong_key()) }
+    }
+}
+
+fn wrong_key() -> ApiError {
+    ApiError::unauthorized("the API key is wrong")
+}
+
+/// API keys, each with a tenant and a highest priority. Clones share them.
+///
+/// Each line has a key, its tenant and, unless that is 0, its highest priority, with spaces or tabs
+/// between them. A word that begins with `#` starts a comment.
+///
+/// ```
+/// use laneway_server::{Keys, KeysError, Server};
+///
+/// fn with_keys(server: Server) -> Result<Server, KeysError> {
+///     let keys = Keys::parse("sk-3f9a1c07e2b8 acme 10\nsk-77d0b5e41a6c trial")?;
+///     Ok(server.identify(move |request| keys.identify(request)))
+/// }
+/// ```
+#[derive(Clone)]
+pub struct Keys(Arc<RwLock<Arc<HashMap<Key, Caller>>>>);
+
+/// Why a list of keys is refused. It quotes nothing of the list, since any word may be a key.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum KeysError {
+    /// The file can't be read.
+    #[error(transparent)]
+    Unreadable(#[from] io::Error),
+    /// A line is wrong.
+    #[error("line {line}: {fault}")]
+    Line {
+        /// Its number, from 1.
+        line: usize,
+        /// What is wrong with it.
+        fault: String,
+    },
+    /// No line has a key, so nobody could be served.
+    #[error("there are no keys: write one on each line, as `KEY TENANT HIGHEST_PRIORITY`")]
+    Empty,
+}
+
+impl Keys {
+    /// Reads a file of keys.
+    pub fn read(path: impl AsRef<Path>) -> Result<Self, KeysError> {
+        Self::parse(&unicode::decode(&fs::read(path)?))
+    }
+
+    /// Parses the text of a file of keys.
+    pub fn parse(text: &str) -> Result<Self, KeysError> {
+        let (mut callers, mut lines) = (HashMap::new(), HashMap::new());
+        for (text, line) in text.trim_start_matches('\u{feff}').lines().zip(1..) {
+            let words = text.split_whitespace().take_while(|word| !word.starts_with('#'));
+            let words: Vec<_> = words.collect();
+            if words.is_empty() {
+                continue;
+            }
+            let at_line = |fault| KeysError::Line { line, fault };
+            let (key, caller) = entry(&words).map_err(at_line)?;
+            if let Some(first) = lines.insert(key, line) {
+                return Err(at_line(format!("its key is on line {first} too")));
+            }
+            callers.insert(key, caller);
+        }
+        if callers.is_empty() {
+            return Err(KeysError::Empty);
+        }
+        Ok(Self(Arc::new(RwLock::new(Arc::new(callers)))))
+    }
+
+    /// The caller whose key `request` carries, or a 401. It is a hook for
+    /// [`Server::identify`](crate::Server::identify).
+    pub fn identify(&self, request: &Parts) -> Result<Caller, ApiError> {
+        self.callers().get(&Key::sent_in(&request.headers)?).cloned().ok_or_else(wrong_key)
+    }
+
+    /// Replaces the keys with `new` ones, in every clone. Requests that have begun go on.
+    pub fn replace(&self, new: &Self) {
+        let callers = new.callers();
+        *self.0.write().unwrap_or_else(PoisonError::into_inner) = callers;
+    }
+
+    fn callers(&self) -> Arc<HashMap<Key, Caller>> {
+        self.0.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+}
+
+/// The key and the caller that one line's words give, or what is wrong with them.
+fn entry(words: &[&str]) -> Result<(Key, Caller), String> {
+    // With `KEY, TENANT`, the comma would become part of the key.
+    let has_separator = words.iter().any(|word| word.ends_with([',', ';', ':']));
+    let (key, tenant, highest) = match *words {
+        [key, tenant] if !has_separator => (key, tenant, "0"),
+        [key, tenant, highest] if !has_separator => (key, tenant, highest),
+        _ => {
+            let form = "`KEY TENANT` or `KEY TENANT HIGHEST_PRIORITY`";
+            return Err(format!("it must be {form}, with only spaces between the words"));
+        }
+    };
+    if words.iter().any(|word| word.starts_with(['"', '\''])) {
+        return Err("write its words without quotes".into());
+    }
+    if key.len() < SHORTEST || !key.bytes().all(|byte| byte.is_ascii_graphic()) {
+        return Err(format!("the first word is the key: {SHORTEST} or more ASCII characters"));
+    }
+    if tenant.contains(char::REPLACEMENT_CHARACTER) {
+        return Err("the tenant's name is not UTF-8".into());
+    }
+    if words.len() == 2 && tenant.parse::<i8>().is_ok() {
+        return Err("the second word is the tenant, but looks like a priority: give both".into());
+    }
+    let highest = highest.parse().map_err(|_| "the highest priority must be a whole number")?;
+    Ok((Key::new(key.as_bytes()), Caller::new().tenant(tenant).highest_priority(highest)))
+}
+
+impl fmt::Debug for Keys {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Keys({})", self.callers().len())
+    }
+}

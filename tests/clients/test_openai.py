@@ -134,6 +134,10 @@ def test_a_second_turn_reports_cached_tokens_unless_its_salt_differs(client: Ope
     )
 
 
+def test_a_limit_past_the_context_is_only_a_cap(client: OpenAI) -> None:
+    assert chat(client, max_tokens=100_000).choices[0].finish_reason == "stop"
+
+
 def test_a_role_marker_in_a_message_is_not_one_token(client: OpenAI) -> None:
     def length(content: str) -> int:
         messages: list[ChatCompletionMessageParam] = [{"role": "user", "content": content}]
@@ -154,7 +158,7 @@ def test_errors_become_the_clients_own(client: OpenAI) -> None:
     with pytest.raises(openai.NotFoundError, match="no route /v1/embeddings"):
         client.embeddings.create(model=MODEL, input="a")
     with pytest.raises(openai.BadRequestError, match="don't fit the model's context"):
-        chat(client, max_tokens=100_000)
+        chat(client, messages=[{"role": "user", "content": "a " * 9000}])
     with pytest.raises(openai.BadRequestError) as unsupported:
         chat(client, response_format={"type": "json_object"})
     assert unsupported.value.param == "response_format"

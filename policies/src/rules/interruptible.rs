@@ -13,7 +13,8 @@ use crate::Interval;
 /// and no passes over the weights. Where a chunk can't be sliced that way, it is left whole.
 ///
 /// Good for large chunks or slow devices. It does badly if one layer takes longer than `every`:
-/// the layer's rows are then sliced too, and each slice reads its weights again.
+/// the layer's rows are then sliced too, and each slice reads its weights again. The scheduler
+/// stops cutting where that would [gain too little](Limit::time), so steps can outlast `every`.
 pub fn interruptible(every: Duration) -> Interruptible {
     Interruptible { every }
 }

@@ -20,8 +20,8 @@ pub struct Encoder {
     pub tile: Bytes,
     /// The parts of one tile's work.
     pub parts: Vec<EncoderPart>,
-    /// How many tiles can rest half encoded between steps. A tile that finds no carry free is
-    /// encoded in one step.
+    /// How many tiles can rest half encoded between steps. While all are taken, a new tile waits
+    /// for one. With none, every tile is encoded in one step.
     pub carries: u32,
     /// How many tiles' rows are cached for later requests, wherever those have them in a prompt.
     pub cached_tiles: u32,

@@ -138,6 +138,38 @@ fn prompts_that_rest_inside_tiles_together_keep_them_apart() {
 }
 
 #[test]
+fn more_prompts_than_carries_have_every_tile_sliced_and_change_no_bit() {
+    let prompts = |backend: &ModelBackend| -> Vec<_> {
+        (0..10).map(|seed| request(50, [tile(backend, 5, seed)])).collect()
+    };
+    let answers = |limits, policy| {
+        let backend = backend(limits);
+        let prompts = prompts(&backend);
+        serve(backend, policy, unwatched, async |engine| {
+            join_all(prompts.into_iter().map(|prompt| answer(engine, prompt))).await
+        })
+    };
+    let (bits, steps) = answers(cramped().slots(10), "order_by(0 - unencoded_tokens)");
+    let carries: Vec<_> = steps.iter().filter_map(|it| Some(it.encoding.as_ref()?.carry)).collect();
+    assert_eq!((carries.iter().min(), carries.iter().max()), (Some(&Some(0)), Some(&Some(7))));
+    assert_eq!(bits, answers(Limits::default().slots(1), "blocking").0);
+}
+
+#[test]
+fn equal_prompts_that_come_together_are_read_once_and_change_no_bit() {
+    let backend = backend(Limits::default());
+    let prompt = prompt(&backend, [1, 2, 3]);
+    let (answers, steps) = serve(backend, "default", unwatched, async |engine| {
+        join_all([(); 4].map(|()| answer(engine, prompt.clone()))).await
+    });
+    let entering = steps.iter().filter(|step| step.layers.contains(&0));
+    let reads = entering.flat_map(|step| &step.pieces).filter(|piece| !piece.decodes);
+    assert_eq!(reads.map(|piece| piece.rows()).sum::<Rows>(), Rows(128 + 4 * 12));
+    let bits = alone([1, 2, 3]);
+    assert!(answers.iter().all(|answer| answer.0 == bits));
+}
+
+#[test]
 fn a_cached_picture_is_not_encoded_again_and_changes_no_bit() {
     let backend = backend(Limits::default());
     let (first, edited) = (prompt(&backend, [1, 2, 3]), prompt(&backend, [1, 2, 4]));

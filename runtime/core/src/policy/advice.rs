@@ -78,7 +78,9 @@ pub struct Limit {
     /// The most rows, riding streams included. Zero means that the step doesn't run.
     pub rows: Option<Rows>,
     /// The longest predicted duration. A read is sliced by layers, and then by rows, to meet it.
-    /// A step that can't be made short enough still runs.
+    /// A step that can't be made short enough still runs. Nor is a read cut any further once halving
+    /// its steps would take less than a third off them, or make it over twice as slow, unless they
+    /// are longer than two decode steps of the present streams.
     pub time: Option<Duration>,
 }
 

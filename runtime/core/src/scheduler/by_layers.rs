@@ -12,7 +12,7 @@ use crate::{Cut, Job, Staging, Step, Supply};
 impl Scheduler {
     /// How `read` goes by layers, if that is the `advice` and it can.
     pub(super) fn pass_for(&self, read: &Job, advice: Option<Cut>, bounds: Bounds) -> Option<Pass> {
-        advice.filter(|cut| cut.by_layers && !bounds.is_mixed)?;
+        advice.filter(|cut| cut.by_layers && !bounds.is_mixed && bounds.shared_end.is_none())?;
         self.view.pass(read, bounds.rows)
     }
 

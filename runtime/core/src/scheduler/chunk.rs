@@ -50,6 +50,11 @@ impl Chunk {
         self.parts.iter().map(|part| part.id)
     }
 
+    /// Each member, with the position at which its rows end.
+    pub(super) fn ends(&self) -> impl Iterator<Item = (RequestId, Tokens)> {
+        self.parts.iter().map(|part| (part.id, part.positions.end))
+    }
+
     /// The rows that have not been through the band.
     pub(super) fn rows_left(&self) -> Rows {
         self.parts.iter().map(|part| (part.positions.end - part.front).rows()).sum()

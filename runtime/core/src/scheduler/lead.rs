@@ -3,6 +3,8 @@
 //! The read that has begun keeps the lane until it is done or gives way. One that gave way gets the
 //! lane back when the read that it gave way to is done.
 
+use std::sync::Arc;
+
 use super::{Excuse, Scheduler};
 use crate::view::Attempt;
 use crate::{Draft, Event, Job, Lane, Occasion, Pause, Purpose, RequestId};
@@ -14,10 +16,10 @@ impl Scheduler {
         if let Some(job) = starved.find(|job| self.can_read(job)) {
             return Ok(job);
         }
-        let (empty, mut barred_by) = (Draft::new(Lane::Read, view.capabilities.layers()), None);
+        let mut barred_by = None;
         let mut may_lead = |job: &&Job| {
             self.can_read(job) && {
-                let bar = self.counsel.bars(view, job, &empty);
+                let bar = self.lead_barred_by(job);
                 barred_by = barred_by.or(bar);
                 bar.is_none()
             }
@@ -41,6 +43,16 @@ impl Scheduler {
     pub(super) fn can_read(&self, job: &Job) -> bool {
         let mut others = self.chunks.of(job.id).into_iter().flat_map(|chunk| chunk.members());
         self.is_ready(job) && others.all(|id| self.is_ready(&self.view.jobs[id]))
+    }
+
+    /// Whether `job` is ready, and no rule keeps it from leading a step.
+    pub(super) fn may_lead(&self, job: &Job) -> bool {
+        self.can_read(job) && self.lead_barred_by(job).is_none()
+    }
+
+    fn lead_barred_by(&self, job: &Job) -> Option<&Arc<str>> {
+        let empty = Draft::new(Lane::Read, self.view.capabilities.layers());
+        self.counsel.bars(&self.view, job, &empty)
     }
 
     pub(super) fn would_give_way(&self, read: &Job, to: &Job) -> bool {
@@ -69,6 +81,11 @@ impl Scheduler {
         }
         self.begun.retain(|id| !readers.contains(id));
         self.begun.extend(readers.iter().rev());
+        self.run_reads(readers);
+    }
+
+    /// Starts or resumes `readers`, and leaves the order of turns as it is.
+    pub(super) fn run_reads(&mut self, readers: &[RequestId]) {
         for &id in readers {
             let job = &mut self.view.jobs[id];
             job.has_run = true;

@@ -3,9 +3,12 @@
 mod admission;
 mod by_layers;
 mod chunk;
+mod companions;
 mod decode;
 mod encode;
 mod fence;
+mod floor;
+mod follow;
 mod guard;
 mod lanes;
 mod lead;

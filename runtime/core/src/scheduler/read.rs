@@ -1,7 +1,5 @@
 //! Putting the read lane's next step together.
 
-use std::time::Duration;
-
 use super::chunk::{Chunk, cut};
 use super::slice::{Bounds, slice};
 use super::{Excuse, Scheduler};
@@ -19,6 +17,8 @@ pub(super) struct Plan {
     step: Step,
     limit: Rows,
     lead: RequestId,
+    /// Whether the lead runs in the turn of another read, which waits for its pages or its carry.
+    stands_in: bool,
     /// Whether streams that were to ride along have been barred, or have lost their room.
     crowds_out: bool,
     /// The chunk that its rows are of. An encoder step has none.
@@ -28,7 +28,15 @@ pub(super) struct Plan {
 
 impl Scheduler {
     pub(super) fn plan_read(&self) -> Result<Plan, Excuse> {
-        let (view, lead) = (&self.view, self.lead()?);
+        let lead = self.lead()?;
+        let leader = self.leader_of(lead);
+        let shared = leader.and_then(|(leader, end)| self.plan_step(leader, Some(end)).ok());
+        shared.map_or_else(|| self.plan_step(lead, None), Ok)
+    }
+
+    /// The next step of `lead`, which has a follower's turn if there is a `shared_end`.
+    fn plan_step(&self, lead: &Job, shared_end: Option<Tokens>) -> Result<Plan, Excuse> {
+        let view = &self.view;
         let (begun, is_starved) = (self.chunks.of(lead.id), self.starved.contains(&lead.id));
         let share = match self.share_of(lead) {
             // Streams can't ride from the middle of the layers, nor crowd a starved read out.
@@ -50,6 +58,7 @@ impl Scheduler {
                 .fold(Work::default(), |work, job| work.with(job.unwritten(), true)),
             by_layers: draft.by_layers,
             is_mixed: share == Share::Mixed,
+            shared_end,
         };
         if bounds.rows == Rows::ZERO {
             return Err(Excuse::by(said.map(|said| said.rule)));
@@ -61,13 +70,14 @@ impl Scheduler {
         if let Some(step) = self.encoder_step(lead, split.as_ref().map(|it| it.advice), bounds) {
             draft.work = step.work;
             self.keep_pace(&draft)?;
-            let (lead, crowds_out) = (lead.id, any_barred || !riders.is_empty());
+            let owner = step.pieces[0].id;
             return Ok(Plan {
                 share,
                 step,
                 limit,
-                lead,
-                crowds_out,
+                lead: owner,
+                stands_in: shared_end.is_some() || owner != lead.id,
+                crowds_out: any_barred || !riders.is_empty(),
                 chunk: None,
                 correction: None,
             });
@@ -94,12 +104,13 @@ impl Scheduler {
 
         draft.work = step.work;
         self.keep_pace(&draft)?;
-        Ok(Plan { share, step, limit, lead: lead.id, crowds_out, chunk: Some(chunk), correction })
+        let (lead, stands_in, chunk) = (lead.id, shared_end.is_some(), Some(chunk));
+        Ok(Plan { share, step, limit, lead, stands_in, crowds_out, chunk, correction })
     }
 
     /// Launches a planned read, unless the ring must grow first. Returns whether it did.
     pub(super) fn launch_read(&mut self, plan: Plan) -> bool {
-        let Plan { share, mut step, limit, lead, crowds_out, chunk, correction } = plan;
+        let Plan { share, mut step, limit, lead, stands_in, crowds_out, chunk, correction } = plan;
         let has_streams = self.view.streams().len() > 0;
         if !self.fits_ring(&step, has_streams && share != Share::Blocking) {
             return false;
@@ -139,7 +150,10 @@ impl Scheduler {
         readers.sort_by_key(|&id| id != lead);
         let starts = |id: &RequestId| self.view.jobs[*id].attempt == Attempt::Unstarted;
         let newest = readers.iter().copied().filter(starts).max();
-        self.take_lane(&readers);
+        match stands_in {
+            true => self.run_reads(&readers),
+            false => self.take_lane(&readers),
+        }
         self.launch(step, limit, self.excludes_decoding(share));
         if let Some(newest) = newest {
             let earlier = self.view.jobs.running.range(..newest).copied();
@@ -149,11 +163,11 @@ impl Scheduler {
         true
     }
 
-    fn share_of(&self, read: &Job) -> Share {
+    pub(super) fn share_of(&self, read: &Job) -> Share {
         self.counsel.share(&self.view, read).map_or(Share::Blocking, |said| said.advice)
     }
 
-    fn draft_for<'a>(&self, lead: &'a Job, share: Share) -> Draft<'a> {
+    pub(super) fn draft_for<'a>(&self, lead: &'a Job, share: Share) -> Draft<'a> {
         let mut draft = Draft::new(Lane::Read, self.view.capabilities.layers());
         draft.share = Some(share);
         draft.by_layers = self.chunks.of(lead.id).is_some()
@@ -203,55 +217,13 @@ impl Scheduler {
             detail: format!("it cut a chunk of {rows} where the limit was {}", bounds.rows),
         });
 
-        let wanted = lead.written..lead.written + rows.min(bounds.rows).tokens();
+        let wanted = lead.written..bounds.end_of(lead, rows.min(bounds.rows));
         let end = cut(view, lead, wanted, true);
         let mut chunk = Chunk::with_stride(layers.unwrap_or(u32::MAX));
         chunk.add(lead.id, lead.written..end);
-        if end == lead.length() && self.starved.is_empty() {
+        if end == lead.length() && self.starved.is_empty() && bounds.shared_end.is_none() {
             self.add_companions(&mut chunk, lead, draft, bounds);
         }
         (chunk, correction)
-    }
-
-    /// Adds each waiting prompt that fits whole, and that would be read on the lead's terms.
-    fn add_companions<'a>(
-        &'a self,
-        chunk: &mut Chunk,
-        lead: &Job,
-        draft: &mut Draft<'a>,
-        bounds: Bounds,
-    ) {
-        let view = &self.view;
-        let share = self.share_of(lead);
-        let paused = self.begun.iter().rfind(|&&id| id != lead.id).map(|&id| &view.jobs[id]);
-        // A chunk that is sliced anyway may grow, but not so much that its lead waits twice as long.
-        let alone = view.predict(Lane::Read, &draft.work);
-        let sliced = if bounds.by_layers { alone.saturating_mul(2) } else { Duration::ZERO };
-        let time = bounds.time.map_or(Duration::MAX, |time| time.max(sliced));
-        let mut limit = bounds.rows + bounds.riders.rows;
-
-        for job in self.contenders().filter(|job| job.id != lead.id) {
-            let (rows, work) = (job.remaining().rows(), draft.work.with(job.unwritten(), true));
-            let fits = work.rows <= limit && view.predict(Lane::Read, &work) <= time;
-            let is_busy = job.unencoded > Tokens::ZERO || self.chunks.of(job.id).is_some();
-            if !fits || !self.is_ready(job) || is_busy {
-                continue;
-            }
-            let own = self.counsel.limit(view, &self.draft_for(job, share));
-            let own = own.map_or(Limit::default(), |said| said.advice);
-            let own_limit = limit.min(own.rows.unwrap_or(Rows::MAX));
-            let takes_whole = |cut: Cut| cut.rows >= rows && !cut.by_layers;
-            if work.rows <= own_limit
-                && own.time.is_none_or(|own| bounds.time.is_some_and(|time| time <= own))
-                && self.share_of(job) == share
-                && self.counsel.split(view, job, own_limit).is_none_or(|it| takes_whole(it.advice))
-                && paused.is_none_or(|paused| self.would_give_way(paused, job))
-                && self.counsel.bars(view, job, draft).is_none()
-            {
-                limit = own_limit;
-                chunk.add(job.id, job.unwritten());
-                draft.add(job);
-            }
-        }
     }
 }

@@ -4,7 +4,8 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::chunk::Chunk;
-use crate::{Job, Lane, Rows, Tokens, View, Work};
+use super::floor::{halvings, raise_to_floor};
+use crate::{Job, Lane, Rows, Supply, Tokens, View, Work};
 
 /// What a read's own rows must stay within.
 #[derive(Clone, Copy)]
@@ -17,6 +18,15 @@ pub(super) struct Bounds {
     pub(super) by_layers: bool,
     /// Whether the step is one for streams to ride in.
     pub(super) is_mixed: bool,
+    /// If the read has a follower's turn, where the pages that they share end. A new chunk stops there.
+    pub(super) shared_end: Option<Tokens>,
+}
+
+impl Bounds {
+    /// Where a new chunk of `read` ends, if it would otherwise have `rows` rows.
+    pub(super) fn end_of(&self, read: &Job, rows: Rows) -> Tokens {
+        (read.written + rows.tokens()).min(self.shared_end.unwrap_or(Tokens::MAX))
+    }
 }
 
 /// Chooses the chunk's band, if it is between two, and returns how many rows go through it now.
@@ -28,24 +38,37 @@ pub(super) fn slice(view: &View, chunk: &mut Chunk, lead: &Job, bounds: Bounds) 
         true => chunk.band.end..=chunk.band.end,
         false => layers..=layers,
     };
-    let Some(time) = bounds.time else {
+    let Some(limit) = bounds.time else {
         chunk.band.end = *ends.end();
         return rows;
     };
     let riders = |end: u32| Work { layers: end - done, ..bounds.riders };
-    let cost = |end: u32, rows: Rows| {
-        let work = chunk.next(view, rows).fold(riders(end), |work, (job, positions, _)| {
+    let work = |end: u32, rows: Rows| {
+        chunk.next(view, rows).fold(riders(end), |work, (job, positions, _)| {
             let samples = end == layers && positions.end == job.length();
             work.with(positions, samples)
-        });
-        view.predict(Lane::Read, &work)
+        })
     };
+    let cost = |end: u32, rows: Rows| view.predict(Lane::Read, &work(end, rows));
+
+    let bands = halvings(ends.end() - done).map(|depth| done + depth);
+    let bands = bands.take_while(|end| ends.contains(end)).map(|end| (end, rows));
+    let slices = halvings(rows.0).skip(1).map(|rows| (*ends.start(), Rows(rows)));
+    let cuts = bands.chain(slices).map(|(end, rows)| {
+        let mut work = work(end, rows);
+        // A layer's experts are staged once, however many slices it has.
+        if work.supply == Supply::Staging {
+            work.supply = Supply::Staged;
+        }
+        (u64::from(end - done) * u64::from((work.rows - bounds.riders.rows).0), work)
+    });
+    let time = raise_to_floor(view, limit, cuts);
     let end = largest(ends, |end| cost(end, rows) <= time);
 
     // If not even one row meets the limit, steps of one row would be all overhead.
     let front = chunk.next(view, rows).next().map_or(Tokens::ZERO, |(_, rows, _)| rows.start);
     let least = view.predict(Lane::Read, &riders(end).with(front..front + Tokens(1), false));
-    let time = if least > time { least.saturating_mul(2) } else { time };
+    let time = if least > limit { least.saturating_mul(2).max(time) } else { time };
     let most = largest(1..=rows.0, |rows| cost(end, Rows(rows)) <= time);
     chunk.band.end = end;
     // Slices of one size, so that none is a sliver. After a slice through all layers the rest of its

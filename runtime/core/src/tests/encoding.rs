@@ -71,6 +71,36 @@ fn a_carry_comes_back_at_the_fence_of_a_cancelled_tile() {
 }
 
 #[test]
+fn a_read_that_finds_no_carry_lends_its_turns_until_one_is_free() {
+    let mut rig = Rig::new(seeing(64, 1), slices(4).and(urgent_first()));
+    rig.submit([pictured(4, &[(0, 1)])]).ticks(1).forget();
+    rig.submit([pictured(4, &[(0, 2)]).priority(1)]).drain();
+    let expected = "encode[2..4] 0#0, encode[0..2] 1#0, encode[2..4] 1#0, read 1:0..4, read 0:0..4";
+    assert_eq!(rig.only(&["read", "encode", "preempted"]), expected);
+}
+
+#[test]
+fn a_read_that_has_begun_keeps_its_place_while_it_lends_its_turns() {
+    let mut rig = Rig::new(seeing(64, 1), chunks(4).and(urgent_first()));
+    rig.submit([pictured(4, &[(0, 1)])]).ticks(1).forget();
+    rig.submit([pictured(8, &[(4, 2)]).priority(1)]).drain();
+    let expected = "read 1:0..4, encode[2..4] 0#0, encode[0..2] 1#0, encode[2..4] 1#0, read 1:4..8, read 0:0..4";
+    assert_eq!(rig.steps(), expected);
+}
+
+#[test]
+fn a_parked_read_is_preempted_for_the_last_carry_only_if_the_tile_must_be_sliced() {
+    for (most, preempted) in [(4, "preempted 0"), (8, "")] {
+        let urgent = move |_: &View, job: &Job| job.priority > 0;
+        let limits = chunks(most).when(urgent).or_else(chunks(4));
+        let mut rig = Rig::new(seeing(64, 1).slots(1), limits.and(urgent_may(Displace::Park)));
+        rig.submit([pictured(4, &[(0, 1)])]).ticks(1);
+        rig.submit([pictured(4, &[(0, 2)]).priority(1)]).drain();
+        assert_eq!(rig.only(&["preempted"]), preempted);
+    }
+}
+
+#[test]
 fn a_tile_is_shared_wherever_it_stands_until_it_is_evicted() {
     let mut rig = Rig::plain(seeing(64, 1));
     let mut encoded = |request| rig.submit([request]).drain().only(&["encode"]);

@@ -7,6 +7,7 @@ mod by_layers;
 mod displacement;
 mod encoding;
 mod endings;
+mod following;
 mod giving_way;
 mod guard;
 mod lanes;

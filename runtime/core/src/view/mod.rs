@@ -19,6 +19,7 @@ use crate::cost::Calibrated;
 use crate::plan::carries::Carries;
 use crate::plan::ledger::{Ledger, Numbers};
 use crate::plan::pins::Pins;
+use crate::plan::prefix::Key;
 use crate::{
     Bytes, Capabilities, CostModel, Lane, PageId, Pages, RequestId, Step, Time, Tokens, Work,
 };
@@ -173,13 +174,18 @@ impl View {
         (work != none).then(|| self.predict(Lane::Decode, &work))
     }
 
-    /// The cached pages that `job` can use after its first `from`.
+    /// The keys of the pages that `job` may take from the prefix cache.
     ///
     /// Its last row is always computed, since the next token comes from it. So a shared page is
     /// never written.
-    pub(crate) fn cached_pages(&self, job: &Job, from: usize) -> Vec<PageId> {
+    pub(crate) fn reusable_keys<'a>(&self, job: &'a Job) -> &'a [Key] {
         let usable = (job.length().get() - 1) / self.capabilities.page_size.get();
-        let keys = job.keys.iter().take(usable).skip(from);
+        &job.keys[..usable.min(job.keys.len())]
+    }
+
+    /// The cached pages that `job` can use after its first `from`.
+    pub(crate) fn cached_pages(&self, job: &Job, from: usize) -> Vec<PageId> {
+        let keys = self.reusable_keys(job).iter().skip(from);
         let mut pages: Vec<_> = keys.map_while(|key| self.ledger.find(key)).collect();
         while self.capabilities.whole_pictures
             && !pages.is_empty()

@@ -65,7 +65,7 @@ impl Grid {
         encoding: &Encoding,
         limit: Rows,
     ) -> Verdict {
-        let (id, Encoding { picture, parts, carry, .. }) = (piece.id, encoding);
+        let (id, Encoding { picture, parts, .. }) = (piece.id, encoding);
         let encoder = capabilities.encoder.as_ref().ok_or("there is no encoder")?;
         let (due, next) = self.tile.unwrap_or((*picture, 0));
         ensure!(
@@ -82,7 +82,7 @@ impl Grid {
 
         let fits =
             encoder.cost(parts.clone()) <= u64::from(limit.0) * u64::from(capabilities.layers());
-        let is_least = parts.len() == 1 || carry.is_none();
+        let is_least = parts.len() == 1 || encoder.carries == 0;
         ensure!(fits || is_least, "parts {parts:?} cost more than their limit of {limit}");
         Ok(())
     }

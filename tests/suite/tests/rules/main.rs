@@ -7,6 +7,7 @@ mod expressions;
 mod laws;
 mod opinions;
 mod ordering;
+mod prefixes;
 mod presets;
 mod promises;
 mod sharing;

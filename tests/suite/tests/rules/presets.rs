@@ -92,6 +92,27 @@ fn default_reads_the_first_picture_with_no_longer_a_pause_than_text() {
 }
 
 #[test]
+fn default_keeps_its_pause_beside_more_picture_chats_than_the_encoder_has_carries() {
+    // Each chat interrupts the one before in the middle of a tile.
+    let chat = |nth: u8| {
+        let tile = Picture::new(Tokens(4), Rows(64), [nth; 32]);
+        let call = Call::sized(80, 1).with(|request| request.picture(tile).priority(nth.into()));
+        call.on(nth.into(), Cue::Steps(2))
+    };
+    let pause = |slots, chats| {
+        let stream = Call::sized(8, 2000).with(|request| request.priority(100));
+        let run = on(&seeing(slots), "default", [stream].into_iter().chain((0..chats).map(chat)));
+        assert!(run.records[1..].iter().all(|chat| chat.ended < run.records[0].ended));
+        run.records[0].longest_pause
+    };
+    // With few slots, the chats that hold carries are parked.
+    for (slots, chats) in [(32, 9), (32, 24), (4, 24), (2, 24)] {
+        let (many, few) = (pause(slots, chats), pause(slots, 2));
+        assert!(many <= few.mul_f64(1.1), "{chats} in {slots} slots: {many:?} against {few:?}");
+    }
+}
+
+#[test]
 fn a_picture_gives_way_under_default_by_its_encoders_work_and_not_under_strata() {
     // By its length alone, the picture prompt is too short to give way.
     let calls = || [pictured(200), Call::sized(100, 1).at(ms(1000))];

@@ -60,6 +60,16 @@ fn the_default_reads_in_chunks_where_layers_gain_nothing() {
 }
 
 #[test]
+fn a_time_limit_that_cutting_cannot_usefully_meet_costs_a_read_little() {
+    for (policy, prompt) in [("", 2000), ("", 100), ("default", 2000), ("default", 20_036)] {
+        let whole = read(&card(&[]), policy, prompt);
+        let cut = read(&card(&[]), &format!("interruptible(every: 1ms)\n{policy}"), prompt);
+        println!("{prompt} under {policy:?}: {whole:.2} s whole, {cut:.2} s cut");
+        assert!(cut <= 1.5 * whole);
+    }
+}
+
+#[test]
 fn streams_go_on_beside_a_read_by_layers() {
     let mut calls = vec![Call::sized(32, 160); 4];
     calls.push(Call::sized(20_036, 1).on(0, Cue::Tokens(100)));

@@ -1,0 +1,51 @@
+//! The shortest step that is worth cutting a read into.
+//!
+//! Every step pays a fixed cost for launching kernels and for reading or uploading weights. Once
+//! that cost dominates, a further cut barely shortens the step and multiplies the read's time. A
+//! time limit below that point is raised to it, whichever rule set the limit.
+
+use std::iter;
+use std::time::Duration;
+
+use crate::{Lane, View, Work};
+
+/// How much one halving of a step may slow the read. At 4/3 it must take a third off the step.
+const MOST_PER_HALVING: f64 = 4.0 / 3.0;
+
+/// How much all the halvings together may slow the read.
+const MOST_IN_ALL: f64 = 2.0;
+
+/// While there are streams, the floor is at most this many of their decode steps. A slower read is
+/// then the price of their pause, which is what the limit is for.
+const DECODE_STEPS: u32 = 2;
+
+/// `limit`, or the floor if that is higher.
+///
+/// `cuts` begins with the uncut step, and each of the others is about half of the one before. Each
+/// comes with how much of the read it does, in any one unit.
+pub(super) fn raise_to_floor(
+    view: &View,
+    limit: Duration,
+    cuts: impl Iterator<Item = (u64, Work)>,
+) -> Duration {
+    let (mut floor, mut uncut, mut dearest) = (limit, None, f64::INFINITY);
+    for (size, work) in cuts {
+        // The back end's own figures are smooth. Measured ones jump between heights.
+        let unit_cost = view.costs.unscaled(&work).as_secs_f64() / size.max(1) as f64;
+        if unit_cost > dearest {
+            break;
+        }
+        floor = view.predict(Lane::Read, &work);
+        if floor <= limit {
+            return limit;
+        }
+        dearest = (unit_cost * MOST_PER_HALVING).min(*uncut.get_or_insert(unit_cost) * MOST_IN_ALL);
+    }
+    let highest = view.decode_time().map_or(floor, |step| step.saturating_mul(DECODE_STEPS));
+    floor.min(highest).max(limit)
+}
+
+/// `count`, half of it, half of that and so on, rounded up and ending with 1.
+pub(super) fn halvings(count: u32) -> impl Iterator<Item = u32> {
+    iter::successors(Some(count), |&count| (count > 1).then(|| count.div_ceil(2)))
+}

@@ -26,6 +26,15 @@ impl SamplingKeys {
         repetition_penalty: "repetition_penalty",
     };
 
+    pub(crate) const GGUF: Self = Self {
+        do_sample: None,
+        temperature: "general.sampling.temp",
+        top_k: "general.sampling.top_k",
+        top_p: "general.sampling.top_p",
+        min_p: "general.sampling.min_p",
+        repetition_penalty: "general.sampling.penalty_repeat",
+    };
+
     /// The settings in `fields`, or `None` if it has none of them.
     ///
     /// As in vLLM, the temperature is 1 and each filter is off unless the file says otherwise. As in

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::NAMES;
 use crate::Config;
-use crate::config::Fields;
+use crate::config::{Fields, SamplingKeys};
 use crate::error::{ModelError, Result};
 use crate::json::Object;
 
@@ -95,6 +95,7 @@ impl Dialect {
             config.decoder.scales.attention = (config.shape().heads.size as f32).sqrt().recip();
         }
         self.refuse_other_arithmetic(metadata, config.shape().heads.size)?;
+        config.read_sampling(metadata, &SamplingKeys::GGUF)?;
         Ok(config)
     }
 

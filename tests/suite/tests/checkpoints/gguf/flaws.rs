@@ -22,6 +22,7 @@ fn another_architecture_is_named_with_the_known_ones() {
 #[test]
 fn a_key_that_would_change_the_answer_or_makes_no_sense_is_named() {
     let keys = [
+        ("linear", "general.sampling.top_p", json!(95)),
         ("linear", "llama.rope.scaling.type", json!("yarn")),
         ("linear", "llama.rope.scaling.factor", json!(-1)),
         ("linear", "llama.rope.dimension_count", json!(8)),

@@ -3,6 +3,7 @@
 mod flaws;
 mod forms;
 mod headers;
+mod sampling;
 mod vocabularies;
 
 use laneway_models::{Checkpoint, ModelError};

@@ -142,7 +142,7 @@ impl From<TextError> for ApiError {
             TextError::PastContext { .. } | TextError::PicturesPastContext { .. } => {
                 Self::bad_request(error).code(PAST_CONTEXT)
             }
-            TextError::File { .. } => Self::internal(error),
+            TextError::File { .. } | TextError::Template(_) => Self::internal(error),
             _ => Self::bad_request(error),
         }
     }
@@ -154,12 +154,39 @@ mod tests {
 
     use super::*;
 
+    /// The error for a chat of one message that says "odd".
+    fn failure(template: &str) -> ApiError {
+        let tokenizer = Tokenizer::from_json(&laneway_suite::tiny::tokenizer(), Some(template));
+        tokenizer.unwrap().encode_chat(&[Message::user("odd")]).unwrap_err().into()
+    }
+
+    /// A template that serves ordinary chats, and evaluates `expression` for the odd one.
+    fn if_odd(expression: &str) -> String {
+        format!("{{{{ ({expression}) if messages[0].content == 'odd' else messages }}}}")
+    }
+
     #[test]
     fn messages_that_break_the_template_are_a_bad_request() {
-        let (json, template) = (laneway_suite::tiny::tokenizer(), "{{ messages[1].role.x.y }}");
-        let tokenizer = Tokenizer::from_json(&json, Some(template)).unwrap();
-        let error = tokenizer.encode_chat(&[Message::user("hi")]).unwrap_err();
-        assert!(matches!(error, TextError::Template(_)), "{error}");
-        assert_eq!(ApiError::from(error).status, StatusCode::BAD_REQUEST);
+        for expression in ["messages[1].role.x.y", "raise_exception('no')", "messages[1].strip()"] {
+            let error = failure(&if_odd(expression));
+            assert_eq!(error.status, StatusCode::BAD_REQUEST, "{error}");
+        }
+    }
+
+    #[test]
+    fn a_template_that_fails_by_itself_is_the_servers_fault() {
+        let templates = [
+            ("{{ messages | wordart }}".into(), "wordart"),
+            ("{{ messages[0].content + functions.all.first }}".into(), "undefined"),
+            (if_odd("messages | wordart"), "wordart"),
+            (if_odd("wordart()"), "wordart"),
+            (if_odd("messages is wordart"), "wordart"),
+            (if_odd("'a'.wordart()"), "wordart"),
+        ];
+        for (template, cause) in templates {
+            let error = failure(&template);
+            assert_eq!(error.status, StatusCode::INTERNAL_SERVER_ERROR, "{template}: {error}");
+            assert!(error.message.contains(cause), "{template}: {error}");
+        }
     }
 }

@@ -6,9 +6,9 @@ use std::fmt::Write;
 
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
-use minijinja::{Environment, Error, ErrorKind, Value, context};
+use minijinja::{Environment, Error, ErrorKind, State, Value, context};
 
-use crate::{Message, Part, TextError, tojson};
+use crate::{Message, Part, Role, TextError, tojson};
 
 const NAME: &str = "chat_template";
 
@@ -40,10 +40,13 @@ impl Content {
 pub(crate) struct Template {
     jinja: Environment<'static>,
     content: Content,
+    /// Whether it gets through ordinary chats, so that a later failure is due to the messages.
+    is_sound: bool,
 }
 
 impl Template {
-    /// Compiles `source`, which sees each of `named_tokens` as a variable.
+    /// Compiles `source`, which sees each of `named_tokens` as a variable. It fails only if `source`
+    /// is not Jinja.
     pub fn new(
         source: &str,
         named_tokens: &BTreeMap<String, String>,
@@ -51,8 +54,8 @@ impl Template {
     ) -> Result<Self, TextError> {
         let mut jinja = Environment::new();
         let syntax = SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build();
-        jinja.set_syntax(syntax.map_err(failure)?);
-        jinja.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+        jinja.set_syntax(syntax.map_err(broken)?);
+        jinja.set_unknown_method_callback(python_method);
         jinja.add_filter("tojson", tojson::filter);
         // Python can't loop over `None`, and Qwen3 Coder's template asks this of `tools`.
         jinja.add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
@@ -63,19 +66,29 @@ impl Template {
         }
         // Python's Jinja reads every line ending as `\n`, inside string literals too.
         let source = source.replace("\r\n", "\n").replace('\r', "\n");
-        jinja.add_template_owned(NAME, without_generation_tags(&source)).map_err(failure)?;
-        let mut template = Self { jinja, content: Content::Text };
+        jinja.add_template_owned(NAME, without_generation_tags(&source)).map_err(broken)?;
+        let mut template = Self { jinja, content: Content::Text, is_sound: false };
         // A template for parts may walk over a string's letters and write none of them.
         let needs_parts = || !template.shows(Content::Text) && template.shows(Content::Parts);
         if takes_pictures || needs_parts() {
             template.content = Content::Parts;
         }
+        let [system, user, reply] =
+            [Role::System, Role::User, Role::Assistant].map(|role| Message::new(role, "Hello."));
+        let chats =
+            [vec![user.clone()], vec![system, user.clone()], vec![user.clone(), reply, user]];
+        let breaks = |chat: &Vec<_>| matches!(template.render(chat), Err(TextError::Template(_)));
+        template.is_sound = !chats.iter().any(breaks);
         Ok(template)
     }
 
     /// The prompt that asks for the assistant's next turn.
     pub fn render(&self, messages: &[Message]) -> Result<String, TextError> {
-        self.render_as(messages, self.content)
+        self.render_as(messages, self.content).map_err(|error| match certain_cause(&error) {
+            Some(cause) => cause,
+            None if self.is_sound => TextError::Refused(error.to_string()),
+            None => broken(error),
+        })
     }
 
     /// Whether a message's words reach the prompt when they are given in this form.
@@ -84,7 +97,7 @@ impl Template {
         self.render_as(&[Message::user(WORDS)], content).is_ok_and(|prompt| prompt.contains(WORDS))
     }
 
-    fn render_as(&self, messages: &[Message], content: Content) -> Result<String, TextError> {
+    fn render_as(&self, messages: &[Message], content: Content) -> Result<String, Error> {
         let turn = |message: &Message| {
             context! { role => Value::from(Serde(message.role)), content => content.of(message) }
         };
@@ -94,10 +107,7 @@ impl Template {
             tools => (),
             documents => (),
         };
-        self.jinja
-            .get_template(NAME)
-            .and_then(|template| template.render(variables))
-            .map_err(failure)
+        self.jinja.get_template(NAME)?.render(variables)
     }
 }
 
@@ -127,11 +137,35 @@ fn strftime_now(format: &str) -> Result<String, Error> {
     Ok(text)
 }
 
-/// Tells a template that refused from one that broke.
-fn failure(error: Error) -> TextError {
-    let raised = std::iter::successors(error.source(), |&cause| cause.source())
-        .find_map(|cause| cause.downcast_ref::<TextError>());
-    raised.cloned().unwrap_or_else(|| TextError::Template(error.to_string()))
+/// Calls one of Python's methods. A string's method that we lack is never the messages' fault.
+fn python_method(
+    state: &mut State<'_, '_>,
+    value: &Value,
+    method: &str,
+    arguments: &[Value],
+) -> Result<Value, Error> {
+    match minijinja_contrib::pycompat::unknown_method_callback(state, value, method, arguments) {
+        Err(error) if error.kind() == ErrorKind::UnknownMethod && value.as_str().is_some() => {
+            let lack = broken(format!("the string method {method} is unknown"));
+            Err(Error::from(ErrorKind::InvalidOperation).with_source(lack))
+        }
+        result => result,
+    }
+}
+
+/// The error of a rendering whose cause is certain: the template refused the messages, or uses
+/// something that we lack.
+fn certain_cause(error: &Error) -> Option<TextError> {
+    use ErrorKind::{UnknownFilter, UnknownFunction, UnknownTest};
+    if matches!(error.kind(), UnknownFilter | UnknownFunction | UnknownTest) {
+        return Some(broken(error));
+    }
+    let mut causes = std::iter::successors(error.source(), |&cause| cause.source());
+    causes.find_map(|cause| cause.downcast_ref::<TextError>()).cloned()
+}
+
+fn broken(cause: impl ToString) -> TextError {
+    TextError::Template(cause.to_string())
 }
 
 #[cfg(test)]

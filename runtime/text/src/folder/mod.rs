@@ -1,17 +1,22 @@
 //! Reads a tokenizer's and a picture processor's files from a Hugging Face model folder.
 
+mod declared;
+
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::{fs, io};
 
+use laneway_engine::unicode;
 use laneway_pictures::Preprocessor;
 use serde_json::{Map, Value};
 
+use self::declared::Declared;
 use crate::TextError;
 
 const TOKENIZER: &str = "tokenizer.json";
 const CONFIG: &str = "tokenizer_config.json";
 const TOKEN_NAMES: &str = "special_tokens_map.json";
+const ADDED_TOKENS: &str = "added_tokens.json";
 const TEMPLATE: &str = "chat_template.jinja";
 const OLDER_TEMPLATE: &str = "chat_template.json";
 const PREPROCESSOR: &str = "preprocessor_config.json";
@@ -20,8 +25,16 @@ const MODEL: &str = "config.json";
 const ENCODER: &str = "vision_config";
 
 /// Every file that is read. Only the first must be there.
-pub(crate) const FILES: [&str; 7] =
-    [TOKENIZER, CONFIG, TOKEN_NAMES, TEMPLATE, OLDER_TEMPLATE, PREPROCESSOR, PROCESSOR];
+pub(crate) const FILES: [&str; 8] = [
+    TOKENIZER,
+    CONFIG,
+    TOKEN_NAMES,
+    ADDED_TOKENS,
+    TEMPLATE,
+    OLDER_TEMPLATE,
+    PREPROCESSOR,
+    PROCESSOR,
+];
 
 /// What a folder says about text and pictures.
 pub(crate) struct Folder {
@@ -37,34 +50,38 @@ impl Folder {
     pub fn read(folder: &Path) -> Result<Self, TextError> {
         let path = folder.join(TOKENIZER);
         let json = read_text(&path)?.ok_or_else(|| fault(&path, "there is no such file"))?;
-        let tokenizer = json.parse().map_err(|cause| fault(&path, cause))?;
+        let mut tokenizer = json.parse().map_err(|cause| fault(&path, cause))?;
 
         let config = read_object(&folder.join(CONFIG))?;
-        let older_names = read_object(&folder.join(TOKEN_NAMES))?;
-        let named_tokens = older_names.iter().chain(&config).filter_map(named_token).collect();
+        // The model's own reader reports a config that is missing or damaged.
+        let model = fs::read(folder.join(MODEL)).unwrap_or_default();
+        let model: Map<_, _> = serde_json::from_str(&unicode::decode(&model)).unwrap_or_default();
+        let declared = Declared {
+            config: &config,
+            older_names: &read_object(&folder.join(TOKEN_NAMES))?,
+            older_added: &read_object(&folder.join(ADDED_TOKENS))?,
+            model: &model,
+        };
+        let named_tokens =
+            declared.apply(&mut tokenizer).map_err(|cause| fault(&folder.join(CONFIG), cause))?;
+
         let older_template = read_object(&folder.join(OLDER_TEMPLATE))?;
         let template = read_text(&folder.join(TEMPLATE))?
             .or_else(|| [&older_template, &config].into_iter().find_map(default_template));
-        Ok(Self { tokenizer, template, named_tokens, preprocessor: preprocessor(folder) })
+        let preprocessor = preprocessor(folder, model.contains_key(ENCODER));
+        Ok(Self { tokenizer, template, named_tokens, preprocessor })
     }
 }
 
-fn preprocessor(folder: &Path) -> Result<Preprocessor, TextError> {
+fn preprocessor(folder: &Path, has_encoder: bool) -> Result<Preprocessor, TextError> {
     let [inner, outer] = [PREPROCESSOR, PROCESSOR].map(|name| read_object(&folder.join(name)));
     let found = Preprocessor::from_configs(&inner?, &outer?)
         .map_err(|cause| fault(folder, format!("in {PREPROCESSOR} or {PROCESSOR}, {cause}")))?;
     // A cache that another tool filled for text alone has the encoder, but not these files.
-    let has_encoder = || read_object(&folder.join(MODEL)).is_ok_and(|it| it.contains_key(ENCODER));
-    found.ok_or_else(|| match has_encoder() {
+    found.ok_or_else(|| match has_encoder {
         true => fault(folder, format!("pictures need an Idefics3 processor's {PREPROCESSOR}")),
         false => TextError::TakesNoPictures,
     })
-}
-
-/// A token is given as its spelling, or as an object that holds it.
-fn named_token((name, token): (&String, &Value)) -> Option<(String, String)> {
-    let spelling = token.get("content").unwrap_or(token).as_str()?;
-    name.ends_with("_token").then(|| (name.clone(), spelling.to_owned()))
 }
 
 /// A config holds one template, or a list of named ones.
@@ -90,6 +107,6 @@ fn read_text(path: &Path) -> Result<Option<String>, TextError> {
     }
 }
 
-fn fault(path: &Path, cause: impl ToString) -> TextError {
+pub(crate) fn fault(path: &Path, cause: impl ToString) -> TextError {
     TextError::File { path: path.to_owned(), cause: cause.to_string() }
 }

@@ -1,0 +1,191 @@
+//! Applies what a folder's other files declare about its `tokenizer.json`, as transformers 5 does.
+//!
+//! transformers ignores `add_bos_token` and `add_eos_token` in a folder that has a
+//! `tokenizer.json`, whose post-processor alone frames a text. So they are not read here.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Map, Value};
+use tokenizers::pre_tokenizers::metaspace::{Metaspace, PrependScheme};
+use tokenizers::{AddedToken, NormalizerWrapper, PreTokenizerWrapper, Tokenizer};
+
+type Object = Map<String, Value>;
+
+const LISTED: &str = "added_tokens_decoder";
+const EXTRA: &str = "extra_special_tokens";
+const OLDER_EXTRA: &str = "additional_special_tokens";
+
+/// The contents of the files that declare tokens. A file that is absent is empty.
+pub(crate) struct Declared<'a> {
+    /// `tokenizer_config.json`.
+    pub config: &'a Object,
+    /// `special_tokens_map.json`.
+    pub older_names: &'a Object,
+    /// `added_tokens.json`.
+    pub older_added: &'a Object,
+    /// `config.json`.
+    pub model: &'a Object,
+}
+
+impl Declared<'_> {
+    /// Changes `tokenizer` to match, and returns the spellings of `bos_token` and the like.
+    pub fn apply(&self, tokenizer: &mut Tokenizer) -> tokenizers::Result<BTreeMap<String, String>> {
+        self.set_prefix_space(tokenizer)?;
+        tokenizer.set_encode_special_tokens(self.flag("split_special_tokens") == Some(true));
+
+        let settings = self.settings();
+        let mut named = self.default_names(tokenizer, &settings);
+        named.extend(named_tokens(&settings));
+        let extra = extra_tokens(&settings);
+        let is_special =
+            |text: &str| named.iter().map(|it| &it.1).chain(&extra).any(|it| it.content == text);
+        let listed = self.listed(tokenizer, is_special)?;
+        tokenizer.add_tokens(listed)?;
+
+        // A token that is already added keeps its settings, but a named one is always special.
+        let mut added = added_by_text(tokenizer);
+        let mut missing = Vec::new();
+        for (_, token) in &named {
+            let known = added.entry(token.content.clone()).or_insert_with(|| token.clone());
+            missing.push(known.clone().special(true));
+        }
+        missing.extend(extra.into_iter().filter(|token| !added.contains_key(&token.content)));
+        tokenizer.add_tokens(missing)?;
+        Ok(named.into_iter().map(|(name, token)| (name, token.content)).collect())
+    }
+
+    fn flag(&self, name: &str) -> Option<bool> {
+        self.config.get(name)?.as_bool()
+    }
+
+    /// The tokenizer class whose own rules transformers applies, without any `Fast` at its end.
+    fn class(&self, tokenizer: &Tokenizer) -> Option<&str> {
+        // For these two it takes `tokenizer.json` as it is, whatever class is named.
+        let model_type = self.model.get("model_type").and_then(Value::as_str);
+        if matches!(model_type, Some("granitemoe" | "mixtral")) {
+            return None;
+        }
+        let files = [self.config, self.model];
+        let class = files.into_iter().find_map(|file| file.get("tokenizer_class")?.as_str())?;
+        // So it does for the byte-level models that name Llama's class.
+        let mut stages = tokenizer.get_pre_tokenizer().cloned();
+        let is_byte_level = stages.as_mut().and_then(byte_level_prefix).is_some();
+        Some(class.trim_end_matches("Fast"))
+            .filter(|&it| !(is_byte_level && it == "LlamaTokenizer"))
+    }
+
+    /// The config, overridden by the older file unless the config is new enough to list its tokens.
+    fn settings(&self) -> Object {
+        let older = self.older_names.iter().filter(|_| !self.config.contains_key(LISTED));
+        self.config.iter().chain(older).map(|(key, value)| (key.clone(), value.clone())).collect()
+    }
+
+    /// The named tokens that the class assumes where `settings` say nothing.
+    fn default_names(&self, tokenizer: &Tokenizer, settings: &Object) -> Vec<(String, AddedToken)> {
+        const END: &str = "<|endoftext|>";
+        let defaults: &[_] = match self.class(tokenizer) {
+            Some("LlamaTokenizer") => &[("bos", "<s>"), ("eos", "</s>"), ("unk", "<unk>")],
+            Some("GPT2Tokenizer") => &[("bos", END), ("eos", END), ("unk", END)],
+            Some("Qwen2Tokenizer") => &[("eos", END), ("unk", END), ("pad", END)],
+            _ => &[],
+        };
+        let known = defaults.iter().filter(|(_, text)| tokenizer.token_to_id(text).is_some());
+        let named =
+            known.map(|&(role, text)| (format!("{role}_token"), AddedToken::from(text, true)));
+        named.filter(|(name, _)| !settings.contains_key(name)).collect()
+    }
+
+    /// The tokens that are listed with ids, in the order of those. As in transformers, a token that
+    /// the vocabulary lacks gets the next free id.
+    fn listed(
+        &self,
+        tokenizer: &Tokenizer,
+        is_special: impl Fn(&str) -> bool,
+    ) -> tokenizers::Result<Vec<AddedToken>> {
+        let mut by_id = BTreeMap::new();
+        if let Some(listed) = self.config.get(LISTED) {
+            for (id, entry) in listed.as_object().ok_or(format!("{LISTED} is not an object"))? {
+                let read = id.parse::<u64>().ok().zip(token(entry, entry["special"] == true));
+                by_id.extend([
+                    read.ok_or_else(|| format!("{LISTED}.{id} is not an id and a token"))?
+                ]);
+            }
+        } else {
+            let added = added_by_text(tokenizer);
+            let new = self.older_added.iter().filter(|(text, _)| !added.contains_key(*text));
+            by_id.extend(new.filter_map(|(text, id)| {
+                Some((id.as_u64()?, AddedToken::from(text, is_special(text))))
+            }));
+        }
+        Ok(by_id.into_values().collect())
+    }
+
+    /// Decides where a space is put before text, from `add_prefix_space` and `legacy`.
+    fn set_prefix_space(&self, tokenizer: &mut Tokenizer) -> tokenizers::Result<()> {
+        let wanted = self.flag("add_prefix_space");
+        let mut stages = tokenizer.get_pre_tokenizer().cloned();
+        match (self.class(tokenizer), stages.as_mut().and_then(byte_level_prefix)) {
+            (Some("GPT2Tokenizer" | "Qwen2Tokenizer"), Some(prefix)) => {
+                *prefix = wanted.unwrap_or(false);
+            }
+            (Some("LlamaTokenizer"), _) => {
+                let scheme = match (wanted, self.flag("legacy")) {
+                    (Some(false), _) => PrependScheme::Never,
+                    // After each special token, as well as at the start.
+                    (_, Some(true)) => PrependScheme::Always,
+                    _ => PrependScheme::First,
+                };
+                tokenizer.with_normalizer(None::<NormalizerWrapper>)?;
+                stages = Some(Metaspace::new('▁', scheme, false).into());
+            }
+            _ => {}
+        }
+        tokenizer.with_pre_tokenizer(stages);
+        Ok(())
+    }
+}
+
+/// The `add_prefix_space` of the byte-level stage, if there is one.
+fn byte_level_prefix(stage: &mut PreTokenizerWrapper) -> Option<&mut bool> {
+    match stage {
+        PreTokenizerWrapper::ByteLevel(stage) => Some(&mut stage.add_prefix_space),
+        PreTokenizerWrapper::Sequence(all) => all.as_mut().iter_mut().find_map(byte_level_prefix),
+        _ => None,
+    }
+}
+
+fn added_by_text(tokenizer: &Tokenizer) -> BTreeMap<String, AddedToken> {
+    let added = tokenizer.get_added_tokens_decoder().into_values();
+    added.map(|token| (token.content.clone(), token)).collect()
+}
+
+/// Each `*_token`, and each entry where the extra tokens have names.
+fn named_tokens(settings: &Object) -> Vec<(String, AddedToken)> {
+    const USUAL: [&str; 7] = ["bos", "eos", "unk", "sep", "pad", "cls", "mask"];
+    let mut own = Vec::from_iter(settings.iter().filter(|(name, _)| name.ends_with("_token")));
+    // The order decides the ids of tokens that the vocabulary lacks.
+    let place =
+        |name: &str| USUAL.iter().position(|role| name.strip_suffix("_token") == Some(role));
+    own.sort_by_key(|(name, _)| place(name).unwrap_or(USUAL.len()));
+    let extra = settings.get(EXTRA).and_then(Value::as_object).into_iter().flatten();
+    let all = own.into_iter().chain(extra);
+    all.filter_map(|(name, entry)| Some((name.clone(), token(entry, true)?))).collect()
+}
+
+/// The special tokens that have no name.
+fn extra_tokens(settings: &Object) -> Vec<AddedToken> {
+    let mut lists =
+        [EXTRA, OLDER_EXTRA].into_iter().filter_map(|key| settings.get(key)?.as_array());
+    let list = lists.find(|list| !list.is_empty()).into_iter().flatten();
+    list.filter_map(|entry| token(entry, true)).collect()
+}
+
+/// A token is given as its spelling, or as an object that holds the spelling and its settings.
+fn token(entry: &Value, special: bool) -> Option<AddedToken> {
+    let text = entry.get("content").unwrap_or(entry).as_str()?;
+    let token = AddedToken::from(text, special)
+        .single_word(entry["single_word"] == true)
+        .lstrip(entry["lstrip"] == true)
+        .rstrip(entry["rstrip"] == true);
+    Some(token.normalized(entry["normalized"].as_bool().unwrap_or(!special)))
+}

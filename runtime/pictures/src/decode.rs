@@ -4,19 +4,27 @@ use std::io::Cursor;
 use std::panic::{UnwindSafe, catch_unwind};
 
 use image::metadata::Orientation;
-use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, Limits, Rgb, RgbImage};
+use image::{
+    ColorType, DynamicImage, ImageDecoder, ImageFormat, ImageReader, Limits, Rgb, RgbImage,
+    imageops,
+};
 use zune_jpeg::JpegDecoder;
 use zune_jpeg::zune_core::bytestream::ZCursor;
 use zune_jpeg::zune_core::colorspace::ColorSpace;
 use zune_jpeg::zune_core::options::DecoderOptions;
 
+use crate::cancel::Cancellable;
 use crate::exif::orientation;
-use crate::{PictureFault, PictureFile, Size, chunks};
+use crate::{Cancel, PictureFault, PictureFile, Size, chunks};
 
 type Result<T> = std::result::Result<T, PictureFault>;
 
 /// No JPEG is denser. Each block of 8 by 8 takes a bit, and subsampling at most halves their number.
 const JPEG_PIXELS_PER_BYTE: u64 = 2 * 64 * 8;
+/// How much of a PNG's colour profile is inflated before the profile is skipped.
+const PNG_PROFILE: u64 = 16 << 20;
+/// What a decoder keeps of its latest lines, in bytes for each pixel of the width.
+const LINE_BUFFERS: u64 = 1024;
 
 /// The format that `file` starts as.
 pub(crate) fn format(file: &[u8]) -> Result<ImageFormat> {
@@ -27,31 +35,80 @@ pub(crate) fn format(file: &[u8]) -> Result<ImageFormat> {
     }
 }
 
-/// The size that [`pixels`] would have. No pixel is decoded.
-pub(crate) fn size(file: &[u8]) -> Result<Size> {
-    use Orientation::{Rotate90, Rotate90FlipH, Rotate270, Rotate270FlipH};
+/// What a file's header tells.
+pub(crate) struct Survey {
+    /// The picture's size once upright.
+    pub size: Size,
+    /// The most memory that [`pixels`] takes, in bytes, its result included.
+    pub memory: u64,
+}
+
+/// A picture whose lines may still have to become its columns. That is left until it has been
+/// scaled down, since it takes a second copy.
+pub(crate) struct Decoded {
+    pub pixels: RgbImage,
+    pub is_transposed: bool,
+}
+
+/// Reads the header, and decodes no pixel.
+pub(crate) fn survey(file: &[u8]) -> Result<Survey> {
     contained(|| {
-        let Header { size, orientation, .. } = Header::read(file)?;
-        Ok(match orientation {
-            Rotate90 | Rotate270 | Rotate90FlipH | Rotate270FlipH => {
-                Size { width: size.height, height: size.width }
-            }
-            _ => size,
-        })
+        let Header { format, size, orientation, decoder } = Header::read(file, &Cancel::default())?;
+        let colour = decoder.color_type();
+        drop(decoder);
+        let decoded = u64::from(colour.bytes_per_pixel());
+        // What the decoder holds beside its result, and then what `on_white` does.
+        let decoding = match format {
+            ImageFormat::Jpeg => jpeg_coefficients(file, size)?,
+            ImageFormat::Gif => 5 * size.pixels(),
+            ImageFormat::WebP => 12 * size.pixels(),
+            _ => 0,
+        };
+        let per_pixel = match colour {
+            ColorType::Rgb8 => 3,
+            _ if format == ImageFormat::Jpeg => 3,
+            ColorType::Rgba8 => 4 + 3,
+            _ => decoded + 4 + 3,
+        };
+        let pixels = (per_pixel * size.pixels()).max(decoded.max(3) * size.pixels() + decoding);
+        let memory = pixels + LINE_BUFFERS * u64::from(size.width) + header_memory(file);
+        Ok(Survey { size: if transposes(orientation) { size.transposed() } else { size }, memory })
     })
 }
 
+/// The most that a decoder takes for the header: copies of the file, and a PNG's colour profile.
+pub(crate) fn header_memory(file: &[u8]) -> u64 {
+    let profile = if format(file) == Ok(ImageFormat::Png) { PNG_PROFILE } else { 0 };
+    2 * profile + 3 * file.len() as u64 + (1 << 20)
+}
+
 /// The picture, or an animation's first frame.
-pub(crate) fn pixels(file: &[u8]) -> Result<RgbImage> {
-    contained(|| {
-        let Header { format, size, orientation, decoder } = Header::read(file)?;
-        let mut picture = DynamicImage::ImageRgb8(match format {
-            ImageFormat::Jpeg => jpeg(file, size)?,
-            _ => on_white(DynamicImage::from_decoder(decoder).map_err(PictureFault::damaged)?),
-        });
-        picture.apply_orientation(orientation);
-        Ok(picture.into_rgb8())
-    })
+pub(crate) fn pixels(file: &[u8], cancel: &Cancel) -> Result<Decoded> {
+    use Orientation::{FlipHorizontal, FlipVertical, Rotate90, Rotate180, Rotate270};
+    let decoded = contained(|| {
+        let Header { format, size, orientation, decoder } = Header::read(file, cancel)?;
+        let mut pixels = if format == ImageFormat::Jpeg {
+            drop(decoder);
+            jpeg(file, size, cancel)?
+        } else {
+            on_white(DynamicImage::from_decoder(decoder).map_err(PictureFault::damaged)?, cancel)?
+        };
+        // A quarter turn is a flip and then a transposition.
+        match orientation {
+            FlipVertical | Rotate90 => imageops::flip_vertical_in_place(&mut pixels),
+            FlipHorizontal | Rotate270 => imageops::flip_horizontal_in_place(&mut pixels),
+            Rotate180 | Orientation::Rotate270FlipH => imageops::rotate180_in_place(&mut pixels),
+            Orientation::NoTransforms | Orientation::Rotate90FlipH => {}
+        }
+        Ok(Decoded { pixels, is_transposed: transposes(orientation) })
+    });
+    // A decoder that was stopped reports a damaged file.
+    cancel.check().and(decoded)
+}
+
+fn transposes(orientation: Orientation) -> bool {
+    use Orientation::{Rotate90, Rotate90FlipH, Rotate270, Rotate270FlipH};
+    matches!(orientation, Rotate90 | Rotate270 | Rotate90FlipH | Rotate270FlipH)
 }
 
 /// A header that is within the limits, and the decoder that goes on from it.
@@ -64,11 +121,12 @@ struct Header<'a> {
 }
 
 impl<'a> Header<'a> {
-    fn read(file: &'a [u8]) -> Result<Self> {
+    fn read(file: &'a [u8], cancel: &Cancel) -> Result<Self> {
         let format = format(file)?;
         let bytes =
             if format == ImageFormat::Gif { chunks::with_whole_frame(file) } else { file.into() };
-        let mut reader = ImageReader::with_format(Cursor::new(bytes), format);
+        let bytes = Cancellable(Cursor::new(bytes), cancel.clone());
+        let mut reader = ImageReader::with_format(bytes, format);
         if format == ImageFormat::Png {
             reader.limits(png_limits(file));
         }
@@ -99,17 +157,13 @@ impl<'a> Header<'a> {
 /// This leaves room for the longest line of pixels, and for the file's text, which is copied.
 fn png_limits(file: &[u8]) -> Limits {
     let mut limits = Limits::default();
-    limits.max_alloc = Some((16 << 20) + 3 * file.len() as u64);
+    limits.max_alloc = Some(PNG_PROFILE + 3 * file.len() as u64);
     limits
 }
 
 /// Lenient with the headers, which cameras pad, and strict with the pixels: a model would
 /// confidently describe the half of a picture that was never there.
-fn jpeg(file: &[u8], size: Size) -> Result<RgbImage> {
-    // The decoder would fill memory for all that the header claims before it found the file short.
-    if size.pixels() / JPEG_PIXELS_PER_BYTE > file.len() as u64 {
-        return Err(PictureFault::damaged(format!("it is too short to hold {size} pixels")));
-    }
+fn jpeg_decoder(file: &[u8], size: Size) -> Result<JpegDecoder<ZCursor<&[u8]>>> {
     let options = DecoderOptions::default()
         .set_max_width(size.width as usize)
         .set_max_height(size.height as usize)
@@ -118,21 +172,50 @@ fn jpeg(file: &[u8], size: Size) -> Result<RgbImage> {
     let mut decoder = JpegDecoder::new_with_options(ZCursor::new(file), lenient);
     decoder.decode_headers().map_err(PictureFault::damaged)?;
     decoder.set_options(options.set_strict_mode(true));
+    Ok(decoder)
+}
+
+/// A JPEG of several scans is held whole until the last, at a little over two bytes a sample.
+fn jpeg_coefficients(file: &[u8], size: Size) -> Result<u64> {
+    let mut decoder = jpeg_decoder(file, size)?;
+    if decoder.buffers_all_coefficients() == Some(false) {
+        return Ok(0);
+    }
+    let planes = decoder.raw_output().layout().into_iter().flatten();
+    // Each plane is padded to whole groups of up to four blocks.
+    let samples = planes.filter(|plane| plane.byte_size > 0).map(|plane| {
+        plane.stride.next_multiple_of(32) as u64 * plane.height.next_multiple_of(32) as u64
+    });
+    Ok(samples.sum::<u64>() * 9 / 4)
+}
+
+fn jpeg(file: &[u8], size: Size, cancel: &Cancel) -> Result<RgbImage> {
+    // The decoder would fill memory for all that the header claims before it found the file short.
+    if size.pixels() / JPEG_PIXELS_PER_BYTE > file.len() as u64 {
+        return Err(PictureFault::damaged(format!("it is too short to hold {size} pixels")));
+    }
+    let (mut decoder, cancel) = (jpeg_decoder(file, size)?, cancel.clone());
+    decoder.set_cancel(move || cancel.is_raised());
     let mut picture = RgbImage::new(size.width, size.height);
     decoder.decode_into(&mut picture).map_err(PictureFault::damaged)?;
     Ok(picture)
 }
 
-fn on_white(picture: DynamicImage) -> RgbImage {
+fn on_white(picture: DynamicImage, cancel: &Cancel) -> Result<RgbImage> {
     if !picture.color().has_alpha() {
-        return picture.into_rgb8();
+        return Ok(picture.into_rgb8());
     }
     let picture = picture.into_rgba8();
-    RgbImage::from_fn(picture.width(), picture.height(), |x, y| {
-        let [red, green, blue, alpha] = picture[(x, y)].0.map(u32::from);
-        let blend = |colour: u32| ((colour * alpha + 255 * (255 - alpha) + 127) / 255) as u8;
-        Rgb([red, green, blue].map(blend))
-    })
+    let mut blended = RgbImage::new(picture.width(), picture.height());
+    for (line, source) in blended.rows_mut().zip(picture.rows()) {
+        cancel.check()?;
+        for (pixel, source) in line.zip(source) {
+            let [red, green, blue, alpha] = source.0.map(u32::from);
+            let blend = |colour: u32| ((colour * alpha + 255 * (255 - alpha) + 127) / 255) as u8;
+            *pixel = Rgb([red, green, blue].map(blend));
+        }
+    }
+    Ok(blended)
 }
 
 /// A decoder's bug costs one request, and not the caller's thread.
@@ -154,8 +237,9 @@ mod tests {
             let mut encoder = PngEncoder::new(&mut file);
             encoder.set_icc_profile(vec![0; length]).unwrap();
             encoder.write_image(&[1, 2, 3], 1, 1, ExtendedColorType::Rgb8).unwrap();
-            assert_eq!(pixels(&file).unwrap().into_raw(), [1, 2, 3]);
-            let profile = Header::read(&file).unwrap().decoder.icc_profile().unwrap();
+            let cancel = Cancel::default();
+            assert_eq!(pixels(&file, &cancel).unwrap().pixels.into_raw(), [1, 2, 3]);
+            let profile = Header::read(&file, &cancel).unwrap().decoder.icc_profile().unwrap();
             profile.map(|profile| profile.len())
         };
         assert_eq!([1000, 18 << 20].map(profile_of), [Some(1000), None]);

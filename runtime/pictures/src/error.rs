@@ -36,6 +36,9 @@ pub enum PictureFault {
     /// It is past [`PictureFile::MOST_BYTES`].
     #[error("is larger than {} MiB", PictureFile::MOST_BYTES >> 20)]
     TooManyBytes,
+    /// Its request was dropped while it was being decoded.
+    #[error("is no longer wanted")]
+    Cancelled,
 }
 
 impl PictureFault {

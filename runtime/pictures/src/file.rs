@@ -58,7 +58,13 @@ impl PictureFile {
 
     /// Its size once upright, from the header alone.
     pub fn size(&self) -> Result<Size, PictureError> {
-        decode::size(&self.bytes).map_err(|fault| fault.of(&self.name))
+        decode::survey(&self.bytes).map(|it| it.size).map_err(|fault| fault.of(&self.name))
+    }
+
+    /// The most memory that reading its header takes, in bytes.
+    #[doc(hidden)]
+    pub fn header_memory(&self) -> u64 {
+        decode::header_memory(&self.bytes)
     }
 }
 

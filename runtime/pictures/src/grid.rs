@@ -23,9 +23,14 @@ impl Grid {
         (0..self.down).flat_map(move |line| (0..self.across).map(move |column| (line, column)))
     }
 
+    /// How many tiles it has.
+    pub fn tiles(self) -> u64 {
+        u64::from(self.down) * u64::from(self.across) + 1
+    }
+
     /// How many rows of a prompt its tiles take, without the markers between them.
     pub fn rows(self) -> u64 {
-        (u64::from(self.down) * u64::from(self.across) + 1) * u64::from(self.rows_per_tile)
+        self.tiles() * u64::from(self.rows_per_tile)
     }
 
     /// The text that stands for the picture in a prompt, with a

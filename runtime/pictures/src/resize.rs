@@ -6,7 +6,10 @@ use std::f64::consts::PI;
 
 use image::RgbImage;
 
-use crate::Size;
+use crate::decode::Decoded;
+use crate::{Cancel, PictureFault, Size};
+
+type Result<T> = std::result::Result<T, PictureFault>;
 
 /// The fractional bits of a weight. A byte and a filter's overshoot fill the rest of an `i32`.
 const FRACTION: u32 = 22;
@@ -22,25 +25,46 @@ pub(crate) enum Filter {
 }
 
 impl Filter {
-    pub fn resize(self, picture: &RgbImage, to: Size) -> RgbImage {
-        let (width, height) = picture.dimensions();
+    /// Gives the upright picture at the size `to`. If `picture` is transposed, each pass runs along
+    /// the other axis, which gives the same bytes.
+    pub fn resize(self, picture: &Decoded, to: Size, cancel: &Cancel) -> Result<RgbImage> {
+        let &Decoded { ref pixels, is_transposed } = picture;
+        let stored = Size::from(pixels.dimensions());
+        let (from, target) =
+            if is_transposed { (stored.transposed(), to.transposed()) } else { (stored, to) };
         // Widening every line of a very tall picture would waste most of the work.
-        let is_tall = u64::from(height) > u64::from(width) * 100 && to.height < height;
-        match (width == to.width, height == to.height) {
-            (true, true) => picture.clone(),
-            (true, false) => self.down(picture, to.height),
-            (false, true) => self.across(picture, to.width),
-            _ if is_tall => self.across(&self.down(picture, to.height), to.width),
-            _ => self.down(&self.across(picture, to.width), to.height),
-        }
+        let is_tall =
+            u64::from(from.height) > u64::from(from.width) * 100 && to.height < from.height;
+        let across = |picture: &RgbImage| self.across(picture, target.width, cancel);
+        let down = |picture: &RgbImage| self.down(picture, target.height, cancel);
+        let resized = match (stored.width == target.width, stored.height == target.height) {
+            (true, true) => pixels.clone(),
+            (true, false) => down(pixels)?,
+            (false, true) => across(pixels)?,
+            _ if is_tall != is_transposed => across(&down(pixels)?)?,
+            _ => down(&across(pixels)?)?,
+        };
+        Ok(match is_transposed {
+            true => RgbImage::from_fn(to.width, to.height, |x, y| resized[(y, x)]),
+            false => resized,
+        })
     }
 
-    fn across(self, picture: &RgbImage, width: u32) -> RgbImage {
+    /// The most memory that [`resize`](Self::resize) takes, in bytes, its input included.
+    pub fn memory(from: Size, to: Size) -> u64 {
+        let between = [(to.width, from.height), (from.width, to.height)];
+        let between = between.map(|size| Size::from(size).pixels()).into_iter().max().unwrap_or(0);
+        let windows = 128 * (u64::from(from.longest()) + u64::from(to.longest()));
+        3 * (from.pixels() + between.max(to.pixels()) + to.pixels()) + windows
+    }
+
+    fn across(self, picture: &RgbImage, width: u32, cancel: &Cancel) -> Result<RgbImage> {
         let windows: Vec<_> = self.windows(picture.width(), width).collect();
         let mut resized = RgbImage::new(width, picture.height());
         let sources = picture.as_chunks::<3>().0.chunks_exact(picture.width() as usize);
         let lines = resized.as_chunks_mut::<3>().0.chunks_exact_mut(width as usize);
         for (line, source) in lines.zip(sources) {
+            cancel.check()?;
             for (pixel, window) in line.iter_mut().zip(&windows) {
                 let mut sums = [HALF; 3];
                 for (tap, &weight) in source[window.start..].iter().zip(&window.weights) {
@@ -49,15 +73,16 @@ impl Filter {
                 *pixel = sums.map(byte);
             }
         }
-        resized
+        Ok(resized)
     }
 
-    fn down(self, picture: &RgbImage, height: u32) -> RgbImage {
+    fn down(self, picture: &RgbImage, height: u32, cancel: &Cancel) -> Result<RgbImage> {
         let length = picture.width() as usize * 3;
         let mut resized = RgbImage::new(picture.width(), height);
         let mut sums = vec![0; length];
         let windows = self.windows(picture.height(), height);
         for (line, window) in resized.chunks_exact_mut(length).zip(windows) {
+            cancel.check()?;
             sums.fill(HALF);
             let sources = picture.chunks_exact(length).skip(window.start);
             for (source, &weight) in sources.zip(&window.weights) {
@@ -65,7 +90,7 @@ impl Filter {
             }
             line.iter_mut().zip(&sums).for_each(|(out, &sum)| *out = byte(sum));
         }
-        resized
+        Ok(resized)
     }
 
     /// The window of each of `to` pixels over a line of `from`.

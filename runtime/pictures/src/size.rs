@@ -20,6 +20,10 @@ impl Size {
         u64::from(self.width) * u64::from(self.height)
     }
 
+    pub(crate) fn transposed(self) -> Self {
+        Self { width: self.height, height: self.width }
+    }
+
     pub(crate) fn longest(self) -> u32 {
         self.width.max(self.height)
     }

@@ -105,6 +105,9 @@ def main() -> None:
     for index, line in enumerate(lines):
         sheet.paste(line, (0, SIDE * index))
     sheet.save(HERE / "tiles.png", optimize=True)
+    # For memory.rs. The `image` crate can't write a progressive JPEG.
+    large = Image.new("RGB", (1200, 6000), (9, 99, 199))
+    large.save(HERE / "large-progressive.jpg", progressive=True, subsampling=0, quality=20)
 
 
 if __name__ == "__main__":

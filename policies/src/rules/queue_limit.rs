@@ -28,7 +28,7 @@ impl Policy for QueueLimit {
 
     fn admit(&self, view: &View, job: &Job) -> Option<Admit> {
         let waiting = view.waiting().len();
-        let is_burst = view.waiting().next().is_none_or(|oldest| oldest.arrived == view.now());
+        let is_burst = view.waiting().next().is_none_or(|oldest| oldest.submitted == view.now());
         let room = self.length.saturating_add(if is_burst { view.free_slots() } else { 0 });
         let is_full = job.phase == Phase::Arriving && waiting >= room as usize;
         is_full.then(|| Admit::refuse(format!("the queue is full, with {waiting} waiting")))

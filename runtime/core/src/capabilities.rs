@@ -141,6 +141,11 @@ impl Capabilities {
         Pages(tokens.0.div_ceil(self.page_size.0))
     }
 
+    /// The host memory that this many rows of pictures take, once they have been encoded.
+    pub fn picture_memory(&self, rows: Rows) -> Bytes {
+        Bytes(self.picture_row.unwrap_or_default().0.saturating_mul(rows.0.into()))
+    }
+
     /// The height of the carry with this number, or no rows if there is none.
     pub fn carry_rows(&self, carry: u32) -> Rows {
         match carry.cmp(&self.carries) {

@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{PictureFlaw, Rows, TokenId, Tokens};
+use crate::{Bytes, PictureFlaw, Rows, TokenId, Tokens};
 
 /// How a request ended. Each gets exactly one.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -55,6 +55,10 @@ pub enum Refusal {
     PictureTooTall { index: usize, rows: Rows, largest_chunk: Rows },
     /// As many requests are waiting as the engine allows.
     QueueFull { limit: usize },
+    /// Other requests hold too much of the memory that is set aside for requests.
+    OverBudget { budget: Bytes },
+    /// It needs more of that memory at once than one request may have.
+    PastBudget { needs: Bytes, most: Bytes },
     /// The engine has been told to shut down.
     ShuttingDown,
     /// A rule of the policy refused it.
@@ -92,6 +96,17 @@ impl fmt::Display for Refusal {
             Self::QueueFull { limit } => {
                 write!(f, "the queue is full: {limit} requests are waiting")
             }
+            Self::OverBudget { budget } => write!(
+                f,
+                "other requests hold too much of the {} that is set aside for requests",
+                Mebibytes(*budget)
+            ),
+            Self::PastBudget { needs, most } => write!(
+                f,
+                "it needs {} of memory, and one request may take {}: send less, or raise the memory for requests",
+                Mebibytes(*needs),
+                Mebibytes(*most)
+            ),
             Self::ShuttingDown => write!(f, "the engine is shutting down"),
             Self::ByRule { rule, reason } => write!(f, "{reason} (rule {rule})"),
         }
@@ -100,12 +115,22 @@ impl fmt::Display for Refusal {
 
 impl std::error::Error for Refusal {}
 
+struct Mebibytes(Bytes);
+
+impl fmt::Display for Mebibytes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:.1} MiB", self.0.0 as f64 / f64::from(1 << 20))
+    }
+}
+
 /// Why a request that was taken on could not be finished.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Failure {
     /// Its own timeout passed.
     TimedOut(Duration),
+    /// Its stream had stalled, and its caller took no token for this long.
+    Unread(Duration),
     /// The back end failed a step that it was in, or was lost.
     Backend(Fault),
     /// Its next token could not be chosen.
@@ -122,6 +147,7 @@ impl fmt::Display for Failure {
             Self::TimedOut(timeout) => {
                 write!(f, "it did not end within its timeout of {timeout:?}")
             }
+            Self::Unread(time) => write!(f, "its caller took none of its tokens for {time:?}"),
             Self::Backend(fault) => fault.fmt(f),
             Self::NoToken(cause) => cause.fmt(f),
             Self::Aborted => write!(f, "the engine was shut down"),

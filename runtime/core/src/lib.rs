@@ -15,6 +15,7 @@ mod invariant;
 mod picture;
 pub mod plan;
 mod policy;
+mod receipt;
 mod request;
 mod sampling;
 mod scheduler;
@@ -37,6 +38,7 @@ pub use policy::{
     Admit, Advice, Attribute, Compose, Condition, Cut, Displace, Limit, Mark, Occasion, Pace,
     Pause, Policy, Promise, Purpose, Quantity, Question, Questions, Rules, Share, Threshold,
 };
+pub use receipt::Receipt;
 pub use request::{Request, Token};
 pub use sampling::{LogitsHook, Sampling};
 pub use scheduler::{NoRoom, Order, Scheduler, Settings};

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::setters::setters;
-use crate::{Bytes, Rows, Tokens};
+use crate::{Bytes, Receipt, Rows, Tokens};
 
 /// The part of a prompt whose rows come from a picture and not from the embedding table.
 #[derive(Clone, Debug, PartialEq)]
@@ -19,12 +19,15 @@ pub struct Picture {
     pub hash: [u8; 32],
     /// What its rows are made from. Only a simulated back end can do without.
     pub content: Option<PictureContent>,
+    /// Shows that the engine's budget has been charged for its content.
+    #[doc(hidden)]
+    pub receipt: Receipt,
 }
 
 impl Picture {
     /// A picture of `rows` rows that starts at position `at`.
     pub fn new(at: Tokens, rows: Rows, hash: [u8; 32]) -> Self {
-        Self { at, rows, hash, content: None }
+        Self { at, rows, hash, content: None, receipt: Receipt::default() }
     }
 
     setters! { content: PictureContent }

@@ -41,6 +41,13 @@ pub struct Request {
     pub per_token_target: Option<Duration>,
     /// The request fails if it has not ended this long after arrival.
     pub timeout: Option<Duration>,
+    /// The request fails if its stream has stalled, and its caller then takes no token for this
+    /// long. Without it, that happens only after a minute, and only to make room for a request that
+    /// has been turned away.
+    pub stall_timeout: Option<Duration>,
+    /// How long before its submit it arrived. Its timeout, its targets and the engine's metrics
+    /// count from then.
+    pub waited: Duration,
     /// Ties the turns of one conversation together, among requests of the same tenant and salt.
     pub conversation: Option<Arc<str>>,
     /// Anything else that a policy should know.
@@ -68,6 +75,7 @@ impl Request {
         first_token_target: Duration,
         per_token_target: Duration,
         timeout: Duration,
+        stall_timeout: Duration,
         conversation: impl Into<Arc<str>> as Some,
         variant: impl Into<Arc<str>> as Some,
         cache_salt: impl Into<Arc<str>> as Some,

@@ -6,11 +6,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use futures::FutureExt;
 use futures::channel::oneshot;
-use laneway_core::{NoRoom, Observer, Rules, Scheduler, Settings};
+use laneway_core::{Bytes, NoRoom, Observer, Rules, Scheduler, Settings};
 
+use crate::budget::Budget;
 use crate::engine::Shared;
 use crate::inbox::Inbox;
-use crate::meter::{Endings, Meter, Registry, SharedRecorder};
+use crate::meter::{self, Endings, Meter, Registry, SharedRecorder};
 use crate::report::Reporter;
 use crate::{Backend, Clock, Driver, Engine};
 
@@ -29,9 +30,13 @@ pub struct Builder {
     recorder: Option<SharedRecorder>,
     queue: usize,
     buffer: usize,
+    request_memory: Bytes,
 }
 
 impl Builder {
+    /// The default for [`request_memory`](Self::request_memory): 1 GiB.
+    pub const REQUEST_MEMORY: Bytes = Bytes(1 << 30);
+
     pub(crate) fn new(backend: Arc<dyn Backend>) -> Self {
         let (policy, settings, observers, clock, name, recorder) = Default::default();
         Self {
@@ -44,6 +49,7 @@ impl Builder {
             recorder,
             queue: 65_536,
             buffer: 256,
+            request_memory: Self::REQUEST_MEMORY,
         }
     }
 
@@ -89,10 +95,20 @@ impl Builder {
         Self { buffer: tokens.max(1), ..self }
     }
 
+    /// Sets the budget for all that requests hold outside the KV pool: bodies, text that is being
+    /// tokenised, pixels, prompts in the queue, and answers that have not been read.
+    ///
+    /// Each is charged before it is allocated. A request that finds no room waits or is refused, and
+    /// one that needs over three quarters of the budget at once is always refused.
+    pub fn request_memory(self, budget: Bytes) -> Self {
+        Self { request_memory: budget, ..self }
+    }
+
     /// Makes the engine, and the driver that must be polled for anything to happen.
     pub fn build(self) -> Result<(Engine, Driver), NoRoom> {
-        let Self { backend, policy, settings, observers, clock, name, recorder, queue, buffer } =
-            self;
+        let Self {
+            backend, policy, settings, observers, clock, name, recorder, queue, buffer, ..
+        } = self;
         let capabilities = backend.capabilities();
         let mut scheduler =
             Scheduler::new(capabilities.clone(), backend.costs(), policy, settings)?;
@@ -101,20 +117,33 @@ impl Builder {
             name.unwrap_or_else(|| UNNAMED.fetch_add(1, Ordering::Relaxed).to_string().into());
         let registry = Registry::new(name.clone(), recorder);
         let endings = Endings::new(&registry);
+        let waiting = meter::waiting_gauge(&registry);
+        let charged = meter::budget_gauge(&registry, self.request_memory);
+        let budget = Arc::new(Budget::new(self.request_memory, charged));
         let reporter = Reporter::new(name.clone(), scheduler.view());
         let report = reporter.report();
         scheduler.observe(Box::new(reporter));
         scheduler.observe(Box::new(Meter::new(registry, endings.clone(), scheduler.view())));
         observers.into_iter().for_each(|observer| scheduler.observe(observer));
 
-        let inbox = Arc::new(Inbox::new(capabilities.slots as usize, queue));
+        let inbox = Arc::new(Inbox::new(capabilities.slots as usize, queue, waiting));
         let clock = clock.unwrap_or_else(|| backend.clock());
         let (running, stopped) = oneshot::channel();
         let driver =
             Driver::new(scheduler, backend, clock.clone(), inbox.clone(), endings.clone(), running);
         let stopped = stopped.shared();
-        let shared =
-            Shared { name, capabilities, settings, inbox, clock, report, endings, stopped, buffer };
+        let shared = Shared {
+            name,
+            capabilities,
+            settings,
+            inbox,
+            budget,
+            clock,
+            report,
+            endings,
+            stopped,
+            buffer,
+        };
         Ok((Engine(Arc::new(shared)), driver))
     }
 }

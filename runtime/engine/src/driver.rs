@@ -7,6 +7,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use futures::FutureExt;
 use futures::channel::oneshot;
@@ -17,6 +18,7 @@ use crate::inbox::{Command, Inbox, Mail, Submission};
 use crate::meter::Endings;
 use crate::seat::{Notice, Outcome};
 use crate::span::RequestSpan;
+use crate::stalls::Stalls;
 use crate::task::Task;
 use crate::{Backend, Clock, Sampled, Shutdown};
 
@@ -38,9 +40,11 @@ pub struct Driver {
     spans: BTreeMap<RequestId, Box<RequestSpan>>,
     calls: Vec<BoxFuture<'static, Return>>,
     returned: Vec<Return>,
-    /// When to decide, if nothing happens before, and the sleep until then.
+    stalls: Stalls,
+    /// When to decide, if nothing happens before.
     wake: Option<Time>,
-    sleep: Option<BoxFuture<'static, ()>>,
+    /// The timer that is running, and the time that it is set for.
+    sleep: Option<(Time, BoxFuture<'static, ()>)>,
     /// Dropping it tells the handles that the driver has stopped.
     running: Option<oneshot::Sender<Infallible>>,
 }
@@ -60,7 +64,7 @@ impl Driver {
         endings: Endings,
         running: oneshot::Sender<Infallible>,
     ) -> Self {
-        let (tasks, spans, calls, returned, sleep) = Default::default();
+        let (tasks, spans, calls, returned, stalls, sleep) = Default::default();
         let (wake, running) = (Some(Time::ZERO), Some(running));
         Self {
             scheduler,
@@ -72,6 +76,7 @@ impl Driver {
             spans,
             calls,
             returned,
+            stalls,
             wake,
             sleep,
             running,
@@ -79,7 +84,7 @@ impl Driver {
     }
 
     /// Tells the scheduler all that has happened, and carries out its decision.
-    fn round(&mut self, now: Time, mail: Mail) {
+    fn round(&mut self, now: Time, mail: Mail, unread: Vec<(RequestId, Duration)>) {
         self.scheduler.advance(now);
         std::mem::take(&mut self.returned).into_iter().for_each(|it| self.take_in(it));
         self.obey();
@@ -94,15 +99,13 @@ impl Driver {
                 Command::Cancel(id) => self.scheduler.cancel(id),
             }
         }
+        unread.into_iter().for_each(|(id, time)| self.scheduler.fail(id, Failure::Unread(time)));
         mail.yields.into_iter().for_each(|id| self.scheduler.request_yield(id));
         if mail.shutdown == Some(Shutdown::Abort) {
             self.tasks.keys().for_each(|&id| self.scheduler.fail(id, Failure::Aborted));
         }
 
-        let wake = self.scheduler.decide();
-        if wake != self.wake {
-            (self.wake, self.sleep) = (wake, None);
-        }
+        self.wake = self.scheduler.decide();
         self.obey();
         for (&id, span) in self.spans.iter_mut().filter(|(_, span)| span.has_waits) {
             span.set_wait(self.scheduler.wait(id));
@@ -184,7 +187,12 @@ impl Driver {
 
     fn notify(&mut self, id: RequestId, notice: Notice) {
         if let Some(task) = self.tasks.get_mut(&id) {
-            self.scheduler.set_stalled(id, task.notify(notice));
+            let is_stalled = task.notify(notice);
+            match is_stalled {
+                true => self.stalls.begin(id, task.backlog(), self.scheduler.view().now()),
+                false => self.stalls.end(id),
+            }
+            self.scheduler.set_stalled(id, is_stalled);
         }
     }
 
@@ -202,8 +210,10 @@ impl Driver {
     }
 
     fn poll_sleep(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        let Some(wake) = self.wake else { return Poll::Pending };
-        let sleep = self.sleep.get_or_insert_with(|| self.clock.sleep_until(wake));
+        let wake = self.wake.into_iter().chain(self.stalls.next()).min();
+        self.sleep.take_if(|(time, _)| Some(*time) != wake);
+        let Some(wake) = wake else { return Poll::Pending };
+        let (_, sleep) = self.sleep.get_or_insert_with(|| (wake, self.clock.sleep_until(wake)));
         sleep.poll_unpin(cx).map(|()| self.sleep = None)
     }
 }
@@ -219,19 +229,21 @@ impl Future for Driver {
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
         self.poll_calls(cx);
         let (mail, now) = (self.inbox.take(cx.waker()), self.clock.now());
-        let shutdown = mail.shutdown;
+        let Mail { shutdown, arrivals, is_crowded, .. } = mail;
+        let unread = self.stalls.expired(now, is_crowded);
         let must_abort = shutdown == Some(Shutdown::Abort) && !self.tasks.is_empty();
         let has_news = mail.has_news() || must_abort || !self.returned.is_empty();
         // A poll that nothing has caused decides nothing, so a run depends on its events alone.
-        if has_news || self.wake.is_some_and(|it| it <= now) {
-            self.round(now, mail);
+        if has_news || !unread.is_empty() || self.wake.is_some_and(|it| it <= now) {
+            self.round(now, mail, unread);
             self.poll_calls(cx);
         }
         if !self.returned.is_empty() || self.poll_sleep(cx).is_ready() {
             cx.waker().wake_by_ref();
         }
         let is_drained = self.tasks.is_empty() && self.calls.is_empty() && self.returned.is_empty();
-        if shutdown.is_none() || !is_drained {
+        let awaits_arrivals = shutdown == Some(Shutdown::Drain) && arrivals > 0;
+        if shutdown.is_none() || awaits_arrivals || !is_drained {
             return Poll::Pending;
         }
         self.stop();

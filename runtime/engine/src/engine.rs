@@ -3,20 +3,20 @@
 use std::convert::Infallible;
 use std::fmt;
 use std::hash::{BuildHasher, RandomState};
-use std::pin::pin;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use futures::FutureExt;
 use futures::channel::oneshot;
-use futures::future::{self, Either};
-use laneway_core::{Capabilities, Failure, Request, Rules, Settings, Time};
+use futures::future;
+use laneway_core::{Bytes, Capabilities, Refusal, Request, Rules, Settings};
 
-use crate::inbox::{Inbox, Submission};
+use crate::budget::{Account, Budget};
+use crate::inbox::{Inbox, Pass, Submission};
 use crate::meter::Endings;
 use crate::span::RequestSpan;
 use crate::{
-    Backend, Builder, Clock, Error, Health, Place, Read, Report, Room, Shutdown, lock, pipe,
+    Arrival, Backend, Builder, Charge, Clock, Error, Health, Place, Read, Report, Room, Shutdown,
+    cost, lock, pipe,
 };
 
 /// Takes requests. It is cheap to clone, and its [`Driver`](crate::Driver) does the work.
@@ -53,6 +53,7 @@ pub(crate) struct Shared {
     pub(crate) capabilities: Capabilities,
     pub(crate) settings: Settings,
     pub(crate) inbox: Arc<Inbox>,
+    pub(crate) budget: Arc<Budget>,
     pub(crate) clock: Arc<dyn Clock>,
     pub(crate) report: Arc<Mutex<Report>>,
     pub(crate) endings: Endings,
@@ -69,19 +70,28 @@ impl Engine {
 
     /// Queues a request, and returns its read. Dropping that cancels it.
     ///
-    /// A request that could never run, or that finds the queue full, is refused here. One that the
-    /// policy refuses gets its error from the read.
+    /// A request that could never run, or that finds the queue or the
+    /// [memory for requests](Builder::request_memory) full, is refused here. One that the policy
+    /// refuses gets its error from the read.
     pub fn submit(&self, request: Request) -> Result<Read, Error> {
-        self.enter(request, None)
+        self.enter_unpaid(request, Pass::default())
     }
 
-    /// Is [`submit`](Self::submit), but waits if the queue is full. Callers get room in the order
-    /// that they asked, and the wait counts against the request's timeout.
+    /// Is [`submit`](Self::submit), but waits if the queue or the memory for requests is full.
+    /// Callers get places in the order that they asked, and the wait counts against the timeout.
     pub async fn submit_waiting(&self, request: Request) -> Result<Read, Error> {
-        let since = self.0.clock.now();
-        let place = self.wait_for_place(&request, since).await;
-        let place = place.map_err(|error| self.turn_away(error))?;
-        place.submit_after(request, self.0.clock.now() - since)
+        self.costs(&request)?;
+        let mut arrival = self.arrive();
+        arrival.describe(&request);
+        let place = arrival.within(self.room()).await?;
+        place.map_err(|error| self.turn_away(error))?.hand_to(&mut arrival);
+        arrival.prepay(std::slice::from_ref(&request), 1).await?;
+        arrival.submit(request)
+    }
+
+    /// Starts the clock of a request that is not made yet.
+    pub fn arrive(&self) -> Arrival {
+        Arrival::new(self.clone())
     }
 
     /// Waits for room in the queue, for a request that is not made yet.
@@ -103,7 +113,7 @@ impl Engine {
     }
 
     /// Refuses all new requests and those that wait for room, and ends the live ones as `how` says.
-    /// An abort may follow a drain. Dropping the last handle drains too.
+    /// A drain also finishes each [`Arrival`] that came before it. An abort may follow a drain. Dropping the last handle drains too.
     pub fn shutdown(&self, how: Shutdown) {
         self.0.inbox.shut_down(how);
     }
@@ -139,52 +149,57 @@ impl Engine {
 
     /// How things stood after the latest decision, and what the guard has had to do.
     pub fn report(&self) -> Report {
-        lock(&self.0.report).clone()
+        let mut report = lock(&self.0.report).clone();
+        report.waiting += self.0.inbox.arrivals();
+        report.request_memory = self.0.budget.used();
+        report
     }
 
     pub(crate) fn inbox(&self) -> &Inbox {
         &self.0.inbox
     }
 
-    /// Hands a request to the driver. If it holds a place, it has `waited` some time for that.
+    /// What `request` will hold until its ending, and what its buffer of tokens will. It is refused
+    /// if it could never run.
+    pub(crate) fn costs(&self, request: &Request) -> Result<(Bytes, Bytes), Error> {
+        let Shared { capabilities, budget, buffer, .. } = &*self.0;
+        let most = capabilities.fit(request).map_err(|it| self.turn_away(Error::Refused(it)))?;
+        let buffer = cost::of_buffer(most.get().min(*buffer), request.sampling.top_logprobs);
+        Ok((cost::of_request(request, capabilities, budget), buffer))
+    }
+
+    pub(crate) fn enter_unpaid(&self, request: Request, pass: Pass) -> Result<Read, Error> {
+        self.enter(request, pass, &mut Account::open(self.0.budget.clone()).empty(false))
+    }
+
+    /// Hands a request to the driver. Its memory comes out of `prepaid`, and then the budget.
     pub(crate) fn enter(
         &self,
         mut request: Request,
-        waited: Option<Duration>,
+        pass: Pass,
+        prepaid: &mut Charge,
     ) -> Result<Read, Error> {
-        let Shared { name, capabilities, inbox, buffer, .. } = &*self.0;
-        capabilities.fit(&request).map_err(|refusal| self.turn_away(Error::Refused(refusal)))?;
+        let Shared { name, inbox, buffer, .. } = &*self.0;
+        let (held, buffered) = self.costs(&request)?;
+        prepaid.grow_to(held + buffered).map_err(|error| self.turn_away(error))?;
         if request.sampling.temperature > 0.0 {
             request.sampling.seed.get_or_insert_with(|| RandomState::new().hash_one(()));
         }
-        let ((caller, pipe), span) =
-            (pipe::new(&request, *buffer), RequestSpan::open(name, &request));
-        request.timeout = request.timeout.map(|it| it.saturating_sub(waited.unwrap_or_default()));
+        let (caller, pipe) =
+            pipe::new(&request, *buffer, prepaid.split(held), prepaid.split(buffered));
+        let span = RequestSpan::open(name, &request);
         let submission = Submission { request: Arc::new(request), caller, span };
-        let id =
-            inbox.submit(submission, waited.is_some()).map_err(|error| self.turn_away(error))?;
+        let id = inbox.submit(submission, pass).map_err(|error| self.turn_away(error))?;
         Ok(Read::new(pipe.connect(id, inbox.clone())))
     }
 
-    async fn wait_for_place(&self, request: &Request, since: Time) -> Result<Place, Error> {
-        let Shared { capabilities, clock, .. } = &*self.0;
-        capabilities.fit(request).map_err(Error::Refused)?;
-        let Some(timeout) = request.timeout else { return self.room().await };
-        let expiry = async {
-            while clock.now() < since + timeout {
-                clock.sleep_until(since + timeout).await;
-            }
-        };
-        match future::select(self.room(), pin!(expiry)).await {
-            Either::Left((place, _)) => place,
-            Either::Right(_) => Err(Error::Failed(Failure::TimedOut(timeout))),
-        }
-    }
-
     /// Counts a request that the driver never sees.
-    fn turn_away(&self, error: Error) -> Error {
+    pub(crate) fn turn_away(&self, error: Error) -> Error {
         tracing::debug!(engine = self.name(), "{error}");
         self.0.endings.count(&error.clone().into(), 1);
+        if let Error::Refused(Refusal::QueueFull { .. } | Refusal::OverBudget { .. }) = error {
+            self.0.inbox.crowd();
+        }
         error
     }
 }

@@ -8,6 +8,7 @@ use std::task::{Poll, Waker};
 
 use futures::task::AtomicWaker;
 use laneway_core::{Failure, Fault, Refusal, Request, RequestId, Rules};
+use metrics::Gauge;
 
 use crate::line::{Line, Ticket};
 use crate::pipe::Sender;
@@ -30,13 +31,25 @@ pub(crate) struct Submission {
     pub(crate) span: Option<Box<RequestSpan>>,
 }
 
+/// What a submission has secured beforehand.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Pass {
+    pub(crate) has_place: bool,
+    /// Whether it is an arrival's that came before any shutdown, and so may still enter in a drain.
+    pub(crate) is_accepted: bool,
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Mail {
     pub(crate) commands: Vec<Command>,
     pub(crate) yields: BTreeSet<RequestId>,
     pub(crate) policy: Option<Rules>,
-    /// Once it is set, it is in all later mail, and no more requests are.
+    /// Whether a caller has been turned away for lack of a place or of memory.
+    pub(crate) is_crowded: bool,
+    /// Once it is set, it is in all later mail.
     pub(crate) shutdown: Option<Shutdown>,
+    /// How many accepted arrivals may still submit. It is in all mail.
+    pub(crate) arrivals: usize,
 }
 
 impl Mail {
@@ -50,6 +63,8 @@ pub(crate) struct Inbox {
     state: Mutex<State>,
     driver: AtomicWaker,
     queue: usize,
+    /// The gauge of waiting requests, to which the arrivals add.
+    waiting: Gauge,
 }
 
 #[derive(Debug)]
@@ -57,14 +72,16 @@ struct State {
     mail: Mail,
     line: Line,
     submitted: u64,
+    ended: u64,
     lost: Option<Fault>,
     /// Whether the driver is gone.
     closed: bool,
 }
 
 impl State {
-    fn check_open(&self) -> Result<(), Error> {
+    fn check_open(&self, is_accepted: bool) -> Result<(), Error> {
         match self.mail.shutdown {
+            Some(Shutdown::Drain) if is_accepted && !self.closed => Ok(()),
             Some(_) => Err(Error::Refused(Refusal::ShuttingDown)),
             None if self.closed => Err(Error::Failed(Failure::Stopped)),
             None => Ok(()),
@@ -72,32 +89,84 @@ impl State {
     }
 
     fn take_mail(&mut self) -> Mail {
-        let shutdown = self.mail.shutdown;
-        std::mem::replace(&mut self.mail, Mail { shutdown, ..Mail::default() })
+        let Mail { shutdown, arrivals, .. } = self.mail;
+        std::mem::replace(&mut self.mail, Mail { shutdown, arrivals, ..Mail::default() })
     }
 }
 
 /// The callers' side.
 impl Inbox {
-    pub(crate) fn new(slots: usize, queue: usize) -> Self {
+    pub(crate) fn new(slots: usize, queue: usize, waiting: Gauge) -> Self {
         let (mail, line) = (Mail::default(), Line::new(slots.saturating_add(queue)));
-        let state = State { mail, line, submitted: 0, lost: None, closed: false };
-        Self { state: Mutex::new(state), driver: AtomicWaker::new(), queue }
+        let state = State { mail, line, submitted: 0, ended: 0, lost: None, closed: false };
+        Self { state: Mutex::new(state), driver: AtomicWaker::new(), queue, waiting }
     }
 
     /// Returns the id that the scheduler will give the request, since both count in this order.
-    pub(crate) fn submit(&self, it: Submission, has_place: bool) -> Result<RequestId, Error> {
+    pub(crate) fn submit(&self, it: Submission, pass: Pass) -> Result<RequestId, Error> {
         // Closing a span runs a subscriber's code, and so must wait until the lock is released.
         let mut unsent = Some(Command::Submit(it));
         self.post(|state| {
-            state.check_open()?;
-            if !(has_place || state.line.take()) {
+            state.check_open(pass.is_accepted)?;
+            if !(pass.has_place || state.line.take(1)) {
                 return Err(self.full());
             }
             state.mail.commands.extend(unsent.take());
             state.submitted += 1;
             Ok(RequestId(state.submitted - 1))
         })
+    }
+
+    /// Counts an arrival in, unless the engine has stopped taking requests. Returns which.
+    pub(crate) fn begin_arrival(&self) -> bool {
+        let mut state = lock(&self.state);
+        let is_accepted = state.check_open(false).is_ok();
+        state.mail.arrivals += usize::from(is_accepted);
+        drop(state);
+        self.waiting.increment(u8::from(is_accepted));
+        is_accepted
+    }
+
+    /// Counts an arrival out, and frees the `places` that it has not used.
+    pub(crate) fn end_arrival(&self, was_accepted: bool, places: usize) {
+        let mut is_draining = false;
+        self.wake(|state| {
+            state.mail.arrivals -= usize::from(was_accepted);
+            is_draining = state.mail.shutdown.is_some();
+            (0..places).filter_map(|_| state.line.free()).collect::<Vec<_>>()
+        });
+        self.waiting.decrement(u8::from(was_accepted));
+        if is_draining {
+            self.driver.wake();
+        }
+    }
+
+    pub(crate) fn arrivals(&self) -> usize {
+        lock(&self.state).mail.arrivals
+    }
+
+    /// How many requests have been submitted, and how many of them have ended.
+    pub(crate) fn traffic(&self) -> (u64, u64) {
+        let state = lock(&self.state);
+        (state.submitted, state.ended)
+    }
+
+    /// Takes `count` places for an arrival, or none.
+    pub(crate) fn reserve(&self, count: usize, is_accepted: bool) -> Result<(), Error> {
+        let mut state = lock(&self.state);
+        state.check_open(is_accepted)?;
+        if state.line.take(count) { Ok(()) } else { Err(self.full()) }
+    }
+
+    /// Tells the driver that a caller was turned away for lack of room.
+    pub(crate) fn crowd(&self) {
+        self.post(|state| state.mail.is_crowded = true);
+    }
+
+    /// The error for an arrival that outlived the driver.
+    pub(crate) fn why_stopped(&self) -> Error {
+        let is_aborted = lock(&self.state).mail.shutdown == Some(Shutdown::Abort);
+        Error::Failed(if is_aborted { Failure::Aborted } else { Failure::Stopped })
     }
 
     pub(crate) fn full(&self) -> Error {
@@ -113,7 +182,7 @@ impl Inbox {
         let mut state = lock(&self.state);
         state.line.poll(ticket, &mut waker).map(|()| match state.lost.clone() {
             Some(fault) => Err(Error::Failed(Failure::Backend(fault))),
-            None => state.check_open(),
+            None => state.check_open(false),
         })
     }
 
@@ -174,7 +243,10 @@ impl Inbox {
 
     /// Makes room for another request, since one has ended.
     pub(crate) fn retire(&self) {
-        self.wake(|state| state.line.free());
+        self.wake(|state| {
+            state.ended += 1;
+            state.line.free()
+        });
     }
 
     pub(crate) fn lose(&self, fault: &Fault) {

@@ -6,9 +6,12 @@
 #![forbid(unsafe_code)]
 
 mod adapter;
+mod arrival;
 mod backend;
+mod budget;
 mod builder;
 mod clock;
+mod cost;
 mod decode;
 mod driver;
 mod engine;
@@ -25,14 +28,17 @@ mod ring;
 mod sampler;
 mod seat;
 mod span;
+mod stalls;
 mod task;
 mod worker;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use adapter::Adapter;
+pub use arrival::Arrival;
 pub use async_trait::async_trait;
 pub use backend::{Backend, Sampled};
+pub use budget::Charge;
 pub use builder::Builder;
 pub use clock::{Clock, SystemClock};
 pub use decode::Decode;

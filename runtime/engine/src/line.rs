@@ -20,16 +20,16 @@ impl Line {
         Self { free: places, issued: 0, waiting: BTreeMap::new() }
     }
 
-    /// Takes a place, if one is free.
-    pub(crate) fn take(&mut self) -> bool {
-        self.free.checked_sub(1).map(|left| self.free = left).is_some()
+    /// Takes `count` places, if as many are free.
+    pub(crate) fn take(&mut self, count: usize) -> bool {
+        self.free.checked_sub(count).map(|left| self.free = left).is_some()
     }
 
     /// Takes a place, or else joins the line.
     pub(crate) fn join(&mut self) -> Ticket {
         self.issued += 1;
         let ticket = Ticket(self.issued);
-        if !self.take() {
+        if !self.take(1) {
             self.waiting.insert(ticket, Waker::noop().clone());
         }
         ticket

@@ -2,7 +2,7 @@
 
 mod registry;
 
-use laneway_core::{Ending, Event, Failure, Lane, Observer, Step, Tokens, View};
+use laneway_core::{Bytes, Ending, Event, Failure, Lane, Observer, Step, Tokens, View};
 use metrics::{Counter, Gauge, Histogram};
 
 pub(crate) use self::registry::{Registry, SharedRecorder};
@@ -19,7 +19,7 @@ fn ending_index(ending: &Ending) -> usize {
         Ending::Finished(_) => 0,
         Ending::Cancelled => 1,
         Ending::Refused(_) => 2,
-        Ending::Failed(Failure::TimedOut(_)) => 3,
+        Ending::Failed(Failure::TimedOut(_) | Failure::Unread(_)) => 3,
         Ending::Failed(Failure::Aborted) => 4,
         Ending::Failed(_) => 5,
     }
@@ -40,11 +40,26 @@ impl Endings {
     }
 }
 
+/// The gauge of requests without a slot. The meter and the arrivals each add their own to it.
+pub(crate) fn waiting_gauge(registry: &Registry) -> Gauge {
+    registry.gauge("requests_waiting", "Requests that have no slot", &[])
+}
+
+/// Reports the size of the memory for requests, and returns the gauge of how much is charged.
+pub(crate) fn budget_gauge(registry: &Registry, total: Bytes) -> Gauge {
+    let about = "Memory that requests may hold outside the KV pool";
+    registry.gauge("request_memory_limit_bytes", about, &[]).set(total.0 as f64);
+    registry.gauge("request_memory_bytes", "Memory that requests hold outside the KV pool", &[])
+}
+
 /// Hears an engine's events, and keeps its metrics.
 pub(crate) struct Meter {
     registry: Registry,
     endings: Endings,
     waiting: Gauge,
+    /// The meter's own part of `waiting`.
+    counted: usize,
+    stalled: Gauge,
     running: Gauge,
     kv_usage: Gauge,
     /// Free, cached and held.
@@ -74,9 +89,11 @@ impl Meter {
             it.gauge("expert_slots", "Slots of the expert cache", &stage).set(slots);
             Some((index, it.gauge("expert_slots_lent", "Those that a read has borrowed", &stage)))
         });
-        let meter = Self {
+        let mut meter = Self {
             endings,
-            waiting: it.gauge("requests_waiting", "Requests that want a slot", &[]),
+            waiting: waiting_gauge(it),
+            counted: 0,
+            stalled: it.gauge("requests_stalled", "Streams whose callers don't read them", &[]),
             running: it.gauge("requests_running", "Requests that hold a slot", &[]),
             kv_usage: it.gauge("kv_usage_ratio", "The share of the KV pool that is held", &[]),
             pages: ["free", "cached", "held"]
@@ -100,9 +117,13 @@ impl Meter {
         meter
     }
 
-    fn take_stock(&self, view: &View) {
+    fn count_waiting(&mut self, count: usize) {
+        self.waiting.increment(count as f64 - std::mem::replace(&mut self.counted, count) as f64);
+    }
+
+    fn take_stock(&mut self, view: &View) {
         let memory = view.memory();
-        self.waiting.set(view.waiting().len() as f64);
+        self.count_waiting(crate::report::without_slot(view));
         self.running.set(view.running().len() as f64);
         self.kv_usage.set(crate::report::usage(memory));
         for (gauge, pages) in self.pages.iter().zip([memory.free, memory.cached, memory.held]) {
@@ -144,7 +165,12 @@ impl Observer for Meter {
                 self.step_time[usize::from(step.lane == Lane::Decode)].record(took);
                 self.count_tokens(view, step);
             }
-            Event::Ended { ending, .. } => self.endings.count(ending, 1),
+            Event::Stalled(_) => self.stalled.increment(1),
+            Event::Unstalled(_) => self.stalled.decrement(1),
+            Event::Ended { job, ending, .. } => {
+                self.stalled.decrement(u8::from(job.stalled));
+                self.endings.count(ending, 1);
+            }
             Event::Preempted(_) => self.preemptions.increment(1),
             Event::StepFailed { .. } => self.failed_steps.increment(1),
             Event::Ejected(_) => self.ejections.increment(1),
@@ -167,7 +193,8 @@ impl Observer for Meter {
 impl Drop for Meter {
     /// The driver is gone. Its requests have failed, and must not show as load for ever.
     fn drop(&mut self) {
-        let load = [&self.waiting, &self.running, &self.kv_usage].into_iter().chain(&self.pages);
+        self.count_waiting(0);
+        let load = [&self.stalled, &self.running, &self.kv_usage].into_iter().chain(&self.pages);
         load.chain(self.lent.iter().map(|(_, gauge)| gauge)).for_each(|gauge| gauge.set(0));
     }
 }

@@ -6,21 +6,23 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures::task::AtomicWaker;
-use laneway_core::{Ending, Failure, Finish, Request, RequestId, Token, Tokens};
+use laneway_core::{Bytes, Ending, Failure, Finish, Request, RequestId, Token, TokenId, Tokens};
 
 use crate::inbox::{Command, Inbox};
-use crate::{Error, Progress, lock};
+use crate::{Charge, Error, Progress, cost, lock};
+
+/// The scheduler keeps an answer's ids. They are charged for in runs of this many, as they come.
+const IDS_PER_CHARGE: usize = 256;
 
 #[derive(Debug)]
 pub(crate) struct Pipe {
     state: Mutex<State>,
     caller: AtomicWaker,
     capacity: usize,
-    /// As the caller set it. The scheduler sees only what was left after the wait for room.
-    timeout: Option<Duration>,
+    stall_timeout: Option<Duration>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 struct State {
     progress: Progress,
     tokens: VecDeque<Token>,
@@ -28,13 +30,34 @@ struct State {
     /// Set when it fills up, and cleared when it is half empty, so that a slow caller doesn't stall
     /// its stream at every token.
     full: bool,
+    /// Pays for `tokens`, which may outlast the request.
+    charge: Charge,
 }
 
-pub(crate) fn new(request: &Request, capacity: usize) -> (Sender, Arc<Pipe>) {
-    let (prompt, timeout, caller) = (request.prompt_len(), request.timeout, AtomicWaker::new());
-    let state = State { progress: Progress { prompt, ..Progress::default() }, ..State::default() };
-    let pipe = Arc::new(Pipe { state: Mutex::new(state), caller, capacity, timeout });
-    (Sender(pipe.clone()), pipe)
+/// `held` pays for the request until its ending, and `buffer` for `capacity` tokens.
+pub(crate) fn new(
+    request: &Request,
+    capacity: usize,
+    held: Charge,
+    buffer: Charge,
+) -> (Sender, Arc<Pipe>) {
+    let progress = Progress { prompt: request.prompt_len(), ..Progress::default() };
+    let state =
+        State { progress, tokens: VecDeque::new(), ending: None, full: false, charge: buffer };
+    let (caller, stall_timeout) = (AtomicWaker::new(), request.stall_timeout);
+    let pipe = Arc::new(Pipe { state: Mutex::new(state), caller, capacity, stall_timeout });
+    (Sender { pipe: pipe.clone(), held, sent: 0 }, pipe)
+}
+
+impl State {
+    /// Frees the buffer's spare room, since no more tokens will come. The charge for that room is
+    /// returned, to be dropped outside the lock.
+    fn trim(&mut self) -> Charge {
+        self.tokens.shrink_to_fit();
+        let alternatives = self.tokens.front().map_or(0, |token| token.top.len() as u32);
+        let spare = self.charge.bytes() - cost::of_buffer(self.tokens.len(), alternatives);
+        self.charge.split(spare)
+    }
 }
 
 impl Pipe {
@@ -45,43 +68,72 @@ impl Pipe {
 
 /// The task's end. If it is dropped before the ending, the request has failed.
 #[derive(Debug)]
-pub(crate) struct Sender(Arc<Pipe>);
+pub(crate) struct Sender {
+    pipe: Arc<Pipe>,
+    held: Charge,
+    sent: usize,
+}
 
 impl Sender {
+    pub(crate) fn backlog(&self) -> Backlog {
+        Backlog(self.pipe.clone())
+    }
+
     pub(crate) fn advance(&self, cached: Tokens, read: Tokens) {
-        let progress = &mut lock(&self.0.state).progress;
+        let progress = &mut lock(&self.pipe.state).progress;
         (progress.cached, progress.read) = (cached, read);
     }
 
     /// Returns whether there is room for another.
-    pub(crate) fn push(&self, token: Token) -> bool {
-        let mut state = lock(&self.0.state);
+    pub(crate) fn push(&mut self, token: Token) -> bool {
+        self.sent += 1;
+        if self.sent.is_multiple_of(IDS_PER_CHARGE) {
+            // Twice their size, since a vector grows by doubling.
+            self.held.overdraw(Bytes::of(2 * IDS_PER_CHARGE * size_of::<TokenId>()));
+        }
+        let mut state = lock(&self.pipe.state);
         state.tokens.push_back(token);
-        state.full = state.tokens.len() >= self.0.capacity;
+        state.full = state.tokens.len() >= self.pipe.capacity;
         let has_room = !state.full;
         drop(state);
-        self.0.caller.wake();
+        self.pipe.caller.wake();
         has_room
     }
 
-    pub(crate) fn end(&self, ending: Ending) {
+    pub(crate) fn end(&mut self, ending: Ending) {
         let result = match ending {
             Ending::Finished(finish) => Ok(finish),
             Ending::Refused(refusal) => Err(Error::Refused(refusal)),
-            Ending::Failed(Failure::TimedOut(left)) => {
-                Err(Error::Failed(Failure::TimedOut(self.0.timeout.unwrap_or(left))))
-            }
             Ending::Failed(failure) => Err(Error::Failed(failure)),
             Ending::Cancelled => Err(Error::Failed(Failure::Stopped)),
         };
-        lock(&self.0.state).ending.get_or_insert(result);
-        self.0.caller.wake();
+        // A caller that hears of the ending must find its memory back in the budget.
+        self.held.shrink_to(Bytes::ZERO);
+        let spare = lock(&self.pipe.state).trim();
+        drop(spare);
+        lock(&self.pipe.state).ending.get_or_insert(result);
+        self.pipe.caller.wake();
     }
 }
 
 impl Drop for Sender {
     fn drop(&mut self) {
         self.end(Ending::Failed(Failure::Stopped));
+    }
+}
+
+/// The driver's view of the tokens that wait for a caller.
+#[derive(Clone, Debug)]
+pub(crate) struct Backlog(Arc<Pipe>);
+
+impl Backlog {
+    pub(crate) fn len(&self) -> usize {
+        lock(&self.0.state).tokens.len()
+    }
+
+    /// How long the request lets them go unread.
+    pub(crate) fn timeout(&self) -> Option<Duration> {
+        self.0.stall_timeout
     }
 }
 

@@ -2,12 +2,12 @@
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
 
 use laneway_core::Request;
 
+use crate::inbox::Pass;
 use crate::line::Ticket;
-use crate::{Engine, Error, Read};
+use crate::{Arrival, Engine, Error, Read};
 
 /// Resolves to a [`Place`] when its turn comes, or fails when the engine stops serving.
 ///
@@ -43,19 +43,16 @@ impl Future for Room {
 
 impl Place {
     /// Is [`Engine::submit`], but never finds the queue full.
-    pub fn submit(self, request: Request) -> Result<Read, Error> {
-        self.submit_after(request, Duration::ZERO)
-    }
-
-    /// Likewise, with the time that it has `waited` counted against its timeout.
-    pub(crate) fn submit_after(
-        mut self,
-        request: Request,
-        waited: Duration,
-    ) -> Result<Read, Error> {
-        let read = self.engine.enter(request, Some(waited))?;
+    pub fn submit(mut self, request: Request) -> Result<Read, Error> {
+        let read =
+            self.engine.enter_unpaid(request, Pass { has_place: true, is_accepted: false })?;
         self.ticket = None;
         Ok(read)
+    }
+
+    pub(crate) fn hand_to(mut self, arrival: &mut Arrival) {
+        self.ticket = None;
+        arrival.adopt_place();
     }
 }
 

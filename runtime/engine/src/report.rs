@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-use laneway_core::{Ejection, Event, Invariant, Memory, Observer, View};
+use laneway_core::{Bytes, Ejection, Event, Invariant, Memory, Observer, View};
 
 use crate::lock;
 
@@ -11,7 +11,8 @@ use crate::lock;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Report {
-    /// How many requests want a slot.
+    /// How many requests have no slot: those that are still being received or tokenised, those in
+    /// the queue, and those that have lost their slot.
     pub waiting: usize,
     /// How many hold one.
     pub running: usize,
@@ -19,6 +20,8 @@ pub struct Report {
     pub free_slots: u32,
     /// What the KV pool's pages are used for.
     pub memory: Memory,
+    /// How much of the [memory for requests](crate::Builder::request_memory) is charged.
+    pub request_memory: Bytes,
     /// How often a request has lost its pages.
     pub preemptions: u64,
     /// How often the guard has corrected each rule, by the invariant that it would have broken.
@@ -34,6 +37,11 @@ impl Report {
     pub fn kv_usage(&self) -> f64 {
         usage(self.memory)
     }
+}
+
+/// The queue, and the stalled streams that have lost their slot and so are not in it.
+pub(crate) fn without_slot(view: &View) -> usize {
+    view.jobs().len().saturating_sub(view.running().len())
 }
 
 pub(crate) fn usage(Memory { free, cached, held, .. }: Memory) -> f64 {
@@ -60,7 +68,7 @@ impl Reporter {
 
     fn take_stock(&self, view: &View) {
         let mut report = lock(&self.report);
-        (report.waiting, report.running) = (view.waiting().len(), view.running().len());
+        (report.waiting, report.running) = (without_slot(view), view.running().len());
         (report.free_slots, report.memory) = (view.free_slots(), view.memory());
     }
 

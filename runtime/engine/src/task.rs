@@ -6,7 +6,7 @@ use std::task::{Context, Waker};
 use futures::future::BoxFuture;
 use laneway_core::{Ending, Token};
 
-use crate::pipe::Sender;
+use crate::pipe::{Backlog, Sender};
 use crate::seat::{Notice, Seat};
 
 /// Reads the prompt, step by step, until its first token. Giving way is not being granted a step.
@@ -22,7 +22,7 @@ async fn read(seat: &Seat, caller: &Sender) -> Result<Token, Ending> {
 }
 
 /// Hands over each token, and takes a seat in the next batch when the caller has room for another.
-async fn decode(seat: &Seat, caller: &Sender, first: Token) -> Result<Infallible, Ending> {
+async fn decode(seat: &Seat, caller: &mut Sender, first: Token) -> Result<Infallible, Ending> {
     let mut next = Some(first);
     loop {
         // A step gives no token only while a preempted request is being read again.
@@ -36,8 +36,11 @@ async fn decode(seat: &Seat, caller: &Sender, first: Token) -> Result<Infallible
     }
 }
 
-async fn serve(seat: Seat, caller: Sender) {
-    let Err(ending) = async { decode(&seat, &caller, read(&seat, &caller).await?).await }.await;
+async fn serve(seat: Seat, mut caller: Sender) {
+    let Err(ending) = match read(&seat, &caller).await {
+        Ok(first) => decode(&seat, &mut caller, first).await,
+        Err(ending) => Err(ending),
+    };
     caller.end(ending);
 }
 
@@ -45,12 +48,17 @@ async fn serve(seat: Seat, caller: Sender) {
 pub(crate) struct Task {
     future: BoxFuture<'static, ()>,
     seat: Seat,
+    backlog: Backlog,
 }
 
 impl Task {
     pub(crate) fn new(caller: Sender) -> Self {
-        let seat = Seat::default();
-        Self { future: Box::pin(serve(seat.clone(), caller)), seat }
+        let (seat, backlog) = (Seat::default(), caller.backlog());
+        Self { future: Box::pin(serve(seat.clone(), caller)), seat, backlog }
+    }
+
+    pub(crate) fn backlog(&self) -> &Backlog {
+        &self.backlog
     }
 
     /// Runs it up to its next wait. Returns whether that is for its caller.

@@ -1,95 +1,94 @@
-//! Receiving request bodies, within a limit on each and on all together.
+//! Receiving a request's body, which is charged to the engine's budget as it comes.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use axum::body::{Body, BodyDataStream, HttpBody};
 use axum::http::header::{CONTENT_ENCODING, EXPECT};
 use axum::http::{HeaderMap, StatusCode};
 use futures::StreamExt;
-use tokio::time::timeout;
+use laneway_engine::{Arrival, Bytes, Charge};
+use tokio::time::{Instant, timeout, timeout_at};
 
+use crate::json::Weight;
 use crate::{ApiError, limits};
 
 /// How long a refused body is still read.
 const LINGER: Duration = Duration::from_secs(10);
 
-/// Takes bodies in, and counts the bytes of those that are not yet prompts.
-#[derive(Debug)]
-pub(crate) struct Intake {
-    largest: usize,
-    held: Arc<AtomicUsize>,
+/// A whole body, and the charge that pays for it.
+pub(crate) struct Received {
+    pub bytes: Vec<u8>,
+    pub weight: Weight,
+    charge: Charge,
 }
 
-/// One body's part of the count, until it is dropped.
-pub(crate) struct Share {
-    bytes: usize,
-    of: Arc<AtomicUsize>,
-}
-
-impl Intake {
-    pub fn new(largest: usize) -> Self {
-        Self { largest, held: Arc::default() }
-    }
-
-    pub async fn receive(
-        &self,
-        headers: &HeaderMap,
-        body: Body,
-    ) -> Result<(Vec<u8>, Share), ApiError> {
-        if let Err(error) = self.screen(headers, &body) {
+/// Takes in a body of at most `limit` bytes.
+pub(crate) async fn receive(
+    headers: &HeaderMap,
+    body: Body,
+    limit: usize,
+    arrival: &Arrival,
+) -> Result<Received, ApiError> {
+    let charge = screen(headers, &body, limit).and_then(|()| Ok(arrival.try_charge(Bytes::ZERO)?));
+    let charge = match charge {
+        Ok(charge) => charge,
+        Err(error) => {
             discard(headers, body);
             return Err(error);
         }
-        let mut chunks = body.into_data_stream();
-        self.read(&mut chunks).await.inspect_err(|_| linger(chunks))
-    }
+    };
+    let declared = body.size_hint().exact().and_then(|length| length.try_into().ok());
+    let (mut chunks, bytes, weight) = (body.into_data_stream(), Vec::new(), Weight::default());
+    let read =
+        Received { bytes, weight, charge }.fill(&mut chunks, declared.unwrap_or(limit), limit);
+    let received = arrival.within(read).await.unwrap_or_else(|error| Err(error.into()));
+    received.inspect_err(|_| linger(chunks))
+}
 
-    fn screen(&self, headers: &HeaderMap, body: &Body) -> Result<(), ApiError> {
-        if headers.get(CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
-            let message = "the body must not be compressed";
-            return Err(ApiError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, message));
-        }
-        self.check_length(body.size_hint().lower().try_into().unwrap_or(usize::MAX))
+fn screen(headers: &HeaderMap, body: &Body, limit: usize) -> Result<(), ApiError> {
+    if headers.get(CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
+        let message = "the body must not be compressed";
+        return Err(ApiError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, message));
     }
+    check_length(body.size_hint().lower().try_into().unwrap_or(usize::MAX), limit)
+}
 
-    async fn read(&self, chunks: &mut BodyDataStream) -> Result<(Vec<u8>, Share), ApiError> {
-        let silent = |_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "the body stopped coming");
+fn check_length(bytes: usize, limit: usize) -> Result<(), ApiError> {
+    if bytes <= limit {
+        return Ok(());
+    }
+    let message = format!("the body is past the limit of {limit} bytes");
+    Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, message).code("request_too_large"))
+}
+
+impl Received {
+    /// Only what has come is charged for. A client could otherwise hold the budget with headers.
+    async fn fill(
+        mut self,
+        chunks: &mut BodyDataStream,
+        expected: usize,
+        limit: usize,
+    ) -> Result<Self, ApiError> {
+        let slow = |_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "the body stopped coming");
         let broken = |cause| ApiError::bad_request(format!("the body can't be read: {cause}"));
-        let (mut bytes, mut share) = (Vec::new(), Share { bytes: 0, of: self.held.clone() });
-        while let Some(chunk) = timeout(limits::SILENCE, chunks.next()).await.map_err(silent)? {
+        let began = Instant::now();
+        loop {
+            let earned = Duration::from_secs((self.bytes.len() / limits::SLOWEST_BODY) as u64);
+            let deadline = (began + earned).min(Instant::now()) + limits::SILENCE;
+            let Some(chunk) = timeout_at(deadline, chunks.next()).await.map_err(slow)? else {
+                return Ok(self);
+            };
             let chunk = chunk.map_err(broken)?;
-            self.check_length(bytes.len() + chunk.len())?;
-            if share.grow(chunk.len()) > self.largest.saturating_mul(limits::BODIES) {
-                let message = "too many large requests are coming in at once";
-                return Err(ApiError::unavailable(message).code("overloaded"));
+            let length = self.bytes.len() + chunk.len();
+            check_length(length, limit)?;
+            if length > self.bytes.capacity() {
+                let room = (2 * self.bytes.capacity()).min(expected).max(length);
+                self.charge.grow_to(Bytes::of(room))?;
+                self.bytes.reserve_exact(room - self.bytes.len());
             }
-            bytes.extend_from_slice(&chunk);
+            self.bytes.extend_from_slice(&chunk);
+            self.weight.add(&chunk);
         }
-        Ok((bytes, share))
-    }
-
-    fn check_length(&self, bytes: usize) -> Result<(), ApiError> {
-        if bytes <= self.largest {
-            return Ok(());
-        }
-        let message = format!("the body is past the limit of {} bytes", self.largest);
-        Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, message).code("request_too_large"))
-    }
-}
-
-impl Share {
-    /// Returns the new count of all bodies.
-    fn grow(&mut self, bytes: usize) -> usize {
-        self.bytes += bytes;
-        self.of.fetch_add(bytes, Ordering::Relaxed) + bytes
-    }
-}
-
-impl Drop for Share {
-    fn drop(&mut self) {
-        self.of.fetch_sub(self.bytes, Ordering::Relaxed);
     }
 }
 

@@ -1,9 +1,11 @@
 //! The answers to one HTTP request, merged into one stream. Dropping it cancels them all.
 
+use std::iter::repeat_n;
+
 use futures::stream::{self, BoxStream, SelectAll};
 use futures::{Stream, StreamExt, TryStreamExt};
 use laneway_engine::{
-    Capabilities, Error, Finish, Place, Refusal, Request, Token, TokenId, Tokens,
+    Arrival, Capabilities, Error, Finish, Refusal, Request, Token, TokenId, Tokens,
 };
 use laneway_text::{Answer, TextEngine};
 
@@ -29,22 +31,31 @@ pub(crate) struct Choices {
 
 impl Choices {
     /// Takes a place in the queue for each of `count` choices, or none.
-    pub fn reserve(engine: &TextEngine, count: usize) -> Result<Vec<Place>, ApiError> {
-        let places = (0..count).map(|_| engine.engine().try_room());
-        places.collect::<Result<_, _>>().map_err(|error| refusal(engine, count, error))
+    pub fn reserve(
+        engine: &TextEngine,
+        arrival: &mut Arrival,
+        count: usize,
+    ) -> Result<(), ApiError> {
+        arrival.reserve(count).map_err(|error| refusal(engine, count, error))
     }
 
-    /// Starts `batch` in the places that were reserved for it.
-    pub fn start(engine: &TextEngine, batch: Batch, places: Vec<Place>) -> Result<Self, ApiError> {
-        let mut this = Self { count: places.len(), prompt_tokens: 0, pieces: SelectAll::new() };
-        let requests = batch.requests.into_iter().flat_map(|it| it.into_iter().enumerate());
-        for ((nth, request), place) in requests.zip(places) {
+    /// Starts `batch` in the places and the memory that `arrival` has reserved for it.
+    pub fn start(
+        engine: &TextEngine,
+        batch: Batch,
+        arrival: &mut Arrival,
+    ) -> Result<Self, ApiError> {
+        let count = batch.requests.len() * batch.choices as usize;
+        let mut this = Self { count, prompt_tokens: 0, pieces: SelectAll::new() };
+        let choices = |request| repeat_n(request, batch.choices as usize).zip(0..);
+        for (mut request, nth) in batch.requests.into_iter().flat_map(choices) {
+            request.sampling.seed = request.sampling.seed.map(|seed| seed.wrapping_add(nth));
             let (index, counts_prompt) = (this.pieces.len(), nth == 0);
             if counts_prompt {
                 this.prompt_tokens += u64::from(request.prompt_len().0);
             }
             let end = End::of(&request, engine.engine().capabilities());
-            let answer = batch.stops.apply(engine.submit_in(place, request)?);
+            let answer = batch.stops.apply(engine.submit_for(arrival, request)?);
             this.pieces.push(Choice { index, answer, end, counts_prompt }.pieces().boxed());
         }
         Ok(this)

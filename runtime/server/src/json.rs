@@ -2,11 +2,59 @@
 
 use std::fmt;
 
+use laneway_engine::Bytes;
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 
 use crate::ApiError;
 use crate::limits::{self, Limit};
+
+/// Counts a body's punctuation as it comes, which bounds the memory that parsing it will take.
+/// Punctuation inside strings is counted too, and only makes the bound higher.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Weight {
+    bytes: usize,
+    commas: usize,
+    colons: usize,
+    quotes: usize,
+    containers: usize,
+}
+
+impl Weight {
+    pub fn add(&mut self, chunk: &[u8]) {
+        let count = |mark: u8| memchr::memchr_iter(mark, chunk).count();
+        self.bytes += chunk.len();
+        self.commas += count(b',');
+        self.colons += count(b':');
+        self.quotes += count(b'"');
+        self.containers += count(b'{') + count(b'[');
+    }
+
+    /// The most memory that [`parse`] and the reading of its fields take, beside the body.
+    pub fn to_parse(self) -> Bytes {
+        /// An array holds up to twice its items, and its fields are read into a second one.
+        const ITEM: usize = 3 * size_of::<Value>();
+        /// An entry of a map, whose nodes may be half empty.
+        const ENTRY: usize = 2 * (size_of::<String>() + size_of::<Value>() + 16);
+        /// A map's first node.
+        const CONTAINER: usize = 6 * ENTRY;
+        /// What the allocator adds to a string, for each of its two quotes.
+        const QUOTE: usize = 16;
+        let values = |count| limits::VALUES.cap(count);
+        let tree = ITEM * values(self.commas)
+            + ENTRY * values(self.colons)
+            + QUOTE * 4 * values(self.quotes.div_ceil(4))
+            + CONTAINER * limits::CONTAINERS.cap(self.containers);
+        // A string is unescaped into a growing buffer and copied. Base64 is decoded and copied.
+        Bytes::of(4 * self.bytes + tree + (8 << 10))
+    }
+
+    /// The most that is kept afterwards: texts, files, ids, and an entry for each part of a message.
+    pub fn once_parsed(self) -> Bytes {
+        let ids = 8 * limits::VALUES.cap(self.commas);
+        Bytes::of(self.bytes + ids + 512 * limits::CONTAINERS.cap(self.containers))
+    }
+}
 
 pub(crate) fn parse(body: &[u8]) -> Result<Value, ApiError> {
     let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);

@@ -21,6 +21,7 @@ mod choices;
 mod cross_site;
 mod error;
 mod fields;
+mod intake;
 mod json;
 mod keys;
 mod limits;

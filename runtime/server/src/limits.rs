@@ -2,18 +2,24 @@
 
 use std::time::Duration;
 
+use laneway_engine::Bytes;
+
 use crate::ApiError;
 
 /// Bytes in a body, unless the host says otherwise. A 100-megapixel JPEG fits, in base64.
 pub(crate) const BODY: usize = 64 << 20;
-/// The bodies that are being received or tokenised may hold this many of the largest, together.
-pub(crate) const BODIES: usize = 16;
+/// What each request is charged for its head, its futures and its connection's buffers.
+pub(crate) const EXCHANGE: Bytes = Bytes(80 << 10);
 /// Bytes in a reply that is not streamed, unless the host says otherwise.
 pub(crate) const REPLY: usize = 128 << 20;
 /// About how many bytes of a reply one log-probability takes.
 pub(crate) const LOGPROB: usize = 100;
 /// The longest silence within a body.
 pub(crate) const SILENCE: Duration = Duration::from_secs(60);
+/// The bytes that a body must bring each second, on average, once its first [`SILENCE`] is over.
+pub(crate) const SLOWEST_BODY: usize = 16 << 10;
+/// How long a stalled stream may go unread, unless the host says otherwise.
+pub(crate) const STALL: Duration = Duration::from_secs(60);
 
 pub(crate) const NESTING: Limit = Limit(64, "levels of nesting");
 /// A prompt of two million token ids fits.
@@ -34,6 +40,11 @@ pub(crate) const SHORT_TEXT: Limit = Limit(1_024, "bytes");
 pub(crate) struct Limit(usize, &'static str);
 
 impl Limit {
+    /// `count`, or the most that is allowed if that is less.
+    pub fn cap(self, count: usize) -> usize {
+        count.min(self.0)
+    }
+
     /// Why `count` is too many, if it is.
     pub fn excess(self, count: usize) -> Option<String> {
         let Self(most, things) = self;

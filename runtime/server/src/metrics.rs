@@ -99,7 +99,7 @@ impl HistogramFn for Tidy {
 pub(crate) fn load_gauges(model: &str, report: &Report) -> String {
     let model = model.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n");
     let gauges = [
-        ("num_requests_waiting", "Requests that want a slot", report.waiting as f64),
+        ("num_requests_waiting", "Requests that have no slot", report.waiting as f64),
         ("num_requests_running", "Requests that hold a slot", report.running as f64),
         ("kv_cache_usage_perc", "The share of the KV pool that is held, 0 to 1", report.kv_usage()),
     ];

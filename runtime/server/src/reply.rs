@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use axum::Json;
+use axum::body::Bytes as Shared;
+use axum::http::header::CONTENT_TYPE;
 use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use futures::{StreamExt, TryStreamExt, stream};
-use laneway_engine::{Error, Finish, Token};
-use laneway_text::Tokenizer;
+use laneway_engine::{Bytes, Charge, Error, Finish, Token};
+use laneway_text::{Pool, Tokenizer};
 use serde::Serialize;
-use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use crate::choices::{Choices, Piece};
@@ -27,6 +27,20 @@ pub(crate) struct Reply {
     format: Format,
     usage: Usage,
     drafts: Vec<Draft>,
+    /// Pays for the exchange until the last byte of the reply has been taken.
+    charge: Charge,
+}
+
+/// A reply's JSON, which stays charged for until the connection has sent it.
+struct Unsent {
+    json: Vec<u8>,
+    _charge: Charge,
+}
+
+impl AsRef<[u8]> for Unsent {
+    fn as_ref(&self) -> &[u8] {
+        &self.json
+    }
 }
 
 /// What one choice has that is not yet written.
@@ -94,10 +108,19 @@ pub(crate) fn unix_time() -> u64 {
 }
 
 impl Reply {
-    pub fn new(model: Arc<str>, tokenizer: Tokenizer, format: Format) -> Self {
+    pub fn new(model: Arc<str>, tokenizer: Tokenizer, format: Format, charge: Charge) -> Self {
         let kind = if format.api == Api::Chat { "chatcmpl" } else { "cmpl" };
         let (id, created) = (format!("{kind}-{:032x}", fastrand::u128(..)), unix_time());
-        Self { id, created, model, tokenizer, format, usage: Usage::default(), drafts: Vec::new() }
+        Self {
+            id,
+            created,
+            model,
+            tokenizer,
+            format,
+            usage: Usage::default(),
+            drafts: Vec::new(),
+            charge,
+        }
     }
 
     pub async fn send(mut self, choices: Choices, server: &Server) -> Result<Response, ApiError> {
@@ -111,7 +134,7 @@ impl Reply {
     }
 
     async fn whole(mut self, mut choices: Choices, limit: usize) -> Result<Response, ApiError> {
-        let mut size = 0;
+        let (mut size, base) = (0, self.charge.bytes());
         while let Some(piece) = choices.pieces.try_next().await? {
             let token = piece.token.as_ref().filter(|_| self.format.logprobs);
             size += piece.text.len() + token.map_or(0, |it| (1 + it.top.len()) * limits::LOGPROB);
@@ -121,11 +144,19 @@ impl Reply {
                 );
                 return Err(ApiError::field("stream", fault).code("reply_too_large"));
             }
+            // It is held as tokens, then also as entries, and then also as JSON.
+            self.charge.grow_to(base + Bytes::of((4 * size).next_multiple_of(4 << 10)))?;
             self.add(piece);
         }
         // With log-probabilities it can run to many megabytes.
-        let write = move || Json(self.write(0..choices.count, true)).into_response();
-        spawn_blocking(write).await.map_err(ApiError::internal)
+        let write = Pool::for_text(size).run(move |_| {
+            let mut json = serde_json::to_vec(&self.write(0..choices.count, true))?;
+            json.shrink_to_fit();
+            self.charge.shrink_to(base + Bytes::of(json.len()));
+            Ok::<_, serde_json::Error>(Unsent { json, _charge: self.charge })
+        });
+        let json = Shared::from_owner(write.await.map_err(ApiError::internal)?);
+        Ok(([(CONTENT_TYPE, "application/json")], json).into_response())
     }
 
     /// It is never silent for longer than `keep_alive`.
@@ -172,7 +203,7 @@ impl Reply {
 
     /// Empties the drafts of these choices into an object.
     fn write(&mut self, choices: std::ops::Range<usize>, has_usage: bool) -> Completion<'_> {
-        let Self { id, created, model, tokenizer, format, usage, drafts } = self;
+        let Self { id, created, model, tokenizer, format, usage, drafts, .. } = self;
         let object = match (format.api, format.stream) {
             (Api::Text, _) => "text_completion",
             (Api::Chat, false) => "chat.completion",

@@ -12,13 +12,10 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 use laneway_engine::Health;
 use serde_json::{Value, json};
-use tokio::task::spawn_blocking;
 
-use crate::choices::Choices;
 use crate::metrics::load_gauges;
-use crate::order::{Api, Order};
-use crate::reply::Reply;
-use crate::{ApiError, Server, body};
+use crate::order::Api;
+use crate::{ApiError, Server, body, intake};
 
 type Shared = State<Arc<Server>>;
 
@@ -45,21 +42,7 @@ async fn answer(api: Api, State(server): Shared, request: Request) -> Result<Res
             return Err(error);
         }
     };
-    let (body, share) = server.intake.receive(&head.headers, body).await?;
-    let (engine, model) = (&server.engine, server.model.clone());
-    let settings = engine.engine().settings();
-    let parse = move || (Order::parse(api, &body, &model, &caller, settings), share);
-    let (order, share) = spawn_blocking(parse).await.map_err(ApiError::internal)?;
-    let order = order?;
-    order.screen(engine.engine().capabilities().context)?;
-    // Under overload, no core goes to the prompts and pictures of requests that are turned away.
-    let places = Choices::reserve(engine, order.choices())?;
-    let reply = Reply::new(server.model.clone(), engine.tokenizer().clone(), order.format);
-    let batch = order.prepare(engine).await?;
-    drop(share);
-
-    let span = tracing::info_span!("completion", id = reply.id);
-    let choices = span.in_scope(|| Choices::start(engine, batch, places))?;
+    let (reply, choices) = intake::take_in(&server, api, caller, &head.headers, body).await?;
     reply.send(choices, &server).await
 }
 

@@ -8,7 +8,6 @@ use axum::Router;
 use axum::http::request::Parts;
 use laneway_text::TextEngine;
 
-use crate::body::Intake;
 use crate::keys::Key;
 use crate::reply::unix_time;
 use crate::{ApiError, Caller, Metrics, cross_site, limits, routes};
@@ -28,7 +27,8 @@ pub struct Server {
     pub(crate) model: Arc<str>,
     pub(crate) created: u64,
     pub(crate) metrics: Option<Metrics>,
-    pub(crate) intake: Intake,
+    pub(crate) body_limit: usize,
+    pub(crate) stall_timeout: Duration,
     pub(crate) reply_limit: usize,
     pub(crate) keep_alive: Duration,
     api_key: Option<Key>,
@@ -43,7 +43,8 @@ impl Server {
             model: model.into(),
             created: unix_time(),
             metrics: None,
-            intake: Intake::new(limits::BODY),
+            body_limit: limits::BODY,
+            stall_timeout: limits::STALL,
             reply_limit: limits::REPLY,
             keep_alive: Duration::from_secs(15),
             api_key: None,
@@ -92,7 +93,13 @@ impl Server {
 
     /// Sets the largest body. The default is 64 MiB. axum's `DefaultBodyLimit` does not apply.
     pub fn body_limit(self, bytes: usize) -> Self {
-        Self { intake: Intake::new(bytes), ..self }
+        Self { body_limit: bytes, ..self }
+    }
+
+    /// Sets how long a stream that has stalled may go unread before it fails, and frees its place in
+    /// the queue. The default is 60 s.
+    pub fn stall_timeout(self, timeout: Duration) -> Self {
+        Self { stall_timeout: timeout, ..self }
     }
 
     /// Sets the largest reply that is not streamed, and so is held in memory. The default is 128 MiB.

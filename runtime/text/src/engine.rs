@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use laneway_engine::{Engine, Error, Place, Request, Sampling, TokenId};
+use futures::FutureExt;
+use laneway_engine::{Arrival, Engine, Error, Place, Request, Sampling, TokenId};
 
-use crate::pool::unblock;
+use crate::prompt::{Maker, Run};
 use crate::{Answer, Message, TextError, Tokenizer};
 
 /// An [`Engine`] with its model's [`Tokenizer`]. Clones share both.
@@ -64,31 +65,77 @@ impl TextEngine {
     }
 
     /// A request for the assistant's next turn. See [`Tokenizer::encode_chat`].
+    ///
+    /// The work is charged to the engine's [memory for requests], and fails at once if that has no
+    /// room. Decoded pictures stay charged until the request and all its clones are gone.
+    ///
+    /// [memory for requests]: laneway_engine::Builder::request_memory
     pub fn chat(&self, messages: &[Message]) -> Result<Request, TextError> {
-        let request = self.tokenizer.chat_request(messages, self.engine.capabilities().context)?;
-        Ok(self.with_defaults(request))
+        at_once(self.make_chat(&self.engine.arrive(), Run::Here, messages.to_vec()))
     }
 
     /// A request to continue `text`, with no chat template. See [`Tokenizer::encode`].
     pub fn complete(&self, text: &str) -> Result<Request, TextError> {
-        self.tokenizer.screen(&[text], self.engine.capabilities().context)?;
-        Ok(self.ids(self.tokenizer.encode(text)?))
+        at_once(self.make_completion(&self.engine.arrive(), Run::Here, text.to_owned()))
     }
 
-    /// Is [`chat`](Self::chat), but tokenises and decodes pictures on another thread. It works on
-    /// any executor. Dropping it gives up work that has not begun.
+    /// Is [`chat`](Self::chat), but waits for memory, and works on another thread. It needs no
+    /// particular executor. Dropping it stops the work. The time that it takes is noted in the
+    /// request's `waited`, and so counts against its timeout.
     pub async fn chat_async(
         &self,
         messages: impl Into<Vec<Message>>,
     ) -> Result<Request, TextError> {
-        let (engine, messages) = (self.clone(), messages.into());
-        unblock(move || engine.chat(&messages)).await
+        let arrival = self.engine.arrive();
+        self.chat_for(&arrival, messages).await.map(|request| made_late(request, &arrival))
     }
 
-    /// Is [`complete`](Self::complete), on another thread likewise.
+    /// Is [`complete`](Self::complete), likewise.
     pub async fn complete_async(&self, text: impl Into<String>) -> Result<Request, TextError> {
-        let (engine, text) = (self.clone(), text.into());
-        unblock(move || engine.complete(&text)).await
+        let arrival = self.engine.arrive();
+        self.complete_for(&arrival, text).await.map(|request| made_late(request, &arrival))
+    }
+
+    /// Is [`chat_async`](Self::chat_async), by the priority and within the timeout of `arrival`.
+    /// Start the request with [`submit_for`](Self::submit_for).
+    pub async fn chat_for(
+        &self,
+        arrival: &Arrival,
+        messages: impl Into<Vec<Message>>,
+    ) -> Result<Request, TextError> {
+        self.make_chat(arrival, Run::OnThreads, messages.into()).await
+    }
+
+    /// Is [`complete_async`](Self::complete_async), likewise.
+    pub async fn complete_for(
+        &self,
+        arrival: &Arrival,
+        text: impl Into<String>,
+    ) -> Result<Request, TextError> {
+        self.make_completion(arrival, Run::OnThreads, text.into()).await
+    }
+
+    async fn make_chat(
+        &self,
+        arrival: &Arrival,
+        run: Run,
+        messages: Vec<Message>,
+    ) -> Result<Request, TextError> {
+        let request = self.maker(arrival, run).chat(messages, Tokenizer::encode_with).await?;
+        Ok(self.with_defaults(request))
+    }
+
+    async fn make_completion(
+        &self,
+        arrival: &Arrival,
+        run: Run,
+        text: String,
+    ) -> Result<Request, TextError> {
+        Ok(self.with_defaults(self.maker(arrival, run).text(text, Tokenizer::encode).await?))
+    }
+
+    fn maker<'a>(&'a self, arrival: &'a Arrival, run: Run) -> Maker<'a> {
+        Maker { tokenizer: &self.tokenizer, capabilities: self.engine.capabilities(), arrival, run }
     }
 
     /// A request to continue these token ids until one of the model's stop tokens.
@@ -119,6 +166,12 @@ impl TextEngine {
         Ok(Answer::new(place.submit(request)?, self.tokenizer.clone(), stop_tokens))
     }
 
+    /// Starts the request that `arrival` stood for. See [`Arrival::submit`].
+    pub fn submit_for(&self, arrival: &mut Arrival, request: Request) -> Result<Answer, Error> {
+        let stop_tokens = request.stop_tokens.clone();
+        Ok(Answer::new(arrival.submit(request)?, self.tokenizer.clone(), stop_tokens))
+    }
+
     /// The engine underneath, which speaks token ids, holds the policy and can be shut down.
     pub fn engine(&self) -> &Engine {
         &self.engine
@@ -128,4 +181,13 @@ impl TextEngine {
     pub fn tokenizer(&self) -> &Tokenizer {
         &self.tokenizer
     }
+}
+
+fn at_once<T>(work: impl Future<Output = T>) -> T {
+    work.now_or_never().expect("work on the calling thread never waits")
+}
+
+fn made_late(mut request: Request, arrival: &Arrival) -> Request {
+    request.waited = arrival.waited();
+    request
 }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use laneway_engine::Tokens;
+use laneway_engine::{Error, Tokens};
 use laneway_pictures::PictureError;
 
 use crate::Tokenizer;
@@ -65,6 +65,9 @@ pub enum TextError {
     /// The numbers given to [`EncodedRows::new`](crate::EncodedRows::new) are not a picture's rows.
     #[error("can't use these encoded rows: {0}")]
     BadRows(String),
+    /// The engine had no memory for making the prompt, or the request ended before it was made.
+    #[error(transparent)]
+    Engine(Error),
 }
 
 impl TextError {

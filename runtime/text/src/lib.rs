@@ -14,7 +14,9 @@ mod mask;
 mod message;
 mod pictures;
 mod pool;
+mod prompt;
 mod rows;
+mod screen;
 mod spellings;
 mod template;
 mod tojson;
@@ -26,5 +28,7 @@ pub use engine::TextEngine;
 pub use error::TextError;
 pub use laneway_pictures::{PictureError, PictureFault, PictureFile, Size};
 pub use message::{Message, Part, Role};
+#[doc(hidden)]
+pub use pool::Pool;
 pub use rows::EncodedRows;
 pub use tokenizer::Tokenizer;

@@ -73,7 +73,7 @@ impl Message {
         Self::new(Role::Assistant, content)
     }
 
-    pub(crate) fn texts(&self) -> impl Iterator<Item = &str> {
+    pub(crate) fn texts(&self) -> impl Iterator<Item = &str> + Clone {
         self.parts.iter().filter_map(|part| match part {
             Part::Text(text) => Some(text.as_str()),
             Part::Picture(_) => None,

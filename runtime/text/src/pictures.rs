@@ -1,39 +1,52 @@
 //! Lays a chat's pictures into its prompt: first their markers, and then their tiles.
 
-use laneway_engine::{Picture, PictureContent, Rows, TokenId, Tokens};
-use laneway_pictures::{Grid, PictureFile, Preprocessor};
+use laneway_engine::{Bytes, Capabilities, Picture, PictureContent, Rows, TokenId, Tokens};
+use laneway_pictures::{Cancel, PictureFile, Plan, Preprocessor};
 
 use crate::{Message, TextError, Tokenizer};
 
 /// A chat's pictures in order, of which only the headers have been read.
-pub(crate) struct Pictures<'a> {
-    /// `None` in a chat without pictures.
-    preprocessor: Option<&'a Preprocessor>,
-    files: Vec<(&'a PictureFile, Grid)>,
+#[derive(Default)]
+pub(crate) struct Pictures {
+    files: Vec<(PictureFile, Plan)>,
 }
 
-impl<'a> Pictures<'a> {
-    pub fn of(
-        messages: &'a [Message],
-        preprocessor: &'a Result<Preprocessor, TextError>,
-    ) -> Result<Self, TextError> {
+impl Pictures {
+    pub fn of(messages: &[Message], tokenizer: &Tokenizer) -> Result<Self, TextError> {
         let files: Vec<_> = messages.iter().flat_map(Message::pictures).collect();
         if files.is_empty() {
-            return Ok(Self { preprocessor: None, files: Vec::new() });
+            return Ok(Self::default());
         }
-        let preprocessor = preprocessor.as_ref().map_err(Clone::clone)?;
+        let preprocessor = tokenizer.preprocessor()?;
         if files.len() > Tokenizer::MOST_PICTURES {
             return Err(TextError::TooManyPictures(files.len()));
         }
-        let files = files.into_iter().map(|file| Ok((file, preprocessor.grid(file.size()?))));
-        let files = files.collect::<Result<_, TextError>>()?;
-        Ok(Self { preprocessor: Some(preprocessor), files })
+        let files = files.into_iter().map(|file| Ok((file.clone(), preprocessor.plan(file)?)));
+        Ok(Self { files: files.collect::<Result<_, TextError>>()? })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.files.is_empty()
     }
 
     /// The rows of all their tiles.
     pub fn rows(&self) -> Rows {
-        let rows = |grid: &Grid| grid.rows().try_into().map_or(Rows::MAX, Rows);
-        self.files.iter().map(|(_, grid)| rows(grid)).sum()
+        self.plans().map(|plan| plan.grid.rows().try_into().map_or(Rows::MAX, Rows)).sum()
+    }
+
+    /// What their tiles take, as pixels and then also as the rows that the encoder makes.
+    pub fn tile_memory(&self, capabilities: &Capabilities) -> Bytes {
+        let pixels = Bytes(self.plans().map(|plan| plan.tiles).sum());
+        pixels + capabilities.picture_memory(self.rows())
+    }
+
+    /// The most that decoding takes besides, since they are decoded one at a time.
+    pub fn work_memory(&self) -> Bytes {
+        Bytes(self.plans().map(|plan| plan.work).max().unwrap_or(0))
+    }
+
+    fn plans(&self) -> impl Iterator<Item = &Plan> {
+        self.files.iter().map(|(_, plan)| plan)
     }
 
     /// Spares the decoding of pictures whose `prompt` the engine would refuse.
@@ -54,7 +67,7 @@ impl<'a> Pictures<'a> {
         if placed != given {
             return Err(TextError::Refused(format!("it places {placed} of {given} pictures")));
         }
-        let markups = self.files.iter().map(|(_, grid)| grid.markup()).chain([String::new()]);
+        let markups = self.plans().map(|plan| plan.grid.markup()).chain([String::new()]);
         Ok(texts.into_iter().zip(markups).map(|(text, markup)| text.to_owned() + &markup).collect())
     }
 
@@ -63,10 +76,15 @@ impl<'a> Pictures<'a> {
     /// A tile is a picture of its own to the engine, so that it is encoded, and cached, by itself.
     pub fn place(
         &self,
+        tokenizer: &Tokenizer,
         prompt: &[TokenId],
-        placeholder: Option<TokenId>,
+        cancel: &Cancel,
     ) -> Result<Vec<Picture>, TextError> {
-        let Some(preprocessor) = self.preprocessor else { return Ok(Vec::new()) };
+        if self.is_empty() {
+            return Ok(Vec::new());
+        }
+        let preprocessor = tokenizer.preprocessor()?;
+        let placeholder = tokenizer.token_id(Preprocessor::PLACEHOLDER);
         let is_placeholder = |&at: &usize| Some(prompt[at]) == placeholder;
         let positions: Vec<_> = (0..prompt.len()).filter(is_placeholder).collect();
         if positions.len() != self.rows().get() {
@@ -77,7 +95,7 @@ impl<'a> Pictures<'a> {
         let mut starts = positions.into_iter().step_by(rows.get());
         let mut pictures = Vec::new();
         for (file, _) in &self.files {
-            for (tile, at) in preprocessor.tiles(file)?.iter().zip(&mut starts) {
+            for (tile, at) in preprocessor.tiles_until(file, cancel)?.iter().zip(&mut starts) {
                 let content = PictureContent::Tile(tile.pixels.clone());
                 pictures.push(Picture::new(Tokens::of(at), rows, tile.hash).content(content));
             }

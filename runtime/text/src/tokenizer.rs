@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use laneway_engine::{Request, TokenId, Tokens};
+use laneway_engine::TokenId;
 use laneway_pictures::Preprocessor;
 use tokenizers::{Model, OffsetType, PreTokenizer};
 
@@ -96,13 +96,13 @@ impl Tokenizer {
     /// that a message that spells a control token gets the tokens of that spelling. A picture gets
     /// its markers and a placeholder for each row, from its header alone.
     pub fn encode_chat(&self, messages: &[Message]) -> Result<Vec<TokenId>, TextError> {
-        self.encode_with(messages, &Pictures::of(messages, &self.0.preprocessor)?)
+        self.encode_with(messages, &Pictures::of(messages, self)?)
     }
 
-    fn encode_with(
+    pub(crate) fn encode_with(
         &self,
         messages: &[Message],
-        pictures: &Pictures<'_>,
+        pictures: &Pictures,
     ) -> Result<Vec<TokenId>, TextError> {
         if messages.is_empty() {
             return Err(TextError::NoMessages);
@@ -153,51 +153,23 @@ impl Tokenizer {
         self.0.end
     }
 
-    /// The prompt for the assistant's next turn, in a context of this length. Pictures are decoded
-    /// last, once all else is known to be right.
-    pub(crate) fn chat_request(
-        &self,
-        messages: &[Message],
-        context: Tokens,
-    ) -> Result<Request, TextError> {
-        let texts: Vec<_> = messages.iter().flat_map(Message::texts).collect();
-        self.screen(&texts, context)?;
-        let pictures = Pictures::of(messages, &self.0.preprocessor)?;
-        pictures.check_room(pictures.rows().tokens(), context)?;
-        let mut request = Request::new(self.encode_with(messages, &pictures)?);
-        pictures.check_room(request.prompt_len(), context)?;
-        let placeholder = self.0.splitter.token_to_id(Preprocessor::PLACEHOLDER);
-        request.pictures = pictures.place(&request.prompt, placeholder)?;
-        Ok(request)
+    /// How many tokens `text` comes to.
+    pub(crate) fn count(&self, text: &str) -> Result<usize, TextError> {
+        Ok(self.0.splitter.encode_fast(text, false).map_err(TextError::tokenizer)?.len())
     }
 
-    /// Refuses `texts` if they are far past `context`, in a time that grows with the context and
-    /// not with them. Near the limit it refuses nothing: the engine has the exact count.
-    pub(crate) fn screen(&self, texts: &[&str], context: Tokens) -> Result<(), TextError> {
-        const SLICE: usize = 16 << 10;
-        let bytes = texts.iter().map(|text| text.len()).sum();
-        // Prose has about four bytes to a token, so a prompt that fits is seldom counted twice.
-        if bytes <= context.get().saturating_mul(8).max(SLICE) {
-            return Ok(());
-        }
-        // A tokenizer may drop characters, and then no count of tokens would end the work.
-        let most = context.get().saturating_mul(self.0.spellings.longest().max(128));
-        if bytes > most.max(8 * SLICE) {
-            return Err(TextError::PastContext { bytes, context });
-        }
-        let mut counted = 0;
-        for mut rest in texts.iter().copied() {
-            while !rest.is_empty() {
-                let (slice, after) = rest.split_at(rest.floor_char_boundary(SLICE));
-                let tokens = self.0.splitter.encode_fast(slice, false);
-                counted += tokens.map_err(TextError::tokenizer)?.len();
-                if counted / 2 > context.get() {
-                    return Err(TextError::PastContext { bytes, context });
-                }
-                rest = after;
-            }
-        }
-        Ok(())
+    /// The most bytes that one token spells.
+    pub(crate) fn longest_token(&self) -> usize {
+        self.0.spellings.longest()
+    }
+
+    pub(crate) fn token_id(&self, spelling: &str) -> Option<TokenId> {
+        self.0.splitter.token_to_id(spelling)
+    }
+
+    /// The model's picture preprocessor, or why it has none.
+    pub(crate) fn preprocessor(&self) -> Result<&Preprocessor, TextError> {
+        self.0.preprocessor.as_ref().map_err(Clone::clone)
     }
 }
 

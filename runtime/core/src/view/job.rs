@@ -34,9 +34,9 @@ pub enum Phase {
 #[non_exhaustive]
 #[repr(C, align(64))]
 pub struct Job {
-    /// Its name. Later arrivals have larger ids.
+    /// Its name. Those that were submitted later have larger ids.
     pub id: RequestId,
-    /// When it came.
+    /// When it reached the host, which may be well before it was [`submitted`](Self::submitted).
     pub arrived: Time,
     /// Its share, by rows, of the time of the steps that it was in.
     pub service: Duration,
@@ -78,6 +78,8 @@ pub struct Job {
     pub(crate) latest: TokenId,
     /// How long its answer can get.
     pub most_allowed: Tokens,
+    /// When it reached the scheduler.
+    pub submitted: Time,
     /// When it got its first token.
     pub first_token: Option<Time>,
     /// When it got its latest token.
@@ -125,12 +127,13 @@ impl Job {
             phase: Phase::Arriving,
             priority: request.priority,
             prompt: request.prompt_len(),
+            arrived: Time::ZERO + now.since_start().saturating_sub(request.waited),
             request,
             cached: Tokens::ZERO,
             read: Tokens::ZERO,
             generated: Tokens::ZERO,
             most_allowed: most,
-            arrived: now,
+            submitted: now,
             first_token: None,
             last_token: None,
             pause: None,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use laneway_engine::{Error, Request, Sampling, TokenId, Tokens};
+use laneway_engine::{Bytes, Request, Sampling, TokenId, Tokens};
 use laneway_text::{Answer, TextEngine};
 use serde_json::Value;
 
@@ -69,12 +69,8 @@ impl Generation {
         self.logprobs.is_some()
     }
 
-    /// One request for each choice.
-    pub fn requests(
-        &self,
-        mut request: Request,
-        engine: &TextEngine,
-    ) -> Result<Vec<Request>, ApiError> {
+    /// Sets these fields on `request`.
+    pub fn apply(&self, mut request: Request, engine: &TextEngine) -> Result<Request, ApiError> {
         let capabilities = engine.engine().capabilities();
         let vocabulary = capabilities.vocabulary;
         check_ids("stop_token_ids", self.stop_tokens.iter().copied(), vocabulary)?;
@@ -85,14 +81,14 @@ impl Generation {
         request.stop_tokens.extend(&self.stop_tokens);
         request.sampling = self.sampling(engine.sampling(), &request.stop_tokens);
         request.max_tokens = self.max_tokens;
-        // Before a prompt that can never run is copied for each choice.
-        capabilities.fit(&request).map_err(Error::Refused)?;
+        Ok(request)
+    }
 
-        let mut requests = vec![request; self.choices as usize];
-        for (request, choice) in requests.iter_mut().zip(0..) {
-            request.sampling.seed = request.sampling.seed.map(|seed| seed.wrapping_add(choice));
-        }
-        Ok(requests)
+    /// What the biases take, and each of this many `choices` with its copy of the stop strings.
+    pub fn memory(&self, choices: usize) -> Bytes {
+        const CHOICE: usize = 4 << 10;
+        let stops: usize = self.stops.strings.iter().map(|stop| 2 * stop.len() + 64).sum();
+        Bytes::of(size_of_val(&*self.biases) + choices * (CHOICE + stops))
     }
 
     fn sampling(&self, models: Option<&Sampling>, stop_tokens: &[TokenId]) -> Sampling {

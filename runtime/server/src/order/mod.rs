@@ -5,7 +5,9 @@ mod messages;
 mod prompts;
 mod sampling;
 
-use laneway_engine::{Request, Settings, TokenId, Tokens};
+use std::time::Duration;
+
+use laneway_engine::{Arrival, Bytes, Charge, Request, Settings, TokenId, Tokens};
 use laneway_text::{Message, TextEngine};
 use serde_json::json;
 
@@ -49,9 +51,11 @@ pub(crate) struct Format {
     pub running_usage: bool,
 }
 
-/// The engine's requests: for each prompt, one for each of its choices.
+/// The engine's request for each prompt.
 pub(crate) struct Batch {
-    pub requests: Vec<Vec<Request>>,
+    pub requests: Vec<Request>,
+    /// How many times each is submitted, with seeds that count up from its own.
+    pub choices: u32,
     pub stops: Stops,
 }
 
@@ -100,23 +104,55 @@ impl Order {
         Err(ApiError::field("messages", fault).code(PAST_CONTEXT))
     }
 
-    /// Tokenises the prompts and decodes their pictures, off the executor.
-    pub async fn prepare(self, engine: &TextEngine) -> Result<Batch, ApiError> {
+    /// The fields that are about scheduling, in a request without a prompt.
+    pub fn terms(&self) -> &Request {
+        &self.template
+    }
+
+    pub fn stall_timeout(self, timeout: Duration) -> Self {
+        Self { template: self.template.stall_timeout(timeout), ..self }
+    }
+
+    /// What the server holds for its choices until they have been answered.
+    pub fn memory_to_answer(&self) -> Bytes {
+        self.generation.memory(self.choices())
+    }
+
+    /// Tokenises the prompts and decodes their pictures, off the executor. The ids that this makes
+    /// are added to `charge`.
+    pub async fn prepare(
+        self,
+        engine: &TextEngine,
+        arrival: &Arrival,
+        charge: &mut Charge,
+    ) -> Result<Batch, ApiError> {
         let Self { prompts, generation, template, .. } = self;
         let mut requests = Vec::new();
         for prompt in prompts {
             let made = match prompt {
-                Prompt::Chat(messages) => engine.chat_async(messages).await?,
-                Prompt::Text(text) => engine.complete_async(text).await?,
+                Prompt::Chat(messages) => engine.chat_for(arrival, messages).await?,
+                Prompt::Text(text) => engine.complete_for(arrival, text).await?,
                 Prompt::Ids(ids) => engine.ids(ids),
             };
+            charge.grow_to(charge.bytes() + ids_memory(&made))?;
             let mut request = template.clone();
             (request.prompt, request.pictures) = (made.prompt, made.pictures);
             request.stop_tokens = made.stop_tokens;
-            requests.push(generation.requests(request, engine)?);
+            requests.push(generation.apply(request, engine)?);
         }
-        Ok(Batch { requests, stops: generation.stops })
+        Ok(Batch { requests, choices: generation.choices, stops: generation.stops })
     }
+}
+
+impl Batch {
+    /// What its prompts' ids take. Its pictures carry charges of their own.
+    pub fn memory(&self) -> Bytes {
+        self.requests.iter().map(ids_memory).sum()
+    }
+}
+
+fn ids_memory(request: &Request) -> Bytes {
+    Bytes::of(request.prompt.capacity() * size_of::<TokenId>())
 }
 
 impl Format {

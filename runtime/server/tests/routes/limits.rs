@@ -2,9 +2,8 @@
 
 use std::convert::Infallible;
 
-use axum::body::{Body, Bytes};
-use futures::channel::oneshot;
-use futures::{StreamExt, stream};
+use axum::body::Body;
+use futures::stream;
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -115,28 +114,6 @@ async fn a_client_that_sends_all_before_it_reads_still_gets_the_error() {
         promptly(connection.read_exact(&mut start)).await.unwrap();
         assert_eq!(&start, status);
     }
-}
-
-#[tokio::test]
-async fn bodies_on_their_way_in_share_a_budget_that_comes_back() {
-    let rig = Rig::with(|server| server.body_limit(100));
-    let mut uploads = Vec::new();
-    for _ in 0..16 {
-        let ((taken, was_taken), (end, ended)) = (oneshot::channel(), oneshot::channel::<()>());
-        let rest = stream::once(async move {
-            taken.send(()).unwrap();
-            ended.await.map(|()| Bytes::new())
-        });
-        let chunks = stream::iter([Ok(format!("{TINY:100}").into())]).chain(rest);
-        uploads.push((rig.send(post(TEXT, Body::from_stream(chunks))), end));
-        promptly(was_taken).await.unwrap();
-    }
-    rig.send(post(TEXT, TINY)).await.fails(503, "too many large requests");
-    for (reply, end) in uploads {
-        end.send(()).unwrap();
-        reply.await.json();
-    }
-    rig.send(post(TEXT, format!("{TINY:100}"))).await.json();
 }
 
 #[tokio::test]

@@ -106,7 +106,10 @@ fn the_text_layer_works_over_it() {
         let tokenizer = Tokenizer::from_json(&tiny::tokenizer(), Some(tiny::TEMPLATE)).unwrap();
         let engine = TextEngine::new(engine, tokenizer).with_stop_tokens(&[259]);
         let request = engine.chat_async([Message::user("naïve 歪")]).await.unwrap();
-        assert_eq!(Ok(&request), engine.chat(&[Message::user("naïve 歪")]).as_ref());
+        let mut made_here = engine.chat(&[Message::user("naïve 歪")]).unwrap();
+        assert!(made_here.waited.is_zero() && !request.waited.is_zero());
+        made_here.waited = request.waited;
+        assert_eq!(request, made_here);
 
         let mut answer = engine.submit_waiting(request).await.unwrap();
         assert_eq!(answer.text().await.unwrap(), "naïve 歪");

@@ -1,0 +1,34 @@
+//! Proof that a picture's memory has been charged for.
+
+use std::any::Any;
+use std::fmt;
+use std::sync::Arc;
+
+/// Keeps a charge to the engine's budget alive for as long as any copy of a picture is. The
+/// scheduler never looks inside it, and it has no bearing on whether two pictures are equal.
+#[derive(Clone, Default)]
+pub struct Receipt(Option<Arc<dyn Any + Send + Sync>>);
+
+impl Receipt {
+    /// A receipt that holds `charge`.
+    pub fn new(charge: impl Any + Send + Sync) -> Self {
+        Self(Some(Arc::new(charge)))
+    }
+
+    /// The charge, if it holds one of this type.
+    pub fn get<T: Any>(&self) -> Option<&T> {
+        self.0.as_deref()?.downcast_ref()
+    }
+}
+
+impl PartialEq for Receipt {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl fmt::Debug for Receipt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Receipt")
+    }
+}

@@ -1,0 +1,205 @@
+//! A request between its arrival at the host and its submit.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::{Either, pending, select};
+use laneway_core::{Bytes, Failure, Request, Time};
+
+use crate::budget::Account;
+use crate::inbox::Pass;
+use crate::{Charge, Engine, Error, Read};
+
+/// How long a wait for memory goes on while nothing in the engine could end it.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// A request that has reached the host, and is still being received, parsed or tokenised.
+///
+/// From when [`Engine::arrive`] makes it, the request's clock runs, the gauges count it as waiting,
+/// and a drain waits for it. It pays for the memory that this work takes with [`Charge`]s. Drop it
+/// once its request has been submitted, or to give up.
+///
+/// ```
+/// use laneway_engine::{Bytes, Engine, Error, Read, Request};
+///
+/// async fn take_in(engine: &Engine, body: &[u8]) -> Result<Read, Error> {
+///     let mut arrival = engine.arrive();
+///     arrival.reserve(1)?;
+///     let for_ids = arrival.charge(Bytes::of(4 * body.len())).await?;
+///     let request = Request::new(body.iter().map(|&byte| byte.into()).collect::<Vec<_>>());
+///     arrival.prepay(std::slice::from_ref(&request), 1).await?;
+///     drop(for_ids);
+///     arrival.submit(request)
+/// }
+/// ```
+#[derive(Debug)]
+#[must_use = "dropping an arrival gives its request up"]
+pub struct Arrival {
+    engine: Engine,
+    account: Arc<Account>,
+    since: Time,
+    /// Whether it came before any shutdown.
+    is_accepted: bool,
+    priority: i32,
+    /// The request's timeout, and when that passes.
+    timeout: Option<(Duration, Time)>,
+    places: usize,
+    prepaid: Charge,
+}
+
+impl Arrival {
+    pub(crate) fn new(engine: Engine) -> Self {
+        let account = Account::open(engine.0.budget.clone());
+        Self {
+            since: engine.0.clock.now(),
+            is_accepted: engine.inbox().begin_arrival(),
+            priority: 0,
+            timeout: None,
+            places: 0,
+            prepaid: account.empty(false),
+            account,
+            engine,
+        }
+    }
+
+    /// How long ago it came.
+    pub fn waited(&self) -> Duration {
+        self.engine.0.clock.now() - self.since
+    }
+
+    /// Takes the priority and the timeout of `request`, whose prompt need not be made yet. From now
+    /// on, it waits for memory by that priority, and no longer than that timeout.
+    pub fn describe(&mut self, request: &Request) {
+        let passes = |timeout: Duration| self.since + timeout.saturating_sub(request.waited);
+        self.timeout = request.timeout.map(|timeout| (timeout, passes(timeout)));
+        self.priority = request.priority;
+    }
+
+    /// Takes `count` places in the queue, or none and fails at once. Do this before the work on a
+    /// prompt, so that none is spent on a request that is then turned away.
+    pub fn reserve(&mut self, count: usize) -> Result<(), Error> {
+        let reserved = self.engine.inbox().reserve(count, self.is_accepted);
+        reserved.map(|()| self.places += count).map_err(|error| self.engine.turn_away(error))
+    }
+
+    /// Charges `bytes` to the budget, or fails at once if it has no room.
+    pub fn try_charge(&self, bytes: Bytes) -> Result<Charge, Error> {
+        self.try_charge_as(bytes, false)
+    }
+
+    /// Charges `bytes` to the budget, and waits for room if need be.
+    ///
+    /// It fails at once if they can never fit, or if those who wait already hold an eighth of the
+    /// budget. It also fails after a minute in which no request was live and no waiter was served:
+    /// the memory is then held by requests that nobody has submitted, or answers that nobody reads.
+    pub async fn charge(&self, bytes: Bytes) -> Result<Charge, Error> {
+        self.charge_as(bytes, false).await
+    }
+
+    /// Is [`try_charge`](Self::try_charge), out of the pictures' share if `for_pictures`.
+    #[doc(hidden)]
+    pub fn try_charge_as(&self, bytes: Bytes, for_pictures: bool) -> Result<Charge, Error> {
+        let mut charge = self.account.empty(for_pictures);
+        charge.grow_to(bytes).map(|()| charge).map_err(|error| self.engine.turn_away(error))
+    }
+
+    /// Is [`charge`](Self::charge), likewise.
+    #[doc(hidden)]
+    pub async fn charge_as(&self, bytes: Bytes, for_pictures: bool) -> Result<Charge, Error> {
+        let turn_away = |error| self.engine.turn_away(error);
+        let claim = self.account.ask(bytes, for_pictures, (self.priority, self.since));
+        let mut claim = claim.map_err(turn_away)?;
+        let (served, stuck) = (poll_fn(|cx| claim.poll(cx)), pin!(self.stuck()));
+        match self.within(select(served, stuck)).await? {
+            Either::Left((charge, _)) => Ok(charge),
+            Either::Right(_) => Err(turn_away(self.engine.0.budget.full())),
+        }
+    }
+
+    /// Whether a charge of `bytes` could be had without waiting.
+    #[doc(hidden)]
+    pub fn has_room(&self, bytes: Bytes) -> bool {
+        self.engine.0.budget.has_room(bytes)
+    }
+
+    /// Refuses the request if a charge of `bytes` could never be had.
+    #[doc(hidden)]
+    pub fn check_size(&self, bytes: Bytes) -> Result<(), Error> {
+        self.engine.0.budget.check_size(bytes).map_err(|error| self.engine.turn_away(error))
+    }
+
+    /// Awaits `work`, unless the request's timeout passes or the engine stops first.
+    pub async fn within<T>(&self, work: impl Future<Output = T>) -> Result<T, Error> {
+        let expiry = async {
+            let Some((timeout, passes)) = self.timeout else { return pending().await };
+            self.sleep_until(passes).await;
+            Error::Failed(Failure::TimedOut(timeout))
+        };
+        // One that came too late is refused at its submit, and may make its prompt until then.
+        let stop = async {
+            match self.is_accepted {
+                true => self.engine.stopped().map(|()| self.engine.inbox().why_stopped()).await,
+                false => pending().await,
+            }
+        };
+        match select(pin!(work), select(pin!(expiry), pin!(stop))).await {
+            Either::Left((done, _)) => Ok(done),
+            Either::Right((why, _)) => Err(self.engine.turn_away(why.factor_first().0)),
+        }
+    }
+
+    /// Waits for the memory that this many `copies` of each of `requests` will hold in the engine,
+    /// so that their submits don't find the budget full. One that could never run is refused first.
+    pub async fn prepay(&mut self, requests: &[Request], copies: usize) -> Result<(), Error> {
+        let costs = requests.iter().map(|request| self.engine.costs(request));
+        let once = costs.map(|costs| costs.map(|(held, buffer)| held + buffer));
+        let once = once.sum::<Result<Bytes, _>>()?;
+        self.prepaid.shrink_to(Bytes::ZERO);
+        self.prepaid = self.charge(Bytes(once.0.saturating_mul(copies as u64))).await?;
+        Ok(())
+    }
+
+    /// Is [`Engine::submit`], in one of the reserved places if any is left. The time since the
+    /// arrival counts as time that the request has waited. It succeeds during a drain that began
+    /// after the arrival.
+    pub fn submit(&mut self, mut request: Request) -> Result<Read, Error> {
+        request.waited = request.waited.saturating_add(self.waited());
+        let pass = Pass { has_place: self.places > 0, is_accepted: self.is_accepted };
+        let read = self.engine.enter(request, pass, &mut self.prepaid)?;
+        self.places = self.places.saturating_sub(1);
+        Ok(read)
+    }
+
+    /// Takes over a place that is held already.
+    pub(crate) fn adopt_place(&mut self) {
+        self.places += 1;
+    }
+
+    /// Resolves when a whole [`PATIENCE`] has passed with no waiter served and no request live.
+    async fn stuck(&self) {
+        let progress = || (self.engine.0.budget.served(), self.engine.inbox().traffic());
+        loop {
+            let before @ (_, (submitted, ended)) = progress();
+            self.sleep_until(self.engine.0.clock.now() + PATIENCE).await;
+            if submitted == ended && progress() == before {
+                return;
+            }
+        }
+    }
+
+    async fn sleep_until(&self, time: Time) {
+        let clock = &self.engine.0.clock;
+        while clock.now() < time {
+            clock.sleep_until(time).await;
+        }
+    }
+}
+
+impl Drop for Arrival {
+    fn drop(&mut self) {
+        self.engine.inbox().end_arrival(self.is_accepted, self.places);
+    }
+}

@@ -1,0 +1,208 @@
+//! The one budget for the memory that an engine's requests hold outside the KV pool.
+
+mod ledger;
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, Waker};
+
+use laneway_core::{Bytes, Time};
+use metrics::Gauge;
+
+use self::ledger::{Class, Ledger, Rank};
+use crate::{Error, lock};
+
+#[derive(Debug)]
+pub(crate) struct Budget {
+    ledger: Mutex<Ledger>,
+    gauge: Gauge,
+}
+
+impl Budget {
+    /// `gauge` follows how much of it is used.
+    pub fn new(total: Bytes, gauge: Gauge) -> Self {
+        Self { ledger: Mutex::new(Ledger::new(total)), gauge }
+    }
+
+    pub fn used(&self) -> Bytes {
+        lock(&self.ledger).used()
+    }
+
+    /// How many waiters have been served so far.
+    pub fn served(&self) -> u64 {
+        lock(&self.ledger).served()
+    }
+
+    /// Whether a charge of `bytes` could be had now.
+    pub fn has_room(&self, bytes: Bytes) -> bool {
+        let ledger = lock(&self.ledger);
+        ledger.class(bytes, false).is_ok_and(|class| ledger.fits(class, bytes))
+    }
+
+    /// Refuses a charge of `bytes` that could never be had.
+    pub fn check_size(&self, bytes: Bytes) -> Result<(), Error> {
+        lock(&self.ledger).class(bytes, false).map(drop).map_err(Error::Refused)
+    }
+
+    /// The error for a request that finds no room.
+    pub fn full(&self) -> Error {
+        Error::Refused(lock(&self.ledger).full())
+    }
+
+    /// Changes the ledger, and serves those who then fit. They are woken outside the lock.
+    fn change<T>(&self, change: impl FnOnce(&mut Ledger) -> T) -> T {
+        let mut ledger = lock(&self.ledger);
+        let before = ledger.used();
+        let (result, served) = (change(&mut ledger), ledger.serve());
+        let growth = ledger.used().0 as f64 - before.0 as f64;
+        drop(ledger);
+        self.gauge.increment(growth);
+        served.into_iter().for_each(Waker::wake);
+        result
+    }
+}
+
+/// The sum of one request's charges.
+#[derive(Debug)]
+pub(crate) struct Account {
+    budget: Arc<Budget>,
+    held: AtomicU64,
+}
+
+impl Account {
+    pub fn open(budget: Arc<Budget>) -> Arc<Self> {
+        Arc::new(Self { budget, held: AtomicU64::new(0) })
+    }
+
+    /// A charge of nothing, which can then grow.
+    pub fn empty(self: &Arc<Self>, for_pictures: bool) -> Charge {
+        Charge { account: self.clone(), bytes: Bytes::ZERO, for_pictures }
+    }
+
+    /// Asks for `bytes`, on behalf of a request with this priority and time of arrival.
+    pub fn ask(
+        self: &Arc<Self>,
+        bytes: Bytes,
+        for_pictures: bool,
+        request: (i32, Time),
+    ) -> Result<Claim, Error> {
+        let holds = Bytes(self.held.load(Ordering::Relaxed));
+        let joined = self.budget.change(|ledger| {
+            let class = ledger.class(bytes, for_pictures)?;
+            Ok((class, ledger.join(class, request, bytes, holds)?))
+        });
+        let (class, rank) = joined.map_err(Error::Refused)?;
+        Ok(Claim { account: self.clone(), class, rank, bytes })
+    }
+}
+
+/// A request for memory, which is in line or has been served. Dropping it undoes either.
+#[derive(Debug)]
+pub(crate) struct Claim {
+    account: Arc<Account>,
+    class: Class,
+    /// `None` once it is known to have been served.
+    rank: Option<Rank>,
+    bytes: Bytes,
+}
+
+impl Claim {
+    pub fn poll(&mut self, cx: &Context<'_>) -> Poll<Charge> {
+        if let Some(rank) = self.rank {
+            // The waker that this one replaces is dropped after the lock is released.
+            let mut waker = cx.waker().clone();
+            let mut ledger = lock(&self.account.budget.ledger);
+            if let Some(kept) = ledger.waker(self.class, rank) {
+                std::mem::swap(kept, &mut waker);
+                return Poll::Pending;
+            }
+        }
+        self.rank = None;
+        let mut charge = self.account.empty(self.class == Class::Pictures);
+        charge.add(std::mem::take(&mut self.bytes));
+        Poll::Ready(charge)
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        let _waker = self.account.budget.change(|ledger| {
+            let waker = self.rank.and_then(|rank| ledger.leave(self.class, rank));
+            if waker.is_none() {
+                ledger.give_back(self.class == Class::Pictures, self.bytes);
+            }
+            waker
+        });
+    }
+}
+
+/// A part of an engine's [memory for requests](crate::Builder::request_memory), which is given back
+/// when this is dropped. Keep it beside the data that it pays for. An [`Arrival`](crate::Arrival)
+/// makes them.
+#[derive(Debug)]
+#[must_use = "dropping a charge gives its memory back"]
+pub struct Charge {
+    account: Arc<Account>,
+    bytes: Bytes,
+    for_pictures: bool,
+}
+
+impl Charge {
+    /// How much it is for.
+    pub fn bytes(&self) -> Bytes {
+        self.bytes
+    }
+
+    /// Raises it to `size`, or fails at once if the budget has no room for that.
+    pub fn grow_to(&mut self, size: Bytes) -> Result<(), Error> {
+        let more = size - self.bytes;
+        if more == Bytes::ZERO {
+            return Ok(());
+        }
+        let taken = self.account.budget.change(|ledger| {
+            let class = ledger.class(size, self.for_pictures)?;
+            let fits = ledger.fits(class, more);
+            fits.then(|| ledger.take(class, more)).ok_or_else(|| ledger.full())
+        });
+        taken.map(|()| self.add(more)).map_err(Error::Refused)
+    }
+
+    /// Lowers it to `size`, and gives the rest back.
+    pub fn shrink_to(&mut self, size: Bytes) {
+        let less = self.bytes - size;
+        if less > Bytes::ZERO {
+            self.bytes -= less;
+            self.account.held.fetch_sub(less.0, Ordering::Relaxed);
+            self.account.budget.change(|ledger| ledger.give_back(self.for_pictures, less));
+        }
+    }
+
+    /// Moves up to `bytes` of it into a charge of their own.
+    pub(crate) fn split(&mut self, bytes: Bytes) -> Self {
+        let bytes = bytes.min(self.bytes);
+        self.bytes -= bytes;
+        Self { account: self.account.clone(), bytes, for_pictures: self.for_pictures }
+    }
+
+    /// Adds `bytes` that are in use already, even past the budget. Newcomers then wait longer.
+    pub(crate) fn overdraw(&mut self, bytes: Bytes) {
+        let class = if self.for_pictures { Class::Pictures } else { Class::Small };
+        self.account.budget.change(|ledger| ledger.take(class, bytes));
+        self.add(bytes);
+    }
+
+    pub(crate) fn is_from(&self, budget: &Arc<Budget>) -> bool {
+        Arc::ptr_eq(&self.account.budget, budget)
+    }
+
+    fn add(&mut self, bytes: Bytes) {
+        self.bytes += bytes;
+        self.account.held.fetch_add(bytes.0, Ordering::Relaxed);
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.shrink_to(Bytes::ZERO);
+    }
+}

@@ -1,0 +1,48 @@
+//! How much memory a request holds outside the KV pool, once it has been submitted.
+
+use std::sync::Arc;
+
+use laneway_core::{Bytes, Capabilities, Picture, PictureContent, Request, Token, TokenId};
+
+use crate::Charge;
+use crate::budget::Budget;
+
+/// The request's entries in the scheduler's and the driver's tables, its task and its span.
+const BOOKKEEPING: usize = 2048;
+/// A page's key in the prefix cache and its id, in vectors that grow by doubling.
+const PER_PAGE: usize = 2 * (16 + 4);
+/// What the allocator and a map's node add to a short string.
+const PER_STRING: usize = 64;
+
+/// What a request holds from its submit to its ending, apart from tokens that wait for its caller.
+pub(crate) fn of_request(request: &Request, of: &Capabilities, budget: &Arc<Budget>) -> Bytes {
+    let ids = (request.prompt.capacity() + request.stop_tokens.capacity()) * size_of::<TokenId>();
+    let pages = request.prompt.len().div_ceil(of.page_size.get().max(1)) * PER_PAGE;
+    let names = [&request.tenant, &request.conversation, &request.variant, &request.cache_salt];
+    let labels = request.labels.iter().flat_map(|(name, value)| [name, value]);
+    let strings = names.into_iter().flatten().chain(labels).map(|text| text.len() + PER_STRING);
+    let is_unpaid = |picture: &&Picture| {
+        !picture.receipt.get::<Charge>().is_some_and(|charge| charge.is_from(budget))
+    };
+    let contents =
+        request.pictures.iter().filter(is_unpaid).map(|picture| match &picture.content {
+            Some(PictureContent::Rows(numbers)) => Bytes::of(size_of_val(&**numbers)),
+            Some(PictureContent::Tile(pixels)) => {
+                Bytes::of(pixels.len()) + of.picture_memory(picture.rows)
+            }
+            _ => Bytes::ZERO,
+        });
+    let pictures = request.pictures.len() * 2 * size_of::<Picture>();
+    Bytes::of(BOOKKEEPING + ids + pages + pictures + strings.sum::<usize>()) + contents.sum()
+}
+
+/// What a buffer with room for `tokens` takes, if each has this many `alternatives`.
+pub(crate) fn of_buffer(tokens: usize, alternatives: u32) -> Bytes {
+    let top = match alternatives as usize {
+        0 => 0,
+        count => count * size_of::<(TokenId, f32)>() + 16,
+    };
+    let slots = tokens.max(4).checked_next_power_of_two().unwrap_or(usize::MAX);
+    let slots = Bytes::of(slots.saturating_mul(size_of::<Token>()));
+    Bytes(256) + slots + Bytes::of(tokens.saturating_mul(top))
+}

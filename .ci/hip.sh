@@ -50,7 +50,11 @@ echo "$said"
 echo "With the stand-ins, the same command runs"
 with_stand_ins "${bench[@]}"
 
-echo "It also runs split between a card and the CPU, in either order"
+echo "A status that only a newer ROCm has is an error with its number"
+said=$(STAND_IN_STATUS=911 with_stand_ins "$laneway" devices)
+grep '^hip .*status 911' <<<"$said"
+
+echo "The command also runs split between a card and the CPU, in either order"
 for split in hip,cpu cpu,cuda; do
     with_stand_ins "$laneway" bench --random-weights --model "$model" --layer-split "$split" \
         --batch-groups 2 --parts decode --decode-streams 2 --decode-context 3 --decode-tokens 2 --repeat 1

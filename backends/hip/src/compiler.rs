@@ -5,7 +5,7 @@ use std::ptr::{null, null_mut};
 
 use laneway_device::{DeviceError, Result};
 
-use crate::status::{self, unavailable};
+use crate::status::unavailable;
 
 const OPTIONS: [&CStr; 3] = [c"-std=c++17", c"-O3", c"-ffp-contract=off"];
 
@@ -36,11 +36,7 @@ unsafe extern "C" {
 
 /// Its name, version and options. It comes with the runtime, whose version tells releases apart.
 pub fn describe() -> Result<String> {
-    let mut version = 0;
-    // SAFETY: it writes one number.
-    let asked = unsafe { hip_runtime_sys::hipRuntimeGetVersion(&mut version) };
-    status::check("ask the runtime's version", asked)?;
-    Ok(format!("hiprtc of HIP {version} {OPTIONS:?}"))
+    Ok(format!("hiprtc of HIP {} {OPTIONS:?}", crate::card::runtime_version()?))
 }
 
 /// The machine code of `source`, for an `architecture` such as `gfx942:sramecc+:xnack-`.

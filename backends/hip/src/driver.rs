@@ -8,13 +8,15 @@ use hip_runtime_sys::{self as sys, hipError_t};
 use laneway_device::{Bytes, DeviceError, Result, check};
 use laneway_gpu::driver::{Card, Driver, Function, Handle, Place, Resource, StreamKind};
 
-use crate::status::check;
-use crate::{card, compiler};
+use crate::status::{Status, check};
+use crate::{card, compiler, runtime};
 
 /// What [`Hip`](crate::Hip) reaches its GPU through.
 #[derive(Debug)]
 pub struct HipDriver {
     card: Card,
+    /// The CU mask of a confined stream.
+    mask: Option<Vec<u32>>,
     /// The stream for copies that the host waits for. The default stream won't do: it would wait
     /// for a read, because a stream with a CU mask can't be made independent of it.
     errands: Handle,
@@ -27,27 +29,23 @@ unsafe impl Sync for HipDriver {}
 
 impl HipDriver {
     /// Makes `call` on this GPU, and leaves the thread with the GPU that it had.
-    fn call(&self, what: &str, call: impl FnOnce() -> hipError_t) -> Result<()> {
+    fn call(&self, what: &str, call: impl FnOnce() -> Status) -> Result<()> {
         let (ours, mut theirs) = (self.card.ordinal as c_int, 0);
         // SAFETY: it writes one number.
-        check(what, unsafe { sys::hipGetDevice(&mut theirs) })?;
+        check(what, unsafe { runtime::hipGetDevice(&mut theirs) })?;
         // SAFETY: it takes no pointer.
-        check(what, unsafe { sys::hipSetDevice(ours) })?;
+        check(what, unsafe { runtime::hipSetDevice(ours) })?;
         let status = call();
         // SAFETY: as above.
-        unsafe { sys::hipSetDevice(theirs) };
+        unsafe { runtime::hipSetDevice(theirs) };
         check(what, status)
     }
 
     /// Does `what` by starting it on the stream for errands, and waiting.
-    fn run_errand(
-        &self,
-        what: &str,
-        start: impl FnOnce(sys::hipStream_t) -> hipError_t,
-    ) -> Result<()> {
-        self.call(what, || start(self.errands.cast()))?;
+    fn run_errand(&self, what: &str, start: impl FnOnce(Handle) -> Status) -> Result<()> {
+        self.call(what, || start(self.errands))?;
         // SAFETY: the stream is live.
-        self.call(what, || unsafe { sys::hipStreamSynchronize(self.errands.cast()) })
+        self.call(what, || unsafe { runtime::hipStreamSynchronize(self.errands) })
     }
 }
 
@@ -71,7 +69,8 @@ unsafe impl Driver for HipDriver {
     }
 
     fn open(ordinal: usize) -> Result<Self> {
-        let mut driver = Self { card: card::describe(ordinal)?, errands: null_mut() };
+        let (card, mask) = card::describe(ordinal)?;
+        let mut driver = Self { card, mask, errands: null_mut() };
         driver.errands = driver.stream(StreamKind::Whole)?;
         // Not every GPU takes a mask. Then the lanes take turns.
         match driver.stream(StreamKind::Confined) {
@@ -89,7 +88,7 @@ unsafe impl Driver for HipDriver {
     fn free_memory(&self) -> Result<Bytes> {
         let (mut free, mut total) = (0, 0);
         // SAFETY: it writes two sizes.
-        self.call("measure memory", || unsafe { sys::hipMemGetInfo(&mut free, &mut total) })?;
+        self.call("measure memory", || unsafe { runtime::hipMemGetInfo(&mut free, &mut total) })?;
         Ok(Bytes::of(free))
     }
 
@@ -97,43 +96,43 @@ unsafe impl Driver for HipDriver {
         // Coherent, since a kernel reads pixels from a slot that the host refills.
         let flags =
             sys::hipHostMallocPortable | sys::hipHostMallocMapped | sys::hipHostMallocCoherent;
-        let (mut start, mut status) = (null_mut(), hipError_t::hipSuccess);
+        let (mut start, mut status) = (null_mut(), Status::SUCCESS);
         let result = self.call("allocate memory", || {
             // SAFETY: either writes one pointer.
             status = unsafe {
                 match place {
-                    Place::Device => sys::hipMalloc(&mut start, size),
-                    Place::Pinned => sys::hipHostMalloc(&mut start, size, flags),
+                    Place::Device => runtime::hipMalloc(&mut start, size),
+                    Place::Pinned => runtime::hipHostMalloc(&mut start, size, flags),
                 }
             };
             status
         });
-        let full = status == hipError_t::hipErrorOutOfMemory;
+        let full = status.is(hipError_t::hipErrorOutOfMemory);
         if full { Ok(None) } else { result.map(|()| Some(start as u64)) }
     }
 
     unsafe fn pin(&self, at: u64, size: usize) -> Result<bool> {
-        let (flags, mut status) = (sys::hipHostRegisterPortable, hipError_t::hipSuccess);
+        let (flags, mut status) = (sys::hipHostRegisterPortable, Status::SUCCESS);
         let result = self.call("pin memory", || {
             // SAFETY: by the caller's promise.
-            status = unsafe { sys::hipHostRegister(at as Handle, size, flags) };
+            status = unsafe { runtime::hipHostRegister(at as Handle, size, flags) };
             status
         });
-        let full = status == hipError_t::hipErrorOutOfMemory;
+        let full = status.is(hipError_t::hipErrorOutOfMemory);
         if full { Ok(false) } else { result.map(|()| true) }
     }
 
     unsafe fn fill(&self, at: u64, byte: u8, size: usize) -> Result<()> {
         // SAFETY: by the caller's promise.
         self.run_errand("fill memory", |stream| unsafe {
-            sys::hipMemsetAsync(at as Handle, byte.into(), size, stream)
+            runtime::hipMemsetAsync(at as Handle, byte.into(), size, stream)
         })
     }
 
     unsafe fn write(&self, from: *const c_void, to: u64, size: usize) -> Result<()> {
         // SAFETY: by the caller's promise.
         self.run_errand("copy to the GPU", |stream| unsafe {
-            sys::hipMemcpyAsync(to as Handle, from, size, hipMemcpyDefault, stream)
+            runtime::hipMemcpyAsync(to as Handle, from, size, hipMemcpyDefault, stream)
         })
     }
 
@@ -141,7 +140,7 @@ unsafe impl Driver for HipDriver {
         let (size, to) = (to.len(), to.as_mut_ptr().cast());
         // SAFETY: by the caller's promise.
         self.run_errand("copy from the GPU", |stream| unsafe {
-            sys::hipMemcpyAsync(to, from as Handle, size, hipMemcpyDefault, stream)
+            runtime::hipMemcpyAsync(to, from as Handle, size, hipMemcpyDefault, stream)
         })
     }
 
@@ -156,43 +155,47 @@ unsafe impl Driver for HipDriver {
     unsafe fn load(&self, code: &[u8]) -> Result<Handle> {
         let mut module = null_mut();
         // SAFETY: the code is a whole image from hiprtc, and it writes one handle.
-        let load = || unsafe { sys::hipModuleLoadData(&mut module, code.as_ptr().cast()) };
+        let load = || unsafe { runtime::hipModuleLoadData(&mut module, code.as_ptr().cast()) };
         self.call("load the kernels", load)?;
-        Ok(module.cast())
+        Ok(module)
     }
 
     unsafe fn function(&self, module: Handle, name: &CStr, _: u32) -> Result<Handle> {
         let mut function = null_mut();
         // SAFETY: the module is live, and it writes one handle.
         self.call("load a kernel", || unsafe {
-            sys::hipModuleGetFunction(&mut function, module.cast(), name.as_ptr())
+            runtime::hipModuleGetFunction(&mut function, module, name.as_ptr())
         })?;
-        Ok(function.cast())
+        Ok(function)
     }
 
     fn stream(&self, kind: StreamKind) -> Result<Handle> {
         let mut stream = null_mut();
         if kind == StreamKind::Confined {
             let whole = || DeviceError::BadArguments("the GPU can't be divided".into());
-            let mask = card::confining_mask(self.card.multiprocessors).ok_or_else(whole)?;
+            let mask = self.mask.as_ref().ok_or_else(whole)?;
             // SAFETY: it reads that many words, and writes one handle.
             self.call("open a confined stream", || unsafe {
-                sys::hipExtStreamCreateWithCUMask(&mut stream, mask.len() as u32, mask.as_ptr())
+                runtime::hipExtStreamCreateWithCUMask(&mut stream, mask.len() as u32, mask.as_ptr())
             })?;
         } else {
             const WHAT: &str = "open a stream";
             let (mut lowest, mut highest) = (0, 0);
             // SAFETY: it writes two numbers.
             self.call(WHAT, || unsafe {
-                sys::hipDeviceGetStreamPriorityRange(&mut lowest, &mut highest)
+                runtime::hipDeviceGetStreamPriorityRange(&mut lowest, &mut highest)
             })?;
             let priority = if kind == StreamKind::Urgent { highest } else { 0 };
             // SAFETY: it writes one handle.
             self.call(WHAT, || unsafe {
-                sys::hipStreamCreateWithPriority(&mut stream, sys::hipStreamNonBlocking, priority)
+                runtime::hipStreamCreateWithPriority(
+                    &mut stream,
+                    sys::hipStreamNonBlocking,
+                    priority,
+                )
             })?;
         }
-        Ok(stream.cast())
+        Ok(stream)
     }
 
     unsafe fn launch(
@@ -206,11 +209,11 @@ unsafe impl Driver for HipDriver {
         check::that(blocks.checked_mul(threads).is_some(), || {
             format!("a kernel can't run in {blocks} blocks of {threads} threads")
         })?;
-        let (function, stream, arguments) = (handle.cast(), stream.cast(), arguments.as_mut_ptr());
+        let arguments = arguments.as_mut_ptr();
         // SAFETY: by the caller's promise.
         self.call("launch a kernel", || unsafe {
-            sys::hipModuleLaunchKernel(
-                function,
+            runtime::hipModuleLaunchKernel(
+                handle,
                 blocks,
                 1,
                 1,
@@ -228,59 +231,61 @@ unsafe impl Driver for HipDriver {
     unsafe fn copy(&self, stream: Handle, from: u64, to: u64, size: usize) -> Result<()> {
         // SAFETY: by the caller's promise.
         self.call("copy", || unsafe {
-            sys::hipMemcpyAsync(to as Handle, from as Handle, size, hipMemcpyDefault, stream.cast())
+            runtime::hipMemcpyAsync(to as Handle, from as Handle, size, hipMemcpyDefault, stream)
         })
     }
 
     unsafe fn clear(&self, stream: Handle, at: u64, size: usize) -> Result<()> {
         // SAFETY: by the caller's promise.
-        self.call("clear", || unsafe { sys::hipMemsetAsync(at as Handle, 0, size, stream.cast()) })
+        self.call("clear", || unsafe { runtime::hipMemsetAsync(at as Handle, 0, size, stream) })
     }
 
     fn event(&self, sleeps: bool) -> Result<Handle> {
         let flags = sys::hipEventDisableTiming | if sleeps { sys::hipEventBlockingSync } else { 0 };
         let mut event = null_mut();
         // SAFETY: it writes one handle.
-        self.call("make a fence", || unsafe { sys::hipEventCreateWithFlags(&mut event, flags) })?;
-        Ok(event.cast())
+        self.call("make a fence", || unsafe {
+            runtime::hipEventCreateWithFlags(&mut event, flags)
+        })?;
+        Ok(event)
     }
 
     unsafe fn record(&self, stream: Handle, event: Handle) -> Result<()> {
         // SAFETY: both are live.
-        self.call("set a fence", || unsafe { sys::hipEventRecord(event.cast(), stream.cast()) })
+        self.call("set a fence", || unsafe { runtime::hipEventRecord(event, stream) })
     }
 
     unsafe fn hold(&self, stream: Handle, event: Handle) -> Result<()> {
         // SAFETY: both are live.
-        let hold = || unsafe { sys::hipStreamWaitEvent(stream.cast(), event.cast(), 0) };
+        let hold = || unsafe { runtime::hipStreamWaitEvent(stream, event, 0) };
         self.call("order two streams", hold)
     }
 
     unsafe fn wait_for_event(&self, event: Handle) -> Result<()> {
         // SAFETY: the event is live.
-        self.call("wait at a fence", || unsafe { sys::hipEventSynchronize(event.cast()) })
+        self.call("wait at a fence", || unsafe { runtime::hipEventSynchronize(event) })
     }
 
     unsafe fn wait_for_stream(&self, stream: Handle) -> Result<()> {
         // SAFETY: the stream is live.
-        self.call("finish a step", || unsafe { sys::hipStreamSynchronize(stream.cast()) })
+        self.call("finish a step", || unsafe { runtime::hipStreamSynchronize(stream) })
     }
 
     fn wait_for_all(&self) -> Result<()> {
         // SAFETY: it takes no pointer.
-        self.call("finish all work", || unsafe { sys::hipDeviceSynchronize() })
+        self.call("finish all work", || unsafe { runtime::hipDeviceSynchronize() })
     }
 
     unsafe fn free(&self, resource: Resource) -> Result<()> {
         // SAFETY: by the caller's promise.
         self.call("free", || unsafe {
             match resource {
-                Resource::Memory(Place::Device, address) => sys::hipFree(address as Handle),
-                Resource::Memory(Place::Pinned, address) => sys::hipHostFree(address as Handle),
-                Resource::Pin(address) => sys::hipHostUnregister(address as Handle),
-                Resource::Module(module) => sys::hipModuleUnload(module.cast()),
-                Resource::Stream(stream) => sys::hipStreamDestroy(stream.cast()),
-                Resource::Event(event) => sys::hipEventDestroy(event.cast()),
+                Resource::Memory(Place::Device, address) => runtime::hipFree(address as Handle),
+                Resource::Memory(Place::Pinned, address) => runtime::hipHostFree(address as Handle),
+                Resource::Pin(address) => runtime::hipHostUnregister(address as Handle),
+                Resource::Module(module) => runtime::hipModuleUnload(module),
+                Resource::Stream(stream) => runtime::hipStreamDestroy(stream),
+                Resource::Event(event) => runtime::hipEventDestroy(event),
             }
         })
     }

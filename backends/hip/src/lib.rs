@@ -27,6 +27,10 @@ mod card;
 mod compiler;
 #[cfg(feature = "rocm")]
 mod driver;
+#[cfg(any(feature = "rocm", test))]
+mod mask;
+#[cfg(feature = "rocm")]
+mod runtime;
 #[cfg(feature = "rocm")]
 mod status;
 

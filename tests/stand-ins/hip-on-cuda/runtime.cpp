@@ -5,6 +5,7 @@
 #include <hip/hip_runtime_api.h>
 
 #include <cstdio>
+#include <cstdlib>
 #include <map>
 #include <mutex>
 
@@ -114,7 +115,12 @@ CUresult find_function(CUfunction* function, CUmodule module, const char* name) 
 
 }  // namespace
 
+const char* hipGetErrorName(hipError_t) {
+    return "unnamed by the stand-in";
+}
+
 hipError_t hipGetDeviceCount(int* count) {
+    if (const char* planted = std::getenv("STAND_IN_STATUS")) return hipError_t(std::atoi(planted));
     *count = gpu().status == CUDA_SUCCESS;
     return answer(__func__, gpu().status);
 }

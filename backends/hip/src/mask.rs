@@ -1,0 +1,62 @@
+//! Divides a GPU's compute units between a read and the streams beside it.
+//!
+//! A **unit** is what the runtime counts as a multiprocessor. On RDNA (`gfx10` and later) that is a
+//! workgroup processor: a pair of the compute units that the kernel's driver has a mask bit for.
+
+/// The first runtime whose masks have a bit for each unit, which it widens to a pair on RDNA. An
+/// older one hands the mask to the kernel's driver as it is. This is HIP 5.7.
+const WIDENS_MASKS: u32 = 50_700_000;
+
+/// The units that a read may use while streams decode.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Confinement {
+    /// How many they are.
+    pub units: usize,
+    /// The CU mask of a stream that runs on them alone.
+    pub mask: Vec<u32>,
+}
+
+impl Confinement {
+    /// For a GPU of so many `units` and this `major` version of its architecture, under the runtime
+    /// of this `version`. There is none if the units are too few to divide.
+    pub fn new(units: usize, major: u32, version: u32) -> Option<Self> {
+        // A mask's bits are dealt out in turn to up to eight dies, so each gives up as many.
+        let spare = (units >= 32).then(|| (units / 8 + 4) / 8 * 8)?;
+        let bits = if major >= 10 && version < WIDENS_MASKS { 2 } else { 1 };
+        let mut mask = vec![0; (bits * units).div_ceil(32)];
+        (bits * spare..bits * units).for_each(|bit| mask[bit / 32] |= 1 << (bit % 32));
+        Some(Self { units: units - spare, mask })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The units that a queue with `mask` runs on, by the rules of ROCm's runtime and of Linux.
+    fn enabled(mask: &[u32], units: usize, major: u32, version: u32) -> usize {
+        let bits = mask.iter().flat_map(|word| (0..32).map(move |bit| word >> bit & 1 == 1));
+        let per_unit = if major >= 10 { 2 } else { 1 };
+        let copies = if version >= 50_700_000 { per_unit } else { 1 };
+        let for_linux: Vec<_> = bits.flat_map(|bit| vec![bit; copies]).collect();
+        let each = for_linux.chunks(per_unit).take(units);
+        assert!(each.clone().all(|pair| pair.first() == pair.last()), "Linux refuses half a pair");
+        each.filter(|unit| unit[0]).count()
+    }
+
+    #[test]
+    fn a_read_gets_the_planned_units_whether_or_not_they_are_pairs() {
+        for (major, version) in [9, 10, 11, 12].into_iter().flat_map(|major| {
+            [50_221_153, 50_631_061, 50_731_921, 60_342_134].map(|version| (major, version))
+        }) {
+            assert_eq!(Confinement::new(31, major, version), None);
+            for units in 32..400 {
+                let planned = Confinement::new(units, major, version).unwrap();
+                let found = enabled(&planned.mask, units, major, version);
+                assert_eq!(found, planned.units, "of {units} on gfx{major} under {version}");
+                let spare = units - found;
+                assert!((units / 12..=units / 4).contains(&spare), "{spare} of {units}");
+            }
+        }
+    }
+}

@@ -50,9 +50,11 @@ echo "$said"
 echo "With the stand-ins, the same command runs"
 with_stand_ins "${bench[@]}"
 
-echo "A status that only a newer ROCm has is an error with its number"
+echo "A status that only a newer ROCm or CUDA has is an error with its number"
 said=$(STAND_IN_STATUS=911 with_stand_ins "$laneway" devices)
 grep '^hip .*status 911' <<<"$said"
+said=$(STAND_IN_STATUS=987 with_stand_ins "$laneway" devices)
+grep '^cuda .*status 987' <<<"$said"
 
 echo "The command also runs split between a card and the CPU, in either order"
 for split in hip,cpu cpu,cuda; do

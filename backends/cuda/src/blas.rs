@@ -8,12 +8,11 @@ use std::sync::Arc;
 use cudarc::cublas::sys::{
     self, cublasComputeType_t, cublasGemmAlgo_t, cublasOperation_t, cublasStatus_t, cudaDataType,
 };
-use cudarc::driver::sys::CUresult;
 use laneway_device::{DeviceError, Result};
 use laneway_gpu::driver::{Blas, Handle, Strided};
 
 use crate::context::Context;
-use crate::status::unavailable;
+use crate::status::{Status, unavailable};
 
 #[derive(Debug)]
 pub struct Cublas {
@@ -101,7 +100,7 @@ fn call(context: &Context, what: &str, call: impl FnOnce() -> cublasStatus_t) ->
     let mut status = cublasStatus_t::CUBLAS_STATUS_SUCCESS;
     context.call("call cuBLAS", || {
         status = call();
-        CUresult::CUDA_SUCCESS
+        Status::SUCCESS
     })?;
     match status {
         cublasStatus_t::CUBLAS_STATUS_SUCCESS => Ok(()),

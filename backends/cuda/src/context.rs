@@ -6,9 +6,10 @@ use std::ptr::null_mut;
 use cudarc::driver::sys::{self, CUdevice_attribute, CUresult};
 use laneway_device::Result;
 
-use crate::status::{check, unavailable};
+use crate::api;
+use crate::status::{Status, check, unavailable};
 
-/// The first driver with every call that we make. cudarc panics at one that is missing.
+/// The first driver with every call that we make. A call that is missing would panic.
 const OLDEST_DRIVER: c_int = 12_050;
 
 const NO_GPU: &str = "NVIDIA's driver found no GPU";
@@ -56,17 +57,17 @@ impl Context {
         let chip = describe(device, driver)?;
         let mut handle = null_mut();
         // SAFETY: the driver is started, and writes one handle.
-        check("open the GPU", unsafe { sys::cuDevicePrimaryCtxRetain(&mut handle, device) })?;
+        check("open the GPU", unsafe { api::cuDevicePrimaryCtxRetain(&mut handle, device) })?;
         Ok(Self { chip, device, handle })
     }
 
     /// Makes `call` in this context, and leaves the thread with the context that it had.
-    pub fn call(&self, what: &str, call: impl FnOnce() -> CUresult) -> Result<()> {
+    pub fn call(&self, what: &str, call: impl FnOnce() -> Status) -> Result<()> {
         // SAFETY: we hold the context.
-        check(what, unsafe { sys::cuCtxPushCurrent_v2(self.handle) })?;
+        check(what, unsafe { api::cuCtxPushCurrent_v2(self.handle) })?;
         let status = call();
         // SAFETY: this undoes the push, and writes one handle.
-        unsafe { sys::cuCtxPopCurrent_v2(&mut null_mut()) };
+        unsafe { api::cuCtxPopCurrent_v2(&mut null_mut()) };
         check(what, status)
     }
 }
@@ -74,7 +75,7 @@ impl Context {
 impl Drop for Context {
     fn drop(&mut self) {
         // SAFETY: this undoes `open`. Whatever was made in the context keeps `self` alive.
-        unsafe { sys::cuDevicePrimaryCtxRelease_v2(self.device) };
+        unsafe { api::cuDevicePrimaryCtxRelease_v2(self.device) };
     }
 }
 
@@ -86,7 +87,7 @@ pub fn start_driver() -> Result<usize> {
     }
     let mut version = 0;
     // SAFETY: every driver has this call, which writes one number.
-    check("ask the driver's version", unsafe { sys::cuDriverGetVersion(&mut version) })?;
+    check("ask the driver's version", unsafe { api::cuDriverGetVersion(&mut version) })?;
     let (major, minor) = (version / 1000, version % 1000 / 10);
     if version < OLDEST_DRIVER {
         return Err(unavailable(format!(
@@ -94,8 +95,8 @@ pub fn start_driver() -> Result<usize> {
         )));
     }
     // SAFETY: it takes no pointer.
-    match unsafe { sys::cuInit(0) } {
-        CUresult::CUDA_ERROR_NO_DEVICE => Err(unavailable(NO_GPU)),
+    match unsafe { api::cuInit(0) } {
+        status if status.is(CUresult::CUDA_ERROR_NO_DEVICE) => Err(unavailable(NO_GPU)),
         status => check("start NVIDIA's driver", status).map(|()| major as usize),
     }
 }
@@ -104,7 +105,7 @@ pub fn start_driver() -> Result<usize> {
 pub fn count() -> Result<usize> {
     let mut count = 0;
     // SAFETY: it writes one number.
-    check("count the GPUs", unsafe { sys::cuDeviceGetCount(&mut count) })?;
+    check("count the GPUs", unsafe { api::cuDeviceGetCount(&mut count) })?;
     if count > 0 { Ok(count as usize) } else { Err(unavailable(NO_GPU)) }
 }
 
@@ -114,7 +115,7 @@ fn find(ordinal: usize) -> Result<sys::CUdevice> {
         return Err(unavailable(format!("there is no GPU {ordinal}: the driver found {count}")));
     }
     // SAFETY: it writes one handle.
-    check("find the GPU", unsafe { sys::cuDeviceGet(&mut device, ordinal as c_int) })?;
+    check("find the GPU", unsafe { api::cuDeviceGet(&mut device, ordinal as c_int) })?;
     Ok(device)
 }
 
@@ -123,12 +124,12 @@ fn describe(device: sys::CUdevice, driver: usize) -> Result<Chip> {
     let ask = |attribute| {
         let mut value = 0;
         // SAFETY: it writes one number.
-        let status = unsafe { sys::cuDeviceGetAttribute(&mut value, attribute, device) };
+        let status = unsafe { api::cuDeviceGetAttribute(&mut value, attribute, device) };
         check("describe the GPU", status).map(|()| value as usize)
     };
     let mut name = [0_u8; 256];
     // SAFETY: it writes at most 255 bytes.
-    check("name the GPU", unsafe { sys::cuDeviceGetName(name.as_mut_ptr().cast(), 255, device) })?;
+    check("name the GPU", unsafe { api::cuDeviceGetName(name.as_mut_ptr().cast(), 255, device) })?;
     let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned();
 
     let major = ask(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;

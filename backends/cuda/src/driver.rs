@@ -12,11 +12,13 @@ use laneway_gpu::driver::{
     Blas, Card, Driver, Function, Graph, Handle, Launch, Place, Resource, StreamKind,
 };
 
+use crate::api;
 use crate::blas::Cublas;
 use crate::compiler::Compiler;
 use crate::context::{self, Context};
 use crate::graph::CudaGraph;
 use crate::partition::Partition;
+use crate::status::Status;
 
 /// Our streams never wait for the default one, which the rest of the process may use.
 const INDEPENDENT: u32 = CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
@@ -34,7 +36,7 @@ impl CudaDriver {
     /// Waits for the default stream, which the lanes' streams would not do by themselves.
     fn settle(&self) -> Result<()> {
         // SAFETY: null names the default stream.
-        self.context.call("fill memory", || unsafe { sys::cuStreamSynchronize(null_mut()) })
+        self.context.call("fill memory", || unsafe { api::cuStreamSynchronize(null_mut()) })
     }
 }
 
@@ -80,57 +82,57 @@ unsafe impl Driver for CudaDriver {
     fn free_memory(&self) -> Result<Bytes> {
         let (mut free, mut total) = (0, 0);
         // SAFETY: it writes two sizes.
-        let measure = || unsafe { sys::cuMemGetInfo_v2(&mut free, &mut total) };
+        let measure = || unsafe { api::cuMemGetInfo_v2(&mut free, &mut total) };
         self.context.call("measure memory", measure)?;
         Ok(Bytes::of(free))
     }
 
     fn allocate(&self, place: Place, size: usize) -> Result<Option<u64>> {
-        let (mut address, mut status) = (0, CUresult::CUDA_SUCCESS);
+        let (mut address, mut status) = (0, Status::SUCCESS);
         let result = self.context.call("allocate memory", || {
             // SAFETY: either writes one address.
             status = unsafe {
                 match place {
-                    Place::Device => sys::cuMemAlloc_v2(&mut address, size),
+                    Place::Device => api::cuMemAlloc_v2(&mut address, size),
                     Place::Pinned => {
                         let flags = sys::CU_MEMHOSTALLOC_PORTABLE;
-                        sys::cuMemHostAlloc((&raw mut address).cast(), size, flags)
+                        api::cuMemHostAlloc((&raw mut address).cast(), size, flags)
                     }
                 }
             };
             status
         });
-        let full = status == CUresult::CUDA_ERROR_OUT_OF_MEMORY;
+        let full = status.is(CUresult::CUDA_ERROR_OUT_OF_MEMORY);
         if full { Ok(None) } else { result.map(|()| Some(address)) }
     }
 
     unsafe fn pin(&self, at: u64, size: usize) -> Result<bool> {
-        let (flags, mut status) = (sys::CU_MEMHOSTREGISTER_PORTABLE, CUresult::CUDA_SUCCESS);
+        let (flags, mut status) = (sys::CU_MEMHOSTREGISTER_PORTABLE, Status::SUCCESS);
         let result = self.context.call("pin memory", || {
             // SAFETY: by the caller's promise.
-            status = unsafe { sys::cuMemHostRegister_v2(at as Handle, size, flags) };
+            status = unsafe { api::cuMemHostRegister_v2(at as Handle, size, flags) };
             status
         });
-        let full = status == CUresult::CUDA_ERROR_OUT_OF_MEMORY;
+        let full = status.is(CUresult::CUDA_ERROR_OUT_OF_MEMORY);
         if full { Ok(false) } else { result.map(|()| true) }
     }
 
     unsafe fn fill(&self, at: u64, byte: u8, size: usize) -> Result<()> {
         // SAFETY: by the caller's promise.
-        self.context.call("fill memory", || unsafe { sys::cuMemsetD8_v2(at, byte, size) })?;
+        self.context.call("fill memory", || unsafe { api::cuMemsetD8_v2(at, byte, size) })?;
         self.settle()
     }
 
     unsafe fn write(&self, from: *const c_void, to: u64, size: usize) -> Result<()> {
         // SAFETY: by the caller's promise. The host's bytes have been read when the call returns.
-        self.context.call("copy to the GPU", || unsafe { sys::cuMemcpyHtoD_v2(to, from, size) })?;
+        self.context.call("copy to the GPU", || unsafe { api::cuMemcpyHtoD_v2(to, from, size) })?;
         self.settle()
     }
 
     unsafe fn read(&self, from: u64, to: &mut [u8]) -> Result<()> {
         // SAFETY: by the caller's promise. The host's bytes have been written when it returns.
         self.context.call("copy from the GPU", || unsafe {
-            sys::cuMemcpyDtoH_v2(to.as_mut_ptr().cast(), from, to.len())
+            api::cuMemcpyDtoH_v2(to.as_mut_ptr().cast(), from, to.len())
         })
     }
 
@@ -145,7 +147,7 @@ unsafe impl Driver for CudaDriver {
     unsafe fn load(&self, code: &[u8]) -> Result<Handle> {
         let mut module = null_mut();
         // SAFETY: the code is a whole image from NVRTC, and it writes one handle.
-        let load = || unsafe { sys::cuModuleLoadData(&mut module, code.as_ptr().cast()) };
+        let load = || unsafe { api::cuModuleLoadData(&mut module, code.as_ptr().cast()) };
         self.context.call("load the kernels", load)?;
         Ok(module.cast())
     }
@@ -155,11 +157,11 @@ unsafe impl Driver for CudaDriver {
         let mut function = null_mut();
         // SAFETY: the module is live, and it writes one handle.
         self.context.call(WHAT, || unsafe {
-            sys::cuModuleGetFunction(&mut function, module.cast(), name.as_ptr())
+            api::cuModuleGetFunction(&mut function, module.cast(), name.as_ptr())
         })?;
         let limit = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
         // SAFETY: the function is live.
-        let raise = || unsafe { sys::cuFuncSetAttribute(function, limit, shared_bytes as i32) };
+        let raise = || unsafe { api::cuFuncSetAttribute(function, limit, shared_bytes as i32) };
         self.context.call(WHAT, raise)?;
         Ok(function.cast())
     }
@@ -175,14 +177,14 @@ unsafe impl Driver for CudaDriver {
             let partition = self.partition.as_ref().ok_or_else(whole)?;
             // SAFETY: the partition is live, and it writes one handle.
             self.context.call("open a confined stream", || unsafe {
-                sys::cuGreenCtxStreamCreate(&mut stream, partition.handle, INDEPENDENT, 0)
+                api::cuGreenCtxStreamCreate(&mut stream, partition.handle, INDEPENDENT, 0)
             })?;
         } else {
             // The driver clamps this to its highest priority.
             let priority = if kind == StreamKind::Urgent { -100 } else { 0 };
             // SAFETY: it writes one handle.
             self.context.call("open a stream", || unsafe {
-                sys::cuStreamCreateWithPriority(&mut stream, INDEPENDENT, priority)
+                api::cuStreamCreateWithPriority(&mut stream, INDEPENDENT, priority)
             })?;
         }
         Ok(stream.cast())
@@ -213,7 +215,7 @@ unsafe impl Driver for CudaDriver {
         };
         // SAFETY: by the caller's promise.
         self.context.call("launch a kernel", || unsafe {
-            sys::cuLaunchKernelEx(
+            api::cuLaunchKernelEx(
                 &config,
                 function.handle.cast(),
                 arguments.as_mut_ptr(),
@@ -234,12 +236,12 @@ unsafe impl Driver for CudaDriver {
 
     unsafe fn copy(&self, stream: Handle, from: u64, to: u64, size: usize) -> Result<()> {
         // SAFETY: by the caller's promise.
-        self.context.call("copy", || unsafe { sys::cuMemcpyAsync(to, from, size, stream.cast()) })
+        self.context.call("copy", || unsafe { api::cuMemcpyAsync(to, from, size, stream.cast()) })
     }
 
     unsafe fn clear(&self, stream: Handle, at: u64, size: usize) -> Result<()> {
         // SAFETY: by the caller's promise.
-        self.context.call("clear", || unsafe { sys::cuMemsetD8Async(at, 0, size, stream.cast()) })
+        self.context.call("clear", || unsafe { api::cuMemsetD8Async(at, 0, size, stream.cast()) })
     }
 
     fn event(&self, sleeps: bool) -> Result<Handle> {
@@ -247,47 +249,47 @@ unsafe impl Driver for CudaDriver {
         let flags = CUevent_flags::CU_EVENT_DISABLE_TIMING as u32 | waiting;
         let mut event = null_mut();
         // SAFETY: it writes one handle.
-        self.context.call("make a fence", || unsafe { sys::cuEventCreate(&mut event, flags) })?;
+        self.context.call("make a fence", || unsafe { api::cuEventCreate(&mut event, flags) })?;
         Ok(event.cast())
     }
 
     unsafe fn record(&self, stream: Handle, event: Handle) -> Result<()> {
         // SAFETY: both are live.
-        let record = || unsafe { sys::cuEventRecord(event.cast(), stream.cast()) };
+        let record = || unsafe { api::cuEventRecord(event.cast(), stream.cast()) };
         self.context.call("set a fence", record)
     }
 
     unsafe fn hold(&self, stream: Handle, event: Handle) -> Result<()> {
         // SAFETY: both are live.
-        let hold = || unsafe { sys::cuStreamWaitEvent(stream.cast(), event.cast(), 0) };
+        let hold = || unsafe { api::cuStreamWaitEvent(stream.cast(), event.cast(), 0) };
         self.context.call("order two streams", hold)
     }
 
     unsafe fn wait_for_event(&self, event: Handle) -> Result<()> {
         // SAFETY: the event is live.
-        self.context.call("wait at a fence", || unsafe { sys::cuEventSynchronize(event.cast()) })
+        self.context.call("wait at a fence", || unsafe { api::cuEventSynchronize(event.cast()) })
     }
 
     unsafe fn wait_for_stream(&self, stream: Handle) -> Result<()> {
         // SAFETY: the stream is live.
-        self.context.call("finish a step", || unsafe { sys::cuStreamSynchronize(stream.cast()) })
+        self.context.call("finish a step", || unsafe { api::cuStreamSynchronize(stream.cast()) })
     }
 
     fn wait_for_all(&self) -> Result<()> {
         // SAFETY: the context is current.
-        self.context.call("finish all work", || unsafe { sys::cuCtxSynchronize() })
+        self.context.call("finish all work", || unsafe { api::cuCtxSynchronize() })
     }
 
     unsafe fn free(&self, resource: Resource) -> Result<()> {
         // SAFETY: by the caller's promise.
         self.context.call("free", || unsafe {
             match resource {
-                Resource::Memory(Place::Device, address) => sys::cuMemFree_v2(address),
-                Resource::Memory(Place::Pinned, address) => sys::cuMemFreeHost(address as Handle),
-                Resource::Pin(address) => sys::cuMemHostUnregister(address as Handle),
-                Resource::Module(module) => sys::cuModuleUnload(module.cast()),
-                Resource::Stream(stream) => sys::cuStreamDestroy_v2(stream.cast()),
-                Resource::Event(event) => sys::cuEventDestroy_v2(event.cast()),
+                Resource::Memory(Place::Device, address) => api::cuMemFree_v2(address),
+                Resource::Memory(Place::Pinned, address) => api::cuMemFreeHost(address as Handle),
+                Resource::Pin(address) => api::cuMemHostUnregister(address as Handle),
+                Resource::Module(module) => api::cuModuleUnload(module.cast()),
+                Resource::Stream(stream) => api::cuStreamDestroy_v2(stream.cast()),
+                Resource::Event(event) => api::cuEventDestroy_v2(event.cast()),
             }
         })
     }

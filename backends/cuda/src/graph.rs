@@ -8,6 +8,7 @@ use cudarc::driver::sys::{self, CUgraphDependencyType};
 use laneway_device::Result;
 use laneway_gpu::driver::{Graph, Handle, Launch};
 
+use crate::api;
 use crate::context::Context;
 
 const WHAT: &str = "build a graph of kernels";
@@ -40,13 +41,13 @@ impl CudaGraph {
         let mut new =
             Self { context: context.clone(), plan: null_mut(), nodes, runnable: null_mut() };
         // SAFETY: it writes one handle.
-        context.call(WHAT, || unsafe { sys::cuGraphCreate(&mut new.plan, 0) })?;
+        context.call(WHAT, || unsafe { api::cuGraphCreate(&mut new.plan, 0) })?;
         let mut arguments = launch.pointers();
         let parameters = parameters(launch, &mut arguments);
         for node in &mut new.nodes {
             // SAFETY: it copies the arguments, and writes one handle.
             context.call(WHAT, || unsafe {
-                sys::cuGraphAddKernelNode_v2(node, new.plan, null(), 0, &parameters)
+                api::cuGraphAddKernelNode_v2(node, new.plan, null(), 0, &parameters)
             })?;
         }
 
@@ -59,15 +60,15 @@ impl CudaGraph {
         for pair in new.nodes.windows(2) {
             // SAFETY: it reads one of each.
             context.call(WHAT, || unsafe {
-                sys::cuGraphAddDependencies_v2(new.plan, &pair[0], &pair[1], &edge, 1)
+                api::cuGraphAddDependencies_v2(new.plan, &pair[0], &pair[1], &edge, 1)
             })?;
         }
         // SAFETY: it writes one handle.
         context.call(WHAT, || unsafe {
-            sys::cuGraphInstantiateWithFlags(&mut new.runnable, new.plan, 0)
+            api::cuGraphInstantiateWithFlags(&mut new.runnable, new.plan, 0)
         })?;
         // SAFETY: both are live, and this runs no kernel.
-        context.call(WHAT, || unsafe { sys::cuGraphUpload(new.runnable, stream.cast()) })?;
+        context.call(WHAT, || unsafe { api::cuGraphUpload(new.runnable, stream.cast()) })?;
         Ok(new)
     }
 }
@@ -79,13 +80,13 @@ unsafe impl Graph for CudaGraph {
         let parameters = parameters(launch, &mut arguments);
         // SAFETY: by the caller's promise. It copies the arguments.
         self.context.call("change a graph's kernel", || unsafe {
-            sys::cuGraphExecKernelNodeSetParams_v2(self.runnable, self.nodes[index], &parameters)
+            api::cuGraphExecKernelNodeSetParams_v2(self.runnable, self.nodes[index], &parameters)
         })
     }
 
     unsafe fn start(&mut self, stream: Handle) -> Result<()> {
         // SAFETY: by the caller's promise.
-        let start = || unsafe { sys::cuGraphLaunch(self.runnable, stream.cast()) };
+        let start = || unsafe { api::cuGraphLaunch(self.runnable, stream.cast()) };
         self.context.call("launch a graph of kernels", start)
     }
 }
@@ -94,11 +95,11 @@ impl Drop for CudaGraph {
     fn drop(&mut self) {
         if !self.runnable.is_null() {
             // SAFETY: it is ours. The driver lets any run of it end first.
-            let _ = self.context.call("free", || unsafe { sys::cuGraphExecDestroy(self.runnable) });
+            let _ = self.context.call("free", || unsafe { api::cuGraphExecDestroy(self.runnable) });
         }
         if !self.plan.is_null() {
             // SAFETY: it is ours.
-            let _ = self.context.call("free", || unsafe { sys::cuGraphDestroy(self.plan) });
+            let _ = self.context.call("free", || unsafe { api::cuGraphDestroy(self.plan) });
         }
     }
 }

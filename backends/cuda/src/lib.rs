@@ -17,6 +17,7 @@
 
 #![allow(unsafe_code)]
 
+mod api;
 mod blas;
 mod compiler;
 mod context;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use cudarc::driver::sys::{self, CUdevResource, CUdevResourceType, CUgreenCtxCreate_flags};
 use laneway_device::{Result, check};
 
+use crate::api;
 use crate::context::Context;
 
 /// Hopper and later chips are divided in eights.
@@ -36,10 +37,10 @@ impl Partition {
 
         let kind = CUdevResourceType::CU_DEV_RESOURCE_TYPE_SM;
         // SAFETY: it writes one resource.
-        context.call(WHAT, || unsafe { sys::cuDeviceGetDevResource(device, &mut whole, kind) })?;
+        context.call(WHAT, || unsafe { api::cuDeviceGetDevResource(device, &mut whole, kind) })?;
         // SAFETY: it writes at most `parts` resources, and the remainder may be null.
         context.call(WHAT, || unsafe {
-            sys::cuDevSmResourceSplitByCount(&mut part, &mut parts, &whole, null_mut(), 0, wanted)
+            api::cuDevSmResourceSplitByCount(&mut part, &mut parts, &whole, null_mut(), 0, wanted)
         })?;
         // SAFETY: the union holds multiprocessors, or still zeros.
         let multiprocessors = unsafe { part.__bindgen_anon_1.sm.smCount } as usize;
@@ -48,12 +49,12 @@ impl Partition {
 
         // SAFETY: it reads one resource and writes one handle.
         context.call(WHAT, || unsafe {
-            sys::cuDevResourceGenerateDesc(&mut description, &mut part, 1)
+            api::cuDevResourceGenerateDesc(&mut description, &mut part, 1)
         })?;
         let flags = CUgreenCtxCreate_flags::CU_GREEN_CTX_DEFAULT_STREAM as u32;
         // SAFETY: the description is this device's, and it writes one handle.
         context.call(WHAT, || unsafe {
-            sys::cuGreenCtxCreate(&mut handle, description, device, flags)
+            api::cuGreenCtxCreate(&mut handle, description, device, flags)
         })?;
         Ok(Self { multiprocessors, context: context.clone(), handle })
     }
@@ -62,6 +63,6 @@ impl Partition {
 impl Drop for Partition {
     fn drop(&mut self) {
         // SAFETY: the handle is ours, and its streams keep the driver, and so `self`, alive.
-        let _ = self.context.call("free", || unsafe { sys::cuGreenCtxDestroy(self.handle) });
+        let _ = self.context.call("free", || unsafe { api::cuGreenCtxDestroy(self.handle) });
     }
 }

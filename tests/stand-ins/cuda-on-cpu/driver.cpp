@@ -98,8 +98,14 @@ CUresult cuDriverGetVersion(int* version) {
     return CUDA_SUCCESS;
 }
 
+CUresult cuGetErrorName(CUresult, const char** name) {
+    *name = nullptr;
+    return CUDA_ERROR_INVALID_VALUE;
+}
+
 CUresult cuInit(unsigned) {
-    return CUDA_SUCCESS;
+    const char* planted = std::getenv("STAND_IN_STATUS");
+    return planted ? CUresult(std::atoi(planted)) : CUDA_SUCCESS;
 }
 
 CUresult cuDeviceGetCount(int* count) {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::fs::File;
-use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::io::{BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
@@ -15,6 +15,9 @@ use crate::{Header, Metadata, Tensor, Vocabulary};
 const PARTS: &str = "split.count";
 const PART: &str = "split.no";
 const TENSORS: &str = "split.tensors.count";
+
+/// Each part's path, and its open file.
+type Parts = Vec<(PathBuf, File)>;
 
 /// A GGUF file whose header has been read and checked. It keeps no file open.
 pub struct Gguf {
@@ -39,21 +42,29 @@ impl Gguf {
 
     /// Opens a file. Any part of a split one, as `NAME-00002-of-00003.gguf`, opens them all.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, GgufError> {
+        Self::open_with_files(path).map(|(gguf, _)| gguf)
+    }
+
+    /// As [`open`](Self::open), and also returns the files whose headers were read, in the order of
+    /// [`Tensor::part`]. Read tensors from those: by then their paths may name other files.
+    pub fn open_with_files(path: impl AsRef<Path>) -> Result<(Self, Parts), GgufError> {
         let path = path.as_ref();
-        let header = read_header(path).map_err(|flaw| flaw.at(path))?;
+        let (header, file) = read_header(path).map_err(|flaw| flaw.at(path))?;
         match header.metadata.get(PARTS).and_then(Value::as_u64) {
             Some(parts @ 2..) => Self::join(path, parts),
-            _ => Ok(Self { parts: vec![path.into()], header }),
+            _ => Ok((Self { parts: vec![path.into()], header }, vec![(path.into(), file)])),
         }
     }
 
-    fn join(named: &Path, parts: u64) -> Result<Self, GgufError> {
+    fn join(named: &Path, parts: u64) -> Result<(Self, Parts), GgufError> {
         let stem = stem(named, parts).map_err(|flaw| flaw.at(named))?;
         let path = |part: u64| named.with_file_name(format!("{stem}-{}", ending(part, parts)));
         let first = path(0);
-        let mut header = read_part(&first, 0, parts).map_err(|flaw| flaw.at(&first))?;
+        let (mut header, file) = read_part(&first, 0, parts).map_err(|flaw| flaw.at(&first))?;
+        let mut files = vec![(first.clone(), file)];
         for part in 1..parts {
-            let added = read_part(&path(part), part, parts).and_then(|more| {
+            let added = read_part(&path(part), part, parts).and_then(|(more, file)| {
+                files.push((path(part), file));
                 more.tensors.into_iter().try_for_each(|(name, tensor)| {
                     header.add(name, Tensor { part: part as usize, ..tensor })
                 })
@@ -65,7 +76,7 @@ impl Gguf {
             let must_be = format!("{found}, as many as its parts hold");
             return Err(Flaw::bad_value(TENSORS, listed, &must_be).at(&first));
         }
-        Ok(Self { parts: (0..parts).map(path).collect(), header })
+        Ok((Self { parts: (0..parts).map(path).collect(), header }, files))
     }
 
     /// Its keys and values.
@@ -82,26 +93,6 @@ impl Gguf {
     pub fn vocabulary(&self) -> Result<Vocabulary, GgufError> {
         Vocabulary::new(self.metadata()).map_err(|flaw| flaw.at(&self.parts[0]))
     }
-
-    /// The file, or the part of a split one, that holds one of its tensors.
-    pub fn path_of(&self, tensor: &Tensor) -> &Path {
-        self.parts.get(tensor.part).unwrap_or(&self.parts[0])
-    }
-
-    /// Fills `bytes` with one of its tensors, which must be just as long.
-    pub fn read(&self, tensor: &Tensor, bytes: &mut [u8]) -> Result<(), GgufError> {
-        let Tensor { bytes: place, part, .. } = tensor;
-        let fits = place.end.checked_sub(place.start) == Some(bytes.len() as u64);
-        let Some(path) = self.parts.get(*part).filter(|_| fits) else {
-            return Err(Flaw::Io(io::ErrorKind::InvalidInput.into()).at(&self.parts[0]));
-        };
-        let read = File::open(path).and_then(|mut file| {
-            file.seek(SeekFrom::Start(place.start))?;
-            file.read_exact(bytes)
-        });
-        // If the file has shrunk since it was opened, its header says so best.
-        read.map_err(|cause| read_header(path).err().unwrap_or(cause.into()).at(path))
-    }
 }
 
 impl fmt::Debug for Gguf {
@@ -110,24 +101,24 @@ impl fmt::Debug for Gguf {
     }
 }
 
-fn read_header(path: &Path) -> Result<Header> {
+fn read_header(path: &Path) -> Result<(Header, File)> {
     let file = File::open(path)?;
     let size = file.metadata()?.len();
-    Header::read(BufReader::new(file), size)
+    Ok((Header::read(BufReader::new(&file), size)?, file))
 }
 
-fn read_part(path: &Path, part: u64, parts: u64) -> Result<Header> {
+fn read_part(path: &Path, part: u64, parts: u64) -> Result<(Header, File)> {
     if !path.is_file() {
         return Err(Flaw::MissingPart { parts });
     }
-    let header = read_header(path)?;
+    let (header, file) = read_header(path)?;
     for (key, expected) in [(PART, part), (PARTS, parts)] {
         let found = header.metadata.get(key);
         if found.and_then(Value::as_u64) != Some(expected) {
             return Err(Flaw::bad_value(key, found, &format!("{expected}, to match its name")));
         }
     }
-    Ok(header)
+    Ok((header, file))
 }
 
 /// Names count the parts from 1, and the metadata from 0.

@@ -40,8 +40,8 @@ pub struct Tensor {
     pub encoding: &'static str,
     /// Its place in its file.
     pub bytes: Range<u64>,
-    /// Which part of a split file that is.
-    pub(crate) part: usize,
+    /// Which part of a split file that is, counted from 0.
+    pub part: usize,
 }
 
 impl Header {

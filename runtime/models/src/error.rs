@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use laneway_device::DeviceError;
-use laneway_engine::{Bytes, Fault, Refusal};
+use laneway_engine::{Bytes, Fault, Refusal, Tokens};
 use laneway_gguf::GgufError;
 
 pub(crate) type Result<T, E = ModelError> = std::result::Result<T, E>;
@@ -51,6 +51,12 @@ pub enum ModelError {
         path.display()
     )]
     Truncated { path: PathBuf, size: Bytes, needed: Bytes },
+    /// A file of weights was written to while it was in use.
+    #[error(
+        "{} has changed since it was opened; load the model again, and replace a file that is in use only by a rename",
+        path.display()
+    )]
+    Changed { path: PathBuf },
     /// The config calls for a tensor that no file holds.
     #[error("the checkpoint has no tensor {name}, which its config calls for")]
     MissingTensor { name: String },
@@ -91,6 +97,13 @@ pub enum ModelError {
         roughly(*room)
     )]
     NoHostRoom { experts: Bytes, room: Bytes },
+    /// The KV pool that was asked for takes more than the weights and any expert cache leave.
+    #[error(
+        "a KV pool of {pool} takes {}, but {device} has room for {}, or {most}",
+        roughly(*size),
+        roughly(*room)
+    )]
+    PoolTooLarge { pool: Tokens, size: Bytes, room: Bytes, most: Tokens, device: String },
     /// Memory was set aside for an expert cache where there can be none.
     #[error("there is no expert cache to size: {cause}")]
     NoExpertCache { cause: &'static str },
@@ -114,7 +127,7 @@ pub enum ModelError {
     Device(#[from] DeviceError),
 }
 
-fn roughly(size: Bytes) -> String {
+pub(crate) fn roughly(size: Bytes) -> String {
     const GIB: u64 = 1 << 30;
     if size.0 < GIB { size.to_string() } else { format!("{:.2} GiB", size.0 as f64 / GIB as f64) }
 }

@@ -1,9 +1,11 @@
 //! Tests that span Laneway's crates.
 
 pub mod cases;
+pub mod company;
 pub mod experts;
 pub mod gguf;
 pub mod pictures;
+pub mod quantised;
 pub mod rigged;
 pub mod ring;
 pub mod tiny;

@@ -1,34 +1,28 @@
 //! Reading single experts, for as long as a model runs.
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
-use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
-use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
-
 use laneway_device::slots::ExpertSource;
 use laneway_device::{DeviceError, Dtype, Tensor};
 
+use super::weight_file::Location;
 use super::{Checkpoint, Source, grow, random};
 use crate::error::{ModelError, Result};
 use crate::manifest::Portion;
 
-/// One layer's experts. It keeps their files open, so that they outlast a change of name.
+/// One layer's experts. It keeps their files open.
 pub(crate) struct LayerExperts(Vec<[Matrix; 3]>);
 
 struct Matrix {
     dtype: Dtype,
     rows: usize,
     columns: usize,
-    /// Its first byte in its file, or in its random weight.
+    /// Its first byte in its tensor.
     at: u64,
     size: usize,
     origin: Origin,
 }
 
 enum Origin {
-    File(Arc<(PathBuf, Mutex<File>)>),
+    File(Location),
     Random(random::Numbers),
 }
 
@@ -48,38 +42,28 @@ impl Checkpoint {
 
     /// The experts of `layer`, of which it reads none yet.
     pub(crate) fn experts(&self, layer: usize) -> Result<LayerExperts> {
-        let (shape, mut files) = (self.config.shape(), HashMap::new());
+        let shape = self.config.shape();
         let (Some(layout), Some(experts)) =
             (self.manifest.layers[layer].feed_forward.experts(), shape.experts)
         else {
             return Ok(LayerExperts(Vec::new()));
         };
-        let mut open = |(path, start): (PathBuf, u64)| {
-            let file = match files.entry(path.clone()) {
-                Entry::Occupied(open) => open.into_mut(),
-                Entry::Vacant(entry) => {
-                    let file = File::open(&path).map_err(ModelError::io(&path))?;
-                    entry.insert(Arc::new((path, Mutex::new(file))))
-                }
-            };
-            Ok::<_, ModelError>((Origin::File(Arc::clone(file)), start))
-        };
-        let mut matrix = |Portion { weight, rows }| {
+        let matrix = |Portion { weight, rows }| {
             let weight = &layout.weights()[weight];
-            let (origin, start) = match &self.source {
-                Source::Files(files) => open(files.locate(weight)?)?,
-                Source::Gguf(file) => open(file.locate(weight)?)?,
+            let origin = match &self.source {
+                Source::Files(files) => Origin::File(files.locate(weight)?),
+                Source::Gguf(file) => Origin::File(file.locate(weight)?),
                 Source::Random { seed, .. } => {
-                    (Origin::Random(random::Numbers::new(weight, &self.config.decoder, *seed)), 0)
+                    Origin::Random(random::Numbers::new(weight, &self.config.decoder, *seed))
                 }
             };
             let (dtype, columns) = (self.dtype(weight)?, weight.columns());
             let row = columns / dtype.block() * dtype.size();
-            let (at, size) = (start + (rows.start * row) as u64, rows.len() * row);
+            let (at, size) = ((rows.start * row) as u64, rows.len() * row);
             Ok::<_, ModelError>(Matrix { dtype, rows: rows.len(), columns, at, size, origin })
         };
         let expert = |expert| {
-            let [gate, up, down] = layout.portions(expert, &shape).map(&mut matrix);
+            let [gate, up, down] = layout.portions(expert, &shape).map(matrix);
             Ok([gate?, up?, down?])
         };
         (0..experts.count).map(expert).collect::<Result<_>>().map(LayerExperts)
@@ -90,14 +74,10 @@ impl Matrix {
     fn read<'a>(&self, bytes: &'a mut [u8]) -> Result<Tensor<'a>, DeviceError> {
         match &self.origin {
             Origin::Random(numbers) => numbers.fill(bytes, self.at),
-            Origin::File(open) => {
-                let (path, mut file) =
-                    (&open.0, open.1.lock().unwrap_or_else(PoisonError::into_inner));
-                let read = file.seek(SeekFrom::Start(self.at)).and_then(|_| file.read_exact(bytes));
-                read.map_err(|cause| {
-                    DeviceError::Failed(format!("no expert came from {}: {cause}", path.display()))
-                })?;
-            }
+            // The model can't run without this expert, and nothing else has it.
+            Origin::File(tensor) => tensor.read(self.at, bytes).map_err(|cause| {
+                DeviceError::Lost(format!("the experts can't be read: {cause}"))
+            })?,
         }
         Tensor::new(self.dtype, self.rows, self.columns, bytes)
     }

@@ -1,14 +1,13 @@
 //! Finding tensors in a folder of safetensors files.
 
 use std::collections::{BTreeSet, HashMap};
-use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Component, Path};
 use std::sync::Arc;
 
 use laneway_device::Dtype;
 use serde_json::Value;
 
+use super::weight_file::{Location, WeightFile};
 use super::{Checkpoint, header};
 use crate::error::{ModelError, Result};
 use crate::json;
@@ -40,8 +39,7 @@ pub(super) struct Files(HashMap<String, Place>);
 
 #[derive(Debug)]
 struct Place {
-    file: Arc<Path>,
-    offset: u64,
+    start: Location,
     dtype: safetensors::Dtype,
     shape: Vec<usize>,
 }
@@ -70,12 +68,11 @@ impl Files {
     }
 
     fn add(&mut self, path: &Path, belongs: impl Fn(&str) -> bool) -> Result<()> {
-        let (header, start) = header::read(path)?;
-        let file: Arc<Path> = path.into();
+        let file = Arc::new(WeightFile::open(path)?);
+        let (header, data) = header::read(&file)?;
         for (name, info) in header.tensors().into_iter().filter(|(name, _)| belongs(name)) {
-            let (file, offset) = (file.clone(), start + info.data_offsets.0 as u64);
-            self.0
-                .insert(name, Place { file, offset, dtype: info.dtype, shape: info.shape.clone() });
+            let start = Location { file: file.clone(), offset: data + info.data_offsets.0 as u64 };
+            self.0.insert(name, Place { start, dtype: info.dtype, shape: info.shape.clone() });
         }
         Ok(())
     }
@@ -107,19 +104,8 @@ impl Files {
         })
     }
 
-    pub(super) fn read(&self, weight: &Weight, bytes: &mut [u8]) -> Result<()> {
-        let Place { file: path, offset, .. } = self.place(weight)?;
-        let read = File::open(path).and_then(|mut file| {
-            file.seek(SeekFrom::Start(*offset))?;
-            file.read_exact(bytes)
-        });
-        // If the file has shrunk since it was opened, its header says so best.
-        read.map_err(|cause| header::read(path).err().unwrap_or(ModelError::io(path)(cause)))
-    }
-
-    /// The file that holds `weight`, and its first byte there.
-    pub(super) fn locate(&self, weight: &Weight) -> Result<(PathBuf, u64)> {
-        self.place(weight).map(|place| (place.file.to_path_buf(), place.offset))
+    pub(super) fn locate(&self, weight: &Weight) -> Result<Location> {
+        self.place(weight).map(|place| place.start.clone())
     }
 
     fn place(&self, weight: &Weight) -> Result<&Place> {

@@ -1,13 +1,14 @@
 //! The header of a safetensors file: its length in eight bytes, then JSON that places each tensor.
 
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::path::Path;
 
 use laneway_device::Dtype;
 use laneway_engine::Bytes;
 use safetensors::tensor::{Dtype as Stored, Metadata, TensorInfo};
 
+use super::weight_file::WeightFile;
 use crate::error::{ModelError, Result};
 use crate::manifest::Weight;
 
@@ -24,10 +25,8 @@ pub(super) fn dtype(stored: Stored) -> Option<Dtype> {
 }
 
 /// Reads a file's header and checks it against the file's size. Also returns where the data starts.
-pub(super) fn read(path: &Path) -> Result<(Metadata, u64)> {
-    let io = ModelError::io(path);
-    let mut file = File::open(path).map_err(&io)?;
-    let size = file.metadata().map_err(&io)?.len();
+pub(super) fn read(file: &WeightFile) -> Result<(Metadata, u64)> {
+    let (path, size) = (file.path(), file.size());
     let reaches = |needed: u64| match size >= needed {
         true => Ok(()),
         false => Err(ModelError::Truncated {
@@ -39,7 +38,7 @@ pub(super) fn read(path: &Path) -> Result<(Metadata, u64)> {
 
     reaches(LENGTH)?;
     let mut length = [0; LENGTH as usize];
-    file.read_exact(&mut length).map_err(&io)?;
+    file.read(0, &mut length)?;
     if &length == b"version " {
         let cause = "it is a Git LFS pointer, not the weights; run `git lfs pull`";
         return Err(ModelError::malformed(path, cause));
@@ -52,7 +51,7 @@ pub(super) fn read(path: &Path) -> Result<(Metadata, u64)> {
     let start = LENGTH + length;
     reaches(start)?;
     let mut json = vec![0; length as usize];
-    file.read_exact(&mut json).map_err(&io)?;
+    file.read(LENGTH, &mut json)?;
     let header: Metadata = serde_json::from_slice(&json)
         .map_err(|error| ModelError::malformed(path, format!("in its header, {error}")))?;
     let end = start.saturating_add(header.data_len() as u64);

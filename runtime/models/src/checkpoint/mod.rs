@@ -5,6 +5,7 @@ mod files;
 mod gguf;
 mod header;
 mod random;
+mod weight_file;
 mod zipf;
 
 use std::fs::{self, File};
@@ -41,7 +42,9 @@ impl Checkpoint {
     /// Opens a GGUF file, or a folder with `config.json` and either `model.safetensors`, or
     /// `model.safetensors.index.json` and its shards.
     ///
-    /// It reads only the files' headers, and checks every tensor's presence, shape and type.
+    /// It reads only the files' headers, and checks every tensor's presence, shape and type. The
+    /// files stay open: they may be renamed or replaced by a rename, but a write to one fails every
+    /// later read of it.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, ModelError> {
         let path = path.as_ref();
         if path.is_file() { Self::open_gguf(path) } else { Self::open_folder(path) }
@@ -174,7 +177,7 @@ impl Checkpoint {
             let bytes;
             (bytes, free) = free.split_at_mut(size_of(weight)?.get());
             match &self.source {
-                Source::Files(files) => files.read(weight, bytes)?,
+                Source::Files(files) => files.locate(weight)?.read(0, bytes)?,
                 Source::Gguf(file) => file.read(weight, self.config.shape().heads.size, bytes)?,
                 &Source::Random { seed, zipf } => {
                     random::Numbers::new(weight, &self.config.decoder, seed).fill(bytes, 0);

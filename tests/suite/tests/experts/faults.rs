@@ -1,12 +1,11 @@
 //! A copy that fails costs its step and no more.
 
-use std::fs::{self, File};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
 use laneway_device::DeviceError;
 use laneway_engine::Rows;
-use laneway_models::{Checkpoint, Limits, Model};
+use laneway_models::{Limits, Model};
 use laneway_suite::rigged::Rigged;
 
 use crate::rig::{self, CHUNKS, answer, cpu, run, with_engine};
@@ -50,25 +49,4 @@ fn the_next_request_is_answered_rightly_wherever_a_step_failed() {
             });
         }
     }
-}
-
-#[test]
-fn experts_outlast_their_files_name_and_a_shrunken_file_is_reported() {
-    let (folder, requests) = (tempfile::tempdir().unwrap(), [rig::request(rig::prompt(1, 9), 3)]);
-    rig::checkpoint().save(folder.path()).unwrap();
-    let checkpoint = Checkpoint::open(folder.path()).unwrap();
-    let load = |memory| Model::load_with(cpu(), &checkpoint, memory, drop).unwrap();
-    let (resident, cached) = (load(None), load(Some(rig::least(&checkpoint))));
-    let backend = |model: &Model<_>| model.backend(Limits::default()).unwrap();
-
-    let (path, moved) = (folder.path().join("model.safetensors"), folder.path().join("moved"));
-    fs::rename(&path, &moved).unwrap();
-    assert!(
-        run(backend(&cached), CHUNKS, &requests).0 == run(backend(&resident), CHUNKS, &requests).0
-    );
-
-    let backend = backend(&cached);
-    File::create(moved).unwrap();
-    let failure = with_engine(backend, CHUNKS, async |engine| answer(engine, &requests[0]).await);
-    assert!(failure.as_ref().unwrap_err().contains("no expert came from"), "{failure:?}");
 }

@@ -3,12 +3,14 @@
 mod config;
 
 use std::collections::HashSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::sync::Arc;
 
 use laneway_device::Dtype;
 use laneway_gguf::{Gguf, Tensor};
 
 use self::config::Dialect;
+use super::weight_file::{Location, WeightFile};
 use crate::Config;
 use crate::error::{ModelError, Result};
 use crate::manifest::{Block, FeedForward, Manifest, Names, Role, Weight};
@@ -48,13 +50,16 @@ fn feed_forward(block: Block<'_>) -> FeedForward {
 #[derive(Debug)]
 pub(crate) struct GgufFile {
     pub(super) gguf: Gguf,
+    parts: Vec<Arc<WeightFile>>,
     dialect: &'static Dialect,
 }
 
 impl GgufFile {
     pub(crate) fn open(path: &Path) -> Result<Self> {
-        let gguf = Gguf::open(path)?;
-        Ok(Self { dialect: Dialect::of(&gguf)?, gguf })
+        let (gguf, files) = Gguf::open_with_files(path)?;
+        let parts =
+            files.into_iter().map(|(path, file)| WeightFile::new(&path, file).map(Arc::new));
+        Ok(Self { parts: parts.collect::<Result<_>>()?, dialect: Dialect::of(&gguf)?, gguf })
     }
 
     pub(crate) fn config(&self) -> Result<Config> {
@@ -100,16 +105,16 @@ impl GgufFile {
 
     /// Reads `weight` with its rows in transformers' order, for heads of `head_size`.
     pub(super) fn read(&self, weight: &Weight, head_size: usize, bytes: &mut [u8]) -> Result<()> {
-        self.gguf.read(self.tensor(weight)?, bytes)?;
+        self.locate(weight)?.read(0, bytes)?;
         if self.dialect.pairs_neighbours && weight.role == Role::Scores {
             separate_pairs(bytes, bytes.len() / weight.shape[0], head_size);
         }
         Ok(())
     }
 
-    /// The file that holds `weight`, and its first byte there.
-    pub(super) fn locate(&self, weight: &Weight) -> Result<(PathBuf, u64)> {
-        self.tensor(weight).map(|tensor| (self.gguf.path_of(tensor).into(), tensor.bytes.start))
+    pub(super) fn locate(&self, weight: &Weight) -> Result<Location> {
+        let Tensor { part, bytes, .. } = self.tensor(weight)?;
+        Ok(Location { file: self.parts[*part].clone(), offset: bytes.start })
     }
 
     fn tensor(&self, weight: &Weight) -> Result<&Tensor> {

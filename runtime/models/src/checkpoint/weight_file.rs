@@ -1,0 +1,89 @@
+//! A file of weights that is read long after it was opened, and must not change meanwhile.
+
+use std::fs::{File, Metadata};
+use std::io::{Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use laneway_engine::Bytes;
+
+use crate::error::{ModelError, Result};
+
+/// It stays open, so it keeps its contents when it is renamed, removed or replaced by a rename.
+#[derive(Debug)]
+pub(super) struct WeightFile {
+    path: PathBuf,
+    file: Mutex<File>,
+    /// Its size and times when it was opened.
+    opened: Metadata,
+}
+
+/// Where a tensor starts.
+#[derive(Clone, Debug)]
+pub(super) struct Location {
+    pub(super) file: Arc<WeightFile>,
+    pub(super) offset: u64,
+}
+
+impl WeightFile {
+    pub(super) fn open(path: &Path) -> Result<Self> {
+        File::open(path).map_err(ModelError::io(path)).and_then(|file| Self::new(path, file))
+    }
+
+    /// Takes a `file` that was opened at `path`.
+    pub(super) fn new(path: &Path, file: File) -> Result<Self> {
+        let opened = file.metadata().map_err(ModelError::io(path))?;
+        Ok(Self { path: path.into(), file: Mutex::new(file), opened })
+    }
+
+    pub(super) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(super) fn size(&self) -> u64 {
+        self.opened.len()
+    }
+
+    /// Fills `bytes` from `offset` on, unless the file has been written to since it was opened.
+    pub(super) fn read(&self, offset: u64, bytes: &mut [u8]) -> Result<()> {
+        let mut file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
+        let read = file.seek(SeekFrom::Start(offset)).and_then(|_| file.read_exact(bytes));
+        // A write sets the file's times before its bytes, so a check after the read misses none.
+        let now = file.metadata().map_err(ModelError::io(&self.path))?;
+        if now.len() < self.size() {
+            let (size, needed) = (Bytes(now.len()), Bytes(self.size()));
+            return Err(ModelError::Truncated { path: self.path.clone(), size, needed });
+        }
+        let stamp = |it: &Metadata| (it.len(), it.modified().ok());
+        if stamp(&now) != stamp(&self.opened) || self.is_backdated(&now) {
+            return Err(ModelError::Changed { path: self.path.clone() });
+        }
+        read.map_err(ModelError::io(&self.path))
+    }
+
+    /// Whether it seems to have been written to, and then given its old time of modification.
+    ///
+    /// No program can set the time of an inode's last change. But a new name, link, owner or mode
+    /// moves that too, so it counts as a write only if none of those explains it.
+    #[cfg(unix)]
+    fn is_backdated(&self, now: &Metadata) -> bool {
+        use std::os::unix::fs::MetadataExt;
+
+        let changed = |it: &Metadata| (it.ctime(), it.ctime_nsec());
+        let facts = |it: &Metadata| (it.dev(), it.ino(), it.nlink(), it.mode(), it.uid(), it.gid());
+        changed(now) != changed(&self.opened)
+            && self.path.metadata().is_ok_and(|named| facts(&named) == facts(&self.opened))
+    }
+
+    #[cfg(not(unix))]
+    fn is_backdated(&self, _: &Metadata) -> bool {
+        false
+    }
+}
+
+impl Location {
+    /// Fills `bytes` from `skip` bytes into the tensor.
+    pub(super) fn read(&self, skip: u64, bytes: &mut [u8]) -> Result<()> {
+        self.file.read(self.offset + skip, bytes)
+    }
+}

@@ -73,6 +73,16 @@ pub trait Device: Sized + Send + Sync + 'static {
         self.room_for(dtype, 256) >= Bytes(2 * 256)
     }
 
+    /// The largest KV cache for a model of `shape`, if its driver limits the size of one allocation.
+    fn most_pages(&self, _shape: &Shape) -> Pages {
+        Pages::MAX
+    }
+
+    /// The tallest step whose buffers keep within that limit.
+    fn most_rows(&self, _shape: &Shape) -> Rows {
+        Rows::MAX
+    }
+
     /// For tests: puts [`Guards`] around everything that it allocates from now on. A device that
     /// doesn't fails one check of the conformance suite.
     fn guard(&mut self, _guards: Guards) {}

@@ -5,7 +5,9 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::builder::ArgPredicate;
-use laneway::{DeviceChoice, Driver, Engine, Isa, LayerSplit, Limits, Loader, Shutdown, Tokens};
+use laneway::{
+    DeviceChoice, Driver, Engine, Isa, LayerSplit, Limits, Loader, Shutdown, StageMemory, Tokens,
+};
 use smol::future::FutureExt;
 
 use crate::experts::ExpertArgs;
@@ -42,7 +44,7 @@ pub struct ModelArgs {
     /// How many threads compute on the CPU [default: one per core]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
-    /// Insist on the same answer however requests are batched. A GPU then uploads every absent expert
+    /// Refuse any device or setting whose answers depend on how requests are batched
     #[arg(long)]
     exact: bool,
     /// Where compiled GPU kernels are kept [default: laneway/kernels in your cache folder]
@@ -51,7 +53,8 @@ pub struct ModelArgs {
     /// How many requests can run at once [default: as many as the command needs]
     #[arg(long, value_name = "N")]
     slots: Option<NonZeroU32>,
-    /// How many tokens the KV pool holds, for all requests together
+    /// How many tokens the KV pool holds, for all requests together [default: as many as the
+    /// command needs, or for a server a share of the free memory]
     #[arg(long, value_name = "N")]
     kv_tokens: Option<NonZeroU32>,
     #[command(flatten)]
@@ -89,6 +92,11 @@ impl ModelArgs {
         limits.pool = self.kv_tokens.map(|tokens| Tokens(tokens.get()));
         limits
     }
+}
+
+/// Says how each stage's memory was divided.
+pub fn note_memory(stages: &[StageMemory]) {
+    stages.iter().for_each(|stage| bars::note(format_args!("Memory on {stage}")));
 }
 
 /// Runs `work` and the engine's driver on this thread, which leaves the others to the device.

@@ -38,7 +38,8 @@ fn of_model(error: &ModelError) -> &'static str {
         ModelError::TooLarge { .. } => {
             ": give --model a smaller model, or a GGUF file with fewer bits"
         }
-        ModelError::Device(DeviceError::OutOfMemory { purpose: "the KV cache", .. }) => {
+        ModelError::PoolTooLarge { .. }
+        | ModelError::Device(DeviceError::OutOfMemory { purpose: "the KV cache", .. }) => {
             ": ask for less with --kv-tokens"
         }
         ModelError::Device(DeviceError::OutOfMemory { purpose: "the expert cache", .. }) => {

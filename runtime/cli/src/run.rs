@@ -7,15 +7,18 @@ use clap::builder::NonEmptyStringValueParser;
 use futures::future::{Either, select};
 use futures::{StreamExt, TryStreamExt, stream};
 use laneway::{
-    Answer, Delta, Finish, Message, Part, PictureFile, Refusal, Request, Role, Sampling,
-    TextEngine, TextError, TokenId, Tokens, policies,
+    Answer, Delta, Engine, Finish, Message, Model, Part, PictureFile, Refusal, Request, Role,
+    Sampling, TextEngine, TextError, TokenId, Tokens, policies,
 };
 use serde::Serialize;
 use smol::Timer;
 
-use crate::model::{ModelArgs, drive};
+use crate::model::{ModelArgs, drive, note_memory};
 use crate::pictures::PictureArgs;
 use crate::{bars, prompt, warnings};
+
+/// The room that the KV pool has for an answer, unless `--max-tokens` says how long it may be.
+const ANSWER_ROOM: Tokens = Tokens(16_384);
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -33,7 +36,8 @@ pub struct Args {
     /// Continue the prompt as it is, with no chat template
     #[arg(long, conflicts_with_all = ["system", "picture"])]
     raw: bool,
-    /// The longest answer [default: until the model stops or the context is full]
+    /// The longest answer [default: until the model stops, or fills the context or a KV pool with
+    /// room for 16384]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     max_tokens: Option<u32>,
     /// End the answer just before this text. May be given several times
@@ -125,6 +129,34 @@ impl Record {
     }
 }
 
+/// What is asked, before it is tokenised.
+struct Question {
+    form: Form,
+    /// The size of its text.
+    bytes: usize,
+}
+
+enum Form {
+    Raw(String),
+    Chat(Vec<Message>),
+}
+
+impl Question {
+    /// Its length, for sizing the KV pool. Any fault in it is reported when the request is made.
+    fn len(&self, model: &Model) -> Tokens {
+        let context = model.weights().config().context();
+        // Counting so much text could take long, and it will fill the context or be refused.
+        if self.bytes > context.get().saturating_mul(8) {
+            return context;
+        }
+        let ids = match &self.form {
+            Form::Raw(text) => model.tokenizer().encode(text),
+            Form::Chat(messages) => model.tokenizer().encode_chat(messages),
+        };
+        ids.map_or(Tokens::ZERO, |ids| Tokens::of(ids.len()))
+    }
+}
+
 pub fn run(args: Args) -> Result<()> {
     let prompt = if args.prompt == "-" { prompt::read(io::stdin())? } else { args.prompt.clone() };
     let pictures = args.pictures.read()?;
@@ -132,12 +164,18 @@ pub fn run(args: Args) -> Result<()> {
     ensure!(!prompt.trim().is_empty() || !pictures.is_empty(), Refusal::EmptyPrompt);
     let (policy, limits) = (policies::load(&args.policy)?, args.model.limits(1)?);
     let model = args.model.loader().load()?;
-    let (engine, driver) = model.start(policy, limits)?;
+    let question = args.question(pictures, prompt);
+    let answer_room = args.max_tokens.map_or(ANSWER_ROOM, Tokens);
+    let backend = model.weights().backend(limits.job(question.len(&model) + answer_room))?;
+    let memory = backend.memory().to_vec();
+    let (engine, driver) = Engine::builder(backend).policy(policy).build()?;
+    let engine = model.text_engine(engine);
     let _warnings = warnings::AtEnd(engine.engine());
 
-    let request = args.request(&engine, pictures, prompt)?;
+    let request = args.request(&engine, &question)?;
     let mut record = Record { prompt_ids: request.prompt.clone(), ..Record::default() };
     let mut answer = engine.submit(request)?.stop_at(&args.stop);
+    note_memory(&memory);
     let mut out = io::stdout();
     drive(driver, async {
         let first = first_delta(&mut answer).await;
@@ -161,23 +199,30 @@ pub fn run(args: Args) -> Result<()> {
     }
     if is_cut_short && args.max_tokens.is_none_or(|most| record.token_ids.len() < most as usize) {
         bars::note("The answer is cut short: it filled the context or the KV pool.");
+        let capabilities = engine.engine().capabilities();
+        if capabilities.pool() < capabilities.context {
+            bars::note("For a longer one, raise --kv-tokens.");
+        }
     }
     Ok(())
 }
 
 impl Args {
-    fn request(
-        &self,
-        engine: &TextEngine,
-        pictures: Vec<PictureFile>,
-        prompt: String,
-    ) -> Result<Request> {
-        let request = if self.raw {
-            engine.complete(&prompt)
-        } else {
-            let system = self.system.iter().map(Message::system);
-            let parts = pictures.into_iter().map(Part::Picture).chain([Part::Text(prompt)]);
-            engine.chat(&system.chain([Message::from_parts(Role::User, parts)]).collect::<Vec<_>>())
+    fn question(&self, pictures: Vec<PictureFile>, prompt: String) -> Question {
+        let bytes = prompt.len() + self.system.as_ref().map_or(0, String::len);
+        if self.raw {
+            return Question { form: Form::Raw(prompt), bytes };
+        }
+        let system = self.system.iter().map(Message::system);
+        let parts = pictures.into_iter().map(Part::Picture).chain([Part::Text(prompt)]);
+        let messages = system.chain([Message::from_parts(Role::User, parts)]).collect();
+        Question { form: Form::Chat(messages), bytes }
+    }
+
+    fn request(&self, engine: &TextEngine, question: &Question) -> Result<Request> {
+        let request = match &question.form {
+            Form::Raw(text) => engine.complete(text),
+            Form::Chat(messages) => engine.chat(messages),
         };
         let mut request = request.map_err(|error| match error {
             TextError::NoTemplate => anyhow!("{error}, with --raw"),

@@ -103,6 +103,7 @@ pub use {
     laneway_gguf::GgufError,
     laneway_models::{
         Config, ExpertMeter, ExpertReport, Limits, ModelBackend, ModelError, StageCounts,
+        StageMemory,
     },
     loader::Loader,
     locate::locate,

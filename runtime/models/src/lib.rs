@@ -24,6 +24,7 @@ mod crossing;
 mod error;
 mod experts;
 mod forward;
+mod host_memory;
 mod json;
 mod manifest;
 mod model;
@@ -35,7 +36,7 @@ mod split;
 mod vision;
 mod weights;
 
-pub use backend::{Limits, ModelBackend, StageCounts};
+pub use backend::{Limits, ModelBackend, StageCounts, StageMemory};
 pub use checkpoint::Checkpoint;
 pub use config::Config;
 pub use error::ModelError;

@@ -8,7 +8,7 @@ use laneway_device::{Device, Shape};
 use laneway_engine::{Bytes, Rows, TokenId, Tokens};
 
 use crate::experts::Budget;
-use crate::room::Room;
+use crate::room::{Allotment, Room};
 use crate::weights::Weights;
 use crate::{
     Checkpoint, Config, Limits, ModelBackend, ModelError, Probe, Progress, SplitModel, score,
@@ -23,8 +23,7 @@ struct Loaded<D: Device> {
     /// All of them, except in the parts of a [`SplitModel`], which users never see.
     layers: Range<usize>,
     weights: Weights<D>,
-    /// Set if the experts are behind a cache.
-    budget: Option<Budget>,
+    allotment: Allotment,
     device: D,
 }
 
@@ -49,8 +48,9 @@ impl<D: Device> Model<D> {
         mut progress: impl FnMut(Progress),
     ) -> Result<Self, ModelError> {
         let layers = 0..checkpoint.config().shape().layers;
-        let budget = Self::admit(&mut device, checkpoint, &layers, &mut Room::new(expert_memory))?;
-        Self::load_layers(device, checkpoint, layers, budget, &mut progress)
+        let allotment =
+            Self::admit(&mut device, checkpoint, &layers, &mut Room::new(expert_memory))?;
+        Self::load_layers(device, checkpoint, layers, allotment, &mut progress)
     }
 
     /// Checks that `device` can run `layers` and has room for them, and readies its kernels.
@@ -59,7 +59,7 @@ impl<D: Device> Model<D> {
         checkpoint: &Checkpoint,
         layers: &Range<usize>,
         room: &mut Room,
-    ) -> Result<Option<Budget>, ModelError> {
+    ) -> Result<Allotment, ModelError> {
         let config = checkpoint.config();
         device.prepare(&config.shape())?;
         if let Some(vision) = config.vision.filter(|_| layers.start == 0) {
@@ -73,13 +73,13 @@ impl<D: Device> Model<D> {
         device: D,
         checkpoint: &Checkpoint,
         layers: Range<usize>,
-        budget: Option<Budget>,
+        allotment: Allotment,
         progress: &mut dyn FnMut(Progress),
     ) -> Result<Self, ModelError> {
         let (config, random) = (checkpoint.config().clone(), checkpoint.is_random());
-        let cache = device.slots().filter(|_| budget.is_some());
+        let cache = device.slots().filter(|_| allotment.budget.is_some());
         let weights = Weights::load(&device, checkpoint, &layers, cache, progress)?;
-        Ok(Self(Arc::new(Loaded { config, random, layers, weights, budget, device })))
+        Ok(Self(Arc::new(Loaded { config, random, layers, weights, allotment, device })))
     }
 
     /// Allocates a KV pool and two lanes, and runs a first step on each. This blocks.
@@ -129,7 +129,11 @@ impl<D: Device> Model<D> {
 
     /// The sizes of its expert cache, unless all its experts are resident.
     pub(crate) fn budget(&self) -> Option<&Budget> {
-        self.0.budget.as_ref()
+        self.0.allotment.budget.as_ref()
+    }
+
+    pub(crate) fn allotment(&self) -> &Allotment {
+        &self.0.allotment
     }
 
     /// Which of the config's layers it holds.

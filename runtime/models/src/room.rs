@@ -1,9 +1,7 @@
 //! Whether a checkpoint's weights fit a device, whole or with an expert cache. This is found out
 //! before any is read.
 
-use std::fs;
 use std::ops::Range;
-use std::path::Path;
 
 use laneway_device::{Device, DeviceError, Shape};
 use laneway_engine::Bytes;
@@ -12,6 +10,18 @@ use crate::Checkpoint;
 use crate::backend::Reserve;
 use crate::error::{ModelError, Result};
 use crate::experts::Budget;
+use crate::host_memory::HostMemory;
+
+/// The memory that one stage's weights take.
+#[derive(Clone, Debug)]
+pub(crate) struct Allotment {
+    /// Those that stay on the device.
+    pub(crate) weights: Bytes,
+    /// The experts that a card keeps in host memory.
+    pub(crate) pinned: Bytes,
+    /// Set if the experts are behind a cache.
+    pub(crate) budget: Option<Budget>,
+}
 
 /// What the stages of a model are given, and what they have taken so far.
 #[derive(Debug)]
@@ -25,18 +35,17 @@ pub(crate) struct Room {
 
 impl Room {
     pub(crate) fn new(expert_memory: Option<Bytes>) -> Self {
-        let sizes = host_memory(&|path| fs::read_to_string(path).ok());
-        let [memory, swap] = sizes.unwrap_or([Bytes::MAX, Bytes::ZERO]);
-        Self { expert_memory, host: memory + swap, swap }
+        let HostMemory { resident, total } = HostMemory::find();
+        Self { expert_memory, host: total, swap: total - resident }
     }
 
-    /// Finds room for the stage that holds `layers`. Returns its expert cache, if it needs one.
+    /// Finds room for the stage that holds `layers`.
     pub(crate) fn take(
         &mut self,
         device: &impl Device,
         checkpoint: &Checkpoint,
         layers: &Range<usize>,
-    ) -> Result<Option<Budget>> {
+    ) -> Result<Allotment> {
         let (info, budget) = (device.info(), self.budget(device, checkpoint, layers)?);
         let [experts, rest] = checkpoint.sizes_on(device, layers)?;
         let experts = budget.as_ref().map_or(experts, |budget| budget.total(|size| size));
@@ -61,7 +70,7 @@ impl Room {
         };
         if is_whole {
             self.host -= in_host(weights);
-            return Ok(None);
+            return Ok(Allotment { weights, pinned: Bytes::ZERO, budget: None });
         }
         let on_cpu =
             Some(checkpoint.size_of_stage(layers)).filter(|&it| is_card && it <= self.host);
@@ -78,7 +87,7 @@ impl Room {
         // The host's other half is for the KV pool, the system's file cache and other programs.
         let memory = self.expert_memory.or((!is_card).then(|| Bytes(most.0 / 2).max(least)));
         self.host -= stored + in_host(rest + memory.unwrap_or_default());
-        Ok(Some(budget.with_memory(memory)))
+        Ok(Allotment { weights: rest, pinned: stored, budget: Some(budget.with_memory(memory)) })
     }
 
     /// The sizes of an expert cache, if the model and the device can have one.
@@ -96,60 +105,6 @@ impl Room {
                 let cause = format!("{} has no expert cache to size", device.info().name);
                 Err(DeviceError::Unsupported(cause).into())
             }
-        }
-    }
-}
-
-/// The memory that the machine or the container has, and the swap. Linux grants more than that,
-/// and later kills the process without a word.
-fn host_memory(read: &dyn Fn(&Path) -> Option<String>) -> Option<[Bytes; 2]> {
-    let table = read(Path::new("/proc/meminfo"))?;
-    let size = |name| {
-        let line = table.lines().find_map(|line| line.strip_prefix(name))?;
-        Some(line.strip_suffix("kB")?.trim().parse::<u64>().ok()? << 10)
-    };
-    let groups = read(Path::new("/proc/self/cgroup")).unwrap_or_default();
-    let limits = groups.lines().filter_map(|group| group_limit(group, read));
-    Some([limits.fold(size("MemTotal:")?, u64::min), size("SwapTotal:")?].map(Bytes))
-}
-
-/// The lowest limit on the control group that a line of `/proc/self/cgroup` names, or above it.
-fn group_limit(line: &str, read: &dyn Fn(&Path) -> Option<String>) -> Option<u64> {
-    let (root, file, group) = match line.split_once(':')?.1.split_once(":/")? {
-        ("", group) => ("/sys/fs/cgroup", "memory.max", group),
-        ("memory", group) => ("/sys/fs/cgroup/memory", "memory.limit_in_bytes", group),
-        _ => return None,
-    };
-    let limit = |group| read(&Path::new(root).join(group).join(file))?.trim().parse().ok();
-    Path::new(group).ancestors().filter_map(limit).min()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn memory(groups: &str, limits: &[(&str, &str)]) -> Option<Bytes> {
-        let table = "MemTotal:   64 kB\nMemFree:   8 kB\nSwapTotal:   1 kB\n";
-        let files = [&[("/proc/meminfo", table), ("/proc/self/cgroup", groups)], limits].concat();
-        let read = |path: &Path| Some(files.iter().find(|it| path == Path::new(it.0))?.1.into());
-        let [memory, swap] = host_memory(&read)?;
-        assert_eq!(swap, Bytes(1 << 10));
-        Some(memory)
-    }
-
-    #[test]
-    fn a_containers_limit_counts_where_it_is_lower_than_the_machines() {
-        assert_eq!(memory("", &[]), Some(Bytes(64 << 10)));
-        let nested = [
-            ("/sys/fs/cgroup/pod/app/memory.max", "max\n"),
-            ("/sys/fs/cgroup/pod/memory.max", "4096\n"),
-            ("/sys/fs/cgroup/memory.max", "8192\n"),
-        ];
-        assert_eq!(memory("0::/pod/app\n", &nested), Some(Bytes(4 << 10)));
-        assert_eq!(memory("0::/\n", &nested), Some(Bytes(8 << 10)));
-        for (limit, expected) in [("2048\n", 2 << 10), ("9223372036854771712\n", 64 << 10)] {
-            let older = [("/sys/fs/cgroup/memory/memory.limit_in_bytes", limit)];
-            assert_eq!(memory("5:cpu:/\n4:memory:/docker/1\n", &older), Some(Bytes(expected)));
         }
     }
 }

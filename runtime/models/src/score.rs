@@ -20,7 +20,8 @@ pub(crate) fn pass<D: Device>(
     first: usize,
     rows: &[f32],
 ) -> Result<Vec<f32>> {
-    let (config, chunk) = (model.config(), model.device().info().best_rows);
+    let (config, device) = (model.config(), model.device());
+    let chunk = device.info().best_rows.min(device.most_rows(&model.shape()));
     let Shape { width, vocabulary, .. } = config.shape();
     let mut probe = model.probe(Tokens::of(ids.len()).clamp(Tokens(1), config.context()), chunk)?;
     probe.check(&[ids])?;

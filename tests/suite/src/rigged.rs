@@ -118,6 +118,14 @@ impl<D: Device> Device for Rigged<D> {
         self.inner.room_for(self.info.free_memory.map_or(dtype, |_| Dtype::Bf16), numbers)
     }
 
+    fn most_pages(&self, shape: &Shape) -> Pages {
+        self.inner.most_pages(shape)
+    }
+
+    fn most_rows(&self, shape: &Shape) -> Rows {
+        self.inner.most_rows(shape)
+    }
+
     fn guard(&mut self, guards: Guards) {
         self.inner.guard(guards);
     }

@@ -3,11 +3,11 @@
 use anyhow::{Result, ensure};
 use clap::builder::{ArgPredicate, RangedI64ValueParser};
 use clap::{ValueEnum, value_parser};
-use laneway::Engine;
+use laneway::{Engine, Tokens};
 
 use super::experts;
 use super::pictures::Subject;
-use crate::measure::Turns;
+use crate::measure::{Stall, Turns};
 use crate::model::ModelArgs;
 use crate::pictures::PictureArgs;
 
@@ -160,6 +160,23 @@ impl Args {
         let stall = self.reads_beside_streams() || self.wants(Part::Experts);
         let stall = stall.then_some(self.sizes.stall_streams + 1);
         self.sizes.decode_streams.iter().copied().chain(stall).max().unwrap_or(1)
+    }
+
+    /// The most positions that any part holds at once, unless that depends on pictures.
+    pub(super) fn job(&self) -> Option<Tokens> {
+        // The streams that start first go on while the others' prompts are read.
+        const LEAD: u32 = 1024;
+        let sizes = &self.sizes;
+        let reads = sizes.read_tokens.iter().map(|&tokens| Tokens(tokens) + Tokens(1));
+        let decodes = sizes.decodes().map(|(streams, context)| {
+            let lead = LEAD.max(context.saturating_mul(streams) / 16);
+            let each = Tokens(context) + Tokens(sizes.decode_tokens) + Tokens(lead);
+            Tokens(each.0.saturating_mul(streams))
+        });
+        let stall = Stall::job(sizes.stall_tokens, sizes.stall_streams);
+        let all = reads.chain(decodes).chain(self.wants(Part::Stall).then_some(stall));
+        let has_pictures = self.wants(Part::Pictures) || self.wants(Part::Turns);
+        (!has_pictures).then(|| all.fold(Tokens(LEAD), Tokens::max))
     }
 
     /// Refuses sizes that can't fit, before any time is spent on the others.

@@ -34,7 +34,8 @@ pub fn run(mut args: Args) -> Result<()> {
     let stall_policies =
         args.sizes.stall_policies.iter().map(|name| Ok((name, policies::load(name)?)));
     let stall_policies = stall_policies.collect::<Result<Vec<_>>>()?;
-    let limits = args.model.limits(args.at_once())?;
+    let mut limits = args.model.limits(args.at_once())?;
+    limits.job = args.job();
     let subject = args.subject()?;
     let backend = subject.weights().backend(limits)?;
     let meter = backend.expert_meter();

@@ -17,6 +17,9 @@ use crate::{bars, warnings};
 
 const TOPICS: [&str; 4] = ["a lighthouse", "a night train", "an orchard", "a glacier"];
 
+/// The long prompt's default length where the lanes are parallel. Elsewhere it is shorter.
+const GPU_PROMPT: u32 = 32_768;
+
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   laneway demo
@@ -43,6 +46,8 @@ pub fn run(args: Args) -> Result<()> {
     }
     rounds.push((&args.policy, policies::load(&args.policy)?));
     let limits = args.model.limits(TOPICS.len() as u32 + 1)?;
+    let limits =
+        limits.job(Stall::job(args.prompt_tokens.unwrap_or(GPU_PROMPT), TOPICS.len() as u32));
     let model = args.model.loader().load()?;
     let (text, driver) = model.start(policies::load("blocking")?, limits)?;
     let _warnings = warnings::AtEnd(text.engine());
@@ -93,7 +98,7 @@ fn long_prompt(text: &TextEngine, pictures: &[PictureFile], tokens: Option<u32>)
 
     let capabilities = text.engine().capabilities();
     let context = capabilities.context;
-    let usual = if capabilities.lanes == Lanes::Parallel { 32_768 } else { 2048 };
+    let usual = if capabilities.lanes == Lanes::Parallel { GPU_PROMPT } else { 2048 };
     let pictures = Prompt::of_files(text, pictures)?;
     let tokens = Tokens(tokens.unwrap_or(usual.min(context.0 / 2).max(pictures.len().0)));
     ensure!(

@@ -53,6 +53,12 @@ pub struct Stall {
 }
 
 impl Stall {
+    /// The positions of the KV pool that a measurement needs: for a `prompt`, and for `streams` that
+    /// go on for as long as it takes to read.
+    pub fn job(prompt: u32, streams: u32) -> Tokens {
+        Tokens(prompt) + Tokens(streams.saturating_mul((prompt / 4).max(4096)))
+    }
+
     /// Reads `prompt` alone and beside `streams`, on an engine that follows `policy`.
     pub async fn measure(
         engine: &Engine,

@@ -18,7 +18,7 @@ use tracing::Level;
 
 use self::connections::ConnectionArgs;
 use self::signals::{Stops, reload};
-use crate::model::ModelArgs;
+use crate::model::{ModelArgs, note_memory};
 use crate::{bars, warnings};
 
 const KEY_VARIABLE: &str = "LANEWAY_API_KEY";
@@ -76,6 +76,7 @@ pub fn run(args: Args) -> Result<()> {
     let model = args.model.loader().load()?;
     let name = args.name.clone().unwrap_or_else(|| args.model.model.display().to_string());
     let (backend, metrics) = (model.weights().backend(args.model.given_limits())?, Metrics::new());
+    note_memory(backend.memory());
     let builder = Engine::builder(backend).name(&*name).policy(policy).queue(args.queue);
     let (engine, driver) = builder.recorder(metrics.clone()).build()?;
     let _warnings = warnings::AtEnd(&engine);

@@ -13,6 +13,10 @@ fn ids(list: &Value) -> Vec<u32> {
     serde_json::from_value(list.clone()).unwrap()
 }
 
+fn is_only_the_memory(log: &str) -> bool {
+    log.starts_with("Memory on CPU") && log.lines().count() == 1
+}
+
 #[test]
 fn json_has_the_prompt_the_tokens_and_the_ending() {
     let answer = Tiny::new().laneway("run hi --system be --max-tokens 5").json();
@@ -35,7 +39,9 @@ fn the_streamed_text_is_the_tokens_bytes() {
     assert!(text.chars().any(|character| character.len_utf8() == 2), "no character spans tokens");
     assert_eq!(answer["text"], *text);
     let line = format!("{}\n", text.strip_suffix('\n').unwrap_or(&text));
-    assert_eq!(tiny.laneway(SAMPLED).succeeds(), (line, String::new()));
+    let (out, log) = tiny.laneway(SAMPLED).succeeds();
+    assert_eq!(out, line);
+    assert!(is_only_the_memory(&log), "{log}");
 }
 
 #[test]
@@ -142,7 +148,8 @@ fn a_closed_pipe_ends_the_command_quietly() {
         let (reader, writer) = std::io::pipe().unwrap();
         drop(reader);
         let output = tiny.laneway(words).0.stdout(writer).output().unwrap();
-        assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
+        let log = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.success() && is_only_the_memory(&log), "{output:?}");
     }
 }
 
@@ -166,4 +173,32 @@ fn the_models_sampling_fills_in_what_the_flags_leave_out() {
 fn an_answer_that_the_pool_ends_before_max_tokens_is_noted() {
     let words = "run hi --max-tokens 32000 --kv-tokens 64 --temperature 0";
     assert!(Tiny::new().laneway(words).succeeds().1.contains("The answer is cut short"));
+}
+
+#[test]
+fn the_pool_is_sized_to_the_prompt_and_the_answer() {
+    let tiny = Tiny::new();
+    let config = fs::read_to_string(tiny.file("config.json")).unwrap();
+    tiny.write("config.json", config.replace("4096", "262144"));
+    // Every token ends the answer.
+    let ends = json!({"eos_token_id": Vec::from_iter(0..260)});
+    tiny.write("generation_config.json", ends.to_string());
+    for (words, prompt, pool) in [
+        ("run - --max-tokens 9", 2, "KV pool 0.0 MiB (64 tokens)"),
+        ("run - --max-tokens 100 --raw", 1000, "(1152 tokens)"),
+        ("run - --expert-memory 95KiB", 2, "expert cache 0.1 MiB, KV pool 4.0 MiB (16448 tokens)"),
+        ("run - --kv-tokens 128", 2, "(128 tokens)"),
+    ] {
+        let (_, log) = tiny.laneway(words).stdin("a".repeat(prompt)).succeeds();
+        assert!(log.contains(": weights 0.") && log.contains(pool), "{words}: {log}");
+    }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_pool_larger_than_the_machine_is_refused_at_the_start() {
+    let causes = ["4000000000 tokens takes 953.67 GiB", "has room for", "--kv-tokens"];
+    for command in ["run hi --max-tokens 1", "serve --port 0"] {
+        Tiny::new().laneway(&format!("{command} --kv-tokens 4000000000")).fails_with(&causes);
+    }
 }

@@ -1,8 +1,9 @@
 //! How many requests, positions and rows a back end makes room for.
 
 use laneway_device::{Info, Shape};
-use laneway_engine::{Bytes, Capabilities, Lanes, Pages, Rows, Stage, Tokens};
+use laneway_engine::{Bytes, Capabilities, Lanes, Rows, Stage, Tokens};
 
+use super::pool::{LEAST_POOL, position_size};
 use crate::error::{ModelError, Result};
 use crate::split::Part;
 
@@ -22,11 +23,8 @@ const STREAM_ALL_FROM: Rows = Rows(1024);
 /// A read by layers keeps its rows in at most one part in this many of a card's free memory.
 const LONG_CARRY_SHARE: u64 = 16;
 
-/// The default pool in host memory, of which only the pages that have been written are resident.
-const HOST_POOL: Bytes = Bytes(4 << 30);
-
-/// No expert cache may take a card's memory for so many positions. The default pool gets most of it.
-const LEAST_POOL: Tokens = Tokens(4096);
+/// No job is given lower steps than these, whose buffers cost little.
+const LEAST_ROWS: Rows = Rows(512);
 
 /// What a [`ModelBackend`](crate::ModelBackend) makes room for. What is unset suits the device.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -36,10 +34,20 @@ pub struct Limits {
     pub slots: Option<u32>,
     /// How many positions the KV pool holds, rounded up to whole pages.
     ///
-    /// The default is 4 GiB of host memory, or half of a card's free memory: up to nine tenths if
-    /// one context needs that. It is never more than a context for each slot, nor more than
-    /// any stage can afford.
+    /// One that the memory can't hold is refused. The default is the size of the [`job`](Self::job),
+    /// if that is set, and otherwise:
+    ///
+    /// - on the CPU, 4 GiB, or half of what the weights leave of the host's memory if that is less;
+    /// - on a card, half of the free memory, or up to nine tenths if one context needs that;
+    /// - on a card whose expert cache takes what is left, an eighth, or up to a quarter if 32,768
+    ///   positions need that.
+    ///
+    /// It is never more than a context for each slot, nor more than any stage can afford.
     pub pool: Option<Tokens>,
+    /// How many positions the requests that run together will need, prompts and answers, if you
+    /// know. The default pool and buffers are then no larger, which leaves the rest to any expert
+    /// cache. Unlike a `pool`, which overrides it, it is cut down to what the memory can hold.
+    pub job: Option<Tokens>,
     /// The tallest read step. The default is 512 on the CPU, 8,192 on a card, and 16,384 with an
     /// expert cache.
     pub max_rows: Option<Rows>,
@@ -70,6 +78,12 @@ impl Limits {
     #[must_use]
     pub fn pool(self, pool: Tokens) -> Self {
         Self { pool: Some(pool), ..self }
+    }
+
+    /// Sets `job`.
+    #[must_use]
+    pub fn job(self, job: Tokens) -> Self {
+        Self { job: Some(job), ..self }
     }
 
     /// Sets `max_rows`.
@@ -112,7 +126,8 @@ impl Limits {
         self.stream_all_from.unwrap_or(STREAM_ALL_FROM)
     }
 
-    /// What a back end within these limits can do, on the devices of `parts` as they are now.
+    /// What a back end within these limits can do, on the devices of `parts` as they are now. Its
+    /// pool is the largest that the limits allow, and has yet to be fitted to the memory.
     pub(super) fn capabilities(self, parts: &[Box<dyn Part>]) -> Result<Capabilities> {
         let (check, config) = (ModelError::check_limit, parts[0].config());
         let (shape, longest) = (config.shape(), config.context());
@@ -131,12 +146,16 @@ impl Limits {
         check("stream_all_from", self.stream_all_threshold().0, u32::MAX)?;
         check("lendable_rows", self.lendable_rows.unwrap_or(Rows::MAX).0, u32::MAX)?;
         let best_rows = infos.iter().map(|info| default_rows(info, context, is_cached));
-        let best_rows = best_rows.fold(Rows::ZERO, Rows::max);
+        let job = self.job.filter(|_| self.pool.is_none()).unwrap_or(Tokens::MAX);
+        let pool = Tokens(check("pool", self.pool.unwrap_or(Tokens::MAX).0, u32::MAX)?);
+        let pool = pool.min(Tokens(check("job", job.0, u32::MAX)?));
+        let best_rows = best_rows.fold(Rows::ZERO, Rows::max).min(job.rows().max(LEAST_ROWS));
+        let best_rows = parts.iter().map(|part| part.most_rows()).fold(best_rows, Rows::min);
         let max_rows = check("max_rows", self.max_rows.unwrap_or(best_rows).0, MOST_ROWS)?;
         let row = Bytes::of(shape.width * size_of::<f32>());
         let spare = infos.iter().filter_map(|info| info.free_memory).min().unwrap_or(Bytes::MAX);
         let long_carry =
-            Rows::of(Bytes(spare.0 / LONG_CARRY_SHARE / row.0).get()).min(context.rows());
+            Rows::of(Bytes(spare.0 / LONG_CARRY_SHARE / row.0).get()).min(context.min(pool).rows());
         let groups = check("batch_groups", self.batch_groups.unwrap_or(1), parts.len() as u32)?;
         let stages = parts.iter().map(|part| Stage::new(part.layers().len() as u32));
         let take_turns = infos.iter().any(|info| info.lanes == Lanes::Shared);
@@ -154,33 +173,8 @@ impl Limits {
             .same_answer(infos.iter().all(|info| info.same_answer))
             .picture_row(row)
             .needs_content(true);
-        let pages = self.pages(&capabilities, parts)?;
+        let pages = capabilities.pages_for(pool);
         Ok(capabilities.pages(pages))
-    }
-
-    /// The pool that was asked for, or else the one that each of `parts` can afford now.
-    pub(super) fn pages(
-        self,
-        capabilities: &Capabilities,
-        parts: &[Box<dyn Part>],
-    ) -> Result<Pages> {
-        if let Some(pool) = self.pool {
-            let pool = ModelError::check_limit("pool", pool.0, u32::MAX)?;
-            return Ok(capabilities.pages_for(Tokens(pool)));
-        }
-        let each = parts.iter().map(|part| {
-            let shape = Shape { layers: part.layers().len(), ..part.config().shape() };
-            // An expert cache comes after the pool, and by default is left the larger part.
-            let beside_experts = |free: Bytes| match part.budget() {
-                Some(budget) => match self.expert_memory.or(budget.memory) {
-                    Some(size) => free - budget.taken(size, capabilities.max_rows),
-                    None => Bytes(free.0 / 2).min(free - budget.least()),
-                },
-                None => free,
-            };
-            default_pool(capabilities, &shape, part.info().free_memory.map(beside_experts))
-        });
-        Ok(each.fold(Pages(u32::MAX), Pages::min))
     }
 }
 
@@ -222,24 +216,7 @@ fn default_rows(info: &Info, context: Tokens, is_cached: bool) -> Rows {
     info.best_rows.max(streamed)
 }
 
-/// The bytes of a key and a value in bf16, in each layer.
-fn position_size(shape: &Shape) -> u64 {
-    2 * 2 * (shape.heads.kv_width() * shape.layers) as u64
-}
-
 /// The longest sequence that both the context and the pool allow.
 pub(super) fn longest(capabilities: &Capabilities) -> Tokens {
     capabilities.context.min(capabilities.pool())
-}
-
-fn default_pool(capabilities: &Capabilities, shape: &Shape, free: Option<Bytes>) -> Pages {
-    let page_size = u64::from(capabilities.page_size.0);
-    let page = page_size * position_size(shape);
-    let context = u64::from(capabilities.pages_for(capabilities.context).0);
-    let affordable = match free.map(|free| free.0 / page) {
-        Some(free) => context.clamp(free / 2, free * 9 / 10),
-        None => HOST_POOL.0 / page,
-    };
-    let useful = (context * u64::from(capabilities.slots)).min(u64::from(u32::MAX) / page_size);
-    Pages(affordable.clamp(1, useful) as u32)
 }

@@ -1,7 +1,9 @@
 //! A model as an engine's back end.
 
 mod limits;
+mod memory;
 mod pipeline;
+mod pool;
 mod roofline;
 mod runner;
 mod samplers;
@@ -19,13 +21,16 @@ use laneway_engine::{
 pub use self::limits::Limits;
 pub(crate) use self::limits::Reserve;
 use self::limits::longest;
+pub use self::memory::StageMemory;
 pub use self::pipeline::StageCounts;
 use self::pipeline::{Pipeline, Station, lock};
+use self::pool::Sizer;
 use self::roofline::Costs;
 use self::runner::Runner;
 pub(crate) use self::setup::{Buffers, Unpooled};
 use crate::error::{ModelError, Result};
 use crate::experts::ExpertMeter;
+use crate::host_memory::HostMemory;
 use crate::split::Part;
 use crate::vision;
 
@@ -46,12 +51,18 @@ pub struct ModelBackend {
     read: Pipeline,
     decode: Pipeline,
     experts: ExpertMeter,
+    memory: Vec<StageMemory>,
 }
 
 impl ModelBackend {
     pub(crate) fn new(parts: &[Box<dyn Part>], limits: Limits) -> Result<Self> {
         let (config, shape) = (parts[0].config(), parts[0].config().shape());
         let mut capabilities = limits.capabilities(parts)?;
+        let sizer = Sizer::new(limits, parts, HostMemory::find().total, capabilities.max_rows)?;
+        // A pool that was asked for is checked once the buffers are there, for a true figure.
+        if limits.pool.is_none() {
+            capabilities.pages = sizer.pages(&capabilities, 0)?;
+        }
         let costs = Costs::new(parts, &capabilities);
         let encoder = config.vision.map(|vision| vision::Parts::new(vision, &parts[0].info()));
         let cost = |products, attention| costs.encoder_cost(products, attention);
@@ -65,7 +76,7 @@ impl ModelBackend {
         // stages may be on one card, so those still without theirs are asked again each time.
         let mut stages = Vec::new();
         for (index, buffers) in buffers.into_iter().enumerate() {
-            let pages = limits.pages(&capabilities, &parts[index..])?;
+            let pages = sizer.pages(&capabilities, index)?;
             capabilities.pages = pages.min(capabilities.pages);
             stages.push(buffers.with_pool(capabilities.pages).map_err(blame(index))?);
         }
@@ -75,6 +86,8 @@ impl ModelBackend {
         });
         capabilities.stages = declared.collect::<Result<_>>()?;
         capabilities.same_answer &= !stages.iter().any(|stage| stage.runs_on_host());
+        let caches = stages.iter().map(|stage| stage.expert_cache());
+        let memory = sizer.report(&capabilities, caches);
         let costs = Arc::new(Costs::new(parts, &capabilities));
 
         let (rows, encoded) =
@@ -89,7 +102,12 @@ impl ModelBackend {
         let read = Pipeline::new(reads, 1, max_rows.get() * shape.width);
         let decode = Pipeline::new(decodes, batch_groups, slots as usize * shape.width);
         experts.restart();
-        Ok(Self { capabilities, costs, read, decode, experts, borrowers: Arc::default() })
+        Ok(Self { capabilities, costs, read, decode, experts, memory, borrowers: Arc::default() })
+    }
+
+    /// How each stage's memory is divided among weights, expert cache, KV pool and the rest.
+    pub fn memory(&self) -> &[StageMemory] {
+        &self.memory
     }
 
     /// The counters of its expert caches. There are none where all experts are resident.

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use laneway_device::{Device, PIECE_WORDS, Workspace};
-use laneway_engine::{Capabilities, Lane, Pages, Rows, Stage};
+use laneway_engine::{Bytes, Capabilities, Lane, Pages, Rows, Stage};
 
 use super::limits::{Limits, longest};
 use super::runner::{DeviceRunner, Runner, Shared};
@@ -31,6 +31,9 @@ pub(crate) trait Pooled {
 
     /// Whether the host's cores, which round otherwise, may compute some of its experts.
     fn runs_on_host(&self) -> bool;
+
+    /// The size of its expert cache, or zero.
+    fn expert_cache(&self) -> Bytes;
 
     /// Its read lane and its decode lane, under what the whole back end declares.
     fn into_runners(self: Box<Self>, capabilities: &Capabilities) -> [Box<dyn Runner>; 2];
@@ -67,7 +70,12 @@ impl<D: Device> Unpooled for Buffers<D> {
     fn with_pool(self: Box<Self>, pages: Pages) -> Result<Box<dyn Pooled>> {
         let model = &self.read.model;
         let cache = model.device().cache(&model.shape(), pages)?;
-        Ok(Box::new(WithPool { buffers: *self, cache, runs_on_host: false }))
+        Ok(Box::new(WithPool {
+            buffers: *self,
+            cache,
+            runs_on_host: false,
+            expert_cache: Bytes::ZERO,
+        }))
     }
 }
 
@@ -75,6 +83,7 @@ struct WithPool<D: Device> {
     buffers: Buffers<D>,
     cache: D::Cache,
     runs_on_host: bool,
+    expert_cache: Bytes,
 }
 
 impl<D: Device> Pooled for WithPool<D> {
@@ -91,13 +100,17 @@ impl<D: Device> Pooled for WithPool<D> {
         };
         read.attach(&cache)?;
         decode.attach(&cache)?;
-        self.runs_on_host = cache.runs_on_host();
+        (self.runs_on_host, self.expert_cache) = (cache.runs_on_host(), cache.size());
         meter.0.push(cache.meter());
         Ok(stage.lending(cache.lending()))
     }
 
     fn runs_on_host(&self) -> bool {
         self.runs_on_host
+    }
+
+    fn expert_cache(&self) -> Bytes {
+        self.expert_cache
     }
 
     fn into_runners(self: Box<Self>, capabilities: &Capabilities) -> [Box<dyn Runner>; 2] {

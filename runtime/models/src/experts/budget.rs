@@ -104,7 +104,7 @@ impl Budget {
         self.size_of(self.divide(memory, max_rows).slots())
     }
 
-    fn size_of(&self, slots: u32) -> Bytes {
+    pub(super) fn size_of(&self, slots: u32) -> Bytes {
         Bytes(self.slot_size.0.saturating_mul(slots.into()))
     }
 

@@ -86,6 +86,10 @@ impl<D: Device> ExpertCache<D> {
         self.division.lending
     }
 
+    pub(crate) fn size(&self) -> Bytes {
+        self.budget.size_of(self.division.slots())
+    }
+
     pub(crate) fn meter(&self) -> Arc<Mutex<ExpertReport>> {
         self.report.clone()
     }

@@ -60,17 +60,17 @@ impl Split {
         let shares = shares::of(&self.wishes, checkpoint.config().shape().layers)?;
         self.check_page_sizes()?;
         let blame = |stage: usize| ModelError::on_stage(stage, shares[stage].clone(), shares.len());
-        let (mut room, mut budgets) = (Room::new(self.expert_memory), Vec::new());
+        let (mut room, mut allotments) = (Room::new(self.expert_memory), Vec::new());
         for (stage, device) in self.devices.iter_mut().enumerate() {
-            budgets
+            allotments
                 .push(device.admit(checkpoint, &shares[stage], &mut room).map_err(blame(stage))?);
         }
 
         let total = shares.iter().map(|layers| checkpoint.size_of_stage(layers)).sum();
         let (mut parts, mut before) = (Vec::new(), Bytes::ZERO);
-        for (stage, (device, budget)) in self.devices.into_iter().zip(budgets).enumerate() {
+        for (stage, (device, allotment)) in self.devices.into_iter().zip(allotments).enumerate() {
             let mut report = |own: Progress| progress(Progress { done: before + own.done, total });
-            let part = device.load(checkpoint, shares[stage].clone(), budget, &mut report);
+            let part = device.load(checkpoint, shares[stage].clone(), allotment, &mut report);
             parts.push(part.map_err(blame(stage))?);
             before += checkpoint.size_of_stage(&shares[stage]);
         }

@@ -3,12 +3,12 @@
 use std::ops::Range;
 
 use laneway_device::{Counts, Device, Info};
-use laneway_engine::{Capabilities, TokenId};
+use laneway_engine::{Capabilities, Pages, Rows, TokenId};
 
 use crate::backend::{self, Unpooled};
 use crate::error::Result;
 use crate::experts::Budget;
-use crate::room::Room;
+use crate::room::{Allotment, Room};
 use crate::{Checkpoint, Config, Model, Progress, score};
 
 /// A device with no weights yet.
@@ -20,13 +20,13 @@ pub(super) trait Vacant: Send {
         checkpoint: &Checkpoint,
         layers: &Range<usize>,
         room: &mut Room,
-    ) -> Result<Option<Budget>>;
+    ) -> Result<Allotment>;
 
     fn load(
         self: Box<Self>,
         checkpoint: &Checkpoint,
         layers: Range<usize>,
-        budget: Option<Budget>,
+        allotment: Allotment,
         progress: &mut dyn FnMut(Progress),
     ) -> Result<Box<dyn Part>>;
 }
@@ -41,7 +41,7 @@ impl<D: Device> Vacant for D {
         checkpoint: &Checkpoint,
         layers: &Range<usize>,
         room: &mut Room,
-    ) -> Result<Option<Budget>> {
+    ) -> Result<Allotment> {
         Model::admit(self, checkpoint, layers, room)
     }
 
@@ -49,10 +49,10 @@ impl<D: Device> Vacant for D {
         self: Box<Self>,
         checkpoint: &Checkpoint,
         layers: Range<usize>,
-        budget: Option<Budget>,
+        allotment: Allotment,
         progress: &mut dyn FnMut(Progress),
     ) -> Result<Box<dyn Part>> {
-        Ok(Box::new(Model::load_layers(*self, checkpoint, layers, budget, progress)?))
+        Ok(Box::new(Model::load_layers(*self, checkpoint, layers, allotment, progress)?))
     }
 }
 
@@ -66,7 +66,17 @@ pub(crate) trait Part: Send + Sync {
 
     fn info(&self) -> Info;
 
-    fn budget(&self) -> Option<&Budget>;
+    fn allotment(&self) -> &Allotment;
+
+    fn budget(&self) -> Option<&Budget> {
+        self.allotment().budget.as_ref()
+    }
+
+    /// The largest KV pool that its device can allocate, however much memory is free.
+    fn most_pages(&self) -> Pages;
+
+    /// The tallest step, likewise.
+    fn most_rows(&self) -> Rows;
 
     fn matmul_counts(&self) -> Counts;
 
@@ -93,8 +103,16 @@ impl<D: Device> Part for Model<D> {
         self.device().info()
     }
 
-    fn budget(&self) -> Option<&Budget> {
-        self.budget()
+    fn allotment(&self) -> &Allotment {
+        self.allotment()
+    }
+
+    fn most_pages(&self) -> Pages {
+        self.device().most_pages(&self.shape())
+    }
+
+    fn most_rows(&self) -> Rows {
+        self.device().most_rows(&self.shape())
     }
 
     fn matmul_counts(&self) -> Counts {

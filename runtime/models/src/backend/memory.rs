@@ -1,0 +1,55 @@
+//! A report of how a back end's memory was divided.
+
+use std::fmt;
+
+use laneway_engine::{Bytes, Tokens};
+
+use crate::error::roughly;
+
+/// How one stage of a [`ModelBackend`](crate::ModelBackend) has divided its device's memory. It
+/// displays as one line, for a log.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct StageMemory {
+    /// For people: the processor or card.
+    pub device: String,
+    /// The weights that stay on the device, which include the experts unless those have a cache.
+    pub weights: Bytes,
+    /// The expert cache, or zero if there is none.
+    pub expert_cache: Bytes,
+    /// The stage's part of the KV pool. In host memory, only the pages in use are resident.
+    pub kv_pool: Bytes,
+    /// The positions that the pool holds.
+    pub kv_tokens: Tokens,
+    /// What those three leave of the memory that was there for the stage. The buffers of steps come
+    /// out of it. It is `None` for host memory on a system that doesn't tell its size.
+    pub rest: Option<Bytes>,
+    /// The host memory in which a card's experts are pinned for its cache, or zero.
+    pub pinned_experts: Bytes,
+}
+
+impl fmt::Display for StageMemory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: weights {}", self.device, rounded(self.weights))?;
+        if self.expert_cache > Bytes::ZERO {
+            write!(f, ", expert cache {}", rounded(self.expert_cache))?;
+        }
+        write!(f, ", KV pool {} ({})", rounded(self.kv_pool), self.kv_tokens)?;
+        if let Some(rest) = self.rest {
+            write!(f, ", buffers and free {}", rounded(rest))?;
+        }
+        if self.pinned_experts > Bytes::ZERO {
+            write!(f, "; experts in host memory {}", rounded(self.pinned_experts))?;
+        }
+        Ok(())
+    }
+}
+
+fn rounded(size: Bytes) -> String {
+    const MIB: u64 = 1 << 20;
+    if size.0 < MIB << 10 {
+        format!("{:.1} MiB", size.0 as f64 / MIB as f64)
+    } else {
+        roughly(size)
+    }
+}

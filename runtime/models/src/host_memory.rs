@@ -1,0 +1,119 @@
+//! How much host memory this process can have: the machine's, or a container's limit.
+//!
+//! Linux grants more than that when asked, and later kills the process without a word.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use laneway_engine::Bytes;
+
+/// Gives the text of one of the kernel's files, if there is such a file.
+type Reader<'a> = &'a dyn Fn(&Path) -> Option<String>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct HostMemory {
+    /// Without swap.
+    pub(crate) resident: Bytes,
+    /// With swap.
+    pub(crate) total: Bytes,
+}
+
+impl HostMemory {
+    /// It is unlimited on a system that doesn't tell, which is any but Linux.
+    pub(crate) fn find() -> Self {
+        let unlimited = Self { resident: Bytes::MAX, total: Bytes::MAX };
+        Self::read(&|path| fs::read_to_string(path).ok()).unwrap_or(unlimited)
+    }
+
+    fn read(read: Reader<'_>) -> Option<Self> {
+        let machine = read(Path::new("/proc/meminfo"))?;
+        let size = |name| Some(Bytes(entry(&machine, name)?.saturating_mul(1 << 10)));
+        let groups = read(Path::new("/proc/self/cgroup")).unwrap_or_default();
+        let (v2, v1) = (folders(&groups, ""), folders(&groups, "memory"));
+
+        // The lowest limit that a file of this name sets. "max" is none.
+        let limit = |folders: &[PathBuf], file: &str| {
+            let each = folders.iter().filter_map(|it| read(&it.join(file))?.trim().parse().ok());
+            each.min().map_or(Bytes::MAX, Bytes)
+        };
+        // Version 1 also tells the limits of the groups above a container, which it can't see.
+        let inherited = |name| {
+            let stat = v1.iter().find_map(|it| read(&it.join("memory.stat")));
+            stat.and_then(|stat| entry(&stat, name)).map_or(Bytes::MAX, Bytes)
+        };
+        let resident = size("MemTotal:")?
+            .min(limit(&v2, "memory.max"))
+            .min(limit(&v1, "memory.limit_in_bytes"))
+            .min(inherited("hierarchical_memory_limit"));
+        let total = (resident + size("SwapTotal:")?.min(limit(&v2, "memory.swap.max")))
+            .min(limit(&v1, "memory.memsw.limit_in_bytes"))
+            .min(inherited("hierarchical_memsw_limit"));
+        Some(Self { resident, total })
+    }
+}
+
+/// The number after `name` in a `table` with a name and a number on each line.
+fn entry(table: &str, name: &str) -> Option<u64> {
+    let line = table.lines().find_map(|line| line.strip_prefix(name))?;
+    line.split_whitespace().next()?.parse().ok()
+}
+
+/// The folders of this process's control group and of those above it, by the lines of
+/// `/proc/self/cgroup`. Version 2's line names no `controller`.
+///
+/// Some may not exist: a container often has its own group mounted in the place of the root.
+fn folders(groups: &str, controller: &str) -> Vec<PathBuf> {
+    let of_line = |line: &str| {
+        let (controllers, group) = line.split_once(':')?.1.split_once(":/")?;
+        let root = Path::new("/sys/fs/cgroup").join(controllers);
+        let all = Path::new(group).ancestors().map(|group| root.join(group));
+        controllers.split(',').any(|it| it == controller).then(|| all.collect())
+    };
+    groups.lines().find_map(of_line).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The KiB without swap and with it, on a machine of 64 KiB that has 16 of swap.
+    fn kib(groups: &str, limits: &[(&str, &str)]) -> [u64; 2] {
+        let read = |path: &Path| match path.strip_prefix("/sys/fs/cgroup") {
+            Ok(file) => Some(limits.iter().find(|it| file == Path::new(it.0))?.1.to_owned()),
+            Err(_) if path.ends_with("cgroup") => Some(groups.to_owned()),
+            Err(_) => Some("MemTotal:   64 kB\nMemFree:   8 kB\nSwapTotal:   16 kB\n".to_owned()),
+        };
+        let HostMemory { resident, total } = HostMemory::read(&read).unwrap();
+        [resident.0 >> 10, total.0 >> 10]
+    }
+
+    #[test]
+    fn the_lowest_limit_of_nested_groups_counts() {
+        assert_eq!(kib("", &[]), [64, 80]);
+        let nested = [
+            ("pod/app/memory.max", "max\n"),
+            ("pod/app/memory.swap.max", "max\n"),
+            ("pod/memory.max", "4096\n"),
+            ("pod/memory.swap.max", "0\n"),
+            ("memory.max", "8192\n"),
+        ];
+        assert_eq!(kib("0::/pod/app\n", &nested), [4, 4]);
+        assert_eq!(kib("0::/\n", &nested), [8, 24]);
+    }
+
+    #[test]
+    fn the_limits_of_version_1_count_too() {
+        let docker = "5:cpu:/\n4:memory:/docker/1\n0::/\n";
+        let (memory, with_swap) =
+            ("memory/memory.limit_in_bytes", "memory/memory.memsw.limit_in_bytes");
+        assert_eq!(kib(docker, &[(memory, "2048\n")]), [2, 18]);
+        assert_eq!(kib(docker, &[(memory, "2048\n"), (with_swap, "3072\n")]), [2, 3]);
+
+        let unset = (memory, "9223372036854771712\n");
+        assert_eq!(kib(docker, &[unset]), [64, 80]);
+        let above = "rss 9\nhierarchical_memory_limit 5120\nhierarchical_memsw_limit 6144\n";
+        assert_eq!(kib(docker, &[unset, ("memory/memory.stat", above)]), [5, 6]);
+        let shared = [("cpu,memory/job/memory.limit_in_bytes", "7168\n")];
+        assert_eq!(kib("4:cpu,memory:/job\n", &shared), [7, 23]);
+    }
+}

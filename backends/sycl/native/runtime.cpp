@@ -32,6 +32,7 @@ Facts facts(const sycl::device &device) {
         device.get_info<info::max_compute_units>(),
         device.get_info<info::max_clock_frequency>(),
         device.get_info<info::global_mem_size>(),
+        device.get_info<info::max_mem_alloc_size>(),
         knows_free ? device.get_info<sycl::ext::intel::info::device::free_memory>() : UINT64_MAX,
     };
 }

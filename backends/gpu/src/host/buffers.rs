@@ -1,11 +1,10 @@
-//! What a step reads and writes: rows, and the KV cache.
+//! The rows that a step reads and writes.
 
 use std::ops::Deref;
 use std::sync::Arc;
 
 use half::bf16;
-use laneway_device::{Heads, Pages, Result, Rows, Shape, check};
-use laneway_kernels::PAGE;
+use laneway_device::{Result, Rows, check};
 
 use super::Memory;
 use crate::handles::Buffer;
@@ -118,37 +117,5 @@ impl<M> Deref for Operand<M> {
 
     fn deref(&self) -> &Grid<2, M> {
         &self.0
-    }
-}
-
-/// The keys and values of every layer, in bf16, in pages of 64 positions.
-#[derive(Debug)]
-pub struct Cache<M = Buffer> {
-    buffer: M,
-    layers: usize,
-    pub(super) pages: Pages,
-    heads: Heads,
-}
-
-impl<M: Memory> Cache<M> {
-    /// Allocates one.
-    pub fn new(context: &Arc<M::Context>, shape: &Shape, pages: Pages) -> Result<Self> {
-        let Shape { layers, heads, .. } = *shape;
-        let factors = [layers, pages.get(), heads.kv, 2 * PAGE, heads.size, 2];
-        Ok(Self { buffer: M::sparse(context, "the KV cache", &factors)?, layers, pages, heads })
-    }
-
-    /// The address of `layer`, if it is for these `heads` and reaches to `last_page`.
-    pub(super) fn layer(
-        &self,
-        context: &M::Context,
-        layer: usize,
-        heads: Heads,
-        last_page: usize,
-    ) -> Result<M::Address> {
-        require!(heads == self.heads, "the cache is for {:?}, not {heads:?}", self.heads);
-        check::index("layer", layer, self.layers)?;
-        check::index("page", last_page, self.pages.get())?;
-        self.buffer.locate(context, layer * self.pages.get() * 2 * PAGE * heads.kv_width() * 2)
     }
 }

@@ -6,6 +6,7 @@
 //! [`Gpu`]: crate::Gpu
 
 mod buffers;
+mod cache;
 mod checks;
 mod weights;
 
@@ -14,7 +15,8 @@ use std::sync::Arc;
 
 use laneway_device::Result;
 
-pub use self::buffers::{Cache, Grid, Hidden, Operand};
+pub use self::buffers::{Grid, Hidden, Operand};
+pub use self::cache::Cache;
 pub use self::checks::{Attending, Checks, RowWise};
 pub use self::weights::{Matrix, Vector};
 pub(crate) use self::weights::{pack_rows, rows_of};
@@ -31,6 +33,11 @@ pub trait Memory: Debug + Sized {
     const ROW_STEP: usize;
     /// A matrix of weights takes a multiple of this many rows, likewise.
     const WEIGHT_ROWS: usize;
+
+    /// The most bytes that the device's driver allows in one allocation.
+    fn largest(_context: &Self::Context) -> usize {
+        usize::MAX
+    }
 
     /// Allocates as many zero bytes as the product of `factors`.
     fn zeroed(
@@ -88,6 +95,10 @@ macro_rules! host_allocations {
 
         fn cache(&self, shape: &Shape, pages: Pages) -> Result<Self::Cache> {
             Self::Cache::new(&self.context, shape, pages)
+        }
+
+        fn most_pages(&self, shape: &Shape) -> Pages {
+            Self::Cache::most_pages(&self.context, shape)
         }
 
         fn hidden(&self, rows: Rows, width: usize) -> Result<Self::Hidden> {

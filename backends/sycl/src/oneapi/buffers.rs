@@ -27,6 +27,10 @@ impl Memory for Raw {
     const ROW_STEP: usize = 1;
     const WEIGHT_ROWS: usize = 1;
 
+    fn largest(context: &Context) -> usize {
+        context.largest()
+    }
+
     fn zeroed(context: &Arc<Context>, purpose: &'static str, factors: &[usize]) -> Result<Self> {
         Self::zeroed(context, purpose, factors)
     }

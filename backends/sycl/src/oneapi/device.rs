@@ -13,6 +13,7 @@ use laneway_gpu::host_allocations;
 use super::buffers::Raw;
 use super::driver::Context;
 use super::native::{self, LARGEST_HEAD, PAGE};
+use super::queue::route_size;
 use super::{Experts, Gated, Pinned, SyclQueue};
 use crate::Kind;
 
@@ -54,6 +55,13 @@ impl Sycl {
         self
     }
 
+    /// For tests: treats the driver as one that allocates at most `size` at once.
+    #[must_use]
+    pub fn largest_allocation(self, size: Bytes) -> Self {
+        self.context.limit_allocations(size);
+        self
+    }
+
     fn is_cpu(&self) -> bool {
         self.context.card.found.kind == Kind::Cpu
     }
@@ -88,6 +96,12 @@ impl Device for Sycl {
             flops: f64::from(card.facts.compute_units) * per_cycle * hertz,
             bandwidth,
         }
+    }
+
+    fn most_rows(&self, shape: &Shape) -> Rows {
+        let routes = shape.experts.map_or(1, |experts| experts.per_row);
+        let widest = (routes * route_size(shape)).max(2 * shape.heads.qkv_width());
+        Rows::of(self.context.largest() / widest.max(1))
     }
 
     fn guard(&mut self, guards: Guards) {

@@ -28,6 +28,8 @@ mod ffi {
         compute_units: u32,
         megahertz: u32,
         memory: u64,
+        /// The most bytes in one allocation, which may be far less than the memory.
+        largest_allocation: u64,
         /// `u64::MAX` if the driver doesn't say.
         free_memory: u64,
     }

@@ -19,12 +19,20 @@ pub type Vector = host::Vector<Raw>;
 #[derive(Debug)]
 pub struct Gated(pub(super) Matrix);
 
-/// One layer's experts, one after another.
+/// One layer's experts.
 #[derive(Debug)]
 pub struct Experts {
     pub(super) count: usize,
-    pub(super) gated: Matrix,
-    pub(super) down: Matrix,
+    pub(super) gated: Stack,
+    pub(super) down: Stack,
+}
+
+/// A matrix for each expert, one after another in as few allocations as the driver allows.
+#[derive(Debug)]
+pub(super) struct Stack {
+    /// Each holds `per_part` matrices, except that the last may hold fewer. There is at least one.
+    parts: Vec<Matrix>,
+    per_part: usize,
 }
 
 impl Gated {
@@ -37,9 +45,36 @@ impl Gated {
 impl Experts {
     pub(super) fn new(context: &Arc<Context>, experts: &[[Tensor<'_>; 3]]) -> Result<Self> {
         check::experts(experts)?;
-        let all = |parts: Range<usize>| {
-            Matrix::several(context, &Vec::from_iter(experts.iter().map(|it| &it[parts.clone()])))
+        let stack = |parts: Range<usize>| {
+            Stack::new(context, &Vec::from_iter(experts.iter().map(|it| &it[parts.clone()])))
         };
-        Ok(Self { count: experts.len(), gated: all(0..2)?, down: all(2..3)? })
+        Ok(Self { count: experts.len(), gated: stack(0..2)?, down: stack(2..3)? })
+    }
+}
+
+impl Stack {
+    /// Takes in `matrices` of one size, each as its parts.
+    fn new(context: &Arc<Context>, matrices: &[&[Tensor<'_>]]) -> Result<Self> {
+        let (outputs, inputs) = check::stack(matrices.first().copied().unwrap_or_default())?;
+        let per_part = (context.largest() / (2 * Matrix::apart(outputs, inputs)).max(1)).max(1);
+        let parts = matrices.chunks(per_part).map(|part| Matrix::several(context, part));
+        Ok(Self { parts: parts.collect::<Result<_>>()?, per_part })
+    }
+
+    /// The outputs and the inputs of each matrix.
+    pub(super) fn size(&self) -> (usize, usize) {
+        self.parts[0].size()
+    }
+
+    /// The address of the allocation that holds the matrix of `expert`, which must exist, and that
+    /// matrix's place in it.
+    pub(super) fn find(&self, context: &Context, expert: u32) -> Result<(*mut u16, u32)> {
+        let (part, place) = (expert as usize / self.per_part, expert as usize % self.per_part);
+        Ok((self.parts[part].on(context)?.cast(), place as u32))
+    }
+
+    /// Whether the matrices of two experts lie in one allocation.
+    pub(super) fn are_together(&self, one: u32, other: u32) -> bool {
+        one as usize / self.per_part == other as usize / self.per_part
     }
 }

@@ -2,7 +2,7 @@
 
 use laneway_cpu::Cpu;
 use laneway_device::groups::{ExpertMatmul, Slack};
-use laneway_device::{Device, Rows, Tokens};
+use laneway_device::{Bytes, Device, Rows, Tokens};
 use laneway_models::{Checkpoint, Limits, Model};
 use laneway_suite::{pictures, tiny};
 use laneway_sycl::Sycl;
@@ -58,6 +58,46 @@ fn a_mixture_of_experts_agrees_on_every_path() {
         assert!(errors.iter().all(|&error| error < 0.5), "{errors:?}");
         assert_eq!((counts.batches > 0, counts.singles == 0), (batches, batches), "{counts:?}");
     }
+}
+
+/// Sixteen of its experts' gate and up matrices fill [`LARGEST`], and so do 1,280 positions of one
+/// layer's keys and values, or the routes of 170 rows.
+fn with_twenty_experts() -> Checkpoint {
+    let mut config = tiny::granite();
+    config["num_local_experts"] = 20.into();
+    tiny::checkpoint(&config, 1)
+}
+
+const LARGEST: Bytes = Bytes(16 * 80 * 64 * 2);
+
+#[test]
+fn a_low_limit_on_each_allocation_changes_no_logit() {
+    let checkpoint = with_twenty_experts();
+    let load = |device| Model::load(device, &checkpoint, |_| {}).unwrap();
+    // With the lower limit, there is no room for a group's weights.
+    for (largest, like) in
+        [(LARGEST, ExpertMatmul::Sorted), (Bytes(70_000), ExpertMatmul::OneByOne)]
+    {
+        let limited = load(crate::sorted().largest_allocation(largest));
+        assert!(logits(&limited) == logits(&load(open().expert_matmul(like))), "{largest}");
+        assert_eq!(limited.device().counts().batches > 0, like == ExpertMatmul::Sorted);
+    }
+}
+
+#[test]
+fn default_limits_keep_within_the_largest_allocation() {
+    let load = |largest| {
+        Model::load(crate::sorted().largest_allocation(largest), &with_twenty_experts(), |_| {})
+    };
+    let backend = load(LARGEST).unwrap().backend(Limits::default()).unwrap();
+    let memory = &backend.memory()[0];
+    assert_eq!((memory.kv_tokens, memory.kv_pool.0), (Tokens(1280), 4 * LARGEST.0));
+
+    let error = load(Bytes(30_000)).unwrap_err().to_string();
+    assert!(
+        error.contains("33152 bytes in one piece") && error.contains("at most 30000"),
+        "{error}"
+    );
 }
 
 /// The log-probabilities of the likeliest first tokens after a tile of noise and some encoded rows,

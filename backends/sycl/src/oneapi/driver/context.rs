@@ -18,6 +18,8 @@ pub struct Context {
     pub allocations: AtomicU64,
     /// The bytes of the device's own memory that are allocated.
     pub held: AtomicU64,
+    /// The most bytes in one allocation.
+    largest: AtomicU64,
     guards: Mutex<Option<Guards>>,
     streams: Mutex<Vec<Weak<Stream>>>,
 }
@@ -30,6 +32,7 @@ impl Context {
         let card = cards.into_iter().nth(ordinal).ok_or_else(missing)?;
         Ok(Self {
             copier: Stream::open(&card).map_err(unavailable)?,
+            largest: AtomicU64::new(card.facts.largest_allocation),
             card,
             guards: Mutex::default(),
             allocations: AtomicU64::default(),
@@ -61,6 +64,16 @@ impl Context {
 
     pub fn guards(&self) -> Option<Guards> {
         lock(&self.guards).clone()
+    }
+
+    /// The most bytes in one allocation.
+    pub fn largest(&self) -> usize {
+        Bytes(self.largest.load(Relaxed)).get()
+    }
+
+    /// Keeps later allocations within `size`, as well as within the driver's limit.
+    pub fn limit_allocations(&self, size: Bytes) {
+        self.largest.fetch_min(size.0, Relaxed);
     }
 
     /// Nothing for a CPU, whose memory is the host's.

@@ -58,6 +58,13 @@ impl<T: Number> Buffer<T> {
         if size as u64 > context.card.facts.memory {
             return Err(no_room());
         }
+        if size > context.largest() {
+            let (name, largest) = (&context.card.found.name, context.largest());
+            return Err(DeviceError::Unsupported(format!(
+                "it needs {size} bytes in one piece for {purpose}, and {name} allocates at most \
+                 {largest} at once"
+            )));
+        }
 
         let margin = if guards.is_some() { Guards::SIZE } else { 0 };
         let allocate = match place {

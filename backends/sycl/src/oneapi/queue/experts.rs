@@ -11,9 +11,16 @@ use laneway_device::{Batching, DeviceError, ExpertShape, Result, Rows, Shape, ch
 use super::launcher::Launcher;
 use crate::oneapi::driver::{Buffer, Context, Place};
 use crate::oneapi::native::{self, Product};
+use crate::oneapi::weights::Stack;
 use crate::{Experts, Hidden, Matrix, Operand};
 
 const PURPOSE: &str = "routes to experts";
+
+/// The bytes that a row takes in the widest buffer that it passes through, for one of its experts
+/// or for a dense model's feed-forward block: its result, or its gate and up values, in f32.
+pub fn route_size(model: &Shape) -> usize {
+    size_of::<f32>() * model.width.max(2 * model.inner)
+}
 
 /// A step's routes, and its rows on their way through the experts, each expert's together.
 #[derive(Debug)]
@@ -49,12 +56,17 @@ impl Routes {
         rows: usize,
     ) -> Result<Self> {
         let (Shape { width, inner, .. }, routes) = (*model, rows * shape.per_row);
-        let room = batching.room(rows, shape);
+        let (mut batching, slot) = (batching.clone(), Matrix::apart(2 * inner, width));
+        // Where one allocation can't hold the ring, or all the padding, experts run one by one.
+        if shape.count.min(GROUP) * slot * size_of::<u16>() > context.largest() {
+            batching.matmul = ExpertMatmul::OneByOne;
+        }
+        let room =
+            batching.room(rows, shape).min(context.largest() / route_size(model)).max(routes);
         let is_single = batching.matmul == ExpertMatmul::OneByOne;
-        let ring =
-            [if is_single { 0 } else { shape.count.min(GROUP) }, Matrix::apart(2 * inner, width)];
+        let ring = [if is_single { 0 } else { shape.count.min(GROUP) }, slot];
         let routes = Self {
-            batching: batching.clone(),
+            batching,
             shape,
             model: *model,
             room,
@@ -111,7 +123,7 @@ impl Routes {
         let (context, Shape { width, inner, .. }) = (&*launcher.context, self.model);
         check::equal("the number of experts", experts.count, self.shape.count)?;
         check::matrix("an expert's down matrix", experts.down.size(), (width, inner))?;
-        experts.down.on(context)?;
+        experts.down.find(context, 0)?;
         let x = x.holding(context, rows, width)?.cast();
         let sum = sum.holding(context, rows, width)?.cast();
 
@@ -168,11 +180,10 @@ impl Routes {
         launcher: &Launcher,
         group: &Group,
         x: &Buffer<u16>,
-        weights: &Matrix,
+        weights: &Stack,
         out: &Buffer<f32>,
     ) -> Result<()> {
-        let (all, (outputs, inputs)) =
-            (weights.on(&launcher.context)?.cast::<u16>(), weights.size());
+        let (context, (outputs, inputs)) = (&*launcher.context, weights.size());
         let (apart, count) = (Matrix::apart(outputs, inputs), group.experts.len());
         let product = |first: Rows, rows: Rows, weights: *mut u16| {
             let (x, rows) = (x.start().wrapping_add(first.get() * inputs), rows.get());
@@ -184,16 +195,29 @@ impl Routes {
         let batch = || {
             let (product, out) = product(group.first_row, group.height, ring);
             let out_width = if self.batching.fails { 0 } else { outputs };
-            // SAFETY: the ring has a slot for each of the group, and the buffers hold its rows.
+            let mut slots = ring;
+            for run in group.experts.chunk_by(|&one, &other| weights.are_together(one, other)) {
+                let (mut all, mut places) = (std::ptr::null_mut(), [0; GROUP]);
+                for (place, &expert) in places.iter_mut().zip(run) {
+                    (all, *place) = weights.find(context, expert)?;
+                }
+                let places = &places[..run.len()];
+                // SAFETY: the experts lie there, and the ring has a slot for each of the group.
+                stream.run(|queue| unsafe {
+                    native::gather_weights(queue, all, places, slots, apart)
+                })?;
+                slots = slots.wrapping_add(run.len() * apart);
+            }
+            // SAFETY: the ring holds the group's weights, and the buffers its rows.
             stream.run(|queue| unsafe {
-                native::gather_weights(queue, all, &group.experts, ring, apart)?;
                 Ok(native::gemm_batch(queue, product, count, apart, out_width, out))
             })
         };
         self.batching.multiply(count, batch, |_| {
             let Some((expert, first)) = places.next() else { return Ok(()) };
-            let (rows, weights) = (self.demands[expert as usize], expert as usize * apart);
-            let (product, out) = product(first, rows, all.wrapping_add(weights));
+            let (rows, (all, place)) =
+                (self.demands[expert as usize], weights.find(context, expert)?);
+            let (product, out) = product(first, rows, all.wrapping_add(place as usize * apart));
             // SAFETY: the expert exists, and the buffers hold its rows.
             stream.run(|queue| unsafe { native::gemm_f32(queue, product, 1.0, false, out) })
         })

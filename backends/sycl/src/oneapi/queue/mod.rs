@@ -14,6 +14,7 @@ use laneway_device::{
 use laneway_gpu::host::{Attending, Checks, Grid, RowWise, Step};
 
 use self::experts::Routes;
+pub(super) use self::experts::route_size;
 use self::launcher::Launcher;
 use super::buffers::Raw;
 use super::driver::{Buffer, Context, Event, Place};

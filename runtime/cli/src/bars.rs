@@ -57,6 +57,12 @@ pub fn loading() -> impl Fn(LoadProgress) + Send + Sync {
     let current = Mutex::new(None::<ProgressBar>);
     move |progress| {
         let Ok(mut current) = current.lock() else { return };
+        if let Some(line) = &progress.notice {
+            return match &*current {
+                Some(bar) => bar.suspend(|| note(line)),
+                None => note(line),
+            };
+        }
         let (task, pace) = match &progress.download {
             Some(file) => (format!("Downloading {file}"), " {bytes_per_sec}, {eta} left"),
             None => ("Loading the weights".to_owned(), ""),

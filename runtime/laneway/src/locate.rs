@@ -1,5 +1,6 @@
 //! Finds the folder or file that a model's name stands for.
 
+use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -17,9 +18,9 @@ pub(crate) enum Files {
 
 /// Where `model` is: itself if it is a folder or a GGUF file, or else in the Hugging Face cache.
 ///
-/// A name on the hub, `owner/name`, needs the `hub` feature. Its config, tokenizer and safetensors
-/// weights are downloaded if the cache lacks any of them. Otherwise the network is not used, so a
-/// cached model stays at the revision that was downloaded. This blocks.
+/// A name on the hub, `owner/name` or `owner/name@revision`, needs the `hub` feature. Its config,
+/// tokenizer and safetensors weights are downloaded if they are missing from the cache or damaged
+/// there. A cached model stays at the revision that was downloaded. This blocks.
 pub fn locate(
     model: impl AsRef<Path>,
     on_progress: impl Fn(LoadProgress) + Send + Sync + 'static,
@@ -37,37 +38,73 @@ pub(crate) fn find(model: &Path, files: Files, watcher: &Watcher) -> Result<Path
     if model.extension().is_some_and(|name| name.eq_ignore_ascii_case("gguf")) {
         return Err(LoadError::NoFile(model.to_owned()));
     }
-    let why_not_hub = match model.to_str().and_then(owner_and_name) {
+    let why_not_hub = match model.to_str().and_then(Name::parse) {
         #[cfg(feature = "hub")]
-        Some((owner, name)) => return crate::hub::fetch(owner, name, files, watcher),
+        Some(name) => return crate::hub::fetch(name, files, watcher),
         #[cfg(not(feature = "hub"))]
         Some(_) => {
             let _ = watcher;
             "this build lacks the `hub` feature that downloads models"
         }
-        None => "a name on the hub looks like owner/name",
+        None => "a name on the hub looks like owner/name or owner/name@revision",
     };
     Err(LoadError::NoFolder { path: model.to_owned(), why_not_hub })
 }
 
-/// Only what the hub allows in a name is ever sent to it, or made part of a path in the cache.
-fn owner_and_name(model: &str) -> Option<(&str, &str)> {
-    let is_allowed = |part: &str| {
-        part.starts_with(|first: char| first.is_ascii_alphanumeric() || first == '_')
-            && part.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
-    };
-    model.split_once('/').filter(|(owner, name)| is_allowed(owner) && is_allowed(name))
+/// A model's name on the hub.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Name<'a> {
+    pub owner: &'a str,
+    pub model: &'a str,
+    /// The branch, tag or commit that the user pinned.
+    pub revision: Option<&'a str>,
+}
+
+impl<'a> Name<'a> {
+    /// Only what the hub allows in a name is ever sent to it, or made part of a path in the cache.
+    fn parse(text: &'a str) -> Option<Self> {
+        let is_allowed = |part: &str| {
+            part.starts_with(|first: char| first.is_ascii_alphanumeric() || first == '_')
+                && part.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
+        };
+        let (name, revision) = text.split_once('@').map_or((text, None), |(a, b)| (a, Some(b)));
+        let (owner, model) = name.split_once('/')?;
+        let mut parts = revision.into_iter().flat_map(|it| it.split('/')).chain([owner, model]);
+        parts.all(is_allowed).then_some(Self { owner, model, revision })
+    }
+
+    /// The pinned revision, or else the default branch.
+    #[cfg(feature = "hub")]
+    pub fn revision(&self) -> &'a str {
+        self.revision.unwrap_or("main")
+    }
+}
+
+impl fmt::Display for Name<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.owner, self.model)?;
+        self.revision.map_or(Ok(()), |revision| write!(f, "@{revision}"))
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::owner_and_name;
+    use super::Name;
 
     #[test]
     fn paths_are_not_taken_for_names_on_the_hub() {
-        assert_eq!(owner_and_name("ibm/granite-3.1_a"), Some(("ibm", "granite-3.1_a")));
+        let name = Name { owner: "ibm", model: "granite-3.1_a", revision: None };
+        assert_eq!(Name::parse("ibm/granite-3.1_a"), Some(name));
         for path in ["", "granite", "./a", "../a", "/a", "a/", "a/..", "a/b/c", "~/a", "a/b?c"] {
-            assert_eq!(owner_and_name(path), None, "{path}");
+            assert_eq!(Name::parse(path), None, "{path}");
+        }
+    }
+
+    #[test]
+    fn a_revision_can_have_slashes_but_not_leave_its_folder() {
+        assert_eq!(Name::parse("a/b@refs/pr/1").unwrap().revision, Some("refs/pr/1"));
+        for name in ["a/b@", "a/b@..", "a/b@c/../..", "a/b@/c", "a/b@c@d", "a@c/b", "a/b@c\\d"] {
+            assert_eq!(Name::parse(name), None, "{name}");
         }
     }
 }

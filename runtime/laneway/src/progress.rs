@@ -14,6 +14,21 @@ pub struct LoadProgress {
     pub done: Bytes,
     /// How much there is.
     pub total: Bytes,
+    /// A line for the user that explains a delay, such as a retry or a wait for another process.
+    /// With a notice, `download` is the file or model concerned, and `done` and `total` are zero.
+    pub notice: Option<Arc<str>>,
+}
+
+#[cfg(feature = "hub")]
+impl LoadProgress {
+    pub(crate) fn notice(subject: &str, line: String) -> Self {
+        let (download, notice) = (Some(subject.into()), Some(line.into()));
+        Self { download, done: Bytes(0), total: Bytes(0), notice }
+    }
+
+    pub(crate) fn again(subject: &str, reason: &str) -> Self {
+        Self::notice(subject, format!("Downloading {subject} again: {reason}"))
+    }
 }
 
 /// Downloads report from threads of their own.

@@ -55,7 +55,7 @@ impl Placement {
         Ok(Box::new(|checkpoint, watcher| {
             let report = |progress: laneway_models::Progress| {
                 let (done, total) = (progress.done, progress.total);
-                watcher(LoadProgress { download: None, done, total });
+                watcher(LoadProgress { download: None, done, total, notice: None });
             };
             split.load(checkpoint, report).map(Weights)
         }))

@@ -1,0 +1,239 @@
+//! The three requests that we make of the hub, and their retries.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::thread;
+use std::time::Duration;
+
+use laneway_engine::Bytes;
+use reqwest::blocking::{RequestBuilder, Response};
+use reqwest::{Method, StatusCode, Url, header};
+use serde_json::Value;
+
+use super::Failure;
+use super::cache::Commit;
+use super::digest::Digest;
+use super::http::{Fault, Http, number, text};
+use super::settings::Settings;
+use crate::LoadProgress;
+use crate::locate::Name;
+use crate::progress::Watcher;
+
+/// The pauses between attempts. With the default timeout, a silent hub fails a load in 44 seconds.
+const PAUSES: [Duration; 3] =
+    [Duration::from_millis(500), Duration::from_secs(1), Duration::from_secs(2)];
+const LONGEST_LISTING: u64 = 64 << 20;
+
+/// What a revision of a model holds.
+pub(super) struct Listing {
+    pub commit: Commit,
+    pub files: BTreeSet<String>,
+}
+
+/// What the hub says that a file is. At least one of the two is known.
+pub(super) struct Published {
+    pub size: Option<u64>,
+    pub digest: Option<Digest>,
+}
+
+/// A client for one model.
+pub(super) struct Client<'a> {
+    http: Http,
+    metadata_timeout: Duration,
+    name: Name<'a>,
+    watcher: &'a Watcher,
+}
+
+impl<'a> Client<'a> {
+    pub fn new(settings: &Settings, name: Name<'a>, watcher: &'a Watcher) -> Result<Self, String> {
+        Ok(Self {
+            http: Http::new(settings)?,
+            metadata_timeout: settings.metadata_timeout,
+            name,
+            watcher,
+        })
+    }
+
+    /// `None` if the hub shows no such model or revision. It does not say if a model is private.
+    pub fn listing(&self, revision: &str) -> Result<Option<Listing>, String> {
+        let name = self.name.to_string();
+        self.retrying(&name, |_| self.try_listing(revision)).map_err(Fault::cause)
+    }
+
+    /// As [`listing`](Self::listing), with no retries.
+    pub fn listing_once(&self, revision: &str) -> Result<Option<Listing>, String> {
+        self.try_listing(revision).map_err(Fault::cause)
+    }
+
+    fn try_listing(&self, revision: &str) -> Result<Option<Listing>, Fault> {
+        let Name { owner, model, .. } = self.name;
+        let url = self.http.url(&["api", "models", owner, model, "revision", revision]);
+        let response = match self.http.send(Method::GET, url, |it| self.for_metadata(it), |_| false)
+        {
+            Err(Fault::Refused(status)) if [401, 403, 404].contains(&status.as_u16()) => {
+                return Ok(None);
+            }
+            response => response?,
+        };
+        let mut body = Vec::new();
+        let read = response.take(LONGEST_LISTING).read_to_end(&mut body);
+        read.map_err(|error| Fault::of_connection(&error))?;
+        let parse = || {
+            let info: Value = serde_json::from_slice(&body).ok()?;
+            let names = info["siblings"].as_array()?.iter().map(|file| file["rfilename"].as_str());
+            let files = names.map(|name| name.map(str::to_owned)).collect::<Option<_>>()?;
+            Some(Listing { commit: Commit::parse(info["sha"].as_str()?)?, files })
+        };
+        let listing = parse().ok_or_else(|| {
+            Fault::passing("the hub's answer is not a commit and a list of files")
+        })?;
+        let pinned = Commit::parse(self.name.revision());
+        if pinned.is_some_and(|pinned| pinned != listing.commit) {
+            return Err(Fault::Lasting(format!("the hub offered commit {}", &*listing.commit)));
+        }
+        Ok(Some(listing))
+    }
+
+    /// Asks for a file's size and hash.
+    pub fn describe(&self, commit: &Commit, file: &str) -> Result<Published, Failure> {
+        let attempt = |_: &mut bool| {
+            let (mut size, mut digest) = (None, None);
+            // For a large file the hub puts both on its redirect to a storage host. That host's own
+            // entity tag can look like a hash without being the one that we check.
+            let read = |response: &Response| {
+                let is_hubs =
+                    self.http.is_hub(response.url()) || text(response, "x-repo-commit").is_some();
+                let tag =
+                    text(response, "x-linked-etag").or(text(response, "etag").filter(|_| is_hubs));
+                let length =
+                    number(response, "content-length").filter(|_| response.status() == 200);
+                digest = digest.take().or(tag.and_then(Digest::parse));
+                size = size.or(number(response, "x-linked-size")).or(length);
+                size.is_some() && digest.is_some()
+            };
+            self.http.send(
+                Method::HEAD,
+                self.file_url(commit, file),
+                |it| self.for_metadata(it),
+                read,
+            )?;
+            if size.is_none() && digest.is_none() {
+                return Err(Fault::Lasting("the hub gives neither its size nor its hash".into()));
+            }
+            Ok(Published { size, digest })
+        };
+        self.retrying(file, attempt).map_err(|fault| fault.of_file(file))
+    }
+
+    /// Appends the rest of a file to `partial`, until that has `size` bytes if the size is known.
+    pub fn transfer(
+        &self,
+        commit: &Commit,
+        file: &str,
+        size: Option<u64>,
+        partial: &File,
+    ) -> Result<(), Failure> {
+        // Only bytes past this count as progress, or a hub that restarts and fails would never stop.
+        let mut furthest = 0;
+        let attempt = |has_advanced: &mut bool| {
+            let result = self.try_transfer(commit, file, size, partial);
+            let length = partial.metadata().map_err(unwritable)?.len();
+            *has_advanced = length > furthest;
+            furthest = furthest.max(length);
+            result
+        };
+        self.retrying(file, attempt).map_err(|fault| fault.of_file(file))
+    }
+
+    fn try_transfer(
+        &self,
+        commit: &Commit,
+        file: &str,
+        size: Option<u64>,
+        mut partial: &File,
+    ) -> Result<(), Fault> {
+        let held = partial.metadata().map_err(unwritable)?.len();
+        if size == Some(held) {
+            return Ok(());
+        }
+        let from = if size.is_some_and(|size| held < size) { held } else { 0 };
+        let ask = |request: RequestBuilder| match from {
+            0 => request,
+            _ => request.header(header::RANGE, format!("bytes={from}-")),
+        };
+        let mut response =
+            self.http.send(Method::GET, self.file_url(commit, file), ask, |_| false)?;
+        let mut done = match start_of_body(&response, size) {
+            Some(start) if start == 0 || start == from => start,
+            _ => return Err(Fault::passing("the hub sent another length or range than it should")),
+        };
+        partial.set_len(done).map_err(unwritable)?;
+        let total = size.or(response.content_length());
+        let (download, mut buffer) = (Some(file.into()), vec![0; 256 << 10]);
+        loop {
+            let (so_far, total) = (Bytes(done), Bytes(total.unwrap_or(done)));
+            let download = download.clone();
+            (self.watcher)(LoadProgress { download, done: so_far, total, notice: None });
+            let length = response.read(&mut buffer).map_err(|it| Fault::of_connection(&it))?;
+            done += length as u64;
+            match size {
+                Some(size) if done > size || length == 0 && done < size => {
+                    // A body that ends properly at the wrong length is not the start of this file.
+                    partial.set_len(0).map_err(unwritable)?;
+                    return Err(Fault::passing(format!("the hub did not send its {size} bytes")));
+                }
+                _ if length == 0 => return Ok(()),
+                _ => partial.write_all(&buffer[..length]).map_err(unwritable)?,
+            }
+        }
+    }
+
+    /// Repeats `attempt` until it has failed once for each pause and once more. The count starts
+    /// again whenever it sets its argument, to say that it got further than before.
+    fn retrying<T>(
+        &self,
+        subject: &str,
+        mut attempt: impl FnMut(&mut bool) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        let mut pauses = PAUSES.iter();
+        loop {
+            let mut has_advanced = false;
+            let result = attempt(&mut has_advanced);
+            if has_advanced {
+                pauses = PAUSES.iter();
+            }
+            let (Err(Fault::Passing(cause, asked)), Some(pause)) = (&result, pauses.next()) else {
+                return result;
+            };
+            (self.watcher)(LoadProgress::again(subject, cause));
+            thread::sleep(*pause.max(asked));
+        }
+    }
+
+    fn for_metadata(&self, request: RequestBuilder) -> RequestBuilder {
+        request.timeout(self.metadata_timeout)
+    }
+
+    /// Files are asked for by commit, so that a push during a download can't mix two revisions.
+    fn file_url(&self, commit: &Commit, file: &str) -> Url {
+        self.http.url(&[self.name.owner, self.name.model, "resolve", commit, file])
+    }
+}
+
+/// Where in a file of `size` bytes the body starts, or `None` if its headers fit no such file.
+fn start_of_body(response: &Response, size: Option<u64>) -> Option<u64> {
+    let start = match response.status() {
+        StatusCode::PARTIAL_CONTENT => {
+            let range = text(response, "content-range")?.strip_prefix("bytes ")?;
+            range.split_once('-')?.0.parse().ok()?
+        }
+        _ => 0_u64,
+    };
+    let lengths = response.content_length().zip(size);
+    lengths.is_none_or(|(length, size)| start.checked_add(length) == Some(size)).then_some(start)
+}
+
+fn unwritable(error: io::Error) -> Fault {
+    Fault::Lasting(format!("the cache can't be written: {error}"))
+}

@@ -1,0 +1,80 @@
+//! The hashes that the hub publishes for its files. The cache names each blob by its hash.
+
+use std::fmt;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader};
+use std::path::Path;
+
+use aws_lc_rs::digest::{Context, SHA1_FOR_LEGACY_USE_ONLY, SHA256};
+
+/// A hash in lower-case hexadecimal, which makes it safe as a file's name.
+#[derive(Clone, PartialEq, Eq)]
+pub(super) enum Digest {
+    /// The SHA-256 of the contents, for a file in Git LFS.
+    Sha256(String),
+    /// Git's id for the contents, for any other file.
+    GitBlob(String),
+}
+
+impl Digest {
+    /// The hash that an entity tag or a blob's name spells. A mirror's tags may be no hashes.
+    pub fn parse(tag: &str) -> Option<Self> {
+        let tag = tag.trim_start_matches("W/").trim_matches('"');
+        match tag.len() {
+            64 if is_hex(tag) => Some(Self::Sha256(tag.to_owned())),
+            40 if is_hex(tag) => Some(Self::GitBlob(tag.to_owned())),
+            _ => None,
+        }
+    }
+
+    /// Hashes the file at `path` in the same way as `published`, or with SHA-256 if there is none.
+    pub fn of_file(path: &Path, published: Option<&Self>) -> io::Result<Self> {
+        let file = File::open(path)?;
+        if let Some(Self::GitBlob(_)) = published {
+            let mut context = Context::new(&SHA1_FOR_LEGACY_USE_ONLY);
+            context.update(format!("blob {}\0", file.metadata()?.len()).as_bytes());
+            finish(context, file).map(Self::GitBlob)
+        } else {
+            finish(Context::new(&SHA256), file).map(Self::Sha256)
+        }
+    }
+}
+
+impl fmt::Display for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Self::Sha256(hex) | Self::GitBlob(hex)) = self;
+        f.write_str(hex)
+    }
+}
+
+pub(super) fn is_hex(text: &str) -> bool {
+    text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
+}
+
+fn finish(mut context: Context, file: File) -> io::Result<String> {
+    let mut file = BufReader::with_capacity(1 << 20, file);
+    while let bytes @ [_, ..] = file.fill_buf()? {
+        context.update(bytes);
+        let length = bytes.len();
+        file.consume(length);
+    }
+    Ok(context.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn agrees_with_git_hash_object_and_sha256sum() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, "laneway\n").unwrap();
+        for tag in [
+            "W/\"30bdcd9a5f9afd76f95fbd4564597002697fce2f\"",
+            "\"a0ee4ecceed85cdf7ac147acb9f1f486aa4a4caf67f2d9fbff12d525118d4439\"",
+        ] {
+            let published = Digest::parse(tag).unwrap();
+            assert!(Digest::of_file(file.path(), Some(&published)).unwrap() == published, "{tag}");
+        }
+    }
+}

@@ -49,7 +49,7 @@ pub fn run(args: Args) -> Result<()> {
     let model = args.model.loader().load()?;
     let (window, context) = (args.window as usize, model.weights().config().context().get());
     ensure!(window <= context, "--window {window} is past the model's context of {context}");
-    let (ids, start) = (model.tokenizer().encode(&text)?, model.tokenizer().encode("")?);
+    let (ids, start) = (model.tokenizer().encode(&text)?, model.tokenizer().start_tokens());
     let len = ids.len();
     ensure!(len >= window, "the text has {len} tokens, too few to fill a --window of {window}");
 

@@ -26,6 +26,9 @@ pub struct Request {
     pub max_tokens: Option<Tokens>,
     /// Tokens that end the answer. The one that does is delivered.
     pub stop_tokens: Vec<TokenId>,
+    /// Whether the prompt asks for the assistant's turn in a chat. The engine ignores it, but the
+    /// text of such an answer leaves out a space that the chat template writes before each reply.
+    pub is_chat: bool,
     /// How each token is chosen.
     pub sampling: Sampling,
     /// Higher is more urgent. The default is 0.

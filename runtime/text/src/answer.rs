@@ -5,10 +5,13 @@ use std::task::{Context, Poll, ready};
 use std::{fmt, mem};
 
 use futures::{FutureExt, Stream, StreamExt};
-use laneway_engine::{Decode, Error, Finish, Progress, Read, RequestId, Token, TokenId, Tokens};
+use laneway_engine::{
+    Decode, Error, Finish, Progress, Read, Request, RequestId, Token, TokenId, Tokens,
+};
 
 use crate::Tokenizer;
 use crate::transcript::Transcript;
+use crate::turn::Opening;
 
 /// The next part of an answer.
 #[derive(Clone, Debug, PartialEq)]
@@ -28,11 +31,25 @@ pub struct Answer {
     prompt: Tokens,
     cached: Tokens,
     state: State,
-    tokenizer: Tokenizer,
-    stop_tokens: Vec<TokenId>,
+    wording: Wording,
     /// How many more tokens may come before a stop string counts.
     unstoppable: Tokens,
     transcript: Transcript,
+}
+
+/// How one request's tokens become text.
+pub(crate) struct Wording {
+    tokenizer: Tokenizer,
+    stop_tokens: Vec<TokenId>,
+    opening: Opening,
+}
+
+impl Wording {
+    pub fn of(request: &Request, tokenizer: &Tokenizer) -> Self {
+        let (stop_tokens, opening) =
+            (request.stop_tokens.clone(), tokenizer.opening(request.is_chat));
+        Self { tokenizer: tokenizer.clone(), stop_tokens, opening }
+    }
 }
 
 enum State {
@@ -44,11 +61,11 @@ enum State {
 }
 
 impl Answer {
-    pub(crate) fn new(read: Read, tokenizer: Tokenizer, stop_tokens: Vec<TokenId>) -> Self {
+    pub(crate) fn new(read: Read, wording: Wording) -> Self {
         let (id, prompt, cached) = (read.id(), read.progress().prompt, Tokens::ZERO);
         let (state, unstoppable, transcript) =
             (State::Reading(read), Tokens::ZERO, Transcript::default());
-        Self { id, prompt, cached, state, tokenizer, stop_tokens, unstoppable, transcript }
+        Self { id, prompt, cached, state, wording, unstoppable, transcript }
     }
 
     /// Ends the answer just before the first of `stops` that it contains, wherever the tokens are
@@ -109,10 +126,11 @@ impl Answer {
     fn take_in(&mut self, token: Token) -> Delta {
         self.transcript.ignore_stops(self.unstoppable > Tokens::ZERO);
         self.unstoppable -= Tokens(1);
-        let text = match self.tokenizer.special_spelling(token.id) {
+        let Wording { tokenizer, stop_tokens, opening } = &mut self.wording;
+        let text = match tokenizer.special_spelling(token.id) {
             Some(spelling) => self.transcript.push_special(&spelling),
-            None if self.stop_tokens.contains(&token.id) => String::new(),
-            None => self.transcript.push(self.tokenizer.bytes(token.id)),
+            None if stop_tokens.contains(&token.id) => String::new(),
+            None => self.transcript.push(opening.skip(tokenizer.bytes(token.id))),
         };
         if self.transcript.is_stopped()
             && let State::Decoding(mut decode) =

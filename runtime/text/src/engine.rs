@@ -5,6 +5,7 @@ use std::sync::Arc;
 use futures::FutureExt;
 use laneway_engine::{Arrival, Engine, Error, Place, Request, Sampling, TokenId};
 
+use crate::answer::Wording;
 use crate::prompt::{Maker, Run};
 use crate::{Answer, Message, TextError, Tokenizer};
 
@@ -57,6 +58,13 @@ impl TextEngine {
     #[must_use]
     pub fn with_sampling(self, sampling: impl Into<Option<Sampling>>) -> Self {
         Self { sampling: sampling.into(), ..self }
+    }
+
+    /// Sets whether its prompts get the tokenizer's start token and the like. Call it on a clone to
+    /// set this for one prompt. See [`Tokenizer::add_special_tokens`].
+    #[must_use]
+    pub fn add_special_tokens(self, add: bool) -> Self {
+        Self { tokenizer: self.tokenizer.add_special_tokens(add), ..self }
     }
 
     /// The sampling that its requests start with, which is the model's own if it recommends any.
@@ -121,7 +129,8 @@ impl TextEngine {
         run: Run,
         messages: Vec<Message>,
     ) -> Result<Request, TextError> {
-        let request = self.maker(arrival, run).chat(messages, Tokenizer::encode_with).await?;
+        let mut request = self.maker(arrival, run).chat(messages, Tokenizer::encode_with).await?;
+        request.is_chat = true;
         Ok(self.with_defaults(request))
     }
 
@@ -149,27 +158,27 @@ impl TextEngine {
 
     /// Starts `request`, or says at once why it is refused.
     pub fn submit(&self, request: Request) -> Result<Answer, Error> {
-        let stop_tokens = request.stop_tokens.clone();
-        Ok(Answer::new(self.engine.submit(request)?, self.tokenizer.clone(), stop_tokens))
+        let wording = Wording::of(&request, &self.tokenizer);
+        Ok(Answer::new(self.engine.submit(request)?, wording))
     }
 
     /// Starts `request` when the queue has room. See [`Engine::submit_waiting`].
     pub async fn submit_waiting(&self, request: Request) -> Result<Answer, Error> {
-        let stop_tokens = request.stop_tokens.clone();
+        let wording = Wording::of(&request, &self.tokenizer);
         let read = self.engine.submit_waiting(request).await?;
-        Ok(Answer::new(read, self.tokenizer.clone(), stop_tokens))
+        Ok(Answer::new(read, wording))
     }
 
     /// Starts `request` in a place that [`Engine::room`] has given.
     pub fn submit_in(&self, place: Place, request: Request) -> Result<Answer, Error> {
-        let stop_tokens = request.stop_tokens.clone();
-        Ok(Answer::new(place.submit(request)?, self.tokenizer.clone(), stop_tokens))
+        let wording = Wording::of(&request, &self.tokenizer);
+        Ok(Answer::new(place.submit(request)?, wording))
     }
 
     /// Starts the request that `arrival` stood for. See [`Arrival::submit`].
     pub fn submit_for(&self, arrival: &mut Arrival, request: Request) -> Result<Answer, Error> {
-        let stop_tokens = request.stop_tokens.clone();
-        Ok(Answer::new(arrival.submit(request)?, self.tokenizer.clone(), stop_tokens))
+        let wording = Wording::of(&request, &self.tokenizer);
+        Ok(Answer::new(arrival.submit(request)?, wording))
     }
 
     /// The engine underneath, which speaks token ids, holds the policy and can be shut down.

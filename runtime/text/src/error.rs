@@ -26,10 +26,11 @@ pub enum TextError {
     /// The model comes without a chat template, as base models do.
     #[error("this model has no chat template: give it plain text to continue")]
     NoTemplate,
-    /// The chat template is malformed, or uses something that we lack.
+    /// The chat template is malformed, uses something that we lack, or fails on ordinary chats.
     #[error("the model's chat template failed: {0}")]
     Template(String),
-    /// The chat template turned these messages down, for example for their order of roles.
+    /// The chat template turned these messages down, for example for their order of roles, or broke
+    /// on them although it serves ordinary chats.
     #[error("the model's chat template refuses these messages: {0}")]
     Refused(String),
     /// There is nothing to answer.

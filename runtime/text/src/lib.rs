@@ -10,6 +10,7 @@ mod answer;
 mod engine;
 mod error;
 mod folder;
+mod frame;
 mod mask;
 mod message;
 mod pictures;
@@ -22,6 +23,7 @@ mod template;
 mod tojson;
 mod tokenizer;
 mod transcript;
+mod turn;
 
 pub use answer::{Answer, Delta};
 pub use engine::TextEngine;

@@ -91,6 +91,16 @@ impl Template {
         })
     }
 
+    /// Fails if different questions get the same prompt, as they do from a file that is no template.
+    pub fn check_that_it_reads_messages(self) -> Result<Self, TextError> {
+        match ["Why?", "Since when?"].map(|question| self.render(&[Message::user(question)])) {
+            [Ok(one), Ok(other)] if one == other => {
+                Err(broken("it leaves the messages out of the prompt"))
+            }
+            _ => Ok(self),
+        }
+    }
+
     /// Whether a message's words reach the prompt when they are given in this form.
     fn shows(&self, content: Content) -> bool {
         const WORDS: &str = "Does this show?";

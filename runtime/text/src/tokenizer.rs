@@ -3,31 +3,40 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use laneway_engine::TokenId;
 use laneway_pictures::Preprocessor;
 use tokenizers::{Model, OffsetType, PreTokenizer};
 
 use crate::folder::{self, Folder};
+use crate::frame::{ChatStart, Frame};
 use crate::mask::{Controls, Mask};
 use crate::pictures::Pictures;
 use crate::spellings::Spellings;
 use crate::template::Template;
+use crate::turn::{self, Opening};
 use crate::{Message, TextError};
 
 /// A model's tokenizer, chat template and picture preprocessor. Clones share them.
 ///
 /// Encoding computes on the calling thread, for a time that grows with the text.
 #[derive(Clone)]
-pub struct Tokenizer(Arc<Parts>);
+pub struct Tokenizer(
+    Arc<Parts>,
+    /// What [`add_special_tokens`](Self::add_special_tokens) has set.
+    Option<bool>,
+);
 
 struct Parts {
     splitter: tokenizers::Tokenizer,
     spellings: Spellings,
     controls: Controls,
-    /// A model whose template is absent or broken can still continue plain text.
+    frame: Frame,
+    /// A model whose template is absent or of no use can still continue plain text.
     template: Result<Template, TextError>,
+    /// What the next turn's prompt puts before a reply. Finding it takes all the other parts.
+    separator: OnceLock<Vec<u8>>,
     preprocessor: Result<Preprocessor, TextError>,
     end: Option<TokenId>,
 }
@@ -41,7 +50,7 @@ impl Tokenizer {
 
     /// Loads the tokenizer of a Hugging Face model folder.
     pub fn from_folder(folder: impl AsRef<Path>) -> Result<Self, TextError> {
-        Self::new(Folder::read(folder.as_ref())?)
+        Self::new(Folder::read(folder.as_ref())?, ChatStart::Template)
     }
 
     /// Makes a tokenizer from the contents of a `tokenizer.json`, and a Jinja chat template.
@@ -56,29 +65,65 @@ impl Tokenizer {
         chat_template: Option<&str>,
         named_tokens: BTreeMap<String, String>,
     ) -> Result<Self, TextError> {
-        Self::new(Folder {
-            tokenizer: json.trim_start_matches('\u{feff}').parse().map_err(TextError::tokenizer)?,
-            template: chat_template.map(str::to_owned),
-            named_tokens,
-            preprocessor: Err(TextError::TakesNoPictures),
-        })
+        Self::new(Folder::of_parts(json, chat_template, named_tokens)?, ChatStart::Template)
     }
 
-    fn new(folder: Folder) -> Result<Self, TextError> {
-        let Folder { mut tokenizer, template, named_tokens, preprocessor } = folder;
+    /// As [`from_parts`](Self::from_parts), for the parts of a GGUF `file`. A chat gets the start
+    /// token if its template writes none.
+    #[doc(hidden)]
+    pub fn from_gguf_parts(
+        file: &Path,
+        json: &str,
+        chat_template: Option<&str>,
+        named_tokens: BTreeMap<String, String>,
+    ) -> Result<Self, TextError> {
+        let parts = Folder::of_parts(json, chat_template, named_tokens)?;
+        Self::new(Folder { template_file: Some(file.to_owned()), ..parts }, ChatStart::Either)
+    }
+
+    fn new(folder: Folder, chat_start: ChatStart) -> Result<Self, TextError> {
+        let Folder { mut tokenizer, template, template_file, named_tokens, preprocessor } = folder;
         // Files often keep these from training, and a prompt must never be cut silently.
         tokenizer.with_padding(None).with_truncation(None).map_err(TextError::tokenizer)?;
-        let source = template.as_deref();
-        Ok(Self(Arc::new(Parts {
+        let source = template.as_deref().filter(|source| !source.trim().is_empty());
+        let template = source.map(|it| Template::new(it, &named_tokens, preprocessor.is_ok()));
+        let template = template.transpose().map_err(|error| match &template_file {
+            Some(file) => folder::fault(file, error),
+            None => error,
+        })?;
+        let parts = Parts {
             spellings: Spellings::new(&tokenizer)?,
             controls: Controls::new(&tokenizer, source.unwrap_or_default())?,
-            template: source
+            frame: Frame::new(&tokenizer, chat_start)?,
+            template: template
                 .ok_or(TextError::NoTemplate)
-                .and_then(|source| Template::new(source, &named_tokens, preprocessor.is_ok())),
+                .and_then(Template::check_that_it_reads_messages),
+            separator: OnceLock::new(),
             preprocessor,
             end: named_tokens.get("eos_token").and_then(|end| tokenizer.token_to_id(end)),
             splitter: tokenizer,
-        })))
+        };
+        let this = Self(Arc::new(parts), None);
+        this.0.separator.get_or_init(|| turn::separator(&this).unwrap_or_default());
+        Ok(this)
+    }
+
+    /// Sets whether prompts get the special tokens that the tokenizer puts around a text, such as a
+    /// start token. By default a plain prompt does, and a chat doesn't, since templates write their
+    /// own. Turn it off for a plain prompt that spells its start token.
+    #[must_use]
+    pub fn add_special_tokens(self, add: bool) -> Self {
+        Self(self.0, Some(add))
+    }
+
+    /// The special tokens that go before a plain prompt: the start token, if the model has one.
+    pub fn start_tokens(&self) -> &[TokenId] {
+        self.0.frame.start()
+    }
+
+    /// What to take off the start of an answer, which is nothing unless it is a chat's reply.
+    pub(crate) fn opening(&self, is_chat: bool) -> Opening {
+        self.0.separator.get().filter(|_| is_chat).map(|it| Opening::new(it)).unwrap_or_default()
     }
 
     /// The ids of a plain prompt, after the start token if the model has one.
@@ -86,8 +131,8 @@ impl Tokenizer {
     /// Special tokens that `text` spells become those tokens, so that callers can lay out their own
     /// prompts. Send text that you don't trust through [`encode_chat`](Self::encode_chat).
     pub fn encode(&self, text: &str) -> Result<Vec<TokenId>, TextError> {
-        let encoding = self.0.splitter.encode_fast(text, true).map_err(TextError::tokenizer)?;
-        Ok(encoding.get_ids().to_vec())
+        let encoding = self.0.splitter.encode_fast(text, self.1.unwrap_or(true));
+        Ok(encoding.map_err(TextError::tokenizer)?.get_ids().to_vec())
     }
 
     /// The ids of the prompt that asks for the assistant's next turn.
@@ -110,7 +155,8 @@ impl Tokenizer {
         let template = self.0.template.as_ref().map_err(Clone::clone)?;
         let (messages, mask) = self.0.controls.mask(messages)?;
         let prompt = pictures.spell_out(template.render(&messages)?)?;
-        self.encode_masked(&prompt, &mask).map_err(TextError::tokenizer)
+        let ids = self.encode_masked(&prompt, &mask).map_err(TextError::tokenizer)?;
+        Ok(self.0.frame.around_chat(ids, self.1.unwrap_or(false)))
     }
 
     /// The tokenizer's own stages, with the mask lifted once the added tokens are picked out.

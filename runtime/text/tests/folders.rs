@@ -29,6 +29,8 @@ struct Case {
 struct Reading {
     /// Those of each text.
     ids: Vec<Vec<TokenId>>,
+    /// Those of the first text, without added special tokens.
+    bare: Vec<TokenId>,
     chat: Vec<TokenId>,
     special: Vec<TokenId>,
     end: Option<TokenId>,
@@ -47,6 +49,7 @@ impl Recorded {
         let last = ids.concat().into_iter().max().unwrap();
         Reading {
             ids,
+            bare: tokenizer.clone().add_special_tokens(false).encode(&self.texts[0]).unwrap(),
             chat: tokenizer.encode_chat(&self.chat).unwrap(),
             special: (0..=last).filter(|&id| tokenizer.decode(&[id]).is_empty()).collect(),
             end: tokenizer.end_token(),

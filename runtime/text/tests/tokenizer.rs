@@ -192,13 +192,29 @@ fn every_way_to_store_a_template_gives_the_same_prompt() {
 }
 
 #[test]
-fn without_a_working_template_only_chats_fail() {
-    let chat = [Message::user("a")];
-    assert_eq!(from_files(&[]).unwrap().encode_chat(&chat), Err(TextError::NoTemplate));
-    let broken = from_files(&[("chat_template.jinja", "{% for %}")]).unwrap();
-    assert!(matches!(broken.encode_chat(&chat), Err(TextError::Template(_))));
-    assert_eq!(broken.encode("<s>"), Ok(vec![0]));
+fn without_a_template_only_chats_fail() {
+    for files in [&[][..], &[("tokenizer_config.json", r#"{"chat_template": ""}"#)]] {
+        let tokenizer = from_files(files).unwrap();
+        assert_eq!(tokenizer.encode_chat(&[Message::user("a")]), Err(TextError::NoTemplate));
+        assert_eq!(tokenizer.encode("<s>"), Ok(vec![0]));
+    }
     assert_eq!(ours(&byte_level()).encode_chat(&[]), Err(TextError::NoMessages));
+}
+
+#[test]
+fn a_template_that_is_not_jinja_fails_the_load_with_its_file_and_line() {
+    let template = "a\n{% if %}";
+    let config = json!({"chat_template": template}).to_string();
+    for file in [
+        ("chat_template.jinja", template),
+        ("chat_template.json", &config),
+        ("tokenizer_config.json", &config),
+    ] {
+        let error = from_files(&[file]).unwrap_err().to_string();
+        assert!([file.0, "syntax error", ":2)"].iter().all(|it| error.contains(it)), "{error}");
+    }
+    let error = Tokenizer::from_json(&byte_level().to_string(), Some(template)).unwrap_err();
+    assert!(matches!(error, TextError::Template(_)), "{error}");
 }
 
 #[test]
@@ -207,4 +223,7 @@ fn a_damaged_file_is_named() {
         let error = from_files(&[(name, r#"{"model": {"#)]).unwrap_err().to_string();
         assert!(error.contains(name), "{error}");
     }
+    let config = json!({"added_tokens_decoder": {"7": {"special": true}}}).to_string();
+    let error = from_files(&[("tokenizer_config.json", &config)]).unwrap_err().to_string();
+    assert!(error.contains("tokenizer_config.json: added_tokens_decoder.7"), "{error}");
 }

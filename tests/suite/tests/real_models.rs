@@ -95,8 +95,22 @@ fn check(json: &str, afterwards: impl AsyncFnOnce(&TextEngine, &[Case])) {
             }
         }
         afterwards(&text, &cases).await;
+        finds_its_reply_in_the_cache(&text).await;
     };
     block_on(join(checks, driver));
+}
+
+/// Asks for a reply that crosses into a new page, and sends it back in a second turn.
+async fn finds_its_reply_in_the_cache(text: &TextEngine) {
+    let page = text.engine().capabilities().page_size.0;
+    let mut chat = vec![Message::user("Write a long story about a lighthouse keeper.")];
+    let request = text.chat(&chat).unwrap().sampling(Sampling::greedy());
+    let filled = (request.prompt_len().0 / page + 1) * page;
+    let request = request.max_tokens(Tokens(page + 2));
+    let reply = text.submit(request).unwrap().text().await.unwrap();
+    chat.extend([Message::assistant(&reply), Message::user("Go on.")]);
+    let (cached, _) = ask(text, text.chat(&chat).unwrap()).await;
+    assert!(cached.0 >= filled, "{cached} are cached after {reply:?}");
 }
 
 fn text_of(text: &TextEngine, answer: &[Token]) -> String {

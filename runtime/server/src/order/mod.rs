@@ -27,6 +27,8 @@ pub(crate) enum Api {
 /// A body that has been checked, and whose prompts are not yet tokenised.
 pub(crate) struct Order {
     prompts: Vec<Prompt>,
+    /// Whether the prompts get the tokenizer's start token and the like.
+    add_special_tokens: bool,
     generation: Generation,
     /// Holds the fields that are about scheduling.
     template: Request,
@@ -75,6 +77,7 @@ impl Order {
         let format = Format::take(api, &mut fields, generation.has_logprobs())?;
         let template = take_scheduling(&mut fields, caller, settings)?;
         let prompts = fields.require(if api == Api::Chat { "messages" } else { "prompt" })?;
+        let add_special_tokens = fields.take("add_special_tokens")?.unwrap_or(api == Api::Text);
         refuse_the_rest(fields, generation.choices)?;
 
         let prompts = match api {
@@ -84,7 +87,7 @@ impl Order {
             }
             Api::Text => prompts::read(prompts)?,
         };
-        let this = Self { prompts, generation, template, format };
+        let this = Self { prompts, add_special_tokens, generation, template, format };
         limits::CHOICES.check("n", this.choices()).map(|()| this)
     }
 
@@ -126,7 +129,8 @@ impl Order {
         arrival: &Arrival,
         charge: &mut Charge,
     ) -> Result<Batch, ApiError> {
-        let Self { prompts, generation, template, .. } = self;
+        let Self { prompts, add_special_tokens, generation, template, .. } = self;
+        let engine = &engine.clone().add_special_tokens(add_special_tokens);
         let mut requests = Vec::new();
         for prompt in prompts {
             let made = match prompt {
@@ -137,7 +141,7 @@ impl Order {
             charge.grow_to(charge.bytes() + ids_memory(&made))?;
             let mut request = template.clone();
             (request.prompt, request.pictures) = (made.prompt, made.pictures);
-            request.stop_tokens = made.stop_tokens;
+            (request.stop_tokens, request.is_chat) = (made.stop_tokens, made.is_chat);
             requests.push(generation.apply(request, engine)?);
         }
         Ok(Batch { requests, choices: generation.choices, stops: generation.stops })

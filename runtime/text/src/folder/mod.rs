@@ -3,7 +3,7 @@
 mod declared;
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use laneway_engine::unicode;
@@ -40,6 +40,8 @@ pub(crate) const FILES: [&str; 8] = [
 pub(crate) struct Folder {
     pub tokenizer: tokenizers::Tokenizer,
     pub template: Option<String>,
+    /// The file that the template came from, to name in errors.
+    pub template_file: Option<PathBuf>,
     /// The spellings of `bos_token`, `eos_token` and the like.
     pub named_tokens: BTreeMap<String, String>,
     /// Or why pictures are refused. Text is served either way.
@@ -47,6 +49,21 @@ pub(crate) struct Folder {
 }
 
 impl Folder {
+    /// What a folder with only this `tokenizer.json` and template would say.
+    pub fn of_parts(
+        json: &str,
+        template: Option<&str>,
+        named_tokens: BTreeMap<String, String>,
+    ) -> Result<Self, TextError> {
+        Ok(Self {
+            tokenizer: json.trim_start_matches('\u{feff}').parse().map_err(TextError::tokenizer)?,
+            template: template.map(str::to_owned),
+            template_file: None,
+            named_tokens,
+            preprocessor: Err(TextError::TakesNoPictures),
+        })
+    }
+
     pub fn read(folder: &Path) -> Result<Self, TextError> {
         let path = folder.join(TOKENIZER);
         let json = read_text(&path)?.ok_or_else(|| fault(&path, "there is no such file"))?;
@@ -65,11 +82,15 @@ impl Folder {
         let named_tokens =
             declared.apply(&mut tokenizer).map_err(|cause| fault(&folder.join(CONFIG), cause))?;
 
-        let older_template = read_object(&folder.join(OLDER_TEMPLATE))?;
-        let template = read_text(&folder.join(TEMPLATE))?
-            .or_else(|| [&older_template, &config].into_iter().find_map(default_template));
+        let templates = [
+            (read_text(&folder.join(TEMPLATE))?, TEMPLATE),
+            (default_template(&read_object(&folder.join(OLDER_TEMPLATE))?), OLDER_TEMPLATE),
+            (default_template(&config), CONFIG),
+        ];
+        let (template, template_file) =
+            templates.into_iter().find_map(|(text, name)| Some((text?, folder.join(name)))).unzip();
         let preprocessor = preprocessor(folder, model.contains_key(ENCODER));
-        Ok(Self { tokenizer, template, named_tokens, preprocessor })
+        Ok(Self { tokenizer, template, template_file, named_tokens, preprocessor })
     }
 }
 

@@ -1,0 +1,56 @@
+//! The special tokens that a tokenizer adds around a text, such as a start token.
+
+use laneway_engine::TokenId;
+use tokenizers::{Encoding, Token};
+
+use crate::TextError;
+
+/// Who writes a chat's start token.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum ChatStart {
+    /// The template alone, as in transformers.
+    Template,
+    /// The tokenizer, unless the template has, as in llama.cpp.
+    Either,
+}
+
+/// What a tokenizer's post-processor puts before and after a text.
+pub(crate) struct Frame {
+    before: Vec<TokenId>,
+    after: Vec<TokenId>,
+    chat_start: ChatStart,
+}
+
+impl Frame {
+    pub fn new(
+        tokenizer: &tokenizers::Tokenizer,
+        chat_start: ChatStart,
+    ) -> Result<Self, TextError> {
+        const TEXT: TokenId = TokenId::MAX;
+        let text = Encoding::from_tokens(vec![Token::new(TEXT, String::new(), (0, 0))], 0);
+        let framed = tokenizer.post_process(text, None, true).map_err(TextError::tokenizer)?;
+        let mut sides = framed.get_ids().split(|&id| id == TEXT).map(<[_]>::to_vec);
+        let (before, after) = (sides.next().unwrap_or_default(), sides.next().unwrap_or_default());
+        Ok(Self { before, after, chat_start })
+    }
+
+    /// The tokens that go before a text.
+    pub fn start(&self) -> &[TokenId] {
+        &self.before
+    }
+
+    /// Frames the ids of a rendered chat as far as its file's format does, or wholly if `is_asked`.
+    pub fn around_chat(&self, mut ids: Vec<TokenId>, is_asked: bool) -> Vec<TokenId> {
+        let starts = match self.chat_start {
+            ChatStart::Template => is_asked,
+            ChatStart::Either => !ids.starts_with(&self.before),
+        };
+        if starts {
+            ids.splice(..0, self.before.iter().copied());
+        }
+        if is_asked {
+            ids.extend(&self.after);
+        }
+        ids
+    }
+}

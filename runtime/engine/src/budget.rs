@@ -9,7 +9,7 @@ use std::task::{Context, Poll, Waker};
 use laneway_core::{Bytes, Time};
 use metrics::Gauge;
 
-use self::ledger::{Class, Ledger, Rank};
+use self::ledger::{Class, Holdings, Ledger, Rank};
 use crate::{Error, lock};
 
 #[derive(Debug)]
@@ -66,12 +66,13 @@ impl Budget {
 #[derive(Debug)]
 pub(crate) struct Account {
     budget: Arc<Budget>,
-    held: AtomicU64,
+    /// Outside the pictures' share, and inside it.
+    held: [AtomicU64; 2],
 }
 
 impl Account {
     pub fn open(budget: Arc<Budget>) -> Arc<Self> {
-        Arc::new(Self { budget, held: AtomicU64::new(0) })
+        Arc::new(Self { budget, held: Default::default() })
     }
 
     /// A charge of nothing, which can then grow.
@@ -86,7 +87,8 @@ impl Account {
         for_pictures: bool,
         request: (i32, Time),
     ) -> Result<Claim, Error> {
-        let holds = Bytes(self.held.load(Ordering::Relaxed));
+        let [other, pictures] = self.held.each_ref().map(|it| Bytes(it.load(Ordering::Relaxed)));
+        let holds = Holdings { all: other + pictures, has_pictures: pictures > Bytes::ZERO };
         let joined = self.budget.change(|ledger| {
             let class = ledger.class(bytes, for_pictures)?;
             Ok((class, ledger.join(class, request, bytes, holds)?))
@@ -172,7 +174,7 @@ impl Charge {
         let less = self.bytes - size;
         if less > Bytes::ZERO {
             self.bytes -= less;
-            self.account.held.fetch_sub(less.0, Ordering::Relaxed);
+            self.account.held[usize::from(self.for_pictures)].fetch_sub(less.0, Ordering::Relaxed);
             self.account.budget.change(|ledger| ledger.give_back(self.for_pictures, less));
         }
     }
@@ -197,7 +199,7 @@ impl Charge {
 
     fn add(&mut self, bytes: Bytes) {
         self.bytes += bytes;
-        self.account.held.fetch_add(bytes.0, Ordering::Relaxed);
+        self.account.held[usize::from(self.for_pictures)].fetch_add(bytes.0, Ordering::Relaxed);
     }
 }
 

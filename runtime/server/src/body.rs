@@ -57,8 +57,7 @@ fn check_length(bytes: usize, limit: usize) -> Result<(), ApiError> {
     if bytes <= limit {
         return Ok(());
     }
-    let message = format!("the body is past the limit of {limit} bytes");
-    Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, message).code("request_too_large"))
+    Err(ApiError::too_large(format_args!("the body is past the limit of {limit} bytes")))
 }
 
 impl Received {

@@ -52,6 +52,10 @@ impl ApiError {
         Self::new(StatusCode::BAD_REQUEST, message)
     }
 
+    pub(crate) fn too_large(message: impl Display) -> Self {
+        Self::new(StatusCode::PAYLOAD_TOO_LARGE, message).code("request_too_large")
+    }
+
     pub(crate) fn unavailable(message: impl Display) -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, message)
     }
@@ -117,6 +121,8 @@ impl From<Error> for ApiError {
             Error::Refused(refusal) => match refusal {
                 Refusal::QueueFull { .. } => busy().code("queue_full"),
                 Refusal::ByRule { .. } => busy().code("refused_by_policy"),
+                Refusal::OverBudget { .. } => Self::unavailable(refusal).code("overloaded"),
+                Refusal::PastBudget { .. } => Self::too_large(&error),
                 Refusal::ShuttingDown => Self::unavailable(refusal).code("shutting_down"),
                 Refusal::PastContext { .. } | Refusal::PastPool { .. } => {
                     Self::bad_request(refusal).code(PAST_CONTEXT)
@@ -126,6 +132,9 @@ impl From<Error> for ApiError {
             },
             Error::Failed(Failure::TimedOut(_)) => {
                 Self::new(StatusCode::REQUEST_TIMEOUT, &error).code(TIMEOUT)
+            }
+            Error::Failed(Failure::Unread(_)) => {
+                Self::new(StatusCode::REQUEST_TIMEOUT, &error).code("stream_not_read")
             }
             Error::Failed(Failure::Aborted) => Self::unavailable(&error).code("shutting_down"),
             Error::Failed(Failure::Stopped | Failure::Backend(Fault::Lost(_))) => {
@@ -142,6 +151,7 @@ impl From<TextError> for ApiError {
             TextError::PastContext { .. } | TextError::PicturesPastContext { .. } => {
                 Self::bad_request(error).code(PAST_CONTEXT)
             }
+            TextError::Engine(error) => error.into(),
             TextError::File { .. } | TextError::Template(_) => Self::internal(error),
             _ => Self::bad_request(error),
         }

@@ -3,9 +3,12 @@
 use std::fs;
 use std::sync::Arc;
 
+use futures::FutureExt;
+use futures::executor::block_on;
+use futures::future::{Either, select};
 use laneway_engine::{
-    Backend, Capabilities, Engine, Fault, PictureContent, Request, Rows, Sampled, Step, Tokens,
-    async_trait,
+    Backend, Bytes, Capabilities, Driver, Engine, Error, Fault, PictureContent, Refusal, Request,
+    Rows, Sampled, Step, Tokens, async_trait,
 };
 use laneway_suite::tiny;
 use laneway_text::{
@@ -155,5 +158,55 @@ fn encoded_rows_are_checked_and_hashed_whole() {
     assert_ne!(hash(&numbers, 4).unwrap(), first);
     for (numbers, width) in [(&[][..], 4), (&[1.0; 5], 4), (&[1.0], 0), (&[1.0, f32::NAN], 1)] {
         assert!(matches!(hash(numbers, width), Err(TextError::BadRows(_))));
+    }
+}
+
+fn with_budget(context: u32, mebibytes: u64) -> (TextEngine, Driver) {
+    let builder = Engine::builder(Idle(Tokens(context))).request_memory(Bytes(mebibytes << 20));
+    let (engine, driver) = builder.build().unwrap();
+    let mut processor = processor();
+    processor["image_processor"]["size"]["longest_edge"] = 1024.into();
+    processor["image_processor"]["max_image_size"]["longest_edge"] = 256.into();
+    (TextEngine::new(engine, tokenizer(&processor)), driver)
+}
+
+/// A GIF of 35 bytes, whose one pixel lies on a canvas of this size.
+fn canvas(width: u16, height: u16) -> Part {
+    let frame = b"\x80\0\0\0\0\0\xff\xff\xff,\0\0\0\0\x01\0\x01\0\0\x02\x02D\x01\0;";
+    let file = [&b"GIF89a"[..], &width.to_le_bytes(), &height.to_le_bytes(), frame].concat();
+    Part::Picture(PictureFile::new("canvas.gif", file))
+}
+
+fn refusal(error: TextError) -> Refusal {
+    let TextError::Engine(Error::Refused(refusal)) = error else { panic!("{error}") };
+    refusal
+}
+
+#[test]
+fn tiles_are_charged_while_any_copy_of_their_request_has_them_and_text_does_not_wait() {
+    let (engine, _driver) = with_budget(9999, 64);
+    let chat = || [user([canvas(1, 1), canvas(1, 1)])];
+    let mut made: Vec<_> = std::iter::from_fn(|| engine.chat(&chat()).ok()).take(24).collect();
+    let tiles = |requests: usize| Bytes::of(requests * 2 * 17 * 256 * 256 * 3);
+    assert_eq!((made.len(), engine.engine().report().request_memory), (5, tiles(5)));
+    assert!(matches!(refusal(engine.chat(&chat()).unwrap_err()), Refusal::OverBudget { .. }));
+
+    let mut waiting = engine.chat_async(chat()).boxed();
+    let text = engine.chat_async([Message::user("a".repeat(10_000))]).boxed();
+    assert!(matches!(block_on(select(&mut waiting, text)), Either::Right((Ok(_), _))));
+    let copy = made[0].clone();
+    made.clear();
+    drop(block_on(waiting).unwrap());
+    assert_eq!(engine.engine().report().request_memory, tiles(1));
+    drop(copy);
+    assert_eq!(engine.engine().report().request_memory, Bytes::ZERO);
+}
+
+#[test]
+fn a_tiny_file_of_many_pixels_and_a_text_of_many_spaces_are_refused_by_their_cost() {
+    let (engine, _driver) = with_budget(131_072, 1024);
+    for message in [user([canvas(65_535, 3051)]), Message::user(" ".repeat(16 << 20))] {
+        let refusal = refusal(block_on(engine.chat_async([message])).unwrap_err());
+        assert!(matches!(refusal, Refusal::PastBudget { .. }), "{refusal}");
     }
 }

@@ -29,6 +29,13 @@ pub(crate) struct Rank {
     number: u64,
 }
 
+/// What a request holds already when it asks for more.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Holdings {
+    pub all: Bytes,
+    pub has_pictures: bool,
+}
+
 #[derive(Debug)]
 struct Waiter {
     wants: Bytes,
@@ -106,7 +113,7 @@ impl Ledger {
         class: Class,
         (priority, arrived): (i32, Time),
         wants: Bytes,
-        holds: Bytes,
+        Holdings { all: holds, has_pictures }: Holdings,
     ) -> Result<Option<Rank>, Refusal> {
         self.joined += 1;
         let rank = Rank { priority: Reverse(priority), arrived, number: self.joined };
@@ -115,7 +122,9 @@ impl Ledger {
             self.take(class, wants);
             return Ok(None);
         }
-        if self.held_by_waiters + holds > self.sixteenths(2) {
+        // Those who wait for the pictures' share must hold none of it, or they could block each other.
+        let could_deadlock = class == Class::Pictures && has_pictures;
+        if could_deadlock || self.held_by_waiters + holds > self.sixteenths(2) {
             return Err(self.full());
         }
         self.held_by_waiters += holds;

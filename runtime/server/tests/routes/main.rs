@@ -5,6 +5,7 @@ mod callers;
 mod cross_site;
 mod disconnects;
 mod failures;
+mod intake;
 mod keys;
 mod limits;
 mod refusals;

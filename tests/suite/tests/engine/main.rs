@@ -1,7 +1,9 @@
 //! The engine as a host sees it, mostly on the simulated back end.
 
 mod adapter;
+mod arrivals;
 mod broken_policies;
+mod budget;
 mod conformance;
 mod dropping;
 mod executors;

@@ -70,15 +70,15 @@ pub use laneway_device::conformance::{Check as DeviceCheck, Outcome as CheckOutc
 pub use laneway_engine::plan::lending::Lending;
 // The engine's crate also has the scheduler and the plans, which are ours to change.
 pub use laneway_engine::{
-    Adapter, Admit, Advice, Awaited, Backend, Builder, Bytes, Capabilities, Clock, Compose,
-    Condition, Correction, CostModel, Cut, Decode, Displace, Draft, Driver, Ejection, Encoder,
-    EncoderPart, Encoding, Ending, Engine, Error, Event, Failure, Fault, Finish, Health, Invariant,
-    Job, Lane, Lanes, Limit, LinearCosts, LogitsHook, Memory, NoRoom, NoToken, Observer, Occasion,
-    Offence, Opinion, Pace, PageId, Pages, Pause, Phase, Picture, PictureContent, PictureFlaw,
-    Piece, Place, Policy, Progress, Promise, Purpose, Question, Questions, Read, ReadHandle,
-    Refusal, Report, Request, RequestId, Room, Rows, Rules, Sampled, Sampler, Sampling, Settings,
-    Share, Shutdown, SlotId, Stage, Staging, Step, StepId, Supply, SystemClock, Time, Token,
-    TokenId, Tokens, View, Wait, Work, Worker, async_trait,
+    Adapter, Admit, Advice, Arrival, Awaited, Backend, Builder, Bytes, Capabilities, Charge, Clock,
+    Compose, Condition, Correction, CostModel, Cut, Decode, Displace, Draft, Driver, Ejection,
+    Encoder, EncoderPart, Encoding, Ending, Engine, Error, Event, Failure, Fault, Finish, Health,
+    Invariant, Job, Lane, Lanes, Limit, LinearCosts, LogitsHook, Memory, NoRoom, NoToken, Observer,
+    Occasion, Offence, Opinion, Pace, PageId, Pages, Pause, Phase, Picture, PictureContent,
+    PictureFlaw, Piece, Place, Policy, Progress, Promise, Purpose, Question, Questions, Read,
+    ReadHandle, Refusal, Report, Request, RequestId, Room, Rows, Rules, Sampled, Sampler, Sampling,
+    Settings, Share, Shutdown, SlotId, Stage, Staging, Step, StepId, Supply, SystemClock, Time,
+    Token, TokenId, Tokens, View, Wait, Work, Worker, async_trait,
 };
 #[doc(inline)]
 pub use laneway_policies as policies;

@@ -11,7 +11,7 @@ use laneway_core::{Admit, Event, Job, Policy, Question, Questions, RequestId, Vi
 /// since anyone can take its slot.
 ///
 /// Good for keeping slots free for tenants that are yet to come. It does badly when they don't: the
-/// slots stay empty. The guard still admits a request that has been passed over too often.
+/// slots stay empty. The limit holds however long a request waits, and however many go ahead of it.
 pub fn tenant_limit(running: u32) -> TenantLimit {
     TenantLimit { most: running, running: BTreeMap::new() }
 }

@@ -30,7 +30,7 @@ pub enum Invariant {
     OneEnding,
     /// Both lanes are never idle, without a timer, while work could run.
     NoIdleWithWork,
-    /// No request is passed over more often than the guard's patience.
+    /// No request is passed over more often than the guard's patience, unless a rule defers it.
     NoStarvation,
     /// A request's tokens don't depend on the policy, its batch mates or any cache.
     SameAnswer,

@@ -24,6 +24,9 @@ pub enum Breach {
     Broken(Invariant),
     /// The guard had to step in, or the policy would have broken this.
     Guarded(Invariant),
+    /// A rule deferred a request with no end in sight. The guard obeys deferrals, so under a load
+    /// that never lets up the request would starve.
+    Deferred,
     /// The policy was ejected for a panic or a malformed answer.
     Ejected,
     /// One of the policy's promises, or an invariant of your own, was broken.
@@ -39,6 +42,7 @@ impl Violation {
     pub fn name(&self) -> &str {
         match &self.breach {
             Breach::Broken(invariant) | Breach::Guarded(invariant) => invariant.name(),
+            Breach::Deferred => Invariant::NoStarvation.name(),
             Breach::Ejected => "no_ejection",
             Breach::Promise(name) => name,
             Breach::Contract => "backend_contract",
@@ -46,9 +50,10 @@ impl Violation {
         }
     }
 
-    /// Whether the guard dealt with it, so that no request came to harm.
+    /// Whether it is a policy's fault that the guard dealt with as it should: by correcting or
+    /// ejecting the policy, or by obeying a deferral.
     pub fn is_guarded(&self) -> bool {
-        matches!(self.breach, Breach::Guarded(_) | Breach::Ejected)
+        matches!(self.breach, Breach::Guarded(_) | Breach::Deferred | Breach::Ejected)
     }
 }
 

@@ -11,6 +11,9 @@ use crate::{Bytes, Job, Question, Rows, Time};
 pub struct Admit {
     pub(crate) verdict: Verdict,
     pub(crate) review: Option<Time>,
+    /// When a deferral ends, if its rule says. Among several rules this is the latest such time,
+    /// whereas the review is the earliest of any.
+    pub(crate) until: Option<Time>,
 }
 
 /// From the mildest to the strictest. Reasons are compared so that the order of rules can't matter.
@@ -24,28 +27,30 @@ pub(crate) enum Verdict {
 impl Admit {
     /// It may start when its turn comes.
     pub fn start() -> Self {
-        Self { verdict: Verdict::Start, review: None }
+        Self { verdict: Verdict::Start, review: None, until: None }
     }
 
     /// Not now: those behind it may pass. Something else must be running, or nothing will change.
+    ///
+    /// The guard never admits a request that a rule defers, however many others go ahead of it.
     pub fn defer() -> Self {
-        Self { verdict: Verdict::Defer, review: None }
+        Self { verdict: Verdict::Defer, review: None, until: None }
     }
 
-    /// Not before `time`.
+    /// Not before `time`. The device may stay idle until then, however long that is.
     pub fn defer_until(time: Time) -> Self {
         Self::defer().review_at(time)
     }
 
     /// Never. The caller is told `reason`.
     pub fn refuse(reason: impl Into<Arc<str>>) -> Self {
-        Self { verdict: Verdict::Refuse(reason.into()), review: None }
+        Self { verdict: Verdict::Refuse(reason.into()), review: None, until: None }
     }
 
     /// Has the question asked again at `time`, wherever the request then stands in the queue.
     #[must_use]
     pub fn review_at(self, time: Time) -> Self {
-        Self { review: Some(time), ..self }
+        Self { review: Some(time), until: (self.verdict == Verdict::Defer).then_some(time), ..self }
     }
 }
 
@@ -224,7 +229,7 @@ impl Advice {
 impl fmt::Display for Advice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Admit(Admit { verdict, review }) => {
+            Self::Admit(Admit { verdict, review, .. }) => {
                 match verdict {
                     Verdict::Start => write!(f, "start"),
                     Verdict::Defer => write!(f, "defer"),

@@ -59,17 +59,22 @@ impl Counsel {
 
     pub(crate) fn admit(&self, view: &View, job: &Job) -> Option<Said<'_, Admit>> {
         let ask = |policy: &dyn Policy| {
-            let Admit { verdict, review } = policy.admit(view, job)?;
+            let Admit { verdict, review, until } = policy.admit(view, job)?;
             let is_due = review.is_some_and(|time| time <= view.now);
             let verdict = match verdict {
                 Verdict::Defer if is_due => Verdict::Start,
                 Verdict::Refuse(_) if job.has_run => Verdict::Start,
                 verdict => verdict,
             };
-            Some(Admit { verdict, review: review.filter(|_| !is_due) })
+            Some(Admit {
+                verdict,
+                review: review.filter(|_| !is_due),
+                until: until.filter(|_| !is_due),
+            })
         };
         self.ask(Question::Admit, view, job, ask, Advice::Admit, |merged, next| {
             merged.review = least(merged.review, next.review);
+            merged.until = merged.until.max(next.until);
             raise(&mut merged.verdict, next.verdict)
         })
     }

@@ -46,8 +46,9 @@ use crate::{Bytes, Capabilities, Draft, Event, Job, Rows, View};
 /// `Cell`, would count requests that never started.
 ///
 /// No advice can change an answer or lose a request. What is too large or too small is corrected.
-/// A rule that panics, gives a malformed answer or leaves the device idle is ejected with its whole
-/// policy. The one fault that can't be contained is a method that doesn't return.
+/// A rule that panics, gives a malformed answer or leaves the device idle without saying until when
+/// is ejected with its whole policy. The one fault that can't be contained is a method that doesn't
+/// return.
 #[allow(unused_variables)]
 pub trait Policy: Send + 'static {
     /// What reports call this rule. The default is the name of its type.

@@ -4,10 +4,11 @@
 //! deadlock. Nobody passes a head of the queue that has no room, so a long prompt gets its turn.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use super::Scheduler;
+use super::{Excuse, Scheduler};
 use crate::policy::{Said, Verdict};
-use crate::{Displace, Ending, Event, Pages, Purpose, Refusal, RequestId};
+use crate::{Admit, Displace, Ending, Event, Pages, Purpose, Refusal, RequestId, Time};
 
 /// Waiting requests in the order of their turns: all of them, or only the first few.
 struct Turns {
@@ -27,7 +28,7 @@ impl Scheduler {
         self.counsel.weigh(|| self.next_admission(&admitted));
         while let Some(id) = self.next_turn(&mut queue) {
             let is_waiting = self.view.jobs.waiting.contains(&id);
-            if !is_waiting || !(self.starved.contains(&id) || self.may_start(id)) {
+            if !is_waiting || !self.may_start(id) {
                 continue;
             }
             match self.room_for(id, &admitted) {
@@ -89,21 +90,34 @@ impl Scheduler {
     /// Asks the policy whether a request may start, and acts on a refusal or a review.
     pub(super) fn may_start(&mut self, id: RequestId) -> bool {
         self.counsel.weigh(|| matches!(self.verdict(id), Verdict::Refuse(_)));
-        let said = self.counsel.admit(&self.view, &self.view.jobs[id]);
-        let Some(Said { advice, rule }) = said else {
+        let Some((Admit { verdict, review, until }, rule)) = self.ask_to_admit(id) else {
             self.set_review(id, None);
             return true;
         };
-        let (may_start, rule) = (advice.verdict == Verdict::Start, rule.clone());
-        self.set_review(id, advice.review);
-        match advice.verdict {
-            Verdict::Start => {}
-            Verdict::Defer => self.excuse.rule = Some(rule),
+        self.set_review(id, review);
+        match verdict {
+            Verdict::Start => return true,
+            Verdict::Defer => self.excuse.add(Excuse::until(until.map(|time| (time, id)), &rule)),
             Verdict::Refuse(reason) => {
                 self.end(id, Ending::Refused(Refusal::ByRule { rule, reason }));
             }
         }
-        may_start
+        false
+    }
+
+    /// Asks the policy whether a request may start, and only notes whether it is deferred.
+    pub(super) fn ask_to_admit(&mut self, id: RequestId) -> Option<(Admit, Arc<str>)> {
+        let job = &self.view.jobs[id];
+        let said = self.counsel.admit(&self.view, job);
+        let said = said.map(|Said { advice, rule }| (advice, rule.clone()));
+        match &said {
+            Some((advice, rule)) if advice.verdict == Verdict::Defer && job.slot.is_none() => {
+                let until = advice.until.filter(|&time| time != Time::NEVER);
+                self.view.deferrals.insert(id, (rule.clone(), until))
+            }
+            _ => self.view.deferrals.remove(&id),
+        };
+        said
     }
 
     /// Lets parked requests pass a `head` that waits for pages. They need none, and finishing them
@@ -112,8 +126,7 @@ impl Scheduler {
         let jobs = &self.view.jobs;
         let parked: Vec<_> = jobs.waiting.among(&jobs.parked).collect();
         for id in parked {
-            let starved = self.view.jobs.waiting.among(&self.starved).next();
-            if self.view.free_slots() == 0 || starved.is_some() {
+            if self.view.free_slots() == 0 || self.any_starves_in_queue() {
                 return;
             }
             let has_pages = self.view.lacking(&self.view.jobs[id]) == Pages::ZERO;
@@ -138,11 +151,15 @@ impl Scheduler {
                 self.park(holder);
             }
         }
-        let earliest = self.view.jobs.waiting.ids().next().filter(|&earliest| earliest != id);
+        let [first, earliest] = self.passed_in_queue(id);
         self.take_room(id);
         self.tell_of(id, |job| Event::Admitted(job));
         let displaced = room.iter().map(|&(holder, _)| holder);
         let passed = displaced.filter(|&holder| !self.view.jobs[holder].stalled).chain(earliest);
-        self.pass_over(passed.collect::<BTreeSet<_>>(), id);
+        let passed: BTreeSet<_> = passed.collect();
+        if let Some(deferred) = first.filter(|first| !passed.contains(first)) {
+            self.view.jobs[deferred].passed_over += 1;
+        }
+        self.pass_over(passed, id);
     }
 }

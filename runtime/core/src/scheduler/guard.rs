@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Scheduler;
+use super::idleness::{Due, IdleSpell};
 use crate::policy::Counsel;
 use crate::{Event, Offence, Rules, Time};
 
@@ -15,8 +16,8 @@ const FINEST_TIMER: Duration = Duration::from_micros(100);
 pub(super) struct Excuse {
     /// A rule that held it back.
     pub(super) rule: Option<Arc<str>>,
-    /// When that is to be asked again.
-    until: Option<Time>,
+    /// The earliest time at which a rule has said that some of it can start.
+    until: Option<Due>,
 }
 
 impl Excuse {
@@ -24,8 +25,8 @@ impl Excuse {
         Self { rule: rule.cloned(), until: None }
     }
 
-    pub(super) fn until(time: Time, rule: &Arc<str>) -> Self {
-        Self { rule: Some(rule.clone()), until: Some(time) }
+    pub(super) fn until(until: Option<Due>, rule: &Arc<str>) -> Self {
+        Self { rule: Some(rule.clone()), until }
     }
 
     pub(super) fn add(&mut self, other: Self) {
@@ -40,7 +41,8 @@ impl Scheduler {
         self.report_offence();
         self.counsel = Counsel::new(policy.into(), self.settings.explain);
         self.ring.reconsider();
-        (self.blocked, self.idle_since) = (None, None);
+        (self.blocked, self.idle) = (None, IdleSpell::default());
+        self.view.deferrals.clear();
         for job in self.view.jobs() {
             self.counsel.observe(&self.view, &Event::Arrived(job));
         }
@@ -71,20 +73,20 @@ impl Scheduler {
     /// When the policy wants to be asked again.
     pub(super) fn policy_timer(&self) -> Option<Time> {
         let review = self.reviews.first().map(|&(time, _)| time);
-        let time = review.into_iter().chain(self.excuse.until).min()?;
+        let time = review.into_iter().chain(self.excuse.until.map(|(time, _)| time)).min()?;
         Some(time.max(self.view.now + FINEST_TIMER))
     }
 
-    /// Holds it against the policy if the device is idle with work, and not about to wake.
+    /// Holds it against the policy if the device is idle with work, and the policy has hung.
     pub(super) fn judge_idleness(&mut self) {
         let jobs = &self.view.jobs;
         let has_work = jobs.live.len() > jobs.stalled.len();
         if !(has_work && self.view.flights.is_empty() && self.ring.is_settled()) {
-            self.idle_since = None;
+            self.idle = IdleSpell::default();
             return;
         }
-        let deadline = *self.idle_since.get_or_insert(self.view.now) + self.settings.longest_idle;
-        if self.policy_timer().is_none_or(|time| time > deadline || time == Time::NEVER)
+        let (timer, longest) = (self.policy_timer(), self.settings.longest_idle);
+        if self.idle.has_hung(&self.view, self.excuse.until, timer, longest)
             && let Some(rule) = &self.excuse.rule
         {
             self.counsel.accuse(rule, Offence::Idled);

@@ -92,6 +92,8 @@ impl Scheduler {
     pub(super) fn discard(&mut self, id: RequestId) {
         self.free_slot(id);
         self.free_pages(id);
+        self.passes.remove(&id);
+        self.view.deferrals.remove(&id);
         self.view.jobs.remove(id);
     }
 

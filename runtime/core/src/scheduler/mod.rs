@@ -10,6 +10,7 @@ mod fence;
 mod floor;
 mod follow;
 mod guard;
+mod idleness;
 mod lanes;
 mod lead;
 mod life;
@@ -22,13 +23,14 @@ mod starvation;
 mod wait;
 
 use std::cell::Cell;
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use chunk::Chunks;
 use guard::Excuse;
+use idleness::IdleSpell;
 use ring::Ring;
 
 use crate::plan::ledger::Numbers;
@@ -63,6 +65,8 @@ pub struct Scheduler {
     blocked: Option<RequestId>,
     /// Those that are about to be displaced, and so must join no step.
     held: Vec<RequestId>,
+    /// Each request's [`Job::passed_over`], less the passes that came while a rule deferred it.
+    passes: BTreeMap<RequestId, u32>,
     starved: BTreeSet<RequestId>,
     /// The running reads that have begun. Each has given way to the one after it.
     begun: Vec<RequestId>,
@@ -76,7 +80,7 @@ pub struct Scheduler {
     turns: u32,
     ring: Ring,
     excuse: Excuse,
-    idle_since: Option<Time>,
+    idle: IdleSpell,
     lost: Option<Fault>,
 }
 
@@ -85,9 +89,10 @@ pub struct Scheduler {
 #[non_exhaustive]
 pub struct Settings {
     /// How many later arrivals may go ahead of a request that gets no further. It is then served
-    /// whatever the rules say. The default is 1,024.
+    /// first, as soon as no rule defers it. The default is 1,024.
     pub patience: u32,
-    /// How long a policy may leave the device idle while there is work. The default is a minute.
+    /// How long a policy may keep putting off work on an idle device. A wait until a time that a
+    /// rule has named doesn't count. The default is a minute.
     pub longest_idle: Duration,
     /// Whether observers hear every opinion, as [`Event::Advised`]. It slows decisions down.
     pub explain: bool,
@@ -179,13 +184,14 @@ impl Scheduler {
             reviews: BTreeSet::new(),
             blocked: None,
             held: Vec::new(),
+            passes: BTreeMap::new(),
             starved: BTreeSet::new(),
             begun: Vec::new(),
             staged: None,
             turns: 0,
             ring: Ring::Unsized,
             excuse: Excuse::default(),
-            idle_since: None,
+            idle: IdleSpell::default(),
             lost: None,
         })
     }
@@ -210,7 +216,12 @@ impl Scheduler {
             if self.grow_streams() {
                 self.admit();
             }
+            // A deferral in the queue is no excuse for holding back a request that has a slot.
+            let deferrals = std::mem::take(&mut self.excuse);
             while self.ring.is_settled() && self.launch_next() {}
+            if self.excuse.rule.is_none() {
+                self.excuse = deferrals;
+            }
             self.order_ring();
             self.judge_idleness();
             if self.counsel.offence().is_none() {

@@ -221,7 +221,8 @@ impl Scheduler {
         let end = cut(view, lead, wanted, true);
         let mut chunk = Chunk::with_stride(layers.unwrap_or(u32::MAX));
         chunk.add(lead.id, lead.written..end);
-        if end == lead.length() && self.starved.is_empty() && bounds.shared_end.is_none() {
+        let none_starves = self.starved.is_disjoint(&view.jobs.running);
+        if end == lead.length() && none_starves && bounds.shared_end.is_none() {
             self.add_companions(&mut chunk, lead, draft, bounds);
         }
         (chunk, correction)

@@ -72,10 +72,12 @@ fn a_malformed_answer_ejects_it() {
 
 #[test]
 fn running_nothing_ejects_it() {
-    let far = at(60_001);
+    let far = admit(|view, _| Some(Admit::start().review_at(view.now() + ms(60_001))));
     let idlers = [
         ("admit", admit(|_, _| Some(Admit::defer()))),
-        ("admit", admit(move |_, _| Some(Admit::defer_until(far)))),
+        ("admit", admit(|_, _| Some(Admit::defer())).and(far)),
+        ("admit", admit(|_, _| Some(Admit::defer_until(Time::NEVER)))),
+        ("admit", admit(|view, _| Some(Admit::defer_until(view.now() + ms(100_000))))),
         ("join", join(|_, _, _| Some(false))),
         ("join", join(|_, _, draft| Some(draft.lane == Lane::Read))),
         ("limit", chunks(9).named("mild").and(chunks(0)).and(slices(5).named("mild"))),
@@ -87,7 +89,32 @@ fn running_nothing_ejects_it() {
         let expected = format!("ejected: {rule} broke no_idle_with_work: it let nothing run");
         assert_eq!(verdict(policy), expected);
     }
-    assert_eq!(verdict(pace(|_, _| Some(Pace::Until(at(60_000))))), "");
+}
+
+#[test]
+fn waiting_until_a_stated_time_does_not() {
+    let until = |millis| admit(move |_, _| Some(Admit::defer_until(at(millis))));
+    assert_eq!(verdict(until(70_000).and(until(200_000)).and(until(900_000))), "");
+    assert_eq!(verdict(until(70_000).and(pace(|_, _| Some(Pace::Until(at(900_000)))))), "");
+}
+
+#[test]
+fn arrivals_and_timeouts_do_not_hide_a_time_that_keeps_moving() {
+    let mut rig = Rig::new(device(64), pace(|view, _| Some(Pace::Until(view.now() + ms(5000)))));
+    rig.submit([ask(1, 1)]);
+    let ejected = (0..100).find(|second| {
+        rig.scheduler.advance(at(1000 * second));
+        !rig.submit([ask(1, 1).timeout(ms(1500))]).decide().only(&["ejected"]).is_empty()
+    });
+    assert_eq!(ejected, Some(70));
+}
+
+#[test]
+fn one_requests_deferral_is_no_excuse_for_holding_another_that_has_a_slot() {
+    let later = admit(|_, job| (job.id.0 == 0).then(|| Admit::defer_until(at(900_000))));
+    let mut rig = Rig::new(device(64), later.and(join(|_, _, _| Some(false))));
+    let log = rig.submit([ask(1, 1), ask(1, 1)]).decide().only(&["ejected"]);
+    assert!(log.starts_with("ejected: join"), "{log}");
 }
 
 #[test]

@@ -19,15 +19,35 @@ fn urgent() -> Request {
 
 #[test]
 fn a_waiting_request_is_admitted_and_read_at_the_guards_patience() {
-    let defers = admit(|_, job| (job.priority == 0).then(Admit::defer));
     let allows = admit(|_, _| Some(Admit::start())).and(rank(|_, _, _| Some(0.0)).named("level"));
-    for (rule, policy) in [("rank", allows.and(urgent_first())), ("admit", defers)] {
-        let mut rig = impatient(device(64).slots(1), policy);
-        rig.submit([ask(2, 1), urgent(), urgent(), urgent()]).drain();
-        let expected =
-            format!("read 1:0..1, {}, read 2:0..1, read 0:0..2, read 3:0..1", starved_by(rule, 0));
-        assert_eq!(rig.only(&["read", "corrected", "ejected"]), expected);
-    }
+    let mut rig = impatient(device(64).slots(1), allows.and(urgent_first()));
+    rig.submit([ask(2, 1), urgent(), urgent(), urgent()]).drain();
+    let expected =
+        format!("read 1:0..1, {}, read 2:0..1, read 0:0..2, read 3:0..1", starved_by("rank", 0));
+    assert_eq!(rig.only(&["read", "corrected", "ejected"]), expected);
+}
+
+#[test]
+fn a_deferred_request_never_starves_but_its_policy_can_count_the_passes() {
+    let bounded = admit(|_, job| (job.priority == 0 && job.passed_over < 4).then(Admit::defer));
+    let mut rig = impatient(device(64).slots(1), bounded);
+    rig.submit([ask(2, 1)]).submit([(); 5].map(|()| urgent())).drain();
+    let log = rig.only(&["admitted", "corrected", "ejected"]);
+    assert_eq!(log.replace("admitted ", ""), "1, 2, 3, 4, 0, 5");
+}
+
+#[test]
+fn a_starved_request_waits_for_its_quota_and_holds_nobody_up_meanwhile() {
+    let limited = |job: &Job| job.request.tenant.is_some();
+    let quota =
+        admit(move |view, job| (limited(job) && view.running().any(limited)).then(Admit::defer));
+    let mut rig = impatient(device(64), quota.and(urgent_first()));
+    let longer = || ask(1, 3).priority(1).tenant("a");
+    rig.submit([ask(1, 1).tenant("a"), longer(), longer(), longer()]).ticks(4).forget();
+    assert_eq!(rig.view().deferral(rig.job(0)), Some(("admit", None)));
+    rig.submit([ask(1, 1), ask(1, 1)]).drain();
+    let expected = "read 4:0..1 5:0..1, read 0:0..1, read 3:0..1";
+    assert_eq!(rig.only(&["read", "corrected"]), expected);
 }
 
 #[test]

@@ -6,6 +6,7 @@ mod job;
 mod jobs;
 mod queue;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -30,6 +31,8 @@ pub struct View {
     pub(crate) now: Time,
     pub(crate) capabilities: Capabilities,
     pub(crate) jobs: Jobs,
+    /// The waiting requests that were deferred when the policy was last asked about them.
+    pub(crate) deferrals: BTreeMap<RequestId, (Arc<str>, Option<Time>)>,
     pub(crate) slots: Numbers,
     pub(crate) carries: Carries,
     pub(crate) ledger: Ledger,
@@ -67,6 +70,7 @@ impl View {
         Self {
             now: Time::ZERO,
             jobs: Jobs::default(),
+            deferrals: BTreeMap::new(),
             slots: Numbers::below(capabilities.slots),
             carries: Carries::new(&capabilities),
             ledger: Ledger::new(capabilities.pages),
@@ -152,6 +156,12 @@ impl View {
     /// How long `job` has been here.
     pub fn waited(&self, job: &Job) -> Duration {
         self.now - job.arrived
+    }
+
+    /// The rule that deferred `job` when the policy was last asked about it, and when that deferral
+    /// ends, if a rule said. A request with a slot has none.
+    pub fn deferral(&self, job: &Job) -> Option<(&str, Option<Time>)> {
+        self.deferrals.get(&job.id).map(|(rule, until)| (&**rule, *until))
     }
 
     /// How much of `job` the prefix cache would supply now. It takes a look-up for each cached page.

@@ -27,6 +27,10 @@ impl Queue {
         self.0.binary_search(id).is_ok()
     }
 
+    pub(crate) fn get(&self, place: usize) -> Option<RequestId> {
+        self.0.get(place).copied()
+    }
+
     pub(crate) fn ids(&self) -> impl ExactSizeIterator<Item = RequestId> + Clone {
         self.0.iter().copied()
     }

@@ -4,6 +4,7 @@
 //! and experts are judged by the [`Sim`], from what it is handed.
 
 mod chunks_cover_prompt;
+mod deferrals_end;
 mod memory_conserved;
 mod no_idle_with_work;
 mod no_starvation;
@@ -15,6 +16,7 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 
 use chunks_cover_prompt::ChunksCoverPrompt;
+use deferrals_end::DeferralsEnd;
 use laneway_engine::{Event, Invariant, Observer, Offence, Settings, Time, View};
 use laneway_sim::Sim;
 use memory_conserved::MemoryConserved;
@@ -81,7 +83,7 @@ pub struct Invariants(Arc<Mutex<Books>>);
 struct Books {
     sim: Sim,
     settings: Settings,
-    judges: Vec<(Invariant, Box<dyn Judge>)>,
+    judges: Vec<(Breach, Box<dyn Judge>)>,
     customs: Vec<Custom>,
     holds_promises: bool,
     now: Time,
@@ -152,21 +154,24 @@ impl Invariants {
 impl Books {
     /// When one event breaks two invariants, the earlier here is named.
     fn appoint(&mut self, is_thorough: bool) {
+        use Breach::{Broken, Deferred};
+        let patience = self.settings.patience;
         self.judges = vec![
-            (Invariant::OneEnding, Box::new(OneEnding::default())),
-            (Invariant::PausedReadResumes, Box::new(PausedReadResumes::default())),
-            (Invariant::ChunksCoverPrompt, Box::new(ChunksCoverPrompt::default())),
-            (Invariant::MemoryConserved, Box::new(MemoryConserved::new(is_thorough))),
-            (Invariant::NoIdleWithWork, Box::new(NoIdleWithWork::default())),
-            (Invariant::NoStarvation, Box::new(NoStarvation::new(self.settings.patience))),
-            (Invariant::SameAnswer, Box::new(SameAnswer::new(self.sim.clone()))),
+            (Broken(Invariant::OneEnding), Box::new(OneEnding::default())),
+            (Broken(Invariant::PausedReadResumes), Box::new(PausedReadResumes::default())),
+            (Broken(Invariant::ChunksCoverPrompt), Box::new(ChunksCoverPrompt::default())),
+            (Broken(Invariant::MemoryConserved), Box::new(MemoryConserved::new(is_thorough))),
+            (Broken(Invariant::NoIdleWithWork), Box::new(NoIdleWithWork::default())),
+            (Broken(Invariant::NoStarvation), Box::new(NoStarvation::new(patience))),
+            (Deferred, Box::new(DeferralsEnd::new(patience))),
+            (Broken(Invariant::SameAnswer), Box::new(SameAnswer::new(self.sim.clone()))),
         ];
     }
 
     fn ask(&mut self, mut question: impl FnMut(&mut dyn Judge) -> Verdict) {
         for at in 0..self.judges.len() {
             if let Err(detail) = question(&mut *self.judges[at].1) {
-                self.note(Breach::Broken(self.judges[at].0), detail);
+                self.note(self.judges[at].0.clone(), detail);
             }
         }
     }

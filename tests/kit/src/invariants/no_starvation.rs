@@ -1,7 +1,8 @@
 //! No request is passed over more often than the guard's patience without getting any further.
 //!
-//! The earliest arrival in the queue is passed over when another is admitted. One with a slot is
-//! passed over when a step starts a later arrival's read, and leaves it out though it could have run.
+//! When a request is admitted, the earliest arrival in the queue that no rule defers is passed over.
+//! One with a slot is passed over when a step starts a later arrival's read, and leaves it out though
+//! it could have run.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -100,7 +101,9 @@ impl Judge for NoStarvation {
                 self.queued.remove(&job.id);
                 self.seated.insert(job.id);
                 let is_stalled = |id| self.standings.get(id).is_some_and(|it| it.is_stalled);
-                let earliest = self.queued.range(..job.id).find(|id| !is_stalled(id));
+                let is_deferred = |id| view.job(id).is_some_and(|it| view.deferral(it).is_some());
+                let earliest =
+                    self.queued.range(..job.id).find(|id| !is_stalled(id) && !is_deferred(**id));
                 self.pass_over(earliest.copied().into_iter().collect(), job.id)?;
             }
             Event::Started(job) => {

@@ -1,10 +1,11 @@
 //! Policies that are wrong on purpose. The guard names each, and every request is still answered.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use laneway_engine::{
-    Admit, Bytes, Capabilities, Compose, Cut, Draft, Invariant, Job, Lanes, Limit, LinearCosts,
-    Offence, Pages, Picture, Policy, Rows, Rules, Settings, Stage, Tokens, View,
+    Bytes, Capabilities, Compose, Cut, Draft, Invariant, Job, Lanes, Limit, LinearCosts, Offence,
+    Pages, Picture, Policy, Rows, Rules, Settings, Stage, Tokens, View,
 };
 use laneway_policies::{PRESETS, load, parse};
 use laneway_sim::Sim;
@@ -48,8 +49,8 @@ impl Policy for ReservesTooLittle {
 struct Starves;
 
 impl Policy for Starves {
-    fn admit(&self, view: &View, job: &Job) -> Option<Admit> {
-        (job.prompt > Tokens(1000) && view.jobs().len() > 1).then(Admit::defer)
+    fn join(&self, view: &View, job: &Job, _: &Draft<'_>) -> Option<bool> {
+        Some(job.prompt <= Tokens(1000) || view.jobs().len() == 1)
     }
 }
 
@@ -125,8 +126,9 @@ fn one_that_starves_a_request_is_corrected() {
     let run = run(Starves);
     assert_corrected(&run, "Starves", &[Invariant::NoStarvation]);
     let long = &run.records[1];
-    let ahead = run.records.iter().filter(|it| it.id > long.id && it.admitted < long.admitted);
-    assert!((PATIENCE - 1..=PATIENCE).contains(&(ahead.count() as u32)));
+    let ahead = run.records.iter().filter(|it| it.id > long.id && it.started < long.started);
+    let steps_ahead: BTreeSet<_> = ahead.map(|it| it.started).collect();
+    assert_eq!(steps_ahead.len(), PATIENCE as usize);
 }
 
 #[test]

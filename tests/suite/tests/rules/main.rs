@@ -12,6 +12,7 @@ mod presets;
 mod promises;
 mod sharing;
 mod streaming;
+mod waiting;
 
 use std::time::Duration;
 

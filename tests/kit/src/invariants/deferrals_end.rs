@@ -1,0 +1,58 @@
+//! No rule defers a request for ever. The guard obeys every deferral, so only a test can object.
+//!
+//! A deferral has a reason for as long as the requests that were running when it began still run, as
+//! under a quota, and until the time that its rule first named, as under a rate limit. After that,
+//! the earliest request in the queue may see at most the guard's patience of admissions.
+
+use std::collections::BTreeSet;
+
+use laneway_engine::{Event, RequestId, Time, View};
+
+use super::{Judge, Verdict, ensure};
+
+pub(super) struct DeferralsEnd {
+    patience: u32,
+    watched: Option<Deferral>,
+}
+
+/// The unbroken deferral of the earliest request in the queue.
+struct Deferral {
+    id: RequestId,
+    until: Option<Time>,
+    /// The requests that have held their slots since it began.
+    holders: BTreeSet<RequestId>,
+    admissions: u64,
+}
+
+impl DeferralsEnd {
+    pub(super) fn new(patience: u32) -> Self {
+        Self { patience, watched: None }
+    }
+}
+
+impl Judge for DeferralsEnd {
+    fn hear(&mut self, view: &View, event: &Event<'_>) -> Verdict {
+        let Event::Admitted(admitted) = *event else { return Ok(()) };
+        let watched = self.watched.take();
+        let earliest = view.waiting().next().filter(|job| job.id < admitted.id);
+        let deferred = earliest.and_then(|job| Some((job.id, view.deferral(job)?)));
+        let Some((id, (rule, until))) = deferred else { return Ok(()) };
+
+        let deferral = watched.filter(|it| it.id == id).unwrap_or_else(|| {
+            let holders = view.running().map(|job| job.id).collect();
+            Deferral { id, until, holders, admissions: 0 }
+        });
+        let Deferral { until, holders, admissions, .. } = self.watched.insert(deferral);
+        holders.retain(|&id| id != admitted.id && view.job(id).is_some_and(|it| it.slot.is_some()));
+        let mut holders = holders.iter().filter_map(|&id| view.job(id));
+        if holders.all(|job| job.stalled) && until.is_none_or(|time| time <= view.now()) {
+            *admissions += 1;
+            // It is reported once, however long it goes on.
+            ensure!(
+                *admissions != u64::from(self.patience) + 1,
+                "{rule} deferred {id} while {admissions} later arrivals were admitted, and may do so for ever"
+            );
+        }
+        Ok(())
+    }
+}

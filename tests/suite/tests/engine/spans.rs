@@ -44,7 +44,7 @@ fn a_request_has_one_span_inside_its_callers() {
     let log = logged(Level::INFO, || {
         let calls = vec![
             (0, request(0, 10, 3).tenant("acme").priority(2)),
-            (100, request(0, 10, 80).timeout(ms(20))),
+            (100, request(0, 10, 80).tenant("acme").timeout(ms(20))),
         ];
         tracing::info_span!("handler").in_scope(|| run(small(), "default", calls));
     });

@@ -15,7 +15,9 @@ fn limits(policy: Rules) -> bool {
         request.first_token_target(ms(250)).timeout(ms(60_000))
     });
     let device = device(5).picture_row(Bytes(1024)).shared_pages(true);
-    let run = Trial::new(sim(device)).policy(policy).run([Call::sized(33, 9).sharing(0, 32), call]);
+    let run = Trial::new(sim(device))
+        .policy(policy)
+        .run([Call::sized(33, 9).sharing(0, 32).with(|it| it.tenant("acme")), call]);
     run.assert_sound().chunks(1)[0] == 40
 }
 

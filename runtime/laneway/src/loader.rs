@@ -114,7 +114,7 @@ impl Loader {
         let tokenizer = match checkpoint.vocabulary()? {
             Some(own) => {
                 let template = own.chat_template.as_deref();
-                Tokenizer::from_parts(&own.tokenizer_json, template, own.named_tokens)?
+                Tokenizer::from_gguf_parts(&path, &own.tokenizer_json, template, own.named_tokens)?
             }
             None => Tokenizer::from_folder(&path)?,
         };

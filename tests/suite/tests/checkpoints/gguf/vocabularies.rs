@@ -121,6 +121,33 @@ fn an_ordinary_word_that_spells_an_html_tag_ends_no_answer() {
 }
 
 #[test]
+fn a_chat_gets_one_start_token_whether_or_not_its_template_writes_it() {
+    let Recorded { texts, vocabularies: [_, pieces], .. } = recorded();
+    let (file, started) = (file("linear").with_tokenizer(&pieces.keys), &pieces.cases[0].ids[0]);
+    let chat = |file: &File, start: &str, add_special_tokens: bool| {
+        let template = format!("{start}{{{{ messages[0].content }}}}");
+        let model = load(&file.clone().with("tokenizer.chat_template", template)).unwrap();
+        let tokenizer = model.tokenizer().clone().add_special_tokens(add_special_tokens);
+        tokenizer.encode_chat(&[Message::user(&texts[0])]).unwrap()
+    };
+    for start in ["", "{{ bos_token }}"] {
+        assert_eq!(&chat(&file, start, false), started, "{start}");
+        assert_eq!(&chat(&file, start, true), started, "{start}");
+    }
+    let keys = json!({ "add_bos_token": false, "add_eos_token": true });
+    let file = file.with_tokenizer(&keys);
+    assert_eq!(chat(&file, "", false), started[1..]);
+    assert_eq!(chat(&file, "", true), [&started[1..], &[2]].concat());
+}
+
+#[test]
+fn a_template_that_is_not_jinja_fails_the_load() {
+    let [file, _] = files();
+    let error = load(&file.with("tokenizer.chat_template", "{% if %}")).unwrap_err();
+    assert_names(error, &["model.gguf", "chat template", "syntax error"]);
+}
+
+#[test]
 fn a_tokenizer_that_we_would_get_wrong_is_named() {
     let [bytes, pieces] = files();
     let flat = |len: usize, count: usize, kind: u32| {

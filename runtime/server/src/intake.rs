@@ -9,7 +9,7 @@ use laneway_text::Pool;
 use crate::choices::Choices;
 use crate::order::{Api, Order};
 use crate::reply::Reply;
-use crate::{ApiError, Caller, Server, body, limits};
+use crate::{ApiError, Caller, Server, body, limits, surrogates};
 
 /// Receives, parses and tokenises a request, and submits its choices.
 pub(crate) async fn take_in(
@@ -34,7 +34,8 @@ pub(crate) async fn take_in(
     let (model, settings) = (server.model.clone(), engine.engine().settings());
     let parse = Pool::for_text(body.bytes.len()).run(move |_| {
         // The whole of it moves here, so that its charge lasts as long as its bytes.
-        let body = body;
+        let mut body = body;
+        surrogates::replace_lone(&mut body.bytes);
         let order = Order::parse(api, &body.bytes, &model, &caller, settings)?;
         parsed.shrink_to(body.weight.once_parsed());
         Ok::<(Order, Charge), ApiError>((order, parsed))

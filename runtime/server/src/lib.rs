@@ -31,6 +31,7 @@ mod order;
 mod reply;
 mod routes;
 mod server;
+mod surrogates;
 
 pub use self::caller::Caller;
 pub use self::error::ApiError;

@@ -208,3 +208,16 @@ async fn the_routes_can_be_nested_in_an_app() {
     let reply = rig.post("/red/llm/v1/completions", json!({"prompt": "x"})).await.json();
     assert_eq!(texts(&reply), json!(["yz"]));
 }
+
+#[tokio::test]
+async fn half_of_a_surrogate_pair_becomes_the_replacement_character() {
+    let rig = Rig::new();
+    for (escaped, text) in [
+        (r"Nice \ud83d", "Nice \u{fffd}"),
+        (r"\uDE00\uD83D\uD83D\uDE00\ud83d\u0041", "\u{fffd}\u{fffd}\u{1f600}\u{fffd}A"),
+        (r"\\ud83d \\\ud83d\\ude00", "\\ud83d \\\u{fffd}\\ude00"),
+    ] {
+        rig.send(post(TEXT, format!(r#"{{"prompt": "{escaped}", "max_tokens": 1}}"#))).await.json();
+        assert_eq!(rig.last_request().prompt, text.bytes().map(TokenId::from).collect::<Vec<_>>());
+    }
+}

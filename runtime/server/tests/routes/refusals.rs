@@ -138,7 +138,7 @@ async fn no_url_is_fetched_and_no_path_is_opened() {
 #[tokio::test]
 async fn what_is_not_a_request_gets_an_error_in_the_same_shape() {
     let rig = Rig::new();
-    for body in [&b""[..], b"{\"prompt\": \"a\"", b"{} {}", b"\"\xff\"", b"\"\\ud83d\""] {
+    for body in [&b""[..], b"{\"prompt\": \"a\"", b"{} {}", b"\"\xff\"", b"\"\\ud83", b"\"\\"] {
         rig.send(post(TEXT, body)).await.fails(400, "the body is not JSON");
     }
     rig.send(post(TEXT, "[]")).await.fails(400, "must be a JSON object");

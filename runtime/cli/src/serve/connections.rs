@@ -1,20 +1,25 @@
-//! Accepts connections, up to a limit, and closes those that send no request.
+//! Accepts connections, and keeps room for the next one however many are open.
 
 use std::num::NonZeroU32;
-use std::time::Duration;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
+use anyhow::{Result, ensure};
 use axum::Router;
-use axum::serve::Listener;
-use hyper::server::conn::http1;
-use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::service::TowerToHyperService;
-use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::watch;
+use tokio::net::TcpListener;
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, watch};
 use tokio::task::JoinSet;
+use tokio::time::sleep;
+
+use super::{connection, descriptors};
+
+/// How many more connections may be open than may carry a request to the API. They let probes
+/// through to a full server, and let other requests in to be told that it is full.
+const SPARE: usize = 16;
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct ConnectionArgs {
-    /// How many connections may be open. More wait to be accepted
+    /// How many connections may carry a request at once. More get 503, and idle ones make way
     #[arg(long, value_name = "N", default_value = "4096")]
     connections: NonZeroU32,
     /// Close a connection that takes this long to send its next request's headers
@@ -22,44 +27,104 @@ pub struct ConnectionArgs {
     idle_timeout: NonZeroU32,
 }
 
+/// The limits that all of a server's connections share.
+pub struct Connections {
+    pub idle_timeout: Duration,
+    most_requests: usize,
+    requests: Arc<Semaphore>,
+    /// Idle connections wait on this in the order that they fell idle, and close when it is their turn.
+    crowded: Notify,
+    refusals: Warning,
+}
+
 impl ConnectionArgs {
+    /// Fits the limits to the file descriptors that are left. Call it once the model is loaded.
+    pub fn fit(self) -> Result<Connections> {
+        let asked = self.connections.get() as usize;
+        let most_requests = descriptors::make_room(asked + SPARE).saturating_sub(SPARE);
+        let remedy = "raise the hard limit on open files (`ulimit -Hn`)";
+        ensure!(most_requests > 0, "no file descriptors are left for connections: {remedy}");
+        if most_requests < asked {
+            tracing::warn!("--connections is {most_requests} and not {asked}: {remedy}");
+        }
+        Ok(Connections {
+            idle_timeout: Duration::from_secs(self.idle_timeout.get().into()),
+            most_requests,
+            requests: Arc::new(Semaphore::new(most_requests)),
+            crowded: Notify::new(),
+            refusals: Warning::default(),
+        })
+    }
+}
+
+impl Connections {
     /// Serves until the sender of `closing` is dropped, and then until each reply is complete.
-    pub async fn serve(
-        self,
-        mut listener: TcpListener,
-        app: Router,
-        mut closing: watch::Receiver<()>,
-    ) {
-        let mut open = JoinSet::new();
+    pub async fn serve(self, listener: TcpListener, app: Router, mut closing: watch::Receiver<()>) {
+        let (most_open, this) = (self.most_requests + SPARE, Arc::new(self));
+        let (mut open, crowding, failures) =
+            (JoinSet::new(), Warning::default(), Warning::default());
         loop {
-            let has_room = open.len() < self.connections.get() as usize;
-            tokio::select! {
-                // This `accept` waits a lack of file descriptors out.
-                (stream, _) = Listener::accept(&mut listener), if has_room => {
-                    open.spawn(self.converse(stream, app.clone(), closing.clone()));
-                }
-                Some(_) = open.join_next() => {}
+            let accepted = tokio::select! {
+                biased;
                 _ = closing.changed() => break,
+                Some(_) = open.join_next() => continue,
+                accepted = listener.accept(), if open.len() < most_open => accepted,
+            };
+            match accepted {
+                Ok((stream, _)) => {
+                    open.spawn(connection::serve(
+                        stream,
+                        app.clone(),
+                        this.clone(),
+                        closing.clone(),
+                    ));
+                }
+                Err(error) => {
+                    failures.log(format_args!("can't accept a connection: {error}"));
+                    // Trying again at once would spin until, say, a descriptor came free.
+                    sleep(Duration::from_millis(100)).await;
+                }
+            }
+            if open.len() == most_open {
+                this.crowded.notify_one();
+                crowding.log(format_args!(
+                    "{most_open} connections are open, so idle ones are being closed: raise --connections"
+                ));
             }
         }
         drop(listener);
         while open.join_next().await.is_some() {}
     }
 
-    /// How a connection ends is its client's affair, so errors are dropped.
-    async fn converse(self, stream: TcpStream, app: Router, mut closing: watch::Receiver<()>) {
-        // Each token is a small write, which must not wait for the one before to be acknowledged.
-        let _ = stream.set_nodelay(true);
-        let mut connection = std::pin::pin!(
-            http1::Builder::new()
-                .timer(TokioTimer::new())
-                .header_read_timeout(Duration::from_secs(self.idle_timeout.get().into()))
-                .serve_connection(TokioIo::new(stream), TowerToHyperService::new(app))
-        );
-        tokio::select! {
-            _ = connection.as_mut() => return,
-            _ = closing.changed() => connection.as_mut().graceful_shutdown(),
+    /// Counts one more connection as carrying a request, unless the most already do.
+    pub fn begin_request(&self) -> Option<OwnedSemaphorePermit> {
+        let (permit, most) = (self.requests.clone().try_acquire_owned().ok(), self.most_requests);
+        if permit.is_none() {
+            self.refusals.log(format_args!(
+                "{most} connections carry requests, so others get 503: raise --connections"
+            ));
         }
-        let _ = connection.await;
+        permit
+    }
+
+    /// Resolves when the idle connection that awaits it must close to make room for a new one.
+    pub async fn eviction(&self) {
+        // A client that has just connected gets time to send its request.
+        sleep(Duration::from_millis(500)).await;
+        self.crowded.notified().await;
+    }
+}
+
+/// A warning that is logged at most once a minute, so that a flood of connections can't flood the log.
+#[derive(Default)]
+struct Warning(Mutex<Option<Instant>>);
+
+impl Warning {
+    fn log(&self, message: std::fmt::Arguments<'_>) {
+        let mut last = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if last.is_none_or(|last| last.elapsed() >= Duration::from_secs(60)) {
+            *last = Some(Instant::now());
+            tracing::warn!("{message}");
+        }
     }
 }

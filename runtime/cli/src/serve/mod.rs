@@ -1,31 +1,34 @@
 //! `laneway serve`: a model behind OpenAI's routes, until a signal ends it.
 
+mod access;
+mod activity;
+mod connection;
 mod connections;
+mod descriptors;
 mod signals;
 
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::time::Duration;
-use std::{env, io, thread};
+use std::{io, thread};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use axum::http::{StatusCode, Uri};
 use laneway::server::{ApiError, Metrics, Server};
-use laneway::{Engine, policies};
+use laneway::{Engine, Settings, policies};
 use tokio::net::TcpSocket;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tracing::Level;
 
+use self::access::AccessArgs;
 use self::connections::ConnectionArgs;
 use self::signals::{Stops, reload};
 use crate::model::{ModelArgs, note_memory};
 use crate::{bars, warnings};
 
-const KEY_VARIABLE: &str = "LANEWAY_API_KEY";
-
 #[derive(clap::Args)]
 #[command(
-    after_help = "SIGHUP reloads the policy. SIGTERM or Ctrl-C drains, and a second one aborts.
+    after_help = "SIGHUP reloads the policy and the keys. SIGTERM or Ctrl-C drains, and a second one aborts.
 
 Example:
   laneway serve --model HuggingFaceTB/SmolLM2-135M-Instruct --port 8000"
@@ -45,9 +48,11 @@ pub struct Args {
     queue: usize,
     #[command(flatten)]
     connections: ConnectionArgs,
-    /// Ask for this key on the /v1 routes [default: $LANEWAY_API_KEY, or none]
-    #[arg(long, value_name = "K")]
-    api_key: Option<String>,
+    #[command(flatten)]
+    access: AccessArgs,
+    /// Let tenants reuse each other's cached prompts, and so find out what others have sent
+    #[arg(long)]
+    share_cache: bool,
     /// What requests call the model [default: as --model says]
     #[arg(long)]
     name: Option<String>,
@@ -62,7 +67,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let (policy, key) = (policies::load(&args.policy)?, args.key()?);
+    let (policy, access) = (policies::load(&args.policy)?, args.access.open()?);
     let socket = bind(&args.host, args.port)
         .with_context(|| format!("can't listen on {}, port {}", args.host, args.port))?;
     let logs = tracing_subscriber::fmt().with_max_level(args.log).with_writer(io::stderr);
@@ -78,23 +83,22 @@ pub fn run(args: Args) -> Result<()> {
     let (backend, metrics) = (model.weights().backend(args.model.given_limits())?, Metrics::new());
     note_memory(backend.memory());
     let builder = Engine::builder(backend).name(&*name).policy(policy).queue(args.queue);
+    let builder = builder.settings(Settings::default().share_cache(args.share_cache));
     let (engine, driver) = builder.recorder(metrics.clone()).build()?;
     let _warnings = warnings::AtEnd(&engine);
     // On a thread of its own, no step waits behind HTTP.
     thread::Builder::new().name("laneway-driver".into()).spawn(|| smol::block_on(driver))?;
 
-    let mut server = Server::new(model.text_engine(engine.clone()), &*name).metrics(metrics);
-    if let Some(key) = key {
-        server = server.api_key(key);
-    }
+    let server = Server::new(model.text_engine(engine.clone()), &*name).metrics(metrics);
+    let (app, connections) = (access.guard(server).fallback(no_route), args.connections.fit()?);
     let served = runtime.block_on(async {
         let (listener, stops) = (socket.listen(1024)?, Stops::new()?);
         let (device, it) = (model.weights().device_name(), engine.capabilities());
         bars::note(format_args!("{name} on {device}: {} slots, a pool of {}", it.slots, it.pool()));
         bars::note(format_args!("Listening on http://{}", listener.local_addr()?));
-        tokio::spawn(reload(hangups, args.policy, engine.clone()));
-        let (app, (stays_open, closing)) = (server.router().fallback(no_route), watch::channel(()));
-        let http = tokio::spawn(args.connections.serve(listener, app, closing));
+        tokio::spawn(reload(hangups, args.policy, engine.clone(), access));
+        let (stays_open, closing) = watch::channel(());
+        let http = tokio::spawn(connections.serve(listener, app, closing));
         let close = async {
             drop(stays_open);
             http.await
@@ -103,18 +107,6 @@ pub fn run(args: Args) -> Result<()> {
     });
     runtime.shutdown_background();
     served
-}
-
-impl Args {
-    fn key(&self) -> Result<Option<String>> {
-        let variable = env::var_os(KEY_VARIABLE).map(|key| key.to_string_lossy().into_owned());
-        let Some(key) = self.api_key.clone().or(variable) else { return Ok(None) };
-        // A key that was kept in a file often ends with its newline.
-        let key = key.trim();
-        ensure!(!key.is_empty(), "the API key is empty: set one, or leave it out to ask for none");
-        ensure!(key.bytes().all(|it| it.is_ascii_graphic()), "the API key must be plain ASCII");
-        Ok(Some(key.to_owned()))
-    }
 }
 
 /// A port that is taken is reported before the model loads. Nobody can connect until it has.

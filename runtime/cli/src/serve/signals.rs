@@ -1,4 +1,4 @@
-//! What signals do to a server: one reloads its policy, and two others end it.
+//! What signals do to a server: one reloads its policy and keys, and two others end it.
 
 use std::io;
 use std::time::Duration;
@@ -8,13 +8,14 @@ use laneway::{Engine, Health, Shutdown, policies};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::{sleep, timeout};
 
+use super::access::Access;
 use crate::bars;
 
 /// How long the streams of an aborted engine get to send their errors.
 const LAST_WORDS: Duration = Duration::from_secs(2);
 
-/// Loads `policy` again at each hang-up.
-pub async fn reload(mut hangups: Signal, policy: String, engine: Engine) {
+/// Loads `policy` and the keys again at each hang-up. A mistake in one doesn't hold the other back.
+pub async fn reload(mut hangups: Signal, policy: String, engine: Engine, access: Access) {
     while hangups.recv().await.is_some() {
         match policies::load(&policy) {
             Ok(rules) => {
@@ -23,6 +24,7 @@ pub async fn reload(mut hangups: Signal, policy: String, engine: Engine) {
             }
             Err(error) => bars::note(format_args!("warning: the old policy stays: {error}")),
         }
+        access.reload();
     }
 }
 

@@ -16,9 +16,13 @@ mod real;
 mod run;
 #[cfg(unix)]
 mod serve;
+#[cfg(unix)]
+mod served;
 mod simulate;
 mod split;
 #[cfg(all(feature = "sycl", feature = "hub"))]
 mod sycl;
+#[cfg(unix)]
+mod tenants;
 mod tiny;
 mod warnings;

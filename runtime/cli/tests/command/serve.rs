@@ -1,42 +1,27 @@
 //! The connections of `laneway serve`. `tests/clients` has the rest, on real models.
 
-use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
-use std::process::Child;
 use std::time::Duration;
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use serde_json::{Value, json};
+
+use crate::served::{Server, eventually, reply};
 use crate::tiny::Tiny;
 
-struct Server {
-    process: Child,
-    address: String,
+/// A completion that goes on for longer than any test waits.
+fn endless(stream: bool) -> Value {
+    json!({"prompt": "a", "max_tokens": 250_000, "ignore_eos": true, "stream": stream})
 }
 
-impl Server {
-    fn start(tiny: &Tiny, flags: &str) -> Self {
-        let mut process = tiny.laneway(&format!("serve --port 0 {flags}")).0.spawn().unwrap();
-        let mut log = BufReader::new(process.stderr.take().unwrap()).lines().map(Result::unwrap);
-        let address = log.find_map(|it| Some(it.strip_prefix("Listening on http://")?.to_owned()));
-        Self { process, address: address.unwrap() }
-    }
-
-    fn send(&self, bytes: &str) -> TcpStream {
-        let mut stream = TcpStream::connect(&self.address).unwrap();
-        stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
-        stream.write_all(bytes.as_bytes()).unwrap();
-        stream
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        self.process.kill().and_then(|()| self.process.wait()).unwrap();
-    }
-}
-
-/// All that comes until the server closes the connection.
-fn reply(stream: TcpStream) -> String {
-    std::io::read_to_string(stream).unwrap()
+fn with_one_slot(flags: &str) -> Server {
+    let tiny = Tiny::new();
+    let config = std::fs::read(tiny.file("config.json")).unwrap();
+    let mut config: Value = serde_json::from_slice(&config).unwrap();
+    config["max_position_embeddings"] = (1 << 18).into();
+    tiny.write("config.json", config.to_string());
+    Server::start(&tiny, &format!("--slots 1 {flags}"))
 }
 
 #[test]
@@ -53,12 +38,101 @@ fn an_idle_connection_is_closed_but_not_one_that_awaits_its_answer() {
 }
 
 #[test]
-fn a_connection_past_the_limit_waits_for_another_to_close() {
-    let server = Server::start(&Tiny::new(), "--connections 1");
-    let (first, mut second) = (server.send(""), server.send("GET /health HTTP/1.0\r\n\r\n"));
-    second.set_read_timeout(Some(Duration::from_millis(500))).unwrap();
-    assert_eq!(second.read(&mut [0]).unwrap_err().kind(), ErrorKind::WouldBlock);
+fn idle_connections_make_way_for_new_ones() {
+    let server = Server::start(&Tiny::new(), "--connections 1 --idle-timeout 600");
+    let halfway = server.send("GET /health HT");
+    let _silent: Vec<_> = (0..40).map(|_| server.send("")).collect();
+    assert!(server.get("/health").starts_with("HTTP/1.0 200"));
+    assert_eq!(server.complete("", json!({"prompt": "a", "max_tokens": 1})).0, 200);
+    assert_eq!(reply(halfway), "");
+    server.logs("idle ones are being closed");
+}
+
+#[test]
+fn a_request_past_the_limit_is_refused_while_probes_are_answered() {
+    let server = with_one_slot("--connections 1");
+    let first = server.post("", &endless(false), "");
+    eventually(|| server.gauge("num_requests_running") == 1);
+    let _silent: Vec<_> = (0..20).map(|_| server.send("")).collect();
+    let (status, refusal) = server.complete("", json!({"prompt": "a"}));
+    assert_eq!((status, &refusal["error"]["code"]), (503, &json!("overloaded")));
+    server.logs("others get 503");
+    assert_eq!(server.gauge("num_requests_running"), 1, "a busy connection is never closed");
     drop(first);
-    second.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
-    assert!(reply(second).starts_with("HTTP/1.0 200"));
+    eventually(|| server.get("/v1/models").starts_with("HTTP/1.0 200"));
+}
+
+#[test]
+fn a_low_limit_on_descriptors_is_raised_or_respected() {
+    let own = getrlimit(Resource::Nofile);
+    let room = Rlimit { current: own.current.map(|soft| soft.max(1024)), ..own };
+    setrlimit(Resource::Nofile, room).unwrap();
+    for (ulimit, is_hard) in [("-Sn 128", false), ("-n 128", true)] {
+        let server =
+            Server::under_ulimit(&Tiny::new(), ulimit, "--connections 300 --idle-timeout 600");
+        let mut idle: Vec<_> = (0..200).map(|_| server.send("")).collect();
+        assert!(server.get("/health").starts_with("HTTP/1.0 200"));
+        server.hang_up();
+        server.logs("Reloaded the policy");
+        if is_hard {
+            server.logs("and not 300: raise the hard limit");
+        } else {
+            idle[0].write_all(b"GET /health HTTP/1.0\r\n\r\n").unwrap();
+            assert!(reply(idle.remove(0)).starts_with("HTTP/1.0 200"));
+        }
+    }
+}
+
+/// What a client may send after its body: with it, and then later.
+fn trailers() -> [(&'static str, String); 4] {
+    let pipelined = "GET /health HTTP/1.1\r\n\r\n";
+    [("\r\n", "".into()), ("", "\r\n".into()), (pipelined, "x".into()), ("x", "x".repeat(16 << 20))]
+}
+
+fn send_and_leave(mut client: TcpStream, bytes: &str) {
+    client.set_write_timeout(Some(Duration::from_secs(40))).unwrap();
+    client.write_all(bytes.as_bytes()).unwrap();
+}
+
+#[test]
+fn a_disconnect_cancels_a_queued_request_whatever_followed_its_body() {
+    let (server, mut cancelled) = (with_one_slot("--policy blocking"), 0);
+    let _in_the_slot = server.post("", &endless(false), "");
+    eventually(|| server.gauge("num_requests_running") == 1);
+    for stream in [false, true] {
+        for (with_body, later) in trailers() {
+            let client = server.post("", &json!({"prompt": "a", "stream": stream}), with_body);
+            eventually(|| server.gauge("num_requests_waiting") == 1);
+            send_and_leave(client, &later);
+            cancelled += 1;
+            eventually(|| server.cancelled() == cancelled);
+        }
+    }
+}
+
+#[test]
+fn a_disconnect_cancels_a_decoding_request_whatever_followed_its_body() {
+    let (server, mut cancelled) = (with_one_slot(""), 0);
+    for stream in [false, true] {
+        for (with_body, later) in trailers() {
+            let client = server.post("", &endless(stream), with_body);
+            eventually(|| server.gauge("num_requests_running") == 1);
+            send_and_leave(client, &later);
+            cancelled += 1;
+            eventually(|| {
+                server.cancelled() == cancelled && server.gauge("num_requests_running") == 0
+            });
+        }
+    }
+}
+
+#[test]
+fn a_stray_line_break_costs_a_client_that_stays_neither_its_reply_nor_its_connection() {
+    let server = Server::start(&Tiny::new(), "");
+    let mut client = BufReader::new(server.post("", &json!({"prompt": "a"}), "\r\n"));
+    let lines = client.by_ref().lines().map(Result::unwrap);
+    assert_eq!(lines.take_while(|line| !line.is_empty()).collect::<Vec<_>>()[0], "HTTP/1.1 200 OK");
+    client.read_exact(&mut [0]).unwrap();
+    client.get_mut().write_all(b"GET /health HTTP/1.0\r\n\r\n").unwrap();
+    assert!(std::io::read_to_string(client).unwrap().contains("serving"));
 }

@@ -1,0 +1,100 @@
+//! Who may call the server: anyone on its network, the holders of one key, or a file of keys.
+
+use std::env;
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use axum::Router;
+use axum::extract::Request;
+use axum::http::StatusCode;
+use axum::http::header::{HOST, ORIGIN};
+use axum::http::uri::Authority;
+use axum::middleware::map_request;
+use laneway::server::{ApiError, Keys, Server};
+
+use crate::bars;
+
+const KEY_VARIABLE: &str = "LANEWAY_API_KEY";
+
+#[derive(clap::Args)]
+pub struct AccessArgs {
+    /// Ask for this key on the /v1 routes [default: $LANEWAY_API_KEY, or none]
+    #[arg(long, value_name = "K")]
+    api_key: Option<String>,
+    /// Ask for one of this file's keys. Each line is: KEY TENANT HIGHEST_PRIORITY
+    #[arg(long, value_name = "FILE", conflicts_with = "api_key")]
+    keys: Option<PathBuf>,
+}
+
+pub enum Access {
+    Open,
+    OneKey(String),
+    File(PathBuf, Keys),
+}
+
+impl AccessArgs {
+    pub fn open(&self) -> Result<Access> {
+        let variable = env::var_os(KEY_VARIABLE).map(|key| key.to_string_lossy().into_owned());
+        if let Some(path) = &self.keys {
+            ensure!(variable.is_none(), "--keys can't be used with ${KEY_VARIABLE}: unset that");
+            return Ok(Access::File(path.clone(), read(path)?));
+        }
+        let Some(key) = self.api_key.clone().or(variable) else { return Ok(Access::Open) };
+        // A key that was kept in a file often ends with its newline.
+        let key = key.trim();
+        ensure!(!key.is_empty(), "the API key is empty: set one, or leave it out to ask for none");
+        ensure!(key.bytes().all(|it| it.is_ascii_graphic()), "the API key must be plain ASCII");
+        Ok(Access::OneKey(key.to_owned()))
+    }
+}
+
+impl Access {
+    /// The routes of `server`, closed to all other callers.
+    pub fn guard(&self, server: Server) -> Router {
+        match self {
+            Self::Open => server.router().layer(map_request(refuse_rebinding)),
+            Self::OneKey(key) => server.api_key(key).router(),
+            Self::File(_, keys) => {
+                let keys = keys.clone();
+                server.identify(move |request| keys.identify(request)).router()
+            }
+        }
+    }
+
+    /// Reads the file of keys again, if there is one.
+    pub fn reload(&self) {
+        let Self::File(path, keys) = self else { return };
+        match read(path) {
+            Ok(new) => {
+                keys.replace(&new);
+                bars::note(format_args!("Reloaded the keys in {}", path.display()));
+            }
+            Err(error) => bars::note(format_args!("warning: the old keys stay: {error:#}")),
+        }
+    }
+}
+
+fn read(path: &Path) -> Result<Keys> {
+    Keys::read(path).with_context(|| format!("can't read the keys in {}", path.display()))
+}
+
+/// In DNS rebinding, a site points its own name at this server, so that the browser takes its page
+/// for one of ours and lets it send anything. We serve no pages, so a request from a page at our own
+/// address is suspect, unless no site can own that address or a proxy has served it over HTTPS.
+async fn refuse_rebinding(request: Request) -> Result<Request, ApiError> {
+    let header = |name| request.headers().get(name).and_then(|value| value.to_str().ok());
+    let page = header(ORIGIN).and_then(|origin| origin.strip_prefix("http://"));
+    let own_page = page.filter(|&page| Some(page) == header(HOST));
+    if own_page.is_none_or(|page| page.parse().is_ok_and(|page| needs_no_dns(&page))) {
+        return Ok(request);
+    }
+    let message = "a server with no key answers pages at its own address only over HTTPS, at \
+        `localhost` or at an IP address: give it --api-key or --keys";
+    Err(ApiError::new(StatusCode::FORBIDDEN, message).code("cross_site_request"))
+}
+
+fn needs_no_dns(address: &Authority) -> bool {
+    let host = address.host();
+    host == "localhost" || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
+}

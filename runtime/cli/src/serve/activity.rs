@@ -1,0 +1,157 @@
+//! What one connection is doing. hyper doesn't say, so it is inferred from the socket and the bodies.
+
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use hyper::body::{Body, Frame, SizeHint};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+use tokio::sync::watch;
+
+#[derive(Clone, Copy, Default)]
+pub struct Activity {
+    /// Requests whose reply hyper has not yet taken whole.
+    replies: usize,
+    /// Requests whose body the routes are still reading.
+    bodies: usize,
+    /// Whether hyper holds bytes that the socket had no room for.
+    is_backed_up: bool,
+}
+
+impl Activity {
+    /// Whether it only waits for a request, so that closing it loses nothing.
+    pub fn is_idle(self) -> bool {
+        self.replies == 0 && !self.is_backed_up
+    }
+
+    /// Whether a whole request has come and is being answered, so that no more bytes are needed.
+    pub fn is_answering(self) -> bool {
+        self.replies > 0 && self.bodies == 0
+    }
+}
+
+/// Counts a reply or a request's body in a connection's [`Activity`], until it is dropped.
+pub struct Count(watch::Sender<Activity>, fn(&mut Activity) -> &mut usize);
+
+impl Count {
+    pub fn reply(activity: &watch::Sender<Activity>) -> Self {
+        Self::new(activity, |it| &mut it.replies)
+    }
+
+    pub fn body(activity: &watch::Sender<Activity>) -> Self {
+        Self::new(activity, |it| &mut it.bodies)
+    }
+
+    fn new(activity: &watch::Sender<Activity>, field: fn(&mut Activity) -> &mut usize) -> Self {
+        activity.send_modify(|it| *field(it) += 1);
+        Self(activity.clone(), field)
+    }
+}
+
+impl Drop for Count {
+    fn drop(&mut self) {
+        self.0.send_modify(|it| *self.1(it) -= 1);
+    }
+}
+
+/// A body that keeps a guard alive for as long as it is being read.
+pub struct Guarded<B, G> {
+    body: B,
+    guard: Option<G>,
+}
+
+impl<B: Body, G> Guarded<B, G> {
+    pub fn new(body: B, guard: G) -> Self {
+        Self { guard: (!body.is_end_stream()).then_some(guard), body }
+    }
+}
+
+impl<B: Body + Unpin, G: Unpin> Body for Guarded<B, G> {
+    type Data = B::Data;
+    type Error = B::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
+        let frame = ready!(Pin::new(&mut self.body).poll_frame(cx));
+        self.guard.take_if(|_| frame.is_none());
+        Poll::Ready(frame)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
+
+/// Lends a socket to hyper while its owner goes on watching it, and notes when writes back up.
+pub struct Socket<'a> {
+    pub stream: &'a TcpStream,
+    pub activity: &'a watch::Sender<Activity>,
+}
+
+/// Tries `operation` each time that the socket is `ready`, until it doesn't block.
+fn poll_io(
+    mut ready: impl FnMut() -> Poll<io::Result<()>>,
+    mut operation: impl FnMut() -> io::Result<usize>,
+) -> Poll<io::Result<usize>> {
+    loop {
+        ready!(ready())?;
+        match operation() {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+            outcome => return Poll::Ready(outcome),
+        }
+    }
+}
+
+impl AsyncRead for Socket<'_> {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let read = || self.stream.try_read_buf(buffer);
+        poll_io(|| self.stream.poll_read_ready(cx), read).map_ok(drop)
+    }
+}
+
+impl AsyncWrite for Socket<'_> {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let write = || self.stream.try_write_vectored(slices);
+        let written = poll_io(|| self.stream.poll_write_ready(cx), write);
+        let is_backed_up = written.is_pending();
+        self.activity.send_if_modified(|it| {
+            std::mem::replace(&mut it.is_backed_up, is_backed_up) != is_backed_up
+        });
+        written
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(rustix::net::shutdown(self.stream, rustix::net::Shutdown::Write)?))
+    }
+}

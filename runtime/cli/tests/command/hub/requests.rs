@@ -24,7 +24,7 @@ fn offline_mode_takes_pythons_values_and_contacts_nobody() {
 fn a_revision_pins_a_branch_tag_or_commit() {
     let tiny = Tiny::new();
     let (hub, old) = (Hub::serve(&tiny), tiny.laneway(RUN).json());
-    tiny.write(TEMPLATE, "Another template, which makes a prompt of another length than the first");
+    tiny.write(TEMPLATE, "Another template, with a prompt of another length: {{ messages }}");
     let new = tiny.laneway(RUN).json();
     assert_ne!(old, new);
     hub.push(SECOND, files_in(tiny.path()));

@@ -188,6 +188,7 @@ mod tests {
         let templates = [
             ("{{ messages | wordart }}".into(), "wordart"),
             ("{{ messages[0].content + functions.all.first }}".into(), "undefined"),
+            ("<h1>Service Unavailable</h1>".into(), "leaves the messages out"),
             (if_odd("messages | wordart"), "wordart"),
             (if_odd("wordart()"), "wordart"),
             (if_odd("messages is wordart"), "wordart"),

@@ -8,5 +8,6 @@ mod failures;
 mod intake;
 mod keys;
 mod limits;
+mod prompts;
 mod refusals;
 mod rig;

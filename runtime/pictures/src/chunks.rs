@@ -1,9 +1,11 @@
 //! Reads what the decoders get wrong from a file's chunks.
 //!
 //! They miss EXIF data that follows a PNG's pixels, take the last of a JPEG's EXIF segments, crop a
-//! GIF to its screen, and trust the lengths and the frames' sizes in a WebP file.
+//! GIF to its screen, and trust the lengths and the frames' sizes in a WebP file. They also refuse
+//! a PNG or JPEG that lacks only its ending.
 
 use std::borrow::Cow;
+use std::iter;
 
 use crate::{PictureFault, Size, exif};
 
@@ -27,19 +29,45 @@ pub(crate) fn exif_of_jpeg(file: &[u8]) -> Option<&[u8]> {
     }
 }
 
-/// Whatever follows the last whole chunk is for the decoder to judge.
-pub(crate) fn exif_of_png(file: &[u8]) -> Option<&[u8]> {
-    const CHECKSUM: usize = 4;
-    let mut rest = file.get(8..)?;
-    loop {
+const PNG_SIGNATURE: usize = 8;
+/// A PNG's chunk has its length and name before its body, and a checksum after it.
+const PNG_FRAMING: usize = 12;
+
+/// The name and body of each whole chunk of a PNG, up to the first thing that is not one.
+pub(crate) fn of_png(file: &[u8]) -> impl Iterator<Item = (&[u8; 4], &[u8])> {
+    let mut rest = file.get(PNG_SIGNATURE..).unwrap_or_default();
+    iter::from_fn(move || {
         let (length, after) = rest.split_first_chunk()?;
         let (name, after) = after.split_first_chunk()?;
         let (body, after) = after.split_at_checked(u32::from_be_bytes(*length) as usize)?;
-        if name == b"eXIf" {
-            return Some(body);
+        (_, rest) = after.split_first_chunk::<4>()?;
+        name.iter().all(u8::is_ascii_alphabetic).then_some((name, body))
+    })
+}
+
+/// A PNG that has an end chunk, without which the decoder refuses even a whole picture. If pixels
+/// are missing too, the decoder still finds that out.
+pub(crate) fn with_end_chunk(png: &[u8]) -> Cow<'_, [u8]> {
+    const END: &[u8] = b"\0\0\0\0IEND\xae\x42\x60\x82";
+    let (mut length, mut has_pixels) = (PNG_SIGNATURE, false);
+    for (name, body) in of_png(png) {
+        if name == b"IEND" {
+            return png.into();
         }
-        rest = after.get(CHECKSUM..)?;
+        has_pixels |= name == b"IDAT";
+        length += PNG_FRAMING + body.len();
     }
+    if has_pixels { [&png[..length], END].concat().into() } else { png.into() }
+}
+
+/// A JPEG with no end marker, changed so that it decodes only if all its pixels are there.
+///
+/// Zeros are valid codes, so padding would pass for the rest of a picture that was cut short. They
+/// are replaced by ones, which are never a code. One zero is kept, since whole data may end in it.
+pub(crate) fn with_invalid_padding(jpeg: &[u8]) -> Vec<u8> {
+    const EIGHT_ONES: [u8; 2] = [0xff, 0];
+    let zeros = jpeg.iter().rev().take_while(|&&byte| byte == 0).count();
+    [&jpeg[..jpeg.len() - zeros.saturating_sub(1)], [EIGHT_ONES; 32].as_flattened()].concat()
 }
 
 /// A GIF whose screen is grown to hold its first frame, as in Pillow.

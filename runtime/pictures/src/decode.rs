@@ -1,5 +1,6 @@
 //! Decodes a file to what a person sees: upright, 8-bit RGB, on white where it is transparent.
 
+use std::borrow::Cow;
 use std::io::Cursor;
 use std::panic::{UnwindSafe, catch_unwind};
 
@@ -15,7 +16,7 @@ use zune_jpeg::zune_core::options::DecoderOptions;
 
 use crate::cancel::Cancellable;
 use crate::exif::orientation;
-use crate::{Cancel, PictureFault, PictureFile, Size, chunks};
+use crate::{Cancel, PictureFault, PictureFile, Size, chunks, png_metadata};
 
 type Result<T> = std::result::Result<T, PictureFault>;
 
@@ -123,8 +124,11 @@ struct Header<'a> {
 impl<'a> Header<'a> {
     fn read(file: &'a [u8], cancel: &Cancel) -> Result<Self> {
         let format = format(file)?;
-        let bytes =
-            if format == ImageFormat::Gif { chunks::with_whole_frame(file) } else { file.into() };
+        let bytes = match format {
+            ImageFormat::Gif => chunks::with_whole_frame(file),
+            ImageFormat::Png => chunks::with_end_chunk(file),
+            _ => file.into(),
+        };
         let bytes = Cancellable(Cursor::new(bytes), cancel.clone());
         let mut reader = ImageReader::with_format(bytes, format);
         if format == ImageFormat::Png {
@@ -138,17 +142,20 @@ impl<'a> Header<'a> {
         if size.pixels() == 0 {
             return Err(PictureFault::damaged(format!("its header says {size} pixels")));
         }
-        let orientation = match format {
-            ImageFormat::Png => orientation(chunks::exif_of_png(file)),
-            ImageFormat::WebP => orientation(chunks::exif_of_webp(file, size)?),
+        let exif = match format {
+            ImageFormat::Png => png_metadata::exif(file),
+            ImageFormat::WebP => chunks::exif_of_webp(file, size)?.map(Cow::from),
             ImageFormat::Jpeg => match chunks::exif_of_jpeg(file) {
-                None => {
-                    orientation(decoder.exif_metadata().map_err(PictureFault::damaged)?.as_deref())
-                }
-                exif => orientation(exif),
+                None => decoder.exif_metadata().map_err(PictureFault::damaged)?.map(Cow::from),
+                exif => exif.map(Cow::from),
             },
-            _ => Orientation::NoTransforms,
+            _ => None,
         };
+        let orientation = orientation(exif.as_deref(), || match format {
+            ImageFormat::Png => png_metadata::xmp(file),
+            ImageFormat::Gif => None,
+            _ => decoder.xmp_metadata().ok()?,
+        });
         Ok(Self { format, size, orientation, decoder })
     }
 }
@@ -194,11 +201,19 @@ fn jpeg(file: &[u8], size: Size, cancel: &Cancel) -> Result<RgbImage> {
     if size.pixels() / JPEG_PIXELS_PER_BYTE > file.len() as u64 {
         return Err(PictureFault::damaged(format!("it is too short to hold {size} pixels")));
     }
-    let (mut decoder, cancel) = (jpeg_decoder(file, size)?, cancel.clone());
-    decoder.set_cancel(move || cancel.is_raised());
     let mut picture = RgbImage::new(size.width, size.height);
-    decoder.decode_into(&mut picture).map_err(PictureFault::damaged)?;
-    Ok(picture)
+    // An attempt also tells whether it made every pixel before it failed.
+    let mut attempt = |file: &[u8]| {
+        let (mut decoder, cancel) = (jpeg_decoder(file, size)?, cancel.clone());
+        decoder.set_cancel(move || cancel.is_raised());
+        let error = decoder.decode_into(&mut picture).err();
+        Ok((error, decoder.decoded_scanlines() == Some(size.height as usize)))
+    };
+    let (Some(error), _) = attempt(file)? else { return Ok(picture) };
+    // Only its end marker shows that a progressive JPEG has all its scans, so that stays refused.
+    let lacks_only_its_end = error.is_recoverable_eof()
+        && matches!(attempt(&chunks::with_invalid_padding(file))?, (Some(it), true) if it.is_recoverable_eof());
+    if lacks_only_its_end { Ok(picture) } else { Err(PictureFault::damaged(error)) }
 }
 
 fn on_white(picture: DynamicImage, cancel: &Cancel) -> Result<RgbImage> {

@@ -1,4 +1,6 @@
-//! Reads which way up a picture is. `image` ignores an orientation that is stored in four bytes.
+//! Reads which way up a picture is, as Pillow does: from its EXIF data, or else from its XMP data.
+//!
+//! `image` reads only EXIF data, and ignores an orientation that is stored in four bytes.
 
 use image::metadata::Orientation;
 
@@ -9,13 +11,28 @@ const ORIENTATION: usize = 0x112;
 const SHORT: usize = 3;
 const LONG: usize = 4;
 
-/// A picture with no EXIF data, or none that can be read, is upright.
-pub(crate) fn orientation(exif: Option<&[u8]>) -> Orientation {
+/// A picture with neither kind of data, or none that can be read, is upright.
+pub(crate) fn orientation(
+    exif: Option<&[u8]>,
+    xmp: impl FnOnce() -> Option<Vec<u8>>,
+) -> Orientation {
     let tiff = exif.map(|exif| exif.strip_prefix(PREFIX).unwrap_or(exif));
-    tiff.and_then(find).unwrap_or(Orientation::NoTransforms)
+    let number = tiff.and_then(find).or_else(|| find_in_xmp(&xmp()?));
+    let known = number.and_then(|number| Orientation::from_exif(number.try_into().ok()?));
+    known.unwrap_or(Orientation::NoTransforms)
 }
 
-fn find(tiff: &[u8]) -> Option<Orientation> {
+/// The field is either an attribute or an element.
+fn find_in_xmp(xmp: &[u8]) -> Option<usize> {
+    (0..xmp.len()).find_map(|at| match xmp[at..].strip_prefix(b"tiff:Orientation")? {
+        [b'=', b'"', digit @ b'0'..=b'9', ..] | [b'>', digit @ b'0'..=b'9', ..] => {
+            Some(usize::from(digit - b'0'))
+        }
+        _ => None,
+    })
+}
+
+fn find(tiff: &[u8]) -> Option<usize> {
     let is_big_endian = match tiff.get(..4)? {
         b"MM\0*" => true,
         b"II*\0" => false,
@@ -34,7 +51,7 @@ fn find(tiff: &[u8]) -> Option<Orientation> {
         LONG => 4,
         _ => return None,
     };
-    Orientation::from_exif(number(entry + 8, length)?.try_into().ok()?)
+    number(entry + 8, length)
 }
 
 #[cfg(test)]
@@ -50,7 +67,7 @@ mod tests {
             b"II*\0\x08\0\0\0\x01\0\x12\x01\x04\0\x01\0\0\0\x06\0\0\0",
         ];
         for tiff in tiffs {
-            assert_eq!(find(tiff), Some(Orientation::Rotate90));
+            assert_eq!(find(tiff), Some(6));
             assert!((0..tiff.len()).all(|cut| find(&tiff[..cut]).is_none()));
         }
     }

@@ -15,6 +15,7 @@ mod error;
 mod exif;
 mod file;
 mod grid;
+mod png_metadata;
 mod preprocessor;
 mod resize;
 mod settings;

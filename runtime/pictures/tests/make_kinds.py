@@ -1,7 +1,7 @@
 """Writes kinds/, a picture of every kind that people have, and tiles.png, transformers' tiles.
 
 tiles.png has a line for each file in order of name, and then one for each of OTHER_SETTINGS.
-Run it with Pillow, NumPy and transformers installed.
+Run it with Pillow 12, NumPy and transformers installed. Pillow 13 rounds some shapes differently.
 """
 
 import io
@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, PngImagePlugin
 from transformers import Idefics3ImageProcessorPil
 
 HERE = Path(__file__).parent
@@ -45,8 +45,25 @@ def turned(orientation: int) -> Any:
     return exif
 
 
-def exif_last(png: bytes) -> bytes:
-    start = png.index(b"eXIf") - 4
+def xmp(orientation: int) -> bytes:
+    return f'<rdf:Description tiff:Orientation="{orientation}"/>'.encode()
+
+
+def raw_profile(orientation: int) -> str:
+    """EXIF data as ImageMagick writes it into a text chunk."""
+    exif = turned(orientation).tobytes()
+    return f"\nexif\n{len(exif):8}\n{exif[:20].hex()}\n{exif[20:].hex()}\n"
+
+
+def with_text(picture: Any, keyword: str, text: str | bytes, *, compressed: bool) -> bytes:
+    info = PngImagePlugin.PngInfo()
+    add = info.add_itxt if keyword.startswith("XML") else info.add_text
+    add(keyword, text, zip=compressed)
+    return saved(picture, "PNG", pnginfo=info)
+
+
+def moved_last(png: bytes, chunk: bytes) -> bytes:
+    start = png.index(chunk) - 4
     end = start + 12 + int.from_bytes(png[start : start + 4])
     return png[:start] + png[end:-12] + png[start:end] + png[-12:]
 
@@ -55,7 +72,7 @@ def kinds() -> dict[str, bytes]:
     rgba = scene(30, 14)
     rgb, grey = rgba.convert("RGB"), rgba.convert("L")
     palette, later = rgb.quantize(16), [ImageOps.invert(rgb)]
-    jpeg = saved(rgb, "JPEG")
+    jpeg, profile = saved(rgb, "JPEG"), "Raw profile type exif"
     return {
         "alpha.png": saved(rgba, "PNG"),
         "alpha.webp": saved(rgba, "WEBP", lossless=True),
@@ -69,6 +86,8 @@ def kinds() -> dict[str, bytes]:
         "grey.jpg": saved(grey, "JPEG"),
         "lossy-alpha.webp": saved(rgba, "WEBP"),
         "lossy.webp": saved(rgb, "WEBP"),
+        "no-end-chunk.png": saved(rgba, "PNG")[:-12],
+        "no-end-marker.jpg": jpeg[:-2] + bytes(50),
         "padded.jpg": jpeg[:20] + bytes(9) + jpeg[20:-2] + bytes(9) + jpeg[-2:] + b"trailer",
         "palette.gif": saved(palette, "GIF", transparency=3),
         "palette.png": saved(palette, "PNG", transparency=3),
@@ -76,9 +95,22 @@ def kinds() -> dict[str, bytes]:
         "plain.png": saved(rgb, "PNG"),
         "progressive.jpg": saved(rgb, "JPEG", progressive=True),
         "really-a-png.jpeg": saved(rgb, "PNG"),
+        "restarts.jpg": saved(scene(30, 40).convert("RGB"), "JPEG", restart_marker_blocks=1),
         "square.png": saved(scene(11, 11), "PNG"),
         "tall.png": saved(scene(5, 3000), "PNG"),
-        "turned-late.png": exif_last(saved(rgb, "PNG", exif=turned(6))),
+        "turned-late.png": moved_last(saved(rgb, "PNG", exif=turned(6)), b"eXIf"),
+        "turned-by-exif-text.png": with_text(rgb, "exif", turned(5).tobytes(), compressed=False),
+        "turned-by-profile.png": with_text(rgb, profile, raw_profile(6), compressed=True),
+        "turned-by-late-profile.png": moved_last(
+            with_text(rgb, profile, raw_profile(8), compressed=False), b"tEXt"
+        ),
+        "turned-by-xmp.jpg": saved(rgb, "JPEG", xmp=xmp(6)),
+        "turned-by-xmp.png": with_text(rgb, "XML:com.adobe.xmp", xmp(7), compressed=False),
+        "turned-by-xmp.webp": saved(rgb, "WEBP", xmp=xmp(8), lossless=True),
+        "turned-by-xmp-element.png": with_text(
+            rgb, "XML:com.adobe.xmp", "<tiff:Orientation>3</tiff:Orientation>", compressed=True
+        ),
+        "upright-despite-xmp.jpg": saved(rgb, "JPEG", exif=turned(1), xmp=xmp(6)),
         "turned.jpg": saved(rgb, "JPEG", exif=turned(6)),
         "turned.webp": saved(rgb, "WEBP", exif=turned(8), lossless=True),
         "wide.png": saved(scene(3000, 1), "PNG"),

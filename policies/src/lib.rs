@@ -35,10 +35,12 @@ mod rules;
 mod text;
 
 pub use interval::Interval;
+#[doc(inline)]
+pub use laneway_core::Attribute;
 use laneway_core::{Job, Rules, View};
 pub use presets::PRESETS;
 pub use rules::*;
-pub use text::{Argument, Arguments, Attribute, LoadError, Mistake, Registry, Script, Source};
+pub use text::{Argument, Arguments, LoadError, Mistake, Registry, Script, Source};
 
 /// A number that is worked out for each request. In text it is any expression.
 pub type Formula = Box<dyn Fn(&View, &Job) -> f64 + Send>;

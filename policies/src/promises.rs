@@ -23,6 +23,12 @@ pub fn longest_pause(most: Duration) -> Bound {
     Bound { measure: Measure::Pause(most), condition: None }
 }
 
+/// No caller waits longer than `most` between two tokens, even while its stream is parked or
+/// preempted. In text: `expect longest_gap <= 2s`.
+pub fn longest_gap(most: Duration) -> Bound {
+    Bound { measure: Measure::Gap(most), condition: None }
+}
+
 /// Every first token comes within `most` of its request. In text: `expect first_token <= 2s`.
 pub fn first_token(most: Duration) -> Bound {
     Bound { measure: Measure::FirstToken(most), condition: None }
@@ -47,6 +53,7 @@ pub struct Bound {
 #[derive(Clone, Copy, Debug)]
 enum Measure {
     Pause(Duration),
+    Gap(Duration),
     FirstToken(Duration),
     Preemptions(u32),
     PassedOver(u32),
@@ -78,6 +85,7 @@ impl Measure {
     fn is_due(self, job: &Job) -> bool {
         match self {
             Self::Pause(_) => job.pause.is_some(),
+            Self::Gap(_) => job.gap.is_some(),
             Self::FirstToken(_) => job.generated.0 == 1,
             Self::Preemptions(_) | Self::PassedOver(_) => true,
         }
@@ -90,6 +98,10 @@ impl Measure {
             Self::Pause(most) => {
                 let pause = job.pause.filter(|&pause| pause > most)?;
                 Some(format!("{id} paused for {pause:.1?}"))
+            }
+            Self::Gap(most) => {
+                let gap = job.gap.filter(|&gap| gap > most)?;
+                Some(format!("{id} went {gap:.1?} without a token"))
             }
             Self::FirstToken(most) => {
                 let wait = job.first_token? - job.arrived;
@@ -109,6 +121,7 @@ impl Promise for Bound {
     fn name(&self) -> String {
         match self.measure {
             Measure::Pause(most) => format!("longest_pause <= {}", Interval::Time(most)),
+            Measure::Gap(most) => format!("longest_gap <= {}", Interval::Time(most)),
             Measure::FirstToken(most) => format!("first_token <= {}", Interval::Time(most)),
             Measure::Preemptions(most) => format!("preemptions <= {most}"),
             Measure::PassedOver(most) => format!("passed_over <= {most}"),
@@ -117,9 +130,10 @@ impl Promise for Bound {
 
     fn check(&mut self, view: &View, event: &Event<'_>) -> Option<Result<(), String>> {
         match (self.measure, *event) {
-            (Measure::Pause(_) | Measure::FirstToken(_), Event::Stepped { step, .. }) => {
-                self.judge(view, step.sampled().filter_map(|piece| view.job(piece.id)))
-            }
+            (
+                Measure::Pause(_) | Measure::Gap(_) | Measure::FirstToken(_),
+                Event::Stepped { step, .. },
+            ) => self.judge(view, step.sampled().filter_map(|piece| view.job(piece.id))),
             (Measure::Preemptions(_), Event::Preempted(job)) => self.judge(view, [job]),
             // Otherwise a policy that never preempts would never be seen to keep it.
             (Measure::Preemptions(_), Event::Admitted(job)) if job.preemptions == 0 => {

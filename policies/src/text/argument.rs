@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use laneway_core::{Bytes, Job, Tokens, View};
+use laneway_core::{Bytes, Job, Mark, Quantity, Tokens, View};
 
 use super::Mistake;
 use super::node::{Node, Text};
@@ -31,6 +31,12 @@ pub trait Argument: Sized {
     /// Only this crate can name the value's type, and so only it can implement this.
     #[doc(hidden)]
     fn read(value: Typed) -> Result<Self, Mistake>;
+
+    /// What a rule must be comparing it with, if its type shows that.
+    #[doc(hidden)]
+    fn mark(&self) -> Option<Mark> {
+        None
+    }
 }
 
 impl Argument for bool {
@@ -55,6 +61,10 @@ impl Argument for Tokens {
     fn read(value: Typed) -> Result<Self, Mistake> {
         Ok(Self(whole(value, Type::PLAIN, 1, u32::MAX.into())? as u32))
     }
+
+    fn mark(&self) -> Option<Mark> {
+        Some(Mark::Number(Quantity::Prompt, self.0.into()))
+    }
 }
 
 impl Argument for Bytes {
@@ -72,6 +82,10 @@ impl Argument for Duration {
             nanos => Ok(Self::from_nanos(nanos as u64)),
         }
     }
+
+    fn mark(&self) -> Option<Mark> {
+        Some(Mark::Number(Quantity::Time, self.as_nanos() as f64))
+    }
 }
 
 impl Argument for Interval {
@@ -86,6 +100,10 @@ impl Argument for Interval {
             kind => Err(Mistake::new(span, format!("expected a time or steps, found {kind}"))
                 .help("write something like `150ms` or `4 steps`")),
         }
+    }
+
+    fn mark(&self) -> Option<Mark> {
+        if let Self::Time(time) = self { time.mark() } else { None }
     }
 }
 

@@ -1,5 +1,7 @@
 //! Reading the arguments that a rule is written with.
 
+use laneway_core::Mark;
+
 use super::error::nearest;
 use super::node::Node;
 use super::syntax::{Call, Expr, Kind, Name};
@@ -17,6 +19,8 @@ pub struct Arguments<'a> {
     /// Each name that has been asked for, and what was written for it.
     asked: Vec<(&'static str, Option<&'a Expr>)>,
     unnamed: Option<&'a Expr>,
+    /// What the rule will compare requests and the engine with.
+    marks: Vec<Mark>,
 }
 
 impl<'a> Arguments<'a> {
@@ -36,7 +40,12 @@ impl<'a> Arguments<'a> {
             }
         }
         let unnamed = call.arguments.first().filter(|(name, _)| name.is_none());
-        Ok(Self { call, asked: Vec::new(), unnamed: unnamed.map(|(_, value)| value) })
+        Ok(Self {
+            call,
+            asked: Vec::new(),
+            unnamed: unnamed.map(|(_, value)| value),
+            marks: Vec::new(),
+        })
     }
 
     /// The argument `name`, which must be there.
@@ -59,7 +68,9 @@ impl<'a> Arguments<'a> {
             Kind::Variable(word) if T::IS_QUOTED => self.unquoted(word),
             _ => mistake,
         });
-        T::read(typed?).map(Some)
+        let value = T::read(typed?)?;
+        self.marks.extend(value.mark());
+        Ok(Some(value))
     }
 
     /// The argument `name` if it is there, which must be one of these words.
@@ -88,6 +99,17 @@ impl<'a> Arguments<'a> {
         self.ensure(name, !matches!(node, Node::Constant(..=0.0)), "above zero")
     }
 
+    /// Records a value that the rule compares with, where the argument's type doesn't show it.
+    pub(super) fn compares(&mut self, mark: Mark) {
+        self.marks.push(mark);
+    }
+
+    /// Whether one of the arguments is an expression that might come to NaN.
+    pub(super) fn may_be_nan(&self) -> bool {
+        let mut values = self.asked.iter().filter_map(|(_, value)| Typed::of((*value)?).ok());
+        values.any(|value| value.node.may_be_nan())
+    }
+
     /// Whether the first argument is this bare word, as in `chunk_limit(auto)`.
     pub(super) fn word(&mut self, word: &str) -> Result<bool, Mistake> {
         let Some(Expr { kind: Kind::Variable(name), .. }) = self.unnamed else { return Ok(false) };
@@ -108,13 +130,14 @@ impl<'a> Arguments<'a> {
         }
     }
 
-    /// Refuses whatever has not been asked for.
-    pub(super) fn finish(self) -> Result<(), Mistake> {
+    /// Refuses whatever has not been asked for, and returns what the rule compares with.
+    pub(super) fn finish(self) -> Result<Vec<Mark>, Mistake> {
         if let Some(value) = self.unnamed {
             let message = format!("`{}` takes no arguments", self.call.name.text);
             return Err(Mistake::new(value.span, message));
         }
-        self.strangers().next().map_or(Ok(()), |stranger| Err(self.unknown(stranger)))
+        let unknown = self.strangers().next().map(|stranger| self.unknown(stranger));
+        unknown.map_or(Ok(self.marks), Err)
     }
 
     fn take(&mut self, wanted: &'static str) -> Result<Option<&'a Expr>, Mistake> {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use laneway_core::{Compose, Question, Rules};
+use laneway_core::{Compose, Question, Rules, Share, Threshold};
 
 use super::claim::Claim;
 use super::node::Node;
@@ -37,7 +37,9 @@ struct Binder<'a> {
 
 impl Binder<'_> {
     fn script(&mut self, script: &Script, within: &Claim) -> Result<Rules, Mistake> {
-        script.lines.iter().try_fold(Rules::default(), |rules, line| match line {
+        let (mut rules, copy) = (Rules::default(), script.clone());
+        rules.add_thresholds(move || copy.thresholds());
+        script.lines.iter().try_fold(rules, |rules, line| match line {
             Line::Clause(clause) => Ok(rules.and(self.clause(clause, within)?)),
             Line::Expect(expect) => Ok(rules.expect(self.promise(expect, within)?)),
         })
@@ -77,7 +79,7 @@ impl Binder<'_> {
     fn condition(&mut self, condition: &Expr, within: &Claim) -> Result<(Node, Claim), Mistake> {
         let node = Typed::of(condition)?.require(Type::Truth)?;
         let claim = Claim::all([within.clone(), Claim::of(condition)]);
-        if self.reach.is_impossible(&claim) {
+        if !self.is_preset && self.reach.is_impossible(&claim) {
             return Err(Mistake::new(condition.span, "this line can never be reached")
                 .help("here, this condition never holds"));
         }
@@ -89,8 +91,12 @@ impl Binder<'_> {
             return self.preset(call, within);
         };
         let mut arguments = Arguments::new(call)?;
-        let rules = (entry.make)(&mut arguments)?;
-        arguments.finish()?;
+        let mut rules = (entry.make)(&mut arguments)?;
+        // A key that comes to NaN is no opinion, and leaves the question to a fallback.
+        let settles = entry.settles.filter(|_| !arguments.may_be_nan());
+        let threshold =
+            Threshold { name: call.to_string().into(), marks: arguments.finish()?, test: None };
+        rules.add_thresholds(move || vec![threshold.clone()]);
 
         let file = Path::new(self.source.name()).file_name().unwrap_or_default().display();
         let name = format!("{call} at {file}:{}", self.source.position(call.name.span.start).0);
@@ -102,7 +108,10 @@ impl Binder<'_> {
             return Err(Mistake::new(call.name.span, message)
                 .help(format!("{earlier} answers first: narrow it with `when`, or remove one")));
         }
-        if let Some(topic) = entry.settles {
+        if rules.answers().contains(Question::Share) && topic != Some(Topic::Share(Share::Beside)) {
+            self.reach.add_mixer();
+        }
+        if let Some(topic) = settles {
             self.reach.add(Settler { topic, condition: within.clone(), name: name.clone() });
         }
         Ok(rules.named(name))
@@ -133,11 +142,13 @@ impl Binder<'_> {
         let most = Typed::of(&expect.bound);
         let bound = match expect.measure.text.as_str() {
             "longest_pause" => promises::longest_pause(Argument::read(most?)?),
+            "longest_gap" => promises::longest_gap(Argument::read(most?)?),
             "first_token" => promises::first_token(Argument::read(most?)?),
             "preemptions" => promises::preemptions(Argument::read(most?)?),
             "passed_over" => promises::passed_over(Argument::read(most?)?),
             _ => {
-                let known = ["longest_pause", "first_token", "preemptions", "passed_over"];
+                let known =
+                    ["longest_pause", "longest_gap", "first_token", "preemptions", "passed_over"];
                 return Err(Mistake::unknown("promise", &expect.measure, known));
             }
         };

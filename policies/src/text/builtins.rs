@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use laneway_core::{Displace, Share};
+use laneway_core::{Attribute, Displace, Mark, Quantity, Share};
 
 use super::reach::Topic;
 use super::{Arguments, Mistake, Registry};
@@ -11,6 +11,9 @@ use crate::{Formula, Interval};
 
 /// A rule that idles the device for a minute is ejected, and long before that it is no use.
 const LONGEST_GATHER: Duration = Duration::from_secs(10);
+
+/// The tokens in a short prompt of a generated case, which a `ratio` of lengths is a multiple of.
+const SHORT_PROMPT: f64 = 8.0;
 
 pub(super) fn add_to(registry: Registry) -> Registry {
     [reading, ordering, batching, admitting].into_iter().fold(registry, |all, add| add(all))
@@ -22,7 +25,9 @@ fn reading(registry: Registry) -> Registry {
         .settling(Topic::Split, "equal_chunks", |it| {
             Ok(with(equal_chunks(), EqualChunks::round_to, it.optional("round_to")?))
         })
-        .settling(Topic::Split, "slice_layers", |it| Ok(slice_layers(count(it, "layers")?)))
+        .settling(Topic::Split, "slice_layers", |it| {
+            Ok(slice_layers(count(it, "layers", Quantity::Layers)?))
+        })
         .rule("read_by_layers", |it| {
             Ok(with(read_by_layers(), ReadByLayers::gain, at_least(it, "gain", 0.0)?))
         })
@@ -40,8 +45,13 @@ fn reading(registry: Registry) -> Registry {
         })
         .rule("interruptible", |it| Ok(interruptible(it.required("every")?)))
         .rule("give_way", |it| {
-            let rule = with(give_way(), GiveWay::ratio, at_least(it, "ratio", 1.0)?);
-            Ok(with(rule, GiveWay::at_most, it.optional("at_most")?))
+            let rule = with(give_way(), GiveWay::ratio, ratio(it)?);
+            let at_most = it.optional("at_most")?;
+            Ok(with(
+                rule,
+                GiveWay::at_most,
+                at_most.map(|n| compared(it, Quantity::Interruptions, n)),
+            ))
         })
         .settling(Topic::Yield, "honor_yield", |_| Ok(honor_yield()))
         .rule("reserve_uploads", |it| {
@@ -60,7 +70,8 @@ fn ordering(registry: Registry) -> Registry {
         })
         .rule("earliest_deadline", |_| Ok(earliest_deadline()))
         .settling(Topic::Order, "cached_first", |it| {
-            Ok(with(cached_first(), CachedFirst::at_most, it.optional("at_most")?))
+            let at_most = it.optional("at_most")?.map(|n| compared(it, Quantity::Passes, n));
+            Ok(with(cached_first(), CachedFirst::at_most, at_most))
         })
         .rule("fair_share", |it| {
             let rule =
@@ -69,7 +80,7 @@ fn ordering(registry: Registry) -> Registry {
             it.ensure_positive("weight")?;
             Ok(with(rule, FairShare::weight, weight))
         })
-        .rule("overdue_first", |it| Ok(overdue_first(count(it, "passes")?)))
+        .rule("overdue_first", |it| Ok(overdue_first(count(it, "passes", Quantity::Passes)?)))
         .settling(Topic::Order, "order_by", |it| Ok(order_by(it.required::<Formula>("key")?)))
         .settling(Topic::Victim, "evict_by", |it| Ok(evict_by(it.required::<Formula>("key")?)))
 }
@@ -83,18 +94,25 @@ fn batching(registry: Registry) -> Registry {
         })
         .rule("batch_by", |it| match it.word("variant")? {
             true => Ok(batch_by_variant()),
-            false => Ok(batch_by(it.required::<String>("label")?)),
+            false => {
+                let label: String = it.required("label")?;
+                for kind in ["a", "b"] {
+                    it.compares(Mark::Text(Attribute::Label(label.clone()), kind.into()));
+                }
+                Ok(batch_by(label))
+            }
         })
-        .rule("batch_alike", |it| {
-            Ok(with(batch_alike(), BatchAlike::ratio, at_least(it, "ratio", 1.0)?))
-        })
+        .rule("batch_alike", |it| Ok(with(batch_alike(), BatchAlike::ratio, ratio(it)?)))
 }
 
 fn admitting(registry: Registry) -> Registry {
     registry
-        .rule("queue_limit", |it| Ok(queue_limit(it.required("length")?)))
+        .rule("queue_limit", |it| {
+            let length = it.required("length")?;
+            Ok(queue_limit(compared(it, Quantity::Queue, length)))
+        })
         .settling(Topic::Wait, "wait_limit", |it| Ok(wait_limit(it.required("wait")?)))
-        .rule("tenant_limit", |it| Ok(tenant_limit(count(it, "running")?)))
+        .rule("tenant_limit", |it| Ok(tenant_limit(count(it, "running", Quantity::Slots)?)))
         .settling(Topic::Retention, "retain", |it| Ok(retain(it.required("time")?)))
 }
 
@@ -127,8 +145,20 @@ fn at_least(
     Ok(value)
 }
 
-fn count(arguments: &mut Arguments<'_>, name: &'static str) -> Result<u32, Mistake> {
+/// How many times as long one prompt is as another.
+fn ratio(arguments: &mut Arguments<'_>) -> Result<Option<f64>, Mistake> {
+    let ratio = at_least(arguments, "ratio", 1.0)?;
+    Ok(ratio
+        .inspect(|ratio| arguments.compares(Mark::Number(Quantity::Prompt, ratio * SHORT_PROMPT))))
+}
+
+fn compared(arguments: &mut Arguments<'_>, quantity: Quantity, value: u32) -> u32 {
+    arguments.compares(Mark::Number(quantity, value.into()));
+    value
+}
+
+fn count(arguments: &mut Arguments<'_>, name: &'static str, of: Quantity) -> Result<u32, Mistake> {
     let value = arguments.required(name)?;
     arguments.ensure(name, value >= 1, "at least 1")?;
-    Ok(value)
+    Ok(compared(arguments, of, value))
 }

@@ -76,7 +76,7 @@ impl Claim {
 
     fn compare(subject: &Expr, op: Op, constant: f64, is_reversed: bool) -> Self {
         let values = match Typed::of(subject).map(|typed| typed.node) {
-            Ok(Node::Variable(variable)) if variable.is_signed => Values::Numbers,
+            Ok(Node::Variable(variable)) if variable.is_signed() => Values::Numbers,
             Ok(Node::Variable(_)) => Values::FromZero,
             _ => Values::NumbersOrNan,
         };

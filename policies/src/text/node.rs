@@ -1,6 +1,6 @@
 //! Evaluating an expression whose types have been checked.
 
-use laneway_core::{Condition, Job, View};
+use laneway_core::{Condition, Job, Quantity, View};
 
 use super::syntax::Op;
 
@@ -18,8 +18,25 @@ pub(super) enum Node {
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Variable {
+    pub(super) name: &'static str,
     pub(super) read: fn(&View, &Job) -> f64,
-    pub(super) is_signed: bool,
+    /// What a test must vary to change it. A condition has none.
+    pub(super) quantity: Option<Quantity>,
+}
+
+impl Variable {
+    pub(super) fn is_signed(&self) -> bool {
+        self.quantity == Some(Quantity::Priority)
+    }
+
+    /// A bound on its size. A target or a timeout that a request lacks is infinite.
+    fn magnitude(&self) -> f64 {
+        use Quantity::{FirstTokenTarget, PerTokenTarget, Timeout};
+        match self.quantity {
+            Some(FirstTokenTarget | PerTokenTarget | Timeout) => f64::INFINITY,
+            _ => u128::MAX as f64,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -49,20 +66,61 @@ impl Node {
     }
 
     pub(super) fn value(&self, view: &View, job: &Job) -> f64 {
+        self.reckon(&|leaf| match leaf {
+            Self::Variable(variable) => (variable.read)(view, job),
+            Self::Same(one, other) => (one.of(job) == other.of(job)).into(),
+            _ => f64::NAN,
+        })
+    }
+
+    /// Its value, where `read` gives that of each variable and each comparison of texts.
+    pub(super) fn reckon(&self, read: &impl Fn(&Self) -> f64) -> f64 {
         match self {
             Self::Constant(value) => *value,
-            Self::Variable(variable) => (variable.read)(view, job),
-            Self::Text(_) => f64::NAN,
-            Self::Same(one, other) => (one.of(job) == other.of(job)).into(),
-            Self::Chain(first, rest) => {
-                rest.iter().fold(first.value(view, job), |left, (op, it)| {
-                    apply(left, *op, it.value(view, job))
-                })
-            }
+            Self::Variable(_) | Self::Text(_) | Self::Same(..) => read(self),
+            Self::Chain(first, rest) => rest
+                .iter()
+                .fold(first.reckon(read), |left, (op, it)| apply(left, *op, it.reckon(read))),
             Self::If(parts) => {
                 let [condition, yes, no] = &**parts;
-                if condition.holds(view, job) { yes } else { no }.value(view, job)
+                if condition.reckon(read) != 0.0 { yes } else { no }.reckon(read)
             }
+        }
+    }
+
+    pub(super) fn each_variable(&self, visit: &mut impl FnMut(&Variable)) {
+        match self {
+            Self::Constant(_) | Self::Text(_) | Self::Same(..) => {}
+            Self::Variable(variable) => visit(variable),
+            Self::Chain(first, rest) => {
+                first.each_variable(visit);
+                rest.iter().for_each(|(_, part)| part.each_variable(visit));
+            }
+            Self::If(parts) => parts.iter().for_each(|part| part.each_variable(visit)),
+        }
+    }
+
+    /// Whether it might come to NaN. It can't if every step of working it out is finite.
+    pub(super) fn may_be_nan(&self) -> bool {
+        !matches!(self, Self::Variable(_)) && !self.magnitude().is_finite()
+    }
+
+    /// A bound on its size, which is not finite if no bound is known.
+    fn magnitude(&self) -> f64 {
+        match self {
+            Self::Constant(value) => value.abs(),
+            Self::Variable(variable) => variable.magnitude(),
+            Self::Text(_) | Self::Same(..) => 1.0,
+            Self::Chain(first, rest) => {
+                rest.iter().fold(first.magnitude(), |left, (op, right)| match (op, right) {
+                    (Op::Add | Op::Subtract | Op::Min | Op::Max, _) => left + right.magnitude(),
+                    (Op::Multiply, _) => left * right.magnitude(),
+                    (Op::Divide, Self::Constant(divisor)) => left / divisor.abs(),
+                    (Op::Divide, _) => f64::INFINITY,
+                    _ => 1.0,
+                })
+            }
+            Self::If(parts) => parts[1].magnitude() + parts[2].magnitude(),
         }
     }
 }

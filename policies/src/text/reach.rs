@@ -34,12 +34,14 @@ pub(super) struct Reach {
     settlers: Vec<Settler>,
     /// For each `or_else` that the next rule is a fallback of, the settlers that are asked first.
     tried_first: Vec<std::ops::Range<usize>>,
+    /// Whether any of them might have the streams ride in a read's step.
+    may_mix: bool,
     effort: usize,
 }
 
 impl Reach {
     pub(super) fn new() -> Self {
-        Self { settlers: Vec::new(), tried_first: Vec::new(), effort: EFFORT }
+        Self { settlers: Vec::new(), tried_first: Vec::new(), may_mix: false, effort: EFFORT }
     }
 
     pub(super) fn is_impossible(&mut self, condition: &Claim) -> bool {
@@ -48,6 +50,11 @@ impl Reach {
 
     pub(super) fn add(&mut self, settler: Settler) {
         self.settlers.push(settler);
+    }
+
+    /// Notes a rule that answers how a read shares the device, and not always with `Beside`.
+    pub(super) fn add_mixer(&mut self) {
+        self.may_mix = true;
     }
 
     /// Starts the first part of an `or_else`.
@@ -70,9 +77,11 @@ impl Reach {
     pub(super) fn shadow(&mut self, topic: Topic, condition: &Claim) -> Option<&str> {
         self.effort = self.effort.checked_sub(self.settlers.len())?;
         let silences = |&(at, earlier): &(usize, &Settler)| match (earlier.topic, topic) {
-            // On these, the first opinion wins.
+            // The first opinion on a split wins.
             (Topic::Split, Topic::Split) => true,
-            (Topic::Share(first), Topic::Share(second)) if first != second => true,
+            // So does the first on sharing, but the rules that lose still limit the step:
+            // `read_beside` any step, and `mixed_batch` one that another rule has mixed.
+            (Topic::Share(Share::Beside), Topic::Share(Share::Mixed)) => !self.may_mix,
             (first, _) => first == topic && self.tried_first.iter().any(|it| it.contains(&at)),
         };
         let earlier: Vec<_> = self.settlers.iter().enumerate().filter(silences).collect();

@@ -125,3 +125,45 @@ impl From<std::ops::Range<usize>> for Span {
         Self { start: range.start, end: range.end }
     }
 }
+
+impl Script {
+    /// Visits every expression in it, and every part of each.
+    pub(super) fn each_expr(&self, visit: &mut impl FnMut(&Expr)) {
+        for line in &self.lines {
+            match line {
+                Line::Clause(clause) => clause.each_expr(visit),
+                Line::Expect(expect) => expect.condition.iter().for_each(|it| it.each_part(visit)),
+            }
+        }
+    }
+}
+
+impl Clause {
+    fn each_expr(&self, visit: &mut impl FnMut(&Expr)) {
+        match self {
+            Self::Rule(call) => call.arguments.iter().for_each(|(_, it)| it.each_part(visit)),
+            Self::Block(clauses) | Self::And(clauses) | Self::OrElse(clauses) => {
+                clauses.iter().for_each(|clause| clause.each_expr(visit));
+            }
+            Self::When(clause, condition) => {
+                clause.each_expr(visit);
+                condition.each_part(visit);
+            }
+        }
+    }
+}
+
+impl Expr {
+    fn each_part(&self, visit: &mut impl FnMut(&Self)) {
+        visit(self);
+        match &self.kind {
+            Kind::Number(..) | Kind::Text(_) | Kind::Variable(_) => {}
+            Kind::Function(_, arguments) => arguments.iter().for_each(|it| it.each_part(visit)),
+            Kind::Brackets(inner) | Kind::Not(inner) | Kind::Minus(inner) => inner.each_part(visit),
+            Kind::Chain(first, rest) => {
+                first.each_part(visit);
+                rest.iter().for_each(|(_, part)| part.each_part(visit));
+            }
+        }
+    }
+}

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use laneway_core::Quantity::{self, *};
 use laneway_core::{Job, Phase, Rows, View};
 
 use super::Mistake;
@@ -11,36 +12,40 @@ use super::unit::Type;
 
 type Read = fn(&View, &Job) -> f64;
 
-const VARIABLES: &[(&str, Type, Read)] = &[
-    ("prompt_tokens", Type::PLAIN, |_, job| job.prompt.0.into()),
-    ("cached_tokens", Type::PLAIN, |_, job| job.cached.0.into()),
-    ("read_tokens", Type::PLAIN, |_, job| job.read.0.into()),
-    ("remaining_tokens", Type::PLAIN, |_, job| job.remaining().0.into()),
-    ("generated_tokens", Type::PLAIN, |_, job| job.generated.0.into()),
-    ("max_tokens", Type::PLAIN, |_, job| job.most_allowed.0.into()),
-    ("priority", Type::PLAIN, |_, job| job.priority.into()),
-    ("preemptions", Type::PLAIN, |_, job| job.preemptions.into()),
-    ("passed_over", Type::PLAIN, |_, job| job.passed_over.into()),
-    ("waited", Type::TIME, |view, job| nanos(view.waited(job))),
-    ("service", Type::TIME, |_, job| nanos(job.service)),
-    ("since_last_token", Type::TIME, |view, job| {
+const VARIABLES: &[(&str, Type, Option<Quantity>, Read)] = &[
+    ("prompt_tokens", Type::PLAIN, Some(Prompt), |_, job| job.prompt.0.into()),
+    ("cached_tokens", Type::PLAIN, Some(Cached), |_, job| job.cached.0.into()),
+    ("read_tokens", Type::PLAIN, Some(Prompt), |_, job| job.read.0.into()),
+    ("remaining_tokens", Type::PLAIN, Some(Prompt), |_, job| job.remaining().0.into()),
+    ("generated_tokens", Type::PLAIN, Some(Answer), |_, job| job.generated.0.into()),
+    ("max_tokens", Type::PLAIN, Some(MaxTokens), |_, job| job.most_allowed.0.into()),
+    ("priority", Type::PLAIN, Some(Priority), |_, job| job.priority.into()),
+    ("preemptions", Type::PLAIN, Some(Preemptions), |_, job| job.preemptions.into()),
+    ("passed_over", Type::PLAIN, Some(Passes), |_, job| job.passed_over.into()),
+    ("waited", Type::TIME, Some(Time), |view, job| nanos(view.waited(job))),
+    ("service", Type::TIME, Some(Time), |_, job| nanos(job.service)),
+    ("since_last_token", Type::TIME, Some(Time), |view, job| {
         nanos(view.now() - job.last_token.unwrap_or(job.arrived))
     }),
-    ("first_token_target", Type::TIME, |_, job| or_forever(job.request.first_token_target)),
-    ("per_token_target", Type::TIME, |_, job| or_forever(job.request.per_token_target)),
-    ("timeout", Type::TIME, |_, job| or_forever(job.request.timeout)),
-    ("unencoded_tokens", Type::PLAIN, |_, job| job.unencoded.0.into()),
-    ("picture_bytes", Type::SIZE, |view, job| {
+    ("first_token_target", Type::TIME, Some(FirstTokenTarget), |_, job| {
+        or_forever(job.request.first_token_target)
+    }),
+    ("per_token_target", Type::TIME, Some(PerTokenTarget), |_, job| {
+        or_forever(job.request.per_token_target)
+    }),
+    ("timeout", Type::TIME, Some(Timeout), |_, job| or_forever(job.request.timeout)),
+    ("unencoded_tokens", Type::PLAIN, Some(Unencoded), |_, job| job.unencoded.0.into()),
+    ("picture_bytes", Type::SIZE, Some(PictureBytes), |view, job| {
         let rows: Rows = job.request.pictures.iter().map(|picture| picture.rows).sum();
         f64::from(rows.0) * view.capabilities().picture_row.unwrap_or_default().0 as f64
     }),
-    ("pictures", Type::Truth, |_, job| job.has_pictures().into()),
-    ("decoding", Type::Truth, |_, job| (job.phase == Phase::Decoding).into()),
-    ("queue_length", Type::PLAIN, |view, _| view.waiting().len() as f64),
-    ("running", Type::PLAIN, |view, _| view.running().len() as f64),
-    ("streams", Type::PLAIN, |view, _| view.streams().len() as f64),
-    ("free_slots", Type::PLAIN, |view, _| view.free_slots().into()),
-    ("free_pages", Type::PLAIN, |view, _| view.free_pages().0.into()),
+    ("pictures", Type::Truth, None, |_, job| job.has_pictures().into()),
+    ("decoding", Type::Truth, None, |_, job| (job.phase == Phase::Decoding).into()),
+    ("queue_length", Type::PLAIN, Some(Queue), |view, _| view.waiting().len() as f64),
+    ("running", Type::PLAIN, Some(Slots), |view, _| view.running().len() as f64),
+    ("streams", Type::PLAIN, Some(Slots), |view, _| view.streams().len() as f64),
+    ("free_slots", Type::PLAIN, Some(Slots), |view, _| view.free_slots().into()),
+    ("free_pages", Type::PLAIN, Some(FreePages), |view, _| view.free_pages().0.into()),
 ];
 
 const OTHERS: [(&str, Type, Node); 5] = [
@@ -72,8 +77,8 @@ pub(super) fn unknown<'a>(
 }
 
 fn all() -> impl Iterator<Item = (&'static str, Type, Node)> {
-    let variables = VARIABLES.iter().map(|&(name, kind, read)| {
-        (name, kind, Node::Variable(Variable { read, is_signed: name == "priority" }))
+    let variables = VARIABLES.iter().map(|&(name, kind, quantity, read)| {
+        (name, kind, Node::Variable(Variable { name, read, quantity }))
     });
     variables.chain(OTHERS)
 }

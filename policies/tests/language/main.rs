@@ -5,6 +5,7 @@ mod mistakes;
 mod naming;
 mod printing;
 mod reach;
+mod thresholds;
 
 /// The error that `text` gets.
 #[track_caller]

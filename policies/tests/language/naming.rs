@@ -62,6 +62,7 @@ fn so_is_a_promise() {
         (promises::longest_pause(TIME), "longest_pause <= 1.5ms"),
         (promises::first_token(TIME), "first_token <= 1.5ms"),
         (promises::preemptions(1), "preemptions <= 1"),
+        (promises::longest_gap(TIME), "longest_gap <= 1.5ms"),
         (promises::passed_over(16), "passed_over <= 16"),
     ] {
         assert_eq!(promise.name(), text);

@@ -54,8 +54,10 @@ fn a_rule_that_an_earlier_one_always_answers_for_is_an_error() {
     for (text, place) in [
         ("equal_chunks\nequal_chunks(512)", "2:1"),
         ("equal_chunks\nslice_layers(1) when pictures", "2:1"),
-        ("mixed_batch(512)\nread_beside(1s)", "2:1"),
-        ("default\nmixed_batch(512)", "2:1"),
+        ("read_beside(1s)\nmixed_batch(512)", "2:1"),
+        ("strata\nmixed_batch(512)", "2:1"),
+        ("mixed_batch(512) or_else mixed_batch(256)", "1:26"),
+        ("order_by(waited / 1s - 2 * priority) or_else shortest_first", "1:46"),
         ("equal_chunks when pictures\nequal_chunks when not pictures\nslice_layers(1)", "3:1"),
         ("equal_chunks when running > 1\nslice_layers(1) when running > 2", "2:1"),
         ("chunk_limit(512) or_else chunk_limit(1024)", "1:26"),
@@ -82,6 +84,16 @@ fn a_rule_that_still_has_a_say_is_not() {
         "give_way or_else { retain(1s) and retain(2s) }",
         "earliest_deadline or_else shortest_first",
         "mixed_batch(512)\ndefault",
+        // Each second rule loses the question of sharing, and still limits the step.
+        "mixed_batch(16384)\nread_beside(pause: 49ms)",
+        "mixed_batch(512) or_else read_beside(1s)",
+        "default\nmixed_batch(512)",
+        "mixed_batch(512) when pictures\nread_beside(1s)\nmixed_batch(256)",
+        // A key that comes to NaN is no opinion.
+        "order_by(timeout - first_token_target) or_else shortest_first",
+        "evict_by(cached_tokens / read_tokens) or_else evict_by(priority)",
+        // Only two of the preset's lines are for prompts without pictures.
+        "strata when pictures",
     ] {
         assert!(names(text).len() >= 2);
     }

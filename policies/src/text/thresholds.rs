@@ -1,0 +1,110 @@
+//! Finding the values at which a script's comparisons change their outcome.
+//!
+//! A comparison can be any formula, such as `waited / 1s > 2 * priority + 30`. It is solved
+//! numerically for each variable in turn, with the other variables held at everyday values.
+
+use std::cmp::Ordering;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use laneway_core::{Attribute, Condition, Mark, Quantity, Threshold};
+
+use super::Script;
+use super::mentions::{attribute, text};
+use super::node::{Node, Variable};
+use super::syntax::{Expr, Kind, Op};
+use super::typing::Typed;
+
+impl Script {
+    /// Each comparison in its expressions, including those that `min` and `max` make.
+    pub(super) fn thresholds(&self) -> Vec<Threshold> {
+        let mut found = Vec::new();
+        self.each_expr(&mut |expr| match &expr.kind {
+            // Any later operator in the chain compares conditions, which have no thresholds.
+            Kind::Chain(left, rest) => {
+                let first = rest.first().filter(|(op, _)| Op::COMPARISONS.contains(op));
+                found.extend(first.and_then(|(op, right)| threshold(left, *op, right)));
+            }
+            Kind::Function(name, arguments) if matches!(&name.text[..], "min" | "max") => {
+                let pairs = arguments.windows(2);
+                found.extend(pairs.filter_map(|pair| threshold(&pair[0], Op::Greater, &pair[1])));
+            }
+            _ => {}
+        });
+        found
+    }
+}
+
+fn threshold(left: &Expr, op: Op, right: &Expr) -> Option<Threshold> {
+    let kind = Kind::Chain(Box::new(left.clone()), vec![(op, right.clone())]);
+    let comparison = Expr { kind, span: left.span };
+    let [whole, one, other] = [&comparison, left, right].map(|it| Some(Typed::of(it).ok()?.node));
+    let marks = [texts(left, right), texts(right, left), numbers(&one?, &other?)].concat();
+    let (name, node) = (comparison.to_string().into(), whole?);
+    let test = Arc::new(move |view: &_, job: &_| node.holds(view, job));
+    (!marks.is_empty()).then_some(Threshold { name, marks, test: Some(test) })
+}
+
+/// The text to give the attribute that `subject` reads, if it reads one. A request that lacks the
+/// attribute is on the other side of the comparison.
+fn texts(subject: &Expr, other: &Expr) -> Vec<Mark> {
+    let value = text(other).filter(|text| !text.is_empty()).unwrap_or_else(|| "a".into());
+    let mark = |attribute: Attribute| Mark::Text(attribute, value);
+    attribute(subject).map(mark).into_iter().collect()
+}
+
+fn numbers(left: &Node, right: &Node) -> Vec<Mark> {
+    let mut variables = BTreeMap::new();
+    for side in [left, right] {
+        side.each_variable(&mut |variable| _ = variables.insert(variable.name, *variable));
+    }
+    let mut marks = Vec::new();
+    for (variable, is_busy) in variables.values().flat_map(|it| [(it, false), (it, true)]) {
+        let Some(quantity) = variable.quantity else { continue };
+        let order = |value: i64| {
+            let read = |leaf: &Node| match leaf {
+                Node::Variable(other) if other.name == variable.name => value as f64,
+                Node::Variable(other) => everyday(other, is_busy),
+                _ => is_busy.into(),
+            };
+            left.reckon(&read).partial_cmp(&right.reckon(&read))
+        };
+        for value in crossings(order, variable.is_signed()) {
+            let mark = Mark::Number(quantity, value as f64);
+            if !marks.contains(&mark) {
+                marks.push(mark);
+            }
+        }
+    }
+    marks
+}
+
+/// What a variable may well be in a quiet engine, or in a busy one.
+fn everyday(variable: &Variable, is_busy: bool) -> f64 {
+    use Quantity::*;
+    let [quiet, busy] = match variable.quantity {
+        Some(Prompt | Cached | Answer | MaxTokens | Unencoded | FreePages) => [1.0, 100.0],
+        Some(Time | FirstTokenTarget | PerTokenTarget | Timeout) => [1e7, 1e9],
+        Some(PictureBytes) => [0.0, 1e6],
+        Some(Queue | Slots) => [1.0, 4.0],
+        _ => [0.0, 1.0],
+    };
+    if is_busy { busy } else { quiet }
+}
+
+/// The whole numbers at which `order` changes: at most one between two powers of two.
+fn crossings(order: impl Fn(i64) -> Option<Ordering>, is_signed: bool) -> Vec<i64> {
+    let powers = (0..62).map(|power| 1_i64 << power);
+    let negative = powers.clone().rev().map(|it| -it).filter(|_| is_signed);
+    let grid = negative.chain([0]).chain(powers);
+    let grid: Vec<_> = grid.filter_map(|value| Some((value, order(value)?))).collect();
+    let bisect = |pair: &[(i64, Ordering)]| {
+        let ((mut low, before), (mut high, _)) = (pair[0], pair[1]);
+        while high - low > 1 {
+            let middle = low.midpoint(high);
+            if order(middle) == Some(before) { low = middle } else { high = middle }
+        }
+        if order(high) == Some(Ordering::Equal) { high } else { low }
+    };
+    grid.windows(2).filter(|pair| pair[0].1 != pair[1].1).map(bisect).collect()
+}

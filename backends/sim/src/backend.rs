@@ -80,7 +80,12 @@ impl Sim {
 
     /// The tokens that `request` must get under any policy, unless it has a logits hook.
     pub fn answer(&self, request: &Request) -> Vec<TokenId> {
-        model::answer(&self.setup.capabilities, request)
+        self.tokens(Arc::new(request.clone())).collect()
+    }
+
+    /// The tokens of [`answer`](Self::answer), each worked out only when it is taken.
+    pub fn tokens(&self, request: Arc<Request>) -> impl Iterator<Item = TokenId> + Send + use<> {
+        model::answer(self.setup.clone(), request)
     }
 
     /// The first hundred things that it has been asked to do, or has done, and must not.

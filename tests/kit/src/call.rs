@@ -24,6 +24,8 @@ pub struct Call {
     pub request: Request,
     /// Where the prompt's ids come from.
     pub text: Option<Text>,
+    /// Ends its answer after so many tokens, as a stop token would. Rules can't see this.
+    pub stop_after: Option<Tokens>,
     /// When it is sent.
     pub start: Start,
     /// When its caller drops it.
@@ -92,7 +94,8 @@ impl Call {
     /// Sends `request` at the start, and takes its tokens as they come.
     pub fn new(request: Request) -> Self {
         let (start, consumer) = (Start::At(Duration::ZERO), Consumer::Prompt);
-        Self { request, text: None, start, cancel: None, yields: None, consumer, repeats: 0 }
+        let (text, stop_after, cancel, yields) = Default::default();
+        Self { request, text, stop_after, start, cancel, yields, consumer, repeats: 0 }
     }
 
     /// Likewise, for a made-up prompt of `prompt` tokens and an answer of `answer`.
@@ -163,7 +166,8 @@ impl Call {
 
     /// The request that is submitted as the `nth` of a run.
     pub(crate) fn compose(&self, nth: usize, vocabulary: u32) -> Request {
-        let mut request = self.request.clone();
+        let mut request =
+            self.stop_after.into_iter().fold(self.request.clone(), Request::stop_after);
         let Some(text) = self.text else { return request };
         let (topic, shared) = match text {
             Text::Own => (0, 0),

@@ -61,6 +61,8 @@ pub struct Record {
     pub ended: Option<Time>,
     /// Its longest wait between two tokens, less any time that it was parked, preempted or stalled.
     pub longest_pause: Duration,
+    /// Its caller's longest wait between two tokens, including any time parked or preempted.
+    pub longest_gap: Duration,
     /// How many steps with rows of it reached their fences.
     pub steps: u32,
     /// How often it lost its slot and kept its pages.

@@ -6,6 +6,8 @@ mod cells;
 mod digests;
 mod tiles;
 
+use std::sync::Arc;
+
 use laneway_engine::{
     Capabilities, PageId, Piece, Request, Sampled, Sampler, Step, Token, TokenId, Tokens,
 };
@@ -86,19 +88,16 @@ fn page_read(setup: &Setup, piece: &Piece, index: usize) -> PageId {
 }
 
 /// The answer that `request` must get, however it is scheduled.
-pub(crate) fn answer(capabilities: &Capabilities, request: &Request) -> Vec<TokenId> {
-    let most = capabilities.fit(request).unwrap_or_default().get();
-    let mut context = embed(request, Tokens::ZERO, &request.prompt).fold(0, mix);
-    let mut answer = Vec::new();
-    for position in (request.prompt_len().0..).take(most) {
-        let id = sample(capabilities, request, context);
-        answer.push(id);
-        if request.stop_tokens.contains(&id) {
-            break;
-        }
-        context = embed(request, Tokens(position), &[id]).fold(context, mix);
-    }
-    answer
+pub(crate) fn answer(setup: Arc<Setup>, request: Arc<Request>) -> impl Iterator<Item = TokenId> {
+    let most = setup.capabilities.fit(&request).unwrap_or_default().get();
+    let mut context = embed(&request, Tokens::ZERO, &request.prompt).fold(0, mix);
+    let mut has_stopped = false;
+    (request.prompt_len().0..).take(most).map_while(move |position| {
+        let id = (!has_stopped).then(|| sample(&setup.capabilities, &request, context))?;
+        has_stopped = request.stop_tokens.contains(&id);
+        context = embed(&request, Tokens(position), &[id]).fold(context, mix);
+        Some(id)
+    })
 }
 
 /// The content of the rows with `ids`, from position `start` on.

@@ -25,6 +25,10 @@ struct Object<'a> {
     policy: &'a str,
     machine: &'a str,
     rate_scale: f64,
+    /// The share of the requests, from 0 to 1, that were refused and so are in none of the times.
+    refused_share: f64,
+    /// What a reader of the times must know.
+    warnings: Vec<String>,
     #[serde(flatten)]
     figures: &'a Figures,
 }
@@ -34,7 +38,14 @@ impl Report<'_> {
         let Self { machine, rate_scale, .. } = *self;
         let columns = self.columns.iter();
         let objects: Vec<_> = columns
-            .map(|(policy, figures)| Object { policy, machine, rate_scale, figures })
+            .map(|(policy, figures)| Object {
+                policy,
+                machine,
+                rate_scale,
+                refused_share: refused_share(figures),
+                warnings: refusals(figures).into_iter().collect(),
+                figures,
+            })
             .collect();
         match &objects[..] {
             [one] => serde_json::to_string(one),
@@ -77,12 +88,20 @@ impl Report<'_> {
         row("failed", &|it| it.failed.to_string());
         row("violations", &|it| it.violations.to_string());
         row("preemptions", &|it| it.preemptions.to_string());
+        if self.columns.iter().any(|(_, figures)| figures.refused > 0) {
+            row("refused, and left out of the times", &|it| {
+                format!("{:.1}%", 100.0 * refused_share(it))
+            });
+        }
         row("first token, median", &|it| figure(it.first_token, |it| it.p50));
         row("first token, 99th percentile", &|it| figure(it.first_token, |it| it.p99));
         row("first token, longest", &|it| figure(it.first_token, |it| it.max));
         row("pause, median", &|it| figure(it.pause, |it| it.p50));
         row("pause, 99th percentile", &|it| figure(it.pause, |it| it.p99));
         row("pause, longest", &|it| figure(it.pause, |it| it.max));
+        row("gap, median", &|it| figure(it.gap, |it| it.p50));
+        row("gap, 99th percentile", &|it| figure(it.gap, |it| it.p99));
+        row("gap, longest", &|it| figure(it.gap, |it| it.max));
         row("last token, median", &|it| figure(it.latency, |it| it.p50));
         row("throughput, prompts", &|it| rate(it.throughput.prompt_tokens_per_second));
         row("throughput, answers", &|it| rate(it.throughput.output_tokens_per_second));
@@ -102,6 +121,18 @@ impl Report<'_> {
     }
 }
 
+fn refused_share(figures: &Figures) -> f64 {
+    figures.refused as f64 / figures.requests.max(1) as f64
+}
+
+/// A policy can make its times look good by refusing whoever would wait.
+fn refusals(figures: &Figures) -> Option<String> {
+    let (Figures { refused, requests, .. }, percent) = (figures, 100.0 * refused_share(figures));
+    (*refused > 0).then(|| {
+        format!("{refused} of {requests} requests ({percent:.1}%) were refused; the times and promises leave them out")
+    })
+}
+
 fn figure(spread: Spread, pick: fn(Spread) -> f64) -> String {
     if spread.count == 0 { "none".into() } else { time(pick(spread)) }
 }
@@ -110,6 +141,9 @@ impl fmt::Display for Report<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.table())?;
         for (policy, figures) in &self.columns {
+            if let Some(refusals) = refusals(figures) {
+                writeln!(f, "{policy}: {refusals}")?;
+            }
             for (reason, count) in &figures.reasons {
                 writeln!(f, "{policy}: {count} not answered, the first because {reason}")?;
             }

@@ -54,6 +54,55 @@ fn the_table_has_a_column_for_each_policy_and_says_that_it_is_simulated() {
     assert!(text.contains("default: 1 not answered, the first because the prompt is empty"));
 }
 
+/// A stream that a more urgent one takes the only slot from, for 30 s.
+fn parked() -> Tiny {
+    let tiny = folder();
+    tiny.write("one-slot.toml", "version = 1\n[device]\nslots = 1\n[seconds]\nstep = 0.01");
+    let trace = r#"{"timestamp": 0, "input_length": 100, "output_length": 200}
+        {"timestamp": 500, "input_length": 100, "output_length": 3000, "priority": 1}"#;
+    tiny.write("parked.jsonl", trace);
+    tiny
+}
+
+#[test]
+fn a_parked_stream_has_a_long_gap_and_no_long_pause() {
+    let (tiny, words) = (parked(), "--trace parked.jsonl --profile one-slot.toml");
+    let run = json(simulate(&tiny, &format!("{words} --json")));
+    let longest = |figure: &str| run[figure]["max"].as_f64().unwrap();
+    assert_eq!((longest("pause"), longest("gap").round()), (0.01, 30.0));
+    assert_eq!(run["gap"]["count"], 199 + 2999);
+
+    tiny.write("gap.lane", "default\nexpect longest_pause <= 50ms\nexpect longest_gap <= 50ms");
+    let output = simulate(&tiny, &format!("{words} --policy gap.lane"));
+    let table = String::from_utf8(output.stdout).unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    assert!(
+        table.lines().any(|it| it.starts_with("gap, longest") && it.ends_with("30.0 s")),
+        "{table}"
+    );
+    assert!(
+        table.contains("longest_gap <= 50ms at 30.510s: request 0 went 30.0s")
+            && !table.contains("longest_pause"),
+        "{table}"
+    );
+}
+
+#[test]
+fn refusals_stand_beside_the_times_that_leave_them_out() {
+    let tiny = parked();
+    tiny.write("refusing.lane", "wait_limit(1ms)");
+    let words = "--trace parked.jsonl --profile one-slot.toml --policy refusing.lane --policy fair";
+    let table = String::from_utf8(simulate(&tiny, words).stdout).unwrap();
+    let above = table.lines().take_while(|it| !it.starts_with("first token")).last().unwrap();
+    assert!(above.starts_with("refused, and left out") && above.contains("50.0%"), "{table}");
+    assert!(table.contains("refusing.lane: 1 of 2 requests (50.0%) were refused"), "{table}");
+
+    let runs = json(simulate(&tiny, &format!("{words} --json")));
+    assert_eq!((&runs[0]["refused_share"], &runs[1]["refused_share"]), (&0.5.into(), &0.0.into()));
+    assert!(runs[0]["warnings"][0].as_str().unwrap().starts_with("1 of 2 requests"), "{runs}");
+    assert_eq!(runs[1]["warnings"], serde_json::json!([]));
+}
+
 #[test]
 fn violations_fail_the_command_after_the_figures() {
     let tiny = folder();

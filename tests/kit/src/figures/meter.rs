@@ -22,6 +22,7 @@ struct Counts {
     figures: Figures,
     first_token: Histogram,
     pause: Histogram,
+    gap: Histogram,
     latency: Histogram,
     tenants: Tenants,
     first_arrival: Option<Time>,
@@ -51,6 +52,7 @@ impl Meter {
         Figures {
             first_token: counts.first_token.spread(),
             pause: counts.pause.spread(),
+            gap: counts.gap.spread(),
             latency: counts.latency.spread(),
             throughput: Throughput {
                 requests_per_second: rate(figures.finished),
@@ -79,9 +81,9 @@ impl Counts {
             self.first_token.add(now - job.arrived);
             self.figures.prompt_tokens += u64::from(job.prompt.0);
             self.figures.cached_tokens += u64::from(job.cached.0);
-        } else if let Some(pause) = job.pause {
-            self.pause.add(pause);
         }
+        job.pause.inspect(|&pause| self.pause.add(pause));
+        job.gap.inspect(|&gap| self.gap.add(gap));
     }
 
     fn end(&mut self, ending: &Ending) {

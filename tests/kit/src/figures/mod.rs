@@ -24,7 +24,7 @@ pub struct Figures {
     pub requests: u64,
     /// How many were answered in full.
     pub finished: u64,
-    /// How many were turned away.
+    /// How many were turned away. They have no part in any of the times.
     pub refused: u64,
     /// How many their callers dropped.
     pub cancelled: u64,
@@ -37,6 +37,8 @@ pub struct Figures {
     pub first_token: Spread,
     /// From each token of a stream to its next, without the time that it was parked or preempted.
     pub pause: Spread,
+    /// From each token of a stream to its next as its caller sees it, with that time included.
+    pub gap: Spread,
     /// From a request's arrival to its last token, for those that finished.
     pub latency: Spread,
     /// What was done per second.

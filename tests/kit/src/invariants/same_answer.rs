@@ -1,7 +1,6 @@
 //! A request's tokens are those that it would get alone, whole and uncached.
 
 use std::collections::BTreeMap;
-use std::vec;
 
 use laneway_engine::{Ending, Event, Finish, RequestId, TokenId, View};
 use laneway_sim::Sim;
@@ -10,8 +9,8 @@ use super::{Judge, Verdict, ensure};
 
 pub(super) struct SameAnswer {
     sim: Sim,
-    /// The rest of each answer.
-    owed: BTreeMap<RequestId, vec::IntoIter<TokenId>>,
+    /// The rest of each answer, which is worked out only as far as it is needed.
+    owed: BTreeMap<RequestId, Box<dyn Iterator<Item = TokenId> + Send>>,
 }
 
 impl SameAnswer {
@@ -26,7 +25,7 @@ impl Judge for SameAnswer {
             Event::Started(job) => {
                 self.owed
                     .entry(job.id)
-                    .or_insert_with(|| self.sim.answer(&job.request).into_iter());
+                    .or_insert_with(|| Box::new(self.sim.tokens(job.request.clone())));
             }
             Event::Stepped { step, tokens, .. } => {
                 for (piece, token) in step.sampled().zip(tokens) {
@@ -40,10 +39,13 @@ impl Judge for SameAnswer {
                 }
             }
             Event::Ended { job, ending, .. } => {
-                let short = self.owed.remove(&job.id).map_or(0, |owed| owed.len());
                 // A caller may stop an answer anywhere.
-                let is_whole = short == 0 || *ending != Ending::Finished(Finish::Length);
-                ensure!(is_whole, "{} finished {short} tokens short", job.id);
+                let owed = self
+                    .owed
+                    .remove(&job.id)
+                    .filter(|_| *ending == Ending::Finished(Finish::Length));
+                let short = owed.map_or(0, Iterator::count);
+                ensure!(short == 0, "{} finished {short} tokens short", job.id);
             }
             _ => {}
         }

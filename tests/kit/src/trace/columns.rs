@@ -1,10 +1,13 @@
 //! The columns of the CSV formats, found by their names.
 
 use super::Format;
-use super::text::{is_named, letters};
+use super::keys::{REQUEST, Stray};
+use super::text::{is_named, letters, quoted};
 
-/// Each format, with its names for the time, the prompt's length and the answer's.
-const FORMATS: [(Format, [&str; 3]); 2] = [
+/// Each format, with its names for the time, the prompt's length and the answer's. Of two that
+/// fit a header equally, the later is taken.
+const FORMATS: [(Format, [&str; 3]); 3] = [
+    (Format::Mooncake, ["timestamp", "input_length", "output_length"]),
     (Format::Azure, ["TIMESTAMP", "ContextTokens", "GeneratedTokens"]),
     (Format::BurstGpt, ["Timestamp", "Request tokens", "Response tokens"]),
 ];
@@ -16,7 +19,7 @@ pub(super) struct Column {
     pub(super) at: usize,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Columns {
     pub(super) format: Format,
     pub(super) time: Column,
@@ -25,6 +28,10 @@ pub(super) struct Columns {
     pub(super) images: Option<Column>,
     /// BurstGPT's session, model and log type.
     pub(super) texts: [Option<Column>; 3],
+    /// Those that are named as the optional keys of a JSON line are.
+    pub(super) fields: Vec<Column>,
+    /// The places of all the others, each with what a note calls it.
+    pub(super) unused: Vec<(usize, String)>,
     /// How many cells there are up to the last that has a name.
     pub(super) width: usize,
 }
@@ -48,20 +55,43 @@ impl Columns {
             }
         };
         let need = |name| find(name)?.ok_or_else(|| format!("the header has no column {name}"));
-        Ok(Self {
+        let mut columns = Self {
             format,
             time: need(names[0])?,
             prompt: need(names[1])?,
             answer: need(names[2])?,
             images: find("NumImages")?,
             texts: [find("Session ID")?, find("Model")?, find("Log Type")?],
+            fields: REQUEST[3..]
+                .iter()
+                .filter_map(|name| find(name).transpose())
+                .collect::<Result<_, _>>()?,
+            unused: Vec::new(),
             width: cells.iter().rposition(|it| letters(it).count() > 0).map_or(0, |last| last + 1),
-        })
+        };
+        let unused = (0..columns.width).filter(|&at| !columns.reads(at));
+        columns.unused = unused.map(|at| (at, title(cells[at], at))).collect();
+        Ok(columns)
+    }
+
+    fn reads(&self, at: usize) -> bool {
+        let optional = self.texts.iter().chain([&self.images]).flatten().chain(&self.fields);
+        optional.chain([&self.time, &self.prompt, &self.answer]).any(|column| column.at == at)
     }
 
     /// What to tell someone whose file has no header that is known.
     pub(super) fn expected() -> String {
-        let [azure, burst] = FORMATS.map(|(_, names)| names.join(", "));
-        format!("Azure's columns ({azure}) or BurstGPT's ({burst})")
+        let [mooncake, azure, burst] = FORMATS.map(|(_, names)| names.join(", "));
+        format!("Azure's columns ({azure}), BurstGPT's ({burst}) or Mooncake's ({mooncake})")
+    }
+}
+
+/// What to call the unused column at `at`, whose header is `cell`.
+fn title(cell: &str, at: usize) -> String {
+    let name = cell.trim().trim_matches('"');
+    match Stray::new(name, &REQUEST[3..]).meant() {
+        _ if name.is_empty() => format!("number {}", at + 1),
+        Some(meant) => format!("{} (the nearest known name is {meant})", quoted(name)),
+        None => quoted(name),
     }
 }

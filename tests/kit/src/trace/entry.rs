@@ -42,8 +42,14 @@ impl Entry {
         Self { at, prompt, answer, ..Self::default() }
     }
 
-    /// Remarks on it, if no engine would take it.
-    pub(super) fn noted(self, line: usize, notes: &mut Notes) -> Self {
+    /// Remarks on it, if no engine would take it or its fields disagree.
+    pub(super) fn noted(self, line: usize, block: Tokens, notes: &mut Notes) -> Self {
+        if self.blocks.len() > self.prompt.get().div_ceil(block.get()) {
+            notes.add(line, "the prompt ends before its hash_ids do; the rest are unused");
+        }
+        if self.template.as_ref().and_then(|it| it.max_tokens).is_some_and(|it| it < self.answer) {
+            notes.add(line, "the answer is longer than max_tokens, and so ends there");
+        }
         if self.prompt == Tokens::ZERO || self.answer == Tokens::ZERO {
             notes.add(line, "the prompt or the answer has no tokens, so the request is refused");
         }
@@ -72,7 +78,7 @@ impl Entry {
         if prompt > context {
             return Err(Refusal::PastContext { prompt, answer, context });
         }
-        let mut request = self.template.as_deref().cloned().unwrap_or_default().max_tokens(answer);
+        let mut request = self.template.as_deref().cloned().unwrap_or_default();
         let ids = &mut request.prompt;
         ids.reserve_exact(prompt.get());
         let mut draw = |rng: &mut Rng, most: Tokens| {
@@ -85,6 +91,30 @@ impl Entry {
         let rows = PICTURE.min(prompt.0 / self.images.max(1));
         let picture = |index| Picture::new(Tokens(index * rows), Rows(rows), [0; 32]);
         request.pictures.extend((0..self.images).map(picture));
-        Ok(request)
+        self.with_answer(request, capabilities)
+    }
+
+    /// Has the answer end at its length, which no policy may know in advance. Rules see the row's
+    /// `max_tokens`, or else all the room that there is.
+    fn with_answer(
+        &self,
+        request: Request,
+        capabilities: &Capabilities,
+    ) -> Result<Request, Refusal> {
+        let (prompt, cap) = (self.prompt, request.max_tokens);
+        let answer = cap.map_or(self.answer, |cap| cap.min(self.answer));
+        if answer == Tokens::ZERO {
+            // The engine refuses it, and says why.
+            return Ok(request.max_tokens(answer));
+        }
+        // The engine would cut such an answer short, and the figures would not be the trace's.
+        if answer > capabilities.fit(&request)? {
+            let (context, pool) = (capabilities.context, capabilities.pool());
+            return Err(match answer > context - prompt {
+                true => Refusal::PastContext { prompt, answer, context },
+                false => Refusal::PastPool { prompt, answer, pool },
+            });
+        }
+        Ok(if cap == Some(answer) { request } else { request.stop_after(answer) })
     }
 }

@@ -1,4 +1,4 @@
-//! The keys that a JSON line may have, and what becomes of others.
+//! The keys that a JSON line may have, which are also a table's columns, and what becomes of others.
 
 use serde_json::{Map, Value};
 
@@ -6,11 +6,13 @@ use super::text::{is_named, letters, quoted};
 
 pub(super) const HEADER: &[&str] = &["laneway_trace", "block"];
 
+/// The first three are required.
 pub(super) const REQUEST: &[&str] = &[
     "timestamp",
     "input_length",
     "output_length",
     "hash_ids",
+    "max_tokens",
     "arrival",
     "cancel_after_ms",
     "cancel_after_tokens",
@@ -25,23 +27,48 @@ pub(super) const REQUEST: &[&str] = &[
     "pictures",
 ];
 
-/// A key that nothing reads.
-pub(super) struct Stray {
-    /// What it is, and which known key it is most like.
-    pub(super) remark: String,
-    /// Whether it is so like that key as to be a slip.
-    pub(super) is_near: bool,
+/// A key or a column that nothing reads.
+pub(super) struct Stray<'a> {
+    name: &'a str,
+    /// The known name that it is most like, and how like it, from 0 to 1.
+    nearest: (&'a str, f64),
+}
+
+impl<'a> Stray<'a> {
+    pub(super) fn new(name: &'a str, known: &[&'a str]) -> Self {
+        let plain = |key: &str| letters(key).take(40).collect::<String>();
+        let likeness = |other| strsim::normalized_damerau_levenshtein(&plain(name), &plain(other));
+        let alike = known.iter().map(|&other| (other, likeness(other)));
+        Self {
+            name,
+            nearest: alike.max_by(|one, other| one.1.total_cmp(&other.1)).unwrap_or_default(),
+        }
+    }
+
+    /// The known name that it is probably a slip for.
+    pub(super) fn meant(&self) -> Option<&str> {
+        (self.nearest.1 > 0.7).then_some(self.nearest.0)
+    }
+
+    /// What to say where it is an error.
+    pub(super) fn remark(&self) -> String {
+        format!("{} is not a key; the nearest is {}", quoted(self.name), self.nearest.0)
+    }
+
+    /// What to say where it is allowed.
+    pub(super) fn note(&self) -> String {
+        match self.meant() {
+            Some(_) => self.remark(),
+            None => format!("the key {} is not used", quoted(self.name)),
+        }
+    }
 }
 
 /// The keys of `object` that are none of `known`.
-pub(super) fn strays(object: &Map<String, Value>, known: &[&str]) -> impl Iterator<Item = Stray> {
+pub(super) fn strays<'a>(
+    object: &'a Map<String, Value>,
+    known: &'a [&'a str],
+) -> impl Iterator<Item = Stray<'a>> {
     let is_known = |key: &str| known.contains(&key) || known.iter().any(|it| is_named(key, it));
-    let plain = |key: &str| letters(key).take(40).collect::<String>();
-    object.keys().filter(move |key| !is_known(key)).filter_map(move |key| {
-        let likeness = |name| strsim::normalized_damerau_levenshtein(&plain(key), &plain(name));
-        let alike = known.iter().map(|name| (likeness(name), name));
-        let (likeness, name) = alike.max_by(|one, other| one.0.total_cmp(&other.0))?;
-        let remark = format!("{} is not a key; the nearest is {name}", quoted(key));
-        Some(Stray { remark, is_near: likeness > 0.7 })
-    })
+    object.keys().filter(move |key| !is_known(key)).map(|key| Stray::new(key, known))
 }

@@ -16,6 +16,7 @@
 mod columns;
 mod date;
 mod entry;
+mod fields;
 mod generator;
 mod keys;
 mod lines;
@@ -64,7 +65,7 @@ pub enum Format {
     Azure,
     /// CSV with `Timestamp`, `Request tokens` and `Response tokens`.
     BurstGpt,
-    /// JSON lines with `timestamp`, `input_length`, `output_length` and `hash_ids`.
+    /// JSON lines, or CSV, with `timestamp`, `input_length`, `output_length` and `hash_ids`.
     Mooncake,
     /// A [`Recorder`].
     Recording,
@@ -152,7 +153,7 @@ impl Trace {
     }
 
     /// Changes what each request says of itself, to give it the tenant or labels that your rules
-    /// read. Its prompt and its lengths are the trace's, and are not there to change.
+    /// read. Its prompt and the length of its answer are the trace's, and are not there to change.
     #[must_use]
     pub fn adapt(mut self, mut change: impl FnMut(&mut Request)) -> Self {
         for entry in &mut self.entries {

@@ -22,6 +22,14 @@ impl Numbers {
 
     /// A number that is neither negative nor infinite.
     pub(super) fn amount(self, cell: &str) -> Result<f64, String> {
+        match self.signed(cell)? {
+            ..0.0 => Err(format!("is {}, which is negative", quoted(cell))),
+            value => Ok(value),
+        }
+    }
+
+    /// A finite number of either sign.
+    pub(super) fn signed(self, cell: &str) -> Result<f64, String> {
         let wrong = |how: &str| Err(format!("is {}, {how}", quoted(cell)));
         let readings = match self.decimal {
             Some(mark) => [spelled(cell, mark); 2],
@@ -32,7 +40,6 @@ impl Numbers {
             [Some(one), Some(other)] if one != other => {
                 wrong(&format!("which could be {one} or {other}: save it without thousands marks"))
             }
-            [Some(value), _] | [_, Some(value)] if value < 0.0 => wrong("which is negative"),
             [Some(value), _] | [_, Some(value)] => Ok(value),
             [None, None] => wrong("which is not a number"),
         }

@@ -18,7 +18,7 @@ const BLOCK: Tokens = Tokens(64);
 
 /// An observer that writes a line for each request when it ends.
 ///
-/// A line has the request's time, lengths, pictures' places, priority, targets, tenant, conversation,
+/// A line has the request's time, lengths, `max_tokens`, pictures' places, priority, targets, tenant, conversation,
 /// variant and labels. In place of its prompt it has a hash of each 64 tokens, under a key that is
 /// never written: that shows which prompts share a prefix, and nothing of what they say.
 ///
@@ -84,7 +84,8 @@ impl Tape {
         let answer = match ending {
             Ending::Finished(_) => live.generated.max(1),
             // How long it would have gone on is not known.
-            _ => job.request.max_tokens.map_or(live.generated + 1, |most| most.0),
+            _ if job.request.max_tokens.is_some() => job.most_allowed.0,
+            _ => live.generated + 1,
         };
         let mut line = self.line(&live, answer);
         match (ending, live.generated) {
@@ -104,6 +105,7 @@ impl Tape {
             "arrival": live.arrival,
             "input_length": request.prompt.len(),
             "output_length": answer,
+            "max_tokens": request.max_tokens.map(|most| most.0),
             "hash_ids": self.hashes(request),
             "pictures": (!pictures.is_empty()).then_some(pictures),
             "priority": (request.priority != 0).then_some(request.priority),

@@ -1,13 +1,16 @@
 //! The CSV formats, as they are published and as spreadsheets save them again.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use csv::{ReaderBuilder, StringRecord};
 use laneway_engine::{Request, Tokens};
+use serde_json::Map;
 
 use super::columns::{Column, Columns};
 use super::entry::{Entry, MOST_PICTURES};
+use super::fields::Fields;
+use super::lines::{MOONCAKE_BLOCK, is_json};
 use super::number::Numbers;
 use super::text::{PREAMBLE, is_fence, is_named, letters};
 use super::times::Times;
@@ -31,7 +34,7 @@ impl<'a> Table<'a> {
         for (line, header) in (1..).zip(text.split_inclusive('\n')).take(PREAMBLE) {
             let (above, below) = (&text[..start], &text[start + header.len()..]);
             start += header.len();
-            for separator in SEPARATORS {
+            for separator in SEPARATORS.into_iter().filter(|_| !is_json(header)) {
                 match Columns::of(header.split(char::from(separator))) {
                     Some(Ok(columns)) => {
                         return Ok(Self { above, below, line, separator, columns });
@@ -51,12 +54,27 @@ impl<'a> Table<'a> {
         self.pass_titles(notes)?;
         // Where commas part the cells, they don't begin fractions.
         let mut numbers = if self.separator == b',' { Numbers::PLAIN } else { Numbers::default() };
-        let (mut times, Columns { time, prompt, answer, .. }) = (Times::default(), self.columns);
+        let (mut times, Columns { time, prompt, answer, .. }) = (Times::default(), &self.columns);
+        let mut filled = BTreeSet::new();
         self.each_row(&mut Notes::default(), |_, row, _| {
-            [prompt, answer].iter().for_each(|&column| numbers.learn(cell(row, column), true));
-            times.learn(cell(row, time), &mut numbers);
+            [prompt, answer].iter().for_each(|&&column| numbers.learn(cell(row, column), true));
+            times.learn(cell(row, *time), &mut numbers);
+            for &column in &self.columns.fields {
+                match column.name {
+                    "tenant" | "conversation" | "variant" => {}
+                    name => numbers.learn(cell(row, column), !name.ends_with("_ms")),
+                }
+            }
+            let unused = self.columns.unused.iter();
+            filled.extend(
+                unused.filter(|(at, _)| row.get(*at).is_some_and(|it| !it.trim().is_empty())),
+            );
             Ok(())
         })?;
+        if !filled.is_empty() {
+            let titles: Vec<_> = filled.into_iter().map(|(_, title)| &title[..]).collect();
+            notes.add(self.line, format!("these columns are not used: {}", titles.join(", ")));
+        }
         if times.lack_seconds() {
             notes.add(
                 self.line,
@@ -69,14 +87,15 @@ impl<'a> Table<'a> {
             let mut entry = self.entry(row, &times, numbers)?;
             let texts = self.columns.texts.map(|it| it.map_or("", |it| cell(row, it)).to_owned());
             entry.template = templates.entry(texts).or_insert_with_key(template).clone();
+            entry = self.describe(entry, row, numbers)?;
             if entry.images > entry.prompt.0 {
                 entry.prompt = Tokens(entry.images);
                 notes.add(line, "the prompt is lengthened to a token for each of its pictures");
             }
-            entries.push(entry.noted(line, notes));
+            entries.push(entry.noted(line, MOONCAKE_BLOCK, notes));
             Ok(())
         })?;
-        Ok(Trace::new(self.columns.format, entries, Tokens(1)))
+        Ok(Trace::new(self.columns.format, entries, MOONCAKE_BLOCK))
     }
 
     /// Passes over the lines above the header, unless one is a request.
@@ -143,6 +162,23 @@ impl<'a> Table<'a> {
         match entry.images {
             0..=MOST_PICTURES => Ok(entry),
             images => Err(format!("NumImages is {images}, and the most is {MOST_PICTURES}")),
+        }
+    }
+
+    /// Adds what the row has in the columns that are named as a JSON line's keys.
+    fn describe(
+        &self,
+        entry: Entry,
+        row: &StringRecord,
+        numbers: Numbers,
+    ) -> Result<Entry, String> {
+        let cells = self.columns.fields.iter().map(|&column| (column.name, cell(row, column)));
+        let filled = cells.filter(|(_, cell)| !cell.is_empty());
+        let values: Map<_, _> = filled.map(|(name, cell)| (name.into(), cell.into())).collect();
+        if values.is_empty() {
+            Ok(entry)
+        } else {
+            Fields { values: &values, numbers }.describe(entry)
         }
     }
 

@@ -64,6 +64,9 @@ impl Times {
             if of == Format::Azure && !self.has_other_than_days {
                 return wrong("a spreadsheet's count of days: save it as yyyy-mm-dd hh:mm:ss.000");
             }
+            if of == Format::Mooncake {
+                return Ok(microseconds(value / 1e3));
+            }
             // As seconds, a Unix time in a smaller unit would be thousands of years away.
             let per_second = [1.0, 1e3, 1e6, 1e9].into_iter().find(|unit| value / unit < 1e11);
             return per_second.map_or(wrong("which is no time"), |it| Ok(microseconds(value / it)));

@@ -72,6 +72,7 @@ impl Log {
             record.first_token.get_or_insert(view.now());
             record.token_times.push(view.now());
             record.longest_pause = record.longest_pause.max(job.pause.unwrap_or_default());
+            record.longest_gap = record.longest_gap.max(job.gap.unwrap_or_default());
         }
     }
 

@@ -238,7 +238,8 @@ impl Rig {
         // The engine draws a seed for a request that samples without one.
         let is_known =
             caller.request.sampling.temperature == 0.0 || caller.request.sampling.seed.is_some();
-        let is_right = !is_known || self.sim.answer(&caller.request).starts_with(tokens);
+        let right = || self.sim.tokens(Arc::new(caller.request.clone())).take(tokens.len());
+        let is_right = !is_known || right().eq(tokens.iter().copied());
         if !is_right || caller.heard.is_some() && tokens.len() != token_times.len() {
             let detail = format!("call {call} did not get the tokens that were generated for it");
             self.broke(Invariant::SameAnswer, detail);

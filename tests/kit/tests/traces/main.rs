@@ -1,16 +1,33 @@
 //! Traces are read, replayed, recorded and drawn.
 
+mod columns;
 mod mistakes;
 mod recordings;
 mod replays;
 mod spellings;
 mod timelines;
 
+use std::sync::mpsc;
+
+use laneway_engine::{Event, Job, Rules, View};
 use laneway_sim::Profile;
 use laneway_testkit::trace::Trace;
 
 fn parse(text: &str) -> Trace {
     Trace::parse(text.as_bytes()).unwrap_or_else(|error| panic!("{error} in\n{text}"))
+}
+
+/// Each request of `trace` as a policy first sees it, on a machine with a context of 8,192 tokens.
+fn arrivals(trace: &Trace) -> Vec<Job> {
+    let (log, jobs) = mpsc::channel();
+    let observer = move |_: &View, event: &Event<'_>| {
+        if let Event::Arrived(job) = *event {
+            log.send(job.clone()).unwrap();
+        }
+    };
+    let machine = machine("context = 8192\npicture_row = 64");
+    trace.replay(Rules::default()).observer(observer).simulate(&machine).unwrap();
+    jobs.try_iter().collect()
 }
 
 /// A machine on which every row takes a millisecond, with these keys under `[device]`.

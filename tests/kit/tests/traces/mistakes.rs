@@ -89,7 +89,10 @@ fn a_misspelt_key_is_an_error_in_a_recording_and_a_note_elsewhere() {
     assert_eq!(notes(format!("{header}\n{}", line("Priority"))), [""; 0]);
 
     let mooncake = ["model", "priorty", "priorty"].map(line).join("\n");
-    assert_eq!(notes(mooncake), [format!("line 2 and 1 more: {remark}")]);
+    assert_eq!(
+        notes(mooncake),
+        [r#"line 1: the key "model" is not used"#.into(), format!("line 2 and 1 more: {remark}")]
+    );
 }
 
 #[test]

@@ -10,7 +10,7 @@ use laneway_testkit::figures::Meter;
 use laneway_testkit::trace::{Format, Generator, Recorder};
 use laneway_testkit::{Call, Cue, Trial};
 
-use crate::{machine, parse};
+use crate::{arrivals, machine, parse};
 
 #[derive(Clone, Default)]
 struct Sink(Arc<Mutex<Vec<u8>>>);
@@ -84,6 +84,18 @@ fn all_that_a_policy_can_know_comes_back_and_the_prompt_does_not() {
     assert!(replayed.prompt.len() == 200 && replayed.prompt != secret.prompt);
     assert_eq!((again.finished, again.cancelled, again.output_tokens), (1, 2, 57));
     assert_eq!(again.seconds, meter.figures().seconds);
+}
+
+#[test]
+fn an_answer_that_ends_early_is_recorded_with_its_length_and_its_max_tokens() {
+    let (sink, mut calls) = (Sink::default(), [Call::sized(10, 500), Call::sized(20, 500)]);
+    calls.iter_mut().for_each(|call| call.stop_after = Some(Tokens(4)));
+    calls[1].request.max_tokens = None;
+    Trial::new(Sim::from_profile(&machine(""))).observer(Recorder::new(sink.clone())).run(calls);
+    let recording = parse(&sink.text());
+    assert!(recording.requests().all(|(_, _, answer)| answer == Tokens(4)));
+    let seen = arrivals(&recording).into_iter().map(|job| job.request.max_tokens);
+    assert_eq!(Vec::from_iter(seen), [Some(Tokens(500)), None]);
 }
 
 #[test]

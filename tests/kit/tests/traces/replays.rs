@@ -5,7 +5,7 @@ use laneway_sim::Profile;
 use laneway_testkit::figures::Figures;
 use laneway_testkit::trace::{Generator, ReplayError};
 
-use crate::{machine, parse};
+use crate::{arrivals, machine, parse};
 
 const HEADER: &str = "Timestamp,Request tokens,Response tokens";
 
@@ -23,6 +23,23 @@ fn the_figures_of_a_blocked_stream_are_exact() {
     assert_eq!((figures.pause.count, figures.pause.p50, figures.pause.max), (19, 0.001, 0.501));
     assert_eq!((figures.prompt_tokens, figures.output_tokens, figures.seconds), (600, 21, 0.619));
     assert_eq!(figures.throughput.output_tokens_per_second, 21.0 / 0.619);
+}
+
+#[test]
+fn a_policy_sees_the_rows_max_tokens_or_the_rest_of_the_context_and_never_the_length() {
+    let rows = "timestamp,input_length,output_length,max_tokens\n0,10,5,4096\n1,10,5,\n2,10,5,99999\n3,10,5,2";
+    let seen = arrivals(&parse(rows));
+    assert_eq!(Vec::from_iter(seen.iter().map(|job| job.most_allowed.0)), [4096, 8182, 8182, 2]);
+    assert_eq!(seen[1].request.max_tokens, None);
+    let figures = simulate(rows, "");
+    assert_eq!((figures.finished, figures.output_tokens, figures.violations), (4, 17, 0));
+    assert_eq!(
+        parse(rows).notes(),
+        ["line 5: the answer is longer than max_tokens, and so ends there"]
+    );
+
+    let generated = arrivals(&Generator::new(0).documents(0.0, Tokens(1)).trace(5));
+    assert!(generated.len() == 5 && generated.iter().all(|job| job.request.max_tokens.is_none()));
 }
 
 #[test]

@@ -35,11 +35,13 @@ fn each_format_is_told_by_its_content() {
         {"Timestamp": "760", "Input Length": 9e1, "output_length": 4.0, "extra": true},
 
         {"timestamp": 3260, "input_length": 15, "output_length": 1100, "hash_ids": []}"#;
-    for (text, format) in
-        [(AZURE, Format::Azure), (burst, Format::BurstGpt), (mooncake, Format::Mooncake)]
-    {
+    for (text, format, notes) in [
+        (AZURE, Format::Azure, ""),
+        (burst, Format::BurstGpt, r#"line 1: these columns are not used: "Total tokens""#),
+        (mooncake, Format::Mooncake, r#"line 3: the key "extra" is not used"#),
+    ] {
         assert_same(text);
-        assert_eq!((parse(text).format(), parse(text).notes()), (format, &[][..]));
+        assert_eq!((parse(text).format(), &parse(text).notes().concat()[..]), (format, notes));
         assert_same(&format!("Monday's traffic\n\n```text\n{text}\n```\n"));
     }
 }

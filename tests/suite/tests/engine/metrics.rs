@@ -76,6 +76,7 @@ fn times_and_tokens_are_those_of_the_run() {
         ("queue", "", 2.0, 30.0),
         ("first_token", "", 2.0, 10.0 + 40.0),
         ("pause", "", 4.0, 40.0),
+        ("gap", "", 4.0, 40.0),
         ("step", "read", 2.0, 20.0),
         ("step", "decode", 4.0, 40.0),
     ];

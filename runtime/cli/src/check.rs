@@ -1,13 +1,11 @@
 //! `laneway check`: tries a policy on generated devices and workloads.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
 use laneway::policies::Source;
-use laneway_testkit::{Case, Check, CheckError};
+use laneway_testkit::{Check, CheckError};
 
-use crate::cast::Cast;
 use crate::{bars, output};
 
 #[derive(clap::Args)]
@@ -31,11 +29,11 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     let source = Source::open(&args.policy)?;
     source.build()?;
-    let (name, cast) = (source.name(), Cast::of([&source])?);
+    let name = source.name();
     let policy = || source.build().expect("the same text builds the same policy");
     let bar = bars::counting("Checking", args.cases, "cases");
     let check = Check::new(policy).cases(args.cases).seed(args.seed);
-    let outcome = check.adapt(|case| dress(case, &cast)).adapt(|_| bar.inc(1)).run();
+    let outcome = check.adapt(|_| bar.inc(1)).run();
     drop(bar);
     match outcome {
         Ok(summary) => output::conclude(format_args!("{name} {summary}\n"), Ok(())),
@@ -45,23 +43,5 @@ pub fn run(args: Args) -> Result<()> {
             output::conclude(format_args!("{name} {found}\n"), Err(failure))
         }
         Err(error) => Err(error.into()),
-    }
-}
-
-/// Tenants take the parts in turn. A flood counts as a tenant of its own, so that it may starve the rest.
-fn dress(case: &mut Case, cast: &Cast) {
-    // A case must look the same when it is run alone, so the first turn comes from what it holds.
-    let first: usize = case.calls.iter().map(|call| call.request.prompt.len()).sum();
-    let first = first + case.capabilities.pages.0 as usize;
-    let mut turns = BTreeMap::new();
-    for call in &mut case.calls {
-        let next = first + turns.len();
-        let mut turn = *turns.entry((call.request.tenant.clone(), call.repeats)).or_insert(next);
-        // Each attribute takes a digit of the turn, so that every mix of them comes up.
-        cast.dress(&mut call.request, |count| {
-            let digit = turn % count;
-            turn /= count;
-            digit
-        });
     }
 }

@@ -62,6 +62,20 @@ fn the_cases_of_one_check_have_every_kind_of_device_and_caller() {
     }
 }
 
+#[test]
+fn most_answers_end_before_the_length_that_rules_see() {
+    let (mut early, mut finished) = (0, 0);
+    for case in (0..64).map(Case::from_seed) {
+        let run = case.trial(Rules::default).run(case.calls.clone());
+        for record in run.records.iter().take(case.calls.len()).filter(|it| it.is_finished()) {
+            let most = case.calls[record.call].request.max_tokens;
+            early += usize::from(most != Some(Tokens::of(record.token_times.len())));
+            finished += 1;
+        }
+    }
+    assert!(finished / 2 < early && early < finished, "{early} of {finished}");
+}
+
 struct Mixed;
 
 impl Policy for Mixed {

@@ -25,7 +25,17 @@ fn every_preset_passes_and_each_of_its_rules_has_a_say() {
     for &preset in PRESETS {
         let summary = check(|| load(preset).unwrap());
         assert!(summary.opinions.iter().all(|(_, count)| *count > 0), "{preset} {summary}");
+        // Under `fair`, no case passes a request over often enough for it to be overdue.
+        let idle = summary.changes.iter().filter(|(_, count)| *count == 0).map(|(name, _)| name);
+        let is_bound = |name: &str| preset == "fair" && name.starts_with("overdue_first");
+        assert_eq!(idle.filter(|name| !is_bound(name)).count(), 0, "{preset} {summary}");
     }
+}
+
+#[test]
+fn a_rule_that_only_breaks_a_presets_rare_ties_is_warned_of() {
+    let report = text("default\nfair_share").cases(32).run().unwrap().to_string();
+    assert!(report.contains("warning: fair_share at policy:2 changed "), "{report}");
 }
 
 #[test]

@@ -10,7 +10,7 @@ fn check(policy: &str, flags: &str) -> (Option<i32>, String, String) {
     fs::write(folder.path().join("blind.lane"), blind).unwrap();
     fs::write(folder.path().join("typo.lane"), "equal_chunks\nread_besides(pause: 1s)\n").unwrap();
     let promises = "default
-        expect longest_pause <= 1ms when priority > 50
+        expect longest_pause <= 1ms when prompt_tokens > 4_000_000_000
         expect longest_pause <= 100s when tenant == \"acme\"
         expect first_token <= 1000s
         expect preemptions <= 1000
@@ -18,6 +18,8 @@ fn check(policy: &str, flags: &str) -> (Option<i32>, String, String) {
     fs::write(folder.path().join("promises.lane"), promises).unwrap();
     let strict = "default\nexpect first_token <= 1ns when label(\"plan\") == \"paid\"";
     fs::write(folder.path().join("strict.lane"), strict).unwrap();
+    let refusing = "wait_limit(1ms)\ndefault\nexpect first_token <= 10s";
+    fs::write(folder.path().join("refusing.lane"), refusing).unwrap();
     let mut command = Command::new(env!("CARGO_BIN_EXE_laneway"));
     command.current_dir(&folder).args(["check", policy]).args(flags.split_whitespace());
     let output = command.output().unwrap();
@@ -26,12 +28,24 @@ fn check(policy: &str, flags: &str) -> (Option<i32>, String, String) {
 }
 
 #[test]
-fn a_sound_policy_passes_with_each_rules_count_of_opinions() {
+fn a_sound_policy_passes_with_each_rules_count_of_decisions() {
     let (status, out, _) = check("strata", "--cases 20 --seed 7");
     assert_eq!(status, Some(0));
     assert!(out.contains("passed 20 cases") && out.contains("give_way"), "{out}");
+    assert!(out.contains("decisions changed"), "{out}");
     assert_eq!(check("strata", "--cases 20 --seed 7").1, out);
     assert_ne!(check("strata", "--cases 20 --seed 8").1, out);
+}
+
+#[test]
+fn refusals_are_counted_right_under_the_verdict() {
+    let by_the_policy = |policy| {
+        let (_, out, _) = check(policy, "--cases 20");
+        let (_, rest) =
+            out.lines().nth(1).and_then(|it| it.split_once("were refused, ")).expect(&out);
+        rest.split(' ').next().unwrap().parse::<u64>().unwrap()
+    };
+    assert!(by_the_policy("refusing.lane") > 10 && by_the_policy("blocking") == 0);
 }
 
 #[test]

@@ -26,6 +26,7 @@ impl Scheduler {
             return true;
         }
         if may_read {
+            self.counsel.weigh(|| self.outline_read());
             match self.plan_read() {
                 // Starting no more decode steps lets those in the pipeline drain.
                 Ok(plan) if self.excludes_decoding(plan.share) && decodes > 0 => return false,

@@ -1,5 +1,7 @@
 //! Putting the read lane's next step together.
 
+use std::collections::BTreeSet;
+
 use super::chunk::{Chunk, cut};
 use super::slice::{Bounds, slice};
 use super::{Excuse, Scheduler};
@@ -32,6 +34,15 @@ impl Scheduler {
         let leader = self.leader_of(lead);
         let shared = leader.and_then(|(leader, end)| self.plan_step(leader, Some(end)).ok());
         shared.map_or_else(|| self.plan_step(lead, None), Ok)
+    }
+
+    /// What the next read step would compute, and what it would mean for the streams.
+    pub(super) fn outline_read(&self) -> Option<impl PartialEq + use<>> {
+        let Plan { share, step, .. } = self.plan_read().ok()?;
+        let rows = step.pieces.iter().map(|it| (it.id, it.positions.start, it.positions.end));
+        let share = (self.view.streams().len() > 0).then_some(share);
+        let parts = step.encoding.map(|it| (it.picture, it.parts));
+        Some((rows.collect::<BTreeSet<_>>(), step.layers, parts, step.staging, share))
     }
 
     /// The next step of `lead`, which has a follower's turn if there is a `shared_end`.

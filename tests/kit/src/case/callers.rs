@@ -28,6 +28,17 @@ pub(super) fn calls(dice: &mut Dice<'_>, scale: Scale, device: &Capabilities) ->
     calls
 }
 
+/// Has most answers end before their `max_tokens`, or have none, as real ones do. Otherwise a rule
+/// could read each answer's length in advance.
+pub(super) fn hide_lengths(dice: &mut Dice<'_>, calls: &mut [Call]) {
+    for call in calls.iter_mut().filter(|call| call.stop_after.is_none()) {
+        if let Some(answer) = call.request.max_tokens.filter(|_| !dice.one_in(4)) {
+            call.stop_after = Some(answer);
+            call.request.max_tokens = dice.maybe(2, |dice| answer + Tokens(dice.up_to(64)));
+        }
+    }
+}
+
 /// One small request sent over and over, so that one of them is always waiting, and a few others.
 fn overload(dice: &mut Dice<'_>, device: &Capabilities) -> Vec<Call> {
     let load = call(dice, [3, 12, 12, 20], [1, 1, 2, 2], 1, device);

@@ -15,7 +15,7 @@ use crate::{Call, Start};
 const VOCABULARY: u32 = 1000;
 
 /// The widest row of a picture: twice a run.
-const WIDEST_ROW: u32 = 8 << 20;
+pub(super) const WIDEST_ROW: u32 = 8 << 20;
 
 /// Abilities, with any context and pool until [`with_room`] has seen the workload.
 pub(super) fn capabilities(dice: &mut Dice<'_>, scale: Scale) -> Capabilities {

@@ -2,12 +2,15 @@
 
 mod callers;
 mod device;
+mod marks;
 mod shrink;
+mod stretch;
 
 use std::time::Duration;
 
 use laneway_engine::{Capabilities, LinearCosts, Rules};
 use laneway_sim::{Bug, Experts, Mishap, Sim};
+pub(crate) use marks::Marks;
 use proptest::strategy::{NewTree, Strategy};
 use proptest::test_runner::TestRunner;
 pub use shrink::Shrinker;
@@ -41,6 +44,8 @@ pub struct Case {
     pub calls: Vec<Call>,
     /// Whether the device is as quick as a policy's promises may assume.
     is_quick: bool,
+    /// Whether its requests are so long that a stream can't look at every page in each step.
+    is_spot_checked: bool,
 }
 
 /// The sizes that the parts of a case agree on.
@@ -66,10 +71,11 @@ impl Case {
             reload,
             calls,
             is_quick: true,
+            is_spot_checked: false,
         }
     }
 
-    /// The case that a seed stands for.
+    /// The case that a seed stands for, unless a check uses it to reach one of its policy's numbers.
     pub fn from_seed(seed: u64) -> Self {
         Self::draw(&mut Dice::new(&dice::bytes_of_seed(seed)))
     }
@@ -90,8 +96,15 @@ impl Case {
     }
 
     fn draw_at(dice: &mut Dice<'_>, scale: Scale) -> Self {
+        let mut case = Self::draw_parts(dice, scale, scale);
+        callers::hide_lengths(dice, &mut case.calls);
+        case
+    }
+
+    /// A device at `scale` and calls at `of_calls`, in which each answer is as long as its `max_tokens`.
+    fn draw_parts(dice: &mut Dice<'_>, scale: Scale, of_calls: Scale) -> Self {
         let capabilities = device::capabilities(dice, scale);
-        let calls = callers::calls(dice, scale, &capabilities);
+        let calls = callers::calls(dice, of_calls, &capabilities);
         let capabilities = device::with_room(dice, capabilities, &calls);
         let slowdown = if scale.is_overload { OVERLOAD_SLOWDOWN } else { 1.0 };
         let per_layer = 1 + dice.up_to(11);
@@ -103,6 +116,7 @@ impl Case {
             buffer: dice.pick([256, 1, 2, 4]),
             reload: dice.maybe(8, callers::moment),
             is_quick: !scale.is_overload,
+            is_spot_checked: false,
             capabilities,
             calls,
         };
@@ -120,6 +134,7 @@ impl Case {
     /// A new device as it describes.
     pub fn sim(&self) -> Sim {
         let sim = Sim::new(self.capabilities.clone()).with_costs(self.costs);
+        let sim = if self.is_spot_checked { sim.spot_checked() } else { sim };
         let sim = self.experts.into_iter().fold(sim, Sim::with_experts);
         self.bug.into_iter().fold(sim, Sim::with_bug).with_mishaps(self.mishaps.iter().copied())
     }

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use laneway_engine::{Lanes, LinearCosts, Pages, Request, Rows, Sampling, Tokens};
+use laneway_engine::{Lanes, Pages, Request, Rows, Sampling, Tokens};
 use proptest::strategy::ValueTree;
 
 use super::Case;
+use super::stretch::scale_costs;
 use crate::{Call, Consumer, Cue, Start, Text};
 
 /// No edit undoes another, so shrinking ends.
@@ -119,8 +120,7 @@ const DEVICE: &[fn(&mut Case)] = &[
     |case| {
         if let [stage] = &mut case.capabilities.stages[..] {
             let layers = f64::from(std::mem::replace(&mut stage.layers, 1));
-            let LinearCosts { layer, row, attended, context, .. } = &mut case.costs;
-            [layer, row, attended, context].into_iter().for_each(|cost| *cost *= layers);
+            scale_costs(&mut case.costs, layers);
         }
     },
     |case| case.capabilities.stages.iter_mut().for_each(|stage| stage.lending = None),
@@ -146,6 +146,7 @@ const CALL: &[fn(&mut Call)] = &[
     |call| call.yields = None,
     |call| call.consumer = Consumer::Prompt,
     |call| call.repeats = 0,
+    |call| call.request.max_tokens = call.stop_after.take().or(call.request.max_tokens),
     |call| _ = call.request.max_tokens.get_or_insert(Tokens(8)),
     |call| call.start = Start::At(Duration::ZERO),
     |call| {

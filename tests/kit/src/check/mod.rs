@@ -1,6 +1,8 @@
 //! Trying a policy on hundreds of generated cases.
 
+mod comparisons;
 mod hush;
+mod influence;
 mod outcome;
 mod promises;
 mod situations;
@@ -10,6 +12,8 @@ mod words;
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
+use comparisons::Comparisons;
+use influence::Influence;
 use laneway_engine::{Event, Rules, Settings, View};
 pub use outcome::{CheckError, Counterexample, Summary};
 use promises::Tally;
@@ -17,6 +21,7 @@ use proptest::strategy::ValueTree;
 use situations::{Sightings, Situation};
 use story::Narrator;
 
+use crate::case::Marks;
 use crate::invariants::Custom;
 use crate::{Case, Run, Shrinker, Trial, Violation, lock};
 
@@ -118,7 +123,8 @@ impl<'a> Check<'a> {
         Self { allows_guard: true, ..self }
     }
 
-    /// Changes each case before it is run, to give it the labels that your rules read, say.
+    /// Changes each case before it is run, to give it the labels or lengths that your Rust rules
+    /// look for, say. Those in a policy's text need no help.
     pub fn adapt(mut self, change: impl Fn(&mut Case) + 'a) -> Self {
         self.adapters.push(Box::new(change));
         self
@@ -147,16 +153,21 @@ impl<'a> Check<'a> {
 
     /// Runs the cases, and shrinks the first that fails.
     pub fn run(&self) -> Result<Summary, CheckError> {
-        let sightings = Sightings::new(&self.required, self.policy().names());
-        let sightings = Arc::new(Mutex::new(sightings));
+        let (names, thresholds) = (self.policy().names(), self.policy().thresholds());
+        let (marks, influence) = (Marks::of(&thresholds), Influence::new(names.clone()));
+        let sightings = Arc::new(Mutex::new(Sightings::new(&self.required, names)));
+        let comparisons = Arc::new(Mutex::new(Comparisons::new(thresholds)));
         let tally = Tally::new(self.policy());
         for seed in (0..self.cases).map(|nth| self.seed.wrapping_add(nth)) {
-            let (case, seen) = (self.case(seed), sightings.clone());
+            let (case, seen, tried) =
+                (self.case(&marks, seed), sightings.clone(), comparisons.clone());
             // Where a breach would be waived, a promise has not been tested.
             let watch = |policy| if case.keeps_time() { tally.watch(policy) } else { policy };
-            let trial = self.equip(case.trial(|| watch(self.policy()))).explain();
-            let trial =
-                trial.observer(move |view: &View, event: &Event<'_>| lock(&seen).hear(view, event));
+            let trial = self.equip(case.trial(|| watch(influence.watch(self.policy())))).explain();
+            let trial = trial.observer(move |view: &View, event: &Event<'_>| {
+                lock(&seen).hear(view, event);
+                lock(&tried).hear(view, event);
+            });
             let run = trial.run(case.calls.clone());
             if let Some(violation) = self.fault(&run) {
                 let (case, violation) = hush::during(|| self.shrink(case, violation.clone()));
@@ -170,7 +181,12 @@ impl<'a> Check<'a> {
             }
             lock(&sightings).close(&run);
         }
-        let summary = Summary { promises: tally.counts(), ..lock(&sightings).summary() };
+        let summary = Summary {
+            changes: influence.counts(),
+            promises: tally.counts(),
+            unreached: lock(&comparisons).unreached(),
+            ..lock(&sightings).summary()
+        };
         let mut required = summary.situations.iter().rev().take(self.required.len());
         match required.rfind(|(_, cases)| *cases == 0) {
             Some((situation, _)) => Err(CheckError::Vacuous { situation: situation.clone() }),
@@ -178,8 +194,8 @@ impl<'a> Check<'a> {
         }
     }
 
-    fn case(&self, seed: u64) -> Case {
-        let mut case = Case::from_seed(seed);
+    fn case(&self, marks: &Marks, seed: u64) -> Case {
+        let mut case = marks.case(seed);
         // An overload must outlast the guard's patience.
         for call in case.calls.iter_mut().filter(|call| call.repeats > 0) {
             call.repeats = self.settings.patience.min(1 << 14) + 8;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use laneway_engine::{Ending, Event, Failure, Lane, Step, Tokens, View};
+use laneway_engine::{Ending, Event, Failure, Lane, Refusal, Step, Tokens, View};
 
 use super::Summary;
 use crate::Run;
@@ -101,6 +101,11 @@ impl Sightings {
         let summary = &mut self.summary;
         summary.cases += 1;
         summary.requests += run.records.len() as u64;
+        for ending in run.records.iter().filter_map(|record| record.ending.as_ref()) {
+            summary.refused += u64::from(matches!(ending, Ending::Refused(_)));
+            summary.refused_by_rules +=
+                u64::from(matches!(ending, Ending::Refused(Refusal::ByRule { .. })));
+        }
         summary.steps += run.steps.len() as u64;
         for ((_, has_arisen), (_, cases)) in self.situations.iter_mut().zip(&mut summary.situations)
         {

@@ -1,0 +1,53 @@
+//! Watching whether each of a policy's comparisons has come out both ways.
+
+use laneway_engine::{Event, Job, Threshold, View};
+
+use crate::case::Marks;
+
+pub(super) struct Comparisons {
+    /// The comparisons in expressions, each with whether it has been false, and true.
+    watched: Vec<(Threshold, [bool; 2])>,
+    /// What to say of the rules whose arguments are too large for any case.
+    too_large: Vec<String>,
+}
+
+impl Comparisons {
+    pub(super) fn new(thresholds: Vec<Threshold>) -> Self {
+        let (watched, arguments): (Vec<_>, _) =
+            thresholds.into_iter().partition(|it| it.test.is_some());
+        let too_large = arguments.iter().filter(|it| !it.marks.iter().all(Marks::can_reach));
+        Self {
+            watched: watched.into_iter().map(|it| (it, [false; 2])).collect(),
+            too_large: too_large
+                .map(|it| format!("no case is large enough for `{}`", it.name))
+                .collect(),
+        }
+    }
+
+    pub(super) fn hear(&mut self, view: &View, event: &Event<'_>) {
+        match *event {
+            Event::Arrived(job) | Event::Admitted(job) => self.try_on(view, || [job].into_iter()),
+            Event::Decided { .. } => self.try_on(view, || view.jobs()),
+            _ => {}
+        }
+    }
+
+    fn try_on<'a, I: Iterator<Item = &'a Job>>(&mut self, view: &View, jobs: impl Fn() -> I) {
+        for (threshold, seen) in self.watched.iter_mut().filter(|(_, seen)| *seen != [true; 2]) {
+            let Some(test) = &threshold.test else { continue };
+            jobs().for_each(|job| seen[usize::from(test(view, job))] = true);
+        }
+    }
+
+    /// A sentence for each side that no case has been on.
+    pub(super) fn unreached(&self) -> Vec<String> {
+        let missed = self.watched.iter().filter_map(|(threshold, seen)| {
+            let outcome = [true, false].into_iter().find(|&outcome| !seen[usize::from(outcome)])?;
+            Some(format!("`{}` was never {outcome}", threshold.name))
+        });
+        let mut lines: Vec<_> = missed.chain(self.too_large.iter().cloned()).collect();
+        lines.sort_unstable();
+        lines.dedup();
+        lines
+    }
+}

@@ -60,14 +60,15 @@ pub(crate) fn with_end_chunk(png: &[u8]) -> Cow<'_, [u8]> {
     if has_pixels { [&png[..length], END].concat().into() } else { png.into() }
 }
 
-/// A JPEG with no end marker, changed so that it decodes only if all its pixels are there.
+/// A JPEG that is given the end marker it lacks, and decodes only if all its pixels are there.
 ///
 /// Zeros are valid codes, so padding would pass for the rest of a picture that was cut short. They
 /// are replaced by ones, which are never a code. One zero is kept, since whole data may end in it.
-pub(crate) fn with_invalid_padding(jpeg: &[u8]) -> Vec<u8> {
+pub(crate) fn with_end_marker(jpeg: &[u8]) -> Vec<u8> {
+    const END: [u8; 2] = [0xff, 0xd9];
     const EIGHT_ONES: [u8; 2] = [0xff, 0];
     let zeros = jpeg.iter().rev().take_while(|&&byte| byte == 0).count();
-    [&jpeg[..jpeg.len() - zeros.saturating_sub(1)], [EIGHT_ONES; 32].as_flattened()].concat()
+    [&jpeg[..jpeg.len() - zeros.saturating_sub(1)], [EIGHT_ONES; 32].as_flattened(), &END].concat()
 }
 
 /// A GIF whose screen is grown to hold its first frame, as in Pillow.

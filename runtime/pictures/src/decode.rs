@@ -202,18 +202,26 @@ fn jpeg(file: &[u8], size: Size, cancel: &Cancel) -> Result<RgbImage> {
         return Err(PictureFault::damaged(format!("it is too short to hold {size} pixels")));
     }
     let mut picture = RgbImage::new(size.width, size.height);
-    // An attempt also tells whether it made every pixel before it failed.
-    let mut attempt = |file: &[u8]| {
-        let (mut decoder, cancel) = (jpeg_decoder(file, size)?, cancel.clone());
-        decoder.set_cancel(move || cancel.is_raised());
-        let error = decoder.decode_into(&mut picture).err();
-        Ok((error, decoder.decoded_scanlines() == Some(size.height as usize)))
-    };
-    let (Some(error), _) = attempt(file)? else { return Ok(picture) };
-    // Only its end marker shows that a progressive JPEG has all its scans, so that stays refused.
-    let lacks_only_its_end = error.is_recoverable_eof()
-        && matches!(attempt(&chunks::with_invalid_padding(file))?, (Some(it), true) if it.is_recoverable_eof());
-    if lacks_only_its_end { Ok(picture) } else { Err(PictureFault::damaged(error)) }
+    let mut decoder = stoppable(jpeg_decoder(file, size)?, cancel);
+    let Err(error) = decoder.decode_into(&mut picture) else { return Ok(picture) };
+    // Only its end marker shows that a JPEG of several scans has them all, so that stays refused.
+    if !error.is_recoverable_eof() || decoder.buffers_all_coefficients() != Some(false) {
+        return Err(PictureFault::damaged(error));
+    }
+    drop(decoder);
+    let ended = chunks::with_end_marker(file);
+    let mut decoder = stoppable(jpeg_decoder(&ended, size)?, cancel);
+    decoder.decode_into(&mut picture).map_err(|_| PictureFault::damaged(error))?;
+    Ok(picture)
+}
+
+fn stoppable<'a>(
+    mut decoder: JpegDecoder<ZCursor<&'a [u8]>>,
+    cancel: &Cancel,
+) -> JpegDecoder<ZCursor<&'a [u8]>> {
+    let cancel = cancel.clone();
+    decoder.set_cancel(move || cancel.is_raised());
+    decoder
 }
 
 fn on_white(picture: DynamicImage, cancel: &Cancel) -> Result<RgbImage> {

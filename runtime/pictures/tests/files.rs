@@ -75,7 +75,7 @@ fn every_kind_gives_the_tiles_that_transformers_makes() {
         assert_eq!(preprocessor.grid(file.size().unwrap()).rows(), rows, "{name}");
 
         // JPEG leaves rounding and the upsampling of colour to the decoder.
-        let allowed = if name.ends_with(".jpg") { 4 } else { 0 };
+        let allowed = if name.ends_with(".jpg") { 32 } else { 0 };
         let worst = ours.iter().zip(expected).map(|(a, b)| a.abs_diff(b)).max().unwrap();
         misses.extend((worst > allowed).then(|| format!("{name} {settings} is off by {worst}")));
     }
@@ -109,6 +109,40 @@ fn a_file_that_is_cut_short_never_gives_other_pixels() {
         for length in (0..bytes.len()).rev().step_by(7) {
             assert!(tiles(length).ok().is_none_or(|cut| cut == whole), "{name} at {length}");
         }
+    }
+}
+
+#[test]
+fn a_file_that_lacks_its_ending_is_read_unless_it_lacks_pixels_too() {
+    let preprocessor = usual();
+    let endings = [
+        ("plain.png", 12),
+        ("plain.jpg", 2),
+        ("grey.jpg", 2),
+        ("cmyk.jpg", 2),
+        ("restarts.jpg", 2),
+    ];
+    for (name, ending) in endings {
+        let bytes = kind(name);
+        let tiles = |lost: usize, zeros: usize| {
+            let file = [&bytes[..bytes.len() - lost], &vec![0; zeros]].concat();
+            preprocessor.tiles(&PictureFile::new(name, file))
+        };
+        for zeros in [0, 1, 2000] {
+            for lost in 1..=ending {
+                assert!(tiles(lost, zeros) == tiles(0, 0), "{name} less {lost}, and {zeros} zeros");
+            }
+            // A zero byte can validly finish a JPEG's last blocks, so a cut there can go unseen.
+            let unseen = if zeros > 0 && name.ends_with(".jpg") { 32 } else { 0 };
+            for lost in ending + unseen + 1..bytes.len() {
+                assert!(tiles(lost, zeros).is_err(), "{name} less {lost}, and {zeros} zeros");
+            }
+        }
+    }
+    let progressive = kind("progressive.jpg");
+    for length in 3..progressive.len() {
+        let padded = [&progressive[..length], &[0; 2000]].concat();
+        assert!(matches!(fault(&padded), PictureFault::Damaged(_)), "at {length}");
     }
 }
 

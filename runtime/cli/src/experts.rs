@@ -29,7 +29,12 @@ pub struct ExpertArgs {
     /// the lend cap]
     #[arg(long, value_name = "N")]
     lendable_rows: Option<NonZeroU32>,
-    /// How the experts' matmuls are issued: auto, sorted or one-by-one
+    /// Let the host's cores compute some of the experts that a GPU's cache lacks. Decoding can be
+    /// faster, but an answer's rounding then depends on timing
+    #[arg(long, conflicts_with = "exact")]
+    host_misses: bool,
+    /// How the experts' matmuls are issued: auto, sorted or one-by-one. On a GPU, the last two make an
+    /// answer's rounding depend on the batch
     #[arg(long, value_name = "HOW", default_value_t)]
     expert_matmul: ExpertMatmul,
     /// The room that sorted groups have for padding, in percent of their rows
@@ -41,6 +46,7 @@ impl ExpertArgs {
     pub fn configure(&self, loader: Loader) -> Loader {
         loader
             .expert_memory(self.expert_memory)
+            .host_misses(self.host_misses)
             .expert_matmul(self.expert_matmul)
             .expert_slack(Slack(self.expert_slack))
     }

@@ -65,11 +65,21 @@ impl Loader {
         self
     }
 
-    /// Insists on answers that are independent of how requests are batched. The CPU gives those
-    /// unasked. So do CUDA and HIP, except with an expert cache, whose misses the host's cores may
-    /// take, or an [`expert_matmul`](Self::expert_matmul) other than the default. SYCL refuses.
+    /// Insists on answers that are independent of how requests are batched. The CPU, CUDA and HIP
+    /// give those unasked. With this set, the load fails on SYCL, with
+    /// [`host_misses`](Self::host_misses), and on a GPU with an
+    /// [`expert_matmul`](Self::expert_matmul) other than the default.
     pub fn exact(mut self, exact: bool) -> Self {
         self.placement.exact = exact;
+        self
+    }
+
+    /// Lets the host's cores compute some of the experts that a GPU's cache lacks, in place of
+    /// uploading them. Decoding can be faster, but an answer's rounding then depends on timing. It
+    /// is off by default, and changes nothing where no GPU has an expert cache.
+    #[cfg(feature = "cpu")]
+    pub fn host_misses(mut self, host_misses: bool) -> Self {
+        self.placement.host_misses = host_misses;
         self
     }
 

@@ -79,3 +79,12 @@ fn too_little_expert_memory_is_refused_with_a_size_that_gives_the_same_answer() 
     let cached = format!("--expert-memory {least} --stream-all-from 1 --expert-matmul one-by-one");
     assert_eq!([answer(&cached), answer("--expert-matmul sorted")], [answer(""), answer("")]);
 }
+
+#[test]
+fn misses_on_the_host_are_asked_for_and_rule_out_exact() {
+    let tiny = Tiny::new();
+    tiny.laneway("run hi --max-tokens 1 --host-misses").succeeds();
+    let output = tiny.laneway("run hi --host-misses --exact").output();
+    let log = String::from_utf8(output.stderr).unwrap();
+    assert!(output.status.code() == Some(2) && log.contains("cannot be used with"), "{log}");
+}

@@ -62,14 +62,14 @@ fn cpu(placement: &Placement) -> Result<laneway_cpu::Cpu, DeviceError> {
     }
 }
 
-/// The cores that may compute a GPU's absent experts. They round otherwise, so exact runs have none.
+/// The cores that may compute a GPU's absent experts. They round otherwise, so they must be asked for.
 #[cfg(any(feature = "cuda", feature = "hip"))]
 #[cfg_attr(not(feature = "cpu"), expect(unused_variables))]
 fn host_cores(
     placement: &Placement,
 ) -> Result<Option<std::sync::Arc<dyn laneway_device::host::HostCores>>, DeviceError> {
     #[cfg(feature = "cpu")]
-    if !placement.exact {
+    if placement.host_misses {
         return Ok(Some(std::sync::Arc::new(cpu(placement)?)));
     }
     Ok(None)

@@ -21,6 +21,8 @@ pub(crate) struct Placement {
     pub isa: Option<laneway_cpu::Isa>,
     pub threads: Option<NonZeroUsize>,
     pub exact: bool,
+    #[cfg(feature = "cpu")]
+    pub host_misses: bool,
     pub kernel_cache: Option<PathBuf>,
     pub expert_memory: Option<Bytes>,
     pub expert_matmul: ExpertMatmul,
@@ -32,6 +34,11 @@ pub(crate) type Opened = Box<dyn FnOnce(&Checkpoint, &Watcher) -> Result<Weights
 
 impl Placement {
     pub fn open(self) -> Result<Opened, DeviceError> {
+        #[cfg(feature = "cpu")]
+        if self.exact && self.host_misses {
+            let cause = "there is no exact mode with misses on the host's cores";
+            return Err(DeviceError::BadArguments(cause.into()));
+        }
         if let Some(LayerSplit(stages)) = &self.split {
             return self.open_all(stages);
         }
@@ -93,11 +100,12 @@ impl Task for Append<'_> {
         device.group_experts(self.placement.expert_matmul, self.placement.expert_slack)?;
         let info = device.info();
         if self.placement.exact && !info.same_answer {
-            let cause = match self.placement.expert_matmul {
-                ExpertMatmul::Auto => format!("{} has no exact mode", info.name),
-                way => format!("{} has no exact mode with experts that run {way}", info.name),
-            };
-            return Err(DeviceError::Unsupported(cause));
+            let cause = format!("{} has no exact mode", info.name);
+            return Err(match self.placement.expert_matmul {
+                ExpertMatmul::Auto => DeviceError::Unsupported(cause),
+                // The settings are at fault, so `auto` must not take the CPU instead.
+                way => DeviceError::BadArguments(format!("{cause} with experts that run {way}")),
+            });
         }
         Ok(self.split.stage(device, self.layers))
     }

@@ -65,8 +65,9 @@ done
 echo "So do graphs, sampling on the card, quantised weights and the host's share of misses"
 with_stand_ins "$gpus" --ignored --exact cuda::graphs_run_each_launch_once \
     cuda::the_card_draws_the_samplers_tokens hip::a_seeded_answer_is_the_same_whoever_draws_it \
-    hip::experts_may_mix_dtypes hip::the_hosts_cores_take_a_share_of_the_misses | tee "$stand_ins/tests"
-grep -q ' 5 passed' "$stand_ins/tests"
+    hip::experts_may_mix_dtypes hip::the_hosts_cores_take_a_share_of_the_misses \
+    cuda::a_loader_keeps_the_same_answer_unless_told_not_to | tee "$stand_ins/tests"
+grep -q ' 6 passed' "$stand_ins/tests"
 
 echo "With the stand-ins and waves of 64, the conformance suite passes"
 status=0

@@ -57,11 +57,12 @@ def speed(harness: Harness) -> None:
     printed = harness.run(
         *("laneway", "bench", "--json", "--device=cuda", "--parts=experts", "--repeat=1"),
         *("--model", _config(harness, LAYERS), "--random-weights", "--zipf-routing"),
-        *(f"--expert-memory={quarter}", f"--stall-tokens={TOKENS}"),
+        *(f"--expert-memory={quarter}", f"--stall-tokens={TOKENS}", "--host-misses"),
     )
     report = json.loads(printed)["experts"]
     ours, slots, experts = report["link_bytes_per_second"], report["slots"], report["experts"]
     harness.note(f"random weights of Qwen3-30B-A3B's shape with {LAYERS} layers, Zipf routing")
+    harness.note("decode steps have --host-misses")
     harness.note(f"the link moves {ours / 1e9:.1f} GB/s, and {theirs / 1e9:.1f} for PyTorch")
     harness.judge(0.9 * experts <= 4 * slots <= experts, f"{slots} slots for {experts} experts")
     _reads(harness, report, max(ours, theirs))
@@ -111,7 +112,7 @@ def _streams(harness: Harness, report: Any) -> None:
     )
 
 
-def cost_of_exact(harness: Harness) -> None:
+def host_misses(harness: Harness) -> None:
     """Measures decoding with the host's share of misses, and without. There is no target."""
     layers = 12
     quarter = layers * QWEN3_30B["num_experts"] // 4 * EXPERT_BYTES
@@ -120,12 +121,14 @@ def cost_of_exact(harness: Harness) -> None:
         *("--model", _config(harness, layers), "--random-weights", "--zipf-routing"),
         *(f"--expert-memory={quarter}", "--repeat=5"),
     )
-    both = (json.loads(harness.run(*command, *flags))["decode"] for flags in ((), ("--exact",)))
+    flags = ((), ("--host-misses",))
+    both = (json.loads(harness.run(*command, *flag))["decode"] for flag in flags)
     harness.note(f"random weights of Qwen3-30B-A3B's shape with {layers} layers, Zipf routing")
-    for usual, exact in zip(*both, strict=True):
+    for usual, helped in zip(*both, strict=True):
         harness.note(
-            f"{usual['streams']} at once: a step takes {spread(usual['runs'])}, and with --exact "
-            f"{spread(exact['runs'])}, or {exact['step_seconds'] / usual['step_seconds']:.2f}x"
+            f"{usual['streams']} at once: a step takes {spread(usual['runs'])}, and with "
+            f"--host-misses {spread(helped['runs'])}, which is "
+            f"{usual['step_seconds'] / helped['step_seconds']:.2f}x as fast"
         )
 
 
@@ -147,3 +150,34 @@ def same_answer(harness: Harness) -> None:
         and by_name["by layers"][1],
         "each way took its own path",
     )
+
+
+def default_answer(harness: Harness) -> None:
+    """With default settings, no company may change a bit of a request's log-probabilities."""
+    layers, answer, streams, read = 6, 200, 15, 6000
+    config = _config(harness, layers, max_position_embeddings=262144)
+    harness.note(f"random weights of Qwen3-30B-A3B's shape with {layers} layers")
+    overlaps = {"in a batch": "batched", "beside reads": "beside a read"}
+    for dtype in ("bf16", "Q4_K"):
+        printed = harness.run("probe", "default-answer", config, dtype, answer, streams, read)
+        ways = json.loads(printed)
+        alone = ways["default"]["alone"]
+        experts, slots = alone["experts"], alone["slots"]
+        harness.note(f"{dtype} on {alone['memory']}")
+        harness.judge(0.9 * experts <= 4 * slots <= experts, f"{slots} slots for {experts} experts")
+        for company, run in ways["default"].items():
+            shared = run[overlaps[company]] if company in overlaps else None
+            harness.judge(
+                run["same"] == answer
+                and run["misses"] > 0 == run["hosted"]
+                and (shared is None or shared >= answer / 2),
+                f"{company}: {run['same']} of {answer} log-probabilities are those of resident "
+                f"experts, with {run['misses']} misses; {run['batched']} of its steps were in a "
+                f"batch, and {run['beside a read']} beside a read",
+            )
+        planted = ways["host misses"].values()
+        same, hosted = min(run["same"] for run in planted), sum(run["hosted"] for run in planted)
+        harness.judge(
+            same < answer and hosted > 0,
+            f"the check can fail: with {hosted} misses on the host, as few as {same} are the same",
+        )

@@ -14,7 +14,7 @@ class Part:
     module: str
     function: str
     gigabytes: int | None
-    """The most of the GPU's memory that it takes. None if it is timed, and needs the GPU alone."""
+    """The most of the GPU's memory that it takes. None if it needs the GPU alone, as timed ones do."""
     reads_checkpoint: bool = True
 
 
@@ -32,7 +32,8 @@ PARTS = {
     "cpu-conformance": Part("operations", "cpu", 0, reads_checkpoint=False),
     "speed": Part("speed", "table", None),
     "expert-cache": Part("expert_cache", "speed", None, reads_checkpoint=False),
-    "exact-cost": Part("expert_cache", "cost_of_exact", None, reads_checkpoint=False),
+    "default-answer": Part("expert_cache", "default_answer", None, reads_checkpoint=False),
+    "host-misses": Part("expert_cache", "host_misses", None, reads_checkpoint=False),
     "expert-matmuls": Part("matmuls", "check", None, reads_checkpoint=False),
     "scaling": Part("scaling", "check", None),
     "picture-stall": Part("speed", "pictures", None, reads_checkpoint=False),

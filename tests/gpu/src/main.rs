@@ -1,5 +1,6 @@
 //! Laneway's side of the checks in `check.py`, which is what runs it.
 
+mod default_answer;
 mod expert_cache;
 mod experts;
 mod faulty;
@@ -21,6 +22,7 @@ const USAGE: &str = "usage: laneway-gpu-probe logits MODEL CASES VARIANT OUT
        laneway-gpu-probe split MODEL
        laneway-gpu-probe vision MODEL CASES PIXELS cuda|cpu OUT
        laneway-gpu-probe expert-cache CONFIG
+       laneway-gpu-probe default-answer CONFIG bf16|Q4_K ANSWER STREAMS READ
        laneway-gpu-probe experts ROUTES DTYPES HEIGHTS
        laneway-gpu-probe ring cuda|cpu";
 
@@ -41,6 +43,13 @@ fn main() -> Result<()> {
             vision::write(&Checkpoint::open(model)?, [cases, pixels, device, out])
         }
         ["expert-cache", config] => expert_cache::report(config),
+        ["default-answer", config, dtype @ ("bf16" | "Q4_K"), answer, streams, read] => {
+            default_answer::report(
+                config,
+                dtype,
+                [answer.parse()?, streams.parse()?, read.parse()?],
+            )
+        }
         ["experts", routes, dtypes, heights] => experts::report(routes, dtypes, heights),
         ["ring", device @ ("cuda" | "cpu")] => vision::ring(device),
         _ => Err(USAGE.into()),

@@ -1,15 +1,19 @@
-//! The host's cores take a share of a decode step's absent experts, and change only the rounding.
+//! If asked, the host's cores take a share of a decode step's absent experts, and change only the
+//! rounding.
 
+use std::fs;
 use std::sync::Arc;
 
 use futures::TryStreamExt;
 use futures::executor::block_on;
 use futures::future::join;
+use laneway::{ExpertMatmul, Loader};
 use laneway_cpu::Cpu;
 use laneway_device::{Bytes, Rows, Tokens};
 use laneway_engine::{Backend, Engine, Request, Token};
 use laneway_gpu::{Driver, Gpu};
 use laneway_models::{Checkpoint, Config, Limits, Model, ModelError};
+use laneway_suite::company::{self, Company};
 use laneway_suite::tiny;
 use serde_json::json;
 
@@ -19,8 +23,7 @@ fn with_cores<D: Driver>() -> Gpu<D> {
     open().host_cores(Some(Arc::new(Cpu::new(None).unwrap())))
 }
 
-/// A tiny model with the fewest experts resident that can be.
-fn model<D: Driver>(open: fn() -> Gpu<D>) -> Model<Gpu<D>> {
+fn config() -> String {
     let mut config = tiny::granite();
     let sizes = [("hidden_size", 128), ("num_attention_heads", 2), ("num_key_value_heads", 1)];
     for (key, size) in
@@ -28,7 +31,12 @@ fn model<D: Driver>(open: fn() -> Gpu<D>) -> Model<Gpu<D>> {
     {
         config[key] = json!(size);
     }
-    let checkpoint = Checkpoint::random(Config::parse(&config.to_string()).unwrap(), 5);
+    config.to_string()
+}
+
+/// A tiny model with the fewest experts resident that can be.
+fn model<D: Driver>(open: fn() -> Gpu<D>) -> Model<Gpu<D>> {
+    let checkpoint = Checkpoint::random(Config::parse(&config()).unwrap(), 5);
     let load = |memory| Model::load_with(open(), &checkpoint, Some(memory), drop);
     let Err(ModelError::ExpertMemory { least, .. }) = load(Bytes::ZERO) else { panic!("it fits") };
     load(least).unwrap()
@@ -56,5 +64,32 @@ pub fn the_hosts_cores_take_a_share_of_the_misses<D: Driver>() {
         let report = &meter.read()[0];
         assert_eq!(report.hosted + report.decode_uploads, report.misses);
         assert_eq!(report.hosted > 0, has_cores, "{report:?}");
+    }
+}
+
+pub fn a_loader_keeps_the_same_answer_unless_told_not_to<D: Driver>() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("config.json"), config()).unwrap();
+    let loader = Loader::new(&folder).kernel_cache(folder.path().join("kernels"));
+    let loader = loader.device(D::interface().to_lowercase().parse().unwrap());
+    let loader = loader.expert_memory(Bytes(3 << 19));
+    let backend = |loader: &Loader| {
+        let limits = Limits::default().context(Tokens(64)).slots(2);
+        loader.random_weights(5).and_then(|weights| weights.backend(limits))
+    };
+
+    let [alone, batched] = [Company::Alone, Company::Batch(1)].map(|company| {
+        let backend = backend(&loader).unwrap();
+        assert!(backend.capabilities().same_answer);
+        company::answer(backend, company, 4).unwrap()
+    });
+    assert!(batched.batched > 0 && batched.cache.misses > 0, "{batched:?}");
+    assert_eq!((batched.answer, batched.cache.hosted), (alone.answer, 0));
+
+    let helped = loader.clone().host_misses(true);
+    assert!(!backend(&helped).unwrap().capabilities().same_answer);
+    for opted_out in [helped, loader.expert_matmul(ExpertMatmul::Sorted)] {
+        let refusal = backend(&opted_out.exact(true)).unwrap_err().to_string();
+        assert!(refusal.contains("no exact mode"), "{refusal}");
     }
 }

@@ -32,6 +32,7 @@ macro_rules! tests {
         tests!($driver, $needs, running_out_of_memory_is_an_error_and_the_gpu_goes_on);
         tests!($driver, $needs, experts_of_every_dtype_give_the_bits_of_bf16);
         tests!($driver, $needs, the_hosts_cores_take_a_share_of_the_misses);
+        tests!($driver, $needs, a_loader_keeps_the_same_answer_unless_told_not_to);
         tests!($driver, $needs, experts_may_mix_dtypes, experts_take_no_more_room_than_their_file);
         tests!($driver, $needs, experts_run_in_each_way_when_they_should, conforms_in_sorted_groups);
     };

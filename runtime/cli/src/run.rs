@@ -7,8 +7,8 @@ use clap::builder::NonEmptyStringValueParser;
 use futures::future::{Either, select};
 use futures::{StreamExt, TryStreamExt, stream};
 use laneway::{
-    Answer, Delta, Engine, Finish, Message, Model, Part, PictureFile, Refusal, Request, Role,
-    Sampling, TextEngine, TextError, TokenId, Tokens, policies,
+    Answer, Bytes, Delta, Engine, Finish, Message, Model, Part, PictureFile, Refusal, Request,
+    Role, Sampling, TextEngine, TextError, TokenId, Tokens, policies,
 };
 use serde::Serialize;
 use smol::Timer;
@@ -168,7 +168,9 @@ pub fn run(args: Args) -> Result<()> {
     let answer_room = args.max_tokens.map_or(ANSWER_ROOM, Tokens);
     let backend = model.weights().backend(limits.job(question.len(&model) + answer_room))?;
     let memory = backend.memory().to_vec();
-    let (engine, driver) = Engine::builder(backend).policy(policy).build()?;
+    // The one request is the user's own, so it may take what it needs.
+    let builder = Engine::builder(backend).request_memory(Bytes::MAX);
+    let (engine, driver) = builder.policy(policy).build()?;
     let engine = model.text_engine(engine);
     let _warnings = warnings::AtEnd(engine.engine());
 

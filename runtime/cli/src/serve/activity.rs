@@ -3,11 +3,14 @@
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
+use futures::FutureExt;
 use hyper::body::{Body, Frame, SizeHint};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::sync::watch;
+use tokio::time::{Sleep, sleep};
 
 #[derive(Clone, Copy, Default)]
 pub struct Activity {
@@ -91,8 +94,22 @@ impl<B: Body + Unpin, G: Unpin> Body for Guarded<B, G> {
 
 /// Lends a socket to hyper while its owner goes on watching it, and notes when writes back up.
 pub struct Socket<'a> {
-    pub stream: &'a TcpStream,
-    pub activity: &'a watch::Sender<Activity>,
+    stream: &'a TcpStream,
+    activity: &'a watch::Sender<Activity>,
+    stall_timeout: Duration,
+    /// Runs while writes are backed up.
+    stall: Option<Pin<Box<Sleep>>>,
+}
+
+impl<'a> Socket<'a> {
+    /// A write fails once the client has taken nothing for `stall_timeout`.
+    pub fn new(
+        stream: &'a TcpStream,
+        activity: &'a watch::Sender<Activity>,
+        stall_timeout: Duration,
+    ) -> Self {
+        Self { stream, activity, stall_timeout, stall: None }
+    }
 }
 
 /// Tries `operation` each time that the socket is `ready`, until it doesn't block.
@@ -130,7 +147,7 @@ impl AsyncWrite for Socket<'_> {
     }
 
     fn poll_write_vectored(
-        self: Pin<&mut Self>,
+        mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
@@ -140,7 +157,13 @@ impl AsyncWrite for Socket<'_> {
         self.activity.send_if_modified(|it| {
             std::mem::replace(&mut it.is_backed_up, is_backed_up) != is_backed_up
         });
-        written
+        if !is_backed_up {
+            self.stall = None;
+            return written;
+        }
+        let timeout = self.stall_timeout;
+        ready!(self.stall.get_or_insert_with(|| Box::pin(sleep(timeout))).poll_unpin(cx));
+        Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
     }
 
     fn is_write_vectored(&self) -> bool {

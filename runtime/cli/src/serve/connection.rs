@@ -25,6 +25,12 @@ use tokio::time::timeout;
 use super::activity::{Activity, Count, Guarded, Socket};
 use super::connections::Connections;
 
+/// The most that hyper buffers in each direction, and so the largest head of a request. The routes
+/// charge each request for both buffers.
+const BUFFER: usize = 32 << 10;
+/// The kernel would otherwise keep megabytes of a reply that its client doesn't read.
+const SEND_BUFFER: usize = 128 << 10;
+
 /// Returning drops the request in progress, which cancels it. How a connection ends is its client's
 /// affair, so errors are not logged.
 pub async fn serve(
@@ -35,14 +41,16 @@ pub async fn serve(
 ) {
     // Each token is a small write, which must not wait for the one before to be acknowledged.
     let _ = stream.set_nodelay(true);
+    let _ = rustix::net::sockopt::set_socket_send_buffer_size(&stream, SEND_BUFFER);
     let (activity, mut changes) = watch::channel(Activity::default());
     let service = service_fn(|request| exchange(request, app.clone(), &all, &activity));
     let mut connection = std::pin::pin!(
         http1::Builder::new()
+            .max_buf_size(BUFFER)
             .timer(TokioTimer::new())
             .header_read_timeout(all.idle_timeout)
             .serve_connection(
-                TokioIo::new(Socket { stream: &stream, activity: &activity }),
+                TokioIo::new(Socket::new(&stream, &activity, all.stall_timeout)),
                 service
             )
     );

@@ -25,11 +25,15 @@ pub struct ConnectionArgs {
     /// Close a connection that takes this long to send its next request's headers
     #[arg(long, value_name = "SECONDS", default_value = "75")]
     idle_timeout: NonZeroU32,
+    /// Give up on a client that reads none of its reply for this long
+    #[arg(long, value_name = "SECONDS", default_value = "60")]
+    stall_timeout: NonZeroU32,
 }
 
 /// The limits that all of a server's connections share.
 pub struct Connections {
     pub idle_timeout: Duration,
+    pub stall_timeout: Duration,
     most_requests: usize,
     requests: Arc<Semaphore>,
     /// Idle connections wait on this in the order that they fell idle, and close when it is their turn.
@@ -49,6 +53,7 @@ impl ConnectionArgs {
         }
         Ok(Connections {
             idle_timeout: Duration::from_secs(self.idle_timeout.get().into()),
+            stall_timeout: Duration::from_secs(self.stall_timeout.get().into()),
             most_requests,
             requests: Arc::new(Semaphore::new(most_requests)),
             crowded: Notify::new(),

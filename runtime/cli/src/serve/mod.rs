@@ -14,7 +14,7 @@ use std::{io, thread};
 use anyhow::{Context, Result};
 use axum::http::{StatusCode, Uri};
 use laneway::server::{ApiError, Metrics, Server};
-use laneway::{Engine, Settings, policies};
+use laneway::{Bytes, Engine, Settings, policies};
 use tokio::net::TcpSocket;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
@@ -24,7 +24,7 @@ use self::access::AccessArgs;
 use self::connections::ConnectionArgs;
 use self::signals::{Stops, reload};
 use crate::model::{ModelArgs, note_memory};
-use crate::{bars, warnings};
+use crate::{bars, numbers, warnings};
 
 #[derive(clap::Args)]
 #[command(
@@ -46,6 +46,9 @@ pub struct Args {
     /// How many requests may wait beyond the slots. More get 429
     #[arg(long, value_name = "N", default_value_t = 1024)]
     queue: usize,
+    /// The memory that requests may hold outside the KV pool: bodies, pictures and unsent replies
+    #[arg(long, value_name = "SIZE", value_parser = request_memory, default_value = "1GiB")]
+    request_memory: Bytes,
     #[command(flatten)]
     connections: ConnectionArgs,
     #[command(flatten)]
@@ -84,13 +87,15 @@ pub fn run(args: Args) -> Result<()> {
     note_memory(backend.memory());
     let builder = Engine::builder(backend).name(&*name).policy(policy).queue(args.queue);
     let builder = builder.settings(Settings::default().share_cache(args.share_cache));
+    let builder = builder.request_memory(args.request_memory);
     let (engine, driver) = builder.recorder(metrics.clone()).build()?;
     let _warnings = warnings::AtEnd(&engine);
     // On a thread of its own, no step waits behind HTTP.
     thread::Builder::new().name("laneway-driver".into()).spawn(|| smol::block_on(driver))?;
 
     let server = Server::new(model.text_engine(engine.clone()), &*name).metrics(metrics);
-    let (app, connections) = (access.guard(server).fallback(no_route), args.connections.fit()?);
+    let connections = args.connections.fit()?;
+    let app = access.guard(server.stall_timeout(connections.stall_timeout)).fallback(no_route);
     let served = runtime.block_on(async {
         let (listener, stops) = (socket.listen(1024)?, Stops::new()?);
         let (device, it) = (model.weights().device_name(), engine.capabilities());
@@ -107,6 +112,12 @@ pub fn run(args: Args) -> Result<()> {
     });
     runtime.shutdown_background();
     served
+}
+
+/// A smaller budget would refuse even short requests.
+fn request_memory(text: &str) -> Result<Bytes, &'static str> {
+    let size = Some(numbers::size(text)?).filter(|&size| size >= Bytes(16 << 20));
+    size.ok_or("it must be at least 16MiB")
 }
 
 /// A port that is taken is reported before the model loads. Nobody can connect until it has.

@@ -136,3 +136,16 @@ fn a_stray_line_break_costs_a_client_that_stays_neither_its_reply_nor_its_connec
     client.get_mut().write_all(b"GET /health HTTP/1.0\r\n\r\n").unwrap();
     assert!(std::io::read_to_string(client).unwrap().contains("serving"));
 }
+
+#[test]
+fn a_stream_that_nobody_reads_is_dropped_and_its_memory_comes_back() {
+    let server = with_one_slot("--queue 0 --stall-timeout 1 --request-memory 64MiB");
+    assert_eq!(server.metric("laneway_request_memory_limit_bytes{"), 64 << 20);
+    let mut body = endless(true);
+    body["logprobs"] = 64.into();
+    let mut unread = server.post("", &body, "");
+    unread.read_exact(&mut [0]).unwrap();
+    assert_eq!(server.complete("", json!({"prompt": "a", "max_tokens": 1})).0, 429);
+    eventually(|| server.metric("laneway_request_memory_bytes{") == 0);
+    assert_eq!(server.complete("", json!({"prompt": "a", "max_tokens": 1})).0, 200);
+}

@@ -97,7 +97,8 @@ impl Server {
         self.metric("=\"cancelled\"")
     }
 
-    fn metric(&self, words: &str) -> u32 {
+    /// The value on the first line of `/metrics` that has these words.
+    pub fn metric(&self, words: &str) -> u32 {
         let metrics = self.get("/metrics");
         let line = metrics.lines().find(|line| line.contains(words));
         line.map_or(0, |line| line.rsplit(' ').next().unwrap().parse().unwrap())

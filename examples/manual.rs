@@ -30,3 +30,6 @@ struct Simulating;
 
 #[doc = include_str!("../docs/testing.md")]
 struct Testing;
+
+#[doc = include_str!("../docs/tokenizers.md")]
+struct Tokenizers;

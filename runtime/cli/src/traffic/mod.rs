@@ -39,6 +39,9 @@ pub struct TrafficArgs {
     #[arg(long, value_name = "X", default_value_t = 1.0, value_parser = positive)]
     #[arg(allow_negative_numbers = true)]
     rate_scale: f64,
+    /// Let tenants reuse each other's cached prompts, as `serve --share-cache` does
+    #[arg(long)]
+    share_cache: bool,
     /// Print an object with times in seconds, or for several policies a list of them
     #[arg(long)]
     json: bool,
@@ -102,6 +105,7 @@ impl Traffic<'_> {
         for (policy, name) in self.policies.iter().zip(&args.policies) {
             let mut replay =
                 self.trace.replay(policy.build()?).rate_scale(args.rate_scale).seed(args.seed);
+            replay = replay.share_cache(args.share_cache);
             if !args.timelines.is_empty() {
                 let timeline = Timeline::new(format!("{name}, {machine}"));
                 let timeline = timeline.stall(Duration::from_millis(args.stall_ms));

@@ -208,3 +208,17 @@ fn a_real_run_is_recorded_drawn_and_simulated_on_its_own_profile() {
     let again = json(simulate(&tiny, "--trace real.jsonl --profile cpu.toml --json"));
     assert_eq!((counts(&again), &again["output_tokens"]), ([2, 2, 0, 0, 0, 0], &12.into()));
 }
+
+#[test]
+fn tenants_in_a_trace_share_no_pages_unless_the_flag_lets_them() {
+    let tiny = Tiny::new();
+    let row = |ms, tenant| {
+        let lengths = r#""input_length": 600, "output_length": 1, "hash_ids": [7]"#;
+        format!("{{\"timestamp\": {ms}, \"tenant\": \"{tenant}\", {lengths}}}\n")
+    };
+    tiny.write("trace.jsonl", row(0, "a") + &row(5000, "b") + &row(9000, "a"));
+    for (flag, cached) in [("", 512), ("--share-cache", 1024)] {
+        let run = json(simulate(&tiny, &format!("--trace trace.jsonl --json {flag}")));
+        assert_eq!(run["cached_tokens"], cached, "{run}");
+    }
+}

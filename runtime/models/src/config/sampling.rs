@@ -5,6 +5,8 @@ use laneway_engine::Sampling;
 use super::Fields;
 use crate::error::Result;
 
+type Setter = fn(Sampling, f32) -> Sampling;
+
 /// What one file format calls each setting.
 pub(crate) struct SamplingKeys {
     /// The switch that asks for greedy answers when it is false.
@@ -40,7 +42,7 @@ impl SamplingKeys {
     /// As in vLLM, the temperature is 1 and each filter is off unless the file says otherwise. As in
     /// transformers, `do_sample: false` is greedy whatever the temperature.
     pub(super) fn read(&self, fields: Fields<'_>) -> Result<Option<Sampling>> {
-        let numbers: [(_, fn(Sampling, f32) -> Sampling); 4] = [
+        let numbers: [(_, Setter); 4] = [
             (self.temperature, Sampling::temperature),
             // A `top_p` of 0 keeps the likeliest token alone.
             (self.top_p, |it, top_p| {

@@ -33,6 +33,7 @@ pub struct Replay<'a> {
     policy: Rules,
     rate_scale: f64,
     seed: u64,
+    share_cache: bool,
     observers: Vec<Box<dyn Observer>>,
 }
 
@@ -62,7 +63,7 @@ pub enum ReplayError {
 
 impl<'a> Replay<'a> {
     pub(super) fn new(trace: &'a Trace, policy: Rules) -> Self {
-        Self { trace, policy, rate_scale: 1.0, seed: 0, observers: Vec::new() }
+        Self { trace, policy, rate_scale: 1.0, seed: 0, share_cache: false, observers: Vec::new() }
     }
 
     /// Has requests come this many times as fast as the trace says.
@@ -73,6 +74,12 @@ impl<'a> Replay<'a> {
     /// Sets what the prompts' token ids are drawn from.
     pub fn seed(self, seed: u64) -> Self {
         Self { seed, ..self }
+    }
+
+    /// Lets tenants reuse each other's cached pages, as [`Settings`] can. By default they don't, even
+    /// where the trace gives their prompts the same blocks.
+    pub fn share_cache(self, share_cache: bool) -> Self {
+        Self { share_cache, ..self }
     }
 
     /// Adds an observer, such as a [`Timeline`](crate::timeline::Timeline).
@@ -97,7 +104,7 @@ impl<'a> Replay<'a> {
 
     /// Runs it on `backend`, in that back end's time.
     pub async fn run(self, backend: impl Backend) -> Result<Figures, ReplayError> {
-        let Self { trace, policy, rate_scale, seed, mut observers } = self;
+        let Self { trace, policy, rate_scale, seed, share_cache, mut observers } = self;
         let span = trace.span().as_secs_f64() / rate_scale;
         if !(rate_scale > 0.0 && span <= LONGEST_SPAN.as_secs_f64()) {
             return Err(ReplayError::RateScale(rate_scale));
@@ -111,6 +118,7 @@ impl<'a> Replay<'a> {
             observers.iter_mut().for_each(|observer| observer.observe(view, event));
         };
         let builder = Engine::builder(backend).policy(policy).observer(meter.clone());
+        let builder = builder.settings(Settings::default().share_cache(share_cache));
         let (engine, driver) = builder.observer(relay).build()?;
 
         let traffic = Traffic { trace, engine, clock: &*clock, meter: &meter };

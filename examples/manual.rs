@@ -28,6 +28,9 @@ struct Serving;
 #[doc = include_str!("../docs/simulating.md")]
 struct Simulating;
 
+#[doc = include_str!("../docs/tenants.md")]
+struct Tenants;
+
 #[doc = include_str!("../docs/testing.md")]
 struct Testing;
 

@@ -156,7 +156,7 @@ impl Cache {
     /// Puts a blob into a snapshot. On a file system with no links it is moved there, as in Python.
     pub fn link(&self, commit: &Commit, file: &str, digest: &Digest) -> Result<(), Failure> {
         let link = self.scratch()?;
-        let source = match symlink(&Path::new("../../blobs").join(digest.to_string()), &link) {
+        let source = match symlink(Path::new("../../blobs").join(digest.to_string()), &link) {
             Ok(()) => link,
             Err(_) => self.blob(digest),
         };
@@ -197,6 +197,6 @@ fn make_parent(path: &Path) -> io::Result<()> {
 }
 
 #[cfg(not(unix))]
-fn symlink(_: &Path, _: &Path) -> io::Result<()> {
+fn symlink(_: PathBuf, _: &Path) -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())
 }

@@ -69,7 +69,8 @@ fn a_bad_file_in_the_cache_is_named_offline_and_fetched_again_online() {
     let (files, expected) = (files_in(tiny.path()), tiny.laneway(RUN).json());
     let page = |path: &Path| fs::write(path, PAGE).unwrap();
     let no_blob = |path: &Path| fs::remove_file(path.canonicalize().unwrap()).unwrap();
-    let damages: [(_, fn(&Path)); 3] =
+    type Damage = fn(&Path);
+    let damages: [(_, Damage); 3] =
         [(TEMPLATE, page), (WEIGHTS, change_last_byte), (TEMPLATE, no_blob)];
     for (file, damage) in damages {
         let hub = Hub::serve(&tiny);

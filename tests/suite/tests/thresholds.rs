@@ -73,6 +73,7 @@ fn a_rule_acts_under_a_condition_or_an_argument_that_small_cases_never_meet() {
         ("tenant_limit(20)", "tenant_limit"),
         ("wait_limit(10min)", "wait_limit"),
         ("chunk_limit(25_000)", "chunk_limit"),
+        ("chunk_limit(150)", "chunk_limit"),
         ("slice_layers(40)", "slice_layers"),
         ("batch_by(\"adapter\")", "batch_by"),
     ] {

@@ -88,7 +88,8 @@ impl Marks {
         let has_neighbours = !is_argument && load == Load::Ordinary && stretch::is_exact(quantity);
         let sides = [Side::At, Side::Short].into_iter().filter(|_| has_neighbours);
         let neighbours = sides.map(|side| (quantity, side.of(value))).collect();
-        Some(Stretch { values, load, neighbours }.draw(dice))
+        let has_tall_chunks = is_argument && turn < 2 || dice.one_in(2);
+        Some(Stretch { values, load, neighbours, has_tall_chunks }.draw(dice))
     }
 
     /// Some of the other numbers, so that conditions that are joined by `and` hold together.

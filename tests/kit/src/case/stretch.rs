@@ -7,7 +7,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use laneway_engine::{
-    Bytes, Encoder, LinearCosts, Pages, Picture, Quantity, Request, Rows, Stage, Tokens,
+    Bytes, Capabilities, Encoder, LinearCosts, Pages, Picture, Quantity, Request, Rows, Stage,
+    Tokens,
 };
 
 use super::{Case, Scale, callers, device};
@@ -69,6 +70,8 @@ pub(super) struct Stretch {
     pub(super) load: Load,
     /// Other values of one quantity, each for one more request like the first subject.
     pub(super) neighbours: Vec<(Quantity, i64)>,
+    /// Whether the device can read a subject's prompt in one chunk, so that only a rule cuts it.
+    pub(super) has_tall_chunks: bool,
 }
 
 impl Stretch {
@@ -80,7 +83,10 @@ impl Stretch {
         let mut case = Case::draw_parts(dice, Scale { unit, ..small }, small);
         case.mishaps.clear();
         if unit > 1 {
-            lengthen(dice, &mut case, unit, longest);
+            lengthen(&mut case, unit);
+        }
+        if let Some(length) = self.count(Prompt).filter(|_| self.has_tall_chunks) {
+            allow_chunks(&mut case.capabilities, Rows(length));
         }
 
         let subjects = self.subjects(dice, &mut case.calls);
@@ -89,8 +95,7 @@ impl Stretch {
         subjects.iter().for_each(|&subject| self.describe(&mut case, subject));
         for &neighbour in &self.neighbours {
             let values = self.values.clone().into_iter().chain([neighbour]).collect();
-            let (like, at) =
-                (Self { values, load: self.load, neighbours: Vec::new() }, case.calls.len());
+            let (like, at) = (Self { values, neighbours: Vec::new(), ..*self }, case.calls.len());
             case.calls.push(plain.clone());
             like.describe(&mut case, at);
         }
@@ -208,8 +213,8 @@ impl Stretch {
         }
         if let Some(slots) = self.count(Quantity::Slots) {
             // They must all be read before the first of them is done.
-            (device.slots, device.max_rows) = (slots + 1, device.max_rows.max(Rows(2 * slots)));
-            device.stages.iter_mut().for_each(|stage| stage.lending = None);
+            device.slots = slots + 1;
+            allow_chunks(device, Rows(2 * slots));
             case.calls.extend((0..slots + 2).map(|_| like_subject(16)));
         }
         if let Some(length) = self.count(Quantity::Queue) {
@@ -248,19 +253,21 @@ impl Stretch {
 }
 
 /// Keeps a case with long requests quick to run.
-fn lengthen(dice: &mut Dice<'_>, case: &mut Case, unit: u32, longest: u32) {
+fn lengthen(case: &mut Case, unit: u32) {
     let device = &mut case.capabilities;
     case.is_spot_checked = true;
     device.page_size = device.page_size.max(Tokens(4 * unit));
-    // Otherwise the device's limit on a chunk would always be below the policy's.
-    if !dice.one_in(4) {
-        device.max_rows = device.max_rows.max(Rows(longest));
-    }
     for call in &mut case.calls {
         if let Start::Continuing(turn, think) = call.start {
             call.start = Start::After(turn, think);
         }
     }
+}
+
+/// Lifts the device's own limits on a chunk to `rows` or more.
+fn allow_chunks(device: &mut Capabilities, rows: Rows) {
+    device.max_rows = device.max_rows.max(rows);
+    device.stages.iter_mut().for_each(|stage| stage.lending = None);
 }
 
 fn at_least(request: &mut Request, length: u32) {

@@ -16,6 +16,7 @@ import argparse
 import asyncio
 import contextlib
 import multiprocessing
+import os
 import resource
 import signal
 import socket
@@ -160,6 +161,8 @@ def check(server: Server, seconds: float) -> list[str]:
     flood, misses = Flood(server.port), []
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         probes = pool.submit(probe, server.port, seconds)
+        # Real clients would be on other machines, and not compete with the server for its cores.
+        os.nice(5)
         asyncio.run(flood.run(seconds))
         results = probes.result()
     for kind, endings in sorted(flood.endings.items()):

@@ -2,6 +2,7 @@
 
 mod access;
 mod activity;
+mod allocator;
 mod connection;
 mod connections;
 mod descriptors;
@@ -70,6 +71,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
+    allocator::return_large_blocks();
     let (policy, access) = (policies::load(&args.policy)?, args.access.open()?);
     let socket = bind(&args.host, args.port)
         .with_context(|| format!("can't listen on {}, port {}", args.host, args.port))?;

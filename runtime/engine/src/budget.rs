@@ -36,7 +36,7 @@ impl Budget {
     /// Whether a charge of `bytes` could be had now.
     pub fn has_room(&self, bytes: Bytes) -> bool {
         let ledger = lock(&self.ledger);
-        ledger.class(bytes, false).is_ok_and(|class| ledger.fits(class, bytes))
+        ledger.class(bytes, false).is_ok_and(|class| ledger.fits(class, bytes, bytes))
     }
 
     /// Refuses a charge of `bytes` that could never be had.
@@ -163,7 +163,7 @@ impl Charge {
         }
         let taken = self.account.budget.change(|ledger| {
             let class = ledger.class(size, self.for_pictures)?;
-            let fits = ledger.fits(class, more);
+            let fits = ledger.fits(class, more, size);
             fits.then(|| ledger.take(class, more)).ok_or_else(|| ledger.full())
         });
         taken.map(|()| self.add(more)).map_err(Error::Refused)

@@ -2,7 +2,8 @@
 //!
 //! Three shares keep one kind of request from shutting out another, and rule out deadlock:
 //!
-//! - Only small charges may use the last sixteenth, so a short request finds room in a flood.
+//! - A charge must leave sixteen times its own size free, up to a sixteenth of the budget. So a
+//!   short request finds room after larger ones have taken all that they can.
 //! - Pictures take at most three quarters, so text doesn't wait for them.
 //! - Those who wait hold at most an eighth between them, and one charge is at most three quarters.
 //!   So once the running requests have ended, the first in each line fits.
@@ -76,14 +77,15 @@ impl Ledger {
         match size {
             _ if size > most => Err(Refusal::PastBudget { needs: size, most }),
             _ if for_pictures => Ok(Class::Pictures),
-            _ if size.0 > self.total.0 / 64 => Ok(Class::Large),
+            _ if size.0 > self.total.0 / 256 => Ok(Class::Large),
             _ => Ok(Class::Small),
         }
     }
 
-    pub fn fits(&self, class: Class, bytes: Bytes) -> bool {
-        let ceiling = if class == Class::Small { self.total } else { self.sixteenths(15) };
-        self.used + bytes <= ceiling
+    /// Whether a charge can grow by `bytes`, to `size`.
+    pub fn fits(&self, class: Class, bytes: Bytes, size: Bytes) -> bool {
+        let spare = Bytes(size.0.saturating_mul(16)).min(self.sixteenths(1));
+        self.used + bytes <= self.total - spare
             && (class != Class::Pictures || self.pictures + bytes <= self.sixteenths(12))
     }
 
@@ -106,8 +108,8 @@ impl Ledger {
         Refusal::OverBudget { budget: self.total }
     }
 
-    /// Takes `wants` if it fits and nobody in its line goes first. Otherwise it joins the line,
-    /// and its rank there is returned.
+    /// Takes `wants` if it fits, and it is small or nobody in its line goes first. Otherwise it
+    /// joins the line, and its rank there is returned.
     pub fn join(
         &mut self,
         class: Class,
@@ -118,7 +120,7 @@ impl Ledger {
         self.joined += 1;
         let rank = Rank { priority: Reverse(priority), arrived, number: self.joined };
         let is_first = self.lines[class as usize].keys().next().is_none_or(|&first| rank < first);
-        if is_first && self.fits(class, wants) {
+        if (is_first || class == Class::Small) && self.fits(class, wants, wants) {
             self.take(class, wants);
             return Ok(None);
         }
@@ -151,7 +153,7 @@ impl Ledger {
         for class in [Class::Small, Class::Large, Class::Pictures] {
             while let Some((&rank, &Waiter { wants, .. })) =
                 self.lines[class as usize].first_key_value()
-                && self.fits(class, wants)
+                && self.fits(class, wants, wants)
             {
                 self.take(class, wants);
                 served.extend(self.leave(class, rank));

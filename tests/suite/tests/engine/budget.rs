@@ -79,7 +79,12 @@ fn text_passes_pictures_and_a_short_request_passes_both() {
         let _text = arrivals[2].charge(Bytes(12 * MIB)).now_or_never().unwrap().unwrap();
         let mut text = arrivals[3].charge(Bytes(2 * MIB)).boxed_local();
         assert!((&mut text).now_or_never().is_none());
-        assert!(arrivals[4].charge(Bytes(MIB)).now_or_never().unwrap().is_ok());
+
+        // However many small requests fill the rest, a smaller one finds room.
+        let take = |kibibytes: u64| arrivals[4].try_charge(Bytes(kibibytes << 10)).ok();
+        let small: Vec<_> = std::iter::from_fn(|| take(128)).collect();
+        assert_eq!(small.len(), 16);
+        assert!(arrivals[4].charge(Bytes(64 << 10)).now_or_never().unwrap().is_ok());
     });
 }
 

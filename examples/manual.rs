@@ -22,6 +22,9 @@ struct Pictures;
 #[doc = include_str!("../docs/policies.md")]
 struct Policies;
 
+#[doc = include_str!("../docs/request-memory.md")]
+struct RequestMemory;
+
 #[doc = include_str!("../docs/serving.md")]
 struct Serving;
 

@@ -4,15 +4,7 @@ use std::num::NonZeroU32;
 
 use laneway::{Bytes, ExpertMatmul, Limits, Loader, Rows, Slack};
 
-const UNITS: [(&str, f64); 7] = [
-    ("", 1.0),
-    ("B", 1.0),
-    ("KiB", 1024.0),
-    ("MiB", 1_048_576.0),
-    ("GiB", 1_073_741_824.0),
-    ("MB", 1e6),
-    ("GB", 1e9),
-];
+use crate::numbers::size;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Experts")]
@@ -57,31 +49,5 @@ impl ExpertArgs {
         limits.stream_all_from = self.stream_all_from.map(|rows| Rows(rows.get()));
         limits.lendable_rows = self.lendable_rows.map(|rows| Rows(rows.get()));
         limits
-    }
-}
-
-fn size(text: &str) -> Result<Bytes, &'static str> {
-    let number = text.trim_end_matches(char::is_alphabetic);
-    let unit = UNITS.iter().find(|(name, _)| name.eq_ignore_ascii_case(&text[number.len()..]));
-    let bytes =
-        unit.zip(number.trim().parse::<f64>().ok()).map(|((_, unit), number)| number * unit);
-    let bytes = bytes.filter(|bytes| (0.0..u64::MAX as f64).contains(bytes));
-    bytes
-        .map(|bytes| Bytes(bytes as u64))
-        .ok_or("a size is a number of bytes, KiB, MiB, GiB, MB or GB, as in 12GiB")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_size_is_a_number_and_a_unit_that_means_one_thing() {
-        for (text, bytes) in [("4097", 4097), ("1.5GiB", 3 << 29), ("2 mb", 2_000_000), ("0B", 0)] {
-            assert_eq!(size(text), Ok(Bytes(bytes)));
-        }
-        for text in ["", "GiB", "12G", "-1", "nan", "inf", "1e30", "1é", "25%"] {
-            assert!(size(text).is_err(), "{text}");
-        }
     }
 }

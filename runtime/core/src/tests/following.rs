@@ -53,7 +53,8 @@ fn a_follower_reads_for_itself_when_its_leader_is_gone_or_cannot_run() {
     let held = |_: &View, job: &Job| job.id.0 == 0 && job.has_run;
     let later = pace(|_, _| Some(Pace::Until(at(50))));
     let barred = join(|view, _, _| Some(view.jobs().len() == 1));
-    let cases: [(u32, Rules, fn(&mut Scheduler)); 5] = [
+    type Mishap = fn(&mut Scheduler);
+    let cases: [(u32, Rules, Mishap); 5] = [
         (4, Rules::default(), |it| it.cancel(RequestId(0))),
         (4, Rules::default(), |it| it.fail(RequestId(0), Failure::Aborted)),
         (1, urgent_may(Displace::Park), |_| ()),

@@ -13,8 +13,8 @@ use futures::future::{pending, select};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt, join};
 use laneway_engine::{
-    Backend, Clock, Ending, Engine, Error, Event, NoRoom, Observer, Read, Report, Rules, Settings,
-    Time, View,
+    Backend, Bytes, Clock, Ending, Engine, Error, Event, NoRoom, Observer, Read, Report, Rules,
+    Settings, Time, View,
 };
 use laneway_sim::{Deadlock, Profile, Sim};
 
@@ -117,7 +117,9 @@ impl<'a> Replay<'a> {
             }
             observers.iter_mut().for_each(|observer| observer.observe(view, event));
         };
-        let builder = Engine::builder(backend).policy(policy).observer(meter.clone());
+        // A replay has its own limit on the backlog, and must refuse only what the policy would.
+        let builder = Engine::builder(backend).request_memory(Bytes::MAX);
+        let builder = builder.policy(policy).observer(meter.clone());
         let builder = builder.settings(Settings::default().share_cache(share_cache));
         let (engine, driver) = builder.observer(relay).build()?;
 

@@ -11,7 +11,7 @@ use std::fmt;
 use std::time::Duration;
 
 pub(crate) use gates::Gates;
-use laneway_engine::{Builder, Engine, Observer, Rules, Settings};
+use laneway_engine::{Builder, Bytes, Engine, Observer, Rules, Settings};
 use laneway_sim::Sim;
 use rig::Rig;
 use script::Script;
@@ -44,9 +44,9 @@ pub struct Trial {
 }
 
 impl Trial {
-    /// On `sim`, which must be new, with the engine's defaults and no policy.
+    /// On `sim`, which must be new, with the engine's defaults but no budget, and no policy.
     pub fn new(sim: Sim) -> Self {
-        let builder = Engine::builder(sim.clone());
+        let builder = Engine::builder(sim.clone()).request_memory(Bytes::MAX);
         let (settings, swaps, customs) = Default::default();
         Self { sim, builder, settings, swaps, customs, holds_promises: true }
     }

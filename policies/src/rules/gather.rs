@@ -43,7 +43,8 @@ impl Policy for Gather {
         if draft.lane != Lane::Read || draft.lead()?.has_run || view.free_slots() == 0 {
             return None;
         }
-        let prompts = draft.jobs.iter().filter(|job| job.phase == Phase::Reading);
+        let prompts = draft.jobs.iter().chain(&draft.followers);
+        let prompts = prompts.filter(|job| job.phase == Phase::Reading);
         let tokens: Tokens = prompts.clone().map(|job| job.remaining()).sum();
         let until = prompts.map(|job| job.arrived).min()? + self.wait;
         (tokens < self.enough && view.now() < until).then_some(Pace::Until(until))

@@ -11,7 +11,7 @@ use laneway_core::{
 /// rules whose order it bounds, with `passes` well below the guard's
 /// [patience](laneway_core::Settings::patience), and the guard won't have to correct them.
 ///
-/// Good for making any order safe at little cost: in the queue only the earliest arrival counts its
+/// Good for making any order safe at little cost: in the queue only the earliest request counts its
 /// passes, so this takes one admission in `passes`. It does badly as a bound on waiting time,
 /// since those behind the earliest become overdue one after another.
 pub fn overdue_first(passes: u32) -> OverdueFirst {

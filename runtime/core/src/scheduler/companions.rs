@@ -33,8 +33,11 @@ impl Scheduler {
             let (rows, work) = (job.remaining().rows(), draft.work.with(job.unwritten(), true));
             let fits = work.rows <= limit && view.predict(Lane::Read, &work) <= time;
             let is_busy = job.unencoded > Tokens::ZERO || self.chunks.of(job.id).is_some();
-            let follows = || self.wanted_key(job).is_some_and(|key| coming.contains(key));
-            if !fits || !self.is_ready(job) || is_busy || follows() {
+            if !fits || !self.is_ready(job) || is_busy {
+                continue;
+            }
+            if self.wanted_key(job).is_some_and(|key| coming.contains(key)) {
+                draft.followers.push(job);
                 continue;
             }
             let own = self.counsel.limit(view, &self.draft_for(job, share));

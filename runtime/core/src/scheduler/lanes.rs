@@ -50,7 +50,8 @@ impl Scheduler {
         match said.advice {
             Pace::Until(time) if time > self.view.now => {
                 // A rule that gathers requests counts from the oldest, and anew if that one ends.
-                let oldest = draft.jobs.iter().min_by_key(|job| (job.arrived, job.id));
+                let served = draft.jobs.iter().chain(&draft.followers);
+                let oldest = served.min_by_key(|job| (job.arrived, job.id));
                 Err(Excuse::until(oldest.map(|job| (time, job.id)), said.rule))
             }
             Pace::AfterDecode if draft.lane == Lane::Read && self.view.streams().len() > 0 => {

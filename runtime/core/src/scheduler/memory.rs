@@ -142,6 +142,7 @@ impl Scheduler {
             view.ledger.release(&job.pages[places.clone()]);
             Arc::make_mut(&mut job.pages)[places].copy_from_slice(&found);
             (job.cached, job.read, job.written) = (cached, cached, cached);
+            job.has_run |= !found.is_empty();
             self.weigh_tiles(id);
         }
     }

@@ -12,6 +12,8 @@ pub struct Draft<'a> {
     pub share: Option<Share>,
     /// The requests in it so far. A read's lead comes first, then any riding streams.
     pub jobs: Vec<&'a Job>,
+    /// Prompts that are left out only because they will take its pages from the prefix cache.
+    pub followers: Vec<&'a Job>,
     /// Its size so far. When a read's limit is asked, the lead counts with all that it has left.
     pub work: Work,
     /// Whether a read could be sliced by layers, which takes no extra pass over the weights.
@@ -20,7 +22,8 @@ pub struct Draft<'a> {
 
 impl<'a> Draft<'a> {
     pub(crate) fn new(lane: Lane, layers: u32) -> Self {
-        Self { lane, share: None, jobs: Vec::new(), work: Work::through(layers), by_layers: false }
+        let (jobs, followers) = Default::default();
+        Self { lane, share: None, jobs, followers, work: Work::through(layers), by_layers: false }
     }
 
     /// The first request in it.

@@ -53,7 +53,7 @@ pub struct Job {
     /// How long its answer is so far.
     pub generated: Tokens,
     /// How often a later arrival has gone ahead of it since it last got any further. In the queue,
-    /// that counts only while no earlier arrival is waiting too.
+    /// that counts only while it is the first, or the first that no rule defers.
     pub passed_over: u32,
     /// Where it stands.
     pub phase: Phase,
@@ -61,7 +61,7 @@ pub struct Job {
     pub stalled: bool,
     /// Whether it is in a step in flight.
     pub in_flight: bool,
-    /// Whether any step has held rows of it.
+    /// Whether any step has held rows of it, or has filled pages that it shares while it had a slot.
     pub has_run: bool,
     /// The work that its pictures still need from the encoder, as the number of tokens that take
     /// as long to read. Tiles that are cached need none.

@@ -7,7 +7,7 @@ use std::ops::{Index, IndexMut};
 use super::queue::Queue;
 use crate::{Job, Phase, RequestId};
 
-/// Each set is in order of arrival. A request that has ended is in none, but stays until its fence.
+/// Each set is in order of submit. A request that has ended is in none, but stays until its fence.
 #[derive(Debug, Default)]
 pub(crate) struct Jobs {
     places: HashMap<RequestId, usize, BuildHasherDefault<InOrder>>,

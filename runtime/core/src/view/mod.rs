@@ -25,7 +25,7 @@ use crate::{
     Bytes, Capabilities, CostModel, Lane, PageId, Pages, RequestId, Step, Time, Tokens, Work,
 };
 
-/// Everything that a rule may base its advice on. Requests are listed in order of arrival.
+/// Everything that a rule may base its advice on. Requests are listed in the order of their submits.
 #[derive(Debug)]
 pub struct View {
     pub(crate) now: Time,

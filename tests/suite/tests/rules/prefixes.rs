@@ -62,3 +62,17 @@ fn a_short_prompt_does_not_wait_for_a_long_chunk_that_begins_like_it() {
     };
     assert_eq!(wait(32), wait(0));
 }
+
+#[test]
+fn gather_counts_the_prompts_that_follow_and_does_not_hold_them_twice() {
+    let policy = "gather(wait: 2s)\ndefault";
+    let together = run(caching(8), policy, &vec![Call::sized(200, 4).sharing(0, 200); 4]);
+    assert!((0..4).all(|call| first_token(together.assert_finished(), call) < ms(100)));
+
+    // Each newcomer takes the lead, but the wait counts from the oldest.
+    let rising = (0..200).map(|nth: u16| {
+        let call = Call::sized(100, 4).sharing(0, 100).at(ms(500 * u64::from(nth)));
+        call.with(|request| request.priority(nth.into()).timeout(ms(2400)))
+    });
+    run(caching(8), policy, &Vec::from_iter(rising)).assert_finished();
+}

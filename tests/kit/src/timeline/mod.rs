@@ -42,9 +42,11 @@ pub struct Timeline(Arc<Mutex<Rows>>);
 
 #[derive(Clone, Debug)]
 struct Rows {
+    /// The earliest arrival, which need not be that of the first request to be submitted.
+    earliest: Option<Time>,
     title: String,
     stall: Duration,
-    /// In order of arrival.
+    /// In the order of their submits.
     rows: Vec<Row>,
     live: HashMap<RequestId, usize>,
     now: Time,
@@ -55,7 +57,7 @@ impl Timeline {
     pub fn new(title: impl Into<String>) -> Self {
         let (title, stall, (rows, live, now)) =
             (title.into(), Duration::from_millis(500), <_>::default());
-        Self(Arc::new(Mutex::new(Rows { title, stall, rows, live, now })))
+        Self(Arc::new(Mutex::new(Rows { earliest: None, title, stall, rows, live, now })))
     }
 
     /// Sets how long a stream's pause must be to show as a stall. The default is half a second.
@@ -76,7 +78,7 @@ impl Timeline {
 impl Rows {
     /// The time of the first arrival, from which times are shown.
     fn origin(&self) -> Time {
-        self.rows.first().map_or(Time::ZERO, |row| row.arrived)
+        self.earliest.unwrap_or(Time::ZERO)
     }
 
     fn enter(&mut self, job: &Job, state: State) {
@@ -94,6 +96,7 @@ impl Observer for Timeline {
         match *event {
             Event::Arrived(job) => {
                 rows.live.insert(job.id, rows.rows.len());
+                rows.earliest = Some(rows.earliest.map_or(job.arrived, |it| it.min(job.arrived)));
                 rows.rows.push(Row::new(job));
             }
             Event::Started(job) | Event::Resumed(job) => rows.enter(job, State::Reading),

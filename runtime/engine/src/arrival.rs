@@ -1,6 +1,7 @@
 //! A request between its arrival at the host and its submit.
 
 use std::future::poll_fn;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,7 +10,7 @@ use futures::FutureExt;
 use futures::future::{Either, pending, select};
 use laneway_core::{Bytes, Failure, Request, Time};
 
-use crate::budget::Account;
+use crate::budget::{Account, Group};
 use crate::inbox::Pass;
 use crate::{Charge, Engine, Error, Read};
 
@@ -43,7 +44,7 @@ pub struct Arrival {
     since: Time,
     /// Whether it came before any shutdown.
     is_accepted: bool,
-    priority: i32,
+    group: Group,
     /// The request's timeout, and when that passes.
     timeout: Option<(Duration, Time)>,
     places: usize,
@@ -56,10 +57,10 @@ impl Arrival {
         Self {
             since: engine.0.clock.now(),
             is_accepted: engine.inbox().begin_arrival(),
-            priority: 0,
+            group: Group::default(),
             timeout: None,
             places: 0,
-            prepaid: account.empty(false),
+            prepaid: account.empty(None),
             account,
             engine,
         }
@@ -70,12 +71,14 @@ impl Arrival {
         self.engine.0.clock.now() - self.since
     }
 
-    /// Takes the priority and the timeout of `request`, whose prompt need not be made yet. From now
-    /// on, it waits for memory by that priority, and no longer than that timeout.
+    /// Takes the tenant, the priority and the timeout of `request`, whose prompt need not be made
+    /// yet. From now on, it waits for memory on those terms, and no longer than that timeout.
     pub fn describe(&mut self, request: &Request) {
         let passes = |timeout: Duration| self.since + timeout.saturating_sub(request.waited);
         self.timeout = request.timeout.map(|timeout| (timeout, passes(timeout)));
-        self.priority = request.priority;
+        let hash = |tenant| BuildHasherDefault::<DefaultHasher>::default().hash_one(tenant);
+        let tenant = request.tenant.as_deref().map_or(0, hash);
+        self.group = Group { priority: request.priority, tenant };
     }
 
     /// Takes `count` places in the queue, or none and fails at once. Do this before the work on a
@@ -92,9 +95,10 @@ impl Arrival {
 
     /// Charges `bytes` to the budget, and waits for room if need be.
     ///
-    /// It fails at once if they can never fit, or if those who wait already hold an eighth of the
-    /// budget. It also fails after a minute in which no request was live and no waiter was served:
-    /// the memory is then held by requests that nobody has submitted, or answers that nobody reads.
+    /// It fails at once if they can never fit, and when those who wait hold an eighth of the budget
+    /// and it has the lowest priority among them. It also fails after a minute in which no request
+    /// was live and no waiter was served: the memory is then held by requests that nobody has
+    /// submitted, or by answers that nobody reads.
     pub async fn charge(&self, bytes: Bytes) -> Result<Charge, Error> {
         self.charge_as(bytes, false).await
     }
@@ -102,7 +106,7 @@ impl Arrival {
     /// Is [`try_charge`](Self::try_charge), out of the pictures' share if `for_pictures`.
     #[doc(hidden)]
     pub fn try_charge_as(&self, bytes: Bytes, for_pictures: bool) -> Result<Charge, Error> {
-        let mut charge = self.account.empty(for_pictures);
+        let mut charge = self.account.empty(for_pictures.then_some(self.group));
         charge.grow_to(bytes).map(|()| charge).map_err(|error| self.engine.turn_away(error))
     }
 
@@ -110,11 +114,12 @@ impl Arrival {
     #[doc(hidden)]
     pub async fn charge_as(&self, bytes: Bytes, for_pictures: bool) -> Result<Charge, Error> {
         let turn_away = |error| self.engine.turn_away(error);
-        let claim = self.account.ask(bytes, for_pictures, (self.priority, self.since));
+        let pictures = for_pictures.then_some(self.group);
+        let claim = self.account.ask(bytes, pictures, (self.group.priority, self.since));
         let mut claim = claim.map_err(turn_away)?;
         let (served, stuck) = (poll_fn(|cx| claim.poll(cx)), pin!(self.stuck()));
         match self.within(select(served, stuck)).await? {
-            Either::Left((charge, _)) => Ok(charge),
+            Either::Left((charge, _)) => charge.map_err(turn_away),
             Either::Right(_) => Err(turn_away(self.engine.0.budget.full())),
         }
     }

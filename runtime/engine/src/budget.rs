@@ -9,7 +9,8 @@ use std::task::{Context, Poll, Waker};
 use laneway_core::{Bytes, Time};
 use metrics::Gauge;
 
-use self::ledger::{Class, Holdings, Ledger, Rank};
+pub(crate) use self::ledger::Group;
+use self::ledger::{Class, Holdings, Ledger, Rank, Standing};
 use crate::{Error, lock};
 
 #[derive(Debug)]
@@ -36,12 +37,12 @@ impl Budget {
     /// Whether a charge of `bytes` could be had now.
     pub fn has_room(&self, bytes: Bytes) -> bool {
         let ledger = lock(&self.ledger);
-        ledger.class(bytes, false).is_ok_and(|class| ledger.fits(class, bytes, bytes))
+        ledger.class(bytes, None).is_ok_and(|class| ledger.fits(class, bytes, bytes))
     }
 
     /// Refuses a charge of `bytes` that could never be had.
     pub fn check_size(&self, bytes: Bytes) -> Result<(), Error> {
-        lock(&self.ledger).class(bytes, false).map(drop).map_err(Error::Refused)
+        lock(&self.ledger).class(bytes, None).map(drop).map_err(Error::Refused)
     }
 
     /// The error for a request that finds no room.
@@ -75,22 +76,22 @@ impl Account {
         Arc::new(Self { budget, held: Default::default() })
     }
 
-    /// A charge of nothing, which can then grow.
-    pub fn empty(self: &Arc<Self>, for_pictures: bool) -> Charge {
-        Charge { account: self.clone(), bytes: Bytes::ZERO, for_pictures }
+    /// A charge of nothing, which can then grow. It may be for a group's `pictures`.
+    pub fn empty(self: &Arc<Self>, pictures: Option<Group>) -> Charge {
+        Charge { account: self.clone(), bytes: Bytes::ZERO, pictures }
     }
 
     /// Asks for `bytes`, on behalf of a request with this priority and time of arrival.
     pub fn ask(
         self: &Arc<Self>,
         bytes: Bytes,
-        for_pictures: bool,
+        pictures: Option<Group>,
         request: (i32, Time),
     ) -> Result<Claim, Error> {
-        let [other, pictures] = self.held.each_ref().map(|it| Bytes(it.load(Ordering::Relaxed)));
-        let holds = Holdings { all: other + pictures, has_pictures: pictures > Bytes::ZERO };
+        let [other, tiles] = self.held.each_ref().map(|it| Bytes(it.load(Ordering::Relaxed)));
+        let holds = Holdings { all: other + tiles, has_pictures: tiles > Bytes::ZERO };
         let joined = self.budget.change(|ledger| {
-            let class = ledger.class(bytes, for_pictures)?;
+            let class = ledger.class(bytes, pictures)?;
             Ok((class, ledger.join(class, request, bytes, holds)?))
         });
         let (class, rank) = joined.map_err(Error::Refused)?;
@@ -109,31 +110,32 @@ pub(crate) struct Claim {
 }
 
 impl Claim {
-    pub fn poll(&mut self, cx: &Context<'_>) -> Poll<Charge> {
+    pub fn poll(&mut self, cx: &Context<'_>) -> Poll<Result<Charge, Error>> {
         if let Some(rank) = self.rank {
             // The waker that this one replaces is dropped after the lock is released.
             let mut waker = cx.waker().clone();
             let mut ledger = lock(&self.account.budget.ledger);
-            if let Some(kept) = ledger.waker(self.class, rank) {
-                std::mem::swap(kept, &mut waker);
-                return Poll::Pending;
+            match ledger.standing(self.class, rank) {
+                Standing::Waiting(kept) => {
+                    std::mem::swap(kept, &mut waker);
+                    return Poll::Pending;
+                }
+                Standing::Displaced => return Poll::Ready(Err(Error::Refused(ledger.full()))),
+                Standing::Served => self.rank = None,
             }
         }
-        self.rank = None;
-        let mut charge = self.account.empty(self.class == Class::Pictures);
+        let mut charge = self.account.empty(self.class.pictures());
         charge.add(std::mem::take(&mut self.bytes));
-        Poll::Ready(charge)
+        Poll::Ready(Ok(charge))
     }
 }
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        let _waker = self.account.budget.change(|ledger| {
-            let waker = self.rank.and_then(|rank| ledger.leave(self.class, rank));
-            if waker.is_none() {
-                ledger.give_back(self.class == Class::Pictures, self.bytes);
+        self.account.budget.change(|ledger| {
+            if self.rank.is_none_or(|rank| ledger.leave(self.class, rank)) {
+                ledger.give_back(self.class.pictures(), self.bytes);
             }
-            waker
         });
     }
 }
@@ -146,7 +148,7 @@ impl Drop for Claim {
 pub struct Charge {
     account: Arc<Account>,
     bytes: Bytes,
-    for_pictures: bool,
+    pictures: Option<Group>,
 }
 
 impl Charge {
@@ -162,9 +164,9 @@ impl Charge {
             return Ok(());
         }
         let taken = self.account.budget.change(|ledger| {
-            let class = ledger.class(size, self.for_pictures)?;
+            let class = ledger.class(size, self.pictures)?;
             let fits = ledger.fits(class, more, size);
-            fits.then(|| ledger.take(class, more)).ok_or_else(|| ledger.full())
+            fits.then(|| ledger.take(self.pictures, more)).ok_or_else(|| ledger.full())
         });
         taken.map(|()| self.add(more)).map_err(Error::Refused)
     }
@@ -174,8 +176,9 @@ impl Charge {
         let less = self.bytes - size;
         if less > Bytes::ZERO {
             self.bytes -= less;
-            self.account.held[usize::from(self.for_pictures)].fetch_sub(less.0, Ordering::Relaxed);
-            self.account.budget.change(|ledger| ledger.give_back(self.for_pictures, less));
+            self.account.held[usize::from(self.pictures.is_some())]
+                .fetch_sub(less.0, Ordering::Relaxed);
+            self.account.budget.change(|ledger| ledger.give_back(self.pictures, less));
         }
     }
 
@@ -183,13 +186,12 @@ impl Charge {
     pub(crate) fn split(&mut self, bytes: Bytes) -> Self {
         let bytes = bytes.min(self.bytes);
         self.bytes -= bytes;
-        Self { account: self.account.clone(), bytes, for_pictures: self.for_pictures }
+        Self { account: self.account.clone(), bytes, pictures: self.pictures }
     }
 
     /// Adds `bytes` that are in use already, even past the budget. Newcomers then wait longer.
     pub(crate) fn overdraw(&mut self, bytes: Bytes) {
-        let class = if self.for_pictures { Class::Pictures } else { Class::Small };
-        self.account.budget.change(|ledger| ledger.take(class, bytes));
+        self.account.budget.change(|ledger| ledger.take(self.pictures, bytes));
         self.add(bytes);
     }
 
@@ -199,7 +201,8 @@ impl Charge {
 
     fn add(&mut self, bytes: Bytes) {
         self.bytes += bytes;
-        self.account.held[usize::from(self.for_pictures)].fetch_add(bytes.0, Ordering::Relaxed);
+        self.account.held[usize::from(self.pictures.is_some())]
+            .fetch_add(bytes.0, Ordering::Relaxed);
     }
 }
 

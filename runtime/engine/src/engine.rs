@@ -169,7 +169,7 @@ impl Engine {
     }
 
     pub(crate) fn enter_unpaid(&self, request: Request, pass: Pass) -> Result<Read, Error> {
-        self.enter(request, pass, &mut Account::open(self.0.budget.clone()).empty(false))
+        self.enter(request, pass, &mut Account::open(self.0.budget.clone()).empty(None))
     }
 
     /// Hands a request to the driver. Its memory comes out of `prepaid`, and then the budget.

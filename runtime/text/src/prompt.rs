@@ -87,7 +87,7 @@ impl Maker<'_> {
         // Counting doubles the work, so it is skipped if a token for each byte is affordable.
         let worst = extent.memory(extent.bytes);
         let is_affordable = worst <= MOST_UNCOUNTED && self.arrival.has_room(worst);
-        if extent.is_one_slice() || (is_affordable && !extent.is_suspect(context)) {
+        if is_affordable && !extent.is_suspect(context) {
             return Ok((extent, extent.bytes));
         }
         // A text that the budget can't hold whatever its tokens is refused without being counted.
@@ -97,7 +97,7 @@ impl Maker<'_> {
             screen::count(tokenizer, texts(&messages), context, cancel)
         };
         let pool = Pool::for_text(extent.bytes);
-        Ok((extent, self.stage(pool, Extent::TO_COUNT, false, count).await?.0))
+        Ok((extent, self.stage(pool, extent.memory_to_count(), false, count).await?.0))
     }
 
     async fn read_headers(&self, messages: &Arc<[Message]>) -> Result<Pictures, TextError> {

@@ -26,9 +26,6 @@ pub(crate) struct Extent {
 }
 
 impl Extent {
-    /// The memory that [`count`] takes.
-    pub const TO_COUNT: Bytes = Bytes(SLICE as u64 * (MEMORY_PER_BYTE + MEMORY_PER_TOKEN));
-
     pub fn of<'a>(texts: impl Iterator<Item = &'a str>) -> Self {
         texts.fold(Self { bytes: 0, parts: 0 }, |sum, text| Self {
             bytes: sum.bytes + text.len(),
@@ -43,14 +40,14 @@ impl Extent {
         PREAMBLE + Bytes(bytes * MEMORY_PER_BYTE + tokens * MEMORY_PER_TOKEN)
     }
 
-    /// Whether counting it would take as much as tokenising it.
-    pub fn is_one_slice(self) -> bool {
-        self.bytes <= SLICE
+    /// The most memory that [`count`] takes.
+    pub fn memory_to_count(self) -> Bytes {
+        Bytes(self.bytes.min(SLICE) as u64 * (MEMORY_PER_BYTE + MEMORY_PER_TOKEN))
     }
 
     /// Whether it is so long that it is probably past `context`. Prose has four bytes to a token.
     pub fn is_suspect(self, context: Tokens) -> bool {
-        self.bytes > context.get().saturating_mul(8)
+        self.bytes > context.get().saturating_mul(8).max(SLICE)
     }
 
     /// Refuses it if even the longest tokens could not spell it within `context`. A tokenizer may

@@ -5,7 +5,7 @@ use std::cell::Cell;
 use futures::FutureExt;
 use futures::future::join_all;
 use laneway_engine::{
-    Builder, Bytes, Engine, Error, Picture, PictureContent, Refusal, Request, Rows, Tokens,
+    Arrival, Builder, Bytes, Engine, Error, Picture, PictureContent, Refusal, Request, Rows, Tokens,
 };
 use laneway_sim::Sim;
 use proptest::prelude::*;
@@ -105,6 +105,41 @@ fn memory_goes_by_priority_and_then_by_arrival() {
         let waiters = join_all([(1, 0), (2, -1), (3, 0), (4, 1)].map(wait));
         let (order, ()) = futures::join!(waiters, sim.sleep(ms(10)).map(|()| drop(held)));
         assert_eq!(order, [1, 3, 2, 0]);
+    });
+}
+
+fn arrive(engine: &Engine, tenant: &str, priority: i32) -> Arrival {
+    let mut arrival = engine.arrive();
+    arrival.describe(&Request::default().tenant(tenant).priority(priority));
+    arrival
+}
+
+#[test]
+fn one_tenants_pictures_leave_room_for_another_tenant_and_another_priority() {
+    let (sim, builder) = budgeted();
+    drive(&sim, builder, async |engine| {
+        let flood = [(); 12].map(|()| arrive(&engine, "a", 0));
+        let mut claims =
+            flood.each_ref().map(|it| it.charge_as(Bytes(4 * MIB), true).boxed_local());
+        let held: Vec<_> = claims.iter_mut().filter_map(FutureExt::now_or_never).collect();
+        assert_eq!(held.len(), 9);
+        for other in [arrive(&engine, "b", 0), arrive(&engine, "a", 1)] {
+            assert!(other.charge_as(Bytes(12 * MIB), true).now_or_never().unwrap().is_ok());
+        }
+    });
+}
+
+#[test]
+fn when_too_much_waits_the_latest_of_the_lowest_priority_is_refused() {
+    let (sim, builder) = budgeted();
+    drive(&sim, builder, async |engine| {
+        let held = engine.arrive().try_charge(Bytes(40 * MIB)).unwrap();
+        let arrivals = [0, 0, 0, 1].map(|priority| arrive(&engine, "a", priority));
+        let _bodies = arrivals.each_ref().map(|it| it.try_charge(Bytes(4 * MIB)).unwrap());
+        let waits = join_all(arrivals.iter().map(|it| it.charge(Bytes(8 * MIB))));
+        let (charges, ()) = futures::join!(waits, sim.sleep(ms(10)).map(|()| drop(held)));
+        let errors: Vec<_> = charges.into_iter().map(Result::err).collect();
+        assert_eq!(errors, [None, Some(FULL), Some(FULL), None]);
     });
 }
 

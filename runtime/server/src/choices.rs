@@ -18,7 +18,9 @@ pub(crate) struct Piece {
     pub text: String,
     pub token: Option<Token>,
     pub finish: Option<Finish>,
-    /// What the prefix cache supplied of a prompt. Only one piece for each prompt has it.
+    /// Which of the request's prompts it answers.
+    pub prompt: usize,
+    /// What the prefix cache supplied of that prompt, for this choice.
     pub cached: Tokens,
 }
 
@@ -50,13 +52,14 @@ impl Choices {
         let choices = |request| repeat_n(request, batch.choices as usize).zip(0..);
         for (mut request, nth) in batch.requests.into_iter().flat_map(choices) {
             request.sampling.seed = request.sampling.seed.map(|seed| seed.wrapping_add(nth));
-            let (index, counts_prompt) = (this.pieces.len(), nth == 0);
-            if counts_prompt {
+            let index = this.pieces.len();
+            let prompt = index / batch.choices as usize;
+            if nth == 0 {
                 this.prompt_tokens += u64::from(request.prompt_len().0);
             }
             let end = End::of(&request, engine.engine().capabilities());
             let answer = batch.stops.apply(engine.submit_for(arrival, request)?);
-            this.pieces.push(Choice { index, answer, end, counts_prompt }.pieces().boxed());
+            this.pieces.push(Choice { index, answer, end, prompt }.pieces().boxed());
         }
         Ok(this)
     }
@@ -95,7 +98,7 @@ struct Choice {
     index: usize,
     answer: Answer,
     end: End,
-    counts_prompt: bool,
+    prompt: usize,
 }
 
 impl Choice {
@@ -114,8 +117,7 @@ impl Choice {
         if token.as_ref().is_some_and(|token| self.end.comes_with(token)) {
             text += &self.answer.text().await?;
         }
-        let counts_prompt = std::mem::take(&mut self.counts_prompt);
-        let cached = if counts_prompt { self.answer.cached_tokens() } else { Tokens::ZERO };
-        Ok(Piece { index: self.index, text, token, finish: self.answer.finish(), cached })
+        let (prompt, cached) = (self.prompt, self.answer.cached_tokens());
+        Ok(Piece { index: self.index, text, token, finish: self.answer.finish(), prompt, cached })
     }
 }

@@ -1,5 +1,6 @@
 //! Writing answers as OpenAI does: in one object, or as server-sent events.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -8,7 +9,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use futures::{StreamExt, TryStreamExt, stream};
-use laneway_engine::{Bytes, Charge, Error, Finish, Token};
+use laneway_engine::{Bytes, Charge, Error, Finish, Token, Tokens};
 use laneway_text::{Pool, Tokenizer};
 use serde::Serialize;
 use tokio::time::timeout;
@@ -26,6 +27,9 @@ pub(crate) struct Reply {
     tokenizer: Tokenizer,
     format: Format,
     usage: Usage,
+    /// For each prompt, the least that any choice found cached. The others may have taken the
+    /// pages that this one read.
+    cached: BTreeMap<usize, Tokens>,
     drafts: Vec<Draft>,
     /// Pays for the exchange until the last byte of the reply has been taken.
     charge: Charge,
@@ -118,6 +122,7 @@ impl Reply {
             tokenizer,
             format,
             usage: Usage::default(),
+            cached: BTreeMap::new(),
             drafts: Vec::new(),
             charge,
         }
@@ -191,11 +196,15 @@ impl Reply {
         }
     }
 
-    fn add(&mut self, Piece { index, text, token, finish, cached }: Piece) {
+    fn add(&mut self, Piece { index, text, token, finish, prompt, cached }: Piece) {
         let (usage, draft) = (&mut self.usage, &mut self.drafts[index]);
         usage.completion_tokens += u64::from(token.is_some());
         usage.total_tokens = usage.prompt_tokens + usage.completion_tokens;
-        usage.prompt_tokens_details.cached_tokens += u64::from(cached.0);
+        let before = self.cached.get(&prompt).copied();
+        let least = before.map_or(cached, |before| before.min(cached));
+        self.cached.insert(prompt, least);
+        usage.prompt_tokens_details.cached_tokens += u64::from(least.0);
+        usage.prompt_tokens_details.cached_tokens -= u64::from(before.unwrap_or_default().0);
         draft.text += &text;
         draft.tokens.extend(token.filter(|_| self.format.logprobs));
         draft.finish = finish;

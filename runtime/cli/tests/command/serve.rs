@@ -149,3 +149,14 @@ fn a_stream_that_nobody_reads_is_dropped_and_its_memory_comes_back() {
     eventually(|| server.metric("laneway_request_memory_bytes{") == 0);
     assert_eq!(server.complete("", json!({"prompt": "a", "max_tokens": 1})).0, 200);
 }
+
+#[test]
+fn choices_that_take_a_cold_prompt_from_each_other_report_none_of_it_cached() {
+    let server = Server::start(&Tiny::new(), "");
+    for letter in 'a'..='h' {
+        let body = json!({"prompt": letter.to_string().repeat(130), "max_tokens": 1, "n": 4});
+        let cached =
+            || server.complete("", body.clone()).1["usage"]["prompt_tokens_details"].take();
+        assert_eq!([cached(), cached()], [0, 128].map(|tokens| json!({"cached_tokens": tokens})));
+    }
+}

@@ -163,7 +163,10 @@ impl AsyncWrite for Socket<'_> {
         }
         let timeout = self.stall_timeout;
         ready!(self.stall.get_or_insert_with(|| Box::pin(sleep(timeout))).poll_unpin(cx));
-        Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
+        // The kernel says that there is room only once a third of its buffer is free. A client that
+        // has taken less is slow and not stalled, and a write shows which: this fails if it would block.
+        self.stall = None;
+        Poll::Ready(Ok(rustix::io::writev(self.stream, slices)?))
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -46,6 +46,12 @@ pub trait Backend: Send + Sync + 'static {
         let _ = request;
     }
 
+    /// The host memory that the process can have beyond what this back end takes, if that is known.
+    /// The default [memory for requests](crate::Builder::request_memory) keeps within it.
+    fn spare_memory(&self) -> Option<Bytes> {
+        None
+    }
+
     /// Its estimate of how long steps take.
     fn costs(&self) -> Arc<dyn CostModel> {
         Arc::new(LinearCosts::default())
@@ -76,6 +82,10 @@ macro_rules! forward {
 
             fn release(&self, request: RequestId) {
                 B::release(self, request);
+            }
+
+            fn spare_memory(&self) -> Option<Bytes> {
+                B::spare_memory(self)
             }
 
             fn costs(&self) -> Arc<dyn CostModel> {

@@ -34,11 +34,10 @@ pub struct Builder {
 }
 
 impl Builder {
-    /// The default for [`request_memory`](Self::request_memory): 1 GiB.
-    pub const REQUEST_MEMORY: Bytes = Bytes(1 << 30);
-
     pub(crate) fn new(backend: Arc<dyn Backend>) -> Self {
         let (policy, settings, observers, clock, name, recorder) = Default::default();
+        // A third is left for what the allocator, the caches and the host take besides.
+        let affordable = backend.spare_memory().map_or(Bytes::MAX, |spare| Bytes(spare.0 / 3 * 2));
         Self {
             backend,
             policy,
@@ -49,7 +48,7 @@ impl Builder {
             recorder,
             queue: 65_536,
             buffer: 256,
-            request_memory: Self::REQUEST_MEMORY,
+            request_memory: affordable.clamp(Bytes(128 << 20), Bytes(1 << 30)),
         }
     }
 
@@ -96,7 +95,8 @@ impl Builder {
     }
 
     /// Sets the budget for all that requests hold outside the KV pool: bodies, text that is being
-    /// tokenised, pixels, prompts in the queue, and answers that have not been read.
+    /// tokenised, pixels, prompts in the queue, and answers that have not been read. The default is
+    /// 1 GiB, or two thirds of [`Backend::spare_memory`] if that is less, but at least 128 MiB.
     ///
     /// Each is charged before it is allocated. A request that finds no room waits or is refused, and
     /// one that needs over three quarters of the budget at once is always refused.

@@ -15,7 +15,7 @@ use std::{io, thread};
 use anyhow::{Context, Result};
 use axum::http::{StatusCode, Uri};
 use laneway::server::{ApiError, Metrics, Server};
-use laneway::{Bytes, Engine, Settings, policies};
+use laneway::{Builder, Bytes, Engine, Settings, policies};
 use tokio::net::TcpSocket;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
@@ -48,8 +48,9 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 1024)]
     queue: usize,
     /// The memory that requests may hold outside the KV pool: bodies, pictures and unsent replies
-    #[arg(long, value_name = "SIZE", value_parser = request_memory, default_value = "1GiB")]
-    request_memory: Bytes,
+    /// [default: 1GiB, or less if the model leaves little]
+    #[arg(long, value_name = "SIZE", value_parser = request_memory)]
+    request_memory: Option<Bytes>,
     #[command(flatten)]
     connections: ConnectionArgs,
     #[command(flatten)]
@@ -89,7 +90,7 @@ pub fn run(args: Args) -> Result<()> {
     note_memory(backend.memory());
     let builder = Engine::builder(backend).name(&*name).policy(policy).queue(args.queue);
     let builder = builder.settings(Settings::default().share_cache(args.share_cache));
-    let builder = builder.request_memory(args.request_memory);
+    let builder = args.request_memory.into_iter().fold(builder, Builder::request_memory);
     let (engine, driver) = builder.recorder(metrics.clone()).build()?;
     let _warnings = warnings::AtEnd(&engine);
     // On a thread of its own, no step waits behind HTTP.

@@ -52,6 +52,7 @@ pub struct ModelBackend {
     decode: Pipeline,
     experts: ExpertMeter,
     memory: Vec<StageMemory>,
+    spare: Bytes,
 }
 
 impl ModelBackend {
@@ -87,7 +88,7 @@ impl ModelBackend {
         capabilities.stages = declared.collect::<Result<_>>()?;
         capabilities.same_answer &= !stages.iter().any(|stage| stage.runs_on_host());
         let caches = stages.iter().map(|stage| stage.expert_cache());
-        let memory = sizer.report(&capabilities, caches);
+        let (memory, spare) = (sizer.report(&capabilities, caches), sizer.spare(&capabilities));
         let costs = Arc::new(Costs::new(parts, &capabilities));
 
         let (rows, encoded) =
@@ -102,7 +103,16 @@ impl ModelBackend {
         let read = Pipeline::new(reads, 1, max_rows.get() * shape.width);
         let decode = Pipeline::new(decodes, batch_groups, slots as usize * shape.width);
         experts.restart();
-        Ok(Self { capabilities, costs, read, decode, experts, memory, borrowers: Arc::default() })
+        Ok(Self {
+            capabilities,
+            costs,
+            read,
+            decode,
+            experts,
+            memory,
+            spare,
+            borrowers: Arc::default(),
+        })
     }
 
     /// How each stage's memory is divided among weights, expert cache, KV pool and the rest.
@@ -168,6 +178,10 @@ impl Backend for ModelBackend {
             Err(Fault::Step(_)) => Ok(()),
             shrunk => shrunk,
         }
+    }
+
+    fn spare_memory(&self) -> Option<Bytes> {
+        Some(self.spare)
     }
 
     fn costs(&self) -> Arc<dyn CostModel> {

@@ -76,6 +76,12 @@ impl<'a> Sizer<'a> {
         })
     }
 
+    /// The host memory that is left once the stages in it have their pools.
+    pub(super) fn spare(&self, capabilities: &Capabilities) -> Bytes {
+        let page: Bytes = in_host(self.parts).map(|part| page_size(&**part, capabilities)).sum();
+        self.host - Bytes(page.0.saturating_mul(capabilities.pages.0.into()))
+    }
+
     /// How each stage's memory is divided, once it has its pool and an expert cache of this size.
     pub(super) fn report(
         &self,

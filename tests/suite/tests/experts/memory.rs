@@ -1,7 +1,7 @@
 //! How memory is divided between the KV pool and the expert cache.
 
 use laneway_cpu::Cpu;
-use laneway_engine::{Backend, Bytes, Tokens};
+use laneway_engine::{Backend, Bytes, Engine, Error, Refusal, Tokens};
 use laneway_models::{Limits, Model, ModelError};
 use laneway_suite::rigged::Rigged;
 use laneway_suite::tiny;
@@ -79,4 +79,22 @@ fn a_card_takes_the_pool_that_its_refusal_names() {
     let ModelError::PoolTooLarge { size, most, .. } = error else { panic!("{error}") };
     assert_eq!(size, Bytes(POSITION << 20));
     on_a_card().backend(Limits::default().pool(most)).unwrap();
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn the_memory_for_requests_shrinks_to_what_the_pool_leaves() {
+    let mut config = tiny::granite();
+    (config["num_hidden_layers"], config["num_key_value_heads"]) = (json!(64), json!(2));
+    let model = Model::load(cpu(), &tiny::checkpoint(&config, 1), drop).unwrap();
+    let error = model.backend(Limits::default().pool(Tokens(1 << 30))).unwrap_err();
+    let ModelError::PoolTooLarge { most, .. } = error else { panic!("{error}") };
+    // A position takes 16 KiB, and no page of the pool is written, so it takes no real memory.
+    for (left, budget) in [(0, 128), (600, 400), (2000, 1024)] {
+        let backend = model.backend(Limits::default().pool(most - Tokens(left * 64))).unwrap();
+        let (engine, _driver) = Engine::builder(backend).build().unwrap();
+        let error = engine.arrive().try_charge(Bytes::MAX).unwrap_err();
+        let Error::Refused(Refusal::PastBudget { most, .. }) = error else { panic!("{error}") };
+        assert!((most.0 >> 20).abs_diff(budget * 3 / 4) <= 1, "{most} with {left} MiB left");
+    }
 }

@@ -14,7 +14,7 @@ fn warnings(words: &str, policy: &str) -> Vec<String> {
     }
     let output = command.output();
     let [out, log] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
-    assert!(!out.is_empty() && !out.contains("warning"), "{out}");
+    assert!(!out.is_empty() && !out.contains("warning: "), "{out}");
     let lines = log.lines().filter(|line| line.starts_with("warning: "));
     let lines: Vec<_> = lines.map(str::to_owned).collect();
     assert_eq!(output.status.success(), lines.is_empty() || !words.starts_with("replay"), "{log}");

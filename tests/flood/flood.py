@@ -39,8 +39,8 @@ PROBES = {
     "an urgent short chat": inputs.hello(priority=1000),
     "a short chat with a timeout": inputs.hello(timeout_ms=800),
 }
-# What may stay resident besides the model: its cache of decoded pictures, and the allocator's slack.
-PICTURE_CACHE, SLACK = 256 * MIB, 64 * MIB
+# What may stay resident besides the model: its two caches of pictures, and the allocator's slack.
+PICTURE_CACHES, SLACK = (128 + 64) * MIB, 64 * MIB
 
 
 def ask(port: int, request: bytes, patience: float = 10) -> tuple[str, float]:
@@ -181,7 +181,7 @@ def check(server: Server, seconds: float) -> list[str]:
     gauges = ["request_memory_bytes", "requests_waiting", "requests_running"]
     misses += [f"{it} is not 0 afterwards" for it in gauges if server.gauge(f"laneway_{it}")]
     print(f"afterwards {server.memory() // MIB} MiB")
-    if server.memory() > model + PICTURE_CACHE + SLACK:
+    if server.memory() > model + PICTURE_CACHES + SLACK:
         misses.append("the memory did not return")
     drained = asyncio.run(drain(server))
     print(f"accepted before SIGTERM: {dict(drained)}")

@@ -32,7 +32,7 @@ impl Preprocessor {
     /// What a chat template writes for a picture, and the token at each of its rows.
     pub const PLACEHOLDER: &str = "<image>";
     /// How much it keeps of the tiles of recent pictures.
-    pub const CACHE_BYTES: usize = 256 << 20;
+    pub const CACHE_BYTES: usize = 128 << 20;
 
     /// From the contents of `preprocessor_config.json` and `processor_config.json`, which are empty
     /// where a file is absent. `None` if they describe no Idefics3 processor.

@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use laneway_engine::{Capabilities, Offence, Rows, Tokens};
+use laneway_core::{Capabilities, Offence, Rows, Tokens};
 use laneway_policies::{Script, Source};
 use laneway_sim::Sim;
 use laneway_testkit::{Breach, Call, Cue, Trial};

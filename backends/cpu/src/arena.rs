@@ -1,13 +1,13 @@
 //! Equal slots of memory, each leased to one holder at a time: an expert, or a read's buffers.
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use laneway_device::{Bytes, DeviceError, Result, check};
+use parking_lot::Mutex;
 
 use crate::kernels::Line;
 use crate::memory::{Heap, Memory};
-use crate::pool::lock;
 
 /// What a slot's size, and the start of all that is carved from it, are multiples of.
 pub const ALIGNMENT: usize = size_of::<Line>();
@@ -37,7 +37,7 @@ impl Arena {
 
     /// A heap that carves from `slots`, if nothing else holds them.
     pub fn lease(self: &Arc<Self>, slots: Range<usize>) -> Result<Heap> {
-        let mut leased = lock(&self.leased);
+        let mut leased = self.leased.lock();
         let free = leased.get_mut(slots.clone()).filter(|leased| !leased.contains(&true));
         let refusal = || DeviceError::BadArguments(format!("the slots {slots:?} are not free"));
         free.ok_or_else(refusal)?.fill(true);
@@ -49,7 +49,7 @@ impl Arena {
 impl Lease {
     /// The start of `size` zeros, which are the caller's alone while the lease lives.
     pub fn carve(&self, purpose: &'static str, size: usize) -> Result<*mut u8> {
-        let mut left = lock(&self.left);
+        let mut left = self.left.lock();
         check::that(size <= left.len(), || {
             format!("{} for {purpose} don't fit the slots {:?}", Bytes::of(size), self.slots)
         })?;
@@ -63,6 +63,6 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        lock(&self.arena.leased)[self.slots.clone()].fill(false);
+        self.arena.leased.lock()[self.slots.clone()].fill(false);
     }
 }

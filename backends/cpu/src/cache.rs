@@ -1,9 +1,8 @@
 //! The KV cache, laid out so that attention multiplies by its pages as it would by weights.
 
-use std::sync::Mutex;
-
 use half::bf16;
 use laneway_device::{Heads, Pages, Result, Shape, Tokens};
+use parking_lot::Mutex;
 
 use crate::kernels::{LANES, Line, PANELS, Panels, STRIP};
 use crate::memory::{Heap, Memory};

@@ -1,8 +1,7 @@
 //! The buffers that hold rows between operations.
 
-use std::sync::Mutex;
-
 use laneway_device::Result;
+use parking_lot::Mutex;
 
 use crate::kernels::{CHUNK, Chunk, LANES};
 use crate::memory::{Disjoint, Heap, Memory};

@@ -7,12 +7,14 @@
 use std::any::Any;
 use std::num::NonZeroUsize;
 use std::panic::{self, AssertUnwindSafe};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 use std::{hint, io, ptr};
+
+use parking_lot::Mutex;
 
 /// How long a thread stays awake with nothing to do.
 const PATIENCE: Duration = Duration::from_micros(300);
@@ -76,7 +78,7 @@ impl Pool {
         if tasks <= 1 || self.workers.is_empty() {
             return (0..tasks).for_each(|task| job(task, 0));
         }
-        let (board, _turn) = (&*self.board, lock(&self.turn));
+        let (board, _turn) = (&*self.board, self.turn.lock());
         let threads = self.threads().min(tasks);
         for (thread, share) in board.shares.iter().enumerate() {
             share.next.store(tasks * thread / threads, Relaxed);
@@ -89,7 +91,7 @@ impl Pool {
         board.work(job, 0);
         board.job.store(ptr::null_mut(), SeqCst);
         wait(|| board.joined.load(SeqCst) == 0, || thread::sleep(PATIENCE / 8));
-        if let Some(panic) = lock(&board.panic).take() {
+        if let Some(panic) = board.panic.lock().take() {
             panic::resume_unwind(panic);
         }
     }
@@ -138,7 +140,7 @@ impl Board {
             }
         }));
         if let Err(panic) = outcome {
-            *lock(&self.panic) = Some(panic);
+            *self.panic.lock() = Some(panic);
         }
     }
 }
@@ -155,11 +157,6 @@ fn wait(ready: impl Fn() -> bool, sleep: impl Fn()) {
         }
         if start.elapsed() < PATIENCE { thread::yield_now() } else { sleep() }
     }
-}
-
-/// Locks plain numbers, which a panic can't leave in a state that matters.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[cfg(test)]
@@ -220,10 +217,10 @@ mod tests {
         pool.run(2, |_, thread| {
             both.wait();
             if thread == 1 {
-                *lock(&worker) = std::fs::canonicalize("/proc/thread-self/status").ok();
+                *worker.lock() = std::fs::canonicalize("/proc/thread-self/status").ok();
             }
         });
-        let status = worker.into_inner().unwrap().unwrap();
+        let status = worker.into_inner().unwrap();
         // A thread that spins is always "R (running)", even while it waits for a core.
         let sleeps = |_| {
             thread::sleep(Duration::from_millis(10));

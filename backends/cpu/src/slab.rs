@@ -1,14 +1,15 @@
 //! The expert cache's memory. An expert stays in its checkpoint until it is packed into a slot.
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use laneway_device::slots::{ExpertSource, Placed};
 use laneway_device::{Bytes, DeviceError, Result, check};
+use parking_lot::Mutex;
 
 use crate::arena::Arena;
 use crate::memory::Heap;
-use crate::pool::{Pool, lock};
+use crate::pool::Pool;
 use crate::weights::Experts;
 
 /// One layer's experts, in their checkpoint.
@@ -37,7 +38,7 @@ impl Slab {
     /// Empties `slots`, and returns a heap that carves from them.
     pub(crate) fn vacate(&self, slots: Range<u32>) -> Result<Heap> {
         let slots = slots.start as usize..slots.end as usize;
-        lock(&self.held).get_mut(slots.clone()).unwrap_or_default().fill(None);
+        self.held.lock().get_mut(slots.clone()).unwrap_or_default().fill(None);
         self.arena.lease(slots)
     }
 
@@ -79,14 +80,14 @@ impl Slab {
     }
 
     fn at(&self, slot: u32) -> Result<Arc<Held>> {
-        let held = lock(&self.held).get(slot as usize).cloned().flatten();
+        let held = self.held.lock().get(slot as usize).cloned().flatten();
         held.ok_or_else(|| DeviceError::BadArguments(format!("slot {slot} holds no expert")))
     }
 
     fn fill(&self, slot: u32, make: impl FnOnce(&Heap) -> Result<Held>) -> Result<()> {
-        check::index("slot", slot as usize, lock(&self.held).len())?;
+        check::index("slot", slot as usize, self.held.lock().len())?;
         let held = make(&self.vacate(slot..slot + 1)?)?;
-        lock(&self.held)[slot as usize] = Some(Arc::new(held));
+        self.held.lock()[slot as usize] = Some(Arc::new(held));
         Ok(())
     }
 }

@@ -1,6 +1,8 @@
 //! How a device has run its experts' matmuls.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 /// Totals over all of a device's queues. An expert, or a group of them, makes two matmuls: one for
 /// gate and up, and one for down.
@@ -32,6 +34,6 @@ pub struct Tally(Arc<Mutex<Counts>>);
 impl Tally {
     /// Reads or changes them.
     pub fn with<T>(&self, act: impl FnOnce(&mut Counts) -> T) -> T {
-        act(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+        act(&mut self.0.lock())
     }
 }

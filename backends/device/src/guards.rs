@@ -1,6 +1,8 @@
 //! Guard bytes, which show whether a kernel strayed outside its buffers.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
+
+use parking_lot::{Mutex, MutexGuard};
 
 /// Collects what became of the bytes around a device's allocations. Clones share their findings.
 ///
@@ -52,6 +54,6 @@ impl Guards {
     }
 
     fn findings(&self) -> MutexGuard<'_, Findings> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 }

@@ -1,10 +1,11 @@
 //! The kernels of each quantised dtype, which are compiled when weights that have it are loaded.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use laneway_device::{DeviceError, Result};
 use laneway_kernels::{Bands, Kernel};
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::handles::{Context, Module};
 use crate::parts::Part;
@@ -37,6 +38,6 @@ impl Programs {
     }
 
     fn loaded(&self) -> MutexGuard<'_, HashMap<Bands, Arc<Module>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 }

@@ -3,12 +3,13 @@
 use std::num::NonZero;
 use std::ops::Range;
 use std::panic::resume_unwind;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::thread;
 
 use laneway_device::host::{HostExperts, Projection, Runs};
 use laneway_device::slots::ExpertSource;
 use laneway_device::{Bytes, Result, check};
+use parking_lot::Mutex;
 
 use crate::handles::{Buffer, Context, Locked};
 use crate::layout::Layout;
@@ -33,7 +34,7 @@ impl Stored {
         let size = count.saturating_mul(layout.size());
         let memory = Locked::new(context, "experts in pinned host memory", size, |memory| {
             let slots = Mutex::new(memory.chunks_mut(layout.size()).enumerate());
-            let next = || slots.lock().unwrap_or_else(PoisonError::into_inner).next();
+            let next = || slots.lock().next();
             on_every_core(count, || {
                 let mut buffer = Vec::new();
                 while let Some((index, slot)) = next() {

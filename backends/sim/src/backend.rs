@@ -1,12 +1,13 @@
 //! The simulated back end.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
-use laneway_engine::{
-    Backend, Bytes, Capabilities, Clock, CostModel, Fault, Request, RequestId, Sampled, Step,
-    StepId, Time, TokenId, async_trait,
+use laneway_core::{
+    Bytes, Capabilities, CostModel, Fault, Request, RequestId, Step, StepId, Time, TokenId,
 };
+use laneway_engine::{Backend, Clock, Sampled, async_trait};
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::device::Device;
 use crate::setup::{Scrutiny, Setup};
@@ -23,7 +24,7 @@ pub struct Sim {
 
 impl Sim {
     /// A device that can do what `capabilities` say, at
-    /// [`LinearCosts::default`](laneway_engine::LinearCosts). Its link, its allocations and sharing
+    /// [`LinearCosts::default`](laneway_core::LinearCosts). Its link, its allocations and sharing
     /// it between the lanes cost nothing.
     pub fn new(capabilities: Capabilities) -> Self {
         let (setup, virtual_clock) = (Arc::new(Setup::new(capabilities)), VirtualClock::default());
@@ -119,7 +120,7 @@ impl Sim {
     }
 
     fn device(&self) -> MutexGuard<'_, Device> {
-        self.device.lock().unwrap_or_else(PoisonError::into_inner)
+        self.device.lock()
     }
 
     /// The device, told what time it is and which step is at hand.

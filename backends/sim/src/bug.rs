@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use laneway_engine::plan::experts::Move;
-use laneway_engine::plan::uploads::{PICTURE_RUN, Upload, run_rows};
-use laneway_engine::{Bytes, Invariant, Rows, TokenId, Tokens};
+use laneway_core::plan::experts::Move;
+use laneway_core::plan::uploads::{PICTURE_RUN, Upload, run_rows};
+use laneway_core::{Bytes, Invariant, Rows, TokenId, Tokens};
 
 /// A mistake to plant in a [`Sim`](crate::Sim).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::pin::{Pin, pin};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Wake, Waker};
 
 use futures::future::BoxFuture;
-use laneway_engine::{Clock, Time};
+use laneway_core::Time;
+use laneway_engine::Clock;
+use parking_lot::{Mutex, MutexGuard};
 
 /// Virtual time. Its clones are the same clock.
 #[derive(Clone, Debug, Default)]
@@ -52,7 +54,7 @@ impl VirtualClock {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 }
 

@@ -3,10 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use laneway_engine::plan::uploads;
-use laneway_engine::{
-    Bytes, Fault, Invariant, Lane, Lanes, RequestId, Stage, Step, Time, Token, UploadRing,
-};
+use laneway_core::plan::uploads;
+use laneway_core::{Bytes, Fault, Invariant, Lane, Lanes, RequestId, Stage, Step, Time, Token};
+use laneway_engine::UploadRing;
 
 use crate::cache::{Cache, Visit};
 use crate::findings::Findings;

@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU32;
 
-use laneway_engine::Bytes;
+use laneway_core::Bytes;
 
 /// The experts of each layer. Those that aren't resident stream through a ring as steps need them.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use laneway_engine::{Invariant, StepId, Time};
+use laneway_core::{Invariant, StepId, Time};
 
 /// One broken invariant tends to bring many more, which say nothing new.
 const KEPT: usize = 100;

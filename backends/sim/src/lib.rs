@@ -7,7 +7,8 @@
 //!
 //! ```
 //! use futures::{TryStreamExt, join};
-//! use laneway_engine::{Capabilities, Engine, Request, Tokens};
+//! use laneway_core::{Capabilities, Request, Tokens};
+//! use laneway_engine::Engine;
 //! use laneway_sim::Sim;
 //!
 //! let sim = Sim::new(Capabilities::new(1000, Tokens(4096)));

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use laneway_engine::StepId;
+use laneway_core::StepId;
 
 /// A fault to inject. An engine's steps count from 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use laneway_engine::{Lane, Step, StepId, Time};
+use laneway_core::{Lane, Step, StepId, Time};
 
 #[derive(Debug)]
 pub(crate) struct Pipeline {

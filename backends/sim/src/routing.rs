@@ -1,6 +1,6 @@
 //! Which experts a step's rows go to.
 
-use laneway_engine::Rows;
+use laneway_core::Rows;
 
 use crate::Experts;
 use crate::model::mix;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use laneway_engine::{CostModel, LinearCosts};
+use laneway_core::{CostModel, LinearCosts};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Speeds {

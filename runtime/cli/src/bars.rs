@@ -2,11 +2,11 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
-use std::sync::Mutex;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use laneway::{LoadProgress, Progress};
+use parking_lot::Mutex;
 
 /// How often progress is looked at.
 pub const TICK: Duration = Duration::from_millis(100);
@@ -56,7 +56,7 @@ pub fn show_read(bar: &ProgressBar, progress: Progress) {
 pub fn loading() -> impl Fn(LoadProgress) + Send + Sync {
     let current = Mutex::new(None::<ProgressBar>);
     move |progress| {
-        let Ok(mut current) = current.lock() else { return };
+        let mut current = current.lock();
         if let Some(line) = &progress.notice {
             return match &*current {
                 Some(bar) => bar.suspend(|| note(line)),

@@ -20,6 +20,7 @@ mod request;
 mod sampling;
 mod scheduler;
 mod setters;
+mod split_mix;
 mod step;
 #[cfg(test)]
 mod tests;
@@ -42,6 +43,7 @@ pub use receipt::Receipt;
 pub use request::{Request, Token};
 pub use sampling::{LogitsHook, Sampling};
 pub use scheduler::{NoRoom, Order, Scheduler, Settings};
+pub use split_mix::SplitMix;
 pub use step::{Lane, Piece, Staging, Step};
 pub use units::{Bytes, PageId, Pages, RequestId, Rows, SlotId, StepId, Time, TokenId, Tokens};
 pub use view::{Draft, Job, Memory, Phase, View};

@@ -20,7 +20,8 @@ use crate::{Backend, Sampled, Sampler, Worker};
 ///
 /// ```
 /// use futures::{TryStreamExt, executor::block_on, join};
-/// use laneway_engine::{Adapter, Engine, Request, TokenId, Tokens};
+/// use laneway_core::{Request, TokenId, Tokens};
+/// use laneway_engine::{Adapter, Engine};
 ///
 /// // A model that says the last digit of the sum of all digits so far.
 /// let forward = |sum: &mut u32, ids: &[TokenId]| {

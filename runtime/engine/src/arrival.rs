@@ -24,7 +24,8 @@ const PATIENCE: Duration = Duration::from_secs(60);
 /// once its request has been submitted, or to give up.
 ///
 /// ```
-/// use laneway_engine::{Bytes, Engine, Error, Read, Request};
+/// use laneway_core::{Bytes, Request};
+/// use laneway_engine::{Engine, Error, Read};
 ///
 /// async fn take_in(engine: &Engine, body: &[u8]) -> Result<Read, Error> {
 ///     let mut arrival = engine.arrive();

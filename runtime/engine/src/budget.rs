@@ -2,16 +2,17 @@
 
 mod ledger;
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
 
 use laneway_core::{Bytes, Time};
 use metrics::Gauge;
+use parking_lot::Mutex;
 
 pub(crate) use self::ledger::Group;
 use self::ledger::{Class, Holdings, Ledger, Rank, Standing};
-use crate::{Error, lock};
+use crate::Error;
 
 #[derive(Debug)]
 pub(crate) struct Budget {
@@ -26,33 +27,33 @@ impl Budget {
     }
 
     pub fn used(&self) -> Bytes {
-        lock(&self.ledger).used()
+        self.ledger.lock().used()
     }
 
     /// How many waiters have been served so far.
     pub fn served(&self) -> u64 {
-        lock(&self.ledger).served()
+        self.ledger.lock().served()
     }
 
     /// Whether a charge of `bytes` could be had now.
     pub fn has_room(&self, bytes: Bytes) -> bool {
-        let ledger = lock(&self.ledger);
+        let ledger = self.ledger.lock();
         ledger.class(bytes, None).is_ok_and(|class| ledger.fits(class, bytes, bytes))
     }
 
     /// Refuses a charge of `bytes` that could never be had.
     pub fn check_size(&self, bytes: Bytes) -> Result<(), Error> {
-        lock(&self.ledger).class(bytes, None).map(drop).map_err(Error::Refused)
+        self.ledger.lock().class(bytes, None).map(drop).map_err(Error::Refused)
     }
 
     /// The error for a request that finds no room.
     pub fn full(&self) -> Error {
-        Error::Refused(lock(&self.ledger).full())
+        Error::Refused(self.ledger.lock().full())
     }
 
     /// Changes the ledger, and serves those who then fit. They are woken outside the lock.
     fn change<T>(&self, change: impl FnOnce(&mut Ledger) -> T) -> T {
-        let mut ledger = lock(&self.ledger);
+        let mut ledger = self.ledger.lock();
         let before = ledger.used();
         let (result, served) = (change(&mut ledger), ledger.serve());
         let growth = ledger.used().0 as f64 - before.0 as f64;
@@ -114,7 +115,7 @@ impl Claim {
         if let Some(rank) = self.rank {
             // The waker that this one replaces is dropped after the lock is released.
             let mut waker = cx.waker().clone();
-            let mut ledger = lock(&self.account.budget.ledger);
+            let mut ledger = self.account.budget.ledger.lock();
             match ledger.standing(self.class, rank) {
                 Standing::Waiting(kept) => {
                     std::mem::swap(kept, &mut waker);

@@ -3,12 +3,13 @@
 use std::convert::Infallible;
 use std::fmt;
 use std::hash::{BuildHasher, RandomState};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::channel::oneshot;
 use futures::future;
 use laneway_core::{Bytes, Capabilities, Refusal, Request, Rules, Settings};
+use parking_lot::Mutex;
 
 use crate::budget::{Account, Budget};
 use crate::inbox::{Inbox, Pass, Submission};
@@ -16,15 +17,17 @@ use crate::meter::Endings;
 use crate::span::RequestSpan;
 use crate::{
     Arrival, Backend, Builder, Charge, Clock, Error, Health, Place, Read, Report, Room, Shutdown,
-    cost, lock, pipe,
+    cost, pipe,
 };
 
 /// Takes requests. It is cheap to clone, and its [`Driver`](crate::Driver) does the work.
 ///
 /// ```
 /// use futures::{TryStreamExt, executor::block_on, join};
-/// use laneway_engine::{Engine, Request, Token, Tokens};
-/// # use laneway_engine::{Backend, Capabilities, Fault, Sampled, Step, async_trait};
+/// use laneway_core::{Request, Token, Tokens};
+/// use laneway_engine::Engine;
+/// # use laneway_core::{Capabilities, Fault, Step};
+/// # use laneway_engine::{Backend, Sampled, async_trait};
 /// # struct Sevens;
 /// # #[async_trait]
 /// # impl Backend for Sevens {
@@ -149,7 +152,7 @@ impl Engine {
 
     /// How things stood after the latest decision, and what the guard has had to do.
     pub fn report(&self) -> Report {
-        let mut report = lock(&self.0.report).clone();
+        let mut report = self.0.report.lock().clone();
         report.waiting += self.0.inbox.arrivals();
         report.request_memory = self.0.budget.used();
         report

@@ -3,17 +3,18 @@
 //! It is bounded: so are the live requests, and each has at most one command of a kind here.
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use futures::task::AtomicWaker;
 use laneway_core::{Failure, Fault, Refusal, Request, RequestId, Rules};
 use metrics::Gauge;
+use parking_lot::Mutex;
 
 use crate::line::{Line, Ticket};
 use crate::pipe::Sender;
 use crate::span::RequestSpan;
-use crate::{Error, Health, Shutdown, lock};
+use crate::{Error, Health, Shutdown};
 
 #[derive(Debug)]
 pub(crate) enum Command {
@@ -119,7 +120,7 @@ impl Inbox {
 
     /// Counts an arrival in, unless the engine has stopped taking requests. Returns which.
     pub(crate) fn begin_arrival(&self) -> bool {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         let is_accepted = state.check_open(false).is_ok();
         state.mail.arrivals += usize::from(is_accepted);
         drop(state);
@@ -142,18 +143,18 @@ impl Inbox {
     }
 
     pub(crate) fn arrivals(&self) -> usize {
-        lock(&self.state).mail.arrivals
+        self.state.lock().mail.arrivals
     }
 
     /// How many requests have been submitted, and how many of them have ended.
     pub(crate) fn traffic(&self) -> (u64, u64) {
-        let state = lock(&self.state);
+        let state = self.state.lock();
         (state.submitted, state.ended)
     }
 
     /// Takes `count` places for an arrival, or none.
     pub(crate) fn reserve(&self, count: usize, is_accepted: bool) -> Result<(), Error> {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         state.check_open(is_accepted)?;
         if state.line.take(count) { Ok(()) } else { Err(self.full()) }
     }
@@ -165,7 +166,7 @@ impl Inbox {
 
     /// The error for an arrival that outlived the driver.
     pub(crate) fn why_stopped(&self) -> Error {
-        let is_aborted = lock(&self.state).mail.shutdown == Some(Shutdown::Abort);
+        let is_aborted = self.state.lock().mail.shutdown == Some(Shutdown::Abort);
         Error::Failed(if is_aborted { Failure::Aborted } else { Failure::Stopped })
     }
 
@@ -174,12 +175,12 @@ impl Inbox {
     }
 
     pub(crate) fn join(&self) -> Ticket {
-        lock(&self.state).line.join()
+        self.state.lock().line.join()
     }
 
     pub(crate) fn poll_turn(&self, ticket: Ticket, waker: &Waker) -> Poll<Result<(), Error>> {
         let mut waker = waker.clone();
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         state.line.poll(ticket, &mut waker).map(|()| match state.lost.clone() {
             Some(fault) => Err(Error::Failed(Failure::Backend(fault))),
             None => state.check_open(false),
@@ -212,7 +213,7 @@ impl Inbox {
     }
 
     pub(crate) fn health(&self) -> Health {
-        let state = lock(&self.state);
+        let state = self.state.lock();
         match &state.lost {
             Some(fault) => Health::Lost(fault.clone()),
             None if state.closed => Health::Stopped,
@@ -222,13 +223,13 @@ impl Inbox {
     }
 
     fn post<T>(&self, write: impl FnOnce(&mut State) -> T) -> T {
-        let result = write(&mut lock(&self.state));
+        let result = write(&mut self.state.lock());
         self.driver.wake();
         result
     }
 
     fn wake<W: IntoIterator<Item = Waker>>(&self, write: impl FnOnce(&mut State) -> W) {
-        let wakers = write(&mut lock(&self.state));
+        let wakers = write(&mut self.state.lock());
         wakers.into_iter().for_each(Waker::wake);
     }
 }
@@ -238,7 +239,7 @@ impl Inbox {
     /// Empties it. The driver is woken when there is more.
     pub(crate) fn take(&self, driver: &Waker) -> Mail {
         self.driver.register(driver);
-        lock(&self.state).take_mail()
+        self.state.lock().take_mail()
     }
 
     /// Makes room for another request, since one has ended.

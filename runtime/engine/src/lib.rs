@@ -32,8 +32,6 @@ mod stalls;
 mod task;
 mod worker;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 pub use adapter::Adapter;
 pub use arrival::Arrival;
 pub use async_trait::async_trait;
@@ -46,15 +44,9 @@ pub use driver::Driver;
 pub use engine::Engine;
 pub use error::Error;
 pub use health::{Health, Shutdown};
-pub use laneway_core::*;
 pub use place::{Place, Room};
 pub use read::{Progress, Read, ReadHandle};
 pub use report::Report;
 pub use ring::UploadRing;
 pub use sampler::Sampler;
 pub use worker::Worker;
-
-/// No user's code runs under these locks, so what they guard is whole even if one is poisoned.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

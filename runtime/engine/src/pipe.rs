@@ -1,15 +1,16 @@
 //! What one request's task hands to its caller: progress, a bounded run of tokens, and an ending.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures::task::AtomicWaker;
 use laneway_core::{Bytes, Ending, Failure, Finish, Request, RequestId, Token, TokenId, Tokens};
+use parking_lot::Mutex;
 
 use crate::inbox::{Command, Inbox};
-use crate::{Charge, Error, Progress, cost, lock};
+use crate::{Charge, Error, Progress, cost};
 
 /// The scheduler keeps an answer's ids. They are charged for in runs of this many, as they come.
 const IDS_PER_CHARGE: usize = 256;
@@ -80,7 +81,7 @@ impl Sender {
     }
 
     pub(crate) fn advance(&self, cached: Tokens, read: Tokens) {
-        let progress = &mut lock(&self.pipe.state).progress;
+        let progress = &mut self.pipe.state.lock().progress;
         (progress.cached, progress.read) = (cached, read);
     }
 
@@ -91,7 +92,7 @@ impl Sender {
             // Twice their size, since a vector grows by doubling.
             self.held.overdraw(Bytes::of(2 * IDS_PER_CHARGE * size_of::<TokenId>()));
         }
-        let mut state = lock(&self.pipe.state);
+        let mut state = self.pipe.state.lock();
         state.tokens.push_back(token);
         state.full = state.tokens.len() >= self.pipe.capacity;
         let has_room = !state.full;
@@ -109,9 +110,9 @@ impl Sender {
         };
         // A caller that hears of the ending must find its memory back in the budget.
         self.held.shrink_to(Bytes::ZERO);
-        let spare = lock(&self.pipe.state).trim();
+        let spare = self.pipe.state.lock().trim();
         drop(spare);
-        lock(&self.pipe.state).ending.get_or_insert(result);
+        self.pipe.state.lock().ending.get_or_insert(result);
         self.pipe.caller.wake();
     }
 }
@@ -128,7 +129,7 @@ pub(crate) struct Backlog(Arc<Pipe>);
 
 impl Backlog {
     pub(crate) fn len(&self) -> usize {
-        lock(&self.0.state).tokens.len()
+        self.0.state.lock().tokens.len()
     }
 
     /// How long the request lets them go unread.
@@ -147,11 +148,11 @@ pub(crate) struct Link {
 
 impl Link {
     pub(crate) fn progress(&self) -> Progress {
-        lock(&self.pipe.state).progress
+        self.pipe.state.lock().progress
     }
 
     pub(crate) fn request_yield(&self) {
-        if lock(&self.pipe.state).ending.is_none() {
+        if self.pipe.state.lock().ending.is_none() {
             self.inbox.request_yield(self.id);
         }
     }
@@ -165,7 +166,7 @@ impl Receiver {
     /// Waits for the first token, and leaves it in the pipe.
     pub(crate) fn poll_begun(&self, cx: &Context<'_>) -> Poll<Result<(), Error>> {
         self.0.pipe.caller.register(cx.waker());
-        let state = lock(&self.0.pipe.state);
+        let state = self.0.pipe.state.lock();
         match &state.ending {
             _ if !state.tokens.is_empty() => Poll::Ready(Ok(())),
             Some(ending) => Poll::Ready(ending.clone().map(drop)),
@@ -177,7 +178,7 @@ impl Receiver {
     pub(crate) fn poll_next(&self, cx: &Context<'_>) -> Poll<Result<Token, Result<Finish, Error>>> {
         let Link { id, pipe, inbox } = &self.0;
         pipe.caller.register(cx.waker());
-        let mut state = lock(&pipe.state);
+        let mut state = pipe.state.lock();
         let Some(token) = state.tokens.pop_front() else {
             return state.ending.clone().map_or(Poll::Pending, |ending| Poll::Ready(Err(ending)));
         };
@@ -192,7 +193,7 @@ impl Receiver {
     /// Ends the request by `command`, unless it is over.
     pub(crate) fn end(&self, command: fn(RequestId) -> Command) {
         let Link { id, pipe, inbox } = &self.0;
-        let was_live = lock(&pipe.state).ending.replace(Ok(Finish::Stop)).is_none();
+        let was_live = pipe.state.lock().ending.replace(Ok(Finish::Stop)).is_none();
         if was_live {
             inbox.send(command(*id));
         }

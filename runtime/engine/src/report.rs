@@ -1,11 +1,10 @@
 //! What an operator can learn from a running engine: a report on request, and log lines.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use laneway_core::{Bytes, Ejection, Event, Invariant, Memory, Observer, View};
-
-use crate::lock;
+use parking_lot::Mutex;
 
 /// How an engine stands, and what has happened since it was built.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -67,14 +66,14 @@ impl Reporter {
     }
 
     fn take_stock(&self, view: &View) {
-        let mut report = lock(&self.report);
+        let mut report = self.report.lock();
         (report.waiting, report.running) = (without_slot(view), view.running().len());
         (report.free_slots, report.memory) = (view.free_slots(), view.memory());
     }
 
     /// Counts one more of `key`. Returns whether it is the first, since the rest would flood a log.
     fn count<K: Ord>(&self, key: K, of: impl FnOnce(&mut Report) -> &mut BTreeMap<K, u64>) -> bool {
-        let mut report = lock(&self.report);
+        let mut report = self.report.lock();
         let count = of(&mut report).entry(key).or_default();
         *count += 1;
         *count == 1
@@ -87,7 +86,7 @@ impl Observer for Reporter {
         match *event {
             Event::Decided { .. } => self.take_stock(view),
             Event::Preempted(job) => {
-                lock(&self.report).preemptions += 1;
+                self.report.lock().preemptions += 1;
                 tracing::debug!(engine, "{} was preempted", job.id);
             }
             Event::YieldIgnored(job) => {
@@ -107,7 +106,7 @@ impl Observer for Reporter {
                 }
             }
             Event::Ejected(ejection) => {
-                lock(&self.report).ejection = Some(ejection.clone());
+                self.report.lock().ejection = Some(ejection.clone());
                 tracing::error!(
                     engine,
                     "the policy was ejected for first come, first served: {ejection}"
@@ -121,7 +120,7 @@ impl Observer for Reporter {
 impl Drop for Reporter {
     /// The driver is gone. Requests that it took with it must not show as load for ever.
     fn drop(&mut self) {
-        let Report { waiting, running, free_slots, memory, .. } = &mut *lock(&self.report);
+        let Report { waiting, running, free_slots, memory, .. } = &mut *self.report.lock();
         if *waiting + *running > 0 {
             (*waiting, *running, *free_slots, *memory) = Default::default();
         }

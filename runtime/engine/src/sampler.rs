@@ -5,7 +5,7 @@ mod logits;
 
 use laneway_core::{Failure, NoToken, Piece, Sampling, Token, TokenId};
 
-use self::draw::{Dice, Draw};
+use self::draw::{Draw, random_stream};
 use self::logits::{Likeliest, Softmax};
 use crate::Sampled;
 
@@ -16,13 +16,14 @@ use crate::Sampled;
 /// on as if it had not been.
 ///
 /// ```
-/// use laneway_engine::{Sampler, Sampling};
+/// use laneway_core::Sampling;
+/// use laneway_engine::Sampler;
 ///
 /// let (prompt, answer) = ([0, 2], [1]);
 /// let sampling = Sampling::greedy().presence_penalty(1.5);
 /// let token = Sampler::default().sample(&[0.0, 3.0, 2.0], &sampling, &prompt, &answer)?;
 /// assert_eq!(token.id, 2);
-/// # Ok::<(), laneway_engine::NoToken>(())
+/// # Ok::<(), laneway_core::NoToken>(())
 /// ```
 #[derive(Debug, Default)]
 pub struct Sampler {
@@ -74,7 +75,7 @@ impl Sampler {
     pub fn dice_for_device(sampling: &Sampling, position: usize) -> Option<u64> {
         let needs_host =
             sampling.hook.is_some() || Penalties::are_set(sampling) || sampling.top_logprobs > 0;
-        (!needs_host).then(|| Dice::new(sampling, position).0)
+        (!needs_host).then(|| random_stream(sampling, position).0)
     }
 
     /// The token `id` that a device drew. Its logit is `log_weight` above the highest, and `total`
@@ -109,8 +110,8 @@ impl Sampler {
             (logits, (best, peak))
         };
         let id = if sampling.temperature > 0.0 {
-            let dice = Dice::new(sampling, prompt.len() + answer.len());
-            self.draw.among(scores, best_score, sampling, dice).unwrap_or(best)
+            let rng = random_stream(sampling, prompt.len() + answer.len());
+            self.draw.among(scores, best_score, sampling, rng).unwrap_or(best)
         } else {
             best
         };

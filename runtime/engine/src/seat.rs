@@ -1,12 +1,11 @@
 //! What a request's task awaits: its grants, their fences, and its caller.
 
 use std::future::poll_fn;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::task::Poll;
 
 use laneway_core::{Ending, Token, Tokens};
-
-use crate::lock;
+use parking_lot::Mutex;
 
 /// What the driver tells a task. It polls the task after each, so no waker is needed.
 #[derive(Debug)]
@@ -56,11 +55,11 @@ impl Seat {
     }
 
     pub(crate) fn post(&self, notice: Notice) {
-        lock(&self.0).notice = Some(notice);
+        self.0.lock().notice = Some(notice);
     }
 
     pub(crate) fn awaits_caller(&self) -> bool {
-        lock(&self.0).awaits_caller
+        self.0.lock().awaits_caller
     }
 
     fn next<T>(
@@ -69,7 +68,7 @@ impl Seat {
         pick: impl Fn(Notice) -> Option<T>,
     ) -> impl Future<Output = Result<T, Ending>> {
         poll_fn(move |_| {
-            let mut state = lock(&self.0);
+            let mut state = self.0.lock();
             state.awaits_caller = awaits_caller;
             match state.notice.take() {
                 Some(Notice::Ended(ending)) => Poll::Ready(Err(ending)),

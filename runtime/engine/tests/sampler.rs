@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use laneway_engine::{Sampler, Sampling, Token, TokenId};
+use laneway_core::{Sampling, Token, TokenId};
+use laneway_engine::Sampler;
 
 /// Logits that look random, in a row that is not a whole number of vectors.
 fn row(len: u32, spread: f32) -> Vec<f32> {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use laneway_engine::{Request, TokenId, Tokens};
+use laneway_core::{Request, TokenId, Tokens};
 
 /// A request, when it is sent, and how its caller behaves. A workload is a list of these, in which
 /// calls name each other by index.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use laneway_engine::Capabilities;
+use laneway_core::Capabilities;
 
 use crate::check::story::Narrator;
 use crate::trial::{Chooser, Gates};
@@ -39,7 +39,7 @@ impl Check<'_> {
     /// ignored, and with them the policy's promises. A caller has room for one token.
     ///
     /// ```
-    /// use laneway_engine::{Capabilities, Rows, Rules, Tokens};
+    /// use laneway_core::{Capabilities, Rows, Rules, Tokens};
     /// use laneway_testkit::{Call, Check, Cue};
     ///
     /// let device = Capabilities::new(1000, Tokens(32)).slots(2).max_rows(Rows(2));

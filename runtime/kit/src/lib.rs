@@ -29,8 +29,6 @@ pub mod trace;
 mod trial;
 mod violation;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 pub use call::{Call, Consumer, Cue, Start, Text};
 pub use case::{Case, Cases, Shrinker, cases};
 pub use check::{Check, CheckError, Counterexample, Summary, check};
@@ -41,8 +39,3 @@ pub use laneway_sim as sim;
 pub use run::{Record, Run, StepRecord};
 pub use trial::Trial;
 pub use violation::{Breach, Violation};
-
-/// A panic is one of the things that a run reports, and the books must be read after it.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

@@ -3,9 +3,10 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use laneway_engine::{
-    Correction, Ejection, Ending, Lane, Report, RequestId, Rows, StepId, Time, TokenId, Tokens,
+use laneway_core::{
+    Correction, Ejection, Ending, Lane, RequestId, Rows, StepId, Time, TokenId, Tokens,
 };
+use laneway_engine::Report;
 
 use crate::Violation;
 

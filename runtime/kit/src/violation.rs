@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use laneway_engine::{Invariant, Time};
+use laneway_core::{Invariant, Time};
 
 /// One thing that went wrong.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,6 +1,6 @@
 //! What a check counts, requires, and says when it fails.
 
-use laneway_engine::{
+use laneway_core::{
     Admit, Capabilities, Compose, Event, Job, Lanes, Policy, Promise, Purpose, Question, Questions,
     Rules, Share, Tokens, View,
 };

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use laneway_engine::{
+use laneway_core::{
     Capabilities, Cut, Displace, Event, Invariant, Job, Observer, Pages, Policy, Purpose,
     RequestId, Rows, Settings, SlotId, Stage, Step, Token, Tokens, View,
 };

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use laneway_engine::{
+use laneway_core::{
     Capabilities, Displace, Draft, Job, Lanes, Pages, Policy, RequestId, Settings, Share, Tokens,
     View,
 };

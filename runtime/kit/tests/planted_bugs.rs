@@ -1,7 +1,7 @@
 //! Bugs planted in the back end, which `check` must find by itself.
 
-use laneway_engine::plan::uploads::{self, PICTURE_RUN};
-use laneway_engine::{Bytes, Capabilities, Cut, Job, Policy, Rows, Share, Tokens, View};
+use laneway_core::plan::uploads::{self, PICTURE_RUN};
+use laneway_core::{Bytes, Capabilities, Cut, Job, Policy, Rows, Share, Tokens, View};
 use laneway_sim::{Bug, run_is_full};
 use laneway_testkit::{Breach, Check, CheckError};
 

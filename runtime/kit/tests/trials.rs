@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use laneway_engine::{Capabilities, Ending, Refusal, Rows, Time, Tokens};
+use laneway_core::{Capabilities, Ending, Refusal, Rows, Time, Tokens};
 use laneway_sim::Sim;
 use laneway_testkit::{Call, Consumer, Cue, Trial};
 

@@ -63,22 +63,25 @@ mod progress;
 #[cfg(feature = "tower")]
 mod service;
 
+pub use laneway_core::plan::lending::Lending;
 #[cfg(feature = "cpu")]
 pub use laneway_cpu::{Isa, UnknownIsa};
 #[cfg(feature = "conformance")]
 pub use laneway_device::conformance::{Check as DeviceCheck, Outcome as CheckOutcome};
-pub use laneway_engine::plan::lending::Lending;
 // The engine's crate also has the scheduler and the plans, which are ours to change.
+pub use laneway_core::{
+    Admit, Advice, Awaited, Bytes, Capabilities, Compose, Condition, Correction, CostModel, Cut,
+    Displace, Draft, Ejection, Encoder, EncoderPart, Encoding, Ending, Event, Failure, Fault,
+    Finish, Invariant, Job, Lane, Lanes, Limit, LinearCosts, LogitsHook, Memory, NoRoom, NoToken,
+    Observer, Occasion, Offence, Opinion, Pace, PageId, Pages, Pause, Phase, Picture,
+    PictureContent, PictureFlaw, Piece, Policy, Promise, Purpose, Question, Questions, Refusal,
+    Request, RequestId, Rows, Rules, Sampling, Settings, Share, SlotId, Stage, Staging, Step,
+    StepId, Supply, Time, Token, TokenId, Tokens, View, Wait, Work,
+};
 pub use laneway_engine::{
-    Adapter, Admit, Advice, Arrival, Awaited, Backend, Builder, Bytes, Capabilities, Charge, Clock,
-    Compose, Condition, Correction, CostModel, Cut, Decode, Displace, Draft, Driver, Ejection,
-    Encoder, EncoderPart, Encoding, Ending, Engine, Error, Event, Failure, Fault, Finish, Health,
-    Invariant, Job, Lane, Lanes, Limit, LinearCosts, LogitsHook, Memory, NoRoom, NoToken, Observer,
-    Occasion, Offence, Opinion, Pace, PageId, Pages, Pause, Phase, Picture, PictureContent,
-    PictureFlaw, Piece, Place, Policy, Progress, Promise, Purpose, Question, Questions, Read,
-    ReadHandle, Refusal, Report, Request, RequestId, Room, Rows, Rules, Sampled, Sampler, Sampling,
-    Settings, Share, Shutdown, SlotId, Stage, Staging, Step, StepId, Supply, SystemClock, Time,
-    Token, TokenId, Tokens, View, Wait, Work, Worker, async_trait,
+    Adapter, Arrival, Backend, Builder, Charge, Clock, Decode, Driver, Engine, Error, Health,
+    Place, Progress, Read, ReadHandle, Report, Room, Sampled, Sampler, Shutdown, SystemClock,
+    Worker, async_trait,
 };
 #[doc(inline)]
 pub use laneway_policies as policies;

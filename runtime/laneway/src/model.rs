@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use laneway_engine::{Driver, Engine, Rules, TokenId};
+use laneway_core::{Rules, TokenId};
+use laneway_engine::{Driver, Engine};
 use laneway_models::{Config, Limits, ModelBackend, ModelError, SplitModel};
 use laneway_text::{TextEngine, Tokenizer};
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use laneway_engine::Bytes;
+use laneway_core::Bytes;
 
 /// How far a download, or the loading of the weights onto the device, has come.
 #[derive(Clone, Debug, PartialEq, Eq)]

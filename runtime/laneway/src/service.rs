@@ -4,7 +4,8 @@ use std::future::{Ready, ready};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use laneway_engine::{Error, Place, Request, Room};
+use laneway_core::Request;
+use laneway_engine::{Error, Place, Room};
 use laneway_text::{Answer, TextEngine};
 use tower_service::Service;
 

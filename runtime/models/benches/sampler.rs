@@ -3,7 +3,8 @@
 use std::hint::black_box;
 use std::time::Instant;
 
-use laneway_engine::{Sampler, Sampling, TokenId};
+use laneway_core::{Sampling, TokenId};
+use laneway_engine::Sampler;
 
 const VOCABULARY: u32 = 49_155;
 

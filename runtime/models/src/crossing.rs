@@ -1,8 +1,8 @@
 //! How hidden states leave one stage's device and enter the next's.
 
+use laneway_core::plan::uploads::run_rows;
+use laneway_core::{Bytes, Rows};
 use laneway_device::{Device, Queue, Result};
-use laneway_engine::plan::uploads::run_rows;
-use laneway_engine::{Bytes, Rows};
 
 use crate::Model;
 use crate::ring::Ring;

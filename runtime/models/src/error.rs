@@ -4,8 +4,8 @@ use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use laneway_core::{Bytes, Fault, Refusal, Tokens};
 use laneway_device::DeviceError;
-use laneway_engine::{Bytes, Fault, Refusal, Tokens};
 use laneway_gguf::GgufError;
 
 pub(crate) type Result<T, E = ModelError> = std::result::Result<T, E>;

@@ -3,9 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use laneway_core::TokenId;
 use laneway_device::slots::RowBuffers;
 use laneway_device::{Batch, Device, DeviceError, Lane, Queue, Result, Rows, Target, Workspace};
-use laneway_engine::TokenId;
 
 use crate::Model;
 use crate::crossing::Crossing;

@@ -5,7 +5,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use laneway_engine::Bytes;
+use laneway_core::Bytes;
 
 /// Gives the text of one of the kernel's files, if there is such a file.
 type Reader<'a> = &'a dyn Fn(&Path) -> Option<String>;

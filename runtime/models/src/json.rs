@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use laneway_engine::unicode;
+use laneway_core::unicode;
 use serde_json::{Map, Value};
 
 use crate::error::{ModelError, Result};

@@ -4,8 +4,8 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
+use laneway_core::{Bytes, Rows, TokenId, Tokens};
 use laneway_device::{Device, Shape};
-use laneway_engine::{Bytes, Rows, TokenId, Tokens};
 
 use crate::experts::Budget;
 use crate::room::{Allotment, Room};

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::ops::Range;
 
+use laneway_core::{Bytes, Pages, Refusal, Rows, TokenId, Tokens};
 use laneway_device::{Batch, Device, Lane, PIECE_WORDS, Workspace};
-use laneway_engine::{Bytes, Pages, Refusal, Rows, TokenId, Tokens};
 
 use crate::error::{ModelError, Result};
 use crate::experts::{ExpertCache, Pass};
@@ -16,7 +16,7 @@ use crate::{Limits, Model};
 ///
 /// ```
 /// # use laneway_models::{Model, ModelError};
-/// use laneway_engine::{Rows, Tokens};
+/// use laneway_core::{Rows, Tokens};
 ///
 /// fn score(model: &Model<impl laneway_device::Device>) -> Result<f32, ModelError> {
 ///     let mut probe = model.probe(Tokens(64), Rows(16))?;

@@ -1,7 +1,8 @@
 //! A lane's way to its device.
 
+use laneway_core::{Bytes, Fault};
 use laneway_device::{Device, DeviceError, Queue, Result, Target};
-use laneway_engine::{Bytes, Fault, UploadRing};
+use laneway_engine::UploadRing;
 
 /// An upload ring of one device's pinned slots.
 pub(crate) struct Ring<D: Device>(UploadRing<D::Pinned>);

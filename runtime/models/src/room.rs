@@ -3,8 +3,8 @@
 
 use std::ops::Range;
 
+use laneway_core::Bytes;
 use laneway_device::{Device, DeviceError, Shape};
-use laneway_engine::Bytes;
 
 use crate::Checkpoint;
 use crate::backend::Reserve;

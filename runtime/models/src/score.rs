@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
+use laneway_core::{Bytes, Rows, TokenId, Tokens};
 use laneway_device::{Batch, Device, Lane, PIECE_WORDS, Queue, Shape, Target, Workspace};
-use laneway_engine::{Bytes, Rows, TokenId, Tokens};
 
 use crate::Model;
 use crate::error::Result;

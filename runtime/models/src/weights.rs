@@ -4,9 +4,9 @@ use std::array;
 use std::ops::Range;
 use std::sync::Arc;
 
+use laneway_core::Bytes;
 use laneway_device::slots::SlotDevice;
 use laneway_device::{Device, Tensor};
-use laneway_engine::Bytes;
 
 use crate::error::Result;
 use crate::manifest::{self, Experts, Weight};

@@ -6,7 +6,8 @@ use axum::body::{Body, BodyDataStream, HttpBody};
 use axum::http::header::{CONTENT_ENCODING, EXPECT};
 use axum::http::{HeaderMap, StatusCode};
 use futures::StreamExt;
-use laneway_engine::{Arrival, Bytes, Charge};
+use laneway_core::Bytes;
+use laneway_engine::{Arrival, Charge};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::json::Weight;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use laneway_engine::{Request, Settings};
+use laneway_core::{Request, Settings};
 
 /// The terms on which a caller is scheduled. See [`Server::identify`](crate::Server::identify).
 ///

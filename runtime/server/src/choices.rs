@@ -4,9 +4,8 @@ use std::iter::repeat_n;
 
 use futures::stream::{self, BoxStream, SelectAll};
 use futures::{Stream, StreamExt, TryStreamExt};
-use laneway_engine::{
-    Arrival, Capabilities, Error, Finish, Refusal, Request, Token, TokenId, Tokens,
-};
+use laneway_core::{Capabilities, Finish, Refusal, Request, Token, TokenId, Tokens};
+use laneway_engine::{Arrival, Error};
 use laneway_text::{Answer, TextEngine};
 
 use crate::ApiError;

@@ -9,7 +9,8 @@ use axum::Json;
 use axum::http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderName, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
-use laneway_engine::{Error, Failure, Fault, Refusal};
+use laneway_core::{Failure, Fault, Refusal};
+use laneway_engine::Error;
 use laneway_text::TextError;
 use serde_json::{Value, json};
 

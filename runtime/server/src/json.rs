@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use laneway_engine::Bytes;
+use laneway_core::Bytes;
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 

@@ -2,13 +2,14 @@
 
 use std::collections::HashMap;
 use std::path::Path;
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::Arc;
 use std::{fmt, fs, io};
 
 use axum::http::HeaderMap;
 use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
-use laneway_engine::unicode;
+use laneway_core::unicode;
+use parking_lot::RwLock;
 
 use crate::{ApiError, Caller};
 
@@ -118,11 +119,11 @@ impl Keys {
     /// Replaces the keys with `new` ones, in every clone. Requests that have begun go on.
     pub fn replace(&self, new: &Self) {
         let callers = new.callers();
-        *self.0.write().unwrap_or_else(PoisonError::into_inner) = callers;
+        *self.0.write() = callers;
     }
 
     fn callers(&self) -> Arc<HashMap<Key, Caller>> {
-        self.0.read().unwrap_or_else(PoisonError::into_inner).clone()
+        self.0.read().clone()
     }
 }
 

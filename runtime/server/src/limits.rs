@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use laneway_engine::Bytes;
+use laneway_core::Bytes;
 
 use crate::ApiError;
 

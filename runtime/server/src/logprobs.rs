@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use laneway_engine::{Token, TokenId};
+use laneway_core::{Token, TokenId};
 use laneway_text::Tokenizer;
 use serde::{Serialize, Serializer};
 

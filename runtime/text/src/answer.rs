@@ -5,9 +5,8 @@ use std::task::{Context, Poll, ready};
 use std::{fmt, mem};
 
 use futures::{FutureExt, Stream, StreamExt};
-use laneway_engine::{
-    Decode, Error, Finish, Progress, Read, Request, RequestId, Token, TokenId, Tokens,
-};
+use laneway_core::{Finish, Request, RequestId, Token, TokenId, Tokens};
+use laneway_engine::{Decode, Error, Progress, Read};
 
 use crate::Tokenizer;
 use crate::transcript::Transcript;

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use futures::FutureExt;
-use laneway_engine::{Arrival, Engine, Error, Place, Request, Sampling, TokenId};
+use laneway_core::{Request, Sampling, TokenId};
+use laneway_engine::{Arrival, Engine, Error, Place};
 
 use crate::answer::Wording;
 use crate::prompt::{Maker, Run};
@@ -19,7 +20,7 @@ use crate::{Answer, Message, TextError, Tokenizer};
 ///
 /// ```
 /// use futures::StreamExt;
-/// use laneway_engine::Tokens;
+/// use laneway_core::Tokens;
 /// use laneway_text::{Message, TextEngine};
 ///
 /// async fn greet(engine: &TextEngine) -> Result<(), Box<dyn std::error::Error>> {

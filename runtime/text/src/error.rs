@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use laneway_engine::{Error, Tokens};
+use laneway_core::Tokens;
+use laneway_engine::Error;
 use laneway_pictures::PictureError;
 
 use crate::Tokenizer;

@@ -1,6 +1,6 @@
 //! The special tokens that a tokenizer adds around a text, such as a start token.
 
-use laneway_engine::TokenId;
+use laneway_core::TokenId;
 use tokenizers::{Encoding, Token};
 
 use crate::TextError;

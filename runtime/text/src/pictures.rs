@@ -1,6 +1,6 @@
 //! Lays a chat's pictures into its prompt: first their markers, and then their tiles.
 
-use laneway_engine::{Bytes, Capabilities, Picture, PictureContent, Rows, TokenId, Tokens};
+use laneway_core::{Bytes, Capabilities, Picture, PictureContent, Rows, TokenId, Tokens};
 use laneway_pictures::{Cancel, PictureFile, Plan, Preprocessor};
 
 use crate::{Message, TextError, Tokenizer};

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use laneway_engine::{Arrival, Bytes, Capabilities, Charge, Receipt, Request, TokenId};
+use laneway_core::{Bytes, Capabilities, Receipt, Request, TokenId};
+use laneway_engine::{Arrival, Charge};
 use laneway_pictures::{Cancel, PictureFile};
 
 use crate::pictures::Pictures;

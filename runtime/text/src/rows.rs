@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use laneway_engine::{Picture, PictureContent, Rows, Tokens};
+use laneway_core::{Picture, PictureContent, Rows, Tokens};
 
 use crate::TextError;
 
@@ -12,7 +12,7 @@ use crate::TextError;
 /// request from another's picture. This one covers every number.
 ///
 /// ```
-/// use laneway_engine::{Request, Rows, Tokens};
+/// use laneway_core::{Request, Rows, Tokens};
 /// use laneway_text::EncodedRows;
 ///
 /// let encoded = EncodedRows::new(vec![0.25; 3 * 576], 576)?;

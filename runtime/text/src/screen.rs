@@ -1,6 +1,6 @@
 //! Sizes a text up before it is tokenised, which takes far more memory than the text itself.
 
-use laneway_engine::{Bytes, Tokens};
+use laneway_core::{Bytes, Tokens};
 use laneway_pictures::Cancel;
 
 use crate::{TextError, Tokenizer};

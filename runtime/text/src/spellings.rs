@@ -6,7 +6,7 @@
 
 use std::collections::HashMap;
 
-use laneway_engine::TokenId;
+use laneway_core::TokenId;
 use tokenizers::{Decoder, DecoderWrapper};
 
 use crate::TextError;

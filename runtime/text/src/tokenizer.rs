@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
-use laneway_engine::TokenId;
+use laneway_core::TokenId;
 use laneway_pictures::Preprocessor;
 use tokenizers::{Model, OffsetType, PreTokenizer};
 

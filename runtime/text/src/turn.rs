@@ -5,7 +5,7 @@
 //! come back doubled: the model would read a chat unlike those that it was trained on, and the
 //! prefix cache would miss from there on. SentencePiece's space after a special token does the same.
 
-use laneway_engine::TokenId;
+use laneway_core::TokenId;
 
 use crate::{Message, Tokenizer};
 

@@ -5,10 +5,8 @@ use std::sync::Arc;
 use futures::executor::block_on;
 use futures::future::select;
 use futures::{StreamExt, TryStreamExt};
-use laneway_engine::{
-    Backend, Capabilities, Engine, Fault, Finish, Sampled, Step, Token, TokenId, Tokens,
-    async_trait,
-};
+use laneway_core::{Capabilities, Fault, Finish, Step, Token, TokenId, Tokens};
+use laneway_engine::{Backend, Engine, Sampled, async_trait};
 use laneway_text::{Message, TextEngine, TextError, Tokenizer};
 use serde_json::{Value, json};
 

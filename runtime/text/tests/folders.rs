@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 
-use laneway_engine::TokenId;
+use laneway_core::TokenId;
 use laneway_text::{Message, Tokenizer};
 use serde::Deserialize;
 use serde_json::Value;

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use futures::FutureExt;
 use futures::executor::block_on;
 use futures::future::{Either, select};
-use laneway_engine::{
-    Backend, Bytes, Capabilities, Driver, Engine, Error, Fault, PictureContent, Refusal, Request,
-    Rows, Sampled, Step, Tokens, async_trait,
+use laneway_core::{
+    Bytes, Capabilities, Fault, PictureContent, Refusal, Request, Rows, Step, Tokens,
 };
+use laneway_engine::{Backend, Driver, Engine, Error, Sampled, async_trait};
 use laneway_suite::tiny;
 use laneway_text::{
     EncodedRows, Message, Part, PictureFile, Role, TextEngine, TextError, Tokenizer,

@@ -4,10 +4,8 @@ use std::sync::Arc;
 
 use futures::executor::block_on;
 use futures::future::select;
-use laneway_engine::{
-    Backend, Capabilities, Engine, Fault, Pages, Request, Sampled, Step, Token, TokenId, Tokens,
-    async_trait,
-};
+use laneway_core::{Capabilities, Fault, Pages, Request, Step, Token, TokenId, Tokens};
+use laneway_engine::{Backend, Engine, Sampled, async_trait};
 use laneway_text::{Message, TextEngine, Tokenizer};
 use serde_json::{Value, json};
 

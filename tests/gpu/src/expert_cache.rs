@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hasher};
 use std::sync::{Arc, Mutex};
 
+use laneway_core::Sampling;
 use laneway_cuda::Cuda;
 use laneway_device::{Bytes, Device, Rows};
-use laneway_engine::Sampling;
 use laneway_models::{Checkpoint, Config, Limits, Model};
 use serde_json::{Map, json};
 

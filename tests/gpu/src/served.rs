@@ -7,7 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use futures::TryStreamExt;
 use futures::executor::block_on;
 use futures::future::{Either, select, try_join_all};
-use laneway_engine::{Backend, Engine, Event, Lane, Request, Rules, Sampling, Token, Tokens, View};
+use laneway_core::{Event, Lane, Request, Rules, Sampling, Token, Tokens, View};
+use laneway_engine::{Backend, Engine};
 use laneway_models::{Limits, SplitModel};
 
 use crate::Result;

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use laneway_core::{Lane, Token};
 use laneway_cpu::Cpu;
 use laneway_cuda::{Cuda, CudaDriver};
-use laneway_engine::{Lane, Token};
 use laneway_models::{Checkpoint, Model, Split, SplitModel};
 use serde_json::{Value, json};
 

@@ -3,10 +3,11 @@
 use std::fs;
 use std::sync::mpsc;
 
+use laneway_core::{Picture, PictureContent, Request, Sampling, Tokens};
 use laneway_cpu::Cpu;
 use laneway_cuda::CudaDriver;
 use laneway_device::Device;
-use laneway_engine::{Backend, Picture, PictureContent, Request, Sampling, Tokens};
+use laneway_engine::Backend;
 use laneway_models::{Checkpoint, Limits, Model};
 use laneway_suite::pictures::{answer, serve, unwatched};
 use laneway_suite::ring;

@@ -5,9 +5,8 @@ use std::sync::{Arc, Mutex};
 use futures::executor::block_on;
 use futures::future::{Either, select};
 use futures::{FutureExt, StreamExt, TryStreamExt};
-use laneway_engine::{
-    Engine, Error, Event, Lane, Request, Sampling, Step, Token, TokenId, Tokens, View,
-};
+use laneway_core::{Event, Lane, Request, Sampling, Step, Token, TokenId, Tokens, View};
+use laneway_engine::{Engine, Error};
 use laneway_models::{ExpertReport, ModelBackend};
 
 /// The length of the watched request's prompt, which no other has.

@@ -6,10 +6,10 @@ use std::sync::{Arc, Mutex};
 use futures::TryStreamExt;
 use futures::executor::block_on;
 use futures::future::join;
-use laneway_engine::{
-    Backend, Engine, Event, Observer, Picture, PictureContent, Request, Rows, Sampling, Step,
-    Tokens, View,
+use laneway_core::{
+    Event, Observer, Picture, PictureContent, Request, Rows, Sampling, Step, Tokens, View,
 };
+use laneway_engine::{Backend, Engine};
 
 /// Bytes that look random, and are the same for the same `seed`.
 pub fn noise(seed: u8) -> impl Iterator<Item = u8> {

@@ -3,9 +3,10 @@
 use std::sync::{Arc, Mutex};
 
 use futures::future::try_join_all;
+use laneway_core::plan::uploads::{self, RING_SLOTS, Upload};
+use laneway_core::{Bytes, Event, Lane, Request, Rows, Step, Tokens, View};
 use laneway_device::Device;
-use laneway_engine::plan::uploads::{self, RING_SLOTS, Upload};
-use laneway_engine::{Backend, Bytes, Event, Lane, Request, Rows, Step, Tokens, View};
+use laneway_engine::Backend;
 use laneway_models::{Limits, Model};
 use serde_json::json;
 

@@ -7,12 +7,11 @@ use std::time::Duration;
 use futures::executor::block_on;
 use futures::future::{join, select, try_join_all};
 use futures::{FutureExt, TryStreamExt};
+use laneway_core::plan::uploads::{PIECE_WORDS, TABLE_RUN};
+use laneway_core::{Bytes, Event, Failure, Fault, Request, Rows, Token, Tokens, View, Work};
 use laneway_cpu::Cpu;
 use laneway_device::{Device, DeviceError, Info};
-use laneway_engine::plan::uploads::{PIECE_WORDS, TABLE_RUN};
-use laneway_engine::{
-    Backend, Bytes, Engine, Error, Event, Failure, Fault, Request, Rows, Token, Tokens, View, Work,
-};
+use laneway_engine::{Backend, Engine, Error};
 use laneway_models::{Limits, Model, ModelBackend};
 use laneway_suite::rigged::Rigged;
 use laneway_suite::tiny;

@@ -5,10 +5,9 @@ use std::sync::{Arc, Mutex};
 use futures::StreamExt;
 use futures::channel::mpsc;
 use futures::future::{join, join_all, try_join_all};
+use laneway_core::{Event, Picture, PictureContent, Request, Rows, Step, Tokens, View};
 use laneway_cpu::Cpu;
-use laneway_engine::{
-    Backend, Error, Event, Picture, PictureContent, Request, Rows, Step, Tokens, View,
-};
+use laneway_engine::{Backend, Error};
 use laneway_models::{Limits, Model, ModelBackend};
 use laneway_suite::pictures::{Bits, answer, request, rows, serve, tile, unwatched};
 use laneway_suite::{ring, tiny};

@@ -5,7 +5,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use laneway_engine::{Event, Lane, View};
+use laneway_core::{Event, Lane, View};
 use laneway_sim::Profile;
 use laneway_testkit::figures::Figures;
 use laneway_testkit::trace::{Replay, Trace};

@@ -1,6 +1,6 @@
 //! Every preset serves generated traffic to the end, the same way each time.
 
-use laneway_engine::Tokens;
+use laneway_core::Tokens;
 use laneway_policies::{PRESETS, load};
 use laneway_sim::Profile;
 use laneway_testkit::figures::Figures;

@@ -5,11 +5,12 @@ use std::sync::{Arc, Mutex};
 use futures::TryStreamExt;
 use futures::executor::block_on;
 use futures::future::{join, join_all};
-use laneway_cpu::{Cpu, Isa};
-use laneway_engine::{
-    Cut, Draft, Engine, Event, Job, Lane, Lanes, Limit, Policy, Read, Request, Rows, Rules,
-    Sampling, Share, Step, Token, Tokens, View, Work,
+use laneway_core::{
+    Cut, Draft, Event, Job, Lane, Lanes, Limit, Policy, Request, Rows, Rules, Sampling, Share,
+    Step, Token, Tokens, View, Work,
 };
+use laneway_cpu::{Cpu, Isa};
+use laneway_engine::{Engine, Read};
 use laneway_models::{Limits, Split, SplitModel};
 use laneway_sim::VirtualClock;
 use laneway_suite::rigged::Rigged;

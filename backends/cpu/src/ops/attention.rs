@@ -4,17 +4,16 @@
 //! are fixed by absolute position, so it doesn't matter how the prompt was cut.
 
 use std::ops::Range;
-use std::sync::Mutex;
 
 use half::bf16;
 use laneway_device::{Heads, Result, Span, Workspace};
+use parking_lot::Mutex;
 
 use super::Machine;
 use crate::cache::{Cache, PAGE};
 use crate::grid::Operand;
 use crate::kernels::{Ahead, LANES, Line, Panels, Softmax, Sums, TILE, tiles};
 use crate::memory::{Heap, Memory, reserved};
-use crate::pool::lock;
 
 /// The rows of one span that fall in one page.
 pub struct Piece {
@@ -93,7 +92,7 @@ impl Machine {
         step: &Attending,
         Operand(out, _): &mut Operand,
     ) {
-        let (heads, layout, lines) = (step.heads, cache.layout, lock(&cache.lines));
+        let (heads, layout, lines) = (step.heads, cache.layout, cache.lines.lock());
         let (lines, out) = (&**lines, out.disjoint());
         let (group, stride) = (heads.query / heads.kv, layout.value_panels() * LANES);
         self.pool.run(heads.kv * step.pieces.len(), |task, thread| {
@@ -106,7 +105,7 @@ impl Machine {
                 (piece.rows.start + query / group, self.kernels.words(first..first + heads.size))
             };
 
-            let scratch = &mut *lock(&step.scratch[thread]);
+            let scratch = &mut *step.scratch[thread].lock();
             let sums = &mut scratch.numbers[..count * stride];
             let softmaxes = &mut scratch.softmaxes[..count];
             let queries = &mut scratch.queries[..count * stride];

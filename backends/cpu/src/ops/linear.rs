@@ -1,13 +1,13 @@
 //! Products with weights. A task keeps one strip in the cache and passes rows by it.
 
 use std::ops::Range;
-use std::sync::MutexGuard;
+
+use parking_lot::MutexGuard;
 
 use super::Machine;
 use crate::grid::{Grid, Hidden, Operand};
 use crate::kernels::{Ahead, BATCH, CHUNK, Chunk, Coded, Panels, Room, STRIP, Sums, TILE, tiles};
 use crate::memory::{Disjoint, Memory};
-use crate::pool::lock;
 use crate::weights::{GATED_STRIP, Gated, Matrix, Strip};
 
 /// The most rows in one task.
@@ -108,7 +108,7 @@ impl Machine {
         rows: Range<usize>,
         weights: &Matrix,
     ) -> Input<'a> {
-        let mut chunks = lock(chunks);
+        let mut chunks = chunks.lock();
         if weights.has_codes() {
             let out = Disjoint::new(&mut chunks, grid.width() / CHUNK);
             self.by_rows(rows.len(), |run, _| {

@@ -3,7 +3,6 @@
 use super::{Attending, Machine};
 use crate::grid::{Hidden, Operand};
 use crate::kernels::LANES;
-use crate::pool::lock;
 
 impl Machine {
     /// Norms row `source(row)` of `x` into each of the first `rows` of `out`.
@@ -30,7 +29,7 @@ impl Machine {
     ) {
         let heads = step.heads;
         self.each_row(qkv, step.positions.len(), |_, words, thread| {
-            let head = &mut lock(&step.scratch[thread]).numbers[..heads.size];
+            let head = &mut step.scratch[thread].lock().numbers[..heads.size];
             let each = words.chunks_mut(self.kernels.words(0..heads.size).end);
             for (number, words) in each.take(heads.query + heads.kv).enumerate() {
                 self.kernels.widen(words, head);

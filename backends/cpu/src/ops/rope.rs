@@ -4,14 +4,13 @@ use super::{Attending, Machine};
 use crate::cache::{Cache, PAGE};
 use crate::grid::Operand;
 use crate::memory::Disjoint;
-use crate::pool::lock;
 
 impl Machine {
     /// Rotates the queries and keys of `qkv` in place.
     pub fn rope(&self, Operand(qkv, _): &mut Operand, frequencies: &[f32], step: &Attending) {
         let heads = step.heads;
         self.each_row(qkv, step.positions.len(), |row, words, thread| {
-            let scratch = &mut *lock(&step.scratch[thread]);
+            let scratch = &mut *step.scratch[thread].lock();
             let (head, turns) = scratch.numbers[..2 * heads.size].split_at_mut(heads.size);
             let (sines, cosines) = turns.split_at_mut(heads.size / 2);
             for ((sin, cos), frequency) in sines.iter_mut().zip(&mut *cosines).zip(frequencies) {
@@ -38,10 +37,10 @@ impl Machine {
         layer: usize,
         step: &Attending,
     ) {
-        let (heads, layout, mut lines) = (step.heads, cache.layout, lock(&cache.lines));
+        let (heads, layout, mut lines) = (step.heads, cache.layout, cache.lines.lock());
         let blocks = Disjoint::new(&mut lines, layout.block_lines());
         self.pool.run(heads.kv, |head, thread| {
-            let scratch = &mut *lock(&step.scratch[thread]);
+            let scratch = &mut *step.scratch[thread].lock();
             let (key, value) = scratch.numbers[..2 * heads.size].split_at_mut(heads.size);
             let [keys, values] = [heads.query + head, heads.query + heads.kv + head]
                 .map(|head| self.kernels.words(head * heads.size..(head + 1) * heads.size));

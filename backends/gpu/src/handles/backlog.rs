@@ -7,9 +7,10 @@
 //! Nobody else can tell: whatever else happens on the stream, the backlog is started first, and so
 //! are all backlogs before anything is freed.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 
 use laneway_device::{DeviceError, Result};
+use parking_lot::Mutex;
 
 use super::Context;
 use super::module::Code;
@@ -67,7 +68,7 @@ impl Backlog {
             stream,
             context: context.clone(),
         }));
-        let mut all = lock(&ALL);
+        let mut all = ALL.lock();
         all.retain(|other| other.strong_count() > 0);
         all.push(Arc::downgrade(&backlog));
         Ok(Some(backlog))
@@ -100,9 +101,9 @@ impl Backlog {
     /// Flushes every stream's.
     pub(super) fn flush_all() {
         // One may be dropped here, which comes back to this function.
-        let all: Vec<_> = lock(&ALL).iter().filter_map(Weak::upgrade).collect();
+        let all: Vec<_> = ALL.lock().iter().filter_map(Weak::upgrade).collect();
         for backlog in all {
-            let mut backlog = lock(&backlog);
+            let mut backlog = backlog.lock();
             backlog.failure = backlog.flush().err();
         }
     }
@@ -126,8 +127,4 @@ impl Backlog {
         // SAFETY: it runs just what was waiting, so as in `start_singly`.
         unsafe { graph.start(self.stream) }
     }
-}
-
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, PoisonError};
 
 use laneway_device::{Bytes, DeviceError, Guards, Result};
+use parking_lot::Mutex;
 
 use super::backlog::Backlog;
 use crate::driver::{Card, Driver, Place, Resource};
@@ -83,18 +83,18 @@ impl Context {
     }
 
     pub fn set_guards(&self, guards: Guards) {
-        *self.guards.lock().unwrap_or_else(PoisonError::into_inner) = Some(guards);
+        *self.guards.lock() = Some(guards);
     }
 
     pub fn set_kernel_cache(&self, folder: Option<PathBuf>) {
-        *self.kernel_cache.lock().unwrap_or_else(PoisonError::into_inner) = folder;
+        *self.kernel_cache.lock() = folder;
     }
 
     pub(super) fn kernel_cache(&self) -> Option<PathBuf> {
-        self.kernel_cache.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.kernel_cache.lock().clone()
     }
 
     pub(super) fn guards(&self) -> Option<Guards> {
-        self.guards.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.guards.lock().clone()
     }
 }

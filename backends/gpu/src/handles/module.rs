@@ -1,11 +1,12 @@
 //! Loads the compiled kernels, and launches them.
 
 use std::collections::HashMap;
-use std::sync::{Arc, LazyLock, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use blake3::Hash;
 use laneway_device::Result;
 use laneway_kernels::Kernel;
+use parking_lot::Mutex;
 
 use super::{Buffer, Context, Stream};
 use crate::driver::{Function, Handle, Launch, Resource};
@@ -142,8 +143,7 @@ fn compiled(context: &Context, source: &str) -> Result<Arc<[u8]>> {
     let (compiler, architecture) = (&context.driver.compiler()?, &context.card().architecture);
     let recipe = Recipe { compiler, architecture, source };
     let key = recipe.key();
-    let code =
-        COMPILED.lock().unwrap_or_else(PoisonError::into_inner).entry(key).or_default().clone();
+    let code = COMPILED.lock().entry(key).or_default().clone();
     let compile = || context.driver.compile(source);
     let find = || match context.kernel_cache() {
         Some(folder) => recipe.code(&folder, compile),

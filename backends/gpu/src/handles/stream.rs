@@ -1,10 +1,11 @@
 //! Streams, the copies on them, and the events that mark their progress.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use laneway_device::Result;
+use parking_lot::Mutex;
 
-use super::backlog::{Backlog, lock};
+use super::backlog::Backlog;
 use super::module::Code;
 use super::{Context, Module};
 use crate::driver::{Blas, Handle, Launch, Resource, StreamKind, Strided};
@@ -42,7 +43,7 @@ impl Stream {
 
     /// Its handle, once the driver has all its earlier work.
     fn flushed(&self) -> Result<Handle> {
-        self.backlog.iter().try_for_each(|backlog| lock(backlog).flush())?;
+        self.backlog.iter().try_for_each(|backlog| backlog.lock().flush())?;
         Ok(self.handle)
     }
 
@@ -53,7 +54,7 @@ impl Stream {
         // SAFETY: by the caller's promise.
         unsafe {
             match &self.backlog {
-                Some(backlog) => lock(backlog).push(code, launch),
+                Some(backlog) => backlog.lock().push(code, launch),
                 None => launch.start(&*self.context.driver, self.handle),
             }
         }

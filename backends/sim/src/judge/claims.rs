@@ -1,6 +1,6 @@
 //! `memory_conserved`, as a device sees it: nothing is written under a step in flight.
 
-use laneway_engine::{Invariant, PageId, Piece, Step};
+use laneway_core::{Invariant, PageId, Piece, Step};
 
 use crate::findings::Findings;
 use crate::model::entry;

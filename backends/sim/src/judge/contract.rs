@@ -1,8 +1,6 @@
 //! What a back end may rely on: the promises of `Backend`, `Step` and `Piece`.
 
-use laneway_engine::{
-    Capabilities, Encoding, Lane, Lanes, Piece, Rows, Step, Supply, Tokens, Work,
-};
+use laneway_core::{Capabilities, Encoding, Lane, Lanes, Piece, Rows, Step, Supply, Tokens, Work};
 
 /// Returns the breach unless `holds`.
 macro_rules! require {

@@ -1,6 +1,6 @@
 //! `buffers_fit_lend_cap`: what reads borrow from each stage's expert cache.
 
-use laneway_engine::{Bytes, Invariant, RequestId, Step, Supply};
+use laneway_core::{Bytes, Invariant, RequestId, Step, Supply};
 
 use crate::Bug;
 use crate::findings::Findings;

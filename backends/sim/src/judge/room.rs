@@ -1,6 +1,6 @@
 //! `expert_ring_order` for a read by layers, whose ring is two halves of a layer each.
 
-use laneway_engine::{Invariant, Time};
+use laneway_core::{Invariant, Time};
 
 use crate::findings::Findings;
 

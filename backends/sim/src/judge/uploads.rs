@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
-use laneway_engine::plan::uploads::{self, PIECE_WORDS, Upload};
-use laneway_engine::{Bytes, Fault, Invariant, Piece, Rows, Step, Tokens, UploadRing};
+use laneway_core::plan::uploads::{self, PIECE_WORDS, Upload};
+use laneway_core::{Bytes, Fault, Invariant, Piece, Rows, Step, Tokens};
+use laneway_engine::UploadRing;
 
 use crate::findings::Findings;
 use crate::setup::Setup;

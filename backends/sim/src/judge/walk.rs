@@ -2,8 +2,8 @@
 
 use std::num::NonZeroU32;
 
-use laneway_engine::plan::experts::{Demand, Move, Turn};
-use laneway_engine::{Invariant, Rows};
+use laneway_core::plan::experts::{Demand, Move, Turn};
+use laneway_core::{Invariant, Rows};
 
 use crate::findings::Findings;
 use crate::model::entry;

@@ -1,6 +1,6 @@
 //! KV pages that keep every row, all of which each step reads.
 
-use laneway_engine::Piece;
+use laneway_core::Piece;
 
 use super::{Cell, entry, mix, page_read};
 use crate::setup::Setup;

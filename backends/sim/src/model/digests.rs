@@ -3,7 +3,7 @@
 //! The right pages form a chain, in which each begins with the context that the last one ended on.
 //! A link that is found broken spoils the context, and so every later token.
 
-use laneway_engine::Piece;
+use laneway_core::Piece;
 
 use super::{entry, mix, page_read};
 use crate::setup::Setup;

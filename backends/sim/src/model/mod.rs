@@ -8,9 +8,8 @@ mod tiles;
 
 use std::sync::Arc;
 
-use laneway_engine::{
-    Capabilities, PageId, Piece, Request, Sampled, Sampler, Step, Token, TokenId, Tokens,
-};
+use laneway_core::{Capabilities, PageId, Piece, Request, Step, Token, TokenId, Tokens};
+use laneway_engine::{Sampled, Sampler};
 
 use self::cells::Cells;
 use self::digests::Digests;

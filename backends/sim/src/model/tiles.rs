@@ -1,6 +1,6 @@
 //! A stand-in for an encoder. A tile's rows are right only if each of its parts ran once, in order.
 
-use laneway_engine::{Encoding, Picture, Request, Step};
+use laneway_core::{Encoding, Picture, Request, Step};
 
 use super::{Cell, entry, hash, mix};
 use crate::setup::Setup;

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use laneway_engine::{CostModel, Work};
+use laneway_core::{CostModel, Work};
 use serde::Deserialize;
 
 use crate::speeds::seconds;
 
-/// The terms of [`LinearCosts`](laneway_engine::LinearCosts), and two curves for what isn't linear:
+/// The terms of [`LinearCosts`](laneway_core::LinearCosts), and two curves for what isn't linear:
 /// a few rows take as long as reading the weights does, and many as long as the arithmetic.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq)]
 #[serde(default, deny_unknown_fields)]

@@ -10,8 +10,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::{fs, io};
 
-use laneway_engine::plan::lending::Lending;
-use laneway_engine::{Bytes, Capabilities, Encoder, Lanes, Pages, Rows, Stage, Tokens, unicode};
+use laneway_core::plan::lending::Lending;
+use laneway_core::{Bytes, Capabilities, Encoder, Lanes, Pages, Rows, Stage, Tokens, unicode};
 use serde::Deserialize;
 
 use self::file::{File, LanesName};

@@ -1,6 +1,6 @@
 //! A sound device is found sound, and each planted bug is found under its own invariant.
 
-use laneway_engine::{Bytes, Invariant, Rows};
+use laneway_core::{Bytes, Invariant, Rows};
 use laneway_sim::{Bug, run_is_full};
 
 use crate::rig::{Beside, ByLayers, machine, run, traffic};

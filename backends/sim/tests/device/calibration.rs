@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use laneway_engine::{Backend, Capabilities, StepId, Tokens, Work};
+use laneway_core::{Capabilities, StepId, Tokens, Work};
+use laneway_engine::Backend;
 use laneway_sim::{Mishap, Profile, ProfileError, Sim};
 
 const MACHINE: &str = "

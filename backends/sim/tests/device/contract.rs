@@ -2,10 +2,8 @@
 
 use std::sync::Arc;
 
-use laneway_engine::{
-    Backend, Bytes, Capabilities, Clock, Encoder, Fault, Lane, Lanes, PageId, Rows, Sampled,
-    SlotId, Step, async_trait,
-};
+use laneway_core::{Bytes, Capabilities, Encoder, Fault, Lane, Lanes, PageId, Rows, SlotId, Step};
+use laneway_engine::{Backend, Clock, Sampled, async_trait};
 use laneway_sim::Sim;
 
 use crate::rig::{Beside, machine, run_on, traffic};
@@ -87,7 +85,7 @@ fn more_in_flight_than_was_declared_is_named() {
 
 #[test]
 fn a_release_before_the_fence_is_named() {
-    let verdict = verdict(machine(), |sim, _| sim.release(laneway_engine::RequestId(0)));
+    let verdict = verdict(machine(), |sim, _| sim.release(laneway_core::RequestId(0)));
     assert!(verdict.contains("request 0 is released before its fence"), "{verdict}");
 }
 

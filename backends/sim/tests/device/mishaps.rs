@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use laneway_engine::{Error, Failure, Fault, StepId};
+use laneway_core::{Failure, Fault, StepId};
+use laneway_engine::Error;
 use laneway_sim::Mishap;
 
 use crate::rig::{Beside, machine, run, traffic};

@@ -1,6 +1,6 @@
 //! Profiles are read as people save them, and refused with the cause.
 
-use laneway_engine::{Request, Tokens};
+use laneway_core::{Request, Tokens};
 use laneway_sim::Profile;
 
 #[test]

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use futures::{TryStreamExt, join};
-use laneway_engine::plan::lending::Lending;
-use laneway_engine::{
-    Backend, Bytes, Capabilities, Cut, Draft, Engine, Error, Event, Job, Lanes, Limit, Pages,
-    Picture, Policy, Request, Rows, Share, Stage, Step, Time, TokenId, Tokens, View,
+use laneway_core::plan::lending::Lending;
+use laneway_core::{
+    Bytes, Capabilities, Cut, Draft, Event, Job, Lanes, Limit, Pages, Picture, Policy, Request,
+    Rows, Share, Stage, Step, Time, TokenId, Tokens, View,
 };
+use laneway_engine::{Backend, Engine, Error};
 use laneway_sim::{Experts, Sim};
 
 pub fn machine() -> Sim {

@@ -1,6 +1,6 @@
 //! Each part of a profile takes the time that it says.
 
-use laneway_engine::{Lane, Picture, Request, Rows, Tokens};
+use laneway_core::{Lane, Picture, Request, Rows, Tokens};
 use laneway_sim::{Bug, Profile, Sim};
 
 use crate::rig::{Beside, ByLayers, Run, request, run};

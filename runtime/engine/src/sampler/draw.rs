@@ -1,30 +1,14 @@
 //! Drawing a token at random from those that the filters keep.
 //!
-//! The GPU kernel `sampling.cu` repeats [`Dice::roll`] and [`Draw::among`] to the bit.
+//! The GPU kernel `sampling.cu` repeats [`SplitMix::fraction`] and [`Draw::among`] to the bit.
 
-use laneway_core::{Sampling, TokenId};
+use laneway_core::{Sampling, SplitMix, TokenId};
 
 use super::logits::{self, BLOCK, Likeliest, Softmax};
 
-/// The random numbers for one position of one request: a SplitMix64 stream.
-pub(super) struct Dice(pub(super) u64);
-
-impl Dice {
-    pub(super) fn new(sampling: &Sampling, position: usize) -> Self {
-        Self(Self(Self(sampling.seed.unwrap_or(0)).bits() ^ position as u64).bits())
-    }
-
-    fn bits(&mut self) -> u64 {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let bits = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let bits = (bits ^ bits >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-        bits ^ bits >> 31
-    }
-
-    /// A number in [0, 1).
-    fn roll(&mut self) -> f64 {
-        (self.bits() >> 11) as f64 / (1_u64 << 53) as f64
-    }
+/// The random stream for one position of one request. It depends on the seed and position alone.
+pub(super) fn random_stream(sampling: &Sampling, position: usize) -> SplitMix {
+    SplitMix(SplitMix(SplitMix(sampling.seed.unwrap_or(0)).bits() ^ position as u64).bits())
 }
 
 /// Room for a draw.
@@ -42,15 +26,15 @@ impl Draw {
         scores: &[f32],
         peak: f32,
         sampling: &Sampling,
-        dice: Dice,
+        rng: SplitMix,
     ) -> Option<TokenId> {
         let Some(top_k) = sampling.top_k.filter(|&count| (count as usize) < scores.len()) else {
-            return self.urn.draw(scores, peak, sampling, dice).map(|id| id as TokenId);
+            return self.urn.draw(scores, peak, sampling, rng).map(|id| id as TokenId);
         };
         let mut top = self.likeliest.find(scores, top_k as usize);
         self.top_scores.clear();
         self.top_scores.extend(top.clone().map(|id| scores[id as usize]));
-        top.nth(self.urn.draw(&self.top_scores, peak, sampling, dice)?)
+        top.nth(self.urn.draw(&self.top_scores, peak, sampling, rng)?)
     }
 }
 
@@ -72,7 +56,7 @@ impl Urn {
         scores: &[f32],
         peak: f32,
         sampling: &Sampling,
-        mut dice: Dice,
+        mut rng: SplitMix,
     ) -> Option<usize> {
         let softmax = Softmax::new(peak, sampling.temperature);
         self.weights.clear();
@@ -87,7 +71,7 @@ impl Urn {
             total = self.weigh();
         }
         loop {
-            let index = self.at(dice.roll() * total)?;
+            let index = self.at(rng.fraction() * total)?;
             if total <= allowed {
                 return Some(index);
             }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use laneway_engine::{Capabilities, Picture, Request, Rows, Sampling, Settings, Tokens};
+use laneway_core::{Capabilities, Picture, Request, Rows, Sampling, Settings, Tokens};
 
 use super::Scale;
 use crate::dice::Dice;

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use laneway_engine::plan::lending::Lending;
-use laneway_engine::{
+use laneway_core::plan::lending::Lending;
+use laneway_core::{
     Bytes, Capabilities, Encoder, Lanes, LinearCosts, Pages, Rows, Stage, StepId, Tokens,
 };
 use laneway_sim::{Experts, Mishap};

@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use laneway_engine::{Attribute, Mark, Quantity, Threshold};
+use laneway_core::{Attribute, Mark, Quantity, Threshold};
 
 use super::Case;
 use super::stretch::{self, Load, Stretch};

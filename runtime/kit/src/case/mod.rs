@@ -8,7 +8,7 @@ mod stretch;
 
 use std::time::Duration;
 
-use laneway_engine::{Capabilities, LinearCosts, Rules};
+use laneway_core::{Capabilities, LinearCosts, Rules};
 use laneway_sim::{Bug, Experts, Mishap, Sim};
 pub(crate) use marks::Marks;
 use proptest::strategy::{NewTree, Strategy};
@@ -160,7 +160,7 @@ impl Case {
 /// A proptest strategy for the cases that [`check`](crate::check) runs.
 ///
 /// ```
-/// use laneway_engine::Rules;
+/// use laneway_core::Rules;
 /// use proptest::prelude::*;
 ///
 /// proptest!(ProptestConfig::with_cases(8), |(case in laneway_testkit::cases())| {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use laneway_engine::{Lanes, Pages, Request, Rows, Sampling, Tokens};
+use laneway_core::{Lanes, Pages, Request, Rows, Sampling, Tokens};
 use proptest::strategy::ValueTree;
 
 use super::Case;

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use laneway_engine::{
+use laneway_core::{
     Bytes, Capabilities, Encoder, LinearCosts, Pages, Picture, Quantity, Request, Rows, Stage,
     Tokens,
 };

@@ -1,6 +1,6 @@
 //! Watching whether each of a policy's comparisons has come out both ways.
 
-use laneway_engine::{Event, Job, Threshold, View};
+use laneway_core::{Event, Job, Threshold, View};
 
 use crate::case::Marks;
 

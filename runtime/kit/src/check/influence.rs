@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use laneway_engine::Rules;
+use laneway_core::Rules;
 
 /// Each rule's name and count, in written order, over every copy of a policy.
 pub(super) struct Influence {

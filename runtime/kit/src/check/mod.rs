@@ -10,12 +10,13 @@ pub(crate) mod story;
 mod words;
 
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use comparisons::Comparisons;
 use influence::Influence;
-use laneway_engine::{Event, Rules, Settings, View};
+use laneway_core::{Event, Rules, Settings, View};
 pub use outcome::{CheckError, Counterexample, Summary};
+use parking_lot::Mutex;
 use promises::Tally;
 use proptest::strategy::ValueTree;
 use situations::{Sightings, Situation};
@@ -23,7 +24,7 @@ use story::Narrator;
 
 use crate::case::Marks;
 use crate::invariants::Custom;
-use crate::{Case, Run, Shrinker, Trial, Violation, lock};
+use crate::{Case, Run, Shrinker, Trial, Violation};
 
 /// How many steps' worth of trials one failure may be shrunk with. Counting work, and not time,
 /// makes the result the same on every machine.
@@ -32,7 +33,7 @@ const SHRINKING: usize = 60_000;
 /// Checks a policy with [`Check`]'s defaults. It is a whole test:
 ///
 /// ```
-/// use laneway_engine::{Job, Policy, Share, View};
+/// use laneway_core::{Job, Policy, Share, View};
 ///
 /// struct AlwaysMixed;
 ///
@@ -59,7 +60,7 @@ pub fn check<P: Into<Rules>>(policy: impl Fn() -> P) -> Summary {
 /// [`check`] with settings, invariants and required situations of your own.
 ///
 /// ```
-/// use laneway_engine::{Event, Rules};
+/// use laneway_core::{Event, Rules};
 /// use laneway_testkit::Check;
 ///
 /// Check::new(Rules::default)
@@ -165,8 +166,8 @@ impl<'a> Check<'a> {
             let watch = |policy| if case.keeps_time() { tally.watch(policy) } else { policy };
             let trial = self.equip(case.trial(|| watch(influence.watch(self.policy())))).explain();
             let trial = trial.observer(move |view: &View, event: &Event<'_>| {
-                lock(&seen).hear(view, event);
-                lock(&tried).hear(view, event);
+                seen.lock().hear(view, event);
+                tried.lock().hear(view, event);
             });
             let run = trial.run(case.calls.clone());
             if let Some(violation) = self.fault(&run) {
@@ -179,13 +180,13 @@ impl<'a> Check<'a> {
                     story,
                 })));
             }
-            lock(&sightings).close(&run);
+            sightings.lock().close(&run);
         }
         let summary = Summary {
             changes: influence.counts(),
             promises: tally.counts(),
-            unreached: lock(&comparisons).unreached(),
-            ..lock(&sightings).summary()
+            unreached: comparisons.lock().unreached(),
+            ..sightings.lock().summary()
         };
         let mut required = summary.situations.iter().rev().take(self.required.len());
         match required.rfind(|(_, cases)| *cases == 0) {

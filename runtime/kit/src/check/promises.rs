@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use laneway_engine::{Compose, Event, Promise, Rules, View};
+use laneway_core::{Compose, Event, Promise, Rules, View};
 
 /// Each promise's name and count, in written order, over every copy of a policy.
 pub(super) struct Tally(Vec<(Arc<str>, Arc<AtomicU64>)>);

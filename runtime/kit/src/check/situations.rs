@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use laneway_engine::{Ending, Event, Failure, Lane, Refusal, Step, Tokens, View};
+use laneway_core::{Ending, Event, Failure, Lane, Refusal, Step, Tokens, View};
 
 use super::Summary;
 use crate::Run;

@@ -1,12 +1,13 @@
 //! Telling a failing run in a few lines.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use laneway_engine::{Advice, Event, Opinion, Question, RequestId, Time, View};
+use laneway_core::{Advice, Event, Opinion, Question, RequestId, Time, View};
+use parking_lot::Mutex;
 
 use super::words;
-use crate::{Case, Trial, Violation, lock};
+use crate::{Case, Trial, Violation};
 
 /// A longer story keeps this many lines from its start, and this many from its end.
 const OPENING: usize = 12;
@@ -39,11 +40,11 @@ impl Narrator {
         let notes = self.0.clone();
         trial
             .explain()
-            .observer(move |view: &View, event: &Event<'_>| lock(&notes).hear(view, event))
+            .observer(move |view: &View, event: &Event<'_>| notes.lock().hear(view, event))
     }
 
     pub(crate) fn story(&self, case: &Case) -> String {
-        let Notes { violation, lines, .. } = &*lock(&self.0);
+        let Notes { violation, lines, .. } = &*self.0.lock();
         let line = |time: Time, text: &str| format!("{:>9}  {text}", time.to_string());
         let lines = lines.iter().map(|(time, text, times)| match times {
             1 => line(*time, text),

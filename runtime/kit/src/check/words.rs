@@ -1,6 +1,6 @@
 //! The sentences of a story.
 
-use laneway_engine::{Encoding, Ending, Event, Job, Lanes, Opinion, Piece, Step, Tokens, View};
+use laneway_core::{Encoding, Ending, Event, Job, Lanes, Opinion, Piece, Step, Tokens, View};
 use laneway_sim::Mishap;
 
 use crate::Case;

@@ -5,10 +5,11 @@ use std::task::Poll;
 
 use futures::FutureExt;
 use futures::future::try_join_all;
-use laneway_engine::{
-    Capabilities, Cut, Displace, Ending, Engine, Error, Event, Failure, Job, Lane, Lanes, NoToken,
-    Pages, Policy, Purpose, Request, Rows, Sampling, Share, Step, Tokens, View,
+use laneway_core::{
+    Capabilities, Cut, Displace, Ending, Event, Failure, Job, Lane, Lanes, NoToken, Pages, Policy,
+    Purpose, Request, Rows, Sampling, Share, Step, Tokens, View,
 };
+use laneway_engine::{Engine, Error};
 
 use super::Cause;
 use super::probe::{Logits, Probe, Probes, answer};

@@ -1,12 +1,13 @@
 //! Whether a [`Backend`] does what the engine relies on.
 //!
 //! The real engine runs a few requests on it alone, and then batched, cut, cached, parked and
-//! preempted, as far as its [`Capabilities`](laneway_engine::Capabilities) allow. A logits hook
+//! preempted, as far as its [`Capabilities`](laneway_core::Capabilities) allow. A logits hook
 //! holds each request to a fixed answer and keeps every row of logits, and those must not change.
 //! Pictures are not covered.
 //!
 //! ```
-//! use laneway_engine::{Adapter, TokenId, Tokens};
+//! use laneway_core::{TokenId, Tokens};
+//! use laneway_engine::Adapter;
 //! use laneway_testkit::conformance::Suite;
 //!
 //! let forward = |sum: &mut u32, ids: &[TokenId]| {
@@ -26,7 +27,8 @@ use std::fmt;
 use std::time::Duration;
 
 use futures::future::try_join_all;
-use laneway_engine::{Backend, Request, Rules, Sampler, Sampling, Tokens};
+use laneway_core::{Request, Rules, Sampling, Tokens};
+use laneway_engine::{Backend, Sampler};
 
 use self::arrangement::ARRANGEMENTS;
 use self::probe::{Logits, Probes, answer};

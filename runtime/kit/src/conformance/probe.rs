@@ -1,13 +1,14 @@
 //! Requests whose answers are fixed beforehand, and which keep the logits that they were offered.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use futures::TryStreamExt;
 use futures::future::MaybeDone;
-use laneway_engine::{Capabilities, Engine, Error, Pages, Read, Request, Token, TokenId, Tokens};
+use laneway_core::{Capabilities, Pages, Request, Token, TokenId, Tokens};
+use laneway_engine::{Engine, Error, Read};
+use parking_lot::Mutex;
 
 use super::Cause;
-use crate::lock;
 
 const ANSWER: Tokens = Tokens(8);
 
@@ -99,7 +100,7 @@ impl Probe {
         let (calls, length) = (Calls::default(), request.max_tokens.unwrap_or(ANSWER).get());
         let (heard, script) = (calls.clone(), forced.clone());
         request.sampling = request.sampling.hook(move |answer, logits| {
-            lock(&heard).push((answer.to_vec(), logits.to_vec()));
+            heard.lock().push((answer.to_vec(), logits.to_vec()));
             if let Some(&forced) = script.get(answer.len()) {
                 let only = |id| if id == forced { 0.0 } else { f32::NEG_INFINITY };
                 logits.iter_mut().zip(0..).for_each(|(logit, id)| *logit = only(id));
@@ -121,7 +122,7 @@ impl Probe {
         let MaybeDone::Done(decode) = self.read else { unreachable!("it has been awaited") };
         let tokens: Vec<_> = decode?.try_collect().await?;
         let ids: Vec<_> = tokens.iter().map(|token| token.id).collect();
-        let (answers, logits): (Vec<_>, Logits) = lock(&self.calls).drain(..).unzip();
+        let (answers, logits): (Vec<_>, Logits) = self.calls.lock().drain(..).unzip();
         if ids.len() != self.length || answers.iter().ne((0..ids.len()).map(|at| &ids[..at])) {
             return Err(format!("for the answer {ids:?}, its hook was given {answers:?}").into());
         }

@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use futures::executor::block_on;
 use futures::future::{BoxFuture, Either, join, pending, select};
-use laneway_engine::{
-    Backend, Bytes, Capabilities, Clock, CostModel, Engine, Event, Fault, RequestId, Rules,
-    Sampled, Shutdown, Step, SystemClock, Time, View, async_trait,
+use laneway_core::{
+    Bytes, Capabilities, CostModel, Event, Fault, RequestId, Rules, Step, Time, View,
 };
+use laneway_engine::{Backend, Clock, Engine, Sampled, Shutdown, SystemClock, async_trait};
 
 use super::Cause;
 

@@ -2,14 +2,14 @@
 
 use std::collections::HashMap;
 use std::mem::{Discriminant, discriminant};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use laneway_engine::{Ending, Event, Failure, Job, Observer, Refusal, Time, Tokens, View};
+use laneway_core::{Ending, Event, Failure, Job, Observer, Refusal, Time, Tokens, View};
+use parking_lot::Mutex;
 
 use super::histogram::Histogram;
 use super::tenants::Tenants;
 use super::{Figures, SHOWN, Throughput};
-use crate::lock;
 
 /// An observer that keeps the [`Figures`] of an engine, in memory that doesn't grow with its run.
 ///
@@ -45,7 +45,7 @@ impl Meter {
 
     /// The figures so far.
     pub fn figures(&self) -> Figures {
-        let counts = lock(&self.0);
+        let counts = self.0.lock();
         let figures = counts.figures.clone();
         let rate =
             |count: u64| if figures.seconds > 0.0 { count as f64 / figures.seconds } else { 0.0 };
@@ -67,7 +67,7 @@ impl Meter {
 
     /// Counts a request that never reached the scheduler.
     pub(crate) fn turned_away(&self, ending: &Ending) {
-        let mut counts = lock(&self.0);
+        let mut counts = self.0.lock();
         counts.figures.requests += 1;
         counts.end(ending);
     }
@@ -111,7 +111,7 @@ impl Counts {
 
 impl Observer for Meter {
     fn observe(&mut self, view: &View, event: &Event<'_>) {
-        let (counts, now) = (&mut *lock(&self.0), view.now());
+        let (counts, now) = (&mut *self.0.lock(), view.now());
         match *event {
             Event::Arrived(_) => {
                 counts.figures.requests += 1;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use laneway_engine::{Job, Time, Tokens};
+use laneway_core::{Job, Time, Tokens};
 use serde::Serialize;
 
 use super::Spread;

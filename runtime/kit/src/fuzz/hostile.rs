@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::panic::resume_unwind;
 use std::time::Duration;
 
-use laneway_engine::{
+use laneway_core::{
     Admit, Bytes, Capabilities, Compose, Cut, Displace, Draft, Event, Job, Limit, Occasion, Pace,
     Pause, Policy, Purpose, Question, Rows, Rules, Share, Time, View,
 };

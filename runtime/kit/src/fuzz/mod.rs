@@ -1,7 +1,7 @@
 //! Harnesses for a fuzzer. Each reads its bytes as choices, and panics with a story if they fail.
 //!
 //! ```
-//! use laneway_engine::Rules;
+//! use laneway_core::Rules;
 //! use laneway_testkit::{Check, fuzz};
 //!
 //! // With cargo-fuzz, this is the body of `fuzz_target!(|bytes: &[u8]| ...)`.
@@ -13,7 +13,7 @@ mod hostile;
 
 use std::time::Duration;
 
-use laneway_engine::{Rules, Settings};
+use laneway_core::{Rules, Settings};
 
 use crate::dice::{self, Dice};
 use crate::trial::Chooser;

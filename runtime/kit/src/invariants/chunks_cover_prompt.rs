@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use laneway_engine::{
+use laneway_core::{
     Capabilities, Encoding, Event, Lane, Piece, RequestId, Rows, Step, Tokens, View,
 };
 

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeSet;
 
-use laneway_engine::{Event, RequestId, Time, View};
+use laneway_core::{Event, RequestId, Time, View};
 
 use super::{Judge, Verdict, ensure};
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use laneway_engine::{Capabilities, Event, Job, PageId, Piece, RequestId, SlotId, Step, View};
+use laneway_core::{Capabilities, Event, Job, PageId, Piece, RequestId, SlotId, Step, View};
 
 use super::{Judge, Verdict, ensure};
 

@@ -13,20 +13,21 @@ mod paused_read_resumes;
 mod same_answer;
 
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use chunks_cover_prompt::ChunksCoverPrompt;
 use deferrals_end::DeferralsEnd;
-use laneway_engine::{Event, Invariant, Observer, Offence, Settings, Time, View};
+use laneway_core::{Event, Invariant, Observer, Offence, Settings, Time, View};
 use laneway_sim::Sim;
 use memory_conserved::MemoryConserved;
 use no_idle_with_work::NoIdleWithWork;
 use no_starvation::NoStarvation;
 use one_ending::OneEnding;
+use parking_lot::Mutex;
 use paused_read_resumes::PausedReadResumes;
 use same_answer::SameAnswer;
 
-use crate::{Breach, Violation, lock};
+use crate::{Breach, Violation};
 
 /// One fault tends to cause many. The first few say all that there is to say.
 const KEPT: usize = 100;
@@ -107,18 +108,18 @@ impl Invariants {
     /// before the first event.
     #[must_use]
     pub(crate) fn lean(self) -> Self {
-        lock(&self.0).appoint(false);
+        self.0.lock().appoint(false);
         self
     }
 
     /// Says that every caller has gone and the driver has stopped, so nothing may be left over.
     pub fn drained(&self) {
-        lock(&self.0).ask(|judge| judge.drained());
+        self.0.lock().ask(|judge| judge.drained());
     }
 
     /// What has gone wrong so far, the earliest first. Only the first hundred or so are kept.
     pub fn violations(&self) -> Vec<Violation> {
-        let books = lock(&self.0);
+        let books = self.0.lock();
         let on_device = books.sim.violations().into_iter().map(|it| Violation {
             breach: it.invariant.map_or(Breach::Contract, Breach::Broken),
             at: it.at,
@@ -131,23 +132,23 @@ impl Invariants {
 
     /// How many things have gone wrong so far.
     pub fn count(&self) -> usize {
-        let books = lock(&self.0);
+        let books = self.0.lock();
         books.counts.iter().sum::<usize>() + books.sim.violation_count() as usize
     }
 
     pub(crate) fn with(self, customs: Vec<Custom>, holds_promises: bool) -> Self {
-        let mut books = lock(&self.0);
+        let mut books = self.0.lock();
         (books.customs, books.holds_promises) = (customs, holds_promises);
         drop(books);
         self
     }
 
     pub(crate) fn at_rest(&self) {
-        lock(&self.0).ask(|judge| judge.at_rest());
+        self.0.lock().ask(|judge| judge.at_rest());
     }
 
     pub(crate) fn note(&self, breach: Breach, detail: String) {
-        lock(&self.0).note(breach, detail);
+        self.0.lock().note(breach, detail);
     }
 }
 
@@ -191,7 +192,7 @@ impl Observer for Invariants {
         if matches!(event, Event::Advised(_)) {
             return;
         }
-        let mut books = lock(&self.0);
+        let mut books = self.0.lock();
         books.now = view.now();
         match *event {
             Event::Corrected(correction) => {

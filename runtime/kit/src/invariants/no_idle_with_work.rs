@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use laneway_engine::{Event, RequestId, StepId, Time, View};
+use laneway_core::{Event, RequestId, StepId, Time, View};
 
 use super::{Judge, Verdict, ensure};
 

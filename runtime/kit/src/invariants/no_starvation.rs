@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use laneway_engine::{Event, RequestId, Step, View};
+use laneway_core::{Event, RequestId, Step, View};
 
 use super::{Judge, Verdict, ensure};
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use laneway_engine::{Ending, Event, RequestId, View};
+use laneway_core::{Ending, Event, RequestId, View};
 
 use super::{Judge, Verdict, ensure};
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use laneway_engine::{Event, Job, Piece, RequestId, Step, View};
+use laneway_core::{Event, Job, Piece, RequestId, Step, View};
 
 use super::{Judge, Verdict, ensure};
 

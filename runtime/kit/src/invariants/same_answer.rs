@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use laneway_engine::{Ending, Event, Finish, RequestId, TokenId, View};
+use laneway_core::{Ending, Event, Finish, RequestId, TokenId, View};
 use laneway_sim::Sim;
 
 use super::{Judge, Verdict, ensure};

@@ -6,7 +6,7 @@
 //!
 //! let timeline = Timeline::new("first come, first served (simulated)");
 //! let trace = Generator::new(1).trace(10);
-//! let replay = trace.replay(laneway_engine::Rules::default()).observer(timeline.clone());
+//! let replay = trace.replay(laneway_core::Rules::default()).observer(timeline.clone());
 //! replay.simulate(&laneway_sim::Profile::load("two-cards")?)?;
 //!
 //! let mut picture = Vec::new();
@@ -20,15 +20,15 @@ mod scene;
 mod svg;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
-use laneway_engine::{Event, Job, Observer, Phase, RequestId, Time, View};
+use laneway_core::{Event, Job, Observer, Phase, RequestId, Time, View};
+use parking_lot::Mutex;
 pub use perfetto::perfetto;
 pub use svg::svg;
 
 use self::row::{Row, State};
-use crate::lock;
 
 /// The most requests that each get a row of a picture, or a track, to themselves.
 const MOST_ROWS: usize = 120;
@@ -63,13 +63,13 @@ impl Timeline {
     /// Sets how long a stream's pause must be to show as a stall. The default is half a second.
     #[must_use]
     pub fn stall(self, stall: Duration) -> Self {
-        lock(&self.0).stall = stall;
+        self.0.lock().stall = stall;
         self
     }
 
     /// The rows as they stand, with those of live requests brought up to now.
     fn snapshot(&self) -> Rows {
-        let mut rows = lock(&self.0).clone();
+        let mut rows = self.0.lock().clone();
         rows.live.values().for_each(|&index| rows.rows[index].close(rows.now, rows.stall));
         rows
     }
@@ -91,7 +91,7 @@ impl Rows {
 
 impl Observer for Timeline {
     fn observe(&mut self, view: &View, event: &Event<'_>) {
-        let rows = &mut *lock(&self.0);
+        let rows = &mut *self.0.lock();
         rows.now = view.now();
         match *event {
             Event::Arrived(job) => {

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::io::{self, BufWriter, Write};
 
-use laneway_engine::Time;
+use laneway_core::Time;
 use serde_json::{Value, json};
 
 use super::{MOST_ROWS, Timeline};

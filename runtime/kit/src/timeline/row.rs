@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::time::Duration;
 
-use laneway_engine::{Ending, Job, RequestId, Time, Tokens};
+use laneway_core::{Ending, Job, RequestId, Time, Tokens};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum State {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use laneway_engine::Time;
+use laneway_core::Time;
 
 use super::row::Row;
 use super::{MOST_ROWS, Rows};

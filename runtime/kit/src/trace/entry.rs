@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use laneway_engine::{Capabilities, Picture, Refusal, Request, Rows, Tokens};
+use laneway_core::{Capabilities, Picture, Refusal, Request, Rows, Tokens};
 
 use super::Notes;
 

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
-use laneway_engine::{Picture, Request, Rows, Tokens};
+use laneway_core::{Picture, Request, Rows, Tokens};
 use serde_json::{Map, Value};
 
 use super::entry::{Cancel, Entry};

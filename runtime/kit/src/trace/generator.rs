@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use laneway_engine::{Request, Tokens};
+use laneway_core::{Request, Tokens};
 
 use super::entry::Entry;
 use super::{Format, Trace};
@@ -22,7 +22,7 @@ const OPEN: usize = 64;
 /// Makes traces. The same settings always make the same one.
 ///
 /// ```
-/// use laneway_engine::Tokens;
+/// use laneway_core::Tokens;
 /// use laneway_testkit::trace::Generator;
 ///
 /// let trace = Generator::new(7).per_second(20.0).documents(0.1, Tokens(50_000)).trace(500);

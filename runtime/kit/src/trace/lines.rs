@@ -1,6 +1,6 @@
 //! The formats with a JSON object on each line: Mooncake's, and recordings, which add keys to it.
 
-use laneway_engine::Tokens;
+use laneway_core::Tokens;
 use serde_json::{Map, Value};
 
 use super::entry::Entry;

@@ -1,7 +1,7 @@
 //! Traffic to replay: public traces, an engine's own recordings, and generated ones.
 //!
 //! ```
-//! use laneway_engine::Rules;
+//! use laneway_core::Rules;
 //! use laneway_sim::Profile;
 //! use laneway_testkit::trace::Trace;
 //!
@@ -34,7 +34,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use laneway_engine::{Request, Rules, Tokens};
+use laneway_core::{Request, Rules, Tokens};
 
 use self::entry::Entry;
 pub use self::generator::Generator;

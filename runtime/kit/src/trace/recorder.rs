@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Write};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
-use laneway_engine::{Ending, Event, Job, Observer, Request, RequestId, Time, Tokens, View};
+use laneway_core::{Ending, Event, Job, Observer, Request, RequestId, Time, Tokens, View};
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::lines::VERSION;
-use crate::lock;
 
 /// The tokens under each hash. A replay finds shared prefixes to within this many.
 const BLOCK: Tokens = Tokens(64);
@@ -66,7 +66,7 @@ impl Recorder {
     /// Writes the requests that are still live, as far as they have come, and stops recording.
     /// Returns the first error that writing met. Dropping the last clone does the same, silently.
     pub fn finish(&self) -> io::Result<()> {
-        lock(&self.0).finish()
+        self.0.lock().finish()
     }
 }
 
@@ -150,7 +150,7 @@ fn ms(time: Duration) -> f64 {
 
 impl Observer for Recorder {
     fn observe(&mut self, view: &View, event: &Event<'_>) {
-        let tape = &mut *lock(&self.0);
+        let tape = &mut *self.0.lock();
         match *event {
             Event::Arrived(job) if tape.out.is_some() => {
                 let (request, arrived, arrival) = (job.request.clone(), job.arrived, tape.arrivals);

@@ -12,10 +12,8 @@ use futures::channel::oneshot;
 use futures::future::{pending, select};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt, join};
-use laneway_engine::{
-    Backend, Bytes, Clock, Ending, Engine, Error, Event, NoRoom, Observer, Read, Report, Rules,
-    Settings, Time, View,
-};
+use laneway_core::{Bytes, Ending, Event, NoRoom, Observer, Rules, Settings, Time, View};
+use laneway_engine::{Backend, Clock, Engine, Error, Read, Report};
 use laneway_sim::{Deadlock, Profile, Sim};
 
 use super::entry::Cancel;

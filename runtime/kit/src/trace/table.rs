@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use csv::{ReaderBuilder, StringRecord};
-use laneway_engine::{Request, Tokens};
+use laneway_core::{Request, Tokens};
 use serde_json::Map;
 
 use super::columns::{Column, Columns};

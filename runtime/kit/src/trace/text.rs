@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use laneway_engine::unicode;
+use laneway_core::unicode;
 
 use super::TraceError;
 

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::future::poll_fn;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use futures::future::BoxFuture;
-use laneway_engine::{Clock, Time};
-
-use crate::lock;
+use laneway_core::Time;
+use laneway_engine::Clock;
+use parking_lot::Mutex;
 
 /// When a sleep is due, and its place among all that were made.
 pub(super) type Gate = (Time, u64);
@@ -26,12 +26,12 @@ struct State {
 impl Gates {
     /// The earliest first.
     pub(super) fn shut(&self) -> Vec<Gate> {
-        lock(&self.0).shut.keys().copied().collect()
+        self.0.lock().shut.keys().copied().collect()
     }
 
     /// Ends one sleep. Those that were due before it are now late.
     pub(super) fn open(&self, gate: Gate) {
-        let mut state = lock(&self.0);
+        let mut state = self.0.lock();
         state.now = state.now.max(gate.0);
         let waker = state.shut.remove(&gate);
         drop(state);
@@ -41,11 +41,11 @@ impl Gates {
 
 impl Clock for Gates {
     fn now(&self) -> Time {
-        lock(&self.0).now
+        self.0.lock().now
     }
 
     fn sleep_until(&self, time: Time) -> BoxFuture<'static, ()> {
-        let mut state = lock(&self.0);
+        let mut state = self.0.lock();
         state.made += 1;
         let sleeper = Sleeper(self.clone(), (time, state.made));
         state.shut.insert(sleeper.1, Waker::noop().clone());
@@ -57,7 +57,7 @@ struct Sleeper(Gates, Gate);
 
 impl Sleeper {
     fn poll(&self, waker: &Waker) -> Poll<()> {
-        let mut state = lock(&self.0.0);
+        let mut state = self.0.0.lock();
         let Some(kept) = state.shut.get_mut(&self.1) else { return Poll::Ready(()) };
         kept.clone_from(waker);
         Poll::Pending
@@ -66,6 +66,6 @@ impl Sleeper {
 
 impl Drop for Sleeper {
     fn drop(&mut self) {
-        lock(&self.0.0).shut.remove(&self.1);
+        self.0.0.lock().shut.remove(&self.1);
     }
 }

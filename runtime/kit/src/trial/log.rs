@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use laneway_engine::{Event, Piece, RequestId, Step, View};
+use laneway_core::{Event, Piece, RequestId, Step, View};
 
 use crate::{Record, Run, StepRecord};
 

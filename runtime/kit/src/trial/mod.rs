@@ -11,7 +11,8 @@ use std::fmt;
 use std::time::Duration;
 
 pub(crate) use gates::Gates;
-use laneway_engine::{Builder, Bytes, Engine, Observer, Rules, Settings};
+use laneway_core::{Bytes, Observer, Rules, Settings};
+use laneway_engine::{Builder, Engine};
 use laneway_sim::Sim;
 use rig::Rig;
 use script::Script;
@@ -24,7 +25,7 @@ use crate::{Call, Run};
 /// Runs a workload in virtual time, and judges every invariant.
 ///
 /// ```
-/// use laneway_engine::{Capabilities, Rows, Tokens};
+/// use laneway_core::{Capabilities, Rows, Tokens};
 /// use laneway_sim::Sim;
 /// use laneway_testkit::{Call, Cue, Trial};
 ///

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use laneway_engine::{Event, RequestId, Settings, Tokens, View};
+use laneway_core::{Event, RequestId, Settings, Tokens, View};
 
 /// Counts what a run does between two signs of progress.
 pub(super) struct Progress {

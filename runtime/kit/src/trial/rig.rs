@@ -3,20 +3,20 @@
 use std::any::Any;
 use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Wake, Waker};
 
 use futures::{FutureExt, StreamExt};
-use laneway_engine::{
-    Decode, Driver, Ending, Engine, Error, Event, Invariant, Read, Request, Time, Tokens, View,
-};
+use laneway_core::{Ending, Event, Invariant, Request, Time, Tokens, View};
+use laneway_engine::{Decode, Driver, Engine, Error, Read};
 use laneway_sim::Sim;
+use parking_lot::Mutex;
 
 use super::Trial;
 use super::log::Log;
 use super::progress::Progress;
-use crate::{Breach, Call, Invariants, Record, Run, Start, lock};
+use crate::{Breach, Call, Invariants, Record, Run, Start};
 
 pub(super) struct Rig {
     pub(super) calls: Vec<Call>,
@@ -78,7 +78,7 @@ impl Rig {
         let builder = builder.settings(settings).observer(invariants.clone());
         let builder = builder.observer(move |view: &View, event: &Event<'_>| {
             if !matches!(event, Event::Advised(_)) {
-                lock(&written).hear(view, event);
+                written.lock().hear(view, event);
                 progress
                     .hear(view, event)
                     .unwrap_or_else(|how| resume_unwind(Box::new(Livelock(how))));
@@ -93,18 +93,18 @@ impl Rig {
 
     /// Makes a record for one more sending of `call`, and returns its place.
     pub(super) fn add(&mut self, call: usize) -> usize {
-        lock(&self.log).run.records.push(Record { call, ..Record::default() });
+        self.log.lock().run.records.push(Record { call, ..Record::default() });
         self.callers.push(Caller::default());
         self.callers.len() - 1
     }
 
     pub(super) fn record<T>(&self, place: usize, look: impl FnOnce(&Record) -> T) -> T {
-        look(&lock(&self.log).run.records[place])
+        look(&self.log.lock().run.records[place])
     }
 
     /// The places of the requests that have stepped or ended since this was last asked.
     pub(super) fn take_news(&self) -> BTreeSet<usize> {
-        std::mem::take(&mut lock(&self.log).news)
+        std::mem::take(&mut self.log.lock().news)
     }
 
     pub(super) fn engine(&self) -> &Engine {
@@ -123,7 +123,7 @@ impl Rig {
             request.prompt.splice(..0, before.prompt.iter().copied().chain(answer));
         }
         let submitted = self.engine().submit(request.clone());
-        let log = &mut *lock(&self.log);
+        let log = &mut *self.log.lock();
         let (record, caller) = (&mut log.run.records[place], &mut self.callers[place]);
         (record.arrived, record.prompt) = (now, request.prompt_len());
         caller.request = request;
@@ -178,7 +178,7 @@ impl Rig {
                     Poll::Ready(None) => break decode.finish().map(Ending::Finished),
                     Poll::Ready(Some(Err(error))) => break Some(ending_of(error)),
                     Poll::Ready(Some(Ok(token))) => {
-                        lock(&self.log).run.records[place].tokens.push(token.id);
+                        self.log.lock().run.records[place].tokens.push(token.id);
                         waker.wake();
                         return true;
                     }
@@ -196,7 +196,7 @@ impl Rig {
 
     pub(super) fn hang_up(&mut self) {
         if let Some(engine) = self.engine.take() {
-            lock(&self.log).run.report = engine.report();
+            self.log.lock().run.report = engine.report();
         }
     }
 
@@ -204,7 +204,7 @@ impl Rig {
     pub(super) fn conclude(mut self, play: impl FnOnce(&mut Self) -> Option<Time>) -> Run {
         let played = catch_unwind(AssertUnwindSafe(|| play(&mut self)));
         self.hang_up();
-        let mut run = std::mem::take(&mut lock(&self.log).run);
+        let mut run = std::mem::take(&mut self.log.lock().run);
         match played {
             Ok(ended) => {
                 self.invariants.drained();

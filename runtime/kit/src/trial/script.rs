@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use laneway_engine::{Backend, Clock, Rules, Time};
+use laneway_core::{Rules, Time};
+use laneway_engine::{Backend, Clock};
 use laneway_sim::Sim;
 
 use super::Rig;

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::task::{Context, Wake, Waker};
 
-use laneway_engine::{Clock, Rules, Time};
+use laneway_core::{Rules, Time};
+use laneway_engine::Clock;
 
 use super::gates::{Gate, Gates};
 use super::rig::{Bell, Rig};

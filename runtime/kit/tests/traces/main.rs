@@ -9,7 +9,7 @@ mod timelines;
 
 use std::sync::mpsc;
 
-use laneway_engine::{Event, Job, Rules, View};
+use laneway_core::{Event, Job, Rules, View};
 use laneway_sim::Profile;
 use laneway_testkit::trace::Trace;
 

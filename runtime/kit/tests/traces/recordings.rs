@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use laneway_engine::{Event, Picture, Request, Rows, Rules, Tokens, View};
+use laneway_core::{Event, Picture, Request, Rows, Rules, Tokens, View};
 use laneway_sim::Sim;
 use laneway_testkit::figures::Meter;
 use laneway_testkit::trace::{Format, Generator, Recorder};

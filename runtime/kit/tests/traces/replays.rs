@@ -1,6 +1,6 @@
 //! Every request of a trace is accounted for, with the figures that can be worked out by hand.
 
-use laneway_engine::{Rules, Tokens};
+use laneway_core::{Rules, Tokens};
 use laneway_sim::Profile;
 use laneway_testkit::figures::Figures;
 use laneway_testkit::trace::{Generator, ReplayError};
@@ -91,8 +91,8 @@ fn pictures_lie_within_the_prompt() {
 #[test]
 fn a_policy_that_is_ejected_counts_as_a_violation() {
     struct Panics;
-    impl laneway_engine::Policy for Panics {
-        fn observe(&mut self, _: &laneway_engine::View, _: &laneway_engine::Event<'_>) {
+    impl laneway_core::Policy for Panics {
+        fn observe(&mut self, _: &laneway_core::View, _: &laneway_core::Event<'_>) {
             panic!("on purpose");
         }
     }

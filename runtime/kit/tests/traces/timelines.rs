@@ -1,6 +1,6 @@
 //! A timeline shows what each request did, and keeps its callers' labels as text.
 
-use laneway_engine::{Job, Policy, Purpose, Rules, Tokens, View};
+use laneway_core::{Job, Policy, Purpose, Rules, Tokens, View};
 use laneway_testkit::timeline::{Timeline, perfetto, svg};
 use laneway_testkit::trace::{Generator, Trace};
 use serde_json::Value;

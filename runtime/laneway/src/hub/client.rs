@@ -6,7 +6,7 @@ use std::io::{self, Read, Write};
 use std::thread;
 use std::time::Duration;
 
-use laneway_engine::Bytes;
+use laneway_core::Bytes;
 use reqwest::blocking::{RequestBuilder, Response};
 use reqwest::{Method, StatusCode, Url, header};
 use serde_json::Value;

@@ -1,7 +1,7 @@
 //! How many requests, positions and rows a back end makes room for.
 
+use laneway_core::{Bytes, Capabilities, Lanes, Rows, Stage, Tokens};
 use laneway_device::{Info, Shape};
-use laneway_engine::{Bytes, Capabilities, Lanes, Rows, Stage, Tokens};
 
 use super::pool::{LEAST_POOL, position_size};
 use crate::error::{ModelError, Result};

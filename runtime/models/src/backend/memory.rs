@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use laneway_engine::{Bytes, Tokens};
+use laneway_core::{Bytes, Tokens};
 
 use crate::error::roughly;
 

@@ -10,20 +10,21 @@ mod samplers;
 mod setup;
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
-use laneway_engine::{
-    Backend, Bytes, Capabilities, CostModel, Fault, Lane, RequestId, Rows, Sampled, Step, Tokens,
-    Work, Worker, async_trait,
+use laneway_core::{
+    Bytes, Capabilities, CostModel, Fault, Lane, RequestId, Rows, Step, Tokens, Work,
 };
+use laneway_engine::{Backend, Sampled, Worker, async_trait};
+use parking_lot::Mutex;
 
 pub use self::limits::Limits;
 pub(crate) use self::limits::Reserve;
 use self::limits::longest;
 pub use self::memory::StageMemory;
 pub use self::pipeline::StageCounts;
-use self::pipeline::{Pipeline, Station, lock};
+use self::pipeline::{Pipeline, Station};
 use self::pool::Sizer;
 use self::roofline::Costs;
 use self::runner::Runner;
@@ -128,10 +129,10 @@ impl ModelBackend {
     /// Forgets the borrowers that are `done`. After the last, the expert caches are refilled: any
     /// sooner, its next chunk would evict those experts again.
     fn discharge(&self, done: impl Fn(RequestId) -> bool) {
-        let mut borrowers = lock(&self.borrowers);
+        let mut borrowers = self.borrowers.lock();
         if borrowers.extract_if(.., |&id| done(id)).count() > 0 && borrowers.is_empty() {
             let borrowers = Arc::downgrade(&self.borrowers);
-            self.read.refill(move || borrowers.upgrade().is_some_and(|it| lock(&it).is_empty()));
+            self.read.refill(move || borrowers.upgrade().is_some_and(|it| it.lock().is_empty()));
         }
     }
 
@@ -159,7 +160,7 @@ impl Backend for ModelBackend {
         if step.lane == Lane::Decode || self.experts.0.is_empty() {
             return self.pipeline(step.lane).run(step).await;
         }
-        lock(&self.borrowers).extend(step.pieces.iter().map(|piece| piece.id));
+        self.borrowers.lock().extend(step.pieces.iter().map(|piece| piece.id));
         let sampled = self.read.run(step.clone()).await;
         self.discharge(|id| step.sampled().any(|piece| piece.id == id));
         sampled

@@ -5,10 +5,12 @@
 
 use std::fmt;
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use laneway_engine::{Bytes, Fault, Sampled, Step, Worker};
+use laneway_core::{Bytes, Fault, Step};
+use laneway_engine::{Sampled, Worker};
+use parking_lot::Mutex;
 
 use super::runner::Runner;
 
@@ -62,7 +64,7 @@ impl Pipeline {
     /// Resolves when the last stage that `step` reaches is done with it, or the first has failed.
     pub(super) async fn run(&self, step: Arc<Step>) -> Result<Vec<Sampled>, Fault> {
         // A parcel is missing only if a step's future was dropped, or its thread panicked.
-        let spare = lock(&self.parcels).pop();
+        let spare = self.parcels.lock().pop();
         let mut parcel = spare.unwrap_or_else(|| vec![0.0; self.parcel]);
         let mut outcome = Ok(Vec::new());
         for (stage, station) in self.stations.iter().enumerate() {
@@ -72,7 +74,7 @@ impl Pipeline {
             let (step, busy, counts) = (step.clone(), self.busy.clone(), station.counts.clone());
             let visit = station.worker.call(move |runner| {
                 let others = busy.fetch_add(1, Relaxed);
-                lock(&counts).begin(others);
+                counts.lock().begin(others);
                 let outcome = runner.run(&step, &mut parcel);
                 busy.fetch_sub(1, Relaxed);
                 Ok((outcome, parcel))
@@ -80,7 +82,7 @@ impl Pipeline {
             (outcome, parcel) = visit.await.map_err(|fault| self.blame(stage, fault))?;
             outcome = outcome.map_err(|fault| self.blame(stage, fault));
         }
-        lock(&self.parcels).push(parcel);
+        self.parcels.lock().push(parcel);
         outcome
     }
 
@@ -106,7 +108,7 @@ impl Pipeline {
     }
 
     pub(super) fn counts(&self) -> Vec<StageCounts> {
-        self.stations.iter().map(|station| *lock(&station.counts)).collect()
+        self.stations.iter().map(|station| *station.counts.lock()).collect()
     }
 
     fn blame(&self, stage: usize, fault: Fault) -> Fault {
@@ -130,9 +132,4 @@ impl fmt::Debug for Pipeline {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_map().entries(self.stations.iter().map(|it| (&it.layers, &it.worker))).finish()
     }
-}
-
-/// Locks plain numbers, which a panic can't leave in a state that matters.
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

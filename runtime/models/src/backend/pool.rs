@@ -1,7 +1,7 @@
 //! How large the KV pool is: what was asked for if that fits, or else a share of the free memory.
 
+use laneway_core::{Bytes, Capabilities, Pages, Rows, Tokens};
 use laneway_device::Shape;
-use laneway_engine::{Bytes, Capabilities, Pages, Rows, Tokens};
 
 use super::{Limits, StageMemory};
 use crate::error::{ModelError, Result};

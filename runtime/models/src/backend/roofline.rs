@@ -3,9 +3,9 @@
 use std::iter;
 use std::time::Duration;
 
+use laneway_core::plan::lending::Lending;
+use laneway_core::{Capabilities, CostModel, Rows, Stage, Supply, Work};
 use laneway_device::{ExpertShape, Shape};
-use laneway_engine::plan::lending::Lending;
-use laneway_engine::{Capabilities, CostModel, Rows, Stage, Supply, Work};
 
 use crate::split::Part;
 

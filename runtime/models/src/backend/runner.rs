@@ -1,13 +1,13 @@
 //! Running the scheduler's steps on one queue of a stage's device.
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
+use laneway_core::plan::uploads::{self, Upload};
+use laneway_core::{Bytes, Capabilities, Encoding, Fault, Lane, Lanes, PictureContent, Rows, Step};
 use laneway_device::{Batch, Device, DeviceError, Queue, Target};
-use laneway_engine::plan::uploads::{self, Upload};
-use laneway_engine::{
-    Bytes, Capabilities, Encoding, Fault, Lane, Lanes, PictureContent, Rows, Sampled, Step,
-};
+use laneway_engine::Sampled;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::samplers::{self, Samplers};
 use crate::experts::Pass;
@@ -47,7 +47,7 @@ impl<D: Device> Shared<D> {
             let cause = format!("layers {:?} with carry {:?}", step.layers, step.carry);
             return Err(DeviceError::BadArguments(cause));
         };
-        Ok(carry.lock().unwrap_or_else(PoisonError::into_inner))
+        Ok(carry.lock())
     }
 }
 

@@ -3,8 +3,9 @@
 use std::num::NonZero;
 use std::thread;
 
+use laneway_core::{Failure, Lane, Lanes, Piece, Sampling, Step};
 use laneway_device::{Device, DeviceError, Draw, Drawn, Queue};
-use laneway_engine::{Failure, Lane, Lanes, Piece, Sampled, Sampler, Sampling, Step};
+use laneway_engine::{Sampled, Sampler};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 /// Beyond this many threads, reading the logits from memory is the limit.

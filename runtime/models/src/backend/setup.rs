@@ -1,9 +1,10 @@
 //! Allocating one stage, in phases between which the stages agree on their sizes.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
+use laneway_core::{Bytes, Capabilities, Lane, Pages, Rows, Stage};
 use laneway_device::{Device, PIECE_WORDS, Workspace};
-use laneway_engine::{Bytes, Capabilities, Lane, Pages, Rows, Stage};
+use parking_lot::Mutex;
 
 use super::limits::{Limits, longest};
 use super::runner::{DeviceRunner, Runner, Shared};

@@ -4,8 +4,8 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
 
+use laneway_core::Bytes;
 use laneway_device::Dtype;
-use laneway_engine::Bytes;
 use safetensors::tensor::{Dtype as Stored, Metadata, TensorInfo};
 
 use super::weight_file::WeightFile;

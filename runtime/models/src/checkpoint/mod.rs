@@ -13,8 +13,8 @@ use std::io::{self, Write};
 use std::ops::Range;
 use std::path::Path;
 
+use laneway_core::Bytes;
 use laneway_device::{Device, DeviceError, Dtype, Tensor};
-use laneway_engine::Bytes;
 use laneway_gguf::{Gguf, Vocabulary};
 
 use self::files::Files;

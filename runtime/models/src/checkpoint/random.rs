@@ -3,6 +3,8 @@
 //! With the usual initialisation attention is almost uniform, and the wrong keys do as well as the
 //! right ones. A norm's gains take either sign, or a tied head would only ever repeat its input.
 
+use laneway_core::SplitMix;
+
 use crate::config::Decoder;
 use crate::manifest::{Role, Weight};
 
@@ -20,7 +22,10 @@ pub(super) struct Numbers {
 
 impl Numbers {
     pub(super) fn new(weight: &Weight, decoder: &Decoder, seed: u64) -> Self {
-        let start = weight.name.bytes().fold(mix(seed), |start, byte| mix(start ^ u64::from(byte)));
+        let start = weight
+            .name
+            .bytes()
+            .fold(SplitMix::at(seed), |start, byte| SplitMix::at(start ^ u64::from(byte)));
         Self { start, step: deviation(weight, decoder) * 3_f32.sqrt() / f32::from(i16::MAX) }
     }
 
@@ -36,7 +41,7 @@ impl Numbers {
     }
 
     fn four(&self, index: u64) -> [u8; 8] {
-        let bits = mix(self.start.wrapping_add(index));
+        let bits = SplitMix::at(self.start.wrapping_add(index));
         let bf16 = |shift: u32| {
             let number = f32::from((bits >> shift) as i16) * self.step;
             u64::from(number.to_bits() >> 16) << shift
@@ -60,14 +65,6 @@ fn deviation(weight: &Weight, Decoder { shape, scales, .. }: &Decoder) -> f32 {
         // Each block adds about as much to the residual stream as the embedding did.
         Role::Output => neutral * table * scales.embedding / scales.residual,
     }
-}
-
-/// SplitMix64's output for `counter`.
-pub(super) fn mix(counter: u64) -> u64 {
-    let mut bits = counter.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    bits = (bits ^ bits >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-    bits = (bits ^ bits >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-    bits ^ bits >> 31
 }
 
 #[cfg(test)]

@@ -3,9 +3,10 @@
 use std::fs::{File, Metadata};
 use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
-use laneway_engine::Bytes;
+use laneway_core::Bytes;
+use parking_lot::Mutex;
 
 use crate::error::{ModelError, Result};
 
@@ -46,7 +47,7 @@ impl WeightFile {
 
     /// Fills `bytes` from `offset` on, unless the file has been written to since it was opened.
     pub(super) fn read(&self, offset: u64, bytes: &mut [u8]) -> Result<()> {
-        let mut file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut file = self.file.lock();
         let read = file.seek(SeekFrom::Start(offset)).and_then(|_| file.read_exact(bytes));
         // A write sets the file's times before its bytes, so a check after the read misses none.
         let now = file.metadata().map_err(ModelError::io(&self.path))?;

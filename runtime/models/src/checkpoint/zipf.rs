@@ -3,9 +3,8 @@
 //! A router has no bias, so each expert's row is scaled instead. The wider its scores spread, the
 //! more often they are among the highest, whatever the input.
 
+use laneway_core::SplitMix;
 use laneway_device::ExpertShape;
-
-use super::random::mix;
 
 /// A score is negative for half of all rows, so no spread gets an expert more than about this share.
 const MOST: f64 = 0.45;
@@ -14,7 +13,9 @@ const MOST: f64 = 0.45;
 /// proportional to its rank. The ranks are drawn from the router's own numbers.
 pub(super) fn skew(router: &mut [u8], experts: ExpertShape) {
     let mut rows: Vec<_> = router.chunks_mut(router.len() / experts.count).collect();
-    rows.sort_by_cached_key(|row| row.iter().fold(0, |key, &byte| mix(key ^ u64::from(byte))));
+    rows.sort_by_cached_key(|row| {
+        row.iter().fold(0, |key, &byte| SplitMix::at(key ^ u64::from(byte)))
+    });
     for (share, row) in shares(experts).zip(rows) {
         let scale = exceeded_by(share).recip() as f32;
         for number in row.as_chunks_mut().0 {
@@ -45,7 +46,7 @@ mod tests {
     const WIDTH: usize = 64;
 
     fn numbers(seed: usize, len: usize) -> impl Iterator<Item = f32> {
-        (0..len).map(move |at| f32::from(mix((seed << 20 | at) as u64) as i16) / 32768.0)
+        (0..len).map(move |at| f32::from(SplitMix::at((seed << 20 | at) as u64) as i16) / 32768.0)
     }
 
     /// The share of the routes that each expert gets, largest first, and the busiest expert.

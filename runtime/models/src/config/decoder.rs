@@ -1,7 +1,7 @@
 //! The numbers of the one forward pass that every architecture is a case of.
 
+use laneway_core::Tokens;
 use laneway_device::{ExpertShape, Heads, Shape};
-use laneway_engine::Tokens;
 use serde_json::Value;
 
 use super::Fields;

@@ -7,8 +7,8 @@ mod sampling;
 
 use std::path::Path;
 
+use laneway_core::{Sampling, TokenId, Tokens};
 use laneway_device::Shape;
-use laneway_engine::{Sampling, TokenId, Tokens};
 use laneway_gguf::Gguf;
 use serde_json::Value;
 

@@ -1,6 +1,6 @@
 //! The sampling settings that a model's files recommend.
 
-use laneway_engine::Sampling;
+use laneway_core::Sampling;
 
 use super::Fields;
 use crate::error::Result;

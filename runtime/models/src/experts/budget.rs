@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
+use laneway_core::plan::lending::Lending;
+use laneway_core::{Bytes, Lane, Rows};
 use laneway_device::slots::{RowRoom, SlotDevice};
 use laneway_device::{Device, Shape};
-use laneway_engine::plan::lending::Lending;
-use laneway_engine::{Bytes, Lane, Rows};
 
 use crate::Checkpoint;
 use crate::error::Result;

@@ -2,13 +2,14 @@
 
 use std::iter;
 use std::ops::Range;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
+use laneway_core::plan::lending::Lending;
+use laneway_core::plan::residency::{Expert, Relocation, Residency};
+use laneway_core::{Bytes, Lane, Rows};
 use laneway_device::slots::{Placed, SlotQueue};
 use laneway_device::{Device, DeviceError};
-use laneway_engine::plan::lending::Lending;
-use laneway_engine::plan::residency::{Expert, Relocation, Residency};
-use laneway_engine::{Bytes, Lane, Rows};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::budget::{Budget, Division};
 use super::report::ExpertReport;
@@ -32,11 +33,6 @@ pub(crate) struct ExpertCache<D: Device> {
     released: Condvar,
     report: Arc<Mutex<ExpertReport>>,
     model: Model<D>,
-}
-
-/// Locks plans and counters, which hold no state that a panic can leave unsafe to use.
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl<D: Device> ExpertCache<D> {
@@ -95,11 +91,11 @@ impl<D: Device> ExpertCache<D> {
     }
 
     pub(super) fn report(&self) -> MutexGuard<'_, ExpertReport> {
-        lock(&self.report)
+        self.report.lock()
     }
 
     pub(super) fn residency(&self) -> MutexGuard<'_, Residency> {
-        lock(&self.residency)
+        self.residency.lock()
     }
 
     pub(super) fn layers(&self) -> Range<u32> {
@@ -206,8 +202,10 @@ impl<D: Device> ExpertCache<D> {
         for &Relocation { from, to, .. } in &relocations {
             queue.relocate(&self.slab, from, to)?;
         }
-        let clear = self.released.wait_while(self.residency(), |plan| !plan.is_loan_clear());
-        let lent = clear.unwrap_or_else(PoisonError::into_inner).lent();
+        let mut residency = self.residency();
+        self.released.wait_while(&mut residency, |plan| !plan.is_loan_clear());
+        let lent = residency.lent();
+        drop(residency);
         let report = &mut *self.report();
         report.loans += 1;
         report.largest_loan = report.largest_loan.max(slots);

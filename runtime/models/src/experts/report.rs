@@ -1,10 +1,9 @@
 //! Counters that show what an expert cache has done.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use laneway_engine::Bytes;
-
-use super::cache::lock;
+use laneway_core::Bytes;
+use parking_lot::Mutex;
 
 /// One stage's expert cache, and what it has done since its back end was ready.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -67,11 +66,11 @@ pub struct ExpertMeter(pub(crate) Vec<Arc<Mutex<ExpertReport>>>);
 impl ExpertMeter {
     /// A report for each stage that has a cache, in order.
     pub fn read(&self) -> Vec<ExpertReport> {
-        self.0.iter().map(|report| lock(report).clone()).collect()
+        self.0.iter().map(|report| report.lock().clone()).collect()
     }
 
     /// Sets the counters to zero.
     pub fn restart(&self) {
-        self.0.iter().for_each(|report| lock(report).restart());
+        self.0.iter().for_each(|report| report.lock().restart());
     }
 }

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
+use laneway_core::Lane;
 use laneway_device::slots::{Placed, SlotQueue};
 use laneway_device::{Device, Result};
-use laneway_engine::Lane;
 
 use super::ExpertCache;
 

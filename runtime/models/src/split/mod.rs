@@ -6,8 +6,8 @@ mod shares;
 use std::fmt;
 use std::sync::Arc;
 
+use laneway_core::{Bytes, TokenId};
 use laneway_device::{Counts, Device};
-use laneway_engine::{Bytes, TokenId};
 
 pub(crate) use self::part::Part;
 use self::part::Vacant;

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
+use laneway_core::{Capabilities, Pages, Rows, TokenId};
 use laneway_device::{Counts, Device, Info};
-use laneway_engine::{Capabilities, Pages, Rows, TokenId};
 
 use crate::backend::{self, Unpooled};
 use crate::error::Result;

@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
+use laneway_core::{Pages, Rows, Tokens};
 use laneway_device::{
     Activation, Batch, Device, Lane, PIECE_WORDS, Queue, Result, Shape, Target, Workspace, check,
 };
-use laneway_engine::{Pages, Rows, Tokens};
 
 use super::parts::{Part, Parts, Task};
 use super::weights::{Layer, Weights};

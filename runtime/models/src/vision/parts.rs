@@ -5,9 +5,9 @@
 
 use std::ops::Range;
 
+use laneway_core::plan::uploads::{PICTURE_RUN, TABLE_RUN};
+use laneway_core::{Bytes, Encoder, EncoderPart, Rows};
 use laneway_device::{Info, Shape};
-use laneway_engine::plan::uploads::{PICTURE_RUN, TABLE_RUN};
-use laneway_engine::{Bytes, Encoder, EncoderPart, Rows};
 
 use super::Vision;
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use laneway_engine::{Bytes, Request, Sampling, TokenId, Tokens};
+use laneway_core::{Bytes, Request, Sampling, TokenId, Tokens};
 use laneway_text::{Answer, TextEngine};
 use serde_json::Value;
 

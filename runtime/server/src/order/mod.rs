@@ -7,7 +7,8 @@ mod sampling;
 
 use std::time::Duration;
 
-use laneway_engine::{Arrival, Bytes, Charge, Request, Settings, TokenId, Tokens};
+use laneway_core::{Bytes, Request, Settings, TokenId, Tokens};
+use laneway_engine::{Arrival, Charge};
 use laneway_text::{Message, TextEngine};
 use serde_json::json;
 

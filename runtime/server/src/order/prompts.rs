@@ -1,6 +1,6 @@
 //! A completion's `prompt`: a text or token ids, or several of either.
 
-use laneway_engine::TokenId;
+use laneway_core::TokenId;
 use serde_json::Value;
 
 use super::Prompt;

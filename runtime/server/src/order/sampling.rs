@@ -1,6 +1,6 @@
 //! A request's sampling fields, and the settings that fill in those that it leaves out.
 
-use laneway_engine::Sampling;
+use laneway_core::Sampling;
 
 use crate::ApiError;
 use crate::fields::{Fields, between};

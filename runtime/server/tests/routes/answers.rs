@@ -1,7 +1,7 @@
 //! What is answered, and in which shape.
 
 use axum::Router;
-use laneway_engine::TokenId;
+use laneway_core::TokenId;
 use serde_json::{Value, json};
 
 use crate::rig::{

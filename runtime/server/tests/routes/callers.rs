@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use axum::body::Body;
 use axum::http::Request;
-use laneway_engine::{Builder, Settings};
+use laneway_core::Settings;
+use laneway_engine::Builder;
 use laneway_server::{ApiError, Caller};
 use serde_json::{Value, json};
 

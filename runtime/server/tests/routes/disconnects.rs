@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use laneway_engine::Ending;
+use laneway_core::Ending;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};

@@ -6,7 +6,8 @@ use std::time::Duration;
 use axum::body::{Body, Bytes as Chunk};
 use futures::channel::oneshot;
 use futures::{StreamExt, stream};
-use laneway_engine::{Bytes, Ending, Failure, Shutdown};
+use laneway_core::{Bytes, Ending, Failure};
+use laneway_engine::Shutdown;
 use serde_json::json;
 use tower::ServiceExt;
 

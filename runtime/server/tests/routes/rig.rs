@@ -7,9 +7,8 @@ use axum::Router;
 use axum::body::{Body, to_bytes};
 use axum::http::{self, HeaderMap};
 use futures::executor::block_on;
-use laneway_engine::{
-    Adapter, Builder, Ending, Engine, Event, Fault, Request, Rows, TokenId, Tokens, View,
-};
+use laneway_core::{Ending, Event, Fault, Request, Rows, TokenId, Tokens, View};
+use laneway_engine::{Adapter, Builder, Engine};
 use laneway_server::{Metrics, Server};
 use laneway_suite::tiny;
 use laneway_text::{TextEngine, Tokenizer};

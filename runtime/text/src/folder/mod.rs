@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use laneway_engine::unicode;
+use laneway_core::unicode;
 use laneway_pictures::Preprocessor;
 use serde_json::{Map, Value};
 

@@ -5,11 +5,12 @@ use std::collections::HashSet;
 use futures::TryStreamExt;
 use futures::executor::block_on;
 use futures::future::join;
+use laneway_core::{Request, Sampling, Token};
 use laneway_device::{
     Batch, Bytes, Device, DeviceError, Draw, Drawn, Dtype, Lane, Queue, Rows, Shape, Target,
     Tensor, Tokens, Workspace,
 };
-use laneway_engine::{Engine, Request, Sampler, Sampling, Token};
+use laneway_engine::{Engine, Sampler};
 use laneway_gpu::{Driver, Gpu};
 use laneway_models::{Checkpoint, Config, Limits, Model};
 use laneway_suite::tiny;

@@ -1,6 +1,6 @@
 //! The encoder of pictures against its definition, written out one number at a time from the files.
 
-use laneway_engine::{Picture, PictureContent, Tokens};
+use laneway_core::{Picture, PictureContent, Tokens};
 use laneway_models::{Checkpoint, Config, Limits};
 use laneway_suite::pictures::{answer, request, rows, serve, tile, unwatched};
 use laneway_suite::tiny;

@@ -5,8 +5,8 @@ use std::fs;
 use std::path::Path;
 
 use half::{bf16, f16};
+use laneway_core::{Rows, TokenId, Tokens};
 use laneway_cpu::{Cpu, Isa};
-use laneway_engine::{Rows, TokenId, Tokens};
 use laneway_models::{Checkpoint, Model};
 use laneway_suite::tiny;
 use safetensors::tensor::{Dtype, SafeTensors, TensorView};

@@ -3,8 +3,8 @@
 use std::fs;
 
 use half::f16;
+use laneway_core::{Bytes, Rows, Tokens};
 use laneway_cpu::Cpu;
-use laneway_engine::{Bytes, Rows, Tokens};
 use laneway_models::{Checkpoint, Model};
 use laneway_suite::tiny;
 use safetensors::Dtype;

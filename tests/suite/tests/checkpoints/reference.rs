@@ -1,6 +1,6 @@
 //! The models against their definition, written out one number at a time from the files.
 
-use laneway_engine::{Rows, TokenId, Tokens};
+use laneway_core::{Rows, TokenId, Tokens};
 use laneway_suite::tiny;
 
 use crate::folder::{Folder, IDS, assert_names, load};

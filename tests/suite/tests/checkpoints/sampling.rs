@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use laneway_engine::Sampling;
+use laneway_core::Sampling;
 use laneway_models::{Config, ModelError};
 use laneway_suite::tiny;
 use serde_json::{Value, json};

@@ -1,6 +1,6 @@
 //! Each architecture gives transformers' logits, under the names that transformers gives it.
 
-use laneway_engine::{Rows, Tokens};
+use laneway_core::{Rows, Tokens};
 use laneway_models::{Checkpoint, Config};
 use laneway_suite::cases::{CASES, Case, Recipe};
 use laneway_suite::rigged::Rigged;

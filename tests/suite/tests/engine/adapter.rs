@@ -6,10 +6,8 @@ use std::thread;
 use futures::executor::block_on;
 use futures::future::{join, join_all};
 use laneway::{Message, TextEngine, TextError, Tokenizer};
-use laneway_engine::{
-    Adapter, Backend, Engine, Error, Failure, Fault, Finish, Health, NoToken, Request, Rows,
-    TokenId, Tokens,
-};
+use laneway_core::{Failure, Fault, Finish, NoToken, Request, Rows, TokenId, Tokens};
+use laneway_engine::{Adapter, Backend, Engine, Error, Health};
 use laneway_suite::tiny;
 
 use crate::answer;

@@ -4,7 +4,8 @@ use std::sync::mpsc;
 
 use futures::future::{join, join_all, pending};
 use futures::{FutureExt, StreamExt};
-use laneway_engine::{Engine, Error, Event, Failure, Health, Refusal, Shutdown, View};
+use laneway_core::{Event, Failure, Refusal, View};
+use laneway_engine::{Engine, Error, Health, Shutdown};
 use laneway_sim::Sim;
 
 use crate::{answer, drive, ms, request, small};

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use laneway_engine::{
+use laneway_core::{
     Bytes, Capabilities, Compose, Cut, Draft, Invariant, Job, Lanes, Limit, LinearCosts, Offence,
     Pages, Picture, Policy, Rows, Rules, Settings, Stage, Tokens, View,
 };

@@ -4,9 +4,8 @@ use std::cell::Cell;
 
 use futures::FutureExt;
 use futures::future::join_all;
-use laneway_engine::{
-    Arrival, Builder, Bytes, Engine, Error, Picture, PictureContent, Refusal, Request, Rows, Tokens,
-};
+use laneway_core::{Bytes, Picture, PictureContent, Refusal, Request, Rows, Tokens};
+use laneway_engine::{Arrival, Builder, Engine, Error};
 use laneway_sim::Sim;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;

@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use laneway_cpu::Cpu;
-use laneway_engine::{
-    Adapter, Backend, Capabilities, Fault, Lanes, LinearCosts, Pages, Piece, RequestId, Rows,
-    Sampled, Sampler, Step, SystemClock, TokenId, Tokens, async_trait,
+use laneway_core::{
+    Capabilities, Fault, Lanes, LinearCosts, Pages, Piece, RequestId, Rows, Step, TokenId, Tokens,
 };
+use laneway_cpu::Cpu;
+use laneway_engine::{Adapter, Backend, Sampled, Sampler, SystemClock, async_trait};
 use laneway_models::{Limits, Model, Split};
 use laneway_sim::Sim;
 use laneway_suite::rigged::Rigged;

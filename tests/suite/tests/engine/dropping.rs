@@ -8,10 +8,11 @@ use std::time::Duration;
 
 use futures::future::LocalBoxFuture;
 use futures::{FutureExt, TryStreamExt};
-use laneway_engine::{
-    Compose, Displace, Ending, Engine, Error, Event, Failure, Job, Lanes, Pages, Phase, Policy,
-    Purpose, Request, RequestId, TokenId, Tokens, View,
+use laneway_core::{
+    Compose, Displace, Ending, Event, Failure, Job, Lanes, Pages, Phase, Policy, Purpose, Request,
+    RequestId, TokenId, Tokens, View,
 };
+use laneway_engine::{Engine, Error};
 use laneway_policies::{chunk_limit, give_way, read_beside};
 use laneway_sim::Sim;
 

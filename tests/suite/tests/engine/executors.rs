@@ -6,9 +6,8 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::channel::oneshot;
 use futures::future::{BoxFuture, join, join_all};
-use laneway_engine::{
-    Ending, Engine, Error, Event, Failure, LinearCosts, Pages, SystemClock, View,
-};
+use laneway_core::{Ending, Event, Failure, LinearCosts, Pages, View};
+use laneway_engine::{Engine, Error, SystemClock};
 use laneway_sim::Sim;
 
 use crate::{answer, request, small};

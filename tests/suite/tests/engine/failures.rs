@@ -6,10 +6,10 @@ use std::sync::{Arc, Mutex};
 
 use futures::FutureExt;
 use futures::future::{join, join_all, select};
-use laneway_engine::{
-    Backend, Compose, Engine, Error, Event, Failure, Fault, Health, Lanes, NoToken, Pages,
-    Sampling, StepId, Time, Tokens, View,
+use laneway_core::{
+    Compose, Event, Failure, Fault, Lanes, NoToken, Pages, Sampling, StepId, Time, Tokens, View,
 };
+use laneway_engine::{Backend, Engine, Error, Health};
 use laneway_policies::{chunk_limit, read_beside};
 use laneway_sim::{Mishap, Sim};
 

@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use futures::future::join;
 use futures::{FutureExt, StreamExt, TryStreamExt};
-use laneway_engine::{
-    Backend, Builder, Capabilities, Ending, Engine, Error, Event, Failure, Fault, Finish, Refusal,
-    RequestId, Sampled, Sampling, Step, Token, Tokens, View, async_trait,
+use laneway_core::{
+    Capabilities, Ending, Event, Failure, Fault, Finish, Refusal, RequestId, Sampling, Step, Token,
+    Tokens, View,
 };
+use laneway_engine::{Backend, Builder, Engine, Error, Sampled, async_trait};
 use laneway_policies::chunk_limit;
 use laneway_sim::Sim;
 

@@ -21,9 +21,8 @@ use std::time::Duration;
 
 use futures::TryStreamExt;
 use futures::future::join;
-use laneway_engine::{
-    Builder, Capabilities, Engine, Error, Pages, Read, Request, Stage, TokenId, Tokens,
-};
+use laneway_core::{Capabilities, Pages, Request, Stage, TokenId, Tokens};
+use laneway_engine::{Builder, Engine, Error, Read};
 use laneway_sim::Sim;
 
 /// Runs `host` beside the driver, until both are done.

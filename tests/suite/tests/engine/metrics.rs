@@ -2,10 +2,9 @@
 
 use futures::FutureExt;
 use futures::future::{join_all, select};
-use laneway_engine::plan::lending::Lending;
-use laneway_engine::{
-    Builder, Bytes, Cut, Engine, Job, LinearCosts, Policy, Rows, Shutdown, Stage, StepId, View,
-};
+use laneway_core::plan::lending::Lending;
+use laneway_core::{Bytes, Cut, Job, LinearCosts, Policy, Rows, Stage, StepId, View};
+use laneway_engine::{Builder, Engine, Shutdown};
 use laneway_policies::parse;
 use laneway_sim::{Mishap, Sim};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};

@@ -3,7 +3,8 @@
 use futures::FutureExt;
 use futures::future::join_all;
 use laneway::{EngineService, TextEngine, Tokenizer};
-use laneway_engine::{Builder, Engine, Error, Failure, Refusal, RequestId, Shutdown, Tokens};
+use laneway_core::{Failure, Refusal, RequestId, Tokens};
+use laneway_engine::{Builder, Engine, Error, Shutdown};
 use laneway_sim::Sim;
 use laneway_suite::tiny;
 use tower::{Service, ServiceExt};

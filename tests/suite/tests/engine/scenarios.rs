@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use laneway_engine::{
+use laneway_core::{
     Bytes, Capabilities, Compose, Ending, Event, Lane, Lanes, Pages, Picture, Refusal, Rows, Rules,
     Stage, StepId, Tokens, View,
 };

@@ -6,7 +6,8 @@ use std::task::{Context, Wake, Waker};
 
 use futures::FutureExt;
 use futures::future::{join, join_all, select};
-use laneway_engine::{Engine, Error, Failure, Health, Pages, Refusal, Shutdown};
+use laneway_core::{Failure, Pages, Refusal};
+use laneway_engine::{Engine, Error, Health, Shutdown};
 use laneway_sim::Sim;
 
 use crate::{answer, drive, ms, request, small};

@@ -1,7 +1,8 @@
 //! A request's span, its waits and the engine's log lines, as a subscriber prints them.
 
 use futures::future::join_all;
-use laneway_engine::{Capabilities, Engine, Pages, Request};
+use laneway_core::{Capabilities, Pages, Request};
+use laneway_engine::Engine;
 use laneway_policies::parse;
 use laneway_sim::Sim;
 use tracing::subscriber::{NoSubscriber, with_default};

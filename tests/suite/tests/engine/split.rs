@@ -6,11 +6,10 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use futures::future::{join_all, try_join_all};
+use laneway_core::{Bytes, Failure, Fault, Lane, Lanes, Request, Rows, Tokens, Work};
 use laneway_cpu::Cpu;
 use laneway_device::{DeviceError, Info};
-use laneway_engine::{
-    Backend, Bytes, Engine, Error, Failure, Fault, Lane, Lanes, Request, Rows, Tokens, Work,
-};
+use laneway_engine::{Backend, Engine, Error};
 use laneway_models::{Checkpoint, Limits, Split, SplitModel};
 use laneway_suite::pictures::{Bits, answer, request, serve, tile, unwatched};
 use laneway_suite::rigged::Rigged;

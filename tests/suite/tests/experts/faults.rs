@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
+use laneway_core::Rows;
 use laneway_device::DeviceError;
-use laneway_engine::Rows;
 use laneway_models::{Limits, Model};
 use laneway_suite::rigged::Rigged;
 

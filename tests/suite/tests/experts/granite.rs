@@ -1,7 +1,7 @@
 //! Granite itself gives the same tokens and log-probabilities under each setting.
 
+use laneway_core::Rows;
 use laneway_device::groups::ExpertMatmul::{Auto, OneByOne, Sorted};
-use laneway_engine::Rows;
 use laneway_models::Checkpoint;
 
 use crate::matrix::Case;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures::channel::mpsc::{UnboundedReceiver, unbounded};
 use futures::future::{Either, join, select};
 use futures::{StreamExt, pin_mut};
-use laneway_engine::{Lanes, Request, Rows};
+use laneway_core::{Lanes, Request, Rows};
 use laneway_models::{Limits, Model, ModelBackend};
 use laneway_suite::rigged::Rigged;
 

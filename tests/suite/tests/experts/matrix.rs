@@ -1,8 +1,9 @@
 //! Every size of cache, walk, way to group experts and way to read gives the resident answer.
 
+use laneway_core::{Bytes, Request, Rows, Tokens};
 use laneway_device::Device;
 use laneway_device::groups::{ExpertMatmul, Slack};
-use laneway_engine::{Backend, Bytes, Request, Rows, Tokens};
+use laneway_engine::Backend;
 use laneway_models::{Checkpoint, Limits, Model, Split};
 use laneway_suite::tiny;
 

@@ -1,7 +1,8 @@
 //! How memory is divided between the KV pool and the expert cache.
 
+use laneway_core::{Bytes, Refusal, Tokens};
 use laneway_cpu::Cpu;
-use laneway_engine::{Backend, Bytes, Engine, Error, Refusal, Tokens};
+use laneway_engine::{Backend, Engine, Error};
 use laneway_models::{Limits, Model, ModelError};
 use laneway_suite::rigged::Rigged;
 use laneway_suite::tiny;

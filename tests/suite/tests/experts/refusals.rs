@@ -1,7 +1,8 @@
 //! What can't fit is refused before any weight is read, with the sizes.
 
+use laneway_core::{Bytes, Capabilities, Rows};
 use laneway_cpu::Cpu;
-use laneway_engine::{Backend, Bytes, Capabilities, Rows};
+use laneway_engine::Backend;
 use laneway_models::{Checkpoint, Config, Limits, Model, ModelError};
 use laneway_suite::rigged::Rigged;
 use laneway_suite::tiny;

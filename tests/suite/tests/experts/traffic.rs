@@ -1,6 +1,6 @@
 //! Reads and streams that share a cache, on lanes that really run side by side.
 
-use laneway_engine::{Bytes, Lanes, Rows};
+use laneway_core::{Bytes, Lanes, Rows};
 use laneway_models::{Checkpoint, Limits, Model};
 use laneway_suite::rigged::Rigged;
 

@@ -1,6 +1,6 @@
 //! Who may start, who is turned away, and what is kept for later.
 
-use laneway_engine::{Ending, Refusal};
+use laneway_core::{Ending, Refusal};
 use laneway_testkit::{Call, Consumer, Run, Trial};
 
 use crate::{device, ms, rules, run, sim, tight};

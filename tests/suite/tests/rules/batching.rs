@@ -1,6 +1,6 @@
 //! Who shares a step.
 
-use laneway_engine::Lane;
+use laneway_core::Lane;
 use laneway_testkit::{Call, Run};
 
 use crate::{device, first_token, ms, run};

@@ -1,7 +1,7 @@
 //! How prompts are cut, and what their steps borrow and upload.
 
-use laneway_engine::plan::lending::Lending;
-use laneway_engine::{Bytes, Capabilities, Invariant, Picture, Rows, Stage, Tokens};
+use laneway_core::plan::lending::Lending;
+use laneway_core::{Bytes, Capabilities, Invariant, Picture, Rows, Stage, Tokens};
 use laneway_testkit::{Call, Cue, Trial};
 
 use crate::{device, ms, rules, run, sim};

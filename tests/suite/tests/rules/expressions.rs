@@ -1,6 +1,6 @@
 //! What expressions and conditions come to, for a request that is being run.
 
-use laneway_engine::{Bytes, Compose, Picture, Rows, Rules, Tokens};
+use laneway_core::{Bytes, Compose, Picture, Rows, Rules, Tokens};
 use laneway_policies::chunk_limit;
 use laneway_policies::conditions::*;
 use laneway_testkit::{Call, Cue, Trial};

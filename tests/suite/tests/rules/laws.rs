@@ -1,6 +1,6 @@
 //! Ways of writing a policy that must give the same run.
 
-use laneway_engine::{Compose, Displace, Job, Rules, Tokens, View};
+use laneway_core::{Compose, Displace, Job, Rules, Tokens, View};
 use laneway_policies::conditions::{has_pictures, longer_than, not};
 use laneway_policies::*;
 use laneway_testkit::{Case, Run, cases};

@@ -16,7 +16,7 @@ mod waiting;
 
 use std::time::Duration;
 
-use laneway_engine::{Capabilities, LinearCosts, Pages, Rules, Stage, Tokens};
+use laneway_core::{Capabilities, LinearCosts, Pages, Rules, Stage, Tokens};
 use laneway_sim::Sim;
 use laneway_testkit::{Call, Run, Trial};
 

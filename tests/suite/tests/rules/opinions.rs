@@ -2,8 +2,8 @@
 
 use std::sync::mpsc;
 
-use laneway_engine::Purpose::{Evict, Serve};
-use laneway_engine::{
+use laneway_core::Purpose::{Evict, Serve};
+use laneway_core::{
     Admit, Displace, Event, Job, Occasion, Pause, Phase, Policy, SlotId, Time, Tokens, View,
 };
 use laneway_policies::{

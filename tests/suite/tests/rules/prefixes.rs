@@ -1,6 +1,6 @@
 //! Requests that arrive together read a shared prefix once, under every preset.
 
-use laneway_engine::{Capabilities, Rows, Tokens};
+use laneway_core::{Capabilities, Rows, Tokens};
 use laneway_policies::PRESETS;
 use laneway_testkit::{Call, Cue, Run};
 

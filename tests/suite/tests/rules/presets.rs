@@ -1,6 +1,6 @@
 //! `default` keeps its word on a slow processor and on a fast card, and the others keep theirs.
 
-use laneway_engine::{
+use laneway_core::{
     Bytes, Capabilities, Encoder, Lanes, LinearCosts, Picture, Rows, Stage, Tokens,
 };
 use laneway_sim::Sim;

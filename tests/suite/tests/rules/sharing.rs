@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use laneway_engine::{Bytes, CostModel, Lane, Lanes, Picture, Rows, Tokens, Work};
+use laneway_core::{Bytes, CostModel, Lane, Lanes, Picture, Rows, Tokens, Work};
 use laneway_sim::Sim;
 use laneway_testkit::{Call, Cue, Trial};
 

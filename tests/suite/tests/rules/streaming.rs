@@ -1,6 +1,6 @@
 //! Long prompts on a simulated card that holds a quarter of its experts.
 
-use laneway_engine::Lane;
+use laneway_core::Lane;
 use laneway_sim::{Profile, Sim};
 use laneway_testkit::{Call, Cue, Run, StepRecord, Trial};
 

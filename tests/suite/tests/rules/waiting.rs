@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use laneway_engine::{
+use laneway_core::{
     Admit, Compose, Draft, Event, Job, Lane, Pace, Policy, Rules, Settings, Time, View,
 };
 use laneway_testkit::{Call, Check, CheckError, Cue, Run, Trial};

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use laneway_engine::Work;
+use laneway_core::Work;
 
 use super::trials::Timing;
 use crate::profile::costs::{Curve, Seconds};

@@ -6,8 +6,9 @@ mod trials;
 use std::time::Duration;
 
 use futures::join;
-use laneway_engine::plan::uploads::RING_SLOTS;
-use laneway_engine::{Backend, Bytes, Capabilities, CostModel, Engine, Lane, Lanes};
+use laneway_core::plan::uploads::RING_SLOTS;
+use laneway_core::{Bytes, Capabilities, CostModel, Lane, Lanes};
+use laneway_engine::{Backend, Engine};
 
 use self::trials::{Stopwatch, Timing, Trials};
 use super::costs::Seconds;

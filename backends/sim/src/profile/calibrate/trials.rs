@@ -1,14 +1,16 @@
 //! The requests that calibration makes, and the times of their steps.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::TryStreamExt;
 use futures::future::{Either, select, try_join_all};
-use laneway_engine::{
-    Cut, Engine, Error, Event, Job, Lane, Lanes, Observer, Policy, Read, Request, Rows, Share,
-    StepId, TokenId, Tokens, View, Work,
+use laneway_core::{
+    Cut, Event, Job, Lane, Lanes, Observer, Policy, Request, Rows, Share, StepId, TokenId, Tokens,
+    View, Work,
 };
+use laneway_engine::{Engine, Error, Read};
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::model::mix;
 
@@ -43,7 +45,7 @@ struct Laps {
 
 impl Stopwatch {
     fn laps(&self) -> MutexGuard<'_, Laps> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 }
 

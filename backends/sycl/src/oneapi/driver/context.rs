@@ -2,9 +2,10 @@
 
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 
 use laneway_device::{Bytes, Guards, Result};
+use parking_lot::Mutex;
 
 use super::{Card, Stream, search};
 use crate::Kind;
@@ -44,7 +45,7 @@ impl Context {
     /// Opens a lane's queue.
     pub fn stream(&self) -> Result<Arc<Stream>> {
         let stream = Arc::new(Stream::open(&self.card)?);
-        let mut streams = lock(&self.streams);
+        let mut streams = self.streams.lock();
         streams.retain(|stream| stream.strong_count() > 0);
         streams.push(Arc::downgrade(&stream));
         Ok(stream)
@@ -52,18 +53,18 @@ impl Context {
 
     /// Waits for everything that has been queued on the device.
     pub fn drain(&self) {
-        let streams: Vec<_> = lock(&self.streams).iter().filter_map(Weak::upgrade).collect();
+        let streams: Vec<_> = self.streams.lock().iter().filter_map(Weak::upgrade).collect();
         streams.iter().for_each(|stream| stream.drain());
         self.copier.drain();
     }
 
     /// Puts `guards` around later allocations.
     pub fn guard(&self, guards: Guards) {
-        *lock(&self.guards) = Some(guards);
+        *self.guards.lock() = Some(guards);
     }
 
     pub fn guards(&self) -> Option<Guards> {
-        lock(&self.guards).clone()
+        self.guards.lock().clone()
     }
 
     /// The most bytes in one allocation.
@@ -82,10 +83,6 @@ impl Context {
         let drivers = native::facts(&self.card.handle).map_or(u64::MAX, |now| now.free_memory);
         (self.card.found.kind != Kind::Cpu).then_some(Bytes(ours.min(drivers)))
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl fmt::Debug for Context {

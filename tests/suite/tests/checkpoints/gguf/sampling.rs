@@ -1,6 +1,6 @@
 //! The sampling settings in a GGUF file's metadata.
 
-use laneway_engine::Sampling;
+use laneway_core::Sampling;
 use serde_json::json;
 
 use super::{file, opened};

@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use laneway_engine::{Ending, Event, Failure, RequestId, Tokens};
+use laneway_core::{Ending, Event, Failure, RequestId, Tokens};
 
 /// What must each have happened, if the soak is to show anything.
 const SITUATIONS: [&str; 14] = [

@@ -5,7 +5,8 @@ use std::time::Duration;
 use fastrand::Rng;
 use futures::future::{Either, select};
 use futures::{FutureExt, TryStreamExt};
-use laneway_engine::{Clock, Engine, Error, Failure, Read, Refusal, Request, SystemClock, Token};
+use laneway_core::{Failure, Refusal, Request, Token};
+use laneway_engine::{Clock, Engine, Error, Read, SystemClock};
 
 use super::Script;
 use super::books::{Books, Fate};

@@ -17,8 +17,9 @@ use std::time::{Duration, Instant};
 use futures::TryStreamExt;
 use futures::executor::block_on;
 use futures::future::{join, join_all};
+use laneway_core::{Event, Pages, Request, Sampling, Token, Tokens, View};
 use laneway_cpu::Cpu;
-use laneway_engine::{Engine, Event, Pages, Request, Sampling, Shutdown, Token, Tokens, View};
+use laneway_engine::{Engine, Shutdown};
 use laneway_models::{Limits, Model};
 use laneway_suite::tiny;
 

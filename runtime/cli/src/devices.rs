@@ -1,9 +1,8 @@
 //! `laneway devices`: what is built in and what was found, and whether it computes correctly.
 
 use anyhow::{Result, bail, ensure};
-use laneway::{
-    CheckOutcome as Outcome, DeviceCheck as Check, DeviceChoice, DeviceKind, FoundDevice,
-};
+use laneway::device::{CheckOutcome as Outcome, DeviceCheck as Check, DeviceKind};
+use laneway::{DeviceChoice, FoundDevice};
 use serde_json::{Value, json};
 
 use crate::{bars, output};

@@ -2,7 +2,8 @@
 
 use std::num::NonZeroU32;
 
-use laneway::{Bytes, ExpertMatmul, Limits, Loader, Rows, Slack};
+use laneway::device::{ExpertMatmul, Slack};
+use laneway::{Bytes, Limits, Loader, Rows};
 
 use crate::numbers::size;
 

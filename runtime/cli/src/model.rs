@@ -5,9 +5,8 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::builder::ArgPredicate;
-use laneway::{
-    DeviceChoice, Driver, Engine, Isa, LayerSplit, Limits, Loader, Shutdown, StageMemory, Tokens,
-};
+use laneway::device::StageMemory;
+use laneway::{DeviceChoice, Driver, Engine, Isa, LayerSplit, Limits, Loader, Shutdown, Tokens};
 use smol::future::FutureExt;
 
 use crate::experts::ExpertArgs;

@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use laneway::{PictureError, PictureFile};
+use laneway::PictureFile;
+use laneway::error::PictureError;
 
 /// The model that `--picture` makes the default.
 pub const MODEL: &str = "HuggingFaceTB/SmolVLM-256M-Instruct";

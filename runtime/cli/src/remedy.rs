@@ -1,6 +1,7 @@
 //! The flag that would help a model that doesn't fit. The library's errors know of no flags.
 
-use laneway::{DeviceError, LoadError, ModelError};
+use laneway::LoadError;
+use laneway::error::{DeviceError, ModelError};
 
 /// What to add to the message of `error`, which may be nothing.
 pub fn of(error: &anyhow::Error) -> &'static str {

@@ -19,10 +19,10 @@ use futures::StreamExt;
 use futures::executor::block_on;
 use futures::future::{Either, join, select};
 use futures::stream::select_all;
+use laneway::backend::{Clock, Stage, SystemClock};
 use laneway::{
-    Backend, Capabilities, Clock, DeviceChoice, Engine, Fault, Limits, Loader, Message, Model,
-    Pages, Request, Rows, Sampled, Stage, Step, SystemClock, Token, Tokens, Worker, async_trait,
-    policies,
+    Backend, Capabilities, DeviceChoice, Engine, Fault, Limits, Loader, Message, Model, Pages,
+    Request, Rows, Sampled, Step, Token, Tokens, Worker, async_trait, policies,
 };
 use rustix::time::{ClockId, clock_gettime};
 

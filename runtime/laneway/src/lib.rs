@@ -26,6 +26,9 @@
 //!   from your own model's `forward` function.
 //! - [`policies`] has the rules that decide who computes when, and [`Policy`] is how to add one.
 //!
+//! The root holds what a service and a rule need. The less common types are in [`policy`], [`backend`],
+//! `device` and [`error`].
+//!
 //! # Features
 //!
 //! | Feature | Adds |
@@ -46,42 +49,44 @@
 
 #![forbid(unsafe_code)]
 
+pub mod backend;
 #[cfg(feature = "models")]
-mod device;
+pub mod device;
+pub mod error;
 #[cfg(feature = "models")]
-mod error;
+mod hardware;
 #[cfg(feature = "hub")]
 mod hub;
+#[cfg(feature = "models")]
+mod load_error;
 #[cfg(feature = "models")]
 mod loader;
 #[cfg(feature = "models")]
 mod locate;
 #[cfg(feature = "models")]
 mod model;
+pub mod policy;
 #[cfg(feature = "models")]
 mod progress;
 #[cfg(feature = "tower")]
 mod service;
 
-pub use laneway_core::plan::lending::Lending;
-#[cfg(feature = "cpu")]
-pub use laneway_cpu::{Isa, UnknownIsa};
-#[cfg(feature = "conformance")]
-pub use laneway_device::conformance::{Check as DeviceCheck, Outcome as CheckOutcome};
-// The engine's crate also has the scheduler and the plans, which are ours to change.
+// Units.
+pub use laneway_core::{Bytes, Pages, RequestId, Rows, Time, TokenId, Tokens};
+// Requests, and how they end.
+pub use laneway_core::{Failure, Fault, Finish, Picture, Refusal, Request, Sampling, Token};
+// The `Policy` trait, and the types in its questions and answers.
 pub use laneway_core::{
-    Admit, Advice, Awaited, Bytes, Capabilities, Compose, Condition, Correction, CostModel, Cut,
-    Displace, Draft, Ejection, Encoder, EncoderPart, Encoding, Ending, Event, Failure, Fault,
-    Finish, Invariant, Job, Lane, Lanes, Limit, LinearCosts, LogitsHook, Memory, NoRoom, NoToken,
-    Observer, Occasion, Offence, Opinion, Pace, PageId, Pages, Pause, Phase, Picture,
-    PictureContent, PictureFlaw, Piece, Policy, Promise, Purpose, Question, Questions, Refusal,
-    Request, RequestId, Rows, Rules, Sampling, Settings, Share, SlotId, Stage, Staging, Step,
-    StepId, Supply, Time, Token, TokenId, Tokens, View, Wait, Work,
+    Admit, Compose, Cut, Displace, Draft, Event, Job, Lane, Limit, Pace, Pause, Phase, Policy,
+    Purpose, Questions, Rules, Settings, Share, View, Work,
 };
+// What a back end declares and is given.
+pub use laneway_core::{Capabilities, LinearCosts, Piece, Step};
+#[cfg(feature = "cpu")]
+pub use laneway_cpu::Isa;
 pub use laneway_engine::{
-    Adapter, Arrival, Backend, Builder, Charge, Clock, Decode, Driver, Engine, Error, Health,
-    Place, Progress, Read, ReadHandle, Report, Room, Sampled, Sampler, Shutdown, SystemClock,
-    Worker, async_trait,
+    Adapter, Arrival, Backend, Builder, Charge, Decode, Driver, Engine, Error, Health, Place,
+    Progress, Read, ReadHandle, Report, Room, Sampled, Sampler, Shutdown, Worker, async_trait,
 };
 #[doc(inline)]
 pub use laneway_policies as policies;
@@ -90,24 +95,15 @@ pub use laneway_policies as policies;
 pub use laneway_server as server;
 #[cfg(feature = "text")]
 pub use laneway_text::{
-    Answer, Delta, EncodedRows, Message, Part, PictureError, PictureFault, PictureFile, Role, Size,
-    TextEngine, TextError, Tokenizer,
+    Answer, Delta, EncodedRows, Message, Part, PictureFile, Role, TextEngine, TextError, Tokenizer,
 };
 #[cfg(feature = "tower")]
 pub use service::EngineService;
 #[cfg(feature = "models")]
 pub use {
-    device::{
-        BadLayerSplit, DeviceChoice, DeviceKind, FoundDevice, LayerSplit, UnknownDevice, devices,
-    },
-    error::LoadError,
-    laneway_device::groups::{ExpertMatmul, Slack, UnknownExpertMatmul},
-    laneway_device::{Counts as MatmulCounts, DeviceError},
-    laneway_gguf::GgufError,
-    laneway_models::{
-        Config, ExpertMeter, ExpertReport, Limits, ModelBackend, ModelError, StageCounts,
-        StageMemory,
-    },
+    hardware::{DeviceChoice, FoundDevice, LayerSplit, devices},
+    laneway_models::{ExpertReport, Limits, ModelBackend},
+    load_error::LoadError,
     loader::Loader,
     locate::locate,
     model::{Model, Weights},

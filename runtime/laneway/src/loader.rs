@@ -8,12 +8,11 @@ use std::sync::Arc;
 use laneway_models::{Checkpoint, Config};
 use laneway_text::Tokenizer;
 
-use crate::device::Placement;
+use crate::device::{ExpertMatmul, Slack};
+use crate::hardware::Placement;
 use crate::locate::{Files, find};
 use crate::progress::Watcher;
-use crate::{
-    Bytes, DeviceChoice, ExpertMatmul, LayerSplit, LoadError, LoadProgress, Model, Slack, Weights,
-};
+use crate::{Bytes, DeviceChoice, LayerSplit, LoadError, LoadProgress, Model, Weights};
 
 /// Loads a model from a folder, from a GGUF file or from the Hugging Face hub.
 ///

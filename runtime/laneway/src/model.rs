@@ -7,7 +7,8 @@ use laneway_engine::{Driver, Engine};
 use laneway_models::{Config, Limits, ModelBackend, ModelError, SplitModel};
 use laneway_text::{TextEngine, Tokenizer};
 
-use crate::{LoadError, MatmulCounts};
+use crate::LoadError;
+use crate::device::MatmulCounts;
 
 /// A model's weights on a device, with its tokenizer. Clones share both.
 #[derive(Clone, Debug)]

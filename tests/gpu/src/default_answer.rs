@@ -1,7 +1,8 @@
 //! Answers one request alone, in a batch and beside reads, with a quarter of the experts resident.
 //! The model is loaded as users load it, and all else is left at its default.
 
-use laneway::{Bytes, Config, Limits, LoadError, Loader};
+use laneway::backend::Config;
+use laneway::{Bytes, Limits, LoadError, Loader};
 use laneway_suite::company::{self, Company};
 use laneway_suite::quantised;
 use serde_json::{Map, json};

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use laneway::backend::{Lanes, Stage};
 use laneway::policies::{PRESETS, load, parse};
-use laneway::{Capabilities, Event, Job, Lanes, Pages, Policy, Purpose, Rows, Stage, Tokens, View};
+use laneway::{Capabilities, Event, Job, Pages, Policy, Purpose, Rows, Tokens, View};
 use laneway_testkit::{Call, Check, CheckError, Consumer, Counterexample, Cue, check};
 
 const NO_ROOM_FOR_PICTURES: &str = "read_beside(pause: 150ms)\nreserve_uploads(pictures: false)";

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use laneway::{ExpertMeter, ExpertReport, MatmulCounts, Weights};
+use laneway::device::{ExpertMeter, MatmulCounts};
+use laneway::{ExpertReport, Weights};
 use serde::{Serialize, Serializer};
 
 use crate::table::Table;

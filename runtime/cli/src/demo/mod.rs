@@ -5,9 +5,8 @@ mod screen;
 use std::io::{self, Write};
 
 use anyhow::{Result, ensure};
-use laneway::{
-    Lanes, Message, PictureFile, Request, Sampling, TextEngine, TextError, Tokens, policies,
-};
+use laneway::backend::Lanes;
+use laneway::{Message, PictureFile, Request, Sampling, TextEngine, TextError, Tokens, policies};
 use screen::Screen;
 
 use crate::measure::{self, Order, Prompt, Stall};

@@ -2,9 +2,10 @@
 
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
+use laneway::backend::PictureContent;
 use laneway::{
-    Capabilities, Message, Part, Picture, PictureContent, PictureFile, Request, Role, Rows,
-    Sampling, TextEngine, TextError, TokenId, Tokens,
+    Capabilities, Message, Part, Picture, PictureFile, Request, Role, Rows, Sampling, TextEngine,
+    TextError, TokenId, Tokens,
 };
 
 /// Any pictures, and then text.

@@ -4,9 +4,10 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
+use laneway::backend::{CostModel, Lending, Stage};
+use laneway::policy::{Ending, Observer, Opinion};
 use laneway::{
-    Bytes, Capabilities, CostModel, Ending, Event, Lending, Observer, Opinion, Pages, Request,
-    Rows, Rules, Settings, Stage, Token, Tokens, View, Work,
+    Bytes, Capabilities, Event, Pages, Request, Rows, Rules, Settings, Token, Tokens, View, Work,
 };
 use laneway_core::{Order, Scheduler};
 

@@ -1,6 +1,7 @@
 //! Compares what each rule said with the step that was launched.
 
-use laneway::{Advice, Limit, Opinion, Rows, Step, View};
+use laneway::policy::{Advice, Opinion};
+use laneway::{Limit, Rows, Step, View};
 use serde::Serialize;
 
 /// Consecutive chunks of one size, cut for the same reasons.

@@ -7,7 +7,8 @@ mod report;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use laneway::{Bytes, Engine, ExpertMeter, ExpertReport, Limits, Rows, Tokens, policies};
+use laneway::device::ExpertMeter;
+use laneway::{Bytes, Engine, ExpertReport, Limits, Rows, Tokens, policies};
 pub use report::Experts;
 use report::{Column, Hits, Pass};
 

@@ -14,7 +14,7 @@ use super::{DeviceChoice, UnknownDevice};
 /// let split = LayerSplit::new([(DeviceChoice::Cuda(0), Some(25)), (DeviceChoice::Cpu, None)])?;
 /// assert_eq!("cuda=25,cpu".parse(), Ok(split.clone()));
 /// assert_eq!(split.to_string(), "cuda:0=25,cpu");
-/// # Ok::<(), laneway::BadLayerSplit>(())
+/// # Ok::<(), laneway::error::BadLayerSplit>(())
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LayerSplit(pub(super) Vec<(DeviceChoice, Option<u32>)>);

@@ -1,0 +1,13 @@
+//! Types for a [`Backend`](crate::Backend) that does more than run text on one device: it may have
+//! its own clock or cost model, two lanes, several stages, a picture encoder or an expert cache.
+
+pub use laneway_core::plan::lending::Lending;
+pub use laneway_core::{
+    CostModel, Encoder, EncoderPart, Encoding, Lanes, LogitsHook, PageId, PictureContent, SlotId,
+    Stage, Staging, StepId, Supply,
+};
+pub use laneway_engine::{Clock, SystemClock};
+#[cfg(feature = "models")]
+pub use laneway_models::Config;
+#[cfg(feature = "text")]
+pub use laneway_text::Size;

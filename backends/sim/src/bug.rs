@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use laneway_core::plan::experts::Move;
 use laneway_core::plan::uploads::{PICTURE_RUN, Upload, run_rows};
 use laneway_core::{Bytes, Invariant, Rows, TokenId, Tokens};
+use laneway_offload::ring::Move;
 
 /// A mistake to plant in a [`Sim`](crate::Sim).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use laneway_core::plan::experts::{Demand, Move, Walk};
-use laneway_core::plan::residency::{Expert, Residency};
 use laneway_core::{Lane, Lanes, Rows, Staging, Step, Time};
+use laneway_offload::residency::{Expert, Residency};
+use laneway_offload::ring::{Demand, Move, Walk};
 
 use crate::findings::Findings;
 use crate::judge::{self, Room};

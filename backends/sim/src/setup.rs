@@ -3,8 +3,8 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use laneway_core::plan::experts::Walk;
 use laneway_core::{Capabilities, CostModel, Lanes, Step, Supply, Work};
+use laneway_offload::ring::Walk;
 
 use crate::routing::Popularity;
 use crate::speeds::{Speeds, seconds};

@@ -2,8 +2,8 @@
 
 use std::num::NonZeroU32;
 
-use laneway_core::plan::experts::{Demand, Move, Turn};
 use laneway_core::{Invariant, Rows};
+use laneway_offload::ring::{Demand, Move, Turn};
 
 use crate::findings::Findings;
 use crate::model::entry;

@@ -14,7 +14,6 @@ mod lanes;
 mod plans;
 mod preemption;
 mod prefixes;
-mod residency;
 mod rig;
 mod ring;
 mod rules;

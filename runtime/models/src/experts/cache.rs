@@ -5,10 +5,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use laneway_core::plan::lending::Lending;
-use laneway_core::plan::residency::{Expert, Relocation, Residency};
 use laneway_core::{Bytes, Lane, Rows};
 use laneway_device::slots::{Placed, SlotQueue};
 use laneway_device::{Device, DeviceError};
+use laneway_offload::residency::{Expert, Relocation, Residency};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::budget::{Budget, Division};

@@ -3,10 +3,10 @@
 use std::collections::VecDeque;
 use std::num::NonZeroU32;
 
-use laneway_core::plan::experts::{Demand, Move, Turn, Walk};
 use laneway_core::{Lane, Rows};
 use laneway_device::slots::{Placed, SlotQueue};
 use laneway_device::{Device, Result};
+use laneway_offload::ring::{Demand, Move, Turn, Walk};
 
 use super::ExpertCache;
 

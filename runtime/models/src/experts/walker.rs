@@ -5,10 +5,10 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
-use laneway_core::plan::experts::Walk;
 use laneway_core::{Lane, Rows, Staging};
 use laneway_device::slots::{Placed, RowBuffers, SlotQueue};
 use laneway_device::{Device, Result, check};
+use laneway_offload::ring::Walk;
 
 use super::ExpertCache;
 use super::itinerary::Itinerary;

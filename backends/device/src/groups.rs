@@ -4,8 +4,8 @@
 //! the busiest in its group. Sorting by rows first puts like with like, and keeps the padding small.
 //!
 //! ```
-//! use laneway_core::Rows;
-//! use laneway_core::plan::groups::{ExpertMatmul, Layout, Path};
+//! use laneway_device::Rows;
+//! use laneway_device::groups::{ExpertMatmul, Layout, Path};
 //!
 //! let demands = [(0, Rows(2)), (1, Rows(0)), (2, Rows(5))];
 //! let layout = Layout::new(demands, ExpertMatmul::Sorted, Rows(10));
@@ -134,7 +134,7 @@ impl Group {
     }
 }
 
-/// The groups of one layer in one step, or of one window of a [walk](super::experts).
+/// The groups of one layer in one step, or of one window of an expert cache's experts.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Layout {
     /// The groups, the tallest first, with no gap between their rows.

@@ -1,7 +1,7 @@
 //! Every layout gives each routed row a place of its own, within the room.
 
-use laneway_core::Rows;
-use laneway_core::plan::groups::{ExpertMatmul, GROUP, Layout, Path, Slack};
+use laneway_device::Rows;
+use laneway_device::groups::{ExpertMatmul, GROUP, Layout, Path, Slack};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 

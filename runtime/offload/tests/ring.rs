@@ -2,8 +2,8 @@
 
 use std::num::NonZeroU32;
 
-use laneway_core::plan::experts::{Demand, Move, Turn, Walk};
 use laneway_core::{Capabilities, Rows, Tokens};
+use laneway_offload::ring::{Demand, Move, Turn, Walk};
 
 /// Every layer of five experts that each have 0 to 2 rows, on every ring of up to six slots.
 fn layers() -> impl Iterator<Item = (Vec<Demand>, NonZeroU32)> {

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use crate::Lane::{self, Decode, Read};
-use crate::plan::residency::{Expert, Residency};
+use laneway_core::Lane::{self, Decode, Read};
+use laneway_offload::residency::{Expert, Residency};
 
 const LAYERS: u32 = 3;
 const PER_LAYER: u32 = 5;

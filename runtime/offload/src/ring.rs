@@ -7,7 +7,7 @@
 use std::cmp::Reverse;
 use std::num::NonZeroU32;
 
-use crate::{Capabilities, Rows};
+use laneway_core::{Capabilities, Rows};
 
 /// Which of a layer's absent experts go up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

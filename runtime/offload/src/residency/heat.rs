@@ -5,7 +5,7 @@
 
 use std::f64::consts::LN_2;
 
-use crate::Lane;
+use laneway_core::Lane;
 
 /// After this many decode steps, a use counts for half.
 const HALF_LIFE: f64 = 50.0;

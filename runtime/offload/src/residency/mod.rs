@@ -8,7 +8,7 @@
 //!
 //! ```
 //! use laneway_core::Lane;
-//! use laneway_core::plan::residency::{Expert, Residency};
+//! use laneway_offload::residency::{Expert, Residency};
 //!
 //! let mut cache = Residency::new(1, 4, 2);
 //! let wanted = Expert { layer: 0, index: 3 };
@@ -30,7 +30,7 @@ use std::ops::Range;
 use heat::Heat;
 use slots::Slots;
 
-use crate::Lane;
+use laneway_core::Lane;
 
 /// A newcomer must be hotter than its victim by one part in this many, or equals would take turns.
 const MARGIN: u64 = 4;

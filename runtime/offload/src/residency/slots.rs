@@ -6,7 +6,7 @@ use std::collections::binary_heap::PeekMut;
 use std::ops::Range;
 
 use super::heat::Heat;
-use crate::Lane;
+use laneway_core::Lane;
 
 #[derive(Clone, Copy, Debug, Default)]
 struct Slot {

@@ -21,16 +21,16 @@ pub enum ModelError {
     /// A file is not in the format that its name promises.
     #[error("{} is malformed: {cause}", path.display())]
     Malformed { path: PathBuf, cause: String },
-    /// A GGUF file is damaged, or uses a part of the format that we lack.
+    /// A GGUF file is damaged, or uses a feature of the format that is not supported.
     #[error(transparent)]
     Gguf(#[from] GgufError),
     /// The folder has a GGUF file in place of a config.
     #[error("a GGUF model is named by its file, not its folder: {}", file.display())]
     GgufFolder { file: PathBuf },
-    /// The config's `model_type`, or a GGUF file's architecture, is not one of ours.
+    /// The config's `model_type`, or a GGUF file's architecture, is not supported.
     #[error("the architecture {name} is not supported; these are: {known}")]
     UnknownArchitecture { name: String, known: String },
-    /// The config asks for something that we would compute wrongly.
+    /// The config asks for arithmetic that Laneway does not implement.
     #[error("the config has {field} = {value}, which is not supported")]
     Unsupported { field: String, value: String },
     /// A value of the config is missing or out of range.
@@ -63,10 +63,10 @@ pub enum ModelError {
     /// A tensor's shape is not the one that the config gives it.
     #[error("the tensor {name} has shape {found:?}, but the config calls for {expected:?}")]
     WrongShape { name: String, found: Vec<usize>, expected: Vec<usize> },
-    /// A tensor is of a type that we lack, or is one that we would leave out of the sum.
+    /// A tensor's type is not supported, or the model would ignore the tensor and so answer wrongly.
     #[error("the tensor {name} is not supported: {cause}")]
     UnsupportedTensor { name: String, cause: String },
-    /// The device has too little memory for the weights. `least` is the room in which they run with
+    /// The device has too little memory for the weights. `least` is the memory that they need with
     /// the smallest expert cache, if there can be one. `on_cpu` is their size there, if the device
     /// is a card and the host has room for them.
     #[error(
@@ -110,7 +110,8 @@ pub enum ModelError {
     /// A [`Split`](crate::Split) doesn't suit the model, or its devices each other.
     #[error("the layer split is not possible: {0}")]
     BadSplit(String),
-    /// One stage of a [`Split`](crate::Split) could not be loaded or started. Both count from 0.
+    /// One stage of a [`Split`](crate::Split) could not be loaded or started. Stages and
+    /// layers count from 0.
     #[error("on stage {stage} (layers {} to {}), {cause}", layers.start, layers.end - 1)]
     Stage { stage: usize, layers: Range<usize>, cause: Box<ModelError> },
     /// One of the [`Limits`](crate::Limits), or of a probe's sizes, is out of range.
@@ -141,7 +142,7 @@ impl ModelError {
         Self::Malformed { path: path.into(), cause: cause.to_string() }
     }
 
-    /// Names the stage that an error is of, unless that is the only one of the `stages`.
+    /// Wraps an error with the stage that it came from, unless the model has only one stage.
     pub(crate) fn on_stage(
         stage: usize,
         layers: Range<usize>,
@@ -153,7 +154,7 @@ impl ModelError {
         }
     }
 
-    /// Passes `value` if it is from 1 to `most`.
+    /// Returns `value` if it is from 1 to `most`.
     pub(crate) fn check_limit(limit: &'static str, value: u32, most: u32) -> Result<u32> {
         if (1..=most).contains(&value) {
             Ok(value)

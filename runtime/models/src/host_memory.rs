@@ -1,11 +1,16 @@
 //! How much host memory this process can have: the machine's, or a container's limit.
 //!
-//! Linux grants more than that when asked, and later kills the process without a word.
+//! Linux lets a process allocate more than that, and kills it when it uses the memory. So sizes must
+//! be checked against this limit beforehand.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use laneway_core::Bytes;
+
+/// Defaults may count on swap to make up this much memory, so that a model whose weights fill the
+/// RAM still gets a KV pool and can take requests.
+const LEAST_FOR_DEFAULTS: Bytes = Bytes(512 << 20);
 
 /// Gives the text of one of the kernel's files, if there is such a file.
 type Reader<'a> = &'a dyn Fn(&Path) -> Option<String>;
@@ -19,10 +24,21 @@ pub(crate) struct HostMemory {
 }
 
 impl HostMemory {
-    /// It is unlimited on a system that doesn't tell, which is any but Linux.
+    /// Reads the limits on Linux. On other systems, the memory is taken to be unlimited.
     pub(crate) fn find() -> Self {
         let unlimited = Self { resident: Bytes::MAX, total: Bytes::MAX };
         Self::read(&|path| fs::read_to_string(path).ok()).unwrap_or(unlimited)
+    }
+
+    /// What is left once `taken` bytes are in use.
+    pub(crate) fn less(self, taken: Bytes) -> Self {
+        Self { resident: self.resident - taken, total: self.total - taken }
+    }
+
+    /// The memory that default sizes may count on. Swap is normally left out, because every decode
+    /// step reads the KV cache and would wait for the disk.
+    pub(crate) fn for_defaults(self) -> Bytes {
+        self.resident.max(self.total.min(LEAST_FOR_DEFAULTS))
     }
 
     fn read(read: Reader<'_>) -> Option<Self> {
@@ -31,12 +47,12 @@ impl HostMemory {
         let groups = read(Path::new("/proc/self/cgroup")).unwrap_or_default();
         let (v2, v1) = (folders(&groups, ""), folders(&groups, "memory"));
 
-        // The lowest limit that a file of this name sets. "max" is none.
+        // The lowest limit that a file of this name sets in any of `folders`. "max" means no limit.
         let limit = |folders: &[PathBuf], file: &str| {
             let each = folders.iter().filter_map(|it| read(&it.join(file))?.trim().parse().ok());
             each.min().map_or(Bytes::MAX, Bytes)
         };
-        // Version 1 also tells the limits of the groups above a container, which it can't see.
+        // A container can't see the groups above its own, but cgroup v1 reports their limits here.
         let inherited = |name| {
             let stat = v1.iter().find_map(|it| read(&it.join("memory.stat")));
             stat.and_then(|stat| entry(&stat, name)).map_or(Bytes::MAX, Bytes)
@@ -61,7 +77,7 @@ fn entry(table: &str, name: &str) -> Option<u64> {
 /// The folders of this process's control group and of those above it, by the lines of
 /// `/proc/self/cgroup`. Version 2's line names no `controller`.
 ///
-/// Some may not exist: a container often has its own group mounted in the place of the root.
+/// Some may not exist: a container often has its own group mounted as the root.
 fn folders(groups: &str, controller: &str) -> Vec<PathBuf> {
     let of_line = |line: &str| {
         let (controllers, group) = line.split_once(':')?.1.split_once(":/")?;
@@ -99,6 +115,13 @@ mod tests {
         ];
         assert_eq!(kib("0::/pod/app\n", &nested), [4, 4]);
         assert_eq!(kib("0::/\n", &nested), [8, 24]);
+    }
+
+    #[test]
+    fn defaults_count_on_swap_only_when_the_weights_fill_the_ram() {
+        let host = HostMemory { resident: Bytes(8 << 30), total: Bytes(40 << 30) };
+        let mib = |taken: u64| host.less(Bytes(taken << 20)).for_defaults().0 >> 20;
+        assert_eq!([0, 6144, 8000, 20_000, 40_900].map(mib), [8192, 2048, 512, 512, 60]);
     }
 
     #[test]

@@ -14,25 +14,34 @@
 //! }
 //! ```
 
+// How the modules fit: an architecture reads a config into a `spec`, whose `blocks` emit tensors
+// and operations into the `decoder`'s `blueprint`. `placement` checks that a stage fits its device,
+// `weights` loads it, `forward` runs its program, and `backend` gives it an engine's steps.
+
 #![forbid(unsafe_code)]
 
 mod architectures;
 mod backend;
+mod blocks;
+mod blueprint;
 mod checkpoint;
 mod config;
-mod crossing;
+mod decoder;
 mod error;
 mod experts;
 mod forward;
 mod host_memory;
 mod json;
+mod lane;
 mod manifest;
 mod model;
+mod placement;
 mod probe;
 mod ring;
-mod room;
 mod score;
+mod spec;
 mod split;
+mod transfer;
 mod vision;
 mod weights;
 
@@ -43,5 +52,7 @@ pub use error::ModelError;
 pub use experts::{ExpertMeter, ExpertReport};
 pub use model::Model;
 pub use probe::Probe;
+#[doc(hidden)]
+pub use spec::Shape;
 pub use split::{Split, SplitModel};
 pub use weights::Progress;

@@ -1,15 +1,13 @@
 //! A model on a device.
 
 use std::fmt;
-use std::ops::Range;
 use std::sync::Arc;
 
 use laneway_core::{Bytes, Rows, TokenId, Tokens};
-use laneway_device::{Device, Shape};
+use laneway_device::{Device, DeviceError, KvShape, Program};
 
-use crate::experts::Budget;
-use crate::room::{Allotment, Room};
-use crate::weights::Weights;
+use crate::placement::{Placement, Placer};
+use crate::weights::StageWeights;
 use crate::{
     Checkpoint, Config, Limits, ModelBackend, ModelError, Probe, Progress, SplitModel, score,
 };
@@ -18,12 +16,8 @@ use crate::{
 pub struct Model<D: Device>(Arc<Loaded<D>>);
 
 struct Loaded<D: Device> {
-    config: Config,
-    random: bool,
-    /// All of them, except in the parts of a [`SplitModel`], which users never see.
-    layers: Range<usize>,
-    weights: Weights<D>,
-    allotment: Allotment,
+    placement: Placement,
+    weights: StageWeights<D>,
     device: D,
 }
 
@@ -47,39 +41,21 @@ impl<D: Device> Model<D> {
         expert_memory: Option<Bytes>,
         mut progress: impl FnMut(Progress),
     ) -> Result<Self, ModelError> {
-        let layers = 0..checkpoint.config().shape().layers;
-        let allotment =
-            Self::admit(&mut device, checkpoint, &layers, &mut Room::new(expert_memory))?;
-        Self::load_layers(device, checkpoint, layers, allotment, &mut progress)
+        let layers = 0..checkpoint.config().spec.layers.len();
+        let placement = Placer::new(expert_memory).place(&mut device, checkpoint, &layers)?;
+        Self::load_stage(device, checkpoint, placement, &mut progress)
     }
 
-    /// Checks that `device` can run `layers` and has room for them, and readies its kernels.
-    pub(crate) fn admit(
-        device: &mut D,
-        checkpoint: &Checkpoint,
-        layers: &Range<usize>,
-        room: &mut Room,
-    ) -> Result<Allotment, ModelError> {
-        let config = checkpoint.config();
-        device.prepare(&config.shape())?;
-        if let Some(vision) = config.vision.filter(|_| layers.start == 0) {
-            device.prepare(&vision.shape)?;
-        }
-        room.take(device, checkpoint, layers)
-    }
-
-    /// Loads the layers that `device` has been [admitted](Self::admit) to.
-    pub(crate) fn load_layers(
+    /// Loads the layers of `placement`. Only a [`SplitModel`] holds models with fewer than all their
+    /// layers, and users never see those.
+    pub(crate) fn load_stage(
         device: D,
         checkpoint: &Checkpoint,
-        layers: Range<usize>,
-        allotment: Allotment,
+        placement: Placement,
         progress: &mut dyn FnMut(Progress),
     ) -> Result<Self, ModelError> {
-        let (config, random) = (checkpoint.config().clone(), checkpoint.is_random());
-        let cache = device.slots().filter(|_| allotment.budget.is_some());
-        let weights = Weights::load(&device, checkpoint, &layers, cache, progress)?;
-        Ok(Self(Arc::new(Loaded { config, random, layers, weights, allotment, device })))
+        let weights = StageWeights::load(&device, checkpoint, &placement, progress)?;
+        Ok(Self(Arc::new(Loaded { placement, weights, device })))
     }
 
     /// Allocates a KV pool and two lanes, and runs a first step on each. This blocks.
@@ -102,57 +78,39 @@ impl<D: Device> Model<D> {
         Probe::new(self, sequences, context, chunk)
     }
 
-    /// The log-probability of each of `ids[first..]`, given those before it. The very first id has
-    /// none. This blocks.
+    /// The log-probability of each of `ids[first..]`, given the ids before it. `ids[0]` has no
+    /// log-probability, and is skipped. This blocks.
     pub fn logprobs(&self, ids: &[TokenId], first: usize) -> Result<Vec<f32>, ModelError> {
         score::pass(self, ids, first, &[])
     }
 
-    /// Its config.
+    /// The checkpoint's config.
     pub fn config(&self) -> &Config {
-        &self.0.config
+        &self.0.placement.config
     }
 
     /// Whether its weights came from [`Checkpoint::random`].
     pub fn is_random(&self) -> bool {
-        self.0.random
+        self.0.placement.is_random
     }
 
-    /// The device that holds it.
+    /// The device that holds the weights.
     pub fn device(&self) -> &D {
         &self.0.device
     }
 
-    pub(crate) fn weights(&self) -> &Weights<D> {
+    pub(crate) fn weights(&self) -> &StageWeights<D> {
         &self.0.weights
     }
 
-    /// The sizes of its expert cache, unless all its experts are resident.
-    pub(crate) fn budget(&self) -> Option<&Budget> {
-        self.0.allotment.budget.as_ref()
+    pub(crate) fn placement(&self) -> &Placement {
+        &self.0.placement
     }
+}
 
-    pub(crate) fn allotment(&self) -> &Allotment {
-        &self.0.allotment
-    }
-
-    /// Which of the config's layers it holds.
-    pub(crate) fn layers(&self) -> Range<usize> {
-        self.0.layers.clone()
-    }
-
-    /// The config's shape, with only its own layers.
-    pub(crate) fn shape(&self) -> Shape {
-        Shape { layers: self.0.layers.len(), ..self.config().shape() }
-    }
-
-    pub(crate) fn is_first(&self) -> bool {
-        self.0.layers.start == 0
-    }
-
-    pub(crate) fn is_last(&self) -> bool {
-        self.0.layers.end == self.config().shape().layers
-    }
+/// The shape of the KV cache that `program` uses.
+pub(crate) fn kv_shape(program: &Program) -> Result<KvShape, DeviceError> {
+    program.kv().ok_or_else(|| DeviceError::BadArguments("the model has no attention".into()))
 }
 
 impl<D: Device> Clone for Model<D> {

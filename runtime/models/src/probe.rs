@@ -7,8 +7,9 @@ use laneway_core::{Bytes, Pages, Refusal, Rows, TokenId, Tokens};
 use laneway_device::{Batch, Device, Lane, PIECE_WORDS, Workspace};
 
 use crate::error::{ModelError, Result};
-use crate::experts::{ExpertCache, Pass};
+use crate::experts::ExpertCache;
 use crate::forward::Forward;
+use crate::model::kv_shape;
 use crate::{Limits, Model};
 
 /// Feeds ids to a model and returns its logits: for scoring text, or for comparing a device with a
@@ -39,8 +40,8 @@ pub struct Probe<D: Device> {
     logits: Vec<f32>,
 }
 
-/// Which of the ids being fed to one sequence are in a step.
-struct Part {
+/// The ids of one sequence that go into one step.
+struct Chunk {
     sequence: usize,
     ids: Range<usize>,
 }
@@ -60,13 +61,13 @@ impl<D: Device> Probe<D> {
         let (spans, pages) = (sequences as usize, sequences * context.0.div_ceil(page_size.0));
         let table_words = spans * PIECE_WORDS + pages as usize;
         let workspace = |rows| Workspace { rows, spans, context, table_words };
-        // Out of order, as an engine's are, so that a kernel that ignores the list goes wrong.
+        // The pages are out of order, like an engine's, so a kernel that ignores the list fails.
         let every_other = |first| (first..pages).step_by(2).rev();
         let mut probe = Self {
             read: Forward::new(model, Lane::Read, &workspace(chunk))?,
             decode: Forward::new(model, Lane::Decode, &workspace(Rows(sequences)))?,
             slot: device.pinned(Bytes::of(size_of::<u32>() * table_words.max(chunk.get())))?,
-            cache: device.cache(&model.shape(), Pages(pages))?,
+            cache: device.cache(kv_shape(model.placement().program())?, Pages(pages))?,
             pages: every_other(1).chain(every_other(0)).collect(),
             page_size,
             context,
@@ -76,8 +77,8 @@ impl<D: Device> Probe<D> {
         };
         if let Some(cache) = ExpertCache::new(model, &Limits::default(), chunk)? {
             probe.chunk = chunk.min(cache.lending().lendable_rows());
-            probe.read.attach(&cache)?;
-            probe.decode.attach(&cache)?;
+            probe.read.lane.attach(&cache)?;
+            probe.decode.lane.attach(&cache)?;
         }
         Ok(probe)
     }
@@ -96,21 +97,21 @@ impl<D: Device> Probe<D> {
         let decodes = ids.iter().all(|ids| ids.len() <= 1);
         let height = if decodes { ids.len() } else { self.chunk.get() };
         if decodes {
-            self.read.refill()?;
+            self.read.lane.refill(&|| true)?;
         }
         let forward = if decodes { &mut self.decode } else { &mut self.read };
         let (mut batch, mut step_ids) = (Batch::default(), Vec::new());
         self.logits.clear();
-        for parts in cut(ids, height) {
-            batch.reset(parts.len());
+        for chunks in cut(ids, height) {
+            batch.reset(chunks.len());
             step_ids.clear();
-            for Part { sequence, ids: part } in parts {
-                let (start, end) = (self.fed[sequence].get() + part.start, part.end);
+            for Chunk { sequence, ids: chunk } in chunks {
+                let (start, end) = (self.fed[sequence].get() + chunk.start, chunk.end);
                 let pages = &self.pages[sequence * self.pages.len() / self.fed.len()..];
-                let pages = &pages[..(start + part.len()).div_ceil(self.page_size.get())];
+                let pages = &pages[..(start + chunk.len()).div_ceil(self.page_size.get())];
                 let last = end == ids[sequence].len();
-                batch.push(start as u32, part.len() as u32, pages.iter().copied(), last);
-                step_ids.extend(&ids[sequence][part]);
+                batch.push(start as u32, chunk.len() as u32, pages.iter().copied(), last);
+                step_ids.extend(&ids[sequence][chunk]);
             }
             self.logits.extend(forward.run(
                 &batch,
@@ -129,24 +130,24 @@ impl<D: Device> Probe<D> {
         self.fed.fill(Tokens::ZERO);
     }
 
-    /// The KV pages of each sequence in turn, in order of position. A check can change one to see
-    /// itself fail.
+    /// The KV pages of each sequence in turn, in order of position. A test can change an entry, to
+    /// prove that it would notice a wrong page.
     pub fn pages_mut(&mut self) -> &mut [u32] {
         &mut self.pages
     }
 
-    /// Feeds `ids`, which must fit one step, and returns the lane that holds their rows after the
-    /// last layer. A later stage is also given their `rows` from the stage before.
+    /// Feeds `ids`, which must fit one step, and returns the lane that holds their hidden states
+    /// after the last layer. A stage other than the first starts from `rows`, the previous stage's.
     pub(crate) fn step(&mut self, ids: &[TokenId], rows: &[f32]) -> Result<&mut Forward<D>> {
-        let lane = self.lane_for(ids);
-        let pass = Pass::whole(Rows::of(ids.len()), lane.model.shape().layers);
-        let entered = lane.borrow(&pass).and_then(|()| lane.enter(rows));
-        lane.fence(entered)?;
+        let forward = self.lane_for(ids);
+        let pass = forward.whole_pass(Rows::of(ids.len()));
+        let uploaded = forward.lane.borrow(&pass).and_then(|()| forward.upload_hidden(rows));
+        forward.lane.fence(uploaded)?;
         self.feed(ids)?;
         Ok(self.lane_for(ids))
     }
 
-    /// The rows in its tallest step, which an expert cache may have made fewer than were asked for.
+    /// The height of the tallest step. An expert cache may have lowered it from what was asked for.
     pub(crate) fn chunk(&self) -> Rows {
         self.chunk
     }
@@ -160,8 +161,7 @@ impl<D: Device> Probe<D> {
             return Err(Refusal::EmptyPrompt.into());
         }
         ModelError::check_limit("sequences", Rows::of(ids.len()).0, self.fed.len() as u32)?;
-        let (context, vocabulary) =
-            (self.context, self.read.model.config().shape().vocabulary as u32);
+        let (context, vocabulary) = (self.context, self.read.model.config().spec.vocabulary as u32);
         for (&fed, ids) in self.fed.iter().zip(ids) {
             let prompt = fed + Tokens::of(ids.len());
             if prompt > context {
@@ -177,14 +177,14 @@ impl<D: Device> Probe<D> {
 }
 
 /// Fills steps of `height` rows with the ids of one sequence after another.
-fn cut(ids: &[&[TokenId]], height: usize) -> Vec<Vec<Part>> {
-    let (mut steps, mut rows) = (Vec::<Vec<Part>>::new(), 0);
+fn cut(ids: &[&[TokenId]], height: usize) -> Vec<Vec<Chunk>> {
+    let (mut steps, mut rows) = (Vec::<Vec<Chunk>>::new(), 0);
     for (sequence, ids) in ids.iter().enumerate() {
         let mut start = 0;
         while start < ids.len() {
             let end = ids.len().min(start + height - rows % height);
             steps.resize_with(rows / height + 1, Vec::new);
-            steps[rows / height].push(Part { sequence, ids: start..end });
+            steps[rows / height].push(Chunk { sequence, ids: start..end });
             rows += end - start;
             start = end;
         }

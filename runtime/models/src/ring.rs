@@ -1,4 +1,4 @@
-//! A lane's way to its device.
+//! The pinned host buffers through which a lane uploads to its device.
 
 use laneway_core::{Bytes, Fault};
 use laneway_device::{Device, DeviceError, Queue, Result, Target};
@@ -21,7 +21,7 @@ impl<D: Device> Ring<D> {
         self.0.resize(slot_size, |size| device.pinned(size))
     }
 
-    /// The next slot, if it holds `items`.
+    /// The next ring slot. Fails if `items` don't fit in it.
     pub(crate) fn lease<T>(&mut self, items: &[T]) -> Result<&mut D::Pinned> {
         self.0.lease(Bytes::of(size_of_val(items))).map_err(|fault| {
             DeviceError::BadArguments(match fault {

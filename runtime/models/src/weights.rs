@@ -1,19 +1,18 @@
-//! A model's weights on a device, and how they get there.
+//! Loads a stage's weights from a checkpoint onto a device.
 
-use std::array;
-use std::ops::Range;
 use std::sync::Arc;
 
 use laneway_core::Bytes;
-use laneway_device::slots::SlotDevice;
-use laneway_device::{Device, Tensor};
+use laneway_device::{Device, ExpertsId, Tensor, Weights};
 
+use crate::Checkpoint;
+use crate::blueprint::{Blueprint, Destination, Load};
 use crate::error::Result;
-use crate::manifest::{self, Experts, Weight};
-use crate::{Checkpoint, vision};
+use crate::manifest::Weight;
+use crate::placement::Placement;
 
-/// How far a load has come. Sizes are those of [`Checkpoint::size`], with a table that is also
-/// the head counted twice if two devices hold it.
+/// How far a load has come. Sizes are counted as in [`Checkpoint::size`], except that an embedding
+/// table that is also the head counts twice if two devices hold it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Progress {
@@ -23,179 +22,112 @@ pub struct Progress {
     pub total: Bytes,
 }
 
-/// Those of one stage. Only the first has an embedding table or an encoder, and only the last has a
-/// final norm or a head.
-pub(crate) struct Weights<D: Device> {
-    pub(crate) embedding: Option<D::Matrix>,
-    pub(crate) frequencies: D::Vector,
-    pub(crate) layers: Vec<Layer<D>>,
-    /// Each layer's experts, if they are behind a cache.
+/// The weights of one stage.
+pub(crate) struct StageWeights<D: Device> {
+    pub(crate) decoder: Weights<D>,
+    pub(crate) encoder: Option<Weights<D>>,
+    /// With an expert cache, the experts of each layer that has any, in host memory.
     pub(crate) stored: Vec<D::Stored>,
-    norm: Option<D::Vector>,
-    head: Option<D::Matrix>,
-    pub(crate) vision: Option<vision::Weights<D>>,
 }
 
-pub(crate) struct Layer<D: Device> {
-    pub(crate) attention_norm: D::Vector,
-    pub(crate) qkv: D::Matrix,
-    /// The gains for each query head, and for each key head.
-    pub(crate) head_norms: Option<[D::Vector; 2]>,
-    pub(crate) output: D::Matrix,
-    pub(crate) feed_forward_norm: D::Vector,
-    pub(crate) feed_forward: FeedForward<D>,
-}
-
-pub(crate) enum FeedForward<D: Device> {
-    Dense {
-        gated: D::Gated,
-        down: D::Matrix,
-    },
-    Experts {
-        router: D::Matrix,
-        experts: D::Experts,
-    },
-    /// Its experts are among the [stored](Weights::stored) ones.
-    Cached {
-        router: D::Matrix,
-    },
-}
-
-impl<D: Device> Weights<D> {
+impl<D: Device> StageWeights<D> {
     pub(crate) fn load(
         device: &D,
         checkpoint: &Checkpoint,
-        layers: &Range<usize>,
-        cache: Option<&dyn SlotDevice<D>>,
+        placement: &Placement,
         report: &mut dyn FnMut(Progress),
     ) -> Result<Self> {
-        let progress = Progress { done: Bytes::ZERO, total: checkpoint.size_of_stage(layers) };
+        let total = checkpoint.size_of_stage(&placement.layers);
+        let (progress, buffer, stored) = (Progress { done: Bytes::ZERO, total }, vec![], vec![]);
         report(progress);
-        let mut loader = Loader { device, checkpoint, buffer: Vec::new(), progress, report };
-        let own = checkpoint.manifest.stage(layers);
-        Ok(Self {
-            embedding: own.embedding.map(|table| loader.matrix([table])).transpose()?,
-            head: own.head.map(|head| loader.matrix([head])).transpose()?,
-            frequencies: loader.frequencies()?,
-            layers: (own.layers.iter())
-                .map(|layer| loader.layer(layer, cache.is_some()))
-                .collect::<Result<_>>()?,
-            stored: (layers.clone())
-                .filter_map(|layer| Some(loader.store(cache?, layer)))
-                .collect::<Result<_>>()?,
-            norm: own.norm.map(|norm| loader.vector(norm)).transpose()?,
-            vision: own.vision.map(|it| vision::Weights::load(&mut loader, it)).transpose()?,
-        })
-    }
-
-    /// The final norm and the head, if this is the last stage.
-    pub(crate) fn head(&self) -> Option<(&D::Vector, &D::Matrix)> {
-        self.norm.as_ref().zip(self.head.as_ref().or(self.embedding.as_ref()))
+        let mut loader = Loader { device, checkpoint, buffer, stored, progress, report };
+        let decoder = loader.load_all(&placement.decoder.blueprint)?;
+        let encoder = placement.encoder.as_ref().map(|it| loader.load_all(&it.blueprint));
+        Ok(Self { decoder, encoder: encoder.transpose()?, stored: loader.stored })
     }
 }
 
 /// Moves tensors to a device through one buffer, so that a load needs little memory of its own.
-pub(crate) struct Loader<'a, D> {
+struct Loader<'a, D: Device> {
     device: &'a D,
     checkpoint: &'a Checkpoint,
     buffer: Vec<u8>,
+    stored: Vec<D::Stored>,
     progress: Progress,
     report: &'a mut dyn FnMut(Progress),
 }
 
 impl<D: Device> Loader<'_, D> {
-    fn frequencies(&mut self) -> Result<D::Vector> {
-        let decoder = &self.checkpoint.config().decoder;
-        let plain = decoder.rope.frequencies(decoder.shape.heads.size);
-        let Some(divisors) = &self.checkpoint.manifest.rope_divisors else {
-            return Ok(self.device.vector(&plain)?);
-        };
-        self.take([divisors], |device, [divisors]| {
-            let scaled = plain.iter().zip(divisors.to_f32()).map(|(plain, by)| plain / by);
-            device.vector(&scaled.collect::<Vec<_>>())
-        })
+    fn load_all(&mut self, blueprint: &Blueprint) -> Result<Weights<D>> {
+        let mut weights = Weights::<D>::new(&blueprint.program);
+        blueprint.loads.iter().try_for_each(|load| self.load(load, &mut weights))?;
+        Ok(weights)
     }
 
-    fn layer(&mut self, layer: &manifest::Layer, is_cached: bool) -> Result<Layer<D>> {
-        Ok(Layer {
-            attention_norm: self.vector(&layer.attention_norm)?,
-            qkv: self.matrix(layer.qkv.each_ref())?,
-            head_norms: match &layer.head_norms {
-                Some([query, key]) => Some([self.vector(query)?, self.vector(key)?]),
-                None => None,
-            },
-            output: self.matrix([&layer.output])?,
-            feed_forward_norm: self.vector(&layer.feed_forward_norm)?,
-            feed_forward: self.feed_forward(&layer.feed_forward, is_cached)?,
-        })
-    }
-
-    fn feed_forward(
-        &mut self,
-        block: &manifest::FeedForward,
-        is_cached: bool,
-    ) -> Result<FeedForward<D>> {
-        Ok(match block {
-            manifest::FeedForward::Dense([gate, up, down]) => FeedForward::Dense {
-                gated: self.take([gate, up], |device, [gate, up]| device.gated(gate, up))?,
-                down: self.matrix([down])?,
-            },
-            manifest::FeedForward::Experts { router, .. } if is_cached => {
-                FeedForward::Cached { router: self.matrix([router])? }
+    fn load(&mut self, load: &Load, weights: &mut Weights<D>) -> Result<()> {
+        let device = self.device;
+        let tensors = self.checkpoint.read(&Vec::from_iter(&load.tensors), &mut self.buffer)?;
+        let numbers = || tensors.iter().flat_map(Tensor::to_f32);
+        match load.into {
+            Destination::Vector(id) => {
+                weights.load_vector(device, id, &Vec::from_iter(numbers()))?
             }
-            manifest::FeedForward::Experts { router, experts } => FeedForward::Experts {
-                router: self.matrix([router])?,
-                experts: self.experts(experts)?,
-            },
-        })
+            Destination::Frequencies(id, ref plain) => {
+                let mut frequencies = plain.clone();
+                frequencies.iter_mut().zip(numbers()).for_each(|(it, divisor)| *it /= divisor);
+                weights.load_vector(device, id, &frequencies)?;
+            }
+            Destination::Matrix(id) => weights.load_matrix(device, id, &tensors)?,
+            Destination::Columns(ref ids) => {
+                let (whole, count) = (tensors[0], ids.len());
+                let runs = whole.bytes().chunks(whole.bytes().len() / whole.rows() / count);
+                for (nth, &id) in ids.iter().enumerate() {
+                    let bytes = Vec::from_iter(runs.clone().skip(nth).step_by(count)).concat();
+                    let columns = whole.columns() / count;
+                    let matrix = Tensor::new(whole.dtype(), whole.rows(), columns, &bytes)?;
+                    weights.load_matrix(device, id, &[matrix])?;
+                }
+            }
+            Destination::Gated(id) => {
+                let (first, rows) = (tensors[0], tensors[0].rows());
+                let (gate, up) = match tensors.get(1) {
+                    Some(&up) => (first, up),
+                    None => (first.slice(0..rows / 2), first.slice(rows / 2..rows)),
+                };
+                weights.load_gated(device, id, gate, up)?;
+            }
+            Destination::Experts { layer, id } => return self.experts(layer, id, weights),
+        }
+        self.advance(&load.tensors);
+        Ok(())
     }
 
-    fn experts(&mut self, layout: &Experts) -> Result<D::Experts> {
-        let shape = self.checkpoint.config().shape();
-        let count = shape.experts.map_or(0, |experts| experts.count);
-        self.take_all(&Vec::from_iter(layout.weights()), |device, tensors| {
-            let expert = |e| layout.portions(e, &shape).map(|it| tensors[it.weight].slice(it.rows));
-            device.experts(&(0..count).map(expert).collect::<Vec<_>>())
-        })
-    }
-
-    fn store(&mut self, cache: &dyn SlotDevice<D>, layer: usize) -> Result<D::Stored> {
+    /// Loads the experts of `layer` as the weight `id`, or else stores them for the expert cache.
+    fn experts(
+        &mut self,
+        layer: usize,
+        id: Option<ExpertsId>,
+        weights: &mut Weights<D>,
+    ) -> Result<()> {
         let checkpoint = self.checkpoint;
-        let stored =
-            cache.store(&checkpoint.config().shape(), Arc::new(checkpoint.experts(layer)?))?;
-        let layout = checkpoint.manifest.layers[layer].feed_forward.experts();
-        self.advance(layout.into_iter().flat_map(Experts::weights));
-        Ok(stored)
+        let Some(layout) = checkpoint.manifest.experts(layer) else { return Ok(()) };
+        if let Some(id) = id {
+            let tensors = checkpoint.read(&Vec::from_iter(layout.weights()), &mut self.buffer)?;
+            let expert = |e| layout.portions(e).map(|it| tensors[it.weight].slice(it.rows));
+            weights.load_experts(
+                self.device,
+                id,
+                &Vec::from_iter((0..layout.count()).map(expert)),
+            )?;
+        } else if let Some(cache) = self.device.slots() {
+            self.stored.push(cache.store(layout.shape, Arc::new(checkpoint.experts(layer)?))?);
+        }
+        self.advance(layout.weights());
+        Ok(())
     }
 
-    pub(crate) fn matrix<const N: usize>(&mut self, parts: [&Weight; N]) -> Result<D::Matrix> {
-        self.take(parts, |device, parts| device.matrix(&parts))
-    }
-
-    pub(crate) fn vector(&mut self, weight: &Weight) -> Result<D::Vector> {
-        self.take([weight], |device, [values]| device.vector(&values.to_f32()))
-    }
-
-    pub(crate) fn take<T, const N: usize>(
-        &mut self,
-        weights: [&Weight; N],
-        hand_over: impl FnOnce(&D, [Tensor<'_>; N]) -> laneway_device::Result<T>,
-    ) -> Result<T> {
-        self.take_all(&weights, |device, all| hand_over(device, array::from_fn(|at| all[at])))
-    }
-
-    fn take_all<T>(
-        &mut self,
-        weights: &[&Weight],
-        hand_over: impl FnOnce(&D, &[Tensor<'_>]) -> laneway_device::Result<T>,
-    ) -> Result<T> {
-        let taken = hand_over(self.device, &self.checkpoint.read(weights, &mut self.buffer)?)?;
-        self.advance(weights.iter().copied());
-        Ok(taken)
-    }
-
-    fn advance<'a>(&mut self, weights: impl Iterator<Item = &'a Weight>) {
-        self.progress.done += weights.map(|weight| self.checkpoint.size_of(weight)).sum();
+    fn advance(&mut self, loaded: &[Weight]) {
+        self.progress.done += loaded.iter().map(|weight| self.checkpoint.size_of(weight)).sum();
         (self.report)(self.progress);
     }
 }

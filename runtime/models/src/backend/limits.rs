@@ -1,40 +1,45 @@
 //! How many requests, positions and rows a back end makes room for.
 
-use laneway_core::{Bytes, Capabilities, Lanes, Rows, Stage, Tokens};
-use laneway_device::{Info, Shape};
+use std::ops::Range;
 
-use super::pool::{LEAST_POOL, position_size};
+use laneway_core::{Bytes, Capabilities, Lanes, Rows, Stage, Tokens};
+use laneway_device::Info;
+
+use super::pool::LEAST_POOL;
 use crate::error::{ModelError, Result};
-use crate::split::Part;
+use crate::spec::ModelSpec;
+use crate::split::LoadedStage;
 
 const MOST_SLOTS: u32 = 1 << 12;
 const MOST_ROWS: u32 = 1 << 20;
 const CARD_SLOTS: u32 = 64;
 
-/// Enough for one read to rest between layers while a second runs and a third overtakes both.
-const CARRIES: u32 = 3;
+/// How many buffers hold the hidden states of reads that are paused between layers. With three, one
+/// read can be paused while a second runs and a third overtakes both.
+const HIDDEN_BUFFERS: u32 = 3;
 
-/// The default height of a step with an expert cache. Each costs a pass over the link, and its
-/// buffers cost nothing until they are borrowed.
+/// The default height of a read step with an expert cache. Steps are tall because each one uploads
+/// all uncached experts, and their buffers take no memory until they are borrowed from the cache.
 const STREAMED_ROWS: Rows = Rows(16 << 10);
 
 const STREAM_ALL_FROM: Rows = Rows(1024);
 
-/// A read by layers keeps its rows in at most one part in this many of a card's free memory.
-const LONG_CARRY_SHARE: u64 = 16;
+/// A read that goes layer by layer keeps the whole prompt's hidden states in one long buffer. That
+/// buffer takes at most a card's free memory divided by this.
+const LONG_BUFFER_SHARE: u64 = 16;
 
-/// No job is given lower steps than these, whose buffers cost little.
+/// A small [`Limits::job`] lowers the default step height, but not below this: such buffers are cheap.
 const LEAST_ROWS: Rows = Rows(512);
 
 /// What a [`ModelBackend`](crate::ModelBackend) makes room for. What is unset suits the device.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Limits {
-    /// How many requests can run at once. The default is 64 on cards alone, and otherwise 16.
+    /// How many requests can run at once. The default is 64 if every stage is a card, else 16.
     pub slots: Option<u32>,
     /// How many positions the KV pool holds, rounded up to whole pages.
     ///
-    /// One that the memory can't hold is refused. The default is the size of the [`job`](Self::job),
+    /// A pool that the memory can't hold is refused. The default is the size of the [`job`](Self::job),
     /// if that is set, and otherwise:
     ///
     /// - on the CPU, 4 GiB, or half of what the weights leave of the host's memory if that is less;
@@ -56,14 +61,14 @@ pub struct Limits {
     /// Into how many groups the streams are divided, so that one is on a stage while another is on
     /// the next. The default is 1, and the most is the number of stages.
     pub batch_groups: Option<u32>,
-    /// The size of each expert cache, in place of the one that the model was loaded with. A model
+    /// The size of each expert cache, in place of the size that the model was loaded with. A model
     /// whose experts are all resident has none, and refuses this.
     pub expert_memory: Option<Bytes>,
-    /// The height from which a read streams all absent experts, and not only those that it routes
-    /// to. The default is 1,024.
+    /// The height from which a read uploads every expert that is not cached, without waiting to
+    /// see which experts its rows are routed to. The default is 1,024.
     pub stream_all_from: Option<Rows>,
-    /// Lends no more of an expert cache than a read of this height borrows. The default is all that
-    /// the lend cap allows.
+    /// Reads borrow their buffers from the expert cache. This limits the loan to what a read of this
+    /// height needs. The default is all that the lend cap allows.
     pub lendable_rows: Option<Rows>,
 }
 
@@ -126,20 +131,20 @@ impl Limits {
         self.stream_all_from.unwrap_or(STREAM_ALL_FROM)
     }
 
-    /// What a back end within these limits can do, on the devices of `parts` as they are now. Its
+    /// What a back end within these limits can do, on the devices of `stages` as they are now. Its
     /// pool is the largest that the limits allow, and has yet to be fitted to the memory.
-    pub(super) fn capabilities(self, parts: &[Box<dyn Part>]) -> Result<Capabilities> {
-        let (check, config) = (ModelError::check_limit, parts[0].config());
-        let (shape, longest) = (config.shape(), config.context());
-        let infos: Vec<_> = parts.iter().map(|part| part.info()).collect();
-        let on_cards = infos.iter().all(|info| info.free_memory.is_some());
+    pub(super) fn capabilities(self, stages: &[Box<dyn LoadedStage>]) -> Result<Capabilities> {
+        let (check, spec) = (ModelError::check_limit, &stages[0].placement().config.spec);
+        let infos: Vec<_> = stages.iter().map(|stage| stage.info()).collect();
+        let on_cards = infos.iter().all(|info| info.is_card());
         let slots = check(
             "slots",
             self.slots.unwrap_or(if on_cards { CARD_SLOTS } else { 16 }),
             MOST_SLOTS,
         )?;
-        let context = Tokens(check("context", self.context.unwrap_or(longest).0, longest.0)?);
-        let is_cached = parts.iter().any(|part| part.budget().is_some());
+        let context =
+            Tokens(check("context", self.context.unwrap_or(spec.context).0, spec.context.0)?);
+        let is_cached = stages.iter().any(|stage| stage.placement().budget.is_some());
         if self.expert_memory.is_some() && !is_cached {
             return Err(ModelError::NoExpertCache { cause: "all the weights are resident" });
         }
@@ -150,24 +155,24 @@ impl Limits {
         let pool = Tokens(check("pool", self.pool.unwrap_or(Tokens::MAX).0, u32::MAX)?);
         let pool = pool.min(Tokens(check("job", job.0, u32::MAX)?));
         let best_rows = best_rows.fold(Rows::ZERO, Rows::max).min(job.rows().max(LEAST_ROWS));
-        let best_rows = parts.iter().map(|part| part.most_rows()).fold(best_rows, Rows::min);
+        let best_rows = stages.iter().map(|stage| stage.most_rows()).fold(best_rows, Rows::min);
         let max_rows = check("max_rows", self.max_rows.unwrap_or(best_rows).0, MOST_ROWS)?;
-        let row = Bytes::of(shape.width * size_of::<f32>());
+        let row = Bytes::of(spec.width * size_of::<f32>());
         let spare = infos.iter().filter_map(|info| info.free_memory).min().unwrap_or(Bytes::MAX);
-        let long_carry =
-            Rows::of(Bytes(spare.0 / LONG_CARRY_SHARE / row.0).get()).min(context.min(pool).rows());
-        let groups = check("batch_groups", self.batch_groups.unwrap_or(1), parts.len() as u32)?;
-        let stages = parts.iter().map(|part| Stage::new(part.layers().len() as u32));
-        let take_turns = infos.iter().any(|info| info.lanes == Lanes::Shared);
-        let capabilities = Capabilities::new(shape.vocabulary as u32, context)
+        let long_buffer = Rows::of(Bytes(spare.0 / LONG_BUFFER_SHARE / row.0).get())
+            .min(context.min(pool).rows());
+        let groups = check("batch_groups", self.batch_groups.unwrap_or(1), stages.len() as u32)?;
+        let declared = stages.iter().map(|stage| Stage::new(stage.placement().layers.len() as u32));
+        let alternate = infos.iter().any(|info| info.lanes == Lanes::Shared);
+        let capabilities = Capabilities::new(spec.vocabulary as u32, context)
             .slots(slots)
             .page_size(infos[0].page_size)
             .max_rows(Rows(max_rows))
-            .stages(stages.collect::<Vec<_>>())
+            .stages(declared.collect::<Vec<_>>())
             .batch_groups(groups)
-            .lanes(if take_turns { Lanes::Shared } else { Lanes::Parallel })
-            .carries(CARRIES)
-            .long_carry(if is_cached { long_carry } else { Rows::ZERO })
+            .lanes(if alternate { Lanes::Shared } else { Lanes::Parallel })
+            .carries(HIDDEN_BUFFERS)
+            .long_carry(if is_cached { long_buffer } else { Rows::ZERO })
             .stream_all_from(self.stream_all_threshold())
             .shared_pages(true)
             .same_answer(infos.iter().all(|info| info.same_answer))
@@ -178,35 +183,37 @@ impl Limits {
     }
 }
 
-/// What the default limits need of a card beside a stage's weights and its expert cache.
+/// The card memory to keep free for the default limits, beside a stage's weights and expert cache.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Reserve {
-    /// The plain carries, each lane's logits and the least pool.
+    /// The ordinary hidden buffers, each lane's logits and the smallest KV pool.
     fixed: Bytes,
-    /// The most that the long carry takes.
-    long_carry: Bytes,
+    /// The most that the long hidden buffer takes.
+    long_buffer: Bytes,
 }
 
 impl Reserve {
-    /// For a stage of this `shape`. It is nothing in host memory, which is taken as it is written.
-    pub(crate) fn new(info: &Info, shape: &Shape, context: Tokens) -> Self {
+    /// The reserve for a stage of these `layers`. A device in host memory needs none, because
+    /// pages there cost nothing until they are written.
+    pub(crate) fn new(info: &Info, spec: &ModelSpec, layers: &Range<usize>) -> Self {
+        let context = spec.context;
         let floats = |rows: u32, width: usize| Bytes(u64::from(rows) * width as u64 * 4);
-        let fixed = floats(CARRIES * default_rows(info, context, true).0, shape.width)
-            + floats(2 * CARD_SLOTS, shape.vocabulary)
-            + Bytes(u64::from(LEAST_POOL.min(context).0) * position_size(shape));
-        let long_carry = floats(context.0, shape.width);
-        info.free_memory.map(|_| Self { fixed, long_carry }).unwrap_or_default()
+        let fixed = floats(HIDDEN_BUFFERS * default_rows(info, context, true).0, spec.width)
+            + floats(2 * CARD_SLOTS, spec.vocabulary)
+            + Bytes(u64::from(LEAST_POOL.min(context).0) * spec.kv_bytes(layers).0);
+        let long_buffer = floats(context.0, spec.width);
+        info.free_memory.map(|_| Self { fixed, long_buffer }).unwrap_or_default()
     }
 
-    /// What it leaves of the memory that is `free` once the weights are loaded.
+    /// The largest expert cache that fits beside the reserve in `free` memory.
     pub(crate) fn leaves(self, free: Bytes) -> Bytes {
-        free - Bytes(free.0 / LONG_CARRY_SHARE).min(self.long_carry) - self.fixed
+        free - Bytes(free.0 / LONG_BUFFER_SHARE).min(self.long_buffer) - self.fixed
     }
 
-    /// The least free memory of which it leaves a `cache`.
+    /// The inverse of [`leaves`](Self::leaves): the least free memory that holds the reserve and `cache`.
     pub(crate) fn with(self, cache: Bytes) -> Bytes {
         let rest = cache + self.fixed;
-        rest + Bytes((rest - Bytes(1)).0 / (LONG_CARRY_SHARE - 1)).min(self.long_carry)
+        rest + Bytes((rest - Bytes(1)).0 / (LONG_BUFFER_SHARE - 1)).min(self.long_buffer)
     }
 }
 

@@ -11,18 +11,18 @@ use crate::error::roughly;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct StageMemory {
-    /// For people: the processor or card.
+    /// The name of the processor or card.
     pub device: String,
     /// The weights that stay on the device, which include the experts unless those have a cache.
     pub weights: Bytes,
     /// The expert cache, or zero if there is none.
     pub expert_cache: Bytes,
-    /// The stage's part of the KV pool. In host memory, only the pages in use are resident.
+    /// The stage's share of the KV pool. In host memory, only the pages in use are resident.
     pub kv_pool: Bytes,
     /// The positions that the pool holds.
     pub kv_tokens: Tokens,
-    /// What those three leave of the memory that was there for the stage. The buffers of steps come
-    /// out of it. It is `None` for host memory on a system that doesn't tell its size.
+    /// The stage's memory less the weights, the expert cache and the pool. The buffers of steps come
+    /// out of this. It is `None` for host memory on a system that doesn't tell its size.
     pub rest: Option<Bytes>,
     /// The host memory in which a card's experts are pinned for its cache, or zero.
     pub pinned_experts: Bytes,

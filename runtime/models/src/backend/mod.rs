@@ -1,10 +1,10 @@
 //! A model as an engine's back end.
 
+mod costs;
 mod limits;
 mod memory;
 mod pipeline;
 mod pool;
-mod roofline;
 mod runner;
 mod samplers;
 mod setup;
@@ -19,20 +19,20 @@ use laneway_core::{
 use laneway_engine::{Backend, Sampled, Worker, async_trait};
 use parking_lot::Mutex;
 
+use self::costs::Costs;
 pub use self::limits::Limits;
 pub(crate) use self::limits::Reserve;
 use self::limits::longest;
 pub use self::memory::StageMemory;
 pub use self::pipeline::StageCounts;
-use self::pipeline::{Pipeline, Station};
+use self::pipeline::{Pipeline, StageThread};
 use self::pool::Sizer;
-use self::roofline::Costs;
 use self::runner::Runner;
 pub(crate) use self::setup::{Buffers, Unpooled};
 use crate::error::{ModelError, Result};
 use crate::experts::ExpertMeter;
 use crate::host_memory::HostMemory;
-use crate::split::Part;
+use crate::split::LoadedStage;
 use crate::vision;
 
 /// About how long the read that warms a device up may take.
@@ -41,13 +41,14 @@ const WARM_UP: Duration = Duration::from_millis(50);
 /// A model that runs an engine's steps, on a thread for each lane of each stage.
 ///
 /// [`Model::backend`](crate::Model::backend) and [`SplitModel::backend`](crate::SplitModel::backend)
-/// make one. It has allocated all but its upload rings, which the engine sizes.
+/// make one. All its memory is allocated by then, except the upload rings, which the engine sizes.
 #[derive(Debug)]
 pub struct ModelBackend {
     capabilities: Capabilities,
     costs: Arc<Costs>,
-    /// The requests whose reads have begun and not ended. It is dropped before the lanes, which
-    /// stops any refill, so that the device's memory is free once the back end has gone.
+    /// The requests whose reads have begun and not ended, and so borrow from the expert caches.
+    /// This field is dropped before the lanes. That stops any refill of the caches, so the device's
+    /// memory is free as soon as the back end is dropped.
     borrowers: Arc<Mutex<BTreeSet<RequestId>>>,
     read: Pipeline,
     decode: Pipeline,
@@ -57,52 +58,56 @@ pub struct ModelBackend {
 }
 
 impl ModelBackend {
-    pub(crate) fn new(parts: &[Box<dyn Part>], limits: Limits) -> Result<Self> {
-        let (config, shape) = (parts[0].config(), parts[0].config().shape());
-        let mut capabilities = limits.capabilities(parts)?;
-        let sizer = Sizer::new(limits, parts, HostMemory::find().total, capabilities.max_rows)?;
-        // A pool that was asked for is checked once the buffers are there, for a true figure.
+    pub(crate) fn new(stages: &[Box<dyn LoadedStage>], limits: Limits) -> Result<Self> {
+        let config = &stages[0].placement().config;
+        let mut capabilities = limits.capabilities(stages)?;
+        let sizer = Sizer::new(limits, stages, HostMemory::find(), capabilities.max_rows)?;
+        // A pool that the user asked for is checked later, against the memory that the buffers leave.
         if limits.pool.is_none() {
             capabilities.pages = sizer.pages(&capabilities, 0)?;
         }
-        let costs = Costs::new(parts, &capabilities);
-        let encoder = config.vision.map(|vision| vision::Parts::new(vision, &parts[0].info()));
-        let cost = |products, attention| costs.encoder_cost(products, attention);
-        capabilities.encoder = encoder.map(|encoder| encoder.declare(cost));
-        let blame = |index: usize| ModelError::on_stage(index, parts[index].layers(), parts.len());
-        let allocate = |index: usize| parts[index].allocate(index, &capabilities);
-        let buffers = (0..parts.len()).map(|index| allocate(index).map_err(blame(index)));
+        let costs = Costs::new(stages, &capabilities);
+        let encoder = config.vision.map(|vision| vision::Schedule::new(vision, &stages[0].info()));
+        capabilities.encoder = encoder.map(|encoder| encoder.declare(|it| costs.encoder_cost(it)));
+        let layers = |index: usize| stages[index].placement().layers.clone();
+        let blame = |index| ModelError::on_stage(index, layers(index), stages.len());
+        let allocate = |index: usize| stages[index].allocate(index, &capabilities);
+        let buffers = (0..stages.len()).map(|index| allocate(index).map_err(blame(index)));
         let buffers = buffers.collect::<Result<Vec<_>>>()?;
 
         // The pool comes next, and by default takes its share of what the buffers have left. Two
-        // stages may be on one card, so those still without theirs are asked again each time.
-        let mut stages = Vec::new();
+        // stages may be on one card, so the free memory is measured again after each stage's pool.
+        let mut pooled = Vec::new();
         for (index, buffers) in buffers.into_iter().enumerate() {
             let pages = sizer.pages(&capabilities, index)?;
             capabilities.pages = pages.min(capabilities.pages);
-            stages.push(buffers.with_pool(capabilities.pages).map_err(blame(index))?);
+            pooled.push(buffers.with_pool(capabilities.pages).map_err(blame(index))?);
         }
         let (max_rows, mut experts) = (capabilities.max_rows, ExpertMeter::default());
-        let declared = stages.iter_mut().enumerate().map(|(index, stage)| {
+        let declared = pooled.iter_mut().enumerate().map(|(index, stage)| {
             stage.declare(&limits, max_rows, &mut experts).map_err(blame(index))
         });
         capabilities.stages = declared.collect::<Result<_>>()?;
-        capabilities.same_answer &= !stages.iter().any(|stage| stage.runs_on_host());
-        let caches = stages.iter().map(|stage| stage.expert_cache());
+        capabilities.same_answer &= !pooled.iter().any(|stage| stage.runs_on_host());
+        let caches = pooled.iter().map(|stage| stage.expert_cache());
         let (memory, spare) = (sizer.report(&capabilities, caches), sizer.spare(&capabilities));
-        let costs = Arc::new(Costs::new(parts, &capabilities));
+        let costs = Arc::new(Costs::new(stages, &capabilities));
 
         let (rows, encoded) =
             (warm_up_rows(&capabilities, &costs), warm_up_parts(&capabilities, &costs));
         let (mut reads, mut decodes) = (Vec::new(), Vec::new());
-        for (stage, part) in stages.into_iter().zip(parts) {
+        for (index, stage) in pooled.into_iter().enumerate() {
             let [read, decode] = stage.into_runners(&capabilities);
-            reads.push(Station::new(part.layers(), start("laneway-read", read, rows, encoded)?));
-            decodes.push(Station::new(part.layers(), start("laneway-decode", decode, Rows(1), 0)?));
+            reads
+                .push(StageThread::new(layers(index), start("laneway-read", read, rows, encoded)?));
+            decodes.push(StageThread::new(
+                layers(index),
+                start("laneway-decode", decode, Rows(1), 0)?,
+            ));
         }
         let Capabilities { slots, batch_groups, .. } = capabilities;
-        let read = Pipeline::new(reads, 1, max_rows.get() * shape.width);
-        let decode = Pipeline::new(decodes, batch_groups, slots as usize * shape.width);
+        let read = Pipeline::new(reads, 1, max_rows.get() * config.spec.width);
+        let decode = Pipeline::new(decodes, batch_groups, slots as usize * config.spec.width);
         experts.restart();
         Ok(Self {
             capabilities,
@@ -126,9 +131,9 @@ impl ModelBackend {
         self.experts.clone()
     }
 
-    /// Forgets the borrowers that are `done`. After the last, the expert caches are refilled: any
-    /// sooner, its next chunk would evict those experts again.
-    fn discharge(&self, done: impl Fn(RequestId) -> bool) {
+    /// Forgets the borrowers that are `done`, and refills the expert caches once none is left. An
+    /// earlier refill would be wasted, because a read's next chunk evicts the same experts again.
+    fn end_loans(&self, done: impl Fn(RequestId) -> bool) {
         let mut borrowers = self.borrowers.lock();
         if borrowers.extract_if(.., |&id| done(id)).count() > 0 && borrowers.is_empty() {
             let borrowers = Arc::downgrade(&self.borrowers);
@@ -162,12 +167,12 @@ impl Backend for ModelBackend {
         }
         self.borrowers.lock().extend(step.pieces.iter().map(|piece| piece.id));
         let sampled = self.read.run(step.clone()).await;
-        self.discharge(|id| step.sampled().any(|piece| piece.id == id));
+        self.end_loans(|id| step.sampled().any(|piece| piece.id == id));
         sampled
     }
 
     fn release(&self, request: RequestId) {
-        self.discharge(|id| id == request);
+        self.end_loans(|id| id == request);
     }
 
     async fn reserve(&self, slot_sizes: &[Bytes]) -> Result<(), Fault> {

@@ -18,82 +18,83 @@ use super::runner::Runner;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct StageCounts {
-    /// The steps that it has begun.
+    /// The steps that the stage has begun.
     pub steps: u64,
-    /// Those that it began while another stage was at work on another step of the lane.
+    /// The steps that it began while another stage was at work on another step of the lane.
     pub overlaps: u64,
 }
 
 pub(super) struct Pipeline {
-    stations: Vec<Station>,
-    /// How many of the stations are at work.
+    threads: Vec<StageThread>,
+    /// How many of the threads are running a step.
     busy: Arc<AtomicU64>,
-    /// For each step that can be in flight, the host memory in which its rows go between stages.
-    parcels: Mutex<Vec<Vec<f32>>>,
-    /// The numbers in a parcel.
-    parcel: usize,
+    /// For each step that can be in flight, a host buffer that takes its hidden states between stages.
+    handoffs: Mutex<Vec<Vec<f32>>>,
+    handoff_len: usize,
 }
 
 /// One stage's thread.
-pub(super) struct Station {
+pub(super) struct StageThread {
     layers: Range<u32>,
     worker: Worker<Box<dyn Runner>>,
     counts: Arc<Mutex<StageCounts>>,
 }
 
-impl Station {
+impl StageThread {
     pub(super) fn new(layers: Range<usize>, worker: Worker<Box<dyn Runner>>) -> Self {
         Self { layers: layers.start as u32..layers.end as u32, worker, counts: Arc::default() }
     }
 
-    /// A step that stops just short of its layers comes too, to leave its rows in the carry where
-    /// the next will look. So an encoder's step, of layers `0..0`, comes to the first stage alone.
-    fn is_called_at(&self, step: &Step) -> bool {
+    /// Whether `step` visits this stage. A step that stops just before the stage's first layer does,
+    /// to leave its hidden states in the buffer that the read's next step starts from. By the same
+    /// rule an encoder's step, whose layers are `0..0`, visits only the first stage.
+    fn is_visited_by(&self, step: &Step) -> bool {
         step.layers.start < self.layers.end && self.layers.start <= step.layers.end
     }
 }
 
 impl Pipeline {
-    /// For so many `steps` in flight, whose hidden states are at most so many `numbers`.
-    pub(super) fn new(stations: Vec<Station>, steps: u32, numbers: usize) -> Self {
-        let parcel = if stations.len() > 1 { numbers } else { 0 };
-        let parcels = Mutex::new((0..steps).map(|_| vec![0.0; parcel]).collect());
-        Self { stations, busy: Arc::default(), parcels, parcel }
+    /// A pipeline for up to `steps` steps in flight, each with at most `numbers` floats of hidden states.
+    pub(super) fn new(threads: Vec<StageThread>, steps: u32, numbers: usize) -> Self {
+        let handoff_len = if threads.len() > 1 { numbers } else { 0 };
+        let handoffs = Mutex::new((0..steps).map(|_| vec![0.0; handoff_len]).collect());
+        Self { threads, busy: Arc::default(), handoffs, handoff_len }
     }
 
-    /// Resolves when the last stage that `step` reaches is done with it, or the first has failed.
+    /// Resolves when the last stage that `step` reaches has run it, or when any stage fails.
     pub(super) async fn run(&self, step: Arc<Step>) -> Result<Vec<Sampled>, Fault> {
-        // A parcel is missing only if a step's future was dropped, or its thread panicked.
-        let spare = self.parcels.lock().pop();
-        let mut parcel = spare.unwrap_or_else(|| vec![0.0; self.parcel]);
+        // A buffer is missing only if a step's future was dropped, or its thread panicked.
+        let spare = self.handoffs.lock().pop();
+        let mut handoff = spare.unwrap_or_else(|| vec![0.0; self.handoff_len]);
         let mut outcome = Ok(Vec::new());
-        for (stage, station) in self.stations.iter().enumerate() {
-            if outcome.is_err() || !station.is_called_at(&step) {
+        for (stage, thread) in self.threads.iter().enumerate() {
+            if outcome.is_err() || !thread.is_visited_by(&step) {
                 continue;
             }
-            let (step, busy, counts) = (step.clone(), self.busy.clone(), station.counts.clone());
-            let visit = station.worker.call(move |runner| {
+            let (step, busy, counts) = (step.clone(), self.busy.clone(), thread.counts.clone());
+            let visit = thread.worker.call(move |runner| {
                 let others = busy.fetch_add(1, Relaxed);
                 counts.lock().begin(others);
-                let outcome = runner.run(&step, &mut parcel);
+                let outcome = runner.run(&step, &mut handoff);
                 busy.fetch_sub(1, Relaxed);
-                Ok((outcome, parcel))
+                Ok((outcome, handoff))
             });
-            (outcome, parcel) = visit.await.map_err(|fault| self.blame(stage, fault))?;
+            (outcome, handoff) = visit.await.map_err(|fault| self.blame(stage, fault))?;
             outcome = outcome.map_err(|fault| self.blame(stage, fault));
         }
-        self.parcels.lock().push(parcel);
+        self.handoffs.lock().push(handoff);
         outcome
     }
 
-    /// Makes each stage's ring at least that large and, if it `may_shrink`, no larger.
+    /// Makes each stage's ring slots at least as large as its entry in `sizes`, and exactly that
+    /// large if they `may_shrink`.
     pub(super) async fn reserve(&self, sizes: &[Bytes], may_shrink: bool) -> Result<(), Fault> {
-        let (rings, stages) = (sizes.len(), self.stations.len());
+        let (rings, stages) = (sizes.len(), self.threads.len());
         if rings != stages {
             return Err(Fault::step(format!("{rings} rings for {stages} stages")));
         }
-        for (stage, (station, &size)) in self.stations.iter().zip(sizes).enumerate() {
-            let reserved = station.worker.call(move |runner| runner.reserve(size, may_shrink));
+        for (stage, (thread, &size)) in self.threads.iter().zip(sizes).enumerate() {
+            let reserved = thread.worker.call(move |runner| runner.reserve(size, may_shrink));
             reserved.await.map_err(|fault| self.blame(stage, fault))?;
         }
         Ok(())
@@ -101,19 +102,19 @@ impl Pipeline {
 
     /// Has each stage refill its expert cache while the lane `is_idle`, and doesn't wait.
     pub(super) fn refill(&self, is_idle: impl Fn() -> bool + Clone + Send + 'static) {
-        for station in &self.stations {
+        for thread in &self.threads {
             let is_idle = is_idle.clone();
-            station.worker.tell(move |runner| runner.refill(&is_idle));
+            thread.worker.tell(move |runner| runner.refill(&is_idle));
         }
     }
 
     pub(super) fn counts(&self) -> Vec<StageCounts> {
-        self.stations.iter().map(|station| *station.counts.lock()).collect()
+        self.threads.iter().map(|thread| *thread.counts.lock()).collect()
     }
 
     fn blame(&self, stage: usize, fault: Fault) -> Fault {
         match fault {
-            _ if self.stations.len() == 1 => fault,
+            _ if self.threads.len() == 1 => fault,
             Fault::Step(cause) => Fault::step(format!("on stage {stage}, {cause}")),
             Fault::Lost(cause) => Fault::lost(format!("on stage {stage}, {cause}")),
             fault => fault,
@@ -130,6 +131,6 @@ impl StageCounts {
 
 impl fmt::Debug for Pipeline {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_map().entries(self.stations.iter().map(|it| (&it.layers, &it.worker))).finish()
+        f.debug_map().entries(self.threads.iter().map(|it| (&it.layers, &it.worker))).finish()
     }
 }

@@ -1,32 +1,34 @@
 //! How large the KV pool is: what was asked for if that fits, or else a share of the free memory.
 
 use laneway_core::{Bytes, Capabilities, Pages, Rows, Tokens};
-use laneway_device::Shape;
 
 use super::{Limits, StageMemory};
 use crate::error::{ModelError, Result};
-use crate::split::Part;
+use crate::host_memory::HostMemory;
+use crate::split::LoadedStage;
 
-/// The default pool in host memory, of which only the pages that have been written are resident.
+/// The default size of a pool in host memory. Only the pages that have been written are resident.
 const HOST_POOL: Bytes = Bytes(4 << 30);
 
-/// No expert cache may take a card's memory for so many positions. The default pool gets most of it.
+/// The card memory for this many positions is set aside before an expert cache is sized, so that the
+/// cache can't crowd out the KV pool. A default pool takes up to nine tenths of what is set aside.
 pub(super) const LEAST_POOL: Tokens = Tokens(4096);
 
-/// The default pool takes more than its usual share from an expert cache to hold so many positions.
+/// Beside an expert cache, the default pool grows from an eighth of the card's free memory to as much
+/// as a quarter, if it needs that to hold this many positions.
 const LONG_REQUEST: Tokens = Tokens(32 << 10);
 
-/// Sizes the pool of a back end whose stages are `parts`.
+/// Sizes the pool of a back end whose stages are `stages`.
 pub(super) struct Sizer<'a> {
     limits: Limits,
-    parts: &'a [Box<dyn Part>],
+    stages: &'a [Box<dyn LoadedStage>],
     /// The host memory that the weights and the expert caches of all stages leave.
-    host: Bytes,
+    host: HostMemory,
     /// What each stage had free beside its weights and, in host memory, its expert cache.
     at_first: Vec<Option<Bytes>>,
 }
 
-/// The memory that one stage has for its part of the pool.
+/// The memory that one stage has for its share of the pool.
 #[derive(Clone, Copy, Debug)]
 enum Space {
     /// In host memory, which requests and other programs need too.
@@ -38,86 +40,94 @@ enum Space {
 }
 
 impl<'a> Sizer<'a> {
-    /// For a process that can have so much `host` memory, and steps of up to `max_rows`.
+    /// `host` is all the memory that the process can have, and `max_rows` is the tallest step.
     pub(super) fn new(
         limits: Limits,
-        parts: &'a [Box<dyn Part>],
-        host: Bytes,
+        stages: &'a [Box<dyn LoadedStage>],
+        mut host: HostMemory,
         max_rows: Rows,
     ) -> Result<Self> {
-        let is_known = host < Bytes::MAX;
-        let mut host = host - parts.iter().map(|part| part.allotment().pinned).sum();
-        host -= in_host(parts).map(|part| part.allotment().weights).sum();
-        for (part, budget) in in_host(parts).filter_map(|part| Some((part, part.budget()?))) {
+        let is_known = host.total < Bytes::MAX;
+        host = host.less(stages.iter().map(|stage| stage.placement().pinned).sum());
+        host = host.less(in_host(stages).map(|stage| stage.placement().weights).sum());
+        for stage in in_host(stages) {
+            let Some(budget) = &stage.placement().budget else { continue };
             let size = limits.expert_memory.or(budget.memory).unwrap_or_default();
             let given = budget.taken(size, max_rows);
-            if given > host {
-                let (least, device) = (budget.least(), part.info().name);
-                return Err(ModelError::ExpertMemory { given, least, most: host, device });
+            if given > host.total {
+                let (least, device) = (budget.least(), stage.info().name);
+                return Err(ModelError::ExpertMemory { given, least, most: host.total, device });
             }
-            host -= given;
+            host = host.less(given);
         }
-        let free = parts.iter().map(|part| {
-            part.info().free_memory.or(is_known.then(|| share_of(host, &**part, parts)))
+        let free = stages.iter().map(|stage| {
+            stage.info().free_memory.or(is_known.then(|| share_of(host.total, &**stage, stages)))
         });
-        Ok(Self { limits, parts, host, at_first: free.collect() })
+        Ok(Self { limits, stages, host, at_first: free.collect() })
     }
 
-    /// The pool that the stages from the `first` on can have, with the memory that is free now.
+    /// The largest pool that every stage from `first` on can have, with the memory that is free now.
     pub(super) fn pages(&self, capabilities: &Capabilities, first: usize) -> Result<Pages> {
-        let mut each = self.parts.iter().enumerate().skip(first);
-        each.try_fold(Pages::MAX, |fewest, (index, part)| {
+        let mut each = self.stages.iter().enumerate().skip(first);
+        each.try_fold(Pages::MAX, |fewest, (index, stage)| {
             let pages = match self.limits.pool {
-                Some(pool) => self.check(&**part, capabilities, pool),
-                None => Ok(self.choose(&**part, capabilities)),
+                Some(pool) => self.check(&**stage, capabilities, pool),
+                None => Ok(self.choose(&**stage, capabilities)),
             };
-            let blame = ModelError::on_stage(index, part.layers(), self.parts.len());
+            let blame =
+                ModelError::on_stage(index, stage.placement().layers.clone(), self.stages.len());
             Ok(fewest.min(pages.map_err(blame)?))
         })
     }
 
-    /// The host memory that is left once the stages in it have their pools.
+    /// The host memory that is left for requests, once the stages on the CPU have their pools.
     pub(super) fn spare(&self, capabilities: &Capabilities) -> Bytes {
-        let page: Bytes = in_host(self.parts).map(|part| page_size(&**part, capabilities)).sum();
-        self.host - Bytes(page.0.saturating_mul(capabilities.pages.0.into()))
+        let pools =
+            in_host(self.stages).map(|it| pool_size(capabilities.pages, &**it, capabilities));
+        self.host.less(pools.sum()).for_defaults()
     }
 
-    /// How each stage's memory is divided, once it has its pool and an expert cache of this size.
+    /// How each stage's memory is divided, given the size of each stage's expert cache.
     pub(super) fn report(
         &self,
         capabilities: &Capabilities,
         caches: impl Iterator<Item = Bytes>,
     ) -> Vec<StageMemory> {
-        let stages = self.parts.iter().zip(&self.at_first).zip(caches);
-        let each = stages.map(|((part, at_first), expert_cache)| {
-            let (info, page) = (part.info(), page_size(&**part, capabilities));
-            let kv_pool = Bytes(page.0.saturating_mul(capabilities.pages.0.into()));
+        let all = self.stages.iter().zip(&self.at_first).zip(caches);
+        let each = all.map(|((stage, at_first), expert_cache)| {
+            let (info, kv_pool) =
+                (stage.info(), pool_size(capabilities.pages, &**stage, capabilities));
             let taken = kv_pool + info.free_memory.map_or(Bytes::ZERO, |_| expert_cache);
             StageMemory {
                 device: info.name,
-                weights: part.allotment().weights,
+                weights: stage.placement().weights,
                 expert_cache,
                 kv_pool,
                 kv_tokens: capabilities.pool(),
                 rest: at_first.map(|free| free - taken),
-                pinned_experts: part.allotment().pinned,
+                pinned_experts: stage.placement().pinned,
             }
         });
         each.collect()
     }
 
-    fn check(&self, part: &dyn Part, capabilities: &Capabilities, pool: Tokens) -> Result<Pages> {
-        let (pages, info) = (capabilities.pages_for(pool), part.info());
-        let page = page_size(part, capabilities);
-        let least_cache = part.budget().map_or(Bytes::ZERO, |budget| budget.least());
+    fn check(
+        &self,
+        stage: &dyn LoadedStage,
+        capabilities: &Capabilities,
+        pool: Tokens,
+    ) -> Result<Pages> {
+        let (pages, info) = (capabilities.pages_for(pool), stage.info());
+        let size = |pages| pool_size(pages, stage, capabilities);
+        let least_cache =
+            stage.placement().budget.as_ref().map_or(Bytes::ZERO, |budget| budget.least());
         let room = info
             .free_memory
-            .map_or(share_of(self.host, part, self.parts), |free| free - least_cache);
-        let most = Pages::of(Bytes(room.0 / page.0).get()).min(part.most_pages());
+            .map_or(share_of(self.host.total, stage, self.stages), |free| free - least_cache);
+        let most = Pages::of(Bytes(room.0 / size(Pages(1)).0).get()).min(stage.most_pages());
         if pages <= most {
             return Ok(pages);
         }
-        let size = |pages: Pages| Bytes(page.0.saturating_mul(pages.0.into()));
         Err(ModelError::PoolTooLarge {
             pool,
             size: size(pages),
@@ -127,22 +137,22 @@ impl<'a> Sizer<'a> {
         })
     }
 
-    fn choose(&self, part: &dyn Part, capabilities: &Capabilities) -> Pages {
-        let space = match (part.info().free_memory, part.budget()) {
-            (None, _) => Space::Host(share_of(self.host, part, self.parts)),
+    fn choose(&self, stage: &dyn LoadedStage, capabilities: &Capabilities) -> Pages {
+        let space = match (stage.info().free_memory, &stage.placement().budget) {
+            (None, _) => Space::Host(share_of(self.host.for_defaults(), stage, self.stages)),
             (Some(free), None) => Space::Card(free),
             (Some(free), Some(budget)) => match self.limits.expert_memory.or(budget.memory) {
                 Some(size) => Space::Card(free - budget.taken(size, capabilities.max_rows)),
                 None => Space::Shared { free, least: budget.least() },
             },
         };
-        let page = page_size(part, capabilities);
-        space.pool(capabilities, page, self.limits.job).min(part.most_pages()).max(Pages(1))
+        let page = pool_size(Pages(1), stage, capabilities);
+        space.pool(capabilities, page, self.limits.job).min(stage.most_pages()).max(Pages(1))
     }
 }
 
 impl Space {
-    /// The default pool, in pages of this size, for a `job` of so many positions if that is known.
+    /// The default pool. `page` is the size of one page, and `job` is [`Limits::job`].
     fn pool(self, capabilities: &Capabilities, page: Bytes, job: Option<Tokens>) -> Pages {
         let holding = |tokens| u64::from(capabilities.pages_for(tokens).0);
         let within = |size: Bytes| size.0 / page.0;
@@ -163,24 +173,19 @@ impl Space {
 }
 
 /// One stage's share of `host` memory, which the stages on the CPU divide by their layers.
-fn share_of(host: Bytes, part: &dyn Part, parts: &[Box<dyn Part>]) -> Bytes {
-    let layers: usize = in_host(parts).map(|part| part.layers().len()).sum();
-    Bytes((host.0 / layers.max(1) as u64).saturating_mul(part.layers().len() as u64))
+fn share_of(host: Bytes, stage: &dyn LoadedStage, stages: &[Box<dyn LoadedStage>]) -> Bytes {
+    let layers: usize = in_host(stages).map(|stage| stage.placement().layers.len()).sum();
+    Bytes((host.0 / layers.max(1) as u64).saturating_mul(stage.placement().layers.len() as u64))
 }
 
-fn in_host(parts: &[Box<dyn Part>]) -> impl Iterator<Item = &Box<dyn Part>> {
-    parts.iter().filter(|part| part.info().free_memory.is_none())
+fn in_host(stages: &[Box<dyn LoadedStage>]) -> impl Iterator<Item = &Box<dyn LoadedStage>> {
+    stages.iter().filter(|stage| !stage.info().is_card())
 }
 
-/// The bytes of a key and a value in bf16, in each layer.
-pub(super) fn position_size(shape: &Shape) -> u64 {
-    2 * 2 * (shape.heads.kv_width() * shape.layers) as u64
-}
-
-/// What one page of the pool takes on a stage.
-fn page_size(part: &dyn Part, capabilities: &Capabilities) -> Bytes {
-    let shape = Shape { layers: part.layers().len(), ..part.config().shape() };
-    Bytes(u64::from(capabilities.page_size.0) * position_size(&shape))
+/// The size of so many `pages` of the pool on one stage.
+fn pool_size(pages: Pages, stage: &dyn LoadedStage, capabilities: &Capabilities) -> Bytes {
+    let positions = u64::from(pages.0) * u64::from(capabilities.page_size.0);
+    Bytes(stage.placement().kv_bytes().0.saturating_mul(positions))
 }
 
 #[cfg(test)]

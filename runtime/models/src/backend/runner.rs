@@ -1,4 +1,4 @@
-//! Running the scheduler's steps on one queue of a stage's device.
+//! Runs the scheduler's steps on one queue of a stage's device.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -15,39 +15,42 @@ use crate::forward::Forward;
 use crate::ring::Ring;
 use crate::vision;
 
-/// What a lane's thread can be asked, whatever its device.
+/// The work of one lane's thread on one stage. The trait hides the device's type.
 pub(crate) trait Runner: Send {
-    /// Runs throwaway steps of up to `rows` rows, and of any encoder's first `parts`, so that the
-    /// first real ones pay for no loading.
+    /// Runs throwaway steps of `rows` rows, and the first `parts` of any encoder, so that the first
+    /// real step doesn't wait for kernels to load.
     fn warm_up(&mut self, rows: Rows, parts: u32) -> Result<(), Fault>;
 
     /// Grows the slots of its upload ring to `slot_size`, or shrinks them if it `may_shrink`.
     fn reserve(&mut self, slot_size: Bytes, may_shrink: bool) -> Result<(), Fault>;
 
-    /// Runs its stage's layers of `step`. The hidden states come in `parcel` if the step began on
+    /// Runs the layers of `step` that this stage holds. The hidden states come in `handoff` if the step began on
     /// an earlier stage, and are left there if it goes on to a later one.
-    fn run(&mut self, step: &Step, parcel: &mut [f32]) -> Result<Vec<Sampled>, Fault>;
+    fn run(&mut self, step: &Step, handoff: &mut [f32]) -> Result<Vec<Sampled>, Fault>;
 
-    /// Gives any expert cache its slots back, and fills them for as long as the lane `is_idle`.
+    /// Returns borrowed slots to any expert cache, and refills them while the lane `is_idle`.
     fn refill(&mut self, is_idle: &dyn Fn() -> bool);
 }
 
-/// What both lanes work on. The scheduler keeps them off each other's pages and rows.
+/// The memory that a stage's two lanes share. The scheduler never gives both lanes the same rows
+/// to write.
 pub(super) struct Shared<D: Device> {
-    /// Its place among the stages.
+    /// The stage's number in the split.
     pub(super) stage: usize,
     pub(super) capabilities: Capabilities,
     pub(super) cache: D::Cache,
-    pub(super) carries: Vec<Mutex<D::Hidden>>,
+    /// The hidden states of reads that are paused between two layers.
+    pub(super) hidden_buffers: Vec<Mutex<D::Hidden>>,
 }
 
 impl<D: Device> Shared<D> {
-    fn carry(&self, step: &Step) -> Result<MutexGuard<'_, D::Hidden>, DeviceError> {
-        let Some(carry) = step.carry.and_then(|index| self.carries.get(index as usize)) else {
-            let cause = format!("layers {:?} with carry {:?}", step.layers, step.carry);
+    fn hidden_buffer(&self, step: &Step) -> Result<MutexGuard<'_, D::Hidden>, DeviceError> {
+        let Some(buffer) = step.carry.and_then(|index| self.hidden_buffers.get(index as usize))
+        else {
+            let cause = format!("layers {:?} with hidden buffer {:?}", step.layers, step.carry);
             return Err(DeviceError::BadArguments(cause));
         };
-        Ok(carry.lock())
+        Ok(buffer.lock())
     }
 }
 
@@ -81,22 +84,23 @@ impl<D: Device> DeviceRunner<D> {
     }
 
     /// Runs this stage's layers of `step`, up to its fence.
-    fn run_layers(&mut self, step: &Step, parcel: &mut [f32]) -> Result<Vec<Sampled>, Fault> {
+    fn run_layers(&mut self, step: &Step, handoff: &mut [f32]) -> Result<Vec<Sampled>, Fault> {
         let (model, mut chosen) = (self.forward.model.clone(), None);
-        let queued = self.enqueue(step, parcel).and_then(|()| {
-            if model.is_last() {
-                chosen = samplers::on_device::<D>(&mut self.forward.queue, step)?;
+        let placement = model.placement();
+        let queued = self.enqueue(step, handoff).and_then(|()| {
+            if placement.is_last() {
+                chosen = samplers::on_device::<D>(&mut self.forward.lane.queue, step)?;
             }
             Ok(())
         });
-        let logits = self.forward.fence(queued).map_err(fault)?;
+        let logits = self.forward.lane.fence(queued).map_err(fault)?;
         if let Some(tokens) = chosen {
             return Ok(tokens);
         }
-        if !model.is_last() {
-            if layers_of(step).end >= model.layers().end {
+        if !placement.is_last() {
+            if layers_of(step).end >= placement.layers.end {
                 let numbers = self.numbers_in(step);
-                self.forward.leave(&mut parcel[..numbers]).map_err(fault)?;
+                self.forward.download_hidden(&mut handoff[..numbers]).map_err(fault)?;
             }
             return Ok(Vec::new());
         }
@@ -111,10 +115,10 @@ impl<D: Device> DeviceRunner<D> {
     }
 
     /// Queues all that this stage does for `step`, without waiting for it.
-    fn enqueue(&mut self, step: &Step, parcel: &[f32]) -> Result<(), DeviceError> {
-        let (own, asked) = (self.forward.model.layers(), layers_of(step));
+    fn enqueue(&mut self, step: &Step, handoff: &[f32]) -> Result<(), DeviceError> {
+        let (own, asked) = (self.forward.model.placement().layers.clone(), layers_of(step));
         if asked.end == own.start {
-            return self.rest(step, parcel);
+            return self.receive_paused(step, handoff);
         }
         self.batch.reset(step.pieces.len());
         for piece in &step.pieces {
@@ -123,57 +127,65 @@ impl<D: Device> DeviceRunner<D> {
             self.batch.push(piece.positions.start.0, piece.rows().0, pages, piece.samples);
         }
         let layers = asked.start.saturating_sub(own.start)..asked.end.min(own.end) - own.start;
-        let pass = Pass {
-            rows: step.rows(),
-            layers: layers.start as u32..layers.end as u32,
-            loan: step.loans.get(self.shared.stage).copied(),
-            staging: step.staging,
-        };
-        self.forward.begin(&self.batch, step.beside, &pass)?;
+        let pass = self.pass(step, layers.clone());
+        self.forward.lane.begin(&self.batch, step.beside, &pass)?;
         for upload in uploads::of(step, &self.shared.capabilities, self.shared.stage) {
             self.upload(step, upload)?;
         }
         if asked.start < own.start {
-            self.forward.enter(&parcel[..self.numbers_in(step)])?;
+            self.forward.upload_hidden(&handoff[..self.numbers_in(step)])?;
         } else if asked.start > 0 {
-            self.carry(step, Direction::FromCarry)?;
+            self.copy_hidden(step, Direction::Restore)?;
         }
         self.forward.layers(layers, &self.shared.cache)?;
         if asked.end < own.end {
-            self.carry(step, Direction::ToCarry)
+            self.copy_hidden(step, Direction::Save)
         } else {
             self.forward.logits(&self.batch)
         }
     }
 
-    /// Puts rows that stop just short of this stage's layers straight into its carry.
-    fn rest(&mut self, step: &Step, mut parcel: &[f32]) -> Result<(), DeviceError> {
-        let Forward { queue, crossing, model, .. } = &mut self.forward;
-        let carry = &mut *self.shared.carry(step)?;
+    /// Describes `step` to the expert cache. `layers` count from the stage's first.
+    fn pass(&self, step: &Step, layers: Range<usize>) -> Pass {
+        let layers = self.forward.model.placement().decoder.expert_layers(layers);
+        let mut staging = step.staging;
+        // The end of a dense layer must not release the experts that were uploaded for the next.
+        if let Some(staging) = &mut staging {
+            staging.ends_layer &= !layers.is_empty();
+        }
+        let loan = step.loans.get(self.shared.stage).copied();
+        Pass { rows: step.rows(), layers, loan, staging }
+    }
+
+    /// For a read that pauses just before this stage's first layer, uploads its hidden states
+    /// straight into the buffer that its next step will start from.
+    fn receive_paused(&mut self, step: &Step, mut handoff: &[f32]) -> Result<(), DeviceError> {
+        let Forward { lane, transfer, model } = &mut self.forward;
+        let buffer = &mut *self.shared.hidden_buffer(step)?;
         step.pieces.iter().try_for_each(|piece| {
             let rows;
-            (rows, parcel) = parcel.split_at(piece.rows().get() * model.shape().width);
-            crossing.enter(queue, rows, carry, piece.carry_at.get())
+            (rows, handoff) = handoff.split_at(piece.rows().get() * model.config().spec.width);
+            transfer.upload(&mut lane.queue, rows, buffer, piece.carry_at.get())
         })
     }
 
-    /// How many numbers the hidden states of `step` are.
+    /// How many floats the hidden states of `step` hold.
     fn numbers_in(&self, step: &Step) -> usize {
-        step.rows().get() * self.forward.model.shape().width
+        step.rows().get() * self.forward.model.config().spec.width
     }
 
-    /// Sends one upload. The ids are embedded at once, for the pictures' rows to go over them.
+    /// Sends one upload. Ids are embedded at once, because pictures' rows then overwrite some rows.
     fn upload(&mut self, step: &Step, upload: Upload) -> Result<(), DeviceError> {
         let Self { ring, batch, forward, .. } = self;
         match upload {
             Upload::Table(run) => ring.words(
-                &mut forward.queue,
+                &mut forward.lane.queue,
                 &batch.table()[run.clone()],
                 Target::Table,
                 run.start,
             ),
             Upload::Ids(_) => {
-                ring.words(&mut forward.queue, &step.ids, Target::Ids, 0)?;
+                ring.words(&mut forward.lane.queue, &step.ids, Target::Ids, 0)?;
                 forward.embed()
             }
             Upload::Picture { piece, positions } => {
@@ -181,7 +193,7 @@ impl<D: Device> DeviceRunner<D> {
                 let rows = step.picture_rows(piece, &positions).ok_or_else(absent)?;
                 let offset = positions.start - step.pieces[piece].positions.start;
                 let at = batch.spans()[piece].first_row as usize + offset.get();
-                let (queue, hidden) = forward.stream()?;
+                let (queue, hidden) = forward.queue_and_hidden()?;
                 queue.upload_rows(ring.lease(rows)?, rows, hidden, at)
             }
             other => Err(DeviceError::Unsupported(format!("the upload {other:?}"))),
@@ -192,13 +204,11 @@ impl<D: Device> DeviceRunner<D> {
     fn encode(&mut self, step: &Step, encoding: &Encoding) -> Result<(), DeviceError> {
         let picture = step.pieces[0].request.pictures.get(encoding.picture);
         let content = picture.and_then(|picture| picture.content.as_ref());
-        let (Some(encoder), Some(weights), Some(PictureContent::Tile(tile))) =
-            (&mut self.encoder, &self.forward.model.weights().vision, content)
-        else {
+        let (Some(encoder), Some(PictureContent::Tile(tile))) = (&mut self.encoder, content) else {
             return Err(DeviceError::BadArguments(format!("nothing to encode for {encoding:?}")));
         };
-        let (parts, carry) = (encoding.parts.clone(), encoding.carry);
-        if let Some(rows) = encoder.run(weights, &mut self.ring, tile, parts, carry, step.beside)? {
+        let (parts, buffer) = (encoding.parts.clone(), encoding.carry);
+        if let Some(rows) = encoder.run(&mut self.ring, tile, parts, buffer, step.beside)? {
             encoding.deliver(rows);
         }
         Ok(())
@@ -206,26 +216,24 @@ impl<D: Device> DeviceRunner<D> {
 
     fn warm_up_encoder(&mut self, parts: u32, beside: bool) -> Result<(), DeviceError> {
         let (model, capabilities) = (&self.forward.model, &self.shared.capabilities);
-        let (Some(encoder), Some(weights), Some(declared)) =
-            (&mut self.encoder, &model.weights().vision, &capabilities.encoder)
-        else {
+        let (Some(encoder), Some(declared)) = (&mut self.encoder, &capabilities.encoder) else {
             return Ok(());
         };
         let (mut ring, tile) = (Ring::new(), vec![0; declared.tile.get()]);
         ring.resize(model.device(), uploads::largest(capabilities, 0, true))?;
-        encoder.run(weights, &mut ring, &tile, 0..parts, None, beside).map(drop)
+        encoder.run(&mut ring, &tile, 0..parts, None, beside).map(drop)
     }
 
-    /// Moves each piece's rows between the residual stream and its place in the step's carry.
-    fn carry(&mut self, step: &Step, direction: Direction) -> Result<(), DeviceError> {
-        let carry = &mut *self.shared.carry(step)?;
-        let (queue, hidden) = self.forward.stream()?;
+    /// Copies each piece's hidden states to or from its rows of the step's hidden buffer.
+    fn copy_hidden(&mut self, step: &Step, direction: Direction) -> Result<(), DeviceError> {
+        let buffer = &mut *self.shared.hidden_buffer(step)?;
+        let (queue, hidden) = self.forward.queue_and_hidden()?;
         for (piece, span) in step.pieces.iter().zip(self.batch.spans()) {
             let (row, at, rows) =
                 (span.first_row as usize, piece.carry_at.get(), piece.rows().get());
             match direction {
-                Direction::FromCarry => queue.copy(carry, at..at + rows, hidden, row)?,
-                Direction::ToCarry => queue.copy(hidden, row..row + rows, carry, at)?,
+                Direction::Restore => queue.copy(buffer, at..at + rows, hidden, row)?,
+                Direction::Save => queue.copy(hidden, row..row + rows, buffer, at)?,
             }
         }
         Ok(())
@@ -234,8 +242,8 @@ impl<D: Device> DeviceRunner<D> {
 
 #[derive(Clone, Copy)]
 enum Direction {
-    FromCarry,
-    ToCarry,
+    Restore,
+    Save,
 }
 
 impl<D: Device> Runner for DeviceRunner<D> {
@@ -243,7 +251,7 @@ impl<D: Device> Runner for DeviceRunner<D> {
         let Shared { capabilities, cache, .. } = &*self.shared.clone();
         self.batch.reset(1);
         self.batch.push(0, rows.0, 0..capabilities.pages_for(rows.tokens()).0, true);
-        // Different ids go to different experts.
+        // The ids differ so that the rows are routed to many experts.
         let ids: Vec<_> = (0..capabilities.vocabulary).cycle().take(rows.get()).collect();
         let size = Bytes::of(size_of_val(&ids[..]).max(size_of_val(self.batch.table())));
         let mut slot = self.forward.model.device().pinned(size).map_err(fault)?;
@@ -253,7 +261,7 @@ impl<D: Device> Runner for DeviceRunner<D> {
             self.forward.run(&self.batch, &ids, beside, &mut slot, cache).map_err(fault)?;
             self.warm_up_encoder(parts, beside).map_err(fault)?;
         }
-        self.forward.refill().map_err(fault)
+        self.forward.lane.refill(&|| true).map_err(fault)
     }
 
     fn reserve(&mut self, slot_size: Bytes, may_shrink: bool) -> Result<(), Fault> {
@@ -264,22 +272,23 @@ impl<D: Device> Runner for DeviceRunner<D> {
         self.ring.resize(self.forward.model.device(), wanted.max(least)).map_err(fault)
     }
 
-    fn run(&mut self, step: &Step, parcel: &mut [f32]) -> Result<Vec<Sampled>, Fault> {
+    fn run(&mut self, step: &Step, handoff: &mut [f32]) -> Result<Vec<Sampled>, Fault> {
         if let Some(encoding) = &step.encoding {
             return self.encode(step, encoding).map(|()| Vec::new()).map_err(fault);
         }
-        let sampled = self.run_layers(step, parcel);
-        // A read by layers keeps its loan until it has been through the last of this stage's.
-        let is_through = layers_of(step).end >= self.forward.model.layers().end;
+        let sampled = self.run_layers(step, handoff);
+        // A read by layers keeps its loan until it has been through this stage's last layer.
+        let is_through = layers_of(step).end >= self.forward.model.placement().layers.end;
         if sampled.is_err() || step.staging.is_none_or(|it| it.ends_layer && is_through) {
-            self.forward.repay().map_err(fault)?;
+            self.forward.lane.repay().map_err(fault)?;
         }
         sampled
     }
 
     fn refill(&mut self, is_idle: &dyn Fn() -> bool) {
-        // Slots that stay empty cost only misses, and the next step reports a fault that lasts.
-        let _ = self.forward.refill_while(is_idle);
+        // An error can be ignored: empty slots only cause misses, and if the device is broken the
+        // next step will say so.
+        let _ = self.forward.lane.refill(is_idle);
     }
 }
 

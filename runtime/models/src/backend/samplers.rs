@@ -1,4 +1,4 @@
-//! Choosing a step's tokens, on several cores where the device leaves them idle.
+//! Chooses a step's tokens: on the device if it can, and otherwise on one or more of the host's cores.
 
 use std::num::NonZero;
 use std::thread;
@@ -11,7 +11,7 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 /// Beyond this many threads, reading the logits from memory is the limit.
 const MOST_THREADS: usize = 8;
 
-/// Fewer rows than this are sampled sooner than another thread wakes.
+/// Each thread gets at least this many rows, because fewer take less time than waking a thread.
 const LEAST_SHARE: usize = 2;
 
 /// A sampler for the lane's own thread, and one for each thread that helps it.
@@ -21,7 +21,7 @@ pub(super) struct Samplers {
 }
 
 impl Samplers {
-    /// Only a card's decode steps are so short that sampling them on one core would show.
+    /// Only a card's decode lane gets helper threads. Other steps are long beside their sampling.
     pub(super) fn new(lane: Lane, lanes: Lanes) -> Self {
         let cores = thread::available_parallelism().map_or(1, NonZero::get);
         let threads = match (lane, lanes) {
@@ -75,9 +75,10 @@ pub(super) fn on_device<D: Device>(
 }
 
 fn draw(Piece { request, answer, .. }: &Piece) -> Option<Draw> {
-    let dice = Sampler::dice_for_device(&request.sampling, request.prompt.len() + answer.len())?;
+    let rng_state =
+        Sampler::dice_for_device(&request.sampling, request.prompt.len() + answer.len())?;
     let Sampling { temperature, top_k, top_p, min_p, .. } = request.sampling;
-    Some(Draw { dice, temperature, top_k: top_k.unwrap_or(0), top_p, min_p })
+    Some(Draw { rng_state, temperature, top_k: top_k.unwrap_or(0), top_p, min_p })
 }
 
 fn sample(sampler: &mut Sampler, rows: &[(&Piece, &[f32])]) -> Vec<Sampled> {

@@ -1,4 +1,5 @@
-//! Allocating one stage, in phases between which the stages agree on their sizes.
+//! Allocates one stage in three phases: its buffers, its KV pool, and its expert cache. Every stage
+//! finishes a phase before the next phase starts, so that the stages can agree on their sizes.
 
 use std::sync::Arc;
 
@@ -11,18 +12,19 @@ use super::runner::{DeviceRunner, Runner, Shared};
 use crate::error::Result;
 use crate::experts::{ExpertCache, ExpertMeter};
 use crate::forward::Forward;
+use crate::model::kv_shape;
 use crate::{Model, vision};
 
 /// A stage with its buffers.
 pub(crate) trait Unpooled {
-    /// Allocates its layers' part of the KV pool.
+    /// Allocates the KV cache for the stage's layers.
     fn with_pool(self: Box<Self>, pages: Pages) -> Result<Box<dyn Pooled>>;
 }
 
 /// A stage with its buffers and its pool.
 pub(crate) trait Pooled {
-    /// Allocates and fills any expert cache, adds that to `meter`, and returns what the scheduler is
-    /// told of the stage. Every stage has its pool by now.
+    /// Allocates and fills any expert cache, adds its counters to `meter`, and returns the stage's
+    /// description for the scheduler.
     fn declare(
         &mut self,
         limits: &Limits,
@@ -30,13 +32,13 @@ pub(crate) trait Pooled {
         meter: &mut ExpertMeter,
     ) -> Result<Stage>;
 
-    /// Whether the host's cores, which round otherwise, may compute some of its experts.
+    /// Whether the host's cores may compute some experts. They round differently from the card.
     fn runs_on_host(&self) -> bool;
 
     /// The size of its expert cache, or zero.
     fn expert_cache(&self) -> Bytes;
 
-    /// Its read lane and its decode lane, under what the whole back end declares.
+    /// The runners of the read lane and the decode lane. `capabilities` are the whole back end's.
     fn into_runners(self: Box<Self>, capabilities: &Capabilities) -> [Box<dyn Runner>; 2];
 }
 
@@ -45,24 +47,22 @@ pub(crate) struct Buffers<D: Device> {
     encoder: Option<vision::Forward<D>>,
     read: Forward<D>,
     decode: Forward<D>,
-    carries: Vec<Mutex<D::Hidden>>,
+    hidden_buffers: Vec<Mutex<D::Hidden>>,
 }
 
 impl<D: Device> Buffers<D> {
     pub(crate) fn new(model: &Model<D>, index: usize, capabilities: &Capabilities) -> Result<Self> {
         let (device, max_rows) = (model.device(), capabilities.max_rows);
-        let vision = model.config().vision.filter(|_| model.is_first());
-        let parts = vision.map(|vision| vision::Parts::new(vision, &device.info()));
         let lane = |lane, rows| Forward::new(model, lane, &workspace(capabilities, rows));
-        let heights = (0..=capabilities.carries).map(|carry| capabilities.carry_rows(carry));
-        let carries = heights.filter(|&rows| rows > Rows::ZERO);
-        let carry = |rows| device.hidden(rows, model.shape().width).map(Mutex::new);
+        let heights = (0..=capabilities.carries).map(|index| capabilities.carry_rows(index));
+        let heights = heights.filter(|&rows| rows > Rows::ZERO);
+        let buffer = |rows| device.hidden(rows, model.config().spec.width).map(Mutex::new);
         Ok(Self {
             index,
-            encoder: parts.map(|parts| vision::Forward::new(device, parts)).transpose()?,
+            encoder: vision::Forward::new(model)?,
             read: lane(Lane::Read, max_rows)?,
             decode: lane(Lane::Decode, Rows(capabilities.slots))?,
-            carries: carries.map(carry).collect::<Result<_, _>>()?,
+            hidden_buffers: heights.map(buffer).collect::<Result<_, _>>()?,
         })
     }
 }
@@ -70,7 +70,7 @@ impl<D: Device> Buffers<D> {
 impl<D: Device> Unpooled for Buffers<D> {
     fn with_pool(self: Box<Self>, pages: Pages) -> Result<Box<dyn Pooled>> {
         let model = &self.read.model;
-        let cache = model.device().cache(&model.shape(), pages)?;
+        let cache = model.device().cache(kv_shape(model.placement().program())?, pages)?;
         Ok(Box::new(WithPool {
             buffers: *self,
             cache,
@@ -95,12 +95,12 @@ impl<D: Device> Pooled for WithPool<D> {
         meter: &mut ExpertMeter,
     ) -> Result<Stage> {
         let Buffers { read, decode, .. } = &mut self.buffers;
-        let stage = Stage::new(read.model.layers().len() as u32);
+        let stage = Stage::new(read.model.placement().layers.len() as u32);
         let Some(cache) = ExpertCache::new(&read.model, limits, max_rows)? else {
             return Ok(stage);
         };
-        read.attach(&cache)?;
-        decode.attach(&cache)?;
+        read.lane.attach(&cache)?;
+        decode.lane.attach(&cache)?;
         (self.runs_on_host, self.expert_cache) = (cache.runs_on_host(), cache.size());
         meter.0.push(cache.meter());
         Ok(stage.lending(cache.lending()))
@@ -115,9 +115,11 @@ impl<D: Device> Pooled for WithPool<D> {
     }
 
     fn into_runners(self: Box<Self>, capabilities: &Capabilities) -> [Box<dyn Runner>; 2] {
-        let Self { buffers: Buffers { index, encoder, read, decode, carries }, cache, .. } = *self;
+        let Self {
+            buffers: Buffers { index, encoder, read, decode, hidden_buffers }, cache, ..
+        } = *self;
         let capabilities = capabilities.clone();
-        let shared = Arc::new(Shared { stage: index, capabilities, cache, carries });
+        let shared = Arc::new(Shared { stage: index, capabilities, cache, hidden_buffers });
         [
             Box::new(DeviceRunner::new(Lane::Read, read, encoder, shared.clone())),
             Box::new(DeviceRunner::new(Lane::Decode, decode, None, shared)),

@@ -1,174 +1,100 @@
-//! The tensors that a config calls for: their names, shapes and places in the model.
+//! The list of tensors that a model needs from a checkpoint, with their names and shapes.
 
-mod feed_forward;
+mod experts;
+mod names;
 mod weight;
 
 use std::ops::Range;
 
-use laneway_device::Shape;
-
-pub(crate) use self::feed_forward::{Block, Experts, FeedForward, Portion};
+pub(crate) use self::experts::{ExpertNamer, ExpertTensors, Portion};
+pub(crate) use self::names::Names;
 pub(crate) use self::weight::{Role, Weight};
-use crate::config::Decoder;
+use crate::decoder::LayerBuilder;
 use crate::{Config, vision};
 
-/// Every tensor of a model.
+/// Every tensor of a model, as one checkpoint names it.
 #[derive(Debug)]
 pub(crate) struct Manifest {
-    pub(crate) embedding: Weight,
-    pub(crate) layers: Vec<Layer>,
-    pub(crate) norm: Weight,
-    /// Absent where the embedding table serves.
-    pub(crate) head: Option<Weight>,
-    /// What each of rope's frequencies is divided by, where the config doesn't say.
+    pub(crate) names: Names,
+    embedding: Weight,
+    /// For each layer, the tensors that its blocks name, apart from routed experts.
+    layers: Vec<Vec<Weight>>,
+    experts: Vec<Option<ExpertTensors>>,
+    norm: Weight,
+    /// Absent if the embedding table is also the head.
+    head: Option<Weight>,
+    /// What each of rope's frequencies is divided by, in a GGUF file that stores its scaling so.
     pub(crate) rope_divisors: Option<Weight>,
-    pub(crate) vision: Option<vision::Manifest>,
-}
-
-/// The tensors that the device with some of the layers needs.
-pub(crate) struct Stage<'a> {
-    pub(crate) embedding: Option<&'a Weight>,
-    pub(crate) layers: &'a [Layer],
-    pub(crate) norm: Option<&'a Weight>,
-    /// Absent also where this stage's own embedding table serves.
-    pub(crate) head: Option<&'a Weight>,
-    rope_divisors: Option<&'a Weight>,
-    pub(crate) vision: Option<&'a vision::Manifest>,
-}
-
-#[derive(Debug)]
-pub(crate) struct Layer {
-    pub(crate) attention_norm: Weight,
-    pub(crate) qkv: [Weight; 3],
-    /// The gains for each query head, and for each key head.
-    pub(crate) head_norms: Option<[Weight; 2]>,
-    pub(crate) output: Weight,
-    pub(crate) feed_forward_norm: Weight,
-    pub(crate) feed_forward: FeedForward,
-}
-
-/// What one kind of checkpoint calls a decoder's tensors, less the final `.weight`.
-#[derive(Debug)]
-pub(crate) struct Names {
-    /// What all but the head's start with.
-    pub(crate) stem: &'static str,
-    pub(crate) embedding: &'static str,
-    pub(crate) norm: &'static str,
-    pub(crate) head: &'static str,
-    pub(crate) rope_divisors: Option<&'static str>,
-    /// What comes before a layer's number. The names below come after it.
-    pub(crate) layers: &'static str,
-    pub(crate) attention_norm: &'static str,
-    pub(crate) qkv: [&'static str; 3],
-    pub(crate) head_norms: [&'static str; 2],
-    pub(crate) output: &'static str,
-    pub(crate) feed_forward_norm: &'static str,
-    pub(crate) feed_forward: fn(Block<'_>) -> FeedForward,
-}
-
-impl Names {
-    pub(crate) const fn transformers(
-        stem: &'static str,
-        feed_forward: fn(Block<'_>) -> FeedForward,
-    ) -> Self {
-        Self {
-            stem,
-            embedding: "embed_tokens",
-            norm: "norm",
-            head: "lm_head",
-            rope_divisors: None,
-            layers: "layers",
-            attention_norm: "input_layernorm",
-            qkv: ["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"],
-            head_norms: ["self_attn.q_norm", "self_attn.k_norm"],
-            output: "self_attn.o_proj",
-            feed_forward_norm: "post_attention_layernorm",
-            feed_forward,
-        }
-    }
+    encoder: Vec<Weight>,
 }
 
 impl Manifest {
-    /// Where checkpoints differ, it follows the one that `has` tensors of those names.
+    /// `has` says whether the checkpoint has a tensor of some name. It settles the choices that the
+    /// config leaves open, such as how the experts are laid out.
     pub(crate) fn new(config: &Config, names: &Names, has: &dyn Fn(&str) -> bool) -> Self {
-        let decoder = &config.decoder;
-        let Shape { layers, width, vocabulary, heads, .. } = decoder.shape;
+        let (spec, layers) = (&config.spec, 0..config.spec.layers.len());
         let name = |name| format!("{}{name}.weight", names.stem);
-        let table = |name| Weight::new(name, [vocabulary, width], Role::Vocabulary);
+        let table = |name| Weight::new(name, [spec.vocabulary, spec.width], Role::Vocabulary);
         let (embedding, head) = (table(name(names.embedding)), format!("{}.weight", names.head));
-        // A head that was saved beside the embedding table may have been trained apart from it.
-        let (embedding, head) = match decoder.tied && !(has(&embedding.name) && has(&head)) {
+        // A head that was saved beside the embedding table may have been trained apart from it, so
+        // it is used even if the config says that the two are tied.
+        let (embedding, head) = match spec.tied && !(has(&embedding.name) && has(&head)) {
             true => (embedding.or(head), None),
             false => (embedding, Some(table(head))),
         };
+        let experts = |layer: usize| {
+            let shape = spec.layers[layer].experts()?.shape(spec.width);
+            Some((names.experts)(ExpertNamer { prefix: [&names.layer(layer), ""], shape, has }))
+        };
         let divisors = names.rope_divisors.map(name).filter(|name| has(name));
-        Self {
+        let pairs = spec.attention().heads.size / 2;
+        let mut manifest = Self {
+            names: *names,
             embedding,
-            layers: (0..layers).map(|index| Layer::new(decoder, index, names, has)).collect(),
-            norm: Weight::new(name(names.norm), [width], Role::Gains),
+            layers: Vec::new(),
+            experts: layers.clone().map(experts).collect(),
+            norm: Weight::new(name(names.norm), [spec.width], Role::Gains),
             head,
-            rope_divisors: divisors.map(|name| Weight::new(name, [heads.size / 2], Role::Gains)),
-            vision: config.vision.map(vision::Manifest::new),
-        }
+            rope_divisors: divisors.map(|name| Weight::new(name, [pairs], Role::Gains)),
+            encoder: config.vision.map(vision::tensors).unwrap_or_default(),
+        };
+        manifest.layers = layers.map(|it| LayerBuilder::tensors(spec, &manifest, it)).collect();
+        manifest
     }
 
-    pub(crate) fn stage(&self, layers: &Range<usize>) -> Stage<'_> {
-        let (is_first, is_last) = (layers.start == 0, layers.end == self.layers.len());
+    /// The routed experts of `layer`, unless it is dense.
+    pub(crate) fn experts(&self, layer: usize) -> Option<&ExpertTensors> {
+        self.experts[layer].as_ref()
+    }
+
+    /// The embedding table, the head and the final norm, each if the stage that holds `layers` needs
+    /// it. A stage that has the embedding table needs no second copy of it for a tied head.
+    pub(crate) fn ends(&self, layers: &Range<usize>) -> [Option<&Weight>; 3] {
+        let (is_first, is_last) = (layers.start == 0, layers.end == self.experts.len());
         let head = self.head.as_ref().or((!is_first).then_some(&self.embedding));
-        Stage {
-            embedding: is_first.then_some(&self.embedding),
-            layers: &self.layers[layers.clone()],
-            norm: is_last.then_some(&self.norm),
-            head: head.filter(|_| is_last),
-            rope_divisors: self.rope_divisors.as_ref(),
-            vision: self.vision.as_ref().filter(|_| is_first),
-        }
+        [
+            is_first.then_some(&self.embedding),
+            head.filter(|_| is_last),
+            is_last.then_some(&self.norm),
+        ]
+    }
+
+    /// The tensors that the stage that holds `layers` needs.
+    pub(crate) fn stage(&self, layers: &Range<usize>) -> impl Iterator<Item = &Weight> + use<'_> {
+        let [embedding, head, norm] = self.ends(layers);
+        let layer = |layer: usize| {
+            let experts = self.experts(layer).into_iter().flat_map(ExpertTensors::weights);
+            self.layers[layer].iter().chain(experts)
+        };
+        (embedding.into_iter())
+            .chain(layers.clone().flat_map(layer))
+            .chain(norm)
+            .chain(head)
+            .chain(&self.rope_divisors)
+            .chain(if layers.start == 0 { &self.encoder[..] } else { &[] })
     }
 
     pub(crate) fn weights(&self) -> impl Iterator<Item = &Weight> {
-        self.stage(&(0..self.layers.len())).weights()
-    }
-}
-
-impl<'a> Stage<'a> {
-    pub(crate) fn weights(self) -> impl Iterator<Item = &'a Weight> {
-        (self.embedding.into_iter())
-            .chain(self.layers.iter().flat_map(Layer::weights))
-            .chain(self.norm)
-            .chain(self.head)
-            .chain(self.rope_divisors)
-            .chain(self.vision.into_iter().flat_map(vision::Manifest::weights))
-    }
-}
-
-impl Layer {
-    fn new(decoder: &Decoder, index: usize, names: &Names, has: &dyn Fn(&str) -> bool) -> Self {
-        let shape @ Shape { width, heads, .. } = decoder.shape;
-        let layer = format!("{}{}.{index}.", names.stem, names.layers);
-        let weight =
-            |name, shape: &[usize], role| Weight::new(format!("{layer}{name}.weight"), shape, role);
-        let [query, key, value] = names.qkv;
-        let head_norm = |name| weight(name, &[heads.size], Role::Gains);
-        Self {
-            attention_norm: weight(names.attention_norm, &[width], Role::Gains),
-            qkv: [
-                weight(query, &[heads.query_width(), width], Role::Scores),
-                weight(key, &[heads.kv_width(), width], Role::Scores),
-                weight(value, &[heads.kv_width(), width], Role::Inner),
-            ],
-            head_norms: decoder.norms_heads.then(|| names.head_norms.map(head_norm)),
-            output: weight(names.output, &[width, heads.query_width()], Role::Output),
-            feed_forward_norm: weight(names.feed_forward_norm, &[width], Role::Gains),
-            feed_forward: (names.feed_forward)(Block { prefix: [&layer, ""], shape, has }),
-        }
-    }
-
-    fn weights(&self) -> impl Iterator<Item = &Weight> {
-        [&self.attention_norm]
-            .into_iter()
-            .chain(&self.qkv)
-            .chain(self.head_norms.iter().flatten())
-            .chain([&self.output, &self.feed_forward_norm])
-            .chain(self.feed_forward.weights())
+        self.stage(&(0..self.layers.len()))
     }
 }

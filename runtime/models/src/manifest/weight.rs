@@ -3,7 +3,7 @@
 use laneway_device::{Bytes, Dtype};
 
 /// A tensor's name, shape and purpose.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Weight {
     pub(crate) name: String,
     /// Another name that a checkpoint may have for it.
@@ -12,7 +12,7 @@ pub(crate) struct Weight {
     pub(crate) role: Role,
     /// Whether the model adds the bias that is stored beside it. Any other bias is refused.
     pub(crate) biased: bool,
-    /// How many of its outer sizes count its rows.
+    /// How many of the leading sizes in `shape` multiply to its number of rows.
     outer: usize,
 }
 
@@ -31,12 +31,12 @@ pub(crate) enum Role {
     Router,
     /// Any other matrix inside a block.
     Inner,
-    /// Adds a block's result to the residual stream.
+    /// Adds a block's result to the hidden states.
     Output,
 }
 
 impl Weight {
-    /// All but the innermost size of `shape` count its rows.
+    /// The last size of `shape` is the length of a row.
     pub(crate) fn new(name: String, shape: impl Into<Vec<usize>>, role: Role) -> Self {
         let shape = shape.into();
         let outer = shape.len().saturating_sub(1);
@@ -47,11 +47,14 @@ impl Weight {
         Self { alias: Some(alias), ..self }
     }
 
-    pub(crate) fn with_bias(self) -> Self {
-        Self { biased: true, ..self }
+    /// Notes that the model uses this tensor's bias, and describes that bias.
+    pub(crate) fn bias(&mut self) -> Self {
+        self.biased = true;
+        let name = format!("{}bias", self.name.trim_end_matches("weight"));
+        Self::new(name, [self.shape[0]], Role::Bias)
     }
 
-    /// Takes only its first `outer` sizes to count its rows, as for a convolution's kernels.
+    /// Makes a row of all but the first `outer` sizes, as for a convolution's kernels.
     pub(crate) fn flattened(self, outer: usize) -> Self {
         Self { outer, ..self }
     }
@@ -64,6 +67,10 @@ impl Weight {
     /// Its size in `dtype`, of which its rows must be whole blocks.
     pub(crate) fn size_in(&self, dtype: Dtype) -> Bytes {
         Bytes(self.len() / dtype.block() as u64 * dtype.size() as u64)
+    }
+
+    pub(crate) fn rows(&self) -> usize {
+        self.shape.iter().take(self.outer).product()
     }
 
     /// The length of a row: a matrix's inputs.

@@ -1,7 +1,7 @@
 //! A model whose layers are spread over several devices, of any kinds.
 
-mod part;
 mod shares;
+mod stage;
 
 use std::fmt;
 use std::sync::Arc;
@@ -9,12 +9,12 @@ use std::sync::Arc;
 use laneway_core::{Bytes, TokenId};
 use laneway_device::{Counts, Device};
 
-pub(crate) use self::part::Part;
-use self::part::Vacant;
-use crate::room::Room;
+pub(crate) use self::stage::LoadedStage;
+use self::stage::StageDevice;
+use crate::placement::Placer;
 use crate::{Checkpoint, Config, Limits, Model, ModelBackend, ModelError, Progress};
 
-/// Devices that wait for a checkpoint's layers. Each is a **stage**, and they go in order.
+/// A list of devices to spread a checkpoint's layers over, in order. Each device is a **stage**.
 ///
 /// The first stage also takes the embedding table and any encoder, and the last takes the head.
 ///
@@ -31,16 +31,16 @@ use crate::{Checkpoint, Config, Limits, Model, ModelBackend, ModelError, Progres
 #[derive(Default)]
 #[must_use]
 pub struct Split {
-    devices: Vec<Box<dyn Vacant>>,
-    wishes: Vec<Option<u32>>,
+    devices: Vec<Box<dyn StageDevice>>,
+    layer_counts: Vec<Option<u32>>,
     expert_memory: Option<Bytes>,
 }
 
 impl Split {
-    /// Adds a stage of so many `layers`. Those that don't say share the remaining layers equally.
+    /// Adds a stage of so many `layers`. Stages given `None` share the remaining layers equally.
     pub fn stage(mut self, device: impl Device, layers: Option<u32>) -> Self {
         self.devices.push(Box::new(device));
-        self.wishes.push(layers);
+        self.layer_counts.push(layers);
         self
     }
 
@@ -51,33 +51,32 @@ impl Split {
 
     /// Gives each device its own layers, calling `progress` as it goes. This blocks for seconds.
     ///
-    /// No weight is read unless every stage can run the model and has room for its part.
+    /// No weight is read unless every stage can run the model and has room for its layers.
     pub fn load(
         mut self,
         checkpoint: &Checkpoint,
         mut progress: impl FnMut(Progress),
     ) -> Result<SplitModel, ModelError> {
-        let shares = shares::of(&self.wishes, checkpoint.config().shape().layers)?;
+        let shares = shares::of(&self.layer_counts, checkpoint.config().spec.layers.len())?;
         self.check_page_sizes()?;
         let blame = |stage: usize| ModelError::on_stage(stage, shares[stage].clone(), shares.len());
-        let (mut room, mut allotments) = (Room::new(self.expert_memory), Vec::new());
-        for (stage, device) in self.devices.iter_mut().enumerate() {
-            allotments
-                .push(device.admit(checkpoint, &shares[stage], &mut room).map_err(blame(stage))?);
-        }
+        let mut placer = Placer::new(self.expert_memory);
+        let placements = self.devices.iter_mut().enumerate().map(|(stage, device)| {
+            device.place(&mut placer, checkpoint, &shares[stage]).map_err(blame(stage))
+        });
+        let placements = placements.collect::<Result<Vec<_>, _>>()?;
 
         let total = shares.iter().map(|layers| checkpoint.size_of_stage(layers)).sum();
-        let (mut parts, mut before) = (Vec::new(), Bytes::ZERO);
-        for (stage, (device, allotment)) in self.devices.into_iter().zip(allotments).enumerate() {
+        let (mut stages, mut before) = (Vec::new(), Bytes::ZERO);
+        for (stage, (device, placement)) in self.devices.into_iter().zip(placements).enumerate() {
             let mut report = |own: Progress| progress(Progress { done: before + own.done, total });
-            let part = device.load(checkpoint, shares[stage].clone(), allotment, &mut report);
-            parts.push(part.map_err(blame(stage))?);
+            stages.push(device.load(checkpoint, placement, &mut report).map_err(blame(stage))?);
             before += checkpoint.size_of_stage(&shares[stage]);
         }
-        Ok(SplitModel(parts.into()))
+        Ok(SplitModel(stages.into()))
     }
 
-    /// A request has one list of pages for all stages.
+    /// All stages must have one page size, because they share each request's list of pages.
     fn check_page_sizes(&self) -> Result<(), ModelError> {
         let infos: Vec<_> = self.devices.iter().map(|device| device.describe()).collect();
         let Some(odd) = infos.iter().find(|info| info.page_size != infos[0].page_size) else {
@@ -93,7 +92,7 @@ impl Split {
 impl fmt::Debug for Split {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let names = self.devices.iter().map(|device| device.describe().name);
-        f.debug_map().entries(names.zip(&self.wishes)).finish()
+        f.debug_map().entries(names.zip(&self.layer_counts)).finish()
     }
 }
 
@@ -101,7 +100,7 @@ impl fmt::Debug for Split {
 ///
 /// [`Split::load`] makes one, and any [`Model`] converts into one.
 #[derive(Clone)]
-pub struct SplitModel(Arc<[Box<dyn Part>]>);
+pub struct SplitModel(Arc<[Box<dyn LoadedStage>]>);
 
 impl SplitModel {
     /// Allocates a KV pool and two lanes on each stage, and runs a first step on each. This blocks.
@@ -111,32 +110,33 @@ impl SplitModel {
 
     /// As [`Model::logprobs`]. All of `ids` go through one stage before the next.
     pub fn logprobs(&self, ids: &[TokenId], first: usize) -> Result<Vec<f32>, ModelError> {
-        self.0.iter().try_fold(Vec::new(), |rows, part| part.score(ids, first, &rows))
+        self.0.iter().try_fold(Vec::new(), |rows, stage| stage.score(ids, first, &rows))
     }
 
-    /// Its config.
+    /// The checkpoint's config.
     pub fn config(&self) -> &Config {
-        self.0[0].config()
+        &self.0[0].placement().config
     }
 
     /// Whether its weights came from [`Checkpoint::random`].
     pub fn is_random(&self) -> bool {
-        self.0[0].is_random()
+        self.0[0].placement().is_random
     }
 
-    /// How each stage's device has issued its experts' matmuls, where it was told a way.
+    /// For each stage, how its device has issued the experts' matmuls. Only a device that was told
+    /// how to group them keeps counts.
     pub fn matmul_counts(&self) -> Vec<Counts> {
-        self.0.iter().map(|part| part.matmul_counts()).collect()
+        self.0.iter().map(|stage| stage.matmul_counts()).collect()
     }
 
-    /// For people: its devices and, if there are several, how many layers each holds.
+    /// A line for logs: the devices' names and, if there are several, how many layers each holds.
     pub fn device_names(&self) -> String {
         if let [whole] = &self.0[..] {
             return whole.info().name;
         }
-        let each = self.0.iter().map(|part| match part.layers().len() {
-            1 => format!("{} with 1 layer", part.info().name),
-            layers => format!("{} with {layers} layers", part.info().name),
+        let each = self.0.iter().map(|stage| match stage.placement().layers.len() {
+            1 => format!("{} with 1 layer", stage.info().name),
+            layers => format!("{} with {layers} layers", stage.info().name),
         });
         each.collect::<Vec<_>>().join(", then ")
     }
@@ -144,7 +144,7 @@ impl SplitModel {
 
 impl<D: Device> From<Model<D>> for SplitModel {
     fn from(model: Model<D>) -> Self {
-        Self(Arc::new([Box::new(model) as Box<dyn Part>]))
+        Self(Arc::new([Box::new(model) as Box<dyn LoadedStage>]))
     }
 }
 

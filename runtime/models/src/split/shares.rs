@@ -4,17 +4,18 @@ use std::ops::Range;
 
 use crate::error::{ModelError, Result};
 
-/// Deals out `layers`. The stages with no wish share what is left, and the earlier get any odd ones.
-pub(super) fn of(wishes: &[Option<u32>], layers: usize) -> Result<Vec<Range<usize>>> {
+/// Gives each stage the number of layers that it asks for. The stages that ask for `None` share the
+/// remaining layers equally, and the earlier of them take any remainder.
+pub(super) fn of(counts: &[Option<u32>], layers: usize) -> Result<Vec<Range<usize>>> {
     let refuse = |cause| Err(ModelError::BadSplit(cause));
-    if wishes.is_empty() {
+    if counts.is_empty() {
         return refuse("it has no device".into());
     }
-    if let Some(stage) = wishes.iter().position(|&wish| wish == Some(0)) {
+    if let Some(stage) = counts.iter().position(|&count| count == Some(0)) {
         return refuse(format!("it gives stage {stage} no layers"));
     }
-    let named: u64 = wishes.iter().flatten().copied().map(u64::from).sum();
-    let mut open = wishes.iter().filter(|wish| wish.is_none()).count();
+    let named: u64 = counts.iter().flatten().copied().map(u64::from).sum();
+    let mut open = counts.iter().filter(|count| count.is_none()).count();
     if open == 0 && named != layers as u64 {
         return refuse(format!("its layers add up to {named}, and the model has {layers}"));
     }
@@ -26,16 +27,16 @@ pub(super) fn of(wishes: &[Option<u32>], layers: usize) -> Result<Vec<Range<usiz
     }
 
     let (mut left, mut end) = (layers - named as usize, 0);
-    let share = |wish: &Option<u32>| {
+    let share = |count: &Option<u32>| {
         let start = end;
-        end += wish.map(|wish| wish as usize).unwrap_or_else(|| {
+        end += count.map(|count| count as usize).unwrap_or_else(|| {
             let share = left.div_ceil(open);
             (left, open) = (left - share, open - 1);
             share
         });
         start..end
     };
-    Ok(wishes.iter().map(share).collect())
+    Ok(counts.iter().map(share).collect())
 }
 
 #[cfg(test)]
@@ -43,7 +44,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn stages_with_no_wish_share_the_rest() {
+    fn stages_with_no_count_share_the_rest() {
         assert_eq!(of(&[Some(25), None], 48).unwrap(), [0..25, 25..48]);
         assert_eq!(of(&[Some(1), Some(2)], 3).unwrap(), [0..1, 1..3]);
         assert_eq!(of(&[None, Some(2), None, None], 10).unwrap(), [0..3, 3..5, 5..8, 8..10]);
@@ -59,8 +60,8 @@ mod tests {
             (&[Some(4), None], "need 5 layers or more, and the model has 4"),
             (&[None; 6], "need 6 layers or more"),
         ];
-        for (wishes, cause) in cases {
-            let message = of(wishes, 4).unwrap_err().to_string();
+        for (counts, cause) in cases {
+            let message = of(counts, 4).unwrap_err().to_string();
             assert!(message.contains(cause), "{message}");
         }
     }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use laneway_device::{Heads, Shape};
+use laneway_device::Heads;
 
 use crate::config::{Fields, WIDEST};
 use crate::error::Result;
@@ -12,7 +12,7 @@ const VISION: &str = "vision_config";
 /// Red, green and blue.
 pub(super) const CHANNELS: usize = 3;
 
-// Each is far past any trained model, and keeps a tile's buffers within reason.
+// Each limit is far past any trained model, and keeps a tile's buffers within reason.
 const MOST_LAYERS: usize = 1 << 8;
 const MOST_HEADS: usize = 1 << 10;
 const LARGEST_TILE: usize = 1 << 12;
@@ -23,12 +23,15 @@ const LARGEST_MERGE: usize = 1 << 4;
 /// An encoder of square tiles.
 ///
 /// The connector merges each square of `merge` by `merge` patches into one row. Attention doesn't
-/// care about order, so the patches go through in *groups*: first the top left one of every square,
-/// then its neighbour, and so on. A group then gives one term of every row's sum.
+/// care about order, so the patches go through in *groups*: first the top left patch of every
+/// square, then the patch to its right, and so on. Each group adds one term to every row's sum.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Vision {
-    /// Its transformer. The vocabulary is the patches' positions.
-    pub(crate) shape: Shape,
+    pub(super) layers: usize,
+    pub(super) width: usize,
+    /// The inner width of a feed-forward block.
+    pub(super) inner: usize,
+    pub(super) heads: Heads,
     pub(super) epsilon: f32,
     /// The side of a tile, in pixels.
     side: usize,
@@ -67,24 +70,25 @@ impl Vision {
             let must_be = format!("an even multiple of num_attention_heads, {heads}");
             return Err(fields.bad("hidden_size", must_be));
         }
-        let shape = Shape {
+        Ok(Some(Self {
             layers: fields.size("num_hidden_layers", Some(12), MOST_LAYERS)?,
             width,
             inner: fields.size("intermediate_size", Some(3072), WIDEST)?,
             heads: Heads { query: heads, kv: heads, size: width / heads },
-            experts: None,
-            vocabulary: across * across,
-        };
-        let epsilon = fields.factor("layer_norm_eps", 1e-6)?;
-        Ok(Some(Self { shape, epsilon, side, patch, merge, out_width }))
+            epsilon: fields.factor("layer_norm_eps", 1e-6)?,
+            side,
+            patch,
+            merge,
+            out_width,
+        }))
     }
 
     /// How many patches a tile has.
     pub(super) fn patches(&self) -> usize {
-        self.shape.vocabulary
+        (self.side / self.patch).pow(2)
     }
 
-    /// How many groups they form.
+    /// How many groups a tile's patches form.
     pub(super) fn groups(&self) -> usize {
         self.merge * self.merge
     }
@@ -112,7 +116,8 @@ impl Vision {
         line * across + square % squares * merge + group % merge
     }
 
-    /// Replaces `out` with some of a `tile`'s patches, each colour by colour, as its weights are.
+    /// Replaces `out` with some of a `tile`'s patches. A patch's red bytes come first, then green,
+    /// then blue, which is the order of the patch embedding's weights.
     pub(super) fn gather(&self, tile: &[u8], patches: Range<usize>, out: &mut Vec<u8>) {
         let (patch, across) = (self.patch, self.side / self.patch);
         out.resize(patches.len() * self.patch_bytes(), 0);

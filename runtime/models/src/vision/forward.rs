@@ -1,136 +1,134 @@
 //! The encoder's forward pass, a few parts at a time.
 
+use std::mem;
 use std::ops::Range;
 
-use laneway_core::{Pages, Rows, Tokens};
+use laneway_core::{Bytes, Pages, Rows, Tokens};
 use laneway_device::{
-    Activation, Batch, Device, Lane, PIECE_WORDS, Queue, Result, Shape, Target, Workspace, check,
+    Batch, Device, DeviceError, Lane, PIECE_WORDS, Queue, Result, RowBuffers, Target, Workspace,
+    check,
 };
 
-use super::parts::{Part, Parts, Task};
-use super::weights::{Layer, Weights};
-use crate::forward::worse;
+use super::program::BufferIds;
+use super::schedule::{Schedule, Task};
+use crate::Model;
+use crate::lane::worse;
+use crate::model::kv_shape;
 use crate::ring::Ring;
 
-/// A block writes the next layer's keys while later blocks still read this one's.
-const CACHED_LAYERS: usize = 2;
-
-/// What takes an uploaded pixel, from -127.5 to 127.5, to the model's range of -1 to 1.
-const PIXEL_SCALE: f32 = 1.0 / 127.5;
-
-/// A queue of the encoder's shape, and the buffers that tiles pass through.
+/// The encoder's own queue, and the buffers that tiles pass through.
 pub(crate) struct Forward<D: Device> {
-    parts: Parts,
+    schedule: Schedule,
     queue: D::Queue,
     batch: Batch,
     pages: Pages,
-    /// First the one for a tile that is done in one step, and then the carries.
+    buffers: RowBuffers<D>,
+    ids: BufferIds,
+    /// The first serves a tile that is encoded in one step, and the others tiles that are paused.
     tiles: Vec<Tile<D>>,
+    /// One block's pixels, in the order of the patch embedding's weights.
     gathered: Vec<u8>,
-    pixels: D::Operand,
-    normed: D::Operand,
-    attended: D::Operand,
-    inner: D::Operand,
-    /// Some patches of one group, and their share of the tile's rows.
-    group: D::Hidden,
-    sums: D::Hidden,
+    /// Never written: the start of the connector's sums.
     zeros: D::Hidden,
-    /// With these, rope turns nothing and only fills the cache.
-    no_frequencies: D::Vector,
+    /// The pinned buffer through which a tile's rows come back.
+    download: D::Pinned,
+    model: Model<D>,
 }
 
 /// All that a tile keeps between two parts.
 struct Tile<D: Device> {
-    /// Each block's residual stream, and its queries.
+    /// The hidden states and the queries of each block of patches.
     blocks: Vec<(D::Hidden, D::Operand)>,
     cache: D::Cache,
+    /// The tile's result, which the connector adds up.
     rows: D::Hidden,
 }
 
-/// Which block of which of the tiles a part works on.
-#[derive(Clone, Copy)]
-struct Place {
-    tile: usize,
-    block: usize,
-}
-
 impl<D: Device> Forward<D> {
-    pub(crate) fn new(device: &D, parts: Parts) -> Result<Self> {
-        let (vision, height) = (parts.vision, Rows::of(parts.blocks[0].len()));
-        let shape = Shape { layers: CACHED_LAYERS, ..vision.shape };
-        let (context, rows) = (Tokens::of(vision.patches()), Rows::of(vision.rows()));
-        let pages = Pages(context.0.div_ceil(device.info().page_size.0));
+    /// Allocates the encoder's buffers, if `model` is a stage that has an encoder.
+    pub(crate) fn new(model: &Model<D>) -> Result<Option<Self>> {
+        let (device, info) = (model.device(), model.device().info());
+        let (Some(vision), Some(encoder)) = (model.config().vision, &model.placement().encoder)
+        else {
+            return Ok(None);
+        };
+        let (schedule, program) = (Schedule::new(vision, &info), &encoder.blueprint.program);
+        let (height, rows) = (Rows::of(schedule.blocks[0].len()), Rows::of(vision.rows()));
+        let context = Tokens::of(vision.patches());
+        let pages = Pages(context.0.div_ceil(info.page_size.0));
         let table_words = PIECE_WORDS + pages.get();
         let workspace = Workspace { rows: height, spans: 1, context, table_words };
-        let mut queue = device.queue(Lane::Read, &shape, &workspace)?;
 
         let block = |_| {
-            let qkv = device.operand(height, shape.heads.qkv_width())?;
-            Ok((device.hidden(height, shape.width)?, qkv))
+            let qkv = device.operand(height, vision.heads.qkv_width())?;
+            Ok((device.hidden(height, vision.width)?, qkv))
         };
         let tile = |_| {
             Ok(Tile {
-                blocks: parts.blocks.iter().map(block).collect::<Result<_>>()?,
-                cache: device.cache(&shape, pages)?,
+                blocks: schedule.blocks.iter().map(block).collect::<Result<_>>()?,
+                cache: device.cache(kv_shape(program)?, pages)?,
                 rows: device.hidden(rows, vision.out_width)?,
             })
         };
-        let mut zeros = device.hidden(rows, vision.out_width)?;
-        queue.write(&mut zeros, &vec![0.0; rows.get() * vision.out_width])?;
-        Ok(Self {
-            tiles: (0..parts.tiles()).map(tile).collect::<Result<_>>()?,
-            gathered: Vec::with_capacity(height.get() * vision.patch_bytes()),
-            pixels: device.operand(height, vision.patch_bytes())?,
-            normed: device.operand(height, shape.width)?,
-            attended: device.operand(height, shape.width)?,
-            inner: device.operand(height, shape.inner)?,
-            group: device.hidden(rows, shape.width)?,
-            sums: device.hidden(rows, vision.out_width)?,
-            no_frequencies: device.vector(&vec![0.0; shape.heads.size / 2])?,
+        Ok(Some(Self {
+            queue: device.queue(Lane::Read, program, &workspace)?,
             batch: Batch::default(),
-            parts,
-            queue,
+            buffers: program.buffers(device, height)?,
+            ids: encoder.ids,
+            tiles: (0..Schedule::TILES).map(tile).collect::<Result<_>>()?,
+            gathered: Vec::with_capacity(height.get() * vision.patch_bytes()),
+            zeros: device.hidden(rows, vision.out_width)?,
+            download: device.pinned(Bytes::of(rows.get() * vision.out_width * size_of::<f32>()))?,
+            model: model.clone(),
+            schedule,
             pages,
-            zeros,
-        })
+        }))
     }
 
-    /// Takes a `tile` through `parts` and waits for them. After the last, returns its rows.
+    /// Takes a tile's `pixels` through `parts` of the schedule, and waits for them. A tile that takes
+    /// several steps keeps its state in the numbered `buffer`. After the last part, returns its rows.
     pub(crate) fn run(
         &mut self,
-        weights: &Weights<D>,
         ring: &mut Ring<D>,
-        tile: &[u8],
+        pixels: &[u8],
         parts: Range<u32>,
-        carry: Option<u32>,
+        buffer: Option<u32>,
         beside: bool,
     ) -> Result<Option<Vec<f32>>> {
-        let (parts, count) = (parts.start as usize..parts.end as usize, self.parts.all.len());
-        let (place, is_last) = (carry.map_or(0, |it| it as usize + 1), parts.end == count);
-        check::equal("the size of a tile", tile.len(), self.parts.vision.tile_bytes())?;
-        check::index("encoder's carry", place, self.tiles.len())?;
+        let (vision, count) = (self.schedule.vision, self.schedule.parts.len());
+        let parts = parts.start as usize..parts.end as usize;
+        let (tile, is_last) = (buffer.map_or(0, |it| it as usize + 1), parts.end == count);
+        check::equal("the size of a tile", pixels.len(), vision.tile_bytes())?;
+        check::index("encoder's buffer", tile, self.tiles.len())?;
         check::that(parts.end <= count, || format!("there are no parts {parts:?} of {count}"))?;
 
+        // The block that the queue's current step is for. Consecutive parts of a block share a step.
         let mut begun = None;
         let queued = parts.into_iter().try_for_each(|index| {
-            let Part { task, block } = self.parts.all[index];
-            // The connector works on other rows than the block's, and begins steps of its own.
-            let wanted = Some(block).filter(|_| task != Task::Connect);
-            if std::mem::replace(&mut begun, wanted) != wanted && wanted.is_some() {
-                self.begin(self.parts.blocks[block].clone(), beside)?;
+            let (task, block) = self.schedule.parts[index];
+            if task == Task::Connect {
+                begun = None;
+                return self.connect(tile, block, beside);
+            }
+            if begun.replace(block) != Some(block) {
+                self.begin(self.schedule.blocks[block].clone(), beside)?;
                 ring.words(&mut self.queue, self.batch.table(), Target::Table, 0)?;
             }
-            let at = Place { tile: place, block };
-            match task {
-                Task::Embed => self.embed(weights, ring, tile, at),
-                Task::Project(layer) => self.project(&weights.layers[layer], layer, at),
-                Task::Attend(layer) => self.attend(&weights.layers[layer], layer, at),
-                Task::FeedForward(layer) => self.feed_forward(&weights.layers[layer], at),
-                Task::Connect => self.connect(weights, at, beside),
+            if task == Task::Embed {
+                self.upload(ring, pixels, block)?;
             }
+            self.swap_buffers(tile, block);
+            let ran = self.run_section(task.section(vision.layers), tile);
+            self.swap_buffers(tile, block);
+            ran
         });
         worse(queued, self.queue.finish())?;
-        is_last.then(|| self.queue.read(&self.tiles[place].rows)).transpose()
+        let download = || {
+            let mut rows = vec![0.0; vision.rows() * vision.out_width];
+            self.queue.download_rows(&mut self.download, &self.tiles[tile].rows, 0, &mut rows)?;
+            Ok(rows)
+        };
+        is_last.then(download).transpose()
     }
 
     fn begin(&mut self, patches: Range<usize>, beside: bool) -> Result<()> {
@@ -139,73 +137,48 @@ impl<D: Device> Forward<D> {
         self.queue.begin(&self.batch, beside)
     }
 
-    fn embed(
-        &mut self,
-        weights: &Weights<D>,
-        ring: &mut Ring<D>,
-        tile: &[u8],
-        Place { tile: place, block }: Place,
-    ) -> Result<()> {
-        let Self { parts: Parts { vision, blocks, .. }, queue, gathered, pixels, .. } = self;
-        let (hidden, _) = &mut self.tiles[place].blocks[block];
-        let positions: Vec<_> =
-            blocks[block].clone().map(|it| vision.position(it) as u32).collect();
-        ring.words(queue, &positions, Target::Ids, 0)?;
-        queue.embed(&weights.positions, 1.0, hidden)?;
-
-        vision.gather(tile, blocks[block].clone(), gathered);
-        queue.upload_pixels(ring.lease(gathered)?, gathered, pixels)?;
-        queue.matmul_add(pixels, &weights.patches.weights, PIXEL_SCALE, hidden)?;
-        queue.bias_add(&weights.patches.bias, hidden)
+    /// Uploads the positions and the pixels of a block's patches.
+    fn upload(&mut self, ring: &mut Ring<D>, pixels: &[u8], block: usize) -> Result<()> {
+        let Self { schedule: Schedule { vision, blocks, .. }, queue, gathered, .. } = self;
+        let positions = blocks[block].clone().map(|nth| vision.position(nth) as u32);
+        ring.words(queue, &Vec::from_iter(positions), Target::Ids, 0)?;
+        vision.gather(pixels, blocks[block].clone(), gathered);
+        queue.upload_pixels(ring.lease(gathered)?, gathered, &mut self.buffers[self.ids.pixels])
     }
 
-    fn project(&mut self, layer: &Layer<D>, index: usize, at: Place) -> Result<()> {
-        let Self { parts, queue, normed, no_frequencies, .. } = self;
-        let Tile { blocks, cache, .. } = &mut self.tiles[at.tile];
-        let ((hidden, qkv), norm) = (&mut blocks[at.block], &layer.attention_norm);
-        queue.layer_norm(hidden, &norm.weights, &norm.bias, parts.vision.epsilon, normed)?;
-        queue.matmul(normed, &layer.qkv.weights, qkv)?;
-        queue.bias(qkv, &layer.qkv.bias, Activation::Identity)?;
-        queue.rope_and_cache(qkv, no_frequencies, cache, index % CACHED_LAYERS)
+    /// Exchanges the program's hidden states and queries with those that a block keeps.
+    fn swap_buffers(&mut self, tile: usize, block: usize) {
+        let (hidden, qkv) = &mut self.tiles[tile].blocks[block];
+        mem::swap(hidden, &mut self.buffers[self.ids.hidden]);
+        mem::swap(qkv, &mut self.buffers[self.ids.qkv]);
     }
 
-    fn attend(&mut self, layer: &Layer<D>, index: usize, at: Place) -> Result<()> {
-        let Self { parts: Parts { vision, .. }, queue, attended, .. } = self;
-        let Tile { blocks, cache, .. } = &mut self.tiles[at.tile];
-        let ((hidden, qkv), length) = (&mut blocks[at.block], Tokens::of(vision.patches()));
-        let scale = (vision.shape.heads.size as f32).sqrt().recip();
-        queue.full_attention(qkv, cache, index % CACHED_LAYERS, scale, length, attended)?;
-        queue.matmul_add(attended, &layer.output.weights, 1.0, hidden)?;
-        queue.bias_add(&layer.output.bias, hidden)
+    fn run_section(&mut self, section: usize, tile: usize) -> Result<()> {
+        let encoder = self.model.placement().encoder.as_ref();
+        let Some((encoder, weights)) = encoder.zip(self.model.weights().encoder.as_ref()) else {
+            return Err(DeviceError::BadArguments("the stage has no encoder".into()));
+        };
+        let (program, cache) = (&encoder.blueprint.program, Some(&self.tiles[tile].cache));
+        self.queue.run(program, section..section + 1, weights, &mut self.buffers, cache)
     }
 
-    fn feed_forward(&mut self, layer: &Layer<D>, at: Place) -> Result<()> {
-        let Self { parts, queue, normed, inner, .. } = self;
-        let ((hidden, _), norm) =
-            (&mut self.tiles[at.tile].blocks[at.block], &layer.feed_forward_norm);
-        queue.layer_norm(hidden, &norm.weights, &norm.bias, parts.vision.epsilon, normed)?;
-        queue.matmul(normed, &layer.up.weights, inner)?;
-        queue.bias(inner, &layer.up.bias, Activation::Gelu)?;
-        queue.matmul_add(inner, &layer.down.weights, 1.0, hidden)?;
-        queue.bias_add(&layer.down.bias, hidden)
-    }
-
-    /// Adds a block's patches to the tile's rows, group by group.
-    fn connect(&mut self, weights: &Weights<D>, at: Place, beside: bool) -> Result<()> {
-        let Place { tile: place, block } = at;
-        let (Range { start, end }, vision) = (self.parts.blocks[block].clone(), self.parts.vision);
-        for index in start / vision.rows()..end.div_ceil(vision.rows()) {
-            let first = index * vision.rows();
+    /// Adds a block's patches to the tile's rows, in a step for each group that the block overlaps.
+    fn connect(&mut self, tile: usize, block: usize, beside: bool) -> Result<()> {
+        let (Range { start, end }, ids) = (self.schedule.blocks[block].clone(), self.ids);
+        let vision = self.schedule.vision;
+        for group in start / vision.rows()..end.div_ceil(vision.rows()) {
+            let first = group * vision.rows();
             let (from, to) = (start.max(first), end.min(first + vision.rows()));
             self.begin(from..to, beside)?;
 
-            let Self { queue, group, normed, sums, zeros, .. } = self;
-            let (Tile { blocks, rows, .. }, norm) = (&mut self.tiles[place], &weights.norm);
-            queue.copy(&blocks[block].0, from - start..to - start, group, 0)?;
-            queue.layer_norm(group, &norm.weights, &norm.bias, vision.epsilon, normed)?;
-            queue.copy(if index == 0 { zeros } else { rows }, from - first..to - first, sums, 0)?;
-            queue.matmul_add(normed, &weights.connector[index], 1.0, sums)?;
-            queue.copy(sums, 0..to - from, rows, from - first)?;
+            let Self { queue, buffers, tiles, zeros, .. } = self;
+            let Tile { blocks, rows, .. } = &tiles[tile];
+            let so_far = if group == 0 { &*zeros } else { rows };
+            queue.copy(&blocks[block].0, from - start..to - start, &mut buffers[ids.hidden], 0)?;
+            queue.copy(so_far, from - first..to - first, &mut buffers[ids.sums], 0)?;
+            self.run_section(Task::Connect.section(vision.layers) + group, tile)?;
+            let rows = &mut self.tiles[tile].rows;
+            self.queue.copy(&self.buffers[ids.sums], 0..to - from, rows, from - first)?;
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! How hidden states leave one stage's device and enter the next's.
+//! Moves hidden states between a stage's device and host memory, on their way to another stage.
 
 use laneway_core::plan::uploads::run_rows;
 use laneway_core::{Bytes, Rows};
@@ -7,30 +7,30 @@ use laneway_device::{Device, Queue, Result};
 use crate::Model;
 use crate::ring::Ring;
 
-/// Pinned slots that rows cross in, a run at a time. A model on one device has none.
-///
-/// They are apart from the upload ring, whose size is a policy's to choose.
-pub(crate) struct Crossing<D: Device> {
+/// A ring of pinned buffers that hidden states pass through, a few rows at a time. A model on one
+/// device allocates none. The lane's upload ring can't serve, because a policy chooses its size.
+pub(crate) struct HiddenTransfer<D: Device> {
     ring: Ring<D>,
     width: usize,
-    /// The rows in a full run.
+    /// The rows that one ring slot holds.
     run: usize,
 }
 
-impl<D: Device> Crossing<D> {
-    /// Makes room for steps of up to `rows`.
+impl<D: Device> HiddenTransfer<D> {
+    /// Allocates for steps of up to `rows`.
     pub(crate) fn new(model: &Model<D>, rows: Rows) -> Result<Self> {
-        let (mut ring, width) = (Ring::new(), model.shape().width);
+        let (mut ring, width) = (Ring::new(), model.config().spec.width);
         let row = width * size_of::<f32>();
         let run = run_rows(Bytes::of(row)).min(rows).get();
-        if !(model.is_first() && model.is_last()) {
+        if !(model.placement().is_first() && model.placement().is_last()) {
             ring.resize(model.device(), Bytes::of(run * row))?;
         }
         Ok(Self { ring, width, run })
     }
 
-    /// Queues `values` for the rows of `to` from `at` on. They may be overwritten at once.
-    pub(crate) fn enter(
+    /// Queues a copy of `values` to the rows of `to` from `at` on. The caller may reuse `values` as
+    /// soon as this returns.
+    pub(crate) fn upload(
         &mut self,
         queue: &mut D::Queue,
         values: &[f32],
@@ -41,8 +41,8 @@ impl<D: Device> Crossing<D> {
         runs.try_for_each(|(run, at)| queue.upload_rows(self.ring.lease(run)?, run, to, at))
     }
 
-    /// Fills `values` with the first rows of `from`, after a fence.
-    pub(crate) fn leave(
+    /// Fills `values` with the first rows of `from`. The step must have finished.
+    pub(crate) fn download(
         &mut self,
         queue: &mut D::Queue,
         from: &D::Hidden,

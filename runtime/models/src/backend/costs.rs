@@ -1,0 +1,151 @@
+//! Predicts how long a step takes, from its blocks' costs and each device's speeds.
+
+use std::iter;
+use std::time::Duration;
+
+use laneway_core::plan::lending::Lending;
+use laneway_core::{Capabilities, CostModel, Rows, Supply, Work};
+
+use crate::blocks::Cost;
+use crate::spec::LayerSpec;
+use crate::split::LoadedStage;
+
+/// The seconds that a layer takes with nothing to do: launching its kernels, or waking threads.
+const LAYER_OVERHEAD: f64 = 20e-6;
+
+/// One device's speeds.
+#[derive(Clone, Copy, Debug)]
+struct Roofline {
+    flops: f64,
+    bandwidth: f64,
+}
+
+impl Roofline {
+    fn of(stage: &dyn LoadedStage) -> Self {
+        let info = stage.info();
+        Self { flops: info.flops, bandwidth: info.bandwidth }
+    }
+
+    /// An operation takes as long as its arithmetic or its memory traffic, whichever is slower.
+    fn seconds(self, cost: Cost) -> f64 {
+        (2.0 * cost.products / self.flops).max(2.0 * cost.numbers / self.bandwidth)
+    }
+}
+
+/// The link over which experts that are not cached reach a device.
+#[derive(Clone, Copy, Debug)]
+struct Link {
+    lending: Lending,
+    stream_all_from: Rows,
+    /// The seconds to upload one expert.
+    each: f64,
+    /// Whether the device can compute during an upload, as a card can.
+    overlaps: bool,
+}
+
+impl Link {
+    /// The seconds, uploads included, for a layer that computes for `busy` seconds and routes its
+    /// rows to `touched` experts.
+    fn layer(&self, work: &Work, busy: f64, touched: f64) -> f64 {
+        let (lending, all) = (&self.lending, f64::from(self.lending.per_layer));
+        let (lent, wanted, is_ahead) = match work.supply {
+            Supply::Staged => return busy,
+            Supply::Staging => (lending.room(), all, true),
+            _ if work.rows >= self.stream_all_from => (lending.loan(work.rows), all, true),
+            _ => (lending.loan(work.rows), touched, false),
+        };
+        let absent = f64::from(lending.absent(lent)) / f64::from(lending.experts);
+        let uploading = wanted * absent * self.each;
+        if self.overlaps && is_ahead { busy.max(uploading) } else { busy + uploading }
+    }
+}
+
+/// The layers of one stage that have the same spec, and so the same cost.
+#[derive(Debug)]
+struct LayerGroup {
+    spec: LayerSpec,
+    width: usize,
+    count: usize,
+    device: Roofline,
+    link: Option<Link>,
+}
+
+impl LayerGroup {
+    /// The seconds for one of the group's layers.
+    fn seconds(&self, work: &Work) -> f64 {
+        let mut busy = LAYER_OVERHEAD;
+        self.spec.costs(self.width, work, |cost| busy += self.device.seconds(cost));
+        match self.link.as_ref().zip(self.spec.experts()) {
+            Some((link, experts)) => link.layer(work, busy, experts.touched(work.rows)),
+            None => busy,
+        }
+    }
+}
+
+/// The cost model of a whole back end.
+#[derive(Debug)]
+pub(super) struct Costs {
+    groups: Vec<LayerGroup>,
+    /// The device that runs the encoder, and the multiply-adds in one unit of the encoder's cost:
+    /// those of one row in the decoder's first layer.
+    encoder: (Roofline, f64),
+    /// The device that runs the output head, and the numbers in the head.
+    head: (Roofline, f64),
+}
+
+impl Costs {
+    pub(super) fn new(stages: &[Box<dyn LoadedStage>], capabilities: &Capabilities) -> Self {
+        let spec = &stages[0].placement().config.spec;
+        let (mut groups, width) = (Vec::<LayerGroup>::new(), spec.width);
+        for (stage, declared) in stages.iter().zip(&capabilities.stages) {
+            let (placement, device) = (stage.placement(), Roofline::of(&**stage));
+            let link = declared.lending.zip(placement.budget.as_ref()).map(|(lending, budget)| {
+                let mean_size = budget.total(|size| size).0 as f64 / f64::from(lending.experts);
+                let (each, overlaps) = (mean_size / budget.link_rate, stage.info().is_card());
+                Link { lending, stream_all_from: capabilities.stream_all_from, each, overlaps }
+            });
+            let first = groups.len();
+            for &spec in &spec.layers[placement.layers.clone()] {
+                match groups[first..].iter_mut().find(|group| group.spec == spec) {
+                    Some(group) => group.count += 1,
+                    None => groups.push(LayerGroup { spec, width, count: 1, device, link }),
+                }
+            }
+        }
+        let (mut one_row, mut unit) = (Work::through(1), 0.0);
+        one_row.rows = Rows(1);
+        spec.layers[0].costs(width, &one_row, |cost| unit += cost.products);
+        let head = spec.vocabulary as f64 * spec.width as f64;
+        Self {
+            encoder: (groups[0].device, unit),
+            head: (groups[groups.len() - 1].device, head),
+            groups,
+        }
+    }
+
+    /// Converts multiply-adds into the units in which the scheduler counts the encoder's work.
+    pub(super) fn encoder_cost(&self, products: f64) -> u32 {
+        (products / self.encoder.1).ceil() as u32
+    }
+
+    /// `work` says how many layers it runs but not which, so this assumes the slowest ones.
+    fn layers(&self, work: &Work) -> f64 {
+        if let [only] = &self.groups[..] {
+            return f64::from(work.layers) * only.seconds(work);
+        }
+        let mut groups: Vec<_> =
+            self.groups.iter().map(|it| (it.seconds(work), it.count)).collect();
+        groups.sort_by(|a, b| b.0.total_cmp(&a.0));
+        let each = groups.into_iter().flat_map(|(seconds, count)| iter::repeat_n(seconds, count));
+        each.take(work.layers as usize).sum()
+    }
+}
+
+impl CostModel for Costs {
+    fn predict(&self, work: &Work) -> Duration {
+        let ((first, unit), (last, head)) = (self.encoder, self.head);
+        let head = last.seconds(Cost::matmul(Rows(work.samples), head));
+        let encoder = first.seconds(Cost { products: work.encoded as f64 * unit, numbers: 0.0 });
+        Duration::try_from_secs_f64(self.layers(work) + head + encoder).unwrap_or(Duration::MAX)
+    }
+}

@@ -1,0 +1,32 @@
+//! The blocks that layers are made of.
+//!
+//! A block is a small description, with a method `emit` that names its tensors and lists its
+//! operations, and a method `costs` that says what those operations cost. A block that keeps state
+//! between steps also says how large that state is.
+
+mod attention;
+mod dense;
+mod experts;
+
+use laneway_core::Rows;
+
+pub(crate) use self::attention::{ATTENTION_EFFICIENCY, Attention};
+pub(crate) use self::dense::Dense;
+pub(crate) use self::experts::{Experts, SharedExpert};
+
+/// The work of one operation, or of several that are limited by the same resource.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Cost {
+    /// Multiply-adds.
+    pub(crate) products: f64,
+    /// Distinct bf16 numbers that are read from memory.
+    pub(crate) numbers: f64,
+}
+
+impl Cost {
+    /// Multiplying `rows` by matrices that hold so many `weights` in all.
+    pub(crate) fn matmul(rows: Rows, weights: f64) -> Self {
+        let rows = f64::from(rows.0);
+        Self { products: rows * weights, numbers: rows.min(1.0) * weights }
+    }
+}

@@ -1,0 +1,159 @@
+//! Decides whether a stage's weights fit its device, whole or with an expert cache, before any
+//! weight is read.
+
+use std::ops::Range;
+
+use laneway_core::Bytes;
+use laneway_device::{Device, DeviceError, Program};
+
+use crate::backend::Reserve;
+use crate::decoder::Decoder;
+use crate::error::{ModelError, Result};
+use crate::experts::Budget;
+use crate::host_memory::HostMemory;
+use crate::vision::Encoder;
+use crate::{Checkpoint, Config};
+
+/// The layers of a model that one device holds, their program, and the memory that they take.
+#[derive(Debug)]
+pub(crate) struct Placement {
+    pub(crate) config: Config,
+    pub(crate) is_random: bool,
+    /// All the model's layers, unless the model is split.
+    pub(crate) layers: Range<usize>,
+    pub(crate) decoder: Decoder,
+    /// Only the first stage of a model that takes pictures has one.
+    pub(crate) encoder: Option<Encoder>,
+    /// The weights that stay on the device.
+    pub(crate) weights: Bytes,
+    /// The experts that a card keeps in pinned host memory.
+    pub(crate) pinned: Bytes,
+    /// The sizes of the expert cache, unless all experts are resident.
+    pub(crate) budget: Option<Budget>,
+}
+
+impl Placement {
+    pub(crate) fn program(&self) -> &Program {
+        &self.decoder.blueprint.program
+    }
+
+    pub(crate) fn is_first(&self) -> bool {
+        self.layers.start == 0
+    }
+
+    pub(crate) fn is_last(&self) -> bool {
+        self.layers.end == self.config.spec.layers.len()
+    }
+
+    /// What one position takes in this stage's KV cache.
+    pub(crate) fn kv_bytes(&self) -> Bytes {
+        self.config.spec.kv_bytes(&self.layers)
+    }
+}
+
+/// Places a model's stages one after another, and tracks the host memory that they take together.
+#[derive(Debug)]
+pub(crate) struct Placer {
+    /// The user's size for each stage's expert cache.
+    expert_memory: Option<Bytes>,
+    /// The host memory that is left, swap included.
+    host: Bytes,
+    swap: Bytes,
+}
+
+impl Placer {
+    pub(crate) fn new(expert_memory: Option<Bytes>) -> Self {
+        let HostMemory { resident, total } = HostMemory::find();
+        Self { expert_memory, host: total, swap: total - resident }
+    }
+
+    /// Checks that `device` can run `layers` and has room for them, and readies its kernels.
+    pub(crate) fn place(
+        &mut self,
+        device: &mut impl Device,
+        checkpoint: &Checkpoint,
+        layers: &Range<usize>,
+    ) -> Result<Placement> {
+        let config = checkpoint.config();
+        let decoder =
+            |is_cached| Decoder::new(&config.spec, &checkpoint.manifest, layers, is_cached);
+        // The program for an expert cache has the same buffers, and no other operations.
+        let resident = decoder(false)?;
+        let program = &resident.blueprint.program;
+        device.prepare(program)?;
+        let encoder = config.vision.filter(|_| layers.start == 0).map(Encoder::new).transpose()?;
+        if let Some(encoder) = &encoder {
+            device.prepare(&encoder.blueprint.program)?;
+        }
+        let placement = |decoder, weights, pinned, budget| {
+            let (config, is_random, layers) =
+                (config.clone(), checkpoint.is_random(), layers.clone());
+            Placement { config, is_random, layers, decoder, encoder, weights, pinned, budget }
+        };
+
+        let (info, budget) = (device.info(), self.budget(device, checkpoint, layers, program)?);
+        let [experts, rest] = checkpoint.sizes_on(device, layers)?;
+        let experts = budget.as_ref().map_or(experts, |budget| budget.total(|size| size));
+        let (weights, room) = (rest + experts, info.free_memory.unwrap_or(self.host));
+        let is_card = info.is_card();
+        let in_host = |size| if is_card { Bytes::ZERO } else { size };
+        let stored = budget.as_ref().zip(device.slots());
+        let stored =
+            stored.map_or(Bytes::ZERO, |(it, slots)| it.total(|one| slots.stored_size(one)));
+        // A card's experts are pinned, and so can't be swapped out.
+        let pinnable = self.host - self.swap;
+        let reserve = Reserve::new(&info, &config.spec, layers);
+        let (least, most) = (budget.as_ref().map(Budget::least), reserve.leaves(room - rest));
+
+        let can_cache = least.is_some_and(|least| least <= most);
+        let is_whole = match self.expert_memory {
+            Some(given) => given >= experts && weights <= room,
+            // Weights that nearly fill a card would leave no room for the KV pool.
+            None if can_cache && stored <= pinnable && is_card => weights.0 <= room.0 / 10 * 9,
+            None => weights <= room,
+        };
+        if is_whole {
+            self.host -= in_host(weights);
+            return Ok(placement(resident, weights, Bytes::ZERO, None));
+        }
+        let on_cpu =
+            Some(checkpoint.size_of_stage(layers)).filter(|&it| is_card && it <= self.host);
+        let Some((budget, least)) = budget.zip(least).filter(|_| can_cache) else {
+            let (device, least) = (info.name, least.map(|least| rest + reserve.with(least)));
+            return Err(ModelError::TooLarge { weights, least, room, device, on_cpu });
+        };
+        if let Some(given) = self.expert_memory.filter(|given| !(least..=most).contains(given)) {
+            return Err(ModelError::ExpertMemory { given, least, most, device: info.name });
+        }
+        if stored > pinnable {
+            return Err(ModelError::NoHostRoom { experts: stored, room: pinnable });
+        }
+        // By default a cache in host memory takes half of what is left. The other half is for the KV
+        // pool, the system's file cache and other programs.
+        let memory = self.expert_memory.or((!is_card).then(|| Bytes(most.0 / 2).max(least)));
+        self.host -= stored + in_host(rest + memory.unwrap_or_default());
+        Ok(placement(decoder(true)?, rest, stored, Some(budget.with_memory(memory))))
+    }
+
+    /// The sizes of an expert cache, if `layers` have experts and the device can cache them.
+    fn budget(
+        &self,
+        device: &impl Device,
+        checkpoint: &Checkpoint,
+        layers: &Range<usize>,
+        program: &Program,
+    ) -> Result<Option<Budget>> {
+        let spec = &checkpoint.config().spec;
+        match (program.experts(), device.slots(), self.expert_memory) {
+            (Some(_), Some(slots), _) => Budget::new(slots, checkpoint, layers, program).map(Some),
+            (Some(_), None, Some(_)) => {
+                let cause = format!("{} has no expert cache to size", device.info().name);
+                Err(DeviceError::Unsupported(cause).into())
+            }
+            (None, _, Some(_)) if spec.shape().experts.is_none() => {
+                Err(ModelError::NoExpertCache { cause: "the model has no experts" })
+            }
+            _ => Ok(None),
+        }
+    }
+}

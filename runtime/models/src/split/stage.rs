@@ -1,0 +1,105 @@
+//! Trait objects that hide the type of a stage's device, so that one split can mix kinds of device.
+
+use std::ops::Range;
+
+use laneway_core::{Capabilities, Pages, Rows, TokenId};
+use laneway_device::{Counts, Device, Info};
+
+use crate::backend::{self, Unpooled};
+use crate::error::Result;
+use crate::placement::{Placement, Placer};
+use crate::{Checkpoint, Model, Progress, score};
+
+/// A stage's device before it has any weights.
+pub(super) trait StageDevice: Send {
+    fn describe(&self) -> Info;
+
+    fn place(
+        &mut self,
+        placer: &mut Placer,
+        checkpoint: &Checkpoint,
+        layers: &Range<usize>,
+    ) -> Result<Placement>;
+
+    fn load(
+        self: Box<Self>,
+        checkpoint: &Checkpoint,
+        placement: Placement,
+        progress: &mut dyn FnMut(Progress),
+    ) -> Result<Box<dyn LoadedStage>>;
+}
+
+impl<D: Device> StageDevice for D {
+    fn describe(&self) -> Info {
+        self.info()
+    }
+
+    fn place(
+        &mut self,
+        placer: &mut Placer,
+        checkpoint: &Checkpoint,
+        layers: &Range<usize>,
+    ) -> Result<Placement> {
+        placer.place(self, checkpoint, layers)
+    }
+
+    fn load(
+        self: Box<Self>,
+        checkpoint: &Checkpoint,
+        placement: Placement,
+        progress: &mut dyn FnMut(Progress),
+    ) -> Result<Box<dyn LoadedStage>> {
+        Ok(Box::new(Model::load_stage(*self, checkpoint, placement, progress)?))
+    }
+}
+
+/// A device that holds the weights of some of a model's layers.
+pub(crate) trait LoadedStage: Send + Sync {
+    fn placement(&self) -> &Placement;
+
+    fn info(&self) -> Info;
+
+    /// The largest KV pool that the device's driver can allocate, however much memory is free.
+    fn most_pages(&self) -> Pages;
+
+    /// The tallest step whose buffers the device's driver can allocate.
+    fn most_rows(&self) -> Rows;
+
+    fn matmul_counts(&self) -> Counts;
+
+    /// Allocates the buffers of both lanes. `index` is the stage's number in the split.
+    fn allocate(&self, index: usize, capabilities: &Capabilities) -> Result<Box<dyn Unpooled>>;
+
+    /// See [`score::pass`].
+    fn score(&self, ids: &[TokenId], first: usize, rows: &[f32]) -> Result<Vec<f32>>;
+}
+
+impl<D: Device> LoadedStage for Model<D> {
+    fn placement(&self) -> &Placement {
+        self.placement()
+    }
+
+    fn info(&self) -> Info {
+        self.device().info()
+    }
+
+    fn most_pages(&self) -> Pages {
+        self.placement().program().kv().map_or(Pages::MAX, |kv| self.device().most_pages(kv))
+    }
+
+    fn most_rows(&self) -> Rows {
+        self.device().most_rows(self.placement().program())
+    }
+
+    fn matmul_counts(&self) -> Counts {
+        self.device().counts()
+    }
+
+    fn allocate(&self, index: usize, capabilities: &Capabilities) -> Result<Box<dyn Unpooled>> {
+        Ok(Box::new(backend::Buffers::new(self, index, capabilities)?))
+    }
+
+    fn score(&self, ids: &[TokenId], first: usize, rows: &[f32]) -> Result<Vec<f32>> {
+        score::pass(self, ids, first, rows)
+    }
+}

@@ -12,9 +12,9 @@ pub(crate) type Result<T, E = Flaw> = std::result::Result<T, E>;
 #[error("{}: {flaw}", path.display())]
 #[non_exhaustive]
 pub struct GgufError {
-    /// The file, which may be another part of the one that was named.
+    /// The file, which may be another shard than the one that was opened.
     pub path: PathBuf,
-    /// What is wrong with it.
+    /// What is wrong with the file.
     pub flaw: Flaw,
 }
 
@@ -23,24 +23,24 @@ pub struct GgufError {
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's message explains its fields")]
 pub enum Flaw {
-    /// It can't be opened or read.
+    /// The file can't be opened or read.
     #[error(transparent)]
     Io(#[from] io::Error),
-    /// It ends early.
+    /// The file ends early.
     #[error("it is truncated: it has {size} bytes and needs at least {needed}; download it again")]
     Truncated { size: u64, needed: u64 },
-    /// It breaks the format's rules.
+    /// The file breaks the format's rules.
     #[error("{0}")]
     Malformed(String),
-    /// It is larger in some way than any model's file.
+    /// A count or length in the file is past the reader's limit, and far past any real model's.
     #[error("it has more than {most} {what}")]
     PastLimit { what: &'static str, most: u64 },
-    /// It uses a part of the format that this reader lacks.
+    /// The file uses a feature of the format that this reader lacks.
     #[error("{what} is not supported; these are: {supported}")]
     Unsupported { what: String, supported: String },
-    /// It is a part of a split file, and is not there.
-    #[error("this part of a split file is missing; all {parts} must be in one folder")]
-    MissingPart { parts: u64 },
+    /// One shard of a split file is missing.
+    #[error("this shard of a split file is missing; all {shards} must be in one folder")]
+    MissingShard { shards: u64 },
 }
 
 impl Flaw {
@@ -54,12 +54,12 @@ impl Flaw {
     }
 }
 
-/// Passes a `count` of `what`, unless it is past the limit.
+/// Returns `count`, or an error that names `what` was counted if there are more than `most`.
 pub(crate) fn at_most(count: u64, most: u64, what: &'static str) -> Result<u64> {
     if count > most { Err(Flaw::PastLimit { what, most }) } else { Ok(count) }
 }
 
-/// The start of a text from a file, fit for a message.
+/// Makes a text from a file safe for a message: at most 100 characters, and no control characters.
 pub(crate) fn brief(text: &str) -> String {
     let mut shown =
         text.chars().map(|letter| if letter.is_control() { '\u{fffd}' } else { letter });

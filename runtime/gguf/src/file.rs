@@ -1,4 +1,4 @@
-//! A model's file on disk, or all the parts of a split one.
+//! Opens a GGUF file on disk, or all the shards of a split file.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -12,18 +12,18 @@ use crate::error::{Flaw, GgufError, Result};
 use crate::header::MAGIC;
 use crate::{Header, Metadata, Tensor, Vocabulary};
 
-const PARTS: &str = "split.count";
-const PART: &str = "split.no";
+const SHARDS: &str = "split.count";
+const SHARD: &str = "split.no";
 const TENSORS: &str = "split.tensors.count";
 
-/// Each part's path, and its open file.
-type Parts = Vec<(PathBuf, File)>;
+/// Each shard's path, and its open file.
+type Shards = Vec<(PathBuf, File)>;
 
-/// A GGUF file whose header has been read and checked. It keeps no file open.
+/// A GGUF file whose header has been read and checked. This value keeps no file open.
 pub struct Gguf {
-    /// Never empty.
-    parts: Vec<PathBuf>,
-    /// The first part's metadata, and the tensors of all.
+    /// The shards' paths. Never empty.
+    shards: Vec<PathBuf>,
+    /// The first shard's metadata, and the tensors of all shards.
     header: Header,
 }
 
@@ -40,64 +40,66 @@ impl Gguf {
         path.is_file() && (is_named || has_magic())
     }
 
-    /// Opens a file. Any part of a split one, as `NAME-00002-of-00003.gguf`, opens them all.
+    /// Opens a file. Naming any shard of a split file, such as `NAME-00002-of-00003.gguf`, opens
+    /// all its shards.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, GgufError> {
         Self::open_with_files(path).map(|(gguf, _)| gguf)
     }
 
     /// As [`open`](Self::open), and also returns the files whose headers were read, in the order of
-    /// [`Tensor::part`]. Read tensors from those: by then their paths may name other files.
-    pub fn open_with_files(path: impl AsRef<Path>) -> Result<(Self, Parts), GgufError> {
+    /// [`Tensor::shard`]. Read tensors through these handles, because by then the paths may
+    /// name other files.
+    pub fn open_with_files(path: impl AsRef<Path>) -> Result<(Self, Shards), GgufError> {
         let path = path.as_ref();
         let (header, file) = read_header(path).map_err(|flaw| flaw.at(path))?;
-        match header.metadata.get(PARTS).and_then(Value::as_u64) {
-            Some(parts @ 2..) => Self::join(path, parts),
-            _ => Ok((Self { parts: vec![path.into()], header }, vec![(path.into(), file)])),
+        match header.metadata.get(SHARDS).and_then(Value::as_u64) {
+            Some(shards @ 2..) => Self::join(path, shards),
+            _ => Ok((Self { shards: vec![path.into()], header }, vec![(path.into(), file)])),
         }
     }
 
-    fn join(named: &Path, parts: u64) -> Result<(Self, Parts), GgufError> {
-        let stem = stem(named, parts).map_err(|flaw| flaw.at(named))?;
-        let path = |part: u64| named.with_file_name(format!("{stem}-{}", ending(part, parts)));
+    fn join(named: &Path, shards: u64) -> Result<(Self, Shards), GgufError> {
+        let stem = stem(named, shards).map_err(|flaw| flaw.at(named))?;
+        let path = |shard: u64| named.with_file_name(format!("{stem}-{}", ending(shard, shards)));
         let first = path(0);
-        let (mut header, file) = read_part(&first, 0, parts).map_err(|flaw| flaw.at(&first))?;
+        let (mut header, file) = read_shard(&first, 0, shards).map_err(|flaw| flaw.at(&first))?;
         let mut files = vec![(first.clone(), file)];
-        for part in 1..parts {
-            let added = read_part(&path(part), part, parts).and_then(|(more, file)| {
-                files.push((path(part), file));
+        for shard in 1..shards {
+            let added = read_shard(&path(shard), shard, shards).and_then(|(more, file)| {
+                files.push((path(shard), file));
                 more.tensors.into_iter().try_for_each(|(name, tensor)| {
-                    header.add(name, Tensor { part: part as usize, ..tensor })
+                    header.add(name, Tensor { shard: shard as usize, ..tensor })
                 })
             });
-            added.map_err(|flaw| flaw.at(&path(part)))?;
+            added.map_err(|flaw| flaw.at(&path(shard)))?;
         }
         let (listed, found) = (header.metadata.get(TENSORS), header.tensors.len());
         if listed.is_some_and(|listed| listed != found) {
-            let must_be = format!("{found}, as many as its parts hold");
+            let must_be = format!("{found}, as many as its shards hold");
             return Err(Flaw::bad_value(TENSORS, listed, &must_be).at(&first));
         }
-        Ok((Self { parts: (0..parts).map(path).collect(), header }, files))
+        Ok((Self { shards: (0..shards).map(path).collect(), header }, files))
     }
 
-    /// Its keys and values.
+    /// The file's keys and values.
     pub fn metadata(&self) -> &Metadata {
         &self.header.metadata
     }
 
-    /// Its tensors, by name.
+    /// The file's tensors, by name.
     pub fn tensors(&self) -> &BTreeMap<String, Tensor> {
         &self.header.tensors
     }
 
-    /// Its tokenizer and chat template.
+    /// The file's tokenizer and chat template.
     pub fn vocabulary(&self) -> Result<Vocabulary, GgufError> {
-        Vocabulary::new(self.metadata()).map_err(|flaw| flaw.at(&self.parts[0]))
+        Vocabulary::new(self.metadata()).map_err(|flaw| flaw.at(&self.shards[0]))
     }
 }
 
 impl fmt::Debug for Gguf {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Gguf").field("parts", &self.parts).finish_non_exhaustive()
+        f.debug_struct("Gguf").field("shards", &self.shards).finish_non_exhaustive()
     }
 }
 
@@ -107,12 +109,12 @@ fn read_header(path: &Path) -> Result<(Header, File)> {
     Ok((Header::read(BufReader::new(&file), size)?, file))
 }
 
-fn read_part(path: &Path, part: u64, parts: u64) -> Result<(Header, File)> {
+fn read_shard(path: &Path, shard: u64, shards: u64) -> Result<(Header, File)> {
     if !path.is_file() {
-        return Err(Flaw::MissingPart { parts });
+        return Err(Flaw::MissingShard { shards });
     }
     let (header, file) = read_header(path)?;
-    for (key, expected) in [(PART, part), (PARTS, parts)] {
+    for (key, expected) in [(SHARD, shard), (SHARDS, shards)] {
         let found = header.metadata.get(key);
         if found.and_then(Value::as_u64) != Some(expected) {
             return Err(Flaw::bad_value(key, found, &format!("{expected}, to match its name")));
@@ -121,17 +123,17 @@ fn read_part(path: &Path, part: u64, parts: u64) -> Result<(Header, File)> {
     Ok((header, file))
 }
 
-/// Names count the parts from 1, and the metadata from 0.
-fn ending(part: u64, parts: u64) -> String {
-    format!("{:05}-of-{parts:05}.gguf", part + 1)
+/// The end of a shard's file name. File names count shards from 1, and the metadata from 0.
+fn ending(shard: u64, shards: u64) -> String {
+    format!("{:05}-of-{shards:05}.gguf", shard + 1)
 }
 
-/// What the names of all the parts start with.
-fn stem(path: &Path, parts: u64) -> Result<&str> {
+/// What the names of all the shards start with.
+fn stem(path: &Path, shards: u64) -> Result<&str> {
     let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
-    let numbered = name.strip_suffix(&format!("-of-{parts:05}.gguf"));
+    let numbered = name.strip_suffix(&format!("-of-{shards:05}.gguf"));
     numbered.and_then(|name| Some(name.rsplit_once('-')?.0)).ok_or_else(|| {
-        let first = ending(0, parts);
-        Flaw::Malformed(format!("it is one of {parts} parts, which need names like NAME-{first}"))
+        let first = ending(0, shards);
+        Flaw::Malformed(format!("it is one of {shards} shards, which need names like NAME-{first}"))
     })
 }

@@ -1,4 +1,4 @@
-//! The start of one file: its metadata, and where each tensor lies.
+//! Reads one file's header: the metadata, and where each tensor lies.
 
 use std::collections::BTreeMap;
 use std::io::Read;
@@ -20,13 +20,13 @@ const LONGEST_NAME: usize = 256;
 /// A file's keys and values. A number that is not finite is a string, such as `"NaN"`.
 pub type Metadata = serde_json::Map<String, Value>;
 
-/// What one file says about itself. [`Gguf`](crate::Gguf) joins those of a split file.
+/// One file's header. [`Gguf`](crate::Gguf) joins the headers of a split file's shards.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Header {
-    /// Its keys and values.
+    /// The file's keys and values.
     pub metadata: Metadata,
-    /// Its tensors by name. Each lies within the file, and no two overlap.
+    /// The file's tensors by name. Each lies within the file, and no two overlap.
     pub tensors: BTreeMap<String, Tensor>,
 }
 
@@ -34,14 +34,14 @@ pub struct Header {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Tensor {
-    /// Its sizes, outermost first as in PyTorch. The file lists them in the opposite order.
+    /// The sizes, outermost first as in PyTorch. The file lists them in the opposite order.
     pub shape: Vec<u64>,
-    /// ggml's name for its type, such as `Q4_K`.
+    /// ggml's name for the tensor's type, such as `Q4_K`.
     pub encoding: &'static str,
-    /// Its place in its file.
+    /// The tensor's bytes, counted from the start of its file.
     pub bytes: Range<u64>,
-    /// Which part of a split file that is, counted from 0.
-    pub part: usize,
+    /// The shard that holds the tensor, counted from 0.
+    pub shard: usize,
 }
 
 impl Header {
@@ -68,7 +68,7 @@ impl Header {
             let tensor = Tensor::read(&mut reader, &name)?;
             header.add(name, tensor)?;
         }
-        header.place(reader.position(), size)?;
+        header.resolve_offsets(reader.position(), size)?;
         Ok(header)
     }
 
@@ -80,8 +80,9 @@ impl Header {
         at_most(self.tensors.len() as u64, MOST_TENSORS, "tensors").map(drop)
     }
 
-    /// The file counts its tensors' offsets from the first aligned byte after the header's `end`.
-    fn place(&mut self, end: u64, size: u64) -> Result<()> {
+    /// Makes the tensors' offsets count from the start of the file, and checks them against its
+    /// `size`. As stored, they count from the first aligned byte after the header's `end`.
+    fn resolve_offsets(&mut self, end: u64, size: u64) -> Result<()> {
         const KEY: &str = "general.alignment";
         let given = self.metadata.get(KEY);
         let alignment = given.map_or(Some(32), Value::as_u64).filter(|x| x.is_power_of_two());
@@ -126,7 +127,7 @@ impl Tensor {
         let len = shape.iter().try_fold(1_u64, |len, &size| len.checked_mul(size));
         let end = len.and_then(|len| (len / numbers).checked_mul(bytes)?.checked_add(start));
         let end = end.ok_or_else(|| malformed(format!("of shape {shape:?} fits in no file")))?;
-        Ok(Self { shape, encoding, bytes: start..end, part: 0 })
+        Ok(Self { shape, encoding, bytes: start..end, shard: 0 })
     }
 }
 

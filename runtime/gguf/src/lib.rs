@@ -1,6 +1,6 @@
 //! Reads GGUF files, the format of llama.cpp: their metadata, tensors and tokenizer.
 //!
-//! A file comes from a stranger. Every count and length in it is checked against a limit and
+//! A file is untrusted input. Every count and length in it is checked against a limit and
 //! against the file's size before memory is spent on it, and no content causes a panic.
 //!
 //! ```no_run

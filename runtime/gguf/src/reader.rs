@@ -1,4 +1,4 @@
-//! Takes numbers, strings and values from the start of a file, within limits.
+//! Reads the numbers, strings and values of a header, within limits on their size and number.
 
 use std::io::Read;
 
@@ -6,14 +6,15 @@ use serde_json::Value;
 
 use crate::error::{Flaw, Result};
 
-// Nearly all of a header is its tokenizer. One of 262,144 tokens takes an eighth of the bytes and
-// a third of the values.
+// Nearly all of a header is its tokenizer. A tokenizer of 262,144 tokens takes an eighth of the
+// first limit and a third of the second.
 const LONGEST_HEADER: u64 = 128 << 20;
 const MOST_VALUES: u64 = 1 << 22;
 
+/// How deeply arrays may be nested.
 const DEEPEST: u32 = 8;
 
-/// A place in a file of `size` bytes.
+/// A cursor in a file of `size` bytes.
 pub(crate) struct Reader<R> {
     source: R,
     size: u64,
@@ -46,7 +47,7 @@ impl<R: Read> Reader<R> {
         self.bytes().map(u64::from_le_bytes)
     }
 
-    /// Strings should be UTF-8, but some vocabularies hold a few that are not.
+    /// Invalid UTF-8 is replaced rather than refused, because some published vocabularies have it.
     pub(crate) fn string(&mut self) -> Result<String> {
         let len = self.u64()?;
         self.advance(len)?;
@@ -56,7 +57,7 @@ impl<R: Read> Reader<R> {
             .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()))
     }
 
-    /// A type's id, and a value of that type.
+    /// Reads a type's id, and then a value of that type.
     pub(crate) fn value(&mut self) -> Result<Value> {
         self.spend(1)?;
         let kind = self.u32()?;
@@ -111,7 +112,8 @@ impl<R: Read> Reader<R> {
     }
 }
 
-/// JSON would make a null of NaN, and a null would pass for a value that was left out.
+/// A number that is not finite becomes a string. JSON would make it a null, which would then be
+/// mistaken for an absent value.
 fn float(number: f64) -> Value {
     if number.is_finite() { number.into() } else { number.to_string().into() }
 }

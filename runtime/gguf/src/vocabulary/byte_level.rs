@@ -1,7 +1,7 @@
-//! Tokenizers in GPT-2's style: a text is cut into words by patterns, and their bytes are merged.
+//! Tokenizers in GPT-2's style: patterns cut a text into words, and BPE merges each word's bytes.
 //!
-//! A file names its patterns in `tokenizer.ggml.pre` and does not hold them. Those here are the
-//! ones in each model's own `tokenizer.json`, and the names are llama.cpp's.
+//! A file doesn't hold its patterns, but only names them in `tokenizer.ggml.pre`. The patterns here
+//! are from each model's own `tokenizer.json`, and the names are llama.cpp's.
 
 use std::collections::HashSet;
 
@@ -13,10 +13,10 @@ use crate::error::Result;
 
 struct Splitter {
     names: &'static [&'static str],
-    /// Each cuts the pieces that the one before has left.
+    /// Applied in order: each pattern cuts the previous pattern's pieces further.
     patterns: &'static [&'static str],
-    /// Whether a word that is a token is taken without merging. These models also start a prompt
-    /// with a token.
+    /// Whether a word that is in the vocabulary becomes that token without merging. Models that do
+    /// this also put a start token before a prompt by default.
     whole_words: bool,
     /// Whether text is first put in Unicode's composed form.
     composes: bool,
@@ -59,7 +59,7 @@ const SPLITTERS: [Splitter; 6] = [
 
 pub(super) fn family(keys: Keys<'_>, tokens: &[Token<'_>]) -> Result<Family> {
     let known = || SPLITTERS.map(|splitter| splitter.names).concat().join(", ");
-    // A guess would give fluent answers that are a little worse, and nobody would know why.
+    // A missing name is an error, because guessing the patterns would silently worsen answers.
     let name = keys.text("pre").map_err(|_| keys.bad("pre", &format!("one of {}", known())))?;
     let splitter = SPLITTERS.iter().find(|splitter| splitter.names.contains(&name));
     let splitter = splitter.ok_or_else(|| keys.unsupported("pre", known()))?;

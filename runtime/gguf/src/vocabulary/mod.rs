@@ -1,4 +1,4 @@
-//! A file's tokenizer, translated to a Hugging Face `tokenizer.json`.
+//! Translates a file's tokenizer to a Hugging Face `tokenizer.json`.
 
 mod byte_level;
 mod roles;
@@ -13,7 +13,7 @@ use self::tokens::{Keys, Kind, Token};
 use crate::Metadata;
 use crate::error::{Flaw, Result, at_most};
 
-/// What templates call some tokens, and the keys of their ids.
+/// The chat templates' variables for special tokens, each with the key that holds the token's id.
 const NAMED: [(&str, &str); 4] = [
     ("bos_token", "bos_token_id"),
     ("eos_token", "eos_token_id"),
@@ -21,7 +21,8 @@ const NAMED: [(&str, &str); 4] = [
     ("pad_token", "padding_token_id"),
 ];
 
-/// Searching a text for added tokens takes memory that grows with their number and their lengths.
+/// Added tokens are limited, because searching a text for them takes memory that grows with their
+/// number and their lengths.
 const MOST_ADDED: u64 = 1 << 17;
 const MOST_ADDED_BYTES: u64 = 1 << 21;
 
@@ -42,7 +43,7 @@ struct Family {
     normalizer: Value,
     pre_tokenizer: Value,
     decoder: Value,
-    /// All but its `type` and `vocab`.
+    /// The `model` object of `tokenizer.json`, without its `type` and `vocab`.
     model: Value,
     /// Whether a prompt gets the start token, where the file doesn't say.
     starts: bool,
@@ -87,7 +88,7 @@ impl Vocabulary {
         Ok(Self { tokenizer_json: tokenizer.to_string(), chat_template, named_tokens })
     }
 
-    /// The ids that end an answer, in order. This needs no tokenizer that we can translate.
+    /// The ids that end an answer, in order. Works even if the tokenizer is not supported.
     pub fn stop_tokens(metadata: &Metadata) -> Vec<u32> {
         let keys = Keys(metadata);
         let mut ids = roles::ends(keys, &keys.tokens().unwrap_or_default());
@@ -97,7 +98,7 @@ impl Vocabulary {
     }
 }
 
-/// The entries of the tokens that are picked out of a text before the rest is split.
+/// The `added_tokens` list: the tokens that are picked out of a text before the rest is split.
 fn added(tokens: &[Token<'_>]) -> Result<Value> {
     let added = tokens.iter().filter(|token| matches!(token.kind, Kind::Control | Kind::Whole));
     let lengths = added.clone().map(|token| token.text.len() as u64);

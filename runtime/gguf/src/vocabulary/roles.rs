@@ -1,7 +1,7 @@
-//! Which tokens end an answer or mark out a prompt, beyond what their types say.
+//! Finds the tokens that end an answer or structure a prompt, where their types don't say so.
 //!
 //! Converters often leave a role's key out, or give a marker the type of ordinary text. llama.cpp
-//! then knows the token by its spelling, and so files work there that would never stop here.
+//! then recognises the token by its spelling. Without doing the same, answers would never stop.
 
 use super::tokens::{Keys, Kind, Token};
 
@@ -84,16 +84,16 @@ fn spelt_ends(tokens: &[Token<'_>]) -> Vec<u32> {
     let has = |texts: [&str; 2]| found.iter().any(|token| texts.contains(&token.text));
     let has_channels = has(["<|call|>", "<|calls|>"]) && has(["<|return|>", "<|flush|>"]);
     let is_end = |token: &Token<'_>| match token.text {
-        // Qwen has this HTML tag as an ordinary word. Here we follow transformers, not llama.cpp.
+        // Qwen has this HTML tag as an ordinary word. transformers agrees, but llama.cpp stops.
         "</s>" => token.kind != Kind::Normal,
-        // Where an answer has several channels, this ends one channel.
+        // In a model whose answers have several channels, this token ends only one channel.
         "<|end|>" => !has_channels,
         _ => true,
     };
     found.iter().filter(|token| is_end(token)).map(|token| token.id).collect()
 }
 
-/// The tokens that take those of `roles` that no key has given out.
+/// For each of `roles` whose key names no token, the first token with one of the role's spellings.
 fn spelt(keys: Keys<'_>, roles: &[Role], tokens: &[Token<'_>]) -> Vec<u32> {
     let open = roles.iter().filter(|(key, _)| !matches!(keys.token(key, tokens), Ok(Some(_))));
     let holder = |(_, texts): &Role| tokens.iter().find(|token| texts.contains(&token.text));

@@ -1,5 +1,5 @@
 //! SentencePiece's tokenizers, as in Llama 2 and Mixtral: the characters of a whole text are
-//! merged, and those without a token are spelt in bytes.
+//! merged, and a character that has no token is spelt in bytes.
 
 use std::cmp::Reverse;
 use std::collections::HashSet;
@@ -42,8 +42,8 @@ pub(super) fn family(keys: Keys<'_>, tokens: &[Token<'_>]) -> Result<Family> {
 
 /// Every way to make a token of two others, the highest score first.
 ///
-/// Of equal scores SentencePiece merges the leftmost pair, so a run of spaces grows from its start.
-/// Preferring the longer left half does the same.
+/// Among equal scores SentencePiece merges the leftmost pair, so a run of spaces grows from its
+/// start. Sorting the merge with the longer left half first has the same effect.
 fn merges<'a>(tokens: &[Token<'a>], scores: &[f64]) -> Result<Vec<[&'a str; 2]>> {
     let pieces = tokens.iter().zip(scores).filter(|(token, _)| token.kind == Kind::Normal);
     let texts: HashSet<_> = pieces.clone().map(|(token, _)| token.text).collect();

@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::Metadata;
 use crate::error::{Flaw, Result, brief};
 
-/// In bytes.
+/// The limit on a token's text, in bytes.
 const LONGEST_TOKEN: usize = 1 << 12;
 
 pub(super) struct Token<'a> {
@@ -16,11 +16,11 @@ pub(super) struct Token<'a> {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
-    /// Comes from merging.
+    /// An ordinary token, which BPE's merges produce.
     Normal,
-    /// Marks out a prompt, and adds no text.
+    /// A special token, which structures a prompt and is not shown as text.
     Control,
-    /// Is text that is never split.
+    /// A user-defined token: ordinary text that is never split.
     Whole,
     /// Pads the vocabulary to the model's size.
     Unused,
@@ -28,7 +28,7 @@ pub(super) enum Kind {
     Byte,
 }
 
-/// A file's metadata, by what follows `tokenizer.ggml.` in a key.
+/// A file's metadata, looked up by keys without their `tokenizer.ggml.` prefix.
 #[derive(Clone, Copy)]
 pub(super) struct Keys<'a>(pub(super) &'a Metadata);
 
@@ -46,7 +46,7 @@ impl<'a> Keys<'a> {
         flag.ok_or_else(|| self.bad(key, "true or false"))
     }
 
-    /// A list, of which `read` must understand every item.
+    /// The list in `key`. An item for which `read` gives `None` is an error.
     pub(super) fn list<T>(
         self,
         key: &str,
@@ -88,8 +88,8 @@ impl<'a> Keys<'a> {
         Ok((0..).zip(texts.into_iter().zip(kinds)).map(token).collect())
     }
 
-    /// The token whose id is in `key`. Where there is no id, or one past the list such as -1, a
-    /// SentencePiece vocabulary has the customary one, as in llama.cpp.
+    /// The token whose id is in `key`. If the id is missing or out of range, such as -1, a
+    /// SentencePiece vocabulary falls back to ids 0, 1 and 2 for unknown, start and end, as in llama.cpp.
     pub(super) fn token<'t>(
         self,
         key: &str,
@@ -120,7 +120,7 @@ fn in_full(key: &str) -> String {
 fn kind(id: &Value) -> Option<Kind> {
     match id.as_u64()? {
         1 => Some(Kind::Normal),
-        // The first is the unknown token.
+        // Type 2 is the unknown token.
         2 | 3 => Some(Kind::Control),
         4 => Some(Kind::Whole),
         0 | 5 => Some(Kind::Unused),

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times Laneway and llama.cpp on this CPU, in turns, and prints the tables of the two.
+"""Times Laneway and llama.cpp on this CPU, alternately, and prints tables of both.
 
     cargo build --release && tests/peers/build.sh FOLDER
     tests/peers/cpu.py FOLDER
@@ -22,7 +22,7 @@ from host import Stall
 
 MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"
 SHARE_OF_BANDWIDTH = 0.85
-"""What one stream must reach in bf16."""
+"""The speed that one stream must reach in bf16."""
 
 HEALTH_MS = 10
 
@@ -63,7 +63,7 @@ class Race:
         return floor.decode(self.size, experts[self.size], file, quantised=self.weights != "bf16")
 
     def run(self, ours: Laneway, theirs: Llama, experts: list[float], avx2: bool) -> None:
-        """A shared machine's speed drifts, so the limit is the higher of one before and after."""
+        """A shared machine's speed drifts, so the limit is the higher of two measurements."""
         before = Floor.measure(ours.threads, avx2)
         self.ours.append(self.rate(ours))
         after = Floor.measure(ours.threads, avx2)

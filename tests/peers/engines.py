@@ -11,12 +11,12 @@ from typing import Any
 MICRO_BATCHES = (512, 2048)
 # Each stream decodes this many tokens, after a prompt of this many.
 DECODE_TOKENS, DECODE_CONTEXT = 64, 32
-# llama.cpp's benchmark feeds its streams random tokens. At this temperature ours draw such too.
+# llama.cpp's benchmark feeds its streams random tokens. At this temperature ours are random too.
 TEMPERATURE = 1000
 
 
 def run(command: Sequence[object]) -> str:
-    """Returns a command's output, or exits with its complaint."""
+    """Returns a command's output, or exits with its error message."""
     words = [str(word) for word in command]
     print(*words, file=sys.stderr)
     try:
@@ -82,7 +82,7 @@ class Llama:
         return self.bench(sizes, "speed_tg")
 
     def server(self, slots: int, context: int) -> list[object]:
-        """The command that serves so many requests at once, each of so many tokens."""
+        """The command that starts a server for this many requests at once, of this length."""
         setup = {"-m": self.gguf, "-t": self.threads, "-fa": 1, "-np": slots, "-c": slots * context}
         return [self.folder / "llama-server", *flags(setup)]
 

@@ -18,7 +18,7 @@ WEIGHTS = SHARED + EXPERTS * EXPERT + HEAD
 
 
 def experts_in_use(peer: Path) -> list[float]:
-    """What routing.py counted, by the number of streams. Even routing would use far more."""
+    """The experts used in a step, as routing.py counted them, by the number of streams."""
     file = peer / "experts.json"
     try:
         return [float(count) for count in json.loads(file.read_text())]
@@ -41,7 +41,7 @@ class Floor:
         return cls(**json.loads(run(bench + ["avx2"] * avx2)))
 
     def products(self, quantised: bool) -> float:
-        """The products with weights that it adds up in a second."""
+        """The multiply-adds with weights that the processor does in a second."""
         return (self.whole if quantised else self.flops) / 2
 
     def read(self, tokens: int, quantised: bool) -> float:
@@ -50,7 +50,7 @@ class Floor:
         return 1 / (attending + (SHARED + PER_TOKEN * EXPERT) / self.products(quantised))
 
     def decode(self, streams: int, experts: float, file: Path, quantised: bool) -> float:
-        """A step reads once its streams' keys and values, and the weights of so many `experts`."""
+        """A step reads its streams' keys and values, and the weights of `experts`, once."""
         weights = (SHARED + experts * EXPERT + HEAD) * file.stat().st_size / WEIGHTS
         cached = streams * (DECODE_CONTEXT + DECODE_TOKENS / 2) * LAYERS * 2 * KV_WIDTH * 2
         products = streams * (SHARED + PER_TOKEN * EXPERT + HEAD)

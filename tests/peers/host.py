@@ -1,4 +1,4 @@
-"""What a client sees of a server on this machine: a stall, and how promptly the rest answers."""
+"""What a client sees of a server on this machine: stalls, and the latency of `/health`."""
 
 import contextlib
 import http.client
@@ -36,7 +36,7 @@ def _request(port: int, path: str, body: object = None) -> http.client.HTTPRespo
 
 @contextlib.contextmanager
 def serving(command: Sequence[object]) -> Iterator[int]:
-    """Starts a server on a free port, and gives that once it is healthy."""
+    """Starts a server on a free port, and yields the port once the server is healthy."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     words = [str(word) for word in (*command, "--host", "127.0.0.1", "--port", port)]
@@ -60,7 +60,7 @@ def serving(command: Sequence[object]) -> Iterator[int]:
 
 
 def _arrivals(port: int, prompt: object, tokens: int) -> Iterator[float]:
-    """When each piece of a greedy answer comes."""
+    """The time at which each piece of a greedy answer arrives."""
     body = {"prompt": prompt, "max_tokens": tokens, "temperature": 0, "ignore_eos": True}
     with _request(port, "/v1/completions", body | {"stream": True}) as events:
         yield from (time.monotonic() for line in events if b'"choices"' in line)

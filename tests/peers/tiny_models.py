@@ -7,7 +7,7 @@ It needs torch, transformers, sentencepiece and llama.cpp's source, for the GGUF
 
 The file holds no weights. All are cut from one seeded stream of numbers, which the tests draw too.
 Each tensor, as transformers holds it, as it saves it and as the converter writes it, is recorded as
-runs of that stream. So the tests know nothing of names or orders but what those programs did.
+runs of that stream. So the tests take tensors' names and row orders from those programs alone.
 """
 
 import argparse
@@ -53,6 +53,32 @@ LLAMA3_ROPE: Json = {
     "original_max_position_embeddings": 64,
 }
 LINEAR_ROPE: Json = {"rope_type": "linear", "rope_theta": 1000.0, "factor": 4.0}
+# Heads of 64 numbers, which a GPU can run too.
+WIDE: Json = {**DECODER, "hidden_size": 128, "num_attention_heads": 2, "num_key_value_heads": 1}
+GRANITE: Json = {
+    "tie_word_embeddings": True,
+    "embedding_multiplier": 3.0,
+    "attention_multiplier": 0.4,
+    "residual_multiplier": 0.7,
+    "logits_scaling": 1.5,
+}
+QWEN_EXPERTS: Json = {"moe_intermediate_size": 32, "num_experts": 6, "num_experts_per_tok": 3}
+QWEN2_MOE: Json = {**WIDE, **QWEN_EXPERTS, "shared_expert_intermediate_size": 160}
+YARN_ROPE: Json = {
+    "rope_type": "yarn",
+    "rope_theta": 500.0,
+    "factor": 4.0,
+    "original_max_position_embeddings": 64,
+}
+TUNED_YARN_ROPE: Json = {
+    **YARN_ROPE,
+    "rope_theta": 1e12,
+    "beta_fast": 5.0,
+    "beta_slow": 2.0,
+    "truncate": False,
+    "mscale": 0.5,
+    "mscale_all_dim": 2.0,
+}
 ENCODER: Json = {
     "hidden_size": 32,
     "intermediate_size": 32,
@@ -67,27 +93,34 @@ MODELS: dict[str, tuple[str, Json]] = {
         "LlamaForCausalLM",
         {**DECODER, "tie_word_embeddings": True, "rope_parameters": LINEAR_ROPE},
     ),
-    "granitemoe": (
-        "GraniteMoeForCausalLM",
-        {
-            **EXPERTS,
-            "tie_word_embeddings": True,
-            "embedding_multiplier": 3.0,
-            "attention_multiplier": 0.4,
-            "residual_multiplier": 0.7,
-            "logits_scaling": 1.5,
-        },
+    "yarn": ("Qwen3ForCausalLM", {**DECODER, "head_dim": 64, "rope_parameters": YARN_ROPE}),
+    "yarn_tuned": ("LlamaForCausalLM", {**WIDE, "rope_parameters": TUNED_YARN_ROPE}),
+    "granitemoe": ("GraniteMoeForCausalLM", {**EXPERTS, **GRANITE}),
+    "granitemoeshared": (
+        "GraniteMoeSharedForCausalLM",
+        {**EXPERTS, **WIDE, **GRANITE, "attention_multiplier": 0.1, "shared_intermediate_size": 64},
     ),
+    "mistral": ("MistralForCausalLM", {**WIDE, "head_dim": 128, "sliding_window": None}),
     "mixtral": ("MixtralForCausalLM", EXPERTS),
+    "qwen2": ("Qwen2ForCausalLM", WIDE),
+    "qwen2_moe": ("Qwen2MoeForCausalLM", QWEN2_MOE),
+    "qwen2_moe_mixed": (
+        "Qwen2MoeForCausalLM",
+        {**QWEN2_MOE, "num_hidden_layers": 3, "mlp_only_layers": [1]},
+    ),
+    "qwen3": ("Qwen3ForCausalLM", {**DECODER, "head_dim": 64, "tie_word_embeddings": True}),
     "qwen3_moe": (
         "Qwen3MoeForCausalLM",
+        {**DECODER, **QWEN_EXPERTS, "head_dim": 32, "norm_topk_prob": True},
+    ),
+    "qwen3_moe_mixed": (
+        "Qwen3MoeForCausalLM",
         {
-            **DECODER,
-            "head_dim": 32,
-            "moe_intermediate_size": 32,
-            "num_experts": 6,
-            "num_experts_per_tok": 3,
+            **WIDE,
+            **QWEN_EXPERTS,
             "norm_topk_prob": True,
+            "num_hidden_layers": 4,
+            "decoder_sparse_step": 2,
         },
     ),
     "idefics3": (
@@ -110,15 +143,17 @@ def stream(start: int, count: int) -> Any:
 
 
 class Weights:
-    """Fills a model from the stream, and then tells where any row of it came from."""
+    """Fills a model from the stream, and remembers where in the stream each row starts."""
 
     def __init__(self, model: Any) -> None:
         self.rows: dict[bytes, tuple[int, float]] = {}
         start = 0
-        for tensor in model.parameters():
+        for name, tensor in model.named_parameters():
             columns = tensor.shape[-1]
             # Matrices keep the size of what passes through them, and gains make attention sharp.
             size = 1.5 if tensor.ndim == 1 else columns**-0.5
+            # Larger biases would hide what a decoder's queries, keys and values compute.
+            size = 0.5 if name.startswith("model.layers") and name.endswith("bias") else size
             # With a power of two, bf16, f16 and Q8_0 all hold the numbers exactly.
             step = 2.0 ** round(math.log2(size / 74))
             values = stream(start, tensor.numel()) * np.float32(step)
@@ -152,6 +187,10 @@ def convert(folder: Path, architecture: str, weights: Weights) -> Json:
     # The converter takes Idefics3's decoder for a Llama.
     converter = get_model_class("VLlama3ForCausalLM" if "Idefics" in architecture else architecture)
     converter.set_vocab = lambda _: None
+    # The converter has no names for a dense layer in Qwen's mixtures, so lend it the usual ones.
+    if "Qwen" in architecture and "Moe" in architecture:
+        kind = gguf.MODEL_TENSOR
+        gguf.MODEL_TENSORS[converter.model_arch] += [kind.FFN_GATE, kind.FFN_UP, kind.FFN_DOWN]
     converter(folder, gguf.LlamaFileType.ALL_F32, folder / "model.gguf").write()
     file = gguf.GGUFReader(folder / "model.gguf")
     kept = (field for field in file.fields.values() if not field.name.startswith("GGUF."))
@@ -162,6 +201,14 @@ def convert(folder: Path, architecture: str, weights: Weights) -> Json:
     }
 
 
+def spell_out_attention_factor(folder: Path, model: Any) -> None:
+    """The converter drops YaRN's mscales, so give it the factor that transformers made of them."""
+    config = json.loads((folder / "config.json").read_text())
+    if "mscale" in config.get("rope_parameters", {}):
+        config["rope_parameters"]["attention_factor"] = model.model.rotary_emb.attention_scaling
+        (folder / "config.json").write_text(json.dumps(config))
+
+
 def case(architecture: str, fields: Json, folder: Path) -> Json:
     model_class = getattr(transformers, architecture)
     model = model_class(model_class.config_class(**fields)).eval()
@@ -170,8 +217,10 @@ def case(architecture: str, fields: Json, folder: Path) -> Json:
     with torch.no_grad():
         logits = model(input_ids=torch.tensor([IDS])).logits[0].double()
     logprobs = logits.log_softmax(-1)[range(len(IDS) - 1), IDS[1:]]
+    config = json.loads((folder / "config.json").read_text())
+    spell_out_attention_factor(folder, model)
     return {
-        "config": json.loads((folder / "config.json").read_text()),
+        "config": config,
         "ids": IDS,
         "logits": [[length, logits[length - 1].round(decimals=3).tolist()] for length in LENGTHS],
         "logprobs": logprobs.round(decimals=3).tolist(),

@@ -48,7 +48,7 @@ def byte_level() -> Json:
     )
     tokenizer.train_from_iterator([TEXT], trainer)
     model = json.loads(tokenizer.to_str())["model"]
-    # No merges lead to the last.
+    # No merges lead to the last token.
     normal = [*sorted(model["vocab"], key=model["vocab"].get), "Ġreading"]
     return {
         "model": "gpt2",
@@ -73,7 +73,7 @@ def pieces() -> Json:
     )
     model = sentencepiece.SentencePieceProcessor(model_proto=trained.getvalue())
     every = range(model.vocab_size())
-    # As in Llama's, runs of spaces all have one score.
+    # As in Llama's vocabulary, runs of spaces all have one score.
     spaces = ["▁" * length for length in range(2, 7)]
     kinds = [
         UNKNOWN,

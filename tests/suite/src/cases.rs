@@ -16,19 +16,19 @@ pub static CASES: LazyLock<BTreeMap<String, Case>> = LazyLock::new(|| {
 /// One model.
 #[derive(Deserialize)]
 pub struct Case {
-    /// Its `config.json`.
+    /// The model's `config.json`.
     pub config: Value,
-    /// A text.
+    /// The token ids of a text.
     pub ids: Vec<u32>,
-    /// The logits after each of some lengths of it.
+    /// Some lengths of the text, each with transformers' logits after that many ids.
     pub logits: Vec<(usize, Vec<f32>)>,
-    /// The log-probability of each of its ids but the first.
+    /// The log-probability of each id but the first.
     pub logprobs: Vec<f32>,
-    /// Its tensors as transformers holds them.
+    /// The tensors as transformers holds them.
     pub held: Vec<Recipe>,
-    /// Its tensors as transformers saves them.
+    /// The tensors as transformers saves them.
     pub saved: Vec<Recipe>,
-    /// What llama.cpp's converter makes of those.
+    /// What llama.cpp's converter makes of the saved tensors.
     pub gguf: Converted,
 }
 
@@ -36,18 +36,18 @@ pub struct Case {
 #[derive(Deserialize)]
 pub struct Converted {
     metadata: Map<String, Value>,
-    /// Its tensors.
+    /// The file's tensors.
     pub tensors: Vec<Recipe>,
 }
 
 /// How to draw a tensor.
 #[derive(Deserialize)]
 pub struct Recipe {
-    /// Its name.
+    /// The tensor's name.
     pub name: String,
-    /// Its sizes, outermost first.
+    /// The sizes, outermost first.
     pub shape: Vec<usize>,
-    /// A power of two, of which each of its numbers is from -128 to 127 times.
+    /// A power of two. Each number is this step times an integer from -128 to 127.
     #[serde(default)]
     pub step: f32,
     /// The start and length of each run of the seeded stream.
@@ -59,7 +59,7 @@ pub struct Recipe {
 }
 
 impl Recipe {
-    /// Its numbers.
+    /// The tensor's numbers.
     pub fn values(&self) -> Vec<f32> {
         let indices = self.runs.iter().flat_map(|&(start, len)| start..start + len);
         let drawn = indices.map(|index| (f32::from(stream(index)) - 128.0) * self.step);

@@ -1,4 +1,4 @@
-//! Writes GGUF files, sound or not, for tests to open.
+//! Writes GGUF files, valid or flawed, for tests to open.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -19,13 +19,13 @@ pub struct File {
 /// One tensor of a [`File`].
 #[derive(Clone)]
 pub struct Tensor {
-    /// Its name.
+    /// The tensor's name.
     pub name: String,
-    /// Its sizes, outermost first.
+    /// The sizes, outermost first.
     pub shape: Vec<usize>,
-    /// ggml's id of its type.
+    /// ggml's id of the tensor's type.
     pub kind: u32,
-    /// Its numbers, as that type stores them.
+    /// The numbers, as that type stores them.
     pub bytes: Vec<u8>,
 }
 
@@ -55,7 +55,7 @@ impl File {
         keys.fold(self, |file, (key, x)| file.with(&format!("tokenizer.ggml.{key}"), x.clone()))
     }
 
-    /// All of it.
+    /// The whole file's bytes.
     pub fn bytes(&self) -> Vec<u8> {
         let mut out = b"GGUF\x03\0\0\0".to_vec();
         put_size(&mut out, self.tensors.len());
@@ -79,24 +79,24 @@ impl File {
         [out, data].concat()
     }
 
-    /// Writes it into `folder` as `model.gguf`.
+    /// Writes the file into `folder` as `model.gguf`.
     pub fn write(&self, folder: impl AsRef<Path>) -> PathBuf {
         let path = folder.as_ref().join("model.gguf");
         fs::write(&path, self.bytes()).expect("a folder to write in");
         path
     }
 
-    /// Writes it into `folder` in `count` parts, of which the first has the metadata alone.
+    /// Writes the file into `folder` as `count` shards. The first holds only the metadata.
     pub fn write_split(&self, folder: impl AsRef<Path>, count: usize) -> Vec<PathBuf> {
         let mut groups = self.tensors.chunks(self.tensors.len().div_ceil(count - 1));
         let write = |index: usize| {
-            let part = match index {
+            let shard = match index {
                 0 => Self { metadata: self.metadata.clone(), tensors: Vec::new() },
                 _ => Self { tensors: groups.next().unwrap_or(&[]).into(), ..Self::default() },
             };
-            let part = part.with("split.no", index).with("split.count", count);
+            let shard = shard.with("split.no", index).with("split.count", count);
             let path = folder.as_ref().join(format!("a-model-{:05}-of-{count:05}.gguf", index + 1));
-            let bytes = part.with("split.tensors.count", self.tensors.len()).bytes();
+            let bytes = shard.with("split.tensors.count", self.tensors.len()).bytes();
             fs::write(&path, bytes).expect("a folder to write in");
             path
         };

@@ -45,7 +45,7 @@ pub fn checkpoint(config: &Value, seed: u64) -> Checkpoint {
     Checkpoint::random(Config::parse(&config.to_string()).expect("a supported config"), seed)
 }
 
-/// The ids of [`tokenizer`] below 256 are bytes, and these follow.
+/// The special tokens of [`tokenizer`]. Their ids start at 256, after the bytes.
 pub const SPECIAL: [&str; 4] = ["<|system|>", "<|user|>", "<|assistant|>", "<|end|>"];
 
 /// A chat template for [`tokenizer`].
@@ -57,7 +57,7 @@ pub fn tokenizer() -> String {
     tokenizer_with(&SPECIAL)
 }
 
-/// Likewise, with these special tokens in place of [`SPECIAL`].
+/// The contents of [`tokenizer`], with these special tokens in place of [`SPECIAL`].
 pub fn tokenizer_with(special: &[&str]) -> String {
     let bytes = (0..=255).map(|byte| format!("<0x{byte:02X}>"));
     let vocab: Value = bytes.chain(special.iter().map(ToString::to_string)).zip(0..).collect();

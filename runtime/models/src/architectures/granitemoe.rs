@@ -1,33 +1,50 @@
-//! IBM's Granite MoE: experts stacked in two tensors for each layer, and four multipliers.
+//! IBM's Granite MoE: experts in every layer, and four constant multipliers.
 
 use super::Architecture;
-use crate::config::{Decoder, Fields, Scales};
+use crate::checkpoint::Dialect;
+use crate::config::{Fields, decoder, experts};
 use crate::error::Result;
-use crate::manifest::{Block, FeedForward, Names};
+use crate::manifest::{ExpertNamer, ExpertTensors, Names};
+use crate::spec::{ModelSpec, Scales};
 
-pub(super) const GRANITE_MOE: Architecture = Architecture {
-    name: "granitemoe",
-    text: None,
-    decoder,
-    names: Names::transformers("model.", feed_forward),
+pub(super) const GRANITE_MOE: Architecture =
+    Architecture { names: NAMES, gguf: Some(GGUF), ..Architecture::new("granitemoe", spec) };
+
+pub(super) const NAMES: Names = Names { experts: expert_tensors, ..Names::transformers("model.") };
+
+pub(super) const GGUF: Dialect = Dialect {
+    keys: &[
+        ("attention.scale", "attention_multiplier"),
+        ("embedding_scale", "embedding_multiplier"),
+        ("expert_shared_feed_forward_length", "shared_intermediate_size"),
+        ("logit_scale", "logits_scaling"),
+        ("residual_scale", "residual_multiplier"),
+    ],
+    interleaved_rope: true,
+    ..Dialect::new("granitemoe")
 };
 
-fn decoder(fields: Fields<'_>) -> Result<Decoder> {
-    let mut decoder = Decoder::read(fields)?.with_experts(fields)?;
-    decoder.scales = Scales {
+fn spec(fields: Fields<'_>) -> Result<ModelSpec> {
+    experts::add(fields, scaled_decoder(fields)?, experts::Options::MIXTRAL)
+}
+
+/// The dense decoder with Granite's multipliers.
+pub(super) fn scaled_decoder(fields: Fields<'_>) -> Result<ModelSpec> {
+    let mut spec = decoder::read(fields, decoder::Options::default())?;
+    decoder::scale_scores(&mut spec, fields.factor("attention_multiplier", 1.0)?);
+    spec.scales = Scales {
         embedding: fields.factor("embedding_multiplier", 1.0)?,
-        attention: fields.factor("attention_multiplier", 1.0)?,
         residual: fields.factor("residual_multiplier", 1.0)?,
         logits: fields.factor("logits_scaling", 1.0)?.recip(),
     };
-    Ok(decoder)
+    Ok(spec)
 }
 
-/// The tensors have their published names, or those that transformers 5 gives them in memory.
-fn feed_forward(block: Block<'_>) -> FeedForward {
-    let block = block.within("block_sparse_moe.");
-    block.best_of([
-        block.fused("router.layer.weight", "input_linear.weight", "output_linear.weight"),
-        block.fused("router.weight", "experts.gate_up_proj", "experts.down_proj"),
+/// The experts are fused, under their published names or those that transformers 5 gives them.
+fn expert_tensors(namer: ExpertNamer<'_>) -> ExpertTensors {
+    let namer = namer.within("block_sparse_moe.");
+    namer.best_of([
+        namer.fused("router.layer.weight", "input_linear.weight", "output_linear.weight"),
+        namer.fused("router.weight", "experts.gate_up_proj", "experts.down_proj"),
     ])
 }

@@ -1,20 +1,20 @@
-//! Idefics3, as in SmolVLM: a Llama decoder, nested beside an encoder of pictures.
+//! Idefics3, as in SmolVLM: a Llama decoder, whose config is nested beside a picture encoder's.
 
 use super::{Architecture, llama};
-use crate::config::{Decoder, Defaults, Fields};
+use crate::config::{Defaults, Fields};
 use crate::error::Result;
 use crate::manifest::Names;
+use crate::spec::ModelSpec;
 
 const TEXT: &str = "text_config";
 
 pub(super) const IDEFICS3: Architecture = Architecture {
-    name: "idefics3",
-    text: Some(TEXT),
-    decoder,
-    names: Names::transformers("model.text_model.", llama::feed_forward),
+    text_config: Some(TEXT),
+    names: Names::transformers("model.text_model."),
+    ..Architecture::new("idefics3", spec)
 };
 
-/// transformers leaves out of a nested config whatever has its default value.
+/// transformers leaves out of a nested config every field that has its default value.
 const DEFAULTS: Defaults = &[
     ("vocab_size", 32_000.0),
     ("hidden_size", 4096.0),
@@ -23,12 +23,12 @@ const DEFAULTS: Defaults = &[
     ("num_attention_heads", 32.0),
 ];
 
-fn decoder(fields: Fields<'_>) -> Result<Decoder> {
+fn spec(fields: Fields<'_>) -> Result<ModelSpec> {
     fields.only("quantization_config", |_| false)?;
     let text = fields.within(TEXT)?.with_defaults(DEFAULTS);
     text.only("model_type", |name| name == "llama")?;
-    let mut decoder = Decoder::read(text)?;
-    // transformers 4 asks the nested config, and transformers 5 the outer one.
-    decoder.tied |= fields.flag("tie_word_embeddings")?;
-    Ok(decoder)
+    let mut spec = llama::spec(text)?;
+    // transformers 4 reads this flag from the nested config, and transformers 5 from the outer one.
+    spec.tied |= fields.flag("tie_word_embeddings")?;
+    Ok(spec)
 }

@@ -1,16 +1,16 @@
-//! Llama and its kin, such as SmolLM2: the plain decoder, with a dense feed-forward block.
+//! Llama, and models that share its layout such as SmolLM2: the plain dense decoder.
 
 use super::Architecture;
-use crate::config::Decoder;
-use crate::manifest::{Block, FeedForward, Names};
+use crate::checkpoint::Dialect;
+use crate::config::{Fields, decoder};
+use crate::error::Result;
+use crate::spec::ModelSpec;
 
-pub(super) const LLAMA: Architecture = Architecture {
-    name: "llama",
-    text: None,
-    decoder: Decoder::read,
-    names: Names::transformers("model.", feed_forward),
-};
+pub(super) const LLAMA: Architecture =
+    Architecture { gguf: Some(GGUF), ..Architecture::new("llama", spec) };
 
-pub(super) fn feed_forward(block: Block<'_>) -> FeedForward {
-    block.dense(["mlp.gate_proj.weight", "mlp.up_proj.weight", "mlp.down_proj.weight"])
+pub(super) const GGUF: Dialect = Dialect { interleaved_rope: true, ..Dialect::new("llama") };
+
+pub(super) fn spec(fields: Fields<'_>) -> Result<ModelSpec> {
+    decoder::read(fields, decoder::Options::default())
 }

@@ -1,15 +1,17 @@
-//! Mistral's Mixtral: the plain decoder, with experts for its feed-forward block.
+//! Mixtral: the plain decoder, with experts in every layer.
 
-use super::Architecture;
-use crate::config::{Decoder, Defaults, Fields};
+use super::{Architecture, llama};
+use crate::checkpoint::Dialect;
+use crate::config::decoder::{self, Window};
+use crate::config::{Defaults, Fields, experts};
 use crate::error::Result;
-use crate::manifest::{Block, FeedForward, Names};
+use crate::manifest::{ExpertNamer, ExpertTensors, Names};
+use crate::spec::ModelSpec;
 
 pub(super) const MIXTRAL: Architecture = Architecture {
-    name: "mixtral",
-    text: None,
-    decoder,
-    names: Names::transformers("model.", feed_forward),
+    names: Names { experts: expert_tensors, ..Names::transformers("model.") },
+    gguf: Some(Dialect { marker: Some("expert_count"), ..llama::GGUF }),
+    ..Architecture::new("mixtral", spec)
 };
 
 const DEFAULTS: Defaults = &[
@@ -19,18 +21,17 @@ const DEFAULTS: Defaults = &[
     ("rope_theta", 1e6),
 ];
 
-fn decoder(fields: Fields<'_>) -> Result<Decoder> {
+fn spec(fields: Fields<'_>) -> Result<ModelSpec> {
     let fields = fields.with_defaults(DEFAULTS);
-    // Mixtral has no `use_sliding_window`, so a window that its config gives always applies.
-    let (norms_heads, has_window) = (false, true);
-    Decoder::with_attention(fields, norms_heads, has_window)?.with_experts(fields)
+    let options = decoder::Options { window: Window::Always, ..Default::default() };
+    experts::add(fields, decoder::read(fields, options)?, experts::Options::MIXTRAL)
 }
 
-/// The experts are apart as they were published, or fused as transformers 5 holds them.
-fn feed_forward(block: Block<'_>) -> FeedForward {
+/// Published checkpoints store each expert apart, and transformers 5 holds them fused.
+fn expert_tensors(namer: ExpertNamer<'_>) -> ExpertTensors {
     let expert = |index| ["w1", "w3", "w2"].map(|name| format!("experts.{index}.{name}.weight"));
-    let (published, renamed) = (block.within("block_sparse_moe."), block.within("mlp."));
-    block.best_of([
+    let (published, renamed) = (namer.within("block_sparse_moe."), namer.within("mlp."));
+    namer.best_of([
         published.apart("gate.weight", expert),
         renamed.fused("gate.weight", "experts.gate_up_proj", "experts.down_proj"),
     ])

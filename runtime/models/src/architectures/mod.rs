@@ -1,48 +1,65 @@
-//! The architectures. A new one is a file here and an entry in [`ALL`].
+//! The supported architectures. Each file turns a config into a [`ModelSpec`], and says what
+//! safetensors folders and GGUF files call that config's fields and the model's tensors.
 
 mod granitemoe;
+mod granitemoeshared;
 mod idefics3;
 mod llama;
+mod mistral;
 mod mixtral;
+mod qwen2;
+mod qwen2_moe;
+mod qwen3;
 mod qwen3_moe;
 
-use crate::config::{Decoder, Fields};
+use crate::checkpoint::Dialect;
+use crate::config::Fields;
 use crate::error::{ModelError, Result};
 use crate::manifest::Names;
+use crate::spec::ModelSpec;
 
-const ALL: [&Architecture; 5] = [
+/// In alphabetical order, which is how error messages list them.
+pub(crate) const ALL: &[&Architecture] = &[
     &granitemoe::GRANITE_MOE,
+    &granitemoeshared::GRANITE_MOE_SHARED,
     &idefics3::IDEFICS3,
     &llama::LLAMA,
+    &mistral::MISTRAL,
     &mixtral::MIXTRAL,
+    &qwen2::QWEN2,
+    &qwen2_moe::QWEN2_MOE,
+    &qwen3::QWEN3,
     &qwen3_moe::QWEN3_MOE,
 ];
 
-/// How one family of checkpoints describes itself.
+/// How one family of checkpoints describes its model.
 #[derive(Debug)]
 pub(crate) struct Architecture {
-    /// Its `model_type`.
+    /// The `model_type` in `config.json`.
     pub(crate) name: &'static str,
-    /// The field that holds the decoder's own config, in a model that has other parts too.
-    pub(crate) text: Option<&'static str>,
-    /// Reads its config.
-    pub(crate) decoder: fn(Fields<'_>) -> Result<Decoder>,
-    /// What transformers calls its tensors.
+    /// The field that holds the decoder's config, in a model that also has an encoder.
+    pub(crate) text_config: Option<&'static str>,
+    /// Reads and checks the config.
+    pub(crate) spec: fn(Fields<'_>) -> Result<ModelSpec>,
+    /// The names of the tensors in a safetensors folder.
     pub(crate) names: Names,
+    /// How a GGUF file describes the model. `None` if llama.cpp converts it to another architecture.
+    pub(crate) gguf: Option<Dialect>,
 }
 
-/// The architecture that a config names.
+impl Architecture {
+    /// An architecture with transformers' usual tensor names, and no GGUF form of its own.
+    const fn new(name: &'static str, spec: fn(Fields<'_>) -> Result<ModelSpec>) -> Self {
+        Self { name, text_config: None, spec, names: Names::transformers("model."), gguf: None }
+    }
+}
+
+/// The architecture that a config's `model_type` names.
 pub(crate) fn of(fields: Fields<'_>) -> Result<&'static Architecture> {
-    let Some(name) = fields.get("model_type") else {
-        return Err(fields.bad("model_type", format!("one of {}", names())));
-    };
-    let known = ALL.into_iter().find(|architecture| name == architecture.name);
-    known.ok_or_else(|| ModelError::UnknownArchitecture {
-        name: fields.show("model_type"),
-        known: names(),
+    let known = || Vec::from_iter(ALL.iter().map(|architecture| architecture.name)).join(", ");
+    let name = fields.get("model_type");
+    let name = name.ok_or_else(|| fields.bad("model_type", format!("one of {}", known())))?;
+    ALL.iter().copied().find(|architecture| name == architecture.name).ok_or_else(|| {
+        ModelError::UnknownArchitecture { name: fields.show("model_type"), known: known() }
     })
-}
-
-fn names() -> String {
-    ALL.map(|architecture| architecture.name).join(", ")
 }

@@ -1,15 +1,17 @@
-//! Alibaba's Qwen3 MoE: many narrow experts, and a norm on each query head and key head.
+//! Qwen3 MoE: Qwen3's attention, and many narrow experts. Some layers may be dense.
 
-use super::Architecture;
-use crate::config::{Decoder, Defaults, Fields, WIDEST};
+use super::{Architecture, qwen3};
+use crate::checkpoint::Dialect;
+use crate::config::{Defaults, Fields, decoder, experts};
 use crate::error::Result;
-use crate::manifest::{Block, FeedForward, Names};
+use crate::spec::ModelSpec;
 
-pub(super) const QWEN3_MOE: Architecture = Architecture {
-    name: "qwen3_moe",
-    text: None,
-    decoder,
-    names: Names::transformers("model.", feed_forward),
+pub(super) const QWEN3_MOE: Architecture =
+    Architecture { gguf: Some(GGUF), ..Architecture::new("qwen3_moe", spec) };
+
+const GGUF: Dialect = Dialect {
+    keys: &[("expert_feed_forward_length", "moe_intermediate_size")],
+    ..Dialect::new("qwen3moe")
 };
 
 const DEFAULTS: Defaults = &[
@@ -19,32 +21,7 @@ const DEFAULTS: Defaults = &[
     ("sliding_window", 4096.0),
 ];
 
-fn decoder(fields: Fields<'_>) -> Result<Decoder> {
+fn spec(fields: Fields<'_>) -> Result<ModelSpec> {
     let fields = fields.with_defaults(DEFAULTS);
-    let (norms_heads, has_window) = (true, fields.flag("use_sliding_window")?);
-    let mut decoder =
-        Decoder::with_attention(fields, norms_heads, has_window)?.with_experts(fields)?;
-    // The switch alone turns on a window of the default size.
-    let context = decoder.context.get();
-    let is_short = || fields.size("sliding_window", Some(context), context - 1).is_ok();
-    fields.only("use_sliding_window", |_| !has_window || !is_short())?;
-    decoder.shape.inner = fields.size("moe_intermediate_size", None, WIDEST)?;
-    // These two would make some layers dense.
-    fields.only("decoder_sparse_step", |step| step == 1)?;
-    fields.only("mlp_only_layers", |layers| layers.as_array().is_some_and(Vec::is_empty))?;
-    if !fields.flag("norm_topk_prob")? {
-        return Err(fields.bad("norm_topk_prob", "true: the chosen experts' weights add up to 1"));
-    }
-    Ok(decoder)
-}
-
-/// The experts are apart as they were published, or fused as transformers 5 holds them.
-fn feed_forward(block: Block<'_>) -> FeedForward {
-    let expert =
-        |index| ["gate", "up", "down"].map(|name| format!("experts.{index}.{name}_proj.weight"));
-    let block = block.within("mlp.");
-    block.best_of([
-        block.apart("gate.weight", expert),
-        block.fused("gate.weight", "experts.gate_up_proj", "experts.down_proj"),
-    ])
+    experts::add(fields, decoder::read(fields, qwen3::ATTENTION)?, experts::Options::QWEN)
 }

@@ -1,4 +1,4 @@
-//! Reading single experts, for as long as a model runs.
+//! Reads one expert at a time from a checkpoint, at load or when an expert cache misses.
 
 use laneway_device::slots::ExpertSource;
 use laneway_device::{DeviceError, Dtype, Tensor};
@@ -8,14 +8,14 @@ use super::{Checkpoint, Source, grow, random};
 use crate::error::{ModelError, Result};
 use crate::manifest::Portion;
 
-/// One layer's experts. It keeps their files open.
+/// The gate, up and down matrices of each of a layer's experts. Keeps their files open.
 pub(crate) struct LayerExperts(Vec<[Matrix; 3]>);
 
 struct Matrix {
     dtype: Dtype,
     rows: usize,
     columns: usize,
-    /// Its first byte in its tensor.
+    /// The matrix's offset in bytes within its tensor, which may hold many experts.
     at: u64,
     size: usize,
     origin: Origin,
@@ -27,34 +27,30 @@ enum Origin {
 }
 
 impl Checkpoint {
-    /// The dtypes of `layer`'s experts, once for each that has tensors of its own.
+    /// The gate, up and down dtypes of `layer`'s experts: an entry for each expert if they are
+    /// stored apart, one entry if they are stacked, and none for a dense layer.
     pub(crate) fn expert_dtypes(&self, layer: usize) -> Result<Vec<[Dtype; 3]>> {
-        let Some(layout) = self.manifest.layers[layer].feed_forward.experts() else {
-            return Ok(Vec::new());
-        };
+        let Some(layout) = self.manifest.experts(layer) else { return Ok(Vec::new()) };
         let dtypes = |expert| {
-            let portions = layout.portions(expert, &self.config.shape());
+            let portions = layout.portions(expert);
             let [gate, up, down] = portions.map(|it| self.dtype(&layout.weights()[it.weight]));
             Ok([gate?, up?, down?])
         };
         (0..layout.weights().len().div_ceil(3)).map(dtypes).collect()
     }
 
-    /// The experts of `layer`, of which it reads none yet.
+    /// Locates the experts of `layer`, without reading any.
     pub(crate) fn experts(&self, layer: usize) -> Result<LayerExperts> {
-        let shape = self.config.shape();
-        let (Some(layout), Some(experts)) =
-            (self.manifest.layers[layer].feed_forward.experts(), shape.experts)
-        else {
+        let Some(layout) = self.manifest.experts(layer) else {
             return Ok(LayerExperts(Vec::new()));
         };
         let matrix = |Portion { weight, rows }| {
             let weight = &layout.weights()[weight];
             let origin = match &self.source {
-                Source::Files(files) => Origin::File(files.locate(weight)?),
+                Source::Folder(files) => Origin::File(files.locate(weight)?),
                 Source::Gguf(file) => Origin::File(file.locate(weight)?),
                 Source::Random { seed, .. } => {
-                    Origin::Random(random::Numbers::new(weight, &self.config.decoder, *seed))
+                    Origin::Random(random::Numbers::new(weight, &self.config.spec, *seed))
                 }
             };
             let (dtype, columns) = (self.dtype(weight)?, weight.columns());
@@ -63,10 +59,10 @@ impl Checkpoint {
             Ok::<_, ModelError>(Matrix { dtype, rows: rows.len(), columns, at, size, origin })
         };
         let expert = |expert| {
-            let [gate, up, down] = layout.portions(expert, &shape).map(matrix);
+            let [gate, up, down] = layout.portions(expert).map(matrix);
             Ok([gate?, up?, down?])
         };
-        (0..experts.count).map(expert).collect::<Result<_>>().map(LayerExperts)
+        (0..layout.count()).map(expert).collect::<Result<_>>().map(LayerExperts)
     }
 }
 
@@ -74,7 +70,7 @@ impl Matrix {
     fn read<'a>(&self, bytes: &'a mut [u8]) -> Result<Tensor<'a>, DeviceError> {
         match &self.origin {
             Origin::Random(numbers) => numbers.fill(bytes, self.at),
-            // The model can't run without this expert, and nothing else has it.
+            // There is no other copy of this expert, so a failed read counts as a lost device.
             Origin::File(tensor) => tensor.read(self.at, bytes).map_err(|cause| {
                 DeviceError::Lost(format!("the experts can't be read: {cause}"))
             })?,

@@ -1,4 +1,4 @@
-//! The header of a safetensors file: its length in eight bytes, then JSON that places each tensor.
+//! Reads and writes a safetensors header: eight bytes of length, then JSON that locates each tensor.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -12,9 +12,10 @@ use super::weight_file::WeightFile;
 use crate::error::{ModelError, Result};
 use crate::manifest::Weight;
 
+/// The size of the header's length field.
 const LENGTH: u64 = 8;
 
-/// The format's own limit.
+/// The format's own limit on a header's length.
 const LONGEST: u64 = 100_000_000;
 
 const DTYPES: [(Stored, Dtype); 3] =

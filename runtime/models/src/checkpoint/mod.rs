@@ -1,7 +1,7 @@
 //! A config and the weights that go with it, before they are on a device.
 
 mod experts;
-mod files;
+mod folder;
 mod gguf;
 mod header;
 mod random;
@@ -17,11 +17,11 @@ use laneway_core::Bytes;
 use laneway_device::{Device, DeviceError, Dtype, Tensor};
 use laneway_gguf::{Gguf, Vocabulary};
 
-use self::files::Files;
-pub(crate) use self::gguf::GgufFile;
+use self::folder::Folder;
+pub(crate) use self::gguf::{Dialect, GgufFile};
 use crate::config::{CONFIG, Config};
 use crate::error::{ModelError, Result};
-use crate::manifest::{Experts, Manifest, Role, Weight};
+use crate::manifest::{ExpertTensors, Manifest, Role, Weight};
 
 /// A model's config and weights: a folder of safetensors, a GGUF file, or random numbers.
 #[derive(Debug)]
@@ -33,7 +33,7 @@ pub struct Checkpoint {
 
 #[derive(Debug)]
 enum Source {
-    Files(Files),
+    Folder(Folder),
     Gguf(GgufFile),
     Random { seed: u64, zipf: bool },
 }
@@ -42,9 +42,9 @@ impl Checkpoint {
     /// Opens a GGUF file, or a folder with `config.json` and either `model.safetensors`, or
     /// `model.safetensors.index.json` and its shards.
     ///
-    /// It reads only the files' headers, and checks every tensor's presence, shape and type. The
-    /// files stay open: they may be renamed or replaced by a rename, but a write to one fails every
-    /// later read of it.
+    /// This reads only the files' headers, and checks every tensor's presence, shape and type. The
+    /// files stay open. A file may be renamed or replaced by a rename, but after a write to a file
+    /// every read of that file fails.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, ModelError> {
         let path = path.as_ref();
         if path.is_file() { Self::open_gguf(path) } else { Self::open_folder(path) }
@@ -65,10 +65,10 @@ impl Checkpoint {
             return Err(ModelError::GgufFolder { file });
         }
         let config = Config::read(folder)?;
-        let files = Files::open(folder)?;
+        let files = Folder::open(folder)?;
         let manifest = Manifest::new(&config, &config.architecture.names, &|name| files.has(name));
         manifest.weights().try_for_each(|weight| files.check(weight))?;
-        Ok(Self { config, manifest, source: Source::Files(files) })
+        Ok(Self { config, manifest, source: Source::Folder(files) })
     }
 
     /// Random weights in bf16, the same for the same `seed`, made as they are loaded.
@@ -79,8 +79,8 @@ impl Checkpoint {
         Self::drawn(config, seed, false)
     }
 
-    /// As [`random`](Self::random), with routers that favour some experts: one's share of the rows
-    /// is about inversely proportional to its rank, which differs from layer to layer.
+    /// As [`random`](Self::random), with routers that favour some experts. An expert's share of the
+    /// rows is about inversely proportional to its rank, and the ranks differ between layers.
     pub fn zipf(config: Config, seed: u64) -> Self {
         Self::drawn(config, seed, true)
     }
@@ -90,32 +90,32 @@ impl Checkpoint {
         Self { config, manifest, source: Source::Random { seed, zipf } }
     }
 
-    /// Its config.
+    /// The model's config.
     pub fn config(&self) -> &Config {
         &self.config
     }
 
-    /// Whether it came from [`random`](Self::random) or [`zipf`](Self::zipf).
+    /// Whether the weights came from [`random`](Self::random) or [`zipf`](Self::zipf).
     pub fn is_random(&self) -> bool {
         matches!(self.source, Source::Random { .. })
     }
 
-    /// The tokenizer and chat template inside it, if it is a GGUF file.
+    /// The tokenizer and chat template inside a GGUF file. `None` for other checkpoints.
     pub fn vocabulary(&self) -> Result<Option<Vocabulary>, ModelError> {
         match &self.source {
             Source::Gguf(file) => Ok(Some(file.gguf.vocabulary()?)),
-            Source::Files(_) | Source::Random { .. } => Ok(None),
+            Source::Folder(_) | Source::Random { .. } => Ok(None),
         }
     }
 
-    /// The size of its weights: quantised ones as they are stored, and the others in bf16.
+    /// The size of the weights: quantised ones as they are stored, and the others in bf16.
     pub fn size(&self) -> Bytes {
-        self.size_of_stage(&(0..self.manifest.layers.len()))
+        self.size_of_stage(&(0..self.config.spec.layers.len()))
     }
 
-    /// Likewise, for the weights of the stage that holds `layers`.
+    /// The [`size`](Self::size) of the weights that the stage with `layers` needs.
     pub(crate) fn size_of_stage(&self, layers: &Range<usize>) -> Bytes {
-        self.manifest.stage(layers).weights().map(|weight| self.size_of(weight)).sum()
+        self.manifest.stage(layers).map(|weight| self.size_of(weight)).sum()
     }
 
     pub(crate) fn size_of(&self, weight: &Weight) -> Bytes {
@@ -123,17 +123,17 @@ impl Checkpoint {
         weight.size_in(quantised.unwrap_or(Dtype::Bf16))
     }
 
-    /// The size on `device`, which may widen quantised ones, of a stage's experts and of the rest.
+    /// The memory that a stage's routed experts take on `device`, and the memory that its other
+    /// weights take. A device may widen quantised weights, so these can exceed the stored sizes.
     pub(crate) fn sizes_on(
         &self,
         device: &impl Device,
         layers: &Range<usize>,
     ) -> Result<[Bytes; 2]> {
         let size = |weight: &Weight| Ok(device.room_for(self.dtype(weight)?, weight.len()));
-        let stage = self.manifest.stage(layers);
-        let experts = stage.layers.iter().filter_map(|layer| layer.feed_forward.experts());
-        let experts = experts.flat_map(Experts::weights).map(size).sum::<Result<Bytes>>()?;
-        Ok([experts, stage.weights().map(size).sum::<Result<Bytes>>()? - experts])
+        let experts = layers.clone().filter_map(|layer| self.manifest.experts(layer));
+        let experts = experts.flat_map(ExpertTensors::weights).map(size).sum::<Result<Bytes>>()?;
+        Ok([experts, self.manifest.stage(layers).map(size).sum::<Result<Bytes>>()? - experts])
     }
 
     /// Writes `config.json` and `model.safetensors` into `folder`, which must have neither. A GGUF
@@ -162,8 +162,8 @@ impl Checkpoint {
 
     /// Reads `weights` into `buffer`.
     ///
-    /// A mapping would save this copy, but its pages count as the process's memory beside the
-    /// device's own layout, and a file that shrinks under it kills the process.
+    /// Mapping the file would save this copy. But mapped pages count as the process's memory on top
+    /// of the device's copy, and the process is killed if a mapped file shrinks.
     pub(crate) fn read<'a>(
         &self,
         weights: &[&Weight],
@@ -177,15 +177,17 @@ impl Checkpoint {
             let bytes;
             (bytes, free) = free.split_at_mut(size_of(weight)?.get());
             match &self.source {
-                Source::Files(files) => files.locate(weight)?.read(0, bytes)?,
-                Source::Gguf(file) => file.read(weight, self.config.shape().heads.size, bytes)?,
+                Source::Folder(files) => files.locate(weight)?.read(0, bytes)?,
+                Source::Gguf(file) => {
+                    file.read(weight, self.config.spec.attention().heads.size, bytes)?
+                }
                 &Source::Random { seed, zipf } => {
-                    random::Numbers::new(weight, &self.config.decoder, seed).fill(bytes, 0);
-                    if let Some(experts) = self.config.shape().experts
-                        && zipf
+                    random::Numbers::new(weight, &self.config.spec, seed).fill(bytes, 0);
+                    if zipf
                         && weight.role == Role::Router
+                        && let Some(experts) = self.config.shape().experts
                     {
-                        zipf::skew(bytes, experts);
+                        zipf::skew(bytes, experts.count, experts.per_row);
                     }
                 }
             }
@@ -197,14 +199,14 @@ impl Checkpoint {
 
     fn dtype(&self, weight: &Weight) -> Result<Dtype> {
         match &self.source {
-            Source::Files(files) => files.dtype(weight),
+            Source::Folder(files) => files.dtype(weight),
             Source::Gguf(file) => file.dtype(weight),
             Source::Random { .. } => Ok(Dtype::Bf16),
         }
     }
 }
 
-/// The first `size` bytes of `buffer`, which grows to have them.
+/// The first `size` bytes of `buffer`, which is grown if it is shorter.
 fn grow(buffer: &mut Vec<u8>, size: usize) -> Result<&mut [u8], DeviceError> {
     if let Some(more) = size.checked_sub(buffer.len()) {
         let full =

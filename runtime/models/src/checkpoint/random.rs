@@ -1,12 +1,12 @@
 //! Seeded random weights, scaled so that a mistake anywhere in the model shows in its logits.
 //!
-//! With the usual initialisation attention is almost uniform, and the wrong keys do as well as the
-//! right ones. A norm's gains take either sign, or a tied head would only ever repeat its input.
+//! With the usual initialisation attention is almost uniform, so attending to the wrong keys would
+//! go unnoticed. A norm's gains take either sign, or a tied head would only ever repeat its input.
 
 use laneway_core::SplitMix;
 
-use crate::config::Decoder;
 use crate::manifest::{Role, Weight};
+use crate::spec::ModelSpec;
 
 /// The standard deviation of attention scores.
 const SCORES: f32 = 2.5;
@@ -21,15 +21,15 @@ pub(super) struct Numbers {
 }
 
 impl Numbers {
-    pub(super) fn new(weight: &Weight, decoder: &Decoder, seed: u64) -> Self {
+    pub(super) fn new(weight: &Weight, spec: &ModelSpec, seed: u64) -> Self {
         let start = weight
             .name
             .bytes()
             .fold(SplitMix::at(seed), |start, byte| SplitMix::at(start ^ u64::from(byte)));
-        Self { start, step: deviation(weight, decoder) * 3_f32.sqrt() / f32::from(i16::MAX) }
+        Self { start, step: deviation(weight, spec) * 3_f32.sqrt() / f32::from(i16::MAX) }
     }
 
-    /// Fills `bytes` with the weight's, from byte `at` on.
+    /// Fills `bytes` with the weight's bytes from offset `at` on.
     pub(super) fn fill(&self, bytes: &mut [u8], at: u64) {
         let (head, bytes) = bytes.split_at_mut(bytes.len().min(at.wrapping_neg() as usize % 8));
         head.copy_from_slice(&self.four(at / 8)[at as usize % 8..][..head.len()]);
@@ -40,6 +40,7 @@ impl Numbers {
         }
     }
 
+    /// The `index`th group of four numbers.
     fn four(&self, index: u64) -> [u8; 8] {
         let bits = SplitMix::at(self.start.wrapping_add(index));
         let bf16 = |shift: u32| {
@@ -50,19 +51,21 @@ impl Numbers {
     }
 }
 
-fn deviation(weight: &Weight, Decoder { shape, scales, .. }: &Decoder) -> f32 {
-    // A matrix of this deviation keeps the size of what passes through it.
+/// The standard deviation of `weight`'s numbers.
+fn deviation(weight: &Weight, spec: &ModelSpec) -> f32 {
+    let (scales, attention) = (spec.scales, spec.attention());
+    // With this standard deviation, a matrix's outputs are about as large as its inputs.
     let neutral = (weight.columns() as f32).sqrt().recip();
-    let table = LOGITS / scales.logits / (shape.width as f32).sqrt();
+    let table = LOGITS / scales.logits / (spec.width as f32).sqrt();
     match weight.role {
         Role::Vocabulary => table,
         Role::Gains => 1.0,
         Role::Bias => 0.25,
         Role::Scores => {
-            neutral * (SCORES / scales.attention / (shape.heads.size as f32).sqrt()).sqrt()
+            neutral * (SCORES / attention.scale / (attention.heads.size as f32).sqrt()).sqrt()
         }
         Role::Inner | Role::Router => neutral,
-        // Each block adds about as much to the residual stream as the embedding did.
+        // Each block adds about as much to the hidden states as the embedding did.
         Role::Output => neutral * table * scales.embedding / scales.residual,
     }
 }

@@ -10,12 +10,13 @@ use parking_lot::Mutex;
 
 use crate::error::{ModelError, Result};
 
-/// It stays open, so it keeps its contents when it is renamed, removed or replaced by a rename.
+/// An open file. The handle still reads the same contents after the file is renamed, removed or
+/// replaced by a rename.
 #[derive(Debug)]
 pub(super) struct WeightFile {
     path: PathBuf,
     file: Mutex<File>,
-    /// Its size and times when it was opened.
+    /// The file's size and times when it was opened.
     opened: Metadata,
 }
 
@@ -31,7 +32,7 @@ impl WeightFile {
         File::open(path).map_err(ModelError::io(path)).and_then(|file| Self::new(path, file))
     }
 
-    /// Takes a `file` that was opened at `path`.
+    /// Wraps a `file` that was opened at `path`.
     pub(super) fn new(path: &Path, file: File) -> Result<Self> {
         let opened = file.metadata().map_err(ModelError::io(path))?;
         Ok(Self { path: path.into(), file: Mutex::new(file), opened })
@@ -45,11 +46,12 @@ impl WeightFile {
         self.opened.len()
     }
 
-    /// Fills `bytes` from `offset` on, unless the file has been written to since it was opened.
+    /// Fills `bytes` from `offset` on. Fails if the file has been written to since it was opened.
     pub(super) fn read(&self, offset: u64, bytes: &mut [u8]) -> Result<()> {
         let mut file = self.file.lock();
         let read = file.seek(SeekFrom::Start(offset)).and_then(|_| file.read_exact(bytes));
-        // A write sets the file's times before its bytes, so a check after the read misses none.
+        // A write updates the file's times before its bytes, so checking after the read catches
+        // every write that the read could have seen.
         let now = file.metadata().map_err(ModelError::io(&self.path))?;
         if now.len() < self.size() {
             let (size, needed) = (Bytes(now.len()), Bytes(self.size()));
@@ -62,10 +64,10 @@ impl WeightFile {
         read.map_err(ModelError::io(&self.path))
     }
 
-    /// Whether it seems to have been written to, and then given its old time of modification.
+    /// Whether the file seems to have been written to, and then given its old modification time.
     ///
-    /// No program can set the time of an inode's last change. But a new name, link, owner or mode
-    /// moves that too, so it counts as a write only if none of those explains it.
+    /// No program can set an inode's change time (ctime). But a new name, link, owner or mode moves
+    /// the ctime too, so a new ctime counts as a write only if those four are unchanged.
     #[cfg(unix)]
     fn is_backdated(&self, now: &Metadata) -> bool {
         use std::os::unix::fs::MetadataExt;

@@ -1,103 +1,81 @@
-//! The numbers of the one forward pass that every architecture is a case of.
+//! Reads the config fields that all architectures share, into the spec of a dense decoder.
 
 use laneway_core::Tokens;
-use laneway_device::{ExpertShape, Heads, Shape};
+use laneway_device::Heads;
 use serde_json::Value;
 
-use super::Fields;
-use super::rope::Rope;
+use super::{Fields, Rope};
 use crate::error::Result;
+use crate::spec::{Attention, Dense, FeedForward, LayerSpec, Mixer, ModelSpec, Scales};
 
-// Each is far past any trained model, and keeps the size of all the weights within 64 bits.
+// These limits are far past any trained model. They keep the size of all weights within 64 bits.
 const MOST_LAYERS: usize = 1 << 10;
 const MOST_HEADS: usize = 1 << 10;
 const WIDEST_HEAD: usize = 1 << 10;
 pub(crate) const WIDEST: usize = 1 << 18;
-const MOST_EXPERTS: usize = 1 << 12;
-const MOST_EXPERTS_IN_ALL: usize = 1 << 18;
 const LARGEST_VOCABULARY: usize = 1 << 22;
 
-/// Rope takes positions as f32, which counts exactly up to here.
+/// Rope takes positions as f32, which holds whole numbers exactly only up to here.
 pub(super) const LONGEST_CONTEXT: usize = 1 << 24;
 
-/// A stack of attention and feed-forward blocks, each after an RMS norm, with rotary positions.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Decoder {
-    pub(crate) shape: Shape,
-    pub(crate) context: Tokens,
-    /// Whether the embedding table is also the head.
-    pub(crate) tied: bool,
-    pub(crate) epsilon: f32,
-    /// Whether each query head and key head is normed, before rope.
-    pub(crate) norms_heads: bool,
-    pub(crate) rope: Rope,
-    pub(crate) scales: Scales,
+/// How an architecture's attention differs from Llama's.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Options {
+    /// Whether a bias is added to queries, keys and values.
+    pub(crate) qkv_bias: bool,
+    /// Whether each query head and key head is RMS-normed before rope.
+    pub(crate) head_norms: bool,
+    pub(crate) window: Window,
 }
 
-/// What the results of a pass are multiplied by.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Scales {
-    pub(crate) embedding: f32,
-    pub(crate) attention: f32,
-    /// For each block's output, before it joins the residual stream.
-    pub(crate) residual: f32,
-    pub(crate) logits: f32,
+/// When an architecture applies its config's `sliding_window`. Windowed attention is not
+/// implemented, so a window that applies is refused unless it covers the whole context.
+#[derive(Clone, Copy, Default)]
+pub(crate) enum Window {
+    /// Unless `use_sliding_window` is false.
+    #[default]
+    UnlessOff,
+    /// Only if `use_sliding_window` is true.
+    IfOn,
+    /// Whatever `use_sliding_window` says.
+    Always,
 }
 
-impl Decoder {
-    /// Reads the fields that all architectures spell alike, with transformers' defaults.
-    pub(crate) fn read(fields: Fields<'_>) -> Result<Self> {
-        let is_off = fields.get("use_sliding_window").is_some_and(|used| used == false);
-        Self::with_attention(fields, false, !is_off)
-    }
+/// A decoder whose layers all have attention and a dense block, with transformers' defaults.
+pub(crate) fn read(fields: Fields<'_>, options: Options) -> Result<ModelSpec> {
+    let Options { qkv_bias, head_norms, window } = options;
+    let width = fields.size("hidden_size", None, WIDEST)?;
+    let layers = fields.size("num_hidden_layers", None, MOST_LAYERS)?;
+    let dense = Dense { inner: fields.size("intermediate_size", None, WIDEST)? };
+    let heads = heads(fields, width)?;
+    let vocabulary = fields.size("vocab_size", None, LARGEST_VOCABULARY)?;
+    let positions = fields.size("max_position_embeddings", Some(2048), LONGEST_CONTEXT)?;
+    let rope = Rope::read(fields, positions)?;
+    let context = rope.context(positions);
+    refuse_other_arithmetic(fields, options)?;
+    refuse_short_window(fields, window, context)?;
+    let scale = default_scale(heads) * rope.score_factor();
+    let mixer = Mixer::Attention(Attention { heads, rope, scale, qkv_bias, head_norms });
+    Ok(ModelSpec {
+        width,
+        vocabulary,
+        context: Tokens::of(context),
+        tied: fields.flag("tie_word_embeddings")?,
+        epsilon: fields.factor("rms_norm_eps", 1e-6)?,
+        scales: Scales { embedding: 1.0, residual: 1.0, logits: 1.0 },
+        layers: vec![LayerSpec { mixer, feed_forward: FeedForward::Dense(dense) }; layers],
+    })
+}
 
-    /// As [`read`](Self::read), for an architecture that has its own say in whether query and key
-    /// heads are normed, and in whether `sliding_window` applies.
-    pub(crate) fn with_attention(
-        fields: Fields<'_>,
-        norms_heads: bool,
-        has_window: bool,
-    ) -> Result<Self> {
-        let width = fields.size("hidden_size", None, WIDEST)?;
-        let shape = Shape {
-            layers: fields.size("num_hidden_layers", None, MOST_LAYERS)?,
-            width,
-            inner: fields.size("intermediate_size", None, WIDEST)?,
-            heads: heads(fields, width)?,
-            experts: None,
-            vocabulary: fields.size("vocab_size", None, LARGEST_VOCABULARY)?,
-        };
-        let context = fields.size("max_position_embeddings", Some(2048), LONGEST_CONTEXT)?;
-        refuse_other_arithmetic(fields)?;
-        for switch in ["qk_layer_norms", "use_qk_norm"] {
-            fields.only(switch, |value| value == false || (norms_heads && value == true))?;
-        }
-        let covers_context = |span: &Value| span.as_u64() >= Some(context as u64);
-        fields.only("attention_chunk_size", covers_context)?;
-        fields.only("sliding_window", |window| !has_window || covers_context(window))?;
-        let attention = (shape.heads.size as f32).sqrt().recip();
-        Ok(Self {
-            shape,
-            context: Tokens::of(context),
-            tied: fields.flag("tie_word_embeddings")?,
-            epsilon: fields.factor("rms_norm_eps", 1e-6)?,
-            norms_heads,
-            rope: Rope::read(fields, context)?,
-            scales: Scales { embedding: 1.0, attention, residual: 1.0, logits: 1.0 },
-        })
-    }
+/// The factor on attention scores in an architecture that doesn't give its own.
+pub(crate) fn default_scale(heads: Heads) -> f32 {
+    (heads.size as f32).sqrt().recip()
+}
 
-    /// Makes each feed-forward block a mixture of experts.
-    pub(crate) fn with_experts(mut self, fields: Fields<'_>) -> Result<Self> {
-        let count = fields.get("num_experts").map_or("num_local_experts", |_| "num_experts");
-        let most = MOST_EXPERTS.min(MOST_EXPERTS_IN_ALL / self.shape.layers);
-        let count = fields.size(count, None, most)?;
-        let per_row = fields.size("num_experts_per_tok", None, count)?;
-        for shared in ["shared_expert_intermediate_size", "shared_intermediate_size"] {
-            fields.only(shared, |size| size == 0)?;
-        }
-        self.shape.experts = Some(ExpertShape { count, per_row });
-        Ok(self)
+/// Multiplies every layer's attention scores by `scale`, in place of the [`default_scale`].
+pub(crate) fn scale_scores(spec: &mut ModelSpec, scale: f32) {
+    for attention in spec.attentions_mut() {
+        attention.scale = scale * attention.rope.score_factor();
     }
 }
 
@@ -108,7 +86,7 @@ fn heads(fields: Fields<'_>, width: usize) -> Result<Heads> {
         let must_be = format!("a divisor of num_attention_heads, {query}");
         return Err(fields.bad("num_key_value_heads", must_be));
     }
-    if fields.get("head_dim").is_none() && !width.is_multiple_of(2 * query) {
+    if fields.number("head_dim", None).is_none() && !width.is_multiple_of(2 * query) {
         let must_be = format!("an even multiple of num_attention_heads, {query}");
         return Err(fields.bad("hidden_size", must_be));
     }
@@ -119,10 +97,38 @@ fn heads(fields: Fields<'_>, width: usize) -> Result<Heads> {
     Ok(Heads { query, kv, size })
 }
 
+fn refuse_short_window(fields: Fields<'_>, window: Window, context: usize) -> Result<()> {
+    const SWITCH: &str = "use_sliding_window";
+    let covers_context = |span: &Value| span.as_u64() >= Some(context as u64);
+    fields.only("attention_chunk_size", covers_context)?;
+    let applies = match window {
+        Window::UnlessOff => fields.get(SWITCH).is_none_or(|used| used != false),
+        Window::IfOn => fields.flag(SWITCH)?,
+        Window::Always => true,
+    };
+    fields.only("sliding_window", |span| !applies || covers_context(span))?;
+    // A config that leaves `sliding_window` out gets its architecture's default window.
+    match fields.number("sliding_window", None) {
+        Some(span) if applies && span < context as f64 => {
+            fields.only(SWITCH, |used| used == false)?;
+            let must_be = format!("null or at least {context}: windows are not supported");
+            Err(fields.bad("sliding_window", format!("{must_be}, and the default is {span}")))
+        }
+        _ => Ok(()),
+    }
+}
+
 /// Refuses each field that would change the answer if it were ignored.
-fn refuse_other_arithmetic(fields: Fields<'_>) -> Result<()> {
+fn refuse_other_arithmetic(fields: Fields<'_>, options: Options) -> Result<()> {
+    for (switch, is_implemented) in [
+        ("attention_bias", options.qkv_bias),
+        ("qkv_bias", options.qkv_bias),
+        ("qk_layer_norms", options.head_norms),
+        ("use_qk_norm", options.head_norms),
+    ] {
+        fields.only(switch, |value| value == false || (is_implemented && value == true))?;
+    }
     let switches = [
-        "attention_bias",
         "attn_logit_softcapping",
         "bias",
         "clip_qkv",
@@ -130,7 +136,6 @@ fn refuse_other_arithmetic(fields: Fields<'_>) -> Result<()> {
         "dual_chunk_attention_config",
         "final_logit_softcapping",
         "mlp_bias",
-        "qkv_bias",
         "quantization",
         "quantization_config",
         "rope_interleaved",

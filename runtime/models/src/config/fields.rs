@@ -1,4 +1,4 @@
-//! Taking values from a config, with errors that name the field.
+//! Reads typed values from a config, with errors that name the field.
 
 use std::ops::RangeInclusive;
 
@@ -7,20 +7,20 @@ use serde_json::Value;
 use crate::error::{ModelError, Result};
 use crate::json::Object;
 
-/// The numbers that an architecture takes for fields that a config leaves out.
+/// An architecture's values for numeric fields that a config leaves out.
 pub(crate) type Defaults = &'static [(&'static str, f64)];
 
 /// A config's fields. Null counts as absent.
 #[derive(Clone, Copy)]
 pub(crate) struct Fields<'a> {
     object: &'a Object,
-    /// The fields that these are nested in, outermost first, padded with empty names.
+    /// The path to `object`, for messages: the enclosing fields, padded in front with empty names.
     outer: [&'static str; 2],
     defaults: Defaults,
 }
 
 impl<'a> Fields<'a> {
-    /// Wide enough for any trained model, and narrow enough that products of two stay normal.
+    /// The allowed factors. The product of any two is still a normal f32.
     const FACTORS: RangeInclusive<f64> = 1e-15..=1e15;
 
     pub(crate) fn new(object: &'a Object) -> Self {
@@ -34,7 +34,8 @@ impl<'a> Fields<'a> {
         Ok(Self { object, outer: [self.outer[1], field], defaults: &[] })
     }
 
-    /// These come before the defaults that a reader gives. As in transformers, a null gets none.
+    /// Sets the architecture's defaults, which take precedence over a method's `default` argument.
+    /// As in transformers, they apply to a field that is absent, but not to one that is null.
     pub(crate) fn with_defaults(self, defaults: Defaults) -> Self {
         Self { defaults, ..self }
     }
@@ -43,7 +44,8 @@ impl<'a> Fields<'a> {
         self.object.get(field).filter(|value| !value.is_null())
     }
 
-    fn number(self, field: &str, default: Option<f64>) -> Option<f64> {
+    /// The field's number or its default. `None` if there is neither, or the value is no number.
+    pub(super) fn number(self, field: &str, default: Option<f64>) -> Option<f64> {
         match self.object.get(field) {
             Some(Value::Null) => default,
             Some(value) => value.as_f64(),
@@ -53,7 +55,7 @@ impl<'a> Fields<'a> {
         }
     }
 
-    /// A whole number from 1 to `most`. Without a `default`, it must be there.
+    /// A whole number from 1 to `most`. Without a default, the field must be present.
     pub(crate) fn size(self, field: &str, default: Option<usize>, most: usize) -> Result<usize> {
         let number = self.number(field, default.map(|size| size as f64));
         let size = number.filter(|size| size.fract() == 0.0).map(|size| size as usize);
@@ -84,6 +86,7 @@ impl<'a> Fields<'a> {
         }
     }
 
+    /// The error for a `field` whose value is not what it `must_be`.
     pub(crate) fn bad(self, field: &str, must_be: impl Into<String>) -> ModelError {
         ModelError::BadConfig {
             field: self.path(field),

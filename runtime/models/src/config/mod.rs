@@ -1,6 +1,7 @@
-//! A model's `config.json`, checked.
+//! Reads and checks a model's config: its spec, its stop tokens and its recommended sampling.
 
-mod decoder;
+pub(crate) mod decoder;
+pub(crate) mod experts;
 mod fields;
 mod rope;
 mod sampling;
@@ -8,23 +9,24 @@ mod sampling;
 use std::path::Path;
 
 use laneway_core::{Sampling, TokenId, Tokens};
-use laneway_device::Shape;
 use laneway_gguf::Gguf;
 use serde_json::Value;
 
-pub(crate) use self::decoder::{Decoder, Scales, WIDEST};
+pub(crate) use self::decoder::WIDEST;
 pub(crate) use self::fields::{Defaults, Fields};
+pub(crate) use self::rope::Rope;
 pub(crate) use self::sampling::SamplingKeys;
 use crate::architectures::{self, Architecture};
 use crate::checkpoint::GgufFile;
 use crate::error::{ModelError, Result};
 use crate::json::{self, Object};
+use crate::spec::{ModelSpec, Shape};
 use crate::vision::Vision;
 
 pub(crate) const CONFIG: &str = "config.json";
 const GENERATION_CONFIG: &str = "generation_config.json";
 
-/// The description of a model that we can run.
+/// The checked description of a model that Laneway can run.
 ///
 /// ```
 /// let json = r#"{
@@ -37,7 +39,7 @@ const GENERATION_CONFIG: &str = "generation_config.json";
 #[derive(Clone, Debug)]
 pub struct Config {
     pub(crate) architecture: &'static Architecture,
-    pub(crate) decoder: Decoder,
+    pub(crate) spec: ModelSpec,
     pub(crate) vision: Option<Vision>,
     stop_tokens: Vec<TokenId>,
     sampling: Option<Sampling>,
@@ -75,14 +77,14 @@ impl Config {
     pub(crate) fn new(source: Object) -> Result<Self> {
         let fields = Fields::new(&source);
         let architecture = architectures::of(fields)?;
-        let decoder = (architecture.decoder)(fields)?;
-        let vision = Vision::read(fields, decoder.shape.width)?;
+        let spec = (architecture.spec)(fields)?;
+        let vision = Vision::read(fields, spec.width)?;
         let mut stop_tokens = Vec::new();
         add_stop_tokens(&mut stop_tokens, fields)?;
-        if let Some(text) = architecture.text {
+        if let Some(text) = architecture.text_config {
             add_stop_tokens(&mut stop_tokens, fields.within(text)?)?;
         }
-        Ok(Self { architecture, decoder, vision, stop_tokens, sampling: None, source })
+        Ok(Self { architecture, spec, vision, stop_tokens, sampling: None, source })
     }
 
     pub(crate) fn read_sampling(&mut self, fields: Fields<'_>, keys: &SamplingKeys) -> Result<()> {
@@ -90,23 +92,23 @@ impl Config {
         Ok(())
     }
 
-    /// Its `model_type`.
+    /// The config's `model_type`.
     pub fn architecture(&self) -> &str {
         self.architecture.name
     }
 
-    /// Its sizes.
+    /// The model's sizes.
     #[doc(hidden)]
     pub fn shape(&self) -> Shape {
-        self.decoder.shape
+        self.spec.shape()
     }
 
     /// The longest prompt and answer together.
     pub fn context(&self) -> Tokens {
-        self.decoder.context
+        self.spec.context
     }
 
-    /// The ids that end an answer: each `eos_token_id` of its files, and a GGUF file's other ends.
+    /// The ids that end an answer: every `eos_token_id` in a folder, or a GGUF file's end tokens.
     pub fn stop_tokens(&self) -> &[TokenId] {
         &self.stop_tokens
     }
@@ -116,7 +118,7 @@ impl Config {
         self.sampling.as_ref()
     }
 
-    /// One `config.json` with its architecture, sizes and stop tokens.
+    /// The text of a `config.json` for this model, with the stop tokens of all its files.
     pub(crate) fn to_json(&self) -> String {
         let mut source = self.source.clone();
         source.insert("eos_token_id".into(), self.stop_tokens.clone().into());
@@ -124,7 +126,7 @@ impl Config {
     }
 }
 
-/// Some configs write -1 for "none", so an integer that is no id is passed over.
+/// Some configs write -1 for "none", so an integer that is not a token id is skipped.
 fn add_stop_tokens(stop_tokens: &mut Vec<TokenId>, fields: Fields<'_>) -> Result<()> {
     const MOST: usize = 1024;
     let bad = || fields.bad("eos_token_id", format!("a token id or a list of at most {MOST}"));

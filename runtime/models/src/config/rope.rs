@@ -1,4 +1,7 @@
-//! Rotary positions: how fast each pair of a head turns.
+//! Rotary position embeddings (rope): reads their config, and computes their frequencies.
+//!
+//! Rope rotates each pair of a head's numbers by the position times that pair's frequency. To reach
+//! past the context of pretraining, a model divides some or all of the frequencies by a factor.
 
 use std::f32::consts::TAU;
 
@@ -8,18 +11,31 @@ use super::Fields;
 use super::decoder::LONGEST_CONTEXT;
 use crate::error::Result;
 
-#[derive(Clone, Copy, Debug)]
+const ORIGINAL_CONTEXT: &str = "original_max_position_embeddings";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Rope {
     base: f32,
-    /// How many times slower the slowed pairs turn, to reach past the context of pretraining.
+    /// What the scaled frequencies are divided by. 1 for plain rope.
     factor: f32,
-    /// Without one, every pair is slowed.
-    ramp: Option<Ramp>,
+    scaling: Scaling,
 }
 
-/// Llama 3 slows the pairs that turn at most `low` times in its first `context`, keeps those that
-/// turn at least `high` times, and blends the rest.
-#[derive(Clone, Copy, Debug)]
+/// Which frequencies are divided by the factor.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Scaling {
+    /// Every frequency.
+    Linear,
+    /// Llama 3 blends by the number of rotations.
+    Llama3(Ramp),
+    /// YaRN blends by the pair's index. It also multiplies queries and keys by `attention_factor`.
+    /// With `truncate`, the ends of the blend are rounded outwards to whole indices.
+    Yarn { ramp: Ramp, truncate: bool, attention_factor: f32 },
+}
+
+/// Pairs that make at most `low` rotations in the `context` of pretraining are scaled. Pairs that
+/// make at least `high` rotations keep their frequency. Pairs in between get a blend of the two.
+#[derive(Clone, Copy, Debug, PartialEq)]
 struct Ramp {
     context: f32,
     low: f32,
@@ -27,72 +43,144 @@ struct Ramp {
 }
 
 impl Rope {
-    /// transformers 5 moved `rope_theta` into `rope_parameters`, which `rope_scaling` overrides.
-    pub(super) fn read(fields: Fields<'_>, context: usize) -> Result<Self> {
-        let base = fields.factor("rope_theta", 10_000.0)?;
-        let mut rope = Self { base, factor: 1.0, ramp: None };
+    /// Reads the rope of a config whose `max_position_embeddings` is `positions`.
+    ///
+    /// transformers 5 writes `rope_parameters`. transformers 4 writes `rope_theta` and
+    /// `rope_scaling`, which wins if a config has both spellings.
+    pub(super) fn read(outer: Fields<'_>, positions: usize) -> Result<Self> {
+        let base = outer.factor("rope_theta", 10_000.0)?;
+        let mut rope = Self { base, factor: 1.0, scaling: Scaling::Linear };
         for group in ["rope_parameters", "rope_scaling"] {
-            fields.only(group, is_known)?;
-            let Some(parameters) = fields.get(group) else { continue };
-            let group = fields.within(group)?;
-            let ramp = || Ramp::read(group, fields, context);
-            rope = Self {
-                base: group.factor("rope_theta", rope.base)?,
-                factor: group.factor("factor", 1.0)?,
-                ramp: (kind(parameters) == "llama3").then(ramp).transpose()?,
+            outer.only(group, is_supported)?;
+            let Some(kind) = outer.get(group).map(kind) else { continue };
+            let fields = outer.within(group)?;
+            // As in transformers, the outer config's original context wins over the nested one.
+            let original = || {
+                let nested = fields.size(ORIGINAL_CONTEXT, Some(positions), LONGEST_CONTEXT)?;
+                outer.size(ORIGINAL_CONTEXT, Some(nested), LONGEST_CONTEXT).map(|size| size as f32)
+            };
+            rope.base = fields.factor("rope_theta", rope.base)?;
+            if kind == "yarn" && rope.base <= 1.0 {
+                let holder = fields.get("rope_theta").map_or(outer, |_| fields);
+                return Err(holder.bad("rope_theta", "above 1 for YaRN"));
+            }
+            (rope.factor, rope.scaling) = match kind {
+                "yarn" => yarn(fields, original()?, positions)?,
+                "llama3" => (fields.factor("factor", 1.0)?, llama3(fields, original()?)?),
+                _ => (fields.factor("factor", 1.0)?, Scaling::Linear),
             };
         }
         Ok(rope)
     }
 
-    /// The angle per position of each pair of a head of `size`, rounded where transformers rounds
-    /// it: an error in the last bit grows with the position.
+    /// The context of a model whose `max_position_embeddings` is `positions`.
+    ///
+    /// Qwen's users switch YaRN on without raising that field, so YaRN's own reach counts too.
+    pub(super) fn context(self, positions: usize) -> usize {
+        let Scaling::Yarn { ramp, .. } = self.scaling else { return positions };
+        ((ramp.context * self.factor) as usize).clamp(positions, LONGEST_CONTEXT)
+    }
+
+    /// The factor on attention scores that stands for YaRN's factor on both queries and keys.
+    pub(super) fn score_factor(self) -> f32 {
+        let Scaling::Yarn { attention_factor, .. } = self.scaling else { return 1.0 };
+        attention_factor * attention_factor
+    }
+
+    /// The angle per position of each pair in a head of `size` numbers. Each step is rounded as in
+    /// transformers, because an error in a frequency's last bit grows with the position.
     pub(crate) fn frequencies(self, size: usize) -> Vec<f32> {
-        let period = |exponent: f32| f64::from(self.base).powf(exponent.into()) as f32;
-        let plain = (0..size).step_by(2).map(|index| 1.0 / period(index as f32 / size as f32));
-        let scaled = plain.map(|frequency| {
-            let kept = self.ramp.map_or(0.0, |ramp| ramp.kept(frequency));
-            (1.0 - kept) * frequency / self.factor + kept * frequency
-        });
-        scaled.collect()
+        let frequency = |pair: usize| {
+            let exponent = (2 * pair) as f32 / size as f32;
+            let period = f64::from(self.base).powf(exponent.into()) as f32;
+            let plain = 1.0 / period;
+            match self.scaling {
+                Scaling::Linear => plain / self.factor,
+                Scaling::Llama3(Ramp { context, low, high }) => {
+                    let kept = ((context / (TAU / plain) - low) / (high - low)).clamp(0.0, 1.0);
+                    (1.0 - kept) * plain / self.factor + kept * plain
+                }
+                Scaling::Yarn { ramp, truncate, .. } => {
+                    let (start, len) = ramp.in_pairs(self.base, size, truncate);
+                    let kept = 1.0 - ((pair as f32 - start) / len).clamp(0.0, 1.0);
+                    1.0 / (self.factor * period) * (1.0 - kept) + plain * kept
+                }
+            }
+        };
+        (0..size / 2).map(frequency).collect()
     }
 }
 
 impl Ramp {
-    /// As in transformers, the first context is taken from the `outer` config, else from rope's own
-    /// `fields`, and is else the model's whole `context`.
-    fn read(fields: Fields<'_>, outer: Fields<'_>, context: usize) -> Result<Self> {
-        const FIRST: &str = "original_max_position_embeddings";
-        let context = fields.size(FIRST, Some(context), LONGEST_CONTEXT)?;
-        let context = outer.size(FIRST, Some(context), LONGEST_CONTEXT)?;
-        let low = fields.factor("low_freq_factor", 1.0)?;
-        let high = fields.factor("high_freq_factor", 4.0)?;
-        if high <= low {
-            return Err(fields.bad("high_freq_factor", format!("above low_freq_factor, {low}")));
-        }
-        Ok(Self { context: context as f32, low, high })
+    /// The index of the pair at which YaRN's blend starts, and the blend's length, which is not 0.
+    fn in_pairs(self, base: f32, size: usize, truncate: bool) -> (f32, f32) {
+        let [start, end] = [self.high, self.low].map(|rotations| {
+            let period = f64::from(self.context) / (f64::from(rotations) * std::f64::consts::TAU);
+            size as f64 * period.ln() / (2.0 * f64::from(base).ln())
+        });
+        let (start, end) = if truncate { (start.floor(), end.ceil()) } else { (start, end) };
+        let (start, end) = (start.max(0.0), end.min(size as f64 - 1.0));
+        (start as f32, if start == end { 0.001 } else { (end - start) as f32 })
     }
+}
 
-    fn kept(self, frequency: f32) -> f32 {
-        let turns = self.context / (TAU / frequency);
-        ((turns - self.low) / (self.high - self.low)).clamp(0.0, 1.0)
+fn llama3(fields: Fields<'_>, context: f32) -> Result<Scaling> {
+    let low = fields.factor("low_freq_factor", 1.0)?;
+    let high = fields.factor("high_freq_factor", 4.0)?;
+    if high <= low {
+        return Err(fields.bad("high_freq_factor", format!("above low_freq_factor, {low}")));
     }
+    Ok(Scaling::Llama3(Ramp { context, low, high }))
+}
+
+/// YaRN's factor and scaling, for a model that was pretrained with `context` positions.
+fn yarn(fields: Fields<'_>, context: f32, positions: usize) -> Result<(f32, Scaling)> {
+    let factor = fields.factor("factor", positions as f32 / context)?;
+    if factor < 1.0 {
+        return Err(fields.bad("factor", "at least 1"));
+    }
+    // transformers takes a 0 in these fields as unset.
+    let optional = |field| {
+        let is_set = fields.get(field).is_some_and(|value| value != 0.0);
+        is_set.then(|| fields.factor(field, 1.0)).transpose()
+    };
+    let (low, high) =
+        (optional("beta_slow")?.unwrap_or(1.0), optional("beta_fast")?.unwrap_or(32.0));
+    if high < low {
+        return Err(fields.bad("beta_fast", format!("at least beta_slow, {low}")));
+    }
+    let growth = |mscale: f32| 0.1 * f64::from(mscale) * f64::from(factor).ln() + 1.0;
+    let implied = match (optional("mscale")?, optional("mscale_all_dim")?) {
+        (Some(mscale), Some(all_dim)) => growth(mscale) / growth(all_dim),
+        _ => growth(1.0),
+    };
+    let attention_factor = fields.factor("attention_factor", implied as f32)?;
+    if !(1e-3..=1e3).contains(&attention_factor) {
+        let must_be = "from 0.001 to 1000, whether it is given or follows from mscale";
+        return Err(fields.bad("attention_factor", must_be));
+    }
+    let truncate = fields.get("truncate").is_none() || fields.flag("truncate")?;
+    Ok((factor, Scaling::Yarn { ramp: Ramp { context, low, high }, truncate, attention_factor }))
 }
 
 fn kind(parameters: &Value) -> &str {
     parameters["rope_type"].as_str().or(parameters["type"].as_str()).unwrap_or("default")
 }
 
-fn is_known(parameters: &Value) -> bool {
+/// Whether the kind of rope is implemented, and every one of its `parameters` is understood.
+fn is_supported(parameters: &Value) -> bool {
     let kind = kind(parameters);
     let is_understood = |(name, value): (&String, &Value)| match name.as_str() {
         _ if value.is_null() => true,
         "rope_theta" => true,
-        "rope_type" | "type" => value == kind && ["default", "linear", "llama3"].contains(&kind),
-        "factor" => kind != "default" || value == 1.0,
-        "low_freq_factor" | "high_freq_factor" | "original_max_position_embeddings" => {
-            kind == "llama3"
+        "rope_type" | "type" => {
+            value == kind && ["default", "linear", "llama3", "yarn"].contains(&kind)
         }
+        "factor" => kind != "default" || value == 1.0,
+        ORIGINAL_CONTEXT => kind == "llama3" || kind == "yarn",
+        "low_freq_factor" | "high_freq_factor" => kind == "llama3",
+        "attention_factor" | "beta_fast" | "beta_slow" | "mscale" | "mscale_all_dim"
+        | "truncate" => kind == "yarn",
         "partial_rotary_factor" => value == 1.0,
         _ => false,
     };

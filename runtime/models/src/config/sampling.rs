@@ -9,7 +9,7 @@ type Setter = fn(Sampling, f32) -> Sampling;
 
 /// What one file format calls each setting.
 pub(crate) struct SamplingKeys {
-    /// The switch that asks for greedy answers when it is false.
+    /// The key that asks for greedy sampling when its value is false.
     do_sample: Option<&'static str>,
     temperature: &'static str,
     top_k: &'static str,
@@ -37,7 +37,7 @@ impl SamplingKeys {
         repetition_penalty: "general.sampling.penalty_repeat",
     };
 
-    /// The settings in `fields`, or `None` if it has none of them.
+    /// The settings in `fields`, or `None` if the file recommends nothing.
     ///
     /// As in vLLM, the temperature is 1 and each filter is off unless the file says otherwise. As in
     /// transformers, `do_sample: false` is greedy whatever the temperature.

@@ -7,7 +7,7 @@ use laneway_models::{Checkpoint, Config, ModelError};
 use laneway_suite::tiny;
 use serde_json::{Value, json};
 
-use crate::folder::{Folder, assert_names};
+use crate::folder::{Folder, assert_names, load};
 
 fn with(field: &str, value: &Value) -> Result<Config, ModelError> {
     let mut config = tiny::granite();
@@ -26,7 +26,7 @@ fn other_arithmetic_is_refused() {
     let fields = [
         ("rope_scaling", json!({ "rope_type": "longrope", "factor": 8.0 })),
         ("rope_scaling", json!({ "type": "dynamic", "factor": 2.0 })),
-        ("rope_parameters", json!({ "rope_type": "yarn", "rope_theta": 1e4 })),
+        ("rope_parameters", json!({ "rope_type": "yarn", "factor": 4.0, "attn_factor": 0.9 })),
         ("rope_parameters", json!({ "rope_theta": 1e4, "partial_rotary_factor": 0.5 })),
         ("rope_parameters", json!({ "full_attention": { "rope_theta": 1e4 } })),
         ("rope_interleaved", json!(true)),
@@ -69,7 +69,7 @@ fn those_fields_pass_when_they_change_nothing() {
     }
 }
 
-/// A mixture of experts of `model_type` with a context of 8,192, and `more` fields.
+/// A config of `model_type` with experts' fields, a context of 8,192, and `more` fields.
 fn mixture(model_type: &str, more: Value) -> Result<Config, ModelError> {
     let mut config = tiny::granite();
     let own = json!({
@@ -98,6 +98,13 @@ fn a_window_is_refused_where_transformers_would_apply_it() {
         ("qwen3_moe", json!({ "use_sliding_window": true, "sliding_window": 16 }), Some("= 16")),
         ("qwen3_moe", json!({ "use_sliding_window": true }), Some("= true")),
         ("mixtral", json!({ "use_sliding_window": false, "sliding_window": 16 }), Some("= 16")),
+        ("qwen2", json!({ "use_sliding_window": false, "sliding_window": 4096 }), None),
+        ("qwen2", json!({ "use_sliding_window": true, "sliding_window": 4096 }), Some("= 4096")),
+        ("qwen2_moe", json!({ "use_sliding_window": false, "sliding_window": 0 }), None),
+        ("qwen3", json!({ "use_sliding_window": true }), Some("= true")),
+        ("mistral", json!({ "sliding_window": null }), None),
+        ("mistral", json!({ "sliding_window": 4096 }), Some("= 4096")),
+        ("mistral", json!({}), Some("the default is 4096")),
     ];
     for (model_type, more, refusal) in cases {
         match (mixture(model_type, more), refusal) {
@@ -105,6 +112,58 @@ fn a_window_is_refused_where_transformers_would_apply_it() {
             (config, Some(value)) => assert_names(config.unwrap_err(), &["sliding_window", value]),
         }
     }
+}
+
+#[test]
+fn yarn_extends_the_context_to_its_factor_times_the_original() {
+    let yarn = |factor: f32, original: Option<u32>| json!({ "type": "yarn", "factor": factor, "original_max_position_embeddings": original });
+    for (factor, original, context) in
+        [(4.0, Some(512), 2048), (4.0, None, 2048), (2.0, Some(64), 512), (1e9, None, 1 << 24)]
+    {
+        assert_eq!(with("rope_scaling", &yarn(factor, original)).unwrap().context().get(), context);
+    }
+    let windowed = json!({ "rope_scaling": yarn(2.0, None), "sliding_window": 8192 });
+    assert_names(mixture("mistral", windowed).unwrap_err(), &["sliding_window = 8192"]);
+}
+
+#[test]
+fn yarn_that_makes_no_sense_is_refused() {
+    let fields = [
+        ("factor", json!(0.5)),
+        ("rope_theta", json!(1)),
+        ("original_max_position_embeddings", json!(0)),
+        ("attention_factor", json!(1e12)),
+        ("beta_fast", json!(0.5)),
+        ("beta_slow", json!(-1)),
+        ("mscale", json!("1")),
+        ("truncate", json!(1)),
+    ];
+    for (field, value) in fields {
+        let mut rope = json!({ "rope_type": "yarn", "factor": 4.0 });
+        rope[field] = value.clone();
+        let error = with("rope_parameters", &rope).unwrap_err();
+        assert_names(error, &[&format!("rope_parameters.{field} is {value}"), "must be"]);
+    }
+}
+
+#[test]
+fn a_qwen_mixtures_own_fields_are_checked() {
+    let fields = [
+        ("decoder_sparse_step", json!(0)),
+        ("mlp_only_layers", json!(1)),
+        ("mlp_only_layers", json!([0, "1"])),
+        ("norm_topk_prob", json!("yes")),
+        ("qkv_bias", json!(1)),
+        ("shared_expert_intermediate_size", json!(-8)),
+        ("shared_intermediate_size", json!(8)),
+    ];
+    for (field, value) in fields {
+        let error = mixture("qwen2_moe", json!({ field: value })).unwrap_err();
+        assert_names(error, &[field, &value.to_string()]);
+    }
+    let all_dense = mixture("qwen2_moe", json!({ "decoder_sparse_step": 5 })).unwrap();
+    let model = load(&Checkpoint::random(all_dense, 1));
+    assert!(model.logprobs(&[1, 2], 1).unwrap()[0].is_finite());
 }
 
 #[test]

@@ -4,8 +4,10 @@ use laneway_core::{Rows, Tokens};
 use laneway_models::{Checkpoint, Config};
 use laneway_suite::cases::{CASES, Case, Recipe};
 use laneway_suite::rigged::Rigged;
+use laneway_suite::tiny;
 use safetensors::Dtype;
 use serde_json::json;
+use tempfile::TempDir;
 
 use crate::folder::{Folder, Tensor, assert_names, cpu, load};
 use crate::reference::{TOLERANCE, error};
@@ -48,6 +50,14 @@ fn every_architecture_gives_transformers_logits_as_saved_and_as_held() {
     assert!(refusal.ends_with(&format!("these are: {}", covered.join(", "))), "{refusal}");
 }
 
+/// The error of a case's folder after `change`.
+fn error_after(name: &str, change: impl FnOnce(&mut Folder)) -> f32 {
+    let mut folder = folder(&CASES[name], &CASES[name].saved);
+    change(&mut folder);
+    let saved = folder.write(1);
+    worst_error(&Checkpoint::open(&saved).unwrap(), &CASES[name])
+}
+
 #[test]
 fn a_small_mistake_in_what_is_new_to_an_architecture_would_show() {
     fn swap(folder: &mut Folder, names: [&str; 2]) {
@@ -55,47 +65,68 @@ fn a_small_mistake_in_what_is_new_to_an_architecture_would_show() {
         let tensors = names.each_ref().map(|name| folder.tensors[name].clone());
         folder.tensors.extend(names.into_iter().rev().zip(tensors));
     }
+    fn values<'a>(folder: &'a mut Folder, name: &str) -> &'a mut [f32] {
+        &mut folder.tensors.get_mut(&format!("model.layers.0.{name}")).unwrap().values
+    }
     type Mistake = fn(&mut Folder);
-    let mistakes: [(&str, Mistake); 6] = [
+    let mistakes: [(&str, Mistake); 26] = [
         ("llama3", |x| x.config["rope_parameters"]["high_freq_factor"] = json!(2.0)),
         ("llama3", |x| x.config["rope_parameters"]["factor"] = json!(4.0)),
         ("linear", |x| x.config["rope_parameters"]["factor"] = json!(3.0)),
+        ("yarn", |x| x.config["rope_parameters"] = json!({ "rope_theta": 500.0 })),
+        ("yarn", |x| x.config["rope_parameters"]["attention_factor"] = json!(1.0)),
+        ("yarn", |x| x.config["original_max_position_embeddings"] = json!(256)),
+        ("yarn_tuned", |x| x.config["rope_parameters"]["beta_fast"] = json!(null)),
+        ("yarn_tuned", |x| x.config["rope_parameters"]["beta_slow"] = json!(null)),
+        ("yarn_tuned", |x| x.config["rope_parameters"]["truncate"] = json!(null)),
+        ("yarn_tuned", |x| x.config["rope_parameters"]["mscale"] = json!(2.0)),
+        ("yarn_tuned", |x| x.config["rope_parameters"]["mscale_all_dim"] = json!(null)),
+        ("qwen2", |x| values(x, "self_attn.q_proj.bias").fill(0.0)),
+        ("qwen2", |x| values(x, "self_attn.k_proj.bias").fill(0.0)),
+        ("qwen2", |x| values(x, "self_attn.v_proj.bias").fill(0.0)),
+        ("qwen2_moe", |x| x.config["norm_topk_prob"] = json!(true)),
+        ("qwen2_moe", |x| x.config["shared_expert_intermediate_size"] = json!(0)),
+        ("qwen2_moe", |x| values(x, "mlp.shared_expert_gate.weight").fill(0.0)),
+        ("qwen2_moe_mixed", |x| x.config["num_hidden_layers"] = json!(2)),
+        ("qwen3", |x| swap(x, ["self_attn.q_norm", "self_attn.k_norm"])),
         ("qwen3_moe", |x| swap(x, ["self_attn.q_norm", "self_attn.k_norm"])),
         ("qwen3_moe", |x| swap(x, ["mlp.experts.1.gate_proj", "mlp.experts.1.up_proj"])),
+        ("qwen3_moe", |x| x.config["norm_topk_prob"] = json!(false)),
+        ("qwen3_moe_mixed", |x| swap(x, ["mlp.gate_proj", "mlp.up_proj"])),
+        ("granitemoeshared", |x| x.config["shared_intermediate_size"] = json!(0)),
+        ("granitemoeshared", |x| values(x, "shared_mlp.input_linear.weight").rotate_left(64 * 128)),
         ("mixtral", |x| {
             swap(x, ["block_sparse_moe.experts.1.w1", "block_sparse_moe.experts.1.w3"])
         }),
     ];
-    for (name, mistake) in mistakes {
-        let mut folder = folder(&CASES[name], &CASES[name].saved);
-        mistake(&mut folder);
-        let saved = folder.write(1);
-        let error = worst_error(&Checkpoint::open(&saved).unwrap(), &CASES[name]);
-        assert!(error > 3.0 * TOLERANCE, "{name} is off by only {error}");
+    let unnoticed = mistakes.into_iter().enumerate().filter_map(|(index, (name, mistake))| {
+        let error = error_after(name, mistake);
+        (error <= 3.0 * TOLERANCE).then_some((index, name, error))
+    });
+    assert_eq!(Vec::from_iter(unnoticed), []);
+}
+
+#[test]
+fn rope_may_be_spelt_as_in_transformers_4() {
+    for name in ["llama3", "yarn", "yarn_tuned"] {
+        let error = error_after(name, |Folder { config, .. }| {
+            let mut rope = config["rope_parameters"].take();
+            config["rope_theta"] = rope.as_object_mut().unwrap().remove("rope_theta").unwrap();
+            rope["type"] = rope["rope_type"].take();
+            config["rope_scaling"] = rope;
+        });
+        assert!(error < TOLERANCE, "{name} is off by {error}");
     }
 }
 
 #[test]
-fn llama_3s_rope_may_be_spelt_as_in_transformers_4() {
-    let mut folder = folder(&CASES["llama3"], &CASES["llama3"].saved);
-    let mut rope = folder.config["rope_parameters"].take();
-    folder.config["rope_theta"] = rope.as_object_mut().unwrap().remove("rope_theta").unwrap();
-    folder.config["rope_scaling"] = rope;
-    let saved = folder.write(1);
-    assert!(worst_error(&Checkpoint::open(&saved).unwrap(), &CASES["llama3"]) < TOLERANCE);
-}
-
-#[test]
-fn a_qwen3_with_dense_layers_or_unnormed_routes_is_refused() {
-    let fields = [
-        ("decoder_sparse_step", json!(2)),
-        ("mlp_only_layers", json!([0])),
-        ("norm_topk_prob", json!(false)),
-    ];
-    for (field, value) in fields {
-        let mut config = CASES["qwen3_moe"].config.clone();
-        config[field] = value;
-        assert_names(Config::parse(&config.to_string()).unwrap_err(), &[field]);
+fn random_weights_of_every_architecture_can_be_saved_and_opened() {
+    for (name, case) in &*CASES {
+        let (random, saved) = (tiny::checkpoint(&case.config, 1), TempDir::new().unwrap());
+        random.save(&saved).unwrap();
+        let expected = logits(&random, case);
+        assert!(expected.concat().iter().all(|logit| logit.is_finite()), "{name}");
+        assert_eq!(logits(&Checkpoint::open(&saved).unwrap(), case), expected, "{name}");
     }
 }
 

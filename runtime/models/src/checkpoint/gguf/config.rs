@@ -1,17 +1,19 @@
-//! A GGUF file's metadata, translated to the config that transformers would have.
+//! Translates a GGUF file's metadata to the config that transformers would have.
+
+use std::collections::BTreeSet;
 
 use laneway_gguf::{Gguf, Vocabulary};
 use serde_json::{Value, json};
 
 use super::NAMES;
-use crate::Config;
-use crate::config::{Fields, SamplingKeys};
+use crate::config::{Fields, SamplingKeys, decoder};
 use crate::error::{ModelError, Result};
 use crate::json::Object;
+use crate::{Config, architectures};
 
 const ARCHITECTURE: &str = "general.architecture";
 
-/// Keys, less the architecture's name, and the config's field for each.
+/// Metadata keys without the architecture's prefix, each with the config field that it becomes.
 type Keys = &'static [(&'static str, &'static str)];
 
 const COMMON: Keys = &[
@@ -30,8 +32,18 @@ const COMMON: Keys = &[
     ("expert_used_count", "num_experts_per_tok"),
 ];
 
-/// Keys that would change the answer, and the value of each that doesn't.
-const NEUTRAL: [(&str, f64); 9] = [
+/// The keys that become fields of `rope_scaling` for YaRN. The first serves linear scaling too.
+const YARN: Keys = &[
+    ("rope.scaling.factor", "factor"),
+    ("rope.scaling.original_context_length", "original_max_position_embeddings"),
+    ("rope.scaling.yarn_attn_factor", "attention_factor"),
+    ("rope.scaling.yarn_beta_fast", "beta_fast"),
+    ("rope.scaling.yarn_beta_slow", "beta_slow"),
+    ("rope.scaling.yarn_truncate", "truncate"),
+];
+
+/// Keys that are refused unless they have this harmless value, or the dialect reads them.
+const NEUTRAL: [(&str, f64); 11] = [
     ("attention.clamp_kqv", 0.0),
     ("attention.max_alibi_bias", 0.0),
     ("attention.scale", 0.0),
@@ -41,94 +53,101 @@ const NEUTRAL: [(&str, f64); 9] = [
     ("expert_weights_scale", 1.0),
     ("pooling_type", 0.0),
     ("rope.scaling.attn_factor", 1.0),
+    ("rope.scaling.yarn_ext_factor", 1.0),
+    ("rope.scaling.yarn_log_multiplier", 0.0),
 ];
 
-/// How the files of one `general.architecture` describe a model.
+/// How GGUF files describe the models of one architecture.
 #[derive(Debug)]
-pub(super) struct Dialect {
-    name: &'static str,
-    /// The `model_type` of a file without experts, and of one with them.
-    model_types: [&'static str; 2],
-    keys: Keys,
-    /// Whether rope turns neighbours in a head together, for which the converter reorders the rows
-    /// of the query and key matrices.
-    pub(super) pairs_neighbours: bool,
+pub(crate) struct Dialect {
+    /// The file's `general.architecture`.
+    pub(crate) name: &'static str,
+    /// Where two architectures share a `name`: a key that is nonzero only in this one's files.
+    pub(crate) marker: Option<&'static str>,
+    /// The architecture's own keys, besides the [`COMMON`] ones.
+    pub(crate) keys: Keys,
+    /// Whether the converter reorders the rows of the query and key matrices, because llama.cpp's
+    /// rope for this architecture pairs a head's neighbouring numbers rather than its two halves.
+    pub(crate) interleaved_rope: bool,
+    /// The value of `norm_topk_prob`, which a file doesn't store. llama.cpp fixes it by architecture.
+    pub(crate) renormalises: bool,
 }
 
-const DIALECTS: &[Dialect] = &[
-    Dialect {
-        name: "granitemoe",
-        model_types: ["granitemoe"; 2],
-        keys: &[
-            ("attention.scale", "attention_multiplier"),
-            ("embedding_scale", "embedding_multiplier"),
-            ("logit_scale", "logits_scaling"),
-            ("residual_scale", "residual_multiplier"),
-        ],
-        pairs_neighbours: true,
-    },
-    Dialect { name: "llama", model_types: ["llama", "mixtral"], keys: &[], pairs_neighbours: true },
-    Dialect {
-        name: "qwen3moe",
-        model_types: ["qwen3_moe"; 2],
-        keys: &[("expert_feed_forward_length", "moe_intermediate_size")],
-        pairs_neighbours: false,
-    },
-];
-
 impl Dialect {
-    pub(super) fn of(gguf: &Gguf) -> Result<&'static Self> {
-        let metadata = Fields::new(gguf.metadata());
-        let known = || Vec::from_iter(DIALECTS.iter().map(|dialect| dialect.name)).join(", ");
-        let name = metadata.get(ARCHITECTURE);
-        let name = name.ok_or_else(|| metadata.bad(ARCHITECTURE, format!("one of {}", known())))?;
-        DIALECTS.iter().find(|dialect| name == dialect.name).ok_or_else(|| {
-            ModelError::UnknownArchitecture { name: metadata.show(ARCHITECTURE), known: known() }
-        })
+    pub(crate) const fn new(name: &'static str) -> Self {
+        Self { name, marker: None, keys: &[], interleaved_rope: false, renormalises: true }
     }
 
-    pub(super) fn config(&self, gguf: &Gguf) -> Result<Config> {
+    /// The `model_type` that a file runs as, and that architecture's dialect.
+    pub(super) fn of(gguf: &Gguf) -> Result<(&'static str, &'static Self)> {
         let metadata = Fields::new(gguf.metadata());
-        let mut config = Config::new(self.fields(gguf)?).map_err(|error| self.by_key(error))?;
-        // Granite's factor is 1 where transformers isn't told, but llama.cpp's is the usual one.
+        let all = || architectures::ALL.iter().filter_map(|x| Some((x.name, x.gguf.as_ref()?)));
+        let names = BTreeSet::from_iter(all().map(|(_, dialect)| dialect.name));
+        let known = Vec::from_iter(names).join(", ");
+        let name = metadata.get(ARCHITECTURE);
+        let name = name.ok_or_else(|| metadata.bad(ARCHITECTURE, format!("one of {known}")))?;
+        let fitting = all().filter(|(_, dialect)| {
+            let is_set = |key| metadata.get(&dialect.key(key)).is_some_and(|value| value != 0);
+            name == dialect.name && dialect.marker.is_none_or(is_set)
+        });
+        let best = fitting.max_by_key(|(_, dialect)| dialect.marker.is_some());
+        best.ok_or(ModelError::UnknownArchitecture { name: metadata.show(ARCHITECTURE), known })
+    }
+
+    pub(super) fn config(&self, model_type: &str, gguf: &Gguf) -> Result<Config> {
+        let metadata = Fields::new(gguf.metadata());
+        let fields = self.fields(model_type, gguf)?;
+        let mut config = Config::new(fields).map_err(|error| self.by_key(error))?;
+        let heads = config.spec.attention().heads;
+        // Without its multiplier, Granite scales scores by 1 in transformers, but not in llama.cpp.
         if metadata.get(&self.key("attention.scale")).is_none() {
-            config.decoder.scales.attention = (config.shape().heads.size as f32).sqrt().recip();
+            decoder::scale_scores(&mut config.spec, decoder::default_scale(heads));
         }
-        self.refuse_other_arithmetic(metadata, config.shape().heads.size)?;
+        self.refuse_other_arithmetic(metadata, heads.size)?;
         config.read_sampling(metadata, &SamplingKeys::GGUF)?;
         Ok(config)
     }
 
-    fn fields(&self, gguf: &Gguf) -> Result<Object> {
+    fn fields(&self, model_type: &str, gguf: &Gguf) -> Result<Object> {
         let metadata = Fields::new(gguf.metadata());
-        let get = |key| metadata.get(&self.key(key));
         let tensor = |name| gguf.tensors().get(&format!("{name}.weight"));
         let missing = || ModelError::MissingTensor { name: format!("{}.weight", NAMES.embedding) };
         let vocabulary = tensor(NAMES.embedding).ok_or_else(missing)?.shape.first();
-        let has_experts = get("expert_count").is_some_and(|count| count != 0);
+        // No key says which layers of a mixture are dense, but their tensors do.
+        let dense = gguf.tensors().keys().filter_map(|name| {
+            name.strip_prefix("blk.")?.strip_suffix(".ffn_down.weight")?.parse::<u64>().ok()
+        });
         let derived = [
-            ("model_type", json!(self.model_types[usize::from(has_experts)])),
+            ("model_type", json!(model_type)),
             ("vocab_size", json!(vocabulary)),
             ("tie_word_embeddings", json!(tensor(NAMES.head).is_none())),
             ("eos_token_id", json!(Vocabulary::stop_tokens(gguf.metadata()))),
-            ("norm_topk_prob", json!(true)),
+            ("mlp_only_layers", dense.collect()),
+            ("norm_topk_prob", json!(self.renormalises)),
             ("use_sliding_window", json!(true)),
             ("rope_scaling", self.rope_scaling(metadata)?),
         ];
-        // A null for a key that is absent keeps out the defaults of transformers' architectures.
-        let copied = self.keys().map(|&(key, field)| (field, json!(get(key))));
+        // An absent key becomes a null, so that transformers' default for the field doesn't apply.
+        let copied = self.keys().map(|&(key, field)| (field, json!(metadata.get(&self.key(key)))));
         Ok(copied.chain(derived).map(|(field, value)| (field.to_owned(), value)).collect())
     }
 
-    /// A factor without a type is linear, and one of 0 is none. Llama 3's ramp is a tensor.
+    /// The config's `rope_scaling`. As in llama.cpp, a factor without a type is linear, and a factor
+    /// of 0 means no scaling. Llama 3's scaling has no keys: the file stores it as a tensor.
     fn rope_scaling(&self, metadata: Fields<'_>) -> Result<Value> {
-        let kind = self.key("rope.scaling.type");
-        metadata.only(&kind, |kind| kind == "linear" || kind == "none")?;
-        let is_off = metadata.get(&kind).is_some_and(|kind| kind == "none");
+        let type_key = self.key("rope.scaling.type");
+        metadata.only(&type_key, |kind| kind == "linear" || kind == "none" || kind == "yarn")?;
+        let kind = metadata.get(&type_key).and_then(Value::as_str).unwrap_or("linear");
         let keys = ["rope.scaling.factor", "rope.scale_linear"].map(|key| self.key(key));
         let given = keys.iter().find(|key| metadata.get(key).is_some_and(|factor| factor != 0.0));
-        let factor = given.filter(|_| !is_off).map(|key| metadata.factor(key, 1.0)).transpose()?;
-        Ok(factor.map(|factor| json!({ "rope_type": "linear", "factor": factor })).into())
+        let Some(factor_key) = given.filter(|_| kind != "none") else { return Ok(Value::Null) };
+        let mut scaling = json!({ "rope_type": kind, "factor": metadata.factor(factor_key, 1.0)? });
+        if kind == "yarn" {
+            for (key, field) in &YARN[1..] {
+                scaling[field] = json!(metadata.get(&self.key(key)));
+            }
+        }
+        Ok(scaling)
     }
 
     fn refuse_other_arithmetic(&self, metadata: Fields<'_>, head_size: usize) -> Result<()> {
@@ -141,15 +160,18 @@ impl Dialect {
             }
         }
         metadata.only(&self.key("rope.dimension_sections"), |_| false)?;
-        // In Granite's files, this switches rope off.
+        // In Granite's files, a false value for this key switches rope off.
         metadata.only("granitemoe.rope.scaling.finetuned", |value| value == true)
     }
 
-    /// Makes `error` name the file's key, not the field that we made of it.
+    /// Makes `error` name the file's key, rather than the config field that the key became.
     fn by_key(&self, mut error: ModelError) -> ModelError {
         if let ModelError::BadConfig { field, .. } | ModelError::Unsupported { field, .. } =
             &mut error
-            && let Some((key, _)) = self.keys().find(|pair| pair.1 == field)
+            && let Some((key, _)) = self
+                .keys()
+                .chain(YARN)
+                .find(|pair| pair.1 == field.trim_start_matches("rope_scaling."))
         {
             *field = self.key(key);
         }

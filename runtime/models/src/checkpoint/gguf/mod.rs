@@ -1,4 +1,4 @@
-//! Finding tensors in a GGUF file.
+//! Finds tensors in a GGUF file.
 
 mod config;
 
@@ -9,11 +9,11 @@ use std::sync::Arc;
 use laneway_device::Dtype;
 use laneway_gguf::{Gguf, Tensor};
 
-use self::config::Dialect;
+pub(crate) use self::config::Dialect;
 use super::weight_file::{Location, WeightFile};
 use crate::Config;
 use crate::error::{ModelError, Result};
-use crate::manifest::{Block, FeedForward, Manifest, Names, Role, Weight};
+use crate::manifest::{ExpertNamer, ExpertTensors, Manifest, Names, Role, Weight};
 
 /// Every architecture's tensors have these names.
 const NAMES: Names = Names {
@@ -28,21 +28,21 @@ const NAMES: Names = Names {
     head_norms: ["attn_q_norm", "attn_k_norm"],
     output: "attn_output",
     feed_forward_norm: "ffn_norm",
-    feed_forward,
+    dense: ["ffn_gate", "ffn_up", "ffn_down"],
+    shared: ["ffn_gate_shexp", "ffn_up_shexp", "ffn_down_shexp"],
+    shared_gate: "ffn_gate_inp_shexp",
+    experts: expert_tensors,
 };
 
 /// Experts are stacked, except in Mixtral's first files, or where the converter was told to fuse.
-fn feed_forward(block: Block<'_>) -> FeedForward {
+fn expert_tensors(namer: ExpertNamer<'_>) -> ExpertTensors {
     const ROUTER: &str = "ffn_gate_inp.weight";
-    let names = |kind: &str| ["gate", "up", "down"].map(|name| format!("ffn_{name}{kind}.weight"));
-    let (dense, stacks) = (names(""), names("_exps"));
-    if block.shape.experts.is_none() {
-        return block.dense(dense.each_ref().map(String::as_str));
-    }
-    block.best_of([
-        block.stacked(ROUTER, stacks.each_ref().map(String::as_str)),
-        block.fused(ROUTER, "ffn_gate_up_exps.weight", &stacks[2]),
-        block.apart(ROUTER, |index| names(&format!(".{index}"))),
+    let names = |kind: &str| NAMES.dense.map(|name| format!("{name}{kind}.weight"));
+    let stacks = names("_exps");
+    namer.best_of([
+        namer.stacked(ROUTER, stacks.each_ref().map(String::as_str)),
+        namer.fused(ROUTER, "ffn_gate_up_exps.weight", &stacks[2]),
+        namer.apart(ROUTER, |index| names(&format!(".{index}"))),
     ])
 }
 
@@ -50,25 +50,29 @@ fn feed_forward(block: Block<'_>) -> FeedForward {
 #[derive(Debug)]
 pub(crate) struct GgufFile {
     pub(super) gguf: Gguf,
-    parts: Vec<Arc<WeightFile>>,
+    shards: Vec<Arc<WeightFile>>,
+    model_type: &'static str,
     dialect: &'static Dialect,
 }
 
 impl GgufFile {
     pub(crate) fn open(path: &Path) -> Result<Self> {
         let (gguf, files) = Gguf::open_with_files(path)?;
-        let parts =
+        let shards =
             files.into_iter().map(|(path, file)| WeightFile::new(&path, file).map(Arc::new));
-        Ok(Self { parts: parts.collect::<Result<_>>()?, dialect: Dialect::of(&gguf)?, gguf })
+        let shards = shards.collect::<Result<_>>()?;
+        let (model_type, dialect) = Dialect::of(&gguf)?;
+        Ok(Self { gguf, shards, model_type, dialect })
     }
 
     pub(crate) fn config(&self) -> Result<Config> {
-        self.dialect.config(&self.gguf)
+        self.dialect.config(self.model_type, &self.gguf)
     }
 
-    /// The tensors that `config` calls for, once the file is known to hold just those.
+    /// The tensors that `config` calls for, after checking that the file holds exactly those.
     ///
-    /// A file has no tensors to spare, so any other is a part of the sum that we would leave out.
+    /// The converter writes only tensors that the model uses, so ignoring an extra tensor would
+    /// give wrong answers.
     pub(super) fn manifest(&self, config: &Config) -> Result<Manifest> {
         let tensors = self.gguf.tensors();
         let manifest = Manifest::new(config, &NAMES, &|name| tensors.contains_key(name));
@@ -106,15 +110,15 @@ impl GgufFile {
     /// Reads `weight` with its rows in transformers' order, for heads of `head_size`.
     pub(super) fn read(&self, weight: &Weight, head_size: usize, bytes: &mut [u8]) -> Result<()> {
         self.locate(weight)?.read(0, bytes)?;
-        if self.dialect.pairs_neighbours && weight.role == Role::Scores {
+        if self.dialect.interleaved_rope && weight.role == Role::Scores {
             separate_pairs(bytes, bytes.len() / weight.shape[0], head_size);
         }
         Ok(())
     }
 
     pub(super) fn locate(&self, weight: &Weight) -> Result<Location> {
-        let Tensor { part, bytes, .. } = self.tensor(weight)?;
-        Ok(Location { file: self.parts[*part].clone(), offset: bytes.start })
+        let Tensor { shard, bytes, .. } = self.tensor(weight)?;
+        Ok(Location { file: self.shards[*shard].clone(), offset: bytes.start })
     }
 
     fn tensor(&self, weight: &Weight) -> Result<&Tensor> {
@@ -123,7 +127,8 @@ impl GgufFile {
     }
 }
 
-/// Puts each head's even rows before its odd ones. No block spans two rows of `row` bytes.
+/// Undoes the converter's interleaving, by putting each head's even rows before its odd rows.
+/// Rows of `row` bytes can be moved whole, since no quantised block spans two rows.
 fn separate_pairs(matrix: &mut [u8], row: usize, head_size: usize) {
     for head in matrix.chunks_exact_mut(head_size * row) {
         let stored = head.to_vec();

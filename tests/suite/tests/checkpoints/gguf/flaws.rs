@@ -15,7 +15,10 @@ const KEYS: &str = "blk.1.attn_k.weight";
 #[test]
 fn another_architecture_is_named_with_the_known_ones() {
     let with = |name| refusal(&file("linear").with("general.architecture", name));
-    assert_names(with(json!("clip")), &["clip", "granitemoe, llama, qwen3moe"]);
+    assert_names(
+        with(json!("clip")),
+        &["clip", "granitemoe, llama, qwen2, qwen2moe, qwen3, qwen3moe"],
+    );
     assert_names(with(json!(null)), &["general.architecture", "missing"]);
 }
 
@@ -23,7 +26,7 @@ fn another_architecture_is_named_with_the_known_ones() {
 fn a_key_that_would_change_the_answer_or_makes_no_sense_is_named() {
     let keys = [
         ("linear", "general.sampling.top_p", json!(95)),
-        ("linear", "llama.rope.scaling.type", json!("yarn")),
+        ("linear", "llama.rope.scaling.type", json!("longrope")),
         ("linear", "llama.rope.scaling.factor", json!(-1)),
         ("linear", "llama.rope.dimension_count", json!(8)),
         ("linear", "llama.attention.value_length", json!(8)),
@@ -35,7 +38,14 @@ fn a_key_that_would_change_the_answer_or_makes_no_sense_is_named() {
         ("linear", "llama.block_count", json!(4_000_000_000_u32)),
         ("mixtral", "llama.expert_gating_func", json!(2)),
         ("mixtral", "llama.expert_used_count", json!(5)),
-        ("granitemoe", "granitemoe.expert_shared_feed_forward_length", json!(64)),
+        ("qwen3_moe", "qwen3moe.expert_shared_feed_forward_length", json!(64)),
+        ("granitemoeshared", "granitemoe.expert_shared_feed_forward_length", json!(-1)),
+        ("qwen2", "qwen2.attention.sliding_window", json!(16)),
+        ("yarn", "qwen3.rope.scaling.factor", json!(0.5)),
+        ("yarn", "qwen3.rope.scaling.original_context_length", json!(0)),
+        ("yarn", "qwen3.rope.scaling.yarn_beta_fast", json!(0.5)),
+        ("yarn", "qwen3.rope.scaling.yarn_ext_factor", json!(0.5)),
+        ("yarn", "qwen3.rope.scaling.yarn_log_multiplier", json!(0.5)),
         ("granitemoe", "granitemoe.rope.scaling.finetuned", json!(false)),
         ("qwen3_moe", "qwen3moe.expert_weights_scale", json!(2.5)),
     ];
@@ -64,11 +74,14 @@ fn another_type_is_named_with_the_known_ones() {
 #[test]
 fn a_tensor_that_is_missing_misshapen_or_extra_is_named() {
     let whole = file("qwen3_moe");
-    // Without a head, the embedding table serves.
-    for (at, tensor) in whole.tensors.iter().enumerate().filter(|x| x.1.name != "output.weight") {
-        let mut file = whole.clone();
-        file.tensors.remove(at);
-        assert_names(refusal(&file), &["no tensor", &tensor.name]);
+    for whole in [&whole, &file("qwen2_moe")] {
+        // A file without a head is not flawed: its embedding table is the head.
+        let needed = whole.tensors.iter().enumerate().filter(|x| x.1.name != "output.weight");
+        for (at, tensor) in needed {
+            let mut file = whole.clone();
+            file.tensors.remove(at);
+            assert_names(refusal(&file), &["no tensor", &tensor.name]);
+        }
     }
     let mut misshapen = file("linear");
     misshapen.tensors.iter_mut().find(|tensor| tensor.name == KEYS).unwrap().shape.reverse();
@@ -81,27 +94,27 @@ fn a_tensor_that_is_missing_misshapen_or_extra_is_named() {
 }
 
 #[test]
-fn a_part_that_is_missing_renamed_or_of_another_file_is_named() {
+fn a_shard_that_is_missing_renamed_or_of_another_file_is_named() {
     let (file, folder) = (file("linear"), TempDir::new().unwrap());
-    let parts = file.write_split(&folder, 3);
+    let shards = file.write_split(&folder, 3);
     let refusal = |path| Checkpoint::open(path).unwrap_err();
     let renamed = folder.path().join("renamed.gguf");
-    fs::rename(&parts[2], &renamed).unwrap();
-    assert_names(refusal(&parts[0]), &["a-model-00003-of-00003.gguf", "missing", "all 3"]);
-    assert_names(refusal(&renamed), &["renamed.gguf", "one of 3 parts", "-00001-of-00003.gguf"]);
-    fs::copy(&parts[1], &parts[2]).unwrap();
-    assert_names(refusal(&parts[0]), &["00003-of-00003", "split.no is 1", "must be 2"]);
+    fs::rename(&shards[2], &renamed).unwrap();
+    assert_names(refusal(&shards[0]), &["a-model-00003-of-00003.gguf", "missing", "all 3"]);
+    assert_names(refusal(&renamed), &["renamed.gguf", "one of 3 shards", "-00001-of-00003.gguf"]);
+    fs::copy(&shards[1], &shards[2]).unwrap();
+    assert_names(refusal(&shards[0]), &["00003-of-00003", "split.no is 1", "must be 2"]);
 
     let mut other = file.clone();
     other.tensors.reverse();
     other.write_split(&folder, 3);
-    fs::copy(&renamed, &parts[2]).unwrap();
-    assert_names(refusal(&parts[0]), &["00003-of-00003", "stored twice"]);
+    fs::copy(&renamed, &shards[2]).unwrap();
+    assert_names(refusal(&shards[0]), &["00003-of-00003", "stored twice"]);
 
     file.write_split(&folder, 3);
     other.tensors.clear();
-    fs::write(&parts[2], other.with("split.no", 2).with("split.count", 3).bytes()).unwrap();
-    assert_names(refusal(&parts[0]), &["split.tensors.count", "as many as its parts hold"]);
+    fs::write(&shards[2], other.with("split.no", 2).with("split.count", 3).bytes()).unwrap();
+    assert_names(refusal(&shards[0]), &["split.tensors.count", "as many as its shards hold"]);
 }
 
 #[test]

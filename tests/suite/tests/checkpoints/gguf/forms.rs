@@ -16,7 +16,7 @@ use crate::folder::{assert_names, cpu};
 use crate::reference::{TOLERANCE, error};
 use crate::transformers::{folder, logits, worst_error};
 
-/// ggml's ids.
+/// ggml's ids for these types.
 const F16: u32 = 1;
 const Q8_0: u32 = 8;
 const BF16: u32 = 30;
@@ -61,7 +61,8 @@ fn what_the_converter_writes_gives_transformers_logits() {
 
 #[test]
 fn a_file_gives_the_very_bits_of_the_folder_that_it_was_made_from() {
-    for name in ["granitemoe", "linear", "mixtral", "qwen3_moe"] {
+    // Llama 3's rope is rounded differently in a file, and Idefics3's file has no encoder.
+    for name in CASES.keys().filter(|&name| name != "llama3" && name != "idefics3") {
         let saved = folder(&CASES[name], &CASES[name].saved).write(1);
         let checkpoint = Checkpoint::open(&saved).unwrap();
         let expected = logits(&checkpoint, &CASES[name]);
@@ -69,13 +70,13 @@ fn a_file_gives_the_very_bits_of_the_folder_that_it_was_made_from() {
             assert_eq!(logits_of(&file, name), expected, "{name}");
         }
         let (ours, theirs) = (Config::read(file(name).write(&saved)).unwrap(), checkpoint.config());
-        assert_eq!(ours.architecture(), theirs.architecture());
+        assert_eq!(ours.architecture(), theirs.architecture().replace("mistral", "llama"));
         assert_eq!((ours.shape(), ours.context()), (theirs.shape(), theirs.context()));
     }
 }
 
 #[test]
-fn any_part_of_a_split_file_opens_it_and_a_name_is_not_needed() {
+fn any_shard_of_a_split_file_opens_it_and_a_name_is_not_needed() {
     let (file, folder) = (file("qwen3_moe"), TempDir::new().unwrap());
     let blob = folder.path().join("sha256-1f3a");
     fs::write(&blob, file.bytes()).unwrap();
@@ -121,6 +122,13 @@ fn a_cache_holds_experts_whose_types_differ_between_layers_and_matrices() {
         }
     }
     opened(&mixed, assert_that_a_cache_changes_nothing).unwrap();
+}
+
+#[test]
+fn a_cache_changes_nothing_beside_shared_experts_or_dense_layers() {
+    for name in ["granitemoeshared", "qwen2_moe", "qwen2_moe_mixed", "qwen3_moe_mixed"] {
+        opened(&file(name), assert_that_a_cache_changes_nothing).unwrap();
+    }
 }
 
 fn assert_that_a_cache_changes_nothing(checkpoint: &Checkpoint) {

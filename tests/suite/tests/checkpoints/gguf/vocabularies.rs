@@ -42,7 +42,7 @@ fn recorded() -> Recorded {
     serde_json::from_str(include_str!("../../../../cases/vocabularies.json")).unwrap()
 }
 
-/// A byte-level vocabulary's file, and SentencePiece's.
+/// The files of a byte-level vocabulary and of a SentencePiece one.
 fn files() -> [File; 2] {
     let pre = json!({ "pre": "qwen2" });
     recorded().vocabularies.map(|x| file("linear").with_tokenizer(&x.keys).with_tokenizer(&pre))

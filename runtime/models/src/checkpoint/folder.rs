@@ -1,4 +1,4 @@
-//! Finding tensors in a folder of safetensors files.
+//! Finds tensors in a folder of safetensors files.
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Component, Path};
@@ -19,7 +19,7 @@ impl Checkpoint {
     /// The file that lists a folder's shards.
     pub const INDEX: &str = "model.safetensors.index.json";
 
-    /// Reads the index in `folder`: for each tensor's name, that of its shard.
+    /// Reads the index in `folder`, which maps each tensor's name to its shard's file name.
     pub fn index(folder: &Path) -> Result<HashMap<String, String>, ModelError> {
         let index = folder.join(Self::INDEX);
         let Some(Value::Object(shard_of)) = json::read(&index)?.remove("weight_map") else {
@@ -35,16 +35,16 @@ impl Checkpoint {
 
 /// Where each tensor of a folder lies, by name.
 #[derive(Debug, Default)]
-pub(super) struct Files(HashMap<String, Place>);
+pub(super) struct Folder(HashMap<String, Entry>);
 
 #[derive(Debug)]
-struct Place {
+struct Entry {
     start: Location,
     dtype: safetensors::Dtype,
     shape: Vec<usize>,
 }
 
-impl Files {
+impl Folder {
     pub(super) fn open(folder: &Path) -> Result<Self> {
         let mut files = Self::default();
         let (single, index) = (folder.join(Checkpoint::SINGLE), folder.join(Checkpoint::INDEX));
@@ -72,7 +72,7 @@ impl Files {
         let (header, data) = header::read(&file)?;
         for (name, info) in header.tensors().into_iter().filter(|(name, _)| belongs(name)) {
             let start = Location { file: file.clone(), offset: data + info.data_offsets.0 as u64 };
-            self.0.insert(name, Place { start, dtype: info.dtype, shape: info.shape.clone() });
+            self.0.insert(name, Entry { start, dtype: info.dtype, shape: info.shape.clone() });
         }
         Ok(())
     }
@@ -81,10 +81,10 @@ impl Files {
         self.0.contains_key(name)
     }
 
-    /// Checks that `weight` is there, as the config describes it.
+    /// Checks `weight`'s presence, type and shape, and that it has no bias that would be ignored.
     pub(super) fn check(&self, weight: &Weight) -> Result<()> {
         self.dtype(weight)?;
-        let found = &self.place(weight)?.shape;
+        let found = &self.entry(weight)?.shape;
         if *found != weight.shape {
             let (name, expected) = (weight.name.clone(), weight.shape.clone());
             return Err(ModelError::WrongShape { name, found: found.clone(), expected });
@@ -97,7 +97,7 @@ impl Files {
     }
 
     pub(super) fn dtype(&self, weight: &Weight) -> Result<Dtype> {
-        let stored = self.place(weight)?.dtype;
+        let stored = self.entry(weight)?.dtype;
         header::dtype(stored).ok_or_else(|| ModelError::UnsupportedTensor {
             name: weight.name.clone(),
             cause: format!("it is stored as {stored}, not as BF16, F16 or F32"),
@@ -105,17 +105,17 @@ impl Files {
     }
 
     pub(super) fn locate(&self, weight: &Weight) -> Result<Location> {
-        self.place(weight).map(|place| place.start.clone())
+        self.entry(weight).map(|entry| entry.start.clone())
     }
 
-    fn place(&self, weight: &Weight) -> Result<&Place> {
-        let place = self.0.get(&weight.name).or_else(|| self.0.get(weight.alias.as_ref()?));
-        place.ok_or_else(|| ModelError::MissingTensor { name: weight.name.clone() })
+    fn entry(&self, weight: &Weight) -> Result<&Entry> {
+        let entry = self.0.get(&weight.name).or_else(|| self.0.get(weight.alias.as_ref()?));
+        entry.ok_or_else(|| ModelError::MissingTensor { name: weight.name.clone() })
     }
 }
 
-/// Whether `path` stays below the folder that it is joined to. An index comes from a stranger.
+/// Whether `path` stays inside the folder that it is joined to. An index is untrusted input.
 fn is_inside(path: &Path) -> bool {
     path.file_name().is_some()
-        && path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
+        && path.components().all(|name| matches!(name, Component::Normal(_) | Component::CurDir))
 }

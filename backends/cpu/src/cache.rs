@@ -1,7 +1,7 @@
 //! The KV cache, laid out so that attention multiplies by its pages as it would by weights.
 
 use half::bf16;
-use laneway_device::{Heads, Pages, Result, Shape, Tokens};
+use laneway_device::{Heads, KvCache, KvShape, Pages, Result, Tokens};
 use parking_lot::Mutex;
 
 use crate::kernels::{LANES, Line, PANELS, Panels, STRIP};
@@ -16,7 +16,7 @@ pub struct Cache {
     /// Locked for the length of an operation, since both queues reach it.
     pub(crate) lines: Mutex<Memory<Line>>,
     pub(crate) layout: Layout,
-    pub(crate) pages: Pages,
+    pages: Pages,
 }
 
 /// Where things are in a cache.
@@ -30,11 +30,17 @@ pub struct Layout {
 }
 
 impl Cache {
-    pub(crate) fn new(heap: &Heap, shape: &Shape, pages: Pages) -> Result<Self> {
+    pub(crate) fn new(heap: &Heap, shape: KvShape, pages: Pages) -> Result<Self> {
         let layout = Layout { layers: shape.layers, heads: shape.heads };
         let counts = [pages.get(), shape.layers, shape.heads.kv, layout.block_lines()];
         let lines = Mutex::new(heap.sparse("the KV cache", &counts)?.huge());
         Ok(Self { lines, layout, pages })
+    }
+}
+
+impl KvCache for Cache {
+    fn size(&self) -> (KvShape, Pages) {
+        (KvShape { layers: self.layout.layers, heads: self.layout.heads }, self.pages)
     }
 }
 

@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use laneway_device::groups::{ExpertMatmul, Slack};
 use laneway_device::slots::{ExpertSource, RowRoom, SlotDevice};
 use laneway_device::{
-    Batching, Bytes, Counts, Device, DeviceError, Dtype, Guards, Info, Lane, Lanes, Pages, Result,
-    Rows, Shape, Tensor, Workspace, check,
+    Batching, Bytes, Counts, Device, DeviceError, Dtype, ExpertShape, Guards, Info, KvShape, Lane,
+    Lanes, Pages, Program, Result, Rows, Tensor, Workspace, check,
 };
 
 use crate::Isa;
@@ -19,7 +19,7 @@ use crate::kernels::Kernels;
 use crate::memory::Heap;
 use crate::ops::Machine;
 use crate::pool::Pool;
-use crate::queue::{CpuQueue, Slot};
+use crate::queue::{CpuQueue, RingSlot};
 use crate::slab::{Slab, Stored};
 use crate::weights::{self, Experts, Gated, Matrix};
 
@@ -95,7 +95,7 @@ impl Device for Cpu {
     type Cache = Cache;
     type Hidden = Hidden;
     type Operand = Operand;
-    type Pinned = Slot;
+    type Pinned = RingSlot;
     type Queue = CpuQueue;
 
     fn info(&self) -> Info {
@@ -141,12 +141,13 @@ impl Device for Cpu {
         Some(self)
     }
 
-    fn prepare(&mut self, shape: &Shape) -> Result<()> {
-        check::shape(shape)
+    fn prepare(&mut self, _program: &Program) -> Result<()> {
+        // The CPU has a kernel for every operation, at any size.
+        Ok(())
     }
 
-    fn matrix(&self, parts: &[Tensor<'_>]) -> Result<Matrix> {
-        self.count(Matrix::pack(self.packer(), 1, check::stack(parts)?, |_| parts))
+    fn matrix(&self, tensors: &[Tensor<'_>]) -> Result<Matrix> {
+        self.count(Matrix::pack(self.packer(), 1, check::stack(tensors)?, |_| tensors))
     }
 
     fn gated(&self, gate: Tensor<'_>, up: Tensor<'_>) -> Result<Gated> {
@@ -161,8 +162,8 @@ impl Device for Cpu {
         self.count(Ok(values.into()))
     }
 
-    fn cache(&self, shape: &Shape, pages: Pages) -> Result<Cache> {
-        check::shape(shape)?;
+    fn cache(&self, shape: KvShape, pages: Pages) -> Result<Cache> {
+        shape.heads.check()?;
         self.count(Cache::new(&self.heap, shape, pages))
     }
 
@@ -174,13 +175,12 @@ impl Device for Cpu {
         self.count(Operand::new(&self.heap, "operands", rows.get(), width))
     }
 
-    fn pinned(&self, size: Bytes) -> Result<Slot> {
-        self.count(Ok(Slot(size)))
+    fn pinned(&self, size: Bytes) -> Result<RingSlot> {
+        self.count(Ok(RingSlot(size)))
     }
 
-    fn queue(&self, _lane: Lane, shape: &Shape, workspace: &Workspace) -> Result<CpuQueue> {
-        check::shape(shape)?;
-        self.count(CpuQueue::new(self, shape, workspace))
+    fn queue(&self, _lane: Lane, program: &Program, workspace: &Workspace) -> Result<CpuQueue> {
+        self.count(CpuQueue::new(self, program, workspace))
     }
 
     fn allocations(&self) -> u64 {
@@ -189,7 +189,7 @@ impl Device for Cpu {
 }
 
 impl SlotDevice<Self> for Cpu {
-    fn slot_size(&self, shape: &Shape, dtypes: [Dtype; 3]) -> Bytes {
+    fn slot_size(&self, shape: ExpertShape, dtypes: [Dtype; 3]) -> Bytes {
         Bytes::of(Experts::size_of_one(shape, dtypes))
     }
 
@@ -202,11 +202,11 @@ impl SlotDevice<Self> for Cpu {
         2e9
     }
 
-    fn row_room(&self, shape: &Shape) -> RowRoom {
-        CpuQueue::row_room(shape, &self.batching)
+    fn row_room(&self, program: &Program) -> RowRoom {
+        CpuQueue::row_room(program, &self.batching)
     }
 
-    fn store(&self, _shape: &Shape, source: Arc<dyn ExpertSource>) -> Result<Stored> {
+    fn store(&self, _shape: ExpertShape, source: Arc<dyn ExpertSource>) -> Result<Stored> {
         Ok(Stored(source))
     }
 
@@ -214,8 +214,7 @@ impl SlotDevice<Self> for Cpu {
         self.count(Slab::new(&self.heap, slots, slot_size))
     }
 
-    fn slot_queue(&self, lane: Lane, shape: &Shape, workspace: &Workspace) -> Result<CpuQueue> {
-        check::shape(shape)?;
-        self.count(CpuQueue::with_link(self, lane, shape, workspace))
+    fn slot_queue(&self, lane: Lane, program: &Program, workspace: &Workspace) -> Result<CpuQueue> {
+        self.count(CpuQueue::with_expert_cache(self, lane, program, workspace))
     }
 }

@@ -1,6 +1,6 @@
 //! The buffers that hold rows between operations.
 
-use laneway_device::Result;
+use laneway_device::{Result, RowBuffer};
 use parking_lot::Mutex;
 
 use crate::kernels::{CHUNK, Chunk, LANES};
@@ -21,6 +21,18 @@ pub struct Hidden(pub(crate) Grid);
 ///
 /// A product with quantised weights first rounds them into the chunks, which nothing else touches.
 pub struct Operand(pub(crate) Grid, pub(crate) Mutex<Memory<Chunk>>);
+
+impl RowBuffer for Hidden {
+    fn size(&self) -> (usize, usize) {
+        self.0.size()
+    }
+}
+
+impl RowBuffer for Operand {
+    fn size(&self) -> (usize, usize) {
+        self.0.size()
+    }
+}
 
 impl Operand {
     pub(crate) fn new(
@@ -71,13 +83,6 @@ impl Grid {
 
     pub fn row_mut(&mut self, row: usize) -> &mut [f32] {
         &mut self.words[row * self.stride..][..self.width]
-    }
-
-    /// Overwrites whole rows, from row `at` on.
-    pub fn write(&mut self, values: &[f32], at: usize) {
-        for (row, values) in values.chunks(self.width.max(1)).enumerate() {
-            self.row_mut(at + row).copy_from_slice(values);
-        }
     }
 
     pub fn disjoint(&mut self) -> Disjoint<'_, f32> {

@@ -121,13 +121,6 @@ impl<T: Pod> DerefMut for Memory<T> {
     }
 }
 
-/// An empty list that can grow to `capacity` without allocating.
-pub fn reserved<T>(purpose: &'static str, capacity: usize) -> Result<Vec<T>> {
-    let (mut list, size) = (Vec::new(), Bytes::of(capacity.saturating_mul(size_of::<T>())));
-    list.try_reserve_exact(capacity).map_err(|_| DeviceError::OutOfMemory { purpose, size })?;
-    Ok(list)
-}
-
 /// Rows of a slice, lent to several threads that each write their own parts.
 pub struct Disjoint<'a, T> {
     start: *mut T,

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use half::{bf16, f16};
-use laneway_device::{Bytes, Dtype, Result, Shape, Tensor, check};
+use laneway_device::{Bytes, Dtype, ExpertShape, Result, Tensor, check};
 
 use crate::kernels::{Coded, Format, LANES, Line, PANELS, Panels, STRIP};
 use crate::memory::{Disjoint, Heap, Memory};
@@ -60,7 +60,7 @@ impl Experts {
     }
 
     /// The most bytes that one expert takes once it is packed.
-    pub(crate) fn size_of_one(shape: &Shape, [gate, up, down]: [Dtype; 3]) -> usize {
+    pub(crate) fn size_of_one(shape: ExpertShape, [gate, up, down]: [Dtype; 3]) -> usize {
         let strip = |inputs, [first, last]: [Dtype; 2]| {
             let dtypes = panel_dtypes(|place| Some(if place < STRIP / 2 { first } else { last }));
             Place::new(0, inputs, dtypes, &mut Vec::new()).lines.len() * size_of::<Line>()

@@ -3,16 +3,9 @@
 use std::num::NonZeroUsize;
 
 use laneway_cpu::{Cpu, Isa};
-use laneway_device::{Device, DeviceError, Heads, Lane, Pages, Rows, Shape, Tokens, Workspace};
+use laneway_device::{Device, DeviceError, Heads, KvShape, Lane, Pages, Rows, Tokens, Workspace};
 
-const SHAPE: Shape = Shape {
-    layers: 24,
-    width: 1024,
-    inner: 512,
-    heads: Heads { query: 16, kv: 8, size: 64 },
-    experts: None,
-    vocabulary: 49_155,
-};
+const KV: KvShape = KvShape { layers: 24, heads: Heads { query: 16, kv: 8, size: 64 } };
 
 #[test]
 fn only_available_instruction_sets_open() {
@@ -35,31 +28,19 @@ fn absurd_sizes_are_errors() {
     let cpu = Cpu::new(None).unwrap();
     let out_of_memory = |error| matches!(error, Some(DeviceError::OutOfMemory { .. }));
     assert!(out_of_memory(cpu.hidden(Rows::MAX, usize::MAX).err()));
-    assert!(out_of_memory(cpu.cache(&Shape { layers: 1 << 24, ..SHAPE }, Pages::MAX).err()));
+    assert!(out_of_memory(cpu.cache(KvShape { layers: 1 << 24, ..KV }, Pages::MAX).err()));
     let all = usize::MAX;
     let workspace =
         Workspace { rows: Rows::MAX, spans: all, context: Tokens::MAX, table_words: all };
-    assert!(out_of_memory(cpu.queue(Lane::Read, &SHAPE, &workspace).err()));
-}
-
-#[test]
-fn a_shape_that_is_no_model_is_refused_by_name() {
-    let mut cpu = Cpu::new(None).unwrap();
-    for (heads, cause) in [
-        (Heads { kv: 0, ..SHAPE.heads }, "number of KV heads is 0"),
-        (Heads { kv: 3, ..SHAPE.heads }, "16 query heads can't share 3 KV heads"),
-        (Heads { size: 7, ..SHAPE.heads }, "the head size, 7, is odd"),
-    ] {
-        let error = cpu.prepare(&Shape { heads, ..SHAPE }).unwrap_err();
-        assert!(error.to_string().contains(cause), "{error}");
-    }
+    let program = laneway_device::conformance::shapes()[1].program();
+    assert!(out_of_memory(cpu.queue(Lane::Read, &program, &workspace).err()));
 }
 
 #[test]
 #[cfg(target_os = "linux")]
 fn a_cache_and_buffers_cost_nothing_until_written() {
     let cpu = Cpu::new(None).unwrap();
-    let _held = (cpu.cache(&SHAPE, Pages(1000)).unwrap(), cpu.hidden(Rows(1 << 18), 1024).unwrap());
+    let _held = (cpu.cache(KV, Pages(1000)).unwrap(), cpu.hidden(Rows(1 << 18), 1024).unwrap());
     let status = std::fs::read_to_string("/proc/self/status").unwrap();
     let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
     let kib: u64 = peak.trim_end_matches("kB").trim().parse().unwrap();

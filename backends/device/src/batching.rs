@@ -13,8 +13,6 @@ pub struct Batching {
     pub matmul: ExpertMatmul,
     /// The room for their padding.
     pub slack: Slack,
-    /// For tests: whether each batch is given an argument that the library refuses.
-    pub fails: bool,
     /// The counts, which its clones share.
     pub tally: Tally,
 }

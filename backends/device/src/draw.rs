@@ -5,7 +5,7 @@
 #[repr(C)]
 pub struct Draw {
     /// The state of the SplitMix64 stream that it draws from.
-    pub dice: u64,
+    pub rng_state: u64,
     /// Divides the logits. 0 takes the first of the likeliest tokens.
     pub temperature: f32,
     /// Keeps only this many of the likeliest tokens. 0 keeps all.

@@ -1,7 +1,9 @@
-//! The operations that an accelerator implements to run Laneway's models.
+//! What an accelerator implements to run Laneway's models.
 //!
-//! A [`Device`] holds weights and buffers, and a [`Queue`] runs one lane's operations on them. The
-//! models are written once against these two traits, so a new device gets all of them.
+//! A model is a [`Program`]: a list of [operations](Op) over numbered buffers and weights, whose
+//! shapes are checked once, when it is built. A [`Device`] holds the memory, and a [`Queue`] runs
+//! the program for one lane, with one `match` over [`Op`]. So a new device gets every model whose
+//! operations it has kernels for, and refuses the others by the name of the missing operation.
 //!
 //! # The same answer
 //!
@@ -11,6 +13,7 @@
 
 mod batch;
 mod batching;
+mod buffers;
 pub mod check;
 #[cfg(feature = "conformance")]
 pub mod conformance;
@@ -22,22 +25,35 @@ mod error;
 pub mod groups;
 mod guards;
 pub mod host;
+mod op;
+mod program;
 pub mod quantised;
 mod queue;
+#[cfg(feature = "rigged")]
+pub mod rigged;
 mod shape;
 pub mod slots;
+mod step;
 mod tensor;
+mod weights;
 
 pub use batch::{Batch, Span};
 pub use batching::Batching;
+pub use buffers::{Buffers, RowBuffer, RowBuffers};
 pub use counts::{Counts, Tally};
-pub use device::{Device, Info};
+pub use device::{Device, Info, KvCache};
 pub use draw::{Draw, Drawn};
 pub use dtype::Dtype;
 pub use error::{DeviceError, Result};
 pub use guards::Guards;
 pub use laneway_core::plan::uploads::PIECE_WORDS;
 pub use laneway_core::{Bytes, Lane, Lanes, Pages, Rows, Tokens};
-pub use queue::{Activation, Queue, Target};
-pub use shape::{ExpertShape, Heads, Shape, Workspace};
+pub use op::{Activation, Op};
+pub use program::{
+    ExpertsId, GatedId, HiddenId, MatrixId, OperandId, Program, ProgramBuilder, VectorId,
+};
+pub use queue::{Queue, Target};
+pub use shape::{ExpertShape, Heads, KvShape, Workspace};
+pub use step::{Sizes, Step};
 pub use tensor::Tensor;
+pub use weights::{WeightTables, Weights};

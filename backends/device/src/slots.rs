@@ -1,143 +1,132 @@
-//! What a device adds to run a model whose experts don't all fit.
+//! What a device adds in order to run a model whose experts don't all fit in its memory.
 //!
-//! The experts stay in host memory, and a slab of equal slots holds some of them. The device only
-//! copies and multiplies: which expert lies where, and when it moves, is the caller's plan.
+//! The experts stay in host memory. The expert cache is a slab of equal slots on the device, each of
+//! which holds one expert; in this module, "slot" always means such an expert slot. The device only
+//! copies and multiplies. The caller decides which expert lies where, and when it moves.
 //!
-//! Within one queue, the device keeps each slot's copies and uses in the order of the calls.
-//! Between queues the caller does: a queue may use a slot that another has filled once that one has
-//! [settled](SlotQueue::settle), or has used it and [finished](crate::Queue::finish), and may fill
-//! a slot once every other queue that used it has finished.
+//! Within one queue, the device keeps each slot's copies and uses in the order of the calls. Between
+//! queues, the caller must keep order by two rules:
+//!
+//! - A queue may use a slot that another queue filled, once that queue has
+//!   [settled](SlotQueue::settle), or has used the slot and [finished](crate::Queue::finish).
+//! - A queue may fill a slot once every other queue that used the slot has finished.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::{Bytes, Device, DeviceError, Dtype, Lane, Result, Rows, Shape, Tensor, Workspace};
+use crate::{
+    Bytes, Device, DeviceError, Dtype, ExpertShape, Lane, Program, Result, RowBuffers, Rows,
+    Tensor, Workspace,
+};
 
-/// One layer's experts, where a checkpoint keeps them. Several threads may read at once.
+/// One layer's experts in a checkpoint. Several threads may read at once.
 pub trait ExpertSource: Send + Sync {
-    /// How many there are.
+    /// How many experts there are.
     fn count(&self) -> usize;
 
-    /// The dtypes of one's gate, up and down matrices.
+    /// The dtypes of an expert's gate, up and down matrices.
     fn dtypes(&self, expert: usize) -> [Dtype; 3];
 
-    /// Reads those three matrices into `buffer`, which grows to hold them.
+    /// Reads an expert's gate, up and down matrices into `buffer`, which grows to hold them.
     fn read<'a>(&self, expert: usize, buffer: &'a mut Vec<u8>) -> Result<[Tensor<'a>; 3]>;
 }
 
-/// The room that a borrowing queue's buffers take: `fixed + rows * per_row`.
+/// The memory that [`SlotQueue::borrow`] takes from the expert cache: `fixed + rows * per_row`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RowRoom {
-    /// For each row of a step.
+    /// The bytes for each row of a step.
     pub per_row: Bytes,
-    /// For a step of any height.
+    /// The bytes that a step of any height needs.
     pub fixed: Bytes,
-}
-
-/// The buffers that a step's rows pass through.
-pub struct RowBuffers<D: Device> {
-    /// The residual stream.
-    pub hidden: D::Hidden,
-    /// As wide as `hidden`.
-    pub normed: D::Operand,
-    /// For queries, keys and values.
-    pub qkv: D::Operand,
-    /// For attention's result.
-    pub attended: D::Operand,
-}
-
-impl<D: Device> RowBuffers<D> {
-    /// Allocates them, for a queue that doesn't [borrow](SlotQueue::borrow).
-    pub fn new(device: &D, shape: &Shape, rows: Rows) -> Result<Self> {
-        Ok(Self {
-            hidden: device.hidden(rows, shape.width)?,
-            normed: device.operand(rows, shape.width)?,
-            qkv: device.operand(rows, shape.heads.qkv_width())?,
-            attended: device.operand(rows, shape.heads.query_width())?,
-        })
-    }
 }
 
 /// An expert, and the slot that holds it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Placed {
-    /// Its id in the layer.
+    /// The expert's index in its layer.
     pub expert: u32,
-    /// Its slot in the slab.
+    /// The slot's index in the slab.
     pub slot: u32,
 }
 
-/// The allocations of an expert cache. [`Device::slots`] gives them.
+/// The allocations of an expert cache. [`Device::slots`] returns this trait.
 pub trait SlotDevice<D: Device> {
-    /// The room that one expert of `shape` takes in a slot, given its gate's, up's and down's
-    /// dtypes. Any multiple of it keeps the alignment that the device needs.
-    fn slot_size(&self, shape: &Shape, dtypes: [Dtype; 3]) -> Bytes;
+    /// The bytes that one expert takes in a slot, given the dtypes of its gate, up and down
+    /// matrices. Any multiple of the result keeps the alignment that the device needs.
+    fn slot_size(&self, shape: ExpertShape, dtypes: [Dtype; 3]) -> Bytes;
 
     /// The host memory that [`store`](Self::store) takes for an expert of `slot_size`.
     fn stored_size(&self, slot_size: Bytes) -> Bytes {
         slot_size
     }
 
-    /// Roughly how many bytes of experts reach their slots in a second.
+    /// Roughly how many bytes of experts are copied from the host into slots in a second.
     fn link_rate(&self) -> f64;
 
-    /// Whether its queues for [`Lane::Decode`] can [run experts on the host](SlotQueue::run_on_host).
+    /// Whether queues for [`Lane::Decode`] can [run experts on the host](SlotQueue::run_on_host).
     fn runs_on_host(&self) -> bool {
         false
     }
 
-    /// What [`SlotQueue::borrow`] takes for a model of `shape`.
-    fn row_room(&self, shape: &Shape) -> RowRoom;
+    /// The memory that [`SlotQueue::borrow`] needs for the row buffers and routes of `program`.
+    fn row_room(&self, program: &Program) -> RowRoom;
 
     /// Keeps one layer's experts where [`SlotQueue::fetch`] can copy them from.
-    fn store(&self, shape: &Shape, source: Arc<dyn ExpertSource>) -> Result<D::Stored>;
+    fn store(&self, shape: ExpertShape, source: Arc<dyn ExpertSource>) -> Result<D::Stored>;
 
-    /// Allocates `slots` slots, each of the largest [`slot_size`](Self::slot_size) in the model.
+    /// Allocates `slots` slots. `slot_size` is the largest [`slot_size`](Self::slot_size) of any
+    /// expert in the model.
     fn slab(&self, slots: u32, slot_size: Bytes) -> Result<D::Slab>;
 
-    /// As [`Device::queue`], for a queue with a link of its own and [`slots`](crate::Queue::slots).
+    /// Opens a queue like [`Device::queue`], which also has [`slots`](crate::Queue::slots) and a link:
+    /// a separate channel on which experts are copied while the queue computes.
     ///
-    /// One for [`Lane::Read`] has no large scratch memory for its rows, and must
-    /// [borrow](SlotQueue::borrow) before it routes them.
-    fn slot_queue(&self, lane: Lane, shape: &Shape, workspace: &Workspace) -> Result<D::Queue>;
+    /// A queue for [`Lane::Read`] gets no scratch memory for routes. It must
+    /// [borrow](SlotQueue::borrow) that memory before it routes any rows.
+    fn slot_queue(&self, lane: Lane, program: &Program, workspace: &Workspace) -> Result<D::Queue>;
 }
 
-/// The operations on a slab. [`Queue::slots`](crate::Queue::slots) gives them.
+/// A queue's operations on an expert cache. [`Queue::slots`](crate::Queue::slots) returns this trait.
 ///
-/// After [`route`](crate::Queue::route), [`run`](Self::run) each expert that has rows once, in any
-/// windows and any order, and then [`combine`](Self::combine). The sums are those of
-/// [`experts`](crate::Queue::experts), to the bit where the device gives the same answer.
+/// They take the place of [`Op::Experts`](crate::Op::Experts). After a section that ends with
+/// [`Op::Route`](crate::Op::Route), [`run`](Self::run) each expert that has rows exactly once, and
+/// then [`combine`](Self::combine). A window is the set of experts in one call of `run`; any windows
+/// in any order give the same sums, to the bit on a device that promises the same answer.
+///
+/// A `layer` here counts only the program's [expert layers](Program::expert_layers).
 pub trait SlotQueue<D: Device> {
-    /// Between steps, lays buffers of `rows` rows over `slots`, which must have their
-    /// [room](SlotDevice::row_room), and its own scratch memory beside them. It allocates nothing,
-    /// clears what must be zero, and ends any earlier loan. This is a use of the slots.
+    /// Lays the program's row buffers and the queue's scratch memory for `rows` rows over `slots`,
+    /// which must be [large enough](SlotDevice::row_room). Call it between steps.
+    ///
+    /// It allocates no device memory, clears what must be zero, and ends any earlier loan. For the
+    /// rules of order, it counts as a use of the slots.
     fn borrow(&mut self, slab: &D::Slab, slots: Range<u32>, rows: Rows) -> Result<RowBuffers<D>>;
 
-    /// Between steps, gives up its borrowed scratch memory. The slots can hold experts again once
-    /// the buffers are dropped too. Neither waits for any other queue.
+    /// Gives up the borrowed scratch memory, between steps. The slots can hold experts again once the
+    /// borrowed row buffers are dropped too. Neither this call nor that drop waits for another queue.
     fn repay(&mut self);
 
     /// Starts to copy an expert into a slot, on the queue's link, in a step or between two.
     ///
-    /// Only a use of that slot waits for it: the other operations and the step's fence don't.
+    /// Only a use of that slot waits for the copy. Other operations and the step's fence don't.
     fn fetch(&mut self, stored: &D::Stored, slab: &D::Slab, placed: Placed) -> Result<()>;
 
-    /// Copies an expert from one slot to another, which is a use of both.
+    /// Copies an expert from one slot to another. This counts as a use of both slots.
     fn relocate(&mut self, slab: &D::Slab, from: u32, to: u32) -> Result<()>;
 
     /// Waits for every fetch and relocation so far.
     fn settle(&mut self) -> Result<()>;
 
-    /// Notes how many of the rows just routed go to each expert, as those of `layer`. It doesn't
-    /// wait.
+    /// Records, as the tally of `layer`, how many of the rows just routed go to each expert. It
+    /// doesn't wait for the device.
     fn tally(&mut self, layer: usize) -> Result<()>;
 
-    /// Waits for the queue's operations, in a step or after it, but not for its link. Returns the
-    /// last tally of each layer, one layer after another.
+    /// Waits for the queue's operations, but not for its link, in a step or after it. Returns each
+    /// layer's latest tally, one layer after another.
     fn tallies(&mut self) -> Result<&[u32]>;
 
     /// Computes `gated(x) · Downᵀ` for each route to an expert of `window`, and keeps the results.
-    /// The window may hold experts without rows.
+    /// The window may include experts that have no rows.
     fn run(
         &mut self,
         x: &D::Operand,
@@ -146,15 +135,17 @@ pub trait SlotQueue<D: Device> {
         window: &[Placed],
     ) -> Result<()>;
 
-    /// As [`tally`](Self::tally), and also starts `x` and its routes on their way to the host.
+    /// Does a [`tally`](Self::tally), and also starts to copy `x` and its routes to the host, ready
+    /// for [`run_on_host`](Self::run_on_host).
     fn offer(&mut self, _layer: usize, _x: &D::Operand) -> Result<()> {
         Err(no_host())
     }
 
-    /// As [`run`](Self::run), but the host's cores compute, from where the `experts` are stored.
+    /// Like [`run`](Self::run), but the host's cores multiply by the `experts` where they are stored.
     ///
-    /// It can follow each [`offer`](Self::offer) once, after [`tallies`](Self::tallies). It returns
-    /// when the host is done, and the device goes on meanwhile. The sums differ in their rounding.
+    /// It may be called once after each [`offer`](Self::offer) and the next
+    /// [`tallies`](Self::tallies). It returns when the host is done, and the device keeps working
+    /// meanwhile. The host's results differ from the device's in their rounding.
     fn run_on_host(&mut self, _stored: &D::Stored, _experts: &[u32]) -> Result<()> {
         Err(no_host())
     }

@@ -6,14 +6,15 @@
 use std::ops::Range;
 
 use half::bf16;
-use laneway_device::{Heads, Result, Span, Workspace};
+use laneway_device::check::reserved;
+use laneway_device::{Batch, Heads, Result, Workspace};
 use parking_lot::Mutex;
 
 use super::Machine;
 use crate::cache::{Cache, PAGE};
 use crate::grid::Operand;
 use crate::kernels::{Ahead, LANES, Line, Panels, Softmax, Sums, TILE, tiles};
-use crate::memory::{Heap, Memory, reserved};
+use crate::memory::{Heap, Memory};
 
 /// The rows of one span that fall in one page.
 pub struct Piece {
@@ -30,7 +31,8 @@ pub struct Attending {
     pub(super) pieces: Vec<Piece>,
     /// The position of each row.
     pub(super) positions: Vec<u32>,
-    pub table: Memory<u32>,
+    /// The step's table, which holds the page lists.
+    pub(super) table: Vec<u32>,
     /// One for each thread.
     pub(super) scratch: Vec<Mutex<Scratch>>,
 }
@@ -57,16 +59,17 @@ impl Attending {
             heads,
             pieces: reserved(purpose, workspace.rows.get())?,
             positions: reserved(purpose, workspace.rows.get())?,
-            table: heap.sparse(purpose, &[workspace.table_words])?,
+            table: reserved(purpose, workspace.table_words)?,
             scratch: (0..threads).map(scratch).collect::<Result<_>>()?,
         })
     }
 
     /// Starts a step.
-    pub fn begin(&mut self, spans: &[Span]) {
+    pub fn begin(&mut self, batch: &Batch) {
+        batch.table().clone_into(&mut self.table);
         self.pieces.clear();
         self.positions.clear();
-        for span in spans {
+        for span in batch.spans() {
             self.positions.extend(span.position..span.position + span.rows);
             let (mut row, mut position) = (span.first_row as usize, span.position as usize);
             while row < self.positions.len() {

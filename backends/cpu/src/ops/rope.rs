@@ -30,7 +30,7 @@ impl Machine {
     }
 
     /// Writes the keys and values of `qkv` to the cache. A task is one KV head.
-    pub fn remember(
+    pub fn write_kv(
         &self,
         Operand(qkv, _): &Operand,
         cache: &Cache,

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use laneway_device::groups::ExpertMatmul;
 use laneway_device::slots::RowRoom;
-use laneway_device::{Batching, Bytes, ExpertShape, Result, Shape};
+use laneway_device::{Batching, Bytes, ExpertShape, Result};
 
 use super::Machine;
 use crate::arena::ALIGNMENT;
@@ -46,7 +46,7 @@ impl Routes {
     /// For steps of `rows`, of which `round` go through the experts at once.
     pub fn new(
         heap: &Heap,
-        (model, shape): (&Shape, ExpertShape),
+        shape: ExpertShape,
         batching: &Batching,
         rows: usize,
         round: usize,
@@ -66,16 +66,16 @@ impl Routes {
                 heap,
                 purpose,
                 inner_rows(batching, rows.min(round), shape),
-                model.inner,
+                shape.inner,
             )?,
-            results: heap.sparse(purpose, &[routes, model.width])?,
+            results: heap.sparse(purpose, &[routes, shape.width])?,
         })
     }
 
     /// What [`new`](Self::new) carves from a lease, with all the rows in one round.
-    pub fn room(model: &Shape, shape: ExpertShape, batching: &Batching) -> RowRoom {
-        let words = shape.count + shape.per_row * (3 + model.width);
-        let inner = inner_rows(batching, 1, shape) * Operand::row_size(model.inner);
+    pub fn room(shape: ExpertShape, batching: &Batching) -> RowRoom {
+        let words = shape.count + shape.per_row * (3 + shape.width);
+        let inner = inner_rows(batching, 1, shape) * Operand::row_size(shape.inner);
         RowRoom { per_row: Bytes::of(4 * words + inner), fixed: Bytes::of(6 * ALIGNMENT) }
     }
 
@@ -103,8 +103,9 @@ impl Routes {
     }
 }
 
-/// Picks the highest `scores`, the lower index on a tie, and takes the softmax over them.
-fn choose(scores: &[f32], chosen: &mut [u32], weights: &mut [f32]) {
+/// Picks the highest `scores`, the lower index on a tie, and weighs them by their softmax. That is
+/// over the chosen scores if `renormalise` is set, and otherwise over all scores.
+fn choose(scores: &[f32], renormalise: bool, chosen: &mut [u32], weights: &mut [f32]) {
     let mut kept = 0;
     for (expert, &score) in (0..).zip(scores) {
         let mut place = kept;
@@ -121,14 +122,24 @@ fn choose(scores: &[f32], chosen: &mut [u32], weights: &mut [f32]) {
     }
     let highest = weights[0];
     weights.iter_mut().for_each(|weight| *weight = (*weight - highest).exp());
-    let total: f32 = weights.iter().sum();
+    let total: f32 = match renormalise {
+        true => weights.iter().sum(),
+        false => scores.iter().map(|score| (score - highest).exp()).sum(),
+    };
     weights.iter_mut().for_each(|weight| *weight /= total);
 }
 
 impl Machine {
     /// Routes the first `rows` of `x`.
-    pub fn route(&self, x: &Operand, rows: usize, router: &Matrix, routes: &mut Routes) {
-        let ExpertShape { count, per_row } = routes.shape;
+    pub fn route(
+        &self,
+        x: &Operand,
+        rows: usize,
+        router: &Matrix,
+        renormalise: bool,
+        routes: &mut Routes,
+    ) {
+        let ExpertShape { count, per_row, .. } = routes.shape;
         self.scores(x, rows, router, 1.0, &mut routes.scores);
         let chosen = Disjoint::new(&mut routes.chosen, per_row);
         let weights = Disjoint::new(&mut routes.weights, per_row);
@@ -136,7 +147,7 @@ impl Machine {
             for row in rows {
                 // SAFETY: each task has its own rows.
                 let (chosen, weights) = unsafe { (chosen.row(row), weights.row(row)) };
-                choose(&routes.scores[row * count..][..count], chosen, weights);
+                choose(&routes.scores[row * count..][..count], renormalise, chosen, weights);
             }
         });
     }

@@ -1,4 +1,4 @@
-//! A lane's queue: it checks each operation's arguments, and runs it at once.
+//! A lane's queue on the CPU. Every operation has finished by the time its call returns.
 
 mod slots;
 
@@ -7,139 +7,192 @@ use std::sync::Arc;
 
 use laneway_device::slots::SlotQueue;
 use laneway_device::{
-    Activation, Batch, Bytes, DeviceError, Queue, Result, Shape, Span, Target, Tokens, Workspace,
-    check,
+    Batch, Bytes, DeviceError, Op, Program, Queue, Result, RowBuffer, RowBuffers, Span, Step,
+    Target, Weights, Workspace, check,
 };
 
-use self::slots::Link;
+use self::slots::ExpertCacheState;
 use crate::Cpu;
 use crate::cache::{Cache, PAGE_SIZE};
-use crate::grid::{Grid, Hidden, Operand};
-use crate::memory::{Memory, reserved};
+use crate::grid::{Hidden, Operand};
+use crate::memory::Memory;
 use crate::ops::{Attending, Machine, ROUND, Routes};
-use crate::weights::{Experts, Gated, Matrix};
 
-/// A slot of the upload ring. The CPU needs no staging, so only its size is kept, and enforced.
-pub struct Slot(pub(crate) Bytes);
+/// A slot of the upload ring. The CPU copies directly, so a ring slot only enforces its size.
+pub struct RingSlot(pub(crate) Bytes);
 
 /// Runs one lane's operations on a [`Cpu`].
 pub struct CpuQueue {
     machine: Arc<Machine>,
-    shape: Shape,
-    workspace: Workspace,
+    step: Step,
     ids: Memory<u32>,
-    attending: Attending,
+    /// Present if the program works on attention heads.
+    attending: Option<Attending>,
+    /// Present if the program has experts, unless this queue must borrow the memory and has not.
     routes: Option<Routes>,
-    /// What it has for an expert cache, if it was opened for one.
-    link: Option<Link>,
-    /// The normed rows that the logits come from.
-    last_rows: Operand,
+    /// Present if the queue was opened for an expert cache.
+    expert_cache: Option<ExpertCacheState>,
+    /// The step's rows that want logits.
+    output_rows: Vec<usize>,
+    /// Those rows after the final norm.
+    normed_outputs: Operand,
     logits: Memory<f32>,
-    // The rest describes the current step.
-    rows: usize,
-    spans: Vec<Span>,
-    table_words: usize,
-    /// The row that each output comes from.
-    outputs: Vec<usize>,
-    routed: bool,
-    logits_ready: usize,
 }
 
 impl CpuQueue {
-    pub(crate) fn new(cpu: &Cpu, shape: &Shape, workspace: &Workspace) -> Result<Self> {
-        let rows = workspace.rows.get();
-        let routes = |experts| Routes::new(&cpu.heap, (shape, experts), &cpu.batching, rows, ROUND);
-        let routes = shape.experts.map(routes).transpose()?;
-        Ok(Self { routes, ..Self::without_routes(cpu, shape, workspace)? })
+    pub(crate) fn new(cpu: &Cpu, program: &Program, workspace: &Workspace) -> Result<Self> {
+        let (queue, rows) = (Self::without_routes(cpu, program, workspace)?, workspace.rows.get());
+        let routes = |shape| Routes::new(&cpu.heap, shape, &cpu.batching, rows, ROUND);
+        Ok(Self { routes: program.experts().map(routes).transpose()?, ..queue })
     }
 
-    fn without_routes(cpu: &Cpu, shape: &Shape, workspace: &Workspace) -> Result<Self> {
-        let (heap, machine) = (&cpu.heap, cpu.machine.clone());
-        let (rows, spans) = (workspace.rows.get(), workspace.spans);
+    fn without_routes(cpu: &Cpu, program: &Program, workspace: &Workspace) -> Result<Self> {
+        let (heap, machine, spans) = (&cpu.heap, cpu.machine.clone(), workspace.spans);
+        let (vocabulary, width) = program.head().unwrap_or_default();
+        let attending = |heads| Attending::new(heap, heads, workspace, machine.pool.threads());
         Ok(Self {
-            shape: *shape,
-            workspace: *workspace,
-            ids: heap.sparse("token ids", &[rows])?,
-            attending: Attending::new(heap, shape.heads, workspace, machine.pool.threads())?,
+            step: Step::new(program, workspace, PAGE_SIZE)?,
+            ids: heap.sparse("token ids", &[workspace.rows.get()])?,
+            attending: program.heads().map(attending).transpose()?,
             routes: None,
-            link: None,
-            last_rows: Operand::new(heap, "logits", spans, shape.width)?,
-            logits: heap.sparse("logits", &[spans, shape.vocabulary])?,
-            rows: 0,
-            table_words: 0,
-            spans: reserved("spans", spans)?,
-            outputs: reserved("spans", spans)?,
-            routed: false,
-            logits_ready: 0,
+            expert_cache: None,
+            output_rows: check::reserved("spans", spans)?,
+            normed_outputs: Operand::new(heap, "logits", spans, width)?,
+            logits: heap.sparse("logits", &[spans, vocabulary])?,
             machine,
         })
     }
 
-    /// Checks that `grid` holds the step's rows at `width`.
-    fn fits(&self, what: &str, grid: &Grid, width: usize) -> Result<()> {
-        check::buffer(what, grid.size(), (self.rows, width))
-    }
-
-    fn fits_product(&self, x: &Operand, weights: &Matrix, out: &Grid) -> Result<()> {
-        self.fits("the product's input", &x.0, weights.size.1)?;
-        self.fits("the product's output", out, weights.size.0)
-    }
-
-    fn fits_heads(&self, qkv: &Operand) -> Result<()> {
-        self.fits("the buffer of queries, keys and values", &qkv.0, self.shape.heads.qkv_width())
-    }
-
-    fn fits_cache(&self, qkv: &Operand, cache: &Cache, layer: usize) -> Result<()> {
-        self.fits_heads(qkv)?;
-        check::that(cache.layout.heads == self.shape.heads, || "the cache has other heads".into())?;
-        check::index("layer", layer, cache.layout.layers)?;
-        check::pages(&self.spans, &self.attending.table, PAGE_SIZE, cache.pages)
+    /// Runs one operation, whose arguments [`Step::check`] has accepted.
+    fn run_op(
+        &mut self,
+        op: Op,
+        weights: &Weights<Cpu>,
+        buffers: &mut RowBuffers<Cpu>,
+        cache: Option<&Cache>,
+    ) -> Result<()> {
+        let (machine, rows) = (&*self.machine, self.step.sizes()?.rows);
+        let attending = || self.attending.as_ref().ok_or_else(|| lacks("attention heads"));
+        let cache = || cache.ok_or_else(|| lacks("KV cache"));
+        match op {
+            Op::Embed { table, scale, out } => {
+                for (row, &id) in self.ids[..rows].iter().enumerate() {
+                    let out = buffers[out].0.row_mut(row);
+                    weights[table].read(id as usize, out);
+                    out.iter_mut().for_each(|weight| *weight *= scale);
+                }
+            }
+            Op::Norm { x, gains, epsilon, out } => {
+                let (x, out) = (&buffers.hidden[x.index()], &mut buffers.operands[out.index()]);
+                machine.norm(x, (rows, |row| row), &weights[gains], epsilon, out);
+            }
+            Op::LayerNorm { x, gains, bias, epsilon, out } => {
+                let (x, out) = (&buffers.hidden[x.index()], &mut buffers.operands[out.index()]);
+                machine.layer_norm((x, rows), [&weights[gains], &weights[bias]], epsilon, out);
+            }
+            Op::NormHeads { qkv, query_gains, key_gains, epsilon, .. } => {
+                let gains = [&*weights[query_gains], &*weights[key_gains]];
+                machine.norm_heads(&mut buffers[qkv], gains, epsilon, attending()?);
+            }
+            Op::Matmul { x, weights: matrix, out } => {
+                let (x, out) = buffers.input_and_output(x, out);
+                machine.matmul(x, rows, &weights[matrix], out);
+            }
+            Op::MatmulAdd { x, weights: matrix, scale, sum } => {
+                let (x, sum) = (&buffers.operands[x.index()], &mut buffers.hidden[sum.index()]);
+                machine.matmul_add(x, rows, &weights[matrix], scale, sum);
+            }
+            Op::Bias { x, bias, activation } => {
+                machine.bias(&mut buffers[x], rows, &weights[bias], activation);
+            }
+            Op::BiasAdd { bias, sum } => machine.bias_add(&weights[bias], rows, &mut buffers[sum]),
+            Op::Gated { x, weights: gated, out } => {
+                let (x, out) = buffers.input_and_output(x, out);
+                machine.gated(x, rows, &weights[gated], out);
+            }
+            Op::RopeAndCache { qkv, frequencies, kv_layer, .. } => {
+                machine.rope(&mut buffers[qkv], &weights[frequencies], attending()?);
+                machine.write_kv(&buffers[qkv], cache()?, kv_layer, attending()?);
+            }
+            Op::Attention { qkv, kv_layer, scale, length, out, .. } => {
+                let ((qkv, out), cache) =
+                    (buffers.input_and_output(qkv, out), (cache()?, kv_layer));
+                machine.attention(qkv, cache, scale, length.map(|it| it.get()), attending()?, out);
+            }
+            Op::Route { x, router, renormalise, .. } => {
+                let routes = self.routes.as_mut().ok_or_else(no_routes)?;
+                check::that(rows <= routes.rows, || {
+                    format!("the step has {rows} rows; the queue borrowed for {}", routes.rows)
+                })?;
+                machine.route(&buffers[x], rows, &weights[router], renormalise, routes);
+                self.expert_cache.iter_mut().for_each(|state| state.expect(routes, rows));
+                self.step.routed = true;
+            }
+            Op::Experts { x, experts, scale, sum } => {
+                let (x, sum) = (&buffers.operands[x.index()], &mut buffers.hidden[sum.index()]);
+                let routes = self.routes.as_mut().ok_or_else(no_routes)?;
+                machine.experts((x, rows), &weights[experts], routes, scale, sum);
+                self.expert_cache.iter_mut().for_each(|state| state.expect(routes, rows));
+            }
+            Op::Logits { x, gains, epsilon, head, scale } => {
+                let (outputs, normed) = (self.output_rows.len(), &mut self.normed_outputs);
+                let sources = (outputs, |output| self.output_rows[output]);
+                machine.norm(&buffers[x], sources, &weights[gains], epsilon, normed);
+                machine.scores(normed, outputs, &weights[head], scale, &mut self.logits);
+                self.step.logits = outputs * weights[head].size.0;
+            }
+            _ => return Err(op.unsupported()),
+        }
+        Ok(())
     }
 }
 
-fn no_experts() -> DeviceError {
-    DeviceError::BadArguments("the queue's model has no experts, or it has borrowed no room".into())
+fn lacks(what: &str) -> DeviceError {
+    DeviceError::BadArguments(format!("the queue has no {what}"))
+}
+
+fn no_routes() -> DeviceError {
+    lacks("memory for routes: its program has no experts, or it has borrowed nothing")
 }
 
 impl Queue<Cpu> for CpuQueue {
     fn begin(&mut self, batch: &Batch, _beside: bool) -> Result<()> {
-        check::batch(batch, &self.workspace, PAGE_SIZE)?;
-        (self.rows, self.routed, self.logits_ready) = (batch.rows(), false, 0);
-        self.table_words = batch.table().len();
-        batch.spans().clone_into(&mut self.spans);
-        let wanted = self.spans.iter().filter(|span| span.output != Span::NO_OUTPUT);
-        self.outputs.clear();
-        self.outputs.extend(wanted.map(|span| (span.first_row + span.rows - 1) as usize));
-        self.attending.begin(&self.spans);
+        self.step.begin(batch)?;
+        let wanted = batch.spans().iter().filter(|span| span.output != Span::NO_OUTPUT);
+        self.output_rows.clear();
+        self.output_rows.extend(wanted.map(|span| (span.first_row + span.rows - 1) as usize));
+        self.attending.iter_mut().for_each(|attending| attending.begin(batch));
         Ok(())
     }
 
-    fn upload(&mut self, slot: &mut Slot, words: &[u32], target: Target, at: usize) -> Result<()> {
-        let target = match target {
-            Target::Ids => &mut self.ids,
-            Target::Table => &mut self.attending.table,
-            _ => return Err(DeviceError::Unsupported(format!("uploads to {target:?}"))),
-        };
-        check::upload(words, slot.0, at, target.len())?;
-        target[at..][..words.len()].copy_from_slice(words);
-        Ok(())
+    fn upload(&mut self, slot: &mut RingSlot, words: &[u32], to: Target, at: usize) -> Result<()> {
+        check::fits_slot(words, slot.0)?;
+        self.step.upload(words, to, at, || {
+            // Attention has had its own copy of the table since `begin`.
+            if to == Target::Ids {
+                self.ids[at..][..words.len()].copy_from_slice(words);
+            }
+            Ok(())
+        })
     }
 
     fn upload_rows(
         &mut self,
-        slot: &mut Slot,
+        slot: &mut RingSlot,
         values: &[f32],
         Hidden(to): &mut Hidden,
         at: usize,
     ) -> Result<()> {
         check::upload_rows(values, slot.0, to.size(), at)?;
-        to.write(values, at);
+        for (row, values) in values.chunks(to.width().max(1)).enumerate() {
+            to.row_mut(at + row).copy_from_slice(values);
+        }
         Ok(())
     }
 
     fn download_rows(
         &mut self,
-        slot: &mut Slot,
+        slot: &mut RingSlot,
         Hidden(from): &Hidden,
         at: usize,
         values: &mut [f32],
@@ -151,241 +204,45 @@ impl Queue<Cpu> for CpuQueue {
         Ok(())
     }
 
-    fn upload_pixels(&mut self, slot: &mut Slot, bytes: &[u8], out: &mut Operand) -> Result<()> {
-        check::upload_pixels(bytes, slot.0, self.rows, out.0.size())?;
-        self.machine.pixels(bytes, self.rows, out);
-        Ok(())
-    }
-
-    fn embed(&mut self, table: &Matrix, scale: f32, Hidden(out): &mut Hidden) -> Result<()> {
-        self.fits("the embedding's output", out, table.size.1)?;
-        let ids = &self.ids[..self.rows];
-        ids.iter().try_for_each(|&id| check::index("token id", id as usize, table.size.0))?;
-        for (row, &id) in ids.iter().enumerate() {
-            table.read(id as usize, out.row_mut(row));
-            out.row_mut(row).iter_mut().for_each(|weight| *weight *= scale);
-        }
+    fn upload_pixels(&mut self, slot: &mut RingSlot, bytes: &[u8], to: &mut Operand) -> Result<()> {
+        let rows = self.step.sizes()?.rows;
+        check::upload_pixels(bytes, slot.0, rows, to.size())?;
+        self.machine.pixels(bytes, rows, to);
         Ok(())
     }
 
     fn copy(
         &mut self,
-        from: &Hidden,
+        Hidden(from): &Hidden,
         rows: Range<usize>,
-        to: &mut Hidden,
+        Hidden(to): &mut Hidden,
         at: usize,
     ) -> Result<()> {
-        check::copy(from.0.size(), &rows, to.0.size(), at)?;
+        check::copy(from.size(), &rows, to.size(), at)?;
         for (source, target) in rows.zip(at..) {
-            to.0.row_mut(target).copy_from_slice(&from.0.row(source)[..from.0.width()]);
+            to.row_mut(target).copy_from_slice(&from.row(source)[..from.width()]);
         }
         Ok(())
     }
 
-    fn norm(
+    fn run(
         &mut self,
-        x: &Hidden,
-        gains: &Vec<f32>,
-        epsilon: f32,
-        out: &mut Operand,
+        program: &Program,
+        sections: Range<usize>,
+        weights: &Weights<Cpu>,
+        buffers: &mut RowBuffers<Cpu>,
+        cache: Option<&Cache>,
     ) -> Result<()> {
-        self.fits("the norm's input", &x.0, gains.len())?;
-        self.fits("the norm's output", &out.0, gains.len())?;
-        self.machine.norm(x, (self.rows, |row| row), gains, epsilon, out);
-        Ok(())
-    }
-
-    fn layer_norm(
-        &mut self,
-        x: &Hidden,
-        gains: &Vec<f32>,
-        bias: &Vec<f32>,
-        epsilon: f32,
-        out: &mut Operand,
-    ) -> Result<()> {
-        self.fits("the norm's input", &x.0, gains.len())?;
-        self.fits("the norm's output", &out.0, gains.len())?;
-        check::equal("the length of the norm's bias", bias.len(), gains.len())?;
-        self.machine.layer_norm((x, self.rows), [gains, bias], epsilon, out);
-        Ok(())
-    }
-
-    fn norm_heads(
-        &mut self,
-        qkv: &mut Operand,
-        query_gains: &Vec<f32>,
-        key_gains: &Vec<f32>,
-        epsilon: f32,
-    ) -> Result<()> {
-        self.fits_heads(qkv)?;
-        check::head_gains(self.shape.heads, query_gains.len(), key_gains.len())?;
-        self.machine.norm_heads(qkv, [query_gains, key_gains], epsilon, &self.attending);
-        Ok(())
-    }
-
-    fn matmul(&mut self, x: &Operand, weights: &Matrix, out: &mut Operand) -> Result<()> {
-        self.fits_product(x, weights, &out.0)?;
-        self.machine.matmul(x, self.rows, weights, out);
-        Ok(())
-    }
-
-    fn matmul_add(
-        &mut self,
-        x: &Operand,
-        weights: &Matrix,
-        scale: f32,
-        sum: &mut Hidden,
-    ) -> Result<()> {
-        self.fits_product(x, weights, &sum.0)?;
-        self.machine.matmul_add(x, self.rows, weights, scale, sum);
-        Ok(())
-    }
-
-    fn bias(&mut self, x: &mut Operand, bias: &Vec<f32>, activation: Activation) -> Result<()> {
-        self.fits("the buffer that takes a bias", &x.0, bias.len())?;
-        self.machine.bias(x, self.rows, bias, activation);
-        Ok(())
-    }
-
-    fn bias_add(&mut self, bias: &Vec<f32>, sum: &mut Hidden) -> Result<()> {
-        self.fits("the buffer that takes a bias", &sum.0, bias.len())?;
-        self.machine.bias_add(bias, self.rows, sum);
-        Ok(())
-    }
-
-    fn gated(&mut self, x: &Operand, weights: &Gated, out: &mut Operand) -> Result<()> {
-        self.fits_product(x, &weights.0, &out.0)?;
-        self.machine.gated(x, self.rows, weights, out);
-        Ok(())
-    }
-
-    fn rope_and_cache(
-        &mut self,
-        qkv: &mut Operand,
-        frequencies: &Vec<f32>,
-        cache: &Cache,
-        layer: usize,
-    ) -> Result<()> {
-        self.fits_cache(qkv, cache, layer)?;
-        check::equal("the number of frequencies", frequencies.len(), self.shape.heads.size / 2)?;
-        self.machine.rope(qkv, frequencies, &self.attending);
-        self.machine.remember(qkv, cache, layer, &self.attending);
-        Ok(())
-    }
-
-    fn attention(
-        &mut self,
-        qkv: &Operand,
-        cache: &Cache,
-        layer: usize,
-        scale: f32,
-        out: &mut Operand,
-    ) -> Result<()> {
-        self.fits_cache(qkv, cache, layer)?;
-        self.fits("attention's output", &out.0, self.shape.heads.query_width())?;
-        self.machine.attention(qkv, (cache, layer), scale, None, &self.attending, out);
-        Ok(())
-    }
-
-    fn full_attention(
-        &mut self,
-        qkv: &Operand,
-        cache: &Cache,
-        layer: usize,
-        scale: f32,
-        length: Tokens,
-        out: &mut Operand,
-    ) -> Result<()> {
-        self.fits_cache(qkv, cache, layer)?;
-        self.fits("attention's output", &out.0, self.shape.heads.query_width())?;
-        let (step, context) = (&self.attending, self.workspace.context);
-        let table = &step.table[..self.table_words];
-        check::reach(&self.spans, table, PAGE_SIZE, cache.pages, length, context)?;
-        self.machine.attention(qkv, (cache, layer), scale, Some(length.get()), step, out);
-        Ok(())
-    }
-
-    fn route(&mut self, x: &Operand, router: &Matrix) -> Result<()> {
-        self.fits("the router's input", &x.0, router.size.1)?;
-        let routes = self.routes.as_mut().ok_or_else(no_experts)?;
-        check::matrix("the router", router.size, (routes.shape.count, self.shape.width))?;
-        check::that(self.rows <= routes.rows, || {
-            format!("the step has {} rows; the queue borrowed for {}", self.rows, routes.rows)
-        })?;
-        self.machine.route(x, self.rows, router, routes);
-        if let Some(link) = &mut self.link {
-            link.expect(routes, self.rows);
-        }
-        self.routed = true;
-        Ok(())
-    }
-
-    fn experts(
-        &mut self,
-        x: &Operand,
-        experts: &Experts,
-        scale: f32,
-        sum: &mut Hidden,
-    ) -> Result<()> {
-        let Shape { width, inner, .. } = self.shape;
-        self.fits("the experts' input", &x.0, width)?;
-        self.fits("the experts' output", &sum.0, width)?;
-        let routes = self.routes.as_mut().ok_or_else(no_experts)?;
-        check::equal("the number of experts", experts.count, routes.shape.count)?;
-        check::matrix("an expert's gate matrix", experts.gated.0.size, (inner, width))?;
-        check::that(self.routed, || "this step's rows have not been routed".into())?;
-        self.machine.experts((x, self.rows), experts, routes, scale, sum);
-        if let Some(link) = &mut self.link {
-            link.expect(routes, self.rows);
-        }
-        Ok(())
+        let ops = self.step.check(program, sections, weights, buffers, cache)?;
+        ops.iter().try_for_each(|&op| self.run_op(op, weights, buffers, cache))
     }
 
     fn slots(&mut self) -> Result<&mut dyn SlotQueue<Cpu>> {
-        self.link()?;
+        self.expert_cache()?;
         Ok(self)
     }
 
-    fn logits(
-        &mut self,
-        x: &Hidden,
-        gains: &Vec<f32>,
-        epsilon: f32,
-        head: &Matrix,
-        scale: f32,
-    ) -> Result<()> {
-        let Shape { width, vocabulary, .. } = self.shape;
-        self.fits("the head's input", &x.0, width)?;
-        check::equal("the number of gains", gains.len(), width)?;
-        check::matrix("the head", head.size, (vocabulary, width))?;
-        let rows = self.outputs.len();
-        self.machine.norm(x, (rows, |row| self.outputs[row]), gains, epsilon, &mut self.last_rows);
-        self.machine.scores(&self.last_rows, rows, head, scale, &mut self.logits);
-        self.logits_ready = rows * vocabulary;
-        Ok(())
-    }
-
     fn finish(&mut self) -> Result<&[f32]> {
-        Ok(&self.logits[..std::mem::take(&mut self.logits_ready)])
-    }
-
-    fn write(&mut self, Hidden(x): &mut Hidden, values: &[f32]) -> Result<()> {
-        check::write(values, x.size(), 0)?;
-        x.write(values, 0);
-        Ok(())
-    }
-
-    fn read(&mut self, Hidden(x): &Hidden) -> Result<Vec<f32>> {
-        let (rows, width) = x.size();
-        Ok((0..rows).flat_map(|row| &x.row(row)[..width]).copied().collect())
-    }
-
-    fn read_operand(&mut self, Operand(x, _): &Operand) -> Result<Vec<f32>> {
-        let (rows, width) = x.size();
-        let mut numbers = vec![0.0; rows * width];
-        for (row, numbers) in numbers.chunks_mut(width.max(1)).enumerate() {
-            self.machine.kernels.widen(x.row(row), numbers);
-        }
-        Ok(numbers)
+        Ok(&self.logits[..self.step.end()])
     }
 }

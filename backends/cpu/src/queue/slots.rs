@@ -1,28 +1,39 @@
-//! A queue's operations on the expert cache. Its link is the pool: a fetch packs an expert at once.
+//! A queue's operations on the expert cache.
+//!
+//! The CPU has no separate link for copies: a fetch reads an expert from its checkpoint and packs it
+//! into its slot, on the thread pool, before it returns.
 
 use std::ops::Range;
 
-use laneway_device::slots::{Placed, RowBuffers, RowRoom, SlotQueue};
-use laneway_device::{Batching, Bytes, DeviceError, Lane, Result, Rows, Shape, Workspace, check};
+use laneway_device::slots::{Placed, RowRoom, SlotQueue};
+use laneway_device::{
+    Batching, Buffers, Bytes, DeviceError, ExpertShape, Lane, Program, Result, RowBuffer,
+    RowBuffers, Rows, Workspace, check,
+};
 
-use super::{CpuQueue, no_experts};
+use super::{CpuQueue, lacks, no_routes};
 use crate::Cpu;
 use crate::arena::ALIGNMENT;
 use crate::grid::{Grid, Hidden, Operand};
 use crate::ops::Routes;
 use crate::slab::{Slab, Stored};
 
-pub(super) struct Link {
+/// What a queue needs, beyond the usual, to run experts from the expert cache.
+pub(super) struct ExpertCacheState {
+    shape: ExpertShape,
+    /// The widths of the program's row buffers, which a read borrows from the cache.
+    widths: Buffers<usize, usize>,
     batching: Batching,
-    /// An expert on its way from the checkpoint to a slot.
+    /// Holds an expert's bytes on their way from the checkpoint to a slot.
     buffer: Vec<u8>,
+    /// For each expert layer, how many rows went to each expert.
     tallies: Vec<u32>,
-    /// Whether each expert has rows that it has yet to run.
+    /// For each expert, whether it has rows in the current layer and has not run yet.
     pending: Vec<bool>,
 }
 
-impl Link {
-    /// Readies the routes of a step of `rows` for windows.
+impl ExpertCacheState {
+    /// Sorts the routes of all the step's `rows` by expert, and notes which experts must run.
     pub(super) fn expect(&mut self, routes: &mut Routes, rows: usize) {
         routes.list(0..rows);
         self.pending.clear();
@@ -30,78 +41,81 @@ impl Link {
     }
 }
 
-/// The widths of a step's normed rows, queries with keys and values, and attention's result.
-fn operand_widths(shape: &Shape) -> [usize; 3] {
-    [shape.width, shape.heads.qkv_width(), shape.heads.query_width()]
-}
-
 impl CpuQueue {
-    pub(crate) fn with_link(
+    pub(crate) fn with_expert_cache(
         cpu: &Cpu,
         lane: Lane,
-        shape: &Shape,
+        program: &Program,
         workspace: &Workspace,
     ) -> Result<Self> {
-        let (experts, rows) = (shape.experts.ok_or_else(no_experts)?, workspace.rows.get());
+        let (shape, rows) = (program.experts().ok_or_else(no_routes)?, workspace.rows.get());
         let routes = match lane {
             Lane::Read => None,
-            Lane::Decode => {
-                Some(Routes::new(&cpu.heap, (shape, experts), &cpu.batching, rows, rows)?)
-            }
+            Lane::Decode => Some(Routes::new(&cpu.heap, shape, &cpu.batching, rows, rows)?),
         };
-        let (batching, tallies) = (cpu.batching.clone(), vec![0; shape.layers * experts.count]);
-        let link = Some(Link { batching, buffer: Vec::new(), tallies, pending: Vec::new() });
-        Ok(Self { routes, link, ..Self::without_routes(cpu, shape, workspace)? })
+        let expert_cache = Some(ExpertCacheState {
+            shape,
+            widths: program.widths().clone(),
+            batching: cpu.batching.clone(),
+            buffer: Vec::new(),
+            tallies: vec![0; program.expert_layers() * shape.count],
+            pending: Vec::new(),
+        });
+        Ok(Self { routes, expert_cache, ..Self::without_routes(cpu, program, workspace)? })
     }
 
-    /// What [`borrow`](SlotQueue::borrow) carves.
-    pub(crate) fn row_room(shape: &Shape, batching: &Batching) -> RowRoom {
-        let operands: usize = operand_widths(shape).map(Operand::row_size).iter().sum();
-        let mut room = RowRoom {
-            per_row: Bytes::of(Grid::row_size(shape.width) + operands),
-            fixed: Bytes::of(3 * ALIGNMENT),
-        };
-        if let Some(routes) = shape.experts.map(|it| Routes::room(shape, it, batching)) {
+    /// The memory that [`borrow`](SlotQueue::borrow) carves out of the lent slots.
+    pub(crate) fn row_room(program: &Program, batching: &Batching) -> RowRoom {
+        let Buffers { hidden, operands } = program.widths();
+        let sizes = hidden.iter().copied().map(Grid::row_size);
+        let per_row = sizes.chain(operands.iter().copied().map(Operand::row_size)).sum();
+        // A grid is whole cache lines, but an operand's chunks are padded to the next line.
+        let fixed = operands.len() * ALIGNMENT;
+        let mut room = RowRoom { per_row: Bytes::of(per_row), fixed: Bytes::of(fixed) };
+        if let Some(routes) = program.experts().map(|shape| Routes::room(shape, batching)) {
             room.per_row += routes.per_row;
             room.fixed += routes.fixed;
         }
         room
     }
 
-    pub(super) fn link(&mut self) -> Result<&mut Link> {
-        self.link.as_mut().ok_or_else(no_link)
+    pub(super) fn expert_cache(&mut self) -> Result<&mut ExpertCacheState> {
+        self.expert_cache.as_mut().ok_or_else(no_expert_cache)
     }
 
-    fn routed(&mut self) -> Result<(&mut Routes, &mut Link)> {
-        check::that(self.routed, || "this step's rows have not been routed".into())?;
-        self.routes.as_mut().zip(self.link.as_mut()).ok_or_else(no_link)
+    /// The step's height and routes. Fails unless its rows have been routed.
+    fn routed(&mut self) -> Result<(usize, &mut Routes, &mut ExpertCacheState)> {
+        let (rows, routes) = (self.step.routed_rows()?, self.routes.as_mut());
+        let state = self.expert_cache.as_mut().ok_or_else(no_expert_cache)?;
+        Ok((rows, routes.ok_or_else(no_routes)?, state))
     }
 }
 
-fn no_link() -> DeviceError {
-    DeviceError::BadArguments("the queue was not opened for an expert cache".into())
+fn no_expert_cache() -> DeviceError {
+    lacks("expert cache: it was not opened for one")
 }
 
 impl SlotQueue<Cpu> for CpuQueue {
     fn borrow(&mut self, slab: &Slab, slots: Range<u32>, rows: Rows) -> Result<RowBuffers<Cpu>> {
         self.repay();
-        let (shape, rows, heap) = (self.shape, rows.get(), slab.vacate(slots)?);
-        let experts = shape.experts.ok_or_else(no_experts)?;
-        let hidden = Hidden(Grid::new(&heap, "hidden states", rows, shape.width)?);
-        let [normed, qkv, attended] =
-            operand_widths(&shape).map(|width| Operand::new(&heap, "operands", rows, width));
-        let buffers = RowBuffers { hidden, normed: normed?, qkv: qkv?, attended: attended? };
-        let batching = &self.link()?.batching;
-        self.routes = Some(Routes::new(&heap, (&shape, experts), batching, rows, rows)?);
+        let (rows, heap) = (rows.get(), slab.vacate(slots)?);
+        let ExpertCacheState { shape, widths, batching, .. } = self.expert_cache()?;
+        let hidden = |&width| Grid::new(&heap, "hidden states", rows, width).map(Hidden);
+        let operand = |&width| Operand::new(&heap, "operands", rows, width);
+        let buffers = Buffers {
+            hidden: widths.hidden.iter().map(hidden).collect::<Result<_>>()?,
+            operands: widths.operands.iter().map(operand).collect::<Result<_>>()?,
+        };
+        self.routes = Some(Routes::new(&heap, *shape, batching, rows, rows)?);
         Ok(buffers)
     }
 
     fn repay(&mut self) {
-        (self.routes, self.routed) = (None, false);
+        (self.routes, self.step.routed) = (None, false);
     }
 
     fn fetch(&mut self, stored: &Stored, slab: &Slab, placed: Placed) -> Result<()> {
-        let buffer = &mut self.link.as_mut().ok_or_else(no_link)?.buffer;
+        let buffer = &mut self.expert_cache.as_mut().ok_or_else(no_expert_cache)?.buffer;
         slab.fetch(stored, placed, &self.machine.pool, buffer)
     }
 
@@ -114,37 +128,38 @@ impl SlotQueue<Cpu> for CpuQueue {
     }
 
     fn tally(&mut self, layer: usize) -> Result<()> {
-        check::index("layer", layer, self.shape.layers)?;
-        let (routes, link) = self.routed()?;
-        let tallies = link.tallies[layer * routes.shape.count..].iter_mut();
+        let (_, routes, state) = self.routed()?;
+        check::index("expert layer", layer, state.tallies.len() / state.shape.count)?;
+        let tallies = state.tallies[layer * state.shape.count..].iter_mut();
         tallies.zip(routes.counts()).for_each(|(tally, rows)| *tally = rows as u32);
         Ok(())
     }
 
     fn tallies(&mut self) -> Result<&[u32]> {
-        Ok(&self.link()?.tallies)
+        Ok(&self.expert_cache()?.tallies)
     }
 
     fn run(&mut self, x: &Operand, stored: &Stored, slab: &Slab, window: &[Placed]) -> Result<()> {
-        let (Shape { width, inner, .. }, machine) = (self.shape, self.machine.clone());
-        self.fits("the experts' input", &x.0, width)?;
-        let (routes, link) = self.routed()?;
-        check::equal("the number of experts", stored.0.count(), routes.shape.count)?;
+        let machine = self.machine.clone();
+        let (rows, routes, state) = self.routed()?;
+        let ExpertShape { count, width, inner, .. } = state.shape;
+        check::buffer("the experts' input", x.size(), (rows, width))?;
+        check::equal("the number of experts", stored.0.count(), count)?;
         let held = window.iter().map(|&it| slab.get(stored, it)).collect::<Result<Vec<_>>>()?;
         for held in &held {
             check::matrix("an expert's gate matrix", held.packed.gated.0.size, (inner, width))?;
         }
         let members = window.iter().zip(&held).map(|(it, held)| (it.expert, &held.packed, 0));
-        let once = members.filter(|&(id, ..)| std::mem::take(&mut link.pending[id as usize]));
+        let once = members.filter(|&(id, ..)| std::mem::take(&mut state.pending[id as usize]));
         machine.window(x, once, routes);
         Ok(())
     }
 
     fn combine(&mut self, scale: f32, sum: &mut Hidden) -> Result<()> {
-        self.fits("the experts' output", &sum.0, self.shape.width)?;
         let machine = self.machine.clone();
-        let (routes, link) = self.routed()?;
-        if let Some(expert) = link.pending.iter().position(|&pending| pending) {
+        let (rows, routes, state) = self.routed()?;
+        check::buffer("the experts' output", sum.size(), (rows, state.shape.width))?;
+        if let Some(expert) = state.pending.iter().position(|&pending| pending) {
             return Err(DeviceError::BadArguments(format!("expert {expert} has not run")));
         }
         machine.combine(routes, scale, sum);

@@ -1,24 +1,14 @@
-//! The suite itself is tested here: a CPU device with one flaw must fail the check for that flaw.
+//! Tests of the suite itself: a CPU device with one flaw must fail the check for that flaw.
 
-use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use laneway_cpu::{Cpu, Isa};
-use laneway_device::conformance::{self, Outcome};
+use laneway_device::conformance::{self, Check, Outcome, reference_draw};
+use laneway_device::rigged::{Arguments, Rigged};
 use laneway_device::{
-    Activation, Batch, Bytes, Device, DeviceError, Dtype, Guards, Info, Lane, Pages, Queue, Result,
-    Rows, Shape, Target, Tensor, Tokens, Workspace,
+    Activation, DeviceError, Draw, Drawn, Dtype, Guards, Op, Program, Result, Rows, Tensor, Tokens,
 };
-
-type Matrix = <Cpu as Device>::Matrix;
-type Gated = <Cpu as Device>::Gated;
-type Experts = <Cpu as Device>::Experts;
-type Cache = <Cpu as Device>::Cache;
-type Hidden = <Cpu as Device>::Hidden;
-type Operand = <Cpu as Device>::Operand;
-type Pinned = <Cpu as Device>::Pinned;
-type Vector = Vec<f32>;
+use parking_lot::Mutex;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Flaw {
@@ -27,205 +17,134 @@ enum Flaw {
     NoGelu,
     SwappedGains,
     OnePositionShort,
+    AlwaysRenormalises,
     RowsDependOnHeight,
     CopyNeverRefuses,
     SlotRefilledEarly,
-    LanesShareRoutes,
+    LanesShareState,
     PanicsOnHugeSizes,
     Q4KReadAsIq4Nl,
     StoresPastABuffer,
     NoGuards,
+    /// It is no flaw to refuse an operation, so long as the report says so.
+    Refuses(&'static str),
 }
 
-/// A device or its queue.
-struct Broken<T> {
-    inner: T,
+/// A flaw, and what it remembers between calls. Both queues share it.
+struct Saboteur {
     flaw: Flaw,
-    guards: Guards,
-    /// The height of the step that either queue routed last, and of this queue's step.
-    routed: Arc<AtomicUsize>,
-    rows: usize,
-    /// Where this step's last upload of rows went.
-    uploaded_at: Option<usize>,
+    guards: Mutex<Guards>,
+    /// The height of the step in which either queue last ran a norm.
+    normed_rows: AtomicUsize,
+    /// The row that the last upload of rows went to.
+    uploaded_at: AtomicUsize,
 }
 
-impl<T> Broken<T> {
-    fn new(inner: T, flaw: Flaw, guards: Guards, routed: Arc<AtomicUsize>) -> Self {
-        Self { inner, flaw, guards, routed, rows: 0, uploaded_at: None }
-    }
-
-    fn has(&self, flaw: Flaw) -> bool {
-        self.flaw == flaw
-    }
-}
-
-/// Defines methods that run their block, if they have one, and then the wrapped value's method.
-macro_rules! pass_on {
-    ($self:ident: $this:ty: $($name:ident($($argument:ident: $type:ty),*) -> $result:ty
-        $({$($first:tt)*})?;)*) => {$(
-        fn $name($self: $this, $($argument: $type),*) -> $result {
-            $($($first)*)?
-            $self.inner.$name($($argument),*)
+impl Saboteur {
+    fn tamper(&self, arguments: Arguments<'_, '_>) -> Result<()> {
+        match (self.flaw, arguments) {
+            (_, Arguments::Prepare(program)) => self.prepare(program)?,
+            (_, Arguments::Op { op, rows }) => self.change(op, rows),
+            (Flaw::NoGuards, Arguments::Guard(guards)) => *guards = None,
+            (_, Arguments::Guard(Some(guards))) => *self.guards.lock() = guards.clone(),
+            (Flaw::Q4KReadAsIq4Nl, Arguments::Matrix([it])) if it.dtype() == Dtype::Q4K => {
+                *it = Tensor::new(Dtype::Iq4Nl, it.rows(), it.columns(), it.bytes())?;
+            }
+            (Flaw::PanicsOnHugeSizes, Arguments::Hidden { rows }) => {
+                assert!(rows < Rows::MAX, "capacity overflow");
+            }
+            (Flaw::CopyNeverRefuses, Arguments::Copy { rows, capacity }) => {
+                rows.end = rows.end.min(rows.start + capacity);
+            }
+            // The previous copy is still to come, and finds this upload's values in the ring slot.
+            (Flaw::SlotRefilledEarly, Arguments::UploadRows { at }) => {
+                *at -= usize::from(
+                    self.uploaded_at.swap(*at, SeqCst).wrapping_add(1) == *at && *at > 1,
+                );
+            }
+            _ => {}
         }
-    )*};
-}
-
-impl Device for Broken<Cpu> {
-    type Matrix = Matrix;
-    type Gated = Gated;
-    type Experts = Experts;
-    type Stored = ();
-    type Slab = ();
-    type Vector = Vector;
-    type Cache = Cache;
-    type Hidden = Hidden;
-    type Operand = Operand;
-    type Pinned = Pinned;
-    type Queue = Broken<<Cpu as Device>::Queue>;
-
-    fn queue(&self, lane: Lane, shape: &Shape, workspace: &Workspace) -> Result<Self::Queue> {
-        let queue = self.inner.queue(lane, shape, workspace)?;
-        Ok(Broken::new(queue, self.flaw, self.guards.clone(), self.routed.clone()))
+        Ok(())
     }
 
-    pass_on! { self: &mut Self:
-        guard(guards: Guards) -> () {
-            if self.has(Flaw::NoGuards) {
-                return;
-            }
-            self.guards = guards.clone();
-        };
-        prepare(shape: &Shape) -> Result<()> {
-            // One small shape is enough, and quick.
-            let quantised = self.has(Flaw::Q4KReadAsIq4Nl) && shape.width.is_multiple_of(256);
-            if *shape != conformance::shapes()[1] && !quantised {
-                return Err(DeviceError::Unsupported("another shape".into()));
-            }
-        };
+    fn prepare(&self, program: &Program) -> Result<()> {
+        // One small shape is enough, and quick. The quantised check has the only shape of width 512.
+        let is_quantised = self.flaw == Flaw::Q4KReadAsIq4Nl && program.head() == Some((83, 512));
+        let other_heads = program.heads().is_some_and(|it| it != conformance::shapes()[1].heads);
+        if other_heads && !is_quantised {
+            return Err(DeviceError::Unsupported("another shape".into()));
+        }
+        program.require(|op| self.flaw != Flaw::Refuses(op.name()))
     }
 
-    pass_on! { self: &Self:
-        info() -> Info;
-        allocations() -> u64;
-        room_for(dtype: Dtype, numbers: u64) -> Bytes;
-        matrix(parts: &[Tensor<'_>]) -> Result<Matrix> {
-            if let [part] = parts && part.dtype() == Dtype::Q4K && self.has(Flaw::Q4KReadAsIq4Nl) {
-                let misread = Tensor::new(Dtype::Iq4Nl, part.rows(), part.columns(), part.bytes());
-                return self.inner.matrix(&[misread?]);
+    fn change(&self, op: &mut Op, rows: usize) {
+        match (self.flaw, op) {
+            // The suite copies operands with a norm whose epsilon is huge.
+            (Flaw::NoEpsilon, Op::Norm { epsilon, .. }) if *epsilon < 1.0 => *epsilon = 1e-9,
+            (Flaw::NoGelu, Op::Bias { activation, .. }) => *activation = Activation::Identity,
+            (Flaw::SwappedGains, Op::NormHeads { query_gains, key_gains, .. }) => {
+                std::mem::swap(query_gains, key_gains);
             }
-        };
-        gated(gate: Tensor<'_>, up: Tensor<'_>) -> Result<Gated>;
-        experts(experts: &[[Tensor<'_>; 3]]) -> Result<Experts>;
-        vector(values: &[f32]) -> Result<Vector>;
-        cache(shape: &Shape, pages: Pages) -> Result<Cache>;
-        hidden(rows: Rows, width: usize) -> Result<Hidden> {
-            assert!(rows < Rows::MAX || !self.has(Flaw::PanicsOnHugeSizes), "capacity overflow");
-        };
-        operand(rows: Rows, width: usize) -> Result<Operand>;
-        pinned(size: Bytes) -> Result<Pinned>;
-    }
-}
-
-impl Queue<Broken<Cpu>> for Broken<<Cpu as Device>::Queue> {
-    pass_on! { self: &mut Self:
-        begin(batch: &Batch, beside: bool) -> Result<()> {
-            (self.rows, self.uploaded_at) = (batch.rows(), None);
-        };
-        upload(slot: &mut Pinned, words: &[u32], target: Target, at: usize) -> Result<()>;
-        upload_rows(slot: &mut Pinned, values: &[f32], to: &mut Hidden, at: usize) -> Result<()> {
-            if let Some(last) = self.uploaded_at.replace(at) && self.has(Flaw::SlotRefilledEarly) {
-                // The last copy is still to come, and finds these values in the slot.
-                _ = self.inner.upload_rows(slot, values, to, last);
+            (Flaw::OnePositionShort, Op::Attention { length: Some(it @ Tokens(257)), .. }) => {
+                *it = Tokens(256);
             }
-        };
-        download_rows(slot: &mut Pinned, from: &Hidden, at: usize, values: &mut [f32])
-            -> Result<()>;
-        upload_pixels(slot: &mut Pinned, bytes: &[u8], out: &mut Operand) -> Result<()>;
-        embed(table: &Matrix, scale: f32, out: &mut Hidden) -> Result<()>;
-        copy(from: &Hidden, rows: Range<usize>, to: &mut Hidden, at: usize) -> Result<()> {
-            if self.has(Flaw::CopyNeverRefuses) {
-                return self.inner.copy(from, rows, to, at).or(Ok(()));
+            (Flaw::AlwaysRenormalises, Op::Route { renormalise, .. }) => *renormalise = true,
+            (Flaw::RowsDependOnHeight, Op::MatmulAdd { scale, .. }) if rows == 1 => {
+                *scale = scale.next_up();
             }
-        };
-        norm(x: &Hidden, gains: &Vector, epsilon: f32, out: &mut Operand) -> Result<()> {
-            let epsilon = if self.has(Flaw::NoEpsilon) { 1e-9 } else { epsilon };
-        };
-        layer_norm(x: &Hidden, gains: &Vector, bias: &Vector, epsilon: f32, out: &mut Operand)
-            -> Result<()>;
-        norm_heads(qkv: &mut Operand, query: &Vector, key: &Vector, epsilon: f32) -> Result<()> {
-            let (query, key) = if self.has(Flaw::SwappedGains) { (key, query) } else { (query, key) };
-        };
-        matmul(x: &Operand, weights: &Matrix, out: &mut Operand) -> Result<()>;
-        matmul_add(x: &Operand, weights: &Matrix, scale: f32, sum: &mut Hidden) -> Result<()> {
-            let odd_one = self.has(Flaw::RowsDependOnHeight) && self.rows == 1;
-            let scale = if odd_one { scale.next_up() } else { scale };
-        };
-        bias(x: &mut Operand, bias: &Vector, last: Activation) -> Result<()> {
-            let last = if self.has(Flaw::NoGelu) { Activation::Identity } else { last };
-        };
-        bias_add(bias: &Vector, sum: &mut Hidden) -> Result<()> {
-            if self.has(Flaw::StoresPastABuffer) {
+            (Flaw::LanesShareState, Op::Norm { .. }) => self.normed_rows.store(rows, SeqCst),
+            (Flaw::LanesShareState, Op::Experts { scale: scale @ ..1.0, .. }) => {
+                *scale *= f32::from(self.normed_rows.load(SeqCst) == rows);
+            }
+            (Flaw::StoresPastABuffer, Op::BiasAdd { .. }) => {
                 let [before, mut after] = [[Guards::BYTE; Guards::SIZE]; 2];
                 after[0] = 0;
-                self.guards.inspect("hidden states", &before, &after);
+                self.guards.lock().inspect("hidden states", &before, &after);
             }
-        };
-        gated(x: &Operand, weights: &Gated, out: &mut Operand) -> Result<()>;
-        rope_and_cache(qkv: &mut Operand, turns: &Vector, cache: &Cache, layer: usize) -> Result<()>;
-        attention(qkv: &Operand, cache: &Cache, layer: usize, scale: f32, out: &mut Operand)
-            -> Result<()>;
-        full_attention(
-            qkv: &Operand, cache: &Cache, layer: usize, scale: f32, length: Tokens, out: &mut Operand
-        ) -> Result<()> {
-            let short = self.has(Flaw::OnePositionShort) && length == Tokens(257);
-            let length = if short { Tokens(256) } else { length };
-        };
-        route(x: &Operand, router: &Matrix) -> Result<()> {
-            self.routed.store(self.rows, SeqCst);
-        };
-        experts(x: &Operand, experts: &Experts, scale: f32, sum: &mut Hidden) -> Result<()> {
-            let lost = self.has(Flaw::LanesShareRoutes) && self.routed.load(SeqCst) != self.rows;
-            let scale = if lost { 0.0 } else { scale };
-        };
-        logits(x: &Hidden, gains: &Vector, epsilon: f32, head: &Matrix, scale: f32) -> Result<()>;
-        finish() -> Result<&[f32]>;
-        write(x: &mut Hidden, values: &[f32]) -> Result<()>;
-        read(x: &Hidden) -> Result<Vec<f32>>;
-        read_operand(x: &Operand) -> Result<Vec<f32>>;
+            _ => {}
+        }
     }
+}
+
+fn with_flaw(flaw: Flaw) -> Rigged<Cpu> {
+    let (guards, normed_rows, uploaded_at) = Default::default();
+    let saboteur = Saboteur { flaw, guards, normed_rows, uploaded_at };
+    Rigged::new(super::cpu(Isa::available()[0], 1)).tamper(move |it| saboteur.tamper(it))
 }
 
 /// Each failed check, as "name: fault".
-fn faults(open: impl Fn() -> Result<Broken<Cpu>>) -> Vec<String> {
-    let checks = conformance::report(open).into_iter();
-    let fault = |check: conformance::Check| match check.outcome {
+fn faults(checks: &[Check]) -> Vec<String> {
+    let fault = |check: &Check| match &check.outcome {
         Outcome::Failed(fault) => Some(format!("{}: {fault}", check.name)),
         Outcome::Passed | Outcome::Skipped(_) => None,
     };
-    checks.filter_map(fault).collect()
+    checks.iter().filter_map(fault).collect()
+}
+
+fn outcome<'a>(checks: &'a [Check], name: &str) -> &'a Outcome {
+    &checks.iter().find(|check| check.name == name).unwrap().outcome
 }
 
 #[test]
 fn each_flaw_fails_its_own_check_and_no_other() {
-    let open = |flaw| {
-        Ok(Broken::new(super::cpu(Isa::available()[0], 1), flaw, Guards::default(), Arc::default()))
-    };
-    assert_eq!(faults(|| open(Flaw::None)), [""; 0]);
+    let faults = |flaw| faults(&conformance::report(|| Ok(with_flaw(flaw))));
+    assert_eq!(faults(Flaw::None), [""; 0]);
     for (flaw, start) in [
         (Flaw::NoEpsilon, "norm: `norm` gave"),
         (Flaw::NoGelu, "bias: `bias` with Gelu gave"),
         (Flaw::SwappedGains, "norm_heads: `norm_heads` gave"),
         (Flaw::OnePositionShort, "full_attention: `full_attention` over 257 gave"),
+        (Flaw::AlwaysRenormalises, "route_unnormalised: `experts` gave"),
         (Flaw::RowsDependOnHeight, "same answer: position 0 differs"),
         (Flaw::CopyNeverRefuses, "bad arguments: `copy` on 1 row of width 33 was accepted"),
         (Flaw::SlotRefilledEarly, "fences: uploads through one slot gave"),
-        (Flaw::LanesShareRoutes, "both lanes: a lane, in turns, gave"),
+        (Flaw::LanesShareState, "both lanes: a lane, alternating, gave"),
         (Flaw::PanicsOnHugeSizes, "failed allocations: it panicked: capacity overflow"),
         (Flaw::Q4KReadAsIq4Nl, "quantised weights: in Q4_K, `embed` gave"),
         (Flaw::StoresPastABuffer, "guard bytes: byte 1 after the end of hidden states"),
         (Flaw::NoGuards, "guard bytes: the device keeps no guards"),
     ] {
-        let faults = faults(|| open(flaw));
+        let faults = faults(flaw);
         assert!(
             matches!(&faults[..], [fault] if fault.starts_with(start)),
             "{flaw:?}: {faults:#?}"
@@ -234,8 +153,45 @@ fn each_flaw_fails_its_own_check_and_no_other() {
 }
 
 #[test]
+fn a_broken_sampler_fails_the_check_of_sampling() {
+    type Sampler = fn(&[f32], Draw) -> Drawn;
+    let report =
+        |sampler: Sampler| conformance::report(|| Ok(with_flaw(Flaw::None).sampler(sampler)));
+    assert_eq!(outcome(&report(reference_draw), "sample"), &Outcome::Passed);
+    let broken: [Sampler; _] = [
+        |row, draw| reference_draw(row, Draw { rng_state: 7, ..draw }),
+        |row, draw| reference_draw(row, Draw { temperature: draw.temperature.ceil(), ..draw }),
+        |row, draw| reference_draw(row, Draw { top_k: 0, ..draw }),
+        |row, draw| reference_draw(row, Draw { top_p: 1.0, ..draw }),
+        |row, draw| reference_draw(row, Draw { min_p: 0.0, ..draw }),
+        |row, draw| Drawn { log_weight: 0.0, ..reference_draw(row, draw) },
+        |row, draw| Drawn { total: 1.0, ..reference_draw(row, draw) },
+    ];
+    for (number, sampler) in broken.into_iter().enumerate() {
+        let faults = faults(&report(sampler));
+        let is_caught = matches!(&faults[..], [it] if it.starts_with("sample: `sample` gave"));
+        assert!(is_caught, "sampler {number}: {faults:#?}");
+    }
+}
+
+#[test]
+fn a_refused_operation_is_skipped_by_name_and_the_rest_are_checked() {
+    let open = || with_flaw(Flaw::Refuses("norm_heads"));
+    let checks = conformance::report(|| Ok(open()));
+    assert_eq!(faults(&checks), [""; 0]);
+    let refusal = Outcome::Skipped("it has no kernel for the operation `norm_heads`".into());
+    assert_eq!(["norm_heads", "same answer"].map(|it| outcome(&checks, it)), [&refusal; 2]);
+    assert_eq!(outcome(&checks, "rope_and_cache, attention"), &Outcome::Passed);
+    assert!(matches!(outcome(&checks, "sample"), Outcome::Skipped(_)));
+
+    assert_eq!(conformance::operations(&mut open(), &conformance::shapes()[1]), ["norm_heads"]);
+    let panic = std::panic::catch_unwind(|| conformance::run(open)).unwrap_err();
+    assert!(panic.downcast_ref::<String>().unwrap().starts_with("norm_heads skipped"));
+}
+
+#[test]
 fn a_device_that_does_not_open_passes_nothing() {
-    let checks = conformance::report::<Broken<Cpu>>(|| Err(DeviceError::Lost("unplugged".into())));
+    let checks = conformance::report::<Rigged<Cpu>>(|| Err(DeviceError::Lost("unplugged".into())));
     let (first, rest) = checks.split_first().unwrap();
     assert!(matches!(&first.outcome, Outcome::Failed(fault) if fault.contains("unplugged")));
     assert!(

@@ -26,7 +26,7 @@ fn every_instruction_set_conforms_on_every_shape() {
 fn the_number_of_threads_changes_no_bit() {
     for isa in Isa::available() {
         for shape in conformance::shapes().into_iter().step_by(2) {
-            let [one, five] = [1, 5].map(|n| conformance::same_answer(&cpu(isa, n), &shape));
+            let [one, five] = [1, 5].map(|n| conformance::same_answer(&mut cpu(isa, n), &shape));
             assert!(one == five, "{isa} on {shape:?}");
         }
     }
@@ -35,7 +35,7 @@ fn the_number_of_threads_changes_no_bit() {
 #[test]
 fn the_way_that_experts_are_grouped_changes_no_bit() {
     let (isa, shape) = (Isa::available()[0], conformance::shapes()[4]);
-    let wanted = conformance::same_answer(&cpu(isa, 2), &shape);
+    let wanted = conformance::same_answer(&mut cpu(isa, 2), &shape);
     // Each way, and whether it batches and whether it falls back.
     for (matmul, slack, paths) in [
         (ExpertMatmul::Sorted, Slack::default(), [true, false]),
@@ -44,7 +44,7 @@ fn the_way_that_experts_are_grouped_changes_no_bit() {
     ] {
         let mut cpu = cpu(isa, 2);
         cpu.group_experts(matmul, slack).unwrap();
-        assert!(conformance::same_answer(&cpu, &shape) == wanted, "{matmul} with {slack:?}");
+        assert!(conformance::same_answer(&mut cpu, &shape) == wanted, "{matmul} with {slack:?}");
         let counts = cpu.counts();
         assert_eq!([counts.batches, counts.no_room].map(|n| n > 0), paths);
         assert!(counts.batches + counts.singles > 0);

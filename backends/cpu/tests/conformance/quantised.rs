@@ -1,9 +1,10 @@
 //! The edges of the CPU's own way with quantised weights, which the shared suite doesn't know.
 
 use half::f16;
-use laneway_cpu::Isa;
+use laneway_cpu::{Cpu, Isa};
 use laneway_device::{
-    Batch, Device, Dtype, Lane, Queue, Result, Rows, Tensor, Tokens, Workspace, conformance,
+    Batch, Bytes, Device, Dtype, Lane, Op, ProgramBuilder, Queue, Result, Rows, Tensor, Tokens,
+    Weights, Workspace,
 };
 
 use super::cpu;
@@ -21,29 +22,48 @@ fn noise(at: usize) -> u8 {
     (at * at % 10_007) as u8
 }
 
-/// Each row of `x`, normed, and its product with `parts`.
-fn product(isa: Isa, threads: usize, x: &[f32], parts: &[Tensor<'_>]) -> Result<[Vec<f32>; 2]> {
-    let (cpu, width) = (cpu(isa, threads), parts[0].columns());
-    let (rows, outputs) = (Rows::of(x.len() / width), parts.iter().map(Tensor::rows).sum());
+/// Each row of `x`, normed, and its product with `tensors`.
+fn product(isa: Isa, threads: usize, x: &[f32], tensors: &[Tensor<'_>]) -> Result<[Vec<f32>; 2]> {
+    let (cpu, width) = (cpu(isa, threads), tensors[0].columns());
+    let (rows, outputs) = (Rows::of(x.len() / width), tensors.iter().map(Tensor::rows).sum());
+    let mut builder = ProgramBuilder::default();
+    let [input, copy, sum] = [width, width, outputs].map(|width| builder.hidden(width));
+    let [identity, matrix] = [width, outputs].map(|outputs| builder.matrix((outputs, width)));
+    let (normed, gains) = (builder.operand(width), builder.vector(width));
+    builder.push(Op::Norm { x: input, gains, epsilon: 1e-5, out: normed });
+    builder.push(Op::MatmulAdd { x: normed, weights: identity, scale: 1.0, sum: copy });
+    builder.push(Op::MatmulAdd { x: normed, weights: matrix, scale: 1.0, sum });
+    let program = builder.build()?;
+
+    let mut weights = Weights::<Cpu>::new(&program);
+    let ones = (0..width * width).map(|at| f32::from(at % (width + 1) == 0));
+    let ones: Vec<u8> = ones.flat_map(f32::to_le_bytes).collect();
+    weights.load_matrix(&cpu, identity, &[Tensor::new(Dtype::F32, width, width, &ones)?])?;
+    weights.load_matrix(&cpu, matrix, tensors)?;
+    weights.load_vector(&cpu, gains, &vec![1.0; width])?;
+
     let workspace = Workspace { rows, spans: 1, context: Tokens(rows.0), table_words: 100 };
-    let mut queue = cpu.queue(Lane::Read, &conformance::shapes()[0], &workspace)?;
-    let (mut hidden, mut normed) = (cpu.hidden(rows, width)?, cpu.operand(rows, width)?);
-    let (mut batch, mut sum) = (Batch::default(), cpu.hidden(rows, outputs)?);
+    let (mut queue, mut batch) = (cpu.queue(Lane::Read, &program, &workspace)?, Batch::default());
+    let (mut buffers, mut slot) = (program.buffers(&cpu, rows)?, cpu.pinned(Bytes::MAX)?);
     batch.reset(1);
     batch.push(0, rows.0, 0..64, false);
     queue.begin(&batch, false)?;
-    queue.write(&mut hidden, x)?;
-    queue.norm(&hidden, &cpu.vector(&vec![1.0; width])?, 1e-5, &mut normed)?;
-    queue.matmul_add(&normed, &cpu.matrix(parts)?, 1.0, &mut sum)?;
-    Ok([queue.read_operand(&normed)?, queue.read(&sum)?])
+    queue.upload_rows(&mut slot, x, &mut buffers[input], 0)?;
+    queue.run(&program, 0..1, &weights, &mut buffers, None)?;
+    queue.finish()?;
+    let mut results = [vec![0.0; x.len()], vec![0.0; rows.get() * outputs]];
+    for (from, values) in [copy, sum].into_iter().zip(&mut results) {
+        queue.download_rows(&mut slot, &buffers[from], 0, values)?;
+    }
+    Ok(results)
 }
 
-/// Checks each product against float64, to within one part in 2,000 of its terms' length.
-fn check(x: &[f32], parts: &[Tensor<'_>]) -> Result<()> {
-    let (weights, width) = (parts.iter().flat_map(Tensor::to_f32), parts[0].columns());
+/// Checks each product against float64, to within one tensor in 2,000 of its terms' length.
+fn check(x: &[f32], tensors: &[Tensor<'_>]) -> Result<()> {
+    let (weights, width) = (tensors.iter().flat_map(Tensor::to_f32), tensors[0].columns());
     let weights: Vec<f64> = weights.map(f64::from).collect();
     for isa in Isa::available() {
-        let [normed, found] = product(isa, 2, x, parts)?;
+        let [normed, found] = product(isa, 2, x, tensors)?;
         let pairs = normed.chunks(width).flat_map(|x| weights.chunks(width).map(move |w| (x, w)));
         for (at, ((x, weights), found)) in pairs.zip(found).enumerate() {
             let wanted: f64 = x.iter().zip(weights).map(|(&x, w)| f64::from(x) * w).sum();
@@ -59,22 +79,22 @@ fn waves(count: usize) -> Vec<f32> {
     (0..count).map(|at| f32::from(noise(at + 500)).sin()).collect()
 }
 
-/// Checks one to eight rows against a matrix whose parts have these dtypes and heights.
-fn check_parts(sizes: &[(Dtype, usize)], width: usize) -> Result<()> {
+/// Checks one to eight rows against a matrix whose tensors have these dtypes and heights.
+fn check_stack(sizes: &[(Dtype, usize)], width: usize) -> Result<()> {
     let bytes: Vec<_> =
         sizes.iter().map(|&(dtype, rows)| stored(dtype, rows, width, noise)).collect();
-    let part = |(&(dtype, rows), bytes)| Tensor::new(dtype, rows, width, bytes);
-    let parts: Vec<_> =
-        sizes.iter().zip(bytes.iter().map(Vec::as_slice)).map(part).collect::<Result<_>>()?;
-    (1..=8).try_for_each(|rows| check(&waves(rows * width), &parts))
+    let tensor = |(&(dtype, rows), bytes)| Tensor::new(dtype, rows, width, bytes);
+    let tensors: Vec<_> =
+        sizes.iter().zip(bytes.iter().map(Vec::as_slice)).map(tensor).collect::<Result<_>>()?;
+    (1..=8).try_for_each(|rows| check(&waves(rows * width), &tensors))
 }
 
 #[test]
-fn parts_may_meet_anywhere_and_rows_may_end_within_a_slab() -> Result<()> {
-    // The parts meet between panels in the first strip, and within a panel in the second. That one
+fn tensors_may_meet_anywhere_and_rows_may_have_any_width() -> Result<()> {
+    // The tensors meet between panels in the first strip, and within a panel in the second. That one
     // is widened to bf16, which holds these weights exactly.
     let sizes = [(Dtype::Q8_0, 48), (Dtype::Q4_0, 21), (Dtype::Q8_0, 62)];
-    [32, 288, 576].into_iter().try_for_each(|width| check_parts(&sizes, width))
+    [32, 288, 576].into_iter().try_for_each(|width| check_stack(&sizes, width))
 }
 
 #[test]
@@ -82,7 +102,7 @@ fn neighbouring_panels_may_have_groups_of_different_sizes() -> Result<()> {
     // Q6_K has a scale for 16 weights, and Q8_0 for 32. Where panels go two abreast, the first
     // strip's go as one, two and one, and the second's as two, one and one.
     let (short, long) = (Dtype::Q6K, Dtype::Q8_0);
-    check_parts(&[(long, 16), (short, 32), (long, 16), (short, 48), (long, 16)], 512)
+    check_stack(&[(long, 16), (short, 32), (long, 16), (short, 48), (long, 16)], 512)
 }
 
 #[test]

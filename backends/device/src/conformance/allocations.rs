@@ -1,29 +1,31 @@
-//! Allocations that no machine can make.
+//! Checks that an allocation which no machine can make is an error, and harms nothing.
 
+use super::harness::Harness;
 use super::outcome::{Fault, Verdict, require};
 use super::products;
-use super::rig::Rig;
-use crate::{Bytes, Device, DeviceError, Lane, Pages, Result, Rows, Shape, Workspace};
+use crate::{Bytes, Device, DeviceError, KvShape, Lane, Pages, Result, Rows, Workspace};
 
-pub fn check<D: Device>(rig: &mut Rig<D>) -> Verdict {
-    let (device, shape, before) = (rig.device, rig.shape, rig.device.allocations());
-    // The first is more than any address space holds, and the second overflows.
+pub fn check<D: Device>(harness: &mut Harness<D>) -> Verdict {
+    // This opens the queues that copy operands, which must outlive the failures below.
+    products::matmul(harness, 7)?;
+    let program = harness.draft.build(harness.device)?;
+    let (device, before) = (&*harness.device, harness.device.allocations());
+    // The first size is more than any address space holds, and the second overflows.
     for (rows, width) in [(Rows(1 << 31), 1 << 25), (Rows::MAX, usize::MAX)] {
         failed("huge hidden states", device.hidden(rows, width))?;
         failed("huge operands", device.operand(rows, width))?;
     }
-    failed("a huge cache", device.cache(&Shape { layers: 1 << 24, ..shape }, Pages::MAX))?;
+    let deep = KvShape { layers: 1 << 24, ..harness.shape.kv() };
+    failed("a huge cache", device.cache(deep, Pages::MAX))?;
     require(device.allocations() == before, || "a failed allocation was counted".into())?;
 
-    let workspace = Workspace { table_words: 1 << 56, ..rig.workspace };
-    failed("a huge queue", device.queue(Lane::Read, &shape, &workspace))?;
-    // A device that shares the host's memory needs none for a slot.
+    let workspace = Workspace { table_words: 1 << 56, ..harness.workspace };
+    failed("a huge queue", device.queue(Lane::Read, &program, &workspace))?;
+    // A device that shares the host's memory needs none for a ring slot.
     if let Err(error) = device.pinned(Bytes::MAX) {
         failed::<()>("a huge slot", Err(error))?;
     }
-    // The device goes on, with old queues and with new ones.
-    rig.step(7, products::matmul)?;
-    Rig::new(device, &shape)?.step(7, products::matmul)
+    products::matmul(harness, 7)
 }
 
 fn failed<T>(what: &str, outcome: Result<T>) -> Verdict {

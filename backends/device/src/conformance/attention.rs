@@ -1,15 +1,17 @@
-//! Rope and attention, for several requests at once, over shuffled pages that start as NaN.
+//! Checks of rope and attention, for several requests at once, over shuffled pages that start as NaN.
 
-use half::bf16;
-
+use super::case::{Case, SpanSpec};
+use super::harness::{Harness, ROWS};
 use super::outcome::Verdict;
-use super::reference::{self, Table};
-use super::rig::{Part, ROWS, Rig};
-use crate::{Device, Heads, Pages, Queue, Result, Tokens};
+use super::reference::{self, Table, rounded};
+use crate::{Device, Heads, Op, OperandId, Pages, Tokens};
 
 /// The rows that each of three requests adds in each step.
 const STEPS: [[usize; 3]; 6] =
     [[1, 0, 0], [1, 63, 130], [1, 1, 1], [14, 1, 0], [0, 70, 125], [1, 1, 1]];
+
+/// The lengths that full attention is checked over.
+const LENGTHS: [usize; 5] = [1, 17, 64, 131, 257];
 
 /// One request's rotated keys and its values, by position.
 #[derive(Clone, Default)]
@@ -18,37 +20,93 @@ struct History {
     values: Table,
 }
 
-pub fn causal<D: Device>(rig: &mut Rig<D>) -> Verdict {
-    let (shape, heads, frequencies) = (rig.shape, rig.shape.heads, rig.frequencies());
-    let cache = rig.device.cache(&shape, Pages::of(3 * rig.pages_each()))?;
-    let (pages, turns) = (rig.deal_pages(3), rig.device.vector(&frequencies)?);
-    poison(rig, &cache)?;
-    // Scores then spread widely enough for a wrong key to change the result.
-    let scale = 2.0 / (heads.size as f32).sqrt();
-    let mut histories = vec![vec![History::default(); 3]; shape.layers];
+/// A program whose section `layer` writes that layer's keys and values, and a KV cache for it.
+struct Attender<D: Device> {
+    case: Case<D>,
+    cache: D::Cache,
+    qkv: OperandId,
+    out: OperandId,
+    scale: f32,
+    /// The page list of each of three requests.
+    pages: Vec<Vec<u32>>,
+}
+
+impl<D: Device> Attender<D> {
+    /// After the sections that write come those that attend: one for each KV layer and length in
+    /// `attentions`.
+    fn new(
+        harness: &mut Harness<D>,
+        frequencies: Vec<f32>,
+        attentions: impl Iterator<Item = (usize, Option<Tokens>)>,
+    ) -> Verdict<Self> {
+        let (kv, heads) = (harness.shape.kv(), harness.shape.heads);
+        let [qkv, out] =
+            [heads.qkv_width(), heads.query_width()].map(|it| harness.operand(0, it).0);
+        // With this scale, scores spread widely enough for a wrong key to change the result.
+        let (scale, frequencies) =
+            (2.0 / (heads.size as f32).sqrt(), harness.vector_of(frequencies));
+        for kv_layer in 0..kv.layers {
+            harness.section([Op::RopeAndCache { qkv, heads, frequencies, kv_layer }]);
+        }
+        for (kv_layer, length) in attentions {
+            harness.section([Op::Attention { qkv, heads, kv_layer, scale, length, out }]);
+        }
+        let (mut case, pages) = (harness.load()?, harness.deal_pages(3));
+        let cache = harness.device.cache(kv, Pages::of(3 * harness.pages_each()))?;
+
+        // A page may hold anything when a request gets it, so every page starts as NaN.
+        let rows = harness.page_size.min(ROWS);
+        let nans = vec![vec![f64::NAN; heads.qkv_width()]; rows];
+        harness.write_operand(&mut case.buffers[qkv], &nans)?;
+        for &page in pages.iter().flatten() {
+            for layer in 0..kv.layers {
+                let span = SpanSpec { pages: vec![page], ..harness.span(rows) };
+                case.step(&[span], layer, Some(&cache))?;
+            }
+        }
+        Ok(Self { case, cache, qkv, out, scale, pages })
+    }
+
+    /// Fills an operand with new numbers for a step of `rows`, and returns them.
+    fn reseed(&mut self, harness: &mut Harness<D>, id: OperandId, rows: usize) -> Verdict<Table> {
+        let numbers = harness.operand_rows(rows, self.case.loaded.program.widths()[id]);
+        harness.write_operand(&mut self.case.buffers[id], &numbers).map(|()| numbers)
+    }
+
+    /// Runs `section` in a step of `spans`, and returns the first `rows` of operand `id`.
+    fn run(
+        &mut self,
+        harness: &mut Harness<D>,
+        (spans, section): (&[SpanSpec], usize),
+        (id, rows): (OperandId, usize),
+    ) -> Verdict<Table> {
+        self.case.step(spans, section, Some(&self.cache))?;
+        harness.read_operand(&mut self.case.buffers[id], rows)
+    }
+}
+
+pub fn causal<D: Device>(harness: &mut Harness<D>) -> Verdict {
+    let (layers, heads) = (harness.shape.layers, harness.shape.heads);
+    let half = heads.size / 2;
+    let frequencies: Vec<_> = (0..half).map(|i| 1e4_f32.powf(-(i as f32) / half as f32)).collect();
+    let mut it = Attender::new(harness, frequencies.clone(), (0..layers).map(|at| (at, None)))?;
+    let mut histories = vec![vec![History::default(); 3]; layers];
 
     for step in STEPS {
         let requests = (0..3).filter(|&request| step[request] > 0);
-        let parts = requests.clone().map(|request| Part {
+        let span = |request: usize| SpanSpec {
             position: histories[0][request].keys.len(),
-            pages: pages[request].clone(),
-            ..rig.part(step[request])
-        });
-        rig.begin(&parts.collect::<Vec<_>>())?;
+            pages: it.pages[request].clone(),
+            ..harness.span(step[request])
+        };
+        let spans: Vec<_> = requests.clone().map(span).collect();
         let owners: Vec<_> = requests.flat_map(|request| vec![request; step[request]]).collect();
 
         for (layer, histories) in histories.iter_mut().enumerate() {
-            let (x, _) = rig.operand(shape.width)?;
-            let weights = rig.matrix(heads.qkv_width(), shape.width)?;
-            let mut qkv = rig.blank_operand(heads.qkv_width())?;
-            let mut out = rig.blank_operand(heads.query_width())?;
-            let before = rig.read_operand(&out, heads.query_width())?;
-            rig.queue.matmul(&x, &weights, &mut qkv)?;
-            let plain = rig.read_operand(&qkv, heads.qkv_width())?;
-            rig.queue.rope_and_cache(&mut qkv, &turns, &cache, layer)?;
-            let rotated = rig.read_operand(&qkv, heads.qkv_width())?;
-            rig.queue.attention(&qkv, &cache, layer, scale, &mut out)?;
-            let found = rig.read_operand(&out, heads.query_width())?;
+            let plain = it.reseed(harness, it.qkv, owners.len())?;
+            let before = it.reseed(harness, it.out, owners.len())?;
+            let rotated = it.run(harness, (&spans, layer), (it.qkv, plain.len()))?;
+            let found = it.run(harness, (&spans, layers + layer), (it.out, before.len()))?;
 
             let (mut queries, mut wanted) = (Table::new(), Table::new());
             for (row, &request) in owners.iter().enumerate() {
@@ -58,83 +116,55 @@ pub fn causal<D: Device>(rig: &mut Rig<D>) -> Verdict {
                     (rest.split_at(heads.kv_width()), history.keys.len());
                 queries.push(reference::rope(query, position, &frequencies));
                 history.keys.push(rounded(&reference::rope(key, position, &frequencies)));
-                history.values.push(rounded(value));
-                wanted.push(attend(heads, &rotated[row], history, scale.into()));
+                history.values.push(value.to_vec());
+                wanted.push(attend(heads, &rotated[row], history, it.scale.into()));
             }
-            rig.judge_step("`rope_and_cache`", [&plain, &rotated, &queries], 1.0)?;
-            rig.judge_step("`attention`", [&before, &found, &wanted], 4.0)?;
+            harness.judge_step("`rope_and_cache`", [&plain, &rotated, &queries], 1.0)?;
+            harness.judge_step("`attention`", [&before, &found, &wanted], 4.0)?;
         }
-        rig.queue.finish()?;
     }
     Ok(())
 }
 
-/// Each request's keys go on past the length that is attended to, or end there and leave NaN.
-pub fn full<D: Device>(rig: &mut Rig<D>) -> Verdict {
-    let (shape, heads, layer) = (rig.shape, rig.shape.heads, rig.shape.layers - 1);
-    let cache = rig.device.cache(&shape, Pages::of(3 * rig.pages_each()))?;
-    let (pages, still) = (rig.deal_pages(3), rig.device.vector(&vec![0.0; heads.size / 2])?);
-    poison(rig, &cache)?;
-    let scale = 2.0 / (heads.size as f32).sqrt();
+/// One request has keys past the length that is attended to. The others end there, and leave NaN.
+pub fn full<D: Device>(harness: &mut Harness<D>) -> Verdict {
+    let (layers, heads) = (harness.shape.layers, harness.shape.heads);
+    let attentions = LENGTHS.into_iter().map(|length| (layers - 1, Some(Tokens::of(length))));
+    let mut it = Attender::new(harness, vec![0.0; heads.size / 2], attentions)?;
 
-    for length in [1, 17, 64, 131, 257] {
+    for (section, length) in (layers..).zip(LENGTHS) {
         let mut histories = Vec::new();
         for (request, extra) in [0, 5, 0].into_iter().enumerate() {
-            rig.begin(&[Part { pages: pages[request].clone(), ..rig.part(length + extra) }])?;
-            let (mut qkv, numbers) = rig.operand(heads.qkv_width())?;
-            rig.queue.rope_and_cache(&mut qkv, &still, &cache, layer)?;
-            rig.queue.finish()?;
+            let numbers = it.reseed(harness, it.qkv, length + extra)?;
+            let span =
+                SpanSpec { pages: it.pages[request].clone(), ..harness.span(length + extra) };
+            it.case.step(&[span], layers - 1, Some(&it.cache))?;
             let [keys, values] = [0, heads.kv_width()].map(|skipped| {
-                let columns = |row: &Vec<f64>| rounded(&row[heads.query_width() + skipped..]);
+                let columns = |row: &Vec<f64>| row[heads.query_width() + skipped..].to_vec();
                 numbers[..length].iter().map(columns).collect()
             });
             histories.push(History { keys, values });
         }
 
-        // From the start, in the middle, and a single row at the start.
-        let spans = [(0, length.min(70)), (length / 2, length.div_ceil(3)), (0, 1)];
-        let parts = spans.iter().zip(&pages).map(|(&(position, rows), pages)| Part {
+        // The spans lie at the start, in the middle, and as a single row at the start.
+        let extents = [(0, length.min(70)), (length / 2, length.div_ceil(3)), (0, 1)];
+        let spans = extents.iter().zip(&it.pages).map(|(&(position, rows), pages)| SpanSpec {
             position,
             pages: pages.clone(),
-            ..rig.part(rows)
+            ..harness.span(rows)
         });
-        rig.begin(&parts.collect::<Vec<_>>())?;
-        let (qkv, queries) = rig.operand(heads.qkv_width())?;
-        let (mut out, before) = rig.operand(heads.query_width())?;
-        rig.queue.full_attention(&qkv, &cache, layer, scale, Tokens::of(length), &mut out)?;
-        let found = rig.read_operand(&out, heads.query_width())?;
-        rig.queue.finish()?;
+        let (spans, rows) = (spans.collect::<Vec<_>>(), extents.iter().map(|it| it.1).sum());
+        let (queries, before) =
+            (it.reseed(harness, it.qkv, rows)?, it.reseed(harness, it.out, rows)?);
+        let found = it.run(harness, (&spans, section), (it.out, before.len()))?;
 
-        let owners = spans.iter().zip(&histories).flat_map(|(span, owner)| vec![owner; span.1]);
+        let owners = extents.iter().zip(&histories).flat_map(|(span, owner)| vec![owner; span.1]);
         let wanted =
-            owners.zip(&queries).map(|(owner, qkv)| attend(heads, qkv, owner, scale.into()));
+            owners.zip(&queries).map(|(owner, qkv)| attend(heads, qkv, owner, it.scale.into()));
         let what = format!("`full_attention` over {length}");
-        rig.judge_step(&what, [&before, &found, &wanted.collect()], 4.0)?;
+        harness.judge_step(&what, [&before, &found, &wanted.collect()], 4.0)?;
     }
     Ok(())
-}
-
-/// Fills the pages of three requests with NaN.
-fn poison<D: Device>(rig: &mut Rig<D>, cache: &D::Cache) -> Result<()> {
-    let (shape, qkv_width) = (rig.shape, rig.shape.heads.qkv_width());
-    let (weights, mut qkv) = (rig.matrix(qkv_width, shape.width)?, rig.blank_operand(qkv_width)?);
-    let (x, mut nans) = (rig.hidden(shape.width)?.0, rig.blank_operand(shape.width)?);
-    let gains = rig.device.vector(&vec![f32::NAN; shape.width])?;
-    let turns = rig.device.vector(&rig.frequencies())?;
-    for page in (0..).take(3 * rig.pages_each()) {
-        rig.begin(&[Part { pages: vec![page], ..rig.part(rig.page_size.min(ROWS)) }])?;
-        rig.queue.norm(&x, &gains, 1e-5, &mut nans)?;
-        rig.queue.matmul(&nans, &weights, &mut qkv)?;
-        for layer in 0..shape.layers {
-            rig.queue.rope_and_cache(&mut qkv, &turns, cache, layer)?;
-        }
-        rig.queue.finish()?;
-    }
-    Ok(())
-}
-
-fn rounded(numbers: &[f64]) -> Vec<f64> {
-    numbers.iter().map(|&number| bf16::from_f32(number as f32).to_f64()).collect()
 }
 
 fn attend(heads: Heads, qkv: &[f64], history: &History, scale: f64) -> Vec<f64> {

@@ -1,43 +1,64 @@
-//! Routing and experts, with rows spread evenly and with all of them on the same experts.
+//! Checks of routing and experts, with rows spread evenly and with all rows on the same experts.
 
+use std::rc::Rc;
+
+use super::harness::{Harness, ROWS};
 use super::outcome::{Fault, Verdict};
 use super::reference;
-use super::rig::{ROWS, Rig};
-use super::weights::Weights;
-use crate::{Device, ExpertShape, Queue};
+use super::seeded::Matrix;
+use crate::{Device, ExpertShape, Op};
 
-pub fn check<D: Device>(rig: &mut Rig<D>) -> Verdict {
-    let dense = || Fault::Moot("the device took no shape with experts".into());
-    let ExpertShape { count, per_row } = rig.shape.experts.ok_or_else(dense)?;
-    let (width, (experts, weights)) = (rig.shape.width, rig.experts(count)?);
-    for (rows, tied) in [(1, false), (2, false), (13, false), (ROWS, false), (1, true), (70, true)]
-    {
-        let router = match tied {
-            true => Weights::filled(0.0, (count, width)),
-            false => rig.weights(count, width),
-        };
-        rig.begin(&[rig.part(rows)])?;
-        let ((x, inputs), (mut sum, before)) = (rig.operand(width)?, rig.hidden(width)?);
-        rig.queue.route(&x, &rig.device.matrix(&[router.tensor()])?)?;
-        // A large scale, so that what was there before doesn't hide an error.
-        rig.queue.experts(&x, &experts, 16.0, &mut sum)?;
-        rig.queue.finish()?;
+/// Each step's height, and whether its router gives every expert the same score.
+const STEPS: [(usize, bool); 6] =
+    [(1, false), (2, false), (13, false), (ROWS, false), (1, true), (70, true)];
 
-        let mut wanted = before[..rows].to_vec();
-        for (sum, x) in wanted.iter_mut().zip(&inputs) {
+/// The scale is large, so that what the sums held before doesn't hide an error.
+const SCALE: f32 = 16.0;
+
+/// The shape of the harness's experts. Without any, the check is skipped.
+pub fn shape<D: Device>(harness: &Harness<D>) -> Verdict<ExpertShape> {
+    let dense = || Fault::Skipped("the device took no shape with experts".into());
+    harness.shape.experts.ok_or_else(dense)
+}
+
+pub fn check<D: Device>(harness: &mut Harness<D>, renormalise: bool) -> Verdict {
+    let shape @ ExpertShape { count, per_row, width, .. } = shape(harness)?;
+    let ((x, inputs), (sum, before)) = (harness.operand(ROWS, width), harness.hidden(width));
+    let (experts, weights) = harness.experts(shape);
+    let routers = STEPS.map(|(_, tied)| {
+        let zeros = || Rc::new(Matrix::filled(0.0, (count, width)));
+        let matrix = if tied { zeros() } else { harness.seeded(count, width) };
+        let router = harness.matrix_of(vec![matrix.clone()]);
+        let route = Op::Route { x, router, shape, renormalise };
+        (harness.section([route, Op::Experts { x, experts, scale: SCALE, sum }]), matrix)
+    });
+    let mut case = harness.load()?;
+
+    for ((rows, tied), (section, router)) in STEPS.into_iter().zip(routers) {
+        case.write(sum, &before)?;
+        case.step(&[harness.span(rows)], section, None)?;
+        let (found, mut wanted) = (case.read(sum)?, before[..rows].to_vec());
+        for ((sum, x), found) in wanted.iter_mut().zip(&inputs).zip(&found) {
             let scores = reference::product(x, &router.table);
-            let mut chosen: Vec<usize> = (0..count).collect();
-            chosen.sort_by(|&a, &b| scores[b].partial_cmp(&scores[a]).expect("no score is NaN"));
-            let best: Vec<f64> = chosen[..per_row].iter().map(|&expert| scores[expert]).collect();
-            for (share, expert) in reference::softmax(&best).into_iter().zip(chosen) {
+            let mut order: Vec<usize> = (0..count).collect();
+            order.sort_by(|&a, &b| scores[b].partial_cmp(&scores[a]).expect("no score is NaN"));
+            let ranked: Vec<f64> = order.iter().map(|&expert| scores[expert]).collect();
+            // Where two scores differ by less than the device's error, either expert is right.
+            let gap = ranked.get(per_row).map_or(1.0, |next| ranked[per_row - 1] - next);
+            if !tied && gap < 1e-5 + harness.slack / 100.0 {
+                sum.clone_from(found);
+                continue;
+            }
+            let shares = reference::softmax(if renormalise { &ranked[..per_row] } else { &ranked });
+            for (share, &expert) in shares.into_iter().zip(&order[..per_row]) {
                 let [gate, up, down] = &weights[expert];
                 let inner = reference::gated(x, &gate.table, &up.table);
-                reference::add(sum, 16.0 * share, &reference::product(&inner, &down.table));
+                let result = reference::product(&inner, &down.table);
+                reference::add(sum, f64::from(SCALE) * share, &result);
             }
         }
-        let found = rig.read(&sum, width)?;
         let what = if tied { "`experts`, all tied," } else { "`experts`" };
-        rig.judge_step(what, [&before, &found, &wanted], 4.0)?;
+        harness.judge_step(what, [&before, &found, &wanted], 4.0)?;
     }
     Ok(())
 }

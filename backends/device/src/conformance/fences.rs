@@ -1,60 +1,64 @@
-//! What a device must wait for. Each check first gives the queue a backlog, so that a device which
-//! doesn't wait gets ahead of itself.
+//! Checks that a device waits where it must.
+//!
+//! Each first gives the queue a backlog of products, so that a device which doesn't wait is caught
+//! with work still to do.
 
+use super::case::Case;
+use super::harness::{F32, Harness, ROWS};
 use super::outcome::Verdict;
 use super::reference::{self, Table};
-use super::rig::{F32, ROWS, Rig};
-use super::weights::Weights;
-use crate::{Bytes, Device, Queue};
+use super::seeded::Matrix;
+use crate::{Bytes, Device, Lane, Op, Queue};
 
-/// The products in a backlog.
+/// How many products are in a backlog.
 const BACKLOG: usize = 24;
 
-pub fn check<D: Device>(rig: &mut Rig<D>) -> Verdict {
-    let width = rig.shape.width;
-    rig.begin(&[rig.part(ROWS)])?;
-    let ((x, inputs), weights) = (rig.operand(width)?, rig.weights(width, width));
-    let ((mut sum, mut wanted), matrix) =
-        (rig.hidden(width)?, rig.device.matrix(&[weights.tensor()])?);
-    let mut backlog = |rig: &mut Rig<D>, sum: &mut D::Hidden| -> Verdict<Table> {
-        (0..BACKLOG).try_for_each(|_| rig.queue.matmul_add(&x, &matrix, 1.0, sum))?;
-        for (sum, x) in wanted.iter_mut().zip(&inputs[..ROWS]) {
-            reference::add(sum, BACKLOG as f64, &reference::product(x, &weights.table));
+pub fn check<D: Device>(harness: &mut Harness<D>) -> Verdict {
+    let (width, step) = (harness.shape.width, [harness.span(ROWS)]);
+    let ((x, inputs), (weights, matrix)) =
+        (harness.operand(ROWS, width), harness.matrix(width, width));
+    let ((sum, mut wanted), (to, mut uploaded)) = (harness.hidden(width), harness.hidden(width));
+    harness.section([Op::MatmulAdd { x, weights, scale: 1.0, sum }; BACKLOG]);
+    let mut case = harness.load()?;
+    let mut other = harness.open(&case.loaded, Lane::Decode)?;
+    let mut backlog = |case: &mut Case<D>| -> Verdict<Table> {
+        case.begin(&step, false)?;
+        case.run(0..1, None)?;
+        for (sum, x) in wanted.iter_mut().zip(&inputs) {
+            reference::add(sum, BACKLOG as f64, &reference::product(x, &matrix.table));
         }
         Ok(wanted.clone())
     };
 
-    // A slot is refilled only once its last copy is done.
-    let ((mut to, mut uploaded), mut slot) =
-        (rig.hidden(width)?, rig.device.pinned(Bytes::of(4 * width))?);
-    backlog(rig, &mut sum)?;
+    // A ring slot is refilled only once its last copy is done.
+    let mut slot = harness.device.pinned(Bytes::of(4 * width))?;
+    backlog(&mut case)?;
     for (at, row) in uploaded.iter_mut().enumerate().take(16) {
-        let values = rig.dice.numbers(width, 1.0);
-        rig.queue.upload_rows(&mut slot, &values, &mut to, at)?;
+        let values = harness.rng.numbers(width, 1.0);
+        case.queue.upload_rows(&mut slot, &values, &mut case.buffers[to], at)?;
         *row = reference::table(&values, width).concat();
     }
     drop(slot);
-    let found = rig.read(&to, width)?;
-    rig.judge("uploads through one slot", &found, &uploaded, 0.0)?;
-
-    // `read` waits for its own queue.
-    let wanted = backlog(rig, &mut sum)?;
-    let found = rig.read(&sum, width)?;
-    rig.judge("`read` behind a backlog", &found, &wanted, F32)?;
+    case.queue.finish()?;
+    harness.judge("uploads through one slot", &case.read(to)?, &uploaded, 0.0)?;
 
     // After `finish`, the other lane sees the step's work.
-    let wanted = backlog(rig, &mut sum)?;
-    rig.queue.finish()?;
-    let found = reference::table(&rig.other_queue.read(&sum)?, width);
-    rig.judge("the other lane's `read` after `finish`", &found, &wanted, F32)?;
+    let wanted = backlog(&mut case)?;
+    case.queue.finish()?;
+    std::mem::swap(&mut case.queue, &mut other.queue);
+    harness.judge("the other lane's download after `finish`", &case.read(sum)?, &wanted, F32)?;
+    drop(other);
 
-    // What is dropped stays until its operations are done, and isn't handed out again meanwhile.
-    rig.begin(&[rig.part(ROWS)])?;
-    let wanted = backlog(rig, &mut sum)?;
-    drop((matrix, x));
-    let _in_their_place =
-        rig.device.matrix(&[Weights::filled(f32::NAN, (width, width)).tensor()])?;
-    rig.queue.finish()?;
-    let found = rig.read(&sum, width)?;
-    rig.judge("a step whose weights were dropped", &found, &wanted, F32)
+    // Memory that is dropped stays until its operations are done, and isn't reused before that.
+    let wanted = backlog(&mut case)?;
+    let Case { loaded, mut queue, mut buffers, mut rows_slot, .. } = case;
+    drop(loaded);
+    buffers.operands.clear();
+    let nans = Matrix::filled(f32::NAN, (width, width));
+    let _in_their_place = harness.device.matrix(&[nans.tensor()])?;
+    queue.finish()?;
+    let mut values = vec![0.0; wanted.len() * width];
+    queue.download_rows(&mut rows_slot, &buffers[sum], 0, &mut values)?;
+    let found = reference::table(&values, width);
+    harness.judge("a step whose weights were dropped", &found, &wanted, F32)
 }

@@ -1,101 +1,112 @@
-//! Both queues at once, on the same weights and the same cache. Each must get what it gets alone.
+//! Checks both queues at once, on the same weights and KV cache. Each must get what it gets alone.
 
 use std::panic;
 use std::sync::Barrier;
 use std::thread;
 
-use super::model::{Buffers, Model, OPERATIONS};
+use super::Shape;
+use super::case::{Case, SpanSpec};
+use super::harness::Harness;
+use super::model::{self, HIDDEN};
 use super::outcome::Verdict;
 use super::reference::{self, Table};
-use super::rig::{Part, Rig};
-use crate::{Device, Queue, Result};
+use crate::{Device, Lane, Pages, Queue, Result, Target};
 
-/// The steps that each lane runs.
+/// How many steps each lane runs.
 const STEPS: usize = 6;
-/// The rows in each span of each lane's steps: a read, and three streams.
+/// The rows in each span of a lane's steps: one prompt's chunk, and three decoding requests.
 const SPANS: [&[usize]; 2] = [&[50], &[1, 1, 1]];
 
-/// One lane's steps, and what they gave.
-struct Run<'a, D: Device> {
-    model: &'a Model<D>,
-    queue: &'a mut D::Queue,
-    buffers: Buffers<D>,
+/// One lane's steps, and the logits that they have given.
+struct LaneRun<'a, D: Device> {
+    case: Case<D>,
+    cache: &'a D::Cache,
     beside: bool,
-    steps: Vec<(Vec<Part>, Vec<u32>)>,
+    /// Each step's spans and token ids.
+    steps: Vec<(Vec<SpanSpec>, Vec<u32>)>,
     logits: Vec<f32>,
 }
 
-impl<D: Device> Run<'_, D> {
-    /// The calls in a step: its start, one layer, and its finish. A second layer's routes would
-    /// hang on the first's roundings, which only a device with the same answer repeats.
-    const CALLS: usize = OPERATIONS + 2;
+impl<D: Device> LaneRun<'_, D> {
+    /// How many times [`call`](Self::call) must be called to run all the steps.
+    fn calls(&self) -> usize {
+        STEPS * self.case.loaded.program.sections()
+    }
 
+    /// Runs one section of one step. A step's first section begins it, and its last finishes it.
     fn call(&mut self, number: usize) -> Result<()> {
-        let (lane, (parts, ids)) =
-            ((&mut *self.queue, &mut self.buffers), &self.steps[number / Self::CALLS]);
-        match number % Self::CALLS {
-            0 => self.model.start(lane, parts, ids, self.beside),
-            call @ 1..=OPERATIONS => self.model.operate(lane, call - 1),
-            _ => self.model.finish(lane).map(|logits| self.logits.extend(logits)),
+        let sections = self.case.loaded.program.sections();
+        let ((spans, ids), section) = (&self.steps[number / sections], number % sections);
+        if section == 0 {
+            self.case.begin(spans, self.beside)?;
+            self.case.upload(ids, Target::Ids)?;
         }
+        self.case.run(section..section + 1, Some(self.cache))?;
+        if section + 1 == sections {
+            self.logits.extend(self.case.queue.finish()?);
+        }
+        Ok(())
     }
 
     fn all(&mut self) -> Result<()> {
-        (0..STEPS * Self::CALLS).try_for_each(|number| self.call(number))
+        (0..self.calls()).try_for_each(|number| self.call(number))
     }
 
-    /// All its logits, and its last hidden states.
-    fn results(&mut self, [vocabulary, width]: [usize; 2]) -> Result<[Table; 2]> {
+    /// Takes the logits so far, and reads the last hidden states.
+    fn results(&mut self, vocabulary: usize) -> Result<[Table; 2]> {
         let logits = reference::table(&std::mem::take(&mut self.logits), vocabulary);
-        Ok([logits, reference::table(&self.queue.read(&self.buffers.hidden)?, width)])
+        Ok([logits, self.case.read(HIDDEN)?])
     }
 }
 
-pub fn check<D: Device>(rig: &mut Rig<D>) -> Verdict {
-    let (model, mut pages) = (Model::new(rig, 4)?, rig.deal_pages(4).into_iter());
-    let widths = [rig.shape.vocabulary, rig.shape.width];
-    let [read, decode] = SPANS.map(|spans| {
-        let requests: Vec<_> = spans.iter().copied().zip(&mut pages).collect();
+pub fn check<D: Device>(harness: &mut Harness<D>) -> Verdict {
+    // There is one layer, because a second layer's routes would depend on the first's roundings,
+    // which only a device that promises the same answer repeats.
+    let shape @ Shape { vocabulary, .. } = Shape { layers: 1, ..harness.shape };
+    model::draft(harness, shape);
+    let (read, mut pages) = (harness.load()?, harness.deal_pages(4).into_iter());
+    let mut cases = [harness.open(&read.loaded, Lane::Decode)?, read].into_iter().rev();
+    let cache = harness.device.cache(shape.kv(), Pages::of(4 * harness.pages_each()))?;
+    let mut runs = SPANS.map(|heights| {
+        let requests: Vec<_> = heights.iter().copied().zip(&mut pages).collect();
         let step = |step: usize| {
-            let parts = requests.iter().map(|&(rows, ref pages)| Part {
+            let spans = requests.iter().map(|&(rows, ref pages)| SpanSpec {
                 position: step * rows,
                 pages: pages.clone(),
-                ..rig.part(rows)
+                ..harness.span(rows)
             });
-            let (parts, rows) = (parts.collect(), spans.iter().sum());
-            (parts, (0..rows).map(|_| rig.dice.below(widths[0]) as u32).collect())
+            let (spans, rows) = (spans.collect(), heights.iter().sum());
+            (spans, (0..rows).map(|_| harness.rng.below(vocabulary) as u32).collect())
         };
-        ((0..STEPS).map(step).collect(), Buffers::new(rig))
+        let (steps, case) = ((0..STEPS).map(step).collect(), cases.next().expect("one for each"));
+        LaneRun { case, cache: &cache, beside: heights == SPANS[0], steps, logits: Vec::new() }
     });
-    let run = |queue, (steps, buffers): (_, Result<_>), beside| -> Result<_> {
-        Ok(Run { model: &model, queue, buffers: buffers?, beside, steps, logits: Vec::new() })
-    };
-    let mut runs = [run(&mut rig.queue, read, true)?, run(&mut rig.other_queue, decode, false)?];
-    let results = |[read, decode]: &mut [Run<D>; 2]| -> Result<_> {
-        Ok([read.results(widths)?, decode.results(widths)?].concat())
+    let results = |[read, decode]: &mut [LaneRun<D>; 2]| -> Result<_> {
+        Ok([read.results(vocabulary)?, decode.results(vocabulary)?].concat())
     };
 
-    runs.iter_mut().try_for_each(Run::all)?;
+    runs.iter_mut().try_for_each(LaneRun::all)?;
     let alone = results(&mut runs)?;
-    // Call by call from one thread, which always finds state that the queues share.
-    for number in 0..STEPS * Run::<D>::CALLS {
+    // Alternating the calls on one thread reliably finds any state that the queues share.
+    for number in 0..runs[0].calls() {
         runs.iter_mut().try_for_each(|run| run.call(number))?;
     }
-    let in_turns = results(&mut runs)?;
+    let alternating = results(&mut runs)?;
     on_two_threads(&mut runs)?;
     let at_once = results(&mut runs)?;
 
-    let roundings = if rig.device.info().same_answer { 0.0 } else { 8.0 };
-    for (what, together) in [("a lane, in turns,", in_turns), ("a lane, on its thread,", at_once)] {
-        let mut pairs = together.iter().zip(&alone);
-        pairs.try_for_each(|(found, wanted)| rig.judge(what, found, wanted, roundings))?;
+    let roundings = if harness.device.info().same_answer { 0.0 } else { 8.0 };
+    for (what, both) in [("a lane, alternating,", alternating), ("a lane, on its thread,", at_once)]
+    {
+        let mut pairs = both.iter().zip(&alone);
+        pairs.try_for_each(|(found, wanted)| harness.judge(what, found, wanted, roundings))?;
     }
     Ok(())
 }
 
-fn on_two_threads<D: Device>([read, decode]: &mut [Run<D>; 2]) -> Result<()> {
+fn on_two_threads<D: Device>([read, decode]: &mut [LaneRun<D>; 2]) -> Result<()> {
     let both = Barrier::new(2);
-    let go = |run: &mut Run<D>| {
+    let go = |run: &mut LaneRun<D>| {
         both.wait();
         run.all()
     };

@@ -1,8 +1,9 @@
 //! The checks that every [`Device`] must pass. They need the `conformance` feature.
 //!
 //! Each operation is compared with a float64 reference on odd shapes, with [`Guards`] around the
-//! buffers. Further checks cover quantised weights, bad arguments, fences, both lanes at once,
-//! failed allocations and, where it is promised, [the same answer](crate#the-same-answer).
+//! buffers. Further checks cover sampling, quantised weights, bad arguments, fences, both lanes at
+//! once, failed allocations and, where it is promised, [the same answer](crate#the-same-answer).
+//! If a device refuses an operation, the checks that need it are reported as skipped.
 //!
 //! ```no_run
 //! # use laneway_device::conformance;
@@ -18,32 +19,62 @@
 
 mod allocations;
 mod attention;
+mod case;
 mod experts;
 mod fences;
+mod harness;
 mod lanes;
 mod model;
+mod operands;
 mod outcome;
 mod products;
 mod quantised;
 mod reference;
 mod refusals;
-mod rig;
 mod rows;
 mod same_answer;
+mod sampling;
+mod seeded;
 mod slots;
-mod weights;
+mod transfers;
 
 use std::cell::RefCell;
 
+use self::harness::Harness;
 pub use self::outcome::{Check, Outcome};
-use self::outcome::{Fault, Tally, Verdict, contained, require};
-use self::rig::Rig;
-use crate::{Device, DeviceError, ExpertShape, Guards, Heads, Result, Shape};
+use self::outcome::{Fault, Outcomes, Verdict, contained, require};
+pub use self::sampling::reference_draw;
+use crate::{Device, DeviceError, ExpertShape, Guards, Heads, KvShape, Result};
 
-type Named<D> = (&'static str, fn(&mut Rig<'_, D>) -> Verdict);
+/// A check, and its name in the report.
+type Named<D> = (&'static str, fn(&mut Harness<'_, D>) -> Verdict);
 
 const PREPARE: &str = "prepare";
 const GUARDS: &str = "guard bytes";
+
+/// The sizes that the checks run at.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shape {
+    /// How many layers there are.
+    pub layers: usize,
+    /// The width of a hidden state.
+    pub width: usize,
+    /// The inner width of a dense feed-forward block.
+    pub inner: usize,
+    /// The attention heads.
+    pub heads: Heads,
+    /// The experts, if any. Their width must be the hidden states'.
+    pub experts: Option<ExpertShape>,
+    /// How many token ids there are.
+    pub vocabulary: usize,
+}
+
+impl Shape {
+    /// The KV cache of a model of this shape.
+    pub fn kv(&self) -> KvShape {
+        KvShape { layers: self.layers, heads: self.heads }
+    }
+}
 
 /// Runs every check on each shape that the device supports. `open` gives a fresh device for each
 /// shape. A failed check doesn't stop the others, even if the device panics.
@@ -51,15 +82,20 @@ pub fn report<D: Device>(open: impl Fn() -> Result<D>) -> Vec<Check> {
     survey(&open).0
 }
 
-/// As [`report`], for a test. Returns those of [`shapes`] that the device supports.
+/// Runs the checks of [`report`] in a test. Returns those of [`shapes`] that the device supports.
 ///
 /// # Panics
 ///
-/// If a check fails.
+/// If a check fails, or if the check of an operation is skipped. For a device that refuses some
+/// operations, use [`report`].
 pub fn run<D: Device>(open: impl Fn() -> D) -> Vec<Shape> {
-    let (checks, supported) = survey(&|| Ok(open()));
-    let failed = checks.iter().filter(|check| matches!(check.outcome, Outcome::Failed(_)));
-    let faults: Vec<_> = failed.map(|check| format!("{} {}", check.name, check.outcome)).collect();
+    let ((checks, supported), operations) = (survey(&|| Ok(open())), each_operation::<D>());
+    let faults = checks.iter().filter(|check| match check.outcome {
+        Outcome::Passed => false,
+        Outcome::Failed(_) => true,
+        Outcome::Skipped(_) => operations.iter().any(|&(name, _)| name == check.name),
+    });
+    let faults: Vec<_> = faults.map(|check| format!("{} {}", check.name, check.outcome)).collect();
     assert!(faults.is_empty(), "{}", faults.join("\n"));
     supported
 }
@@ -77,18 +113,23 @@ pub fn shapes() -> Vec<Shape> {
     ]
 }
 
-/// Compares each operation with its reference, on a device that is prepared for `shape`.
+/// Compares each operation with its reference at `shape`. Returns the names of the checks that were
+/// skipped, because the device refuses their operations or the shape has no experts.
 ///
 /// # Panics
 ///
 /// At the first fault.
-pub fn operations<D: Device>(device: &D, shape: &Shape) {
+#[must_use = "a skipped check has not passed"]
+pub fn operations<D: Device>(device: &mut D, shape: &Shape) -> Vec<&'static str> {
+    let mut skipped = Vec::new();
     for (name, check) in each_operation() {
-        match Rig::new(device, shape).and_then(|mut rig| check(&mut rig)) {
-            Ok(()) | Err(Fault::Moot(_)) => {}
+        match check(&mut Harness::new(device, shape)) {
+            Ok(()) => {}
+            Err(Fault::Skipped(_)) => skipped.push(name),
             Err(fault) => panic!("{name} failed on {shape:?}: {fault}"),
         }
     }
+    skipped
 }
 
 /// Checks that a small model gives [the same answer](crate#the-same-answer) however its rows are
@@ -96,44 +137,43 @@ pub fn operations<D: Device>(device: &D, shape: &Shape) {
 ///
 /// # Panics
 ///
-/// If it doesn't.
-pub fn same_answer<D: Device>(device: &D, shape: &Shape) -> Vec<u32> {
-    let bits = Rig::new(device, shape).and_then(|mut rig| same_answer::bits(&mut rig));
+/// If the answers differ.
+pub fn same_answer<D: Device>(device: &mut D, shape: &Shape) -> Vec<u32> {
+    let bits = same_answer::bits(&mut Harness::new(device, shape));
     bits.unwrap_or_else(|fault| panic!("the same answer failed on {shape:?}: {fault}"))
 }
 
 fn shape(width: usize, inner: usize, heads: [usize; 3], experts: [usize; 2], ids: usize) -> Shape {
     let ([query, kv, size], [count, per_row]) = (heads, experts);
-    let experts = (count > 0).then_some(ExpertShape { count, per_row });
+    let experts = (count > 0).then_some(ExpertShape { count, per_row, width, inner });
     Shape { layers: 2, width, inner, heads: Heads { query, kv, size }, experts, vocabulary: ids }
 }
 
 fn each_operation<D: Device>() -> Vec<Named<D>> {
-    vec![
-        ("embed", |rig| rig.each_height(rows::embed)),
-        ("copy", |rig| rig.each_height(rows::copy)),
-        ("upload_rows", |rig| rig.each_height(rows::upload_rows)),
-        ("download_rows", |rig| rig.each_height(rows::download_rows)),
-        ("upload_pixels", |rig| rig.each_height(rows::upload_pixels)),
-        ("norm", |rig| rig.each_height(rows::norm)),
-        ("layer_norm", |rig| rig.each_height(rows::layer_norm)),
-        ("norm_heads", |rig| rig.each_height(rows::norm_heads)),
-        ("bias", |rig| rig.each_height(rows::bias)),
-        ("bias_add", |rig| rig.each_height(rows::bias_add)),
-        ("matmul", |rig| rig.each_height(products::matmul)),
-        ("matmul_add", |rig| rig.each_height(products::matmul_add)),
-        ("gated", |rig| rig.each_height(products::gated)),
-        ("logits", products::logits),
+    let others: Vec<Named<D>> = vec![
         ("rope_and_cache, attention", attention::causal),
         ("full_attention", attention::full),
-        ("route, experts", experts::check),
-    ]
+        ("route, experts", |harness| experts::check(harness, true)),
+        ("route_unnormalised", |harness| experts::check(harness, false)),
+    ];
+    [transfers::checks(), rows::checks(), products::checks(), others].concat()
 }
 
-/// Returns the checks, and those of [`shapes`] that the device supports.
+/// Skips a shape whose sizes the device has no kernels for. If the device only lacks an operation,
+/// the checks that don't need the operation still run.
+fn takes_sizes(device: &mut impl Device, shape: &Shape) -> Verdict {
+    let program = shape.program();
+    match device.prepare(&program) {
+        Err(error) if program.all_ops().iter().any(|op| op.unsupported() == error) => Ok(()),
+        outcome => outcome.map_err(Fault::skip_if_unsupported),
+    }
+}
+
+/// Returns every check's outcome, and those of [`shapes`] that the device supports.
 fn survey<D: Device>(open: &dyn Fn() -> Result<D>) -> (Vec<Check>, Vec<Shape>) {
     let mut usual = each_operation();
     usual.extend::<[Named<D>; _]>([
+        ("sample", sampling::check),
         ("expert cache", slots::check),
         ("bad arguments", refusals::check),
         ("fences", fences::check),
@@ -143,10 +183,10 @@ fn survey<D: Device>(open: &dyn Fn() -> Result<D>) -> (Vec<Check>, Vec<Shape>) {
     ]);
     let quantised: [Named<D>; _] = [("quantised weights", quantised::check)];
     let names = usual.iter().chain(&quantised).map(|&(name, _)| name);
-    let tally = RefCell::new(Tally::new([PREPARE].into_iter().chain(names).chain([GUARDS])));
+    let outcomes = RefCell::new(Outcomes::new([PREPARE].into_iter().chain(names).chain([GUARDS])));
 
     let visit = |shape: &Shape, checks: &[Named<D>]| {
-        let record = |name, verdict| tally.borrow_mut().record(name, Some(shape), verdict);
+        let record = |name, verdict| outcomes.borrow_mut().record(name, Some(shape), verdict);
         let guards = Guards::default();
         let intact = |during: &str| match guards.take_fault() {
             Some(fault) => Err(Fault::Wrong(format!("{fault}, during {during}"))),
@@ -155,10 +195,10 @@ fn survey<D: Device>(open: &dyn Fn() -> Result<D>) -> (Vec<Check>, Vec<Shape>) {
         let verdict = contained(|| {
             let mut device = open()?;
             device.guard(guards.clone());
-            device.prepare(shape).map_err(Fault::moot_if_unsupported)?;
+            takes_sizes(&mut device, shape)?;
             for &(name, check) in checks {
-                // Each has its own queues, so that one's fault is not the next one's too.
-                record(name, contained(|| check(&mut Rig::new(&device, shape)?)));
+                // Each check has its own queues, so that one fault doesn't fail the next check too.
+                record(name, contained(|| check(&mut Harness::new(&mut device, shape))));
                 record(GUARDS, intact(name));
             }
             drop(device);
@@ -173,8 +213,8 @@ fn survey<D: Device>(open: &dyn Fn() -> Result<D>) -> (Vec<Check>, Vec<Shape>) {
     let supported: Vec<_> = shapes().into_iter().filter(|shape| visit(shape, &usual)).collect();
     visit(&shape(512, 256, [4, 1, 64], [3, 2], 83), &quantised);
 
-    let mut tally = tally.into_inner();
+    let mut outcomes = outcomes.into_inner();
     let none = DeviceError::Unsupported("it supports none of the suite's shapes".into());
-    tally.record(PREPARE, None, if supported.is_empty() { Err(none.into()) } else { Ok(()) });
-    (tally.checks, supported)
+    outcomes.record(PREPARE, None, if supported.is_empty() { Err(none.into()) } else { Ok(()) });
+    (outcomes.checks, supported)
 }

@@ -1,114 +1,95 @@
-//! A small model that uses a decoder's operations, and the buffers for one lane to run it.
+//! A small decoder, for the checks that need a whole forward pass.
 
-use super::rig::{Part, Rig, SLOT_WORDS, begin, upload};
-use crate::{Bytes, Device, Pages, Queue, Result, Shape, Target};
+use super::Shape;
+use super::harness::Harness;
+use crate::{Device, HiddenId, Op, Program, ProgramBuilder};
 
-/// The operations in one layer.
-pub const OPERATIONS: usize = 12;
+/// The decoder's only buffer of hidden states.
+pub const HIDDEN: HiddenId = HiddenId(0);
 
-/// Every layer has the same weights: experts if the shape has them, attention and a dense block.
-pub struct Model<D: Device> {
-    shape: Shape,
-    embedding: D::Matrix,
-    gains: D::Vector,
-    head_gains: D::Vector,
-    frequencies: D::Vector,
-    qkv: D::Matrix,
-    output: D::Matrix,
-    gated: D::Gated,
-    down: D::Matrix,
-    experts: Option<(D::Matrix, D::Experts)>,
-    cache: D::Cache,
-}
-
-pub struct Buffers<D: Device> {
-    slot: D::Pinned,
-    pub hidden: D::Hidden,
-    /// For normed rows, queries with keys and values, attention's result, and gated rows.
-    operands: [D::Operand; 4],
-}
-
-impl<D: Device> Buffers<D> {
-    pub fn new(rig: &mut Rig<D>) -> Result<Self> {
-        let Shape { width, inner, heads, .. } = rig.shape;
-        Ok(Self {
-            slot: rig.device.pinned(Bytes::of(4 * SLOT_WORDS))?,
-            hidden: rig.hidden(width)?.0,
-            operands: [
-                rig.blank_operand(width)?,
-                rig.blank_operand(heads.qkv_width())?,
-                rig.blank_operand(heads.query_width())?,
-                rig.blank_operand(inner)?,
-            ],
-        })
-    }
-}
-
-impl<D: Device> Model<D> {
-    /// Its cache has room for so many `requests`.
-    pub fn new(rig: &mut Rig<D>, requests: usize) -> Result<Self> {
-        let (device, shape) = (rig.device, rig.shape);
-        let Shape { width, inner, heads, vocabulary, experts, .. } = shape;
-        let [gate, up] = [(); 2].map(|()| rig.weights(inner, width));
-        Ok(Self {
-            shape,
-            embedding: rig.matrix(vocabulary, width)?,
-            gains: rig.vector(width, 1.0)?.0,
-            head_gains: rig.vector(heads.size, 1.0)?.0,
-            frequencies: device.vector(&rig.frequencies())?,
-            qkv: rig.matrix(heads.qkv_width(), width)?,
-            output: rig.matrix(width, heads.query_width())?,
-            gated: device.gated(gate.tensor(), up.tensor())?,
-            down: rig.matrix(width, inner)?,
-            experts: match experts {
-                Some(experts) => {
-                    Some((rig.matrix(experts.count, width)?, rig.experts(experts.count)?.0))
-                }
-                None => None,
-            },
-            cache: device.cache(&shape, Pages::of(requests * rig.pages_each()))?,
-        })
+impl Shape {
+    /// A decoder of this shape. Every layer has the same weights: experts if the shape has them,
+    /// then attention, then a dense block. The embedding table is also the head.
+    ///
+    /// Each operation is a section of its own, except that routing and experts share one.
+    ///
+    /// # Panics
+    ///
+    /// If the shape describes no model.
+    pub fn program(&self) -> Program {
+        self.decoder().build().expect("the shape describes a model")
     }
 
-    /// Begins a step, and embeds its `ids`.
-    pub fn start(
-        &self,
-        (queue, buffers): (&mut D::Queue, &mut Buffers<D>),
-        parts: &[Part],
-        ids: &[u32],
-        beside: bool,
-    ) -> Result<()> {
-        begin::<D>(queue, &mut buffers.slot, parts, beside)?;
-        upload::<D>(queue, &mut buffers.slot, ids, Target::Ids)?;
-        queue.embed(&self.embedding, 8.0, &mut buffers.hidden)
-    }
+    fn decoder(&self) -> ProgramBuilder {
+        let Self { width, inner, heads, vocabulary, .. } = *self;
+        let (mut it, epsilon, scale) = (ProgramBuilder::default(), 1e-5, 0.7);
+        let (sum, table) = (it.hidden(width), it.matrix((vocabulary, width)));
+        let widths = [width, heads.qkv_width(), heads.query_width(), inner];
+        let [x, qkv, attended, gated] = widths.map(|width| it.operand(width));
+        let lengths = [width, heads.size, heads.size / 2];
+        let [gains, head_gains, frequencies] = lengths.map(|length| it.vector(length));
+        let sizes = [(heads.qkv_width(), width), (width, heads.query_width()), (width, inner)];
+        let [project, output, down] = sizes.map(|size| it.matrix(size));
+        let gate_and_up = it.gated((inner, width));
+        let experts = self.experts.map(|shape| {
+            let (router, experts) = (it.matrix((shape.count, width)), it.experts(shape));
+            [
+                Op::Route { x, router, shape, renormalise: true },
+                Op::Experts { x, experts, scale, sum },
+            ]
+        });
 
-    /// Runs one of the model's operations, which are numbered through all its layers.
-    pub fn operate(
-        &self,
-        (queue, buffers): (&mut D::Queue, &mut Buffers<D>),
-        number: usize,
-    ) -> Result<()> {
-        let (hidden, [normed, qkv, attended, inner]) = (&mut buffers.hidden, &mut buffers.operands);
-        let (layer, scale) = (number / OPERATIONS, 2.0 / (self.shape.heads.size as f32).sqrt());
-        match (number % OPERATIONS, &self.experts) {
-            (0 | 3 | 9, _) => queue.norm(hidden, &self.gains, 1e-5, normed),
-            (1 | 2, None) => Ok(()),
-            (1, Some((router, _))) => queue.route(normed, router),
-            (2, Some((_, experts))) => queue.experts(normed, experts, 0.7, hidden),
-            (4, _) => queue.matmul(normed, &self.qkv, qkv),
-            (5, _) => queue.norm_heads(qkv, &self.head_gains, &self.head_gains, 1e-5),
-            (6, _) => queue.rope_and_cache(qkv, &self.frequencies, &self.cache, layer),
-            (7, _) => queue.attention(qkv, &self.cache, layer, scale, attended),
-            (8, _) => queue.matmul_add(attended, &self.output, 0.7, hidden),
-            (10, _) => queue.gated(normed, &self.gated, inner),
-            _ => queue.matmul_add(inner, &self.down, 0.7, hidden),
+        let mut section = |ops: &[Op]| {
+            ops.iter().for_each(|&op| it.push(op));
+            it.end_section();
+        };
+        let norm = Op::Norm { x: sum, gains, epsilon, out: x };
+        section(&[Op::Embed { table, scale: 8.0, out: sum }]);
+        for kv_layer in 0..self.layers {
+            if let Some(experts) = &experts {
+                section(&[norm]);
+                section(experts);
+            }
+            let sharpness = 2.0 / (heads.size as f32).sqrt();
+            for op in [
+                norm,
+                Op::Matmul { x, weights: project, out: qkv },
+                Op::NormHeads {
+                    qkv,
+                    heads,
+                    query_gains: head_gains,
+                    key_gains: head_gains,
+                    epsilon,
+                },
+                Op::RopeAndCache { qkv, heads, frequencies, kv_layer },
+                Op::Attention {
+                    qkv,
+                    heads,
+                    kv_layer,
+                    scale: sharpness,
+                    length: None,
+                    out: attended,
+                },
+                Op::MatmulAdd { x: attended, weights: output, scale, sum },
+                norm,
+                Op::Gated { x, weights: gate_and_up, out: gated },
+                Op::MatmulAdd { x: gated, weights: down, scale, sum },
+            ] {
+                section(&[op]);
+            }
         }
+        section(&[Op::Logits { x: sum, gains, epsilon, head: table, scale: 0.3 }]);
+        it
     }
+}
 
-    /// Ends a step, and returns its logits.
-    pub fn finish(&self, (queue, buffers): (&mut D::Queue, &mut Buffers<D>)) -> Result<Vec<f32>> {
-        queue.logits(&buffers.hidden, &self.gains, 1e-5, &self.embedding, 0.3)?;
-        Ok(queue.finish()?.to_vec())
-    }
+/// Makes the [decoder](Shape::program) of `shape` the harness's draft, with seeded weights.
+pub fn draft<D: Device>(harness: &mut Harness<D>, shape: Shape) {
+    // Declaring the same sizes in the same order gives the seeded weights the decoder's ids.
+    let decoder = shape.decoder();
+    decoder.vectors.iter().for_each(|&length| drop(harness.vector(length, 1.0)));
+    decoder.matrices.iter().for_each(|&(rows, columns)| drop(harness.matrix(rows, columns)));
+    decoder.gated.iter().for_each(|&(inner, width)| drop(harness.gated(inner, width)));
+    decoder.experts.iter().for_each(|&shape| drop(harness.experts(shape)));
+    harness.draft.builder = decoder;
 }

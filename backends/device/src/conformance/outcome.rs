@@ -3,7 +3,8 @@
 use std::fmt;
 use std::panic::{self, AssertUnwindSafe};
 
-use crate::{DeviceError, Shape};
+use super::Shape;
+use crate::DeviceError;
 
 /// One line of a [report](super::report).
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -11,18 +12,18 @@ use crate::{DeviceError, Shape};
 pub struct Check {
     /// The operation or the property that was checked.
     pub name: &'static str,
-    /// How it went, over all the shapes.
+    /// How the check went, over all the shapes.
     pub outcome: Outcome,
 }
 
 /// How a check went.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outcome {
-    /// It ran on at least one shape, and failed on none.
+    /// The check ran on at least one shape, and failed on none.
     Passed,
-    /// Its first fault, and the shape that showed it.
+    /// The check's first fault, and the shape that showed it.
     Failed(String),
-    /// Why it ran on no shape.
+    /// Why the check ran on no shape. If the device refuses an operation, this names the operation.
     Skipped(String),
 }
 
@@ -42,21 +43,22 @@ pub type Verdict<T = ()> = Result<T, Fault>;
 /// Why a check stopped.
 #[derive(Debug, thiserror::Error)]
 pub enum Fault {
+    /// The device gave a wrong result.
     #[error("{0}")]
     Wrong(String),
-    /// A sound call failed.
+    /// A call failed although its arguments were right.
     #[error(transparent)]
     Device(#[from] DeviceError),
     /// The check doesn't apply to this device or this shape.
     #[error("{0}")]
-    Moot(String),
+    Skipped(String),
 }
 
 impl Fault {
-    /// For the calls that a device may decline.
-    pub fn moot_if_unsupported(error: DeviceError) -> Self {
+    /// Converts the error of a call that a device may refuse as unsupported.
+    pub fn skip_if_unsupported(error: DeviceError) -> Self {
         match error {
-            DeviceError::Unsupported(cause) => Self::Moot(cause),
+            DeviceError::Unsupported(cause) => Self::Skipped(cause),
             other => Self::Device(other),
         }
     }
@@ -76,24 +78,24 @@ pub fn contained(check: impl FnOnce() -> Verdict) -> Verdict {
     })
 }
 
-/// The outcomes so far.
-pub struct Tally {
+/// Each check's outcome over the shapes so far.
+pub struct Outcomes {
     pub checks: Vec<Check>,
 }
 
-impl Tally {
+impl Outcomes {
     pub fn new(names: impl Iterator<Item = &'static str>) -> Self {
         let outcome = || Outcome::Skipped("the device took no shape for it".into());
         Self { checks: names.map(|name| Check { name, outcome: outcome() }).collect() }
     }
 
-    /// The first failure outweighs a pass, and a pass outweighs a skip.
+    /// Merges in a check's verdict on one shape. The first failure outweighs a pass, and a pass outweighs a skip.
     pub fn record(&mut self, name: &str, shape: Option<&Shape>, verdict: Verdict) {
         let Some(check) = self.checks.iter_mut().find(|check| check.name == name) else { return };
         check.outcome = match (&check.outcome, verdict, shape) {
-            (Outcome::Failed(_), ..) | (Outcome::Passed, Err(Fault::Moot(_)), _) => return,
+            (Outcome::Failed(_), ..) | (Outcome::Passed, Err(Fault::Skipped(_)), _) => return,
             (_, Ok(()), _) => Outcome::Passed,
-            (_, Err(Fault::Moot(cause)), _) => Outcome::Skipped(cause),
+            (_, Err(Fault::Skipped(cause)), _) => Outcome::Skipped(cause),
             (_, Err(fault), Some(shape)) => Outcome::Failed(format!("{fault}, on {shape:?}")),
             (_, Err(fault), None) => Outcome::Failed(fault.to_string()),
         };

@@ -1,80 +1,88 @@
-//! The products with one matrix.
+//! Checks of the products with one matrix.
 
+use super::case::SpanSpec;
+use super::harness::{F32, Harness, SPANS};
 use super::outcome::{Verdict, require};
 use super::reference::{self, Table};
-use super::rig::{F32, Part, Rig, SPANS};
 use super::rows::EPSILON;
-use crate::{Device, Queue, Shape};
+use super::{Named, Shape};
+use crate::{Device, Op};
 
-pub fn matmul<D: Device>(rig: &mut Rig<D>, rows: usize) -> Verdict {
-    let Shape { width, heads, .. } = rig.shape;
-    let ((x, inputs), (mut out, before)) = (rig.operand(width)?, rig.operand(heads.qkv_width())?);
+pub fn checks<D: Device>() -> Vec<Named<D>> {
+    vec![
+        ("matmul", |harness| harness.each_height(matmul)),
+        ("matmul_add", |harness| harness.each_height(matmul_add)),
+        ("gated", |harness| harness.each_height(gated)),
+        ("logits", logits),
+    ]
+}
+
+pub fn matmul<D: Device>(harness: &mut Harness<D>, rows: usize) -> Verdict {
+    let Shape { width, heads, .. } = harness.shape;
+    let (x, inputs) = harness.operand(rows, width);
+    let (out, _) = harness.operand(rows, heads.qkv_width());
     let heights = [heads.query_width(), heads.kv_width(), heads.kv_width()];
-    let parts = heights.map(|height| rig.weights(height, width));
-    let matrix = rig.device.matrix(&parts.each_ref().map(|part| part.tensor()))?;
-    rig.queue.matmul(&x, &matrix, &mut out)?;
+    let stack = heights.map(|height| harness.seeded(height, width));
+    let weights = harness.matrix_of(stack.to_vec());
+    let mut case = harness.run(rows, Op::Matmul { x, weights, out })?;
 
-    let stacked: Table = parts.into_iter().flat_map(|part| part.table).collect();
-    let wanted = inputs[..rows].iter().map(|row| reference::product(row, &stacked));
-    let found = rig.read_operand(&out, stacked.len())?;
-    rig.judge_step("`matmul`", [&before, &found, &wanted.collect()], 1.0)
+    let stacked: Table = stack.iter().flat_map(|matrix| matrix.table.clone()).collect();
+    let wanted = inputs.iter().map(|row| reference::product(row, &stacked));
+    harness.judge_operand("`matmul`", (&mut case, out), wanted, 1.0)
 }
 
-pub fn gated<D: Device>(rig: &mut Rig<D>, rows: usize) -> Verdict {
-    let Shape { width, inner, .. } = rig.shape;
-    let ((x, inputs), (mut out, before)) = (rig.operand(width)?, rig.operand(inner)?);
-    let [gate, up] = [(); 2].map(|()| rig.weights(inner, width));
-    rig.queue.gated(&x, &rig.device.gated(gate.tensor(), up.tensor())?, &mut out)?;
+pub fn gated<D: Device>(harness: &mut Harness<D>, rows: usize) -> Verdict {
+    let Shape { width, inner, .. } = harness.shape;
+    let ((x, inputs), (out, _)) = (harness.operand(rows, width), harness.operand(rows, inner));
+    let (weights, [gate, up]) = harness.gated(inner, width);
+    let mut case = harness.run(rows, Op::Gated { x, weights, out })?;
 
-    let wanted = inputs[..rows].iter().map(|row| reference::gated(row, &gate.table, &up.table));
-    let found = rig.read_operand(&out, inner)?;
-    rig.judge_step("`gated`", [&before, &found, &wanted.collect()], 3.0)
+    let wanted = inputs.iter().map(|row| reference::gated(row, &gate.table, &up.table));
+    harness.judge_operand("`gated`", (&mut case, out), wanted, 3.0)
 }
 
-pub fn matmul_add<D: Device>(rig: &mut Rig<D>, rows: usize) -> Verdict {
-    let Shape { width, inner, .. } = rig.shape;
-    let ((x, inputs), (mut sum, before)) = (rig.operand(inner)?, rig.hidden(width)?);
-    let down = rig.weights(width, inner);
-    rig.queue.matmul_add(&x, &rig.device.matrix(&[down.tensor()])?, 0.75, &mut sum)?;
+pub fn matmul_add<D: Device>(harness: &mut Harness<D>, rows: usize) -> Verdict {
+    let Shape { width, inner, .. } = harness.shape;
+    let ((x, inputs), (sum, before)) = (harness.operand(rows, inner), harness.hidden(width));
+    let (weights, down) = harness.matrix(width, inner);
+    let mut case = harness.run(rows, Op::MatmulAdd { x, weights, scale: 0.75, sum })?;
 
-    let mut wanted = before[..rows].to_vec();
-    for (sum, row) in wanted.iter_mut().zip(&inputs) {
-        reference::add(sum, 0.75, &reference::product(row, &down.table));
-    }
-    let found = rig.read(&sum, width)?;
-    rig.judge_step("`matmul_add`", [&before, &found, &wanted], F32)
+    let wanted = before.into_iter().zip(&inputs).map(|(mut sum, row)| {
+        reference::add(&mut sum, 0.75, &reference::product(row, &down.table));
+        sum
+    });
+    harness.judge_hidden("`matmul_add`", (&mut case, sum), wanted, F32)
 }
 
-pub fn logits<D: Device>(rig: &mut Rig<D>) -> Verdict {
-    logits_of(rig, &[(1, true)])?;
-    logits_of(rig, &[(4, false)])?;
-    logits_of(rig, &[(3, true), (70, false), (1, true), (9, true)])?;
-    logits_of(rig, &[(1, true); SPANS])?;
-    // The next step must not give them again.
-    rig.step(1, |_, _| Ok(()))
+pub fn logits<D: Device>(harness: &mut Harness<D>) -> Verdict {
+    // Each span is its height, and whether it wants logits.
+    logits_of(harness, &[(1, true)])?;
+    logits_of(harness, &[(4, false)])?;
+    logits_of(harness, &[(3, true), (70, false), (1, true), (9, true)])?;
+    logits_of(harness, &[(1, true); SPANS])
 }
 
-/// Each span is its height, and whether it has an output.
-fn logits_of<D: Device>(rig: &mut Rig<D>, spans: &[(usize, bool)]) -> Verdict {
-    let Shape { width, vocabulary, .. } = rig.shape;
-    let parts = spans.iter().map(|&(rows, output)| Part { output, ..rig.part(rows) });
-    rig.begin(&parts.collect::<Vec<_>>())?;
-    let (x, numbers) = rig.hidden(width)?;
-    let (head, (vector, gains)) = (rig.weights(vocabulary, width), rig.vector(width, 1.0)?);
-    let matrix = rig.device.matrix(&[head.tensor()])?;
-    rig.queue.logits(&x, &vector, EPSILON, &matrix, 0.5)?;
-    let found = rig.queue.finish()?.to_vec();
+fn logits_of<D: Device>(harness: &mut Harness<D>, spans: &[(usize, bool)]) -> Verdict {
+    let Shape { width, vocabulary, .. } = harness.shape;
+    let ((x, inputs), (gains, numbers)) = (harness.hidden(width), harness.vector(width, 1.0));
+    let (head, matrix) = harness.matrix(vocabulary, width);
+    let logits = harness.section([Op::Logits { x, gains, epsilon: EPSILON, head, scale: 0.5 }]);
+    let (nothing, mut case) = (harness.section([]), harness.load()?);
+    let step = spans.iter().map(|&(rows, output)| SpanSpec { output, ..harness.span(rows) });
+    let found = case.step(&step.collect::<Vec<_>>(), logits, None)?;
+    let again = case.step(&[harness.span(1)], nothing, None)?;
+    require(again.is_empty(), || "`finish` gave logits that nobody asked for".into())?;
 
     let (mut wanted, mut end) = (Table::new(), 0);
     for &(rows, output) in spans {
         end += rows;
-        let normed = reference::norm(&numbers[end - 1], &gains, EPSILON);
+        let normed = reference::norm(&inputs[end - 1], &numbers, EPSILON);
         wanted.extend(
-            output.then(|| reference::scaled(0.5, &reference::product(&normed, &head.table))),
+            output.then(|| reference::scaled(0.5, &reference::product(&normed, &matrix.table))),
         );
     }
     require(found.len() == wanted.len() * vocabulary, || {
         format!("`finish` gave {} logits for {} outputs", found.len(), wanted.len())
     })?;
-    rig.judge("`logits`", &reference::table(&found, vocabulary), &wanted, 2.0)
+    harness.judge("`logits`", &reference::table(&found, vocabulary), &wanted, 2.0)
 }

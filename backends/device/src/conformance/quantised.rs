@@ -1,41 +1,43 @@
-//! Weights in each quantised dtype, and in a mix of them as real files have.
+//! Checks of weights in each quantised dtype, and in a mix of dtypes as real files have.
 
+use super::harness::{Harness, ROWS};
 use super::outcome::{Fault, Verdict};
-use super::rig::{ROWS, Rig};
 use super::{experts, products, rows, same_answer, slots};
 use crate::{Device, Dtype};
 
-/// A device that multiplies by the codes themselves may round its inputs, by this much.
+/// A device that multiplies by quantised codes may round its inputs. This many roundings allow for it.
 const SLACK: f64 = 0.25;
 
-pub fn check<D: Device>(rig: &mut Rig<D>) -> Verdict {
+pub fn check<D: Device>(harness: &mut Harness<D>) -> Verdict {
     let all: Vec<_> = Dtype::ALL.iter().copied().filter(|dtype| dtype.is_quantised()).collect();
-    rig.slack = if all.iter().any(|&dtype| rig.keeps(dtype)) { SLACK } else { 0.0 };
+    harness.slack = if all.iter().all(|&dtype| harness.device.rounds(dtype)) { 0.0 } else { SLACK };
     for &dtype in &all {
-        rig.dtypes = vec![dtype];
-        rig.matrix(1, rig.shape.width).map_err(Fault::moot_if_unsupported)?;
-        alone(rig).map_err(|fault| Fault::Wrong(format!("in {dtype}, {fault}")))?;
+        harness.dtypes = vec![dtype];
+        one_dtype(harness).map_err(|fault| match fault {
+            Fault::Skipped(_) => fault,
+            _ => Fault::Wrong(format!("in {dtype}, {fault}")),
+        })?;
     }
 
-    // In a file, a layer's experts share their dtypes, and a device may rely on that to keep them.
-    rig.dtypes = vec![Dtype::Q4K];
-    experts::check(rig)?;
-    if rig.device.slots().is_some() {
-        slots::check(rig)?;
+    // In a file, a layer's experts share their dtypes, and a device may keep them quantised only then.
+    harness.dtypes = vec![Dtype::Q4K];
+    experts::check(harness, true)?;
+    if harness.device.slots().is_some() {
+        slots::check(harness)?;
     }
 
-    rig.dtypes = all;
+    harness.dtypes = all;
     for rows in [1, 3, ROWS] {
-        rig.step(rows, products::matmul)?;
-        rig.step(rows, products::gated)?;
+        products::matmul(harness, rows)?;
+        products::gated(harness, rows)?;
     }
-    products::logits(rig)?;
-    experts::check(rig)?;
-    if rig.device.info().same_answer { same_answer::check(rig) } else { Ok(()) }
+    products::logits(harness)?;
+    experts::check(harness, true)?;
+    if harness.device.info().same_answer { same_answer::check(harness) } else { Ok(()) }
 }
 
-fn alone<D: Device>(rig: &mut Rig<D>) -> Verdict {
-    rig.step(9, rows::embed)?;
-    rig.step(1, products::matmul_add)?;
-    rig.step(11, products::matmul_add)
+fn one_dtype<D: Device>(harness: &mut Harness<D>) -> Verdict {
+    rows::embed(harness, 9)?;
+    products::matmul_add(harness, 1)?;
+    products::matmul_add(harness, 11)
 }

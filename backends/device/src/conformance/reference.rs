@@ -1,10 +1,17 @@
-//! The operations in float64, written for plainness.
+//! The operations in float64, written to be obviously right and not to be fast.
+
+use half::bf16;
 
 /// Rows of numbers.
 pub type Table = Vec<Vec<f64>>;
 
 pub fn table(numbers: &[f32], width: usize) -> Table {
     numbers.chunks(width).map(|row| row.iter().copied().map(f64::from).collect()).collect()
+}
+
+/// Rounds each number to bf16.
+pub fn rounded(numbers: &[f64]) -> Vec<f64> {
+    numbers.iter().map(|&number| bf16::from_f32(number as f32).to_f64()).collect()
 }
 
 pub fn dot(a: &[f64], b: &[f64]) -> f64 {
@@ -78,7 +85,7 @@ pub fn differ_from(rows: usize, before: &Table, after: &Table) -> bool {
 }
 
 /// The first row and column at which `found` is off by more than `share` of the number wanted plus
-/// its row's typical one.
+/// its row's typical number.
 pub fn first_error(found: &Table, wanted: &Table, share: f64) -> Option<(usize, usize)> {
     // A short row can be small by chance, while the terms that were rounded were not.
     let typical = wanted.iter().map(|row| rms(row)).sum::<f64>() / wanted.len() as f64;

@@ -1,143 +1,118 @@
-//! The operations that treat every row alike and multiply by no matrix.
+//! Checks of the operations that treat every row alike and multiply by no matrix.
 
+use super::harness::{F32, Harness};
 use super::outcome::Verdict;
 use super::reference::{self, Table};
-use super::rig::{F32, ROWS, Rig};
-use crate::{Activation, Bytes, Device, Queue, Shape, Target};
+use super::{Named, Shape};
+use crate::{Activation, Device, Op, Queue, Target};
 
-/// So large that leaving it out would show.
+/// An epsilon so large that leaving it out would show.
 pub const EPSILON: f32 = 0.25;
 
-pub fn embed<D: Device>(rig: &mut Rig<D>, rows: usize) -> Verdict {
-    let Shape { width, vocabulary, .. } = rig.shape;
-    let (weights, (mut out, before)) = (rig.weights(vocabulary, width), rig.hidden(width)?);
-    let mut ids: Vec<u32> = (0..rows).map(|_| rig.dice.below(vocabulary) as u32).collect();
+pub fn checks<D: Device>() -> Vec<Named<D>> {
+    vec![
+        ("embed", |harness| harness.each_height(embed)),
+        ("norm", |harness| harness.each_height(norm)),
+        ("layer_norm", |harness| harness.each_height(layer_norm)),
+        ("norm_heads", |harness| harness.each_height(norm_heads)),
+        ("bias", |harness| harness.each_height(bias)),
+        ("bias_add", |harness| harness.each_height(bias_add)),
+    ]
+}
+
+pub fn embed<D: Device>(harness: &mut Harness<D>, rows: usize) -> Verdict {
+    let Shape { width, vocabulary, .. } = harness.shape;
+    let ((table, matrix), (out, _)) = (harness.matrix(vocabulary, width), harness.hidden(width));
+    let mut ids: Vec<u32> = (0..rows).map(|_| harness.rng.below(vocabulary) as u32).collect();
     ids[0] = vocabulary as u32 - 1;
-    rig.upload(&ids, Target::Ids)?;
-    rig.queue.embed(&rig.device.matrix(&[weights.tensor()])?, 12.0, &mut out)?;
+    harness.section([Op::Embed { table, scale: 12.0, out }]);
+    let mut case = harness.load()?;
+    case.begin(&[harness.span(rows)], false)?;
+    case.upload(&ids, Target::Ids)?;
+    case.run(0..1, None)?;
+    case.queue.finish()?;
 
-    let wanted = ids.iter().map(|&id| reference::scaled(12.0, &weights.table[id as usize]));
-    let found = rig.read(&out, width)?;
-    rig.judge_step("`embed`", [&before, &found, &wanted.collect()], 0.0)
+    let wanted = ids.iter().map(|&id| reference::scaled(12.0, &matrix.table[id as usize]));
+    harness.judge_hidden("`embed`", (&mut case, out), wanted, 0.0)
 }
 
-pub fn copy<D: Device>(rig: &mut Rig<D>, rows: usize) -> Verdict {
-    let width = rig.shape.width;
-    let ((from, numbers), (mut to, mut wanted)) = (rig.hidden(width)?, rig.hidden(width)?);
-    let [start, at] = [(); 2].map(|()| rig.dice.below(ROWS + 2 - rows));
-    rig.queue.copy(&from, start..start + rows, &mut to, at)?;
-    wanted[at..at + rows].clone_from_slice(&numbers[start..start + rows]);
-    let found = rig.read(&to, width)?;
-    rig.judge("`copy`", &found, &wanted, 0.0)
+fn norm<D: Device>(harness: &mut Harness<D>, rows: usize) -> Verdict {
+    let width = harness.shape.width;
+    let ((x, inputs), (out, _)) = (harness.hidden(width), harness.operand(rows, width));
+    let (gains, numbers) = harness.vector(width, 2.0);
+    let mut case = harness.run(rows, Op::Norm { x, gains, epsilon: EPSILON, out })?;
+
+    let wanted = inputs[..rows].iter().map(|row| reference::norm(row, &numbers, EPSILON));
+    harness.judge_operand("`norm`", (&mut case, out), wanted, 1.0)
 }
 
-pub fn upload_rows<D: Device>(rig: &mut Rig<D>, rows: usize) -> Verdict {
-    let width = rig.shape.width;
-    let ((mut to, mut wanted), values) = (rig.hidden(width)?, rig.dice.numbers(rows * width, 1.0));
-    let mut slot = rig.device.pinned(Bytes::of(size_of_val(&*values)))?;
-    let at = rig.dice.below(ROWS + 2 - rows);
-    rig.queue.upload_rows(&mut slot, &values, &mut to, at)?;
-    wanted[at..at + rows].clone_from_slice(&reference::table(&values, width));
-    let found = rig.read(&to, width)?;
-    rig.judge("`upload_rows`", &found, &wanted, 0.0)
-}
+fn layer_norm<D: Device>(harness: &mut Harness<D>, rows: usize) -> Verdict {
+    let width = harness.shape.width;
+    let ((x, mut inputs), (out, _)) = (harness.hidden(width), harness.operand(rows, width));
+    // A mean far from zero ruins a variance that is computed as `mean(x²) - mean(x)²`.
+    inputs.iter_mut().flatten().for_each(|x| *x = (*x as f32 + 500.0).into());
+    harness.draft.contents[x].clone_from(&inputs);
+    let (gains, bias) = (harness.vector(width, 2.0), harness.vector(width, 1.0));
+    let op = Op::LayerNorm { x, gains: gains.0, bias: bias.0, epsilon: EPSILON, out };
+    let mut case = harness.run(rows, op)?;
 
-pub fn download_rows<D: Device>(rig: &mut Rig<D>, rows: usize) -> Verdict {
-    let width = rig.shape.width;
-    let ((from, numbers), mut values) = (rig.hidden(width)?, vec![0.0; rows * width]);
-    let mut slot = rig.device.pinned(Bytes::of(size_of_val(&*values)))?;
-    let at = rig.dice.below(ROWS + 2 - rows);
-    rig.queue.finish()?;
-    rig.queue.download_rows(&mut slot, &from, at, &mut values)?;
-    let found = reference::table(&values, width);
-    rig.judge("`download_rows`", &found, &numbers[at..at + rows].to_vec(), 0.0)
-}
-
-pub fn upload_pixels<D: Device>(rig: &mut Rig<D>, rows: usize) -> Verdict {
-    let width = rig.shape.width;
-    let ((mut out, before), bytes) = (rig.operand(width)?, rig.dice.bytes(rows * width));
-    let mut slot = rig.device.pinned(Bytes::of(bytes.len()))?;
-    rig.queue.upload_pixels(&mut slot, &bytes, &mut out)?;
-
-    let numbers: Vec<f32> = bytes.iter().map(|&byte| f32::from(byte) - 127.5).collect();
-    let found = rig.read_operand(&out, width)?;
-    rig.judge_step("`upload_pixels`", [&before, &found, &reference::table(&numbers, width)], 0.0)
-}
-
-pub fn norm<D: Device>(rig: &mut Rig<D>, rows: usize) -> Verdict {
-    let width = rig.shape.width;
-    let ((x, numbers), (mut out, before)) = (rig.hidden(width)?, rig.operand(width)?);
-    let (vector, gains) = rig.vector(width, 2.0)?;
-    rig.queue.norm(&x, &vector, EPSILON, &mut out)?;
-
-    let wanted = numbers[..rows].iter().map(|row| reference::norm(row, &gains, EPSILON));
-    let found = rig.read_operand(&out, width)?;
-    rig.judge_step("`norm`", [&before, &found, &wanted.collect()], 1.0)
-}
-
-pub fn layer_norm<D: Device>(rig: &mut Rig<D>, rows: usize) -> Verdict {
-    let width = rig.shape.width;
-    let ((mut x, _), (mut out, before)) = (rig.hidden(width)?, rig.operand(width)?);
-    // A mean far from zero, which a variance taken as `mean(x²) - mean(x)²` doesn't survive.
-    let numbers: Vec<f32> = rig.dice.numbers(rows * width, 1.0).iter().map(|x| x + 500.0).collect();
-    rig.queue.write(&mut x, &numbers)?;
-    let (gains, bias) = (rig.vector(width, 2.0)?, rig.vector(width, 1.0)?);
-    rig.queue.layer_norm(&x, &gains.0, &bias.0, EPSILON, &mut out)?;
-
-    let wanted = reference::table(&numbers, width).into_iter().map(|row| {
-        reference::biased(&reference::norm(&reference::centred(&row), &gains.1, EPSILON), &bias.1)
+    let wanted = inputs[..rows].iter().map(|row| {
+        reference::biased(&reference::norm(&reference::centred(row), &gains.1, EPSILON), &bias.1)
     });
-    let found = rig.read_operand(&out, width)?;
-    rig.judge_step("`layer_norm`", [&before, &found, &wanted.collect()], 1.0)
+    harness.judge_operand("`layer_norm`", (&mut case, out), wanted, 1.0)
 }
 
-pub fn norm_heads<D: Device>(rig: &mut Rig<D>, rows: usize) -> Verdict {
-    let heads = rig.shape.heads;
-    let (mut qkv, before) = rig.operand(heads.qkv_width())?;
-    let (query, key) = (rig.vector(heads.size, 2.0)?, rig.vector(heads.size, 2.0)?);
-    rig.queue.norm_heads(&mut qkv, &query.0, &key.0, EPSILON)?;
+fn norm_heads<D: Device>(harness: &mut Harness<D>, rows: usize) -> Verdict {
+    let heads = harness.shape.heads;
+    let (qkv, mut wanted) = harness.operand(rows, heads.qkv_width());
+    let [(query_gains, query), (key_gains, key)] =
+        [(); 2].map(|()| harness.vector(heads.size, 2.0));
+    let op = Op::NormHeads { qkv, heads, query_gains, key_gains, epsilon: EPSILON };
+    let mut case = harness.run(rows, op)?;
 
-    let mut wanted = before[..rows].to_vec();
     for row in &mut wanted {
         for (number, head) in row.chunks_mut(heads.size).take(heads.query + heads.kv).enumerate() {
-            let gains = if number < heads.query { &query.1 } else { &key.1 };
+            let gains = if number < heads.query { &query } else { &key };
             head.copy_from_slice(&reference::norm(head, gains, EPSILON));
         }
     }
-    let found = rig.read_operand(&qkv, heads.qkv_width())?;
-    rig.judge_step("`norm_heads`", [&before, &found, &wanted], 1.0)
+    harness.judge_operand("`norm_heads`", (&mut case, qkv), wanted, 1.0)
 }
 
-pub fn bias<D: Device>(rig: &mut Rig<D>, rows: usize) -> Verdict {
-    let width = rig.shape.inner;
+fn bias<D: Device>(harness: &mut Harness<D>, rows: usize) -> Verdict {
+    let width = harness.shape.inner;
     // The widest spread overflows a careless exponential.
     for (activation, spread) in
         [(Activation::Identity, 1.0), (Activation::Gelu, 1.0), (Activation::Gelu, 40.0)]
     {
-        let ((mut x, before), (vector, bias)) = (rig.operand(width)?, rig.vector(width, spread)?);
-        rig.queue.bias(&mut x, &vector, activation)?;
+        let (x, inputs) = harness.operand(rows, width);
+        let (bias, numbers) = harness.vector(width, spread);
+        let mut case = harness.run(rows, Op::Bias { x, bias, activation })?;
 
-        let mut wanted: Table =
-            before[..rows].iter().map(|x| reference::biased(x, &bias)).collect();
+        let mut wanted: Table = inputs.iter().map(|x| reference::biased(x, &numbers)).collect();
         if activation == Activation::Gelu {
             wanted.iter_mut().flatten().for_each(|x| *x = reference::gelu(*x));
         }
-        let mut found = rig.read_operand(&x, width)?;
-        // Far below zero the result is a difference that f32 can't hold, and is as good as zero.
+        let before = &case.loaded.contents[x];
+        let mut found = harness.read_operand(&mut case.buffers[x], before.len())?;
+        // Far below zero, GELU is a difference that f32 can't hold, so any tiny result will do.
         for (found, wanted) in found.iter_mut().flatten().zip(wanted.iter().flatten()) {
             *found = if (*found - wanted).abs() < 1e-5 { *wanted } else { *found };
         }
-        rig.judge_step(&format!("`bias` with {activation:?}"), [&before, &found, &wanted], 1.0)?;
+        harness.judge_step(
+            &format!("`bias` with {activation:?}"),
+            [before, &found, &wanted],
+            1.0,
+        )?;
     }
     Ok(())
 }
 
-pub fn bias_add<D: Device>(rig: &mut Rig<D>, rows: usize) -> Verdict {
-    let width = rig.shape.width;
-    let ((mut sum, before), (vector, bias)) = (rig.hidden(width)?, rig.vector(width, 1.0)?);
-    rig.queue.bias_add(&vector, &mut sum)?;
+fn bias_add<D: Device>(harness: &mut Harness<D>, rows: usize) -> Verdict {
+    let width = harness.shape.width;
+    let ((sum, before), (bias, numbers)) = (harness.hidden(width), harness.vector(width, 1.0));
+    let mut case = harness.run(rows, Op::BiasAdd { bias, sum })?;
 
-    let wanted = before[..rows].iter().map(|row| reference::biased(row, &bias));
-    let found = rig.read(&sum, width)?;
-    rig.judge_step("`bias_add`", [&before, &found, &wanted.collect()], F32)
+    let wanted = before[..rows].iter().map(|row| reference::biased(row, &numbers));
+    harness.judge_hidden("`bias_add`", (&mut case, sum), wanted, F32)
 }

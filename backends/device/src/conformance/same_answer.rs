@@ -1,11 +1,13 @@
-//! A small model, run alone in one step and then in any company, with every bit compared.
+//! Checks that batching changes no bit: a small decoder reads each prompt alone in one step, and
+//! then in random chunks beside the other prompts.
 
-use super::model::{Buffers, Model, OPERATIONS};
+use super::case::{Case, SpanSpec};
+use super::harness::{Harness, ROWS};
+use super::model::{self, HIDDEN};
 use super::outcome::{Fault, Verdict, require};
-use super::rig::{Part, ROWS, Rig};
-use crate::{Device, Queue, Shape};
+use crate::{Device, Lane, Pages, Queue, Target};
 
-/// The lengths of the requests.
+/// The lengths of the prompts.
 const LENGTHS: [usize; 4] = [ROWS, 1, 66, 131];
 
 /// The bits of each position's last hidden state, and of the logits after the last position.
@@ -15,26 +17,32 @@ struct Answer {
     logits: Vec<u32>,
 }
 
+/// The decoder, open on both lanes.
 struct Reader<D: Device> {
-    model: Model<D>,
-    buffers: Buffers<D>,
+    lanes: [Case<D>; 2],
+    cache: D::Cache,
 }
 
-pub fn check<D: Device>(rig: &mut Rig<D>) -> Verdict {
-    match rig.device.info().same_answer {
-        true => bits(rig).map(drop),
-        false => Err(Fault::Moot("the device doesn't promise it".into())),
+pub fn check<D: Device>(harness: &mut Harness<D>) -> Verdict {
+    match harness.device.info().same_answer {
+        true => bits(harness).map(drop),
+        false => Err(Fault::Skipped("the device doesn't promise it".into())),
     }
 }
 
-/// The bits of the answer, once it is known to be the same in any company.
-pub fn bits<D: Device>(rig: &mut Rig<D>) -> Verdict<Vec<u32>> {
-    let mut reader = Reader { model: Model::new(rig, LENGTHS.len())?, buffers: Buffers::new(rig)? };
-    let ids = rig.shape.vocabulary;
-    let prompts = LENGTHS.map(|len| (0..len).map(|_| rig.dice.below(ids) as u32).collect());
-    let mut turn = (0..LENGTHS.len()).cycle();
-    let alone = reader.run(rig, &prompts, |_| {
-        let request = turn.next();
+/// Runs the check, and returns the bits of the answer.
+pub fn bits<D: Device>(harness: &mut Harness<D>) -> Verdict<Vec<u32>> {
+    let (shape, pages) = (harness.shape, Pages::of(LENGTHS.len() * harness.pages_each()));
+    model::draft(harness, shape);
+    let read = harness.load()?;
+    let lanes = [harness.open(&read.loaded, Lane::Decode)?, read];
+    let mut reader = Reader { lanes, cache: harness.device.cache(shape.kv(), pages)? };
+    let mut id = || harness.rng.below(shape.vocabulary) as u32;
+    let prompts = LENGTHS.map(|len| (0..len).map(|_| id()).collect());
+
+    let mut order = (0..LENGTHS.len()).cycle();
+    let alone = reader.run(harness, &prompts, |_| {
+        let request = order.next();
         std::array::from_fn(|other| if request == Some(other) { ROWS } else { 0 })
     })?;
     let bits: Vec<u32> = alone
@@ -46,8 +54,8 @@ pub fn bits<D: Device>(rig: &mut Rig<D>) -> Verdict<Vec<u32>> {
     require(finite, || "the answer has numbers that are not finite".into())?;
 
     for most in [1, 4, 20, ROWS / LENGTHS.len()] {
-        let together =
-            reader.run(rig, &prompts, |rig| LENGTHS.map(|_| rig.dice.below(most + 1)))?;
+        let chunks = |harness: &mut Harness<D>| LENGTHS.map(|_| harness.rng.below(most + 1));
+        let together = reader.run(harness, &prompts, chunks)?;
         for (request, (alone, together)) in alone.iter().zip(together).enumerate() {
             let context = format!("request {request}, in chunks of up to {most}");
             if let Some(at) = alone.states.iter().zip(&together.states).position(|(a, b)| a != b) {
@@ -62,41 +70,38 @@ pub fn bits<D: Device>(rig: &mut Rig<D>) -> Verdict<Vec<u32>> {
 }
 
 impl<D: Device> Reader<D> {
-    /// Reads the prompts over freshly dealt pages, on either lane. `chunks` gives the most rows of
-    /// each in the next step.
+    /// Reads the prompts over freshly dealt pages. `chunks` gives the most rows that each prompt may
+    /// have in the next step.
     fn run(
         &mut self,
-        rig: &mut Rig<D>,
+        harness: &mut Harness<D>,
         prompts: &[Vec<u32>; LENGTHS.len()],
-        mut chunks: impl FnMut(&mut Rig<D>) -> [usize; LENGTHS.len()],
+        mut chunks: impl FnMut(&mut Harness<D>) -> [usize; LENGTHS.len()],
     ) -> Verdict<Vec<Answer>> {
-        let (Shape { width, vocabulary, .. }, pages) = (rig.shape, rig.deal_pages(LENGTHS.len()));
+        let (shape, pages) = (harness.shape, harness.deal_pages(LENGTHS.len()));
         let mut answers = vec![Answer::default(); LENGTHS.len()];
         let bits = |numbers: &[f32]| numbers.iter().map(|number| number.to_bits()).collect();
         while answers.iter().any(|answer| answer.logits.is_empty()) {
-            let (mut requests, mut parts, mut ids) = (Vec::new(), Vec::new(), Vec::new());
-            for (request, most) in chunks(rig).into_iter().enumerate() {
+            let (mut requests, mut spans, mut ids) = (Vec::new(), Vec::new(), Vec::new());
+            for (request, most) in chunks(harness).into_iter().enumerate() {
                 let position = answers[request].states.len();
                 let rows = most.min(LENGTHS[request] - position);
                 if rows > 0 {
                     let output = position + rows == LENGTHS[request];
                     requests.push(request);
-                    parts.push(Part { position, rows, pages: pages[request].clone(), output });
+                    spans.push(SpanSpec { position, rows, pages: pages[request].clone(), output });
                     ids.extend(&prompts[request][position..][..rows]);
                 }
             }
-            if parts.is_empty() {
+            if spans.is_empty() {
                 continue;
             }
-            if rig.dice.below(2) == 0 {
-                std::mem::swap(&mut rig.queue, &mut rig.other_queue);
-            }
-            let logits = self.step(rig, &parts, &ids)?;
-            let states = rig.queue.read(&self.buffers.hidden)?;
-            let (mut states, mut logits) = (states.chunks(width), logits.chunks(vocabulary));
-            for (request, part) in requests.into_iter().zip(parts) {
-                answers[request].states.extend(states.by_ref().take(part.rows).map(bits));
-                if part.output {
+            let [states, logits] = self.step(harness, &spans, &ids)?;
+            let mut states = states.chunks(shape.width);
+            let mut logits = logits.chunks(shape.vocabulary);
+            for (request, span) in requests.into_iter().zip(spans) {
+                answers[request].states.extend(states.by_ref().take(span.rows).map(bits));
+                if span.output {
                     answers[request].logits = bits(logits.next().expect("each output has logits"));
                 }
             }
@@ -104,14 +109,27 @@ impl<D: Device> Reader<D> {
         Ok(answers)
     }
 
-    fn step(&mut self, rig: &mut Rig<D>, parts: &[Part], ids: &[u32]) -> Verdict<Vec<f32>> {
-        let (Self { model, buffers }, allocations) = (self, rig.device.allocations());
-        model.start((&mut rig.queue, buffers), parts, ids, false)?;
-        for number in 0..rig.shape.layers * OPERATIONS {
-            model.operate((&mut rig.queue, buffers), number)?;
-        }
-        let logits = model.finish((&mut rig.queue, buffers))?;
-        require(rig.device.allocations() == allocations, || "a step allocated memory".into())?;
-        Ok(logits)
+    /// Runs a step on a random lane, and returns its hidden states and its logits. The program is
+    /// cut at a random section, since what a device fuses must not change the answer either.
+    fn step(
+        &mut self,
+        harness: &mut Harness<D>,
+        spans: &[SpanSpec],
+        ids: &[u32],
+    ) -> Verdict<[Vec<f32>; 2]> {
+        let (case, allocations) =
+            (&mut self.lanes[harness.rng.below(2)], harness.device.allocations());
+        let sections = case.loaded.program.sections();
+        let cut = harness.rng.below(sections);
+        case.begin(spans, false)?;
+        case.upload(ids, Target::Ids)?;
+        case.run(0..cut, Some(&self.cache))?;
+        case.run(cut..sections, Some(&self.cache))?;
+        let logits = case.queue.finish()?.to_vec();
+        require(harness.device.allocations() == allocations, || "a step allocated memory".into())?;
+
+        let mut states = vec![0.0; ids.len() * harness.shape.width];
+        case.queue.download_rows(&mut case.rows_slot, &case.buffers[HIDDEN], 0, &mut states)?;
+        Ok([states, logits])
     }
 }

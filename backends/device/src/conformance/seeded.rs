@@ -1,4 +1,4 @@
-//! Seeded numbers, and weights made of them in any dtype.
+//! Seeded random numbers, and matrices of them in any dtype.
 
 use half::{bf16, f16};
 
@@ -6,10 +6,10 @@ use super::reference::{self, Table};
 use crate::quantised::Coding;
 use crate::{Dtype, Tensor};
 
-/// A seeded source of numbers.
-pub struct Dice(pub u64);
+/// A seeded source of random numbers.
+pub struct Rng(pub u64);
 
-impl Dice {
+impl Rng {
     /// A number below `bound`.
     pub fn below(&mut self, bound: usize) -> usize {
         self.0 = self.0.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
@@ -27,22 +27,24 @@ impl Dice {
     }
 }
 
-/// Weights: as stored, and as a device must take them.
-pub struct Weights {
+/// A matrix of weights, both as a checkpoint stores it and as a table for the reference.
+#[derive(Clone)]
+pub struct Matrix {
     dtype: Dtype,
     /// The first byte is padding, so that the numbers are misaligned.
     bytes: Vec<u8>,
+    pub size: (usize, usize),
     pub table: Table,
 }
 
-impl Weights {
-    /// Weights that keep the spread of their input. Unless the device keeps them `exact`, the table
-    /// has them rounded to bf16.
-    pub fn seeded(dice: &mut Dice, dtype: Dtype, size: (usize, usize), exact: bool) -> Self {
+impl Matrix {
+    /// Random weights whose products have about the spread of their input. The table has them rounded
+    /// to bf16, unless the device keeps them `exact`.
+    pub fn seeded(rng: &mut Rng, dtype: Dtype, size: (usize, usize), exact: bool) -> Self {
         let (count, spread) = (size.0 * size.1, (size.1 as f32).sqrt().recip());
         let stored = match dtype.coding() {
-            Some(coding) => blocks(dice, dtype, &coding, count, spread),
-            None => floats(dtype, &dice.numbers(count, spread)),
+            Some(coding) => blocks(rng, dtype, &coding, count, spread),
+            None => floats(dtype, &rng.numbers(count, spread)),
         };
         Self::new(dtype, size, &stored, exact)
     }
@@ -51,16 +53,30 @@ impl Weights {
         Self::new(Dtype::Bf16, size, &floats(Dtype::Bf16, &vec![number; size.0 * size.1]), false)
     }
 
+    /// The identity matrix. It has no table, which could be very large.
+    pub fn identity(width: usize) -> Self {
+        let mut bytes = vec![0; 1 + 2 * width * width];
+        for number in bytes[1..].chunks_mut(2).step_by(width + 1) {
+            number.copy_from_slice(&bf16::ONE.to_le_bytes());
+        }
+        Self { dtype: Dtype::Bf16, size: (width, width), bytes, table: Table::new() }
+    }
+
     fn new(dtype: Dtype, size: (usize, usize), stored: &[u8], exact: bool) -> Self {
         let mut numbers = view(dtype, size, stored).to_f32();
         if !exact {
             numbers.iter_mut().for_each(|number| *number = bf16::from_f32(*number).to_f32());
         }
-        Self { dtype, bytes: [&[0], stored].concat(), table: reference::table(&numbers, size.1) }
+        Self {
+            dtype,
+            size,
+            bytes: [&[0], stored].concat(),
+            table: reference::table(&numbers, size.1),
+        }
     }
 
     pub fn tensor(&self) -> Tensor<'_> {
-        view(self.dtype, (self.table.len(), self.table[0].len()), &self.bytes[1..])
+        view(self.dtype, self.size, &self.bytes[1..])
     }
 }
 
@@ -76,16 +92,17 @@ fn floats(dtype: Dtype, numbers: &[f32]) -> Vec<u8> {
     }
 }
 
-/// Blocks of noise, with scales of either sign that bring `count` numbers to about `spread`.
-fn blocks(dice: &mut Dice, dtype: Dtype, coding: &Coding, count: usize, spread: f32) -> Vec<u8> {
+/// Quantised blocks of random bytes that hold `count` numbers. Their scales have either sign, and
+/// give the numbers a standard deviation of about `spread`.
+fn blocks(rng: &mut Rng, dtype: Dtype, coding: &Coding, count: usize, spread: f32) -> Vec<u8> {
     let (scale_at, offset_at) = dtype.scales_at();
     // An offset of about half the range, which Q4_1 and Q5_1 add and the others subtract.
     let centre = ((1 << coding.bits) - 1) as f32 / if coding.block == 32 { -2.0 } else { 2.0 };
     let mut make = |count: usize, typical: f32| {
-        let mut bytes = dice.bytes(count / coding.block * dtype.size());
+        let mut bytes = rng.bytes(count / coding.block * dtype.size());
         for block in bytes.chunks_mut(dtype.size()) {
-            let scale = dice.numbers(1, typical)[0];
-            let offset = offset_at.map(|at| (at, scale * centre + dice.numbers(1, typical)[0]));
+            let scale = rng.numbers(1, typical)[0];
+            let offset = offset_at.map(|at| (at, scale * centre + rng.numbers(1, typical)[0]));
             for (at, number) in offset.into_iter().chain([(scale_at, scale)]) {
                 block[at..][..2].copy_from_slice(&f16::from_f32(number).to_le_bytes());
             }

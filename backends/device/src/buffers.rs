@@ -1,0 +1,78 @@
+//! The row buffers of a program: the memory that a step's rows pass through.
+
+use std::ops::{Index, IndexMut};
+
+use crate::{Device, HiddenId, OperandId, Program, Result, Rows};
+
+/// Memory for rows of numbers, on a device.
+pub trait RowBuffer: Send {
+    /// How many rows it holds, and how many numbers are in each.
+    fn size(&self) -> (usize, usize);
+}
+
+/// One value for each row buffer of a program, indexed by [`HiddenId`] and [`OperandId`].
+#[derive(Clone, Debug, Default)]
+pub struct Buffers<H, O> {
+    /// One for each buffer of hidden states.
+    pub hidden: Vec<H>,
+    /// One for each buffer of operands.
+    pub operands: Vec<O>,
+}
+
+/// The row buffers of a program on device `D`. Between two runs, the caller may swap any of them
+/// for another of the same width.
+pub type RowBuffers<D> = Buffers<<D as Device>::Hidden, <D as Device>::Operand>;
+
+impl Program {
+    /// Allocates the program's row buffers, for steps of up to `rows`.
+    pub fn buffers<D: Device>(&self, device: &D, rows: Rows) -> Result<RowBuffers<D>> {
+        let Buffers { hidden, operands } = self.widths();
+        let hidden = hidden.iter().map(|&width| device.hidden(rows, width));
+        let operands = operands.iter().map(|&width| device.operand(rows, width));
+        Ok(Buffers {
+            hidden: hidden.collect::<Result<_>>()?,
+            operands: operands.collect::<Result<_>>()?,
+        })
+    }
+}
+
+impl<H, O> Buffers<H, O> {
+    /// The input and the output of one operation.
+    ///
+    /// # Panics
+    ///
+    /// If they are the same buffer, which a checked program rules out.
+    pub fn input_and_output(&mut self, input: OperandId, output: OperandId) -> (&O, &mut O) {
+        let both = self.operands.get_disjoint_mut([input.index(), output.index()]);
+        let [input, output] = both.expect("an operation's input and output are distinct");
+        (input, output)
+    }
+}
+
+impl<H, O> Index<HiddenId> for Buffers<H, O> {
+    type Output = H;
+
+    fn index(&self, id: HiddenId) -> &H {
+        &self.hidden[id.index()]
+    }
+}
+
+impl<H, O> IndexMut<HiddenId> for Buffers<H, O> {
+    fn index_mut(&mut self, id: HiddenId) -> &mut H {
+        &mut self.hidden[id.index()]
+    }
+}
+
+impl<H, O> Index<OperandId> for Buffers<H, O> {
+    type Output = O;
+
+    fn index(&self, id: OperandId) -> &O {
+        &self.operands[id.index()]
+    }
+}
+
+impl<H, O> IndexMut<OperandId> for Buffers<H, O> {
+    fn index_mut(&mut self, id: OperandId) -> &mut O {
+        &mut self.operands[id.index()]
+    }
+}

@@ -1,0 +1,133 @@
+//! A check's program on a device: how it is drafted, loaded and run.
+
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::reference::{self, Table};
+use super::seeded::Matrix;
+use crate::{
+    Batch, Buffers, Device, ExpertsId, GatedId, HiddenId, MatrixId, Program, ProgramBuilder, Queue,
+    Result, RowBuffer, RowBuffers, Target, VectorId, Weights,
+};
+
+/// The words in the ring slot that a case uploads through. There are few, so that most uploads come
+/// in several runs.
+pub const SLOT_WORDS: usize = 61;
+
+/// A program that is being drafted, with the numbers that its weights and buffers will hold.
+#[derive(Default)]
+pub struct Draft {
+    pub builder: ProgramBuilder,
+    pub vectors: Vec<(VectorId, Vec<f32>)>,
+    pub matrices: Vec<(MatrixId, Vec<Rc<Matrix>>)>,
+    pub gated: Vec<(GatedId, [Rc<Matrix>; 2])>,
+    pub experts: Vec<(ExpertsId, Vec<[Rc<Matrix>; 3]>)>,
+    pub contents: Buffers<Table, Table>,
+}
+
+/// A program and its weights on a device.
+pub struct Loaded<D: Device> {
+    pub program: Program,
+    pub weights: Weights<D>,
+    /// What each row buffer holds before the first step. Rows beyond a table are zero.
+    pub contents: Buffers<Table, Table>,
+}
+
+impl Draft {
+    /// Builds the program, and has the device prepare for it.
+    pub fn build(&self, device: &mut impl Device) -> Result<Program> {
+        let program = self.builder.clone().build()?;
+        device.prepare(&program).map(|()| program)
+    }
+
+    /// Loads the weights of `program`, which was built from this draft.
+    pub fn load<D: Device>(self, device: &D, program: Program) -> Result<Arc<Loaded<D>>> {
+        let mut weights = Weights::<D>::new(&program);
+        for (id, values) in &self.vectors {
+            weights.load_vector(device, *id, values)?;
+        }
+        for (id, stack) in &self.matrices {
+            let tensors: Vec<_> = stack.iter().map(|it| it.tensor()).collect();
+            weights.load_matrix(device, *id, &tensors)?;
+        }
+        for (id, [gate, up]) in &self.gated {
+            weights.load_gated(device, *id, gate.tensor(), up.tensor())?;
+        }
+        for (id, experts) in &self.experts {
+            let all: Vec<_> = experts.iter().map(|it| it.each_ref().map(|m| m.tensor())).collect();
+            weights.load_experts(device, *id, &all)?;
+        }
+        Ok(Arc::new(Loaded { program, weights, contents: self.contents }))
+    }
+}
+
+/// One span of a step, before it is packed into a [`Batch`].
+#[derive(Clone)]
+pub struct SpanSpec {
+    pub position: usize,
+    pub rows: usize,
+    pub pages: Vec<u32>,
+    pub output: bool,
+}
+
+/// A queue and row buffers that run a loaded program for one lane.
+pub struct Case<D: Device> {
+    pub loaded: Arc<Loaded<D>>,
+    pub queue: D::Queue,
+    pub buffers: RowBuffers<D>,
+    /// A ring slot of [`SLOT_WORDS`].
+    pub slot: D::Pinned,
+    /// A ring slot that holds all of any buffer of hidden states.
+    pub rows_slot: D::Pinned,
+}
+
+impl<D: Device> Case<D> {
+    /// Begins a step and uploads its table.
+    pub fn begin(&mut self, spans: &[SpanSpec], beside: bool) -> Result<()> {
+        let mut batch = Batch::default();
+        batch.reset(spans.len());
+        for SpanSpec { position, rows, pages, output } in spans {
+            batch.push(*position as u32, *rows as u32, pages.iter().copied(), *output);
+        }
+        self.queue.begin(&batch, beside)?;
+        self.upload(batch.table(), Target::Table)
+    }
+
+    /// Uploads `words` in runs of [`SLOT_WORDS`].
+    pub fn upload(&mut self, words: &[u32], target: Target) -> Result<()> {
+        let mut runs = words.chunks(SLOT_WORDS).zip((0..).step_by(SLOT_WORDS));
+        runs.try_for_each(|(run, at)| self.queue.upload(&mut self.slot, run, target, at))
+    }
+
+    pub fn run(&mut self, sections: Range<usize>, cache: Option<&D::Cache>) -> Result<()> {
+        let Loaded { program, weights, .. } = &*self.loaded;
+        self.queue.run(program, sections, weights, &mut self.buffers, cache)
+    }
+
+    /// Runs one section in a step of its own, and returns the step's logits.
+    pub fn step(
+        &mut self,
+        spans: &[SpanSpec],
+        section: usize,
+        cache: Option<&D::Cache>,
+    ) -> Result<Vec<f32>> {
+        self.begin(spans, false)?;
+        self.run(section..section + 1, cache)?;
+        Ok(self.queue.finish()?.to_vec())
+    }
+
+    /// Overwrites the first rows of a buffer of hidden states.
+    pub fn write(&mut self, to: HiddenId, rows: &[Vec<f64>]) -> Result<()> {
+        let values: Vec<f32> = rows.iter().flatten().map(|&number| number as f32).collect();
+        self.queue.upload_rows(&mut self.rows_slot, &values, &mut self.buffers[to], 0)
+    }
+
+    /// All of a buffer of hidden states. It is called between steps.
+    pub fn read(&mut self, from: HiddenId) -> Result<Table> {
+        let (rows, width) = self.buffers[from].size();
+        let mut values = vec![0.0; rows * width];
+        self.queue.download_rows(&mut self.rows_slot, &self.buffers[from], 0, &mut values)?;
+        Ok(reference::table(&values, width))
+    }
+}

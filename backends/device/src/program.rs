@@ -1,0 +1,306 @@
+//! A model's forward pass as data: a list of operations, checked once when it is built.
+
+use std::fmt::{self, Debug, Display};
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use crate::{Buffers, DeviceError, ExpertShape, Heads, KvShape, Op, Result, check};
+
+/// A checked list of [operations](Op), and the sizes of the buffers and weights that they name.
+///
+/// A program holds no memory and belongs to no device, so a model can be sized, or refused, before
+/// any weight is read. [`Weights`](crate::Weights) and [`RowBuffers`](crate::RowBuffers) supply the
+/// memory.
+///
+/// The operations are grouped into numbered sections, and a queue runs a range of sections. A
+/// decoder has a section for its embedding, one for each layer, and one for its head. If a layer's
+/// experts are behind the expert cache, its section ends with [`Op::Route`], and the host goes on
+/// with the [`SlotQueue`](crate::slots::SlotQueue).
+///
+/// Layers may differ, with two limits: all attention in a program has the same [`Heads`], and all
+/// expert layers have the same [`ExpertShape`].
+///
+/// ```
+/// use laneway_device::{Op, ProgramBuilder};
+///
+/// let mut builder = ProgramBuilder::default();
+/// let (x, out, gains) = (builder.hidden(64), builder.operand(64), builder.vector(64));
+/// builder.push(Op::Norm { x, gains, epsilon: 1e-5, out });
+/// let section = builder.end_section();
+/// assert_eq!(builder.build()?.ops(section..section + 1)?.len(), 1);
+/// # Ok::<(), laneway_device::DeviceError>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Program {
+    /// Ties weights and queues to the program that they were made for. Clones share it.
+    pub(crate) id: u64,
+    pub(crate) declared: ProgramBuilder,
+    needs: Needs,
+}
+
+/// What a program's operations need from a queue, beyond their buffers and weights.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+struct Needs {
+    heads: Option<Heads>,
+    kv_layers: usize,
+    experts: Option<ExpertShape>,
+    expert_layers: usize,
+    head: Option<(usize, usize)>,
+}
+
+impl Program {
+    /// How many sections there are.
+    pub fn sections(&self) -> usize {
+        self.declared.section_ends.len()
+    }
+
+    /// The operations of a range of sections, in order.
+    pub fn ops(&self, sections: Range<usize>) -> Result<&[Op]> {
+        let ProgramBuilder { ops, section_ends, .. } = &self.declared;
+        check::that(sections.start <= sections.end && sections.end <= self.sections(), || {
+            format!("there are no sections {sections:?} among {}", self.sections())
+        })?;
+        let start = |section: usize| section.checked_sub(1).map_or(0, |last| section_ends[last]);
+        Ok(&ops[start(sections.start)..start(sections.end)])
+    }
+
+    /// The operations of all sections.
+    pub fn all_ops(&self) -> &[Op] {
+        &self.declared.ops
+    }
+
+    /// Refuses the program, by the operation's name, unless a device `supports` every operation.
+    pub fn require(&self, supports: impl Fn(&Op) -> bool) -> Result<()> {
+        self.all_ops().iter().find(|op| !supports(op)).map_or(Ok(()), |op| Err(op.unsupported()))
+    }
+
+    /// The width of each row buffer.
+    pub fn widths(&self) -> &Buffers<usize, usize> {
+        &self.declared.widths
+    }
+
+    /// The attention heads, if any operation works on heads.
+    pub fn heads(&self) -> Option<Heads> {
+        self.needs.heads
+    }
+
+    /// The KV cache that the program needs, if any operation uses one.
+    pub fn kv(&self) -> Option<KvShape> {
+        let layers = self.needs.kv_layers;
+        self.heads().filter(|_| layers > 0).map(|heads| KvShape { layers, heads })
+    }
+
+    /// The shape of the expert layers, if there are any.
+    pub fn experts(&self) -> Option<ExpertShape> {
+        self.needs.experts
+    }
+
+    /// How many layers route their rows to experts. The expert cache numbers these layers from 0,
+    /// and skips the dense ones.
+    pub fn expert_layers(&self) -> usize {
+        self.needs.expert_layers
+    }
+
+    /// The size of the output head, `(vocabulary, width)`, if the program computes logits.
+    pub fn head(&self) -> Option<(usize, usize)> {
+        self.needs.head
+    }
+
+    /// A copy in which `change` has rewritten the operations of some `sections`. The copy is checked
+    /// again, and runs on the same queues and weights.
+    #[cfg(feature = "rigged")]
+    pub(crate) fn changed(
+        &self,
+        sections: Range<usize>,
+        change: impl FnMut(&mut Op) -> Result<()>,
+    ) -> Result<Self> {
+        let (count, skipped) =
+            (self.ops(sections.clone())?.len(), self.ops(0..sections.start)?.len());
+        let mut draft = self.declared.clone();
+        draft.ops[skipped..][..count].iter_mut().try_for_each(change)?;
+        let changed = draft.build()?;
+        check::that(changed.needs == self.needs, || "the change needs another queue".into())?;
+        Ok(Self { id: self.id, ..changed })
+    }
+}
+
+/// Collects the declarations and operations of a [`Program`]. Nothing is checked before
+/// [`build`](Self::build).
+#[derive(Clone, Debug, Default)]
+pub struct ProgramBuilder {
+    pub(crate) ops: Vec<Op>,
+    section_ends: Vec<usize>,
+    widths: Buffers<usize, usize>,
+    pub(crate) vectors: Vec<usize>,
+    pub(crate) matrices: Vec<(usize, usize)>,
+    pub(crate) gated: Vec<(usize, usize)>,
+    pub(crate) experts: Vec<ExpertShape>,
+}
+
+/// The number of a buffer or weight that a [`ProgramBuilder`] has declared.
+pub(crate) trait Id: Copy + Display {
+    type Size;
+
+    /// The declared size, unless the id comes from another builder and is out of range.
+    fn size(self, program: &ProgramBuilder) -> Option<Self::Size>;
+}
+
+/// Defines an id type, and the builder's method that declares a thing of that kind.
+macro_rules! ids {
+    ($($(#[$doc:meta])* $declare:ident($size:ty) -> $id:ident in $($list:ident).+;)*) => {$(
+        #[doc = concat!("Names what [`ProgramBuilder::", stringify!($declare), "`] declared.")]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub struct $id(pub(crate) usize);
+
+        impl $id {
+            /// Its position among the program's declarations of the same kind.
+            pub fn index(self) -> usize {
+                self.0
+            }
+        }
+
+        impl Display for $id {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                write!(f, "{} {}", stringify!($declare), self.0)
+            }
+        }
+
+        impl Id for $id {
+            type Size = $size;
+
+            fn size(self, program: &ProgramBuilder) -> Option<$size> {
+                program.$($list).+.get(self.0).copied()
+            }
+        }
+
+        impl ProgramBuilder {
+            $(#[$doc])*
+            pub fn $declare(&mut self, size: $size) -> $id {
+                self.$($list).+.push(size);
+                $id(self.$($list).+.len() - 1)
+            }
+        }
+    )*};
+}
+
+ids! {
+    /// Declares a buffer of hidden states, with `size` numbers in a row.
+    hidden(usize) -> HiddenId in widths.hidden;
+    /// Declares a buffer of operands, with `size` numbers in a row.
+    operand(usize) -> OperandId in widths.operands;
+    /// Declares a list of `size` weights.
+    vector(usize) -> VectorId in vectors;
+    /// Declares a matrix of `(outputs, inputs)`.
+    matrix((usize, usize)) -> MatrixId in matrices;
+    /// Declares a gate matrix and an up matrix, each of `(outputs, inputs)`.
+    gated((usize, usize)) -> GatedId in gated;
+    /// Declares one layer's experts, which stay on the device.
+    experts(ExpertShape) -> ExpertsId in experts;
+}
+
+impl ProgramBuilder {
+    /// Appends an operation to the current section.
+    pub fn push(&mut self, op: Op) {
+        self.ops.push(op);
+    }
+
+    /// Ends the current section, which may be empty, and returns its number.
+    pub fn end_section(&mut self) -> usize {
+        self.section_ends.push(self.ops.len());
+        self.section_ends.len() - 1
+    }
+
+    /// Checks every size, shape and scalar. Operations after the last
+    /// [`end_section`](Self::end_section) form a last section.
+    pub fn build(mut self) -> Result<Program> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        if self.section_ends.last().unwrap_or(&0) < &self.ops.len() {
+            self.end_section();
+        }
+        let widths = self.widths.hidden.iter().chain(&self.widths.operands).chain(&self.vectors);
+        let sides = self.matrices.iter().chain(&self.gated).flat_map(|size| [&size.0, &size.1]);
+        widths
+            .chain(sides)
+            .try_for_each(|&size| check::size("a buffer's or weight's side", size))?;
+        self.experts.iter().try_for_each(ExpertShape::check)?;
+
+        let mut checker = Checker { program: &self, needs: Needs::default(), is_routed: false };
+        let mut start = 0;
+        for (section, &end) in self.section_ends.iter().enumerate() {
+            checker.is_routed = false;
+            for op in &self.ops[std::mem::replace(&mut start, end)..end] {
+                op.check(&mut checker).map_err(|error| match error {
+                    DeviceError::BadArguments(cause) => DeviceError::BadArguments(format!(
+                        "`{}` in section {section}: {cause}",
+                        op.name()
+                    )),
+                    error => error,
+                })?;
+            }
+        }
+        let needs = checker.needs;
+        Ok(Program { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), declared: self, needs })
+    }
+}
+
+/// Answers [`Op::check`]'s questions about the declarations, and collects the program's [`Needs`].
+pub(crate) struct Checker<'a> {
+    program: &'a ProgramBuilder,
+    needs: Needs,
+    /// Whether an [`Op::Route`] has come earlier in the current section.
+    is_routed: bool,
+}
+
+impl Checker<'_> {
+    pub fn size<I: Id>(&self, id: I) -> Result<I::Size> {
+        id.size(self.program)
+            .ok_or_else(|| DeviceError::BadArguments(format!("{id} has not been declared")))
+    }
+
+    pub fn has_width(&self, id: impl Id<Size = usize>, wanted: usize) -> Result<()> {
+        let width = self.size(id)?;
+        check::that(width == wanted, || format!("the width of {id} is {width}, not {wanted}"))
+    }
+
+    /// Checks the input and output of a product with weights of `(outputs, inputs)`.
+    pub fn product(
+        &self,
+        x: OperandId,
+        (outputs, inputs): (usize, usize),
+        out: impl Id<Size = usize>,
+    ) -> Result<()> {
+        self.has_width(x, inputs)?;
+        self.has_width(out, outputs)
+    }
+
+    pub fn uses_heads(&mut self, qkv: OperandId, heads: Heads, layer: Option<usize>) -> Result<()> {
+        heads.check()?;
+        let kv_layers = layer.map_or(0, |layer| layer.saturating_add(1));
+        check::size("the number of KV layers", kv_layers.max(1))?;
+        self.needs.kv_layers = self.needs.kv_layers.max(kv_layers);
+        same_throughout(&mut self.needs.heads, heads)?;
+        self.has_width(qkv, heads.qkv_width())
+    }
+
+    pub fn routes(&mut self, shape: ExpertShape) -> Result<()> {
+        shape.check()?;
+        self.is_routed = true;
+        self.needs.expert_layers += 1;
+        same_throughout(&mut self.needs.experts, shape)
+    }
+
+    pub fn follows_routes(&mut self, shape: ExpertShape) -> Result<()> {
+        check::that(self.is_routed, || "the section has not routed its rows".into())?;
+        same_throughout(&mut self.needs.experts, shape)
+    }
+
+    pub fn gives_logits(&mut self, head: (usize, usize)) -> Result<()> {
+        same_throughout(&mut self.needs.head, head)
+    }
+}
+
+/// Records `new` as the program's only value of its kind. A queue sizes its scratch memory by it.
+fn same_throughout<T: Copy + Debug + PartialEq>(known: &mut Option<T>, new: T) -> Result<()> {
+    let known = *known.get_or_insert(new);
+    check::that(known == new, || format!("it has {new:?}, but an earlier operation has {known:?}"))
+}

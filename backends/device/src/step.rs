@@ -1,0 +1,305 @@
+//! The checks that depend on the step under way, which every queue shares.
+//!
+//! Kernels follow page lists, token ids and row counts without checking them. A program's shapes
+//! were checked when it was built; everything else is checked here, before any kernel runs.
+
+use std::ops::Range;
+
+use crate::{
+    Batch, Buffers, DeviceError, KvCache, Op, Program, Result, RowBuffer, Span, Target, Tokens,
+    WeightTables, Workspace, check,
+};
+
+/// The sizes of a step.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Sizes {
+    /// How many rows the step has.
+    pub rows: usize,
+    /// How many spans it has.
+    pub spans: usize,
+    /// How many of the spans want logits.
+    pub outputs: usize,
+    /// The highest page of the KV cache that causal attention touches.
+    pub last_page: usize,
+    /// How many of the spans have exactly one row.
+    pub decodes: usize,
+    /// The most pages that a span of one row attends to.
+    pub decode_pages: usize,
+}
+
+/// What the host knows of a queue's current step. It allocates nothing after [`new`](Self::new).
+#[derive(Debug)]
+pub struct Step {
+    program_id: u64,
+    workspace: Workspace,
+    page_size: Tokens,
+    /// `None` between steps.
+    sizes: Option<Sizes>,
+    spans: Vec<Span>,
+    table: Vec<u32>,
+    /// Which words of the table have been uploaded, and how many have not.
+    sent: Vec<bool>,
+    unsent: usize,
+    /// Each row's token id, once it has been uploaded.
+    ids: Vec<Option<u32>>,
+    /// Whether the queue holds routes for this step's rows. The queue sets it.
+    pub routed: bool,
+    /// How many logits are waiting for the host to take them. The queue sets it.
+    pub logits: usize,
+}
+
+impl Step {
+    /// Makes room for any step of `program` within `workspace`, on a device with pages of
+    /// `page_size`.
+    pub fn new(program: &Program, workspace: &Workspace, page_size: Tokens) -> Result<Self> {
+        Ok(Self {
+            program_id: program.id,
+            workspace: *workspace,
+            page_size,
+            sizes: None,
+            spans: check::reserved("a step's spans", workspace.spans)?,
+            table: check::reserved("a step's table", workspace.table_words)?,
+            sent: check::reserved("a step's table", workspace.table_words)?,
+            unsent: 0,
+            ids: check::reserved("token ids", workspace.rows.get())?,
+            routed: false,
+            logits: 0,
+        })
+    }
+
+    /// Starts a step, if it is within the workspace and each span lists enough pages.
+    pub fn begin(&mut self, batch: &Batch) -> Result<()> {
+        self.end();
+        let sizes = self.measure(batch)?;
+        self.spans.extend(batch.spans());
+        self.table.extend(batch.table());
+        self.sent.resize(self.table.len(), false);
+        self.unsent = self.table.len();
+        self.ids.resize(sizes.rows, None);
+        self.sizes = Some(sizes);
+        Ok(())
+    }
+
+    /// Forgets the step, and returns how many logits were waiting.
+    pub fn end(&mut self) -> usize {
+        self.spans.clear();
+        self.table.clear();
+        self.sent.clear();
+        self.ids.clear();
+        (self.sizes, self.routed) = (None, false);
+        std::mem::take(&mut self.logits)
+    }
+
+    /// Checks the arguments of [`Queue::upload`](crate::Queue::upload), calls `send` to do the copy,
+    /// and records that the device has those words.
+    pub fn upload(
+        &mut self,
+        words: &[u32],
+        target: Target,
+        at: usize,
+        send: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let (rows, range) = (self.sizes()?.rows, at..at.saturating_add(words.len()));
+        match target {
+            Target::Table => {
+                check::that(self.table.get(range.clone()) == Some(words), || {
+                    format!("the words uploaded to {range:?} are not those of the batch's table")
+                })?;
+                send()?;
+                self.unsent -= self.sent[range.clone()].iter().filter(|&&sent| !sent).count();
+                self.sent[range].fill(true);
+            }
+            Target::Ids => {
+                check::that(range.end <= rows, || {
+                    format!("ids {range:?} were uploaded for a step of {rows} rows")
+                })?;
+                send()?;
+                self.ids[range].iter_mut().zip(words).for_each(|(id, &word)| *id = Some(word));
+            }
+        }
+        Ok(())
+    }
+
+    /// Checks the arguments of [`Queue::run`](crate::Queue::run), and returns the operations to run.
+    ///
+    /// After this, the operations need no further check. Every id names a loaded weight or a buffer
+    /// of the right size. If an operation needs the table, the token ids or the KV cache, then the
+    /// device has them, and they are in range.
+    pub fn check<'p, V, M, G, E>(
+        &self,
+        program: &'p Program,
+        sections: Range<usize>,
+        weights: &WeightTables<V, M, G, E>,
+        buffers: &Buffers<impl RowBuffer, impl RowBuffer>,
+        cache: Option<&impl KvCache>,
+    ) -> Result<&'p [Op]> {
+        let (sizes, widths, ops) = (self.sizes()?, program.widths(), program.ops(sections)?);
+        check::that(program.id == self.program_id, || {
+            "the queue was opened for another program".into()
+        })?;
+        weights.check(program)?;
+        hold_rows("a buffer of hidden states", &buffers.hidden, sizes.rows, &widths.hidden)?;
+        hold_rows("a buffer of operands", &buffers.operands, sizes.rows, &widths.operands)?;
+
+        for op in ops {
+            match *op {
+                Op::Embed { table, .. } => {
+                    self.has_ids(program.declared.matrices[table.index()].0)?
+                }
+                Op::Logits { .. } => self.has_table()?,
+                Op::RopeAndCache { heads, kv_layer, .. }
+                | Op::Attention { heads, kv_layer, .. } => {
+                    let no_cache = || DeviceError::BadArguments("there is no KV cache".into());
+                    let (shape, pages) = cache.ok_or_else(no_cache)?.size();
+                    check::that(shape.heads == heads, || {
+                        format!("the KV cache is for {:?}, not {heads:?}", shape.heads)
+                    })?;
+                    check::index("KV layer", kv_layer, shape.layers)?;
+                    check::index("page", sizes.last_page, pages.get())?;
+                    self.has_table()?;
+                    if let Op::Attention { length: Some(length), .. } = *op {
+                        self.reaches(length, pages.get())?;
+                    }
+                }
+                _ => {}
+            }
+        }
+        Ok(ops)
+    }
+
+    /// The step's sizes. Fails if no step has begun.
+    pub fn sizes(&self) -> Result<Sizes> {
+        self.sizes.ok_or_else(|| DeviceError::BadArguments("no step has begun".into()))
+    }
+
+    /// The step's spans.
+    pub fn spans(&self) -> &[Span] {
+        &self.spans
+    }
+
+    /// The step's height. Fails unless its rows have been [routed](Self::routed).
+    pub fn routed_rows(&self) -> Result<usize> {
+        let rows = self.sizes()?.rows;
+        check::that(self.routed, || "the step's rows have not been routed".into()).map(|()| rows)
+    }
+
+    fn has_table(&self) -> Result<()> {
+        check::that(self.unsent == 0, || {
+            format!("{} words of the table have not been uploaded", self.unsent)
+        })
+    }
+
+    fn has_ids(&self, vocabulary: usize) -> Result<()> {
+        check::that(!self.ids.contains(&None), || "not every row's id has been uploaded".into())?;
+        let highest = self.ids.iter().flatten().max().map_or(0, |&id| id as usize);
+        check::index("token id", highest, vocabulary)
+    }
+
+    /// Checks that each span lists pages for `length` positions, all among a cache's `pages`.
+    fn reaches(&self, length: Tokens, pages: usize) -> Result<()> {
+        for (_, list) in page_lists(&self.spans, &self.table) {
+            let list = self.pages_for(length.get(), list)?;
+            list.iter().try_for_each(|&page| check::index("page", page as usize, pages))?;
+        }
+        Ok(())
+    }
+
+    /// The start of a span's page `list` that holds its first `positions`.
+    fn pages_for<'a>(&self, positions: usize, list: &'a [u32]) -> Result<&'a [u32]> {
+        let (context, needed) = (self.workspace.context, positions.div_ceil(self.page_size.get()));
+        check::that(positions <= context.get(), || {
+            format!("a span reaches {positions} positions, past {context} of context")
+        })?;
+        check::that(list.len() >= needed, || {
+            format!("a span lists {} pages and needs {needed}", list.len())
+        })?;
+        Ok(&list[..needed])
+    }
+
+    fn measure(&self, batch: &Batch) -> Result<Sizes> {
+        let (rows, spans, outputs) = (batch.rows(), batch.spans().len(), batch.outputs());
+        for (what, count, most) in [
+            ("rows", rows, self.workspace.rows.get()),
+            ("spans", spans, self.workspace.spans),
+            ("words in its table", batch.table().len(), self.workspace.table_words),
+        ] {
+            check::that(count <= most, || {
+                format!("the step has {count} {what}; the queue takes {most}")
+            })?;
+        }
+        let mut sizes = Sizes { rows, spans, outputs, ..Sizes::default() };
+        for (span, list) in page_lists(batch.spans(), batch.table()) {
+            check::that(span.rows > 0, || "a span has no rows".into())?;
+            let pages = self.pages_for(span.position as usize + span.rows as usize, list)?;
+            sizes.last_page = pages.iter().fold(sizes.last_page, |a, &b| a.max(b as usize));
+            if span.rows == 1 {
+                sizes.decodes += 1;
+                sizes.decode_pages = sizes.decode_pages.max(pages.len());
+            }
+        }
+        Ok(sizes)
+    }
+}
+
+/// Each span, with its page list.
+fn page_lists<'a>(
+    spans: &'a [Span],
+    table: &'a [u32],
+) -> impl Iterator<Item = (&'a Span, &'a [u32])> {
+    let ends = spans.iter().skip(1).map(|span| span.pages_at as usize).chain([table.len()]);
+    spans.iter().zip(ends).map(|(span, end)| (span, &table[span.pages_at as usize..end]))
+}
+
+/// Checks that there is one buffer for each of `widths`, and that each holds `rows` rows.
+fn hold_rows(what: &str, buffers: &[impl RowBuffer], rows: usize, widths: &[usize]) -> Result<()> {
+    check::equal("the number of row buffers of one kind", buffers.len(), widths.len())?;
+    let mut sizes = buffers.iter().map(RowBuffer::size).zip(widths);
+    sizes.try_for_each(|(size, &width)| check::buffer(what, size, (rows, width)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{ProgramBuilder, Rows};
+
+    /// Begins a step of spans given as position, rows and pages.
+    fn begin(spans: &[(u32, u32, &[u32])]) -> Result<(Step, Batch)> {
+        let mut batch = Batch::default();
+        batch.reset(spans.len());
+        for &(position, rows, pages) in spans {
+            batch.push(position, rows, pages.iter().copied(), true);
+        }
+        let workspace =
+            Workspace { rows: Rows(8), spans: 2, context: Tokens(130), table_words: 16 };
+        let mut step = Step::new(&ProgramBuilder::default().build()?, &workspace, Tokens(64))?;
+        step.begin(&batch).map(|()| (step, batch))
+    }
+
+    #[test]
+    fn a_mixed_step_is_measured() {
+        let (step, _) = begin(&[(62, 3, &[4, 1, 99]), (128, 1, &[0, 7, 2])]).unwrap();
+        let sizes =
+            Sizes { rows: 4, spans: 2, outputs: 2, last_page: 7, decodes: 1, decode_pages: 3 };
+        assert_eq!(step.sizes(), Ok(sizes));
+    }
+
+    #[test]
+    fn kernels_wait_for_the_whole_table_and_for_known_ids() {
+        let (mut step, batch) = begin(&[(0, 2, &[3])]).unwrap();
+        let mut upload = |words, target, at| step.upload(words, target, at, || Ok(()));
+        assert!(upload(&[4], Target::Table, 5).is_err());
+        assert!(upload(&[1, 2, 3], Target::Ids, 0).is_err());
+        for _ in 0..2 {
+            upload(&batch.table()[..3], Target::Table, 0).unwrap();
+            upload(&[9], Target::Ids, 0).unwrap();
+        }
+        assert!(step.has_table().is_err() && step.has_ids(10).is_err());
+
+        step.upload(&batch.table()[3..], Target::Table, 3, || Ok(())).unwrap();
+        step.upload(&[0], Target::Ids, 1, || Ok(())).unwrap();
+        assert!(step.has_table().is_ok() && step.has_ids(10).is_ok());
+        assert!(step.has_ids(9).is_err());
+        step.end();
+        assert!(step.sizes().is_err());
+    }
+}

@@ -145,7 +145,9 @@ impl Placer {
     ) -> Result<Option<Budget>> {
         let spec = &checkpoint.config().spec;
         match (program.experts(), device.slots(), self.expert_memory) {
-            (Some(_), Some(slots), _) => Budget::new(slots, checkpoint, layers, program).map(Some),
+            (Some(shape), Some(slots), _) => {
+                Budget::new(slots, checkpoint, layers, program, shape).map(Some)
+            }
             (Some(_), None, Some(_)) => {
                 let cause = format!("{} has no expert cache to size", device.info().name);
                 Err(DeviceError::Unsupported(cause).into())

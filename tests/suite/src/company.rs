@@ -9,7 +9,7 @@ use laneway_core::{Event, Lane, Request, Sampling, Step, Token, TokenId, Tokens,
 use laneway_engine::{Engine, Error};
 use laneway_models::{ExpertReport, ModelBackend};
 
-/// The length of the watched request's prompt, which no other has.
+/// The length of the watched request's prompt. No other request has this length.
 const PROMPT: u32 = 9;
 
 /// What else the engine does while it answers.
@@ -30,7 +30,7 @@ pub struct Outcome {
     pub answer: Vec<(TokenId, u32)>,
     /// The request's decode steps that other streams were in.
     pub batched: u32,
-    /// Those during which another request's read was on the device.
+    /// The request's decode steps during which another request's read was on the device.
     pub beside_a_read: u32,
     /// The counters of the expert cache, if there is one.
     pub cache: ExpertReport,

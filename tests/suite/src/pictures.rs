@@ -30,7 +30,7 @@ pub fn rows(at: u32, numbers: &[f32], width: usize, hash: u8) -> Picture {
     picture.content(PictureContent::Rows(numbers.into()))
 }
 
-/// A request for a few tokens and their rivals, after `length` ids with `pictures` among them.
+/// A request for a few tokens with their top alternatives, after `length` ids with `pictures` among them.
 pub fn request(length: usize, pictures: impl IntoIterator<Item = Picture>) -> Request {
     let ids: Vec<_> = noise(length as u8).take(length).map(|id| u32::from(id) % 200).collect();
     let request = Request::new(ids).sampling(Sampling::greedy().top_logprobs(5));

@@ -1,6 +1,6 @@
 //! A GGUF file of a random mixture of experts in Q4_K.
 
-use laneway_device::Shape;
+use laneway_models::Shape;
 
 use crate::experts::Noise;
 use crate::gguf::{File, Tensor};
@@ -11,8 +11,9 @@ const BLOCK: usize = 256;
 
 /// A `qwen3moe` model of this `shape`, whose widths must be multiples of 256. It has no tokenizer.
 pub fn mixture(shape: &Shape, context: u32) -> File {
-    let Shape { layers, width, inner, heads, vocabulary, .. } = *shape;
+    let Shape { layers, width, heads, vocabulary, .. } = *shape;
     let experts = shape.experts.expect("a mixture has experts");
+    let inner = experts.inner;
     let mut file = File::default().with("general.architecture", "qwen3moe");
     for (key, value) in [
         ("block_count", layers),
@@ -66,9 +67,9 @@ fn matrix(noise: &mut Noise, sizes: &[usize]) -> Vec<u8> {
     let halvings = (4.6 * (sizes[sizes.len() - 1] as f64).sqrt()).log2().round() as u16;
     // In f16: the step, and 7.5 steps, which is 1.875 × 4.
     let scales = [(15 - halvings) << 10, (17 - halvings) << 10 | 0x380].map(u16::to_le_bytes);
-    // Each of the block's eight parts takes both once.
+    // Each of the eight sub-blocks multiplies both of those scales by 1.
     let multiples = [1, 1, 1, 1, 1, 1, 1, 1, 0x11, 0x11, 0x11, 0x11];
-    // A block takes its codes from anywhere in these, which is quicker than drawing them.
+    // Each block copies its codes from a random offset in this list, which is quicker than drawing them.
     let codes = Vec::from_iter((0..(1 << 16) + BLOCK).map(|_| noise.next() as u8));
     let mut bytes = Vec::new();
     for _ in 0..sizes.iter().product::<usize>() / BLOCK {

@@ -1,4 +1,4 @@
-//! A check, for any device that gives the same answer, of how pictures go up to it.
+//! Checks how pictures' rows are uploaded through the ring, on any device that gives the same answer.
 
 use std::sync::{Arc, Mutex};
 
@@ -16,7 +16,7 @@ use crate::tiny;
 /// A row is 10,240 bytes.
 const WIDTH: usize = 2560;
 
-/// Two full runs and part of a third.
+/// Enough rows for two full uploads and part of a third.
 const ROWS: usize = 900;
 
 /// Reads a prompt of wide rows and tiles on `device`, alone and beside streams. Returns what it saw.

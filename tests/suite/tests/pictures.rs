@@ -126,7 +126,7 @@ fn prompts_that_rest_inside_tiles_together_keep_them_apart() {
     let backend = backend(cramped());
     let seeds = [[1, 2, 3], [4, 5, 6], [7, 8, 9]];
     let prompts = seeds.map(|seeds| prompt(&backend, seeds));
-    // Whoever has the most left goes next, so that they take turns.
+    // The read with the most left goes next, so the reads alternate.
     let policy = "order_by(0 - unencoded_tokens)";
     let (answers, steps) = serve(backend, policy, unwatched, async |engine| {
         join_all(prompts.map(|prompt| answer(engine, prompt))).await

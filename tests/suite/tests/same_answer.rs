@@ -6,8 +6,8 @@ use futures::TryStreamExt;
 use futures::executor::block_on;
 use futures::future::{join, join_all};
 use laneway_core::{
-    Cut, Draft, Event, Job, Lane, Lanes, Limit, Policy, Request, Rows, Rules, Sampling, Share,
-    Step, Token, Tokens, View, Work,
+    Bytes, Cut, Draft, Event, Job, Lane, Lanes, Limit, Policy, Request, Rows, Rules, Sampling,
+    Share, Step, Token, Tokens, View, Work,
 };
 use laneway_cpu::{Cpu, Isa};
 use laneway_engine::{Engine, Read};
@@ -19,6 +19,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
+use serde_json::json;
 
 const PAGE: u32 = 64;
 
@@ -125,6 +126,8 @@ struct Run {
     steps: Vec<Step>,
     cached: Vec<Tokens>,
     preempted_streams: usize,
+    /// The layers whose experts were uploaded for reads that go by layers.
+    staged_layers: u64,
 }
 
 /// Submits each wave of requests at once, when the wave before it has ended.
@@ -139,6 +142,7 @@ fn run(model: &SplitModel, limits: Limits, policy: Rules, waves: &[&[Request]]) 
         _ => {}
     };
     let backend = model.backend(limits).unwrap();
+    let meter = backend.expert_meter();
     // Nothing moves this clock, so the scheduler learns no speeds and cuts alike on every run.
     let builder = Engine::builder(backend).clock(VirtualClock::default());
     let (engine, driver) = builder.policy(policy).observer(observer).build().unwrap();
@@ -156,7 +160,8 @@ fn run(model: &SplitModel, limits: Limits, policy: Rules, waves: &[&[Request]]) 
         answers
     };
     let (cached, answers) = block_on(join(client, driver)).0.into_iter().unzip();
-    Run { answers, cached, ..std::mem::take(&mut run.lock().unwrap()) }
+    let staged_layers = meter.read().iter().map(|report| report.staged_layers).sum();
+    Run { answers, cached, staged_layers, ..std::mem::take(&mut run.lock().unwrap()) }
 }
 
 fn bits(tokens: &[Token]) -> Vec<(u32, u32)> {
@@ -165,7 +170,7 @@ fn bits(tokens: &[Token]) -> Vec<(u32, u32)> {
     pairs.flatten().map(|(id, logprob)| (id, logprob.to_bits())).collect()
 }
 
-/// Runs a case in each arrangement, and returns the steps of those that its cutter cut.
+/// Runs a case in each arrangement. Returns the steps of the runs whose policy was the cutter.
 fn check(case: &Case, isa: Isa) -> Result<Vec<Step>, TestCaseError> {
     let (roomy, strangers) = (Limits::default(), case.strangers());
     let one_by_one: Vec<_> = strangers.chunks(1).collect();
@@ -231,5 +236,56 @@ fn alone_batched_cut_cached_preempted_and_split_on_each_instruction_set() {
         ran("mixed step", |step| {
             step.lane == Lane::Read && step.pieces.iter().any(|it| it.decodes)
         });
+    }
+}
+
+#[test]
+fn dense_layers_and_shared_experts_among_routed_ones_in_any_cache_split_or_slice() {
+    // With four stages, the first has only dense layers, and the last both starts and ends with one.
+    let config = json!({
+        "model_type": "qwen2_moe", "vocab_size": 211, "num_hidden_layers": 16, "hidden_size": 64,
+        "num_attention_heads": 2, "num_key_value_heads": 1, "max_position_embeddings": 256,
+        "intermediate_size": 100, "shared_expert_intermediate_size": 72,
+        "moe_intermediate_size": 40, "num_experts": 12, "num_experts_per_tok": 3,
+        "mlp_only_layers": [0, 1, 2, 3, 6, 12, 15],
+    });
+    let checkpoint = tiny::checkpoint(&config, 1);
+    let load = |stages, cache: Option<Bytes>| {
+        let cpu = || Cpu::new(1.try_into().ok()).unwrap();
+        let split = (0..stages).fold(Split::default(), |split, _| split.stage(cpu(), None));
+        split.expert_memory(cache).load(&checkpoint, drop).unwrap()
+    };
+    let prompt = |seed: u32| Vec::from_iter((0..30 + seed).map(|at| (seed + at * at) % 211));
+    let requests = [1, 2].map(|seed| Request::new(prompt(seed)).max_tokens(Tokens(4)));
+    let requests = requests.map(|request| request.sampling(Sampling::greedy()));
+    let limits = Limits::default().slots(2).max_rows(Rows(16));
+    let resident = load(1, None);
+    let wanted = run(&resident, limits, Rules::default(), &[&requests]).answers;
+    let scores = resident.logprobs(&prompt(3), 1).unwrap();
+
+    let experts = |count: u64| Some(Bytes(count * 3 * 64 * 40 * 2));
+    let slices =
+        |layers| Cutter { rows: Rows(9), layers, share: Share::Beside, slice: None }.into();
+    for (stages, cache) in [(1, experts(60)), (2, experts(35)), (4, experts(20)), (4, None)] {
+        let model = load(stages, cache);
+        let caches = model.backend(limits).unwrap().expert_meter().read().len();
+        assert_eq!(caches, cache.map_or(0, |_| stages.min(3)));
+        assert_eq!(model.logprobs(&prompt(3), 1).unwrap(), scores);
+        for stream_all_from in [Rows(1), Rows::MAX] {
+            for policy in [Rules::default(), slices(1), slices(3)] {
+                let run =
+                    run(&model, limits.stream_all_from(stream_all_from), policy, &[&requests]);
+                assert!(run.answers == wanted, "{stages} stages, {cache:?}, {stream_all_from}");
+            }
+        }
+    }
+
+    for (stages, cache) in [(1, experts(60)), (2, experts(35))] {
+        let policy = laneway_policies::parse("read_by_layers").unwrap();
+        let run = run(&load(stages, cache), limits, policy, &[&requests]);
+        assert!(run.answers == wanted, "{stages} stages, by layers");
+        assert!(run.steps.iter().any(|step| step.staging.is_some()));
+        // Each layer's experts go up once for each prompt, whatever dense layers lie between them.
+        assert_eq!(run.staged_layers, 2 * 9);
     }
 }

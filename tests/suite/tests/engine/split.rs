@@ -40,7 +40,7 @@ fn split(config: &Value, layers: &[u32]) -> SplitModel {
     hooked(config, layers, |_, _| Ok(()))
 }
 
-/// Granite on two devices that describe themselves as `first` and `second` have it.
+/// Granite on two devices whose `Info` is edited by `first` and by `second`.
 fn described(first: impl FnOnce(&mut Info), second: impl FnOnce(&mut Info)) -> Split {
     Split::default().stage(cpu().describe(first), Some(3)).stage(cpu().describe(second), None)
 }
@@ -159,7 +159,7 @@ fn wide_rows_cross_in_several_runs() {
         counted.fetch_add((call == "download_rows").into(), SeqCst);
         Ok(())
     });
-    // A run is 409 of these rows.
+    // One upload holds 409 of these rows.
     let prompt = request(450, []).max_tokens(Tokens(1));
     assert_eq!(alone(&model, prompt.clone()), alone(&split(&config, &[2]), prompt));
     assert_eq!(runs.load(SeqCst), 2);

@@ -45,6 +45,8 @@ pub enum Op {
     BiasAdd { bias: VectorId, sum: HiddenId },
     /// `out = silu(x · Gateᵀ) * (x · Upᵀ)`.
     Gated { x: OperandId, weights: GatedId, out: OperandId },
+    /// `out *= sigmoid(x · weights)`, row by row: each row of `out` is scaled by one number.
+    SigmoidGate { x: OperandId, weights: VectorId, out: OperandId },
     /// Rotates the queries of `qkv` in place, and writes its rotated keys and its values to
     /// `kv_layer` of the KV cache. Numbers `i` and `i + size / 2` of a head are rotated by the f32
     /// product of the row's position and `frequencies[i]`.
@@ -90,6 +92,7 @@ impl Op {
             Self::Bias { .. } => "bias",
             Self::BiasAdd { .. } => "bias_add",
             Self::Gated { .. } => "gated",
+            Self::SigmoidGate { .. } => "sigmoid_gate",
             Self::RopeAndCache { .. } => "rope_and_cache",
             Self::Attention { length: None, .. } => "attention",
             Self::Attention { .. } => "full_attention",
@@ -138,6 +141,11 @@ impl Op {
             Self::BiasAdd { bias, sum } => program.has_width(bias, program.size(sum)?),
             Self::Gated { x, weights, out } => {
                 program.product(x, program.size(weights)?, out)?;
+                distinct(x, out)
+            }
+            Self::SigmoidGate { x, weights, out } => {
+                program.has_width(weights, program.size(x)?)?;
+                program.size(out)?;
                 distinct(x, out)
             }
             Self::RopeAndCache { qkv, heads, frequencies, kv_layer } => {

@@ -36,6 +36,26 @@ impl Machine {
         });
     }
 
+    /// `out *= sigmoid(x · weights)`, row by row.
+    pub fn sigmoid_gate(&self, x: &Operand, rows: usize, weights: &[f32], out: &mut Operand) {
+        let width = out.0.width();
+        self.each_row(&mut out.0, rows, |row, words, _| {
+            // Each place in a strip has a sum of its own, so that the loop vectorises.
+            let (mut inputs, mut sums) = ([0.0; STRIP], [0.0; STRIP]);
+            for (weights, start) in weights.chunks(STRIP).zip((0..).step_by(STRIP)) {
+                let strip = &x.0.row(row)[self.kernels.words(start..start + weights.len())];
+                self.kernels.widen(strip, &mut inputs[..weights.len()]);
+                let terms = inputs.iter().zip(weights).map(|(input, weight)| input * weight);
+                sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);
+            }
+            let gate = (1.0 + (-sums.iter().sum::<f32>()).exp()).recip();
+            self.rewrite(words, width, |columns, old, numbers| {
+                self.kernels.widen(old, &mut numbers[..columns.len()]);
+                numbers.iter_mut().for_each(|number| *number *= gate);
+            });
+        });
+    }
+
     /// `out = byte - 127.5`.
     pub fn pixels(&self, bytes: &[u8], rows: usize, Operand(out, _): &mut Operand) {
         let width = out.width();

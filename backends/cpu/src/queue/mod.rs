@@ -110,6 +110,10 @@ impl CpuQueue {
                 let (x, out) = buffers.input_and_output(x, out);
                 machine.gated(x, rows, &weights[gated], out);
             }
+            Op::SigmoidGate { x, weights: vector, out } => {
+                let (x, out) = buffers.input_and_output(x, out);
+                machine.sigmoid_gate(x, rows, &weights[vector], out);
+            }
             Op::RopeAndCache { qkv, frequencies, kv_layer, .. } => {
                 machine.rope(&mut buffers[qkv], &weights[frequencies], attending()?);
                 machine.write_kv(&buffers[qkv], cache()?, kv_layer, attending()?);

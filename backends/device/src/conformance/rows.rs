@@ -17,6 +17,7 @@ pub fn checks<D: Device>() -> Vec<Named<D>> {
         ("norm_heads", |harness| harness.each_height(norm_heads)),
         ("bias", |harness| harness.each_height(bias)),
         ("bias_add", |harness| harness.each_height(bias_add)),
+        ("sigmoid_gate", |harness| harness.each_height(sigmoid_gate)),
     ]
 }
 
@@ -96,9 +97,7 @@ fn bias<D: Device>(harness: &mut Harness<D>, rows: usize) -> Verdict {
         let before = &case.loaded.contents[x];
         let mut found = harness.read_operand(&mut case.buffers[x], before.len())?;
         // Far below zero, GELU is a difference that f32 can't hold, so any tiny result will do.
-        for (found, wanted) in found.iter_mut().flatten().zip(wanted.iter().flatten()) {
-            *found = if (*found - wanted).abs() < 1e-5 { *wanted } else { *found };
-        }
+        accept_tiny_errors(&mut found, &wanted);
         harness.judge_step(
             &format!("`bias` with {activation:?}"),
             [before, &found, &wanted],
@@ -115,4 +114,32 @@ fn bias_add<D: Device>(harness: &mut Harness<D>, rows: usize) -> Verdict {
 
     let wanted = before[..rows].iter().map(|row| reference::biased(row, &numbers));
     harness.judge_hidden("`bias_add`", (&mut case, sum), wanted, F32)
+}
+
+fn sigmoid_gate<D: Device>(harness: &mut Harness<D>, rows: usize) -> Verdict {
+    let Shape { width, inner, .. } = harness.shape;
+    // The wider spread overflows a careless exponential.
+    for spread in [2.0, 100.0] {
+        let ((x, inputs), (out, before)) =
+            (harness.operand(rows, width), harness.operand(rows, inner));
+        let (weights, numbers) = harness.vector(width, spread / (width as f32).sqrt());
+        let mut case = harness.run(rows, Op::SigmoidGate { x, weights, out })?;
+
+        let numbers = reference::table(&numbers, width).concat();
+        let gate = |x: &[f64]| (1.0 + (-reference::dot(x, &numbers)).exp()).recip();
+        let wanted = inputs.iter().zip(&before).map(|(x, row)| reference::scaled(gate(x), row));
+        let (before, wanted) = (&case.loaded.contents[out], wanted.collect());
+        let mut found = harness.read_operand(&mut case.buffers[out], before.len())?;
+        // Far below zero, f32 can't hold the sigmoid, so any tiny result will do.
+        accept_tiny_errors(&mut found, &wanted);
+        harness.judge_step("`sigmoid_gate`", [before, &found, &wanted], 1.0)?;
+    }
+    Ok(())
+}
+
+/// Replaces each number that is within 1e-5 of the one `wanted` by that number.
+fn accept_tiny_errors(found: &mut Table, wanted: &Table) {
+    for (found, wanted) in found.iter_mut().flatten().zip(wanted.iter().flatten()) {
+        *found = if (*found - wanted).abs() < 1e-5 { *wanted } else { *found };
+    }
 }

@@ -241,13 +241,16 @@ impl Step {
     }
 }
 
-/// Each span, with its page list.
+/// Each span, with its page list. Consecutive spans whose lists start at the same word share a list.
 fn page_lists<'a>(
     spans: &'a [Span],
     table: &'a [u32],
 ) -> impl Iterator<Item = (&'a Span, &'a [u32])> {
-    let ends = spans.iter().skip(1).map(|span| span.pages_at as usize).chain([table.len()]);
-    spans.iter().zip(ends).map(|(span, end)| (span, &table[span.pages_at as usize..end]))
+    spans.iter().enumerate().map(move |(index, span)| {
+        let next = spans[index..].iter().find(|later| later.pages_at != span.pages_at);
+        let end = next.map_or(table.len(), |next| next.pages_at as usize);
+        (span, &table[span.pages_at as usize..end])
+    })
 }
 
 /// Checks that there is one buffer for each of `widths`, and that each holds `rows` rows.

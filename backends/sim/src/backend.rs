@@ -158,8 +158,11 @@ impl Backend for Sim {
                 None => break device.land(&self.setup, &step)?,
             }
         };
-        let hooked = |(piece, token)| model::hooked(&self.setup.capabilities, piece, token);
-        Ok(step.sampled().zip(tokens).map(hooked).collect())
+        let mut sampled = Vec::with_capacity(tokens.len());
+        let rows = step.sampled().flat_map(|it| (0..it.sampled_rows()).map(move |row| (it, row)));
+        let hooked = |(row, token)| model::hooked(&self.setup.capabilities, row, token);
+        sampled.extend(rows.zip(tokens).map(hooked));
+        Ok(sampled)
     }
 
     async fn reserve(&self, slot_sizes: &[Bytes]) -> Result<(), Fault> {

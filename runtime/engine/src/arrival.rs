@@ -11,7 +11,8 @@ use futures::future::{Either, pending, select};
 use laneway_core::{Bytes, Failure, Request, Time};
 
 use crate::budget::{Account, Group};
-use crate::inbox::Pass;
+use crate::footprint::Footprint;
+use crate::inbox::Permit;
 use crate::{Charge, Engine, Error, Read};
 
 /// How long a wait for memory goes on while nothing in the engine could end it.
@@ -44,7 +45,7 @@ pub struct Arrival {
     account: Arc<Account>,
     since: Time,
     /// Whether it came before any shutdown.
-    is_accepted: bool,
+    is_before_shutdown: bool,
     group: Group,
     /// The request's timeout, and when that passes.
     timeout: Option<(Duration, Time)>,
@@ -57,7 +58,7 @@ impl Arrival {
         let account = Account::open(engine.0.budget.clone());
         Self {
             since: engine.0.clock.now(),
-            is_accepted: engine.inbox().begin_arrival(),
+            is_before_shutdown: engine.inbox().begin_arrival(),
             group: Group::default(),
             timeout: None,
             places: 0,
@@ -85,8 +86,8 @@ impl Arrival {
     /// Takes `count` places in the queue, or none and fails at once. Do this before the work on a
     /// prompt, so that none is spent on a request that is then turned away.
     pub fn reserve(&mut self, count: usize) -> Result<(), Error> {
-        let reserved = self.engine.inbox().reserve(count, self.is_accepted);
-        reserved.map(|()| self.places += count).map_err(|error| self.engine.turn_away(error))
+        let reserved = self.engine.inbox().reserve(count, self.is_before_shutdown);
+        reserved.map(|()| self.places += count).map_err(|error| self.engine.reject(error))
     }
 
     /// Charges `bytes` to the budget, or fails at once if it has no room.
@@ -108,20 +109,20 @@ impl Arrival {
     #[doc(hidden)]
     pub fn try_charge_as(&self, bytes: Bytes, for_pictures: bool) -> Result<Charge, Error> {
         let mut charge = self.account.empty(for_pictures.then_some(self.group));
-        charge.grow_to(bytes).map(|()| charge).map_err(|error| self.engine.turn_away(error))
+        charge.grow_to(bytes).map(|()| charge).map_err(|error| self.engine.reject(error))
     }
 
     /// Is [`charge`](Self::charge), likewise.
     #[doc(hidden)]
     pub async fn charge_as(&self, bytes: Bytes, for_pictures: bool) -> Result<Charge, Error> {
-        let turn_away = |error| self.engine.turn_away(error);
+        let reject = |error| self.engine.reject(error);
         let pictures = for_pictures.then_some(self.group);
         let claim = self.account.ask(bytes, pictures, (self.group.priority, self.since));
-        let mut claim = claim.map_err(turn_away)?;
+        let mut claim = claim.map_err(reject)?;
         let (served, stuck) = (poll_fn(|cx| claim.poll(cx)), pin!(self.stuck()));
         match self.within(select(served, stuck)).await? {
-            Either::Left((charge, _)) => charge.map_err(turn_away),
-            Either::Right(_) => Err(turn_away(self.engine.0.budget.full())),
+            Either::Left((charge, _)) => charge.map_err(reject),
+            Either::Right(_) => Err(reject(self.engine.0.budget.full())),
         }
     }
 
@@ -134,7 +135,7 @@ impl Arrival {
     /// Refuses the request if a charge of `bytes` could never be had.
     #[doc(hidden)]
     pub fn check_size(&self, bytes: Bytes) -> Result<(), Error> {
-        self.engine.0.budget.check_size(bytes).map_err(|error| self.engine.turn_away(error))
+        self.engine.0.budget.check_size(bytes).map_err(|error| self.engine.reject(error))
     }
 
     /// Awaits `work`, unless the request's timeout passes or the engine stops first.
@@ -146,35 +147,49 @@ impl Arrival {
         };
         // One that came too late is refused at its submit, and may make its prompt until then.
         let stop = async {
-            match self.is_accepted {
+            match self.is_before_shutdown {
                 true => self.engine.stopped().map(|()| self.engine.inbox().why_stopped()).await,
                 false => pending().await,
             }
         };
         match select(pin!(work), select(pin!(expiry), pin!(stop))).await {
             Either::Left((done, _)) => Ok(done),
-            Either::Right((why, _)) => Err(self.engine.turn_away(why.factor_first().0)),
+            Either::Right((why, _)) => Err(self.engine.reject(why.factor_first().0)),
         }
     }
 
     /// Waits for the memory that this many `copies` of each of `requests` will hold in the engine,
     /// so that their submits don't find the budget full. One that could never run is refused first.
     pub async fn prepay(&mut self, requests: &[Request], copies: usize) -> Result<(), Error> {
-        let costs = requests.iter().map(|request| self.engine.costs(request));
-        let once = costs.map(|costs| costs.map(|(held, buffer)| held + buffer));
-        let once = once.sum::<Result<Bytes, _>>()?;
+        let each = requests.iter().map(|request| self.engine.check(request).map(Footprint::total));
+        let once = each.sum::<Result<Bytes, _>>()?;
+        self.prepay_bytes(Bytes(once.0.saturating_mul(copies as u64))).await
+    }
+
+    pub(crate) async fn prepay_bytes(&mut self, bytes: Bytes) -> Result<(), Error> {
         self.prepaid.shrink_to(Bytes::ZERO);
-        self.prepaid = self.charge(Bytes(once.0.saturating_mul(copies as u64))).await?;
+        self.prepaid = self.charge(bytes).await?;
         Ok(())
     }
 
     /// Is [`Engine::submit`], in one of the reserved places if any is left. The time since the
     /// arrival counts as time that the request has waited. It succeeds during a drain that began
     /// after the arrival.
-    pub fn submit(&mut self, mut request: Request) -> Result<Read, Error> {
+    pub fn submit(&mut self, request: Request) -> Result<Read, Error> {
+        let footprint = self.engine.check(&request)?;
+        self.enter(request, footprint)
+    }
+
+    /// Submits a request that [`Engine::check`] has passed.
+    pub(crate) fn enter(
+        &mut self,
+        mut request: Request,
+        footprint: Footprint,
+    ) -> Result<Read, Error> {
         request.waited = request.waited.saturating_add(self.waited());
-        let pass = Pass { has_place: self.places > 0, is_accepted: self.is_accepted };
-        let read = self.engine.enter(request, pass, &mut self.prepaid)?;
+        let permit =
+            Permit { has_place: self.places > 0, is_before_shutdown: self.is_before_shutdown };
+        let read = self.engine.enter(request, footprint, permit, &mut self.prepaid)?;
         self.places = self.places.saturating_sub(1);
         Ok(read)
     }
@@ -206,6 +221,6 @@ impl Arrival {
 
 impl Drop for Arrival {
     fn drop(&mut self) {
-        self.engine.inbox().end_arrival(self.is_accepted, self.places);
+        self.engine.inbox().end_arrival(self.is_before_shutdown, self.places);
     }
 }

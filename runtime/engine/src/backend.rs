@@ -3,14 +3,9 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use laneway_core::{
-    Bytes, Capabilities, CostModel, Failure, Fault, LinearCosts, RequestId, Step, Token,
-};
+use laneway_core::{Bytes, Capabilities, CostModel, Fault, LinearCosts, RequestId, Sampled, Step};
 
 use crate::{Clock, SystemClock};
-
-/// A request's next token, or the failure of that request alone.
-pub type Sampled = Result<Token, Failure>;
 
 /// Runs steps. For a model that is one blocking function, [`Adapter`](crate::Adapter) writes this.
 ///
@@ -29,6 +24,11 @@ pub trait Backend: Send + Sync + 'static {
     /// Runs `step`, and resolves at its fence: when nothing touches its pages or its carry any
     /// more, even if it failed. Returns one result for each of [`Step::sampled`], in that order, as
     /// [`Sampler::sample_piece`](crate::Sampler::sample_piece) makes them.
+    ///
+    /// A back end that declares `max_guesses` also gets decode pieces with guesses. It returns one
+    /// result for the piece's first row and one for each guess's row, as
+    /// [`Sampler::sample_row`](crate::Sampler::sample_row) makes them. The engine decides which to
+    /// keep, and later steps overwrite the positions of rejected guesses.
     async fn run(&self, step: Arc<Step>) -> Result<Vec<Sampled>, Fault>;
 
     /// Sizes the slots of each stage's [upload ring](crate::UploadRing).

@@ -13,7 +13,7 @@ use crate::engine::Shared;
 use crate::inbox::Inbox;
 use crate::meter::{self, Endings, Meter, Registry, SharedRecorder};
 use crate::report::Reporter;
-use crate::{Backend, Clock, Driver, Engine};
+use crate::{Backend, Clock, Driver, Engine, Guesser};
 
 /// How many engines without a name this process has built.
 static UNNAMED: AtomicU64 = AtomicU64::new(0);
@@ -26,6 +26,7 @@ pub struct Builder {
     settings: Settings,
     observers: Vec<Box<dyn Observer>>,
     clock: Option<Arc<dyn Clock>>,
+    guesser: Option<Arc<dyn Guesser>>,
     name: Option<Arc<str>>,
     recorder: Option<SharedRecorder>,
     queue: usize,
@@ -44,6 +45,7 @@ impl Builder {
             settings,
             observers,
             clock,
+            guesser: None,
             name,
             recorder,
             queue: 65_536,
@@ -71,6 +73,12 @@ impl Builder {
     /// Sets the clock, in place of the back end's.
     pub fn clock(self, clock: impl Clock) -> Self {
         Self { clock: Some(Arc::new(clock)), ..self }
+    }
+
+    /// Sets where guesses come from. They are used only on a back end that declares `max_guesses`.
+    #[doc(hidden)]
+    pub fn guesser(self, guesser: impl Guesser) -> Self {
+        Self { guesser: Some(Arc::new(guesser)), ..self }
     }
 
     /// Sets what its metrics, spans and log lines call it. Engines without a name count from `0`.
@@ -129,8 +137,15 @@ impl Builder {
         let inbox = Arc::new(Inbox::new(capabilities.slots as usize, queue, waiting));
         let clock = clock.unwrap_or_else(|| backend.clock());
         let (running, stopped) = oneshot::channel();
-        let driver =
-            Driver::new(scheduler, backend, clock.clone(), inbox.clone(), endings.clone(), running);
+        let driver = Driver::new(
+            scheduler,
+            backend,
+            clock.clone(),
+            inbox.clone(),
+            endings.clone(),
+            self.guesser,
+            running,
+        );
         let stopped = stopped.shared();
         let shared = Shared {
             name,

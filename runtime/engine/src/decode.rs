@@ -8,7 +8,7 @@ use laneway_core::{Finish, RequestId, Token, Tokens};
 
 use crate::Error;
 use crate::inbox::Command;
-use crate::pipe::Receiver;
+use crate::output::Receiver;
 
 /// An answer's tokens. An error, if there is one, comes last.
 ///

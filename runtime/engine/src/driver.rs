@@ -1,6 +1,7 @@
-//! The one future that moves an engine.
+//! The driver: the future that connects the scheduler to the callers, their requests' tasks and the
+//! back end.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -12,23 +13,25 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::channel::oneshot;
 use futures::future::BoxFuture;
-use laneway_core::{Ending, Failure, Fault, Order, RequestId, Scheduler, StepId, Time, Token};
+use laneway_core::{
+    Ending, Failure, Fault, Order, RequestId, Scheduler, Step, StepId, Time, Tokens,
+};
 
+use crate::guess::Guesses;
 use crate::inbox::{Command, Inbox, Mail, Submission};
 use crate::meter::Endings;
-use crate::seat::{Notice, Outcome};
-use crate::span::RequestSpan;
+use crate::notice::{Notice, Outcome, Reply, Run, StepKind};
 use crate::stalls::Stalls;
 use crate::task::Task;
-use crate::{Backend, Clock, Sampled, Shutdown};
+use crate::{Backend, Clock, Guesser, Sampled, Shutdown};
 
 /// Runs an [`Engine`](crate::Engine)'s requests. Spawn it on any executor, or join it by hand.
 ///
-/// It resolves when every request has ended, after a [shutdown](crate::Engine::shutdown) or once
-/// every handle to the engine is gone. Dropping it fails the requests that are live.
+/// The driver resolves when every request has ended, after a [shutdown](crate::Engine::shutdown) or
+/// once every handle to the engine is gone. Dropping it fails the requests that are live.
 ///
-/// It owns each request's futures and polls them in the scheduler's order, so the executor never
-/// decides a batch. A poll makes at most one decision, and never waits for the device.
+/// The driver owns each request's futures and polls them in the scheduler's order, so the executor
+/// never decides a batch. A poll makes at most one decision, and never waits for the device.
 #[must_use = "nothing runs unless the driver is polled"]
 pub struct Driver {
     scheduler: Scheduler,
@@ -36,20 +39,24 @@ pub struct Driver {
     clock: Arc<dyn Clock>,
     inbox: Arc<Inbox>,
     endings: Endings,
+    guesser: Option<Arc<dyn Guesser>>,
     tasks: BTreeMap<RequestId, Task>,
-    spans: BTreeMap<RequestId, Box<RequestSpan>>,
+    /// The requests whose spans record what they wait for.
+    traced: BTreeSet<RequestId>,
+    /// The calls to the back end that have not returned yet.
     calls: Vec<BoxFuture<'static, Return>>,
+    /// The results of calls that the scheduler has not been told yet.
     returned: Vec<Return>,
     stalls: Stalls,
-    /// When to decide, if nothing happens before.
+    /// When the scheduler must next decide, if nothing happens before then.
     wake: Option<Time>,
     /// The timer that is running, and the time that it is set for.
     sleep: Option<(Time, BoxFuture<'static, ()>)>,
-    /// Dropping it tells the handles that the driver has stopped.
+    /// Dropping this sender resolves [`Engine::stopped`](crate::Engine::stopped).
     running: Option<oneshot::Sender<Infallible>>,
 }
 
-/// What a call to the back end came to.
+/// The result of a call to the back end.
 enum Return {
     Fence(StepId, Result<Vec<Sampled>, Fault>),
     Reserved(Result<(), Fault>),
@@ -62,9 +69,10 @@ impl Driver {
         clock: Arc<dyn Clock>,
         inbox: Arc<Inbox>,
         endings: Endings,
+        guesser: Option<Arc<dyn Guesser>>,
         running: oneshot::Sender<Infallible>,
     ) -> Self {
-        let (tasks, spans, calls, returned, stalls, sleep) = Default::default();
+        let (tasks, traced, calls, returned, stalls, sleep) = Default::default();
         let (wake, running) = (Some(Time::ZERO), Some(running));
         Self {
             scheduler,
@@ -72,8 +80,9 @@ impl Driver {
             clock,
             inbox,
             endings,
+            guesser,
             tasks,
-            spans,
+            traced,
             calls,
             returned,
             stalls,
@@ -83,10 +92,11 @@ impl Driver {
         }
     }
 
-    /// Tells the scheduler all that has happened, and carries out its decision.
+    /// Tells the scheduler all that has happened since the last round, and carries out its
+    /// decision. `unread` lists the stalled streams whose timeouts have passed.
     fn round(&mut self, now: Time, mail: Mail, unread: Vec<(RequestId, Duration)>) {
         self.scheduler.advance(now);
-        std::mem::take(&mut self.returned).into_iter().for_each(|it| self.take_in(it));
+        std::mem::take(&mut self.returned).into_iter().for_each(|it| self.report_return(it));
         self.obey();
         if let Some(policy) = mail.policy {
             self.scheduler.set_policy(policy);
@@ -107,74 +117,59 @@ impl Driver {
 
         self.wake = self.scheduler.decide();
         self.obey();
-        for (&id, span) in self.spans.iter_mut().filter(|(_, span)| span.has_waits) {
-            span.set_wait(self.scheduler.wait(id));
+        for id in self.traced.iter().copied().collect::<Vec<_>>() {
+            self.notify(id, Notice::Waiting(self.scheduler.wait(id)));
         }
     }
 
-    fn arrive(&mut self, Submission { request, caller, span }: Submission) {
+    /// Gives the scheduler a new request, and makes the request's task.
+    fn arrive(&mut self, Submission { request, output, span }: Submission) {
+        let limit = self.scheduler.view().capabilities().max_guesses as usize;
+        let guesser = self.guesser.clone().filter(|_| limit > 0);
+        let guesses = guesser.map(|it| Box::new(Guesses::new(it, request.clone(), limit)));
         let id = self.scheduler.arrive(request);
-        self.tasks.insert(id, Task::new(caller));
-        self.spans.extend(span.inspect(|span| span.arrive(id)).map(|span| (id, span)));
+        if let Some(span) = &span {
+            span.set_id(id);
+            self.traced.extend(span.has_waits.then_some(id));
+        }
+        self.tasks.insert(id, Task::new(output, span, guesses));
     }
 
-    fn take_in(&mut self, returned: Return) {
+    fn report_return(&mut self, returned: Return) {
         if let Return::Fence(_, Err(fault @ Fault::Lost(_)))
         | Return::Reserved(Err(fault @ Fault::Lost(_))) = &returned
         {
             self.inbox.lose(fault);
         }
         match returned {
-            Return::Fence(step, result) => {
-                let tokens = result.map(|sampled| self.sift(step, sampled));
-                self.scheduler.fence(step, tokens);
-            }
+            Return::Fence(step, result) => self.scheduler.fence(step, result),
             Return::Reserved(result) => self.scheduler.reserved(result),
         }
     }
 
-    /// Fails the requests that `step` has no token for. They end before its fence, and so the
-    /// scheduler throws away the stand-ins that take their tokens' places.
-    fn sift(&mut self, step: StepId, sampled: Vec<Sampled>) -> Vec<Token> {
-        let token = |(row, sampled): (usize, Sampled)| {
-            sampled.unwrap_or_else(|failure| {
-                let flight = self.scheduler.view().in_flight().find(|(it, _)| it.id == step);
-                if let Some(id) = flight.and_then(|(step, _)| Some(step.sampled().nth(row)?.id)) {
-                    self.scheduler.fail(id, failure);
-                }
-                Token::new(0, f32::NAN)
-            })
-        };
-        sampled.into_iter().enumerate().map(token).collect()
-    }
-
+    /// Carries out the scheduler's orders, which go to the back end or to a request's task.
     fn obey(&mut self) {
         while let Some(order) = self.scheduler.order() {
             match order {
-                Order::Run(step) => {
-                    step.pieces.iter().for_each(|piece| self.notify(piece.id, Notice::Granted));
-                    let (backend, id) = (self.backend.clone(), step.id);
-                    let call = contain(async move { backend.run(step).await });
-                    self.calls.push(call.map(move |result| Return::Fence(id, result)).boxed());
-                }
+                Order::Moved(id, change) => self.notify(id, Notice::Moved(change)),
+                Order::Run(step) => self.launch(step),
                 Order::Reserve(slot_sizes) => {
                     let backend = self.backend.clone();
                     let call = contain(async move { backend.reserve(&slot_sizes).await });
                     self.calls.push(call.map(Return::Reserved).boxed());
                 }
-                Order::Report { id, cached, read, token } => {
-                    let outcome = Outcome { cached, read, token };
-                    if let Some(span) = self.spans.get_mut(&id) {
-                        span.advance(&outcome);
-                    }
-                    self.notify(id, Notice::Fenced(outcome));
+                Order::Report { id, cached, read, accepted, token } => {
+                    let run = token.map(|last| Run { accepted, last });
+                    self.notify(id, Notice::Fenced(Outcome { cached, read, run }));
                 }
                 Order::End(id, ending) => {
-                    // A caller that hears of the ending must find room in the queue.
+                    // The place is freed first, so that a caller can submit again as soon as it
+                    // sees the ending.
                     self.inbox.retire();
-                    self.spans.remove(&id).inspect(|span| span.end(&ending));
                     self.notify(id, Notice::Ended(ending));
                     self.tasks.remove(&id);
+                    self.traced.remove(&id);
+                    self.stalls.remove(id);
                 }
                 Order::Release(id) => {
                     if catch_unwind(AssertUnwindSafe(|| self.backend.release(id))).is_err() {
@@ -185,22 +180,50 @@ impl Driver {
         }
     }
 
+    fn launch(&mut self, step: Arc<Step>) {
+        let read = if step.encoding.is_some() { StepKind::Encode } else { StepKind::Read };
+        for piece in &step.pieces {
+            let kind = if piece.decodes { StepKind::Decode } else { read };
+            self.notify(piece.id, Notice::Launched(kind));
+        }
+        let (backend, id) = (self.backend.clone(), step.id);
+        let call = contain(async move { backend.run(step).await });
+        self.calls.push(call.map(move |result| Return::Fence(id, result)).boxed());
+    }
+
+    /// Gives a request's task a notice, and passes its replies on to the scheduler. A caller's
+    /// command may name a request that has ended since, and so has no task.
     fn notify(&mut self, id: RequestId, notice: Notice) {
-        if let Some(task) = self.tasks.get_mut(&id) {
-            let is_stalled = task.notify(notice);
-            match is_stalled {
-                true => self.stalls.begin(id, task.backlog(), self.scheduler.view().now()),
-                false => self.stalls.end(id),
+        let Some(task) = self.tasks.get_mut(&id) else { return };
+        for reply in task.notify(notice) {
+            match reply {
+                Reply::Stall(backlog) => {
+                    self.stalls.insert(id, backlog, self.scheduler.view().now());
+                    self.scheduler.set_stalled(id, true);
+                }
+                Reply::Unstall => {
+                    self.stalls.remove(id);
+                    self.scheduler.set_stalled(id, false);
+                }
+                Reply::Guess(ids) => self.scheduler.guess(id, ids),
+                Reply::Fail(failure) => {
+                    tracing::error!("{id} has failed: {failure}");
+                    self.scheduler.fail(id, failure);
+                    // This round's decision may be over, and another request may want the slot.
+                    self.wake = Some(self.scheduler.view().now());
+                }
             }
-            self.scheduler.set_stalled(id, is_stalled);
         }
     }
 
+    /// Closes the engine, and counts the requests that are left as failed. Their callers hear of
+    /// that when the tasks are dropped.
     fn stop(&mut self) {
-        let (unread, ending) = (self.inbox.close(), Ending::Failed(Failure::Stopped));
-        self.endings.count(&ending, self.tasks.len() + unread.len());
-        let spans = unread.iter().filter_map(|submission| submission.span.as_ref());
-        spans.chain(self.spans.values()).for_each(|span| span.end(&ending));
+        let (unseen, ending) = (self.inbox.close(), Ending::Failed(Failure::Stopped));
+        self.endings.count(&ending, self.tasks.len() + unseen.len());
+        for span in unseen.iter().filter_map(|submission| submission.span.as_ref()) {
+            span.end(&ending, Tokens::ZERO, Tokens::ZERO);
+        }
         self.running = None;
     }
 
@@ -218,7 +241,7 @@ impl Driver {
     }
 }
 
-/// Turns a back end's panic into its loss, so that its requests fail and the host goes on.
+/// Turns a back end's panic into [`Fault::Lost`], so that its requests fail and the host goes on.
 async fn contain<T>(call: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
     AssertUnwindSafe(call).catch_unwind().await.unwrap_or_else(|_| Err(Fault::lost("it panicked")))
 }
@@ -233,7 +256,7 @@ impl Future for Driver {
         let unread = self.stalls.expired(now, is_crowded);
         let must_abort = shutdown == Some(Shutdown::Abort) && !self.tasks.is_empty();
         let has_news = mail.has_news() || must_abort || !self.returned.is_empty();
-        // A poll that nothing has caused decides nothing, so a run depends on its events alone.
+        // A spurious poll decides nothing, so that the executor can't change the schedule.
         if has_news || !unread.is_empty() || self.wake.is_some_and(|it| it <= now) {
             self.round(now, mail, unread);
             self.poll_calls(cx);

@@ -8,16 +8,17 @@ use std::sync::Arc;
 use futures::FutureExt;
 use futures::channel::oneshot;
 use futures::future;
-use laneway_core::{Bytes, Capabilities, Refusal, Request, Rules, Settings};
+use laneway_core::{Capabilities, Refusal, Request, Rules, Settings};
 use parking_lot::Mutex;
 
 use crate::budget::{Account, Budget};
-use crate::inbox::{Inbox, Pass, Submission};
+use crate::footprint::Footprint;
+use crate::inbox::{Inbox, Permit, Submission};
 use crate::meter::Endings;
 use crate::span::RequestSpan;
 use crate::{
     Arrival, Backend, Builder, Charge, Clock, Error, Health, Place, Read, Report, Room, Shutdown,
-    cost, pipe,
+    output,
 };
 
 /// Takes requests. It is cheap to clone, and its [`Driver`](crate::Driver) does the work.
@@ -77,19 +78,19 @@ impl Engine {
     /// [memory for requests](Builder::request_memory) full, is refused here. One that the policy
     /// refuses gets its error from the read.
     pub fn submit(&self, request: Request) -> Result<Read, Error> {
-        self.enter_unpaid(request, Pass::default())
+        self.enter_unpaid(request, Permit::default())
     }
 
     /// Is [`submit`](Self::submit), but waits if the queue or the memory for requests is full.
     /// Callers get places in the order that they asked, and the wait counts against the timeout.
     pub async fn submit_waiting(&self, request: Request) -> Result<Read, Error> {
-        self.costs(&request)?;
+        let footprint = self.check(&request)?;
         let mut arrival = self.arrive();
         arrival.describe(&request);
         let place = arrival.within(self.room()).await?;
-        place.map_err(|error| self.turn_away(error))?.hand_to(&mut arrival);
-        arrival.prepay(std::slice::from_ref(&request), 1).await?;
-        arrival.submit(request)
+        place.map_err(|error| self.reject(error))?.hand_to(&mut arrival);
+        arrival.prepay_bytes(footprint.total()).await?;
+        arrival.enter(request, footprint)
     }
 
     /// Starts the clock of a request that is not made yet.
@@ -104,10 +105,7 @@ impl Engine {
 
     /// Is [`room`](Self::room), but fails at once if the queue is full.
     pub fn try_room(&self) -> Result<Place, Error> {
-        self.room()
-            .now_or_never()
-            .unwrap_or(Err(self.inbox().full()))
-            .map_err(|it| self.turn_away(it))
+        self.room().now_or_never().unwrap_or(Err(self.inbox().full())).map_err(|it| self.reject(it))
     }
 
     /// Replaces the policy. Live requests go on under the new one from their next step.
@@ -162,42 +160,46 @@ impl Engine {
         &self.0.inbox
     }
 
-    /// What `request` will hold until its ending, and what its buffer of tokens will. It is refused
-    /// if it could never run.
-    pub(crate) fn costs(&self, request: &Request) -> Result<(Bytes, Bytes), Error> {
+    /// Refuses `request` if it could never run, and otherwise returns the memory that it will hold.
+    pub(crate) fn check(&self, request: &Request) -> Result<Footprint, Error> {
         let Shared { capabilities, budget, buffer, .. } = &*self.0;
-        let most = capabilities.fit(request).map_err(|it| self.turn_away(Error::Refused(it)))?;
-        let buffer = cost::of_buffer(most.get().min(*buffer), request.sampling.top_logprobs);
-        Ok((cost::of_request(request, capabilities, budget), buffer))
+        let most = capabilities.fit(request).map_err(|it| self.reject(Error::Refused(it)))?;
+        Ok(Footprint::of(request, most.get().min(*buffer), capabilities, budget))
     }
 
-    pub(crate) fn enter_unpaid(&self, request: Request, pass: Pass) -> Result<Read, Error> {
-        self.enter(request, pass, &mut Account::open(self.0.budget.clone()).empty(None))
+    pub(crate) fn enter_unpaid(&self, request: Request, permit: Permit) -> Result<Read, Error> {
+        let footprint = self.check(&request)?;
+        self.enter(
+            request,
+            footprint,
+            permit,
+            &mut Account::open(self.0.budget.clone()).empty(None),
+        )
     }
 
     /// Hands a request to the driver. Its memory comes out of `prepaid`, and then the budget.
     pub(crate) fn enter(
         &self,
         mut request: Request,
-        pass: Pass,
+        footprint: Footprint,
+        permit: Permit,
         prepaid: &mut Charge,
     ) -> Result<Read, Error> {
         let Shared { name, inbox, buffer, .. } = &*self.0;
-        let (held, buffered) = self.costs(&request)?;
-        prepaid.grow_to(held + buffered).map_err(|error| self.turn_away(error))?;
+        prepaid.grow_to(footprint.total()).map_err(|error| self.reject(error))?;
         if request.sampling.temperature > 0.0 {
             request.sampling.seed.get_or_insert_with(|| RandomState::new().hash_one(()));
         }
-        let (caller, pipe) =
-            pipe::new(&request, *buffer, prepaid.split(held), prepaid.split(buffered));
+        let (held, buffered) = (prepaid.split(footprint.request), prepaid.split(footprint.buffer));
+        let (sender, output) = output::new(&request, *buffer, held, buffered);
         let span = RequestSpan::open(name, &request);
-        let submission = Submission { request: Arc::new(request), caller, span };
-        let id = inbox.submit(submission, pass).map_err(|error| self.turn_away(error))?;
-        Ok(Read::new(pipe.connect(id, inbox.clone())))
+        let submission = Submission { request: Arc::new(request), output: sender, span };
+        let id = inbox.submit(submission, permit).map_err(|error| self.reject(error))?;
+        Ok(Read::new(output.connect(id, inbox.clone())))
     }
 
     /// Counts a request that the driver never sees.
-    pub(crate) fn turn_away(&self, error: Error) -> Error {
+    pub(crate) fn reject(&self, error: Error) -> Error {
         tracing::debug!(engine = self.name(), "{error}");
         self.0.endings.count(&error.clone().into(), 1);
         if let Error::Refused(Refusal::QueueFull { .. } | Refusal::OverBudget { .. }) = error {

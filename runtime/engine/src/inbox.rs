@@ -11,8 +11,8 @@ use laneway_core::{Failure, Fault, Refusal, Request, RequestId, Rules};
 use metrics::Gauge;
 use parking_lot::Mutex;
 
-use crate::line::{Line, Ticket};
-use crate::pipe::Sender;
+use crate::output::Sender;
+use crate::semaphore::{Semaphore, Ticket};
 use crate::span::RequestSpan;
 use crate::{Error, Health, Shutdown};
 
@@ -28,16 +28,16 @@ pub(crate) enum Command {
 #[derive(Debug)]
 pub(crate) struct Submission {
     pub(crate) request: Arc<Request>,
-    pub(crate) caller: Sender,
+    pub(crate) output: Sender,
     pub(crate) span: Option<Box<RequestSpan>>,
 }
 
 /// What a submission has secured beforehand.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Pass {
+pub(crate) struct Permit {
     pub(crate) has_place: bool,
     /// Whether it is an arrival's that came before any shutdown, and so may still enter in a drain.
-    pub(crate) is_accepted: bool,
+    pub(crate) is_before_shutdown: bool,
 }
 
 #[derive(Debug, Default)]
@@ -71,7 +71,8 @@ pub(crate) struct Inbox {
 #[derive(Debug)]
 struct State {
     mail: Mail,
-    line: Line,
+    /// One place for each request that may be live: the slots plus the queue.
+    places: Semaphore,
     submitted: u64,
     ended: u64,
     lost: Option<Fault>,
@@ -80,12 +81,21 @@ struct State {
 }
 
 impl State {
-    fn check_open(&self, is_accepted: bool) -> Result<(), Error> {
+    /// Fails if the driver is gone or a shutdown has begun. A drain lets earlier arrivals in.
+    fn check_open(&self, is_before_shutdown: bool) -> Result<(), Error> {
         match self.mail.shutdown {
-            Some(Shutdown::Drain) if is_accepted && !self.closed => Ok(()),
+            Some(Shutdown::Drain) if is_before_shutdown && !self.closed => Ok(()),
             Some(_) => Err(Error::Refused(Refusal::ShuttingDown)),
             None if self.closed => Err(Error::Failed(Failure::Stopped)),
             None => Ok(()),
+        }
+    }
+
+    /// Fails if the back end is lost, and otherwise as [`check_open`](Self::check_open) does.
+    fn check_serving(&self, is_before_shutdown: bool) -> Result<(), Error> {
+        match &self.lost {
+            Some(fault) => Err(Error::Failed(Failure::Backend(fault.clone()))),
+            None => self.check_open(is_before_shutdown),
         }
     }
 
@@ -98,18 +108,18 @@ impl State {
 /// The callers' side.
 impl Inbox {
     pub(crate) fn new(slots: usize, queue: usize, waiting: Gauge) -> Self {
-        let (mail, line) = (Mail::default(), Line::new(slots.saturating_add(queue)));
-        let state = State { mail, line, submitted: 0, ended: 0, lost: None, closed: false };
+        let (mail, places) = (Mail::default(), Semaphore::new(slots.saturating_add(queue)));
+        let state = State { mail, places, submitted: 0, ended: 0, lost: None, closed: false };
         Self { state: Mutex::new(state), driver: AtomicWaker::new(), queue, waiting }
     }
 
     /// Returns the id that the scheduler will give the request, since both count in this order.
-    pub(crate) fn submit(&self, it: Submission, pass: Pass) -> Result<RequestId, Error> {
+    pub(crate) fn submit(&self, it: Submission, permit: Permit) -> Result<RequestId, Error> {
         // Closing a span runs a subscriber's code, and so must wait until the lock is released.
         let mut unsent = Some(Command::Submit(it));
         self.post(|state| {
-            state.check_open(pass.is_accepted)?;
-            if !(pass.has_place || state.line.take(1)) {
+            state.check_open(permit.is_before_shutdown)?;
+            if !(permit.has_place || state.places.take(1)) {
                 return Err(self.full());
             }
             state.mail.commands.extend(unsent.take());
@@ -121,22 +131,22 @@ impl Inbox {
     /// Counts an arrival in, unless the engine has stopped taking requests. Returns which.
     pub(crate) fn begin_arrival(&self) -> bool {
         let mut state = self.state.lock();
-        let is_accepted = state.check_open(false).is_ok();
-        state.mail.arrivals += usize::from(is_accepted);
+        let is_before_shutdown = state.check_open(false).is_ok();
+        state.mail.arrivals += usize::from(is_before_shutdown);
         drop(state);
-        self.waiting.increment(u8::from(is_accepted));
-        is_accepted
+        self.waiting.increment(u8::from(is_before_shutdown));
+        is_before_shutdown
     }
 
     /// Counts an arrival out, and frees the `places` that it has not used.
-    pub(crate) fn end_arrival(&self, was_accepted: bool, places: usize) {
+    pub(crate) fn end_arrival(&self, is_before_shutdown: bool, places: usize) {
         let mut is_draining = false;
         self.wake(|state| {
-            state.mail.arrivals -= usize::from(was_accepted);
+            state.mail.arrivals -= usize::from(is_before_shutdown);
             is_draining = state.mail.shutdown.is_some();
-            (0..places).filter_map(|_| state.line.free()).collect::<Vec<_>>()
+            (0..places).filter_map(|_| state.places.free()).collect::<Vec<_>>()
         });
-        self.waiting.decrement(u8::from(was_accepted));
+        self.waiting.decrement(u8::from(is_before_shutdown));
         if is_draining {
             self.driver.wake();
         }
@@ -153,10 +163,10 @@ impl Inbox {
     }
 
     /// Takes `count` places for an arrival, or none.
-    pub(crate) fn reserve(&self, count: usize, is_accepted: bool) -> Result<(), Error> {
+    pub(crate) fn reserve(&self, count: usize, is_before_shutdown: bool) -> Result<(), Error> {
         let mut state = self.state.lock();
-        state.check_open(is_accepted)?;
-        if state.line.take(count) { Ok(()) } else { Err(self.full()) }
+        state.check_serving(is_before_shutdown)?;
+        if state.places.take(count) { Ok(()) } else { Err(self.full()) }
     }
 
     /// Tells the driver that a caller was turned away for lack of room.
@@ -175,20 +185,17 @@ impl Inbox {
     }
 
     pub(crate) fn join(&self) -> Ticket {
-        self.state.lock().line.join()
+        self.state.lock().places.join()
     }
 
-    pub(crate) fn poll_turn(&self, ticket: Ticket, waker: &Waker) -> Poll<Result<(), Error>> {
+    pub(crate) fn poll_place(&self, ticket: Ticket, waker: &Waker) -> Poll<Result<(), Error>> {
         let mut waker = waker.clone();
         let mut state = self.state.lock();
-        state.line.poll(ticket, &mut waker).map(|()| match state.lost.clone() {
-            Some(fault) => Err(Error::Failed(Failure::Backend(fault))),
-            None => state.check_open(false),
-        })
+        state.places.poll(ticket, &mut waker).map(|()| state.check_serving(false))
     }
 
     pub(crate) fn leave(&self, ticket: Ticket) {
-        self.wake(|state| state.line.leave(ticket));
+        self.wake(|state| state.places.leave(ticket));
     }
 
     pub(crate) fn send(&self, command: Command) {
@@ -207,7 +214,7 @@ impl Inbox {
     pub(crate) fn shut_down(&self, how: Shutdown) {
         self.wake(|state| {
             state.mail.shutdown = state.mail.shutdown.max(Some(how));
-            state.line.dissolve()
+            state.places.open()
         });
         self.driver.wake();
     }
@@ -222,12 +229,14 @@ impl Inbox {
         }
     }
 
+    /// Changes the state, and wakes the driver after the lock is released.
     fn post<T>(&self, write: impl FnOnce(&mut State) -> T) -> T {
         let result = write(&mut self.state.lock());
         self.driver.wake();
         result
     }
 
+    /// Changes the state, and wakes the callers that `write` returns after the lock is released.
     fn wake<W: IntoIterator<Item = Waker>>(&self, write: impl FnOnce(&mut State) -> W) {
         let wakers = write(&mut self.state.lock());
         wakers.into_iter().for_each(Waker::wake);
@@ -246,28 +255,29 @@ impl Inbox {
     pub(crate) fn retire(&self) {
         self.wake(|state| {
             state.ended += 1;
-            state.line.free()
+            state.places.free()
         });
     }
 
+    /// Records that the back end is lost, and wakes the callers that wait for a place, to fail.
     pub(crate) fn lose(&self, fault: &Fault) {
         self.wake(|state| {
             state.lost.get_or_insert_with(|| fault.clone());
-            state.line.dissolve()
+            state.places.open()
         });
     }
 
     /// Turns away all that comes from now on, and returns the requests that were not read.
     pub(crate) fn close(&self) -> Vec<Submission> {
-        let mut unread = Mail::default();
+        let mut unseen = Mail::default();
         self.wake(|state| {
-            (state.closed, unread) = (true, state.take_mail());
-            state.line.dissolve()
+            (state.closed, unseen) = (true, state.take_mail());
+            state.places.open()
         });
         let submission = |command| match command {
             Command::Submit(submission) => Some(submission),
             _ => None,
         };
-        unread.commands.into_iter().filter_map(submission).collect()
+        unseen.commands.into_iter().filter_map(submission).collect()
     }
 }

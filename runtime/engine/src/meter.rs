@@ -141,12 +141,17 @@ impl Meter {
             read.increment(reads.map(|piece| u64::from(piece.rows().0)).sum());
         }
         for job in step.sampled().filter_map(|piece| view.job(piece.id)) {
-            generated.increment(1);
+            generated.increment(job.run.0.into());
             if job.generated == Tokens(1) {
                 self.first_token_time.record(view.waited(job));
             }
             job.pause.inspect(|&pause| self.pause_time.record(pause));
             job.gap.inspect(|&gap| self.gap_time.record(gap));
+            // The rest of a run reaches the caller together with its first token.
+            for _ in 1..job.run.0 {
+                self.pause_time.record(0.0);
+                self.gap_time.record(0.0);
+            }
         }
     }
 }

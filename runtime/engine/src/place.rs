@@ -5,8 +5,8 @@ use std::task::{Context, Poll, ready};
 
 use laneway_core::Request;
 
-use crate::inbox::Pass;
-use crate::line::Ticket;
+use crate::inbox::Permit;
+use crate::semaphore::Ticket;
 use crate::{Arrival, Engine, Error, Read};
 
 /// Resolves to a [`Place`] when its turn comes, or fails when the engine stops serving.
@@ -36,16 +36,17 @@ impl Future for Room {
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let Some(Place { engine, ticket: Some(ticket) }) = &self.0 else { return Poll::Pending };
-        let turn = ready!(engine.inbox().poll_turn(*ticket, cx.waker()));
-        self.0.take().map_or(Poll::Pending, |place| Poll::Ready(turn.map(|()| place)))
+        let served = ready!(engine.inbox().poll_place(*ticket, cx.waker()));
+        self.0.take().map_or(Poll::Pending, |place| Poll::Ready(served.map(|()| place)))
     }
 }
 
 impl Place {
     /// Is [`Engine::submit`], but never finds the queue full.
     pub fn submit(mut self, request: Request) -> Result<Read, Error> {
-        let read =
-            self.engine.enter_unpaid(request, Pass { has_place: true, is_accepted: false })?;
+        let read = self
+            .engine
+            .enter_unpaid(request, Permit { has_place: true, is_before_shutdown: false })?;
         self.ticket = None;
         Ok(read)
     }

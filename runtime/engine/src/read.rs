@@ -6,7 +6,7 @@ use std::task::{Context, Poll, ready};
 use futures::future::FusedFuture;
 use laneway_core::{RequestId, Tokens};
 
-use crate::pipe::{Link, Receiver};
+use crate::output::{Link, Receiver};
 use crate::{Decode, Error};
 
 /// A prompt being read. It resolves to the answer's stream when the first token is there.

@@ -29,6 +29,8 @@ use crate::Sampled;
 pub struct Sampler {
     /// Room for a hook to change the logits in.
     hooked: Vec<f32>,
+    /// An answer followed by guesses.
+    history: Vec<TokenId>,
     penalties: Penalties,
     likeliest: Likeliest,
     draw: Draw,
@@ -39,6 +41,23 @@ impl Sampler {
     pub fn sample_piece(&mut self, piece: &Piece, logits: &[f32]) -> Sampled {
         let Piece { request, answer, .. } = piece;
         self.sample(logits, &request.sampling, &request.prompt, answer).map_err(Failure::NoToken)
+    }
+
+    /// Chooses a token from the logits of one of `piece`'s sampled rows. Row 0 is the last row
+    /// before the piece's guesses, and row `n` is that of its `n`th guess.
+    ///
+    /// The random stream, the penalties and the hook all treat the first `row` guesses as part of
+    /// the answer. So if those guesses are right, the token is the one that plain decoding gives.
+    pub fn sample_row(&mut self, piece: &Piece, row: usize, logits: &[f32]) -> Sampled {
+        if row == 0 {
+            return self.sample_piece(piece, logits);
+        }
+        let mut history = std::mem::take(&mut self.history);
+        history.clone_from(&piece.answer);
+        history.extend(piece.guesses.iter().take(row));
+        let token = self.sample(logits, &piece.request.sampling, &piece.request.prompt, &history);
+        self.history = history;
+        token.map_err(Failure::NoToken)
     }
 
     /// Chooses the token that follows `prompt` and `answer`, from one logit for each token id.

@@ -5,21 +5,19 @@ use tracing::field::{Empty, display};
 use tracing::{Level, Span};
 
 use crate::meter::ending_name;
-use crate::seat::Outcome;
 
-/// Exists only if a subscriber wants it.
+/// A request's span. A request has none unless a subscriber wants it.
 #[derive(Debug)]
 pub(crate) struct RequestSpan {
     wait: Option<(Wait, Span)>,
     span: Span,
-    /// Whether the subscriber wants the waits too, which takes extra questions to the policy.
+    /// Whether the subscriber also wants a child span for each wait. Finding out why a request
+    /// waits takes extra questions to the policy.
     pub(crate) has_waits: bool,
-    cached: Tokens,
-    answer: Tokens,
 }
 
 impl RequestSpan {
-    /// Is called where the request is submitted, so that the caller's span is its parent.
+    /// Call this where the request is submitted, so that the caller's span becomes the parent.
     pub(crate) fn open(engine: &str, request: &Request) -> Option<Box<Self>> {
         let span = tracing::info_span!(
             "request",
@@ -34,22 +32,15 @@ impl RequestSpan {
             error = Empty,
         );
         (!span.is_disabled()).then(|| {
-            let (has_waits, none) = (tracing::span_enabled!(Level::DEBUG), Tokens::ZERO);
-            Box::new(Self { wait: None, span, has_waits, cached: none, answer: none })
+            Box::new(Self { wait: None, span, has_waits: tracing::span_enabled!(Level::DEBUG) })
         })
     }
 
-    pub(crate) fn arrive(&self, id: RequestId) {
+    pub(crate) fn set_id(&self, id: RequestId) {
         self.span.record("id", id.0);
     }
 
-    pub(crate) fn advance(&mut self, outcome: &Outcome) {
-        if self.answer == Tokens::ZERO {
-            self.cached = outcome.cached;
-        }
-        self.answer += Tokens(outcome.token.is_some().into());
-    }
-
+    /// Closes the child span of the last wait and opens one for `wait`, if they differ.
     pub(crate) fn set_wait(&mut self, wait: Option<Wait>) {
         if self.wait.as_ref().map(|(wait, _)| wait) != wait.as_ref() {
             self.wait = None;
@@ -57,9 +48,9 @@ impl RequestSpan {
         }
     }
 
-    pub(crate) fn end(&self, ending: &Ending) {
+    pub(crate) fn end(&self, ending: &Ending, cached: Tokens, answer: Tokens) {
         let span = &self.span;
-        span.record("cached_tokens", self.cached.0).record("answer_tokens", self.answer.0);
+        span.record("cached_tokens", cached.0).record("answer_tokens", answer.0);
         span.record("ending", ending_name(ending));
         match ending {
             Ending::Refused(refusal) => span.record("error", display(refusal)),
@@ -68,7 +59,8 @@ impl RequestSpan {
         };
     }
 
-    /// The driver's thread may have another subscriber than the caller's, or none.
+    /// Opens a wait's span with the request's own subscriber, since the driver's thread may have
+    /// another subscriber, or none.
     fn child(&self, wait: &Wait) -> Option<Span> {
         let (on, rule) = (wait.on.name(), wait.rule.as_deref());
         self.span.with_subscriber(|(_, subscriber)| {

@@ -5,52 +5,47 @@ use std::time::Duration;
 
 use laneway_core::{RequestId, Time};
 
-use crate::pipe::Backlog;
+use crate::output::Backlog;
 
-/// How long a stream without a stall timeout may go unread while others are turned away.
+/// How long a stream without a stall timeout may go unread while new requests are being refused for
+/// lack of space.
 const GRACE: Duration = Duration::from_secs(60);
 
 #[derive(Debug)]
-struct Stall {
+pub(crate) struct Stall {
     backlog: Backlog,
-    /// How many tokens were waiting when its time last started.
+    /// How many tokens were unread when the timer last started.
     unread: usize,
     due: Time,
 }
 
-/// The streams that are stalled, by when their time is up.
+/// A timer for each stalled stream.
 #[derive(Debug, Default)]
 pub(crate) struct Stalls {
     stalls: BTreeMap<RequestId, Stall>,
-    /// Those with a stall timeout of their own.
+    /// The deadlines of streams whose requests set a stall timeout.
     timed: BTreeSet<(Time, RequestId)>,
-    /// The rest, which are dropped only to make room.
+    /// The deadlines of the other streams. These fail only while new requests are being refused.
     untimed: BTreeSet<(Time, RequestId)>,
 }
 
 impl Stalls {
-    /// Starts a stream's time, unless it is stalled already.
-    pub fn begin(&mut self, id: RequestId, backlog: &Backlog, now: Time) {
-        if !self.stalls.contains_key(&id) {
-            let due = now + backlog.timeout().unwrap_or(GRACE);
-            let dues =
-                if backlog.timeout().is_some() { &mut self.timed } else { &mut self.untimed };
-            dues.insert((due, id));
-            self.stalls.insert(id, Stall { backlog: backlog.clone(), unread: backlog.len(), due });
-        }
+    /// Starts the timer of a stream that has just stalled.
+    pub fn insert(&mut self, id: RequestId, backlog: Backlog, now: Time) {
+        let due = now + backlog.timeout().unwrap_or(GRACE);
+        let dues = if backlog.timeout().is_some() { &mut self.timed } else { &mut self.untimed };
+        dues.insert((due, id));
+        self.stalls.insert(id, Stall { unread: backlog.len(), backlog, due });
     }
 
-    pub fn end(&mut self, id: RequestId) {
-        self.remove(id);
-    }
-
-    /// When [`expired`](Self::expired) should next be called, if the engine stays uncrowded.
+    /// The earliest stall timeout, at which [`expired`](Self::expired) should next be called.
     pub fn next(&self) -> Option<Time> {
         self.timed.first().map(|&(due, _)| due).filter(|&due| due < Time::NEVER)
     }
 
-    /// Takes out the streams to drop, each with how long it was given. One whose caller has taken
-    /// any token meanwhile is only slow, and its time starts again.
+    /// Removes and returns the streams that must fail, each with its timeout. `is_crowded` says
+    /// that a new request has just been refused for lack of space. A stream whose caller has taken
+    /// any token since the timer started is only slow, so its timer starts again.
     pub fn expired(&mut self, now: Time, is_crowded: bool) -> Vec<(RequestId, Duration)> {
         let untimed = self.untimed.iter().take_while(|(due, _)| is_crowded && *due <= now);
         let due = self.timed.iter().take_while(|(due, _)| *due <= now).chain(untimed);
@@ -58,14 +53,15 @@ impl Stalls {
         for id in due.map(|&(_, id)| id).collect::<Vec<_>>() {
             let Some(Stall { backlog, unread, .. }) = self.remove(id) else { continue };
             match backlog.len() < unread {
-                true => self.begin(id, &backlog, now),
+                true => self.insert(id, backlog, now),
                 false => expired.push((id, backlog.timeout().unwrap_or(GRACE))),
             }
         }
         expired
     }
 
-    fn remove(&mut self, id: RequestId) -> Option<Stall> {
+    /// Stops a stream's timer, if it has one.
+    pub fn remove(&mut self, id: RequestId) -> Option<Stall> {
         let stall = self.stalls.remove(&id)?;
         self.timed.remove(&(stall.due, id));
         self.untimed.remove(&(stall.due, id));

@@ -1,70 +1,227 @@
-//! One request's life, as the futures that the driver polls.
+//! One request's life, as the futures that the driver polls: [`read`] and then [`decode`].
+//!
+//! The scheduler makes every decision, and the task hears of each as a [`Notice`]. The task owns
+//! what concerns its request alone: the progress and tokens that the caller sees, backpressure,
+//! guesses and the span. Stop tokens and length limits are tested at the scheduler's fence, because
+//! the same decision hands the request's memory on.
 
 use std::convert::Infallible;
 use std::task::{Context, Waker};
 
 use futures::future::BoxFuture;
-use laneway_core::{Ending, Token};
+use laneway_core::{Change, Ending, Failure};
 
-use crate::pipe::{Backlog, Sender};
-use crate::seat::{Notice, Seat};
+use crate::guess::Guesses;
+use crate::notice::{Channel, Notice, Outcome, Reply, Run, StepKind};
+use crate::output::{Buffer, Sender};
+use crate::span::RequestSpan;
 
-/// Reads the prompt, step by step, until its first token. Giving way is not being granted a step.
-async fn read(seat: &Seat, caller: &Sender) -> Result<Token, Ending> {
-    loop {
-        seat.grant().await?;
-        let outcome = seat.fence().await?;
-        caller.advance(outcome.cached, outcome.read);
-        if let Some(token) = outcome.token {
-            return Ok(token);
-        }
-    }
+/// Why a task leaves [`read`] or [`decode`].
+enum Interruption {
+    /// The request has lost its slot and its pages, and must be read again.
+    Preempted,
+    Ended(Ending),
+    /// The task got a notice that makes no sense at this point of its life, which is a bug.
+    Unexpected(Failure),
 }
 
-/// Hands over each token, and takes a seat in the next batch when the caller has room for another.
-async fn decode(seat: &Seat, caller: &mut Sender, first: Token) -> Result<Infallible, Ending> {
-    let mut next = Some(first);
-    loop {
-        // A step gives no token only while a preempted request is being read again.
-        if let Some(token) = next
-            && !caller.push(token)
-        {
-            seat.caller().await?;
+/// Reads and decodes until the request ends, and starts again from the read after each preemption.
+async fn serve(mut request: Live) {
+    let ending = loop {
+        let Err(interruption) = match read(&mut request).await {
+            Ok(first) => decode(&mut request, first).await,
+            Err(interruption) => Err(interruption),
+        };
+        match interruption {
+            Interruption::Preempted => {}
+            Interruption::Ended(ending) => break ending,
+            Interruption::Unexpected(failure) => break request.fail(failure).await,
         }
-        seat.grant().await?;
-        next = seat.fence().await?.token;
-    }
-}
-
-async fn serve(seat: Seat, mut caller: Sender) {
-    let Err(ending) = match read(&seat, &caller).await {
-        Ok(first) => decode(&seat, &mut caller, first).await,
-        Err(ending) => Err(ending),
     };
-    caller.end(ending);
+    request.end_span(&ending);
+    request.output.end(ending);
 }
 
-/// A request's futures, and the driver's side of its seat.
+/// Waits for admission, and reads the prompt up to its first token. After a preemption, the answer
+/// so far is read too, and the token is the next one.
+async fn read(request: &mut Live) -> Result<Run, Interruption> {
+    match request.next().await? {
+        Notice::Moved(Change::Admitted) => {}
+        other => return Err(unexpected(&other, "admission")),
+    }
+    loop {
+        match request.next().await? {
+            // A picture's tile is encoded just before the first chunk that needs its rows.
+            Notice::Launched(StepKind::Encode | StepKind::Read) => {
+                let Outcome { cached, read, run } = fence(request).await?;
+                request.output.set_progress(cached, read);
+                if let Some(first) = run {
+                    return Ok(first);
+                }
+            }
+            Notice::Moved(Change::GaveWay) => give_way(request).await?,
+            other => displaced(request, other, "a step of its read").await?,
+        }
+    }
+}
+
+/// Hands each run of tokens to the caller, and waits for the decode step that gives the next.
+async fn decode(request: &mut Live, mut run: Run) -> Result<Infallible, Interruption> {
+    loop {
+        if let Some(guesses) = &mut request.guesses {
+            guesses.extend_answer(run.ids());
+        }
+        if request.output.push(run) == Buffer::Full {
+            wait_for_caller(request).await?;
+        }
+        request.offer_guesses();
+        loop {
+            match request.next().await? {
+                Notice::Launched(StepKind::Decode) => break,
+                other => displaced(request, other, "a decode step").await?,
+            }
+        }
+        let outcome = fence(request).await?;
+        let Some(next) = outcome.run else { return Err(unexpected(&outcome, "a token")) };
+        run = next;
+    }
+}
+
+/// Waits until the step that the request is in has finished.
+async fn fence(request: &mut Live) -> Result<Outcome, Interruption> {
+    match request.next().await? {
+        Notice::Fenced(outcome) => Ok(outcome),
+        other => Err(unexpected(&other, "its step's fence")),
+    }
+}
+
+/// Lets other prompts have the read lane, until this read resumes where it stopped.
+async fn give_way(request: &mut Live) -> Result<(), Interruption> {
+    loop {
+        match request.next().await? {
+            Notice::Moved(Change::Resumed) => return Ok(()),
+            Notice::Moved(Change::GaveWay) => {}
+            other => displaced(request, other, "its read to resume").await?,
+        }
+    }
+}
+
+/// Keeps the request out of every step until its caller has taken some tokens. A stalled request
+/// may lose its slot or its pages meanwhile, and queues for them again only afterwards.
+async fn wait_for_caller(request: &mut Live) -> Result<(), Interruption> {
+    request.channel.reply(Reply::Stall(request.output.backlog()));
+    let mut loss = None;
+    loop {
+        match request.next().await? {
+            Notice::Drained => break,
+            Notice::Moved(change @ (Change::Parked | Change::Preempted)) => loss = Some(change),
+            other => return Err(unexpected(&other, "its caller")),
+        }
+    }
+    request.channel.reply(Reply::Unstall);
+    match loss {
+        Some(change) => displaced(request, Notice::Moved(change), "its caller").await,
+        None => Ok(()),
+    }
+}
+
+/// Deals with a `notice` that came in place of the `awaited` one. A parked request waits here for
+/// another slot, and then goes on where it was.
+async fn displaced(request: &mut Live, notice: Notice, awaited: &str) -> Result<(), Interruption> {
+    match notice {
+        Notice::Moved(Change::Parked) => {}
+        Notice::Moved(Change::Preempted) => return Err(Interruption::Preempted),
+        other => return Err(unexpected(&other, awaited)),
+    }
+    match request.next().await? {
+        Notice::Moved(Change::Admitted) => Ok(()),
+        Notice::Moved(Change::Preempted) => Err(Interruption::Preempted),
+        other => Err(unexpected(&other, "a slot after being parked")),
+    }
+}
+
+#[cold]
+fn unexpected(notice: &dyn std::fmt::Debug, awaited: &str) -> Interruption {
+    let message = format!("the request was waiting for {awaited}, but was told {notice:?}");
+    Interruption::Unexpected(Failure::Internal(message.into()))
+}
+
+/// The state that a live request's task owns.
+struct Live {
+    channel: Channel,
+    output: Sender,
+    span: Option<Box<RequestSpan>>,
+    guesses: Option<Box<Guesses>>,
+}
+
+impl Live {
+    /// Waits for the next notice, and fails if the request ends first.
+    async fn next(&mut self) -> Result<Notice, Interruption> {
+        loop {
+            match (self.channel.receive().await, &mut self.span) {
+                (Notice::Waiting(wait), Some(span)) => span.set_wait(wait),
+                (Notice::Ended(ending), _) => return Err(Interruption::Ended(ending)),
+                (notice, _) => return Ok(notice),
+            }
+        }
+    }
+
+    /// Guesses no more tokens than the output buffer could take, together with the one that a step
+    /// always draws. So no run overfills the buffer.
+    fn offer_guesses(&mut self) {
+        let space = || self.output.space().saturating_sub(1);
+        if let Some(ids) = self.guesses.as_mut().and_then(|guesses| guesses.next(space())) {
+            self.channel.reply(Reply::Guess(ids));
+        }
+    }
+
+    /// Has the scheduler end the request and free its memory. The caller gets `failure` even if the
+    /// scheduler had finished the request already, because tokens may have been lost.
+    async fn fail(&mut self, failure: Failure) -> Ending {
+        self.channel.reply(Reply::Fail(failure.clone()));
+        while self.next().await.is_ok() {}
+        Ending::Failed(failure)
+    }
+
+    fn end_span(&mut self, ending: &Ending) {
+        if let Some(span) = self.span.take() {
+            span.end(ending, self.output.cached(), self.output.sent());
+        }
+    }
+}
+
+impl Drop for Live {
+    /// A span that is still open here belongs to a request whose driver has been dropped.
+    fn drop(&mut self) {
+        self.end_span(&Ending::Failed(Failure::Stopped));
+    }
+}
+
+/// The driver's handle to one request's futures.
 pub(crate) struct Task {
     future: BoxFuture<'static, ()>,
-    seat: Seat,
-    backlog: Backlog,
+    channel: Channel,
 }
 
 impl Task {
-    pub(crate) fn new(caller: Sender) -> Self {
-        let (seat, backlog) = (Seat::default(), caller.backlog());
-        Self { future: Box::pin(serve(seat.clone(), caller)), seat, backlog }
+    pub(crate) fn new(
+        output: Sender,
+        span: Option<Box<RequestSpan>>,
+        guesses: Option<Box<Guesses>>,
+    ) -> Self {
+        let channel = Channel::default();
+        let request = Live { channel: channel.clone(), output, span, guesses };
+        Self { future: Box::pin(serve(request)), channel }
     }
 
-    pub(crate) fn backlog(&self) -> &Backlog {
-        &self.backlog
-    }
-
-    /// Runs it up to its next wait. Returns whether that is for its caller.
-    pub(crate) fn notify(&mut self, notice: Notice) -> bool {
-        self.seat.post(notice);
-        let poll = self.future.as_mut().poll(&mut Context::from_waker(Waker::noop()));
-        poll.is_pending() && self.seat.awaits_caller()
+    /// Runs the task until it waits for the next notice, and returns its replies. The task finishes
+    /// on [`Notice::Ended`], and must get no notice after that.
+    pub(crate) fn notify(&mut self, notice: Notice) -> impl Iterator<Item = Reply> {
+        self.channel.post(notice);
+        let _ = self.future.as_mut().poll(&mut Context::from_waker(Waker::noop()));
+        std::iter::from_fn(|| self.channel.take_reply())
     }
 }
+
+#[cfg(test)]
+mod tests;

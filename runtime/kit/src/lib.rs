@@ -30,7 +30,7 @@ mod trial;
 mod violation;
 
 pub use call::{Call, Consumer, Cue, Start, Text};
-pub use case::{Case, Cases, Shrinker, cases};
+pub use case::{Case, Cases, Guesses, Shrinker, cases};
 pub use check::{Check, CheckError, Counterexample, Summary, check};
 pub use explore::ExploreError;
 pub use invariants::Invariants;

@@ -21,7 +21,7 @@ pub(crate) fn contract<'a>(
     let (lane, rows, layers) = (step.lane, step.rows(), &step.layers);
     let (most_steps, most_rows) = match lane {
         Lane::Read => (1, capabilities.max_rows),
-        Lane::Decode => (capabilities.batch_groups as usize, Rows(capabilities.slots)),
+        Lane::Decode => (capabilities.batch_groups as usize, capabilities.decode_rows()),
     };
     let in_lane = others.clone().filter(|other| other.lane == lane).count();
     require!(in_lane < most_steps, "{} {lane:?} steps are in flight", in_lane + 1);
@@ -45,9 +45,18 @@ pub(crate) fn contract<'a>(
     of_staging(capabilities, step)?;
 
     let mut work = Work::through(layers.end - layers.start).supply(step.work.supply);
+    let mut ids = &step.ids[..];
     for piece in &step.pieces {
         of_piece(capabilities, step, piece).map_err(|breach| format!("{}: {breach}", piece.id))?;
         work = work.with(piece.positions.clone(), piece.samples);
+        work.samples += piece.guesses.len() as u32;
+        ids = ids.get(piece.rows().get()..).unwrap_or_default();
+        let so_far = &step.ids[..step.ids.len() - ids.len()];
+        require!(
+            so_far.ends_with(&piece.guesses),
+            "{}: its guesses are not its last ids",
+            piece.id
+        );
     }
     require!(work.rows == rows, "it has {} ids for {}", rows.0, work.rows);
     require!(work == step.work, "it states {:?}, and is {work:?}", step.work);
@@ -99,12 +108,21 @@ fn of_encoding(
 
 fn of_piece(capabilities: &Capabilities, step: &Step, piece: &Piece) -> Result<(), String> {
     let (start, end, rows) = (piece.positions.start, piece.positions.end, piece.rows());
-    let length = piece.request.prompt_len() + Tokens::of(piece.answer.len());
+    let guesses = piece.guesses.len();
+    let most_guesses = if step.lane == Lane::Decode { capabilities.max_guesses } else { 0 };
+    require!(
+        guesses <= most_guesses as usize,
+        "it has {guesses} guesses, and may have {most_guesses}"
+    );
+    let length = piece.request.prompt_len() + Tokens::of(piece.answer.len() + guesses);
     require!(start < end && end <= length, "it has positions {start:?}..{end:?} of {length}");
     require!(end <= capabilities.context, "it reaches past the context");
     require!(piece.slot.0 < capabilities.slots, "there is no {:?}", piece.slot);
     require!(piece.decodes || step.lane == Lane::Read, "it is read in a decode step");
-    require!(!piece.decodes || rows == Rows(1), "it decodes {rows} at once");
+    require!(
+        !piece.decodes || rows == Rows::of(1 + guesses),
+        "it decodes {rows} with {guesses} guesses"
+    );
 
     let completes = end == length && step.layers.end == capabilities.layers();
     require!(piece.samples == completes, "its `samples` is {}", piece.samples);

@@ -9,8 +9,16 @@ use crate::setup::Setup;
 pub(super) struct Cells(Vec<Vec<Cell>>);
 
 impl Cells {
-    /// Writes a piece's `rows`, which are `depth` layers deep, and returns its last row's context.
-    pub(super) fn attend(&mut self, setup: &Setup, piece: &Piece, rows: &[u64], depth: u32) -> u64 {
+    /// Writes a piece's `rows`, which have been through `depth` layers. Calls `sample` with the
+    /// context of each row that the piece samples.
+    pub(super) fn attend(
+        &mut self,
+        setup: &Setup,
+        piece: &Piece,
+        rows: &[u64],
+        depth: u32,
+        mut sample: impl FnMut(u64),
+    ) {
         let size = setup.capabilities.page_size.0;
         for (&content, position) in rows.iter().zip(piece.positions.start.0..) {
             let page = entry(&mut self.0, piece.pages[(position / size) as usize].0);
@@ -18,13 +26,16 @@ impl Cells {
         }
         // Attention reads every earlier row in each of the step's layers.
         let (end, mut context) = (piece.positions.end.0, 0);
+        let first_sampled = end - piece.sampled_rows() as u32;
         for (index, first) in (0..end).step_by(size as usize).enumerate() {
             let page = entry(&mut self.0, page_read(setup, piece, index).0);
             for offset in 0..size.min(end - first) as usize {
                 let cell = page.get(offset).filter(|cell| cell.depth >= depth);
                 context = mix(context, cell.map_or(0, |cell| cell.content));
+                if first + offset as u32 >= first_sampled {
+                    sample(context);
+                }
             }
         }
-        context
     }
 }

@@ -48,13 +48,15 @@ impl Model {
         for (index, piece) in step.pieces.iter().enumerate() {
             let own = ids.split_off(..piece.rows().get()).unwrap_or_default();
             self.forward(setup, step, index, own);
-            let context = match setup.scrutiny {
-                Scrutiny::Thorough => self.cells.attend(setup, piece, &self.rows, step.layers.end),
-                Scrutiny::Spot if step.layers.end < capabilities.layers() => continue,
-                Scrutiny::Spot => self.digests.attend(setup, piece, &self.rows),
-            };
-            if piece.samples {
+            let mut draw = |context| {
                 tokens.push(Token::new(sample(capabilities, &piece.request, context), 0.0));
+            };
+            // A digest can't forget a rejected guess, so a device that takes guesses keeps cells.
+            if setup.scrutiny == Scrutiny::Thorough || capabilities.max_guesses > 0 {
+                self.cells.attend(setup, piece, &self.rows, step.layers.end, draw);
+            } else if step.layers.end == capabilities.layers() {
+                let context = self.digests.attend(setup, piece, &self.rows);
+                piece.samples.then(|| draw(context));
             }
         }
         tokens
@@ -121,13 +123,17 @@ fn sample(capabilities: &Capabilities, request: &Request, context: u64) -> Token
 }
 
 /// Lets a request's hook have its way, on a row of logits in which `token` stands far out.
-pub(crate) fn hooked(capabilities: &Capabilities, piece: &Piece, token: Token) -> Sampled {
+pub(crate) fn hooked(
+    capabilities: &Capabilities,
+    (piece, row): (&Piece, usize),
+    token: Token,
+) -> Sampled {
     if piece.request.sampling.hook.is_none() {
         return Ok(token);
     }
     let logit = |id| if id == token.id { 100.0 } else { 0.0 };
     let logits: Vec<_> = (0..capabilities.vocabulary).map(logit).collect();
-    Sampler::default().sample_piece(piece, &logits)
+    Sampler::default().sample_row(piece, row, &logits)
 }
 
 pub(crate) fn mix(state: u64, input: u64) -> u64 {

@@ -2,12 +2,10 @@
 
 use std::time::Duration;
 
-use laneway_core::{CostModel, Work};
+use laneway_core::{CostModel, LinearCosts, Work};
 use serde::Deserialize;
 
-use crate::speeds::seconds;
-
-/// The terms of [`LinearCosts`](laneway_core::LinearCosts), and two curves for what isn't linear:
+/// The terms of [`LinearCosts`], and two curves for what isn't linear:
 /// a few rows take as long as reading the weights does, and many as long as the arithmetic.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq)]
 #[serde(default, deny_unknown_fields)]
@@ -55,13 +53,13 @@ impl Seconds {
 
 impl CostModel for Seconds {
     fn predict(&self, work: &Work) -> Duration {
-        let layer = self.layer
-            + self.layer_by_rows.at(work.rows.0)
-            + self.row * f64::from(work.rows.0)
-            + self.attended * work.attended as f64
-            + self.context * work.context as f64;
-        let head = self.step_by_samples.at(work.samples) + self.sample * f64::from(work.samples);
-        let encoder = self.row * work.encoded as f64;
-        seconds(self.step + layer * f64::from(work.layers) + head + encoder)
+        LinearCosts::default()
+            .step(self.step + self.step_by_samples.at(work.samples))
+            .layer(self.layer + self.layer_by_rows.at(work.rows.0))
+            .row(self.row)
+            .attended(self.attended)
+            .context(self.context)
+            .sample(self.sample)
+            .predict(work)
     }
 }

@@ -2,12 +2,14 @@
 
 mod callers;
 mod device;
+mod guesses;
 mod marks;
 mod shrink;
 mod stretch;
 
 use std::time::Duration;
 
+pub use guesses::Guesses;
 use laneway_core::{Capabilities, LinearCosts, Rules};
 use laneway_sim::{Bug, Experts, Mishap, Sim};
 pub(crate) use marks::Marks;
@@ -36,6 +38,8 @@ pub struct Case {
     pub mishaps: Vec<Mishap>,
     /// A bug to plant in it. No generated case has one.
     pub bug: Option<Bug>,
+    /// How well its streams guess their next tokens, if they do.
+    pub guesses: Option<Guesses>,
     /// How many tokens may wait for their caller.
     pub buffer: usize,
     /// When the policy is replaced by a new copy of itself.
@@ -67,6 +71,7 @@ impl Case {
             experts,
             mishaps,
             bug,
+            guesses: None,
             buffer: 256,
             reload,
             calls,
@@ -98,6 +103,12 @@ impl Case {
     fn draw_at(dice: &mut Dice<'_>, scale: Scale) -> Self {
         let mut case = Self::draw_parts(dice, scale, scale);
         callers::hide_lengths(dice, &mut case.calls);
+        // A policy's promises don't apply to a case with guesses or with mishaps. Guesses favour the
+        // cases that have mishaps, so that most cases still test the promises.
+        if !scale.is_overload && dice.one_in(if case.mishaps.is_empty() { 6 } else { 2 }) {
+            case.guesses = Some(dice.pick([Guesses::Mixed, Guesses::Right, Guesses::Wrong]));
+            case.capabilities.max_guesses = dice.pick([3, 1, 2, 8]);
+        }
         case
     }
 
@@ -113,6 +124,7 @@ impl Case {
             experts: dice.maybe(4, |dice| device::experts(dice, per_layer)),
             mishaps: dice.maybe(4, device::mishaps).unwrap_or_default(),
             bug: None,
+            guesses: None,
             buffer: dice.pick([256, 1, 2, 4]),
             reload: dice.maybe(8, callers::moment),
             is_quick: !scale.is_overload,
@@ -141,19 +153,20 @@ impl Case {
 
     /// A trial of `policy` on that device, to be run with [`calls`](Self::calls).
     ///
-    /// The policy is held to its promises unless the device has mishaps or is overloaded.
+    /// The policy is held to its promises unless the device has mishaps, is overloaded or runs guesses.
     pub fn trial<P: Into<Rules>>(&self, policy: impl Fn() -> P) -> Trial {
         self.trial_on(self.sim(), policy)
     }
 
     pub(crate) fn trial_on<P: Into<Rules>>(&self, sim: Sim, policy: impl Fn() -> P) -> Trial {
         let trial = Trial::new(sim).policy(policy()).buffer(self.buffer);
+        let trial = self.guesses.into_iter().fold(trial, Trial::guesses);
         let trial = self.reload.into_iter().fold(trial, |it, time| it.swap_policy(time, policy()));
         if self.keeps_time() { trial } else { trial.waive_promises() }
     }
 
     pub(crate) fn keeps_time(&self) -> bool {
-        self.is_quick && self.mishaps.is_empty()
+        self.is_quick && self.mishaps.is_empty() && self.guesses.is_none()
     }
 }
 

@@ -109,6 +109,7 @@ const DEVICE: &[fn(&mut Case)] = &[
     |case| case.capabilities.slots = (case.capabilities.slots - 1).max(1),
     |case| case.reload = None,
     |case| case.experts = None,
+    |case| (case.guesses, case.capabilities.max_guesses) = (None, 0),
     |case| case.buffer = 256,
     |case| case.capabilities.batch_groups = 1,
     // Fewer stages and layers, at the same speed.

@@ -21,6 +21,7 @@ pub(super) fn setting(case: &Case) -> Vec<String> {
         (it.long_carry.0 > 0).then(|| format!("a long carry of {}", it.long_carry)),
         it.stages.iter().any(|stage| stage.lending.is_some()).then(|| "lending".to_owned()),
         case.experts.map(|_| "streamed experts".to_owned()),
+        case.guesses.map(|how| format!("up to {} {how:?} guesses", it.max_guesses).to_lowercase()),
         it.picture_row.map(|row| format!("picture rows of {row}")),
         it.encoder.as_ref().map(|it| format!("tiles of {} in {} parts", it.rows, it.parts.len())),
         it.whole_pictures.then(|| "whole pictures".to_owned()),
@@ -104,7 +105,10 @@ fn launch(view: &View, step: &Step) -> String {
     let reads = reads.iter().map(|Piece { id, positions, .. }| {
         Some(format!("{id} reads rows {}..{}", positions.start.0, positions.end.0))
     });
-    let streams = streams.iter().map(|piece| Some(format!("{} decodes", piece.id)));
+    let streams = streams.iter().map(|Piece { id, guesses, .. }| match guesses.len() {
+        0 => Some(format!("{id} decodes")),
+        count => Some(format!("{id} decodes with {count} guessed")),
+    });
     let is_partial = step.layers.len() < view.capabilities().layers() as usize;
     let layers = is_partial.then(|| format!("in layers {:?}", step.layers));
     list(reads.chain(streams).chain([layers, beside]))

@@ -27,8 +27,8 @@ use std::fmt;
 use std::time::Duration;
 
 use futures::future::try_join_all;
-use laneway_core::{Request, Rules, Sampling, Tokens};
-use laneway_engine::{Backend, Sampler};
+use laneway_core::{Event, Request, Rows, Rules, Sampling, Tokens};
+use laneway_engine::{Backend, Engine, Sampler};
 
 use self::arrangement::ARRANGEMENTS;
 use self::probe::{Logits, Probes, answer};
@@ -92,6 +92,13 @@ impl<'a> Suite<'a> {
             logits.and_then(|logits| probes.compare(&logits, &alone)).map_err(named(it.name))?;
             passed.push(it.name);
         }
+        if capabilities.max_guesses > 0
+            && capabilities.same_answer
+            && capabilities.largest_chunk() > Rows(capabilities.slots)
+        {
+            self.guessed(&probes).map_err(named("guessed"))?;
+            passed.push("guessed");
+        }
         let longest = capabilities.context.min(capabilities.pool());
         if longest <= LONGEST_FILLED {
             self.full(&probes, longest).map_err(named("full"))?;
@@ -139,6 +146,30 @@ impl<'a> Suite<'a> {
             }
             Ok(())
         })
+    }
+
+    /// Checks that guesses, of which some are wrong, change no token and no log-probability.
+    fn guessed(&self, probes: &Probes) -> Result<(), Cause> {
+        let warm = Sampling::greedy().temperature(1.5).seed(7);
+        let penalised = warm.clone().frequency_penalty(0.5).repetition_penalty(1.3).top_logprobs(3);
+        let samplings = [Sampling::greedy(), warm, penalised].into_iter().zip(0..);
+        let requests: Vec<_> = samplings.map(|(it, at)| probes.request(at).sampling(it)).collect();
+        let client = async |engine: &Engine| {
+            let answers = requests.iter().map(async |it| answer(engine.submit(it.clone())?).await);
+            Ok(try_join_all(answers).await?)
+        };
+        let plain = self.rig().run(Rules::default(), client)?;
+        let mut rig = self.rig();
+        let ids = plain.iter().map(|tokens| tokens.iter().map(|token| token.id).collect());
+        rig.answers = requests.iter().cloned().zip(ids).collect();
+        rig.situation = |event| matches!(event, Event::Launched { step, .. } if step.sampled().any(|it| it.sampled_rows() > 1));
+        let guessed = rig.run(Rules::default(), client)?;
+        match guessed.iter().flatten().zip(plain.iter().flatten()).find(|(it, plain)| it != plain) {
+            Some((it, plain)) => {
+                Err(format!("it gave {it:?} with guesses, and {plain:?} without").into())
+            }
+            None => Ok(()),
+        }
     }
 
     /// The shortest request and the longest, which reaches the last position and the last page.

@@ -8,7 +8,8 @@ use std::time::Duration;
 use futures::executor::block_on;
 use futures::future::{BoxFuture, Either, join, pending, select};
 use laneway_core::{
-    Bytes, Capabilities, CostModel, Event, Fault, RequestId, Rules, Step, Time, View,
+    Bytes, Capabilities, CostModel, Event, Fault, Request, RequestId, Rules, Step, Time, TokenId,
+    View,
 };
 use laneway_engine::{Backend, Clock, Engine, Sampled, Shutdown, SystemClock, async_trait};
 
@@ -20,17 +21,25 @@ pub(super) struct Rig {
     pub(super) capabilities: Capabilities,
     /// What must happen, if the run is to show anything.
     pub(super) situation: fn(&Event<'_>) -> bool,
+    /// The right answers that streams make mixed guesses from, each with its request.
+    pub(super) answers: Vec<(Request, Vec<TokenId>)>,
     patience: Duration,
 }
 
 impl Rig {
     pub(super) fn new(backend: Box<dyn Backend>, patience: Duration) -> Self {
-        Self { capabilities: backend.capabilities(), backend, situation: |_| true, patience }
+        Self {
+            capabilities: backend.capabilities(),
+            backend,
+            situation: |_| true,
+            answers: Vec::new(),
+            patience,
+        }
     }
 
     /// Runs `client` beside the driver, and then waits for the last fence.
     pub(super) fn run<T>(
-        self,
+        mut self,
         policy: Rules,
         client: impl AsyncFnOnce(&Engine) -> Result<T, Cause>,
     ) -> Result<T, Cause> {
@@ -39,7 +48,16 @@ impl Rig {
         let observer = move |_: &View, event: &Event<'_>| {
             seen.fetch_or(situation(event), Ordering::Relaxed);
         };
-        let (engine, driver) = Engine::builder(self).policy(policy).observer(observer).build()?;
+        let (answers, vocabulary) =
+            (std::mem::take(&mut self.answers), self.capabilities.vocabulary);
+        let guesser = move |request: &Arc<Request>, answer: &[TokenId], _| {
+            let own = answers.iter().filter(|(asked, _)| asked.prompt == request.prompt);
+            let right = own.flat_map(|(_, ids)| ids).zip(0..).skip(answer.len());
+            // Every fourth guess is wrong, so that runs end early and rejected rows are overwritten.
+            right.map(|(id, at)| (id + u32::from(at % 4 == 3)) % vocabulary).collect()
+        };
+        let builder = Engine::builder(self).policy(policy).observer(observer).guesser(guesser);
+        let (engine, driver) = builder.build()?;
         let client = async {
             let result = client(&engine).await;
             engine.shutdown(Shutdown::Abort);

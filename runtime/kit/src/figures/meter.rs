@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::mem::{Discriminant, discriminant};
 use std::sync::Arc;
+use std::time::Duration;
 
 use laneway_core::{Ending, Event, Failure, Job, Observer, Refusal, Time, Tokens, View};
 use parking_lot::Mutex;
@@ -75,7 +76,7 @@ impl Meter {
 
 impl Counts {
     fn token(&mut self, job: &Job, now: Time) {
-        self.figures.output_tokens += 1;
+        self.figures.output_tokens += u64::from(job.run.0);
         self.tenants.token(job, now);
         if job.generated == Tokens(1) {
             self.first_token.add(now - job.arrived);
@@ -84,6 +85,11 @@ impl Counts {
         }
         job.pause.inspect(|&pause| self.pause.add(pause));
         job.gap.inspect(|&gap| self.gap.add(gap));
+        // The rest of a run reaches the caller together with its first token.
+        for _ in 1..job.run.0 {
+            self.pause.add(Duration::ZERO);
+            self.gap.add(Duration::ZERO);
+        }
     }
 
     fn end(&mut self, ending: &Ending) {

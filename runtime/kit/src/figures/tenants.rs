@@ -32,7 +32,7 @@ struct Counts {
 }
 
 impl Tenants {
-    /// Counts the token that `job` has just got.
+    /// Counts the tokens that `job` has just got.
     pub(super) fn token(&mut self, job: &Job, now: Time) {
         let Some(tenant) = &job.request.tenant else { return };
         let is_first = job.generated == Tokens(1);
@@ -40,7 +40,7 @@ impl Tenants {
             self.0.entry(tenant.clone()).or_default();
         }
         let Some(counts) = self.0.get_mut(tenant) else { return };
-        counts.output_tokens += 1;
+        counts.output_tokens += u64::from(job.run.0);
         if is_first {
             counts.first_token.add(now - job.arrived);
         }

@@ -7,7 +7,7 @@ use laneway_core::{
     Capabilities, Encoding, Event, Lane, Piece, RequestId, Rows, Step, Tokens, View,
 };
 
-use super::{Judge, Verdict, ensure};
+use super::{Judge, Verdict, accepted, certain_end, ensure};
 
 #[derive(Default)]
 pub(super) struct ChunksCoverPrompt {
@@ -50,6 +50,13 @@ impl Judge for ChunksCoverPrompt {
                 }
                 within_limit(capabilities, step, limit)?;
             }
+            Event::Stepped { step, .. } => {
+                for piece in step.pieces.iter().filter(|piece| !piece.guesses.is_empty()) {
+                    let Some(grid) = self.grids.get_mut(&piece.id) else { continue };
+                    let accepted = accepted(view, piece);
+                    (grid.done, grid.length) = (grid.done + accepted, grid.length + accepted);
+                }
+            }
             Event::Preempted(job) | Event::Ended { job, .. } => drop(self.grids.remove(&job.id)),
             _ => {}
         }
@@ -88,7 +95,7 @@ impl Grid {
     }
 
     fn cover(&mut self, capabilities: &Capabilities, step: &Step, piece: &Piece) -> Verdict {
-        let (id, start, end) = (piece.id, piece.positions.start, piece.positions.end);
+        let (id, start, end) = (piece.id, piece.positions.start, certain_end(piece));
         let depth = capabilities.layers() as usize;
         let layers = step.layers.start as usize..step.layers.end as usize;
         ensure!(start < end && end <= self.length, "{id} has no rows {}..{}", start.0, end.0);
@@ -130,7 +137,10 @@ impl Grid {
 fn within_limit(capabilities: &Capabilities, step: &Step, limit: Rows) -> Verdict {
     let (rows, tallest): (Rows, _) = match step.lane {
         Lane::Read => (step.pieces.iter().map(Piece::rows).sum(), capabilities.max_rows),
-        Lane::Decode => (Rows::of(step.pieces.len()), Rows(capabilities.slots)),
+        Lane::Decode => (
+            Rows::of(step.pieces.iter().map(Piece::sampled_rows).sum()),
+            capabilities.decode_rows(),
+        ),
     };
     ensure!(rows == step.rows(), "a step of {rows} has {} token ids", step.ids.len());
     ensure!(rows <= tallest, "a step has {rows}, but the back end takes {tallest}");

@@ -2,9 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use laneway_core::{Capabilities, Event, Job, PageId, Piece, RequestId, SlotId, Step, View};
+use laneway_core::{
+    Capabilities, Event, Job, PageId, Piece, RequestId, SlotId, Step, Tokens, View,
+};
 
-use super::{Judge, Verdict, ensure};
+use super::{Judge, Verdict, accepted, certain_end, ensure};
 
 #[derive(Default)]
 pub(super) struct MemoryConserved {
@@ -72,13 +74,22 @@ impl MemoryConserved {
         Ok(())
     }
 
-    fn fence(&mut self, capabilities: &Capabilities, step: &Step, has_written: bool) {
+    /// Marks the pages that `step` has filled. A page with a rejected guess in it is not full, so no
+    /// other request may get it from the prefix cache. One with only rejected guesses goes back.
+    fn fence(&mut self, view: &View, step: &Step, has_written: bool) {
+        let capabilities = view.capabilities();
         let size = capabilities.page_size.get();
         let fills = has_written && step.layers.end == capabilities.layers();
         for piece in &step.pieces {
             let Some(holding) = self.holdings.get_mut(&piece.id) else { continue };
             holding.in_flight = false;
-            let filled = piece.positions.start.get() / size..piece.positions.end.get() / size;
+            let end =
+                certain_end(piece) + if has_written { accepted(view, piece) } else { Tokens::ZERO };
+            if !piece.guesses.is_empty() {
+                let kept = end.get().div_ceil(size).min(holding.pages.len());
+                holding.pages.drain(kept..).for_each(|page| self.pages[page.0 as usize].users -= 1);
+            }
+            let filled = piece.positions.start.get() / size..end.get() / size;
             for page in holding.pages.get(filled).unwrap_or_default() {
                 self.pages[page.0 as usize].is_full = fills;
             }
@@ -140,8 +151,8 @@ impl Judge for MemoryConserved {
             Event::Launched { step, .. } => {
                 step.pieces.iter().try_for_each(|piece| self.launch(capabilities, piece))?;
             }
-            Event::Stepped { step, .. } => self.fence(capabilities, step, true),
-            Event::StepFailed { step, .. } => self.fence(capabilities, step, false),
+            Event::Stepped { step, .. } => self.fence(view, step, true),
+            Event::StepFailed { step, .. } => self.fence(view, step, false),
             Event::Parked(job) => self.free_slot(job.id)?,
             Event::Preempted(job) => {
                 let verdict = self.free_slot(job.id);

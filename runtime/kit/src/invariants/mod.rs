@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 use chunks_cover_prompt::ChunksCoverPrompt;
 use deferrals_end::DeferralsEnd;
-use laneway_core::{Event, Invariant, Observer, Offence, Settings, Time, View};
+use laneway_core::{Event, Invariant, Observer, Offence, Piece, Settings, Time, Tokens, View};
 use laneway_sim::Sim;
 use memory_conserved::MemoryConserved;
 use no_idle_with_work::NoIdleWithWork;
@@ -45,6 +45,18 @@ macro_rules! ensure {
     };
 }
 use ensure;
+
+/// How many of `piece`'s guesses the fence that has just passed accepted. A request that ended while
+/// its step ran accepts none.
+fn accepted(view: &View, piece: &Piece) -> Tokens {
+    let job = view.job(piece.id).filter(|_| !piece.guesses.is_empty());
+    job.map_or(Tokens::ZERO, |job| job.run - Tokens(1))
+}
+
+/// Where `piece`'s rows end without its guesses.
+fn certain_end(piece: &Piece) -> Tokens {
+    piece.positions.end - Tokens::of(piece.guesses.len())
+}
 
 trait Judge: Send {
     fn hear(&mut self, view: &View, event: &Event<'_>) -> Verdict;

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use laneway_core::{Event, RequestId, Step, View};
 
-use super::{Judge, Verdict, ensure};
+use super::{Judge, Verdict, accepted, certain_end, ensure};
 
 #[derive(Default)]
 pub(super) struct NoStarvation {
@@ -82,7 +82,8 @@ impl NoStarvation {
                     (standing.most_parts, standing.passed_over) = (parts, 0);
                 }
             }
-            standing.cells += u64::from(piece.rows().0) * step.layers.len() as u64;
+            let kept = certain_end(piece) + accepted(view, piece) - piece.positions.start;
+            standing.cells += u64::from(kept.0) * step.layers.len() as u64;
             if standing.cells > standing.furthest {
                 (standing.furthest, standing.passed_over) = (standing.cells, 0);
             }

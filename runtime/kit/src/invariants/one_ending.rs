@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use laneway_core::{Ending, Event, RequestId, View};
+use laneway_core::{Ending, Event, Failure, RequestId, View};
 
 use super::{Judge, Verdict, ensure};
 
@@ -32,6 +32,9 @@ impl Judge for OneEnding {
                 let has_run = has_run.ok_or_else(|| format!("{} ended twice", job.id))?;
                 let is_refused = matches!(ending, Ending::Refused(_));
                 ensure!(!(has_run && is_refused), "{} was refused after it had run", job.id);
+                if let Ending::Failed(failure @ Failure::Internal(_)) = ending {
+                    return Err(format!("{} failed: {failure}", job.id));
+                }
             }
             Event::Decided { .. } => {
                 let (owed, known) = (self.live.len(), view.jobs().len());

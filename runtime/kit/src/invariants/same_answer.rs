@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use laneway_core::{Ending, Event, Finish, RequestId, TokenId, View};
 use laneway_sim::Sim;
 
-use super::{Judge, Verdict, ensure};
+use super::{Judge, Verdict, accepted, ensure};
 
 pub(super) struct SameAnswer {
     sim: Sim,
@@ -20,22 +20,27 @@ impl SameAnswer {
 }
 
 impl Judge for SameAnswer {
-    fn hear(&mut self, _: &View, event: &Event<'_>) -> Verdict {
+    fn hear(&mut self, view: &View, event: &Event<'_>) -> Verdict {
         match *event {
             Event::Started(job) => {
                 self.owed
                     .entry(job.id)
                     .or_insert_with(|| Box::new(self.sim.tokens(job.request.clone())));
             }
-            Event::Stepped { step, tokens, .. } => {
-                for (piece, token) in step.sampled().zip(tokens) {
+            Event::Stepped { step, mut tokens, .. } => {
+                for piece in step.sampled() {
+                    let drawn = tokens.split_off(..piece.sampled_rows()).unwrap_or_default();
                     let Some(owed) = self.owed.get_mut(&piece.id) else { continue };
-                    let (id, given, nth) = (piece.id, token.id, piece.answer.len());
-                    let right = owed.next().ok_or_else(|| format!("{id} ran past its answer"))?;
-                    ensure!(
-                        given == right,
-                        "token {nth} of {id} is {given}, but alone it is {right}"
-                    );
+                    let run = drawn.iter().take(1 + accepted(view, piece).get());
+                    for (token, nth) in run.zip(piece.answer.len()..) {
+                        let (id, given) = (piece.id, token.id);
+                        let right =
+                            owed.next().ok_or_else(|| format!("{id} ran past its answer"))?;
+                        ensure!(
+                            given == right,
+                            "token {nth} of {id} is {given}, but alone it is {right}"
+                        );
+                    }
                 }
             }
             Event::Ended { job, ending, .. } => {

@@ -158,8 +158,8 @@ impl Observer for Recorder {
                 tape.arrivals = arrival.wrapping_add(1);
             }
             Event::Stepped { step, .. } => {
-                for piece in step.sampled() {
-                    tape.live.entry(piece.id).and_modify(|live| live.generated += 1);
+                for job in step.sampled().filter_map(|piece| view.job(piece.id)) {
+                    tape.live.entry(job.id).and_modify(|live| live.generated = job.generated.0);
                 }
             }
             Event::Ended { job, ending, .. } => tape.end(job, ending, view.now()),

@@ -70,7 +70,7 @@ impl Log {
         record.steps += 1;
         if piece.samples {
             record.first_token.get_or_insert(view.now());
-            record.token_times.push(view.now());
+            record.token_times.extend(std::iter::repeat_n(view.now(), job.run.get()));
             record.longest_pause = record.longest_pause.max(job.pause.unwrap_or_default());
             record.longest_gap = record.longest_gap.max(job.gap.unwrap_or_default());
         }

@@ -20,7 +20,7 @@ pub(crate) use walk::Chooser;
 use walk::Walk;
 
 use crate::invariants::Custom;
-use crate::{Call, Run};
+use crate::{Call, Guesses, Run};
 
 /// Runs a workload in virtual time, and judges every invariant.
 ///
@@ -76,6 +76,12 @@ impl Trial {
     /// Sets how many tokens may wait for their caller before its stream stalls.
     pub fn buffer(self, tokens: usize) -> Self {
         self.engine(|builder| builder.buffer(tokens))
+    }
+
+    /// Has every stream guess its next tokens, if the back end declares `max_guesses`.
+    pub fn guesses(self, guesses: Guesses) -> Self {
+        let guesser = guesses.guesser(self.sim.clone());
+        self.engine(|builder| builder.guesser(guesser))
     }
 
     /// Sets how many requests may be live beyond those that have slots.

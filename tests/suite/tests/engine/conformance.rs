@@ -195,6 +195,41 @@ fn each_planted_bug_fails_the_check_that_is_meant_for_it() {
     assert_eq!(error.cause, "it has not finished after 20ms");
 }
 
+/// Takes guesses, and computes each row's logits afresh. If it `forgets`, it samples every row as if
+/// the guesses before that row were not in the answer.
+struct Guessing {
+    forgets: bool,
+}
+
+#[async_trait]
+impl Backend for Guessing {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::new(50, Tokens(100))
+            .slots(2)
+            .pages(Pages(32))
+            .same_answer(true)
+            .max_guesses(4)
+    }
+
+    async fn run(&self, step: Arc<Step>) -> Result<Vec<Sampled>, Fault> {
+        let rows = step.sampled().flat_map(|it| (0..it.sampled_rows()).map(move |row| (it, row)));
+        let sample = |(piece, row): (&Piece, usize)| {
+            let ids = [&piece.request.prompt[..], &piece.answer, &piece.guesses[..row]].concat();
+            let row = if self.forgets { 0 } else { row };
+            Sampler::default().sample_row(piece, row, &logits(digest(0, &ids)))
+        };
+        Ok(rows.map(sample).collect())
+    }
+}
+
+#[test]
+fn each_guessed_row_must_be_drawn_with_its_own_position_and_history() {
+    let run = |forgets| Suite::new(move || Guessing { forgets }).run();
+    assert!(run(false).unwrap().contains(&"guessed"));
+    let error = run(true).unwrap_err();
+    assert!(error.check == "guessed" && error.cause.contains("with guesses"), "{error}");
+}
+
 #[test]
 fn rounding_passes_unless_the_back_end_promises_the_same_answer() {
     let rounds = |state: &mut u64, ids: &[TokenId]| {

@@ -53,6 +53,16 @@ fn a_failed_step_fails_only_the_requests_in_it() {
     }
 }
 
+#[test]
+fn an_arrival_hears_of_a_lost_back_end_before_it_makes_its_prompt() {
+    let sim = Sim::new(small()).with_mishaps([Mishap::LostDevice(StepId(0))]);
+    drive(&sim, Engine::builder(sim.clone()), async |engine| {
+        let lost = answer(engine.submit(request(0, 4, 4)).unwrap()).await.unwrap_err();
+        assert!(matches!(lost, Error::Failed(Failure::Backend(Fault::Lost(_)))), "{lost}");
+        assert_eq!(engine.arrive().reserve(1), Err(lost));
+    });
+}
+
 fn each_step(lanes: Lanes) -> impl Iterator<Item = (Lanes, StepId)> {
     (0..16).map(move |step| (lanes, StepId(step)))
 }

@@ -8,6 +8,7 @@ mod conformance;
 mod dropping;
 mod executors;
 mod failures;
+mod guesses;
 mod handles;
 mod metrics;
 mod room;

@@ -63,6 +63,20 @@ fn gauges_follow_the_load_and_fall_when_the_driver_goes() {
 }
 
 #[test]
+fn each_token_of_a_run_is_counted_and_only_its_first_has_a_pause() {
+    let sim = steady(Sim::new(small().max_guesses(3)));
+    let (scraper, builder) = Scraper::of(&sim);
+    drive(&sim, builder.guesser(crate::guesses::oracle), async |engine| {
+        answer(engine.submit(request(0, 6, 9)).unwrap()).await.unwrap();
+    });
+    assert_eq!(scraper.get("tokens_total", "generated"), 9.0);
+    for name in ["pause_seconds", "gap_seconds"] {
+        let [count, sum] = ["count", "sum"].map(|it| scraper.get(&format!("{name}_{it}"), ""));
+        assert_eq!((count, sum), (8.0, 0.02), "{name}");
+    }
+}
+
+#[test]
 fn times_and_tokens_are_those_of_the_run() {
     let sim = steady(Sim::new(small().slots(1)));
     let (scraper, builder) = Scraper::of(&sim);

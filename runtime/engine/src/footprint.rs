@@ -14,8 +14,34 @@ const PER_PAGE: usize = 2 * (16 + 4);
 /// What the allocator and a map's node add to a short string.
 const PER_STRING: usize = 64;
 
+/// The memory that a submitted request is charged for.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Footprint {
+    /// Held from the submit to the ending.
+    pub(crate) request: Bytes,
+    /// Held by the output buffer, until the caller drops the answer.
+    pub(crate) buffer: Bytes,
+}
+
+impl Footprint {
+    /// The footprint of `request`, of which at most `unread` tokens will wait for the caller.
+    pub(crate) fn of(
+        request: &Request,
+        unread: usize,
+        capabilities: &Capabilities,
+        budget: &Arc<Budget>,
+    ) -> Self {
+        let buffer = of_buffer(unread, request.sampling.top_logprobs);
+        Self { request: of_request(request, capabilities, budget), buffer }
+    }
+
+    pub(crate) fn total(self) -> Bytes {
+        self.request + self.buffer
+    }
+}
+
 /// What a request holds from its submit to its ending, apart from tokens that wait for its caller.
-pub(crate) fn of_request(request: &Request, of: &Capabilities, budget: &Arc<Budget>) -> Bytes {
+fn of_request(request: &Request, of: &Capabilities, budget: &Arc<Budget>) -> Bytes {
     let ids = (request.prompt.capacity() + request.stop_tokens.capacity()) * size_of::<TokenId>();
     let pages = request.prompt.len().div_ceil(of.page_size.get().max(1)) * PER_PAGE;
     let names = [&request.tenant, &request.conversation, &request.variant, &request.cache_salt];

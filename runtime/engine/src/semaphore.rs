@@ -9,13 +9,13 @@ pub(crate) struct Ticket(u64);
 
 /// A place that comes free goes straight to the first in line, so nobody can slip in before it.
 #[derive(Debug)]
-pub(crate) struct Line {
+pub(crate) struct Semaphore {
     free: usize,
     issued: u64,
     waiting: BTreeMap<Ticket, Waker>,
 }
 
-impl Line {
+impl Semaphore {
     pub(crate) fn new(places: usize) -> Self {
         Self { free: places, issued: 0, waiting: BTreeMap::new() }
     }
@@ -55,7 +55,7 @@ impl Line {
     }
 
     /// Lets everyone through from now on, to find the engine closed. Returns whom to wake.
-    pub(crate) fn dissolve(&mut self) -> impl Iterator<Item = Waker> + use<> {
+    pub(crate) fn open(&mut self) -> impl Iterator<Item = Waker> + use<> {
         self.free = usize::MAX;
         std::mem::take(&mut self.waiting).into_values()
     }

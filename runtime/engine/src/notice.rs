@@ -1,0 +1,106 @@
+//! The messages between the driver and one request's task.
+//!
+//! The driver posts one [`Notice`], polls the task, and then acts on the task's [`Reply`]s. A task
+//! runs only at those times, so it needs no waker.
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::Poll;
+
+use laneway_core::{Change, Ending, Failure, Token, TokenId, Tokens, Wait};
+use parking_lot::Mutex;
+
+use crate::output::Backlog;
+
+/// Something that has happened to a request.
+#[derive(Debug)]
+pub(crate) enum Notice {
+    /// The scheduler has given the request a slot or the read lane, or has taken one away.
+    Moved(Change),
+    /// A step with work for the request has gone to the back end.
+    Launched(StepKind),
+    /// The request's step has reached its fence.
+    Fenced(Outcome),
+    /// The caller has emptied half of the request's full output buffer.
+    Drained,
+    /// Why the request is in no step, if it is in none. Sent only if its span records waits.
+    Waiting(Option<Wait>),
+    /// The request is over.
+    Ended(Ending),
+}
+
+/// What a step does for one request.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum StepKind {
+    Encode,
+    Read,
+    Decode,
+}
+
+/// The result of one step for one request.
+#[derive(Debug)]
+pub(crate) struct Outcome {
+    /// How much of the prompt the prefix cache supplied.
+    pub(crate) cached: Tokens,
+    /// How much of the prompt has been read, the cached part included.
+    pub(crate) read: Tokens,
+    /// The run of new tokens, unless the step ended before the last row or the last layer.
+    pub(crate) run: Option<Run>,
+}
+
+/// The tokens that one step adds to an answer. Without guesses it is one token, and allocates nothing.
+#[derive(Debug)]
+pub(crate) struct Run {
+    /// The guesses that the step confirmed.
+    pub(crate) accepted: Vec<Token>,
+    /// The token that the step drew after the confirmed guesses.
+    pub(crate) last: Token,
+}
+
+impl Run {
+    pub(crate) fn ids(&self) -> impl Iterator<Item = TokenId> {
+        self.accepted.iter().chain([&self.last]).map(|token| token.id)
+    }
+}
+
+/// What a task asks the driver to tell the scheduler.
+#[derive(Debug)]
+pub(crate) enum Reply {
+    /// The output buffer is full, so the request must join no step.
+    Stall(Backlog),
+    /// The output buffer has space again.
+    Unstall,
+    /// The next decode step may check these guesses.
+    Guess(Vec<TokenId>),
+    /// The request can't go on.
+    Fail(Failure),
+}
+
+/// Carries notices to one task and its replies back. The driver and the task each hold a clone.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Channel(Arc<Mutex<State>>);
+
+#[derive(Debug, Default)]
+struct State {
+    notice: Option<Notice>,
+    replies: VecDeque<Reply>,
+}
+
+impl Channel {
+    pub(crate) fn post(&self, notice: Notice) {
+        self.0.lock().notice = Some(notice);
+    }
+
+    pub(crate) fn receive(&self) -> impl Future<Output = Notice> {
+        poll_fn(|_| self.0.lock().notice.take().map_or(Poll::Pending, Poll::Ready))
+    }
+
+    pub(crate) fn reply(&self, reply: Reply) {
+        self.0.lock().replies.push_back(reply);
+    }
+
+    pub(crate) fn take_reply(&self) -> Option<Reply> {
+        self.0.lock().replies.pop_front()
+    }
+}

@@ -1,0 +1,241 @@
+//! The buffer through which a request's task hands its caller progress, tokens and an ending.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures::task::AtomicWaker;
+use laneway_core::{Bytes, Ending, Failure, Finish, Request, RequestId, Token, TokenId, Tokens};
+use parking_lot::Mutex;
+
+use crate::inbox::{Command, Inbox};
+use crate::notice::Run;
+use crate::{Charge, Error, Progress, footprint};
+
+/// The scheduler keeps an answer's ids, which are charged to the budget this many at a time.
+const IDS_PER_CHARGE: usize = 256;
+
+#[derive(Debug)]
+pub(crate) struct Output {
+    state: Mutex<State>,
+    caller: AtomicWaker,
+    capacity: usize,
+    stall_timeout: Option<Duration>,
+}
+
+#[derive(Debug)]
+struct State {
+    progress: Progress,
+    tokens: VecDeque<Token>,
+    ending: Option<Result<Finish, Error>>,
+    /// Set when `tokens` fills up, and cleared when it is half empty, so that a slow caller doesn't
+    /// stall its stream at every token.
+    full: bool,
+    /// Pays for `tokens`, which a caller may still be reading after the request has ended.
+    charge: Charge,
+}
+
+/// Makes a request's output. `held` pays for the request until its ending, and `buffer` pays for
+/// `capacity` unread tokens.
+pub(crate) fn new(
+    request: &Request,
+    capacity: usize,
+    held: Charge,
+    buffer: Charge,
+) -> (Sender, Arc<Output>) {
+    let progress = Progress { prompt: request.prompt_len(), ..Progress::default() };
+    let state =
+        State { progress, tokens: VecDeque::new(), ending: None, full: false, charge: buffer };
+    let (caller, stall_timeout) = (AtomicWaker::new(), request.stall_timeout);
+    let output = Arc::new(Output { state: Mutex::new(state), caller, capacity, stall_timeout });
+    (Sender { output: output.clone(), held, sent: 0 }, output)
+}
+
+impl State {
+    /// Frees the buffer's spare capacity once no more tokens will come. Returns the charge for that
+    /// capacity, which must be dropped outside the lock.
+    fn trim(&mut self) -> Charge {
+        self.tokens.shrink_to_fit();
+        let alternatives = self.tokens.front().map_or(0, |token| token.top.len() as u32);
+        let spare = self.charge.bytes() - footprint::of_buffer(self.tokens.len(), alternatives);
+        self.charge.split(spare)
+    }
+}
+
+impl Output {
+    pub(crate) fn connect(self: Arc<Self>, id: RequestId, inbox: Arc<Inbox>) -> Receiver {
+        Receiver(Link { id, output: self, inbox })
+    }
+}
+
+/// Whether an output buffer takes another token.
+#[derive(Debug, PartialEq, Eq)]
+#[must_use]
+pub(crate) enum Buffer {
+    HasSpace,
+    /// The caller will send [`Command::Drained`] when it has emptied half of the buffer.
+    Full,
+}
+
+/// The task's end of an output. If it is dropped before the ending, the request has failed.
+#[derive(Debug)]
+pub(crate) struct Sender {
+    output: Arc<Output>,
+    held: Charge,
+    sent: usize,
+}
+
+impl Sender {
+    pub(crate) fn backlog(&self) -> Backlog {
+        Backlog(self.output.clone())
+    }
+
+    /// How much of the prompt the prefix cache supplied.
+    pub(crate) fn cached(&self) -> Tokens {
+        self.output.state.lock().progress.cached
+    }
+
+    /// The length of the answer so far.
+    pub(crate) fn sent(&self) -> Tokens {
+        Tokens::of(self.sent)
+    }
+
+    /// How many more tokens the buffer takes now.
+    pub(crate) fn space(&self) -> usize {
+        self.output.capacity.saturating_sub(self.output.state.lock().tokens.len())
+    }
+
+    /// Updates what the caller sees of the read. Once the answer has begun, the figures stay as they
+    /// are, even if a preemption has the request read again.
+    pub(crate) fn set_progress(&self, cached: Tokens, read: Tokens) {
+        if self.sent == 0 {
+            let progress = &mut self.output.state.lock().progress;
+            (progress.cached, progress.read) = (cached, read);
+        }
+    }
+
+    /// Appends a run of tokens, which the caller takes one by one.
+    pub(crate) fn push(&mut self, Run { accepted, last }: Run) -> Buffer {
+        let charged = self.sent / IDS_PER_CHARGE;
+        self.sent += accepted.len() + 1;
+        for _ in charged..self.sent / IDS_PER_CHARGE {
+            // The ids are charged at twice their size, since a vector grows by doubling.
+            self.held.overdraw(Bytes::of(2 * IDS_PER_CHARGE * size_of::<TokenId>()));
+        }
+        let mut state = self.output.state.lock();
+        state.tokens.extend(accepted);
+        state.tokens.push_back(last);
+        state.full = state.tokens.len() >= self.output.capacity;
+        let buffer = if state.full { Buffer::Full } else { Buffer::HasSpace };
+        drop(state);
+        self.output.caller.wake();
+        buffer
+    }
+
+    /// Gives the caller the request's ending. Only the first call counts.
+    pub(crate) fn end(&mut self, ending: Ending) {
+        let result = match ending {
+            Ending::Finished(finish) => Ok(finish),
+            Ending::Refused(refusal) => Err(Error::Refused(refusal)),
+            Ending::Failed(failure) => Err(Error::Failed(failure)),
+            Ending::Cancelled => Err(Error::Failed(Failure::Stopped)),
+        };
+        // The memory goes back first, so that a caller can submit again as soon as it sees the
+        // ending.
+        self.held.shrink_to(Bytes::ZERO);
+        let spare = self.output.state.lock().trim();
+        drop(spare);
+        self.output.state.lock().ending.get_or_insert(result);
+        self.output.caller.wake();
+    }
+}
+
+impl Drop for Sender {
+    fn drop(&mut self) {
+        self.end(Ending::Failed(Failure::Stopped));
+    }
+}
+
+/// The driver's view of the tokens that wait for a caller.
+#[derive(Clone, Debug)]
+pub(crate) struct Backlog(Arc<Output>);
+
+impl Backlog {
+    pub(crate) fn len(&self) -> usize {
+        self.0.state.lock().tokens.len()
+    }
+
+    /// How long the request allows its tokens to go unread.
+    pub(crate) fn timeout(&self) -> Option<Duration> {
+        self.0.stall_timeout
+    }
+}
+
+/// A caller's reference to one request. Dropping it doesn't cancel the request.
+#[derive(Clone, Debug)]
+pub(crate) struct Link {
+    pub(crate) id: RequestId,
+    output: Arc<Output>,
+    inbox: Arc<Inbox>,
+}
+
+impl Link {
+    pub(crate) fn progress(&self) -> Progress {
+        self.output.state.lock().progress
+    }
+
+    pub(crate) fn request_yield(&self) {
+        if self.output.state.lock().ending.is_none() {
+            self.inbox.request_yield(self.id);
+        }
+    }
+}
+
+/// The caller's end of an output. If it is dropped before the ending, the request is cancelled.
+#[derive(Debug)]
+pub(crate) struct Receiver(pub(crate) Link);
+
+impl Receiver {
+    /// Waits for the first token, and leaves it in the buffer.
+    pub(crate) fn poll_begun(&self, cx: &Context<'_>) -> Poll<Result<(), Error>> {
+        self.0.output.caller.register(cx.waker());
+        let state = self.0.output.state.lock();
+        match &state.ending {
+            _ if !state.tokens.is_empty() => Poll::Ready(Ok(())),
+            Some(ending) => Poll::Ready(ending.clone().map(drop)),
+            None => Poll::Pending,
+        }
+    }
+
+    /// Takes the next token. When the last has been taken, returns the ending.
+    pub(crate) fn poll_next(&self, cx: &Context<'_>) -> Poll<Result<Token, Result<Finish, Error>>> {
+        let Link { id, output, inbox } = &self.0;
+        output.caller.register(cx.waker());
+        let mut state = output.state.lock();
+        let Some(token) = state.tokens.pop_front() else {
+            return state.ending.clone().map_or(Poll::Pending, |ending| Poll::Ready(Err(ending)));
+        };
+        if state.full && state.tokens.len() <= output.capacity / 2 {
+            state.full = false;
+            drop(state);
+            inbox.send(Command::Drained(*id));
+        }
+        Poll::Ready(Ok(token))
+    }
+
+    /// Sends the driver `command`, which ends the request, unless the request is over already.
+    pub(crate) fn end(&self, command: fn(RequestId) -> Command) {
+        let Link { id, output, inbox } = &self.0;
+        let was_live = output.state.lock().ending.replace(Ok(Finish::Stop)).is_none();
+        if was_live {
+            inbox.send(command(*id));
+        }
+    }
+}
+
+impl Drop for Receiver {
+    fn drop(&mut self) {
+        self.end(Command::Cancel);
+    }
+}

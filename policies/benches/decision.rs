@@ -61,7 +61,7 @@ impl Load {
         self.now = self.now + Duration::from_millis(10);
         self.scheduler.advance(self.now);
         for step in std::mem::take(&mut self.in_flight) {
-            let (id, tokens) = (step.id, step.sampled().map(|_| Token::new(0, 0.0)).collect());
+            let (id, tokens) = (step.id, step.sampled().map(|_| Ok(Token::new(0, 0.0))).collect());
             drop(step);
             self.scheduler.fence(id, Ok(tokens));
         }

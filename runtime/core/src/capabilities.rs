@@ -51,8 +51,11 @@ pub struct Capabilities {
     pub pages: Pages,
     /// How many positions a page holds.
     pub page_size: Tokens,
-    /// The tallest read step. A decode step has at most one row per slot.
+    /// The most rows in a read (prefill) step. For decode steps, see [`Self::decode_rows`].
     pub max_rows: Rows,
+    /// The most [guesses](crate::Piece#structfield.guesses) that one stream may add to a decode
+    /// step. With the default of 0, every piece samples at most one token.
+    pub max_guesses: u32,
     /// The devices that the layers are spread over, in order.
     pub stages: Vec<Stage>,
     /// How many decode steps can be in the pipeline of stages at once.
@@ -92,6 +95,7 @@ impl Capabilities {
             pages: Pages(context.0.div_ceil(page_size.0)),
             page_size,
             max_rows: Rows(8192),
+            max_guesses: 0,
             stages: vec![Stage::new(1)],
             batch_groups: 1,
             lanes: Lanes::Shared,
@@ -112,6 +116,7 @@ impl Capabilities {
         pages: Pages,
         page_size: Tokens,
         max_rows: Rows,
+        max_guesses: u32,
         stages: impl Into<Vec<Stage>>,
         batch_groups: u32,
         lanes: Lanes,
@@ -164,6 +169,12 @@ impl Capabilities {
     /// The tallest chunk that the back end can run.
     pub fn largest_chunk(&self) -> Rows {
         self.max_rows.min(self.lendable_rows())
+    }
+
+    /// The most rows in a decode step: one for each slot, and guesses up to the largest chunk.
+    pub fn decode_rows(&self) -> Rows {
+        let all = Rows(self.slots.saturating_mul(self.max_guesses.saturating_add(1)));
+        all.min(self.largest_chunk()).max(Rows(self.slots))
     }
 
     /// The first size that leaves no room for any work.

@@ -66,6 +66,12 @@ impl Work {
         self.samples += u32::from(samples);
         self
     }
+
+    /// Lengthens a request's rows, which end at `position`, by one guess that is sampled too.
+    #[must_use]
+    pub fn with_guess(self, position: Tokens) -> Self {
+        Self { context: self.context + 1, ..self.with(position..position + Tokens(1), true) }
+    }
 }
 
 /// A back end's estimate of its own speed.

@@ -139,6 +139,8 @@ pub enum Failure {
     Aborted,
     /// The engine's driver was dropped.
     Stopped,
+    /// Laneway reached a state that should be impossible. Please report the message.
+    Internal(Arc<str>),
 }
 
 impl fmt::Display for Failure {
@@ -152,6 +154,7 @@ impl fmt::Display for Failure {
             Self::NoToken(cause) => cause.fmt(f),
             Self::Aborted => write!(f, "the engine was shut down"),
             Self::Stopped => write!(f, "the engine's driver was dropped"),
+            Self::Internal(what) => write!(f, "a bug in Laneway: {what}"),
         }
     }
 }

@@ -22,8 +22,9 @@ pub enum Event<'a> {
     /// a picture that must be read whole can take it past.
     #[non_exhaustive]
     Launched { step: &'a Step, limit: Rows },
-    /// A step has reached its fence, with a token for each of [`Step::sampled`]. A request that
-    /// ended while it ran is no longer in the view.
+    /// A step has reached its fence, with a token for each sampled row, including rows whose guesses
+    /// were wrong. [`Job::run`] says how many a request kept. A request that ended while the step
+    /// ran is no longer in the view.
     #[non_exhaustive]
     Stepped { step: &'a Step, took: Duration, tokens: &'a [Token] },
     /// A step has failed, and its requests will.

@@ -40,9 +40,9 @@ pub use policy::{
     Pause, Policy, Promise, Purpose, Quantity, Question, Questions, Rules, Share, Threshold,
 };
 pub use receipt::Receipt;
-pub use request::{Request, Token};
+pub use request::{Request, Sampled, Token};
 pub use sampling::{LogitsHook, Sampling};
-pub use scheduler::{NoRoom, Order, Scheduler, Settings};
+pub use scheduler::{Change, NoRoom, Order, Scheduler, Settings};
 pub use split_mix::SplitMix;
 pub use step::{Lane, Piece, Staging, Step};
 pub use units::{Bytes, PageId, Pages, RequestId, Rows, SlotId, StepId, Time, TokenId, Tokens};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::setters::setters;
-use crate::{Picture, Sampling, TokenId, Tokens};
+use crate::{Failure, Picture, Sampling, TokenId, Tokens};
 
 /// A prompt, how to answer it, and what policies may know about it.
 ///
@@ -111,6 +111,9 @@ impl Request {
         Tokens::of(self.prompt.len())
     }
 }
+
+/// The token that a back end drew from one row, or the failure of that row's request alone.
+pub type Sampled = Result<Token, Failure>;
 
 /// One token of an answer.
 #[derive(Clone, Debug, PartialEq)]

@@ -75,7 +75,8 @@ impl Step {
         numbers.get(offset(positions.start)..offset(positions.end))
     }
 
-    /// The pieces that each get a token from this step, in the order of its results.
+    /// The pieces that sample, in the order of the step's results. Each has one result for each of
+    /// its [`sampled_rows`](Piece::sampled_rows).
     pub fn sampled(&self) -> impl Iterator<Item = &Piece> {
         self.pieces.iter().filter(|piece| piece.samples)
     }
@@ -118,9 +119,21 @@ pub struct Piece {
     pub decodes: bool,
     /// Whether the step samples the request's next token from the last of these rows.
     pub samples: bool,
+    /// Guesses at a stream's next tokens, which are the ids of all its rows after the first. Always
+    /// empty unless the back end declares [`max_guesses`](crate::Capabilities#structfield.max_guesses).
+    ///
+    /// The back end samples every row, as if the guesses up to that row were already in the answer.
+    /// The scheduler keeps the draws up to the first that differs from its guess. The keys and values
+    /// of the other rows are never used, and a later step writes those positions again.
+    pub guesses: Vec<TokenId>,
 }
 
 impl Piece {
+    /// How many tokens the back end samples for this piece, one from each of its last rows.
+    pub fn sampled_rows(&self) -> usize {
+        usize::from(self.samples) + self.guesses.len()
+    }
+
     /// Its height.
     pub fn rows(&self) -> Rows {
         (self.positions.end - self.positions.start).rows()

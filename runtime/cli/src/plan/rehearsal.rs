@@ -43,7 +43,7 @@ pub fn read(policy: Rules, tokens: Tokens, lendable: Option<Rows>) -> anyhow::Re
             match order {
                 Order::Reserve(_) => scheduler.reserved(Ok(())),
                 Order::Run(step) => {
-                    let tokens = step.sampled().map(|_| Token::new(0, 0.0));
+                    let tokens = step.sampled().map(|_| Ok(Token::new(0, 0.0)));
                     scheduler.fence(step.id, Ok(tokens.collect()));
                 }
                 Order::End(_, Ending::Refused(refusal)) => bail!("it is refused: {refusal}"),

@@ -14,9 +14,11 @@ impl Scheduler {
             Some(step.pieces.iter().map(|piece| piece.id).collect::<BTreeSet<_>>())
         });
         match self.plan_decode() {
-            Ok((step, limit)) => {
+            Ok((mut step, advised)) => {
                 self.turns = self.turns.saturating_sub(1);
-                self.launch(step, limit, false);
+                self.add_guesses(&mut step, advised);
+                let limit = advised.min(Limit::rows(self.group())).rows.max(Some(step.rows()));
+                self.launch(step, limit.unwrap_or_default(), false);
                 true
             }
             Err(excuse) => {
@@ -27,17 +29,19 @@ impl Scheduler {
         }
     }
 
-    pub(super) fn plan_decode(&self) -> Result<(Step, Rows), Excuse> {
+    /// The most streams in one step. Equal groups keep every stage of the pipeline busy.
+    fn group(&self) -> Rows {
+        Rows::of(self.view.streams().len().div_ceil(self.view.capabilities.batch_groups as usize))
+    }
+
+    pub(super) fn plan_decode(&self) -> Result<(Step, Limit), Excuse> {
         let (view, layers) = (&self.view, self.view.capabilities.layers());
         let mut ready = Draft::new(Lane::Decode, layers);
         view.streams().filter(|job| self.is_ready(job)).for_each(|job| ready.add(job));
 
-        // Equal groups keep every stage of the pipeline busy.
-        let group =
-            Rows::of(view.streams().len().div_ceil(view.capabilities.batch_groups as usize));
         let said = self.counsel.limit(view, &ready);
-        let limit = said.as_ref().map_or(Limit::default(), |said| said.advice);
-        let limit = limit.min(Limit::rows(group));
+        let advised = said.as_ref().map_or(Limit::default(), |said| said.advice);
+        let limit = advised.min(Limit::rows(self.group()));
 
         // The order matters only if someone is left out, so the streams are ranked only then.
         let (mut draft, mut barred_by) = self.fill(ready.jobs.iter().copied(), limit);
@@ -56,7 +60,7 @@ impl Scheduler {
         for job in &draft.jobs {
             self.add_piece(&mut step, job, job.unwritten(), Rows::ZERO);
         }
-        Ok((step, limit.rows.unwrap_or(group).max(draft.rows())))
+        Ok((step, advised))
     }
 
     /// Drafts the starved streams, and then as many of `streams` as may join. Also returns a rule

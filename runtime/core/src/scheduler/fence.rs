@@ -6,24 +6,48 @@ use std::time::Duration;
 use super::{Order, Scheduler};
 use crate::view::{Attempt, Flight};
 use crate::{
-    Encoding, Ending, Event, Failure, Fault, Finish, Lane, Phase, Piece, RequestId, Step, StepId,
-    Time, Token, TokenId, Tokens,
+    Encoding, Ending, Event, Failure, Fault, Job, Lane, Phase, Piece, RequestId, Sampled, Step,
+    StepId, Time, Token, TokenId, Tokens,
 };
 
+/// What a step sampled, row by row.
+struct Draws {
+    tokens: Vec<Token>,
+    /// The rows that gave no token, and have a placeholder in `tokens`.
+    failed: Vec<usize>,
+}
+
+impl Draws {
+    /// How many tokens `job` keeps from its `piece`, whose draws begin at row `first`. A draw counts
+    /// if each draw before it equalled its guess and didn't end the answer.
+    fn run(&self, job: &Job, piece: &Piece, first: usize) -> Tokens {
+        let is_right = |&(at, &guess): &(usize, &TokenId)| {
+            self.tokens[first + at].id == guess
+                && job.finish(guess, job.generated + Tokens::of(at + 1)).is_none()
+                && !self.failed.contains(&(first + at + 1))
+        };
+        let right = piece.guesses.iter().enumerate().take_while(is_right).count();
+        Tokens::of(usize::from(piece.samples) + right)
+    }
+}
+
 impl Scheduler {
-    /// Takes in what the back end returned for a step.
-    pub fn fence(&mut self, step: StepId, result: Result<Vec<Token>, Fault>) {
-        let flights = &mut self.view.flights;
+    /// Takes in what the back end returned for a step: one result for each sampled row.
+    pub fn fence(&mut self, step: StepId, result: Result<Vec<Sampled>, Fault>) {
+        let flights = &self.view.flights;
         let Some(at) = flights.iter().position(|flight| flight.step.id == step) else { return };
-        let flight = flights.remove(at);
+        let step = flights[at].step.clone();
+        let draws = result.and_then(|sampled| self.check(&step, sampled));
+        drop(step);
+        let flight = self.view.flights.remove(at);
         for piece in &flight.step.pieces {
             self.view.jobs[piece.id].in_flight = false;
         }
         if flight.exclusive {
             self.start_pauses();
         }
-        match result.and_then(|tokens| self.check(&flight.step, tokens)) {
-            Ok(tokens) => self.land(flight, tokens),
+        match draws {
+            Ok(draws) => self.land(flight, draws),
             Err(fault) => self.crash(&flight.step, &fault),
         }
     }
@@ -41,16 +65,31 @@ impl Scheduler {
         }
     }
 
-    fn check(&self, step: &Step, tokens: Vec<Token>) -> Result<Vec<Token>, Fault> {
-        let (given, wanted) = (tokens.len(), step.sampled().count());
+    /// Checks the back end's results, and fails each request whose first sampled row has no token.
+    ///
+    /// A failure in a later row may be due to a wrong guess, so it only cuts the run short. If it is
+    /// real, it comes again in the first row of the request's next step.
+    fn check(&mut self, step: &Step, sampled: Vec<Sampled>) -> Result<Draws, Fault> {
+        let (given, wanted) = (sampled.len(), step.work.samples as usize);
         if given != wanted {
             return Err(Fault::step(format!("the back end gave {given} tokens for {wanted}")));
         }
+        let (mut row, mut failed) = (0, Vec::new());
+        for piece in step.sampled() {
+            if let Err(failure) = &sampled[row] {
+                self.fail(piece.id, failure.clone());
+            }
+            row += piece.sampled_rows();
+        }
+        let token = |(row, sampled): (usize, Sampled)| {
+            sampled.inspect_err(|_| failed.push(row)).unwrap_or(Token::new(0, f32::NAN))
+        };
+        let tokens: Vec<_> = sampled.into_iter().enumerate().map(token).collect();
         match tokens.iter().find(|token| token.id >= self.view.capabilities.vocabulary) {
             Some(token) => {
                 Err(Fault::step(format!("the back end gave unknown token {}", token.id)))
             }
-            None => Ok(tokens),
+            None => Ok(Draws { tokens, failed }),
         }
     }
 
@@ -67,7 +106,7 @@ impl Scheduler {
         }
     }
 
-    fn land(&mut self, Flight { step, since, alone, .. }: Flight, tokens: Vec<Token>) {
+    fn land(&mut self, Flight { step, since, alone, .. }: Flight, draws: Draws) {
         let (took, lane) = (self.view.now - since, step.lane);
         if alone {
             self.view.costs.learn(lane, &step.work, took);
@@ -75,38 +114,35 @@ impl Scheduler {
         self.chunks.advance(&step, &mut self.view.carries);
         let per_row = took / step.rows().0.max(1);
         let reaches_end = step.layers.end == self.view.capabilities.layers();
-        let mut landed = Vec::with_capacity(step.pieces.len());
+        let (mut landed, mut row) = (Vec::with_capacity(step.pieces.len()), 0);
         for piece in &step.pieces {
             match (self.view.job(piece.id), &step.encoding) {
                 (Some(_), Some(encoding)) => self.record_encoding(piece.id, encoding, took),
-                (Some(_), None) => self.record(piece, per_row * piece.rows().0, reaches_end),
+                (Some(job), None) => {
+                    let run = draws.run(job, piece, row);
+                    self.record(piece, run, per_row * piece.rows().0, reaches_end);
+                }
                 (None, _) => {}
             }
-            landed.push((piece.id, piece.positions.start, piece.samples));
+            landed.push((piece.id, piece.positions.start, piece.sampled_rows() as u32));
+            row += piece.sampled_rows();
         }
-        self.tell(Event::Stepped { step: &step, took, tokens: &tokens });
+        self.tell(Event::Stepped { step: &step, took, tokens: &draws.tokens });
 
         // The step shares each request's answer, which can grow in place once it is gone.
         if let Some(mut step) = Arc::into_inner(step).filter(|_| lane == Lane::Decode) {
             step.pieces.clear();
             self.spare_pieces.set(step.pieces);
         }
-        let mut tokens = tokens.into_iter();
-        for (id, from, samples) in landed {
-            let token = samples.then(|| tokens.next()).flatten();
-            let Some(job) = self.view.job(id) else {
+        let mut tokens = draws.tokens.into_iter();
+        for (id, from, sampled) in landed {
+            let mut drawn = tokens.by_ref().take(sampled as usize);
+            if self.view.job(id).is_some() {
+                self.commit(id, reaches_end.then_some(from), &mut drawn);
+            } else {
                 self.discard(id);
-                continue;
-            };
-            let sampled = token.as_ref().map(|token| token.id);
-            let (cached, read) = (job.cached, job.progress());
-            self.orders.push_back(Order::Report { id, cached, read, token });
-            if reaches_end {
-                self.publish(id, from);
             }
-            if let Some(token) = sampled {
-                self.append(id, token);
-            }
+            drawn.for_each(drop);
         }
         if lane == Lane::Read && reaches_end {
             self.share_published();
@@ -114,17 +150,17 @@ impl Scheduler {
     }
 
     /// Brings a request's figures up to date with its piece of a step.
-    fn record(&mut self, piece: &Piece, service: Duration, reaches_end: bool) {
+    fn record(&mut self, piece: &Piece, run: Tokens, service: Duration, reaches_end: bool) {
         let (id, now) = (piece.id, self.view.now);
         let job = &mut self.view.jobs[id];
         job.service = job.service.saturating_add(service);
         if reaches_end {
-            job.written = piece.positions.end;
+            job.written = piece.positions.end - (Tokens::of(piece.sampled_rows()) - run);
         }
         job.read = self.chunks.progress(id).unwrap_or(job.written);
         let got_further = job.preemptions == 0 || job.read > job.lost;
         if piece.samples {
-            job.generated += Tokens(1);
+            (job.generated, job.run) = (job.generated + run, run);
             job.first_token.get_or_insert(now);
             job.last_token = Some(now);
             job.pause = job.pausing_since.replace(now).map(|since| now - since);
@@ -151,16 +187,36 @@ impl Scheduler {
         }
     }
 
-    /// Adds a token to an answer, and ends the request if that is the last.
-    fn append(&mut self, id: RequestId, token: TokenId) {
-        let job = &mut self.view.jobs[id];
-        Arc::make_mut(&mut job.answer).push(token);
-        job.latest = token;
-        if job.request.stop_tokens.contains(&token) || job.request.stop_after == Some(job.generated)
-        {
-            self.end(id, Ending::Finished(Finish::Stop));
-        } else if job.generated == job.most_allowed {
-            self.end(id, Ending::Finished(Finish::Length));
+    /// Adds the accepted tokens of `drawn` to a request's answer, reports them, and ends the request
+    /// if its answer is complete. Pages filled since `written_from` go to the prefix cache.
+    fn commit(
+        &mut self,
+        id: RequestId,
+        written_from: Option<Tokens>,
+        drawn: &mut impl ExactSizeIterator<Item = Token>,
+    ) {
+        let (job, had_guesses) = (&mut self.view.jobs[id], drawn.len() > 1);
+        let mut accepted = Vec::new();
+        if had_guesses {
+            accepted.extend(drawn.take(job.run.get() - 1));
+        }
+        let token = drawn.next();
+        let finish = token.as_ref().and_then(|token| {
+            let answer = Arc::make_mut(&mut job.answer);
+            answer.extend(accepted.iter().chain([token]).map(|token| token.id));
+            job.latest = token.id;
+            job.finish(token.id, job.generated)
+        });
+        let (cached, read) = (job.cached, job.progress());
+        self.orders.push_back(Order::Report { id, cached, read, accepted, token });
+        if had_guesses {
+            self.trim(id);
+        }
+        if let Some(from) = written_from {
+            self.publish(id, from);
+        }
+        if let Some(finish) = finish {
+            self.end(id, Ending::Finished(finish));
         }
     }
 }

@@ -112,6 +112,7 @@ impl Scheduler {
             carry_at: at,
             decodes: job.phase == Phase::Decoding,
             samples,
+            guesses: Vec::new(),
         });
     }
 

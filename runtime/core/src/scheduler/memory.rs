@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Order, Scheduler};
 use crate::plan::pins::Pin;
 use crate::view::Attempt;
-use crate::{Event, Pages, Phase, RequestId, SlotId, Tokens};
+use crate::{Event, Pages, Phase, Piece, RequestId, SlotId, Tokens};
 
 impl Scheduler {
     /// Gives a slot, and the pages that it lacks, to a request that there is room for.
@@ -50,6 +50,24 @@ impl Scheduler {
         true
     }
 
+    /// Gives a stream the page for a guess that ends at `end`. Returns false if none is available.
+    pub(super) fn grow_to(&mut self, id: RequestId, end: Tokens) -> bool {
+        let view = &mut self.view;
+        end <= view.span(view.jobs[id].pages.len())
+            || view
+                .ledger
+                .take()
+                .map(|it| Arc::make_mut(&mut view.jobs[id].pages).push(it))
+                .is_some()
+    }
+
+    /// Frees the pages that hold only the rows of wrong guesses.
+    pub(super) fn trim(&mut self, id: RequestId) {
+        let job = &mut self.view.jobs[id];
+        let needed = self.view.capabilities.pages_for(job.written).get();
+        self.view.ledger.release(&Arc::make_mut(&mut job.pages).split_off(needed));
+    }
+
     /// Takes pages back from one pin or one victim other than `spared`. Returns whether it did.
     ///
     /// It doesn't while pages will come free at a fence anyway, so one shortage has one victim.
@@ -58,7 +76,12 @@ impl Scheduler {
             return true;
         }
         let mut in_flight = self.view.flights.iter().flat_map(|flight| &flight.step.pieces);
-        if in_flight.any(|piece| self.view.job(piece.id).is_none()) {
+        let may_free = |piece: &Piece| {
+            let needed = self.view.capabilities.pages_for(piece.positions.start + Tokens(1));
+            let guesses_took_pages = !piece.guesses.is_empty() && piece.pages.len() > needed.get();
+            guesses_took_pages || self.view.job(piece.id).is_none()
+        };
+        if in_flight.any(may_free) {
             return false;
         }
         let choose =
@@ -93,6 +116,7 @@ impl Scheduler {
         self.free_slot(id);
         self.free_pages(id);
         self.passes.remove(&id);
+        self.guesses.take(&self.view.jobs[id]);
         self.view.deferrals.remove(&id);
         self.view.jobs.remove(id);
     }

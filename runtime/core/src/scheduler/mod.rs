@@ -10,6 +10,7 @@ mod fence;
 mod floor;
 mod follow;
 mod guard;
+mod guesses;
 mod idleness;
 mod lanes;
 mod lead;
@@ -30,6 +31,7 @@ use std::time::Duration;
 
 use chunk::Chunks;
 use guard::Excuse;
+use guesses::Guesses;
 use idleness::IdleSpell;
 use ring::Ring;
 
@@ -59,6 +61,7 @@ pub struct Scheduler {
     /// The emptied list of the last decode step. A large one, allocated anew, faults its pages in.
     spare_pieces: Cell<Vec<Piece>>,
     keyer: Keyer,
+    guesses: Guesses,
     timeouts: BTreeSet<(Time, RequestId)>,
     reviews: BTreeSet<(Time, RequestId)>,
     /// The head of the queue, if it has no room and nothing has happened that could replace it.
@@ -134,13 +137,32 @@ pub enum Order {
         cached: Tokens,
         /// How much of it has been read now, with the encoder's work counted in proportion.
         read: Tokens,
-        /// Its next token, if the step sampled one.
+        /// The guesses that the step confirmed, which come before `token` in the answer.
+        accepted: Vec<Token>,
+        /// The last token that the step gave it, if the step sampled any.
         token: Option<Token>,
     },
+    /// Tell a request that the scheduler has moved it.
+    Moved(RequestId, Change),
     /// Tell a request that it is over.
     End(RequestId, Ending),
     /// Tell the back end that nothing it keeps for this request is needed any more.
     Release(RequestId),
+}
+
+/// How the scheduler has moved a request. Each has an [`Event`] of the same name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Change {
+    /// The request has taken a slot, for the first time or again.
+    Admitted,
+    /// The request's read has stopped so that another can go first.
+    GaveWay,
+    /// The read that gave way goes on.
+    Resumed,
+    /// The request has lost its slot, and keeps its pages.
+    Parked,
+    /// The request has lost its slot and its pages, and will be read again.
+    Preempted,
 }
 
 /// A back end has declared a size of zero, so that nothing could run on it.
@@ -180,6 +202,7 @@ impl Scheduler {
             steps: 0,
             spare_pieces: Cell::default(),
             keyer: Keyer::new(settings.share_cache),
+            guesses: Guesses::default(),
             timeouts: BTreeSet::new(),
             reviews: BTreeSet::new(),
             blocked: None,
@@ -245,7 +268,17 @@ impl Scheduler {
     }
 
     fn tell_of(&mut self, id: RequestId, event: impl FnOnce(&Job) -> Event<'_>) {
-        broadcast(&mut self.counsel, &mut self.observers, &self.view, event(&self.view.jobs[id]));
+        let event = event(&self.view.jobs[id]);
+        let change = match event {
+            Event::Admitted(_) => Some(Change::Admitted),
+            Event::GaveWay { .. } => Some(Change::GaveWay),
+            Event::Resumed(_) => Some(Change::Resumed),
+            Event::Parked(_) => Some(Change::Parked),
+            Event::Preempted(_) => Some(Change::Preempted),
+            _ => None,
+        };
+        self.orders.extend(change.map(|change| Order::Moved(id, change)));
+        broadcast(&mut self.counsel, &mut self.observers, &self.view, event);
     }
 }
 

@@ -12,7 +12,7 @@ fn failed(fault: &Fault) -> Ending {
 
 fn fence(rig: &mut Rig, result: Result<Vec<Token>, Fault>) {
     let (_, step) = rig.decide().flights.remove(0);
-    rig.scheduler.fence(step.id, result);
+    rig.scheduler.fence(step.id, result.map(|it| it.into_iter().map(Ok).collect()));
 }
 
 #[test]

@@ -10,6 +10,7 @@ mod endings;
 mod following;
 mod giving_way;
 mod guard;
+mod guessing;
 mod lanes;
 mod plans;
 mod preemption;

@@ -46,6 +46,8 @@ pub struct Rig {
     pub flights: Vec<(Time, Arc<Step>)>,
     pub wake: Option<Time>,
     pub endings: BTreeMap<u64, Ending>,
+    pub answers: BTreeMap<u64, Vec<TokenId>>,
+    pub moves: Vec<(u64, Change)>,
     pub released: Vec<u64>,
     pub reservations: Vec<Vec<Bytes>>,
     /// What the next reservations come to. Once these are used up, they succeed.
@@ -80,6 +82,8 @@ impl Rig {
             flights,
             wake,
             endings,
+            answers: BTreeMap::new(),
+            moves: Vec::new(),
             released,
             reservations,
             reservation_results,
@@ -119,7 +123,11 @@ impl Rig {
                 }
                 Order::End(id, ending) => assert_eq!(self.endings.insert(id.0, ending), None),
                 Order::Release(id) => self.released.push(id.0),
-                Order::Report { .. } => {}
+                Order::Report { id, accepted, token, .. } => {
+                    let run = accepted.iter().chain(&token).map(|token| token.id);
+                    self.answers.entry(id.0).or_default().extend(run);
+                }
+                Order::Moved(id, change) => self.moves.push((id.0, change)),
             }
         }
         self
@@ -133,7 +141,11 @@ impl Rig {
         };
         self.scheduler.advance(now);
         for (_, step) in self.flights.extract_if(.., |flight| flight.0 == now) {
-            let tokens = step.sampled().map(|piece| Token::new(piece.positions.end.0 % 1000, 0.0));
+            let drawn = step.sampled().flat_map(|piece| {
+                let end = piece.positions.end.0;
+                end - piece.guesses.len() as u32..=end
+            });
+            let tokens = drawn.map(|position| Ok(Token::new(position % 1000, 0.0)));
             self.scheduler.fence(step.id, Ok(tokens.collect()));
         }
         true
@@ -211,6 +223,9 @@ fn describe_step(step: &Step) -> String {
     }
     for piece in &step.pieces {
         write!(line, " {}", piece.id.0).unwrap();
+        if !piece.guesses.is_empty() {
+            write!(line, "+{}", piece.guesses.len()).unwrap();
+        }
         if !piece.decodes {
             write!(line, ":{}..{}", piece.positions.start.0, piece.positions.end.0).unwrap();
         }

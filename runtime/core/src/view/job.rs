@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::plan::prefix::Key;
 use crate::plan::tiles::Tiles;
-use crate::{PageId, Request, RequestId, SlotId, Time, TokenId, Tokens};
+use crate::{Finish, PageId, Request, RequestId, SlotId, Time, TokenId, Tokens};
 
 /// Where a request stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -91,6 +91,8 @@ pub struct Job {
     /// that it was parked or preempted. A caller that has stalled it is not waiting, so that gap
     /// counts from when the caller reads on. A first token has none.
     pub gap: Option<Duration>,
+    /// How many tokens its latest sampling step gave it: one, plus the guesses that were right.
+    pub run: Tokens,
     /// How often it has lost its pages.
     pub preemptions: u32,
     /// How often its read has let another go first.
@@ -139,6 +141,7 @@ impl Job {
             pause: None,
             gap: None,
             service: Duration::ZERO,
+            run: Tokens::ZERO,
             preemptions: 0,
             gave_way: 0,
             passed_over: 0,
@@ -193,6 +196,15 @@ impl Job {
     #[inline]
     pub fn remaining(&self) -> Tokens {
         self.length() - self.read.max(self.cached)
+    }
+
+    /// Why the answer is complete, if `token` takes it to a length of `generated` and ends it.
+    pub(crate) fn finish(&self, token: TokenId, generated: Tokens) -> Option<Finish> {
+        let request = &self.request;
+        if request.stop_tokens.contains(&token) || request.stop_after == Some(generated) {
+            return Some(Finish::Stop);
+        }
+        (generated >= self.most_allowed).then_some(Finish::Length)
     }
 
     /// Whether its prompt has pictures.

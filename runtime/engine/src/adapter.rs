@@ -62,8 +62,9 @@ impl Adapter {
         Self { capabilities: self.capabilities.max_rows(rows), ..self }
     }
 
-    /// Sets how many positions all states together may hold, rounded up to a multiple of 16. Past
-    /// that, a state is dropped and later made again. The default is a context for each slot.
+    /// Sets how many positions all requests' states together may hold, rounded up to a multiple of
+    /// 16. Past that, the scheduler preempts a request: its state is dropped, and later computed
+    /// again. The default is one full context for each slot.
     pub fn pool(self, pool: Tokens) -> Self {
         Self { pool: Some(pool), ..self }
     }
@@ -117,11 +118,12 @@ impl<S: Default + Send + 'static> Backend for Adapted<S> {
 
 type Forward<S> = dyn FnMut(&mut S, &[TokenId]) -> Result<Vec<f32>, Fault> + Send;
 
-/// What the thread owns.
+/// The user's `forward` and each request's state, which live on the worker's thread.
 struct Model<S> {
     forward: Box<Forward<S>>,
     vocabulary: usize,
-    /// A request that fails in mid-prompt keeps its fault here until a step asks for its token.
+    /// Each request's state. A request that fails in mid-prompt keeps its fault here until a step
+    /// samples for it, because a step has results only for the pieces that it samples.
     states: HashMap<RequestId, Result<S, Fault>>,
     sampler: Sampler,
 }
@@ -140,6 +142,7 @@ impl<S: Default> Model<S> {
         Ok(sampled)
     }
 
+    /// Calls `forward` on one piece's `ids`, and returns the logits that follow them.
     fn advance(&mut self, piece: &Piece, ids: &[TokenId]) -> Result<Vec<f32>, Fault> {
         let kept = self.states.remove(&piece.id);
         let advanced = catch_unwind(AssertUnwindSafe(|| {

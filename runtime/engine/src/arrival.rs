@@ -15,14 +15,14 @@ use crate::footprint::Footprint;
 use crate::inbox::Permit;
 use crate::{Charge, Engine, Error, Read};
 
-/// How long a wait for memory goes on while nothing in the engine could end it.
+/// How long a request waits for memory while no other request is live or being served.
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// A request that has reached the host, and is still being received, parsed or tokenised.
 ///
-/// From when [`Engine::arrive`] makes it, the request's clock runs, the gauges count it as waiting,
-/// and a drain waits for it. It pays for the memory that this work takes with [`Charge`]s. Drop it
-/// once its request has been submitted, or to give up.
+/// From when [`Engine::arrive`] makes an arrival, the request's clock runs, the gauges count the
+/// request as waiting, and a drain waits for it. The arrival pays for the memory that this work
+/// takes with [`Charge`]s. Drop it once its request has been submitted, or to give up.
 ///
 /// ```
 /// use laneway_core::{Bytes, Request};
@@ -44,12 +44,15 @@ pub struct Arrival {
     engine: Engine,
     account: Arc<Account>,
     since: Time,
-    /// Whether it came before any shutdown.
+    /// Whether the arrival came before any shutdown. If so, a drain waits for it and lets it
+    /// submit.
     is_before_shutdown: bool,
     group: Group,
-    /// The request's timeout, and when that passes.
+    /// The request's timeout, and the time at which that expires.
     timeout: Option<(Duration, Time)>,
+    /// Places in the queue that are reserved and not used yet.
     places: usize,
+    /// Memory that [`prepay`](Self::prepay) has set aside for the submits.
     prepaid: Charge,
 }
 
@@ -68,13 +71,13 @@ impl Arrival {
         }
     }
 
-    /// How long ago it came.
+    /// How long ago the request arrived.
     pub fn waited(&self) -> Duration {
         self.engine.0.clock.now() - self.since
     }
 
-    /// Takes the tenant, the priority and the timeout of `request`, whose prompt need not be made
-    /// yet. From now on, it waits for memory on those terms, and no longer than that timeout.
+    /// Copies the tenant, the priority and the timeout of `request`, whose prompt need not be made
+    /// yet. Later waits for memory are ordered by that priority, and end at that timeout.
     pub fn describe(&mut self, request: &Request) {
         let passes = |timeout: Duration| self.since + timeout.saturating_sub(request.waited);
         self.timeout = request.timeout.map(|timeout| (timeout, passes(timeout)));
@@ -83,8 +86,9 @@ impl Arrival {
         self.group = Group { priority: request.priority, tenant };
     }
 
-    /// Takes `count` places in the queue, or none and fails at once. Do this before the work on a
-    /// prompt, so that none is spent on a request that is then turned away.
+    /// Takes `count` places in the queue. Fails at once, and takes none, if the queue is too full,
+    /// the engine has stopped or its back end is lost. Call this before working on a prompt, so
+    /// that no work is spent on a request that is then refused.
     pub fn reserve(&mut self, count: usize) -> Result<(), Error> {
         let reserved = self.engine.inbox().reserve(count, self.is_before_shutdown);
         reserved.map(|()| self.places += count).map_err(|error| self.engine.reject(error))
@@ -97,22 +101,24 @@ impl Arrival {
 
     /// Charges `bytes` to the budget, and waits for room if need be.
     ///
-    /// It fails at once if they can never fit, and when those who wait hold an eighth of the budget
-    /// and it has the lowest priority among them. It also fails after a minute in which no request
-    /// was live and no waiter was served: the memory is then held by requests that nobody has
-    /// submitted, or by answers that nobody reads.
+    /// This fails at once if the bytes can never fit, or if the waiting requests already hold an
+    /// eighth of the budget and none has a lower priority than this one. It also fails after a
+    /// minute in which no request was live and no waiter was served: the memory is then held by
+    /// requests that nobody has submitted, or by answers that nobody reads.
     pub async fn charge(&self, bytes: Bytes) -> Result<Charge, Error> {
         self.charge_as(bytes, false).await
     }
 
-    /// Is [`try_charge`](Self::try_charge), out of the pictures' share if `for_pictures`.
+    /// Like [`try_charge`](Self::try_charge). If `for_pictures`, the bytes come out of the
+    /// pictures' share of the budget.
     #[doc(hidden)]
     pub fn try_charge_as(&self, bytes: Bytes, for_pictures: bool) -> Result<Charge, Error> {
         let mut charge = self.account.empty(for_pictures.then_some(self.group));
         charge.grow_to(bytes).map(|()| charge).map_err(|error| self.engine.reject(error))
     }
 
-    /// Is [`charge`](Self::charge), likewise.
+    /// Like [`charge`](Self::charge). If `for_pictures`, the bytes come out of the pictures' share
+    /// of the budget.
     #[doc(hidden)]
     pub async fn charge_as(&self, bytes: Bytes, for_pictures: bool) -> Result<Charge, Error> {
         let reject = |error| self.engine.reject(error);
@@ -145,7 +151,7 @@ impl Arrival {
             self.sleep_until(passes).await;
             Error::Failed(Failure::TimedOut(timeout))
         };
-        // One that came too late is refused at its submit, and may make its prompt until then.
+        // An arrival that came after a shutdown isn't interrupted here. Its submit refuses it.
         let stop = async {
             match self.is_before_shutdown {
                 true => self.engine.stopped().map(|()| self.engine.inbox().why_stopped()).await,
@@ -158,8 +164,9 @@ impl Arrival {
         }
     }
 
-    /// Waits for the memory that this many `copies` of each of `requests` will hold in the engine,
-    /// so that their submits don't find the budget full. One that could never run is refused first.
+    /// Waits for the memory that `copies` copies of each of `requests` will hold in the engine, so
+    /// that their submits don't find the budget full. A request that could never run is refused
+    /// before the wait.
     pub async fn prepay(&mut self, requests: &[Request], copies: usize) -> Result<(), Error> {
         let each = requests.iter().map(|request| self.engine.check(request).map(Footprint::total));
         let once = each.sum::<Result<Bytes, _>>()?;
@@ -172,9 +179,9 @@ impl Arrival {
         Ok(())
     }
 
-    /// Is [`Engine::submit`], in one of the reserved places if any is left. The time since the
-    /// arrival counts as time that the request has waited. It succeeds during a drain that began
-    /// after the arrival.
+    /// Like [`Engine::submit`], but uses one of the reserved places if any is left. The time since
+    /// the arrival counts as time that the request has waited. A drain that began after the arrival
+    /// doesn't refuse the request.
     pub fn submit(&mut self, request: Request) -> Result<Read, Error> {
         let footprint = self.engine.check(&request)?;
         self.enter(request, footprint)
@@ -194,7 +201,7 @@ impl Arrival {
         Ok(read)
     }
 
-    /// Takes over a place that is held already.
+    /// Takes over the place in the queue that a [`Place`](crate::Place) held.
     pub(crate) fn adopt_place(&mut self) {
         self.places += 1;
     }

@@ -1,4 +1,4 @@
-//! The seam between the scheduler and whatever computes.
+//! The trait through which the engine runs steps on a model, a simulator or anything else.
 
 use std::sync::Arc;
 
@@ -7,23 +7,24 @@ use laneway_core::{Bytes, Capabilities, CostModel, Fault, LinearCosts, RequestId
 
 use crate::{Clock, SystemClock};
 
-/// Runs steps. For a model that is one blocking function, [`Adapter`](crate::Adapter) writes this.
+/// Runs steps. For a model that is one blocking function, [`Adapter`](crate::Adapter) implements
+/// this trait.
 ///
 /// The engine starts a step only within the declared [`Capabilities`]: at most one read and
 /// `batch_groups` decode steps at once, and with [`Lanes::Shared`](laneway_core::Lanes) never a
 /// read and a decode together. A request is in at most one step in flight.
 ///
 /// The futures are polled on the host's executor, so they must not block: do the work on a thread
-/// of your own. A future is dropped early only when the driver is, so work that is still running
-/// must own all that it points at.
+/// of your own. If the driver is dropped, the futures are dropped early, so work that is still
+/// running must own all the memory that it uses.
 #[async_trait]
 pub trait Backend: Send + Sync + 'static {
-    /// What it can do. The engine asks once.
+    /// The back end's sizes and abilities. The engine asks once.
     fn capabilities(&self) -> Capabilities;
 
-    /// Runs `step`, and resolves at its fence: when nothing touches its pages or its carry any
-    /// more, even if it failed. Returns one result for each of [`Step::sampled`], in that order, as
-    /// [`Sampler::sample_piece`](crate::Sampler::sample_piece) makes them.
+    /// Runs `step`, and resolves at its fence: when nothing touches the step's KV pages or hidden
+    /// buffer any more, even if the step failed. Returns one result for each of [`Step::sampled`],
+    /// in that order, as [`Sampler::sample_piece`](crate::Sampler::sample_piece) makes them.
     ///
     /// A back end that declares `max_guesses` also gets decode pieces with guesses. It returns one
     /// result for the piece's first row and one for each guess's row, as
@@ -40,8 +41,8 @@ pub trait Backend: Send + Sync + 'static {
         Ok(())
     }
 
-    /// Tells a back end that keeps state of its own for each request that this one's is no longer
-    /// needed: it has ended, or was preempted and will be read again from the start.
+    /// Says that any state that the back end keeps for `request` can be freed. The request has
+    /// ended, or was preempted and will be read again from the start.
     fn release(&self, request: RequestId) {
         let _ = request;
     }
@@ -52,18 +53,19 @@ pub trait Backend: Send + Sync + 'static {
         None
     }
 
-    /// Its estimate of how long steps take.
+    /// The back end's estimate of how long steps take.
     fn costs(&self) -> Arc<dyn CostModel> {
         Arc::new(LinearCosts::default())
     }
 
-    /// The clock that its steps take time on.
+    /// The clock by which steps are timed. A simulated back end returns a virtual one.
     fn clock(&self) -> Arc<dyn Clock> {
         Arc::new(SystemClock::new())
     }
 }
 
-/// Lets a back end be chosen at run time, or be shared with whoever wants to look at it.
+/// Implements `Backend` for a smart pointer, so that a back end can be chosen at run time, or be
+/// shared with code that inspects it.
 macro_rules! forward {
     ($pointer:ident) => {
         #[async_trait]

@@ -21,7 +21,7 @@ pub(crate) struct Budget {
 }
 
 impl Budget {
-    /// `gauge` follows how much of it is used.
+    /// Makes a budget of `total` bytes. `gauge` is kept equal to the bytes in use.
     pub fn new(total: Bytes, gauge: Gauge) -> Self {
         Self { ledger: Mutex::new(Ledger::new(total)), gauge }
     }
@@ -46,12 +46,13 @@ impl Budget {
         self.ledger.lock().class(bytes, None).map(drop).map_err(Error::Refused)
     }
 
-    /// The error for a request that finds no room.
+    /// The error for a request that the budget has no space for.
     pub fn full(&self) -> Error {
         Error::Refused(self.ledger.lock().full())
     }
 
-    /// Changes the ledger, and serves those who then fit. They are woken outside the lock.
+    /// Changes the ledger, and serves the waiters that fit afterwards. They are woken outside the
+    /// lock.
     fn change<T>(&self, change: impl FnOnce(&mut Ledger) -> T) -> T {
         let mut ledger = self.ledger.lock();
         let before = ledger.used();
@@ -68,7 +69,7 @@ impl Budget {
 #[derive(Debug)]
 pub(crate) struct Account {
     budget: Arc<Budget>,
-    /// Outside the pictures' share, and inside it.
+    /// The bytes held outside the pictures' share of the budget, and the bytes held inside it.
     held: [AtomicU64; 2],
 }
 
@@ -77,7 +78,8 @@ impl Account {
         Arc::new(Self { budget, held: Default::default() })
     }
 
-    /// A charge of nothing, which can then grow. It may be for a group's `pictures`.
+    /// A charge of zero bytes, which can then grow. If `pictures` names a group, the charge comes
+    /// out of the pictures' share, on that group's behalf.
     pub fn empty(self: &Arc<Self>, pictures: Option<Group>) -> Charge {
         Charge { account: self.clone(), bytes: Bytes::ZERO, pictures }
     }
@@ -100,12 +102,13 @@ impl Account {
     }
 }
 
-/// A request for memory, which is in line or has been served. Dropping it undoes either.
+/// A request for memory that is waiting or has been served. Dropping the claim leaves the queue, or
+/// gives the memory back.
 #[derive(Debug)]
 pub(crate) struct Claim {
     account: Arc<Account>,
     class: Class,
-    /// `None` once it is known to have been served.
+    /// The claim's position among the waiters. `None` once the claim is known to have been served.
     rank: Option<Rank>,
     bytes: Bytes,
 }
@@ -141,9 +144,9 @@ impl Drop for Claim {
     }
 }
 
-/// A part of an engine's [memory for requests](crate::Builder::request_memory), which is given back
-/// when this is dropped. Keep it beside the data that it pays for. An [`Arrival`](crate::Arrival)
-/// makes them.
+/// Some of an engine's [memory for requests](crate::Builder::request_memory), which is given back
+/// when the charge is dropped. Keep a charge beside the data that it pays for. An
+/// [`Arrival`](crate::Arrival) makes charges.
 #[derive(Debug)]
 #[must_use = "dropping a charge gives its memory back"]
 pub struct Charge {
@@ -153,12 +156,12 @@ pub struct Charge {
 }
 
 impl Charge {
-    /// How much it is for.
+    /// The size of the charge.
     pub fn bytes(&self) -> Bytes {
         self.bytes
     }
 
-    /// Raises it to `size`, or fails at once if the budget has no room for that.
+    /// Raises the charge to `size`, or fails at once if the budget has no space for that.
     pub fn grow_to(&mut self, size: Bytes) -> Result<(), Error> {
         let more = size - self.bytes;
         if more == Bytes::ZERO {
@@ -172,7 +175,7 @@ impl Charge {
         taken.map(|()| self.add(more)).map_err(Error::Refused)
     }
 
-    /// Lowers it to `size`, and gives the rest back.
+    /// Lowers the charge to `size`, and gives the rest back.
     pub fn shrink_to(&mut self, size: Bytes) {
         let less = self.bytes - size;
         if less > Bytes::ZERO {
@@ -183,14 +186,15 @@ impl Charge {
         }
     }
 
-    /// Moves up to `bytes` of it into a charge of their own.
+    /// Moves up to `bytes` of this charge into a new one.
     pub(crate) fn split(&mut self, bytes: Bytes) -> Self {
         let bytes = bytes.min(self.bytes);
         self.bytes -= bytes;
         Self { account: self.account.clone(), bytes, pictures: self.pictures }
     }
 
-    /// Adds `bytes` that are in use already, even past the budget. Newcomers then wait longer.
+    /// Adds `bytes` that are already allocated, even if that exceeds the budget. New requests then
+    /// wait longer.
     pub(crate) fn overdraw(&mut self, bytes: Bytes) {
         self.account.budget.change(|ledger| ledger.take(self.pictures, bytes));
         self.add(bytes);

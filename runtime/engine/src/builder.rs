@@ -37,7 +37,8 @@ pub struct Builder {
 impl Builder {
     pub(crate) fn new(backend: Arc<dyn Backend>) -> Self {
         let (policy, settings, observers, clock, name, recorder) = Default::default();
-        // A third is left for what the allocator, the caches and the host take besides.
+        // A third of the spare memory is left for the allocator's overhead, the caches and the
+        // host.
         let affordable = backend.spare_memory().map_or(Bytes::MAX, |spare| Bytes(spare.0 / 3 * 2));
         Self {
             backend,
@@ -54,7 +55,8 @@ impl Builder {
         }
     }
 
-    /// Sets the policy. Without one it is first come, first served, and streams wait for reads.
+    /// Sets the policy. Without one, requests are served in order of arrival, and streams wait for
+    /// reads.
     pub fn policy(self, policy: impl Into<Rules>) -> Self {
         Self { policy: policy.into(), ..self }
     }
@@ -81,12 +83,14 @@ impl Builder {
         Self { guesser: Some(Arc::new(guesser)), ..self }
     }
 
-    /// Sets what its metrics, spans and log lines call it. Engines without a name count from `0`.
+    /// Sets the engine's name in metrics, spans and log lines. Unnamed engines are numbered from
+    /// `0`.
     pub fn name(self, name: impl Into<Arc<str>>) -> Self {
         Self { name: Some(name.into()), ..self }
     }
 
-    /// Sends its metrics to `recorder`, and not to the global one that it finds when it is built.
+    /// Sends the engine's metrics to `recorder`. By default they go to the global recorder that is
+    /// installed when the engine is built.
     pub fn recorder(self, recorder: impl metrics::Recorder + Send + Sync + 'static) -> Self {
         Self { recorder: Some(Arc::new(recorder)), ..self }
     }
@@ -106,8 +110,9 @@ impl Builder {
     /// tokenised, pixels, prompts in the queue, and answers that have not been read. The default is
     /// 1 GiB, or two thirds of [`Backend::spare_memory`] if that is less, but at least 128 MiB.
     ///
-    /// Each is charged before it is allocated. A request that finds no room waits or is refused, and
-    /// one that needs over three quarters of the budget at once is always refused.
+    /// Memory is charged before it is allocated. A request that finds the budget full waits or is
+    /// refused, and a request that needs over three quarters of the budget at once is always
+    /// refused.
     pub fn request_memory(self, budget: Bytes) -> Self {
         Self { request_memory: budget, ..self }
     }

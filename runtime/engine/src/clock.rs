@@ -10,7 +10,7 @@ pub trait Clock: Send + Sync + 'static {
     /// The time now.
     fn now(&self) -> Time;
 
-    /// Resolves at `time` or soon after. It may resolve early; the engine then sleeps again.
+    /// Resolves at `time` or soon after. Resolving early is harmless: the engine then sleeps again.
     fn sleep_until(&self, time: Time) -> BoxFuture<'static, ()>;
 }
 

@@ -12,8 +12,8 @@ use crate::output::Receiver;
 
 /// An answer's tokens. An error, if there is one, comes last.
 ///
-/// If the caller stops taking them, this stream stalls and no other does. Dropping it cancels the
-/// request.
+/// If the caller stops taking tokens, this request stalls and all others go on. Dropping the stream
+/// cancels the request.
 #[derive(Debug)]
 #[must_use = "dropping a decode cancels its request"]
 pub struct Decode {
@@ -27,7 +27,7 @@ impl Decode {
         Self { receiver, finish: None, is_over: false }
     }
 
-    /// The request's name in events.
+    /// The request's id, as it appears in events.
     pub fn id(&self) -> RequestId {
         self.receiver.0.id
     }
@@ -42,7 +42,8 @@ impl Decode {
         self.finish
     }
 
-    /// Ends the answer here, as finished and not as cancelled: the caller has seen a stop string.
+    /// Ends the answer here, and counts the request as finished instead of cancelled. Call this on
+    /// seeing a stop string.
     pub fn stop(&mut self) {
         if !self.is_over {
             self.receiver.end(Command::Stop);

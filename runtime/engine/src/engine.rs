@@ -21,7 +21,8 @@ use crate::{
     output,
 };
 
-/// Takes requests. It is cheap to clone, and its [`Driver`](crate::Driver) does the work.
+/// The handle that takes requests. It is cheap to clone, and its [`Driver`](crate::Driver) does the
+/// work.
 ///
 /// ```
 /// use futures::{TryStreamExt, executor::block_on, join};
@@ -61,8 +62,9 @@ pub(crate) struct Shared {
     pub(crate) clock: Arc<dyn Clock>,
     pub(crate) report: Arc<Mutex<Report>>,
     pub(crate) endings: Endings,
-    /// Resolves when the driver drops the sender.
+    /// Resolves when the driver stops, by dropping its end of the channel.
     pub(crate) stopped: future::Shared<oneshot::Receiver<Infallible>>,
+    /// How many tokens a request's output buffer holds.
     pub(crate) buffer: usize,
 }
 
@@ -72,17 +74,18 @@ impl Engine {
         Builder::new(Arc::new(backend))
     }
 
-    /// Queues a request, and returns its read. Dropping that cancels it.
+    /// Queues a request, and returns its read. Dropping the read cancels the request.
     ///
-    /// A request that could never run, or that finds the queue or the
-    /// [memory for requests](Builder::request_memory) full, is refused here. One that the policy
-    /// refuses gets its error from the read.
+    /// A request that could never run, or that finds the queue or the [memory for
+    /// requests](Builder::request_memory) full, is refused here. If the policy refuses a request,
+    /// the error comes from the read.
     pub fn submit(&self, request: Request) -> Result<Read, Error> {
         self.enter_unpaid(request, Permit::default())
     }
 
-    /// Is [`submit`](Self::submit), but waits if the queue or the memory for requests is full.
-    /// Callers get places in the order that they asked, and the wait counts against the timeout.
+    /// Like [`submit`](Self::submit), but waits if the queue or the memory for requests is full.
+    /// Callers get places in the order that they asked, and the wait counts against the request's
+    /// timeout.
     pub async fn submit_waiting(&self, request: Request) -> Result<Read, Error> {
         let footprint = self.check(&request)?;
         let mut arrival = self.arrive();
@@ -93,7 +96,7 @@ impl Engine {
         arrival.enter(request, footprint)
     }
 
-    /// Starts the clock of a request that is not made yet.
+    /// Announces a request whose prompt is still being received or tokenised, and starts its clock.
     pub fn arrive(&self) -> Arrival {
         Arrival::new(self.clone())
     }
@@ -103,7 +106,7 @@ impl Engine {
         Room::new(self.clone())
     }
 
-    /// Is [`room`](Self::room), but fails at once if the queue is full.
+    /// Like [`room`](Self::room), but fails at once if the queue is full.
     pub fn try_room(&self) -> Result<Place, Error> {
         self.room().now_or_never().unwrap_or(Err(self.inbox().full())).map_err(|it| self.reject(it))
     }
@@ -113,8 +116,9 @@ impl Engine {
         self.0.inbox.set_policy(policy.into());
     }
 
-    /// Refuses all new requests and those that wait for room, and ends the live ones as `how` says.
-    /// A drain also finishes each [`Arrival`] that came before it. An abort may follow a drain. Dropping the last handle drains too.
+    /// Refuses all new requests and the callers that wait for room, and ends the live requests as
+    /// `how` says. A drain also lets each earlier [`Arrival`] submit and finish. An abort may
+    /// follow a drain. Dropping the last handle to the engine drains it too.
     pub fn shutdown(&self, how: Shutdown) {
         self.0.inbox.shut_down(how);
     }
@@ -128,12 +132,13 @@ impl Engine {
         }
     }
 
-    /// Whether it takes requests. A caller that has heard of a loss or a stop finds it here too.
+    /// Whether the engine takes requests. Once a request has failed because the back end was lost
+    /// or the driver stopped, this says so too.
     pub fn health(&self) -> Health {
         self.0.inbox.health()
     }
 
-    /// What its metrics, spans and log lines call it.
+    /// The engine's name in metrics, spans and log lines.
     pub fn name(&self) -> &str {
         &self.0.name
     }
@@ -143,12 +148,12 @@ impl Engine {
         &self.0.capabilities
     }
 
-    /// The settings that it was built with.
+    /// The settings that the engine was built with.
     pub fn settings(&self) -> Settings {
         self.0.settings
     }
 
-    /// How things stood after the latest decision, and what the guard has had to do.
+    /// The engine's load after the latest decision, and what the guard has had to do.
     pub fn report(&self) -> Report {
         let mut report = self.0.report.lock().clone();
         report.waiting += self.0.inbox.arrivals();
@@ -167,6 +172,7 @@ impl Engine {
         Ok(Footprint::of(request, most.get().min(*buffer), capabilities, budget))
     }
 
+    /// Checks and submits a request whose memory has not been set aside beforehand.
     pub(crate) fn enter_unpaid(&self, request: Request, permit: Permit) -> Result<Read, Error> {
         let footprint = self.check(&request)?;
         self.enter(
@@ -177,7 +183,8 @@ impl Engine {
         )
     }
 
-    /// Hands a request to the driver. Its memory comes out of `prepaid`, and then the budget.
+    /// Hands a checked request to the driver. Its memory comes out of `prepaid` first, and then out
+    /// of the budget.
     pub(crate) fn enter(
         &self,
         mut request: Request,
@@ -198,7 +205,7 @@ impl Engine {
         Ok(Read::new(output.connect(id, inbox.clone())))
     }
 
-    /// Counts a request that the driver never sees.
+    /// Logs and counts a request that ends before the driver sees it, and returns its `error`.
     pub(crate) fn reject(&self, error: Error) -> Error {
         tracing::debug!(engine = self.name(), "{error}");
         self.0.endings.count(&error.clone().into(), 1);

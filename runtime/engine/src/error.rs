@@ -6,10 +6,10 @@ use laneway_core::{Ending, Failure, Refusal};
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// It was turned away before any of it ran.
+    /// The request was turned away before any of it ran.
     #[error("the request was refused: {0}")]
     Refused(Refusal),
-    /// It was taken on and could not be finished.
+    /// The request was accepted, and could not be finished.
     #[error("the request failed: {0}")]
     Failed(Failure),
 }

@@ -7,11 +7,13 @@ use laneway_core::{Bytes, Capabilities, Picture, PictureContent, Request, Token,
 use crate::Charge;
 use crate::budget::Budget;
 
-/// The request's entries in the scheduler's and the driver's tables, its task and its span.
+/// The bytes for a request's entries in the scheduler's and the driver's tables, its task and its
+/// span.
 const BOOKKEEPING: usize = 2048;
-/// A page's key in the prefix cache and its id, in vectors that grow by doubling.
+/// The bytes for a page's prefix-cache key and its id, doubled because their vectors grow by
+/// doubling.
 const PER_PAGE: usize = 2 * (16 + 4);
-/// What the allocator and a map's node add to a short string.
+/// The bytes that the allocator and a map's node add to a short string.
 const PER_STRING: usize = 64;
 
 /// The memory that a submitted request is charged for.
@@ -40,7 +42,8 @@ impl Footprint {
     }
 }
 
-/// What a request holds from its submit to its ending, apart from tokens that wait for its caller.
+/// The memory that a request holds from its submit to its ending, apart from unread tokens.
+/// Pictures that have already been charged to `budget` aren't counted again.
 fn of_request(request: &Request, of: &Capabilities, budget: &Arc<Budget>) -> Bytes {
     let ids = (request.prompt.capacity() + request.stop_tokens.capacity()) * size_of::<TokenId>();
     let pages = request.prompt.len().div_ceil(of.page_size.get().max(1)) * PER_PAGE;
@@ -62,7 +65,8 @@ fn of_request(request: &Request, of: &Capabilities, budget: &Arc<Budget>) -> Byt
     Bytes::of(BOOKKEEPING + ids + pages + pictures + strings.sum::<usize>()) + contents.sum()
 }
 
-/// What a buffer with room for `tokens` takes, if each has this many `alternatives`.
+/// The memory that an output buffer of `tokens` tokens takes, if each token has `alternatives` top
+/// log-probabilities.
 pub(crate) fn of_buffer(tokens: usize, alternatives: u32) -> Bytes {
     let top = match alternatives as usize {
         0 => 0,

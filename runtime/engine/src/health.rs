@@ -4,22 +4,22 @@ use std::fmt;
 
 use laneway_core::Fault;
 
-/// Whether an engine takes requests. One that has stopped serving never serves again.
+/// Whether an engine takes requests. An engine that has stopped serving never serves again.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Health {
-    /// It does, though its queue may be full.
+    /// The engine takes requests, though its queue may be full.
     Serving,
-    /// It has been told to shut down, and has not stopped yet.
+    /// The engine has been told to shut down, and has not stopped yet.
     Draining,
-    /// Its back end is lost, and every request fails with this fault.
+    /// The back end is lost, and every request fails with this fault.
     Lost(Fault),
-    /// Its driver has finished, or was dropped.
+    /// The driver has finished, or was dropped.
     Stopped,
 }
 
 impl Health {
-    /// Whether a load balancer should send it requests.
+    /// Whether a load balancer should send the engine requests.
     pub fn is_serving(&self) -> bool {
         *self == Self::Serving
     }
@@ -40,9 +40,9 @@ impl fmt::Display for Health {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Shutdown {
-    /// Runs each to its end. A caller that has stopped reading holds this up, so follow it with an
-    /// abort when your patience ends.
+    /// Runs each request to its end. A caller that has stopped reading holds the drain up, so
+    /// follow a drain that takes too long with an abort.
     Drain,
-    /// Fails each with [`Failure::Aborted`](crate::Failure).
+    /// Fails each request with [`Failure::Aborted`](laneway_core::Failure::Aborted).
     Abort,
 }

@@ -1,6 +1,7 @@
-//! What callers have said since the driver last looked, and whether they may say more.
+//! The queue of commands from callers to the driver, and the limit on live requests.
 //!
-//! It is bounded: so are the live requests, and each has at most one command of a kind here.
+//! The queue is bounded, because the live requests are, and each has at most one command of each
+//! kind waiting.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -19,7 +20,7 @@ use crate::{Error, Health, Shutdown};
 #[derive(Debug)]
 pub(crate) enum Command {
     Submit(Submission),
-    /// The caller has made room for more tokens.
+    /// The caller has emptied half of the request's full output buffer.
     Drained(RequestId),
     Stop(RequestId),
     Cancel(RequestId),
@@ -32,24 +33,29 @@ pub(crate) struct Submission {
     pub(crate) span: Option<Box<RequestSpan>>,
 }
 
-/// What a submission has secured beforehand.
+/// What a submission has secured beforehand, so that the inbox needn't check it again.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Permit {
+    /// Whether the request already holds a place in the queue.
     pub(crate) has_place: bool,
-    /// Whether it is an arrival's that came before any shutdown, and so may still enter in a drain.
+    /// Whether the request comes from an `Arrival` that began before any shutdown. A drain still
+    /// takes such a request.
     pub(crate) is_before_shutdown: bool,
 }
 
+/// All that callers have sent since the driver last looked.
 #[derive(Debug, Default)]
 pub(crate) struct Mail {
     pub(crate) commands: Vec<Command>,
     pub(crate) yields: BTreeSet<RequestId>,
     pub(crate) policy: Option<Rules>,
-    /// Whether a caller has been turned away for lack of a place or of memory.
+    /// Whether a request has been refused for lack of a place or of memory. Streams that nobody
+    /// reads may then be failed to make space.
     pub(crate) is_crowded: bool,
-    /// Once it is set, it is in all later mail.
+    /// The shutdown that has been asked for. Unlike the fields above, it stays set when mail is
+    /// taken.
     pub(crate) shutdown: Option<Shutdown>,
-    /// How many accepted arrivals may still submit. It is in all mail.
+    /// How many arrivals from before any shutdown may still submit. This count also stays set.
     pub(crate) arrivals: usize,
 }
 
@@ -64,7 +70,7 @@ pub(crate) struct Inbox {
     state: Mutex<State>,
     driver: AtomicWaker,
     queue: usize,
-    /// The gauge of waiting requests, to which the arrivals add.
+    /// The `requests_waiting` gauge. The inbox adds the arrivals to it.
     waiting: Gauge,
 }
 
@@ -113,9 +119,11 @@ impl Inbox {
         Self { state: Mutex::new(state), driver: AtomicWaker::new(), queue, waiting }
     }
 
-    /// Returns the id that the scheduler will give the request, since both count in this order.
+    /// Queues a request for the driver. Returns the id that the scheduler will give it, which is
+    /// known because both number the requests in this order.
     pub(crate) fn submit(&self, it: Submission, permit: Permit) -> Result<RequestId, Error> {
-        // Closing a span runs a subscriber's code, and so must wait until the lock is released.
+        // A refused submission closes its span, which runs a subscriber's code. So the submission
+        // is owned out here, and dropped after the lock is released.
         let mut unsent = Some(Command::Submit(it));
         self.post(|state| {
             state.check_open(permit.is_before_shutdown)?;
@@ -128,7 +136,7 @@ impl Inbox {
         })
     }
 
-    /// Counts an arrival in, unless the engine has stopped taking requests. Returns which.
+    /// Registers an arrival, unless the engine has stopped taking requests. Returns whether it did.
     pub(crate) fn begin_arrival(&self) -> bool {
         let mut state = self.state.lock();
         let is_before_shutdown = state.check_open(false).is_ok();
@@ -138,7 +146,7 @@ impl Inbox {
         is_before_shutdown
     }
 
-    /// Counts an arrival out, and frees the `places` that it has not used.
+    /// Unregisters an arrival, and frees the `places` that it has not used.
     pub(crate) fn end_arrival(&self, is_before_shutdown: bool, places: usize) {
         let mut is_draining = false;
         self.wake(|state| {
@@ -169,7 +177,7 @@ impl Inbox {
         if state.places.take(count) { Ok(()) } else { Err(self.full()) }
     }
 
-    /// Tells the driver that a caller was turned away for lack of room.
+    /// Tells the driver that a request was refused for lack of a place or of memory.
     pub(crate) fn crowd(&self) {
         self.post(|state| state.mail.is_crowded = true);
     }
@@ -207,7 +215,8 @@ impl Inbox {
     }
 
     pub(crate) fn set_policy(&self, policy: Rules) {
-        // Dropping a policy runs its author's code, and so must wait until the lock is released.
+        // Dropping a policy runs its author's code, so the old one is dropped after the lock is
+        // released.
         let _superseded = self.post(|state| state.mail.policy.replace(policy));
     }
 
@@ -245,13 +254,13 @@ impl Inbox {
 
 /// The driver's side.
 impl Inbox {
-    /// Empties it. The driver is woken when there is more.
+    /// Takes all that callers have sent. The driver is woken when they send more.
     pub(crate) fn take(&self, driver: &Waker) -> Mail {
         self.driver.register(driver);
         self.state.lock().take_mail()
     }
 
-    /// Makes room for another request, since one has ended.
+    /// Frees the place of a request that has ended.
     pub(crate) fn retire(&self) {
         self.wake(|state| {
             state.ended += 1;
@@ -267,7 +276,7 @@ impl Inbox {
         });
     }
 
-    /// Turns away all that comes from now on, and returns the requests that were not read.
+    /// Refuses all later requests, and returns the submissions that the driver has not seen.
     pub(crate) fn close(&self) -> Vec<Submission> {
         let mut unseen = Mail::default();
         self.wake(|state| {

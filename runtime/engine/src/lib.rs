@@ -1,7 +1,9 @@
 //! Laneway's read and decode futures, and the driver that polls them.
 //!
 //! An [`Engine`] takes requests in token ids, and its [`Driver`] runs them on a [`Backend`]. The
-//! crate spawns no task and names no executor.
+//! crate spawns no task and names no executor. To follow one request, read `engine.rs` (the
+//! submit), `driver.rs` (the loop around the scheduler), `task.rs` (the request's life) and
+//! `output.rs` (the tokens' way to the caller).
 
 #![forbid(unsafe_code)]
 

@@ -1,4 +1,5 @@
-//! An engine's `metrics`. All but two are registered once, so an event costs no look-up by name.
+//! An engine's metrics. They are registered once, so that an event costs no look-up by name. Only
+//! the two counters that are labelled with a rule's or an `expect` line's name are looked up later.
 
 mod registry;
 
@@ -9,7 +10,7 @@ pub(crate) use self::registry::{Registry, SharedRecorder};
 
 const ENDINGS: [&str; 6] = ["finished", "cancelled", "refused", "timed_out", "aborted", "failed"];
 
-/// What metrics and spans call `ending`.
+/// The name of `ending` in metrics and spans.
 pub(crate) fn ending_name(ending: &Ending) -> &'static str {
     ENDINGS[ending_index(ending)]
 }
@@ -25,7 +26,8 @@ fn ending_index(ending: &Ending) -> usize {
     }
 }
 
-/// Counts requests by how they ended. Clones count those that the scheduler never ends.
+/// Counts requests by how they ended. The engine and the driver hold clones, for the requests that
+/// the scheduler never ends.
 #[derive(Clone, Debug)]
 pub(crate) struct Endings([Counter; ENDINGS.len()]);
 
@@ -40,7 +42,8 @@ impl Endings {
     }
 }
 
-/// The gauge of requests without a slot. The meter and the arrivals each add their own to it.
+/// The gauge of requests without a slot. The meter adds the scheduler's requests to it, and the
+/// inbox adds the arrivals.
 pub(crate) fn waiting_gauge(registry: &Registry) -> Gauge {
     registry.gauge("requests_waiting", "Requests that have no slot", &[])
 }
@@ -57,16 +60,16 @@ pub(crate) struct Meter {
     registry: Registry,
     endings: Endings,
     waiting: Gauge,
-    /// The meter's own part of `waiting`.
+    /// How much the meter has added to `waiting`.
     counted: usize,
     stalled: Gauge,
     running: Gauge,
     kv_usage: Gauge,
-    /// Free, cached and held.
+    /// The KV pages that are free, cached and held.
     pages: [Gauge; 3],
-    /// For each stage with an expert cache.
+    /// The expert slots that are lent to a read, for each stage with an expert cache.
     lent: Vec<(usize, Gauge)>,
-    /// Cached, read and generated.
+    /// The tokens that were cached, read and generated.
     tokens: [Counter; 3],
     preemptions: Counter,
     failed_steps: Counter,
@@ -75,7 +78,7 @@ pub(crate) struct Meter {
     first_token_time: Histogram,
     pause_time: Histogram,
     gap_time: Histogram,
-    /// Read and decode.
+    /// The duration of steps on the read lane, and on the decode lane.
     step_time: [Histogram; 2],
 }
 
@@ -196,7 +199,8 @@ impl Observer for Meter {
 }
 
 impl Drop for Meter {
-    /// The driver is gone. Its requests have failed, and must not show as load for ever.
+    /// Zeroes the load gauges. The driver is gone, so its requests have failed and are no longer
+    /// load.
     fn drop(&mut self) {
         self.count_waiting(0);
         let load = [&self.stalled, &self.running, &self.kv_usage].into_iter().chain(&self.pages);

@@ -9,19 +9,20 @@ use crate::inbox::Permit;
 use crate::semaphore::Ticket;
 use crate::{Arrival, Engine, Error, Read};
 
-/// Resolves to a [`Place`] when its turn comes, or fails when the engine stops serving.
+/// Resolves to a [`Place`] once the queue has one free and earlier callers have theirs. Fails when
+/// the engine stops serving.
 ///
-/// It is in line from when it is made. Dropping it leaves the line.
+/// The wait begins when the future is made, not when it is first polled. Dropping it ends the wait.
 #[derive(Debug)]
-#[must_use = "dropping it leaves the line"]
+#[must_use = "dropping it ends the wait"]
 pub struct Room(Option<Place>);
 
-/// Room for one request in an engine. Dropping it passes the room on.
+/// A place for one request in an engine's queue. Dropping it gives the place to the next waiter.
 #[derive(Debug)]
 #[must_use = "dropping a place gives it up"]
 pub struct Place {
     engine: Engine,
-    /// Is gone once a request has taken the place over.
+    /// `None` once a request or an arrival has taken the place over.
     ticket: Option<Ticket>,
 }
 
@@ -42,7 +43,7 @@ impl Future for Room {
 }
 
 impl Place {
-    /// Is [`Engine::submit`], but never finds the queue full.
+    /// Like [`Engine::submit`], but never finds the queue full.
     pub fn submit(mut self, request: Request) -> Result<Read, Error> {
         let read = self
             .engine

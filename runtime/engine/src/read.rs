@@ -9,9 +9,10 @@ use laneway_core::{RequestId, Tokens};
 use crate::output::{Link, Receiver};
 use crate::{Decode, Error};
 
-/// A prompt being read. It resolves to the answer's stream when the first token is there.
+/// A prompt being read (prefilled). Resolves to the answer's stream when the first token is ready.
 ///
-/// The request runs whether or not this is polled. Dropping it cancels the request.
+/// The [`Driver`](crate::Driver) runs the request, whether or not this future is polled. Dropping
+/// the future cancels the request.
 #[derive(Debug)]
 #[must_use = "dropping a read cancels its request"]
 pub struct Read {
@@ -29,9 +30,10 @@ pub struct ReadHandle(Link);
 pub struct Progress {
     /// The prompt's length.
     pub prompt: Tokens,
-    /// How much of it the prefix cache supplied.
+    /// How much of the prompt the prefix cache supplied.
     pub cached: Tokens,
-    /// How much of it has been read, the cached part included. Preemption can set this back.
+    /// How much of the prompt has been read, the cached part included. Preemption can set this
+    /// back.
     pub read: Tokens,
 }
 
@@ -40,12 +42,12 @@ impl Read {
         Self { handle: ReadHandle(receiver.0.clone()), receiver: Some(receiver) }
     }
 
-    /// The request's name in events.
+    /// The request's id, as it appears in events.
     pub fn id(&self) -> RequestId {
         self.handle.0.id
     }
 
-    /// How far it has come.
+    /// How far the read has come.
     pub fn progress(&self) -> Progress {
         self.handle.progress()
     }
@@ -55,7 +57,8 @@ impl Read {
         self.handle.request_yield();
     }
 
-    /// A handle that can be kept while this is awaited. It doesn't keep the request alive.
+    /// A handle that can be kept while the read is awaited. The handle doesn't keep the request
+    /// alive.
     pub fn handle(&self) -> ReadHandle {
         self.handle.clone()
     }
@@ -67,8 +70,8 @@ impl ReadHandle {
         self.0.progress()
     }
 
-    /// Asks the read to let the next prompt go first, and then to go on with nothing recomputed.
-    /// If no rule honours that, it is logged and the read goes on.
+    /// Asks the read to let the next prompt go first, and then to go on with nothing recomputed. If
+    /// no rule of the policy allows that, the engine logs it and the read goes on.
     pub fn request_yield(&self) {
         self.0.request_yield();
     }

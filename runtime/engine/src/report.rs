@@ -10,10 +10,10 @@ use parking_lot::Mutex;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Report {
-    /// How many requests have no slot: those that are still being received or tokenised, those in
-    /// the queue, and those that have lost their slot.
+    /// How many requests have no slot, because they are still being received or tokenised, are in
+    /// the queue, or have lost their slot.
     pub waiting: usize,
-    /// How many hold one.
+    /// How many requests hold a slot.
     pub running: usize,
     /// How many slots nobody holds.
     pub free_slots: u32,
@@ -25,7 +25,7 @@ pub struct Report {
     pub preemptions: u64,
     /// How often the guard has corrected each rule, by the invariant that it would have broken.
     pub corrections: BTreeMap<(Invariant, Arc<str>), u64>,
-    /// How often each of the policy's own promises has been broken.
+    /// How often each of the policy's own promises, such as its `expect` lines, has been broken.
     pub broken: BTreeMap<String, u64>,
     /// Why a policy was last ejected, if one has been.
     pub ejection: Option<Ejection>,
@@ -38,7 +38,8 @@ impl Report {
     }
 }
 
-/// The queue, and the stalled streams that have lost their slot and so are not in it.
+/// How many live requests have no slot. Stalled streams that have lost their slot count, though
+/// they are not in the queue.
 pub(crate) fn without_slot(view: &View) -> usize {
     view.jobs().len().saturating_sub(view.running().len())
 }
@@ -71,7 +72,8 @@ impl Reporter {
         (report.free_slots, report.memory) = (view.free_slots(), view.memory());
     }
 
-    /// Counts one more of `key`. Returns whether it is the first, since the rest would flood a log.
+    /// Counts one more occurrence of `key`. Returns whether this is the first, which is the only
+    /// one that is logged.
     fn count<K: Ord>(&self, key: K, of: impl FnOnce(&mut Report) -> &mut BTreeMap<K, u64>) -> bool {
         let mut report = self.report.lock();
         let count = of(&mut report).entry(key).or_default();
@@ -118,7 +120,8 @@ impl Observer for Reporter {
 }
 
 impl Drop for Reporter {
-    /// The driver is gone. Requests that it took with it must not show as load for ever.
+    /// Clears the load figures. The driver is gone, so its requests have failed and are no longer
+    /// load.
     fn drop(&mut self) {
         let Report { waiting, running, free_slots, memory, .. } = &mut *self.report.lock();
         if *waiting + *running > 0 {

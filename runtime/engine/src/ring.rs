@@ -1,13 +1,14 @@
-//! The pinned slots that every upload passes through.
+//! The ring of pinned host buffers that every upload to a device passes through.
 
 use laneway_core::plan::uploads::RING_SLOTS;
 use laneway_core::{Bytes, Fault};
 
-/// [`RING_SLOTS`] slots of one size, used in turn.
+/// [`RING_SLOTS`] ring slots of one size, used in rotation.
 ///
-/// Allocating pinned memory stalls the whole device, so an upload never grows the ring: only
-/// [`resize`](Self::resize) does, which the engine asks for while nothing runs. `S` is the back
-/// end's slot, and must wait for its own last copy before it is filled again.
+/// Allocating pinned memory stalls the whole device, so an upload never grows the ring. Only
+/// [`resize`](Self::resize) does, and the engine asks for that while no step runs. `S` is the back
+/// end's type for a ring slot. The back end must wait for a ring slot's last copy before it fills
+/// that slot again.
 #[derive(Debug)]
 pub struct UploadRing<S> {
     slots: Vec<S>,
@@ -22,7 +23,7 @@ impl<S> Default for UploadRing<S> {
 }
 
 impl<S> UploadRing<S> {
-    /// The size of each slot. It is zero until the first [`resize`](Self::resize).
+    /// The size of each ring slot, which is zero until the first [`resize`](Self::resize).
     pub fn slot_size(&self) -> Bytes {
         self.slot_size
     }
@@ -40,7 +41,7 @@ impl<S> UploadRing<S> {
         Ok(())
     }
 
-    /// The next slot, for an upload of `size`.
+    /// The next ring slot, for an upload of `size`. Fails if the upload doesn't fit.
     pub fn lease(&mut self, size: Bytes) -> Result<&mut S, Fault> {
         let slot_size = self.slot_size;
         let slot = self.slots.get_mut(self.next).filter(|_| size <= slot_size);

@@ -11,9 +11,9 @@ use crate::Sampled;
 
 /// Chooses tokens as a request's [`Sampling`] asks, for any [`Backend`](crate::Backend).
 ///
-/// It holds only scratch memory. A choice depends on the arguments of [`sample`](Self::sample) and
-/// nothing else, so one sampler serves any number of requests, and a request that is preempted goes
-/// on as if it had not been.
+/// A sampler holds only scratch memory. A choice depends on the arguments of
+/// [`sample`](Self::sample) and nothing else, so one sampler serves any number of requests, and
+/// preemption doesn't change a request's tokens.
 ///
 /// ```
 /// use laneway_core::Sampling;
@@ -27,9 +27,9 @@ use crate::Sampled;
 /// ```
 #[derive(Debug, Default)]
 pub struct Sampler {
-    /// Room for a hook to change the logits in.
+    /// A copy of the logits, for a hook to change.
     hooked: Vec<f32>,
-    /// An answer followed by guesses.
+    /// Scratch for an answer followed by guesses.
     history: Vec<TokenId>,
     penalties: Penalties,
     likeliest: Likeliest,
@@ -78,7 +78,8 @@ impl Sampler {
         let Some(hook) = &sampling.hook else {
             return self.choose(logits, sampling, prompt, answer).ok_or(NoToken::BadLogits);
         };
-        // A hook that forces a token must not hide that the model has broken down.
+        // Check the model's own logits first, so that a hook that forces a token can't hide a model
+        // that gives only NaN.
         logits::peak(logits).ok_or(NoToken::BadLogits)?;
         let mut hooked = std::mem::take(&mut self.hooked);
         logits.clone_into(&mut hooked);
@@ -88,8 +89,9 @@ impl Sampler {
         token.ok_or(NoToken::AllMasked)
     }
 
-    /// The dice with which a device draws the token at `position`, unless `sampling` has a hook or a
-    /// penalty, or asks for alternatives.
+    /// The state of the random stream with which a device draws the token at `position`. Returns
+    /// `None` if the host must sample, because `sampling` has a hook or a penalty, or asks for
+    /// alternatives.
     #[doc(hidden)]
     pub fn dice_for_device(sampling: &Sampling, position: usize) -> Option<u64> {
         let needs_host =
@@ -97,12 +99,13 @@ impl Sampler {
         (!needs_host).then(|| random_stream(sampling, position).0)
     }
 
-    /// The token `id` that a device drew. Its logit is `log_weight` above the highest, and `total`
-    /// is the sum of every token's probability over the likeliest one's.
+    /// Makes a [`Token`] from a device's draw. `log_weight` is the logit of `id` minus the highest
+    /// logit, and `total` is the sum of all tokens' probabilities divided by the highest
+    /// probability.
     ///
     /// # Errors
     ///
-    /// If the total is zero, since no token can be chosen.
+    /// If `total` is zero, which means that no token can be chosen.
     #[doc(hidden)]
     pub fn drawn_on_device(id: TokenId, log_weight: f32, total: f64) -> Result<Token, NoToken> {
         let token = (total > 0.0).then(|| Token::new(id, log_weight - total.ln() as f32));
@@ -144,7 +147,7 @@ impl Sampler {
     }
 }
 
-/// Room for the logits after their penalties.
+/// Scratch memory for applying the repetition, presence and frequency penalties.
 #[derive(Debug, Default)]
 struct Penalties {
     scores: Vec<f32>,
@@ -166,7 +169,8 @@ impl Penalties {
         prompt: &[TokenId],
         answer: &[TokenId],
     ) -> &[f32] {
-        // No penalty, however large, rules a token out or brings one back.
+        // Penalties skip logits that aren't finite, and keep the others finite. So no penalty,
+        // however large, rules a token out or brings a masked one back.
         let open = |&id: &TokenId| Some(id as usize).filter(|&id| is_finite_at(logits, id));
         let finite = |score: f64| (score as f32).clamp(f32::MIN, f32::MAX);
         logits.clone_into(&mut self.scores);

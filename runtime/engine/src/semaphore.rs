@@ -1,13 +1,14 @@
-//! Counting an engine's places for live requests, and lining up the callers that wait for one.
+//! A fair semaphore over an engine's places for live requests. The inbox's lock guards it.
 
 use std::collections::BTreeMap;
 use std::task::{Poll, Waker};
 
-/// A claim to a place. It holds one as soon as it is no longer in the line.
+/// A claim to a place. A ticket that is no longer among the waiters holds its place.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Ticket(u64);
 
-/// A place that comes free goes straight to the first in line, so nobody can slip in before it.
+/// The free places and the waiters. A place that comes free goes straight to the first waiter, so
+/// no later caller can take it.
 #[derive(Debug)]
 pub(crate) struct Semaphore {
     free: usize,
@@ -25,7 +26,7 @@ impl Semaphore {
         self.free.checked_sub(count).map(|left| self.free = left).is_some()
     }
 
-    /// Takes a place, or else joins the line.
+    /// Takes a place, or else joins the waiters.
     pub(crate) fn join(&mut self) -> Ticket {
         self.issued += 1;
         let ticket = Ticket(self.issued);
@@ -35,26 +36,28 @@ impl Semaphore {
         ticket
     }
 
-    /// Swaps `waker` for the one that it replaces, which the caller drops outside its lock.
+    /// Is ready once `ticket` holds a place. Otherwise stores `waker`, and leaves the old waker in
+    /// its stead for the caller to drop outside the lock.
     pub(crate) fn poll(&mut self, ticket: Ticket, waker: &mut Waker) -> Poll<()> {
         let Some(kept) = self.waiting.get_mut(&ticket) else { return Poll::Ready(()) };
         std::mem::swap(kept, waker);
         Poll::Pending
     }
 
-    /// Leaves the line, or frees the place that `ticket` holds. Returns whom to wake.
+    /// Stops waiting, or frees the place that `ticket` holds. Returns a waker to call.
     pub(crate) fn leave(&mut self, ticket: Ticket) -> Option<Waker> {
         self.waiting.remove(&ticket).or_else(|| self.free())
     }
 
-    /// Frees a place. Returns whom to wake.
+    /// Frees a place. Returns the waker of the waiter that gets it.
     pub(crate) fn free(&mut self) -> Option<Waker> {
         let next = self.waiting.pop_first().map(|(_, waker)| waker);
         self.free = self.free.saturating_add(next.is_none().into());
         next
     }
 
-    /// Lets everyone through from now on, to find the engine closed. Returns whom to wake.
+    /// Ends all waits, now and later, so that callers find out that the engine has stopped serving.
+    /// Returns the wakers to call.
     pub(crate) fn open(&mut self) -> impl Iterator<Item = Waker> + use<> {
         self.free = usize::MAX;
         std::mem::take(&mut self.waiting).into_values()

@@ -8,17 +8,18 @@ use std::thread::{self, JoinHandle};
 use futures::channel::oneshot;
 use laneway_core::{Fault, panic_message};
 
-/// Is given the thread's state, which it takes away if it panics.
+/// Work for the thread. It gets the thread's state, and replaces that with a fault if it panics.
 type Job<S> = Box<dyn FnOnce(&mut Result<S, Fault>) + Send>;
 
 /// A thread that owns some state and does one job after another with it, for a
 /// [`Backend`](crate::Backend) whose work blocks.
 ///
-/// A job that panics drops the state, and it and all later jobs fail with [`Fault::Lost`].
+/// If a job panics, the state is dropped, and that job and all later ones fail with
+/// [`Fault::Lost`].
 pub struct Worker<S> {
     jobs: Option<mpsc::Sender<Job<S>>>,
     thread: Option<JoinHandle<()>>,
-    /// Each unfinished job that someone may wait for holds a clone.
+    /// Counts the unfinished jobs that have a reply: each holds a clone.
     busy: Arc<()>,
 }
 
@@ -35,7 +36,7 @@ impl<S: Send + 'static> Worker<S> {
         Ok(Self { jobs: Some(jobs), thread: Some(thread), busy: Arc::default() })
     }
 
-    /// Does `work` on the thread. It goes on if the future is dropped.
+    /// Does `work` on the thread. The work goes on even if the future is dropped.
     pub async fn call<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut S) -> Result<T, Fault> + Send + 'static,
@@ -55,7 +56,8 @@ impl<S: Send + 'static> Worker<S> {
         result.recv().unwrap_or_else(|_| Err(gone()))
     }
 
-    /// Has the thread do `work`, and doesn't wait. Dropping the worker does, so keep it brief.
+    /// Queues `work` for the thread, and returns at once. Keep the work brief, because dropping the
+    /// worker waits for it.
     pub fn tell(&self, work: impl FnOnce(&mut S) + Send + 'static) {
         let work = |state: &mut S| {
             work(state);
@@ -77,14 +79,16 @@ impl<S: Send + 'static> Worker<S> {
         }));
     }
 
-    /// If the thread has gone, `job` is dropped here, and whoever waits for its reply hears of that.
+    /// Queues `job`. If the thread has ended, the job is dropped, which closes its reply channel
+    /// and so fails the caller.
     fn send(&self, job: Job<S>) {
         self.jobs.as_ref().map(|jobs| jobs.send(job));
     }
 }
 
-/// After a panic nothing is known about the state, so it is lost for good. Dropping a device's
-/// queue waits for what it had queued, which is the fence that the engine is owed.
+/// Runs `work`, and turns a panic into [`Fault::Lost`]. The state may then be inconsistent, so it
+/// is dropped. Dropping a device's queue waits for the work in it, so the failed step is really
+/// over by the time that the engine hears of it.
 fn contain<S, T>(
     state: &mut Result<S, Fault>,
     work: impl FnOnce(&mut S) -> Result<T, Fault>,
@@ -102,12 +106,14 @@ fn gone() -> Fault {
 }
 
 impl<S> Drop for Worker<S> {
-    /// An idle thread is joined, so that its memory is free for whatever is loaded next. One in the
-    /// middle of a step is left to finish, since this may be an executor's thread.
+    /// An idle thread is joined, so that its memory is free for whatever is loaded next. A thread
+    /// in the middle of a step is left to finish alone, because the drop may be running on an
+    /// executor's thread, which must not block.
     fn drop(&mut self) {
         self.jobs = None;
         let idle = Arc::strong_count(&self.busy) == 1;
-        // A waker can drop its task, and this with it, on the worker's own thread.
+        // A waker may drop its task, and so this worker, on the worker's own thread. A thread can't
+        // join itself.
         let other = |thread: &JoinHandle<()>| thread.thread().id() != thread::current().id();
         if let Some(thread) = self.thread.take().filter(|thread| idle && other(thread)) {
             let _ = thread.join();

@@ -1,14 +1,14 @@
 //! The budget's arithmetic: what fits, and who is served next. It takes no lock and reads no clock.
 //!
-//! These shares keep one kind of request from shutting out another, and rule out deadlock:
+//! These limits keep one kind of request from shutting out another, and rule out deadlock:
 //!
 //! - A charge must leave sixteen times its own size free, up to a sixteenth of the budget. So a
 //!   short request finds room after larger ones have taken all that they can.
 //! - Pictures take at most three quarters, so text doesn't wait for them.
-//! - One [`Group`]'s pictures take at most nine sixteenths. The policy sees no request that waits
-//!   here, so another tenant's or a more urgent one must be able to get past them.
-//! - Those who wait hold at most an eighth between them, and one charge is at most three quarters.
-//!   So once the running requests have ended, the first in each line fits.
+//! - One [`Group`]'s pictures take at most nine sixteenths. The policy can't see requests that wait
+//!   here, so this limit is what lets another tenant's request, or a more urgent one, get past.
+//! - Waiting requests together hold at most an eighth, and one charge is at most three quarters. So
+//!   once the running requests have ended, the first waiter in each queue fits.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -24,7 +24,7 @@ pub(crate) struct Group {
     pub tenant: u64,
 }
 
-/// Which share a charge comes out of. Each has a line of its own.
+/// The kind of a charge, which decides the limits on it. Each kind has its own queue of waiters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Class {
     Small,
@@ -32,7 +32,7 @@ pub(crate) enum Class {
     Pictures(Group),
 }
 
-/// A waiter's turn: by priority, and then by its request's arrival.
+/// A waiter's position in its queue: by priority, and then by its request's arrival.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Rank {
     priority: Reverse<i32>,
@@ -47,18 +47,18 @@ pub(crate) struct Holdings {
     pub has_pictures: bool,
 }
 
-/// What has become of one who joined a line.
+/// The state of a claim that joined a queue.
 pub(crate) enum Standing<'a> {
     Waiting(&'a mut Waker),
     Served,
-    /// A more urgent request has taken its place in line.
+    /// The claim was refused so that a more urgent request could wait in its stead.
     Displaced,
 }
 
 #[derive(Debug)]
 struct Waiter {
     wants: Bytes,
-    /// What its request holds already, and so can't give back while it waits.
+    /// The memory that the waiter's request holds already, and can't give back while it waits.
     holds: Bytes,
     waker: Waker,
 }
@@ -67,13 +67,13 @@ struct Waiter {
 pub(crate) struct Ledger {
     total: Bytes,
     used: Bytes,
-    pictures: Bytes,
     pictures_by_group: BTreeMap<Group, Bytes>,
     held_by_waiters: Bytes,
-    /// None of these is empty.
-    lines: BTreeMap<Class, BTreeMap<Rank, Waiter>>,
+    /// The waiters of each class. A class with no waiters has no entry.
+    queues: BTreeMap<Class, BTreeMap<Rank, Waiter>>,
     displaced: BTreeSet<Rank>,
-    /// Those who have been served or displaced, and have yet to be told.
+    /// The wakers of waiters that have been served or displaced since the last
+    /// [`serve`](Self::serve).
     to_wake: Vec<Waker>,
     joined: u64,
     served: u64,
@@ -88,13 +88,13 @@ impl Ledger {
         self.used
     }
 
-    /// How many waiters have been served. While it stands still, no line has moved.
+    /// How many waiters have been served so far. If the count hasn't changed, no queue has moved.
     pub fn served(&self) -> u64 {
         self.served
     }
 
-    /// The class of a charge of this size, which may be for a group's `pictures`, or why it can
-    /// never be granted.
+    /// The class of a charge of `size` bytes, or why such a charge can never be granted. `pictures`
+    /// names the group if the charge is for pictures.
     pub fn class(&self, size: Bytes, pictures: Option<Group>) -> Result<Class, Refusal> {
         let most = self.sixteenths(12);
         match pictures {
@@ -109,7 +109,8 @@ impl Ledger {
     pub fn fits(&self, class: Class, bytes: Bytes, size: Bytes) -> bool {
         let spare = Bytes(size.0.saturating_mul(16)).min(self.sixteenths(1));
         let fits_pictures = |group| {
-            self.pictures + bytes <= self.sixteenths(12) && self.is_within_share(group, bytes)
+            self.pictures_by_group.values().copied().sum::<Bytes>() + bytes <= self.sixteenths(12)
+                && self.is_within_share(group, bytes)
         };
         self.used + bytes <= self.total - spare && class.pictures().is_none_or(fits_pictures)
     }
@@ -118,7 +119,6 @@ impl Ledger {
     pub fn take(&mut self, pictures: Option<Group>, bytes: Bytes) {
         self.used += bytes;
         if let Some(group) = pictures.filter(|_| bytes > Bytes::ZERO) {
-            self.pictures += bytes;
             *self.pictures_by_group.entry(group).or_default() += bytes;
         }
     }
@@ -126,7 +126,6 @@ impl Ledger {
     pub fn give_back(&mut self, pictures: Option<Group>, bytes: Bytes) {
         self.used -= bytes;
         if let Some(group) = pictures {
-            self.pictures -= bytes;
             let left = self.pictures_by_group.remove(&group).unwrap_or_default() - bytes;
             self.pictures_by_group.extend((left > Bytes::ZERO).then_some((group, left)));
         }
@@ -136,8 +135,8 @@ impl Ledger {
         Refusal::OverBudget { budget: self.total }
     }
 
-    /// Takes `wants` if it fits, and it is small or nobody goes first. Otherwise it joins its line,
-    /// and its rank is returned.
+    /// Takes `wants` bytes at once if they fit, and the charge is small or no waiter ranks before
+    /// it. Otherwise the claim joins its class's queue, and its rank is returned.
     pub fn join(
         &mut self,
         class: Class,
@@ -153,31 +152,33 @@ impl Ledger {
             self.take(class.pictures(), wants);
             return Ok(None);
         }
-        // Those who wait for the pictures' share must hold none of it, or they could block each other.
+        // A request that waits for the pictures' share must hold none of that share, or two such
+        // requests could block each other for ever.
         let could_deadlock = class.pictures().is_some() && has_pictures;
         if could_deadlock || !self.make_room_to_wait(rank, holds) {
             return Err(self.full());
         }
         self.held_by_waiters += holds;
         let waiter = Waiter { wants, holds, waker: Waker::noop().clone() };
-        self.lines.entry(class).or_default().insert(rank, waiter);
+        self.queues.entry(class).or_default().insert(rank, waiter);
         Ok(Some(rank))
     }
 
     pub fn standing(&mut self, class: Class, rank: Rank) -> Standing<'_> {
-        match self.lines.get_mut(&class).and_then(|line| line.get_mut(&rank)) {
+        match self.queues.get_mut(&class).and_then(|queue| queue.get_mut(&rank)) {
             Some(waiter) => Standing::Waiting(&mut waiter.waker),
             None if self.displaced.contains(&rank) => Standing::Displaced,
             None => Standing::Served,
         }
     }
 
-    /// Forgets one who joined a line. Returns whether it had been served.
+    /// Forgets a claim that joined a queue. Returns whether the claim had been served.
     pub fn leave(&mut self, class: Class, rank: Rank) -> bool {
         !self.remove(class, rank) && !self.displaced.remove(&rank)
     }
 
-    /// Serves the head of each line for as long as it fits, and returns whom to wake.
+    /// Serves the first waiter of each queue for as long as any fits, and returns the wakers to
+    /// call.
     pub fn serve(&mut self) -> Vec<Waker> {
         loop {
             let heads = [self.head(Class::Small), self.head(Class::Large), self.next_picture()];
@@ -191,43 +192,47 @@ impl Ledger {
         }
     }
 
-    /// The first in a line, and what it wants.
+    /// The first waiter of a class, and the bytes that it wants.
     fn head(&self, class: Class) -> Option<(Rank, Class, Bytes)> {
-        let (&rank, waiter) = self.lines.get(&class)?.first_key_value()?;
+        let (&rank, waiter) = self.queues.get(&class)?.first_key_value()?;
         Some((rank, class, waiter.wants))
     }
 
-    /// Of the groups' first waiters for pictures, the first whose group is within its share.
+    /// The next waiter for pictures: the best-ranked of the groups' first waiters, leaving out
+    /// groups that would exceed their share.
     fn next_picture(&self) -> Option<(Rank, Class, Bytes)> {
-        let heads = self.lines.keys().filter_map(|&class| self.head(class));
+        let heads = self.queues.keys().filter_map(|&class| self.head(class));
         let may_go = |&(_, class, wants): &(Rank, Class, Bytes)| {
             class.pictures().is_some_and(|group| self.is_within_share(group, wants))
         };
         heads.filter(may_go).min()
     }
 
-    /// A group that holds nothing may have a single charge of any size.
+    /// Whether `group` may take `bytes` more for pictures. A group that holds nothing may have a
+    /// single charge of any size.
     fn is_within_share(&self, group: Group, bytes: Bytes) -> bool {
         self.pictures_by_group.get(&group).is_none_or(|&held| held + bytes <= self.sixteenths(9))
     }
 
-    /// Whether the waiters can take in one that `holds` so much. The last of those with a lower
-    /// priority are displaced, if that is enough.
+    /// Whether a request that `holds` this much memory may wait, given that all waiters together
+    /// may hold an eighth of the budget. If displacing waiters of lower priority makes that so,
+    /// they are displaced, the last-ranked first.
     fn make_room_to_wait(&mut self, rank: Rank, holds: Bytes) -> bool {
         let mut excess = self.held_by_waiters + holds - self.sixteenths(2);
         if excess == Bytes::ZERO {
             return true;
         }
-        let lesser = self.lines.iter().flat_map(|(&class, line)| {
-            let lesser = line.iter().rev().take_while(|(it, _)| it.priority > rank.priority);
-            lesser.map(move |(&rank, waiter)| (rank, class, waiter.holds))
+        let less_urgent = self.queues.iter().flat_map(|(&class, queue)| {
+            let less_urgent = queue.iter().rev().take_while(|(it, _)| it.priority > rank.priority);
+            less_urgent.map(move |(&rank, waiter)| (rank, class, waiter.holds))
         });
-        let mut lesser: Vec<_> = lesser.filter(|&(.., holds)| holds > Bytes::ZERO).collect();
-        if lesser.iter().map(|&(.., holds)| holds).sum::<Bytes>() < excess {
+        let mut less_urgent: Vec<_> =
+            less_urgent.filter(|&(.., holds)| holds > Bytes::ZERO).collect();
+        if less_urgent.iter().map(|&(.., holds)| holds).sum::<Bytes>() < excess {
             return false;
         }
-        lesser.sort_unstable();
-        while let Some((rank, class, holds)) = lesser.pop().filter(|_| excess > Bytes::ZERO) {
+        less_urgent.sort_unstable();
+        while let Some((rank, class, holds)) = less_urgent.pop().filter(|_| excess > Bytes::ZERO) {
             self.remove(class, rank);
             self.displaced.insert(rank);
             excess -= holds;
@@ -235,12 +240,13 @@ impl Ledger {
         true
     }
 
-    /// Takes a waiter out of its line, to be woken. Returns whether it was there.
+    /// Takes a waiter out of its queue, and notes that it must be woken. Returns whether it was
+    /// there.
     fn remove(&mut self, class: Class, rank: Rank) -> bool {
-        let Some(line) = self.lines.get_mut(&class) else { return false };
-        let Some(waiter) = line.remove(&rank) else { return false };
-        if line.is_empty() {
-            self.lines.remove(&class);
+        let Some(queue) = self.queues.get_mut(&class) else { return false };
+        let Some(waiter) = queue.remove(&rank) else { return false };
+        if queue.is_empty() {
+            self.queues.remove(&class);
         }
         self.held_by_waiters -= waiter.holds;
         self.to_wake.push(waiter.waker);
@@ -253,7 +259,7 @@ impl Ledger {
 }
 
 impl Class {
-    /// Whose pictures it is for, if any.
+    /// The group whose pictures the charge is for, if it is for pictures.
     pub fn pictures(self) -> Option<Group> {
         match self {
             Self::Pictures(group) => Some(group),

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use metrics::{Counter, Gauge, Histogram, Label, Recorder, Unit};
 
-/// How many names of rules and `expect` lines become labels, however often the policy is replaced.
+/// The most names of rules and `expect` lines that become labels. Without a limit, replacing the
+/// policy often would make ever more time series.
 const MOST_NAMES: usize = 64;
 
 pub(crate) type SharedRecorder = Arc<dyn Recorder + Send + Sync>;
@@ -45,7 +46,8 @@ impl Registry {
         })
     }
 
-    /// `name` as a label's value, or `other` if there have been too many.
+    /// Returns `name` for use as a label's value, or `other` once [`MOST_NAMES`] names have been
+    /// used.
     pub(super) fn bounded<'a>(&mut self, name: &'a str) -> &'a str {
         if self.names.len() < MOST_NAMES {
             self.names.insert(name.to_owned());

@@ -11,7 +11,7 @@ pub(super) fn random_stream(sampling: &Sampling, position: usize) -> SplitMix {
     SplitMix(SplitMix(SplitMix(sampling.seed.unwrap_or(0)).bits() ^ position as u64).bits())
 }
 
-/// Room for a draw.
+/// Scratch memory for drawing a token.
 #[derive(Debug, Default)]
 pub(super) struct Draw {
     likeliest: Likeliest,
@@ -38,7 +38,7 @@ impl Draw {
     }
 }
 
-/// The weight of each token that can still be drawn.
+/// The weights (unnormalised probabilities) of the tokens, with zero for those that are ruled out.
 #[derive(Debug, Default)]
 struct Urn {
     weights: Vec<f32>,
@@ -49,8 +49,9 @@ struct Urn {
 impl Urn {
     /// Draws an index of `scores` under the temperature, `top_p` and `min_p`.
     ///
-    /// `top_p` needs no sorting. A token is inside it if the likelier ones weigh less than it
-    /// allows. One that is outside rules out all that are less likely, and the rest draw again.
+    /// `top_p` is applied by rejection, with no sorting. A drawn token is accepted if the likelier
+    /// tokens together weigh less than `top_p` of the total. Otherwise that token and all less
+    /// likely ones are ruled out, and the draw is repeated.
     fn draw(
         &mut self,
         scores: &[f32],
@@ -61,7 +62,8 @@ impl Urn {
         let softmax = Softmax::new(peak, sampling.temperature);
         self.weights.clear();
         self.weights.extend(scores.iter().map(|&score| softmax.weight(score)));
-        // `min_p` comes last, so the tokens that it drops still count towards `top_p`.
+        // `min_p` applies after `top_p`, so the tokens that it drops still count towards `top_p`'s
+        // total.
         let mut total = self.weigh();
         let allowed = f64::from(sampling.top_p) * total;
         if sampling.min_p > 0.0 {
@@ -83,13 +85,14 @@ impl Urn {
         }
     }
 
+    /// Recomputes the blocks' sums, and returns the total weight.
     fn weigh(&mut self) -> f64 {
         self.blocks.clear();
         self.blocks.extend(self.weights.chunks(BLOCK).map(logits::sum));
         self.blocks.iter().sum()
     }
 
-    /// The token that holds `point` when the weights are laid end to end.
+    /// The token whose interval contains `point`, when the weights are laid end to end.
     fn at(&self, point: f64) -> Option<usize> {
         let (block, rest) = locate(self.blocks.iter().copied(), point)?;
         let weights = self.weights.chunks(BLOCK).nth(block)?.iter();
@@ -109,9 +112,10 @@ impl Urn {
     }
 }
 
-/// Which of `weights`, laid end to end, holds `point`, and how far into it that is.
+/// The index of the weight whose interval contains `point` when `weights` are laid end to end, and
+/// the offset of `point` in that interval.
 ///
-/// Rounding may leave the point past the end. Then it is the last that weighs anything.
+/// If rounding leaves `point` past the end, the last weight above zero is chosen.
 fn locate(weights: impl Iterator<Item = f64>, mut point: f64) -> Option<(usize, f64)> {
     let mut found = None;
     for (index, weight) in weights.enumerate().filter(|&(_, weight)| weight > 0.0) {

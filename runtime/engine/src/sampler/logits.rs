@@ -1,7 +1,7 @@
 //! Passes over a whole row of logits, written so that the compiler vectorises them.
 //!
-//! Sums run in a fixed number of lanes and use no fused operation, so they give the same bits at
-//! any vector width. Every comparison is false for NaN, which therefore weighs nothing.
+//! Sums run in a fixed number of SIMD lanes and use no fused operation, so they give the same bits
+//! at any vector width. Every comparison is false for NaN, so a NaN logit gets a weight of zero.
 //!
 //! The GPU kernel `sampling.cu` repeats [`peak`] and [`Softmax`] to the bit.
 
@@ -9,10 +9,12 @@ use laneway_core::TokenId;
 
 const LANES: usize = 16;
 
-/// How many logits are summed in f32 before the sum moves to f64, or skipped by one comparison.
+/// The logits are processed in blocks of this many. A block is summed in f32, and the blocks' sums
+/// are added in f64.
 pub(super) const BLOCK: usize = 256;
 
-/// The first of the highest logits and its id, unless all are NaN or -∞.
+/// The id and value of the highest logit, with the lowest id among equals. `None` if all are NaN or
+/// -∞.
 pub(super) fn peak(logits: &[f32]) -> Option<(TokenId, f32)> {
     let (mut start, mut peak) = (None, f32::NEG_INFINITY);
     for (index, block) in logits.chunks(BLOCK).enumerate() {
@@ -54,12 +56,13 @@ pub(super) fn sum(weights: &[f32]) -> f64 {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Softmax {
     peak: f32,
-    /// From a logit's distance below the peak to the base-2 logarithm of its weight.
+    /// The factor that turns a logit's distance below the peak into the base-2 logarithm of its
+    /// weight.
     scale: f32,
 }
 
 impl Softmax {
-    /// Below this power of two, a weight counts as zero: it would soon not be a normal f32.
+    /// A weight below 2 to this power counts as zero, to stay clear of subnormal numbers.
     const LOWEST: f32 = -125.0;
 
     pub(super) fn new(peak: f32, temperature: f32) -> Self {
@@ -99,10 +102,11 @@ fn exp2(power: f32) -> f32 {
     f32::from_bits(fraction.to_bits().wrapping_add(rounded.to_bits() << 23))
 }
 
-/// Room for finding the likeliest tokens without sorting them all.
+/// Scratch memory for finding the likeliest tokens without sorting them all.
 #[derive(Debug, Default)]
 pub(super) struct Likeliest {
-    /// A token's rank in the high half and its id in the low, so that the likeliest sorts first.
+    /// Each key has a token's [`rank`] in its high half and the token's id in its low half, so that
+    /// the likeliest token sorts first.
     keys: Vec<u64>,
 }
 
@@ -131,7 +135,7 @@ impl Likeliest {
     }
 }
 
-/// An integer that falls as `logit` rises. Both zeros get the same.
+/// An integer that falls as `logit` rises. +0 and -0 get the same rank.
 fn rank(logit: f32) -> u32 {
     let bits = (logit + 0.0).to_bits();
     if logit < 0.0 { bits } else { i32::MAX as u32 - bits }

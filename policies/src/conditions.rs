@@ -1,6 +1,6 @@
 //! Conditions for [`when`](laneway_core::Compose::when), and ways to combine them.
 //!
-//! Any closure of a view and a job is a condition too.
+//! Any closure of the form `Fn(&View, &Job) -> bool` is also a condition.
 //!
 //! ```
 //! use laneway_core::{Compose, Tokens};
@@ -14,46 +14,46 @@ use std::sync::Arc;
 
 use laneway_core::{Condition, Job, Tokens, View};
 
-/// The prompt has pictures. In text: `pictures`.
+/// Holds if the prompt has pictures. In text: `pictures`.
 pub fn has_pictures() -> impl Condition {
     |_: &View, job: &Job| job.has_pictures()
 }
 
-/// The prompt has more than this many tokens. In text: `prompt_tokens > 8192`.
+/// Holds if the prompt has more than `length` tokens. In text: `prompt_tokens > 8192`.
 pub fn longer_than(length: Tokens) -> impl Condition {
     move |_: &View, job: &Job| job.prompt > length
 }
 
-/// The request has at least this priority. In text: `priority >= 1`.
+/// Holds if the request's priority is at least `priority`. In text: `priority >= 1`.
 pub fn priority_at_least(priority: i32) -> impl Condition {
     move |_: &View, job: &Job| job.priority >= priority
 }
 
-/// The request is this tenant's. In text: `tenant == "acme"`.
+/// Holds if the request belongs to `tenant`. In text: `tenant == "acme"`.
 pub fn tenant_is(tenant: impl Into<Arc<str>>) -> impl Condition {
     let tenant = Some(tenant.into());
     move |_: &View, job: &Job| job.request.tenant == tenant
 }
 
-/// The request's label `name` has this value. In text: `label("plan") == "pro"`.
+/// Holds if the request's label `name` is `value`. In text: `label("plan") == "pro"`.
 pub fn label_is(name: impl Into<Arc<str>>, value: impl Into<Arc<str>>) -> impl Condition {
     let (name, value) = (name.into(), value.into());
     move |_: &View, job: &Job| job.request.labels.get(&name) == Some(&value)
 }
 
-/// `condition` doesn't hold.
+/// Holds if `condition` doesn't.
 pub fn not(condition: impl Condition) -> impl Condition {
     move |view: &View, job: &Job| !condition.holds(view, job)
 }
 
-/// `and` and `or`, for any [`Condition`].
+/// Adds the methods `and` and `or` to every [`Condition`].
 pub trait Logic: Condition + Sized {
-    /// Both hold.
+    /// Holds if both conditions do.
     fn and(self, other: impl Condition) -> impl Condition {
         move |view: &View, job: &Job| self.holds(view, job) && other.holds(view, job)
     }
 
-    /// At least one holds.
+    /// Holds if at least one of the conditions does.
     fn or(self, other: impl Condition) -> impl Condition {
         move |view: &View, job: &Job| self.holds(view, job) || other.holds(view, job)
     }

@@ -7,14 +7,15 @@ use std::time::Duration;
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Interval {
-    /// This long, on any device.
+    /// A fixed time, whatever the device's speed.
     Time(Duration),
-    /// As long as this many undisturbed decode steps of the present streams.
+    /// A multiple of the time that one decode step of the current streams takes when no prompt is
+    /// being read.
     Steps(f64),
 }
 
 impl Interval {
-    /// How long it is when a decode step takes `step`.
+    /// The interval as a duration, given that one decode step takes `step`.
     pub fn given(self, step: Duration) -> Duration {
         match self {
             Self::Time(time) => time,
@@ -38,7 +39,8 @@ impl fmt::Display for Interval {
     }
 }
 
-/// The nearest duration to any number of seconds.
+/// Converts seconds to a duration without panicking. Negative values and NaN become zero, and
+/// values that are too large become `Duration::MAX`.
 pub(crate) fn seconds(seconds: f64) -> Duration {
     Duration::try_from_secs_f64(seconds.max(0.0)).unwrap_or(Duration::MAX)
 }

@@ -24,6 +24,17 @@
 //! ```
 //!
 //! [`load`] takes a preset's name or a file's path. A [`Registry`] lets text use rules of your own.
+//!
+//! # Words that the rules use
+//!
+//! - A **read** is a prompt's prefill. It is cut into **chunks** of tokens.
+//! - A **stream** is a request that is decoding. Its **pause** is the time between two of its
+//!   tokens (inter-token latency).
+//! - A **step** is one batch on the device: some **rows** (token positions) through some layers.
+//! - Reads and decode steps each have a **lane**. The lanes are parallel on a GPU, and shared on a
+//!   CPU, where the two kinds of step alternate.
+//! - A running request holds a **slot** in the batch, and **pages** of the KV cache. A **parked**
+//!   request has lost its slot. A **preempted** request has lost its pages too, and is read again.
 
 #![forbid(unsafe_code)]
 
@@ -42,7 +53,7 @@ pub use presets::PRESETS;
 pub use rules::*;
 pub use text::{Argument, Arguments, LoadError, Mistake, Registry, Script, Source};
 
-/// A number that is worked out for each request. In text it is any expression.
+/// A function that computes a number for each request. In text it is written as an expression.
 pub type Formula = Box<dyn Fn(&View, &Job) -> f64 + Send>;
 
 /// Builds the preset with this name, or else the policy in the file at this path.

@@ -17,34 +17,38 @@ use laneway_core::{Condition, Event, Job, Promise, View};
 
 use crate::Interval;
 
-/// No stream waits longer than `most` between two tokens, leaving out time that it spends parked,
-/// preempted or stalled by its caller. In text: `expect longest_pause <= 200ms`.
+/// Promises that no stream waits longer than `most` between two tokens. Time spent parked,
+/// preempted or stalled by the caller doesn't count. In text: `expect longest_pause <= 200ms`.
 pub fn longest_pause(most: Duration) -> Bound {
     Bound { measure: Measure::Pause(most), condition: None }
 }
 
-/// No caller waits longer than `most` between two tokens, even while its stream is parked or
-/// preempted. In text: `expect longest_gap <= 2s`.
+/// Promises that no caller waits longer than `most` between two tokens, including time that its
+/// stream spends parked or preempted. In text: `expect longest_gap <= 2s`.
 pub fn longest_gap(most: Duration) -> Bound {
     Bound { measure: Measure::Gap(most), condition: None }
 }
 
-/// Every first token comes within `most` of its request. In text: `expect first_token <= 2s`.
+/// Promises that each request gets its first token within `most` of arriving. In text:
+/// `expect first_token <= 2s`.
 pub fn first_token(most: Duration) -> Bound {
     Bound { measure: Measure::FirstToken(most), condition: None }
 }
 
-/// No request loses its pages more than `most` times. In text: `expect preemptions <= 1`.
+/// Promises that no request loses its KV pages more than `most` times. In text:
+/// `expect preemptions <= 1`.
 pub fn preemptions(most: u32) -> Bound {
     Bound { measure: Measure::Preemptions(most), condition: None }
 }
 
-/// No request is passed over more than `most` times in a row. In text: `expect passed_over <= 16`.
+/// Promises that later arrivals overtake no request more than `most` times in a row. In text:
+/// `expect passed_over <= 16`.
 pub fn passed_over(most: u32) -> Bound {
     Bound { measure: Measure::PassedOver(most), condition: None }
 }
 
-/// A promise that something about each request stays within a bound.
+/// A promise that some measurement of each request, such as its longest pause, stays within a
+/// bound.
 pub struct Bound {
     measure: Measure,
     condition: Option<Box<dyn Condition>>,
@@ -66,7 +70,8 @@ impl Bound {
         Self { condition: Some(Box::new(condition)), ..self }
     }
 
-    /// The first breach among those of `jobs` that it applies to, if it applies to any.
+    /// Checks the bound for each of `jobs` that the promise covers, and reports the first breach.
+    /// Returns `None` if the promise covers none of them.
     fn judge<'a>(
         &self,
         view: &View,
@@ -81,7 +86,7 @@ impl Bound {
 }
 
 impl Measure {
-    /// Whether `job` has something to measure.
+    /// Whether `job` has a value for this measure now. For instance, a pause needs two tokens.
     fn is_due(self, job: &Job) -> bool {
         match self {
             Self::Pause(_) => job.pause.is_some(),
@@ -91,7 +96,7 @@ impl Measure {
         }
     }
 
-    /// What is wrong, if `job` is past the bound.
+    /// Describes how `job` exceeds the bound, or returns `None` if it is within it.
     fn breach(self, job: &Job) -> Option<String> {
         let Job { id, preemptions, passed_over, .. } = job;
         match self {
@@ -135,11 +140,13 @@ impl Promise for Bound {
                 Event::Stepped { step, .. },
             ) => self.judge(view, step.sampled().filter_map(|piece| view.job(piece.id))),
             (Measure::Preemptions(_), Event::Preempted(job)) => self.judge(view, [job]),
-            // Otherwise a policy that never preempts would never be seen to keep it.
+            // A first admission counts as a successful check. Otherwise a policy that never
+            // preempts would be reported as never having had this promise tested.
             (Measure::Preemptions(_), Event::Admitted(job)) if job.preemptions == 0 => {
                 self.judge(view, [job])
             }
-            // The count is at its highest just before the request gets further.
+            // `passed_over` is reset when a request makes progress, so it peaks when a step that
+            // includes the request is launched.
             (Measure::PassedOver(_), Event::Launched { step, .. }) => {
                 self.judge(view, step.pieces.iter().filter_map(|piece| view.job(piece.id)))
             }

@@ -1,12 +1,13 @@
-//! `batch_alike`: a short prompt doesn't wait for a long one in the same step.
+//! `batch_alike`: keeps a long prompt from joining, and so delaying, a short prompt's step.
 
 use laneway_core::{Draft, Job, Lane, Phase, Policy, Question, Questions, View, Work};
 
-/// Keeps a prompt out of another's step if it takes more than `ratio` times as long to read. In
-/// text: `batch_alike(ratio: 4)`.
+/// Keeps a prompt out of a step if it takes more than `ratio` times as long to read as the step's
+/// first prompt. In text: `batch_alike(ratio: 4)`.
 ///
-/// Without it, any prompt that fits joins. Good for the first token of short prompts, which still
-/// share steps with each other. It does badly for throughput, by the fixed cost of the extra steps.
+/// Without this rule, any prompt that fits joins the step. With it, short prompts get their first
+/// token sooner, and still share steps with each other. It does badly for throughput, because there
+/// are more steps and each has a fixed cost.
 pub fn batch_alike() -> BatchAlike {
     BatchAlike { ratio: 4.0 }
 }
@@ -18,7 +19,7 @@ pub struct BatchAlike {
 }
 
 impl BatchAlike {
-    /// How many times as long as the step's lead a prompt may take. The default is 4.
+    /// Sets how many times as long as the step's first prompt another may take. The default is 4.
     #[must_use]
     pub fn ratio(self, ratio: f64) -> Self {
         Self { ratio }

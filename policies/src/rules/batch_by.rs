@@ -1,4 +1,4 @@
-//! `batch_by`: only requests of one kind share a step.
+//! `batch_by`: batches together only requests that have the same label or variant.
 
 use std::sync::Arc;
 
@@ -7,15 +7,18 @@ use laneway_core::{Draft, Job, Phase, Policy, Purpose, Question, Questions, View
 /// Lets requests share a step only if they have the same value of `label`, or all lack it. In text:
 /// `batch_by("adapter")`.
 ///
-/// The kinds take turns to decode, provided that this is written before any other rule that orders
-/// streams. Good for a back end that runs one adapter at a time. It does badly with many kinds,
-/// each of which slows the others by a step. Streams that can't ride in a read's step take a turn
-/// after it.
+/// Requests with the same value form a group. The groups decode round-robin, provided that this
+/// rule is written before any other that orders streams. Streams of a different group from the
+/// prompt being read can't join its step, and decode after it.
+///
+/// Good for a back end that runs one adapter at a time. It does badly with many groups, because
+/// each group adds one step to every other group's pause.
 pub fn batch_by(label: impl Into<Arc<str>>) -> BatchBy {
     BatchBy { label: Some(label.into()) }
 }
 
-/// Like [`batch_by`], with the request's variant for a label. In text: `batch_by(variant)`.
+/// Lets requests share a step only if they have the same variant. This is [`batch_by`] with the
+/// variant in place of a label. In text: `batch_by(variant)`.
 pub fn batch_by_variant() -> BatchBy {
     BatchBy { label: None }
 }
@@ -51,7 +54,8 @@ impl Policy for BatchBy {
         Some(self.kind(job) == self.kind(draft.lead()?))
     }
 
-    // The stream that has waited longest leads the step, and so its kind has the turn.
+    // Ranks streams by the time of their latest token. The stream that has waited longest comes
+    // first in the step, and `join` then admits only its group, so the groups rotate.
     fn rank(&self, _: &View, job: &Job, purpose: Purpose) -> Option<f64> {
         let is_stream = purpose == Purpose::Serve && job.phase == Phase::Decoding;
         job.last_token.filter(|_| is_stream).map(|last| last.0 as f64)

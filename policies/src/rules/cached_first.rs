@@ -1,12 +1,13 @@
-//! `cached_first`: prompts are served while their prefixes are still cached.
+//! `cached_first`: serves prompts while their prefixes are still in the prefix cache.
 
 use laneway_core::{Job, Policy, Purpose, Question, Questions, View};
 
 /// Serves first the request with the longest cached prefix, unless another has been passed over
 /// `at_most` times. In text: `cached_first(at_most: 16)`.
 ///
-/// Good where many prompts share long prefixes and the pool can't keep them all. It does badly for
-/// new conversations, and with a very long queue, since it looks up each waiting prompt's pages.
+/// Good where many prompts share long prefixes and the KV cache can't keep them all. It does badly
+/// for new conversations, which have nothing cached. It is also slow with a very long queue,
+/// because it looks up every waiting prompt in the prefix cache.
 pub fn cached_first() -> CachedFirst {
     CachedFirst { at_most: 16 }
 }
@@ -18,7 +19,7 @@ pub struct CachedFirst {
 }
 
 impl CachedFirst {
-    /// How many later arrivals may go ahead of the earliest in the queue. The default is 16.
+    /// Sets how many later arrivals may overtake the oldest waiting request. The default is 16.
     #[must_use]
     pub fn at_most(self, at_most: u32) -> Self {
         Self { at_most }

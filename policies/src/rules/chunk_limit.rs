@@ -1,17 +1,19 @@
-//! `chunk_limit`: how much of a prompt is read at a time.
+//! `chunk_limit`: bounds how many tokens of a prompt are read (prefilled) at a time.
 
 use std::fmt;
 
 use laneway_core::{Draft, Lane, Limit, Policy, Question, Questions, Rows, Tokens, View};
 
-/// After its limit, `auto` tries the multiples of this, and below it the powers of two.
+/// When its limit doesn't fit, `auto` rounds down to a multiple of this many tokens. Below this
+/// size it rounds down to a power of two.
 const STRIDE: u32 = 1024;
 
 /// Reads prompts in chunks of at most `size`. In text: `chunk_limit(2048)`, `chunk_limit(auto)`
 /// or `chunk_limit(auto: 16384)`.
 ///
-/// Good for bounding a read's buffers, and how long it runs before it can give way or be cancelled.
-/// Small chunks do badly where experts stream from host memory, since each chunk uploads them all.
+/// Good for bounding the size of a read's buffers, and how long a read runs before it can give way
+/// or be cancelled. Small chunks do badly where experts are uploaded from host memory, because
+/// every chunk uploads them all again.
 pub fn chunk_limit(size: impl Into<ChunkSize>) -> ChunkLimit {
     ChunkLimit(size.into())
 }
@@ -26,13 +28,14 @@ pub struct ChunkLimit(ChunkSize);
 pub enum ChunkSize {
     /// This many tokens, or as many as the back end can take if that is fewer.
     Fixed(Tokens),
-    /// This many tokens if their buffers fit the lend cap of every stage, and otherwise the largest
-    /// multiple of 1,024 whose buffers do. If 1,024 is too many, it halves until they fit.
+    /// This many tokens, if every stage's expert cache can lend enough memory for their buffers.
+    /// Otherwise the largest multiple of 1,024 tokens that fits, or if even 1,024 are too many, the
+    /// largest power of two.
     Auto(Tokens),
 }
 
 impl ChunkSize {
-    /// Plain `auto`, which stops at 8,192 tokens.
+    /// The size that a bare `auto` means in text: at most 8,192 tokens.
     pub const AUTO: Self = Self::Auto(Tokens(8192));
 }
 
@@ -71,12 +74,12 @@ impl Policy for ChunkLimit {
             ChunkSize::Auto(most) if most.rows() <= lendable => most.rows(),
             ChunkSize::Auto(_) => step_down(lendable),
         };
-        // Streams that ride along are no part of the chunk.
+        // The limit applies to the whole step, so add one row for each stream mixed into it.
         Some(Limit::rows(chunk + Rows::of(draft.jobs.len() - 1)))
     }
 }
 
-/// The largest size that `auto` tries, of those up to `most`.
+/// Rounds `most` down to a multiple of [`STRIDE`], or to a power of two if it is below that.
 fn step_down(Rows(most): Rows) -> Rows {
     Rows(if most >= STRIDE { most - most % STRIDE } else { 1 << most.max(1).ilog2() })
 }

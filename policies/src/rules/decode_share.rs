@@ -1,13 +1,14 @@
-//! `decode_share`: the streams get a fixed part of the device's time.
+//! `decode_share`: gives the streams a fixed share of the device's time during a read.
 
 use laneway_core::{Draft, Event, Lane, Lanes, Pace, Policy, Question, Questions, View};
 
-/// Holds a read back between its steps until the streams have had `share` of the device's time,
-/// from 0 to below 1. In text: `decode_share(50%)`.
+/// After each step of a read, runs decode steps until the streams have had `share` of the device's
+/// time. `share` is at least 0 and below 1. In text: `decode_share(50%)`.
 ///
-/// Good for keeping the streams' rate up during a long read. It does nothing for their longest
-/// pause, which [`read_beside`](crate::read_beside) bounds, and reads take `1 / (1 - share)` times
-/// as long. It leaves alone a read that runs in parallel with the streams.
+/// Good for keeping up the streams' token rate during a long read. It doesn't bound their longest
+/// pause, which is the job of [`read_beside`](crate::read_beside), and it makes reads take
+/// `1 / (1 - share)` times as long. It has no effect on a read that runs in parallel with the
+/// streams.
 pub fn decode_share(share: f64) -> DecodeShare {
     DecodeShare { share, owed: 0.0 }
 }
@@ -16,7 +17,7 @@ pub fn decode_share(share: f64) -> DecodeShare {
 #[derive(Clone, Copy, Debug)]
 pub struct DecodeShare {
     share: f64,
-    /// The seconds of decoding that the streams are owed.
+    /// Seconds of decoding that the streams must get before the next read step may run.
     owed: f64,
 }
 
@@ -36,7 +37,8 @@ impl Policy for DecodeShare {
     fn observe(&mut self, view: &View, event: &Event<'_>) {
         let Event::Stepped { step, took, .. } = *event else { return };
         let in_parallel = step.beside && view.capabilities().lanes == Lanes::Parallel;
-        // A prompt that this step has finished is a stream now, but has not waited for it.
+        // A request whose prompt this very step finished is now a stream, but the step didn't delay
+        // it. Only streams with an earlier first token have waited.
         let waited = view.streams().any(|job| job.first_token < Some(view.now()));
         match step.lane {
             _ if !waited => self.owed = 0.0,

@@ -1,13 +1,13 @@
-//! `earliest_deadline`: whoever is due soonest goes first.
+//! `earliest_deadline`: serves first the request whose next token is due soonest.
 
 use laneway_core::{Job, Policy, Purpose, Question, Questions, View};
 
 /// Serves first the request whose next token is due soonest, by its first-token or per-token
 /// target, or by its timeout if that comes sooner. In text: `earliest_deadline`.
 ///
-/// Requests with none of these go last. Good while the device can meet every target. It does badly
-/// in overload, where it serves those that are already late and makes the rest late too: shed load
-/// with [`wait_limit`](crate::wait_limit).
+/// Requests with no target and no timeout go last. Good while the device can meet every target. It
+/// does badly in overload, where it serves requests that are already late and so makes the rest
+/// late too. Shed load with [`wait_limit`](crate::wait_limit) to prevent that.
 pub fn earliest_deadline() -> EarliestDeadline {
     EarliestDeadline(())
 }

@@ -1,14 +1,17 @@
-//! `equal_chunks`: no short chunk at the end of a prompt.
+//! `equal_chunks`: cuts a prompt into chunks of equal size, instead of full ones and a remainder.
 
 use laneway_core::{Cut, Job, Policy, Question, Questions, Rows, Tokens, View};
 
-/// Cuts the uncached part of a prompt into the fewest chunks, all of one size but the last. In
-/// text: `equal_chunks(round_to: 256)`.
+/// Cuts the uncached part of a prompt into as few chunks as the limit allows, and makes them equal
+/// in size, apart from rounding. In text: `equal_chunks(round_to: 256)`.
 ///
-/// Good where experts stream from host memory: the passes are as few as before, and each borrows
-/// less of the expert cache. A last chunk below the back end's
-/// [`stream_all_from`](laneway_core::Capabilities::stream_all_from) is cheaper than a full pass,
-/// so there the plain split stays. It gains nothing where a step's cost is linear in its rows.
+/// Good where experts are uploaded from host memory. There are as many chunks as before, so no more
+/// uploads, but each chunk is smaller and borrows less of the expert cache for its buffers.
+///
+/// The rule keeps full chunks and a remainder if the remainder has fewer rows than the back end's
+/// [`stream_all_from`](laneway_core::Capabilities::stream_all_from), because so short a chunk
+/// uploads only the experts that it routes to. It gains nothing where a step's cost is linear in
+/// its rows.
 pub fn equal_chunks() -> EqualChunks {
     EqualChunks { round_to: Tokens(256) }
 }
@@ -20,7 +23,8 @@ pub struct EqualChunks {
 }
 
 impl EqualChunks {
-    /// Rounds the size up to a multiple of this, but never past the limit. The default is 256.
+    /// Rounds the chunk size up to a multiple of `round_to`, but never past the chunk limit. The
+    /// default is 256.
     #[must_use]
     pub fn round_to(self, round_to: Tokens) -> Self {
         Self { round_to: round_to.max(Tokens(1)) }

@@ -1,13 +1,16 @@
-//! `evict_by`: who loses their room when there isn't enough.
+//! `evict_by`: chooses which request loses its slot or KV pages when there are too few.
 
 use laneway_core::{Job, Policy, Purpose, Question, Questions, View};
 
 /// Takes pages or a slot first from the request with the lowest `key`. In text:
 /// `evict_by(EXPRESSION)`.
 ///
-/// Without it, the latest arrival is the victim. A key that is NaN is no opinion, and sorts last.
-/// Good for losing the least work, with `read_tokens`, or freeing the most, with `-read_tokens`.
-/// The second does badly for long requests, which may be read again and again.
+/// Without this rule, the latest arrival is the victim. A key of NaN counts as no opinion, and
+/// sorts last.
+///
+/// Good with the key `read_tokens`, which wastes the least work, or `-read_tokens`, which frees the
+/// most pages. The latter does badly for long requests, which may be preempted and read again
+/// repeatedly.
 pub fn evict_by<F: Fn(&View, &Job) -> f64 + Send + 'static>(key: F) -> EvictBy<F> {
     EvictBy(key)
 }

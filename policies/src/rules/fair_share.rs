@@ -1,4 +1,4 @@
-//! `fair_share`: tenants take turns by the tokens that they have been served.
+//! `fair_share`: shares the device among tenants by counting the tokens served to each.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -11,12 +11,14 @@ use crate::Formula;
 /// Serves first the tenant that has been served least. In text:
 /// `fair_share(answer_cost: 2, weight: 1)`.
 ///
-/// A tenant pays for a prompt's uncached tokens when it is admitted, and for each token of an answer
-/// as it comes. One that has been away rejoins level with the others, so it can't save up. Requests
-/// without a tenant count as one tenant.
+/// A tenant is charged for a prompt's uncached tokens when the request is admitted, and for each
+/// token of the answer as it is generated. A tenant that returns after being idle has its count
+/// raised to the level of the others, so idling earns no credit. All requests without a tenant
+/// count as one tenant.
 ///
-/// Good for keeping one tenant's flood from holding up the rest. It displaces nobody, so it does
-/// badly when long answers fill every slot: add [`tenant_limit`](crate::tenant_limit).
+/// Good for keeping one tenant's flood from holding up the rest. The rule never displaces a running
+/// request, so it does badly when long answers fill every slot. Add
+/// [`tenant_limit`](crate::tenant_limit) for that case.
 pub fn fair_share() -> FairShare {
     FairShare { answer_cost: 2.0, weight: None, accounts: BTreeMap::new(), level: 0.0 }
 }
@@ -26,27 +28,28 @@ pub struct FairShare {
     answer_cost: f64,
     weight: Option<Formula>,
     accounts: BTreeMap<Option<Arc<str>>, Account>,
-    /// Where a tenant rejoins. It never falls, so an idle account below it can be forgotten.
+    /// The count that a returning tenant is raised to. It never falls, so the account of an idle
+    /// tenant whose count is below it can be dropped.
     level: f64,
 }
 
 #[derive(Debug, Default)]
 struct Account {
     served: f64,
-    /// Its requests that have not had a slot yet.
+    /// The tenant's requests that have never been admitted.
     queued: BTreeSet<RequestId>,
     live: usize,
 }
 
 impl FairShare {
-    /// How many tokens of a prompt one token of an answer costs. The default is 2.
+    /// Sets the charge for one generated token, where a prompt token costs 1. The default is 2.
     #[must_use]
     pub fn answer_cost(self, answer_cost: f64) -> Self {
         Self { answer_cost, ..self }
     }
 
-    /// Divides what each request costs, so a tenant of weight 2 is served twice as much. The
-    /// default is 1, which also stands in for a weight that is not a positive number.
+    /// Divides each request's charges by `weight`, so a tenant of weight 2 is served twice as much.
+    /// The default is 1, which is also used when the weight is not a positive number.
     #[must_use]
     pub fn weight(self, weight: impl Fn(&View, &Job) -> f64 + Send + 'static) -> Self {
         Self { weight: Some(Box::new(weight)), ..self }
@@ -61,8 +64,8 @@ impl FairShare {
         self.account(job).served += cost / weight.filter(|&weight| weight > 0.0).unwrap_or(1.0);
     }
 
-    /// Raises a tenant that has nothing queued to the least served of those that have, or if there
-    /// are none, to the most served of all.
+    /// Called when a tenant with nothing queued sends a request. Raises its count to the lowest
+    /// count among tenants with queued requests, or to the highest of all if none has any.
     fn rejoin(&mut self, job: &Job) {
         let queuing = self.accounts.values().filter(|account| !account.queued.is_empty());
         let least = queuing.map(|account| account.served).reduce(f64::min);
@@ -99,7 +102,8 @@ impl Policy for FairShare {
                 account.queued.insert(job.id);
                 account.live += 1;
             }
-            // Being read again after a preemption is not the tenant's doing, and is free.
+            // Only the first admission is charged. Reading the prompt again after a preemption is
+            // not the tenant's doing.
             Event::Admitted(job) if self.account(job).queued.remove(&job.id) => {
                 self.charge(view, job, job.effort().0.into());
             }

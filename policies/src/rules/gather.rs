@@ -1,4 +1,4 @@
-//! `gather`: a short prompt waits a moment for others to share its step.
+//! `gather`: delays a short prompt briefly, so that others can be batched with it.
 
 use std::time::Duration;
 
@@ -6,11 +6,12 @@ use laneway_core::{Draft, Lane, Pace, Phase, Policy, Question, Questions, Tokens
 
 use crate::Interval;
 
-/// Holds a read back until its oldest prompt has waited `wait`, or its prompts come to `enough`
+/// Delays a read step until its oldest prompt has waited `wait`, or its prompts total `enough`
 /// tokens, or every slot is taken. In text: `gather(wait: 5ms, enough: 512)`.
 ///
 /// Good for a high rate of short prompts, on a device where a small step costs almost as much as a
-/// full one. It does badly in light traffic, where every short prompt waits for nobody.
+/// full one. It does badly in light traffic, where every short prompt is delayed and no other
+/// comes.
 pub fn gather(wait: Duration) -> Gather {
     Gather { wait, enough: Tokens(512) }
 }
@@ -23,7 +24,7 @@ pub struct Gather {
 }
 
 impl Gather {
-    /// How many tokens are worth a step. The default is 512.
+    /// Sets how many prompt tokens make a step worth running at once. The default is 512.
     #[must_use]
     pub fn enough(self, enough: Tokens) -> Self {
         Self { enough, ..self }

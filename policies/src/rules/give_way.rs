@@ -1,16 +1,18 @@
-//! `give_way`: a long read lets a short prompt go first.
+//! `give_way`: interrupts a long read to let a short prompt go first.
 
 use laneway_core::{Job, Occasion, Pause, Policy, Question, Questions, View};
 
-/// Parks a read, at a step boundary, for a waiting prompt that is much shorter and no less urgent.
-/// In text: `give_way(ratio: 2, at_most: 2)`.
+/// Suspends a read between two steps when a waiting prompt is much shorter and has no lower
+/// priority. In text: `give_way(ratio: 2, at_most: 2)`.
 ///
-/// Lengths leave out what the prefix cache supplies, and count the encoder's work on pictures as
-/// tokens. Nothing is recomputed, and if no slot is free the read lends its own. Once it has given
-/// way `at_most` times, it holds the lane against all but a higher priority.
+/// A prompt's length here excludes what the prefix cache supplies, and includes the encoder's work
+/// on its pictures, counted as tokens. The read later resumes with nothing recomputed. If no slot
+/// is free, it lends its own to the short prompt. After giving way `at_most` times, a read gives
+/// way only to a higher priority.
 ///
-/// Good for a few chats among long documents, with a firm bound on what the documents lose. It
-/// does badly under a steady flow of short prompts, most of which come after the turns are used up.
+/// Good for a few chats among long documents, with a firm bound on how often a document is
+/// interrupted. It does badly under a steady flow of short prompts, because most of them arrive
+/// after the read has already given way `at_most` times.
 pub fn give_way() -> GiveWay {
     GiveWay { ratio: 2.0, at_most: 2 }
 }
@@ -23,13 +25,14 @@ pub struct GiveWay {
 }
 
 impl GiveWay {
-    /// The read must be at least this many times as long as the other prompt. The default is 2.
+    /// Sets how many times as long as the waiting prompt a read must be to give way. The default is
+    /// 2.
     #[must_use]
     pub fn ratio(self, ratio: f64) -> Self {
         Self { ratio, ..self }
     }
 
-    /// How often one read gives way. The default is 2.
+    /// Sets how many times one read may give way. The default is 2.
     #[must_use]
     pub fn at_most(self, at_most: u32) -> Self {
         Self { at_most, ..self }

@@ -1,11 +1,12 @@
-//! `honor_yield`: a caller can ask its read to step aside.
+//! `honor_yield`: lets a caller ask its own read to give way.
 
 use laneway_core::{Job, Occasion, Pause, Policy, Question, Questions, View};
 
 /// Lets a caller ask its read to give way to the next prompt. In text: `honor_yield`.
 ///
-/// Without it, such a request is logged and ignored. Good where the caller knows best, as when a
-/// user has moved on from a document. It does nothing for callers that don't ask.
+/// Without this rule, the caller's request to yield is logged and ignored. Good where the caller
+/// knows best, as when a user has moved on from a document. It does nothing for callers that don't
+/// ask.
 pub fn honor_yield() -> HonorYield {
     HonorYield(())
 }

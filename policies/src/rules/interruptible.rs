@@ -1,4 +1,4 @@
-//! `interruptible`: a long read comes up for air.
+//! `interruptible`: keeps a read's steps short, so that the read can be interrupted between them.
 
 use std::time::Duration;
 
@@ -6,15 +6,17 @@ use laneway_core::{Draft, Limit, Policy, Question, Questions, View};
 
 use crate::Interval;
 
-/// Ends a read's step at least this often, by taking its chunk through a few layers at a time. In
-/// text: `interruptible(every: 500ms)`.
+/// Limits each step of a read to the time `every`, by taking the chunk through a few layers at a
+/// time. In text: `interruptible(every: 500ms)`.
 ///
-/// A read can give way or be cancelled only between steps. Slicing by layers adds such boundaries
-/// and no passes over the weights. Where a chunk can't be sliced that way, it is left whole.
+/// A read can give way or be cancelled only between steps. Slicing a chunk by layers makes more
+/// steps without loading any weights more often. If the back end can't slice a chunk by layers, the
+/// rule leaves it whole.
 ///
-/// Good for large chunks or slow devices. It does badly if one layer takes longer than `every`:
-/// the layer's rows are then sliced too, and each slice reads its weights again. The scheduler
-/// stops cutting where that would [gain too little](Limit::time), so steps can outlast `every`.
+/// Good for large chunks or slow devices. It does badly if a single layer takes longer than
+/// `every`: the chunk is then sliced by rows too, and each slice loads the layer's weights again.
+/// The scheduler stops slicing where that would [gain too little](Limit::time), so a step can still
+/// take longer than `every`.
 pub fn interruptible(every: Duration) -> Interruptible {
     Interruptible { every }
 }

@@ -1,13 +1,15 @@
-//! `mixed_batch`: streams ride in the read's steps.
+//! `mixed_batch`: chunked prefill, with decode rows and prompt rows in the same step.
 
 use laneway_core::{Draft, Job, Limit, Policy, Question, Questions, Share, Tokens, View};
 
-/// Puts the streams' rows and a chunk of a prompt in one step, of at most `budget` rows in all. In
-/// text: `mixed_batch(budget: 512)`.
+/// Puts one decode row for each stream and a chunk of a prompt in the same step, with at most
+/// `budget` rows in all. In text: `mixed_batch(budget: 512)`.
 ///
-/// This is the chunked prefill of Sarathi-Serve and vLLM. Streams come first: with as many of them
-/// as the budget, prompts wait. Good where the weights are resident and a small step is efficient.
-/// It does badly where experts stream from host memory, since every step uploads them again.
+/// This is the chunked prefill of Sarathi-Serve and vLLM. The streams get their rows first, so
+/// prompts wait if there are `budget` streams or more.
+///
+/// Good where all weights are on the device and a small step is efficient. It does badly where
+/// experts are uploaded from host memory, because every step uploads them again.
 pub fn mixed_batch(budget: Tokens) -> MixedBatch {
     MixedBatch { budget }
 }

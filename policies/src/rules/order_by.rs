@@ -1,12 +1,12 @@
-//! `order_by`: any order of service.
+//! `order_by`: serves requests in the order of any formula.
 
 use laneway_core::{Job, Policy, Purpose, Question, Questions, View};
 
 /// Serves first the request with the lowest `key`. In text: `order_by(EXPRESSION)`.
 ///
-/// A key that is NaN is no opinion, and sorts last. Good for trying an idea in one line. It does
-/// badly if some request's key never comes down: subtract the time that it has waited, or put
-/// [`overdue_first`](crate::overdue_first) before it.
+/// A key of NaN counts as no opinion, and sorts last. Good for trying an idea in one line. It does
+/// badly if some request's key stays high for ever, because that request starves. Subtract the time
+/// waited from the key, or put [`overdue_first`](crate::overdue_first) before this rule.
 pub fn order_by<F: Fn(&View, &Job) -> f64 + Send + 'static>(key: F) -> OrderBy<F> {
     OrderBy(key)
 }

@@ -1,19 +1,20 @@
-//! `overdue_first`: a bound on how often any order can pass a request over.
+//! `overdue_first`: bounds how often the other ordering rules can let a request be overtaken.
 
 use laneway_core::{
     Displace, Event, Job, Occasion, Pause, Policy, Purpose, Question, Questions, RequestId, View,
 };
 
-/// Serves a request first once later arrivals have gone ahead of it `passes` times. In text:
-/// `overdue_first(passes: 256)`.
+/// Serves a request first once later arrivals have overtaken it `passes` times, which makes it
+/// overdue. In text: `overdue_first(passes: 256)`.
 ///
-/// Until it gets further, such a request keeps its slot and the read lane. Write this before the
-/// rules whose order it bounds, with `passes` well below the guard's
-/// [patience](laneway_core::Settings::patience), and the guard won't have to correct them.
+/// An overdue request can't lose its slot or give way until it has made progress. Write this rule
+/// before the ordering rules that it should bound. Keep `passes` well below the guard's
+/// [patience](laneway_core::Settings::patience), so that the guard never has to correct them.
 ///
-/// Good for making any order safe at little cost: in the queue only the earliest request counts its
-/// passes, so this takes one admission in `passes`. It does badly as a bound on waiting time,
-/// since those behind the earliest become overdue one after another.
+/// Good for preventing starvation under any order at little cost: only the oldest request in the
+/// queue counts how often it is overtaken, so this rule decides one admission in `passes`. It does
+/// badly as a bound on waiting time, because the requests behind the oldest become overdue only one
+/// after another.
 pub fn overdue_first(passes: u32) -> OverdueFirst {
     OverdueFirst { passes, oldest_read: None }
 }
@@ -22,7 +23,7 @@ pub fn overdue_first(passes: u32) -> OverdueFirst {
 #[derive(Clone, Copy, Debug)]
 pub struct OverdueFirst {
     passes: u32,
-    /// The earliest overdue request that has a slot and waits for the read lane.
+    /// The oldest overdue request that holds a slot and whose prompt is still being read.
     oldest_read: Option<RequestId>,
 }
 
@@ -54,8 +55,8 @@ impl Policy for OverdueFirst {
 
     fn pause(&self, _: &View, read: &Job, occasion: Occasion<'_>) -> Option<Pause> {
         let Occasion::Waiting(other) = occasion else { return None };
-        // A read that gave way gets the lane back only when those that it gave way to are done, so
-        // once it is overdue, they must not let later arrivals in either.
+        // A read that gave way resumes only when the prompts that it gave way to are done. So once
+        // it is overdue, those prompts must not themselves give way to later arrivals.
         let would_pass = self.oldest_read.is_some_and(|overdue| overdue < other.id);
         (self.is_overdue(read) || would_pass).then_some(Pause::Hold)
     }

@@ -1,13 +1,15 @@
-//! `priority`: the urgent go first, and can take the room of others.
+//! `priority`: serves higher priorities first, and lets them displace lower ones.
 
 use laneway_core::{Displace, Job, Policy, Purpose, Question, Questions, View};
 
 /// Serves higher priorities first and evicts lower ones first. In text: `priority(displace: evict)`.
 ///
-/// A request with no room takes it from a lower priority, and never from an equal.
+/// A request that finds no free slot or pages takes them from a request of lower priority, never
+/// from one of equal priority.
 ///
-/// Good for interactive traffic over batch work. It does badly for the lowest priority, which waits
-/// as long as there is anything else: put [`overdue_first`](crate::overdue_first) before it.
+/// Good for favouring interactive traffic over batch work. It does badly for the lowest priority,
+/// which waits for as long as there is other work. Put [`overdue_first`](crate::overdue_first)
+/// before this rule to bound that wait.
 pub fn priority() -> Priority {
     Priority { displace: Displace::Evict }
 }
@@ -19,7 +21,8 @@ pub struct Priority {
 }
 
 impl Priority {
-    /// The most that a lower priority can lose. The default is [`Displace::Evict`].
+    /// Sets what a request of lower priority can lose: nothing, its slot, or its pages too. The
+    /// default is [`Displace::Evict`].
     #[must_use]
     pub fn displace(self, displace: Displace) -> Self {
         Self { displace }
@@ -41,7 +44,8 @@ impl Policy for Priority {
     }
 
     fn displace(&self, _: &View, job: &Job, holder: &Job) -> Option<Displace> {
-        // Between equals it has no opinion, so that a read can still lend its slot.
+        // Give no opinion between equal priorities. `Displace::No` would stop a read that gives way
+        // from lending its slot.
         let how = if job.priority > holder.priority { self.displace } else { Displace::No };
         (job.priority != holder.priority).then_some(how)
     }

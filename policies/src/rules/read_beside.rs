@@ -1,21 +1,24 @@
-//! `read_beside`: streams go on while a prompt is read.
+//! `read_beside`: keeps the streams decoding while a prompt is read (prefilled).
 
 use laneway_core::{Draft, Job, Lanes, Limit, Policy, Question, Questions, Share, View};
 
 use crate::Interval;
 
-/// Reads prompts beside the streams, whose tokens come at most `pause` apart. In text:
-/// `read_beside(pause: 150ms)` or `read_beside(pause: 4 steps)`.
+/// Keeps the streams decoding during a read, with at most `pause` between two tokens of a stream.
+/// In text: `read_beside(pause: 150ms)` or `read_beside(pause: 4 steps)`.
 ///
-/// Where the lanes are parallel, the streams have their own and the read is left whole. Where they
-/// take turns, the read is sliced so that a slice and a decode step together fit the pause. A slice
-/// is allowed at least the time of a decode step, so that a read never crawls: a pause below two
-/// steps is not met. A step that another rule has the streams ride in is held to the pause too. With
-/// no streams, nothing is sliced.
+/// Where the lanes are parallel, as on a GPU, decode steps run at the same time as the read, which
+/// is left whole. Where the lanes are shared, as on a CPU, read steps and decode steps alternate,
+/// and the read is sliced so that one slice plus one decode step fit in `pause`. With no streams,
+/// nothing is sliced.
 ///
-/// Good for long documents beside live chats. The prompt pays for it with a later first token: by
-/// a third or more at `4 steps` on shared lanes. It does badly on shared lanes whose back end can't
-/// run some layers alone, where each slice is a pass over all the weights.
+/// A slice is always allowed as much time as a decode step, so that a read never crawls. A `pause`
+/// shorter than two decode steps is therefore not met. If another rule mixes the streams' rows into
+/// the read's step, that step is limited to `pause` too.
+///
+/// Good for long documents beside live chats. The cost is a later first token for the prompt: later
+/// by a third or more with `4 steps` on shared lanes. It does badly on shared lanes if the back end
+/// can't run a range of layers, because each slice then loads all the model's weights.
 pub fn read_beside(pause: impl Into<Interval>) -> ReadBeside {
     ReadBeside { pause: pause.into() }
 }

@@ -1,17 +1,18 @@
-//! `read_by_layers`: the whole prompt goes through one layer at a time.
+//! `read_by_layers`: takes a whole prompt through one layer at a time, to upload each expert once.
 
 use laneway_core::{Cut, Job, Policy, Question, Questions, Rows, View};
 
-/// Takes all of a prompt through each layer before the next, so that each absent expert goes up once
-/// for the prompt and not once for each chunk. In text: `read_by_layers` or
-/// `read_by_layers(gain: 1.05)`.
+/// Takes the whole prompt through one layer before starting the next. An expert that is not in the
+/// expert cache is then uploaded once per prompt instead of once per chunk. In text:
+/// `read_by_layers` or `read_by_layers(gain: 1.05)`.
 ///
-/// The read borrows room for two layers' experts, so the link fills one half while the other is
-/// computed on. Its steps are slices within the limit, and it can give way or be parked after any.
-/// The rule has no opinion where the expert cache can't lend that room, or no carry is free.
+/// The read borrows enough of the expert cache for two layers' experts, so that the next layer's
+/// are uploaded while this layer is computed. Each step has at most the chunk limit's rows, and the
+/// read can give way or be parked after any step. The rule has no opinion if the cache can't lend
+/// that much, or if no buffer is free to hold the prompt's hidden states between steps.
 ///
-/// Good for long prompts where experts stream from host memory. Without a `gain` it does badly for
-/// short ones, which would have moved only the experts that they route to.
+/// Good for long prompts where experts are uploaded from host memory. Without a `gain` it does
+/// badly for short prompts, which would otherwise upload only the experts that they route to.
 pub fn read_by_layers() -> ReadByLayers {
     ReadByLayers { gain: None }
 }
@@ -23,8 +24,8 @@ pub struct ReadByLayers {
 }
 
 impl ReadByLayers {
-    /// Leaves a prompt to be read in chunks, unless the back end's cost model has it go at least
-    /// this many times as fast by layers.
+    /// Reads a prompt by layers only if the back end's cost model predicts that this is at least
+    /// `gain` times as fast as reading it in chunks.
     #[must_use]
     pub fn gain(self, gain: f64) -> Self {
         Self { gain: Some(gain) }

@@ -1,14 +1,15 @@
-//! `reserve_uploads`: the upload ring is sized before any read needs it.
+//! `reserve_uploads`: allocates the upload ring's pinned buffers before any read needs them.
 
 use laneway_core::plan::uploads;
 use laneway_core::{Bytes, Capabilities, Policy, Question, Questions};
 
-/// Sizes each slot of the upload ring for the largest upload that a chunk can send. In text:
-/// `reserve_uploads(pictures: true)`.
+/// Sizes each pinned buffer of the upload ring for the largest upload that a chunk can make. In
+/// text: `reserve_uploads(pictures: true)`.
 ///
-/// Good with [`read_beside`](crate::read_beside), because growing the ring stalls the whole device.
-/// Room for pictures pins about 16 MiB on the first stage. Leaving them out does badly if one is
-/// then read beside streams: the ring grows, the streams pause, and the guard reports it.
+/// Good with [`read_beside`](crate::read_beside), because growing the ring later stalls the whole
+/// device. Reserving for pictures pins about 16 MiB on the first stage. `pictures: false` saves
+/// that, but does badly if a picture is then read beside streams: the ring has to grow, the streams
+/// pause, and the guard reports a correction.
 pub fn reserve_uploads() -> ReserveUploads {
     ReserveUploads { pictures: true }
 }
@@ -20,7 +21,8 @@ pub struct ReserveUploads {
 }
 
 impl ReserveUploads {
-    /// Whether a run of a picture's rows must fit too. The default is that it must.
+    /// Sets whether the buffers must also fit an upload of a picture's embeddings. The default is
+    /// `true`.
     #[must_use]
     pub fn pictures(self, pictures: bool) -> Self {
         Self { pictures }

@@ -1,4 +1,4 @@
-//! `retain`: a conversation's pages wait for its next turn.
+//! `retain`: keeps a conversation's KV pages cached until its next turn.
 
 use std::time::Duration;
 
@@ -6,11 +6,12 @@ use laneway_core::{Job, Policy, Question, Questions, View};
 
 use crate::Interval;
 
-/// Pins a finished request's pages for `time`, or until the next turn of its conversation is
-/// admitted. In text: `retain(30s)`.
+/// Pins a finished request's KV pages in the prefix cache for `time`, or until the next turn of its
+/// conversation is admitted. In text: `retain(30s)`.
 ///
-/// It applies to requests that name a conversation. Good for agents, which come back as soon as a
-/// tool has run. It does badly when they don't: pinned pages push other prefixes out of the cache.
+/// The rule applies only to requests that name a conversation. Good for agents, which come back as
+/// soon as a tool has run. It does badly when callers don't come back, because their pinned pages
+/// push other prefixes out of the cache.
 pub fn retain(time: Duration) -> Retain {
     Retain { time }
 }

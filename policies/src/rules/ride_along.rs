@@ -1,25 +1,28 @@
-//! `ride_along`: on shared lanes, streams ride in a read's steps where that costs it little.
+//! `ride_along`: mixes decode rows into a read's steps, but only where that barely slows the read.
 
 use laneway_core::{Draft, Job, Lane, Lanes, Limit, Policy, Question, Questions};
 use laneway_core::{Share, Tokens, View, Work};
 
 use crate::Interval;
 
-/// The least share of its pace in turns that a read must keep. Whole layers seldom fill a turn, so
-/// the real pace is about this much of the predicted one.
-const PACE: f64 = 0.8;
+/// Decode rows are mixed into a read's steps only if the read keeps at least this share of the
+/// speed predicted for alternating read and decode steps. Alternating reaches about this share of
+/// its prediction in practice, because steps are cut at whole layers and rarely use all their time.
+const MIN_SPEED: f64 = 0.8;
 
-/// Puts the streams in each of a read's steps, with as many of its rows as fit `pause`. In text:
-/// `ride_along(pause: 3 steps)`.
+/// Makes each step of a read a mixed batch: one decode row for each stream, and as many of the
+/// prompt's rows as fit in `pause`. In text: `ride_along(pause: 3 steps)`.
 ///
-/// A step is then cut by rows, not by layers, so the streams' tokens come at an even pace. The rule
-/// has no opinion where such short steps would slow the read much more than taking turns does, as
-/// deep in a long prompt. Nor has it any on parallel lanes, with an expert cache, or while a picture
-/// is to be encoded. Write [`read_beside`](crate::read_beside) after it for those cases.
+/// Every step goes through all layers and gives each stream a token, so tokens come at an even
+/// pace. The rule has no opinion if such small steps would make the read much slower than
+/// alternating read and decode steps would, as happens deep in a long prompt. It also has none on
+/// parallel lanes, with an expert cache, or while a picture waits to be encoded. Write
+/// [`read_beside`](crate::read_beside) after it to cover those cases.
 ///
-/// Good on a CPU, where a few rows already hide the reading of the weights. It does badly where a
-/// decode step is itself slow: a step with riders goes through all layers, so
-/// [`interruptible`](crate::interruptible) and [`slice_layers`](crate::slice_layers) don't cut it.
+/// Good on a CPU, where a step of a few rows is already limited by arithmetic and not by loading
+/// weights. It does badly where a decode step is itself slow, because
+/// [`interruptible`](crate::interruptible) and [`slice_layers`](crate::slice_layers) can't cut a
+/// mixed step.
 pub fn ride_along(pause: impl Into<Interval>) -> RideAlong {
     RideAlong { pause: pause.into() }
 }
@@ -49,11 +52,12 @@ impl Policy for RideAlong {
         let (pause, start) = (self.pause.given(decode), read.unwritten().start);
         let work = |tokens| Work::through(device.layers()).with(start..start + tokens, false);
 
-        // In turns, the read would go at the speed of its tallest chunk for all but a decode step.
-        let tall = read.remaining().min(device.largest_chunk().tokens());
-        let turn =
-            pause.saturating_sub(decode).div_duration_f64(view.predict(Lane::Read, &work(tall)));
-        let least = Tokens((PACE * turn * f64::from(tall.0)).ceil() as u32).min(tall);
+        // If steps alternated, the read would run at the speed of its largest chunk for all of the
+        // pause but one decode step. A mixed step must fit `MIN_SPEED` times that many tokens.
+        let largest = read.remaining().min(device.largest_chunk().tokens());
+        let share =
+            pause.saturating_sub(decode).div_duration_f64(view.predict(Lane::Read, &work(largest)));
+        let least = Tokens((MIN_SPEED * share * f64::from(largest.0)).ceil() as u32).min(largest);
 
         let step = view.streams().fold(work(least), |step, job| step.with(job.unwritten(), true));
         let fits = step.rows <= device.largest_chunk() && view.predict(Lane::Read, &step) <= pause;

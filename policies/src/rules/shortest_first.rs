@@ -1,17 +1,18 @@
-//! `shortest_first`: the prompt that is quickest to read goes first.
+//! `shortest_first`: serves first the prompt that is quickest to read.
 
 use laneway_core::{Event, Job, Lane, Policy, Purpose, Question, Questions, Tokens, View, Work};
 
-/// The read whose predicted time gives the device's speed.
-const YARDSTICK: Tokens = Tokens(1024);
+/// The cost model's prediction for a prompt of this length is used as the device's reading speed.
+const REFERENCE_PROMPT: Tokens = Tokens(1024);
 
 /// Serves first the request with the least left to read. In text: `shortest_first(ageing: 0.1)`.
 ///
-/// Length is counted in reading time, so one setting of [`ageing`](ShortestFirst::ageing) suits any
-/// device. A read that has begun gives way to a prompt that outranks it.
+/// What is left is measured in predicted seconds and not in tokens, so one setting of
+/// [`ageing`](ShortestFirst::ageing) suits any device. A read that has begun gives way to a prompt
+/// that outranks it.
 ///
 /// Good for the median time to first token. It does badly for the longest prompts under load, and
-/// knows nothing of how long an answer will be.
+/// ignores how long an answer will be.
 pub fn shortest_first() -> ShortestFirst {
     ShortestFirst { ageing: 0.1, nanos_per_token: 1.0 }
 }
@@ -24,8 +25,9 @@ pub struct ShortestFirst {
 }
 
 impl ShortestFirst {
-    /// Each second that a request waits counts as this many seconds less to read. At the default of
-    /// 0.1, no newcomer outranks a request that has waited ten times as long as it takes to read.
+    /// Sets how quickly waiting improves a request's rank: each second waited counts as `ageing`
+    /// seconds less to read. At the default of 0.1, no new request outranks one that has waited ten
+    /// times as long as it takes to read.
     #[must_use]
     pub fn ageing(self, ageing: f64) -> Self {
         Self { ageing, ..self }
@@ -47,13 +49,14 @@ impl Policy for ShortestFirst {
         (purpose == Purpose::Serve).then_some(to_read - self.ageing * idle as f64)
     }
 
-    // A prediction for each request would take longer than the rest of ranking a long queue.
+    // The reading speed is predicted here and reused for every request. Calling the cost model in
+    // `rank` would take longer than all the rest of ranking a long queue.
     fn observe(&mut self, view: &View, event: &Event<'_>) {
         if matches!(event, Event::Arrived(_) | Event::Started(_)) {
             let layers = view.capabilities().layers();
-            let work = Work::through(layers).with(Tokens::ZERO..YARDSTICK, true);
+            let work = Work::through(layers).with(Tokens::ZERO..REFERENCE_PROMPT, true);
             let time = view.predict(Lane::Read, &work).as_nanos().max(1);
-            self.nanos_per_token = time as f64 / f64::from(YARDSTICK.0);
+            self.nanos_per_token = time as f64 / f64::from(REFERENCE_PROMPT.0);
         }
     }
 }

@@ -1,13 +1,13 @@
-//! `slice_layers`: a chunk goes through the model a few layers at a time.
+//! `slice_layers`: takes each chunk through the model a fixed number of layers at a time.
 
 use laneway_core::{Cut, Job, Policy, Question, Questions, Rows, View};
 
 /// Makes each chunk as large as the limit allows, and takes it through `layers` layers in each
 /// step. In text: `slice_layers(1)`.
 ///
-/// Good for steps of a known depth, where the cost model can't be trusted to slice them by time.
-/// It does badly for short prompts, which pay a step's fixed cost many times. A back end without
-/// carries runs all layers in each step regardless.
+/// Good where the cost model is too inexact to slice steps by time. It does badly for short
+/// prompts, which pay a step's fixed cost many times. A back end that can't keep hidden states
+/// between steps ignores the rule, and runs all layers in each step.
 pub fn slice_layers(layers: u32) -> SliceLayers {
     SliceLayers { layers }
 }

@@ -1,17 +1,19 @@
-//! `tenant_limit`: no tenant takes every slot.
+//! `tenant_limit`: bounds how many slots one tenant can hold.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use laneway_core::{Admit, Event, Job, Policy, Question, Questions, RequestId, View};
 
-/// Keeps a request waiting while `running` of its tenant's are running. In text: `tenant_limit(4)`.
+/// Keeps a request waiting while its tenant already has `running` requests in slots. In text:
+/// `tenant_limit(4)`.
 ///
-/// Requests without a tenant are not limited. A stream whose caller has stalled doesn't count,
-/// since anyone can take its slot.
+/// Requests without a tenant are not limited. A stream whose caller has stopped taking tokens
+/// doesn't count, because any request can take its slot.
 ///
-/// Good for keeping slots free for tenants that are yet to come. It does badly when they don't: the
-/// slots stay empty. The limit holds however long a request waits, and however many go ahead of it.
+/// Good for keeping slots free for other tenants that may arrive. It does badly if none arrives,
+/// because those slots stay empty. The limit holds however long a request waits, and however many
+/// others overtake it.
 pub fn tenant_limit(running: u32) -> TenantLimit {
     TenantLimit { most: running, running: BTreeMap::new() }
 }

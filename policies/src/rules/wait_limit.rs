@@ -1,4 +1,4 @@
-//! `wait_limit`: a request that can't start in time is turned away.
+//! `wait_limit`: refuses a request that has waited too long to start.
 
 use std::time::Duration;
 
@@ -6,11 +6,12 @@ use laneway_core::{Admit, Job, Policy, Question, Questions, View};
 
 use crate::Interval;
 
-/// Refuses a request whose read has not begun `wait` after it came. In text: `wait_limit(5s)`.
+/// Refuses a request whose read has not begun within `wait` of its arrival. In text:
+/// `wait_limit(5s)`.
 ///
-/// Good for shedding work that its caller has given up on. It does badly at saying so early: the
-/// caller learns only when the time is up, whereas [`queue_limit`](crate::queue_limit) answers at
-/// once.
+/// Good for shedding work that callers have probably given up on. It does badly at failing fast:
+/// the caller is refused only when the time is up, whereas [`queue_limit`](crate::queue_limit)
+/// refuses at once.
 pub fn wait_limit(wait: Duration) -> WaitLimit {
     WaitLimit { wait }
 }

@@ -24,15 +24,16 @@ use crate::{Formula, Interval};
 /// | `String` | `"text"` |
 /// | [`Formula`] | any expression that gives a number, with times in nanoseconds |
 pub trait Argument: Sized {
-    /// Whether it is written in quotes.
+    /// Whether values of this type are written in quotes.
     #[doc(hidden)]
     const IS_QUOTED: bool = false;
 
-    /// Only this crate can name the value's type, and so only it can implement this.
+    /// Converts a type-checked expression. `Typed` is not exported, which seals this trait.
     #[doc(hidden)]
     fn read(value: Typed) -> Result<Self, Mistake>;
 
-    /// What a rule must be comparing it with, if its type shows that.
+    /// A value for `laneway check` to test around, because the rule probably compares requests with
+    /// this argument. `None` if the type doesn't show what the argument is compared with.
     #[doc(hidden)]
     fn mark(&self) -> Option<Mark> {
         None

@@ -9,17 +9,18 @@ use super::typing::Typed;
 use super::unit::Type;
 use super::{Argument, Mistake};
 
-/// What stands between a rule's brackets.
+/// The arguments that a rule was given in a policy's text. A rule's constructor in the
+/// [`Registry`](super::Registry) asks for each by name.
 ///
-/// The argument that a rule asks for first may be written without its name. Any that it never asks
-/// for is an error.
+/// The first argument that the constructor asks for may be written without its name. Writing an
+/// argument that it never asks for is an error.
 #[derive(Debug)]
 pub struct Arguments<'a> {
     call: &'a Call,
-    /// Each name that has been asked for, and what was written for it.
+    /// Each name that the constructor has asked for, and the expression written for it, if any.
     asked: Vec<(&'static str, Option<&'a Expr>)>,
     unnamed: Option<&'a Expr>,
-    /// What the rule will compare requests and the engine with.
+    /// The values that the rule compares requests with. `laneway check` generates cases near them.
     marks: Vec<Mark>,
 }
 
@@ -48,20 +49,20 @@ impl<'a> Arguments<'a> {
         })
     }
 
-    /// The argument `name`, which must be there.
+    /// Reads the argument `name`, and fails if it is missing or is not a valid `T`.
     pub fn required<T: Argument>(&mut self, name: &'static str) -> Result<T, Mistake> {
         self.optional(name)?.ok_or_else(|| {
-            let misspelt = self.strangers().find(|it| nearest(&it.text, [name]).is_some());
+            let misspelt = self.unknown_names().find(|it| nearest(&it.text, [name]).is_some());
             let rule = &self.call.name;
             match misspelt {
-                Some(stranger) => self.unknown(stranger),
+                Some(unknown) => self.unknown(unknown),
                 None => Mistake::new(rule.span, format!("`{}` needs its `{name}`", rule.text))
                     .help(format!("write `{}({name}: ...)`", rule.text)),
             }
         })
     }
 
-    /// The argument `name`, if it is there.
+    /// Reads the argument `name` if it was written, and fails if it is not a valid `T`.
     pub fn optional<T: Argument>(&mut self, name: &'static str) -> Result<Option<T>, Mistake> {
         let Some(value) = self.take(name)? else { return Ok(None) };
         let typed = Typed::of(value).map_err(|mistake| match &value.kind {
@@ -73,7 +74,8 @@ impl<'a> Arguments<'a> {
         Ok(Some(value))
     }
 
-    /// The argument `name` if it is there, which must be one of these words.
+    /// Reads the argument `name` if it was written. It must be one of the bare words in `words`,
+    /// and the value paired with that word is returned.
     pub fn choice<T: Copy>(
         &mut self,
         name: &'static str,
@@ -85,7 +87,7 @@ impl<'a> Arguments<'a> {
         found.ok_or_else(|| Mistake::unknown("setting", &word, words.iter().map(|&(it, _)| it)))
     }
 
-    /// Refuses the argument `name` unless it `is_valid`, saying that it must be `what`.
+    /// Fails unless `is_valid`, with the message that the argument `name` must be `what`.
     pub fn ensure(&self, name: &str, is_valid: bool, what: &str) -> Result<(), Mistake> {
         let span = self.written(name).map_or(self.call.name.span, |value| value.span);
         let mistake = || Mistake::new(span, format!("`{name}` must be {what}"));
@@ -99,18 +101,20 @@ impl<'a> Arguments<'a> {
         self.ensure(name, !matches!(node, Node::Constant(..=0.0)), "above zero")
     }
 
-    /// Records a value that the rule compares with, where the argument's type doesn't show it.
+    /// Records a value that the rule compares requests with, for `laneway check` to test around.
+    /// Needed only where [`Argument::mark`] can't tell from the argument's type.
     pub(super) fn compares(&mut self, mark: Mark) {
         self.marks.push(mark);
     }
 
-    /// Whether one of the arguments is an expression that might come to NaN.
+    /// Whether any argument is an expression that might evaluate to NaN.
     pub(super) fn may_be_nan(&self) -> bool {
         let mut values = self.asked.iter().filter_map(|(_, value)| Typed::of((*value)?).ok());
         values.any(|value| value.node.may_be_nan())
     }
 
-    /// Whether the first argument is this bare word, as in `chunk_limit(auto)`.
+    /// Consumes the unnamed first argument if it is the bare `word`, as in `chunk_limit(auto)`, and
+    /// says whether it was. A near miss is reported as a misspelling.
     pub(super) fn word(&mut self, word: &str) -> Result<bool, Mistake> {
         let Some(Expr { kind: Kind::Variable(name), .. }) = self.unnamed else { return Ok(false) };
         if name.text != word && nearest(&name.text, [word]).is_some() {
@@ -119,24 +123,26 @@ impl<'a> Arguments<'a> {
         Ok(self.unnamed.take_if(|_| name.text == word).is_some())
     }
 
-    /// The mistake of arguments that don't fit together, unless one of them is unknown.
+    /// The error for a rule that takes exactly one of several arguments and got none or many. If an
+    /// unknown argument was written, the error names that instead.
     pub(super) fn misuse(&self, help: &str) -> Mistake {
         let rule = &self.call.name;
-        match self.strangers().next() {
-            Some(stranger) => self.unknown(stranger),
+        match self.unknown_names().next() {
+            Some(unknown) => self.unknown(unknown),
             None => {
                 Mistake::new(rule.span, format!("`{}` takes one argument", rule.text)).help(help)
             }
         }
     }
 
-    /// Refuses whatever has not been asked for, and returns what the rule compares with.
+    /// Fails if an argument was written that the constructor never asked for. Otherwise returns the
+    /// values that the rule compares requests with.
     pub(super) fn finish(self) -> Result<Vec<Mark>, Mistake> {
         if let Some(value) = self.unnamed {
             let message = format!("`{}` takes no arguments", self.call.name.text);
             return Err(Mistake::new(value.span, message));
         }
-        let unknown = self.strangers().next().map(|stranger| self.unknown(stranger));
+        let unknown = self.unknown_names().next().map(|name| self.unknown(name));
         unknown.map_or(Ok(self.marks), Err)
     }
 
@@ -158,12 +164,12 @@ impl<'a> Arguments<'a> {
         self.call.arguments.iter().filter_map(|(name, value)| Some((name.as_ref()?, value)))
     }
 
-    /// The names that are written and have not been asked for.
-    fn strangers(&self) -> impl Iterator<Item = &'a Name> {
+    /// The arguments' names that were written but that the constructor has not asked for.
+    fn unknown_names(&self) -> impl Iterator<Item = &'a Name> {
         self.named().map(|(name, _)| name).filter(|name| self.written(&name.text).is_none())
     }
 
-    /// The mistake of an argument that is a bare `word`, where text is wanted.
+    /// The error for a bare `word` where quoted text was expected. It suggests the corrected call.
     fn unquoted(&self, word: &Name) -> Mistake {
         let mut meant = self.call.clone();
         for (_, value) in &mut meant.arguments {

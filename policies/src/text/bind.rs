@@ -1,4 +1,4 @@
-//! Turning a script into rules.
+//! Binding: turns a parsed script into rules, and rejects rules that can never be reached.
 
 use std::path::Path;
 
@@ -26,12 +26,14 @@ pub(super) fn policy(
     binder.script(script, &Claim::all([]))
 }
 
-/// Each method's `within` is what the `when`s around its rules say.
+/// Builds the rules of one script. Each method's `within` parameter is the conjunction of all the
+/// `when` conditions that enclose the clause.
 struct Binder<'a> {
     registry: &'a Registry,
     source: &'a Source,
     reach: &'a mut Reach,
-    /// A policy that names a preset may well override some of its rules.
+    /// Whether the script is a preset that another policy includes. Unreachable rules are allowed
+    /// there, because the including policy may be overriding them on purpose.
     is_preset: bool,
 }
 
@@ -71,7 +73,7 @@ impl Binder<'_> {
                     self.reach.fall_back();
                 }
                 self.reach.close();
-                Ok(in_turn(parts))
+                Ok(or_else_chain(parts))
             }
         }
     }
@@ -92,7 +94,7 @@ impl Binder<'_> {
         };
         let mut arguments = Arguments::new(call)?;
         let mut rules = (entry.make)(&mut arguments)?;
-        // A key that comes to NaN is no opinion, and leaves the question to a fallback.
+        // A rule whose key can be NaN sometimes has no opinion, so it doesn't hide later rules.
         let settles = entry.settles.filter(|_| !arguments.may_be_nan());
         let threshold =
             Threshold { name: call.to_string().into(), marks: arguments.finish()?, test: None };
@@ -117,7 +119,7 @@ impl Binder<'_> {
         Ok(rules.named(name))
     }
 
-    /// All the rules of the preset that `call` names.
+    /// Builds all the rules of the preset that `call` names.
     fn preset(&mut self, call: &Call, within: &Claim) -> Result<Rules, Mistake> {
         let Some(source) = Source::preset(&call.name.text) else {
             return Err(Mistake::unknown(
@@ -129,7 +131,8 @@ impl Binder<'_> {
         Arguments::new(call)?.finish()?;
         let mut binder =
             Binder { registry: self.registry, source: &source, reach: self.reach, is_preset: true };
-        // It can fail only if the registry has replaced one of its rules.
+        // A preset fails to build only if the registry has replaced one of the built-in rules that
+        // it uses.
         let rules = Script::parse(&source)
             .and_then(|script| binder.script(&script, within).map_err(|it| it.within(&source)));
         rules.map_err(|error| {
@@ -164,11 +167,12 @@ fn answers_only(rules: &Rules, question: Question) -> bool {
     rules.answers().iter().filter(|&asked| asked != Question::Observe).eq([question])
 }
 
-/// Each of `parts` `or_else` the next. Halving keeps a long chain shallow, and means the same.
-fn in_turn(mut parts: Vec<Rules>) -> Rules {
+/// Joins `parts` with `or_else`, in order. The operator is associative, so a balanced tree gives
+/// the same answers as a chain and keeps the recursion shallow.
+fn or_else_chain(mut parts: Vec<Rules>) -> Rules {
     if parts.len() <= 1 {
         return parts.pop().unwrap_or_default();
     }
     let second = parts.split_off(parts.len() / 2);
-    in_turn(parts).or_else(in_turn(second))
+    or_else_chain(parts).or_else(or_else_chain(second))
 }

@@ -1,4 +1,4 @@
-//! How each built-in rule is written in text.
+//! Registers the built-in rules: the name and arguments that each has in text.
 
 use std::time::Duration;
 
@@ -9,10 +9,12 @@ use super::{Arguments, Mistake, Registry};
 use crate::rules::*;
 use crate::{Formula, Interval};
 
-/// A rule that idles the device for a minute is ejected, and long before that it is no use.
+/// The longest `wait` that `gather` accepts. Idling the device for longer than this can't pay for
+/// itself in better batches.
 const LONGEST_GATHER: Duration = Duration::from_secs(10);
 
-/// The tokens in a short prompt of a generated case, which a `ratio` of lengths is a multiple of.
+/// The length of a short prompt in the cases that `laneway check` generates. A rule's `ratio` is
+/// multiplied by this to get a prompt length worth testing.
 const SHORT_PROMPT: f64 = 8.0;
 
 pub(super) fn add_to(registry: Registry) -> Registry {
@@ -127,7 +129,7 @@ fn chunk_size(arguments: &mut Arguments<'_>) -> Result<ChunkSize, Mistake> {
     }
 }
 
-/// Applies a setting, if there is one. The rule itself knows its default.
+/// Calls the setter `set` if the argument was written, and otherwise leaves the rule's default.
 fn with<R, T>(rule: R, set: impl FnOnce(R, T) -> R, setting: Option<T>) -> R {
     match setting {
         Some(setting) => set(rule, setting),
@@ -145,7 +147,7 @@ fn at_least(
     Ok(value)
 }
 
-/// How many times as long one prompt is as another.
+/// Reads the `ratio` argument, which compares two prompts' lengths and must be at least 1.
 fn ratio(arguments: &mut Arguments<'_>) -> Result<Option<f64>, Mistake> {
     let ratio = at_least(arguments, "ratio", 1.0)?;
     Ok(ratio

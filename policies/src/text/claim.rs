@@ -1,8 +1,9 @@
 //! Finding conditions that can never hold.
 //!
-//! A condition is reduced to logic over comparisons with constants, and each subject is tried at
-//! and beside its constants. Whatever doesn't reduce is a subject of its own, so a condition is
-//! never wrongly called impossible.
+//! A condition is reduced to `and` and `not` over comparisons of a subject (a variable or any other
+//! expression) with a constant. Each subject is then tried at, just below and just above each of
+//! its constants. A part that can't be reduced becomes an independent subject that may be true or
+//! false, so a condition is never wrongly called impossible.
 
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -12,10 +13,10 @@ use super::node::{Node, Text, apply};
 use super::syntax::{Expr, Kind, Op};
 use super::typing::Typed;
 
-/// What a condition says, as far as that can be reasoned about.
+/// A condition, reduced to logic over comparisons with constants.
 #[derive(Clone, Debug)]
 pub(super) enum Claim {
-    /// A subject, by its fingerprint, against a constant.
+    /// Compares a subject with a constant. The subject is identified by a hash of its text.
     Compare {
         subject: u64,
         values: Values,
@@ -24,11 +25,11 @@ pub(super) enum Claim {
         is_reversed: bool,
     },
     Not(Rc<Claim>),
-    /// With no parts, this always holds.
+    /// A conjunction. With no parts, it always holds.
     All(Rc<[Claim]>),
 }
 
-/// What a subject can be.
+/// The range of values that a subject can take.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Values {
     FromZero,
@@ -45,7 +46,7 @@ impl Claim {
         Self::Not(Rc::new(self))
     }
 
-    /// What `condition` says. Its types must have been checked.
+    /// Reduces `condition` to a claim. The condition's types must have been checked.
     pub(super) fn of(condition: &Expr) -> Self {
         let reduced = match &condition.kind {
             Kind::Brackets(inner) => Some(Self::of(inner)),
@@ -84,7 +85,8 @@ impl Claim {
         Self::Compare { subject, values, op, constant, is_reversed }
     }
 
-    /// Whether it is false for every request. It gives up, and says no, when `effort` runs out.
+    /// Whether the claim is false for every request. Each trial uses up some of `effort`, and the
+    /// answer is `false` if that runs out.
     pub(super) fn is_impossible(&self, effort: &mut usize) -> bool {
         if *effort == 0 {
             return false;
@@ -105,7 +107,8 @@ impl Claim {
         })
     }
 
-    /// Collects the values worth trying for each subject. Returns the claim's size.
+    /// Adds to `trials` the values worth trying for each subject. Returns the number of nodes in
+    /// the claim.
     fn gather(&self, trials: &mut BTreeMap<u64, Vec<f64>>) -> usize {
         match *self {
             Self::Compare { subject, values, constant, .. } => {
@@ -132,7 +135,7 @@ impl Claim {
     }
 }
 
-/// The value of `expr`, if it never changes. A number stands in for text.
+/// The value of `expr` if it is a constant. Quoted text is represented by its hash.
 fn constant(expr: &Expr) -> Option<f64> {
     match Typed::of(expr).ok()?.node {
         Node::Constant(value) => Some(value),

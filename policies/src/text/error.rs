@@ -1,11 +1,11 @@
-//! What is wrong with a policy's text, and where.
+//! Errors in a policy's text, and how they are shown with the offending line.
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 
 use super::Source;
 use super::syntax::{Name, Span};
 
-/// Why a policy could not be loaded. It prints as the place and the cause, and then the line:
+/// Why a policy could not be loaded. It prints the position and the cause, then the offending line:
 ///
 /// ```text
 /// chat.lane:2:1: there is no rule called `giveway`
@@ -21,7 +21,8 @@ pub struct LoadError {
 }
 
 impl LoadError {
-    /// The line and column of the mistake, both from 1, unless the whole file is at fault.
+    /// The line and column of the mistake, both counted from 1. `None` if the whole file is at
+    /// fault, as when it can't be read.
     pub fn position(&self) -> Option<(usize, usize)> {
         self.position
     }
@@ -31,14 +32,15 @@ impl LoadError {
     }
 }
 
-/// Shows the report as it is, so that `?` in `main` and `unwrap` stay readable.
+/// Prints the same report as `Display`, so that `?` in `main` and `unwrap` stay readable.
 impl std::fmt::Debug for LoadError {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&self.report)
     }
 }
 
-/// A fault at one place in a policy's text. [`Arguments`](super::Arguments) makes them.
+/// An error at one position in a policy's text. [`Arguments`](super::Arguments) returns these, and
+/// loading turns them into a [`LoadError`].
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct Mistake {
@@ -52,7 +54,8 @@ impl Mistake {
         Self { span, message: message.into(), help: None }
     }
 
-    /// There is no such `kind` of thing as `name`. Suggests one that there is.
+    /// The error for an unknown `name`, where `kind` is "rule", "unit" and so on. It suggests the
+    /// most similar of the `known` names, or else lists them all.
     pub(super) fn unknown<'a>(
         kind: &str,
         name: &Name,
@@ -67,7 +70,7 @@ impl Mistake {
         Self::new(name.span, format!("there is no {kind} called `{}`", name.text)).help(help)
     }
 
-    /// Adds what to do about it.
+    /// Adds a hint on how to fix the mistake.
     #[must_use]
     pub fn help(self, help: impl Into<String>) -> Self {
         Self { help: Some(help.into()), ..self }
@@ -83,7 +86,7 @@ impl Mistake {
     }
 }
 
-/// The one of `known` that `name` is most like, if it is much like any.
+/// The name in `known` that is most similar to `name`, if any is close enough to be a misspelling.
 pub(super) fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let name = name.to_lowercase();
     let likeness = |known: &'a str| (strsim::jaro_winkler(&name, &known.to_lowercase()), known);

@@ -1,4 +1,4 @@
-//! The tenants, variants, conversations and labels that a policy's text singles out.
+//! Finds the tenants, variants, conversations and labels that a policy's text names.
 
 use std::collections::BTreeSet;
 
@@ -8,14 +8,15 @@ use super::Script;
 use super::syntax::{Expr, Kind};
 
 impl Script {
-    /// Each attribute that it compares with a text, and that text. A workload in which no request
-    /// has them leaves part of the policy untried.
+    /// Every request attribute that the script compares with quoted text, paired with that text:
+    /// `tenant == "acme"` gives the tenant and `acme`. A workload in which no request has such a
+    /// value leaves part of the policy untested.
     pub fn mentions(&self) -> BTreeSet<(Attribute, String)> {
         let mut found = BTreeSet::new();
         self.each_expr(&mut |expr| {
             let Kind::Chain(first, rest) = &expr.kind else { return };
             for (_, other) in rest {
-                // Only a comparison takes texts, so the operator needs no look.
+                // Only `==` and `!=` accept text, so there is no need to check the operator.
                 found.extend(attribute(first).zip(text(other)));
                 found.extend(attribute(other).zip(text(first)));
             }
@@ -24,7 +25,7 @@ impl Script {
     }
 }
 
-/// The attribute that `expr` reads, if that is all it does.
+/// The request attribute that `expr` names, if the expression is just that attribute.
 pub(super) fn attribute(expr: &Expr) -> Option<Attribute> {
     match bare(expr) {
         Kind::Variable(name) if name.text == "tenant" => Some(Attribute::Tenant),

@@ -1,8 +1,8 @@
 //! The text form of a policy.
 //!
-//! A [`Source`] is cut into tokens and parsed into a [`Script`]. Binding then looks its names up in
-//! a [`Registry`], checks its units and that each rule can be reached, and composes the same rules
-//! that Rust would.
+//! A [`Source`] is cut into tokens and parsed into a [`Script`]. Binding then looks up the script's
+//! names in a [`Registry`], checks units, checks that each rule can be reached, and composes the
+//! same rules that Rust code would.
 
 mod argument;
 mod arguments;

@@ -4,12 +4,13 @@ use laneway_core::{Condition, Job, Quantity, View};
 
 use super::syntax::Op;
 
-/// Gives a number. A condition gives 1 or 0.
+/// A type-checked expression, which evaluates to a number. A condition evaluates to 1 or 0.
 #[derive(Clone, Debug)]
 pub(super) enum Node {
     Constant(f64),
     Variable(Variable),
-    /// Text can only be compared, and so is found only on the way to a [`Self::Same`].
+    /// Exists only during type checking. Text can only be compared, so it always ends up inside a
+    /// [`Self::Same`].
     Text(Text),
     Same(Text, Text),
     Chain(Box<Node>, Vec<(Op, Node)>),
@@ -20,7 +21,7 @@ pub(super) enum Node {
 pub(super) struct Variable {
     pub(super) name: &'static str,
     pub(super) read: fn(&View, &Job) -> f64,
-    /// What a test must vary to change it. A condition has none.
+    /// What a generated test case must vary to change this variable. `None` for booleans.
     pub(super) quantity: Option<Quantity>,
 }
 
@@ -29,7 +30,8 @@ impl Variable {
         self.quantity == Some(Quantity::Priority)
     }
 
-    /// A bound on its size. A target or a timeout that a request lacks is infinite.
+    /// An upper bound on the variable's absolute value. Targets and timeouts have none, because
+    /// they are infinite for a request that doesn't set them.
     fn magnitude(&self) -> f64 {
         use Quantity::{FirstTokenTarget, PerTokenTarget, Timeout};
         match self.quantity {
@@ -49,7 +51,7 @@ pub(super) enum Text {
 }
 
 impl Node {
-    /// `self op other`, worked out now if both are constants.
+    /// Builds `self op other`, folding it to a constant if both sides are constants.
     pub(super) fn then(self, op: Op, other: Self) -> Self {
         match (self, other) {
             (Self::Constant(left), Self::Constant(right)) => Self::Constant(apply(left, op, right)),
@@ -66,24 +68,25 @@ impl Node {
     }
 
     pub(super) fn value(&self, view: &View, job: &Job) -> f64 {
-        self.reckon(&|leaf| match leaf {
+        self.evaluate(&|leaf| match leaf {
             Self::Variable(variable) => (variable.read)(view, job),
             Self::Same(one, other) => (one.of(job) == other.of(job)).into(),
             _ => f64::NAN,
         })
     }
 
-    /// Its value, where `read` gives that of each variable and each comparison of texts.
-    pub(super) fn reckon(&self, read: &impl Fn(&Self) -> f64) -> f64 {
+    /// Evaluates the expression. `read` supplies the value of each variable and of each comparison
+    /// of texts.
+    pub(super) fn evaluate(&self, read: &impl Fn(&Self) -> f64) -> f64 {
         match self {
             Self::Constant(value) => *value,
             Self::Variable(_) | Self::Text(_) | Self::Same(..) => read(self),
             Self::Chain(first, rest) => rest
                 .iter()
-                .fold(first.reckon(read), |left, (op, it)| apply(left, *op, it.reckon(read))),
+                .fold(first.evaluate(read), |left, (op, it)| apply(left, *op, it.evaluate(read))),
             Self::If(parts) => {
                 let [condition, yes, no] = &**parts;
-                if condition.reckon(read) != 0.0 { yes } else { no }.reckon(read)
+                if condition.evaluate(read) != 0.0 { yes } else { no }.evaluate(read)
             }
         }
     }
@@ -100,12 +103,13 @@ impl Node {
         }
     }
 
-    /// Whether it might come to NaN. It can't if every step of working it out is finite.
+    /// Whether the expression might evaluate to NaN. That needs an infinite intermediate result or
+    /// a division by zero, so a finite bound rules it out.
     pub(super) fn may_be_nan(&self) -> bool {
         !matches!(self, Self::Variable(_)) && !self.magnitude().is_finite()
     }
 
-    /// A bound on its size, which is not finite if no bound is known.
+    /// An upper bound on the expression's absolute value. It is not finite if no bound is known.
     fn magnitude(&self) -> f64 {
         match self {
             Self::Constant(value) => value.abs(),
@@ -132,7 +136,7 @@ impl Condition for Node {
 }
 
 impl Text {
-    /// What a request lacks is empty.
+    /// This text's value for `job`. An attribute that the request lacks is the empty string.
     fn of<'a>(&'a self, job: &'a Job) -> &'a str {
         let field = match self {
             Self::Literal(text) => return text,

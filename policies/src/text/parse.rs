@@ -1,4 +1,5 @@
-//! The grammar. One token decides each choice, so a mistake is reported where it stands.
+//! The grammar of a policy. One token of lookahead decides each choice, so an error points at the
+//! first token that is wrong.
 
 use winnow::combinator::{
     alt, cut_err, delimited, fail, opt, peek, preceded, repeat, separated, terminated,
@@ -14,7 +15,7 @@ use super::{LoadError, Mistake, Script, Source, version};
 
 type Input<'a> = TokenSlice<'a, Token<'a>>;
 
-/// Holds what was expected.
+/// A parse error. Its context describes what the parser expected.
 type Failure = ContextError<&'static str>;
 type Parsed<T> = ModalResult<T, Failure>;
 
@@ -44,7 +45,7 @@ impl Script {
     }
 }
 
-/// Any number of `item`s, one to a line.
+/// Parses any number of `item`s, one per line, skipping blank lines.
 fn lines<'a, T>(item: impl Grammar<'a, T>) -> impl Grammar<'a, Vec<T>> {
     let blanks = || repeat::<_, _, (), _, _>(0.., class(Class::LineEnd));
     let end = peek(alt((class(Class::LineEnd), class(Class::End), symbol("}"))));
@@ -63,7 +64,8 @@ fn line(input: &mut Input<'_>) -> Parsed<Line> {
     alt((expect, clause.map(Line::Clause))).parse_next(input)
 }
 
-/// `a and b when c or_else d` is `{ { a and b } when c } or_else d`, as a chain of calls would be.
+/// Parses a clause. `and` binds tightest, then `when`, then `or_else`, so
+/// `a and b when c or_else d` means `{ { a and b } when c } or_else d`.
 fn clause(input: &mut Input<'_>) -> Parsed<Clause> {
     joined(input, guarded, "or_else", Clause::OrElse)
 }
@@ -103,7 +105,7 @@ fn rule_or_block(input: &mut Input<'_>) -> Parsed<Clause> {
     alt((rule.map(Clause::Rule), block.map(Clause::Block))).parse_next(input)
 }
 
-/// `(item, item)`, with or without a last comma.
+/// Parses `(item, item)`, with or without a trailing comma.
 fn list<'a, T>(item: impl Grammar<'a, T>) -> impl Grammar<'a, Vec<T>> {
     let items = opt(terminated(separated(1.., item, symbol(",")), opt(symbol(","))));
     delimited(symbol("("), items, must("`,` or `)`", symbol(")"))).map(Option::unwrap_or_default)
@@ -187,7 +189,8 @@ fn symbol<'a>(symbol: &'static str) -> impl Grammar<'a, &'a Token<'a>> {
     any.verify(move |token: &Token| token.text == symbol)
 }
 
-/// Fails the whole parse, at the first token of `parser`, if that doesn't match.
+/// Runs `parser`. If it doesn't match, the whole parse fails here with the message that `expected`
+/// was expected, and no alternative is tried.
 fn must<'a, T>(expected: &'static str, parser: impl Grammar<'a, T>) -> impl Grammar<'a, T> {
     alt((parser, cut_err(fail.context(expected))))
 }

@@ -24,7 +24,7 @@ impl Display for Expect {
     }
 }
 
-/// A clause inside this many blocks.
+/// A clause to print, and how many blocks deep it is nested.
 struct Indented<'a>(&'a Clause, usize);
 
 impl Display for Indented<'_> {

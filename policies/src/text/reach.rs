@@ -4,10 +4,12 @@ use laneway_core::Share;
 
 use super::claim::Claim;
 
-/// How many comparisons are tried for one policy. Whatever is left is taken to be reachable.
+/// The budget for the search, in comparisons per policy. Once it is spent, all remaining rules are
+/// assumed to be reachable.
 const EFFORT: usize = 300_000;
 
-/// Something that a rule can settle, by always having an opinion on it.
+/// A decision on which some rules always have an opinion. Such a rule "settles" the topic, and can
+/// leave a later rule on the same topic with nothing to decide.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Topic {
     ChunkSize,
@@ -20,7 +22,7 @@ pub(super) enum Topic {
     Retention,
 }
 
-/// A rule that settles a topic wherever a condition holds.
+/// A rule that always has an opinion on `topic` wherever `condition` holds.
 #[derive(Clone, Debug)]
 pub(super) struct Settler {
     pub(super) topic: Topic,
@@ -28,13 +30,13 @@ pub(super) struct Settler {
     pub(super) name: String,
 }
 
-/// The rules that have been written so far.
+/// Tracks the rules bound so far, to tell whether they make the next rule unreachable.
 #[derive(Debug)]
 pub(super) struct Reach {
     settlers: Vec<Settler>,
-    /// For each `or_else` that the next rule is a fallback of, the settlers that are asked first.
+    /// For each enclosing `or_else`, the range of `settlers` that is asked before the next rule.
     tried_first: Vec<std::ops::Range<usize>>,
-    /// Whether any of them might have the streams ride in a read's step.
+    /// Whether any rule so far might mix the streams' rows into a read's step.
     may_mix: bool,
     effort: usize,
 }
@@ -52,17 +54,18 @@ impl Reach {
         self.settlers.push(settler);
     }
 
-    /// Notes a rule that answers how a read shares the device, and not always with `Beside`.
+    /// Records a rule that answers the `share` question, and may answer other than `Share::Beside`.
     pub(super) fn add_mixer(&mut self) {
         self.may_mix = true;
     }
 
-    /// Starts the first part of an `or_else`.
+    /// Starts the first alternative of an `or_else`.
     pub(super) fn open(&mut self) {
         self.tried_first.push(self.settlers.len()..self.settlers.len());
     }
 
-    /// Starts its next part, which is a fallback of all that came since it opened.
+    /// Starts the next alternative of the innermost `or_else`, which is asked only if all its
+    /// earlier alternatives have no opinion.
     pub(super) fn fall_back(&mut self) {
         if let Some(first) = self.tried_first.last_mut() {
             first.end = self.settlers.len();
@@ -73,14 +76,16 @@ impl Reach {
         self.tried_first.pop();
     }
 
-    /// An earlier rule, if those before leave no say on `topic` anywhere that `condition` holds.
+    /// If earlier rules settle `topic` everywhere that `condition` holds, returns the name of the
+    /// last of them. A new rule on that topic, under that condition, would never be reached.
     pub(super) fn shadow(&mut self, topic: Topic, condition: &Claim) -> Option<&str> {
         self.effort = self.effort.checked_sub(self.settlers.len())?;
         let silences = |&(at, earlier): &(usize, &Settler)| match (earlier.topic, topic) {
-            // The first opinion on a split wins.
+            // The first rule with an opinion on how to split a prompt wins.
             (Topic::Split, Topic::Split) => true,
-            // So does the first on sharing, but the rules that lose still limit the step:
-            // `read_beside` any step, and `mixed_batch` one that another rule has mixed.
+            // The first opinion on sharing wins too, but a losing rule may still limit the step.
+            // `read_beside` limits any step. `mixed_batch` limits only mixed steps, so after
+            // `read_beside` it is useless unless another rule can mix.
             (Topic::Share(Share::Beside), Topic::Share(Share::Mixed)) => !self.may_mix,
             (first, _) => first == topic && self.tried_first.iter().any(|it| it.contains(&at)),
         };

@@ -1,4 +1,4 @@
-//! The names that text can call rules by.
+//! Maps the rule names that a policy's text can use to the rules' constructors.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -32,7 +32,8 @@ type Make = dyn Fn(&mut Arguments<'_>) -> Result<Rules, Mistake> + Send + Sync;
 #[derive(Clone)]
 pub(super) struct Entry {
     pub(super) make: Arc<Make>,
-    /// What the rule is for, if it always has an opinion on that.
+    /// The topic on which the rule always has an opinion, if there is one. Used to find later rules
+    /// that can never be reached.
     pub(super) settles: Option<Topic>,
 }
 
@@ -43,9 +44,10 @@ impl Default for Registry {
 }
 
 impl Registry {
-    /// Adds a rule, in place of any other of that name. `make` runs for each use of it in a policy.
+    /// Adds a rule called `name`, replacing any other of that name. `make` is called once for each
+    /// use of the rule in a policy.
     ///
-    /// Text can spell a name that is made of ASCII letters, digits and underscores.
+    /// To be usable in text, the name must consist of ASCII letters, digits and underscores.
     #[must_use]
     pub fn rule<R: Into<Rules>>(
         self,
@@ -66,7 +68,7 @@ impl Registry {
         self
     }
 
-    /// The names of its rules, in alphabetical order.
+    /// The names of the registered rules, in alphabetical order.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.rules.keys().map(String::as_str)
     }

@@ -1,4 +1,5 @@
-//! A policy's text, however it was saved.
+//! Loads a policy's text from memory, a preset or a file, and normalises its encoding and line
+//! ends.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -11,21 +12,22 @@ use super::error::nearest;
 use super::{LoadError, Registry};
 use crate::{PRESETS, presets};
 
-/// The most bytes of text in a policy.
+/// The largest size of a policy's text, in bytes.
 const LONGEST: usize = 64 << 10;
 
 /// A policy's text, and the name that errors and reports give it.
 ///
-/// Rules have state, so each engine needs its own. Keep the source, and build it for each.
+/// Rules have state, so each engine needs its own copy. Keep the source, and build it once per
+/// engine.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Source {
     name: Arc<str>,
-    /// Nothing is kept of a text that is too long.
+    /// `None` if the text was too long. The error is reported when the text is asked for.
     text: Option<Arc<str>>,
 }
 
 impl Source {
-    /// A policy that is already in memory.
+    /// Wraps a policy's text that is already in memory. Errors refer to it as `name`.
     pub fn new(name: impl AsRef<str>, text: impl AsRef<str>) -> Self {
         let text = Some(text.as_ref()).filter(|text| text.len() <= LONGEST).map(|text| {
             text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n").into()
@@ -33,7 +35,7 @@ impl Source {
         Self { name: name.as_ref().into(), text }
     }
 
-    /// The preset with this name, or else the file at this path.
+    /// Loads the preset with this name, or else the file at this path.
     pub fn open(name_or_path: impl AsRef<Path>) -> Result<Self, LoadError> {
         let name = name_or_path.as_ref().to_string_lossy();
         if let Some(preset) = Self::preset(&name) {
@@ -46,7 +48,7 @@ impl Source {
         if bytes.len() > LONGEST {
             return Err(too_long(&name));
         }
-        // Bytes that are no text are harmless in comments, and errors elsewhere.
+        // Invalid bytes become U+FFFD, which is harmless in a comment and a syntax error elsewhere.
         Ok(Self::new(name, unicode::decode(&bytes)))
     }
 
@@ -54,22 +56,22 @@ impl Source {
         presets::text(name).map(|text| Self::new(format!("{name}.lane"), text))
     }
 
-    /// Builds the policy from the built-in rules. [`Registry::build`] allows others.
+    /// Builds the policy from the built-in rules. Use [`Registry::build`] for rules of your own.
     pub fn build(&self) -> Result<Rules, LoadError> {
         Registry::default().build(self)
     }
 
-    /// The file's path, or the name that it was given.
+    /// The file's path, or the name given to [`new`](Self::new).
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// The text, with its comments. One that is too long to be a policy is not kept.
+    /// The policy's text, including comments. Fails if the text was longer than 64 KiB.
     pub fn text(&self) -> Result<&str, LoadError> {
         self.text.as_deref().ok_or_else(|| too_long(&self.name))
     }
 
-    /// The line and column of a byte, both counted from 1.
+    /// The line and column of the byte at `offset`, both counted from 1.
     pub(super) fn position(&self, offset: usize) -> (usize, usize) {
         let before = &self.text.as_deref().unwrap_or_default()[..offset];
         let line = before.rsplit('\n').next().unwrap_or(before);

@@ -1,8 +1,9 @@
-//! A policy as it is written.
+//! The syntax tree of a policy.
 
-/// A policy's text, parsed but not yet checked against any rules.
+/// A policy's syntax tree. Its rule names, variables and units have not been checked yet.
 ///
-/// It prints in a standard layout, without comments, and what it prints parses back to an equal.
+/// It prints in a standard layout, without comments. Parsing the printed text gives an equal
+/// script.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Script {
     pub(super) lines: Vec<Line>,
@@ -14,7 +15,7 @@ pub(super) enum Line {
     Expect(Expect),
 }
 
-/// `expect measure <= bound when condition`
+/// A line of the form `expect measure <= bound when condition`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Expect {
     pub(super) measure: Name,
@@ -22,7 +23,7 @@ pub(super) struct Expect {
     pub(super) condition: Option<Expr>,
 }
 
-/// One or more rules.
+/// One rule, or several that are combined by braces, `and`, `when` or `or_else`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Clause {
     Rule(Call),
@@ -32,7 +33,7 @@ pub(super) enum Clause {
     OrElse(Vec<Clause>),
 }
 
-/// A rule's name and its arguments, each of which may have a name.
+/// One use of a rule: the rule's name and its arguments, each with an optional name.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Call {
     pub(super) name: Name,
@@ -47,7 +48,7 @@ pub(super) struct Expr {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
-    /// The digits as they are written, and a unit.
+    /// A number's digits as they were written, and its unit if it has one.
     Number(String, Option<Name>),
     Text(String),
     Variable(Name),
@@ -55,7 +56,8 @@ pub(super) enum Kind {
     Brackets(Box<Expr>),
     Not(Box<Expr>),
     Minus(Box<Expr>),
-    /// Operators of one precedence, from left to right. Being flat, a long sum nests nothing.
+    /// Operators of equal precedence, applied from left to right. They are kept in a list so that a
+    /// long sum doesn't make the tree deep.
     Chain(Box<Expr>, Vec<(Op, Expr)>),
 }
 
@@ -107,7 +109,8 @@ pub(super) struct Name {
     pub(super) span: Span,
 }
 
-/// Where something stands in the text, in bytes. All spans are equal, since layout means nothing.
+/// A range of bytes in the policy's text. All spans compare as equal, so that two scripts that
+/// differ only in layout are equal.
 #[derive(Clone, Copy, Debug, Eq)]
 pub(super) struct Span {
     pub(super) start: usize,
@@ -127,12 +130,14 @@ impl From<std::ops::Range<usize>> for Span {
 }
 
 impl Script {
-    /// Visits every expression in it, and every part of each.
+    /// Visits every expression in the script, and every subexpression.
     pub(super) fn each_expr(&self, visit: &mut impl FnMut(&Expr)) {
         for line in &self.lines {
             match line {
                 Line::Clause(clause) => clause.each_expr(visit),
-                Line::Expect(expect) => expect.condition.iter().for_each(|it| it.each_part(visit)),
+                Line::Expect(expect) => {
+                    expect.condition.iter().for_each(|it| it.each_subexpression(visit))
+                }
             }
         }
     }
@@ -141,28 +146,34 @@ impl Script {
 impl Clause {
     fn each_expr(&self, visit: &mut impl FnMut(&Expr)) {
         match self {
-            Self::Rule(call) => call.arguments.iter().for_each(|(_, it)| it.each_part(visit)),
+            Self::Rule(call) => {
+                call.arguments.iter().for_each(|(_, it)| it.each_subexpression(visit))
+            }
             Self::Block(clauses) | Self::And(clauses) | Self::OrElse(clauses) => {
                 clauses.iter().for_each(|clause| clause.each_expr(visit));
             }
             Self::When(clause, condition) => {
                 clause.each_expr(visit);
-                condition.each_part(visit);
+                condition.each_subexpression(visit);
             }
         }
     }
 }
 
 impl Expr {
-    fn each_part(&self, visit: &mut impl FnMut(&Self)) {
+    fn each_subexpression(&self, visit: &mut impl FnMut(&Self)) {
         visit(self);
         match &self.kind {
             Kind::Number(..) | Kind::Text(_) | Kind::Variable(_) => {}
-            Kind::Function(_, arguments) => arguments.iter().for_each(|it| it.each_part(visit)),
-            Kind::Brackets(inner) | Kind::Not(inner) | Kind::Minus(inner) => inner.each_part(visit),
+            Kind::Function(_, arguments) => {
+                arguments.iter().for_each(|it| it.each_subexpression(visit))
+            }
+            Kind::Brackets(inner) | Kind::Not(inner) | Kind::Minus(inner) => {
+                inner.each_subexpression(visit)
+            }
             Kind::Chain(first, rest) => {
-                first.each_part(visit);
-                rest.iter().for_each(|(_, part)| part.each_part(visit));
+                first.each_subexpression(visit);
+                rest.iter().for_each(|(_, part)| part.each_subexpression(visit));
             }
         }
     }

@@ -1,7 +1,8 @@
-//! Finding the values at which a script's comparisons change their outcome.
+//! Finds the values at which a script's comparisons change their outcome, so that `laneway check`
+//! can generate cases on both sides of each.
 //!
 //! A comparison can be any formula, such as `waited / 1s > 2 * priority + 30`. It is solved
-//! numerically for each variable in turn, with the other variables held at everyday values.
+//! numerically for one variable at a time, with the other variables held at typical values.
 
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
@@ -16,11 +17,12 @@ use super::syntax::{Expr, Kind, Op};
 use super::typing::Typed;
 
 impl Script {
-    /// Each comparison in its expressions, including those that `min` and `max` make.
+    /// One threshold for each comparison in the script, including those implied by `min` and `max`.
     pub(super) fn thresholds(&self) -> Vec<Threshold> {
         let mut found = Vec::new();
         self.each_expr(&mut |expr| match &expr.kind {
-            // Any later operator in the chain compares conditions, which have no thresholds.
+            // Only the first operator matters. In `a < b == c` the later ones compare booleans,
+            // which have no thresholds.
             Kind::Chain(left, rest) => {
                 let first = rest.first().filter(|(op, _)| Op::COMPARISONS.contains(op));
                 found.extend(first.and_then(|(op, right)| threshold(left, *op, right)));
@@ -45,8 +47,8 @@ fn threshold(left: &Expr, op: Op, right: &Expr) -> Option<Threshold> {
     (!marks.is_empty()).then_some(Threshold { name, marks, test: Some(test) })
 }
 
-/// The text to give the attribute that `subject` reads, if it reads one. A request that lacks the
-/// attribute is on the other side of the comparison.
+/// If `subject` is a request attribute, such as the tenant, returns a value for test requests to
+/// have. Requests without the attribute test the comparison's other outcome.
 fn texts(subject: &Expr, other: &Expr) -> Vec<Mark> {
     let value = text(other).filter(|text| !text.is_empty()).unwrap_or_else(|| "a".into());
     let mark = |attribute: Attribute| Mark::Text(attribute, value);
@@ -64,12 +66,12 @@ fn numbers(left: &Node, right: &Node) -> Vec<Mark> {
         let order = |value: i64| {
             let read = |leaf: &Node| match leaf {
                 Node::Variable(other) if other.name == variable.name => value as f64,
-                Node::Variable(other) => everyday(other, is_busy),
+                Node::Variable(other) => typical(other, is_busy),
                 _ => is_busy.into(),
             };
-            left.reckon(&read).partial_cmp(&right.reckon(&read))
+            left.evaluate(&read).partial_cmp(&right.evaluate(&read))
         };
-        for value in crossings(order, variable.is_signed()) {
+        for value in change_points(order, variable.is_signed()) {
             let mark = Mark::Number(quantity, value as f64);
             if !marks.contains(&mark) {
                 marks.push(mark);
@@ -79,8 +81,8 @@ fn numbers(left: &Node, right: &Node) -> Vec<Mark> {
     marks
 }
 
-/// What a variable may well be in a quiet engine, or in a busy one.
-fn everyday(variable: &Variable, is_busy: bool) -> f64 {
+/// A typical value of `variable` in a quiet engine, or in a busy one.
+fn typical(variable: &Variable, is_busy: bool) -> f64 {
     use Quantity::*;
     let [quiet, busy] = match variable.quantity {
         Some(Prompt | Cached | Answer | MaxTokens | Unencoded | FreePages) => [1.0, 100.0],
@@ -92,8 +94,9 @@ fn everyday(variable: &Variable, is_busy: bool) -> f64 {
     if is_busy { busy } else { quiet }
 }
 
-/// The whole numbers at which `order` changes: at most one between two powers of two.
-fn crossings(order: impl Fn(i64) -> Option<Ordering>, is_signed: bool) -> Vec<i64> {
+/// The integers at which the result of `order` changes. Powers of two are probed and the gaps
+/// bisected, so at most one change is found between two neighbouring powers.
+fn change_points(order: impl Fn(i64) -> Option<Ordering>, is_signed: bool) -> Vec<i64> {
     let powers = (0..62).map(|power| 1_i64 << power);
     let negative = powers.clone().rev().map(|it| -it).filter(|_| is_signed);
     let grid = negative.chain([0]).chain(powers);

@@ -12,7 +12,8 @@ use winnow::{Parser, Result};
 use super::Mistake;
 use super::syntax::Span;
 
-/// The most brackets and braces that may be open at once. Nothing else makes the parser recurse.
+/// The most brackets and braces that may be open at once. Only they make the parser recurse, so
+/// this bounds its stack.
 const DEEPEST: usize = 32;
 
 const KEYWORDS: [&str; 6] = ["and", "expect", "not", "or", "or_else", "when"];
@@ -37,7 +38,8 @@ pub(super) enum Class {
 
 type Input<'a> = LocatingSlice<&'a str>;
 
-/// All of `text`'s tokens, and then [`Class::End`]. A line doesn't end inside round brackets.
+/// Cuts `text` into tokens, ending with [`Class::End`]. Line ends inside round brackets are
+/// dropped.
 pub(super) fn tokens(text: &str) -> Result<Vec<Token<'_>>, Mistake> {
     let (mut input, mut tokens, mut open) = (Input::new(text), Vec::new(), Vec::<Token>::new());
     loop {
@@ -86,7 +88,7 @@ fn token<'a>(input: &mut Input<'a>) -> Result<Token<'a>, EmptyError> {
     Ok(Token { class, text, span: span.into() })
 }
 
-/// The mistake of a character that starts no token.
+/// The error for a character that can't start a token, with a hint at what was probably meant.
 fn stray(character: char, span: Range<usize>) -> Mistake {
     let mistake = Mistake::new(span.into(), format!("{character:?} makes no sense here"));
     mistake.help(match character {

@@ -5,7 +5,7 @@ use super::syntax::{Expr, Kind, Name, Op, Span};
 use super::unit::{self, Type};
 use super::{Mistake, variables};
 
-/// An expression that makes sense.
+/// An expression whose names and units have been checked, with its type.
 #[derive(Debug)]
 pub struct Typed {
     pub(super) node: Node,
@@ -43,7 +43,7 @@ impl Typed {
         }
     }
 
-    /// Its node, if it has the type `wanted`.
+    /// Returns the expression if it has the type `wanted`, and otherwise an error with an example.
     pub(super) fn require(self, wanted: Type) -> Result<Node, Mistake> {
         if self.kind == wanted {
             return Ok(self.node);
@@ -55,7 +55,7 @@ impl Typed {
         })
     }
 
-    /// Itself, if it is a number in any unit.
+    /// Fails unless the expression is a number, in any unit.
     pub(super) fn number(self) -> Result<Self, Mistake> {
         match self.kind {
             Type::Number(_) => Ok(self),

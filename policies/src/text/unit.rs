@@ -5,7 +5,7 @@ use std::fmt;
 use super::Mistake;
 use super::syntax::Name;
 
-/// What an expression gives.
+/// The type of an expression's value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Type {
     Truth,
@@ -13,7 +13,8 @@ pub(super) enum Type {
     Number(Unit),
 }
 
-/// The powers of nanoseconds, bytes and decode steps in a number. Tokens are plain numbers.
+/// A number's dimension: the exponents of nanoseconds, bytes and decode steps. A count of tokens
+/// has no dimension.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Unit([i32; 3]);
 
@@ -23,7 +24,7 @@ impl Type {
     pub(super) const SIZE: Self = Self::Number(Unit([0, 1, 0]));
     pub(super) const STEPS: Self = Self::Number(Unit([0, 0, 1]));
 
-    /// How a value of this type is written.
+    /// An example of how a value of this type is written, for error messages.
     pub(super) fn example(self) -> Option<&'static str> {
         Some(match self {
             Self::Truth => "`true` or `prompt_tokens > 100`",
@@ -38,7 +39,7 @@ impl Type {
 }
 
 impl Unit {
-    /// The unit of a product, or with a `power` of -1, of a quotient.
+    /// The unit of `self * other` if `power` is 1, or of `self / other` if it is -1.
     pub(super) fn times(self, other: Self, power: i32) -> Self {
         Self([0, 1, 2].map(|at| self.0[at] + other.0[at] * power))
     }
@@ -61,7 +62,7 @@ const UNITS: &[(&str, Type, f64)] = &[
     ("steps", Type::STEPS, 1.0),
 ];
 
-/// The type of a number that is written with `unit`, and what to multiply it by.
+/// Looks up `unit`. Returns its type, and the factor that converts it to that type's base unit.
 pub(super) fn find(unit: &Name) -> Result<(Type, f64), Mistake> {
     let found = UNITS.iter().find(|(name, ..)| *name == unit.text);
     found.map(|&(_, kind, scale)| (kind, scale)).ok_or_else(|| {

@@ -1,4 +1,4 @@
-//! What an expression can read about a request and the engine.
+//! The variables that an expression can read, about a request and about the engine.
 
 use std::time::Duration;
 
@@ -56,13 +56,14 @@ const OTHERS: [(&str, Type, Node); 5] = [
     ("variant", Type::Text, Node::Text(Text::Variant)),
 ];
 
-/// The variable called `wanted`.
+/// Looks up the variable called `wanted`, and returns its expression and type.
 pub(super) fn find(wanted: &Name) -> Result<(Node, Type), Mistake> {
     let found = all().find(|(name, ..)| *name == wanted.text).map(|(_, kind, node)| (node, kind));
     found.ok_or_else(|| unknown("variable", wanted, all().map(|(name, ..)| name)))
 }
 
-/// Like [`Mistake::unknown`], but sees a variable in a name from Rust, such as `has_pictures`.
+/// The error for an unknown name, as [`Mistake::unknown`] makes it. If the name is that of a Rust
+/// function such as `has_pictures`, the error suggests the matching variable, `pictures`.
 pub(super) fn unknown<'a>(
     kind: &str,
     name: &Name,

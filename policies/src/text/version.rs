@@ -1,13 +1,15 @@
-//! The line that says which version of the language a policy is in.
+//! The optional first line, such as `version 1`, that names the policy language's version.
 //!
-//! It is found before the text is cut into tokens, since a later version may have new ones.
+//! The line is checked before the text is tokenised, because a later version may have tokens that
+//! this one rejects.
 
 use super::Mistake;
 
-/// The version that is read. A policy that names none is in version 1, in every release.
+/// The only version that this crate reads. A policy with no `version` line always means version 1.
 const VERSION: &str = "1";
 
-/// Where the rules of `text` begin, after the `version` line that it may start with.
+/// Checks the `version` line if `text` starts with one, and returns the offset at which rules
+/// begin.
 pub(super) fn skip(text: &str) -> Result<usize, Mistake> {
     let mut start = 0;
     for line in text.split_inclusive('\n') {

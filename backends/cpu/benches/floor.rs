@@ -19,9 +19,9 @@ const MEMORY: usize = 2 << 30;
 /// The cache lines that a thread reads between looks at the clock.
 const STRETCH: usize = 1 << 18;
 /// How long each loop runs.
-const SPELL: Duration = Duration::from_millis(400);
-/// The turns of an arithmetic loop between looks at the clock.
-const TURNS: usize = 100_000;
+const DURATION: Duration = Duration::from_millis(400);
+/// How many iterations an arithmetic loop runs between looks at the clock.
+const ITERATIONS: usize = 100_000;
 
 /// A loop that returns how many operations it did.
 type Loop = fn() -> usize;
@@ -38,10 +38,10 @@ fn main() -> std::io::Result<()> {
         .map(|loops| fastest(loops.into_iter().map(|work| rate(threads, |_, _| work()))));
     let stretches: Vec<_> = bytemuck::cast_slice(&memory).chunks(STRETCH).collect();
     let stretch =
-        |thread, turn| stretches[(stretches.len() * thread / threads + turn) % stretches.len()];
+        |thread, round| stretches[(stretches.len() * thread / threads + round) % stretches.len()];
     // A core reads faster from several places at once, up to a number that depends on its make.
     let ways = [read::<1>, read::<2>, read::<4>, read::<8>];
-    let bandwidth = fastest(ways.map(|read| rate(threads, |at, turn| read(stretch(at, turn)))));
+    let bandwidth = fastest(ways.map(|read| rate(threads, |at, round| read(stretch(at, round)))));
     println!(r#"{{"flops": {flops:.0}, "whole": {whole:.0}, "bandwidth": {bandwidth:.0}}}"#);
     Ok(())
 }
@@ -50,13 +50,14 @@ fn fastest(rates: impl IntoIterator<Item = f64>) -> f64 {
     rates.into_iter().fold(0.0, f64::max)
 }
 
-/// How much `threads` threads get done in a second, if `work(thread, turn)` says how much it did.
+/// How much `threads` threads get done in a second, if `work(thread, round)` says how much it did.
 /// Each goes at its own pace, as do those of a pool that shares out its tasks.
 fn rate(threads: usize, work: impl Fn(usize, usize) -> usize + Sync) -> f64 {
     let one = |thread| {
         let start = Instant::now();
-        let turns = (0..).take_while(|_| start.elapsed() < SPELL);
-        turns.map(|turn| work(thread, turn)).sum::<usize>() as f64 / start.elapsed().as_secs_f64()
+        let rounds = (0..).take_while(|_| start.elapsed() < DURATION);
+        rounds.map(|round| work(thread, round)).sum::<usize>() as f64
+            / start.elapsed().as_secs_f64()
     };
     thread::scope(|scope| {
         let workers: Vec<_> = (0..threads).map(|at| scope.spawn(move || one(at))).collect();
@@ -102,11 +103,11 @@ fn arithmetic(with_avx512: bool) -> [Vec<Loop>; 2] {
                         "dec rcx",
                         "jnz 2b",
                         "vzeroall",
-                        inout("rcx") TURNS => _,
+                        inout("rcx") ITERATIONS => _,
                         clobber_abi("sysv64"),
                     );
                 }
-                2 * $products * 12 * TURNS
+                2 * $products * 12 * ITERATIONS
             })
         };
     }
@@ -144,8 +145,8 @@ fn arithmetic(_with_avx512: bool) -> [Vec<Loop>; 2] {
 /// Multiply-adds in whatever vectors the compiler chooses.
 fn multiply_add() -> usize {
     let (mut sums, [a, b]) = (black_box([0.0_f32; 64]), black_box([0.5, 1.0]));
-    for _ in 0..TURNS {
+    for _ in 0..ITERATIONS {
         sums.iter_mut().for_each(|sum| *sum = sum.mul_add(a, b));
     }
-    2 * black_box(sums).len() * TURNS
+    2 * black_box(sums).len() * ITERATIONS
 }

@@ -1,4 +1,5 @@
-//! Equal slots of memory, each leased to one holder at a time: an expert, or a read's buffers.
+//! The memory of an expert cache: equal slots, each leased to one holder at a time. A holder is an
+//! expert, or the row buffers that a read has borrowed.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -9,7 +10,7 @@ use parking_lot::Mutex;
 use crate::kernels::Line;
 use crate::memory::{Heap, Memory};
 
-/// What a slot's size, and the start of all that is carved from it, are multiples of.
+/// A slot's size is a multiple of this, and so is the address of everything carved from a slot.
 pub const ALIGNMENT: usize = size_of::<Line>();
 
 pub struct Arena {
@@ -18,11 +19,12 @@ pub struct Arena {
     leased: Mutex<Vec<bool>>,
 }
 
-/// Some neighbouring slots. They are free again once all that was carved from them is dropped.
+/// The exclusive use of some neighbouring slots. They become free again once every allocation that
+/// was carved from them has been dropped.
 pub struct Lease {
     arena: Arc<Arena>,
     slots: Range<usize>,
-    /// The arena's bytes that are still to be carved.
+    /// The range of the arena's bytes that this lease has not handed out yet.
     left: Mutex<Range<usize>>,
 }
 
@@ -35,7 +37,7 @@ impl Arena {
         Ok(Arc::new(Self { memory, slot_size, leased: Mutex::new(vec![false; slots]) }))
     }
 
-    /// A heap that carves from `slots`, if nothing else holds them.
+    /// Leases `slots`, and returns a heap that allocates from them. Fails if any is already leased.
     pub fn lease(self: &Arc<Self>, slots: Range<usize>) -> Result<Heap> {
         let mut leased = self.leased.lock();
         let free = leased.get_mut(slots.clone()).filter(|leased| !leased.contains(&true));
@@ -47,7 +49,7 @@ impl Arena {
 }
 
 impl Lease {
-    /// The start of `size` zeros, which are the caller's alone while the lease lives.
+    /// Hands out `size` zeroed bytes, which are the caller's alone for as long as the lease lives.
     pub fn carve(&self, purpose: &'static str, size: usize) -> Result<*mut u8> {
         let mut left = self.left.lock();
         check::that(size <= left.len(), || {

@@ -7,22 +7,22 @@ use parking_lot::Mutex;
 use crate::kernels::{LANES, Line, PANELS, Panels, STRIP};
 use crate::memory::{Heap, Memory};
 
-/// The positions in a page. Its keys are exactly one strip.
+/// How many positions a page holds. A page's keys for one head are exactly one strip.
 pub const PAGE: usize = STRIP;
 pub const PAGE_SIZE: Tokens = Tokens(PAGE as u32);
 
 /// Keys and values, in one block for each page, layer and KV head.
 pub struct Cache {
-    /// Locked for the length of an operation, since both queues reach it.
+    /// Both queues use the cache, so an operation locks it for as long as it runs.
     pub(crate) lines: Mutex<Memory<Line>>,
     pub(crate) layout: Layout,
     pages: Pages,
 }
 
-/// Where things are in a cache.
+/// Where keys and values lie in a cache.
 ///
-/// A block is its keys, with a lane for each position, then its values, with a lane for each number
-/// of the head.
+/// A block holds one page of one KV head in one layer. First come its keys, with a vector lane for
+/// each position. Then come its values, with a vector lane for each number of the head.
 #[derive(Clone, Copy)]
 pub struct Layout {
     pub layers: usize,
@@ -57,7 +57,8 @@ impl Layout {
         self.key_lines() + self.value_panels() * PAGE / 2
     }
 
-    /// The number of a block. A page's blocks are neighbours, so an unused page is never touched.
+    /// The index of a block. A page's blocks are neighbours in memory, so the operating system
+    /// never has to back a page that no request has used.
     pub fn block(&self, page: u32, layer: usize, head: usize) -> usize {
         (page as usize * self.layers + layer) * self.heads.kv + head
     }

@@ -100,7 +100,8 @@ impl Device for Cpu {
 
     fn info(&self) -> Info {
         let threads = self.threads();
-        // First guesses for the scheduler's cost model, for a server core at about 3 GHz.
+        // These are estimates for a server core at about 3 GHz. The scheduler's cost model starts
+        // from them, and corrects them by timing real steps.
         let flops_each = match self.isa {
             Isa::Avx512Bf16 => 200e9,
             Isa::Avx512 => 125e9,
@@ -198,7 +199,8 @@ impl SlotDevice<Self> for Cpu {
     }
 
     fn link_rate(&self) -> f64 {
-        // A first guess: one thread reads an expert from the system's file cache, and all pack it.
+        // An estimate: one thread reads an expert from the system's file cache, and all threads
+        // pack it.
         2e9
     }
 

@@ -6,7 +6,8 @@ use parking_lot::Mutex;
 use crate::kernels::{CHUNK, Chunk, LANES};
 use crate::memory::{Disjoint, Heap, Memory};
 
-/// Rows of 32-bit words, each row followed by at least one zero.
+/// Rows of 32-bit words. Each row is followed by at least one zero word, which a kernel may read
+/// when the row's width is odd.
 pub struct Grid {
     words: Memory<f32>,
     rows: usize,
@@ -14,12 +15,14 @@ pub struct Grid {
     stride: usize,
 }
 
-/// Rows of the residual stream: one f32 to a word.
+/// Rows of hidden states, with one f32 in each word.
 pub struct Hidden(pub(crate) Grid);
 
-/// Rows as the kernels multiply them: one f32, or two bf16, to a word.
+/// Rows in the form that the kernels multiply: each word is one f32 or two bf16, depending on the
+/// instruction set.
 ///
-/// A product with quantised weights first rounds them into the chunks, which nothing else touches.
+/// The second field is scratch memory. A product with quantised weights first rounds the rows to
+/// whole numbers, and keeps those there.
 pub struct Operand(pub(crate) Grid, pub(crate) Mutex<Memory<Chunk>>);
 
 impl RowBuffer for Hidden {
@@ -57,7 +60,8 @@ impl Grid {
         Ok(Self { words: heap.sparse(purpose, &[rows, stride])?, rows, width, stride })
     }
 
-    /// An odd number of cache lines, or a tile's rows would compete for one set of the cache.
+    /// The distance between rows, in words. It is an odd number of cache lines, because otherwise a
+    /// tile's rows would all compete for the same set of the processor's cache.
     fn stride(width: usize) -> usize {
         ((width / LANES + 1) | 1).saturating_mul(LANES)
     }
@@ -67,7 +71,7 @@ impl Grid {
         Self::stride(width) * size_of::<f32>()
     }
 
-    /// Its rows, and the numbers in each.
+    /// How many rows there are, and how many numbers are in each.
     pub fn size(&self) -> (usize, usize) {
         (self.rows, self.width)
     }

@@ -3,13 +3,14 @@
 use std::fmt;
 use std::str::FromStr;
 
-/// A set of kernels. Each gives the same answer as itself; two may differ in their rounding.
+/// An instruction set that has kernels. Each set always gives the same answer, but two sets may
+/// differ in their rounding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Isa {
     /// AVX-512 with bf16 dot products. Operands are rounded to bf16.
     Avx512Bf16,
-    /// AVX-512 without them. Operands stay in f32.
+    /// AVX-512 without bf16 dot products. Operands stay in f32.
     Avx512,
     /// AVX2 with FMA. Operands stay in f32.
     Avx2,
@@ -18,7 +19,7 @@ pub enum Isa {
 }
 
 impl Isa {
-    /// Those that this processor can run, the fastest first. The last is [`Isa::Portable`].
+    /// The sets that this processor can run, the fastest first. The last is [`Isa::Portable`].
     pub fn available() -> Vec<Self> {
         let mut all = [Self::Avx512Bf16, Self::Avx512, Self::Avx2, Self::Portable];
         // Intel's bf16 dot product does less in a cycle than its f32 multiply-adds.

@@ -9,10 +9,14 @@
 //! # Ok::<(), laneway_device::DeviceError>(())
 //! ```
 //!
-//! Weights, keys and values share one layout, so one kernel does every product. Each of its vector
-//! lanes holds one output and adds that output's terms first to last. No sum crosses lanes, tiles
-//! or threads, and that is why a row gets [the same answer](laneway_device#the-same-answer) in any
-//! company. Quantised weights stay so, and have a second kernel that keeps the same rule.
+//! Weights, keys and values share one layout, so one kernel does every product. A *panel* holds the
+//! weights of 16 outputs, one output for each vector lane, and a *strip* is four panels. A *tile*
+//! is the few rows that are multiplied by a strip at once.
+//!
+//! Each vector lane adds its output's terms from first to last, and no sum is split between vector
+//! lanes, tiles or threads. That is why a row gets [the same
+//! answer](laneway_device#the-same-answer) in any batch. Quantised weights stay quantised, and have
+//! a second kernel that keeps the same rule.
 
 #![allow(unsafe_code, reason = "vector instructions, and threads that fill parts of one buffer")]
 

@@ -12,14 +12,16 @@ use crate::arena::Lease;
 
 const HUGE_PAGE: usize = 2 << 20;
 
-/// Where a device's memory comes from: the system, or else a lease on some slots.
+/// Where allocations come from: the operating system or, if there is a `lease`, some slots of the
+/// expert cache.
 #[derive(Default)]
 pub struct Heap {
     pub guards: Option<Guards>,
     pub lease: Option<Arc<Lease>>,
 }
 
-/// A slice that starts on a cache line's boundary, and on a huge page's if it is the system's.
+/// An owned slice that is aligned to a cache line. If it comes from the operating system, it is
+/// also aligned to a huge page.
 pub struct Memory<T> {
     owner: Owner,
     start: *mut u8,
@@ -27,24 +29,26 @@ pub struct Memory<T> {
     item: PhantomData<T>,
 }
 
-/// What keeps a [`Memory`]'s bytes alive, and its alone.
+/// Keeps a [`Memory`]'s bytes alive, and keeps anything else from using them.
 enum Owner {
     Mapping { map: MmapRaw, purpose: &'static str, guards: Option<Guards> },
     Lease { _held: Arc<Lease> },
 }
 
-// SAFETY: it has its bytes to itself, as a boxed slice has.
+// SAFETY: a `Memory` owns its bytes exclusively, as a boxed slice does.
 unsafe impl<T: Send> Send for Memory<T> {}
-// SAFETY: the same.
+// SAFETY: a shared reference to a `Memory` gives only shared access to its items.
 unsafe impl<T: Sync> Sync for Memory<T> {}
 
 impl Heap {
-    /// Room for the product of `counts` items, of which only some may ever be used.
+    /// Allocates as many items as the product of `counts`, without reserving memory for them. This
+    /// suits buffers of which only a part may ever be written.
     pub fn sparse<T: Pod>(&self, purpose: &'static str, counts: &[usize]) -> Result<Memory<T>> {
         self.map(purpose, counts, MmapOptions::new().no_reserve_swap())
     }
 
-    /// Room that is about to be filled, so the system may refuse it now rather than fail later.
+    /// Allocates like [`sparse`](Self::sparse), for memory that is about to be filled. The system
+    /// may then refuse it now, instead of killing the process later.
     pub fn dense<T: Pod>(&self, purpose: &'static str, counts: &[usize]) -> Result<Memory<T>> {
         self.map(purpose, counts, &mut MmapOptions::new())
     }
@@ -78,7 +82,7 @@ impl Heap {
 impl<T> Memory<T> {
     /// Asks for huge pages, which are quicker to fill and to stream.
     pub fn huge(self) -> Self {
-        // Only advice: a kernel without huge pages refuses it, and nothing is lost.
+        // This is only advice. A system without huge pages refuses it, and nothing is lost.
         #[cfg(target_os = "linux")]
         if let Owner::Mapping { map, .. } = &self.owner {
             let at = self.start.addr() - map.as_ptr().addr();
@@ -87,7 +91,7 @@ impl<T> Memory<T> {
         self
     }
 
-    /// Its first byte, for an owner that shares it out and never views it whole.
+    /// The address of the first byte, for an owner that hands out parts and never views the whole.
     pub fn start(&self) -> *mut u8 {
         self.start
     }
@@ -116,7 +120,7 @@ impl<T: Pod> Deref for Memory<T> {
 
 impl<T: Pod> DerefMut for Memory<T> {
     fn deref_mut(&mut self) -> &mut [T] {
-        // SAFETY: as for `deref`.
+        // SAFETY: the owner keeps the bytes alive, and `&mut self` makes the access exclusive.
         bytemuck::cast_slice_mut(unsafe { std::slice::from_raw_parts_mut(self.start, self.size) })
     }
 }
@@ -129,7 +133,7 @@ pub struct Disjoint<'a, T> {
     loan: PhantomData<&'a mut [T]>,
 }
 
-// SAFETY: it only hands out `&mut [T]`, and no two of those overlap.
+// SAFETY: a `Disjoint` only hands out `&mut [T]`, and its callers promise that no two overlap.
 unsafe impl<T: Send> Sync for Disjoint<'_, T> {}
 
 impl<'a, T> Disjoint<'a, T> {
@@ -155,10 +159,10 @@ impl<'a, T> Disjoint<'a, T> {
     ///
     /// # Safety
     ///
-    /// As for [`part`](Self::part).
+    /// While the result lives, no other part may overlap it.
     #[expect(clippy::mut_from_ref, reason = "the caller keeps the rows apart")]
     pub unsafe fn row(&self, row: usize) -> &mut [T] {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller promises that no other part overlaps this row.
         unsafe { self.part(row, 0..self.stride) }
     }
 }

@@ -1,8 +1,11 @@
 //! A pool of threads for jobs that last from microseconds to milliseconds.
 //!
-//! A decode step is a few hundred jobs, so workers spin between them; they sleep once none has come
-//! for [`PATIENCE`]. A job never waits for a worker to turn up. The caller works too, and whoever
-//! runs out of tasks takes the others', so a busy machine costs only the cores that it withholds.
+//! A job is one operation, cut into tasks. A decode step is a few hundred jobs, so workers spin
+//! between jobs, and sleep only once none has come for [`PATIENCE`].
+//!
+//! A job never waits for a worker to start. The calling thread works too, and a thread that runs
+//! out of tasks takes those of the others. So on a busy machine, a worker without a core slows
+//! nobody down.
 
 use std::any::Any;
 use std::num::NonZeroUsize;
@@ -19,14 +22,14 @@ use parking_lot::Mutex;
 /// How long a thread stays awake with nothing to do.
 const PATIENCE: Duration = Duration::from_micros(300);
 
-/// Runs one task, given its number and that of the thread.
+/// Runs one task, given the task's number and the thread's number.
 type Job<'a> = &'a (dyn Fn(usize, usize) + Sync);
 
 pub struct Pool {
     board: Arc<Board>,
     workers: Vec<JoinHandle<()>>,
-    /// Held for the length of a job: the lanes take turns.
-    turn: Mutex<()>,
+    /// Held while a job runs, so that the two lanes' jobs run one after the other.
+    running: Mutex<()>,
 }
 
 /// What the caller and the workers share.
@@ -43,7 +46,8 @@ struct Board {
     panic: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
-/// The tasks that one thread starts on. They are neighbours, so it can prefetch the next.
+/// The tasks that one thread takes first. They are neighbours, so the thread can prefetch the data
+/// of its next task.
 #[derive(Default)]
 #[repr(align(128))]
 struct Share {
@@ -56,7 +60,7 @@ impl Pool {
     pub fn new(threads: NonZeroUsize) -> io::Result<Self> {
         let shares = (0..threads.get()).map(|_| Share::default()).collect();
         let board = Arc::new(Board { shares, ..Board::default() });
-        let mut pool = Self { board, workers: Vec::new(), turn: Mutex::new(()) };
+        let mut pool = Self { board, workers: Vec::new(), running: Mutex::new(()) };
         for thread in 1..threads.get() {
             let board = Arc::clone(&pool.board);
             let builder = thread::Builder::new().name(format!("laneway-cpu-{thread}"));
@@ -78,7 +82,7 @@ impl Pool {
         if tasks <= 1 || self.workers.is_empty() {
             return (0..tasks).for_each(|task| job(task, 0));
         }
-        let (board, _turn) = (&*self.board, self.turn.lock());
+        let (board, _running) = (&*self.board, self.running.lock());
         let threads = self.threads().min(tasks);
         for (thread, share) in board.shares.iter().enumerate() {
             share.next.store(tasks * thread / threads, Relaxed);
@@ -110,7 +114,7 @@ impl Drop for Pool {
 }
 
 impl Board {
-    /// A worker's life.
+    /// A worker's main loop: joins each job that is posted, until the pool is dropped.
     fn serve(&self, thread: usize) {
         let mut seen = 0;
         while !self.closed.load(SeqCst) {
@@ -145,7 +149,8 @@ impl Board {
     }
 }
 
-/// Waits until `ready`: spinning, but offering the core to others, and at last by `sleep`.
+/// Waits until `ready`. It spins and yields the core at first, and calls `sleep` once it has waited
+/// for [`PATIENCE`].
 fn wait(ready: impl Fn() -> bool, sleep: impl Fn()) {
     let start = Instant::now();
     loop {

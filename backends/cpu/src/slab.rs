@@ -42,7 +42,7 @@ impl Slab {
         self.arena.lease(slots)
     }
 
-    /// Reads an expert through `buffer`, and packs it into its slot.
+    /// Reads an expert from its checkpoint into `buffer`, and packs it into its slot.
     pub(crate) fn fetch(
         &self,
         stored: &Stored,

@@ -9,32 +9,33 @@ use crate::kernels::{Coded, Format, LANES, Line, PANELS, Panels, STRIP};
 use crate::memory::{Disjoint, Heap, Memory};
 use crate::pool::Pool;
 
-/// The outputs in one strip of a gated matrix: their gates, then their ups.
+/// How many outputs one strip of a gated matrix has. The first half of the strip holds their gate
+/// weights, and the second half their up weights.
 pub const GATED_STRIP: usize = STRIP / 2;
 
 /// One or more matrices of one size, cut into strips of [`STRIP`] outputs and padded with zeros.
 pub struct Matrix {
     lines: Memory<Line>,
-    /// Those of its quantised dtypes.
+    /// The format of each quantised dtype that occurs in the matrices.
     formats: Vec<(Dtype, Format)>,
-    /// One for each strip of each matrix.
-    places: Vec<Place>,
-    /// The outputs and inputs of each.
+    /// The layout of each strip of each matrix.
+    layouts: Vec<StripLayout>,
+    /// The outputs and inputs of one matrix.
     pub(crate) size: (usize, usize),
-    /// The strips in each.
+    /// How many strips one matrix has.
     pub(crate) strips: usize,
 }
 
-/// Where a strip lies, and how.
+/// Where a strip lies among the lines, and in what format.
 #[derive(Clone)]
-struct Place {
+struct StripLayout {
     lines: Range<usize>,
-    /// If it is quantised, the index of each panel's format.
+    /// If the strip is quantised, the index of each panel's format in the matrix's `formats`.
     formats: Option<[u8; PANELS]>,
 }
 
-/// A strip stays quantised if each of its panels comes from one quantised dtype. Otherwise it is
-/// in bf16.
+/// The weights of [`STRIP`] outputs. A strip stays quantised if each of its panels comes from a
+/// single quantised dtype. Otherwise it is converted to bf16.
 #[derive(Clone, Copy)]
 pub enum Strip<'a> {
     Bf16(Panels<'a>),
@@ -63,7 +64,7 @@ impl Experts {
     pub(crate) fn size_of_one(shape: ExpertShape, [gate, up, down]: [Dtype; 3]) -> usize {
         let strip = |inputs, [first, last]: [Dtype; 2]| {
             let dtypes = panel_dtypes(|place| Some(if place < STRIP / 2 { first } else { last }));
-            Place::new(0, inputs, dtypes, &mut Vec::new()).lines.len() * size_of::<Line>()
+            StripLayout::new(0, inputs, dtypes, &mut Vec::new()).lines.len() * size_of::<Line>()
         };
         // The last strip may have empty panels, which take the gate's dtype.
         let gated = strip(shape.width, [gate, up]).max(strip(shape.width, [gate; 2]));
@@ -78,26 +79,27 @@ impl Experts {
 }
 
 impl Matrix {
-    /// Packs `count` matrices. `parts(i)` are the tensors that stack up to the `i`th.
+    /// Packs `count` matrices. `tensors(i)` are the tensors that stack up to the `i`th.
     pub(crate) fn pack<'a, 'b: 'a>(
         (heap, pool): (&Heap, &Pool),
         count: usize,
         size: (usize, usize),
-        parts: impl Fn(usize) -> &'a [Tensor<'b>] + Sync,
+        tensors: impl Fn(usize) -> &'a [Tensor<'b>] + Sync,
     ) -> Result<Self> {
         Self::fill((heap, pool), count, size, size.0.div_ceil(STRIP), &|matrix, strip, place| {
             let mut row = strip * STRIP + place;
-            for part in parts(matrix) {
-                if row < part.rows() {
-                    return Some(part.slice(row..row + 1));
+            for tensor in tensors(matrix) {
+                if row < tensor.rows() {
+                    return Some(tensor.slice(row..row + 1));
                 }
-                row -= part.rows();
+                row -= tensor.rows();
             }
             None
         })
     }
 
-    /// `source(matrix, strip, place)` is the row of weights for that place, if it has one.
+    /// Allocates and fills the strips. `source(matrix, strip, place)` gives the row of weights for
+    /// that place in that strip, or `None` for padding.
     fn fill<'a>(
         (heap, pool): (&Heap, &Pool),
         count: usize,
@@ -106,21 +108,21 @@ impl Matrix {
         source: &(dyn Fn(usize, usize, usize) -> Option<Tensor<'a>> + Sync),
     ) -> Result<Self> {
         let row = |strip: usize, place: usize| source(strip / strips, strip % strips, place);
-        let (mut formats, mut places, mut end) = (Vec::new(), Vec::new(), 0);
+        let (mut formats, mut layouts, mut end) = (Vec::new(), Vec::new(), 0);
         for strip in 0..count * strips {
             let dtypes = panel_dtypes(|place| Some(row(strip, place)?.dtype()));
-            let place = Place::new(end, size.1, dtypes, &mut formats);
-            end = place.lines.end;
-            places.push(place);
+            let layout = StripLayout::new(end, size.1, dtypes, &mut formats);
+            end = layout.lines.end;
+            layouts.push(layout);
         }
 
         let mut lines = heap.dense("weights", &[end])?.huge();
         let all = Disjoint::new(&mut lines, end);
-        pool.run(places.len(), |strip, _| {
+        pool.run(layouts.len(), |strip, _| {
             // SAFETY: each task has its own strip.
-            let lines = unsafe { all.part(0, places[strip].lines.clone()) };
+            let lines = unsafe { all.part(0, layouts[strip].lines.clone()) };
             let rows = |panel| (0..LANES).map_while(move |lane| row(strip, panel * LANES + lane));
-            let Some(indices) = places[strip].formats else {
+            let Some(indices) = layouts[strip].formats else {
                 for (panel, lines) in lines.chunks_mut(size.1.div_ceil(2)).enumerate() {
                     rows(panel).enumerate().for_each(|(lane, row)| fill_bf16(lines, lane, row));
                 }
@@ -136,25 +138,25 @@ impl Matrix {
                 rest = after;
             }
         });
-        Ok(Self { lines, formats, places, size, strips })
+        Ok(Self { lines, formats, layouts, size, strips })
     }
 
     fn copy_to(&self, heap: &Heap) -> Result<Self> {
         let mut lines = heap.dense("weights", &[self.lines.len()])?;
         lines.copy_from_slice(&self.lines);
-        Ok(Self { lines, formats: self.formats.clone(), places: self.places.clone(), ..*self })
+        Ok(Self { lines, formats: self.formats.clone(), layouts: self.layouts.clone(), ..*self })
     }
 
-    /// Whether any of it is quantised.
+    /// Whether any strip is quantised.
     pub(crate) fn has_codes(&self) -> bool {
         !self.formats.is_empty()
     }
 
-    /// One strip of one of its matrices.
+    /// One strip of one of the matrices.
     pub(crate) fn strip(&self, matrix: usize, strip: usize) -> Strip<'_> {
-        let (place, inputs) = (&self.places[matrix * self.strips + strip], self.size.1);
-        let (lines, pairs) = (&self.lines[place.lines.clone()], inputs.div_ceil(2));
-        match place.formats {
+        let (layout, inputs) = (&self.layouts[matrix * self.strips + strip], self.size.1);
+        let (lines, pairs) = (&self.lines[layout.lines.clone()], inputs.div_ceil(2));
+        match layout.formats {
             None => Strip::Bf16(Panels { lines, count: PANELS, pairs, stride: pairs }),
             Some(indices) => {
                 let formats = indices.map(|index| &self.formats[usize::from(index)].1);
@@ -163,7 +165,7 @@ impl Matrix {
         }
     }
 
-    /// Fills `weights` with those of one output of its first matrix.
+    /// Fills `weights` with row `row` of the first matrix, as an embedding needs.
     pub(crate) fn read(&self, row: usize, weights: &mut [f32]) {
         let (panel, lane) = (row % STRIP / LANES, row % LANES);
         match self.strip(0, row / STRIP) {
@@ -179,8 +181,9 @@ impl Matrix {
     }
 }
 
-impl Place {
-    /// Places a strip at line `start`. Adds to `formats` those of `dtypes` that it lacks.
+impl StripLayout {
+    /// Lays out a strip from line `start` on. `dtypes` is `None` for a strip in bf16. Any dtype
+    /// that `formats` lacks is added to it.
     fn new(
         start: usize,
         inputs: usize,
@@ -214,8 +217,8 @@ pub fn room_for(dtype: Dtype, numbers: u64) -> Bytes {
     })
 }
 
-/// The dtype of each panel, if a strip with rows of these dtypes can stay quantised. An empty
-/// panel takes the first one's.
+/// The dtype of each panel, if the strip can stay quantised. `row` gives the dtype of each row of
+/// the strip. A panel with no rows takes the dtype of the strip's first row.
 fn panel_dtypes(row: impl Fn(usize) -> Option<Dtype>) -> Option<[Dtype; PANELS]> {
     let first = row(0)?;
     let dtypes = std::array::from_fn(|panel| row(panel * LANES).unwrap_or(first));

@@ -1,19 +1,20 @@
-//! Whose rows a step holds, and where their keys and values live.
+//! A step's batch: which request each row belongs to, and which pages hold that request's keys and
+//! values.
 
 use crate::PIECE_WORDS;
 
-/// One request's consecutive rows. In a table it is these five words, in this order.
+/// One request's consecutive rows in a step. In a table, a span is these five words, in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Span {
-    /// The batch's row at which it starts.
+    /// The batch's row at which the span starts.
     pub first_row: u32,
-    /// Its height, at least 1.
+    /// How many rows the span has: at least 1.
     pub rows: u32,
-    /// The position of its first row in its request.
+    /// The position of the span's first row in its request.
     pub position: u32,
-    /// The word of the table at which its page list starts.
+    /// The word of the table at which the request's page list starts.
     pub pages_at: u32,
-    /// Which row of the logits comes from its last row, or [`Span::NO_OUTPUT`].
+    /// Which row of the step's logits is computed from the span's last row, or [`Span::NO_OUTPUT`].
     pub output: u32,
 }
 
@@ -33,7 +34,8 @@ pub struct Batch {
 }
 
 impl Batch {
-    /// Starts over, for a step of `spans` spans. The memory is kept.
+    /// Empties the batch, ready for exactly `spans` calls of [`push`](Self::push). It keeps its
+    /// memory.
     pub fn reset(&mut self, spans: usize) {
         self.spans.clear();
         self.table.clear();
@@ -41,7 +43,11 @@ impl Batch {
         self.outputs = 0;
     }
 
-    /// Adds `rows` rows from `position` on, of the request that owns `pages`.
+    /// Adds a span of `rows` rows from `position` on, for the request that owns `pages`. `output`
+    /// says whether the span wants logits.
+    ///
+    /// A span with no `pages` shares the page list of the next span that has one, so several spans
+    /// of one request need to list its pages only once.
     pub fn push(
         &mut self,
         position: u32,
@@ -63,22 +69,22 @@ impl Batch {
         self.outputs += u32::from(output);
     }
 
-    /// Its spans, in the order of their rows.
+    /// The spans, in the order of their rows.
     pub fn spans(&self) -> &[Span] {
         &self.spans
     }
 
-    /// The words to upload.
+    /// The table: the words that a queue must be given by [`upload`](crate::Queue::upload).
     pub fn table(&self) -> &[u32] {
         &self.table
     }
 
-    /// Its height.
+    /// How many rows all the spans have.
     pub fn rows(&self) -> usize {
         self.spans.last().map_or(0, |span| (span.first_row + span.rows) as usize)
     }
 
-    /// How many rows of logits it wants.
+    /// How many spans want logits.
     pub fn outputs(&self) -> usize {
         self.outputs as usize
     }

@@ -1,19 +1,19 @@
-//! The bookkeeping of experts that run in sorted groups or one by one, for any library of matmuls.
+//! Runs experts' matmuls in sorted groups or one by one, and counts them, for any matmul library.
 
 use std::fmt::Display;
 
 use crate::groups::{ExpertMatmul, Layout, Path, Slack};
 use crate::{ExpertShape, Result, Rows, Tally};
 
-/// A device's settings for its experts' matmuls, and what came of them.
+/// A device's settings for its experts' matmuls, and the counts of how they ran.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Batching {
-    /// How they are issued.
+    /// How the matmuls are issued.
     pub matmul: ExpertMatmul,
-    /// The room for their padding.
+    /// How many extra rows the buffers keep for padding.
     pub slack: Slack,
-    /// The counts, which its clones share.
+    /// The counts, which all clones of this value share.
     pub tally: Tally,
 }
 
@@ -28,7 +28,8 @@ impl Batching {
         }
     }
 
-    /// Groups `demands`, each an expert and its rows, within `room`, and counts the outcome.
+    /// Groups `demands`, each an expert and its number of rows, within buffers of `room` rows. The
+    /// outcome is added to the counts.
     pub fn lay_out(&self, demands: impl IntoIterator<Item = (u32, Rows)>, room: Rows) -> Layout {
         let mut routed = Rows::ZERO;
         let demands = demands.into_iter().inspect(|&(_, rows)| routed += rows);
@@ -41,8 +42,9 @@ impl Batching {
         layout
     }
 
-    /// Runs one matmul of a group of `members`: as a `batch` if there are several, and else, or if
-    /// the library refuses that, as a `single` for each place in the group.
+    /// Runs one matmul for a group of `members` experts. Several experts run as one `batch`. If
+    /// there is only one, or the library refuses the batch, `single` is called with each expert's
+    /// index in the group.
     pub fn multiply<E: Display>(
         &self,
         members: usize,

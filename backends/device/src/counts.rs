@@ -4,14 +4,16 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-/// Totals over all of a device's queues. An expert, or a group of them, makes two matmuls: one for
-/// gate and up, and one for down.
+/// Totals over all of a device's queues. An expert, or a group of experts, takes two matmuls: one
+/// for gate and up, and one for down.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Counts {
-    /// The matmuls in which a GPU took all of a window's experts, without padding.
+    /// The matmuls in which one GPU kernel took all the experts of a layer or window, without
+    /// padding.
     pub grouped: u64,
-    /// Those among them whose quantised weights were first widened into a ring.
+    /// The `grouped` matmuls whose quantised weights were first converted to bf16 in a ring of
+    /// scratch buffers.
     pub through_ring: u64,
     /// The batched calls that ran.
     pub batches: u64,
@@ -23,7 +25,7 @@ pub struct Counts {
     pub no_room: u64,
     /// The rows that were routed to experts.
     pub routed_rows: u64,
-    /// The rows of padding that were laid out beside those.
+    /// The rows of padding that were laid out beside the routed rows.
     pub padding_rows: u64,
 }
 
@@ -32,7 +34,7 @@ pub struct Counts {
 pub struct Tally(Arc<Mutex<Counts>>);
 
 impl Tally {
-    /// Reads or changes them.
+    /// Reads or changes the counts.
     pub fn with<T>(&self, act: impl FnOnce(&mut Counts) -> T) -> T {
         act(&mut self.0.lock())
     }

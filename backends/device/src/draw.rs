@@ -1,12 +1,12 @@
-//! Choosing a token on the device, to the bit as the engine's sampler would.
+//! What a device needs to choose a token itself, with exactly the result of the engine's sampler.
 
 /// How to choose a token from one row of logits.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[repr(C)]
 pub struct Draw {
-    /// The state of the SplitMix64 stream that it draws from.
+    /// The state of the random stream that the draw uses, which is a SplitMix64.
     pub rng_state: u64,
-    /// Divides the logits. 0 takes the first of the likeliest tokens.
+    /// Divides the logits. At 0, the likeliest token is taken, and the lowest id wins a tie.
     pub temperature: f32,
     /// Keeps only this many of the likeliest tokens. 0 keeps all.
     pub top_k: u32,
@@ -20,11 +20,11 @@ pub struct Draw {
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[repr(C)]
 pub struct Drawn {
-    /// Which token it is.
+    /// The token's id.
     pub id: u32,
-    /// Its logit, less the row's highest.
+    /// The token's logit, minus the row's highest logit.
     pub log_weight: f32,
-    /// The sum of every token's probability over the likeliest one's, at a temperature of 1. It is
-    /// zero if all the logits are NaN or -∞.
+    /// The sum of `exp(logit - highest logit)` over the whole row. It is zero if all the logits are
+    /// NaN or -∞.
     pub total: f64,
 }

@@ -12,25 +12,25 @@ pub enum Dtype {
     F16,
     /// IEEE single precision.
     F32,
-    /// 4 bits, with a scale for 32.
+    /// 4 bits, with a scale for every 32 numbers.
     Q4_0,
-    /// 4 bits, with a scale and an offset for 32.
+    /// 4 bits, with a scale and an offset for every 32 numbers.
     Q4_1,
-    /// 5 bits, with a scale for 32.
+    /// 5 bits, with a scale for every 32 numbers.
     Q5_0,
-    /// 5 bits, with a scale and an offset for 32.
+    /// 5 bits, with a scale and an offset for every 32 numbers.
     Q5_1,
-    /// 8 bits, with a scale for 32.
+    /// 8 bits, with a scale for every 32 numbers.
     Q8_0,
-    /// 2 bits, with a quantised scale and offset for 16.
+    /// 2 bits, with a quantised scale and offset for every 16 numbers.
     Q2K,
-    /// 3 bits, with a quantised scale for 16.
+    /// 3 bits, with a quantised scale for every 16 numbers.
     Q3K,
-    /// 4 bits, with a quantised scale and offset for 32.
+    /// 4 bits, with a quantised scale and offset for every 32 numbers.
     Q4K,
-    /// 5 bits, with a quantised scale and offset for 32.
+    /// 5 bits, with a quantised scale and offset for every 32 numbers.
     Q5K,
-    /// 6 bits, with a quantised scale for 16.
+    /// 6 bits, with a quantised scale for every 16 numbers.
     Q6K,
     /// Eight numbers at a time, from a table of 256.
     Iq2Xxs,
@@ -42,14 +42,14 @@ pub enum Dtype {
     Iq3Xxs,
     /// Four numbers at a time, from a table of 512.
     Iq3S,
-    /// 16 uneven levels, with a scale for 32.
+    /// 16 unevenly spaced levels, with a scale for every 32 numbers.
     Iq4Nl,
-    /// 16 uneven levels, with a quantised scale for 32.
+    /// 16 unevenly spaced levels, with a quantised scale for every 32 numbers.
     Iq4Xs,
 }
 
 impl Dtype {
-    /// Every one.
+    /// Every dtype.
     pub const ALL: &[Self] = &[
         Self::Bf16,
         Self::F16,
@@ -73,7 +73,7 @@ impl Dtype {
         Self::Iq4Xs,
     ];
 
-    /// Its name, as ggml spells it.
+    /// The dtype's name, as ggml spells it.
     pub fn name(self) -> &'static str {
         self.facts().0
     }

@@ -17,7 +17,7 @@ pub enum DeviceError {
         /// What is missing, and what to do about it.
         cause: String,
     },
-    /// The device has no kernel for a model of this shape.
+    /// The device has no kernel for one of the model's operations, or for one of its sizes.
     #[error("this device can't run the model: {0}")]
     Unsupported(String),
     /// An allocation failed.

@@ -1,7 +1,8 @@
 //! How a layer's experts are grouped for batched matmuls, and where each one's rows lie.
 //!
-//! A strided batch multiplies matrices of one height, so each expert's rows are padded to those of
-//! the busiest in its group. Sorting by rows first puts like with like, and keeps the padding small.
+//! A strided batch multiplies matrices that all have the same height, so each expert's rows are
+//! padded to the height of the busiest expert in its group. Sorting the experts by their number of
+//! rows first puts similar heights together, which keeps the padding small.
 //!
 //! ```
 //! use laneway_device::Rows;
@@ -21,14 +22,16 @@ use std::str::FromStr;
 
 use crate::Rows;
 
-/// The most experts in a group, and so the slots that hold a group's weights side by side.
+/// The most experts in a group. A device needs scratch memory for that many experts' weights, side
+/// by side.
 pub const GROUP: usize = 16;
 
-/// The mean rows for each busy expert at which [`ExpertMatmul::Auto`] batches, as an estimate. With
-/// fewer, putting the weights side by side is most of the work. With more, one expert fills a GPU.
+/// [`ExpertMatmul::Auto`] batches only if the experts that have rows average this many each. The
+/// range is an estimate. With fewer rows, copying the weights side by side is most of the work.
+/// With more, a single expert keeps a GPU busy.
 const WORTH_BATCHING: Range<usize> = 4..1024;
 
-/// The most padding that [`ExpertMatmul::Auto`] multiplies, over the step's own routed rows.
+/// The most padding that [`ExpertMatmul::Auto`] accepts, in percent of the step's routed rows.
 const WORTH_PADDING: Slack = Slack(60);
 
 /// How experts' matmuls are issued. It parses from `auto`, `sorted` and `one-by-one`.
@@ -84,13 +87,13 @@ impl fmt::Display for UnknownExpertMatmul {
 
 impl Error for UnknownExpertMatmul {}
 
-/// The room that row buffers keep for padding, in percent of the tallest step's routed rows.
+/// The extra rows that buffers keep for padding, in percent of the tallest step's routed rows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Slack(pub u32);
 
 impl Default for Slack {
-    /// 200%. Padding never passes [`GROUP`] times the step's height, so this always holds it where
-    /// a row goes to 8 experts or more.
+    /// 200%. The padding is never more than [`GROUP`] times the step's height, so this is always
+    /// enough if a row goes to 8 experts or more.
     fn default() -> Self {
         Self(200)
     }
@@ -104,7 +107,7 @@ impl Slack {
     }
 }
 
-/// Why a [`Layout`] is as it is.
+/// Whether a [`Layout`] batches its experts, and if not, why.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Path {
     /// Every group but the last has [`GROUP`] experts.
@@ -118,11 +121,11 @@ pub enum Path {
 /// Experts whose matmuls are one call.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Group {
-    /// Their ids, the busiest first.
+    /// The experts' ids, the busiest first.
     pub experts: Vec<u32>,
-    /// Where the first one's rows start.
+    /// The row at which the first expert's rows start.
     pub first_row: Rows,
-    /// The rows of the busiest, to which the others are padded.
+    /// How many rows the busiest expert has. The others are padded to this height.
     pub height: Rows,
 }
 
@@ -139,17 +142,17 @@ impl Group {
 pub struct Layout {
     /// The groups, the tallest first, with no gap between their rows.
     pub groups: Vec<Group>,
-    /// The rows that they take, padding included.
+    /// How many rows all the groups take, padding included.
     pub rows: Rows,
-    /// Whether they are batches, or why not.
+    /// Whether the groups are batches, and if not, why.
     pub path: Path,
 }
 
 impl Layout {
     /// Lays out `demands`, each an expert and the rows routed to it, in buffers of `room` rows.
     ///
-    /// Experts without rows are left out, and the lower id leads on a tie. The layout is within
-    /// `room` if the rows without padding are.
+    /// Experts without rows are left out, and the lower id comes first on a tie. The layout fits in
+    /// `room` whenever the rows fit without padding.
     pub fn new(
         demands: impl IntoIterator<Item = (u32, Rows)>,
         matmul: ExpertMatmul,

@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
 
-/// Collects what became of the bytes around a device's allocations. Clones share their findings.
+/// Collects the state of the guard bytes around a device's allocations. Clones share their
+/// findings.
 ///
-/// A device that is given one through [`Device::guard`](crate::Device::guard) puts [`SIZE`] bytes
-/// of [`BYTE`] on either side of each allocation. When that is dropped, the device waits for the
-/// operations that use it, reads both sides back, and hands them to [`inspect`](Self::inspect).
+/// A device that is given `Guards` through [`Device::guard`](crate::Device::guard) puts [`SIZE`]
+/// bytes of [`BYTE`] on either side of each allocation. When the allocation is dropped, the device
+/// waits for the operations that use it, reads both sides back, and hands them to
+/// [`inspect`](Self::inspect).
 ///
 /// [`SIZE`]: Self::SIZE
 /// [`BYTE`]: Self::BYTE
@@ -22,9 +24,10 @@ struct Findings {
 }
 
 impl Guards {
-    /// The bytes on each side.
+    /// How many guard bytes lie on each side of an allocation.
     pub const SIZE: usize = 4096;
-    /// What they hold. It reads as NaN in any width, so a stray load shows in the results.
+    /// The value of every guard byte. It reads as NaN in any float type, so a stray load shows in
+    /// the results.
     pub const BYTE: u8 = 0xff;
 
     /// Looks at the bytes `before` and `after` an allocation that was made for `purpose`.
@@ -43,12 +46,12 @@ impl Guards {
         findings.first_fault = findings.first_fault.take().or(fault);
     }
 
-    /// How many allocations it has inspected.
+    /// How many allocations have been inspected.
     pub fn inspected(&self) -> u64 {
         self.findings().inspected
     }
 
-    /// The first fault that it found since this was last called.
+    /// The first fault that was found since this method was last called.
     pub fn take_fault(&self) -> Option<String> {
         self.findings().first_fault.take()
     }

@@ -1,8 +1,9 @@
 //! Experts that are multiplied where they are stored, on the host's cores.
 //!
-//! A decode step has a row or two for each expert, so reading one from host memory is all the work
-//! that there is, and the cores can read it faster than the link can. A device that keeps its
-//! experts on the host describes them as [`HostExperts`], and hands them to some [`HostCores`].
+//! A decode step has only a row or two for each expert, so nearly all the time goes into reading
+//! the expert's weights. The host's cores can read host memory faster than a card can copy from it.
+//! A device that keeps its experts on the host describes them as [`HostExperts`], and hands them to
+//! some [`HostCores`].
 
 use std::fmt::Debug;
 
@@ -13,22 +14,22 @@ use crate::Dtype;
 /// One of an expert's three matrices.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Projection {
-    /// Its outputs go through SiLU.
+    /// The matrix whose outputs go through SiLU.
     Gate,
-    /// Its outputs multiply those.
+    /// The matrix whose outputs multiply the gate's.
     Up,
-    /// It takes their products back to the model's width.
+    /// The matrix that takes the gated rows back to the model's width.
     Down,
 }
 
 /// One row of weights, which may be cut into runs that lie apart.
 #[derive(Clone, Copy, Debug)]
 pub struct Runs<'a> {
-    /// [`Dtype::Bf16`], or any that is quantised.
+    /// [`Dtype::Bf16`], or any quantised dtype.
     pub dtype: Dtype,
-    /// The memory from its first run on.
+    /// The memory from the start of the row's first run on.
     pub bytes: &'a [u8],
-    /// The numbers in each run but the last: whole blocks.
+    /// How many numbers each run has, except that the last may have fewer. A run is whole blocks.
     pub length: usize,
     /// The bytes from the start of one run to the start of the next.
     pub stride: usize,
@@ -36,10 +37,11 @@ pub struct Runs<'a> {
 
 /// One layer's experts in host memory.
 pub trait HostExperts: Sync {
-    /// An expert's inner width, and the model's.
+    /// An expert's inner width, and the width of its input and output.
     fn size(&self) -> (usize, usize);
 
-    /// The weights of one output. Those of neighbouring outputs should lie near them.
+    /// The weights of one output. For speed, the weights of neighbouring outputs should lie close
+    /// together.
     fn row(&self, expert: u32, projection: Projection, row: usize) -> Runs<'_>;
 }
 
@@ -48,18 +50,19 @@ pub trait HostExperts: Sync {
 pub struct Route {
     /// The expert's id in its layer.
     pub expert: u32,
-    /// The row's place in its step.
+    /// The row's index in its step.
     pub row: u32,
 }
 
 /// Threads that multiply a few rows by [`HostExperts`].
 pub trait HostCores: Debug + Send + Sync {
-    /// Writes `gated(x) · Downᵀ` for each of `routes` to a row of `results`, in order. The rows of
-    /// both start `stride` apart. An expert is read once for all its routes that are neighbours.
+    /// Writes `gated(x) · Downᵀ` for each of `routes` to one row of `results`, in order. In both
+    /// `x` and `results`, rows start `stride` numbers apart. Neighbouring routes to the same expert
+    /// share one read of its weights.
     ///
     /// # Panics
     ///
-    /// If a route's expert or either of its rows is missing.
+    /// If a route names an expert that doesn't exist, or if `x` or `results` is too short.
     fn multiply(
         &self,
         experts: &dyn HostExperts,

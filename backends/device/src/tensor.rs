@@ -33,37 +33,37 @@ impl<'a> Tensor<'a> {
         Ok(Self { dtype, rows, columns, bytes })
     }
 
-    /// How its numbers are stored.
+    /// How the numbers are stored.
     pub fn dtype(&self) -> Dtype {
         self.dtype
     }
 
-    /// Its height.
+    /// How many rows there are.
     pub fn rows(&self) -> usize {
         self.rows
     }
 
-    /// Its width.
+    /// How many numbers are in a row.
     pub fn columns(&self) -> usize {
         self.columns
     }
 
-    /// Its numbers as they are stored.
+    /// The numbers as they are stored.
     pub fn bytes(&self) -> &'a [u8] {
         self.bytes
     }
 
-    /// Some of its rows.
+    /// A view of some of the rows.
     ///
     /// # Panics
     ///
-    /// If it has no such rows.
+    /// If the range goes past the last row.
     pub fn slice(&self, rows: Range<usize>) -> Self {
         let row = self.columns / self.dtype.block() * self.dtype.size();
         Self { rows: rows.len(), bytes: &self.bytes[rows.start * row..rows.end * row], ..*self }
     }
 
-    /// Appends its numbers to `out`, each rounded to the nearest bf16.
+    /// Appends the numbers to `out`, each rounded to the nearest bf16.
     pub fn extend_bf16(&self, out: &mut Vec<bf16>) {
         match self.dtype {
             Dtype::Bf16 => out.extend(self.numbers(bf16::from_le_bytes)),
@@ -76,7 +76,7 @@ impl<'a> Tensor<'a> {
         }
     }
 
-    /// Its numbers, exactly.
+    /// The numbers as f32, which holds them exactly.
     pub fn to_f32(&self) -> Vec<f32> {
         if let Some(coding) = self.dtype.coding() {
             let mut numbers = Vec::with_capacity(self.rows * self.columns);
@@ -90,7 +90,8 @@ impl<'a> Tensor<'a> {
         }
     }
 
-    /// Shows `visit` each quantised block in turn, with its index. Other dtypes have none.
+    /// Calls `visit` with the index and contents of each quantised block. It does nothing unless
+    /// the tensor is quantised.
     pub fn each_block(&self, mut visit: impl FnMut(usize, &Block)) {
         let mut block = Block::default();
         let bytes = if self.dtype.is_quantised() { self.bytes } else { &[] };

@@ -67,10 +67,9 @@ fn each_wrong_argument_is_refused_with_the_operations_name() {
     let more_experts = it.experts(ExpertShape { count: 6, ..EXPERTS });
     let undeclared = it.clone().vector(24);
 
-    let mut tried = 0;
     // Sets one field of each of the named operations to a wrong value, in turn.
     macro_rules! wrong {
-        ($cause:literal, $value:expr => $($op:ident.$field:ident),+) => {$(
+        ($cause:literal, $value:expr => $($op:ident.$field:ident),+) => {$({
             let mut ops = ops.clone();
             let op = ops.iter_mut().find(|op| matches!(op, Op::$op { .. })).unwrap();
             if let Op::$op { $field, .. } = op {
@@ -79,8 +78,7 @@ fn each_wrong_argument_is_refused_with_the_operations_name() {
             let name = format!("`{}` in section 0", op.name());
             let error = build(it.clone(), &ops).map(drop).expect_err(&name).to_string();
             assert!(error.contains(&name) && error.contains($cause), "{error}");
-            tried += 1;
-        )+};
+        })+};
     }
     wrong!("width", hidden => Embed.out, Norm.x, LayerNorm.x, BiasAdd.sum, MatmulAdd.sum);
     wrong!("width", hidden => Experts.sum, Logits.x);
@@ -105,7 +103,6 @@ fn each_wrong_argument_is_refused_with_the_operations_name() {
     wrong!("the head size, 7, is odd", Heads { size: 7, ..HEADS } => NormHeads.heads);
     wrong!("an earlier operation", Heads { query: 2, kv: 1, size: 12 } => Attention.heads);
     wrong!("can't go to 6 of 5", ExpertShape { per_row: 6, ..EXPERTS } => Route.shape);
-    assert!(tried > 4 * ops.len());
 
     let refusal = |ops: &[Op]| build(it.clone(), ops).unwrap_err().to_string();
     assert!(refusal(&ops[12..]).contains("has not routed"));

@@ -1,16 +1,18 @@
 //! Dot products of one row of stored weights with a few rows of numbers.
 //!
-//! Memory sets the pace, so this is plain Rust that is compiled once for each vector width.
+//! The speed is limited by memory, so this is plain Rust, compiled once for each vector width.
 
 use laneway_device::host::Runs;
 use laneway_device::quantised::{Block, Coding, Levels};
 
 use crate::{Cpu, Isa, kernels};
 
-/// The sums that grow side by side: four of the widest vectors, to hide an addition's latency.
+/// How many partial sums a dot product keeps: four of the widest vectors, to hide the latency of an
+/// addition.
 const LANES: usize = 64;
 
-/// How many bytes ahead weights are asked for. The processor's own guesses stop at each page.
+/// How many bytes ahead weights are prefetched. The processor's own prefetcher stops at the end of
+/// each memory page.
 const AHEAD: usize = 4096;
 
 type Kernel = unsafe fn(Runs<'_>, &[f32], &mut [f32], &mut [f32]);
@@ -34,7 +36,7 @@ impl Dots {
         Self { kernel, widened: Vec::new(), sums: Vec::new() }
     }
 
-    /// For each row of `x`, which are `width` long, its product with each of `weights`.
+    /// Multiplies each row of `x`, which has `width` numbers, by each of `weights`.
     pub fn of<const N: usize>(
         &mut self,
         weights: [Runs<'_>; N],
@@ -65,7 +67,8 @@ fn with_avx2(weights: Runs<'_>, x: &[f32], widened: &mut [f32], sums: &mut [f32]
     dots(weights, x, widened, sums);
 }
 
-/// Sets each of `sums` from a row of `x`. Those are as long as `widened`, which is scratch.
+/// Sets each of `sums` to the dot product of `weights` and one row of `x`. `widened` is scratch
+/// memory, exactly as long as a row.
 #[inline(always)]
 fn dots(weights: Runs<'_>, x: &[f32], widened: &mut [f32], sums: &mut [f32]) {
     let Runs { dtype, bytes, length, stride } = weights;
@@ -106,7 +109,8 @@ fn widen<const GROUP: usize>(coding: &Coding, block: &Block, numbers: &mut [f32]
         let scale = scale * f32::from(block.scales[group]);
         let offset = offset * f32::from(block.offsets[group]);
         let numbers = numbers.iter_mut().zip(*codes);
-        // The same loop twice, so that each is compiled for one kind of levels.
+        // The arms are the same on purpose: the compiler specialises each loop for one kind of
+        // levels.
         match coding.levels {
             Levels::Around(_) => {
                 numbers.for_each(|(it, code)| *it = coding.number(scale, offset, code))

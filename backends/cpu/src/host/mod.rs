@@ -11,7 +11,8 @@ use self::dot::Dots;
 use crate::Cpu;
 use crate::memory::Disjoint;
 
-/// The weights in a task: enough to stream well, and few enough to share one expert among all cores.
+/// About how many weights one task reads: enough to read memory at full speed, and few enough to
+/// share one expert among all cores.
 const TASK: usize = 1 << 16;
 
 /// A task's outputs are a multiple of this, so that two tasks seldom write to one cache line.
@@ -48,7 +49,7 @@ impl HostCores for Cpu {
             let gated = &gated[own.start * inner..own.end * inner];
             let weights = experts.row(expert, Projection::Down, output);
             for (route, [sum]) in own.zip(dots.of([weights], gated, inner)) {
-                // SAFETY: as above.
+                // SAFETY: only one task has this output of this route.
                 let place = unsafe { out.part(route, output..output + 1) };
                 place[0] = bf16::from_f32(sum);
             }
@@ -57,8 +58,9 @@ impl HostCores for Cpu {
 }
 
 impl Cpu {
-    /// Calls `compute` for each of each expert's `outputs`, which have so many `weights` each, with
-    /// the places of that expert's routes.
+    /// Calls `compute(dots, expert, routes, output)` on the pool, for each expert in `routes` and
+    /// each of its `outputs`. The range is the expert's part of `routes`. One output has `weights`
+    /// weights, which decides how many outputs make a task.
     fn share_out(
         &self,
         routes: &[Route],

@@ -7,7 +7,8 @@ use bytemuck::{Pod, Zeroable};
 use super::tile::Simd;
 use super::{LANES, STRIP};
 
-/// A softmax that is taken a page at a time. Scores are kept as powers of two.
+/// The running state of a softmax that is computed one page of scores at a time. Scores are kept as
+/// exponents of two.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Softmax {
@@ -16,7 +17,7 @@ pub struct Softmax {
 }
 
 impl Softmax {
-    /// Before the first page.
+    /// The state before the first page.
     pub const EMPTY: Self = Self { highest: f32::MIN, totals: [0.0; LANES] };
 
     /// The sum of all weights so far.
@@ -89,7 +90,8 @@ fn times_sigmoid<S: Simd>(x: f32, of: f32) -> f32 {
 /// keeps slow subnormal numbers out of the products.
 #[inline(always)]
 fn exp2<S: Simd>(power: f32) -> f32 {
-    // Adding this rounds to a whole number, and leaves that plus f32's bias in the lowest bits.
+    // Adding this rounds to a whole number, and leaves that number plus f32's exponent bias in the
+    // lowest bits.
     const ROUND: f32 = (3 << 22) as f32 + 127.0;
     const TAYLOR: [f32; 7] = {
         let (mut terms, mut n) = ([1.0; 7], 1);
@@ -109,7 +111,7 @@ fn exp2<S: Simd>(power: f32) -> f32 {
     if power < -64.0 { 0.0 } else { result }
 }
 
-/// `a * b + c`, the quickest way.
+/// `a * b + c`, fused if the processor has an instruction for that.
 #[inline(always)]
 pub fn mul_add<S: Simd>(a: f32, b: f32, c: f32) -> f32 {
     if S::FUSED { a.mul_add(b, c) } else { a * b + c }

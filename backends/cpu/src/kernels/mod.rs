@@ -12,18 +12,18 @@ use std::ops::Range;
 use bytemuck::{Pod, Zeroable};
 use half::bf16;
 
-pub use self::coded::{BATCH, CHUNK, Chunk, Coded, Format, Room};
+pub use self::coded::{BATCH, BatchSums, CHUNK, Chunk, Coded, Format};
 pub use self::exp::Softmax;
 use self::tile::Tile;
 use crate::Isa;
 
-/// The outputs in one panel.
+/// How many outputs a panel holds: one for each vector lane.
 pub const LANES: usize = 16;
-/// The panels in one strip.
+/// How many panels make a strip, which is the unit of weights in one task.
 pub const PANELS: usize = 4;
-/// The outputs in one strip.
+/// How many outputs a strip holds.
 pub const STRIP: usize = PANELS * LANES;
-/// The most rows in one tile.
+/// The most rows in a tile, whose sums all stay in registers during a product.
 pub const TILE: usize = 6;
 
 /// One cache line of a panel: each output's weights for two consecutive inputs.
@@ -31,7 +31,8 @@ pub const TILE: usize = 6;
 #[repr(C, align(64))]
 pub struct Line(pub [[bf16; 2]; LANES]);
 
-/// Some panels, each of `pairs` lines, that start `stride` lines apart.
+/// `count` panels of bf16 weights, which start `stride` lines apart. Each has `pairs` lines, one
+/// for each pair of inputs.
 #[derive(Clone, Copy)]
 pub struct Panels<'a> {
     pub lines: &'a [Line],
@@ -40,7 +41,7 @@ pub struct Panels<'a> {
     pub stride: usize,
 }
 
-/// Panels for a product to prefetch as it goes, at `step` bytes for each line that it reads.
+/// Memory that a product prefetches as it goes: `step` more bytes for each line that it reads.
 #[derive(Clone, Copy)]
 pub struct Ahead {
     start: *const u8,
@@ -48,31 +49,33 @@ pub struct Ahead {
 }
 
 impl Ahead {
-    /// The `part`th of `parts` parts of each panel.
-    pub fn part_of(panels: Panels<'_>, part: usize, parts: usize) -> Self {
-        let step = size_of::<Line>().div_ceil(parts);
-        let skipped = part * panels.pairs * size_of::<Line>() / parts;
+    /// Prefetches a share of each of `panels`. When `tiles` tiles each prefetch their own share,
+    /// all of the panels are in the cache by the time they are needed.
+    pub fn share_of(panels: Panels<'_>, tile: usize, tiles: usize) -> Self {
+        let step = size_of::<Line>().div_ceil(tiles);
+        let skipped = tile * panels.pairs * size_of::<Line>() / tiles;
         Self { start: panels.lines.as_ptr().cast::<u8>().wrapping_add(skipped), step }
     }
 
-    /// The panels being read, a little further on. On Zen 3, both nearer and further are slower.
+    /// Prefetches six lines ahead within the panels that are being read. On Zen 3, both a shorter
+    /// and a longer distance are slower.
     pub fn within(panels: Panels<'_>) -> Self {
         Self { start: panels.lines.as_ptr().wrapping_add(6).cast(), step: size_of::<Line>() }
     }
 }
 
-/// Where a product goes: rows that start `stride` apart.
+/// Where a product's results go: rows of `numbers` that start `stride` apart.
 pub struct Sums<'a> {
     pub numbers: &'a mut [f32],
     pub stride: usize,
-    /// Whether to go on from what they hold, rather than from zero.
+    /// Whether to add to what `numbers` hold, instead of starting from zero.
     pub resume: bool,
 }
 
 type MultiplyCoded = unsafe fn(&[&[Chunk]], Coded<'_>, &mut [[f32; STRIP]]);
 type Weigh = unsafe fn(&mut Softmax, &mut [f32; STRIP], usize, f32, &mut [f32]);
 
-/// One instruction set's kernels. Holding one proves that the processor can run them.
+/// One instruction set's kernels. [`Kernels::of`] makes a value only if the processor can run them.
 pub struct Kernels {
     /// The numbers in one word of an operand: one f32 or two bf16.
     per_word: usize,
@@ -147,7 +150,8 @@ impl Kernels {
         }
     }
 
-    /// The words of an operand's row that hold `numbers`, which start at an even place.
+    /// The range of words in an operand's row that holds the range of `numbers`, which must start
+    /// at an even index.
     pub fn words(&self, numbers: Range<usize>) -> Range<usize> {
         if self.per_word == 1 { numbers } else { numbers.start / 2..numbers.end.div_ceil(2) }
     }
@@ -183,7 +187,8 @@ impl Kernels {
         widen(self.per_word, words, numbers);
     }
 
-    /// Turns a strip's first half, its gates, into `silu(gate) * up`.
+    /// Replaces each gate in the first half of `strip` with `silu(gate) * up`, where the ups are
+    /// the second half.
     pub fn gate(&self, strip: &mut [f32; STRIP]) {
         // SAFETY: `of` checked the processor.
         unsafe { (self.gate)(strip) }
@@ -195,8 +200,9 @@ impl Kernels {
         unsafe { (self.gelu)(strip) }
     }
 
-    /// Adds a page's first `visible` scores to a softmax, and leaves their weights in `scores` as
-    /// an operand. Rescales `sums`, the weighted values so far, to match.
+    /// Adds a page's first `visible` attention scores to a running softmax, and replaces `scores`
+    /// with their weights, in an operand's form. If the highest score has risen, it rescales
+    /// `sums`, which are the weighted values so far.
     pub fn weigh(
         &self,
         softmax: &mut Softmax,
@@ -232,7 +238,8 @@ pub fn prefetch(address: *const u8) {
     }
 }
 
-/// Cuts `rows` into the fewest tiles, all of about one height, since a low tile is slow.
+/// Cuts `rows` into the fewest tiles, all of about the same height, since a tile of few rows is
+/// slow.
 #[inline]
 pub fn tiles(rows: usize, tallest: usize) -> impl ExactSizeIterator<Item = Range<usize>> {
     let count = rows.div_ceil(tallest);

@@ -1,4 +1,4 @@
-//! The product's vectors as plain arrays, for any processor.
+//! The kernels' vector operations on plain arrays, for any processor.
 
 use std::array::from_fn;
 
@@ -14,7 +14,7 @@ pub struct Portable;
 impl Simd for Portable {
     type Vector = [f32; LANES];
     const WIDEST: [usize; TILE] = [2, 1, 1, 1, 1, 1];
-    // Elsewhere `mul_add` may be a library call.
+    // On other targets, `f32::mul_add` may be a slow library call.
     const FUSED: bool = cfg!(any(target_arch = "aarch64", target_feature = "fma"));
 
     #[inline(always)]
@@ -24,19 +24,19 @@ impl Simd for Portable {
 
     #[inline(always)]
     unsafe fn load(from: *const f32) -> Self::Vector {
-        // SAFETY: the caller's promise.
+        // SAFETY: the trait's contract makes the pointer valid for this many bytes.
         unsafe { *from.cast() }
     }
 
     #[inline(always)]
     unsafe fn store(to: *mut f32, vector: Self::Vector) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the trait's contract makes the pointer valid for this many bytes.
         unsafe { *to.cast() = vector }
     }
 
     #[inline(always)]
     unsafe fn weights(line: *const Line, step: usize) -> Self::Vector {
-        // SAFETY: the caller's promise.
+        // SAFETY: the trait's contract makes the pointer valid for this many bytes.
         let words = unsafe { line.cast::<[u32; LANES]>().read_unaligned() };
         let low = (step == 0) == cfg!(target_endian = "little");
         from_fn(|lane| f32::from_bits(if low { words[lane] << 16 } else { words[lane] & !0xffff }))
@@ -54,7 +54,7 @@ impl Integers for Portable {
 
     #[inline(always)]
     unsafe fn load_pairs(from: *const u8) -> Self::Pairs {
-        // SAFETY: the caller's promise.
+        // SAFETY: the trait's contract makes the pointer valid for this many bytes.
         let pairs = unsafe { from.cast::<Self::Pairs>().read_unaligned() };
         from_fn(|i| i16::from_le(pairs[i]))
     }
@@ -110,13 +110,13 @@ impl Integers for Portable {
 
     #[inline(never)]
     unsafe fn widen_halves(from: *const u8) -> Self::Vector {
-        // SAFETY: the caller's promise.
+        // SAFETY: the trait's contract makes the pointer valid for this many bytes.
         unsafe { *from.cast::<[[u8; 2]; LANES]>() }.map(|half| f16::from_le_bytes(half).to_f32())
     }
 
     #[inline(always)]
     unsafe fn widen_bytes(from: *const u8) -> Self::Vector {
-        // SAFETY: the caller's promise.
+        // SAFETY: the trait's contract makes the pointer valid for this many bytes.
         let bytes = unsafe { *from.cast::<[i8; LANES]>() };
         from_fn(|lane| bytes[lane].into())
     }

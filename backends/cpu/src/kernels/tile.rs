@@ -1,6 +1,7 @@
-//! The one product: a few rows times a few panels, with the sums in registers.
+//! The kernel of every bf16 product: a few rows times a few panels, with the sums in registers.
 //!
-//! A lane adds its terms first to last whatever the tile's shape, so the shape changes no bit.
+//! A vector lane adds its terms from first to last in a tile of any shape, so the shape changes no
+//! bit.
 
 use super::{Ahead, LANES, Line, Panels, prefetch};
 
@@ -13,9 +14,10 @@ use super::{Ahead, LANES, Line, Panels, prefetch};
 pub trait Simd {
     /// [`LANES`] words, in however many registers that takes.
     type Vector: Copy;
-    /// The multiplications that use up a line: 2 if they take f32, or 1 if they take pairs of bf16.
+    /// How many multiplications consume one line of weights: 2 if they take f32, or 1 if they take
+    /// pairs of bf16.
     const STEPS: usize = 2;
-    /// For each height from 1 up, how many panels' sums fit the registers: 1, 2 or 4.
+    /// For each height of tile, from 1 up, how many panels' sums fit in the registers: 1, 2 or 4.
     const WIDEST: [usize; super::TILE];
     /// Whether the processor has a fused multiply-add.
     const FUSED: bool = true;
@@ -54,7 +56,7 @@ pub struct Tile<'a> {
 /// The processor has `S`, and the tile's rows, panels and sums are as large as it says.
 #[inline(always)]
 pub unsafe fn multiply<S: Simd>(tile: &Tile) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller vouches for the processor and for the tile's sizes.
     unsafe {
         match tile.rows.len() {
             1 => across::<S, 1>(tile),
@@ -72,7 +74,8 @@ pub unsafe fn multiply<S: Simd>(tile: &Tile) {
 unsafe fn across<S: Simd, const HEIGHT: usize>(tile: &Tile) {
     let mut done = 0;
     while done < tile.panels.count {
-        // SAFETY: as for `multiply`, and no block goes past the last panel.
+        // SAFETY: the caller vouches for the processor and the tile, and no block goes past the
+        // last panel.
         done += unsafe {
             match S::WIDEST[HEIGHT - 1].min(tile.panels.count - done) {
                 4.. => block::<S, HEIGHT, 4>(tile, done),
@@ -95,7 +98,7 @@ unsafe fn block<S: Simd, const HEIGHT: usize, const WIDTH: usize>(
     let place = |row: usize, panel: usize| row * tile.stride + (first + panel) * LANES;
     let mut ahead = tile.ahead.start.wrapping_add(first * stride * size_of::<Line>());
 
-    // SAFETY: as for `multiply`.
+    // SAFETY: the caller vouches for the processor, and for a tile that has these rows and panels.
     unsafe {
         let lines = lines.as_ptr().add(first * stride);
         let mut sums = [[S::splat(0.0); WIDTH]; HEIGHT];

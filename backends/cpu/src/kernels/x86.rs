@@ -1,4 +1,4 @@
-//! The product's vectors in AVX2 and AVX-512.
+//! The bf16 product's vector operations in AVX2 and AVX-512.
 
 #![allow(
     unsafe_op_in_unsafe_fn,
@@ -76,7 +76,8 @@ impl Simd for Avx2 {
     }
 }
 
-/// With `BF16`, a line is used up by one dot product of pairs. `VNNI` changes no bit.
+/// AVX-512. With `BF16`, one dot-product instruction consumes a whole line of weights. `VNNI`
+/// speeds up quantised products, and changes no bit.
 pub struct Avx512<const BF16: bool, const VNNI: bool>;
 
 impl<const BF16: bool, const VNNI: bool> Simd for Avx512<BF16, VNNI> {
@@ -101,7 +102,8 @@ impl<const BF16: bool, const VNNI: bool> Simd for Avx512<BF16, VNNI> {
 
     #[inline(always)]
     unsafe fn weights(line: *const Line, step: usize) -> __m512 {
-        // Volatile for the same reason as in AVX2.
+        // Volatile, so that the compiler loads the line again for its second step, instead of
+        // keeping it in a register and spilling sums.
         let words = line.cast::<__m512i>().read_volatile();
         _mm512_castsi512_ps(match step {
             _ if BF16 => words,

@@ -1,7 +1,8 @@
 //! Attention over the paged cache, a page at a time.
 //!
-//! A query meets its request's pages in order, and its softmax is rescaled only between pages. Those
-//! are fixed by absolute position, so it doesn't matter how the prompt was cut.
+//! A query meets its request's pages in order, and its softmax is rescaled only between pages. Page
+//! boundaries are fixed by absolute position, so it doesn't matter how the prompt was cut into
+//! chunks.
 
 use std::ops::Range;
 
@@ -17,29 +18,30 @@ use crate::kernels::{Ahead, LANES, Line, Panels, Softmax, Sums, TILE, tiles};
 use crate::memory::{Heap, Memory};
 
 /// The rows of one span that fall in one page.
-pub struct Piece {
+pub struct PageRun {
     pub rows: Range<usize>,
-    /// The position of its first row.
+    /// The position of the first row in its request.
     pub position: usize,
-    /// The word of the table at which its request's page list starts.
+    /// The word of the table at which the request's page list starts.
     pub pages_at: usize,
 }
 
 /// What rope and attention know about a step, and their scratch memory.
 pub struct Attending {
     pub(super) heads: Heads,
-    pub(super) pieces: Vec<Piece>,
+    pub(super) runs: Vec<PageRun>,
     /// The position of each row.
     pub(super) positions: Vec<u32>,
     /// The step's table, which holds the page lists.
     pub(super) table: Vec<u32>,
-    /// One for each thread.
+    /// Scratch memory for each thread.
     pub(super) scratch: Vec<Mutex<Scratch>>,
 }
 
-/// Room for the queries of one piece that share a KV head.
+/// Memory for one task of attention: the queries of one [`PageRun`] that share a KV head.
 pub(super) struct Scratch {
-    /// Each query's weighted sum of values.
+    /// Each query's weighted sum of values. Rope and the norm of heads use it as scratch memory
+    /// too.
     pub numbers: Memory<f32>,
     queries: Memory<f32>,
     softmaxes: Memory<Softmax>,
@@ -57,17 +59,17 @@ impl Attending {
         };
         Ok(Self {
             heads,
-            pieces: reserved(purpose, workspace.rows.get())?,
+            runs: reserved(purpose, workspace.rows.get())?,
             positions: reserved(purpose, workspace.rows.get())?,
             table: reserved(purpose, workspace.table_words)?,
             scratch: (0..threads).map(scratch).collect::<Result<_>>()?,
         })
     }
 
-    /// Starts a step.
+    /// Starts a step: copies its table, and cuts its spans at page boundaries.
     pub fn begin(&mut self, batch: &Batch) {
         batch.table().clone_into(&mut self.table);
-        self.pieces.clear();
+        self.runs.clear();
         self.positions.clear();
         for span in batch.spans() {
             self.positions.extend(span.position..span.position + span.rows);
@@ -75,7 +77,7 @@ impl Attending {
             while row < self.positions.len() {
                 let height = (PAGE - position % PAGE).min(self.positions.len() - row);
                 let pages_at = span.pages_at as usize;
-                self.pieces.push(Piece { rows: row..row + height, position, pages_at });
+                self.runs.push(PageRun { rows: row..row + height, position, pages_at });
                 (row, position) = (row + height, position + height);
             }
         }
@@ -83,9 +85,10 @@ impl Attending {
 }
 
 impl Machine {
-    /// Each row attends to the first `length` positions or, without one, up to its own.
+    /// Attends from each row to the first `length` positions of its request. Without a `length`, a
+    /// row attends up to and including its own position.
     ///
-    /// A task is one KV head of one piece.
+    /// A task is one KV head of one [`PageRun`].
     pub fn attention(
         &self,
         Operand(qkv, _): &Operand,
@@ -98,14 +101,14 @@ impl Machine {
         let (heads, layout, lines) = (step.heads, cache.layout, cache.lines.lock());
         let (lines, out) = (&**lines, out.disjoint());
         let (group, stride) = (heads.query / heads.kv, layout.value_panels() * LANES);
-        self.pool.run(heads.kv * step.pieces.len(), |task, thread| {
-            // The longest pieces first, so that threads end together.
-            let (head, piece) = (task / step.pieces.len(), task % step.pieces.len());
-            let piece = &step.pieces[step.pieces.len() - 1 - piece];
-            let count = piece.rows.len() * group;
+        self.pool.run(heads.kv * step.runs.len(), |task, thread| {
+            // Later runs attend to more pages. They go first, so that the threads finish together.
+            let (head, run) = (task / step.runs.len(), task % step.runs.len());
+            let run = &step.runs[step.runs.len() - 1 - run];
+            let count = run.rows.len() * group;
             let place = |query: usize| {
                 let first = (head * group + query % group) * heads.size;
-                (piece.rows.start + query / group, self.kernels.words(first..first + heads.size))
+                (run.rows.start + query / group, self.kernels.words(first..first + heads.size))
             };
 
             let scratch = &mut *step.scratch[thread].lock();
@@ -119,8 +122,8 @@ impl Machine {
             sums.fill(0.0);
             softmaxes.fill(Softmax::EMPTY);
 
-            let seen = |query: usize| length.unwrap_or(piece.position + query / group + 1);
-            let pages = &step.table[piece.pages_at..][..seen(0).div_ceil(PAGE)];
+            let seen = |query: usize| length.unwrap_or(run.position + query / group + 1);
+            let pages = &step.table[run.pages_at..][..seen(0).div_ceil(PAGE)];
             let block =
                 |number: usize| layout.read(lines, layout.block(pages[number], layer, head));
             let mut scores = [[0.0; PAGE]; TILE];
@@ -130,15 +133,15 @@ impl Machine {
                 let (next_keys, _) = block(number + usize::from(!last));
                 let visible = |query| if last { seen(query) - number * PAGE } else { PAGE };
                 let tiles = tiles(count, TILE);
-                let parts = tiles.len();
-                for (part, tile) in tiles.enumerate() {
+                let tile_count = tiles.len();
+                for (index, tile) in tiles.enumerate() {
                     let sums = &mut sums[tile.start * stride..tile.end * stride];
                     let reach = visible(tile.end - 1);
 
                     let keys = Panels { count: reach.div_ceil(LANES), ..keys };
                     let to =
                         Sums { numbers: scores.as_flattened_mut(), stride: PAGE, resume: false };
-                    let ahead = Ahead::part_of(values, part, parts);
+                    let ahead = Ahead::share_of(values, index, tile_count);
                     let mut rows: [&[f32]; TILE] = [&[]; TILE];
                     for (row, query) in rows.iter_mut().zip(tile.clone()) {
                         *row = &queries[query * stride..];
@@ -150,13 +153,15 @@ impl Machine {
                         let softmax = &mut softmaxes[query];
                         self.kernels.weigh(softmax, scores, visible(query), scale, sums);
                     }
-                    let ahead = Ahead::part_of(next_keys, part, parts);
+                    let ahead = Ahead::share_of(next_keys, index, tile_count);
                     self.add_values(&scores[..tile.len()], values, reach, ahead, sums);
                 }
             }
 
             for (query, sums) in sums.chunks_exact_mut(stride).enumerate() {
-                // Hidden positions add zeros, which can turn -0 to +0. This does it for all.
+                // A masked position adds zero, which rotations -0 into +0, and how many are masked
+                // depends on the tile. Adding zero to every sum makes the sign the same in any
+                // batch.
                 let scale = softmaxes[query].total().recip();
                 sums.iter_mut().for_each(|sum| *sum = *sum * scale + 0.0);
                 let (row, words) = place(query);
@@ -185,8 +190,9 @@ impl Machine {
         };
         multiply(0, Panels { pairs, ..values }, sums);
         if reach % 2 == 1 {
-            // The last value shares its lines with one that may be a stale NaN, which even a weight
-            // of zero would spread.
+            // Values lie in pairs of positions, and the position after the last may hold a stale
+            // NaN. Even a weight of zero would spread that NaN, so the last value is copied out
+            // alone.
             for panel in 0..values.count {
                 let line = values.lines[panel * values.stride + pairs];
                 let lines = &[Line(line.0.map(|[value, _]| [value, bf16::ZERO]))];

@@ -1,7 +1,8 @@
 //! The experts' products with the rows that were routed to them.
 //!
-//! A job of the pool takes all the busy experts by default, or a sorted group, or one expert. Each
-//! row's results are added in the order of its experts' indices, so all three give the same bits.
+//! By default, one job of the thread pool takes all the experts that have rows. It can instead take
+//! one sorted group of experts, or a single expert. Each row's results are always added in the
+//! order of its experts' indices, so all three ways give the same bits.
 
 use std::ops::Range;
 
@@ -16,10 +17,12 @@ use crate::kernels::{STRIP, TILE};
 use crate::memory::Disjoint;
 use crate::weights::{Experts, GATED_STRIP, Matrix};
 
-/// The most rows that go through resident experts at once. It bounds the scratch memory.
+/// The most rows that go through resident experts at once. A taller step takes several rounds,
+/// which bounds the scratch memory.
 pub const ROUND: usize = 1024;
 
-/// An expert's id in its layer, and its weights: the one at an index among some.
+/// An expert's id in its layer, the packed experts that hold its weights, and its index among
+/// those.
 pub type Member<'a> = (u32, &'a Experts, usize);
 
 /// An expert that has rows.
@@ -28,9 +31,9 @@ struct Busy<'a> {
     id: u32,
     weights: &'a Experts,
     index: usize,
-    /// Its part of the sorted routes.
+    /// The expert's range of [`Routes::sorted`].
     routes: Range<usize>,
-    /// Where its gated rows start.
+    /// The row of [`Routes::inner`] at which the expert's gated rows start.
     at: usize,
 }
 
@@ -44,7 +47,7 @@ impl Routes {
         busy.filter(|busy| !busy.routes.is_empty()).collect()
     }
 
-    /// Deals `busy` out to the pool's jobs, and counts them.
+    /// Divides the `busy` experts among the pool's jobs, and adds the jobs to the device's counts.
     fn jobs<'a>(&self, busy: Vec<Busy<'a>>) -> Vec<Vec<Busy<'a>>> {
         if self.batching.matmul == ExpertMatmul::Auto {
             return vec![busy];
@@ -65,13 +68,14 @@ impl Routes {
     }
 }
 
-/// One of `matrices` that is quantised, if any is: an input that is ready for it suits them all.
+/// A quantised matrix among `matrices` if there is one, and otherwise any. An input that has been
+/// prepared for that matrix suits all of them.
 fn most_demanding<'a>(matrices: impl Iterator<Item = &'a Matrix>) -> Option<&'a Matrix> {
     matrices.max_by_key(|matrix| matrix.has_codes())
 }
 
 impl Machine {
-    /// Adds each row's experts to `sum`.
+    /// Adds the weighted results of each row's experts to `sum`.
     pub fn experts(
         &self,
         (x, rows): (&Operand, usize),
@@ -133,7 +137,7 @@ impl Machine {
         });
     }
 
-    /// A task is one strip of one expert.
+    /// Computes the gated row of each route to the `job`'s experts. A task is one strip of one expert.
     fn gate(&self, x: &Input<'_>, job: &[Busy<'_>], routes: &mut Routes) {
         let (first, sorted, per_row) = (routes.round.start, &*routes.sorted, routes.shape.per_row);
         let Matrix { strips, size: (inner, _), .. } = job[0].weights.gated.0;
@@ -156,7 +160,8 @@ impl Machine {
         });
     }
 
-    /// A task is one strip of one expert.
+    /// Multiplies the gated rows by the down matrices, and keeps each route's result for
+    /// [`combine`](Self::combine). A task is one strip of one expert.
     fn keep_down(&self, job: &[Busy<'_>], routes: &mut Routes) {
         let downs = job.iter().map(|busy| &busy.weights.down);
         let (Some(down), Some(last)) = (most_demanding(downs), job.last()) else { return };
@@ -180,8 +185,10 @@ impl Machine {
         });
     }
 
-    /// A task is one strip of every expert, for a band of rows. So one thread makes all the
-    /// additions to a number, in a fixed order.
+    /// Multiplies the gated rows by the down matrices, and adds the weighted results to `sum`.
+    ///
+    /// A task is one strip of every expert, for one block of rows. So a single thread makes all the
+    /// additions to any one number, in a fixed order.
     fn add_down(
         &self,
         weights: &Matrix,
@@ -194,15 +201,16 @@ impl Machine {
         let route_weights = &routes.weights[rows.start * per_row..];
         let (x, out) =
             (&self.input(&routes.inner, 0..rows.len() * per_row, weights), sum.disjoint());
-        // Each band reads all the weights again, so it must give an expert a few tiles of rows.
+        // Each row block reads all the weights again, so a block must give an expert a few tiles of
+        // rows to be worth it.
         let affordable = rows.len() * per_row / groups.len() / (4 * TILE);
-        let bands = (4 * self.pool.threads()).div_ceil(weights.strips).min(affordable).max(1);
-        self.pool.run(bands * weights.strips, |task, _| {
-            let (band, strip) = (task / weights.strips, task % weights.strips);
+        let row_blocks = (4 * self.pool.threads()).div_ceil(weights.strips).min(affordable).max(1);
+        self.pool.run(row_blocks * weights.strips, |task, _| {
+            let (row_block, strip) = (task / weights.strips, task % weights.strips);
             let columns = columns(strip, STRIP, weights.size.0);
             for (number, Busy { index, routes: group, .. }) in groups.iter().enumerate() {
-                let [start, end] = [band, band + 1].map(|band| {
-                    let route = rows.len() * band / bands * per_row;
+                let [start, end] = [row_block, row_block + 1].map(|row_block| {
+                    let route = rows.len() * row_block / row_blocks * per_row;
                     group.start + sorted[group.clone()].partition_point(|&r| (r as usize) < route)
                 });
                 let next = match groups.get(number + 1) {
@@ -213,7 +221,7 @@ impl Machine {
                 let add = |item: usize, sums: &mut [f32; STRIP]| {
                     let route = sorted[item] as usize;
                     let weight = scale * route_weights[route];
-                    // SAFETY: each task has its own strip of its own band's rows.
+                    // SAFETY: each task has its own strip of its own block of rows.
                     let out = unsafe { out.part(rows.start + route / per_row, columns.clone()) };
                     out.iter_mut().zip(sums).for_each(|(out, sum)| *out += weight * *sum);
                 };

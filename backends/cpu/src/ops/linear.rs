@@ -1,4 +1,5 @@
-//! Products with weights. A task keeps one strip in the cache and passes rows by it.
+//! Products with weights. A task keeps one strip of weights in the processor's cache, and
+//! multiplies many rows by it.
 
 use std::ops::Range;
 
@@ -6,20 +7,24 @@ use parking_lot::MutexGuard;
 
 use super::Machine;
 use crate::grid::{Grid, Hidden, Operand};
-use crate::kernels::{Ahead, BATCH, CHUNK, Chunk, Coded, Panels, Room, STRIP, Sums, TILE, tiles};
+use crate::kernels::{
+    Ahead, BATCH, BatchSums, CHUNK, Chunk, Coded, Panels, STRIP, Sums, TILE, tiles,
+};
 use crate::memory::{Disjoint, Memory};
 use crate::weights::{GATED_STRIP, Gated, Matrix, Strip};
 
 /// The most rows in one task.
-const BAND: usize = 48 * TILE;
+const ROW_BLOCK: usize = 48 * TILE;
 
-/// An operand that is ready for a product.
+/// An operand that is ready for a product. If the weights are quantised, `chunks` hold its rows
+/// rounded to whole numbers.
 pub struct Input<'a> {
     grid: &'a Grid,
     chunks: MutexGuard<'a, Memory<Chunk>>,
 }
 
-/// The outputs of the `strip`th strip, where each has `each` and there are `all`.
+/// The outputs that strip number `strip` covers, if a strip has `each` outputs and the matrix has
+/// `all`.
 pub fn columns(strip: usize, each: usize, all: usize) -> Range<usize> {
     strip * each..all.min((strip + 1) * each)
 }
@@ -36,7 +41,7 @@ impl Machine {
         let out = out.disjoint();
         self.product(x, rows, weights, |row, strip, sums| {
             let columns = columns(strip, STRIP, weights.size.0);
-            // SAFETY: each row and strip comes once.
+            // SAFETY: `product` calls this once for each row and strip, so the parts don't overlap.
             let words = unsafe { out.part(row, self.kernels.words(columns.clone())) };
             self.kernels.narrow(&sums[..columns.len()], words);
         });
@@ -53,7 +58,7 @@ impl Machine {
     ) {
         let out = sum.disjoint();
         self.product(x, rows, weights, |row, strip, sums| {
-            // SAFETY: each row and strip comes once.
+            // SAFETY: `product` calls this once for each row and strip, so the parts don't overlap.
             let out = unsafe { out.part(row, columns(strip, STRIP, weights.size.0)) };
             out.iter_mut().zip(sums).for_each(|(out, sum)| *out += scale * *sum);
         });
@@ -63,7 +68,7 @@ impl Machine {
     pub fn scores(&self, x: &Operand, rows: usize, weights: &Matrix, scale: f32, out: &mut [f32]) {
         let out = Disjoint::new(out, weights.size.0);
         self.product(x, rows, weights, |row, strip, sums| {
-            // SAFETY: each row and strip comes once.
+            // SAFETY: `product` calls this once for each row and strip, so the parts don't overlap.
             let out = unsafe { out.part(row, columns(strip, STRIP, weights.size.0)) };
             out.iter_mut().zip(sums).for_each(|(out, sum)| *out = scale * *sum);
         });
@@ -74,14 +79,15 @@ impl Machine {
         let out = out.0.disjoint();
         self.product(x, rows, weights, |row, strip, sums| {
             let columns = columns(strip, GATED_STRIP, weights.size.0);
-            // SAFETY: each row and strip comes once.
+            // SAFETY: `product` calls this once for each row and strip, so the parts don't overlap.
             let words = unsafe { out.part(row, self.kernels.words(columns.clone())) };
             self.kernels.gate(sums);
             self.kernels.narrow(&sums[..columns.len()], words);
         });
     }
 
-    /// Hands `sink(row, strip, sums)` each row's product with each strip, once.
+    /// Multiplies every row by every strip, and calls `sink(row, strip, sums)` once with each
+    /// result.
     fn product(
         &self,
         x: &Operand,
@@ -90,12 +96,13 @@ impl Machine {
         sink: impl Fn(usize, usize, &mut [f32; STRIP]) + Sync,
     ) {
         let x = &self.input(x, 0..rows, weights);
-        // A narrow matrix, such as a router, has too few strips to go round.
+        // A narrow matrix, such as a router, has too few strips to occupy all threads, so its rows
+        // are cut into more blocks.
         let wanted = (4 * self.pool.threads()).div_ceil(weights.strips);
-        let bands = rows.div_ceil(BAND).max(wanted.min(rows / (4 * TILE)));
-        self.pool.run(bands * weights.strips, |task, _| {
-            let (band, strip) = (task / weights.strips, task % weights.strips);
-            let (first, end) = (rows * band / bands, rows * (band + 1) / bands);
+        let row_blocks = rows.div_ceil(ROW_BLOCK).max(wanted.min(rows / (4 * TILE)));
+        self.pool.run(row_blocks * weights.strips, |task, _| {
+            let (row_block, strip) = (task / weights.strips, task % weights.strips);
+            let (first, end) = (rows * row_block / row_blocks, rows * (row_block + 1) / row_blocks);
             let strips = [strip, (strip + 1) % weights.strips].map(|strip| weights.strip(0, strip));
             self.sweep(x, first..end, |row| row, strips, |row, sums| sink(row, strip, sums));
         });
@@ -121,8 +128,9 @@ impl Machine {
         Input { grid, chunks }
     }
 
-    /// For each of `items`, multiplies row `source(item)` of `x` by `strip`, and hands the sums to
-    /// `sink`. Meanwhile it prefetches `next`, the strip that this thread will likely want next.
+    /// For each of `items`, multiplies row `source(item)` of `x` by the first of `strips`, and
+    /// hands the sums to `sink`. Meanwhile it prefetches the second strip, which this thread will
+    /// probably need next.
     pub(super) fn sweep(
         &self,
         x: &Input<'_>,
@@ -149,14 +157,14 @@ impl Machine {
     ) {
         let (each, batches) = (strip.inputs / CHUNK, items.len().div_ceil(BATCH));
         let mut rows: [&[Chunk]; BATCH] = [&[]; BATCH];
-        let mut room = Room::EMPTY;
+        let mut batch_sums = BatchSums::EMPTY;
         for batch in 0..batches {
             let [start, end] =
                 [batch, batch + 1].map(|at| items.start + items.len() * at / batches);
             for (row, item) in rows.iter_mut().zip(start..end) {
                 *row = &x[source(item) * each..][..each];
             }
-            let sums = self.kernels.multiply_coded(&rows[..end - start], strip, &mut room);
+            let sums = self.kernels.multiply_coded(&rows[..end - start], strip, &mut batch_sums);
             (start..).zip(sums).for_each(|(item, sums)| sink(item, sums));
         }
     }
@@ -176,11 +184,12 @@ impl Machine {
             let tile = items.start + tile.start..items.start + tile.end;
             let mut rows: [&[f32]; TILE] = [&[]; TILE];
             rows.iter_mut().zip(tile.clone()).for_each(|(row, item)| *row = x.row(source(item)));
-            // So few rows are bound by memory, which has no time to spare for a guess.
+            // With so few rows, memory is the bottleneck. Prefetching a strip that another thread
+            // may take would waste bandwidth, so this prefetches within the current strip.
             let ahead = if items.len() <= 2 {
                 Ahead::within(strip)
             } else {
-                Ahead::part_of(next, number, count)
+                Ahead::share_of(next, number, count)
             };
             let out = Sums { numbers: sums.as_flattened_mut(), stride: STRIP, resume: false };
             self.kernels.multiply(&rows[..tile.len()], strip, ahead, out);

@@ -1,4 +1,5 @@
-//! The operations, cut into tasks for the pool. The queue has checked their arguments.
+//! The operations, each cut into tasks for the thread pool. Their arguments have already been
+//! checked.
 
 mod attention;
 mod experts;

@@ -72,7 +72,8 @@ impl Machine {
     }
 }
 
-/// The mean of each number's `term`, added up in lanes so that it vectorises.
+/// The mean of `term` over the numbers of `x`. It keeps one sum for each vector lane, so that the
+/// loop vectorises.
 fn mean(x: &[f32], term: impl Fn(f32) -> f32) -> f32 {
     let mut sums = [0.0; LANES];
     let (whole, rest) = x.as_chunks::<LANES>();

@@ -11,8 +11,8 @@ impl Machine {
         let heads = step.heads;
         self.each_row(qkv, step.positions.len(), |row, words, thread| {
             let scratch = &mut *step.scratch[thread].lock();
-            let (head, turns) = scratch.numbers[..2 * heads.size].split_at_mut(heads.size);
-            let (sines, cosines) = turns.split_at_mut(heads.size / 2);
+            let (head, rotations) = scratch.numbers[..2 * heads.size].split_at_mut(heads.size);
+            let (sines, cosines) = rotations.split_at_mut(heads.size / 2);
             for ((sin, cos), frequency) in sines.iter_mut().zip(&mut *cosines).zip(frequencies) {
                 (*sin, *cos) = (step.positions[row] as f32 * frequency).sin_cos();
             }
@@ -20,8 +20,8 @@ impl Machine {
             for words in words.chunks_mut(each).take(heads.query + heads.kv) {
                 self.kernels.widen(words, head);
                 let (low, high) = head.split_at_mut(heads.size / 2);
-                let turns = sines.iter().zip(&*cosines);
-                for ((a, b), (sin, cos)) in low.iter_mut().zip(high).zip(turns) {
+                let rotations = sines.iter().zip(&*cosines);
+                for ((a, b), (sin, cos)) in low.iter_mut().zip(high).zip(rotations) {
                     (*a, *b) = (*a * cos - *b * sin, *b * cos + *a * sin);
                 }
                 self.kernels.narrow(head, words);
@@ -44,11 +44,11 @@ impl Machine {
             let (key, value) = scratch.numbers[..2 * heads.size].split_at_mut(heads.size);
             let [keys, values] = [heads.query + head, heads.query + heads.kv + head]
                 .map(|head| self.kernels.words(head * heads.size..(head + 1) * heads.size));
-            for piece in &step.pieces {
-                let page = step.table[piece.pages_at + piece.position / PAGE];
+            for run in &step.runs {
+                let page = step.table[run.pages_at + run.position / PAGE];
                 // SAFETY: a block belongs to one head, even if two spans name its page.
                 let block = unsafe { blocks.row(layout.block(page, layer, head)) };
-                for (row, place) in piece.rows.clone().zip(piece.position % PAGE..) {
+                for (row, place) in run.rows.clone().zip(run.position % PAGE..) {
                     self.kernels.widen(&qkv.row(row)[keys.clone()], key);
                     self.kernels.widen(&qkv.row(row)[values.clone()], value);
                     layout.write(block, place, key, value);

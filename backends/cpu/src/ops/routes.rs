@@ -12,7 +12,7 @@ use crate::grid::Operand;
 use crate::memory::{Disjoint, Heap, Memory};
 use crate::weights::Matrix;
 
-/// The gated rows that a round of `rows` takes. Only sorted groups have padding.
+/// How many gated rows a round of `rows` needs. Only sorted groups add padding.
 fn inner_rows(batching: &Batching, rows: usize, shape: ExpertShape) -> usize {
     match batching.matmul {
         ExpertMatmul::Auto => rows * shape.per_row,
@@ -20,30 +20,32 @@ fn inner_rows(batching: &Batching, rows: usize, shape: ExpertShape) -> usize {
     }
 }
 
-/// A queue's routes. A route is `row * per_row + choice`, with rows counted from the round's first.
+/// A queue's routes. A route is one row's choice of one expert, numbered `row * per_row + choice`.
+/// Rows are counted from the first of the current round.
 pub struct Routes {
     pub shape: ExpertShape,
-    /// The most rows that it routes.
+    /// The most rows that can be routed.
     pub rows: usize,
     pub(super) batching: Batching,
     scores: Memory<f32>,
     /// Each row's experts and their weights.
     pub(super) chosen: Memory<u32>,
     pub(super) weights: Memory<f32>,
-    /// The rows that are going through the experts.
+    /// The current round: the step's rows that are going through the experts now.
     pub(super) round: Range<usize>,
-    /// Their routes, by expert and then by row.
+    /// The round's routes, sorted by expert and then by row.
     pub(super) sorted: Memory<u32>,
     /// Each expert's part of `sorted`.
     pub(super) lists: Vec<Range<usize>>,
     /// The gated row of each route.
     pub(super) inner: Operand,
-    /// What each route comes to, where experts don't run in the order of their indices.
+    /// Each route's result. It is used only when experts don't run in the order of their indices.
     pub(super) results: Memory<f32>,
 }
 
 impl Routes {
-    /// For steps of `rows`, of which `round` go through the experts at once.
+    /// Allocates for steps of up to `rows`, of which at most `round` go through the experts at
+    /// once.
     pub fn new(
         heap: &Heap,
         shape: ExpertShape,
@@ -72,14 +74,15 @@ impl Routes {
         })
     }
 
-    /// What [`new`](Self::new) carves from a lease, with all the rows in one round.
+    /// The memory that [`new`](Self::new) takes from borrowed slots, when all rows are in one
+    /// round.
     pub fn room(shape: ExpertShape, batching: &Batching) -> RowRoom {
         let words = shape.count + shape.per_row * (3 + shape.width);
         let inner = inner_rows(batching, 1, shape) * Operand::row_size(shape.inner);
         RowRoom { per_row: Bytes::of(4 * words + inner), fixed: Bytes::of(6 * ALIGNMENT) }
     }
 
-    /// Starts a `round`: sorts its routes by expert, by counting.
+    /// Starts a `round`, and groups its routes by expert with a counting sort.
     pub fn list(&mut self, round: Range<usize>) {
         let per_row = self.shape.per_row;
         let chosen = &self.chosen[round.start * per_row..round.end * per_row];

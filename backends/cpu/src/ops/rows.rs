@@ -1,4 +1,4 @@
-//! Light work on whole rows: the ways to go through them, biases and pixels.
+//! Cheap operations on whole rows, and the loops that share rows among threads.
 
 use std::ops::Range;
 
@@ -68,7 +68,8 @@ impl Machine {
         });
     }
 
-    /// Calls `job(rows, thread)` on runs of rows, for work so light that a few aren't worth sharing.
+    /// Calls `job(rows, thread)` on runs of 16 rows. The work is so cheap that a shorter run would
+    /// not be worth a task.
     pub(super) fn by_rows(&self, rows: usize, job: impl Fn(Range<usize>, usize) + Sync) {
         const RUN: usize = 16;
         let run = |task, thread| job(task * RUN..rows.min((task + 1) * RUN), thread);
@@ -89,8 +90,8 @@ impl Machine {
         });
     }
 
-    /// Replaces the first `width` numbers in an operand's `words`, a strip at a time.
-    /// `fill(columns, old words, numbers)` gives the numbers of those columns.
+    /// Replaces the first `width` numbers in an operand's `words`, one strip's width at a time.
+    /// `fill(columns, old_words, numbers)` must write the new numbers of those columns.
     pub(super) fn rewrite(
         &self,
         words: &mut [f32],

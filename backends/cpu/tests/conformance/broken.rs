@@ -135,7 +135,7 @@ fn each_flaw_fails_its_own_check_and_no_other() {
         (Flaw::SwappedGains, "norm_heads: `norm_heads` gave"),
         (Flaw::OnePositionShort, "full_attention: `full_attention` over 257 gave"),
         (Flaw::AlwaysRenormalises, "route_unnormalised: `experts` gave"),
-        (Flaw::RowsDependOnHeight, "same answer: position 0 differs"),
+        (Flaw::RowsDependOnHeight, "same answer: position 6 differs"),
         (Flaw::CopyNeverRefuses, "bad arguments: `copy` on 1 row of width 33 was accepted"),
         (Flaw::SlotRefilledEarly, "fences: uploads through one slot gave"),
         (Flaw::LanesShareState, "both lanes: a lane, alternating, gave"),

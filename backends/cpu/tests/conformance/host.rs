@@ -7,7 +7,7 @@ use laneway_device::{Dtype, Tensor};
 
 use crate::cpu;
 
-/// The numbers in a run, and the bytes of rubbish after each.
+/// How many numbers a run of weights has, and how many unused bytes follow each run.
 const RUN: usize = 256;
 const GAP: usize = 6;
 
@@ -27,7 +27,8 @@ impl Matrix {
                 let number = |byte: u8| bf16::from_f32(f32::from(byte as i8) / 1024.0);
                 noise.flat_map(|byte| number(byte).to_le_bytes()).take(size).collect()
             }
-            // Any two such bytes are a small scale.
+            // These bytes are small enough that any two of them, read as an f16 scale, are a small
+            // number.
             _ => noise.map(|byte| byte & 0x9f).take(size).collect(),
         };
         let numbers = Tensor::new(dtype, rows, columns, &stored).unwrap().to_f32();

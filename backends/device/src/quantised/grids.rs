@@ -12,7 +12,7 @@ pub const IQ3_S_LEVELS: [i8; 16] = signed([1, 3, 5, 7, 9, 11, 13, 15]);
 pub const IQ4_LEVELS: [i8; 16] =
     [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
 
-/// The magnitudes, and then their negatives.
+/// Makes a table of 16 levels: the eight magnitudes, and then their negatives.
 const fn signed([a, b, c, d, e, f, g, h]: [i8; 8]) -> [i8; 16] {
     [a, b, c, d, e, f, g, h, -a, -b, -c, -d, -e, -f, -g, -h]
 }

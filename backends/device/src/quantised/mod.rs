@@ -40,13 +40,14 @@ pub struct Coding {
 /// The whole numbers that codes stand for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Levels {
-    /// The code, less this.
+    /// The level is the code minus this number.
     Around(u8),
-    /// The entry at the code, which has 4 bits.
+    /// The level is the table's entry at the code, which has 4 bits.
     Table(&'static [i8; 16]),
 }
 
-/// One block, taken apart. Only as many groups and codes count as its [`Coding`] has.
+/// One unpacked block. The arrays are sized for the largest dtype, and the block's [`Coding`] says
+/// how many entries are in use.
 #[derive(Clone, Debug)]
 pub struct Block {
     /// Multiplies each of `scales`.
@@ -62,7 +63,7 @@ pub struct Block {
 }
 
 impl Dtype {
-    /// What its blocks have in common, if it is quantised.
+    /// What the dtype's blocks have in common, if it is quantised.
     #[inline]
     pub fn coding(self) -> Option<Coding> {
         use Levels::{Around, Table};
@@ -86,7 +87,8 @@ impl Dtype {
         Some(Coding { block: self.block(), group, bits, levels, unit, has_offsets })
     }
 
-    /// The magnitudes at each point of its grid, if it has one: eight for IQ2, and four for IQ3.
+    /// The dtype's lookup table, if it has one, which ggml calls a grid. Each entry is eight
+    /// magnitudes for the IQ2 dtypes, and four for the IQ3 dtypes.
     pub fn grid(self) -> Option<Vec<u8>> {
         let (points, bits): (&[u16], _) = match self {
             Self::Iq2Xxs => (&grids::IQ2_XXS, 2),

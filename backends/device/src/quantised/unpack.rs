@@ -8,13 +8,14 @@ use super::{Block, grids};
 use crate::Dtype;
 
 impl Block {
-    /// Takes apart `bytes`, which are one block of `dtype`. It leaves alone the fields that no block
-    /// of `dtype` has, so start each dtype from the default.
+    /// Unpacks `bytes`, which are one block of `dtype`. Fields that `dtype` doesn't use keep their
+    /// values, so start from the default whenever the dtype changes.
     ///
     /// # Panics
     ///
-    /// If they are fewer than a block's.
-    // Inlined, with what it calls, so that a caller's wider vectors serve it too.
+    /// If `bytes` is shorter than a block.
+    // This and what it calls are inlined, so that they are compiled with the caller's instruction
+    // set.
     #[inline(always)]
     pub fn read(&mut self, dtype: Dtype, bytes: &[u8]) {
         let (at, offset_at) = dtype.scales_at();
@@ -118,7 +119,8 @@ impl Block {
         self.fields::<BITS, RUN>(bytes, |_, field| field);
     }
 
-    /// Adds such fields to the codes, above their lowest `shift` bits.
+    /// Reads fields that lie as for [`low_bits`](Self::low_bits), and puts them into the codes
+    /// above their lowest `shift` bits.
     #[inline(always)]
     fn high_bits<const BITS: usize, const RUN: usize>(&mut self, bytes: &[u8], shift: u8) {
         self.fields::<BITS, RUN>(bytes, |code, field| code | field << shift);
@@ -138,14 +140,16 @@ impl Block {
         }
     }
 
-    /// Reads 32 fifth bits, and then the four bits below each.
+    /// Reads 32 codes of five bits: first every code's top bit, and then every code's low four
+    /// bits.
     fn five_bits(&mut self, bytes: &[u8]) {
         self.low_bits::<4, 16>(&bytes[4..]);
         self.high_bits::<1, 1>(&bytes[..4], 4);
     }
 
-    /// Reads eight scales and eight offsets from twelve bytes. The first four of each lie whole in
-    /// a byte; the others have their top two bits above those, and the rest in the last four bytes.
+    /// Reads eight scales and eight offsets, of six bits each, from twelve bytes. The first four
+    /// scales and offsets are the low six bits of the first eight bytes. The other four of each
+    /// have their top two bits in those same bytes, and their low four bits in the last four bytes.
     #[inline]
     fn six_bit_scales(&mut self, bytes: &[u8]) {
         for (half, numbers) in [&mut self.scales, &mut self.offsets].into_iter().enumerate() {
@@ -156,7 +160,7 @@ impl Block {
         }
     }
 
-    /// Sets the scale of each of `groups` to the `stored`th odd number.
+    /// Sets the scale of each of the `groups` to `2 * stored(group) + 1`.
     fn odd_scales(&mut self, groups: usize, stored: impl Fn(usize) -> u8) {
         (0..groups).for_each(|group| self.scales[group] = 2 * stored(group) as i8 + 1);
     }

@@ -1,13 +1,14 @@
 //! How a panel of quantised weights lies in memory.
 //!
-//! For each block of inputs it has, with one entry for each of its [`LANES`] outputs:
+//! For each block of inputs, a panel has these fields, with one entry for each of its [`LANES`]
+//! outputs:
 //!
-//! | Part | Entries | Present |
+//! | Field | Entries | Present |
 //! |---|---|---|
 //! | The block's scale | f16 | always |
 //! | The block's offset | f16 | if the dtype has offsets |
 //! | Each group's scale | i8 | if a block has several groups |
-//! | Each group's offset | i8 | if both |
+//! | Each group's offset | i8 | if it has both offsets and several groups |
 //! | Each chunk's codes | as many 32-bit words as a code has bits | always |
 //!
 //! A code is split over one or two [`Plane`]s, so that shifts and masks alone unpack it.
@@ -20,12 +21,14 @@ use crate::kernels::{LANES, Line};
 
 /// The bytes in a line.
 pub const LINE: usize = size_of::<Line>();
-/// A quad is the codes of four inputs, one to a byte. A chunk has this many.
+/// How many quads a chunk has. A quad is the codes of four inputs, one in each byte of a word.
 pub const QUADS: usize = CHUNK / 4;
-/// The byte of a quad for each of its inputs: the even bytes are one pair, and the odd the next.
+/// Which byte of a quad holds each of its inputs. The even bytes are the first pair of inputs, and
+/// the odd bytes the second, so a mask or a shift extracts a pair.
 const BYTE_OF: [usize; 4] = [0, 2, 1, 3];
 
-/// The layout for one dtype. Places are in bytes from the start of a block.
+/// The layout of a panel for one dtype. Each `_at` field is a number of bytes from the start of a
+/// block.
 #[derive(Clone, Copy)]
 pub struct Format {
     pub coding: Coding,
@@ -33,18 +36,21 @@ pub struct Format {
     pub(super) offsets_at: usize,
     pub(super) codes_at: usize,
     pub(super) block_bytes: usize,
-    /// The kernels multiply by unsigned bytes, which are this much more than the levels.
+    /// The kernels multiply by unsigned bytes. A byte is the weight's signed level plus this
+    /// number.
     pub(super) zero: f32,
-    /// The byte for each code, unless that is the code itself.
+    /// The unsigned byte for each code, in dtypes whose levels come from a table. In other dtypes
+    /// the byte is the code itself.
     pub(super) table: Option<[u8; 16]>,
 }
 
-/// Some bits of each code in a chunk, in `width` lines.
+/// A range of bits of every code in a chunk. Storing it takes `width` lines.
 #[derive(Clone, Copy)]
 pub struct Plane {
-    /// How many bits: 8, 4, 2, 1 or none.
+    /// How many bits of each code the plane holds: 8, 4, 2, 1 or none.
     pub width: usize,
-    /// The lowest of them, which is also the number of the plane's first line.
+    /// The lowest bit of a code that the plane holds. It is also the index of the plane's first
+    /// line.
     pub first: usize,
 }
 
@@ -62,7 +68,7 @@ impl Plane {
         (self.first + quad * self.width / 8, quad * self.width % 8)
     }
 
-    /// Its bits of a code.
+    /// The mask of the bits of a code that the plane holds.
     #[inline(always)]
     pub fn mask(self) -> u8 {
         (((1_u32 << self.width) - 1) << self.first) as u8
@@ -107,7 +113,7 @@ impl Format {
         (self.offsets_at - self.scales_at) / LANES
     }
 
-    /// Writes `block` as the `index`th of one `lane` of a `panel`.
+    /// Writes `block` as block number `index` of the output in `lane` of a `panel`.
     pub fn write(&self, panel: &mut [u8], lane: usize, index: usize, block: &Block) {
         let bytes = &mut panel[index * self.block_bytes..][..self.block_bytes];
         let (head, codes) = bytes.split_at_mut(self.codes_at);
@@ -132,7 +138,7 @@ impl Format {
         write(codes.as_chunks_mut().0, lane, &block.codes);
     }
 
-    /// Fills `weights` with those of one `lane` of a `panel`, exactly.
+    /// Fills `weights` with the exact weights of the output in `lane` of a `panel`.
     pub fn read(&self, panel: &[u8], lane: usize, weights: &mut [f32]) {
         let Coding { block, group: length, bits, unit, has_offsets, .. } = self.coding;
         for (bytes, weights) in panel.chunks(self.block_bytes).zip(weights.chunks_mut(block)) {
@@ -159,7 +165,7 @@ fn write_codes<const BITS: usize>(words: &mut [[u8; 4]], lane: usize, codes: &[u
     for (words, codes) in words.chunks_exact_mut(BITS * LANES).zip(codes.as_chunks::<CHUNK>().0) {
         let mut lines = [0; BITS];
         for (quad, codes) in codes.as_chunks::<4>().0.iter().enumerate() {
-            // The order is its own inverse.
+            // `BYTE_OF` is its own inverse, so it also gives the input for each byte.
             let word = u32::from_le_bytes(BYTE_OF.map(|input| codes[input]));
             for plane in Plane::both(BITS).into_iter().filter(|plane| plane.width > 0) {
                 let (line, bit) = plane.place(quad);

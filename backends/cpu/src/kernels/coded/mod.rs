@@ -1,8 +1,10 @@
 //! Products with quantised weights, in whole numbers.
 //!
-//! A row is rounded to 16 bits, with one unit for all of it. Within a group, the products of those
-//! and the weights' codes add up exactly, in any order, and two of them take one multiplier. A lane
-//! then adds its groups in f32, first to last. So here too the shape of a tile changes no bit.
+//! A *code* is the small whole number that stands for a quantised weight, and a *group* is 16 or 32
+//! weights that share a scale. Each input row is rounded to 16-bit whole numbers, with one scale
+//! for the whole row. Within a group, the products of inputs and codes then add up exactly, in any
+//! order. A vector lane adds its groups in f32, from first to last. So the shape of a tile changes
+//! no bit here either.
 
 mod format;
 pub(super) mod product;
@@ -20,33 +22,34 @@ pub(super) use self::unpack::Integers;
 use super::tile::Simd;
 use super::{Kernels, PANELS, STRIP, TILE};
 
-/// The inputs in a chunk. Every dtype's block is whole chunks, and a chunk is one or two groups.
+/// How many inputs a [`Chunk`] holds. Every dtype's block is whole chunks, and a chunk is one or
+/// two groups.
 pub const CHUNK: usize = 32;
 /// The most rows that share one unpacking of the weights.
 pub const BATCH: usize = 32 * TILE;
 /// The pairs of inputs in a chunk.
 const PAIRS: usize = CHUNK / 2;
 
-/// Part of a row, in whole numbers.
+/// [`CHUNK`] consecutive inputs of a row, rounded to whole numbers.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Chunk {
     pairs: [[i16; 2]; PAIRS],
-    /// Minus the sum of each [`Part`].
+    /// The negated sum of the inputs in each [`Extent`]. A group's offset is multiplied by it.
     sums: [f32; 3],
-    /// What 1 stands for, all along the row.
+    /// The real value of the whole number 1. It is the same in every chunk of a row.
     unit: f32,
 }
 
-/// The inputs of a chunk that a group covers.
+/// Which inputs of a chunk one group covers.
 #[derive(Clone, Copy)]
-enum Part {
+enum Extent {
     FirstHalf,
     SecondHalf,
     Whole,
 }
 
-impl Part {
+impl Extent {
     #[inline(always)]
     fn pairs(self) -> Range<usize> {
         match self {
@@ -57,11 +60,11 @@ impl Part {
     }
 }
 
-/// Room for the sums of a batch of rows, on whole cache lines.
+/// Memory for the sums of a batch of rows, aligned to cache lines.
 #[repr(align(64))]
-pub struct Room([MaybeUninit<[f32; STRIP]>; BATCH]);
+pub struct BatchSums([MaybeUninit<[f32; STRIP]>; BATCH]);
 
-impl Room {
+impl BatchSums {
     pub const EMPTY: Self = Self([const { MaybeUninit::uninit() }; BATCH]);
 }
 
@@ -100,13 +103,13 @@ impl Kernels {
         &self,
         rows: &[&[Chunk]],
         strip: Coded<'_>,
-        Room(room): &'a mut Room,
+        BatchSums(memory): &'a mut BatchSums,
     ) -> &'a mut [[f32; STRIP]] {
         assert!(rows.iter().all(|row| row.len() * CHUNK == strip.inputs));
-        let room = &mut room[..rows.len()];
-        room.fill(MaybeUninit::new([0.0; STRIP]));
-        // SAFETY: it was just filled.
-        let sums = unsafe { room.assume_init_mut() };
+        let memory = &mut memory[..rows.len()];
+        memory.fill(MaybeUninit::new([0.0; STRIP]));
+        // SAFETY: the line above initialised every element.
+        let sums = unsafe { memory.assume_init_mut() };
         // SAFETY: there are sums for each row, the rows' length was just checked, and `of` checked
         // the processor.
         unsafe { (self.multiply_coded)(rows, strip, sums) };
@@ -122,7 +125,8 @@ pub(super) fn round<S: Simd>(words: &[f32], chunks: &mut [Chunk]) {
     const SHIFTER: f32 = (3 << 22) as f32;
     let words = words[..chunks.len() * PAIRS * S::STEPS].chunks_exact(PAIRS * S::STEPS);
 
-    // Magnitudes are ordered as their bits are, and NaN comes last.
+    // The bits of non-negative floats sort as their values do, with NaN last, so this finds the
+    // largest magnitude.
     let mut highest = [0; CHUNK];
     for words in words.clone() {
         let numbers = numbers::<S>(words);
@@ -138,7 +142,8 @@ pub(super) fn round<S: Simd>(words: &[f32], chunks: &mut [Chunk]) {
         let (numbers, whole) = (numbers::<S>(words), chunk.pairs.as_flattened_mut());
         (0..CHUNK).for_each(|i| whole[i] = (numbers[i] * scale + SHIFTER).to_bits() as i16);
     }
-    // In one loop with the rounding, neither is vectorised.
+    // The sums have a loop of their own. If they shared the rounding's loop, the compiler would
+    // vectorise neither.
     for chunk in chunks {
         let whole = chunk.pairs.as_flattened();
         let sum =

@@ -1,5 +1,5 @@
-//! Rows times a strip of codes. One row takes the codes as they are unpacked; several share a slab
-//! that is unpacked once.
+//! The product of rows and a quantised strip. A single row is multiplied by the codes while they
+//! are unpacked. Several rows share a segment of weights that is unpacked once.
 
 #![allow(unsafe_op_in_unsafe_fn, reason = "every call needs just what `multiply` is promised")]
 
@@ -8,77 +8,80 @@ use std::mem::MaybeUninit;
 
 use laneway_device::quantised::LONGEST_BLOCK;
 
-use super::unpack::{Integers, Scales, Sink, walk};
-use super::{CHUNK, Chunk, Coded, PAIRS, Panel, Part};
+use super::unpack::{Integers, Scales, Sink, unpack};
+use super::{CHUNK, Chunk, Coded, Extent, PAIRS, Panel};
 use crate::kernels::{LANES, PANELS, STRIP, tiles};
 
-/// The chunks in a slab: whole blocks of any dtype, and few enough for the first-level cache.
-const SLAB: usize = LONGEST_BLOCK / CHUNK;
+/// How many chunks a [`Segment`] holds: whole blocks of any dtype, and few enough for the
+/// first-level cache.
+const SEGMENT: usize = LONGEST_BLOCK / CHUNK;
 
-/// Part of a panel, unpacked.
-struct Slab<S: Integers> {
-    pairs: [[MaybeUninit<S::Pairs>; PAIRS]; SLAB],
-    /// For each chunk, those of the group that starts in each half.
-    scales: [[MaybeUninit<Scales<S>>; 2]; SLAB],
+/// The unpacked weights of one panel for some consecutive inputs.
+struct Segment<S: Integers> {
+    pairs: [[MaybeUninit<S::Pairs>; PAIRS]; SEGMENT],
+    /// For each chunk, the scales of the group that starts in each half of the chunk.
+    scales: [[MaybeUninit<Scales<S>>; 2]; SEGMENT],
 }
 
-impl<S: Integers> Slab<S> {
+impl<S: Integers> Segment<S> {
     const EMPTY: Self = Self {
-        pairs: [const { [const { MaybeUninit::uninit() }; PAIRS] }; SLAB],
-        scales: [const { [const { MaybeUninit::uninit() }; 2] }; SLAB],
+        pairs: [const { [const { MaybeUninit::uninit() }; PAIRS] }; SEGMENT],
+        scales: [const { [const { MaybeUninit::uninit() }; 2] }; SEGMENT],
     };
 }
 
-impl<S: Integers> Sink<S> for Slab<S> {
+impl<S: Integers> Sink<S> for Segment<S> {
     #[inline(always)]
     unsafe fn pair(&mut self, chunk: usize, pair: usize, bytes: S::Pairs) {
         self.pairs[chunk][pair].write(bytes);
     }
 
     #[inline(always)]
-    unsafe fn group(&mut self, chunk: usize, part: Part, scales: Scales<S>) {
-        self.scales[chunk][part as usize % 2].write(scales);
+    unsafe fn group(&mut self, chunk: usize, extent: Extent, scales: Scales<S>) {
+        self.scales[chunk][extent as usize % 2].write(scales);
     }
 }
 
-/// One row's product with a panel, so far.
-struct Alone<'a, S: Integers> {
+/// The running product of a single row and a panel.
+struct SingleRow<'a, S: Integers> {
     row: &'a [Chunk],
     totals: S::Totals,
     sums: S::Vector,
 }
 
-impl<S: Integers> Sink<S> for Alone<'_, S> {
+impl<S: Integers> Sink<S> for SingleRow<'_, S> {
     #[inline(always)]
     unsafe fn pair(&mut self, chunk: usize, pair: usize, bytes: S::Pairs) {
         self.totals = S::add_pairs(self.totals, S::splat_pair(self.row[chunk].pairs[pair]), bytes);
     }
 
     #[inline(always)]
-    unsafe fn group(&mut self, chunk: usize, part: Part, scales: Scales<S>) {
-        self.sums = settle(self.sums, self.totals, &scales, &self.row[chunk], part);
+    unsafe fn group(&mut self, chunk: usize, extent: Extent, scales: Scales<S>) {
+        self.sums = add_scaled(self.sums, self.totals, &scales, &self.row[chunk], extent);
         self.totals = S::zeros();
     }
 }
 
-/// Adds one group's `totals` to `sums`.
+/// Scales one group's whole-number `totals`, applies the group's offset, and adds the result to
+/// `sums`.
 #[inline(always)]
-unsafe fn settle<S: Integers>(
+unsafe fn add_scaled<S: Integers>(
     sums: S::Vector,
     totals: S::Totals,
     scales: &Scales<S>,
     inputs: &Chunk,
-    part: Part,
+    extent: Extent,
 ) -> S::Vector {
     let sums = S::times_plus(S::widen_totals(totals), scales.scale, sums);
-    S::times_plus(S::splat(inputs.sums[part as usize]), scales.offset, sums)
+    S::times_plus(S::splat(inputs.sums[extent as usize]), scales.offset, sums)
 }
 
 /// Adds the product of each of `rows` and `strip` to its `sums`, which start as zeros.
 ///
 /// # Safety
 ///
-/// The processor has `S`, each row is as long as the strip, and each has sums.
+/// The processor must have `S`, each row must be as long as the strip, and `sums` must have an
+/// entry for each row.
 #[inline(always)]
 pub unsafe fn multiply<S: Integers>(
     rows: &[&[Chunk]],
@@ -91,7 +94,7 @@ pub unsafe fn multiply<S: Integers>(
         let sums = start.add(done * LANES);
         done += match (rows, &panels[done..]) {
             (&[row], &[panel, ..]) => one_row::<S>(row, panel, sums),
-            (_, &[left, right, ..]) if S::ABREAST && left.0.is_split() == right.0.is_split() => {
+            (_, &[left, right, ..]) if S::TWO_PANELS && left.0.is_split() == right.0.is_split() => {
                 several_rows::<S, 2>(rows, [left, right], sums)
             }
             (_, rest) => several_rows::<S, 1>(rows, [rest[0]], sums),
@@ -103,37 +106,37 @@ pub unsafe fn multiply<S: Integers>(
     }
 }
 
-/// Multiplies by one panel, and returns 1.
+/// Multiplies a single row by one panel. Returns how many panels it has done, which is 1.
 #[inline(always)]
 unsafe fn one_row<S: Integers>(
     row: &[Chunk],
     (format, blocks): Panel<'_>,
     sums: *mut f32,
 ) -> usize {
-    let mut alone = Alone::<S> { row, totals: S::zeros(), sums: S::splat(0.0) };
-    walk(format, blocks, &mut alone);
-    S::store(sums, alone.sums);
+    let mut single = SingleRow::<S> { row, totals: S::zeros(), sums: S::splat(0.0) };
+    unpack(format, blocks, &mut single);
+    S::store(sums, single.sums);
     1
 }
 
-/// Multiplies by `WIDTH` panels whose groups are of one size, and returns `WIDTH`.
+/// Multiplies several rows by `WIDTH` panels whose groups have the same size. Returns `WIDTH`.
 #[inline(always)]
 unsafe fn several_rows<S: Integers, const WIDTH: usize>(
     rows: &[&[Chunk]],
     panels: [Panel<'_>; WIDTH],
     sums: *mut f32,
 ) -> usize {
-    let mut slabs = [const { Slab::<S>::EMPTY }; WIDTH];
+    let mut segments = [const { Segment::<S>::EMPTY }; WIDTH];
     let (length, split) = (rows[0].len(), panels[0].0.is_split());
-    for first in (0..length).step_by(SLAB) {
-        let chunks = SLAB.min(length - first);
-        for (slab, (format, blocks)) in slabs.iter_mut().zip(panels) {
+    for first in (0..length).step_by(SEGMENT) {
+        let chunks = SEGMENT.min(length - first);
+        for (segment, (format, blocks)) in segments.iter_mut().zip(panels) {
             let [start, end] = [first, first + chunks].map(|at| format.panel_bytes(at * CHUNK));
-            walk(format, &blocks[start..end], slab);
+            unpack(format, &blocks[start..end], segment);
         }
         for tile in tiles(rows.len(), S::TALLEST) {
             let sums = sums.add(tile.start * STRIP);
-            let tile = Tile { slabs: &slabs, split, rows: &rows[tile], first, chunks, sums };
+            let tile = Tile { segments: &segments, split, rows: &rows[tile], first, chunks, sums };
             match tile.rows.len() {
                 2 => tile.add::<2>(),
                 3 => tile.add::<3>(),
@@ -147,9 +150,9 @@ unsafe fn several_rows<S: Integers, const WIDTH: usize>(
     WIDTH
 }
 
-/// A few rows, and slabs that hold so many `chunks` of weights from the `first` on.
+/// A few rows, and segments that hold `chunks` chunks of weights from chunk `first` on.
 struct Tile<'a, S: Integers, const WIDTH: usize> {
-    slabs: &'a [Slab<S>; WIDTH],
+    segments: &'a [Segment<S>; WIDTH],
     /// Whether a chunk is two groups.
     split: bool,
     rows: &'a [&'a [Chunk]],
@@ -161,7 +164,8 @@ struct Tile<'a, S: Integers, const WIDTH: usize> {
 
 #[expect(clippy::needless_range_loop, reason = "the loops unroll, and the arrays become registers")]
 impl<S: Integers, const WIDTH: usize> Tile<'_, S, WIDTH> {
-    /// The registers hold the totals, which leaves the sums in memory.
+    /// Adds the tile's products to its sums. The whole-number totals fill the registers, so the
+    /// sums stay in memory.
     #[inline(always)]
     unsafe fn add<const HEIGHT: usize>(&self) {
         let mut rows = [std::ptr::null(); HEIGHT];
@@ -170,12 +174,12 @@ impl<S: Integers, const WIDTH: usize> Tile<'_, S, WIDTH> {
         }
         if self.split {
             for chunk in 0..self.chunks {
-                self.add_group(&rows, chunk, Part::FirstHalf);
-                self.add_group(&rows, chunk, Part::SecondHalf);
+                self.add_group(&rows, chunk, Extent::FirstHalf);
+                self.add_group(&rows, chunk, Extent::SecondHalf);
             }
         } else {
             for chunk in 0..self.chunks {
-                self.add_group(&rows, chunk, Part::Whole);
+                self.add_group(&rows, chunk, Extent::Whole);
             }
         }
     }
@@ -185,33 +189,37 @@ impl<S: Integers, const WIDTH: usize> Tile<'_, S, WIDTH> {
         &self,
         rows: &[*const Chunk; HEIGHT],
         chunk: usize,
-        part: Part,
+        extent: Extent,
     ) {
         let mut totals = [[S::zeros(); WIDTH]; HEIGHT];
         macro_rules! unroll {
             ($($pair:literal)*) => {$(
-                if part.pairs().contains(&$pair) {
+                if extent.pairs().contains(&$pair) {
                     self.add_pair(rows, chunk, $pair, &mut totals);
                 }
             )*};
         }
-        let sums = if S::ABREAST {
-            for pair in part.pairs() {
+        let sums = if S::TWO_PANELS {
+            for pair in extent.pairs() {
                 self.add_pair(rows, chunk, pair, &mut totals);
             }
             self.sums
         } else {
-            // With few registers, the compiler needs two hints. It would leave a loop rolled, which
-            // is slower, and would keep the sums in registers beside the totals, and spill both.
+            // With few registers, the compiler needs two hints. The loop is unrolled explicitly,
+            // because a rolled loop is slower. `black_box` stops the compiler from keeping the sums
+            // in registers beside the totals, which would spill both.
             unroll!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15);
             black_box(self.sums)
         };
         for panel in 0..WIDTH {
-            let scales = self.slabs[panel].scales[chunk][part as usize % 2].assume_init_read();
+            let scales = self.segments[panel].scales[chunk][extent as usize % 2].assume_init_read();
             for row in 0..HEIGHT {
                 let (sums, inputs) =
                     (sums.add(row * STRIP + panel * LANES), &*rows[row].add(chunk));
-                S::store(sums, settle(S::load(sums), totals[row][panel], &scales, inputs, part));
+                S::store(
+                    sums,
+                    add_scaled(S::load(sums), totals[row][panel], &scales, inputs, extent),
+                );
             }
         }
     }
@@ -225,7 +233,7 @@ impl<S: Integers, const WIDTH: usize> Tile<'_, S, WIDTH> {
         totals: &mut [[S::Totals; WIDTH]; HEIGHT],
     ) {
         let bytes: [_; WIDTH] =
-            std::array::from_fn(|at| self.slabs[at].pairs[chunk][pair].assume_init());
+            std::array::from_fn(|at| self.segments[at].pairs[chunk][pair].assume_init());
         for row in 0..HEIGHT {
             let inputs = S::splat_pair((*rows[row].add(chunk)).pairs[pair]);
             for (totals, bytes) in totals[row].iter_mut().zip(bytes) {

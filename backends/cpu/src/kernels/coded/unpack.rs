@@ -1,20 +1,21 @@
-//! Walks along a panel, and unpacks its codes and scales into vectors.
+//! Unpacks a panel's codes and scales into vectors.
 
-#![allow(unsafe_op_in_unsafe_fn, reason = "every call needs just what `walk` is promised")]
+#![allow(unsafe_op_in_unsafe_fn, reason = "every call needs just what `unpack` is promised")]
 
 use super::format::{Format, LINE, Plane, QUADS};
-use super::{CHUNK, Part};
+use super::{CHUNK, Extent};
 use crate::kernels::tile::Simd;
 use crate::kernels::{LANES, TILE, prefetch};
 
-/// How far ahead a walk prefetches, in bytes.
+/// How many bytes ahead [`unpack`] prefetches.
 const AHEAD: usize = 2048;
 
 /// What products in whole numbers need from an instruction set.
 ///
 /// # Safety
 ///
-/// As for [`Simd`]. Numbers in memory are little-endian, at any alignment.
+/// The methods need a processor that has the instruction set, and pointers that are valid for what
+/// they read. Numbers in memory are little-endian, at any alignment.
 pub trait Integers: Simd {
     /// A line: two 16-bit numbers for each lane.
     type Pairs: Copy;
@@ -22,8 +23,8 @@ pub trait Integers: Simd {
     type Totals: Copy;
     /// The most rows whose totals fit in registers.
     const TALLEST: usize = TILE;
-    /// Whether those of two panels do.
-    const ABREAST: bool = false;
+    /// Whether the totals of two panels fit in the registers at once.
+    const TWO_PANELS: bool = false;
 
     unsafe fn load_pairs(from: *const u8) -> Self::Pairs;
     unsafe fn splat_pair(pair: [i16; 2]) -> Self::Pairs;
@@ -38,8 +39,8 @@ pub trait Integers: Simd {
     unsafe fn zeros() -> Self::Totals;
     /// Adds each lane's two products.
     unsafe fn add_pairs(totals: Self::Totals, a: Self::Pairs, b: Self::Pairs) -> Self::Totals;
-    /// The same, for one of many totals that grow side by side. The compiler must not reorder these
-    /// sums into trees, which need more registers than there are.
+    /// [`add_pairs`](Self::add_pairs) for one of many totals that are kept at once. It stops the
+    /// compiler from reordering the sums into trees, which need more registers than there are.
     #[inline(always)]
     unsafe fn add_in_order(totals: Self::Totals, a: Self::Pairs, b: Self::Pairs) -> Self::Totals {
         Self::add_pairs(totals, a, b)
@@ -55,41 +56,42 @@ pub trait Integers: Simd {
     unsafe fn times_plus(a: Self::Vector, b: Self::Vector, c: Self::Vector) -> Self::Vector;
 }
 
-/// What makes a group's weights: `scale * byte - offset`.
+/// The numbers that turn a group's bytes into weights: `scale * byte - offset`.
 pub struct Scales<S: Simd> {
     pub scale: S::Vector,
     pub offset: S::Vector,
 }
 
-/// Takes what a walk unpacks. Chunks are counted from the walk's start.
+/// Receives what [`unpack`] unpacks. Chunks are counted from the start of the bytes that it was
+/// given.
 pub(super) trait Sink<S: Integers> {
-    /// The bytes that multiply one `pair` of inputs.
+    /// Receives the weights' bytes for one `pair` of inputs.
     unsafe fn pair(&mut self, chunk: usize, pair: usize, bytes: S::Pairs);
-    /// Ends a group.
-    unsafe fn group(&mut self, chunk: usize, part: Part, scales: Scales<S>);
+    /// Receives a group's scales, after all its pairs.
+    unsafe fn group(&mut self, chunk: usize, extent: Extent, scales: Scales<S>);
 }
 
-/// Hands `sink` all of `blocks`, which are in `format`.
+/// Unpacks all of `blocks`, which are in `format`, and hands the results to `sink`.
 ///
 /// # Safety
 ///
 /// The processor has `S`, and `sink` can take that many chunks.
 #[inline(always)]
-pub(super) unsafe fn walk<S: Integers>(format: &Format, blocks: &[u8], sink: &mut impl Sink<S>) {
+pub(super) unsafe fn unpack<S: Integers>(format: &Format, blocks: &[u8], sink: &mut impl Sink<S>) {
     match (format.coding.bits, format.table) {
-        (4, Some(_)) => walk_as::<S, 4, true>(format, blocks, sink),
-        (2, _) => walk_as::<S, 2, false>(format, blocks, sink),
-        (3, _) => walk_as::<S, 3, false>(format, blocks, sink),
-        (4, _) => walk_as::<S, 4, false>(format, blocks, sink),
-        (5, _) => walk_as::<S, 5, false>(format, blocks, sink),
-        (6, _) => walk_as::<S, 6, false>(format, blocks, sink),
-        (8, _) => walk_as::<S, 8, false>(format, blocks, sink),
+        (4, Some(_)) => unpack_as::<S, 4, true>(format, blocks, sink),
+        (2, _) => unpack_as::<S, 2, false>(format, blocks, sink),
+        (3, _) => unpack_as::<S, 3, false>(format, blocks, sink),
+        (4, _) => unpack_as::<S, 4, false>(format, blocks, sink),
+        (5, _) => unpack_as::<S, 5, false>(format, blocks, sink),
+        (6, _) => unpack_as::<S, 6, false>(format, blocks, sink),
+        (8, _) => unpack_as::<S, 8, false>(format, blocks, sink),
         (bits, _) => unreachable!("no dtype has codes of {bits} bits"),
     }
 }
 
 #[inline(always)]
-unsafe fn walk_as<S: Integers, const BITS: usize, const TABLE: bool>(
+unsafe fn unpack_as<S: Integers, const BITS: usize, const TABLE: bool>(
     format: &Format,
     blocks: &[u8],
     sink: &mut impl Sink<S>,
@@ -112,12 +114,12 @@ unsafe fn walk_as<S: Integers, const BITS: usize, const TABLE: bool>(
             }
             half::<S, BITS, 0>(codes, table, chunk, sink);
             if split {
-                sink.group(chunk, Part::FirstHalf, group_scales(format, block, &whole, group));
+                sink.group(chunk, Extent::FirstHalf, group_scales(format, block, &whole, group));
                 group = group.wrapping_add(1);
             }
             half::<S, BITS, 1>(codes, table, chunk, sink);
-            let part = if split { Part::SecondHalf } else { Part::Whole };
-            sink.group(chunk, part, group_scales(format, block, &whole, group));
+            let extent = if split { Extent::SecondHalf } else { Extent::Whole };
+            sink.group(chunk, extent, group_scales(format, block, &whole, group));
             (group, chunk) = (group.wrapping_add(1), chunk.wrapping_add(1));
             codes = codes.add(BITS * LINE);
         }
@@ -146,7 +148,7 @@ unsafe fn half<S: Integers, const BITS: usize, const HALF: usize>(
     }
 }
 
-/// One plane's bits of a quad's codes, where they belong in each byte.
+/// Extracts one plane's bits of a quad's codes, shifted to their position within each byte.
 #[inline(always)]
 unsafe fn bits<S: Integers>(codes: *const u8, plane: Plane, quad: usize) -> S::Pairs {
     let (line, bit) = plane.place(quad);
@@ -158,8 +160,8 @@ unsafe fn bits<S: Integers>(codes: *const u8, plane: Plane, quad: usize) -> S::P
     S::and(moved, S::splat_pair([i16::from_le_bytes([plane.mask(); 2]); 2]))
 }
 
-/// A dtype either has offsets, or has levels around a zero, which is an offset that goes with the
-/// scale.
+/// Reads a block's scale and offset. A dtype without stored offsets has levels around a zero point,
+/// so its offset is that zero point times the scale.
 #[inline(always)]
 unsafe fn block_scales<S: Integers>(format: &Format, block: *const u8) -> Scales<S> {
     let scale = S::times(S::widen_halves(block), S::splat(format.coding.unit));

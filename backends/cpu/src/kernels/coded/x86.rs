@@ -1,4 +1,4 @@
-//! Whole numbers in AVX2 and AVX-512.
+//! The quantised product's vector operations in AVX2 and AVX-512.
 
 #![allow(
     unsafe_op_in_unsafe_fn,
@@ -13,7 +13,8 @@ use super::Integers;
 use crate::kernels::tile::Simd;
 use crate::kernels::x86::{Avx2, Avx512};
 
-/// A vector's two registers. A closure would be compiled without the instruction set.
+/// Evaluates an expression for each of the two AVX2 registers of a vector. It is a macro because a
+/// closure would be compiled without the instruction set.
 macro_rules! both {
     (|$i:ident| $register:expr) => {
         [
@@ -122,7 +123,7 @@ impl Integers for Avx2 {
 impl<const BF16: bool, const VNNI: bool> Integers for Avx512<BF16, VNNI> {
     type Pairs = __m512i;
     type Totals = __m512i;
-    const ABREAST: bool = true;
+    const TWO_PANELS: bool = true;
 
     #[inline(always)]
     unsafe fn load_pairs(from: *const u8) -> Self::Pairs {
@@ -200,7 +201,8 @@ impl<const BF16: bool, const VNNI: bool> Integers for Avx512<BF16, VNNI> {
     }
 }
 
-/// `_mm512_dpwssd_epi32`, which the compiler would split back into a multiplication and an addition.
+/// `_mm512_dpwssd_epi32` as assembly, because the compiler would split the intrinsic into a
+/// multiplication and an addition.
 #[inline]
 #[target_feature(enable = "avx512vnni")]
 unsafe fn dot_pairs(mut totals: __m512i, a: __m512i, b: __m512i) -> __m512i {

@@ -2,8 +2,8 @@
 
 use laneway_device::slots::ExpertSource;
 use laneway_device::{
-    Batch, Device, Dtype, ExpertShape, Heads, Lane, Queue, Result, Rows, Shape, Tensor, Tokens,
-    Workspace,
+    Batch, Bytes, Device, Dtype, ExpertShape, HiddenId, Op, OperandId, Program, ProgramBuilder,
+    Queue, Result, RowBuffer, RowBuffers, Rows, Tensor, Tokens, Weights, Workspace,
 };
 
 /// Seeded noise.
@@ -15,7 +15,8 @@ impl Noise {
         (self.0 >> 32) as u32
     }
 
-    /// So many numbers in blocks of random bits, of which only those of a weight's size are kept.
+    /// The bytes of `count` numbers. Blocks are random bits, and only those whose numbers are as small
+    /// as real weights are kept.
     fn numbers(&mut self, dtype: Dtype, count: usize) -> Vec<u8> {
         let suits = |block: &Vec<u8>| {
             let numbers = tensor(dtype, 1, dtype.block(), block).to_f32();
@@ -38,18 +39,16 @@ fn tensor(dtype: Dtype, rows: usize, columns: usize, bytes: &[u8]) -> Tensor<'_>
 
 /// The weights of one layer's experts.
 pub struct Layer {
-    /// That of a model with this one layer.
-    pub shape: Shape,
+    /// The number and size of the experts.
+    pub shape: ExpertShape,
     /// For gate, up and down: one tall matrix, in which each expert starts a row below the last.
     matrices: [(Dtype, Vec<u8>); 3],
 }
 
 impl Layer {
-    /// Experts whose gate, up and down matrices are in `dtypes`. There are at most `width`.
-    pub fn new(width: usize, inner: usize, experts: ExpertShape, dtypes: [Dtype; 3]) -> Self {
-        let (heads, count) = (Heads { query: 1, kv: 1, size: 64 }, experts.count);
-        let shape = Shape { layers: 1, width, inner, heads, experts: Some(experts), vocabulary: 1 };
-        let (mut noise, sizes) = (Noise(1), sizes(&shape));
+    /// Experts whose gate, up and down matrices are in `dtypes`. Their number is at most their width.
+    pub fn new(shape: ExpertShape, dtypes: [Dtype; 3]) -> Self {
+        let (mut noise, sizes, count) = (Noise(1), sizes(&shape), shape.count);
         let matrices = [0, 1, 2]
             .map(|at| (dtypes[at], noise.numbers(dtypes[at], (sizes[at].0 + count) * sizes[at].1)));
         Self { shape, matrices }
@@ -70,18 +69,18 @@ impl Layer {
     pub fn tensors(&self) -> Vec<[Tensor<'_>; 3]> {
         let sizes = sizes(&self.shape);
         let expert = |id| [0, 1, 2].map(|at| self.tall(at).slice(id..id + sizes[at].0));
-        (0..experts(&self.shape).count).map(expert).collect()
+        (0..self.shape.count).map(expert).collect()
     }
 
     fn tall(&self, at: usize) -> Tensor<'_> {
         let ((dtype, bytes), (rows, columns)) = (&self.matrices[at], sizes(&self.shape)[at]);
-        tensor(*dtype, rows + experts(&self.shape).count, columns, bytes)
+        tensor(*dtype, rows + self.shape.count, columns, bytes)
     }
 }
 
 impl ExpertSource for Layer {
     fn count(&self) -> usize {
-        experts(&self.shape).count
+        self.shape.count
     }
 
     fn dtypes(&self, _: usize) -> [Dtype; 3] {
@@ -99,12 +98,8 @@ impl ExpertSource for Layer {
     }
 }
 
-fn sizes(&Shape { width, inner, .. }: &Shape) -> [(usize, usize); 3] {
+fn sizes(&ExpertShape { width, inner, .. }: &ExpertShape) -> [(usize, usize); 3] {
     [(inner, width), (inner, width), (width, inner)]
-}
-
-fn experts(shape: &Shape) -> ExpertShape {
-    shape.experts.expect("a layer has experts")
 }
 
 /// Room for a step of `rows` rows.
@@ -112,26 +107,88 @@ pub fn workspace(rows: usize) -> Workspace {
     Workspace { rows: Rows::of(rows), spans: 1, context: Tokens::of(rows), table_words: 99 + rows }
 }
 
-/// Random rows, and a router that sends each to the experts that its first numbers mark.
-pub struct Inputs<D: Device> {
-    /// The rows before their norm, and so where the experts' results are added.
-    pub sum: D::Hidden,
-    /// The rows after it.
-    pub x: D::Operand,
-    /// The router.
-    pub router: D::Matrix,
-    batch: Batch,
+/// The sections of a [`Loaded`] layer's program.
+#[derive(Clone, Copy)]
+pub enum Section {
+    /// Norms the rows. [`Loaded::inputs`] has run it.
+    Norm,
+    /// Only routes the rows, for an expert cache to go on from.
+    Route,
+    /// Routes the rows, and adds their experts' results to their sums.
+    Experts,
+    /// Multiplies the rows by a dense matrix, made of the first expert's gate and up matrices.
+    Dense,
 }
 
-impl<D: Device> Inputs<D> {
-    /// Opens a queue that takes a step of `rows` rows.
-    pub fn queue(device: &D, lane: Lane, shape: &Shape, rows: usize) -> Result<D::Queue> {
-        device.queue(lane, shape, &workspace(rows))
+/// A layer on a device, with a router that sends each row to the experts that its first numbers mark.
+pub struct Loaded<D: Device> {
+    /// What to open a queue for.
+    pub program: Program,
+    /// The normed rows, which are the experts' input.
+    pub x: OperandId,
+    /// The rows before their norm, to which the experts' results are added.
+    pub sum: HiddenId,
+    /// An exact copy of the results of [`Section::Dense`].
+    pub products: HiddenId,
+    shape: ExpertShape,
+    weights: Weights<D>,
+}
+
+/// The rows of one step.
+pub struct Inputs<D: Device> {
+    /// The buffers that hold the rows.
+    pub buffers: RowBuffers<D>,
+    batch: Batch,
+    slot: D::Pinned,
+}
+
+/// An f32 matrix with ones on its diagonal.
+fn diagonal(rows: usize, columns: usize) -> Vec<u8> {
+    (0..rows * columns)
+        .flat_map(|at| f32::from(at / columns == at % columns).to_le_bytes())
+        .collect()
+}
+
+impl<D: Device> Loaded<D> {
+    /// Prepares `device` and loads `layer`. [`Section::Experts`] runs the experts `repeats` times.
+    pub fn new(device: &mut D, layer: &Layer, repeats: usize) -> Result<Self> {
+        let shape @ ExpertShape { count, width, inner, .. } = layer.shape;
+        let (mut it, both) = (ProgramBuilder::default(), 2 * inner);
+        let (sum, products) = (it.hidden(width), it.hidden(both));
+        let (x, out, gains) = (it.operand(width), it.operand(both), it.vector(width));
+        let sizes = [(count, width), (both, width), (both, both)];
+        let ([router, dense, identity], experts) =
+            (sizes.map(|size| it.matrix(size)), it.experts(shape));
+        let route = Op::Route { x, router, shape, renormalise: true };
+        for ops in [
+            vec![Op::Norm { x: sum, gains, epsilon: 1e-5, out: x }],
+            vec![route],
+            [vec![route], vec![Op::Experts { x, experts, scale: 16.0, sum }; repeats]].concat(),
+            vec![
+                Op::Matmul { x, weights: dense, out },
+                Op::MatmulAdd { x: out, weights: identity, scale: 1.0, sum: products },
+            ],
+        ] {
+            ops.into_iter().for_each(|op| it.push(op));
+            it.end_section();
+        }
+        let program = it.build()?;
+        device.prepare(&program)?;
+
+        let (device, mut weights) = (&*device, Weights::<D>::new(&program));
+        weights.load_vector(device, gains, &vec![1.0; width])?;
+        weights.load_experts(device, experts, &layer.tensors())?;
+        weights.load_matrix(device, dense, &layer.tensors()[0][..2])?;
+        for (id, (rows, columns)) in [(router, sizes[0]), (identity, sizes[2])] {
+            let bytes = diagonal(rows, columns);
+            weights.load_matrix(device, id, &[tensor(Dtype::F32, rows, columns, &bytes)])?;
+        }
+        Ok(Self { program, x, sum, products, shape, weights })
     }
 
-    /// `routes` lists the experts of each row in turn.
-    pub fn new(device: &D, queue: &mut D::Queue, shape: &Shape, routes: &[u8]) -> Result<Self> {
-        let (width, ExpertShape { count, per_row }) = (shape.width, experts(shape));
+    /// Makes and norms random rows. `routes` lists the experts of each row, one row after another.
+    pub fn inputs(&self, device: &D, queue: &mut D::Queue, routes: &[u8]) -> Result<Inputs<D>> {
+        let ExpertShape { per_row, width, inner, .. } = self.shape;
         let (rows, mut noise) = (routes.len() / per_row, Noise(2));
         let noise: Vec<_> = (0..width + 997).map(|_| noise.next() as i32 as f32 / 2e9).collect();
         let mut numbers = Vec::new();
@@ -139,41 +196,44 @@ impl<D: Device> Inputs<D> {
             numbers.extend_from_slice(&noise[row % 997..][..width]);
             chosen.iter().for_each(|&expert| numbers[row * width + usize::from(expert)] += 3.0);
         }
-        let mut router = vec![[0; 4]; count * width];
-        (0..count).for_each(|expert| router[expert * (width + 1)] = 1_f32.to_le_bytes());
 
-        let mut inputs = Self {
-            sum: device.hidden(Rows::of(rows), width)?,
-            x: device.operand(Rows::of(rows), width)?,
-            router: device.matrix(&[tensor(Dtype::F32, count, width, router.as_flattened())])?,
+        let mut inputs = Inputs {
+            buffers: self.program.buffers(device, Rows::of(rows))?,
             batch: Batch::default(),
+            slot: device.pinned(Bytes::of(4 * rows * width.max(2 * inner)))?,
         };
+        let pages = rows.div_ceil(device.info().page_size.get());
         inputs.batch.reset(1);
-        inputs.batch.push(
-            0,
-            rows as u32,
-            0..rows.div_ceil(device.info().page_size.get()) as u32,
-            false,
-        );
-        queue.write(&mut inputs.sum, &numbers)?;
+        inputs.batch.push(0, rows as u32, 0..pages as u32, false);
         inputs.begin(queue)?;
-        queue.norm(&inputs.sum, &device.vector(&vec![1.0; width])?, 1e-5, &mut inputs.x)?;
+        queue.upload_rows(&mut inputs.slot, &numbers, &mut inputs.buffers[self.sum], 0)?;
+        self.run(queue, Section::Norm, &mut inputs)?;
         queue.finish()?;
         Ok(inputs)
     }
 
-    /// Begins a step of its rows.
+    /// Runs one section on `inputs`, in a step that has begun.
+    pub fn run(
+        &self,
+        queue: &mut D::Queue,
+        section: Section,
+        inputs: &mut Inputs<D>,
+    ) -> Result<()> {
+        let sections = section as usize..section as usize + 1;
+        queue.run(&self.program, sections, &self.weights, &mut inputs.buffers, None)
+    }
+}
+
+impl<D: Device> Inputs<D> {
+    /// Begins a step of these rows.
     pub fn begin(&self, queue: &mut D::Queue) -> Result<()> {
         queue.begin(&self.batch, false)
     }
 
-    /// Routes its rows, in a step that has begun.
-    pub fn route(&self, queue: &mut D::Queue) -> Result<()> {
-        queue.route(&self.x, &self.router)
-    }
-
-    /// Takes the routed rows through `experts`.
-    pub fn follow(&mut self, queue: &mut D::Queue, experts: &D::Experts) -> Result<()> {
-        queue.experts(&self.x, experts, 16.0, &mut self.sum)
+    /// All the numbers of one buffer, after the step has finished.
+    pub fn read(&mut self, queue: &mut D::Queue, id: HiddenId) -> Result<Vec<f32>> {
+        let (rows, width) = self.buffers[id].size();
+        let mut values = vec![0.0; rows * width];
+        queue.download_rows(&mut self.slot, &self.buffers[id], 0, &mut values).map(|()| values)
     }
 }

@@ -6,6 +6,7 @@ pub mod experts;
 pub mod gguf;
 pub mod pictures;
 pub mod quantised;
-pub mod rigged;
 pub mod ring;
 pub mod tiny;
+
+pub use laneway_device::rigged;

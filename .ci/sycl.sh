@@ -33,7 +33,7 @@ export LD_LIBRARY_PATH=$dpcpp/lib:$mkl/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 
 export ONEAPI_DEVICE_SELECTOR=opencl:cpu
 # The whole workspace is named, so that its dependencies are those that `.ci/run` has built.
-with_sycl=(--locked --workspace --features "laneway-cli/sycl,laneway-sycl/oneapi")
+with_sycl=(--locked --workspace --features "laneway-cli/sycl,laneway-sycl/hooks")
 cargo clippy "${with_sycl[@]}" --all-targets -- -D warnings
 cargo test "${with_sycl[@]}" --test oneapi
 results=$(cargo test "${with_sycl[@]}" --test command -- --include-ignored sycl::) || true

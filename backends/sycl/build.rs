@@ -13,29 +13,33 @@ mod oneapi {
 
     pub fn build() {
         println!("cargo::rerun-if-changed=native");
-        println!("cargo::rerun-if-changed=src/oneapi/native.rs");
+        // The second bridge includes all of `native/`.
+        let bridges = ["src/oneapi/native.rs", "src/oneapi/queue/ops.rs"];
+        bridges.iter().for_each(|bridge| println!("cargo::rerun-if-changed={bridge}"));
         let mkl = path_in("MKLROOT").expect("MKLROOT must name oneMKL's folder: see docs/sycl.md");
 
-        // The compiler that sycl-rs-sys takes.
+        // Find the compiler in the same way as sycl-rs-sys does.
         let compiler = path_in("ONEAPI_CXX")
             .or_else(|| Some(path_in("CMPLR_ROOT")?.join("bin/icpx")))
             .unwrap_or_else(|| "icpx".into());
 
-        let mut native = cxx_build::bridge("src/oneapi/native.rs");
+        let mut native = cxx_build::bridges(bridges);
         native.compiler(compiler).std("c++17").opt_level(2).debug(false);
         native.flag("-isystem").flag(mkl.join("include")).define("MKL_ILP64", None);
         // By default, DPC++ assumes that no number is infinite and that no grid reaches 2³¹.
         native.flags(["-fsycl", "-ffp-model=precise", "-fno-sycl-id-queries-fit-in-int"]);
-        let objects = native.file("native/all.cpp").compile_intermediates();
+        let objects = native.compile_intermediates();
 
-        // Rust's linker knows nothing of kernels, so DPC++ first links them into a plain object.
+        // Rust's linker can't link device code, so DPC++ first links the kernels into a plain
+        // object.
         let kernels = objects[0].with_file_name("kernels.o");
         let mut link = native.get_compiler().to_command();
         link.args(["-fsycl-link", "-fsycl-device-code-split=off"]).args(&objects);
         let status = link.arg("-o").arg(&kernels).status().expect("the compiler has just run");
         assert!(status.success(), "{link:?} failed");
 
-        // No symbol refers to that object: it registers its kernels when the program starts.
+        // Nothing refers to that object, which registers its kernels when the program starts. So
+        // the linker must be told to keep the whole archive.
         let mut archive = cc::Build::new();
         archive.objects(objects).object(kernels).link_lib_modifier("+whole-archive");
         archive.compile("laneway-sycl-native");

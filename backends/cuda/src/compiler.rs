@@ -140,9 +140,16 @@ fn pointers(strings: &[CString]) -> Vec<*const c_char> {
 
 #[cfg(test)]
 mod tests {
-    use laneway_kernels::{Bands, HEAD_SIZES, Kernel, program};
+    use laneway_device::Dtype;
+    use laneway_kernels::{HEAD_SIZES, Kernel, Packing, source};
 
     use super::*;
+
+    /// A few packings that have every quantised dtype among them.
+    fn packings() -> Vec<Packing> {
+        let all: Vec<_> = Dtype::ALL.iter().copied().filter(|it| it.is_quantised()).collect();
+        all.chunks(2).map(|pair| Packing::new(pair[0], pair[pair.len() - 1]).unwrap()).collect()
+    }
 
     const ARCHITECTURES: [usize; 3] = [80, 90, 120];
 
@@ -152,9 +159,9 @@ mod tests {
         for architecture in ARCHITECTURES {
             let compiler = Compiler::find(architecture, 13).unwrap();
             for head_size in HEAD_SIZES {
-                let code = compiler.compile(&program(compiler.dialect(), head_size));
+                let code = compiler.compile(&source(compiler.dialect(), head_size));
                 let code = code.unwrap_or_else(|error| panic!("{error}"));
-                for kernel in Kernel::all(compiler.dialect()) {
+                for kernel in Kernel::main(compiler.dialect()) {
                     let section = [b".text.", kernel.name().to_bytes_with_nul()].concat();
                     let found = code.windows(section.len()).any(|bytes| bytes == section);
                     assert!(found, "no {kernel:?} for sm_{architecture} and heads of {head_size}");
@@ -168,9 +175,9 @@ mod tests {
     fn every_quantised_dtype_compiles() {
         for architecture in ARCHITECTURES {
             let compiler = Compiler::find(architecture, 13).unwrap();
-            for bands in Bands::covering() {
-                let code = compiler.compile(&bands.program(compiler.dialect()));
-                code.unwrap_or_else(|error| panic!("{bands:?} for sm_{architecture}: {error}"));
+            for packing in packings() {
+                let code = compiler.compile(&packing.source(compiler.dialect()));
+                code.unwrap_or_else(|error| panic!("{packing:?} for sm_{architecture}: {error}"));
             }
         }
     }

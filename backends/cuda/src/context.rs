@@ -30,7 +30,7 @@ pub struct Chip {
 }
 
 impl Chip {
-    /// Whether a kernel can start before the last has ended: see `await_last_kernel` in the sources.
+    /// Whether a kernel can start before the last has ended: see `await_previous_kernel` in the sources.
     pub fn overlaps_kernels(&self) -> bool {
         self.architecture >= 90
     }

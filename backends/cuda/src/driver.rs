@@ -9,7 +9,7 @@ use cudarc::driver::sys::{
 };
 use laneway_device::{Bytes, DeviceError, Result};
 use laneway_gpu::driver::{
-    Blas, Card, Driver, Function, Graph, Handle, Launch, Place, Resource, StreamKind,
+    Blas, Card, Driver, Graph, Handle, Launch, Location, Resource, StreamKind,
 };
 
 use crate::api;
@@ -87,14 +87,14 @@ unsafe impl Driver for CudaDriver {
         Ok(Bytes::of(free))
     }
 
-    fn allocate(&self, place: Place, size: usize) -> Result<Option<u64>> {
+    fn allocate(&self, location: Location, size: usize) -> Result<Option<u64>> {
         let (mut address, mut status) = (0, Status::SUCCESS);
         let result = self.context.call("allocate memory", || {
             // SAFETY: either writes one address.
             status = unsafe {
-                match place {
-                    Place::Device => api::cuMemAlloc_v2(&mut address, size),
-                    Place::Pinned => {
+                match location {
+                    Location::Device => api::cuMemAlloc_v2(&mut address, size),
+                    Location::Pinned => {
                         let flags = sys::CU_MEMHOSTALLOC_PORTABLE;
                         api::cuMemHostAlloc((&raw mut address).cast(), size, flags)
                     }
@@ -190,13 +190,8 @@ unsafe impl Driver for CudaDriver {
         Ok(stream.cast())
     }
 
-    unsafe fn launch(
-        &self,
-        stream: Handle,
-        function: Function,
-        blocks: u32,
-        arguments: &mut [*mut c_void],
-    ) -> Result<()> {
+    unsafe fn launch(&self, stream: Handle, launch: &Launch) -> Result<()> {
+        let (Launch { function, blocks, .. }, mut arguments) = (*launch, launch.pointers());
         // SAFETY: zeros are an attribute that is ignored.
         let mut overlap: sys::CUlaunchAttribute = unsafe { std::mem::zeroed() };
         overlap.id = CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
@@ -284,8 +279,10 @@ unsafe impl Driver for CudaDriver {
         // SAFETY: by the caller's promise.
         self.context.call("free", || unsafe {
             match resource {
-                Resource::Memory(Place::Device, address) => api::cuMemFree_v2(address),
-                Resource::Memory(Place::Pinned, address) => api::cuMemFreeHost(address as Handle),
+                Resource::Memory(Location::Device, address) => api::cuMemFree_v2(address),
+                Resource::Memory(Location::Pinned, address) => {
+                    api::cuMemFreeHost(address as Handle)
+                }
                 Resource::Pin(address) => api::cuMemHostUnregister(address as Handle),
                 Resource::Module(module) => api::cuModuleUnload(module.cast()),
                 Resource::Stream(stream) => api::cuStreamDestroy_v2(stream.cast()),

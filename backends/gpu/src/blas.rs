@@ -1,4 +1,5 @@
-//! What a vendor's library of matmuls must do, for experts that run sorted or one by one.
+//! The interface to a vendor's library of matmuls, which runs experts in sorted groups or one by
+//! one.
 
 use std::fmt::Debug;
 
@@ -6,19 +7,20 @@ use laneway_device::Result;
 
 use crate::driver::Handle;
 
-/// `out = x · Wᵀ` for `count` triples of row-major matrices, with factors in bf16 and sums in f32.
+/// `out = x · Wᵀ` for `count` triples of row-major matrices. The inputs are bf16, and are summed in
+/// f32.
 ///
-/// Each `x` and each `out` follows the last without a gap.
+/// The `x` matrices lie one after another without gaps, and so do the `out` matrices.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Strided {
-    /// The first matrix of `rows × inputs`.
+    /// The address of the first `x`, of `rows × inputs`.
     pub x: u64,
-    /// The first matrix of `outputs × inputs`.
+    /// The address of the first `W`, of `outputs × inputs`.
     pub weights: u64,
     /// The numbers from one matrix of weights to the next.
     pub apart: usize,
-    /// The first matrix of `rows × outputs`.
+    /// The address of the first `out`, of `rows × outputs`.
     pub out: u64,
     /// Whether `out` keeps the sums in f32, rather than rounded to bf16.
     pub in_f32: bool,
@@ -34,12 +36,12 @@ pub struct Strided {
     pub count: usize,
 }
 
-/// One thread's use of the library, on one GPU.
+/// A handle to the library, for one thread and one GPU.
 pub trait Blas: Debug + Send {
     /// Starts the products on `stream`.
     ///
     /// # Safety
     ///
-    /// The stream must be live, and the matrices allocated on its GPU.
+    /// The GPU stream must be live, and the matrices must be allocated on its GPU.
     unsafe fn multiply(&self, stream: Handle, products: Strided) -> Result<()>;
 }

@@ -1,13 +1,13 @@
-//! The GPU's side of what a step reads and writes: padding, lent rows and the ring's slots.
+//! The GPU's row buffers, which may be borrowed from the expert cache, and the upload ring's slots.
 
 use std::sync::Arc;
 
 use laneway_device::{Bytes, Result, check};
 use laneway_kernels::{STEP, WEIGHT_ROWS};
 
-use crate::handles::{Buffer, Context, Event, HostWords, Stream};
-pub(crate) use crate::host::Grid;
-use crate::host::Memory;
+use crate::handles::{Buffer, Context, Event, GpuStream, HostWords};
+pub(crate) use crate::storage::Grid;
+use crate::storage::Memory;
 
 impl Memory for Buffer {
     type Context = Context;
@@ -27,38 +27,36 @@ impl Memory for Buffer {
     fn put(&mut self, at: usize, bytes: &[u8]) -> Result<()> {
         self.write(at, bytes)
     }
-
-    fn get(&self) -> Result<Vec<u8>> {
-        self.read()
-    }
 }
 
-/// How far apart rows of `width` numbers lie. With zeros between them, no kernel has a ragged edge.
+/// The padded width of a row of `width` numbers. The padding is zeros, so kernels need no edge
+/// cases.
 pub(crate) fn padded(width: usize) -> usize {
     Buffer::stride(width)
 }
 
-/// Where buffers come from.
-pub(crate) enum Room<'a> {
-    /// Each is allocated, as zeros.
+/// Where buffers get their memory.
+pub(crate) enum Arena<'a> {
+    /// Each buffer is a new allocation of zeros.
     Fresh(&'a Arc<Context>),
-    /// Each follows the last in memory that is on loan, and holds whatever was there.
+    /// Buffers are laid one after another in memory that the expert cache has lent. They start with
+    /// whatever that memory held.
     Lent { from: &'a Buffer, taken: usize },
 }
 
-impl Room<'_> {
-    /// As many bytes as the product of `factors`.
+impl Arena<'_> {
+    /// Takes a buffer whose size in bytes is the product of `factors`.
     pub fn take(&mut self, purpose: &'static str, factors: &[usize]) -> Result<Buffer> {
         match self {
             Self::Fresh(context) => Buffer::zeroed(context, purpose, factors),
             Self::Lent { from, taken } => {
                 let at = taken.next_multiple_of(Buffer::ALIGNMENT);
-                from.part(at, factors).inspect(|part| *taken = at + part.size())
+                from.slice(at, factors).inspect(|slice| *taken = at + slice.size())
             }
         }
     }
 
-    /// How many bytes of a loan are in use.
+    /// How many bytes of the lent memory have been taken.
     pub fn taken(&self) -> usize {
         if let Self::Lent { taken, .. } = *self { taken } else { 0 }
     }
@@ -66,22 +64,27 @@ impl Room<'_> {
 
 impl<const SIZE: usize> Grid<SIZE> {
     pub(crate) fn within(
-        room: &mut Room<'_>,
+        arena: &mut Arena<'_>,
         purpose: &'static str,
         rows: usize,
         width: usize,
     ) -> Result<Self> {
-        Self::over(|factors| room.take(purpose, factors), purpose, rows, width)
+        Self::over(|factors| arena.take(purpose, factors), purpose, rows, width)
     }
 
-    /// Its rows from the `first` on.
+    /// The grid as a kernel takes it: its address, its width, and its padded width.
+    pub(crate) fn layout(&self, context: &Context) -> Result<(u64, i32, i32)> {
+        Ok((self.on(context)?, self.width as i32, padded(self.width) as i32))
+    }
+
+    /// The grid's rows from row `first` on.
     pub(crate) fn after(&self, first: usize) -> Result<Self> {
         let (rows, row) = (self.rows.saturating_sub(first), padded(self.width) * SIZE);
-        Ok(Self { buffer: self.buffer.part(first * row, &[rows, row])?, rows, width: self.width })
+        Ok(Self { buffer: self.buffer.slice(first * row, &[rows, row])?, rows, width: self.width })
     }
 
-    /// The copies that move `count` numbers between its rows and a slot, where they have no padding.
-    /// Each is an offset in the slot, one from the first of the rows, and a size.
+    /// The copies that move `count` numbers between the grid's padded rows and a ring slot, where
+    /// rows have no padding. Each copy is `(offset in the ring slot, offset in the grid, bytes)`.
     pub(crate) fn runs(&self, count: usize) -> impl Iterator<Item = (u64, u64, usize)> + use<SIZE> {
         let (width, stride) = (self.width, padded(self.width));
         let (runs, run) = if stride == width { (1, count) } else { (count / width, width) };
@@ -89,7 +92,7 @@ impl<const SIZE: usize> Grid<SIZE> {
     }
 }
 
-/// One slot of the upload ring.
+/// One slot of the upload ring, in pinned host memory.
 #[derive(Debug)]
 pub struct Pinned {
     memory: HostWords,
@@ -103,40 +106,40 @@ impl Pinned {
         Ok(Self { memory, size, copied: Event::new(context, false)? })
     }
 
-    /// Fills the slot once the GPU is done with its last contents. Then it calls `start` with its
-    /// address, to put whatever reads the new ones on `stream`.
+    /// Waits until the GPU is done with the ring slot's previous contents, and writes `items`
+    /// there. Then it calls `start` with the address, to put the work that reads them on `stream`.
     pub(crate) fn send<T: Copy>(
         &mut self,
-        stream: &Stream,
+        stream: &GpuStream,
         items: &[T],
         start: impl FnOnce(u64) -> Result<()>,
     ) -> Result<()> {
         let slot = self.idle(stream, items)?;
-        // SAFETY: the items fit, the last upload is done, and the next waits for this one.
+        // SAFETY: the items fit, the previous upload is done, and the next will wait for this one.
         unsafe { slot.copy_from_nonoverlapping(items.as_ptr().cast(), size_of_val(items)) };
-        // Without its event, the slot could be refilled too early.
+        // If the event wasn't recorded, wait now, or the ring slot could be refilled too early.
         let sent = start(self.memory.address()).and_then(|()| stream.record(&self.copied));
         sent.or_else(|error| stream.wait().and(Err(error)))
     }
 
-    /// Calls `start` with the slot's address, to put whatever fills it on `stream`. Then it waits
-    /// for the stream, and takes `values` out.
+    /// Calls `start` with the ring slot's address, to put the work that fills it on `stream`. Then
+    /// it waits for that work, and copies the contents to `values`.
     pub(crate) fn receive(
         &mut self,
-        stream: &Stream,
+        stream: &GpuStream,
         values: &mut [f32],
         start: impl FnOnce(u64) -> Result<()>,
     ) -> Result<()> {
         let slot = self.idle(stream, values)?;
         let started = start(self.memory.address());
         stream.wait().and(started)?;
-        // SAFETY: the slot holds that many, and the copies into it are done.
+        // SAFETY: the ring slot holds that many values, and the copies into it are done.
         unsafe { slot.copy_to_nonoverlapping(values.as_mut_ptr().cast(), size_of_val(values)) };
         Ok(())
     }
 
-    /// Its memory, if that holds `items`, once the GPU is done with its last contents.
-    fn idle<T>(&mut self, stream: &Stream, items: &[T]) -> Result<*mut u8> {
+    /// Checks that `items` fit the ring slot, waits until the GPU is done with it, and returns it.
+    fn idle<T>(&mut self, stream: &GpuStream, items: &[T]) -> Result<*mut u8> {
         check::fits_slot(items, self.size)?;
         self.copied.check(&stream.context)?;
         self.copied.wait()?;

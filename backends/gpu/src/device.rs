@@ -8,15 +8,17 @@ use laneway_device::groups::{ExpertMatmul, Slack};
 use laneway_device::host::HostCores;
 use laneway_device::slots::SlotDevice;
 use laneway_device::{
-    Bytes, Counts, Device, DeviceError, Dtype, Guards, Info, Lane, Lanes, Pages, Result, Rows,
-    Shape, Tensor, Tokens, Workspace, check,
+    Bytes, Counts, Device, DeviceError, Dtype, Guards, Info, KvShape, Lane, Lanes, Pages, Program,
+    Result, Rows, Tensor, Tokens, Workspace,
 };
 use laneway_kernels::{HEAD_SIZES, MOST_EXPERTS, MOST_ROUTES, PAGE};
 
 use crate::driver::Card;
-use crate::handles::{Buffer, Context, Module};
-use crate::queue::Setup;
-use crate::{Driver, Experts, Gated, GpuQueue, Matrix, Pinned, Slab, Stored, host_allocations};
+use crate::handles::{Context, Module};
+use crate::queue::{Setup, most_launches};
+use crate::{
+    Cache, Driver, Experts, Gated, GpuQueue, Hidden, Matrix, Operand, Pinned, Slab, Stored, Vector,
+};
 
 /// One GPU, through the driver `D`.
 #[derive(Debug)]
@@ -40,55 +42,47 @@ impl<D: Driver> Gpu<D> {
 
     /// Opens the GPU that the driver numbers `ordinal`.
     ///
-    /// It gives [the same answer](laneway_device#the-same-answer) to the bit, however a request is
-    /// cut or batched, unless its experts are [left to a library](Device::group_experts).
+    /// The GPU gives [the same answer](laneway_device#the-same-answer) to the bit, however a
+    /// request is cut or batched, unless its experts are [left to a
+    /// library](Device::group_experts).
     ///
     /// # Errors
     ///
     /// [`DeviceError::Unavailable`], with the cause, unless this machine has that GPU, and a driver
     /// and a kernel compiler that suit it.
     pub fn new(ordinal: usize) -> Result<Self> {
-        Self::posing(ordinal, |_| {})
+        let driver = D::open(ordinal).map_err(Self::unavailable)?;
+        let card = driver.card().clone();
+        Ok(Self::over(driver, card))
     }
 
-    /// For tests: opens a GPU that is treated as an older or a smaller one.
-    #[doc(hidden)]
-    pub fn posing(ordinal: usize, change: impl FnOnce(&mut Card)) -> Result<Self> {
-        let driver = D::open(ordinal).map_err(Self::unavailable)?;
-        let mut card = driver.card().clone();
-        change(&mut card);
+    pub(crate) fn over(driver: D, card: Card) -> Self {
         let context = Arc::new(Context::new(driver, card));
         let (link_rate, setup) = (OnceLock::new(), Setup::default());
-        Ok(Self { context, link_rate, modules: Vec::new(), setup, driver: PhantomData })
+        Self { context, link_rate, modules: Vec::new(), setup, driver: PhantomData }
     }
 
     /// Keeps compiled kernels in `folder`, which saves later processes some seconds. Without one,
     /// each process compiles its own.
     ///
-    /// A damaged file or a folder that can't be written only costs those seconds. Whoever can write
-    /// there chooses the code that the GPU runs.
+    /// A damaged file, or a folder that can't be written, only means that the kernels are compiled
+    /// again. Anyone who can write to the folder can choose the code that the GPU runs.
     #[must_use]
     pub fn kernel_cache(self, folder: impl Into<Option<PathBuf>>) -> Self {
         self.context.set_kernel_cache(folder.into());
         self
     }
 
-    /// Lets a decode step have `cores` compute the experts that the cache lacks, where that is
-    /// quicker than uploading them. The answer then depends, in its rounding, on where each ran.
+    /// Lets a decode step use the host's `cores` for experts that the expert cache lacks, where
+    /// that is quicker than uploading them. The answer's rounding then depends on where each expert
+    /// ran.
     #[must_use]
     pub fn host_cores(mut self, cores: Option<Arc<dyn HostCores>>) -> Self {
         self.setup.cores = cores;
         self
     }
 
-    /// For tests: gives every batch of experts an argument that the library refuses.
-    #[must_use]
-    pub fn failing_batches(mut self) -> Self {
-        self.setup.batching.fails = true;
-        self
-    }
-
-    /// A GPU that fails while it is being found or opened is one that can't be had.
+    /// Reports a failure while finding or opening a GPU as that GPU being unavailable.
     fn unavailable(error: DeviceError) -> DeviceError {
         match error {
             DeviceError::Failed(cause) | DeviceError::Lost(cause) => {
@@ -101,16 +95,16 @@ impl<D: Driver> Gpu<D> {
     pub(crate) fn open_queue(
         &self,
         lane: Lane,
-        shape: &Shape,
+        program: &Program,
         workspace: &Workspace,
         with_slots: bool,
     ) -> Result<GpuQueue> {
-        check_shape(shape)?;
-        let Some(module) = self.module(shape) else {
-            return Err(DeviceError::BadArguments("the shape has not been prepared".into()));
+        check_program(program)?;
+        let Some(module) = self.module(program).cloned() else {
+            return Err(DeviceError::BadArguments("the program has not been prepared".into()));
         };
         // The kernels count positions, routes and a step's queries in 32 bits.
-        let per_row = shape.heads.query.max(MOST_ROUTES);
+        let per_row = program.heads().map_or(0, |heads| heads.query).max(MOST_ROUTES);
         let Workspace { rows, spans, context, table_words } = *workspace;
         let most =
             rows.get().saturating_mul(per_row).max(spans).max(context.get()).max(table_words);
@@ -118,19 +112,14 @@ impl<D: Driver> Gpu<D> {
             let size = Bytes::of(most.saturating_mul(4));
             return Err(DeviceError::OutOfMemory { purpose: "a queue's largest step", size });
         }
-        GpuQueue::new(
-            &self.context,
-            module.clone(),
-            &self.setup,
-            lane,
-            shape,
-            workspace,
-            with_slots,
-        )
+        GpuQueue::new(&self.context, module, &self.setup, lane, program, workspace, with_slots)
     }
 
-    fn module(&self, shape: &Shape) -> Option<&Arc<Module>> {
-        self.modules.iter().find(|module| module.head_size == shape.heads.size)
+    /// The loaded kernels that suit `program`. Any will do for a program without attention.
+    fn module(&self, program: &Program) -> Option<&Arc<Module>> {
+        self.modules
+            .iter()
+            .find(|it| program.heads().is_none_or(|heads| heads.size == it.head_size))
     }
 }
 
@@ -140,16 +129,18 @@ impl<D: Driver> Device for Gpu<D> {
     type Experts = Experts;
     type Stored = Stored;
     type Slab = Slab;
+    type Vector = Vector;
+    type Cache = Cache;
+    type Hidden = Hidden;
+    type Operand = Operand;
     type Pinned = Pinned;
     type Queue = GpuQueue;
-
-    host_allocations!(Buffer, except Matrix);
 
     fn info(&self) -> Info {
         let card = self.context.card();
         Info {
             name: format!("{} ({})", card.name, card.architecture),
-            // On a GPU that can't be divided, the lanes take turns.
+            // If a read can't be confined to part of the GPU, the lanes must alternate.
             lanes: if card.confined.is_some() { Lanes::Parallel } else { Lanes::Shared },
             same_answer: self.setup.batching.matmul == ExpertMatmul::Auto,
             page_size: Tokens::of(PAGE),
@@ -182,36 +173,52 @@ impl<D: Driver> Device for Gpu<D> {
         self.setup.batching.tally.with(|counts| *counts)
     }
 
-    fn prepare(&mut self, shape: &Shape) -> Result<()> {
-        check_shape(shape)?;
-        if self.module(shape).is_none() {
-            let module = Module::load(&self.context, shape.heads.size)?;
-            self.modules.push(Arc::new(module));
+    fn prepare(&mut self, program: &Program) -> Result<()> {
+        check_program(program)?;
+        if self.module(program).is_none() {
+            let head_size = program.heads().map_or(HEAD_SIZES[0], |heads| heads.size);
+            self.modules.push(Arc::new(Module::load(&self.context, head_size)?));
         }
         Ok(())
     }
 
-    fn matrix(&self, parts: &[Tensor<'_>]) -> Result<Matrix> {
-        let matrix = Matrix::new(&self.context, parts)?;
-        self.setup.programs.ready(&self.context, &matrix.parts).map(|()| matrix)
+    fn matrix(&self, tensors: &[Tensor<'_>]) -> Result<Matrix> {
+        let matrix = Matrix::new(&self.context, tensors)?;
+        self.setup.quantised.ready(&self.context, &matrix.sections).map(|()| matrix)
     }
 
     fn gated(&self, gate: Tensor<'_>, up: Tensor<'_>) -> Result<Gated> {
         let gated = Gated::new(&self.context, gate, up)?;
-        self.setup.programs.ready(&self.context, &gated.0.parts).map(|()| gated)
+        self.setup.quantised.ready(&self.context, &gated.0.sections).map(|()| gated)
     }
 
     fn experts(&self, experts: &[[Tensor<'_>; 3]]) -> Result<Experts> {
         let experts = Experts::new(&self.context, experts)?;
-        self.setup.programs.ready(&self.context, &experts.layout.parts()).map(|()| experts)
+        self.setup.quantised.ready(&self.context, &experts.layout.sections()).map(|()| experts)
+    }
+
+    fn vector(&self, values: &[f32]) -> Result<Vector> {
+        Vector::new(&self.context, values)
+    }
+
+    fn cache(&self, shape: KvShape, pages: Pages) -> Result<Cache> {
+        Cache::new(&self.context, shape, pages)
+    }
+
+    fn hidden(&self, rows: Rows, width: usize) -> Result<Hidden> {
+        Hidden::new(&self.context, "hidden states", rows.get(), width)
+    }
+
+    fn operand(&self, rows: Rows, width: usize) -> Result<Operand> {
+        Operand::new(&self.context, "operands", rows.get(), width)
     }
 
     fn pinned(&self, size: Bytes) -> Result<Pinned> {
         Pinned::new(&self.context, size)
     }
 
-    fn queue(&self, lane: Lane, shape: &Shape, workspace: &Workspace) -> Result<GpuQueue> {
-        self.open_queue(lane, shape, workspace, false)
+    fn queue(&self, lane: Lane, program: &Program, workspace: &Workspace) -> Result<GpuQueue> {
+        self.open_queue(lane, program, workspace, false)
     }
 
     fn slots(&self) -> Option<&dyn SlotDevice<Self>> {
@@ -223,11 +230,11 @@ impl<D: Driver> Device for Gpu<D> {
     }
 }
 
-/// Refuses, by name, what the kernels can't run.
-fn check_shape(shape: &Shape) -> Result<()> {
-    check::shape(shape)?;
-    let size = shape.heads.size;
-    let (count, per_row) = shape.experts.map_or((0, 0), |experts| (experts.count, experts.per_row));
+/// Refuses, by name, any operation or size that the kernels can't run.
+fn check_program(program: &Program) -> Result<()> {
+    program.require(|op| most_launches(op).is_some())?;
+    let size = program.heads().map_or(HEAD_SIZES[0], |heads| heads.size);
+    let (count, per_row) = program.experts().map_or((0, 0), |it| (it.count, it.per_row));
     let cause = if !HEAD_SIZES.contains(&size) {
         format!("its head size is {size}, and there are GPU kernels for {HEAD_SIZES:?}")
     } else if count > MOST_EXPERTS {
@@ -242,23 +249,36 @@ fn check_shape(shape: &Shape) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use laneway_device::{ExpertShape, Heads};
+    use laneway_device::{ExpertShape, Heads, Op, ProgramBuilder};
 
     use super::*;
 
+    /// Checks a program with these query heads, KV heads and head size, and these experts.
+    fn check([query, kv, size]: [usize; 3], count: usize, per_row: usize) -> Result<()> {
+        let (mut it, heads) = (ProgramBuilder::default(), Heads { query, kv, size });
+        let (qkv, out) = (it.operand(heads.qkv_width()), it.operand(heads.query_width()));
+        it.push(Op::Attention { qkv, heads, kv_layer: 0, scale: 1.0, length: None, out });
+        let shape = ExpertShape { count, per_row, width: heads.query_width(), inner: 1408 };
+        let router = it.matrix((count, shape.width));
+        it.push(Op::Route { x: out, router, shape, renormalise: false });
+        check_program(&it.build().unwrap())
+    }
+
+    #[test]
+    fn the_heads_of_qwen_and_mistral_and_sixty_experts_are_accepted() {
+        for heads in [[14, 2, 64], [12, 2, 128], [28, 4, 128], [40, 8, 128], [32, 8, 128]] {
+            assert_eq!(check(heads, 60, 4), Ok(()), "{heads:?}");
+        }
+    }
+
     #[test]
     fn shapes_without_kernels_are_refused_by_name() {
-        let heads = Heads { query: 9, kv: 3, size: 64 };
-        let fine = Shape { layers: 1, width: 37, inner: 5, heads, experts: None, vocabulary: 11 };
-        assert_eq!(check_shape(&fine), Ok(()));
-        let routed =
-            |count, per_row| Shape { experts: Some(ExpertShape { count, per_row }), ..fine };
-        for (shape, cause) in [
-            (Shape { heads: Heads { size: 80, ..heads }, ..fine }, "head size is 80"),
-            (routed(2048, 8), "2048 experts"),
-            (routed(64, 33), "33 experts"),
+        for (checked, cause) in [
+            (check([9, 3, 80], 8, 2), "head size is 80"),
+            (check([9, 3, 64], 2048, 8), "2048 experts"),
+            (check([9, 3, 64], 64, 33), "33 experts"),
         ] {
-            let refusal = check_shape(&shape).unwrap_err().to_string();
+            let refusal = checked.unwrap_err().to_string();
             assert!(refusal.contains(cause), "{refusal}");
         }
     }

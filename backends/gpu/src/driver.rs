@@ -1,20 +1,23 @@
-//! What a vendor's runtime must do for a [`Gpu`](crate::Gpu).
+//! The calls that a vendor's runtime must provide for a [`Gpu`](crate::Gpu).
+//!
+//! A stream here is always a GPU stream: a sequence of work that the GPU does in order.
 
 use std::ffi::{CStr, c_void};
 use std::fmt::Debug;
 
 use laneway_device::{Bytes, DeviceError, Result};
+use laneway_kernels::ArgumentBytes;
 pub use laneway_kernels::Dialect;
 
 pub use crate::blas::{Blas, Strided};
 
-/// A driver's own name for a stream, an event, a module or a function.
+/// The driver's handle to a GPU stream, an event, a module or a function.
 pub type Handle = *mut c_void;
 
 /// What a GPU says about itself.
 #[derive(Clone, Debug)]
 pub struct Card {
-    /// Its driver's [interface](Driver::interface).
+    /// The name of its driver's [interface](Driver::interface).
     pub interface: &'static str,
     /// Its number among that interface's GPUs.
     pub ordinal: usize,
@@ -22,11 +25,12 @@ pub struct Card {
     pub name: String,
     /// What its kernels are compiled for, such as `sm_90` or `gfx942`.
     pub architecture: String,
-    /// The instructions that they use.
+    /// The instructions that its kernels use.
     pub dialect: Dialect,
     /// How many multiprocessors it has.
     pub multiprocessors: usize,
-    /// How many of those a [confined](StreamKind::Confined) stream has, if it can be divided.
+    /// How many multiprocessors a [confined](StreamKind::Confined) GPU stream gets, or `None` if
+    /// the GPU can't be divided.
     pub confined: Option<usize>,
     /// Roughly how many floating-point operations our matmuls get from it in a second.
     pub flops: f64,
@@ -34,21 +38,22 @@ pub struct Card {
     pub bandwidth: f64,
 }
 
-/// Where memory lies. Host and GPU share one address space.
+/// Where memory lies. The host and the GPU share one address space.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Place {
+pub enum Location {
     /// On the GPU.
     Device,
-    /// On the host, where the GPU's copies and kernels reach it. It is not write-combined.
+    /// In pinned host memory, which the GPU's copies and kernels can reach. It is not
+    /// write-combined.
     Pinned,
 }
 
-/// How a stream shares the GPU.
+/// How a GPU stream shares the GPU with others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StreamKind {
-    /// It has all of it.
+    /// Its kernels may use every multiprocessor.
     Whole,
-    /// It has all of it, and its blocks start before any other's.
+    /// Its kernels may use every multiprocessor, and their blocks start before other GPU streams'.
     Urgent,
     /// Its kernels stay on [some](Card::confined) of the multiprocessors.
     Confined,
@@ -58,7 +63,7 @@ pub enum StreamKind {
 #[derive(Clone, Copy, Debug)]
 pub enum Resource {
     /// From [`Driver::allocate`].
-    Memory(Place, u64),
+    Memory(Location, u64),
     /// From [`Driver::pin`].
     Pin(u64),
     /// From [`Driver::load`].
@@ -87,57 +92,47 @@ pub struct Launch {
     pub function: Function,
     /// How many blocks it runs.
     pub blocks: u32,
-    /// Each in the low bytes of a word. A driver reads only those that the kernel takes.
-    pub arguments: [u64; Self::MOST_ARGUMENTS],
+    /// The kernel's struct of arguments, which is its only parameter.
+    pub arguments: ArgumentBytes,
 }
 
 impl Launch {
-    /// The most arguments of any kernel.
-    pub const MOST_ARGUMENTS: usize = 20;
-
-    /// Points at each argument, for a driver to read.
-    pub fn pointers(&self) -> [*mut c_void; Self::MOST_ARGUMENTS] {
-        self.arguments.each_ref().map(|word| (&raw const *word).cast_mut().cast())
-    }
-
-    /// # Safety
-    ///
-    /// As for [`Driver::launch`].
-    pub(crate) unsafe fn start(&self, driver: &dyn Driver, stream: Handle) -> Result<()> {
-        // SAFETY: by the caller's promise.
-        unsafe { driver.launch(stream, self.function, self.blocks, &mut self.pointers()) }
+    /// The list of pointers to the kernel's parameters, as a vendor's launch call takes it.
+    pub fn pointers(&self) -> [*mut c_void; 1] {
+        [(&raw const self.arguments).cast_mut().cast()]
     }
 }
 
-/// Kernels that run one after another, and that one call starts.
+/// A chain of kernels that one call starts, and that run one after another: a CUDA graph.
 ///
 /// # Safety
 ///
-/// As for [`Driver`].
+/// Implementers and callers have the same duties as with [`Driver`].
 #[expect(clippy::missing_safety_doc, reason = "one contract, above, holds for every method")]
 pub unsafe trait Graph: Debug + Send {
     /// Replaces kernel number `index`, for the runs that start from now on.
     unsafe fn set(&mut self, index: usize, launch: &Launch) -> Result<()>;
 
-    /// Starts them all.
+    /// Starts the chain on `stream`.
     unsafe fn start(&mut self, stream: Handle) -> Result<()>;
 }
 
-/// One GPU, through its vendor's runtime. Any thread may make any call, and is left as it was.
+/// One GPU, through its vendor's runtime. Any thread may make any call, and a call leaves that
+/// thread's current device and context unchanged.
 ///
 /// # Safety
 ///
-/// An implementation must do what each method says, waits included: memory is reused and freed on
-/// their word. A caller of an unsafe method must pass only live handles and allocated ranges of
-/// this GPU, and leave a range alone while a stream uses it.
+/// An implementation must do what each method says, including the waits, because callers reuse and
+/// free memory once a wait has returned. A caller of an unsafe method must pass only live handles
+/// and allocated ranges of this GPU, and must not touch a range while a GPU stream uses it.
 #[expect(clippy::missing_safety_doc, reason = "one contract, above, holds for every method")]
 pub unsafe trait Driver: Debug + Send + Sync + 'static {
-    /// The name of its interface, such as `CUDA`.
+    /// The name of the vendor's interface, such as `CUDA`.
     fn interface() -> &'static str
     where
         Self: Sized;
 
-    /// How many GPUs there are. If none, it fails with the cause.
+    /// How many GPUs there are. If there are none, it fails with the cause.
     fn count() -> Result<usize>
     where
         Self: Sized;
@@ -150,23 +145,23 @@ pub unsafe trait Driver: Debug + Send + Sync + 'static {
     /// Describes the GPU.
     fn card(&self) -> &Card;
 
-    /// How much of its memory is free.
+    /// How much of the GPU's memory is free.
     fn free_memory(&self) -> Result<Bytes>;
 
-    /// The address of `size` new bytes, aligned to 256, or `None` if there is no room.
-    fn allocate(&self, place: Place, size: usize) -> Result<Option<u64>>;
+    /// Allocates `size` bytes, aligned to 256. Returns `None` if the memory is full.
+    fn allocate(&self, location: Location, size: usize) -> Result<Option<u64>>;
 
     /// Pins whole pages of ordinary memory, so that they can be [copied](Self::copy) from. Returns
-    /// whether there was room.
+    /// `false` if no more memory can be pinned.
     unsafe fn pin(&self, at: u64, size: usize) -> Result<bool>;
 
-    /// Sets bytes on the GPU, and waits for that but for no stream.
+    /// Sets bytes on the GPU. It waits until that is done, but doesn't wait for any GPU stream.
     unsafe fn fill(&self, at: u64, byte: u8, size: usize) -> Result<()>;
 
-    /// Copies ordinary memory to the GPU, and waits for that but for no stream.
+    /// Copies ordinary memory to the GPU. It waits for the copy, but not for any GPU stream.
     unsafe fn write(&self, from: *const c_void, to: u64, size: usize) -> Result<()>;
 
-    /// Copies from the GPU, and waits for that but for no stream.
+    /// Copies from the GPU to the host. It waits for the copy, but not for any GPU stream.
     unsafe fn read(&self, from: u64, to: &mut [u8]) -> Result<()>;
 
     /// The compiler's name, version and options. With the architecture and a source, they decide
@@ -179,7 +174,7 @@ pub unsafe trait Driver: Debug + Send + Sync + 'static {
     /// Loads what [`compile`](Self::compile) gave for this architecture.
     unsafe fn load(&self, code: &[u8]) -> Result<Handle>;
 
-    /// Finds a kernel, and readies it for launches with so much shared memory.
+    /// Finds a kernel, and allows it to be launched with `shared_bytes` of shared memory.
     unsafe fn function(&self, module: Handle, name: &CStr, shared_bytes: u32) -> Result<Handle>;
 
     /// Opens the vendor's library of matmuls. By default there is none.
@@ -188,19 +183,14 @@ pub unsafe trait Driver: Debug + Send + Sync + 'static {
         Err(DeviceError::Unsupported(format!("no library of matmuls is used on {interface}")))
     }
 
-    /// Opens a stream: work that the GPU does in order.
+    /// Opens a GPU stream.
     fn stream(&self, kind: StreamKind) -> Result<Handle>;
 
-    /// Starts `blocks` blocks of a kernel. It has copied the `arguments` when it returns.
-    unsafe fn launch(
-        &self,
-        stream: Handle,
-        function: Function,
-        blocks: u32,
-        arguments: &mut [*mut c_void],
-    ) -> Result<()>;
+    /// Starts a kernel on `stream`. The arguments have been copied when this returns.
+    unsafe fn launch(&self, stream: Handle, launch: &Launch) -> Result<()>;
 
-    /// Readies a graph for `stream` that holds `launch` so many times, if the driver has graphs.
+    /// Builds a graph for `stream` that holds `length` copies of `launch`. Returns `None` if the
+    /// driver has no graphs.
     unsafe fn graph(
         &self,
         _stream: Handle,
@@ -210,30 +200,32 @@ pub unsafe trait Driver: Debug + Send + Sync + 'static {
         Ok(None)
     }
 
-    /// Starts to copy between any two of pinned and device memory.
+    /// Starts a copy. Each end may be in pinned memory or in the GPU's memory.
     unsafe fn copy(&self, stream: Handle, from: u64, to: u64, size: usize) -> Result<()>;
 
     /// Starts to write zeros on the GPU.
     unsafe fn clear(&self, stream: Handle, at: u64, size: usize) -> Result<()>;
 
-    /// Makes an event. A thread that waits for it either `sleeps`, or spins and so learns sooner.
+    /// Makes an event. If `sleeps` is set, a thread that waits for the event sleeps. Otherwise it
+    /// spins, and so wakes sooner.
     fn event(&self, sleeps: bool) -> Result<Handle>;
 
-    /// Makes `event` stand for all of a stream's work so far.
+    /// Records `event` after all of a GPU stream's work so far.
     unsafe fn record(&self, stream: Handle, event: Handle) -> Result<()>;
 
-    /// Makes a stream's later work wait for what `event` stands for now. The host doesn't wait.
+    /// Makes a GPU stream's later work wait for the latest recording of `event`. The host doesn't
+    /// wait.
     unsafe fn hold(&self, stream: Handle, event: Handle) -> Result<()>;
 
     /// Waits for the work that `event` was last recorded after, if any.
     unsafe fn wait_for_event(&self, event: Handle) -> Result<()>;
 
-    /// Waits for all of a stream's work.
+    /// Waits for all of a GPU stream's work.
     unsafe fn wait_for_stream(&self, stream: Handle) -> Result<()>;
 
-    /// Waits for every stream, confined ones too.
+    /// Waits for every GPU stream, including confined ones.
     fn wait_for_all(&self) -> Result<()>;
 
-    /// Frees something that no stream uses.
+    /// Frees a resource that no GPU stream is using.
     unsafe fn free(&self, resource: Resource) -> Result<()>;
 }

@@ -1,7 +1,8 @@
-//! Compiled kernels on disk, since compiling them takes seconds.
+//! Keeps compiled kernels on disk, because compiling them takes seconds.
 //!
-//! A file is named after all that went into its code, and starts with a hash of that name and the
-//! code. Whatever goes wrong with the folder or a file, the kernels are just compiled again.
+//! A file's name is a hash of the compiler, the architecture and the source. The file holds a
+//! checksum and then the code. If anything is wrong with the folder or a file, the kernels are
+//! compiled again.
 
 use std::fs;
 use std::io::{self, Write};
@@ -11,17 +12,18 @@ use blake3::Hash;
 use laneway_device::Result;
 use tempfile::NamedTempFile;
 
-/// All that decides what a compiler gives.
+/// Everything that decides a compiler's output.
 #[derive(Clone, Copy)]
 pub struct Recipe<'a> {
-    /// Its name, version and options.
+    /// The compiler's name, version and options.
     pub compiler: &'a str,
     pub architecture: &'a str,
     pub source: &'a str,
 }
 
 impl Recipe<'_> {
-    /// The code that `folder` has for it. Failing that, what `compile` gives, which is kept there.
+    /// Returns this recipe's code from `folder`. If it isn't there, calls `compile` and saves the
+    /// result.
     pub fn code(self, folder: &Path, compile: impl FnOnce() -> Result<Vec<u8>>) -> Result<Vec<u8>> {
         let key = self.key();
         if let Some(code) = fetch(folder, &key) {
@@ -34,7 +36,7 @@ impl Recipe<'_> {
         Ok(code)
     }
 
-    /// A name that no other recipe has.
+    /// A hash that identifies the recipe.
     pub fn key(self) -> Hash {
         let parts = [self.compiler, self.architecture, self.source];
         blake3::hash(parts.map(|part| *blake3::hash(part.as_bytes()).as_bytes()).as_flattened())
@@ -51,7 +53,8 @@ fn fetch(folder: &Path, key: &Hash) -> Option<Vec<u8>> {
     (seal(key, code).as_bytes() == found).then(|| code.to_vec())
 }
 
-/// The file appears only once it is whole, so any number of processes may do this at once.
+/// Saves `code`. The file appears only once it is complete, so processes may do this at the same
+/// time.
 fn keep(folder: &Path, key: &Hash, code: &[u8]) -> io::Result<()> {
     fs::create_dir_all(folder)?;
     let mut file = NamedTempFile::new_in(folder)?;
@@ -72,7 +75,7 @@ mod tests {
 
     const RECIPE: Recipe<'_> = Recipe { compiler: "cc 1.0", architecture: "sm_90", source: "a" };
 
-    /// What the cache gives, if compiling would give `fresh`.
+    /// The code that the cache returns, if compiling would give `fresh`.
     fn code(recipe: Recipe<'_>, folder: &Path, fresh: &str) -> String {
         String::from_utf8(recipe.code(folder, || Ok(fresh.into())).unwrap()).unwrap()
     }

@@ -1,34 +1,36 @@
-//! How one expert's weights lie in a slot, on the GPU and on the host alike.
+//! How one expert's weights lie in an expert slot. Pinned host memory uses the same layout.
 
 use half::bf16;
 use laneway_device::host::{Projection, Runs};
 use laneway_device::{Dtype, Result, Tensor, check};
-use laneway_kernels::{Bands, WEIGHT_ROWS};
+use laneway_kernels::{Packing, WEIGHT_ROWS};
 
 use crate::buffers::padded;
 use crate::handles::Buffer;
-use crate::host::{pack_rows, rows_of};
-use crate::parts::Part;
 use crate::queue::Weights;
+use crate::sections::Section;
+use crate::storage::{pack_rows, rows_of};
 
-/// A gated matrix and then a down matrix, each as the kernels read it.
+/// An expert's gated matrix and then its down matrix, each laid out as the kernels read it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Layout {
     pub inner: usize,
     pub width: usize,
-    /// How each stays quantised, unless it is in bf16.
-    pub gated: Option<Part>,
-    pub down: Option<Part>,
+    /// How each matrix is packed, or `None` if it is stored in bf16.
+    pub gated: Option<Section>,
+    pub down: Option<Section>,
 }
 
 impl Layout {
     pub fn new(inner: usize, width: usize, [gate, up, down]: [Dtype; 3]) -> Self {
-        let gated = Bands::new(gate, up).map(|bands| Part::whole(bands, inner.saturating_mul(2)));
-        let down = Bands::new(down, down).map(|bands| Part::whole(bands, width));
+        let gated =
+            Packing::new(gate, up).map(|packing| Section::whole(packing, inner.saturating_mul(2)));
+        let down = Packing::new(down, down).map(|packing| Section::whole(packing, width));
         Self { inner, width, gated, down }
     }
 
-    /// The layout that all of `experts` share. A matrix in whose dtype they differ is widened.
+    /// The layout that all of `experts` share. If they differ in a matrix's dtype, it is stored in
+    /// bf16.
     pub fn of(experts: &[[Tensor<'_>; 3]]) -> Result<Self> {
         let (inner, width) = check::experts(experts)?;
         let shared = |matrix: usize| {
@@ -38,52 +40,52 @@ impl Layout {
         Ok(Self::new(inner, width, [0, 1, 2].map(shared)))
     }
 
-    /// Those of its matrices that stay quantised.
-    pub fn parts(&self) -> Vec<Part> {
+    /// The sections of the matrices that stay quantised.
+    pub fn sections(&self) -> Vec<Section> {
         self.gated.into_iter().chain(self.down).collect()
     }
 
-    /// Its bytes: a multiple of 256.
+    /// The bytes in one expert: a multiple of 256.
     pub fn size(&self) -> usize {
         self.down_at().saturating_add(stored_size(self.down, self.width, self.inner))
     }
 
-    /// The gated matrix and the down matrix in the first slot of `buffer`.
+    /// The gated matrix and the down matrix in the first expert slot of `buffer`.
     pub fn matrices<'a>(&'a self, buffer: &'a Buffer) -> [Weights<'a>; 2] {
         let Self { inner, width, .. } = *self;
         let (gated, down) = (self.gated.as_slice(), self.down.as_slice());
         [
-            Weights { buffer, at: 0, outputs: 2 * inner, inputs: width, parts: gated },
-            Weights { buffer, at: self.down_at(), outputs: width, inputs: inner, parts: down },
+            Weights { buffer, at: 0, outputs: 2 * inner, inputs: width, sections: gated },
+            Weights { buffer, at: self.down_at(), outputs: width, inputs: inner, sections: down },
         ]
     }
 
-    /// Writes an expert that it suits to `slot`. It skips the padding, which must be zero already.
+    /// Writes an expert of this layout to `slot`. It skips the padding, which must be zero already.
     pub fn pack(&self, [gate, up, down]: [Tensor<'_>; 3], slot: &mut [u8]) {
         let (gated, rest) = slot.split_at_mut(self.down_at());
         match self.gated {
-            Some(part) => part.bands.pack(alternating(gate, up), gated),
+            Some(section) => section.packing.pack(alternating(gate, up), gated),
             None => pack_rows(alternating(gate, up), gated, padded(self.width)),
         }
         match self.down {
-            Some(part) => part.bands.pack(rows_of(down), rest),
+            Some(section) => section.packing.pack(rows_of(down), rest),
             None => pack_rows(rows_of(down), rest, padded(self.inner)),
         }
     }
 
     /// Finds one row of an expert that has been packed into `slot`.
     pub fn row<'a>(&self, slot: &'a [u8], projection: Projection, row: usize) -> Runs<'a> {
-        let (matrix, part, inputs, row) = match projection {
+        let (matrix, section, inputs, row) = match projection {
             Projection::Gate => (slot, self.gated, self.width, 2 * row),
             Projection::Up => (slot, self.gated, self.width, 2 * row + 1),
             Projection::Down => (&slot[self.down_at()..], self.down, self.inner, row),
         };
-        part.map_or_else(
+        section.map_or_else(
             || {
                 let stride = padded(inputs) * size_of::<bf16>();
                 Runs { dtype: Dtype::Bf16, bytes: &matrix[row * stride..], length: inputs, stride }
             },
-            |part| part.bands.row(matrix, inputs, row),
+            |section| section.packing.row(matrix, inputs, row),
         )
     }
 
@@ -92,8 +94,8 @@ impl Layout {
     }
 }
 
-fn stored_size(part: Option<Part>, outputs: usize, inputs: usize) -> usize {
-    part.map_or(matrix_size(outputs, inputs), |part| part.end(inputs))
+fn stored_size(section: Option<Section>, outputs: usize, inputs: usize) -> usize {
+    section.map_or(matrix_size(outputs, inputs), |section| section.end(inputs))
 }
 
 /// The bytes in a matrix of bf16.

@@ -1,11 +1,12 @@
 //! The host logic that Laneway's CUDA and HIP devices share.
 //!
-//! A [`Gpu`] is a whole [`Device`](laneway_device::Device) over one vendor's [`Driver`]. It lays
-//! out the weights, checks each operation's arguments and launches the kernels. To run a model, use
+//! A [`Gpu`] is a complete [`Device`](laneway_device::Device) on top of one vendor's [`Driver`]. It
+//! lays out the weights, and turns each operation into kernel launches. To run a model, use
 //! `laneway-cuda` or `laneway-hip`.
 //!
-//! Each lane has a stream. A read that runs beside streams is confined to about nine tenths of the
-//! multiprocessors, because priority alone doesn't get a decode step past a long kernel.
+//! Each lane has its own GPU stream. A read that runs while requests decode is confined to about
+//! nine tenths of the multiprocessors, because priority alone doesn't get a decode step past a long
+//! kernel.
 
 #![allow(unsafe_code)]
 
@@ -14,21 +15,23 @@ mod buffers;
 mod device;
 pub mod driver;
 mod handles;
-pub mod host;
+#[cfg(feature = "hooks")]
+mod hooks;
 mod kernel_cache;
 mod layout;
-mod parts;
-mod programs;
+mod modules;
 mod queue;
+mod sections;
 mod slots;
+pub mod storage;
 mod store;
 mod weights;
 
 pub use buffers::Pinned;
 pub use device::Gpu;
 pub use driver::Driver;
-pub use host::{Cache, Hidden, Operand, Vector};
 pub use queue::GpuQueue;
+pub use storage::{Cache, Hidden, Operand, Vector};
 pub use store::{Slab, Stored};
 pub use weights::{Experts, Gated, Matrix};
 

@@ -1,4 +1,5 @@
-//! Where experts lie when they don't all fit: in pinned host memory, and in a slab of slots.
+//! The memory of an expert cache: all experts in pinned host memory, and a slab of slots on the
+//! GPU.
 
 use std::num::NonZero;
 use std::ops::Range;
@@ -11,16 +12,16 @@ use laneway_device::slots::ExpertSource;
 use laneway_device::{Bytes, Result, check};
 use parking_lot::Mutex;
 
-use crate::handles::{Buffer, Context, Locked};
+use crate::handles::{Buffer, Context, PinnedMapping};
 use crate::layout::Layout;
 use crate::require;
 
-/// One layer's experts in pinned host memory, each laid out as in a slot.
+/// One layer's experts in pinned host memory, each laid out as in an expert slot.
 #[derive(Debug)]
 pub struct Stored {
     pub(crate) count: usize,
     pub(crate) layout: Layout,
-    memory: Locked,
+    memory: PinnedMapping,
 }
 
 impl Stored {
@@ -32,24 +33,28 @@ impl Stored {
         let first = source.read(0, &mut buffer)?;
         let layout = Layout::of(&[first])?;
         let size = count.saturating_mul(layout.size());
-        let memory = Locked::new(context, "experts in pinned host memory", size, |memory| {
-            let slots = Mutex::new(memory.chunks_mut(layout.size()).enumerate());
-            let next = || slots.lock().next();
-            on_every_core(count, || {
-                let mut buffer = Vec::new();
-                while let Some((index, slot)) = next() {
-                    let expert = source.read(index, &mut buffer)?;
-                    let alike = Layout::of(&[first, expert])? == layout;
-                    require!(alike, "expert {index} is not stored as the first of its layer is");
-                    layout.pack(expert, slot);
-                }
-                Ok(())
-            })
-        })?;
+        let memory =
+            PinnedMapping::new(context, "experts in pinned host memory", size, |memory| {
+                let slots = Mutex::new(memory.chunks_mut(layout.size()).enumerate());
+                let next = || slots.lock().next();
+                on_every_core(count, || {
+                    let mut buffer = Vec::new();
+                    while let Some((index, slot)) = next() {
+                        let expert = source.read(index, &mut buffer)?;
+                        let alike = Layout::of(&[first, expert])? == layout;
+                        require!(
+                            alike,
+                            "expert {index} is not stored as the first of its layer is"
+                        );
+                        layout.pack(expert, slot);
+                    }
+                    Ok(())
+                })
+            })?;
         Ok(Self { count, layout, memory })
     }
 
-    /// Where `expert` lies, for copies that run in `context`.
+    /// The address of `expert`, for copies that run in `context`.
     pub(crate) fn address(&self, context: &Context, expert: u32) -> Result<u64> {
         check::index("expert", expert as usize, self.count)?;
         Ok(self.memory.address_in(context)? + u64::from(expert) * self.layout.size() as u64)
@@ -70,11 +75,11 @@ impl HostExperts for Stored {
     }
 }
 
-/// Runs `work` here and on other threads, at most `most` in all.
+/// Runs `work` on this thread and on others: one thread for each core, but at most `most`.
 fn on_every_core(most: usize, work: impl Fn() -> Result<()> + Sync) -> Result<()> {
     let threads = thread::available_parallelism().map_or(1, NonZero::get).min(most);
     thread::scope(|scope| {
-        // A thread that can't be had leaves its share to the others.
+        // If a thread can't be started, the other threads do its share.
         let spawn = |_| thread::Builder::new().spawn_scoped(scope, &work).ok();
         let others: Vec<_> = (1..threads).filter_map(spawn).collect();
         work()?;
@@ -87,7 +92,7 @@ fn on_every_core(most: usize, work: impl Fn() -> Result<()> + Sync) -> Result<()
 pub struct Slab {
     pub(crate) buffer: Buffer,
     pub(crate) slots: usize,
-    /// The bytes from one slot to the next.
+    /// The bytes from one expert slot to the next.
     pub(crate) stride: usize,
 }
 
@@ -100,15 +105,15 @@ impl Slab {
         Ok(Self { buffer, slots, stride })
     }
 
-    /// The memory of some of its slots, if kernels that run in `context` can reach it.
-    pub(crate) fn part(&self, context: &Context, slots: Range<usize>) -> Result<Buffer> {
+    /// The memory of some expert slots. Fails if `context` is another GPU's.
+    pub(crate) fn slice(&self, context: &Context, slots: Range<usize>) -> Result<Buffer> {
         let within = slots.start <= slots.end && slots.end <= self.slots;
         require!(within, "slots {slots:?} are not among the slab's {}", self.slots);
         self.buffer.address_in(context)?;
-        self.buffer.part(slots.start * self.stride, &[slots.len(), self.stride])
+        self.buffer.slice(slots.start * self.stride, &[slots.len(), self.stride])
     }
 
-    /// Where `slot` lies, if it can hold `size` bytes.
+    /// The address of an expert slot. Fails unless it can hold `size` bytes.
     pub(crate) fn address(&self, context: &Context, slot: u32, size: usize) -> Result<u64> {
         check::index("slot", slot as usize, self.slots)?;
         require!(size <= self.stride, "{size} bytes don't fit a slot of {}", self.stride);

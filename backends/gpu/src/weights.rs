@@ -3,29 +3,28 @@
 use std::sync::Arc;
 
 use laneway_device::{Result, Tensor, check};
-use laneway_kernels::{BAND_ROWS, Bands};
+use laneway_kernels::{Packing, ROW_BLOCK};
 
 use crate::handles::{Buffer, Context};
-use crate::host::{self, rows_of};
 use crate::layout::{Layout, alternating};
-use crate::parts::Part;
+use crate::sections::Section;
+use crate::storage::{self, rows_of};
 
-/// Weights for `x · Wᵀ`: quantised as they came, or else in bf16.
+/// Weights for `x · Wᵀ`. They stay quantised if they came that way, and are otherwise in bf16.
 #[derive(Debug)]
 pub struct Matrix {
-    pub(crate) stored: host::Matrix,
-    /// None, if it is in bf16.
-    pub(crate) parts: Vec<Part>,
+    pub(crate) stored: storage::Matrix,
+    /// Empty if the matrix is in bf16.
+    pub(crate) sections: Vec<Section>,
 }
 
 /// A gate matrix and an up matrix, their rows alternating.
 #[derive(Debug)]
 pub struct Gated(pub(crate) Matrix);
 
-/// One layer's experts, each in the slot of its own number.
+/// One layer's resident experts, one after another in the order of their numbers.
 #[derive(Debug)]
 pub struct Experts {
-    pub(crate) count: usize,
     pub(crate) layout: Layout,
     pub(crate) buffer: Buffer,
 }
@@ -33,40 +32,41 @@ pub struct Experts {
 impl Matrix {
     pub(crate) fn new(context: &Arc<Context>, tensors: &[Tensor<'_>]) -> Result<Self> {
         let (size, rows) = (check::stack(tensors)?, tensors.iter().copied().flat_map(rows_of));
-        Self::of_rows(context, size, Part::split(tensors).unwrap_or_default(), rows)
+        Self::of_rows(context, size, Section::split(tensors).unwrap_or_default(), rows)
     }
 
     fn of_rows<'a>(
         context: &Arc<Context>,
         (outputs, inputs): (usize, usize),
-        parts: Vec<Part>,
+        sections: Vec<Section>,
         mut rows: impl Iterator<Item = Tensor<'a>>,
     ) -> Result<Self> {
-        /// The rows that are written at a time: some megabytes.
-        const RUN: usize = 32 * BAND_ROWS;
-        let Some(last) = parts.last() else {
-            let mut stored = host::Matrix::zeroed(context, 1, (outputs, inputs))?;
-            return stored.fill(0, rows).map(|()| Self { stored, parts });
+        /// How many rows are packed and copied at a time: a few megabytes.
+        const RUN: usize = 32 * ROW_BLOCK;
+        let Some(last) = sections.last() else {
+            let mut stored = storage::Matrix::zeroed(context, 1, (outputs, inputs))?;
+            return stored.fill(0, rows).map(|()| Self { stored, sections });
         };
         let mut buffer = Buffer::zeroed(context, "weights", &[last.end(inputs)])?;
-        for &Part { bands, at, rows: height, .. } in &parts {
+        for &Section { packing, at, rows: height, .. } in &sections {
             for done in (0..height).step_by(RUN) {
                 let count = RUN.min(height - done);
-                let mut run = vec![0; bands.size(count, inputs)];
-                bands.pack(rows.by_ref().take(count), &mut run);
-                buffer.write(at + bands.size(done, inputs), &run)?;
+                let mut run = vec![0; packing.size(count, inputs)];
+                packing.pack(rows.by_ref().take(count), &mut run);
+                buffer.write(at + packing.size(done, inputs), &run)?;
             }
         }
-        Ok(Self { stored: host::Matrix { buffer, outputs, inputs }, parts })
+        Ok(Self { stored: storage::Matrix { buffer, outputs, inputs }, sections })
     }
 }
 
 impl Gated {
     pub(crate) fn new(context: &Arc<Context>, gate: Tensor<'_>, up: Tensor<'_>) -> Result<Self> {
         let (inner, width) = check::gated(gate, up)?;
-        let part = Bands::new(gate.dtype(), up.dtype()).map(|bands| Part::whole(bands, 2 * inner));
-        let parts = part.into_iter().collect();
-        Matrix::of_rows(context, (2 * inner, width), parts, alternating(gate, up)).map(Self)
+        let section = Packing::new(gate.dtype(), up.dtype())
+            .map(|packing| Section::whole(packing, 2 * inner));
+        let sections = section.into_iter().collect();
+        Matrix::of_rows(context, (2 * inner, width), sections, alternating(gate, up)).map(Self)
     }
 }
 
@@ -79,6 +79,6 @@ impl Experts {
             layout.pack(expert, &mut slot);
             buffer.write(index * slot.len(), &slot)?;
         }
-        Ok(Self { count, layout, buffer })
+        Ok(Self { layout, buffer })
     }
 }

@@ -99,23 +99,30 @@ fn c_string(text: &str) -> Result<CString> {
 
 #[cfg(test)]
 mod tests {
-    use laneway_kernels::{Bands, Dialect, HEAD_SIZES, Kernel, program};
+    use laneway_device::Dtype;
+    use laneway_kernels::{Dialect, HEAD_SIZES, Kernel, Packing, source};
 
     use super::*;
 
+    /// A few packings that have every quantised dtype among them.
+    fn packings() -> Vec<Packing> {
+        let all: Vec<_> = Dtype::ALL.iter().copied().filter(|it| it.is_quantised()).collect();
+        all.chunks(2).map(|pair| Packing::new(pair[0], pair[pair.len() - 1]).unwrap()).collect()
+    }
+
     fn every_kernel_compiles(architecture: &str, wave: u8) {
         for head_size in HEAD_SIZES {
-            let code = compile(&program(Dialect::Portable, head_size), architecture);
+            let code = compile(&source(Dialect::Portable, head_size), architecture);
             let code = code.unwrap_or_else(|error| panic!("{error}"));
             let count = |parts: [&[u8]; 2]| {
                 let wanted = parts.concat();
                 code.windows(wanted.len()).filter(|&bytes| bytes == wanted).count()
             };
-            for kernel in Kernel::all(Dialect::Portable) {
+            for kernel in Kernel::main(Dialect::Portable) {
                 let descriptors = count([kernel.name().to_bytes(), b".kd\0"]);
                 assert!(descriptors > 0, "no {kernel:?} for heads of {head_size}");
             }
-            assert_eq!(count([b".wavefront_size", &[wave]]), Kernel::all(Dialect::Portable).len());
+            assert_eq!(count([b".wavefront_size", &[wave]]), Kernel::main(Dialect::Portable).len());
         }
     }
 
@@ -131,9 +138,9 @@ mod tests {
 
     #[test]
     fn every_quantised_dtype_compiles() {
-        for (bands, target) in Bands::covering().into_iter().zip(["gfx942", "gfx1100"].repeat(9)) {
-            let code = compile(&bands.program(Dialect::Portable), target);
-            code.unwrap_or_else(|error| panic!("{bands:?}: {error}"));
+        for (packing, target) in packings().into_iter().zip(["gfx942", "gfx1100"].repeat(9)) {
+            let code = compile(&packing.source(Dialect::Portable), target);
+            code.unwrap_or_else(|error| panic!("{packing:?}: {error}"));
         }
     }
 

@@ -6,7 +6,7 @@ use std::ptr::null_mut;
 use hip_runtime_sys::hipMemcpyKind::hipMemcpyDefault;
 use hip_runtime_sys::{self as sys, hipError_t};
 use laneway_device::{Bytes, DeviceError, Result, check};
-use laneway_gpu::driver::{Card, Driver, Function, Handle, Place, Resource, StreamKind};
+use laneway_gpu::driver::{Card, Driver, Function, Handle, Launch, Location, Resource, StreamKind};
 
 use crate::status::{Status, check};
 use crate::{card, compiler, runtime};
@@ -92,7 +92,7 @@ unsafe impl Driver for HipDriver {
         Ok(Bytes::of(free))
     }
 
-    fn allocate(&self, place: Place, size: usize) -> Result<Option<u64>> {
+    fn allocate(&self, location: Location, size: usize) -> Result<Option<u64>> {
         // Coherent, since a kernel reads pixels from a slot that the host refills.
         let flags =
             sys::hipHostMallocPortable | sys::hipHostMallocMapped | sys::hipHostMallocCoherent;
@@ -100,9 +100,9 @@ unsafe impl Driver for HipDriver {
         let result = self.call("allocate memory", || {
             // SAFETY: either writes one pointer.
             status = unsafe {
-                match place {
-                    Place::Device => runtime::hipMalloc(&mut start, size),
-                    Place::Pinned => runtime::hipHostMalloc(&mut start, size, flags),
+                match location {
+                    Location::Device => runtime::hipMalloc(&mut start, size),
+                    Location::Pinned => runtime::hipHostMalloc(&mut start, size, flags),
                 }
             };
             status
@@ -198,18 +198,13 @@ unsafe impl Driver for HipDriver {
         Ok(stream)
     }
 
-    unsafe fn launch(
-        &self,
-        stream: Handle,
-        Function { handle, threads, shared_bytes }: Function,
-        blocks: u32,
-        arguments: &mut [*mut c_void],
-    ) -> Result<()> {
+    unsafe fn launch(&self, stream: Handle, launch: &Launch) -> Result<()> {
+        let (Function { handle, threads, shared_bytes }, blocks) = (launch.function, launch.blocks);
         // AMD's GPUs count a grid's threads in 32 bits.
         check::that(blocks.checked_mul(threads).is_some(), || {
             format!("a kernel can't run in {blocks} blocks of {threads} threads")
         })?;
-        let arguments = arguments.as_mut_ptr();
+        let mut arguments = launch.pointers();
         // SAFETY: by the caller's promise.
         self.call("launch a kernel", || unsafe {
             runtime::hipModuleLaunchKernel(
@@ -222,7 +217,7 @@ unsafe impl Driver for HipDriver {
                 1,
                 shared_bytes,
                 stream,
-                arguments,
+                arguments.as_mut_ptr(),
                 null_mut(),
             )
         })
@@ -280,8 +275,10 @@ unsafe impl Driver for HipDriver {
         // SAFETY: by the caller's promise.
         self.call("free", || unsafe {
             match resource {
-                Resource::Memory(Place::Device, address) => runtime::hipFree(address as Handle),
-                Resource::Memory(Place::Pinned, address) => runtime::hipHostFree(address as Handle),
+                Resource::Memory(Location::Device, address) => runtime::hipFree(address as Handle),
+                Resource::Memory(Location::Pinned, address) => {
+                    runtime::hipHostFree(address as Handle)
+                }
                 Resource::Pin(address) => runtime::hipHostUnregister(address as Handle),
                 Resource::Module(module) => runtime::hipModuleUnload(module),
                 Resource::Stream(stream) => runtime::hipStreamDestroy(stream),

@@ -1,19 +1,22 @@
-// Attention over the paged cache.
+// Attention over the paged KV cache: the parts that reads and decoding share, and the kernels for
+// decoding.
 //
-// The cache is cut into segments of `segment` pages, counted from position 0. Each has its own
-// softmax, and a query's segments are folded together from first to last. `attend_rows` does both
-// in one block. For spans of one row, `attend_segments` gives each segment a block and
-// `fold_segments` follows. With one `segment`, the two ways give the same bits.
+// The cache is cut into segments of `segment` pages, counted from position 0. Each segment has its
+// own softmax, and a query's segments are merged ("folded") from first to last. For reads,
+// `attend_rows` does both in one block. For spans of one row, `attend_segments` gives each segment
+// a block, and `fold_segments` then merges them. Given the same `segment`, both ways give the same
+// bits.
 //
-// The queries of a span that share a KV head are numbered `row * group + head in the group`, and
-// are tiled in that order, so that they share each load of a page.
+// The queries of a span that share a KV head form a group. They are numbered `row * group size +
+// head within the group` and tiled in that order, so that the queries of a tile share each load of
+// a page.
 
 struct Heads {
     int query, kv;
 
     __device__ __forceinline__ int group() const { return query / kv; }
 
-    // Where query number `number` of `kv_head` lies, in rows of `row_heads` heads.
+    // The offset of query `number` of `kv_head`, in a buffer whose rows hold `row_heads` heads.
     __device__ __forceinline__ Wide at(const Span& span, int kv_head, int number,
                                        int row_heads) const {
         const Wide row = span.first_row + number / group();
@@ -21,8 +24,9 @@ struct Heads {
     }
 };
 
-// Calls `visit(page, its shared copy)` for pages `first..end` of a request that has `length`
-// positions. With several `STAGES`, it fetches ahead.
+// Copies pages `first..end` of a request to shared memory one by one, and calls `visit(page number,
+// shared copy)` for each. The request has `length` positions. With several `STAGES`, later pages
+// are fetched while the current one is visited.
 template <int THREADS, int STAGES, typename Visit>
 INLINE void walk_pages(const int* pages, int length, const Bf16* cache, int kv_head, int kv_heads,
                        int first, int end, Visit visit) {
@@ -44,58 +48,68 @@ INLINE void walk_pages(const int* pages, int length, const Bf16* cache, int kv_h
     }
 }
 
-// One query's softmax over one segment. They are stored by span, query head and segment.
+// One query's softmax over one segment. Partials are stored by span, then query head, then segment.
 struct Partial {
     float peak, mass;
     float2 sums[HEAD / 2];
 };
 
-// A block is one warp, and takes up to 16 query heads of a group through one of `segments`.
-KERNEL(WARP) attend_segments(const Span* table, const Bf16* qkv, const Bf16* cache,
-                             int query_heads, int kv_heads, float scale, int segment, int segments,
-                             Partial* partials, Bf16* out) {
-    const Heads heads = {query_heads, kv_heads};
+struct AttendSegmentsArgs {
+    const Span* table;
+    const Bf16* qkv;
+    const Bf16* cache;
+    int query_heads, kv_heads;
+    float scale;
+    int segment, segments;
+    Partial* partials;
+    Bf16* out;
+};
+
+// Attention for spans of one row. A block is one warp, and attends from up to 16 query heads of a
+// group to one segment. If the span has only one segment, the result goes straight to `out`.
+KERNEL(WARP) attend_segments(AttendSegmentsArgs p) {
+    const Heads heads = {p.query_heads, p.kv_heads};
     const int group = heads.group(), tiles = (group + 15) / 16, lane = threadIdx.x;
-    const int first = blockIdx.x % tiles * 16, kv_head = blockIdx.x / tiles % kv_heads;
-    const int part = blockIdx.x / tiles / kv_heads % segments;
-    const int index = blockIdx.x / tiles / kv_heads / segments;
-    const Span span = table[index];
-    const int start = part * segment, end = min(start + segment, span.position / PAGE + 1);
-    await_last_kernel();
+    const int first = blockIdx.x % tiles * 16, kv_head = blockIdx.x / tiles % p.kv_heads;
+    const int part = blockIdx.x / tiles / p.kv_heads % p.segments;
+    const int index = blockIdx.x / tiles / p.kv_heads / p.segments;
+    const Span span = p.table[index];
+    const int start = part * p.segment, end = min(start + p.segment, span.position / PAGE + 1);
+    await_previous_kernel();
     if (span.rows != 1 || start >= end) return;
 
     Softmax<1> softmax;
 #pragma unroll
     for (int own = 0; own < 2; own++) {
         const int number = min(first + own * 8 + lane / 4, group - 1);
-        const Wide at = heads.at(span, kv_head, number, query_heads + 2 * kv_heads);
-        softmax.load(own, qkv + at, span.position);
+        const Wide at = heads.at(span, kv_head, number, p.query_heads + 2 * p.kv_heads);
+        softmax.load(own, p.qkv + at, span.position);
     }
     softmax.restart();
     const auto visit = [&](int page, const char* copy) {
-        softmax.absorb<true>(copy, page * PAGE, scale);
+        softmax.absorb<true>(copy, page * PAGE, p.scale);
     };
-    walk_pages<WARP, DECODE_STAGES>(pages_of(table, span), span.position + span.rows, cache,
-                                    kv_head, kv_heads, start, end, visit);
+    walk_pages<WARP, DECODE_STAGES>(pages_of(p.table, span), span.position + span.rows, p.cache,
+                                    kv_head, p.kv_heads, start, end, visit);
 
 #pragma unroll
     for (int own = 0; own < 2; own++) {
         const int number = first + own * 8 + lane / 4;
         const float mass = softmax.mass(own);
         if (number >= group) continue;
-        if (span.position / PAGE < segment) {
+        if (span.position / PAGE < p.segment) {
             Total total;
             total.fold(softmax.peaks[own], mass);
-            const Wide at = heads.at(span, kv_head, number, query_heads);
+            const Wide at = heads.at(span, kv_head, number, p.query_heads);
 #pragma unroll
             for (int i = 0; i < HEAD / 4; i += 2) {
-                reinterpret_cast<unsigned*>(out + at)[i * 2 + lane % 4] = total.result(
+                reinterpret_cast<unsigned*>(p.out + at)[i * 2 + lane % 4] = total.result(
                     total.mix(0, softmax.sum(own, i)), total.mix(0, softmax.sum(own, i + 1)));
             }
             continue;
         }
-        const Wide head = Wide(index) * query_heads + kv_head * group + number;
-        Partial& partial = partials[head * segments + part];
+        const Wide head = Wide(index) * p.query_heads + kv_head * group + number;
+        Partial& partial = p.partials[head * p.segments + part];
         if (lane % 4 == 0) {
             partial.peak = softmax.peaks[own];
             partial.mass = mass;
@@ -107,22 +121,29 @@ KERNEL(WARP) attend_segments(const Span* table, const Bf16* qkv, const Bf16* cac
     }
 }
 
-// A block takes one query head of one span, and a thread two of its numbers.
-KERNEL(HEAD / 2) fold_segments(const Span* table, const Partial* partials, int query_heads,
-                               int segment, int segments, Bf16* out) {
-    const Span span = table[blockIdx.x / query_heads];
-    const int parts = span.position / PAGE / segment + 1;
-    await_last_kernel();
+struct FoldSegmentsArgs {
+    const Span* table;
+    const Partial* partials;
+    int query_heads, segment, segments;
+    Bf16* out;
+};
+
+// Merges the partials that `attend_segments` left. A block takes one query head of one span, and
+// each thread computes two numbers of the result.
+KERNEL(HEAD / 2) fold_segments(FoldSegmentsArgs p) {
+    const Span span = p.table[blockIdx.x / p.query_heads];
+    const int parts = span.position / PAGE / p.segment + 1;
+    await_previous_kernel();
     if (span.rows != 1 || parts == 1) return;
-    partials += Wide(blockIdx.x) * segments;
+    p.partials += Wide(blockIdx.x) * p.segments;
     Total total;
     float2 sums = {};
 #pragma unroll 8
     for (int part = 0; part < parts; part++) {
-        const float2 more = partials[part].sums[threadIdx.x];
-        total.fold(partials[part].peak, partials[part].mass);
+        const float2 more = p.partials[part].sums[threadIdx.x];
+        total.fold(p.partials[part].peak, p.partials[part].mass);
         sums = {total.mix(sums.x, more.x), total.mix(sums.y, more.y)};
     }
-    const Wide head = Wide(span.first_row) * query_heads + blockIdx.x % query_heads;
-    reinterpret_cast<unsigned*>(out + head * HEAD)[threadIdx.x] = total.result(sums.x, sums.y);
+    const Wide head = Wide(span.first_row) * p.query_heads + blockIdx.x % p.query_heads;
+    reinterpret_cast<unsigned*>(p.out + head * HEAD)[threadIdx.x] = total.result(sums.x, sums.y);
 }

@@ -1,4 +1,7 @@
-// The words that every other source uses.
+// The macros and types that every other source uses.
+//
+// A kernel takes one struct, whose name ends in `Args`. The crate's `build.rs` reads each such
+// struct and each line that starts with `KERNEL`, and generates their Rust side.
 
 #define INLINE static __device__ __forceinline__
 #define MEMBER __device__ __forceinline__
@@ -7,7 +10,7 @@
 typedef unsigned short Bf16;
 typedef unsigned long long Wide;
 
-// The threads that shuffle and multiply together. A wave of 64 holds two such warps.
+// The threads that shuffle and multiply together. An AMD wave of 64 holds two such warps.
 constexpr int WARP = 32;
 
 // The block's shared memory, whose size is set at launch.

@@ -1,11 +1,12 @@
-// Where each of ggml's blocks keeps its scales and its codes, a run of 32 numbers at a time.
+// Decodes ggml's quantised blocks, in runs of 32 numbers.
 //
-// A `Format` is one type's facts and lookup table, which the launcher writes from
-// `laneway_device::quantised`. A number gets the bits that it has there, rounded to bf16.
+// A `Format` holds one dtype's sizes and lookup table. `quantised.rs` generates it from
+// `laneway_device::quantised`. Each number gets the same bits as in that module, rounded to bf16.
 
 constexpr int RUN = 32;
 
-// The four bytes of `low` and `high` that the nibbles of `places` name, each from 0 to 7.
+// Picks four of the eight bytes of `low` and `high`. Each nibble of `places` is an index from 0 to
+// 7.
 INLINE unsigned pick_bytes(unsigned low, unsigned high, unsigned places) {
 #if PORTABLE
     const Wide bytes = Wide(high) << 32 | low;
@@ -18,16 +19,17 @@ INLINE unsigned pick_bytes(unsigned low, unsigned high, unsigned places) {
 #endif
 }
 
-// One run of a block. A number is `scale * (its byte of codes - ZERO) - offset`, with its sign.
+// One run of 32 numbers in a block. A number is `scale * (its byte in codes - ZERO) - offset`, and
+// is negated if its bit in `signs` is set.
 template <typename Format>
 struct Run {
     static constexpr int TYPE = Format::TYPE;
 
     const unsigned char* block;
-    // Its place among the block's runs.
+    // The index of this run within its block.
     unsigned run;
     unsigned codes[RUN / 4] = {};
-    // For each half of the run.
+    // The scale and the offset of each half of the run.
     float scales[2] = {}, offsets[2] = {};
     // For each eight numbers, a bit for each that is negated.
     unsigned signs[RUN / 8] = {};
@@ -36,7 +38,7 @@ struct Run {
         return *reinterpret_cast<const unsigned short*>(block + at);
     }
 
-    // A block is aligned only as far as its size is.
+    // Four bytes of the block. A block whose size is not a multiple of 4 is aligned only to 2.
     MEMBER unsigned word(unsigned at) const {
         if (Format::SIZE % 4 == 0) return *reinterpret_cast<const unsigned*>(block + at);
         return two_bytes(at) | two_bytes(at + 2) << 16;
@@ -47,14 +49,15 @@ struct Run {
         return block[at + index * bits / 8] >> index * bits % 8 & ((1 << bits) - 1);
     }
 
-    // An f16. Moving its bits into an f32 leaves it 2^112 too small, even if it is subnormal.
+    // Reads the f16 at byte `at`. Moving its bits into an f32 gives a number that is exactly 2^112
+    // too small, even if the f16 is subnormal.
     MEMBER float half(int at) const {
         const unsigned bits = two_bytes(at), finite = (bits & 0x7c00) != 0x7c00;
         const unsigned moved = bits >> 15 << 31 | (bits & 0x7fff) << 13;
         return __uint_as_float(finite ? moved : moved | 0x7f800000) * 0x1p112f;
     }
 
-    // Sets the scales to the f16 at `at`, times `of(half of the run)`.
+    // Sets the scale of each half `i` of the run to the f16 at byte `at`, times `of(i)`.
     template <typename Of>
     MEMBER void scale(int at, Of of) {
         for (int i = 0; i < 2; i++) scales[i] = Format::UNIT * half(at) * float(of(i));
@@ -65,25 +68,29 @@ struct Run {
         for (int i = 0; i < 2; i++) offsets[i] = half(at) * float(of(i));
     }
 
-    // Adds to the codes, above their lowest `below` bits, field `place` of each of 32 bytes.
+    // Reads field number `place`, of `bits` bits, from each of the 32 bytes from `at` on, and puts
+    // it in the codes above their lowest `below` bits.
     MEMBER void add_fields(unsigned at, int bits, unsigned place, int below) {
         const unsigned mask = ((1u << bits) - 1) * 0x01010101u;
 #pragma unroll
         for (int i = 0; i < 8; i++) codes[i] |= (word(at + 4 * i) >> bits * place & mask) << below;
     }
 
-    // The same, where each 32 bytes hold as many runs as a byte has fields.
+    // Calls `add_fields` for a layout in which each 32 bytes serve as many runs as a byte has
+    // fields.
     MEMBER void add_bits(int at, int bits, int below) {
         add_fields(at + run / (8 / bits) * RUN, bits, run % (8 / bits), below);
     }
 
-    // Sixteen bytes, whose low nibbles come before their high ones.
+    // Reads the codes from sixteen bytes: the low nibbles are the first 16, and the high ones the
+    // rest.
     MEMBER void nibbles(unsigned at) {
 #pragma unroll
         for (int i = 0; i < 8; i++) codes[i] = word(at + i % 4 * 4) >> i / 4 * 4 & 0x0f0f0f0f;
     }
 
-    // The same, each looked up among the table's sixteen bytes.
+    // Reads sixteen bytes like `nibbles`, and looks each nibble up in the format's table of 16
+    // bytes.
     MEMBER void uneven_nibbles(unsigned at) {
         const auto look_up = [](unsigned four) {
             const unsigned low = pick_bytes(Format::table(0), Format::table(1), four & 0x7777);
@@ -99,32 +106,34 @@ struct Run {
         }
     }
 
-    // Reads 32 fifth bits, and then the four bits below each.
+    // Reads codes of five bits: a word with each code's top bit, and then 32 nibbles.
     MEMBER void five_bits(int at) {
         nibbles(at + 4);
 #pragma unroll
         for (int i = 0; i < 8; i++) codes[i] |= (word(at) >> 4 * i & 15) * 0x02040810 & 0x10101010;
     }
 
-    // The run's scale (0) or offset (1), from twelve bytes that hold eight of each.
+    // The run's scale (`which` is 0) or offset (1), from twelve bytes that pack eight of each in
+    // six bits.
     MEMBER int six_bits(int which) const {
         const int whole = block[4 + 4 * which + run % 4];
         return run < 4 ? whole & 63 : field(12 + run % 4, 4, which) | whole >> 6 << 4;
     }
 
-    // Sets the codes to the magnitudes of the table's points of `N`, by `index(point)`.
+    // Sets the codes from the format's grid, whose points have `N` magnitudes each. The run's `i`th
+    // point is grid point `index(i)`.
     template <int N, typename Index>
     MEMBER void points(Index index) {
 #pragma unroll
         for (int i = 0; i < 8; i++) codes[i] = Format::table(index(4 * i / N) * (N / 4) + i % (N / 4));
     }
 
-    // Seven signs, and an eighth that makes an even number of them negative.
+    // Adds an eighth sign bit to seven stored ones, so that an even number of them is set.
     INLINE unsigned even_signs(unsigned bits) {
         return (bits & 127) | (__popc(bits & 127) & 1) << 7;
     }
 
-    // A word of four times seven signs, below a scale.
+    // Reads a word that holds four groups of seven sign bits, with a scale in its top four bits.
     MEMBER void signs_and_scale(unsigned at) {
         for (int i = 0; i < 4; i++) signs[i] = even_signs(word(at) >> 7 * i);
         scale(0, [&](int) { return 2 * (word(at) >> 28) + 1; });
@@ -185,14 +194,15 @@ struct Run {
         }
     }
 
-    // Number `at`. A byte under the exponent of 2^23 is that much more than itself, which spares a
-    // conversion. Where there is an offset the product is exact, so fusing them changes no bit.
+    // Decodes number `at`. A byte in the mantissa of 2^23 makes the float 2^23 + byte, which saves
+    // a conversion. In formats with an offset the product is exact, so `fmaf` changes no bit.
     MEMBER float number(int at) const {
         const float raised = __uint_as_float(pick_bytes(codes[at / 4], 0x4b000000, 0x7440 + at % 4));
         return fmaf(scales[at / 16], raised - (0x1p23f + Format::ZERO), -offsets[at / 16]);
     }
 
-    // Numbers `at` and the next, in bf16. The product moves their signs to the top of each.
+    // Numbers `at` and `at + 1` as two bf16. The multiplication moves each one's sign bit into
+    // place.
     MEMBER unsigned pair(int at) const {
         const unsigned negated = signs[at / 8] * (0x40008000u >> at % 8) & 0x80008000u;
         return pack(number(at), number(at + 1)) ^ negated;

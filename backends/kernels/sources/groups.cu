@@ -1,67 +1,99 @@
-// Puts experts' weights and rows side by side, for matmuls that take a group at a time.
+// Gathers experts' weights and rows into contiguous memory, for matmuls that take a group of
+// experts at a time. The ring is a buffer with room for the bf16 weights of a few experts.
 
-// Gives the ring's `length` slots to the experts with routes, from the `first` of those on. `order`
-// gets each slot's expert or -1, and `dealt` the counts, with zero for every expert without a slot.
-KERNEL(ROW_THREADS) deal_ring(const int* counts, int experts, int first, int length, int* order,
-                              int* dealt, int* slots) {
-    await_last_kernel();
+struct AssignRingArgs {
+    const int* counts;
+    int experts, first, length;
+    // Results: the expert in each ring slot or -1; `counts` with zero for every expert that got no
+    // ring slot; and each expert's ring slot.
+    int* order;
+    int* kept;
+    int* slots;
+};
+
+// Assigns ring slots to the experts that have routes. The first `first` such experts are skipped,
+// and the next `length` get a ring slot each. It runs as one block.
+KERNEL(ROW_THREADS) assign_ring(AssignRingArgs p) {
+    await_previous_kernel();
     __shared__ bool busy[MOST_EXPERTS];
-    for (int expert = threadIdx.x; expert < experts; expert += ROW_THREADS) {
-        busy[expert] = counts[expert] > 0;
+    for (int expert = threadIdx.x; expert < p.experts; expert += ROW_THREADS) {
+        busy[expert] = p.counts[expert] > 0;
     }
-    if (threadIdx.x < length) order[threadIdx.x] = -1;
+    if (threadIdx.x < p.length) p.order[threadIdx.x] = -1;
     __syncthreads();
-    for (int expert = threadIdx.x; expert < experts; expert += ROW_THREADS) {
-        int slot = -first;
+    for (int expert = threadIdx.x; expert < p.experts; expert += ROW_THREADS) {
+        int slot = -p.first;
         for (int before = 0; before < expert; before++) slot += busy[before];
-        const bool taken = busy[expert] && slot >= 0 && slot < length;
-        dealt[expert] = taken ? counts[expert] : 0;
-        slots[expert] = taken ? slot : 0;
-        if (taken) order[slot] = expert;
+        const bool taken = busy[expert] && slot >= 0 && slot < p.length;
+        p.kept[expert] = taken ? p.counts[expert] : 0;
+        p.slots[expert] = taken ? slot : 0;
+        if (taken) p.order[slot] = expert;
     }
 }
 
-// As `widen`, for weights that are in bf16 already.
-KERNEL(ROW_THREADS) gather_weights(const char* weights, const int* slots, Wide stride,
-                                   const int* order, int bands, int depth, uint4* ring) {
-    await_last_kernel();
-    const int expert = order[blockIdx.x / bands], chunks = BAND_ROWS * depth / 8;
-    const char* matrix = weights + (slots ? slots[expert] : expert) * stride;
+// Copies experts' bf16 matrices into the ring. A thread block takes one row block.
+KERNEL(ROW_THREADS) gather_weights(FillRingArgs p) {
+    await_previous_kernel();
+    const int expert = p.order[blockIdx.x / p.row_blocks], chunks = ROW_BLOCK * p.depth / 8;
+    const char* matrix = p.weights + (p.slots ? p.slots[expert] : expert) * p.stride;
     const uint4* __restrict__ from = reinterpret_cast<const uint4*>(matrix);
-    uint4* __restrict__ to = ring + Wide(blockIdx.x) * chunks;
-    from += Wide(blockIdx.x % bands) * chunks;
+    uint4* __restrict__ to = reinterpret_cast<uint4*>(p.ring) + Wide(blockIdx.x) * chunks;
+    from += Wide(blockIdx.x % p.row_blocks) * chunks;
 #pragma unroll 4
     for (int at = threadIdx.x; at < chunks; at += ROW_THREADS) to[at] = from[at];
 }
 
-// Fetches words from pinned memory. A copy could have to wait its turn behind streaming experts.
-KERNEL(ROW_THREADS) copy_words(const volatile int* from, int count, int* to) {
-    await_last_kernel();
-    for (int at = threadIdx.x; at < count; at += ROW_THREADS) to[at] = from[at];
+struct CopyWordsArgs {
+    const volatile int* from;
+    int count;
+    int* to;
+};
+
+// Reads words from pinned host memory, in one block. An asynchronous copy could instead be stuck
+// behind the uploads of experts.
+KERNEL(ROW_THREADS) copy_words(CopyWordsArgs p) {
+    await_previous_kernel();
+    for (int at = threadIdx.x; at < p.count; at += ROW_THREADS) p.to[at] = p.from[at];
 }
 
-// Copies each route's row of `x` to its expert's rows of `out`, which begin at its `starts`, and
-// notes that place. A warp takes a route.
-KERNEL(ROW_THREADS) gather_rows(const uint4* __restrict__ x, int rows, int depth, const int* counts,
-                                const int* lists, int experts, int fan, const int* starts,
-                                int* places, uint4* __restrict__ out) {
-    await_last_kernel();
-    const Share share = share_of<ROW_THREADS / WARP>(counts, experts, blockIdx.x);
-    const int own = threadIdx.x / WARP, lane = threadIdx.x % WARP, chunks = depth / 8;
+struct GatherRowsArgs {
+    const uint4* x;
+    int rows, depth;
+    const int* counts;
+    const int* lists;
+    int experts, fan;
+    const int* starts;
+    int* places;
+    uint4* out;
+};
+
+// Copies each route's row of `x` into `out`, so that each expert's rows are contiguous from
+// `starts[expert]` on, and records in `places` where each route went. A warp takes a route.
+KERNEL(ROW_THREADS) gather_rows(GatherRowsArgs p) {
+    await_previous_kernel();
+    const Share share = share_of<ROW_THREADS / WARP>(p.counts, p.experts, blockIdx.x);
+    const int own = threadIdx.x / WARP, lane = threadIdx.x % WARP, chunks = p.depth / 8;
     if (own >= share.count) return;
-    const int route = lists[Wide(share.expert) * rows + share.first + own];
-    const int place = starts[share.expert] + share.first + own;
-    if (lane == 0) places[route] = place;
-    x += Wide(route / fan) * chunks, out += Wide(place) * chunks;
+    const int route = p.lists[Wide(share.expert) * p.rows + share.first + own];
+    const int place = p.starts[share.expert] + share.first + own;
+    if (lane == 0) p.places[route] = place;
+    const uint4* __restrict__ from = p.x + Wide(route / p.fan) * chunks;
+    uint4* __restrict__ to = p.out + Wide(place) * chunks;
 #pragma unroll 4
-    for (int at = lane; at < chunks; at += WARP) out[at] = x[at];
+    for (int at = lane; at < chunks; at += WARP) to[at] = from[at];
 }
 
-// `silu(a) * b` of each two neighbours, for `fours` times four results.
-KERNEL(ROW_THREADS) gate_pairs(const float* pairs, Wide fours, Bf16* out) {
-    await_last_kernel();
+struct GatePairsArgs {
+    const float* pairs;
+    Wide fours;
+    Bf16* out;
+};
+
+// Computes `silu(a) * b` of each pair of neighbours in `pairs`. There are `4 * fours` results.
+KERNEL(ROW_THREADS) gate_pairs(GatePairsArgs p) {
+    await_previous_kernel();
     const Wide at = Wide(blockIdx.x) * ROW_THREADS + threadIdx.x;
-    if (at >= fours) return;
-    const float4 a = load_four(pairs + 8 * at), b = load_four(pairs + 8 * at + 4);
-    store_four(out + 4 * at, {gate(a.x, a.y), gate(a.z, a.w), gate(b.x, b.y), gate(b.z, b.w)});
+    if (at >= p.fours) return;
+    const float4 a = load_four(p.pairs + 8 * at), b = load_four(p.pairs + 8 * at + 4);
+    store_four(p.out + 4 * at, {gate(a.x, a.y), gate(a.z, a.w), gate(b.x, b.y), gate(b.z, b.w)});
 }

@@ -1,18 +1,20 @@
-// Every instruction that only Hopper has. They need the target `sm_90a`.
+// The instructions that only Hopper has. They need the target `sm_90a`.
 
-// Gives up this group's registers, all but `COUNT` for each thread.
+// Releases this warp group's registers, except for `COUNT` for each thread.
 template <int COUNT>
 INLINE void shed_registers() {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT));
 }
 
-// Waits for other groups to shed enough for each thread of this one to have `COUNT`.
+// Waits until other warp groups have released enough registers for each thread of this group to
+// have `COUNT`.
 template <int COUNT>
 INLINE void claim_registers() {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT));
 }
 
-// A barrier is 8 bytes of shared memory. Each time that `count` have arrived, a phase ends.
+// Initialises a barrier, which is 8 bytes of shared memory. Each time that `count` threads have
+// arrived at it, one of its phases ends.
 INLINE void barrier_open(unsigned barrier, int count) {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(count) : "memory");
 }
@@ -26,7 +28,7 @@ INLINE void barrier_arrive_after_copies(unsigned barrier) {
     asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
 }
 
-// Waits until the latest phase to end is one whose number has this `parity`. The first is 0.
+// Waits until the latest phase to have ended has this `parity`. Phases are numbered from 0.
 INLINE void barrier_wait(unsigned barrier, unsigned parity) {
     asm volatile(
         "{ .reg .pred ended;\n"
@@ -35,7 +37,7 @@ INLINE void barrier_wait(unsigned barrier, unsigned parity) {
         : "memory");
 }
 
-// Waits for the other threads of this group.
+// Waits for the other threads of this warp group.
 INLINE void group_meet() {
     asm volatile("bar.sync %0, %1;" ::"r"(1 + threadIdx.x / GROUP), "n"(GROUP) : "memory");
 }
@@ -45,7 +47,8 @@ INLINE void show_to_tensor_cores() {
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
-// A group's products run in the background, in batches between these two calls.
+// A warp group's products run asynchronously, in batches that lie between `products_begin` and
+// `products_end`.
 INLINE void products_begin() {
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 }
@@ -60,7 +63,7 @@ INLINE void products_wait() {
     asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
 }
 
-// Keeps the compiler from moving a use of these registers across the calls above.
+// Keeps the compiler from moving a use of these registers across the `products_` calls above.
 template <int N>
 INLINE void pin(float (&sums)[N][4]) {
 #pragma unroll
@@ -93,8 +96,8 @@ INLINE void pin(unsigned (&pairs)[N][4]) {
     "wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32.bf16.bf16 {" PLACES_##columns \
     "}, " operands "; }"
 
-// Starts `sums = a · bᵀ`, plus the old sums if it `adds`, where `a` is 64 × 16 and `b` is 8N × 16.
-// Each warp gets 16 rows, laid out as `multiply` has them, and with the same bits.
+// Starts `sums = a · bᵀ`, plus the old sums if `adds` is set. `a` is 64 × 16 and `b` is 8N × 16.
+// Each warp gets 16 rows of results, in the layout and with the bits that `multiply` gives.
 template <int N>
 INLINE void product_start(float (&sums)[N][4], Panel a, Panel b, bool adds) {
 #define INPUTS "l"(a.descriptor()), "l"(b.descriptor()), "r"(int(adds))
@@ -111,7 +114,8 @@ INLINE void product_start(float (&sums)[N][4], Panel a, Panel b, bool adds) {
 #undef INPUTS
 }
 
-// The same with `a` in registers. If `UPRIGHT`, it is `a · b`, where `b` is 16 × 8N.
+// Starts a product whose `a` is in registers. If `UPRIGHT` is set, it is `a · b`, with `b` of 16 ×
+// 8N.
 template <bool UPRIGHT, int N>
 INLINE void product_start(float (&sums)[N][4], const unsigned (&a)[4], Panel b, bool adds) {
 #define INPUTS                                                                       \

@@ -1,19 +1,21 @@
-// A matmul in which each warp fetches and multiplies, and a block takes one tile.
+// The general matmul: a block computes one tile of results, and every warp both fetches and
+// multiplies.
 
-// Which row of the weights goes to row `row` of a tile, so that a lane ends with four consecutive
-// columns. It only moves bits, so it can be applied to a thread's row and to a pass's separately.
+// The row of the weights that is loaded into row `row` of a tile. The permutation leaves each lane
+// with four consecutive columns of results. It only moves bits of the index, so it can be applied
+// separately to a thread's row and to the offset of a pass.
 INLINE int shuffled(int row) {
     return (row & ~15) | (row & 6) << 1 | (row & 8) >> 2 | (row & 1);
 }
 
 // A block of `DOWN × ACROSS` warps computes `HEIGHT × WIDTH` results. Its inputs pass through
-// `STAGES` shared buffers, `STEP` numbers deep.
+// `STAGES` buffers in shared memory, each of which holds `STEP` numbers of every row.
 template <int HEIGHT, int WIDTH, int DOWN, int ACROSS, int STAGES>
 struct Tile {
     static constexpr int THREADS = DOWN * ACROSS * WARP;
     static constexpr int SLICES = STEP / 16, CHUNKS = STEP / 8, PASS = THREADS / CHUNKS;
     static constexpr int STAGE_BYTES = (HEIGHT + WIDTH) * STEP * 2;
-    // A warp's part, in squares of 16.
+    // Each warp computes `M × N` squares of 16 × 16 results.
     static constexpr int M = HEIGHT / DOWN / 16, N = WIDTH / ACROSS / 16;
 
     const Product& p;
@@ -23,7 +25,7 @@ struct Tile {
     int warp_row = threadIdx.x / WARP / ACROSS * M * 16;
     int warp_column = threadIdx.x / WARP % ACROSS * N * 16;
     float sums[M][N][2][4] = {};
-    // Where each of the lane's rows of results goes, or -1.
+    // For each row of results that this lane holds, the row of `out` that it goes to, or -1.
     int routes[2 * M] = {};
 
     INLINE char* stage(int step) {
@@ -128,7 +130,7 @@ struct Tile {
         }
         const Bf16* w = p.matrix(share) + Wide(first_column + shuffled(row)) * p.depth;
 
-        // Starts one of the `parts` of a step's copies. Past the last step, it reads nothing.
+        // Starts part `part` of a step's copies. Past the last step, the copies write zeros.
         const int steps = p.depth / STEP;
         const auto fetch = [&](int step, int part, int parts) {
             const int at = min(step, steps - 1) * STEP + chunk * 8;
@@ -147,7 +149,8 @@ struct Tile {
         walk(steps, fetch);
     }
 
-    // Calls `visit(four consecutive results, their place, the columns left)` for all the lane's.
+    // Calls `visit(four consecutive results, their offset in out, columns left in the row)` for all
+    // the results of this lane.
     template <typename Visit>
     MEMBER void each(Visit visit) {
 #pragma unroll
@@ -169,19 +172,19 @@ struct Tile {
             routes[own] = row < share.count ? p.route(share, row) : -1;
         }
         float* floats = static_cast<float*>(p.out);
-        if (p.ending == STORE) {
+        if (p.epilogue == STORE) {
             each([&](float4 y, Wide at, int) { store_four(static_cast<Bf16*>(p.out) + at, y); });
-        } else if (p.ending == GATE) {
+        } else if (p.epilogue == GATE) {
             each([&](float4 y, Wide at, int) {
                 static_cast<unsigned*>(p.out)[at / 4] = pack(gate(y.x, y.y), gate(y.z, y.w));
             });
-        } else if (p.ending == ADD) {
-            // Loads wait for earlier stores, so they all go first.
+        } else if (p.epilogue == ADD) {
+            // A load would have to wait for earlier stores, so all the loads go first.
             each([&](float4& y, Wide at, int) {
                 y = add_scaled(p.scale, y, load_four(floats + at));
             });
             each([&](float4 y, Wide at, int) { store_four(floats + at, y); });
-        } else if (p.ending == SCORES) {
+        } else if (p.epilogue == SCORES) {
             each([&](float4 y, Wide at, int room) {
                 const float scores[] = {y.x, y.y, y.z, y.w};
                 for (int i = 0; i < 4; i++) {
@@ -192,10 +195,10 @@ struct Tile {
     }
 
     INLINE void run(const Product& p) {
-        await_last_kernel();
+        await_previous_kernel();
         const int across = (p.columns + WIDTH - 1) / WIDTH;
-        Dealer<HEIGHT> dealer;
-        Tile tile = {p, p.share(dealer, blockIdx.x / across), int(blockIdx.x % across * WIDTH)};
+        TileFinder<HEIGHT> finder;
+        Tile tile = {p, p.share(finder, blockIdx.x / across), int(blockIdx.x % across * WIDTH)};
         if (tile.share.count <= 0) return;
         tile.accumulate();
         tile.finish();
@@ -203,6 +206,10 @@ struct Tile {
 };
 
 #if !HOPPER
-MATMUL(matmul_large, Tile<LARGE_TILE>)
+KERNEL((Tile<LARGE_TILE>::THREADS), 1) matmul_large(MatmulArgs p) {
+    Tile<LARGE_TILE>::run({p});
+}
 #endif
-MATMUL(matmul_medium, Tile<MEDIUM_TILE>)
+KERNEL((Tile<MEDIUM_TILE>::THREADS), 1) matmul_medium(MatmulArgs p) {
+    Tile<MEDIUM_TILE>::run({p});
+}

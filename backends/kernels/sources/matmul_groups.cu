@@ -1,25 +1,25 @@
-// `x · Wᵀ` on Hopper, with the bits of `matmul.cu`.
+// The matmul for large products on Hopper. It gives the same bits as `matmul.cu`.
 //
-// A block stays on its multiprocessor and takes every `gridDim.x`th tile, so the next tile's inputs
-// arrive while this one's results leave.
+// A block is persistent: it stays on its multiprocessor and takes every `gridDim.x`th tile, so the
+// next tile's inputs arrive while the current tile's results are stored.
 
-// How many consecutive columns of the product make 16 bytes of results.
-__device__ constexpr int run_of(int ending) {
-    return ending == GATE ? 16 : ending == STORE ? 8 : 4;
+// How many consecutive columns of the product make 16 bytes of output under this epilogue.
+__device__ constexpr int run_of(int epilogue) {
+    return epilogue == GATE ? 16 : epilogue == STORE ? 8 : 4;
 }
 
-// Which row of the weights goes to row `row` of a tile, so that a lane ends with `run` consecutive
-// columns.
+// The row of the weights that is loaded into row `row` of a tile. The permutation leaves each lane
+// with `run` consecutive columns of results.
 INLINE int spread(int row, int run) {
     const int within = row & (4 * run - 1);
     return row - within + within / 2 % 4 * run + within / 8 * 2 + within % 2;
 }
 
-// Each of two groups computes 64 × `WIDTH` results.
+// A tile in which one warp group fetches, and two others each compute 64 × `WIDTH` results.
 template <int HEIGHT, int WIDTH, int STAGES>
 struct GroupTile {
     static constexpr int CHUNKS = STEP / 8, PASS = GROUP / CHUNKS;
-    typedef Relay<STAGES, (HEIGHT + WIDTH) * PANEL_ROW_BYTES, 2> Stages;
+    typedef Pipeline<STAGES, (HEIGHT + WIDTH) * PANEL_ROW_BYTES, 2> Stages;
     typedef float Sums[WIDTH / 8][4];
     static constexpr int THREADS = Stages::THREADS;
     static_assert(HEIGHT == 2 * GROUP_ROWS && STEP * 2 == PANEL_ROW_BYTES);
@@ -28,27 +28,29 @@ struct GroupTile {
     Share share;
     int first_column;
 
-    // Calls `visit(tile)` for each of the block's.
+    // Calls `visit(tile)` for each tile that this block computes.
     template <typename Visit>
     INLINE void each_tile(const Product& p, Visit visit) {
         const unsigned across = (p.columns + WIDTH - 1) / WIDTH;
-        Dealer<HEIGHT> dealer;
+        TileFinder<HEIGHT> finder;
         for (unsigned number = blockIdx.x;; number += gridDim.x) {
-            const auto [expert, first, count] = p.share(dealer, number / across);
-            const Share share = {agreed(expert), agreed(first), agreed(count)};
+            const auto [expert, first, count] = p.share(finder, number / across);
+            const Share share = {warp_uniform(expert), warp_uniform(first), warp_uniform(count)};
             if (share.count <= 0) return;
             visit(GroupTile{p, share, int(number % across * WIDTH)});
         }
     }
 
-    // The route, or the batch's row, in row `row` of this tile, or -1.
+    // The route (or, without experts, the step's row) in row `row` of this tile, or -1.
     MEMBER int route(int row) const {
         return row < share.count ? p.route(share, row) : -1;
     }
 
-    // Rows past the edge are left as they were: they reach only results that are dropped.
-    MEMBER void fetch(const Stages& stages, unsigned& turn) const {
-        const int row = threadIdx.x / CHUNKS, chunk = threadIdx.x % CHUNKS, run = run_of(p.ending);
+    // Fetches the tile's inputs. Rows past the edge of a matrix keep whatever shared memory held,
+    // which is harmless because their results are dropped.
+    MEMBER void fetch(const Stages& stages, unsigned& fill) const {
+        const int row = threadIdx.x / CHUNKS, chunk = threadIdx.x % CHUNKS;
+        const int run = run_of(p.epilogue);
         int sources[HEIGHT / PASS], weight_rows[64 / PASS];
 #pragma unroll
         for (int i = 0; i < HEIGHT / PASS; i++) sources[i] = route(row + i * PASS);
@@ -61,7 +63,7 @@ struct GroupTile {
 
 #pragma unroll 1
         for (int at = 0; at < p.depth; at += STEP, x += STEP, w += STEP) {
-            stages.fill(turn++, [&](unsigned stage) {
+            stages.fill(fill++, [&](unsigned stage) {
                 const auto copy = [&](int below, const Bf16* first, int source) {
                     const unsigned to = stage + chunk_at<CHUNKS>(row, chunk, below);
                     copy_start(to, row_at(first, source, p.depth), true);
@@ -83,12 +85,12 @@ struct GroupTile {
         }
     }
 
-    MEMBER void accumulate(const Stages& stages, unsigned turn, int steps,
+    MEMBER void accumulate(const Stages& stages, unsigned fill, int steps,
                                                int group, Sums& sums) const {
 #pragma unroll 1
-        for (int step = 0; step < steps; step++, turn++) {
-            stages.await(turn);
-            const Panel stage = Panel::at(stages.address(turn));
+        for (int step = 0; step < steps; step++, fill++) {
+            stages.await(fill);
+            const Panel stage = Panel::at(stages.address(fill));
             const Panel x = stage + group * GROUP_ROWS * PANEL_ROW_BYTES;
             const Panel w = stage + HEIGHT * PANEL_ROW_BYTES;
             products_begin();
@@ -98,18 +100,18 @@ struct GroupTile {
             }
             products_end();
             products_wait<1>();
-            if (step > 0) stages.release(turn - 1);
+            if (step > 0) stages.release(fill - 1);
         }
         products_wait<0>();
-        stages.release(turn - 1);
+        stages.release(fill - 1);
         pin(sums);
     }
 
-    // Calls `visit(y, their place, the columns left)` for each of the lane's runs of results, where
-    // `y[i]` is the `i`th of the run.
-    template <int ENDING, typename Visit>
+    // Calls `visit(y, offset of the lane's first result in the row, offset of y from there, columns
+    // left)` for each run `y` of consecutive results that this lane holds.
+    template <int EPILOGUE, typename Visit>
     MEMBER void each_run(Sums& sums, const int (&routes)[2], Visit visit) const {
-        constexpr int RUN = run_of(ENDING);
+        constexpr int RUN = run_of(EPILOGUE);
         const int first = first_column + threadIdx.x % 4 * RUN;
 #pragma unroll
         for (int own = 0; own < 2; own++) {
@@ -131,20 +133,20 @@ struct GroupTile {
     MEMBER void finish(Sums& sums, const int (&routes)[2]) const {
         float* floats = static_cast<float*>(p.out);
         uint4* runs = static_cast<uint4*>(p.out);
-        if (p.ending == STORE) {
+        if (p.epilogue == STORE) {
             each_run<STORE>(sums, routes, [&](float* y, Wide start, int left, int) {
                 const auto two = [&](int i) { return pack(y[i], y[i + 1]); };
                 runs[start / 8 + left / 8] = {two(0), two(2), two(4), two(6)};
             });
-        } else if (p.ending == GATE) {
+        } else if (p.epilogue == GATE) {
             each_run<GATE>(sums, routes, [&](float* y, Wide start, int left, int) {
                 const auto two = [&](int i) {
                     return pack(gate(y[i], y[i + 1]), gate(y[i + 2], y[i + 3]));
                 };
                 runs[start / 16 + left / 16] = {two(0), two(4), two(8), two(12)};
             });
-        } else if (p.ending == ADD) {
-            // Loads wait for earlier stores, so they all go first.
+        } else if (p.epilogue == ADD) {
+            // A load would have to wait for earlier stores, so all the loads go first.
             each_run<ADD>(sums, routes, [&](float* y, Wide start, int left, int) {
                 const float4 old = load_four(floats + start + left);
                 const float4 sum = add_scaled(p.scale, {y[0], y[1], y[2], y[3]}, old);
@@ -163,9 +165,9 @@ struct GroupTile {
         }
     }
 
-    MEMBER void take(const Stages& stages, unsigned& turn, int group) const {
-        const int steps = p.depth / STEP, first = turn;
-        turn += steps;
+    MEMBER void take(const Stages& stages, unsigned& fill, int group) const {
+        const int steps = p.depth / STEP, first = fill;
+        fill += steps;
         if (group * GROUP_ROWS >= share.count) {
 #pragma unroll 1
             for (int step = 0; step < steps; step++) {
@@ -183,15 +185,20 @@ struct GroupTile {
 
     INLINE void run(const Product& p) {
         const Stages stages = Stages::open(2);
-        await_last_kernel();
-        unsigned turn = 0;
+        await_previous_kernel();
+        unsigned fill = 0;
         Stages::template divide<56>(
-            [&] { each_tile(p, [&](const GroupTile& tile) { tile.fetch(stages, turn); }); },
+            [&] { each_tile(p, [&](const GroupTile& tile) { tile.fetch(stages, fill); }); },
             [&](int group) {
-                each_tile(p, [&](const GroupTile& tile) { tile.take(stages, turn, group); });
+                each_tile(p, [&](const GroupTile& tile) { tile.take(stages, fill, group); });
             });
     }
 };
 
-MATMUL(matmul_wide, GroupTile<WIDE_TILE>)
-MATMUL(matmul_large, GroupTile<LARGE_TILE>)
+KERNEL((GroupTile<WIDE_TILE>::THREADS), 1) matmul_wide(MatmulArgs p) {
+    GroupTile<WIDE_TILE>::run({p});
+}
+
+KERNEL((GroupTile<LARGE_TILE>::THREADS), 1) matmul_large(MatmulArgs p) {
+    GroupTile<LARGE_TILE>::run({p});
+}

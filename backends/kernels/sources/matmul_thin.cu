@@ -1,15 +1,18 @@
-// `x · Wᵀ` for a few rows, where nearly all the time goes into fetching the weights.
+// The matmul for a few rows, where nearly all the time goes into fetching the weights.
 //
-// The weights take the tall side of each multiplication and the rows the short one, so little work
-// goes into padding. A result is the same chain as in any other tile, and has the same bits.
+// A tensor core multiplies 16 rows by 8. Here the weights take the side of 16 and the step's rows
+// the side of 8, so little work goes into padding. Each result is summed in the same order as in
+// the other matmuls, and so has the same bits.
 
-// A block computes `HEIGHT × WIDTH` results, and each warp 8 × 16 of them. Its inputs pass through
-// `STAGES` shared buffers, `DEPTH` numbers deep: first the weights, and then the rows.
+// A block computes `HEIGHT × WIDTH` results, and each warp 8 × 16 of them. The inputs pass through
+// `STAGES` buffers in shared memory, each with `DEPTH` numbers of every row: first the rows of the
+// weights, then the rows of `x`.
 template <int HEIGHT, int WIDTH, int DEPTH, int STAGES>
 struct Thin {
     static_assert(HEIGHT == 16, "each thread must have one pair of rows to copy");
     static constexpr int THREADS = WIDTH / 8 * WARP;
-    // Eight threads copy a pair of the weights' rows, and as many passes of `x` as it takes.
+    // Eight threads copy each pair of rows of the weights. One pass of all the threads copies
+    // `PASS` rows of `x`.
     static constexpr int PASS = THREADS / 8, PASSES = (HEIGHT + PASS - 1) / PASS;
     // The padding keeps eight consecutive rows in different banks.
     static constexpr int ROW_BYTES = DEPTH * 2 + 16, STAGE_BYTES = (WIDTH + HEIGHT) * ROW_BYTES;
@@ -20,12 +23,12 @@ struct Thin {
     int lane = threadIdx.x % WARP;
     int warp_row = threadIdx.x / WARP / (WIDTH / 16) * 8;
     int warp_column = threadIdx.x / WARP % (WIDTH / 16) * 16;
-    // What this thread copies. It has no row of `x` where the block has none.
+    // The rows that this thread copies. An entry of `x` is null if the block has no such row.
     const Bf16* weights = nullptr;
     const Bf16* x[PASSES] = {};
-    // Where each of the lane's two rows of results goes, or -1.
+    // For each of this lane's two rows of results, the row of `out` that it goes to, or -1.
     int routes[2] = {};
-    // Those of one column, and then those of the next.
+    // Both rows' sums for one column, and then both rows' sums for the next column.
     float sums[4] = {};
 
     INLINE char* stage(unsigned step) {
@@ -48,11 +51,13 @@ struct Thin {
         }
     }
 
-    // Starts a step's copies. Rows that the block lacks stay as they are: they meet no other row.
+    // Starts a step's copies. Rows that the block lacks keep whatever shared memory held, which is
+    // harmless because their results are dropped.
     MEMBER void fetch(unsigned step) const {
         const unsigned row = threadIdx.x / 8, first = step * DEPTH;
         char* to = stage(step) + threadIdx.x % 8 * 16 + row * ROW_BYTES;
-        // A warp's even rows go above its odd ones, so that a lane ends with two neighbours.
+        // A warp's even rows are stored above its odd rows, so each lane ends up with two
+        // neighbouring columns.
         char* even = to + row / 8 * 8 * ROW_BYTES;
         if (first < p.depth) {
 #pragma unroll
@@ -113,7 +118,8 @@ struct Thin {
         }
     }
 
-    // Calls `visit(which of the lane's rows, the place of its two results, the columns left)`.
+    // Calls `visit(row within the lane, offset in out of its two results, columns left)` for each
+    // of this lane's rows.
     template <typename Visit>
     MEMBER void each(Visit visit) const {
         const int column = first_column + warp_column + lane / 4 * 2;
@@ -128,15 +134,15 @@ struct Thin {
         float* floats = static_cast<float*>(p.out);
         const auto pair = [=](Wide at) { return reinterpret_cast<float2*>(floats + at); };
         float2 before[2] = {};
-        if (p.ending == ADD) each([&](int own, Wide at, int) { before[own] = *pair(at); });
+        if (p.epilogue == ADD) each([&](int own, Wide at, int) { before[own] = *pair(at); });
         walk();
         each([&](int own, Wide at, int room) {
             const float a = sums[own], b = sums[2 + own];
-            if (p.ending == STORE) {
+            if (p.epilogue == STORE) {
                 static_cast<unsigned*>(p.out)[at / 2] = pack(a, b);
-            } else if (p.ending == GATE) {
+            } else if (p.epilogue == GATE) {
                 static_cast<Bf16*>(p.out)[at / 2] = Bf16(pack(gate(a, b), 0));
-            } else if (p.ending == ADD) {
+            } else if (p.epilogue == ADD) {
                 *pair(at) = {fmaf(p.scale, a, before[own].x), fmaf(p.scale, b, before[own].y)};
             } else {
                 floats[at] = p.scale * a;
@@ -146,17 +152,20 @@ struct Thin {
     }
 
     INLINE void run(const Product& p) {
-        // Where each expert has its own slot, the kernel before a down matrix's is its gate's, which
-        // leaves the routes as they are.
-        const bool routes_are_new = p.counts && (p.ending == GATE || p.slots);
-        if (routes_are_new) await_last_kernel();
+        // The routes can be read before the previous kernel has ended, unless that kernel wrote
+        // them. With resident experts, the kernel before a down matmul is the gated matmul, which
+        // doesn't.
+        const bool routes_are_new = p.counts && (p.epilogue == GATE || p.slots);
+        if (routes_are_new) await_previous_kernel();
         const unsigned across = (p.columns + WIDTH - 1) / WIDTH;
-        Dealer<HEIGHT> dealer;
-        Thin thin = {p, p.share(dealer, blockIdx.x / across), int(blockIdx.x % across * WIDTH)};
+        TileFinder<HEIGHT> finder;
+        Thin thin = {p, p.share(finder, blockIdx.x / across), int(blockIdx.x % across * WIDTH)};
         if (thin.share.count > 0) thin.find_inputs();
-        if (!routes_are_new) await_last_kernel();
+        if (!routes_are_new) await_previous_kernel();
         if (thin.share.count > 0) thin.compute();
     }
 };
 
-MATMUL(matmul_small, Thin<SMALL_TILE>)
+KERNEL((Thin<SMALL_TILE>::THREADS), 1) matmul_small(MatmulArgs p) {
+    Thin<SMALL_TILE>::run({p});
+}

@@ -1,4 +1,4 @@
-// Small pieces of arithmetic and addressing.
+// Arithmetic on pairs and fours of numbers, and the addressing of tiles in shared memory.
 
 INLINE float first_of(unsigned pair) {
     return __uint_as_float(pair << 16);
@@ -45,7 +45,7 @@ INLINE float gate(float by, float up) {
     return __fdividef(by, 1 + __expf(-by)) * up;
 }
 
-// The sum over each run of `LANES` lanes. All of them get the same bits.
+// The sum of `value` over each run of `LANES` lanes. All the lanes of a run get the same bits.
 template <int LANES>
 INLINE float sum_over(float value) {
 #pragma unroll
@@ -53,9 +53,9 @@ INLINE float sum_over(float value) {
     return value;
 }
 
-// Where a chunk of 16 bytes lies in a shared tile whose rows have `CHUNKS` chunks. Each row has its
-// own order, so that one chunk of eight consecutive rows comes from eight different banks.
-// The row is `row + below`, where `below` is a constant that costs no instruction when kept apart.
+// The offset of a 16-byte chunk in a shared tile whose rows have `CHUNKS` chunks. Chunks are
+// swizzled, so that the same chunk of eight consecutive rows lies in eight different banks. The row
+// is `row + below`. A constant `below` is passed separately, so that it folds into the address.
 template <int CHUNKS>
 INLINE int chunk_at(int row, int chunk, int below) {
     row += below % 8;

@@ -1,9 +1,9 @@
-// Every instruction that only NVIDIA's GPUs have. `portable.cuh` takes this file's place on others.
+// The instructions that only NVIDIA's GPUs have. On other GPUs, `portable.cuh` replaces this file.
 
-// Every kernel calls this before it touches what the last one may use. From Hopper on, a kernel's
-// blocks start while the one before it still runs, though never before all earlier ones have ended.
-// This waits for that one, and lets the next start.
-INLINE void await_last_kernel() {
+// Waits for the previous kernel to end, and lets the next kernel start. From Hopper on, a kernel's
+// blocks may start while the previous kernel still runs, though only after all earlier kernels have
+// ended. So every kernel must call this before it touches memory that the previous one may use.
+INLINE void await_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");
     asm volatile("griddepcontrol.launch_dependents;");
@@ -28,29 +28,29 @@ INLINE unsigned highest_in_warp(unsigned value) {
     return __reduce_max_sync(~0u, value);
 }
 
-// A hint that runs of 16 bytes will soon be read.
+// Hints that `bytes` bytes, a multiple of 16, will soon be read.
 INLINE void prefetch(const void* from, unsigned bytes) {
 #if __CUDA_ARCH__ >= 900
     asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
 #endif
 }
 
-// Rounds two numbers to the nearest bf16, in the order that they have in memory.
+// Rounds two numbers to the nearest bf16, and packs them with `first` at the lower address.
 INLINE unsigned pack(float first, float second) {
     unsigned pair;
     asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
     return pair;
 }
 
-// Exactly 1 at 0, and exactly 0 far below it.
+// 2 to the `exponent`, approximately. It is exactly 1 at 0, and exactly 0 far below 0.
 INLINE float power_of_two(float exponent) {
     float power;
     asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));
     return power;
 }
 
-// `first + row * depth`, worked out in place. Otherwise the compiler keeps each row's offset across
-// a loop, and runs out of registers.
+// `first + row * depth`, recomputed at every call. In plain C++, the compiler would keep each row's
+// offset across a loop, and run out of registers.
 INLINE const Bf16* row_at(const Bf16* first, unsigned row, unsigned depth) {
     const Bf16* start;
     asm volatile("mad.wide.u32 %0, %1, %2, %3;"
@@ -71,12 +71,12 @@ INLINE void copy_start(char* to, const void* from, bool wanted) {
     copy_start(shared_address(to), from, wanted);
 }
 
-// Makes a group of the copies that this thread has started since its last group.
+// Commits the copies that this thread has started since the last call, as one group.
 INLINE void copy_group() {
     asm volatile("cp.async.commit_group;" ::: "memory");
 }
 
-// Waits for all of this thread's groups but the latest `PENDING`.
+// Waits for all of this thread's groups of copies, except for the latest `PENDING`.
 template <int PENDING>
 INLINE void copy_wait() {
     asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
@@ -91,7 +91,7 @@ INLINE void load_matrices(unsigned (&out)[4], const char* row) {
                  : "memory");
 }
 
-// The same, with each matrix transposed.
+// Loads four 8 × 8 matrices like `load_matrices`, and transposes each.
 INLINE void load_transposed(unsigned (&out)[4], const char* row) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(out[0]), "=r"(out[1]), "=r"(out[2]), "=r"(out[3])
@@ -100,7 +100,8 @@ INLINE void load_transposed(unsigned (&out)[4], const char* row) {
 }
 
 // `sum += a · b` on the tensor cores, where `a` is 16 × 16 and `b` is 16 × 8. Lane `l` holds
-// columns `l % 4 * 2` and the next of the sum: first of row `l / 4`, then of eight rows below.
+// columns `l % 4 * 2` and `l % 4 * 2 + 1` of the sum: first of row `l / 4`, then of row `l / 4 +
+// 8`.
 INLINE void multiply(float (&sum)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
     asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
         "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"

@@ -1,13 +1,14 @@
-// What Hopper's tensor cores work with.
+// Warp groups, and the layout in shared memory from which Hopper's tensor cores read matrices.
 
-// Four warps that multiply together, and the rows of results that they get.
+// A warp group is four warps that multiply together, and computes `GROUP_ROWS` rows of results.
 constexpr int GROUP = 4 * WARP, GROUP_ROWS = 64;
 
-// A panel is rows of 64 numbers in shared memory, in the order of `chunk_at<8>`. Each eight rows
-// start at a multiple of `PANEL_ALIGNMENT`.
+// A panel is a tile in shared memory whose rows have 64 numbers, swizzled as by `chunk_at<8>`.
+// Every eighth row starts at a multiple of `PANEL_ALIGNMENT`.
 constexpr int PANEL_ROW_BYTES = 128, PANEL_ALIGNMENT = 8 * PANEL_ROW_BYTES;
 
-// Names a matrix in a panel to the tensor cores. If it is wider, the next panel is `gap` bytes on.
+// Describes a matrix in shared memory to the tensor cores. If the matrix is wider than one panel,
+// it continues in a panel `gap` bytes further on.
 struct Panel {
     unsigned low;
 
@@ -15,7 +16,7 @@ struct Panel {
 
     MEMBER Panel operator+(unsigned bytes) const { return {low + bytes / 16}; }
 
-    // The high word has the bytes between each eight rows, and asks for the 128-byte swizzle.
+    // The high word gives the bytes between groups of eight rows, and selects the 128-byte swizzle.
     MEMBER Wide descriptor() const {
         return Wide(PANEL_ALIGNMENT / 16 | 1u << 30) << 32 | low;
     }

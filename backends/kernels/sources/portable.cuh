@@ -1,10 +1,11 @@
-// What `nvidia.cuh` offers, in plain HIP, short of tensor cores: where `PORTABLE` is set, matmuls
-// and attention multiply lane by lane, and leave each result in the lane where those would.
+// The functions of `nvidia.cuh` in plain HIP, except for the tensor cores. Where `PORTABLE` is set,
+// matmuls and attention multiply lane by lane, and leave each result in the lane where the tensor
+// cores would have left it.
 
-// A kernel starts only when the one before it has ended.
-INLINE void await_last_kernel() {}
+// There is nothing to wait for: a kernel starts only after the previous one has ended.
+INLINE void await_previous_kernel() {}
 
-// Shuffles name their width, so that the two warps in a wave of 64 keep to themselves.
+// Shuffles are given a width of `WARP`, so that the two warps in a wave of 64 stay separate.
 template <typename T>
 INLINE T from_lane(T value, int lane) {
     return __shfl(value, lane, WARP);
@@ -22,7 +23,7 @@ INLINE unsigned highest_in_warp(unsigned value) {
 
 INLINE void prefetch(const void*, unsigned) {}
 
-// The nearest bf16, the even one on a tie.
+// Rounds to the nearest bf16, and to the even one on a tie.
 INLINE unsigned rounded(float number) {
     const unsigned bits = __float_as_uint(number);
     return number != number ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;

@@ -1,32 +1,41 @@
-// `x · Wᵀ`, for one matrix or for each expert's routes.
+// What all the matmuls share. They compute `x · Wᵀ`, either for every row of a step with one
+// matrix, or for each route with its expert's matrix.
 //
-// Whatever the tile, each result is one chain of multiplications from the first input to the last.
-// So the choice of tile changes the speed and never a bit.
+// In every matmul, a result is summed in one order, from the first input to the last. So the choice
+// of tile changes the speed, but never a bit of the results.
 
-struct Product {
+struct MatmulArgs {
     const Bf16* x;
     const Bf16* weights;
     void* out;
+    // The step's rows, the padded width of `x`, and how many results there are for each row.
     int rows, depth, columns;
-    int ending;
+    // STORE, GATE, ADD or SCORES.
+    int epilogue;
     float scale;
-    // For experts, else null: how many routes each has, and its list of them, `rows` apart.
+    // How many routes each expert has, and the experts' lists of routes, which start `rows` apart.
+    // Both are null without experts.
     const int* counts;
     const int* lists;
     int experts;
     // How many consecutive routes share a row of `x`.
     int fan;
-    // Each expert's slot, or null if that is its own number, and the bytes between slots.
+    // Each expert's slot, or null if that is the expert's own number, and the bytes between slots.
     const int* slots;
     Wide stride;
+    // For quantised weights: the first column of results that they give, and their row blocks.
+    int first_column, row_blocks;
+};
 
+// Finds a block's rows and weights from a matmul's arguments.
+struct Product : MatmulArgs {
     template <int HEIGHT>
-    MEMBER Share share(Dealer<HEIGHT>& dealer, int tile) const {
-        if (counts) return dealer.share(counts, experts, tile);
+    MEMBER Share share(TileFinder<HEIGHT>& finder, int tile) const {
+        if (counts) return finder.share(counts, experts, tile);
         return {0, tile * HEIGHT, rows - tile * HEIGHT};
     }
 
-    // The route, or the batch's row, in row `row` of a share.
+    // The route (or, without experts, the step's row) in row `row` of a share.
     MEMBER int route(const Share& share, int row) const {
         const int place = share.first + row;
         return counts ? lists[Wide(share.expert) * rows + place] : place;
@@ -37,12 +46,14 @@ struct Product {
     }
 };
 
-// Defines a kernel from a kind of tile.
-#define MATMUL(name, ...)                                                                    \
-    KERNEL((__VA_ARGS__::THREADS), 1)                                                        \
-    name(const Bf16* x, const Bf16* weights, void* out, int rows, int depth, int columns,    \
-         int ending, float scale, const int* counts, const int* lists, int experts, int fan, \
-         const int* slots, Wide stride) {                                                    \
-        __VA_ARGS__::run({x, weights, out, rows, depth, columns, ending, scale, counts,      \
-                          lists, experts, fan, slots, stride});                              \
-    }
+// The arguments of the kernels that put matrices in the ring: `widen` and `gather_weights`.
+struct FillRingArgs {
+    const char* weights;
+    // Each expert's slot, or null if that is the expert's own number, and the bytes between slots.
+    const int* slots;
+    Wide stride;
+    // The expert for each ring slot, or -1 to leave it alone. It is null for a single matrix.
+    const int* order;
+    unsigned row_blocks, depth;
+    Bf16* ring;
+};

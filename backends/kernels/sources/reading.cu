@@ -1,6 +1,8 @@
-// A read's attention. A block takes a tile of queries through every segment, and folds those.
+// Attention for a read (prefill). A block takes a tile of queries through every segment of the
+// cache, and folds the segments together.
 
-// How a step's queries are cut into tiles: `low_tiles` of `low`, then those of `READ_QUERIES`.
+// How a step's queries are cut into tiles: first `low_tiles` tiles of `low` queries each, and then
+// tiles of `READ_QUERIES`.
 struct Cuts {
     int low_tiles, low;
 
@@ -14,19 +16,19 @@ struct Cuts {
     }
 };
 
-// The queries of one block. Unless `CAUSAL`, each sees all `length` positions.
+// The queries of one block. Unless `CAUSAL` is set, each query sees all `length` positions.
 template <bool CAUSAL>
 struct QueryTile {
     Heads heads;
     Span span;
     const int* pages;
     int kv_head;
-    // The number of its first query, and how many it has.
+    // The number of the tile's first query within the span, and how many queries the tile has.
     int first, count;
     int length;
 
-    // A span's start also cuts a tile, so span `i` has the blocks of its tiles' numbers plus `i`.
-    // That leaves a few blocks empty, and needs no list of them.
+    // Finds this block's tile. The start of a span also cuts a tile in two, so tile `t` of span `i`
+    // goes to block `t + i`. That leaves a few blocks empty, but needs no list of tiles.
     INLINE QueryTile find(const Span* table, int spans, Heads heads, Cuts cuts, int length) {
         // Later tiles have more to attend to, so they start first.
         const int block = gridDim.x - 1 - blockIdx.x, number = block / heads.kv;
@@ -40,27 +42,27 @@ struct QueryTile {
         return {heads, span, pages_of(table, span), block % heads.kv, first, count, length};
     }
 
-    // A causal span of one row is decoded instead.
+    // A causal span of one row is left to `attend_segments`.
     MEMBER bool is_empty() const {
         return (CAUSAL && span.rows == 1) || count <= 0;
     }
 
-    // Queries past the tile's last repeat it.
+    // The number of a query within the span. Queries past the end of the tile repeat its last one.
     MEMBER int number(int query) const {
         return first + min(query, count - 1);
     }
 
-    // The last position that the tile's `query`th sees.
+    // The last position that query `query` of the tile sees.
     MEMBER int position(int query) const {
         return CAUSAL ? span.position + number(query) / heads.group() : length - 1;
     }
 
-    // The pages that any of its queries sees.
+    // How many pages the tile's queries see.
     MEMBER int page_count() const {
         return position(count - 1) / PAGE + 1;
     }
 
-    // Gives a warp the queries from `warp_first` on.
+    // Loads a warp's queries, which start at query `warp_first` of the tile.
     template <int M>
     MEMBER void load(Softmax<M>& softmax, int warp_first, const Bf16* qkv) const {
 #pragma unroll
@@ -72,7 +74,8 @@ struct QueryTile {
         softmax.restart();
     }
 
-    // Stores a warp's results, from `sums(own, n)`: the lane's pair of the `n`th eight numbers.
+    // Stores a warp's results. `sums(own, n)` gives this lane's two sums among numbers `8 * n` to
+    // `8 * n + 7` of its query `own`.
     template <int OWNED, typename Sums>
     MEMBER void store(const Total (&totals)[OWNED], int warp_first, Bf16* out,
                                           Sums sums) const {
@@ -91,26 +94,39 @@ struct QueryTile {
     }
 };
 
-// `reading_groups.cu` has this for Hopper, and `reading_warps.cu` for other GPUs.
+// Attends from a tile of queries. `reading_groups.cu` defines it for Hopper, and `reading_warps.cu`
+// for other GPUs.
 template <bool CAUSAL>
 INLINE void attend(const QueryTile<CAUSAL>& tile, const Bf16* qkv, const Bf16* cache, float scale,
                    int segment, Bf16* out);
 
-KERNEL(READ_THREADS, 1) attend_rows(const Span* table, int spans, const Bf16* qkv,
-                                    const Bf16* cache, int query_heads, int kv_heads, float scale,
-                                    int low_tiles, int low, int segment, Bf16* out) {
-    await_last_kernel();
-    const Heads heads = {query_heads, kv_heads};
-    const auto tile = QueryTile<true>::find(table, spans, heads, {low_tiles, low}, 0);
-    if (!tile.is_empty()) attend(tile, qkv, cache, scale, segment, out);
+struct AttendArgs {
+    const Span* table;
+    int spans;
+    const Bf16* qkv;
+    const Bf16* cache;
+    int query_heads, kv_heads;
+    float scale;
+    int low_tiles, low;
+    // For `attend_rows`, the pages in a segment. For `attend_fully`, the positions that rows see.
+    int reach;
+    Bf16* out;
+};
+
+// Causal attention for the spans that have several rows.
+KERNEL(READ_THREADS, 1) attend_rows(AttendArgs p) {
+    await_previous_kernel();
+    const Heads heads = {p.query_heads, p.kv_heads};
+    const auto tile = QueryTile<true>::find(p.table, p.spans, heads, {p.low_tiles, p.low}, 0);
+    if (!tile.is_empty()) attend(tile, p.qkv, p.cache, p.scale, p.reach, p.out);
 }
 
-// Every row, even a span's only one, sees the first `length` positions, as one segment.
-KERNEL(READ_THREADS, 1) attend_fully(const Span* table, int spans, const Bf16* qkv,
-                                     const Bf16* cache, int query_heads, int kv_heads, float scale,
-                                     int low_tiles, int low, int length, Bf16* out) {
-    await_last_kernel();
-    const Heads heads = {query_heads, kv_heads};
-    const auto tile = QueryTile<false>::find(table, spans, heads, {low_tiles, low}, length);
-    if (!tile.is_empty()) attend(tile, qkv, cache, scale, tile.page_count(), out);
+// Attention without a causal mask, for vision: every row sees the first `reach` positions, which
+// count as one segment.
+KERNEL(READ_THREADS, 1) attend_fully(AttendArgs p) {
+    await_previous_kernel();
+    const Heads heads = {p.query_heads, p.kv_heads};
+    const Cuts cuts = {p.low_tiles, p.low};
+    const auto tile = QueryTile<false>::find(p.table, p.spans, heads, cuts, p.reach);
+    if (!tile.is_empty()) attend(tile, p.qkv, p.cache, p.scale, tile.page_count(), p.out);
 }

@@ -1,18 +1,19 @@
-// A read's attention on Hopper, with the bits of `Softmax::absorb`.
+// A read's attention on Hopper. It gives the same bits as `Softmax::absorb`.
 //
-// Each group takes 64 queries. While it turns one page's scores into weights, the tensor cores add
-// up the last page's values, and work for the other groups.
+// Each warp group takes 64 queries. While a group turns one page's scores into weights, the tensor
+// cores add up the previous page's values, and also work for the other groups.
 
 constexpr int READ_GROUPS = READ_QUERIES / GROUP_ROWS, PANEL_BYTES = PAGE * PANEL_ROW_BYTES;
 
-// Two groups have the registers for their queries and their folded sums. More keep those in shared
-// memory: each group a panel of queries, and after all those, the sums.
+// With two warp groups, the queries and the folded sums fit in registers. With more, they are kept
+// in shared memory: first a panel of queries for each group, and then all the sums.
 constexpr bool CROWDED = READ_GROUPS > 2;
 static_assert(!CROWDED || HEAD == 64);
 
-typedef Relay<READ_STAGES, PAGE_BYTES, READ_GROUPS> Pages;
+typedef Pipeline<READ_STAGES, PAGE_BYTES, READ_GROUPS> Pages;
 
-// As `fetch_page`, but to panels: the keys' one or two, and then the values'.
+// Starts to copy a page like `fetch_page`, but lays it out in panels: one or two for the keys, and
+// then as many for the values.
 INLINE void fetch_panels(unsigned stage, const Bf16* keys, int filled) {
     const int row = threadIdx.x / HEAD_CHUNKS, chunk = threadIdx.x % HEAD_CHUNKS;
     keys += threadIdx.x * 8;
@@ -24,18 +25,18 @@ INLINE void fetch_panels(unsigned stage, const Bf16* keys, int filled) {
     }
 }
 
-// One group's way through the pages.
+// One warp group's state as it goes through the pages.
 struct GroupWalk {
     const Pages& pages;
     Softmax<1> softmax;
     Softmax<1>::Scores scores;
     unsigned weights[PAGE / 16][4];
-    // The softmax over whole segments.
+    // The softmax over the segments that are complete.
     Total totals[2];
     float4 folded_here[HEAD / 8];
     unsigned query_panel;
 
-    // The sums over whole segments, in the order of `softmax.sums`.
+    // The weighted sums over the segments that are complete, in the order of `softmax.sums`.
     MEMBER float4& folded(int n) {
         if constexpr (!CROWDED) return folded_here[n];
         float4* all = in_shared<float4>(pages.spare() + READ_GROUPS * PANEL_BYTES);
@@ -69,7 +70,8 @@ struct GroupWalk {
         products_end();
     }
 
-    // The first page of a segment is `fresh`: it replaces the sums.
+    // Starts to add a page's weighted values to the sums. If the page is `fresh`, it is the first
+    // of its segment, and replaces the sums instead.
     MEMBER void start_values(int page, bool fresh) {
         const Panel values = Panel::at(pages.address(page) + KEY_BYTES, PANEL_BYTES);
         pin(softmax.sums[0]);
@@ -101,7 +103,8 @@ struct GroupWalk {
         for (int k = 0; k < PAGE / 16; k++) softmax.round_weights(weights[k], scores[0], k);
     }
 
-    // A segment ends in two parts, since its last values come after the next one's first weights.
+    // A segment is folded in two parts, `fold_masses` and then `fold_sums`, because its last page's
+    // values are added only after the next segment's first page has been weighed.
     MEMBER void fold_masses() {
 #pragma unroll
         for (int own = 0; own < 2; own++) {
@@ -121,7 +124,7 @@ struct GroupWalk {
         }
     }
 
-    // Takes in pages `0..end`. Those past position `earliest` need a mask.
+    // Attends to pages `0..end`. Pages that reach past position `earliest` need the causal mask.
     MEMBER void walk(int end, int segment, int earliest, float scale) {
 #pragma unroll
         for (int n = 0; n < HEAD / 8; n++) folded(n) = float4{};
@@ -142,7 +145,8 @@ struct GroupWalk {
             }
             products_wait<1>();
             weigh(page, earliest, scale);
-            // Only this wait's loop keeps the assembler from putting the next before the weighing.
+            // This wait is a loop, which keeps the assembler from moving `await_values` ahead of
+            // `weigh`, where it would stall the warp group.
             pages.await(min(page + 1, end - 1));
             await_values();
             pages.release(page - 1);
@@ -163,9 +167,9 @@ struct GroupWalk {
 template <bool CAUSAL>
 INLINE void attend(const QueryTile<CAUSAL>& tile, const Bf16* qkv, const Bf16* cache, float scale,
                    int segment, Bf16* out) {
-    const int groups = agreed((tile.count + GROUP_ROWS - 1) / GROUP_ROWS);
+    const int groups = warp_uniform((tile.count + GROUP_ROWS - 1) / GROUP_ROWS);
     const Pages pages = Pages::open(groups);
-    const int end = agreed(tile.page_count());
+    const int end = warp_uniform(tile.page_count());
     const auto fetch = [&] {
 #pragma unroll 1
         for (int page = 0; page < end; page++) {
@@ -180,7 +184,7 @@ INLINE void attend(const QueryTile<CAUSAL>& tile, const Bf16* qkv, const Bf16* c
         GroupWalk walk = {pages};
         tile.load(walk.softmax, warp_first, qkv);
         if constexpr (CROWDED) walk.put_queries_away(group);
-        walk.walk(end, segment, agreed(tile.position(warp_first)), scale);
+        walk.walk(end, segment, warp_uniform(tile.position(warp_first)), scale);
         tile.store(walk.totals, warp_first, out, [&](int own, int n) {
             const auto [x, y, z, w] = walk.folded(n);
             return own == 0 ? float2{x, y} : float2{z, w};

@@ -1,4 +1,4 @@
-// A read's attention without Hopper's instructions: each warp fetches and computes.
+// A read's attention without Hopper's instructions: every warp both fetches and computes.
 
 template <bool CAUSAL>
 INLINE void attend(const QueryTile<CAUSAL>& tile, const Bf16* qkv, const Bf16* cache, float scale,
@@ -8,7 +8,7 @@ INLINE void attend(const QueryTile<CAUSAL>& tile, const Bf16* qkv, const Bf16* c
     Softmax<M> softmax;
     tile.load(softmax, warp_first, qkv);
 
-    // There are no registers left for the sums over whole segments.
+    // The sums over complete segments are kept in shared memory, since no registers are left.
     float* folded = reinterpret_cast<float*>(shared_memory() + READ_STAGES * PAGE_BYTES);
     const auto sum = [&](int own, int i) -> float& {
         return folded[(own * HEAD / 4 + i) * READ_THREADS + threadIdx.x];

@@ -1,11 +1,12 @@
 // Chooses each row's experts, and lists each expert's routes.
 //
-// A route is `row * per_row + choice`. An expert's list is in no particular order, which changes no
-// result: a matmul treats each of its rows alike, and stores it under its route.
+// A route is one row's choice of one expert, and is numbered `row * per_row + choice`. An expert's
+// list of routes is in no particular order. That changes no result, because a matmul treats all its
+// rows alike and stores each result under its route's number.
 
-// A key that is larger for a higher score, and then for a lower index. Even NaN has its place, so
-// that a row always gets `per_row` different experts.
-INLINE Wide merit(float score, int index) {
+// A key that orders by score, and on a tie puts the lower index first. NaN is ordered too, so a row
+// always gets `per_row` different experts.
+INLINE Wide sort_key(float score, int index) {
     const unsigned bits = __float_as_uint(score + 0.0f);  // -0 ties with 0.
     return Wide(bits >> 31 ? ~bits : bits | 1u << 31) << 32 | ~unsigned(index);
 }
@@ -15,14 +16,14 @@ INLINE Wide best_in_warp(Wide key) {
     return Wide(high) << 32 | highest_in_warp(key >> 32 == high ? unsigned(key) : 0);
 }
 
-// Gives lane `i` the `i`th best expert.
+// Returns the `i`th best expert to lane `i`, for `i` below `per_row`.
 INLINE int best_experts(const float* scores, int experts, int per_row) {
     const int lane = threadIdx.x % WARP;
-    // The best of the lane's experts whose keys are at most `limit`, or 0.
+    // The highest key of this lane's experts that is at most `limit`, or 0 if there is none.
     const auto best_up_to = [=](Wide limit) {
         Wide best = 0;
         for (int expert = lane; expert < experts; expert += WARP) {
-            const Wide key = merit(scores[expert], expert);
+            const Wide key = sort_key(scores[expert], expert);
             if (key > best && key <= limit) best = key;
         }
         return best;
@@ -37,39 +38,55 @@ INLINE int best_experts(const float* scores, int experts, int per_row) {
     return mine;
 }
 
-// A warp takes a row. With more than one block, `counts` must start at zero.
-KERNEL(CHOOSE_ROWS * WARP) choose(const float* scores, int rows, int experts, int per_row,
-                                  float* weights, int* counts, int* lists) {
-    // Blocks count among themselves first: few addresses can't take an atomic from every route.
+struct ChooseArgs {
+    const float* scores;
+    int rows, experts, per_row;
+    float* weights;
+    int* counts;
+    int* lists;
+    // Whether the softmax is over the chosen experts only, rather than over all of them.
+    int renormalise;
+};
+
+// Turns the router's scores into routes. A warp takes a row. If there is more than one block,
+// `counts` must start at zero.
+KERNEL(CHOOSE_ROWS * WARP) choose(ChooseArgs p) {
+    // Each block counts its routes in shared memory first. One global atomic for each route would
+    // be slow, because they would all hit the same few addresses.
     __shared__ int places[MOST_EXPERTS];
-    for (int expert = threadIdx.x; expert < experts; expert += blockDim.x) places[expert] = 0;
+    for (int expert = threadIdx.x; expert < p.experts; expert += blockDim.x) places[expert] = 0;
     __syncthreads();
-    await_last_kernel();
+    await_previous_kernel();
 
     const int row = blockIdx.x * CHOOSE_ROWS + threadIdx.x / WARP, choice = threadIdx.x % WARP;
-    const int route = row * per_row + choice;
-    const bool routed = row < rows && choice < per_row;
+    const int route = row * p.per_row + choice;
+    const bool routed = row < p.rows && choice < p.per_row;
     int chosen = 0, place = 0;
-    if (row < rows) {
-        scores += Wide(row) * experts;
-        chosen = best_experts(scores, experts, per_row);
-        const float score = scores[chosen], highest = from_lane(score, 0);
-        const float share = routed ? expf(score - highest) : 0, total = sum_over<WARP>(share);
+    if (row < p.rows) {
+        p.scores += Wide(row) * p.experts;
+        chosen = best_experts(p.scores, p.experts, p.per_row);
+        const float score = p.scores[chosen], highest = from_lane(score, 0);
+        const float share = routed ? expf(score - highest) : 0;
+        float own = p.renormalise ? share : 0;
+        for (int expert = choice; !p.renormalise && expert < p.experts; expert += WARP) {
+            own += expf(p.scores[expert] - highest);
+        }
+        const float total = sum_over<WARP>(own);
         if (routed) {
-            weights[route] = share / total;
+            p.weights[route] = share / total;
             place = atomicAdd(&places[chosen], 1);
         }
     }
     __syncthreads();
 
-    for (int expert = threadIdx.x; expert < experts; expert += blockDim.x) {
+    for (int expert = threadIdx.x; expert < p.experts; expert += blockDim.x) {
         if (gridDim.x == 1) {
-            counts[expert] = places[expert];
+            p.counts[expert] = places[expert];
             places[expert] = 0;
         } else {
-            places[expert] = atomicAdd(&counts[expert], places[expert]);
+            places[expert] = atomicAdd(&p.counts[expert], places[expert]);
         }
     }
     __syncthreads();
-    if (routed) lists[Wide(chosen) * rows + places[chosen] + place] = route;
+    if (routed) p.lists[Wide(chosen) * p.rows + places[chosen] + place] = route;
 }

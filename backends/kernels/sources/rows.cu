@@ -1,28 +1,42 @@
-// The operations that take one row to a block: embedding, norms, biases and rope.
+// The kernels in which a block takes one row: embedding, norms, biases, rope, and adding up the
+// experts' results. `stride` is always the padded width of a row.
 
 // Visits a row of `stride` numbers four at a time.
 #define EACH_FOUR(at, stride) for (int at = threadIdx.x * 4; at < (stride); at += ROW_THREADS * 4)
 
-KERNEL(ROW_THREADS) embed(const unsigned* ids, const Bf16* table, float scale, float* out,
-                          int stride) {
-    await_last_kernel();
-    const Bf16* row = table + Wide(ids[blockIdx.x]) * stride;
-    out += Wide(blockIdx.x) * stride;
-    EACH_FOUR(at, stride) store_four(out + at, add_scaled(scale, load_four(row + at), {}));
+struct EmbedArgs {
+    const unsigned* ids;
+    const Bf16* table;
+    float scale;
+    float* out;
+    int stride;
+};
+
+KERNEL(ROW_THREADS) embed(EmbedArgs p) {
+    await_previous_kernel();
+    const Bf16* row = p.table + Wide(p.ids[blockIdx.x]) * p.stride;
+    p.out += Wide(blockIdx.x) * p.stride;
+    EACH_FOUR(at, p.stride) store_four(p.out + at, add_scaled(p.scale, load_four(row + at), {}));
 }
 
-// The slot that holds the `bytes` is pinned host memory, which is refilled between launches.
-KERNEL(ROW_THREADS) centre_pixels(const volatile unsigned char* bytes, Bf16* out, int width,
-                                  int stride) {
-    await_last_kernel();
-    bytes += Wide(blockIdx.x) * width;
-    out += Wide(blockIdx.x) * stride;
-    for (int at = threadIdx.x; at < stride; at += ROW_THREADS) {
-        out[at] = at < width ? Bf16(pack(bytes[at] - 127.5f, 0)) : Bf16(0);
+struct CentrePixelsArgs {
+    const volatile unsigned char* bytes;
+    Bf16* out;
+    int width, stride;
+};
+
+// Turns pixels into operands. `bytes` is volatile because it is a ring slot in pinned host memory,
+// which the host refills between launches.
+KERNEL(ROW_THREADS) centre_pixels(CentrePixelsArgs p) {
+    await_previous_kernel();
+    p.bytes += Wide(blockIdx.x) * p.width;
+    p.out += Wide(blockIdx.x) * p.stride;
+    for (int at = threadIdx.x; at < p.stride; at += ROW_THREADS) {
+        p.out[at] = at < p.width ? Bf16(pack(p.bytes[at] - 127.5f, 0)) : Bf16(0);
     }
 }
 
-// The sum over a block's threads. Between two calls there must be a barrier.
+// The sum of `value` over the block's threads. There must be a barrier between two calls.
 INLINE float sum_over_row(float value) {
     __shared__ float sums[ROW_THREADS / WARP];
     value = sum_over<WARP>(value);
@@ -47,61 +61,94 @@ INLINE void norm_row(const float* x, const float* gains, float epsilon, Bf16* ou
     }
 }
 
-KERNEL(ROW_THREADS) norm_rows(const float* x, const float* gains, float epsilon, Bf16* out,
-                              int width, int stride) {
-    if (blockIdx.x + threadIdx.x == 0) prefetch(gains, stride * 4);
-    await_last_kernel();
-    const Wide row = Wide(blockIdx.x) * stride;
-    norm_row(x + row, gains, epsilon, out + row, width, stride);
+struct NormRowsArgs {
+    const float* x;
+    const float* gains;
+    float epsilon;
+    Bf16* out;
+    int width, stride;
+};
+
+KERNEL(ROW_THREADS) norm_rows(NormRowsArgs p) {
+    if (blockIdx.x + threadIdx.x == 0) prefetch(p.gains, p.stride * 4);
+    await_previous_kernel();
+    const Wide row = Wide(blockIdx.x) * p.stride;
+    norm_row(p.x + row, p.gains, p.epsilon, p.out + row, p.width, p.stride);
 }
+
+struct NormOutputsArgs {
+    const Span* table;
+    const float* x;
+    const float* gains;
+    float epsilon;
+    Bf16* out;
+    int width, stride;
+};
 
 // Norms the last row of each span that has an output.
-KERNEL(ROW_THREADS) norm_outputs(const Span* table, const float* x, const float* gains,
-                                 float epsilon, Bf16* out, int width, int stride) {
-    await_last_kernel();
-    const Span span = table[blockIdx.x];
+KERNEL(ROW_THREADS) norm_outputs(NormOutputsArgs p) {
+    await_previous_kernel();
+    const Span span = p.table[blockIdx.x];
     if (span.output == NO_OUTPUT) return;
     const Wide last = span.first_row + span.rows - 1;
-    norm_row(x + last * stride, gains, epsilon, out + Wide(span.output) * stride, width, stride);
+    Bf16* out = p.out + Wide(span.output) * p.stride;
+    norm_row(p.x + last * p.stride, p.gains, p.epsilon, out, p.width, p.stride);
 }
 
-// The mean is taken off before the squares are summed, or a large one would swallow the variance.
-KERNEL(ROW_THREADS) layer_norm(const float* x, const float* gains, const float* bias, float epsilon,
-                               Bf16* out, int width, int stride) {
-    await_last_kernel();
-    x += Wide(blockIdx.x) * stride;
-    out += Wide(blockIdx.x) * stride;
+struct LayerNormArgs {
+    const float* x;
+    const float* gains;
+    const float* bias;
+    float epsilon;
+    Bf16* out;
+    int width, stride;
+};
+
+// The mean is subtracted before the squares are summed. Otherwise a large mean would round the
+// variance away.
+KERNEL(ROW_THREADS) layer_norm(LayerNormArgs p) {
+    await_previous_kernel();
+    p.x += Wide(blockIdx.x) * p.stride;
+    p.out += Wide(blockIdx.x) * p.stride;
     float sum = 0, squares = 0;
-    EACH_FOUR(at, stride) sum = add_dot(load_four(x + at), {1, 1, 1, 1}, sum);
-    const float mean = sum_over_row(sum) / width;
+    EACH_FOUR(at, p.stride) sum = add_dot(load_four(p.x + at), {1, 1, 1, 1}, sum);
+    const float mean = sum_over_row(sum) / p.width;
     __syncthreads();
 
     const auto centred = [=](int at) -> float4 {
-        const auto one = [=](float number, int i) { return at + i < width ? number - mean : 0; };
-        const float4 v = load_four(x + at);
+        const auto one = [=](float number, int i) { return at + i < p.width ? number - mean : 0; };
+        const float4 v = load_four(p.x + at);
         return {one(v.x, 0), one(v.y, 1), one(v.z, 2), one(v.w, 3)};
     };
-    EACH_FOUR(at, stride) squares = add_dot(centred(at), centred(at), squares);
-    const float scale = rsqrtf(sum_over_row(squares) / width + epsilon);
-    EACH_FOUR(at, stride) {
-        const float4 gained = times(centred(at), load_four(gains + at));
-        store_four(out + at, add_scaled(scale, gained, load_four(bias + at)));
+    EACH_FOUR(at, p.stride) squares = add_dot(centred(at), centred(at), squares);
+    const float scale = rsqrtf(sum_over_row(squares) / p.width + p.epsilon);
+    EACH_FOUR(at, p.stride) {
+        const float4 gained = times(centred(at), load_four(p.gains + at));
+        store_four(p.out + at, add_scaled(scale, gained, load_four(p.bias + at)));
     }
 }
 
+struct NormHeadsArgs {
+    Bf16* qkv;
+    const float* query_gains;
+    const float* key_gains;
+    float epsilon;
+    int query_heads, kv_heads;
+};
+
 // Norms each query head and each key head in place. A warp takes a head.
-KERNEL(ROW_THREADS) norm_heads(Bf16* qkv, const float* query_gains, const float* key_gains,
-                               float epsilon, int query_heads, int kv_heads) {
-    await_last_kernel();
-    qkv += Wide(blockIdx.x) * (query_heads + 2 * kv_heads) * HEAD;
+KERNEL(ROW_THREADS) norm_heads(NormHeadsArgs p) {
+    await_previous_kernel();
+    p.qkv += Wide(blockIdx.x) * (p.query_heads + 2 * p.kv_heads) * HEAD;
     const int first = threadIdx.x % WARP * 4;
-    for (int head = threadIdx.x / WARP; head < query_heads + kv_heads; head += ROW_THREADS / WARP) {
+    const int heads = p.query_heads + p.kv_heads;
+    for (int head = threadIdx.x / WARP; head < heads; head += ROW_THREADS / WARP) {
         static_assert(HEAD <= 4 * WARP, "a lane takes at most four numbers");
-        Bf16* place = qkv + head * HEAD + first;
+        Bf16* place = p.qkv + head * HEAD + first;
         const float4 v = first < HEAD ? load_four(place) : float4{0, 0, 0, 0};
-        const float scale = rsqrtf(sum_over<WARP>(add_dot(v, v, 0)) / HEAD + epsilon);
+        const float scale = rsqrtf(sum_over<WARP>(add_dot(v, v, 0)) / HEAD + p.epsilon);
         if (first < HEAD) {
-            const float* gains = head < query_heads ? query_gains : key_gains;
+            const float* gains = head < p.query_heads ? p.query_gains : p.key_gains;
             store_four(place, times(add_scaled(scale, v, {}), load_four(gains + first)));
         }
     }
@@ -111,59 +158,79 @@ INLINE float gelu(float x) {
     return 0.5f * x * (1 + tanhf(0.7978845608f * fmaf(0.044715f * x * x, x, x)));
 }
 
-KERNEL(ROW_THREADS) bias_operand(Bf16* x, const float* bias, int with_gelu, int stride) {
-    await_last_kernel();
-    x += Wide(blockIdx.x) * stride;
-    EACH_FOUR(at, stride) {
-        float4 v = add_scaled(1, load_four(bias + at), load_four(x + at));
-        if (with_gelu) v = float4{gelu(v.x), gelu(v.y), gelu(v.z), gelu(v.w)};
-        store_four(x + at, v);
+struct BiasOperandArgs {
+    Bf16* x;
+    const float* bias;
+    int with_gelu, stride;
+};
+
+KERNEL(ROW_THREADS) bias_operand(BiasOperandArgs p) {
+    await_previous_kernel();
+    p.x += Wide(blockIdx.x) * p.stride;
+    EACH_FOUR(at, p.stride) {
+        float4 v = add_scaled(1, load_four(p.bias + at), load_four(p.x + at));
+        if (p.with_gelu) v = float4{gelu(v.x), gelu(v.y), gelu(v.z), gelu(v.w)};
+        store_four(p.x + at, v);
     }
 }
 
-KERNEL(ROW_THREADS) bias_hidden(float* x, const float* bias, int stride) {
-    await_last_kernel();
-    x += Wide(blockIdx.x) * stride;
-    EACH_FOUR(at, stride) {
-        store_four(x + at, add_scaled(1, load_four(bias + at), load_four(x + at)));
+struct BiasHiddenArgs {
+    float* x;
+    const float* bias;
+    int stride;
+};
+
+KERNEL(ROW_THREADS) bias_hidden(BiasHiddenArgs p) {
+    await_previous_kernel();
+    p.x += Wide(blockIdx.x) * p.stride;
+    EACH_FOUR(at, p.stride) {
+        store_four(p.x + at, add_scaled(1, load_four(p.bias + at), load_four(p.x + at)));
     }
 }
 
-KERNEL(ROW_THREADS) rope_and_cache(const Span* table, int spans, Bf16* qkv,
-                                   const float* frequencies, Bf16* cache, int query_heads,
-                                   int kv_heads) {
+struct RopeAndCacheArgs {
+    const Span* table;
+    int spans;
+    Bf16* qkv;
+    const float* frequencies;
+    Bf16* cache;
+    int query_heads, kv_heads;
+};
+
+KERNEL(ROW_THREADS) rope_and_cache(RopeAndCacheArgs p) {
     constexpr int HALF = HEAD / 2;
     const int row = blockIdx.x;
-    const Span span = table[find_span(table, spans, row, [](int, Span s) { return s.first_row; })];
+    const auto first_row = [](int, Span span) { return span.first_row; };
+    const Span span = p.table[find_span(p.table, p.spans, row, first_row)];
     const int position = span.position + row - span.first_row;
-    const int page = pages_of(table, span)[position / PAGE];
+    const int page = pages_of(p.table, span)[position / PAGE];
 
     __shared__ float sines[HALF], cosines[HALF];
     if (threadIdx.x < HALF) {
-        sincosf(position * frequencies[threadIdx.x], &sines[threadIdx.x], &cosines[threadIdx.x]);
+        sincosf(position * p.frequencies[threadIdx.x], &sines[threadIdx.x], &cosines[threadIdx.x]);
     }
     __syncthreads();
-    await_last_kernel();
+    await_previous_kernel();
 
-    const int heads = query_heads + 2 * kv_heads;
+    const int heads = p.query_heads + 2 * p.kv_heads;
     EACH_FOUR(at, heads * HALF) {
         const int head = at / HALF, i = at % HALF;
-        Bf16* place = qkv + (Wide(row) * heads + head) * HEAD;
+        Bf16* place = p.qkv + (Wide(row) * heads + head) * HEAD;
         float4 a = load_four(place + i), b = load_four(place + HALF + i);
-        const bool value = head >= query_heads + kv_heads;
+        const bool value = head >= p.query_heads + p.kv_heads;
         if (!value) {
-            const auto turn = [&](float& x, float& y, int pair) {
-                const float turned = fmaf(x, cosines[pair], -y * sines[pair]);
+            const auto rotate = [&](float& x, float& y, int pair) {
+                const float rotated = fmaf(x, cosines[pair], -y * sines[pair]);
                 y = fmaf(y, cosines[pair], x * sines[pair]);
-                x = turned;
+                x = rotated;
             };
-            turn(a.x, b.x, i);
-            turn(a.y, b.y, i + 1);
-            turn(a.z, b.z, i + 2);
-            turn(a.w, b.w, i + 3);
+            rotate(a.x, b.x, i);
+            rotate(a.y, b.y, i + 1);
+            rotate(a.z, b.z, i + 2);
+            rotate(a.w, b.w, i + 3);
         }
-        if (head >= query_heads) {
-            place = cache + keys_at(page, (head - query_heads) % kv_heads, kv_heads) +
+        if (head >= p.query_heads) {
+            place = p.cache + keys_at(page, (head - p.query_heads) % p.kv_heads, p.kv_heads) +
                     (value * PAGE + position % PAGE) * HEAD;
         }
         store_four(place + i, a);
@@ -171,20 +238,30 @@ KERNEL(ROW_THREADS) rope_and_cache(const Span* table, int spans, Bf16* qkv,
     }
 }
 
-// Adds each row's experts' results to its hidden state, best expert first.
-// A route's results are in the row of its own number, unless there are `places`.
-KERNEL(ROW_THREADS) combine(const Bf16* results, const int* places, const float* weights,
-                            int per_row, float scale, float* sum, int stride) {
-    await_last_kernel();
-    const Wide first = Wide(blockIdx.x) * per_row;
-    sum += Wide(blockIdx.x) * stride;
-    EACH_FOUR(at, stride) {
+struct CombineArgs {
+    const Bf16* results;
+    const int* places;
+    const float* weights;
+    int per_row;
+    float scale;
+    float* sum;
+    int stride;
+};
+
+// Adds the weighted results of each row's experts to its hidden state, best expert first. A route's
+// result is in row `places[route]` of `results`, or in row `route` if `places` is null.
+KERNEL(ROW_THREADS) combine(CombineArgs p) {
+    await_previous_kernel();
+    const Wide first = Wide(blockIdx.x) * p.per_row;
+    p.sum += Wide(blockIdx.x) * p.stride;
+    EACH_FOUR(at, p.stride) {
         float4 mixed = {};
 #pragma unroll 8
-        for (int choice = 0; choice < per_row; choice++) {
-            const Wide route = first + choice, place = places ? places[route] : route;
-            mixed = add_scaled(weights[route], load_four(results + place * stride + at), mixed);
+        for (int choice = 0; choice < p.per_row; choice++) {
+            const Wide route = first + choice, place = p.places ? p.places[route] : route;
+            const float weight = p.weights[route];
+            mixed = add_scaled(weight, load_four(p.results + place * p.stride + at), mixed);
         }
-        store_four(sum + at, add_scaled(scale, mixed, load_four(sum + at)));
+        store_four(p.sum + at, add_scaled(p.scale, mixed, load_four(p.sum + at)));
     }
 }

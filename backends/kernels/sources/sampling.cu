@@ -1,36 +1,38 @@
-// Chooses a token from a row of logits, so that the row can stay on the GPU.
+// Chooses a token from a row of logits, so that the logits need not be copied to the host.
 //
-// A request's tokens and log-probabilities must not depend on who samples it. So this is the
-// arithmetic of the engine's `sampler/logits.rs` and `sampler/draw.rs`, operation for operation.
+// A request's tokens and log-probabilities must not depend on whether the host or the GPU samples
+// them. So this file repeats the arithmetic of the engine's `sampler/logits.rs` and
+// `sampler/draw.rs`, operation for operation.
 
-// `laneway_device::Draw`.
+// How to sample one row. It has the layout of `laneway_device::Draw`.
 struct Draw {
-    Wide dice;
+    Wide rng_state;
     float temperature;
     int top_k;
     float top_p, min_p;
 
-    // A number in [0, 1).
-    MEMBER double roll() {
-        Wide bits = dice += 0x9e3779b97f4a7c15;
+    // The next number in [0, 1) of the request's random stream (SplitMix64).
+    MEMBER double uniform() {
+        Wide bits = rng_state += 0x9e3779b97f4a7c15;
         bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
         bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
         return double((bits ^ bits >> 31) >> 11) / double(Wide(1) << 53);
     }
 };
 
-// `laneway_device::Drawn`.
+// The token that was chosen for one row. It has the layout of `laneway_device::Drawn`.
 struct Drawn {
     unsigned id;
     float log_weight;
     double total;
 };
 
-// Weights are summed in runs, each in so many lanes, and then the runs' sums in `double`.
+// Weights are summed in runs of `RUN`, each run in `RUN_LANES` lanes. The runs' sums are then added
+// in `double`.
 constexpr int RUN = 256, RUN_LANES = 16, RUNS_AT_ONCE = SAMPLE_THREADS / RUN_LANES;
 constexpr float LOG2_E = 1.44269504088896341f, LARGEST_FLOAT = 3.40282346638528860e38f;
 
-// 2 to a `power` of at most 0. NaN weighs nothing.
+// 2 to the `power`, which is at most 0. NaN gives 0.
 INLINE float weight_at(float power) {
     constexpr float ROUND = 1.5f * (1 << 23);
     const float rounded = power + ROUND, x = power - (rounded - ROUND);
@@ -40,8 +42,9 @@ INLINE float weight_at(float power) {
     return power >= -125 ? __uint_as_float(bits) : 0;
 }
 
-// Which of `count` weights, laid end to end, holds `point`, which becomes how far into it that is.
-// If rounding leaves the point past the end, it is the last that weighs anything, or else -1.
+// Lays `count` weights end to end, returns the index of the one that holds `point`, and sets
+// `point` to its offset within that weight. If rounding puts the point past the end, the result is
+// the last positive weight, or -1 if there is none.
 INLINE int locate(const float* weights, int count, double& point) {
     int found = -1;
     double rest = point;
@@ -55,16 +58,17 @@ INLINE int locate(const float* weights, int count, double& point) {
     return found;
 }
 
-// A row of logits, and the block's room to weigh it. The whole block must call each method.
-struct Urn {
-    struct Room {
+// The tokens that a draw chooses among: their logits, and the block's shared scratch memory. Unless
+// a method says otherwise, the whole block must call it.
+struct Candidates {
+    struct Scratch {
         Wide bests[WARP];
         float runs[MOST_LOGITS / RUN], weights[RUN], top_logits[MOST_TOP_K];
         double total;
         int run, id, top_ids[MOST_TOP_K];
     };
 
-    Room& room;
+    Scratch& scratch;
     const float* logits;
     int vocabulary;
 
@@ -75,13 +79,13 @@ struct Urn {
 
     MEMBER int run_count() const { return (vocabulary + RUN - 1) / RUN; }
 
-    // The highest merit under `limit`, of every `stride`th token from `first` on. NaN and -∞ have
-    // none, which is 0. A thread may call this alone.
+    // The highest sort key below `limit` among every `stride`th token from `first` on, or 0 if
+    // there is none. NaN and -∞ never count. A thread may call this alone.
     MEMBER Wide best_under(Wide limit, int first, int stride) const {
         Wide best = 0;
 #pragma unroll 16
         for (int id = first; id < vocabulary; id += stride) {
-            const Wide other = logit(id) >= -LARGEST_FLOAT ? merit(logit(id), id) : 0;
+            const Wide other = logit(id) >= -LARGEST_FLOAT ? sort_key(logit(id), id) : 0;
             if (other > best && other < limit) best = other;
         }
         return best;
@@ -90,33 +94,34 @@ struct Urn {
     MEMBER Wide best_in_block(Wide own) const {
         static_assert(SAMPLE_THREADS == WARP * WARP, "a lane takes each warp's best");
         Wide best = best_in_warp(own);
-        if (threadIdx.x % WARP == 0) room.bests[threadIdx.x / WARP] = best;
+        if (threadIdx.x % WARP == 0) scratch.bests[threadIdx.x / WARP] = best;
         __syncthreads();
-        best = best_in_warp(room.bests[threadIdx.x % WARP]);
+        best = best_in_warp(scratch.bests[threadIdx.x % WARP]);
         __syncthreads();
         return best;
     }
 
-    // Puts at most `count` of the likeliest tokens in the room's top, in order. Returns how many.
+    // Puts up to `count` of the likeliest tokens, in order, in the scratch memory's `top_ids` and
+    // `top_logits`. Returns how many it found.
     MEMBER int rank(int count) const {
         Wide own = best_under(~Wide(0), threadIdx.x, SAMPLE_THREADS);
         int found = 0;
         for (Wide best; found < count && (best = best_in_block(own)) != 0; found++) {
-            // The warp of the thread that had it looks for that thread's next best.
+            // The thread that held the winner needs its next best token. Its whole warp searches.
             const int id = ~unsigned(best), owner = id % SAMPLE_THREADS;
             if (owner / WARP != threadIdx.x / WARP) continue;
             const int first = owner + threadIdx.x % WARP * SAMPLE_THREADS;
             const Wide next = best_in_warp(best_under(best, first, WARP * SAMPLE_THREADS));
             if (threadIdx.x != owner) continue;
             own = next;
-            room.top_ids[found] = id;
-            room.top_logits[found] = logit(id);
+            scratch.top_ids[found] = id;
+            scratch.top_logits[found] = logit(id);
         }
         __syncthreads();
         return found;
     }
 
-    // The sum of every token's `weight(id)`. It keeps each run's, for `at`.
+    // Returns the sum of every token's `weight(id)`, and keeps each run's sum for `at`.
     template <typename Weight>
     MEMBER double weigh(Weight weight) const {
         const int lane = threadIdx.x % RUN_LANES, first_lane = threadIdx.x % WARP - lane;
@@ -127,42 +132,43 @@ struct Urn {
             for (int at = 0; at < RUN; at += RUN_LANES) own += weight(run * RUN + at + lane);
 #pragma unroll
             for (int i = 0; i < RUN_LANES; i++) sum += from_lane(own, first_lane + i);
-            if (lane == 0 && run < run_count()) room.runs[run] = sum;
+            if (lane == 0 && run < run_count()) scratch.runs[run] = sum;
         }
         __syncthreads();
         if (threadIdx.x == 0) {
             double total = 0;
 #pragma unroll 16
-            for (int run = 0; run < run_count(); run++) total += room.runs[run];
-            room.total = total;
+            for (int run = 0; run < run_count(); run++) total += scratch.runs[run];
+            scratch.total = total;
         }
         __syncthreads();
-        return room.total;
+        return scratch.total;
     }
 
-    // The token that holds `point` when the weights that were last weighed lie end to end, or -1.
+    // The token that holds `point` when the weights of the latest `weigh` lie end to end, or -1.
     template <typename Weight>
     MEMBER int at(double point, Weight weight) const {
-        if (threadIdx.x == 0) room.run = locate(room.runs, run_count(), point);
+        if (threadIdx.x == 0) scratch.run = locate(scratch.runs, run_count(), point);
         __syncthreads();
-        const int first = room.run * RUN;
+        const int first = scratch.run * RUN;
         if (first < 0) return -1;
-        if (threadIdx.x < RUN) room.weights[threadIdx.x] = weight(first + threadIdx.x);
+        if (threadIdx.x < RUN) scratch.weights[threadIdx.x] = weight(first + threadIdx.x);
         __syncthreads();
-        if (threadIdx.x == 0) room.id = first + locate(room.weights, RUN, point);
+        if (threadIdx.x == 0) scratch.id = first + locate(scratch.weights, RUN, point);
         __syncthreads();
-        return room.id;
+        return scratch.id;
     }
 
-    // Draws a token under the temperature, `top_p` and `min_p`, or -1.
+    // Draws a token under the temperature, `top_p` and `min_p`. Returns -1 if none has any weight.
     MEMBER int draw(Draw draw, float peak) const {
         const float scale = fminf(LOG2_E / draw.temperature, LARGEST_FLOAT);
-        // What a token must weigh, and the merit that it must pass, to stay in the draw.
+        // To stay in the draw, a token must weigh at least `least`, and have a sort key above
+        // `bar`.
         float least = 0;
         Wide bar = 0;
         const auto weight = [&](int id) {
             const float weight = weight_at((logit(id) - peak) * scale);
-            return weight >= least && merit(logit(id), id) > bar ? weight : 0;
+            return weight >= least && sort_key(logit(id), id) > bar ? weight : 0;
         };
         double total = weigh(weight);
         const double allowed = draw.top_p * total;
@@ -170,35 +176,42 @@ struct Urn {
             least = draw.min_p;
             total = weigh(weight);
         }
-        // A token that falls outside `top_p` rules out all that are less likely.
+        // Rejection sampling: a drawn token that is outside `top_p` rules out itself and every less
+        // likely token, and the draw is repeated.
         while (true) {
-            const int id = at(draw.roll() * total, weight);
+            const int id = at(draw.uniform() * total, weight);
             if (id < 0 || total <= allowed) return id;
-            bar = merit(logit(id), id);
+            bar = sort_key(logit(id), id);
             total = weigh(weight);
             if (total < allowed) return id;
         }
     }
 };
 
-// A block takes a row.
-KERNEL(SAMPLE_THREADS) sample_rows(const float* logits, int vocabulary, const Draw* draws,
-                                   Drawn* drawn) {
-    const Draw draw = draws[blockIdx.x];
-    await_last_kernel();
-    __shared__ Urn::Room room;
-    const Urn all = {room, logits + Wide(blockIdx.x) * vocabulary, vocabulary};
-    const bool draws_from_top = draw.temperature > 0 && 0 < draw.top_k && draw.top_k < vocabulary;
-    const Urn top = {room, room.top_logits, all.rank(draws_from_top ? draw.top_k : 1)};
+struct SampleRowsArgs {
+    const float* logits;
+    int vocabulary;
+    const Draw* draws;
+    Drawn* drawn;
+};
+
+// Draws a token from each row of logits, and finds how likely that token is. A block takes a row.
+KERNEL(SAMPLE_THREADS) sample_rows(SampleRowsArgs p) {
+    const Draw draw = p.draws[blockIdx.x];
+    await_previous_kernel();
+    __shared__ Candidates::Scratch scratch;
+    const Candidates all = {scratch, p.logits + Wide(blockIdx.x) * p.vocabulary, p.vocabulary};
+    const bool draws_from_top = draw.temperature > 0 && 0 < draw.top_k && draw.top_k < p.vocabulary;
+    const Candidates top = {scratch, scratch.top_logits, all.rank(draws_from_top ? draw.top_k : 1)};
     Drawn chosen = {};
     if (top.vocabulary > 0) {
         const float peak = top.logit(0);
         const auto weight = [&](int id) { return weight_at((all.logit(id) - peak) * LOG2_E); };
         chosen.total = all.weigh(weight);
-        const Urn urn = draws_from_top ? top : all;
-        const int found = draw.temperature > 0 ? urn.draw(draw, peak) : -1;
-        chosen.id = found < 0 || draws_from_top ? room.top_ids[max(found, 0)] : found;
+        const Candidates pool = draws_from_top ? top : all;
+        const int found = draw.temperature > 0 ? pool.draw(draw, peak) : -1;
+        chosen.id = found < 0 || draws_from_top ? scratch.top_ids[max(found, 0)] : found;
         chosen.log_weight = all.logit(chosen.id) - peak;
     }
-    if (threadIdx.x == 0) drawn[blockIdx.x] = chosen;
+    if (threadIdx.x == 0) p.drawn[blockIdx.x] = chosen;
 }

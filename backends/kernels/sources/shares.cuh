@@ -1,21 +1,24 @@
-// Which of the experts' routes a block takes.
+// Divides the experts' routes among blocks. A share is the rows that one block takes.
 
-// The rows of one block: `count` of them, from place `first` in an expert's list or in the batch.
+// `count` rows, from index `first` of an expert's list of routes, or of the step's rows. A block
+// takes no more than its own height, even if `count` is larger.
 struct Share {
     int expert, first, count;
 };
 
-// Deals out each expert's routes in tiles of `HEIGHT`. It looks at 32 experts at a time.
+// Cuts each expert's routes into tiles of `HEIGHT`, numbered through all the experts, and finds a
+// tile by its number. The lanes of a warp scan 32 experts at a time.
 template <int HEIGHT>
-struct Dealer {
-    // The first lane's expert, this lane's routes, and the tile after this lane's last.
+struct TileFinder {
+    // The expert of lane 0, how many routes this lane's expert has, and the number of the tile
+    // after that expert's last.
     int base = -WARP, count = 0, end = 0;
 
-    // Tiles must be asked for in order. Those past the last are empty.
+    // Tiles must be asked for in increasing order. Tiles past the last one are empty.
     MEMBER Share share(const int* counts, int experts, int tile) {
         const int lane = threadIdx.x % WARP;
         const auto tiles = [](int routes) { return (routes + HEIGHT - 1) / HEIGHT; };
-        for (int dealt; tile >= (dealt = from_lane(end, WARP - 1));) {
+        for (int passed; tile >= (passed = from_lane(end, WARP - 1));) {
             base += WARP;
             if (base >= experts) return {};
             count = base + lane < experts ? counts[base + lane] : 0;
@@ -25,7 +28,7 @@ struct Dealer {
                 const int before = from_lane(end, max(lane - gap, 0));
                 if (lane >= gap) end += before;
             }
-            end += dealt;
+            end += passed;
         }
         const int owner = sum_over<WARP>(end <= tile);
         const int first = (tile - from_lane(end - tiles(count), owner)) * HEIGHT;
@@ -33,8 +36,8 @@ struct Dealer {
     }
 };
 
-// For a block that takes only one tile.
+// Finds the share of a block that takes only one tile.
 template <int HEIGHT>
 INLINE Share share_of(const int* counts, int experts, int tile) {
-    return Dealer<HEIGHT>().share(counts, experts, tile);
+    return TileFinder<HEIGHT>().share(counts, experts, tile);
 }

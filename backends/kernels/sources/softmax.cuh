@@ -1,16 +1,17 @@
-// One warp's attention to the cache, a page at a time, with the softmax kept running.
+// One warp's attention to the cache, a page at a time, with an online softmax. A "peak" is the
+// highest score so far, and a "mass" is the sum of the weights relative to that peak.
 //
-// Reading and decoding share this arithmetic. A page that lies wholly after a query changes no bit
-// of its state, so a query's result doesn't depend on which others are in its tile.
+// Reads and decoding share this arithmetic. A page that lies wholly after a query changes no bit of
+// the query's state, so a query's result doesn't depend on which other queries are in its tile.
 
 constexpr int HEAD_CHUNKS = HEAD / 8;
 constexpr int KEY_BYTES = PAGE * HEAD * 2, PAGE_BYTES = 2 * KEY_BYTES;
 
-// The peak of no scores at all. It is finite, so that the difference of two is never NaN.
+// The peak before any score. It is finite, so that the difference of two peaks is never NaN.
 constexpr float NO_PEAK = -1e30f;
 
-// Starts to copy one head's keys and values to `stage`. Those past `filled` become zeros, since
-// they may be NaN, which a weight of zero would not hide.
+// Starts to copy one head's keys and values in a page to `stage`. Positions from `filled` on become
+// zeros, because the cache may hold NaN there, which a weight of zero would not hide.
 template <int THREADS>
 INLINE void fetch_page(char* stage, const Bf16* keys, int filled) {
     const int row = threadIdx.x / HEAD_CHUNKS, chunk = threadIdx.x % HEAD_CHUNKS;
@@ -22,10 +23,10 @@ INLINE void fetch_page(char* stage, const Bf16* keys, int filled) {
     }
 }
 
-// One query's softmax over whole segments of the cache. Scores are powers of two.
+// One query's softmax over the segments that have been folded so far. Scores are exponents of 2.
 struct Total {
     float peak = NO_PEAK, mass = 0;
-    // What the latest `fold` multiplied the old sums by, and the new ones.
+    // The factors by which the latest `fold` scales the old sums and the new segment's sums.
     float kept, taken;
 
     MEMBER void fold(float segment_peak, float segment_mass) {
@@ -46,15 +47,15 @@ struct Total {
     }
 };
 
-// The softmax of `16 * M` queries within one segment. A lane has a part in `2 * M` of them: its
-// `own`th is query `own * 8 + lane / 4`.
+// The softmax of `16 * M` queries within one segment. Each lane works on `2 * M` of them, which it
+// numbers with `own`: its query `own` is the warp's query `own * 8 + lane / 4`.
 template <int M>
 struct Softmax {
     unsigned queries[M][HEAD / 16][4];
     int positions[2 * M];
     float peaks[2 * M], masses[2 * M];
     float sums[M][HEAD / 8][4];
-    // What the latest `weigh` left for `rescale` to multiply the sums by.
+    // The factor by which `rescale` must multiply each query's sums after the latest `weigh`.
     float kept[2 * M];
 
     MEMBER void load(int own, const Bf16* query, int position) {
@@ -66,7 +67,7 @@ struct Softmax {
         positions[own] = position;
     }
 
-    // Its weighted sum of number `i / 2 * 8 + lane % 4 * 2 + i % 2` of the values.
+    // Query `own`'s weighted sum of number `i / 2 * 8 + lane % 4 * 2 + i % 2` of the values.
     MEMBER float& sum(int own, int i) {
         return sums[own / 2][i / 2][own % 2 * 2 + i % 2];
     }
@@ -85,7 +86,8 @@ struct Softmax {
         }
     }
 
-    // Takes in the page at position `start`. It needs a `MASK` if it reaches past any query.
+    // Attends to the page that starts at position `start`. `MASK` must be set if the page reaches
+    // past any query's position.
     template <bool MASK>
     MEMBER void absorb(const char* page, int start, float scale) {
         float scores[M][PAGE / 8][4] = {};
@@ -96,7 +98,7 @@ struct Softmax {
         add_values(page + KEY_BYTES, scores);
     }
 
-    // The rest are the parts of `absorb`.
+    // The remaining members are the steps of `absorb`.
     typedef float Scores[M][PAGE / 8][4];
 
     INLINE float& score_of(Scores& scores, int own, int i) {
@@ -146,7 +148,7 @@ struct Softmax {
         }
     }
 
-    // Rounds the weights of 16 positions, from `16 * k` on, to one input of the tensor cores.
+    // Rounds the weights of positions `16 * k` to `16 * k + 15` to bf16, as a tensor core's input.
     INLINE void round_weights(unsigned (&to)[4], const float (&weights)[PAGE / 8][4], int k) {
 #pragma unroll
         for (int i = 0; i < 4; i++) {
@@ -156,7 +158,8 @@ struct Softmax {
     }
 
 #if PORTABLE
-    // Four lanes hold a query between them, and then its weights. They take turns to show theirs.
+    // Each query, and later its weights, is spread over four neighbouring lanes. This reads a pair
+    // of numbers from one of those four.
     INLINE unsigned from_neighbour(unsigned pair, int neighbour) {
         return from_lane(pair, threadIdx.x % WARP / 4 * 4 + neighbour);
     }
@@ -172,19 +175,19 @@ struct Softmax {
 
     MEMBER void score(const char* keys, Scores& scores) const {
 #pragma unroll 1
-        for (int turn = 0; turn < 4; turn++) {
+        for (int peer = 0; peer < 4; peer++) {
 #pragma unroll
             for (int chunk = 0; chunk < HEAD_CHUNKS; chunk++) {
                 unsigned shown[2 * M];
 #pragma unroll
                 for (int own = 0; own < 2 * M; own++) {
                     const unsigned pair = queries[own / 2][chunk / 2][chunk % 2 * 2 + own % 2];
-                    shown[own] = from_neighbour(pair, turn);
+                    shown[own] = from_neighbour(pair, peer);
                 }
 #pragma unroll
                 for (int i = 0; i < PAGE / 4; i++) {
                     const int row = threadIdx.x % 4 * 2, below = i / 2 * 8 + i % 2;
-                    const unsigned key = pair_at(keys, row, below, chunk, turn);
+                    const unsigned key = pair_at(keys, row, below, chunk, peer);
 #pragma unroll
                     for (int own = 0; own < 2 * M; own++) {
                         float& score = score_of(scores, own, i);
@@ -197,19 +200,19 @@ struct Softmax {
 
     MEMBER void add_values(const char* values, Scores& weights) {
 #pragma unroll 1
-        for (int turn = 0; turn < 4; turn++) {
+        for (int peer = 0; peer < 4; peer++) {
 #pragma unroll
             for (int i = 0; i < PAGE / 4; i += 2) {
                 unsigned shown[2 * M];
 #pragma unroll
                 for (int own = 0; own < 2 * M; own++) {
                     const float a = score_of(weights, own, i), b = score_of(weights, own, i + 1);
-                    shown[own] = from_neighbour(pack(a, b), turn);
+                    shown[own] = from_neighbour(pack(a, b), peer);
                 }
 #pragma unroll
                 for (int chunk = 0; chunk < HEAD_CHUNKS; chunk++) {
-                    const unsigned a = pair_at(values, 2 * turn, i * 4, chunk, threadIdx.x % 4);
-                    const unsigned b = pair_at(values, 2 * turn, i * 4 + 1, chunk, threadIdx.x % 4);
+                    const unsigned a = pair_at(values, 2 * peer, i * 4, chunk, threadIdx.x % 4);
+                    const unsigned b = pair_at(values, 2 * peer, i * 4 + 1, chunk, threadIdx.x % 4);
 #pragma unroll
                     for (int own = 0; own < 2 * M; own++) {
                         add_pair(sum(own, 2 * chunk), shown[own], first_of(a), first_of(b));

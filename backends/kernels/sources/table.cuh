@@ -1,13 +1,14 @@
 // The step's table of spans and pages, and the layout of the KV cache.
 
-// One request's consecutive rows: `laneway_device::Span`.
+// One request's consecutive rows. It has the layout of `laneway_device::Span`.
 struct Span {
     int first_row, rows, position, pages_at, output;
 };
 
 constexpr int NO_OUTPUT = -1;
 
-// The last span whose `start(index, span)` is at most `target`. Starts must grow with the index.
+// The index of the last span whose `start(index, span)` is at most `target`. Starts must grow with
+// the index.
 template <typename Start>
 INLINE int find_span(const Span* spans, int count, int target, Start start) {
     int low = 0, high = count - 1;

@@ -1,21 +1,37 @@
-// Narrows a step's routes to a window of experts.
+// The kernels for an expert cache, which runs a layer's experts a few at a time. A window is the
+// set of experts that run together.
 
-// `table` has each expert's slot, or -1 if it is outside the window. One block does it all.
-KERNEL(ROW_THREADS) open_window(const int* table, const int* all_counts, int experts, int* counts,
-                                int* slots) {
-    await_last_kernel();
-    for (int expert = threadIdx.x; expert < experts; expert += blockDim.x) {
-        const int slot = table[expert];
-        counts[expert] = slot < 0 ? 0 : all_counts[expert];
-        slots[expert] = max(slot, 0);
+struct OpenWindowArgs {
+    const int* table;
+    const int* all_counts;
+    int experts;
+    int* counts;
+    int* slots;
+};
+
+// Hides from the next matmuls the routes of every expert outside the window. `table` has each
+// expert's slot, or -1 if the expert is outside. It runs as one block.
+KERNEL(ROW_THREADS) open_window(OpenWindowArgs p) {
+    await_previous_kernel();
+    for (int expert = threadIdx.x; expert < p.experts; expert += blockDim.x) {
+        const int slot = p.table[expert];
+        p.counts[expert] = slot < 0 ? 0 : p.all_counts[expert];
+        p.slots[expert] = max(slot, 0);
     }
 }
 
-// Takes rows of `length` times eight bytes, which the host has computed, each to its place. A block
-// takes a row.
-KERNEL(ROW_THREADS) place_rows(const Wide* rows, const int* places, int length, Wide* out) {
-    await_last_kernel();
-    const Wide* row = rows + Wide(blockIdx.x) * length;
-    Wide* place = out + Wide(places[blockIdx.x]) * length;
-    for (int at = threadIdx.x; at < length; at += blockDim.x) place[at] = row[at];
+struct PlaceRowsArgs {
+    const Wide* rows;
+    const int* places;
+    int length;
+    Wide* out;
+};
+
+// Copies results that the host has computed, each to its route's row of `out`. A row is `length`
+// words of eight bytes, and a block takes a row.
+KERNEL(ROW_THREADS) place_rows(PlaceRowsArgs p) {
+    await_previous_kernel();
+    const Wide* row = p.rows + Wide(blockIdx.x) * p.length;
+    Wide* place = p.out + Wide(p.places[blockIdx.x]) * p.length;
+    for (int at = threadIdx.x; at < p.length; at += blockDim.x) place[at] = row[at];
 }

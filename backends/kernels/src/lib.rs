@@ -1,7 +1,8 @@
 //! The sources of Laneway's GPU kernels, and the sizes that they and their launcher agree on.
 //!
-//! A device compiles [`program`] at run time, in the [`Dialect`] of its GPU, and launches each
-//! [`Kernel`] on a one-dimensional grid.
+//! A device compiles the [`source()`] at run time, in the [`Dialect`] of its GPU, and launches each
+//! [`Kernel`] on a one-dimensional grid. A kernel and its struct of [`Arguments`] are declared only
+//! in `sources/`: the build script generates their Rust side.
 //!
 //! Compile without contracting `a * b + c`. The sources call `fmaf` where they mean it, so that a
 //! row gets the same bits from every kernel that might compute it.
@@ -11,29 +12,30 @@
 //! - Rows of weights, operands and hidden states are padded with zeros to a multiple of [`STEP`].
 //! - A matrix is row-major bf16, padded with zeros to a multiple of [`WEIGHT_ROWS`] rows. A gated
 //!   one alternates rows of the gate with rows of the up matrix.
-//! - A quantised matrix keeps its blocks, in [`Bands`].
-//! - An expert fills a slot: its gated matrix, then its down matrix. Slots lie a fixed stride apart.
+//! - A quantised matrix keeps its ggml blocks, in the order that [`Packing`] describes.
+//! - An expert slot holds the expert's gated matrix, then its down matrix. Expert slots lie a fixed
+//!   stride apart.
 //! - A layer's cache holds, for each page and KV head, [`PAGE`] keys and then their values.
 
-mod bands;
 mod kernel;
+mod quantised;
 mod reading;
 mod source;
 mod tile;
 
-pub use bands::{BAND_ROWS, BandHeight, Bands};
-pub use kernel::Kernel;
+pub use kernel::*;
+pub use quantised::{Packing, QuantisedTile, ROW_BLOCK};
 pub use reading::ReadGrid;
-pub use source::{Dialect, program};
-pub use tile::{Ending, Extent, Tile};
+pub use source::{Dialect, source};
+pub use tile::{Epilogue, Extent, Tile};
 
 /// The head sizes that attention can be compiled for.
 pub const HEAD_SIZES: [usize; 2] = [64, 128];
 
-/// The positions in a page of the cache, which attention takes in at once.
+/// The positions in a page of the KV cache. Attention processes a page at a time.
 pub const PAGE: usize = 64;
 
-/// How many numbers of a row a matmul takes in at once.
+/// How many numbers of each row a matmul loads at a time.
 pub const STEP: usize = 64;
 
 /// The rows of a matrix are padded to a multiple of this, so that no [`Tile`] reads past its end.
@@ -42,7 +44,7 @@ pub const WEIGHT_ROWS: usize = 128;
 /// The most experts in a layer.
 pub const MOST_EXPERTS: usize = 1024;
 
-/// The most experts that a row can be routed to: each takes a lane of a warp.
+/// The most experts that a row can be routed to. Routing gives each a lane of one warp.
 pub const MOST_ROUTES: usize = WARP;
 
 /// The rows that a block of [`Kernel::Choose`] routes.
@@ -57,10 +59,10 @@ pub const GATE_RESULTS: usize = 4 * ROW_THREADS;
 /// The query heads that a block of [`Kernel::AttendSegments`] takes.
 pub const DECODE_QUERIES: usize = 16;
 
-/// The longest row that [`Kernel::SampleRows`] takes.
+/// The largest vocabulary that [`Kernel::SampleRows`] takes.
 pub const MOST_LOGITS: usize = 1 << 20;
 
-/// The most of the likeliest tokens that it ranks, which it does one by one.
+/// The largest `top_k` that [`Kernel::SampleRows`] takes. It ranks that many tokens one by one.
 pub const MOST_TOP_K: usize = 256;
 
 const WARP: usize = 32;
@@ -68,16 +70,18 @@ const SAMPLE_THREADS: usize = WARP * WARP;
 const ROW_THREADS: usize = 256;
 const DECODE_STAGES: usize = 2;
 
-/// On Hopper four warps multiply together, for this many rows.
+/// On Hopper, a warp group of four warps multiplies together, and computes this many rows.
 const GROUP_ROWS: usize = 64;
 const GROUP_THREADS: usize = 4 * WARP;
 
-/// The shared memory that a `Relay` takes beside its buffers: to align them, and for its barriers.
-const RELAY_BYTES: usize = 2 * 1024;
+/// The shared memory that a `Pipeline` (in `pipeline.cuh`) takes for its barriers and for
+/// alignment.
+const PIPELINE_BYTES: usize = 2 * 1024;
 
-/// The most shares of `height` that `rows` rows make, however they are spread over `matrices`.
+/// The most blocks that are needed for `rows` rows, however they are spread over `matrices`
+/// matrices, if a block takes up to `height` rows of one matrix.
 pub fn shares(rows: usize, matrices: usize, height: usize) -> usize {
-    // At worst, each matrix's last share has a single row.
+    // At worst, each matrix's last block has a single row.
     let ragged = matrices.min(rows);
     ragged + (rows - ragged) / height
 }

@@ -1,8 +1,8 @@
-//! The blocks of a read's attention.
+//! The sizes of the blocks and of the grid for a read's attention.
 
 use laneway_device::Heads;
 
-use crate::{Dialect, GROUP_ROWS, GROUP_THREADS, PAGE, RELAY_BYTES, WARP};
+use crate::{Dialect, GROUP_ROWS, GROUP_THREADS, PAGE, PIPELINE_BYTES, WARP};
 
 /// A block of [`AttendRows`](crate::Kernel::AttendRows) or of
 /// [`AttendFully`](crate::Kernel::AttendFully).
@@ -16,13 +16,14 @@ pub(crate) struct Reading {
 impl Reading {
     pub fn new(dialect: Dialect, head_size: usize) -> Self {
         let page = 2 * PAGE * head_size * 2;
-        // It takes as many queries as fit its registers.
+        // A block takes as many queries as fit in its registers.
         if dialect == Dialect::Hopper {
-            // With small heads the softmax takes longest, and more groups are needed to hide it.
+            // With small heads the softmax takes longest, and more warp groups are needed to hide
+            // it.
             let (groups, stages) = (if head_size == 64 { 4 } else { 2 }, 4);
             let (queries, threads) = (groups * GROUP_ROWS, (1 + groups) * GROUP_THREADS);
             let put_away = if groups > 2 { queries * head_size * (2 + 4) } else { 0 };
-            let shared_bytes = stages * page + put_away + RELAY_BYTES;
+            let shared_bytes = stages * page + put_away + PIPELINE_BYTES;
             return Self { queries, threads, stages, shared_bytes };
         }
         let (queries, stages) = (8192 / head_size, dialect.stages(2));
@@ -31,17 +32,17 @@ impl Reading {
     }
 }
 
-/// How a step's queries are dealt to blocks of [`AttendRows`](crate::Kernel::AttendRows) or of
-/// [`AttendFully`](crate::Kernel::AttendFully). It changes no bit.
+/// How a step's queries are divided among the blocks of [`AttendRows`](crate::Kernel::AttendRows)
+/// or [`AttendFully`](crate::Kernel::AttendFully). The division changes no bit of the results.
 ///
-/// Blocks run in rounds, one to a multiprocessor. Those of the last round take fewer queries, so
-/// that it uses all of the GPU and ends sooner.
+/// Blocks run in rounds, one on each multiprocessor. The blocks of the last round take smaller
+/// ("low") tiles of queries, so that the round uses the whole GPU and ends sooner.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ReadGrid {
     /// How many of a KV head's tiles are for the last round.
     pub low_tiles: usize,
-    /// The queries in each of those.
+    /// The queries in each tile of the last round.
     pub low: usize,
     /// How many blocks cover every span.
     pub blocks: usize,
@@ -58,7 +59,7 @@ impl ReadGrid {
     ) -> Self {
         let queries = rows * (heads.query / heads.kv);
         let full = Reading::new(dialect, heads.size).queries;
-        // Only Hopper's blocks are quicker for having fewer.
+        // Only on Hopper is a block quicker for having fewer queries.
         let grain = if dialect == Dialect::Hopper { GROUP_ROWS } else { full };
         let tiles_in = |rounds: usize| rounds * multiprocessors / heads.kv;
         let rounds = queries / full * heads.kv / multiprocessors;

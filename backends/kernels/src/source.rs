@@ -1,8 +1,8 @@
-//! Puts the sources and the sizes together into one program.
+//! Joins the kernels' source files, and the constants that they use, into the text to compile.
 
 use crate::reading::Reading;
 use crate::{
-    BAND_ROWS, CHOOSE_ROWS, DECODE_STAGES, Ending, MOST_EXPERTS, MOST_LOGITS, MOST_TOP_K, PAGE,
+    CHOOSE_ROWS, DECODE_STAGES, Epilogue, MOST_EXPERTS, MOST_LOGITS, MOST_TOP_K, PAGE, ROW_BLOCK,
     ROW_THREADS, SAMPLE_THREADS, STEP, Tile,
 };
 
@@ -10,33 +10,35 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Dialect {
-    /// CUDA on `sm_90a`, whose reads multiply straight from shared memory. Its bits are
-    /// [`Nvidia`](Self::Nvidia)'s.
+    /// CUDA on `sm_90a`, where the kernels for reads multiply straight from shared memory. It gives
+    /// the same bits as [`Nvidia`](Self::Nvidia).
     Hopper,
     /// CUDA, with tensor cores and asynchronous copies.
     Nvidia,
-    /// HIP, with nothing that only some GPUs have: waves of 32 or 64, and 64 KiB of shared memory.
+    /// HIP for any AMD GPU: it works with waves of 32 or 64, and needs only 64 KiB of shared
+    /// memory.
     Portable,
 }
 
 impl Dialect {
-    /// How many shared buffers a kernel has. Only asynchronous copies gain from more than one.
+    /// How many shared buffers a kernel gets if it wants `wanted`. More than one helps only where
+    /// copies are asynchronous.
     pub(crate) fn stages(self, wanted: usize) -> usize {
         if self == Self::Portable { 1 } else { wanted }
     }
 }
 
-/// A file's text, under its own name in a compiler's messages.
-macro_rules! source {
+/// A source file's text, after a `#line` that makes the compiler's messages name the file.
+macro_rules! source_file {
     ($name:literal) => {
         concat!("#line 1 \"", $name, "\"\n", include_str!(concat!("../sources/", $name)))
     };
 }
-pub(crate) use source;
+pub(crate) use source_file;
 
-/// The C++17 source of every kernel, for one of the [`HEAD_SIZES`](crate::HEAD_SIZES). It needs
-/// no headers.
-pub fn program(dialect: Dialect, head_size: usize) -> String {
+/// The C++17 source of the [main kernels](crate::Kernel::main), for one of the
+/// [`HEAD_SIZES`](crate::HEAD_SIZES). It needs no headers.
+pub fn source(dialect: Dialect, head_size: usize) -> String {
     let reading = Reading::new(dialect, head_size);
     let sizes = [
         ("HEAD", head_size),
@@ -61,57 +63,57 @@ pub fn program(dialect: Dialect, head_size: usize) -> String {
     let tiles = tiles.map(|(name, tile)| {
         format!("#define {name}_TILE {}\n", tile.geometry(dialect).parameters())
     });
-    // Each file may use those before it.
+    // Each file may use the files before it.
     let files = [
-        source!("table.cuh"),
-        source!("softmax.cuh"),
-        source!("attention.cu"),
-        source!("reading.cu"),
-        source!("product.cuh"),
-        source!("matmul.cu"),
-        source!("matmul_thin.cu"),
-        source!("routing.cu"),
-        source!("sampling.cu"),
-        source!("groups.cu"),
-        source!("window.cu"),
-        source!("rows.cu"),
+        source_file!("table.cuh"),
+        source_file!("softmax.cuh"),
+        source_file!("attention.cu"),
+        source_file!("reading.cu"),
+        source_file!("product.cuh"),
+        source_file!("matmul.cu"),
+        source_file!("matmul_thin.cu"),
+        source_file!("routing.cu"),
+        source_file!("sampling.cu"),
+        source_file!("groups.cu"),
+        source_file!("window.cu"),
+        source_file!("rows.cu"),
     ];
     let for_reads = match dialect {
         Dialect::Hopper => concat!(
-            source!("panel.cuh"),
-            source!("hopper.cuh"),
-            source!("relay.cuh"),
-            source!("reading_groups.cu"),
-            source!("matmul_groups.cu"),
+            source_file!("panel.cuh"),
+            source_file!("hopper.cuh"),
+            source_file!("pipeline.cuh"),
+            source_file!("reading_groups.cu"),
+            source_file!("matmul_groups.cu"),
         ),
-        _ => source!("reading_warps.cu"),
+        _ => source_file!("reading_warps.cu"),
     };
     tiles.concat() + &preamble(dialect, &sizes) + &files.concat() + for_reads
 }
 
-/// What every program starts with, and its own `sizes`.
+/// The start of every source: the constants, including `sizes`, and the basic functions.
 pub(crate) fn preamble(dialect: Dialect, sizes: &[(&str, usize)]) -> String {
     let usual = [
         ("STEP", STEP),
-        ("BAND_ROWS", BAND_ROWS),
-        ("STORE", Ending::Store as usize),
-        ("GATE", Ending::Gate as usize),
-        ("ADD", Ending::Add as usize),
-        ("SCORES", Ending::Scores as usize),
+        ("ROW_BLOCK", ROW_BLOCK),
+        ("STORE", Epilogue::Store as usize),
+        ("GATE", Epilogue::Gate as usize),
+        ("ADD", Epilogue::Add as usize),
+        ("SCORES", Epilogue::Scores as usize),
     ];
     let sizes = usual.iter().chain(sizes);
     let sizes: String =
         sizes.map(|(name, size)| format!("constexpr int {name} = {size};\n")).collect();
     let instructions = match dialect {
-        Dialect::Hopper | Dialect::Nvidia => source!("nvidia.cuh"),
-        Dialect::Portable => source!("portable.cuh"),
+        Dialect::Hopper | Dialect::Nvidia => source_file!("nvidia.cuh"),
+        Dialect::Portable => source_file!("portable.cuh"),
     };
     let switches = [("HOPPER", Dialect::Hopper), ("PORTABLE", Dialect::Portable)]
         .map(|(name, meant)| format!("#define {name} {}\n", u8::from(dialect == meant)));
     sizes
         + &switches.concat()
-        + source!("basics.cuh")
+        + source_file!("basics.cuh")
         + instructions
-        + source!("numbers.cuh")
-        + source!("shares.cuh")
+        + source_file!("numbers.cuh")
+        + source_file!("shares.cuh")
 }

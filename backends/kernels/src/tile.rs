@@ -1,17 +1,17 @@
-//! The tiles of a matmul, and which suits a product.
+//! The sizes of tile that a matmul can use, and the choice among them.
 
-use crate::{Dialect, GROUP_ROWS, GROUP_THREADS, RELAY_BYTES, STEP, WARP, shares};
+use crate::{Dialect, GROUP_ROWS, GROUP_THREADS, Kernel, PIPELINE_BYTES, STEP, WARP, shares};
 
 /// What a matmul does with its results.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
-    /// Stores them in bf16.
+pub enum Epilogue {
+    /// Stores the results in bf16.
     Store,
-    /// Stores `silu(a) * b` of each two neighbours, in bf16.
+    /// Stores `silu(a) * b` of each pair of neighbouring results, in bf16.
     Gate,
-    /// Scales them and adds them to f32 sums.
+    /// Scales the results, and adds them to f32 sums.
     Add,
-    /// Scales them and stores them in f32, in rows without padding.
+    /// Scales the results, and stores them in f32, in rows without padding.
     Scores,
 }
 
@@ -20,7 +20,7 @@ pub enum Ending {
 pub enum Tile {
     /// For the longest reads. Only Hopper has it.
     Wide,
-    /// For long reads, which arithmetic bounds.
+    /// For long reads, whose speed is limited by arithmetic.
     Large,
     /// For short reads.
     Medium,
@@ -33,19 +33,19 @@ pub enum Tile {
 pub struct Extent {
     /// At most how many rows there are in all.
     pub rows: usize,
-    /// At most how many matrices have any.
+    /// At most how many of the matrices have rows to multiply.
     pub matrices: usize,
     /// The results in a row.
     pub columns: usize,
 }
 
-/// Who works on a tile.
+/// How a block's threads are organised.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Crew {
-    /// Warps that all fetch and multiply, as in `matmul.cu`. Their block takes one tile.
+enum Workers {
+    /// Warps that all fetch and multiply, as in `matmul.cu`. A block takes one tile.
     Warps { down: usize, across: usize },
-    /// Groups of warps, as in `matmul_groups.cu`. Their block fills a multiprocessor, and takes
-    /// tile after tile.
+    /// Warp groups, as in `matmul_groups.cu`. A block fills a multiprocessor, and takes one tile
+    /// after another.
     Groups,
     /// Warps that each take 8 rows by 16 columns, `depth` numbers at a time, as in `matmul_thin.cu`.
     Thin { depth: usize },
@@ -54,45 +54,46 @@ enum Crew {
 pub(crate) struct Geometry {
     height: usize,
     width: usize,
-    crew: Crew,
+    workers: Workers,
     stages: usize,
 }
 
 impl Geometry {
     pub fn threads(&self) -> usize {
-        match self.crew {
-            Crew::Warps { down, across } => down * across * WARP,
-            Crew::Groups => (1 + self.height / GROUP_ROWS) * GROUP_THREADS,
-            Crew::Thin { .. } => self.height / 8 * (self.width / 16) * WARP,
+        match self.workers {
+            Workers::Warps { down, across } => down * across * WARP,
+            Workers::Groups => (1 + self.height / GROUP_ROWS) * GROUP_THREADS,
+            Workers::Thin { .. } => self.height / 8 * (self.width / 16) * WARP,
         }
     }
 
     pub fn shared_bytes(&self) -> usize {
-        let relay = if self.crew == Crew::Groups { RELAY_BYTES } else { 0 };
-        let row = if let Crew::Thin { depth } = self.crew { depth * 2 + 16 } else { STEP * 2 };
-        self.stages * (self.height + self.width) * row + relay
+        let pipeline = if self.workers == Workers::Groups { PIPELINE_BYTES } else { 0 };
+        let row =
+            if let Workers::Thin { depth } = self.workers { depth * 2 + 16 } else { STEP * 2 };
+        self.stages * (self.height + self.width) * row + pipeline
     }
 
-    /// The parameters of its template in the sources.
+    /// The arguments of the tile's C++ template.
     pub fn parameters(&self) -> String {
-        let Self { height, width, crew, stages } = self;
-        match crew {
-            Crew::Warps { down, across } => {
+        let Self { height, width, workers, stages } = self;
+        match workers {
+            Workers::Warps { down, across } => {
                 format!("{height}, {width}, {down}, {across}, {stages}")
             }
-            Crew::Groups => format!("{height}, {width}, {stages}"),
-            Crew::Thin { depth } => format!("{height}, {width}, {depth}, {stages}"),
+            Workers::Groups => format!("{height}, {width}, {stages}"),
+            Workers::Thin { depth } => format!("{height}, {width}, {depth}, {stages}"),
         }
     }
 
-    /// The tiles that cover a product, however its rows are spread.
+    /// How many tiles cover a product, however its rows are spread over the matrices.
     fn tiles(&self, Extent { rows, matrices, columns }: Extent) -> usize {
         shares(rows, matrices, self.height) * columns.div_ceil(self.width)
     }
 }
 
 impl Tile {
-    /// The tile that does a product soonest on so many `multiprocessors`.
+    /// The tile that finishes a product soonest on this many `multiprocessors`.
     pub fn choose(dialect: Dialect, extent: Extent, multiprocessors: usize) -> Self {
         let Extent { rows, matrices, .. } = extent;
         let tiles = |tile: Self| tile.geometry(dialect).tiles(extent);
@@ -106,32 +107,42 @@ impl Tile {
             let is_wide = 3 * rounds(Self::Wide) < 2 * rounds(Self::Large);
             return if is_wide { Self::Wide } else { Self::Large };
         }
-        // The largest that is mostly full and keeps them all busy.
+        // Take the largest tile that is over half full, and keeps every multiprocessor busy.
         let suits = |&tile: &Self| {
             2 * rows > matrices * tile.geometry(dialect).height && tiles(tile) >= multiprocessors
         };
         [Self::Large, Self::Medium].into_iter().find(suits).unwrap_or(Self::Small)
     }
 
-    /// The blocks that cover a product.
+    /// The matmul that uses this tile.
+    pub fn kernel(self) -> Kernel {
+        match self {
+            Self::Wide => Kernel::MatmulWide,
+            Self::Large => Kernel::MatmulLarge,
+            Self::Medium => Kernel::MatmulMedium,
+            Self::Small => Kernel::MatmulSmall,
+        }
+    }
+
+    /// How many blocks to launch for a product.
     pub fn blocks(self, dialect: Dialect, extent: Extent, multiprocessors: usize) -> usize {
         let geometry = self.geometry(dialect);
-        let most = if geometry.crew == Crew::Groups { multiprocessors } else { usize::MAX };
+        let most = if geometry.workers == Workers::Groups { multiprocessors } else { usize::MAX };
         geometry.tiles(extent).min(most)
     }
 
     pub(crate) fn geometry(self, dialect: Dialect) -> Geometry {
-        let warps = |down, across| Crew::Warps { down, across };
-        let (height, width, crew, stages) = match self {
-            Self::Wide => (128, 256, Crew::Groups, 4),
-            Self::Large if dialect == Dialect::Hopper => (128, 128, Crew::Groups, 6),
+        let warps = |down, across| Workers::Warps { down, across };
+        let (height, width, workers, stages) = match self {
+            Self::Wide => (128, 256, Workers::Groups, 4),
+            Self::Large if dialect == Dialect::Hopper => (128, 128, Workers::Groups, 6),
             Self::Large => (128, 128, warps(2, 2), 3),
             Self::Medium => (64, 64, warps(2, 2), 4),
-            Self::Small => (16, 32, Crew::Thin { depth: 2 * STEP }, 3),
+            Self::Small => (16, 32, Workers::Thin { depth: 2 * STEP }, 3),
         };
-        // The thin kernel has no walk without fetching ahead.
+        // The thin kernel always fetches ahead, so it keeps its stages in every dialect.
         let stages = if self == Self::Small { stages } else { dialect.stages(stages) };
-        Geometry { height, width, crew, stages }
+        Geometry { height, width, workers, stages }
     }
 }
 

@@ -1,4 +1,5 @@
-// The sources as one unit: parsing SYCL's headers takes longer than compiling any of them.
+// All the sources, compiled as one unit, because parsing SYCL's headers takes longer than compiling
+// any of them. The bridge in src/oneapi/queue/ops.rs includes this file.
 
 #include "attention.cpp"
 #include "blas.cpp"

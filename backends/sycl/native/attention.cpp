@@ -9,7 +9,7 @@
 
 namespace laneway {
 
-// The positions in a page. Attention gives a work-item to each.
+// The positions in a page. Attention has one work-item for each.
 constexpr size_t PAGE = ITEMS;
 // The queries in a work-group. They share a request and a KV head, so a page is read once for all.
 constexpr size_t QUERIES = 8;
@@ -18,7 +18,8 @@ static size_t qkv_width(const Paged &step) {
     return (step.query_heads + 2 * step.kv_heads) * step.size;
 }
 
-// One head's keys in the page that holds a span's `position`. Its values follow them.
+// The address of one head's keys in the page that holds a span's `position`. The values follow
+// them.
 static bf16 *page_of(const Paged &step, Span span, size_t position, size_t head) {
     size_t page = step.table[span.pages_at + position / PAGE];
     return step.cache + (page * step.kv_heads + head) * 2 * PAGE * step.size;
@@ -70,19 +71,20 @@ void rope_and_cache(Queue queue, Paged step, bf16 *qkv, const float *frequencies
 
 namespace {
 
-// A work-group's queries. A span's queries for one KV head are counted by row, and then by head.
+// A work-group's queries. A span's queries for one KV head are numbered by row, and then by head.
+// `sharing` is how many query heads share that KV head.
 struct Tile {
     Span span;
     size_t kv_head, sharing, first, count;
 
-    // Past the tile's last query these repeat it, so that loops have a fixed length.
+    // Queries past the end of the tile repeat its last one, so that loops have a fixed length.
     size_t index(size_t query) const { return first + sycl::min(query, count - 1); }
     size_t row(size_t query) const { return span.first_row + index(query) / sharing; }
     size_t head(size_t query) const { return kv_head * sharing + index(query) % sharing; }
     u32 position(size_t query) const { return span.position + index(query) / sharing; }
 };
 
-// Past the step's last tile, it has no queries.
+// Finds tile number `index`. Past the step's last tile, it returns a tile without queries.
 Tile find_tile(const Paged &step, size_t index, size_t kv_head) {
     size_t sharing = step.query_heads / step.kv_heads, first = index * QUERIES;
     for (size_t at = 0; at < step.spans; at++) {
@@ -96,11 +98,11 @@ Tile find_tile(const Paged &step, size_t index, size_t kv_head) {
     return {};
 }
 
-// A work-group's local memory. Each part has QUERIES numbers side by side.
+// A work-group's local memory. Each entry of an array is QUERIES numbers, one for each query.
 struct Scratch {
-    float *queries; // For each number of a head.
-    float *sums;    // Likewise: the values so far, each times its weight.
-    float *weights; // For each position of the page in hand.
+    float *queries; // An entry for each number of a head.
+    float *sums;    // An entry for each number of a head: the weighted sum of the values so far.
+    float *weights; // An entry for each position of the current page.
 };
 
 // Walks the pages in order with a running softmax, so only one page's scores exist at a time.
@@ -171,7 +173,7 @@ void attend(WorkGroup group, const Paged &step, const Tile &tile, const bf16 *qk
 } // namespace
 
 void attention(Queue queue, Paged step, const bf16 *qkv, float scale, u32 length, bf16 *out) {
-    // Enough for each span's last tile to hold a single query.
+    // There are enough tiles even if each span's last tile holds a single query.
     size_t queries = step.rows * (step.query_heads / step.kv_heads);
     size_t tiles = (queries + step.spans * (QUERIES - 1)) / QUERIES, part = step.size * QUERIES;
     sycl::queue(queue).submit([&](sycl::handler &handler) {

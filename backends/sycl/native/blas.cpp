@@ -1,14 +1,15 @@
 // Matmuls, by oneMKL: bf16 inputs, summed in f32.
 //
-// Every size goes by value. The strided form of gemm_batch takes no arrays, so unlike the grouped
-// form it points at no host memory that could be freed before it runs.
+// All sizes are passed by value. The strided form of gemm_batch takes no arrays, so unlike the
+// grouped form, it keeps no pointer to host memory that could be freed before it runs.
 
 #include <oneapi/mkl/blas.hpp>
 
 #include "kernel.hpp"
 
-// oneMKL's SYCL library needs three more and names none of them, and Rust's linker drops a library
-// that nothing refers to. These are from the interface layer, the threading layer and the core.
+// oneMKL's SYCL library needs three other libraries but doesn't declare them, and Rust's linker
+// drops a library that nothing refers to. So this refers to one symbol in each: the interface
+// layer, the threading layer and the core.
 #ifndef __SYCL_DEVICE_ONLY__
 extern "C" void interface_layer() asm("MKL_Get_Version");
 extern "C" void threading_layer() asm("mkl_serv_print_verbose_header");

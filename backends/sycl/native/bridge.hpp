@@ -1,4 +1,5 @@
-// The functions that Rust calls. src/oneapi/native.rs says what each does and what it needs.
+// Declares the functions in the bridge of src/oneapi/native.rs, which documents them. The kernels
+// that only src/oneapi/queue/ops.rs calls need no declaration.
 
 #pragma once
 
@@ -31,12 +32,11 @@ namespace laneway {
 
 using std::size_t;
 using u32 = std::uint32_t;
-using bf16 = std::uint16_t; // Its bits.
+using bf16 = std::uint16_t; // The bits of a bf16.
 using Queue = const sycl::queue &;
 
 struct Facts;
 struct Product;
-struct Paged;
 struct Routes;
 
 // runtime.cpp
@@ -56,24 +56,10 @@ void gemm_batch(Queue queue, Product product, size_t count, size_t weights_apart
 // rows.cpp
 std::unique_ptr<sycl::event> widen_pixels(Queue queue, const std::uint8_t *bytes, bf16 *out,
                                           size_t rows, size_t width);
-void embed(Queue queue, const u32 *ids, const bf16 *table, float scale, float *out, size_t rows,
-           size_t width);
-void norm(Queue queue, const float *x, const float *gains, const float *bias, float epsilon,
-          bf16 *out, size_t rows, size_t width);
-void norm_outputs(Queue queue, const u32 *table, size_t spans, const float *x, const float *gains,
-                  float epsilon, bf16 *out, size_t width);
-void bias(Queue queue, bf16 *x, const float *bias, bool gelu, size_t rows, size_t width);
-void bias_add(Queue queue, float *sum, const float *bias, size_t rows, size_t width);
 void gate(Queue queue, const float *pairs, bf16 *out, size_t rows, size_t width);
 
-// attention.cpp
-void norm_heads(Queue queue, bf16 *qkv, const float *query_gains, const float *key_gains,
-                float epsilon, size_t rows, size_t query_heads, size_t kv_heads, size_t size);
-void rope_and_cache(Queue queue, Paged step, bf16 *qkv, const float *frequencies);
-void attention(Queue queue, Paged step, const bf16 *qkv, float scale, u32 length, bf16 *out);
-
 // experts.cpp
-void route(Queue queue, const float *scores, Routes routes, u32 *counts);
+void route(Queue queue, const float *scores, Routes routes, bool renormalise, u32 *counts);
 void scatter_rows(Queue queue, Routes routes, const bf16 *x, bf16 *out, size_t width);
 void gather_weights(Queue queue, const bf16 *all, rust::Slice<const u32> experts, bf16 *out,
                     size_t apart);

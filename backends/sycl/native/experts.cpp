@@ -1,6 +1,6 @@
-// The kernels around the experts' matmuls: routing, and moving rows and weights into place.
+// The kernels around the experts' matmuls: routing, and moving rows and weights into row_of.
 //
-// None uses an atomic, so a step lays its rows out the same way each time.
+// No kernel uses an atomic, so the same step always lays its rows out in the same way.
 
 #include <array>
 
@@ -8,53 +8,53 @@
 
 namespace laneway {
 
-// As laneway_device::groups::GROUP.
+// The most experts in a group. It must equal laneway_device::groups::GROUP.
 constexpr size_t GROUP = 16;
 
-// Orders experts by score, and then the lower index first. No two are equal, even with NaN, so a
-// row always gets experts that exist and differ.
-static std::uint64_t merit(float score, u32 expert) {
+// A key that orders by score, and on a tie puts the lower index first. No two experts have the same
+// key, even with NaN, so a row always gets experts that exist and differ.
+static std::uint64_t sort_key(float score, u32 expert) {
     u32 bits = sycl::bit_cast<u32>(score == 0 ? 0.0f : score);
     u32 ordered = bits >> 31 ? ~bits : bits | 1u << 31;
     return std::uint64_t{ordered} << 32 | (~expert - 1);
 }
 
-static u32 expert_of(std::uint64_t merit) { return ~(static_cast<u32>(merit) + 1); }
+static u32 expert_of(std::uint64_t sort_key) { return ~(static_cast<u32>(sort_key) + 1); }
 
 // The row of the experts' buffers that belongs to a route.
-static size_t place(const Routes &routes, size_t route) {
+static size_t row_of(const Routes &routes, size_t route) {
     return size_t{routes.starts[routes.experts[route]]} + routes.ranks[route];
 }
 
-static void choose(WorkGroup group, const float *scores, const Routes &routes, size_t row) {
+static void choose(WorkGroup group, const float *scores, const Routes &routes, size_t row,
+                   bool renormalise) {
     u32 *experts = routes.experts + row * routes.per_row;
     std::uint64_t last = UINT64_MAX;
-    for (size_t turn = 0; turn < routes.per_row; turn++) {
+    for (size_t choice = 0; choice < routes.per_row; choice++) {
         std::uint64_t best = 0;
         for (u32 expert = group.get_local_id(0); expert < routes.count; expert += ITEMS) {
-            std::uint64_t next = merit(scores[expert], expert);
+            std::uint64_t next = sort_key(scores[expert], expert);
             best = next < last && next > best ? next : best;
         }
         last = sycl::reduce_over_group(group, best, sycl::maximum<std::uint64_t>());
         if (group.leader()) {
-            experts[turn] = expert_of(last);
+            experts[choice] = expert_of(last);
         }
     }
     if (group.leader()) {
-        auto weight = [=](size_t turn) {
-            return sycl::exp(scores[experts[turn]] - scores[experts[0]]);
-        };
+        auto weight = [=](size_t expert) { return sycl::exp(scores[expert] - scores[experts[0]]); };
         float total = 0;
-        for (size_t turn = 0; turn < routes.per_row; turn++) {
-            total += weight(turn);
+        for (size_t at = 0; at < (renormalise ? routes.per_row : routes.count); at++) {
+            total += weight(renormalise ? experts[at] : at);
         }
-        for (size_t turn = 0; turn < routes.per_row; turn++) {
-            routes.shares[row * routes.per_row + turn] = weight(turn) / total;
+        for (size_t choice = 0; choice < routes.per_row; choice++) {
+            routes.shares[row * routes.per_row + choice] = weight(experts[choice]) / total;
         }
     }
 }
 
-// Numbers the routes to one expert, in order, and returns how many there are.
+// Gives each route to `expert` its index among that expert's routes, and returns how many there
+// are.
 static u32 rank(WorkGroup group, const Routes &routes, size_t expert) {
     size_t all = routes.rows * routes.per_row, each = div_ceil(all, ITEMS);
     size_t first = group.get_local_id(0) * each, end = sycl::min(first + each, all);
@@ -71,9 +71,9 @@ static u32 rank(WorkGroup group, const Routes &routes, size_t expert) {
     return sycl::group_broadcast(group, next, ITEMS - 1);
 }
 
-void route(Queue queue, const float *scores, Routes routes, u32 *counts) {
+void route(Queue queue, const float *scores, Routes routes, bool renormalise, u32 *counts) {
     each_group(queue, routes.rows, [=](WorkGroup group, size_t row) {
-        choose(group, scores + row * routes.count, routes, row);
+        choose(group, scores + row * routes.count, routes, row, renormalise);
     });
     each_group(queue, routes.count, [=](WorkGroup group, size_t expert) {
         if (u32 count = rank(group, routes, expert); group.leader()) {
@@ -84,13 +84,13 @@ void route(Queue queue, const float *scores, Routes routes, u32 *counts) {
 
 void scatter_rows(Queue queue, Routes routes, const bf16 *x, bf16 *out, size_t width) {
     each_number(queue, routes.rows * routes.per_row, width, [=](size_t route, size_t i) {
-        out[place(routes, route) * width + i] = x[route / routes.per_row * width + i];
+        out[row_of(routes, route) * width + i] = x[route / routes.per_row * width + i];
     });
 }
 
 void gather_weights(Queue queue, const bf16 *all, rust::Slice<const u32> experts, bf16 *out,
                     size_t apart) {
-    // The kernel holds its own copy of the ids.
+    // The kernel gets its own copy of the ids, since `experts` may be freed before it runs.
     std::array<u32, GROUP> ids{};
     for (size_t slot = 0; slot < experts.size(); slot++) {
         ids.at(slot) = experts[slot];
@@ -108,7 +108,7 @@ void combine(Queue queue, Routes routes, const float *results, float scale, floa
     each_number(queue, routes.rows, width, [=](size_t row, size_t i) {
         float mixed = 0;
         for (size_t route = row * routes.per_row; route < (row + 1) * routes.per_row; route++) {
-            mixed += routes.shares[route] * results[place(routes, route) * width + i];
+            mixed += routes.shares[route] * results[row_of(routes, route) * width + i];
         }
         sum[row * width + i] += scale * mixed;
     });

@@ -1,6 +1,6 @@
 // What the kernels share: bf16, a step's table, and two ways to launch.
 //
-// Kernels work together only as whole work-groups, so none depends on the size of a sub-group.
+// Work-items cooperate only as whole work-groups, so no kernel depends on the size of a sub-group.
 
 #pragma once
 
@@ -13,7 +13,7 @@ constexpr size_t ITEMS = 64;
 
 using WorkGroup = sycl::group<1>;
 
-// As laneway_device::Span.
+// One request's consecutive rows. It has the layout of laneway_device::Span.
 struct Span {
     u32 first_row, rows, position, pages_at, output;
 };
@@ -55,7 +55,7 @@ sycl::event each_number(sycl::queue queue, size_t rows, size_t width, Body body)
     });
 }
 
-// The mean of `term(i)` over `i` below `count`, for every item of the group.
+// The mean of `term(i)` over `i` below `count`. Every work-item of the group gets the result.
 template <typename Term> float mean(WorkGroup group, size_t count, Term term) {
     float sum = 0;
     for (size_t i = group.get_local_id(0); i < count; i += ITEMS) {
@@ -64,7 +64,8 @@ template <typename Term> float mean(WorkGroup group, size_t count, Term term) {
     return sycl::reduce_over_group(group, sum, sycl::plus<float>()) / count;
 }
 
-// Norms one row, which `out` may be. With a bias it is a layer norm, and otherwise an RMS norm.
+// Norms one row. `out` may be the same as `x`. With a bias it is a layer norm, and otherwise an RMS
+// norm.
 template <typename Number>
 void norm_row(WorkGroup group, const Number *x, const float *gains, const float *bias,
               float epsilon, bf16 *out, size_t width) {

@@ -1,4 +1,4 @@
-// The kernels that treat every row alike.
+// The kernels that work on each row by itself: embedding, norms, biases and gates.
 
 #include "kernel.hpp"
 
@@ -6,7 +6,7 @@ namespace laneway {
 
 std::unique_ptr<sycl::event> widen_pixels(Queue queue, const std::uint8_t *bytes, bf16 *out,
                                           size_t rows, size_t width) {
-    // Allocated first, so that nothing can throw between the launch and the caller.
+    // The event is allocated first, so that nothing can throw once the kernel has been launched.
     auto done = std::make_unique<sycl::event>();
     *done = each_number(queue, 1, rows * width,
                         [=](size_t, size_t i) { out[i] = narrow(bytes[i] - 127.5f); });

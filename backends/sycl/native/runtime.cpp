@@ -6,8 +6,9 @@
 
 namespace laneway {
 
-// A queue reports its commands' failures on the thread that waits for it. The default handler
-// would end the process, and one that throws could do so from the queue's destructor.
+// A queue reports its commands' failures to a handler, on the thread that waits for it. The default
+// handler ends the process, and so could a handler that throws, from the queue's destructor. So
+// ours keeps the first failure here, for `wait` to throw.
 static thread_local std::exception_ptr failure;
 
 static void keep_first(sycl::exception_list failures) {
@@ -20,7 +21,8 @@ void find_devices() { sycl::device::get_devices(); }
 
 Facts facts(const sycl::device &device) {
     namespace info = sycl::info::device;
-    // oneapi-rs asks these next, and would end the process if one threw.
+    // oneapi-rs will ask for these next, and would end the process if a query threw. So try them
+    // here first.
     device.get_info<info::name>();
     device.get_info<info::device_type>();
     device.get_platform().get_info<sycl::info::platform::name>();
@@ -37,7 +39,8 @@ Facts facts(const sycl::device &device) {
     };
 }
 
-// Queues that are made like this share their platform's default context, and so their memory.
+// Queues that are made from a device share their platform's default context, and so can share
+// memory.
 std::unique_ptr<sycl::queue> open_queue(const sycl::device &device) {
     return std::make_unique<sycl::queue>(device, keep_first, sycl::property::queue::in_order());
 }

@@ -10,7 +10,7 @@ use laneway_device::{Bytes, DeviceError, Result};
 pub struct Found {
     /// The number that opens it.
     pub ordinal: usize,
-    /// Its name and its driver's. A GPU with two drivers is found twice.
+    /// The device's name and its driver's name. A GPU with two drivers is found twice.
     pub name: String,
     /// What sort of processor it is.
     pub kind: Kind,
@@ -24,9 +24,9 @@ pub struct Found {
 pub enum Kind {
     /// A graphics processor.
     Gpu,
-    /// The host's own.
+    /// The host's processor.
     Cpu,
-    /// Any other.
+    /// Any other accelerator.
     Other,
 }
 

@@ -1,5 +1,5 @@
 //! Runs Laneway's models on a SYCL device: an Intel GPU, or any x86 processor through Intel's
-//! OpenCL runtime. It has run only on the latter.
+//! OpenCL runtime. It has been run only on a processor.
 //!
 //! The device is `Sycl`, behind the `oneapi` feature, which needs Intel's DPC++ compiler and
 //! oneMKL. Without it this crate builds anywhere, and [`devices`] says what is missing.

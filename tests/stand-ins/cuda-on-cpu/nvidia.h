@@ -9,7 +9,7 @@ struct Copies {
 };
 static Copies copies_of[1024];
 
-static void await_last_kernel() {
+static void await_previous_kernel() {
     Copies& own = copies_of[threadIdx.x];
     own.started = own.made = own.groups = 0;
 }

@@ -1,11 +1,12 @@
-//! Launches that are held back, so that they can start together as graphs.
+//! Holds kernel launches back, so that they can start together as CUDA graphs.
 //!
-//! A decode step is hundreds of kernels, and the GPU runs one sooner than the host launches one.
-//! But a step's launches are nearly always those of the step before. So each run of [`RUN`] goes to
-//! a [`Graph`] of its own, which is told only of those that have changed.
+//! A decode step is hundreds of kernels, and the GPU runs a kernel in less time than the host takes
+//! to launch it. But a step's launches are nearly always the same as the previous step's. So each
+//! run of [`RUN`] launches has its own [`Graph`], in which only the launches that have changed are
+//! replaced.
 //!
-//! Nobody else can tell: whatever else happens on the stream, the backlog is started first, and so
-//! are all backlogs before anything is freed.
+//! Callers see no difference in order. Any other work on the GPU stream first starts the held-back
+//! launches, and freeing any resource first starts those of every GPU stream.
 
 use std::sync::{Arc, Weak};
 
@@ -16,20 +17,22 @@ use super::Context;
 use super::module::Code;
 use crate::driver::{Graph, Handle, Launch};
 
-/// The kernels in a graph. The GPU idles until the first is full, and briefly between two.
+/// The kernels in a graph. The GPU idles until a step's first graph is full, and briefly between
+/// two graphs, so both longer and shorter runs cost time.
 const RUN: usize = 32;
 
-/// Every backlog. A buffer may be used through another [`Context`] than its own.
+/// Every backlog in the process. The list is global because a buffer may be used through another
+/// [`Context`] of the same GPU than the one that frees it.
 static ALL: Mutex<Vec<Weak<Mutex<Backlog>>>> = Mutex::new(Vec::new());
 
 #[derive(Debug)]
 pub struct Backlog {
     waiting: Vec<Launch>,
-    /// Each graph, and what it was last told to run.
+    /// Each graph, and the launches that it holds now.
     graphs: Vec<(Box<dyn Graph>, [Launch; RUN])>,
-    /// How many have run since the last [`flush`](Self::flush).
+    /// How many graphs have run since the last [`flush`](Self::flush).
     used: usize,
-    /// Why a flush failed that the stream's owner didn't ask for.
+    /// An error from [`flush_all`](Self::flush_all), kept for the owner's next `flush` to return.
     failure: Option<DeviceError>,
     /// The graphs' kernels, which must stay loaded.
     code: Vec<Arc<Code>>,
@@ -37,27 +40,27 @@ pub struct Backlog {
     context: Arc<Context>,
 }
 
-// SAFETY: streams and kernels belong to no thread.
+// SAFETY: GPU streams and kernels belong to no thread.
 unsafe impl Send for Backlog {}
 
 impl Backlog {
-    /// Makes graphs for a step of up to `launches`, if the driver has them. Until its first run,
-    /// each holds `placeholder`, which is a kernel of `code`.
+    /// Makes graphs for a step of up to `launches` kernels, if the driver has graphs. Until its
+    /// first run, each graph holds copies of `placeholder`, which is a kernel of `code`.
     ///
     /// # Safety
     ///
-    /// The stream must be this context's, and be released through it.
+    /// The GPU stream must belong to `context`, and must be released through it.
     pub(super) unsafe fn new(
         context: &Arc<Context>,
         stream: Handle,
         launches: usize,
         (code, placeholder): (&Arc<Code>, Launch),
     ) -> Result<Option<Arc<Mutex<Self>>>> {
-        // SAFETY: the stream and the kernel are live.
+        // SAFETY: the GPU stream and the kernel are live.
         let graph = |_| unsafe { context.driver.graph(stream, &placeholder, RUN) };
         let graphs: Option<Vec<_>> = (0..launches / RUN).map(graph).collect::<Result<_>>()?;
         let Some(graphs) = graphs.filter(|graphs| !graphs.is_empty()) else { return Ok(None) };
-        // No launch has no blocks, so each will count as changed.
+        // A real launch never has zero blocks, so every launch of the first step counts as changed.
         let unset = [Launch { blocks: 0, ..placeholder }; RUN];
         let backlog = Arc::new(Mutex::new(Self {
             waiting: Vec::with_capacity(RUN),
@@ -74,7 +77,7 @@ impl Backlog {
         Ok(Some(backlog))
     }
 
-    /// Takes on a launch of one of `code`'s kernels.
+    /// Adds a launch of one of `code`'s kernels, and starts a graph if that fills one.
     ///
     /// # Safety
     ///
@@ -91,16 +94,16 @@ impl Backlog {
         }
     }
 
-    /// Starts all that waits. The next launch is taken for a step's first.
+    /// Starts the waiting launches one by one. The next launch goes to the first graph again.
     pub(super) fn flush(&mut self) -> Result<()> {
         self.used = 0;
         let started = self.start_singly();
         self.failure.take().map_or(started, Err)
     }
 
-    /// Flushes every stream's.
+    /// Flushes the backlog of every GPU stream.
     pub(super) fn flush_all() {
-        // One may be dropped here, which comes back to this function.
+        // Dropping a backlog here calls this function again, so the list must not stay locked.
         let all: Vec<_> = ALL.lock().iter().filter_map(Weak::upgrade).collect();
         for backlog in all {
             let mut backlog = backlog.lock();
@@ -110,8 +113,9 @@ impl Backlog {
 
     fn start_singly(&mut self) -> Result<()> {
         let (driver, stream) = (&self.context.driver, self.stream);
-        // SAFETY: by the promise made to `push`. Nothing has been freed since, or this would be empty.
-        self.waiting.drain(..).try_for_each(|launch| unsafe { launch.start(&**driver, stream) })
+        // SAFETY: by the promise made to `push`. Freeing anything since then would have emptied
+        // `waiting`.
+        self.waiting.drain(..).try_for_each(|launch| unsafe { driver.launch(stream, &launch) })
     }
 
     fn start_together(&mut self) -> Result<()> {
@@ -124,7 +128,8 @@ impl Backlog {
                 *held = launch;
             }
         }
-        // SAFETY: it runs just what was waiting, so as in `start_singly`.
+        // SAFETY: the graph holds exactly the waiting launches, which are safe as in
+        // `start_singly`.
         unsafe { graph.start(self.stream) }
     }
 }

@@ -1,4 +1,4 @@
-//! A driver, which everything made through it keeps alive.
+//! An open GPU. Every resource that is made through its driver holds a reference to it.
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -7,7 +7,7 @@ use laneway_device::{Bytes, DeviceError, Guards, Result};
 use parking_lot::Mutex;
 
 use super::backlog::Backlog;
-use crate::driver::{Card, Driver, Place, Resource};
+use crate::driver::{Card, Driver, Location, Resource};
 
 #[derive(Debug)]
 pub struct Context {
@@ -33,26 +33,33 @@ impl Context {
         &self.card
     }
 
-    /// Whether both reach the same memory.
+    /// Whether both contexts are for the same GPU, and so reach the same memory.
     pub fn is_same_gpu(&self, other: &Self) -> bool {
         let identity = |card: &Card| (card.ordinal, card.interface);
         std::ptr::eq(self, other) || identity(self.card()) == identity(other.card())
     }
 
-    /// Allocates `size` bytes, and counts that.
-    pub(super) fn allocate(&self, place: Place, purpose: &'static str, size: usize) -> Result<u64> {
-        // Far more than any GPU has. A driver may call such sizes invalid rather than too large.
+    /// Allocates `size` bytes, and counts the allocation.
+    pub(super) fn allocate(
+        &self,
+        location: Location,
+        purpose: &'static str,
+        size: usize,
+    ) -> Result<u64> {
+        // The limit is far more than any GPU has. A driver may call larger sizes invalid, rather
+        // than report that it is out of memory.
         let possible = (size as u64) < 1 << 44;
-        let address = if possible { self.driver.allocate(place, size.max(1))? } else { None };
+        let address = if possible { self.driver.allocate(location, size.max(1))? } else { None };
         self.allocations.fetch_add(u64::from(address.is_some()), Ordering::Relaxed);
         address.ok_or(DeviceError::OutOfMemory { purpose, size: Bytes::of(size) })
     }
 
-    /// Pins `size` bytes, counts that as an allocation, and returns whether there was room.
+    /// Pins `size` bytes, and counts that as an allocation. Returns `false` if no more can be
+    /// pinned.
     ///
     /// # Safety
     ///
-    /// They must be mapped from a page's start, and stay so until the pin is released.
+    /// The bytes must start at a page, and stay mapped until the pin is released.
     pub(super) unsafe fn pin(&self, at: u64, size: usize) -> Result<bool> {
         // SAFETY: by the caller's promise.
         let pinned = unsafe { self.driver.pin(at, size)? };
@@ -60,21 +67,21 @@ impl Context {
         Ok(pinned)
     }
 
-    /// Waits for every stream, and for what they have held back.
+    /// Waits for every GPU stream, including the launches that are held back for graphs.
     pub(super) fn wait_for_all(&self) -> Result<()> {
         Backlog::flush_all();
         self.driver.wait_for_all()
     }
 
-    /// Waits for every stream, then frees `resource`.
+    /// Waits for every GPU stream, then frees `resource`.
     ///
     /// # Safety
     ///
-    /// It must be this driver's, and never be used again.
+    /// The resource must belong to this driver, and must never be used again.
     pub(super) unsafe fn release(&self, resource: Resource) {
-        // A destructor has nobody to tell, and a lost context has freed everything already.
+        // Errors are dropped: destructors can't return them, and a lost GPU has freed everything.
         let _ = self.wait_for_all();
-        // SAFETY: by the caller's promise, and no stream has work left.
+        // SAFETY: by the caller's promise, and no GPU stream has work left.
         let _ = unsafe { self.driver.free(resource) };
     }
 

@@ -6,14 +6,14 @@ use std::sync::Arc;
 use laneway_device::{Guards, Result};
 
 use super::Context;
-use crate::driver::{Place, Resource};
+use crate::driver::{Location, Resource};
 use crate::require;
 
-/// Bytes in either place, between guards if the context has any.
+/// An allocation on the GPU or in pinned memory. If the context has guards, it lies between two.
 #[derive(Debug)]
 struct Allocation {
     context: Arc<Context>,
-    place: Place,
+    location: Location,
     purpose: &'static str,
     address: u64,
     size: usize,
@@ -23,15 +23,15 @@ struct Allocation {
 impl Allocation {
     fn zeroed(
         context: &Arc<Context>,
-        place: Place,
+        location: Location,
         purpose: &'static str,
         size: usize,
     ) -> Result<Self> {
         let guards = context.guards();
         let margin = margin(guards.as_ref());
-        let start = context.allocate(place, purpose, size.saturating_add(2 * margin))?;
+        let start = context.allocate(location, purpose, size.saturating_add(2 * margin))?;
         let address = start + margin as u64;
-        let new = Self { context: context.clone(), place, purpose, address, size, guards };
+        let new = Self { context: context.clone(), location, purpose, address, size, guards };
         // SAFETY: all of these bytes were just allocated.
         unsafe {
             if margin > 0 {
@@ -44,12 +44,12 @@ impl Allocation {
 
     /// # Safety
     ///
-    /// The bytes must be its own or its guards', and idle.
+    /// The bytes must be within the allocation or its guards, and the GPU must not be using them.
     unsafe fn fill(&self, at: u64, byte: u8, size: usize) -> Result<()> {
         // SAFETY: by the caller's promise.
         unsafe {
-            match self.place {
-                Place::Device if size > 0 => self.context.driver.fill(at, byte, size)?,
+            match self.location {
+                Location::Device if size > 0 => self.context.driver.fill(at, byte, size)?,
                 _ => on_host(at).write_bytes(byte, size),
             }
         }
@@ -58,13 +58,14 @@ impl Allocation {
 
     /// # Safety
     ///
-    /// The bytes must be its own or its guards', and idle if they are pinned.
+    /// The bytes must be within the allocation or its guards. If they are pinned, the GPU must not
+    /// be using them.
     unsafe fn read(&self, at: u64, size: usize) -> Result<Vec<u8>> {
         let mut bytes = vec![0; size];
         // SAFETY: by the caller's promise.
         unsafe {
-            match self.place {
-                Place::Device if size > 0 => self.context.driver.read(at, &mut bytes)?,
+            match self.location {
+                Location::Device if size > 0 => self.context.driver.read(at, &mut bytes)?,
                 _ => on_host(at).copy_to_nonoverlapping(bytes.as_mut_ptr(), size),
             }
         }
@@ -77,9 +78,9 @@ impl Drop for Allocation {
         let start = self.address - margin(self.guards.as_ref()) as u64;
         if let Some(guards) = &self.guards {
             let idle = self.context.wait_for_all();
-            // Guards that can't be read are empty, which is a fault too.
+            // Guards that can't be read are passed on as empty, which `inspect` reports as a fault.
             let [before, after] = [start, self.address + self.size as u64].map(|at| {
-                // SAFETY: these are its guards, and no stream has work left.
+                // SAFETY: these are the allocation's guards, and no GPU stream has work left.
                 idle.clone()
                     .and_then(|()| unsafe { self.read(at, Guards::SIZE) })
                     .unwrap_or_default()
@@ -87,7 +88,7 @@ impl Drop for Allocation {
             guards.inspect(self.purpose, &before, &after);
         }
         // SAFETY: the memory is ours.
-        unsafe { self.context.release(Resource::Memory(self.place, start)) };
+        unsafe { self.context.release(Resource::Memory(self.location, start)) };
     }
 }
 
@@ -103,7 +104,8 @@ fn on_host(address: u64) -> *mut u8 {
     with_exposed_provenance_mut(address as usize)
 }
 
-/// Bytes on the GPU. Dropping the last part of an allocation waits for all its streams.
+/// A range of an allocation on the GPU. Dropping the allocation's last `Buffer` waits for all GPU
+/// streams.
 #[derive(Debug)]
 pub struct Buffer {
     whole: Arc<Allocation>,
@@ -121,12 +123,13 @@ impl Buffer {
         purpose: &'static str,
         factors: &[usize],
     ) -> Result<Self> {
-        let whole = Allocation::zeroed(context, Place::Device, purpose, product(factors))?;
+        let whole = Allocation::zeroed(context, Location::Device, purpose, product(factors))?;
         Ok(Self { address: whole.address, size: whole.size, whole: Arc::new(whole) })
     }
 
-    /// As many of its bytes as the product of `factors`, from `at` on. This allocates nothing.
-    pub fn part(&self, at: usize, factors: &[usize]) -> Result<Self> {
+    /// The bytes from `at` on, as many as the product of `factors`. It shares this buffer's
+    /// allocation.
+    pub fn slice(&self, at: usize, factors: &[usize]) -> Result<Self> {
         let size = product(factors);
         self.check(at, size)?;
         Ok(Self { whole: self.whole.clone(), address: self.address + at as u64, size })
@@ -142,7 +145,7 @@ impl Buffer {
         self.size
     }
 
-    /// Its address for kernels that run in `context`.
+    /// The buffer's address. Fails if `context` is another GPU's.
     pub fn address_in(&self, context: &Context) -> Result<u64> {
         require!(self.whole.context.is_same_gpu(context), "a buffer belongs to another GPU");
         Ok(self.address)
@@ -168,21 +171,16 @@ impl Buffer {
             )
         }
     }
-
-    /// All its bytes.
-    pub fn read(&self) -> Result<Vec<u8>> {
-        // SAFETY: they are its own.
-        unsafe { self.whole.read(self.address, self.size) }
-    }
 }
 
-/// Pinned words, which the GPU reaches by itself. Dropping them waits for all its streams.
+/// Words in pinned host memory, which kernels and copies can reach. Dropping them waits for all GPU
+/// streams.
 #[derive(Debug)]
 pub struct HostWords(Allocation);
 
 impl HostWords {
     pub fn zeroed(context: &Arc<Context>, purpose: &'static str, len: usize) -> Result<Self> {
-        Allocation::zeroed(context, Place::Pinned, purpose, len.saturating_mul(4)).map(Self)
+        Allocation::zeroed(context, Location::Pinned, purpose, len.saturating_mul(4)).map(Self)
     }
 
     pub fn address(&self) -> u64 {

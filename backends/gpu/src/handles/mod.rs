@@ -1,14 +1,15 @@
-//! Owners for a driver's handles. Nothing outside this module calls the driver unsafely.
+//! Types that own a driver's handles, and free them when dropped. Only this module makes the
+//! driver's unsafe calls.
 
 mod backlog;
 mod context;
-mod locked;
+mod mapping;
 mod memory;
 mod module;
 mod stream;
 
 pub use context::Context;
-pub use locked::Locked;
+pub use mapping::PinnedMapping;
 pub use memory::{Buffer, HostWords};
-pub use module::{Argument, Module};
-pub use stream::{Event, Stream};
+pub use module::Module;
+pub use stream::{Event, GpuStream};

@@ -5,53 +5,24 @@ use std::sync::{Arc, LazyLock, OnceLock};
 
 use blake3::Hash;
 use laneway_device::Result;
-use laneway_kernels::Kernel;
+use laneway_kernels::{ArgumentBytes, Kernel};
 use parking_lot::Mutex;
 
-use super::{Buffer, Context, Stream};
+use super::{Context, GpuStream};
 use crate::driver::{Function, Handle, Launch, Resource};
 use crate::kernel_cache::Recipe;
 use crate::require;
-
-/// A kernel's argument, in the low bytes of a word: the driver reads only as many as it takes.
-#[derive(Clone, Copy, Debug)]
-pub struct Argument(u64);
-
-/// A pointer.
-impl From<u64> for Argument {
-    fn from(address: u64) -> Self {
-        Self(address)
-    }
-}
-
-impl From<&Buffer> for Argument {
-    fn from(buffer: &Buffer) -> Self {
-        Self(buffer.address())
-    }
-}
-
-/// An `int`.
-impl From<usize> for Argument {
-    fn from(number: usize) -> Self {
-        Self(number as u64)
-    }
-}
-
-impl From<f32> for Argument {
-    fn from(number: f32) -> Self {
-        Self(number.to_bits().into())
-    }
-}
 
 /// Compiled kernels, for one head size.
 #[derive(Debug)]
 pub struct Module {
     pub head_size: usize,
     code: Arc<Code>,
-    functions: Vec<(Kernel, Function)>,
+    /// Indexed by [`Kernel`]. A kernel that belongs to another module is `None`.
+    functions: Vec<Option<Function>>,
 }
 
-/// What keeps a module's kernels loaded.
+/// A loaded module's handle. The kernels stay loaded while any reference to this lives.
 #[derive(Debug)]
 pub(super) struct Code {
     context: Arc<Context>,
@@ -68,14 +39,15 @@ unsafe impl Send for Code {}
 unsafe impl Sync for Code {}
 
 impl Module {
-    /// Every kernel of the [`program`](laneway_kernels::program).
+    /// Loads the [main kernels](Kernel::main) for one head size.
     pub fn load(context: &Arc<Context>, head_size: usize) -> Result<Self> {
         let dialect = context.card().dialect;
-        let source = laneway_kernels::program(dialect, head_size);
-        Self::of_source(context, &source, &Kernel::all(dialect), head_size)
+        let source = laneway_kernels::source(dialect, head_size);
+        Self::of_source(context, &source, &Kernel::main(dialect), head_size)
     }
 
-    /// Compiles `source`, and loads its `kernels` now: loading one at its launch can stall the GPU.
+    /// Compiles `source`, and loads its `kernels` now, because loading a kernel at its first launch
+    /// can stall the GPU.
     pub fn of_source(
         context: &Arc<Context>,
         source: &str,
@@ -86,13 +58,13 @@ impl Module {
         // SAFETY: the code was compiled for this architecture.
         let handle = unsafe { driver.load(&code)? };
         let code = Arc::new(Code { context: context.clone(), handle });
-        let mut module = Self { head_size, code, functions: vec![] };
+        let mut module = Self { head_size, code, functions: vec![None; Kernel::ALL.len()] };
         for &kernel in kernels {
-            let threads = kernel.threads(context.card().dialect, head_size) as u32;
-            let shared_bytes = kernel.shared_bytes(context.card().dialect, head_size) as u32;
+            let (threads, shared_bytes) = kernel.block(context.card().dialect, head_size);
+            let (threads, shared_bytes) = (threads as u32, shared_bytes as u32);
             // SAFETY: the module is live.
             let handle = unsafe { driver.function(handle, kernel.name(), shared_bytes)? };
-            module.functions.push((kernel, Function { handle, threads, shared_bytes }));
+            module.functions[kernel as usize] = Some(Function { handle, threads, shared_bytes });
         }
         Ok(module)
     }
@@ -101,30 +73,29 @@ impl Module {
     ///
     /// # Safety
     ///
-    /// The arguments must be those that its source lists, and keep it within allocated memory.
-    pub unsafe fn launch<const N: usize>(
+    /// The arguments must be the struct that `kernel` takes, and must keep it within allocated
+    /// memory.
+    pub unsafe fn launch(
         &self,
-        stream: &Stream,
+        stream: &GpuStream,
         kernel: Kernel,
         blocks: usize,
-        arguments: [Argument; N],
+        arguments: ArgumentBytes,
     ) -> Result<()> {
         if blocks == 0 {
             return Ok(());
         }
         require!(blocks <= i32::MAX as usize, "{kernel:?} can't run in {blocks} blocks");
-        let found = self.functions.iter().find(|&&(loaded, _)| loaded == kernel);
-        let &(_, function) = found.expect("a kernel is launched from its own module");
-        const { assert!(N <= Launch::MOST_ARGUMENTS) };
-        let arguments = std::array::from_fn(|index| arguments.get(index).map_or(0, |word| word.0));
+        let function = self.functions[kernel as usize].expect("the kernel is in this module");
         // SAFETY: by the caller's promise.
         unsafe { stream.launch(&self.code, Launch { function, blocks: blocks as u32, arguments }) }
     }
 
-    /// Any of its kernels, for a graph to hold until it is told what to run.
+    /// A launch of any of the module's kernels, which fills a new graph until real launches replace
+    /// it.
     pub(super) fn placeholder(&self) -> (&Arc<Code>, Launch) {
-        let (function, arguments) = (self.functions[0].1, [0; _]);
-        (&self.code, Launch { function, blocks: 1, arguments })
+        let function = *self.functions.iter().flatten().next().expect("a module has kernels");
+        (&self.code, Launch { function, blocks: 1, arguments: ArgumentBytes::default() })
     }
 }
 

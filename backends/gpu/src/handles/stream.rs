@@ -1,4 +1,4 @@
-//! Streams, the copies on them, and the events that mark their progress.
+//! GPU streams, the copies on them, and the events that mark their progress.
 
 use std::sync::Arc;
 
@@ -11,19 +11,19 @@ use super::{Context, Module};
 use crate::driver::{Blas, Handle, Launch, Resource, StreamKind, Strided};
 use crate::require;
 
-/// Work that the GPU does in order.
+/// A CUDA or HIP stream: work that the GPU does in order.
 #[derive(Debug)]
-pub struct Stream {
+pub struct GpuStream {
     pub context: Arc<Context>,
     kind: StreamKind,
     handle: Handle,
     backlog: Option<Arc<Mutex<Backlog>>>,
 }
 
-// SAFETY: a stream belongs to no thread.
-unsafe impl Send for Stream {}
+// SAFETY: a GPU stream belongs to no thread.
+unsafe impl Send for GpuStream {}
 
-impl Stream {
+impl GpuStream {
     pub fn new(context: &Arc<Context>, kind: StreamKind) -> Result<Self> {
         Ok(Self {
             context: context.clone(),
@@ -33,15 +33,16 @@ impl Stream {
         })
     }
 
-    /// Has it start its kernels as graphs where it can, in steps of up to so many `launches`.
+    /// Makes the GPU stream start its kernels as graphs where it can, for steps of up to
+    /// `launches`.
     pub fn with_graphs(mut self, module: &Module, launches: usize) -> Result<Self> {
-        // SAFETY: the stream is the context's, and `drop` releases it.
+        // SAFETY: the GPU stream is the context's, and `drop` releases it.
         self.backlog =
             unsafe { Backlog::new(&self.context, self.handle, launches, module.placeholder())? };
         Ok(self)
     }
 
-    /// Its handle, once the driver has all its earlier work.
+    /// Starts any launches that are held back, and returns the handle, ready for other work.
     fn flushed(&self) -> Result<Handle> {
         self.backlog.iter().try_for_each(|backlog| backlog.lock().flush())?;
         Ok(self.handle)
@@ -55,38 +56,38 @@ impl Stream {
         unsafe {
             match &self.backlog {
                 Some(backlog) => backlog.lock().push(code, launch),
-                None => launch.start(&*self.context.driver, self.handle),
+                None => self.context.driver.launch(self.handle, &launch),
             }
         }
     }
 
-    /// How many multiprocessors run its kernels.
+    /// How many multiprocessors run this GPU stream's kernels.
     pub fn multiprocessors(&self) -> usize {
         let card = self.context.card();
         card.confined.filter(|_| self.kind == StreamKind::Confined).unwrap_or(card.multiprocessors)
     }
 
-    /// Spins until all its work is done.
+    /// Spins until all the GPU stream's work is done.
     pub fn wait(&self) -> Result<()> {
-        // SAFETY: the stream is live.
+        // SAFETY: the GPU stream is live.
         unsafe { self.context.driver.wait_for_stream(self.flushed()?) }
     }
 
-    /// Makes `event` stand for all its work so far.
+    /// Records `event` after all the work so far.
     pub fn record(&self, event: &Event) -> Result<()> {
         event.check(&self.context)?;
         // SAFETY: both are live, on one GPU.
         unsafe { self.context.driver.record(self.flushed()?, event.handle) }
     }
 
-    /// Makes its later work wait for what `event` stands for now.
+    /// Makes all later work wait for the latest recording of `event`.
     pub fn wait_for(&self, event: &Event) -> Result<()> {
         event.check(&self.context)?;
         // SAFETY: both are live, on one GPU.
         unsafe { self.context.driver.hold(self.flushed()?, event.handle) }
     }
 
-    /// Starts to copy `size` bytes between any two of pinned and device memory.
+    /// Starts to copy `size` bytes. Each end may be in pinned memory or in the GPU's memory.
     ///
     /// # Safety
     ///
@@ -99,13 +100,13 @@ impl Stream {
         unsafe { self.context.driver.copy(self.flushed()?, from, to, size) }
     }
 
-    /// Starts `products` through a `library` of its GPU.
+    /// Starts `products` through a `library` that was opened on the same GPU.
     ///
     /// # Safety
     ///
     /// The matrices must be allocated.
     pub unsafe fn multiply(&self, library: &dyn Blas, products: Strided) -> Result<()> {
-        // SAFETY: by the caller's promise, and the stream is live.
+        // SAFETY: by the caller's promise, and the GPU stream is live.
         unsafe { library.multiply(self.flushed()?, products) }
     }
 
@@ -120,14 +121,14 @@ impl Stream {
     }
 }
 
-impl Drop for Stream {
+impl Drop for GpuStream {
     fn drop(&mut self) {
         // SAFETY: the handle is ours.
         unsafe { self.context.release(Resource::Stream(self.handle)) };
     }
 }
 
-/// A point in a stream.
+/// A point in a GPU stream, which the host or another GPU stream can wait for.
 #[derive(Debug)]
 pub struct Event {
     context: Arc<Context>,
@@ -138,18 +139,19 @@ pub struct Event {
 unsafe impl Send for Event {}
 
 impl Event {
-    /// A thread that waits for it either `sleeps`, or spins and so learns sooner.
+    /// If `sleeps` is set, a thread that waits for the event sleeps. Otherwise it spins, and wakes
+    /// sooner.
     pub fn new(context: &Arc<Context>, sleeps: bool) -> Result<Self> {
         Ok(Self { context: context.clone(), handle: context.driver.event(sleeps)? })
     }
 
-    /// Checks that the streams of `context` can record it.
+    /// Checks that the event belongs to the GPU of `context`.
     pub fn check(&self, context: &Context) -> Result<()> {
-        require!(self.context.is_same_gpu(context), "a slot belongs to another GPU");
+        require!(self.context.is_same_gpu(context), "a ring slot belongs to another GPU");
         Ok(())
     }
 
-    /// Waits for the work that it was last recorded after, if any.
+    /// Waits for the work before the event's latest recording, if it has been recorded.
     pub fn wait(&self) -> Result<()> {
         // SAFETY: the event is live.
         unsafe { self.context.driver.wait_for_event(self.handle) }

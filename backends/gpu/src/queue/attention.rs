@@ -1,22 +1,24 @@
-//! Cuts the cache into segments, and launches attention.
+//! Launches attention, which works through the KV cache in segments.
 //!
-//! Where the cuts fall is all that can make a row's bits depend on its step. So they fall every
-//! [`SEGMENT`] pages, for reads as for decodes.
+//! The segments' boundaries are the only thing that could make a row's bits depend on its step. So
+//! a segment is always [`SEGMENT`] pages, for reads and for decoding.
 
 use std::f32::consts::LOG2_E;
 use std::sync::Arc;
 
-use laneway_device::{Heads, Result, Tokens, Workspace};
-use laneway_kernels::{DECODE_QUERIES, Kernel, PAGE, ReadGrid, partial_bytes};
+use laneway_device::{Heads, Result, Sizes, Tokens, Workspace};
+use laneway_kernels::{
+    AttendArgs, AttendSegmentsArgs, DECODE_QUERIES, FoldSegmentsArgs, Kernel, PAGE, ReadGrid,
+    partial_bytes,
+};
 
-use super::launcher::{Launcher, arguments};
-use super::step::Sizes;
+use super::launcher::Launcher;
 use crate::handles::{Buffer, Context};
 
 /// The pages in a segment. Changing it changes answers.
 const SEGMENT: usize = 8;
 
-/// Where attention reads and writes.
+/// The addresses that attention reads and writes.
 #[derive(Clone, Copy)]
 pub struct Addresses {
     pub table: u64,
@@ -28,7 +30,7 @@ pub struct Addresses {
 #[derive(Debug)]
 pub struct Attention {
     heads: Heads,
-    /// Each decoded query's softmax over each segment.
+    /// Scratch memory for decoding: each query's softmax over each segment.
     partials: Buffer,
 }
 
@@ -41,80 +43,78 @@ impl Attention {
         Ok(Self { heads, partials })
     }
 
-    /// Attends from every row of a step.
+    /// Attends from every row of a step: causally, or else to the first `length` positions.
     ///
     /// # Safety
     ///
-    /// The table must be that of a step of `sizes` within the workspace, and the buffers and the
-    /// cache must hold its rows and pages.
+    /// The table must be that of a step of `sizes` within the workspace. The buffers must hold the
+    /// step's rows, and the cache every page that the rows attend to.
     pub unsafe fn run(
         &self,
         launcher: &Launcher,
-        sizes: Sizes,
-        addresses: Addresses,
+        Sizes { rows, spans, decodes, decode_pages, .. }: Sizes,
+        Addresses { table, qkv, cache, out }: Addresses,
         scale: f32,
+        length: Option<Tokens>,
     ) -> Result<()> {
-        let (Heads { query, kv, .. }, Addresses { table, qkv, cache, out }) =
-            (self.heads, addresses);
-        let (group, scale) = (query / kv, scale * LOG2_E);
-        if sizes.decodes < sizes.spans {
+        let (Heads { query, kv, .. }, scale) = (self.heads, scale * LOG2_E);
+        let (query_heads, kv_heads) = (query as i32, kv as i32);
+        if decodes < spans || length.is_some() {
+            let (kernel, reach) = match length {
+                Some(length) => (Kernel::AttendFully, length.get() as i32),
+                None => (Kernel::AttendRows, SEGMENT as i32),
+            };
+            let dialect = launcher.context().card().dialect;
+            let ReadGrid { low_tiles, low, blocks, .. } = ReadGrid::new(
+                dialect,
+                self.heads,
+                rows,
+                spans,
+                launcher.stream().multiprocessors(),
+            );
+            let (spans, low_tiles, low) = (spans as i32, low_tiles as i32, low as i32);
+            let arguments = AttendArgs {
+                table,
+                spans,
+                qkv,
+                cache,
+                query_heads,
+                kv_heads,
+                scale,
+                low_tiles,
+                low,
+                reach,
+                out,
+            };
             // SAFETY: by the caller's promise.
-            unsafe { self.read(launcher, (Kernel::AttendRows, SEGMENT), sizes, addresses, scale)? };
+            unsafe { launcher.launch_kernel(kernel, None, blocks, arguments)? };
         }
-        if sizes.decodes > 0 {
-            let tiles = kv * group.div_ceil(DECODE_QUERIES);
-            let (segments, partials) = (sizes.decode_pages.div_ceil(SEGMENT), &self.partials);
-            let split =
-                arguments![table, qkv, cache, query, kv, scale, SEGMENT, segments, partials, out];
-            let fold = arguments![table, partials, query, SEGMENT, segments, out];
-            // SAFETY: by the caller's promise, and `new` made room for this many segments.
+        if decodes > 0 && length.is_none() {
+            let (tiles, count) =
+                (kv * (query / kv).div_ceil(DECODE_QUERIES), decode_pages.div_ceil(SEGMENT));
+            let (segment, segments, partials) =
+                (SEGMENT as i32, count as i32, self.partials.address());
+            let split = AttendSegmentsArgs {
+                table,
+                qkv,
+                cache,
+                query_heads,
+                kv_heads,
+                scale,
+                segment,
+                segments,
+                partials,
+                out,
+            };
+            let fold = FoldSegmentsArgs { table, partials, query_heads, segment, segments, out };
+            // SAFETY: by the caller's promise, and `new` allocated partials for this many segments.
             unsafe {
-                launcher.launch(Kernel::AttendSegments, sizes.spans * segments * tiles, split)?;
+                launcher.launch(spans * count * tiles, split)?;
                 if segments > 1 {
-                    launcher.launch(Kernel::FoldSegments, sizes.spans * query, fold)?;
+                    launcher.launch(spans * query, fold)?;
                 }
             }
         }
         Ok(())
-    }
-
-    /// Attends from every row of a step to the first `length` positions of its request.
-    ///
-    /// # Safety
-    ///
-    /// As for [`run`](Self::run), and each span's pages must reach that far.
-    pub unsafe fn run_fully(
-        &self,
-        launcher: &Launcher,
-        sizes: Sizes,
-        addresses: Addresses,
-        scale: f32,
-        length: Tokens,
-    ) -> Result<()> {
-        let kernel = (Kernel::AttendFully, length.get());
-        // SAFETY: by the caller's promise.
-        unsafe { self.read(launcher, kernel, sizes, addresses, scale * LOG2_E) }
-    }
-
-    /// Launches one of a read's two kernels, with the `reach` that it takes: a segment or a length.
-    ///
-    /// # Safety
-    ///
-    /// As for the method that the kernel is for.
-    unsafe fn read(
-        &self,
-        launcher: &Launcher,
-        (kernel, reach): (Kernel, usize),
-        Sizes { rows, spans, .. }: Sizes,
-        Addresses { table, qkv, cache, out }: Addresses,
-        scale: f32,
-    ) -> Result<()> {
-        let (Heads { query, kv, .. }, dialect) = (self.heads, launcher.context().card().dialect);
-        let ReadGrid { low_tiles, low, blocks, .. } =
-            ReadGrid::new(dialect, self.heads, rows, spans, launcher.stream().multiprocessors());
-        let arguments =
-            arguments![table, spans, qkv, cache, query, kv, scale, low_tiles, low, reach, out];
-        // SAFETY: by the caller's promise.
-        unsafe { launcher.launch(kernel, blocks, arguments) }
     }
 }

@@ -1,4 +1,5 @@
-//! The rows that a decode step sends to the host's cores, and the results that come back.
+//! Runs some of a decode step's experts on the host's cores: sends the rows there, and brings the
+//! results back.
 
 use std::slice;
 use std::sync::Arc;
@@ -6,9 +7,9 @@ use std::sync::Arc;
 use half::bf16;
 use laneway_device::host::{HostCores, Route};
 use laneway_device::{ExpertShape, Result, check};
-use laneway_kernels::Kernel;
+use laneway_kernels::PlaceRowsArgs;
 
-use super::launcher::{Launcher, arguments};
+use super::launcher::Launcher;
 use super::routes::Routes;
 use crate::buffers::padded;
 use crate::handles::{Context, HostWords};
@@ -19,13 +20,13 @@ pub struct Cores {
     cores: Arc<dyn HostCores>,
     /// The most rows, and their width.
     size: (usize, usize),
-    /// A step's rows, and each expert's routes among them.
+    /// Host copies of the step's rows, and of each expert's list of routes.
     x: HostWords,
     lists: HostWords,
-    /// The host's results, and the route that each is of.
+    /// The host's results, and the route that each result belongs to.
     results: HostWords,
     places: HostWords,
-    /// Whether the first two have been sent with the latest tally, and not yet been used.
+    /// Whether `x` and `lists` were sent with the latest tally, and have not been used yet.
     is_offered: bool,
 }
 
@@ -33,8 +34,8 @@ impl Cores {
     pub fn new(
         context: &Arc<Context>,
         cores: Arc<dyn HostCores>,
-        (rows, width): (usize, usize),
-        ExpertShape { count, per_row }: ExpertShape,
+        rows: usize,
+        ExpertShape { count, per_row, width, .. }: ExpertShape,
     ) -> Result<Self> {
         let words = |len| HostWords::zeroed(context, "rows for the host's cores", len);
         Ok(Self {
@@ -48,7 +49,7 @@ impl Cores {
         })
     }
 
-    /// Notes that there is a new tally.
+    /// Marks the rows that were sent as stale, because a new tally has begun.
     pub fn forget(&mut self) {
         self.is_offered = false;
     }
@@ -63,8 +64,8 @@ impl Cores {
     ) -> Result<()> {
         let (stream, width) = (launcher.stream(), self.size.1);
         check::buffer("the host's rows", self.size, (rows, width))?;
-        let x = x.0.holding(launcher.context(), rows, width)?;
-        // SAFETY: both ends of each hold `rows` rows, and the host looks only after a wait.
+        let x = x.holding(launcher.context(), rows, width)?;
+        // SAFETY: both ends of each copy hold `rows` rows, and the host reads only after a wait.
         unsafe {
             stream.copy(x, self.x.address(), rows * padded(width) * 2)?;
             stream.copy(
@@ -77,11 +78,13 @@ impl Cores {
         Ok(())
     }
 
-    /// Multiplies the routes to `experts`, and starts their results on the way to their own rows.
+    /// Computes the routes to `experts` on the host, and starts to copy each result to its route's
+    /// row on the GPU.
     ///
     /// # Safety
     ///
-    /// `counts` must be the latest tally, of `rows` rows, and the host must have waited for it.
+    /// `counts` must be the latest tally, for a step of `rows` rows, and the host must have waited
+    /// for it.
     pub unsafe fn run(
         &mut self,
         launcher: &Launcher,
@@ -98,7 +101,8 @@ impl Cores {
         check::equal("the experts' width", stored.layout.width, self.size.1)?;
         let (per_row, stride) = (routes.shape.per_row, padded(self.size.1));
         let to = routes.results.holding(launcher.context(), rows * per_row, self.size.1)?;
-        // SAFETY: that wait came after the offer, and so after all that the GPU does with these.
+        // SAFETY: the wait for the tally came after the offer, so the GPU is done with these
+        // buffers.
         let (x, lists, results, places) = unsafe {
             (
                 numbers(&self.x),
@@ -122,10 +126,11 @@ impl Cores {
             return Ok(());
         }
         self.cores.multiply(stored, &taken, stride, x, results);
-        // A kernel fetches them: a copy could have to wait its turn behind the experts on the link.
-        let arguments = arguments![self.results.address(), self.places.address(), stride / 4, to];
-        // SAFETY: each result has a place, which has been checked against the routes' rows.
-        unsafe { launcher.launch(Kernel::PlaceRows, taken.len(), arguments) }
+        // A kernel reads the results, because a copy could be stuck behind the uploads of experts.
+        let (rows, places) = (self.results.address(), self.places.address());
+        let arguments = PlaceRowsArgs { rows, places, length: stride as i32 / 4, out: to };
+        // SAFETY: each result's route has been checked against the rows of `routes.results`.
+        unsafe { launcher.launch(taken.len(), arguments) }
     }
 }
 
@@ -135,6 +140,6 @@ impl Cores {
 #[expect(clippy::mut_from_ref, reason = "the words are shared with the GPU, not borrowed")]
 unsafe fn numbers(words: &HostWords) -> &mut [bf16] {
     let words = words.words();
-    // SAFETY: a word is two numbers, and the caller has them alone.
+    // SAFETY: a word is two bf16, and by the caller's promise nothing else touches them.
     unsafe { slice::from_raw_parts_mut(words.cast(), 2 * words.len()) }
 }

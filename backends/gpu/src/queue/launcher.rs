@@ -1,58 +1,51 @@
-//! Where a queue's work goes: its streams, and the kernels that run on them.
+//! A queue's GPU streams, and the launching of kernels on them.
 
 use std::sync::Arc;
 
 use laneway_device::{Lane, Result};
-use laneway_kernels::{Bands, Kernel};
+use laneway_kernels::{Arguments, Kernel, Packing};
 
 use crate::driver::StreamKind;
-use crate::handles::{Argument, Context, Event, Module, Stream};
-use crate::programs::Programs;
+use crate::handles::{Context, Event, GpuStream, Module};
+use crate::modules::QuantisedModules;
 
-/// At most, in a decode step. Any more would only be launched one by one.
-const LAUNCHES_IN_A_LAYER: usize = 13;
-
-/// A kernel's arguments, from addresses, buffers, counts and floats.
-macro_rules! arguments {
-    ($($argument:expr),* $(,)?) => {
-        [$($crate::handles::Argument::from($argument)),*]
-    };
-}
-pub(super) use arguments;
-
+/// Launches one lane's kernels, on the GPU stream that suits the current step.
 #[derive(Debug)]
 pub struct Launcher {
     module: Arc<Module>,
-    programs: Programs,
-    whole: Stream,
-    /// For reads beside streams.
-    confined: Option<Stream>,
+    quantised: QuantisedModules,
+    whole: GpuStream,
+    /// The GPU stream for reads that run while requests decode. It has only part of the GPU.
+    confined: Option<GpuStream>,
     beside: bool,
     fence: Event,
 }
 
 impl Launcher {
+    /// For the decode lane, it makes enough graphs for a step of up to `launches` kernels.
     pub fn new(
         context: &Arc<Context>,
         module: Arc<Module>,
-        programs: Programs,
+        quantised: QuantisedModules,
         lane: Lane,
-        layers: usize,
+        launches: usize,
     ) -> Result<Self> {
         let reads = lane == Lane::Read;
         let divided = reads && context.card().confined.is_some();
         let whole = match lane {
-            Lane::Read => Stream::new(context, StreamKind::Whole)?,
-            Lane::Decode => Stream::new(context, StreamKind::Urgent)?
-                .with_graphs(&module, layers * LAUNCHES_IN_A_LAYER)?,
+            Lane::Read => GpuStream::new(context, StreamKind::Whole)?,
+            Lane::Decode => {
+                GpuStream::new(context, StreamKind::Urgent)?.with_graphs(&module, launches)?
+            }
         };
         Ok(Self {
             module,
-            programs,
+            quantised,
             whole,
-            confined: divided.then(|| Stream::new(context, StreamKind::Confined)).transpose()?,
+            confined: divided.then(|| GpuStream::new(context, StreamKind::Confined)).transpose()?,
             beside: false,
-            // A read is too long to spin through, and a decode step too short to oversleep.
+            // The host sleeps while it waits for a read, which is long. It spins for a decode step,
+            // which is so short that waking up would add to its time.
             fence: Event::new(context, reads)?,
         })
     }
@@ -61,11 +54,12 @@ impl Launcher {
         &self.whole.context
     }
 
-    pub fn stream(&self) -> &Stream {
+    pub fn stream(&self) -> &GpuStream {
         self.confined.as_ref().filter(|_| self.beside).unwrap_or(&self.whole)
     }
 
-    /// Chooses the stream for the next step, which must come after all earlier work.
+    /// Chooses the GPU stream for the next step. On a change, it waits for the old one, to keep the
+    /// order.
     pub fn switch(&mut self, beside: bool) -> Result<()> {
         if beside != self.beside {
             self.stream().wait()?;
@@ -80,34 +74,34 @@ impl Launcher {
         self.fence.wait()
     }
 
-    /// Starts `blocks` blocks of `kernel`.
+    /// Starts `blocks` blocks of the one kernel that takes these `arguments`.
     ///
     /// # Safety
     ///
-    /// The arguments must be those that its source lists, and keep it within allocated memory.
-    pub unsafe fn launch<const N: usize>(
-        &self,
-        kernel: Kernel,
-        blocks: usize,
-        arguments: [Argument; N],
-    ) -> Result<()> {
+    /// The arguments must keep the kernel within allocated memory.
+    pub unsafe fn launch<A: Arguments>(&self, blocks: usize, arguments: A) -> Result<()> {
+        const { assert!(A::KERNELS.len() == 1, "several kernels take these arguments") };
         // SAFETY: by the caller's promise.
-        unsafe { self.module.launch(self.stream(), kernel, blocks, arguments) }
+        unsafe { self.launch_kernel(A::KERNELS[0], None, blocks, arguments) }
     }
 
-    /// As [`launch`](Self::launch), for a kernel that reads quantised weights in `bands`.
+    /// Starts `blocks` blocks of `kernel`. A kernel that reads quantised weights is compiled once for
+    /// each packing, and needs to be told the weights' `packing`.
     ///
     /// # Safety
     ///
-    /// As there.
-    pub unsafe fn launch_for<const N: usize>(
+    /// The arguments must keep the kernel within allocated memory.
+    pub unsafe fn launch_kernel<A: Arguments>(
         &self,
-        bands: Bands,
         kernel: Kernel,
+        packing: Option<Packing>,
         blocks: usize,
-        arguments: [Argument; N],
+        arguments: A,
     ) -> Result<()> {
+        debug_assert!(A::KERNELS.contains(&kernel), "{kernel:?} takes other arguments");
+        let module = packing.map(|packing| self.quantised.get(packing)).transpose()?;
+        let module = module.as_ref().unwrap_or(&self.module);
         // SAFETY: by the caller's promise.
-        unsafe { self.programs.get(bands)?.launch(self.stream(), kernel, blocks, arguments) }
+        unsafe { module.launch(self.stream(), kernel, blocks, arguments.bytes()) }
     }
 }

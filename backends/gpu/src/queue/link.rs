@@ -1,30 +1,31 @@
-//! A lane's own link for copying experts, and the order of each slot's copies and uses.
+//! Uploads experts into expert slots while the lane computes, and keeps each slot's uploads and
+//! uses in order.
 
 use std::sync::Arc;
 
 use laneway_device::{Lane, Result};
 
+use super::interleaver::CopyInterleaver;
 use super::marks::{Mark, Marks};
-use super::turns::Turns;
-use crate::handles::{Context, Stream};
+use crate::handles::{Context, GpuStream};
 
-/// How many copies can be under way before the host waits: more than two layers' worth, as a rule.
+/// How many uploads can be under way before the host must wait: usually over two layers' worth.
 const COPIES: usize = 512;
 
-/// The same for uses.
+/// How many marks after uses of expert slots can be under way before the host must wait.
 pub const USES: usize = 64;
 
-/// The marks after a slot's last copy, and after its last use.
+/// The marks that follow an expert slot's latest upload and its latest use.
 #[derive(Clone, Copy, Debug, Default)]
 struct History {
     filled: Mark,
     used: Mark,
 }
 
-/// Each method takes the stream that the lane computes on.
+/// One lane's uploads. A method's `compute` argument is the GPU stream that the lane computes on.
 #[derive(Debug)]
 pub struct Link {
-    turns: Turns,
+    interleaver: CopyInterleaver,
     copies: Marks,
     uses: Marks,
     slots: Vec<History>,
@@ -34,21 +35,21 @@ impl Link {
     pub fn new(context: &Arc<Context>, lane: Lane) -> Result<Self> {
         let reads = lane == Lane::Read;
         Ok(Self {
-            turns: Turns::new(context, lane)?,
+            interleaver: CopyInterleaver::new(context, lane)?,
             copies: Marks::new(context, COPIES, reads)?,
             uses: Marks::new(context, USES, reads)?,
             slots: Vec::new(),
         })
     }
 
-    /// Starts to copy `size` bytes into `slot`, after its last use.
+    /// Starts to copy `size` bytes into `slot`, once that slot's latest use is done.
     ///
     /// # Safety
     ///
-    /// Both ranges must be allocated, and the host must never write to the first.
+    /// Both ranges must be allocated, and the host must never write to the source.
     pub unsafe fn fill(
         &mut self,
-        compute: &Stream,
+        compute: &GpuStream,
         slot: u32,
         [from, to]: [u64; 2],
         size: usize,
@@ -57,40 +58,42 @@ impl Link {
         if used == self.uses.next() {
             self.uses.set(compute)?;
         }
-        self.uses.hold(self.turns.stream(), used)?;
+        self.uses.hold(self.interleaver.stream(), used)?;
         // SAFETY: by the caller's promise.
-        unsafe { self.turns.copy(from, to, size)? };
-        self.history(slot).filled = self.copies.set(self.turns.stream())?;
+        unsafe { self.interleaver.copy(from, to, size)? };
+        self.history(slot).filled = self.copies.set(self.interleaver.stream())?;
         Ok(())
     }
 
-    /// Makes what is computed from now on wait for the copies into `slots`.
+    /// Makes all later computing wait for the uploads into `slots`.
     pub fn await_fills(
         &mut self,
-        compute: &Stream,
+        compute: &GpuStream,
         slots: impl IntoIterator<Item = u32>,
     ) -> Result<()> {
         let last = slots.into_iter().map(|slot| self.history(slot).filled).max();
         self.copies.hold(compute, last.unwrap_or_default())
     }
 
-    /// Makes later copies into `slots` wait for all that is computed until the next mark.
+    /// Makes later uploads into `slots` wait for everything that is computed before the next mark.
     pub fn note_use(&mut self, slots: impl IntoIterator<Item = u32>) {
         let next = self.uses.next();
         slots.into_iter().for_each(|slot| self.history(slot).used = next);
     }
 
-    /// A number below [`USES`] that nothing still uses, and that is taken until the next mark.
+    /// Returns an index below [`USES`] that no unfinished work has, waiting if need be. The work up
+    /// to the next mark may use it to pick scratch memory.
     pub fn vacate(&self) -> Result<usize> {
         self.uses.vacate()
     }
 
-    /// Ends the uses so far. Otherwise the first copy that needs them does, and so waits for more.
-    pub fn mark(&mut self, compute: &Stream) -> Result<()> {
+    /// Sets a mark after the uses so far. Without it, the first upload that needs one of those
+    /// slots sets the mark, and so also waits for whatever was launched in between.
+    pub fn mark(&mut self, compute: &GpuStream) -> Result<()> {
         self.uses.set(compute).map(drop)
     }
 
-    /// Waits for every copy so far.
+    /// Waits for every upload so far.
     pub fn wait(&mut self) -> Result<()> {
         self.copies.wait()
     }

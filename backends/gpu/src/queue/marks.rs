@@ -1,22 +1,22 @@
-//! Numbered points in one stream, for another to wait for.
+//! Numbered points in one GPU stream, for another GPU stream to wait for.
 
 use std::sync::Arc;
 
 use laneway_device::Result;
 
-use crate::handles::{Context, Event, Stream};
+use crate::handles::{Context, Event, GpuStream};
 
-/// A point in a stream. Later ones are greater, and the default is before all work.
+/// A point in a GPU stream. Later marks compare as greater, and the default is before all work.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Mark(u64);
 
-/// A ring of events. One is used again only when its work is done, so a mark that has left the ring
-/// needs no wait.
+/// Hands out marks from a circular list of events. An event is reused only when its work is done,
+/// so a mark whose event has been reused needs no wait.
 #[derive(Debug)]
 pub struct Marks {
     events: Vec<Event>,
     last: Mark,
-    /// The other stream has waited for this one already.
+    /// The latest mark that the other GPU stream has already waited for.
     awaited: Mark,
 }
 
@@ -31,23 +31,24 @@ impl Marks {
         Mark(self.last.0 + 1)
     }
 
-    /// The next mark's place in the ring, once the work of the last mark there is done.
+    /// Waits until the event for the next mark is free, and returns that event's index.
     pub fn vacate(&self) -> Result<usize> {
-        let place = self.place(self.next());
-        self.events[place].wait().map(|()| place)
+        let index = self.index(self.next());
+        self.events[index].wait().map(|()| index)
     }
 
-    /// Marks all of the stream's work so far.
-    pub fn set(&mut self, stream: &Stream) -> Result<Mark> {
+    /// Sets a mark after all of the GPU stream's work so far.
+    pub fn set(&mut self, stream: &GpuStream) -> Result<Mark> {
         stream.record(&self.events[self.vacate()?])?;
         self.last = self.next();
         Ok(self.last)
     }
 
-    /// Makes `other`, which is always the same line of work, wait for a mark that has been set.
-    pub fn hold(&mut self, other: &Stream, mark: Mark) -> Result<()> {
+    /// Makes `other` wait for a mark that has been set. Every call's `other` must come after the
+    /// previous call's in order of work, because a mark is waited for only once.
+    pub fn hold(&mut self, other: &GpuStream, mark: Mark) -> Result<()> {
         if mark > self.awaited && mark.0 + self.events.len() as u64 > self.last.0 {
-            other.wait_for(&self.events[self.place(mark)])?;
+            other.wait_for(&self.events[self.index(mark)])?;
             self.awaited = mark;
         }
         Ok(())
@@ -55,12 +56,12 @@ impl Marks {
 
     /// Waits for the last mark.
     pub fn wait(&mut self) -> Result<()> {
-        self.events[self.place(self.last)].wait()?;
+        self.events[self.index(self.last)].wait()?;
         self.awaited = self.last;
         Ok(())
     }
 
-    fn place(&self, mark: Mark) -> usize {
+    fn index(&self, mark: Mark) -> usize {
         (mark.0 % self.events.len() as u64) as usize
     }
 }

@@ -1,55 +1,71 @@
-//! Chooses how weights are multiplied: by their dtypes, their rows and the user's wish.
+//! Chooses how each matmul runs, from the weights' dtypes, the number of rows, and
+//! `--expert-matmul`.
 
 use std::sync::Arc;
 
 use laneway_device::groups::ExpertMatmul;
 use laneway_device::host::HostCores;
-use laneway_device::{Batching, Lane, Result, Shape, Tally};
-use laneway_kernels::Kernel;
+use laneway_device::{Batching, Lane, Program, Result, Tally};
+use laneway_kernels::CombineArgs;
 
-use super::launcher::{Launcher, arguments};
+use super::launcher::Launcher;
 use super::product::{Lists, Out, Product};
 use super::ring::Ring;
 use super::routes::{Routes, Window};
 use super::sorted::Sorted;
 use crate::buffers::padded;
+use crate::driver::Blas;
 use crate::handles::Context;
-use crate::programs::Programs;
+use crate::modules::QuantisedModules;
 use crate::{Hidden, Operand};
 
-/// What a device's queues share for their matmuls.
+/// The settings and kernels that a device's queues share.
 #[derive(Clone, Debug, Default)]
 pub struct Setup {
     pub batching: Batching,
-    pub programs: Programs,
+    pub quantised: QuantisedModules,
     pub cores: Option<Arc<dyn HostCores>>,
+    #[cfg(feature = "hooks")]
+    pub fails_batches: bool,
+}
+
+impl Setup {
+    /// Opens the vendor's library of matmuls.
+    pub fn library(&self, context: &Context) -> Result<Box<dyn Blas>> {
+        #[cfg(feature = "hooks")]
+        if self.fails_batches {
+            return Ok(Box::new(crate::hooks::FailingBatches(context.driver.blas()?)));
+        }
+        context.driver.blas()
+    }
 }
 
 /// One queue's matmuls.
 #[derive(Debug)]
 pub struct Matmuls {
     tally: Tally,
-    /// Without one, quantised weights are widened as they are multiplied, for any number of rows.
+    /// Without a ring, the matmul itself widens quantised weights, however many rows there are.
     ring: Option<Ring>,
-    /// Without this, one launch takes every expert, with no padding.
+    /// Runs experts through the vendor's library. Without it, one launch of our kernel takes every
+    /// expert.
     sorted: Option<Sorted>,
 }
 
 impl Matmuls {
     pub fn new(
         context: &Arc<Context>,
-        Setup { batching, programs, .. }: &Setup,
+        setup: &Setup,
         lane: Lane,
-        shape: &Shape,
+        program: &Program,
         rows: usize,
     ) -> Result<Self> {
-        let reads = lane == Lane::Read;
-        let experts = shape.experts.filter(|_| reads && batching.matmul != ExpertMatmul::Auto);
-        let sorted = experts.map(|it| Sorted::new(context, batching.clone(), shape, it, rows));
-        let needs_ring = reads && (sorted.is_some() || !programs.is_empty());
+        let (Setup { batching, quantised, .. }, reads) = (setup, lane == Lane::Read);
+        let experts = program.experts().filter(|_| reads && batching.matmul != ExpertMatmul::Auto);
+        let sorted = experts.map(|shape| Sorted::new(context, setup, shape, rows));
+        let needs_ring = reads && (sorted.is_some() || !quantised.is_empty());
         Ok(Self {
             tally: batching.tally.clone(),
-            ring: needs_ring.then(|| Ring::new(context, shape)).transpose()?,
+            ring: needs_ring.then(|| Ring::new(context, program)).transpose()?,
             sorted: sorted.transpose()?,
         })
     }
@@ -59,23 +75,25 @@ impl Matmuls {
         if let Some(ring) =
             self.ring.as_ref().filter(|it| it.suits(product.weights, product.rows, 1))
         {
-            // SAFETY: they are quantised, and fit.
+            // SAFETY: `suits` has checked that the weights are quantised, and fit the ring.
             let weights = unsafe { ring.fill(launcher, product.weights, None)? };
             return Product { weights, ..product }.run(launcher);
         }
         product.run(launcher)
     }
 
-    /// Notes that the windows so far, and their routes, are done with.
+    /// Discards what is known about the current routes, before a layer's experts start or after
+    /// they end.
     pub fn forget(&mut self) {
         self.sorted.iter_mut().for_each(Sorted::forget);
     }
 
-    /// Takes each route of a window through its expert, into its own row of the results.
+    /// Multiplies each route of a window by its expert, into the route's own row of the results.
     ///
     /// # Safety
     ///
-    /// The window must list `routes` of `rows` rows, and its experts' slots lie within its slab.
+    /// The window must list `routes`, for a step of `rows` rows. Its experts' slots must lie within
+    /// its slab.
     pub unsafe fn run(
         &mut self,
         launcher: &Launcher,
@@ -84,7 +102,7 @@ impl Matmuls {
         window: Window<'_>,
     ) -> Result<()> {
         let (Window { slab, layout, lists, .. }, Routes { inner, results, .. }) = (window, routes);
-        // The ring is made for experts of the queue's shape.
+        // The ring was sized for the program's experts, so these must have the same widths.
         inner.holding(launcher.context(), 0, layout.inner)?;
         results.holding(launcher.context(), 0, layout.width)?;
         if let (Some(sorted), Some(ring)) = (&mut self.sorted, &self.ring) {
@@ -93,7 +111,7 @@ impl Matmuls {
         }
 
         let [gated, down] = layout.matrices(slab);
-        let gated = Product { rows, x: &x.0, weights: gated, out: Out::Gate(inner) };
+        let gated = Product { rows, x, weights: gated, out: Out::Gate(inner) };
         let down = Product { rows, x: inner, weights: down, out: Out::Store(results) };
         for (product, lists) in [(gated, lists), (down, Lists { fan: 1, ..lists })] {
             let suits =
@@ -114,7 +132,7 @@ impl Matmuls {
         Ok(())
     }
 
-    /// Adds each row's results to `sum`, in the order of its choices.
+    /// Adds each row's weighted results to `sum`, best expert first.
     pub fn combine(
         &mut self,
         launcher: &Launcher,
@@ -127,10 +145,11 @@ impl Matmuls {
         let (results, places) = self.sorted.as_ref().map_or((&routes.results, 0), Sorted::results);
         let (per_row, width) = (routes.shape.per_row, results.width);
         let results = results.holding(launcher.context(), rows * per_row, width)?;
-        let sum = sum.0.holding(launcher.context(), rows, width)?;
-        let arguments =
-            arguments![results, places, &routes.weights, per_row, scale, sum, padded(width)];
-        // SAFETY: `sum` holds the rows, each route has a weight, and its place is among the results.
-        unsafe { launcher.launch(Kernel::Combine, rows, arguments) }
+        let sum = sum.holding(launcher.context(), rows, width)?;
+        let (weights, per_row, stride) =
+            (routes.weights.address(), per_row as i32, padded(width) as i32);
+        let arguments = CombineArgs { results, places, weights, per_row, scale, sum, stride };
+        // SAFETY: `sum` holds the rows, and each route has a weight and a row among the results.
+        unsafe { launcher.launch(rows, arguments) }
     }
 }

@@ -1,20 +1,21 @@
-//! A step's logits, and the two ways in which they reach the host: whole, or as tokens.
+//! A step's logits, and the two ways in which they reach the host: copied whole, or sampled to
+//! tokens.
 
 use std::sync::Arc;
 
-use laneway_device::{DeviceError, Draw, Drawn, Result, Shape};
-use laneway_kernels::{Kernel, MOST_LOGITS, MOST_TOP_K};
+use laneway_device::{DeviceError, Draw, Drawn, Result};
+use laneway_kernels::{MOST_LOGITS, MOST_TOP_K, SampleRowsArgs};
 
-use super::launcher::{Launcher, arguments};
+use super::launcher::Launcher;
 use crate::buffers::Grid;
 use crate::handles::{Context, HostWords};
 
-/// Room for so many outputs as a step has spans.
+/// Buffers with a row for each span of the largest step.
 #[derive(Debug)]
 pub struct Outputs {
     /// The normed last row of each span with an output.
     pub last_rows: Grid<2>,
-    /// Its rows have no padding.
+    /// The rows of logits have no padding.
     pub logits: Grid<4>,
     host_logits: HostWords,
     host_draws: HostWords,
@@ -22,12 +23,16 @@ pub struct Outputs {
 }
 
 impl Outputs {
-    pub fn new(context: &Arc<Context>, shape: &Shape, spans: usize) -> Result<Self> {
+    pub fn new(
+        context: &Arc<Context>,
+        (vocabulary, width): (usize, usize),
+        spans: usize,
+    ) -> Result<Self> {
         const PURPOSE: &str = "logits";
         Ok(Self {
-            last_rows: Grid::new(context, PURPOSE, spans, shape.width)?,
-            logits: Grid::new(context, PURPOSE, spans, shape.vocabulary)?,
-            host_logits: HostWords::zeroed(context, PURPOSE, spans * shape.vocabulary)?,
+            last_rows: Grid::new(context, PURPOSE, spans, width)?,
+            logits: Grid::new(context, PURPOSE, spans, vocabulary)?,
+            host_logits: HostWords::zeroed(context, PURPOSE, spans * vocabulary)?,
             host_draws: HostWords::zeroed(context, PURPOSE, spans * size_of::<Draw>() / 4)?,
             host_drawn: HostWords::zeroed(context, PURPOSE, spans * size_of::<Drawn>() / 4)?,
         })
@@ -37,15 +42,16 @@ impl Outputs {
     pub fn logits(&mut self, launcher: &Launcher, count: usize) -> Result<&[f32]> {
         let count = count.min(self.logits.rows * self.logits.width);
         let (from, to) = (self.logits.buffer.address(), self.host_logits.address());
-        // SAFETY: both hold that many, and the host's are not on show.
+        // SAFETY: both buffers hold `count` logits, and `&mut self` shows that none is borrowed.
         let copied = unsafe { launcher.stream().copy(from, to, count * 4) };
         launcher.wait().and(copied)?;
         // SAFETY: the copy is done, and no other can start while `self` is borrowed.
         Ok(unsafe { std::slice::from_raw_parts(self.host_logits.words().cast(), count) })
     }
 
-    /// As [`logits`](Self::logits), for a token from each of their rows, which leaves `count` zero.
-    /// It does nothing if the kernel has no room for these `draws`.
+    /// Samples a token from each row of the first `count` logits, waits for them, and sets `count`
+    /// to zero. Returns `None`, and does nothing, if the vocabulary or a `top_k` is too large for
+    /// the kernel.
     pub fn sample(
         &mut self,
         launcher: &Launcher,
@@ -61,15 +67,20 @@ impl Outputs {
             let cause = format!("{} draws don't suit {rows} rows of logits", draws.len());
             return Err(DeviceError::BadArguments(cause));
         }
-        // SAFETY: it has room for a draw for each row, is aligned to 256, and is read only by the
-        // kernel below, which is always waited for.
+        // SAFETY: `host_draws` holds a draw for each row and is aligned to 256. Only the kernel
+        // below reads it, and that kernel is always waited for.
         unsafe { host_draws.words().cast::<Draw>().copy_from_nonoverlapping(draws.as_ptr(), rows) };
-        let arguments =
-            arguments![&logits.buffer, logits.width, host_draws.address(), host_drawn.address()];
-        // SAFETY: all three hold that many rows, and the host's are not on show.
-        let launched = unsafe { launcher.launch(Kernel::SampleRows, rows, arguments) };
+        let arguments = SampleRowsArgs {
+            logits: logits.buffer.address(),
+            vocabulary: logits.width as i32,
+            draws: host_draws.address(),
+            drawn: host_drawn.address(),
+        };
+        // SAFETY: all three buffers hold that many rows, and none of the host's is borrowed.
+        let launched = unsafe { launcher.launch(rows, arguments) };
         launcher.wait().and(launched)?;
-        // SAFETY: as in `logits`. The memory is aligned to 256, and any bits are a `Drawn`.
+        // SAFETY: the kernel is done, the memory is aligned to 256, and any bits are a valid
+        // `Drawn`.
         Ok(Some(unsafe { std::slice::from_raw_parts(host_drawn.words().cast(), rows) }))
     }
 }

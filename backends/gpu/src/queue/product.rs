@@ -1,59 +1,59 @@
-//! Checks and launches a matmul.
+//! Launches one matmul, with the tile that suits its size.
 
 use laneway_device::Result;
-use laneway_kernels::{BAND_ROWS, BandHeight, Ending, Extent, Kernel, Tile, shares};
+use laneway_kernels::{Epilogue, Extent, MatmulArgs, QuantisedTile, ROW_BLOCK, Tile, shares};
 
-use super::launcher::{Launcher, arguments};
+use super::launcher::Launcher;
 use crate::Matrix;
 use crate::buffers::{Grid, padded};
 use crate::handles::Buffer;
-use crate::parts::Part;
+use crate::sections::Section;
 
 /// Where the results go.
 #[derive(Clone, Copy)]
 pub enum Out<'a> {
     Store(&'a Grid<2>),
     Gate(&'a Grid<2>),
-    /// Added, times a scale.
+    /// The results are scaled, and added to the grid.
     Add(&'a Grid<4>, f32),
-    /// Times a scale, in rows without padding.
+    /// The results are scaled, and stored in rows without padding.
     Scores(&'a Grid<4>, f32),
 }
 
-/// A matrix within a buffer. For experts, it is the one in the first slot.
+/// A matrix within a buffer. For experts, it is the matrix in the first expert slot.
 #[derive(Clone, Copy)]
 pub struct Weights<'a> {
     pub buffer: &'a Buffer,
-    /// The byte at which it starts.
+    /// The matrix's offset in the buffer, in bytes.
     pub at: usize,
     pub outputs: usize,
     pub inputs: usize,
-    /// None, if it is in bf16.
-    pub parts: &'a [Part],
+    /// Empty if the matrix is in bf16.
+    pub sections: &'a [Section],
 }
 
 impl<'a> From<&'a Matrix> for Weights<'a> {
-    fn from(Matrix { stored, parts }: &'a Matrix) -> Self {
+    fn from(Matrix { stored, sections }: &'a Matrix) -> Self {
         let (outputs, inputs) = stored.size();
-        Self { buffer: &stored.buffer, at: 0, outputs, inputs, parts }
+        Self { buffer: &stored.buffer, at: 0, outputs, inputs, sections }
     }
 }
 
 /// Some or all of a step's routes, listed by expert.
 #[derive(Clone, Copy)]
 pub struct Lists<'a> {
-    /// How many routes each expert has. It is zero for those that are left out.
+    /// How many routes each expert has. The count is zero for an expert that is left out.
     pub counts: &'a Buffer,
     pub lists: &'a Buffer,
     pub experts: usize,
     pub per_row: usize,
     /// How many consecutive routes share a row of the input.
     pub fan: usize,
-    /// Each expert's slot, unless that is its own number.
+    /// Each expert's slot, or `None` if that is the expert's own number.
     pub slots: Option<&'a Buffer>,
-    /// The bytes from one slot to the next.
+    /// The bytes from one expert slot to the next.
     pub stride: usize,
-    /// At most how many experts have routes, and how many they have in all.
+    /// Upper bounds on how many experts have routes, and on how many routes there are in all.
     pub active: usize,
     pub routes: usize,
 }
@@ -68,20 +68,22 @@ pub struct Product<'a> {
 }
 
 impl Product<'_> {
-    /// Multiplies every row by the one matrix.
+    /// Multiplies every row by a single matrix.
     pub fn run(self, launcher: &Launcher) -> Result<()> {
-        // SAFETY: there are no lists to trust.
+        // SAFETY: the contract is only about lists of routes, and there are none.
         unsafe { self.run_routed(launcher, None) }
     }
 
-    /// Multiplies each route's row by its expert, into a row of its own.
+    /// Multiplies each route's row of `x` by its expert's matrix, into the route's own row of
+    /// results.
     ///
     /// # Safety
     ///
-    /// The lists must hold the routes of `rows` rows, and the weights a slot for each expert with any.
+    /// The lists must hold the routes of `rows` rows. The weights' buffer must have a slot for each
+    /// expert that has routes.
     pub unsafe fn run_routed(self, launcher: &Launcher, routes: Option<Lists<'_>>) -> Result<()> {
         let (context, rows) = (launcher.context(), self.rows);
-        let Weights { buffer, at, outputs, inputs, parts } = self.weights;
+        let Weights { buffer, at, outputs, inputs, sections } = self.weights;
         let (counts, lists, slots) = routes.map_or((0, 0, 0), |it| {
             (it.counts.address(), it.lists.address(), it.slots.map_or(0, Buffer::address))
         });
@@ -90,51 +92,62 @@ impl Product<'_> {
         let (active, work) = routes.map_or((1, rows), |it| (it.active, it.routes));
         let results = rows * per_row;
         let x = self.x.holding(context, results / fan, inputs)?;
-        let weights = buffer.address_in(context)? + at as u64;
-        let (ending, out, columns, scale) = match self.out {
+        let (epilogue, out, columns, scale) = match self.out {
             Out::Store(out) => {
-                (Ending::Store, out.holding(context, results, outputs)?, padded(outputs), 1.0)
+                (Epilogue::Store, out.holding(context, results, outputs)?, padded(outputs), 1.0)
             }
             Out::Gate(out) => {
                 let inner = outputs / 2;
-                (Ending::Gate, out.holding(context, results, inner)?, 2 * padded(inner), 1.0)
+                (Epilogue::Gate, out.holding(context, results, inner)?, 2 * padded(inner), 1.0)
             }
             Out::Add(out, scale) => {
-                (Ending::Add, out.holding(context, results, outputs)?, padded(outputs), scale)
+                (Epilogue::Add, out.holding(context, results, outputs)?, padded(outputs), scale)
             }
             Out::Scores(out, scale) => {
-                (Ending::Scores, out.holding(context, results, outputs)?, outputs, scale)
+                (Epilogue::Scores, out.holding(context, results, outputs)?, outputs, scale)
             }
         };
-        let (depth, ending) = (padded(inputs), ending as usize);
-        if !parts.is_empty() {
-            let height = BandHeight::choose(work, active);
-            return parts.iter().try_for_each(|&Part { bands, at, first, rows: stored }| {
-                let (weights, count) =
-                    (weights + at as u64, stored.min(columns - first).div_ceil(BAND_ROWS));
-                let arguments = arguments![
-                    x, weights, out, rows, depth, columns, ending, scale, counts, lists, experts,
-                    fan, slots, stride, first, count,
-                ];
-                let blocks =
-                    shares(work, active, height.rows(launcher.context().card().dialect)) * count;
-                // SAFETY: as below, and the part has that many bands.
-                unsafe {
-                    launcher.launch_for(bands, Kernel::MatmulBands(height), blocks, arguments)
-                }
-            });
-        }
+        let arguments = MatmulArgs {
+            x,
+            weights: buffer.address_in(context)? + at as u64,
+            out,
+            rows: rows as i32,
+            depth: padded(inputs) as i32,
+            columns: columns as i32,
+            epilogue: epilogue as i32,
+            scale,
+            counts,
+            lists,
+            experts: experts as i32,
+            fan: fan as i32,
+            slots,
+            stride: stride as u64,
+            first_column: 0,
+            row_blocks: 0,
+        };
         let (dialect, multiprocessors) =
             (context.card().dialect, launcher.stream().multiprocessors());
-        let extent = Extent { rows: work, matrices: active, columns };
-        let tile = Tile::choose(dialect, extent, multiprocessors);
-        let arguments = arguments![
-            x, weights, out, rows, depth, columns, ending, scale, counts, lists, experts, fan,
-            slots, stride,
-        ];
-        let blocks = tile.blocks(dialect, extent, multiprocessors);
-        // SAFETY: `x` and `out` hold their rows, the weights are padded to whole tiles, and the
-        // caller answers for the lists.
-        unsafe { launcher.launch(Kernel::Matmul(tile), blocks, arguments) }
+        if sections.is_empty() {
+            let extent = Extent { rows: work, matrices: active, columns };
+            let tile = Tile::choose(dialect, extent, multiprocessors);
+            let blocks = tile.blocks(dialect, extent, multiprocessors);
+            // SAFETY: `x` and `out` hold their rows, the weights are padded to whole tiles, and the
+            // caller answers for the lists.
+            return unsafe { launcher.launch_kernel(tile.kernel(), None, blocks, arguments) };
+        }
+        let tile = QuantisedTile::choose(work, active);
+        sections.iter().try_for_each(|&Section { packing, at, first, rows: stored }| {
+            let count = stored.min(columns - first).div_ceil(ROW_BLOCK);
+            let (weights, blocks) =
+                (arguments.weights + at as u64, shares(work, active, tile.rows(dialect)) * count);
+            let arguments = MatmulArgs {
+                weights,
+                first_column: first as i32,
+                row_blocks: count as i32,
+                ..arguments
+            };
+            // SAFETY: as for weights in bf16, and the section has that many row blocks.
+            unsafe { launcher.launch_kernel(tile.kernel(), Some(packing), blocks, arguments) }
+        })
     }
 }

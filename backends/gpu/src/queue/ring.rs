@@ -1,51 +1,62 @@
-//! The ring: room for a few experts' matrices side by side in bf16, or for one other matrix.
+//! The ring: scratch memory for the bf16 weights of a few experts side by side, or of one dense
+//! matrix.
+//!
+//! A tall read widens quantised weights into the ring once, and then multiplies them with the
+//! faster bf16 kernels. The vendor's library also needs the ring, since it takes evenly spaced
+//! matrices.
 
 use std::sync::Arc;
 
 use laneway_device::groups::GROUP;
-use laneway_device::{Result, Shape};
-use laneway_kernels::{BAND_ROWS, Bands, Kernel, WEIGHT_ROWS};
+use laneway_device::{Op, Program, Result};
+use laneway_kernels::{AssignRingArgs, FillRingArgs, Kernel, Packing, ROW_BLOCK, WEIGHT_ROWS};
 
-use super::launcher::{Launcher, arguments};
+use super::launcher::Launcher;
 use super::product::{Lists, Product, Weights};
 use crate::buffers::padded;
 use crate::handles::{Buffer, Context};
 use crate::layout::matrix_size;
 
-/// The most bytes in a ring of several slots. Experts too large for that fill a GPU one at a time.
+/// The most bytes in a ring of several slots. An expert so large that fewer fit keeps the GPU busy
+/// alone.
 const LARGEST: usize = 256 << 20;
 
-/// The mean rows for each matrix from which quantised weights go through the ring. With fewer,
-/// widening them again for each block's rows costs less than writing them out.
-fn worth_it(bandwidth: f64, bands: Bands) -> usize {
-    // As measured on an H200 and on an H100, which computes as fast from slower memory.
-    if bandwidth > 4e12 || bands.are_looked_up() { 56 } else { 80 }
+/// The average number of rows for each matrix from which it pays to widen into the ring. With
+/// fewer, it is cheaper for each thread block to widen the weights again than to write them out.
+fn worth_it(bandwidth: f64, packing: Packing) -> usize {
+    // These were measured on an H200, and on an H100, which computes as fast but has slower memory.
+    if bandwidth > 4e12 || packing.are_looked_up() { 56 } else { 80 }
 }
 
 #[derive(Debug)]
 pub struct Ring {
     buffer: Buffer,
-    /// How many slots it has.
+    /// How many experts fit in the ring.
     pub length: usize,
-    /// That of the card's memory.
+    /// The bandwidth of the GPU's memory, in bytes a second.
     bandwidth: f64,
-    /// Each slot's expert, and then the counts and the slots by expert, as a matmul takes them.
+    /// The expert in each ring slot. Then, by expert, the count of routes and the ring slot.
     order: Buffer,
     counts: Buffer,
     slots: Buffer,
 }
 
 impl Ring {
-    pub fn new(context: &Arc<Context>, shape: &Shape) -> Result<Self> {
+    pub fn new(context: &Arc<Context>, program: &Program) -> Result<Self> {
         const PURPOSE: &str = "the ring of widened weights";
-        let Shape { width, inner, heads, .. } = *shape;
-        let experts = shape.experts.map_or(1, |experts| experts.count);
-        let slot = matrix_size(2 * inner, width).max(matrix_size(width, inner));
-        let length = (LARGEST / slot).min(GROUP).min(experts).max(1);
-        let attention =
-            matrix_size(heads.qkv_width(), width).max(matrix_size(width, heads.query_width()));
+        let (experts, slot) = program.experts().map_or((1, 0), |it| {
+            (it.count, matrix_size(2 * it.inner, it.width).max(matrix_size(it.width, it.inner)))
+        });
+        let length = (LARGEST / slot.max(1)).min(GROUP).min(experts).max(1);
+        let widths = program.widths();
+        let dense = program.all_ops().iter().map(|op| match *op {
+            Op::Matmul { x, out, .. } => matrix_size(widths[out], widths[x]),
+            Op::MatmulAdd { x, sum, .. } => matrix_size(widths[sum], widths[x]),
+            Op::Gated { x, out, .. } => matrix_size(2 * widths[out], widths[x]),
+            _ => 0,
+        });
         Ok(Self {
-            buffer: Buffer::zeroed(context, PURPOSE, &[attention.max(length * slot)])?,
+            buffer: Buffer::zeroed(context, PURPOSE, &[dense.fold(length * slot, usize::max)])?,
             length,
             bandwidth: context.card().bandwidth,
             order: Buffer::zeroed(context, PURPOSE, &[length, 4])?,
@@ -54,19 +65,25 @@ impl Ring {
         })
     }
 
-    /// Whether `weights` are best widened here, for `rows` rows that are spread over `matrices`.
+    /// Whether to widen `weights` into the ring, for `rows` rows that are spread over `matrices`
+    /// matrices.
     pub fn suits(&self, weights: Weights<'_>, rows: usize, matrices: usize) -> bool {
         let fits = matrix_size(weights.outputs, weights.inputs) <= self.buffer.size();
-        fits && weights.parts.iter().any(|it| rows >= worth_it(self.bandwidth, it.bands) * matrices)
+        fits && weights
+            .sections
+            .iter()
+            .any(|it| rows >= worth_it(self.bandwidth, it.packing) * matrices)
     }
 
-    /// Runs `product` on its experts' widened weights, a ring of them at a time.
+    /// Runs `product` on its experts' widened weights, as many experts at a time as the ring holds.
     ///
-    /// The GPU deals out the slots, so the host needn't know which experts have routes.
+    /// A kernel assigns the ring slots, so the host needn't wait to learn which experts have
+    /// routes.
     ///
     /// # Safety
     ///
-    /// As for [`Product::run_routed`], with experts of the ring's shape.
+    /// As for [`Product::run_routed`], and the experts must have the shape that the ring was sized
+    /// for.
     pub unsafe fn multiply(
         &self,
         launcher: &Launcher,
@@ -77,62 +94,75 @@ impl Ring {
         let stride = matrix_size(product.weights.outputs, product.weights.inputs);
         (0..lists.active).step_by(*length).try_for_each(|first| {
             let active = (lists.active - first).min(*length);
-            let dealing =
-                arguments![lists.counts, lists.experts, first, active, order, counts, slots];
-            let dealt = Lists { counts, slots: Some(slots), stride, active, ..lists };
+            let assignment = AssignRingArgs {
+                counts: lists.counts.address(),
+                experts: lists.experts as i32,
+                first: first as i32,
+                length: active as i32,
+                order: order.address(),
+                kept: counts.address(),
+                slots: slots.address(),
+            };
+            let in_ring = Lists { counts, slots: Some(slots), stride, active, ..lists };
             let members = Members { lists, order: order.address(), count: active };
-            // SAFETY: by the caller's promise, and only experts with a slot keep their routes.
+            // SAFETY: by the caller's promise, and only experts with a ring slot keep their routes.
             unsafe {
-                launcher.launch(Kernel::DealRing, 1, dealing)?;
+                launcher.launch(1, assignment)?;
                 let weights = self.fill(launcher, product.weights, Some(members))?;
-                Product { weights, ..product }.run_routed(launcher, Some(dealt))
+                Product { weights, ..product }.run_routed(launcher, Some(in_ring))
             }
         })
     }
 
-    /// Puts `weights` at its start in bf16, or else those of some experts, one after another.
+    /// Writes `weights` to the start of the ring in bf16. With `members`, it writes those experts'
+    /// matrices, one after another.
     ///
     /// # Safety
     ///
-    /// They must fit. Experts must have slots, and only they may be in bf16 already.
+    /// The matrices must fit the ring, and each member must have an expert slot. Without `members`,
+    /// the weights must be quantised.
     pub unsafe fn fill(
         &self,
         launcher: &Launcher,
         weights: Weights<'_>,
         members: Option<Members<'_>>,
     ) -> Result<Weights<'_>> {
-        let Weights { buffer, at, outputs, inputs, parts } = weights;
+        let Weights { buffer, at, outputs, inputs, sections } = weights;
         let (from, depth) = (buffer.address_in(launcher.context())? + at as u64, padded(inputs));
         let (slots, stride, order, count) = members.map_or((0, 0, 0, 1), |it| {
             (it.lists.slots.map_or(0, Buffer::address), it.lists.stride, it.order, it.count)
         });
-        let arguments = |at: usize, first: usize, bands: usize| {
-            let to = self.buffer.address() + (2 * first * depth) as u64;
-            arguments![from + at as u64, slots, stride, order, bands, depth, to]
-        };
-        if parts.is_empty() {
-            let bands = outputs.next_multiple_of(WEIGHT_ROWS) / BAND_ROWS;
-            // SAFETY: by the caller's promise.
-            unsafe {
-                launcher.launch(Kernel::GatherWeights, count * bands, arguments(0, 0, bands))?
+        let launch = |kernel, packing, at: usize, first: usize, rows: usize| {
+            let arguments = FillRingArgs {
+                weights: from + at as u64,
+                slots,
+                stride: stride as u64,
+                order,
+                row_blocks: (rows / ROW_BLOCK) as u32,
+                depth: depth as u32,
+                ring: self.buffer.address() + (2 * first * depth) as u64,
             };
+            // SAFETY: by the caller's promise. An expert's matrix has only one section.
+            unsafe {
+                launcher.launch_kernel(kernel, packing, count * (rows / ROW_BLOCK), arguments)
+            }
+        };
+        if sections.is_empty() {
+            launch(Kernel::GatherWeights, None, 0, 0, outputs.next_multiple_of(WEIGHT_ROWS))?;
         }
-        for part in parts {
-            let bands = part.rows / BAND_ROWS;
-            let arguments = arguments(part.at, part.first, bands);
-            // SAFETY: as above. An expert's matrix has only one part.
-            unsafe { launcher.launch_for(part.bands, Kernel::Widen, count * bands, arguments)? };
+        for section in sections {
+            launch(Kernel::Widen, Some(section.packing), section.at, section.first, section.rows)?;
         }
-        Ok(Weights { buffer: &self.buffer, at: 0, outputs, inputs, parts: &[] })
+        Ok(Weights { buffer: &self.buffer, at: 0, outputs, inputs, sections: &[] })
     }
 }
 
 /// The experts that take the ring's first `count` slots.
 #[derive(Clone, Copy)]
 pub struct Members<'a> {
-    /// What finds them.
+    /// Gives each expert's slot in the source.
     pub lists: Lists<'a>,
-    /// The address of their numbers.
+    /// The address of the list of the experts' numbers.
     pub order: u64,
     pub count: usize,
 }

@@ -1,24 +1,25 @@
 //! Routes rows to experts.
 
 use laneway_device::slots::Placed;
-use laneway_device::{ExpertShape, Result, Shape, check};
-use laneway_kernels::{CHOOSE_ROWS, Kernel};
+use laneway_device::{ExpertShape, Result};
+use laneway_kernels::{CHOOSE_ROWS, ChooseArgs};
 
-use super::launcher::{Launcher, arguments};
+use super::launcher::Launcher;
 use super::product::{Lists, Out, Product};
-use crate::buffers::{Grid, Room, padded};
+use crate::buffers::{Arena, Grid, padded};
 use crate::handles::Buffer;
 use crate::layout::Layout;
 use crate::{Experts, Matrix, Operand};
 
-/// Experts that are multiplied together, and where they lie.
+/// A window: the experts that are multiplied in one go, and where their weights lie.
 #[derive(Clone, Copy)]
 pub struct Window<'a> {
     pub slab: &'a Buffer,
     pub layout: Layout,
-    /// For the first of the two matmuls.
+    /// The routes, as the gated matmul takes them.
     pub lists: Lists<'a>,
-    /// Its experts, unless it has them all, each in the slot of its own number.
+    /// The window's experts and their slots. `None` means all of the layer's, in the order of their
+    /// numbers.
     pub placed: Option<&'a [Placed]>,
 }
 
@@ -28,14 +29,15 @@ impl Window<'_> {
         self.placed.map_or_else(all, |placed| placed.iter().map(|it| it.expert).collect())
     }
 
-    /// The slot of one of its experts.
+    /// The expert slot of one of the window's experts.
     pub fn slot(&self, expert: u32) -> usize {
         let placed = self.placed.into_iter().flatten().find(|it| it.expert == expert);
         placed.map_or(expert, |it| it.slot) as usize
     }
 }
 
-/// A step's routes, and a row for each between the experts' matmuls and after them.
+/// A step's routes. Each route has a row in `inner`, between the two matmuls, and a row in
+/// `results`.
 #[derive(Debug)]
 pub struct Routes {
     pub shape: ExpertShape,
@@ -48,34 +50,32 @@ pub struct Routes {
 }
 
 impl Routes {
-    pub fn new(
-        room: &mut Room<'_>,
-        model: &Shape,
-        shape: ExpertShape,
-        rows: usize,
-    ) -> Result<Self> {
+    /// How many buffers [`new`](Self::new) takes.
+    pub const BUFFERS: usize = 6;
+
+    pub fn new(arena: &mut Arena<'_>, shape: ExpertShape, rows: usize) -> Result<Self> {
         const PURPOSE: &str = "routes to experts";
         let routes = rows * shape.per_row;
         Ok(Self {
             shape,
-            scores: Grid::within(room, PURPOSE, rows, shape.count)?,
-            weights: room.take(PURPOSE, &[routes, 4])?,
-            counts: room.take(PURPOSE, &[shape.count, 4])?,
-            lists: room.take(PURPOSE, &[shape.count, rows, 4])?,
-            inner: Grid::within(room, PURPOSE, routes, model.inner)?,
-            results: Grid::within(room, PURPOSE, routes, model.width)?,
+            scores: Grid::within(arena, PURPOSE, rows, shape.count)?,
+            weights: arena.take(PURPOSE, &[routes, 4])?,
+            counts: arena.take(PURPOSE, &[shape.count, 4])?,
+            lists: arena.take(PURPOSE, &[shape.count, rows, 4])?,
+            inner: Grid::within(arena, PURPOSE, routes, shape.inner)?,
+            results: Grid::within(arena, PURPOSE, routes, shape.width)?,
         })
     }
 
     /// The bytes that [`new`](Self::new) takes for each row.
-    pub fn row_size(model: &Shape, ExpertShape { count, per_row }: ExpertShape) -> usize {
-        4 * (padded(count) + count)
-            + per_row * (4 + 2 * (padded(model.inner) + padded(model.width)))
+    pub fn row_size(ExpertShape { count, per_row, width, inner }: ExpertShape) -> usize {
+        4 * (padded(count) + count) + per_row * (4 + 2 * (padded(inner) + padded(width)))
     }
 
-    /// All the routes of `rows` rows, for experts that lie `stride` bytes apart in their own order.
+    /// All the routes of `rows` rows, for experts that lie in numerical order, `stride` bytes
+    /// apart.
     pub fn lists(&self, rows: usize, stride: usize) -> Lists<'_> {
-        let ExpertShape { count, per_row } = self.shape;
+        let ExpertShape { count, per_row, .. } = self.shape;
         Lists {
             counts: &self.counts,
             lists: &self.lists,
@@ -90,31 +90,41 @@ impl Routes {
     }
 
     /// The window of a whole layer of resident `experts`, for `rows` rows.
-    pub fn whole<'a>(&'a self, rows: usize, experts: &'a Experts) -> Result<Window<'a>> {
-        let Experts { count, layout, ref buffer } = *experts;
-        check::equal("the number of experts", count, self.shape.count)?;
-        Ok(Window { slab: buffer, layout, lists: self.lists(rows, layout.size()), placed: None })
+    pub fn whole<'a>(&'a self, rows: usize, experts: &'a Experts) -> Window<'a> {
+        let Experts { layout, ref buffer } = *experts;
+        Window { slab: buffer, layout, lists: self.lists(rows, layout.size()), placed: None }
     }
 
+    /// Scores `rows` rows of `x` with the `router`, and routes each row to its best experts.
     pub fn choose(
         &self,
         launcher: &Launcher,
         rows: usize,
         x: &Operand,
         router: &Matrix,
+        renormalise: bool,
     ) -> Result<()> {
         let Self { shape, scores, weights, counts, lists, .. } = self;
         let out = Out::Scores(scores, 1.0);
-        Product { rows, x: &x.0, weights: router.into(), out }.run(launcher)?;
+        Product { rows, x, weights: router.into(), out }.run(launcher)?;
         let blocks = rows.div_ceil(CHOOSE_ROWS);
-        let arguments =
-            arguments![&scores.buffer, rows, shape.count, shape.per_row, weights, counts, lists];
-        // SAFETY: the scores hold `rows` rows, and the other buffers were made for as many.
+        let arguments = ChooseArgs {
+            scores: scores.buffer.address(),
+            rows: rows as i32,
+            experts: shape.count as i32,
+            per_row: shape.per_row as i32,
+            weights: weights.address(),
+            counts: counts.address(),
+            lists: lists.address(),
+            renormalise: renormalise.into(),
+        };
+        // SAFETY: the product has checked that `scores` holds `rows` rows, and the other buffers
+        // were made for as many.
         unsafe {
             if blocks > 1 {
                 launcher.stream().clear(counts.address(), shape.count * 4)?;
             }
-            launcher.launch(Kernel::Choose, blocks, arguments)
+            launcher.launch(blocks, arguments)
         }
     }
 }

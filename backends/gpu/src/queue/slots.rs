@@ -1,10 +1,12 @@
-//! A queue's operations on an expert cache: each checks its arguments, and keeps the slots' order.
+//! A queue's operations on an expert cache. In this file, a slot is always an expert slot.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use laneway_device::slots::{Placed, RowBuffers, RowRoom, SlotQueue};
-use laneway_device::{Bytes, DeviceError, ExpertShape, Lane, Result, Rows, Shape, check};
+use laneway_device::slots::{Placed, RowRoom, SlotQueue};
+use laneway_device::{
+    Buffers, Bytes, DeviceError, ExpertShape, Lane, Program, Result, RowBuffers, Rows, check,
+};
 
 use super::GpuQueue;
 use super::cores::Cores;
@@ -13,18 +15,21 @@ use super::link::Link;
 use super::matmuls::{Matmuls, Setup};
 use super::routes::Routes;
 use super::windows::Windows;
-use crate::buffers::{Grid, Room, padded};
+use crate::buffers::{Arena, Grid, padded};
 use crate::handles::{Buffer, Context};
 use crate::{Driver, Gpu, Hidden, Operand, Slab, Stored, require};
 
-/// What a queue needs beyond the usual to run experts from slots.
+/// The extra state of a queue that runs experts from an expert cache.
 #[derive(Debug)]
 pub struct Cached {
     link: Link,
     pub windows: Windows,
-    /// The slots that its buffers lie in.
+    /// The slots that a read's buffers currently lie in.
     loan: Range<u32>,
     borrows: bool,
+    /// The sizes of what a read lays over the slots that it borrows.
+    widths: Buffers<usize, usize>,
+    shape: ExpertShape,
     cores: Option<Cores>,
 }
 
@@ -33,40 +38,40 @@ impl Cached {
         context: &Arc<Context>,
         setup: &Setup,
         lane: Lane,
-        shape: &Shape,
+        program: &Program,
         rows: usize,
     ) -> Result<Self> {
+        let dense = || DeviceError::BadArguments("the program has no experts".into());
+        let shape = program.experts().ok_or_else(dense)?;
         let cores = setup.cores.clone().filter(|_| lane == Lane::Decode);
-        let cores =
-            cores.map(|it| Cores::new(context, it, (rows, shape.width), experts_of(shape)?));
+        let cores = cores.map(|cores| Cores::new(context, cores, rows, shape));
         Ok(Self {
             link: Link::new(context, lane)?,
-            windows: Windows::new(context, shape.layers, experts_of(shape)?)?,
+            windows: Windows::new(context, program.expert_layers(), shape)?,
             loan: 0..0,
             borrows: lane == Lane::Read,
+            widths: program.widths().clone(),
+            shape,
             cores: cores.transpose()?,
         })
     }
 
-    /// Where `slot` lies, unless it is on loan or too small for `size` bytes.
+    /// The address of `slot`. Fails if the slot is lent, or is too small for `size` bytes.
     fn address(&self, context: &Context, slab: &Slab, slot: u32, size: usize) -> Result<u64> {
         require!(!self.loan.contains(&slot), "slot {slot} is among the lent {:?}", self.loan);
         slab.address(context, slot, size)
     }
 }
 
-/// What [`SlotQueue::borrow`] lays out.
-pub fn row_room(shape: &Shape) -> RowRoom {
-    let operands = [shape.width, shape.heads.qkv_width(), shape.heads.query_width()];
-    let own = 4 * padded(shape.width) + 2 * operands.map(padded).iter().sum::<usize>();
-    let routes = shape.experts.map_or(0, |experts| Routes::row_size(shape, experts));
-    let counts = 4 * shape.experts.map_or(0, |experts| experts.count);
-    // Each of the ten buffers starts at an aligned address.
-    RowRoom { per_row: Bytes::of(own + routes), fixed: Bytes::of(counts + 10 * Buffer::ALIGNMENT) }
-}
-
-fn experts_of(shape: &Shape) -> Result<ExpertShape> {
-    shape.experts.ok_or_else(|| DeviceError::BadArguments("the shape has no experts".into()))
+/// The memory that [`SlotQueue::borrow`] takes for the row buffers and routes of `program`.
+pub fn row_room(program: &Program) -> RowRoom {
+    let (Buffers { hidden, operands }, experts) = (program.widths(), program.experts());
+    let numbers = |widths: &[usize]| widths.iter().map(|&width| padded(width)).sum::<usize>();
+    let per_row = 4 * numbers(hidden) + 2 * numbers(operands) + experts.map_or(0, Routes::row_size);
+    // Each buffer starts at an aligned address.
+    let gaps = (hidden.len() + operands.len() + Routes::BUFFERS) * Buffer::ALIGNMENT;
+    let counts = 4 * experts.map_or(0, |experts| experts.count);
+    RowRoom { per_row: Bytes::of(per_row), fixed: Bytes::of(counts + gaps) }
 }
 
 pub fn cached(cached: &mut Option<Cached>) -> Result<&mut Cached> {
@@ -81,10 +86,11 @@ fn cores(cores: &mut Option<Cores>) -> Result<&mut Cores> {
 }
 
 impl GpuQueue {
-    /// The step's rows and their routes, with what it takes to run them.
+    /// The step's height and routes, and the parts of the queue that run them. Fails unless the
+    /// rows have been routed.
     fn routed(&mut self) -> Result<(usize, &Routes, &Launcher, &mut Cached, &mut Matmuls)> {
-        let Self { step, routes, shape, launcher, matmuls, .. } = self;
-        let (rows, routes) = (step.routed_rows()?, super::existing(routes.as_ref(), shape)?);
+        let Self { step, routes, launcher, matmuls, .. } = self;
+        let (rows, routes) = (step.routed_rows()?, super::borrowed(routes)?);
         Ok((rows, routes, launcher, cached(&mut self.cached)?, matmuls))
     }
 }
@@ -94,25 +100,22 @@ impl<D: Driver> SlotQueue<Gpu<D>> for GpuQueue {
         const PURPOSE: &str = "a read's buffers";
         require!(cached(&mut self.cached)?.borrows, "only a queue for reads can borrow");
         SlotQueue::<Gpu<D>>::repay(self);
-        let (shape, rows, cached) = (&self.shape, rows.get(), cached(&mut self.cached)?);
-        let lent = slab.part(self.launcher.context(), slots.start as usize..slots.end as usize)?;
-        let mut room = Room::Lent { from: &lent, taken: 0 };
-        let mut operand = |width| Grid::within(&mut room, PURPOSE, rows, width).map(Operand);
-        let buffers = RowBuffers {
-            normed: operand(shape.width)?,
-            qkv: operand(shape.heads.qkv_width())?,
-            attended: operand(shape.heads.query_width())?,
-            hidden: Hidden(Grid::within(&mut room, PURPOSE, rows, shape.width)?),
-        };
-        let routes = Routes::new(&mut room, shape, experts_of(shape)?, rows)?;
+        let (rows, cached) = (rows.get(), cached(&mut self.cached)?);
+        let lent = slab.slice(self.launcher.context(), slots.start as usize..slots.end as usize)?;
+        let mut arena = Arena::Lent { from: &lent, taken: 0 };
+        let operand = |&width| Grid::within(&mut arena, PURPOSE, rows, width);
+        let operands = cached.widths.operands.iter().map(operand).collect::<Result<_>>()?;
+        let hidden = |&width| Grid::within(&mut arena, PURPOSE, rows, width);
+        let hidden = cached.widths.hidden.iter().map(hidden).collect::<Result<_>>()?;
+        let routes = Routes::new(&mut arena, cached.shape, rows)?;
 
         let stream = self.launcher.stream();
         cached.link.await_fills(stream, slots.clone())?;
         cached.loan = slots;
         // SAFETY: that much of the loan has just been laid out.
-        unsafe { stream.clear(lent.address(), room.taken())? };
+        unsafe { stream.clear(lent.address(), arena.taken())? };
         self.routes = Some(routes);
-        Ok(buffers)
+        Ok(Buffers { hidden, operands })
     }
 
     fn repay(&mut self) {
@@ -126,7 +129,7 @@ impl<D: Driver> SlotQueue<Gpu<D>> for GpuQueue {
         let (context, cached) = (self.launcher.context(), cached(&mut self.cached)?);
         let (size, Placed { expert, slot }) = (stored.layout.size(), placed);
         let ends = [stored.address(context, expert)?, cached.address(context, slab, slot, size)?];
-        // SAFETY: both hold an expert, and stored ones never change.
+        // SAFETY: both ends hold an expert, and the host never changes stored experts.
         unsafe { cached.link.fill(self.launcher.stream(), slot, ends, size) }
     }
 
@@ -136,7 +139,7 @@ impl<D: Driver> SlotQueue<Gpu<D>> for GpuQueue {
         let (source, target) = (address(from)?, address(to)?);
         cached.link.await_fills(stream, [from, to])?;
         cached.link.note_use([from, to]);
-        // SAFETY: both are whole slots, and one is never copied onto itself.
+        // SAFETY: both ends are whole slots, and a slot is never copied onto itself.
         unsafe { stream.copy(source, target, if from == to { 0 } else { slab.stride }) }
     }
 
@@ -161,7 +164,8 @@ impl<D: Driver> SlotQueue<Gpu<D>> for GpuQueue {
         let (rows, routes, launcher, cached, _) = self.routed()?;
         let unknown = || DeviceError::BadArguments("the host has not waited for the tally".into());
         let counts = cached.windows.known().ok_or_else(unknown)?;
-        // SAFETY: a tally is known only after a wait, and until the rows are routed or tallied anew.
+        // SAFETY: a tally is known only after a wait, and only until the rows are routed or tallied
+        // again.
         unsafe { cores(&mut cached.cores)?.run(launcher, (routes, rows), counts, stored, experts) }
     }
 
@@ -178,16 +182,16 @@ impl<D: Driver> SlotQueue<Gpu<D>> for GpuQueue {
         }
         let Cached { link, windows, .. } = cached;
         let slots = || window.iter().map(|placed| placed.slot);
-        let place = link.vacate()?;
+        let table = link.vacate()?;
         link.note_use(slots());
-        // SAFETY: nothing uses that place, and the experts and their slots have been checked.
+        // SAFETY: no unfinished work uses that table, and the experts and slots have been checked.
         let ran = unsafe {
-            windows.open(launcher, routes, rows, place, window, slab, stored).and_then(|window| {
+            windows.open(launcher, routes, rows, table, window, slab, stored).and_then(|window| {
                 link.await_fills(launcher.stream(), slots())?;
                 matmuls.run(launcher, routes, (x, rows), window)
             })
         };
-        // Without its mark, the place could be taken again too early.
+        // If the mark wasn't set, wait now, or the table could be reused too early.
         link.mark(launcher.stream()).or_else(|error| launcher.wait().and(Err(error)))?;
         ran
     }

@@ -1,12 +1,14 @@
-//! What host and GPU tell each other about experts: how many rows each has, and which to run now.
+//! What the host and the GPU tell each other when there is an expert cache. The GPU sends a tally:
+//! how many routes each expert has. The host sends a window: which experts to run now, from which
+//! slots.
 
 use std::sync::Arc;
 
 use laneway_device::slots::Placed;
 use laneway_device::{ExpertShape, Result, check};
-use laneway_kernels::Kernel;
+use laneway_kernels::OpenWindowArgs;
 
-use super::launcher::{Launcher, arguments};
+use super::launcher::Launcher;
 use super::link::USES;
 use super::product::Lists;
 use super::routes::{Routes, Window};
@@ -16,7 +18,8 @@ use crate::{Slab, Stored};
 /// The slot of an expert that is outside the window. The kernel reads it as -1.
 const OUTSIDE: u32 = u32::MAX;
 
-/// How far the counts of the latest routes have come on their way to the host.
+/// Whether the counts of the latest routes have been requested, and whether they have reached the
+/// host.
 #[derive(Clone, Copy, Debug)]
 enum Tally {
     Unasked,
@@ -31,10 +34,10 @@ pub struct Windows {
     /// For each layer, how many routes each expert had.
     tallies: HostWords,
     latest: Tally,
-    /// For each of the last windows, each expert's slot. A kernel reads them where they are: a copy
-    /// could have to wait its turn behind the experts.
+    /// A table of each expert's slot, for each of the latest windows. A kernel reads the table
+    /// straight from pinned memory, because a copy could be stuck behind the uploads of experts.
     tables: HostWords,
-    /// The open window, as a matmul takes it.
+    /// The current window as a matmul takes it: each expert's count of routes, and its slot.
     counts: Buffer,
     slots: Buffer,
 }
@@ -54,24 +57,24 @@ impl Windows {
         })
     }
 
-    /// Notes that rows are being routed anew.
+    /// Marks the latest tally as stale, because the rows are being routed again.
     pub fn forget(&mut self) {
         self.latest = Tally::Unasked;
     }
 
-    /// Starts to copy the counts of `routes` to the host, as those of `layer`.
+    /// Starts to copy the counts of `routes` to the host, as the tally of `layer`.
     pub fn tally(&mut self, launcher: &Launcher, routes: &Routes, layer: usize) -> Result<()> {
         check::index("layer", layer, self.layers)?;
         let size = 4 * self.experts;
         let to = self.tallies.address() + (layer * size) as u64;
         self.latest = Tally::Unasked;
-        // SAFETY: both have a word for each expert, and the host looks only after a wait.
+        // SAFETY: both ends have a word for each expert, and the host reads only after a wait.
         unsafe { launcher.stream().copy(routes.counts.address(), to, size)? };
         self.latest = Tally::Sent { layer };
         Ok(())
     }
 
-    /// Waits for the counts of every layer.
+    /// Waits for the GPU, and returns the tally of every layer.
     pub fn tallies(&mut self, launcher: &Launcher) -> Result<&[u32]> {
         launcher.wait()?;
         if let Tally::Sent { layer } = self.latest {
@@ -81,31 +84,32 @@ impl Windows {
         Ok(unsafe { &*self.tallies.words() })
     }
 
-    /// How many of the latest routes each expert has, if the host has waited to learn that.
+    /// How many of the latest routes each expert has, or `None` if the host hasn't waited for that
+    /// tally.
     pub fn known(&self) -> Option<&[u32]> {
         let Tally::Known { layer } = self.latest else { return None };
         // SAFETY: no copy has started since the wait, and none can while this is borrowed.
         Some(unsafe { &(&*self.tallies.words())[layer * self.experts..][..self.experts] })
     }
 
-    /// Hides from the next matmuls every expert but those `placed`, and shows them their slots.
+    /// Limits the next matmuls to the `placed` experts, and tells them those experts' slots.
     ///
     /// # Safety
     ///
-    /// The GPU must be done with table number `place`, which is below [`USES`], and the caller must
-    /// leave it alone until this work is done.
+    /// `table` must be below [`USES`]. The GPU must be done with the table of that number, and the
+    /// caller must not reuse it until this window's work is done.
     #[expect(clippy::too_many_arguments, reason = "a window is made of all of them")]
     pub unsafe fn open<'a>(
         &'a mut self,
         launcher: &Launcher,
         routes: &'a Routes,
         rows: usize,
-        place: usize,
+        table: usize,
         placed: &'a [Placed],
         slab: &'a Slab,
         stored: &Stored,
     ) -> Result<Window<'a>> {
-        let (experts, at) = (self.experts, place * self.experts);
+        let (experts, at) = (self.experts, table * self.experts);
         // SAFETY: by the caller's promise.
         let table = unsafe {
             std::slice::from_raw_parts_mut(self.tables.words().cast::<u32>().add(at), experts)
@@ -120,10 +124,15 @@ impl Windows {
             }
             None => (placed.len().max(1), rows * placed.len().min(routes.shape.per_row)),
         };
-        let table = self.tables.address() + 4 * at as u64;
-        let arguments = arguments![table, &routes.counts, experts, &self.counts, &self.slots];
-        // SAFETY: all four have a word for each expert.
-        unsafe { launcher.launch(Kernel::OpenWindow, 1, arguments)? };
+        let arguments = OpenWindowArgs {
+            table: self.tables.address() + 4 * at as u64,
+            all_counts: routes.counts.address(),
+            experts: experts as i32,
+            counts: self.counts.address(),
+            slots: self.slots.address(),
+        };
+        // SAFETY: all four buffers have a word for each expert.
+        unsafe { launcher.launch(1, arguments)? };
         let lists = Lists {
             counts: &self.counts,
             slots: Some(&self.slots),

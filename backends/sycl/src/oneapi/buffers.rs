@@ -1,23 +1,24 @@
-//! SYCL's memory under the host layer that it shares with the GPUs, and the ring's slots.
+//! SYCL's memory for the row buffers and the KV cache of `laneway-gpu`, and the upload ring's
+//! slots.
 
 use std::sync::Arc;
 
 use laneway_device::{Bytes, Result, check};
-use laneway_gpu::host::{self, Memory};
+use laneway_gpu::storage::{self, Memory};
 
-use super::driver::{Buffer, Context, Event, Number, Place};
+use super::driver::{Buffer, Context, Event, Location, Number};
 
-/// What holds the shared layer's rows and weights.
+/// The type of allocation behind row buffers, weights and the KV cache.
 pub(super) type Raw = Buffer<u8>;
 
-/// Rows of the residual stream, in f32.
-pub type Hidden = host::Hidden<Raw>;
+/// Rows of hidden states, in f32.
+pub type Hidden = storage::Hidden<Raw>;
 
 /// Rows between two operations, in bf16.
-pub type Operand = host::Operand<Raw>;
+pub type Operand = storage::Operand<Raw>;
 
 /// The keys and values of every layer, in bf16.
-pub type Cache = host::Cache<Raw>;
+pub type Cache = storage::Cache<Raw>;
 
 impl Memory for Raw {
     type Context = Context;
@@ -36,7 +37,7 @@ impl Memory for Raw {
     }
 
     fn sparse(context: &Arc<Context>, purpose: &'static str, factors: &[usize]) -> Result<Self> {
-        Self::new(context, Place::Device, purpose, factors)
+        Self::new(context, Location::Device, purpose, factors)
     }
 
     fn locate(&self, context: &Context, at: usize) -> Result<*mut u8> {
@@ -46,23 +47,19 @@ impl Memory for Raw {
     fn put(&mut self, at: usize, bytes: &[u8]) -> Result<()> {
         self.write(at, bytes)
     }
-
-    fn get(&self) -> Result<Vec<u8>> {
-        self.read()
-    }
 }
 
 /// One slot of the upload ring.
 #[derive(Debug)]
 pub struct Pinned {
     memory: Buffer<u8>,
-    /// The end of the last command that reads it.
+    /// The event of the latest command that reads the ring slot.
     read: Option<Event>,
 }
 
 impl Pinned {
     pub(super) fn new(context: &Arc<Context>, size: Bytes) -> Result<Self> {
-        let memory = Buffer::new(context, Place::Host, "the upload ring", &[size.get()])?;
+        let memory = Buffer::new(context, Location::Host, "the upload ring", &[size.get()])?;
         Ok(Self { memory, read: None })
     }
 
@@ -70,7 +67,8 @@ impl Pinned {
         Bytes::of(self.memory.len())
     }
 
-    /// Takes `items` in once its last reader is done, and hands their address to the next `reader`.
+    /// Waits for the ring slot's previous reader, writes `items` there, and gives `reader` their
+    /// address.
     pub(super) fn pass<T: Number>(
         &mut self,
         context: &Context,
@@ -78,13 +76,15 @@ impl Pinned {
         reader: impl FnOnce(*const T) -> Result<Event>,
     ) -> Result<()> {
         let slot = self.idle(context, items)?;
-        // SAFETY: the items fit, the slot is aligned for any number, and nothing is reading it.
+        // SAFETY: the items fit, the ring slot is aligned for any number, and nothing is reading
+        // it.
         unsafe { slot.copy_from_nonoverlapping(items.as_ptr(), items.len()) };
         self.read = Some(reader(slot)?);
         Ok(())
     }
 
-    /// Hands its address to a `writer` that waits for its own copy, and takes `values` out.
+    /// Gives `writer` the ring slot's address, and then copies the contents to `values`. The writer
+    /// must wait for its own copy.
     pub(super) fn receive(
         &mut self,
         context: &Context,
@@ -93,12 +93,12 @@ impl Pinned {
     ) -> Result<()> {
         let slot = self.idle(context, values)?;
         writer(slot)?;
-        // SAFETY: the slot holds that many, and the copy into it is done.
+        // SAFETY: the ring slot holds that many values, and the copy into it is done.
         unsafe { slot.copy_to_nonoverlapping(values.as_mut_ptr(), values.len()) };
         Ok(())
     }
 
-    /// Its memory, if that holds `items`, once its last reader is done.
+    /// Checks that `items` fit the ring slot, waits for its latest reader, and returns its address.
     fn idle<T: Number>(&mut self, context: &Context, items: &[T]) -> Result<*mut T> {
         check::fits_slot(items, self.size())?;
         self.read.take().map_or(Ok(()), |mut event| event.wait())?;

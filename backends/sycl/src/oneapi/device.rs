@@ -5,22 +5,20 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use laneway_device::groups::{ExpertMatmul, Slack};
 use laneway_device::{
-    Batching, Bytes, Counts, Device, DeviceError, Guards, Info, Lane, Lanes, Pages, Result, Rows,
-    Shape, Tensor, Tokens, Workspace, check,
+    Batching, Bytes, Counts, Device, DeviceError, Guards, Info, KvShape, Lane, Lanes, Pages,
+    Program, Result, Rows, Tensor, Tokens, Workspace,
 };
-use laneway_gpu::host_allocations;
 
-use super::buffers::Raw;
 use super::driver::Context;
 use super::native::{self, LARGEST_HEAD, PAGE};
-use super::queue::route_size;
-use super::{Experts, Gated, Pinned, SyclQueue};
+use super::queue::{largest_row, supports};
+use super::{Cache, Experts, Gated, Hidden, Matrix, Operand, Pinned, SyclQueue, Vector};
 use crate::Kind;
 
 /// One SYCL device.
 #[derive(Debug)]
 pub struct Sycl {
-    context: Arc<Context>,
+    pub(super) context: Arc<Context>,
     batching: Batching,
 }
 
@@ -41,24 +39,10 @@ impl Sycl {
         self
     }
 
-    /// Sets the room that the experts' buffers keep for padding.
+    /// Sets how much memory the experts' buffers keep for padding.
     #[must_use]
     pub fn slack(mut self, slack: Slack) -> Self {
         self.batching.slack = slack;
-        self
-    }
-
-    /// For tests: gives every `gemm_batch` an argument on which oneMKL throws.
-    #[must_use]
-    pub fn failing_batches(mut self) -> Self {
-        self.batching.fails = true;
-        self
-    }
-
-    /// For tests: treats the driver as one that allocates at most `size` at once.
-    #[must_use]
-    pub fn largest_allocation(self, size: Bytes) -> Self {
-        self.context.limit_allocations(size);
         self
     }
 
@@ -68,19 +52,22 @@ impl Sycl {
 }
 
 impl Device for Sycl {
+    type Matrix = Matrix;
     type Gated = Gated;
     type Experts = Experts;
     type Stored = ();
     type Slab = ();
+    type Vector = Vector;
+    type Cache = Cache;
+    type Hidden = Hidden;
+    type Operand = Operand;
     type Pinned = Pinned;
     type Queue = SyclQueue;
 
-    host_allocations!(Raw);
-
     fn info(&self) -> Info {
         let card = &self.context.card;
-        // SYCL tells neither rate, so these are guesses: a compute unit's operations in a cycle,
-        // and the bytes in a second.
+        // SYCL reports neither rate, so these are guesses: the operations that a compute unit does
+        // in a cycle, and the bytes of memory read in a second.
         let (per_cycle, bandwidth) = if self.is_cpu() { (16.0, 10e9) } else { (128.0, 400e9) };
         // A driver that doesn't know the clock says zero.
         let hertz = f64::from(card.facts.megahertz.max(1000)) * 1e6;
@@ -98,10 +85,12 @@ impl Device for Sycl {
         }
     }
 
-    fn most_rows(&self, shape: &Shape) -> Rows {
-        let routes = shape.experts.map_or(1, |experts| experts.per_row);
-        let widest = (routes * route_size(shape)).max(2 * shape.heads.qkv_width());
-        Rows::of(self.context.largest() / widest.max(1))
+    fn most_pages(&self, shape: KvShape) -> Pages {
+        Cache::most_pages(&self.context, shape)
+    }
+
+    fn most_rows(&self, program: &Program) -> Rows {
+        Rows::of(self.context.largest() / largest_row(program))
     }
 
     fn guard(&mut self, guards: Guards) {
@@ -117,10 +106,14 @@ impl Device for Sycl {
         self.batching.tally.with(|counts| *counts)
     }
 
-    fn prepare(&mut self, shape: &Shape) -> Result<()> {
-        check_shape(shape)?;
+    fn prepare(&mut self, program: &Program) -> Result<()> {
+        check_program(program)?;
         self.context.copier.run(native::load_kernels)?;
         self.context.copier.wait()
+    }
+
+    fn matrix(&self, tensors: &[Tensor<'_>]) -> Result<Matrix> {
+        Matrix::new(&self.context, tensors)
     }
 
     fn gated(&self, gate: Tensor<'_>, up: Tensor<'_>) -> Result<Gated> {
@@ -131,18 +124,34 @@ impl Device for Sycl {
         Experts::new(&self.context, experts)
     }
 
+    fn vector(&self, values: &[f32]) -> Result<Vector> {
+        Vector::new(&self.context, values)
+    }
+
+    fn cache(&self, shape: KvShape, pages: Pages) -> Result<Cache> {
+        Cache::new(&self.context, shape, pages)
+    }
+
+    fn hidden(&self, rows: Rows, width: usize) -> Result<Hidden> {
+        Hidden::new(&self.context, "hidden states", rows.get(), width)
+    }
+
+    fn operand(&self, rows: Rows, width: usize) -> Result<Operand> {
+        Operand::new(&self.context, "operands", rows.get(), width)
+    }
+
     fn pinned(&self, size: Bytes) -> Result<Pinned> {
         Pinned::new(&self.context, size)
     }
 
-    fn queue(&self, _: Lane, shape: &Shape, workspace: &Workspace) -> Result<SyclQueue> {
-        check_shape(shape)?;
+    fn queue(&self, _: Lane, program: &Program, workspace: &Workspace) -> Result<SyclQueue> {
+        check_program(program)?;
         let mut batching = self.batching.clone();
         // On a CPU, oneMKL's batches are slower at every height.
         if self.is_cpu() && batching.matmul == ExpertMatmul::Auto {
             batching.matmul = ExpertMatmul::OneByOne;
         }
-        SyclQueue::new(&self.context, &batching, shape, workspace)
+        SyclQueue::new(&self.context, &batching, program, workspace)
     }
 
     fn allocations(&self) -> u64 {
@@ -150,10 +159,10 @@ impl Device for Sycl {
     }
 }
 
-/// Refuses, by name, what the kernels can't run.
-fn check_shape(shape: &Shape) -> Result<()> {
-    check::shape(shape)?;
-    match shape.heads.size {
+/// Refuses, by name, any operation or size that the kernels can't run.
+fn check_program(program: &Program) -> Result<()> {
+    program.require(supports)?;
+    match program.heads().map_or(0, |heads| heads.size) {
         ..=LARGEST_HEAD => Ok(()),
         size => Err(DeviceError::Unsupported(format!(
             "its head size is {size}, and SYCL takes at most {LARGEST_HEAD}"

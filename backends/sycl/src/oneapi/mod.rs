@@ -1,8 +1,10 @@
-//! Everything that needs the toolchain.
+//! The SYCL device itself, which needs Intel's toolchain to build.
 
 mod buffers;
 mod device;
 mod driver;
+#[cfg(feature = "hooks")]
+mod hooks;
 mod native;
 mod queue;
 mod weights;

@@ -1,6 +1,8 @@
-//! The functions of `native/`: the kernels, the calls to oneMKL, and what sycl-rs-sys lacks.
+//! The calls to oneMKL, the kernels around the experts' matmuls, and the calls that sycl-rs-sys
+//! lacks. They are defined in `native/`. The other kernels are declared in `queue/ops.rs`.
 //!
-//! Each returns a `Result`, so no exception crosses into Rust. A `u16` is the bits of a bf16.
+//! Each function returns a `Result`, so no exception crosses into Rust. A `u16` is the bits of a
+//! bf16.
 //!
 //! # Safety
 //!
@@ -12,7 +14,7 @@
 
 pub use self::ffi::*;
 
-/// The positions in a page of the cache, here and in [`laneway_gpu::host`].
+/// The positions in a page of the KV cache. [`laneway_gpu::storage`] assumes the same number.
 pub const PAGE: usize = 64;
 
 /// The largest head for which attention's scratch stays within 32 KiB of local memory.
@@ -23,7 +25,7 @@ mod ffi {
     /// What oneapi-rs can't ask of a device.
     #[derive(Clone, Copy, Debug)]
     struct Facts {
-        /// Whether it has unified shared memory, on itself and on the host.
+        /// Whether the device supports unified shared memory, both on itself and on the host.
         has_usm: bool,
         compute_units: u32,
         megahertz: u32,
@@ -56,12 +58,12 @@ mod ffi {
         size: usize,
     }
 
-    /// Where `rows` rows go, each to `per_row` of `count` experts.
+    /// The routes of `rows` rows, each of which goes to `per_row` of `count` experts.
     #[derive(Clone, Copy)]
     struct Routes {
         /// For each route: its expert.
         experts: *mut u32,
-        /// For each route: how many earlier ones have the same expert.
+        /// For each route: how many earlier routes have the same expert.
         ranks: *mut u32,
         /// For each route: its weight in its row's sum.
         shares: *mut f32,
@@ -91,7 +93,7 @@ mod ffi {
         /// A queue that runs its commands in order, and keeps their failures for [`wait`].
         fn open_queue(device: &Device) -> Result<UniquePtr<Queue>>;
 
-        /// Queues a kernel that does nothing, for which the driver compiles them all.
+        /// Queues a kernel that does nothing, which makes the driver compile all the kernels.
         fn load_kernels(queue: &Queue) -> Result<()>;
 
         /// Waits for the queue, and returns the first failure of its commands.
@@ -112,8 +114,9 @@ mod ffi {
             out: *mut f32,
         ) -> Result<()>;
 
-        /// `count` products in one call. Their inputs follow each other, as do their results, and
-        /// their weights lie `weights_apart`. oneMKL throws if `out_width` is below `outputs`.
+        /// Computes `count` products in one call. Their inputs are contiguous, and so are their
+        /// results. Their weights lie `weights_apart` numbers apart. oneMKL throws if `out_width`
+        /// is below `outputs`.
         unsafe fn gemm_batch(
             queue: &Queue,
             product: Product,
@@ -132,59 +135,8 @@ mod ffi {
             width: usize,
         ) -> Result<UniquePtr<Event>>;
 
-        /// Every id must have a row in `table`.
-        unsafe fn embed(
-            queue: &Queue,
-            ids: *const u32,
-            table: *const u16,
-            scale: f32,
-            out: *mut f32,
-            rows: usize,
-            width: usize,
-        ) -> Result<()>;
-
-        /// A layer norm, or an RMS norm if `bias` is null.
-        unsafe fn norm(
-            queue: &Queue,
-            x: *const f32,
-            gains: *const f32,
-            bias: *const f32,
-            epsilon: f32,
-            out: *mut u16,
-            rows: usize,
-            width: usize,
-        ) -> Result<()>;
-
-        /// Norms the last row of each span that has an output, into that row of `out`.
-        unsafe fn norm_outputs(
-            queue: &Queue,
-            table: *const u32,
-            spans: usize,
-            x: *const f32,
-            gains: *const f32,
-            epsilon: f32,
-            out: *mut u16,
-            width: usize,
-        ) -> Result<()>;
-
-        unsafe fn bias(
-            queue: &Queue,
-            x: *mut u16,
-            bias: *const f32,
-            gelu: bool,
-            rows: usize,
-            width: usize,
-        ) -> Result<()>;
-
-        unsafe fn bias_add(
-            queue: &Queue,
-            sum: *mut f32,
-            bias: *const f32,
-            rows: usize,
-            width: usize,
-        ) -> Result<()>;
-
-        /// `out = silu(gate) * up`, where a row of `pairs` is a row of each.
+        /// `out = silu(gate) * up`. A row of `pairs` is a row of gate values and then a row of up
+        /// values.
         unsafe fn gate(
             queue: &Queue,
             pairs: *const f32,
@@ -193,44 +145,17 @@ mod ffi {
             width: usize,
         ) -> Result<()>;
 
-        unsafe fn norm_heads(
-            queue: &Queue,
-            qkv: *mut u16,
-            query_gains: *const f32,
-            key_gains: *const f32,
-            epsilon: f32,
-            rows: usize,
-            query_heads: usize,
-            kv_heads: usize,
-            size: usize,
-        ) -> Result<()>;
-
-        unsafe fn rope_and_cache(
-            queue: &Queue,
-            step: Paged,
-            qkv: *mut u16,
-            frequencies: *const f32,
-        ) -> Result<()>;
-
-        /// Each row attends to `length` positions, or up to its own if that is 0.
-        unsafe fn attention(
-            queue: &Queue,
-            step: Paged,
-            qkv: *const u16,
-            scale: f32,
-            length: u32,
-            out: *mut u16,
-        ) -> Result<()>;
-
-        /// Fills in the routes but for their `starts`, and counts those to each expert.
+        /// Fills in all of `routes` except `starts`, and counts the routes to each expert. If
+        /// `renormalise` is set, the softmax is over the chosen experts, and otherwise over all.
         unsafe fn route(
             queue: &Queue,
             scores: *const f32,
             routes: Routes,
+            renormalise: bool,
             counts: *mut u32,
         ) -> Result<()>;
 
-        /// Copies each route's row of `x` to its place among its expert's rows.
+        /// Copies each route's row of `x` to `out`, so that each expert's rows are contiguous.
         unsafe fn scatter_rows(
             queue: &Queue,
             routes: Routes,
@@ -239,7 +164,8 @@ mod ffi {
             width: usize,
         ) -> Result<()>;
 
-        /// Puts a group's weights side by side. They lie `apart`, a multiple of 4, at both ends.
+        /// Copies the matrices of `experts` side by side. In both `all` and `out`, matrices lie
+        /// `apart` numbers apart, which must be a multiple of 4.
         unsafe fn gather_weights(
             queue: &Queue,
             all: *const u16,

@@ -4,16 +4,16 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use laneway_device::{Result, Tensor, check};
-use laneway_gpu::host;
+use laneway_gpu::storage;
 
 use super::buffers::Raw;
 use super::driver::Context;
 
 /// Weights for `x · Wᵀ`, in bf16.
-pub type Matrix = host::Matrix<Raw>;
+pub type Matrix = storage::Matrix<Raw>;
 
 /// A short list of f32 weights.
-pub type Vector = host::Vector<Raw>;
+pub type Vector = storage::Vector<Raw>;
 
 /// A gate matrix, and then an up matrix.
 #[derive(Debug)]
@@ -22,7 +22,6 @@ pub struct Gated(pub(super) Matrix);
 /// One layer's experts.
 #[derive(Debug)]
 pub struct Experts {
-    pub(super) count: usize,
     pub(super) gated: Stack,
     pub(super) down: Stack,
 }
@@ -30,9 +29,10 @@ pub struct Experts {
 /// A matrix for each expert, one after another in as few allocations as the driver allows.
 #[derive(Debug)]
 pub(super) struct Stack {
-    /// Each holds `per_part` matrices, except that the last may hold fewer. There is at least one.
-    parts: Vec<Matrix>,
-    per_part: usize,
+    /// Each allocation holds `per_allocation` matrices, except that the last may hold fewer. There
+    /// is at least one.
+    allocations: Vec<Matrix>,
+    per_allocation: usize,
 }
 
 impl Gated {
@@ -45,36 +45,39 @@ impl Gated {
 impl Experts {
     pub(super) fn new(context: &Arc<Context>, experts: &[[Tensor<'_>; 3]]) -> Result<Self> {
         check::experts(experts)?;
-        let stack = |parts: Range<usize>| {
-            Stack::new(context, &Vec::from_iter(experts.iter().map(|it| &it[parts.clone()])))
+        let stack = |tensors: Range<usize>| {
+            Stack::new(context, &Vec::from_iter(experts.iter().map(|it| &it[tensors.clone()])))
         };
-        Ok(Self { count: experts.len(), gated: stack(0..2)?, down: stack(2..3)? })
+        Ok(Self { gated: stack(0..2)?, down: stack(2..3)? })
     }
 }
 
 impl Stack {
-    /// Takes in `matrices` of one size, each as its parts.
+    /// Loads `matrices` of one size, each stacked from its tensors.
     fn new(context: &Arc<Context>, matrices: &[&[Tensor<'_>]]) -> Result<Self> {
         let (outputs, inputs) = check::stack(matrices.first().copied().unwrap_or_default())?;
-        let per_part = (context.largest() / (2 * Matrix::apart(outputs, inputs)).max(1)).max(1);
-        let parts = matrices.chunks(per_part).map(|part| Matrix::several(context, part));
-        Ok(Self { parts: parts.collect::<Result<_>>()?, per_part })
+        let per_allocation =
+            (context.largest() / (2 * Matrix::apart(outputs, inputs)).max(1)).max(1);
+        let allocations =
+            matrices.chunks(per_allocation).map(|allocation| Matrix::several(context, allocation));
+        Ok(Self { allocations: allocations.collect::<Result<_>>()?, per_allocation })
     }
 
     /// The outputs and the inputs of each matrix.
     pub(super) fn size(&self) -> (usize, usize) {
-        self.parts[0].size()
+        self.allocations[0].size()
     }
 
-    /// The address of the allocation that holds the matrix of `expert`, which must exist, and that
-    /// matrix's place in it.
+    /// The address of the allocation that holds the matrix of `expert`, and the matrix's index in
+    /// that allocation. The expert must exist.
     pub(super) fn find(&self, context: &Context, expert: u32) -> Result<(*mut u16, u32)> {
-        let (part, place) = (expert as usize / self.per_part, expert as usize % self.per_part);
-        Ok((self.parts[part].on(context)?.cast(), place as u32))
+        let (allocation, index) =
+            (expert as usize / self.per_allocation, expert as usize % self.per_allocation);
+        Ok((self.allocations[allocation].on(context)?.cast(), index as u32))
     }
 
     /// Whether the matrices of two experts lie in one allocation.
     pub(super) fn are_together(&self, one: u32, other: u32) -> bool {
-        one as usize / self.per_part == other as usize / self.per_part
+        one as usize / self.per_allocation == other as usize / self.per_allocation
     }
 }

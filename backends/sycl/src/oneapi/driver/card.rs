@@ -16,7 +16,7 @@ pub struct Card {
     pub facts: Facts,
 }
 
-/// The devices of [`devices`](crate::devices): at least one.
+/// Finds the devices that [`devices`](crate::devices) lists. It fails if there are none.
 pub fn search() -> Result<Vec<Card>> {
     native::find_devices().map_err(unavailable)?;
     let (mut cards, mut unfit) = (Vec::new(), Vec::new());

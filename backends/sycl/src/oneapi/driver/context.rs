@@ -1,4 +1,4 @@
-//! An open device: its queues, and the books on its memory.
+//! An open device: its SYCL queues, and how much memory has been allocated on it.
 
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -7,22 +7,22 @@ use std::sync::{Arc, Weak};
 use laneway_device::{Bytes, Guards, Result};
 use parking_lot::Mutex;
 
-use super::{Card, Stream, search};
+use super::{Card, SyclStream, search};
 use crate::Kind;
 use crate::found::unavailable;
 use crate::oneapi::native;
 
 pub struct Context {
     pub card: Card,
-    /// For copies that the caller waits for, so that they hold up neither lane.
-    pub copier: Stream,
+    /// A SYCL queue for copies that the caller waits for, so that they hold up neither lane.
+    pub copier: SyclStream,
     pub allocations: AtomicU64,
     /// The bytes of the device's own memory that are allocated.
     pub held: AtomicU64,
-    /// The most bytes in one allocation.
-    largest: AtomicU64,
+    #[cfg(feature = "hooks")]
+    pub hooks: Mutex<crate::oneapi::hooks::Hooks>,
     guards: Mutex<Option<Guards>>,
-    streams: Mutex<Vec<Weak<Stream>>>,
+    streams: Mutex<Vec<Weak<SyclStream>>>,
 }
 
 impl Context {
@@ -32,8 +32,9 @@ impl Context {
         let missing = || unavailable(format!("there is no device {ordinal}; the last is {last}"));
         let card = cards.into_iter().nth(ordinal).ok_or_else(missing)?;
         Ok(Self {
-            copier: Stream::open(&card).map_err(unavailable)?,
-            largest: AtomicU64::new(card.facts.largest_allocation),
+            copier: SyclStream::open(&card).map_err(unavailable)?,
+            #[cfg(feature = "hooks")]
+            hooks: Mutex::default(),
             card,
             guards: Mutex::default(),
             allocations: AtomicU64::default(),
@@ -42,9 +43,9 @@ impl Context {
         })
     }
 
-    /// Opens a lane's queue.
-    pub fn stream(&self) -> Result<Arc<Stream>> {
-        let stream = Arc::new(Stream::open(&self.card)?);
+    /// Opens a SYCL queue for one lane.
+    pub fn stream(&self) -> Result<Arc<SyclStream>> {
+        let stream = Arc::new(SyclStream::open(&self.card)?);
         let mut streams = self.streams.lock();
         streams.retain(|stream| stream.strong_count() > 0);
         streams.push(Arc::downgrade(&stream));
@@ -69,15 +70,14 @@ impl Context {
 
     /// The most bytes in one allocation.
     pub fn largest(&self) -> usize {
-        Bytes(self.largest.load(Relaxed)).get()
+        #[cfg(feature = "hooks")]
+        if let Some(size) = self.hooks.lock().largest_allocation {
+            return size.min(Bytes(self.card.facts.largest_allocation)).get();
+        }
+        Bytes(self.card.facts.largest_allocation).get()
     }
 
-    /// Keeps later allocations within `size`, as well as within the driver's limit.
-    pub fn limit_allocations(&self, size: Bytes) {
-        self.largest.fetch_min(size.0, Relaxed);
-    }
-
-    /// Nothing for a CPU, whose memory is the host's.
+    /// The device's free memory, or `None` for a CPU, whose memory is the host's.
     pub fn free_memory(&self) -> Option<Bytes> {
         let ours = self.card.facts.memory.saturating_sub(self.held.load(Relaxed));
         let drivers = native::facts(&self.card.handle).map_or(u64::MAX, |now| now.free_memory);

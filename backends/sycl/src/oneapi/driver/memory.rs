@@ -12,14 +12,14 @@ use crate::oneapi::native;
 
 const ALIGNMENT: usize = 64;
 
-/// Where memory lies. Kernels reach both, and the host only its own.
+/// Where memory lies. Kernels can reach both, but the host can reach only its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Place {
+pub enum Location {
     Device,
     Host,
 }
 
-/// A number for which any bits will do.
+/// A number type in which every bit pattern is valid.
 pub trait Number: Copy + Default + Send + Sync {}
 
 impl Number for u8 {}
@@ -33,7 +33,7 @@ pub struct Buffer<T: Number> {
     context: Arc<Context>,
     start: NonNull<T>,
     len: usize,
-    place: Place,
+    location: Location,
     purpose: &'static str,
     guards: Option<Guards>,
 }
@@ -44,17 +44,17 @@ unsafe impl<T: Number> Send for Buffer<T> {}
 unsafe impl<T: Number> Sync for Buffer<T> {}
 
 impl<T: Number> Buffer<T> {
-    /// Room for the product of `factors`, holding anything.
+    /// Allocates as many numbers as the product of `factors`. They may hold anything.
     pub fn new(
         context: &Arc<Context>,
-        place: Place,
+        location: Location,
         purpose: &'static str,
         factors: &[usize],
     ) -> Result<Self> {
         let len = factors.iter().fold(1, |len: usize, &factor| len.saturating_mul(factor));
         let (size, guards) = (len.saturating_mul(size_of::<T>()), context.guards());
         let no_room = || DeviceError::OutOfMemory { purpose, size: Bytes::of(size) };
-        // A driver may promise more than there is, and fail only when it is used.
+        // A driver may grant more memory than exists, and fail only when it is used.
         if size as u64 > context.card.facts.memory {
             return Err(no_room());
         }
@@ -67,9 +67,9 @@ impl<T: Number> Buffer<T> {
         }
 
         let margin = if guards.is_some() { Guards::SIZE } else { 0 };
-        let allocate = match place {
-            Place::Device => sys::aligned_alloc_device,
-            Place::Host => sys::aligned_alloc_host,
+        let allocate = match location {
+            Location::Device => sys::aligned_alloc_device,
+            Location::Host => sys::aligned_alloc_host,
         };
         let whole = (size + 2 * margin).max(1);
         // SAFETY: the alignment is a power of two, and the size is not zero.
@@ -78,25 +78,25 @@ impl<T: Number> Buffer<T> {
         // SAFETY: the margin lies within the allocation.
         let start = unsafe { base.add(margin) };
         context.allocations.fetch_add(1, Relaxed);
-        context.held.fetch_add(held(place, size), Relaxed);
+        context.held.fetch_add(held(location, size), Relaxed);
 
         let context = context.clone();
-        let buffer = Self { context, start: start.cast(), len, place, purpose, guards };
+        let buffer = Self { context, start: start.cast(), len, location, purpose, guards };
         for guard in buffer.guard_starts() {
-            // SAFETY: a guard is that long.
+            // SAFETY: a guard has `Guards::SIZE` bytes.
             unsafe { buffer.set(guard, Guards::BYTE, Guards::SIZE)? };
         }
         Ok(buffer)
     }
 
-    /// Zeros on the device, as many as the product of `factors`.
+    /// Allocates as many zeros on the device as the product of `factors`.
     pub fn zeroed(
         context: &Arc<Context>,
         purpose: &'static str,
         factors: &[usize],
     ) -> Result<Self> {
-        let buffer = Self::new(context, Place::Device, purpose, factors)?;
-        // SAFETY: these are its bytes.
+        let buffer = Self::new(context, Location::Device, purpose, factors)?;
+        // SAFETY: these are the buffer's own bytes.
         unsafe { buffer.set(buffer.start().cast(), 0, buffer.size())? };
         Ok(buffer)
     }
@@ -109,14 +109,14 @@ impl<T: Number> Buffer<T> {
         self.start.as_ptr()
     }
 
-    /// Its start, if it belongs to the device of `context`.
+    /// The buffer's address. Fails if it belongs to another device than that of `context`.
     pub fn on(&self, context: &Context) -> Result<*mut T> {
         let ours = ptr::eq(context, &*self.context);
         check::that(ours, || format!("the memory for {} is another device's", self.purpose))?;
         Ok(self.start())
     }
 
-    /// Overwrites its numbers from `at` on, and waits for that.
+    /// Overwrites the numbers from `at` on, and waits until the device has them.
     pub fn write(&mut self, at: usize, numbers: &[T]) -> Result<()> {
         let (count, len) = (numbers.len(), self.len);
         check::that(at.saturating_add(count) <= len, || {
@@ -127,16 +127,11 @@ impl<T: Number> Buffer<T> {
         self.context.copier.wait()
     }
 
-    pub fn read(&self) -> Result<Vec<T>> {
-        // SAFETY: these are its numbers.
-        unsafe { self.fetch(self.start(), self.len) }
-    }
-
     fn size(&self) -> usize {
         self.len * size_of::<T>()
     }
 
-    /// Where the guard before it and the one after it start, if it has them.
+    /// The addresses of the guards before and after the buffer, if it has guards.
     fn guard_starts(&self) -> Vec<*mut u8> {
         let start = self.start().cast::<u8>();
         let both = [start.wrapping_sub(Guards::SIZE), start.wrapping_add(self.size())];
@@ -147,7 +142,7 @@ impl<T: Number> Buffer<T> {
     ///
     /// The bytes must lie within the allocation.
     unsafe fn set(&self, to: *mut u8, byte: u8, size: usize) -> Result<()> {
-        // SAFETY: the caller's promise.
+        // SAFETY: by the caller's promise.
         unsafe { self.context.copier.fill(to, byte, size)? };
         self.context.copier.wait()
     }
@@ -168,7 +163,8 @@ impl<T: Number> Drop for Buffer<T> {
         self.context.drain();
         let mut base = self.start().cast();
         if let (Some(guards), &[before, after]) = (&self.guards, &self.guard_starts()[..]) {
-            // SAFETY: a guard is that long. One that can't be read is reported as too short.
+            // SAFETY: a guard has `Guards::SIZE` bytes. If it can't be read, it is reported as too
+            // short.
             let read = |guard| unsafe { self.fetch(guard, Guards::SIZE) }.unwrap_or_default();
             guards.inspect(self.purpose, &read(before), &read(after));
             base = before;
@@ -176,11 +172,11 @@ impl<T: Number> Drop for Buffer<T> {
         // SAFETY: this is the allocation's address, and nothing that uses it is still queued.
         // A failure only leaks it.
         let _ = unsafe { native::release(self.context.copier.handle(), base) };
-        self.context.held.fetch_sub(held(self.place, self.size()), Relaxed);
+        self.context.held.fetch_sub(held(self.location, self.size()), Relaxed);
     }
 }
 
-/// What an allocation takes of the device's own memory.
-fn held(place: Place, size: usize) -> u64 {
-    if place == Place::Device { size as u64 } else { 0 }
+/// How many bytes of the device's own memory an allocation takes.
+fn held(location: Location, size: usize) -> u64 {
+    if location == Location::Device { size as u64 } else { 0 }
 }

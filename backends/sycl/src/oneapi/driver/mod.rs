@@ -1,7 +1,8 @@
 //! SYCL's devices, queues and memory, as types that clean up after themselves.
 //!
-//! oneapi-rs names the devices. Queues and memory come from the sycl-rs-sys under it, because its
-//! own end the process when an allocation fails, and hide the handle that oneMKL needs.
+//! Devices are described through oneapi-rs. Queues and memory come from sycl-rs-sys, the crate
+//! below it, because oneapi-rs ends the process when an allocation fails, and hides the handle that
+//! oneMKL needs.
 
 mod card;
 mod context;
@@ -10,5 +11,5 @@ mod stream;
 
 pub use card::{Card, search};
 pub use context::Context;
-pub use memory::{Buffer, Number, Place};
-pub use stream::{Event, Stream};
+pub use memory::{Buffer, Location, Number};
+pub use stream::{Event, SyclStream};

@@ -1,4 +1,4 @@
-//! SYCL's in-order queue. It is called a stream here, as on CUDA, since a `Queue` is a lane's.
+//! SYCL's in-order queue. It is named after CUDA's streams, because `Queue` means a lane's queue.
 
 use std::fmt;
 
@@ -9,12 +9,12 @@ use sycl_rs_sys::queue::ffi as sys;
 use super::Card;
 use crate::oneapi::native;
 
-pub struct Stream(UniquePtr<sys::Queue>);
+pub struct SyclStream(UniquePtr<sys::Queue>);
 
-/// The end of one command.
+/// Marks the end of one command.
 pub struct Event(pub UniquePtr<sys::Event>);
 
-impl Stream {
+impl SyclStream {
     pub fn open(card: &Card) -> Result<Self> {
         native::open_queue(&card.handle).map(Self).map_err(failed)
     }
@@ -38,7 +38,7 @@ impl Stream {
     /// Both ends must hold that many, apart from each other, until the copy is done.
     pub unsafe fn copy<T>(&self, from: *const T, to: *mut T, count: usize) -> Result<Event> {
         let (from, to, size) = (from.cast(), to.cast(), count * size_of::<T>());
-        // SAFETY: the caller's promise.
+        // SAFETY: by the caller's promise.
         self.run(|queue| unsafe { sys::memcpy(&mut sys::clone(queue), to, from, size, Vec::new()) })
             .map(Event)
     }
@@ -47,26 +47,27 @@ impl Stream {
     ///
     /// # Safety
     ///
-    /// They must be unified shared memory until that is done.
+    /// The bytes must be unified shared memory, and stay allocated until they have been set.
     pub unsafe fn fill(&self, to: *mut u8, byte: u8, size: usize) -> Result<Event> {
         let byte = byte.into();
-        // SAFETY: the caller's promise.
+        // SAFETY: by the caller's promise.
         self.run(|queue| unsafe { sys::memset(&mut sys::clone(queue), to, byte, size, Vec::new()) })
             .map(Event)
     }
 
-    /// Waits for its commands, and returns the first failure among them.
+    /// Waits for the queued commands, and returns the first failure among them.
     pub fn wait(&self) -> Result<()> {
         self.run(native::wait)
     }
 
-    /// Waits for its commands, and leaves their failures for [`wait`](Self::wait).
+    /// Waits for the queued commands, and leaves their failures for [`wait`](Self::wait) to return.
     pub fn drain(&self) {
         // On a lost device this fails, and then nothing is running either.
         let _ = sys::wait(&mut sys::clone(&self.0));
     }
 
-    /// SYCL has no error for a lost device, so a device is lost when it can't run an empty kernel.
+    /// Turns an exception into an error. SYCL has no error for a lost device, so a device counts as
+    /// lost if it can no longer run an empty kernel.
     fn judge(&self, cause: Exception) -> DeviceError {
         match native::load_kernels(&self.0).and_then(|()| native::wait(&self.0)) {
             Ok(()) => failed(cause),
@@ -85,9 +86,9 @@ fn failed(cause: Exception) -> DeviceError {
     DeviceError::Failed(cause.to_string())
 }
 
-impl fmt::Debug for Stream {
+impl fmt::Debug for SyclStream {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Stream")
+        f.write_str("SyclStream")
     }
 }
 

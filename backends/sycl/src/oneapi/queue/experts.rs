@@ -6,29 +6,28 @@ use std::slice;
 use std::sync::Arc;
 
 use laneway_device::groups::{ExpertMatmul, GROUP, Group, Layout};
-use laneway_device::{Batching, DeviceError, ExpertShape, Result, Rows, Shape, check};
+use laneway_device::{Batching, DeviceError, ExpertShape, Result, Rows, check};
 
 use super::launcher::Launcher;
-use crate::oneapi::driver::{Buffer, Context, Place};
+use crate::oneapi::driver::{Buffer, Context, Location};
 use crate::oneapi::native::{self, Product};
 use crate::oneapi::weights::Stack;
-use crate::{Experts, Hidden, Matrix, Operand};
+use crate::{Experts, Matrix, Operand};
 
 const PURPOSE: &str = "routes to experts";
 
-/// The bytes that a row takes in the widest buffer that it passes through, for one of its experts
-/// or for a dense model's feed-forward block: its result, or its gate and up values, in f32.
-pub fn route_size(model: &Shape) -> usize {
-    size_of::<f32>() * model.width.max(2 * model.inner)
+/// The bytes that a route takes in the widest buffer that it passes through. That holds, in f32,
+/// either its result or its gate and up values.
+pub fn route_size(shape: ExpertShape) -> usize {
+    size_of::<f32>() * shape.width.max(2 * shape.inner)
 }
 
-/// A step's routes, and its rows on their way through the experts, each expert's together.
+/// A step's routes, and scratch memory in which each expert's rows are contiguous.
 #[derive(Debug)]
 pub struct Routes {
     batching: Batching,
     shape: ExpertShape,
-    model: Shape,
-    /// The height of the next four.
+    /// How many rows `inputs`, `pairs`, `inner` and `results` each hold.
     room: usize,
     inputs: Buffer<u16>,
     pairs: Buffer<f32>,
@@ -41,9 +40,10 @@ pub struct Routes {
     ranks: Buffer<u32>,
     shares: Buffer<f32>,
     starts: Buffer<u32>,
-    /// Pinned: each expert's rows, from the device, and then each one's start, for the device.
+    /// Pinned host memory. The device writes each expert's count of rows to the first half. The
+    /// host writes each expert's first row to the second half.
     mailbox: Buffer<u32>,
-    /// For each expert, its rows.
+    /// How many rows each expert has.
     demands: Vec<Rows>,
 }
 
@@ -51,36 +51,34 @@ impl Routes {
     pub fn new(
         context: &Arc<Context>,
         batching: &Batching,
-        model: &Shape,
         shape: ExpertShape,
         rows: usize,
     ) -> Result<Self> {
-        let (Shape { width, inner, .. }, routes) = (*model, rows * shape.per_row);
+        let (ExpertShape { width, inner, .. }, routes) = (shape, rows * shape.per_row);
         let (mut batching, slot) = (batching.clone(), Matrix::apart(2 * inner, width));
-        // Where one allocation can't hold the ring, or all the padding, experts run one by one.
+        // If one allocation can't hold the ring, or all the padding, experts run one by one.
         if shape.count.min(GROUP) * slot * size_of::<u16>() > context.largest() {
             batching.matmul = ExpertMatmul::OneByOne;
         }
         let room =
-            batching.room(rows, shape).min(context.largest() / route_size(model)).max(routes);
+            batching.room(rows, shape).min(context.largest() / route_size(shape)).max(routes);
         let is_single = batching.matmul == ExpertMatmul::OneByOne;
         let ring = [if is_single { 0 } else { shape.count.min(GROUP) }, slot];
         let routes = Self {
             batching,
             shape,
-            model: *model,
             room,
             inputs: Buffer::zeroed(context, PURPOSE, &[room, width])?,
             pairs: Buffer::zeroed(context, PURPOSE, &[room, 2 * inner])?,
             inner: Buffer::zeroed(context, PURPOSE, &[room, inner])?,
             results: Buffer::zeroed(context, PURPOSE, &[room, width])?,
-            ring: Buffer::new(context, Place::Device, PURPOSE, &ring)?,
+            ring: Buffer::new(context, Location::Device, PURPOSE, &ring)?,
             scores: Buffer::zeroed(context, PURPOSE, &[rows, shape.count])?,
             experts: Buffer::zeroed(context, PURPOSE, &[routes])?,
             ranks: Buffer::zeroed(context, PURPOSE, &[routes])?,
             shares: Buffer::zeroed(context, PURPOSE, &[routes])?,
             starts: Buffer::zeroed(context, PURPOSE, &[shape.count])?,
-            mailbox: Buffer::new(context, Place::Host, PURPOSE, &[2, shape.count])?,
+            mailbox: Buffer::new(context, Location::Host, PURPOSE, &[2, shape.count])?,
             demands: vec![Rows::ZERO; shape.count],
         };
         // The kernels count rows in 32 bits.
@@ -88,21 +86,26 @@ impl Routes {
         Ok(routes)
     }
 
-    /// Routes the step's `rows`, which are within the queue's workspace.
-    pub fn choose(
+    /// Routes the step's `rows` rows.
+    ///
+    /// # Safety
+    ///
+    /// The rows must be within the queue's workspace and within `x`. Both `x` and the router must
+    /// suit the queue's experts.
+    pub unsafe fn choose(
         &self,
         launcher: &Launcher,
         rows: usize,
         x: &Operand,
         router: &Matrix,
+        renormalise: bool,
     ) -> Result<()> {
-        check::matrix("the router", router.size(), (self.shape.count, self.model.width))?;
         let (product, scores) = (launcher.product(rows, x, router)?, self.scores.start());
         let (routes, counts) = (self.native(rows), self.mailbox.start());
-        // SAFETY: the product is checked, and the other buffers were made for these sizes.
+        // SAFETY: by the caller's promise, and the other buffers were made for these sizes.
         launcher.stream.run(|queue| unsafe {
             native::gemm_f32(queue, product, 1.0, false, scores)?;
-            native::route(queue, scores, routes, counts)
+            native::route(queue, scores, routes, renormalise, counts)
         })
     }
 
@@ -110,23 +113,18 @@ impl Routes {
     ///
     /// # Safety
     ///
-    /// The last call of [`choose`](Self::choose) must have succeeded, for as many rows.
+    /// The latest call of [`choose`](Self::choose) must have succeeded, for as many rows. `x` and
+    /// `sum` must hold those rows, and the experts must have the queue's shape.
     pub unsafe fn follow(
         &mut self,
         launcher: &Launcher,
         rows: usize,
-        x: &Operand,
+        x: *const u16,
         experts: &Experts,
         scale: f32,
-        sum: &Hidden,
+        sum: *mut f32,
     ) -> Result<()> {
-        let (context, Shape { width, inner, .. }) = (&*launcher.context, self.model);
-        check::equal("the number of experts", experts.count, self.shape.count)?;
-        check::matrix("an expert's down matrix", experts.down.size(), (width, inner))?;
-        experts.down.find(context, 0)?;
-        let x = x.holding(context, rows, width)?.cast();
-        let sum = sum.holding(context, rows, width)?.cast();
-
+        let ExpertShape { width, inner, .. } = self.shape;
         let (layout, routes) = (self.lay_out(launcher, rows)?, self.native(rows));
         let (stream, pairs, results) = (&launcher.stream, self.pairs.start(), self.results.start());
         // SAFETY: the buffers hold the layout, which has a row for each route, and the experts are
@@ -165,7 +163,8 @@ impl Routes {
         for (expert, start) in layout.groups.iter().flat_map(Group::places) {
             starts[expert as usize] = start.0;
         }
-        // SAFETY: both have a word for each expert. The host next writes its own after a wait.
+        // SAFETY: both ends have a word for each expert. The host writes `starts` again only after
+        // a wait.
         unsafe { launcher.stream.copy(starts.as_ptr(), self.starts.start(), starts.len())? };
         Ok(layout)
     }
@@ -174,7 +173,8 @@ impl Routes {
     ///
     /// # Safety
     ///
-    /// The group must be of the last layout, and the three others of the queue's shape.
+    /// The group must belong to the latest layout. `x`, `weights` and `out` must have the sizes of
+    /// one of the queue's two expert matmuls.
     unsafe fn multiply(
         &self,
         launcher: &Launcher,
@@ -194,7 +194,9 @@ impl Routes {
 
         let batch = || {
             let (product, out) = product(group.first_row, group.height, ring);
-            let out_width = if self.batching.fails { 0 } else { outputs };
+            let out_width = outputs;
+            #[cfg(feature = "hooks")]
+            let out_width = if context.hooks.lock().fails_batches { 0 } else { out_width };
             let mut slots = ring;
             for run in group.experts.chunk_by(|&one, &other| weights.are_together(one, other)) {
                 let (mut all, mut places) = (std::ptr::null_mut(), [0; GROUP]);
@@ -202,7 +204,7 @@ impl Routes {
                     (all, *place) = weights.find(context, expert)?;
                 }
                 let places = &places[..run.len()];
-                // SAFETY: the experts lie there, and the ring has a slot for each of the group.
+                // SAFETY: the experts lie in `all`, and the ring has room for the whole group.
                 stream.run(|queue| unsafe {
                     native::gather_weights(queue, all, places, slots, apart)
                 })?;

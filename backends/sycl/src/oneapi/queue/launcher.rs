@@ -1,19 +1,17 @@
-//! A lane's stream, and the checks on what is handed to it.
+//! A lane's SYCL queue, with the device that it belongs to.
 
 use std::sync::Arc;
 
 use laneway_device::Result;
-use laneway_gpu::host::Grid;
 
-use crate::Matrix;
-use crate::oneapi::buffers::Raw;
-use crate::oneapi::driver::{Context, Stream};
+use crate::oneapi::driver::{Context, SyclStream};
 use crate::oneapi::native::Product;
+use crate::{Matrix, Operand};
 
 #[derive(Debug)]
 pub struct Launcher {
     pub context: Arc<Context>,
-    pub stream: Arc<Stream>,
+    pub stream: Arc<SyclStream>,
 }
 
 impl Launcher {
@@ -21,17 +19,18 @@ impl Launcher {
         Ok(Self { context: context.clone(), stream: context.stream()? })
     }
 
-    /// The product of `rows` rows of `x` and `weights`, if they fit each other.
-    pub fn product(&self, rows: usize, x: &Grid<2, Raw>, weights: &Matrix) -> Result<Product> {
+    /// Describes the product of `rows` rows of `x` and `weights`. Fails if either is another
+    /// device's.
+    pub fn product(&self, rows: usize, x: &Operand, weights: &Matrix) -> Result<Product> {
         let (outputs, inputs) = weights.size();
-        let (x, weights) =
-            (x.holding(&self.context, rows, inputs)?.cast(), weights.on(&self.context)?.cast());
+        let (x, weights) = (x.on(&self.context)?.cast(), weights.on(&self.context)?.cast());
         Ok(Product { x, weights, rows, outputs, inputs })
     }
 }
 
 impl Drop for Launcher {
-    /// Once the stream is gone, a buffer that is dropped can no longer wait for it.
+    /// Waits for the SYCL queue, because once it is gone, a buffer that is dropped can't wait for
+    /// it.
     fn drop(&mut self) {
         self.stream.drain();
     }

@@ -1,4 +1,4 @@
-//! One of the experts' two matmuls, on rows that have been put together by expert.
+//! One of the experts' two matmuls, on rows that are contiguous for each expert.
 
 use laneway_device::{Result, Rows};
 
@@ -9,7 +9,7 @@ use crate::driver::Strided;
 use crate::layout::matrix_size;
 
 #[derive(Clone, Copy)]
-pub struct Stage<'a> {
+pub struct GroupMatmul<'a> {
     pub x: &'a Grid<2>,
     pub weights: Weights<'a>,
     pub out: Results<'a>,
@@ -17,14 +17,14 @@ pub struct Stage<'a> {
 
 #[derive(Clone, Copy)]
 pub enum Results<'a> {
-    /// Those of gate and up, which are rounded only once they are gated.
+    /// The results of the gate and up matrices. They stay in f32 until they have been gated.
     Pairs(&'a Grid<4>),
     Rounded(&'a Grid<2>),
 }
 
-impl Stage<'_> {
-    /// What a library needs for `count` runs of `rows` rows from the `first` on, and as many bf16
-    /// matrices that follow one another.
+impl GroupMatmul<'_> {
+    /// The library's arguments for `count` products of `rows` rows each, from row `first` on. The
+    /// bf16 matrices must follow one another.
     pub fn strided(self, first: Rows, rows: Rows, count: usize) -> Strided {
         let Self { x, weights, out } = self;
         let (out, width, size) = match out {
@@ -46,7 +46,7 @@ impl Stage<'_> {
         }
     }
 
-    /// Multiplies `rows` rows from the `first` on, with our own kernel.
+    /// Multiplies `rows` rows from row `first` on with our own kernel, for when the library can't.
     pub fn run(self, launcher: &Launcher, first: Rows, rows: Rows) -> Result<()> {
         let x = &self.x.after(first.get())?;
         let run = |out: Out<'_>, outputs| {

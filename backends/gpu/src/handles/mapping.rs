@@ -1,7 +1,8 @@
-//! Gigabytes of host memory that the GPU copies from.
+//! Large amounts of pinned host memory, for the experts that the GPU copies from.
 //!
-//! The driver's own pinned allocations fault in and clear every page on one core. These are mapped
-//! as huge pages, filled by any number of threads, and only then locked.
+//! The driver's own pinned allocations fault in and clear every page on one core, which is slow for
+//! gigabytes. This memory is mapped as huge pages, filled by any number of threads, and only then
+//! pinned.
 
 use std::sync::Arc;
 
@@ -11,15 +12,15 @@ use memmap2::MmapMut;
 use super::Context;
 use crate::driver::Resource;
 
-/// Pinned bytes that never change. Dropping them waits for all the GPU's streams.
+/// Pinned bytes that never change. Dropping them waits for all GPU streams.
 #[derive(Debug)]
-pub struct Locked {
+pub struct PinnedMapping {
     context: Arc<Context>,
     memory: MmapMut,
 }
 
-impl Locked {
-    /// Gives `fill` so many zero bytes, and pins what it leaves in them.
+impl PinnedMapping {
+    /// Maps `size` zero bytes, lets `fill` write to them, and pins them.
     pub fn new(
         context: &Arc<Context>,
         purpose: &'static str,
@@ -28,7 +29,7 @@ impl Locked {
     ) -> Result<Self> {
         let full = || DeviceError::OutOfMemory { purpose, size: Bytes::of(size) };
         let mut memory = MmapMut::map_anon(size).map_err(|_| full())?;
-        // Small pages only take longer to pin.
+        // If huge pages are refused, pinning only takes longer.
         #[cfg(target_os = "linux")]
         let _ = memory.advise(memmap2::Advice::HugePage);
         fill(&mut memory)?;
@@ -41,14 +42,14 @@ impl Locked {
         &self.memory
     }
 
-    /// Its address for copies that run in `context`.
+    /// The memory's address, for copies that run in `context`.
     pub fn address_in(&self, context: &Context) -> Result<u64> {
         crate::require!(self.context.is_same_gpu(context), "experts are stored for another GPU");
         Ok(self.memory.as_ptr() as u64)
     }
 }
 
-impl Drop for Locked {
+impl Drop for PinnedMapping {
     fn drop(&mut self) {
         // SAFETY: we pinned it.
         unsafe { self.context.release(Resource::Pin(self.memory.as_ptr() as u64)) };

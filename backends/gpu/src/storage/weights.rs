@@ -1,4 +1,4 @@
-//! Weights that are widened or rounded on their way to the device.
+//! Weights that are converted to bf16 or f32 on their way to the device.
 
 use std::sync::Arc;
 
@@ -7,9 +7,9 @@ use laneway_device::{Dtype, Result, Tensor, check};
 
 use super::Memory;
 use crate::handles::Buffer;
-use crate::require;
 
-/// Weights for `x · Wᵀ`, row by row in bf16. Several of one size may follow each other.
+/// Weights for `x · Wᵀ`, row by row in bf16. One allocation may hold several matrices of the same
+/// size.
 #[derive(Debug)]
 pub struct Matrix<M = Buffer> {
     pub(crate) buffer: M,
@@ -19,29 +19,27 @@ pub struct Matrix<M = Buffer> {
 
 /// A short list of f32 weights.
 #[derive(Debug)]
-pub struct Vector<M = Buffer> {
-    buffer: M,
-    len: usize,
-}
+pub struct Vector<M = Buffer>(M);
 
 impl<M: Memory> Matrix<M> {
-    /// Takes in the matrix whose rows are those of `parts`, one after another.
-    pub fn new(context: &Arc<M::Context>, parts: &[Tensor<'_>]) -> Result<Self> {
-        Self::several(context, &[parts])
+    /// Loads the matrix whose rows are the rows of `tensors`, one tensor after another.
+    pub fn new(context: &Arc<M::Context>, tensors: &[Tensor<'_>]) -> Result<Self> {
+        Self::several(context, &[tensors])
     }
 
-    /// Takes in matrices of one size, each as its parts. They lie [`apart`](Self::apart).
+    /// Loads matrices of one size, each stacked from its tensors, [`apart`](Self::apart) from each
+    /// other.
     pub fn several(context: &Arc<M::Context>, matrices: &[&[Tensor<'_>]]) -> Result<Self> {
         let size = check::stack(matrices.first().copied().unwrap_or_default())?;
         let mut all = Self::zeroed(context, matrices.len(), size)?;
-        for (index, parts) in matrices.iter().enumerate() {
-            check::matrix("one of several matrices", check::stack(parts)?, size)?;
-            all.fill(index, parts.iter().flat_map(|&part| rows_of(part)))?;
+        for (index, tensors) in matrices.iter().enumerate() {
+            check::matrix("one of several matrices", check::stack(tensors)?, size)?;
+            all.fill(index, tensors.iter().flat_map(|&tensor| rows_of(tensor)))?;
         }
         Ok(all)
     }
 
-    /// Room for `count` matrices of one size.
+    /// Allocates `count` matrices of zeros, all of one size.
     pub(crate) fn zeroed(
         context: &Arc<M::Context>,
         count: usize,
@@ -69,43 +67,38 @@ impl<M: Memory> Matrix<M> {
         Ok(())
     }
 
-    /// How many numbers apart matrices of one size lie: each starts on a line of 64 bytes.
+    /// How many numbers lie from the start of one matrix to the next. Each is aligned to 64 bytes.
     pub fn apart(outputs: usize, inputs: usize) -> usize {
         (outputs.next_multiple_of(M::WEIGHT_ROWS) * M::stride(inputs)).next_multiple_of(32)
     }
 
-    /// Its outputs and its inputs.
+    /// The number of outputs and the number of inputs.
     pub fn size(&self) -> (usize, usize) {
         (self.outputs, self.inputs)
     }
 
-    /// Its address, if it belongs to the device of `context`.
+    /// The matrix's address. Fails if it belongs to another device than that of `context`.
     pub fn on(&self, context: &M::Context) -> Result<M::Address> {
         self.buffer.locate(context, 0)
     }
 }
 
 impl<M: Memory> Vector<M> {
-    /// Takes in a list of weights.
+    /// Loads a list of weights.
     pub fn new(context: &Arc<M::Context>, values: &[f32]) -> Result<Self> {
         let mut buffer = M::zeroed(context, "weights", &[M::stride(values.len()), 4])?;
         buffer.put(0, &Vec::from_iter(values.iter().flat_map(|value| value.to_le_bytes())))?;
-        Ok(Self { buffer, len: values.len() })
+        Ok(Self(buffer))
     }
 
-    /// Its address, if it has `len` numbers, which are `what`.
-    pub(super) fn holding(
-        &self,
-        context: &M::Context,
-        what: &str,
-        len: usize,
-    ) -> Result<M::Address> {
-        require!(self.len == len, "the number of {what} is {}, not {len}", self.len);
-        self.buffer.locate(context, 0)
+    /// The vector's address. Fails if it belongs to another device than that of `context`.
+    pub fn on(&self, context: &M::Context) -> Result<M::Address> {
+        self.0.locate(context, 0)
     }
 }
 
-/// Writes `rows` in bf16 into `out`, `stride` numbers apart. It skips what lies between them.
+/// Writes `rows` in bf16 into `out`, `stride` numbers apart. It leaves the padding between them
+/// alone.
 pub fn pack_rows<'a>(rows: impl Iterator<Item = Tensor<'a>>, out: &mut [u8], stride: usize) {
     for (out, row) in out.chunks_mut(2 * stride).zip(rows) {
         if row.dtype() == Dtype::Bf16 {

@@ -1,0 +1,174 @@
+//! CopyInterleaver each [`Op`] into kernel launches.
+//!
+//! To add an operation, write its kernel in `laneway-kernels`, and give it an arm in both matches.
+
+use laneway_device::{Activation, Buffers, Op, Result, VectorId, WeightTables};
+use laneway_kernels::{
+    BiasHiddenArgs, BiasOperandArgs, EmbedArgs, EmbedQuantisedArgs, Kernel, LayerNormArgs,
+    NormHeadsArgs, NormOutputsArgs, NormRowsArgs, RopeAndCacheArgs,
+};
+
+use super::attention::Addresses;
+use super::outputs::Outputs;
+use super::product::{Out, Product};
+use super::{GpuQueue, borrowed};
+use crate::{Cache, Experts, Gated, Hidden, Matrix, Operand, Vector};
+
+/// The most kernels that `op` launches in a decode step, or `None` if the GPU can't run it.
+///
+/// The sum over a program decides how many graphs a decode queue gets. If a step launched more
+/// kernels than that, the rest would still run, but would be launched one by one.
+pub fn most_launches(op: &Op) -> Option<usize> {
+    match op {
+        Op::Embed { .. }
+        | Op::Norm { .. }
+        | Op::LayerNorm { .. }
+        | Op::NormHeads { .. }
+        | Op::MatmulAdd { .. }
+        | Op::Bias { .. }
+        | Op::BiasAdd { .. }
+        | Op::Gated { .. }
+        | Op::RopeAndCache { .. } => Some(1),
+        Op::Route { .. } | Op::Logits { .. } => Some(2),
+        // A matmul has a launch for each dtype, and queries, keys and values may all differ.
+        Op::Matmul { .. } | Op::Attention { .. } | Op::Experts { .. } => Some(3),
+        _ => None,
+    }
+}
+
+impl GpuQueue {
+    /// Starts `op` on the step's rows.
+    ///
+    /// # Safety
+    ///
+    /// [`Step::check`](laneway_device::Step::check) must have returned `op` for these arguments, in
+    /// the current step. That shows that every buffer, weight and page that `op` touches exists.
+    pub(super) unsafe fn launch(
+        &mut self,
+        op: &Op,
+        weights: &WeightTables<Vector, Matrix, Gated, Experts>,
+        buffers: &Buffers<Hidden, Operand>,
+        cache: Option<&Cache>,
+    ) -> Result<()> {
+        const CHECKED: &str = "the queue was made for a program with this operation";
+        let Self { launcher, step, matmuls, .. } = self;
+        let (gpu, sizes, table) = (launcher.context(), step.sizes()?, self.table.address());
+        let (rows, vector) = (sizes.rows, |id: VectorId| weights[id].on(gpu));
+        let layer = |layer| cache.expect("the step has checked the cache").layer(gpu, layer);
+        let multiply = |x, matrix: &Matrix, out| {
+            matmuls.dense(launcher, Product { rows, x, weights: matrix.into(), out })
+        };
+        // SAFETY: by the caller's promise. The queue's own buffers hold any step in its workspace.
+        unsafe {
+            match *op {
+                Op::Embed { table, scale, out } => {
+                    let (Matrix { stored, sections }, ids) = (&weights[table], self.ids.address());
+                    let (table, (out, _, stride)) = (stored.on(gpu)?, buffers[out].layout(gpu)?);
+                    if sections.is_empty() {
+                        launcher.launch(rows, EmbedArgs { ids, table, scale, out, stride })?;
+                    }
+                    sections.iter().try_for_each(|section| {
+                        let (table, depth) = (table + section.at as u64, stride as u32);
+                        let (first, count) = (section.first as u32, section.rows as u32);
+                        let it = EmbedQuantisedArgs { ids, table, first, count, scale, out, depth };
+                        launcher.launch_kernel(
+                            Kernel::EmbedQuantised,
+                            Some(section.packing),
+                            rows,
+                            it,
+                        )
+                    })
+                }
+                Op::Norm { x, gains, epsilon, out } => {
+                    let (x, width, stride) = buffers[x].layout(gpu)?;
+                    let (gains, out) = (vector(gains)?, buffers[out].on(gpu)?);
+                    launcher.launch(rows, NormRowsArgs { x, gains, epsilon, out, width, stride })
+                }
+                Op::LayerNorm { x, gains, bias, epsilon, out } => {
+                    let (x, width, stride) = buffers[x].layout(gpu)?;
+                    let (gains, bias, out) = (vector(gains)?, vector(bias)?, buffers[out].on(gpu)?);
+                    let arguments = LayerNormArgs { x, gains, bias, epsilon, out, width, stride };
+                    launcher.launch(rows, arguments)
+                }
+                Op::NormHeads { qkv, heads, query_gains, key_gains, epsilon } => {
+                    let arguments = NormHeadsArgs {
+                        qkv: buffers[qkv].on(gpu)?,
+                        query_gains: vector(query_gains)?,
+                        key_gains: vector(key_gains)?,
+                        epsilon,
+                        query_heads: heads.query as i32,
+                        kv_heads: heads.kv as i32,
+                    };
+                    launcher.launch(rows, arguments)
+                }
+                Op::Matmul { x, weights: id, out } => {
+                    multiply(&buffers[x], &weights[id], Out::Store(&buffers[out]))
+                }
+                Op::MatmulAdd { x, weights: id, scale, sum } => {
+                    multiply(&buffers[x], &weights[id], Out::Add(&buffers[sum], scale))
+                }
+                Op::Gated { x, weights: id, out } => {
+                    multiply(&buffers[x], &weights[id].0, Out::Gate(&buffers[out]))
+                }
+                Op::Bias { x, bias, activation } => {
+                    let ((x, _, stride), bias) = (buffers[x].layout(gpu)?, vector(bias)?);
+                    let with_gelu = match activation {
+                        Activation::Identity => 0,
+                        Activation::Gelu => 1,
+                    };
+                    launcher.launch(rows, BiasOperandArgs { x, bias, with_gelu, stride })
+                }
+                Op::BiasAdd { bias, sum } => {
+                    let ((x, _, stride), bias) = (buffers[sum].layout(gpu)?, vector(bias)?);
+                    launcher.launch(rows, BiasHiddenArgs { x, bias, stride })
+                }
+                Op::RopeAndCache { qkv, heads, frequencies, kv_layer } => {
+                    let arguments = RopeAndCacheArgs {
+                        table,
+                        spans: sizes.spans as i32,
+                        qkv: buffers[qkv].on(gpu)?,
+                        frequencies: vector(frequencies)?,
+                        cache: layer(kv_layer)?,
+                        query_heads: heads.query as i32,
+                        kv_heads: heads.kv as i32,
+                    };
+                    launcher.launch(rows, arguments)
+                }
+                Op::Attention { qkv, kv_layer, scale, length, out, .. } => {
+                    let (qkv, out) = (buffers[qkv].on(gpu)?, buffers[out].on(gpu)?);
+                    let at = Addresses { table, qkv, cache: layer(kv_layer)?, out };
+                    self.attention.as_ref().expect(CHECKED).run(launcher, sizes, at, scale, length)
+                }
+                Op::Route { x, router, renormalise, .. } => {
+                    step.routed = false;
+                    matmuls.forget();
+                    self.cached.iter_mut().for_each(|cached| cached.windows.forget());
+                    let routes = borrowed(&self.routes)?;
+                    routes.choose(launcher, rows, &buffers[x], &weights[router], renormalise)?;
+                    step.routed = true;
+                    Ok(())
+                }
+                Op::Experts { x, experts, scale, sum } => {
+                    let routes = borrowed(&self.routes)?;
+                    let window = routes.whole(rows, &weights[experts]);
+                    matmuls.forget();
+                    matmuls.run(launcher, routes, (&buffers[x], rows), window)?;
+                    matmuls.combine(launcher, routes, rows, scale, &buffers[sum])
+                }
+                Op::Logits { .. } if sizes.outputs == 0 => Ok(()),
+                Op::Logits { x, gains, epsilon, head, scale } => {
+                    let Outputs { last_rows, logits, .. } = self.outputs.as_ref().expect(CHECKED);
+                    let (x, width, stride) = buffers[x].layout(gpu)?;
+                    let (gains, out) = (vector(gains)?, last_rows.on(gpu)?);
+                    let norm = NormOutputsArgs { table, x, gains, epsilon, out, width, stride };
+                    launcher.launch(sizes.spans, norm)?;
+                    let (weights, out) = ((&weights[head]).into(), Out::Scores(logits, scale));
+                    Product { rows: sizes.outputs, x: last_rows, weights, out }.run(launcher)?;
+                    step.logits = sizes.outputs * logits.width;
+                    Ok(())
+                }
+                _ => Err(op.unsupported()),
+            }
+        }
+    }
+}

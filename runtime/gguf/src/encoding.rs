@@ -43,7 +43,7 @@ impl Encoding {
             28 => ("F64", 1, 8),
             29 => ("IQ1_M", 256, 56),
             30 => ("BF16", 1, 2),
-            // Types 31 to 33 and 36 to 38 are withdrawn, but files that use them are still published.
+            // Types 31 to 33 and 36 to 38 are withdrawn, but published files still use them.
             31 => ("Q4_0_4_4", 32, 18),
             32 => ("Q4_0_4_8", 32, 18),
             33 => ("Q4_0_8_8", 32, 18),

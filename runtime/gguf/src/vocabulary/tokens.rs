@@ -89,7 +89,8 @@ impl<'a> Keys<'a> {
     }
 
     /// The token whose id is in `key`. If the id is missing or out of range, such as -1, a
-    /// SentencePiece vocabulary falls back to ids 0, 1 and 2 for unknown, start and end, as in llama.cpp.
+    /// SentencePiece vocabulary falls back to llama.cpp's ids: 0 for unknown, 1 and 2 for start
+    /// and end.
     pub(super) fn token<'t>(
         self,
         key: &str,

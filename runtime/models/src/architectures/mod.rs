@@ -43,7 +43,7 @@ pub(crate) struct Architecture {
     pub(crate) spec: fn(Fields<'_>) -> Result<ModelSpec>,
     /// The names of the tensors in a safetensors folder.
     pub(crate) names: Names,
-    /// How a GGUF file describes the model. `None` if llama.cpp converts it to another architecture.
+    /// How a GGUF file describes the model. `None` if the converter writes it as another kind.
     pub(crate) gguf: Option<Dialect>,
 }
 

@@ -1,4 +1,4 @@
-//! Reads and writes a safetensors header: eight bytes of length, then JSON that locates each tensor.
+//! Reads and writes a safetensors header: eight bytes of length, then a JSON list of the tensors.
 
 use std::fs::File;
 use std::io::{self, Write};

@@ -32,7 +32,7 @@ fn shares(count: usize, per_row: usize) -> impl Iterator<Item = f64> {
     given((0..32).fold(MOST, |first, _| first * per_row as f64 / given(first).sum::<f64>()))
 }
 
-/// The value that a standard normal number exceeds with probability `share`, by Tukey's approximation.
+/// Tukey's approximation of the value that a standard normal exceeds with probability `share`.
 fn exceeded_by(share: f64) -> f64 {
     4.91 * ((1.0 - share).powf(0.14) - share.powf(0.14))
 }

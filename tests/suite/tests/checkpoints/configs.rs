@@ -116,7 +116,8 @@ fn a_window_is_refused_where_transformers_would_apply_it() {
 
 #[test]
 fn yarn_extends_the_context_to_its_factor_times_the_original() {
-    let yarn = |factor: f32, original: Option<u32>| json!({ "type": "yarn", "factor": factor, "original_max_position_embeddings": original });
+    const ORIGINAL: &str = "original_max_position_embeddings";
+    let yarn = |factor: f32, size: Option<u32>| json!({ "type": "yarn", "factor": factor, ORIGINAL: size });
     for (factor, original, context) in
         [(4.0, Some(512), 2048), (4.0, None, 2048), (2.0, Some(64), 512), (1e9, None, 1 << 24)]
     {

@@ -69,7 +69,7 @@ pub(crate) struct Dialect {
     /// Whether the converter reorders the rows of the query and key matrices, because llama.cpp's
     /// rope for this architecture pairs a head's neighbouring numbers rather than its two halves.
     pub(crate) interleaved_rope: bool,
-    /// The value of `norm_topk_prob`, which a file doesn't store. llama.cpp fixes it by architecture.
+    /// The value of `norm_topk_prob`, which llama.cpp fixes by architecture and doesn't store.
     pub(crate) renormalises: bool,
 }
 
@@ -132,8 +132,8 @@ impl Dialect {
         Ok(copied.chain(derived).map(|(field, value)| (field.to_owned(), value)).collect())
     }
 
-    /// The config's `rope_scaling`. As in llama.cpp, a factor without a type is linear, and a factor
-    /// of 0 means no scaling. Llama 3's scaling has no keys: the file stores it as a tensor.
+    /// The config's `rope_scaling`. As in llama.cpp, a factor without a type is linear, and a
+    /// factor of 0 means no scaling. Llama 3's scaling has no keys: the file stores it as a tensor.
     fn rope_scaling(&self, metadata: Fields<'_>) -> Result<Value> {
         let type_key = self.key("rope.scaling.type");
         metadata.only(&type_key, |kind| kind == "linear" || kind == "none" || kind == "yarn")?;

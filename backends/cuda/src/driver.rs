@@ -191,7 +191,8 @@ unsafe impl Driver for CudaDriver {
     }
 
     unsafe fn launch(&self, stream: Handle, launch: &Launch) -> Result<()> {
-        let (Launch { function, blocks, .. }, mut arguments) = (*launch, launch.pointers());
+        let (Launch { function, blocks, .. }, mut arguments) =
+            (*launch, launch.arguments.pointers());
         // SAFETY: zeros are an attribute that is ignored.
         let mut overlap: sys::CUlaunchAttribute = unsafe { std::mem::zeroed() };
         overlap.id = CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;

@@ -42,7 +42,7 @@ impl CudaGraph {
             Self { context: context.clone(), plan: null_mut(), nodes, runnable: null_mut() };
         // SAFETY: it writes one handle.
         context.call(WHAT, || unsafe { api::cuGraphCreate(&mut new.plan, 0) })?;
-        let mut arguments = launch.pointers();
+        let mut arguments = launch.arguments.pointers();
         let parameters = parameters(launch, &mut arguments);
         for node in &mut new.nodes {
             // SAFETY: it copies the arguments, and writes one handle.
@@ -76,7 +76,7 @@ impl CudaGraph {
 // SAFETY: each method makes the driver's call of that meaning.
 unsafe impl Graph for CudaGraph {
     unsafe fn set(&mut self, index: usize, launch: &Launch) -> Result<()> {
-        let mut arguments = launch.pointers();
+        let mut arguments = launch.arguments.pointers();
         let parameters = parameters(launch, &mut arguments);
         // SAFETY: by the caller's promise. It copies the arguments.
         self.context.call("change a graph's kernel", || unsafe {

@@ -92,15 +92,8 @@ pub struct Launch {
     pub function: Function,
     /// How many blocks it runs.
     pub blocks: u32,
-    /// The kernel's struct of arguments, which is its only parameter.
+    /// The kernel's struct of arguments.
     pub arguments: ArgumentBytes,
-}
-
-impl Launch {
-    /// The list of pointers to the kernel's parameters, as a vendor's launch call takes it.
-    pub fn pointers(&self) -> [*mut c_void; 1] {
-        [(&raw const self.arguments).cast_mut().cast()]
-    }
 }
 
 /// A chain of kernels that one call starts, and that run one after another: a CUDA graph.

@@ -204,7 +204,7 @@ unsafe impl Driver for HipDriver {
         check::that(blocks.checked_mul(threads).is_some(), || {
             format!("a kernel can't run in {blocks} blocks of {threads} threads")
         })?;
-        let mut arguments = launch.pointers();
+        let mut arguments = launch.arguments.pointers();
         // SAFETY: by the caller's promise.
         self.call("launch a kernel", || unsafe {
             runtime::hipModuleLaunchKernel(

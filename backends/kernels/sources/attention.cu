@@ -67,7 +67,7 @@ struct AttendSegmentsArgs {
 
 // Attention for spans of one row. A block is one warp, and attends from up to 16 query heads of a
 // group to one segment. If the span has only one segment, the result goes straight to `out`.
-KERNEL(WARP) attend_segments(AttendSegmentsArgs p) {
+KERNEL(attend_segments, AttendSegmentsArgs, WARP) {
     const Heads heads = {p.query_heads, p.kv_heads};
     const int group = heads.group(), tiles = (group + 15) / 16, lane = threadIdx.x;
     const int first = blockIdx.x % tiles * 16, kv_head = blockIdx.x / tiles % p.kv_heads;
@@ -130,7 +130,7 @@ struct FoldSegmentsArgs {
 
 // Merges the partials that `attend_segments` left. A block takes one query head of one span, and
 // each thread computes two numbers of the result.
-KERNEL(HEAD / 2) fold_segments(FoldSegmentsArgs p) {
+KERNEL(fold_segments, FoldSegmentsArgs, HEAD / 2) {
     const Span span = p.table[blockIdx.x / p.query_heads];
     const int parts = span.position / PAGE / p.segment + 1;
     await_previous_kernel();

@@ -1,11 +1,21 @@
 // The macros and types that every other source uses.
-//
-// A kernel takes one struct, whose name ends in `Args`. The crate's `build.rs` reads each such
-// struct and each line that starts with `KERNEL`, and generates their Rust side.
 
 #define INLINE static __device__ __forceinline__
 #define MEMBER __device__ __forceinline__
-#define KERNEL(...) extern "C" __global__ __launch_bounds__(__VA_ARGS__) void
+
+// Defines the kernel `name`, whose body sees its struct of arguments as `p`. The remaining arguments
+// of the macro are the kernel's launch bounds.
+//
+// The crate's `build.rs` reads each line that starts with `KERNEL`, and each struct whose name ends
+// in `Args`. It generates their Rust side, and the two lists of fields that this macro uses. The
+// fields are passed as separate parameters, because NVRTC allocates registers differently when a
+// parameter is a struct, and the kernels were tuned with separate ones.
+#define KERNEL(name, Args, ...)                                                          \
+    INLINE void name##_body(Args p);                                                     \
+    extern "C" __global__ __launch_bounds__(__VA_ARGS__) void name(Args##_PARAMETERS) {  \
+        name##_body({Args##_FIELDS});                                                    \
+    }                                                                                    \
+    INLINE void name##_body(Args p)
 
 typedef unsigned short Bf16;
 typedef unsigned long long Wide;

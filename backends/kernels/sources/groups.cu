@@ -13,7 +13,7 @@ struct AssignRingArgs {
 
 // Assigns ring slots to the experts that have routes. The first `first` such experts are skipped,
 // and the next `length` get a ring slot each. It runs as one block.
-KERNEL(ROW_THREADS) assign_ring(AssignRingArgs p) {
+KERNEL(assign_ring, AssignRingArgs, ROW_THREADS) {
     await_previous_kernel();
     __shared__ bool busy[MOST_EXPERTS];
     for (int expert = threadIdx.x; expert < p.experts; expert += ROW_THREADS) {
@@ -32,7 +32,7 @@ KERNEL(ROW_THREADS) assign_ring(AssignRingArgs p) {
 }
 
 // Copies experts' bf16 matrices into the ring. A thread block takes one row block.
-KERNEL(ROW_THREADS) gather_weights(FillRingArgs p) {
+KERNEL(gather_weights, FillRingArgs, ROW_THREADS) {
     await_previous_kernel();
     const int expert = p.order[blockIdx.x / p.row_blocks], chunks = ROW_BLOCK * p.depth / 8;
     const char* matrix = p.weights + (p.slots ? p.slots[expert] : expert) * p.stride;
@@ -51,7 +51,7 @@ struct CopyWordsArgs {
 
 // Reads words from pinned host memory, in one block. An asynchronous copy could instead be stuck
 // behind the uploads of experts.
-KERNEL(ROW_THREADS) copy_words(CopyWordsArgs p) {
+KERNEL(copy_words, CopyWordsArgs, ROW_THREADS) {
     await_previous_kernel();
     for (int at = threadIdx.x; at < p.count; at += ROW_THREADS) p.to[at] = p.from[at];
 }
@@ -69,7 +69,7 @@ struct GatherRowsArgs {
 
 // Copies each route's row of `x` into `out`, so that each expert's rows are contiguous from
 // `starts[expert]` on, and records in `places` where each route went. A warp takes a route.
-KERNEL(ROW_THREADS) gather_rows(GatherRowsArgs p) {
+KERNEL(gather_rows, GatherRowsArgs, ROW_THREADS) {
     await_previous_kernel();
     const Share share = share_of<ROW_THREADS / WARP>(p.counts, p.experts, blockIdx.x);
     const int own = threadIdx.x / WARP, lane = threadIdx.x % WARP, chunks = p.depth / 8;
@@ -90,7 +90,7 @@ struct GatePairsArgs {
 };
 
 // Computes `silu(a) * b` of each pair of neighbours in `pairs`. There are `4 * fours` results.
-KERNEL(ROW_THREADS) gate_pairs(GatePairsArgs p) {
+KERNEL(gate_pairs, GatePairsArgs, ROW_THREADS) {
     await_previous_kernel();
     const Wide at = Wide(blockIdx.x) * ROW_THREADS + threadIdx.x;
     if (at >= p.fours) return;

@@ -206,10 +206,10 @@ struct Tile {
 };
 
 #if !HOPPER
-KERNEL((Tile<LARGE_TILE>::THREADS), 1) matmul_large(MatmulArgs p) {
+KERNEL(matmul_large, MatmulArgs, (Tile<LARGE_TILE>::THREADS), 1) {
     Tile<LARGE_TILE>::run({p});
 }
 #endif
-KERNEL((Tile<MEDIUM_TILE>::THREADS), 1) matmul_medium(MatmulArgs p) {
+KERNEL(matmul_medium, MatmulArgs, (Tile<MEDIUM_TILE>::THREADS), 1) {
     Tile<MEDIUM_TILE>::run({p});
 }

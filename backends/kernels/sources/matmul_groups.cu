@@ -195,10 +195,10 @@ struct GroupTile {
     }
 };
 
-KERNEL((GroupTile<WIDE_TILE>::THREADS), 1) matmul_wide(MatmulArgs p) {
+KERNEL(matmul_wide, MatmulArgs, (GroupTile<WIDE_TILE>::THREADS), 1) {
     GroupTile<WIDE_TILE>::run({p});
 }
 
-KERNEL((GroupTile<LARGE_TILE>::THREADS), 1) matmul_large(MatmulArgs p) {
+KERNEL(matmul_large, MatmulArgs, (GroupTile<LARGE_TILE>::THREADS), 1) {
     GroupTile<LARGE_TILE>::run({p});
 }

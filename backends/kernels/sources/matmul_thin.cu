@@ -166,6 +166,6 @@ struct Thin {
     }
 };
 
-KERNEL((Thin<SMALL_TILE>::THREADS), 1) matmul_small(MatmulArgs p) {
+KERNEL(matmul_small, MatmulArgs, (Thin<SMALL_TILE>::THREADS), 1) {
     Thin<SMALL_TILE>::run({p});
 }

@@ -1,7 +1,7 @@
 // The kernels that read quantised matrices.
 
 // Widens quantised matrices to bf16, into the ring. A thread block takes one row block.
-KERNEL(WIDEN_THREADS) widen(FillRingArgs p) {
+KERNEL(widen, FillRingArgs, WIDEN_THREADS) {
     await_previous_kernel();
     const int expert = p.order ? p.order[blockIdx.x / p.row_blocks] : 0;
     if (expert < 0) return;
@@ -31,7 +31,7 @@ struct EmbedQuantisedArgs {
 
 // Looks up embeddings in a quantised table. A block takes one row of the step, and does nothing if
 // that row's id is outside this part of the table.
-KERNEL(WIDEN_THREADS) embed_quantised(EmbedQuantisedArgs p) {
+KERNEL(embed_quantised, EmbedQuantisedArgs, WIDEN_THREADS) {
     await_previous_kernel();
     const unsigned id = p.ids[blockIdx.x] - p.first, own = threadIdx.x * 4;
     if (id >= p.count) return;
@@ -171,5 +171,5 @@ struct QuantisedTile {
 };
 
 // These matmuls give the same bits as a bf16 matmul of the widened weights.
-KERNEL(WIDEN_THREADS) matmul_quantised_short(MatmulArgs p) { QuantisedTile<SHORT_TILE>::run({p}); }
-KERNEL(WIDEN_THREADS) matmul_quantised_tall(MatmulArgs p) { QuantisedTile<TALL_TILE>::run({p}); }
+KERNEL(matmul_quantised_short, MatmulArgs, WIDEN_THREADS) { QuantisedTile<SHORT_TILE>::run({p}); }
+KERNEL(matmul_quantised_tall, MatmulArgs, WIDEN_THREADS) { QuantisedTile<TALL_TILE>::run({p}); }

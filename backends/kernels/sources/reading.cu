@@ -114,7 +114,7 @@ struct AttendArgs {
 };
 
 // Causal attention for the spans that have several rows.
-KERNEL(READ_THREADS, 1) attend_rows(AttendArgs p) {
+KERNEL(attend_rows, AttendArgs, READ_THREADS, 1) {
     await_previous_kernel();
     const Heads heads = {p.query_heads, p.kv_heads};
     const auto tile = QueryTile<true>::find(p.table, p.spans, heads, {p.low_tiles, p.low}, 0);
@@ -123,7 +123,7 @@ KERNEL(READ_THREADS, 1) attend_rows(AttendArgs p) {
 
 // Attention without a causal mask, for vision: every row sees the first `reach` positions, which
 // count as one segment.
-KERNEL(READ_THREADS, 1) attend_fully(AttendArgs p) {
+KERNEL(attend_fully, AttendArgs, READ_THREADS, 1) {
     await_previous_kernel();
     const Heads heads = {p.query_heads, p.kv_heads};
     const Cuts cuts = {p.low_tiles, p.low};

@@ -50,7 +50,7 @@ struct ChooseArgs {
 
 // Turns the router's scores into routes. A warp takes a row. If there is more than one block,
 // `counts` must start at zero.
-KERNEL(CHOOSE_ROWS * WARP) choose(ChooseArgs p) {
+KERNEL(choose, ChooseArgs, CHOOSE_ROWS * WARP) {
     // Each block counts its routes in shared memory first. One global atomic for each route would
     // be slow, because they would all hit the same few addresses.
     __shared__ int places[MOST_EXPERTS];

@@ -12,7 +12,7 @@ struct EmbedArgs {
     int stride;
 };
 
-KERNEL(ROW_THREADS) embed(EmbedArgs p) {
+KERNEL(embed, EmbedArgs, ROW_THREADS) {
     await_previous_kernel();
     const Bf16* row = p.table + Wide(p.ids[blockIdx.x]) * p.stride;
     p.out += Wide(blockIdx.x) * p.stride;
@@ -27,7 +27,7 @@ struct CentrePixelsArgs {
 
 // Turns pixels into operands. `bytes` is volatile because it is a ring slot in pinned host memory,
 // which the host refills between launches.
-KERNEL(ROW_THREADS) centre_pixels(CentrePixelsArgs p) {
+KERNEL(centre_pixels, CentrePixelsArgs, ROW_THREADS) {
     await_previous_kernel();
     p.bytes += Wide(blockIdx.x) * p.width;
     p.out += Wide(blockIdx.x) * p.stride;
@@ -69,7 +69,7 @@ struct NormRowsArgs {
     int width, stride;
 };
 
-KERNEL(ROW_THREADS) norm_rows(NormRowsArgs p) {
+KERNEL(norm_rows, NormRowsArgs, ROW_THREADS) {
     if (blockIdx.x + threadIdx.x == 0) prefetch(p.gains, p.stride * 4);
     await_previous_kernel();
     const Wide row = Wide(blockIdx.x) * p.stride;
@@ -86,7 +86,7 @@ struct NormOutputsArgs {
 };
 
 // Norms the last row of each span that has an output.
-KERNEL(ROW_THREADS) norm_outputs(NormOutputsArgs p) {
+KERNEL(norm_outputs, NormOutputsArgs, ROW_THREADS) {
     await_previous_kernel();
     const Span span = p.table[blockIdx.x];
     if (span.output == NO_OUTPUT) return;
@@ -106,7 +106,7 @@ struct LayerNormArgs {
 
 // The mean is subtracted before the squares are summed. Otherwise a large mean would round the
 // variance away.
-KERNEL(ROW_THREADS) layer_norm(LayerNormArgs p) {
+KERNEL(layer_norm, LayerNormArgs, ROW_THREADS) {
     await_previous_kernel();
     p.x += Wide(blockIdx.x) * p.stride;
     p.out += Wide(blockIdx.x) * p.stride;
@@ -137,7 +137,7 @@ struct NormHeadsArgs {
 };
 
 // Norms each query head and each key head in place. A warp takes a head.
-KERNEL(ROW_THREADS) norm_heads(NormHeadsArgs p) {
+KERNEL(norm_heads, NormHeadsArgs, ROW_THREADS) {
     await_previous_kernel();
     p.qkv += Wide(blockIdx.x) * (p.query_heads + 2 * p.kv_heads) * HEAD;
     const int first = threadIdx.x % WARP * 4;
@@ -164,7 +164,7 @@ struct BiasOperandArgs {
     int with_gelu, stride;
 };
 
-KERNEL(ROW_THREADS) bias_operand(BiasOperandArgs p) {
+KERNEL(bias_operand, BiasOperandArgs, ROW_THREADS) {
     await_previous_kernel();
     p.x += Wide(blockIdx.x) * p.stride;
     EACH_FOUR(at, p.stride) {
@@ -180,7 +180,7 @@ struct BiasHiddenArgs {
     int stride;
 };
 
-KERNEL(ROW_THREADS) bias_hidden(BiasHiddenArgs p) {
+KERNEL(bias_hidden, BiasHiddenArgs, ROW_THREADS) {
     await_previous_kernel();
     p.x += Wide(blockIdx.x) * p.stride;
     EACH_FOUR(at, p.stride) {
@@ -197,7 +197,7 @@ struct RopeAndCacheArgs {
     int query_heads, kv_heads;
 };
 
-KERNEL(ROW_THREADS) rope_and_cache(RopeAndCacheArgs p) {
+KERNEL(rope_and_cache, RopeAndCacheArgs, ROW_THREADS) {
     constexpr int HALF = HEAD / 2;
     const int row = blockIdx.x;
     const auto first_row = [](int, Span span) { return span.first_row; };
@@ -250,7 +250,7 @@ struct CombineArgs {
 
 // Adds the weighted results of each row's experts to its hidden state, best expert first. A route's
 // result is in row `places[route]` of `results`, or in row `route` if `places` is null.
-KERNEL(ROW_THREADS) combine(CombineArgs p) {
+KERNEL(combine, CombineArgs, ROW_THREADS) {
     await_previous_kernel();
     const Wide first = Wide(blockIdx.x) * p.per_row;
     p.sum += Wide(blockIdx.x) * p.stride;

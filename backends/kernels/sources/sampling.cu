@@ -196,7 +196,7 @@ struct SampleRowsArgs {
 };
 
 // Draws a token from each row of logits, and finds how likely that token is. A block takes a row.
-KERNEL(SAMPLE_THREADS) sample_rows(SampleRowsArgs p) {
+KERNEL(sample_rows, SampleRowsArgs, SAMPLE_THREADS) {
     const Draw draw = p.draws[blockIdx.x];
     await_previous_kernel();
     __shared__ Candidates::Scratch scratch;

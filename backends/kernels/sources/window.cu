@@ -11,7 +11,7 @@ struct OpenWindowArgs {
 
 // Hides from the next matmuls the routes of every expert outside the window. `table` has each
 // expert's slot, or -1 if the expert is outside. It runs as one block.
-KERNEL(ROW_THREADS) open_window(OpenWindowArgs p) {
+KERNEL(open_window, OpenWindowArgs, ROW_THREADS) {
     await_previous_kernel();
     for (int expert = threadIdx.x; expert < p.experts; expert += blockDim.x) {
         const int slot = p.table[expert];
@@ -29,7 +29,7 @@ struct PlaceRowsArgs {
 
 // Copies results that the host has computed, each to its route's row of `out`. A row is `length`
 // words of eight bytes, and a block takes a row.
-KERNEL(ROW_THREADS) place_rows(PlaceRowsArgs p) {
+KERNEL(place_rows, PlaceRowsArgs, ROW_THREADS) {
     await_previous_kernel();
     const Wide* row = p.rows + Wide(blockIdx.x) * p.length;
     Wide* place = p.out + Wide(p.places[blockIdx.x]) * p.length;

@@ -2,7 +2,7 @@
 //!
 //! `build.rs` generates [`Kernel`] and the structs of arguments from the kernels' own source.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, c_void};
 use std::mem::offset_of;
 
 use crate::quantised::{self, QuantisedTile, WIDEN_THREADS};
@@ -11,29 +11,39 @@ use crate::{CHOOSE_ROWS, DECODE_STAGES, Dialect, PAGE, ROW_THREADS, SAMPLE_THREA
 
 include!(concat!(env!("OUT_DIR"), "/kernels.rs"));
 
-/// A `repr(C)` struct that a kernel takes as its only parameter.
+/// The most fields in a struct of [`Arguments`].
+pub const MOST_ARGUMENTS: usize = 16;
+
+/// A `repr(C)` struct with all of a kernel's arguments.
 pub trait Arguments {
     /// The kernels that take this struct.
     const KERNELS: &[Kernel];
 
-    /// The struct as it lies in memory.
+    /// The struct's bytes, without its type.
     fn bytes(&self) -> ArgumentBytes;
 }
 
 /// The bytes of any kernel's [`Arguments`]. Padding is zero, so equal arguments have equal bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C, align(8))]
-pub struct ArgumentBytes([u8; 128]);
-
-impl Default for ArgumentBytes {
-    fn default() -> Self {
-        Self([0; _])
-    }
+pub struct ArgumentBytes {
+    bytes: [u8; 8 * MOST_ARGUMENTS],
+    /// Where each field starts in `bytes`.
+    offsets: [u8; MOST_ARGUMENTS],
 }
 
 impl ArgumentBytes {
-    fn put<const N: usize>(&mut self, at: usize, field: [u8; N]) {
-        self.0[at..at + N].copy_from_slice(&field);
+    /// Arguments that are all zero, for any kernel.
+    pub const ZERO: Self = Self { bytes: [0; _], offsets: [0; _] };
+
+    /// A pointer to each field, as a driver's launch takes them. It reads as many as the kernel has.
+    pub fn pointers(&self) -> [*mut c_void; MOST_ARGUMENTS] {
+        self.offsets.map(|at| self.bytes[at.into()..].as_ptr().cast_mut().cast())
+    }
+
+    fn put<const N: usize>(&mut self, index: usize, at: usize, field: [u8; N]) {
+        self.bytes[at..at + N].copy_from_slice(&field);
+        self.offsets[index] = at as u8;
     }
 }
 

@@ -112,6 +112,7 @@ pub(crate) fn preamble(dialect: Dialect, sizes: &[(&str, usize)]) -> String {
         .map(|(name, meant)| format!("#define {name} {}\n", u8::from(dialect == meant)));
     sizes
         + &switches.concat()
+        + include_str!(concat!(env!("OUT_DIR"), "/fields.cuh"))
         + source_file!("basics.cuh")
         + instructions
         + source_file!("numbers.cuh")

@@ -8,63 +8,67 @@ use std::time::{Duration, Instant};
 use half::bf16;
 use laneway_device::groups::{ExpertMatmul, Slack};
 use laneway_device::{
-    Batch, Device, Dtype, ExpertShape, Heads, Lane, Queue, Result, Rows, Shape, Tensor, Workspace,
+    Batch, Bytes, Device, Dtype, ExpertShape, Lane, Op, Program, ProgramBuilder, Queue, Result,
+    RowBuffers, Rows, Tensor, Weights, Workspace,
 };
-use laneway_sycl::{Experts, Hidden, Matrix, Operand, Sycl, SyclQueue};
+use laneway_sycl::{Sycl, SyclQueue};
 
 /// One layer of Granite 3.1 1B-A400M.
-const SHAPE: Shape = Shape {
-    layers: 1,
-    width: 1024,
-    inner: 512,
-    heads: Heads { query: 16, kv: 8, size: 64 },
-    experts: Some(EXPERTS),
-    vocabulary: 1,
-};
-const EXPERTS: ExpertShape = ExpertShape { count: 32, per_row: 8 };
+const EXPERTS: ExpertShape = ExpertShape { count: 32, per_row: 8, width: 1024, inner: 512 };
 const HEIGHTS: [u32; 5] = [1, 16, 128, 512, 2048];
 const RUNS: usize = 5;
 
 struct Layer {
     queue: SyclQueue,
-    router: Matrix,
-    experts: Experts,
-    x: Operand,
-    sum: Hidden,
+    /// Section 0 norms the rows. Section 1 routes them and runs the experts.
+    program: Program,
+    weights: Weights<Sycl>,
+    buffers: RowBuffers<Sycl>,
     device: Sycl,
 }
 
 impl Layer {
     fn new(mut device: Sycl) -> Result<Self> {
-        let (Shape { width, inner, .. }, rows) = (SHAPE, Rows(HEIGHTS[HEIGHTS.len() - 1]));
-        device.prepare(&SHAPE)?;
+        let (ExpertShape { count, width, inner, .. }, rows) =
+            (EXPERTS, Rows(HEIGHTS[HEIGHTS.len() - 1]));
+        let mut it = ProgramBuilder::default();
+        let (sum, x, gains) = (it.hidden(width), it.operand(width), it.vector(width));
+        let (router, experts) = (it.matrix((count, width)), it.experts(EXPERTS));
+        it.push(Op::Norm { x: sum, gains, epsilon: 1e-5, out: x });
+        it.end_section();
+        it.push(Op::Route { x, router, shape: EXPERTS, renormalise: true });
+        it.push(Op::Experts { x, experts, scale: 1.0, sum });
+        let program = it.build()?;
+        device.prepare(&program)?;
         let workspace = Workspace { rows, spans: 1, context: rows.tokens(), table_words: 64 };
-        let mut queue = device.queue(Lane::Read, &SHAPE, &workspace)?;
+        let mut queue = device.queue(Lane::Read, &program, &workspace)?;
 
-        let mut dice = fastrand::Rng::with_seed(1);
-        let weight = |_| bf16::from_f32((dice.f32() - 0.5) / 8.0).to_le_bytes();
+        let mut rng = fastrand::Rng::with_seed(1);
+        let weight = |_| bf16::from_f32((rng.f32() - 0.5) / 8.0).to_le_bytes();
         let bytes: Vec<_> = (0..inner * width).flat_map(weight).collect();
         let gate = Tensor::new(Dtype::Bf16, inner, width, &bytes)?;
         let down = Tensor::new(Dtype::Bf16, width, inner, &bytes)?;
-        let router = device.matrix(&[gate.slice(0..EXPERTS.count)])?;
-        let experts = device.experts(&[[gate, gate, down]; EXPERTS.count])?;
+        let mut weights = Weights::<Sycl>::new(&program);
+        weights.load_vector(&device, gains, &vec![1.0; width])?;
+        weights.load_matrix(&device, router, &[gate.slice(0..count)])?;
+        weights.load_experts(&device, experts, &[[gate, gate, down]; EXPERTS.count])?;
 
         // The rows have a part in common, which makes some experts busier than others.
-        let states: Vec<_> = (0..rows.get() * width).map(|_| dice.f32() - 0.38).collect();
-        let (mut sum, mut x) = (device.hidden(rows, width)?, device.operand(rows, width)?);
-        queue.write(&mut sum, &states)?;
+        let states: Vec<_> = (0..rows.get() * width).map(|_| rng.f32() - 0.38).collect();
+        let (mut buffers, mut slot) =
+            (program.buffers(&device, rows)?, device.pinned(Bytes::of(4 * states.len()))?);
+        queue.upload_rows(&mut slot, &states, &mut buffers[sum], 0)?;
         queue.begin(&batch(rows.0), false)?;
-        queue.norm(&sum, &device.vector(&vec![1.0; width])?, 1e-5, &mut x)?;
+        queue.run(&program, 0..1, &weights, &mut buffers, None)?;
         queue.finish()?;
-        Ok(Self { queue, router, experts, x, sum, device })
+        Ok(Self { queue, program, weights, buffers, device })
     }
 
     /// Routes so many rows and runs their experts. Returns the time, and the padding as a factor.
     fn run(&mut self, rows: u32) -> Result<(Duration, f64)> {
         let (before, start) = (self.device.counts(), Instant::now());
         self.queue.begin(&batch(rows), false)?;
-        self.queue.route(&self.x, &self.router)?;
-        self.queue.experts(&self.x, &self.experts, 1.0, &mut self.sum)?;
+        self.queue.run(&self.program, 1..2, &self.weights, &mut self.buffers, None)?;
         self.queue.finish()?;
         let (time, after) = (start.elapsed(), self.device.counts());
         assert_eq!(after.no_room, 0, "the padding didn't fit");

@@ -13,8 +13,9 @@ use crate::Result;
 pub fn report(config: &str, dtype: &str, [answer, streams, read]: [u32; 3]) -> Result<()> {
     let (model, folder) = (Config::read(config)?, tempfile::tempdir()?);
     let shape = model.shape();
-    let experts = shape.layers * shape.experts.ok_or("the model has no experts")?.count;
-    let numbers = experts * 3 * shape.width * shape.inner;
+    let layer = shape.experts.ok_or("the model has no experts")?;
+    let experts = shape.layers * layer.count;
+    let numbers = experts * 3 * layer.width * layer.inner;
     let is_drawn = dtype == "bf16";
     let (loader, size) = match is_drawn {
         true => (Loader::new(config), 2 * numbers),

@@ -19,8 +19,8 @@ const BY_CHUNKS: &str = "chunk_limit(auto: 16_384)\nread_beside(pause: 4 steps)"
 pub fn report(config: &str) -> Result<()> {
     let checkpoint = Checkpoint::zipf(Config::read(config)?, 0);
     let shape = checkpoint.config().shape();
-    let experts = shape.layers * shape.experts.ok_or("the model has no experts")?.count;
-    let quarter = Bytes::of(experts / 4 * 3 * shape.width * shape.inner * 2);
+    let layer = shape.experts.ok_or("the model has no experts")?;
+    let quarter = Bytes::of(shape.layers * layer.count / 4 * 3 * layer.width * layer.inner * 2);
     let resident = Model::load(open()?, &checkpoint, |_| {})?;
     let cached = Model::load_with(open()?, &checkpoint, Some(quarter), |_| {})?;
 

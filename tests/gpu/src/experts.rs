@@ -6,20 +6,19 @@ use std::time::Instant;
 use laneway_cuda::{Cuda, CudaDriver};
 use laneway_device::groups::{ExpertMatmul, Slack};
 use laneway_device::slots::{ExpertSource, Placed};
-use laneway_device::{Device, Dtype, ExpertShape, Lane, Queue, Rows, Shape};
-use laneway_gpu::Experts;
-use laneway_suite::experts::{Inputs, Layer, workspace};
+use laneway_device::{Device, Dtype, ExpertShape, Lane, Queue, Rows};
+use laneway_suite::experts::{Layer, Loaded, Section, workspace};
 use serde_json::json;
 
 use crate::Result;
 
-const EXPERTS: ExpertShape = ExpertShape { count: 128, per_row: 8 };
+const EXPERTS: ExpertShape = ExpertShape { count: 128, per_row: 8, width: 2048, inner: 768 };
 
 /// The most rows that count as a decode step.
 const DECODE_ROWS: usize = 64;
 
 /// A decode step is timed on so many different rows in turn, lest its experts stay in the L2 cache.
-const TURNS: usize = 16;
+const ROW_SETS: usize = 16;
 
 /// A read is timed on so many layers in a round.
 const LAYERS: usize = 8;
@@ -30,9 +29,9 @@ pub fn report(routes: &str, dtypes: &str, heights: &str) -> Result<()> {
     let (routes, mut gpu) = (std::fs::read(routes)?, crate::open::<CudaDriver>()?);
     for name in dtypes.split(',') {
         let dtype = Dtype::ALL.iter().find(|it| it.name() == name).ok_or("an unknown dtype")?;
-        let layer = Arc::new(Layer::new(2048, 768, EXPERTS, [*dtype; 3]));
-        gpu.prepare(&layer.shape)?;
-        let experts = gpu.experts(&layer.tensors())?;
+        let layer = Arc::new(Layer::new(EXPERTS, [*dtype; 3]));
+        let once = Loaded::new(&mut gpu, &layer, 1)?;
+        let repeated = Loaded::new(&mut gpu, &layer, LAYERS)?;
         for rows in heights.split(',') {
             let rows = rows.parse()?;
             for way in [ExpertMatmul::Auto, ExpertMatmul::Sorted, ExpertMatmul::OneByOne] {
@@ -41,10 +40,16 @@ pub fn report(routes: &str, dtypes: &str, heights: &str) -> Result<()> {
                 let decodes = rows <= DECODE_ROWS && way == ExpertMatmul::Auto;
                 let lane = if decodes { Lane::Decode } else { Lane::Read };
                 let before = gpu.counts();
-                let seconds = time(&gpu, lane, &layer.shape, &experts, &routes, rows)?;
+                let seconds = time(
+                    &gpu,
+                    lane,
+                    if rows <= DECODE_ROWS { &once } else { &repeated },
+                    &routes,
+                    rows,
+                )?;
                 let after = gpu.counts();
                 let is_peered = *dtype == Dtype::Bf16 && way == ExpertMatmul::Auto && !decodes;
-                let unsummed = is_peered.then(|| time_unsummed(&gpu, &layer, &routes, rows));
+                let unsummed = is_peered.then(|| time_unsummed(&gpu, &layer, &once, &routes, rows));
                 let line = json!({
                     "unsummed": unsummed.transpose()?,
                     "dtype": name,
@@ -64,62 +69,60 @@ pub fn report(routes: &str, dtypes: &str, heights: &str) -> Result<()> {
     Ok(())
 }
 
-/// The median time of a layer. For a decode step, that includes its routing.
-fn time(
-    gpu: &Cuda,
-    lane: Lane,
-    shape: &Shape,
-    experts: &Experts,
-    routes: &[u8],
-    rows: usize,
-) -> Result<f64> {
-    let (turns, layers) = if rows <= DECODE_ROWS { (TURNS, 3 * TURNS) } else { (1, LAYERS) };
-    let mut queue = Inputs::queue(gpu, lane, shape, rows)?;
-    let steps = routes.chunks_exact(rows * EXPERTS.per_row).take(turns);
-    let steps = steps.map(|routes| Inputs::new(gpu, &mut queue, shape, routes));
+/// The median time of one layer of experts. For a decode step, that includes its routing. For a
+/// read, `layer` must run its experts [`LAYERS`] times, and the time of its one routing is left out.
+fn time(gpu: &Cuda, lane: Lane, layer: &Loaded<Cuda>, routes: &[u8], rows: usize) -> Result<f64> {
+    let sets = if rows <= DECODE_ROWS { ROW_SETS } else { 1 };
+    let mut queue = gpu.queue(lane, &layer.program, &workspace(rows))?;
+    let steps = routes.chunks_exact(rows * EXPERTS.per_row).take(sets);
+    let steps = steps.map(|routes| layer.inputs(gpu, &mut queue, routes));
     let mut steps = steps.collect::<laneway_device::Result<Vec<_>>>()?;
-    if steps.len() < turns {
+    if steps.len() < sets {
         return Err(format!("there are too few routes for {rows} rows").into());
     }
-    median(|| {
-        steps[0].begin(&mut queue)?;
-        if turns == 1 {
-            steps[0].route(&mut queue)?;
-        }
-        let start = Instant::now();
-        for layer in 0..layers {
-            let step = &mut steps[layer % turns];
-            if turns > 1 {
-                step.route(&mut queue)?;
-            }
-            step.follow(&mut queue, experts)?;
-        }
-        Queue::<Cuda>::finish(&mut queue)?;
-        Ok(start.elapsed().as_secs_f64() / layers as f64)
-    })
+    let mut timed = |section, runs: usize| {
+        median(|| {
+            steps[0].begin(&mut queue)?;
+            let start = Instant::now();
+            (0..runs).try_for_each(|run| layer.run(&mut queue, section, &mut steps[run % sets]))?;
+            Queue::<Cuda>::finish(&mut queue)?;
+            Ok(start.elapsed().as_secs_f64() / runs as f64)
+        })
+    };
+    if sets > 1 {
+        return timed(Section::Experts, 3 * sets);
+    }
+    Ok((timed(Section::Experts, 1)? - timed(Section::Route, 1)?) / LAYERS as f64)
 }
 
 /// That of a read's two matmuls with their gather and gate, but without the sum of each row's
 /// results. Only an expert cache's queue runs the two apart.
-fn time_unsummed(gpu: &Cuda, layer: &Arc<Layer>, routes: &[u8], rows: usize) -> Result<f64> {
-    let (device, shape) = (gpu.slots().ok_or("no expert cache")?, &layer.shape);
-    let (size, room) = (device.slot_size(shape, layer.dtypes(0)), device.row_room(shape));
+fn time_unsummed(
+    gpu: &Cuda,
+    layer: &Arc<Layer>,
+    loaded: &Loaded<Cuda>,
+    routes: &[u8],
+    rows: usize,
+) -> Result<f64> {
+    let (device, shape) = (gpu.slots().ok_or("no expert cache")?, layer.shape);
+    let (size, room) = (device.slot_size(shape, layer.dtypes(0)), device.row_room(&loaded.program));
     let count = EXPERTS.count as u32;
     let slots = count + (room.fixed.0 + room.per_row.0 * rows as u64).div_ceil(size.0) as u32;
     let (slab, stored) = (device.slab(slots, size)?, device.store(shape, layer.clone())?);
     let window: Vec<_> = (0..count).map(|expert| Placed { expert, slot: expert }).collect();
 
-    let mut queue = device.slot_queue(Lane::Read, shape, &workspace(rows))?;
+    let mut queue = device.slot_queue(Lane::Read, &loaded.program, &workspace(rows))?;
     let cache = Queue::<Cuda>::slots(&mut queue)?;
     let _buffers = cache.borrow(&slab, count..slots, Rows::of(rows))?;
     window.iter().try_for_each(|&placed| cache.fetch(&stored, &slab, placed))?;
     cache.settle()?;
-    let step = Inputs::new(gpu, &mut queue, shape, &routes[..rows * EXPERTS.per_row])?;
+    let mut step = loaded.inputs(gpu, &mut queue, &routes[..rows * EXPERTS.per_row])?;
     median(|| {
         step.begin(&mut queue)?;
-        step.route(&mut queue)?;
+        loaded.run(&mut queue, Section::Route, &mut step)?;
         let (start, cache) = (Instant::now(), Queue::<Cuda>::slots(&mut queue)?);
-        (0..LAYERS).try_for_each(|_| cache.run(&step.x, &stored, &slab, &window))?;
+        (0..LAYERS)
+            .try_for_each(|_| cache.run(&step.buffers[loaded.x], &stored, &slab, &window))?;
         Queue::<Cuda>::finish(&mut queue)?;
         Ok(start.elapsed().as_secs_f64() / LAYERS as f64)
     })

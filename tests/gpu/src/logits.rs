@@ -6,7 +6,7 @@ use laneway_cuda::CudaDriver;
 use laneway_device::{Device, Tokens};
 use laneway_models::{Checkpoint, Model};
 
-use crate::faulty::{Fault, Faulty};
+use crate::faulty::{self, Fault};
 use crate::{Result, open};
 
 /// A prompt, and the tokens to decode after it.
@@ -25,7 +25,7 @@ pub fn write(checkpoint: &Checkpoint, cases: &str, variant: &str, out: &str) -> 
         _ => return Err(format!("there is no variant called {variant}").into()),
     };
     let (gpu, frequencies) = (open()?, checkpoint.config().shape().heads.size / 2);
-    let device = Faulty { gpu, fault, frequencies, past_first_layer: false.into() };
+    let device = faulty::plant(gpu, fault, frequencies);
     run(device, checkpoint, &cases, fault == Fault::WrongPage, out)
 }
 

@@ -354,8 +354,10 @@ static CUresult prepare(const CUDA_KERNEL_NODE_PARAMS& launch, std::function<voi
     const bool fits = c.blockDimX <= 1024 && c.sharedMemBytes <= c.func->most_shared;
     if (!flat || !fits || c.gridDimX == 0) return CUDA_ERROR_INVALID_VALUE;
     const Entry* entry = c.func->entry;
-    std::vector<unsigned long long> words((entry->size + 7) / 8);
-    std::memcpy(words.data(), c.kernelParams[0], entry->size);
+    std::vector<unsigned long long> words(entry->count);
+    for (int i = 0; i < entry->count; i++) {
+        std::memcpy(&words[i], c.kernelParams[i], entry->sizes[i]);
+    }
     work = [=] { run_grid(*entry, words.data(), c.gridDimX, c.blockDimX, c.sharedMemBytes); };
     return CUDA_SUCCESS;
 }

@@ -62,14 +62,17 @@ static T __shfl_xor(T value, int mask, int width = warpSize) {
     return __shfl(value, threadIdx.x ^ mask, width);
 }
 
-template <auto KERNEL, typename Arguments>
-constexpr Entry entry_of(void (*)(Arguments)) {
+template <auto KERNEL, typename... Arguments, std::size_t... I>
+constexpr Entry entry_of(void (*)(Arguments...), std::index_sequence<I...>) {
     const auto call = [](const unsigned long long* words) {
-        Arguments arguments;
-        __builtin_memcpy(&arguments, words, sizeof arguments);
-        KERNEL(arguments);
+        KERNEL(from_word<Arguments>(words[I])...);
     };
-    return {sizeof(Arguments), call};
+    return {sizeof...(Arguments), {sizeof(Arguments)...}, call};
+}
+
+template <auto KERNEL, typename... Arguments>
+constexpr Entry entry_of(void (*kernel)(Arguments...)) {
+    return entry_of<KERNEL>(kernel, std::index_sequence_for<Arguments...>());
 }
 
 #define ENTRY(name) \

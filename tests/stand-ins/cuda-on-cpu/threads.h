@@ -12,9 +12,9 @@ struct Shown {
 
 // A compiled kernel.
 struct Entry {
-    // The bytes in the struct of arguments, which is the kernel's only parameter.
-    unsigned size;
-    // Runs one thread.
+    int count;
+    int sizes[16];
+    // Runs one thread. Each argument is in the low bytes of a word.
     void (*call)(const unsigned long long* arguments);
 };
 

@@ -95,7 +95,7 @@ impl Module {
     /// it.
     pub(super) fn placeholder(&self) -> (&Arc<Code>, Launch) {
         let function = *self.functions.iter().flatten().next().expect("a module has kernels");
-        (&self.code, Launch { function, blocks: 1, arguments: ArgumentBytes::default() })
+        (&self.code, Launch { function, blocks: 1, arguments: ArgumentBytes::ZERO })
     }
 }
 

@@ -1,11 +1,11 @@
 //! The checks that every device must pass, and the mistakes that only this one can meet.
 
-use laneway_device::conformance::{self, Outcome};
+use laneway_device::conformance::{self, Outcome, Shape};
 use laneway_device::{
-    Batch, Device, DeviceError, Dtype, Guards, Heads, Lane, Queue, Result, Rows, Shape, Tensor,
-    Tokens, Workspace,
+    Batch, Bytes, Device, DeviceError, Dtype, ExpertShape, Guards, Heads, Lane, Op, Program,
+    ProgramBuilder, Queue, Result, Rows, Tensor, Tokens, Weights, Workspace,
 };
-use laneway_sycl::{Sycl, SyclQueue, devices};
+use laneway_sycl::{Hidden, Sycl, SyclQueue, devices};
 
 use crate::{open, sorted};
 
@@ -14,7 +14,9 @@ fn conforms() {
     for check in conformance::report(|| Ok(sorted())) {
         println!("{}: {}", check.name, check.outcome);
         match check.name {
-            "same answer" | "expert cache" => assert!(matches!(check.outcome, Outcome::Skipped(_))),
+            "same answer" | "expert cache" | "sample" => {
+                assert!(matches!(check.outcome, Outcome::Skipped(_)))
+            }
             name => assert_eq!(check.outcome, Outcome::Passed, "{name}"),
         }
     }
@@ -26,10 +28,10 @@ fn heads_are_right_up_to_the_largest_and_refused_past_it() {
     let mut device = open();
     // The suite passes over a shape that a device refuses.
     for shape in conformance::shapes().into_iter().chain([shape(448)]) {
-        device.prepare(&shape).unwrap();
+        device.prepare(&shape.program()).unwrap();
     }
-    conformance::operations(&device, &shape(448));
-    let refusal = device.prepare(&shape(450)).unwrap_err();
+    assert_eq!(conformance::operations(&mut device, &shape(448)), [""; 0]);
+    let refusal = device.prepare(&shape(450).program()).unwrap_err();
     assert!(matches!(&refusal, DeviceError::Unsupported(why) if why.contains("450")), "{refusal}");
 }
 
@@ -44,10 +46,10 @@ fn the_devices_that_are_listed_open_and_no_other_does() {
     assert!(matches!(error, DeviceError::Unavailable { device: "SYCL", .. }), "{error}");
 }
 
-/// A queue for the suite's shape of 5 experts, in a step of so many `rows`.
-fn begun(device: &Sycl, rows: u32) -> SyclQueue {
+/// A queue for `program`, in a step of so many `rows`.
+fn begun(device: &Sycl, program: &Program, rows: u32) -> SyclQueue {
     let workspace = Workspace { rows: Rows(3), spans: 1, context: Tokens(3), table_words: 6 };
-    let mut queue = device.queue(Lane::Read, &conformance::shapes()[1], &workspace).unwrap();
+    let mut queue = device.queue(Lane::Read, program, &workspace).unwrap();
     let mut batch = Batch::default();
     if rows > 0 {
         batch.reset(1);
@@ -57,33 +59,60 @@ fn begun(device: &Sycl, rows: u32) -> SyclQueue {
     queue
 }
 
+/// Ends the step, and returns the first `count` numbers of `from`.
+fn finish(device: &Sycl, queue: &mut SyclQueue, from: &Hidden, count: usize) -> Result<Vec<f32>> {
+    let (mut slot, mut values) = (device.pinned(Bytes::of(4 * count))?, vec![0.0; count]);
+    queue.finish()?;
+    queue.download_rows(&mut slot, from, 0, &mut values).map(|()| values)
+}
+
 #[test]
 fn another_devices_memory_is_refused() {
-    let (ours, theirs) = (open(), open());
-    let (mut queue, mut sum) = (begun(&ours, 1), ours.hidden(Rows(1), 2).unwrap());
-    let error = queue.bias_add(&theirs.vector(&[1.0, 2.0]).unwrap(), &mut sum).unwrap_err();
+    let (ours, theirs, mut it) = (open(), open(), ProgramBuilder::default());
+    let (sum, bias) = (it.hidden(2), it.vector(2));
+    it.push(Op::BiasAdd { bias, sum });
+    let program = it.build().unwrap();
+    let (mut queue, mut buffers) =
+        (begun(&ours, &program, 1), program.buffers(&ours, Rows(1)).unwrap());
+    let mut weights = Weights::<Sycl>::new(&program);
+    weights.load_vector(&theirs, bias, &[1.0, 2.0]).unwrap();
+    let error = queue.run(&program, 0..1, &weights, &mut buffers, None).unwrap_err();
     assert!(error.to_string().contains("another device's"), "{error}");
-    queue.bias_add(&ours.vector(&[3.0, 4.0]).unwrap(), &mut sum).unwrap();
-    assert_eq!(queue.read(&sum).unwrap(), [3.0, 4.0]);
+    weights.load_vector(&ours, bias, &[3.0, 4.0]).unwrap();
+    queue.run(&program, 0..1, &weights, &mut buffers, None).unwrap();
+    assert_eq!(finish(&ours, &mut queue, &buffers[sum], 2).unwrap(), [3.0, 4.0]);
 }
 
 /// Takes three rows through a norm and a layer of experts, of which a step covers so many `rows`.
 fn through_experts(rows: u32, states: [f32; 3]) -> Result<Vec<f32>> {
     let (mut device, guards) = (sorted(), Guards::default());
     device.guard(guards.clone());
-    let Shape { width, inner, .. } = conformance::shapes()[1];
+    let shape @ ExpertShape { width, inner, .. } = conformance::shapes()[1].experts.unwrap();
     let ones = 1_f32.to_le_bytes().repeat(width * inner);
     let ones = |rows, columns| Tensor::new(Dtype::F32, rows, columns, &ones[..4 * rows * columns]);
     let expert = [ones(inner, width)?, ones(inner, width)?, ones(width, inner)?];
 
-    let mut queue = begun(&device, rows);
-    let (mut sum, mut x) = (device.hidden(Rows(3), width)?, device.operand(Rows(3), width)?);
-    queue.write(&mut sum, &states.map(|state| vec![state; width]).concat())?;
-    queue.norm(&sum, &device.vector(&vec![1.0; width])?, 1e-5, &mut x)?;
-    queue.route(&x, &device.matrix(&[ones(5, width)?])?)?;
-    queue.experts(&x, &device.experts(&[expert; 5])?, 1.0, &mut sum)?;
-    let firsts = queue.read(&sum)?.into_iter().step_by(width).collect();
-    drop((queue, sum, x));
+    let mut it = ProgramBuilder::default();
+    let (sum, x, gains) = (it.hidden(width), it.operand(width), it.vector(width));
+    let (router, experts) = (it.matrix((5, width)), it.experts(shape));
+    it.push(Op::Norm { x: sum, gains, epsilon: 1e-5, out: x });
+    it.push(Op::Route { x, router, shape, renormalise: true });
+    it.push(Op::Experts { x, experts, scale: 1.0, sum });
+    let program = it.build()?;
+    let mut weights = Weights::<Sycl>::new(&program);
+    weights.load_vector(&device, gains, &vec![1.0; width])?;
+    weights.load_matrix(&device, router, &[ones(5, width)?])?;
+    weights.load_experts(&device, experts, &[expert; 5])?;
+
+    let (mut queue, mut buffers) =
+        (begun(&device, &program, rows), program.buffers(&device, Rows(3))?);
+    let (states, mut slot) =
+        (states.map(|state| vec![state; width]).concat(), device.pinned(Bytes::of(12 * width))?);
+    queue.upload_rows(&mut slot, &states, &mut buffers[sum], 0)?;
+    queue.run(&program, 0..1, &weights, &mut buffers, None)?;
+    let firsts =
+        finish(&device, &mut queue, &buffers[sum], 3 * width)?.into_iter().step_by(width).collect();
+    drop((queue, buffers, weights));
     assert_eq!(guards.take_fault(), None);
     Ok(firsts)
 }

@@ -1,11 +1,10 @@
 //! Each way to run the experts' matmuls is right, and the counts show which one ran.
 
-use laneway_device::Counts;
 use laneway_device::groups::{ExpertMatmul, Slack};
 use laneway_device::{
-    Batch, Device, Dtype, ExpertShape, Guards, Lane, Queue, Rows, Shape, Tensor, Tokens, Workspace,
-    conformance,
+    Counts, Device, DeviceError, Dtype, ExpertShape, Guards, Lane, Queue, conformance,
 };
+use laneway_suite::experts::{Layer, Loaded, Section, workspace};
 use laneway_sycl::{Kind, Sycl, devices};
 
 use crate::{open, sorted};
@@ -18,42 +17,18 @@ const INNER: usize = 21;
 
 /// Runs one layer of experts, and returns its results and the device's counts.
 fn layer(mut device: Sycl) -> (Vec<f32>, Counts) {
-    let experts = Some(ExpertShape { count: EXPERTS, per_row: 1 });
-    let shape = Shape { width: EXPERTS, inner: INNER, experts, ..conformance::shapes()[0] };
-    let (rows, guards) = (Rows::of(ROUTED), Guards::default());
+    let shape = ExpertShape { count: EXPERTS, per_row: 1, width: EXPERTS, inner: INNER };
+    let routes: Vec<_> = (0..EXPERTS as u8).flat_map(|first| first..EXPERTS as u8).collect();
+    let guards = Guards::default();
     device.guard(guards.clone());
-    device.prepare(&shape).unwrap();
-
-    let noise = |index: usize| ((index * index) % 1009) as f32 / 2018.0 - 0.25;
-    let bytes = |count, number: &dyn Fn(usize) -> f32| -> Vec<u8> {
-        (0..count).flat_map(|index| number(index).to_le_bytes()).collect()
-    };
-    let identity = bytes(EXPERTS * EXPERTS, &|index| f32::from(index % (EXPERTS + 1) == 0));
-    let weights = bytes(EXPERTS * 3 * INNER * EXPERTS, &noise);
-    let tensor = |rows, columns, bytes| Tensor::new(Dtype::F32, rows, columns, bytes).unwrap();
-    let mut matrices = weights.chunks(4 * INNER * EXPERTS);
-    let sizes = [(INNER, EXPERTS), (INNER, EXPERTS), (EXPERTS, INNER)];
-    let expert = |_| sizes.map(|(rows, columns)| tensor(rows, columns, matrices.next().unwrap()));
-    let experts: Vec<_> = (0..EXPERTS).map(expert).collect();
-
-    // A row's largest number names its expert, and the experts take turns.
-    let chosen = (0..EXPERTS).flat_map(|first| first..EXPERTS);
-    let peaks = chosen.flat_map(|expert| (0..EXPERTS).map(move |at| f32::from(at == expert)));
-    let states: Vec<_> = peaks.enumerate().map(|(index, peak)| peak + noise(index)).collect();
-
-    let results = (|| {
-        let workspace = Workspace { rows, spans: 1, context: Tokens::of(ROUTED), table_words: 99 };
-        let mut queue = device.queue(Lane::Read, &shape, &workspace)?;
-        let (mut sum, mut x) = (device.hidden(rows, EXPERTS)?, device.operand(rows, EXPERTS)?);
-        let mut batch = Batch::default();
-        batch.reset(1);
-        batch.push(0, rows.0, 0..10, false);
-        queue.write(&mut sum, &states)?;
-        queue.begin(&batch, false)?;
-        queue.norm(&sum, &device.vector(&[1.0; EXPERTS])?, 1e-5, &mut x)?;
-        queue.route(&x, &device.matrix(&[tensor(EXPERTS, EXPERTS, &identity)])?)?;
-        queue.experts(&x, &device.experts(&experts)?, 16.0, &mut sum)?;
-        queue.read(&sum)
+    let results: Result<_, DeviceError> = (|| {
+        let loaded = Loaded::new(&mut device, &Layer::new(shape, [Dtype::F32; 3]), 1)?;
+        let mut queue = device.queue(Lane::Read, &loaded.program, &workspace(ROUTED))?;
+        let mut inputs = loaded.inputs(&device, &mut queue, &routes)?;
+        inputs.begin(&mut queue)?;
+        loaded.run(&mut queue, Section::Experts, &mut inputs)?;
+        queue.finish()?;
+        inputs.read(&mut queue, loaded.sum)
     })();
     assert_eq!(guards.take_fault(), None);
     (results.unwrap(), device.counts())
@@ -95,8 +70,7 @@ fn every_path_runs_when_it_should_and_gives_the_same_result() {
 fn batches_and_their_fallback_match_the_reference() {
     let shape = conformance::shapes()[3];
     for (mut device, fails) in [(sorted(), false), (sorted().failing_batches(), true)] {
-        device.prepare(&shape).unwrap();
-        conformance::operations(&device, &shape);
+        assert_eq!(conformance::operations(&mut device, &shape), [""; 0]);
         let counts = device.counts();
         assert_eq!((counts.failed_batches > 0, counts.batches == 0), (fails, fails), "{counts:?}");
     }

@@ -4,6 +4,7 @@ use laneway_cpu::Cpu;
 use laneway_device::groups::{ExpertMatmul, Slack};
 use laneway_device::{Bytes, Device, Rows, Tokens};
 use laneway_models::{Checkpoint, Limits, Model};
+use laneway_suite::cases::CASES;
 use laneway_suite::{pictures, tiny};
 use laneway_sycl::Sycl;
 
@@ -22,13 +23,16 @@ fn logits(model: &Model<impl Device>) -> Vec<Vec<f32>> {
     all.chunks(vocabulary).map(<[f32]>::to_vec).collect()
 }
 
-/// How far each row is from the CPU's, as a share of its size, in ascending order.
+/// How far a row of logits is from the one wanted, as a share of that row's size.
+fn error(found: &[f32], wanted: &[f32]) -> f32 {
+    let apart: f32 = found.iter().zip(wanted).map(|(a, b)| (a - b).powi(2)).sum();
+    (apart / wanted.iter().map(|logit| logit * logit).sum::<f32>()).sqrt()
+}
+
+/// The error of each row against the CPU's, in ascending order.
 fn errors(ours: &Model<Sycl>, checkpoint: &Checkpoint) -> Vec<f32> {
     let cpu = Model::load(Cpu::new(None).unwrap(), checkpoint, |_| {}).unwrap();
-    let error = |(found, wanted): (Vec<f32>, Vec<f32>)| {
-        let apart: f32 = found.iter().zip(&wanted).map(|(a, b)| (a - b).powi(2)).sum();
-        (apart / wanted.iter().map(|logit| logit * logit).sum::<f32>()).sqrt()
-    };
+    let error = |(found, wanted): (Vec<f32>, Vec<f32>)| error(&found, &wanted);
     let mut errors: Vec<_> = logits(ours).into_iter().zip(logits(&cpu)).map(error).collect();
     errors.sort_by(f32::total_cmp);
     errors
@@ -39,6 +43,21 @@ fn a_dense_model_agrees() {
     let checkpoint = tiny::checkpoint(&tiny::llama(), 1);
     let errors = errors(&Model::load(open(), &checkpoint, |_| {}).unwrap(), &checkpoint);
     assert!(errors.iter().all(|&error| error < 0.03), "{errors:?}");
+}
+
+#[test]
+fn every_architecture_gives_transformers_logits() {
+    for (name, case) in &*CASES {
+        let folder = tempfile::tempdir().unwrap();
+        let checkpoint = Checkpoint::open(case.gguf.file().write(&folder)).unwrap();
+        let model = Model::load(open(), &checkpoint, |_| {}).unwrap();
+        let (mut probe, mut fed) = (model.probe(Tokens(64), Rows(25)).unwrap(), 0);
+        for (len, wanted) in &case.logits {
+            let ids = &case.ids[std::mem::replace(&mut fed, *len)..*len];
+            let error = error(probe.feed(ids).unwrap(), wanted);
+            assert!(error < 0.03, "{name} is off by {error} after {len} tokens");
+        }
+    }
 }
 
 #[test]

@@ -2,10 +2,10 @@
 
 use laneway_device::groups::{ExpertMatmul, Slack};
 use laneway_device::{
-    Counts, Device, DeviceError, Dtype, ExpertShape, Guards, Lane, Queue, Rows, conformance,
+    Counts, Device, DeviceError, Dtype, ExpertShape, Guards, Lane, Queue, conformance,
 };
 use laneway_gpu::{Driver, Gpu};
-use laneway_suite::experts::{Inputs, Layer};
+use laneway_suite::experts::{Layer, Loaded, Section, workspace};
 
 use crate::open;
 
@@ -15,20 +15,17 @@ fn run<D: Driver>(gpu: &mut Gpu<D>, lane: Lane, layer: &Layer, routes: &[u8]) ->
     let (shape, guards) = (&layer.shape, Guards::default());
     gpu.guard(guards.clone());
     let sums = (|| {
-        gpu.prepare(shape)?;
-        let experts = gpu.experts(&layer.tensors())?;
-        let dense = gpu.matrix(&layer.tensors()[0][..2])?;
-        let mut products = gpu.operand(Rows::of(routes.len()), 2 * shape.inner)?;
-        let mut queue = Inputs::queue(gpu, lane, shape, routes.len())?;
-        let mut inputs = Inputs::new(gpu, &mut queue, shape, routes)?;
+        let loaded = Loaded::new(gpu, layer, 1)?;
+        let mut queue = gpu.queue(lane, &loaded.program, &workspace(routes.len()))?;
+        let mut inputs = loaded.inputs(gpu, &mut queue, routes)?;
         let allocations = gpu.allocations();
         inputs.begin(&mut queue)?;
-        inputs.route(&mut queue)?;
-        inputs.follow(&mut queue, &experts)?;
-        Queue::<Gpu<D>>::matmul(&mut queue, &inputs.x, &dense, &mut products)?;
+        loaded.run(&mut queue, Section::Experts, &mut inputs)?;
+        loaded.run(&mut queue, Section::Dense, &mut inputs)?;
+        Queue::<Gpu<D>>::finish(&mut queue)?;
         assert_eq!(gpu.allocations(), allocations);
-        let sums = Queue::<Gpu<D>>::read(&mut queue, &inputs.sum)?;
-        let products = Queue::<Gpu<D>>::read_operand(&mut queue, &products)?;
+        let sums = inputs.read(&mut queue, loaded.sum)?;
+        let products = inputs.read(&mut queue, loaded.products)?;
         let rows = sums.chunks(shape.width).zip(products.chunks(2 * shape.inner));
         Ok::<_, DeviceError>(rows.flat_map(|(sum, products)| [sum, products].concat()).collect())
     })();
@@ -45,7 +42,7 @@ fn gives_the_bits_of_bf16<D: Driver>(dtypes: [Dtype; 3]) {
     // Blocks of 32 leave the last stretch of a row ragged.
     let (width, inner) =
         if dtypes.iter().all(|it| it.block() <= 32) { (288, 96) } else { (512, 256) };
-    let layer = Layer::new(width, inner, ExpertShape { count: 2, per_row: 1 }, dtypes);
+    let layer = Layer::new(ExpertShape { count: 2, per_row: 1, width, inner }, dtypes);
     let (mut gpu, routes) = (open::<D>(), [1, 1, 0].repeat(86));
     let wanted = run(&mut gpu, Lane::Read, &layer.widened(), &routes);
     for (lane, rows) in [(Lane::Read, 258), (Lane::Read, 55), (Lane::Decode, 14)] {
@@ -77,9 +74,9 @@ pub fn experts_may_mix_dtypes<D: Driver>() {
 
 pub fn experts_take_no_more_room_than_their_file<D: Driver>() {
     let gpu = open::<D>();
-    let layer = Layer::new(512, 256, ExpertShape { count: 1, per_row: 1 }, [Dtype::Bf16; 3]);
+    let shape = ExpertShape { count: 1, per_row: 1, width: 512, inner: 256 };
     for &dtype in Dtype::ALL {
-        let size = gpu.slots().unwrap().slot_size(&layer.shape, [dtype; 3]);
+        let size = gpu.slots().unwrap().slot_size(shape, [dtype; 3]);
         let kept = if dtype.is_quantised() { dtype } else { Dtype::Bf16 };
         assert_eq!(gpu.room_for(dtype, 3 * 512 * 256), size, "{dtype}");
         assert_eq!(Some(size.0), kept.size_of(3 * 512 * 256), "{dtype}");
@@ -96,7 +93,8 @@ pub fn experts_run_in_each_way_when_they_should<D: Driver>() {
     let (batched, fallen) = ([6, 0, 0, 0, padding], [0, 6, singles, 0, padding]);
 
     for dtype in [Dtype::Bf16, Dtype::Q8_0] {
-        let layer = Layer::new(64, 32, ExpertShape { count: 36, per_row: 1 }, [dtype; 3]);
+        let layer =
+            Layer::new(ExpertShape { count: 36, per_row: 1, width: 64, inner: 32 }, [dtype; 3]);
         let wanted = run(&mut open::<D>(), Lane::Read, &layer.widened(), &routes);
         let mut gpu = open::<D>();
         assert!(same_bits(&run(&mut gpu, Lane::Read, &layer, &routes), &wanted));

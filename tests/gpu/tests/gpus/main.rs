@@ -1,16 +1,19 @@
 //! The tests that every device must pass, and those that only a GPU can fail.
 
+mod architectures;
 mod experts;
 mod host;
 mod sampling;
 
+use laneway_device::conformance::{self, Shape};
 use laneway_device::{
-    Batch, Bytes, Device, DeviceError, ExpertShape, Heads, Lane, Lanes, Pages, Queue, Rows, Shape,
-    Tokens, Workspace, conformance,
+    Batch, Bytes, Device, DeviceError, ExpertShape, Heads, Lane, Lanes, Op, Pages, ProgramBuilder,
+    Queue, Rows, Tokens, Weights, Workspace,
 };
 use laneway_gpu::driver::Dialect;
 use laneway_gpu::{Driver, Gpu};
 
+use self::architectures::*;
 use self::experts::*;
 use self::host::*;
 use self::sampling::*;
@@ -26,6 +29,7 @@ macro_rules! tests {
         tests!($driver, $needs, conforms, every_tile_is_right);
         tests!($driver, $needs, every_tile_gives_the_same_answer, lanes_run_in_parallel);
         tests!($driver, $needs, graphs_give_the_same_answer, graphs_run_each_launch_once);
+        tests!($driver, $needs, every_architecture_agrees_with_the_cpu, real_heads_and_experts_are_right);
         tests!($driver, $needs, the_card_draws_the_samplers_tokens);
         tests!($driver, $needs, a_seeded_answer_is_the_same_whoever_draws_it);
         tests!($driver, $needs, older_and_smaller_cards_are_right_and_give_the_same_bits);
@@ -59,7 +63,7 @@ fn open<D: Driver>() -> Gpu<D> {
 }
 
 fn shape(width: usize, inner: usize, [query, kv, size]: [usize; 3], count: usize) -> Shape {
-    let experts = Some(ExpertShape { count, per_row: 2 });
+    let experts = Some(ExpertShape { count, per_row: 2, width, inner });
     Shape { layers: 1, width, inner, heads: Heads { query, kv, size }, experts, vocabulary: 301 }
 }
 
@@ -81,7 +85,7 @@ fn lanes_run_in_parallel<D: Driver>() {
 }
 
 /// The suite's own shapes are too small for the larger tiles, and have few heads.
-fn on_large_shapes<D: Driver>(test: impl Fn(&Gpu<D>, &Shape) + Sync) {
+fn on_large_shapes<D: Driver>(test: impl Fn(&mut Gpu<D>, &Shape) + Sync) {
     let shapes = [
         shape(130, 2900, [20, 1, 64], 3),
         shape(5700, 40, [2, 1, 64], 3),
@@ -91,17 +95,29 @@ fn on_large_shapes<D: Driver>(test: impl Fn(&Gpu<D>, &Shape) + Sync) {
     // Each has a thread, since the references take seconds.
     std::thread::scope(|scope| {
         for shape in &shapes {
-            scope.spawn(|| {
-                let mut gpu = open();
-                gpu.prepare(shape).unwrap();
-                test(&gpu, shape);
-            });
+            scope.spawn(|| test(&mut open(), shape));
         }
     });
 }
 
+fn every_operation_is_right<D: Driver>(gpu: &mut Gpu<D>, shape: &Shape) {
+    let skipped = conformance::operations(gpu, shape);
+    assert!(skipped.is_empty(), "{skipped:?} were skipped on {shape:?}");
+}
+
+/// Qwen2 and Qwen2.5 have 7, 6 or 5 query heads for each KV head, and Qwen1.5-MoE has 60 experts.
+fn real_heads_and_experts_are_right<D: Driver>() {
+    for heads in [[14, 2, 64], [12, 2, 128], [10, 2, 128]] {
+        let (mut gpu, shape) = (open::<D>(), shape(64, 40, heads, 60));
+        let shape =
+            Shape { experts: shape.experts.map(|it| ExpertShape { per_row: 4, ..it }), ..shape };
+        every_operation_is_right(&mut gpu, &shape);
+        conformance::same_answer(&mut gpu, &shape);
+    }
+}
+
 fn every_tile_is_right<D: Driver>() {
-    on_large_shapes::<D>(conformance::operations);
+    on_large_shapes::<D>(every_operation_is_right);
 }
 
 fn every_tile_gives_the_same_answer<D: Driver>() {
@@ -111,30 +127,44 @@ fn every_tile_gives_the_same_answer<D: Driver>() {
 /// The suite's own models have too few layers to fill a graph.
 fn graphs_give_the_same_answer<D: Driver>() {
     let (mut gpu, shape) = (open::<D>(), Shape { layers: 5, ..shape(64, 64, [1, 1, 64], 3) });
-    gpu.prepare(&shape).unwrap();
-    conformance::same_answer(&gpu, &shape);
+    conformance::same_answer(&mut gpu, &shape);
 }
 
-/// Steps repeat, change, outgrow the graphs, and drop what a held-back launch still needs.
+/// Steps repeat, change, outgrow the graphs, and drop weights that a held-back launch still needs.
 fn graphs_run_each_launch_once<D: Driver>() {
-    let (mut gpu, shape) = (open::<D>(), Shape { layers: 8, ..shape(64, 64, [1, 1, 64], 2) });
-    gpu.prepare(&shape).unwrap();
+    // Section 0 adds a bias. Section 1 never runs, and makes the queue keep three graphs.
+    let (mut gpu, mut it) = (open::<D>(), ProgramBuilder::default());
+    let (sum, bias) = (it.hidden(64), it.vector(64));
+    for ops in [1, 103] {
+        (0..ops).for_each(|_| it.push(Op::BiasAdd { bias, sum }));
+        it.end_section();
+    }
+    let program = it.build().unwrap();
+    gpu.prepare(&program).unwrap();
+    let weights = |number: f32| {
+        let mut weights = Weights::<Gpu<D>>::new(&program);
+        weights.load_vector(&gpu, bias, &[number; 64]).unwrap();
+        weights
+    };
     let workspace = Workspace { rows: Rows(2), spans: 1, context: Tokens(64), table_words: 16 };
-    let queue: &mut dyn Queue<Gpu<D>> = &mut gpu.queue(Lane::Decode, &shape, &workspace).unwrap();
-    let (mut sum, one) = (gpu.hidden(Rows(2), 64).unwrap(), gpu.vector(&[1.0; 64]).unwrap());
-    let (mut batch, mut wanted) = (Batch::default(), [0.0; 128]);
+    let queue: &mut dyn Queue<Gpu<D>> = &mut gpu.queue(Lane::Decode, &program, &workspace).unwrap();
+    let (mut buffers, one) = (program.buffers(&gpu, Rows(2)).unwrap(), weights(1.0));
+    let (mut batch, mut slot) = (Batch::default(), gpu.pinned(Bytes(4 * 128)).unwrap());
+    let (mut found, mut wanted) = ([0.0; 128], [0.0; 128]);
     for (rows, launches) in [(1, 70), (1, 70), (2, 70), (2, 31), (1, 5), (1, 200), (2, 63)] {
-        let last = gpu.vector(&[1000.0; 64]).unwrap();
+        let last = weights(1000.0);
         batch.reset(1);
         batch.push(0, rows, [0], false);
         queue.begin(&batch, false).unwrap();
-        for bias in std::iter::repeat_n(&one, launches).chain([&last]) {
-            queue.bias_add(bias, &mut sum).unwrap();
+        for weights in std::iter::repeat_n(&one, launches).chain([&last]) {
+            queue.run(&program, 0..1, weights, &mut buffers, None).unwrap();
         }
         drop(last);
-        let _in_its_place = gpu.vector(&[f32::NAN; 64]).unwrap();
+        let _in_its_place = weights(f32::NAN);
         wanted[..64 * rows as usize].iter_mut().for_each(|sum| *sum += launches as f32 + 1000.0);
-        assert_eq!(queue.read(&sum).unwrap(), wanted, "{launches} launches");
+        queue.finish().unwrap();
+        queue.download_rows(&mut slot, &buffers[sum], 0, &mut found).unwrap();
+        assert_eq!(found, wanted, "{launches} launches");
     }
 }
 
@@ -148,9 +178,8 @@ fn older_and_smaller_cards_are_right_and_give_the_same_bits<D: Driver>() {
             }
         })
         .unwrap();
-        gpu.prepare(shape).unwrap();
-        conformance::operations(&gpu, shape);
-        conformance::same_answer(&gpu, shape)
+        every_operation_is_right(&mut gpu, shape);
+        conformance::same_answer(&mut gpu, shape)
     };
     for shape in [shape(450, 200, [3, 1, 64], 3), shape(130, 70, [2, 1, 128], 35)] {
         let cards = [(2, true), (2, false), (7, false)];
@@ -168,12 +197,11 @@ fn running_out_of_memory_is_an_error_and_the_gpu_goes_on<D: Driver>() {
     for error in [
         gpu.hidden(Rows(1 << 28), 1 << 10).unwrap_err(),
         gpu.operand(Rows::MAX, usize::MAX).unwrap_err(),
-        gpu.cache(&shape, Pages::MAX).unwrap_err(),
+        gpu.cache(shape.kv(), Pages::MAX).unwrap_err(),
         gpu.pinned(Bytes::MAX).unwrap_err(),
     ] {
         assert!(matches!(error, DeviceError::OutOfMemory { .. }), "{error}");
     }
     assert_eq!(gpu.allocations(), before);
-    gpu.prepare(&shape).unwrap();
-    conformance::operations(&gpu, &shape);
+    every_operation_is_right(&mut gpu, &shape);
 }

@@ -7,8 +7,8 @@ use futures::executor::block_on;
 use futures::future::join;
 use laneway_core::{Request, Sampling, Token};
 use laneway_device::{
-    Batch, Bytes, Device, DeviceError, Draw, Drawn, Dtype, Lane, Queue, Rows, Shape, Target,
-    Tensor, Tokens, Workspace,
+    Batch, Bytes, Device, DeviceError, Draw, Drawn, Dtype, Lane, Op, ProgramBuilder, Queue, Rows,
+    Target, Tensor, Tokens, Weights, Workspace,
 };
 use laneway_engine::{Engine, Sampler};
 use laneway_gpu::{Driver, Gpu};
@@ -16,7 +16,7 @@ use laneway_models::{Checkpoint, Config, Limits, Model};
 use laneway_suite::tiny;
 use serde_json::json;
 
-use super::{open, shape};
+use super::open;
 
 /// Each row's temperature, `top_k`, `top_p` and `min_p`.
 const SETTINGS: [(f32, u32, f32, f32); 14] = [
@@ -37,8 +37,17 @@ const SETTINGS: [(f32, u32, f32, f32); 14] = [
 ];
 const ROWS: usize = SETTINGS.len();
 
-/// These make logits that are usual, far apart, all equal, infinite and NaN.
-const SCALES: [f32; 7] = [0.01, 1.0, 40.0, 0.0, 3e38, f32::INFINITY, f32::NAN];
+/// The scale of the logits, and one gain of their norm. These make logits that are nearly equal,
+/// usual, far apart, all equal, partly infinite, all infinite, and NaN.
+const CASES: [(f32, f32); 7] = [
+    (0.01, 0.5),
+    (1.0, 0.5),
+    (40.0, 0.5),
+    (0.0, 0.5),
+    (3e38, 0.5),
+    (1.0, f32::INFINITY),
+    (1.0, f32::NAN),
+];
 
 fn noise(count: usize) -> Vec<f32> {
     let number = |at: u64| ((at * at).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as i32 as f32;
@@ -52,8 +61,8 @@ fn bits(token: Token) -> (u32, u32) {
 /// How a device draws the token that follows three others.
 fn draw(sampling: &Sampling) -> Draw {
     let &Sampling { temperature, top_k, top_p, min_p, .. } = sampling;
-    let dice = Sampler::dice_for_device(sampling, 3).unwrap();
-    Draw { dice, temperature, top_k: top_k.unwrap_or(0), top_p, min_p }
+    let rng_state = Sampler::dice_for_device(sampling, 3).unwrap();
+    Draw { rng_state, temperature, top_k: top_k.unwrap_or(0), top_p, min_p }
 }
 
 pub fn the_card_draws_the_samplers_tokens<D: Driver>() {
@@ -62,54 +71,66 @@ pub fn the_card_draws_the_samplers_tokens<D: Driver>() {
     (0..rows.0).for_each(|page| batch.push(0, 1, [page], true));
     let (mut seeds, mut seen) = (0.., HashSet::new());
     for vocabulary in [1, 301, 17_003] {
-        let shape = Shape { vocabulary, ..shape(64, 64, [1, 1, 64], 2) };
-        gpu.prepare(&shape).unwrap();
+        // The program has a section for each case.
+        let mut it = ProgramBuilder::default();
+        let (x, gains, head) = (it.hidden(64), it.vector(64), it.matrix((vocabulary, 64)));
+        for (scale, _) in CASES {
+            it.push(Op::Logits { x, gains, epsilon: 1e-5, head, scale });
+            it.end_section();
+        }
+        let program = it.build().unwrap();
+        gpu.prepare(&program).unwrap();
         let table_words = batch.table().len();
         let workspace = Workspace { rows, spans: ROWS, context: Tokens(64), table_words };
         let queue: &mut dyn Queue<Gpu<D>> =
-            &mut gpu.queue(Lane::Decode, &shape, &workspace).unwrap();
+            &mut gpu.queue(Lane::Decode, &program, &workspace).unwrap();
         let bytes: Vec<_> = noise(vocabulary * 64).into_iter().flat_map(f32::to_le_bytes).collect();
-        let head = gpu.matrix(&[Tensor::new(Dtype::F32, vocabulary, 64, &bytes).unwrap()]).unwrap();
-        let (mut x, gains) = (gpu.hidden(rows, 64).unwrap(), gpu.vector(&noise(64)).unwrap());
-        let mut slot = gpu.pinned(Bytes::of(4 * table_words)).unwrap();
-        queue.write(&mut x, &noise(ROWS * 64)).unwrap();
-        let mut step = |queue: &mut dyn Queue<Gpu<D>>, scale| {
+        let mut weights = Weights::<Gpu<D>>::new(&program);
+        let matrix = Tensor::new(Dtype::F32, vocabulary, 64, &bytes).unwrap();
+        weights.load_matrix(&gpu, head, &[matrix]).unwrap();
+        let mut buffers = program.buffers(&gpu, rows).unwrap();
+        let mut slot = gpu.pinned(Bytes::of(4 * ROWS * 64)).unwrap();
+        queue.upload_rows(&mut slot, &noise(ROWS * 64), &mut buffers[x], 0).unwrap();
+        let mut step = |queue: &mut dyn Queue<Gpu<D>>, case: usize| {
+            let mut numbers = noise(64);
+            numbers[1] = CASES[case].1;
+            weights.load_vector(&gpu, gains, &numbers).unwrap();
             queue.begin(&batch, false).unwrap();
             queue.upload(&mut slot, batch.table(), Target::Table, 0).unwrap();
-            queue.logits(&x, &gains, 1e-5, &head, scale).unwrap();
+            queue.run(&program, case..case + 1, &weights, &mut buffers, None).unwrap();
         };
 
-        for scale in SCALES {
+        for (case, (scale, gain)) in CASES.into_iter().enumerate() {
             let samplings = SETTINGS.map(|(temperature, top_k, top_p, min_p)| {
                 let sampling = Sampling::default().seed(seeds.next().unwrap());
                 let sampling = sampling.temperature(temperature).top_p(top_p).min_p(min_p);
                 if top_k > 0 { sampling.top_k(top_k) } else { sampling }
             });
             let draws = samplings.each_ref().map(draw);
-            step(queue, scale);
+            step(queue, case);
             let on_host =
                 |(row, sampling)| Sampler::default().sample(row, sampling, &[0, 0], &[0]).map(bits);
             let logits = queue.finish().unwrap().chunks(vocabulary);
             let wanted: Vec<_> = logits.zip(&samplings).map(on_host).collect();
 
-            step(queue, scale);
+            step(queue, case);
             let token =
                 |it: &Drawn| Sampler::drawn_on_device(it.id, it.log_weight, it.total).map(bits);
             let found: Vec<_> = queue.sample(&draws).unwrap().unwrap().iter().map(token).collect();
             assert_eq!(
                 (found.len(), &found),
                 (ROWS, &wanted),
-                "{vocabulary} logits, times {scale}"
+                "{vocabulary} logits, times {scale}, with a gain of {gain}"
             );
             assert!(queue.finish().unwrap().is_empty());
             seen.extend(found.into_iter().flatten().map(|(id, _)| id));
         }
 
-        step(queue, 1.0);
+        step(queue, 1);
         let too_many = draw(&Sampling::default().temperature(1.0).top_k(257));
         assert_eq!(queue.sample(&[too_many; ROWS]).unwrap(), None);
         assert_eq!(queue.finish().unwrap().len(), ROWS * vocabulary);
-        step(queue, 1.0);
+        step(queue, 1);
         assert!(matches!(queue.sample(&[]), Err(DeviceError::BadArguments(_))));
         queue.finish().unwrap();
     }

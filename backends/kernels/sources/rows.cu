@@ -188,6 +188,24 @@ KERNEL(bias_hidden, BiasHiddenArgs, ROW_THREADS) {
     }
 }
 
+struct SigmoidGateArgs {
+    const Bf16* x;
+    const float* weights;
+    Bf16* out;
+    int x_stride, out_stride;
+};
+
+// Multiplies each row of `out` by the sigmoid of the dot product of that row of `x` and `weights`.
+KERNEL(sigmoid_gate, SigmoidGateArgs, ROW_THREADS) {
+    await_previous_kernel();
+    const Bf16* x = p.x + Wide(blockIdx.x) * p.x_stride;
+    Bf16* out = p.out + Wide(blockIdx.x) * p.out_stride;
+    float dot = 0;
+    EACH_FOUR(at, p.x_stride) dot = add_dot(load_four(x + at), load_four(p.weights + at), dot);
+    const float scale = 1 / (1 + expf(-sum_over_row(dot)));
+    EACH_FOUR(at, p.out_stride) store_four(out + at, add_scaled(scale, load_four(out + at), {}));
+}
+
 struct RopeAndCacheArgs {
     const Span* table;
     int spans;

@@ -5,7 +5,7 @@
 use laneway_device::{Activation, Buffers, Op, Result, VectorId, WeightTables};
 use laneway_kernels::{
     BiasHiddenArgs, BiasOperandArgs, EmbedArgs, EmbedQuantisedArgs, Kernel, LayerNormArgs,
-    NormHeadsArgs, NormOutputsArgs, NormRowsArgs, RopeAndCacheArgs,
+    NormHeadsArgs, NormOutputsArgs, NormRowsArgs, RopeAndCacheArgs, SigmoidGateArgs,
 };
 
 use super::attention::Addresses;
@@ -28,6 +28,7 @@ pub fn most_launches(op: &Op) -> Option<usize> {
         | Op::Bias { .. }
         | Op::BiasAdd { .. }
         | Op::Gated { .. }
+        | Op::SigmoidGate { .. }
         | Op::RopeAndCache { .. } => Some(1),
         Op::Route { .. } | Op::Logits { .. } => Some(2),
         // A matmul has a launch for each dtype, and queries, keys and values may all differ.
@@ -121,6 +122,11 @@ impl GpuQueue {
                 Op::BiasAdd { bias, sum } => {
                     let ((x, _, stride), bias) = (buffers[sum].layout(gpu)?, vector(bias)?);
                     launcher.launch(rows, BiasHiddenArgs { x, bias, stride })
+                }
+                Op::SigmoidGate { x, weights, out } => {
+                    let ((x, _, x_stride), weights) = (buffers[x].layout(gpu)?, vector(weights)?);
+                    let (out, _, out_stride) = buffers[out].layout(gpu)?;
+                    launcher.launch(rows, SigmoidGateArgs { x, weights, out, x_stride, out_stride })
                 }
                 Op::RopeAndCache { qkv, heads, frequencies, kv_layer } => {
                     let arguments = RopeAndCacheArgs {

@@ -51,6 +51,21 @@ void bias_add(Queue queue, float *sum, const float *bias, size_t rows, size_t wi
     each_number(queue, rows, width, [=](size_t row, size_t i) { sum[row * width + i] += bias[i]; });
 }
 
+void sigmoid_gate(Queue queue, const bf16 *x, const float *weights, bf16 *out, size_t rows,
+                  size_t x_width, size_t out_width) {
+    each_group(queue, rows, [=](WorkGroup group, size_t row) {
+        float own = 0;
+        for (size_t i = group.get_local_id(0); i < x_width; i += ITEMS) {
+            own += widen(x[row * x_width + i]) * weights[i];
+        }
+        float dot = sycl::reduce_over_group(group, own, sycl::plus<float>());
+        float scale = 1 / (1 + sycl::exp(-dot));
+        for (size_t i = group.get_local_id(0); i < out_width; i += ITEMS) {
+            out[row * out_width + i] = narrow(scale * widen(out[row * out_width + i]));
+        }
+    });
+}
+
 void gate(Queue queue, const float *pairs, bf16 *out, size_t rows, size_t width) {
     each_number(queue, rows, width, [=](size_t row, size_t i) {
         float gate = pairs[2 * row * width + i], up = pairs[(2 * row + 1) * width + i];

@@ -76,6 +76,16 @@ mod kernels {
             width: usize,
         ) -> Result<()>;
 
+        unsafe fn sigmoid_gate(
+            queue: &Queue,
+            x: *const u16,
+            weights: *const f32,
+            out: *mut u16,
+            rows: usize,
+            x_width: usize,
+            out_width: usize,
+        ) -> Result<()>;
+
         unsafe fn norm_heads(
             queue: &Queue,
             qkv: *mut u16,
@@ -120,6 +130,7 @@ pub fn supports(op: &Op) -> bool {
             | Op::Bias { .. }
             | Op::BiasAdd { .. }
             | Op::Gated { .. }
+            | Op::SigmoidGate { .. }
             | Op::RopeAndCache { .. }
             | Op::Attention { .. }
             | Op::Route { .. }
@@ -207,6 +218,11 @@ impl SyclQueue {
                 Op::BiasAdd { bias, sum } => {
                     let (width, sum, bias) = (buffers[sum].size().1, hidden(sum)?, vector(bias)?);
                     stream.run(|queue| kernels::bias_add(queue, sum, bias, rows, width))
+                }
+                Op::SigmoidGate { x, weights, out } => {
+                    let (inputs, width) = (buffers[x].size().1, buffers[out].size().1);
+                    let (x, weights, out) = (operand(x)?, vector(weights)?, operand(out)?);
+                    stream.run(|it| kernels::sigmoid_gate(it, x, weights, out, rows, inputs, width))
                 }
                 Op::RopeAndCache { qkv, heads, frequencies, kv_layer } => {
                     let (step, qkv) = (paged(heads, kv_layer)?, operand(qkv)?);

@@ -51,7 +51,10 @@ impl Policy for Vtc {
                 self.last_admitted = job.request.tenant.clone();
             }
             Event::Stepped { step, .. } => {
-                step.sampled().for_each(|piece| self.add(&piece.request.tenant, self.answer_cost));
+                for piece in step.sampled() {
+                    let tokens = view.job(piece.id).map_or(1, |job| job.run.0);
+                    self.add(&piece.request.tenant, self.answer_cost * f64::from(tokens));
+                }
             }
             _ => {}
         }

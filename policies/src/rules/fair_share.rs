@@ -109,7 +109,7 @@ impl Policy for FairShare {
             }
             Event::Stepped { step, .. } => {
                 for job in step.sampled().filter_map(|piece| view.job(piece.id)) {
-                    self.charge(view, job, self.answer_cost);
+                    self.charge(view, job, self.answer_cost * f64::from(job.run.0));
                 }
             }
             Event::Ended { job, .. } => {

@@ -102,6 +102,16 @@ pub struct LinearCosts {
 
 impl LinearCosts {
     setters! { step: f64, layer: f64, row: f64, attended: f64, context: f64, sample: f64 }
+
+    /// How long `work` takes, in seconds, without rounding to a [`Duration`].
+    pub fn seconds(&self, work: &Work) -> f64 {
+        let layer = self.layer
+            + self.row * f64::from(work.rows.0)
+            + self.attended * work.attended as f64
+            + self.context * work.context as f64;
+        let ends = self.row * work.encoded as f64 + self.sample * f64::from(work.samples);
+        self.step + layer * f64::from(work.layers) + ends
+    }
 }
 
 impl Default for LinearCosts {
@@ -113,12 +123,7 @@ impl Default for LinearCosts {
 
 impl CostModel for LinearCosts {
     fn predict(&self, work: &Work) -> Duration {
-        let layer = self.layer
-            + self.row * f64::from(work.rows.0)
-            + self.attended * work.attended as f64
-            + self.context * work.context as f64;
-        let ends = self.row * work.encoded as f64 + self.sample * f64::from(work.samples);
-        seconds(self.step + layer * f64::from(work.layers) + ends)
+        seconds(self.seconds(work))
     }
 }
 

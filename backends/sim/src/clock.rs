@@ -11,25 +11,27 @@ use laneway_core::Time;
 use laneway_engine::Clock;
 use parking_lot::{Mutex, MutexGuard};
 
-/// Virtual time. Its clones are the same clock.
+/// A clock of virtual time. Clones share the same time and timers.
 #[derive(Clone, Debug, Default)]
 pub struct VirtualClock(Arc<Mutex<State>>);
 
 #[derive(Debug, Default)]
 struct State {
     now: Time,
-    /// Timers of the same time fire in the order that they were made.
+    /// The pending timers, by time and then by serial number, so that timers of the same time fire
+    /// in the order that they were made.
     timers: BTreeMap<(Time, u64), Waker>,
     made: u64,
 }
 
-/// A future waits for something that will never happen.
+/// The error of a simulation in which every future is waiting and no timer is set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("at {0} nothing can run, and no timer is set")]
 pub struct Deadlock(pub Time);
 
 impl VirtualClock {
-    /// Runs `future` to its end on this thread. It must wait for nothing but itself and this clock.
+    /// Runs `future` to its end on this thread. The future may wait only for its own parts and for
+    /// this clock's timers: waiting for another thread counts as a deadlock.
     pub fn block_on<T>(&self, future: impl Future<Output = T>) -> Result<T, Deadlock> {
         let (mut future, woken) = (pin!(future), Arc::new(Flag::default()));
         let waker = Waker::from(woken.clone());

@@ -1,23 +1,24 @@
-//! What a simulated device has seen.
+//! The violations that a simulated device has found, and its counts of what has happened.
 
 use std::fmt;
 
 use laneway_core::{Invariant, StepId, Time};
 
-/// One broken invariant tends to bring many more, which say nothing new.
+/// How many violations are kept. One fault tends to cause many more, which say nothing new.
 const KEPT: usize = 100;
 
-/// Something that a device was asked to do, or did, and must not.
+/// Something forbidden that a device did, or was asked to do.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Violation {
-    /// What was broken. With none, it was the contract of [`Backend`](laneway_engine::Backend).
+    /// The invariant that was broken. `None` means the contract of
+    /// [`Backend`](laneway_engine::Backend).
     pub invariant: Option<Invariant>,
-    /// When.
+    /// The virtual time of the violation.
     pub at: Time,
     /// The step that broke it, if one did.
     pub step: Option<StepId>,
-    /// How.
+    /// What went wrong, in words.
     pub detail: String,
 }
 
@@ -38,7 +39,7 @@ impl fmt::Display for Violation {
     }
 }
 
-/// How often things have happened, so that a test can show that it didn't pass for lack of them.
+/// How often each kind of event has happened, so that a test can show that it exercised them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Tally {
@@ -46,13 +47,13 @@ pub struct Tally {
     pub steps: u64,
     /// Steps that began while the other lane had one in flight.
     pub overlaps: u64,
-    /// Runs of pictures' rows that went up.
+    /// Uploads of a picture's rows.
     pub picture_runs: u64,
-    /// Loans from an expert cache.
+    /// Times that a read borrowed slots of an expert cache.
     pub loans: u64,
-    /// Experts that went up for a step.
+    /// Experts that were uploaded for a step.
     pub experts_streamed: u64,
-    /// Layers whose absent experts went up for a read by layers.
+    /// Layers whose uncached experts were uploaded for a read by layers.
     pub layers_staged: u64,
     /// Experts that a decode step found in the cache.
     pub expert_hits: u64,
@@ -60,7 +61,7 @@ pub struct Tally {
     pub expert_misses: u64,
     /// Allocations of pinned memory.
     pub allocations: u64,
-    /// Injected faults that struck.
+    /// [`Mishap`](crate::Mishap)s that took effect.
     pub mishaps: u64,
 }
 
@@ -70,7 +71,7 @@ pub(crate) struct Findings {
     pub(crate) count: u64,
     pub(crate) tally: Tally,
     pub(crate) now: Time,
-    /// The step at hand.
+    /// The step that is being launched or fenced, which new violations are blamed on.
     pub(crate) step: Option<StepId>,
 }
 

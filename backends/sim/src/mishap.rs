@@ -1,4 +1,4 @@
-//! Things that go wrong on real devices.
+//! Faults of real devices that a test can inject into a simulated one.
 
 use std::time::Duration;
 
@@ -14,6 +14,7 @@ pub enum Mishap {
     FailedStep(StepId),
     /// The device is lost at this step's fence. Every call fails from then on.
     LostDevice(StepId),
-    /// This step's fence comes this long after its work is done, so a later step's may pass it.
+    /// This step's fence is delayed by this long after its work is done, so a later step may finish
+    /// first.
     LateFence(StepId, Duration),
 }

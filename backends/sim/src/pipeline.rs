@@ -1,7 +1,7 @@
-//! When each step is on each stage.
+//! The timing of steps as they pass through the stages of a layer split.
 //!
-//! A stage runs one step of each lane at a time, in the order of their launches. So the whole course
-//! of a step is known when it is launched, unless an allocation stalls it.
+//! A stage runs one step of each lane at a time, in the order of their launches. So the time of a
+//! step's fence is known at its launch, unless an allocation stalls the device later.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -11,8 +11,8 @@ use laneway_core::{Lane, Step, StepId, Time};
 
 #[derive(Debug)]
 pub(crate) struct Pipeline {
-    /// For each stage and lane, when its latest step is on it.
-    stays: Vec<[Range<Time>; 2]>,
+    /// For each stage and lane, the time during which the latest step occupies the stage.
+    busy: Vec<[Range<Time>; 2]>,
     /// The steps in flight, each with the time of its fence.
     flights: Vec<(Arc<Step>, Time)>,
     stalled_until: Time,
@@ -20,8 +20,8 @@ pub(crate) struct Pipeline {
 
 impl Pipeline {
     pub(crate) fn new(stages: usize) -> Self {
-        let stays = vec![Default::default(); stages];
-        Self { stays, flights: Vec::new(), stalled_until: Time::ZERO }
+        let busy = vec![Default::default(); stages];
+        Self { busy, flights: Vec::new(), stalled_until: Time::ZERO }
     }
 
     pub(crate) fn in_flight(&self) -> impl Iterator<Item = &Step> + Clone {
@@ -32,25 +32,26 @@ impl Pipeline {
         self.flights.iter().find(|(step, _)| step.id == id).map(|&(_, due)| due)
     }
 
-    /// Puts a step that is `ready` on a stage, and returns when it leaves. `takes` is told when
-    /// the step gets there, and whether the other lane is on the stage then.
+    /// Runs a step on a stage no earlier than `ready`, and returns when the step leaves the stage.
+    /// `takes` gives the step's duration there, from its start time and from whether the other lane
+    /// is using the stage then.
     pub(crate) fn pass(
         &mut self,
         (stage, lane): (usize, Lane),
         ready: Time,
         takes: impl FnOnce(Time, bool) -> Duration,
     ) -> Time {
-        let (stays, own) = (&mut self.stays[stage], usize::from(lane == Lane::Decode));
-        let start = ready.max(stays[own].end).max(self.stalled_until);
-        stays[own] = start..start + takes(start, stays[1 - own].contains(&start));
-        stays[own].end
+        let (busy, own) = (&mut self.busy[stage], usize::from(lane == Lane::Decode));
+        let start = ready.max(busy[own].end).max(self.stalled_until);
+        busy[own] = start..start + takes(start, busy[1 - own].contains(&start));
+        busy[own].end
     }
 
     pub(crate) fn add(&mut self, step: Arc<Step>, due: Time) {
         self.flights.push((step, due));
     }
 
-    /// Returns whether the step was in flight.
+    /// Forgets a step. Returns whether it was in flight.
     pub(crate) fn remove(&mut self, id: StepId) -> bool {
         self.flights.extract_if(.., |(step, _)| step.id == id).count() > 0
     }
@@ -58,7 +59,7 @@ impl Pipeline {
     /// Stops every stage for `span`.
     pub(crate) fn stall(&mut self, now: Time, span: Duration) {
         self.stalled_until = self.stalled_until.max(now) + span;
-        let ends = self.stays.iter_mut().flatten().map(|stay| &mut stay.end);
+        let ends = self.busy.iter_mut().flatten().map(|busy| &mut busy.end);
         for time in ends.chain(self.flights.iter_mut().map(|(_, due)| due)) {
             if *time > now {
                 *time = *time + span;

@@ -9,15 +9,16 @@ use laneway_core::{CostModel, LinearCosts};
 pub(crate) struct Speeds {
     /// How long a step computes with the device to itself.
     pub(crate) compute: Arc<dyn CostModel>,
-    /// How many times longer a read computes when it leaves room for the streams.
+    /// How many times longer a read takes when it leaves some of the device to the streams.
     pub(crate) read_beside: f64,
-    /// How many times longer a decode step computes on a stage that a read is on.
+    /// How many times longer a decode step takes on a stage that is also running a read.
     pub(crate) decode_beside: f64,
-    /// The bytes per second that go to a device.
+    /// The bandwidth from the host to a device, in bytes per second.
     pub(crate) link: f64,
-    /// The bytes per second that can be pinned. The whole device stalls meanwhile.
+    /// The speed of allocating pinned memory, in bytes per second. The whole device stalls
+    /// meanwhile.
     pub(crate) pinning: f64,
-    /// The share of a layer's computing that runs while its experts go up.
+    /// The share of a layer's computing that overlaps the upload of its experts.
     pub(crate) overlap: f64,
 }
 
@@ -34,7 +35,7 @@ impl Default for Speeds {
     }
 }
 
-/// The nearest duration to any number of seconds.
+/// Rounds `seconds` to the nearest nanosecond, and saturates instead of panicking.
 pub(crate) fn seconds(seconds: f64) -> Duration {
     Duration::from_nanos((seconds * 1e9).round() as u64)
 }

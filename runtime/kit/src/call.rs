@@ -20,32 +20,32 @@ use laneway_core::{Request, TokenId, Tokens};
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Call {
-    /// What is submitted. If there is a `text`, only the length of its prompt matters.
+    /// The request to submit. If `text` is set, only the length of the request's prompt matters.
     pub request: Request,
     /// Where the prompt's ids come from.
     pub text: Option<Text>,
-    /// Ends its answer after so many tokens, as a stop token would. Rules can't see this.
+    /// Ends the answer after this many tokens, as a stop token would. Rules can't see this.
     pub stop_after: Option<Tokens>,
-    /// When it is sent.
+    /// When the request is sent.
     pub start: Start,
-    /// When its caller drops it.
+    /// When the caller drops the request.
     pub cancel: Option<Cue>,
-    /// When its caller asks its read to yield.
+    /// When the caller asks the read to yield.
     pub yields: Option<Cue>,
-    /// How its tokens are taken.
+    /// How the caller takes the tokens.
     pub consumer: Consumer,
-    /// How many more times it is sent, each when the last has finished. That stops early once all
-    /// the calls that don't repeat have ended.
+    /// How many more times the request is sent, each time when the previous one has finished.
+    /// Repeats stop early once all the calls that don't repeat have ended.
     pub repeats: u32,
 }
 
-/// Made-up token ids.
+/// How a prompt's token ids are made up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Text {
-    /// Like no other prompt's.
+    /// The prompt shares no prefix with any other.
     Own,
-    /// The first `tokens` are those of every prompt with this `topic`.
+    /// The first `tokens` ids are the same in every prompt with this `topic`.
     #[allow(missing_docs, reason = "the variant explains its fields")]
     Shared { topic: u32, tokens: Tokens },
 }
@@ -56,25 +56,27 @@ pub enum Text {
 pub enum Start {
     /// This long after the engine was built.
     At(Duration),
-    /// This long after that call has ended.
+    /// This long after the call with this index has ended.
     After(usize, Duration),
-    /// Likewise, with that call's prompt and answer before its own prompt.
+    /// This long after the call with this index has ended, as the next turn of its chat: that
+    /// call's prompt and answer come before this one's prompt.
     Continuing(usize, Duration),
-    /// When that call has come so far, or else when it ends.
+    /// When the call with this index reaches the cue, or when it ends if it never does.
     On(usize, Cue),
 }
 
 /// A point in a request's life.
 ///
-/// A caller hears of a step after the engine has decided on the next, as a real one would.
+/// As in a real engine, a caller hears of a step only after the engine has decided on the next
+/// step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Cue {
-    /// This long after it was sent.
+    /// This long after the request was sent.
     After(Duration),
-    /// When this many steps with rows of it have reached their fences.
+    /// When this many steps with rows of the request have reached their fences.
     Steps(u32),
-    /// When this many of its tokens have been generated.
+    /// When this many of the request's tokens have been generated.
     Tokens(u32),
 }
 
@@ -82,11 +84,11 @@ pub enum Cue {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Consumer {
-    /// As they come.
+    /// Takes each token as soon as it comes.
     Prompt,
-    /// With this long a rest after each.
+    /// Waits this long after taking each token.
     Slow(Duration),
-    /// Not at all. It drops the request when nothing else is left to happen.
+    /// Takes no token, and drops the request when nothing else is left to happen.
     Never,
 }
 
@@ -98,7 +100,8 @@ impl Call {
         Self { request, text, stop_after, start, cancel, yields, consumer, repeats: 0 }
     }
 
-    /// Likewise, for a made-up prompt of `prompt` tokens and an answer of `answer`.
+    /// Like [`new`](Self::new), with a made-up prompt of `prompt` tokens and an answer of `answer`
+    /// tokens.
     pub fn sized(prompt: u32, answer: u32) -> Self {
         let request = Request::new(vec![0; prompt as usize]).max_tokens(Tokens(answer));
         Self { text: Some(Text::Own), ..Self::new(request) }
@@ -110,61 +113,63 @@ impl Call {
         Self { request: change(self.request), ..self }
     }
 
-    /// Has its first `tokens` ids be those of every other call that shares `topic`.
+    /// Makes the prompt's first `tokens` ids the same as in every other call that shares `topic`.
     #[must_use]
     pub fn sharing(self, topic: u32, tokens: u32) -> Self {
         Self { text: Some(Text::Shared { topic, tokens: Tokens(tokens) }), ..self }
     }
 
-    /// Sends it at `time`.
+    /// Sends the request at `time`.
     #[must_use]
     pub fn at(self, time: Duration) -> Self {
         Self { start: Start::At(time), ..self }
     }
 
-    /// Sends it `think` after `call` has ended.
+    /// Sends the request `think` after `call` has ended.
     #[must_use]
     pub fn after(self, call: usize, think: Duration) -> Self {
         Self { start: Start::After(call, think), ..self }
     }
 
-    /// Makes it the turn after `call`, whose prompt and answer come before its own prompt.
+    /// Makes the request the chat turn after `call`, whose prompt and answer come before its own
+    /// prompt.
     #[must_use]
     pub fn continuing(self, call: usize, think: Duration) -> Self {
         Self { start: Start::Continuing(call, think), ..self }
     }
 
-    /// Sends it when `call` reaches `cue`, or else when that ends.
+    /// Sends the request when `call` reaches `cue`, or when `call` ends if it never does.
     #[must_use]
     pub fn on(self, call: usize, cue: Cue) -> Self {
         Self { start: Start::On(call, cue), ..self }
     }
 
-    /// Drops it at `cue`.
+    /// Drops the request at `cue`.
     #[must_use]
     pub fn cancel(self, cue: Cue) -> Self {
         Self { cancel: Some(cue), ..self }
     }
 
-    /// Asks its read to yield at `cue`.
+    /// Asks the read to yield at `cue`.
     #[must_use]
     pub fn yields(self, cue: Cue) -> Self {
         Self { yields: Some(cue), ..self }
     }
 
-    /// Sets how its tokens are taken.
+    /// Sets how the caller takes the tokens.
     #[must_use]
     pub fn consumer(self, consumer: Consumer) -> Self {
         Self { consumer, ..self }
     }
 
-    /// Sends it up to `times` more: a load that lasts as long as the other calls do.
+    /// Sends the request up to `times` more times, to make a load that lasts as long as the other
+    /// calls do.
     #[must_use]
     pub fn repeats(self, times: u32) -> Self {
         Self { repeats: times, ..self }
     }
 
-    /// The request that is submitted as the `nth` of a run.
+    /// Builds the request to submit. `nth` numbers it within the run, and seeds its made-up ids.
     pub(crate) fn compose(&self, nth: usize, vocabulary: u32) -> Request {
         let mut request =
             self.stop_after.into_iter().fold(self.request.clone(), Request::stop_after);
@@ -180,7 +185,8 @@ impl Call {
     }
 }
 
-/// Starts with `source` itself, so that two sources differ from their first id if they can.
+/// Fills `ids` from the seed `source`. The first id is the seed itself, modulo the vocabulary, so
+/// that prompts with different seeds differ from their first id.
 fn make_up(ids: &mut [TokenId], source: u64, vocabulary: u32) {
     let mut state = source;
     for id in ids {
@@ -190,7 +196,7 @@ fn make_up(ids: &mut [TokenId], source: u64, vocabulary: u32) {
 }
 
 impl Start {
-    /// The call that it waits for.
+    /// The index of the call that this start depends on.
     pub(crate) fn follows(mut self) -> Option<usize> {
         self.followed().copied()
     }

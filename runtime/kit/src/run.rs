@@ -1,4 +1,4 @@
-//! What a trial came to.
+//! The results of a trial: what became of each request, and each step that ran.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -14,7 +14,7 @@ use crate::Violation;
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Run {
-    /// One for each call, in the workload's order, and then one for each repeat.
+    /// One record for each call, in the workload's order, and then one for each repeat.
     pub records: Vec<Record>,
     /// Every step, in the order of their launches.
     pub steps: Vec<StepRecord>,
@@ -26,51 +26,52 @@ pub struct Run {
     pub violations: Vec<Violation>,
     /// The engine's last report.
     pub report: Report,
-    /// When nothing was left to do.
+    /// The virtual time at which nothing was left to do.
     pub ended: Time,
     /// The earliest violation, correction or ejection.
     pub(crate) first_fault: Option<Violation>,
 }
 
-/// What became of one request. Its times are the engine's, however slow its caller.
+/// What became of one request. The times are when the engine acted, however slow the caller was.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Record {
-    /// Its call's place in the workload.
+    /// The index of the request's call in the workload.
     pub call: usize,
-    /// Its name in events, unless it was refused at once.
+    /// The request's id in events, unless it was refused at the submit.
     pub id: Option<RequestId>,
-    /// The length of its prompt.
+    /// The length of the prompt.
     pub prompt: Tokens,
-    /// How much of that the prefix cache supplied to its first read.
+    /// How much of the prompt the prefix cache supplied to the first read.
     pub cached: Tokens,
-    /// The tokens that its caller took.
+    /// The tokens that the caller took.
     pub tokens: Vec<TokenId>,
     /// When each token was generated.
     pub token_times: Vec<Time>,
-    /// How it ended. Only a run with a violation leaves a request without an ending.
+    /// How the request ended. Only a run with a violation leaves a request without an ending.
     pub ending: Option<Ending>,
-    /// When it was sent.
+    /// When the request was sent.
     pub arrived: Time,
-    /// When it first had a slot.
+    /// When the request first got a slot.
     pub admitted: Option<Time>,
-    /// When its first step was launched.
+    /// When the request's first step was launched.
     pub started: Option<Time>,
-    /// When it got its first token.
+    /// When the request got its first token.
     pub first_token: Option<Time>,
-    /// When it ended.
+    /// When the request ended.
     pub ended: Option<Time>,
-    /// Its longest wait between two tokens, less any time that it was parked, preempted or stalled.
+    /// The longest wait between two tokens, less any time that the request was parked, preempted or
+    /// stalled.
     pub longest_pause: Duration,
-    /// Its caller's longest wait between two tokens, including any time parked or preempted.
+    /// The caller's longest wait between two tokens, including any time parked or preempted.
     pub longest_gap: Duration,
-    /// How many steps with rows of it reached their fences.
+    /// How many steps with rows of the request reached their fences.
     pub steps: u32,
-    /// How often it lost its slot and kept its pages.
+    /// How often the request lost its slot and kept its pages.
     pub parkings: u32,
-    /// How often it lost both.
+    /// How often the request lost both its slot and its pages.
     pub preemptions: u32,
-    /// How often its read let another go first.
+    /// How often the read let another go first.
     pub gave_way: u32,
 }
 
@@ -78,32 +79,32 @@ pub struct Record {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct StepRecord {
-    /// Its name in events.
+    /// The step's id in events.
     pub id: StepId,
-    /// Where it ran.
+    /// The lane that the step ran on.
     pub lane: Lane,
-    /// The layers that it ran.
+    /// The layers that the step ran.
     pub layers: Range<u32>,
-    /// The picture and the parts of its encoding that it ran, if it did so in place of layers.
+    /// For an encoder step, the picture's index and the encoder parts that the step ran.
     pub encodes: Option<(usize, Range<u32>)>,
-    /// Its height.
+    /// How many rows the step had.
     pub rows: Rows,
-    /// Whether streams decoded beside it.
+    /// Whether streams could decode while the step ran.
     pub beside: bool,
-    /// The expert-cache slots that it borrowed, by stage.
+    /// How many expert slots the step borrowed, by stage.
     pub loans: Vec<u32>,
-    /// The rows of its reads, each with its request's place in [`Run::records`].
+    /// The positions that the step read, each with its request's index in [`Run::records`].
     pub reads: Vec<(usize, Range<Tokens>)>,
-    /// The places of the streams that it advanced.
+    /// The index in [`Run::records`] of each stream that the step advanced.
     pub streams: Vec<usize>,
-    /// When it was launched.
+    /// When the step was launched.
     pub launched: Time,
-    /// When it reached its fence, or failed.
+    /// When the step reached its fence, or failed.
     pub fenced: Option<Time>,
 }
 
 impl Run {
-    /// The heights of the steps that took the prompt of `records[record]` into the first layer.
+    /// The sizes of the chunks in which the prompt of `records[record]` entered the first layer.
     pub fn chunks(&self, record: usize) -> Vec<u32> {
         let entering = self.steps.iter().filter(|step| step.layers.contains(&0));
         let reads = entering.flat_map(|step| &step.reads).filter(|(whose, _)| *whose == record);
@@ -135,12 +136,12 @@ impl Run {
 }
 
 impl Record {
-    /// Whether it was answered in full.
+    /// Whether the request was answered in full.
     pub fn is_finished(&self) -> bool {
         matches!(self.ending, Some(Ending::Finished(_)))
     }
 
-    /// How long after it was sent it got its first token.
+    /// The time from sending the request to its first token.
     pub fn first_token_time(&self) -> Option<Duration> {
         Some(self.first_token? - self.arrived)
     }

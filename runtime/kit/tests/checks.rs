@@ -206,9 +206,10 @@ fn device() -> Capabilities {
 
 #[test]
 fn exploring_walks_each_order_once() {
-    // The reservation and the arrival in either order, and then one step.
+    // Two orders: the ring's reservation before or after the arrival, and then one step.
     assert_eq!(Check::new(Rules::default).explore(device(), [Call::sized(1, 1)]), Ok(2));
-    // The cancel can also come before the step's fence in both, or before the reservation in one.
+    // A cancel adds three orders: before the step's fence in each of those two, and before the
+    // reservation in one.
     let dropped = Call::sized(1, 1).cancel(Cue::Steps(0));
     assert_eq!(Check::new(Rules::default).explore(device(), [dropped]), Ok(5));
     let four = vec![Call::sized(1, 1); 4];

@@ -1,4 +1,4 @@
-//! Bugs planted in what a scheduler is heard to do. Each must be named by the invariant that it breaks.
+//! Forges the events of a sound run, to show that each judge catches a breach of its invariant.
 
 use std::time::Duration;
 
@@ -31,7 +31,8 @@ const LONG: RequestId = RequestId(1);
 
 type Tell<'a> = &'a mut dyn FnMut(&Event<'_>);
 
-/// What is found first when the events of a sound run are told through `forge`.
+/// The first violation that the judges find when the events of a sound run reach them through
+/// `forge`.
 fn verdict(
     patience: u32,
     mut forge: impl FnMut(&Event<'_>, Tell<'_>) + Send + 'static,
@@ -184,7 +185,8 @@ fn no_idle_with_work() {
 
 #[test]
 fn no_starvation() {
-    // The engine's guard is more patient than these books, as if it had been broken.
+    // The judges are given less patience than the engine's guard has, so the guard looks broken to
+    // them.
     let (breach, detail) = verdict(2, |event, tell| tell(event)).unwrap();
     assert_eq!(breach, Breach::Broken(Invariant::NoStarvation), "{detail}");
 }

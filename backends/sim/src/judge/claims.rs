@@ -1,4 +1,5 @@
-//! `memory_conserved`, as a device sees it: nothing is written under a step in flight.
+//! Judges `memory_conserved` on the device: no step in flight shares a slot with another, or writes
+//! a page that another uses.
 
 use laneway_core::{Invariant, PageId, Piece, Step};
 
@@ -49,7 +50,8 @@ impl Claims {
     }
 }
 
-/// The pages that `piece` claims, each with whether it writes there.
+/// The pages that `piece` uses, each with whether the piece writes to it. Spot checks leave out the
+/// pages that are only read.
 fn pages<'a>(setup: &Setup, piece: &'a Piece) -> impl Iterator<Item = (PageId, bool)> + use<'a> {
     let page_size = setup.capabilities.page_size;
     let first_written = piece.positions.start.get() / page_size.get();

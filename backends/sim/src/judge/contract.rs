@@ -1,8 +1,8 @@
-//! What a back end may rely on: the promises of `Backend`, `Step` and `Piece`.
+//! Checks each step against what the docs of `Backend`, `Step` and `Piece` promise a back end.
 
 use laneway_core::{Capabilities, Encoding, Lane, Lanes, Piece, Rows, Step, Supply, Tokens, Work};
 
-/// Returns the breach unless `holds`.
+/// Returns the formatted message as an error, unless the condition holds.
 macro_rules! require {
     ($holds:expr, $($breach:tt)+) => {
         let holds: bool = $holds;
@@ -12,7 +12,7 @@ macro_rules! require {
     };
 }
 
-/// The first promise that launching `step` beside `others` breaks.
+/// Fails with the first promise that is broken by launching `step` while `others` are in flight.
 pub(crate) fn contract<'a>(
     capabilities: &Capabilities,
     step: &Step,

@@ -1,4 +1,5 @@
-//! `upload_fits_ring` and `runs_are_full`: a step's uploads, on their way through the real ring.
+//! Judges `upload_fits_ring` and `runs_are_full`, by sending each step's uploads through a real
+//! `UploadRing`.
 
 use std::ops::Range;
 
@@ -9,24 +10,26 @@ use laneway_engine::UploadRing;
 use crate::findings::Findings;
 use crate::setup::Setup;
 
-/// The invariant's own figure, so that a change to the planner's is noticed.
+/// The most bytes in one upload of a picture's rows. The figure is repeated here on purpose, so
+/// that a change to the planner's is noticed.
 const LONGEST_RUN: u64 = 4 * 1024 * 1024;
 
-/// A slot of pinned memory, as large as it was really allocated.
+/// A ring slot of pinned memory, with the size that was really allocated.
 #[derive(Debug)]
 pub(crate) struct Pinned {
     pub(crate) size: Bytes,
 }
 
-/// Whether a run of `rows` rows, each `row` wide, keeps `runs_are_full`. It `is_last` if it ends its
-/// picture or its chunk.
+/// Whether an upload of `rows` picture rows, of `row` bytes each, keeps `runs_are_full`: it fits
+/// the limit, and one more row would not. An upload that `is_last` in its picture or its chunk may
+/// be shorter.
 pub fn run_is_full(row: Bytes, rows: Rows, is_last: bool) -> bool {
     let size = row.0.saturating_mul(rows.0.into());
     let fits = rows == Rows(1) || (rows > Rows::ZERO && size <= LONGEST_RUN);
     fits && (is_last || size.saturating_add(row.0) > LONGEST_RUN)
 }
 
-/// Sends all that `step` has for `stage` through its `ring`, and returns how much that was.
+/// Sends the uploads that `step` has for `stage` through `ring`, and returns their total size.
 pub(crate) fn upload(
     setup: &Setup,
     step: &Step,
@@ -76,14 +79,14 @@ pub(crate) fn upload(
     Ok(sent)
 }
 
-/// The rows that `piece` holds of each picture.
+/// The positions of each picture's rows that lie within `piece`.
 fn pictures(piece: &Piece) -> impl Iterator<Item = Range<Tokens>> {
     let Range { start, end } = piece.positions;
     let all = piece.request.pictures.iter().map(|picture| picture.positions());
     all.map(move |rows| rows.start.max(start)..rows.end.min(end)).filter(|rows| !rows.is_empty())
 }
 
-/// What `plan` leaves out or sends twice, of all that the stage needs.
+/// Names the first kind of data that the stage needs and `plan` doesn't send exactly once.
 fn missing(setup: &Setup, step: &Step, stage: usize, plan: &[Upload]) -> Option<&'static str> {
     if let Some((encoding, encoder)) =
         step.encoding.as_ref().zip(setup.capabilities.encoder.as_ref())

@@ -1,4 +1,4 @@
-//! KV pages that keep every row, all of which each step reads.
+//! Simulated KV pages that store every row. Each step reads all of its requests' earlier rows.
 
 use laneway_core::Piece;
 
@@ -24,7 +24,8 @@ impl Cells {
             let page = entry(&mut self.0, piece.pages[(position / size) as usize].0);
             *entry(page, position % size) = Cell { content, depth };
         }
-        // Attention reads every earlier row in each of the step's layers.
+        // Attention reads every earlier row. A row that has not been through this step's layers
+        // reads as zero.
         let (end, mut context) = (piece.positions.end.0, 0);
         let first_sampled = end - piece.sampled_rows() as u32;
         for (index, first) in (0..end).step_by(size as usize).enumerate() {

@@ -1,7 +1,8 @@
-//! KV pages that keep only the context before and after their rows.
+//! Simulated KV pages that store only two hashes: the context before and after the page's rows.
 //!
-//! The right pages form a chain, in which each begins with the context that the last one ended on.
-//! A link that is found broken spoils the context, and so every later token.
+//! A request's pages form a chain, in which each page begins with the context that the page before
+//! it ended on. A read checks every link, and a decode step checks one. A broken link spoils the
+//! context, and so every later token.
 
 use laneway_core::Piece;
 
@@ -18,7 +19,8 @@ struct Digest {
 }
 
 impl Digests {
-    /// Writes a piece's `rows`, which have been through all layers, and returns its last's context.
+    /// Writes a piece's `rows`, which have been through all layers, and returns the last row's
+    /// context.
     pub(super) fn attend(&mut self, setup: &Setup, piece: &Piece, mut rows: &[u64]) -> u64 {
         let (size, start) = (setup.capabilities.page_size.get(), piece.positions.start.get());
         let filled = start.div_ceil(size);

@@ -1,6 +1,7 @@
-//! A stand-in for a model, whose every token depends on all that a real one's would.
+//! A stand-in for a model, in which every token depends on everything that a real token would.
 //!
-//! A token is drawn from its context: a hash of each row so far, in order, as the KV pages have it.
+//! A token is drawn from its **context**: a running hash of all rows so far, read back from the KV
+//! pages. So a wrong page, a skipped row or a skipped layer changes the answer.
 
 mod cells;
 mod digests;
@@ -17,23 +18,24 @@ use self::tiles::Tiles;
 use crate::Bug;
 use crate::setup::{Scrutiny, Setup};
 
-/// What a KV page or a carry holds for one row.
+/// What a KV page or a hidden buffer holds for one row.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 struct Cell {
     /// A hash of the row and its position.
     content: u64,
-    /// How many layers it has been through.
+    /// How many layers the row has been through.
     depth: u32,
 }
 
-/// The device's memory. Its pages are either `cells` or `digests`.
+/// The simulated device's memory. The KV pages are kept either as `cells`, in full, or as
+/// `digests`, which are cheaper.
 #[derive(Debug, Default)]
 pub(crate) struct Model {
     cells: Cells,
     digests: Digests,
-    carries: Vec<Vec<Cell>>,
+    hidden_buffers: Vec<Vec<Cell>>,
     tiles: Tiles,
-    /// The content of each row of the piece at hand.
+    /// Scratch: the content of each row of the piece that is being run.
     rows: Vec<u64>,
 }
 
@@ -62,7 +64,9 @@ impl Model {
         tokens
     }
 
-    /// Takes a piece's rows through the step's layers.
+    /// Fills `rows` for the step's piece at `index`: from `ids` at layer 0, and otherwise from the
+    /// hidden buffer. A row that is there at the wrong depth reads as zero, which spoils the
+    /// answer.
     fn forward(&mut self, setup: &Setup, step: &Step, index: usize, ids: &[TokenId]) {
         let piece = &step.pieces[index];
         self.rows.clear();
@@ -72,9 +76,9 @@ impl Model {
             self.rows.extend(rows.map(|row| row ^ flaw));
         }
         let Some(carry) = step.carry else { return };
-        let carry = entry(&mut self.carries, carry);
-        for (row, place) in (piece.carry_at.0..).take(ids.len()).enumerate() {
-            let cell = entry(carry, place);
+        let carry = entry(&mut self.hidden_buffers, carry);
+        for (row, at) in (piece.carry_at.0..).take(ids.len()).enumerate() {
+            let cell = entry(carry, at);
             if step.layers.start > 0 {
                 self.rows.push(if cell.depth == step.layers.start { cell.content } else { 0 });
             }
@@ -83,7 +87,8 @@ impl Model {
     }
 }
 
-/// The page that attention reads at `index` of a piece's list.
+/// The page that attention reads at `index` of a piece's page list. A planted bug makes it the
+/// wrong one.
 fn page_read(setup: &Setup, piece: &Piece, index: usize) -> PageId {
     PageId(piece.pages[index].0 ^ u32::from(index == 0 && setup.has(Bug::ReadsWrongPage)))
 }
@@ -101,7 +106,8 @@ pub(crate) fn answer(setup: Arc<Setup>, request: Arc<Request>) -> impl Iterator<
     })
 }
 
-/// The content of the rows with `ids`, from position `start` on.
+/// The content of each row with `ids`, from position `start` on: a hash of its id, its position,
+/// the request's variant and any picture there.
 fn embed(request: &Request, start: Tokens, ids: &[TokenId]) -> impl Iterator<Item = u64> {
     let variant = hash(request.variant.as_deref().unwrap_or_default().as_bytes());
     let pictures = &request.pictures;
@@ -122,7 +128,8 @@ fn sample(capabilities: &Capabilities, request: &Request, context: u64) -> Token
     (mix(context, seed) % u64::from(capabilities.vocabulary)) as TokenId
 }
 
-/// Lets a request's hook have its way, on a row of logits in which `token` stands far out.
+/// Applies the request's logits hook, if it has one, to made-up logits in which `token` is by far
+/// the likeliest.
 pub(crate) fn hooked(
     capabilities: &Capabilities,
     (piece, row): (&Piece, usize),
@@ -141,7 +148,7 @@ pub(crate) fn mix(state: u64, input: u64) -> u64 {
     (product >> 64) as u64 ^ product as u64
 }
 
-/// A place in memory that comes to be when it is first touched.
+/// The element at `index`. The vector grows to hold it, so untouched memory costs nothing.
 pub(crate) fn entry<T: Default>(memory: &mut Vec<T>, index: u32) -> &mut T {
     if memory.len() <= index as usize {
         memory.resize_with(index as usize + 1, T::default);

@@ -5,7 +5,7 @@ use laneway_core::{Encoding, Picture, Request, Step};
 use super::{Cell, entry, hash, mix};
 use crate::setup::Setup;
 
-/// The encoder's carries. A cell's depth is how many parts it has been through.
+/// The encoder's hidden buffers. A cell's depth is how many parts its tile has been through.
 #[derive(Debug, Default)]
 pub(super) struct Tiles(Vec<Cell>);
 
@@ -25,7 +25,8 @@ impl Tiles {
     }
 }
 
-/// Whether a step that embeds its piece `index` has been given the right rows for each tile in it.
+/// Whether the step's piece at `index` was given the right encoded rows for each tile that it
+/// covers.
 pub(super) fn are_right(setup: &Setup, step: &Step, index: usize) -> bool {
     let (Some(encoder), piece) = (&setup.capabilities.encoder, &step.pieces[index]) else {
         return true;
@@ -43,7 +44,7 @@ fn content(request: &Request, picture: &Picture) -> u64 {
     mix(hash(request.variant.as_deref().unwrap_or_default().as_bytes()), hash(&picture.hash))
 }
 
-/// The one number that stands for a row: as many bits of a hash as an f32 holds.
+/// The single f32 that stands for an encoded row: 24 bits of a hash, which an f32 holds exactly.
 fn number(content: u64, row: u32) -> f32 {
     (mix(content, row.into()) >> 40) as f32
 }

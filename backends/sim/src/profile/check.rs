@@ -6,10 +6,10 @@ use std::ops::RangeInclusive;
 use super::costs::Seconds;
 use super::file::{Device, Encoder, Experts, File};
 
-/// No term of a step takes an hour. A figure that large is in the wrong unit.
+/// The range of any term of a step's time. A figure of over an hour must be in the wrong unit.
 const SECONDS: RangeInclusive<f64> = 0.0..=3600.0;
 
-/// The first key that is out of range.
+/// Fails with a message about the first key that is out of range.
 pub(super) fn ranges(file: &File) -> Result<(), String> {
     device(&file.device)?;
     seconds(&file.seconds)?;

@@ -5,8 +5,10 @@ use std::time::Duration;
 use laneway_core::{CostModel, LinearCosts, Work};
 use serde::Deserialize;
 
-/// The terms of [`LinearCosts`], and two curves for what isn't linear:
-/// a few rows take as long as reading the weights does, and many as long as the arithmetic.
+use crate::speeds::seconds;
+
+/// The terms of [`LinearCosts`], and two curves for what isn't linear: a step of few rows is bound
+/// by reading the weights, and a step of many rows by the arithmetic.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Seconds {
@@ -20,7 +22,8 @@ pub(super) struct Seconds {
     pub(super) step_by_samples: Curve,
 }
 
-/// Straight lines from the origin through pairs of a count and seconds. It is level after the last.
+/// A piecewise linear function from a count to seconds, through the origin and these points. It is
+/// constant after the last point.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq)]
 pub(super) struct Curve(pub(super) Vec<(u32, f64)>);
 
@@ -53,13 +56,13 @@ impl Seconds {
 
 impl CostModel for Seconds {
     fn predict(&self, work: &Work) -> Duration {
-        LinearCosts::default()
+        let linear = LinearCosts::default()
             .step(self.step + self.step_by_samples.at(work.samples))
             .layer(self.layer + self.layer_by_rows.at(work.rows.0))
             .row(self.row)
             .attended(self.attended)
             .context(self.context)
-            .sample(self.sample)
-            .predict(work)
+            .sample(self.sample);
+        seconds(linear.seconds(work))
     }
 }

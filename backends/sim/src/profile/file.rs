@@ -68,7 +68,7 @@ pub(super) enum LanesName {
     Parallel,
 }
 
-/// How many times longer each lane computes beside the other.
+/// How many times longer each lane's steps take while the other lane is running too.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Beside {

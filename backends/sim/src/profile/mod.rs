@@ -30,7 +30,7 @@ const BUILT_IN: [(&str, &str); 4] = [
     ("two-cards", include_str!("../../profiles/two-cards.toml")),
 ];
 
-/// A machine's sizes and speeds. It displays as its file.
+/// A machine's sizes and speeds. `Display` writes it as a profile file.
 ///
 /// ```
 /// use laneway_sim::{Profile, Sim};
@@ -47,18 +47,18 @@ pub struct Profile(File);
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum ProfileError {
-    /// It is not built in, and its file can't be read.
+    /// The name is not a built-in profile's, and no such file can be read.
     #[error(
         "can't read the profile {name}: {cause}. The built-in profiles are {}",
         Profile::names().collect::<Vec<_>>().join(", ")
     )]
     Unreadable {
-        /// What was asked for.
+        /// The name or path that was asked for.
         name: String,
-        /// Why not.
+        /// Why the file can't be read.
         cause: io::Error,
     },
-    /// Its text is wrong. The message names the line or the key.
+    /// The profile's text is wrong. The message names the line or the key.
     #[error("{0}")]
     Invalid(String),
     /// A back end could not be calibrated, for this reason.
@@ -85,9 +85,10 @@ impl Profile {
         }
     }
 
-    /// The profile that `text` spells in TOML.
+    /// Parses a profile from TOML.
     pub fn parse(text: &str) -> Result<Self, ProfileError> {
-        /// The one key that means the same in every version.
+        /// Reads only `version`, so that a file of another version is refused for that and not for
+        /// its keys.
         #[derive(Deserialize)]
         struct Head {
             version: Option<i64>,
@@ -119,7 +120,7 @@ impl Profile {
         }
     }
 
-    /// What it stands for, and where its numbers come from.
+    /// The profile's description of its machine, and of where its numbers come from.
     pub fn about(&self) -> &str {
         &self.0.about
     }
@@ -190,7 +191,7 @@ fn invalid(cause: impl ToString) -> ProfileError {
     ProfileError::Invalid(cause.to_string())
 }
 
-/// The text of a small file in UTF-8, or in UTF-16 as PowerShell's `>` writes it.
+/// Reads a small file in UTF-8, or in the UTF-16 that PowerShell's `>` writes.
 fn read(path: &Path) -> io::Result<String> {
     let mut bytes = Vec::new();
     io::Read::read_to_end(

@@ -1,4 +1,4 @@
-//! A profile as the text of its file.
+//! Writes a profile as TOML.
 
 use std::fmt::{self, Formatter, Write};
 

@@ -10,7 +10,8 @@ use crate::rig::{Beside, machine, run_on, traffic};
 
 type Change = fn(&Sim, &mut Step);
 
-/// Changes each step on its way to the device, and declares `capabilities` in place of its.
+/// Wraps a simulator: changes each step on its way there, and declares `capabilities` in place of
+/// the simulator's own.
 struct Tamper {
     sim: Sim,
     capabilities: Capabilities,

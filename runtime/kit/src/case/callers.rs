@@ -1,4 +1,5 @@
-//! Drawing a workload: what its requests hold, when they come, and how their callers behave.
+//! Generates a case's workload: what its requests hold, when they come, and how their callers
+//! behave.
 
 use std::time::Duration;
 
@@ -28,8 +29,8 @@ pub(super) fn calls(dice: &mut Dice<'_>, scale: Scale, device: &Capabilities) ->
     calls
 }
 
-/// Has most answers end before their `max_tokens`, or have none, as real ones do. Otherwise a rule
-/// could read each answer's length in advance.
+/// Makes most answers end before their `max_tokens`, or have no `max_tokens`, as real answers do.
+/// Otherwise a rule could know each answer's length in advance.
 pub(super) fn hide_lengths(dice: &mut Dice<'_>, calls: &mut [Call]) {
     for call in calls.iter_mut().filter(|call| call.stop_after.is_none()) {
         if let Some(answer) = call.request.max_tokens.filter(|_| !dice.one_in(4)) {
@@ -39,7 +40,8 @@ pub(super) fn hide_lengths(dice: &mut Dice<'_>, calls: &mut [Call]) {
     }
 }
 
-/// One small request sent over and over, so that one of them is always waiting, and a few others.
+/// An overload: a small request that is sent over and over, so that a copy is always waiting, and a
+/// few other requests.
 fn overload(dice: &mut Dice<'_>, device: &Capabilities) -> Vec<Call> {
     let load = call(dice, [3, 12, 12, 20], [1, 1, 2, 2], 1, device);
     let mut calls = vec![load.repeats(Settings::default().patience + 8); 2 * device.slots as usize];
@@ -69,7 +71,7 @@ fn call(
     call.with(|request| described(dice, request))
 }
 
-/// Up to three, which may touch each other and either end of the prompt.
+/// Draws up to three pictures, which may touch each other and either end of the prompt.
 fn pictures(dice: &mut Dice<'_>, prompt: u32, unit: u32) -> Vec<Picture> {
     let (mut pictures, mut free_from) = (Vec::new(), 0);
     for _ in 0..dice.pick([1, 1, 2, 3]) {
@@ -85,7 +87,7 @@ fn pictures(dice: &mut Dice<'_>, prompt: u32, unit: u32) -> Vec<Picture> {
     pictures
 }
 
-/// Gives a request some of the things that rules and the cache tell requests apart by.
+/// Gives a request some of the attributes that rules and the prefix cache tell requests apart by.
 fn described(dice: &mut Dice<'_>, mut request: Request) -> Request {
     let millis = Duration::from_millis;
     request.priority = dice.pick([0, 0, 0, 1, 2, -1]);
@@ -107,7 +109,7 @@ fn start(dice: &mut Dice<'_>, index: u32, previous: Option<&Call>) -> Start {
     let Some(previous) = previous else { return Start::At(Duration::ZERO) };
     let other = dice.below(index) as usize;
     match dice.below(8) {
-        // A burst.
+        // A burst: the call starts together with the previous one.
         0..2 if !matches!(previous.start, Start::Continuing(..)) => previous.start,
         0..4 => Start::At(moment(dice)),
         4..6 => Start::On(other, cue(dice)),
@@ -116,7 +118,7 @@ fn start(dice: &mut Dice<'_>, index: u32, previous: Option<&Call>) -> Start {
     }
 }
 
-/// Has a call end early, or its caller do something awkward.
+/// May make a call end early, yield, time out or have a slow caller.
 fn with_habits(dice: &mut Dice<'_>, mut call: Call) -> Call {
     call.cancel = dice.maybe(8, cue);
     call.yields = dice.maybe(6, cue);

@@ -1,4 +1,4 @@
-//! Drawing a device: its abilities, its speed, its room and its bad luck.
+//! Generates a case's device: its abilities, speed, memory and mishaps.
 
 use std::time::Duration;
 
@@ -14,10 +14,10 @@ use crate::{Call, Start};
 
 const VOCABULARY: u32 = 1000;
 
-/// The widest row of a picture: twice a run.
+/// The widest row of a picture, in bytes: twice the most that one upload takes.
 pub(super) const WIDEST_ROW: u32 = 8 << 20;
 
-/// Abilities, with any context and pool until [`with_room`] has seen the workload.
+/// Draws the device's abilities. The context and the pool are set later, by [`with_memory`].
 pub(super) fn capabilities(dice: &mut Dice<'_>, scale: Scale) -> Capabilities {
     let Scale { unit, is_overload } = scale;
     let (stages, lends) = (dice.pick([1, 1, 1, 2, 3, 4]), dice.one_in(4));
@@ -48,7 +48,8 @@ pub(super) fn capabilities(dice: &mut Dice<'_>, scale: Scale) -> Capabilities {
     capabilities
 }
 
-/// A real model's width, one at which a run's length changes, or any at all.
+/// Draws the bytes of a picture's row: a real model's, a width at which the rows per upload change,
+/// or any.
 fn row_width(dice: &mut Dice<'_>) -> u32 {
     match dice.below(3) {
         0 => dice.pick([10_240, 4, 2304, 65_536]),
@@ -58,14 +59,15 @@ fn row_width(dice: &mut Dice<'_>) -> u32 {
 }
 
 fn lending(dice: &mut Dice<'_>, unit: u32) -> Lending {
-    // Of 40 slots 36 can be lent, and so about this many rows.
+    // 36 of the cache's 40 expert slots can be lent. The sizes are chosen so that they hold about
+    // `rows` rows.
     let rows = u64::from(unit * dice.pick([104, 40, 13, 6]));
     let fixed = Bytes(dice.pick([0, 100]));
     Lending::new(40, Bytes(64 * rows), Bytes(64 * 36)).kept(dice.below(5)).fixed(fixed)
 }
 
 /// Sizes the pool and the context by the longest request. Most pools are tight, and a few too small.
-pub(super) fn with_room(dice: &mut Dice<'_>, it: Capabilities, calls: &[Call]) -> Capabilities {
+pub(super) fn with_memory(dice: &mut Dice<'_>, it: Capabilities, calls: &[Call]) -> Capabilities {
     let mut lengths: Vec<u32> = Vec::new();
     for Call { request, start, .. } in calls {
         let before = if let Start::Continuing(turn, _) = *start { lengths[turn] } else { 0 };
@@ -79,7 +81,8 @@ pub(super) fn with_room(dice: &mut Dice<'_>, it: Capabilities, calls: &[Call]) -
     capabilities
 }
 
-/// An encoder, for a workload with pictures. It cuts most that are taller than a tile down to one.
+/// Draws an encoder. Most pictures in `calls` that are taller than its tile are cut down to one
+/// tile.
 ///
 /// A part costs no more than a row or two through all layers.
 pub(super) fn encoder(
@@ -99,7 +102,8 @@ pub(super) fn encoder(
     encoder.carries(dice.pick([8, 2, 1, 0])).cached_tiles(dice.pick([4, 1, 0]))
 }
 
-/// A decode step takes 5 to 30 ms, and a long read 0.5 to 0.9 s.
+/// Draws costs at which a decode step takes 5 to 30 ms, and a long read 0.5 to 0.9 s, before
+/// `slowdown`.
 pub(super) fn costs(dice: &mut Dice<'_>, scale: Scale, layers: u32, slowdown: f64) -> LinearCosts {
     let (unit, per_layer) = (f64::from(scale.unit), slowdown / f64::from(layers));
     LinearCosts::default()

@@ -12,7 +12,7 @@ use laneway_sim::Sim;
 pub enum Guesses {
     /// Every guess is the token that the answer will have.
     Right,
-    /// No guess is.
+    /// Every guess is wrong.
     Wrong,
     /// About two guesses in three are right.
     Mixed,

@@ -1,8 +1,9 @@
-//! Choosing which cases go to which of a policy's thresholds.
+//! Steers some generated cases towards the numbers and texts in a policy, which are its **marks**.
 //!
-//! Ordinary cases are small, so a rule for `prompt_tokens > 30000` would pass on them untried. One
-//! seed in four is therefore offered to the policy's numbers in turn. A case depends only on its
-//! seed and on the policy, so that a failure replays alone.
+//! Ordinary cases are small, so a rule for `prompt_tokens > 30000` would pass on them without ever
+//! applying. One seed in four is therefore given to the policy's numbers, in rotation, and its case
+//! is stretched to reach that number. A case depends only on its seed and on the policy, so that a
+//! failure can be replayed alone.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,13 +13,14 @@ use super::Case;
 use super::stretch::{self, Load, Stretch};
 use crate::dice::{self, Dice};
 
-/// The values that one policy tells apart.
+/// The numbers and texts that one policy compares requests with.
 #[derive(Default)]
 pub(crate) struct Marks {
     texts: BTreeMap<Attribute, BTreeSet<String>>,
-    /// The numbers in its expressions.
+    /// The numbers in the policy's expressions.
     compared: Vec<(Quantity, i64)>,
-    /// The numbers that are its rules' arguments, but for those that ordinary cases cross.
+    /// The numbers that are arguments of the policy's rules, except those that ordinary cases
+    /// already cross.
     arguments: Vec<(Quantity, i64)>,
 }
 
@@ -31,7 +33,7 @@ impl Marks {
                     Mark::Text(ref attribute, ref text) => {
                         marks.texts.entry(attribute.clone()).or_default().insert(text.clone());
                     }
-                    // Overload passes a request over as often as the policy lets it.
+                    // Overloaded cases already pass a request over as often as the policy allows.
                     Mark::Number(Quantity::Passes, _) => {}
                     Mark::Number(of, value) if test.is_some() => {
                         marks.compared.push((of, value as i64))
@@ -59,40 +61,44 @@ impl Marks {
     /// The case that `seed` stands for under this policy.
     pub(crate) fn case(&self, seed: u64) -> Case {
         let mut case = self.stretched(seed).unwrap_or_else(|| Case::from_seed(seed));
-        self.dress(&mut case);
+        self.assign_texts(&mut case);
         case
     }
 
     fn stretched(&self, seed: u64) -> Option<Case> {
         let lists = [(&self.compared, false), (&self.arguments, true)];
         let lists: Vec<_> = lists.into_iter().filter(|(list, _)| !list.is_empty()).collect();
-        let (&(list, is_argument), nth) = in_turn(&lists, (seed % 4 == 1).then_some(seed / 4)?)?;
-        let (&(quantity, value), round) = in_turn(list, nth)?;
+        let (&(list, is_argument), nth) =
+            round_robin(&lists, (seed % 4 == 1).then_some(seed / 4)?)?;
+        let (&(quantity, value), offer) = round_robin(list, nth)?;
         let every = rarity(quantity, value) * if is_argument { 2 } else { 1 };
-        let turn = round.is_multiple_of(every).then_some(round / every)?;
+        let round = offer.is_multiple_of(every).then_some(offer / every)?;
 
-        // Any expression may rank requests, so it is tried under overload too.
+        // Any expression may be used to rank requests and so could starve some, which only overload
+        // shows.
         let may_starve = !is_argument && stretch::suits_overload(quantity, value);
         let loads = [Load::Ordinary, Load::OverloadedByOthers, Load::OverloadedBySubjects];
-        let (&load, turn) = in_turn(if may_starve { &loads } else { &loads[..1] }, turn)?;
+        let (&load, round) = round_robin(if may_starve { &loads } else { &loads[..1] }, round)?;
         let sides = match is_argument {
             true => [Side::Far, Side::Past, Side::At, Side::Short],
             false => [Side::Past, Side::At, Side::Far, Side::Short],
         };
-        let (side, _) = in_turn(&sides, turn)?;
+        let (side, _) = round_robin(&sides, round)?;
         let bytes = dice::bytes_of_seed(seed);
         let dice = &mut Dice::new(&bytes);
         let mut values = self.companions(dice, load);
         values.insert(quantity, side.of(value));
-        // With these, one case is enough for `==` and `<` as well as `>`.
+        // Neighbours are extra requests at the number and just short of it, so that one case tests
+        // `==` and `<` as well as `>`.
         let has_neighbours = !is_argument && load == Load::Ordinary && stretch::is_exact(quantity);
         let sides = [Side::At, Side::Short].into_iter().filter(|_| has_neighbours);
         let neighbours = sides.map(|side| (quantity, side.of(value))).collect();
-        let has_tall_chunks = is_argument && turn < 2 || dice.one_in(2);
+        let has_tall_chunks = is_argument && round < 2 || dice.one_in(2);
         Some(Stretch { values, load, neighbours, has_tall_chunks }.draw(dice))
     }
 
-    /// Some of the other numbers, so that conditions that are joined by `and` hold together.
+    /// Picks values near some of the policy's other numbers, so that conditions joined by `and` can
+    /// hold together.
     fn companions(&self, dice: &mut Dice<'_>, load: Load) -> BTreeMap<Quantity, i64> {
         let groups = self.compared.chunk_by(|one, other| one.0 == other.0);
         let choose = |group: &[(Quantity, i64)]| {
@@ -105,21 +111,23 @@ impl Marks {
         groups.filter_map(choose).collect()
     }
 
-    /// Has tenants take the policy's texts in turn. A flood counts as a tenant of its own, so that
-    /// it may starve the rest.
-    fn dress(&self, case: &mut Case) {
-        // A case must look the same when it is run alone, so the first turn comes from what it holds.
+    /// Gives the policy's texts, such as tenants' names and labels, to the case's tenants in
+    /// rotation. Repeating calls count as a tenant of their own, so that they can starve the rest.
+    fn assign_texts(&self, case: &mut Case) {
+        // The rotation starts at a number derived from the case itself, so that a replay gets the
+        // same texts.
         let first: usize = case.calls.iter().map(|call| call.request.prompt.len()).sum();
         let first = first + case.capabilities.pages.0 as usize;
-        let mut turns = BTreeMap::new();
+        let mut rounds = BTreeMap::new();
         for call in &mut case.calls {
-            let next = first + turns.len();
-            let mut turn =
-                *turns.entry((call.request.tenant.clone(), call.repeats)).or_insert(next);
-            // Each attribute takes a digit of the turn, so that every mix of them comes up.
+            let next = first + rounds.len();
+            let mut round =
+                *rounds.entry((call.request.tenant.clone(), call.repeats)).or_insert(next);
+            // Each attribute takes one digit of `round`, in mixed radix, so that every combination
+            // of texts comes up.
             for (attribute, texts) in &self.texts {
-                let digit = turn % (texts.len() + 1);
-                turn /= texts.len() + 1;
+                let digit = round % (texts.len() + 1);
+                round /= texts.len() + 1;
                 if let Some(text) = digit.checked_sub(1).and_then(|nth| texts.iter().nth(nth)) {
                     attribute.set(&mut call.request, text);
                 }
@@ -128,7 +136,8 @@ impl Marks {
     }
 }
 
-/// Where a case's value lies, as seen from zero, in relation to the policy's number.
+/// Where a case's value lies, counting away from zero: just short of the policy's number, at it,
+/// just past it, or far past it.
 #[derive(Clone, Copy)]
 enum Side {
     Short,
@@ -149,13 +158,15 @@ impl Side {
     }
 }
 
-/// The item whose turn is the `nth`, and how many turns it has had before.
-fn in_turn<T>(items: &[T], nth: u64) -> Option<(&T, u64)> {
+/// The item that the `nth` pick of a round robin lands on, and how often that item was picked
+/// before.
+fn round_robin<T>(items: &[T], nth: u64) -> Option<(&T, u64)> {
     let count = items.len() as u64;
     Some((&items[nth.checked_rem(count)? as usize], nth / count))
 }
 
-/// A number takes one in so many of its turns, so that a costly one doesn't slow the whole check.
+/// A number uses only one in this many of the seeds that it is offered, so that a number whose
+/// cases are slow doesn't slow the whole check.
 fn rarity(quantity: Quantity, value: i64) -> u64 {
     use Quantity::*;
     let cheap = match quantity {

@@ -20,8 +20,8 @@ pub use shrink::Shrinker;
 use crate::dice::{self, Dice};
 use crate::{Call, Trial};
 
-/// How much slower a device is under overload. Its requests last long enough for a rule that ages
-/// them to act before the guard's patience is used up.
+/// How much slower an overloaded case's device is. Requests then wait long enough for a rule that
+/// favours old requests to act before the guard does.
 const OVERLOAD_SLOWDOWN: f64 = 40.0;
 
 /// All that a trial needs but its policy.
@@ -30,15 +30,15 @@ const OVERLOAD_SLOWDOWN: f64 = 40.0;
 pub struct Case {
     /// What the device can do.
     pub capabilities: Capabilities,
-    /// How long its steps take.
+    /// How long the device's steps take.
     pub costs: LinearCosts,
-    /// The experts that it streams, if any.
+    /// The experts that the device uploads on demand, if any.
     pub experts: Option<Experts>,
-    /// What goes wrong with it.
+    /// The faults to inject into the device.
     pub mishaps: Vec<Mishap>,
-    /// A bug to plant in it. No generated case has one.
+    /// A bug to plant in the device. No generated case has one.
     pub bug: Option<Bug>,
-    /// How well its streams guess their next tokens, if they do.
+    /// How well the streams guess their next tokens, if they guess.
     pub guesses: Option<Guesses>,
     /// How many tokens may wait for their caller.
     pub buffer: usize,
@@ -48,21 +48,22 @@ pub struct Case {
     pub calls: Vec<Call>,
     /// Whether the device is as quick as a policy's promises may assume.
     is_quick: bool,
-    /// Whether its requests are so long that a stream can't look at every page in each step.
+    /// Whether the requests are so long that the simulator only spot-checks their pages.
     is_spot_checked: bool,
 }
 
-/// The sizes that the parts of a case agree on.
+/// The scale that a case's device and workload share.
 #[derive(Clone, Copy)]
 struct Scale {
-    /// Most cases are tiny, so that edges meet often. Some have lengths like real ones.
+    /// Multiplies lengths. Most cases use 1, so that boundaries such as full pages are hit often.
+    /// Some have lengths like real requests'.
     unit: u32,
-    /// Whether requests keep coming for as long as the others wait.
+    /// Whether repeating calls keep the queue full for as long as the other calls wait.
     is_overload: bool,
 }
 
 impl Case {
-    /// `calls` on a device with no bad luck, at [`LinearCosts::default`].
+    /// A case of `calls` on a device with no mishaps, at [`LinearCosts::default`].
     pub fn new(capabilities: Capabilities, calls: Vec<Call>) -> Self {
         let (costs, experts, mishaps, bug, reload) = Default::default();
         Self {
@@ -80,7 +81,8 @@ impl Case {
         }
     }
 
-    /// The case that a seed stands for, unless a check uses it to reach one of its policy's numbers.
+    /// The case that `seed` generates. A check may replace some seeds' cases by ones that reach its
+    /// policy's numbers.
     pub fn from_seed(seed: u64) -> Self {
         Self::draw(&mut Dice::new(&dice::bytes_of_seed(seed)))
     }
@@ -95,13 +97,13 @@ impl Case {
         Self::draw_at(dice, scale)
     }
 
-    /// A tiny case.
+    /// Draws a case of the smallest scale, with no overload.
     pub(crate) fn draw_tiny(dice: &mut Dice<'_>) -> Self {
         Self::draw_at(dice, Scale { unit: 1, is_overload: false })
     }
 
     fn draw_at(dice: &mut Dice<'_>, scale: Scale) -> Self {
-        let mut case = Self::draw_parts(dice, scale, scale);
+        let mut case = Self::draw_device_and_calls(dice, scale, scale);
         callers::hide_lengths(dice, &mut case.calls);
         // A policy's promises don't apply to a case with guesses or with mishaps. Guesses favour the
         // cases that have mishaps, so that most cases still test the promises.
@@ -112,11 +114,12 @@ impl Case {
         case
     }
 
-    /// A device at `scale` and calls at `of_calls`, in which each answer is as long as its `max_tokens`.
-    fn draw_parts(dice: &mut Dice<'_>, scale: Scale, of_calls: Scale) -> Self {
+    /// Draws a device at `scale` and calls at `of_calls`. Each answer is as long as its
+    /// `max_tokens`.
+    fn draw_device_and_calls(dice: &mut Dice<'_>, scale: Scale, of_calls: Scale) -> Self {
         let capabilities = device::capabilities(dice, scale);
         let calls = callers::calls(dice, of_calls, &capabilities);
-        let capabilities = device::with_room(dice, capabilities, &calls);
+        let capabilities = device::with_memory(dice, capabilities, &calls);
         let slowdown = if scale.is_overload { OVERLOAD_SLOWDOWN } else { 1.0 };
         let per_layer = 1 + dice.up_to(11);
         let mut case = Self {
@@ -143,7 +146,7 @@ impl Case {
         case
     }
 
-    /// A new device as it describes.
+    /// A new simulator of the case's device.
     pub fn sim(&self) -> Sim {
         let sim = Sim::new(self.capabilities.clone()).with_costs(self.costs);
         let sim = if self.is_spot_checked { sim.spot_checked() } else { sim };
@@ -151,7 +154,7 @@ impl Case {
         self.bug.into_iter().fold(sim, Sim::with_bug).with_mishaps(self.mishaps.iter().copied())
     }
 
-    /// A trial of `policy` on that device, to be run with [`calls`](Self::calls).
+    /// A trial of `policy` on the case's device, to be run with [`calls`](Self::calls).
     ///
     /// The policy is held to its promises unless the device has mishaps, is overloaded or runs guesses.
     pub fn trial<P: Into<Rules>>(&self, policy: impl Fn() -> P) -> Trial {

@@ -1,4 +1,4 @@
-//! Making a failing case plainer, one edit at a time, for as long as any edit keeps it failing.
+//! Simplifies a failing case, one edit at a time, for as long as any edit keeps it failing.
 
 use std::time::Duration;
 
@@ -9,16 +9,17 @@ use super::Case;
 use super::stretch::scale_costs;
 use crate::{Call, Consumer, Cue, Start, Text};
 
-/// No edit undoes another, so shrinking ends.
+/// One way to simplify a case. No edit undoes another, so shrinking always ends.
 type Edit = Box<dyn Fn(&mut Case)>;
 
 /// A [`Case`] while proptest shrinks it.
 #[derive(Clone, Debug)]
 pub struct Shrinker {
-    /// The plainest case that is known to fail, and the one being tried.
+    /// The simplest case that is known to fail. `tried` is the edit of it that is being tested.
     best: Case,
     tried: Option<Case>,
-    /// The place of the next edit, and whether any has held since the first.
+    /// The index of the next edit to try. `has_gained` says whether an edit has been kept in this
+    /// pass over the list.
     next: usize,
     has_gained: bool,
 }
@@ -69,7 +70,7 @@ impl ValueTree for Shrinker {
     }
 }
 
-/// The edits that do most come first, in case there is no time for all.
+/// All edits of `case`. Those that remove most come first, in case shrinking is cut short.
 fn edits(case: &Case) -> Vec<Edit> {
     let calls = 0..case.calls.len();
     let mut edits: Vec<Edit> = Vec::new();
@@ -93,7 +94,7 @@ fn edits(case: &Case) -> Vec<Edit> {
     edits
 }
 
-/// Those that waited for the call now start as it did.
+/// Removes a call. Calls that waited for it now start when it would have.
 fn remove(case: &mut Case, index: usize) {
     let removed = case.calls.remove(index);
     for call in &mut case.calls[index..] {
@@ -184,7 +185,8 @@ const RESIZES: &[fn(&mut Request, Size)] = &[
     |request, size| {
         let length = Tokens(size(request.prompt_len().0.max(1)));
         request.prompt.truncate(length.get());
-        // Pictures move up before they are cut, since they are often what matters.
+        // A picture is moved towards the start before it is shortened, since pictures often cause
+        // the failure.
         let mut end = length;
         for picture in request.pictures.iter_mut().rev() {
             picture.rows = picture.rows.min(end.rows());

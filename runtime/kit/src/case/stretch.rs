@@ -1,7 +1,8 @@
-//! Drawing a small case, and then taking a few of its quantities to given values.
+//! Generates a small case, and then stretches a few of its quantities to given values.
 //!
-//! What belongs to a request, such as its priority, is given to one or two calls, the **subjects**.
-//! The others keep their ordinary values, so the case has requests on both sides of the threshold.
+//! A quantity of a request, such as its priority, is given to one or two calls, the **subjects**.
+//! The other calls keep their ordinary values, so the case has requests on both sides of the
+//! threshold.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -18,7 +19,8 @@ use crate::{Call, Consumer, Cue, Start};
 /// The longest prompt of an ordinary case, in its [`Scale::unit`].
 const LONG_PROMPT: u32 = 160;
 
-/// So many of a crowd wait to be served. Any more leave, since a long queue is slow to drain.
+/// How many of the calls that fill a queue wait to be served. The rest cancel, since a long queue
+/// is slow to drain.
 const PATIENT: u32 = 48;
 
 /// The largest threshold that a case is taken past.
@@ -38,7 +40,7 @@ pub(super) fn limit(quantity: Quantity) -> i64 {
     }
 }
 
-/// Whether the value can be kept up while a thousand requests are served.
+/// Whether a quantity can stay at `value` while an overload serves a thousand requests.
 pub(super) fn suits_overload(quantity: Quantity, value: i64) -> bool {
     is_of_a_request(quantity) || quantity == Quantity::Queue && value <= 256
 }
@@ -57,7 +59,7 @@ fn is_of_a_request(quantity: Quantity) -> bool {
     )
 }
 
-/// Whether some calls repeat for as long as the others wait, and which.
+/// Whether some calls repeat for as long as the others wait, and whether those are the subjects.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Load {
     Ordinary,
@@ -68,7 +70,7 @@ pub(super) enum Load {
 pub(super) struct Stretch {
     pub(super) values: BTreeMap<Quantity, i64>,
     pub(super) load: Load,
-    /// Other values of one quantity, each for one more request like the first subject.
+    /// Further values of one quantity. Each goes to an extra copy of the first subject.
     pub(super) neighbours: Vec<(Quantity, i64)>,
     /// Whether the device can read a subject's prompt in one chunk, so that only a rule cuts it.
     pub(super) has_tall_chunks: bool,
@@ -80,7 +82,7 @@ impl Stretch {
         let longest = self.largest([Prompt, Cached, MaxTokens, Unencoded, Answer]);
         let unit = longest.div_ceil(LONG_PROMPT).max(1);
         let small = Scale { unit: 1, is_overload: self.load != Load::Ordinary };
-        let mut case = Case::draw_parts(dice, Scale { unit, ..small }, small);
+        let mut case = Case::draw_device_and_calls(dice, Scale { unit, ..small }, small);
         case.mishaps.clear();
         if unit > 1 {
             lengthen(&mut case, unit);
@@ -100,19 +102,21 @@ impl Stretch {
             like.describe(&mut case, at);
         }
         self.add_others(&mut case, subjects[0]);
-        self.make_room(dice, &mut case, subjects[0]);
+        self.size_memory(dice, &mut case, subjects[0]);
         if let Some(&nanos) = self.values.get(&Time) {
-            // A decode step takes 5 ms or more.
+            // An ordinary case's decode step takes about 5 ms. Scale it to 1.5, 0.25 or 0.05 times
+            // the threshold.
             slow_down(&mut case, (nanos as f64 / 5e6 * dice.pick([1.5, 0.25, 0.05])).max(1e-3));
         }
-        // A promise is made for a device of the usual speed, with the usual traffic.
+        // A policy's promises assume a device of the usual speed and the usual traffic, so other
+        // cases waive them.
         case.is_quick &= self.largest([Answer]) <= 40
             && self.values.keys().all(|&it| is_of_a_request(it) && it != Unencoded);
         callers::hide_lengths(dice, &mut case.calls);
         case
     }
 
-    /// The value of a quantity that is 1 or more in any case.
+    /// The value of `quantity`, if it is stretched, raised to at least 1.
     fn count(&self, quantity: Quantity) -> Option<u32> {
         self.values.get(&quantity).map(|&value| value.max(1) as u32)
     }
@@ -121,7 +125,7 @@ impl Stretch {
         quantities.into_iter().filter_map(|it| self.count(it)).max().unwrap_or(0)
     }
 
-    /// Chooses the subjects. The first is sure to be answered in full.
+    /// Chooses the subjects, and returns their indices. The first is sure to be answered in full.
     fn subjects(&self, dice: &mut Dice<'_>, calls: &mut [Call]) -> Vec<usize> {
         use Quantity::*;
         if self.load == Load::Ordinary {
@@ -134,7 +138,8 @@ impl Stretch {
             call.request.max_tokens.get_or_insert(Tokens(8));
             return subjects;
         }
-        // Ordinary overload tries priorities. Here only the threshold is to tell requests apart.
+        // Unstretched overloads already test priorities. Here only the threshold should tell
+        // requests apart.
         calls.iter_mut().for_each(|call| call.request.priority = 0);
         // A thousand long requests take many seconds to simulate, so such a flood is rare.
         let size = self.largest([Prompt, Cached]).max(256 * self.largest([Answer]));
@@ -160,7 +165,8 @@ impl Stretch {
             request.pictures.retain(|picture| picture.positions().end.0 <= length);
         }
         if let Some(length) = self.count(Answer) {
-            // Rules see the length of an answer only while it goes on.
+            // Rules see an answer's length only while the request is live, so the answer needs one
+            // token more.
             request.max_tokens = Some(Tokens(length + 1));
         }
         if let Some(most) = self.count(MaxTokens) {
@@ -212,7 +218,7 @@ impl Stretch {
             (call.consumer, case.buffer) = (Consumer::Slow(Duration::from_millis(100)), 1);
         }
         if let Some(slots) = self.count(Quantity::Slots) {
-            // They must all be read before the first of them is done.
+            // The requests that fill the slots must all be read before the first of them finishes.
             device.slots = slots + 1;
             allow_chunks(device, Rows(2 * slots));
             case.calls.extend((0..slots + 2).map(|_| like_subject(16)));
@@ -228,10 +234,11 @@ impl Stretch {
         }
     }
 
-    fn make_room(&self, dice: &mut Dice<'_>, case: &mut Case, subject: usize) {
-        let mut device = device::with_room(dice, case.capabilities.clone(), &case.calls);
+    fn size_memory(&self, dice: &mut Dice<'_>, case: &mut Case, subject: usize) {
+        let mut device = device::with_memory(dice, case.capabilities.clone(), &case.calls);
         let least = device.pages_for(device.context);
-        // A crowd that fills the slots needs pages, and nobody should evict a prefix that is wanted.
+        // Add pages for the requests that fill the slots, and spare pages so that a wanted prefix
+        // isn't evicted.
         let crowd = self.largest([Quantity::Slots]) * 2 * device.pages_for(Tokens(17)).0;
         let spare = self.count(Quantity::Cached).map_or(0, |_| 4 * least.0);
         device.pages = match self.count(Quantity::FreePages) {
@@ -279,7 +286,7 @@ fn set_picture(request: &mut Request, rows: Rows) {
     request.pictures = vec![Picture::new(Tokens::ZERO, rows, [3; 32])];
 }
 
-/// Gives the device one stage of so many layers, at the same speed.
+/// Gives the device one stage of `layers` layers, and keeps the time of a whole step the same.
 fn deepen(case: &mut Case, layers: u32) {
     let device = &mut case.capabilities;
     scale_costs(&mut case.costs, f64::from(device.layers()) / f64::from(layers));
@@ -303,7 +310,7 @@ fn slow_down(case: &mut Case, factor: f64) {
     }
 }
 
-/// Multiplies the costs that each layer has.
+/// Multiplies the costs that are paid for each layer by `factor`.
 pub(super) fn scale_costs(costs: &mut LinearCosts, factor: f64) {
     let LinearCosts { layer, row, attended, context, .. } = costs;
     [layer, row, attended, context].into_iter().for_each(|cost| *cost *= factor);

@@ -12,14 +12,15 @@ use laneway_core::{
 use laneway_engine::{Engine, Error};
 
 use super::Cause;
+use super::harness::Harness;
 use super::probe::{Logits, Probe, Probes, answer};
-use super::rig::Rig;
 
 pub(super) struct Arrangement {
     pub(super) name: &'static str,
-    /// What it takes of a back end: an ability, slots, and a pool for so many probes.
+    /// What the back end must have: an ability, this many slots, and pages for this many probes.
     needs: (fn(&Capabilities) -> bool, u32, u32),
-    /// Whether the engine is left only those slots and that pool.
+    /// Whether the engine is given only the slots and pages in `needs`, so that requests compete
+    /// for them.
     is_tight: bool,
     cutter: Cutter,
     traffic: Traffic,
@@ -28,23 +29,23 @@ pub(super) struct Arrangement {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Traffic {
-    /// Each comes when the one before it has ended.
-    InTurn,
+    /// Each probe is sent when the one before it has ended.
+    OneByOne,
     Together,
-    /// Each comes when the one before it has its first token.
+    /// Each probe is sent when the one before it has its first token.
     Staggered,
-    /// Likewise, and it may have the earlier prompts' pages.
+    /// As `Staggered`, and each probe may reuse the earlier probes' pages.
     Sharing,
-    /// Likewise, and it outranks the earlier ones.
+    /// As `Staggered`, and each probe has a higher priority than the earlier ones.
     Rising,
-    /// They follow two requests that were cancelled, in mid-read and in mid-answer.
+    /// The probes follow two cancelled requests: one cancelled in mid-read, and one in mid-answer.
     AfterCancels,
-    /// They come with a request whose hook rules every token out.
+    /// The probes run beside a request that fails, because its hook rules every token out.
     BesideFailure,
 }
 
 const WHOLE: Cutter = Cutter { rows: Rows::MAX, layers: None, share: Share::Blocking };
-/// Five rows divide no page and no tile.
+/// Chunks of five rows, so that cuts fall inside pages and inside kernels' tiles.
 const CHUNKS: Cutter = Cutter { rows: Rows(5), ..WHOLE };
 
 const PLAIN: Arrangement = Arrangement {
@@ -52,7 +53,7 @@ const PLAIN: Arrangement = Arrangement {
     needs: (|_| true, 1, 1),
     is_tight: false,
     cutter: WHOLE,
-    traffic: Traffic::InTurn,
+    traffic: Traffic::OneByOne,
     situation: |_| true,
 };
 
@@ -143,12 +144,13 @@ impl Arrangement {
             && capabilities.pages >= self.pool(probes)
     }
 
-    pub(super) fn run(&self, mut rig: Rig, probes: &Probes) -> Result<Vec<Logits>, Cause> {
+    pub(super) fn run(&self, mut harness: Harness, probes: &Probes) -> Result<Vec<Logits>, Cause> {
         if self.is_tight {
-            (rig.capabilities.slots, rig.capabilities.pages) = (self.needs.1, self.pool(probes));
+            (harness.capabilities.slots, harness.capabilities.pages) =
+                (self.needs.1, self.pool(probes));
         }
-        rig.situation = self.situation;
-        rig.run(self.cutter.into(), async |engine| self.traffic.send(engine, probes).await)
+        harness.situation = self.situation;
+        harness.run(self.cutter.into(), async |engine| self.traffic.send(engine, probes).await)
     }
 
     fn pool(&self, probes: &Probes) -> Pages {
@@ -176,7 +178,7 @@ impl Traffic {
                 probe.begun().await;
             }
             match self {
-                Self::InTurn => logits.push(probe.finish().await?),
+                Self::OneByOne => logits.push(probe.finish().await?),
                 _ => live.push(probe),
             }
         }
@@ -199,7 +201,8 @@ impl Traffic {
 
 async fn cancel_twice(engine: &Engine, request: &Request) -> Result<(), Error> {
     let mut read = engine.submit(request.clone())?;
-    // Progress wakes nobody, but this is joined with the driver, and so is polled at each fence.
+    // A change of progress calls no waker. This works because the future is joined with the driver,
+    // and so is polled at each fence.
     poll_fn(|cx| match read.progress().read {
         Tokens::ZERO => read.poll_unpin(cx).map(drop),
         _ => Poll::Ready(()),
@@ -209,7 +212,7 @@ async fn cancel_twice(engine: &Engine, request: &Request) -> Result<(), Error> {
     engine.submit(request.clone())?.await.map(drop)
 }
 
-/// Cuts every read alike, and lets a higher priority take a lower one's room.
+/// A policy that cuts every read alike, and lets a request of higher priority evict one of lower.
 #[derive(Clone, Copy, Debug)]
 struct Cutter {
     rows: Rows,

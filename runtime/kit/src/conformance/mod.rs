@@ -1,9 +1,10 @@
-//! Whether a [`Backend`] does what the engine relies on.
+//! Tests whether a [`Backend`] does what the engine relies on.
 //!
-//! The real engine runs a few requests on it alone, and then batched, cut, cached, parked and
-//! preempted, as far as its [`Capabilities`](laneway_core::Capabilities) allow. A logits hook
-//! holds each request to a fixed answer and keeps every row of logits, and those must not change.
-//! Pictures are not covered.
+//! The real engine runs a few requests on the back end one at a time, and then batched, cut,
+//! cached, parked and preempted, as far as its [`Capabilities`](laneway_core::Capabilities) allow.
+//! A logits hook forces each request's answer and records every row of logits, which must be the
+//! same each time. A back end that declares both `max_guesses` and `same_answer` is also run with
+//! guesses. Pictures are not covered.
 //!
 //! ```
 //! use laneway_core::{TokenId, Tokens};
@@ -20,8 +21,8 @@
 //! ```
 
 mod arrangement;
+mod harness;
 mod probe;
-mod rig;
 
 use std::fmt;
 use std::time::Duration;
@@ -31,10 +32,10 @@ use laneway_core::{Event, Request, Rows, Rules, Sampling, Tokens};
 use laneway_engine::{Backend, Engine, Sampler};
 
 use self::arrangement::ARRANGEMENTS;
+use self::harness::Harness;
 use self::probe::{Logits, Probes, answer};
-use self::rig::Rig;
 
-/// Filling a longer context than this would take a real model too long.
+/// The longest context that the check `full` fills. A longer one would take a real model too long.
 const LONGEST_FILLED: Tokens = Tokens(4096);
 
 /// The conformance suite, for one kind of back end.
@@ -60,8 +61,8 @@ pub struct Nonconformity {
 type Cause = Box<dyn std::error::Error>;
 
 impl<'a> Suite<'a> {
-    /// `make` gives a new back end for each check, always of the same model. Its steps must take
-    /// their time on the machine's clock.
+    /// `make` gives a new back end for each check, always of the same model. The back end must run
+    /// in real time, not on a virtual clock.
     pub fn new<B: Backend>(make: impl Fn() -> B + 'a) -> Self {
         let make = Box::new(move || Box::new(make()) as Box<dyn Backend>);
         Self { make, tolerance: 0.05, patience: Duration::from_secs(120) }
@@ -88,14 +89,12 @@ impl<'a> Suite<'a> {
         let mut passed = vec!["alone", "sampling"];
 
         for it in ARRANGEMENTS.iter().filter(|it| it.suits(&capabilities, &probes)) {
-            let logits = it.run(self.rig(), &probes);
+            let logits = it.run(self.harness(), &probes);
             logits.and_then(|logits| probes.compare(&logits, &alone)).map_err(named(it.name))?;
             passed.push(it.name);
         }
-        if capabilities.max_guesses > 0
-            && capabilities.same_answer
-            && capabilities.largest_chunk() > Rows(capabilities.slots)
-        {
+        // Guesses take only the rows that a step has beyond one for each slot.
+        if capabilities.decode_rows() > Rows(capabilities.slots) && capabilities.same_answer {
             self.guessed(&probes).map_err(named("guessed"))?;
             passed.push("guessed");
         }
@@ -107,14 +106,15 @@ impl<'a> Suite<'a> {
         Ok(passed)
     }
 
-    fn rig(&self) -> Rig {
-        Rig::new((self.make)(), self.patience)
+    fn harness(&self) -> Harness {
+        Harness::new((self.make)(), self.patience)
     }
 
-    /// Each probe has a back end to itself, so that nothing that another left behind can show.
+    /// Records the reference logits. Each probe gets a new back end, so that no other request's
+    /// state can affect it.
     fn alone(&self, probes: &Probes) -> Result<Vec<Logits>, Cause> {
         let run = |index| {
-            self.rig().run(Rules::default(), async |engine| {
+            self.harness().run(Rules::default(), async |engine| {
                 probes.start(engine, probes.request(index))?.finish().await
             })
         };
@@ -125,12 +125,13 @@ impl<'a> Suite<'a> {
         Ok(alone)
     }
 
-    /// Tokens are what the [`Sampler`] makes of the logits, with or without a hook.
+    /// Checks that the back end's tokens are what the [`Sampler`] makes of the logits, with or
+    /// without a hook.
     fn sampling(&self, probes: &Probes, is_exact: bool) -> Result<(), Cause> {
         let warm = Sampling::greedy().temperature(1.5).seed(7).top_logprobs(3);
         let sampling = warm.top_p(0.95).frequency_penalty(0.5);
         let request = probes.request(0).sampling(sampling.clone());
-        self.rig().run(Rules::default(), async |engine| {
+        self.harness().run(Rules::default(), async |engine| {
             let (tokens, logits) = Probes::watch(engine, request.clone())?.tokens().await?;
             let mut ids = Vec::new();
             for (token, row) in tokens.iter().zip(&logits) {
@@ -158,12 +159,12 @@ impl<'a> Suite<'a> {
             let answers = requests.iter().map(async |it| answer(engine.submit(it.clone())?).await);
             Ok(try_join_all(answers).await?)
         };
-        let plain = self.rig().run(Rules::default(), client)?;
-        let mut rig = self.rig();
+        let plain = self.harness().run(Rules::default(), client)?;
+        let mut harness = self.harness();
         let ids = plain.iter().map(|tokens| tokens.iter().map(|token| token.id).collect());
-        rig.answers = requests.iter().cloned().zip(ids).collect();
-        rig.situation = |event| matches!(event, Event::Launched { step, .. } if step.sampled().any(|it| it.sampled_rows() > 1));
-        let guessed = rig.run(Rules::default(), client)?;
+        harness.answers = requests.iter().cloned().zip(ids).collect();
+        harness.situation = |event| matches!(event, Event::Launched { step, .. } if step.sampled().any(|it| it.sampled_rows() > 1));
+        let guessed = harness.run(Rules::default(), client)?;
         match guessed.iter().flatten().zip(plain.iter().flatten()).find(|(it, plain)| it != plain) {
             Some((it, plain)) => {
                 Err(format!("it gave {it:?} with guesses, and {plain:?} without").into())
@@ -172,9 +173,10 @@ impl<'a> Suite<'a> {
         }
     }
 
-    /// The shortest request and the longest, which reaches the last position and the last page.
+    /// Runs the shortest possible request, and the longest, which reaches the last position and the
+    /// last page.
     fn full(&self, probes: &Probes, longest: Tokens) -> Result<(), Cause> {
-        self.rig().run(Rules::default(), async |engine| {
+        self.harness().run(Rules::default(), async |engine| {
             let requests = [1, longest.0 - 2].map(|length| {
                 let request = Request::new(probes.ids(length.into(), Tokens(length)));
                 async { probes.start(engine, request.max_tokens(Tokens(2)))?.finish().await }

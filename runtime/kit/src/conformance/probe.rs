@@ -1,4 +1,5 @@
-//! Requests whose answers are fixed beforehand, and which keep the logits that they were offered.
+//! Probes: requests whose answers a hook forces, and which record the logits that the back end
+//! gave.
 
 use std::sync::Arc;
 
@@ -12,7 +13,7 @@ use super::Cause;
 
 const ANSWER: Tokens = Tokens(8);
 
-/// A row for each token of an answer.
+/// One row of logits for each token of an answer.
 pub(super) type Logits = Vec<Vec<f32>>;
 
 /// What a hook has been called with: the answer so far, and the logits.
@@ -21,7 +22,8 @@ type Calls = Arc<Mutex<Vec<(Vec<TokenId>, Vec<f32>)>>>;
 /// Makes probes that suit a back end's sizes, and compares what they have seen.
 pub(super) struct Probes {
     vocabulary: u32,
-    /// A whole number of pages. The prompts open alike for one, and end just short of two.
+    /// A length that is a whole number of pages. All prompts share their first `unit` tokens, and
+    /// are just under two units long.
     unit: Tokens,
     tolerance: f32,
     /// The most pages that one probe takes.
@@ -46,14 +48,15 @@ impl Probes {
         (0..length.0).map(|_| random.u32(..self.vocabulary)).collect()
     }
 
-    /// Its answer grows into a new page. It is salted, so that it shares none with the others.
+    /// The probe with this `index`. Its answer grows into a new page. It has a cache salt of its
+    /// own, so it shares no pages with the other probes.
     pub(super) fn request(&self, index: u32) -> Request {
         let own = self.ids(index.into(), self.unit - Tokens(1 + index));
         let prompt = [self.ids(u64::MAX, self.unit), own].concat();
         Request::new(prompt).max_tokens(ANSWER).cache_salt(index.to_string())
     }
 
-    /// Submits `request`, held to an answer that depends on its prompt alone.
+    /// Submits `request`, and forces an answer that depends only on the prompt's length.
     pub(super) fn start(&self, engine: &Engine, request: Request) -> Result<Probe, Error> {
         let forced = self.ids(!u64::from(request.prompt_len().0), ANSWER);
         Probe::submit(engine, request, forced)
@@ -71,7 +74,7 @@ impl Probes {
         difference.map_or(Ok(()), |difference| Err(difference.into()))
     }
 
-    /// The first logit that is too far from what it is `alone`.
+    /// Describes the first logit that is too far from its value when the probe ran `alone`.
     pub(super) fn difference(&self, logits: &Logits, alone: &Logits) -> Option<String> {
         logits.iter().zip(alone).enumerate().find_map(|(token, (row, alone))| {
             let finite = || alone.iter().copied().filter(|logit| logit.is_finite());
@@ -86,7 +89,7 @@ impl Probes {
     }
 }
 
-/// A request under way.
+/// A probe that has been submitted.
 pub(super) struct Probe {
     read: MaybeDone<Read>,
     calls: Calls,
@@ -111,12 +114,12 @@ impl Probe {
         Ok(Self { read, calls, forced, length, vocabulary })
     }
 
-    /// Waits until it has its first token, or has ended.
+    /// Waits until the request has its first token, or has ended.
     pub(super) async fn begun(&mut self) {
         (&mut self.read).await;
     }
 
-    /// Its answer, and the logits of each token.
+    /// Waits for the answer, and returns it with the logits of each token.
     pub(super) async fn tokens(mut self) -> Result<(Vec<Token>, Logits), Cause> {
         self.begun().await;
         let MaybeDone::Done(decode) = self.read else { unreachable!("it has been awaited") };

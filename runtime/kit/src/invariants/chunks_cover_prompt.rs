@@ -1,5 +1,6 @@
-//! In each attempt, a prompt's steps cover each uncached row and layer once, in causal order, within
-//! the limit. An answer's rows are held to the same, and so are the parts of a tile's encoding.
+//! Between preemptions, a request's steps cover each uncached row in each layer exactly once, in
+//! causal order and within the limit on rows. The same holds for an answer's rows, apart from
+//! rejected guesses, and for the parts of a tile's encoding.
 
 use std::collections::BTreeMap;
 
@@ -17,11 +18,11 @@ pub(super) struct ChunksCoverPrompt {
 /// How much of one request's grid of rows and layers has been launched.
 #[derive(Default)]
 struct Grid {
-    /// The rows that there are: its prompt, and its answer so far.
+    /// The length of the prompt and the answer so far.
     length: Tokens,
-    /// The rows that have been through every layer.
+    /// How many rows have been through every layer.
     done: Tokens,
-    /// The rows that have been through each layer. Empty while all are level with `done`.
+    /// For each layer, how many rows have been through it. Empty while every layer is at `done`.
     fronts: Vec<Tokens>,
     /// The picture that is half encoded, and its next part.
     tile: Option<(usize, u32)>,

@@ -1,8 +1,8 @@
 //! No rule defers a request for ever. The guard obeys every deferral, so only a test can object.
 //!
-//! A deferral has a reason for as long as the requests that were running when it began still run, as
-//! under a quota, and until the time that its rule first named, as under a rate limit. After that,
-//! the earliest request in the queue may see at most the guard's patience of admissions.
+//! A deferral is justified while any request that was running when it began still runs, as under a
+//! quota. It is also justified until the time that its rule first named, as under a rate limit.
+//! After both, at most `patience` later arrivals may be admitted before the deferred request.
 
 use std::collections::BTreeSet;
 
@@ -15,11 +15,11 @@ pub(super) struct DeferralsEnd {
     watched: Option<Deferral>,
 }
 
-/// The unbroken deferral of the earliest request in the queue.
+/// The deferral of the earliest request in the queue, for as long as it lasts without a break.
 struct Deferral {
     id: RequestId,
     until: Option<Time>,
-    /// The requests that have held their slots since it began.
+    /// The requests that have held their slots since the deferral began.
     holders: BTreeSet<RequestId>,
     admissions: u64,
 }
@@ -47,7 +47,7 @@ impl Judge for DeferralsEnd {
         let mut holders = holders.iter().filter_map(|&id| view.job(id));
         if holders.all(|job| job.stalled) && until.is_none_or(|time| time <= view.now()) {
             *admissions += 1;
-            // It is reported once, however long it goes on.
+            // `!=` reports the deferral once, however long it goes on.
             ensure!(
                 *admissions != u64::from(self.patience) + 1,
                 "{rule} deferred {id} while {admissions} later arrivals were admitted, and may do so for ever"

@@ -1,4 +1,5 @@
-//! Slots and pages have one owner, outlive their fences, and when idle are free, cached or retained.
+//! A slot has one owner, and a page has one writer. Neither is freed before its step's fence, a
+//! page is reused only once it is full of accepted rows, and no page leaks.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,14 +15,14 @@ pub(super) struct MemoryConserved {
     holdings: BTreeMap<RequestId, Holding>,
     slots: BTreeMap<SlotId, RequestId>,
     pages: Vec<Page>,
-    /// Which pages the last audit found held. Kept to spare an allocation.
+    /// Scratch for [`audit`](Self::audit): whether each page is held.
     marks: Vec<bool>,
 }
 
 #[derive(Default)]
 struct Holding {
     slot: Option<SlotId>,
-    /// The pages that its steps have used.
+    /// The pages that the request's steps have used.
     pages: Vec<PageId>,
     in_flight: bool,
     has_ended: bool,
@@ -30,7 +31,7 @@ struct Holding {
 #[derive(Clone, Copy, Default)]
 struct Page {
     users: u32,
-    /// Whether all of it has been written, and nothing since.
+    /// Whether every position of the page has been written, and none has been rewritten since.
     is_full: bool,
 }
 
@@ -39,7 +40,7 @@ impl MemoryConserved {
         Self { is_thorough, ..Self::default() }
     }
 
-    fn seat(&mut self, capabilities: &Capabilities, job: &Job) -> Verdict {
+    fn admit(&mut self, capabilities: &Capabilities, job: &Job) -> Verdict {
         let (id, slot) = (job.id, job.slot.filter(|slot| slot.0 < capabilities.slots));
         let slot = slot.ok_or_else(|| format!("{id} was admitted to no slot of the back end"))?;
         self.holdings.entry(id).or_default().slot = Some(slot);
@@ -74,8 +75,9 @@ impl MemoryConserved {
         Ok(())
     }
 
-    /// Marks the pages that `step` has filled. A page with a rejected guess in it is not full, so no
-    /// other request may get it from the prefix cache. One with only rejected guesses goes back.
+    /// Marks the pages that `step` has filled. A page with a rejected guess in it is not full, so
+    /// no other request may get it from the prefix cache. A page that has only rejected guesses is
+    /// freed.
     fn fence(&mut self, view: &View, step: &Step, has_written: bool) {
         let capabilities = view.capabilities();
         let size = capabilities.page_size.get();
@@ -102,7 +104,7 @@ impl MemoryConserved {
     fn free_slot(&mut self, id: RequestId) -> Verdict {
         let Some(holding) = self.holdings.get_mut(&id) else { return Ok(()) };
         holding.slot.take().and_then(|slot| self.slots.remove(&slot));
-        ensure!(!holding.in_flight, "{id} lost its room before its step's fence");
+        ensure!(!holding.in_flight, "{id} lost its slot before its step's fence");
         Ok(())
     }
 
@@ -112,7 +114,8 @@ impl MemoryConserved {
         pages.iter().for_each(|page| self.pages[page.0 as usize].users -= 1);
     }
 
-    /// Compares what the scheduler calls free with what nobody has a claim to.
+    /// Checks that the scheduler counts as held exactly the slots and pages that requests and pins
+    /// have.
     fn audit(&mut self, view: &View) -> Verdict {
         let (taken, free, slots) = (self.slots.len(), view.free_slots(), view.capabilities().slots);
         ensure!(
@@ -147,7 +150,7 @@ impl Judge for MemoryConserved {
     fn hear(&mut self, view: &View, event: &Event<'_>) -> Verdict {
         let capabilities = view.capabilities();
         match *event {
-            Event::Admitted(job) => self.seat(capabilities, job)?,
+            Event::Admitted(job) => self.admit(capabilities, job)?,
             Event::Launched { step, .. } => {
                 step.pieces.iter().try_for_each(|piece| self.launch(capabilities, piece))?;
             }
@@ -170,6 +173,9 @@ impl Judge for MemoryConserved {
     }
 
     fn drained(&self) -> Verdict {
-        self.holdings.keys().next().map_or(Ok(()), |id| Err(format!("{id}'s room never came back")))
+        self.holdings
+            .keys()
+            .next()
+            .map_or(Ok(()), |id| Err(format!("{id}'s slot and pages never came back")))
     }
 }

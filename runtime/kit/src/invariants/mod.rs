@@ -1,7 +1,7 @@
-//! The invariants that events can show, one to a file.
+//! The judges of the invariants that can be checked from the scheduler's events, one to a file.
 //!
-//! Each keeps its own books, since the scheduler's are what is on trial. Those about uploads, loans
-//! and experts are judged by the [`Sim`], from what it is handed.
+//! Each judge keeps its own record of what has happened, because the scheduler's state is what it
+//! is checking. The invariants about uploads, loans and experts are judged by the [`Sim`] instead.
 
 mod chunks_cover_prompt;
 mod deferrals_end;
@@ -29,10 +29,10 @@ use same_answer::SameAnswer;
 
 use crate::{Breach, Violation};
 
-/// One fault tends to cause many. The first few say all that there is to say.
+/// How many violations are kept. One fault tends to cause many more, which say nothing new.
 const KEPT: usize = 100;
 
-/// What is wrong, if anything.
+/// A judge's finding: `Err` says what is wrong.
 type Verdict = Result<(), String>;
 
 /// Returns a failed [`Verdict`] with this message, unless the condition holds.
@@ -61,12 +61,12 @@ fn certain_end(piece: &Piece) -> Tokens {
 trait Judge: Send {
     fn hear(&mut self, view: &View, event: &Event<'_>) -> Verdict;
 
-    /// Nothing can run and no timer is set.
+    /// Asked when nothing can run and no timer is set.
     fn at_rest(&self) -> Verdict {
         Ok(())
     }
 
-    /// And every caller has gone.
+    /// Asked when every caller has gone and the driver has stopped.
     fn drained(&self) -> Verdict {
         Ok(())
     }
@@ -89,11 +89,11 @@ impl Custom {
 /// An observer that judges every invariant, and notes what the guard and the policy's promises say.
 ///
 /// A [`Trial`](crate::Trial) has one already. Use it by itself to watch an engine that you drive.
-/// Its clones share their books.
+/// Clones share their findings.
 #[derive(Clone)]
-pub struct Invariants(Arc<Mutex<Books>>);
+pub struct Invariants(Arc<Mutex<State>>);
 
-struct Books {
+struct State {
     sim: Sim,
     settings: Settings,
     judges: Vec<(Breach, Box<dyn Judge>)>,
@@ -101,26 +101,27 @@ struct Books {
     holds_promises: bool,
     now: Time,
     found: Vec<Violation>,
-    /// How many the guard did not and did deal with, kept or not.
+    /// How many violations the guard missed, and how many it dealt with, including those past
+    /// [`KEPT`].
     counts: [usize; 2],
 }
 
 impl Invariants {
-    /// For a new engine on `sim` with these `settings`.
+    /// Judges a new engine that runs on `sim` with these `settings`.
     pub fn new(sim: &Sim, settings: Settings) -> Self {
         let (judges, customs, now, found, counts) = Default::default();
         let (sim, holds_promises) = (sim.clone(), true);
-        let mut books =
-            Books { sim, settings, judges, customs, holds_promises, now, found, counts };
-        books.appoint(true);
-        Self(Arc::new(Mutex::new(books)))
+        let mut state =
+            State { sim, settings, judges, customs, holds_promises, now, found, counts };
+        state.make_judges(true);
+        Self(Arc::new(Mutex::new(state)))
     }
 
-    /// Counts the whole pool only when the engine is idle, and not at every decision. Call it
-    /// before the first event.
+    /// Makes the judging cheaper: the whole KV pool is audited only when the engine is idle, and
+    /// not at every decision. Call this before the first event.
     #[must_use]
     pub(crate) fn lean(self) -> Self {
-        self.0.lock().appoint(false);
+        self.0.lock().make_judges(false);
         self
     }
 
@@ -131,27 +132,27 @@ impl Invariants {
 
     /// What has gone wrong so far, the earliest first. Only the first hundred or so are kept.
     pub fn violations(&self) -> Vec<Violation> {
-        let books = self.0.lock();
-        let on_device = books.sim.violations().into_iter().map(|it| Violation {
+        let state = self.0.lock();
+        let on_device = state.sim.violations().into_iter().map(|it| Violation {
             breach: it.invariant.map_or(Breach::Contract, Breach::Broken),
             at: it.at,
             detail: it.detail,
         });
-        let mut found: Vec<_> = books.found.iter().cloned().chain(on_device).collect();
+        let mut found: Vec<_> = state.found.iter().cloned().chain(on_device).collect();
         found.sort_by_key(|violation| violation.at);
         found
     }
 
     /// How many things have gone wrong so far.
     pub fn count(&self) -> usize {
-        let books = self.0.lock();
-        books.counts.iter().sum::<usize>() + books.sim.violation_count() as usize
+        let state = self.0.lock();
+        state.counts.iter().sum::<usize>() + state.sim.violation_count() as usize
     }
 
     pub(crate) fn with(self, customs: Vec<Custom>, holds_promises: bool) -> Self {
-        let mut books = self.0.lock();
-        (books.customs, books.holds_promises) = (customs, holds_promises);
-        drop(books);
+        let mut state = self.0.lock();
+        (state.customs, state.holds_promises) = (customs, holds_promises);
+        drop(state);
         self
     }
 
@@ -164,9 +165,10 @@ impl Invariants {
     }
 }
 
-impl Books {
-    /// When one event breaks two invariants, the earlier here is named.
-    fn appoint(&mut self, is_thorough: bool) {
+impl State {
+    /// Sets up the judges. If one event breaks two invariants, the one listed earlier here is
+    /// reported first.
+    fn make_judges(&mut self, is_thorough: bool) {
         use Breach::{Broken, Deferred};
         let patience = self.settings.patience;
         self.judges = vec![
@@ -204,31 +206,31 @@ impl Observer for Invariants {
         if matches!(event, Event::Advised(_)) {
             return;
         }
-        let mut books = self.0.lock();
-        books.now = view.now();
+        let mut state = self.0.lock();
+        state.now = view.now();
         match *event {
             Event::Corrected(correction) => {
                 let detail =
                     format!("the guard overruled {}: {}", correction.rule, correction.detail);
-                books.note(Breach::Guarded(correction.invariant), detail);
+                state.note(Breach::Guarded(correction.invariant), detail);
             }
             Event::Ejected(ejection) => {
                 let breach = match ejection.offence {
                     Offence::Idled => Breach::Guarded(Invariant::NoIdleWithWork),
                     _ => Breach::Ejected,
                 };
-                books.note(breach, format!("the guard ejected the policy: {ejection}"));
+                state.note(breach, format!("the guard ejected the policy: {ejection}"));
             }
-            Event::Broken { promise, detail, .. } if books.holds_promises => {
-                books.note(Breach::Promise(promise.to_owned()), detail.to_owned());
+            Event::Broken { promise, detail, .. } if state.holds_promises => {
+                state.note(Breach::Promise(promise.to_owned()), detail.to_owned());
             }
-            _ => books.ask(|judge| judge.hear(view, event)),
+            _ => state.ask(|judge| judge.hear(view, event)),
         }
-        for at in 0..books.customs.len() {
-            let Custom(name, hear) = &mut books.customs[at];
+        for at in 0..state.customs.len() {
+            let Custom(name, hear) = &mut state.customs[at];
             if let Err(detail) = hear(view, event) {
                 let breach = Breach::Promise(name.clone());
-                books.note(breach, detail);
+                state.note(breach, detail);
             }
         }
     }

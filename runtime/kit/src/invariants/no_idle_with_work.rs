@@ -1,4 +1,4 @@
-//! Both lanes are never idle, without a timer, while work could run.
+//! While any request could run, a step is in flight or a timer is set.
 
 use std::collections::BTreeSet;
 
@@ -8,10 +8,12 @@ use super::{Judge, Verdict, ensure};
 
 #[derive(Default)]
 pub(super) struct NoIdleWithWork {
-    /// The live requests that their callers have not stalled. Room can be made for any of them.
+    /// The live requests that their callers have not stalled. Each could run, if need be by
+    /// displacing a stalled request.
     wanting: BTreeSet<RequestId>,
     in_flight: BTreeSet<StepId>,
-    /// When the scheduler said that it would act again, if it is idle until then.
+    /// The timer that the scheduler set at its last decision, if that left the device idle with
+    /// work to do.
     due: Option<Time>,
 }
 

@@ -1,8 +1,8 @@
 //! No request is passed over more often than the guard's patience without getting any further.
 //!
-//! When a request is admitted, the earliest arrival in the queue that no rule defers is passed over.
-//! One with a slot is passed over when a step starts a later arrival's read, and leaves it out though
-//! it could have run.
+//! When a request is admitted, the earliest arrival in the queue that no rule defers is passed
+//! over. A request with a slot is passed over when a step starts a later arrival's read and leaves
+//! out the earlier request, which could have run.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,20 +15,23 @@ pub(super) struct NoStarvation {
     patience: u32,
     standings: BTreeMap<RequestId, Standing>,
     queued: BTreeSet<RequestId>,
-    seated: BTreeSet<RequestId>,
-    /// The latest arrival whose read the next step starts.
+    running: BTreeSet<RequestId>,
+    /// Of the reads that the next step starts, the one that arrived last.
     starting: Option<RequestId>,
-    /// Those that enter its chunk. They go ahead with it, even if its first slice has no row of theirs.
+    /// The reads that start or resume with the next step's chunk. They are not passed over, even if
+    /// the chunk's first slice has none of their rows.
     entering: Vec<RequestId>,
 }
 
 #[derive(Default)]
 struct Standing {
     passed_over: u32,
-    /// The most rows times layers that it has had done, and how many it has now.
+    /// The request's progress in rows times layers: the most that it has ever had, and in `cells`
+    /// what it has now. A preemption sets `cells` back.
     furthest: u64,
     cells: u64,
-    /// Likewise for the parts of its tiles. A preemption loses those of a tile that is not whole.
+    /// The request's progress in encoder parts: the most that it has ever had, and in `whole_parts`
+    /// the parts of finished tiles, which survive a preemption.
     most_parts: u64,
     whole_parts: u64,
     in_flight: bool,
@@ -37,7 +40,7 @@ struct Standing {
 
 impl NoStarvation {
     pub(super) fn new(patience: u32) -> Self {
-        // The guard steps in when it counts, which is at the first time even if it has no patience.
+        // The guard acts only after counting a pass, so a patience of 0 behaves as 1.
         Self { patience: patience.max(1), ..Self::default() }
     }
 
@@ -60,7 +63,7 @@ impl NoStarvation {
         step.pieces.iter().for_each(|piece| self.standing(piece.id).in_flight = true);
         let entering = std::mem::take(&mut self.entering);
         let Some(starting) = self.starting.take() else { return Ok(()) };
-        let earlier = self.seated.range(..starting).filter(|id| !entering.contains(id));
+        let earlier = self.running.range(..starting).filter(|id| !entering.contains(id));
         let earlier = earlier.filter_map(|&id| view.job(id));
         let pages_for = |tokens| view.capabilities().pages_for(tokens).get();
         let able = earlier.filter(|job| job.pages().len() >= pages_for(job.length()));
@@ -95,12 +98,12 @@ impl Judge for NoStarvation {
     fn hear(&mut self, view: &View, event: &Event<'_>) -> Verdict {
         match *event {
             Event::Arrived(job) | Event::Parked(job) | Event::Preempted(job) => {
-                self.seated.remove(&job.id);
+                self.running.remove(&job.id);
                 self.queued.insert(job.id);
             }
             Event::Admitted(job) => {
                 self.queued.remove(&job.id);
-                self.seated.insert(job.id);
+                self.running.insert(job.id);
                 let is_stalled = |id| self.standings.get(id).is_some_and(|it| it.is_stalled);
                 let is_deferred = |id| view.job(id).is_some_and(|it| view.deferral(it).is_some());
                 let earliest =
@@ -124,7 +127,7 @@ impl Judge for NoStarvation {
             Event::Ended { job, .. } => {
                 self.standings.remove(&job.id);
                 self.queued.remove(&job.id);
-                self.seated.remove(&job.id);
+                self.running.remove(&job.id);
             }
             _ => {}
         }

@@ -8,7 +8,7 @@ use super::{Judge, Verdict, ensure};
 
 #[derive(Default)]
 pub(super) struct OneEnding {
-    /// Each live request, and whether any of it has run.
+    /// Each live request, and whether it has been in a step.
     live: BTreeMap<RequestId, bool>,
 }
 

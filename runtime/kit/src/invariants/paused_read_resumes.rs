@@ -1,4 +1,5 @@
-//! A paused read goes on with nothing recomputed, unless it was preempted, which is counted.
+//! A read that gave way goes on with nothing recomputed, unless it was preempted. Every preemption
+//! is counted in its `Job`.
 
 use std::collections::BTreeMap;
 
@@ -19,7 +20,7 @@ struct Request {
 
 /// One attempt at reading a prompt.
 struct Read {
-    /// The rows times the layers that it has yet to launch.
+    /// The rows times the layers that the read has yet to launch.
     cells_left: i64,
     is_paused: bool,
     has_paused: bool,

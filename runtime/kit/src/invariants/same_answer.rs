@@ -1,4 +1,5 @@
-//! A request's tokens are those that it would get alone, whole and uncached.
+//! A request's tokens are those that it would get alone: in one chunk, with no prefix cache and no
+//! guesses.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +10,7 @@ use super::{Judge, Verdict, accepted, ensure};
 
 pub(super) struct SameAnswer {
     sim: Sim,
-    /// The rest of each answer, which is worked out only as far as it is needed.
+    /// The tokens that each request should still get, computed lazily.
     owed: BTreeMap<RequestId, Box<dyn Iterator<Item = TokenId> + Send>>,
 }
 
@@ -44,7 +45,8 @@ impl Judge for SameAnswer {
                 }
             }
             Event::Ended { job, ending, .. } => {
-                // A caller may stop an answer anywhere.
+                // Only an answer that ended by length must be complete, since a caller may stop one
+                // anywhere.
                 let owed = self
                     .owed
                     .remove(&job.id)

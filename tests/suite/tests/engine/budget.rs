@@ -160,8 +160,9 @@ fn a_wait_that_nothing_could_end_fails_and_one_behind_a_live_request_goes_on() {
     }
 }
 
-/// When it comes, its priority, when it leaves, and each charge that it takes on top of the last:
-/// its kibibytes, whether it is for pictures, and the milliseconds of work that follow.
+/// A caller's arrival time, priority and leaving time, and the charges that it adds one by one.
+/// Each charge has its kibibytes, whether it is for pictures, and the milliseconds of work that
+/// follow.
 type Caller = (u64, i32, u64, Vec<(u64, bool, u64)>);
 
 fn caller() -> impl Strategy<Value = Caller> {

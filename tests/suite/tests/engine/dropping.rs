@@ -38,7 +38,7 @@ impl Policy for Urgent {
     }
 }
 
-/// Each with when it arrives, and how long its caller takes over a token, in milliseconds.
+/// The requests, each with its arrival time and its caller's time for each token, in milliseconds.
 fn callers() -> [(Request, u64, u64); 6] {
     [
         (request(0, 6, 12), 0, 9),
@@ -81,7 +81,8 @@ impl Seen {
     }
 }
 
-/// Runs the callers, and drops `victim` at poll number `at`. Returns whether it was still there.
+/// Runs the callers, and drops `victim` at poll number `at`. Returns whether the victim was still
+/// live then.
 fn run(lanes: Lanes, victim: Victim, at: usize, seen: &Arc<Mutex<Seen>>) -> bool {
     let sim = Sim::new(small().lanes(lanes));
     let policy = chunk_limit(Tokens(16)).and(read_beside(Duration::from_millis(3)));

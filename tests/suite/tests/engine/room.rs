@@ -72,7 +72,7 @@ fn the_wait_for_room_counts_against_the_timeout() {
             let holder = sim.sleep(ms(held_for)).map(|()| drop(place));
             let caller = async {
                 let read = engine.submit_waiting(request(0, 4, 50).timeout(ms(100))).await?;
-                // This comes when the unread request has ended.
+                // The place comes free when the unread request has ended.
                 drop(engine.room().await);
                 answer(read).await
             };

@@ -75,7 +75,8 @@ fn a_prompt_waits_until_it_fits_whole_and_is_read_once() {
 #[test]
 fn one_shortage_has_one_victim_even_if_frees_land_late() {
     for policy in presets() {
-        // Each has one page of 16 and only the first outgrows it, while a late fence holds the rest.
+        // Each request has one page of 16 tokens. Only the first outgrows its page, while a late
+        // fence keeps the others in flight.
         let device = device(4).page_size(Tokens(16)).batch_groups(2).lanes(Lanes::Parallel);
         let late =
             (2..12).map(|step| Mishap::LateFence(StepId(step), Duration::from_millis(step % 3)));

@@ -1,7 +1,8 @@
-//! The costs that best explain some timings.
+//! Fits a profile's `[seconds]` to measured steps.
 //!
-//! A step's time is taken to be a sum of terms, each with a weight of zero or more. A curve is a sum
-//! of terms that each rise up to a knee, so it can only bend down and more work is never quicker.
+//! A step's time is modelled as a sum of terms, each with a weight of zero or more. A curve is a
+//! sum of terms that each rise up to a knee and then stay level. So a curve can only flatten, and
+//! more work is never quicker.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +11,8 @@ use laneway_core::Work;
 use super::trials::Timing;
 use crate::profile::costs::{Curve, Seconds};
 
-/// The terms are much alike, so that coordinate descent needs many of its cheap sweeps.
+/// The number of sweeps of coordinate descent. The terms are strongly correlated, so it converges
+/// slowly, but a sweep is cheap.
 const SWEEPS: usize = 20_000;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -26,7 +28,7 @@ enum Term {
 }
 
 impl Term {
-    /// How much of it `work` has.
+    /// The value of this term for `work`, which its weight multiplies.
     fn of(self, work: &Work) -> f64 {
         let layers = f64::from(work.layers);
         match self {
@@ -46,7 +48,8 @@ impl Term {
 pub(super) fn seconds(timings: &[Timing]) -> Seconds {
     use Term::{Attended, Context, Layer, Row, RowsUpTo, Sample, SamplesUpTo, Step};
     let typical = typical(timings);
-    // A knee near the tallest step could stand in for the slope that taller ones need.
+    // Knees stop at a quarter of the tallest step. A higher knee could absorb the cost per row, and
+    // taller steps would then be predicted too cheap.
     let tallest = typical.iter().map(|timing| timing.work.rows.0).max().unwrap_or(0);
     let knees: Vec<_> = (1..=10).map(|power| 1 << power).filter(|&it| it <= tallest / 4).collect();
     let mut terms = vec![Row, Layer, Attended, Context, Sample, Step, SamplesUpTo(1)];
@@ -70,7 +73,7 @@ pub(super) fn seconds(timings: &[Timing]) -> Seconds {
     Seconds { step, layer, row, attended, context, sample, layer_by_rows, step_by_samples }
 }
 
-/// The median step of each shape, so that neither a hiccup nor a common shape sways the fit.
+/// The median step of each shape, so that neither an outlier nor a frequent shape sways the fit.
 fn typical(timings: &[Timing]) -> Vec<Timing> {
     let mut shapes = BTreeMap::<_, Vec<_>>::new();
     for timing in timings.iter().filter(|timing| timing.alone && !timing.took.is_zero()) {
@@ -84,7 +87,8 @@ fn typical(timings: &[Timing]) -> Vec<Timing> {
     shapes.into_values().map(median).collect()
 }
 
-/// The weights, none negative, that bring the sum of `columns` nearest to all ones.
+/// Non-negative least squares: the weights that bring the weighted sum of `columns` nearest to all
+/// ones.
 fn weights(columns: &[Vec<f64>]) -> Vec<f64> {
     let dot = |one: &[f64], other: &[f64]| one.iter().zip(other).map(|(a, b)| a * b).sum::<f64>();
     let products = |column: &Vec<f64>| columns.iter().map(|other| dot(column, other)).collect();
@@ -99,7 +103,7 @@ fn weights(columns: &[Vec<f64>]) -> Vec<f64> {
     weights
 }
 
-/// Three digits, which is all that a timing is good for.
+/// Rounds to three significant digits, which is as precise as a timing is.
 pub(super) fn rounded(value: f64) -> f64 {
     format!("{value:.2e}").parse().unwrap_or(value)
 }

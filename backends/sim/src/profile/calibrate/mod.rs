@@ -21,8 +21,8 @@ const TIMED_SLOT: Bytes = Bytes(4 << 20);
 impl Profile {
     /// Measures `backend`, on which nothing else may run meanwhile.
     ///
-    /// Prompts double in length until one takes `longest` to read, so the whole takes a few times
-    /// that. What goes over the link, experts included, is counted as computing.
+    /// Prompts double in length until one takes `longest` to read, so calibration takes a few times
+    /// `longest`. Time spent on uploads, experts included, is counted as computing.
     pub async fn calibrate(
         backend: impl Backend,
         about: &str,
@@ -59,7 +59,8 @@ impl Profile {
     }
 }
 
-/// How many times longer than alone the steps of `lane` took while a read ran beside streams.
+/// How many times longer the steps of `lane` took during a read beside streams than they would
+/// alone.
 fn slowdown(seconds: &Seconds, timings: &[Timing], lane: Lane) -> f64 {
     let shared = || timings.iter().filter(|timing| timing.lane == lane && timing.beside);
     let took: Duration = shared().map(|timing| timing.took).sum();
@@ -89,7 +90,8 @@ fn device(capabilities: &Capabilities) -> Device {
     }
 }
 
-/// The encoder as the back end declares it, in parts of its mean cost. It is not timed.
+/// The encoder that the back end declares, with every part given the mean cost. The encoder is not
+/// timed.
 fn encoder(capabilities: &Capabilities) -> Option<Encoder> {
     let it = capabilities.encoder.as_ref()?;
     let (parts, carries, cached_tiles) = (it.whole().end, it.carries, it.cached_tiles);

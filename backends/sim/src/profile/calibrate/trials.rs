@@ -14,21 +14,21 @@ use parking_lot::{Mutex, MutexGuard};
 
 use crate::model::mix;
 
-/// The length of a prompt that is read only for the stream that follows.
+/// The prompt length for trials that only time decode steps.
 const SHORT: u32 = 32;
 
-/// How many tokens a stream gives, so that its steps have a median.
+/// How many tokens a timed stream generates, which is enough for a median of its steps.
 const STEPS: u32 = 12;
 
-/// One step that has run.
+/// The measured time of one step.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Timing {
     pub(super) lane: Lane,
     pub(super) work: Work,
     pub(super) took: Duration,
-    /// Whether it had the device to itself.
+    /// Whether the step had the device to itself.
     pub(super) alone: bool,
-    /// Whether it was a read beside streams, or ended while one ran.
+    /// Whether the step was a read beside streams, or ended while such a read ran.
     pub(super) beside: bool,
 }
 
@@ -39,7 +39,7 @@ pub(super) struct Stopwatch(Arc<Mutex<Laps>>);
 #[derive(Debug, Default)]
 struct Laps {
     timings: Vec<Timing>,
-    /// The latest step to be launched, if nothing was in flight then.
+    /// The step that was launched last, if no other was in flight at its launch.
     alone: Option<StepId>,
 }
 
@@ -66,7 +66,7 @@ impl Observer for Stopwatch {
     }
 }
 
-/// Cuts every read in one way.
+/// A policy that gives every read the same cut and the same share of the device.
 struct Cutting(Cut, Share);
 
 impl Policy for Cutting {
@@ -85,18 +85,19 @@ pub(super) struct Trials {
     engine: Engine,
     stopwatch: Stopwatch,
     /// The most positions that one request can have.
-    room: u32,
-    /// Names the text of the next prompt.
+    most_positions: u32,
+    /// The seed of the next prompt's token ids.
     prompts: u64,
 }
 
 impl Trials {
     pub(super) fn new(engine: Engine, stopwatch: Stopwatch) -> Self {
-        let Tokens(room) = engine.capabilities().context.min(engine.capabilities().pool());
-        Self { engine, stopwatch, room, prompts: 0 }
+        let Tokens(most_positions) =
+            engine.capabilities().context.min(engine.capabilities().pool());
+        Self { engine, stopwatch, most_positions, prompts: 0 }
     }
 
-    /// Runs them all, with prompts that grow until one takes `longest` to read.
+    /// Runs all trials, with prompts that grow until one takes `longest` to read.
     pub(super) async fn run(mut self, longest: Duration) -> Result<Vec<Timing>, Error> {
         let (slots, lanes) = (self.engine.capabilities().slots, self.engine.capabilities().lanes);
         let whole = Cut::rows(Rows::MAX);
@@ -110,10 +111,13 @@ impl Trials {
             self.trial(Cut::rows(Rows(rows)), 1, 5 * rows, 1).await?;
             self.trial(whole.layers(1), 1, 4 * rows, 1).await?;
         }
-        // Each of these prompts goes on from the last. Where prefixes are cached, the same time then
-        // reaches twice the context, which is what a stream's slowing down is judged from.
+        // Each of these prompts begins with the one before it. With a prefix cache only the new
+        // half is read, so the same time reaches twice the context. Long contexts are needed to fit
+        // how a stream slows down as it grows.
         let (text, mut length) = (self.prompts, 128);
-        while self.trial(whole, 1, length, 2 * STEPS).await? < longest && length < self.room / 2 {
+        while self.trial(whole, 1, length, 2 * STEPS).await? < longest
+            && length < self.most_positions / 2
+        {
             (self.prompts, length) = (text, 2 * length);
         }
         if lanes == Lanes::Parallel && slots > 1 {
@@ -122,7 +126,8 @@ impl Trials {
         Ok(std::mem::take(&mut self.stopwatch.laps().timings))
     }
 
-    /// Runs some requests together to their ends, and returns how long they were read for.
+    /// Runs `requests` requests together to their ends, and returns the total time of their read
+    /// steps.
     async fn trial(
         &mut self,
         cut: Cut,
@@ -138,7 +143,7 @@ impl Trials {
         Ok(timings.iter().filter(|it| it.lane == Lane::Read).map(|it| it.took).sum())
     }
 
-    /// Reads a prompt beside streams that last as long as it does.
+    /// Reads a prompt beside streams that keep decoding until the read is done.
     async fn beside(&mut self, streams: u32, prompt: u32) -> Result<(), Error> {
         self.engine.set_policy(Cutting(Cut::rows(Rows::MAX), Share::Beside));
         let reads = (0..streams).map(|_| self.submit(SHORT, u32::MAX));
@@ -152,12 +157,12 @@ impl Trials {
 
     /// Submits the next prompt, cut down to what the back end holds.
     fn submit(&mut self, prompt: u32, answer: u32) -> Result<Read, Error> {
-        let prompt = prompt.min(self.room.saturating_sub(STEPS)).max(1);
+        let prompt = prompt.min(self.most_positions.saturating_sub(STEPS)).max(1);
         let (vocabulary, seed) = (self.engine.capabilities().vocabulary, mix(self.prompts, 0));
         self.prompts += 1;
         let id = |position: u32| (mix(seed, position.into()) % u64::from(vocabulary)) as TokenId;
         let request = Request::new((0..prompt).map(id).collect::<Vec<_>>());
-        self.engine.submit(request.max_tokens(Tokens(answer.min(self.room - prompt))))
+        self.engine.submit(request.max_tokens(Tokens(answer.min(self.most_positions - prompt))))
     }
 }
 

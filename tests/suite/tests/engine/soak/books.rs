@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use laneway_core::{Ending, Event, Failure, RequestId, Tokens};
 
-/// What must each have happened, if the soak is to show anything.
+/// The situations that must all arise, for the soak to have tested anything.
 const SITUATIONS: [&str; 14] = [
     "finished",
     "timed out",
@@ -53,12 +53,13 @@ pub struct Books {
     entries: Mutex<Entries>,
 }
 
-/// All its memory is taken at the start.
+/// The soak's records. They are allocated in full at the start, so that they don't look like a
+/// leak.
 struct Entries {
-    /// By id: the engine's word, and the caller's.
+    /// How each request ended, by id: according to the engine, and according to its caller.
     fates: Vec<[Option<Fate>; 2]>,
     counts: BTreeMap<&'static str, u64>,
-    /// In KiB, after each tenth of the requests.
+    /// The process's resident memory in KiB, after each tenth of the requests.
     resident: Vec<u64>,
 }
 
@@ -130,7 +131,7 @@ impl Books {
         self.entries.lock().unwrap().resident.clone()
     }
 
-    /// Every request has ended, as its caller heard if it stayed to hear.
+    /// Checks that every request has ended, and that each caller that stayed heard the same ending.
     pub fn audit(&self) {
         let entries = self.entries.lock().unwrap();
         for (id, &[ended, heard]) in entries.fates.iter().enumerate() {

@@ -53,7 +53,8 @@ impl<'a> Caller<'a> {
         }
     }
 
-    /// Adds what changes no answer. Most names never come again, so that a table of them would grow.
+    /// Adds attributes that don't change the answer. Most names are used once, so an engine that
+    /// kept them would leak.
     fn dress(&mut self, mut request: Request) -> Request {
         let names = if self.one_in(2) { 3 } else { u64::MAX };
         let mut name = || Some(self.random.u64(..names).to_string().into());
@@ -82,7 +83,8 @@ impl<'a> Caller<'a> {
         None
     }
 
-    /// Whatever tokens come, and however the request ends, they are those that it gets alone.
+    /// Takes a request's tokens, and checks that they are a prefix of the answer that it gets
+    /// `alone`.
     async fn consume(&mut self, read: Read, alone: &[Token]) -> Result<Fate, Error> {
         if self.one_in(20) {
             read.request_yield();

@@ -121,7 +121,7 @@ fn a_soak_of_100_000_requests_loses_none_and_leaks_nothing() {
     let books = soak(100_000);
     println!("{books}\nin {:.0?}", start.elapsed());
     assert!(books.missed().is_empty());
-    // A leak of the least allocation for every second request would exceed this bound.
+    // Leaking the smallest possible allocation for every second request would exceed this bound.
     let resident = books.resident();
     let (warm, later) = (resident[1], resident[2..].iter().max().unwrap());
     assert!(*later < warm + 1024, "resident memory grew: {resident:?} KiB");

@@ -1,4 +1,4 @@
-//! An engine around the back end under test.
+//! Runs an engine on the back end under test, with a stopped clock and a time limit.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -15,18 +15,19 @@ use laneway_engine::{Backend, Clock, Engine, Sampled, Shutdown, SystemClock, asy
 
 use super::Cause;
 
-pub(super) struct Rig {
+pub(super) struct Harness {
     backend: Box<dyn Backend>,
-    /// What the engine is told. It may be less than the back end has, to make room scarce.
+    /// The capabilities that the engine is told. They may be smaller than the back end's, to make
+    /// slots and pages scarce.
     pub(super) capabilities: Capabilities,
-    /// What must happen, if the run is to show anything.
+    /// Recognises the event that the check is about. The check fails if no such event happens.
     pub(super) situation: fn(&Event<'_>) -> bool,
-    /// The right answers that streams make mixed guesses from, each with its request.
+    /// Requests and their known answers, from which the streams make their guesses.
     pub(super) answers: Vec<(Request, Vec<TokenId>)>,
     patience: Duration,
 }
 
-impl Rig {
+impl Harness {
     pub(super) fn new(backend: Box<dyn Backend>, patience: Duration) -> Self {
         Self {
             capabilities: backend.capabilities(),
@@ -77,7 +78,7 @@ impl Rig {
 }
 
 #[async_trait]
-impl Backend for Rig {
+impl Backend for Harness {
     fn capabilities(&self) -> Capabilities {
         self.capabilities.clone()
     }
@@ -103,7 +104,7 @@ impl Backend for Rig {
     }
 }
 
-/// Keeps the back end's speed out of the scheduler's decisions.
+/// A clock that never moves, so that the back end's speed can't affect the scheduler's decisions.
 struct Stopped;
 
 impl Clock for Stopped {

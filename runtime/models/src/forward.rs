@@ -50,7 +50,7 @@ impl<D: Device> Forward<D> {
 
     /// Takes the hidden states through `layers`, which count from the stage's first.
     pub(crate) fn layers(&mut self, layers: Range<usize>, cache: &D::Cache) -> Result<()> {
-        if !self.lane.has_cache() {
+        if self.model.placement().budget.is_none() {
             return self.run_sections(Decoder::sections(layers), Some(cache));
         }
         for layer in layers {

@@ -41,10 +41,6 @@ impl<D: Device> LaneQueue<D> {
         self.refill(&|| true)
     }
 
-    pub(crate) fn has_cache(&self) -> bool {
-        self.walker.is_some()
-    }
-
     pub(crate) fn queue_and_buffers(&mut self) -> Result<(&mut D::Queue, &mut RowBuffers<D>)> {
         let none = || DeviceError::BadArguments("the read has borrowed nothing".into());
         Ok((&mut self.queue, self.buffers.as_mut().ok_or_else(none)?))

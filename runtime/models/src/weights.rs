@@ -127,6 +127,9 @@ impl<D: Device> Loader<'_, D> {
     }
 
     fn advance(&mut self, loaded: &[Weight]) {
+        if loaded.is_empty() {
+            return;
+        }
         self.progress.done += loaded.iter().map(|weight| self.checkpoint.size_of(weight)).sum();
         (self.report)(self.progress);
     }

@@ -10,7 +10,7 @@ use laneway_core::{
     Share, Step, Token, Tokens, View, Work,
 };
 use laneway_cpu::{Cpu, Isa};
-use laneway_engine::{Engine, Read};
+use laneway_engine::{Engine, Guesser, Read};
 use laneway_models::{Limits, Split, SplitModel};
 use laneway_sim::VirtualClock;
 use laneway_suite::rigged::Rigged;
@@ -132,6 +132,16 @@ struct Run {
 
 /// Submits each wave of requests at once, when the wave before it has ended.
 fn run(model: &SplitModel, limits: Limits, policy: Rules, waves: &[&[Request]]) -> Run {
+    run_guessing(model, limits, policy, waves, |_: &Arc<Request>, _: &[u32], _| Vec::new())
+}
+
+fn run_guessing(
+    model: &SplitModel,
+    limits: Limits,
+    policy: Rules,
+    waves: &[&[Request]],
+    guesser: impl Guesser,
+) -> Run {
     let run = Arc::new(Mutex::new(Run::default()));
     let seen = run.clone();
     let observer = move |_: &View, event: &Event<'_>| match *event {
@@ -144,7 +154,7 @@ fn run(model: &SplitModel, limits: Limits, policy: Rules, waves: &[&[Request]]) 
     let backend = model.backend(limits).unwrap();
     let meter = backend.expert_meter();
     // Nothing moves this clock, so the scheduler learns no speeds and cuts alike on every run.
-    let builder = Engine::builder(backend).clock(VirtualClock::default());
+    let builder = Engine::builder(backend).clock(VirtualClock::default()).guesser(guesser);
     let (engine, driver) = builder.policy(policy).observer(observer).build().unwrap();
     let client = async move {
         let mut answers = Vec::new();
@@ -280,12 +290,50 @@ fn dense_layers_and_shared_experts_among_routed_ones_in_any_cache_split_or_slice
         }
     }
 
-    for (stages, cache) in [(1, experts(60)), (2, experts(35))] {
+    // Of two stages, only the second has more experts than the cache holds.
+    for (stages, cached_layers) in [(1, 9), (2, 6)] {
         let policy = laneway_policies::parse("read_by_layers").unwrap();
-        let run = run(&load(stages, cache), limits, policy, &[&requests]);
+        let run = run(&load(stages, experts(60)), limits, policy, &[&requests]);
         assert!(run.answers == wanted, "{stages} stages, by layers");
-        assert!(run.steps.iter().any(|step| step.staging.is_some()));
         // Each layer's experts go up once for each prompt, whatever dense layers lie between them.
-        assert_eq!(run.staged_layers, 2 * 9);
+        assert_eq!(run.staged_layers, 2 * cached_layers);
+    }
+}
+
+#[test]
+fn right_wrong_and_no_guesses() {
+    const ANSWER: usize = 20;
+    let warm = Sampling::greedy().temperature(1.0).seed(7);
+    let samplings = [Sampling::greedy(), warm.clone(), warm.repetition_penalty(1.3).top_k(20)];
+    // Each answer crosses into a new page. A prompt's first id is its request's number.
+    let requests = Vec::from_iter(samplings.into_iter().zip(0..).map(|(sampling, number)| {
+        let prompt = Vec::from_iter(number..PAGE - 8);
+        Request::new(prompt).max_tokens(Tokens::of(ANSWER)).sampling(sampling)
+    }));
+    let decodes =
+        |run: &Run| run.steps.iter().flat_map(|it| &it.pieces).filter(|it| it.decodes).count();
+    let cache = Some(Bytes(14 * 3 * 64 * 40 * 2));
+    for (config, stages, cache) in [(tiny::llama(), 2, None), (tiny::granite(), 1, cache)] {
+        let cpu = || Cpu::new(2.try_into().ok()).unwrap();
+        let split = (0..stages).fold(Split::default(), |split, _| split.stage(cpu(), None));
+        let model = split.expert_memory(cache).load(&tiny::checkpoint(&config, 1), drop).unwrap();
+        let plain = run(&model, Limits::default(), Rules::default(), &[&requests]);
+        let limits = Limits::default().max_guesses(4);
+        let unused = run(&model, limits, Rules::default(), &[&requests]);
+        assert!(unused.answers == plain.answers && decodes(&unused) == decodes(&plain));
+
+        // The first `right` guesses of every step are the true tokens, and the others are not.
+        for right in [0, 2, 4] {
+            let answers = plain.answers.clone();
+            let guesser = move |request: &Arc<Request>, answer: &[u32], most| {
+                let truth = answers[request.prompt[0] as usize][answer.len()..].iter().take(most);
+                let guess = |(at, &(id, _))| if at < right { id } else { (id + 1) % 200 };
+                truth.enumerate().map(guess).collect()
+            };
+            let run = run_guessing(&model, limits, Rules::default(), &[&requests], guesser);
+            assert!(run.answers == plain.answers, "{right} right guesses changed an answer");
+            assert!(run.steps.iter().any(|step| step.pieces[0].guesses.len() == 4));
+            assert_eq!(decodes(&run), requests.len() * (ANSWER - 1).div_ceil(right + 1));
+        }
     }
 }

@@ -97,7 +97,8 @@ fn missing(setup: &Setup, step: &Step, stage: usize, plan: &[Upload]) -> Option<
     }
     let embeds = stage == 0 && step.layers.start == 0;
     let pages = |piece: &Piece| setup.capabilities.pages_for(piece.positions.end).get();
-    let words: usize = step.pieces.iter().map(|piece| PIECE_WORDS + pages(piece)).sum();
+    let words = step.pieces.iter().map(|it| (1 + it.guesses.len()) * PIECE_WORDS + pages(it));
+    let words: usize = words.sum();
     let table = plan.iter().try_fold(0, |sent, upload| match upload {
         Upload::Table(run) => (run.start == sent).then_some(run.end),
         _ => Some(sent),

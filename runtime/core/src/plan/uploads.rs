@@ -16,7 +16,8 @@ pub const PICTURE_RUN: Bytes = Bytes(4 << 20);
 /// A step's table goes up in runs of at most this many words.
 pub const TABLE_RUN: usize = 16 << 10;
 
-/// The words that describe one piece in a step's table. The pieces' page lists follow them all.
+/// The words that describe one piece, or one guess, in a step's table. The pieces' page lists come
+/// after all of these.
 pub const PIECE_WORDS: usize = 5;
 
 /// The size of a token id, and of each word of a table.
@@ -89,7 +90,8 @@ pub fn of(step: &Step, capabilities: &Capabilities, stage: usize) -> Vec<Upload>
             .collect();
     }
     let pages = step.pieces.iter().map(|piece| piece.pages_in_use(capabilities.page_size).len());
-    let words = step.pieces.len() * PIECE_WORDS + pages.sum::<usize>();
+    let spans: usize = step.pieces.iter().map(|piece| 1 + piece.guesses.len()).sum();
+    let words = spans * PIECE_WORDS + pages.sum::<usize>();
     let table = runs(0..words, TABLE_RUN).map(Upload::Table);
     let mut uploads: Vec<_> = table.collect();
     if stage > 0 || step.layers.start > 0 {

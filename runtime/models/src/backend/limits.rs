@@ -70,6 +70,9 @@ pub struct Limits {
     /// Reads borrow their buffers from the expert cache. This limits the loan to what a read of this
     /// height needs. The default is all that the lend cap allows.
     pub lendable_rows: Option<Rows>,
+    /// The most guessed tokens that one request may add to a decode step, for speculative decoding.
+    /// The decode lane's buffers grow to hold them. The default is 0.
+    pub max_guesses: u32,
 }
 
 impl Limits {
@@ -127,6 +130,12 @@ impl Limits {
         Self { lendable_rows: Some(lendable_rows), ..self }
     }
 
+    /// Sets `max_guesses`.
+    #[must_use]
+    pub fn max_guesses(self, max_guesses: u32) -> Self {
+        Self { max_guesses, ..self }
+    }
+
     pub(crate) fn stream_all_threshold(&self) -> Rows {
         self.stream_all_from.unwrap_or(STREAM_ALL_FROM)
     }
@@ -168,6 +177,7 @@ impl Limits {
             .slots(slots)
             .page_size(infos[0].page_size)
             .max_rows(Rows(max_rows))
+            .max_guesses(self.max_guesses)
             .stages(declared.collect::<Vec<_>>())
             .batch_groups(groups)
             .lanes(if alternate { Lanes::Shared } else { Lanes::Parallel })

@@ -105,9 +105,9 @@ impl ModelBackend {
                 start("laneway-decode", decode, Rows(1), 0)?,
             ));
         }
-        let Capabilities { slots, batch_groups, .. } = capabilities;
+        let (groups, decode_rows) = (capabilities.batch_groups, capabilities.decode_rows());
         let read = Pipeline::new(reads, 1, max_rows.get() * config.spec.width);
-        let decode = Pipeline::new(decodes, batch_groups, slots as usize * config.spec.width);
+        let decode = Pipeline::new(decodes, groups, decode_rows.get() * config.spec.width);
         experts.restart();
         Ok(Self {
             capabilities,

@@ -104,7 +104,8 @@ impl<D: Device> DeviceRunner<D> {
             }
             return Ok(Vec::new());
         }
-        let wanted = step.sampled().count() * self.shared.capabilities.vocabulary as usize;
+        let wanted =
+            samplers::sampled_rows(step).count() * self.shared.capabilities.vocabulary as usize;
         if logits.len() != wanted {
             return Err(Fault::step(format!(
                 "the device gave {} of {wanted} logits",
@@ -120,12 +121,7 @@ impl<D: Device> DeviceRunner<D> {
         if asked.end == own.start {
             return self.receive_paused(step, handoff);
         }
-        self.batch.reset(step.pieces.len());
-        for piece in &step.pieces {
-            let pages = piece.pages_in_use(self.shared.capabilities.page_size);
-            let pages = pages.iter().map(|page| page.0);
-            self.batch.push(piece.positions.start.0, piece.rows().0, pages, piece.samples);
-        }
+        self.fill_batch(step);
         let layers = asked.start.saturating_sub(own.start)..asked.end.min(own.end) - own.start;
         let pass = self.pass(step, layers.clone());
         self.forward.lane.begin(&self.batch, step.beside, &pass)?;
@@ -142,6 +138,19 @@ impl<D: Device> DeviceRunner<D> {
             self.copy_hidden(step, Direction::Save)
         } else {
             self.forward.logits(&self.batch)
+        }
+    }
+
+    /// Makes a span of each piece. A device gives logits only for a span's last row, so a decode with
+    /// guesses becomes a span for each row instead. Those spans share the last one's page list.
+    fn fill_batch(&mut self, step: &Step) {
+        self.batch.reset(step.pieces.iter().map(|piece| 1 + piece.guesses.len()).sum());
+        for piece in &step.pieces {
+            let (start, guesses) = (piece.positions.start.0, piece.guesses.len() as u32);
+            (start..start + guesses).for_each(|position| self.batch.push(position, 1, [], true));
+            let pages = piece.pages_in_use(self.shared.capabilities.page_size);
+            let pages = pages.iter().map(|page| page.0);
+            self.batch.push(start + guesses, piece.rows().0 - guesses, pages, piece.samples);
         }
     }
 

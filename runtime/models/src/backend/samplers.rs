@@ -14,6 +14,14 @@ const MOST_THREADS: usize = 8;
 /// Each thread gets at least this many rows, because fewer take less time than waking a thread.
 const LEAST_SHARE: usize = 2;
 
+/// A piece, and one of the rows that it samples: 0 for its own last row, and `n` for its `n`th guess.
+type SampledRow<'a> = (&'a Piece, usize);
+
+/// The rows that `step` samples, in the order of their logits.
+pub(super) fn sampled_rows(step: &Step) -> impl Iterator<Item = SampledRow<'_>> {
+    step.sampled().flat_map(|piece| (0..piece.sampled_rows()).map(move |row| (piece, row)))
+}
+
 /// A sampler for the lane's own thread, and one for each thread that helps it.
 pub(super) struct Samplers {
     samplers: Vec<Sampler>,
@@ -33,12 +41,12 @@ impl Samplers {
         Self { samplers: (0..threads).map(|_| Sampler::default()).collect(), pool }
     }
 
-    /// One result for each of the step's sampled pieces, from `logits` that hold a row for each.
+    /// One result for each of the step's [sampled rows](sampled_rows), from `logits` that hold a row for each.
     pub(super) fn sample(&mut self, step: &Step, logits: &[f32]) -> Vec<Sampled> {
-        let Some(vocabulary) = logits.len().checked_div(step.sampled().count()) else {
+        let Some(vocabulary) = logits.len().checked_div(sampled_rows(step).count()) else {
             return Vec::new();
         };
-        let rows: Vec<_> = step.sampled().zip(logits.chunks(vocabulary)).collect();
+        let rows: Vec<_> = sampled_rows(step).zip(logits.chunks(vocabulary)).collect();
         let Some(pool) = self.pool.as_ref().filter(|_| rows.len() >= 2 * LEAST_SHARE) else {
             return sample(&mut self.samplers[0], &rows);
         };
@@ -61,7 +69,7 @@ pub(super) fn on_device<D: Device>(
     queue: &mut D::Queue,
     step: &Step,
 ) -> Result<Option<Vec<Sampled>>, DeviceError> {
-    let draws: Option<Vec<_>> = step.sampled().map(draw).collect();
+    let draws: Option<Vec<_>> = sampled_rows(step).map(draw).collect();
     let Some(draws) = draws.filter(|draws| !draws.is_empty()) else { return Ok(None) };
     let Some(drawn) = queue.sample(&draws)? else { return Ok(None) };
     if drawn.len() != draws.len() {
@@ -74,13 +82,13 @@ pub(super) fn on_device<D: Device>(
     Ok(Some(drawn.iter().map(token).collect()))
 }
 
-fn draw(Piece { request, answer, .. }: &Piece) -> Option<Draw> {
-    let rng_state =
-        Sampler::dice_for_device(&request.sampling, request.prompt.len() + answer.len())?;
+fn draw((Piece { request, answer, .. }, row): SampledRow<'_>) -> Option<Draw> {
+    let position = request.prompt.len() + answer.len() + row;
+    let rng_state = Sampler::dice_for_device(&request.sampling, position)?;
     let Sampling { temperature, top_k, top_p, min_p, .. } = request.sampling;
     Some(Draw { rng_state, temperature, top_k: top_k.unwrap_or(0), top_p, min_p })
 }
 
-fn sample(sampler: &mut Sampler, rows: &[(&Piece, &[f32])]) -> Vec<Sampled> {
-    rows.iter().map(|(piece, logits)| sampler.sample_piece(piece, logits)).collect()
+fn sample(sampler: &mut Sampler, rows: &[(SampledRow<'_>, &[f32])]) -> Vec<Sampled> {
+    rows.iter().map(|&((piece, row), logits)| sampler.sample_row(piece, row, logits)).collect()
 }

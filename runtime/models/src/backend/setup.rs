@@ -53,15 +53,17 @@ pub(crate) struct Buffers<D: Device> {
 impl<D: Device> Buffers<D> {
     pub(crate) fn new(model: &Model<D>, index: usize, capabilities: &Capabilities) -> Result<Self> {
         let (device, max_rows) = (model.device(), capabilities.max_rows);
-        let lane = |lane, rows| Forward::new(model, lane, &workspace(capabilities, rows));
+        let lane =
+            |lane, rows, spans| Forward::new(model, lane, &workspace(capabilities, rows, spans));
+        let (slots, decode_rows) = (Rows(capabilities.slots), capabilities.decode_rows());
         let heights = (0..=capabilities.carries).map(|index| capabilities.carry_rows(index));
         let heights = heights.filter(|&rows| rows > Rows::ZERO);
         let buffer = |rows| device.hidden(rows, model.config().spec.width).map(Mutex::new);
         Ok(Self {
             index,
             encoder: vision::Forward::new(model)?,
-            read: lane(Lane::Read, max_rows)?,
-            decode: lane(Lane::Decode, Rows(capabilities.slots))?,
+            read: lane(Lane::Read, max_rows, max_rows.min(slots).get())?,
+            decode: lane(Lane::Decode, decode_rows, decode_rows.get())?,
             hidden_buffers: heights.map(buffer).collect::<Result<_, _>>()?,
         })
     }
@@ -127,9 +129,9 @@ impl<D: Device> Pooled for WithPool<D> {
     }
 }
 
-fn workspace(capabilities: &Capabilities, rows: Rows) -> Workspace {
-    let (context, spans) = (longest(capabilities), rows.get().min(capabilities.slots as usize));
+fn workspace(capabilities: &Capabilities, rows: Rows, spans: usize) -> Workspace {
+    let (context, requests) = (longest(capabilities), spans.min(capabilities.slots as usize));
     // Requests share pages, so the lists of one step can add up to more than the pool.
-    let table_words = spans * (PIECE_WORDS + capabilities.pages_for(context).get());
+    let table_words = spans * PIECE_WORDS + requests * capabilities.pages_for(context).get();
     Workspace { rows, spans, context, table_words }
 }

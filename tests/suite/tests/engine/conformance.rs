@@ -72,6 +72,8 @@ fn a_models_back_end_conforms() {
         let cpu = Rigged::new(Cpu::new(1.try_into().ok()).unwrap()).describe(|it| it.lanes = lanes);
         let model = Model::load(cpu, &tiny::checkpoint(&config, 1), |_| {}).unwrap();
         assert_passes(Suite::new(|| model.backend(Limits::default()).unwrap()), skipped);
+        let guessing = Suite::new(|| model.backend(Limits::default().max_guesses(3)).unwrap());
+        assert!(guessing.run().unwrap().contains(&"guessed"));
     }
 }
 

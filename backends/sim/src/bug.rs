@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use laneway_core::plan::uploads::{PICTURE_RUN, Upload, run_rows};
 use laneway_core::{Bytes, Invariant, Rows, TokenId, Tokens};
-use laneway_offload::ring::Move;
+use laneway_offload::{Move, Schedule};
 
 /// A mistake to plant in a [`Sim`](crate::Sim).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,11 +22,11 @@ pub enum Bug {
     BorrowsPastCap,
     /// A read doesn't give back what it borrowed.
     KeepsLoan,
-    /// An upload doesn't wait for the expert in its slot to be used.
+    /// An upload overwrites an expert in the ring before that expert has run.
     OverwritesExpert,
-    /// A window takes all of a layer's experts, and so waits for more than the ring holds.
+    /// One window runs all of a layer's experts, although the ring can't hold them all.
     WindowPastRing,
-    /// A read by layers sends the next layer's experts over those that it is computing on.
+    /// A read by layers uploads the next layer's experts over those of the current layer.
     StagesOverItsLayer,
     /// Attention reads another page in place of a request's first.
     ReadsWrongPage,
@@ -61,7 +61,7 @@ impl Bug {
         }
     }
 
-    /// Lets each picture's runs grow as far as this bug would, if it is one of those.
+    /// If this bug makes a picture's runs too long, lengthens the runs in `uploads`.
     pub(crate) fn spoil_runs(self, uploads: &mut Vec<Upload>, row: Bytes, picture: PictureAt<'_>) {
         let longest = match self {
             Self::RunOneRowTooLong => run_rows(row) + Rows(1),
@@ -82,26 +82,34 @@ impl Bug {
         });
     }
 
-    /// Reorders a walk as this bug would, if it is one of those.
-    pub(crate) fn spoil_walk(self, moves: &mut Vec<Move>) {
-        let Some(first) = moves.iter().position(|it| matches!(it, Move::Run(_))) else { return };
-        match self {
-            Self::OverwritesExpert if first + 1 < moves.len() => moves.swap(first, first + 1),
-            Self::WindowPastRing => {
-                let mut window = Vec::new();
-                moves.retain_mut(|it| match it {
-                    Move::Run(turns) => {
-                        window.append(turns);
-                        false
+    /// If this bug is in the expert cache, spoils one layer's `moves`.
+    pub(crate) fn spoil_moves(self, schedule: Schedule, moves: &mut Vec<Move>) {
+        let Some(first) = moves.iter().position(|it| matches!(it, Move::Run { .. })) else {
+            return;
+        };
+        let mut later = moves.split_off(first + 1);
+        let Move::Run { window, .. } = &mut moves[first] else { return };
+        match (self, schedule == Schedule::ByLayers) {
+            (Self::OverwritesExpert, false) if !later.is_empty() => {
+                moves.insert(first, later.remove(0));
+            }
+            (Self::WindowPastRing, false) => later.retain_mut(|it| {
+                let Move::Run { window: next, .. } = it else { return true };
+                window.append(next);
+                false
+            }),
+            (Self::StagesOverItsLayer, true) => {
+                for next in &mut later {
+                    if let Move::Upload { placed, .. } = next {
+                        *placed = window[placed.expert as usize];
                     }
-                    Move::Upload { .. } => true,
-                });
-                moves.insert(first, Move::Run(window));
+                }
             }
             _ => {}
         }
+        moves.append(&mut later);
     }
 }
 
-/// Gives the rows that a piece holds of the picture at a position.
+/// Given a piece and a position in a picture, returns the positions of that picture in the piece.
 type PictureAt<'a> = &'a dyn Fn(usize, Tokens) -> Range<Tokens>;

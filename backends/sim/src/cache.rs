@@ -1,29 +1,46 @@
-//! One stage's expert cache: the core's plan of it, carried out, and the time that takes.
+//! One stage's expert cache: carries out the planner's moves, and works out how long they take.
 
+use std::fmt::Debug;
 use std::ops::Range;
 
-use laneway_core::{Lane, Lanes, Rows, Staging, Step, Time};
-use laneway_offload::residency::{Expert, Residency};
-use laneway_offload::ring::{Demand, Move, Walk};
+use laneway_core::{Invariant, Lane, Lanes, Step, Time};
+use laneway_offload::{CacheState, ExpertReport, Layout, Move, Planner, Schedule, StageStep};
 
+use crate::Experts;
 use crate::findings::Findings;
-use crate::judge::{self, Room};
+use crate::judge::Slab;
 use crate::model::mix;
-use crate::setup::{Scrutiny, Setup};
+use crate::setup::Setup;
 use crate::speeds::seconds;
-use crate::{Bug, Experts};
+
+/// Lets a test compare the simulated expert cache with a real one.
+#[doc(hidden)]
+pub trait ExpertReplay: Debug + Send + Sync {
+    /// Gives the rows of each expert in the next layer that runs, in place of random routes.
+    fn routes(&self, rows: &mut [u32]);
+
+    /// Hears the moves that the cache carries out.
+    fn moved(&self, moves: &[Move]);
+}
 
 #[derive(Debug)]
 pub(crate) struct Cache {
-    experts: Experts,
-    /// The stage's layers.
+    /// The stage's place among the stages, and its layers in the model.
+    stage: usize,
     layers: Range<u32>,
-    plan: Residency,
-    room: Room,
-    /// When the link will have sent all that has been staged.
+    experts: Experts,
+    state: CacheState,
+    /// By lane: the planner, and the rows of each expert in each layer of the lane's last step.
+    planners: [Planner; 2],
+    tallies: [Vec<u32>; 2],
+    slab: Slab,
+    /// By layer, the uploads that have been planned and not yet timed.
+    uploads: Vec<u32>,
+    /// When the read lane's link will have sent all that it was given for staging and for refills.
     link_free: Time,
-    /// The routing of the layer at hand.
-    rows: Vec<u32>,
+    /// When the experts of the staged even layer, and of the staged odd layer, will have arrived.
+    staged_at: [Time; 2],
+    is_refilling: bool,
 }
 
 /// A step's stay on a stage.
@@ -39,108 +56,181 @@ pub(crate) struct Visit<'a> {
 }
 
 impl Cache {
-    pub(crate) fn new(experts: Experts, layers: Range<u32>) -> Self {
-        let depth = layers.end - layers.start;
-        let plan = Residency::new(depth, experts.per_layer, experts.resident * depth);
-        let (room, link_free, rows) = Default::default();
-        let mut cache = Self { experts, layers, plan, room, link_free, rows };
-        cache.lend(0);
+    /// A full cache for the stage of this index, whose layers start at `first`.
+    pub(crate) fn new(setup: &Setup, experts: Experts, stage: usize, first: u32) -> Self {
+        let declared = &setup.capabilities.stages[stage];
+        let lending = experts.lending(declared);
+        let layout = Layout::new(lending, experts.read_ring, experts.decode_ring);
+        let sizes = vec![experts.size; declared.layers as usize];
+        let threshold = setup.capabilities.stream_all_from;
+        let mut cache = Self {
+            stage,
+            layers: first..first + declared.layers,
+            experts,
+            uploads: vec![0; sizes.len()],
+            state: CacheState::new(layout, threshold, sizes, setup.speeds.link),
+            planners: [Lane::Read, Lane::Decode].map(|lane| Planner::new(lane, layout)),
+            tallies: [(); 2].map(|()| vec![0; lending.experts as usize]),
+            slab: Slab::new(layout),
+            link_free: Time::ZERO,
+            staged_at: [Time::ZERO; 2],
+            is_refilling: false,
+        };
+        // The first fill is part of loading the model, and is over before the clock starts.
+        while cache.refill_batch(setup, &mut Findings::default()) > 0 {}
         cache
     }
 
-    /// Makes the loan `slots` slots, and drops what has been staged. Refilling takes no time.
-    pub(crate) fn lend(&mut self, slots: u32) {
-        let all = 0..self.layers.len() as u32;
-        self.room = Room::default();
-        self.plan.release(Lane::Read, all.clone());
-        drop(self.plan.lend(slots));
-        while self.plan.refill(Lane::Read).is_some() {}
-        self.plan.release(Lane::Read, all);
+    pub(crate) fn report(&self) -> &ExpertReport {
+        self.state.report()
     }
 
     /// Takes a step through its layers on this stage, and returns the seconds that they take.
     pub(crate) fn run(&mut self, visit: &Visit<'_>, findings: &mut Findings) -> f64 {
-        let Visit { setup, step, .. } = *visit;
-        let (routing, before) = (setup.popularity.routing(step.rows()), self.plan.tally());
-        let layers = step.layers.start.max(self.layers.start)..step.layers.end.min(self.layers.end);
-        let run = |layer: u32| {
-            // Mixed once, a counter comes out evenly spread, and steps would avoid each other's experts.
-            routing.draw(layer, mix(mix(0, step.id.0), layer.into()), &mut self.rows);
-            self.plan.note(step.lane, layer - self.layers.start, &self.rows);
-            match step.staging {
-                Some(staging) => self.run_staged(visit, layer, staging, findings),
-                None => self.run_streamed(visit, layer, findings),
+        let (Visit { setup, step, start, .. }, lane) = (*visit, visit.step.lane as usize);
+        self.refill_until(setup, start, findings);
+        let own = |layer: u32| layer.clamp(self.layers.start, self.layers.end) - self.layers.start;
+        let layers = own(step.layers.start)..own(step.layers.end);
+        let (rows, loan) = (step.rows(), step.loans.get(self.stage).copied());
+        let stage_step = StageStep { rows, layers: layers.clone(), loan, staging: step.staging };
+
+        let (planner, state) = (&mut self.planners[lane], &mut self.state);
+        if planner.must_repay(&stage_step) {
+            planner.repay(state);
+        }
+        let mut moves = planner.borrow(state, &stage_step);
+        moves.extend(planner.begin(state, &stage_step));
+        let schedule = planner.schedule();
+        self.execute(setup, moves, &mut [], findings);
+
+        let (routing, mut unserved) = (setup.popularity.routing(rows), Vec::new());
+        let (mut total, mut link) = (0.0, 0.0);
+        for layer in layers {
+            // A counter that is mixed only once comes out evenly spread, and consecutive steps
+            // would then avoid each other's experts.
+            let in_model = self.layers.start + layer;
+            routing.draw(in_model, mix(mix(0, step.id.0), in_model.into()), &mut unserved);
+            setup.replay.iter().for_each(|replay| replay.routes(&mut unserved));
+            let (planner, state) = (&mut self.planners[lane], &mut self.state);
+            let tallies = &mut self.tallies[lane];
+            tallies[layer as usize * unserved.len()..][..unserved.len()].copy_from_slice(&unserved);
+
+            let moves = planner.layer(state, layer);
+            let mut moves = moves.unwrap_or_else(|| planner.routed_layer(state, layer, tallies));
+            setup.bug.inspect(|bug| bug.spoil_moves(schedule, &mut moves));
+            self.execute(setup, moves, &mut unserved, findings);
+            if schedule == Schedule::ByLayers {
+                total += self.wait_for_staging(visit, layer) + visit.compute;
+            } else {
+                let uploading = self.time_uploads(layer, visit.upload);
+                total += setup.overlap().layer(schedule, visit.compute, uploading);
+                link += uploading;
             }
-        };
-        let seconds = layers.map(run).sum();
-        findings.tally.expert_hits += self.plan.tally().hits - before.hits;
-        findings.tally.expert_misses += self.plan.tally().misses - before.misses;
-        seconds
+        }
+        match (step.lane, schedule) {
+            // Several decode steps can be in flight, so each ends here. A read ends at its fence.
+            (Lane::Decode, _) => {
+                self.planners[lane].end(&mut self.state, &self.tallies[lane]);
+                if self.is_refilling {
+                    self.link_free = self.link_free + seconds(link);
+                }
+            }
+            (_, Schedule::ByLayers) => {}
+            // The read first waits for the last uploads of a refill, or of a read that gave way.
+            _ => total += (self.link_free - start).as_secs_f64(),
+        }
+        total
     }
 
-    fn run_streamed(&mut self, visit: &Visit<'_>, layer: u32, findings: &mut Findings) -> f64 {
-        let (Visit { setup, step, .. }, own) = (*visit, layer - self.layers.start);
-        let walk = Walk::of(step.rows(), &setup.capabilities);
-        let (plan, expert) = (&mut self.plan, |index| Expert { layer: own, index });
-        let is_wanted = |rows: u32| rows > 0 || walk == Walk::StreamAll;
-        let mut absent = Vec::new();
-        for (index, _) in (0..).zip(&self.rows).filter(|&(_, &rows)| is_wanted(rows)) {
-            if plan.pin(step.lane, expert(index)).is_none() {
-                absent.push(index);
+    /// At a read step's fence, releases its experts and, unless the step keeps it, its loan.
+    pub(crate) fn end_read(&mut self, step: &Step) {
+        // A step that stops just short of a stage visits it too, to leave its hidden states there.
+        let visits = step.layers.start < self.layers.end && self.layers.start <= step.layers.end;
+        if visits && step.encoding.is_none() {
+            let planner = &mut self.planners[Lane::Read as usize];
+            planner.end(&mut self.state, &self.tallies[Lane::Read as usize]);
+            if !StageStep::keeps_loan(step, self.layers.end) {
+                planner.repay(&mut self.state);
             }
         }
-        // One that is admitted goes up to its own slot, and the others through the ring.
-        for &index in absent.iter().filter(|&&index| self.rows[index as usize] > 0) {
-            plan.admit(step.lane, expert(index));
-        }
-        let spot = step.layers.start + (step.id.0 % step.layers.len() as u64) as u32;
-        if setup.scrutiny == Scrutiny::Thorough || layer == spot {
-            let demand = |(index, &rows)| Demand {
-                rows: Rows(rows),
-                resident: plan.slot_of(step.lane, expert(index)).is_some(),
-            };
-            let demands: Vec<_> = (0..).zip(&self.rows).map(demand).collect();
-            let mut moves: Vec<Move> = walk.moves(&demands, self.experts.ring);
-            setup.bug.inspect(|bug| bug.spoil_walk(&mut moves));
-            judge::walk(&moves, &demands, self.experts.ring, layer, findings);
-        }
-        plan.release(step.lane, own..own + 1);
-        findings.tally.experts_streamed += absent.len() as u64;
-        setup.streaming(visit.compute, absent.len() as f64 * visit.upload)
     }
 
-    fn run_staged(
+    /// Takes back any loan, and starts to fill the empty slots over the link.
+    pub(crate) fn start_refill(&mut self, setup: &Setup, findings: &mut Findings) {
+        self.planners[Lane::Read as usize].repay(&mut self.state);
+        (self.link_free, self.is_refilling) = (self.link_free.max(findings.now), true);
+        self.refill_until(setup, findings.now, findings);
+    }
+
+    /// Lets any refill finish the batch that is on the link, and no more.
+    pub(crate) fn stop_refill(&mut self, setup: &Setup, findings: &mut Findings) {
+        self.refill_until(setup, findings.now, findings);
+        if std::mem::take(&mut self.is_refilling) {
+            self.state.refilled();
+        }
+    }
+
+    /// Brings any refill up to the time `now`.
+    fn refill_until(&mut self, setup: &Setup, now: Time, findings: &mut Findings) {
+        while self.is_refilling && self.link_free <= now {
+            let uploads = self.refill_batch(setup, findings);
+            let bytes = uploads as f64 * self.experts.size.0 as f64;
+            self.link_free = self.link_free + seconds(bytes / setup.speeds.link);
+            self.is_refilling = uploads > 0;
+        }
+    }
+
+    /// Ends a refill's last batch and starts the next. Returns the number of uploads in the new one.
+    fn refill_batch(&mut self, setup: &Setup, findings: &mut Findings) -> usize {
+        self.state.refilled();
+        let moves = self.state.refill();
+        self.judge(setup, &moves, &mut [], findings);
+        moves.len()
+    }
+
+    /// Judges a step's `moves`, and counts their uploads towards the time of their layers.
+    fn execute(
         &mut self,
-        visit: &Visit<'_>,
-        layer: u32,
-        staging: Staging,
+        setup: &Setup,
+        moves: Vec<Move>,
+        rows: &mut [u32],
         findings: &mut Findings,
-    ) -> f64 {
-        let arrives = self.stage(visit, layer, findings);
-        if visit.setup.capabilities.lanes == Lanes::Parallel && layer + 1 < self.layers.end {
-            self.stage(visit, layer + 1, findings);
+    ) {
+        self.judge(setup, &moves, rows, findings);
+        for next in moves {
+            if let Move::Upload { layer, .. } = next {
+                self.uploads[layer as usize] += 1;
+            }
         }
-        if staging.ends_layer {
-            let own = layer - self.layers.start;
-            self.room.free(layer);
-            self.plan.release(Lane::Read, own..own + 1);
-        }
-        (arrives - visit.start).as_secs_f64() + visit.compute
     }
 
-    /// Starts a layer's absent experts into the room, unless it has. Returns when they arrive.
-    fn stage(&mut self, visit: &Visit<'_>, layer: u32, findings: &mut Findings) -> Time {
-        if let Some(arrives) = self.room.find(layer) {
-            return arrives;
+    fn judge(&mut self, setup: &Setup, moves: &[Move], rows: &mut [u32], findings: &mut Findings) {
+        setup.replay.iter().for_each(|replay| replay.moved(moves));
+        if let Err(breach) = self.slab.follow(moves, rows) {
+            findings.broke(Invariant::ExpertRingOrder, format!("stage {}: {breach}", self.stage));
         }
-        let own = layer - self.layers.start;
-        let experts = (0..self.experts.per_layer).map(|index| Expert { layer: own, index });
-        let absent = experts.filter(|&it| self.plan.pin(Lane::Read, it).is_none()).count();
-        self.link_free = self.link_free.max(visit.start) + seconds(absent as f64 * visit.upload);
-        let half = if visit.setup.has(Bug::StagesOverItsLayer) { 0 } else { layer as usize % 2 };
-        self.room.fill(half, layer, self.link_free, findings);
-        findings.tally.layers_staged += 1;
-        findings.tally.experts_streamed += absent as u64;
-        self.link_free
+    }
+
+    /// Takes `layer`'s untimed uploads, and returns their seconds at `upload` seconds each.
+    fn time_uploads(&mut self, layer: u32, upload: f64) -> f64 {
+        f64::from(self.uploads.get_mut(layer as usize).map_or(0, std::mem::take)) * upload
+    }
+
+    /// Puts the newly staged experts of `layer` and of the next layer on the link. Returns the
+    /// seconds for which the step waits for the link.
+    fn wait_for_staging(&mut self, visit: &Visit<'_>, layer: u32) -> f64 {
+        for staged in [layer, layer + 1] {
+            let uploading = self.time_uploads(staged, visit.upload);
+            if uploading > 0.0 {
+                self.link_free = self.link_free.max(visit.start) + seconds(uploading);
+                self.staged_at[staged as usize % 2] = self.link_free;
+            }
+        }
+        let ready = match visit.setup.capabilities.lanes {
+            Lanes::Parallel => self.staged_at[layer as usize % 2],
+            // A CPU makes each upload at once, on the cores that compute.
+            Lanes::Shared => self.link_free,
+        };
+        (ready - visit.start).as_secs_f64()
     }
 }

@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use laneway_core::plan::uploads;
-use laneway_core::{Bytes, Fault, Invariant, Lane, Lanes, RequestId, Stage, Step, Time, Token};
+use laneway_core::{Bytes, Fault, Invariant, Lane, Lanes, RequestId, Step, Time, Token};
 use laneway_engine::UploadRing;
+use laneway_offload::{ExpertReport, UnfinishedReads};
 
 use crate::cache::{Cache, Visit};
 use crate::findings::Findings;
@@ -24,8 +25,9 @@ pub(crate) struct Device {
     reservations: u64,
     claims: Claims,
     loans: Loans,
-    /// By stage, if experts stream.
+    /// One for each stage, or none if all experts are resident.
     caches: Vec<Cache>,
+    reads: UnfinishedReads,
     model: Model,
     is_lost: bool,
 }
@@ -41,6 +43,7 @@ impl Device {
             claims: Claims::default(),
             loans: Loans::new(stages),
             caches: Vec::new(),
+            reads: UnfinishedReads::default(),
             model: Model::default(),
             is_lost: false,
         }
@@ -48,11 +51,12 @@ impl Device {
 
     /// Gives each stage a full cache of `experts`.
     pub(crate) fn cache(&mut self, setup: &Setup, experts: Experts) {
-        let cache = |first: &mut u32, stage: &Stage| {
-            *first += stage.layers;
-            Some(Cache::new(experts, *first - stage.layers..*first))
-        };
-        self.caches = setup.capabilities.stages.iter().scan(0, cache).collect();
+        let mut first = 0;
+        self.caches.clear();
+        for (index, stage) in setup.capabilities.stages.iter().enumerate() {
+            self.caches.push(Cache::new(setup, experts, index, first));
+            first += stage.layers;
+        }
     }
 
     /// Starts `step`, and returns the time of its fence.
@@ -70,12 +74,15 @@ impl Device {
             sent.push(judge::upload(setup, step, stage, &mut self.rings[stage], findings)?);
         }
         self.claims.take(setup, step, findings);
-        if step.lane == Lane::Read && !self.loans.borrow(setup, step, findings) {
-            self.follow_loans();
+        if step.lane == Lane::Read {
+            self.loans.borrow(setup, step, findings);
+            self.reads.begin(step);
+            self.caches.iter_mut().for_each(|cache| cache.stop_refill(setup, findings));
         }
 
         let due = self.schedule(setup, step, &sent) + self.lateness(setup, step);
         self.pipeline.add(step.clone(), due);
+        self.count_experts();
         if setup.has(Bug::AllocatesDuringRead) && step.lane == Lane::Read {
             allocate(setup, self.rings[0].slot_size(), &mut self.pipeline, &mut self.findings);
         }
@@ -111,10 +118,19 @@ impl Device {
         ready
     }
 
-    fn follow_loans(&mut self) {
-        for (stage, cache) in self.caches.iter_mut().enumerate() {
-            cache.lend(self.loans.lent(stage));
-        }
+    /// Copies the expert caches' counters into the tally.
+    fn count_experts(&mut self) {
+        let sum = |count: fn(&ExpertReport) -> u64| {
+            self.caches.iter().map(|cache| count(cache.report())).sum()
+        };
+        let tally = &mut self.findings.tally;
+        tally.experts_streamed = sum(|it| it.read_uploads + it.decode_uploads);
+        tally.layers_staged = sum(|it| it.staged_layers);
+        (tally.expert_hits, tally.expert_misses) = (sum(|it| it.hits), sum(|it| it.misses));
+    }
+
+    fn start_refills(&mut self, setup: &Setup) {
+        self.caches.iter_mut().for_each(|cache| cache.start_refill(setup, &mut self.findings));
     }
 
     fn lateness(&mut self, setup: &Setup, step: &Step) -> Duration {
@@ -145,8 +161,12 @@ impl Device {
     pub(crate) fn retire(&mut self, setup: &Setup, step: &Step) {
         if self.pipeline.remove(step.id) {
             self.claims.put_back(setup, step);
-            if step.lane == Lane::Read && self.loans.give_back(setup, step, &mut self.findings) {
-                self.follow_loans();
+            if step.lane == Lane::Read {
+                self.loans.give_back(setup, step, &mut self.findings);
+                self.caches.iter_mut().for_each(|cache| cache.end_read(step));
+                if self.reads.end(step) {
+                    self.start_refills(setup);
+                }
             }
         }
     }
@@ -194,9 +214,10 @@ impl Device {
         Ok(())
     }
 
-    pub(crate) fn release(&mut self, request: RequestId) {
-        if self.loans.recall(request) {
-            self.follow_loans();
+    pub(crate) fn release(&mut self, setup: &Setup, request: RequestId) {
+        self.loans.recall(request);
+        if self.reads.release(request) {
+            self.start_refills(setup);
         }
         let mut pieces = self.pipeline.in_flight().flat_map(|step| &step.pieces);
         if pieces.any(|piece| piece.id == request) {

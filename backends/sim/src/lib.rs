@@ -49,3 +49,5 @@ pub use findings::{Tally, Violation};
 pub use judge::run_is_full;
 pub use mishap::Mishap;
 pub use profile::{Profile, ProfileError};
+#[doc(hidden)]
+pub use {cache::ExpertReplay, laneway_offload::Move};

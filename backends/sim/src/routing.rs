@@ -1,4 +1,4 @@
-//! Which experts a step's rows go to.
+//! Draws random routes: how many of a step's rows go to each expert.
 
 use laneway_core::Rows;
 
@@ -10,12 +10,13 @@ use crate::model::mix;
 pub(crate) struct Popularity(Vec<f64>);
 
 impl Popularity {
-    /// A row's experts are the first `per_row` to be drawn by Zipf's law, none of them twice.
+    /// A row draws experts by Zipf's law until it has `per_row` different ones.
     pub(crate) fn of(experts: &Experts) -> Self {
         let weights = (1..=experts.per_layer).map(|rank| f64::from(rank).powf(-experts.skew));
         let weights: Vec<_> = weights.collect();
+        // The chance that each expert comes up at least once in so many draws.
         let chances = |draws: f64| weights.iter().map(move |weight| -(-draws * weight).exp_m1());
-        // The power of two of the draws that give a row its experts.
+        // Bisects for the base-2 logarithm of the number of draws that yields `per_row` experts.
         let (mut few, mut many) = (-30.0, 100.0);
         for _ in 0..48 {
             let middle = f64::midpoint(few, many);
@@ -31,6 +32,7 @@ impl Popularity {
         self.0.iter().map(move |chance| 1.0 - (1.0 - chance).powi(rows))
     }
 
+    /// What is needed to draw routes for a step of `rows` rows.
     pub(crate) fn routing(&self, rows: Rows) -> Routing {
         let most = |chance: &f64| (2.0 * chance * f64::from(rows.0)).ceil() as u64;
         let most = self.0.iter().map(|chance| most(chance).clamp(1, rows.0.max(1).into()));
@@ -42,9 +44,10 @@ impl Popularity {
 pub(crate) struct Routing(Vec<(f64, u64)>);
 
 impl Routing {
-    /// Draws each expert's rows in `layer`, by id. Each layer has its own favourites.
+    /// Draws each expert's rows in `layer`, by id. Different experts are popular in each layer.
     pub(crate) fn draw(&self, layer: u32, seed: u64, rows: &mut Vec<u32>) {
-        // One draw places evenly spaced marks over the chances, so the count is always the likeliest.
+        // Systematic sampling: lay the chances end to end, put marks one apart from a random offset,
+        // and take each expert that gets a mark. The number taken is then always the expected one.
         let mut to_mark = (seed >> 11) as f64 / (1u64 << 53) as f64;
         rows.clear();
         rows.extend((0..).zip(&self.0).map(|(rank, &(chance, most))| {

@@ -1,14 +1,15 @@
-//! All about a simulated machine that doesn't change while it runs, and so how long a step takes.
+//! The fixed description of a simulated machine, and the cost model that follows from it.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
-use laneway_core::{Capabilities, CostModel, Lanes, Step, Supply, Work};
-use laneway_offload::ring::Walk;
+use laneway_core::{Capabilities, CostModel, Lanes, Step, Work};
+use laneway_offload::{Overlap, StreamingCost};
 
 use crate::routing::Popularity;
 use crate::speeds::{Speeds, seconds};
-use crate::{Bug, Experts, Mishap};
+use crate::{Bug, ExpertReplay, Experts, Mishap};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Setup {
@@ -16,12 +17,13 @@ pub(crate) struct Setup {
     pub(crate) speeds: Speeds,
     pub(crate) experts: Option<Experts>,
     pub(crate) popularity: Popularity,
+    pub(crate) replay: Option<Arc<dyn ExpertReplay>>,
     pub(crate) mishaps: Vec<Mishap>,
     pub(crate) bug: Option<Bug>,
     pub(crate) scrutiny: Scrutiny,
 }
 
-/// How much of each step is looked at.
+/// Whether the simulator checks all of a stream's KV pages in each step, or only a few.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Scrutiny {
     Thorough,
@@ -30,12 +32,13 @@ pub(crate) enum Scrutiny {
 
 impl Setup {
     pub(crate) fn new(capabilities: Capabilities) -> Self {
-        let (speeds, experts, popularity, mishaps, bug) = Default::default();
+        let (speeds, experts, popularity, replay, mishaps, bug) = Default::default();
         Self {
             capabilities,
             speeds,
             experts,
             popularity,
+            replay,
             mishaps,
             bug,
             scrutiny: Scrutiny::Thorough,
@@ -46,7 +49,8 @@ impl Setup {
         self.bug == Some(bug)
     }
 
-    /// The stages that `step` runs on, each with how many layers. The encoder is one on the first.
+    /// The stages that `step` runs on, each with the number of the step's layers that it holds. An
+    /// encoder's step counts as one layer on the first stage.
     pub(crate) fn stages_of(&self, step: &Step) -> impl Iterator<Item = (usize, u32)> {
         let layers = if step.encoding.is_some() { 0..1 } else { step.layers.clone() };
         let (Range { start, end }, mut next) = (layers, 0u32);
@@ -62,27 +66,10 @@ impl Setup {
         (self.experts, self.popularity) = (Some(experts), Popularity::of(&experts));
     }
 
-    /// The seconds that a layer takes if it streams experts through the ring for `link` seconds.
-    pub(crate) fn streaming(&self, compute: f64, link: f64) -> f64 {
-        compute + (link - compute * self.speeds.overlap).max(0.0)
-    }
-
-    /// The experts that go up in a layer of the first stage, if its cache has the most popular.
-    fn expected_uploads(&self, experts: &Experts, work: &Work) -> f64 {
-        let stage = &self.capabilities.stages[0];
-        let lent = stage.lending.map_or(0, |lending| match work.supply {
-            Supply::Streamed => lending.loan(work.rows),
-            _ => lending.room(),
-        });
-        let held =
-            (f64::from(experts.resident) - f64::from(lent) / f64::from(stage.layers)).max(0.0);
-        match (work.supply, Walk::of(work.rows, &self.capabilities)) {
-            (Supply::Staged, _) => 0.0,
-            (Supply::Streamed, Walk::Routed) => {
-                self.popularity.reached(work.rows).skip(held.round() as usize).sum()
-            }
-            _ => f64::from(experts.per_layer) - held,
-        }
+    /// How far the machine computes during uploads of experts.
+    pub(crate) fn overlap(&self) -> Overlap {
+        let by_layers = if self.capabilities.lanes == Lanes::Parallel { 1.0 } else { 0.0 };
+        Overlap { routed: self.speeds.overlap, stream_all: self.speeds.overlap, by_layers }
     }
 }
 
@@ -92,14 +79,18 @@ impl CostModel for Setup {
         let Some(experts) = self.experts.as_ref().filter(|_| work.encoded == 0) else {
             return compute;
         };
-        let layers = f64::from(work.layers.max(1));
-        let compute = compute.as_secs_f64() / layers;
-        let link = self.expected_uploads(experts, work) * experts.size.0 as f64 / self.speeds.link;
-        let layer = match (work.supply, self.capabilities.lanes) {
-            (Supply::Streamed, _) => self.streaming(compute, link),
-            (_, Lanes::Parallel) => compute.max(link),
-            (_, Lanes::Shared) => compute + link,
+        // Every stage is taken to be like the first, and to cache its most popular experts.
+        let cost = StreamingCost {
+            lending: experts.lending(&self.capabilities.stages[0]),
+            stream_all_from: self.capabilities.stream_all_from,
+            upload: experts.size.0 as f64 / self.speeds.link,
+            overlap: self.overlap(),
         };
-        seconds(layers * layer)
+        let misses = |absent: f64| {
+            let cached = (1.0 - absent) * f64::from(experts.per_layer);
+            self.popularity.reached(work.rows).skip(cached.round() as usize).sum()
+        };
+        let layers = f64::from(work.layers.max(1));
+        seconds(layers * cost.layer(work, compute.as_secs_f64() / layers, misses))
     }
 }

@@ -1,101 +1,157 @@
-//! The order in which one layer's absent experts pass through a ring of slots on the device.
+//! The order in which absent experts pass through a lane's ring of expert slots.
 //!
-//! A walk is a list of moves for two queues: the link takes the uploads and the processors take the
-//! runs. A run waits for its uploads, and an upload for the run that last used its slot. Each waits
-//! only for moves before it in the list, so the two queues can't deadlock.
+//! Experts run in windows. A window takes at most half of the ring, so that the link can fill the
+//! other half meanwhile, and each ring slot gets its next upload right after its window has run.
 
-use std::cmp::Reverse;
-use std::num::NonZeroU32;
+use std::ops::Range;
 
-use laneway_core::{Capabilities, Rows};
+use crate::residency::Expert;
+use crate::{Move, Placed};
 
-/// Which of a layer's absent experts go up.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Walk {
-    /// Those that rows are routed to, the busiest first.
-    Routed,
-    /// All, in order of id. That needs no routing, so they can go up while attention runs.
-    StreamAll,
+/// A queue of experts to run, which may span several layers. The ring then fills with a later
+/// layer's experts while the rows are still in an earlier layer.
+#[derive(Debug)]
+pub(crate) struct Ring {
+    slots: Range<u32>,
+    queue: Vec<Entry>,
+    /// The first entry of `queue` that has not been considered for an upload.
+    next_upload: usize,
+    /// The first entry of `queue` that has not run.
+    next_run: usize,
+    /// How many of the queue's experts have been uploaded, and how many of those have run.
+    uploaded: usize,
+    freed: usize,
+    /// The ring slots in the current window. A window that reaches the end of a layer is run in two
+    /// pieces, and this count goes on from one to the other.
+    in_window: usize,
 }
 
-/// How one expert stands when its layer begins.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Demand {
-    /// The rows that are routed to it.
-    pub rows: Rows,
-    /// Whether the expert cache holds it.
-    pub resident: bool,
+#[derive(Clone, Copy, Debug)]
+struct Entry {
+    expert: Expert,
+    /// The expert's slot in the cache or, once its upload is planned, in the ring.
+    slot: Option<u32>,
+    is_cached: bool,
 }
 
-/// One order to the link or to the processors.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Move {
-    /// Copy an expert into the ring.
-    Upload {
-        /// Its id in the layer.
-        expert: u32,
-        /// The slot that it overwrites.
-        slot: u32,
-    },
-    /// Run a window of experts, the busiest first. Their slots are free at its fence.
-    Run(Vec<Turn>),
-}
-
-/// One expert's place in a window.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Turn {
-    /// Its id in the layer.
-    pub expert: u32,
-    /// The rows that are routed to it. With none, it only gives its slot back.
-    pub rows: Rows,
-    /// Its slot in the ring, unless it is resident.
-    pub slot: Option<u32>,
-}
-
-impl Walk {
-    /// The walk for a step of `rows` rows.
-    pub fn of(rows: Rows, capabilities: &Capabilities) -> Self {
-        if rows >= capabilities.stream_all_from { Self::StreamAll } else { Self::Routed }
+impl Ring {
+    pub(crate) fn new(slots: Range<u32>) -> Self {
+        let (queue, next_upload, next_run, uploaded, freed, in_window) = Default::default();
+        Self { slots, queue, next_upload, next_run, uploaded, freed, in_window }
     }
 
-    /// The moves for a layer whose experts, by id, stand as `demands` say, on a ring of `ring`
-    /// free slots. A window takes at most half of the ring, so the link fills the other half.
-    pub fn moves(self, demands: &[Demand], ring: NonZeroU32) -> Vec<Move> {
-        let turns = self.turns(demands, ring);
-        let mut uploads = turns
-            .iter()
-            .filter_map(|turn| Some(Move::Upload { expert: turn.expert, slot: turn.slot? }));
-        let mut moves: Vec<_> = uploads.by_ref().take(ring.get() as usize).collect();
-
-        let widest = (ring.get() as usize / 2).max(1);
-        let mut rest = &turns[..];
-        while !rest.is_empty() {
-            let mut absent = rest.iter().enumerate().filter(|(_, turn)| turn.slot.is_some());
-            let end = absent.nth(widest).map_or(rest.len(), |(at, _)| at);
-            let mut window = rest[..end].to_vec();
-            window.sort_by_key(|turn| Reverse(turn.rows));
-            moves.push(Move::Run(window));
-            moves.extend(uploads.by_ref().take(widest));
-            rest = &rest[end..];
-        }
-        moves
+    /// Empties the queue, and starts again from the ring's first slot.
+    pub(crate) fn restart(&mut self) {
+        self.queue.clear();
+        *self = Self { queue: std::mem::take(&mut self.queue), ..Self::new(self.slots.clone()) };
     }
 
-    /// The experts that take part, in the order that the absent ones take the ring's slots.
-    fn turns(self, demands: &[Demand], ring: NonZeroU32) -> Vec<Turn> {
-        let takes_part = |demand: &Demand| {
-            demand.rows > Rows::ZERO || (self == Self::StreamAll && !demand.resident)
-        };
-        let mut order: Vec<_> = (0..).zip(demands).filter(|(_, it)| takes_part(it)).collect();
-        if self == Self::Routed {
-            order.sort_by_key(|(_, demand)| Reverse(demand.rows));
+    /// Queues an expert, with its slot in the cache if it has one. Layers must come in order.
+    pub(crate) fn push(&mut self, expert: Expert, cached: Option<u32>) {
+        self.queue.push(Entry { expert, slot: cached, is_cached: cached.is_some() });
+    }
+
+    /// Plans an upload into each free ring slot, while any absent expert is left.
+    pub(crate) fn fill(&mut self, moves: &mut Vec<Move>) {
+        while self.uploaded < self.freed + self.slots.len()
+            && let Some(entry) = self.queue.get_mut(self.next_upload)
+        {
+            self.next_upload += 1;
+            if !entry.is_cached {
+                let slot = self.slots.start + (self.uploaded % self.slots.len()) as u32;
+                let Expert { layer, index } = entry.expert;
+                moves.push(Move::Upload { layer, placed: Placed { expert: index, slot } });
+                entry.slot = Some(slot);
+                self.uploaded += 1;
+            }
         }
-        let mut slots = (0..ring.get()).cycle();
-        let turn = |(expert, &Demand { rows, resident })| Turn {
-            expert,
-            rows,
-            slot: if resident { None } else { slots.next() },
-        };
-        order.into_iter().map(turn).collect()
+    }
+
+    /// Plans the windows of `layer`, and every upload that can go before, between or after them.
+    pub(crate) fn run_layer(&mut self, layer: u32, moves: &mut Vec<Move>) {
+        self.fill(moves);
+        while let Some(window) = self.next_window(layer) {
+            moves.push(Move::Run { layer, window });
+            self.fill(moves);
+        }
+    }
+
+    fn next_window(&mut self, layer: u32) -> Option<Vec<Placed>> {
+        let (widest, first) = ((self.slots.len() / 2).max(1), self.next_run);
+        for entry in self.queue[first..].iter().take_while(|entry| entry.expert.layer == layer) {
+            if !entry.is_cached {
+                if self.in_window == widest {
+                    self.in_window = 0;
+                    if self.next_run > first {
+                        break;
+                    }
+                }
+                self.in_window += 1;
+                self.freed += 1;
+            }
+            self.next_run += 1;
+        }
+        let entries = &self.queue[first..self.next_run];
+        let mut window = Vec::with_capacity(entries.len());
+        let place = |entry: &Entry| Some(Placed { expert: entry.expert.index, slot: entry.slot? });
+        window.extend(entries.iter().filter_map(place));
+        (!window.is_empty()).then_some(window)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PER_LAYER: u32 = 4;
+    const LAYERS: u32 = 3;
+    /// A cached expert is in the slot of its own number, and the ring comes after those slots.
+    const FIRST: u32 = LAYERS * PER_LAYER;
+
+    /// Plans three layers whose experts are cached where `cached` has a bit, and checks each move
+    /// against what a ring of `size` slots holds by then.
+    fn check(cached: u32, size: u32) {
+        let is_cached = |number: &u32| cached >> number & 1 == 1;
+        let mut ring = Ring::new(FIRST..FIRST + size);
+        for number in 0..FIRST {
+            let expert = Expert { layer: number / PER_LAYER, index: number % PER_LAYER };
+            ring.push(expert, Some(number).filter(is_cached));
+        }
+        let mut to_upload = (0..FIRST).filter(|number| !is_cached(number)).peekable();
+        let (mut to_run, mut held) = (0..FIRST, vec![None; size as usize]);
+        for current in 0..LAYERS {
+            let mut moves = Vec::new();
+            ring.run_layer(current, &mut moves);
+            for next in moves {
+                match next {
+                    Move::Upload { layer, placed: Placed { expert, slot } } => {
+                        let number = layer * PER_LAYER + expert;
+                        assert_eq!(to_upload.next(), Some(number));
+                        assert_eq!(held[(slot - FIRST) as usize].replace(number), None);
+                    }
+                    Move::Run { layer, window } => {
+                        let is_full = held.iter().all(Option::is_some);
+                        assert!(is_full || to_upload.peek().is_none(), "the link idles");
+                        let streamed = window.iter().filter(|it| it.slot >= FIRST).count() as u32;
+                        assert!(layer == current && streamed <= (size / 2).max(1));
+                        for Placed { expert, slot } in window {
+                            let found = match slot.checked_sub(FIRST) {
+                                Some(in_ring) => held[in_ring as usize].take(),
+                                None => Some(slot).filter(is_cached),
+                            };
+                            let number = Some(layer * PER_LAYER + expert);
+                            assert_eq!((found, to_run.next()), (number, number));
+                        }
+                    }
+                    other => panic!("a ring planned {other:?}"),
+                }
+            }
+            assert_eq!(to_run.start, (current + 1) * PER_LAYER);
+        }
+    }
+
+    #[test]
+    fn every_expert_runs_once_from_its_slot_and_the_link_never_idles() {
+        (1..=7).for_each(|size| (0..1 << FIRST).for_each(|cached| check(cached, size)));
     }
 }

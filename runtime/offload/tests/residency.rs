@@ -2,11 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
-
 use laneway_core::Lane::{self, Decode, Read};
 use laneway_offload::residency::{Expert, Residency};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 
 const LAYERS: u32 = 3;
 const PER_LAYER: u32 = 5;
@@ -15,11 +14,11 @@ const PER_LAYER: u32 = 5;
 enum Call {
     /// A layer's routing, and the pins and uploads that follow from it.
     Run(Lane, u32, Vec<u32>),
-    Refill(Lane),
+    Refill,
     Release(Lane, u32),
     Abandon(Lane),
     Lend(u32),
-    LendInPlace(u32),
+    TakeBack,
 }
 
 fn call() -> impl Strategy<Value = Call> {
@@ -27,11 +26,11 @@ fn call() -> impl Strategy<Value = Call> {
     let rows = prop::collection::vec(prop_oneof![Just(0), 0..9u32], PER_LAYER as usize);
     prop_oneof![
         4 => (lane(), 0..LAYERS, rows).prop_map(|(lane, layer, rows)| Call::Run(lane, layer, rows)),
-        1 => lane().prop_map(Call::Refill),
+        1 => Just(Call::Refill),
         6 => (lane(), 0..LAYERS).prop_map(|(lane, layer)| Call::Release(lane, layer)),
         1 => lane().prop_map(Call::Abandon),
         1 => (0..9u32).prop_map(Call::Lend),
-        1 => (0..9u32).prop_map(Call::LendInPlace),
+        1 => Just(Call::TakeBack),
     ]
 }
 
@@ -70,9 +69,9 @@ impl Device {
                 let routed = (0..PER_LAYER).filter(|&index| rows[index as usize] > 0);
                 routed.for_each(|index| self.run(lane, Expert { layer, index }));
             }
-            Call::Refill(lane) => {
-                while let Some((expert, slot)) = self.cache.refill(lane) {
-                    self.write(lane, expert, slot);
+            Call::Refill => {
+                while let Some((expert, slot)) = self.cache.refill() {
+                    self.write(Read, expert, slot);
                 }
             }
             Call::Release(lane, layer) => {
@@ -93,7 +92,7 @@ impl Device {
                     self.write(Read, moved.expert, moved.to);
                 }
             }
-            Call::LendInPlace(slots) => self.cache.lend_in_place(slots),
+            Call::TakeBack => self.cache.take_back(),
         }
         self.cache.lent().for_each(|slot| self.slots[slot as usize] = None);
     }
@@ -125,7 +124,7 @@ proptest! {
     ) {
         let cache = Residency::new(LAYERS, PER_LAYER, size);
         let mut device = Device { cache, slots: vec![None; size as usize], in_use: BTreeSet::new() };
-        let ending = [Call::Lend(0), Call::Abandon(Read), Call::Abandon(Decode), Call::Refill(Read)];
+        let ending = [Call::Lend(0), Call::Abandon(Read), Call::Abandon(Decode), Call::Refill];
         for call in calls.into_iter().chain(ending) {
             device.carry_out(call);
             device.check();
@@ -139,7 +138,7 @@ proptest! {
 struct Traffic {
     cache: Residency,
     seed: u64,
-    /// How far the ranks are turned against the ids.
+    /// The id of the most popular expert.
     shift: usize,
     uploads: usize,
 }
@@ -156,7 +155,7 @@ impl Traffic {
     }
 
     fn refill(&mut self) {
-        while self.cache.refill(Read).is_some() {}
+        while self.cache.refill().is_some() {}
         self.cache.release(Read, 0..Self::LAYERS);
     }
 
@@ -179,19 +178,21 @@ impl Traffic {
         self.cache.release(lane, layer..layer + 1);
     }
 
-    /// How many points the hit rate of `steps` decode steps is below their best fixed set's.
+    /// Runs `steps` decode steps. Returns by how many percentage points their hit rate is below that
+    /// of the best fixed set of experts.
     fn shortfall(&mut self, steps: u32) -> f64 {
-        let (before, mut uses) = (self.cache.tally(), vec![0; Self::LAYERS as usize * 128]);
+        let (mut hits, mut uses) = (0, vec![0; Self::LAYERS as usize * 128]);
         for layer in (0..steps).flat_map(|_| 0..Self::LAYERS) {
             let rows = self.row();
+            let is_cached =
+                |&index: &u32| self.cache.slot_of(Decode, Expert { layer, index }).is_some();
+            hits += (0..128).filter(is_cached).map(|index| rows[index as usize]).sum::<u32>();
             self.run(Decode, layer, &rows);
             uses[layer as usize * 128..].iter_mut().zip(rows).for_each(|(sum, rows)| *sum += rows);
         }
         uses.sort_unstable();
         let best: u32 = uses.iter().rev().take(Self::SLOTS as usize).sum();
-        let (after, all) = (self.cache.tally(), steps * Self::LAYERS * 8);
-        assert_eq!(after.hits + after.misses, before.hits + before.misses + u64::from(all));
-        100.0 * (f64::from(best) - (after.hits - before.hits) as f64) / f64::from(all)
+        100.0 * (f64::from(best) - f64::from(hits)) / f64::from(steps * Self::LAYERS * 8)
     }
 
     fn held(&self) -> Vec<Expert> {
@@ -262,8 +263,7 @@ fn an_expert_that_the_stage_lacks_is_never_in_it() {
     let mut cache = Residency::new(1, 2, 4);
     cache.note(Decode, 1, &[1, 1]);
     cache.note(Decode, 0, &[0, 1, 1]);
-    assert_eq!(cache.tally().misses, 1);
     assert_eq!(cache.admit(Decode, Expert { layer: 0, index: 2 }), None);
     assert_eq!(cache.admit(Decode, Expert { layer: 1, index: 0 }), None);
-    assert_eq!(Residency::new(0, 0, 4).refill(Read), None);
+    assert_eq!(Residency::new(0, 0, 4).refill(), None);
 }

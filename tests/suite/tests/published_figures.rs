@@ -1,4 +1,4 @@
-//! Two built-in profiles reproduce the Strata engine's published measurements.
+//! Two built-in profiles reproduce the Strata engine's published measurements, all but one.
 //!
 //! The figures are from its pull requests 693 (an RTX 5070 Ti) and 2989 (two RTX 5090s). The profiles
 //! were fitted to them, so this shows that the simulator has the right shape, not that it predicts.
@@ -16,7 +16,7 @@ const CHUNKINGS: [&str; 3] = [
     "chunk_limit(auto: 16384)\nequal_chunks(round_to: 256)",
 ];
 
-/// A prompt's length, and the tokens a second that it was read at under each of those.
+/// A prompt's length, and the tokens a second that it was read at under each of [`CHUNKINGS`].
 const PROMPT_SPEEDS: [(u32, [f64; 3]); 8] = [
     (9_010, [1511.0, 1517.0, 2410.0]),
     (16_402, [2289.0, 2303.0, 2449.0]),
@@ -83,7 +83,7 @@ fn picture_beside_streams(preset: &str) -> (Figures, f64) {
 }
 
 #[test]
-fn four_fitted_numbers_give_the_pauses_beside_a_picture() {
+fn four_fitted_numbers_give_the_times_of_a_picture_beside_streams() {
     let (blocking, _) = picture_beside_streams("blocking");
     let (beside, rate) = picture_beside_streams("strata");
     assert_near("pause when blocking", blocking.pause.max, 5.95, 0.06);
@@ -91,6 +91,13 @@ fn four_fitted_numbers_give_the_pauses_beside_a_picture() {
     assert_near("first token beside", beside.first_token.max, 7.44, 0.06);
     assert_near("its delay", beside.first_token.max / blocking.first_token.max, 1.16, 0.02);
     assert_near("each stream meanwhile", rate, 35.4, 0.06);
-    println!("pause beside: {:.3} simulated, 0.07 to 0.16 published", beside.pause.max);
-    assert!(beside.pause.max < 0.16);
+}
+
+/// Simulated steps don't jitter, so the longest pause is just one decode step beside the read. This
+/// pins the size of that known error, which `docs/simulating.md` reports.
+#[test]
+fn the_longest_pause_beside_a_picture_is_half_the_shortest_that_was_published() {
+    let pause = picture_beside_streams("strata").0.pause.max;
+    println!("pause beside: {pause:.3} simulated, 0.07 to 0.16 published");
+    assert!((0.45..0.55).contains(&(pause / 0.07)), "{pause}");
 }

@@ -1,4 +1,4 @@
-//! `buffers_fit_lend_cap`: what reads borrow from each stage's expert cache.
+//! `buffers_fit_lend_cap`: checks the loans that the scheduler gives reads from the expert caches.
 
 use laneway_core::{Bytes, Invariant, RequestId, Step, Supply};
 
@@ -8,9 +8,9 @@ use crate::setup::Setup;
 
 #[derive(Debug)]
 pub(crate) struct Loans {
-    /// The slots that are out, by stage.
+    /// The expert slots that are lent, by stage.
     lent: Vec<u32>,
-    /// The read by layers that has kept them past its fence.
+    /// The read by layers that has kept its loan past its last step's fence.
     keeper: Option<RequestId>,
 }
 
@@ -19,19 +19,15 @@ impl Loans {
         Self { lent: vec![0; stages], keeper: None }
     }
 
-    pub(crate) fn lent(&self, stage: usize) -> u32 {
-        self.lent[stage]
-    }
-
     /// Takes back the loan that `request` has kept. Returns whether it had one.
     pub(crate) fn recall(&mut self, request: RequestId) -> bool {
         self.keeper.take_if(|keeper| *keeper == request).inspect(|_| self.lent.fill(0)).is_some()
     }
 
-    /// Lends to a read step. Returns whether it goes on with a loan that its read has kept.
-    pub(crate) fn borrow(&mut self, setup: &Setup, step: &Step, findings: &mut Findings) -> bool {
+    /// Checks the loan of a read step that is starting.
+    pub(crate) fn borrow(&mut self, setup: &Setup, step: &Step, findings: &mut Findings) {
         let (id, kept) = (step.pieces[0].id, self.lent.clone());
-        let goes_on = step.staging.is_some() && self.recall(id);
+        let is_continued = step.staging.is_some() && self.recall(id);
         if let Some(other) = self.keeper {
             self.recall(other);
         }
@@ -48,34 +44,29 @@ impl Loans {
                 broke(format!("stage {stage} has lent {lent} of its {slots} slots"));
             }
             let buffers = cache.fixed + Bytes(cache.per_row.0.saturating_mul(rows.0.into()));
-            let room = step.staging.map_or(0, |_| cache.per_layer.saturating_mul(2));
-            let for_buffers = loan.checked_sub(room).map(u64::from);
+            let staging = step.staging.map_or(0, |_| cache.per_layer.saturating_mul(2));
+            let for_buffers = loan.checked_sub(staging).map(u64::from);
             if for_buffers.is_none_or(|it| buffers.0 > cache.slot_size.0.saturating_mul(it)) {
-                let needs = format!("{rows} need {buffers} and room for {room} experts");
+                let needs =
+                    format!("{rows} need {buffers} and a staging area of {staging} experts");
                 broke(format!("{needs} on stage {stage}, and borrow {loan} slots"));
             }
         }
-        if goes_on && self.lent != kept {
+        if is_continued && self.lent != kept {
             let detail = format!("{id} has kept {kept:?} slots, and borrows {:?}", self.lent);
             findings.broke(Invariant::BuffersFitLendCap, detail);
         }
-        if !goes_on && step.work.supply == Supply::Staged {
-            let detail = format!("{id} counts on experts in a room that it has lost");
+        if !is_continued && step.work.supply == Supply::Staged {
+            let detail = format!("{id} counts on experts in a staging area that it has lost");
             findings.broke(Invariant::ExpertRingOrder, detail);
         }
-        goes_on
     }
 
-    /// Takes a read step's loan back at its fence, unless it keeps it. Returns whether it did.
-    pub(crate) fn give_back(
-        &mut self,
-        setup: &Setup,
-        step: &Step,
-        findings: &mut Findings,
-    ) -> bool {
+    /// Takes a read step's loan back at its fence, unless the step keeps the loan for the next one.
+    pub(crate) fn give_back(&mut self, setup: &Setup, step: &Step, findings: &mut Findings) {
         if step.staging.is_some_and(|staging| !staging.ends_loan) {
             self.keeper = Some(step.pieces[0].id);
-            return false;
+            return;
         }
         for (stage, loan) in loans(setup, step).filter(|_| !setup.has(Bug::KeepsLoan)) {
             self.lent[stage] = self.lent[stage].saturating_sub(loan);
@@ -84,7 +75,6 @@ impl Loans {
             let detail = format!("{lent} slots of stage {stage} are still out after the read");
             findings.broke(Invariant::BuffersFitLendCap, detail);
         }
-        true
     }
 }
 

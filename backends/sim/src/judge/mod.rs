@@ -1,18 +1,17 @@
-//! Carrying the core's plans out, and judging them as a device would find them.
+//! Checks each step as a device would find it, and records the invariants that it breaks.
 //!
-//! No judge asks the planner what is right. Each works that out from the invariant's own words.
+//! No check asks the scheduler or the planner what is right. Each works that out independently, from
+//! the invariant's definition.
 
 mod claims;
 mod contract;
 mod loans;
-mod room;
+mod slab;
 mod uploads;
-mod walk;
 
 pub(crate) use claims::Claims;
 pub(crate) use contract::contract;
 pub(crate) use loans::Loans;
-pub(crate) use room::Room;
+pub(crate) use slab::Slab;
 pub use uploads::run_is_full;
 pub(crate) use uploads::{Pinned, upload};
-pub(crate) use walk::walk;

@@ -14,7 +14,7 @@ use laneway_engine::{Backend, Engine, Error};
 use laneway_sim::{Experts, Sim};
 
 pub fn machine() -> Sim {
-    let lending = Lending::new(1000, Bytes(1000), Bytes(100)).experts(2, 32);
+    let lending = Lending::new(100, Bytes(1000), Bytes(40)).experts(2, 32);
     let capabilities = Capabilities::new(1 << 20, Tokens(4096))
         .slots(4)
         .pages(Pages(1024))
@@ -24,7 +24,7 @@ pub fn machine() -> Sim {
         .carries(2)
         .shared_pages(true)
         .picture_row(Bytes(10_240));
-    Sim::new(capabilities).with_experts(Experts::new(32, 2, Bytes(1000)).resident(8).ring(4))
+    Sim::new(capabilities).with_experts(Experts::new(32, 2, Bytes(1000)).ring(4))
 }
 
 /// Two streams, and then a prompt with a picture of several runs.

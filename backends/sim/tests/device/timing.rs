@@ -69,9 +69,27 @@ fn a_read_by_layers_computes_while_the_next_layers_experts_go_up() {
         let sim = sim(&format!("{machine}\n{device}\n[experts]\n{experts}\nresident = 75"));
         times(&run(&sim, ByLayers, &[(0, request(800, 1))]), Lane::Read)
     };
-    // The room takes 200 of the 300 slots, so 75 experts of each layer are absent.
+    // The staging area takes 200 of the 300 slots, so 75 experts of each layer are absent.
     assert_eq!(steps(""), [85, 10, 65, 10, 65, 10, 65, 10]);
-    assert_eq!(steps("device.lanes = 'shared'"), [85, 10, 85, 10, 85, 10, 85, 10]);
+    // A CPU uploads a layer ahead too, but can't compute meanwhile.
+    assert_eq!(steps("device.lanes = 'shared'"), [160, 10, 85, 10, 85, 10, 10, 10]);
+}
+
+#[test]
+fn a_refill_takes_its_time_on_the_link_and_a_new_read_waits_for_one_batch() {
+    let second_read = |arrival| {
+        let machine = "device.layers = [1]\nseconds.layer = 0.1\nbytes_per_second.link = 1e9";
+        let experts = "per_layer = 1000\nper_row = 10\nsize = 1000000\nresident = 1000";
+        let sim = sim(&format!(
+            "{machine}\n[experts]\n{experts}\nbuffers_per_row = 1000000\nstream_all_from = 1"
+        ));
+        let run = run(&sim, Beside(1), &[(0, request(400, 1)), (arrival, request(1, 1))]);
+        times(&run, Lane::Read)[1]
+    };
+    // The first read ends at 500 ms, and leaves 400 slots empty. The second borrows one slot.
+    assert_eq!(second_read(1000), 100 + 1);
+    // After 100 ms, the thirteenth batch of eight has 4 ms to go.
+    assert_eq!(second_read(600), 4 + 100 + (400 - 104 + 1));
 }
 
 #[test]

@@ -3,9 +3,9 @@
 use std::iter;
 use std::time::Duration;
 
-use laneway_core::plan::lending::Lending;
-use laneway_core::{Capabilities, CostModel, Rows, Stage, Supply, Work};
+use laneway_core::{Capabilities, CostModel, Rows, Stage, Work};
 use laneway_device::{ExpertShape, Shape};
+use laneway_offload::{Overlap, StreamingCost};
 
 use crate::split::Part;
 
@@ -21,43 +21,17 @@ struct Roofline {
     shape: Shape,
     flops: f64,
     bandwidth: f64,
-    link: Option<Link>,
-}
-
-/// The way by which absent experts reach a device.
-#[derive(Debug)]
-struct Link {
-    lending: Lending,
-    stream_all_from: Rows,
-    /// The seconds for one expert.
-    each: f64,
-    /// Whether the device computes meanwhile, as a card does.
-    overlaps: bool,
-}
-
-impl Link {
-    /// The seconds for a layer that computes for `busy`, and routes to `touched` experts.
-    fn layer(&self, work: &Work, busy: f64, touched: f64) -> f64 {
-        let (lending, all) = (&self.lending, f64::from(self.lending.per_layer));
-        let (lent, wanted, is_ahead) = match work.supply {
-            Supply::Staged => return busy,
-            Supply::Staging => (lending.room(), all, true),
-            _ if work.rows >= self.stream_all_from => (lending.loan(work.rows), all, true),
-            _ => (lending.loan(work.rows), touched, false),
-        };
-        let absent = f64::from(lending.absent(lent)) / f64::from(lending.experts);
-        let uploading = wanted * absent * self.each;
-        if self.overlaps && is_ahead { busy.max(uploading) } else { busy + uploading }
-    }
+    link: Option<StreamingCost>,
 }
 
 impl Roofline {
     fn new(part: &dyn Part, stage: &Stage, stream_all_from: Rows) -> Self {
         let info = part.info();
         let link = stage.lending.zip(part.budget()).map(|(lending, budget)| {
-            let each =
+            let upload =
                 budget.total(|size| size).0 as f64 / f64::from(lending.experts) / budget.link_rate;
-            Link { lending, stream_all_from, each, overlaps: info.free_memory.is_some() }
+            let overlap = info.free_memory.map_or(Overlap::default(), |_| Overlap::CARD);
+            StreamingCost { lending, stream_all_from, upload, overlap }
         });
         Self { shape: part.config().shape(), flops: info.flops, bandwidth: info.bandwidth, link }
     }
@@ -94,7 +68,7 @@ impl Roofline {
             + self.part(rows * shared, shared)
             + self.part(rows * per_row * expert, touched * expert)
             + self.part(attention / ATTENTION_EFFICIENCY, cached);
-        self.link.as_ref().map_or(busy, |link| link.layer(work, busy, touched))
+        self.link.as_ref().map_or(busy, |link| link.layer(work, busy, |absent| touched * absent))
     }
 }
 

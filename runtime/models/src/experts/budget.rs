@@ -1,19 +1,21 @@
-//! How an expert cache's memory is divided.
+//! Works out how many expert slots a cache gets from its memory, and how many go to its rings.
 
 use std::ops::Range;
 
 use laneway_core::plan::lending::Lending;
-use laneway_core::{Bytes, Lane, Rows};
+use laneway_core::{Bytes, Rows};
 use laneway_device::slots::{RowRoom, SlotDevice};
 use laneway_device::{Device, Shape};
+use laneway_offload::Layout;
 
 use crate::Checkpoint;
 use crate::error::Result;
 
-/// The read lane's ring takes one slot in this many. It must outlast a layer's attention.
+/// The read lane's ring takes one expert slot in this many. It must be large enough to keep the link
+/// busy while a layer's attention runs.
 const READ_RING_SHARE: u32 = 16;
 
-/// The decode lane's ring takes one slot in this many, up to [`DECODE_RING`].
+/// The decode lane's ring takes one expert slot in this many, up to [`DECODE_RING`].
 const DECODE_RING_SHARE: u32 = 64;
 const DECODE_RING: u32 = 16;
 
@@ -23,37 +25,16 @@ pub(crate) struct Budget {
     pub(crate) per_layer: u32,
     /// The size of each layer's largest expert.
     pub(crate) sizes: Vec<Bytes>,
-    /// The largest of those.
+    /// The size of an expert slot, which holds the largest expert of any layer.
     pub(crate) slot_size: Bytes,
     row_room: RowRoom,
     pub(crate) link_rate: f64,
-    /// What the cache takes, unless that is whatever is free when it is made.
+    /// The memory for the cache. With `None`, the cache takes whatever is free when it is made.
     pub(crate) memory: Option<Bytes>,
 }
 
-/// A slab's slots: first those that cache experts or are lent, and then the two rings.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Division {
-    pub(crate) lending: Lending,
-    rings: [u32; 2],
-}
-
-impl Division {
-    pub(crate) fn ring(&self, lane: Lane) -> Range<u32> {
-        let (cached, [read, decode]) = (self.lending.slots, self.rings);
-        match lane {
-            Lane::Read => cached..cached + read,
-            Lane::Decode => cached + read..cached + read + decode,
-        }
-    }
-
-    pub(crate) fn slots(&self) -> u32 {
-        self.ring(Lane::Decode).end
-    }
-}
-
 impl Budget {
-    /// For the experts of these `layers`.
+    /// Measures the experts of the checkpoint's `layers` on `device`.
     pub(crate) fn new<D: Device>(
         device: &dyn SlotDevice<D>,
         checkpoint: &Checkpoint,
@@ -79,50 +60,51 @@ impl Budget {
         Self { memory, ..self }
     }
 
-    /// The sum of `size` over all the experts.
+    /// Applies `size` to each expert's size on the device, and sums the results.
     pub(crate) fn total(&self, size: impl Fn(Bytes) -> Bytes) -> Bytes {
         let layer = |&expert| Bytes(size(expert).0.saturating_mul(self.per_layer.into()));
         self.sizes.iter().map(layer).sum()
     }
 
-    /// The smallest cache that can lend a row's buffers.
+    /// The size of the smallest cache that can lend a read the buffers for one row.
     pub(crate) fn least(&self) -> Bytes {
         self.size_of(self.fewest(|lending| lending.lendable_rows() > Rows::ZERO))
     }
 
-    /// Divides `memory`, or as much of it as steps of `max_rows` have any use for.
-    pub(crate) fn divide(&self, memory: Bytes, max_rows: Rows) -> Division {
+    /// Divides `memory` into expert slots. It takes no more than would keep every expert cached during
+    /// the largest loan to a step of `max_rows`.
+    pub(crate) fn divide(&self, memory: Bytes, max_rows: Rows) -> Layout {
         let useful = self.fewest(|lending| {
             let loan = lending.loan(max_rows).saturating_add(lending.room());
             loan <= lending.cap() && lending.absent(loan) == 0
         });
-        self.division((memory.0 / self.slot_size.0).min(useful.into()) as u32)
+        self.layout((memory.0 / self.slot_size.0).min(useful.into()) as u32)
     }
 
-    /// How much of `memory` that is.
+    /// How much of `memory` [`divide`](Self::divide) uses.
     pub(crate) fn taken(&self, memory: Bytes, max_rows: Rows) -> Bytes {
         self.size_of(self.divide(memory, max_rows).slots())
     }
 
-    pub(super) fn size_of(&self, slots: u32) -> Bytes {
+    fn size_of(&self, slots: u32) -> Bytes {
         Bytes(self.slot_size.0.saturating_mul(slots.into()))
     }
 
-    fn division(&self, slots: u32) -> Division {
+    fn layout(&self, slots: u32) -> Layout {
         let read = (slots / READ_RING_SHARE).min(self.per_layer).max(1);
         let decode = (slots / DECODE_RING_SHARE).clamp(1, DECODE_RING);
         let RowRoom { per_row, fixed } = self.row_room;
         let lending = Lending::new(slots.saturating_sub(read + decode), self.slot_size, per_row)
             .fixed(fixed)
             .experts(self.sizes.len() as u32, self.per_layer);
-        Division { lending, rings: [read, decode] }
+        Layout::new(lending, read, decode)
     }
 
-    /// The fewest slots from which on every slab's cache is `enough`.
+    /// The fewest slots for which the cache is `enough`, and stays so in every larger slab.
     fn fewest(&self, enough: impl Fn(&Lending) -> bool) -> u32 {
-        // Both rings can grow at once, so that one more slot leaves the cache one fewer.
+        // One more slot can grow both rings at once, and so shrink the cache: check both sizes.
         let suffices =
-            |slots: u32| [slots, slots + 1].iter().all(|&it| enough(&self.division(it).lending));
+            |slots: u32| [slots, slots + 1].iter().all(|&it| enough(&self.layout(it).lending));
         let (mut few, mut many) = (0, u32::MAX - 1);
         while many - few > 1 {
             let middle = few.midpoint(many);
@@ -146,9 +128,9 @@ mod tests {
             let budget = Budget { per_layer, sizes, slot_size, row_room, link_rate: 1.0, memory };
             let least = budget.least().0;
             for memory in (least..least + 500_000).step_by(999).map(Bytes) {
-                let division = budget.divide(memory, Rows(64));
-                assert!(division.lending.lendable_rows() >= Rows(1), "{division:?}");
-                assert!(budget.size_of(division.slots()) <= memory, "{division:?}");
+                let layout = budget.divide(memory, Rows(64));
+                assert!(layout.lending.lendable_rows() >= Rows(1), "{layout:?}");
+                assert!(budget.size_of(layout.slots()) <= memory, "{layout:?}");
             }
             let all = budget.divide(Bytes::MAX, Rows(64)).lending;
             assert_eq!(all.absent(all.loan(Rows(64)) + all.room()), 0);

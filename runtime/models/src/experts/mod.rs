@@ -1,21 +1,19 @@
-//! The expert cache, for a model whose experts don't all fit its device.
+//! The expert cache on a real device, for a model whose experts don't all fit there.
 //!
-//! The plans are the core's and the copies are the device's. This puts the two together:
+//! `laneway-offload` decides what moves where, and the device makes the copies. This joins the two:
 //!
-//! - a [`Budget`] divides the memory into cached slots and a ring for each lane;
-//! - an [`ExpertCache`] is what a stage's lanes share: the slab, and which expert is where;
-//! - a [`Walker`] gets one lane's experts to its rows, layer by layer;
-//! - `Misses` divides a decode step's absent experts between the link and the host's cores.
+//! - a [`Budget`] works out how many expert slots fit in a given amount of memory;
+//! - an [`ExpertCache`] is what a stage's two lanes share: the slab and the planner's record of it;
+//! - a [`Walker`] carries out the planner's moves on one lane's queue.
 
 mod budget;
 mod cache;
-mod itinerary;
-mod misses;
-mod report;
-mod staging;
-mod walker;
+mod executor;
+
+pub use laneway_offload::ExpertReport;
+pub(crate) use laneway_offload::StageStep as Pass;
 
 pub(crate) use self::budget::Budget;
 pub(crate) use self::cache::ExpertCache;
-pub use self::report::{ExpertMeter, ExpertReport};
-pub(crate) use self::walker::{Pass, Walker};
+pub use self::cache::ExpertMeter;
+pub(crate) use self::executor::Walker;

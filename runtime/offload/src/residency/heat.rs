@@ -1,7 +1,8 @@
-//! How often each expert has been wanted of late.
+//! Each expert's heat: how often steps have routed to it recently.
 //!
-//! Old uses fade without being touched: each new one is worth a little more than the last. So a
-//! heat only ever rises, except when all are scaled down together.
+//! Old uses must count for less than new ones. Instead of shrinking every heat at each step, each
+//! new use is made worth a little more than the last. So a heat only ever rises, except when all
+//! heats are scaled down together.
 
 use std::f64::consts::LN_2;
 
@@ -10,11 +11,12 @@ use laneway_core::Lane;
 /// After this many decode steps, a use counts for half.
 const HALF_LIFE: f64 = 50.0;
 
-/// What a read step weighs beside a decode step. A read sweeps over nearly all experts, and pays
-/// for an absent one once for many rows.
+/// How much a read step counts, relative to a decode step. A read uses nearly all experts, and one
+/// upload serves many of its rows, so it gains less from the cache.
 const READ_WEIGHT: f64 = 1.0 / 16.0;
 
-/// A use is worth between 2 to this power, and its square.
+/// The worth of a use starts at 2 to this power. When it reaches the square of that, all heats are
+/// scaled down.
 const PRECISION: u32 = 20;
 
 #[derive(Clone, Debug)]
@@ -22,7 +24,7 @@ pub(super) struct Heat {
     by_expert: Vec<u64>,
     /// What a use is worth now.
     worth: f64,
-    /// How much that grows with each layer of a decode step.
+    /// The share by which `worth` grows with each layer of a decode step.
     growth: f64,
 }
 
@@ -36,9 +38,10 @@ impl Heat {
         self.by_expert[expert]
     }
 
-    /// Learns that a layer's experts, which start at `first`, have been given `rows`.
+    /// Warms the experts of one layer, numbered from `first`, by the `rows` that each was given.
     pub(super) fn note(&mut self, lane: Lane, first: usize, rows: &[u32]) {
-        // A decode's miss costs the same for one row as for many.
+        // A decode step's miss costs the same for one row as for many, so any use counts in full.
+        // A read's use counts in proportion to the rows of the layer's busiest expert.
         let (weight, full) = match lane {
             Lane::Decode => (1.0, 1),
             Lane::Read => (READ_WEIGHT, rows.iter().copied().fold(1, u32::max)),
@@ -52,7 +55,7 @@ impl Heat {
         self.worth *= 1.0 + self.growth * weight;
     }
 
-    /// Scales every heat down if they have grown large. Returns whether it did.
+    /// Scales every heat down if they have grown large. Returns whether they had.
     pub(super) fn rescale(&mut self) -> bool {
         let unit = f64::from(1 << PRECISION);
         let is_due = self.worth > unit * unit;

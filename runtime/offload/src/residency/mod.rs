@@ -1,10 +1,10 @@
-//! Which experts a device's cache holds, and in which of its slots.
+//! The replacement policy: which experts a cache holds, and in which expert slots.
 //!
-//! The plan moves no bytes. It answers with slots, and the back end makes the copies. In each layer
-//! a lane [notes](Residency::note) its routing, [pins](Residency::pin) the experts that are there,
-//! asks to [admit](Residency::admit) the others, and at its fence [releases](Residency::release)
-//! them all. An expert takes another's slot only if it has been wanted clearly more often of late,
-//! so a read's sweep over all the experts leaves those that the streams need.
+//! In each layer, a lane [notes](Residency::note) its routes, [pins](Residency::pin) the experts
+//! that are cached, and asks to [admit](Residency::admit) the others. At its fence it
+//! [releases](Residency::release) them all. An expert takes another's slot only if it is clearly
+//! hotter, that is, more often used of late. So a read that touches every expert doesn't evict the
+//! experts that the streams need.
 //!
 //! ```
 //! use laneway_core::Lane;
@@ -15,7 +15,7 @@
 //! cache.note(Lane::Decode, 0, &[0, 0, 0, 1]);
 //! assert_eq!(cache.pin(Lane::Decode, wanted), None);
 //! let slot = cache.admit(Lane::Decode, wanted);
-//! // The other lane sees it when the upload has reached its fence.
+//! // The other lane finds the expert only after the uploading step's fence.
 //! assert_eq!(cache.slot_of(Lane::Read, wanted), None);
 //! cache.release(Lane::Decode, 0..1);
 //! assert_eq!(cache.slot_of(Lane::Read, wanted), slot);
@@ -28,19 +28,20 @@ use std::cmp::Reverse;
 use std::ops::Range;
 
 use heat::Heat;
-use slots::Slots;
+use slots::ExpertSlots;
 
 use laneway_core::Lane;
 
-/// A newcomer must be hotter than its victim by one part in this many, or equals would take turns.
+/// An expert evicts another only if it is hotter by one part in this many. Without a margin, equally
+/// hot experts would keep evicting each other.
 const MARGIN: u64 = 4;
 
 /// Names one of a stage's experts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Expert {
-    /// Its layer, counted from the stage's first.
+    /// The expert's layer, counting the stage's layers that have experts.
     pub layer: u32,
-    /// Its id in the layer.
+    /// The expert's id in its layer.
     pub index: u32,
 }
 
@@ -50,32 +51,22 @@ pub struct Expert {
 pub struct Relocation {
     /// The expert that moves.
     pub expert: Expert,
-    /// The lent slot that it is in.
+    /// The lent slot that the expert is in.
     pub from: u32,
-    /// The slot that it overwrites.
+    /// The slot that the expert overwrites.
     pub to: u32,
 }
 
-/// How decode steps have fared. An expert counts once in each step that routes to it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Tally {
-    /// How often it was in the cache.
-    pub hits: u64,
-    /// How often it wasn't.
-    pub misses: u64,
-}
-
-/// The plan of one device's expert cache. An expert that the stage doesn't have is never in it.
+/// The contents of one stage's expert cache. An [`Expert`] that the stage doesn't have is never
+/// found or admitted.
 #[derive(Clone, Debug)]
 pub struct Residency {
     layers: u32,
     per_layer: u32,
     heat: Heat,
-    slots: Slots,
-    /// The experts that are to fill empty slots, the first last.
+    slots: ExpertSlots,
+    /// The absent experts that are to fill empty slots, with the next one at the end.
     refills: Vec<usize>,
-    tally: Tally,
 }
 
 impl Residency {
@@ -83,29 +74,21 @@ impl Residency {
     pub fn new(layers: u32, per_layer: u32, slots: u32) -> Self {
         let experts = layers as usize * per_layer as usize;
         let heat = Heat::new(layers, experts);
-        let slots = Slots::new(slots, experts, &heat);
-        Self { layers, per_layer, heat, slots, refills: Vec::new(), tally: Tally::default() }
+        let slots = ExpertSlots::new(slots, experts, &heat);
+        Self { layers, per_layer, heat, slots, refills: Vec::new() }
     }
 
-    /// Learns from a layer's routing: the `rows` that each expert has, by id.
+    /// Updates the heats from a layer's routes: the `rows` that each expert was given, by id.
     pub fn note(&mut self, lane: Lane, layer: u32, rows: &[u32]) {
         let Some(first) = self.number(Expert { layer, index: 0 }) else { return };
         let rows = &rows[..rows.len().min(self.per_layer as usize)];
-        if lane == Lane::Decode {
-            for (expert, _) in (first..).zip(rows).filter(|&(_, &rows)| rows > 0) {
-                match self.slots.find(lane, expert) {
-                    Some(_) => self.tally.hits += 1,
-                    None => self.tally.misses += 1,
-                }
-            }
-        }
         self.heat.note(lane, first, rows);
         if self.heat.rescale() {
             self.slots.requeue(&self.heat);
         }
     }
 
-    /// Where `lane` would find `expert` now.
+    /// The slot in which `lane` would find `expert` now.
     pub fn slot_of(&self, lane: Lane, expert: Expert) -> Option<u32> {
         self.slots.find(lane, self.number(expert)?)
     }
@@ -115,8 +98,8 @@ impl Residency {
         self.slot_of(lane, expert).inspect(|&slot| self.slots.pin(lane, expert.layer, slot))
     }
 
-    /// The slot that `lane` must upload an absent expert into, if it has earned one. The slot is
-    /// pinned, and the other lane doesn't see the expert until it is released.
+    /// Gives an absent `expert` a slot, if one is empty or has a clearly colder expert. `lane` must
+    /// upload into that slot, which is pinned, and hidden from the other lane until it is released.
     pub fn admit(&mut self, lane: Lane, expert: Expert) -> Option<u32> {
         let number = self.number(expert).filter(|&number| !self.slots.holds(number))?;
         let (victim, slot) = self.slots.coldest(&self.heat)?;
@@ -127,30 +110,30 @@ impl Residency {
         })
     }
 
-    /// Admits the hottest absent expert to an empty slot, if there are both. Among equals, the
-    /// layers take turns.
-    pub fn refill(&mut self, lane: Lane) -> Option<(Expert, u32)> {
+    /// Admits the hottest absent expert to an empty slot, for the read lane to upload. Equally hot
+    /// experts are taken from each layer in rotation, so that a new cache fills evenly.
+    pub fn refill(&mut self) -> Option<(Expert, u32)> {
         self.slots.coldest(&self.heat).filter(|(victim, _)| victim.is_none())?;
         let number = self.next_refill().or_else(|| {
             self.rank_absent();
             self.next_refill()
         })?;
         let expert = self.expert(number);
-        self.admit(lane, expert).map(|slot| (expert, slot))
+        self.admit(Lane::Read, expert).map(|slot| (expert, slot))
     }
 
-    /// Hears that `lane` has finished with these layers' experts, and its copies have arrived.
+    /// Unpins the experts of `layers`, once `lane` has finished with them and its copies have arrived.
     pub fn release(&mut self, lane: Lane, layers: Range<u32>) {
         self.slots.release(lane, layers, &self.heat);
     }
 
-    /// Releases all of `lane`'s pins after a failure. The slots that it was filling are empty.
+    /// Releases all of `lane`'s pins after a failure. The slots that it was filling become empty.
     pub fn abandon(&mut self, lane: Lane) {
         self.slots.abandon(lane, &self.heat);
         self.release(lane, 0..self.layers);
     }
 
-    /// Makes the loan exactly the top `slots` slots. Those that come back are empty.
+    /// Lends exactly the last `slots` slots. Any other slots that were lent come back empty.
     ///
     /// A hot expert in a lent slot takes the place of a colder one, as if the read lane had
     /// admitted it. Make those copies, and see that [the loan is clear](Self::is_loan_clear),
@@ -166,9 +149,9 @@ impl Residency {
         evicted.into_iter().map_while(relocate).collect()
     }
 
-    /// [Lends](Self::lend) for a device that can't copy between slots, and so loses their experts.
-    pub fn lend_in_place(&mut self, slots: u32) {
-        self.evict(slots);
+    /// Ends the loan. Its slots come back empty.
+    pub fn take_back(&mut self) {
+        self.evict(0);
     }
 
     /// The slots that are lent.
@@ -176,16 +159,12 @@ impl Residency {
         self.slots.lent()
     }
 
-    /// Whether every pin that was on a slot when it was lent has been released.
+    /// Whether no lent slot is still pinned by a step that was using it before the loan.
     pub fn is_loan_clear(&self) -> bool {
         !self.slots.has_pins_on_loan()
     }
 
-    /// How decode steps have fared so far.
-    pub fn tally(&self) -> Tally {
-        self.tally
-    }
-
+    /// Sets the loan to `slots` slots. Returns the number and the slot of each expert that is evicted.
     fn evict(&mut self, slots: u32) -> Vec<(usize, u32)> {
         let kept = self.lent().end.saturating_sub(slots);
         if kept == self.lent().start {
@@ -201,11 +180,12 @@ impl Residency {
 
     fn rank_absent(&mut self) {
         let (layers, per_layer) = (self.layers as usize, self.per_layer as usize);
-        let in_turn = (0..layers * per_layer).map(|at| at % layers * per_layer + at / layers);
-        self.refills = in_turn.rev().filter(|&number| !self.slots.holds(number)).collect();
+        let interleaved = (0..layers * per_layer).map(|at| at % layers * per_layer + at / layers);
+        self.refills = interleaved.rev().filter(|&number| !self.slots.holds(number)).collect();
         self.refills.sort_by_key(|&number| self.heat.of(number));
     }
 
+    /// An expert's index among all of the stage's experts.
     fn number(&self, Expert { layer, index }: Expert) -> Option<usize> {
         let exists = layer < self.layers && index < self.per_layer;
         exists.then(|| layer as usize * self.per_layer as usize + index as usize)

@@ -1,4 +1,4 @@
-//! What each slot holds, who has pinned it, and which is the next to be overwritten.
+//! What each expert slot holds, which lanes have pinned it, and which slot is overwritten next.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -9,38 +9,41 @@ use super::heat::Heat;
 use laneway_core::Lane;
 
 #[derive(Clone, Copy, Debug, Default)]
-struct Slot {
+struct ExpertSlot {
     expert: Option<usize>,
-    /// The lane that is copying the expert in, and is the only one to see it yet.
+    /// The lane that is copying the expert in. The other lane can't use the expert yet.
     arriving: Option<Lane>,
+    /// By lane.
     is_pinned: [bool; 2],
+    /// Whether the slot has an entry in [`ExpertSlots::queue`].
     is_queued: bool,
 }
 
-impl Slot {
-    /// Its expert's heat. An empty slot is colder than any.
+impl ExpertSlot {
+    /// The heat of the slot's expert. An empty slot gives `None`, which sorts as the coldest.
     fn heat(&self, heat: &Heat) -> Option<u64> {
         self.expert.map(|expert| heat.of(expert))
     }
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Slots {
-    slots: Vec<Slot>,
+pub(super) struct ExpertSlots {
+    slots: Vec<ExpertSlot>,
     by_expert: Vec<Option<u32>>,
-    /// The first slot that is lent.
+    /// The slots below this one cache experts, and the rest are lent.
     kept: u32,
     /// Each lane's pinned slots, with the layers that they were pinned for.
     pins: [Vec<(u32, u32)>; 2],
-    /// The kept slots, coldest first. Heats only rise, so an entry is put right when it comes to
-    /// the top, and a hit costs nothing here. A pinned one is dropped there until it is released.
+    /// The slots that aren't lent, coldest first. Heats only rise, so a stale entry can wait to be
+    /// corrected until it comes to the top, and a hit need not touch the queue. A pinned slot is
+    /// dropped when it comes to the top, and is queued again when it is released.
     queue: BinaryHeap<Reverse<(Option<u64>, u32)>>,
 }
 
-impl Slots {
+impl ExpertSlots {
     pub(super) fn new(slots: u32, experts: usize, heat: &Heat) -> Self {
         let mut new = Self {
-            slots: vec![Slot::default(); slots as usize],
+            slots: vec![ExpertSlot::default(); slots as usize],
             by_expert: vec![None; experts],
             kept: slots,
             pins: Default::default(),
@@ -54,7 +57,7 @@ impl Slots {
         self.kept..self.slots.len() as u32
     }
 
-    /// Whether a slot has `expert`, or is about to.
+    /// Whether `expert` is in a slot, or is being copied into one.
     pub(super) fn holds(&self, expert: usize) -> bool {
         self.by_expert[expert].is_some()
     }
@@ -74,7 +77,7 @@ impl Slots {
         self.pins.iter().flatten().any(|&(slot, _)| slot >= self.kept)
     }
 
-    /// The coldest slot that can be overwritten, and the heat of any expert in it.
+    /// Finds the coldest slot that can be overwritten. Returns its expert's heat, and the slot.
     pub(super) fn coldest(&mut self, heat: &Heat) -> Option<(Option<u64>, u32)> {
         loop {
             let mut top = self.queue.peek_mut()?;
@@ -91,7 +94,7 @@ impl Slots {
         }
     }
 
-    /// Has `lane` copy `expert` over a colder one.
+    /// Records that `lane` is copying `expert` into `slot`, and pins the slot.
     pub(super) fn fill(&mut self, lane: Lane, layer: u32, slot: u32, expert: usize) {
         self.empty(slot);
         self.by_expert[expert] = Some(slot);
@@ -128,7 +131,8 @@ impl Slots {
         self.requeue(heat);
     }
 
-    /// Lends the slots from `kept` up. Returns the whole experts that were in them, and where.
+    /// Lends the slots from `kept` up. Returns each evicted expert with its slot, except for experts
+    /// that were still being copied in.
     pub(super) fn keep(&mut self, kept: u32, heat: &Heat) -> Vec<(usize, u32)> {
         let newly_lent = kept..std::mem::replace(&mut self.kept, kept);
         let evict = |slot: u32| {
@@ -140,9 +144,9 @@ impl Slots {
         evicted
     }
 
-    /// Makes the queue anew, as it must be when any slot has grown colder.
+    /// Rebuilds the queue, which is needed whenever a slot has become colder.
     pub(super) fn requeue(&mut self, heat: &Heat) {
-        let queue = |(index, slot): (u32, &mut Slot)| {
+        let queue = |(index, slot): (u32, &mut ExpertSlot)| {
             slot.is_queued = index < self.kept;
             slot.is_queued.then(|| Reverse((slot.heat(heat), index)))
         };

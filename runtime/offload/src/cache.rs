@@ -1,0 +1,138 @@
+//! The state that a stage's two lanes share: which expert is in which slot, and the counters.
+
+use std::iter;
+use std::ops::Range;
+
+use laneway_core::{Bytes, Lane, Rows};
+
+use crate::residency::{Expert, Residency};
+use crate::{ExpertReport, Layout, Move, Placed};
+
+/// How many experts a refill uploads at a time. A read that arrives waits for at most this many.
+const REFILL_BATCH: usize = 8;
+
+/// The planner's record of one stage's expert cache. Lanes on different threads put it in a lock,
+/// which they hold while they plan but not while they carry out moves.
+#[derive(Clone, Debug)]
+pub struct CacheState {
+    pub(crate) residency: Residency,
+    pub(crate) report: ExpertReport,
+    pub(crate) stream_all_from: Rows,
+    layout: Layout,
+    /// The bytes that an upload moves, by layer.
+    sizes: Vec<Bytes>,
+}
+
+impl CacheState {
+    /// An empty cache, in which reads of `stream_all_from` rows or more stream all absent experts.
+    /// `sizes`, the size of an expert in each layer, and `link_rate` are only for the report.
+    pub fn new(layout: Layout, stream_all_from: Rows, sizes: Vec<Bytes>, link_rate: f64) -> Self {
+        let lending = layout.lending;
+        let report = ExpertReport {
+            slots: lending.slots,
+            slot_size: lending.slot_size,
+            link_rate,
+            uses: vec![0; lending.experts as usize],
+            ..ExpertReport::default()
+        };
+        let residency = Residency::new(layout.layers().end, lending.per_layer, lending.slots);
+        Self { residency, report, stream_all_from, layout, sizes }
+    }
+
+    /// The counters of all that has been planned.
+    pub fn report(&self) -> &ExpertReport {
+        &self.report
+    }
+
+    /// Sets the counters to zero.
+    pub fn restart_report(&mut self) {
+        let ExpertReport { slots, slot_size, link_rate, .. } = self.report;
+        let uses = vec![0; self.report.uses.len()];
+        self.report = ExpertReport { slots, slot_size, link_rate, uses, ..Default::default() };
+    }
+
+    /// Whether the decode lane has stopped using the slots that are lent, so that the read may
+    /// overwrite them.
+    pub fn is_loan_clear(&self) -> bool {
+        self.residency.is_loan_clear()
+    }
+
+    /// Plans a few uploads of the hottest absent experts into empty slots, or none if the cache is
+    /// full. They are for the read lane's queue, between steps and with no loan out. Call
+    /// [`refilled`](Self::refilled) when they have arrived.
+    pub fn refill(&mut self) -> Vec<Move> {
+        let mut moves = Vec::new();
+        for (expert, slot) in iter::from_fn(|| self.residency.refill()).take(REFILL_BATCH) {
+            let Expert { layer, index } = expert;
+            moves.push(Move::Upload { layer, placed: Placed { expert: index, slot } });
+            self.report.uploaded += self.sizes[layer as usize];
+            self.report.refills += 1;
+        }
+        moves
+    }
+
+    /// Lets the decode lane use the experts of the last [`refill`](Self::refill).
+    pub fn refilled(&mut self) {
+        self.residency.release(Lane::Read, self.layout.layers());
+    }
+
+    /// Pins each of `layer`'s experts that is cached. Yields every expert, with its slot if it has one.
+    pub(crate) fn pin_layer(
+        &mut self,
+        lane: Lane,
+        layer: u32,
+    ) -> impl Iterator<Item = (Expert, Option<u32>)> {
+        self.experts_of(layer).map(move |expert| (expert, self.residency.pin(lane, expert)))
+    }
+
+    /// Whether `lane` would find all of `layer`'s experts in the cache.
+    pub(crate) fn holds_layer(&self, lane: Lane, layer: u32) -> bool {
+        self.experts_of(layer).all(|expert| self.residency.slot_of(lane, expert).is_some())
+    }
+
+    /// Releases the read lane's pins in all layers but the `kept` ones.
+    pub(crate) fn release_all_but(&mut self, kept: Range<u32>) {
+        self.residency.release(Lane::Read, 0..kept.start);
+        self.residency.release(Lane::Read, kept.end..self.layout.layers().end);
+    }
+
+    /// Updates the heats, and a decode step's hits and misses, from the `rows` that each of
+    /// `layer`'s experts was given.
+    pub(crate) fn learn(&mut self, lane: Lane, layer: u32, rows: &[u32]) {
+        if lane == Lane::Decode {
+            let first = (layer * self.layout.lending.per_layer) as usize;
+            for (expert, _) in self.experts_of(layer).zip(rows).filter(|&(_, &rows)| rows > 0) {
+                self.report.uses[first + expert.index as usize] += 1;
+                match self.residency.slot_of(lane, expert) {
+                    Some(_) => self.report.hits += 1,
+                    None => self.report.misses += 1,
+                }
+            }
+        }
+        self.residency.note(lane, layer, rows);
+    }
+
+    /// Adds the `moves` of a step in `lane` to the counters, and hands them back.
+    pub(crate) fn count(&mut self, lane: Lane, moves: Vec<Move>) -> Vec<Move> {
+        let report = &mut self.report;
+        for next in &moves {
+            match next {
+                Move::Upload { layer, .. } => {
+                    report.uploaded += self.sizes[*layer as usize];
+                    match lane {
+                        Lane::Read => report.read_uploads += 1,
+                        Lane::Decode => report.decode_uploads += 1,
+                    }
+                }
+                Move::Relocate { .. } => report.relocations += 1,
+                Move::RunOnHost { experts, .. } => report.hosted += experts.len() as u64,
+                Move::Borrow { .. } | Move::Run { .. } => {}
+            }
+        }
+        moves
+    }
+
+    fn experts_of(&self, layer: u32) -> impl Iterator<Item = Expert> + use<> {
+        (0..self.layout.lending.per_layer).map(move |index| Expert { layer, index })
+    }
+}

@@ -1,0 +1,42 @@
+//! How the expert slots of a slab are divided.
+
+use std::ops::Range;
+
+use laneway_core::Lane;
+use laneway_core::plan::lending::Lending;
+
+/// A slab's expert slots: first those that cache experts or are lent, then a ring for each lane.
+/// An expert that a step needs but that isn't worth caching passes through its lane's ring.
+#[derive(Clone, Copy, Debug)]
+pub struct Layout {
+    /// The slots that cache experts, and how many of them a read may borrow.
+    pub lending: Lending,
+    read_ring: u32,
+    decode_ring: u32,
+}
+
+impl Layout {
+    /// The cache that `lending` describes, followed by two rings of at least one slot each.
+    pub fn new(lending: Lending, read_ring: u32, decode_ring: u32) -> Self {
+        Self { lending, read_ring: read_ring.max(1), decode_ring: decode_ring.max(1) }
+    }
+
+    /// The slots of `lane`'s ring.
+    pub fn ring(&self, lane: Lane) -> Range<u32> {
+        let read_end = self.lending.slots.saturating_add(self.read_ring);
+        match lane {
+            Lane::Read => self.lending.slots..read_end,
+            Lane::Decode => read_end..read_end.saturating_add(self.decode_ring),
+        }
+    }
+
+    /// The number of slots in the whole slab.
+    pub fn slots(&self) -> u32 {
+        self.ring(Lane::Decode).end
+    }
+
+    /// All the layers that have experts.
+    pub(crate) fn layers(&self) -> Range<u32> {
+        0..self.lending.experts / self.lending.per_layer.max(1)
+    }
+}

@@ -1,0 +1,253 @@
+//! Plans one lane's moves: its loan, its uploads and the windows in which its experts run.
+
+use std::cmp::Reverse;
+use std::ops::Range;
+use std::time::Duration;
+
+use laneway_core::{Lane, Rows};
+
+use crate::host_split::{HostSplit, Shares};
+use crate::residency::{Expert, Relocation};
+use crate::ring::Ring;
+use crate::staging::StagingArea;
+use crate::{CacheState, Layout, Move, Placed, Schedule, StageStep};
+
+/// The planner of one lane of a stage.
+///
+/// For each step, call these in order, and carry out each one's moves before the next call:
+///
+/// 1. [`repay`](Self::repay), if the lane [must](Self::must_repay), and [`borrow`](Self::borrow);
+/// 2. [`begin`](Self::begin);
+/// 3. for each layer, [`layer`](Self::layer), or else [`routed_layer`](Self::routed_layer);
+/// 4. at the fence, [`end`](Self::end), or [`abandon`](Self::abandon) if the step has failed;
+/// 5. [`repay`](Self::repay), unless the step [keeps its loan](StageStep::keeps_loan).
+#[derive(Debug)]
+pub struct Planner {
+    lane: Lane,
+    layout: Layout,
+    loan: Option<Loan>,
+    /// The current step's schedule.
+    schedule: Schedule,
+    /// The layers that are to stay staged after the current step, if it is a read by layers.
+    kept: Range<u32>,
+    ring: Ring,
+    /// The current step's layers that were planned without their routes, which `end` learns from.
+    unlearnt: Vec<u32>,
+    /// The experts that the current layer routes to. Kept only so that its memory is reused.
+    wanted: Vec<Wanted>,
+    /// Set if the host's cores take a share of the absent experts.
+    host: Option<HostSplit>,
+}
+
+/// The expert slots that a read has borrowed: its row buffers, and then any staging area.
+#[derive(Debug)]
+struct Loan {
+    /// The slots in all.
+    size: u32,
+    buffers: Range<u32>,
+    /// The height of the buffers, once they are laid out.
+    rows: Option<Rows>,
+    staging: Option<StagingArea>,
+}
+
+/// An expert that has rows, and its slot in the cache if it has one.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Wanted {
+    pub(crate) expert: Expert,
+    pub(crate) rows: u32,
+    pub(crate) cached: Option<u32>,
+}
+
+impl Planner {
+    /// A planner that uploads every absent expert that `lane` needs.
+    pub fn new(lane: Lane, layout: Layout) -> Self {
+        let (loan, kept, unlearnt, wanted, host) = Default::default();
+        let (schedule, ring) = (Schedule::Routed, Ring::new(layout.ring(lane)));
+        Self { lane, layout, loan, schedule, kept, ring, unlearnt, wanted, host }
+    }
+
+    /// Leaves some absent experts to the host's cores. `upload` is a first estimate of the seconds
+    /// that one expert takes on the link.
+    pub fn share_with_host(&mut self, upload: f64) {
+        self.host = Some(HostSplit::new(upload));
+    }
+
+    /// Whether the lane has borrowed expert slots and not repaid them.
+    pub fn has_loan(&self) -> bool {
+        self.loan.is_some()
+    }
+
+    /// Whether the lane has kept a loan that doesn't suit `step`, and must repay that first.
+    pub fn must_repay(&self, step: &StageStep) -> bool {
+        let suitable = (self.loan_size(step), step.staging.is_some());
+        self.loan.as_ref().is_some_and(|loan| (loan.size, loan.staging.is_some()) != suitable)
+    }
+
+    /// Plans a read's loan for `step`. A loan that the read has kept stays as it is, with its staged
+    /// experts, and so do its buffers if they are tall enough. A decode step borrows nothing.
+    pub fn borrow(&mut self, cache: &mut CacheState, step: &StageStep) -> Vec<Move> {
+        let mut moves = Vec::new();
+        if self.lane == Lane::Decode {
+            return moves;
+        }
+        let size = self.loan_size(step);
+        let loan = self.loan.get_or_insert_with(|| {
+            let relocations = cache.residency.lend(size).into_iter();
+            moves
+                .extend(relocations.map(|Relocation { from, to, .. }| Move::Relocate { from, to }));
+            cache.report.loans += 1;
+            cache.report.largest_loan = cache.report.largest_loan.max(size);
+
+            let lent = cache.residency.lent();
+            let staged = step.staging.map_or(0, |_| self.layout.lending.room());
+            let boundary = lent.end.saturating_sub(staged).max(lent.start);
+            let staging = step.staging.map(|_| StagingArea::new(boundary..lent.end));
+            Loan { size, buffers: lent.start..boundary, rows: None, staging }
+        });
+        if loan.rows < Some(step.rows) {
+            loan.rows = Some(step.rows);
+            moves.push(Move::Borrow { slots: loan.buffers.clone(), rows: step.rows });
+        }
+        cache.count(self.lane, moves)
+    }
+
+    fn loan_size(&self, step: &StageStep) -> u32 {
+        step.loan.unwrap_or_else(|| step.least_loan(&self.layout.lending))
+    }
+
+    /// Chooses the schedule of `step`, and plans the uploads that can start before its first layer.
+    pub fn begin(&mut self, cache: &mut CacheState, step: &StageStep) -> Vec<Move> {
+        let mut moves = Vec::new();
+        self.schedule = Schedule::of(self.lane, step, cache.stream_all_from);
+        if self.schedule == Schedule::StreamAll {
+            self.ring.restart();
+            for layer in step.layers.clone() {
+                let experts = cache.pin_layer(self.lane, layer);
+                experts.for_each(|(expert, cached)| self.ring.push(expert, cached));
+            }
+            self.ring.fill(&mut moves);
+        } else if let Some(staging) = step.staging {
+            let first = if staging.ends_layer { step.layers.end } else { step.layers.start };
+            self.kept = first..step.layers.start + 2;
+        }
+        cache.count(self.lane, moves)
+    }
+
+    /// The schedule of the step that has begun.
+    pub fn schedule(&self) -> Schedule {
+        self.schedule
+    }
+
+    /// Plans `layer` without knowing its routes, so that the host need not wait for the device.
+    /// Returns `None` if the plan depends on the routes: call [`routed_layer`](Self::routed_layer).
+    pub fn layer(&mut self, cache: &mut CacheState, layer: u32) -> Option<Vec<Move>> {
+        let mut moves = Vec::new();
+        match (self.schedule, self.loan.as_mut().and_then(|loan| loan.staging.as_mut())) {
+            (Schedule::StreamAll, _) => {
+                cache.report.stream_all_walks += 1;
+                self.ring.run_layer(layer, &mut moves);
+            }
+            (Schedule::ByLayers, Some(staging)) => {
+                let window = staging.stage(cache, layer, &mut moves).to_vec();
+                moves.push(Move::Run { layer, window });
+                if self.layout.layers().contains(&(layer + 1)) {
+                    staging.stage(cache, layer + 1, &mut moves);
+                }
+            }
+            _ if cache.holds_layer(self.lane, layer) => {
+                cache.report.routed_walks += 1;
+                let mut window = Vec::with_capacity(self.layout.lending.per_layer as usize);
+                for (expert, slot) in cache.pin_layer(self.lane, layer) {
+                    window.extend(slot.map(|slot| Placed { expert: expert.index, slot }));
+                }
+                moves.push(Move::Run { layer, window });
+            }
+            _ => return None,
+        }
+        self.unlearnt.push(layer);
+        Some(cache.count(self.lane, moves))
+    }
+
+    /// Plans `layer` from its routes. `tallies` has the rows of each expert, one layer after
+    /// another. The device must have finished the step's earlier layers.
+    pub fn routed_layer(
+        &mut self,
+        cache: &mut CacheState,
+        layer: u32,
+        tallies: &[u32],
+    ) -> Vec<Move> {
+        let (lane, rows) = (self.lane, self.rows_in(layer, tallies));
+        cache.report.routed_walks += 1;
+        cache.learn(lane, layer, rows);
+        cache.residency.release(lane, 0..layer);
+
+        // All hits are pinned before any miss is admitted, so that no miss takes the slot of a hit.
+        self.wanted.clear();
+        for (index, &rows) in (0..).zip(rows).filter(|&(_, &rows)| rows > 0) {
+            let expert = Expert { layer, index };
+            self.wanted.push(Wanted { expert, rows, cached: cache.residency.pin(lane, expert) });
+        }
+        let mut moves = Vec::new();
+        for Wanted { expert, cached, .. } in &mut self.wanted {
+            if let Some(slot) = cache.residency.admit(lane, *expert) {
+                *cached = Some(slot);
+                moves.push(Move::Upload { layer, placed: Placed { expert: expert.index, slot } });
+            }
+        }
+        let on_host = self.host.and_then(|host| host.take(moves.len(), &mut self.wanted));
+
+        // The busiest experts go first, so that their long runs hide the later uploads.
+        self.wanted.sort_by_key(|wanted| Reverse(wanted.rows));
+        self.ring.restart();
+        self.wanted.iter().for_each(|wanted| self.ring.push(wanted.expert, wanted.cached));
+        self.ring.run_layer(layer, &mut moves);
+        moves.extend(on_host.map(|(uploads, experts)| Move::RunOnHost { layer, experts, uploads }));
+        cache.count(lane, moves)
+    }
+
+    /// Learns from a [`Move::RunOnHost`] of `hosted` experts beside `uploaded` ones. Counted from
+    /// the layer's first move, the cores were done after `host`, and the link too after `both`.
+    pub fn learn_speeds(&mut self, uploaded: usize, hosted: usize, host: Duration, both: Duration) {
+        if let Some(split) = &mut self.host {
+            split.learn(Shares { uploaded, hosted }, host, both);
+        }
+    }
+
+    /// At a step's fence, learns from the `tallies` of its layers, and releases its experts.
+    pub fn end(&mut self, cache: &mut CacheState, tallies: &[u32]) {
+        for &layer in &self.unlearnt {
+            cache.learn(self.lane, layer, self.rows_in(layer, tallies));
+        }
+        self.unlearnt.clear();
+        let schedule = std::mem::replace(&mut self.schedule, Schedule::Routed);
+        match (schedule, self.loan.as_mut().and_then(|loan| loan.staging.as_mut())) {
+            (Schedule::ByLayers, Some(staging)) => staging.keep(cache, self.kept.clone()),
+            // The step never began on this stage, and the pins are those of the staged layers.
+            (_, Some(_)) => {}
+            (_, None) => cache.residency.release(self.lane, self.layout.layers()),
+        }
+    }
+
+    /// Takes back any loan, whose slots are then empty for either lane to fill. The lane's uploads
+    /// must have arrived, and its row buffers must be gone.
+    pub fn repay(&mut self, cache: &mut CacheState) {
+        if self.loan.take().is_some() {
+            cache.residency.release(self.lane, self.layout.layers());
+            cache.residency.take_back();
+        }
+    }
+
+    /// Starts over after a failure, and [repays](Self::repay) any loan. The slots that the lane was
+    /// uploading into count as empty.
+    pub fn abandon(&mut self, cache: &mut CacheState) {
+        cache.residency.abandon(self.lane);
+        self.schedule = Schedule::Routed;
+        self.unlearnt.clear();
+        self.repay(cache);
+    }
+
+    fn rows_in<'a>(&self, layer: u32, tallies: &'a [u32]) -> &'a [u32] {
+        let per_layer = self.layout.lending.per_layer.max(1) as usize;
+        tallies.chunks(per_layer).nth(layer as usize).unwrap_or_default()
+    }
+}

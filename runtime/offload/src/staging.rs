@@ -1,0 +1,61 @@
+//! The staging area, in which a read by layers keeps two layers' absent experts from step to step.
+
+use std::ops::Range;
+
+use laneway_core::Lane;
+
+use crate::{CacheState, Move, Placed};
+
+/// Borrowed expert slots, half for the even layers and half for the odd ones. The link fills one
+/// half while the device computes on the other.
+#[derive(Debug)]
+pub(crate) struct StagingArea {
+    slots: Range<u32>,
+    halves: [Option<StagedLayer>; 2],
+}
+
+/// A layer whose experts are all on the device or on their way. The cached ones stay pinned.
+#[derive(Debug)]
+struct StagedLayer {
+    layer: u32,
+    experts: Vec<Placed>,
+}
+
+impl StagingArea {
+    pub(crate) fn new(slots: Range<u32>) -> Self {
+        Self { slots, halves: [None, None] }
+    }
+
+    /// Plans the uploads of `layer`'s absent experts, unless an earlier step has. Returns the slots
+    /// of all the layer's experts.
+    pub(crate) fn stage(
+        &mut self,
+        cache: &mut CacheState,
+        layer: u32,
+        moves: &mut Vec<Move>,
+    ) -> &[Placed] {
+        let half = &mut self.halves[layer as usize % 2];
+        half.take_if(|staged| staged.layer != layer);
+        let first = self.slots.start + layer % 2 * (self.slots.len() as u32 / 2);
+        let staged = half.get_or_insert_with(|| {
+            cache.report.staged_layers += 1;
+            let mut experts = Vec::new();
+            for (expert, cached) in cache.pin_layer(Lane::Read, layer) {
+                let slot = cached.unwrap_or(first + expert.index);
+                let placed = Placed { expert: expert.index, slot };
+                moves.extend(cached.is_none().then_some(Move::Upload { layer, placed }));
+                experts.push(placed);
+            }
+            StagedLayer { layer, experts }
+        });
+        &staged.experts
+    }
+
+    /// After a fence, forgets all layers but the `kept` ones, and releases their pins.
+    pub(crate) fn keep(&mut self, cache: &mut CacheState, kept: Range<u32>) {
+        for half in &mut self.halves {
+            half.take_if(|staged| !kept.contains(&staged.layer));
+        }
+        cache.release_all_but(kept);
+    }
+}

@@ -1,0 +1,91 @@
+//! What an expert cache needs to know about the scheduler's steps.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use laneway_core::plan::lending::Lending;
+use laneway_core::{Lane, RequestId, Rows, Staging, Step};
+
+/// The share of a step that falls to one stage's expert cache.
+#[derive(Clone, Debug)]
+pub struct StageStep {
+    /// The step's height.
+    pub rows: Rows,
+    /// The layers with experts that the step runs. If it runs only dense layers, the range is empty
+    /// and starts at the next layer that has experts.
+    pub layers: Range<u32>,
+    /// The expert slots that the scheduler has lent to a read. Outside an engine there is no
+    /// scheduler, and the read borrows what it needs.
+    pub loan: Option<u32>,
+    /// Set if the step is a slice of a read by layers.
+    pub staging: Option<Staging>,
+}
+
+impl StageStep {
+    /// A step outside any engine, through all of a stage's `layers` layers with experts.
+    pub fn whole(rows: Rows, layers: usize) -> Self {
+        Self { rows, layers: 0..layers as u32, loan: None, staging: None }
+    }
+
+    /// The fewest expert slots that this step can borrow, if it is a read.
+    pub fn least_loan(&self, lending: &Lending) -> u32 {
+        lending.loan(self.rows).saturating_add(self.staging.map_or(0, |_| lending.room()))
+    }
+
+    /// Whether a stage keeps `step`'s loan past the fence. A read by layers keeps its loan until it
+    /// has finished the stage's last layer, which is the model's layer `stage_end - 1`.
+    pub fn keeps_loan(step: &Step, stage_end: u32) -> bool {
+        step.staging.is_some_and(|staging| !staging.ends_layer || step.layers.end < stage_end)
+    }
+}
+
+/// How a step gets the experts that the cache doesn't hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Schedule {
+    /// Each layer waits for its routes, and uploads only the experts that have rows.
+    Routed,
+    /// All absent experts pass through the ring, in order. A tall read needs nearly all of them
+    /// anyway, and without a wait for the routes they can be uploaded while attention runs.
+    StreamAll,
+    /// All of a layer's absent experts stay in a staging area until the layer's last slice has run.
+    ByLayers,
+}
+
+impl Schedule {
+    pub(crate) fn of(lane: Lane, step: &StageStep, stream_all_from: Rows) -> Self {
+        match step.staging {
+            Some(_) => Self::ByLayers,
+            None if lane == Lane::Read && step.rows >= stream_all_from => Self::StreamAll,
+            None => Self::Routed,
+        }
+    }
+}
+
+/// The requests whose reads have begun and not ended.
+///
+/// The caches are [refilled](crate::CacheState::refill) only while there are none. Otherwise the
+/// loan for a read's next chunk would evict the experts that had just been uploaded.
+#[derive(Debug, Default)]
+pub struct UnfinishedReads(BTreeSet<RequestId>);
+
+impl UnfinishedReads {
+    /// Notes that a step of the read lane is starting. Any refill must stop.
+    pub fn begin(&mut self, step: &Step) {
+        self.0.extend(step.pieces.iter().map(|piece| piece.id));
+    }
+
+    /// Forgets the reads that `step` has finished. Returns whether a refill should start.
+    pub fn end(&mut self, step: &Step) -> bool {
+        step.sampled().fold(false, |is_last, piece| self.release(piece.id) | is_last)
+    }
+
+    /// Forgets a request that has left. Returns whether a refill should start.
+    pub fn release(&mut self, request: RequestId) -> bool {
+        self.0.remove(&request) && self.is_empty()
+    }
+
+    /// Whether a refill may go on.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}

@@ -58,6 +58,14 @@ impl Sim {
         sim
     }
 
+    /// Has the expert caches take their routes from `replay`, and tell it their moves. Call this
+    /// before [`with_experts`](Self::with_experts), which fills the caches.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_expert_replay(self, replay: Arc<dyn crate::ExpertReplay>) -> Self {
+        self.with(|setup| setup.replay = Some(replay))
+    }
+
     /// Adds things that go wrong.
     #[must_use]
     pub fn with_mishaps(self, mishaps: impl IntoIterator<Item = Mishap>) -> Self {
@@ -73,7 +81,7 @@ impl Sim {
     /// Makes a decode step cheap to simulate whatever its context, for long traces.
     ///
     /// Times and tokens stay the same. A read still looks at all of its pages, but a stream only at
-    /// its last and at one other in turn. A step walks the expert ring in one of its layers.
+    /// its last and at one other in turn.
     #[must_use]
     pub fn spot_checked(self) -> Self {
         self.with(|setup| setup.scrutiny = Scrutiny::Spot)
@@ -173,7 +181,7 @@ impl Backend for Sim {
     }
 
     fn release(&self, request: RequestId) {
-        self.device_at(self.clock.now(), None).release(request);
+        self.device_at(self.clock.now(), None).release(&self.setup, request);
     }
 
     fn costs(&self) -> Arc<dyn CostModel> {

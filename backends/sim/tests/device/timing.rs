@@ -88,8 +88,8 @@ fn a_refill_takes_its_time_on_the_link_and_a_new_read_waits_for_one_batch() {
     };
     // The first read ends at 500 ms, and leaves 400 slots empty. The second borrows one slot.
     assert_eq!(second_read(1000), 100 + 1);
-    // After 100 ms, the thirteenth batch of eight has 4 ms to go.
-    assert_eq!(second_read(600), 4 + 100 + (400 - 104 + 1));
+    // After 100 ms, the thirteenth batch of eight has 4 ms to go, and the rest are still absent.
+    assert_eq!(second_read(600), 4 + 100 + (400 - 104));
 }
 
 #[test]

@@ -92,7 +92,11 @@ impl Cache {
         let own = |layer: u32| layer.clamp(self.layers.start, self.layers.end) - self.layers.start;
         let layers = own(step.layers.start)..own(step.layers.end);
         let (rows, loan) = (step.rows(), step.loans.get(self.stage).copied());
-        let stage_step = StageStep { rows, layers: layers.clone(), loan, staging: step.staging };
+        // A stage that can't lend a staging area streams its experts even in a read by layers.
+        let lending = setup.capabilities.stages[self.stage].lending;
+        let can_stage = lending.is_some_and(|it| it.per_layer == self.experts.per_layer);
+        let staging = step.staging.filter(|_| can_stage);
+        let stage_step = StageStep { rows, layers: layers.clone(), loan, staging };
 
         let (planner, state) = (&mut self.planners[lane], &mut self.state);
         if planner.must_repay(&stage_step) {

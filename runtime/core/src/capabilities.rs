@@ -178,7 +178,7 @@ impl Capabilities {
     }
 
     /// The first size that leaves no room for any work.
-    pub(crate) fn fault(&self) -> Option<&'static str> {
+    pub(crate) fn zero_size(&self) -> Option<&'static str> {
         let parts = self.encoder.iter().flat_map(|encoder| &encoder.parts);
         let sizes = [
             ("vocabulary", self.vocabulary.into()),

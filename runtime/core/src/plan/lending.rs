@@ -70,12 +70,12 @@ impl Lending {
     }
 
     /// The slots that a read by layers borrows, if its tallest slice has `rows`.
-    pub(crate) fn loan_with_room(&self, rows: Rows) -> u32 {
+    pub(crate) fn loan_with_staging(&self, rows: Rows) -> u32 {
         self.loan(rows).saturating_add(self.room())
     }
 
     /// The tallest slice for which that is within the cap.
-    pub(crate) fn rows_beside_room(&self) -> Rows {
+    pub(crate) fn rows_beside_staging(&self) -> Rows {
         self.cap().checked_sub(self.room()).map_or(Rows::ZERO, |slots| self.rows_within(slots))
     }
 

@@ -1,9 +1,4 @@
-//! Pure plans that the simulated and the real back ends both carry out.
+//! Size calculations that the scheduler, the simulator and the real back ends must agree on.
 
-pub(crate) mod carries;
-pub(crate) mod ledger;
 pub mod lending;
-pub(crate) mod pins;
-pub(crate) mod prefix;
-pub(crate) mod tiles;
 pub mod uploads;

@@ -2,7 +2,7 @@
 
 mod advice;
 mod compose;
-mod counsel;
+mod evaluator;
 mod influence;
 mod question;
 mod ranking;
@@ -13,7 +13,7 @@ use std::time::Duration;
 pub(crate) use advice::Verdict;
 pub use advice::{Admit, Advice, Cut, Displace, Limit, Occasion, Pace, Pause, Purpose, Share};
 pub use compose::{Compose, Condition, Promise, Rules};
-pub(crate) use counsel::{Counsel, Said};
+pub(crate) use evaluator::{Answer, Evaluator};
 pub use question::{Question, Questions};
 pub use threshold::{Attribute, Mark, Quantity, Threshold};
 

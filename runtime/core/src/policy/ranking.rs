@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Counsel;
+use super::Evaluator;
 use crate::{Advice, Job, Offence, Purpose, Question, RequestId, View};
 
 /// Sorts after every key.
@@ -12,7 +12,7 @@ const NO_OPINION: u64 = u64::MAX;
 /// fetch the next block of a long queue while this one is ranked.
 const BLOCK: usize = 8;
 
-impl Counsel {
+impl Evaluator {
     /// All of `jobs`, the first to be served or evicted first.
     pub(crate) fn rank<'a>(
         &self,

@@ -1,4 +1,4 @@
-//! What follows when a step is done.
+//! The fence: committing the progress and the tokens of a step that is done.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,7 +7,7 @@ use super::{Order, Scheduler};
 use crate::view::{Attempt, Flight};
 use crate::{
     Encoding, Ending, Event, Failure, Fault, Job, Lane, Phase, Piece, RequestId, Sampled, Step,
-    StepId, Time, Token, TokenId, Tokens,
+    StepId, Token, TokenId, Tokens,
 };
 
 /// What a step sampled, row by row.
@@ -39,29 +39,10 @@ impl Scheduler {
         let step = flights[at].step.clone();
         let draws = result.and_then(|sampled| self.check(&step, sampled));
         drop(step);
-        let flight = self.view.flights.remove(at);
-        for piece in &flight.step.pieces {
-            self.view.jobs[piece.id].in_flight = false;
-        }
-        if flight.exclusive {
-            self.start_pauses();
-        }
+        let flight = self.view.land(at);
         match draws {
-            Ok(draws) => self.land(flight, draws),
+            Ok(draws) => self.succeed(flight, draws),
             Err(fault) => self.crash(&flight.step, &fault),
-        }
-    }
-
-    /// When the pause of a stream that comes back now begins. A step that was planned without it,
-    /// and keeps it out, is part of its absence: the pause then begins at that step's fence.
-    pub(super) fn pause_start(&self) -> Option<Time> {
-        self.view.flights.iter().all(|flight| !flight.exclusive).then_some(self.view.now)
-    }
-
-    fn start_pauses(&mut self) {
-        let back = self.view.streams().filter(|job| job.pausing_since.is_none());
-        for id in back.map(|job| job.id).collect::<Vec<_>>() {
-            self.view.jobs[id].pausing_since = Some(self.view.now);
         }
     }
 
@@ -93,11 +74,12 @@ impl Scheduler {
         }
     }
 
+    /// Fails the requests of a step that has failed.
     fn crash(&mut self, step: &Step, fault: &Fault) {
         self.tell(Event::StepFailed { step, fault });
         for piece in &step.pieces {
             match self.view.job(piece.id) {
-                Some(_) => self.end(piece.id, Ending::Failed(Failure::Backend(fault.clone()))),
+                Some(_) => self.fail(piece.id, Failure::Backend(fault.clone())),
                 None => self.discard(piece.id),
             }
         }
@@ -106,12 +88,14 @@ impl Scheduler {
         }
     }
 
-    fn land(&mut self, Flight { step, since, alone, .. }: Flight, draws: Draws) {
+    /// Commits a step that has succeeded. Every request's figures are recorded before rules hear of
+    /// the step, and no request ends before they have.
+    fn succeed(&mut self, Flight { step, since, alone, .. }: Flight, draws: Draws) {
         let (took, lane) = (self.view.now - since, step.lane);
         if alone {
             self.view.costs.learn(lane, &step.work, took);
         }
-        self.chunks.advance(&step, &mut self.view.carries);
+        self.read_lane.advance(&mut self.view, &step);
         let per_row = took / step.rows().0.max(1);
         let reaches_end = step.layers.end == self.view.capabilities.layers();
         let (mut landed, mut row) = (Vec::with_capacity(step.pieces.len()), 0);
@@ -129,10 +113,9 @@ impl Scheduler {
         }
         self.tell(Event::Stepped { step: &step, took, tokens: &draws.tokens });
 
-        // The step shares each request's answer, which can grow in place once it is gone.
-        if let Some(mut step) = Arc::into_inner(step).filter(|_| lane == Lane::Decode) {
-            step.pieces.clear();
-            self.spare_pieces.set(step.pieces);
+        // The step holds a reference to each answer. Once it is dropped, they grow without a copy.
+        if let Some(step) = Arc::into_inner(step).filter(|_| lane == Lane::Decode) {
+            self.decode_lane.recycle(step.pieces);
         }
         let mut tokens = draws.tokens.into_iter();
         for (id, from, sampled) in landed {
@@ -149,16 +132,21 @@ impl Scheduler {
         }
     }
 
-    /// Brings a request's figures up to date with its piece of a step.
+    /// Brings a request's figures up to date with its piece of a step, which gave it `run` tokens.
     fn record(&mut self, piece: &Piece, run: Tokens, service: Duration, reaches_end: bool) {
         let (id, now) = (piece.id, self.view.now);
+        let progress = self.read_lane.progress(&self.view, id);
         let job = &mut self.view.jobs[id];
         job.service = job.service.saturating_add(service);
         if reaches_end {
-            job.written = piece.positions.end - (Tokens::of(piece.sampled_rows()) - run);
+            let rejected = Tokens::of(piece.sampled_rows()) - run;
+            self.view.memory.mark_written(job, piece.positions.end - rejected);
         }
-        job.read = self.chunks.progress(id).unwrap_or(job.written);
-        let got_further = job.preemptions == 0 || job.read > job.lost;
+        job.read = progress.unwrap_or(job.written());
+        // Reading again what a preemption lost doesn't count as progress.
+        if job.preemptions == 0 || job.read > job.lost {
+            self.queue.reset_starvation(job);
+        }
         if piece.samples {
             (job.generated, job.run) = (job.generated + run, run);
             job.first_token.get_or_insert(now);
@@ -168,22 +156,29 @@ impl Scheduler {
         }
         if piece.samples && !piece.decodes {
             (job.attempt, job.yielding) = (Attempt::Complete, false);
-            self.begun.retain(|&other| other != id);
+            self.read_lane.leave(id);
             self.view.jobs.set_phase(id, Phase::Decoding);
-        }
-        if got_further {
-            self.forgive(id);
         }
     }
 
-    /// Likewise for an encoder step. Half a tile is lost to a preemption, so after one only a whole
-    /// tile counts as getting further.
+    /// Brings a request's figures up to date with an encoder step. A preemption loses a half-encoded
+    /// tile, so once a request has been preempted only a finished tile counts as progress.
     fn record_encoding(&mut self, id: RequestId, encoding: &Encoding, service: Duration) {
-        let is_whole = self.land_tile(id, encoding);
+        let is_whole = self.tiles.advance(&mut self.view, id, encoding);
         let job = &mut self.view.jobs[id];
         job.service = job.service.saturating_add(service);
         if is_whole || job.preemptions == 0 {
-            self.forgive(id);
+            self.queue.reset_starvation(job);
+        }
+    }
+
+    /// Lets the reads that have not begun use the pages that a read step has just published.
+    fn share_published(&mut self) {
+        let unstarted = self.view.reading().filter(|job| job.attempt == Attempt::Unstarted);
+        for id in unstarted.map(|job| job.id).collect::<Vec<_>>() {
+            let job = &mut self.view.jobs[id];
+            job.has_run |= self.view.memory.adopt_published(job);
+            self.tiles.update_unencoded(job);
         }
     }
 
@@ -208,12 +203,12 @@ impl Scheduler {
             job.finish(token.id, job.generated)
         });
         let (cached, read) = (job.cached, job.progress());
-        self.orders.push_back(Order::Report { id, cached, read, accepted, token });
+        self.outbox.push(Order::Report { id, cached, read, accepted, token });
         if had_guesses {
-            self.trim(id);
+            self.view.memory.trim(job);
         }
         if let Some(from) = written_from {
-            self.publish(id, from);
+            self.view.memory.publish(job, from);
         }
         if let Some(finish) = finish {
             self.end(id, Ending::Finished(finish));

@@ -1,103 +1,85 @@
-//! The state machine: what it is told, what it orders, and the outline of a decision.
+//! The scheduler's state machine. A request passes through these modules in order:
+//!
+//! | Module | What happens to the request |
+//! |---|---|
+//! | [`arrive`] | It is checked and queued |
+//! | [`admit`] | It gets a slot and pages, which [`displace`] may take from others |
+//! | [`cut`] | Its prompt is cut into read (prefill) steps, and later its rows join decode steps |
+//! | [`run`] | A step is launched on one of the two lanes |
+//! | [`fence`] | The step is done, and its progress and tokens are committed |
+//! | [`end`] | It gets its one ending, and its memory is freed |
+//!
+//! What the scheduler remembers is split among the types in [`state`] and
+//! [`SequenceMemory`](crate::memory::SequenceMemory), each with private fields. The code that only
+//! plans or explains sees them through a read-only [`Context`].
 
-mod admission;
-mod by_layers;
-mod chunk;
-mod companions;
-mod decode;
-mod encode;
+mod admit;
+mod arrive;
+mod context;
+mod cut;
+mod displace;
+mod end;
+mod explain;
 mod fence;
-mod floor;
-mod follow;
-mod guard;
-mod guesses;
-mod idleness;
-mod lanes;
-mod lead;
-mod life;
-mod memory;
-mod read;
-mod ring;
-mod room;
-mod slice;
-mod starvation;
-mod wait;
+mod outbox;
+mod run;
+mod state;
 
-use std::cell::Cell;
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use chunk::Chunks;
-use guard::Excuse;
-use guesses::Guesses;
-use idleness::IdleSpell;
-use ring::Ring;
+use context::Context;
+use outbox::Outbox;
+pub use outbox::{Change, Order};
+pub(crate) use state::Tiles;
+use state::{DecodeLane, IdleWatch, ReadLane, Rings, TileEncoder, WaitQueue};
 
-use crate::plan::ledger::Numbers;
-use crate::plan::prefix::{Keyer, Scope};
-use crate::plan::tiles::TileCache;
-use crate::policy::Counsel;
+use crate::memory::Scope;
+use crate::policy::Evaluator;
 use crate::setters::setters;
 use crate::{
-    Bytes, Capabilities, CostModel, Ending, Event, Fault, Job, Observer, Piece, Request, RequestId,
-    Rules, Step, Time, Token, Tokens, View,
+    Capabilities, CostModel, Event, Fault, Job, Observer, Offence, Request, RequestId, Rules, Time,
+    View, Wait,
 };
 
-/// Decides who computes when, on a policy's advice.
+/// The least time between two wake-ups that a policy asks for, so that it can't spin the driver.
+const FINEST_TIMER: Duration = Duration::from_micros(100);
+
+/// Decides which requests compute when, on a policy's advice.
 ///
-/// An engine drives it; use it directly only to study decisions without running them. Each round
-/// is [`advance`](Self::advance), whatever has happened since the last, [`decide`](Self::decide),
-/// and then each [`order`](Self::order). What is said of a request that has ended is ignored.
+/// An engine drives it; use it directly only to study decisions without running them. In each round,
+/// call [`advance`](Self::advance), report what has happened since the last round, call
+/// [`decide`](Self::decide), and carry out each [`order`](Self::order). Calls about a request that
+/// has ended are ignored.
 pub struct Scheduler {
     view: View,
-    counsel: Counsel,
-    observers: Vec<Box<dyn Observer>>,
-    settings: Settings,
-    orders: VecDeque<Order>,
-    arrivals: u64,
-    steps: u64,
-    /// The emptied list of the last decode step. A large one, allocated anew, faults its pages in.
-    spare_pieces: Cell<Vec<Piece>>,
-    keyer: Keyer,
-    guesses: Guesses,
+    policy: Evaluator,
+    outbox: Outbox,
+    queue: WaitQueue,
+    read_lane: ReadLane,
+    decode_lane: DecodeLane,
+    tiles: TileEncoder,
+    rings: Rings,
+    idle: IdleWatch,
     timeouts: BTreeSet<(Time, RequestId)>,
-    reviews: BTreeSet<(Time, RequestId)>,
-    /// The head of the queue, if it has no room and nothing has happened that could replace it.
-    blocked: Option<RequestId>,
-    /// Those that are about to be displaced, and so must join no step.
-    held: Vec<RequestId>,
-    /// Each request's [`Job::passed_over`], less the passes that came while a rule deferred it.
-    passes: BTreeMap<RequestId, u32>,
-    starved: BTreeSet<RequestId>,
-    /// The running reads that have begun. Each has given way to the one after it.
-    begun: Vec<RequestId>,
-    chunks: Chunks,
-    /// The read by layers that had the lane last, and so still has its experts on the device.
-    staged: Option<RequestId>,
-    /// The encoder's carries that hold no tile.
-    tile_carries: Numbers,
-    tile_cache: TileCache,
-    /// How many decode steps the streams may take before the next read step.
-    turns: u32,
-    ring: Ring,
-    excuse: Excuse,
-    idle: IdleSpell,
+    /// Set once the back end is lost. Every later request fails with it.
     lost: Option<Fault>,
+    settings: Settings,
 }
 
 /// How far the guard lets a policy go, and whether tenants share the caches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Settings {
-    /// How many later arrivals may go ahead of a request that gets no further. It is then served
-    /// first, as soon as no rule defers it. The default is 1,024.
+    /// How many later arrivals may overtake a request that makes no progress. The request is then
+    /// served first, as soon as no rule defers it. The default is 1,024.
     pub patience: u32,
-    /// How long a policy may keep putting off work on an idle device. A wait until a time that a
-    /// rule has named doesn't count. The default is a minute.
+    /// How long a policy may keep putting off work on an idle device before it is ejected. A wait
+    /// until a time that a rule has named doesn't count. The default is a minute.
     pub longest_idle: Duration,
-    /// Whether observers hear every opinion, as [`Event::Advised`]. It slows decisions down.
+    /// Whether observers hear each rule's every opinion, as [`Event::Advised`]. This slows decisions.
     pub explain: bool,
     /// Whether a request may reuse the pages and encoded tiles of another tenant. The default is
     /// `false`, because a cache hit tells its caller that someone has sent the same prompt.
@@ -121,50 +103,6 @@ impl Settings {
     }
 }
 
-/// What the scheduler needs done.
-#[derive(Clone, Debug)]
-pub enum Order {
-    /// Run this step, and report its [`fence`](Scheduler::fence).
-    Run(Arc<Step>),
-    /// Size the slots of each stage's upload ring, and report that they are
-    /// [`reserved`](Scheduler::reserved).
-    Reserve(Vec<Bytes>),
-    /// Tell a request what its step has come to.
-    Report {
-        /// The request.
-        id: RequestId,
-        /// How much of it the prefix cache supplied.
-        cached: Tokens,
-        /// How much of it has been read now, with the encoder's work counted in proportion.
-        read: Tokens,
-        /// The guesses that the step confirmed, which come before `token` in the answer.
-        accepted: Vec<Token>,
-        /// The last token that the step gave it, if the step sampled any.
-        token: Option<Token>,
-    },
-    /// Tell a request that the scheduler has moved it.
-    Moved(RequestId, Change),
-    /// Tell a request that it is over.
-    End(RequestId, Ending),
-    /// Tell the back end that nothing it keeps for this request is needed any more.
-    Release(RequestId),
-}
-
-/// How the scheduler has moved a request. Each has an [`Event`] of the same name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Change {
-    /// The request has taken a slot, for the first time or again.
-    Admitted,
-    /// The request's read has stopped so that another can go first.
-    GaveWay,
-    /// The read that gave way goes on.
-    Resumed,
-    /// The request has lost its slot, and keeps its pages.
-    Parked,
-    /// The request has lost its slot and its pages, and will be read again.
-    Preempted,
-}
-
 /// A back end has declared a size of zero, so that nothing could run on it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct NoRoom(&'static str);
@@ -185,114 +123,132 @@ impl Scheduler {
         policy: impl Into<Rules>,
         settings: Settings,
     ) -> Result<Self, NoRoom> {
-        if let Some(size) = capabilities.fault() {
+        if let Some(size) = capabilities.zero_size() {
             return Err(NoRoom(size));
         }
-        let encoder = capabilities.encoder.as_ref();
+        let mut view = View::new(capabilities, costs, settings.share_cache);
         Ok(Self {
-            tile_carries: Numbers::below(encoder.map_or(0, |encoder| encoder.carries)),
-            tile_cache: TileCache::new(encoder.map_or(0, |encoder| encoder.cached_tiles)),
-            chunks: Chunks::new(capabilities.layers()),
-            view: View::new(capabilities, costs),
-            counsel: Counsel::new(policy.into(), settings.explain),
-            observers: Vec::new(),
-            settings,
-            orders: VecDeque::new(),
-            arrivals: 0,
-            steps: 0,
-            spare_pieces: Cell::default(),
-            keyer: Keyer::new(settings.share_cache),
-            guesses: Guesses::default(),
+            policy: Evaluator::new(policy.into(), settings.explain),
+            outbox: Outbox::default(),
+            queue: WaitQueue::new(settings.patience),
+            read_lane: ReadLane::new(&mut view),
+            decode_lane: DecodeLane::default(),
+            tiles: TileEncoder::new(&view.capabilities, settings.share_cache),
+            rings: Rings::default(),
+            idle: IdleWatch::default(),
             timeouts: BTreeSet::new(),
-            reviews: BTreeSet::new(),
-            blocked: None,
-            held: Vec::new(),
-            passes: BTreeMap::new(),
-            starved: BTreeSet::new(),
-            begun: Vec::new(),
-            staged: None,
-            turns: 0,
-            ring: Ring::Unsized,
-            excuse: Excuse::default(),
-            idle: IdleSpell::default(),
             lost: None,
+            settings,
+            view,
         })
     }
 
     /// Has `observer` hear every event from now on.
     pub fn observe(&mut self, observer: Box<dyn Observer>) {
-        self.observers.push(observer);
+        self.outbox.add_observer(observer);
     }
 
-    /// Its state.
+    /// The scheduler's state, as rules see it.
     pub fn view(&self) -> &View {
         &self.view
     }
 
-    /// Starts all that can start. Returns when to decide again, if nothing happens before then.
+    /// Admits every request and launches every step that can start now. Returns when to decide
+    /// again, if nothing happens before then.
     pub fn decide(&mut self) -> Option<Time> {
+        // If the policy offends during a pass, the next pass replaces it and decides again.
         loop {
-            self.eject_offender();
-            self.excuse = Excuse::default();
-            self.held.clear();
-            self.size_ring();
+            if self.policy.offence().is_some() {
+                self.set_policy(Rules::default());
+            }
+            self.idle.take_reason();
+            self.queue.release_held();
+            for correction in self.rings.size(&self.view, &self.policy) {
+                self.tell(Event::Corrected(&correction));
+            }
             if self.grow_streams() {
                 self.admit();
             }
-            // A deferral in the queue is no excuse for holding back a request that has a slot.
-            let deferrals = std::mem::take(&mut self.excuse);
-            while self.ring.is_settled() && self.launch_next() {}
-            if self.excuse.rule.is_none() {
-                self.excuse = deferrals;
-            }
-            self.order_ring();
+            // A deferral in the queue doesn't justify holding back a request that has a slot.
+            let deferrals = self.idle.take_reason();
+            while self.rings.are_ready() && self.launch_next() {}
+            self.idle.fall_back_on(deferrals);
+            self.rings.order_growth(&self.view, &mut self.outbox);
             self.judge_idleness();
-            if self.counsel.offence().is_none() {
+            if self.policy.offence().is_none() {
                 break;
             }
         }
         let timeout = self.timeouts.first().map(|&(time, _)| time);
-        let timers = [self.policy_timer(), timeout, self.view.pins.next_expiry()];
+        let timers = [self.policy_timer(), timeout, self.view.memory.next_pin_expiry()];
         let wake = timers.into_iter().flatten().min().filter(|&time| time != Time::NEVER);
-        self.tell(Event::Decided { wake, reserving: matches!(self.ring, Ring::Ordered { .. }) });
+        self.tell(Event::Decided { wake, reserving: self.rings.are_growing() });
         wake
     }
 
-    /// The next thing to do.
+    /// Takes the oldest order that has not been carried out.
     pub fn order(&mut self) -> Option<Order> {
-        self.orders.pop_front()
+        self.outbox.pop()
+    }
+
+    /// What a request waits for after the latest decision, unless it is in a step or has ended.
+    ///
+    /// Finding the rule behind a wait puts more questions to the policy.
+    pub fn wait(&self, id: RequestId) -> Option<Wait> {
+        self.view.job(id).filter(|job| !job.in_flight).map(|job| explain::wait(self.context(), job))
+    }
+
+    /// Replaces the policy. Live requests go on under the new one from their next step.
+    pub fn set_policy(&mut self, policy: impl Into<Rules>) {
+        if let Some(ejection) = self.policy.offence().cloned() {
+            self.tell(Event::Ejected(&ejection));
+        }
+        self.policy = Evaluator::new(policy.into(), self.settings.explain);
+        self.rings.reconsider();
+        self.queue.unblock();
+        self.idle.end_spell();
+        self.view.deferrals.clear();
+        let arrivals = self.view.jobs().map(Event::Arrived);
+        for event in arrivals.chain(self.view.running().map(Event::Admitted)) {
+            self.policy.observe(&self.view, &event);
+        }
+        // The old policy's reviews mean nothing to the new one, which may want its own.
+        for id in self.view.jobs().map(|job| job.id).collect::<Vec<_>>() {
+            self.queue.set_review(&mut self.view.jobs[id], None);
+            if !self.view.jobs[id].has_run {
+                self.may_start(id);
+            }
+        }
+    }
+
+    /// When the policy wants to be asked again.
+    fn policy_timer(&self) -> Option<Time> {
+        let time = self.queue.next_review().into_iter().chain(self.idle.named_time()).min()?;
+        Some(time.max(self.view.now + FINEST_TIMER))
+    }
+
+    /// Records an offence if the policy has left the device idle with work for too long.
+    fn judge_idleness(&mut self) {
+        let (view, timer) = (&self.view, self.policy_timer());
+        let has_work = view.jobs.live.len() > view.jobs.stalled.len();
+        if !(has_work && view.flights.is_empty() && self.rings.are_ready()) {
+            self.idle.end_spell();
+        } else if let Some(rule) = self.idle.hung_rule(view, timer, self.settings.longest_idle) {
+            self.policy.accuse(rule, Offence::Idled);
+        }
+    }
+
+    fn context(&self) -> Context<'_> {
+        let Self { view, policy, queue, read_lane, decode_lane, tiles, .. } = self;
+        Context { view, policy, queue, read_lane, decode_lane, tiles }
     }
 
     fn tell(&mut self, event: Event<'_>) {
-        broadcast(&mut self.counsel, &mut self.observers, &self.view, event);
+        self.outbox.tell(&mut self.policy, &self.view, event);
     }
 
     fn tell_of(&mut self, id: RequestId, event: impl FnOnce(&Job) -> Event<'_>) {
-        let event = event(&self.view.jobs[id]);
-        let change = match event {
-            Event::Admitted(_) => Some(Change::Admitted),
-            Event::GaveWay { .. } => Some(Change::GaveWay),
-            Event::Resumed(_) => Some(Change::Resumed),
-            Event::Parked(_) => Some(Change::Parked),
-            Event::Preempted(_) => Some(Change::Preempted),
-            _ => None,
-        };
-        self.orders.extend(change.map(|change| Order::Moved(id, change)));
-        broadcast(&mut self.counsel, &mut self.observers, &self.view, event);
-    }
-}
-
-/// Tells everyone of `event`. Observers first hear the opinions that led to it.
-fn broadcast(
-    counsel: &mut Counsel,
-    observers: &mut [Box<dyn Observer>],
-    view: &View,
-    event: Event<'_>,
-) {
-    let (opinions, broken) = (counsel.take_opinions(), counsel.observe(view, &event));
-    let broken = broken.iter().map(|(promise, detail)| Event::Broken { promise, detail });
-    for event in opinions.iter().map(Event::Advised).chain([event]).chain(broken) {
-        observers.iter_mut().for_each(|observer| observer.observe(view, &event));
+        self.outbox.tell(&mut self.policy, &self.view, event(&self.view.jobs[id]));
     }
 }
 

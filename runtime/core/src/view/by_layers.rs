@@ -35,18 +35,18 @@ impl View {
 
     /// The quickest way to read by layers in steps of at most `limit` rows, if there is any.
     pub(crate) fn pass(&self, read: &Job, limit: Rows) -> Option<Pass> {
-        let (capabilities, carry) = (&self.capabilities, self.carries.tallest());
+        let (capabilities, buffer) = (&self.capabilities, self.tallest_free_buffer);
         if capabilities.layers() < 2 || self.lendings().all(|lending| lending.room() == 0) {
             return None;
         }
         let (left, start) = (read.remaining().rows(), read.length() - read.remaining());
         let pictures = read.request.pictures.iter().filter(|_| capabilities.whole_pictures);
         let least = pictures.map(|picture| picture.rows).fold(Rows(1), Rows::max);
-        let most = self.lendings().map(|it| it.rows_beside_room()).fold(carry, Rows::min);
+        let most = self.lendings().map(|it| it.rows_beside_staging()).fold(buffer, Rows::min);
         if most < least || left.min(limit) == Rows::ZERO {
             return None;
         }
-        let passes = left.0.div_ceil(carry.0);
+        let passes = left.0.div_ceil(buffer.0);
         let rows = Rows(left.0.div_ceil(passes));
 
         // Tall slices compute faster, but their buffers push more experts out onto the link.
@@ -76,7 +76,7 @@ impl View {
 
     /// The experts that are absent while a read goes by layers in slices of `rows`.
     fn absent(&self, rows: Rows) -> f64 {
-        let of = |it: Lending| f64::from(it.absent(it.loan_with_room(rows)));
+        let of = |it: Lending| f64::from(it.absent(it.loan_with_staging(rows)));
         self.lendings().map(of).sum::<f64>().max(1.0)
     }
 

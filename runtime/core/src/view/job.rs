@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::plan::prefix::Key;
-use crate::plan::tiles::Tiles;
+use crate::memory::Sequence;
+use crate::scheduler::Tiles;
 use crate::{Finish, PageId, Request, RequestId, SlotId, Time, TokenId, Tokens};
 
 /// Where a request stands.
@@ -71,13 +71,11 @@ pub struct Job {
     /// What was submitted.
     pub request: Arc<Request>,
     pub(crate) answer: Arc<Vec<TokenId>>,
-    pub(crate) pages: Arc<Vec<PageId>>,
-    /// The positions whose keys and values are in its pages, in every layer.
-    pub(crate) written: Tokens,
     /// The last token of its answer, so that a decode step needn't reach for it.
     pub(crate) latest: TokenId,
     /// How long its answer can get.
     pub most_allowed: Tokens,
+    pub(crate) sequence: Sequence,
     /// When it reached the scheduler.
     pub submitted: Time,
     /// When it got its first token.
@@ -98,8 +96,6 @@ pub struct Job {
     /// How often its read has let another go first.
     pub gave_way: u32,
 
-    /// The prefix cache's key for each full page of it.
-    pub(crate) keys: Vec<Key>,
     pub(crate) tiles: Tiles,
     /// The most that it had read when it was preempted. Reading that again is no progress.
     pub(crate) lost: Tokens,
@@ -151,10 +147,8 @@ impl Job {
             unencoded: Tokens::ZERO,
             slot: None,
             answer: Arc::default(),
-            pages: Arc::default(),
-            keys: Vec::new(),
+            sequence: Sequence::default(),
             tiles: Tiles::default(),
-            written: Tokens::ZERO,
             latest: 0,
             lost: Tokens::ZERO,
             attempt: Attempt::Unstarted,
@@ -178,7 +172,7 @@ impl Job {
     /// All that its read comes to, done or not: what is [`uncached`](Self::uncached), and the
     /// encoder's work in tokens of text.
     pub fn effort(&self) -> Tokens {
-        self.uncached() + self.tiles.done + self.unencoded
+        self.uncached() + self.tiles.done() + self.unencoded
     }
 
     /// How far to tell its caller that it has come. The encoder's work counts in proportion, so
@@ -187,7 +181,7 @@ impl Job {
         if self.phase != Phase::Reading {
             return self.read;
         }
-        let done = self.read - self.cached + self.tiles.done;
+        let done = self.read - self.cached + self.tiles.done();
         let share = u64::from(done.0) * u64::from(self.uncached().0) / u64::from(self.effort().0);
         self.cached + Tokens(share as u32)
     }
@@ -214,12 +208,21 @@ impl Job {
 
     /// The KV pages that it holds, in order of position.
     pub fn pages(&self) -> &[PageId] {
-        &self.pages
+        self.sequence.pages()
     }
 
     /// The positions that its next token still needs computed.
     pub fn unwritten(&self) -> Range<Tokens> {
-        self.written..self.length()
+        self.written()..self.length()
+    }
+
+    pub(crate) fn written(&self) -> Tokens {
+        self.sequence.written()
+    }
+
+    /// When the request times out, if it has a timeout.
+    pub(crate) fn deadline(&self) -> Option<Time> {
+        Some(self.arrived + self.request.timeout?)
     }
 
     /// The ids at `positions`: those in the prompt, and those in the answer.

@@ -17,12 +17,10 @@ pub use job::{Job, Phase};
 use jobs::Jobs;
 
 use crate::cost::Calibrated;
-use crate::plan::carries::Carries;
-use crate::plan::ledger::{Ledger, Numbers};
-use crate::plan::pins::Pins;
-use crate::plan::prefix::Key;
+use crate::memory::SequenceMemory;
 use crate::{
-    Bytes, Capabilities, CostModel, Lane, PageId, Pages, RequestId, Step, Time, Tokens, Work,
+    Bytes, Capabilities, CostModel, Lane, PageId, Pages, RequestId, Rows, Step, StepId, Time,
+    Tokens, Work,
 };
 
 /// Everything that a rule may base its advice on. Requests are listed in the order of their submits.
@@ -33,10 +31,10 @@ pub struct View {
     pub(crate) jobs: Jobs,
     /// The waiting requests that were deferred when the policy was last asked about them.
     pub(crate) deferrals: BTreeMap<RequestId, (Arc<str>, Option<Time>)>,
-    pub(crate) slots: Numbers,
-    pub(crate) carries: Carries,
-    pub(crate) ledger: Ledger,
-    pub(crate) pins: Pins,
+    pub(crate) memory: SequenceMemory,
+    /// How many rows the tallest free hidden buffer holds. The read lane keeps this up to date.
+    pub(crate) tallest_free_buffer: Rows,
+    pub(crate) next_step: StepId,
     pub(crate) flights: Vec<Flight>,
     pub(crate) ring: Vec<Bytes>,
     pub(crate) costs: Calibrated,
@@ -66,15 +64,18 @@ pub struct Memory {
 }
 
 impl View {
-    pub(crate) fn new(capabilities: Capabilities, costs: Arc<dyn CostModel>) -> Self {
+    pub(crate) fn new(
+        capabilities: Capabilities,
+        costs: Arc<dyn CostModel>,
+        tenants_share: bool,
+    ) -> Self {
         Self {
             now: Time::ZERO,
             jobs: Jobs::default(),
             deferrals: BTreeMap::new(),
-            slots: Numbers::below(capabilities.slots),
-            carries: Carries::new(&capabilities),
-            ledger: Ledger::new(capabilities.pages),
-            pins: Pins::default(),
+            memory: SequenceMemory::new(&capabilities, tenants_share),
+            tallest_free_buffer: Rows::ZERO,
+            next_step: StepId(0),
             flights: Vec::new(),
             ring: Vec::new(),
             costs: Calibrated::new(costs),
@@ -129,23 +130,23 @@ impl View {
 
     /// How many slots nobody holds.
     pub fn free_slots(&self) -> u32 {
-        self.slots.left()
+        self.memory.slots_left()
     }
 
     /// How many pages a request could take now: the free ones and the cached ones.
     pub fn free_pages(&self) -> Pages {
-        self.ledger.available()
+        let Memory { free, cached, .. } = self.memory.usage();
+        free + cached
     }
 
     /// What the pool's pages are used for.
     pub fn memory(&self) -> Memory {
-        let (available, cached) = (self.ledger.available(), self.ledger.cached());
-        Memory { free: available - cached, cached, held: self.capabilities.pages - available }
+        self.memory.usage()
     }
 
     /// The pages that are pinned for conversations' next turns. Two pins may share a page.
     pub fn retained(&self) -> impl Iterator<Item = PageId> {
-        self.pins.pages()
+        self.memory.pinned()
     }
 
     /// The size of the slots of each stage's upload ring. Empty until they are first reserved.
@@ -167,7 +168,9 @@ impl View {
     /// How much of `job` the prefix cache would supply now. It takes a look-up for each cached page.
     pub fn cached(&self, job: &Job) -> Tokens {
         match job.slot {
-            None if job.phase != Phase::Parked => self.span(self.cached_pages(job, 0).len()),
+            None if job.phase != Phase::Parked => {
+                self.memory.positions_in(self.memory.reusable(job).len())
+            }
             _ => job.cached,
         }
     }
@@ -184,41 +187,41 @@ impl View {
         (work != none).then(|| self.predict(Lane::Decode, &work))
     }
 
-    /// The keys of the pages that `job` may take from the prefix cache.
-    ///
-    /// Its last row is always computed, since the next token comes from it. So a shared page is
-    /// never written.
-    pub(crate) fn reusable_keys<'a>(&self, job: &'a Job) -> &'a [Key] {
-        let usable = (job.length().get() - 1) / self.capabilities.page_size.get();
-        &job.keys[..usable.min(job.keys.len())]
+    /// Every request that holds pages.
+    pub(crate) fn holders(&self) -> impl Iterator<Item = &Job> {
+        self.running().chain(self.jobs.among(&self.jobs.parked))
     }
 
-    /// The cached pages that `job` can use after its first `from`.
-    pub(crate) fn cached_pages(&self, job: &Job, from: usize) -> Vec<PageId> {
-        let keys = self.reusable_keys(job).iter().skip(from);
-        let mut pages: Vec<_> = keys.map_while(|key| self.ledger.find(key)).collect();
-        while self.capabilities.whole_pictures
-            && !pages.is_empty()
-            && job.picture_across(self.span(from + pages.len())).is_some()
-        {
-            pages.pop();
+    /// Whether a running request has all that it needs to join a step now.
+    pub(crate) fn could_run(&self, job: &Job) -> bool {
+        !(job.in_flight || job.stalled || self.memory.needs_page(job))
+    }
+
+    /// When the pause of a stream that comes back now begins. While a step that shuts the streams out
+    /// is in flight this is `None`: the step was planned without the stream, so its fence starts the pause.
+    pub(crate) fn pause_start(&self) -> Option<Time> {
+        self.flights.iter().all(|flight| !flight.exclusive).then_some(self.now)
+    }
+
+    /// Records that a step is in flight.
+    pub(crate) fn launch(&mut self, step: Arc<Step>, exclusive: bool) {
+        self.next_step.0 += 1;
+        step.pieces.iter().for_each(|piece| self.jobs[piece.id].in_flight = true);
+        self.flights.iter_mut().for_each(|flight| flight.alone = false);
+        let (since, alone) = (self.now, self.flights.is_empty());
+        self.flights.push(Flight { step, since, exclusive, alone });
+    }
+
+    /// Records that the step at index `at` of `flights` has reached its fence.
+    pub(crate) fn land(&mut self, at: usize) -> Flight {
+        let flight = self.flights.remove(at);
+        flight.step.pieces.iter().for_each(|piece| self.jobs[piece.id].in_flight = false);
+        if flight.exclusive {
+            let came_back = self.streams().filter(|job| job.pausing_since.is_none());
+            for id in came_back.map(|job| job.id).collect::<Vec<_>>() {
+                self.jobs[id].pausing_since = Some(self.now);
+            }
         }
-        pages
-    }
-
-    /// The positions that `pages` pages hold.
-    pub(crate) fn span(&self, pages: usize) -> Tokens {
-        Tokens::of(pages * self.capabilities.page_size.get())
-    }
-
-    /// Whether a running request needs a page. Only one that has just filled its last can.
-    pub(crate) fn is_hungry(&self, job: &Job) -> bool {
-        job.written.0.is_multiple_of(self.capabilities.page_size.0)
-            && self.lacking(job) > Pages::ZERO
-    }
-
-    /// The pages that `job` lacks for its next token.
-    pub(crate) fn lacking(&self, job: &Job) -> Pages {
-        self.capabilities.pages_for(job.length()) - Pages::of(job.pages.len())
+        flight
     }
 }

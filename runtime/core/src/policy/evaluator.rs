@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// An installed policy. After its first offence it has no opinions, like the one that replaces it.
-pub(crate) struct Counsel {
+pub(crate) struct Evaluator {
     rules: Rules,
     answers: Questions,
     pub(super) columns: usize,
@@ -25,12 +25,12 @@ pub(crate) struct Counsel {
 }
 
 /// The merged answer to a question, and the rule that weighed most in it.
-pub(crate) struct Said<'a, A> {
+pub(crate) struct Answer<'a, A> {
     pub(crate) advice: A,
     pub(crate) rule: &'a Arc<str>,
 }
 
-impl Counsel {
+impl Evaluator {
     pub(crate) fn new(mut rules: Rules, explain: bool) -> Self {
         let (columns, answers) = (rules.number(), rules.answers());
         let opinions = explain.then(RefCell::default);
@@ -41,7 +41,7 @@ impl Counsel {
     /// Finds which rules change a decision, if a test has asked for that. Otherwise `decide`, which
     /// makes the decision without acting on it, is never called.
     #[inline]
-    pub(crate) fn weigh<T: PartialEq>(&self, decide: impl Fn() -> T) {
+    pub(crate) fn count_influence<T: PartialEq>(&self, decide: impl Fn() -> T) {
         if let Some(influence) = &self.influence
             && self.offence().is_none()
         {
@@ -57,7 +57,7 @@ impl Counsel {
         self.answers.contains(question)
     }
 
-    pub(crate) fn admit(&self, view: &View, job: &Job) -> Option<Said<'_, Admit>> {
+    pub(crate) fn admit(&self, view: &View, job: &Job) -> Option<Answer<'_, Admit>> {
         let ask = |policy: &dyn Policy| {
             let Admit { verdict, review, until } = policy.admit(view, job)?;
             let is_due = review.is_some_and(|time| time <= view.now);
@@ -84,7 +84,7 @@ impl Counsel {
         view: &View,
         job: &Job,
         holder: &Job,
-    ) -> Option<Said<'_, Displace>> {
+    ) -> Option<Answer<'_, Displace>> {
         let ask = |policy: &dyn Policy| policy.displace(view, job, holder);
         self.ask(Question::Displace, view, job, ask, Advice::Displace, lower)
     }
@@ -97,11 +97,11 @@ impl Counsel {
     /// The rule that keeps `job` out of `draft`, if one does.
     pub(crate) fn bars(&self, view: &View, job: &Job, draft: &Draft<'_>) -> Option<&Arc<str>> {
         let ask = |policy: &dyn Policy| policy.join(view, job, draft);
-        let said = self.ask(Question::Join, view, job, ask, Advice::Join, lower)?;
-        (!said.advice).then_some(said.rule)
+        let answer = self.ask(Question::Join, view, job, ask, Advice::Join, lower)?;
+        (!answer.advice).then_some(answer.rule)
     }
 
-    pub(crate) fn limit(&self, view: &View, draft: &Draft<'_>) -> Option<Said<'_, Limit>> {
+    pub(crate) fn limit(&self, view: &View, draft: &Draft<'_>) -> Option<Answer<'_, Limit>> {
         let ask = |policy: &dyn Policy| policy.limit(view, draft);
         self.ask(Question::Limit, view, draft.lead()?, ask, Advice::Limit, |merged, next| {
             let before = std::mem::replace(merged, merged.min(next));
@@ -109,24 +109,24 @@ impl Counsel {
         })
     }
 
-    pub(crate) fn pace(&self, view: &View, draft: &Draft<'_>) -> Option<Said<'_, Pace>> {
+    pub(crate) fn pace(&self, view: &View, draft: &Draft<'_>) -> Option<Answer<'_, Pace>> {
         let ask = |policy: &dyn Policy| policy.pace(view, draft);
         self.ask(Question::Pace, view, draft.lead()?, ask, Advice::Pace, first)
     }
 
-    pub(crate) fn share(&self, view: &View, read: &Job) -> Option<Said<'_, Share>> {
+    pub(crate) fn share(&self, view: &View, read: &Job) -> Option<Answer<'_, Share>> {
         let ask = |policy: &dyn Policy| policy.share(view, read);
         self.ask(Question::Share, view, read, ask, Advice::Share, first)
     }
 
-    pub(crate) fn split(&self, view: &View, read: &Job, limit: Rows) -> Option<Said<'_, Cut>> {
+    pub(crate) fn split(&self, view: &View, read: &Job, limit: Rows) -> Option<Answer<'_, Cut>> {
         let ask = |policy: &dyn Policy| policy.split(view, read, limit);
-        let said = self.ask(Question::Split, view, read, ask, Advice::Split, first)?;
-        if said.advice.rows == Rows::ZERO || said.advice.layers == Some(0) {
-            self.accuse(said.rule, Offence::Malformed("split gave a chunk of no rows or layers"));
+        let answer = self.ask(Question::Split, view, read, ask, Advice::Split, first)?;
+        if answer.advice.rows == Rows::ZERO || answer.advice.layers == Some(0) {
+            self.accuse(answer.rule, Offence::Malformed("split gave a chunk of no rows or layers"));
             return None;
         }
-        Some(said)
+        Some(answer)
     }
 
     pub(crate) fn pause(
@@ -134,20 +134,20 @@ impl Counsel {
         view: &View,
         read: &Job,
         occasion: Occasion<'_>,
-    ) -> Option<Said<'_, Pause>> {
+    ) -> Option<Answer<'_, Pause>> {
         let ask = |policy: &dyn Policy| policy.pause(view, read, occasion);
         self.ask(Question::Pause, view, read, ask, Advice::Pause, raise)
     }
 
-    pub(crate) fn reserve(&self, view: &View, stage: usize) -> Option<Said<'_, Bytes>> {
+    pub(crate) fn reserve(&self, view: &View, stage: usize) -> Option<Answer<'_, Bytes>> {
         let rules = leaves(&self.rules.nodes).into_iter();
         let asked = rules.filter(|rule| rule.answers.contains(Question::Reserve));
         let sizes = asked.filter_map(|rule| {
             let size = self.call(rule, |policy| policy.reserve(&view.capabilities, stage))?;
             self.record(rule, None, || Advice::Reserve(size));
-            Some(Said { advice: size, rule: &rule.name })
+            Some(Answer { advice: size, rule: &rule.name })
         });
-        sizes.max_by_key(|said| said.advice)
+        sizes.max_by_key(|answer| answer.advice)
     }
 
     /// Tells every rule and promise. Returns the promises that `event` breaks, each with how.
@@ -191,22 +191,22 @@ impl Counsel {
         ask: impl Fn(&dyn Policy) -> Option<A>,
         report: impl Fn(A) -> Advice,
         merge: impl Fn(&mut A, A) -> bool,
-    ) -> Option<Said<'_, A>> {
-        let mut said: Option<Said<'_, A>> = None;
+    ) -> Option<Answer<'_, A>> {
+        let mut answer: Option<Answer<'_, A>> = None;
         self.visit(question, view, job, |rule| {
             let Some(advice) = self.call(rule, &ask) else { return false };
             self.record(rule, Some(job), || report(advice.clone()));
-            match &mut said {
-                None => said = Some(Said { advice, rule: &rule.name }),
-                Some(said) => {
-                    if merge(&mut said.advice, advice) {
-                        said.rule = &rule.name;
+            match &mut answer {
+                None => answer = Some(Answer { advice, rule: &rule.name }),
+                Some(answer) => {
+                    if merge(&mut answer.advice, advice) {
+                        answer.rule = &rule.name;
                     }
                 }
             }
             true
         });
-        said
+        answer
     }
 
     /// Calls `ask` on each rule that `question` reaches. It returns whether the rule had an opinion.
@@ -300,7 +300,7 @@ impl Counsel {
     }
 }
 
-impl Drop for Counsel {
+impl Drop for Evaluator {
     /// A rule that panicked may do so again when it is dropped.
     fn drop(&mut self) {
         let rules = std::mem::take(&mut self.rules);

@@ -8,20 +8,20 @@ use crate::{PageId, Pages, RequestId, Time};
 
 /// Each pin is one of its pages' holders. They are in order of expiry.
 #[derive(Debug, Default)]
-pub(crate) struct Pins {
+pub(super) struct Pins {
     pins: BTreeMap<(Time, RequestId), Pin>,
     pinned: Pages,
 }
 
 #[derive(Debug)]
-pub(crate) struct Pin {
-    pub(crate) conversation: Option<Key>,
-    pub(crate) pages: Vec<PageId>,
+pub(super) struct Pin {
+    pub(super) conversation: Option<Key>,
+    pub(super) pages: Vec<PageId>,
 }
 
 impl Pins {
     /// Pins as much of a prefix as `budget` allows, in place of the pins that expire first.
-    pub(crate) fn add(
+    pub(super) fn add(
         &mut self,
         ledger: &mut Ledger,
         key: (Time, RequestId),
@@ -38,16 +38,16 @@ impl Pins {
         self.pins.insert(key, pin);
     }
 
-    pub(crate) fn pages(&self) -> impl Iterator<Item = PageId> {
+    pub(super) fn pages(&self) -> impl Iterator<Item = PageId> {
         self.pins.values().flat_map(|pin| pin.pages.iter().copied())
     }
 
-    pub(crate) fn next_expiry(&self) -> Option<Time> {
+    pub(super) fn next_expiry(&self) -> Option<Time> {
         self.pins.first_key_value().map(|(&(until, _), _)| until)
     }
 
     /// Drops the pin that expires first. Returns whether there was one.
-    pub(crate) fn drop_first(&mut self, ledger: &mut Ledger) -> bool {
+    pub(super) fn drop_first(&mut self, ledger: &mut Ledger) -> bool {
         let Some((_, pin)) = self.pins.pop_first() else { return false };
         ledger.release(&pin.pages);
         self.pinned -= Pages::of(pin.pages.len());
@@ -55,7 +55,7 @@ impl Pins {
     }
 
     /// Drops the pins of a conversation whose next turn has come.
-    pub(crate) fn drop_of(&mut self, ledger: &mut Ledger, conversation: Key) {
+    pub(super) fn drop_of(&mut self, ledger: &mut Ledger, conversation: Key) {
         let its = |_: &_, pin: &mut Pin| pin.conversation == Some(conversation);
         for (_, pin) in self.pins.extract_if(.., its) {
             ledger.release(&pin.pages);

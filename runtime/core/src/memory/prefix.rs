@@ -37,12 +37,12 @@ impl Keyer {
     }
 
     /// Extends `job`'s keys to each page that lies wholly before `end`.
-    pub(crate) fn extend(&self, job: &mut Job, end: Tokens, page_size: Tokens) {
-        for page in job.keys.len()..end.get() / page_size.get() {
+    pub(super) fn extend(&self, job: &mut Job, end: Tokens, page_size: Tokens) {
+        for page in job.sequence.keys.len()..end.get() / page_size.get() {
             let start = Tokens::of(page * page_size.get());
             let (positions, request) = (start..start + page_size, &job.request);
             let root = || self.key(&(&request.variant, Scope::of(request, self.tenants_share)));
-            let before = job.keys.last().copied().unwrap_or_else(root);
+            let before = job.sequence.keys.last().copied().unwrap_or_else(root);
 
             let pictures = &request.pictures;
             let past = pictures.partition_point(|picture| picture.positions().end <= start);
@@ -55,7 +55,7 @@ impl Keyer {
                 [ids, []] | [[], ids] => self.key(&(before, pictures, ids)),
                 both => self.key(&(before, pictures, both.concat())),
             };
-            job.keys.push(key);
+            job.sequence.keys.push(key);
         }
     }
 
@@ -66,7 +66,7 @@ impl Keyer {
 
     /// The key of a request's conversation. It covers the tenant even where tenants share pages, so
     /// that one tenant can't release the pages that are retained for another.
-    pub(crate) fn conversation(&self, request: &Request) -> Option<Key> {
+    pub(super) fn conversation(&self, request: &Request) -> Option<Key> {
         let name = request.conversation.as_ref()?;
         Some(self.key(&(Scope::of(request, false), name)))
     }

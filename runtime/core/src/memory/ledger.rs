@@ -3,39 +3,14 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::prefix::Key;
+use crate::free_list::FreeList;
 use crate::{PageId, Pages};
-
-/// Hands out the numbers below a bound. The last returned goes first, so that memory which has
-/// never been touched stays so.
-#[derive(Debug)]
-pub(crate) struct Numbers {
-    returned: Vec<u32>,
-    untouched: std::ops::Range<u32>,
-}
-
-impl Numbers {
-    pub(crate) fn below(bound: u32) -> Self {
-        Self { returned: Vec::new(), untouched: 0..bound }
-    }
-
-    pub(crate) fn left(&self) -> u32 {
-        (self.returned.len() + self.untouched.len()) as u32
-    }
-
-    pub(crate) fn take(&mut self) -> Option<u32> {
-        self.returned.pop().or_else(|| self.untouched.next())
-    }
-
-    pub(crate) fn put(&mut self, number: u32) {
-        self.returned.push(number);
-    }
-}
 
 /// A page is free, held, or cached: published under a key and held by nobody.
 #[derive(Debug)]
-pub(crate) struct Ledger {
+pub(super) struct Ledger {
     entries: Vec<Entry>,
-    free: Numbers,
+    free: FreeList,
     published: HashMap<Key, PageId>,
     /// The cached pages, least recently used first.
     cached: BTreeMap<u64, PageId>,
@@ -51,29 +26,29 @@ struct Entry {
 }
 
 impl Ledger {
-    pub(crate) fn new(pages: Pages) -> Self {
+    pub(super) fn new(pages: Pages) -> Self {
         let (published, cached) = Default::default();
-        Self { entries: Vec::new(), free: Numbers::below(pages.0), published, cached, releases: 0 }
+        Self { entries: Vec::new(), free: FreeList::below(pages.0), published, cached, releases: 0 }
     }
 
-    pub(crate) fn available(&self) -> Pages {
+    pub(super) fn available(&self) -> Pages {
         Pages(self.free.left()) + self.cached()
     }
 
-    pub(crate) fn cached(&self) -> Pages {
+    pub(super) fn cached(&self) -> Pages {
         Pages::of(self.cached.len())
     }
 
-    pub(crate) fn holders(&self, page: PageId) -> u32 {
+    pub(super) fn holders(&self, page: PageId) -> u32 {
         self.entries[page.0 as usize].holders
     }
 
-    pub(crate) fn find(&self, key: &Key) -> Option<PageId> {
+    pub(super) fn find(&self, key: &Key) -> Option<PageId> {
         self.published.get(key).copied()
     }
 
     /// A page to write: a free one, or else the cached one that has gone unused the longest.
-    pub(crate) fn take(&mut self) -> Option<PageId> {
+    pub(super) fn take(&mut self) -> Option<PageId> {
         let page = self.free.take().map(PageId).or_else(|| Some(self.cached.pop_first()?.1))?;
         let index = page.0 as usize;
         self.entries.resize(self.entries.len().max(index + 1), Entry::default());
@@ -86,7 +61,7 @@ impl Ledger {
     }
 
     /// Adds a holder to pages that are held or cached.
-    pub(crate) fn share(&mut self, pages: &[PageId]) {
+    pub(super) fn share(&mut self, pages: &[PageId]) {
         for page in pages {
             let entry = &mut self.entries[page.0 as usize];
             if entry.holders == 0 {
@@ -97,7 +72,7 @@ impl Ledger {
     }
 
     /// Lets others find a full page, unless they can already find one with the same content.
-    pub(crate) fn publish(&mut self, page: PageId, key: Key) {
+    pub(super) fn publish(&mut self, page: PageId, key: Key) {
         if *self.published.entry(key).or_insert(page) == page {
             self.entries[page.0 as usize].key = Some(key);
         }
@@ -105,7 +80,7 @@ impl Ledger {
 
     /// Takes a holder from one sequence's pages. The last goes first, so that the cache loses the
     /// end of a prefix before its start, without which the rest can't be found.
-    pub(crate) fn release(&mut self, pages: &[PageId]) {
+    pub(super) fn release(&mut self, pages: &[PageId]) {
         for &page in pages.iter().rev() {
             let entry = &mut self.entries[page.0 as usize];
             entry.holders -= 1;

@@ -3,8 +3,8 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use super::chunk::Chunk;
 use super::floor::{halvings, raise_to_floor};
+use crate::scheduler::state::Chunk;
 use crate::{Job, Lane, Rows, Supply, Tokens, View, Work};
 
 /// What a read's own rows must stay within.
@@ -25,21 +25,21 @@ pub(super) struct Bounds {
 impl Bounds {
     /// Where a new chunk of `read` ends, if it would otherwise have `rows` rows.
     pub(super) fn end_of(&self, read: &Job, rows: Rows) -> Tokens {
-        (read.written + rows.tokens()).min(self.shared_end.unwrap_or(Tokens::MAX))
+        (read.written() + rows.tokens()).min(self.shared_end.unwrap_or(Tokens::MAX))
     }
 }
 
 /// Chooses the chunk's band, if it is between two, and returns how many rows go through it now.
-pub(super) fn slice(view: &View, chunk: &mut Chunk, lead: &Job, bounds: Bounds) -> Rows {
+pub(super) fn slice(view: &View, chunk: &mut Chunk, primary: &Job, bounds: Bounds) -> Rows {
     let layers = view.capabilities.layers();
-    let (done, rows) = (chunk.band.start, chunk.rows_left().min(bounds.rows));
+    let (done, rows) = (chunk.layers.start, chunk.rows_left().min(bounds.rows));
     let ends = match bounds.by_layers {
-        true if chunk.band.is_empty() => done + 1..=layers.min(done.saturating_add(chunk.stride)),
-        true => chunk.band.end..=chunk.band.end,
+        true if chunk.layers.is_empty() => done + 1..=layers.min(done.saturating_add(chunk.stride)),
+        true => chunk.layers.end..=chunk.layers.end,
         false => layers..=layers,
     };
     let Some(limit) = bounds.time else {
-        chunk.band.end = *ends.end();
+        chunk.layers.end = *ends.end();
         return rows;
     };
     let riders = |end: u32| Work { layers: end - done, ..bounds.riders };
@@ -51,10 +51,10 @@ pub(super) fn slice(view: &View, chunk: &mut Chunk, lead: &Job, bounds: Bounds) 
     };
     let cost = |end: u32, rows: Rows| view.predict(Lane::Read, &work(end, rows));
 
-    let bands = halvings(ends.end() - done).map(|depth| done + depth);
-    let bands = bands.take_while(|end| ends.contains(end)).map(|end| (end, rows));
+    let ranges = halvings(ends.end() - done).map(|depth| done + depth);
+    let ranges = ranges.take_while(|end| ends.contains(end)).map(|end| (end, rows));
     let slices = halvings(rows.0).skip(1).map(|rows| (*ends.start(), Rows(rows)));
-    let cuts = bands.chain(slices).map(|(end, rows)| {
+    let cuts = ranges.chain(slices).map(|(end, rows)| {
         let mut work = work(end, rows);
         // A layer's experts are staged once, however many slices it has.
         if work.supply == Supply::Staging {
@@ -70,11 +70,11 @@ pub(super) fn slice(view: &View, chunk: &mut Chunk, lead: &Job, bounds: Bounds) 
     let least = view.predict(Lane::Read, &riders(end).with(front..front + Tokens(1), false));
     let time = if least > limit { least.saturating_mul(2).max(time) } else { time };
     let most = largest(1..=rows.0, |rows| cost(end, Rows(rows)) <= time);
-    chunk.band.end = end;
+    chunk.layers.end = end;
     // Slices of one size, so that none is a sliver. After a slice through all layers the rest of its
     // chunk is cut afresh, so there only the prompt's end can leave one.
-    let is_cut_afresh = most < rows.0 && chunk.band == (0..layers);
-    let all = if is_cut_afresh { rows.max(lead.remaining().rows()) } else { rows };
+    let is_cut_afresh = most < rows.0 && chunk.layers == (0..layers);
+    let all = if is_cut_afresh { rows.max(primary.remaining().rows()) } else { rows };
     all.even_slice(Rows(most))
 }
 

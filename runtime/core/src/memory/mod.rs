@@ -1,0 +1,273 @@
+//! The one owner of each request's device memory: its slot, its KV pages and their place in the
+//! prefix cache.
+//!
+//! This module only keeps the books. The scheduler decides who gains or loses memory, and never takes
+//! any from a request whose step is in flight.
+
+mod ledger;
+mod pins;
+mod prefix;
+
+use std::sync::Arc;
+
+use ledger::Ledger;
+use pins::{Pin, Pins};
+pub(crate) use prefix::{Key, Keyer, Scope};
+
+use crate::free_list::FreeList;
+use crate::{Capabilities, Job, Memory, PageId, Pages, Phase, Piece, SlotId, Time, Tokens};
+
+/// The memory that one request holds. Only [`SequenceMemory`] can change it.
+// A decode step reads the first two fields, so they stay next to the hot fields of `Job`.
+#[derive(Clone, Debug, Default)]
+#[repr(C)]
+pub(crate) struct Sequence {
+    pages: Arc<Vec<PageId>>,
+    written: Tokens,
+    /// The prefix cache's key for each full page of the prompt and the answer.
+    keys: Vec<Key>,
+}
+
+impl Sequence {
+    /// The request's KV pages, in order of position.
+    pub(crate) fn pages(&self) -> &Arc<Vec<PageId>> {
+        &self.pages
+    }
+
+    /// How many positions have their keys and values in the pages, for every layer.
+    pub(crate) fn written(&self) -> Tokens {
+        self.written
+    }
+}
+
+/// Allocates slots and KV pages to requests, and keeps the prefix cache.
+#[derive(Debug)]
+pub(crate) struct SequenceMemory {
+    slots: FreeList,
+    ledger: Ledger,
+    pins: Pins,
+    keyer: Keyer,
+    pool: Pages,
+    page_size: Tokens,
+    shared_pages: bool,
+    whole_pictures: bool,
+}
+
+/// The changes, in the order of a request's life.
+impl SequenceMemory {
+    pub(crate) fn new(capabilities: &Capabilities, tenants_share: bool) -> Self {
+        let &Capabilities { pages: pool, page_size, shared_pages, whole_pictures, .. } =
+            capabilities;
+        let (slots, ledger) = (FreeList::below(capabilities.slots), Ledger::new(pool));
+        let (pins, keyer) = (Pins::default(), Keyer::new(tenants_share));
+        Self { slots, ledger, pins, keyer, pool, page_size, shared_pages, whole_pictures }
+    }
+
+    /// Prepares a request that holds nothing, because it is new or was preempted, to be read from
+    /// the start. [`Job::cached`] becomes what the prefix cache could supply now.
+    pub(crate) fn enqueue(&self, job: &mut Job) {
+        if self.shared_pages {
+            self.keyer.extend(job, job.prompt, self.page_size);
+        }
+        restart(job, self.positions_in(self.cached_pages(job, 0).len()), Tokens::ZERO);
+    }
+
+    /// Gives a request a slot, its cached prefix and new pages for the rest of what it must read.
+    /// The caller has checked that they are available.
+    pub(crate) fn admit(&mut self, job: &mut Job) {
+        if job.phase != Phase::Parked {
+            let reusable = self.cached_pages(job, 0);
+            let cached = self.positions_in(reusable.len());
+            self.ledger.share(&reusable);
+            job.sequence.pages = Arc::new(reusable);
+            restart(job, cached, cached);
+        }
+        if let Some(conversation) = self.keyer.conversation(&job.request) {
+            self.pins.drop_of(&mut self.ledger, conversation);
+        }
+        self.grow(job, job.length());
+        job.slot = self.slots.take().map(SlotId);
+    }
+
+    /// Swaps the empty pages of an admitted request, whose read has not begun, for any that others
+    /// have published since. Returns whether there were any.
+    pub(crate) fn adopt_published(&mut self, job: &mut Job) -> bool {
+        let from = self.next_page(job);
+        let found = self.cached_pages(job, from);
+        let replaced = from..from + found.len();
+        let cached = self.positions_in(replaced.end);
+        self.ledger.share(&found);
+        self.ledger.release(&job.sequence.pages[replaced.clone()]);
+        Arc::make_mut(&mut job.sequence.pages)[replaced].copy_from_slice(&found);
+        restart(job, cached, cached);
+        !found.is_empty()
+    }
+
+    /// Gives a request free or cached pages until they hold `end` positions. Returns false if the
+    /// pool runs out first.
+    pub(crate) fn grow(&mut self, job: &mut Job, end: Tokens) -> bool {
+        while self.positions_in(job.sequence.pages.len()) < end {
+            let Some(page) = self.ledger.take() else { return false };
+            Arc::make_mut(&mut job.sequence.pages).push(page);
+        }
+        true
+    }
+
+    /// Records that a request's positions up to `end` have been through every layer.
+    pub(crate) fn mark_written(&self, job: &mut Job, end: Tokens) {
+        job.sequence.written = end;
+    }
+
+    /// Frees the pages of a stream that hold only the rows of wrong guesses.
+    pub(crate) fn trim(&mut self, job: &mut Job) {
+        let needed = self.pages_for(job.written()).get();
+        self.ledger.release(&Arc::make_mut(&mut job.sequence.pages).split_off(needed));
+    }
+
+    /// Offers the prefix cache the pages that a request has filled since position `from`.
+    pub(crate) fn publish(&mut self, job: &mut Job, from: Tokens) {
+        if self.shared_pages {
+            self.keyer.extend(job, job.written(), self.page_size);
+            for page in from.get() / self.page_size.get()..self.next_page(job) {
+                self.ledger.publish(job.sequence.pages[page], job.sequence.keys[page]);
+            }
+        }
+    }
+
+    /// Keeps a finished request's full pages from eviction until `until`, for its conversation's next
+    /// turn. Pins take at most half of the pool.
+    pub(crate) fn pin(&mut self, job: &Job, until: Time) {
+        let written = job.sequence.keys.iter().take(self.next_page(job));
+        let pages = written.map_while(|key| self.ledger.find(key)).collect();
+        let pin = Pin { conversation: self.keyer.conversation(&job.request), pages };
+        self.pins.add(&mut self.ledger, (until, job.id), pin, Pages(self.pool.0 / 2));
+    }
+
+    /// Drops the pin that expires first. Returns whether there was one.
+    pub(crate) fn unpin(&mut self) -> bool {
+        self.pins.drop_first(&mut self.ledger)
+    }
+
+    pub(crate) fn free_slot(&mut self, job: &mut Job) {
+        if let Some(SlotId(slot)) = job.slot.take() {
+            self.slots.put(slot);
+        }
+    }
+
+    /// Takes all of a request's pages. The published ones stay in the prefix cache.
+    pub(crate) fn free_pages(&mut self, job: &mut Job) {
+        self.ledger.release(&std::mem::take(&mut job.sequence.pages));
+    }
+}
+
+/// Sets where a request's read starts. The three counts are reset only here, so they can't disagree.
+fn restart(job: &mut Job, cached: Tokens, written: Tokens) {
+    (job.cached, job.read, job.sequence.written) = (cached, written, written);
+}
+
+/// The questions, which change nothing.
+impl SequenceMemory {
+    pub(crate) fn slots_left(&self) -> u32 {
+        self.slots.left()
+    }
+
+    pub(crate) fn usage(&self) -> Memory {
+        let (available, cached) = (self.ledger.available(), self.ledger.cached());
+        Memory { free: available - cached, cached, held: self.pool - available }
+    }
+
+    pub(crate) fn pinned(&self) -> impl Iterator<Item = PageId> {
+        self.pins.pages()
+    }
+
+    pub(crate) fn next_pin_expiry(&self) -> Option<Time> {
+        self.pins.next_expiry()
+    }
+
+    /// How many positions `pages` pages hold.
+    pub(crate) fn positions_in(&self, pages: usize) -> Tokens {
+        Tokens::of(pages * self.page_size.get())
+    }
+
+    /// How many more pages `job` needs for its next token.
+    pub(crate) fn lacking(&self, job: &Job) -> Pages {
+        self.pages_for(job.length()) - Pages::of(job.pages().len())
+    }
+
+    /// Whether a running request needs another page. That happens only at a page boundary.
+    pub(crate) fn needs_page(&self, job: &Job) -> bool {
+        job.written().0.is_multiple_of(self.page_size.0) && self.lacking(job) > Pages::ZERO
+    }
+
+    /// Whether `piece` took pages for its guesses, which its fence may give back.
+    pub(crate) fn holds_guess_pages(&self, piece: &Piece) -> bool {
+        let own_row = piece.positions.start + Tokens(1);
+        !piece.guesses.is_empty() && Pages::of(piece.pages.len()) > self.pages_for(own_row)
+    }
+
+    /// The cached pages that a waiting request would start from. A parked one has its own.
+    pub(crate) fn reusable(&self, job: &Job) -> Vec<PageId> {
+        if job.phase == Phase::Parked { Vec::new() } else { self.cached_pages(job, 0) }
+    }
+
+    /// How many available pages admitting `job` would use up, if it starts from `reusable`.
+    pub(crate) fn needed_by(&self, job: &Job, reusable: &[PageId]) -> Pages {
+        let held_by_others = reusable.iter().filter(|&&page| self.ledger.holders(page) > 0);
+        self.lacking(job) - Pages::of(held_by_others.count())
+    }
+
+    /// How many pages evicting `holder` would gain for a request that starts from `reusable`.
+    pub(crate) fn freed_by(&self, holder: &Job, reusable: &[PageId]) -> Pages {
+        let gains = |&(at, page): &(usize, &PageId)| {
+            self.ledger.holders(*page) == 1 && reusable.get(at) != Some(page)
+        };
+        Pages::of(holder.pages().iter().enumerate().filter(gains).count())
+    }
+
+    /// The index of the first page that `job` has not filled.
+    pub(crate) fn next_page(&self, job: &Job) -> usize {
+        job.written().get() / self.page_size.get()
+    }
+
+    /// Whether `leader` has yet to fill a page that `follower` could use as its next one.
+    pub(crate) fn will_supply(&self, leader: &Job, follower: &Job) -> bool {
+        let page = self.next_page(follower);
+        let wanted = self.reusable_keys(follower).get(page);
+        wanted.is_some()
+            && leader.sequence.keys.get(page) == wanted
+            && self.next_page(leader) <= page
+    }
+
+    /// The position at which the pages that `follower` could take from `leader` end.
+    pub(crate) fn shared_end(&self, leader: &Job, follower: &Job) -> Tokens {
+        let page = self.next_page(follower);
+        let pairs = self.reusable_keys(follower).iter().zip(&leader.sequence.keys).skip(page);
+        self.positions_in(page + pairs.take_while(|(ours, theirs)| ours == theirs).count())
+    }
+
+    fn pages_for(&self, tokens: Tokens) -> Pages {
+        Pages(tokens.0.div_ceil(self.page_size.0))
+    }
+
+    /// The keys of the pages that `job` may take from the prefix cache.
+    ///
+    /// The page of its last row is left out: that row must be computed to sample the next token, and
+    /// a shared page is never written.
+    fn reusable_keys<'a>(&self, job: &'a Job) -> &'a [Key] {
+        let usable = (job.length().get() - 1) / self.page_size.get();
+        &job.sequence.keys[..usable.min(job.sequence.keys.len())]
+    }
+
+    /// The cached pages that `job` can use after its first `from` pages.
+    fn cached_pages(&self, job: &Job, from: usize) -> Vec<PageId> {
+        let keys = self.reusable_keys(job).iter().skip(from);
+        let mut pages: Vec<_> = keys.map_while(|key| self.ledger.find(key)).collect();
+        while self.whole_pictures
+            && !pages.is_empty()
+            && job.picture_across(self.positions_in(from + pages.len())).is_some()
+        {
+            pages.pop();
+        }
+        pages
+    }
+}

@@ -1,0 +1,93 @@
+//! Cutting work into steps. These functions only plan: [`run`](super::run) launches what they return.
+//!
+//! [`decode`] batches the streams. [`read`] plans a read (prefill) step, in this order:
+//!
+//! 1. [`primary`] chooses whose prompt is read, and [`follow`] may put a request that shares its
+//!    prefix in its place.
+//! 2. [`encode`] plans a step of the picture encoder instead, if a tile lies ahead.
+//! 3. The policy cuts a chunk, which [`companions`] fills up with short prompts, or has the whole
+//!    prompt go [`by_layers`].
+//! 4. [`slice`](mod@slice) fits the chunk to the time limit, but not below the [`floor`].
+
+mod by_layers;
+mod companions;
+pub(super) mod decode;
+mod encode;
+mod floor;
+mod follow;
+pub(super) mod primary;
+pub(super) mod read;
+mod slice;
+
+use std::ops::Range;
+
+use super::Context;
+use super::state::IdleReason;
+use crate::{Draft, Job, Lane, Pace, Phase, Piece, Rows, Step, Tokens, View, Work};
+
+/// Asks the policy whether a finished draft runs now, and fails if it must wait. A step whose first
+/// request is starved never waits.
+fn keep_pace(
+    Context { view, policy, queue, .. }: Context<'_>,
+    draft: &Draft<'_>,
+) -> Result<(), IdleReason> {
+    let is_starved = draft.lead().is_some_and(|primary| queue.is_starved(primary.id));
+    let Some(answer) = policy.pace(view, draft).filter(|_| !is_starved) else { return Ok(()) };
+    match answer.advice {
+        Pace::Until(time) if time > view.now => {
+            // A rule that gathers requests counts from the oldest, so its time lapses if that one ends.
+            let served = draft.jobs.iter().chain(&draft.followers);
+            let oldest = served.min_by_key(|job| (job.arrived, job.id));
+            Err(IdleReason::until(oldest.map(|job| (time, job.id)), answer.rule))
+        }
+        Pace::AfterDecode if draft.lane == Lane::Read && view.streams().len() > 0 => {
+            Err(IdleReason::by(Some(answer.rule)))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The next step to be launched, with no rows yet.
+fn empty_step(view: &View, lane: Lane, layers: Range<u32>) -> Step {
+    Step {
+        id: view.next_step,
+        lane,
+        work: Work::through(layers.end - layers.start),
+        layers,
+        pieces: Vec::new(),
+        ids: Vec::new(),
+        carry: None,
+        beside: false,
+        loans: Vec::new(),
+        staging: None,
+        encoding: None,
+        tiles: Vec::new(),
+    }
+}
+
+/// Adds a running request's rows at `positions` to `step`. They lie at `offset` in its hidden buffer.
+fn add_piece(view: &View, step: &mut Step, job: &Job, positions: Range<Tokens>, offset: Rows) {
+    let decodes = job.phase == Phase::Decoding;
+    let samples = step.layers.end == view.capabilities.layers() && positions.end == job.length();
+    match decodes {
+        true => step.ids.push(job.latest),
+        false => step.ids.extend(job.ids(&positions).into_iter().flatten()),
+    }
+    if !decodes && step.layers.contains(&0) {
+        let (piece, tiles) = (step.pieces.len(), job.tiles.among(&positions));
+        step.tiles.extend(tiles.map(|(picture, rows)| ((piece, picture), rows)));
+    }
+    step.work = step.work.with(positions.clone(), samples);
+    step.pieces.push(Piece {
+        id: job.id,
+        request: job.request.clone(),
+        answer: job.answer.clone(),
+        slot: job.slot.expect("only running requests are drafted"),
+        positions,
+        pages: job.sequence.pages().clone(),
+        carry_at: offset,
+        decodes,
+        samples,
+        guesses: Vec::new(),
+    });
+}

@@ -1,0 +1,146 @@
+//! Keeping each stage's upload ring large enough.
+//!
+//! Allocating pinned memory stalls the whole device. So the rings are sized when a policy is
+//! installed, they never shrink, and no step is in flight while they grow.
+
+use crate::plan::uploads::{self, Upload};
+use crate::policy::Evaluator;
+use crate::scheduler::{Order, Outbox};
+use crate::{Bytes, Correction, Invariant, RequestId, Step, View};
+
+/// A ring slot larger than this, and than any upload, is a mistake that would waste pinned memory.
+const LARGEST_SLOT: Bytes = Bytes(256 << 20);
+
+#[derive(Debug, Default)]
+pub(crate) struct Rings(State);
+
+#[derive(Debug, Default)]
+enum State {
+    /// The policy has not been asked for the sizes.
+    #[default]
+    Unsized,
+    /// The first reservation failed. It is tried again for the next request.
+    Missing,
+    /// The rings will grow when no step is in flight.
+    Wanted(Growth),
+    /// The rings are growing. `is_stale` if the policy has changed since, and must be asked next.
+    Growing {
+        growth: Growth,
+        is_stale: bool,
+    },
+    Ready,
+}
+
+/// The new slot size for each stage, and the request that can't be read without it, if any.
+type Growth = (Vec<Bytes>, Option<RequestId>);
+
+/// An upload that is too large for the first stage's ring slots.
+pub(crate) struct Misfit {
+    id: RequestId,
+    size: Bytes,
+}
+
+impl Rings {
+    pub(crate) fn are_ready(&self) -> bool {
+        matches!(self.0, State::Ready)
+    }
+
+    pub(crate) fn are_growing(&self) -> bool {
+        matches!(self.0, State::Growing { .. })
+    }
+
+    /// Has the sizes asked for again, because the policy has changed.
+    pub(crate) fn reconsider(&mut self) {
+        match &mut self.0 {
+            State::Growing { is_stale, .. } => *is_stale = true,
+            state => *state = State::Unsized,
+        }
+    }
+
+    /// Asks the policy for the sizes, if it has not given them. Returns the advice that was corrected.
+    pub(crate) fn size(&mut self, view: &View, policy: &Evaluator) -> Vec<Correction> {
+        let mut corrections = Vec::new();
+        let is_needed = matches!(self.0, State::Missing) && !view.jobs.live.is_empty();
+        if is_needed || matches!(self.0, State::Unsized) {
+            let size = |stage| {
+                let present = view.ring.get(stage).copied().unwrap_or_default();
+                slot_size(view, policy, stage, &mut corrections).max(present)
+            };
+            let sizes: Vec<_> = (0..view.capabilities.stages.len()).map(size).collect();
+            self.0 = if sizes == view.ring { State::Ready } else { State::Wanted((sizes, None)) };
+        }
+        corrections
+    }
+
+    /// If one of `step`'s uploads doesn't fit the rings, has them grow and returns that upload.
+    pub(crate) fn grow_for(&mut self, view: &View, step: &Step) -> Option<Misfit> {
+        let capabilities = &view.capabilities;
+        let mut uploads = uploads::of(step, capabilities, 0).into_iter();
+        let upload = uploads.find(|it| it.size(capabilities) > view.ring[0])?;
+
+        // Ids and tables always fit, and a step that sends pixels has only one piece.
+        let piece = if let Upload::Picture { piece, .. } = upload { piece } else { 0 };
+        let (id, mut sizes) = (step.pieces[piece].id, view.ring.clone());
+        sizes[0] = uploads::largest(capabilities, 0, true);
+        self.0 = State::Wanted((sizes, Some(id)));
+        Some(Misfit { id, size: upload.size(capabilities) })
+    }
+
+    /// Orders any growth that is wanted, once no step is in flight.
+    pub(crate) fn order_growth(&mut self, view: &View, outbox: &mut Outbox) {
+        if let State::Wanted(growth) = &mut self.0
+            && view.flights.is_empty()
+        {
+            outbox.push(Order::Reserve(growth.0.clone()));
+            self.0 = State::Growing { growth: std::mem::take(growth), is_stale: false };
+        }
+    }
+
+    /// Ends the growth that was ordered, whether or not it succeeded, and returns it.
+    pub(crate) fn finish_growth(&mut self) -> Option<Growth> {
+        let State::Growing { growth, is_stale } = &mut self.0 else { return None };
+        let growth = std::mem::take(growth);
+        self.0 = if *is_stale { State::Unsized } else { State::Ready };
+        Some(growth)
+    }
+
+    /// Records that the back end has no usable rings.
+    pub(crate) fn mark_missing(&mut self) {
+        self.0 = State::Missing;
+    }
+}
+
+impl Misfit {
+    /// Names the rule that reserved too little. If the policy asked for enough and the allocation
+    /// failed, no rule is at fault.
+    pub(crate) fn blame(self, view: &View, policy: &Evaluator) -> Option<Correction> {
+        let (Self { id, size }, slot) = (self, view.ring[0]);
+        Some(Correction {
+            invariant: Invariant::UploadFitsRing,
+            rule: policy.reserve(view, 0).filter(|answer| answer.advice < size)?.rule.clone(),
+            request: Some(id),
+            detail: format!("{id} sends a picture's run of {size} to a slot of {slot}"),
+        })
+    }
+}
+
+/// The slot size that the policy wants for `stage`, unless that is too small for text or absurdly large.
+fn slot_size(
+    view: &View,
+    policy: &Evaluator,
+    stage: usize,
+    corrections: &mut Vec<Correction>,
+) -> Bytes {
+    let [text, any] = [false, true].map(|it| uploads::largest(&view.capabilities, stage, it));
+    policy.count_influence(|| policy.reserve(view, stage).map(|answer| answer.advice));
+    let Some(answer) = policy.reserve(view, stage) else { return any };
+    let asked = answer.advice;
+    let (size, invariant) = match asked {
+        _ if asked < text => (text, Invariant::UploadFitsRing),
+        _ if asked > any.max(LARGEST_SLOT) => (any, Invariant::MemoryConserved),
+        _ => return asked,
+    };
+    let detail = format!("it reserved ring slots of {asked} on stage {stage}, not {size}");
+    corrections.push(Correction { invariant, rule: answer.rule.clone(), request: None, detail });
+    size
+}

@@ -9,7 +9,7 @@ use std::task::{Context, Poll, Wake, Waker};
 use futures::future::BoxFuture;
 use laneway_core::Time;
 use laneway_engine::Clock;
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 
 /// A clock of virtual time. Clones share the same time and timers.
 #[derive(Clone, Debug, Default)]
@@ -47,26 +47,22 @@ impl VirtualClock {
 
     /// Moves to the earliest timer, and fires it.
     pub fn jump(&self) -> Result<(), Deadlock> {
-        let mut state = self.state();
+        let mut state = self.0.lock();
         let ((time, _), waker) = state.timers.pop_first().ok_or(Deadlock(state.now))?;
         state.now = state.now.max(time);
         drop(state);
         waker.wake();
         Ok(())
     }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock()
-    }
 }
 
 impl Clock for VirtualClock {
     fn now(&self) -> Time {
-        self.state().now
+        self.0.lock().now
     }
 
     fn sleep_until(&self, time: Time) -> BoxFuture<'static, ()> {
-        let mut state = self.state();
+        let mut state = self.0.lock();
         state.made += 1;
         Box::pin(Sleep { clock: self.clone(), key: (time, state.made) })
     }
@@ -81,7 +77,7 @@ impl Future for Sleep {
     type Output = ();
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        let mut state = self.clock.state();
+        let mut state = self.clock.0.lock();
         if self.key.0 <= state.now {
             return Poll::Ready(());
         }
@@ -92,7 +88,7 @@ impl Future for Sleep {
 
 impl Drop for Sleep {
     fn drop(&mut self) {
-        let _waker = self.clock.state().timers.remove(&self.key);
+        let _waker = self.clock.0.lock().timers.remove(&self.key);
     }
 }
 

@@ -158,11 +158,9 @@ impl<S: Default> Model<S> {
         let advanced = advanced.unwrap_or_else(|panic| {
             Err(Fault::step(format!("forward panicked: {}", panic_message(&*panic))))
         });
-        let (state, logits) = match advanced {
-            Ok((state, logits)) => (Ok(state), Ok(logits)),
-            Err(fault) => (Err(fault.clone()), Err(fault)),
-        };
-        self.states.insert(piece.id, state);
-        logits
+        let (state, logits) =
+            advanced.inspect_err(|fault| _ = self.states.insert(piece.id, Err(fault.clone())))?;
+        self.states.insert(piece.id, Ok(state));
+        Ok(logits)
     }
 }

@@ -119,51 +119,33 @@ impl Builder {
 
     /// Makes the engine, and the driver that must be polled for anything to happen.
     pub fn build(self) -> Result<(Engine, Driver), NoRoom> {
-        let Self {
-            backend, policy, settings, observers, clock, name, recorder, queue, buffer, ..
-        } = self;
+        let Self { backend, settings, request_memory, .. } = self;
         let capabilities = backend.capabilities();
         let mut scheduler =
-            Scheduler::new(capabilities.clone(), backend.costs(), policy, settings)?;
+            Scheduler::new(capabilities.clone(), backend.costs(), self.policy, settings)?;
 
-        let name =
-            name.unwrap_or_else(|| UNNAMED.fetch_add(1, Ordering::Relaxed).to_string().into());
-        let registry = Registry::new(name.clone(), recorder);
-        let endings = Endings::new(&registry);
+        let unnamed = || UNNAMED.fetch_add(1, Ordering::Relaxed).to_string().into();
+        let name = self.name.unwrap_or_else(unnamed);
+        let registry = Registry::new(name.clone(), self.recorder);
         let waiting = meter::waiting_gauge(&registry);
-        let charged = meter::budget_gauge(&registry, self.request_memory);
-        let budget = Arc::new(Budget::new(self.request_memory, charged));
-        let reporter = Reporter::new(name.clone(), scheduler.view());
-        let report = reporter.report();
-        scheduler.observe(Box::new(reporter));
-        scheduler.observe(Box::new(Meter::new(registry, endings.clone(), scheduler.view())));
-        observers.into_iter().for_each(|observer| scheduler.observe(observer));
-
-        let inbox = Arc::new(Inbox::new(capabilities.slots as usize, queue, waiting));
-        let clock = clock.unwrap_or_else(|| backend.clock());
+        let charged = meter::budget_gauge(&registry, request_memory);
         let (running, stopped) = oneshot::channel();
-        let driver = Driver::new(
-            scheduler,
-            backend,
-            clock.clone(),
-            inbox.clone(),
-            endings.clone(),
-            self.guesser,
-            running,
-        );
-        let stopped = stopped.shared();
         let shared = Shared {
+            inbox: Arc::new(Inbox::new(capabilities.slots as usize, self.queue, waiting)),
+            budget: Arc::new(Budget::new(request_memory, charged)),
+            clock: self.clock.unwrap_or_else(|| backend.clock()),
+            report: Arc::default(),
+            endings: Endings::new(&registry),
+            stopped: stopped.shared(),
+            buffer: self.buffer,
             name,
             capabilities,
             settings,
-            inbox,
-            budget,
-            clock,
-            report,
-            endings,
-            stopped,
-            buffer,
         };
+        scheduler.observe(Box::new(Reporter::new(&shared, scheduler.view())));
+        scheduler.observe(Box::new(Meter::new(registry, shared.endings.clone(), scheduler.view())));
+        self.observers.into_iter().for_each(|observer| scheduler.observe(observer));
+        let driver = Driver::new(scheduler, backend, self.guesser, &shared, running);
         Ok((Engine(Arc::new(shared)), driver))
     }
 }

@@ -17,6 +17,7 @@ use laneway_core::{
     Ending, Failure, Fault, Order, RequestId, Scheduler, Step, StepId, Time, Tokens,
 };
 
+use crate::engine::Shared;
 use crate::guess::Guesses;
 use crate::inbox::{Command, Inbox, Mail, Submission};
 use crate::meter::Endings;
@@ -66,29 +67,25 @@ impl Driver {
     pub(crate) fn new(
         scheduler: Scheduler,
         backend: Arc<dyn Backend>,
-        clock: Arc<dyn Clock>,
-        inbox: Arc<Inbox>,
-        endings: Endings,
         guesser: Option<Arc<dyn Guesser>>,
+        engine: &Shared,
         running: oneshot::Sender<Infallible>,
     ) -> Self {
-        let (tasks, traced, calls, returned, stalls, sleep) = Default::default();
-        let (wake, running) = (Some(Time::ZERO), Some(running));
         Self {
             scheduler,
             backend,
-            clock,
-            inbox,
-            endings,
             guesser,
-            tasks,
-            traced,
-            calls,
-            returned,
-            stalls,
-            wake,
-            sleep,
-            running,
+            clock: engine.clock.clone(),
+            inbox: engine.inbox.clone(),
+            endings: engine.endings.clone(),
+            tasks: BTreeMap::new(),
+            traced: BTreeSet::new(),
+            calls: Vec::new(),
+            returned: Vec::new(),
+            stalls: Stalls::default(),
+            wake: Some(Time::ZERO),
+            sleep: None,
+            running: Some(running),
         }
     }
 
@@ -123,7 +120,7 @@ impl Driver {
     }
 
     /// Gives the scheduler a new request, and makes the request's task.
-    fn arrive(&mut self, Submission { request, output, span }: Submission) {
+    fn arrive(&mut self, Submission { request, sender, span }: Submission) {
         let limit = self.scheduler.view().capabilities().max_guesses as usize;
         let guesser = self.guesser.clone().filter(|_| limit > 0);
         let guesses = guesser.map(|it| Box::new(Guesses::new(it, request.clone(), limit)));
@@ -132,7 +129,7 @@ impl Driver {
             span.set_id(id);
             self.traced.extend(span.has_waits.then_some(id));
         }
-        self.tasks.insert(id, Task::new(output, span, guesses));
+        self.tasks.insert(id, Task::new(sender, span, guesses));
     }
 
     fn report_return(&mut self, returned: Return) {
@@ -197,8 +194,8 @@ impl Driver {
         let Some(task) = self.tasks.get_mut(&id) else { return };
         for reply in task.notify(notice) {
             match reply {
-                Reply::Stall(backlog) => {
-                    self.stalls.insert(id, backlog, self.scheduler.view().now());
+                Reply::Stall(output) => {
+                    self.stalls.insert(id, output, self.scheduler.view().now());
                     self.scheduler.set_stalled(id, true);
                 }
                 Reply::Unstall => {

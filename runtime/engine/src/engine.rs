@@ -12,13 +12,14 @@ use laneway_core::{Capabilities, Refusal, Request, Rules, Settings};
 use parking_lot::Mutex;
 
 use crate::budget::{Account, Budget};
-use crate::footprint::Footprint;
+use crate::footprint::{self, Footprint};
 use crate::inbox::{Inbox, Permit, Submission};
 use crate::meter::Endings;
+use crate::output::Sender;
 use crate::span::RequestSpan;
 use crate::{
-    Arrival, Backend, Builder, Charge, Clock, Error, Health, Place, Read, Report, Room, Shutdown,
-    output,
+    Arrival, Backend, Builder, Charge, Clock, Error, Health, Place, Read, ReadHandle, Report, Room,
+    Shutdown,
 };
 
 /// The handle that takes requests. It is cheap to clone, and its [`Driver`](crate::Driver) does the
@@ -169,18 +170,15 @@ impl Engine {
     pub(crate) fn check(&self, request: &Request) -> Result<Footprint, Error> {
         let Shared { capabilities, budget, buffer, .. } = &*self.0;
         let most = capabilities.fit(request).map_err(|it| self.reject(Error::Refused(it)))?;
-        Ok(Footprint::of(request, most.get().min(*buffer), capabilities, budget))
+        let buffer = footprint::of_buffer(most.get().min(*buffer), request.sampling.top_logprobs);
+        Ok(Footprint { request: footprint::of_request(request, capabilities, budget), buffer })
     }
 
     /// Checks and submits a request whose memory has not been set aside beforehand.
     pub(crate) fn enter_unpaid(&self, request: Request, permit: Permit) -> Result<Read, Error> {
         let footprint = self.check(&request)?;
-        self.enter(
-            request,
-            footprint,
-            permit,
-            &mut Account::open(self.0.budget.clone()).empty(None),
-        )
+        let mut nothing = Account::open(self.0.budget.clone()).empty(None);
+        self.enter(request, footprint, permit, &mut nothing)
     }
 
     /// Hands a checked request to the driver. Its memory comes out of `prepaid` first, and then out
@@ -198,11 +196,11 @@ impl Engine {
             request.sampling.seed.get_or_insert_with(|| RandomState::new().hash_one(()));
         }
         let (held, buffered) = (prepaid.split(footprint.request), prepaid.split(footprint.buffer));
-        let (sender, output) = output::new(&request, *buffer, held, buffered);
-        let span = RequestSpan::open(name, &request);
-        let submission = Submission { request: Arc::new(request), output: sender, span };
+        let sender = Sender::new(&request, *buffer, held, buffered);
+        let (output, span) = (sender.output().clone(), RequestSpan::open(name, &request));
+        let submission = Submission { request: Arc::new(request), sender, span };
         let id = inbox.submit(submission, permit).map_err(|error| self.reject(error))?;
-        Ok(Read::new(output.connect(id, inbox.clone())))
+        Ok(Read::new(ReadHandle { id, output, inbox: inbox.clone() }))
     }
 
     /// Logs and counts a request that ends before the driver sees it, and returns its `error`.

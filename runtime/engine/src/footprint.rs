@@ -26,17 +26,6 @@ pub(crate) struct Footprint {
 }
 
 impl Footprint {
-    /// The footprint of `request`, of which at most `unread` tokens will wait for the caller.
-    pub(crate) fn of(
-        request: &Request,
-        unread: usize,
-        capabilities: &Capabilities,
-        budget: &Arc<Budget>,
-    ) -> Self {
-        let buffer = of_buffer(unread, request.sampling.top_logprobs);
-        Self { request: of_request(request, capabilities, budget), buffer }
-    }
-
     pub(crate) fn total(self) -> Bytes {
         self.request + self.buffer
     }
@@ -44,7 +33,7 @@ impl Footprint {
 
 /// The memory that a request holds from its submit to its ending, apart from unread tokens.
 /// Pictures that have already been charged to `budget` aren't counted again.
-fn of_request(request: &Request, of: &Capabilities, budget: &Arc<Budget>) -> Bytes {
+pub(crate) fn of_request(request: &Request, of: &Capabilities, budget: &Arc<Budget>) -> Bytes {
     let ids = (request.prompt.capacity() + request.stop_tokens.capacity()) * size_of::<TokenId>();
     let pages = request.prompt.len().div_ceil(of.page_size.get().max(1)) * PER_PAGE;
     let names = [&request.tenant, &request.conversation, &request.variant, &request.cache_salt];

@@ -29,7 +29,7 @@ pub(crate) enum Command {
 #[derive(Debug)]
 pub(crate) struct Submission {
     pub(crate) request: Arc<Request>,
-    pub(crate) output: Sender,
+    pub(crate) sender: Sender,
     pub(crate) span: Option<Box<RequestSpan>>,
 }
 

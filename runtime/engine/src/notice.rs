@@ -11,7 +11,7 @@ use std::task::Poll;
 use laneway_core::{Change, Ending, Failure, Token, TokenId, Tokens, Wait};
 use parking_lot::Mutex;
 
-use crate::output::Backlog;
+use crate::output::Output;
 
 /// Something that has happened to a request.
 #[derive(Debug)]
@@ -68,7 +68,7 @@ impl Run {
 #[derive(Debug)]
 pub(crate) enum Reply {
     /// The output buffer is full, so the request must join no step.
-    Stall(Backlog),
+    Stall(Arc<Output>),
     /// The output buffer has space again.
     Unstall,
     /// The next decode step may check these guesses.

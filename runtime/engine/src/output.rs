@@ -9,9 +9,9 @@ use futures::task::AtomicWaker;
 use laneway_core::{Bytes, Ending, Failure, Finish, Request, RequestId, Token, TokenId, Tokens};
 use parking_lot::Mutex;
 
-use crate::inbox::{Command, Inbox};
+use crate::inbox::Command;
 use crate::notice::Run;
-use crate::{Charge, Error, Progress, footprint};
+use crate::{Charge, Error, Progress, ReadHandle, footprint};
 
 /// The scheduler keeps an answer's ids, which are charged to the budget this many at a time.
 const IDS_PER_CHARGE: usize = 256;
@@ -21,7 +21,8 @@ pub(crate) struct Output {
     state: Mutex<State>,
     caller: AtomicWaker,
     capacity: usize,
-    stall_timeout: Option<Duration>,
+    /// How long the request allows its tokens to go unread.
+    pub(crate) stall_timeout: Option<Duration>,
 }
 
 #[derive(Debug)]
@@ -36,22 +37,6 @@ struct State {
     charge: Charge,
 }
 
-/// Makes a request's output. `held` pays for the request until its ending, and `buffer` pays for
-/// `capacity` unread tokens.
-pub(crate) fn new(
-    request: &Request,
-    capacity: usize,
-    held: Charge,
-    buffer: Charge,
-) -> (Sender, Arc<Output>) {
-    let progress = Progress { prompt: request.prompt_len(), ..Progress::default() };
-    let state =
-        State { progress, tokens: VecDeque::new(), ending: None, full: false, charge: buffer };
-    let (caller, stall_timeout) = (AtomicWaker::new(), request.stall_timeout);
-    let output = Arc::new(Output { state: Mutex::new(state), caller, capacity, stall_timeout });
-    (Sender { output: output.clone(), held, sent: 0 }, output)
-}
-
 impl State {
     /// Frees the buffer's spare capacity once no more tokens will come. Returns the charge for that
     /// capacity, which must be dropped outside the lock.
@@ -64,18 +49,18 @@ impl State {
 }
 
 impl Output {
-    pub(crate) fn connect(self: Arc<Self>, id: RequestId, inbox: Arc<Inbox>) -> Receiver {
-        Receiver(Link { id, output: self, inbox })
+    pub(crate) fn progress(&self) -> Progress {
+        self.state.lock().progress
     }
-}
 
-/// Whether an output buffer takes another token.
-#[derive(Debug, PartialEq, Eq)]
-#[must_use]
-pub(crate) enum Buffer {
-    HasSpace,
-    /// The caller will send [`Command::Drained`] when it has emptied half of the buffer.
-    Full,
+    /// How many tokens are waiting for the caller.
+    pub(crate) fn unread(&self) -> usize {
+        self.state.lock().tokens.len()
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        self.state.lock().ending.is_some()
+    }
 }
 
 /// The task's end of an output. If it is dropped before the ending, the request has failed.
@@ -87,13 +72,18 @@ pub(crate) struct Sender {
 }
 
 impl Sender {
-    pub(crate) fn backlog(&self) -> Backlog {
-        Backlog(self.output.clone())
+    /// Makes a request's output. `held` pays for the request until its ending, and `charge` pays for
+    /// `capacity` unread tokens.
+    pub(crate) fn new(request: &Request, capacity: usize, held: Charge, charge: Charge) -> Self {
+        let progress = Progress { prompt: request.prompt_len(), ..Progress::default() };
+        let state = State { progress, tokens: VecDeque::new(), ending: None, full: false, charge };
+        let (caller, stall_timeout) = (AtomicWaker::new(), request.stall_timeout);
+        let output = Output { state: Mutex::new(state), caller, capacity, stall_timeout };
+        Self { output: Arc::new(output), held, sent: 0 }
     }
 
-    /// How much of the prompt the prefix cache supplied.
-    pub(crate) fn cached(&self) -> Tokens {
-        self.output.state.lock().progress.cached
+    pub(crate) fn output(&self) -> &Arc<Output> {
+        &self.output
     }
 
     /// The length of the answer so far.
@@ -103,7 +93,7 @@ impl Sender {
 
     /// How many more tokens the buffer takes now.
     pub(crate) fn space(&self) -> usize {
-        self.output.capacity.saturating_sub(self.output.state.lock().tokens.len())
+        self.output.capacity.saturating_sub(self.output.unread())
     }
 
     /// Updates what the caller sees of the read. Once the answer has begun, the figures stay as they
@@ -115,8 +105,9 @@ impl Sender {
         }
     }
 
-    /// Appends a run of tokens, which the caller takes one by one.
-    pub(crate) fn push(&mut self, Run { accepted, last }: Run) -> Buffer {
+    /// Appends a run of tokens, which the caller takes one by one. Returns false if the buffer is
+    /// now full. The caller then sends [`Command::Drained`] when it has emptied half of the buffer.
+    pub(crate) fn push(&mut self, Run { accepted, last }: Run) -> bool {
         let charged = self.sent / IDS_PER_CHARGE;
         self.sent += accepted.len() + 1;
         for _ in charged..self.sent / IDS_PER_CHARGE {
@@ -127,10 +118,10 @@ impl Sender {
         state.tokens.extend(accepted);
         state.tokens.push_back(last);
         state.full = state.tokens.len() >= self.output.capacity;
-        let buffer = if state.full { Buffer::Full } else { Buffer::HasSpace };
+        let has_space = !state.full;
         drop(state);
         self.output.caller.wake();
-        buffer
+        has_space
     }
 
     /// Gives the caller the request's ending. Only the first call counts.
@@ -157,44 +148,9 @@ impl Drop for Sender {
     }
 }
 
-/// The driver's view of the tokens that wait for a caller.
-#[derive(Clone, Debug)]
-pub(crate) struct Backlog(Arc<Output>);
-
-impl Backlog {
-    pub(crate) fn len(&self) -> usize {
-        self.0.state.lock().tokens.len()
-    }
-
-    /// How long the request allows its tokens to go unread.
-    pub(crate) fn timeout(&self) -> Option<Duration> {
-        self.0.stall_timeout
-    }
-}
-
-/// A caller's reference to one request. Dropping it doesn't cancel the request.
-#[derive(Clone, Debug)]
-pub(crate) struct Link {
-    pub(crate) id: RequestId,
-    output: Arc<Output>,
-    inbox: Arc<Inbox>,
-}
-
-impl Link {
-    pub(crate) fn progress(&self) -> Progress {
-        self.output.state.lock().progress
-    }
-
-    pub(crate) fn request_yield(&self) {
-        if self.output.state.lock().ending.is_none() {
-            self.inbox.request_yield(self.id);
-        }
-    }
-}
-
 /// The caller's end of an output. If it is dropped before the ending, the request is cancelled.
 #[derive(Debug)]
-pub(crate) struct Receiver(pub(crate) Link);
+pub(crate) struct Receiver(pub(crate) ReadHandle);
 
 impl Receiver {
     /// Waits for the first token, and leaves it in the buffer.
@@ -210,7 +166,7 @@ impl Receiver {
 
     /// Takes the next token. When the last has been taken, returns the ending.
     pub(crate) fn poll_next(&self, cx: &Context<'_>) -> Poll<Result<Token, Result<Finish, Error>>> {
-        let Link { id, output, inbox } = &self.0;
+        let ReadHandle { id, output, inbox } = &self.0;
         output.caller.register(cx.waker());
         let mut state = output.state.lock();
         let Some(token) = state.tokens.pop_front() else {
@@ -226,7 +182,7 @@ impl Receiver {
 
     /// Sends the driver `command`, which ends the request, unless the request is over already.
     pub(crate) fn end(&self, command: fn(RequestId) -> Command) {
-        let Link { id, output, inbox } = &self.0;
+        let ReadHandle { id, output, inbox } = &self.0;
         let was_live = output.state.lock().ending.replace(Ok(Finish::Stop)).is_none();
         if was_live {
             inbox.send(command(*id));

@@ -1,12 +1,14 @@
 //! The caller's side of a prompt being read.
 
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use futures::future::FusedFuture;
 use laneway_core::{RequestId, Tokens};
 
-use crate::output::{Link, Receiver};
+use crate::inbox::Inbox;
+use crate::output::{Output, Receiver};
 use crate::{Decode, Error};
 
 /// A prompt being read (prefilled). Resolves to the answer's stream when the first token is ready.
@@ -22,7 +24,11 @@ pub struct Read {
 
 /// Watches a [`Read`], or asks it to yield, while another task awaits it.
 #[derive(Clone, Debug)]
-pub struct ReadHandle(Link);
+pub struct ReadHandle {
+    pub(crate) id: RequestId,
+    pub(crate) output: Arc<Output>,
+    pub(crate) inbox: Arc<Inbox>,
+}
 
 /// How far a read has come.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -38,13 +44,13 @@ pub struct Progress {
 }
 
 impl Read {
-    pub(crate) fn new(receiver: Receiver) -> Self {
-        Self { handle: ReadHandle(receiver.0.clone()), receiver: Some(receiver) }
+    pub(crate) fn new(handle: ReadHandle) -> Self {
+        Self { receiver: Some(Receiver(handle.clone())), handle }
     }
 
     /// The request's id, as it appears in events.
     pub fn id(&self) -> RequestId {
-        self.handle.0.id
+        self.handle.id
     }
 
     /// How far the read has come.
@@ -67,13 +73,15 @@ impl Read {
 impl ReadHandle {
     /// How far the read has come.
     pub fn progress(&self) -> Progress {
-        self.0.progress()
+        self.output.progress()
     }
 
     /// Asks the read to let the next prompt go first, and then to go on with nothing recomputed. If
     /// no rule of the policy allows that, the engine logs it and the read goes on.
     pub fn request_yield(&self) {
-        self.0.request_yield();
+        if !self.output.has_ended() {
+            self.inbox.request_yield(self.id);
+        }
     }
 }
 

@@ -6,6 +6,8 @@ use std::sync::Arc;
 use laneway_core::{Bytes, Ejection, Event, Invariant, Memory, Observer, View};
 use parking_lot::Mutex;
 
+use crate::engine::Shared;
+
 /// How an engine stands, and what has happened since it was built.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -56,14 +58,10 @@ pub(crate) struct Reporter {
 }
 
 impl Reporter {
-    pub(crate) fn new(engine: Arc<str>, view: &View) -> Self {
-        let reporter = Self { engine, report: Arc::default() };
+    pub(crate) fn new(engine: &Shared, view: &View) -> Self {
+        let reporter = Self { engine: engine.name.clone(), report: engine.report.clone() };
         reporter.take_stock(view);
         reporter
-    }
-
-    pub(crate) fn report(&self) -> Arc<Mutex<Report>> {
-        self.report.clone()
     }
 
     fn take_stock(&self, view: &View) {

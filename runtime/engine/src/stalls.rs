@@ -1,11 +1,12 @@
 //! When to give up on streams whose callers have stopped reading.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use laneway_core::{RequestId, Time};
 
-use crate::output::Backlog;
+use crate::output::Output;
 
 /// How long a stream without a stall timeout may go unread while new requests are being refused for
 /// lack of space.
@@ -13,7 +14,7 @@ const GRACE: Duration = Duration::from_secs(60);
 
 #[derive(Debug)]
 pub(crate) struct Stall {
-    backlog: Backlog,
+    output: Arc<Output>,
     /// How many tokens were unread when the timer last started.
     unread: usize,
     due: Time,
@@ -31,11 +32,11 @@ pub(crate) struct Stalls {
 
 impl Stalls {
     /// Starts the timer of a stream that has just stalled.
-    pub fn insert(&mut self, id: RequestId, backlog: Backlog, now: Time) {
-        let due = now + backlog.timeout().unwrap_or(GRACE);
-        let dues = if backlog.timeout().is_some() { &mut self.timed } else { &mut self.untimed };
+    pub fn insert(&mut self, id: RequestId, output: Arc<Output>, now: Time) {
+        let due = now + output.stall_timeout.unwrap_or(GRACE);
+        let dues = if output.stall_timeout.is_some() { &mut self.timed } else { &mut self.untimed };
         dues.insert((due, id));
-        self.stalls.insert(id, Stall { unread: backlog.len(), backlog, due });
+        self.stalls.insert(id, Stall { unread: output.unread(), output, due });
     }
 
     /// The earliest stall timeout, at which [`expired`](Self::expired) should next be called.
@@ -51,10 +52,10 @@ impl Stalls {
         let due = self.timed.iter().take_while(|(due, _)| *due <= now).chain(untimed);
         let mut expired = Vec::new();
         for id in due.map(|&(_, id)| id).collect::<Vec<_>>() {
-            let Some(Stall { backlog, unread, .. }) = self.remove(id) else { continue };
-            match backlog.len() < unread {
-                true => self.insert(id, backlog, now),
-                false => expired.push((id, backlog.timeout().unwrap_or(GRACE))),
+            let Some(Stall { output, unread, .. }) = self.remove(id) else { continue };
+            match output.unread() < unread {
+                true => self.insert(id, output, now),
+                false => expired.push((id, output.stall_timeout.unwrap_or(GRACE))),
             }
         }
         expired

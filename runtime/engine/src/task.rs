@@ -13,7 +13,7 @@ use laneway_core::{Change, Ending, Failure};
 
 use crate::guess::Guesses;
 use crate::notice::{Channel, Notice, Outcome, Reply, Run, StepKind};
-use crate::output::{Buffer, Sender};
+use crate::output::Sender;
 use crate::span::RequestSpan;
 
 /// Why a task leaves [`read`] or [`decode`].
@@ -39,7 +39,7 @@ async fn serve(mut request: Live) {
         }
     };
     request.end_span(&ending);
-    request.output.end(ending);
+    request.sender.end(ending);
 }
 
 /// Waits for admission, and reads the prompt up to its first token. After a preemption, the answer
@@ -54,7 +54,7 @@ async fn read(request: &mut Live) -> Result<Run, Interruption> {
             // A picture's tile is encoded just before the first chunk that needs its rows.
             Notice::Launched(StepKind::Encode | StepKind::Read) => {
                 let Outcome { cached, read, run } = fence(request).await?;
-                request.output.set_progress(cached, read);
+                request.sender.set_progress(cached, read);
                 if let Some(first) = run {
                     return Ok(first);
                 }
@@ -71,7 +71,8 @@ async fn decode(request: &mut Live, mut run: Run) -> Result<Infallible, Interrup
         if let Some(guesses) = &mut request.guesses {
             guesses.extend_answer(run.ids());
         }
-        if request.output.push(run) == Buffer::Full {
+        let has_space = request.sender.push(run);
+        if !has_space {
             wait_for_caller(request).await?;
         }
         request.offer_guesses();
@@ -109,7 +110,7 @@ async fn give_way(request: &mut Live) -> Result<(), Interruption> {
 /// Keeps the request out of every step until its caller has taken some tokens. A stalled request
 /// may lose its slot or its pages meanwhile, and queues for them again only afterwards.
 async fn wait_for_caller(request: &mut Live) -> Result<(), Interruption> {
-    request.channel.reply(Reply::Stall(request.output.backlog()));
+    request.channel.reply(Reply::Stall(request.sender.output().clone()));
     let mut loss = None;
     loop {
         match request.next().await? {
@@ -149,7 +150,7 @@ fn unexpected(notice: &dyn std::fmt::Debug, awaited: &str) -> Interruption {
 /// The state that a live request's task owns.
 struct Live {
     channel: Channel,
-    output: Sender,
+    sender: Sender,
     span: Option<Box<RequestSpan>>,
     guesses: Option<Box<Guesses>>,
 }
@@ -169,7 +170,7 @@ impl Live {
     /// Guesses no more tokens than the output buffer could take, together with the one that a step
     /// always draws. So no run overfills the buffer.
     fn offer_guesses(&mut self) {
-        let space = || self.output.space().saturating_sub(1);
+        let space = || self.sender.space().saturating_sub(1);
         if let Some(ids) = self.guesses.as_mut().and_then(|guesses| guesses.next(space())) {
             self.channel.reply(Reply::Guess(ids));
         }
@@ -185,7 +186,7 @@ impl Live {
 
     fn end_span(&mut self, ending: &Ending) {
         if let Some(span) = self.span.take() {
-            span.end(ending, self.output.cached(), self.output.sent());
+            span.end(ending, self.sender.output().progress().cached, self.sender.sent());
         }
     }
 }
@@ -205,12 +206,12 @@ pub(crate) struct Task {
 
 impl Task {
     pub(crate) fn new(
-        output: Sender,
+        sender: Sender,
         span: Option<Box<RequestSpan>>,
         guesses: Option<Box<Guesses>>,
     ) -> Self {
         let channel = Channel::default();
-        let request = Live { channel: channel.clone(), output, span, guesses };
+        let request = Live { channel: channel.clone(), sender, span, guesses };
         Self { future: Box::pin(serve(request)), channel }
     }
 

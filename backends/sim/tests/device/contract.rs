@@ -53,13 +53,14 @@ fn judge(tamper: Tamper) -> String {
 
 #[test]
 fn a_malformed_step_is_named() {
-    let cases: [(Change, &str, &str); 10] = [
+    let cases: [(Change, &str, &str); 11] = [
         (|_, _| {}, "right: true", ""),
         (|_, step| step.ids.push(0), "backend_contract", "51 ids for 50 rows"),
         (|_, step| step.layers.end += 1, "backend_contract", "layers 0..5 of 4"),
         (|_, step| step.carry = Some(0), "backend_contract", "with carry"),
         (|_, step| step.lane = Lane::Decode, "backend_contract", "Decode step has 50 rows"),
         (|_, step| step.pieces[0].samples = false, "backend_contract", "samples"),
+        (|_, step| step.pieces[0].guesses.push(0), "backend_contract", "1 guesses, and may have 0"),
         (|_, step| step.pieces[0].pages = Arc::default(), "backend_contract", "0 pages"),
         (|_, step| step.pieces[0].slot = SlotId(1), "memory_conserved", "slot 1"),
         (|_, step| step.loans.fill(1), "buffers_fit_lend_cap", "borrow 1 slots"),

@@ -2,15 +2,18 @@
 
 use std::sync::Arc;
 
-use futures::{FutureExt, StreamExt};
+use futures::executor::block_on;
+use futures::future::join;
+use futures::{FutureExt, StreamExt, TryStreamExt};
 use laneway_core::{Bytes, Change, Ending, Failure, Finish, Request, RequestId, Token, Tokens};
 use metrics::Gauge;
 
 use super::Task;
 use crate::budget::{Account, Budget};
-use crate::inbox::Inbox;
+use crate::inbox::{Command, Inbox};
 use crate::notice::{Notice, Outcome, Reply, Run, StepKind};
-use crate::{Decode, Error, output};
+use crate::output::{Receiver, Sender};
+use crate::{Adapter, Decode, Engine, Error, ReadHandle};
 
 const ADMITTED: Notice = Notice::Moved(Change::Admitted);
 const READ: Notice = Notice::Launched(StepKind::Read);
@@ -27,9 +30,9 @@ fn fenced(ids: &[u32]) -> Notice {
 /// failures that it asked the scheduler for.
 fn life(notices: Vec<Notice>) -> (Vec<Result<u32, Error>>, Vec<Failure>) {
     let account = Account::open(Arc::new(Budget::new(Bytes::MAX, Gauge::noop())));
-    let (sender, output) =
-        output::new(&Request::new([1]), 8, account.empty(None), account.empty(None));
-    let receiver = output.connect(RequestId(0), Arc::new(Inbox::new(1, 1, Gauge::noop())));
+    let sender = Sender::new(&Request::new([1]), 8, account.empty(None), account.empty(None));
+    let (output, inbox) = (sender.output().clone(), Arc::new(Inbox::new(1, 1, Gauge::noop())));
+    let receiver = Receiver(ReadHandle { id: RequestId(0), output, inbox });
     let (mut task, mut failures) = (Task::new(sender, None, None), Vec::new());
     for notice in notices.into_iter().chain([Notice::Ended(Ending::Finished(Finish::Stop))]) {
         for reply in task.notify(notice) {
@@ -78,4 +81,21 @@ fn an_unexpected_notice_fails_the_request_and_says_why() {
         assert!(failure.to_string().contains(&format!("was waiting for {awaited}")), "{failure}");
         assert_eq!(answer[tokens..], [Err(Error::Failed(failure.clone()))]);
     }
+}
+
+#[test]
+fn a_request_that_fails_on_a_notice_frees_its_slot_for_the_next() {
+    let forward = |(): &mut (), _: &[u32]| Ok(vec![0.0, 1.0]);
+    let backend = Adapter::new(2, Tokens(1 << 20)).slots(1).spawn(forward).unwrap();
+    let (engine, driver) = Engine::builder(backend).buffer(1 << 20).build().unwrap();
+    let client = async move {
+        let first = engine.submit(Request::new([1])).unwrap().await.unwrap();
+        let second = engine.submit(Request::new([1]).max_tokens(Tokens(3))).unwrap();
+        // The first request's buffer was never full.
+        engine.inbox().send(Command::Drained(first.id()));
+        let error = first.try_collect::<Vec<_>>().await.unwrap_err();
+        assert!(error.to_string().ends_with("but was told Drained"), "{error}");
+        assert_eq!(second.await.unwrap().try_collect::<Vec<_>>().await.unwrap().len(), 3);
+    };
+    block_on(join(client, driver));
 }

@@ -10,7 +10,7 @@ use laneway_core::{
     View, Work,
 };
 use laneway_engine::{Engine, Error, Read};
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 
 use crate::model::mix;
 
@@ -43,15 +43,9 @@ struct Laps {
     alone: Option<StepId>,
 }
 
-impl Stopwatch {
-    fn laps(&self) -> MutexGuard<'_, Laps> {
-        self.0.lock()
-    }
-}
-
 impl Observer for Stopwatch {
     fn observe(&mut self, view: &View, event: &Event<'_>) {
-        let mut laps = self.laps();
+        let mut laps = self.0.lock();
         match *event {
             Event::Launched { step, .. } => {
                 laps.alone = (view.in_flight().len() == 1).then_some(step.id);
@@ -102,7 +96,7 @@ impl Trials {
         let (slots, lanes) = (self.engine.capabilities().slots, self.engine.capabilities().lanes);
         let whole = Cut::rows(Rows::MAX);
         self.trial(whole, 2, SHORT, 4).await?;
-        self.stopwatch.laps().timings.clear();
+        self.stopwatch.0.lock().timings.clear();
 
         for streams in (0..=slots.ilog2()).map(|power| 1 << power) {
             self.trial(whole, streams, SHORT, STEPS).await?;
@@ -123,7 +117,7 @@ impl Trials {
         if lanes == Lanes::Parallel && slots > 1 {
             self.beside((slots - 1).min(4), length / 2).await?;
         }
-        Ok(std::mem::take(&mut self.stopwatch.laps().timings))
+        Ok(std::mem::take(&mut self.stopwatch.0.lock().timings))
     }
 
     /// Runs `requests` requests together to their ends, and returns the total time of their read
@@ -136,10 +130,10 @@ impl Trials {
         answer: u32,
     ) -> Result<Duration, Error> {
         self.engine.set_policy(Cutting(cut, Share::Blocking));
-        let before = self.stopwatch.laps().timings.len();
+        let before = self.stopwatch.0.lock().timings.len();
         let reads = (0..requests).map(|_| self.submit(prompt, answer));
         try_join_all(reads.collect::<Result<Vec<_>, _>>()?.into_iter().map(finish)).await?;
-        let timings = &self.stopwatch.laps().timings[before..];
+        let timings = &self.stopwatch.0.lock().timings[before..];
         Ok(timings.iter().filter(|it| it.lane == Lane::Read).map(|it| it.took).sum())
     }
 

@@ -76,7 +76,7 @@ TUNED_YARN_ROPE: Json = {
     "beta_fast": 5.0,
     "beta_slow": 2.0,
     "truncate": False,
-    "mscale": 0.5,
+    "mscale": 6.0,
     "mscale_all_dim": 2.0,
 }
 ENCODER: Json = {
@@ -94,7 +94,10 @@ MODELS: dict[str, tuple[str, Json]] = {
         {**DECODER, "tie_word_embeddings": True, "rope_parameters": LINEAR_ROPE},
     ),
     "yarn": ("Qwen3ForCausalLM", {**DECODER, "head_dim": 64, "rope_parameters": YARN_ROPE}),
-    "yarn_tuned": ("LlamaForCausalLM", {**WIDE, "rope_parameters": TUNED_YARN_ROPE}),
+    "yarn_tuned": (
+        "LlamaForCausalLM",
+        {**DECODER, "head_dim": 64, "rope_parameters": TUNED_YARN_ROPE},
+    ),
     "granitemoe": ("GraniteMoeForCausalLM", {**EXPERTS, **GRANITE}),
     "granitemoeshared": (
         "GraniteMoeSharedForCausalLM",
@@ -152,8 +155,8 @@ class Weights:
             columns = tensor.shape[-1]
             # Matrices keep the size of what passes through them, and gains make attention sharp.
             size = 1.5 if tensor.ndim == 1 else columns**-0.5
-            # Larger biases would hide what a decoder's queries, keys and values compute.
-            size = 0.5 if name.startswith("model.layers") and name.endswith("bias") else size
+            # A larger bias on the decoder's values would hide what attention computes.
+            size = 0.5 if name.startswith("model.layers") and "v_proj.bias" in name else size
             # With a power of two, bf16, f16 and Q8_0 all hold the numbers exactly.
             step = 2.0 ** round(math.log2(size / 74))
             values = stream(start, tensor.numel()) * np.float32(step)

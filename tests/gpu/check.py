@@ -86,7 +86,7 @@ def startable(waiting: list[Job], running: list[Job], gigabytes: float) -> Job |
     return None
 
 
-def turn(name: str) -> int:
+def order(name: str) -> int:
     """Sorts the checkpoint first, and then the timed parts."""
     return 0 if name == "checkpoint" else 1 if PARTS[name].gigabytes is None else 2
 
@@ -136,7 +136,7 @@ def main() -> int:
         names.add("checkpoint")
     with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
         jobs = []
-        for name in sorted(filter(names.__contains__, PARTS), key=turn):
+        for name in sorted(filter(names.__contains__, PARTS), key=order):
             jobs.append(Job(name, options.programs.resolve(), Path(scratch)))
             stack.callback(jobs[-1].stop)
         verdicts = run(jobs, gigabytes, options.seconds)

@@ -6,7 +6,8 @@
 //!
 //! # Safety
 //!
-//! Each needs what the driver's manual says. The driver must be present, and recent enough to have it.
+//! Each function has the requirements that the CUDA driver's manual gives. The driver must be
+//! present, and recent enough to have the function.
 
 #![allow(non_snake_case)]
 
@@ -18,7 +19,7 @@ use cudarc::driver::sys::{self, *};
 
 use crate::status::Status;
 
-/// Defines a function for each symbol. The compiler checks its arguments against cudarc's.
+/// Defines a function for each symbol. The Rust compiler checks its parameters against cudarc's.
 macro_rules! functions {
     ($($name:ident($($argument:ident: $type:ty),*);)*) => {$(
         pub unsafe fn $name($($argument: $type),*) -> Status {

@@ -18,7 +18,7 @@ use crate::status::{Status, unavailable};
 pub struct Cublas {
     context: Arc<Context>,
     handle: sys::cublasHandle_t,
-    /// The stream that it was last given.
+    /// The CUDA stream that the handle was last set to.
     stream: Cell<Handle>,
 }
 
@@ -32,7 +32,7 @@ impl Cublas {
             return Err(unavailable("cuBLAS (libcublas) is not on the library path"));
         }
         let mut handle = null_mut();
-        // SAFETY: it writes one handle.
+        // SAFETY: the call writes one handle.
         call(context, "start", || unsafe { sys::cublasCreate_v2(&mut handle) })?;
         Ok(Self { context: context.clone(), handle, stream: Cell::new(null_mut()) })
     }
@@ -51,13 +51,12 @@ impl Blas for Cublas {
         let (width, count, (one, zero)) = (int(out_width)?, int(count)?, (1_f32, 0_f32));
         let results = if products.in_f32 { cudaDataType::CUDA_R_32F } else { BF16 };
         if self.stream.get() != stream {
-            // SAFETY: both are live.
+            // SAFETY: both handles are live.
             let take = || unsafe { sys::cublasSetStream_v2(self.handle, stream.cast()) };
             call(&self.context, "take a stream", take)?;
             self.stream.set(stream);
         }
-        // To cuBLAS our rows are columns, so it is asked for `outᵀ = W · xᵀ`.
-        // SAFETY: by the caller's promise. It has read both factors when it returns.
+        // cuBLAS is column-major, so it is asked for `outᵀ = W · xᵀ`.
         call(&self.context, "multiply", || unsafe {
             sys::cublasGemmStridedBatchedEx(
                 self.handle,

@@ -9,7 +9,7 @@ use laneway_gpu::driver::Dialect;
 
 use crate::status::unavailable;
 
-/// NVRTC, known to be loadable and to know one architecture.
+/// An NVRTC that has been loaded, and that supports one GPU architecture.
 #[derive(Debug)]
 pub struct Compiler {
     version: (c_int, c_int),
@@ -49,19 +49,19 @@ impl Compiler {
         Ok(Self { version: (major, minor), architecture })
     }
 
-    /// Its name, version and options.
+    /// NVRTC's name, version and options.
     pub fn describe(&self) -> String {
         let (major, minor) = self.version;
         format!("NVRTC {major}.{minor} {}", self.options().join(" "))
     }
 
-    /// The instructions that suit its architecture best.
+    /// The dialect of the kernels that best suits the GPU's architecture.
     pub fn dialect(&self) -> Dialect {
         if self.architecture == 90 { Dialect::Hopper } else { Dialect::Nvidia }
     }
 
     fn options(&self) -> [String; 4] {
-        // The suffix allows instructions that later chips lack.
+        // The suffix `a` allows Hopper's own instructions, which later chips lack.
         let suffix = if self.dialect() == Dialect::Hopper { "a" } else { "" };
         let target = format!("--gpu-architecture=sm_{}{suffix}", self.architecture);
         [&target, "--std=c++17", "--fmad=false", "--generate-line-info"].map(String::from)

@@ -9,7 +9,8 @@ use laneway_device::Result;
 use crate::api;
 use crate::status::{Status, check, unavailable};
 
-/// The first driver with every call that we make. A call that is missing would panic.
+/// CUDA 12.5: the first driver that has every function that we call. Calling a missing one would
+/// panic.
 const OLDEST_DRIVER: c_int = 12_050;
 
 const NO_GPU: &str = "NVIDIA's driver found no GPU";
@@ -30,13 +31,14 @@ pub struct Chip {
 }
 
 impl Chip {
-    /// Whether a kernel can start before the last has ended: see `await_previous_kernel` in the sources.
+    /// Whether a kernel can start before the previous one has ended. See `await_previous_kernel` in
+    /// the kernels' sources.
     pub fn overlaps_kernels(&self) -> bool {
         self.architecture >= 90
     }
 }
 
-/// A hold on one GPU's primary context, which the rest of the process may share.
+/// A reference to one GPU's primary context, which the rest of the process may share.
 #[derive(Debug)]
 pub struct Context {
     pub chip: Chip,
@@ -61,7 +63,7 @@ impl Context {
         Ok(Self { chip, device, handle })
     }
 
-    /// Makes `call` in this context, and leaves the thread with the context that it had.
+    /// Makes `call` with this context current, and then restores the thread's previous context.
     pub fn call(&self, what: &str, call: impl FnOnce() -> Status) -> Result<()> {
         // SAFETY: we hold the context.
         check(what, unsafe { api::cuCtxPushCurrent_v2(self.handle) })?;
@@ -94,7 +96,7 @@ pub fn start_driver() -> Result<usize> {
             "NVIDIA's driver is for CUDA {major}.{minor}; update it to one for 12.5 or later"
         )));
     }
-    // SAFETY: it takes no pointer.
+    // SAFETY: the call takes no pointer.
     match unsafe { api::cuInit(0) } {
         status if status.is(CUresult::CUDA_ERROR_NO_DEVICE) => Err(unavailable(NO_GPU)),
         status => check("start NVIDIA's driver", status).map(|()| major as usize),
@@ -104,7 +106,7 @@ pub fn start_driver() -> Result<usize> {
 /// How many GPUs a started driver finds.
 pub fn count() -> Result<usize> {
     let mut count = 0;
-    // SAFETY: it writes one number.
+    // SAFETY: the call writes one number.
     check("count the GPUs", unsafe { api::cuDeviceGetCount(&mut count) })?;
     if count > 0 { Ok(count as usize) } else { Err(unavailable(NO_GPU)) }
 }
@@ -114,7 +116,7 @@ fn find(ordinal: usize) -> Result<sys::CUdevice> {
     if ordinal >= count {
         return Err(unavailable(format!("there is no GPU {ordinal}: the driver found {count}")));
     }
-    // SAFETY: it writes one handle.
+    // SAFETY: the call writes one handle.
     check("find the GPU", unsafe { api::cuDeviceGet(&mut device, ordinal as c_int) })?;
     Ok(device)
 }
@@ -123,12 +125,12 @@ fn describe(device: sys::CUdevice, driver: usize) -> Result<Chip> {
     use CUdevice_attribute::*;
     let ask = |attribute| {
         let mut value = 0;
-        // SAFETY: it writes one number.
+        // SAFETY: the call writes one number.
         let status = unsafe { api::cuDeviceGetAttribute(&mut value, attribute, device) };
         check("describe the GPU", status).map(|()| value as usize)
     };
     let mut name = [0_u8; 256];
-    // SAFETY: it writes at most 255 bytes.
+    // SAFETY: the call writes at most 255 bytes.
     check("name the GPU", unsafe { api::cuDeviceGetName(name.as_mut_ptr().cast(), 255, device) })?;
     let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned();
 
@@ -139,7 +141,7 @@ fn describe(device: sys::CUdevice, driver: usize) -> Result<Chip> {
             "{name} has compute capability {major}.{minor}, and bf16 tensor cores need 8.0"
         )));
     }
-    // Clocks are in kHz, and memory delivers twice in a cycle.
+    // Clocks are in kHz, and the memory transfers twice in each cycle.
     let transfers = 2e3 * ask(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE)? as f64;
     Ok(Chip {
         name,

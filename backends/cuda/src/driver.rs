@@ -1,4 +1,4 @@
-//! The calls of the CUDA driver that a [`Gpu`](laneway_gpu::Gpu) is made of.
+//! Implements [`Driver`] with calls to the CUDA driver.
 
 use std::ffi::{CStr, c_void};
 use std::ptr::null_mut;
@@ -20,10 +20,10 @@ use crate::graph::CudaGraph;
 use crate::partition::Partition;
 use crate::status::Status;
 
-/// Our streams never wait for the default one, which the rest of the process may use.
+/// Our CUDA streams never wait for the default one, which the rest of the process may use.
 const INDEPENDENT: u32 = CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
 
-/// What [`Cuda`](crate::Cuda) reaches its GPU through.
+/// The [`Driver`] through which [`Cuda`](crate::Cuda) reaches its GPU.
 #[derive(Debug)]
 pub struct CudaDriver {
     card: Card,
@@ -33,7 +33,8 @@ pub struct CudaDriver {
 }
 
 impl CudaDriver {
-    /// Waits for the default stream, which the lanes' streams would not do by themselves.
+    /// Waits for the default CUDA stream, which does fills and blocking copies. The lanes' CUDA
+    /// streams are independent of it, and could otherwise read memory before it is written.
     fn settle(&self) -> Result<()> {
         // SAFETY: null names the default stream.
         self.context.call("fill memory", || unsafe { api::cuStreamSynchronize(null_mut()) })
@@ -55,7 +56,8 @@ unsafe impl Driver for CudaDriver {
         let chip = &context.chip;
         let compiler = Compiler::find(chip.architecture, chip.driver)?;
         let partition = Partition::new(&context).ok();
-        // What our matmuls get from a multiprocessor in a cycle. Consumer chips have half the rate.
+        // The floating-point operations that our matmuls get from a multiprocessor in one cycle.
+        // Consumer chips have half the rate.
         let per_cycle = match chip.architecture {
             90 => 1900,
             80 | 100..110 => 1200,
@@ -81,7 +83,7 @@ unsafe impl Driver for CudaDriver {
 
     fn free_memory(&self) -> Result<Bytes> {
         let (mut free, mut total) = (0, 0);
-        // SAFETY: it writes two sizes.
+        // SAFETY: the call writes two sizes.
         let measure = || unsafe { api::cuMemGetInfo_v2(&mut free, &mut total) };
         self.context.call("measure memory", measure)?;
         Ok(Bytes::of(free))
@@ -90,7 +92,7 @@ unsafe impl Driver for CudaDriver {
     fn allocate(&self, location: Location, size: usize) -> Result<Option<u64>> {
         let (mut address, mut status) = (0, Status::SUCCESS);
         let result = self.context.call("allocate memory", || {
-            // SAFETY: either writes one address.
+            // SAFETY: each of the two calls writes one address.
             status = unsafe {
                 match location {
                     Location::Device => api::cuMemAlloc_v2(&mut address, size),
@@ -146,7 +148,7 @@ unsafe impl Driver for CudaDriver {
 
     unsafe fn load(&self, code: &[u8]) -> Result<Handle> {
         let mut module = null_mut();
-        // SAFETY: the code is a whole image from NVRTC, and it writes one handle.
+        // SAFETY: the code is a whole image from NVRTC, and the call writes one handle.
         let load = || unsafe { api::cuModuleLoadData(&mut module, code.as_ptr().cast()) };
         self.context.call("load the kernels", load)?;
         Ok(module.cast())
@@ -155,7 +157,7 @@ unsafe impl Driver for CudaDriver {
     unsafe fn function(&self, module: Handle, name: &CStr, shared_bytes: u32) -> Result<Handle> {
         const WHAT: &str = "load a kernel";
         let mut function = null_mut();
-        // SAFETY: the module is live, and it writes one handle.
+        // SAFETY: the module is live, and the call writes one handle.
         self.context.call(WHAT, || unsafe {
             api::cuModuleGetFunction(&mut function, module.cast(), name.as_ptr())
         })?;
@@ -175,14 +177,14 @@ unsafe impl Driver for CudaDriver {
         if kind == StreamKind::Confined {
             let whole = || DeviceError::BadArguments("the GPU can't be divided".into());
             let partition = self.partition.as_ref().ok_or_else(whole)?;
-            // SAFETY: the partition is live, and it writes one handle.
+            // SAFETY: the partition is live, and the call writes one handle.
             self.context.call("open a confined stream", || unsafe {
                 api::cuGreenCtxStreamCreate(&mut stream, partition.handle, INDEPENDENT, 0)
             })?;
         } else {
             // The driver clamps this to its highest priority.
             let priority = if kind == StreamKind::Urgent { -100 } else { 0 };
-            // SAFETY: it writes one handle.
+            // SAFETY: the call writes one handle.
             self.context.call("open a stream", || unsafe {
                 api::cuStreamCreateWithPriority(&mut stream, INDEPENDENT, priority)
             })?;
@@ -193,7 +195,7 @@ unsafe impl Driver for CudaDriver {
     unsafe fn launch(&self, stream: Handle, launch: &Launch) -> Result<()> {
         let (Launch { function, blocks, .. }, mut arguments) =
             (*launch, launch.arguments.pointers());
-        // SAFETY: zeros are an attribute that is ignored.
+        // SAFETY: all zeros is a valid attribute, which the driver ignores.
         let mut overlap: sys::CUlaunchAttribute = unsafe { std::mem::zeroed() };
         overlap.id = CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
         overlap.value.programmaticStreamSerializationAllowed = 1;
@@ -244,19 +246,19 @@ unsafe impl Driver for CudaDriver {
         let waiting = if sleeps { CUevent_flags::CU_EVENT_BLOCKING_SYNC as u32 } else { 0 };
         let flags = CUevent_flags::CU_EVENT_DISABLE_TIMING as u32 | waiting;
         let mut event = null_mut();
-        // SAFETY: it writes one handle.
+        // SAFETY: the call writes one handle.
         self.context.call("make a fence", || unsafe { api::cuEventCreate(&mut event, flags) })?;
         Ok(event.cast())
     }
 
     unsafe fn record(&self, stream: Handle, event: Handle) -> Result<()> {
-        // SAFETY: both are live.
+        // SAFETY: both handles are live.
         let record = || unsafe { api::cuEventRecord(event.cast(), stream.cast()) };
         self.context.call("set a fence", record)
     }
 
     unsafe fn hold(&self, stream: Handle, event: Handle) -> Result<()> {
-        // SAFETY: both are live.
+        // SAFETY: both handles are live.
         let hold = || unsafe { api::cuStreamWaitEvent(stream.cast(), event.cast(), 0) };
         self.context.call("order two streams", hold)
     }
@@ -267,7 +269,7 @@ unsafe impl Driver for CudaDriver {
     }
 
     unsafe fn wait_for_stream(&self, stream: Handle) -> Result<()> {
-        // SAFETY: the stream is live.
+        // SAFETY: the GPU stream is live.
         self.context.call("finish a step", || unsafe { api::cuStreamSynchronize(stream.cast()) })
     }
 

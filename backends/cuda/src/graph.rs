@@ -1,4 +1,4 @@
-//! A chain of kernels that one call starts.
+//! A CUDA graph: a chain of kernels that one call starts.
 
 use std::ffi::c_void;
 use std::ptr::{null, null_mut};
@@ -16,7 +16,8 @@ const WHAT: &str = "build a graph of kernels";
 #[derive(Debug)]
 pub struct CudaGraph {
     context: Arc<Context>,
-    /// What `runnable` was made from. Its nodes are the names of that one's.
+    /// The graph that `runnable` was instantiated from. It is kept because its nodes identify the
+    /// kernels of `runnable` when they are replaced.
     plan: sys::CUgraph,
     nodes: Vec<sys::CUgraphNode>,
     runnable: sys::CUgraphExec,
@@ -26,7 +27,8 @@ pub struct CudaGraph {
 unsafe impl Send for CudaGraph {}
 
 impl CudaGraph {
-    /// Chains `length` copies of `launch`, and allocates now whatever running them takes.
+    /// Chains `length` copies of `launch`, and uploads the graph now, so that running it allocates
+    /// nothing.
     ///
     /// # Safety
     ///
@@ -40,12 +42,12 @@ impl CudaGraph {
         let nodes = vec![null_mut(); length];
         let mut new =
             Self { context: context.clone(), plan: null_mut(), nodes, runnable: null_mut() };
-        // SAFETY: it writes one handle.
+        // SAFETY: the call writes one handle.
         context.call(WHAT, || unsafe { api::cuGraphCreate(&mut new.plan, 0) })?;
         let mut arguments = launch.arguments.pointers();
         let parameters = parameters(launch, &mut arguments);
         for node in &mut new.nodes {
-            // SAFETY: it copies the arguments, and writes one handle.
+            // SAFETY: the call copies the arguments, and writes one handle.
             context.call(WHAT, || unsafe {
                 api::cuGraphAddKernelNode_v2(node, new.plan, null(), 0, &parameters)
             })?;
@@ -58,12 +60,12 @@ impl CudaGraph {
             edge.type_ = CUgraphDependencyType::CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC as u8;
         }
         for pair in new.nodes.windows(2) {
-            // SAFETY: it reads one of each.
+            // SAFETY: the call reads one source node, one target node and one edge.
             context.call(WHAT, || unsafe {
                 api::cuGraphAddDependencies_v2(new.plan, &pair[0], &pair[1], &edge, 1)
             })?;
         }
-        // SAFETY: it writes one handle.
+        // SAFETY: the call writes one handle.
         context.call(WHAT, || unsafe {
             api::cuGraphInstantiateWithFlags(&mut new.runnable, new.plan, 0)
         })?;
@@ -94,11 +96,11 @@ unsafe impl Graph for CudaGraph {
 impl Drop for CudaGraph {
     fn drop(&mut self) {
         if !self.runnable.is_null() {
-            // SAFETY: it is ours. The driver lets any run of it end first.
+            // SAFETY: the handle is ours. The driver lets any run of the graph end first.
             let _ = self.context.call("free", || unsafe { api::cuGraphExecDestroy(self.runnable) });
         }
         if !self.plan.is_null() {
-            // SAFETY: it is ours.
+            // SAFETY: the handle is ours.
             let _ = self.context.call("free", || unsafe { api::cuGraphDestroy(self.plan) });
         }
     }

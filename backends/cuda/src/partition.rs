@@ -1,4 +1,5 @@
-//! The part of a GPU that a read is confined to while streams decode: a green context.
+//! The part of a GPU that a read is confined to while requests decode. CUDA calls it a green
+//! context.
 
 use std::ptr::null_mut;
 use std::sync::Arc;
@@ -9,10 +10,11 @@ use laneway_device::{Result, check};
 use crate::api;
 use crate::context::Context;
 
-/// Hopper and later chips are divided in eights.
+/// On Hopper and later chips, a partition has a multiple of eight multiprocessors.
 const GRAIN: usize = 8;
 
-/// Eleven twelfths of the multiprocessors, rounded down.
+/// A green context with eleven twelfths of the multiprocessors, rounded down to a multiple of
+/// eight.
 #[derive(Debug)]
 pub struct Partition {
     pub multiprocessors: usize,
@@ -31,14 +33,14 @@ impl Partition {
         const WHAT: &str = "divide the GPU";
         let (device, all) = (context.device, context.chip.multiprocessors);
         let wanted = (all * 11 / 12 / GRAIN * GRAIN) as u32;
-        // SAFETY: zeros are a resource of no type.
+        // SAFETY: all zeros is a valid resource, whose type is "invalid".
         let [mut whole, mut part]: [CUdevResource; 2] = unsafe { std::mem::zeroed() };
         let (mut parts, mut description, mut handle) = (1, null_mut(), null_mut());
 
         let kind = CUdevResourceType::CU_DEV_RESOURCE_TYPE_SM;
-        // SAFETY: it writes one resource.
+        // SAFETY: the call writes one resource.
         context.call(WHAT, || unsafe { api::cuDeviceGetDevResource(device, &mut whole, kind) })?;
-        // SAFETY: it writes at most `parts` resources, and the remainder may be null.
+        // SAFETY: the call writes at most `parts` resources, and the remainder may be null.
         context.call(WHAT, || unsafe {
             api::cuDevSmResourceSplitByCount(&mut part, &mut parts, &whole, null_mut(), 0, wanted)
         })?;
@@ -47,12 +49,12 @@ impl Partition {
         let divided = (all / 2..all).contains(&multiprocessors);
         check::that(divided, || format!("{all} multiprocessors don't divide"))?;
 
-        // SAFETY: it reads one resource and writes one handle.
+        // SAFETY: the call reads one resource and writes one handle.
         context.call(WHAT, || unsafe {
             api::cuDevResourceGenerateDesc(&mut description, &mut part, 1)
         })?;
         let flags = CUgreenCtxCreate_flags::CU_GREEN_CTX_DEFAULT_STREAM as u32;
-        // SAFETY: the description is this device's, and it writes one handle.
+        // SAFETY: the description is this device's, and the call writes one handle.
         context.call(WHAT, || unsafe {
             api::cuGreenCtxCreate(&mut handle, description, device, flags)
         })?;

@@ -1,4 +1,4 @@
-//! Turns the driver's answers into errors.
+//! Turns the CUDA driver's status codes into errors.
 
 use std::ffi::c_uint;
 
@@ -20,7 +20,7 @@ impl Status {
     }
 }
 
-/// After one of these, the context refuses every call.
+/// The statuses after which the context refuses every call.
 const FATAL: [cudaError_enum; 13] = [
     CUDA_ERROR_ASSERT,
     CUDA_ERROR_CONTEXT_IS_DESTROYED,

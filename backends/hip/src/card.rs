@@ -15,7 +15,7 @@ pub const INTERFACE: &str = "HIP";
 /// How many GPUs the runtime finds.
 pub fn count() -> Result<usize> {
     let mut count = 0;
-    // SAFETY: it starts the runtime, and writes one number.
+    // SAFETY: the call starts the runtime, and writes one number.
     let status = unsafe { runtime::hipGetDeviceCount(&mut count) };
     if !status.is(hipError_t::hipErrorNoDevice) {
         check("count the GPUs", status)?;
@@ -27,19 +27,19 @@ pub fn count() -> Result<usize> {
 /// The runtime's version, as in 60,342,134 for HIP 6.3.42134.
 pub fn runtime_version() -> Result<u32> {
     let mut version = 0;
-    // SAFETY: it writes one number.
+    // SAFETY: the call writes one number.
     check("ask the runtime's version", unsafe { runtime::hipRuntimeGetVersion(&mut version) })?;
     Ok(version as u32)
 }
 
-/// A GPU, and the CU mask of its confined streams if it can be divided.
+/// Describes a GPU. If it can be divided, also returns the CU mask for its confined GPU streams.
 pub fn describe(ordinal: usize) -> Result<(Card, Option<Vec<u32>>)> {
     let count = count()?;
     if ordinal >= count {
         return Err(unavailable(format!("there is no GPU {ordinal}: ROCm found {count}")));
     }
     let mut gpu = hipDeviceProp_t::default();
-    // SAFETY: it fills one struct. ROCm 6 gave that a new layout, but under a new symbol.
+    // SAFETY: the call fills one struct. ROCm 6 gave that a new layout, but under a new symbol.
     check("describe the GPU", unsafe {
         runtime::hipGetDeviceProperties(&mut gpu, ordinal as c_int)
     })?;
@@ -53,7 +53,7 @@ pub fn describe(ordinal: usize) -> Result<(Card, Option<Vec<u32>>)> {
         dialect: Dialect::Portable,
         multiprocessors: units,
         confined: confinement.as_ref().map(|it| it.units),
-        // A guess: half of what a unit's 64 lanes could do. Clocks are in kHz.
+        // A guess: half of what the 64 lanes of a compute unit could do. Clocks are in kHz.
         flops: (units * 64) as f64 * 1e3 * f64::from(gpu.clockRate),
         bandwidth: 2e3 * f64::from(gpu.memoryClockRate) * f64::from(gpu.memoryBusWidth) / 8.0,
     };

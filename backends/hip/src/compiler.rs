@@ -34,7 +34,7 @@ unsafe extern "C" {
     fn hiprtcDestroyProgram(program: *mut *mut c_void) -> c_int;
 }
 
-/// Its name, version and options. It comes with the runtime, whose version tells releases apart.
+/// hiprtc's name, version and options. The version is the HIP runtime's, which hiprtc ships with.
 pub fn describe() -> Result<String> {
     Ok(format!("hiprtc of HIP {} {OPTIONS:?}", crate::card::runtime_version()?))
 }

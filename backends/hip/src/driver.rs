@@ -1,4 +1,4 @@
-//! The calls of the HIP runtime that a [`Gpu`](laneway_gpu::Gpu) is made of.
+//! Implements [`Driver`] with calls to the HIP runtime.
 
 use std::ffi::{CStr, c_int, c_void};
 use std::ptr::null_mut;
@@ -11,29 +11,29 @@ use laneway_gpu::driver::{Card, Driver, Function, Handle, Launch, Location, Reso
 use crate::status::{Status, check};
 use crate::{card, compiler, runtime};
 
-/// What [`Hip`](crate::Hip) reaches its GPU through.
+/// The [`Driver`] through which [`Hip`](crate::Hip) reaches its GPU.
 #[derive(Debug)]
 pub struct HipDriver {
     card: Card,
-    /// The CU mask of a confined stream.
+    /// The compute units that a confined GPU stream may use, as a CU mask.
     mask: Option<Vec<u32>>,
-    /// The stream for copies that the host waits for. The default stream won't do: it would wait
-    /// for a read, because a stream with a CU mask can't be made independent of it.
-    errands: Handle,
+    /// A GPU stream for copies that the host waits for. The default GPU stream would wait for any
+    /// read under way, because a GPU stream with a CU mask can't be made independent of it.
+    copier: Handle,
 }
 
-// SAFETY: a stream belongs to no thread, and the runtime locks it.
+// SAFETY: a GPU stream belongs to no thread, and the runtime locks it.
 unsafe impl Send for HipDriver {}
 // SAFETY: as above.
 unsafe impl Sync for HipDriver {}
 
 impl HipDriver {
-    /// Makes `call` on this GPU, and leaves the thread with the GPU that it had.
+    /// Makes `call` with this GPU current, and then restores the thread's previous GPU.
     fn call(&self, what: &str, call: impl FnOnce() -> Status) -> Result<()> {
         let (ours, mut theirs) = (self.card.ordinal as c_int, 0);
-        // SAFETY: it writes one number.
+        // SAFETY: the call writes one number.
         check(what, unsafe { runtime::hipGetDevice(&mut theirs) })?;
-        // SAFETY: it takes no pointer.
+        // SAFETY: the call takes no pointer.
         check(what, unsafe { runtime::hipSetDevice(ours) })?;
         let status = call();
         // SAFETY: as above.
@@ -41,19 +41,20 @@ impl HipDriver {
         check(what, status)
     }
 
-    /// Does `what` by starting it on the stream for errands, and waiting.
-    fn run_errand(&self, what: &str, start: impl FnOnce(Handle) -> Status) -> Result<()> {
-        self.call(what, || start(self.errands))?;
-        // SAFETY: the stream is live.
-        self.call(what, || unsafe { runtime::hipStreamSynchronize(self.errands) })
+    /// Starts some work on the GPU stream for blocking copies, and waits for it. `what` names it in
+    /// errors.
+    fn run_blocking(&self, what: &str, start: impl FnOnce(Handle) -> Status) -> Result<()> {
+        self.call(what, || start(self.copier))?;
+        // SAFETY: the GPU stream is live.
+        self.call(what, || unsafe { runtime::hipStreamSynchronize(self.copier) })
     }
 }
 
 impl Drop for HipDriver {
     fn drop(&mut self) {
-        if !self.errands.is_null() {
-            // SAFETY: the stream is ours, and every errand has been waited for.
-            let _ = unsafe { self.free(Resource::Stream(self.errands)) };
+        if !self.copier.is_null() {
+            // SAFETY: the GPU stream is ours, and all its work has been waited for.
+            let _ = unsafe { self.free(Resource::Stream(self.copier)) };
         }
     }
 }
@@ -70,11 +71,11 @@ unsafe impl Driver for HipDriver {
 
     fn open(ordinal: usize) -> Result<Self> {
         let (card, mask) = card::describe(ordinal)?;
-        let mut driver = Self { card, mask, errands: null_mut() };
-        driver.errands = driver.stream(StreamKind::Whole)?;
-        // Not every GPU takes a mask. Then the lanes take turns.
+        let mut driver = Self { card, mask, copier: null_mut() };
+        driver.copier = driver.stream(StreamKind::Whole)?;
+        // Not every GPU accepts a CU mask. Without one, the lanes must alternate.
         match driver.stream(StreamKind::Confined) {
-            // SAFETY: the stream is new.
+            // SAFETY: the GPU stream is new.
             Ok(trial) => unsafe { driver.free(Resource::Stream(trial))? },
             Err(_) => driver.card.confined = None,
         }
@@ -87,18 +88,19 @@ unsafe impl Driver for HipDriver {
 
     fn free_memory(&self) -> Result<Bytes> {
         let (mut free, mut total) = (0, 0);
-        // SAFETY: it writes two sizes.
+        // SAFETY: the call writes two sizes.
         self.call("measure memory", || unsafe { runtime::hipMemGetInfo(&mut free, &mut total) })?;
         Ok(Bytes::of(free))
     }
 
     fn allocate(&self, location: Location, size: usize) -> Result<Option<u64>> {
-        // Coherent, since a kernel reads pixels from a slot that the host refills.
+        // The memory must be coherent, because a kernel reads pixels from a ring slot that the host
+        // refills.
         let flags =
             sys::hipHostMallocPortable | sys::hipHostMallocMapped | sys::hipHostMallocCoherent;
         let (mut start, mut status) = (null_mut(), Status::SUCCESS);
         let result = self.call("allocate memory", || {
-            // SAFETY: either writes one pointer.
+            // SAFETY: each of the two calls writes one pointer.
             status = unsafe {
                 match location {
                     Location::Device => runtime::hipMalloc(&mut start, size),
@@ -124,14 +126,14 @@ unsafe impl Driver for HipDriver {
 
     unsafe fn fill(&self, at: u64, byte: u8, size: usize) -> Result<()> {
         // SAFETY: by the caller's promise.
-        self.run_errand("fill memory", |stream| unsafe {
+        self.run_blocking("fill memory", |stream| unsafe {
             runtime::hipMemsetAsync(at as Handle, byte.into(), size, stream)
         })
     }
 
     unsafe fn write(&self, from: *const c_void, to: u64, size: usize) -> Result<()> {
         // SAFETY: by the caller's promise.
-        self.run_errand("copy to the GPU", |stream| unsafe {
+        self.run_blocking("copy to the GPU", |stream| unsafe {
             runtime::hipMemcpyAsync(to as Handle, from, size, hipMemcpyDefault, stream)
         })
     }
@@ -139,7 +141,7 @@ unsafe impl Driver for HipDriver {
     unsafe fn read(&self, from: u64, to: &mut [u8]) -> Result<()> {
         let (size, to) = (to.len(), to.as_mut_ptr().cast());
         // SAFETY: by the caller's promise.
-        self.run_errand("copy from the GPU", |stream| unsafe {
+        self.run_blocking("copy from the GPU", |stream| unsafe {
             runtime::hipMemcpyAsync(to, from as Handle, size, hipMemcpyDefault, stream)
         })
     }
@@ -154,7 +156,7 @@ unsafe impl Driver for HipDriver {
 
     unsafe fn load(&self, code: &[u8]) -> Result<Handle> {
         let mut module = null_mut();
-        // SAFETY: the code is a whole image from hiprtc, and it writes one handle.
+        // SAFETY: the code is a whole image from hiprtc, and the call writes one handle.
         let load = || unsafe { runtime::hipModuleLoadData(&mut module, code.as_ptr().cast()) };
         self.call("load the kernels", load)?;
         Ok(module)
@@ -162,7 +164,7 @@ unsafe impl Driver for HipDriver {
 
     unsafe fn function(&self, module: Handle, name: &CStr, _: u32) -> Result<Handle> {
         let mut function = null_mut();
-        // SAFETY: the module is live, and it writes one handle.
+        // SAFETY: the module is live, and the call writes one handle.
         self.call("load a kernel", || unsafe {
             runtime::hipModuleGetFunction(&mut function, module, name.as_ptr())
         })?;
@@ -174,19 +176,19 @@ unsafe impl Driver for HipDriver {
         if kind == StreamKind::Confined {
             let whole = || DeviceError::BadArguments("the GPU can't be divided".into());
             let mask = self.mask.as_ref().ok_or_else(whole)?;
-            // SAFETY: it reads that many words, and writes one handle.
+            // SAFETY: the call reads that many words, and writes one handle.
             self.call("open a confined stream", || unsafe {
                 runtime::hipExtStreamCreateWithCUMask(&mut stream, mask.len() as u32, mask.as_ptr())
             })?;
         } else {
             const WHAT: &str = "open a stream";
             let (mut lowest, mut highest) = (0, 0);
-            // SAFETY: it writes two numbers.
+            // SAFETY: the call writes two numbers.
             self.call(WHAT, || unsafe {
                 runtime::hipDeviceGetStreamPriorityRange(&mut lowest, &mut highest)
             })?;
             let priority = if kind == StreamKind::Urgent { highest } else { 0 };
-            // SAFETY: it writes one handle.
+            // SAFETY: the call writes one handle.
             self.call(WHAT, || unsafe {
                 runtime::hipStreamCreateWithPriority(
                     &mut stream,
@@ -238,7 +240,7 @@ unsafe impl Driver for HipDriver {
     fn event(&self, sleeps: bool) -> Result<Handle> {
         let flags = sys::hipEventDisableTiming | if sleeps { sys::hipEventBlockingSync } else { 0 };
         let mut event = null_mut();
-        // SAFETY: it writes one handle.
+        // SAFETY: the call writes one handle.
         self.call("make a fence", || unsafe {
             runtime::hipEventCreateWithFlags(&mut event, flags)
         })?;
@@ -246,12 +248,12 @@ unsafe impl Driver for HipDriver {
     }
 
     unsafe fn record(&self, stream: Handle, event: Handle) -> Result<()> {
-        // SAFETY: both are live.
+        // SAFETY: both handles are live.
         self.call("set a fence", || unsafe { runtime::hipEventRecord(event, stream) })
     }
 
     unsafe fn hold(&self, stream: Handle, event: Handle) -> Result<()> {
-        // SAFETY: both are live.
+        // SAFETY: both handles are live.
         let hold = || unsafe { runtime::hipStreamWaitEvent(stream, event, 0) };
         self.call("order two streams", hold)
     }
@@ -262,12 +264,12 @@ unsafe impl Driver for HipDriver {
     }
 
     unsafe fn wait_for_stream(&self, stream: Handle) -> Result<()> {
-        // SAFETY: the stream is live.
+        // SAFETY: the GPU stream is live.
         self.call("finish a step", || unsafe { runtime::hipStreamSynchronize(stream) })
     }
 
     fn wait_for_all(&self) -> Result<()> {
-        // SAFETY: it takes no pointer.
+        // SAFETY: the call takes no pointer.
         self.call("finish all work", || unsafe { runtime::hipDeviceSynchronize() })
     }
 

@@ -1,7 +1,7 @@
 //! Runs Laneway's models on an AMD GPU, through HIP.
 //!
 //! The crate is empty without its `rocm` feature, which links ROCm's `libamdhip64` and `libhiprtc`.
-//! The kernels are CUDA's, compiled at run time, with plain arithmetic in location of tensor cores.
+//! The kernels are CUDA's, compiled at run time, with plain arithmetic in place of tensor cores.
 //!
 //! ```
 //! # #[cfg(feature = "rocm")] {

@@ -1,26 +1,28 @@
-//! Divides a GPU's compute units between a read and the streams beside it.
+//! Divides a GPU's compute units between a read and the decode steps that run beside it.
 //!
 //! A **unit** is what the runtime counts as a multiprocessor. On RDNA (`gfx10` and later) that is a
-//! workgroup processor: a pair of the compute units that the kernel's driver has a mask bit for.
+//! workgroup processor, which is a pair of compute units. Linux's driver has a mask bit for each
+//! compute unit of the pair.
 
-/// The first runtime whose masks have a bit for each unit, which it widens to a pair on RDNA. An
-/// older one hands the mask to the kernel's driver as it is. This is HIP 5.7.
+/// HIP 5.7: the first runtime that takes a mask with one bit for each unit, and doubles the bits
+/// itself on RDNA. An older runtime passes the mask to Linux's driver unchanged.
 const WIDENS_MASKS: u32 = 50_700_000;
 
-/// The units that a read may use while streams decode.
+/// The units that a read may use while requests decode.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Confinement {
-    /// How many they are.
+    /// How many units the read may use.
     pub units: usize,
-    /// The CU mask of a stream that runs on them alone.
+    /// The CU mask of a GPU stream that runs only on those units.
     pub mask: Vec<u32>,
 }
 
 impl Confinement {
-    /// For a GPU of so many `units` and this `major` version of its architecture, under the runtime
-    /// of this `version`. There is none if the units are too few to divide.
+    /// Divides a GPU that has `units` units and this `major` architecture version, for a runtime of
+    /// this `version`. Returns `None` if there are too few units to divide.
     pub fn new(units: usize, major: u32, version: u32) -> Option<Self> {
-        // A mask's bits are dealt out in turn to up to eight dies, so each gives up as many.
+        // A mask's bits go round-robin to up to eight dies, so every die gives up the same number
+        // of units.
         let spare = (units >= 32).then(|| (units / 8 + 4) / 8 * 8)?;
         let bits = if major >= 10 && version < WIDENS_MASKS { 2 } else { 1 };
         let mut mask = vec![0; (bits * units).div_ceil(32)];

@@ -12,7 +12,7 @@ use laneway_gpu::driver::Handle;
 use crate::status::Status;
 
 unsafe extern "C" {
-    /// Returns a string that is never freed, for any number.
+    /// Returns a static string, even for an unknown status.
     pub fn hipGetErrorName(status: Status) -> *const c_char;
     pub fn hipRuntimeGetVersion(version: *mut c_int) -> Status;
 

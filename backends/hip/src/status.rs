@@ -1,4 +1,4 @@
-//! Turns the runtime's answers into errors.
+//! Turns the HIP runtime's status codes into errors.
 
 use std::ffi::{CStr, c_uint};
 
@@ -20,7 +20,7 @@ impl Status {
     }
 }
 
-/// After one of these, nothing on the GPU can be trusted.
+/// The statuses after which nothing on the GPU can be trusted.
 const FATAL: [hipError_t; 9] = [
     hipErrorAssert,
     hipErrorContextIsDestroyed,

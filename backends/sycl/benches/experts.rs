@@ -1,7 +1,7 @@
 //! Times one layer of experts, on the first SYCL device: one by one, in sorted batches, and with
 //! every batch failing after its weights have been gathered.
 //!
-//! The weights and the rows are random. The three ways take turns, and each one's best run counts.
+//! The weights and the rows are random. The three ways alternate, and each one's best run counts.
 
 use std::time::{Duration, Instant};
 

@@ -9,7 +9,7 @@ use serde_json::{Map, json};
 
 use crate::Result;
 
-/// Prints a JSON object: for each way of loading, what each company did to the answer.
+/// Prints a JSON object: for each way of loading, whether other requests changed the answer.
 pub fn report(config: &str, dtype: &str, [answer, streams, read]: [u32; 3]) -> Result<()> {
     let (model, folder) = (Config::read(config)?, tempfile::tempdir()?);
     let shape = model.shape();

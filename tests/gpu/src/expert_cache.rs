@@ -47,16 +47,16 @@ pub fn report(config: &str) -> Result<()> {
     Ok(())
 }
 
-/// What was so when one token was sampled.
+/// What was observed when one token was sampled.
 #[derive(Clone, Copy)]
 struct Seen {
-    /// Of the bits of all its logits.
+    /// A hash of the bits of all the token's logits.
     hash: u64,
     allocations: u64,
 }
 
 struct Run {
-    /// By request and place in the answer.
+    /// Keyed by the request's number and the token's index in its answer.
     seen: BTreeMap<(usize, usize), Seen>,
     counts: serde_json::Value,
 }

@@ -17,10 +17,11 @@ const EXPERTS: ExpertShape = ExpertShape { count: 128, per_row: 8, width: 2048, 
 /// The most rows that count as a decode step.
 const DECODE_ROWS: usize = 64;
 
-/// A decode step is timed on so many different rows in turn, lest its experts stay in the L2 cache.
+/// A decode step is timed on this many sets of rows in rotation, so that its experts don't stay in
+/// the L2 cache.
 const ROW_SETS: usize = 16;
 
-/// A read is timed on so many layers in a round.
+/// A read is timed on this many layers in each round.
 const LAYERS: usize = 8;
 
 /// Prints a line for each of the comma-separated `dtypes` and `heights`, and for each way. The file
@@ -95,8 +96,8 @@ fn time(gpu: &Cuda, lane: Lane, layer: &Loaded<Cuda>, routes: &[u8], rows: usize
     Ok((timed(Section::Experts, 1)? - timed(Section::Route, 1)?) / LAYERS as f64)
 }
 
-/// That of a read's two matmuls with their gather and gate, but without the sum of each row's
-/// results. Only an expert cache's queue runs the two apart.
+/// The median time of a read's two matmuls with their gather and gate, but without adding up each
+/// row's results. Only an expert cache's queue can leave that sum out.
 fn time_unsummed(
     gpu: &Cuda,
     layer: &Arc<Layer>,

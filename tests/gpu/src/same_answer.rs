@@ -56,7 +56,8 @@ fn decoded(model: &Model<Cuda>, ids: &[u32], chunk: Rows, mates: usize) -> Resul
     let mut probe = model.batch_probe(mates as u32 + 1, CONTEXT, chunk)?;
     let mut logits = Vec::new();
     for (step, own) in [&ids[..PROMPT]].into_iter().chain(ids[PROMPT..].chunks(1)).enumerate() {
-        // Their prompts have 1 to 305 tokens. In odd steps, one of them reads again.
+        // The other requests' prompts have 1 to 305 tokens. In odd steps, one of them takes two
+        // rows.
         let len =
             |mate| if step == 0 { 1 + 8 * mate } else { 1 + step % 2 * usize::from(mate == 3) };
         let others: Vec<_> =

@@ -22,19 +22,22 @@ pub fn limits() -> Limits {
     Limits::default().slots(STREAMS.len() as u32 + 1).pool(Tokens(32_768))
 }
 
-/// Every token, with one request running at a time. The last prompt is so `long`.
+/// Serves the requests one at a time, and returns all their tokens. The last prompt has `long`
+/// tokens.
 pub fn alone(model: &SplitModel, long: usize) -> Result<Vec<Token>> {
     let (backend, policy) =
         (model.backend(limits().slots(1))?, laneway_policies::load("blocking")?);
     serve(backend, policy, long, |_| Sampling::greedy()).map(|(tokens, _)| tokens)
 }
 
-/// Every token, with the long prompt read beside the streams.
+/// Serves the requests together, with the long prompt read beside the streams, and returns all
+/// tokens.
 pub fn together(backend: impl Backend, long: usize) -> Result<Vec<Token>> {
     together_under(backend, laneway_policies::load("default")?, long, |_| Sampling::greedy())
 }
 
-/// The same under any `policy`, with a `sampling` for each request's number.
+/// Serves the requests together under `policy`. `sampling` gives each request's settings by its
+/// number.
 pub fn together_under(
     backend: impl Backend,
     policy: Rules,
@@ -49,7 +52,7 @@ pub fn together_under(
     }
 }
 
-/// Also says whether any of the long prompt was read beside streams.
+/// Returns all the tokens, and whether any of the long prompt was read beside streams.
 fn serve(
     backend: impl Backend,
     policy: Rules,

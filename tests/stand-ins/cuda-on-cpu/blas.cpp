@@ -5,7 +5,7 @@
 
 namespace {
 
-// As `cublas_api.h` numbers them.
+// These constants have the values that `cublas_api.h` gives them.
 enum Status { SUCCESS = 0, INVALID_VALUE = 7, EXECUTION_FAILED = 13, NOT_SUPPORTED = 15 };
 constexpr int PLAIN = 0, TRANSPOSED = 1, COMPUTE_32F = 68;
 
@@ -24,7 +24,7 @@ Bf16 rounded(float number) {
 
 extern "C" {
 
-// A handle is its stream.
+// A cuBLAS handle holds only the CUDA stream that it was set to.
 Status cublasCreate_v2(CUstream** handle) {
     *handle = new CUstream();
     return SUCCESS;
@@ -40,7 +40,8 @@ Status cublasSetStream_v2(CUstream* handle, CUstream stream) {
     return SUCCESS;
 }
 
-// Its matrices are column-major. It does the stream's earlier work, and then its own.
+// Matrices are column-major. It first does the CUDA stream's waiting work, and then multiplies at
+// once.
 Status cublasGemmStridedBatchedEx(CUstream* handle, int a_way, int b_way, int m, int n, int k,
                                   const float* alpha, const Bf16* a, int a_type, int a_width,
                                   long long a_apart, const Bf16* b, int b_type, int b_width,

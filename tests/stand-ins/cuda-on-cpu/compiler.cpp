@@ -13,7 +13,8 @@ struct _nvrtcProgram {
     std::string source, output;
 };
 
-// Compiled kernels are kept under this number, so each build has its own, which no NVRTC has.
+// The kernel cache is keyed by this version. So each build of the stand-in reports its own, which
+// no real NVRTC has.
 nvrtcResult nvrtcVersion(int* major, int* minor) {
     *major = 13, *minor = 100 + BUILD % 9'000'000;
     return NVRTC_SUCCESS;
@@ -63,7 +64,7 @@ nvrtcResult nvrtcGetCUBINSize(nvrtcProgram program, size_t* size) {
     return nvrtcGetProgramLogSize(program, size);
 }
 
-// Any warnings come first, each with its line's end.
+// The path is the last line of the script's output. Any warnings come before it.
 nvrtcResult nvrtcGetCUBIN(nvrtcProgram program, char* code) {
     std::strcpy(code, program->output.c_str() + (program->output.rfind('\n') + 1));
     return NVRTC_SUCCESS;

@@ -17,7 +17,7 @@ Index threadIdx, blockIdx, blockDim, gridDim;
 char* dynamic_memory;
 const int warpSize = std::getenv("STAND_IN_WAVE") ? std::atoi(std::getenv("STAND_IN_WAVE")) : 64;
 
-// Leaves this stack, noting its top in `from`, for the one whose top is `to`.
+// Switches stacks: saves this stack's top in `from`, and resumes the stack whose top is `to`.
 extern "C" __attribute__((visibility("hidden"))) void switch_stack(void** from, void* to);
 asm(R"(
     .pushsection .text
@@ -38,7 +38,8 @@ constexpr unsigned STACK_BYTES = (64 << 10) + 320;
 
 typedef std::vector<unsigned> Threads;
 
-// A run of lanes. There are two boards, since one may still be read while the next is filled.
+// Lanes that exchange values. There are two boards for the values, because one may still be read
+// while the next is filled.
 struct Group {
     Threads waiting;
     Shown boards[2][64];
@@ -71,7 +72,7 @@ void wake(Threads& waiting) {
     waiting.clear();
 }
 
-// Waits until `count` threads have come. It is true for the last.
+// Waits until `count` threads have arrived. Returns true for the last of them.
 bool meet(Threads& waiting, unsigned count) {
     if (waiting.size() + 1 == count) {
         wake(waiting);

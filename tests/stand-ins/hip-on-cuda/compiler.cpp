@@ -39,7 +39,8 @@ bool load_nvrtc() {
 
 }  // namespace
 
-// Compiled kernels are kept under this number, so it is NVRTC's.
+// The kernel cache is keyed by this version, so it reports the version of the NVRTC that really
+// compiles.
 hipError_t hipRuntimeGetVersion(int* version) {
     int major;
     if (!load_nvrtc() || nvrtcVersion(&major, version)) return hipErrorRuntimeOther;

@@ -6,7 +6,8 @@
 use std::ptr;
 
 use laneway_device::{
-    Activation, Heads, Op, Result, RowBuffer, RowBuffers, Sizes, VectorId, Weights,
+    Activation, Heads, HiddenId, Op, OperandId, Result, RowBuffer, RowBuffers, Sizes, VectorId,
+    Weights,
 };
 
 use super::SyclQueue;

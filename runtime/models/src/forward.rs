@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use laneway_core::{Rows, TokenId};
 use laneway_device::{Batch, Device, Lane, Queue, Result, Target, Workspace};
+use laneway_offload::StageStep;
 
 use crate::Model;
 use crate::decoder::Decoder;
-use crate::experts::Pass;
 use crate::lane::LaneQueue;
 use crate::transfer::HiddenTransfer;
 
@@ -79,8 +79,8 @@ impl<D: Device> Forward<D> {
     }
 
     /// Describes to the expert cache a step of `rows` through all the stage's layers.
-    pub(crate) fn whole_pass(&self, rows: Rows) -> Pass {
-        Pass::whole(rows, self.model.placement().program().expert_layers())
+    pub(crate) fn whole_step(&self, rows: Rows) -> StageStep {
+        StageStep::whole(rows, self.model.placement().program().expert_layers())
     }
 
     /// Runs a whole step outside any engine. `slot` must be large enough for the ids and for the
@@ -93,8 +93,8 @@ impl<D: Device> Forward<D> {
         slot: &mut D::Pinned,
         cache: &D::Cache,
     ) -> Result<&[f32]> {
-        let pass = self.whole_pass(Rows::of(batch.rows()));
-        let queued = self.lane.begin(batch, beside, &pass).and_then(|()| {
+        let step = self.whole_step(Rows::of(batch.rows()));
+        let queued = self.lane.begin(batch, beside, &step).and_then(|()| {
             self.lane.queue.upload(slot, batch.table(), Target::Table, 0)?;
             self.lane.queue.upload(slot, ids, Target::Ids, 0)?;
             self.embed()?;

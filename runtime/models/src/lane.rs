@@ -5,16 +5,17 @@ use std::sync::Arc;
 use laneway_device::{
     Batch, Device, DeviceError, HiddenId, Lane, OperandId, Queue, Result, RowBuffers, Workspace,
 };
+use laneway_offload::StageStep;
 
 use crate::Model;
-use crate::experts::{ExpertCache, Pass, Walker};
+use crate::offload::{ExpertCache, ExpertExecutor};
 
 pub(crate) struct LaneQueue<D: Device> {
     pub(crate) queue: D::Queue,
     /// With an expert cache, the read lane has buffers only while it borrows them from the cache.
     buffers: Option<RowBuffers<D>>,
     /// Dropped after the queue, so that experts stay pinned until the queued operations are done.
-    walker: Option<Walker<D>>,
+    executor: Option<ExpertExecutor<D>>,
     lane: Lane,
 }
 
@@ -30,14 +31,14 @@ impl<D: Device> LaneQueue<D> {
                 None => device.queue(lane, program, workspace)?,
             },
             buffers: (!borrows).then(|| program.buffers(device, workspace.rows)).transpose()?,
-            walker: None,
+            executor: None,
             lane,
         })
     }
 
     /// Takes experts from `cache` from now on. The read lane also fills the cache.
     pub(crate) fn attach(&mut self, cache: &Arc<ExpertCache<D>>) -> Result<()> {
-        self.walker = Some(Walker::new(cache.clone(), self.lane));
+        self.executor = Some(ExpertExecutor::new(cache.clone(), self.lane));
         self.refill(&|| true)
     }
 
@@ -46,18 +47,18 @@ impl<D: Device> LaneQueue<D> {
         Ok((&mut self.queue, self.buffers.as_mut().ok_or_else(none)?))
     }
 
-    /// Borrows row buffers for `pass` from the expert cache, if the lane has none of its own.
-    pub(crate) fn borrow(&mut self, pass: &Pass) -> Result<()> {
-        let Some(walker) = &mut self.walker else { return Ok(()) };
-        walker.borrow(self.queue.slots()?, &mut self.buffers, pass)
+    /// Borrows row buffers for `step` from the expert cache, if the lane has none of its own.
+    pub(crate) fn borrow(&mut self, step: &StageStep) -> Result<()> {
+        let Some(executor) = &mut self.executor else { return Ok(()) };
+        executor.borrow(self.queue.slots()?, &mut self.buffers, step)
     }
 
     /// Starts a step.
-    pub(crate) fn begin(&mut self, batch: &Batch, beside: bool, pass: &Pass) -> Result<()> {
-        self.borrow(pass)?;
+    pub(crate) fn begin(&mut self, batch: &Batch, beside: bool, step: &StageStep) -> Result<()> {
+        self.borrow(step)?;
         self.queue.begin(batch, beside)?;
-        let Some(walker) = &mut self.walker else { return Ok(()) };
-        walker.begin(self.queue.slots()?, pass)
+        let Some(executor) = &mut self.executor else { return Ok(()) };
+        executor.begin(self.queue.slots()?, step)
     }
 
     /// Does what [`Op::Experts`](laneway_device::Op::Experts) does, through the expert cache.
@@ -69,17 +70,17 @@ impl<D: Device> LaneQueue<D> {
         scale: f32,
         sum: HiddenId,
     ) -> Result<()> {
-        let (Some(walker), Some(buffers)) = (&mut self.walker, &mut self.buffers) else {
+        let (Some(executor), Some(buffers)) = (&mut self.executor, &mut self.buffers) else {
             return Err(DeviceError::BadArguments("there is no expert cache".into()));
         };
-        walker.layer(self.queue.slots()?, layer, &buffers[x])?;
+        executor.layer(self.queue.slots()?, layer, &buffers[x])?;
         self.queue.slots()?.combine(scale, &mut buffers[sum])
     }
 
     /// Ends a step. Waits for the device even if queueing failed, and returns the logits.
     pub(crate) fn fence(&mut self, queued: Result<()>) -> Result<&[f32]> {
-        let ended = queued.and_then(|()| match &mut self.walker {
-            Some(walker) => walker.end(self.queue.slots()?),
+        let ended = queued.and_then(|()| match &mut self.executor {
+            Some(executor) => executor.end(self.queue.slots()?),
             None => Ok(()),
         });
         if ended.is_ok() {
@@ -92,8 +93,8 @@ impl<D: Device> LaneQueue<D> {
 
     /// Between steps, gives borrowed buffers back to the expert cache. Their contents are lost.
     pub(crate) fn repay(&mut self) -> Result<()> {
-        let Some(walker) = &mut self.walker else { return Ok(()) };
-        let repaid = walker.repay(self.queue.slots()?, &mut self.buffers);
+        let Some(executor) = &mut self.executor else { return Ok(()) };
+        let repaid = executor.repay(self.queue.slots()?, &mut self.buffers);
         repaid.inspect_err(|_| self.abandon())
     }
 
@@ -101,14 +102,14 @@ impl<D: Device> LaneQueue<D> {
     /// the most used experts for as long as the lane `is_idle`.
     pub(crate) fn refill(&mut self, is_idle: &dyn Fn() -> bool) -> Result<()> {
         self.repay()?;
-        let (Some(walker), Lane::Read) = (&mut self.walker, self.lane) else { return Ok(()) };
-        let refilled = walker.refill(self.queue.slots()?, is_idle);
+        let (Some(executor), Lane::Read) = (&mut self.executor, self.lane) else { return Ok(()) };
+        let refilled = executor.refill(self.queue.slots()?, is_idle);
         refilled.inspect_err(|_| self.abandon())
     }
 
     fn abandon(&mut self) {
-        if let (Some(walker), Ok(queue)) = (&mut self.walker, self.queue.slots()) {
-            walker.abandon(queue, &mut self.buffers);
+        if let (Some(executor), Ok(queue)) = (&mut self.executor, self.queue.slots()) {
+            executor.abandon(queue, &mut self.buffers);
         }
     }
 }

@@ -9,8 +9,8 @@ use laneway_device::{Device, DeviceError, Program};
 use crate::backend::Reserve;
 use crate::decoder::Decoder;
 use crate::error::{ModelError, Result};
-use crate::experts::Budget;
 use crate::host_memory::HostMemory;
+use crate::offload::Budget;
 use crate::vision::Encoder;
 use crate::{Checkpoint, Config};
 

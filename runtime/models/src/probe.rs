@@ -7,9 +7,9 @@ use laneway_core::{Bytes, Pages, Refusal, Rows, TokenId, Tokens};
 use laneway_device::{Batch, Device, Lane, PIECE_WORDS, Workspace};
 
 use crate::error::{ModelError, Result};
-use crate::experts::ExpertCache;
 use crate::forward::Forward;
 use crate::model::kv_shape;
+use crate::offload::ExpertCache;
 use crate::{Limits, Model};
 
 /// Feeds ids to a model and returns its logits: for scoring text, or for comparing a device with a
@@ -140,8 +140,8 @@ impl<D: Device> Probe<D> {
     /// after the last layer. A stage other than the first starts from `rows`, the previous stage's.
     pub(crate) fn step(&mut self, ids: &[TokenId], rows: &[f32]) -> Result<&mut Forward<D>> {
         let forward = self.lane_for(ids);
-        let pass = forward.whole_pass(Rows::of(ids.len()));
-        let uploaded = forward.lane.borrow(&pass).and_then(|()| forward.upload_hidden(rows));
+        let step = forward.whole_step(Rows::of(ids.len()));
+        let uploaded = forward.lane.borrow(&step).and_then(|()| forward.upload_hidden(rows));
         forward.lane.fence(uploaded)?;
         self.feed(ids)?;
         Ok(self.lane_for(ids))

@@ -3,8 +3,8 @@
 use std::iter;
 use std::time::Duration;
 
-use laneway_core::plan::lending::Lending;
-use laneway_core::{Capabilities, CostModel, Rows, Supply, Work};
+use laneway_core::{Capabilities, CostModel, Rows, Work};
+use laneway_offload::{Overlap, StreamingCost};
 
 use crate::blocks::Cost;
 use crate::spec::LayerSpec;
@@ -32,34 +32,6 @@ impl Roofline {
     }
 }
 
-/// The link over which experts that are not cached reach a device.
-#[derive(Clone, Copy, Debug)]
-struct Link {
-    lending: Lending,
-    stream_all_from: Rows,
-    /// The seconds to upload one expert.
-    each: f64,
-    /// Whether the device can compute during an upload, as a card can.
-    overlaps: bool,
-}
-
-impl Link {
-    /// The seconds, uploads included, for a layer that computes for `busy` seconds and routes its
-    /// rows to `touched` experts.
-    fn layer(&self, work: &Work, busy: f64, touched: f64) -> f64 {
-        let (lending, all) = (&self.lending, f64::from(self.lending.per_layer));
-        let (lent, wanted, is_ahead) = match work.supply {
-            Supply::Staged => return busy,
-            Supply::Staging => (lending.room(), all, true),
-            _ if work.rows >= self.stream_all_from => (lending.loan(work.rows), all, true),
-            _ => (lending.loan(work.rows), touched, false),
-        };
-        let absent = f64::from(lending.absent(lent)) / f64::from(lending.experts);
-        let uploading = wanted * absent * self.each;
-        if self.overlaps && is_ahead { busy.max(uploading) } else { busy + uploading }
-    }
-}
-
 /// The layers of one stage that have the same spec, and so the same cost.
 #[derive(Debug)]
 struct LayerGroup {
@@ -67,7 +39,8 @@ struct LayerGroup {
     width: usize,
     count: usize,
     device: Roofline,
-    link: Option<Link>,
+    /// The cost of uploading experts, if the stage has an expert cache.
+    link: Option<StreamingCost>,
 }
 
 impl LayerGroup {
@@ -76,7 +49,9 @@ impl LayerGroup {
         let mut busy = LAYER_OVERHEAD;
         self.spec.costs(self.width, work, |cost| busy += self.device.seconds(cost));
         match self.link.as_ref().zip(self.spec.experts()) {
-            Some((link, experts)) => link.layer(work, busy, experts.touched(work.rows)),
+            Some((link, experts)) => {
+                link.layer(work, busy, |absent| absent * experts.touched(work.rows))
+            }
             None => busy,
         }
     }
@@ -101,8 +76,16 @@ impl Costs {
             let (placement, device) = (stage.placement(), Roofline::of(&**stage));
             let link = declared.lending.zip(placement.budget.as_ref()).map(|(lending, budget)| {
                 let mean_size = budget.total(|size| size).0 as f64 / f64::from(lending.experts);
-                let (each, overlaps) = (mean_size / budget.link_rate, stage.info().is_card());
-                Link { lending, stream_all_from: capabilities.stream_all_from, each, overlaps }
+                StreamingCost {
+                    lending,
+                    stream_all_from: capabilities.stream_all_from,
+                    upload: mean_size / budget.link_rate,
+                    overlap: if stage.info().is_card() {
+                        Overlap::CARD
+                    } else {
+                        Overlap::default()
+                    },
+                }
             });
             let first = groups.len();
             for &spec in &spec.layers[placement.layers.clone()] {

@@ -75,60 +75,20 @@ pub struct Limits {
     pub max_guesses: u32,
 }
 
+/// Defines a builder method for each optional field.
+macro_rules! setters {
+    ($($field:ident: $value:ty),*) => {$(
+        #[doc = concat!("Sets `", stringify!($field), "`.")]
+        #[must_use]
+        pub fn $field(self, $field: $value) -> Self {
+            Self { $field: Some($field), ..self }
+        }
+    )*};
+}
+
 impl Limits {
-    /// Sets `slots`.
-    #[must_use]
-    pub fn slots(self, slots: u32) -> Self {
-        Self { slots: Some(slots), ..self }
-    }
-
-    /// Sets `pool`.
-    #[must_use]
-    pub fn pool(self, pool: Tokens) -> Self {
-        Self { pool: Some(pool), ..self }
-    }
-
-    /// Sets `job`.
-    #[must_use]
-    pub fn job(self, job: Tokens) -> Self {
-        Self { job: Some(job), ..self }
-    }
-
-    /// Sets `max_rows`.
-    #[must_use]
-    pub fn max_rows(self, max_rows: Rows) -> Self {
-        Self { max_rows: Some(max_rows), ..self }
-    }
-
-    /// Sets `context`.
-    #[must_use]
-    pub fn context(self, context: Tokens) -> Self {
-        Self { context: Some(context), ..self }
-    }
-
-    /// Sets `batch_groups`.
-    #[must_use]
-    pub fn batch_groups(self, batch_groups: u32) -> Self {
-        Self { batch_groups: Some(batch_groups), ..self }
-    }
-
-    /// Sets `expert_memory`.
-    #[must_use]
-    pub fn expert_memory(self, expert_memory: Bytes) -> Self {
-        Self { expert_memory: Some(expert_memory), ..self }
-    }
-
-    /// Sets `stream_all_from`.
-    #[must_use]
-    pub fn stream_all_from(self, stream_all_from: Rows) -> Self {
-        Self { stream_all_from: Some(stream_all_from), ..self }
-    }
-
-    /// Sets `lendable_rows`.
-    #[must_use]
-    pub fn lendable_rows(self, lendable_rows: Rows) -> Self {
-        Self { lendable_rows: Some(lendable_rows), ..self }
-    }
+    setters! { slots: u32, pool: Tokens, job: Tokens, max_rows: Rows, context: Tokens }
+    setters! { batch_groups: u32, expert_memory: Bytes, stream_all_from: Rows, lendable_rows: Rows }
 
     /// Sets `max_guesses`.
     #[must_use]

@@ -9,7 +9,6 @@ mod runner;
 mod samplers;
 mod setup;
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,6 +16,7 @@ use laneway_core::{
     Bytes, Capabilities, CostModel, Fault, Lane, RequestId, Rows, Step, Tokens, Work,
 };
 use laneway_engine::{Backend, Sampled, Worker, async_trait};
+use laneway_offload::UnfinishedReads;
 use parking_lot::Mutex;
 
 use self::costs::Costs;
@@ -30,8 +30,8 @@ use self::pool::Sizer;
 use self::runner::Runner;
 pub(crate) use self::setup::{Buffers, Unpooled};
 use crate::error::{ModelError, Result};
-use crate::experts::ExpertMeter;
 use crate::host_memory::HostMemory;
+use crate::offload::ExpertMeter;
 use crate::split::LoadedStage;
 use crate::vision;
 
@@ -46,10 +46,9 @@ const WARM_UP: Duration = Duration::from_millis(50);
 pub struct ModelBackend {
     capabilities: Capabilities,
     costs: Arc<Costs>,
-    /// The requests whose reads have begun and not ended, and so borrow from the expert caches.
     /// This field is dropped before the lanes. That stops any refill of the caches, so the device's
     /// memory is free as soon as the back end is dropped.
-    borrowers: Arc<Mutex<BTreeSet<RequestId>>>,
+    reads: Arc<Mutex<UnfinishedReads>>,
     read: Pipeline,
     decode: Pipeline,
     experts: ExpertMeter,
@@ -84,13 +83,11 @@ impl ModelBackend {
             pooled.push(buffers.with_pool(capabilities.pages).map_err(blame(index))?);
         }
         let (max_rows, mut experts) = (capabilities.max_rows, ExpertMeter::default());
-        let declared = pooled.iter_mut().enumerate().map(|(index, stage)| {
-            stage.declare(&limits, max_rows, &mut experts).map_err(blame(index))
+        let caches = pooled.iter_mut().enumerate().map(|(index, stage)| {
+            stage.add_expert_cache(&limits, &mut capabilities, &mut experts).map_err(blame(index))
         });
-        capabilities.stages = declared.collect::<Result<_>>()?;
-        capabilities.same_answer &= !pooled.iter().any(|stage| stage.runs_on_host());
-        let caches = pooled.iter().map(|stage| stage.expert_cache());
-        let (memory, spare) = (sizer.report(&capabilities, caches), sizer.spare(&capabilities));
+        let caches = caches.collect::<Result<Vec<_>>>()?;
+        let (memory, spare) = (sizer.report(&capabilities, &caches), sizer.spare(&capabilities));
         let costs = Arc::new(Costs::new(stages, &capabilities));
 
         let (rows, encoded) =
@@ -117,7 +114,7 @@ impl ModelBackend {
             experts,
             memory,
             spare,
-            borrowers: Arc::default(),
+            reads: Arc::default(),
         })
     }
 
@@ -131,14 +128,10 @@ impl ModelBackend {
         self.experts.clone()
     }
 
-    /// Forgets the borrowers that are `done`, and refills the expert caches once none is left. An
-    /// earlier refill would be wasted, because a read's next chunk evicts the same experts again.
-    fn end_loans(&self, done: impl Fn(RequestId) -> bool) {
-        let mut borrowers = self.borrowers.lock();
-        if borrowers.extract_if(.., |&id| done(id)).count() > 0 && borrowers.is_empty() {
-            let borrowers = Arc::downgrade(&self.borrowers);
-            self.read.refill(move || borrowers.upgrade().is_some_and(|it| it.lock().is_empty()));
-        }
+    /// Starts to refill the expert caches. The refill stops as soon as another read begins.
+    fn refill(&self) {
+        let reads = Arc::downgrade(&self.reads);
+        self.read.refill(move || reads.upgrade().is_some_and(|reads| reads.lock().is_empty()));
     }
 
     /// What each stage has done so far in `lane`. To ask while an engine runs, give the engine an
@@ -165,14 +158,18 @@ impl Backend for ModelBackend {
         if step.lane == Lane::Decode || self.experts.0.is_empty() {
             return self.pipeline(step.lane).run(step).await;
         }
-        self.borrowers.lock().extend(step.pieces.iter().map(|piece| piece.id));
+        self.reads.lock().begin(&step);
         let sampled = self.read.run(step.clone()).await;
-        self.end_loans(|id| step.sampled().any(|piece| piece.id == id));
+        if self.reads.lock().end(&step) {
+            self.refill();
+        }
         sampled
     }
 
     fn release(&self, request: RequestId) {
-        self.end_loans(|id| id == request);
+        if self.reads.lock().release(request) {
+            self.refill();
+        }
     }
 
     async fn reserve(&self, slot_sizes: &[Bytes]) -> Result<(), Fault> {

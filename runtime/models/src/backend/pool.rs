@@ -88,13 +88,9 @@ impl<'a> Sizer<'a> {
     }
 
     /// How each stage's memory is divided, given the size of each stage's expert cache.
-    pub(super) fn report(
-        &self,
-        capabilities: &Capabilities,
-        caches: impl Iterator<Item = Bytes>,
-    ) -> Vec<StageMemory> {
+    pub(super) fn report(&self, capabilities: &Capabilities, caches: &[Bytes]) -> Vec<StageMemory> {
         let all = self.stages.iter().zip(&self.at_first).zip(caches);
-        let each = all.map(|((stage, at_first), expert_cache)| {
+        let each = all.map(|((stage, at_first), &expert_cache)| {
             let (info, kv_pool) =
                 (stage.info(), pool_size(capabilities.pages, &**stage, capabilities));
             let taken = kv_pool + info.free_memory.map_or(Bytes::ZERO, |_| expert_cache);

@@ -7,10 +7,10 @@ use laneway_core::plan::uploads::{self, Upload};
 use laneway_core::{Bytes, Capabilities, Encoding, Fault, Lane, Lanes, PictureContent, Rows, Step};
 use laneway_device::{Batch, Device, DeviceError, Queue, Target};
 use laneway_engine::Sampled;
+use laneway_offload::StageStep;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::samplers::{self, Samplers};
-use crate::experts::Pass;
 use crate::forward::Forward;
 use crate::ring::Ring;
 use crate::vision;
@@ -123,8 +123,13 @@ impl<D: Device> DeviceRunner<D> {
         }
         self.fill_batch(step);
         let layers = asked.start.saturating_sub(own.start)..asked.end.min(own.end) - own.start;
-        let pass = self.pass(step, layers.clone());
-        self.forward.lane.begin(&self.batch, step.beside, &pass)?;
+        let for_cache = StageStep {
+            rows: step.rows(),
+            layers: self.forward.model.placement().decoder.expert_layers(layers.clone()),
+            loan: step.loans.get(self.shared.stage).copied(),
+            staging: step.staging,
+        };
+        self.forward.lane.begin(&self.batch, step.beside, &for_cache)?;
         for upload in uploads::of(step, &self.shared.capabilities, self.shared.stage) {
             self.upload(step, upload)?;
         }
@@ -152,18 +157,6 @@ impl<D: Device> DeviceRunner<D> {
             let pages = pages.iter().map(|page| page.0);
             self.batch.push(start + guesses, piece.rows().0 - guesses, pages, piece.samples);
         }
-    }
-
-    /// Describes `step` to the expert cache. `layers` count from the stage's first.
-    fn pass(&self, step: &Step, layers: Range<usize>) -> Pass {
-        let layers = self.forward.model.placement().decoder.expert_layers(layers);
-        let mut staging = step.staging;
-        // The end of a dense layer must not release the experts that were uploaded for the next.
-        if let Some(staging) = &mut staging {
-            staging.ends_layer &= !layers.is_empty();
-        }
-        let loan = step.loans.get(self.shared.stage).copied();
-        Pass { rows: step.rows(), layers, loan, staging }
     }
 
     /// For a read that pauses just before this stage's first layer, uploads its hidden states
@@ -286,9 +279,8 @@ impl<D: Device> Runner for DeviceRunner<D> {
             return self.encode(step, encoding).map(|()| Vec::new()).map_err(fault);
         }
         let sampled = self.run_layers(step, handoff);
-        // A read by layers keeps its loan until it has been through this stage's last layer.
-        let is_through = layers_of(step).end >= self.forward.model.placement().layers.end;
-        if sampled.is_err() || step.staging.is_none_or(|it| it.ends_layer && is_through) {
+        let end = self.forward.model.placement().layers.end as u32;
+        if sampled.is_err() || !StageStep::keeps_loan(step, end) {
             self.forward.lane.repay().map_err(fault)?;
         }
         sampled

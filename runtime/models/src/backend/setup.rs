@@ -3,16 +3,16 @@
 
 use std::sync::Arc;
 
-use laneway_core::{Bytes, Capabilities, Lane, Pages, Rows, Stage};
+use laneway_core::{Bytes, Capabilities, Lane, Pages, Rows};
 use laneway_device::{Device, PIECE_WORDS, Workspace};
 use parking_lot::Mutex;
 
 use super::limits::{Limits, longest};
 use super::runner::{DeviceRunner, Runner, Shared};
 use crate::error::Result;
-use crate::experts::{ExpertCache, ExpertMeter};
 use crate::forward::Forward;
 use crate::model::kv_shape;
+use crate::offload::{ExpertCache, ExpertMeter};
 use crate::{Model, vision};
 
 /// A stage with its buffers.
@@ -23,20 +23,14 @@ pub(crate) trait Unpooled {
 
 /// A stage with its buffers and its pool.
 pub(crate) trait Pooled {
-    /// Allocates and fills any expert cache, adds its counters to `meter`, and returns the stage's
-    /// description for the scheduler.
-    fn declare(
+    /// Allocates and fills an expert cache, if the stage needs one. Declares the cache in
+    /// `capabilities`, adds its counters to `meter`, and returns its size or zero.
+    fn add_expert_cache(
         &mut self,
         limits: &Limits,
-        max_rows: Rows,
+        capabilities: &mut Capabilities,
         meter: &mut ExpertMeter,
-    ) -> Result<Stage>;
-
-    /// Whether the host's cores may compute some experts. They round differently from the card.
-    fn runs_on_host(&self) -> bool;
-
-    /// The size of its expert cache, or zero.
-    fn expert_cache(&self) -> Bytes;
+    ) -> Result<Bytes>;
 
     /// The runners of the read lane and the decode lane. `capabilities` are the whole back end's.
     fn into_runners(self: Box<Self>, capabilities: &Capabilities) -> [Box<dyn Runner>; 2];
@@ -73,53 +67,38 @@ impl<D: Device> Unpooled for Buffers<D> {
     fn with_pool(self: Box<Self>, pages: Pages) -> Result<Box<dyn Pooled>> {
         let model = &self.read.model;
         let cache = model.device().cache(kv_shape(model.placement().program())?, pages)?;
-        Ok(Box::new(WithPool {
-            buffers: *self,
-            cache,
-            runs_on_host: false,
-            expert_cache: Bytes::ZERO,
-        }))
+        Ok(Box::new(WithPool { buffers: *self, cache }))
     }
 }
 
 struct WithPool<D: Device> {
     buffers: Buffers<D>,
     cache: D::Cache,
-    runs_on_host: bool,
-    expert_cache: Bytes,
 }
 
 impl<D: Device> Pooled for WithPool<D> {
-    fn declare(
+    fn add_expert_cache(
         &mut self,
         limits: &Limits,
-        max_rows: Rows,
+        capabilities: &mut Capabilities,
         meter: &mut ExpertMeter,
-    ) -> Result<Stage> {
-        let Buffers { read, decode, .. } = &mut self.buffers;
-        let stage = Stage::new(read.model.placement().layers.len() as u32);
-        let Some(cache) = ExpertCache::new(&read.model, limits, max_rows)? else {
-            return Ok(stage);
+    ) -> Result<Bytes> {
+        let Buffers { index, read, decode, .. } = &mut self.buffers;
+        let Some(cache) = ExpertCache::new(&read.model, limits, capabilities.max_rows)? else {
+            return Ok(Bytes::ZERO);
         };
         read.lane.attach(&cache)?;
         decode.lane.attach(&cache)?;
-        (self.runs_on_host, self.expert_cache) = (cache.runs_on_host(), cache.size());
+        capabilities.stages[*index].lending = Some(cache.lending());
+        // The host's cores round differently from a card.
+        capabilities.same_answer &= !cache.runs_on_host();
         meter.0.push(cache.meter());
-        Ok(stage.lending(cache.lending()))
-    }
-
-    fn runs_on_host(&self) -> bool {
-        self.runs_on_host
-    }
-
-    fn expert_cache(&self) -> Bytes {
-        self.expert_cache
+        Ok(cache.size())
     }
 
     fn into_runners(self: Box<Self>, capabilities: &Capabilities) -> [Box<dyn Runner>; 2] {
-        let Self {
-            buffers: Buffers { index, encoder, read, decode, hidden_buffers }, cache, ..
-        } = *self;
+        let Self { buffers, cache } = *self;
+        let Buffers { index, encoder, read, decode, hidden_buffers } = buffers;
         let capabilities = capabilities.clone();
         let shared = Arc::new(Shared { stage: index, capabilities, cache, hidden_buffers });
         [

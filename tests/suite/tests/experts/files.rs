@@ -7,7 +7,7 @@ use std::thread;
 use std::time::Duration;
 
 use laneway_cpu::Cpu;
-use laneway_device::{ExpertShape, Heads, Shape};
+use laneway_device::{ExpertShape, Heads};
 use laneway_engine::Health;
 use laneway_models::{Checkpoint, Limits, Model, ModelError};
 use laneway_suite::quantised;
@@ -22,9 +22,9 @@ type Deed = fn(&Path);
 fn opened() -> [(Checkpoint, TempDir, PathBuf); 2] {
     let [plain, packed] = [(); 2].map(|()| tempfile::tempdir().unwrap());
     rig::checkpoint().save(plain.path()).unwrap();
-    let (heads, experts) =
-        (Heads { query: 4, kv: 1, size: 64 }, Some(ExpertShape { count: 8, per_row: 4 }));
-    let shape = Shape { layers: 2, width: 256, inner: 256, heads, experts, vocabulary: 251 };
+    let heads = Heads { query: 4, kv: 1, size: 64 };
+    let experts = Some(ExpertShape { count: 8, per_row: 4, width: 256, inner: 256 });
+    let shape = laneway_models::Shape { layers: 2, width: 256, heads, experts, vocabulary: 251 };
     let gguf = quantised::mixture(&shape, 64).write(&packed);
     let safetensors = plain.path().join(Checkpoint::SINGLE);
     // A file system may give one time to all the writes of a few milliseconds.

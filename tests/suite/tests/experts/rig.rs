@@ -48,7 +48,8 @@ pub fn least(checkpoint: &Checkpoint) -> Bytes {
 /// The size of all of `checkpoint`'s experts in bf16, divided by `parts`.
 pub fn share(checkpoint: &Checkpoint, parts: u64) -> Bytes {
     let shape = checkpoint.config().shape();
-    let numbers = shape.layers * shape.experts.unwrap().count * 3 * shape.width * shape.inner;
+    let experts = shape.experts.unwrap();
+    let numbers = shape.layers * experts.count * 3 * experts.width * experts.inner;
     Bytes(2 * numbers as u64 / parts)
 }
 

@@ -4,14 +4,14 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use laneway_core::Lane;
-use laneway_device::slots::{self, RowBuffers, SlotQueue};
-use laneway_device::{Device, DeviceError, Result, check};
+use laneway_device::slots::{self, SlotQueue};
+use laneway_device::{Device, DeviceError, Result, RowBuffers, check};
 use laneway_offload::{CacheState, Move, Placed, Planner, StageStep};
 
 use super::ExpertCache;
 
 /// One lane's access to an expert cache. Every decision is the [`Planner`]'s.
-pub(crate) struct Walker<D: Device> {
+pub(crate) struct ExpertExecutor<D: Device> {
     cache: Arc<ExpertCache<D>>,
     lane: Lane,
     planner: Planner,
@@ -28,7 +28,7 @@ enum Operands<'a, D: Device> {
     Input(&'a D::Operand),
 }
 
-impl<D: Device> Walker<D> {
+impl<D: Device> ExpertExecutor<D> {
     pub(crate) fn new(cache: Arc<ExpertCache<D>>, lane: Lane) -> Self {
         let mut planner = Planner::new(lane, cache.layout);
         let uses_host = lane == Lane::Decode && cache.runs_on_host();
@@ -188,7 +188,7 @@ impl<D: Device> Walker<D> {
     }
 }
 
-impl<D: Device> Drop for Walker<D> {
+impl<D: Device> Drop for ExpertExecutor<D> {
     /// Releases the lane's pins, so that the other lane doesn't wait for a thread that has panicked.
     fn drop(&mut self) {
         self.cache.plan(|state| self.planner.abandon(state));

@@ -5,7 +5,7 @@ use std::ops::Range;
 use laneway_core::plan::lending::Lending;
 use laneway_core::{Bytes, Rows};
 use laneway_device::slots::{RowRoom, SlotDevice};
-use laneway_device::{Device, Shape};
+use laneway_device::{Device, ExpertShape, Program};
 use laneway_offload::Layout;
 
 use crate::Checkpoint;
@@ -39,18 +39,20 @@ impl Budget {
         device: &dyn SlotDevice<D>,
         checkpoint: &Checkpoint,
         layers: &Range<usize>,
+        program: &Program,
+        shape: ExpertShape,
     ) -> Result<Self> {
-        let shape = Shape { layers: layers.len(), ..checkpoint.config().shape() };
         let largest = |layer| {
             let dtypes = checkpoint.expert_dtypes(layer)?.into_iter();
-            Ok(dtypes.map(|dtypes| device.slot_size(&shape, dtypes)).fold(Bytes(1), Bytes::max))
+            Ok(dtypes.map(|dtypes| device.slot_size(shape, dtypes)).fold(Bytes(1), Bytes::max))
         };
-        let sizes = layers.clone().map(largest).collect::<Result<Vec<_>>>()?;
+        let layers = checkpoint.config().spec.expert_layers(layers);
+        let sizes = layers.map(largest).collect::<Result<Vec<_>>>()?;
         Ok(Self {
-            per_layer: shape.experts.map_or(0, |experts| experts.count as u32),
+            per_layer: shape.count as u32,
             slot_size: sizes.iter().copied().fold(Bytes(1), Bytes::max),
             sizes,
-            row_room: device.row_room(&shape),
+            row_room: device.row_room(program),
             link_rate: device.link_rate(),
             memory: None,
         })

@@ -32,7 +32,8 @@ impl<D: Device> ExpertCache<D> {
         limits: &Limits,
         max_rows: Rows,
     ) -> Result<Option<Arc<Self>>, ModelError> {
-        let Some((budget, device)) = model.budget().zip(model.device().slots()) else {
+        let Some((budget, device)) = model.placement().budget.as_ref().zip(model.device().slots())
+        else {
             return Ok(None);
         };
         let (info, least) = (model.device().info(), budget.least());

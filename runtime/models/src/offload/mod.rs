@@ -4,16 +4,15 @@
 //!
 //! - a [`Budget`] works out how many expert slots fit in a given amount of memory;
 //! - an [`ExpertCache`] is what a stage's two lanes share: the slab and the planner's record of it;
-//! - a [`Walker`] carries out the planner's moves on one lane's queue.
+//! - an [`ExpertExecutor`] carries out the planner's moves on one lane's queue.
 
 mod budget;
 mod cache;
 mod executor;
 
 pub use laneway_offload::ExpertReport;
-pub(crate) use laneway_offload::StageStep as Pass;
 
 pub(crate) use self::budget::Budget;
 pub(crate) use self::cache::ExpertCache;
 pub use self::cache::ExpertMeter;
-pub(crate) use self::executor::Walker;
+pub(crate) use self::executor::ExpertExecutor;

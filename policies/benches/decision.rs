@@ -1,7 +1,7 @@
 //! Times the scheduler's decisions under `default`, with a full device and a long queue.
 //!
-//! No step runs: each is fenced as soon as the clock has been moved on. It exits with an error if a
-//! median is past its budget, or grows faster than n log n.
+//! No step runs: each is fenced as soon as the clock has been moved on. The benchmark exits with an
+//! error if a median is past its budget, or grows faster than n log n.
 
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use laneway_core::{
 const RUNNING: u32 = 256;
 const WAITING: u32 = 10_000;
 
-/// The two sizes take turns, so that a slow spell of the machine doesn't fall on one alone.
+/// The two sizes alternate, so that a slow spell of the machine doesn't affect only one of them.
 const ROUNDS: usize = 20;
 const SAMPLES: usize = 25;
 
@@ -30,7 +30,7 @@ struct Load {
 }
 
 impl Load {
-    /// Every slot decodes, and the rest wait.
+    /// A scheduler with `running` streams, one in every slot, and `waiting` requests in the queue.
     fn new(running: u32, waiting: u32) -> Self {
         let capabilities = Capabilities::new(1 << 20, Tokens(8192))
             .slots(running)
@@ -50,7 +50,7 @@ impl Load {
         load
     }
 
-    /// A prompt of 16 to 527 tokens that is like no other.
+    /// Submits a prompt of 16 to 527 tokens that shares no prefix with any other.
     fn arrive(&mut self) {
         self.arrivals += 1;
         let length = 16 + (self.arrivals.wrapping_mul(0x9e37_79b9) >> 23) as usize;
@@ -116,7 +116,7 @@ fn time(work: impl FnOnce()) -> Duration {
     start.elapsed()
 }
 
-/// One size, and the times of its decode steps, its admissions and its fences.
+/// A load of one size, and the times of its decode steps, its admissions and its fences.
 struct Series {
     load: Load,
     times: [Vec<Duration>; 3],

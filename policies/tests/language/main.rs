@@ -7,7 +7,7 @@ mod printing;
 mod reach;
 mod thresholds;
 
-/// The error that `text` gets.
+/// The error from loading `text` as a policy.
 #[track_caller]
 fn error(text: &str) -> String {
     laneway_policies::parse(text).expect_err(text).to_string()

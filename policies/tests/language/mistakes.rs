@@ -16,7 +16,7 @@ chat.lane:2:1: there is no rule called `giveway`
     assert_eq!(error.to_string(), expected);
 }
 
-/// Each case is a line with `^` before the mistake, and some of what the report must say.
+/// Each case is a policy with `^` before the mistake, and text that the error must contain.
 #[track_caller]
 fn assert_reports(cases: &[(&str, &str)]) {
     for (marked, expected) in cases {

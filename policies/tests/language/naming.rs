@@ -1,4 +1,4 @@
-//! What reports call the rules and promises that are made in Rust.
+//! The names that reports use for rules and promises that are made in Rust.
 
 use std::time::Duration;
 
@@ -48,7 +48,7 @@ fn a_rule_is_named_by_the_text_that_makes_it() {
         assert_eq!(names(text), [format!("{text} at policy:1")]);
     }
 
-    // A closure has no text.
+    // A closure can't be printed as policy text.
     let key = |_: &View, _: &Job| 0.0;
     assert_eq!([evict_by(key).name(), order_by(key).name()], ["evict_by(..)", "order_by(..)"]);
     let registry = Registry::default();

@@ -1,4 +1,4 @@
-//! A rule that can never be reached is an error, and one that can is not.
+//! A rule that can never be reached is an error, and a rule that can be reached is accepted.
 
 use laneway_core::{Cut, Job, Policy, Question, Questions, Rows, View};
 use laneway_policies::{Registry, Source};
@@ -84,12 +84,13 @@ fn a_rule_that_still_has_a_say_is_not() {
         "give_way or_else { retain(1s) and retain(2s) }",
         "earliest_deadline or_else shortest_first",
         "mixed_batch(512)\ndefault",
-        // Each second rule loses the question of sharing, and still limits the step.
+        // In each pair the first rule decides how reads share the device, but the second still
+        // limits the step.
         "mixed_batch(16384)\nread_beside(pause: 49ms)",
         "mixed_batch(512) or_else read_beside(1s)",
         "default\nmixed_batch(512)",
         "mixed_batch(512) when pictures\nread_beside(1s)\nmixed_batch(256)",
-        // A key that comes to NaN is no opinion.
+        // An expression that evaluates to NaN gives no opinion, so a later rule can be reached.
         "order_by(timeout - first_token_target) or_else shortest_first",
         "evict_by(cached_tokens / read_tokens) or_else evict_by(priority)",
         // Only two of the preset's lines are for prompts without pictures.

@@ -1,4 +1,4 @@
-//! What a back end declares about itself. The scheduler never asks it for more.
+//! What a back end declares about itself. The scheduler never asks it for more than it declares.
 
 use std::cmp::Ordering;
 
@@ -6,12 +6,12 @@ use crate::plan::lending::Lending;
 use crate::setters::setters;
 use crate::{Bytes, Encoder, Pages, Rows, Tokens};
 
-/// Whether a read and a decode step can be in flight together.
+/// Whether a read (prefill) step and a decode step can be in flight together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lanes {
-    /// They take turns on the same processors, as on a CPU.
+    /// Reads and decode steps alternate on the same processors, as on a CPU.
     Shared,
-    /// They run side by side, as on a GPU.
+    /// Reads and decode steps run side by side, as on a GPU.
     Parallel,
 }
 
@@ -19,9 +19,9 @@ pub enum Lanes {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stage {
-    /// How many layers it holds.
+    /// How many layers the device holds.
     pub layers: u32,
-    /// What a read must borrow from its expert cache, if it has one.
+    /// What a read must borrow from the device's expert cache, if it has one.
     pub lending: Option<Lending>,
 }
 
@@ -43,11 +43,11 @@ impl Stage {
 pub struct Capabilities {
     /// How many token ids there are.
     pub vocabulary: u32,
-    /// The longest prompt and answer together.
+    /// The most tokens that a prompt and its answer can have together.
     pub context: Tokens,
     /// How many requests can run at once.
     pub slots: u32,
-    /// The size of the KV pool.
+    /// How many pages the KV pool has.
     pub pages: Pages,
     /// How many positions a page holds.
     pub page_size: Tokens,
@@ -62,11 +62,11 @@ pub struct Capabilities {
     pub batch_groups: u32,
     /// Whether the lanes run side by side.
     pub lanes: Lanes,
-    /// How many buffers of `max_rows` rows can keep hidden states between layers. With none,
-    /// every step runs all layers.
+    /// How many hidden buffers there are. Each keeps the hidden states of up to `max_rows` rows
+    /// between two steps that run only some layers. With none, every step runs all layers.
     pub carries: u32,
-    /// The height of one more carry, whose number follows the others', for a prompt that is read
-    /// by layers. A longer prompt takes several passes. With no rows, there is no such carry.
+    /// The rows of one more hidden buffer, for a prompt that is read by layers. Its number follows
+    /// the others'. A longer prompt takes several passes, and with 0 rows there is no such buffer.
     pub long_carry: Rows,
     /// Whether a page that one request wrote can be read by another, so that prefixes are cached.
     pub shared_pages: bool,
@@ -76,11 +76,12 @@ pub struct Capabilities {
     pub picture_row: Option<Bytes>,
     /// What turns tiles of pixels into rows. Without it, pictures must come as rows.
     pub encoder: Option<Encoder>,
-    /// Whether a picture without content is refused, as by any back end that really computes.
+    /// Whether a picture without content is refused. Only a simulated back end can do without.
     pub needs_content: bool,
     /// Whether all of a picture's rows must be in one step.
     pub whole_pictures: bool,
-    /// The height from which a step streams every absent expert, not just those it routes to.
+    /// A step with at least this many rows uploads every expert that the device's cache lacks, and
+    /// not just those that its rows are routed to.
     pub stream_all_from: Rows,
 }
 
@@ -131,7 +132,7 @@ impl Capabilities {
         stream_all_from: Rows,
     }
 
-    /// The model's depth.
+    /// How many layers the model has.
     pub fn layers(&self) -> u32 {
         self.stages.iter().fold(0, |layers, stage| layers.saturating_add(stage.layers))
     }
@@ -151,7 +152,7 @@ impl Capabilities {
         Bytes(self.picture_row.unwrap_or_default().0.saturating_mul(rows.0.into()))
     }
 
-    /// The height of the carry with this number, or no rows if there is none.
+    /// How many rows the hidden buffer with this number holds, or 0 if there is no such buffer.
     pub fn carry_rows(&self, carry: u32) -> Rows {
         match carry.cmp(&self.carries) {
             Ordering::Less => self.max_rows,
@@ -160,13 +161,13 @@ impl Capabilities {
         }
     }
 
-    /// The tallest chunk whose buffers fit the lend cap of every stage.
+    /// The most rows in a chunk whose buffers every stage's expert cache can lend.
     pub fn lendable_rows(&self) -> Rows {
         let lendings = self.stages.iter().filter_map(|stage| stage.lending);
         lendings.map(|lending| lending.lendable_rows()).min().unwrap_or(Rows::MAX)
     }
 
-    /// The tallest chunk that the back end can run.
+    /// The most rows in a chunk that the back end can run.
     pub fn largest_chunk(&self) -> Rows {
         self.max_rows.min(self.lendable_rows())
     }
@@ -177,7 +178,7 @@ impl Capabilities {
         all.min(self.largest_chunk()).max(Rows(self.slots))
     }
 
-    /// The first size that leaves no room for any work.
+    /// The name of the first size that is zero although work needs it.
     pub(crate) fn zero_size(&self) -> Option<&'static str> {
         let parts = self.encoder.iter().flat_map(|encoder| &encoder.parts);
         let sizes = [

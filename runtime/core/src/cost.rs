@@ -12,33 +12,34 @@ use crate::{Lane, Rows, Tokens};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Work {
-    /// How many layers it runs.
+    /// How many layers the step runs.
     pub layers: u32,
-    /// Its height.
+    /// How many rows the step has.
     pub rows: Rows,
     /// Pairs of a row and a position that the row attends to: attention's arithmetic per layer.
     pub attended: u64,
-    /// The positions whose keys and values it reads per layer.
+    /// How many positions' keys and values the step reads in each layer.
     pub context: u64,
-    /// How many tokens it samples.
+    /// How many tokens the step samples.
     pub samples: u32,
-    /// The [cost](crate::EncoderPart::cost) of the encoder's parts that it runs.
+    /// The [cost](crate::EncoderPart::cost) of the encoder's parts that the step runs.
     pub encoded: u64,
-    /// How it comes by the experts that the device's cache doesn't hold.
+    /// How the step gets the experts that the device's cache doesn't hold.
     pub supply: Supply,
 }
 
-/// How a step comes by the experts that the device's cache doesn't hold.
+/// How a step gets the experts that the device's cache doesn't hold.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Supply {
-    /// They pass through the ring as it needs them, with its own buffers lent.
+    /// Each expert is uploaded through the ring when the step needs it.
     #[default]
     Streamed,
-    /// It begins a layer of a read by layers. All of the layer's go up, with the
-    /// [room](crate::plan::lending::Lending::room) lent. Parallel lanes compute meanwhile.
+    /// The step begins a layer of a read by layers, and uploads all of that layer's absent experts
+    /// into the [staging slots](crate::plan::lending::Lending::room). With parallel lanes it
+    /// computes meanwhile.
     Staging,
-    /// They went up for an earlier slice, and it only computes.
+    /// An earlier slice of the same layer has uploaded the experts, so the step only computes.
     Staged,
 }
 
@@ -48,7 +49,7 @@ impl Work {
         Self { layers, ..Self::default() }
     }
 
-    /// Parts of a tile's encoding that come to `cost`, and no rows.
+    /// The work of an encoder step whose parts add up to `cost`. It has no rows.
     pub fn encoding(cost: u64) -> Self {
         Self { encoded: cost, ..Self::default() }
     }
@@ -76,27 +77,28 @@ impl Work {
 
 /// A back end's estimate of its own speed.
 ///
-/// It need only be right in shape: the scheduler scales it by what steps really take.
+/// The estimate need only be right in proportion: the scheduler scales it by what steps really
+/// take.
 pub trait CostModel: Debug + Send + Sync {
     /// How long `work` takes with the device to itself. More work must never take less time.
     fn predict(&self, work: &Work) -> Duration;
 }
 
-/// A cost model that is linear in each part of the [`Work`]. All figures are seconds.
+/// A cost model that is linear in each field of the [`Work`]. All figures are in seconds.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct LinearCosts {
-    /// For each step.
+    /// The fixed cost of a step.
     pub step: f64,
-    /// For each layer, whatever the height: launching kernels and reading weights.
+    /// The cost of each layer, however many rows there are: launching kernels and reading weights.
     pub layer: f64,
-    /// For each row in each layer, and for each unit of the encoder's cost.
+    /// The cost of each row in each layer, and of each unit of the encoder's work.
     pub row: f64,
-    /// For each attended pair in each layer.
+    /// The cost of each attended pair in each layer.
     pub attended: f64,
-    /// For each position of context in each layer.
+    /// The cost of each position of context in each layer.
     pub context: f64,
-    /// For each sampled token.
+    /// The cost of each sampled token.
     pub sample: f64,
 }
 
@@ -129,8 +131,8 @@ impl CostModel for LinearCosts {
 
 /// A back end's cost model, scaled by the steps that have run.
 ///
-/// An estimate tends to be off by one factor for small steps and by another for large ones, so
-/// each lane and supply keeps a scale for each order of height. The encoder has one of its own.
+/// An estimate tends to be off by one factor for small steps and by another for large ones. So each
+/// lane and supply keeps a scale for each power of four of rows. The encoder has its own scale.
 #[derive(Debug)]
 pub(crate) struct Calibrated {
     model: Arc<dyn CostModel>,
@@ -141,7 +143,8 @@ pub(crate) struct Calibrated {
 const HEIGHTS: usize = 16;
 const KINDS: usize = 4;
 
-/// How far one step moves a scale towards what it measured. One slow step shouldn't halve the next.
+/// How far one step moves a scale towards what it measured. With a higher rate, one slow step would
+/// make the scheduler halve the next.
 const LEARNING_RATE: f64 = 0.25;
 
 impl Calibrated {
@@ -191,7 +194,7 @@ fn kind(lane: Lane, work: &Work) -> usize {
     }
 }
 
-/// The step's height as a power of four.
+/// The step's rows as a power of four, which picks its scale.
 fn height(work: &Work) -> usize {
     work.rows.0.max(1).ilog(4) as usize
 }

@@ -20,20 +20,21 @@ pub struct Encoder {
     pub tile: Bytes,
     /// The parts of one tile's work.
     pub parts: Vec<EncoderPart>,
-    /// How many tiles can rest half encoded between steps. While all are taken, a new tile waits
-    /// for one. With none, every tile is encoded in one step.
+    /// How many hidden buffers the encoder has. Each keeps one half-encoded tile between steps, and
+    /// while all are taken a new tile waits. With none, every tile is encoded in one step.
     pub carries: u32,
-    /// How many tiles' rows are cached for later requests, wherever those have them in a prompt.
+    /// How many encoded tiles are cached for later requests, which may have them at any position.
     pub cached_tiles: u32,
 }
 
-/// The least that a step can do of a tile's work.
+/// The smallest piece of a tile's encoding that a step can run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct EncoderPart {
-    /// How much of the tile it uploads, in one copy.
+    /// How many bytes of the tile's pixels the part uploads, in one copy.
     pub pixels: Bytes,
-    /// Its cost: how many rows of text could go through one layer in the same time.
+    /// The part's cost, as the number of rows of text that could go through one layer in the same
+    /// time.
     pub cost: u32,
 }
 
@@ -45,12 +46,13 @@ impl EncoderPart {
 }
 
 impl Encoder {
-    /// An encoder with no carries and no cache.
+    /// An encoder with no hidden buffers and no cache.
     pub fn new(rows: Rows, tile: Bytes, parts: impl Into<Vec<EncoderPart>>) -> Self {
         Self { rows, tile, parts: parts.into(), carries: 0, cached_tiles: 0 }
     }
 
-    /// Likewise, with `parts` parts of one `cost`, of which the first uploads the whole `tile`.
+    /// An encoder with `parts` parts of equal `cost`, of which the first uploads the whole `tile`.
+    /// It has no hidden buffers and no cache.
     pub fn even(rows: Rows, tile: Bytes, parts: u32, cost: u32) -> Self {
         let part =
             |index| EncoderPart { pixels: if index == 0 { tile } else { Bytes::ZERO }, cost };
@@ -59,7 +61,7 @@ impl Encoder {
 
     setters! { carries: u32, cached_tiles: u32 }
 
-    /// All the parts.
+    /// The indices of all the parts.
     pub fn whole(&self) -> Range<u32> {
         0..self.parts.len() as u32
     }
@@ -69,8 +71,8 @@ impl Encoder {
         self.among(parts).iter().map(|part| u64::from(part.cost)).sum()
     }
 
-    /// Whether `picture` must be encoded. A simulated one, which has no content, stands for a tile
-    /// if it is as tall as one.
+    /// Whether `picture` must be encoded. A simulated picture has no content, and counts as a tile
+    /// if it has as many rows as one.
     pub fn takes(&self, picture: &Picture) -> bool {
         picture.rows == self.rows && !matches!(picture.content, Some(PictureContent::Rows(_)))
     }
@@ -88,8 +90,8 @@ pub struct Encoding {
     pub picture: usize,
     /// Which of the [`Encoder::parts`] to run.
     pub parts: Range<u32>,
-    /// Which of the encoder's carries keeps the tile between steps. Set exactly when `parts` is
-    /// not all of them.
+    /// Which of the encoder's hidden buffers keeps the tile between steps. Set exactly when the
+    /// step runs only some of the parts.
     pub carry: Option<u32>,
     pub(crate) rows: TileRows,
 }
@@ -102,8 +104,8 @@ impl Encoding {
     }
 }
 
-/// Where a back end leaves a tile's rows. They last as long as a request, a step or the cache has
-/// them, so no back end has to keep track of them.
+/// Where a back end puts an encoded tile's rows. They are freed when no request, step or cache
+/// refers to them, so a back end needn't keep track of them.
 #[derive(Clone, Default)]
 pub(crate) struct TileRows(Arc<OnceLock<Vec<f32>>>);
 

@@ -7,16 +7,16 @@ use std::time::Duration;
 
 use crate::{Bytes, PictureFlaw, Rows, TokenId, Tokens};
 
-/// How a request ended. Each gets exactly one.
+/// How a request ended. Each request gets exactly one ending.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Ending {
-    /// It was answered.
+    /// The request was answered.
     Finished(Finish),
-    /// Its caller dropped it.
+    /// The caller dropped the request.
     Cancelled,
-    /// It was turned away before any of it ran.
+    /// The request was turned away before any of it ran.
     Refused(Refusal),
-    /// It was taken on and could not be finished.
+    /// The request was accepted, and then could not be finished.
     Failed(Failure),
 }
 
@@ -26,7 +26,7 @@ pub enum Ending {
 pub enum Finish {
     /// A stop token came, or the caller saw the end that it was waiting for.
     Stop,
-    /// It reached `max_tokens`, or filled the context or the KV pool.
+    /// The answer reached `max_tokens`, or filled the context or the KV pool.
     Length,
 }
 
@@ -35,11 +35,11 @@ pub enum Finish {
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's message explains its fields")]
 pub enum Refusal {
-    /// There is nothing to read.
+    /// The prompt has no tokens.
     EmptyPrompt,
-    /// The prompt leaves no room in the model's context for even the shortest answer.
+    /// The prompt and an answer of this length don't fit the model's context.
     PastContext { prompt: Tokens, answer: Tokens, context: Tokens },
-    /// The prompt needs more KV pages than there are.
+    /// The prompt and an answer of this length need more KV pages than there are.
     PastPool { prompt: Tokens, answer: Tokens, pool: Tokens },
     /// The prompt holds an id that the model doesn't have.
     UnknownToken { id: TokenId, position: Tokens, vocabulary: u32 },
@@ -57,11 +57,11 @@ pub enum Refusal {
     QueueFull { limit: usize },
     /// Other requests hold too much of the memory that is set aside for requests.
     OverBudget { budget: Bytes },
-    /// It needs more of that memory at once than one request may have.
+    /// The request needs more host memory at once than one request may have.
     PastBudget { needs: Bytes, most: Bytes },
     /// The engine has been told to shut down.
     ShuttingDown,
-    /// A rule of the policy refused it.
+    /// A rule of the policy refused the request.
     ByRule { rule: Arc<str>, reason: Arc<str> },
 }
 
@@ -123,17 +123,17 @@ impl fmt::Display for Mebibytes {
     }
 }
 
-/// Why a request that was taken on could not be finished.
+/// Why a request that was accepted could not be finished.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Failure {
-    /// Its own timeout passed.
+    /// The request's own timeout passed.
     TimedOut(Duration),
-    /// Its stream had stalled, and its caller took no token for this long.
+    /// The request's stream had stalled, and its caller took no token for this long.
     Unread(Duration),
-    /// The back end failed a step that it was in, or was lost.
+    /// The back end failed a step that the request was in, or was lost.
     Backend(Fault),
-    /// Its next token could not be chosen.
+    /// The request's next token could not be chosen.
     NoToken(NoToken),
     /// The engine was shut down without draining.
     Aborted,
@@ -189,7 +189,7 @@ impl std::error::Error for NoToken {}
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Fault {
-    /// This work failed, and with it the requests in it. The others go on.
+    /// One step or reservation failed, and with it the requests that needed it. The others go on.
     Step(Arc<str>),
     /// The back end can't go on, and every request fails.
     Lost(Arc<str>),
@@ -218,7 +218,7 @@ impl fmt::Display for Fault {
 
 impl std::error::Error for Fault {}
 
-/// What a caught panic said, for the [`Fault`] or [`Failure`] that takes its place.
+/// The message of a caught panic, for the [`Fault`] or [`Failure`] that reports it.
 pub fn panic_message(panic: &(dyn Any + Send)) -> &str {
     let formatted = panic.downcast_ref::<String>().map(String::as_str);
     formatted.or_else(|| panic.downcast_ref().copied()).unwrap_or("no message")

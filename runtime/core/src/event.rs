@@ -12,14 +12,15 @@ use crate::{
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant explains its fields")]
 pub enum Event<'a> {
-    /// A request has come. Rules are next asked whether to refuse it.
+    /// A request has arrived. Rules are next asked whether to refuse it.
     Arrived(&'a Job),
     /// A request has taken a slot, for the first time or again.
     Admitted(&'a Job),
-    /// A request's read begins, after its `cached` tokens. It begins again after each preemption.
+    /// A request's read (prefill) begins, after its `cached` tokens. It begins again after each
+    /// preemption.
     Started(&'a Job),
-    /// A step goes to the back end. The policy and the back end allowed it `limit` rows, which only
-    /// a picture that must be read whole can take it past.
+    /// A step goes to the back end. The policy and the back end allowed it `limit` rows. It has
+    /// more only if a picture must be read whole.
     #[non_exhaustive]
     Launched { step: &'a Step, limit: Rows },
     /// A step has reached its fence, with a token for each sampled row, including rows whose guesses
@@ -27,7 +28,7 @@ pub enum Event<'a> {
     /// ran is no longer in the view.
     #[non_exhaustive]
     Stepped { step: &'a Step, took: Duration, tokens: &'a [Token] },
-    /// A step has failed, and its requests will.
+    /// A step has failed. Each of its requests is about to fail too.
     #[non_exhaustive]
     StepFailed { step: &'a Step, fault: &'a Fault },
     /// A read stops so that another can go first.
@@ -43,24 +44,25 @@ pub enum Event<'a> {
     Preempted(&'a Job),
     /// A stream's caller has stopped taking its tokens.
     Stalled(&'a Job),
-    /// It takes them again.
+    /// A stalled stream's caller takes its tokens again.
     Unstalled(&'a Job),
     /// A request is over. Its memory is freed now, or at the fence of a step that it is in.
     #[non_exhaustive]
     Ended { job: &'a Job, ending: &'a Ending },
     /// The upload rings have been sized, as [`View::ring`] shows.
     Reserved,
-    /// All that can start has started. If nothing else happens, the scheduler next acts at `wake`,
-    /// or when the back end has sized its rings, if it is `reserving` them.
+    /// A decision is complete: all that can start has started. If nothing else happens, the
+    /// scheduler next acts at `wake`, or, if it is `reserving` upload rings, when the back end has
+    /// sized them.
     #[non_exhaustive]
     Decided { wake: Option<Time>, reserving: bool },
-    /// A rule had an opinion. Only observers hear it, and only if they asked for explanations.
+    /// A rule had an opinion. Only observers hear this, and only if `Settings::explain` is on.
     Advised(&'a Opinion),
     /// The guard has corrected a rule's advice.
     Corrected(&'a Correction),
     /// The guard has ejected the policy.
     Ejected(&'a Ejection),
-    /// The policy has broken one of its own promises. Only observers hear it.
+    /// The policy has broken one of its own promises. Only observers hear this.
     #[non_exhaustive]
     Broken { promise: &'a str, detail: &'a str },
 }
@@ -71,17 +73,17 @@ pub enum Event<'a> {
 pub struct Opinion {
     /// The rule's name.
     pub rule: Arc<str>,
-    /// Its place in [`Rules::names`](crate::Rules::names).
+    /// The rule's index in [`Rules::names`](crate::Rules::names).
     pub index: usize,
-    /// The request that the question was about, or the lead of the draft.
+    /// The request that the question was about. For a question about a draft, its first request.
     pub request: Option<RequestId>,
-    /// What it said.
+    /// What the rule said.
     pub advice: Advice,
 }
 
 /// Hears every event, whatever the policy. A closure will do.
 ///
-/// It runs inside the driver, so it must be quick, and its panic is the driver's.
+/// An observer runs inside the driver, so it must be quick. If it panics, the driver does.
 pub trait Observer: Send + 'static {
     /// Hears one event.
     fn observe(&mut self, view: &View, event: &Event<'_>);
@@ -97,9 +99,9 @@ impl<F: FnMut(&View, &Event<'_>) + Send + 'static> Observer for F {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Wait {
-    /// What it needs.
+    /// What the request waits for.
     pub on: Awaited,
-    /// The rule that holds it back or has put another ahead. Without one, it only awaits its turn.
+    /// The rule that holds the request back or has put another ahead of it, if any does.
     pub rule: Option<Arc<str>>,
 }
 
@@ -107,22 +109,22 @@ pub struct Wait {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Awaited {
-    /// For a rule to stop deferring it.
+    /// A rule defers the request.
     Admission,
-    /// For a slot.
+    /// No slot is free.
     Slot,
-    /// For KV pages: its own, or those of a request ahead of it in the queue.
+    /// There are too few KV pages, for this request or for one ahead of it in the queue.
     Pages,
-    /// For the next step of its read.
+    /// The request has a slot, and waits for the next step of its read.
     Read,
-    /// For a row in a decode step.
+    /// The request is a stream, and waits for a row in a decode step.
     Decode,
-    /// For its caller to take its tokens.
+    /// The request's caller has yet to take the tokens that it was given.
     Caller,
 }
 
 impl Awaited {
-    /// Its name in spans, such as `slot`.
+    /// The name that tracing spans use, such as `slot`.
     pub fn name(self) -> &'static str {
         match self {
             Self::Admission => "admission",

@@ -5,8 +5,8 @@ use crate::{
 };
 
 impl Capabilities {
-    /// Checks that `request` could run with the back end to itself. Returns its longest answer:
-    /// `max_tokens`, or less if the context or the KV pool has less room after the prompt.
+    /// Checks that `request` could run with the back end to itself. Returns its longest possible
+    /// answer: `max_tokens`, or less if the context or the KV pool fills up first.
     pub fn fit(&self, request: &Request) -> Result<Tokens, Refusal> {
         let most = self.fit_sizes(request)?;
         for (index, picture) in request.pictures.iter().enumerate() {
@@ -20,8 +20,8 @@ impl Capabilities {
         Ok(most)
     }
 
-    /// All of [`fit`](Self::fit) but its look at each number of each picture, which would hold the
-    /// driver up.
+    /// The checks of [`fit`](Self::fit), except the scan of pictures for numbers that aren't
+    /// finite. That scan is too slow to run inside the driver.
     pub(crate) fn fit_sizes(&self, request: &Request) -> Result<Tokens, Refusal> {
         let most = self.fit_lengths(request)?;
         if let Some((setting, must_be)) = request.sampling.fault() {
@@ -38,7 +38,7 @@ impl Capabilities {
 
     fn fit_lengths(&self, request: &Request) -> Result<Tokens, Refusal> {
         let (prompt, context, pool) = (request.prompt_len(), self.context, self.pool());
-        // The last token of an answer is never read, and so needs no room in the pool.
+        // The last token of an answer never goes through the model, and so needs no KV page.
         let (in_context, in_pool) = (context - prompt, pool - (prompt - Tokens(1)));
         let (shortest, asked) = (Tokens(1), request.max_tokens.unwrap_or(Tokens::MAX));
         if prompt == Tokens::ZERO {

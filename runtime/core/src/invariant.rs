@@ -1,10 +1,9 @@
 //! What must always hold, and what the guard reports when a policy would have broken it.
 
-use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
-use crate::{RequestId, panic_message};
+use crate::RequestId;
 
 /// Something that holds under every policy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -12,7 +11,7 @@ use crate::{RequestId, panic_message};
 pub enum Invariant {
     /// Every upload fits its slot of the ring, on every stage.
     UploadFitsRing,
-    /// A picture's run is at most 4 MiB or one row, and as long as that allows.
+    /// Each upload of a picture's rows is at most 4 MiB or one row, and as long as that allows.
     RunsAreFull,
     /// No pinned or device memory is allocated or freed by a read that runs beside decoding.
     NoAllocDuringRead,
@@ -22,22 +21,23 @@ pub enum Invariant {
     BuffersFitLendCap,
     /// No slot of the expert ring is overwritten before its expert is used.
     ExpertRingOrder,
-    /// Slots, pages and leases have one owner, outlive their fences, and come back.
+    /// Each slot, page and loan has one owner, is kept until the fence of any step that uses it,
+    /// and is freed in the end.
     MemoryConserved,
     /// A paused read goes on with nothing recomputed, unless it was preempted.
     PausedReadResumes,
     /// Every request ends exactly once.
     OneEnding,
-    /// Both lanes are never idle, without a timer, while work could run.
+    /// While work could run, a step is in flight or a timer is set.
     NoIdleWithWork,
     /// No request is passed over more often than the guard's patience, unless a rule defers it.
     NoStarvation,
-    /// A request's tokens don't depend on the policy, its batch mates or any cache.
+    /// A request's tokens don't depend on the policy, the other requests in its steps or any cache.
     SameAnswer,
 }
 
 impl Invariant {
-    /// Its name in reports, such as `upload_fits_ring`.
+    /// The name that reports use, such as `upload_fits_ring`.
     pub fn name(self) -> &'static str {
         match self {
             Self::UploadFitsRing => "upload_fits_ring",
@@ -66,13 +66,13 @@ impl fmt::Display for Invariant {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Correction {
-    /// What would have been broken.
+    /// The invariant that would have been broken.
     pub invariant: Invariant,
-    /// Who gave the advice.
+    /// The rule that gave the advice.
     pub rule: Arc<str>,
-    /// Whom it was about.
+    /// The request that the advice was about, if any.
     pub request: Option<RequestId>,
-    /// What was wrong with it.
+    /// What was wrong with the advice.
     pub detail: String,
 }
 
@@ -88,7 +88,7 @@ impl fmt::Display for Correction {
 pub struct Ejection {
     /// The rule at fault.
     pub rule: Arc<str>,
-    /// What it did.
+    /// What the rule did.
     pub offence: Offence,
 }
 
@@ -96,18 +96,12 @@ pub struct Ejection {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Offence {
-    /// It panicked, with this message.
+    /// The rule panicked, with this message.
     Panicked(String),
-    /// It gave an answer that means nothing.
+    /// The rule gave a meaningless answer, such as a rank of NaN.
     Malformed(&'static str),
-    /// It ran nothing while there was work, which breaks [`Invariant::NoIdleWithWork`].
+    /// The rule let nothing run while there was work, which breaks [`Invariant::NoIdleWithWork`].
     Idled,
-}
-
-impl Ejection {
-    pub(crate) fn of_panic(rule: Arc<str>, panic: &(dyn Any + Send)) -> Self {
-        Self { rule, offence: Offence::Panicked(panic_message(panic).to_owned()) }
-    }
 }
 
 impl fmt::Display for Ejection {

@@ -1,7 +1,10 @@
 //! Laneway's scheduler as a pure state machine.
 //!
-//! The [`Scheduler`] hears what has happened, asks a [`Policy`] for advice, and gives [`Order`]s.
+//! The [`Scheduler`] is told what has happened, asks a [`Policy`] for advice, and gives [`Order`]s.
 //! It has no I/O, clock or thread, so the same inputs always give the same run.
+//!
+//! To *read* a prompt is to prefill it. A *stream* is a request that is decoding, a *row* is one
+//! token position in a step, and a step's *fence* is the moment when it is done.
 
 #![forbid(unsafe_code)]
 

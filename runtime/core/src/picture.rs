@@ -7,19 +7,20 @@ use std::sync::Arc;
 use crate::setters::setters;
 use crate::{Bytes, Receipt, Rows, Tokens};
 
-/// The part of a prompt whose rows come from a picture and not from the embedding table.
+/// A run of a prompt's rows that come from a picture and not from the embedding table.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Picture {
-    /// Where its first row stands in the prompt.
+    /// The position of the picture's first row in the prompt.
     pub at: Tokens,
-    /// How many rows it takes.
+    /// How many rows the picture takes.
     pub rows: Rows,
-    /// A strong hash of its content. The prefix cache takes equal hashes for equal pictures.
+    /// A strong hash of the content. The caches treat pictures with equal hashes as the same
+    /// picture.
     pub hash: [u8; 32],
-    /// What its rows are made from. Only a simulated back end can do without.
+    /// What the rows are made from. Only a simulated back end accepts a picture without content.
     pub content: Option<PictureContent>,
-    /// Shows that the engine's budget has been charged for its content.
+    /// Shows that the engine's memory budget has been charged for the content.
     #[doc(hidden)]
     pub receipt: Receipt,
 }
@@ -32,17 +33,17 @@ impl Picture {
 
     setters! { content: PictureContent }
 
-    /// The positions that it takes in the prompt.
+    /// The positions that the picture takes in the prompt.
     pub fn positions(&self) -> Range<Tokens> {
         self.at..self.at + self.rows.tokens()
     }
 
-    /// How many of its rows lie among `positions`.
+    /// How many of the picture's rows lie among `positions`.
     pub fn rows_among(&self, positions: &Range<Tokens>) -> Rows {
         (self.positions().end.min(positions.end) - self.at.max(positions.start)).rows()
     }
 
-    /// Whether a cut just before `position` would leave rows of it on both sides.
+    /// Whether a cut just before `position` would leave rows of the picture on both sides.
     pub fn is_cut_at(&self, position: Tokens) -> bool {
         self.at < position && position < self.positions().end
     }
@@ -63,15 +64,16 @@ pub enum PictureContent {
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's message explains its fields")]
 pub enum PictureFlaw {
-    /// There is none.
+    /// The picture has no content.
     NoContent,
-    /// It is a tile, and the model takes only rows.
+    /// The content is a tile of pixels, and the model takes only rows.
     NoEncoder,
-    /// It is a tile, and the picture is not as tall as the encoder makes one.
+    /// The content is a tile, and the picture doesn't have as many rows as the encoder makes of
+    /// one.
     WrongHeight { found: Rows, wanted: Rows },
-    /// It is too large or too small.
+    /// The content has too many or too few bytes.
     WrongSize { found: Bytes, wanted: Bytes },
-    /// One of its rows holds an infinity or a NaN.
+    /// One of the rows holds an infinity or a NaN.
     NotFinite { row: usize },
 }
 

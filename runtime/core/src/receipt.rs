@@ -4,8 +4,8 @@ use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
-/// Keeps a charge to the engine's budget alive for as long as any copy of a picture is. The
-/// scheduler never looks inside it, and it has no bearing on whether two pictures are equal.
+/// Holds a picture's charge against the engine's memory budget until the last copy of the picture
+/// is dropped. The scheduler never looks inside, and comparing two pictures ignores it.
 #[derive(Clone, Default)]
 pub struct Receipt(Option<Arc<dyn Any + Send + Sync>>);
 

@@ -24,10 +24,11 @@ pub struct Request {
     pub pictures: Vec<Picture>,
     /// The longest answer. An answer also ends when it fills the context or the KV pool.
     pub max_tokens: Option<Tokens>,
-    /// Tokens that end the answer. The one that does is delivered.
+    /// Tokens that end the answer. The stop token itself is delivered.
     pub stop_tokens: Vec<TokenId>,
-    /// Whether the prompt asks for the assistant's turn in a chat. The engine ignores it, but the
-    /// text of such an answer leaves out a space that the chat template writes before each reply.
+    /// Whether the prompt asks for the assistant's turn in a chat. The engine ignores this. When
+    /// such an answer is turned into text, the space that the chat template writes before each
+    /// reply is left out.
     pub is_chat: bool,
     /// How each token is chosen.
     pub sampling: Sampling,
@@ -45,11 +46,11 @@ pub struct Request {
     /// The request fails if it has not ended this long after arrival.
     pub timeout: Option<Duration>,
     /// The request fails if its stream has stalled, and its caller then takes no token for this
-    /// long. Without it, that happens only after a minute, and only to make room for a request that
-    /// has been turned away.
+    /// long. If unset, a stalled request fails only after a minute, and only once the engine has
+    /// had to turn another request away.
     pub stall_timeout: Option<Duration>,
-    /// How long before its submit it arrived. Its timeout, its targets and the engine's metrics
-    /// count from then.
+    /// How long the request had already waited when it was submitted. Its timeout, its targets and
+    /// the engine's metrics count from that earlier time.
     pub waited: Duration,
     /// Ties the turns of one conversation together, among requests of the same tenant and salt.
     pub conversation: Option<Arc<str>>,
@@ -59,7 +60,8 @@ pub struct Request {
     pub variant: Option<Arc<str>>,
     /// Divides a tenant's cache further: only requests with the same salt share cached pages.
     pub cache_salt: Option<Arc<str>>,
-    /// Private, so that no policy can know an answer's length before it ends.
+    /// The length at which the answer stops. It is private so that no policy can know it in
+    /// advance.
     pub(crate) stop_after: Option<Tokens>,
 }
 
@@ -84,8 +86,8 @@ impl Request {
         cache_salt: impl Into<Arc<str>> as Some,
     }
 
-    /// Ends the answer after so many tokens, as a stop token would. The test kit uses it to give
-    /// an answer a known length, which rules can't see as they can `max_tokens`.
+    /// Ends the answer after this many tokens, as a stop token would. The test kit uses it to fix
+    /// an answer's length without showing it to rules, which can see `max_tokens`.
     #[doc(hidden)]
     #[must_use]
     pub fn stop_after(self, tokens: Tokens) -> Self {
@@ -121,9 +123,11 @@ pub type Sampled = Result<Token, Failure>;
 pub struct Token {
     /// The token that was chosen.
     pub id: TokenId,
-    /// Its log-probability under the model and the hook, before temperature, penalties and filters.
+    /// The token's log-probability under the model and the hook, before temperature, penalties and
+    /// filters.
     pub logprob: f32,
-    /// The [`Sampling::top_logprobs`] likeliest tokens with theirs, likeliest first.
+    /// The [`Sampling::top_logprobs`] likeliest tokens with their log-probabilities, likeliest
+    /// first.
     pub top: Vec<(TokenId, f32)>,
 }
 

@@ -27,7 +27,7 @@ pub struct Sampling {
     pub presence_penalty: f32,
     /// Is taken off a token's logit for each time that it is in the answer so far.
     pub frequency_penalty: f32,
-    /// Starts the request's own random stream. Without it, the engine draws one at submit.
+    /// Seeds the request's own random stream. If unset, the engine draws a seed at submit.
     pub seed: Option<u64>,
     /// How many alternatives each token reports, at most [`Self::MAX_TOP_LOGPROBS`].
     pub top_logprobs: u32,
@@ -76,8 +76,8 @@ impl Sampling {
     /// Has `hook` change the logits of each token, given the answer so far. A logit of -∞ rules its
     /// token out, which is how output is constrained. Log-probabilities are those after the hook.
     ///
-    /// It runs once for each token, in order, on the back end's thread, and the whole step waits
-    /// for it. If it panics or rules every token out, its request fails and no other does.
+    /// The hook runs once for each token, in order, on the back end's thread, and the whole step
+    /// waits for it. If it panics or rules every token out, its request fails and no other does.
     ///
     /// ```
     /// use laneway_core::Sampling;
@@ -123,7 +123,7 @@ pub struct LogitsHook(Arc<Hook>);
 type Hook = dyn Fn(&[TokenId], &mut [f32]) + Send + Sync;
 
 impl LogitsHook {
-    /// Runs it on the `logits` of the token that follows `answer`.
+    /// Runs the hook on the `logits` of the token that follows `answer`.
     pub fn apply(&self, answer: &[TokenId], logits: &mut [f32]) -> Result<(), NoToken> {
         catch_unwind(AssertUnwindSafe(|| self.0(answer, logits)))
             .map_err(|panic| NoToken::HookPanicked(panic_message(&*panic).into()))

@@ -1,4 +1,4 @@
-//! Builder methods for the structs whose fields are public but may grow.
+//! A macro that writes builder methods, for public structs that may gain fields.
 
 /// Defines a builder method for each field. `as Some` wraps the value after converting it.
 macro_rules! setters {

@@ -12,57 +12,60 @@ use crate::{
 /// One of the two queues of work on a device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Lane {
-    /// Reads prompts. A mixed step, which also carries the streams' rows, runs here.
+    /// Reads (prefills) prompts. A mixed step, which also has a row for each stream, runs here.
     Read,
-    /// Advances each stream by one token.
+    /// Advances each stream by one token, or by more if its guesses are right.
     Decode,
 }
 
 /// Rows of one or more requests, to be run through a range of layers.
 ///
-/// A back end that declares an [`Encoder`](crate::Encoder) also gets steps that are an `encoding`.
-/// Such a step has no layers, and one piece of no rows to say whose tile it is.
+/// A back end that declares an [`Encoder`](crate::Encoder) also gets steps with an `encoding`. Such
+/// a step has no layers, and one piece without rows that says whose tile it is.
 ///
-/// Only the scheduler builds one, so a back end can rely on what its fields say.
+/// Only the scheduler builds a step, so a back end can rely on what its fields say.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Step {
-    /// Its name in events.
+    /// The id by which events refer to the step.
     pub id: StepId,
-    /// Where it runs.
+    /// The lane that runs the step.
     pub lane: Lane,
-    /// The layers to run. From layer 0, rows start as embeddings; otherwise, from the carry.
+    /// The layers to run. From layer 0, rows start as embeddings. Otherwise they start from the
+    /// hidden buffer.
     pub layers: Range<u32>,
-    /// Its rows, request by request. There is at least one piece, and at most one per request.
+    /// The step's rows, request by request. There is at least one piece, and at most one per
+    /// request.
     pub pieces: Vec<Piece>,
     /// The token id of every row, in the order of the pieces.
     pub ids: Vec<TokenId>,
-    /// Which of the back end's carry buffers keeps the rows' hidden states between layers.
-    /// Set exactly when `layers` is some of the model and not all.
+    /// Which of the back end's hidden buffers keeps the rows' hidden states between steps. Set
+    /// exactly when the step runs only some of the model's layers.
     pub carry: Option<u32>,
-    /// Whether streams decode beside this read, so that it must leave them room on the device.
+    /// Whether streams decode beside this read step, so that it must leave them some of the device.
     pub beside: bool,
-    /// The expert-cache slots that it borrows for its buffers, by stage. Empty when decoding.
-    /// Loans never add up: each read step's takes the place of any that was kept.
+    /// How many expert slots the step borrows for its buffers, by stage. Empty for a decode step.
+    /// Loans don't add up: each read step's loan replaces any that an earlier step kept.
     pub loans: Vec<u32>,
-    /// Set if it is a slice of a read by layers, which has one piece and one layer.
+    /// Set if the step is a slice of a read by layers. It then has one piece and one layer.
     pub staging: Option<Staging>,
-    /// What it costs to run, in the cost model's terms.
+    /// The step's size, in the cost model's terms.
     pub work: Work,
-    /// What it does for the encoder, if it runs that in place of any layers.
+    /// Set if the step runs the picture encoder instead of any layers.
     pub encoding: Option<Encoding>,
-    /// The encoded tiles that it embeds, each with its piece and its place among the pictures.
+    /// The rows of the encoded tiles that the step embeds, by the indices of the piece and of the
+    /// picture.
     pub(crate) tiles: Vec<((usize, usize), TileRows)>,
 }
 
 impl Step {
-    /// Its height.
+    /// How many rows the step has.
     pub fn rows(&self) -> Rows {
         Rows::of(self.ids.len())
     }
 
-    /// The numbers of an [`Upload::Picture`](crate::plan::uploads::Upload::Picture): those that the
-    /// picture came with, or those that were [delivered](Encoding::deliver) for its tile.
+    /// The data for an [`Upload::Picture`](crate::plan::uploads::Upload::Picture): the rows that
+    /// the picture came with, or those that were [delivered](Encoding::deliver) for its tile.
     pub fn picture_rows(&self, piece: usize, positions: &Range<Tokens>) -> Option<&[f32]> {
         let pictures = &self.pieces.get(piece)?.request.pictures;
         let index = pictures.partition_point(|it| it.positions().end <= positions.start);
@@ -84,16 +87,17 @@ impl Step {
 
 /// Where a slice stands in a read by layers.
 ///
-/// All steps of such a read have the same loans, which include the
-/// [room](crate::plan::lending::Lending::room) for two layers' absent experts. The back end sees
-/// that this layer's are in one half, starts the next layer's into the other, and keeps the loan
-/// past the fence. It is lost to any other read step, or when the request is released.
+/// All steps of such a read have the same loans, which include [staging
+/// slots](crate::plan::lending::Lending::room) for two layers' absent experts. The back end makes
+/// sure that this layer's experts are in one half of those slots, starts uploading the next layer's
+/// into the other, and keeps the loan past the fence. The loan also ends at any other read step, or
+/// when the request is released.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Staging {
-    /// Whether it is the last slice of its layer, whose half of the room is then free.
+    /// Whether this is the last slice of its layer, whose half of the staging slots is then free.
     pub ends_layer: bool,
-    /// Whether that is the last layer, so that the loan goes back at the fence.
+    /// Whether this is the last slice of the last layer, so that the loan ends at the fence.
     pub ends_loan: bool,
 }
 
@@ -101,7 +105,7 @@ pub struct Staging {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Piece {
-    /// Whose rows they are.
+    /// The request that the rows belong to.
     pub id: RequestId,
     /// What was submitted: the prompt, its pictures, the sampling settings and the variant.
     pub request: Arc<Request>,
@@ -113,9 +117,9 @@ pub struct Piece {
     pub positions: Range<Tokens>,
     /// The request's KV pages, in order of position. They reach at least to the last row.
     pub pages: Arc<Vec<PageId>>,
-    /// Where its first row lies in the step's carry buffer, if the step has one.
+    /// Where the piece's first row lies in the step's hidden buffer, if the step has one.
     pub carry_at: Rows,
-    /// Whether this is a stream's row, as opposed to part of a read.
+    /// Whether these are a stream's rows, as opposed to part of a read.
     pub decodes: bool,
     /// Whether the step samples the request's next token from the last of these rows.
     pub samples: bool,
@@ -134,12 +138,12 @@ impl Piece {
         usize::from(self.samples) + self.guesses.len()
     }
 
-    /// Its height.
+    /// How many rows the piece has.
     pub fn rows(&self) -> Rows {
         (self.positions.end - self.positions.start).rows()
     }
 
-    /// The pages that its rows attend to or write: the part of `pages` that a device needs.
+    /// The pages that the rows attend to or write: the start of `pages` that a device needs.
     pub fn pages_in_use(&self, page_size: Tokens) -> &[PageId] {
         &self.pages[..self.positions.end.get().div_ceil(page_size.get())]
     }

@@ -1,9 +1,9 @@
-//! The text in a file's bytes, however an editor or a shell has saved it.
+//! Decoding a text file's bytes, whether it was saved as UTF-8 or as UTF-16.
 
 use std::borrow::Cow;
 
-/// Reads UTF-16 after a byte order mark, as PowerShell's `>` writes, and otherwise UTF-8. A mark is
-/// dropped, and what is no character becomes U+FFFD.
+/// Reads UTF-16 after a byte order mark, as PowerShell's `>` writes, and otherwise UTF-8. The mark
+/// is dropped, and invalid sequences become U+FFFD.
 pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
     match utf16_units(bytes) {
         Some(units) => String::from_utf16_lossy(&units).into(),
@@ -11,7 +11,8 @@ pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
     }
 }
 
-/// What follows UTF-16's byte order mark, if `bytes` starts with one. An odd last byte is left out.
+/// The code units after UTF-16's byte order mark, if `bytes` starts with one. An odd last byte is
+/// left out.
 pub fn utf16_units(bytes: &[u8]) -> Option<Vec<u16>> {
     let (mark, pairs) = bytes.as_chunks().0.split_first()?;
     let unit = match mark {

@@ -74,7 +74,7 @@ quantity!(
     Tokens(u32), "token"
 );
 quantity!(
-    /// The height of a step: token positions of any number of requests.
+    /// A number of rows in a step. A row is one token position of any request.
     Rows(u32), "row"
 );
 quantity!(
@@ -99,7 +99,8 @@ impl Rows {
         Tokens(self.0)
     }
 
-    /// The height of the fewest equal slices of these rows that are at most `most` high.
+    /// Splits these rows into the fewest equal slices of at most `most` rows, and returns their
+    /// size.
     pub(crate) const fn even_slice(self, most: Self) -> Self {
         Self(self.0.div_ceil(self.0.div_ceil(most.0)))
     }
@@ -122,7 +123,7 @@ impl fmt::Display for RequestId {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct StepId(pub u64);
 
-/// One of the back end's places for a running request, counted from 0.
+/// One of the back end's slots, counted from 0. Each running request holds one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SlotId(pub u32);
 

@@ -6,7 +6,8 @@ use super::prefix::Key;
 use crate::free_list::FreeList;
 use crate::{PageId, Pages};
 
-/// A page is free, held, or cached: published under a key and held by nobody.
+/// Each page is free, held by requests or pins, or cached. A cached page has no holder, but can
+/// still be found by its key until it is taken for something else.
 #[derive(Debug)]
 pub(super) struct Ledger {
     entries: Vec<Entry>,
@@ -21,7 +22,7 @@ pub(super) struct Ledger {
 struct Entry {
     holders: u32,
     key: Option<Key>,
-    /// Its place in `cached`, while it is there.
+    /// The page's key in `Ledger::cached`, while it is cached.
     released: u64,
 }
 
@@ -71,15 +72,16 @@ impl Ledger {
         }
     }
 
-    /// Lets others find a full page, unless they can already find one with the same content.
+    /// Makes a full page findable by `key`, unless another page with the same content already is.
     pub(super) fn publish(&mut self, page: PageId, key: Key) {
         if *self.published.entry(key).or_insert(page) == page {
             self.entries[page.0 as usize].key = Some(key);
         }
     }
 
-    /// Takes a holder from one sequence's pages. The last goes first, so that the cache loses the
-    /// end of a prefix before its start, without which the rest can't be found.
+    /// Removes one holder from each of a sequence's pages. The last page is released first, so that
+    /// the cache evicts the end of a prefix before its start, without which the rest can't be
+    /// found.
     pub(super) fn release(&mut self, pages: &[PageId]) {
         for &page in pages.iter().rev() {
             let entry = &mut self.entries[page.0 as usize];

@@ -6,7 +6,7 @@ use super::ledger::Ledger;
 use super::prefix::Key;
 use crate::{PageId, Pages, RequestId, Time};
 
-/// Each pin is one of its pages' holders. They are in order of expiry.
+/// The pins, in order of expiry. The ledger counts a pin as one holder of each of its pages.
 #[derive(Debug, Default)]
 pub(super) struct Pins {
     pins: BTreeMap<(Time, RequestId), Pin>,
@@ -20,7 +20,8 @@ pub(super) struct Pin {
 }
 
 impl Pins {
-    /// Pins as much of a prefix as `budget` allows, in place of the pins that expire first.
+    /// Pins as many of the pin's pages as `budget` allows. To stay within it, drops the pins that
+    /// expire first.
     pub(super) fn add(
         &mut self,
         ledger: &mut Ledger,

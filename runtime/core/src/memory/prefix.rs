@@ -1,12 +1,14 @@
-//! The keys under which the prefix cache finds pages and tiles, and a turn finds its conversation.
+//! The hash keys by which cached pages, encoded tiles and a conversation's pins are found.
 
 use std::hash::{BuildHasher, Hash, RandomState};
 
 use crate::{Job, Picture, Request, Tokens};
 
-/// Stands for a page's rows, every row before them, and the request's variant and [`Scope`].
+/// A page's key stands for its rows, every row before them, and the request's variant and
+/// [`Scope`].
 ///
-/// It is 128 bits of a hash whose own key is secret, so a caller can't forge another's page.
+/// A key is 128 bits of a hash that is keyed with a secret, so a caller can't forge another
+/// caller's page.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Key([u64; 2]);
 
@@ -50,7 +52,8 @@ impl Keyer {
             let pictures: Vec<_> =
                 begun.map(|picture| (picture.positions(), picture.hash)).collect();
 
-            // Where a prompt ends must not matter: this turn's answer is the next turn's prompt.
+            // The key mustn't depend on where the prompt ends, since this turn's answer is part of
+            // the next turn's prompt.
             let key = match job.ids(&positions) {
                 [ids, []] | [[], ids] => self.key(&(before, pictures, ids)),
                 both => self.key(&(before, pictures, both.concat())),
@@ -59,7 +62,7 @@ impl Keyer {
         }
     }
 
-    /// The key of a tile's rows, which don't depend on where it stands.
+    /// The key of a tile's rows. It doesn't depend on the tile's position in the prompt.
     pub(crate) fn tile(&self, request: &Request, picture: &Picture) -> Key {
         self.key(&(&request.variant, Scope::of(request, self.tenants_share), picture.hash))
     }

@@ -1,9 +1,12 @@
-//! How much of a device's expert cache a read may borrow for its buffers.
+//! How much of a device's expert cache a read may borrow.
+//!
+//! Reading (prefilling) a prompt needs large temporary buffers. Instead of reserving device memory
+//! for them, Laneway borrows slots of the expert cache. Every slot in this file is an expert slot.
 
 use crate::setters::setters;
 use crate::{Bytes, Rows};
 
-/// The slots that stay with the experts, unless the model is small.
+/// How many slots are never lent, unless the model is small.
 const KEPT: u32 = 128;
 
 /// An expert cache, and what a read's buffers take from it.
@@ -14,13 +17,13 @@ pub struct Lending {
     pub slots: u32,
     /// The size of one slot.
     pub slot_size: Bytes,
-    /// The buffers that each row of a chunk needs.
+    /// The bytes of buffers that each row of a chunk needs.
     pub per_row: Bytes,
-    /// The buffers that a chunk of any height needs.
+    /// The bytes of buffers that a chunk needs however many rows it has.
     pub fixed: Bytes,
-    /// The slots that always stay with the experts.
+    /// How many slots are never lent.
     pub kept: u32,
-    /// The experts in each layer. With none, no read goes by layers.
+    /// How many experts each layer has. With 0, no read goes by layers.
     pub per_layer: u32,
     /// The experts in all of the stage's layers.
     pub experts: u32,
@@ -42,7 +45,8 @@ impl Lending {
         Self { per_layer, experts, kept: self.kept.min(experts.div_ceil(16)), ..self }
     }
 
-    /// The lend cap: the most slots that can be out at once. `kept` stay, and so does a tenth.
+    /// The lend cap: the most slots that can be lent at once. At least `kept` slots stay with the
+    /// experts, and at least a tenth of all.
     pub fn cap(&self) -> u32 {
         self.slots.saturating_sub(self.kept.max(self.slots.div_ceil(10)))
     }
@@ -58,23 +62,23 @@ impl Lending {
         self.rows_within(self.cap())
     }
 
-    /// The slots that a read by layers borrows for two layers' absent experts. The cache follows
-    /// the streams and may hold none of a layer's, so there is room for all.
+    /// The staging slots: those that a read by layers borrows for two layers' absent experts. The
+    /// cache holds what the streams use, which may be none of a layer's experts, so all must fit.
     pub fn room(&self) -> u32 {
         self.per_layer.saturating_mul(2)
     }
 
-    /// The experts that the cache can't hold while `lent` of its slots are out.
+    /// How many experts the cache can't hold while `lent` of its slots are lent.
     pub fn absent(&self, lent: u32) -> u32 {
         self.experts.saturating_sub(self.slots.saturating_sub(lent))
     }
 
-    /// The slots that a read by layers borrows, if its tallest slice has `rows`.
+    /// All the slots that a read by layers borrows, if its tallest slice has `rows` rows.
     pub(crate) fn loan_with_staging(&self, rows: Rows) -> u32 {
         self.loan(rows).saturating_add(self.room())
     }
 
-    /// The tallest slice for which that is within the cap.
+    /// The most rows in a slice of a read by layers whose loan is within the cap.
     pub(crate) fn rows_beside_staging(&self) -> Rows {
         self.cap().checked_sub(self.room()).map_or(Rows::ZERO, |slots| self.rows_within(slots))
     }

@@ -11,12 +11,13 @@ use crate::{Bytes, Job, Question, Rows, Time};
 pub struct Admit {
     pub(crate) verdict: Verdict,
     pub(crate) review: Option<Time>,
-    /// When a deferral ends, if its rule says. Among several rules this is the latest such time,
-    /// whereas the review is the earliest of any.
+    /// When a deferral ends, if its rule says. Merging several rules' answers keeps the latest
+    /// `until`, and the earliest `review`.
     pub(crate) until: Option<Time>,
 }
 
-/// From the mildest to the strictest. Reasons are compared so that the order of rules can't matter.
+/// Ordered from the mildest to the strictest. Refusals are ordered by their reasons, so that the
+/// merged answer doesn't depend on the order of the rules.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Verdict {
     Start,
@@ -25,24 +26,26 @@ pub(crate) enum Verdict {
 }
 
 impl Admit {
-    /// It may start when its turn comes.
+    /// The request may start when it is next in the queue.
     pub fn start() -> Self {
         Self { verdict: Verdict::Start, review: None, until: None }
     }
 
-    /// Not now: those behind it may pass. Something else must be running, or nothing will change.
+    /// The request may not start now, and those behind it may overtake it. Something else must be
+    /// running: a policy that defers everything without naming a time is ejected.
     ///
     /// The guard never admits a request that a rule defers, however many others go ahead of it.
     pub fn defer() -> Self {
         Self { verdict: Verdict::Defer, review: None, until: None }
     }
 
-    /// Not before `time`. The device may stay idle until then, however long that is.
+    /// The request may not start before `time`. The device may stay idle until then, however long
+    /// that is.
     pub fn defer_until(time: Time) -> Self {
         Self::defer().review_at(time)
     }
 
-    /// Never. The caller is told `reason`.
+    /// The request is refused, and its caller is told `reason`.
     pub fn refuse(reason: impl Into<Arc<str>>) -> Self {
         Self { verdict: Verdict::Refuse(reason.into()), review: None, until: None }
     }
@@ -58,9 +61,10 @@ impl Admit {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Purpose {
-    /// To take a slot, the read lane, or a row of a decode step that can't hold every stream.
+    /// Ranking for a slot, for the read lane, or for a row of a decode step that can't hold every
+    /// stream.
     Serve,
-    /// To give up a slot or pages.
+    /// Ranking for which request loses its slot or pages.
     Evict,
 }
 
@@ -82,10 +86,12 @@ pub enum Displace {
 pub struct Limit {
     /// The most rows, riding streams included. Zero means that the step doesn't run.
     pub rows: Option<Rows>,
-    /// The longest predicted duration. A read is sliced by layers, and then by rows, to meet it.
-    /// A step that can't be made short enough still runs. Nor is a read cut any further once halving
-    /// its steps would take less than a third off them, or make it over twice as slow, unless they
-    /// are longer than two decode steps of the present streams.
+    /// The longest predicted duration. A read is sliced by layers, and then by rows, to meet it. A
+    /// step that can't be made short enough still runs.
+    ///
+    /// Slicing stops early once halving a step would shorten it by less than a third, or would make
+    /// the read over twice as slow. It still goes on while the step is longer than two decode steps
+    /// of the present streams.
     pub time: Option<Duration>,
 }
 
@@ -116,11 +122,13 @@ pub(crate) fn least<T: Ord>(one: Option<T>, other: Option<T>) -> Option<T> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Pace {
-    /// Run it.
+    /// Run the step now.
     Now,
-    /// Not before this time. The question is asked again then, and whenever something happens.
+    /// Don't run the step before this time. The question is asked again then, and whenever
+    /// something happens.
     Until(Time),
-    /// Let the streams take a step before this read does. Without streams, it runs now.
+    /// Let the streams take a step before this read does. If there are no streams, the read runs
+    /// now.
     AfterDecode,
 }
 
@@ -133,7 +141,7 @@ pub enum Share {
     /// The streams go on: in their own lane if the lanes are parallel, and otherwise by taking a
     /// step after each of the read's.
     Beside,
-    /// The streams' rows ride in the read's step.
+    /// The streams ride along: their rows are added to the read's step.
     Mixed,
 }
 
@@ -141,9 +149,10 @@ pub enum Share {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Cut {
-    /// The chunk's height. Zero is malformed.
+    /// How many rows the chunk has. Zero is malformed.
     pub rows: Rows,
-    /// The most layers in each of its steps, if the back end can run some alone. Zero is malformed.
+    /// The most layers in each of the chunk's steps, if the back end can run only some layers. Zero
+    /// is malformed.
     pub layers: Option<u32>,
     /// Whether the read goes [by layers](Self::by_layers) if it can, whatever the other fields say.
     pub by_layers: bool,
@@ -155,9 +164,10 @@ impl Cut {
         Self { rows, layers: None, by_layers: false }
     }
 
-    /// All that is left goes through one layer at a time, in slices within the limit, so that each
-    /// absent expert goes up once. Where that [can't be](crate::View::gain_by_layers), or streams
-    /// ride along, the chunk is as large as the limit allows.
+    /// Takes the whole rest of the prompt through one layer at a time, in slices within the limit,
+    /// so that each expert which the device lacks is uploaded once. If that [isn't
+    /// possible](crate::View::gain_by_layers), or streams ride along, the chunk is instead as large
+    /// as the limit allows.
     pub fn by_layers() -> Self {
         Self { by_layers: true, ..Self::rows(Rows::MAX) }
     }
@@ -173,7 +183,8 @@ impl Cut {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Occasion<'a> {
-    /// Its caller has asked it to yield. If that is honoured, it gives way to the next prompt.
+    /// The read's caller has asked it to yield. If a rule honours that, it gives way to the next
+    /// prompt.
     Yield,
     /// This prompt is waiting for the read lane, or for the read's slot.
     Waiting(&'a Job),
@@ -183,9 +194,9 @@ pub enum Occasion<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Pause {
-    /// It stops at its next step boundary, and later goes on with nothing recomputed.
+    /// The read stops after its current step, and later goes on with nothing recomputed.
     GiveWay,
-    /// It goes on.
+    /// The read keeps the lane.
     Hold,
 }
 
@@ -208,7 +219,7 @@ pub enum Advice {
 }
 
 impl Advice {
-    /// What it answers.
+    /// The question that this advice answers.
     pub fn question(&self) -> Question {
         match self {
             Self::Admit(_) => Question::Admit,

@@ -8,7 +8,8 @@ use crate::{Event, Job, Policy, Question, Questions, Threshold, View};
 
 /// A test that switches rules on, in [`Compose::when`]. A closure will do.
 pub trait Condition: Send + 'static {
-    /// Whether it holds for `job`: the request that a question is about, or a draft's lead.
+    /// Whether the condition holds for `job`: the request that a question is about, or a draft's
+    /// first request.
     fn holds(&self, view: &View, job: &Job) -> bool;
 }
 
@@ -20,23 +21,24 @@ impl<F: Fn(&View, &Job) -> bool + Send + 'static> Condition for F {
 
 /// Something that a policy says will always hold, such as a bound on pauses.
 ///
-/// Breaking it changes nothing that the engine does. It is reported as [`Event::Broken`].
+/// A broken promise changes nothing that the engine does. It is reported as [`Event::Broken`].
 pub trait Promise: Send + 'static {
-    /// What reports call it.
+    /// The name that reports use for this promise.
     fn name(&self) -> String;
 
-    /// Hears each event. If that puts it to the test, says that it held or what is wrong.
+    /// Checks the promise against an event. Returns `None` if the event has no bearing on it, and
+    /// otherwise whether it held or what went wrong.
     fn check(&mut self, view: &View, event: &Event<'_>) -> Option<Result<(), String>>;
 }
 
 /// A whole policy: any number of rules, and its promises.
 ///
-/// The default has none. It serves first come, first served, and streams wait for reads.
+/// The default has no rules. It serves first come, first served, and streams wait for reads.
 #[derive(Default)]
 pub struct Rules {
     pub(super) nodes: Vec<Node>,
     pub(super) promises: Vec<(Arc<str>, Box<dyn Promise>)>,
-    /// Each lists some of the policy's thresholds. Only a test calls them.
+    /// Functions that each list some of the policy's thresholds. Only the test kit calls them.
     thresholds: Vec<Box<dyn Fn() -> Vec<Threshold> + Send>>,
     /// Where to count the decisions that each rule changes, if a test wants to know.
     pub(super) changes: Option<Arc<[AtomicU64]>>,
@@ -56,48 +58,50 @@ pub(super) enum Kind {
 pub(super) struct Rule {
     pub(super) name: Arc<str>,
     pub(super) answers: Questions,
-    /// Its place among all the policy's rules, and among those that rank.
+    /// `index` counts among all the policy's rules, and `column` among the rules that rank.
     pub(super) index: usize,
     pub(super) column: usize,
     pub(super) policy: Box<dyn Policy>,
 }
 
 impl Rules {
-    /// The names of its rules, in written order.
+    /// The names of the rules, in written order.
     pub fn names(&self) -> Vec<Arc<str>> {
         leaves(&self.nodes).into_iter().map(|rule| rule.name.clone()).collect()
     }
 
-    /// The questions that any of its rules answers.
+    /// The questions that any of the rules answers.
     pub fn answers(&self) -> Questions {
         self.nodes.iter().fold(Questions::NONE, |all, node| all.union(node.answers))
     }
 
-    /// Takes its promises out, in written order, so that a tool can put them back wrapped.
+    /// Removes and returns the promises, in written order, so that a tool can wrap them and put
+    /// them back.
     pub fn take_promises(&mut self) -> Vec<Box<dyn Promise>> {
         self.promises.drain(..).map(|(_, promise)| promise).collect()
     }
 
-    /// Says how to list some of the comparisons that its rules and promises make.
+    /// Registers a function that lists comparisons which the rules and promises make.
     #[doc(hidden)]
     pub fn add_thresholds(&mut self, list: impl Fn() -> Vec<Threshold> + Send + 'static) {
         self.thresholds.push(Box::new(list));
     }
 
-    /// The comparisons that it is known to make, for the test kit to reach.
+    /// The comparisons that the policy is known to make. The test kit tries values on both sides of
+    /// each.
     #[doc(hidden)]
     pub fn thresholds(&self) -> Vec<Threshold> {
         self.thresholds.iter().flat_map(|list| list()).collect()
     }
 
-    /// Has the scheduler make each decision again without each rule, and add one to the rule's
-    /// place in `changes` if it comes out differently. That is slow, and is for the test kit.
+    /// Has the scheduler repeat each decision without each rule, and add one to that rule's counter
+    /// in `changes` if the result differs. This is slow, and is meant for the test kit.
     #[doc(hidden)]
     pub fn count_changes(&mut self, changes: Arc<[AtomicU64]>) {
         self.changes = Some(changes);
     }
 
-    /// Takes over all of `other` but its rules, which it returns.
+    /// Moves `other`'s promises and thresholds into this policy, and returns its rules.
     fn absorb(&mut self, other: Self) -> Vec<Node> {
         self.promises.extend(other.promises);
         self.thresholds.extend(other.thresholds);
@@ -155,7 +159,7 @@ impl fmt::Debug for Rules {
 
 /// The combinators, for any [`Policy`] and for [`Rules`].
 pub trait Compose: Into<Rules> {
-    /// Asks both, and merges their answers as each question says.
+    /// Asks both sets of rules, and merges their answers as each question says.
     fn and(self, other: impl Into<Rules>) -> Rules {
         let mut rules: Rules = self.into();
         let nodes = rules.absorb(other.into());
@@ -180,7 +184,7 @@ pub trait Compose: Into<Rules> {
         Rules { nodes: vec![Node { answers, kind }], ..rules }
     }
 
-    /// Adds a promise. It stands for the whole policy, whatever `when` it is put under.
+    /// Adds a promise. It applies to the whole policy, even if it is put under a `when`.
     fn expect(self, promise: impl Promise) -> Rules {
         let mut rules: Rules = self.into();
         rules.promises.push((promise.name().into(), Box::new(promise)));

@@ -1,4 +1,4 @@
-//! The one evaluator: puts a question to a policy's rules, and merges what they say.
+//! Putting a question to a policy's rules, containing their panics, and merging their answers.
 
 use std::cell::{OnceCell, RefCell};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -10,21 +10,22 @@ use super::compose::{Kind, Node, Rule, each_rule, leaves};
 use super::influence::{Influence, unless_it_panics};
 use crate::{
     Admit, Advice, Bytes, Cut, Displace, Draft, Ejection, Event, Job, Limit, Occasion, Offence,
-    Opinion, Pace, Pause, Policy, Question, Questions, Rows, Rules, Share, View,
+    Opinion, Pace, Pause, Policy, Question, Questions, Rows, Rules, Share, View, panic_message,
 };
 
-/// An installed policy. After its first offence it has no opinions, like the one that replaces it.
+/// An installed policy. After its first offence it has no opinions, like the default policy that is
+/// about to replace it.
 pub(crate) struct Evaluator {
     rules: Rules,
     answers: Questions,
     pub(super) columns: usize,
     offence: OnceCell<Ejection>,
-    /// What has been said since the last event, if anyone wants to know.
+    /// The opinions given since the last event, if observers asked for explanations.
     opinions: Option<RefCell<Vec<Opinion>>>,
     influence: Option<Influence>,
 }
 
-/// The merged answer to a question, and the rule that weighed most in it.
+/// The merged answer to a question, and the rule that decided it.
 pub(crate) struct Answer<'a, A> {
     pub(crate) advice: A,
     pub(crate) rule: &'a Arc<str>,
@@ -38,23 +39,19 @@ impl Evaluator {
         Self { rules, answers, columns, offence: OnceCell::new(), opinions, influence }
     }
 
-    /// Finds which rules change a decision, if a test has asked for that. Otherwise `decide`, which
-    /// makes the decision without acting on it, is never called.
+    /// Counts which rules change a decision, if the test kit has asked for that. `decide` must make
+    /// the decision without acting on it. In an ordinary engine it is never called.
     #[inline]
     pub(crate) fn count_influence<T: PartialEq>(&self, decide: impl Fn() -> T) {
         if let Some(influence) = &self.influence
             && self.offence().is_none()
         {
-            influence.weigh(decide);
+            influence.count(decide);
         }
     }
 
-    fn weighing(&self) -> Option<&Influence> {
-        self.influence.as_ref().filter(|influence| influence.is_weighing())
-    }
-
-    pub(crate) fn answers(&self, question: Question) -> bool {
-        self.answers.contains(question)
+    fn repetition(&self) -> Option<&Influence> {
+        self.influence.as_ref().filter(|influence| influence.is_repeating())
     }
 
     pub(crate) fn admit(&self, view: &View, job: &Job) -> Option<Answer<'_, Admit>> {
@@ -150,7 +147,8 @@ impl Evaluator {
         sizes.max_by_key(|answer| answer.advice)
     }
 
-    /// Tells every rule and promise. Returns the promises that `event` breaks, each with how.
+    /// Tells `event` to every rule and promise. Returns the name of each promise that it breaks,
+    /// and how.
     pub(crate) fn observe(&mut self, view: &View, event: &Event<'_>) -> Vec<(Arc<str>, String)> {
         let offence = &self.offence;
         if self.answers.contains(Question::Observe) {
@@ -167,9 +165,9 @@ impl Evaluator {
         broken.collect()
     }
 
-    /// Holds an offence against `rule`, unless the policy has already committed one.
+    /// Records an offence by `rule`, unless the policy has already committed one.
     pub(crate) fn accuse(&self, rule: &Arc<str>, offence: Offence) {
-        if self.weighing().is_none() {
+        if self.repetition().is_none() {
             self.offence.get_or_init(|| Ejection { rule: rule.clone(), offence });
         }
     }
@@ -182,7 +180,8 @@ impl Evaluator {
         self.opinions.as_mut().map(|opinions| opinions.take()).unwrap_or_default()
     }
 
-    /// Merges the rules' answers. `merge` says whether the next answer outweighs those before it.
+    /// Asks the rules and merges their answers. `merge` returns whether the new answer prevailed,
+    /// in which case its rule is named as the one that decided.
     fn ask<A: Clone>(
         &self,
         question: Question,
@@ -192,8 +191,11 @@ impl Evaluator {
         report: impl Fn(A) -> Advice,
         merge: impl Fn(&mut A, A) -> bool,
     ) -> Option<Answer<'_, A>> {
+        if !self.answers.contains(question) {
+            return None;
+        }
         let mut answer: Option<Answer<'_, A>> = None;
-        self.visit(question, view, job, |rule| {
+        self.walk(&self.rules.nodes, question, view, job, &mut |rule| {
             let Some(advice) = self.call(rule, &ask) else { return false };
             self.record(rule, Some(job), || report(advice.clone()));
             match &mut answer {
@@ -209,20 +211,8 @@ impl Evaluator {
         answer
     }
 
-    /// Calls `ask` on each rule that `question` reaches. It returns whether the rule had an opinion.
-    fn visit<'a>(
-        &'a self,
-        question: Question,
-        view: &View,
-        job: &Job,
-        mut ask: impl FnMut(&'a Rule) -> bool,
-    ) {
-        if self.answers(question) {
-            self.walk(&self.rules.nodes, question, view, job, &mut ask);
-        }
-    }
-
-    /// Likewise for each of `jobs`, by its index. Going rule by rule is quicker for a long queue.
+    /// Calls `ask` with each rule that `question` reaches and the index of each of `jobs`. It goes
+    /// rule by rule, which is quicker for a long queue than going request by request.
     pub(super) fn visit_each(
         &self,
         question: Question,
@@ -241,6 +231,8 @@ impl Evaluator {
         }
     }
 
+    /// Calls `ask` on each rule under `nodes` that `question` reaches for `job`. `ask` returns whether
+    /// the rule had an opinion, which `or_else` needs to know, and this returns whether any had.
     fn walk<'a>(
         &self,
         nodes: &'a [Node],
@@ -255,7 +247,7 @@ impl Evaluator {
                 Kind::Rule(rule) => ask(rule),
                 Kind::When(nodes, condition) => {
                     let name = || format!("the condition on {}", leaves(nodes)[0].name).into();
-                    let holds = match self.weighing() {
+                    let holds = match self.repetition() {
                         None => contain(&self.offence, name, || condition.holds(view, job)),
                         Some(_) => unless_it_panics(|| condition.holds(view, job)),
                     };
@@ -276,7 +268,7 @@ impl Evaluator {
         ask: impl FnOnce(&dyn Policy) -> Option<A>,
     ) -> Option<A> {
         let ask = || ask(&*rule.policy);
-        match self.weighing() {
+        match self.repetition() {
             None => contain(&self.offence, || rule.name.clone(), ask).flatten(),
             Some(influence) => influence.hear(rule.index, ask),
         }
@@ -284,7 +276,7 @@ impl Evaluator {
 
     pub(super) fn record(&self, rule: &Rule, job: Option<&Job>, advice: impl FnOnce() -> Advice) {
         if let Some(opinions) = &self.opinions
-            && self.weighing().is_none()
+            && self.repetition().is_none()
         {
             let (request, advice) = (job.map(|job| job.id), advice());
             let opinion = Opinion { rule: rule.name.clone(), index: rule.index, request, advice };
@@ -301,14 +293,15 @@ impl Evaluator {
 }
 
 impl Drop for Evaluator {
-    /// A rule that panicked may do so again when it is dropped.
+    /// Contains panics, since a rule that has panicked may do so again when it is dropped.
     fn drop(&mut self) {
         let rules = std::mem::take(&mut self.rules);
         let _ = catch_unwind(AssertUnwindSafe(|| drop(rules)));
     }
 }
 
-/// Runs a user's code, and turns its panic into an offence. What it leaves half done is never used.
+/// Runs a user's code, and turns its panic into an offence. No rule is called after an offence, so
+/// state that the panic left broken is never used.
 fn contain<T>(
     offence: &OnceCell<Ejection>,
     name: impl FnOnce() -> Arc<str>,
@@ -318,7 +311,8 @@ fn contain<T>(
         return None;
     }
     let caught = catch_unwind(AssertUnwindSafe(run));
-    caught.map_err(|panic| offence.set(Ejection::of_panic(name(), &*panic))).ok()
+    let panicked = |panic: Box<_>| Offence::Panicked(panic_message(&*panic).to_owned());
+    caught.map_err(|panic| offence.set(Ejection { rule: name(), offence: panicked(panic) })).ok()
 }
 
 fn raise<A: Ord>(merged: &mut A, next: A) -> bool {

@@ -10,29 +10,30 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 pub(super) struct Influence {
-    /// For each rule, in written order.
+    /// How many decisions each rule has changed, in written order.
     changes: Arc<[AtomicU64]>,
-    /// Whether a decision is being made only to be compared. Its opinions and offences don't count.
-    is_weighing: Cell<bool>,
-    /// The rule that the decision is being made without.
+    /// Whether a decision is being repeated only for comparison. Opinions and offences then don't
+    /// count.
+    is_repeating: Cell<bool>,
+    /// The rule that is left out of the current repetition.
     silenced: Cell<Option<usize>>,
-    /// The rules that have had an opinion on it. The others can't have changed it.
+    /// The rules that had an opinion on the decision. The others can't have changed it.
     speakers: RefCell<BTreeSet<usize>>,
 }
 
 impl Influence {
     pub(super) fn new(changes: Arc<[AtomicU64]>) -> Self {
-        let (is_weighing, silenced, speakers) = Default::default();
-        Self { changes, is_weighing, silenced, speakers }
+        let (is_repeating, silenced, speakers) = Default::default();
+        Self { changes, is_repeating, silenced, speakers }
     }
 
-    pub(super) fn is_weighing(&self) -> bool {
-        self.is_weighing.get()
+    pub(super) fn is_repeating(&self) -> bool {
+        self.is_repeating.get()
     }
 
     /// Counts a change for each rule without which `decide` gives another result.
-    pub(super) fn weigh<T: PartialEq>(&self, decide: impl Fn() -> T) {
-        self.is_weighing.set(true);
+    pub(super) fn count<T: PartialEq>(&self, decide: impl Fn() -> T) {
+        self.is_repeating.set(true);
         let decision = decide();
         for rule in self.speakers.take() {
             self.silenced.set(Some(rule));
@@ -41,10 +42,10 @@ impl Influence {
             }
         }
         self.silenced.set(None);
-        self.is_weighing.set(false);
+        self.is_repeating.set(false);
     }
 
-    /// The opinion of the rule at `index` on the decision that is being weighed.
+    /// Asks the rule at `index` about the decision that is being repeated, unless it is left out.
     pub(super) fn hear<A>(&self, index: usize, ask: impl FnOnce() -> Option<A>) -> Option<A> {
         let silenced = self.silenced.get();
         if silenced == Some(index) {
@@ -58,7 +59,8 @@ impl Influence {
     }
 }
 
-/// A fallback may be asked here what it never is in earnest, so its panic is no offence.
+/// Runs a rule for a repeated decision. Leaving one rule out can put a question to its fallback
+/// that it would never really get, so a panic here is no offence.
 pub(super) fn unless_it_panics<T>(run: impl FnOnce() -> T) -> Option<T> {
     catch_unwind(AssertUnwindSafe(run)).ok()
 }

@@ -51,14 +51,14 @@ use crate::{Bytes, Capabilities, Draft, Event, Job, Rows, View};
 /// return.
 #[allow(unused_variables)]
 pub trait Policy: Send + 'static {
-    /// What reports call this rule. The default is the name of its type.
+    /// The name that reports use for this rule. The default is the name of its type.
     fn name(&self) -> String {
         let path = std::any::type_name::<Self>();
         let path = path.split('<').next().unwrap_or(path);
         path.rsplit("::").next().unwrap_or(path).to_owned()
     }
 
-    /// The questions that it ever answers. It is not asked the others, which makes decisions
+    /// The questions that this rule ever answers. It is not asked the others, which makes decisions
     /// quicker and lets a policy's loader find rules that can never be reached.
     fn answers(&self) -> Questions {
         Questions::ALL
@@ -66,8 +66,9 @@ pub trait Policy: Send + 'static {
 
     /// May `job` take a slot? The strictest answer wins, and no opinion is a yes.
     ///
-    /// Asked when it [arrives](crate::Phase::Arriving), whenever its turn comes, and at the time of
-    /// a [review](Admit::review_at). A request that has begun to run can't be refused any more.
+    /// This is asked when the request [arrives](crate::Phase::Arriving), whenever it is next in the
+    /// queue, and at the time of a [review](Admit::review_at). A request that has begun to run
+    /// can't be refused any more.
     fn admit(&self, view: &View, job: &Job) -> Option<Admit> {
         None
     }
@@ -75,14 +76,15 @@ pub trait Policy: Send + 'static {
     /// A sort key for `job`: the lowest is served, or evicted, first. NaN is malformed.
     ///
     /// Each rule breaks the ties of the rules before it, and no opinion sorts last. The last tie
-    /// goes to the earliest arrival for serving, and to the latest for eviction. A queue that is
-    /// waiting for room is ranked anew when a request arrives or leaves its slot, and at a review.
+    /// goes to the earliest arrival for serving, and to the latest for eviction. While the head of
+    /// the queue doesn't fit, the queue is ranked anew when a request arrives or leaves its slot,
+    /// and at a review.
     fn rank(&self, view: &View, job: &Job, purpose: Purpose) -> Option<f64> {
         None
     }
 
-    /// May `job`, which is first in the queue and has no room, take it from `holder`? The gentlest
-    /// answer wins, and no opinion is a no.
+    /// May `job`, which is first in the queue and doesn't fit, take the slot or pages of `holder`?
+    /// The gentlest answer wins, and no opinion is a no.
     fn displace(&self, view: &View, job: &Job, holder: &Job) -> Option<Displace> {
         None
     }
@@ -93,15 +95,16 @@ pub trait Policy: Send + 'static {
         None
     }
 
-    /// Does `job` join the step being drafted? Any no wins. The first is asked of an empty draft.
+    /// Does `job` join the step being drafted? Any no wins. The first request of a step is asked
+    /// about with an empty draft.
     fn join(&self, view: &View, job: &Job, draft: &Draft<'_>) -> Option<bool> {
         None
     }
 
     /// How large may the step being drafted be? The least answer wins.
     ///
-    /// A read's draft holds its lead and any streams that would ride along. A decode step's draft
-    /// holds every stream that is ready.
+    /// The draft of a read (prefill) step holds its primary read, and any streams that would ride
+    /// along in it. The draft of a decode step holds every stream that is ready.
     fn limit(&self, view: &View, draft: &Draft<'_>) -> Option<Limit> {
         None
     }
@@ -125,13 +128,14 @@ pub trait Policy: Send + 'static {
 
     /// Should `read`, which has begun, let another go first? A hold beats giving way.
     ///
-    /// With no opinion, a yield is ignored, and a read gives way to one that outranks it.
+    /// With no opinion, a yield is ignored, and a read gives way to a prompt that outranks it.
     fn pause(&self, view: &View, read: &Job, occasion: Occasion<'_>) -> Option<Pause> {
         None
     }
 
-    /// How large must the slots of `stage`'s upload ring be? The largest answer wins, and no
-    /// opinion leaves room for any upload. Asked when the policy is installed, whatever its `when`.
+    /// How large must the slots of `stage`'s upload ring be? The largest answer wins, and with no
+    /// opinion they fit any upload. This is asked when the policy is installed, even under a `when`
+    /// that is false.
     fn reserve(&self, capabilities: &Capabilities, stage: usize) -> Option<Bytes> {
         None
     }

@@ -22,7 +22,7 @@ pub enum Question {
 }
 
 impl Question {
-    /// All of them.
+    /// Every question, in the order of the methods.
     pub const ALL: &[Self] = &[
         Self::Admit,
         Self::Rank,
@@ -62,18 +62,18 @@ impl Questions {
     /// Every question.
     pub const ALL: Self = Self(u32::MAX);
 
-    /// Whether `question` is among them.
+    /// Whether `question` is in the set.
     pub fn contains(self, question: Question) -> bool {
         self.0 & Self::from(question).0 != 0
     }
 
-    /// These and `others`.
+    /// The questions that are in this set or in `others`.
     #[must_use]
     pub fn union(self, others: impl Into<Self>) -> Self {
         Self(self.0 | others.into().0)
     }
 
-    /// Each of them.
+    /// Each question in the set.
     pub fn iter(self) -> impl Iterator<Item = Question> {
         Question::ALL.iter().copied().filter(move |&question| self.contains(question))
     }

@@ -1,15 +1,15 @@
-//! Requests in the order that a policy's keys give them.
+//! Sorting requests by the keys that a policy's rules give them.
 
 use std::sync::Arc;
 
 use super::Evaluator;
 use crate::{Advice, Job, Offence, Purpose, Question, RequestId, View};
 
-/// Sorts after every key.
+/// The key of a rule that has no opinion. It sorts after every real key.
 const NO_OPINION: u64 = u64::MAX;
 
-/// Each rule is asked about this many requests in a row. With more, the processor's prefetcher can't
-/// fetch the next block of a long queue while this one is ranked.
+/// Each rule is asked about this many requests in a row. With more, the processor's prefetcher
+/// can't fetch the next block of a long queue while the current block is ranked.
 const BLOCK: usize = 8;
 
 impl Evaluator {
@@ -27,8 +27,8 @@ impl Evaluator {
         rows.into_iter().map(|(_, job)| job.id).collect::<Vec<_>>().into_iter()
     }
 
-    /// The first `count` of `jobs` to be served. It keeps no more keys than theirs, so a long queue
-    /// costs one walk and no memory.
+    /// The first `count` of `jobs` to be served. Only their keys are kept, so a long queue costs
+    /// one pass and little memory.
     pub(crate) fn first<'a>(
         &self,
         view: &View,
@@ -46,15 +46,16 @@ impl Evaluator {
             self.fill(view, &block, Purpose::Serve, &mut keys);
             for (keys, job) in keys.chunks(self.width()).zip(&block) {
                 if best.get(count - 1).is_none_or(|(last, _)| keys < last) {
-                    let place = best.partition_point(|(other, _)| other[..] < *keys);
-                    best.insert(place, (keys.to_vec(), job.id));
+                    let at = best.partition_point(|(other, _)| other[..] < *keys);
+                    best.insert(at, (keys.to_vec(), job.id));
                     best.truncate(count);
                 }
             }
         }
     }
 
-    /// The rule whose key has `job` served before `other`, unless they tie or `other` is first.
+    /// The rule whose key puts `job` before `other`. `None` if no rule tells them apart, or if
+    /// `other` is first.
     pub(crate) fn prefers(&self, view: &View, job: &Job, other: &Job) -> Option<&Arc<str>> {
         let mut both = Vec::new();
         self.fill(view, &[job, other], Purpose::Serve, &mut both);
@@ -63,12 +64,13 @@ impl Evaluator {
         (keys[column] < others[column]).then(|| self.ranker(column))?
     }
 
-    /// A request has a key for each rule that ranks, and a last one for its arrival.
+    /// How many keys a request has: one for each rule that ranks, and a last one for its order of
+    /// arrival.
     fn width(&self) -> usize {
         self.columns + 1
     }
 
-    /// Replaces `keys` with a row for each of `jobs`.
+    /// Replaces `keys` with the keys of each of `jobs`, one request after another.
     fn fill(&self, view: &View, jobs: &[&Job], purpose: Purpose, keys: &mut Vec<u64>) {
         let width = self.width();
         keys.clear();

@@ -8,9 +8,9 @@ use crate::{Job, Request, View};
 /// A comparison that a policy makes, in an expression or with a rule's argument.
 #[derive(Clone)]
 pub struct Threshold {
-    /// As the policy writes it.
+    /// The comparison as the policy writes it.
     pub name: Arc<str>,
-    /// Where its outcome changes, for each quantity that it reads.
+    /// The values at which the outcome changes, for each quantity that the comparison reads.
     pub marks: Vec<Mark>,
     /// The comparison itself, if it is an expression.
     pub test: Option<Arc<Test>>,
@@ -21,7 +21,7 @@ type Test = dyn Fn(&View, &Job) -> bool + Send + Sync;
 /// One value that a policy tells apart from others.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Mark {
-    /// Times are in nanoseconds, and sizes in bytes.
+    /// A number that a quantity is compared with. Times are in nanoseconds, and sizes in bytes.
     Number(Quantity, f64),
     /// A text that an attribute is compared with.
     Text(Attribute, String),
@@ -50,7 +50,7 @@ pub enum Quantity {
     PictureBytes,
     /// The encoder's work on a request's pictures, in tokens.
     Unencoded,
-    /// Any time that passes: a wait, a step, or the rest between two turns.
+    /// Any duration: a wait, a step, or the time between two turns of a conversation.
     Time,
     /// How many requests wait.
     Queue,
@@ -68,7 +68,7 @@ pub enum Quantity {
     Interruptions,
 }
 
-/// A text that a request may carry, and a policy may read.
+/// A text that a request may have, and a policy may read.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Attribute {

@@ -58,7 +58,7 @@ impl Scheduler {
             match displace::needed_for(self.context(), id, &admitted) {
                 // An admission can change the ranking, which matters only if another request fits.
                 Some(_) if is_stale => {}
-                Some(victims) if victims.iter().any(|&(id, _)| self.view.jobs[id].in_flight) => {
+                Some(victims) if victims.iter().any(|it| displace::must_wait(&self.view, it)) => {
                     return self.queue.hold(victims.into_iter().map(|(id, _)| id));
                 }
                 Some(victims) => {

@@ -48,6 +48,14 @@ pub(super) fn needed_for(
     (short == Pages::ZERO).then_some(victims)
 }
 
+/// Whether a displacement must wait for a fence: its victim is in a step, or it is an eviction and
+/// guesses hold pages whose return could make it needless.
+pub(super) fn must_wait(view: &View, &(victim, how): &Displacement) -> bool {
+    let mut pieces = view.flights.iter().flat_map(|flight| &flight.step.pieces);
+    view.jobs[victim].in_flight
+        || (how == Displace::Evict && pieces.any(|piece| view.memory.holds_guess_pages(piece)))
+}
+
 /// `holders` in the order that they lose their memory: the stalled first, the starved last, and
 /// otherwise as the policy ranks them.
 pub(super) fn eviction_order<'a>(

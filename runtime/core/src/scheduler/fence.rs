@@ -42,7 +42,7 @@ impl Scheduler {
         let flight = self.view.land(at);
         match draws {
             Ok(draws) => self.succeed(flight, draws),
-            Err(fault) => self.crash(&flight.step, &fault),
+            Err(fault) => self.fail_step(&flight.step, &fault),
         }
     }
 
@@ -75,7 +75,7 @@ impl Scheduler {
     }
 
     /// Fails the requests of a step that has failed.
-    fn crash(&mut self, step: &Step, fault: &Fault) {
+    fn fail_step(&mut self, step: &Step, fault: &Fault) {
         self.tell(Event::StepFailed { step, fault });
         for piece in &step.pieces {
             match self.view.job(piece.id) {
@@ -98,7 +98,7 @@ impl Scheduler {
         self.read_lane.advance(&mut self.view, &step);
         let per_row = took / step.rows().0.max(1);
         let reaches_end = step.layers.end == self.view.capabilities.layers();
-        let (mut landed, mut row) = (Vec::with_capacity(step.pieces.len()), 0);
+        let (mut committed, mut row) = (Vec::with_capacity(step.pieces.len()), 0);
         for piece in &step.pieces {
             match (self.view.job(piece.id), &step.encoding) {
                 (Some(_), Some(encoding)) => self.record_encoding(piece.id, encoding, took),
@@ -108,7 +108,7 @@ impl Scheduler {
                 }
                 (None, _) => {}
             }
-            landed.push((piece.id, piece.positions.start, piece.sampled_rows() as u32));
+            committed.push((piece.id, piece.positions.start, piece.sampled_rows() as u32));
             row += piece.sampled_rows();
         }
         self.tell(Event::Stepped { step: &step, took, tokens: &draws.tokens });
@@ -118,7 +118,7 @@ impl Scheduler {
             self.decode_lane.recycle(step.pieces);
         }
         let mut tokens = draws.tokens.into_iter();
-        for (id, from, sampled) in landed {
+        for (id, from, sampled) in committed {
             let mut drawn = tokens.by_ref().take(sampled as usize);
             if self.view.job(id).is_some() {
                 self.commit(id, reaches_end.then_some(from), &mut drawn);

@@ -52,7 +52,10 @@ impl Scheduler {
         match decode::plan(self.context()) {
             Ok((mut step, advised)) => {
                 self.decode_lane.spend_credit();
-                self.decode_lane.add_guesses(&mut self.view, &mut step, advised);
+                // An admission that holds victims may be waiting for the pages that guesses took.
+                if !self.queue.is_holding() {
+                    self.decode_lane.add_guesses(&mut self.view, &mut step, advised);
+                }
                 let limit = advised.min(Limit::rows(decode::group_size(&self.view)));
                 let rows = limit.rows.unwrap_or_default().max(step.rows());
                 self.launch(step, rows, false);
@@ -71,10 +74,9 @@ impl Scheduler {
         let Plan { share, mut step, limit, primary, stands_in, crowds_out, chunk, correction } =
             plan;
         let has_streams = self.view.streams().len() > 0;
-        if let Some(misfit) = self.rings.grow_for(&self.view, &step) {
-            // Growing stalls the device, which is a rule's fault if the streams were meant to go on.
-            let stalls_streams = has_streams && share != Share::Blocking;
-            if let Some(Some(it)) = stalls_streams.then(|| misfit.blame(&self.view, &self.policy)) {
+        if let Err(too_small) = self.rings.fit(&self.view, &self.policy, &step) {
+            // Growing stalls the device, which matters only if the streams were meant to go on.
+            if let Some(it) = too_small.filter(|_| has_streams && share != Share::Blocking) {
                 self.tell(Event::Corrected(&it));
             }
             return false;

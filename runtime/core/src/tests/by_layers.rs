@@ -5,7 +5,8 @@ use super::rules::*;
 use crate::plan::lending::Lending;
 use crate::*;
 
-/// Two layers of three experts, so six slots are the room. Each row borrows another.
+/// Two layers of three experts, so a read by layers borrows six staging slots, and one more for
+/// each row.
 fn streaming(lendable: u32) -> Capabilities {
     let lending = Lending::new(lendable + 2, Bytes(1), Bytes(1)).experts(2, 3).kept(2);
     device(256).stages([Stage::new(2).lending(lending)]).max_rows(Rows(4)).long_carry(Rows(12))
@@ -19,7 +20,7 @@ fn steps(capabilities: Capabilities, request: Request) -> String {
     Rig::new(capabilities, by_layers()).submit([request]).drain().steps()
 }
 
-/// The step that goes next, which is then brought to its fence.
+/// Returns the next step, after running it to its fence.
 fn next(rig: &mut Rig) -> Step {
     let step = Step::clone(&rig.decide().flights[0].1);
     rig.ticks(1);
@@ -47,7 +48,7 @@ fn its_steps_share_one_loan_and_say_where_they_stand() {
 }
 
 #[test]
-fn its_slices_shrink_to_leave_the_room_and_it_declines_if_there_is_none() {
+fn its_slices_shrink_to_leave_the_staging_slots_and_it_declines_if_there_is_none() {
     let pairs = "read[0..1] 0:0..2, read[0..1] 0:2..4, read[1..2] 0:0..2, read[1..2] 0:2..4";
     assert_eq!(steps(streaming(8), ask(4, 1)), pairs);
     for device in [streaming(6), streaming(10).long_carry(Rows(0)), deep(2, 1).max_rows(Rows(4))] {
@@ -58,13 +59,13 @@ fn its_slices_shrink_to_leave_the_room_and_it_declines_if_there_is_none() {
 }
 
 #[test]
-fn a_prompt_that_no_carry_holds_takes_equal_passes() {
+fn a_prompt_that_no_hidden_buffer_holds_takes_equal_passes() {
     let expected = "read[0..1] 0:0..4, read[1..2] 0:0..4, read[0..1] 0:4..8, read[1..2] 0:4..8";
     assert_eq!(steps(streaming(10).long_carry(Rows(7)), ask(8, 1)), expected);
 }
 
 #[test]
-fn the_long_carry_is_kept_for_those_that_need_it_and_comes_back() {
+fn the_long_hidden_buffer_is_kept_for_those_that_need_it_and_comes_back() {
     let mut rig = Rig::new(streaming(10).carries(1), by_layers());
     for (prompt, carry) in [(4, 0), (5, 1), (9, 1)] {
         assert_eq!(next(rig.submit([ask(prompt, 1)])).carry, Some(carry));
@@ -85,7 +86,7 @@ fn after_giving_way_it_stages_its_layer_again_and_computes_nothing_twice() {
 }
 
 #[test]
-fn a_whole_picture_must_fit_beside_the_room() {
+fn a_whole_picture_must_fit_beside_the_staging_slots() {
     let whole = |lendable| streaming(lendable).picture_row(Bytes(8)).whole_pictures(true);
     let request = || ask(5, 1).picture(picture(1, 4));
     let expected = "read[0..1] 0:0..1, read[0..1] 0:1..5, read[1..2] 0:0..1, read[1..2] 0:1..5";

@@ -1,4 +1,4 @@
-//! A waiting request taking another's room.
+//! A waiting request taking another's slot or pages.
 
 use super::rig::*;
 use super::rules::*;
@@ -113,7 +113,7 @@ fn a_parked_request_that_may_not_go_on_loses_its_pages_when_nothing_else_runs() 
 }
 
 #[test]
-fn a_stalled_stream_keeps_its_room_until_another_needs_it() {
+fn a_stalled_stream_keeps_its_memory_until_another_needs_it() {
     let mut rig = Rig::plain(device(16).slots(1));
     rig.submit([ask(5, 3)]).ticks(1).forget();
     rig.scheduler.set_stalled(RequestId(0), true);

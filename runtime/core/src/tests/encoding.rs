@@ -24,7 +24,7 @@ fn a_tile_is_encoded_just_before_the_chunk_that_reaches_it() {
 }
 
 #[test]
-fn a_limit_in_rows_or_in_time_slices_a_tile_that_has_a_carry() {
+fn a_limit_in_rows_or_in_time_slices_a_tile_that_has_a_hidden_buffer() {
     let steps = |carries, policy| {
         let mut rig = Rig::new(seeing(64, carries), policy);
         rig.submit([pictured(4, &[(0, 1)])]).drain().only(&["encode"])
@@ -62,7 +62,7 @@ fn a_preemption_loses_half_a_tile_and_no_whole_one() {
 }
 
 #[test]
-fn a_carry_comes_back_at_the_fence_of_a_cancelled_tile() {
+fn a_hidden_buffer_comes_back_at_the_fence_of_a_cancelled_tile() {
     let mut rig = Rig::new(seeing(64, 1), chunks(4));
     rig.submit([pictured(4, &[(0, 1)]), pictured(4, &[(0, 1)])]).decide();
     rig.scheduler.cancel(RequestId(0));
@@ -71,7 +71,7 @@ fn a_carry_comes_back_at_the_fence_of_a_cancelled_tile() {
 }
 
 #[test]
-fn a_read_that_finds_no_carry_lends_its_turns_until_one_is_free() {
+fn a_read_that_finds_no_hidden_buffer_gives_its_steps_away_until_one_is_free() {
     let mut rig = Rig::new(seeing(64, 1), slices(4).and(urgent_first()));
     rig.submit([pictured(4, &[(0, 1)])]).ticks(1).forget();
     rig.submit([pictured(4, &[(0, 2)]).priority(1)]).drain();
@@ -80,7 +80,7 @@ fn a_read_that_finds_no_carry_lends_its_turns_until_one_is_free() {
 }
 
 #[test]
-fn a_read_that_has_begun_keeps_its_place_while_it_lends_its_turns() {
+fn a_read_that_has_begun_keeps_its_place_while_it_gives_its_steps_away() {
     let mut rig = Rig::new(seeing(64, 1), chunks(4).and(urgent_first()));
     rig.submit([pictured(4, &[(0, 1)])]).ticks(1).forget();
     rig.submit([pictured(8, &[(4, 2)]).priority(1)]).drain();
@@ -89,7 +89,7 @@ fn a_read_that_has_begun_keeps_its_place_while_it_lends_its_turns() {
 }
 
 #[test]
-fn a_parked_read_is_preempted_for_the_last_carry_only_if_the_tile_must_be_sliced() {
+fn a_parked_read_is_preempted_for_the_last_hidden_buffer_only_if_the_tile_must_be_sliced() {
     for (most, preempted) in [(4, "preempted 0"), (8, "")] {
         let urgent = move |_: &View, job: &Job| job.priority > 0;
         let limits = chunks(most).when(urgent).or_else(chunks(4));

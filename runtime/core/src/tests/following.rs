@@ -1,4 +1,4 @@
-//! Requests that wait for pages which another is about to fill.
+//! Followers: requests that wait for pages which another request is about to fill.
 
 use super::rig::*;
 use super::rules::*;
@@ -22,7 +22,7 @@ fn followers_stay_out_of_their_leaders_step_and_others_join_it() {
 }
 
 #[test]
-fn a_leader_has_an_urgent_followers_turn_for_the_pages_that_they_share_and_no_more() {
+fn a_leader_runs_for_an_urgent_follower_for_the_pages_that_they_share_and_no_more() {
     let mut rig = Rig::new(caching(1), chunks(8).and(urgent_first()));
     rig.submit([ask(24, 1)]).ticks(1).forget().submit([branch(12, 14).priority(1)]).drain();
     assert_eq!(rig.steps(), "read 0:8..12, read 1:12..14, read 0:12..20, read 0:20..24");

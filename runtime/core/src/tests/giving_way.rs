@@ -6,7 +6,7 @@ use crate::*;
 
 const MOVES: &[&str] = &["paused", "resumed", "parked", "preempted", "ignored", "read"];
 
-/// A prompt of three chunks, with one read.
+/// A prompt of three chunks, of which the first has been read.
 fn long_read(capabilities: Capabilities, policy: Rules) -> Rig {
     let mut rig = Rig::new(capabilities, chunks(4).and(policy));
     rig.submit([ask(12, 1)]).ticks(1).forget();
@@ -54,7 +54,7 @@ fn a_hold_beats_giving_way_and_a_better_rank() {
 }
 
 #[test]
-fn a_read_that_may_not_lead_is_passed() {
+fn a_read_that_may_not_go_first_is_passed() {
     let not_now = join(|view, job, _| Some(job.id.0 != 0 || view.jobs().len() == 1));
     let mut rig = long_read(device(64), not_now);
     assert_eq!(rig.submit([ask(2, 1)]).ticks(2).steps(), "read 1:0..2, read 0:4..8");
@@ -77,7 +77,7 @@ fn a_stream_does_not_give_its_slot_that_way() {
 }
 
 #[test]
-fn it_can_pause_in_the_middle_of_the_layers_with_or_without_a_second_carry() {
+fn it_can_pause_in_the_middle_of_the_layers_with_or_without_a_second_hidden_buffer() {
     for (carries, short) in
         [(2, "read[0..1] 1:0..4, read[1..2] 1:0..4"), (1, "read 1:0..2, read 1:2..4")]
     {

@@ -1,4 +1,5 @@
-//! Runs of tokens: which guesses get rows, and what the fence keeps. The right guess is a position.
+//! Runs of tokens: which guesses get rows, and what the fence keeps. In these tests the model draws
+//! each token's own position, so that is the right guess.
 
 use super::rig::*;
 use super::rules::*;
@@ -103,6 +104,14 @@ fn a_stream_waits_for_the_pages_of_guesses_in_flight() {
     guess(&mut rig, 0, &[900; 4]).ticks(1).decide();
     assert_eq!(rig.scheduler.wait(RequestId(1)).unwrap().on, Awaited::Pages);
     assert_eq!(rig.drain().only(&["preempted"]), "");
+}
+
+#[test]
+fn a_newcomer_evicts_nobody_for_the_pages_of_guesses_in_flight() {
+    let mut rig = streams(guessing(20), Rules::default(), [ask(1, 9), ask(2, 9)]);
+    rig.scheduler.set_stalled(RequestId(1), true);
+    guess(&mut rig, 0, &[900; 7]).decide().submit([ask(5, 1)]);
+    assert_eq!(rig.ticks(1).decide().only(&["preempted", "admitted"]), "admitted 2");
 }
 
 #[test]

@@ -22,7 +22,7 @@ fn streams_wait_for_a_blocking_read_but_get_a_step_before_the_next() {
 }
 
 #[test]
-fn on_shared_lanes_a_read_beside_takes_turns_with_the_streams() {
+fn on_shared_lanes_a_read_beside_alternates_with_the_streams() {
     let mut rig = stream_and_prompt(device(64), sharing(Share::Beside).and(sharing(Share::Mixed)));
     assert!(rig.decide().flights[0].1.beside);
     assert_eq!(rig.ticks(5).steps(), "read 1:0..4, decode 0, read 1:4..8, decode 0, read 1:8..10");
@@ -54,7 +54,7 @@ fn in_a_mixed_step_the_streams_rows_count_against_the_limit() {
 }
 
 #[test]
-fn streams_that_fill_the_limit_decode_alone_and_those_barred_take_turns() {
+fn streams_that_fill_the_limit_decode_alone_and_those_barred_alternate() {
     let mut rig = stream_and_prompt(device(64), sharing(Share::Mixed).and(chunks(1)));
     assert_eq!(rig.ticks(6).steps(), format!("{}read 1:0..1", "decode 0, ".repeat(5)));
 

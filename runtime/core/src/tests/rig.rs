@@ -50,7 +50,7 @@ pub struct Rig {
     pub moves: Vec<(u64, Change)>,
     pub released: Vec<u64>,
     pub reservations: Vec<Vec<Bytes>>,
-    /// What the next reservations come to. Once these are used up, they succeed.
+    /// The results of the next reservations. Once these are used up, reservations succeed.
     pub reservation_results: VecDeque<Result<(), Fault>>,
     /// How many times longer than predicted steps take.
     pub slowness: u32,
@@ -133,7 +133,7 @@ impl Rig {
         self
     }
 
-    /// Decides, and goes on to the next fence or timer. A step's token is its position.
+    /// Decides, and goes on to the next fence or timer. Each sampled token's id is its position.
     fn tick(&mut self) -> bool {
         self.decide();
         let Some(now) = self.flights.iter().map(|flight| flight.0).chain(self.wake).min() else {
@@ -212,7 +212,8 @@ fn describe(event: &Event<'_>) -> Option<String> {
     })
 }
 
-/// Such as `read[0..2] 3:0..16 1`: two layers of request 3's first rows, with stream 1 riding.
+/// Describes a step. `read[0..2] 3:0..16 1` is two layers of request 3's first 16 rows, with stream
+/// 1 riding along, and `decode 0+2` is stream 0 with two guesses.
 fn describe_step(step: &Step) -> String {
     if let Some(Encoding { picture, parts, .. }) = &step.encoding {
         return format!("encode[{parts:?}] {}#{picture}", step.pieces[0].id.0);

@@ -55,7 +55,7 @@ fn then_by_rows_in_slices_of_one_size() {
 }
 
 #[test]
-fn without_a_carry_it_is_cut_by_rows_alone() {
+fn without_a_hidden_buffer_it_is_cut_by_rows_alone() {
     assert_eq!(steps(deep(2, 0), slices(8), ask(8, 1)), "read 0:0..4, read 0:4..8");
     assert_eq!(steps(deep(2, 0), by_layers(1), ask(8, 1)), "read 0:0..8");
     let mixed = slices(8).and(sharing(Share::Mixed));
@@ -102,7 +102,7 @@ fn steps_that_overlap_teach_nothing() {
 }
 
 #[test]
-fn short_prompts_are_sliced_together_if_that_does_not_double_the_leads_wait() {
+fn short_prompts_are_sliced_together_if_that_does_not_double_the_primarys_wait() {
     let mut rig = Rig::new(deep(2, 1), slices(4));
     rig.submit([ask(3, 1), ask(4, 1), ask(3, 1)]).ticks(1);
     let step = &rig.decide().flights[0].1;
@@ -123,7 +123,7 @@ fn a_slice_can_end_in_the_middle_of_a_companion() {
 }
 
 #[test]
-fn a_chunk_goes_on_without_a_member_that_has_left_and_frees_its_carry() {
+fn a_chunk_goes_on_without_a_member_that_has_left_and_frees_its_hidden_buffer() {
     let mut rig = Rig::new(deep(2, 1), slices(3));
     rig.submit([ask(3, 1), ask(3, 1)]).ticks(1).forget().scheduler.cancel(RequestId(1));
     assert_eq!(rig.drain().steps(), "read[1..2] 0:0..3");
@@ -160,7 +160,7 @@ fn a_whole_picture_in_a_companion_waits_for_the_next_slice() {
 }
 
 #[test]
-fn streams_whose_room_a_whole_picture_takes_get_a_step_of_their_own() {
+fn streams_whose_rows_a_whole_picture_takes_get_a_step_of_their_own() {
     let whole = device(64).picture_row(Bytes(8)).whole_pictures(true).max_rows(Rows(5));
     let mut rig = Rig::new(whole, sharing(Share::Mixed));
     rig.submit([ask(1, 9), ask(1, 9)]).ticks(1).forget();
@@ -169,7 +169,7 @@ fn streams_whose_room_a_whole_picture_takes_get_a_step_of_their_own() {
 }
 
 #[test]
-fn a_later_chunk_starts_at_the_top_of_its_carry() {
+fn a_later_chunk_starts_at_the_top_of_its_hidden_buffer() {
     let mut rig = Rig::new(deep(4, 1), chunks(8).and(slices(4)));
     rig.submit([ask(16, 1)]).ticks(8);
     let slices = [(); 4].map(|()| {
@@ -180,7 +180,7 @@ fn a_later_chunk_starts_at_the_top_of_its_carry() {
 }
 
 #[test]
-fn a_band_keeps_its_layers_until_all_its_rows_are_through() {
+fn a_range_keeps_its_layers_until_all_its_rows_are_through() {
     let mut rig = Rig::new(deep(3, 1), slices(4));
     rig.submit([ask(8, 1)]).ticks(1).scheduler.set_policy(Rules::default());
     assert_eq!(rig.drain().steps(), "read[0..1] 0:0..4, read[0..1] 0:4..8, read[1..3] 0:0..8");

@@ -1,23 +1,25 @@
 //! Whether a prompt can be read by layers, in what slices, and what that would gain.
 //!
-//! The figures are the back end's own, not scaled by the steps that have run: only one of the two
-//! ways would have been timed, and the choice would stick.
+//! These estimates use the uncalibrated cost model. Only the way that was chosen ever gets timed,
+//! so learnt scales would skew the comparison and could make the first choice stick.
 
 use super::{Job, View};
 use crate::plan::lending::Lending;
 use crate::{Lanes, Rows, Supply, Tokens, Work};
 
-/// The share of the lesser of a layer's upload and its computing that the other doesn't hide.
+/// With parallel lanes, a layer's upload and its computing overlap. This share of the shorter of
+/// the two is assumed not to.
 const EXPOSED: f64 = 1.0 / 16.0;
 
 /// How a read would go by layers.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Pass {
-    /// The rows that go through each layer before any goes on: all, unless no carry holds them.
+    /// How many rows go through each layer before any goes on to the next: all of the prompt's,
+    /// unless no free hidden buffer holds that many.
     pub(crate) rows: Rows,
     /// The most rows in a step.
     pub(crate) slice: Rows,
-    /// For all that is left of the read, this pass and any after it.
+    /// The estimated time for the rest of the read, including any further passes.
     seconds: f64,
 }
 
@@ -49,7 +51,8 @@ impl View {
         let passes = left.0.div_ceil(buffer.0);
         let rows = Rows(left.0.div_ceil(passes));
 
-        // Tall slices compute faster, but their buffers push more experts out onto the link.
+        // Taller slices compute faster, but their buffers borrow more of the expert cache, so more
+        // experts must be uploaded.
         let one_row = |supply| self.seconds(supply, Tokens::ZERO, Rows(1), Rows(1));
         let link = match capabilities.lanes {
             Lanes::Parallel => one_row(Supply::Staging),
@@ -74,7 +77,7 @@ impl View {
         self.capabilities.stages.iter().filter_map(|stage| stage.lending)
     }
 
-    /// The experts that are absent while a read goes by layers in slices of `rows`.
+    /// How many experts the cache lacks while a read goes by layers in slices of `rows`.
     fn absent(&self, rows: Rows) -> f64 {
         let of = |it: Lending| f64::from(it.absent(it.loan_with_staging(rows)));
         self.lendings().map(of).sum::<f64>().max(1.0)

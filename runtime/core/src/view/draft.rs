@@ -1,20 +1,23 @@
-//! A step while it is being put together.
+//! A step while it is being planned.
 
 use crate::{Job, Lane, Rows, Share, Work};
 
-/// The step that the scheduler has in mind.
+/// A step that the scheduler is planning, as rules see it. It may never run.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Draft<'a> {
-    /// Where it would run.
+    /// The lane that would run the step.
     pub lane: Lane,
-    /// How a read would share the device with the streams, once its lead is known.
+    /// How a read would share the device with the streams, once its primary read is known.
     pub share: Option<Share>,
-    /// The requests in it so far. A read's lead comes first, then any riding streams.
+    /// The requests in the step so far. In a read step the primary read comes first: the request
+    /// whose prompt was chosen. Any streams that ride along come next.
     pub jobs: Vec<&'a Job>,
-    /// Prompts that are left out only because they will take its pages from the prefix cache.
+    /// Prompts that are left out only because they will take this step's pages from the prefix
+    /// cache.
     pub followers: Vec<&'a Job>,
-    /// Its size so far. When a read's limit is asked, the lead counts with all that it has left.
+    /// The step's size so far. When a read's limit is asked, the primary read counts with all the
+    /// rows that it has left.
     pub work: Work,
     /// Whether a read could be sliced by layers, which takes no extra pass over the weights.
     pub by_layers: bool,
@@ -26,17 +29,17 @@ impl<'a> Draft<'a> {
         Self { lane, share: None, jobs, followers, work: Work::through(layers), by_layers: false }
     }
 
-    /// The first request in it.
+    /// The first request in the step. In a read step, that is the primary read.
     pub fn lead(&self) -> Option<&'a Job> {
         self.jobs.first().copied()
     }
 
-    /// Its height so far.
+    /// How many rows the step has so far.
     pub fn rows(&self) -> Rows {
         self.work.rows
     }
 
-    /// Adds all that `job` needs for its next token.
+    /// Adds all the rows that `job` needs for its next token.
     pub(crate) fn add(&mut self, job: &'a Job) {
         self.jobs.push(job);
         self.work = self.work.with(job.unwritten(), true);

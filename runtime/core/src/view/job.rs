@@ -12,104 +12,113 @@ use crate::{Finish, PageId, Request, RequestId, SlotId, Time, TokenId, Tokens};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Phase {
-    /// It has just come, and is not in the queue yet. A rule that bounds the queue refuses it now.
+    /// The request has just arrived, and is not in the queue yet. A rule that bounds the queue
+    /// refuses it now.
     Arriving,
-    /// It waits for its first slot.
+    /// The request waits for its first slot.
     Waiting,
-    /// It has a slot and pages for its whole prompt, and is being read or waits for the read lane.
+    /// The request has a slot and pages for its whole prompt. It is being read (prefilled), or
+    /// waits for the read lane.
     Reading,
-    /// It has a slot, and is a stream.
+    /// The request has a slot, and generates tokens.
     Decoding,
-    /// It has lost its slot, and waits for another with its pages.
+    /// The request has lost its slot. It keeps its pages, and waits for another slot.
     Parked,
-    /// It has lost its slot and its pages, and waits to be read again.
+    /// The request has lost its slot and its pages, and waits to be read again.
     Preempted,
-    /// It is over.
+    /// The request has ended.
     Ended,
 }
 
 /// A request, and how far it has come.
-// What rules rank by fills its first cache line, and what a step needs its second.
+// The fields that rules rank by fill the first cache line, and those that a step needs the second.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 #[repr(C, align(64))]
 pub struct Job {
-    /// Its name. Those that were submitted later have larger ids.
+    /// The request's id. Requests that were submitted later have larger ids.
     pub id: RequestId,
-    /// When it reached the host, which may be well before it was [`submitted`](Self::submitted).
+    /// When the request reached the host, which may be well before it was
+    /// [`submitted`](Self::submitted).
     pub arrived: Time,
-    /// Its share, by rows, of the time of the steps that it was in.
+    /// The device time that the request has used: its share, by rows, of each step that it was in.
     pub service: Duration,
     /// The request's priority.
     pub priority: i32,
-    /// The length of its prompt.
+    /// The length of the prompt.
     pub prompt: Tokens,
-    /// How much of it the prefix cache supplies. While it waits, this is as of when it began to;
-    /// [`View::cached`](crate::View::cached) looks again.
+    /// How many tokens the prefix cache supplies. While the request waits, this is as of when it
+    /// began to wait; [`View::cached`](crate::View::cached) looks again.
     pub cached: Tokens,
-    /// How much of it has been read, the cached part included. Rows that have been through only
+    /// How many tokens have been read, including the cached ones. Rows that have been through only
     /// some of the layers count in proportion.
     pub read: Tokens,
-    /// How long its answer is so far.
+    /// How many tokens the answer has so far.
     pub generated: Tokens,
-    /// How often a later arrival has gone ahead of it since it last got any further. In the queue,
-    /// that counts only while it is the first, or the first that no rule defers.
+    /// How often a later arrival has overtaken the request since it last made progress. In the
+    /// queue, this counts only while it is the first, or the first that no rule defers.
     pub passed_over: u32,
-    /// Where it stands.
+    /// Where the request stands.
     pub phase: Phase,
-    /// Whether its caller has stopped taking its tokens.
+    /// Whether the caller has stopped taking the request's tokens.
     pub stalled: bool,
-    /// Whether it is in a step in flight.
+    /// Whether the request is in a step that has not reached its fence.
     pub in_flight: bool,
-    /// Whether any step has held rows of it, or has filled pages that it shares while it had a slot.
+    /// Whether any of the request has been computed: in its own rows, or in pages that another
+    /// request filled for it while it had a slot.
     pub has_run: bool,
-    /// The work that its pictures still need from the encoder, as the number of tokens that take
-    /// as long to read. Tiles that are cached need none.
+    /// The work that the request's pictures still need from the encoder, as the number of tokens
+    /// that take as long to read. Tiles that are cached need none.
     pub unencoded: Tokens,
-    /// The slot that it holds.
+    /// The slot that the request holds, if it is running.
     pub slot: Option<SlotId>,
     /// What was submitted.
     pub request: Arc<Request>,
     pub(crate) answer: Arc<Vec<TokenId>>,
-    /// The last token of its answer, so that a decode step needn't reach for it.
+    /// A copy of the answer's last token, which saves a decode step a cache miss.
     pub(crate) latest: TokenId,
-    /// How long its answer can get.
+    /// The longest that the answer can get: `max_tokens`, or less if the context or the KV pool is
+    /// too small.
     pub most_allowed: Tokens,
     pub(crate) sequence: Sequence,
-    /// When it reached the scheduler.
+    /// When the request reached the scheduler.
     pub submitted: Time,
-    /// When it got its first token.
+    /// When the request got its first token.
     pub first_token: Option<Time>,
-    /// When it got its latest token.
+    /// When the request got its latest token.
     pub last_token: Option<Time>,
-    /// How long it waited for its latest token since the one before, leaving out any time that it
-    /// was parked or stalled. A first token has none, nor has the first after a preemption.
+    /// The time between the request's two latest sampling steps, leaving out any time that it was
+    /// parked or stalled. `None` for a first token, and for the first after a preemption.
     pub pause: Option<Duration>,
-    /// How long its caller waited for its latest token since the one before, including any time
-    /// that it was parked or preempted. A caller that has stalled it is not waiting, so that gap
-    /// counts from when the caller reads on. A first token has none.
+    /// How long the caller waited between the request's two latest sampling steps, including any
+    /// time that it was parked or preempted. After a stall, this counts from when the caller took
+    /// tokens again. `None` for a first token.
     pub gap: Option<Duration>,
-    /// How many tokens its latest sampling step gave it: one, plus the guesses that were right.
+    /// How many tokens the request's latest sampling step gave it: one, plus the guesses that were
+    /// right.
     pub run: Tokens,
-    /// How often it has lost its pages.
+    /// How often the request has been preempted.
     pub preemptions: u32,
-    /// How often its read has let another go first.
+    /// How often the request's read has let another go first.
     pub gave_way: u32,
 
     pub(crate) tiles: Tiles,
-    /// The most that it had read when it was preempted. Reading that again is no progress.
+    /// The most tokens that the request had read when it was preempted. Reading them again is no
+    /// progress.
     pub(crate) lost: Tokens,
     pub(crate) attempt: Attempt,
-    /// Whether a rule has honoured a yield that it has not made yet.
+    /// Whether the caller has asked the read to yield, a rule has agreed, and the read has yet to
+    /// give way.
     pub(crate) yielding: bool,
-    /// When its present pause began.
+    /// When the stream's current pause began, which [`pause`](Self::pause) counts from.
     pub(crate) pausing_since: Option<Time>,
-    /// When its caller began to wait for its next token, once it has had its first.
+    /// When the caller began to wait for the next token, which [`gap`](Self::gap) counts from.
     pub(crate) awaited_since: Option<Time>,
+    /// When the policy is next asked whether to admit the request. The wait queue sets this.
     pub(crate) review: Option<Time>,
 }
 
-/// How far one try at reading a request has come. Preemption ends the try.
+/// How far the current attempt at reading a request has come. A preemption starts a new attempt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Attempt {
     Unstarted,
@@ -159,24 +168,24 @@ impl Job {
         }
     }
 
-    /// Its prompt and its answer so far.
+    /// The length of the prompt and the answer so far.
     pub fn length(&self) -> Tokens {
         self.prompt + self.generated
     }
 
-    /// The part of its [`length`](Self::length) that the prefix cache doesn't supply.
+    /// How many of the request's tokens the prefix cache doesn't supply.
     pub fn uncached(&self) -> Tokens {
         self.length() - self.cached
     }
 
-    /// All that its read comes to, done or not: what is [`uncached`](Self::uncached), and the
-    /// encoder's work in tokens of text.
+    /// The whole size of the request's read, done or not: its [`uncached`](Self::uncached) tokens,
+    /// and the encoder's work in tokens of text.
     pub fn effort(&self) -> Tokens {
         self.uncached() + self.tiles.done() + self.unencoded
     }
 
-    /// How far to tell its caller that it has come. The encoder's work counts in proportion, so
-    /// that a read of pictures is seen to move.
+    /// The progress to report to the caller. The encoder's work counts in proportion, so that
+    /// progress moves while pictures are being encoded.
     pub(crate) fn progress(&self) -> Tokens {
         if self.phase != Phase::Reading {
             return self.read;
@@ -186,7 +195,7 @@ impl Job {
         self.cached + Tokens(share as u32)
     }
 
-    /// What must still be read before its next token. For a stream, that is one token.
+    /// How many tokens must still be read before the next is sampled. For a stream, that is one.
     #[inline]
     pub fn remaining(&self) -> Tokens {
         self.length() - self.read.max(self.cached)
@@ -201,17 +210,17 @@ impl Job {
         (generated >= self.most_allowed).then_some(Finish::Length)
     }
 
-    /// Whether its prompt has pictures.
+    /// Whether the prompt has pictures.
     pub fn has_pictures(&self) -> bool {
         !self.request.pictures.is_empty()
     }
 
-    /// The KV pages that it holds, in order of position.
+    /// The KV pages that the request holds, in order of position.
     pub fn pages(&self) -> &[PageId] {
         self.sequence.pages()
     }
 
-    /// The positions that its next token still needs computed.
+    /// The positions that must still be computed before the next token is sampled.
     pub fn unwritten(&self) -> Range<Tokens> {
         self.written()..self.length()
     }

@@ -1,4 +1,4 @@
-//! All live requests, filed by where they stand.
+//! The table of requests, with a set of ids for each phase.
 
 use std::collections::{BTreeSet, HashMap};
 use std::hash::{BuildHasherDefault, Hasher};
@@ -7,17 +7,19 @@ use std::ops::{Index, IndexMut};
 use super::queue::Queue;
 use crate::{Job, Phase, RequestId};
 
-/// Each set is in order of submit. A request that has ended is in none, but stays until its fence.
+/// Each set is in order of submission. A request that has ended is in no set, but stays in the
+/// table until the fence of any step that it is in.
 #[derive(Debug, Default)]
 pub(crate) struct Jobs {
-    places: HashMap<RequestId, usize, BuildHasherDefault<InOrder>>,
-    /// Apart from the table, so that finding a request doesn't wait for its memory.
+    indices: HashMap<RequestId, usize, BuildHasherDefault<InOrder>>,
+    /// The requests are kept outside the hash map, so that the map stays small enough for the
+    /// processor's cache.
     jobs: Vec<Job>,
     pub(crate) live: BTreeSet<RequestId>,
-    /// Those that want a slot.
+    /// The requests that want a slot.
     pub(crate) waiting: Queue,
     pub(crate) reading: BTreeSet<RequestId>,
-    /// Those that decode, and whose callers take their tokens.
+    /// The requests that decode and are not stalled.
     pub(crate) streams: BTreeSet<RequestId>,
     pub(crate) running: BTreeSet<RequestId>,
     pub(crate) parked: BTreeSet<RequestId>,
@@ -27,20 +29,20 @@ pub(crate) struct Jobs {
 impl Jobs {
     pub(crate) fn insert(&mut self, job: Job) {
         let id = job.id;
-        self.places.insert(id, self.jobs.len());
+        self.indices.insert(id, self.jobs.len());
         self.jobs.push(job);
         self.refile(id);
     }
 
     pub(crate) fn remove(&mut self, id: RequestId) {
-        if let Some(place) = self.places.remove(&id) {
-            self.jobs.swap_remove(place);
-            self.places.extend(self.jobs.get(place).map(|moved| (moved.id, place)));
+        if let Some(index) = self.indices.remove(&id) {
+            self.jobs.swap_remove(index);
+            self.indices.extend(self.jobs.get(index).map(|moved| (moved.id, index)));
         }
     }
 
     pub(crate) fn get(&self, id: RequestId) -> Option<&Job> {
-        self.jobs.get(*self.places.get(&id)?).filter(|job| job.phase != Phase::Ended)
+        self.jobs.get(*self.indices.get(&id)?).filter(|job| job.phase != Phase::Ended)
     }
 
     pub(crate) fn among<'a>(
@@ -86,18 +88,19 @@ impl Index<RequestId> for Jobs {
     type Output = Job;
     #[inline]
     fn index(&self, id: RequestId) -> &Job {
-        &self.jobs[self.places[&id]]
+        &self.jobs[self.indices[&id]]
     }
 }
 
 impl IndexMut<RequestId> for Jobs {
     #[inline]
     fn index_mut(&mut self, id: RequestId) -> &mut Job {
-        &mut self.jobs[self.places[&id]]
+        &mut self.jobs[self.indices[&id]]
     }
 }
 
-/// Puts consecutive ids in consecutive buckets, so that a walk down the queue walks through memory.
+/// Puts consecutive ids in consecutive buckets, so that going through the queue reads memory in
+/// order.
 #[derive(Default)]
 struct InOrder(u64);
 

@@ -23,7 +23,8 @@ use crate::{
     Tokens, Work,
 };
 
-/// Everything that a rule may base its advice on. Requests are listed in the order of their submits.
+/// Everything that a rule may base its advice on. Requests are listed in the order that they were
+/// submitted.
 #[derive(Debug)]
 pub struct View {
     pub(crate) now: Time,
@@ -47,7 +48,8 @@ pub(crate) struct Flight {
     pub(crate) since: Time,
     /// Whether no other step may start beside it.
     pub(crate) exclusive: bool,
-    /// Whether none has, so that its time says what such a step costs.
+    /// Whether no other step has run beside this one, so that its duration can calibrate the cost
+    /// model.
     pub(crate) alone: bool,
 }
 
@@ -55,11 +57,11 @@ pub(crate) struct Flight {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Memory {
-    /// Those that hold nothing.
+    /// Pages that hold nothing.
     pub free: Pages,
-    /// Those that only the prefix cache keeps. They are taken as they are needed.
+    /// Pages that only the prefix cache keeps. They are evicted when a request needs them.
     pub cached: Pages,
-    /// Those that requests hold, or that are retained for a conversation's next turn.
+    /// Pages that requests hold, or that are retained for a conversation's next turn.
     pub held: Pages,
 }
 
@@ -83,7 +85,7 @@ impl View {
         }
     }
 
-    /// The time.
+    /// The time on the engine's clock.
     pub fn now(&self) -> Time {
         self.now
     }
@@ -113,12 +115,12 @@ impl View {
         self.jobs.among(&self.jobs.running)
     }
 
-    /// The running requests that have a prompt to read.
+    /// The running requests that have a prompt to read (prefill).
     pub fn reading(&self) -> impl ExactSizeIterator<Item = &Job> + Clone {
         self.jobs.among(&self.jobs.reading)
     }
 
-    /// The running requests that decode, less those that their callers have stalled.
+    /// The streams: running requests that decode, except those whose callers have stalled them.
     pub fn streams(&self) -> impl ExactSizeIterator<Item = &Job> + Clone {
         self.jobs.among(&self.jobs.streams)
     }
@@ -154,7 +156,7 @@ impl View {
         &self.ring
     }
 
-    /// How long `job` has been here.
+    /// How long ago `job` arrived.
     pub fn waited(&self, job: &Job) -> Duration {
         self.now - job.arrived
     }

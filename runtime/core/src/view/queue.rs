@@ -4,8 +4,8 @@ use std::collections::{BTreeSet, VecDeque};
 
 use crate::RequestId;
 
-/// Ids in order of arrival. They lie side by side, because every admission walks all of them, and
-/// that is several times slower in a tree.
+/// Ids in order of arrival. They are kept in an array, because every admission goes through all of
+/// them, and that is several times slower in a tree.
 #[derive(Debug, Default)]
 pub(crate) struct Queue(VecDeque<RequestId>);
 
@@ -27,15 +27,15 @@ impl Queue {
         self.0.binary_search(id).is_ok()
     }
 
-    pub(crate) fn get(&self, place: usize) -> Option<RequestId> {
-        self.0.get(place).copied()
+    pub(crate) fn get(&self, index: usize) -> Option<RequestId> {
+        self.0.get(index).copied()
     }
 
     pub(crate) fn ids(&self) -> impl ExactSizeIterator<Item = RequestId> + Clone {
         self.0.iter().copied()
     }
 
-    /// Those that are also in `set`.
+    /// The ids that are both in the queue and in `set`.
     pub(crate) fn among(&self, set: &BTreeSet<RequestId>) -> impl Iterator<Item = RequestId> {
         set.iter().copied().filter(|id| self.contains(id))
     }

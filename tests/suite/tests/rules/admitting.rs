@@ -1,4 +1,4 @@
-//! Who may start, who is turned away, and what is kept for later.
+//! Which requests may start, which are refused, and whose pages are retained.
 
 use laneway_core::{Ending, Refusal};
 use laneway_testkit::{Call, Consumer, Run, Trial};

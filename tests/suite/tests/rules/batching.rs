@@ -31,7 +31,7 @@ fn gather_does_not_hold_the_end_of_a_read() {
 }
 
 #[test]
-fn kinds_share_no_step_and_take_turns() {
+fn kinds_share_no_step_and_alternate() {
     let labelled = |kind| Call::sized(10, 9).with(|request| request.label("adapter", kind));
     let varied = |kind| Call::sized(10, 9).with(|request| request.variant(kind));
     let kinds = ["x", "y", "x", "y"];

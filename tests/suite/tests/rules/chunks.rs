@@ -6,7 +6,8 @@ use laneway_testkit::{Call, Cue, Trial};
 
 use crate::{device, ms, rules, run, sim};
 
-/// Each stage can lend for so many rows, at one slot for each.
+/// A device whose stages can each lend buffers for the given number of rows, at one expert slot for
+/// each row.
 fn lending(stages: &[u32]) -> Capabilities {
     let cache = |rows: u32| Lending::new(2 * rows, Bytes(64), Bytes(64)).kept(rows);
     let stages = stages.iter().map(|&rows| Stage::new(2).lending(cache(rows)));
@@ -98,7 +99,7 @@ fn a_chunk_limit_leaves_the_streams_alone() {
 }
 
 #[test]
-fn slice_layers_takes_a_chunk_through_a_band_at_a_time() {
+fn slice_layers_takes_a_chunk_through_a_layer_range_at_a_time() {
     let run = run(device(1).carries(1), "slice_layers(3)", &[Call::sized(5000, 1)]);
     let steps: Vec<_> = run.steps.iter().map(|step| (step.rows.0, step.layers.clone())).collect();
     assert_eq!(steps, [(5000, 0..3), (5000, 3..4)]);

@@ -1,4 +1,4 @@
-//! What expressions and conditions come to, for a request that is being run.
+//! The values of expressions and conditions, for a request that is being run.
 
 use laneway_core::{Bytes, Compose, Picture, Rows, Rules, Tokens};
 use laneway_policies::chunk_limit;

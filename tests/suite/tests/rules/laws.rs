@@ -10,10 +10,11 @@ use proptest::test_runner::RngSeed;
 
 use crate::{ms, rules};
 
-/// A line of text, and the same in Rust.
+/// A rule in policy text, and the same rule in Rust.
 type Twin = (&'static str, fn() -> Rules);
 
-/// These answer only `admit`, `pause`, `limit` and `reserve`.
+/// Rules that answer only `admit`, `pause`, `limit` and `reserve`, where the order of rules can't
+/// matter.
 const UNORDERED: &[Twin] = &[
     ("chunk_limit(700)", || chunk_limit(Tokens(700)).into()),
     ("chunk_limit(auto: 2048) when pictures or_else chunk_limit(auto)", || {
@@ -31,7 +32,7 @@ const UNORDERED: &[Twin] = &[
     ("tenant_limit(2)", || tenant_limit(2).into()),
 ];
 
-/// These also answer questions on which the earlier rule wins.
+/// Rules that also answer questions on which the earlier rule wins.
 const ORDERED: &[Twin] = &[
     ("overdue_first(passes: 3)", || overdue_first(3).into()),
     ("batch_by(variant)", || batch_by_variant().into()),
@@ -66,7 +67,7 @@ fn all(twins: &[Twin]) -> Rules {
     twins.iter().fold(Rules::default(), |rules, (_, make)| rules.and(make()))
 }
 
-/// The run, with one name for every rule, since a refusal quotes it.
+/// Runs a policy with the same name for every rule, since a refusal quotes the rule's name.
 fn outcome(case: &Case, policy: impl Fn() -> Rules) -> Run {
     case.trial(|| policy().named("a rule")).run(case.calls.clone())
 }

@@ -20,7 +20,7 @@ use laneway_core::{Capabilities, LinearCosts, Pages, Rules, Stage, Tokens};
 use laneway_sim::Sim;
 use laneway_testkit::{Call, Run, Trial};
 
-/// Four layers, shared lanes and room to spare.
+/// A device with four layers, shared lanes, and plenty of slots and pages.
 fn device(slots: u32) -> Capabilities {
     Capabilities::new(1000, Tokens(1 << 17)).slots(slots).stages([Stage::new(4)])
 }

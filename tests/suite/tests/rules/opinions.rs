@@ -1,4 +1,4 @@
-//! What single rules answer, where a run's order would not show it.
+//! The answers of single rules, for cases that the order of a run would not show.
 
 use std::sync::mpsc;
 
@@ -13,7 +13,7 @@ use laneway_testkit::{Call, Trial};
 
 use crate::{device, ms, sim};
 
-/// All that `hear` makes of the events of a run on one slot.
+/// Runs the calls on one slot, and collects what `hear` returns for the events.
 fn heard<T: Send + 'static>(
     calls: &[Call],
     mut hear: impl FnMut(&View, &Event<'_>) -> Option<T> + Send + 'static,
@@ -95,7 +95,7 @@ fn shortest_first_takes_idle_time_off_the_time_to_read() {
         rule.observe(view, &Event::Arrived(&job));
         (job.prompt, job.service) = (Tokens(1024), ms(10));
         job.arrived = Time(view.now().0 - 30_000_000);
-        // The read takes 112.4 ms, and it has been idle for 20 ms.
+        // The read takes 112.4 ms, and the request has spent 20 of its 30 ms in no step.
         let key = rule.rank(view, &job, Serve).unwrap();
         assert!((key - 102.4e6).abs() < 1e3, "{key}");
         assert_eq!(rule.rank(view, &job, Evict), None);

@@ -1,4 +1,4 @@
-//! Who goes first, and who loses their room.
+//! Which request is served first, and which loses its slot or pages.
 
 use laneway_testkit::{Call, Cue, Run};
 
@@ -47,7 +47,7 @@ fn shortest_first_and_order_by_sort_by_their_keys() {
     assert_eq!(queued("order_by(0 / (max_tokens - 1))", &calls), [1, 2, 0]);
 }
 
-/// One request among short ones that keep the only slot busy for as long as it is there.
+/// One request, and a supply of short ones that keeps the only slot busy while it waits.
 fn swamped(policy: &str, one: Call, many: Call) -> Run {
     let many = many.repeats(300);
     let calls = [many.clone(), many.clone(), many, one.at(ms(1))];
@@ -61,7 +61,7 @@ fn ageing_bounds_the_wait_of_a_long_prompt() {
     assert!((ms(1000)..ms(1400)).contains(&wait("shortest_first(ageing: 0.1)")));
 }
 
-/// How many of the later arrivals started before the one.
+/// How many of the later arrivals started before the request that they compete with.
 fn passes(run: &Run) -> usize {
     let one = &run.records[3];
     run.records
@@ -122,7 +122,8 @@ fn of(tenant: &str, prompt: u32, answer: u32, count: usize) -> Vec<Call> {
 
 #[test]
 fn fair_share_divides_weighted_tokens() {
-    // How many of the first twelve are the first tenant's, whose requests all came first.
+    // Counts the first tenant's requests among the first twelve served. All of its requests arrived
+    // first.
     let firsts = |policy, second: Vec<Call>| {
         let order = queued(policy, &[of("a", 100, 1, 20), second].concat());
         order[..12].iter().filter(|&&call| call < 20).count()

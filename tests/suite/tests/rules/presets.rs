@@ -1,4 +1,4 @@
-//! `default` keeps its word on a slow processor and on a fast card, and the others keep theirs.
+//! The presets keep their promises: `default` on both a slow processor and a fast card.
 
 use laneway_core::{
     Bytes, Capabilities, Encoder, Lanes, LinearCosts, Picture, Rows, Stage, Tokens,
@@ -92,7 +92,7 @@ fn default_reads_the_first_picture_with_no_longer_a_pause_than_text() {
 }
 
 #[test]
-fn default_keeps_its_pause_beside_more_picture_chats_than_the_encoder_has_carries() {
+fn default_keeps_its_pause_beside_more_picture_chats_than_the_encoder_has_hidden_buffers() {
     // Each chat interrupts the one before in the middle of a tile.
     let chat = |nth: u8| {
         let tile = Picture::new(Tokens(4), Rows(64), [nth; 32]);
@@ -105,7 +105,7 @@ fn default_keeps_its_pause_beside_more_picture_chats_than_the_encoder_has_carrie
         assert!(run.records[1..].iter().all(|chat| chat.ended < run.records[0].ended));
         run.records[0].longest_pause
     };
-    // With few slots, the chats that hold carries are parked.
+    // With few slots, the chats that hold the encoder's hidden buffers are parked.
     for (slots, chats) in [(32, 9), (32, 24), (4, 24), (2, 24)] {
         let (many, few) = (pause(slots, chats), pause(slots, 2));
         assert!(many <= few.mul_f64(1.1), "{chats} in {slots} slots: {many:?} against {few:?}");

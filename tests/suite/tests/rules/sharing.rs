@@ -151,7 +151,7 @@ fn a_read_gives_way_to_half_its_length_and_no_more() {
 }
 
 #[test]
-fn after_its_turns_a_read_holds_against_all_but_the_urgent() {
+fn after_its_interruptions_a_read_holds_against_all_but_the_urgent() {
     let short = |at| Call::sized(20, 1).at(ms(at));
     let urgent = short(600).with(|request| request.priority(1));
     let calls = [Call::sized(8000, 1), short(1), short(200), short(400), urgent];

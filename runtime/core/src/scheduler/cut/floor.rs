@@ -9,37 +9,40 @@ use std::time::Duration;
 
 use crate::{Lane, View, Work};
 
-/// How much one halving of a step may slow the read. At 4/3 it must take a third off the step.
+/// The most by which one halving of a step may multiply the read's time. At 4/3, a halving must
+/// shorten the step by a third.
 const MOST_PER_HALVING: f64 = 4.0 / 3.0;
 
-/// How much all the halvings together may slow the read.
+/// The most by which all the halvings together may multiply the read's time.
 const MOST_IN_ALL: f64 = 2.0;
 
-/// While there are streams, the floor is at most this many of their decode steps. A slower read is
-/// then the price of their pause, which is what the limit is for.
+/// While there are streams, the floor is at most this many of their decode steps. The limit exists
+/// to keep their pauses short, so beyond that a slower read is accepted.
 const DECODE_STEPS: u32 = 2;
 
 /// `limit`, or the floor if that is higher.
 ///
-/// `cuts` begins with the uncut step, and each of the others is about half of the one before. Each
-/// comes with how much of the read it does, in any one unit.
+/// `cuts` lists candidate steps: first the uncut one, and then each about half of the one before.
+/// Each comes with how much of the read it does, in any unit that they share.
 pub(super) fn raise_to_floor(
     view: &View,
     limit: Duration,
     cuts: impl Iterator<Item = (u64, Work)>,
 ) -> Duration {
-    let (mut floor, mut uncut, mut dearest) = (limit, None, f64::INFINITY);
+    let (mut floor, mut uncut, mut worst_allowed) = (limit, None, f64::INFINITY);
     for (size, work) in cuts {
-        // The back end's own figures are smooth. Measured ones jump between heights.
+        // Uses the uncalibrated cost model, which is smooth. The learnt scales jump between step
+        // sizes, and would hide where the fixed cost takes over.
         let unit_cost = view.costs.unscaled(&work).as_secs_f64() / size.max(1) as f64;
-        if unit_cost > dearest {
+        if unit_cost > worst_allowed {
             break;
         }
         floor = view.predict(Lane::Read, &work);
         if floor <= limit {
             return limit;
         }
-        dearest = (unit_cost * MOST_PER_HALVING).min(*uncut.get_or_insert(unit_cost) * MOST_IN_ALL);
+        worst_allowed =
+            (unit_cost * MOST_PER_HALVING).min(*uncut.get_or_insert(unit_cost) * MOST_IN_ALL);
     }
     let highest = view.decode_time().map_or(floor, |step| step.saturating_mul(DECODE_STEPS));
     floor.min(highest).max(limit)

@@ -7,18 +7,19 @@ use super::floor::{halvings, raise_to_floor};
 use crate::scheduler::state::Chunk;
 use crate::{Job, Lane, Rows, Supply, Tokens, View, Work};
 
-/// What a read's own rows must stay within.
+/// The limits on a read step's prompt rows.
 #[derive(Clone, Copy)]
 pub(super) struct Bounds {
     pub(super) rows: Rows,
     pub(super) time: Option<Duration>,
-    /// The work of the streams that ride along, and the supply of the step's experts.
+    /// The work of the streams that ride along. Its `supply` says how the step gets its experts.
     pub(super) riders: Work,
     /// Whether the rows can be taken through some layers and not the rest.
     pub(super) by_layers: bool,
-    /// Whether the step is one for streams to ride in.
+    /// Whether this is a mixed step, which streams ride in.
     pub(super) is_mixed: bool,
-    /// If the read has a follower's turn, where the pages that they share end. A new chunk stops there.
+    /// If the read runs in a follower's place, where their shared pages end. A new chunk stops
+    /// there.
     pub(super) shared_end: Option<Tokens>,
 }
 
@@ -29,7 +30,8 @@ impl Bounds {
     }
 }
 
-/// Chooses the chunk's band, if it is between two, and returns how many rows go through it now.
+/// Chooses the chunk's next range of layers, unless it is in the middle of one, and returns how
+/// many rows go through that range in this step.
 pub(super) fn slice(view: &View, chunk: &mut Chunk, primary: &Job, bounds: Bounds) -> Rows {
     let layers = view.capabilities.layers();
     let (done, rows) = (chunk.layers.start, chunk.rows_left().min(bounds.rows));
@@ -56,7 +58,8 @@ pub(super) fn slice(view: &View, chunk: &mut Chunk, primary: &Job, bounds: Bound
     let slices = halvings(rows.0).skip(1).map(|rows| (*ends.start(), Rows(rows)));
     let cuts = ranges.chain(slices).map(|(end, rows)| {
         let mut work = work(end, rows);
-        // A layer's experts are staged once, however many slices it has.
+        // A layer's experts are uploaded once however many slices it has, so that upload is left
+        // out when comparing cuts.
         if work.supply == Supply::Staging {
             work.supply = Supply::Staged;
         }
@@ -65,14 +68,16 @@ pub(super) fn slice(view: &View, chunk: &mut Chunk, primary: &Job, bounds: Bound
     let time = raise_to_floor(view, limit, cuts);
     let end = largest(ends, |end| cost(end, rows) <= time);
 
-    // If not even one row meets the limit, steps of one row would be all overhead.
+    // If even one row exceeds the limit, steps of one row would be all overhead. So the step may
+    // then take twice as long as one row does.
     let front = chunk.next(view, rows).next().map_or(Tokens::ZERO, |(_, rows, _)| rows.start);
     let least = view.predict(Lane::Read, &riders(end).with(front..front + Tokens(1), false));
     let time = if least > limit { least.saturating_mul(2).max(time) } else { time };
     let most = largest(1..=rows.0, |rows| cost(end, Rows(rows)) <= time);
     chunk.layers.end = end;
-    // Slices of one size, so that none is a sliver. After a slice through all layers the rest of its
-    // chunk is cut afresh, so there only the prompt's end can leave one.
+    // Makes the slices equal, so that the last isn't tiny. After a slice through all layers the
+    // rest of the chunk is cut afresh, so in that case the rest of the whole prompt is divided
+    // evenly.
     let is_cut_afresh = most < rows.0 && chunk.layers == (0..layers);
     let all = if is_cut_afresh { rows.max(primary.remaining().rows()) } else { rows };
     all.even_slice(Rows(most))

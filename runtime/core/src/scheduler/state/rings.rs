@@ -34,12 +34,6 @@ enum State {
 /// The new slot size for each stage, and the request that can't be read without it, if any.
 type Growth = (Vec<Bytes>, Option<RequestId>);
 
-/// An upload that is too large for the first stage's ring slots.
-pub(crate) struct Misfit {
-    id: RequestId,
-    size: Bytes,
-}
-
 impl Rings {
     pub(crate) fn are_ready(&self) -> bool {
         matches!(self.0, State::Ready)
@@ -72,18 +66,33 @@ impl Rings {
         corrections
     }
 
-    /// If one of `step`'s uploads doesn't fit the rings, has them grow and returns that upload.
-    pub(crate) fn grow_for(&mut self, view: &View, step: &Step) -> Option<Misfit> {
-        let capabilities = &view.capabilities;
+    /// Checks that `step`'s uploads fit the rings. If not, has the rings grow, and fails with a
+    /// correction for the rule that reserved too little. If the policy asked for enough and the
+    /// allocation failed, no rule is at fault.
+    pub(crate) fn fit(
+        &mut self,
+        view: &View,
+        policy: &Evaluator,
+        step: &Step,
+    ) -> Result<(), Option<Correction>> {
+        let (capabilities, slot) = (&view.capabilities, view.ring[0]);
         let mut uploads = uploads::of(step, capabilities, 0).into_iter();
-        let upload = uploads.find(|it| it.size(capabilities) > view.ring[0])?;
+        let Some(upload) = uploads.find(|it| it.size(capabilities) > slot) else { return Ok(()) };
 
         // Ids and tables always fit, and a step that sends pixels has only one piece.
         let piece = if let Upload::Picture { piece, .. } = upload { piece } else { 0 };
-        let (id, mut sizes) = (step.pieces[piece].id, view.ring.clone());
+        let (size, id) = (upload.size(capabilities), step.pieces[piece].id);
+        let mut sizes = view.ring.clone();
         sizes[0] = uploads::largest(capabilities, 0, true);
         self.0 = State::Wanted((sizes, Some(id)));
-        Some(Misfit { id, size: upload.size(capabilities) })
+        Err(policy.reserve(view, 0).filter(|answer| answer.advice < size).map(|answer| {
+            Correction {
+                invariant: Invariant::UploadFitsRing,
+                rule: answer.rule.clone(),
+                request: Some(id),
+                detail: format!("{id} sends a picture's run of {size} to a slot of {slot}"),
+            }
+        }))
     }
 
     /// Orders any growth that is wanted, once no step is in flight.
@@ -107,20 +116,6 @@ impl Rings {
     /// Records that the back end has no usable rings.
     pub(crate) fn mark_missing(&mut self) {
         self.0 = State::Missing;
-    }
-}
-
-impl Misfit {
-    /// Names the rule that reserved too little. If the policy asked for enough and the allocation
-    /// failed, no rule is at fault.
-    pub(crate) fn blame(self, view: &View, policy: &Evaluator) -> Option<Correction> {
-        let (Self { id, size }, slot) = (self, view.ring[0]);
-        Some(Correction {
-            invariant: Invariant::UploadFitsRing,
-            rule: policy.reserve(view, 0).filter(|answer| answer.advice < size)?.rule.clone(),
-            request: Some(id),
-            detail: format!("{id} sends a picture's run of {size} to a slot of {slot}"),
-        })
     }
 }
 

@@ -22,8 +22,8 @@ pub(crate) struct WaitQueue {
     blocked: Option<RequestId>,
     /// When the policy has asked to be consulted about each request again.
     reviews: BTreeSet<(Time, RequestId)>,
-    /// Running requests chosen for displacement, one of which has a step in flight. They join no new
-    /// step in this decision.
+    /// Running requests chosen for displacement, which must wait for a step's fence. They join no
+    /// new step in this decision.
     held: Vec<RequestId>,
     /// Each request's [`Job::passed_over`], less the passes that came while a rule deferred it.
     passes: BTreeMap<RequestId, u32>,
@@ -85,6 +85,10 @@ impl WaitQueue {
 
     pub(crate) fn hold(&mut self, victims: impl Iterator<Item = RequestId>) {
         self.held.extend(victims);
+    }
+
+    pub(crate) fn is_holding(&self) -> bool {
+        !self.held.is_empty()
     }
 
     pub(crate) fn is_held(&self, id: RequestId) -> bool {

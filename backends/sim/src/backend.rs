@@ -13,7 +13,7 @@ use crate::device::Device;
 use crate::setup::{Scrutiny, Setup};
 use crate::{Bug, Deadlock, Experts, Mishap, Profile, Tally, Violation, VirtualClock, model};
 
-/// A back end whose steps take virtual time. Its clones are the same device.
+/// A back end whose steps take virtual time. Clones share one simulated device.
 #[derive(Clone)]
 pub struct Sim {
     setup: Arc<Setup>,
@@ -23,9 +23,9 @@ pub struct Sim {
 }
 
 impl Sim {
-    /// A device that can do what `capabilities` say, at
-    /// [`LinearCosts::default`](laneway_core::LinearCosts). Its link, its allocations and sharing
-    /// it between the lanes cost nothing.
+    /// A device that can do what `capabilities` say, at the speed of
+    /// [`LinearCosts::default`](laneway_core::LinearCosts). Uploads and allocations take no time,
+    /// and the lanes don't slow each other down.
     pub fn new(capabilities: Capabilities) -> Self {
         let (setup, virtual_clock) = (Arc::new(Setup::new(capabilities)), VirtualClock::default());
         let (clock, device) = (Arc::new(virtual_clock.clone()), Device::new(&setup));
@@ -38,19 +38,20 @@ impl Sim {
         profile.experts().into_iter().fold(sim, Self::with_experts)
     }
 
-    /// Sets how long its steps compute.
+    /// Sets how long steps compute.
     #[must_use]
     pub fn with_costs(self, costs: impl CostModel + 'static) -> Self {
         self.with(|setup| setup.speeds.compute = Arc::new(costs))
     }
 
-    /// Has its steps take their time on another clock, so that it can run on any executor.
+    /// Times the steps on `clock` instead of the virtual clock, so that the simulator can run on
+    /// any executor.
     #[must_use]
     pub fn with_clock(self, clock: impl Clock) -> Self {
         Self { clock: Arc::new(clock), ..self }
     }
 
-    /// Has it stream the experts that it doesn't hold.
+    /// Gives the device an expert cache. Steps then upload the experts that the cache lacks.
     #[must_use]
     pub fn with_experts(self, experts: Experts) -> Self {
         let sim = self.with(|setup| setup.set_experts(experts));
@@ -66,13 +67,13 @@ impl Sim {
         self.with(|setup| setup.replay = Some(replay))
     }
 
-    /// Adds things that go wrong.
+    /// Adds faults to inject.
     #[must_use]
     pub fn with_mishaps(self, mishaps: impl IntoIterator<Item = Mishap>) -> Self {
         self.with(|setup| setup.mishaps.extend(mishaps))
     }
 
-    /// Plants a bug in it.
+    /// Plants a bug in the device, to show that a test notices it.
     #[must_use]
     pub fn with_bug(self, bug: Bug) -> Self {
         self.with(|setup| setup.bug = Some(bug))
@@ -80,8 +81,9 @@ impl Sim {
 
     /// Makes a decode step cheap to simulate whatever its context, for long traces.
     ///
-    /// Times and tokens stay the same. A read still looks at all of its pages, but a stream only at
-    /// its last and at one other in turn.
+    /// Times and tokens stay the same. A read still checks all of its pages, but a stream checks
+    /// only its last page and one other, in rotation. A step checks the expert ring in only one of
+    /// its layers. A device that declares `max_guesses` still checks every page.
     #[must_use]
     pub fn spot_checked(self) -> Self {
         self.with(|setup| setup.scrutiny = Scrutiny::Spot)
@@ -97,7 +99,7 @@ impl Sim {
         model::answer(self.setup.clone(), request)
     }
 
-    /// The first hundred things that it has been asked to do, or has done, and must not.
+    /// The first hundred violations: forbidden things that the device did, or was asked to do.
     pub fn violations(&self) -> Vec<Violation> {
         self.device().findings.violations.clone()
     }
@@ -107,12 +109,12 @@ impl Sim {
         self.device().findings.count
     }
 
-    /// How often each thing that it judges has happened.
+    /// How often each kind of event that the device judges has happened.
     pub fn tally(&self) -> Tally {
         self.device().findings.tally
     }
 
-    /// Resolves when `span` has passed on its clock.
+    /// Resolves when `span` has passed on the simulator's clock.
     pub fn sleep(&self, span: Duration) -> impl Future<Output = ()> + use<> {
         self.clock.sleep_until(self.clock.now() + span)
     }
@@ -131,7 +133,7 @@ impl Sim {
         self.device.lock()
     }
 
-    /// The device, told what time it is and which step is at hand.
+    /// Locks the device, and sets the time and the step that any new violation is recorded with.
     fn device_at(&self, now: Time, step: Option<StepId>) -> MutexGuard<'_, Device> {
         let mut device = self.device();
         (device.findings.now, device.findings.step) = (now, step);
@@ -160,7 +162,7 @@ impl Backend for Sim {
         let tokens = loop {
             self.clock.sleep_until(due).await;
             let mut device = self.device_at(due, Some(step.id));
-            // An allocation may have stalled it meanwhile.
+            // An allocation may have stalled the device meanwhile, and so put the fence off.
             match device.pipeline.due(step.id).filter(|&later| later > due) {
                 Some(later) => due = later,
                 None => break device.land(&self.setup, &step)?,

@@ -10,11 +10,11 @@ use laneway_offload::{Move, Schedule};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Bug {
-    /// The upload ring is sized for text, whatever was asked.
+    /// The upload ring is sized for text only, even when the engine asks for space for pictures.
     ReservationLeavesPicturesOut,
-    /// A picture goes up in runs of one row too many.
+    /// Each upload of a picture's rows has one row too many.
     RunOneRowTooLong,
-    /// A picture's runs are cut as if each row were as small as a token id.
+    /// A picture's uploads are sized as if each row were as small as a token id.
     RunSizedInTokenIds,
     /// Each read step allocates pinned memory.
     AllocatesDuringRead,
@@ -30,6 +30,8 @@ pub enum Bug {
     StagesOverItsLayer,
     /// Attention reads another page in place of a request's first.
     ReadsWrongPage,
+    /// The row of a guess is sampled as if its piece had no guesses.
+    IgnoresGuesses,
 }
 
 impl Bug {
@@ -45,9 +47,10 @@ impl Bug {
         Self::WindowPastRing,
         Self::StagesOverItsLayer,
         Self::ReadsWrongPage,
+        Self::IgnoresGuesses,
     ];
 
-    /// The invariant that it breaks first.
+    /// The invariant that this bug breaks first.
     pub fn breaks(self) -> Invariant {
         match self {
             Self::ReservationLeavesPicturesOut => Invariant::UploadFitsRing,
@@ -57,7 +60,7 @@ impl Bug {
             Self::OverwritesExpert | Self::WindowPastRing | Self::StagesOverItsLayer => {
                 Invariant::ExpertRingOrder
             }
-            Self::ReadsWrongPage => Invariant::SameAnswer,
+            Self::ReadsWrongPage | Self::IgnoresGuesses => Invariant::SameAnswer,
         }
     }
 

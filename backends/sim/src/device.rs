@@ -1,4 +1,4 @@
-//! What a simulated machine does with each call, and all that changes while it runs.
+//! A simulated machine's changing state, and what the machine does at each call of `Backend`.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -89,7 +89,8 @@ impl Device {
         Ok(due)
     }
 
-    /// Takes `step` through its stages, to each of which it has `sent` some bytes.
+    /// Runs `step` through its stages, and returns when it leaves the last. `sent` has the bytes
+    /// uploaded to each stage.
     fn schedule(&mut self, setup: &Setup, step: &Step, sent: &[Bytes]) -> Time {
         let (speeds, mut ready) = (&setup.speeds, self.findings.now);
         let compute =
@@ -146,7 +147,7 @@ impl Device {
         lateness
     }
 
-    /// Brings `step` to its fence.
+    /// Finishes `step` at its fence, and returns a token for each sampled row.
     pub(crate) fn land(&mut self, setup: &Setup, step: &Step) -> Result<Vec<Token>, Fault> {
         self.retire(setup, step);
         self.is_lost |= self.strikes(setup, Mishap::LostDevice(step.id));

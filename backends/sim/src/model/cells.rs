@@ -3,6 +3,7 @@
 use laneway_core::Piece;
 
 use super::{Cell, entry, mix, page_read};
+use crate::Bug;
 use crate::setup::Setup;
 
 #[derive(Debug, Default)]
@@ -32,8 +33,11 @@ impl Cells {
             let page = entry(&mut self.0, page_read(setup, piece, index).0);
             for offset in 0..size.min(end - first) as usize {
                 let cell = page.get(offset).filter(|cell| cell.depth >= depth);
-                context = mix(context, cell.map_or(0, |cell| cell.content));
-                if first + offset as u32 >= first_sampled {
+                let position = first + offset as u32;
+                if position <= first_sampled || !setup.has(Bug::IgnoresGuesses) {
+                    context = mix(context, cell.map_or(0, |cell| cell.content));
+                }
+                if position >= first_sampled {
                     sample(context);
                 }
             }

@@ -1,7 +1,8 @@
 //! A sound device is found sound, and each planted bug is found under its own invariant.
 
 use laneway_core::{Bytes, Invariant, Rows};
-use laneway_sim::{Bug, run_is_full};
+use laneway_engine::Backend;
+use laneway_sim::{Bug, Sim, run_is_full};
 
 use crate::rig::{Beside, ByLayers, machine, run, traffic};
 
@@ -30,9 +31,24 @@ fn a_read_by_layers_stages_each_layer_once_and_breaks_nothing() {
     }
 }
 
+fn guessing_machine() -> Sim {
+    Sim::new(machine().capabilities().max_guesses(2))
+}
+
+#[test]
+fn steps_with_guesses_break_nothing() {
+    for sim in [guessing_machine(), guessing_machine().spot_checked()] {
+        let run = run(&sim, Beside(4), &traffic());
+        assert!(run.has_right_answers(&sim, &traffic()));
+        assert!(run.steps.iter().any(|(step, ..)| step.pieces[0].guesses.len() == 2));
+        assert_eq!(sim.violations(), []);
+    }
+}
+
 #[test]
 fn each_bug_breaks_its_invariant_first() {
     for &bug in Bug::ALL {
+        let machine = if bug == Bug::IgnoresGuesses { guessing_machine } else { machine };
         for sim in [machine().with_bug(bug), machine().with_bug(bug).spot_checked()] {
             let run = match bug {
                 Bug::StagesOverItsLayer => run(&sim, ByLayers, &traffic()),

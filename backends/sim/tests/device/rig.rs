@@ -88,7 +88,13 @@ pub fn run_on(on: impl Backend, sim: &Sim, policy: impl Policy, traffic: &[(u64,
             log.lock().unwrap().push((step.clone(), view.now(), took));
         }
     };
-    let (engine, driver) = Engine::builder(on).policy(policy).observer(observer).build().unwrap();
+    // The guesses are all right. They are used only if the back end declares `max_guesses`.
+    let oracle = sim.clone();
+    let guesser = move |request: &Arc<Request>, answer: &[TokenId], _| {
+        oracle.answer(request).split_off(answer.len())
+    };
+    let builder = Engine::builder(on).policy(policy).observer(observer).guesser(guesser);
+    let (engine, driver) = builder.build().unwrap();
     let clients = async move {
         let client = async |(at, request): &(u64, Request)| {
             sim.sleep(Duration::from_millis(*at)).await;

@@ -105,7 +105,7 @@ impl Cache {
         let mut moves = planner.borrow(state, &stage_step);
         moves.extend(planner.begin(state, &stage_step));
         let schedule = planner.schedule();
-        self.execute(setup, moves, &mut [], findings);
+        self.execute(setup, &moves, &mut [], findings);
 
         let (routing, mut unserved) = (setup.popularity.routing(rows), Vec::new());
         let (mut total, mut link) = (0.0, 0.0);
@@ -122,7 +122,7 @@ impl Cache {
             let moves = planner.layer(state, layer);
             let mut moves = moves.unwrap_or_else(|| planner.routed_layer(state, layer, tallies));
             setup.bug.inspect(|bug| bug.spoil_moves(schedule, &mut moves));
-            self.execute(setup, moves, &mut unserved, findings);
+            self.execute(setup, &moves, &mut unserved, findings);
             if schedule == Schedule::ByLayers {
                 total += self.wait_for_staging(visit, layer) + visit.compute;
             } else {
@@ -188,27 +188,25 @@ impl Cache {
     fn refill_batch(&mut self, setup: &Setup, findings: &mut Findings) -> usize {
         self.state.refilled();
         let moves = self.state.refill();
-        self.judge(setup, &moves, &mut [], findings);
+        self.execute(setup, &moves, &mut [], findings);
+        // A refill's uploads are timed by the batch, and belong to no step.
+        self.uploads.fill(0);
         moves.len()
     }
 
-    /// Judges a step's `moves`, and counts their uploads towards the time of their layers.
+    /// Judges `moves`, which must run the experts that have `rows`, and counts their uploads.
     fn execute(
         &mut self,
         setup: &Setup,
-        moves: Vec<Move>,
+        moves: &[Move],
         rows: &mut [u32],
         findings: &mut Findings,
     ) {
-        self.judge(setup, &moves, rows, findings);
         for next in moves {
             if let Move::Upload { layer, .. } = next {
-                self.uploads[layer as usize] += 1;
+                self.uploads[*layer as usize] += 1;
             }
         }
-    }
-
-    fn judge(&mut self, setup: &Setup, moves: &[Move], rows: &mut [u32], findings: &mut Findings) {
         setup.replay.iter().for_each(|replay| replay.moved(moves));
         if let Err(breach) = self.slab.follow(moves, rows) {
             findings.broke(Invariant::ExpertRingOrder, format!("stage {}: {breach}", self.stage));

@@ -18,7 +18,7 @@ pub struct CacheState {
     pub(crate) residency: Residency,
     pub(crate) report: ExpertReport,
     pub(crate) stream_all_from: Rows,
-    layout: Layout,
+    pub(crate) layout: Layout,
     /// The bytes that an upload moves, by layer.
     sizes: Vec<Bytes>,
 }
@@ -62,8 +62,8 @@ impl CacheState {
     /// [`refilled`](Self::refilled) when they have arrived.
     pub fn refill(&mut self) -> Vec<Move> {
         let mut moves = Vec::new();
-        for (expert, slot) in iter::from_fn(|| self.residency.refill()).take(REFILL_BATCH) {
-            let Expert { layer, index } = expert;
+        let refills = iter::from_fn(|| self.residency.refill());
+        for (Expert { layer, index }, slot) in refills.take(REFILL_BATCH) {
             moves.push(Move::Upload { layer, placed: Placed { expert: index, slot } });
             self.report.uploaded += self.sizes[layer as usize];
             self.report.refills += 1;
@@ -76,24 +76,22 @@ impl CacheState {
         self.residency.release(Lane::Read, self.layout.layers());
     }
 
-    /// Pins each of `layer`'s experts that is cached. Yields every expert, with its slot if it has one.
-    pub(crate) fn pin_layer(
+    /// Pins the cached experts of `layers`. Yields every expert, with its slot if it has one.
+    pub(crate) fn pin(
         &mut self,
         lane: Lane,
-        layer: u32,
+        layers: Range<u32>,
     ) -> impl Iterator<Item = (Expert, Option<u32>)> {
-        self.experts_of(layer).map(move |expert| (expert, self.residency.pin(lane, expert)))
+        let per_layer = self.layout.lending.per_layer;
+        let experts =
+            layers.flat_map(move |layer| (0..per_layer).map(move |index| Expert { layer, index }));
+        experts.map(move |expert| (expert, self.residency.pin(lane, expert)))
     }
 
     /// Whether `lane` would find all of `layer`'s experts in the cache.
     pub(crate) fn holds_layer(&self, lane: Lane, layer: u32) -> bool {
-        self.experts_of(layer).all(|expert| self.residency.slot_of(lane, expert).is_some())
-    }
-
-    /// Releases the read lane's pins in all layers but the `kept` ones.
-    pub(crate) fn release_all_but(&mut self, kept: Range<u32>) {
-        self.residency.release(Lane::Read, 0..kept.start);
-        self.residency.release(Lane::Read, kept.end..self.layout.layers().end);
+        let is_cached = |index| self.residency.slot_of(lane, Expert { layer, index }).is_some();
+        (0..self.layout.lending.per_layer).all(is_cached)
     }
 
     /// Updates the heats, and a decode step's hits and misses, from the `rows` that each of
@@ -101,9 +99,9 @@ impl CacheState {
     pub(crate) fn learn(&mut self, lane: Lane, layer: u32, rows: &[u32]) {
         if lane == Lane::Decode {
             let first = (layer * self.layout.lending.per_layer) as usize;
-            for (expert, _) in self.experts_of(layer).zip(rows).filter(|&(_, &rows)| rows > 0) {
-                self.report.uses[first + expert.index as usize] += 1;
-                match self.residency.slot_of(lane, expert) {
+            for (index, _) in (0..).zip(rows).filter(|&(_, &rows)| rows > 0) {
+                self.report.uses[first + index as usize] += 1;
+                match self.residency.slot_of(lane, Expert { layer, index }) {
                     Some(_) => self.report.hits += 1,
                     None => self.report.misses += 1,
                 }
@@ -130,9 +128,5 @@ impl CacheState {
             }
         }
         moves
-    }
-
-    fn experts_of(&self, layer: u32) -> impl Iterator<Item = Expert> + use<> {
-        (0..self.layout.lending.per_layer).map(move |index| Expert { layer, index })
     }
 }

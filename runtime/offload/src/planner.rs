@@ -7,7 +7,7 @@ use std::time::Duration;
 use laneway_core::{Lane, Rows};
 
 use crate::host_split::{HostSplit, Shares};
-use crate::residency::{Expert, Relocation};
+use crate::residency::Expert;
 use crate::ring::Ring;
 use crate::staging::StagingArea;
 use crate::{CacheState, Layout, Move, Placed, Schedule, StageStep};
@@ -61,9 +61,8 @@ pub(crate) struct Wanted {
 impl Planner {
     /// A planner that uploads every absent expert that `lane` needs.
     pub fn new(lane: Lane, layout: Layout) -> Self {
-        let (loan, kept, unlearnt, wanted, host) = Default::default();
-        let (schedule, ring) = (Schedule::Routed, Ring::new(layout.ring(lane)));
-        Self { lane, layout, loan, schedule, kept, ring, unlearnt, wanted, host }
+        let (loan, kept, ring, unlearnt, wanted, host) = Default::default();
+        Self { lane, layout, loan, schedule: Schedule::Routed, kept, ring, unlearnt, wanted, host }
     }
 
     /// Leaves some absent experts to the host's cores. `upload` is a first estimate of the seconds
@@ -92,9 +91,7 @@ impl Planner {
         }
         let size = self.loan_size(step);
         let loan = self.loan.get_or_insert_with(|| {
-            let relocations = cache.residency.lend(size).into_iter();
-            moves
-                .extend(relocations.map(|Relocation { from, to, .. }| Move::Relocate { from, to }));
+            moves = cache.residency.lend(size);
             cache.report.loans += 1;
             cache.report.largest_loan = cache.report.largest_loan.max(size);
 
@@ -120,11 +117,7 @@ impl Planner {
         let mut moves = Vec::new();
         self.schedule = Schedule::of(self.lane, step, cache.stream_all_from);
         if self.schedule == Schedule::StreamAll {
-            self.ring.restart();
-            for layer in step.layers.clone() {
-                let experts = cache.pin_layer(self.lane, layer);
-                experts.for_each(|(expert, cached)| self.ring.push(expert, cached));
-            }
+            self.ring.start(self.layout.ring(self.lane), cache.pin(self.lane, step.layers.clone()));
             self.ring.fill(&mut moves);
         } else if let Some(staging) = step.staging {
             let first = if staging.ends_layer { step.layers.end } else { step.layers.start };
@@ -156,11 +149,9 @@ impl Planner {
             }
             _ if cache.holds_layer(self.lane, layer) => {
                 cache.report.routed_walks += 1;
-                let mut window = Vec::with_capacity(self.layout.lending.per_layer as usize);
-                for (expert, slot) in cache.pin_layer(self.lane, layer) {
-                    window.extend(slot.map(|slot| Placed { expert: expert.index, slot }));
-                }
-                moves.push(Move::Run { layer, window });
+                self.ring
+                    .start(self.layout.ring(self.lane), cache.pin(self.lane, layer..layer + 1));
+                self.ring.run_layer(layer, &mut moves);
             }
             _ => return None,
         }
@@ -198,8 +189,8 @@ impl Planner {
 
         // The busiest experts go first, so that their long runs hide the later uploads.
         self.wanted.sort_by_key(|wanted| Reverse(wanted.rows));
-        self.ring.restart();
-        self.wanted.iter().for_each(|wanted| self.ring.push(wanted.expert, wanted.cached));
+        self.ring
+            .start(self.layout.ring(lane), self.wanted.iter().map(|it| (it.expert, it.cached)));
         self.ring.run_layer(layer, &mut moves);
         moves.extend(on_host.map(|(uploads, experts)| Move::RunOnHost { layer, experts, uploads }));
         cache.count(lane, moves)

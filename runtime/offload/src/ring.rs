@@ -10,7 +10,7 @@ use crate::{Move, Placed};
 
 /// A queue of experts to run, which may span several layers. The ring then fills with a later
 /// layer's experts while the rows are still in an earlier layer.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Ring {
     slots: Range<u32>,
     queue: Vec<Entry>,
@@ -35,20 +35,21 @@ struct Entry {
 }
 
 impl Ring {
-    pub(crate) fn new(slots: Range<u32>) -> Self {
-        let (queue, next_upload, next_run, uploaded, freed, in_window) = Default::default();
-        Self { slots, queue, next_upload, next_run, uploaded, freed, in_window }
-    }
-
-    /// Empties the queue, and starts again from the ring's first slot.
-    pub(crate) fn restart(&mut self) {
-        self.queue.clear();
-        *self = Self { queue: std::mem::take(&mut self.queue), ..Self::new(self.slots.clone()) };
-    }
-
-    /// Queues an expert, with its slot in the cache if it has one. Layers must come in order.
-    pub(crate) fn push(&mut self, expert: Expert, cached: Option<u32>) {
-        self.queue.push(Entry { expert, slot: cached, is_cached: cached.is_some() });
+    /// Queues the `experts` to run through the ring of `slots`, each with its slot in the cache if
+    /// it has one. Layers must come in order. Any earlier queue is dropped.
+    pub(crate) fn start(
+        &mut self,
+        slots: Range<u32>,
+        experts: impl Iterator<Item = (Expert, Option<u32>)>,
+    ) {
+        let mut queue = std::mem::take(&mut self.queue);
+        queue.clear();
+        queue.extend(experts.map(|(expert, slot)| Entry {
+            expert,
+            slot,
+            is_cached: slot.is_some(),
+        }));
+        *self = Self { slots, queue, ..Self::default() };
     }
 
     /// Plans an upload into each free ring slot, while any absent expert is left.
@@ -112,11 +113,12 @@ mod tests {
     /// against what a ring of `size` slots holds by then.
     fn check(cached: u32, size: u32) {
         let is_cached = |number: &u32| cached >> number & 1 == 1;
-        let mut ring = Ring::new(FIRST..FIRST + size);
-        for number in 0..FIRST {
-            let expert = Expert { layer: number / PER_LAYER, index: number % PER_LAYER };
-            ring.push(expert, Some(number).filter(is_cached));
-        }
+        let expert = |number| Expert { layer: number / PER_LAYER, index: number % PER_LAYER };
+        let mut ring = Ring::default();
+        ring.start(
+            FIRST..FIRST + size,
+            (0..FIRST).map(|it| (expert(it), Some(it).filter(is_cached))),
+        );
         let mut to_upload = (0..FIRST).filter(|number| !is_cached(number)).peekable();
         let (mut to_run, mut held) = (0..FIRST, vec![None; size as usize]);
         for current in 0..LAYERS {

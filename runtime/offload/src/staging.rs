@@ -40,7 +40,7 @@ impl StagingArea {
         let staged = half.get_or_insert_with(|| {
             cache.report.staged_layers += 1;
             let mut experts = Vec::new();
-            for (expert, cached) in cache.pin_layer(Lane::Read, layer) {
+            for (expert, cached) in cache.pin(Lane::Read, layer..layer + 1) {
                 let slot = cached.unwrap_or(first + expert.index);
                 let placed = Placed { expert: expert.index, slot };
                 moves.extend(cached.is_none().then_some(Move::Upload { layer, placed }));
@@ -56,6 +56,7 @@ impl StagingArea {
         for half in &mut self.halves {
             half.take_if(|staged| !kept.contains(&staged.layer));
         }
-        cache.release_all_but(kept);
+        cache.residency.release(Lane::Read, 0..kept.start);
+        cache.residency.release(Lane::Read, kept.end..cache.layout.layers().end);
     }
 }

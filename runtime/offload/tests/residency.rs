@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use laneway_core::Lane::{self, Decode, Read};
+use laneway_offload::Move;
 use laneway_offload::residency::{Expert, Residency};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -88,8 +89,10 @@ impl Device {
             }
             Call::Lend(slots) => {
                 for moved in self.cache.lend(slots) {
-                    assert_eq!(self.slots[moved.from as usize], Some((moved.expert, None)));
-                    self.write(Read, moved.expert, moved.to);
+                    let Move::Relocate { from, to } = moved else { panic!("{moved:?}") };
+                    let (expert, arriving) = self.slots[from as usize].unwrap();
+                    assert_eq!(arriving, None);
+                    self.write(Read, expert, to);
                 }
             }
             Call::TakeBack => self.cache.take_back(),

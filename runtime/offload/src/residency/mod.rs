@@ -27,10 +27,11 @@ mod slots;
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use heat::Heat;
-use slots::ExpertSlots;
-
 use laneway_core::Lane;
+
+use self::heat::Heat;
+use self::slots::ExpertSlots;
+use crate::Move;
 
 /// An expert evicts another only if it is hotter by one part in this many. Without a margin, equally
 /// hot experts would keep evicting each other.
@@ -43,18 +44,6 @@ pub struct Expert {
     pub layer: u32,
     /// The expert's id in its layer.
     pub index: u32,
-}
-
-/// A copy on the device that saves a hot expert from a slot that has been lent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Relocation {
-    /// The expert that moves.
-    pub expert: Expert,
-    /// The lent slot that the expert is in.
-    pub from: u32,
-    /// The slot that the expert overwrites.
-    pub to: u32,
 }
 
 /// The contents of one stage's expert cache. An [`Expert`] that the stage doesn't have is never
@@ -136,15 +125,14 @@ impl Residency {
     /// Lends exactly the last `slots` slots. Any other slots that were lent come back empty.
     ///
     /// A hot expert in a lent slot takes the place of a colder one, as if the read lane had
-    /// admitted it. Make those copies, and see that [the loan is clear](Self::is_loan_clear),
+    /// admitted it. Make those moves, and wait until [the loan is clear](Self::is_loan_clear),
     /// before writing to the lent slots.
     #[must_use = "the plan takes these copies to be made"]
-    pub fn lend(&mut self, slots: u32) -> Vec<Relocation> {
+    pub fn lend(&mut self, slots: u32) -> Vec<Move> {
         let mut evicted = self.evict(slots);
         evicted.sort_by_key(|&(number, _)| Reverse(self.heat.of(number)));
         let relocate = |(number, from)| {
-            let expert = self.expert(number);
-            self.admit(Lane::Read, expert).map(|to| Relocation { expert, from, to })
+            self.admit(Lane::Read, self.expert(number)).map(|to| Move::Relocate { from, to })
         };
         evicted.into_iter().map_while(relocate).collect()
     }

@@ -5,8 +5,9 @@ use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
 use std::ops::Range;
 
-use super::heat::Heat;
 use laneway_core::Lane;
+
+use super::heat::Heat;
 
 #[derive(Clone, Copy, Debug, Default)]
 struct ExpertSlot {

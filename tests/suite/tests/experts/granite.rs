@@ -17,7 +17,7 @@ fn no_setting_changes_a_bit_of_granites_answer() {
         Checkpoint::open(laneway::locate(cases["model"].as_str().unwrap(), drop).unwrap()).unwrap();
     let ids = |field| serde_json::from_value::<Vec<u32>>(cases["cases"][0][field].clone()).unwrap();
     let (prompt, reference) = (ids("prompt_ids"), ids("greedy_ids"));
-    // Two steps to a prompt, so that reading by layers has something to save.
+    // The prompt takes two steps, so that reading by layers uploads less than reading in chunks.
     let (rows, requests) = (Rows::of(prompt.len().div_ceil(2)), [rig::request(prompt, 4)]);
 
     let wanted = Case::RESIDENT.run(&checkpoint, rows, &requests);

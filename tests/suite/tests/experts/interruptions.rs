@@ -1,4 +1,4 @@
-//! What becomes of the other requests, and of its loan, when a read is held up or left.
+//! When a read is held up or cancelled, the other requests go on and the read's loan comes back.
 
 use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, mpsc};
@@ -14,7 +14,7 @@ use laneway_suite::rigged::Rigged;
 
 use crate::rig::{self, Answers, CHUNKS, answer, cpu, run, with_engine};
 
-/// Holds the read lane up as it is about to end a layer.
+/// Blocks the read lane just before it finishes a layer, until the test opens the gate.
 struct Gate {
     layers_left: Arc<AtomicI64>,
     reached: UnboundedReceiver<()>,

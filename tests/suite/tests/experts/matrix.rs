@@ -1,4 +1,4 @@
-//! Every size of cache, walk, way to group experts and way to read gives the resident answer.
+//! Every cache size, schedule and grouping of matmuls gives the answer that resident experts give.
 
 use laneway_core::{Bytes, Request, Rows, Tokens};
 use laneway_device::Device;
@@ -19,7 +19,7 @@ pub enum Reading {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Case {
-    /// For each stage's cache. With none, all experts are resident.
+    /// The memory for each stage's cache. With `None`, all experts are resident.
     pub memory: Option<Bytes>,
     pub reading: Reading,
     pub matmul: ExpertMatmul,
@@ -30,7 +30,8 @@ impl Case {
     pub const RESIDENT: Self =
         Self { memory: None, reading: Reading::Routed, matmul: ExpertMatmul::Auto, stages: 1 };
 
-    /// Runs `requests` in steps of at most `rows`, and checks that the paths it names ran.
+    /// Runs `requests` in steps of at most `rows`, and checks from the counters that this case's
+    /// schedule and kind of matmul were used.
     pub fn run(self, checkpoint: &Checkpoint, rows: Rows, requests: &[Request]) -> Answers {
         let split = (0..self.stages).fold(Split::default(), |split, _| {
             let mut cpu = cpu();
@@ -72,7 +73,7 @@ impl Case {
             assert_eq!(report.uses.iter().sum::<u64>(), report.hits + report.misses, "{about}");
             assert_eq!(report.stream_all_walks > 0, self.reading == Reading::StreamAll, "{about}");
             if self.reading == Reading::ByLayers {
-                // However many slices a prompt takes, each expert goes up at most once for it.
+                // However many slices a prompt takes, each expert is uploaded at most once for it.
                 let prompts = requests.len() as u64;
                 assert_eq!(report.staged_layers, prompts * layers, "{about}");
                 assert!(report.read_uploads <= prompts * u64::from(lending.experts), "{about}");
@@ -95,7 +96,7 @@ fn no_setting_changes_a_bit_of_a_tiny_models_answers() {
         let mut cases = vec![(None, Reading::Routed, 1), (half, Reading::ByLayers, 1)];
         for reading in [Reading::Routed, Reading::StreamAll] {
             cases.extend([(half, reading, 1), (Some(rig::share(&checkpoint, 4)), reading, 2)]);
-            // Padding makes a row's buffers larger, and with them the least cache.
+            // Padding makes a row's buffers larger, so `least` is too small for `Sorted`.
             cases.extend((matmul != ExpertMatmul::Sorted).then_some((least, reading, 1)));
         }
         cases.push((half, Reading::ByLayers, 2));

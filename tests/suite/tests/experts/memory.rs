@@ -12,10 +12,10 @@ use crate::rig::cpu;
 
 const CARD: Bytes = Bytes(40 << 20);
 
-/// The bytes of a position: a key and a value of 16 numbers in each of two layers.
+/// The bytes of KV for one position: a key and a value of 16 numbers in each of two layers.
 const POSITION: u64 = 128;
 
-/// A model whose experts are more than the card holds, and one of whose contexts is most of it.
+/// Loads a model whose experts don't fit the card, and whose KV for one full context fills most of it.
 fn on(device: Rigged<Cpu>, expert_memory: Option<Bytes>) -> Model<Rigged<Cpu>> {
     let config = json!({
         "model_type": "qwen3_moe", "vocab_size": 251, "num_hidden_layers": 2, "hidden_size": 64,

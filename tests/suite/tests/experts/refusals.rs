@@ -1,4 +1,4 @@
-//! What can't fit is refused before any weight is read, with the sizes.
+//! A model that can't fit is refused before any weight is read, by an error that gives the sizes.
 
 use laneway_core::{Bytes, Capabilities, Rows};
 use laneway_cpu::Cpu;
@@ -19,7 +19,8 @@ fn refusal(device: Rigged<Cpu>, checkpoint: &Checkpoint, memory: Option<Bytes>) 
     Model::load_with(device, checkpoint, memory, unread).unwrap_err()
 }
 
-/// What a back end declares with the default limits, whose pool must be of some use.
+/// Starts a back end with the default limits, checks that its KV pool is large enough to be useful,
+/// and returns its capabilities.
 fn started(free: Bytes, checkpoint: &Checkpoint, memory: Option<Bytes>) -> Capabilities {
     let model = Model::load_with(card(free), checkpoint, memory, drop).unwrap();
     let capabilities = model.backend(Limits::default()).unwrap().capabilities();

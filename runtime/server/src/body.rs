@@ -1,4 +1,4 @@
-//! Receiving a request's body, which is charged to the engine's budget as it comes.
+//! Receives a request's body, and charges its bytes to the engine's memory budget as they arrive.
 
 use std::time::Duration;
 
@@ -10,27 +10,28 @@ use laneway_core::Bytes;
 use laneway_engine::{Arrival, Charge};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use crate::json::Weight;
+use crate::json::BodySize;
 use crate::{ApiError, limits};
 
-/// How long a refused body is still read.
+/// How long the rest of a refused body is still read and discarded. See [`linger`].
 const LINGER: Duration = Duration::from_secs(10);
 
-/// A whole body, and the charge that pays for it.
+/// A received body, with its charge against the memory budget.
 pub(crate) struct Received {
     pub bytes: Vec<u8>,
-    pub weight: Weight,
+    pub size: BodySize,
     charge: Charge,
 }
 
-/// Takes in a body of at most `limit` bytes.
+/// Receives a body of at most `limit` bytes.
 pub(crate) async fn receive(
     headers: &HeaderMap,
     body: Body,
     limit: usize,
     arrival: &Arrival,
 ) -> Result<Received, ApiError> {
-    let charge = screen(headers, &body, limit).and_then(|()| Ok(arrival.try_charge(Bytes::ZERO)?));
+    let charge =
+        check_headers(headers, &body, limit).and_then(|()| Ok(arrival.try_charge(Bytes::ZERO)?));
     let charge = match charge {
         Ok(charge) => charge,
         Err(error) => {
@@ -39,14 +40,13 @@ pub(crate) async fn receive(
         }
     };
     let declared = body.size_hint().exact().and_then(|length| length.try_into().ok());
-    let (mut chunks, bytes, weight) = (body.into_data_stream(), Vec::new(), Weight::default());
-    let read =
-        Received { bytes, weight, charge }.fill(&mut chunks, declared.unwrap_or(limit), limit);
+    let (mut chunks, bytes, size) = (body.into_data_stream(), Vec::new(), BodySize::default());
+    let read = Received { bytes, size, charge }.fill(&mut chunks, declared.unwrap_or(limit), limit);
     let received = arrival.within(read).await.unwrap_or_else(|error| Err(error.into()));
     received.inspect_err(|_| linger(chunks))
 }
 
-fn screen(headers: &HeaderMap, body: &Body, limit: usize) -> Result<(), ApiError> {
+fn check_headers(headers: &HeaderMap, body: &Body, limit: usize) -> Result<(), ApiError> {
     if headers.get(CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
         let message = "the body must not be compressed";
         return Err(ApiError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, message));
@@ -62,7 +62,8 @@ fn check_length(bytes: usize, limit: usize) -> Result<(), ApiError> {
 }
 
 impl Received {
-    /// Only what has come is charged for. A client could otherwise hold the budget with headers.
+    /// Reads the body to its end. Only bytes that have arrived are charged, and not the declared
+    /// length, because a client could otherwise exhaust the budget by sending headers alone.
     async fn fill(
         mut self,
         chunks: &mut BodyDataStream,
@@ -82,25 +83,27 @@ impl Received {
             let length = self.bytes.len() + chunk.len();
             check_length(length, limit)?;
             if length > self.bytes.capacity() {
-                let room = (2 * self.bytes.capacity()).min(expected).max(length);
-                self.charge.grow_to(Bytes::of(room))?;
-                self.bytes.reserve_exact(room - self.bytes.len());
+                let capacity = (2 * self.bytes.capacity()).min(expected).max(length);
+                self.charge.grow_to(Bytes::of(capacity))?;
+                self.bytes.reserve_exact(capacity - self.bytes.len());
             }
             self.bytes.extend_from_slice(&chunk);
-            self.weight.add(&chunk);
+            self.size.add(&chunk);
         }
     }
 }
 
-/// Lets go of a body that is refused unread. A client that waits to be asked for it isn't asked.
+/// Discards the body of a request that is refused before it is read. A client that sent
+/// `Expect: 100-continue` is not asked for the body.
 pub(crate) fn discard(headers: &HeaderMap, body: Body) {
     if !headers.contains_key(EXPECT) && !body.is_end_stream() {
         linger(body.into_data_stream());
     }
 }
 
-/// Most clients send the whole body before they read. If the connection closed under them, they
-/// would report a broken pipe, and not our error.
+/// Reads and drops the rest of a body in the background. Most clients send the whole body before
+/// they read the response, so if the connection closed early they would report a broken pipe
+/// instead of our error.
 fn linger(mut chunks: BodyDataStream) {
     tokio::spawn(timeout(LINGER, async move { while let Some(Ok(_)) = chunks.next().await {} }));
 }

@@ -1,4 +1,4 @@
-//! Who is asking, and how much of its scheduling a request's body may set.
+//! Who sent a request, and which of its scheduling fields the request's body may set.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,21 +6,23 @@ use std::time::Duration;
 
 use laneway_core::{Request, Settings};
 
-/// The terms on which a caller is scheduled. See [`Server::identify`](crate::Server::identify).
+/// How one caller's requests are scheduled: its tenant, priority, labels, targets and timeout. See
+/// [`Server::identify`](crate::Server::identify).
 ///
-/// They take the place of the body's `user`, `priority`, `labels`, targets and timeout, even where
-/// they are left unset. A policy may rank by any of those, so each is a way to jump the queue.
+/// These override the body's `user`, `priority`, `labels`, targets and timeout. The body's values
+/// are ignored even for fields left unset here, because a policy may rank by any of them, and so
+/// each would be a way to jump the queue.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[must_use]
 pub struct Caller {
-    terms: Terms,
+    scheduling: Scheduling,
     highest_priority: Option<i32>,
     is_trusted: bool,
 }
 
-/// What policies read about a request.
+/// The fields of a request that policies schedule it by.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Terms {
+pub(crate) struct Scheduling {
     pub tenant: Option<Arc<str>>,
     pub priority: Option<i32>,
     pub labels: BTreeMap<Arc<str>, Arc<str>>,
@@ -35,60 +37,65 @@ impl Caller {
         Self::default()
     }
 
-    /// A caller whose body sets whatever you leave unset, as all do on a server without a hook.
+    /// A caller whose body may set every field that is left unset here. Without an `identify` hook,
+    /// all callers are trusted.
     pub fn trusted() -> Self {
         Self { is_trusted: true, ..Self::default() }
     }
 
-    /// Sets whom it is served for. A body's `user` then only divides this tenant's cache.
+    /// Sets the caller's tenant. The body's `user` then only separates cached prompts within this
+    /// tenant.
     pub fn tenant(mut self, tenant: impl Into<Arc<str>>) -> Self {
-        self.terms.tenant = Some(tenant.into());
+        self.scheduling.tenant = Some(tenant.into());
         self
     }
 
-    /// Sets how urgent it is. Higher goes first.
+    /// Sets the priority of the caller's requests. Higher goes first.
     pub fn priority(mut self, priority: i32) -> Self {
-        self.terms.priority = Some(priority);
+        self.scheduling.priority = Some(priority);
         self
     }
 
-    /// Lets the body's `priority` through, but lowers any priority above `highest` to that.
+    /// Lets the body set `priority`, but lowers any priority above `highest` to `highest`.
     pub fn highest_priority(mut self, highest: i32) -> Self {
         self.highest_priority = Some(highest);
         self
     }
 
-    /// Sets one label.
+    /// Adds a label that policies can read.
     pub fn label(mut self, name: impl Into<Arc<str>>, value: impl Into<Arc<str>>) -> Self {
-        self.terms.labels.insert(name.into(), value.into());
+        self.scheduling.labels.insert(name.into(), value.into());
         self
     }
 
-    /// Sets how soon after arrival it should get its first token.
+    /// Sets the target for the time from a request's arrival to its first token.
     pub fn first_token_target(mut self, target: Duration) -> Self {
-        self.terms.first_token_target = Some(target);
+        self.scheduling.first_token_target = Some(target);
         self
     }
 
-    /// Sets how soon after each token it should get the next.
+    /// Sets the target for the time between two tokens.
     pub fn per_token_target(mut self, target: Duration) -> Self {
-        self.terms.per_token_target = Some(target);
+        self.scheduling.per_token_target = Some(target);
         self
     }
 
-    /// Fails its request if that has not ended this long after arrival.
+    /// Fails any of the caller's requests that has not ended within `timeout` of its arrival.
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.terms.timeout = Some(timeout);
+        self.scheduling.timeout = Some(timeout);
         self
     }
 
-    /// Puts its terms on `request`, and as many of those that the body `asked` for as it may set.
-    pub(crate) fn apply(&self, asked: Terms, settings: Settings, request: &mut Request) {
-        let given = &self.terms;
+    /// Sets the scheduling fields of `request`: first from this caller, and then from what the body
+    /// `asked` for, where the caller may choose.
+    pub(crate) fn apply(&self, asked: Scheduling, settings: Settings, request: &mut Request) {
+        let given = &self.scheduling;
         let user_is_tenant = self.is_trusted && given.tenant.is_none();
         if !user_is_tenant && !settings.share_cache {
-            // An app with one key names its end users in `user`, and they too must not see each
-            // other's cache hits. `Debug` quotes both parts, so no salt can stand in for a user.
+            // An app with one key names its end users in `user`, and they must not see each other's
+            // cache hits either, so `user` becomes part of the salt. That also separates their
+            // conversations, whose retained pages no other user could reuse. `Debug` quotes both
+            // values, so no salt can be crafted to match another user.
             let parts = (&asked.tenant, &request.cache_salt);
             request.cache_salt = (parts != (&None, &None)).then(|| format!("{parts:?}").into());
         }
@@ -96,7 +103,7 @@ impl Caller {
         let priority = given.priority.or(asked.priority.filter(|_| may_set_priority));
         request.priority = priority.unwrap_or(0).min(self.highest_priority.unwrap_or(i32::MAX));
 
-        let asked = if self.is_trusted { asked } else { Terms::default() };
+        let asked = if self.is_trusted { asked } else { Scheduling::default() };
         request.tenant = given.tenant.clone().or(asked.tenant);
         request.labels = asked.labels.into_iter().chain(given.labels.clone()).collect();
         request.first_token_target = given.first_token_target.or(asked.first_token_target);

@@ -1,8 +1,9 @@
-//! Refusing the POST requests that a page on another site can make a visitor's browser send.
+//! Refuses the POST requests that a page on another site can make a visitor's browser send.
 //!
-//! Before a browser sends JSON or a bearer key to another origin, it asks the server in a CORS
-//! preflight, which only a CORS layer of the host's would grant. Plain text, forms and bodies with
-//! no type are sent unasked. `curl -d` sends a form too, but says nothing of an origin.
+//! Before a browser sends JSON or a bearer key to another origin, it asks permission in a CORS
+//! preflight, which fails unless the host app has added a CORS layer. But plain text, forms and
+//! untyped bodies are sent without a preflight, so they are refused here. `curl -d` also sends a
+//! form, but has no `Origin` header and is let through.
 
 use axum::http::header::{AsHeaderName, CONTENT_TYPE, HOST, ORIGIN};
 use axum::http::request::Parts;
@@ -19,7 +20,8 @@ pub(crate) fn refuse(request: &Parts) -> Result<(), ApiError> {
     Err(ApiError::new(StatusCode::FORBIDDEN, message).code("cross_site_request"))
 }
 
-/// Browsers send `Sec-Fetch-Site` only to HTTPS and loopback addresses, but `Origin` with any POST.
+/// Whether a page on another origin sent the request. Browsers send `Sec-Fetch-Site` only to HTTPS
+/// and loopback addresses, so the fallback is `Origin`, which they send with every POST.
 fn is_cross_origin(request: &Parts) -> bool {
     if let Some(site) = header(request, "sec-fetch-site") {
         return !matches!(site, "same-origin" | "none");
@@ -35,7 +37,7 @@ fn needed_preflight(request: &Parts) -> bool {
         || Key::sent_in(&request.headers).is_ok()
 }
 
-/// A header that isn't text counts as present and empty.
+/// The value of a header. One that isn't valid text counts as present and empty.
 fn header(request: &Parts, name: impl AsHeaderName) -> Option<&str> {
     request.headers.get(name).map(|value| value.to_str().unwrap_or_default())
 }

@@ -1,7 +1,7 @@
-//! Errors in OpenAI's shape, and which status each of the engine's gets.
+//! Errors in OpenAI's JSON format, and the HTTP status for each of the engine's errors.
 //!
-//! A fault of the request is never a 5xx. Routers count those against the replica, and
-//! one caller could then take every replica out of service.
+//! An error caused by the request never gets a 5xx status. Routers count those against the replica,
+//! so one bad caller could otherwise take every replica out of service.
 
 use std::fmt::Display;
 
@@ -17,12 +17,13 @@ use serde_json::{Value, json};
 pub(crate) const PAST_CONTEXT: &str = "context_length_exceeded";
 const TIMEOUT: &str = "timeout";
 
-/// OpenAI's clients obey it. Otherwise they would wait for a `timeout_ms` three times over.
+/// Tells OpenAI's clients not to retry. They retry a 408 twice by default, and would then wait
+/// three times the `timeout_ms` that was asked for.
 const SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-retry");
 
-/// A response with an error in OpenAI's shape.
+/// An HTTP error response, with a body in OpenAI's format.
 ///
-/// One with status 429 or 503 carries `Retry-After`, and one with 401 `WWW-Authenticate`.
+/// Statuses 429 and 503 come with a `Retry-After` header, and 401 with `WWW-Authenticate`.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub struct ApiError {
@@ -33,7 +34,7 @@ pub struct ApiError {
 }
 
 impl ApiError {
-    /// An error that tells the caller `message`.
+    /// An error with this status, whose body shows `message` to the caller.
     pub fn new(status: StatusCode, message: impl Display) -> Self {
         Self { status, message: message.to_string(), param: None, code: None }
     }
@@ -43,7 +44,7 @@ impl ApiError {
         Self::new(StatusCode::UNAUTHORIZED, message).code("invalid_api_key")
     }
 
-    /// Sets the `code` that programs tell errors apart by.
+    /// Sets the body's `code` field, by which programs tell errors apart.
     #[must_use]
     pub fn code(self, code: &'static str) -> Self {
         Self { code: Some(code), ..self }
@@ -65,7 +66,7 @@ impl ApiError {
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, message)
     }
 
-    /// The field `param` is at fault. `fault` goes on from its name.
+    /// A 400 for the field `param`. The message is the field's name followed by `fault`.
     pub(crate) fn field(param: &str, fault: impl Display) -> Self {
         Self::bad_request(format!("`{}` {fault}", clip(param))).param(param)
     }
@@ -83,7 +84,7 @@ impl ApiError {
         Self { param: Some(clip(param).to_owned()), ..self }
     }
 
-    /// The body, which is also a stream's last event.
+    /// The error's JSON. It is the response's body, or the last event of a stream that fails.
     pub(crate) fn to_json(&self) -> Value {
         let Self { status, message, param, code } = self;
         let kind = match *status {
@@ -96,7 +97,7 @@ impl ApiError {
     }
 }
 
-/// As much of a caller's text as is worth quoting back.
+/// Shortens text from the request to 200 bytes, for quoting in an error.
 fn clip(text: &str) -> &str {
     &text[..text.floor_char_boundary(200)]
 }
@@ -153,7 +154,9 @@ impl From<TextError> for ApiError {
                 Self::bad_request(error).code(PAST_CONTEXT)
             }
             TextError::Engine(error) => error.into(),
-            TextError::File { .. } | TextError::Template(_) => Self::internal(error),
+            TextError::File { .. } | TextError::Template(_) | TextError::Panicked(_) => {
+                Self::internal(error)
+            }
             _ => Self::bad_request(error),
         }
     }
@@ -161,7 +164,8 @@ impl From<TextError> for ApiError {
 
 #[cfg(test)]
 mod tests {
-    use laneway_text::{Message, Tokenizer};
+    use futures::executor::block_on;
+    use laneway_text::{Message, Pool, Tokenizer};
 
     use super::*;
 
@@ -171,7 +175,8 @@ mod tests {
         tokenizer.unwrap().encode_chat(&[Message::user("odd")]).unwrap_err().into()
     }
 
-    /// A template that serves ordinary chats, and evaluates `expression` for the odd one.
+    /// A template that works for ordinary chats, but evaluates `expression` if the message is
+    /// "odd".
     fn if_odd(expression: &str) -> String {
         format!("{{{{ ({expression}) if messages[0].content == 'odd' else messages }}}}")
     }
@@ -182,6 +187,14 @@ mod tests {
             let error = failure(&if_odd(expression));
             assert_eq!(error.status, StatusCode::BAD_REQUEST, "{error}");
         }
+    }
+
+    #[test]
+    fn a_panic_on_a_pools_thread_is_the_servers_fault() {
+        let parse = |_: &_| -> Result<(), ApiError> { panic!("index {} is odd", 7) };
+        let error = block_on(Pool::Short.run(parse)).unwrap_err();
+        assert_eq!(error.status, StatusCode::INTERNAL_SERVER_ERROR);
+        assert!(error.message.contains("index 7 is odd"), "{error}");
     }
 
     #[test]

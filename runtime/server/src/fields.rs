@@ -1,6 +1,7 @@
-//! Taking a JSON object's fields one by one, with errors that name the field.
+//! Reads a JSON object's fields one by one, with errors that name the field.
 //!
-//! A field that nobody takes is refused, so none is ignored by oversight. `null` counts as absent.
+//! Any field that is never read is refused, so none can be ignored by oversight. `null` counts as
+//! absent.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,9 +10,9 @@ use serde_json::{Map, Value};
 
 use crate::{ApiError, limits};
 
-/// What is left of an object.
+/// The fields of a JSON object that have not been read yet.
 pub(crate) struct Fields {
-    /// Where it stands in the body, such as `messages[2]`.
+    /// The object's position in the body, such as `messages[2]`, for error messages.
     path: String,
     left: Map<String, Value>,
 }
@@ -34,29 +35,30 @@ impl Fields {
         self.take(name)?.ok_or_else(|| ApiError::field(&self.path_of(name), "is missing"))
     }
 
-    /// Whether `name` is there and true.
+    /// Reads the boolean field `name`, which defaults to false.
     pub fn flag(&mut self, name: &str) -> Result<bool, ApiError> {
         Ok(self.take(name)?.unwrap_or(false))
     }
 
-    /// Drops fields that have no bearing on the answer.
+    /// Accepts and drops fields that don't affect the answer.
     pub fn ignore(&mut self, names: &[&str]) {
         names.iter().for_each(|name| drop(self.left.remove(*name)));
     }
 
-    /// Refuses `name` unless it has one of the `idle` values, with which it asks for nothing.
-    pub fn only_idle(&mut self, name: &str, idle: &[Value]) -> Result<(), ApiError> {
+    /// For a feature that isn't supported: accepts the field `name` only if it is absent or has one
+    /// of the `off` values, which leave the feature unused.
+    pub fn only_off(&mut self, name: &str, off: &[Value]) -> Result<(), ApiError> {
         match self.take::<Value>(name)? {
-            Some(value) if !idle.contains(&value) => {
-                let idle: Vec<_> = idle.iter().map(Value::to_string).collect();
-                let fault = format!("is not supported, except as {}", idle.join(" or "));
+            Some(value) if !off.contains(&value) => {
+                let off: Vec<_> = off.iter().map(Value::to_string).collect();
+                let fault = format!("is not supported, except as {}", off.join(" or "));
                 Err(ApiError::unsupported(&self.path_of(name), fault))
             }
             _ => Ok(()),
         }
     }
 
-    /// All of it, for an object whose names are the caller's own.
+    /// Reads all the entries of an object whose keys the caller chooses, such as `labels`.
     pub fn entries<T: Field>(mut self, limit: limits::Limit) -> Result<Vec<(String, T)>, ApiError> {
         limit.check(&self.path, self.left.len())?;
         let entries = std::mem::take(&mut self.left).into_iter().map(|(name, value)| {
@@ -66,7 +68,7 @@ impl Fields {
         entries.collect()
     }
 
-    /// Refuses whatever is left.
+    /// Fails if any field has not been read.
     pub fn finish(self) -> Result<(), ApiError> {
         match self.left.iter().find(|(_, value)| !value.is_null()) {
             Some((name, _)) => Err(ApiError::unsupported(&self.path_of(name), "is not supported")),
@@ -75,7 +77,7 @@ impl Fields {
     }
 }
 
-/// What a field can hold.
+/// A type that can be read from a JSON field. `path` names the field in errors.
 pub(crate) trait Field: Sized {
     fn read(value: Value, path: &str) -> Result<Self, ApiError>;
 }
@@ -84,7 +86,7 @@ pub(crate) fn must_be(path: &str, what: &str) -> ApiError {
     ApiError::field(path, format_args!("must be {what}"))
 }
 
-/// Reads each of an array's items.
+/// Reads every item of an array as a `T`.
 pub(crate) fn items<T: Field>(array: Vec<Value>, path: &str) -> Result<Vec<T>, ApiError> {
     let read = |(index, item)| T::read(item, &format!("{path}[{index}]"));
     array.into_iter().enumerate().map(read).collect()
@@ -117,7 +119,7 @@ impl Field for String {
     }
 }
 
-/// A short text, such as a name.
+/// A short string, such as a name, whose length is limited by [`limits::SHORT_TEXT`].
 impl Field for Arc<str> {
     fn read(value: Value, path: &str) -> Result<Self, ApiError> {
         let text = String::read(value, path)?;
@@ -137,7 +139,7 @@ impl Field for f32 {
     }
 }
 
-/// Milliseconds.
+/// A duration is written as a positive number of milliseconds.
 impl Field for Duration {
     fn read(value: Value, path: &str) -> Result<Self, ApiError> {
         let time = value.as_f64().and_then(|ms| Self::try_from_secs_f64(ms / 1e3).ok());
@@ -146,7 +148,7 @@ impl Field for Duration {
     }
 }
 
-/// Some clients have only floats, and write 16 as `16.0`.
+/// Reads a whole number. `16.0` is accepted too, because some clients have only floats.
 pub(crate) fn whole(value: &Value) -> Option<i128> {
     let float = || value.as_f64().filter(|number| number.fract() == 0.0).map(|it| it as i128);
     value.as_number()?.as_i128().or_else(float)
@@ -162,7 +164,7 @@ where
     number.ok_or_else(|| must_be(path, &format!("a whole number from {least} to {most}")))
 }
 
-/// A whole number within bounds.
+/// A whole number from `LEAST` to `MOST`.
 pub(crate) struct Count<const LEAST: u32, const MOST: u32 = { u32::MAX }>(pub u32);
 
 impl<const LEAST: u32, const MOST: u32> Field for Count<LEAST, MOST> {

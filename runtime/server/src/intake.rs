@@ -1,5 +1,5 @@
-//! A request's way from its first byte into the engine. Each stage is charged to the engine's
-//! budget before it runs, and stops if the client leaves.
+//! Takes an HTTP request from its first byte into the engine. The memory for each stage is charged
+//! to the engine's budget before the stage runs, and the work stops if the client disconnects.
 
 use axum::body::Body;
 use axum::http::HeaderMap;
@@ -7,12 +7,12 @@ use laneway_engine::Charge;
 use laneway_text::Pool;
 
 use crate::choices::Choices;
-use crate::order::{Api, Order};
+use crate::parse::{Api, ParsedBody};
 use crate::reply::Reply;
 use crate::{ApiError, Caller, Server, body, limits, surrogates};
 
 /// Receives, parses and tokenises a request, and submits its choices.
-pub(crate) async fn take_in(
+pub(crate) async fn submit(
     server: &Server,
     api: Api,
     caller: Caller,
@@ -21,7 +21,7 @@ pub(crate) async fn take_in(
 ) -> Result<(Reply, Choices), ApiError> {
     let engine = &server.engine;
     let mut arrival = engine.engine().arrive();
-    let mut held = match arrival.try_charge(limits::EXCHANGE) {
+    let mut held = match arrival.try_charge(limits::PER_REQUEST) {
         Ok(charge) => charge,
         Err(error) => {
             body::discard(headers, body);
@@ -30,27 +30,29 @@ pub(crate) async fn take_in(
     };
     let body = body::receive(headers, body, server.body_limit, &arrival).await?;
 
-    let mut parsed = arrival.charge(body.weight.to_parse()).await?;
+    let mut parsed_charge = arrival.charge(body.size.to_parse()).await?;
     let (model, settings) = (server.model.clone(), engine.engine().settings());
-    let parse = Pool::for_text(body.bytes.len()).run(move |_| {
-        // The whole of it moves here, so that its charge lasts as long as its bytes.
+    let parsing = Pool::for_text(body.bytes.len()).run(move |_| {
+        // Move the whole struct into the closure, and not just the fields used below, so that the
+        // body's charge is held for as long as its bytes are.
         let mut body = body;
         surrogates::replace_lone(&mut body.bytes);
-        let order = Order::parse(api, &body.bytes, &model, &caller, settings)?;
-        parsed.shrink_to(body.weight.once_parsed());
-        Ok::<(Order, Charge), ApiError>((order, parsed))
+        let parsed = ParsedBody::parse(api, &body.bytes, &model, &caller, settings)?;
+        parsed_charge.shrink_to(body.size.once_parsed());
+        Ok::<(ParsedBody, Charge), ApiError>((parsed, parsed_charge))
     });
-    let (order, mut parsed) = arrival.within(parse).await??;
-    let order = order.stall_timeout(server.stall_timeout);
-    order.screen(engine.engine().capabilities().context)?;
+    let (parsed, mut parsed_charge) = arrival.within(parsing).await??;
+    let parsed = parsed.stall_timeout(server.stall_timeout);
+    parsed.check_parts(engine.engine().capabilities().context)?;
 
-    // Under overload, no core goes to the prompts and pictures of requests that are turned away.
-    arrival.describe(order.terms());
-    Choices::reserve(engine, &mut arrival, order.choices())?;
-    held.grow_to(limits::EXCHANGE + order.memory_to_answer())?;
-    let reply = Reply::new(server.model.clone(), engine.tokenizer().clone(), order.format, held);
-    let batch = order.prepare(engine, &arrival, &mut parsed).await?;
-    parsed.shrink_to(batch.memory());
+    // Reserve places in the queue before tokenising, so that under overload no CPU time is spent on
+    // the prompts and pictures of requests that will be refused.
+    arrival.describe(parsed.scheduling());
+    Choices::reserve(engine, &mut arrival, parsed.choices())?;
+    held.grow_to(limits::PER_REQUEST + parsed.memory_to_answer())?;
+    let reply = Reply::new(server.model.clone(), engine.tokenizer().clone(), parsed.format, held);
+    let batch = parsed.prepare(engine, &arrival, &mut parsed_charge).await?;
+    parsed_charge.shrink_to(batch.memory());
     arrival.prepay(&batch.requests, batch.choices as usize).await?;
 
     let span = tracing::info_span!("completion", id = reply.id);

@@ -1,4 +1,5 @@
-//! Parsing a body. It stops at the first limit passed, so the tree can't far outgrow the text.
+//! Parses a JSON body with limits on nesting and on the number of values, so that the parsed tree
+//! can't be far larger than the text.
 
 use std::fmt;
 
@@ -9,10 +10,10 @@ use serde_json::{Map, Value};
 use crate::ApiError;
 use crate::limits::{self, Limit};
 
-/// Counts a body's punctuation as it comes, which bounds the memory that parsing it will take.
-/// Punctuation inside strings is counted too, and only makes the bound higher.
+/// Counts a body's bytes and JSON punctuation as it arrives, to bound the memory that parsing will
+/// take. Punctuation inside strings is counted too, which only makes the bound looser.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Weight {
+pub(crate) struct BodySize {
     bytes: usize,
     commas: usize,
     colons: usize,
@@ -20,7 +21,7 @@ pub(crate) struct Weight {
     containers: usize,
 }
 
-impl Weight {
+impl BodySize {
     pub fn add(&mut self, chunk: &[u8]) {
         let count = |mark: u8| memchr::memchr_iter(mark, chunk).count();
         self.bytes += chunk.len();
@@ -30,26 +31,29 @@ impl Weight {
         self.containers += count(b'{') + count(b'[');
     }
 
-    /// The most memory that [`parse`] and the reading of its fields take, beside the body.
+    /// The most memory that [`parse`] and reading the fields can take, besides the body itself.
     pub fn to_parse(self) -> Bytes {
-        /// An array holds up to twice its items, and its fields are read into a second one.
+        /// Per array item. A `Vec` has up to twice the capacity it needs, and is copied once when
+        /// read.
         const ITEM: usize = 3 * size_of::<Value>();
-        /// An entry of a map, whose nodes may be half empty.
+        /// Per object entry. The map's nodes may be half empty.
         const ENTRY: usize = 2 * (size_of::<String>() + size_of::<Value>() + 16);
-        /// A map's first node.
+        /// Per array or object, for a map's first node.
         const CONTAINER: usize = 6 * ENTRY;
-        /// What the allocator adds to a string, for each of its two quotes.
+        /// Per quote mark, for the allocator's overhead on a string.
         const QUOTE: usize = 16;
         let values = |count| limits::VALUES.cap(count);
         let tree = ITEM * values(self.commas)
             + ENTRY * values(self.colons)
             + QUOTE * 4 * values(self.quotes.div_ceil(4))
             + CONTAINER * limits::CONTAINERS.cap(self.containers);
-        // A string is unescaped into a growing buffer and copied. Base64 is decoded and copied.
+        // A string exists up to four times: unescaped into a growing buffer and copied, then if it
+        // is base64, decoded and copied.
         Bytes::of(4 * self.bytes + tree + (8 << 10))
     }
 
-    /// The most that is kept afterwards: texts, files, ids, and an entry for each part of a message.
+    /// The most memory that stays in use after parsing: texts, picture files, token ids, and an
+    /// entry for each part of a message.
     pub fn once_parsed(self) -> Bytes {
         let ids = 8 * limits::VALUES.cap(self.commas);
         Bytes::of(self.bytes + ids + 512 * limits::CONTAINERS.cap(self.containers))
@@ -59,22 +63,22 @@ impl Weight {
 pub(crate) fn parse(body: &[u8]) -> Result<Value, ApiError> {
     let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
     let mut parser = serde_json::Deserializer::from_slice(body);
-    let value = Tally::default().deserialize(&mut parser);
+    let value = LimitedParser::default().deserialize(&mut parser);
     value.and_then(|value| parser.end().map(|()| value)).map_err(|error| {
         let fault = if error.is_data() { "" } else { "is not JSON: " };
         ApiError::bad_request(format!("the body {fault}{error}"))
     })
 }
 
-/// Builds values, and counts them.
+/// A serde visitor that builds a [`Value`], and fails once a limit is passed.
 #[derive(Default)]
-struct Tally {
+struct LimitedParser {
     depth: usize,
     values: usize,
     containers: usize,
 }
 
-impl Tally {
+impl LimitedParser {
     fn descend<E: de::Error>(&mut self) -> Result<(), E> {
         count(&mut self.depth, limits::NESTING)?;
         count(&mut self.containers, limits::CONTAINERS)
@@ -86,7 +90,7 @@ fn count<E: de::Error>(counter: &mut usize, limit: Limit) -> Result<(), E> {
     limit.excess(*counter).map_or(Ok(()), |excess| Err(E::custom(excess)))
 }
 
-impl<'de> DeserializeSeed<'de> for &mut Tally {
+impl<'de> DeserializeSeed<'de> for &mut LimitedParser {
     type Value = Value;
 
     fn deserialize<D: de::Deserializer<'de>>(self, parser: D) -> Result<Value, D::Error> {
@@ -95,7 +99,7 @@ impl<'de> DeserializeSeed<'de> for &mut Tally {
     }
 }
 
-impl<'de> Visitor<'de> for &mut Tally {
+impl<'de> Visitor<'de> for &mut LimitedParser {
     type Value = Value;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

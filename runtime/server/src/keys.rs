@@ -1,4 +1,5 @@
-//! API keys: finding one in a request, and the file that gives each a tenant and a highest priority.
+//! API keys: reading one from a request, and the key file that gives each key a tenant and a
+//! highest priority.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -13,10 +14,11 @@ use parking_lot::RwLock;
 
 use crate::{ApiError, Caller};
 
-/// A shorter key is more likely a column's heading, or a tenant in the wrong column.
+/// The shortest key allowed. A shorter word is more likely a column heading, or a tenant's name in
+/// the wrong column.
 const SHORTEST: usize = 8;
 
-/// The hash of a key. Two are compared in constant time, whatever the keys' lengths.
+/// The hash of an API key. Hashes are compared in constant time, whatever the keys' lengths.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Key(blake3::Hash);
 
@@ -48,8 +50,8 @@ fn wrong_key() -> ApiError {
 
 /// API keys, each with a tenant and a highest priority. Clones share them.
 ///
-/// Each line has a key, its tenant and, unless that is 0, its highest priority, with spaces or tabs
-/// between them. A word that begins with `#` starts a comment.
+/// Each line of the file has a key, its tenant and optionally its highest priority, separated by
+/// spaces or tabs. The priority defaults to 0. A word that begins with `#` starts a comment.
 ///
 /// ```
 /// use laneway_server::{Keys, KeysError, Server};
@@ -62,19 +64,20 @@ fn wrong_key() -> ApiError {
 #[derive(Clone)]
 pub struct Keys(Arc<RwLock<Arc<HashMap<Key, Caller>>>>);
 
-/// Why a list of keys is refused. It quotes nothing of the list, since any word may be a key.
+/// Why a file of keys is invalid. Messages never quote the file, because any word in it may be a
+/// key.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum KeysError {
     /// The file can't be read.
     #[error(transparent)]
     Unreadable(#[from] io::Error),
-    /// A line is wrong.
+    /// One line is invalid.
     #[error("line {line}: {fault}")]
     Line {
-        /// Its number, from 1.
+        /// The line's number, counted from 1.
         line: usize,
-        /// What is wrong with it.
+        /// What is wrong with the line.
         fault: String,
     },
     /// No line has a key, so nobody could be served.
@@ -110,13 +113,14 @@ impl Keys {
         Ok(Self(Arc::new(RwLock::new(Arc::new(callers)))))
     }
 
-    /// The caller whose key `request` carries, or a 401. It is a hook for
+    /// Returns the caller whose key `request` carries, or a 401. Use it as the hook for
     /// [`Server::identify`](crate::Server::identify).
     pub fn identify(&self, request: &Parts) -> Result<Caller, ApiError> {
         self.callers().get(&Key::sent_in(&request.headers)?).cloned().ok_or_else(wrong_key)
     }
 
-    /// Replaces the keys with `new` ones, in every clone. Requests that have begun go on.
+    /// Replaces the keys with those of `new`, in every clone. Requests already in progress
+    /// continue.
     pub fn replace(&self, new: &Self) {
         let callers = new.callers();
         *self.0.write() = callers;
@@ -127,7 +131,7 @@ impl Keys {
     }
 }
 
-/// The key and the caller that one line's words give, or what is wrong with them.
+/// Parses the words of one line into a key and its caller, or says what is wrong with them.
 fn entry(words: &[&str]) -> Result<(Key, Caller), String> {
     // With `KEY, TENANT`, the comma would become part of the key.
     let has_separator = words.iter().any(|word| word.ends_with([',', ';', ':']));

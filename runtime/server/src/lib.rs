@@ -11,7 +11,7 @@
 //! }
 //! ```
 //!
-//! The routes work over any back end. They need a tokio runtime with its timer on.
+//! The routes work over any back end. They need a tokio runtime with its timer enabled.
 
 #![forbid(unsafe_code)]
 
@@ -27,7 +27,7 @@ mod keys;
 mod limits;
 mod logprobs;
 mod metrics;
-mod order;
+mod parse;
 mod reply;
 mod routes;
 mod server;

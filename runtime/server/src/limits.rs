@@ -1,4 +1,4 @@
-//! How much a request may hold. `docs/serving.md` states the same figures.
+//! Limits on the size of a request and its reply. `docs/serving.md` states the same figures.
 
 use std::time::Duration;
 
@@ -6,25 +6,26 @@ use laneway_core::Bytes;
 
 use crate::ApiError;
 
-/// Bytes in a body, unless the host says otherwise. A 100-megapixel JPEG fits, in base64.
+/// The default limit on a body, in bytes. A 100-megapixel JPEG fits, in base64.
 pub(crate) const BODY: usize = 64 << 20;
-/// What each request is charged for its head, its futures and its connection's buffers.
-pub(crate) const EXCHANGE: Bytes = Bytes(80 << 10);
-/// Bytes in a reply that is not streamed, unless the host says otherwise.
+/// The fixed charge for each HTTP request: its headers, its futures and its connection's buffers.
+pub(crate) const PER_REQUEST: Bytes = Bytes(80 << 10);
+/// The default limit on a reply that is not streamed, in bytes.
 pub(crate) const REPLY: usize = 128 << 20;
 /// About how many bytes of a reply one log-probability takes.
 pub(crate) const LOGPROB: usize = 100;
-/// The longest silence within a body.
+/// The longest time that a client may send nothing in the middle of a body.
 pub(crate) const SILENCE: Duration = Duration::from_secs(60);
-/// The bytes that a body must bring each second, on average, once its first [`SILENCE`] is over.
+/// The slowest average upload allowed, in bytes per second, after an initial grace period of
+/// [`SILENCE`].
 pub(crate) const SLOWEST_BODY: usize = 16 << 10;
-/// How long a stalled stream may go unread, unless the host says otherwise.
+/// The default time for which a client may leave its stream's full buffer unread.
 pub(crate) const STALL: Duration = Duration::from_secs(60);
 
 pub(crate) const NESTING: Limit = Limit(64, "levels of nesting");
-/// A prompt of two million token ids fits.
+/// Large enough for a prompt of two million token ids.
 pub(crate) const VALUES: Limit = Limit(2_097_152, "JSON values");
-/// These take far more memory than the two bytes that spell one.
+/// Arrays and objects have their own limit, because `[]` takes far more memory than its two bytes.
 pub(crate) const CONTAINERS: Limit = Limit(131_072, "JSON arrays and objects");
 pub(crate) const MESSAGES: Limit = Limit(16_384, "messages");
 pub(crate) const CHOICES: Limit = Limit(128, "choices");
@@ -32,26 +33,26 @@ pub(crate) const STOPS: Limit = Limit(64, "stop strings");
 pub(crate) const STOP_TOKENS: Limit = Limit(256, "stop tokens");
 pub(crate) const BIASES: Limit = Limit(4_096, "biases");
 pub(crate) const LABELS: Limit = Limit(64, "labels");
-/// For a stop string, a tenant, a label's name or value, and the like.
+/// The limit on a short string, such as a stop string, a tenant, or a label's name or value.
 pub(crate) const SHORT_TEXT: Limit = Limit(1_024, "bytes");
 
-/// The most of something, and what that is called.
+/// A maximum count, and the name of what is counted, for error messages.
 #[derive(Clone, Copy)]
 pub(crate) struct Limit(usize, &'static str);
 
 impl Limit {
-    /// `count`, or the most that is allowed if that is less.
+    /// The smaller of `count` and the limit.
     pub fn cap(self, count: usize) -> usize {
         count.min(self.0)
     }
 
-    /// Why `count` is too many, if it is.
+    /// The end of an error message if `count` is over the limit, and otherwise `None`.
     pub fn excess(self, count: usize) -> Option<String> {
         let Self(most, things) = self;
         (count > most).then(|| format!("is past the limit of {most} {things}"))
     }
 
-    /// Refuses the field `param` if `count` is too many.
+    /// Fails with a 400 that names the field `param` if `count` is over the limit.
     pub fn check(self, param: &str, count: usize) -> Result<(), ApiError> {
         self.excess(count).map_or(Ok(()), |excess| Err(ApiError::field(param, excess)))
     }

@@ -1,4 +1,4 @@
-//! Log-probabilities, in the shape that each route has for them.
+//! Log-probabilities in OpenAI's two formats: one for chats, and one for text completions.
 
 use std::borrow::Cow;
 
@@ -6,8 +6,8 @@ use laneway_core::{Token, TokenId};
 use laneway_text::Tokenizer;
 use serde::{Serialize, Serializer};
 
-/// JSON has no -∞, and OpenAI writes this in its place.
-const NEVER: f32 = -9999.0;
+/// The log-probability of an impossible token. JSON has no -∞, and OpenAI writes this instead.
+const IMPOSSIBLE: f32 = -9999.0;
 
 #[derive(Serialize)]
 #[serde(untagged)]
@@ -38,14 +38,14 @@ struct Entry<'a> {
     bytes: &'a [u8],
 }
 
-/// An object from tokens to log-probabilities, likeliest first.
+/// Serialises as a JSON object from token text to log-probability, likeliest first.
 pub(crate) struct ByName<'a>(Vec<Entry<'a>>);
 
-/// How many characters an answer's tokens have begun so far.
+/// Tracks `text_offset`: the number of characters that an answer's tokens have begun so far.
 #[derive(Clone, Default)]
 pub(crate) struct Offset {
     characters: usize,
-    /// The last bytes, enough to hold a character that is not yet whole.
+    /// The last three bytes, which are enough to hold an incomplete character.
     tail: Vec<u8>,
 }
 
@@ -58,7 +58,8 @@ impl<'a> Logprobs<'a> {
         Self::Chat { content: tokens.iter().map(chosen).collect(), refusal: () }
     }
 
-    /// `offset` stands at the start of these tokens, and is moved past them.
+    /// The format of `/v1/completions`. `offset` must be at the start of `answer`, and is advanced
+    /// past it.
     pub fn text(tokenizer: &'a Tokenizer, answer: &[Token], offset: &mut Offset) -> Self {
         let (mut tokens, mut token_logprobs) = (Vec::new(), Vec::new());
         let (mut top_logprobs, mut text_offset) = (Vec::new(), Vec::new());
@@ -82,7 +83,8 @@ fn alternatives<'a>(tokenizer: &'a Tokenizer, token: &Token) -> Vec<Entry<'a>> {
 }
 
 impl Offset {
-    /// Bytes that are not UTF-8 count as the U+FFFDs that stand for them in the text.
+    /// Advances past `bytes`. Invalid UTF-8 counts as the U+FFFD characters that replace it in the
+    /// text.
     fn pass(&mut self, bytes: &[u8]) {
         let count = |bytes: &[u8]| String::from_utf8_lossy(bytes).chars().count();
         let before = count(&self.tail);
@@ -93,7 +95,8 @@ impl Offset {
 }
 
 impl<'a> Entry<'a> {
-    /// Tokens with no text of their own still get names that tell them apart.
+    /// A token that is special, or is not valid UTF-8 by itself, is named by its id or its bytes,
+    /// so that different tokens get different names.
     fn new(tokenizer: &'a Tokenizer, id: TokenId, logprob: f32) -> Self {
         let bytes = tokenizer.bytes(id);
         let token = match str::from_utf8(bytes) {
@@ -101,12 +104,12 @@ impl<'a> Entry<'a> {
             Ok(text) => text.into(),
             Err(_) => format!("bytes:{}", bytes.escape_ascii()).into(),
         };
-        Self { token, logprob: logprob.max(NEVER), bytes }
+        Self { token, logprob: logprob.max(IMPOSSIBLE), bytes }
     }
 }
 
 impl Serialize for ByName<'_> {
-    /// Where two tokens are spelt alike, the likelier stands.
+    /// If two tokens have the same text, only the likelier is written, since keys must be unique.
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let is_first = |&(at, entry): &(usize, &Entry<'_>)| {
             self.0[..at].iter().all(|earlier| earlier.token != entry.token)

@@ -1,4 +1,4 @@
-//! What `/metrics` says, in Prometheus's text format.
+//! The contents of `/metrics`, in Prometheus's text format.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -15,13 +15,13 @@ const SECONDS: [f64; 17] = [
     100.0, 250.0,
 ];
 
-/// How many samples may wait to be sorted into buckets.
+/// How many histogram samples may accumulate before they are sorted into buckets.
 const UNSORTED: u32 = 1024;
 
 /// A `metrics` recorder that a [`Server`](crate::Server) shows at `/metrics`. Clones share it.
 ///
-/// Give it to the engine's builder, or make it the global recorder before the engine is built. It
-/// needs no task for upkeep, and stays small if nobody scrapes it.
+/// Pass it to the engine's builder, or install it as the global recorder before the engine is
+/// built. It needs no background task, and its memory stays bounded even if nobody scrapes it.
 #[derive(Clone, Debug)]
 pub struct Metrics(Arc<Shared>);
 
@@ -74,17 +74,18 @@ impl Recorder for Metrics {
 
     fn register_histogram(&self, key: &Key, metadata: &Metadata<'_>) -> Histogram {
         let histogram = self.0.recorder.register_histogram(key, metadata);
-        Histogram::from_arc(Arc::new(Tidy { histogram, metrics: self.clone() }))
+        Histogram::from_arc(Arc::new(UpkeepHistogram { histogram, metrics: self.clone() }))
     }
 }
 
-/// The exporter keeps every sample until it is scraped or told to tidy up. This tells it.
-struct Tidy {
+/// A histogram that runs the exporter's upkeep every [`UNSORTED`] samples. The exporter would
+/// otherwise keep every sample until the next scrape.
+struct UpkeepHistogram {
     histogram: Histogram,
     metrics: Metrics,
 }
 
-impl HistogramFn for Tidy {
+impl HistogramFn for UpkeepHistogram {
     fn record(&self, value: f64) {
         self.histogram.record(value);
         let Shared { recorder, samples } = &*self.metrics.0;
@@ -94,8 +95,8 @@ impl HistogramFn for Tidy {
     }
 }
 
-/// The gauges that the Kubernetes inference gateway and llm-d route by, under vLLM's names, which
-/// are the ones that they look for by default.
+/// Renders the load gauges that the Kubernetes inference gateway and llm-d route by. They have
+/// vLLM's names, which those routers look for by default.
 pub(crate) fn load_gauges(model: &str, report: &Report) -> String {
     let model = model.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n");
     let gauges = [

@@ -1,4 +1,4 @@
-//! Writing answers as OpenAI does: in one object, or as server-sent events.
+//! Writes answers in OpenAI's formats: as one JSON object, or as server-sent events.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,9 +15,9 @@ use laneway_text::{Pool, Tokenizer};
 use serde::Serialize;
 use tokio::time::timeout;
 
-use crate::choices::{Choices, Piece};
+use crate::choices::{ChoiceDelta, Choices};
 use crate::logprobs::{Logprobs, Offset};
-use crate::order::{Api, Format};
+use crate::parse::{Api, Format};
 use crate::{ApiError, Server, limits};
 
 /// The reply to one HTTP request.
@@ -28,15 +28,16 @@ pub(crate) struct Reply {
     tokenizer: Tokenizer,
     format: Format,
     usage: Usage,
-    /// For each prompt, the least that any choice found cached. The others may have taken the
-    /// pages that this one read.
+    /// For each prompt, the fewest cached tokens that any of its choices had. That is the true
+    /// cache hit, since the other choices may have reused pages that this request itself filled.
     cached: BTreeMap<usize, Tokens>,
-    drafts: Vec<Draft>,
-    /// Pays for the exchange until the last byte of the reply has been taken.
+    pending: Vec<Pending>,
+    /// The request's charge against the memory budget, held until the reply's last byte is sent.
     charge: Charge,
 }
 
-/// A reply's JSON, which stays charged for until the connection has sent it.
+/// A reply's JSON, together with the charge for its memory, which is released when the connection
+/// has sent it.
 struct Unsent {
     json: Vec<u8>,
     _charge: Charge,
@@ -48,13 +49,13 @@ impl AsRef<[u8]> for Unsent {
     }
 }
 
-/// What one choice has that is not yet written.
+/// The output of one choice that has not been written to the reply yet.
 #[derive(Clone, Default)]
-struct Draft {
+struct Pending {
     text: String,
     tokens: Vec<Token>,
     finish: Option<Finish>,
-    /// Whether some of the choice has been written.
+    /// Whether any of this choice has been written. Only its first delta has a `role`.
     has_begun: bool,
     offset: Offset,
 }
@@ -124,13 +125,13 @@ impl Reply {
             format,
             usage: Usage::default(),
             cached: BTreeMap::new(),
-            drafts: Vec::new(),
+            pending: Vec::new(),
             charge,
         }
     }
 
     pub async fn send(mut self, choices: Choices, server: &Server) -> Result<Response, ApiError> {
-        self.drafts.resize(choices.count, Draft::default());
+        self.pending.resize(choices.count, Pending::default());
         self.usage.prompt_tokens = choices.prompt_tokens;
         self.usage.total_tokens = choices.prompt_tokens;
         match self.format.stream {
@@ -141,55 +142,63 @@ impl Reply {
 
     async fn whole(mut self, mut choices: Choices, limit: usize) -> Result<Response, ApiError> {
         let (mut size, base) = (0, self.charge.bytes());
-        while let Some(piece) = choices.pieces.try_next().await? {
-            let token = piece.token.as_ref().filter(|_| self.format.logprobs);
-            size += piece.text.len() + token.map_or(0, |it| (1 + it.top.len()) * limits::LOGPROB);
+        while let Some(delta) = choices.deltas.try_next().await? {
+            let token = delta.token.as_ref().filter(|_| self.format.logprobs);
+            size += delta.text.len() + token.map_or(0, |it| (1 + it.top.len()) * limits::LOGPROB);
             if size > limit {
                 let fault = format!(
                     "must be true for a reply of over {limit} bytes: set it, or ask for less"
                 );
                 return Err(ApiError::field("stream", fault).code("reply_too_large"));
             }
-            // It is held as tokens, then also as entries, and then also as JSON.
+            // Charge a multiple of the size, because the reply is held as tokens, as
+            // log-probability entries and as JSON at the same time.
             self.charge.grow_to(base + Bytes::of((4 * size).next_multiple_of(4 << 10)))?;
-            self.add(piece);
+            self.add(delta);
         }
-        // With log-probabilities it can run to many megabytes.
+        // Serialise on another thread, because with log-probabilities a reply can be many
+        // megabytes.
         let write = Pool::for_text(size).run(move |_| {
-            let mut json = serde_json::to_vec(&self.write(0..choices.count, true))?;
+            let mut json = serde_json::to_vec(&self.write(0..choices.count, true))
+                .map_err(ApiError::internal)?;
             json.shrink_to_fit();
             self.charge.shrink_to(base + Bytes::of(json.len()));
-            Ok::<_, serde_json::Error>(Unsent { json, _charge: self.charge })
+            Ok::<_, ApiError>(Unsent { json, _charge: self.charge })
         });
-        let json = Shared::from_owner(write.await.map_err(ApiError::internal)?);
+        let json = Shared::from_owner(write.await?);
         Ok(([(CONTENT_TYPE, "application/json")], json).into_response())
     }
 
-    /// It is never silent for longer than `keep_alive`.
+    /// Replies with server-sent events. A comment is sent whenever `keep_alive` passes with no
+    /// event.
     async fn stream(self, choices: Choices, keep_alive: Duration) -> Result<Response, ApiError> {
-        // The status waits for the first token, so that a policy's refusal can still be a 429.
-        let mut pieces = choices.pieces;
-        let first = timeout(keep_alive, pieces.try_next()).await.unwrap_or(Ok(None))?;
-        let pieces = stream::iter(first.map(Ok)).chain(pieces);
+        // Delay the HTTP status until the first token, so that a policy's refusal can still be a
+        // 429.
+        let mut deltas = choices.deltas;
+        let first = timeout(keep_alive, deltas.try_next()).await.unwrap_or(Ok(None))?;
+        let deltas = stream::iter(first.map(Ok)).chain(deltas);
 
-        let events = stream::unfold(Some((self, pieces)), async |state| {
-            let (mut reply, mut pieces) = state?;
-            let piece = pieces.next().await;
-            let goes_on = matches!(piece, Some(Ok(_)));
-            Some((reply.event(piece)?, goes_on.then_some((reply, pieces))))
+        let events = stream::unfold(Some((self, deltas)), async |state| {
+            let (mut reply, mut deltas) = state?;
+            let delta = deltas.next().await;
+            let goes_on = matches!(delta, Some(Ok(_)));
+            Some((reply.event(delta)?, goes_on.then_some((reply, deltas))))
         });
         let events = events.chain(stream::iter([Ok(Event::default().data("[DONE]"))]));
         let events = Sse::new(events).keep_alive(KeepAlive::new().interval(keep_alive));
-        // Otherwise nginx holds events back until its buffer is full.
+        // Without this header, nginx holds events back until its buffer is full.
         Ok(([("x-accel-buffering", "no")], events).into_response())
     }
 
-    fn event(&mut self, piece: Option<Result<Piece, Error>>) -> Option<Result<Event, axum::Error>> {
+    fn event(
+        &mut self,
+        delta: Option<Result<ChoiceDelta, Error>>,
+    ) -> Option<Result<Event, axum::Error>> {
         let event = Event::default();
-        match piece {
-            Some(Ok(piece)) => {
-                let index = piece.index;
-                self.add(piece);
+        match delta {
+            Some(Ok(delta)) => {
+                let index = delta.index;
+                self.add(delta);
                 Some(event.json_data(self.write(index..index + 1, self.format.running_usage)))
             }
             Some(Err(error)) => Some(event.json_data(ApiError::from(error).to_json())),
@@ -197,8 +206,8 @@ impl Reply {
         }
     }
 
-    fn add(&mut self, Piece { index, text, token, finish, prompt, cached }: Piece) {
-        let (usage, draft) = (&mut self.usage, &mut self.drafts[index]);
+    fn add(&mut self, ChoiceDelta { index, text, token, finish, prompt, cached }: ChoiceDelta) {
+        let (usage, pending) = (&mut self.usage, &mut self.pending[index]);
         usage.completion_tokens += u64::from(token.is_some());
         usage.total_tokens = usage.prompt_tokens + usage.completion_tokens;
         let before = self.cached.get(&prompt).copied();
@@ -206,27 +215,29 @@ impl Reply {
         self.cached.insert(prompt, least);
         usage.prompt_tokens_details.cached_tokens += u64::from(least.0);
         usage.prompt_tokens_details.cached_tokens -= u64::from(before.unwrap_or_default().0);
-        draft.text += &text;
-        draft.tokens.extend(token.filter(|_| self.format.logprobs));
-        draft.finish = finish;
+        pending.text += &text;
+        pending.tokens.extend(token.filter(|_| self.format.logprobs));
+        pending.finish = finish;
     }
 
-    /// Empties the drafts of these choices into an object.
+    /// Takes the pending output of `choices`, and builds the completion object for it.
     fn write(&mut self, choices: std::ops::Range<usize>, has_usage: bool) -> Completion<'_> {
-        let Self { id, created, model, tokenizer, format, usage, drafts, .. } = self;
+        let Self { id, created, model, tokenizer, format, usage, pending, .. } = self;
         let object = match (format.api, format.stream) {
             (Api::Text, _) => "text_completion",
             (Api::Chat, false) => "chat.completion",
             (Api::Chat, true) => "chat.completion.chunk",
         };
-        let choices = choices.map(|index| drafts[index].write(index, *format, tokenizer)).collect();
-        // A stream that will end with the usage has `null` for it until then.
+        let choices =
+            choices.map(|index| pending[index].write(index, *format, tokenizer)).collect();
+        // If usage will come in a last event, OpenAI's format has `"usage": null` in the earlier
+        // ones.
         let usage = (has_usage || format.last_usage).then_some(has_usage.then_some(*usage));
         Completion { id, object, created: *created, model, choices, usage }
     }
 }
 
-impl Draft {
+impl Pending {
     fn write<'a>(&mut self, index: usize, format: Format, tokenizer: &'a Tokenizer) -> Choice<'a> {
         let (content, tokens) = (std::mem::take(&mut self.text), std::mem::take(&mut self.tokens));
         let (role, has_begun) = ("assistant", std::mem::replace(&mut self.has_begun, true));

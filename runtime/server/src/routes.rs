@@ -1,4 +1,4 @@
-//! What each route does.
+//! The HTTP handlers.
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use laneway_engine::Health;
 use serde_json::{Value, json};
 
 use crate::metrics::load_gauges;
-use crate::order::Api;
+use crate::parse::Api;
 use crate::{ApiError, Server, body, intake};
 
 type Shared = State<Arc<Server>>;
@@ -32,38 +32,42 @@ pub(crate) fn router() -> Router<Arc<Server>> {
         })
 }
 
-/// If the client goes away, this future or the response's body is dropped, and the answers with it.
+/// Handles both completion routes. If the client disconnects, this future or the response's body is
+/// dropped, which cancels the engine's requests.
 async fn answer(api: Api, State(server): Shared, request: Request) -> Result<Response, ApiError> {
     let (head, body) = request.into_parts();
-    let caller = match server.admit(&head).and_then(|it| check_health(&server).map(|()| it)) {
+    let caller = match server.authorize(&head).and_then(|it| check_health(&server).map(|()| it)) {
         Ok(caller) => caller,
         Err(error) => {
             body::discard(&head.headers, body);
             return Err(error);
         }
     };
-    let (reply, choices) = intake::take_in(&server, api, caller, &head.headers, body).await?;
+    let (reply, choices) = intake::submit(&server, api, caller, &head.headers, body).await?;
     reply.send(choices, &server).await
 }
 
 async fn models(State(server): Shared, head: Parts) -> Result<Json<Value>, ApiError> {
-    server.admit(&head).map(|_| Json(json!({"object": "list", "data": [card(&server)]})))
+    server
+        .authorize(&head)
+        .map(|_| Json(json!({"object": "list", "data": [model_object(&server)]})))
 }
 
-/// A host that nests us may have parameters of its own in the path. Ours is the last.
+/// Describes one model. Its name is the last path parameter, because a host app that nests this
+/// router may have parameters of its own before it.
 async fn model(
     State(server): Shared,
     head: Parts,
     path: Result<Path<Vec<String>>, PathRejection>,
 ) -> Result<Json<Value>, ApiError> {
     let name = path.map_err(ApiError::bad_request)?.0.pop().unwrap_or_default();
-    server.admit(&head).and_then(|_| match name == *server.model {
-        true => Ok(Json(card(&server))),
+    server.authorize(&head).and_then(|_| match name == *server.model {
+        true => Ok(Json(model_object(&server))),
         false => Err(ApiError::no_model(&name, &server.model)),
     })
 }
 
-fn card(server: &Server) -> Value {
+fn model_object(server: &Server) -> Value {
     let capabilities = server.engine.engine().capabilities();
     json!({
         "id": &*server.model,

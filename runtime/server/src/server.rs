@@ -1,4 +1,4 @@
-//! The routes' settings.
+//! [`Server`], the builder that configures the routes.
 
 use std::fmt;
 use std::sync::Arc;
@@ -36,7 +36,8 @@ pub struct Server {
 }
 
 impl Server {
-    /// Serves `engine` under the name `model`, to anyone. You poll the engine's driver.
+    /// Serves `engine` under the name `model`, with no authentication. You must poll the engine's
+    /// driver yourself.
     pub fn new(engine: TextEngine, model: impl Into<Arc<str>>) -> Self {
         Self {
             engine,
@@ -52,16 +53,18 @@ impl Server {
         }
     }
 
-    /// Asks for `Authorization: Bearer KEY` on the `/v1` routes. Whoever has it chooses their own
-    /// tenant and priority. [`Keys`](crate::Keys) gives each caller a key with fixed terms.
+    /// Requires `Authorization: Bearer KEY` on the `/v1` routes. Anyone with this key chooses their
+    /// own tenant and priority. To fix those for each caller, use [`Keys`](crate::Keys).
     pub fn api_key(self, key: impl Into<String>) -> Self {
         Self { api_key: Some(Key::new(key.into().as_bytes())), ..self }
     }
 
-    /// Has `hook` turn each caller of a `/v1` route away, or say how it is to be scheduled.
+    /// Sets a hook that rejects each caller of a `/v1` route, or says how its requests are
+    /// scheduled.
     ///
-    /// It runs after the key is checked and before the body is read, and must not block. If your
-    /// authentication awaits something, do that in a layer, and read its extension here.
+    /// The hook runs after the API key is checked and before the body is read, and must not block.
+    /// If your authentication is async, do it in a tower layer, and have the hook read the
+    /// extension that the layer inserts.
     ///
     /// ```
     /// use laneway_server::{ApiError, Caller, Server};
@@ -86,43 +89,48 @@ impl Server {
         Self { identify: Box::new(hook), ..self }
     }
 
-    /// Shows these at `/metrics`, beside the three gauges of load that are always there.
+    /// Adds the contents of `metrics` to `/metrics`, which otherwise has only three load gauges.
     pub fn metrics(self, metrics: Metrics) -> Self {
         Self { metrics: Some(metrics), ..self }
     }
 
-    /// Sets the largest body. The default is 64 MiB. axum's `DefaultBodyLimit` does not apply.
+    /// Sets the largest request body, in bytes. The default is 64 MiB. axum's `DefaultBodyLimit`
+    /// does not apply.
     pub fn body_limit(self, bytes: usize) -> Self {
         Self { body_limit: bytes, ..self }
     }
 
-    /// Sets how long a stream that has stalled may go unread before it fails, and frees its place in
-    /// the queue. The default is 60 s.
+    /// Sets how long a client may leave a stream's full buffer unread. After that the request
+    /// fails, which frees its place in the queue. The default is 60 s.
     pub fn stall_timeout(self, timeout: Duration) -> Self {
         Self { stall_timeout: timeout, ..self }
     }
 
-    /// Sets the largest reply that is not streamed, and so is held in memory. The default is 128 MiB.
+    /// Sets the largest reply that is not streamed, and so must be held in memory. The default is
+    /// 128 MiB.
     ///
-    /// Its text counts, and 100 bytes for each log-probability. A request that passes it gets a 400.
+    /// A reply's size is its text plus 100 bytes per log-probability. A request whose reply grows
+    /// past the limit gets a 400.
     pub fn reply_limit(self, bytes: usize) -> Self {
         Self { reply_limit: bytes, ..self }
     }
 
-    /// Sets the longest silence on a stream, after which it gets a comment. The default is 15 s.
+    /// Sets how long a streamed reply may be silent before a keep-alive comment is sent. The
+    /// default is 15 s.
     ///
-    /// A stream's status waits this long for the first token. A later error comes as an event.
+    /// The HTTP status also waits up to this long for the first token. An error after that is sent
+    /// as an event.
     pub fn keep_alive(self, interval: Duration) -> Self {
         let day = Duration::from_secs(24 * 60 * 60);
         Self { keep_alive: interval.clamp(Duration::from_millis(1), day), ..self }
     }
 
-    /// The routes, to serve as they are, or to `merge` or `nest` in your app.
+    /// Builds the router, to serve as it is or to `merge` or `nest` in your app.
     pub fn router<S: Clone + Send + Sync + 'static>(self) -> Router<S> {
         routes::router().with_state(Arc::new(self))
     }
 
-    pub(crate) fn admit(&self, request: &Parts) -> Result<Caller, ApiError> {
+    pub(crate) fn authorize(&self, request: &Parts) -> Result<Caller, ApiError> {
         cross_site::refuse(request)?;
         if let Some(key) = self.api_key {
             key.check(&request.headers)?;

@@ -1,11 +1,13 @@
-//! Half a surrogate pair in a JSON string, which JavaScript writes when it cuts an emoji in two.
+//! Repairs lone UTF-16 surrogates in JSON strings, which JavaScript writes when it cuts an emoji in
+//! two.
 //!
-//! JSON's grammar allows one, but a Rust string can't hold it, and `serde_json` has no lossy mode.
+//! JSON's grammar allows a lone surrogate, but a Rust string can't hold one, and `serde_json` has
+//! no lossy mode.
 
 const ESCAPE: usize = r"\ud83d".len();
 
-/// Turns each escape of a lone surrogate into that of U+FFFD, as a browser's `TextEncoder` would.
-/// The length stays the same, and so do the positions in the parser's errors.
+/// Replaces each escaped lone surrogate with `\ufffd`, as a browser's `TextEncoder` would. The
+/// length doesn't change, so the positions in parse errors stay right.
 pub(crate) fn replace_lone(json: &mut [u8]) {
     let mut at = 0;
     while let Some(offset) = json.get(at..).and_then(|rest| memchr::memchr(b'\\', rest)) {
@@ -19,7 +21,7 @@ pub(crate) fn replace_lone(json: &mut [u8]) {
             Some(0xd800..=0xdfff) => json[at..at + ESCAPE].copy_from_slice(br"\ufffd"),
             _ => {}
         }
-        // The escaped character may itself be a backslash.
+        // Skip the escaped character too, since it may itself be a backslash.
         at += 2;
     }
 }

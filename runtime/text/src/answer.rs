@@ -9,45 +9,45 @@ use laneway_core::{Finish, Request, RequestId, Token, TokenId, Tokens};
 use laneway_engine::{Decode, Error, Progress, Read};
 
 use crate::Tokenizer;
-use crate::transcript::Transcript;
-use crate::turn::Opening;
+use crate::buffer::TextBuffer;
+use crate::separator::Separator;
 
-/// The next part of an answer.
+/// What one token adds to an [`Answer`].
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Delta {
-    /// Whole characters that follow those already sent. It is empty when the token is a special
-    /// one, part of a character, or perhaps the start of a stop string.
+    /// The new text, in whole characters. It is empty if the token is a special token, is only part
+    /// of a character, or is held back because it might begin a stop string.
     pub text: String,
-    /// The token that came. Only a last delta, which releases text that was held back, has none.
+    /// The generated token. `None` only in a final delta that releases text that was held back.
     pub token: Option<Token>,
 }
 
-/// A stream of one [`Delta`] for each token. Dropping it cancels the request.
+/// A model's answer, as a stream of one [`Delta`] per token. Dropping it cancels the request.
 #[must_use = "dropping an answer cancels its request"]
 pub struct Answer {
     id: RequestId,
     prompt: Tokens,
     cached: Tokens,
     state: State,
-    wording: Wording,
-    /// How many more tokens may come before a stop string counts.
-    unstoppable: Tokens,
-    transcript: Transcript,
+    detokenizer: Detokenizer,
+    /// How many more tokens must be generated before a stop string can end the answer.
+    stops_ignored_for: Tokens,
+    buffer: TextBuffer,
 }
 
-/// How one request's tokens become text.
-pub(crate) struct Wording {
+/// The state needed to turn one request's tokens into text.
+pub(crate) struct Detokenizer {
     tokenizer: Tokenizer,
     stop_tokens: Vec<TokenId>,
-    opening: Opening,
+    separator: Separator,
 }
 
-impl Wording {
+impl Detokenizer {
     pub fn of(request: &Request, tokenizer: &Tokenizer) -> Self {
-        let (stop_tokens, opening) =
-            (request.stop_tokens.clone(), tokenizer.opening(request.is_chat));
-        Self { tokenizer: tokenizer.clone(), stop_tokens, opening }
+        let (stop_tokens, separator) =
+            (request.stop_tokens.clone(), tokenizer.separator(request.is_chat));
+        Self { tokenizer: tokenizer.clone(), stop_tokens, separator }
     }
 }
 
@@ -55,48 +55,49 @@ enum State {
     Reading(Read),
     Decoding(Decode),
     Finished(Option<Finish>),
-    /// The error waits here while held-back text goes out ahead of it.
+    /// The request failed. The error is kept here until any held-back text has been yielded.
     Failed(Option<Error>),
 }
 
 impl Answer {
-    pub(crate) fn new(read: Read, wording: Wording) -> Self {
+    pub(crate) fn new(read: Read, detokenizer: Detokenizer) -> Self {
         let (id, prompt, cached) = (read.id(), read.progress().prompt, Tokens::ZERO);
-        let (state, unstoppable, transcript) =
-            (State::Reading(read), Tokens::ZERO, Transcript::default());
-        Self { id, prompt, cached, state, wording, unstoppable, transcript }
+        let (state, stops_ignored_for, buffer) =
+            (State::Reading(read), Tokens::ZERO, TextBuffer::default());
+        Self { id, prompt, cached, state, detokenizer, stops_ignored_for, buffer }
     }
 
-    /// Ends the answer just before the first of `stops` that it contains, wherever the tokens are
-    /// cut. Empty ones are ignored. One that spells a special token also matches that token.
+    /// Ends the answer just before the first occurrence of any of `stops`, even one that spans
+    /// several tokens. Empty strings are ignored. A stop string that spells a special token also
+    /// matches that token.
     pub fn stop_at(mut self, stops: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        stops.into_iter().for_each(|stop| self.transcript.stop_at(stop.into()));
+        stops.into_iter().for_each(|stop| self.buffer.stop_at(stop.into()));
         self
     }
 
-    /// Takes a stop string for ordinary text if it ends within the next `tokens` tokens. It has no
-    /// effect on the request's stop tokens, which a sampling hook can rule out.
+    /// Ignores any stop string that ends within the next `tokens` tokens, to give the answer a
+    /// minimum length. Stop tokens still end the answer: ban those with a sampling hook.
     pub fn ignore_stops_for(mut self, tokens: Tokens) -> Self {
-        self.unstoppable = tokens;
+        self.stops_ignored_for = tokens;
         self
     }
 
-    /// The request's name in spans and events.
+    /// The id that identifies this request in tracing spans and scheduler events.
     pub fn id(&self) -> RequestId {
         self.id
     }
 
-    /// The prompt's length, pictures' rows included.
+    /// The prompt's length in tokens, including the positions that pictures take.
     pub fn prompt_tokens(&self) -> Tokens {
         self.prompt
     }
 
-    /// How much of the prompt the prefix cache supplied. It is zero until the first delta.
+    /// How many of the prompt's tokens the prefix cache supplied. Zero until the first delta.
     pub fn cached_tokens(&self) -> Tokens {
         self.cached
     }
 
-    /// How far the prompt is read, until the first delta.
+    /// How much of the prompt has been read (prefilled). `None` once the first delta has come.
     pub fn progress(&self) -> Option<Progress> {
         match &self.state {
             State::Reading(read) => Some(read.progress()),
@@ -104,10 +105,10 @@ impl Answer {
         }
     }
 
-    /// Why the answer is complete, once the stream has ended without an error.
+    /// Why the answer ended. `None` while it is running, and if it failed.
     pub fn finish(&self) -> Option<Finish> {
         match self.state {
-            State::Finished(_) if self.transcript.is_stopped() => Some(Finish::Stop),
+            State::Finished(_) if self.buffer.is_stopped() => Some(Finish::Stop),
             State::Finished(finish) => finish,
             _ => None,
         }
@@ -122,16 +123,16 @@ impl Answer {
         Ok(text)
     }
 
-    fn take_in(&mut self, token: Token) -> Delta {
-        self.transcript.ignore_stops(self.unstoppable > Tokens::ZERO);
-        self.unstoppable -= Tokens(1);
-        let Wording { tokenizer, stop_tokens, opening } = &mut self.wording;
-        let text = match tokenizer.special_spelling(token.id) {
-            Some(spelling) => self.transcript.push_special(&spelling),
+    fn detokenize(&mut self, token: Token) -> Delta {
+        self.buffer.ignore_stops(self.stops_ignored_for > Tokens::ZERO);
+        self.stops_ignored_for -= Tokens(1);
+        let Detokenizer { tokenizer, stop_tokens, separator } = &mut self.detokenizer;
+        let text = match tokenizer.special_name(token.id) {
+            Some(spelling) => self.buffer.push_special(&spelling),
             None if stop_tokens.contains(&token.id) => String::new(),
-            None => self.transcript.push(opening.skip(tokenizer.bytes(token.id))),
+            None => self.buffer.push(separator.skip(tokenizer.bytes(token.id))),
         };
-        if self.transcript.is_stopped()
+        if self.buffer.is_stopped()
             && let State::Decoding(mut decode) =
                 mem::replace(&mut self.state, State::Finished(None))
         {
@@ -156,14 +157,14 @@ impl Stream for Answer {
                     Err(error) => State::Failed(Some(error)),
                 },
                 State::Decoding(decode) => match ready!(decode.poll_next_unpin(cx)) {
-                    Some(Ok(token)) => return Poll::Ready(Some(Ok(this.take_in(token)))),
+                    Some(Ok(token)) => return Poll::Ready(Some(Ok(this.detokenize(token)))),
                     Some(Err(error)) => State::Failed(Some(error)),
                     None => State::Finished(decode.finish()),
                 },
                 State::Finished(_) | State::Failed(_) => break,
             };
         }
-        let text = this.transcript.finish();
+        let text = this.buffer.finish();
         Poll::Ready(match &mut this.state {
             _ if !text.is_empty() => Some(Ok(Delta { text, token: None })),
             State::Failed(error) => error.take().map(Err),

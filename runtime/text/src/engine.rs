@@ -6,17 +6,18 @@ use futures::FutureExt;
 use laneway_core::{Request, Sampling, TokenId};
 use laneway_engine::{Arrival, Engine, Error, Place};
 
-use crate::answer::Wording;
-use crate::prompt::{Maker, Run};
+use crate::answer::Detokenizer;
+use crate::prompt::{PromptBuilder, Run};
 use crate::{Answer, Message, TextError, Tokenizer};
 
 /// An [`Engine`] with its model's [`Tokenizer`]. Clones share both.
 ///
-/// Asking takes two calls. [`chat`](Self::chat), [`complete`](Self::complete) or
-/// [`ids`](Self::ids) makes a [`Request`], on which you set whatever else you need, and
-/// [`submit`](Self::submit) starts it. Only the first computes, for a time that grows with the
-/// prompt. [`chat_async`](Self::chat_async) and [`complete_async`](Self::complete_async) do that
-/// off your executor's threads.
+/// A request takes two calls. [`chat`](Self::chat), [`complete`](Self::complete) or
+/// [`ids`](Self::ids) builds a [`Request`], on which you can set further options, and
+/// [`submit`](Self::submit) starts it. The first call tokenises on the calling thread, for a time
+/// that grows with the prompt. [`chat_async`](Self::chat_async) and
+/// [`complete_async`](Self::complete_async) tokenise on other threads, so they don't block your
+/// executor.
 ///
 /// ```
 /// use futures::StreamExt;
@@ -41,13 +42,13 @@ pub struct TextEngine {
 }
 
 impl TextEngine {
-    /// Joins an engine to its model's tokenizer. Answers end at the tokenizer's end token.
+    /// Pairs an engine with its model's tokenizer. Answers stop at the tokenizer's end token.
     pub fn new(engine: Engine, tokenizer: Tokenizer) -> Self {
         let stop_tokens = tokenizer.end_token().into_iter().collect();
         Self { engine, tokenizer, stop_tokens, sampling: None }
     }
 
-    /// Ends answers at these tokens too.
+    /// Adds tokens at which answers stop, besides the tokenizer's end token.
     #[must_use]
     pub fn with_stop_tokens(mut self, tokens: &[TokenId]) -> Self {
         let new = tokens.iter().filter(|token| !self.stop_tokens.contains(token));
@@ -55,58 +56,61 @@ impl TextEngine {
         self
     }
 
-    /// Sets the sampling that its requests start with. With `None` they are greedy.
+    /// Sets the default sampling of the requests that this engine builds. `None` means greedy.
     #[must_use]
     pub fn with_sampling(self, sampling: impl Into<Option<Sampling>>) -> Self {
         Self { sampling: sampling.into(), ..self }
     }
 
-    /// Sets whether its prompts get the tokenizer's start token and the like. Call it on a clone to
-    /// set this for one prompt. See [`Tokenizer::add_special_tokens`].
+    /// Sets whether prompts get the tokenizer's special tokens, such as the start token. To set
+    /// this for one prompt only, call it on a clone. See [`Tokenizer::add_special_tokens`].
     #[must_use]
     pub fn add_special_tokens(self, add: bool) -> Self {
         Self { tokenizer: self.tokenizer.add_special_tokens(add), ..self }
     }
 
-    /// The sampling that its requests start with, which is the model's own if it recommends any.
+    /// The default sampling of the requests that this engine builds. For a loaded model it is what
+    /// the model's files recommend, if anything.
     pub fn sampling(&self) -> Option<&Sampling> {
         self.sampling.as_ref()
     }
 
-    /// A request for the assistant's next turn. See [`Tokenizer::encode_chat`].
+    /// Builds a request for the assistant's next turn. See [`Tokenizer::encode_chat`].
     ///
-    /// The work is charged to the engine's [memory for requests], and fails at once if that has no
-    /// room. Decoded pictures stay charged until the request and all its clones are gone.
+    /// Tokenising and decoding pictures are charged to the engine's [memory for requests], and the
+    /// call fails at once if too little is free. Decoded pictures stay charged until the request
+    /// and all its clones are dropped.
     ///
     /// [memory for requests]: laneway_engine::Builder::request_memory
     pub fn chat(&self, messages: &[Message]) -> Result<Request, TextError> {
         at_once(self.make_chat(&self.engine.arrive(), Run::Here, messages.to_vec()))
     }
 
-    /// A request to continue `text`, with no chat template. See [`Tokenizer::encode`].
+    /// Builds a request to continue `text`, with no chat template. See [`Tokenizer::encode`].
     pub fn complete(&self, text: &str) -> Result<Request, TextError> {
         at_once(self.make_completion(&self.engine.arrive(), Run::Here, text.to_owned()))
     }
 
-    /// Is [`chat`](Self::chat), but waits for memory, and works on another thread. It needs no
-    /// particular executor. Dropping it stops the work. The time that it takes is noted in the
-    /// request's `waited`, and so counts against its timeout.
+    /// The async form of [`chat`](Self::chat). It waits for memory instead of failing, and works on
+    /// another thread, under any executor. Dropping the future stops the work. The time taken is
+    /// recorded in the request's `waited`, and so counts against its timeout.
     pub async fn chat_async(
         &self,
         messages: impl Into<Vec<Message>>,
     ) -> Result<Request, TextError> {
         let arrival = self.engine.arrive();
-        self.chat_for(&arrival, messages).await.map(|request| made_late(request, &arrival))
+        self.chat_for(&arrival, messages).await.map(|request| with_time_waited(request, &arrival))
     }
 
-    /// Is [`complete`](Self::complete), likewise.
+    /// The async form of [`complete`](Self::complete). It waits for memory instead of failing, and
+    /// tokenises on another thread, as [`chat_async`](Self::chat_async) does.
     pub async fn complete_async(&self, text: impl Into<String>) -> Result<Request, TextError> {
         let arrival = self.engine.arrive();
-        self.complete_for(&arrival, text).await.map(|request| made_late(request, &arrival))
+        self.complete_for(&arrival, text).await.map(|request| with_time_waited(request, &arrival))
     }
 
-    /// Is [`chat_async`](Self::chat_async), by the priority and within the timeout of `arrival`.
-    /// Start the request with [`submit_for`](Self::submit_for).
+    /// Like [`chat_async`](Self::chat_async), but waits for memory at the priority of `arrival`,
+    /// and fails when its timeout passes. Start the request with [`submit_for`](Self::submit_for).
     pub async fn chat_for(
         &self,
         arrival: &Arrival,
@@ -115,7 +119,8 @@ impl TextEngine {
         self.make_chat(arrival, Run::OnThreads, messages.into()).await
     }
 
-    /// Is [`complete_async`](Self::complete_async), likewise.
+    /// Like [`complete_async`](Self::complete_async), but waits for memory at the priority of
+    /// `arrival`, and fails when its timeout passes.
     pub async fn complete_for(
         &self,
         arrival: &Arrival,
@@ -130,7 +135,7 @@ impl TextEngine {
         run: Run,
         messages: Vec<Message>,
     ) -> Result<Request, TextError> {
-        let mut request = self.maker(arrival, run).chat(messages, Tokenizer::encode_with).await?;
+        let mut request = self.builder(arrival, run).chat(messages).await?;
         request.is_chat = true;
         Ok(self.with_defaults(request))
     }
@@ -141,14 +146,19 @@ impl TextEngine {
         run: Run,
         text: String,
     ) -> Result<Request, TextError> {
-        Ok(self.with_defaults(self.maker(arrival, run).text(text, Tokenizer::encode).await?))
+        Ok(self.with_defaults(self.builder(arrival, run).text(text).await?))
     }
 
-    fn maker<'a>(&'a self, arrival: &'a Arrival, run: Run) -> Maker<'a> {
-        Maker { tokenizer: &self.tokenizer, capabilities: self.engine.capabilities(), arrival, run }
+    fn builder<'a>(&'a self, arrival: &'a Arrival, run: Run) -> PromptBuilder<'a> {
+        PromptBuilder {
+            tokenizer: &self.tokenizer,
+            capabilities: self.engine.capabilities(),
+            arrival,
+            run,
+        }
     }
 
-    /// A request to continue these token ids until one of the model's stop tokens.
+    /// Builds a request to continue these token ids, with the default stop tokens and sampling.
     pub fn ids(&self, prompt: impl Into<Vec<TokenId>>) -> Request {
         self.with_defaults(Request::new(prompt))
     }
@@ -157,32 +167,33 @@ impl TextEngine {
         request.stop_tokens(&*self.stop_tokens).sampling(self.sampling.clone().unwrap_or_default())
     }
 
-    /// Starts `request`, or says at once why it is refused.
+    /// Starts `request`, or returns at once the reason why the engine refuses it.
     pub fn submit(&self, request: Request) -> Result<Answer, Error> {
-        let wording = Wording::of(&request, &self.tokenizer);
-        Ok(Answer::new(self.engine.submit(request)?, wording))
+        let detokenizer = Detokenizer::of(&request, &self.tokenizer);
+        Ok(Answer::new(self.engine.submit(request)?, detokenizer))
     }
 
     /// Starts `request` when the queue has room. See [`Engine::submit_waiting`].
     pub async fn submit_waiting(&self, request: Request) -> Result<Answer, Error> {
-        let wording = Wording::of(&request, &self.tokenizer);
+        let detokenizer = Detokenizer::of(&request, &self.tokenizer);
         let read = self.engine.submit_waiting(request).await?;
-        Ok(Answer::new(read, wording))
+        Ok(Answer::new(read, detokenizer))
     }
 
-    /// Starts `request` in a place that [`Engine::room`] has given.
+    /// Starts `request` in a place in the queue that [`Engine::room`] has reserved.
     pub fn submit_in(&self, place: Place, request: Request) -> Result<Answer, Error> {
-        let wording = Wording::of(&request, &self.tokenizer);
-        Ok(Answer::new(place.submit(request)?, wording))
+        let detokenizer = Detokenizer::of(&request, &self.tokenizer);
+        Ok(Answer::new(place.submit(request)?, detokenizer))
     }
 
-    /// Starts the request that `arrival` stood for. See [`Arrival::submit`].
+    /// Starts `request`, using the arrival time and the reservations of `arrival`. See
+    /// [`Arrival::submit`].
     pub fn submit_for(&self, arrival: &mut Arrival, request: Request) -> Result<Answer, Error> {
-        let wording = Wording::of(&request, &self.tokenizer);
-        Ok(Answer::new(arrival.submit(request)?, wording))
+        let detokenizer = Detokenizer::of(&request, &self.tokenizer);
+        Ok(Answer::new(arrival.submit(request)?, detokenizer))
     }
 
-    /// The engine underneath, which speaks token ids, holds the policy and can be shut down.
+    /// The underlying engine, for submitting token ids, changing the policy or shutting down.
     pub fn engine(&self) -> &Engine {
         &self.engine
     }
@@ -197,7 +208,7 @@ fn at_once<T>(work: impl Future<Output = T>) -> T {
     work.now_or_never().expect("work on the calling thread never waits")
 }
 
-fn made_late(mut request: Request, arrival: &Arrival) -> Request {
+fn with_time_waited(mut request: Request, arrival: &Arrival) -> Request {
     request.waited = arrival.waited();
     request
 }

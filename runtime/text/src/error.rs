@@ -8,7 +8,7 @@ use laneway_pictures::PictureError;
 
 use crate::Tokenizer;
 
-/// Why a tokenizer could not be loaded, or a prompt could not be made.
+/// Why a tokenizer could not be loaded, or a prompt could not be built.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum TextError {
@@ -16,60 +16,66 @@ pub enum TextError {
     #[error("can't load {}: {cause}", path.display())]
     #[non_exhaustive]
     File {
-        /// The file.
+        /// The path of the file.
         path: PathBuf,
-        /// What is wrong with it.
+        /// What is wrong with the file.
         cause: String,
     },
-    /// The tokenizer's description is malformed, or it can't split this text.
+    /// The tokenizer's JSON is malformed, or the tokenizer failed on this text.
     #[error("the tokenizer failed: {0}")]
     Tokenizer(String),
     /// The model comes without a chat template, as base models do.
     #[error("this model has no chat template: give it plain text to continue")]
     NoTemplate,
-    /// The chat template is malformed, uses something that we lack, or fails on ordinary chats.
+    /// The chat template is malformed, uses a Jinja feature that isn't supported, or fails even on
+    /// ordinary chats.
     #[error("the model's chat template failed: {0}")]
     Template(String),
-    /// The chat template turned these messages down, for example for their order of roles, or broke
-    /// on them although it serves ordinary chats.
+    /// The chat template rejected these messages, for example for the order of their roles, or
+    /// failed on them although it works for ordinary chats.
     #[error("the model's chat template refuses these messages: {0}")]
     Refused(String),
-    /// There is nothing to answer.
+    /// The list of messages is empty.
     #[error("the chat has no messages")]
     NoMessages,
-    /// The text is so far past the context that it was not tokenised to its end.
+    /// The text is so much longer than the model's context that tokenising it was abandoned.
     #[error("a prompt of {bytes} bytes doesn't fit the model's context of {context}")]
     PastContext {
-        /// The size of the text.
+        /// The size of the text, in bytes.
         bytes: usize,
-        /// The longest prompt and answer together.
+        /// The model's context: the most tokens in a prompt and its answer together.
         context: Tokens,
     },
-    /// One picture is corrupt, too large or no picture at all.
+    /// A picture is corrupt, too large or not in a supported format.
     #[error(transparent)]
     Picture(#[from] PictureError),
-    /// The chat has a picture, and the model has no processor that we know for it.
+    /// The chat has a picture, but the model has no supported picture processor.
     #[error("this model takes no pictures")]
     TakesNoPictures,
-    /// The chat has this many pictures, which is past [`Tokenizer::MOST_PICTURES`].
+    /// The chat has this many pictures, which is more than [`Tokenizer::MOST_PICTURES`].
     #[error("the chat has {0} pictures, past the limit of {most}", most = Tokenizer::MOST_PICTURES)]
     TooManyPictures(usize),
-    /// The prompt is past the context with its pictures, so none of them was decoded.
+    /// With its pictures, the prompt is too long for the model's context. No picture was decoded.
     #[error(
         "with its pictures the prompt takes at least {prompt}, which leaves no room in the model's context of {context}"
     )]
     PicturesPastContext {
-        /// As much of the prompt as was counted.
+        /// A lower bound on the prompt's length. Counting stopped once it was too long.
         prompt: Tokens,
-        /// The longest prompt and answer together.
+        /// The model's context: the most tokens in a prompt and its answer together.
         context: Tokens,
     },
-    /// The numbers given to [`EncodedRows::new`](crate::EncodedRows::new) are not a picture's rows.
+    /// The numbers given to [`EncodedRows::new`](crate::EncodedRows::new) don't form whole rows, or
+    /// are not all finite.
     #[error("can't use these encoded rows: {0}")]
     BadRows(String),
-    /// The engine had no memory for making the prompt, or the request ended before it was made.
+    /// The engine's memory for requests was too full to build the prompt, or the request timed out
+    /// or the engine shut down meanwhile.
     #[error(transparent)]
     Engine(Error),
+    /// A parser, tokenizer or template panicked on this prompt. This is a bug in that library.
+    #[error("preparing the request panicked: {0}")]
+    Panicked(String),
 }
 
 impl TextError {

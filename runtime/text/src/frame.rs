@@ -5,16 +5,16 @@ use tokenizers::{Encoding, Token};
 
 use crate::TextError;
 
-/// Who writes a chat's start token.
+/// Who adds the start token to a chat's prompt.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum ChatStart {
-    /// The template alone, as in transformers.
+    /// Only the chat template does, as in transformers.
     Template,
-    /// The tokenizer, unless the template has, as in llama.cpp.
+    /// The tokenizer adds it unless the template already has, as in llama.cpp.
     Either,
 }
 
-/// What a tokenizer's post-processor puts before and after a text.
+/// The special tokens that a tokenizer's post-processor puts before and after a text.
 pub(crate) struct Frame {
     before: Vec<TokenId>,
     after: Vec<TokenId>,
@@ -39,7 +39,8 @@ impl Frame {
         &self.before
     }
 
-    /// Frames the ids of a rendered chat as far as its file's format does, or wholly if `is_asked`.
+    /// Adds the surrounding special tokens to a rendered chat. `is_asked` says that the caller
+    /// asked for them. Without that, only a GGUF file's missing start token is added.
     pub fn around_chat(&self, mut ids: Vec<TokenId>, is_asked: bool) -> Vec<TokenId> {
         let starts = match self.chat_start {
             ChatStart::Template => is_asked,

@@ -1,14 +1,16 @@
 //! Text in and text out, for any Laneway back end.
 //!
-//! A [`Tokenizer`] holds a model's vocabulary and chat template. A [`TextEngine`] joins one to an
-//! engine, and gives each [`Answer`] as a stream of whole characters. A [`Message`] may hold
-//! pictures, and [`EncodedRows`] carries one that you have encoded yourself.
+//! A [`Tokenizer`] holds a model's vocabulary and chat template. A [`TextEngine`] pairs a tokenizer
+//! with an engine, and returns each [`Answer`] as a stream of text. A [`Message`] may hold
+//! pictures, and [`EncodedRows`] holds the embeddings of a picture that you have encoded yourself.
 
 #![forbid(unsafe_code)]
 
 mod answer;
+mod buffer;
 mod engine;
 mod error;
+mod estimate;
 mod folder;
 mod frame;
 mod mask;
@@ -17,13 +19,11 @@ mod pictures;
 mod pool;
 mod prompt;
 mod rows;
-mod screen;
-mod spellings;
+mod separator;
 mod template;
 mod tojson;
+mod token_bytes;
 mod tokenizer;
-mod transcript;
-mod turn;
 
 pub use answer::{Answer, Delta};
 pub use engine::TextEngine;

@@ -1,9 +1,10 @@
-//! Keeps the text of messages from turning into control tokens.
+//! Prevents text that a user typed from being tokenised as control tokens.
 //!
-//! Once a template is rendered, nothing tells its `<|end|>` from one that a user typed. So before
-//! rendering, the first character of each one that a message spells is swapped for a private-use
-//! character. The tokenizer then picks out the template's control tokens, the characters are
-//! swapped back, and the rest is tokenised as ordinary text. Other messages pass unchanged.
+//! In a rendered template, the template's own `<|end|>` looks the same as one that a user typed. So
+//! before rendering, the first character of each control token spelled in a message is replaced by
+//! a private-use character. The tokenizer then extracts the template's control tokens, the original
+//! characters are restored, and the rest is tokenised as ordinary text. Messages that spell no
+//! control token are unchanged.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,13 +12,14 @@ use aho_corasick::AhoCorasick;
 
 use crate::{Message, Part, Role, TextError};
 
-/// The two private-use planes.
+/// Unicode's two private-use planes, from which the replacement characters are taken.
 const STAND_INS: std::ops::RangeInclusive<char> = '\u{f0000}'..='\u{10ffff}';
 
-/// A token that only the template may write.
+/// A control token: one that the template may write but a message may not.
 struct Control {
     spelling: String,
-    /// Whether the tokenizer calls it special, so that it never shows in an answer's text.
+    /// Whether the tokenizer marks the token as special, so that it never shows in an answer's
+    /// text.
     special: bool,
 }
 
@@ -25,13 +27,14 @@ struct Control {
 pub(crate) struct Controls {
     tokens: Vec<Control>,
     finder: AhoCorasick,
-    /// Private-use characters that the template or the tokenizer gives a meaning.
+    /// Private-use characters that occur in the template or in added tokens, and so can't be used
+    /// as replacements.
     reserved: BTreeSet<char>,
 }
 
 impl Controls {
-    /// The special tokens, and any other added token that `template` spells: some models don't
-    /// flag their role markers.
+    /// Collects the special tokens, and also any other added token in `<` or `[` brackets that
+    /// `template` contains, because some models don't mark their role markers as special.
     pub fn new(tokenizer: &tokenizers::Tokenizer, template: &str) -> Result<Self, TextError> {
         let added = tokenizer.get_added_vocabulary().get_added_tokens_decoder().values();
         let texts = added.clone().map(|token| token.content.as_str()).chain([template]);
@@ -45,7 +48,8 @@ impl Controls {
         Ok(Self { finder: finder.map_err(TextError::tokenizer)?, tokens, reserved })
     }
 
-    /// Copies of `messages` that spell no control token, and the way back.
+    /// Returns copies of `messages` that spell no control token, and the [`Mask`] that undoes the
+    /// replacements.
     pub fn mask(&self, messages: &[Message]) -> Result<(Vec<Message>, Mask), TextError> {
         let typed = messages.iter().flat_map(Message::texts).flat_map(private_use);
         let taken: BTreeSet<_> = typed.chain(self.reserved.iter().copied()).collect();
@@ -70,10 +74,11 @@ impl Controls {
         Ok((masked, Mask(originals.collect())))
     }
 
-    /// Where a control token starts in `text`, or might, since what the template puts next
-    /// could complete it.
+    /// The offsets in `text` at which a control token starts. An incomplete one at the end counts
+    /// too, because the text that the template writes next could complete it.
     fn starts_in(&self, text: &str, role: Role) -> BTreeSet<usize> {
-        // An earlier answer may hold a marker such as `</think>`, which templates look for.
+        // An assistant's earlier reply may keep non-special markers such as `</think>`, because
+        // templates search for them.
         let is_banned = |token: &Control| token.special || role != Role::Assistant;
         let whole = self.finder.find_overlapping_iter(text);
         let whole = whole.filter(|found| is_banned(&self.tokens[found.pattern().as_usize()]));
@@ -88,7 +93,7 @@ impl Controls {
     }
 }
 
-/// Which character each stand-in took the place of.
+/// Maps each replacement character to the character that it replaced.
 pub(crate) struct Mask(BTreeMap<char, char>);
 
 impl Mask {
@@ -96,7 +101,7 @@ impl Mask {
         self.0.is_empty()
     }
 
-    /// The character as it was typed.
+    /// The character that `character` replaced, or `character` itself if it is no replacement.
     pub fn original(&self, character: char) -> char {
         self.0.get(&character).copied().unwrap_or(character)
     }

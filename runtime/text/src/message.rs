@@ -1,9 +1,10 @@
-//! The turns of a chat.
+//! A chat's messages, with their roles, texts and pictures.
 
 use laneway_pictures::PictureFile;
 use serde::{Deserialize, Serialize};
 
-/// Who speaks. It is not a string, because templates write it between control tokens.
+/// The author of a message. This is an enum and not a string because templates write it between
+/// control tokens, where arbitrary text would be unsafe.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
@@ -18,11 +19,11 @@ pub enum Role {
     Tool,
 }
 
-/// A piece of a [`Message`].
+/// One part of a [`Message`]'s content.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Part {
-    /// Always text, even where it spells a control token or a picture's placeholder.
+    /// Text. It stays ordinary text even if it spells a control token or a picture's placeholder.
     Text(String),
     /// A picture, for a model that takes them.
     Picture(PictureFile),
@@ -41,34 +42,35 @@ pub enum Part {
 #[serde(from = "Plain")]
 #[non_exhaustive]
 pub struct Message {
-    /// Who speaks.
+    /// The message's author.
     pub role: Role,
-    /// What they say and show, in order.
+    /// The message's texts and pictures, in order.
     pub parts: Vec<Part>,
 }
 
 impl Message {
-    /// A turn of texts and pictures. A model for text alone gets its texts a line apart.
+    /// A message made of texts and pictures. For a text-only model, the texts are joined with
+    /// newlines.
     pub fn from_parts(role: Role, parts: impl IntoIterator<Item = Part>) -> Self {
         Self { role, parts: parts.into_iter().collect() }
     }
 
-    /// A turn of text, in any role.
+    /// A text message with the given role.
     pub fn new(role: Role, content: impl Into<String>) -> Self {
         Self::from_parts(role, [Part::Text(content.into())])
     }
 
-    /// Instructions for the whole chat.
+    /// A system message: instructions for the whole chat.
     pub fn system(content: impl Into<String>) -> Self {
         Self::new(Role::System, content)
     }
 
-    /// What the user says.
+    /// A message from the user.
     pub fn user(content: impl Into<String>) -> Self {
         Self::new(Role::User, content)
     }
 
-    /// What the model said earlier.
+    /// An earlier reply of the model.
     pub fn assistant(content: impl Into<String>) -> Self {
         Self::new(Role::Assistant, content)
     }

@@ -1,11 +1,12 @@
-//! Lays a chat's pictures into its prompt: first their markers, and then their tiles.
+//! Inserts a chat's pictures into its prompt: first the placeholder tokens, and then the decoded
+//! tiles that go in their positions.
 
 use laneway_core::{Bytes, Capabilities, Picture, PictureContent, Rows, TokenId, Tokens};
 use laneway_pictures::{Cancel, PictureFile, Plan, Preprocessor};
 
 use crate::{Message, TextError, Tokenizer};
 
-/// A chat's pictures in order, of which only the headers have been read.
+/// A chat's pictures, in order. Only their headers have been read so far.
 #[derive(Default)]
 pub(crate) struct Pictures {
     files: Vec<(PictureFile, Plan)>,
@@ -29,18 +30,20 @@ impl Pictures {
         self.files.is_empty()
     }
 
-    /// The rows of all their tiles.
+    /// The number of prompt positions that all the pictures' tiles take.
     pub fn rows(&self) -> Rows {
         self.plans().map(|plan| plan.grid.rows().try_into().map_or(Rows::MAX, Rows)).sum()
     }
 
-    /// What their tiles take, as pixels and then also as the rows that the encoder makes.
+    /// The memory that the tiles need: their pixels, plus the embeddings that the encoder will
+    /// make.
     pub fn tile_memory(&self, capabilities: &Capabilities) -> Bytes {
         let pixels = Bytes(self.plans().map(|plan| plan.tiles).sum());
         pixels + capabilities.picture_memory(self.rows())
     }
 
-    /// The most that decoding takes besides, since they are decoded one at a time.
+    /// The temporary memory needed for decoding. Pictures are decoded one at a time, so this is the
+    /// largest single picture's need.
     pub fn work_memory(&self) -> Bytes {
         Bytes(self.plans().map(|plan| plan.work).max().unwrap_or(0))
     }
@@ -49,16 +52,18 @@ impl Pictures {
         self.files.iter().map(|(_, plan)| plan)
     }
 
-    /// Spares the decoding of pictures whose `prompt` the engine would refuse.
-    pub fn check_room(&self, prompt: Tokens, context: Tokens) -> Result<(), TextError> {
+    /// Fails if a prompt of length `prompt` doesn't fit `context`, so that no picture is decoded
+    /// for a request that the engine would refuse.
+    pub fn check_context(&self, prompt: Tokens, context: Tokens) -> Result<(), TextError> {
         if self.files.is_empty() || prompt < context {
             return Ok(());
         }
         Err(TextError::PicturesPastContext { prompt, context })
     }
 
-    /// Replaces the one placeholder that the template wrote for each picture with its markup.
-    pub fn spell_out(&self, prompt: String) -> Result<String, TextError> {
+    /// Expands the single placeholder that the template wrote for each picture into that picture's
+    /// full markup, which has one placeholder per position.
+    pub fn expand_placeholders(&self, prompt: String) -> Result<String, TextError> {
         if self.files.is_empty() {
             return Ok(prompt);
         }
@@ -71,10 +76,10 @@ impl Pictures {
         Ok(texts.into_iter().zip(markups).map(|(text, markup)| text.to_owned() + &markup).collect())
     }
 
-    /// Decodes them, and puts each tile on its run of placeholders in `prompt`.
+    /// Decodes the pictures, and assigns each tile to its run of placeholder tokens in `prompt`.
     ///
-    /// A tile is a picture of its own to the engine, so that it is encoded, and cached, by itself.
-    pub fn place(
+    /// Each tile becomes a separate [`Picture`], so the engine encodes and caches it separately.
+    pub fn decode_tiles(
         &self,
         tokenizer: &Tokenizer,
         prompt: &[TokenId],

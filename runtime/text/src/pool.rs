@@ -1,28 +1,33 @@
-//! The threads on which prompts are made, so that no executor waits for one.
+//! Thread pools for parsing, tokenising and decoding pictures, so that such work never blocks an
+//! executor.
 
 use std::num::NonZero;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::LazyLock;
 use std::thread;
 
 use async_lock::Semaphore;
 use laneway_pictures::Cancel;
 
+use crate::TextError;
+
 /// Text up to this size takes a few milliseconds to parse or tokenise.
 const SHORT: usize = 32 << 10;
 
-/// A kind of work with threads of its own, so that a short prompt waits neither for a long one nor
-/// for a picture.
+/// A pool of threads for one kind of work. The pools are separate so that a short prompt never
+/// waits behind a long one or a picture.
 #[derive(Clone, Copy, Debug)]
 pub enum Pool {
-    /// For a short text or body.
+    /// Parses or tokenises a short text.
     Short,
-    /// For a long one.
+    /// Parses or tokenises a long text.
     Long,
-    /// For decoding pictures.
+    /// Decodes pictures.
     Pictures,
 }
 
-/// The permits of each pool. Slow work leaves cores for the device and for short prompts.
+/// Limits how many threads each pool runs at once. The pools for slow work get half the cores, to
+/// leave some for the device and for short prompts.
 static THREADS: LazyLock<[Semaphore; 3]> = LazyLock::new(|| {
     let cores = thread::available_parallelism().map_or(1, NonZero::get);
     [cores.max(2), cores.div_ceil(2).max(2), cores.div_ceil(2)].map(Semaphore::new)
@@ -34,22 +39,35 @@ impl Pool {
         if bytes <= SHORT { Self::Short } else { Self::Long }
     }
 
-    /// Does `work` on a thread that starts on demand, and ends when it has been idle for a moment.
-    /// If this future is dropped, the flag that `work` is given is raised.
-    pub async fn run<T: Send + 'static>(
+    /// Runs `work` on one of the pool's threads, which start on demand and end when idle. Dropping
+    /// the future raises the [`Cancel`] flag that `work` is given. A panic in `work` becomes an
+    /// error.
+    pub async fn run<T: Send + 'static, E: From<TextError> + Send + 'static>(
         self,
-        work: impl FnOnce(&Cancel) -> T + Send + 'static,
-    ) -> T {
+        work: impl FnOnce(&Cancel) -> Result<T, E> + Send + 'static,
+    ) -> Result<T, E> {
         let permit = THREADS[self as usize].acquire().await;
         let cancel = Cancel::default();
         let _on_drop = Raise(cancel.clone());
         let work = move || {
-            // The thread counts until the work has really stopped.
+            // The thread holds the permit, so cancelled work counts until it has really stopped.
             let _permit = permit;
-            work(&cancel)
+            catching_panics(|| work(&cancel))
         };
         blocking::unblock(work).await
     }
+}
+
+/// Turns a panic in `work` into an error. Tokenizers and templates come from a model's files, and a
+/// bug that one of them triggers in a library must fail one request, not the caller's task.
+pub(crate) fn catching_panics<T, E: From<TextError>>(
+    work: impl FnOnce() -> Result<T, E>,
+) -> Result<T, E> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        let literal = panic.downcast_ref::<&str>().copied();
+        let message = literal.or(panic.downcast_ref::<String>().map(String::as_str));
+        Err(TextError::Panicked(message.unwrap_or("no message").to_owned()).into())
+    })
 }
 
 struct Raise(Cancel);
@@ -78,16 +96,17 @@ mod tests {
                 while !cancel.is_raised() {
                     thread::yield_now();
                 }
+                Ok::<_, TextError>(())
             }
         };
         let mut pictures: Vec<_> =
             (0..256).map(|_| Pool::Pictures.run(endless(started.clone())).boxed()).collect();
         assert!(pictures.iter_mut().all(|work| work.now_or_never().is_none()));
         has_started.recv().unwrap();
-        assert_eq!(block_on(Pool::for_text(2).run(|_| 7)), 7);
+        assert_eq!(block_on(Pool::for_text(2).run(|_| Ok::<_, TextError>(7))), Ok(7));
 
         drop((pictures, started));
-        // This ends only when every thread has let go of its sender.
+        // Counting ends only when every thread has stopped and dropped its sender.
         assert!(has_started.iter().count() < 255);
     }
 }

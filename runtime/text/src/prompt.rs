@@ -1,104 +1,100 @@
-//! Makes a request from a chat or a text, and charges each stage to the engine's budget first.
+//! Builds a request from a chat or a text. The memory for each stage is charged to the engine's
+//! budget before the stage runs.
 
 use std::sync::Arc;
 
-use laneway_core::{Bytes, Capabilities, Receipt, Request, TokenId};
+use laneway_core::{Bytes, Capabilities, Receipt, Request};
 use laneway_engine::{Arrival, Charge};
 use laneway_pictures::{Cancel, PictureFile};
 
+use crate::estimate::{self, TextSize};
 use crate::pictures::Pictures;
-use crate::screen::{self, Extent};
+use crate::pool::catching_panics;
 use crate::{Message, Pool, TextError, Tokenizer};
 
-/// A text whose worst case takes more than this is counted first, and then charged less.
+/// If tokenising a text could take more memory than this at worst, its tokens are counted first, so
+/// that a tighter bound can be charged.
 const MOST_UNCOUNTED: Bytes = Bytes(512 << 20);
 
-/// Where the stages run.
+/// Where the stages of building a prompt run.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Run {
     /// On the calling thread. Nothing waits, so the future is ready at its first poll.
     Here,
-    /// On the [`Pool`]'s threads, once the budget has room.
+    /// On a [`Pool`]'s threads, after waiting for the budget to have enough memory.
     OnThreads,
 }
 
-/// Makes the prompts of one arrival.
-pub(crate) struct Maker<'a> {
+/// Builds the prompts of one arriving request.
+pub(crate) struct PromptBuilder<'a> {
     pub tokenizer: &'a Tokenizer,
     pub capabilities: &'a Capabilities,
     pub arrival: &'a Arrival,
     pub run: Run,
 }
 
-impl Maker<'_> {
-    /// The prompt that `encode` makes of `text`.
-    pub async fn text(
-        &self,
-        text: String,
-        encode: impl FnOnce(&Tokenizer, &str) -> Result<Vec<TokenId>, TextError> + Send + 'static,
-    ) -> Result<Request, TextError> {
+impl PromptBuilder<'_> {
+    /// Builds a request to continue `text`.
+    pub async fn text(&self, text: String) -> Result<Request, TextError> {
         let messages: Arc<[Message]> = Arc::new([Message::user(text)]);
-        let (extent, tokens) = self.size_up(&messages).await?;
-        let pool = Pool::for_text(extent.bytes);
+        let (size, tokens) = self.measure(&messages).await?;
+        let pool = Pool::for_text(size.bytes);
         let encode = move |tokenizer: &Tokenizer, _: &Cancel| {
-            encode(tokenizer, texts(&messages).next().unwrap_or_default())
+            tokenizer.encode(texts(&messages).next().unwrap_or_default())
         };
-        Ok(Request::new(self.stage(pool, extent.memory(tokens), false, encode).await?.0))
+        Ok(Request::new(self.stage(pool, size.memory(tokens), false, encode).await?.0))
     }
 
-    /// The prompt for the assistant's next turn, which `encode` makes of the messages and their
-    /// pictures' headers. Pictures are decoded last, once all else is known to be right.
-    pub async fn chat(
-        &self,
-        messages: Vec<Message>,
-        encode: impl FnOnce(&Tokenizer, &[Message], &Pictures) -> Result<Vec<TokenId>, TextError>
-        + Send
-        + 'static,
-    ) -> Result<Request, TextError> {
+    /// Builds a request for the assistant's next turn. Pictures are decoded last, after every
+    /// cheaper check has passed.
+    pub async fn chat(&self, messages: Vec<Message>) -> Result<Request, TextError> {
         let (messages, context) = (Arc::<[Message]>::from(messages), self.capabilities.context);
-        let (mut extent, tokens) = self.size_up(&messages).await?;
+        let (mut size, tokens) = self.measure(&messages).await?;
         let pictures = self.read_headers(&messages).await?;
-        pictures.check_room(pictures.rows().tokens(), context)?;
+        pictures.check_context(pictures.rows().tokens(), context)?;
 
-        // A row's placeholder and its share of the markers are under 8 bytes and 2 tokens.
+        // Each picture position adds under 8 bytes and 2 tokens to the text: its placeholder, and
+        // its share of the markers between tiles.
         let (rows, has_pictures) = (pictures.rows().get(), !pictures.is_empty());
-        extent.bytes += 8 * rows;
+        size.bytes += 8 * rows;
         let tiles = pictures.tile_memory(self.capabilities);
-        let memory = extent.memory(tokens + 2 * rows).max(pictures.work_memory()) + tiles;
-        let pool = if has_pictures { Pool::Pictures } else { Pool::for_text(extent.bytes) };
+        let memory = size.memory(tokens + 2 * rows).max(pictures.work_memory()) + tiles;
+        let pool = if has_pictures { Pool::Pictures } else { Pool::for_text(size.bytes) };
         let make = move |tokenizer: &Tokenizer, cancel: &Cancel| {
-            let mut request = Request::new(encode(tokenizer, &messages, &pictures)?);
-            pictures.check_room(request.prompt_len(), context)?;
-            request.pictures = pictures.place(tokenizer, &request.prompt, cancel)?;
+            let mut request = Request::new(tokenizer.encode_with(&messages, &pictures)?);
+            pictures.check_context(request.prompt_len(), context)?;
+            request.pictures = pictures.decode_tiles(tokenizer, &request.prompt, cancel)?;
             Ok(request)
         };
         let (mut request, mut charge) = self.stage(pool, memory, has_pictures, make).await?;
-        // The tiles stay charged for as long as any copy of the request has them.
+        // The tiles' memory stays charged until the last clone of the request drops them.
         charge.shrink_to(tiles);
         let receipt = Receipt::new(charge);
         request.pictures.iter_mut().for_each(|picture| picture.receipt = receipt.clone());
         Ok(request)
     }
 
-    /// The size of the messages' text, and a bound on its tokens.
-    async fn size_up(&self, messages: &Arc<[Message]>) -> Result<(Extent, usize), TextError> {
-        let (extent, context) = (Extent::of(texts(messages)), self.capabilities.context);
-        let extent = Extent { parts: extent.parts.max(messages.len()), ..extent };
-        extent.check(self.tokenizer, context)?;
-        // Counting doubles the work, so it is skipped if a token for each byte is affordable.
-        let worst = extent.memory(extent.bytes);
+    /// Returns the size of the messages' text and an upper bound on its tokens. Fails if the text
+    /// is far too long for the context.
+    async fn measure(&self, messages: &Arc<[Message]>) -> Result<(TextSize, usize), TextError> {
+        let (size, context) = (TextSize::of(texts(messages)), self.capabilities.context);
+        let size = TextSize { texts: size.texts.max(messages.len()), ..size };
+        size.check(self.tokenizer, context)?;
+        // Counting tokenises the text an extra time. Skip it if the budget can afford the worst
+        // case, which is one token per byte.
+        let worst = size.memory(size.bytes);
         let is_affordable = worst <= MOST_UNCOUNTED && self.arrival.has_room(worst);
-        if is_affordable && !extent.is_suspect(context) {
-            return Ok((extent, extent.bytes));
+        if is_affordable && !size.is_probably_too_long(context) {
+            return Ok((size, size.bytes));
         }
-        // A text that the budget can't hold whatever its tokens is refused without being counted.
-        self.arrival.check_size(extent.memory(0)).map_err(TextError::Engine)?;
+        // Refuse without counting if the text's bytes alone are too much for the whole budget.
+        self.arrival.check_size(size.memory(0)).map_err(TextError::Engine)?;
         let messages = messages.clone();
         let count = move |tokenizer: &Tokenizer, cancel: &Cancel| {
-            screen::count(tokenizer, texts(&messages), context, cancel)
+            estimate::count(tokenizer, texts(&messages), context, cancel)
         };
-        let pool = Pool::for_text(extent.bytes);
-        Ok((extent, self.stage(pool, extent.memory_to_count(), false, count).await?.0))
+        let pool = Pool::for_text(size.bytes);
+        Ok((size, self.stage(pool, size.memory_to_count(), false, count).await?.0))
     }
 
     async fn read_headers(&self, messages: &Arc<[Message]>) -> Result<Pictures, TextError> {
@@ -111,8 +107,8 @@ impl Maker<'_> {
         Ok(self.stage(Pool::Long, Bytes(memory), true, read).await?.0)
     }
 
-    /// Charges `memory`, and then does `work`. The charge stays with the work, so that it is not
-    /// given back before a thread whose caller has left has stopped.
+    /// Charges `memory` to the budget, and then runs `work`. The charge moves into the work, so if
+    /// the caller leaves, the memory is not released until the thread has stopped using it.
     async fn stage<T: Send + 'static>(
         &self,
         pool: Pool,
@@ -127,7 +123,7 @@ impl Maker<'_> {
         let (charge, tokenizer) = (charge.map_err(TextError::Engine)?, self.tokenizer.clone());
         let work = move |cancel: &Cancel| work(&tokenizer, cancel).map(|made| (made, charge));
         match self.run {
-            Run::Here => work(&Cancel::default()),
+            Run::Here => catching_panics(|| work(&Cancel::default())),
             Run::OnThreads => {
                 self.arrival.within(pool.run(work)).await.map_err(TextError::Engine)?
             }

@@ -6,10 +6,11 @@ use laneway_core::{Picture, PictureContent, Rows, Tokens};
 
 use crate::TextError;
 
-/// A picture's rows as the model's first layer takes them, checked and hashed. Clones share them.
+/// A picture's embeddings, as the model's first layer takes them: one row per prompt position. They
+/// are checked and hashed once, and clones share them.
 ///
-/// The prefix cache takes equal hashes for equal pictures, so a careless hash would answer one
-/// request from another's picture. This one covers every number.
+/// The prefix cache treats pictures with equal hashes as equal, so a weak hash could answer one
+/// request from another's picture. This type hashes every number with BLAKE3.
 ///
 /// ```
 /// use laneway_core::{Request, Rows, Tokens};
@@ -25,7 +26,7 @@ use crate::TextError;
 pub struct EncodedRows(Picture);
 
 impl EncodedRows {
-    /// Takes rows of `width` numbers, one after another. `width` is the model's hidden size.
+    /// Takes consecutive rows of `width` numbers each, where `width` is the model's hidden size.
     pub fn new(numbers: impl Into<Arc<[f32]>>, width: usize) -> Result<Self, TextError> {
         let numbers: Arc<[f32]> = numbers.into();
         let count = numbers.len();
@@ -37,7 +38,7 @@ impl EncodedRows {
         }
         let mut hasher = blake3::Hasher::new_derive_key("laneway rows");
         hasher.update(&(width as u64).to_le_bytes());
-        // The hasher is fastest on long inputs.
+        // Hash in large blocks, which BLAKE3 is much faster on than on single numbers.
         for run in numbers.chunks(16 << 10) {
             let bytes: Vec<_> = run.iter().map(|number| number.to_le_bytes()).collect();
             hasher.update(bytes.as_flattened());
@@ -46,12 +47,12 @@ impl EncodedRows {
         Ok(Self(picture.content(PictureContent::Rows(numbers))))
     }
 
-    /// How many positions of a prompt they take.
+    /// The number of rows, which is how many positions of a prompt the picture takes.
     pub fn rows(&self) -> Rows {
         self.0.rows
     }
 
-    /// The picture for a request in whose prompt they start at `position`.
+    /// A [`Picture`] to add to a request, whose rows start at `position` in the prompt.
     pub fn at(&self, position: Tokens) -> Picture {
         let mut picture = self.0.clone();
         picture.at = position;

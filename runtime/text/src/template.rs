@@ -12,12 +12,12 @@ use crate::{Message, Part, Role, TextError, tojson};
 
 const NAME: &str = "chat_template";
 
-/// The form in which a template takes each message's content.
+/// The form in which a template expects each message's `content`.
 #[derive(Clone, Copy)]
 enum Content {
-    /// One string.
+    /// A single string.
     Text,
-    /// A list of typed parts, as the templates of models with pictures do.
+    /// A list of typed parts, as the templates of vision models expect.
     Parts,
 }
 
@@ -29,7 +29,7 @@ impl Content {
         };
         match self {
             Self::Text => message.texts().collect::<Vec<_>>().join("\n").into(),
-            // Templates look at the first part without asking whether there is one.
+            // Templates index the first part without checking that it exists, so supply one.
             Self::Parts if message.parts.is_empty() => self.of(&Message::user("")),
             Self::Parts => message.parts.iter().map(part).collect::<Vec<_>>().into(),
         }
@@ -40,13 +40,14 @@ impl Content {
 pub(crate) struct Template {
     jinja: Environment<'static>,
     content: Content,
-    /// Whether it gets through ordinary chats, so that a later failure is due to the messages.
-    is_sound: bool,
+    /// Whether the template renders ordinary chats without error. If so, a later failure is blamed
+    /// on the messages and not on the template.
+    renders_ordinary_chats: bool,
 }
 
 impl Template {
-    /// Compiles `source`, which sees each of `named_tokens` as a variable. It fails only if `source`
-    /// is not Jinja.
+    /// Compiles `source`, with each of `named_tokens` available as a variable. Fails only on a
+    /// Jinja syntax error.
     pub fn new(
         source: &str,
         named_tokens: &BTreeMap<String, String>,
@@ -57,7 +58,7 @@ impl Template {
         jinja.set_syntax(syntax.map_err(broken)?);
         jinja.set_unknown_method_callback(python_method);
         jinja.add_filter("tojson", tojson::filter);
-        // Python can't loop over `None`, and Qwen3 Coder's template asks this of `tools`.
+        // In Python `None` is not iterable, and Qwen3 Coder's template relies on that for `tools`.
         jinja.add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
         jinja.add_function("raise_exception", raise_exception);
         jinja.add_function("strftime_now", strftime_now);
@@ -67,8 +68,9 @@ impl Template {
         // Python's Jinja reads every line ending as `\n`, inside string literals too.
         let source = source.replace("\r\n", "\n").replace('\r', "\n");
         jinja.add_template_owned(NAME, without_generation_tags(&source)).map_err(broken)?;
-        let mut template = Self { jinja, content: Content::Text, is_sound: false };
-        // A template for parts may walk over a string's letters and write none of them.
+        let mut template = Self { jinja, content: Content::Text, renders_ordinary_chats: false };
+        // A template that expects parts may accept a string, loop over its characters and output
+        // nothing. So test which form gets a message's text into the prompt.
         let needs_parts = || !template.shows(Content::Text) && template.shows(Content::Parts);
         if takes_pictures || needs_parts() {
             template.content = Content::Parts;
@@ -78,20 +80,21 @@ impl Template {
         let chats =
             [vec![user.clone()], vec![system, user.clone()], vec![user.clone(), reply, user]];
         let breaks = |chat: &Vec<_>| matches!(template.render(chat), Err(TextError::Template(_)));
-        template.is_sound = !chats.iter().any(breaks);
+        template.renders_ordinary_chats = !chats.iter().any(breaks);
         Ok(template)
     }
 
-    /// The prompt that asks for the assistant's next turn.
+    /// Renders the prompt for the assistant's next turn.
     pub fn render(&self, messages: &[Message]) -> Result<String, TextError> {
         self.render_as(messages, self.content).map_err(|error| match certain_cause(&error) {
             Some(cause) => cause,
-            None if self.is_sound => TextError::Refused(error.to_string()),
+            None if self.renders_ordinary_chats => TextError::Refused(error.to_string()),
             None => broken(error),
         })
     }
 
-    /// Fails if different questions get the same prompt, as they do from a file that is no template.
+    /// Fails if two different questions render to the same prompt, as happens when the file is not
+    /// really a template, such as a saved error page.
     pub fn check_that_it_reads_messages(self) -> Result<Self, TextError> {
         match ["Why?", "Since when?"].map(|question| self.render(&[Message::user(question)])) {
             [Ok(one), Ok(other)] if one == other => {
@@ -101,18 +104,18 @@ impl Template {
         }
     }
 
-    /// Whether a message's words reach the prompt when they are given in this form.
+    /// Whether a message's text appears in the prompt when it is passed in the form `content`.
     fn shows(&self, content: Content) -> bool {
         const WORDS: &str = "Does this show?";
         self.render_as(&[Message::user(WORDS)], content).is_ok_and(|prompt| prompt.contains(WORDS))
     }
 
     fn render_as(&self, messages: &[Message], content: Content) -> Result<String, Error> {
-        let turn = |message: &Message| {
+        let entry = |message: &Message| {
             context! { role => Value::from(Serde(message.role)), content => content.of(message) }
         };
         let variables = context! {
-            messages => messages.iter().map(turn).collect::<Vec<_>>(),
+            messages => messages.iter().map(entry).collect::<Vec<_>>(),
             add_generation_prompt => true,
             tools => (),
             documents => (),
@@ -121,8 +124,8 @@ impl Template {
     }
 }
 
-/// `{% generation %}` only marks spans for training. A block that always runs keeps its effect on
-/// the whitespace around it.
+/// Replaces `{% generation %}` blocks, which only mark spans for training, with `{% if true %}`.
+/// Deleting the tags instead would change the whitespace around them.
 fn without_generation_tags(source: &str) -> String {
     let blocks = source.split_inclusive("{%").map(|block| {
         let tag = block.split_once("%}").map_or("", |(tag, _)| tag);
@@ -147,7 +150,8 @@ fn strftime_now(format: &str) -> Result<String, Error> {
     Ok(text)
 }
 
-/// Calls one of Python's methods. A string's method that we lack is never the messages' fault.
+/// Calls a Python method on a value. An unsupported string method is reported as the template's
+/// fault, never as the messages'.
 fn python_method(
     state: &mut State<'_, '_>,
     value: &Value,
@@ -163,8 +167,8 @@ fn python_method(
     }
 }
 
-/// The error of a rendering whose cause is certain: the template refused the messages, or uses
-/// something that we lack.
+/// Classifies a rendering error if its cause is certain: the template rejected the messages on
+/// purpose, or it uses a Jinja feature that isn't supported.
 fn certain_cause(error: &Error) -> Option<TextError> {
     use ErrorKind::{UnknownFilter, UnknownFunction, UnknownTest};
     if matches!(error.kind(), UnknownFilter | UnknownFunction | UnknownTest) {

@@ -1,12 +1,13 @@
-//! The `tojson` filter of chat templates, which is Python's `json.dumps`.
+//! The `tojson` filter of chat templates, which behaves like Python's `json.dumps`.
 //!
-//! Jinja's own filter escapes HTML and spaces its output differently, and models were trained on
-//! Python's.
+//! Jinja's own filter escapes HTML and uses different spacing, whereas models were trained on the
+//! output of `json.dumps`.
 
 use minijinja::value::{Kwargs, ValueKind};
 use minijinja::{Error, ErrorKind, Value};
 
-/// A template can build a value that holds itself.
+/// The deepest nesting allowed. A template can build a value that contains itself, which would
+/// otherwise overflow the stack.
 const DEEPEST: usize = 128;
 
 pub(crate) fn filter(value: &Value, options: Kwargs) -> Result<String, Error> {

@@ -13,36 +13,37 @@ use crate::folder::{self, Folder};
 use crate::frame::{ChatStart, Frame};
 use crate::mask::{Controls, Mask};
 use crate::pictures::Pictures;
-use crate::spellings::Spellings;
+use crate::separator::{self, Separator};
 use crate::template::Template;
-use crate::turn::{self, Opening};
+use crate::token_bytes::TokenBytes;
 use crate::{Message, TextError};
 
 /// A model's tokenizer, chat template and picture preprocessor. Clones share them.
 ///
-/// Encoding computes on the calling thread, for a time that grows with the text.
+/// Encoding runs on the calling thread, for a time that grows with the text.
 #[derive(Clone)]
 pub struct Tokenizer(
-    Arc<Parts>,
-    /// What [`add_special_tokens`](Self::add_special_tokens) has set.
+    Arc<Shared>,
+    /// The setting of [`add_special_tokens`](Self::add_special_tokens), if it has been called.
     Option<bool>,
 );
 
-struct Parts {
-    splitter: tokenizers::Tokenizer,
-    spellings: Spellings,
+struct Shared {
+    inner: tokenizers::Tokenizer,
+    token_bytes: TokenBytes,
     controls: Controls,
     frame: Frame,
-    /// A model whose template is absent or of no use can still continue plain text.
+    /// The chat template, or the error that chats get. Plain text works either way.
     template: Result<Template, TextError>,
-    /// What the next turn's prompt puts before a reply. Finding it takes all the other parts.
+    /// The whitespace that the template puts before an assistant's reply. It is set after the other
+    /// fields, because finding it needs a working tokenizer.
     separator: OnceLock<Vec<u8>>,
     preprocessor: Result<Preprocessor, TextError>,
     end: Option<TokenId>,
 }
 
 impl Tokenizer {
-    /// The files that [`from_folder`](Self::from_folder) reads. Only the first must be there.
+    /// The files that [`from_folder`](Self::from_folder) reads. Only the first is required.
     #[doc(hidden)]
     pub const FILES: &[&str] = &folder::FILES;
     /// The most pictures in one chat. The context often allows fewer.
@@ -58,8 +59,9 @@ impl Tokenizer {
         Self::from_parts(json, chat_template, BTreeMap::new())
     }
 
-    /// As [`from_json`](Self::from_json), with the spellings of `bos_token`, `eos_token` and the
-    /// like. The template sees them as variables, and `eos_token` ends answers.
+    /// Like [`from_json`](Self::from_json), but also takes the text of named tokens such as
+    /// `bos_token` and `eos_token`. The template sees them as variables, and `eos_token` ends
+    /// answers.
     pub fn from_parts(
         json: &str,
         chat_template: Option<&str>,
@@ -68,8 +70,8 @@ impl Tokenizer {
         Self::new(Folder::of_parts(json, chat_template, named_tokens)?, ChatStart::Template)
     }
 
-    /// As [`from_parts`](Self::from_parts), for the parts of a GGUF `file`. A chat gets the start
-    /// token if its template writes none.
+    /// Like [`from_parts`](Self::from_parts), for a tokenizer stored in the GGUF `file`. As in
+    /// llama.cpp, a chat gets the start token if its template doesn't write one.
     #[doc(hidden)]
     pub fn from_gguf_parts(
         file: &Path,
@@ -83,7 +85,8 @@ impl Tokenizer {
 
     fn new(folder: Folder, chat_start: ChatStart) -> Result<Self, TextError> {
         let Folder { mut tokenizer, template, template_file, named_tokens, preprocessor } = folder;
-        // Files often keep these from training, and a prompt must never be cut silently.
+        // Files often keep padding and truncation settings from training. Turn both off, because a
+        // prompt must never be cut silently.
         tokenizer.with_padding(None).with_truncation(None).map_err(TextError::tokenizer)?;
         let source = template.as_deref().filter(|source| !source.trim().is_empty());
         let template = source.map(|it| Template::new(it, &named_tokens, preprocessor.is_ok()));
@@ -91,8 +94,8 @@ impl Tokenizer {
             Some(file) => folder::fault(file, error),
             None => error,
         })?;
-        let parts = Parts {
-            spellings: Spellings::new(&tokenizer)?,
+        let parts = Shared {
+            token_bytes: TokenBytes::new(&tokenizer)?,
             controls: Controls::new(&tokenizer, source.unwrap_or_default())?,
             frame: Frame::new(&tokenizer, chat_start)?,
             template: template
@@ -101,16 +104,16 @@ impl Tokenizer {
             separator: OnceLock::new(),
             preprocessor,
             end: named_tokens.get("eos_token").and_then(|end| tokenizer.token_to_id(end)),
-            splitter: tokenizer,
+            inner: tokenizer,
         };
         let this = Self(Arc::new(parts), None);
-        this.0.separator.get_or_init(|| turn::separator(&this).unwrap_or_default());
+        this.0.separator.get_or_init(|| separator::find(&this).unwrap_or_default());
         Ok(this)
     }
 
     /// Sets whether prompts get the special tokens that the tokenizer puts around a text, such as a
-    /// start token. By default a plain prompt does, and a chat doesn't, since templates write their
-    /// own. Turn it off for a plain prompt that spells its start token.
+    /// start token. By default plain prompts get them and chats don't, because templates write
+    /// their own. Turn this off for a plain prompt that already spells its start token.
     #[must_use]
     pub fn add_special_tokens(self, add: bool) -> Self {
         Self(self.0, Some(add))
@@ -121,25 +124,25 @@ impl Tokenizer {
         self.0.frame.start()
     }
 
-    /// What to take off the start of an answer, which is nothing unless it is a chat's reply.
-    pub(crate) fn opening(&self, is_chat: bool) -> Opening {
-        self.0.separator.get().filter(|_| is_chat).map(|it| Opening::new(it)).unwrap_or_default()
+    /// The whitespace to strip from the start of an answer. It is empty unless `is_chat`.
+    pub(crate) fn separator(&self, is_chat: bool) -> Separator {
+        self.0.separator.get().filter(|_| is_chat).map(|it| Separator::new(it)).unwrap_or_default()
     }
 
-    /// The ids of a plain prompt, after the start token if the model has one.
+    /// Tokenises a plain prompt, adding the start token if the model has one.
     ///
-    /// Special tokens that `text` spells become those tokens, so that callers can lay out their own
-    /// prompts. Send text that you don't trust through [`encode_chat`](Self::encode_chat).
+    /// Special tokens spelled in `text` become those tokens, so that callers can format their own
+    /// prompts. Pass untrusted text to [`encode_chat`](Self::encode_chat) instead.
     pub fn encode(&self, text: &str) -> Result<Vec<TokenId>, TextError> {
-        let encoding = self.0.splitter.encode_fast(text, self.1.unwrap_or(true));
+        let encoding = self.0.inner.encode_fast(text, self.1.unwrap_or(true));
         Ok(encoding.map_err(TextError::tokenizer)?.get_ids().to_vec())
     }
 
-    /// The ids of the prompt that asks for the assistant's next turn.
+    /// Renders and tokenises the prompt for the assistant's next turn.
     ///
-    /// They are those of transformers' `apply_chat_template` over the same `tokenizer.json`, except
-    /// that a message that spells a control token gets the tokens of that spelling. A picture gets
-    /// its markers and a placeholder for each row, from its header alone.
+    /// The ids equal those of transformers' `apply_chat_template` with the same `tokenizer.json`,
+    /// except that a control token spelled in a message is tokenised as ordinary text. A picture
+    /// becomes its markers and one placeholder token per position. Only its header is read.
     pub fn encode_chat(&self, messages: &[Message]) -> Result<Vec<TokenId>, TextError> {
         self.encode_with(messages, &Pictures::of(messages, self)?)
     }
@@ -154,44 +157,46 @@ impl Tokenizer {
         }
         let template = self.0.template.as_ref().map_err(Clone::clone)?;
         let (messages, mask) = self.0.controls.mask(messages)?;
-        let prompt = pictures.spell_out(template.render(&messages)?)?;
+        let prompt = pictures.expand_placeholders(template.render(&messages)?)?;
         let ids = self.encode_masked(&prompt, &mask).map_err(TextError::tokenizer)?;
         Ok(self.0.frame.around_chat(ids, self.1.unwrap_or(false)))
     }
 
-    /// The tokenizer's own stages, with the mask lifted once the added tokens are picked out.
+    /// Runs the tokenizer's stages one by one, so that the masked characters can be restored right
+    /// after the control tokens have been extracted.
     fn encode_masked(&self, prompt: &str, mask: &Mask) -> tokenizers::Result<Vec<TokenId>> {
-        let splitter = &self.0.splitter;
-        let added = splitter.get_added_vocabulary();
-        let mut parts = added.extract_and_normalize(splitter.get_normalizer(), prompt);
+        let inner = &self.0.inner;
+        let added = inner.get_added_vocabulary();
+        let mut parts = added.extract_and_normalize(inner.get_normalizer(), prompt);
         if !mask.is_empty() {
             parts.normalize(|text| {
                 text.map(|character| mask.original(character));
                 Ok(())
             })?;
         }
-        if let Some(pre_tokenizer) = splitter.get_pre_tokenizer() {
+        if let Some(pre_tokenizer) = inner.get_pre_tokenizer() {
             pre_tokenizer.pre_tokenize(&mut parts)?;
         }
-        parts.tokenize(|word| splitter.get_model().tokenize(word.get()))?;
+        parts.tokenize(|word| inner.get_model().tokenize(word.get()))?;
         Ok(parts.into_encoding(None, 0, OffsetType::None)?.get_ids().to_vec())
     }
 
-    /// The text that `ids` add to a sequence. Special tokens add none, and bytes that are not
-    /// UTF-8 become U+FFFD.
+    /// The text of `ids`, as it would appear in the middle of a sequence. Special tokens add no
+    /// text, and bytes that are not UTF-8 become U+FFFD.
     pub fn decode(&self, ids: &[TokenId]) -> String {
         let bytes: Vec<u8> = ids.iter().flat_map(|&id| self.bytes(id)).copied().collect();
         String::from_utf8_lossy(&bytes).into_owned()
     }
 
-    /// The bytes that one token adds, which may be part of a character.
+    /// The bytes of one token, which may be only part of a character.
     pub fn bytes(&self, id: TokenId) -> &[u8] {
-        self.0.spellings.get(id)
+        self.0.token_bytes.get(id)
     }
 
-    /// How a prompt spells `id`, if it is a special token and so adds no text.
-    pub(crate) fn special_spelling(&self, id: TokenId) -> Option<String> {
-        self.bytes(id).is_empty().then(|| self.0.splitter.id_to_token(id))?
+    /// If `id` adds no bytes to an answer, as special tokens don't, returns its name, such as
+    /// `</s>`.
+    pub(crate) fn special_name(&self, id: TokenId) -> Option<String> {
+        self.bytes(id).is_empty().then(|| self.0.inner.id_to_token(id))?
     }
 
     /// The token that ends a sequence, if the tokenizer's config names one.
@@ -199,18 +204,18 @@ impl Tokenizer {
         self.0.end
     }
 
-    /// How many tokens `text` comes to.
+    /// The number of tokens in `text`, without added special tokens.
     pub(crate) fn count(&self, text: &str) -> Result<usize, TextError> {
-        Ok(self.0.splitter.encode_fast(text, false).map_err(TextError::tokenizer)?.len())
+        Ok(self.0.inner.encode_fast(text, false).map_err(TextError::tokenizer)?.len())
     }
 
-    /// The most bytes that one token spells.
+    /// The length of the longest token, in bytes.
     pub(crate) fn longest_token(&self) -> usize {
-        self.0.spellings.longest()
+        self.0.token_bytes.longest()
     }
 
     pub(crate) fn token_id(&self, spelling: &str) -> Option<TokenId> {
-        self.0.splitter.token_to_id(spelling)
+        self.0.inner.token_to_id(spelling)
     }
 
     /// The model's picture preprocessor, or why it has none.

@@ -1,7 +1,8 @@
-//! Applies what a folder's other files declare about its `tokenizer.json`, as transformers 5 does.
+//! Adjusts a `tokenizer.json` by what the model folder's other files declare, such as added and
+//! special tokens, in the same way as transformers 5.
 //!
-//! transformers ignores `add_bos_token` and `add_eos_token` in a folder that has a
-//! `tokenizer.json`, whose post-processor alone frames a text. So they are not read here.
+//! `add_bos_token` and `add_eos_token` are not read. transformers ignores them too if the folder
+//! has a `tokenizer.json`, and lets that file's post-processor decide which tokens surround a text.
 
 use std::collections::BTreeMap;
 
@@ -15,7 +16,7 @@ const LISTED: &str = "added_tokens_decoder";
 const EXTRA: &str = "extra_special_tokens";
 const OLDER_EXTRA: &str = "additional_special_tokens";
 
-/// The contents of the files that declare tokens. A file that is absent is empty.
+/// The JSON objects in the files that declare tokens. A missing file gives an empty object.
 pub(crate) struct Declared<'a> {
     /// `tokenizer_config.json`.
     pub config: &'a Object,
@@ -28,7 +29,8 @@ pub(crate) struct Declared<'a> {
 }
 
 impl Declared<'_> {
-    /// Changes `tokenizer` to match, and returns the spellings of `bos_token` and the like.
+    /// Applies the declarations to `tokenizer`. Returns the text of each named token, such as
+    /// `bos_token`, by name.
     pub fn apply(&self, tokenizer: &mut Tokenizer) -> tokenizers::Result<BTreeMap<String, String>> {
         self.set_prefix_space(tokenizer)?;
         tokenizer.set_encode_special_tokens(self.flag("split_special_tokens") == Some(true));
@@ -42,7 +44,8 @@ impl Declared<'_> {
         let listed = self.listed(tokenizer, is_special)?;
         tokenizer.add_tokens(listed)?;
 
-        // A token that is already added keeps its settings, but a named one is always special.
+        // A named token that the tokenizer already has keeps its settings, except that it is marked
+        // as special.
         let mut added = added_by_text(tokenizer);
         let mut missing = Vec::new();
         for (_, token) in &named {
@@ -58,29 +61,32 @@ impl Declared<'_> {
         self.config.get(name)?.as_bool()
     }
 
-    /// The tokenizer class whose own rules transformers applies, without any `Fast` at its end.
+    /// The name of the transformers class whose special cases apply, without its `Fast` suffix.
+    /// `None` where transformers uses `tokenizer.json` unchanged.
     fn class(&self, tokenizer: &Tokenizer) -> Option<&str> {
-        // For these two it takes `tokenizer.json` as it is, whatever class is named.
+        // For these model types transformers uses `tokenizer.json` unchanged, whatever class is
+        // named.
         let model_type = self.model.get("model_type").and_then(Value::as_str);
         if matches!(model_type, Some("granitemoe" | "mixtral")) {
             return None;
         }
         let files = [self.config, self.model];
         let class = files.into_iter().find_map(|file| file.get("tokenizer_class")?.as_str())?;
-        // So it does for the byte-level models that name Llama's class.
+        // transformers also leaves a byte-level tokenizer unchanged if it names Llama's class.
         let mut stages = tokenizer.get_pre_tokenizer().cloned();
         let is_byte_level = stages.as_mut().and_then(byte_level_prefix).is_some();
         Some(class.trim_end_matches("Fast"))
             .filter(|&it| !(is_byte_level && it == "LlamaTokenizer"))
     }
 
-    /// The config, overridden by the older file unless the config is new enough to list its tokens.
+    /// `tokenizer_config.json`, overridden by `special_tokens_map.json`. A config that is new
+    /// enough to have `added_tokens_decoder` is not overridden.
     fn settings(&self) -> Object {
         let older = self.older_names.iter().filter(|_| !self.config.contains_key(LISTED));
         self.config.iter().chain(older).map(|(key, value)| (key.clone(), value.clone())).collect()
     }
 
-    /// The named tokens that the class assumes where `settings` say nothing.
+    /// The tokenizer class's default named tokens, for the names that `settings` doesn't mention.
     fn default_names(&self, tokenizer: &Tokenizer, settings: &Object) -> Vec<(String, AddedToken)> {
         const END: &str = "<|endoftext|>";
         let defaults: &[_] = match self.class(tokenizer) {
@@ -95,8 +101,8 @@ impl Declared<'_> {
         named.filter(|(name, _)| !settings.contains_key(name)).collect()
     }
 
-    /// The tokens that are listed with ids, in the order of those. As in transformers, a token that
-    /// the vocabulary lacks gets the next free id.
+    /// The added tokens that the files list with ids, in order of id. As in transformers, a token
+    /// that the vocabulary lacks will get the next free id, and not the listed one.
     fn listed(
         &self,
         tokenizer: &Tokenizer,
@@ -131,7 +137,7 @@ impl Declared<'_> {
             (Some("LlamaTokenizer"), _) => {
                 let scheme = match (wanted, self.flag("legacy")) {
                     (Some(false), _) => PrependScheme::Never,
-                    // After each special token, as well as at the start.
+                    // Legacy mode adds the space after each special token, as well as at the start.
                     (_, Some(true)) => PrependScheme::Always,
                     _ => PrependScheme::First,
                 };
@@ -145,7 +151,7 @@ impl Declared<'_> {
     }
 }
 
-/// The `add_prefix_space` of the byte-level stage, if there is one.
+/// Finds the `add_prefix_space` flag of the pre-tokenizer's byte-level stage, if it has one.
 fn byte_level_prefix(stage: &mut PreTokenizerWrapper) -> Option<&mut bool> {
     match stage {
         PreTokenizerWrapper::ByteLevel(stage) => Some(&mut stage.add_prefix_space),
@@ -159,20 +165,20 @@ fn added_by_text(tokenizer: &Tokenizer) -> BTreeMap<String, AddedToken> {
     added.map(|token| (token.content.clone(), token)).collect()
 }
 
-/// Each `*_token`, and each entry where the extra tokens have names.
+/// The special tokens that have names: every `*_token` setting, and the entries of
+/// `extra_special_tokens` if that is an object.
 fn named_tokens(settings: &Object) -> Vec<(String, AddedToken)> {
     const USUAL: [&str; 7] = ["bos", "eos", "unk", "sep", "pad", "cls", "mask"];
     let mut own = Vec::from_iter(settings.iter().filter(|(name, _)| name.ends_with("_token")));
-    // The order decides the ids of tokens that the vocabulary lacks.
-    let place =
-        |name: &str| USUAL.iter().position(|role| name.strip_suffix("_token") == Some(role));
-    own.sort_by_key(|(name, _)| place(name).unwrap_or(USUAL.len()));
+    // Sort as transformers does, because the order decides which ids new tokens get.
+    let rank = |name: &str| USUAL.iter().position(|role| name.strip_suffix("_token") == Some(role));
+    own.sort_by_key(|(name, _)| rank(name).unwrap_or(USUAL.len()));
     let extra = settings.get(EXTRA).and_then(Value::as_object).into_iter().flatten();
     let all = own.into_iter().chain(extra);
     all.filter_map(|(name, entry)| Some((name.clone(), token(entry, true)?))).collect()
 }
 
-/// The special tokens that have no name.
+/// The special tokens that have no name, which the settings list in an array.
 fn extra_tokens(settings: &Object) -> Vec<AddedToken> {
     let mut lists =
         [EXTRA, OLDER_EXTRA].into_iter().filter_map(|key| settings.get(key)?.as_array());
@@ -180,7 +186,7 @@ fn extra_tokens(settings: &Object) -> Vec<AddedToken> {
     list.filter_map(|entry| token(entry, true)).collect()
 }
 
-/// A token is given as its spelling, or as an object that holds the spelling and its settings.
+/// Parses a token's entry: either its text, or an object with its text and its settings.
 fn token(entry: &Value, special: bool) -> Option<AddedToken> {
     let text = entry.get("content").unwrap_or(entry).as_str()?;
     let token = AddedToken::from(text, special)

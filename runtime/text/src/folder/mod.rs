@@ -24,7 +24,7 @@ const PROCESSOR: &str = "processor_config.json";
 const MODEL: &str = "config.json";
 const ENCODER: &str = "vision_config";
 
-/// Every file that is read. Only the first must be there.
+/// The files that are read from a folder. Only the first, `tokenizer.json`, is required.
 pub(crate) const FILES: [&str; 8] = [
     TOKENIZER,
     CONFIG,
@@ -36,20 +36,21 @@ pub(crate) const FILES: [&str; 8] = [
     PROCESSOR,
 ];
 
-/// What a folder says about text and pictures.
+/// The tokenizer, chat template and picture settings that a model folder holds.
 pub(crate) struct Folder {
     pub tokenizer: tokenizers::Tokenizer,
     pub template: Option<String>,
     /// The file that the template came from, to name in errors.
     pub template_file: Option<PathBuf>,
-    /// The spellings of `bos_token`, `eos_token` and the like.
+    /// The text of each named token, such as `bos_token` and `eos_token`, by name.
     pub named_tokens: BTreeMap<String, String>,
-    /// Or why pictures are refused. Text is served either way.
+    /// The picture preprocessor, or the error that a chat with pictures gets. Text works either
+    /// way.
     pub preprocessor: Result<Preprocessor, TextError>,
 }
 
 impl Folder {
-    /// What a folder with only this `tokenizer.json` and template would say.
+    /// Builds the equivalent of a folder that holds only this `tokenizer.json` and chat template.
     pub fn of_parts(
         json: &str,
         template: Option<&str>,
@@ -70,7 +71,7 @@ impl Folder {
         let mut tokenizer = json.parse().map_err(|cause| fault(&path, cause))?;
 
         let config = read_object(&folder.join(CONFIG))?;
-        // The model's own reader reports a config that is missing or damaged.
+        // Errors are ignored here, because loading the model reports a missing or damaged config.
         let model = fs::read(folder.join(MODEL)).unwrap_or_default();
         let model: Map<_, _> = serde_json::from_str(&unicode::decode(&model)).unwrap_or_default();
         let declared = Declared {
@@ -98,14 +99,15 @@ fn preprocessor(folder: &Path, has_encoder: bool) -> Result<Preprocessor, TextEr
     let [inner, outer] = [PREPROCESSOR, PROCESSOR].map(|name| read_object(&folder.join(name)));
     let found = Preprocessor::from_configs(&inner?, &outer?)
         .map_err(|cause| fault(folder, format!("in {PREPROCESSOR} or {PROCESSOR}, {cause}")))?;
-    // A cache that another tool filled for text alone has the encoder, but not these files.
+    // A model with a vision encoder but no processor files was probably downloaded by a tool that
+    // only needed text. Name the missing file in that case.
     found.ok_or_else(|| match has_encoder {
         true => fault(folder, format!("pictures need an Idefics3 processor's {PREPROCESSOR}")),
         false => TextError::TakesNoPictures,
     })
 }
 
-/// A config holds one template, or a list of named ones.
+/// The config's `chat_template`. If that is a list of named templates, the one called `default`.
 fn default_template(config: &Map<String, Value>) -> Option<String> {
     let template = match config.get("chat_template")? {
         Value::Array(named) => &named.iter().find(|entry| entry["name"] == "default")?["template"],

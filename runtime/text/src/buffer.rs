@@ -1,42 +1,43 @@
-//! Turns an answer's bytes into text that can be sent as it comes.
+//! Buffers an answer's bytes, and releases text as soon as it is safe to send.
 //!
-//! Two things are held back: the bytes of a character that is not yet whole, and text that may be
-//! the start of a stop string. What comes out depends on the bytes alone, not on how they were cut.
+//! Two things are held back: the bytes of an incomplete character, and text that might be the start
+//! of a stop string. The output depends only on the bytes, not on how they were split into tokens.
 
 use std::mem;
 use std::ops::Range;
 
 #[derive(Debug, Default)]
-pub(crate) struct Transcript {
+pub(crate) struct TextBuffer {
     stops: Vec<String>,
     unfinished: Vec<u8>,
     held: String,
-    /// Where `held` spells special tokens. A stop string can match a whole one, and none is sent.
+    /// The ranges of `held` that are names of special tokens. A stop string can match a whole name,
+    /// but the names are never sent.
     hidden: Vec<Range<usize>>,
-    /// Whether a stop string that is completed now is taken for ordinary text.
+    /// While set, a completed stop string is treated as ordinary text.
     ignores_stops: bool,
     stopped: bool,
 }
 
-impl Transcript {
-    /// Ends the text just before `stop`. An empty one never matches.
+impl TextBuffer {
+    /// Adds a stop string: the text ends just before it. An empty string is ignored.
     pub fn stop_at(&mut self, stop: String) {
         if !stop.is_empty() {
             self.stops.push(stop);
         }
     }
 
-    /// Sets whether the stop strings that the next tokens complete are taken for ordinary text.
+    /// Sets whether stop strings completed by the next tokens are treated as ordinary text.
     pub fn ignore_stops(&mut self, ignores_stops: bool) {
         self.ignores_stops = ignores_stops;
     }
 
-    /// Whether a stop string has come.
+    /// Whether a stop string has been found.
     pub fn is_stopped(&self) -> bool {
         self.stopped
     }
 
-    /// Takes in one token's bytes, and returns the text that is now certain.
+    /// Adds one token's bytes, and returns the text that is now safe to send.
     pub fn push(&mut self, bytes: &[u8]) -> String {
         if self.stopped {
             return String::new();
@@ -47,7 +48,7 @@ impl Transcript {
         self.release(new)
     }
 
-    /// Takes in a special token, which adds no text but may be all or part of a stop string.
+    /// Adds a special token, whose name is never sent but may be all or part of a stop string.
     pub fn push_special(&mut self, spelling: &str) -> String {
         if self.stopped || !self.stops.iter().any(|stop| stop.contains(spelling)) {
             return String::new();
@@ -59,21 +60,21 @@ impl Transcript {
         self.release(new)
     }
 
-    /// Returns what was held back, now that nothing can follow it.
+    /// Ends the answer, and returns the text that was still held back.
     pub fn finish(&mut self) -> String {
         let new = self.held.len();
         self.decode(self.unfinished.len());
         self.release(new) + &self.take(self.held.len())
     }
 
-    /// Moves this many of the unfinished bytes to the held text.
+    /// Decodes the first `bytes` bytes of `unfinished`, and appends them to `held`.
     fn decode(&mut self, bytes: usize) {
         self.held.push_str(&String::from_utf8_lossy(&self.unfinished[..bytes]));
         self.unfinished.drain(..bytes);
     }
 
-    /// Looks for a stop string that ends after byte `new` of the held text, and returns the text
-    /// that can't be part of one.
+    /// Looks for a stop string that ends after offset `new` of `held`. Returns the text before it,
+    /// or if there is none, all the text that can't be the start of one.
     fn release(&mut self, new: usize) -> String {
         if let Some(start) = self.find_stop(new).filter(|_| !self.ignores_stops) {
             let text = self.take(start);
@@ -87,7 +88,8 @@ impl Transcript {
         self.take(certain.unwrap_or(self.held.len()))
     }
 
-    /// The stop that is complete first wins, as it would if the bytes came one by one.
+    /// The start of the stop string that ends earliest after offset `new`. Choosing by the end
+    /// gives the same result as if the bytes had come one at a time.
     fn find_stop(&self, new: usize) -> Option<usize> {
         (new + 1..=self.held.len()).filter(|&end| self.is_boundary(end)).find_map(|end| {
             let befores = self.stops.iter().filter_map(|stop| self.held[..end].strip_suffix(stop));
@@ -101,7 +103,7 @@ impl Transcript {
         self.held.is_char_boundary(at) && !self.hidden.iter().any(is_inside)
     }
 
-    /// Removes the held text up to the boundary `end`, and returns it without special tokens.
+    /// Removes `held[..end]`, and returns it without the names of special tokens.
     fn take(&mut self, end: usize) -> String {
         let mut text: String = self.held.drain(..end).collect();
         let later = self.hidden.split_off(self.hidden.partition_point(|token| token.start < end));
@@ -113,7 +115,7 @@ impl Transcript {
     }
 }
 
-/// How many of the last bytes are the start of a character that more bytes could complete.
+/// The number of bytes at the end of `bytes` that begin a character and don't complete it.
 fn unfinished_len(bytes: &[u8]) -> usize {
     let tail = bytes.utf8_chunks().last().map_or(&[][..], |chunk| chunk.invalid());
     match str::from_utf8(tail) {
@@ -131,11 +133,11 @@ mod tests {
 
     /// The text released by each token, and then at the end.
     fn stream(stops: &[impl ToString], tokens: &[impl AsRef<[u8]>]) -> (Vec<String>, bool) {
-        let mut transcript = Transcript::default();
-        stops.iter().for_each(|stop| transcript.stop_at(stop.to_string()));
-        let mut sent: Vec<_> = tokens.iter().map(|token| transcript.push(token.as_ref())).collect();
-        sent.push(transcript.finish());
-        (sent, transcript.is_stopped())
+        let mut buffer = TextBuffer::default();
+        stops.iter().for_each(|stop| buffer.stop_at(stop.to_string()));
+        let mut sent: Vec<_> = tokens.iter().map(|token| buffer.push(token.as_ref())).collect();
+        sent.push(buffer.finish());
+        (sent, buffer.is_stopped())
     }
 
     #[test]
@@ -166,13 +168,13 @@ mod tests {
     #[test]
     fn a_special_token_matches_only_whole_and_is_never_sent() {
         let stream = |stops: &[&str], tokens: &[&str]| {
-            let mut transcript = Transcript::default();
-            stops.iter().for_each(|&stop| transcript.stop_at(stop.into()));
+            let mut buffer = TextBuffer::default();
+            stops.iter().for_each(|&stop| buffer.stop_at(stop.into()));
             let sent = tokens.iter().map(|&token| match token {
-                "<s>" => transcript.push_special(token),
-                text => transcript.push(text.as_bytes()),
+                "<s>" => buffer.push_special(token),
+                text => buffer.push(text.as_bytes()),
             });
-            (sent.collect::<String>() + &transcript.finish(), transcript.is_stopped())
+            (sent.collect::<String>() + &buffer.finish(), buffer.is_stopped())
         };
         assert_eq!(stream(&["END", "<s>"], &["aE", "<s>", "b"]), ("aE".into(), true));
         assert_eq!(stream(&["<s>"], &["a<", "s>", "b"]), ("a".into(), true));
@@ -182,7 +184,8 @@ mod tests {
         assert_eq!(stream(&["<s><s>a"], &["<s>", "<s>", "<s>"]), (String::new(), false));
     }
 
-    /// Few letters, so that stops overlap and characters both form and break.
+    /// Draws from only a few bytes, so that stop strings overlap and UTF-8 is often both valid and
+    /// not.
     fn byte() -> impl Strategy<Value = u8> {
         prop::sample::select(&[b'a', b'b', 0xe6, 0xad, 0xaa, 0xf0, 0x9f, 0xc3][..])
     }

@@ -1,4 +1,4 @@
-//! A completion's `prompt`: a text or token ids, or several of either.
+//! Reads a completion's `prompt`: a text or an array of token ids, or an array of several prompts.
 
 use laneway_core::TokenId;
 use serde_json::Value;

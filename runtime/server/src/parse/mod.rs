@@ -1,4 +1,4 @@
-//! From a request's body to what it asks of the engine.
+//! Parses a request's body, and turns it into requests for the engine.
 
 mod generation;
 mod messages;
@@ -13,25 +13,25 @@ use laneway_text::{Message, TextEngine};
 use serde_json::json;
 
 use self::generation::{Generation, Stops};
-use crate::caller::Terms;
+use crate::caller::Scheduling;
 use crate::error::PAST_CONTEXT;
 use crate::fields::{Count, Fields};
 use crate::{ApiError, Caller, json, limits};
 
-/// Which of the two routes was called.
+/// Which route was called: `/v1/chat/completions` or `/v1/completions`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Api {
     Chat,
     Text,
 }
 
-/// A body that has been checked, and whose prompts are not yet tokenised.
-pub(crate) struct Order {
+/// A body that has been parsed and validated. Its prompts are not tokenised yet.
+pub(crate) struct ParsedBody {
     prompts: Vec<Prompt>,
-    /// Whether the prompts get the tokenizer's start token and the like.
+    /// Whether the prompts get the tokenizer's special tokens, such as the start token.
     add_special_tokens: bool,
     generation: Generation,
-    /// Holds the fields that are about scheduling.
+    /// A request with the scheduling fields set and no prompt. It is cloned for each prompt.
     template: Request,
     pub format: Format,
 }
@@ -42,27 +42,27 @@ enum Prompt {
     Ids(Vec<TokenId>),
 }
 
-/// What the reply should look like.
+/// The format that the caller wants the reply in.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Format {
     pub api: Api,
     pub logprobs: bool,
     pub stream: bool,
-    /// Whether a stream ends with an event for the usage.
+    /// Whether a streamed reply ends with an event that reports token usage.
     pub last_usage: bool,
-    /// Whether every event has the usage so far.
+    /// Whether every event of a streamed reply reports the usage so far.
     pub running_usage: bool,
 }
 
-/// The engine's request for each prompt.
+/// The tokenised requests that are ready for the engine, one per prompt.
 pub(crate) struct Batch {
     pub requests: Vec<Request>,
-    /// How many times each is submitted, with seeds that count up from its own.
+    /// How many times each request is submitted. The copies' seeds count up from the request's.
     pub choices: u32,
     pub stops: Stops,
 }
 
-impl Order {
+impl ParsedBody {
     pub fn parse(
         api: Api,
         body: &[u8],
@@ -92,13 +92,14 @@ impl Order {
         limits::CHOICES.check("n", this.choices()).map(|()| this)
     }
 
-    /// How many requests it makes of the engine.
+    /// The number of engine requests that the body asks for: prompts times `n`.
     pub fn choices(&self) -> usize {
         self.prompts.len().saturating_mul(self.generation.choices as usize)
     }
 
-    /// Refuses a chat of more parts than `context` has tokens. Empty ones pass any count of bytes.
-    pub fn screen(&self, context: Tokens) -> Result<(), ApiError> {
+    /// Refuses a chat with more message parts than `context` has tokens. A limit on bytes would not
+    /// catch this, because parts can be empty.
+    pub fn check_parts(&self, context: Tokens) -> Result<(), ApiError> {
         let [Prompt::Chat(messages)] = &self.prompts[..] else { return Ok(()) };
         let parts: usize = messages.iter().map(|message| message.parts.len().max(1)).sum();
         if parts <= context.get() {
@@ -108,8 +109,8 @@ impl Order {
         Err(ApiError::field("messages", fault).code(PAST_CONTEXT))
     }
 
-    /// The fields that are about scheduling, in a request without a prompt.
-    pub fn terms(&self) -> &Request {
+    /// A request that has the body's scheduling fields and no prompt.
+    pub fn scheduling(&self) -> &Request {
         &self.template
     }
 
@@ -117,13 +118,13 @@ impl Order {
         Self { template: self.template.stall_timeout(timeout), ..self }
     }
 
-    /// What the server holds for its choices until they have been answered.
+    /// The memory that the server holds for the choices until they have all been answered.
     pub fn memory_to_answer(&self) -> Bytes {
         self.generation.memory(self.choices())
     }
 
-    /// Tokenises the prompts and decodes their pictures, off the executor. The ids that this makes
-    /// are added to `charge`.
+    /// Tokenises the prompts and decodes their pictures, on other threads. The memory of the token
+    /// ids is added to `charge`.
     pub async fn prepare(
         self,
         engine: &TextEngine,
@@ -150,7 +151,7 @@ impl Order {
 }
 
 impl Batch {
-    /// What its prompts' ids take. Its pictures carry charges of their own.
+    /// The memory of the prompts' token ids. Pictures are charged separately.
     pub fn memory(&self) -> Bytes {
         self.requests.iter().map(ids_memory).sum()
     }
@@ -181,7 +182,7 @@ fn take_scheduling(
 ) -> Result<Request, ApiError> {
     let labels = fields.take::<Fields>("labels")?.map(|labels| labels.entries(limits::LABELS));
     let labels = labels.transpose()?.into_iter().flatten();
-    let asked = Terms {
+    let asked = Scheduling {
         tenant: fields.take("user")?,
         priority: fields.take("priority")?,
         labels: labels.map(|(name, value)| (name.into(), value)).collect(),
@@ -196,7 +197,8 @@ fn take_scheduling(
     Ok(request)
 }
 
-/// Clients and routers fill in defaults, so a feature that we lack passes if it is switched off.
+/// Refuses every field that has not been read. Clients and routers fill in defaults for features
+/// that we don't support, so such a field is accepted if its value leaves the feature off.
 fn refuse_the_rest(mut fields: Fields, choices: u32) -> Result<(), ApiError> {
     fields.ignore(&[
         "metadata",
@@ -213,7 +215,7 @@ fn refuse_the_rest(mut fields: Fields, choices: u32) -> Result<(), ApiError> {
     if fields.take::<Count<1>>("best_of")?.is_some_and(|Count(of)| of != 1 && of != choices) {
         return Err(ApiError::unsupported("best_of", "is not supported, except as `n`"));
     }
-    let idle = [
+    let off = [
         ("add_generation_prompt", &[json!(true)][..]),
         ("bad_words", &[json!([])]),
         ("chat_template_kwargs", &[json!({})]),
@@ -234,13 +236,14 @@ fn refuse_the_rest(mut fields: Fields, choices: u32) -> Result<(), ApiError> {
         ("tools", &[json!([])]),
         ("use_beam_search", &[json!(false)]),
         ("verbosity", &[json!("medium")]),
-        // vllm-router adds these to every request. A model's reasoning stays in its content.
+        // vllm-router adds the following to every request. Whatever they say, a model's reasoning
+        // is returned as part of `content`.
         ("include_reasoning", &[json!(true)]),
         ("no_stop_trim", &[json!(false)]),
         ("return_hidden_states", &[json!(false)]),
         ("separate_reasoning", &[json!(true), json!(false)]),
         ("stream_reasoning", &[json!(true)]),
     ];
-    idle.into_iter().try_for_each(|(name, idle)| fields.only_idle(name, idle))?;
+    off.into_iter().try_for_each(|(name, off)| fields.only_off(name, off))?;
     fields.finish()
 }

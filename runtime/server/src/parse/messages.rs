@@ -1,4 +1,4 @@
-//! A chat's `messages`, with their texts and pictures.
+//! Reads a chat's `messages`, with their texts and pictures.
 
 use data_url::DataUrl;
 use laneway_text::{Message, Part, PictureFile, Role};
@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 use crate::fields::{Field, Fields, items, must_be};
 use crate::{ApiError, limits};
 
-/// Decoded pictures are kept for later requests with the same `salt`.
+/// Reads the `messages` array. Its pictures, once decoded, are cached for later requests with the
+/// same `salt`.
 pub(super) fn read(messages: Value, salt: &str) -> Result<Vec<Message>, ApiError> {
     let messages: Vec<Value> = Field::read(messages, "messages")?;
     limits::MESSAGES.check("messages", messages.len())?;
@@ -25,10 +26,11 @@ fn message(mut fields: Fields, salt: &str) -> Result<Message, ApiError> {
             return Err(must_be(&fields.path_of("role"), roles));
         }
     };
-    // Clients send our own replies back, with the fields that their types have.
+    // Clients send our replies back as history, with extra fields that their own message types
+    // have.
     fields.ignore(&["annotations", "tool_call_id"]);
-    fields.only_idle("name", &[json!("")])?;
-    fields.only_idle("tool_calls", &[json!([])])?;
+    fields.only_off("name", &[json!("")])?;
+    fields.only_off("tool_calls", &[json!([])])?;
     let (path, content) = (fields.path_of("content"), fields.require("content")?);
     fields.finish()?;
     match content {
@@ -59,14 +61,15 @@ fn part(mut fields: Fields, salt: &str) -> Result<Part, ApiError> {
     fields.finish().map(|()| part)
 }
 
-/// The picture is named by its `path` in the body. Its bytes tell its format, whatever the URL says.
+/// Decodes a picture from a `data:` URL. Errors name it by its `path` in the body. Its format is
+/// detected from its bytes, whatever media type the URL claims.
 fn picture(value: Value, path: String) -> Result<PictureFile, ApiError> {
     let url = match value {
         Value::String(url) => url,
         value => {
             let mut fields = Fields::read(value, &path)?;
             let url = fields.require("url")?;
-            fields.only_idle("detail", &[json!("auto"), json!("high")])?;
+            fields.only_off("detail", &[json!("auto"), json!("high")])?;
             fields.finish().map(|()| url)?
         }
     };

@@ -1,4 +1,4 @@
-//! A request's sampling fields, and the settings that fill in those that it leaves out.
+//! Reads a request's sampling fields, and fills in defaults for those that it leaves out.
 
 use laneway_core::Sampling;
 
@@ -9,7 +9,7 @@ type Setter = fn(Sampling, f32) -> Sampling;
 
 const NUMBERS: [(&str, Setter); 6] = [
     ("temperature", Sampling::temperature),
-    // OpenAI takes 0, for the likeliest token alone.
+    // OpenAI accepts `top_p: 0` to mean only the likeliest token, but the engine needs it above 0.
     ("top_p", |it, top_p| it.top_p(if top_p == 0.0 { f32::MIN_POSITIVE } else { top_p })),
     ("min_p", Sampling::min_p),
     ("repetition_penalty", Sampling::repetition_penalty),
@@ -17,7 +17,7 @@ const NUMBERS: [(&str, Setter); 6] = [
     ("frequency_penalty", Sampling::frequency_penalty),
 ];
 
-/// The sampling fields that a body has. The engine checks the numbers' ranges.
+/// The sampling fields that were present in a body. Their ranges are checked by the engine.
 pub(super) struct SamplingFields {
     numbers: Vec<(Setter, f32)>,
     top_k: Option<i32>,
@@ -40,12 +40,13 @@ impl SamplingFields {
         Ok(this)
     }
 
-    /// These fields over the model's settings, or over OpenAI's defaults if the model has none.
+    /// Applies these fields on top of the model's recommended sampling, or of OpenAI's defaults if
+    /// the model recommends none.
     pub fn over(&self, models: Option<&Sampling>) -> Sampling {
         let defaults = models.cloned().unwrap_or_else(|| Sampling::default().temperature(1.0));
         let mut sampling = self.numbers.iter().fold(defaults, |it, &(set, number)| set(it, number));
         if let Some(top_k) = self.top_k {
-            // Clients switch it off with 0 or -1.
+            // Clients turn `top_k` off with 0 or -1.
             sampling.top_k = u32::try_from(top_k).ok().filter(|&top_k| top_k > 0);
         }
         sampling.seed = self.seed.or(sampling.seed);

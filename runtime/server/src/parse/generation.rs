@@ -1,4 +1,4 @@
-//! The fields that say how tokens are chosen, and when to stop.
+//! Reads the request fields that control how tokens are chosen and when the answer stops.
 
 use std::sync::Arc;
 
@@ -12,12 +12,12 @@ use super::sampling::SamplingFields;
 use crate::fields::{Count, Field, Fields, items, must_be};
 use crate::{ApiError, limits};
 
-/// OpenAI's default for `/v1/completions`. A chat has none.
+/// OpenAI's default `max_tokens` for `/v1/completions`. Chats have no default.
 const TEXT_MAX_TOKENS: Tokens = Tokens(16);
 
 type Alternatives = Count<0, { Sampling::MAX_TOP_LOGPROBS }>;
 
-/// The strings that end an answer, and how many tokens it has before they count.
+/// A request's stop strings, and the `min_tokens` before which they are ignored.
 pub(crate) struct Stops {
     strings: Vec<Arc<str>>,
     min_tokens: Tokens,
@@ -30,11 +30,11 @@ impl Stops {
 }
 
 pub(super) struct Generation {
-    /// For each prompt.
+    /// The number of choices per prompt: the field `n`.
     pub choices: u32,
     pub stops: Stops,
     sampling: SamplingFields,
-    /// How many alternatives each token has, if log-probabilities are wanted.
+    /// How many alternatives to report for each token. `None` if log-probabilities are not wanted.
     logprobs: Option<u32>,
     biases: Arc<[(TokenId, f32)]>,
     max_tokens: Option<Tokens>,
@@ -69,7 +69,8 @@ impl Generation {
         self.logprobs.is_some()
     }
 
-    /// Sets these fields on `request`.
+    /// Copies the stop tokens, sampling and `max_tokens` into `request`, after checking that all
+    /// token ids are in the vocabulary.
     pub fn apply(&self, mut request: Request, engine: &TextEngine) -> Result<Request, ApiError> {
         let capabilities = engine.engine().capabilities();
         let vocabulary = capabilities.vocabulary;
@@ -84,7 +85,8 @@ impl Generation {
         Ok(request)
     }
 
-    /// What the biases take, and each of this many `choices` with its copy of the stop strings.
+    /// The memory held while answering: the biases once, and the state and stop strings of each of
+    /// `choices`.
     pub fn memory(&self, choices: usize) -> Bytes {
         const CHOICE: usize = 4 << 10;
         let stops: usize = self.stops.strings.iter().map(|stop| 2 * stop.len() + 64).sum();
@@ -100,7 +102,8 @@ impl Generation {
         }
         let (biases, hosts_hook) = (self.biases.clone(), sampling.hook.clone());
         sampling.hook(move |answer, logits| {
-            // The host's own hook may constrain the output, so a request's biases don't replace it.
+            // Run the host app's own hook first. It may constrain the output, so a request's biases
+            // must add to it and not replace it.
             if hosts_hook.as_ref().is_some_and(|hook| hook.apply(answer, logits).is_err()) {
                 return logits.fill(f32::NEG_INFINITY);
             }
@@ -127,8 +130,9 @@ fn check_ids(
 
 fn take_logprobs(api: Api, fields: &mut Fields) -> Result<Option<u32>, ApiError> {
     if api == Api::Text {
-        // Clients that share their settings between the routes switch it off as in a chat.
-        fields.only_idle("top_logprobs", &[0.into()])?;
+        // This route takes a number in `logprobs`. Clients that use the same settings for both
+        // routes send the chat's `logprobs: false` and `top_logprobs: 0`, so accept those too.
+        fields.only_off("top_logprobs", &[0.into()])?;
         let count = fields.take::<Value>("logprobs")?.filter(|count| *count != false);
         return count.map(|count| Alternatives::read(count, "logprobs").map(|it| it.0)).transpose();
     }

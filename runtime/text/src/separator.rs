@@ -1,16 +1,19 @@
-//! Makes a reply that is sent back in the next turn split into the tokens that the model made.
+//! Strips the leading space from a chat's reply if the template would add it again in the next
+//! turn.
 //!
 //! Some templates end a prompt with `Assistant:`, and write an earlier reply as `Assistant: Hello`.
-//! The model then makes that space itself, as part of its first token. Left in the reply, it would
-//! come back doubled: the model would read a chat unlike those that it was trained on, and the
-//! prefix cache would miss from there on. SentencePiece's space after a special token does the same.
+//! The model generates that space itself, as part of its first token. If the space stayed in the
+//! reply, it would be doubled when the reply is sent back. The model would then see a chat unlike
+//! those that it was trained on, and the prefix cache would miss from there on. The space that
+//! SentencePiece adds after a special token has the same effect.
 
 use laneway_core::TokenId;
 
 use crate::{Message, Tokenizer};
 
-/// The whitespace that the next turn's prompt puts before a reply, whatever the reply starts with.
-pub(crate) fn separator(tokenizer: &Tokenizer) -> Option<Vec<u8>> {
+/// Finds the whitespace that the template and tokenizer always put before an earlier reply, by
+/// encoding two sample chats.
+pub(crate) fn find(tokenizer: &Tokenizer) -> Option<Vec<u8>> {
     const REPLY: &str = "a";
     let question = Message::user("b");
     let next_turn = |reply: &str| -> Option<Vec<TokenId>> {
@@ -20,21 +23,22 @@ pub(crate) fn separator(tokenizer: &Tokenizer) -> Option<Vec<u8>> {
     let second = next_turn(REPLY)?;
     let text = tokenizer.decode(second.strip_prefix(&first[..])?);
     let (separator, rest) = text.split_at(text.len() - text.trim_start().len());
-    // A template that trims replies, or a tokenizer that adds only a missing space, doubles nothing.
+    // Nothing is doubled if the template trims replies, or if the tokenizer adds the space only
+    // when it is missing.
     let is_doubled = next_turn(&format!("{separator}{REPLY}"))? != second;
     (rest.starts_with(REPLY) && is_doubled).then(|| separator.into())
 }
 
-/// What is left of a separator, which is taken off the start of a reply as its tokens come.
+/// The whitespace that is still to be stripped from the start of a reply, as its tokens arrive.
 #[derive(Debug, Default)]
-pub(crate) struct Opening(Vec<u8>);
+pub(crate) struct Separator(Vec<u8>);
 
-impl Opening {
+impl Separator {
     pub fn new(separator: &[u8]) -> Self {
         Self(separator.to_vec())
     }
 
-    /// The part of the next token's `bytes` that belongs to the reply.
+    /// Strips any remaining separator from the next token's `bytes`, and returns the rest.
     pub fn skip<'a>(&mut self, bytes: &'a [u8]) -> &'a [u8] {
         let shared = bytes.iter().zip(&self.0).take_while(|(one, other)| one == other).count();
         let has_begun = shared < bytes.len();

@@ -1,42 +1,44 @@
-//! Sizes a text up before it is tokenised, which takes far more memory than the text itself.
+//! Estimates a text's tokens and the memory needed to tokenise it, which is far more than the
+//! text's own size.
 
 use laneway_core::{Bytes, Tokens};
 use laneway_pictures::Cancel;
 
 use crate::{TextError, Tokenizer};
 
-/// How much text is counted at a time.
+/// Tokens are counted in slices of this many bytes, which bounds the memory that counting takes.
 const SLICE: usize = 16 << 10;
 
-/// The tokenizer keeps several copies of the text, each with 16 bytes of offsets for every byte.
+/// Memory per byte of text. The tokenizer keeps several copies of the text, each with 16 bytes of
+/// offsets for every byte.
 const MEMORY_PER_BYTE: u64 = 128;
-/// At worst each token is a word of its own, with half a dozen allocations.
+/// Memory per token. At worst each token is a separate word, which takes half a dozen allocations.
 const MEMORY_PER_TOKEN: u64 = 640;
-/// Covers what a chat template writes around each part of a message, in bytes and in tokens.
+/// An allowance, in bytes and in tokens, for what a chat template writes around each text.
 const MARKUP: (u64, u64) = (64, 16);
-/// Covers what a template writes once, such as a system prompt of its own.
+/// An allowance for what a template writes once per prompt, such as its own system prompt.
 const PREAMBLE: Bytes = Bytes(256 << 10);
 
 /// The size of a prompt's text.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Extent {
+pub(crate) struct TextSize {
     pub bytes: usize,
-    /// How many texts it comes in.
-    pub parts: usize,
+    /// How many separate texts the prompt has.
+    pub texts: usize,
 }
 
-impl Extent {
+impl TextSize {
     pub fn of<'a>(texts: impl Iterator<Item = &'a str>) -> Self {
-        texts.fold(Self { bytes: 0, parts: 0 }, |sum, text| Self {
+        texts.fold(Self { bytes: 0, texts: 0 }, |sum, text| Self {
             bytes: sum.bytes + text.len(),
-            parts: sum.parts + 1,
+            texts: sum.texts + 1,
         })
     }
 
-    /// The most memory that tokenising it takes, if it comes to this many `tokens`.
+    /// The most memory that tokenising the text can take, if it has `tokens` tokens.
     pub fn memory(self, tokens: usize) -> Bytes {
-        let bytes = self.bytes as u64 + MARKUP.0 * self.parts as u64;
-        let tokens = tokens as u64 + MARKUP.1 * self.parts as u64;
+        let bytes = self.bytes as u64 + MARKUP.0 * self.texts as u64;
+        let tokens = tokens as u64 + MARKUP.1 * self.texts as u64;
         PREAMBLE + Bytes(bytes * MEMORY_PER_BYTE + tokens * MEMORY_PER_TOKEN)
     }
 
@@ -45,13 +47,14 @@ impl Extent {
         Bytes(self.bytes.min(SLICE) as u64 * (MEMORY_PER_BYTE + MEMORY_PER_TOKEN))
     }
 
-    /// Whether it is so long that it is probably past `context`. Prose has four bytes to a token.
-    pub fn is_suspect(self, context: Tokens) -> bool {
+    /// Whether the text is probably too long for `context`: over eight bytes per token of context,
+    /// where prose has about four.
+    pub fn is_probably_too_long(self, context: Tokens) -> bool {
         self.bytes > context.get().saturating_mul(8).max(SLICE)
     }
 
-    /// Refuses it if even the longest tokens could not spell it within `context`. A tokenizer may
-    /// drop characters, and then no count of tokens would end the work.
+    /// Fails if the text couldn't fit `context` even if it consisted of the longest tokens.
+    /// Counting tokens isn't enough to bound the work, because a tokenizer may drop characters.
     pub fn check(self, tokenizer: &Tokenizer, context: Tokens) -> Result<(), TextError> {
         let most = context.get().saturating_mul(tokenizer.longest_token().max(128));
         match self.bytes > most.max(8 * SLICE) {
@@ -61,8 +64,8 @@ impl Extent {
     }
 }
 
-/// About how many tokens `texts` come to, counted a slice at a time. It stops and refuses them once
-/// they are far past `context`. Near the limit it refuses nothing: the engine has the exact count.
+/// Approximately counts the tokens in `texts`, one slice at a time. Fails as soon as the count is
+/// over twice `context`. Texts nearer the limit are left to the engine, which has the exact count.
 pub(crate) fn count<'a>(
     tokenizer: &Tokenizer,
     texts: impl Iterator<Item = &'a str> + Clone,
@@ -75,7 +78,7 @@ pub(crate) fn count<'a>(
             let (slice, after) = rest.split_at(rest.floor_char_boundary(SLICE));
             counted += tokenizer.count(slice)?;
             if counted / 2 > context.get() {
-                return Err(TextError::PastContext { bytes: Extent::of(texts).bytes, context });
+                return Err(TextError::PastContext { bytes: TextSize::of(texts).bytes, context });
             }
             rest = after;
         }

@@ -1,8 +1,8 @@
 //! The bytes that each token adds to a text.
 //!
-//! A token may hold part of a character, which the tokenizer's own decoder hides behind U+FFFD.
-//! With the bytes at hand, an answer streams at a constant cost per token, and what was sent never
-//! has to be taken back.
+//! A token may hold only part of a character, which the tokenizer's own decoder would replace with
+//! U+FFFD. Working with raw bytes instead lets an answer stream at a constant cost per token, and
+//! text that has been sent never needs correcting.
 
 use std::collections::HashMap;
 
@@ -11,10 +11,10 @@ use tokenizers::{Decoder, DecoderWrapper};
 
 use crate::TextError;
 
-/// Every token's bytes. Those of special tokens are empty.
-pub(crate) struct Spellings(HashMap<TokenId, Box<[u8]>>);
+/// The bytes of every token, by id. Special tokens have none.
+pub(crate) struct TokenBytes(HashMap<TokenId, Box<[u8]>>);
 
-impl Spellings {
+impl TokenBytes {
     pub fn new(tokenizer: &tokenizers::Tokenizer) -> Result<Self, TextError> {
         let decoder = tokenizer.get_decoder();
         let stages = match decoder {
@@ -25,7 +25,7 @@ impl Spellings {
         let fallback = stages.iter().any(|stage| matches!(stage, DecoderWrapper::ByteFallback(_)));
         let alphabet = byte_level_alphabet();
 
-        let mut spellings = HashMap::new();
+        let mut token_bytes = HashMap::new();
         for (name, id) in tokenizer.get_vocab(false) {
             let bytes = if byte_level {
                 let bytes = name.chars().map(|letter| alphabet.get(&letter).copied());
@@ -35,27 +35,29 @@ impl Spellings {
             } else {
                 in_running_text(decoder, name)?.into_bytes()
             };
-            spellings.insert(id, bytes.into());
+            token_bytes.insert(id, bytes.into());
         }
         for (&id, added) in tokenizer.get_added_vocabulary().get_added_tokens_decoder() {
             let text = if added.special { "" } else { &added.content };
-            spellings.insert(id, text.as_bytes().into());
+            token_bytes.insert(id, text.as_bytes().into());
         }
-        Ok(Self(spellings))
+        Ok(Self(token_bytes))
     }
 
-    /// The most bytes that one token adds.
+    /// The length of the longest token, in bytes.
     pub fn longest(&self) -> usize {
         self.0.values().map(|bytes| bytes.len()).max().unwrap_or(0)
     }
 
-    /// Models pad their vocabulary past the tokenizer's. Those ids add nothing.
+    /// The bytes of token `id`. An unknown id has none: models often pad their vocabulary beyond
+    /// the tokenizer's.
     pub fn get(&self, id: TokenId) -> &[u8] {
         self.0.get(&id).map_or(&[], |bytes| bytes)
     }
 }
 
-/// Byte-level vocabularies write a printable byte as itself, and the others as U+0100 onwards.
+/// Maps the characters of a byte-level BPE vocabulary back to bytes. Such a vocabulary writes a
+/// printable byte as itself, and the other bytes as U+0100 onwards.
 fn byte_level_alphabet() -> HashMap<char, u8> {
     let (printable, others): (Vec<u8>, Vec<u8>) =
         (0..=u8::MAX).partition(|byte| matches!(byte, b'!'..=b'~' | 0xa1..=0xac | 0xae..));
@@ -63,13 +65,14 @@ fn byte_level_alphabet() -> HashMap<char, u8> {
     printable.chain(('\u{100}'..).zip(others)).collect()
 }
 
-/// SentencePiece vocabularies write a lone byte as `<0xE6>`.
+/// Parses a byte-fallback token, which SentencePiece vocabularies write like `<0xE6>`.
 fn fallback_byte(name: &str) -> Option<u8> {
     let digits = name.strip_prefix("<0x")?.strip_suffix('>').filter(|digits| digits.len() == 2)?;
     u8::from_str_radix(digits, 16).ok()
 }
 
-/// Decoders drop the space before a text's first token, so this one is decoded after another.
+/// Decodes a token as it appears in the middle of a text. Decoders drop the space before a text's
+/// first token, so a dummy token is decoded before it and then removed.
 fn in_running_text(decoder: Option<&DecoderWrapper>, name: String) -> Result<String, TextError> {
     let Some(decoder) = decoder else { return Ok(format!(" {name}")) };
     let text = decoder.decode(vec!["a".into(), name]).map_err(TextError::tokenizer)?;

@@ -1,4 +1,5 @@
-//! The flags for a back end as a server would have it, for the subcommands that need no tokenizer.
+//! The flags of the subcommands that need a model's weights but no tokenizer: `calibrate` and
+//! `replay`.
 
 use std::path::Path;
 
@@ -9,7 +10,7 @@ use crate::model::ModelArgs;
 
 #[derive(clap::Args)]
 pub struct BackendArgs {
-    /// Draw the weights at random. --model may then be a config.json
+    /// Use random weights. --model may then be just a config.json
     #[arg(long)]
     random_weights: bool,
     #[command(flatten)]
@@ -28,7 +29,7 @@ impl BackendArgs {
         })
     }
 
-    /// The device's own limits, but for those that flags set.
+    /// The limits set by flags. The device chooses the rest, as it would for a server.
     pub fn limits(&self) -> Limits {
         self.model.given_limits()
     }

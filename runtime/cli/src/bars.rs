@@ -1,4 +1,5 @@
-//! Progress on standard error. Bars are drawn only on a terminal, and vanish when dropped.
+//! Progress bars and notes on standard error. Bars are drawn only on a terminal, and are cleared
+//! when dropped.
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -8,15 +9,15 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use laneway::{LoadProgress, Progress};
 use parking_lot::Mutex;
 
-/// How often progress is looked at.
+/// How often progress is polled and redrawn.
 pub const TICK: Duration = Duration::from_millis(100);
 
-/// Writes a line for whoever is watching. Nobody may be, so a failure is no error.
+/// Writes a line to standard error. A failure to write is ignored, since nobody may be reading.
 pub fn note(line: impl Display) {
     let _ = writeln!(io::stderr(), "{line}");
 }
 
-/// A bar in indicatif's `template` language.
+/// A progress bar, laid out by `template` in indicatif's template language.
 pub fn bar(template: &str) -> ProgressBar {
     let style = ProgressStyle::with_template(template).expect("the templates are our own");
     ProgressBar::no_length()
@@ -24,7 +25,7 @@ pub fn bar(template: &str) -> ProgressBar {
         .with_finish(ProgressFinish::AndClear)
 }
 
-/// A bar for `total` things, which are called `unit`.
+/// A bar that counts up to `total`, with `unit` shown after the count.
 pub fn counting(task: impl Into<String>, total: u64, unit: &str) -> ProgressBar {
     let count = "{msg} {bar:30.cyan/dim} {human_pos}/{human_len}";
     let bar = bar(&[count, " ", unit, " {elapsed:.dim}"].concat()).with_message(task.into());
@@ -33,26 +34,27 @@ pub fn counting(task: impl Into<String>, total: u64, unit: &str) -> ProgressBar 
     bar
 }
 
-/// A sign of life, for work whose length is not known.
+/// A spinner, for work of unknown length.
 pub fn spinner(task: impl Into<String>) -> ProgressBar {
     let bar = bar("{spinner} {msg} {elapsed:.dim}").with_message(task.into());
-    // It is drawn while timings are taken, so seldom.
+    // Redraw rarely, because benchmarks are timed while the spinner runs.
     bar.enable_steady_tick(Duration::from_millis(250));
     bar
 }
 
-/// A bar for [`show_read`].
+/// A bar for a prompt's read, which [`show_read`] updates.
 pub fn reading() -> ProgressBar {
     bar("{msg} {bar:30.cyan/dim} {human_pos}/{human_len} tokens")
 }
 
-/// Moves `bar` to where a read has come.
+/// Sets `bar` to how much of the prompt has been read.
 pub fn show_read(bar: &ProgressBar, progress: Progress) {
     bar.set_length(progress.prompt.0.into());
     bar.set_position(progress.read.0.into());
 }
 
-/// A watcher for a [`Loader`](laneway::Loader), with a bar for each download and then the load.
+/// A progress callback for a [`Loader`](laneway::Loader). It shows a bar for each download, and
+/// then one for loading the weights.
 pub fn loading() -> impl Fn(LoadProgress) + Send + Sync {
     let current = Mutex::new(None::<ProgressBar>);
     move |progress| {
@@ -69,7 +71,8 @@ pub fn loading() -> impl Fn(LoadProgress) + Send + Sync {
         };
         current.take_if(|bar| bar.message() != task);
         let bar = current.get_or_insert_with(|| {
-            // A log has no bar, and would not show why the first run takes minutes.
+            // When standard error is not a terminal no bar is drawn, so print a line to explain why
+            // the first run takes minutes.
             if progress.download.is_some() && !console::user_attended_stderr() {
                 note(&task);
             }

@@ -1,4 +1,5 @@
-//! `laneway calibrate`: measures a model on a device, and writes the simulator's profile of it.
+//! `laneway calibrate`: measures a model on a device, and writes a profile with which the simulator
+//! can imitate it.
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -21,7 +22,7 @@ pub struct Args {
     /// Where to write the profile [default: standard output]
     #[arg(long, short, value_name = "FILE", alias = "out")]
     output: Option<PathBuf>,
-    /// Prompts double in length until one takes this long to read
+    /// Keep doubling the test prompts' length until one takes this long to read
     #[arg(long, value_name = "SECONDS", default_value_t = 8.0, value_parser = positive)]
     longest_read: f64,
     #[command(flatten)]

@@ -1,4 +1,4 @@
-//! `laneway check`: tries a policy on generated devices and workloads.
+//! `laneway check`: property-tests a policy on generated devices and workloads.
 
 use std::path::PathBuf;
 

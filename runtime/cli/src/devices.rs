@@ -1,4 +1,5 @@
-//! `laneway devices`: what is built in and what was found, and whether it computes correctly.
+//! `laneway devices`: lists the back ends that are built in and the devices that were found, and
+//! tests their arithmetic.
 
 use anyhow::{Result, bail, ensure};
 use laneway::device::{CheckOutcome as Outcome, DeviceCheck as Check, DeviceKind};
@@ -12,10 +13,10 @@ use crate::{bars, output};
   laneway devices
   laneway devices --test --device hip")]
 pub struct Args {
-    /// Check every operation of each device that is found, against float64
+    /// Test each device that is found, by comparing every operation with a float64 reference
     #[arg(long)]
     test: bool,
-    /// Test this device alone: cpu, cuda, hip or sycl, with an ordinal if need be (cuda:1)
+    /// Test only this device: cpu, cuda, hip or sycl, optionally with an index (cuda:1)
     #[arg(long, requires = "test")]
     device: Option<DeviceChoice>,
     /// Print one JSON object
@@ -47,7 +48,7 @@ fn verdict(tested: &[Tested]) -> Result<()> {
     Ok(())
 }
 
-/// Every device that was found, or the one that is wanted, which must be among them.
+/// The devices to test: all that were found, or only `wanted`, which must be among them.
 fn chosen(kinds: &[DeviceKind], wanted: Option<DeviceChoice>) -> Result<Vec<&FoundDevice>> {
     let mut found = kinds.iter().flat_map(|kind| &kind.found);
     let Some(wanted) = wanted.filter(|&wanted| wanted != DeviceChoice::Auto) else {

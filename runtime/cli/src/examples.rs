@@ -1,4 +1,4 @@
-//! Every command line that the help or the manual shows must parse.
+//! Tests that every command line shown in the help or the manual parses.
 
 use std::fs;
 use std::path::Path;
@@ -8,7 +8,7 @@ use clap::{CommandFactory, Parser};
 
 use crate::Command;
 
-/// The words of each `laneway` command in a shell script, without what stands around it.
+/// The words of each `laneway` command in a shell script, without pipes, redirections or prefixes.
 fn commands(script: &str) -> Vec<Vec<String>> {
     let is_laneway = |word: &String| word == "laneway" || word.ends_with("/laneway");
     let is_operator =
@@ -17,7 +17,7 @@ fn commands(script: &str) -> Vec<Vec<String>> {
     for line in script.replace("\\\n", " ").lines().filter(|line| line.contains("laneway ")) {
         let words = shlex::split(line).unwrap_or_else(|| panic!("a quote is open in: {line}"));
         for words in words.split(is_operator) {
-            // To these, it is the name of a crate or a folder.
+            // In these commands, `laneway` is the name of a crate or a folder.
             if !words.iter().any(|word| ["cargo", "git", "cd"].contains(&&**word)) {
                 commands.extend(words.iter().position(is_laneway).map(|at| words[at..].to_vec()));
             }
@@ -26,7 +26,7 @@ fn commands(script: &str) -> Vec<Vec<String>> {
     commands
 }
 
-/// The `sh` fences of a page, and what is typed in its `console` fences.
+/// The shell code in a Markdown page: its `sh` blocks, and the `$` lines of its `console` blocks.
 fn scripts(page: &str) -> String {
     let fences = page.split("```").skip(1).step_by(2).filter_map(|fence| fence.split_once('\n'));
     let script = |(kind, body): (&str, &str)| match kind {
@@ -40,7 +40,7 @@ fn scripts(page: &str) -> String {
     fences.map(script).collect()
 }
 
-/// Why each command that doesn't parse fails.
+/// The parse error of each command that doesn't parse.
 fn mistakes(commands: &[Vec<String>]) -> Vec<String> {
     let mistake = |words: &Vec<String>| {
         let error = Command::try_parse_from(words).err()?;

@@ -6,22 +6,22 @@ mod backend;
 mod bars;
 mod bench;
 mod calibrate;
-mod cast;
 mod check;
 mod demo;
 mod devices;
 #[cfg(test)]
 mod examples;
 mod experts;
+mod hint;
 mod measure;
 mod model;
+mod named_values;
 mod numbers;
 mod output;
 mod perplexity;
 mod pictures;
 mod plan;
 mod prompt;
-mod remedy;
 mod replay;
 mod run;
 #[cfg(unix)]
@@ -45,28 +45,28 @@ use clap::Parser;
   laneway run 'Why is the sky blue?'
   laneway check mine.lane")]
 enum Command {
-    /// Stream a model's answer to one prompt
+    /// Run a model on one prompt, and stream its answer
     Run(run::Args),
-    /// Serve a model behind OpenAI's API
+    /// Serve a model over an OpenAI-compatible API
     #[cfg(unix)]
     Serve(serve::Args),
-    /// Watch a long prompt arrive beside four live streams, under one policy after another
+    /// Watch a long prompt arrive while four streams decode, once under each policy
     Demo(demo::Args),
-    /// Measure reading, decoding, how long a read stalls other streams, and a cached second turn
+    /// Measure prefill, decoding, how long a prompt stalls other streams, and the caches
     Bench(bench::Args),
     /// Measure how well a model predicts a text, as llama-perplexity does
     Perplexity(perplexity::Args),
-    /// Print a preset, to start a policy of your own from
+    /// Print a preset policy, as a starting point for your own
     Show(show::Args),
-    /// Show how a policy would cut a prompt, and which rules had a say
+    /// Show how a policy would cut a prompt into chunks, and which rules decided that
     Plan(plan::Args),
-    /// Try a policy on generated devices and workloads, and show the smallest that it fails
+    /// Property-test a policy on generated devices and workloads, and show a small failing case
     Check(check::Args),
-    /// Replay traffic under some policies on a simulated machine, and compare them
+    /// Replay traffic on a simulated machine under one or more policies, and compare them
     Simulate(simulate::Args),
     /// Measure a model on a device, and write a profile for `simulate`
     Calibrate(calibrate::Args),
-    /// Replay traffic on a real model, and report as `simulate` does
+    /// Replay traffic on a real model, and report the same figures as `simulate`
     Replay(replay::Args),
     /// List the devices that this build can run on, and test them
     Devices(devices::Args),
@@ -90,20 +90,20 @@ fn main() -> ExitCode {
     };
     match result {
         Err(error) if !is_closed_pipe(&error) => {
-            // If standard error is closed too, the status is all that is left to say.
-            let _ = writeln!(io::stderr(), "error: {}{}", explain(&error), remedy::of(&error));
+            // Ignore a failure to write: the exit status still reports the error.
+            let _ = writeln!(io::stderr(), "error: {}{}", explain(&error), hint::of(&error));
             ExitCode::FAILURE
         }
         _ => ExitCode::SUCCESS,
     }
 }
 
-/// Whoever read our output has seen enough, as `head` does.
+/// Whether the reader of our output has closed it, as `head` does. That is not a failure.
 fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
-/// The error and its causes, without those that it already quotes.
+/// Joins the error and its causes into one line, skipping causes that it already quotes.
 fn explain(error: &anyhow::Error) -> String {
     let causes = error.chain().skip(1).map(ToString::to_string);
     causes.fold(error.to_string(), |line, cause| {

@@ -15,8 +15,8 @@ use crate::{bars, pictures};
 #[derive(clap::Args)]
 #[command(next_help_heading = "Model and device")]
 pub struct ModelArgs {
-    /// A name on the Hugging Face hub, a folder or a GGUF file. With --picture, the default is
-    /// SmolVLM-256M
+    /// A model's name on the Hugging Face hub, a folder or a GGUF file. With --picture, the default
+    /// is SmolVLM-256M
     #[arg(
         long,
         short,
@@ -25,34 +25,35 @@ pub struct ModelArgs {
         default_value_if("picture", ArgPredicate::IsPresent, pictures::MODEL)
     )]
     pub model: PathBuf,
-    /// auto, cpu, cuda, hip or sycl, with an ordinal if need be (cuda:1). auto takes CUDA if it is
-    /// there, and otherwise the CPU
+    /// auto, cpu, cuda, hip or sycl, optionally with an index (cuda:1). auto uses CUDA if it is
+    /// available, and otherwise the CPU
     #[arg(long, default_value = "auto")]
     device: DeviceChoice,
-    /// Spread the layers over several devices, as in cuda:0=25,cpu. Those with no number share the
+    /// Split the layers over several devices, as in cuda:0=25,cpu. Devices with no number share the
     /// remaining layers equally
     #[arg(long, value_name = "DEVICE[=LAYERS],...", conflicts_with = "device")]
     layer_split: Option<LayerSplit>,
-    /// Divide the streams into this many groups, which pass through the split's devices one behind
-    /// another [default: 1]
+    /// With --layer-split, divide the streams into this many groups (micro-batches), so that the
+    /// devices can work on different groups at once [default: 1]
     #[arg(long, value_name = "N")]
     batch_groups: Option<NonZeroU32>,
-    /// The CPU's kernels: avx512-bf16, avx512, avx2 or portable [default: the fastest here]
+    /// The CPU's instruction set: avx512-bf16, avx512, avx2 or portable [default: the fastest
+    /// available]
     #[arg(long, value_name = "SET")]
     isa: Option<Isa>,
-    /// How many threads compute on the CPU [default: one per core]
+    /// How many threads to compute with on the CPU [default: one per core]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
     /// Refuse any device or setting whose answers depend on how requests are batched
     #[arg(long)]
     exact: bool,
-    /// Where compiled GPU kernels are kept [default: laneway/kernels in your cache folder]
+    /// Where to cache compiled GPU kernels [default: laneway/kernels in your cache folder]
     #[arg(long, value_name = "FOLDER")]
     kernel_cache: Option<PathBuf>,
     /// How many requests can run at once [default: as many as the command needs]
     #[arg(long, value_name = "N")]
     slots: Option<NonZeroU32>,
-    /// How many tokens the KV pool holds, for all requests together [default: as many as the
+    /// How many tokens the KV cache holds, for all requests together [default: as many as the
     /// command needs, or for a server a share of the free memory]
     #[arg(long, value_name = "N")]
     kv_tokens: Option<NonZeroU32>,
@@ -61,7 +62,7 @@ pub struct ModelArgs {
 }
 
 impl ModelArgs {
-    /// A loader that shows its progress until it is dropped.
+    /// A loader for the chosen model. It shows progress bars until it is dropped.
     pub fn loader(&self) -> Loader {
         let mut loader = self.experts.configure(Loader::new(&self.model));
         if let Some(folder) = &self.kernel_cache {
@@ -83,7 +84,7 @@ impl ModelArgs {
         Ok(self.given_limits().slots(slots))
     }
 
-    /// The limits that flags set. The device chooses the rest.
+    /// The limits set by flags. The device chooses the rest.
     pub fn given_limits(&self) -> Limits {
         let mut limits = self.experts.limits();
         limits.slots = self.slots.map(NonZeroU32::get);
@@ -93,22 +94,25 @@ impl ModelArgs {
     }
 }
 
-/// Says how each stage's memory was divided.
+/// Prints how each stage's memory was divided.
 pub fn note_memory(stages: &[StageMemory]) {
     stages.iter().for_each(|stage| bars::note(format_args!("Memory on {stage}")));
 }
 
-/// Runs `work` and the engine's driver on this thread, which leaves the others to the device.
+/// Runs `work` and the engine's driver together on this thread, leaving the other cores to the
+/// device.
 pub fn drive<T>(driver: Driver, work: impl Future<Output = Result<T>>) -> Result<T> {
     smol::block_on(work.or(async {
         driver.await;
-        // A driver that ends has failed every request with the reason, which `work` reports.
+        // If the driver ends, it has failed every request with the reason, so let `work` finish and
+        // report that.
         std::future::pending().await
     }))
 }
 
-/// Likewise, and then waits for any step in flight, so that the next back end finds the memory free.
-pub fn drive_out<T>(engine: &Engine, driver: Driver, work: impl Future<Output = T>) -> T {
+/// Runs `work` and the driver on this thread, and then shuts the engine down. It waits for any step
+/// in flight, so that the device's memory is free for the next back end.
+pub fn drive_to_shutdown<T>(engine: &Engine, driver: Driver, work: impl Future<Output = T>) -> T {
     let work = async {
         let result = work.await;
         engine.shutdown(Shutdown::Abort);

@@ -12,13 +12,13 @@ const UNITS: [(&str, f64); 7] = [
     ("GB", 1e9),
 ];
 
-/// A finite number above zero.
+/// Parses a finite number above zero.
 pub fn positive(text: &str) -> Result<f64, &'static str> {
     let number = text.parse().ok().filter(|&number: &f64| number > 0.0 && number.is_finite());
     number.ok_or("it must be a number above 0, such as 0.5")
 }
 
-/// An amount of memory, such as `12GiB`.
+/// Parses an amount of memory, such as `12GiB`.
 pub fn size(text: &str) -> Result<Bytes, &'static str> {
     let number = text.trim_end_matches(char::is_alphabetic);
     let unit = UNITS.iter().find(|(name, _)| name.eq_ignore_ascii_case(&text[number.len()..]));

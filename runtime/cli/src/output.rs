@@ -1,7 +1,7 @@
-//! Where results go: standard output, and files that are written whole or not at all.
+//! Writes results to standard output, and to files that are replaced atomically.
 //!
-//! Ctrl-C keeps its default effect, which ends the process at once, even in a step that takes
-//! minutes. So nothing may need tidying afterwards.
+//! Ctrl-C keeps its default effect and ends the process at once, even during a step that takes
+//! minutes. So output must never be left in a state that needs cleaning up.
 
 use std::fmt::Display;
 use std::fs::{self, File};
@@ -10,13 +10,14 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-/// Prints `report`, and ends as `verdict` says. A closed pipe must not hide a failure.
+/// Prints `report`, and returns `verdict`. A failed verdict takes precedence over a failure to
+/// print, so that a closed pipe can't hide it.
 pub fn conclude(report: impl Display, verdict: Result<()>) -> Result<()> {
     let printed = write!(io::stdout(), "{report}");
     verdict.and(printed.map_err(Into::into))
 }
 
-/// Refuses a path that no file could be written at.
+/// Fails early if `path` is a folder, or is in a folder that doesn't exist.
 pub fn check_path(path: &Path) -> Result<()> {
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
     ensure!(folder.is_none_or(Path::is_dir), "{}: there is no such folder", unwritten(path));
@@ -24,9 +25,9 @@ pub fn check_path(path: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Has `fill` write a file, which then takes the place of any at `path`.
+/// Calls `fill` to write a temporary file, and then renames it to `path`.
 pub fn replace(path: &Path, fill: impl FnOnce(File) -> io::Result<()>) -> Result<()> {
-    // A link, a pipe or a device must be written through, and not replaced.
+    // Write directly to a symbolic link, a pipe or a device, which renaming would replace.
     if path.symlink_metadata().is_ok_and(|it| !it.is_file()) {
         return File::create(path).and_then(fill).with_context(|| unwritten(path));
     }
@@ -35,7 +36,7 @@ pub fn replace(path: &Path, fill: impl FnOnce(File) -> io::Result<()>) -> Result
     written.inspect_err(|_| drop(fs::remove_file(&partial))).with_context(|| unwritten(path))
 }
 
-/// How an error in writing `path` begins.
+/// The start of an error message about failing to write `path`.
 pub fn unwritten(path: &Path) -> String {
     format!("can't write {}", path.display())
 }

@@ -17,14 +17,15 @@ use crate::{bars, prompt};
 pub struct Args {
     /// A file of text, or - to read it from standard input
     text: PathBuf,
-    /// How many tokens are read together. The second half of each such window is scored
+    /// The context length: the text is cut into windows of this many tokens, and the second half of
+    /// each is scored
     #[arg(long, value_name = "N", default_value_t = 512)]
     #[arg(value_parser = clap::value_parser!(u32).range(4..))]
     window: u32,
-    /// Stop after this many windows [default: all that the text fills]
+    /// Stop after this many windows [default: as many as the text fills]
     #[arg(long, value_name = "N")]
     windows: Option<NonZeroUsize>,
-    /// Print one object with perplexity, standard_error, tokens and windows
+    /// Print one JSON object with perplexity, standard_error, tokens and windows
     #[arg(long)]
     json: bool,
     #[command(flatten)]
@@ -35,7 +36,7 @@ pub struct Args {
 struct Report {
     perplexity: f64,
     standard_error: f64,
-    /// How many were scored.
+    /// How many tokens were scored.
     tokens: usize,
     windows: usize,
 }
@@ -57,7 +58,7 @@ pub fn run(args: Args) -> Result<()> {
     let bar = bars::counting("Scoring", windows as u64, "windows");
     let mut logprobs = Vec::new();
     for ids in ids.chunks_exact(window).take(windows) {
-        // A model that has a start token gets it in place of each window's first.
+        // If the model has a start token, it replaces each window's first token, as in llama.cpp.
         let ids = Vec::from_iter(start.iter().chain(ids.iter().skip(start.len())).copied());
         logprobs.extend(model.weights().logprobs(&ids, window / 2 + 1)?);
         bar.inc(1);

@@ -1,11 +1,11 @@
-//! The flag that gives a prompt its pictures.
+//! The `--picture` flag, which adds pictures to a prompt.
 
 use std::path::PathBuf;
 
 use laneway::PictureFile;
 use laneway::error::PictureError;
 
-/// The model that `--picture` makes the default.
+/// The default model when `--picture` is given.
 pub const MODEL: &str = "HuggingFaceTB/SmolVLM-256M-Instruct";
 
 #[derive(clap::Args)]
@@ -16,7 +16,7 @@ pub struct PictureArgs {
 }
 
 impl PictureArgs {
-    /// Reads the files and checks their headers, which is worth doing before a model is loaded.
+    /// Reads the files and checks their headers. Call it before loading the model, to fail early.
     pub fn read(&self) -> Result<Vec<PictureFile>, PictureError> {
         self.picture.iter().map(PictureFile::read).collect()
     }

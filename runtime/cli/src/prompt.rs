@@ -1,15 +1,16 @@
-//! Reads a prompt from standard input, however its file was saved.
+//! Reads a prompt from standard input or a file, in UTF-8 or UTF-16.
 
 use std::io::Read;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use laneway_core::unicode;
 
-/// Far above any model's context, and a bound on memory if the input never ends.
+/// The most bytes that are read. It is far above any model's context, and bounds memory if the
+/// input never ends.
 const LIMIT: usize = 64 << 20;
 
-/// The text of `input`: UTF-8, or UTF-16 after a byte order mark. Lines end in `\n`, but for the
-/// last, so that `echo hi | laneway run -` is `laneway run hi`.
+/// Decodes `input` as UTF-8, or as UTF-16 if it has a byte order mark. Line ends become `\n`, and a
+/// final one is dropped, so that `echo hi | laneway run -` equals `laneway run hi`.
 pub fn read(input: impl Read) -> Result<String> {
     let mut bytes = Vec::new();
     input.take(LIMIT as u64 + 1).read_to_end(&mut bytes).context("can't read the prompt")?;

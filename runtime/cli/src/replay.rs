@@ -19,7 +19,7 @@ Example:
 pub struct Args {
     #[command(flatten)]
     traffic: TrafficArgs,
-    /// Have the engine record its traffic here, as a trace
+    /// Record the engine's traffic to this file, as a trace
     #[arg(long, value_name = "FILE")]
     record: Option<PathBuf>,
     #[command(flatten)]
@@ -35,10 +35,11 @@ pub fn run(args: Args) -> Result<()> {
     let weights = args.backend.weights()?;
     let kind = if weights.is_random() { " with random weights" } else { "" };
     traffic.compare(&format!("measured on {}{kind}", weights.device_name()), |replay| {
-        // Each policy gets a back end of its own, and so starts with nothing cached.
+        // Build a new back end for each policy, so that each starts with nothing cached.
         let backend = weights.backend(args.backend.limits())?;
         let Some(path) = &args.record else { return Ok(smol::block_on(replay.run(backend))?) };
-        // A recording is written a line at a time, so one that is cut short still replays.
+        // Write straight to the file, not atomically, because a recording that is cut short still
+        // replays.
         let recorder = Recorder::new(File::create(path).with_context(|| unwritten(path))?);
         let figures = smol::block_on(replay.observer(recorder.clone()).run(backend))?;
         recorder.finish().with_context(|| unwritten(path))?;

@@ -17,8 +17,8 @@ use crate::model::{ModelArgs, drive, note_memory};
 use crate::pictures::PictureArgs;
 use crate::{bars, prompt, warnings};
 
-/// The room that the KV pool has for an answer, unless `--max-tokens` says how long it may be.
-const ANSWER_ROOM: Tokens = Tokens(16_384);
+/// The KV pool tokens reserved for the answer, if `--max-tokens` is not given.
+const ANSWER_TOKENS: Tokens = Tokens(16_384);
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -26,18 +26,18 @@ const ANSWER_ROOM: Tokens = Tokens(16_384);
   laneway run --system 'Summarise this.' --max-tokens 200 - < report.txt
   laneway run --picture screenshot.png 'What does the dialog say?'")]
 pub struct Args {
-    /// What to ask, or - to read it from standard input
+    /// The prompt, or - to read it from standard input
     prompt: String,
     #[command(flatten)]
     pictures: PictureArgs,
-    /// A system message, in place of the model's own
+    /// A system message, to replace the model's default one
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     system: Option<String>,
     /// Continue the prompt as it is, with no chat template
     #[arg(long, conflicts_with_all = ["system", "picture"])]
     raw: bool,
-    /// The longest answer [default: until the model stops, or fills the context or a KV pool with
-    /// room for 16384]
+    /// The most tokens to generate [default: until the model stops, or fills the context or the KV
+    /// cache, which allows for 16384]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     max_tokens: Option<u32>,
     /// End the answer just before this text. May be given several times
@@ -47,10 +47,10 @@ pub struct Args {
     /// A preset's name, or a policy file
     #[arg(long, value_name = "P", default_value = "default")]
     policy: String,
-    /// Print one object with prompt_ids, token_ids, logprobs, text and finish_reason
+    /// Print one JSON object with prompt_ids, token_ids, logprobs, text and finish_reason
     #[arg(long)]
     json: bool,
-    /// Add top_logprobs to the object: this many likeliest tokens at each position
+    /// Add top_logprobs to the JSON: this many of the likeliest tokens at each position
     #[arg(long, value_name = "N", requires = "json")]
     top_logprobs: Option<u32>,
     #[command(flatten)]
@@ -62,34 +62,37 @@ pub struct Args {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Sampling", allow_negative_numbers = true)]
 struct SamplingArgs {
-    /// Divides the logits. 0 always takes the likeliest token [default: the model's, or 0]
+    /// Divide the logits by this. 0 always takes the likeliest token [default: the model's, or 0]
     #[arg(long, value_name = "T")]
     temperature: Option<f32>,
     /// Keep only this many of the likeliest tokens. 0 keeps all [default: the model's, or 0]
     #[arg(long, value_name = "K")]
     top_k: Option<u32>,
-    /// Keep the fewest likeliest tokens whose probabilities add up to this [default: the model's, or 1]
+    /// Keep the smallest set of likeliest tokens whose probabilities add up to this [default: the
+    /// model's, or 1]
     #[arg(long, value_name = "P")]
     top_p: Option<f32>,
-    /// Drop tokens less likely than this share of the likeliest [default: the model's, or 0]
+    /// Drop tokens whose probability is below this share of the likeliest token's [default: the
+    /// model's, or 0]
     #[arg(long, value_name = "P")]
     min_p: Option<f32>,
-    /// Scales down the logit of each token in the prompt or the answer so far [default: the model's, or 1]
+    /// Scale down, by this factor, the logit of each token that is already in the prompt or the
+    /// answer [default: the model's, or 1]
     #[arg(long, value_name = "X")]
     repetition_penalty: Option<f32>,
-    /// Is taken off the logit of each token in the answer so far
+    /// Subtract this from the logit of each token that is already in the answer
     #[arg(long, value_name = "X", default_value_t = 0.0)]
     presence_penalty: f32,
-    /// Is taken off a token's logit for each time that it is in the answer so far
+    /// Subtract this from a token's logit for each time that it is already in the answer
     #[arg(long, value_name = "X", default_value_t = 0.0)]
     frequency_penalty: f32,
-    /// Makes a sampled answer repeatable [default: a new one each time]
+    /// The seed for sampling, which makes an answer repeatable [default: a new one each time]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
 }
 
 impl SamplingArgs {
-    /// Replaces the model's settings with those that the flags give.
+    /// Overrides the model's recommended settings with the flags that were given.
     fn apply(&self, sampling: &mut Sampling) {
         for (flag, setting) in [
             (self.temperature, &mut sampling.temperature),
@@ -129,10 +132,10 @@ impl Record {
     }
 }
 
-/// What is asked, before it is tokenised.
+/// The user's prompt, before it is tokenised.
 struct Question {
     form: Form,
-    /// The size of its text.
+    /// The size of the prompt's text, including the system message.
     bytes: usize,
 }
 
@@ -142,10 +145,12 @@ enum Form {
 }
 
 impl Question {
-    /// Its length, for sizing the KV pool. Any fault in it is reported when the request is made.
+    /// The prompt's length in tokens, for sizing the KV pool. Errors are ignored here, and reported
+    /// later when the request is built.
     fn len(&self, model: &Model) -> Tokens {
         let context = model.weights().config().context();
-        // Counting so much text could take long, and it will fill the context or be refused.
+        // Don't tokenise a text this long, which could be slow. It will fill the context or be
+        // refused.
         if self.bytes > context.get().saturating_mul(8) {
             return context;
         }
@@ -160,15 +165,16 @@ impl Question {
 pub fn run(args: Args) -> Result<()> {
     let prompt = if args.prompt == "-" { prompt::read(io::stdin())? } else { args.prompt.clone() };
     let pictures = args.pictures.read()?;
-    // A chat template would wrap it, and the engine would not see that nothing was asked.
+    // Check for an empty prompt here, because once the chat template wraps it the engine can't
+    // tell.
     ensure!(!prompt.trim().is_empty() || !pictures.is_empty(), Refusal::EmptyPrompt);
     let (policy, limits) = (policies::load(&args.policy)?, args.model.limits(1)?);
     let model = args.model.loader().load()?;
     let question = args.question(pictures, prompt);
-    let answer_room = args.max_tokens.map_or(ANSWER_ROOM, Tokens);
-    let backend = model.weights().backend(limits.job(question.len(&model) + answer_room))?;
+    let answer_tokens = args.max_tokens.map_or(ANSWER_TOKENS, Tokens);
+    let backend = model.weights().backend(limits.job(question.len(&model) + answer_tokens))?;
     let memory = backend.memory().to_vec();
-    // The one request is the user's own, so it may take what it needs.
+    // No memory budget is needed, since the only request is the user's own.
     let builder = Engine::builder(backend).request_memory(Bytes::MAX);
     let (engine, driver) = builder.policy(policy).build()?;
     let engine = model.text_engine(engine);
@@ -237,7 +243,7 @@ impl Args {
     }
 }
 
-/// Shows the read's progress until the answer starts.
+/// Waits for the answer's first delta, and shows the read's progress meanwhile.
 async fn first_delta(answer: &mut Answer) -> Option<Result<Delta, laneway::Error>> {
     let bar = bars::reading().with_message("Reading the prompt");
     loop {

@@ -1,4 +1,4 @@
-//! `laneway show`: prints a preset, to start a policy of one's own from.
+//! `laneway show`: prints a preset, as a starting point for a policy of one's own.
 
 use std::io::{self, Write};
 

@@ -4,7 +4,8 @@ use std::fmt;
 
 use console::{Alignment, measure_text_width, pad_str, style};
 
-/// Rows of cells. The first row is the heading, and the first column is aligned left.
+/// A table of text cells. The first row is the heading. The first column is aligned left, and the
+/// others right.
 #[derive(Default)]
 pub struct Table(Vec<Vec<String>>);
 
@@ -34,17 +35,17 @@ impl fmt::Display for Table {
     }
 }
 
-/// A time in seconds or milliseconds.
+/// Formats a time, in milliseconds if it is under a second.
 pub fn time(seconds: f64) -> String {
     if seconds < 1.0 { figure(seconds * 1e3, "ms") } else { figure(seconds, "s") }
 }
 
-/// A rate in tokens a second.
+/// Formats a rate in tokens per second.
 pub fn rate(tokens_per_second: f64) -> String {
     figure(tokens_per_second, "tok/s")
 }
 
-/// About three digits, which is all that a timing is good for.
+/// Formats `value` with about three significant digits, which is as precise as a timing gets.
 fn figure(value: f64, unit: &str) -> String {
     let decimals = usize::from(value < 100.0) + usize::from(value < 10.0);
     format!("{value:.decimals$} {unit}")

@@ -1,10 +1,10 @@
-//! What the engine has to say against its policy, on standard error.
+//! Prints the engine's warnings about its policy on standard error.
 
 use laneway::{Engine, Report};
 
 use crate::bars;
 
-/// Prints an engine's warnings when it is dropped, so that a command that fails has them too.
+/// Prints an engine's warnings when it is dropped, so that they appear even if the command fails.
 pub struct AtEnd<'a>(pub &'a Engine);
 
 impl Drop for AtEnd<'_> {
@@ -13,7 +13,7 @@ impl Drop for AtEnd<'_> {
     }
 }
 
-/// One for each broken promise, each rule that the guard corrected, and an ejection.
+/// One line for each broken promise, for each rule that the guard corrected, and for an ejection.
 pub fn lines(report: &Report) -> impl Iterator<Item = String> {
     let broken = report.broken.iter().map(|(promise, &count)| {
         format!("the policy broke its promise {promise} {}", times(count))

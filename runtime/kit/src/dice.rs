@@ -1,12 +1,14 @@
-//! Choices read from bytes, so that a seed and a fuzzer can drive the same generators.
+//! Draws choices from a string of bytes, so that the same generators can be driven by a seed or by
+//! a fuzzer's input.
 
 use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 
-/// Enough for the largest case.
+/// How many bytes a seed is expanded to. It is enough to generate the largest case.
 const SEEDED_BYTES: usize = 1024;
 
-/// Once its bytes run out, every choice is the first, which is the plainest.
+/// A source of choices that consumes bytes. Once they run out, every draw gives the first option,
+/// which generators make the simplest.
 #[derive(Clone)]
 pub(crate) struct Dice<'a>(std::slice::Iter<'a, u8>);
 

@@ -1,17 +1,18 @@
-//! The exhaustive mode: every order of a few small requests' events.
+//! Exhaustive testing: runs a few small requests in every possible order of their events.
 
 use std::fmt;
 
 use laneway_core::Capabilities;
 
-use crate::check::story::Narrator;
+use crate::check::story::StoryWriter;
 use crate::trial::{Chooser, Gates};
 use crate::{Call, Case, Check, Run, Trial, Violation};
 
-/// The most requests whose events can be put in every order.
+/// The most requests that can be explored exhaustively.
 const MOST_CALLS: usize = 3;
 
-/// The most orders that are walked, and the most events in one that are a matter of choice.
+/// Exploration gives up after this many orders, or if one order has more than `MOST_CHOICES`
+/// branching points.
 const MOST_ORDERS: u64 = 2_000_000;
 const MOST_CHOICES: usize = 200;
 
@@ -19,24 +20,26 @@ const MOST_CHOICES: usize = 200;
 #[derive(Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ExploreError {
-    /// One order of events broke something.
+    /// One order of events led to a violation.
     #[non_exhaustive]
     Broken {
-        /// The first thing that went wrong.
+        /// The first violation in that order.
         violation: Violation,
-        /// That order, and what the rules said in it.
+        /// A readable log of the events and the rules' opinions, in that order.
         story: String,
     },
-    /// There are more than three calls, or too many orders to walk.
+    /// There are more than three calls, or too many orders to try.
     TooLarge,
 }
 
 impl Check<'_> {
-    /// Runs up to three small calls in every order of their events. Returns how many orders that is.
+    /// Runs up to three small calls in every possible order of their events. Returns the number of
+    /// orders tried.
     ///
-    /// The events are each call's arrival, and its cancel and its yield if it has them; a slow
-    /// caller taking a token; and each fence, reservation and timer. The calls' times and cues are
-    /// ignored, and with them the policy's promises. A caller has room for one token.
+    /// The events are: each call's arrival, and its cancellation and yield if it has them; a slow
+    /// caller taking a token; a step or a reservation finishing; and a timer firing. The calls'
+    /// times and cues are ignored, so the policy's promises are not checked. If any caller is slow,
+    /// each stream buffers only one token.
     ///
     /// ```
     /// use laneway_core::{Capabilities, Rows, Rules, Tokens};
@@ -67,43 +70,45 @@ impl Check<'_> {
             if path.forks.len() > MOST_CHOICES {
                 break;
             }
-            if !path.turn() {
+            if !path.advance() {
                 return Ok(orders);
             }
         }
         Err(ExploreError::TooLarge)
     }
 
-    /// Runs `case` in the order that `chooser` gives. If that fails, says how, with its story.
+    /// Runs `case` in the order that `chooser` picks. If it fails, returns the violation and the
+    /// log.
     pub(crate) fn walk(
         &self,
         case: &Case,
         chooser: &mut (impl Chooser + Clone),
     ) -> Option<(Violation, String)> {
-        let run = |chooser: &mut _, attend: &dyn Fn(Trial) -> Trial| -> Run {
+        let run = |chooser: &mut _, attach: &dyn Fn(Trial) -> Trial| -> Run {
             let gates = Gates::default();
             let trial = case.trial_on(case.sim().with_clock(gates.clone()), || self.policy());
-            attend(self.equip(trial).waive_promises()).walk(case.calls.clone(), &gates, chooser)
+            attach(self.equip(trial).waive_promises()).walk(case.calls.clone(), &gates, chooser)
         };
         let mut again = chooser.clone();
         let violation = self.fault(&run(chooser, &|trial| trial))?.clone();
-        let narrator = Narrator::new(&violation);
-        run(&mut again, &|trial| narrator.attend(trial));
-        Some((violation, narrator.story(case)))
+        let writer = StoryWriter::new(&violation);
+        run(&mut again, &|trial| writer.attach(trial));
+        Some((violation, writer.story(case)))
     }
 }
 
-/// One way through the tree of choices. An engine can't be copied, so each is walked from the root.
+/// One path through the tree of choices. An engine can't be cloned, so each path is run from the
+/// start.
 #[derive(Clone, Default)]
 struct Path {
-    /// At each fork, the way taken and how many there are.
+    /// For each branching point so far: the option taken, and the number of options.
     forks: Vec<(usize, usize)>,
     depth: usize,
 }
 
 impl Path {
-    /// Becomes the next path, depth first. Returns whether there is one.
-    fn turn(&mut self) -> bool {
+    /// Advances to the next path in depth-first order. Returns false if none is left.
+    fn advance(&mut self) -> bool {
         self.depth = 0;
         while let Some((taken, count)) = self.forks.pop() {
             if taken + 1 < count {
@@ -145,7 +150,7 @@ impl fmt::Display for ExploreError {
     }
 }
 
-/// As `Display`, so that a test that unwraps it prints the story.
+/// Prints the same as `Display`, so that a test that unwraps the error shows the log.
 impl fmt::Debug for ExploreError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)

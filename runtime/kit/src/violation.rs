@@ -1,16 +1,16 @@
-//! What went wrong in a run.
+//! Violations: the failures that a test run can find.
 
 use std::fmt;
 
 use laneway_core::{Invariant, Time};
 
-/// One thing that went wrong.
+/// One failure found in a run.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Violation {
-    /// What kind of thing it is.
+    /// The kind of failure.
     pub breach: Breach,
-    /// When it happened.
+    /// When the failure happened, in virtual time.
     pub at: Time,
     /// What happened, in a sentence.
     pub detail: String,
@@ -22,16 +22,16 @@ pub struct Violation {
 pub enum Breach {
     /// An invariant was broken, which no policy should be able to do.
     Broken(Invariant),
-    /// The guard had to step in, or the policy would have broken this.
+    /// The policy would have broken this invariant, but the guard corrected it.
     Guarded(Invariant),
-    /// A rule deferred a request with no end in sight. The guard obeys deferrals, so under a load
-    /// that never lets up the request would starve.
+    /// A rule kept deferring a request without naming an end. The guard obeys deferrals, so under
+    /// constant load the request would starve.
     Deferred,
     /// The policy was ejected for a panic or a malformed answer.
     Ejected,
     /// One of the policy's promises, or an invariant of your own, was broken.
     Promise(String),
-    /// The engine asked the back end for something that it had not declared.
+    /// The engine asked the back end for something beyond its declared capabilities.
     Contract,
     /// The engine or an observer panicked.
     Panic,
@@ -50,8 +50,8 @@ impl Violation {
         }
     }
 
-    /// Whether it is a policy's fault that the guard dealt with as it should: by correcting or
-    /// ejecting the policy, or by obeying a deferral.
+    /// Whether this is a policy's fault that the guard handled as designed: by correcting or
+    /// ejecting the policy, or by obeying its deferral.
     pub fn is_guarded(&self) -> bool {
         matches!(self.breach, Breach::Guarded(_) | Breach::Deferred | Breach::Ejected)
     }

@@ -1,4 +1,5 @@
-//! Keeps the tiles of recent pictures, since each turn of a conversation sends them all again.
+//! Caches the tiles of recent pictures, because each turn of a conversation sends its pictures
+//! again.
 
 use std::collections::VecDeque;
 use std::fmt;
@@ -10,9 +11,10 @@ use crate::{PictureFile, Tile};
 
 type Entry = (blake3::Hash, Arc<[Tile]>);
 
-/// Tiles by their file's bytes and circle. The least recently used go first.
+/// An LRU cache of tiles, keyed by a hash of the file's bytes and its cache scope.
 pub(crate) struct Cache {
-    /// Oldest first. Entries are megabytes each, so there are few enough to search.
+    /// Least recently used first. Entries are megabytes each, so there are few enough for a linear
+    /// search.
     entries: Mutex<VecDeque<Entry>>,
     most_bytes: usize,
 }
@@ -24,13 +26,14 @@ impl Cache {
         Self { entries: Mutex::default(), most_bytes }
     }
 
-    /// The tiles of `file`. No lock is held while `make` runs.
+    /// Returns the cached tiles of `file`, or calls `make` and caches its result. No lock is held
+    /// while `make` runs.
     pub fn get_or_make<E>(
         &self,
         file: &PictureFile,
         make: impl FnOnce() -> Result<Arc<[Tile]>, E>,
     ) -> Result<Arc<[Tile]>, E> {
-        let key = blake3::keyed_hash(&file.circle, &file.bytes);
+        let key = blake3::keyed_hash(&file.cache_scope, &file.bytes);
         let found = self.entries().iter().find(|entry| entry.0 == key).cloned();
         let tiles = found.map_or_else(make, |(_, tiles)| Ok(tiles))?;
 

@@ -1,4 +1,4 @@
-//! Stopping the work on a picture whose request has gone.
+//! Stops the decoding of a picture whose request has been cancelled.
 
 use std::io::{self, BufRead, Read, Seek, SeekFrom};
 use std::sync::Arc;
@@ -26,7 +26,8 @@ impl Cancel {
     }
 }
 
-/// A reader that fails once the flag is raised, which stops a decoder that has no check of its own.
+/// A reader that fails once the flag is raised. It stops decoders that have no cancellation of
+/// their own.
 pub(crate) struct Cancellable<R>(pub R, pub Cancel);
 
 impl<R: Read> Read for Cancellable<R> {

@@ -1,16 +1,16 @@
-//! Reads what the decoders get wrong from a file's chunks.
+//! Works around the image decoders' faults by reading a file's chunks directly.
 //!
-//! They miss EXIF data that follows a PNG's pixels, take the last of a JPEG's EXIF segments, crop a
-//! GIF to its screen, and trust the lengths and the frames' sizes in a WebP file. They also refuse
-//! a PNG or JPEG that lacks only its ending.
+//! The decoders miss EXIF data that follows a PNG's pixels, use the last of a JPEG's EXIF segments
+//! instead of the first, crop a GIF to its logical screen, and trust the chunk lengths and frame
+//! sizes in a WebP file. They also refuse a PNG or JPEG that lacks only its end marker.
 
 use std::borrow::Cow;
 use std::iter;
 
 use crate::{PictureFault, Size, exif};
 
-/// The first, as in Pillow: later ones continue it, or are an editor's additions. `None` also if
-/// padding comes before it.
+/// A JPEG's first EXIF segment, which is the one that Pillow uses. Later segments continue it or
+/// were added by an editor. Returns `None` if there is none, or if padding comes before it.
 pub(crate) fn exif_of_jpeg(file: &[u8]) -> Option<&[u8]> {
     const APP1: u8 = 0xe1;
     const SCAN: u8 = 0xda;
@@ -30,10 +30,10 @@ pub(crate) fn exif_of_jpeg(file: &[u8]) -> Option<&[u8]> {
 }
 
 const PNG_SIGNATURE: usize = 8;
-/// A PNG's chunk has its length and name before its body, and a checksum after it.
+/// The bytes around a PNG chunk's body: its length and name before, and a checksum after.
 const PNG_FRAMING: usize = 12;
 
-/// The name and body of each whole chunk of a PNG, up to the first thing that is not one.
+/// The name and body of each chunk of a PNG. Stops at the first truncated or malformed chunk.
 pub(crate) fn of_png(file: &[u8]) -> impl Iterator<Item = (&[u8; 4], &[u8])> {
     let mut rest = file.get(PNG_SIGNATURE..).unwrap_or_default();
     iter::from_fn(move || {
@@ -45,8 +45,8 @@ pub(crate) fn of_png(file: &[u8]) -> impl Iterator<Item = (&[u8; 4], &[u8])> {
     })
 }
 
-/// A PNG that has an end chunk, without which the decoder refuses even a whole picture. If pixels
-/// are missing too, the decoder still finds that out.
+/// Appends an end chunk to a PNG that lacks one, because the decoder would refuse it even with all
+/// its pixels present. If pixels are missing too, the decoder still detects that.
 pub(crate) fn with_end_chunk(png: &[u8]) -> Cow<'_, [u8]> {
     const END: &[u8] = b"\0\0\0\0IEND\xae\x42\x60\x82";
     let (mut length, mut has_pixels) = (PNG_SIGNATURE, false);
@@ -60,10 +60,12 @@ pub(crate) fn with_end_chunk(png: &[u8]) -> Cow<'_, [u8]> {
     if has_pixels { [&png[..length], END].concat().into() } else { png.into() }
 }
 
-/// A JPEG that is given the end marker it lacks, and decodes only if all its pixels are there.
+/// Appends an end marker to a JPEG that lacks one, in such a way that the result decodes only if
+/// all its pixels are present.
 ///
-/// Zeros are valid codes, so padding would pass for the rest of a picture that was cut short. They
-/// are replaced by ones, which are never a code. One zero is kept, since whole data may end in it.
+/// Zero bits are valid Huffman codes, so trailing zero padding would be decoded as the rest of a
+/// truncated picture. The padding is replaced by one bits, which are never a valid code. One zero
+/// byte is kept, because complete data may end in it.
 pub(crate) fn with_end_marker(jpeg: &[u8]) -> Vec<u8> {
     const END: [u8; 2] = [0xff, 0xd9];
     const EIGHT_ONES: [u8; 2] = [0xff, 0];
@@ -71,7 +73,7 @@ pub(crate) fn with_end_marker(jpeg: &[u8]) -> Vec<u8> {
     [&jpeg[..jpeg.len() - zeros.saturating_sub(1)], [EIGHT_ONES; 32].as_flattened(), &END].concat()
 }
 
-/// A GIF whose screen is grown to hold its first frame, as in Pillow.
+/// Enlarges a GIF's logical screen if its first frame doesn't fit, as Pillow does.
 pub(crate) fn with_whole_frame(gif: &[u8]) -> Cow<'_, [u8]> {
     let mut gif = Cow::Borrowed(gif);
     let number = |low: u8, high: u8| u16::from_le_bytes([low, high]);
@@ -87,7 +89,7 @@ pub(crate) fn with_whole_frame(gif: &[u8]) -> Cow<'_, [u8]> {
     gif
 }
 
-/// Its left, top, width and height.
+/// The left, top, width and height of a GIF's first frame, as four little-endian `u16`s.
 fn first_frame(gif: &[u8]) -> Option<[u8; 8]> {
     let flags = *gif.get(10)?;
     let palette: usize = if flags & 0x80 == 0 { 0 } else { 6 << (flags & 7) };
@@ -102,7 +104,8 @@ fn first_frame(gif: &[u8]) -> Option<[u8; 8]> {
     rest.strip_prefix(b",")?.first_chunk().copied()
 }
 
-/// Fails if any chunk claims more bytes than the file has, or a frame more pixels than `canvas`.
+/// Finds a WebP file's EXIF data, and validates its chunks on the way. Fails if a chunk claims more
+/// bytes than the file has, or if a frame is larger than `canvas`.
 pub(crate) fn exif_of_webp(file: &[u8], canvas: Size) -> Result<Option<&[u8]>, PictureFault> {
     const FRAME_HEADER: usize = 16;
     let riff = Chunk::first_of(file)?.body;
@@ -127,7 +130,8 @@ pub(crate) fn exif_of_webp(file: &[u8], canvas: Size) -> Result<Option<&[u8]>, P
     Ok(exif)
 }
 
-/// A lossy frame has a size of its own, which the decoder compares only after decoding it all.
+/// Fails if a lossy frame declares a size larger than `canvas`. The decoder would check this only
+/// after allocating and decoding the whole frame.
 fn check_lossy(frame: &[u8], canvas: Size) -> Result<(), PictureFault> {
     let Some(&[a, b, c, d]) = frame.get(6..10) else { return Ok(()) };
     let [width, height] = [[a, b], [c, d]].map(|side| u32::from(u16::from_le_bytes(side) & 0x3fff));
@@ -142,7 +146,7 @@ fn check_lossy(frame: &[u8], canvas: Size) -> Result<(), PictureFault> {
 struct Chunk<'a> {
     name: &'a [u8],
     body: &'a [u8],
-    /// What follows its padding.
+    /// The rest of the file, after this chunk and its padding.
     after: &'a [u8],
 }
 

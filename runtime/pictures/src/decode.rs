@@ -1,4 +1,5 @@
-//! Decodes a file to what a person sees: upright, 8-bit RGB, on white where it is transparent.
+//! Decodes a picture file to 8-bit RGB as a viewer would show it: upright, and with transparent
+//! areas on white.
 
 use std::borrow::Cow;
 use std::io::Cursor;
@@ -20,14 +21,15 @@ use crate::{Cancel, PictureFault, PictureFile, Size, chunks, png_metadata};
 
 type Result<T> = std::result::Result<T, PictureFault>;
 
-/// No JPEG is denser. Each block of 8 by 8 takes a bit, and subsampling at most halves their number.
+/// The most pixels that a JPEG can hold per byte. Each block of 8 by 8 takes at least one bit, and
+/// subsampling at most halves the number of blocks.
 const JPEG_PIXELS_PER_BYTE: u64 = 2 * 64 * 8;
-/// How much of a PNG's colour profile is inflated before the profile is skipped.
+/// The most bytes of a PNG's colour profile that are inflated. A larger profile is skipped.
 const PNG_PROFILE: u64 = 16 << 20;
-/// What a decoder keeps of its latest lines, in bytes for each pixel of the width.
+/// An allowance for a decoder's line buffers, in bytes per pixel of the picture's width.
 const LINE_BUFFERS: u64 = 1024;
 
-/// The format that `file` starts as.
+/// Detects the format from the file's first bytes, and fails unless it is a supported one.
 pub(crate) fn format(file: &[u8]) -> Result<ImageFormat> {
     use ImageFormat::{Gif, Jpeg, Png, WebP};
     match image::guess_format(file) {
@@ -36,29 +38,30 @@ pub(crate) fn format(file: &[u8]) -> Result<ImageFormat> {
     }
 }
 
-/// What a file's header tells.
-pub(crate) struct Survey {
-    /// The picture's size once upright.
+/// What can be known about a picture from its header, without decoding it.
+pub(crate) struct HeaderInfo {
+    /// The picture's size after it has been rotated upright.
     pub size: Size,
-    /// The most memory that [`pixels`] takes, in bytes, its result included.
+    /// The most memory that [`pixels`] takes, in bytes, including its result.
     pub memory: u64,
 }
 
-/// A picture whose lines may still have to become its columns. That is left until it has been
-/// scaled down, since it takes a second copy.
+/// A decoded picture. If `is_transposed`, its rows and columns still have to be swapped to make it
+/// upright. That needs a second copy, so it is put off until the picture has been scaled down.
 pub(crate) struct Decoded {
     pub pixels: RgbImage,
     pub is_transposed: bool,
 }
 
-/// Reads the header, and decodes no pixel.
-pub(crate) fn survey(file: &[u8]) -> Result<Survey> {
-    contained(|| {
+/// Reads a picture's size from its header, and bounds the memory needed to decode it.
+pub(crate) fn inspect(file: &[u8]) -> Result<HeaderInfo> {
+    catching_panics(|| {
         let Header { format, size, orientation, decoder } = Header::read(file, &Cancel::default())?;
         let colour = decoder.color_type();
         drop(decoder);
         let decoded = u64::from(colour.bytes_per_pixel());
-        // What the decoder holds beside its result, and then what `on_white` does.
+        // `decoding` is the decoder's temporary memory besides its output. `per_pixel` is the peak
+        // afterwards, while `on_white` converts that output.
         let decoding = match format {
             ImageFormat::Jpeg => jpeg_coefficients(file, size)?,
             ImageFormat::Gif => 5 * size.pixels(),
@@ -73,20 +76,23 @@ pub(crate) fn survey(file: &[u8]) -> Result<Survey> {
         };
         let pixels = (per_pixel * size.pixels()).max(decoded.max(3) * size.pixels() + decoding);
         let memory = pixels + LINE_BUFFERS * u64::from(size.width) + header_memory(file);
-        Ok(Survey { size: if transposes(orientation) { size.transposed() } else { size }, memory })
+        Ok(HeaderInfo {
+            size: if transposes(orientation) { size.transposed() } else { size },
+            memory,
+        })
     })
 }
 
-/// The most that a decoder takes for the header: copies of the file, and a PNG's colour profile.
+/// The most memory that reading the header takes: copies of the file, and a PNG's colour profile.
 pub(crate) fn header_memory(file: &[u8]) -> u64 {
     let profile = if format(file) == Ok(ImageFormat::Png) { PNG_PROFILE } else { 0 };
     2 * profile + 3 * file.len() as u64 + (1 << 20)
 }
 
-/// The picture, or an animation's first frame.
+/// Decodes the picture, or the first frame of an animation.
 pub(crate) fn pixels(file: &[u8], cancel: &Cancel) -> Result<Decoded> {
     use Orientation::{FlipHorizontal, FlipVertical, Rotate90, Rotate180, Rotate270};
-    let decoded = contained(|| {
+    let decoded = catching_panics(|| {
         let Header { format, size, orientation, decoder } = Header::read(file, cancel)?;
         let mut pixels = if format == ImageFormat::Jpeg {
             drop(decoder);
@@ -94,7 +100,7 @@ pub(crate) fn pixels(file: &[u8], cancel: &Cancel) -> Result<Decoded> {
         } else {
             on_white(DynamicImage::from_decoder(decoder).map_err(PictureFault::damaged)?, cancel)?
         };
-        // A quarter turn is a flip and then a transposition.
+        // A rotation by 90° is a flip and then a transposition. Only the flip is done here.
         match orientation {
             FlipVertical | Rotate90 => imageops::flip_vertical_in_place(&mut pixels),
             FlipHorizontal | Rotate270 => imageops::flip_horizontal_in_place(&mut pixels),
@@ -103,7 +109,7 @@ pub(crate) fn pixels(file: &[u8], cancel: &Cancel) -> Result<Decoded> {
         }
         Ok(Decoded { pixels, is_transposed: transposes(orientation) })
     });
-    // A decoder that was stopped reports a damaged file.
+    // A cancelled decoder reports a damaged file, so check for cancellation first.
     cancel.check().and(decoded)
 }
 
@@ -112,10 +118,10 @@ fn transposes(orientation: Orientation) -> bool {
     matches!(orientation, Rotate90 | Rotate270 | Rotate90FlipH | Rotate270FlipH)
 }
 
-/// A header that is within the limits, and the decoder that goes on from it.
+/// A picture's header, checked against the size limits, and the decoder that read it.
 struct Header<'a> {
     format: ImageFormat,
-    /// As stored, before it is turned upright.
+    /// The size as stored, before the picture is rotated upright.
     size: Size,
     orientation: Orientation,
     decoder: Box<dyn ImageDecoder + 'a>,
@@ -160,16 +166,17 @@ impl<'a> Header<'a> {
     }
 }
 
-/// The decoder inflates a colour profile with the header, and skips one that is past its limit.
-/// This leaves room for the longest line of pixels, and for the file's text, which is copied.
+/// The memory limit for the PNG decoder, which inflates the colour profile while it reads the
+/// header and skips a profile that exceeds the limit. The limit also allows for the longest line of
+/// pixels, and for copies of the file's text chunks.
 fn png_limits(file: &[u8]) -> Limits {
     let mut limits = Limits::default();
     limits.max_alloc = Some(PNG_PROFILE + 3 * file.len() as u64);
     limits
 }
 
-/// Lenient with the headers, which cameras pad, and strict with the pixels: a model would
-/// confidently describe the half of a picture that was never there.
+/// A JPEG decoder that is lenient with headers, which cameras often pad, but strict with pixel
+/// data. A truncated picture must be refused, or a model would describe the half that is missing.
 fn jpeg_decoder(file: &[u8], size: Size) -> Result<JpegDecoder<ZCursor<&[u8]>>> {
     let options = DecoderOptions::default()
         .set_max_width(size.width as usize)
@@ -182,14 +189,15 @@ fn jpeg_decoder(file: &[u8], size: Size) -> Result<JpegDecoder<ZCursor<&[u8]>>> 
     Ok(decoder)
 }
 
-/// A JPEG of several scans is held whole until the last, at a little over two bytes a sample.
+/// The decoder's extra memory for a JPEG with several scans, such as a progressive one. All its
+/// coefficients are kept until the last scan, at a little over two bytes per sample.
 fn jpeg_coefficients(file: &[u8], size: Size) -> Result<u64> {
     let mut decoder = jpeg_decoder(file, size)?;
     if decoder.buffers_all_coefficients() == Some(false) {
         return Ok(0);
     }
     let planes = decoder.raw_output().layout().into_iter().flatten();
-    // Each plane is padded to whole groups of up to four blocks.
+    // Each plane is padded to whole groups of up to four 8-pixel blocks in each direction.
     let samples = planes.filter(|plane| plane.byte_size > 0).map(|plane| {
         plane.stride.next_multiple_of(32) as u64 * plane.height.next_multiple_of(32) as u64
     });
@@ -197,14 +205,16 @@ fn jpeg_coefficients(file: &[u8], size: Size) -> Result<u64> {
 }
 
 fn jpeg(file: &[u8], size: Size, cancel: &Cancel) -> Result<RgbImage> {
-    // The decoder would fill memory for all that the header claims before it found the file short.
+    // Refuse a file that is too short for its claimed size now. The decoder would fill memory for
+    // the whole picture before noticing.
     if size.pixels() / JPEG_PIXELS_PER_BYTE > file.len() as u64 {
         return Err(PictureFault::damaged(format!("it is too short to hold {size} pixels")));
     }
     let mut picture = RgbImage::new(size.width, size.height);
     let mut decoder = stoppable(jpeg_decoder(file, size)?, cancel);
     let Err(error) = decoder.decode_into(&mut picture) else { return Ok(picture) };
-    // Only its end marker shows that a JPEG of several scans has them all, so that stays refused.
+    // Retry with an end marker added, but only for a single scan. With several scans, the marker is
+    // the only evidence that none is missing.
     if !error.is_recoverable_eof() || decoder.buffers_all_coefficients() != Some(false) {
         return Err(PictureFault::damaged(error));
     }
@@ -241,8 +251,9 @@ fn on_white(picture: DynamicImage, cancel: &Cancel) -> Result<RgbImage> {
     Ok(blended)
 }
 
-/// A decoder's bug costs one request, and not the caller's thread.
-fn contained<T>(decode: impl FnOnce() -> Result<T> + UnwindSafe) -> Result<T> {
+/// Turns a panic in a decoder into an error, so that it fails one request and not the caller's
+/// thread.
+fn catching_panics<T>(decode: impl FnOnce() -> Result<T> + UnwindSafe) -> Result<T> {
     catch_unwind(decode).unwrap_or_else(|_| Err(PictureFault::damaged("its decoder panicked")))
 }
 

@@ -7,9 +7,9 @@ use crate::{PictureFile, Size};
 #[error("picture {name:?} {fault}")]
 #[non_exhaustive]
 pub struct PictureError {
-    /// The name that its [`PictureFile`] was given.
+    /// The name that the picture's [`PictureFile`] was given.
     pub name: String,
-    /// What is wrong with it.
+    /// What is wrong with the picture.
     pub fault: PictureFault,
 }
 
@@ -17,26 +17,26 @@ pub struct PictureError {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum PictureFault {
-    /// The file system would not hand it over.
+    /// The file could not be opened or read.
     #[error("can't be read: {0}")]
     Unreadable(String),
-    /// Its first bytes are those of no format that we decode.
+    /// The file is not in a supported format, judging by its first bytes.
     #[error("is not a PNG, JPEG, WebP or GIF file")]
     UnknownFormat,
-    /// It is corrupt or cut short, or uses a rare variant of its format.
+    /// The file is corrupt or truncated, or uses an unsupported variant of its format.
     #[error("can't be decoded: {0}")]
     Damaged(String),
-    /// It is past [`PictureFile::MOST_PIXELS`] or [`PictureFile::LONGEST_SIDE`].
+    /// The picture exceeds [`PictureFile::MOST_PIXELS`] or [`PictureFile::LONGEST_SIDE`].
     #[error(
         "is {0} pixels, past the limit of {pixels} in all and {side} on a side: scale it down",
         pixels = PictureFile::MOST_PIXELS,
         side = PictureFile::LONGEST_SIDE
     )]
     TooManyPixels(Size),
-    /// It is past [`PictureFile::MOST_BYTES`].
+    /// The file is larger than [`PictureFile::MOST_BYTES`].
     #[error("is larger than {} MiB", PictureFile::MOST_BYTES >> 20)]
     TooManyBytes,
-    /// Its request was dropped while it was being decoded.
+    /// The request was dropped while the picture was being decoded.
     #[error("is no longer wanted")]
     Cancelled,
 }
@@ -51,7 +51,7 @@ impl PictureFault {
     }
 }
 
-/// Why a model's settings for pictures can't be followed.
+/// Why a model's picture processor config is invalid or unsupported.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct SettingsError(pub(crate) String);

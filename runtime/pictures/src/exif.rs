@@ -1,17 +1,20 @@
-//! Reads which way up a picture is, as Pillow does: from its EXIF data, or else from its XMP data.
+//! Reads a picture's orientation as Pillow does: from its EXIF data, or else from its XMP data.
 //!
-//! `image` reads only EXIF data, and ignores an orientation that is stored in four bytes.
+//! The `image` crate isn't used for this, because it reads only EXIF data, and ignores an
+//! orientation that is stored in four bytes.
 
 use image::metadata::Orientation;
 
-/// It starts a JPEG's EXIF segment, and programs that convert a JPEG often copy it too.
+/// The bytes that start a JPEG's EXIF segment. Programs that convert a JPEG to another format often
+/// copy them too.
 pub(crate) const PREFIX: &[u8] = b"Exif\0\0";
 
 const ORIENTATION: usize = 0x112;
 const SHORT: usize = 3;
 const LONG: usize = 4;
 
-/// A picture with neither kind of data, or none that can be read, is upright.
+/// The orientation that `exif` gives, or else `xmp`. If neither has a readable one, the picture is
+/// taken to be upright.
 pub(crate) fn orientation(
     exif: Option<&[u8]>,
     xmp: impl FnOnce() -> Option<Vec<u8>>,
@@ -22,7 +25,7 @@ pub(crate) fn orientation(
     known.unwrap_or(Orientation::NoTransforms)
 }
 
-/// The field is either an attribute or an element.
+/// Finds `tiff:Orientation` in XMP, where it may be an XML attribute or an element.
 fn find_in_xmp(xmp: &[u8]) -> Option<usize> {
     (0..xmp.len()).find_map(|at| match xmp[at..].strip_prefix(b"tiff:Orientation")? {
         [b'=', b'"', digit @ b'0'..=b'9', ..] | [b'>', digit @ b'0'..=b'9', ..] => {

@@ -1,4 +1,4 @@
-//! A picture as it was saved, and the limits on it.
+//! A picture file's undecoded bytes, and the limits on its size.
 
 use std::fmt;
 use std::fs::File;
@@ -11,14 +11,16 @@ use crate::{PictureError, PictureFault, Size, decode};
 
 /// The bytes of a PNG, JPEG, WebP or GIF file. Clones share them.
 ///
-/// The bytes tell the format. The name is only for errors. The model keeps the tiles of recent
-/// pictures, so a clone that is sent again in a conversation's next turn is not decoded again.
+/// The format is detected from the bytes, and the name is used only in errors. The model caches the
+/// tiles of recent pictures, so a clone that is sent again in a conversation's next turn is not
+/// decoded again.
 #[derive(Clone)]
 pub struct PictureFile {
     pub(crate) name: String,
     pub(crate) bytes: Arc<[u8]>,
-    /// Only files of one circle find each other's tiles in the cache.
-    pub(crate) circle: [u8; 32],
+    /// Files share cached tiles only if this is equal. It is unique to a file and its clones,
+    /// unless [`cached`](Self::cached) derives it from a salt.
+    pub(crate) cache_scope: [u8; 32],
 }
 
 impl PictureFile {
@@ -26,15 +28,15 @@ impl PictureFile {
     pub const MOST_PIXELS: u64 = 200_000_000;
     /// The most pixels along one side.
     pub const LONGEST_SIDE: u32 = 1_000_000;
-    /// The largest file that [`read`](Self::read) takes.
+    /// The largest file that [`read`](Self::read) accepts, in bytes.
     pub const MOST_BYTES: u64 = 1 << 30;
 
-    /// A picture that is already in memory. Nothing is checked until it is used.
+    /// Wraps a picture file that is already in memory. Nothing is checked until it is used.
     pub fn new(name: impl Into<String>, bytes: impl Into<Arc<[u8]>>) -> Self {
         static MADE: AtomicU64 = AtomicU64::new(0);
         let number = MADE.fetch_add(1, Ordering::Relaxed).to_le_bytes();
-        let circle = blake3::derive_key("laneway file", &number);
-        Self { name: name.into(), bytes: bytes.into(), circle }
+        let cache_scope = blake3::derive_key("laneway file", &number);
+        Self { name: name.into(), bytes: bytes.into(), cache_scope }
     }
 
     /// Reads the file at `path`, and checks its header.
@@ -45,30 +47,31 @@ impl PictureFile {
         file.size().map(|_| file)
     }
 
-    /// Shares this picture's tiles with every file of the same bytes and `salt`, and not only with
-    /// its clones. It is for a server, to which each turn brings the bytes anew.
+    /// Shares this picture's cached tiles with every file that has the same bytes and `salt`, and
+    /// not only with its clones. This is for servers, which receive the bytes anew in each turn.
     ///
-    /// Whoever shares the salt can tell from the time taken that the picture was sent before. So
-    /// pass what `Settings::cache_scope` gives for the request, which covers its tenant and salt.
+    /// Anyone with the same salt can tell from the response time that the picture was sent before.
+    /// So pass the request's `Settings::cache_scope`, which includes its tenant and cache salt.
     #[must_use]
     pub fn cached(mut self, salt: impl AsRef<str>) -> Self {
-        self.circle = blake3::derive_key("laneway salt", salt.as_ref().as_bytes());
+        self.cache_scope = blake3::derive_key("laneway salt", salt.as_ref().as_bytes());
         self
     }
 
-    /// Its size once upright, from the header alone.
+    /// The picture's size after it has been rotated upright. Only the header is read.
     pub fn size(&self) -> Result<Size, PictureError> {
-        decode::survey(&self.bytes).map(|it| it.size).map_err(|fault| fault.of(&self.name))
+        decode::inspect(&self.bytes).map(|it| it.size).map_err(|fault| fault.of(&self.name))
     }
 
-    /// The most memory that reading its header takes, in bytes.
+    /// The most memory that reading the picture's header takes, in bytes.
     #[doc(hidden)]
     pub fn header_memory(&self) -> u64 {
         decode::header_memory(&self.bytes)
     }
 }
 
-/// What is no picture, such as a film, is refused from its first bytes.
+/// Reads a file, checking its format from the first bytes, so that a large file of another kind,
+/// such as a video, is refused without being read.
 fn read(path: &Path) -> Result<Vec<u8>, PictureFault> {
     const SIGNATURE: u64 = 16;
     let unreadable = |error: io::Error| PictureFault::Unreadable(error.to_string());
@@ -79,7 +82,7 @@ fn read(path: &Path) -> Result<Vec<u8>, PictureFault> {
     (&file).take(SIGNATURE).read_to_end(&mut bytes).map_err(unreadable)?;
     decode::format(&bytes)?;
     within_limit(file.metadata().map_err(unreadable)?.len())?;
-    // A pipe has no length to go by.
+    // Limit the read too, because a pipe reports no length.
     file.take(PictureFile::MOST_BYTES).read_to_end(&mut bytes).map_err(unreadable)?;
     within_limit(bytes.len() as u64).map(|()| bytes)
 }

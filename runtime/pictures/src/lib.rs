@@ -1,9 +1,9 @@
-//! From a picture file to the tiles that a vision encoder takes.
+//! Turns a picture file into the tiles that a vision encoder takes.
 //!
-//! A [`PictureFile`] holds a PNG, JPEG, WebP or GIF as it was saved. A model's [`Preprocessor`]
-//! makes a [`Plan`] from the header alone: the [`Grid`] that it will be cut into, and the memory that
-//! takes. So a prompt can be laid out, charged for or refused before any pixel is decoded. Then the
-//! preprocessor makes the [`Tile`]s.
+//! A [`PictureFile`] holds an undecoded PNG, JPEG, WebP or GIF. From the header alone, a model's
+//! [`Preprocessor`] makes a [`Plan`]: the [`Grid`] that the picture will be cut into, and the
+//! memory needed. So a prompt can be built, charged for or refused before any pixel is decoded. The
+//! preprocessor then decodes the picture into [`Tile`]s.
 
 #![forbid(unsafe_code)]
 

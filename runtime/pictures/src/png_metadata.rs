@@ -4,10 +4,11 @@ use std::borrow::Cow;
 
 use crate::chunks;
 
-/// The most that a text chunk is inflated to. Pillow stops at 1 MiB too.
+/// The most bytes that a compressed text chunk may inflate to. Pillow has the same limit.
 const LONGEST_TEXT: usize = 1 << 20;
 
-/// Programs that predate the `eXIf` chunk put the data in a text chunk, as it is or in hexadecimal.
+/// A PNG's EXIF data. It is normally in the `eXIf` chunk, but older programs put it in a text
+/// chunk, either raw or in hexadecimal.
 pub(crate) fn exif(png: &[u8]) -> Option<Cow<'_, [u8]>> {
     let own = chunks::of_png(png).find(|(name, _)| *name == b"eXIf").map(|(_, body)| body.into());
     own.or_else(|| text(png, b"exif\0"))
@@ -18,7 +19,7 @@ pub(crate) fn xmp(png: &[u8]) -> Option<Vec<u8>> {
     text(png, b"XML:com.adobe.xmp\0").map(Cow::into_owned)
 }
 
-/// The last text with this keyword. Only that one is inflated, however many the file has.
+/// The last text chunk with this keyword. Only that chunk is inflated, however many the file has.
 fn text<'a>(png: &'a [u8], keyword: &[u8]) -> Option<Cow<'a, [u8]>> {
     let texts = chunks::of_png(png).filter(|(name, _)| [b"tEXt", b"zTXt", b"iTXt"].contains(name));
     let (name, rest) =
@@ -38,7 +39,8 @@ fn text<'a>(png: &'a [u8], keyword: &[u8]) -> Option<Cow<'a, [u8]>> {
     fdeflate::decompress_to_vec_bounded(text, LONGEST_TEXT).ok().map(Cow::Owned)
 }
 
-/// ImageMagick writes an empty line, a name and a length, and then lines of hexadecimal digits.
+/// Decodes ImageMagick's "raw profile" format: an empty line, a name, a length, and then lines of
+/// hexadecimal digits.
 fn raw_profile(text: &[u8]) -> Option<Vec<u8>> {
     let digits = text.splitn(4, |&byte| byte == b'\n').nth(3)?;
     let digits = digits.iter().filter(|byte| !byte.is_ascii_whitespace());

@@ -1,27 +1,27 @@
-//! Resizes and cuts pictures as one model wants them.
+//! Resizes pictures and cuts them into tiles, according to a model's settings.
 
 use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
 use crate::cache::Cache;
-use crate::decode::{self, Decoded, Survey};
+use crate::decode::{self, Decoded, HeaderInfo};
 use crate::resize::Filter;
 use crate::settings::Settings;
 use crate::{Cancel, Grid, PictureError, PictureFault, PictureFile, SettingsError, Size, Tile};
 
-/// What one picture will come to.
+/// The tiles that a picture will give and the memory that it will need, known before it is decoded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Plan {
-    /// How it is cut.
+    /// How the picture is cut into tiles.
     pub grid: Grid,
-    /// The size of its tiles, in bytes.
+    /// The total size of the tiles' pixels, in bytes.
     pub tiles: u64,
-    /// The most memory that making them takes besides, in bytes.
+    /// The most temporary memory that making the tiles takes, in bytes.
     pub work: u64,
 }
 
-/// An Idefics3 model's way with pictures, as in transformers' `Idefics3Processor`.
+/// Prepares pictures for an Idefics3 model, as transformers' `Idefics3Processor` does.
 #[derive(Debug)]
 pub struct Preprocessor {
     settings: Settings,
@@ -29,13 +29,14 @@ pub struct Preprocessor {
 }
 
 impl Preprocessor {
-    /// What a chat template writes for a picture, and the token at each of its rows.
+    /// The token that a chat template writes for a picture, and that fills each position of a tile.
     pub const PLACEHOLDER: &str = "<image>";
-    /// How much it keeps of the tiles of recent pictures.
+    /// The size of the cache of recent pictures' tiles.
     pub const CACHE_BYTES: usize = 128 << 20;
 
-    /// From the contents of `preprocessor_config.json` and `processor_config.json`, which are empty
-    /// where a file is absent. `None` if they describe no Idefics3 processor.
+    /// Builds a preprocessor from the contents of `preprocessor_config.json` and
+    /// `processor_config.json`. Pass an empty map for a missing file. Returns `None` if they don't
+    /// describe an Idefics3 processor.
     pub fn from_configs(
         preprocessor: &Map<String, Value>,
         processor: &Map<String, Value>,
@@ -44,21 +45,21 @@ impl Preprocessor {
         Ok(settings.map(|settings| Self { settings, cache: Cache::new(Self::CACHE_BYTES) }))
     }
 
-    /// How many rows of a prompt one tile takes.
+    /// The number of prompt positions that one tile takes.
     pub fn rows_per_tile(&self) -> u32 {
         self.settings.rows_per_tile
     }
 
-    /// How a picture of this [size](PictureFile::size) is cut.
+    /// The grid that a picture of this [size](PictureFile::size) is cut into.
     pub fn grid(&self, size: Size) -> Grid {
         let [_, tiled] = self.settings.stages(size);
         Grid::new(tiled, self.settings.tile_side, self.settings.rows_per_tile)
     }
 
-    /// What `file` will come to, from its header alone.
+    /// Works out the tiles and memory that `file` will need, reading only its header.
     pub fn plan(&self, file: &PictureFile) -> Result<Plan, PictureError> {
-        let Survey { size, memory } =
-            decode::survey(&file.bytes).map_err(|fault| fault.of(&file.name))?;
+        let HeaderInfo { size, memory } =
+            decode::inspect(&file.bytes).map_err(|fault| fault.of(&file.name))?;
         let ([scaled, tiled], grid) = (self.settings.stages(size), self.grid(size));
         let tile = Size::square(self.settings.tile_side);
         let resizes = [(size, scaled), (scaled, tiled), (tiled, tile)];
@@ -73,7 +74,7 @@ impl Preprocessor {
         self.tiles_until(file, &Cancel::default())
     }
 
-    /// Is [`tiles`](Self::tiles), but gives up soon after `cancel` is raised.
+    /// Like [`tiles`](Self::tiles), but stops with an error soon after `cancel` is raised.
     pub fn tiles_until(
         &self,
         file: &PictureFile,
@@ -92,8 +93,8 @@ impl Preprocessor {
             let pixels = filter.resize(&picture, stage, cancel)?;
             picture = Decoded { pixels, is_transposed: false };
         }
-        let parts = self.grid(size).parts().map(|at| Tile::cut(&picture.pixels, at, tile_side));
+        let cells = self.grid(size).cells().map(|at| Tile::cut(&picture.pixels, at, tile_side));
         let whole = filter.resize(&picture, Size::square(tile_side), cancel)?;
-        Ok(parts.chain([Tile::cut(&whole, (0, 0), tile_side)]).collect())
+        Ok(cells.chain([Tile::cut(&whole, (0, 0), tile_side)]).collect())
     }
 }

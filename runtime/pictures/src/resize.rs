@@ -1,6 +1,7 @@
-//! Resizes a picture to the same bytes as Pillow, which the models were trained behind.
+//! Resizes a picture to exactly the same bytes as Pillow, which prepared the models' training data.
 //!
-//! That fixes the method: one pass for each axis, weights in fixed point, and bytes in between.
+//! Matching Pillow dictates the method: one pass per axis, fixed-point weights, and rounding to
+//! bytes between the passes.
 
 use std::f64::consts::PI;
 
@@ -11,12 +12,13 @@ use crate::{Cancel, PictureFault, Size};
 
 type Result<T> = std::result::Result<T, PictureFault>;
 
-/// The fractional bits of a weight. A byte and a filter's overshoot fill the rest of an `i32`.
+/// The number of fractional bits in a weight. The rest of an `i32` is needed for a pixel's eight
+/// bits and the filter's overshoot.
 const FRACTION: u32 = 22;
-/// Sums start here, so that dropping the fraction rounds.
+/// One half, in fixed point. Sums start at this value, so that truncating them rounds to nearest.
 const HALF: i32 = 1 << (FRACTION - 1);
 
-/// How a pixel is made from those around it.
+/// The resampling filter, which computes an output pixel from the input pixels around it.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Filter {
     Bilinear,
@@ -25,14 +27,15 @@ pub(crate) enum Filter {
 }
 
 impl Filter {
-    /// Gives the upright picture at the size `to`. If `picture` is transposed, each pass runs along
-    /// the other axis, which gives the same bytes.
+    /// Returns the upright picture, resized to `to`. A transposed `picture` is resized with the two
+    /// axes swapped and transposed afterwards, which gives the same bytes.
     pub fn resize(self, picture: &Decoded, to: Size, cancel: &Cancel) -> Result<RgbImage> {
         let &Decoded { ref pixels, is_transposed } = picture;
         let stored = Size::from(pixels.dimensions());
         let (from, target) =
             if is_transposed { (stored.transposed(), to.transposed()) } else { (stored, to) };
-        // Widening every line of a very tall picture would waste most of the work.
+        // Shrink a very tall picture vertically first. Otherwise the horizontal pass would waste
+        // most of its work on lines that are about to be merged.
         let is_tall =
             u64::from(from.height) > u64::from(from.width) * 100 && to.height < from.height;
         let across = |picture: &RgbImage| self.across(picture, target.width, cancel);
@@ -50,7 +53,7 @@ impl Filter {
         })
     }
 
-    /// The most memory that [`resize`](Self::resize) takes, in bytes, its input included.
+    /// The most memory that [`resize`](Self::resize) takes, in bytes, including its input.
     pub fn memory(from: Size, to: Size) -> u64 {
         let between = [(to.width, from.height), (from.width, to.height)];
         let between = between.map(|size| Size::from(size).pixels()).into_iter().max().unwrap_or(0);
@@ -93,10 +96,10 @@ impl Filter {
         Ok(resized)
     }
 
-    /// The window of each of `to` pixels over a line of `from`.
+    /// The input pixels and weights for each output pixel, when resizing `from` pixels to `to`.
     fn windows(self, from: u32, to: u32) -> impl Iterator<Item = Window> {
         let scale = f64::from(from) / f64::from(to);
-        // A filter is stretched when shrinking, so that every pixel counts.
+        // When shrinking, the filter is widened so that every input pixel contributes.
         let stretch = scale.max(1.0);
         let reach = self.reach() * stretch;
         (0..to).map(move |index| {
@@ -132,13 +135,14 @@ impl Filter {
     }
 }
 
-/// The pixels that one new pixel is made from.
+/// The consecutive input pixels that one output pixel is computed from, and their weights.
 struct Window {
     start: usize,
     weights: Vec<i32>,
 }
 
-/// Nothing wraps. Overflow checks would only keep the loop from being vectorised.
+/// Adds `bytes * weight` to `sums`. The sums can't overflow: wrapping arithmetic is used only
+/// because overflow checks would prevent vectorisation.
 #[inline(always)]
 fn accumulate(sums: &mut [i32], bytes: &[u8], weight: i32) {
     for (sum, &byte) in sums.iter_mut().zip(bytes) {

@@ -1,4 +1,4 @@
-//! Reads how a model wants its pictures from the configs that transformers saves.
+//! Reads a model's picture settings from the processor configs that transformers saves.
 
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
@@ -6,15 +6,15 @@ use serde_json::{Map, Value};
 use crate::resize::Filter;
 use crate::{SettingsError, Size};
 
-/// transformers scales no picture past this, whatever the config asks.
+/// transformers never scales a picture's longest side beyond this, whatever the config says.
 const LONGEST_EDGE: u32 = 4096;
 
 /// The settings of an Idefics3 processor.
 #[derive(Debug)]
 pub(crate) struct Settings {
-    /// Every picture is first scaled, up or down, to this longest side.
+    /// If set, every picture is first scaled up or down so that its longest side is this long.
     longest_edge: Option<u32>,
-    /// Whether it is then cut into a grid, or only seen whole.
+    /// Whether pictures are cut into a grid of tiles. If not, each is scaled to a single tile.
     splits: bool,
     pub tile_side: u32,
     pub rows_per_tile: u32,
@@ -22,12 +22,13 @@ pub(crate) struct Settings {
 }
 
 impl Settings {
-    /// `None` if the configs describe no Idefics3 processor. The defaults are transformers'.
+    /// Reads the settings, with transformers' defaults. Returns `None` if the configs don't
+    /// describe an Idefics3 processor.
     pub fn read(
         preprocessor: &Map<String, Value>,
         processor: &Map<String, Value>,
     ) -> Result<Option<Self>, SettingsError> {
-        // Newer versions of transformers save the one inside the other.
+        // Newer versions of transformers nest the image processor's config in the processor's.
         let nested = processor.get("image_processor").and_then(Value::as_object);
         let image = Fields(Value::Object(nested.unwrap_or(preprocessor).clone()));
         if !image.get("image_processor_type", String::new())?.starts_with("Idefics3") {
@@ -52,7 +53,8 @@ impl Settings {
         }))
     }
 
-    /// The sizes that a picture of `size` is resized to in turn. The second is in whole tiles.
+    /// The two sizes that a picture of `size` is resized to, one after the other. The second is a
+    /// whole number of tiles.
     pub fn stages(&self, size: Size) -> [Size; 2] {
         let mut scaled = size;
         if let Some(edge) = self.longest_edge {
@@ -89,7 +91,8 @@ impl Fields {
         }
     }
 
-    /// Tiles leave here as bytes, and the encoder maps those to -1..=1.
+    /// Fails unless the config normalises pixels to -1..=1. Tiles are passed on as bytes, and the
+    /// encoder always maps them to that range.
     fn check_normalisation(&self) -> Result<(), SettingsError> {
         for name in ["do_rescale", "do_normalize"] {
             if !self.get(name, true)? {

@@ -1,13 +1,13 @@
-//! A picture's size, and the arithmetic that keeps its shape.
+//! A picture's size, and scaling that keeps its aspect ratio.
 
 use std::fmt;
 
 /// A width and a height, in pixels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Size {
-    /// Pixels in a line.
+    /// The width in pixels.
     pub width: u32,
-    /// Lines.
+    /// The height in pixels.
     pub height: u32,
 }
 
@@ -28,10 +28,11 @@ impl Size {
         self.width.max(self.height)
     }
 
-    /// The same shape with a longest side of `long`, and the other side passed through `round`.
+    /// Scales the size so that its longest side is `long`, and passes the other side through
+    /// `round`.
     ///
-    /// The floats are those of transformers, operation for operation: one pixel more can mean
-    /// another row of tiles.
+    /// The floating-point operations are exactly those of transformers, because one more pixel can
+    /// mean another row of tiles.
     pub(crate) fn scaled(self, long: u32, round: impl Fn(u32) -> u32) -> Self {
         let aspect = f64::from(self.width) / f64::from(self.height);
         let short = |side: f64| round(side as u32).max(1);

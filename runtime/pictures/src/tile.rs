@@ -1,22 +1,22 @@
-//! One square of pixels for the encoder.
+//! A tile: the square of pixels that the vision encoder takes at a time.
 
 use std::fmt;
 use std::sync::Arc;
 
 use image::RgbImage;
 
-/// A square of pixels, with a hash that stands for it in the prefix cache.
+/// A square of pixels, with the hash that identifies it in the prefix cache.
 #[derive(Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Tile {
     /// Red, green and blue bytes, line by line.
     pub pixels: Arc<[u8]>,
-    /// A BLAKE3 hash of the pixels, so it is the same however the picture was saved.
+    /// A BLAKE3 hash of the pixels, so it doesn't depend on the file's format or metadata.
     pub hash: [u8; 32],
 }
 
 impl Tile {
-    /// The tile at this line and column of `picture`.
+    /// Copies out the tile at `line` and `column` of the picture's grid.
     pub(crate) fn cut(picture: &RgbImage, (line, column): (u32, u32), side: u32) -> Self {
         let (side, length) = (side as usize, side as usize * 3);
         let lines = picture.chunks_exact(picture.width() as usize * 3).skip(line as usize * side);

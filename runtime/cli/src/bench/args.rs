@@ -1,4 +1,4 @@
-//! The flags of `laneway bench`, and the checks on them.
+//! The flags of `laneway bench`, and their validation.
 
 use anyhow::{Result, ensure};
 use clap::builder::{ArgPredicate, RangedI64ValueParser};
@@ -18,34 +18,35 @@ use crate::pictures::PictureArgs;
   laneway bench --parts experts --expert-memory 600MiB --expert-tokens 2000
   laneway bench --picture screenshot.png --repeat 1")]
 pub struct Args {
-    /// What to measure. With --picture, the default is pictures,turns
+    /// Which benchmarks to run. With --picture, the default is pictures,turns
     #[arg(long, value_delimiter = ',', default_value = "read,decode,stall")]
     #[arg(default_value_if("picture", ArgPredicate::IsPresent, "pictures,turns"))]
-    pub(super) parts: Vec<Part>,
+    pub(super) parts: Vec<Benchmark>,
     #[command(flatten)]
     pub(super) pictures: PictureArgs,
-    /// Draw the weights at random. --model may then be a config.json
+    /// Use random weights. --model may then be just a config.json
     #[arg(long, conflicts_with = "picture")]
     pub(super) random_weights: bool,
-    /// Make the random routers favour some experts, by Zipf's law
+    /// With random weights, make the routers favour some experts, following Zipf's law
     #[arg(long, requires = "random_weights")]
     pub(super) zipf_routing: bool,
-    /// Seeds the prompts, the streams' draws, and the weights if they are random
+    /// The seed for the prompts, the streams' sampling, and random weights
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub(super) seed: u64,
     /// Report the median of this many runs
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = positive())]
     pub(super) repeat: u32,
-    /// The policy for all but the parts that compare policies: a preset's name, or a file
+    /// The policy to use, except where policies are compared: a preset's name, or a file
     #[arg(long, value_name = "P", default_value = "default")]
     pub(super) policy: String,
-    /// The streams' temperature. At 0 they may fall into loops, which need few experts
+    /// The streams' sampling temperature. At 0 they may repeat themselves, which uses unusually few
+    /// experts
     #[arg(long, value_name = "T", default_value_t = 1.0)]
     pub(super) temperature: f32,
-    /// The streams keep only this many of the likeliest tokens
+    /// Have the streams sample from only this many of the likeliest tokens
     #[arg(long, value_name = "K", value_parser = positive())]
     pub(super) top_k: Option<u32>,
-    /// Print one object, with times in seconds
+    /// Print one JSON object, with times in seconds
     #[arg(long)]
     pub(super) json: bool,
     #[command(flatten)]
@@ -57,38 +58,40 @@ pub struct Args {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Sizes")]
 pub(super) struct Sizes {
-    /// The prompt lengths to read
+    /// The prompt lengths for the read part
     #[arg(long, value_name = "N,..", default_value = "512,4096")]
     #[arg(value_delimiter = ',', value_parser = positive())]
     pub(super) read_tokens: Vec<u32>,
-    /// The numbers of streams to decode together
+    /// The batch sizes for the decode part: how many streams decode together
     #[arg(long, value_name = "N,..", default_value = "1,4,16")]
     #[arg(value_delimiter = ',', value_parser = streams())]
     pub(super) decode_streams: Vec<u32>,
-    /// The length of each of those streams' prompts: one for all, or one for each number of streams
+    /// Each stream's prompt length in the decode part: one value, or one for each of
+    /// --decode-streams
     #[arg(long, value_name = "N,..", default_value = "32")]
     #[arg(value_delimiter = ',', value_parser = positive())]
     pub(super) decode_context: Vec<u32>,
-    /// How many tokens of each of those streams are timed
+    /// How many tokens of each stream are timed in the decode part
     #[arg(long, value_name = "N", default_value_t = 64, value_parser = positive())]
     pub(super) decode_tokens: u32,
-    /// The length of the prompt that is read beside streams
+    /// The length of the long prompt in the stall part
     #[arg(long, value_name = "N", default_value_t = 4096, value_parser = positive())]
     pub(super) stall_tokens: u32,
-    /// In the stall part, so many of its first rows are a picture's, which any model takes
+    /// In the stall part, start the prompt with this many rows of random picture embeddings. Any
+    /// model takes these
     #[arg(long, value_name = "N", value_parser = positive())]
     pub(super) stall_picture_rows: Option<u32>,
-    /// How many streams decode beside it
+    /// How many streams decode while the long prompt is read
     #[arg(long, value_name = "N", default_value_t = 4, value_parser = streams())]
     pub(super) stall_streams: u32,
-    /// The policies to compare there
+    /// The policies to compare in the stall part
     #[arg(long, value_name = "P,..", value_delimiter = ',', default_value = "blocking,default")]
     pub(super) stall_policies: Vec<String>,
-    /// How many tiles of random pixels stand for a picture, without --picture
+    /// Without --picture, how many tiles of random pixels make up the picture
     #[arg(long, value_name = "N", default_value_t = 9, value_parser = positive())]
     #[arg(conflicts_with = "picture")]
     pub(super) picture_tiles: u32,
-    /// The length of a conversation's first turn
+    /// The length of the first turn in the turns part
     #[arg(long, value_name = "N", default_value_t = 4000, value_parser = positive())]
     pub(super) turn_tokens: u32,
     #[command(flatten)]
@@ -96,25 +99,25 @@ pub(super) struct Sizes {
 }
 
 impl Sizes {
-    /// Each number of streams, with the length of their prompts.
+    /// Each batch size of the decode part, paired with its streams' prompt length.
     pub(super) fn decodes(&self) -> impl Iterator<Item = (u32, u32)> {
         self.decode_streams.iter().copied().zip(self.decode_context.iter().copied().cycle())
     }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub(super) enum Part {
-    /// The time to the first token of a prompt alone
+pub(super) enum Benchmark {
+    /// Prefill: the time to first token of one prompt on an idle engine
     Read,
-    /// The pace of streams that decode together
+    /// The speed of several streams that decode together
     Decode,
-    /// What a long prompt does to the streams beside it
+    /// How much reading a long prompt delays the streams that are decoding
     Stall,
-    /// The same for a prompt with a picture, on a fresh engine
+    /// As stall, but the prompt has a picture, and each run uses a new engine
     Pictures,
-    /// How much sooner a conversation's second turn is answered
+    /// How much sooner the prefix cache lets a conversation's second turn be answered
     Turns,
-    /// Reads, hits and a stall with an expert cache, which --expert-memory sizes
+    /// Read times, hit rate and stalls with an expert cache, which --expert-memory sizes
     Experts,
 }
 
@@ -127,7 +130,7 @@ fn streams() -> RangedI64ValueParser<u32> {
 }
 
 impl Args {
-    pub(super) fn wants(&self, part: Part) -> bool {
+    pub(super) fn wants(&self, part: Benchmark) -> bool {
         self.parts.contains(&part)
     }
 
@@ -140,46 +143,49 @@ impl Args {
                 false => loader.load_weights()?,
             }));
         }
-        let is_used = self.wants(Part::Pictures) || self.wants(Part::Turns);
+        let is_used = self.wants(Benchmark::Pictures) || self.wants(Benchmark::Turns);
         ensure!(is_used, "--picture is for the parts pictures and turns: add one to --parts");
         Ok(Subject::Files(loader.load()?, files))
     }
 
-    /// A part that is not wanted is one with nothing to measure.
+    /// Clears the sizes of the parts that were not asked for, so that their loops run zero times.
     pub(super) fn drop_unwanted_sizes(&mut self) {
-        self.sizes.read_tokens.retain(|_| self.parts.contains(&Part::Read));
-        self.sizes.decode_streams.retain(|_| self.parts.contains(&Part::Decode));
-        self.sizes.stall_policies.retain(|_| self.parts.contains(&Part::Stall));
+        self.sizes.read_tokens.retain(|_| self.parts.contains(&Benchmark::Read));
+        self.sizes.decode_streams.retain(|_| self.parts.contains(&Benchmark::Decode));
+        self.sizes.stall_policies.retain(|_| self.parts.contains(&Benchmark::Stall));
     }
 
     fn reads_beside_streams(&self) -> bool {
-        self.wants(Part::Stall) || self.wants(Part::Pictures)
+        self.wants(Benchmark::Stall) || self.wants(Benchmark::Pictures)
     }
 
     pub(super) fn at_once(&self) -> u32 {
-        let stall = self.reads_beside_streams() || self.wants(Part::Experts);
+        let stall = self.reads_beside_streams() || self.wants(Benchmark::Experts);
         let stall = stall.then_some(self.sizes.stall_streams + 1);
         self.sizes.decode_streams.iter().copied().chain(stall).max().unwrap_or(1)
     }
 
-    /// The most positions that any part holds at once, unless that depends on pictures.
+    /// The KV pool size that the most demanding part needs, in tokens. `None` if pictures make that
+    /// unknown.
     pub(super) fn job(&self) -> Option<Tokens> {
-        // The streams that start first go on while the others' prompts are read.
-        const LEAD: u32 = 1024;
+        // Extra tokens per stream, because the first streams decode while the others' prompts are
+        // read.
+        const HEAD_START: u32 = 1024;
         let sizes = &self.sizes;
         let reads = sizes.read_tokens.iter().map(|&tokens| Tokens(tokens) + Tokens(1));
         let decodes = sizes.decodes().map(|(streams, context)| {
-            let lead = LEAD.max(context.saturating_mul(streams) / 16);
-            let each = Tokens(context) + Tokens(sizes.decode_tokens) + Tokens(lead);
+            let head_start = HEAD_START.max(context.saturating_mul(streams) / 16);
+            let each = Tokens(context) + Tokens(sizes.decode_tokens) + Tokens(head_start);
             Tokens(each.0.saturating_mul(streams))
         });
         let stall = Stall::job(sizes.stall_tokens, sizes.stall_streams);
-        let all = reads.chain(decodes).chain(self.wants(Part::Stall).then_some(stall));
-        let has_pictures = self.wants(Part::Pictures) || self.wants(Part::Turns);
-        (!has_pictures).then(|| all.fold(Tokens(LEAD), Tokens::max))
+        let all = reads.chain(decodes).chain(self.wants(Benchmark::Stall).then_some(stall));
+        let has_pictures = self.wants(Benchmark::Pictures) || self.wants(Benchmark::Turns);
+        (!has_pictures).then(|| all.fold(Tokens(HEAD_START), Tokens::max))
     }
 
-    /// Refuses sizes that can't fit, before any time is spent on the others.
+    /// Fails if any part's sizes don't fit the context or the KV pool, before time is spent on the
+    /// other parts.
     pub(super) fn check_sizes(&self, engine: &Engine) -> Result<()> {
         let sizes = &self.sizes;
         let (context, pool) = (engine.capabilities().context, engine.capabilities().pool());
@@ -190,8 +196,8 @@ impl Args {
             sizes.decodes().map(|(streams, context)| ("the decode part", streams, stream(context)));
         let stall = ("--stall-tokens", 1, u64::from(sizes.stall_tokens) + 1);
         let stall = self.reads_beside_streams().then_some(stall);
-        let turns = u64::from(sizes.turn_tokens) + u64::from(2 * Turns::REMARK) + 1;
-        let turns = self.wants(Part::Turns).then_some(("--turn-tokens", 1, turns));
+        let turns = u64::from(sizes.turn_tokens) + u64::from(2 * Turns::REPLY_TOKENS) + 1;
+        let turns = self.wants(Benchmark::Turns).then_some(("--turn-tokens", 1, turns));
         for (part, requests, each) in reads.chain(decodes).chain(stall).chain(turns) {
             let all = each * u64::from(requests);
             ensure!(

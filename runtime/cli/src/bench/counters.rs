@@ -1,4 +1,4 @@
-//! What the expert caches and the experts' matmuls counted during a benchmark.
+//! The counters of the expert caches and of the experts' matmuls after a benchmark.
 
 use std::fmt;
 

@@ -1,4 +1,5 @@
-//! `laneway bench`: measures reading, decoding, stalls and the caches, on prompts of random token ids.
+//! `laneway bench`: measures reading (prefill), decoding, stalls and the caches, on prompts of
+//! random token ids.
 
 mod args;
 mod counters;
@@ -10,14 +11,14 @@ use std::io::{self, Write};
 
 use anyhow::{Result, ensure};
 pub use args::Args;
-use args::{Part, Sizes, positive};
+use args::{Benchmark, Sizes, positive};
 use indicatif::ProgressBar;
 use laneway::{Engine, Request, Sampling, Tokens, policies};
 use pictures::Subject;
 use report::{Decode, Read, Report};
 
-use crate::measure::{self, Order, Stall};
-use crate::model::drive_out;
+use crate::measure::{self, ReadOrder, Stall};
+use crate::model::drive_to_shutdown;
 use crate::{bars, warnings};
 
 /// The length of each stream's prompt in the stall part.
@@ -46,7 +47,7 @@ pub fn run(mut args: Args) -> Result<()> {
     let mut report = Report::new(&args.model.model, subject.weights(), args.seed, args.repeat);
     let mut bench = Bench::new(&subject, &args, engine.capabilities().vocabulary);
     bench.check_pictures(&engine)?;
-    drive_out(&engine, driver, async {
+    drive_to_shutdown(&engine, driver, async {
         bench.warm_up(&engine).await?;
         for &tokens in &args.sizes.read_tokens {
             report.read.push(bench.read(&engine, tokens).await?);
@@ -62,13 +63,13 @@ pub fn run(mut args: Args) -> Result<()> {
     })?;
     drop(warnings);
     report.counters = counters::Counters::new(&meter, subject.weights());
-    if args.wants(Part::Pictures) {
+    if args.wants(Benchmark::Pictures) {
         report.pictures = bench.pictures(limits)?;
     }
-    if args.wants(Part::Turns) {
+    if args.wants(Benchmark::Turns) {
         report.turns = Some(bench.turns(limits)?);
     }
-    if args.wants(Part::Experts) {
+    if args.wants(Benchmark::Experts) {
         report.experts = Some(bench.experts(limits)?);
     }
     drop(bench);
@@ -77,7 +78,7 @@ pub fn run(mut args: Args) -> Result<()> {
     Ok(io::stdout().write_all(text.as_bytes())?)
 }
 
-/// Runs the parts, each as often as asked.
+/// Runs the benchmark's parts, each `--repeat` times.
 struct Bench<'a> {
     subject: &'a Subject,
     args: &'a Args,
@@ -119,7 +120,7 @@ impl<'a> Bench<'a> {
         let runs = self.runs(format!("Reading beside streams, under {policy}"), async |bench| {
             let prompt = bench.stall_prompt(engine)?;
             let streams = bench.streams(bench.args.sizes.stall_streams, STREAM_PROMPT);
-            Stall::measure(engine, policy, &prompt, &streams, Order::AloneFirst, &drop).await
+            Stall::measure(engine, policy, &prompt, &streams, ReadOrder::AloneFirst, &drop).await
         });
         Ok(Stall::median(&runs.await?))
     }

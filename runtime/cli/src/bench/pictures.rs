@@ -1,18 +1,19 @@
-//! The parts whose prompts have pictures. Each run has an engine of its own, which has seen none.
+//! The benchmarks whose prompts have pictures. Each run gets a new engine, so that no picture is
+//! cached and nothing is warmed up.
 
 use anyhow::{Result, ensure};
 use laneway::{Engine, Limits, Model, PictureFile, Rows, Rules, Tokens, Weights, policies};
 
-use super::{Bench, Part, STREAM_PROMPT, Sizes};
-use crate::measure::{self, Order, Prompt, Stall, Turns};
-use crate::model::drive_out;
+use super::{Bench, Benchmark, STREAM_PROMPT, Sizes};
+use crate::measure::{self, Prompt, ReadOrder, Stall, Turns};
+use crate::model::drive_to_shutdown;
 use crate::warnings;
 
-/// What is measured.
+/// The model under test.
 pub enum Subject {
-    /// Weights alone, whose pictures are tiles of noise.
+    /// Only the weights. Pictures are made of random tiles.
     Weights(Weights),
-    /// A model with its preprocessor, and pictures to decode.
+    /// A whole model with its picture preprocessor, and the picture files to decode.
     Files(Model, Vec<PictureFile>),
 }
 
@@ -26,26 +27,28 @@ impl Subject {
 }
 
 impl Bench<'_> {
-    /// Refuses pictures that can't be measured, before any time is spent on the other parts.
+    /// Builds each prompt once, so that an unusable picture fails before time is spent on the other
+    /// parts.
     pub(super) fn check_pictures(&mut self, engine: &Engine) -> Result<()> {
-        if self.args.wants(Part::Stall) {
+        if self.args.wants(Benchmark::Stall) {
             self.stall_prompt(engine)?;
         }
-        if self.args.wants(Part::Pictures) {
+        if self.args.wants(Benchmark::Pictures) {
             self.picture_prompt(engine, self.args.sizes.stall_tokens)?;
         }
-        if self.args.wants(Part::Turns) {
+        if self.args.wants(Benchmark::Turns) {
             self.first_turn(engine)?;
         }
         Ok(())
     }
 
-    /// The prompt under `blocking`, under a policy for text only and under `--policy`, and then
-    /// text of its length under `--policy`.
+    /// Measures four stalls: a prompt with a picture under `blocking`, under the text-only policy
+    /// and under `--policy`, and a text prompt of the same length under `--policy`.
     pub(super) fn pictures(&mut self, limits: Limits) -> Result<Vec<Stall>> {
         let name = &self.args.policy;
         let chosen = || Ok(policies::load(name)?);
-        // It goes first, and so pays for whatever a process does only for its first picture.
+        // Measure `--policy` first, so that its figures include any one-time cost of the process's
+        // first picture.
         let with_picture = self.column(name, &chosen, true, limits)?;
         let without = self.column(name, &chosen, false, limits)?;
         let blocking =
@@ -70,7 +73,7 @@ impl Bench<'_> {
                 false => bench.prompt(tokens).into(),
             };
             let streams = bench.streams(streams, STREAM_PROMPT);
-            Stall::measure(engine, name, &prompt, &streams, Order::BesideFirst, &drop).await
+            Stall::measure(engine, name, &prompt, &streams, ReadOrder::BesideFirst, &drop).await
         });
         Ok(Stall::median(&runs?))
     }
@@ -79,7 +82,7 @@ impl Bench<'_> {
         let name = &self.args.policy;
         let policy = || Ok(policies::load(name)?);
         let runs = self.fresh_runs("Sending two turns", &policy, limits, async |bench, engine| {
-            let (first, question) = (bench.first_turn(engine)?, bench.prompt(Turns::REMARK));
+            let (first, question) = (bench.first_turn(engine)?, bench.prompt(Turns::REPLY_TOKENS));
             Turns::measure(engine, &first, &question.prompt).await
         });
         Ok(Turns::median(&runs?))
@@ -97,12 +100,13 @@ impl Bench<'_> {
             let backend = self.subject.weights().backend(limits)?;
             let (engine, driver) = Engine::builder(backend).policy(policy()?).build()?;
             let _warnings = warnings::AtEnd(&engine);
-            drive_out(&engine, driver, once(self, &engine))
+            drive_to_shutdown(&engine, driver, once(self, &engine))
         });
         runs.collect()
     }
 
-    /// It starts with a picture's rows if those were asked for.
+    /// The long prompt of the stall part. With `--stall-picture-rows` it starts with picture
+    /// embeddings.
     pub(super) fn stall_prompt(&mut self, engine: &Engine) -> Result<Prompt> {
         let Sizes { stall_tokens: tokens, stall_picture_rows, .. } = self.args.sizes;
         let Some(rows) = stall_picture_rows else { return Ok(self.prompt(tokens).into()) };
@@ -111,7 +115,7 @@ impl Bench<'_> {
         picture.filled(Tokens(tokens), self.prompt(tokens).prompt)
     }
 
-    /// It has pictures if the model takes them or some were given.
+    /// The first turn's prompt. It has pictures if any were given or the model has an encoder.
     fn first_turn(&mut self, engine: &Engine) -> Result<Prompt> {
         let tokens = self.args.sizes.turn_tokens;
         match (self.subject, &engine.capabilities().encoder) {

@@ -51,7 +51,7 @@ pub struct Read {
     tokens: u32,
     seconds: f64,
     tokens_per_second: f64,
-    /// The seconds of each run.
+    /// Each run's time to first token, in seconds.
     runs: Vec<f64>,
 }
 
@@ -67,9 +67,9 @@ pub struct Decode {
     streams: u32,
     context: u32,
     step_seconds: f64,
-    /// Of all the streams together.
+    /// The total rate of all the streams.
     tokens_per_second: f64,
-    /// The seconds of each run.
+    /// Each run's step time, in seconds.
     runs: Vec<f64>,
 }
 
@@ -86,7 +86,7 @@ impl Decode {
     }
 }
 
-/// From the shortest of `runs` to the longest.
+/// Formats the range of `runs`, from the shortest time to the longest.
 fn spread(runs: &[f64]) -> String {
     let [least, most] = [f64::min, f64::max].map(|pick| runs.iter().copied().fold(f64::NAN, pick));
     format!("{} to {}", time(least), time(most))

@@ -1,4 +1,4 @@
-//! `laneway demo`: a long prompt arrives beside four live streams, under one policy after another.
+//! `laneway demo`: shows a long prompt arriving while four streams decode, once under each policy.
 
 mod screen;
 
@@ -9,14 +9,14 @@ use laneway::backend::Lanes;
 use laneway::{Message, PictureFile, Request, Sampling, TextEngine, TextError, Tokens, policies};
 use screen::Screen;
 
-use crate::measure::{self, Order, Prompt, Stall};
+use crate::measure::{self, Prompt, ReadOrder, Stall};
 use crate::model::{ModelArgs, drive};
 use crate::pictures::PictureArgs;
 use crate::{bars, warnings};
 
 const TOPICS: [&str; 4] = ["a lighthouse", "a night train", "an orchard", "a glacier"];
 
-/// The long prompt's default length where the lanes are parallel. Elsewhere it is shorter.
+/// The long prompt's default length on a device with parallel lanes, such as a GPU.
 const GPU_PROMPT: u32 = 32_768;
 
 #[derive(clap::Args)]
@@ -30,7 +30,7 @@ pub struct Args {
     prompt_tokens: Option<u32>,
     #[command(flatten)]
     pictures: PictureArgs,
-    /// The policy to set against blocking: a preset's name, or a file
+    /// The policy to compare with blocking: a preset's name, or a file
     #[arg(long, value_name = "P", default_value = "default")]
     policy: String,
     #[command(flatten)]
@@ -70,7 +70,7 @@ pub fn run(args: Args) -> Result<()> {
             text.engine().set_policy(policy);
             let screen = Screen::new(name, streams.len(), text.tokenizer());
             let watch = |event| screen.show(event);
-            let (engine, order) = (text.engine(), Order::AloneFirst);
+            let (engine, order) = (text.engine(), ReadOrder::AloneFirst);
             stalls.push(Stall::measure(engine, name, &prompt, &streams, order, &watch).await?);
             screen.close();
         }
@@ -80,7 +80,8 @@ pub fn run(args: Args) -> Result<()> {
     Ok(write!(io::stdout(), "{}", Stall::table(&stalls))?)
 }
 
-/// Each round tells the same stories, since a policy changes when tokens come and not which.
+/// One stream's request. Its seed is fixed, so every policy gives the same text and only the timing
+/// differs.
 fn story(text: &TextEngine, topic: &str, seed: u64) -> Result<Request> {
     let request =
         match text.chat(&[Message::user(format!("Tell a very long story about {topic}."))]) {
@@ -90,7 +91,7 @@ fn story(text: &TextEngine, topic: &str, seed: u64) -> Result<Request> {
     Ok(request?.sampling(Sampling::default().temperature(0.7).min_p(0.05).seed(seed)))
 }
 
-/// `pictures`, and a harbour's log that is cut to length.
+/// The long prompt: `pictures`, followed by a made-up harbour log that is cut to the wanted length.
 fn long_prompt(text: &TextEngine, pictures: &[PictureFile], tokens: Option<u32>) -> Result<Prompt> {
     const SHIPS: [&str; 5] = ["Marten", "Solveig", "Blue Heron", "Tamarind", "North Star"];
     const CARGOES: [&str; 7] = ["timber", "salt", "wool", "tea", "copper", "barley", "glass"];
@@ -106,7 +107,7 @@ fn long_prompt(text: &TextEngine, pictures: &[PictureFile], tokens: Option<u32>)
         tokens.0
     );
 
-    // An entry is over ten tokens in any vocabulary.
+    // Each entry is over ten tokens in any vocabulary, so this many are enough.
     let entries = (1..=tokens.get() / 10 + 1).map(|day| {
         let (ship, cargo) = (SHIPS[day % SHIPS.len()], CARGOES[day % CARGOES.len()]);
         format!("Day {day}. The {ship} came in with {} tons of {cargo}.\n", day * 37 % 90 + 10)

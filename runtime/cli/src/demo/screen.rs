@@ -1,4 +1,5 @@
-//! Shows one round of the demo on standard error: live on a terminal, and as a log elsewhere.
+//! Shows one policy's run of the demo on standard error: as live lines on a terminal, and as a log
+//! otherwise.
 
 use std::cell::RefCell;
 use std::time::{Duration, Instant};
@@ -12,7 +13,7 @@ use crate::measure::{Event, Phase};
 
 /// A stream that has been silent for this long is shown as paused.
 const NOTICEABLE: Duration = Duration::from_millis(500);
-/// The columns to the left of a stream's text.
+/// The width of the label and status to the left of a stream's text.
 const MARGIN: usize = 26;
 
 pub struct Screen<'a> {
@@ -55,7 +56,7 @@ impl<'a> Screen<'a> {
         }
     }
 
-    /// Swaps the live lines for ones that stay.
+    /// Clears the live lines, and prints each stream's final state as an ordinary line.
     pub fn close(self) {
         self.read.finish_and_clear();
         let streams = self.streams.take();
@@ -93,7 +94,7 @@ impl<'a> Screen<'a> {
     }
 }
 
-/// The end of `text` on one line of `columns`, with nothing that a terminal would obey.
+/// As much of the end of `text` as fits on one line of `columns`, without control characters.
 fn tail(text: &str, columns: usize) -> String {
     let is_blank = |character: char| character.is_whitespace() || character.is_control();
     let words = text.trim_end_matches('\u{fffd}').split(is_blank).filter(|word| !word.is_empty());

@@ -1,4 +1,4 @@
-//! Times reads, decoding and stalls from where a user stands: at the engine's public API.
+//! Times reads, decoding and stalls through the engine's public API, as a user would see them.
 
 mod prompt;
 mod stall;
@@ -14,26 +14,27 @@ use futures::future::{Either, select};
 use laneway::{Decode, Engine, Progress, Request, Rules, TokenId, Tokens, policies};
 pub use prompt::Prompt;
 use smol::Timer;
-pub use stall::{Order, Phase, Stall};
+pub use stall::{Phase, ReadOrder, Stall};
 use streams::Streams;
 pub use turns::Turns;
 
 use crate::bars::TICK;
 
-/// What tables call [`text_only`].
+/// The name of the [`text_only`] policy in tables.
 pub const TEXT_ONLY: &str = "text only";
 
-/// What happens during a measurement, for those who show it.
+/// An event during a measurement, for a live display such as the demo's.
 pub enum Event {
-    /// A stall's measurement has come to this.
+    /// A stall measurement has entered this phase.
     Phase(Phase),
-    /// The long prompt is read this far.
+    /// How much of the long prompt has been read.
     Read(Progress),
     /// A stream has a new token.
     Token { stream: usize, id: TokenId },
 }
 
-/// When `prompt` was sent, and when its first token came. None of it comes from a cache.
+/// Sends `prompt` with a new cache salt, so that none of it is cached. Returns the span from
+/// sending it to its first token.
 pub async fn first_token(
     engine: &Engine,
     prompt: &Prompt,
@@ -47,7 +48,7 @@ pub async fn first_token(
 
 /// A request whose first token has come.
 struct Sent {
-    /// From before its pictures were decoded.
+    /// The span from just before the prompt's pictures were decoded to its first token.
     wait: Range<Instant>,
     first: TokenId,
     decode: Decode,
@@ -72,12 +73,14 @@ async fn send(
     Ok(Sent { wait: start..Instant::now(), first, decode })
 }
 
-/// The policy that reads text beside the streams, and makes them wait for a picture.
+/// A policy that reads text beside the streams, but blocks them while a prompt with a picture is
+/// read.
 pub fn text_only() -> Result<Rules> {
     Ok(policies::parse(include_str!("text_only.lane"))?)
 }
 
-/// The seconds between one stream's tokens while all of `requests` decode, over `tokens` of each.
+/// Decodes all of `requests` together for `tokens` tokens each, and returns the mean seconds
+/// between two tokens of a stream.
 pub async fn decode_step(engine: &Engine, requests: &[Request], tokens: usize) -> Result<f64> {
     let mut streams = Streams::start(engine, requests, &drop)?;
     let start = streams.settle().await?;
@@ -86,12 +89,12 @@ pub async fn decode_step(engine: &Engine, requests: &[Request], tokens: usize) -
     Ok(spans.map(|span| span.as_secs_f64()).sum::<f64>() / (requests.len() * tokens) as f64)
 }
 
-/// The seconds that `span` lasts.
+/// The length of `span`, in seconds.
 pub fn seconds(span: &Range<Instant>) -> f64 {
     (span.end - span.start).as_secs_f64()
 }
 
-/// The middle one of `values`, or the mean of the middle two. There must be some.
+/// The median of `values`, which must not be empty.
 pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     let mut values: Vec<_> = values.into_iter().collect();
     values.sort_by(f64::total_cmp);

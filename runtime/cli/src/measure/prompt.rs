@@ -1,4 +1,4 @@
-//! A prompt to be timed, whose pictures are decoded on the clock.
+//! A prompt to be timed. Decoding its pictures counts as part of the time.
 
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
@@ -8,16 +8,16 @@ use laneway::{
     TextError, TokenId, Tokens,
 };
 
-/// Any pictures, and then text.
+/// A prompt of any number of pictures, followed by text.
 #[derive(Clone, Default)]
 pub struct Prompt {
     request: Request,
-    /// What the request's tiles were made from.
+    /// The picture files, kept so that each timed run can decode them again.
     files: Option<(TextEngine, Vec<PictureFile>)>,
 }
 
 impl Prompt {
-    /// A user's turn that shows `files`, of which there may be none.
+    /// A prompt of one user message with the pictures in `files`. It is empty if there are none.
     pub fn of_files(text: &TextEngine, files: &[PictureFile]) -> Result<Self> {
         if files.is_empty() {
             return Ok(Self::default());
@@ -27,7 +27,7 @@ impl Prompt {
         Ok(Self { request, files: Some((text.clone(), files.to_vec())) })
     }
 
-    /// Tiles of random pixels, which take the encoder as long as any others.
+    /// A prompt of tiles of random pixels, which take the encoder as long as real ones.
     pub fn of_noise(capabilities: &Capabilities, tiles: u32, random: &mut Rng) -> Result<Self> {
         let encoder = capabilities.encoder.as_ref().context(TextError::TakesNoPictures)?;
         let (rows, context) = (Tokens(tiles.saturating_mul(encoder.rows.0)), capabilities.context);
@@ -43,7 +43,7 @@ impl Prompt {
         Ok(request.into())
     }
 
-    /// One picture that comes as rows of noise, as from an encoder outside the engine.
+    /// A prompt of one picture given as random embeddings, as if encoded outside the engine.
     pub fn of_rows(capabilities: &Capabilities, rows: Rows, random: &mut Rng) -> Result<Self> {
         let row = capabilities.picture_row.context(TextError::TakesNoPictures)?;
         let numbers = (0..rows.get() * row.get() / size_of::<f32>()).map(|_| random.f32() - 0.5);
@@ -53,7 +53,7 @@ impl Prompt {
         Ok(Request::new(vec![0; rows.get()]).picture(picture).into())
     }
 
-    /// Adds as many of `ids` as make it `length` long.
+    /// Appends tokens from `ids` until the prompt is `length` long.
     pub fn filled(
         mut self,
         length: Tokens,
@@ -74,7 +74,8 @@ impl Prompt {
         self.request.pictures.iter().filter(is_tile).count()
     }
 
-    /// Its request, made as a server would make it for the tenant that has this salt.
+    /// Builds the request as a server would. Pictures are decoded again unless they were already
+    /// sent with this `salt`.
     pub(super) async fn request(&self, salt: &str) -> Result<Request> {
         let mut request = self.request.clone().cache_salt(salt);
         if let Some((text, files)) = &self.files {

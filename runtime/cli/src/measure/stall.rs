@@ -1,4 +1,4 @@
-//! What one long prompt does to the streams that decode beside it.
+//! Measures how much reading one long prompt stalls the streams that are decoding.
 
 use std::ops::Range;
 use std::time::Instant;
@@ -14,26 +14,26 @@ use crate::table::{self, Table};
 /// How many tokens each stream decodes undisturbed before the prompt is sent.
 const UNDISTURBED: usize = 32;
 
-/// The parts of the measurement.
+/// The phases of the measurement.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Phase {
-    /// The long prompt has the engine to itself.
+    /// The long prompt is read with no streams running.
     Alone,
-    /// The streams have it to themselves.
+    /// The streams decode with no prompt being read.
     Streams,
     /// The long prompt is read beside the streams.
     Beside,
 }
 
-/// Which of the prompt's two reads comes first.
+/// Whether the prompt is first read alone, or first read beside the streams.
 #[derive(Clone, Copy)]
-pub enum Order {
+pub enum ReadOrder {
     AloneFirst,
-    /// The streams then feel whatever an engine does only for its first such prompt.
+    /// The streams' pauses then include any one-time cost of the engine's first such prompt.
     BesideFirst,
 }
 
-/// One policy's figures. Times are in seconds, and rates in tokens a second for one stream.
+/// One policy's figures. Times are in seconds, and rates in tokens per second of one stream.
 #[derive(Clone, Serialize)]
 pub struct Stall {
     policy: String,
@@ -45,27 +45,29 @@ pub struct Stall {
     stream_rate_before: f64,
     stream_rate_meanwhile: Vec<f64>,
     longest_pause: f64,
-    /// The longest in any run, which a median would hide.
+    /// The longest pause in any run. `longest_pause` is a median over runs, which would hide an
+    /// outlier.
     worst_pause: f64,
-    /// What these figures are the medians of.
+    /// The individual runs, if these figures are medians.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     runs: Vec<Self>,
 }
 
 impl Stall {
-    /// The positions of the KV pool that a measurement needs: for a `prompt`, and for `streams` that
-    /// go on for as long as it takes to read.
+    /// The KV pool size that a measurement needs: the prompt, plus `streams` that keep decoding for
+    /// as long as it is being read.
     pub fn job(prompt: u32, streams: u32) -> Tokens {
         Tokens(prompt) + Tokens(streams.saturating_mul((prompt / 4).max(4096)))
     }
 
-    /// Reads `prompt` alone and beside `streams`, on an engine that follows `policy`.
+    /// Reads `prompt` once alone and once beside `streams`. `policy` is the name of the policy that
+    /// `engine` already has.
     pub async fn measure(
         engine: &Engine,
         policy: &str,
         prompt: &Prompt,
         streams: &[Request],
-        order: Order,
+        order: ReadOrder,
         watch: &impl Fn(Event),
     ) -> Result<Self> {
         let undisturbed = |stream: &Request| stream.prompt_len() + Tokens::of(UNDISTURBED);
@@ -89,13 +91,14 @@ impl Stall {
             watch(Event::Phase(Phase::Beside));
             let decoding = async { match streams.run().await? {} };
             let beside = decoding.or(first_token(engine, prompt, watch)).await?;
-            // The pause that is open when the read ends counts in full.
+            // Wait for one more token from each stream, so that a pause that spans the read's end
+            // is measured in full.
             streams.run_until(1, beside.end).await?;
             anyhow::Ok((settled, beside, streams.times().to_vec()))
         };
         let (alone, (settled, beside, times)) = match order {
-            Order::AloneFirst => (alone.await?, beside.await?),
-            Order::BesideFirst => {
+            ReadOrder::AloneFirst => (alone.await?, beside.await?),
+            ReadOrder::BesideFirst => {
                 let beside = beside.await?;
                 (alone.await?, beside)
             }
@@ -118,7 +121,7 @@ impl Stall {
         })
     }
 
-    /// Each figure's median over `runs` of one measurement. There must be some.
+    /// The median of each figure over `runs`, which must not be empty.
     pub fn median(runs: &[Self]) -> Self {
         let of = |figure: &dyn Fn(&Self) -> f64| median(runs.iter().map(figure));
         let meanwhile = |stream| of(&|run| run.stream_rate_meanwhile[stream]);
@@ -134,7 +137,7 @@ impl Stall {
         }
     }
 
-    /// A column for each of `stalls`.
+    /// A table with a column for each of `stalls`.
     pub fn table(stalls: &[Self]) -> Table {
         let mut table = Table::default();
         let mut row = |name: &str, cell: &dyn Fn(&Self) -> String| {

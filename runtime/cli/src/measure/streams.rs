@@ -1,4 +1,4 @@
-//! Streams that decode until they are dropped, and the time of each of their tokens.
+//! A set of streams that decode until they are dropped, with the arrival time of each token.
 
 use std::convert::Infallible;
 use std::time::Instant;
@@ -10,7 +10,7 @@ use laneway::{Engine, Error, Request, Token};
 
 use super::{Event, new_salt};
 
-/// A stream's number, and its next token or `None` at its end.
+/// A stream's index, and its next token, or `None` when it has ended.
 type Arrival = (usize, Option<Result<Token, Error>>);
 
 pub struct Streams<'a, W> {
@@ -20,7 +20,7 @@ pub struct Streams<'a, W> {
 }
 
 impl<'a, W: Fn(Event)> Streams<'a, W> {
-    /// Submits `requests` without their stop tokens.
+    /// Submits `requests`, with their stop tokens removed so that they don't end early.
     pub fn start(engine: &Engine, requests: &[Request], watch: &'a W) -> Result<Self> {
         let mut arrivals = SelectAll::new();
         for (index, request) in requests.iter().enumerate() {
@@ -32,7 +32,7 @@ impl<'a, W: Fn(Event)> Streams<'a, W> {
         Ok(Self { arrivals, times: vec![Vec::new(); requests.len()], watch })
     }
 
-    /// Waits until every prompt is read and every stream is decoding, and returns that moment.
+    /// Waits until every prompt has been read and every stream is decoding, and returns that time.
     pub async fn settle(&mut self) -> Result<Instant> {
         while self.times.iter().any(|times| times.len() < 2) {
             self.advance().await?;
@@ -48,7 +48,7 @@ impl<'a, W: Fn(Event)> Streams<'a, W> {
         Ok(())
     }
 
-    /// Takes tokens until it is dropped.
+    /// Takes the streams' tokens until this future is dropped.
     pub async fn run(&mut self) -> Result<Infallible> {
         loop {
             self.advance().await?;
@@ -60,12 +60,13 @@ impl<'a, W: Fn(Event)> Streams<'a, W> {
         &self.times
     }
 
-    /// Those of [`Self::times`] that are later than `start`.
+    /// For each stream, the times of its tokens that came after `start`.
     pub fn times_after(&self, start: Instant) -> impl Iterator<Item = &[Instant]> {
         self.times.iter().map(move |times| &times[times.partition_point(|&at| at <= start)..])
     }
 
-    /// A stream that ends would make the others look faster and the pauses shorter, so it is an error.
+    /// Waits for the next token of any stream. A stream that ends is an error, because the others
+    /// would then look faster and their pauses shorter.
     async fn advance(&mut self) -> Result<()> {
         let arrival = self.arrivals.next().await.and_then(|(stream, token)| Some((stream, token?)));
         let (stream, token) = arrival.context(

@@ -1,4 +1,5 @@
-//! How much sooner a conversation's second turn is answered than its first.
+//! Measures how much sooner the prefix cache lets a conversation's second turn be answered than its
+//! first.
 
 use anyhow::Result;
 use futures::TryStreamExt;
@@ -8,7 +9,7 @@ use serde::Serialize;
 use super::{Prompt, median, new_salt, seconds, send};
 use crate::table::{Table, time};
 
-/// The figures of two turns. Times are in seconds, to the first token.
+/// The figures of two turns. The times are seconds to the first token.
 #[derive(Clone, Serialize)]
 pub struct Turns {
     tiles: usize,
@@ -21,12 +22,12 @@ pub struct Turns {
 
 impl Turns {
     /// The length of the first answer, and of the question that follows it.
-    pub const REMARK: u32 = 32;
+    pub const REPLY_TOKENS: u32 = 32;
 
-    /// Sends `first`, and then all of it again with its answer and `question`.
+    /// Sends `first`, and then a second turn made of `first`, its answer and `question`.
     pub async fn measure(engine: &Engine, first: &Prompt, question: &[TokenId]) -> Result<Self> {
         let salt = new_salt();
-        let cold = send(engine, first, &salt, Tokens(Self::REMARK), &drop).await?;
+        let cold = send(engine, first, &salt, Tokens(Self::REPLY_TOKENS), &drop).await?;
         let rest: Vec<_> = cold.decode.map_ok(|token| token.id).try_collect().await?;
         let news = [&[cold.first], &rest[..], question].concat();
         let second = first.clone().filled(first.len() + Tokens::of(news.len()), news)?;
@@ -41,7 +42,8 @@ impl Turns {
         })
     }
 
-    /// The median times of `runs`, and the least that the cache supplied. There must be some.
+    /// The median times of `runs`, which must not be empty, and the fewest cached tokens in any
+    /// run.
     pub fn median(runs: &[Self]) -> Self {
         let cached = runs.iter().map(|run| run.second_cached_tokens).min();
         Self {

@@ -1,4 +1,4 @@
-//! `laneway plan`: how a policy would cut a prompt, and which rules had a say.
+//! `laneway plan`: shows how a policy would cut a prompt into chunks, and which rules decided that.
 
 mod rehearsal;
 mod verdict;
@@ -21,10 +21,11 @@ pub struct Args {
     /// A preset's name or a .lane file
     #[arg(long, default_value = "default")]
     policy: String,
-    /// The length of the prompt
+    /// The length of the prompt, in tokens
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MOST_TOKENS))]
     tokens: u32,
-    /// The largest chunk that the lend cap allows [default: unlimited]
+    /// The largest chunk whose buffers the expert cache can lend (the lend cap) [default:
+    /// unlimited]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     lendable_tokens: Option<u32>,
     /// Print one JSON object

@@ -1,4 +1,4 @@
-//! Compares what each rule said with the step that was launched.
+//! Compares each rule's advice with the step that was launched, to explain the chunk's size.
 
 use laneway::policy::{Advice, Opinion};
 use laneway::{Limit, Rows, Step, View};
@@ -12,7 +12,7 @@ pub struct Stretch {
     pub verdicts: Vec<Verdict>,
 }
 
-/// What one rule said, and whether it `decided` the size, was `followed` or was `overruled`.
+/// One rule's advice, and its outcome: it `decided` the size, was `followed` or was `overruled`.
 #[derive(PartialEq, Serialize)]
 pub struct Verdict {
     pub rule: String,
@@ -21,7 +21,7 @@ pub struct Verdict {
 }
 
 impl Stretch {
-    /// The one chunk in `step`, which was allowed `limit` rows.
+    /// Explains the chunk in `step`, which was limited to `limit` rows.
     pub fn of(view: &View, step: &Step, limit: Rows, opinions: &[Opinion]) -> Self {
         let (rows, cap) = (step.rows(), view.capabilities().lendable_rows());
         let split = opinions.iter().position(|it| matches!(it.advice, Advice::Split(_)));
@@ -44,7 +44,7 @@ impl Stretch {
             Some(Verdict { rule: rule.to_string(), advice: advice.to_string(), outcome })
         });
         let mut verdicts = Vec::new();
-        // A question can be asked more than once about one step.
+        // Drop duplicates, because the scheduler can ask a question more than once about one step.
         for verdict in said {
             if !verdicts.contains(&verdict) {
                 verdicts.push(verdict);

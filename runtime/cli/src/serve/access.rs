@@ -1,4 +1,5 @@
-//! Who may call the server: anyone on its network, the holders of one key, or a file of keys.
+//! Who may call the server: anyone who can reach it, holders of one API key, or holders of the keys
+//! in a file.
 
 use std::env;
 use std::net::IpAddr;
@@ -19,10 +20,10 @@ const KEY_VARIABLE: &str = "LANEWAY_API_KEY";
 
 #[derive(clap::Args)]
 pub struct AccessArgs {
-    /// Ask for this key on the /v1 routes [default: $LANEWAY_API_KEY, or none]
+    /// Require this API key on the /v1 routes [default: $LANEWAY_API_KEY, or none]
     #[arg(long, value_name = "K")]
     api_key: Option<String>,
-    /// Ask for one of this file's keys. Each line is: KEY TENANT HIGHEST_PRIORITY
+    /// Require one of the API keys in this file. Each line is: KEY TENANT HIGHEST_PRIORITY
     #[arg(long, value_name = "FILE", conflicts_with = "api_key")]
     keys: Option<PathBuf>,
 }
@@ -41,7 +42,7 @@ impl AccessArgs {
             return Ok(Access::File(path.clone(), read(path)?));
         }
         let Some(key) = self.api_key.clone().or(variable) else { return Ok(Access::Open) };
-        // A key that was kept in a file often ends with its newline.
+        // A key that was read from a file into the variable often ends with a newline.
         let key = key.trim();
         ensure!(!key.is_empty(), "the API key is empty: set one, or leave it out to ask for none");
         ensure!(key.bytes().all(|it| it.is_ascii_graphic()), "the API key must be plain ASCII");
@@ -50,7 +51,7 @@ impl AccessArgs {
 }
 
 impl Access {
-    /// The routes of `server`, closed to all other callers.
+    /// Builds the routes of `server`, with this access control applied.
     pub fn guard(&self, server: Server) -> Router {
         match self {
             Self::Open => server.router().layer(map_request(refuse_rebinding)),
@@ -79,9 +80,10 @@ fn read(path: &Path) -> Result<Keys> {
     Keys::read(path).with_context(|| format!("can't read the keys in {}", path.display()))
 }
 
-/// In DNS rebinding, a site points its own name at this server, so that the browser takes its page
-/// for one of ours and lets it send anything. We serve no pages, so a request from a page at our own
-/// address is suspect, unless no site can own that address or a proxy has served it over HTTPS.
+/// Refuses DNS rebinding, in which a site points its own name at this server, so that the browser
+/// treats the site's page as same-origin and lets it send anything. This server has no pages, so a
+/// request from a page at its own address is refused, unless no site can own that address
+/// (`localhost` or an IP address) or a proxy served the page over HTTPS.
 async fn refuse_rebinding(request: Request) -> Result<Request, ApiError> {
     let header = |name| request.headers().get(name).and_then(|value| value.to_str().ok());
     let page = header(ORIGIN).and_then(|origin| origin.strip_prefix("http://"));

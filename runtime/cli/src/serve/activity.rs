@@ -1,4 +1,5 @@
-//! What one connection is doing. hyper doesn't say, so it is inferred from the socket and the bodies.
+//! Tracks whether a connection is idle, receiving or answering. hyper doesn't expose that, so it is
+//! inferred by wrapping the socket and the bodies.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -14,27 +15,28 @@ use tokio::time::{Sleep, sleep};
 
 #[derive(Clone, Copy, Default)]
 pub struct Activity {
-    /// Requests whose reply hyper has not yet taken whole.
+    /// The number of requests whose reply hyper has not finished taking from the routes.
     replies: usize,
-    /// Requests whose body the routes are still reading.
+    /// The number of requests whose body the routes are still reading.
     bodies: usize,
-    /// Whether hyper holds bytes that the socket had no room for.
+    /// Whether hyper has bytes to send that didn't fit in the socket's buffer.
     is_backed_up: bool,
 }
 
 impl Activity {
-    /// Whether it only waits for a request, so that closing it loses nothing.
+    /// Whether the connection is only waiting for a request, so that closing it loses nothing.
     pub fn is_idle(self) -> bool {
         self.replies == 0 && !self.is_backed_up
     }
 
-    /// Whether a whole request has come and is being answered, so that no more bytes are needed.
+    /// Whether a whole request has arrived and is being answered, so that no more input is needed.
     pub fn is_answering(self) -> bool {
         self.replies > 0 && self.bodies == 0
     }
 }
 
-/// Counts a reply or a request's body in a connection's [`Activity`], until it is dropped.
+/// A guard that counts one reply, or one request body, in a connection's [`Activity`] until it is
+/// dropped.
 pub struct Count(watch::Sender<Activity>, fn(&mut Activity) -> &mut usize);
 
 impl Count {
@@ -58,7 +60,7 @@ impl Drop for Count {
     }
 }
 
-/// A body that keeps a guard alive for as long as it is being read.
+/// A body that holds a guard until it has been read to its end, or is dropped.
 pub struct Guarded<B, G> {
     body: B,
     guard: Option<G>,
@@ -92,17 +94,18 @@ impl<B: Body + Unpin, G: Unpin> Body for Guarded<B, G> {
     }
 }
 
-/// Lends a socket to hyper while its owner goes on watching it, and notes when writes back up.
+/// A borrowed socket for hyper, so that the connection's task can still watch it for a disconnect.
+/// It also records when writes block.
 pub struct Socket<'a> {
     stream: &'a TcpStream,
     activity: &'a watch::Sender<Activity>,
     stall_timeout: Duration,
-    /// Runs while writes are backed up.
+    /// The stall timer, which runs while writes are blocked.
     stall: Option<Pin<Box<Sleep>>>,
 }
 
 impl<'a> Socket<'a> {
-    /// A write fails once the client has taken nothing for `stall_timeout`.
+    /// Wraps `stream`. A write fails once the client has read nothing for `stall_timeout`.
     pub fn new(
         stream: &'a TcpStream,
         activity: &'a watch::Sender<Activity>,
@@ -112,7 +115,7 @@ impl<'a> Socket<'a> {
     }
 }
 
-/// Tries `operation` each time that the socket is `ready`, until it doesn't block.
+/// Tries `operation` each time that the socket is `ready`, until it no longer would block.
 fn poll_io(
     mut ready: impl FnMut() -> Poll<io::Result<()>>,
     mut operation: impl FnMut() -> io::Result<usize>,
@@ -163,8 +166,9 @@ impl AsyncWrite for Socket<'_> {
         }
         let timeout = self.stall_timeout;
         ready!(self.stall.get_or_insert_with(|| Box::pin(sleep(timeout))).poll_unpin(cx));
-        // The kernel says that there is room only once a third of its buffer is free. A client that
-        // has taken less is slow and not stalled, and a write shows which: this fails if it would block.
+        // The timer has expired, but the kernel reports a socket as writable only once a third of
+        // its buffer is free. A client that has read less than that is slow, not stalled. A direct
+        // write tells which: it fails only if it would block.
         self.stall = None;
         Poll::Ready(Ok(rustix::io::writev(self.stream, slices)?))
     }

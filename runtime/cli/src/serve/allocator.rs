@@ -1,9 +1,10 @@
-//! Has the allocator give the memory of finished requests back to the system.
+//! Makes the allocator return the memory of finished requests to the system.
 
-/// glibc maps a large block by itself, and unmaps it when it is freed. But left alone, it raises its
-/// idea of "large" to the largest block freed so far. Bodies and tiles then come from each thread's
-/// own heap and stay there, which in a flood more than doubles what requests take. Setting the
-/// threshold, even to its default, stops that. Steps reuse their buffers, and so are not slowed.
+/// Fixes glibc's mmap threshold. glibc gives each large block its own mapping, which it unmaps when
+/// the block is freed. But by default it raises the threshold for "large" to the largest block
+/// freed so far. Bodies and tiles then come from per-thread heaps that don't shrink, which more
+/// than doubles the memory of requests under a flood. Setting the threshold, even to its default
+/// value, turns that off. Model steps reuse their buffers, and so are not slowed.
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 #[allow(unsafe_code, reason = "glibc has no other way to set this in a running process")]
 pub fn return_large_blocks() {

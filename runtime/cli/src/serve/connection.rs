@@ -1,4 +1,5 @@
-//! Serves one connection, until its client leaves or its place is needed.
+//! Serves one HTTP connection, until the client disconnects or the connection is closed to admit
+//! another.
 
 use std::convert::Infallible;
 use std::io::ErrorKind;
@@ -25,25 +26,27 @@ use tokio::time::timeout;
 use super::activity::{Activity, Count, Guarded, Socket};
 use super::connections::Connections;
 
-/// The most that hyper buffers in each direction, and so the largest head of a request. The routes
-/// charge each request for both buffers.
+/// The size of hyper's buffer in each direction, which also limits a request's headers. The routes'
+/// fixed charge per request includes both buffers.
 const BUFFER: usize = 32 << 10;
-/// The kernel would otherwise keep megabytes of a reply that its client doesn't read.
+/// The size of the socket's send buffer. By default the kernel would hold megabytes of a reply that
+/// its client isn't reading.
 const SEND_BUFFER: usize = 128 << 10;
 
-/// Returning drops the request in progress, which cancels it. How a connection ends is its client's
-/// affair, so errors are not logged.
+/// Serves the requests on `stream`. Returning drops any request in progress, which cancels it.
+/// Connection errors are the client's doing, so they are not logged.
 pub async fn serve(
     stream: TcpStream,
     app: Router,
     all: Arc<Connections>,
     mut closing: watch::Receiver<()>,
 ) {
-    // Each token is a small write, which must not wait for the one before to be acknowledged.
+    // Turn off Nagle's algorithm, so that a token is sent without waiting for the previous one's
+    // ACK.
     let _ = stream.set_nodelay(true);
     let _ = rustix::net::sockopt::set_socket_send_buffer_size(&stream, SEND_BUFFER);
     let (activity, mut changes) = watch::channel(Activity::default());
-    let service = service_fn(|request| exchange(request, app.clone(), &all, &activity));
+    let service = service_fn(|request| handle(request, app.clone(), &all, &activity));
     let mut connection = std::pin::pin!(
         http1::Builder::new()
             .max_buf_size(BUFFER)
@@ -57,7 +60,7 @@ pub async fn serve(
     let mut is_closing = false;
     loop {
         let doing = *changes.borrow_and_update();
-        // hyper goes first and may change the activity, so the later arms look at it again.
+        // hyper is polled first and may change the activity, so the later arms check it again.
         tokio::select! {
             biased;
             _ = connection.as_mut() => return,
@@ -69,14 +72,14 @@ pub async fn serve(
             () = all.eviction(), if doing.is_idle() => if activity.borrow().is_idle() {
                 return;
             },
-            // While hyper holds any byte from after the body, it reads no more, and so would not
-            // notice a disconnect.
+            // Watch for a disconnect here, because hyper stops reading once it has buffered any
+            // byte beyond the request's body, and so would not notice one.
             _ = stream.readable(), if doing.is_answering() => if activity.borrow().is_answering() {
                 match stream.try_read(&mut [0; 4096]) {
                     Err(error) if error.kind() == ErrorKind::WouldBlock => {}
                     Ok(0) | Err(_) => return,
-                    // What we drop may be a pipelined request. Its client sends it again when the
-                    // connection closes after this reply.
+                    // The discarded bytes may be a pipelined request. Close the connection after
+                    // this reply, so that the client sends that request again.
                     Ok(_) => connection.as_mut().graceful_shutdown(),
                 }
                 yield_now().await;
@@ -85,8 +88,8 @@ pub async fn serve(
     }
 }
 
-/// Has `app` answer one request, and keeps `activity` up to date.
-async fn exchange(
+/// Passes one request to `app`, and keeps `activity` up to date.
+async fn handle(
     request: Request<Incoming>,
     app: Router,
     all: &Connections,
@@ -103,8 +106,9 @@ async fn exchange(
     Ok(response.map(|body| Body::new(Guarded::new(body, (reply, permit)))))
 }
 
-/// Most clients send the whole body before they read, and would otherwise report a broken pipe. The
-/// connection counts as idle meanwhile, so a slow one can't keep a probe out.
+/// Replies 503 because too many requests are in progress. The body is read first, since most
+/// clients send all of it before reading and would otherwise report a broken pipe. The connection
+/// counts as idle meanwhile, so a slow client can't keep out a health check.
 async fn refuse(body: Incoming) -> Response {
     let discard = Body::new(body).into_data_stream().try_for_each(|_| future::ok(()));
     let _ = timeout(Duration::from_secs(10), discard).await;

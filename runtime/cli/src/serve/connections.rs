@@ -1,4 +1,4 @@
-//! Accepts connections, and keeps room for the next one however many are open.
+//! Accepts connections, and closes idle ones when needed so that a new one can always be accepted.
 
 use std::num::NonZeroU32;
 use std::sync::Arc;
@@ -14,19 +14,20 @@ use tokio::time::sleep;
 
 use super::{connection, descriptors};
 
-/// How many more connections may be open than may carry a request to the API. They let probes
-/// through to a full server, and let other requests in to be told that it is full.
+/// How many connections may be open beyond `--connections`. They let health checks and `/metrics`
+/// reach a full server, and let other requests in to be told that it is full.
 const SPARE: usize = 16;
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct ConnectionArgs {
-    /// How many connections may carry a request at once. More get 503, and idle ones make way
+    /// How many connections may have a request in progress at once. Further requests get 503, and
+    /// idle connections are closed to admit new ones
     #[arg(long, value_name = "N", default_value = "4096")]
     connections: NonZeroU32,
-    /// Close a connection that takes this long to send its next request's headers
+    /// Close a connection that takes longer than this to send its next request's headers
     #[arg(long, value_name = "SECONDS", default_value = "75")]
     idle_timeout: NonZeroU32,
-    /// Give up on a client that reads none of its reply for this long
+    /// Drop a client that reads none of its reply for this long
     #[arg(long, value_name = "SECONDS", default_value = "60")]
     stall_timeout: NonZeroU32,
 }
@@ -37,20 +38,21 @@ pub struct Connections {
     pub stall_timeout: Duration,
     most_requests: usize,
     requests: Arc<Semaphore>,
-    /// Idle connections wait on this in the order that they fell idle, and close when it is their turn.
+    /// Idle connections wait on this, longest idle first. Each notification closes one of them.
     crowded: Notify,
     refusals: Warning,
 }
 
 impl ConnectionArgs {
-    /// Fits the limits to the file descriptors that are left. Call it once the model is loaded.
+    /// Builds the limits, lowering `--connections` if there are too few file descriptors. Call it
+    /// after loading the model, which opens files too.
     pub fn fit(self) -> Result<Connections> {
         let asked = self.connections.get() as usize;
-        let most_requests = descriptors::make_room(asked + SPARE).saturating_sub(SPARE);
-        let remedy = "raise the hard limit on open files (`ulimit -Hn`)";
-        ensure!(most_requests > 0, "no file descriptors are left for connections: {remedy}");
+        let most_requests = descriptors::raise_limit(asked + SPARE).saturating_sub(SPARE);
+        let hint = "raise the hard limit on open files (`ulimit -Hn`)";
+        ensure!(most_requests > 0, "no file descriptors are left for connections: {hint}");
         if most_requests < asked {
-            tracing::warn!("--connections is {most_requests} and not {asked}: {remedy}");
+            tracing::warn!("--connections is {most_requests} and not {asked}: {hint}");
         }
         Ok(Connections {
             idle_timeout: Duration::from_secs(self.idle_timeout.get().into()),
@@ -64,7 +66,8 @@ impl ConnectionArgs {
 }
 
 impl Connections {
-    /// Serves until the sender of `closing` is dropped, and then until each reply is complete.
+    /// Serves until the sender of `closing` is dropped, and then until every reply in progress is
+    /// complete.
     pub async fn serve(self, listener: TcpListener, app: Router, mut closing: watch::Receiver<()>) {
         let (most_open, this) = (self.most_requests + SPARE, Arc::new(self));
         let (mut open, crowding, failures) =
@@ -87,7 +90,8 @@ impl Connections {
                 }
                 Err(error) => {
                     failures.log(format_args!("can't accept a connection: {error}"));
-                    // Trying again at once would spin until, say, a descriptor came free.
+                    // Wait before retrying, or the loop would spin while, say, no descriptor is
+                    // free.
                     sleep(Duration::from_millis(100)).await;
                 }
             }
@@ -102,7 +106,7 @@ impl Connections {
         while open.join_next().await.is_some() {}
     }
 
-    /// Counts one more connection as carrying a request, unless the most already do.
+    /// Takes a permit for one request in progress. Returns `None` if the limit has been reached.
     pub fn begin_request(&self) -> Option<OwnedSemaphorePermit> {
         let (permit, most) = (self.requests.clone().try_acquire_owned().ok(), self.most_requests);
         if permit.is_none() {
@@ -113,9 +117,9 @@ impl Connections {
         permit
     }
 
-    /// Resolves when the idle connection that awaits it must close to make room for a new one.
+    /// Resolves when the idle connection that awaits it must close to admit a new one.
     pub async fn eviction(&self) {
-        // A client that has just connected gets time to send its request.
+        // Wait first, so that a client that has just connected has time to send its request.
         sleep(Duration::from_millis(500)).await;
         self.crowded.notified().await;
     }

@@ -1,4 +1,4 @@
-//! The process's limit on file descriptors, of which each connection takes one.
+//! The process's limit on file descriptors. Each connection takes one.
 
 use std::fs;
 
@@ -7,9 +7,9 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 /// How many descriptors stay free for files that are opened later, such as a reloaded policy.
 const RESERVED: usize = 32;
 
-/// Raises the soft limit to hold `wanted` sockets, as far as the hard limit allows. Returns how many
-/// of them it holds.
-pub fn make_room(wanted: usize) -> usize {
+/// Raises the soft limit so that `wanted` more sockets can be open, as far as the hard limit
+/// allows. Returns how many of them can be.
+pub fn raise_limit(wanted: usize) -> usize {
     let taken = fs::read_dir("/dev/fd").map_or(0, Iterator::count) + RESERVED;
     let (needed, limit) = ((taken + wanted) as u64, getrlimit(Resource::Nofile));
     let soft = limit.current.unwrap_or(u64::MAX);

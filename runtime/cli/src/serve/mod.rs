@@ -1,4 +1,4 @@
-//! `laneway serve`: a model behind OpenAI's routes, until a signal ends it.
+//! `laneway serve`: serves a model over OpenAI's routes, until a signal stops it.
 
 mod access;
 mod activity;
@@ -35,7 +35,7 @@ Example:
   laneway serve --model HuggingFaceTB/SmolLM2-135M-Instruct --port 8000"
 )]
 pub struct Args {
-    /// The port to listen on. 0 takes a free one
+    /// The port to listen on. 0 picks a free one
     #[arg(long, value_name = "N", default_value_t = 8000)]
     port: u16,
     /// The address to listen on
@@ -44,10 +44,10 @@ pub struct Args {
     /// A preset's name, or a policy file
     #[arg(long, value_name = "P", default_value = "default")]
     policy: String,
-    /// How many requests may wait beyond the slots. More get 429
+    /// How many requests may wait for a slot. Further requests get 429
     #[arg(long, value_name = "N", default_value_t = 1024)]
     queue: usize,
-    /// The memory that requests may hold outside the KV pool: bodies, pictures and unsent replies
+    /// The memory that requests may hold outside the KV cache: bodies, pictures and unsent replies
     /// [default: 1GiB, or less if the model leaves little]
     #[arg(long, value_name = "SIZE", value_parser = request_memory)]
     request_memory: Option<Bytes>,
@@ -55,16 +55,16 @@ pub struct Args {
     connections: ConnectionArgs,
     #[command(flatten)]
     access: AccessArgs,
-    /// Let tenants reuse each other's cached prompts, and so find out what others have sent
+    /// Let tenants reuse each other's cached prompts. This lets them find out what others have sent
     #[arg(long)]
     share_cache: bool,
-    /// What requests call the model [default: as --model says]
+    /// The model's name in the API [default: the value of --model]
     #[arg(long)]
     name: Option<String>,
-    /// How long a drain may take before what is left is aborted
+    /// How long requests may take to finish after SIGTERM or Ctrl-C, before they are aborted
     #[arg(long, value_name = "SECONDS", default_value_t = 300)]
     drain_timeout: u32,
-    /// The least level that is logged: error, warn, info, debug or trace
+    /// The lowest level that is logged: error, warn, info, debug or trace
     #[arg(long, value_name = "LEVEL", default_value = "warn")]
     log: Level,
     #[command(flatten)]
@@ -78,10 +78,10 @@ pub fn run(args: Args) -> Result<()> {
         .with_context(|| format!("can't listen on {}, port {}", args.host, args.port))?;
     let logs = tracing_subscriber::fmt().with_max_level(args.log).with_writer(io::stderr);
     logs.with_ansi(false).log_internal_errors(false).init();
-    // The device has the other cores.
+    // Two threads are enough for HTTP, and leave the other cores to the device.
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
-    // A hang-up during the load would otherwise end the process.
+    // Handle SIGHUP before loading the model, or one sent during the load would end the process.
     let hangups = runtime.block_on(async { signal(SignalKind::hangup()) })?;
 
     let model = args.model.loader().load()?;
@@ -93,7 +93,7 @@ pub fn run(args: Args) -> Result<()> {
     let builder = args.request_memory.into_iter().fold(builder, Builder::request_memory);
     let (engine, driver) = builder.recorder(metrics.clone()).build()?;
     let _warnings = warnings::AtEnd(&engine);
-    // On a thread of its own, no step waits behind HTTP.
+    // The driver gets its own thread, so that launching a step never waits behind HTTP work.
     thread::Builder::new().name("laneway-driver".into()).spawn(|| smol::block_on(driver))?;
 
     let server = Server::new(model.text_engine(engine.clone()), &*name).metrics(metrics);
@@ -117,13 +117,14 @@ pub fn run(args: Args) -> Result<()> {
     served
 }
 
-/// A smaller budget would refuse even short requests.
+/// Parses `--request-memory`. A budget below 16 MiB would refuse even short requests.
 fn request_memory(text: &str) -> Result<Bytes, &'static str> {
     let size = Some(numbers::size(text)?).filter(|&size| size >= Bytes(16 << 20));
     size.ok_or("it must be at least 16MiB")
 }
 
-/// A port that is taken is reported before the model loads. Nobody can connect until it has.
+/// Binds the port without listening yet. A port in use is then reported before the model loads, and
+/// nobody can connect until it has loaded.
 fn bind(host: &str, port: u16) -> Result<TcpSocket> {
     let addresses = (host.trim_matches(['[', ']']), port).to_socket_addrs()?;
     let address = addresses.min_by_key(SocketAddr::is_ipv6).context("it has no address")?;

@@ -1,4 +1,5 @@
-//! What signals do to a server: one reloads its policy and keys, and two others end it.
+//! The server's signals: SIGHUP reloads the policy and the keys, and SIGTERM and SIGINT shut it
+//! down.
 
 use std::io;
 use std::time::Duration;
@@ -11,10 +12,11 @@ use tokio::time::{sleep, timeout};
 use super::access::Access;
 use crate::bars;
 
-/// How long the streams of an aborted engine get to send their errors.
-const LAST_WORDS: Duration = Duration::from_secs(2);
+/// After an abort, how long the open streams get to send their error events.
+const ABORT_GRACE: Duration = Duration::from_secs(2);
 
-/// Loads `policy` and the keys again at each hang-up. A mistake in one doesn't hold the other back.
+/// Reloads `policy` and the keys on each SIGHUP. If one of them has an error, the other is still
+/// reloaded.
 pub async fn reload(mut hangups: Signal, policy: String, engine: Engine, access: Access) {
     while hangups.recv().await.is_some() {
         match policies::load(&policy) {
@@ -28,7 +30,7 @@ pub async fn reload(mut hangups: Signal, policy: String, engine: Engine, access:
     }
 }
 
-/// The signals that end the server.
+/// Listens for the signals that stop the server: SIGTERM and SIGINT.
 pub struct Stops([Signal; 2]);
 
 impl Stops {
@@ -36,9 +38,10 @@ impl Stops {
         Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
     }
 
-    /// Waits for one, drains `engine` within `patience`, and has `close` end the connections.
+    /// Waits for a stop signal, lets the requests of `engine` finish, and then awaits `close` to
+    /// end the connections. Aborts the requests after `patience`, or on a second signal.
     ///
-    /// The port stays open while the engine drains, so that `/health` can say so.
+    /// The port stays open while the engine drains, so that `/health` can report the drain.
     pub async fn drain(
         mut self,
         engine: &Engine,
@@ -63,7 +66,7 @@ impl Stops {
             () = sleep(patience) => "it outlasted --drain-timeout",
         };
         engine.shutdown(Shutdown::Abort);
-        let _ = timeout(LAST_WORDS, drained).await;
+        let _ = timeout(ABORT_GRACE, drained).await;
         bail!("the drain was cut short: {why}")
     }
 

@@ -1,4 +1,4 @@
-//! The traffic of `--generate`.
+//! Generates the synthetic traffic of `--generate`.
 
 use std::collections::BTreeMap;
 
@@ -7,23 +7,26 @@ use laneway::policies::Source;
 use laneway_testkit::trace::{Generator, Trace};
 
 use crate::bars;
-use crate::cast::Cast;
+use crate::named_values::NamedValues;
 
-/// So many requests, whose tenants take turns at the parts that `policies` single out.
+/// Generates a trace of `requests` requests. Its tenants are given, round-robin, the attribute
+/// values that `policies` name.
 pub fn trace(requests: u32, seed: u64, policies: &[Source]) -> Result<Trace> {
-    let (trace, cast) = (Generator::new(seed).trace(requests as usize), Cast::of(policies)?);
-    if cast.is_empty() {
+    let (trace, named_values) =
+        (Generator::new(seed).trace(requests as usize), NamedValues::of(policies)?);
+    if named_values.is_empty() {
         return Ok(trace);
     }
-    let mut parts = BTreeMap::new();
+    let mut assigned = BTreeMap::new();
     let trace = trace.adapt(|request| {
         let tenant = request.tenant.clone().unwrap_or_default();
-        // They are "tenant 0" and up, and the first, which is left as it is, is the busiest.
-        let turn = tenant.rsplit(' ').next().and_then(|it| it.parse::<usize>().ok()).unwrap_or(0);
-        parts.insert(tenant, cast.dress(request, |count| turn % count));
+        // The generator names its tenants "tenant 0" and up. Tenant 0 is the busiest, and is left
+        // unchanged.
+        let index = tenant.rsplit(' ').next().and_then(|it| it.parse::<usize>().ok()).unwrap_or(0);
+        assigned.insert(tenant, named_values.assign(request, |count| index % count));
     });
-    for (tenant, part) in parts.iter().filter(|(_, part)| !part.is_empty()) {
-        bars::note(format_args!("note: the requests of {tenant} have {}", part.join(" and ")));
+    for (tenant, values) in assigned.iter().filter(|(_, values)| !values.is_empty()) {
+        bars::note(format_args!("note: the requests of {tenant} have {}", values.join(" and ")));
     }
     Ok(trace)
 }

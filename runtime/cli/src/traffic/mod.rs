@@ -1,4 +1,5 @@
-//! What `simulate` and `replay` have in common: the traffic, the policies, and what is written.
+//! The code that `simulate` and `replay` share: loading the traffic and the policies, running each
+//! policy, and writing the results.
 
 mod generated;
 mod report;
@@ -26,34 +27,35 @@ pub struct TrafficArgs {
     /// A preset's name, or a file. Give several to compare them
     #[arg(long = "policy", value_name = "P", default_value = "default")]
     policies: Vec<String>,
-    /// Azure or BurstGPT CSV, Mooncake JSONL, or a recording
+    /// The trace to replay: an Azure or BurstGPT CSV file, Mooncake JSONL, or a recording
     #[arg(long, value_name = "FILE", group = "traffic")]
     trace: Option<PathBuf>,
-    /// In place of a trace, make up this many requests, five a second
+    /// Instead of a trace, generate this many requests, at five a second
     #[arg(long, value_name = "N", group = "traffic", value_parser = value_parser!(u32).range(1..=10_000_000))]
     generate: Option<u32>,
-    /// Seeds the generator, and the prompts' token ids
+    /// The seed for --generate, and for the prompts' token ids
     #[arg(long, value_name = "S", default_value_t = 0)]
     seed: u64,
-    /// Have requests come this many times as fast
+    /// Make requests arrive this many times as fast
     #[arg(long, value_name = "X", default_value_t = 1.0, value_parser = positive)]
     #[arg(allow_negative_numbers = true)]
     rate_scale: f64,
     /// Let tenants reuse each other's cached prompts, as `serve --share-cache` does
     #[arg(long)]
     share_cache: bool,
-    /// Print an object with times in seconds, or for several policies a list of them
+    /// Print a JSON object with times in seconds, or a list of them for several policies
     #[arg(long)]
     json: bool,
-    /// Draw each request's life: FILE.svg as a picture, FILE.json for Perfetto. Both may be given
+    /// Write a timeline of the requests: FILE.svg for an image, FILE.json for Perfetto. May be
+    /// given twice, for both
     #[arg(long = "timeline", value_name = "FILE", value_parser = TimelineFile::parse)]
     timelines: Vec<TimelineFile>,
-    /// How long a pause the timeline shows as a stall
+    /// Show pauses longer than this as stalls in the timeline
     #[arg(long, value_name = "MS", default_value_t = 500)]
     stall_ms: u64,
 }
 
-/// Traffic and policies that have been read and found sound.
+/// A trace and policies that have been loaded and validated.
 pub struct Traffic<'a> {
     args: &'a TrafficArgs,
     trace: Trace,
@@ -61,7 +63,8 @@ pub struct Traffic<'a> {
 }
 
 impl TrafficArgs {
-    /// Meets every mistake in the arguments before any time is spent on a run.
+    /// Loads the trace and the policies and checks the output paths, so that every mistake is
+    /// reported before any run starts.
     pub fn open(&self) -> Result<Traffic<'_>> {
         let policies = self.policies.iter().map(Source::open).collect::<Result<Vec<_>, _>>()?;
         policies.iter().try_for_each(|policy| policy.build().map(drop))?;
@@ -77,7 +80,7 @@ impl TrafficArgs {
         Ok(Traffic { args: self, trace, policies })
     }
 
-    /// Refuses a file that can't be written, or that is one of the inputs.
+    /// Fails if `path` can't be written, or is one of the input files.
     pub fn check_output(&self, path: &Path) -> Result<()> {
         let inputs =
             self.trace.iter().map(PathBuf::as_path).chain(self.policies.iter().map(Path::new));
@@ -94,7 +97,8 @@ impl Traffic<'_> {
         self.policies.len() == 1
     }
 
-    /// Has `run` replay it under each policy in turn, on what `machine` names, and reports.
+    /// Replays the trace under each policy by calling `run`, and prints the comparison. `machine`
+    /// describes where the runs happen.
     pub fn compare(
         &self,
         machine: &str,
@@ -124,7 +128,8 @@ impl Traffic<'_> {
             let lines = figures.report.iter().flat_map(warnings::lines);
             lines.for_each(|line| bars::note(format_args!("warning: under {name}, {line}")));
         }
-        // Neither a full disk nor a closed pipe may cost the other output.
+        // Attempt both outputs before returning an error, so that a full disk doesn't lose the
+        // report, nor a closed pipe the timelines.
         let drawn = args.timelines.iter().try_for_each(|file| file.write(&timelines));
         let report = Report { machine, rate_scale: args.rate_scale, columns };
         let text = if args.json { report.json()? + "\n" } else { report.to_string() };

@@ -1,4 +1,4 @@
-//! The figures of some policies side by side, for people and as JSON.
+//! Prints the figures of several policies side by side, as a table or as JSON.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -10,11 +10,11 @@ use serde::Serialize;
 
 use crate::table::{Table, rate, time};
 
-/// How many tenants have rows in the table.
+/// The most tenants that get rows in the table.
 const TENANTS: usize = 8;
 
 pub struct Report<'a> {
-    /// Where they ran, and whether that was simulated.
+    /// Where the policies ran, and whether that was simulated.
     pub machine: &'a str,
     pub rate_scale: f64,
     pub columns: Vec<(&'a str, Figures)>,
@@ -25,9 +25,10 @@ struct Object<'a> {
     policy: &'a str,
     machine: &'a str,
     rate_scale: f64,
-    /// The share of the requests, from 0 to 1, that were refused and so are in none of the times.
+    /// The share of requests, from 0 to 1, that were refused and so don't count in any of the
+    /// times.
     refused_share: f64,
-    /// What a reader of the times must know.
+    /// Caveats about the times, such as that some requests were refused.
     warnings: Vec<String>,
     #[serde(flatten)]
     figures: &'a Figures,
@@ -61,7 +62,8 @@ impl Report<'_> {
         Ok(())
     }
 
-    /// The tenants with the most answers, by name. A single one has nobody to be compared with.
+    /// The tenants to show: those with the most answers, sorted by name. None are shown if there is
+    /// only one.
     fn tenants(&self) -> Vec<&str> {
         let mut answers = BTreeMap::<&str, u64>::new();
         for (tenant, figures) in self.columns.iter().flat_map(|(_, figures)| &figures.tenants) {
@@ -112,7 +114,7 @@ impl Report<'_> {
         for tenant in self.tenants() {
             let spread =
                 |it: &Figures| it.tenants.get(tenant).copied().unwrap_or_default().first_token;
-            // A trace may give a tenant any name, and a terminal would obey some.
+            // Escape the name, because a trace could put terminal control codes in it.
             let name = tenant.escape_debug();
             row(&format!("{name}: first token, median"), &|it| figure(spread(it), |it| it.p50));
             row(&format!("{name}: first token, longest"), &|it| figure(spread(it), |it| it.max));
@@ -125,7 +127,8 @@ fn refused_share(figures: &Figures) -> f64 {
     figures.refused as f64 / figures.requests.max(1) as f64
 }
 
-/// A policy can make its times look good by refusing whoever would wait.
+/// A warning if requests were refused. A policy can make its times look good by refusing every
+/// request that would have to wait.
 fn refusals(figures: &Figures) -> Option<String> {
     let (Figures { refused, requests, .. }, percent) = (figures, 100.0 * refused_share(figures));
     (*refused > 0).then(|| {

@@ -1,4 +1,4 @@
-//! The files that `--timeline` names.
+//! The output files of `--timeline`.
 
 use std::path::{Path, PathBuf};
 
@@ -7,7 +7,7 @@ use laneway_testkit::timeline::{self, Timeline};
 
 use crate::output;
 
-/// A file, whose ending says what goes in it.
+/// A timeline's file. Its extension decides the format.
 #[derive(Clone)]
 pub enum TimelineFile {
     Svg(PathBuf),

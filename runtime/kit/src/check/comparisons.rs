@@ -1,13 +1,14 @@
-//! Watching whether each of a policy's comparisons has come out both ways.
+//! Tracks whether each comparison in a policy has been both true and false in some test case.
 
 use laneway_core::{Event, Job, Threshold, View};
 
 use crate::case::Marks;
 
 pub(super) struct Comparisons {
-    /// The comparisons in expressions, each with whether it has been false, and true.
+    /// Each comparison in the policy's expressions, with whether it has been seen false, and seen
+    /// true.
     watched: Vec<(Threshold, [bool; 2])>,
-    /// What to say of the rules whose arguments are too large for any case.
+    /// A warning for each rule whose argument is too large for any generated case to reach.
     too_large: Vec<String>,
 }
 
@@ -39,7 +40,8 @@ impl Comparisons {
         }
     }
 
-    /// A sentence for each side that no case has been on.
+    /// A warning for each comparison that has not had both outcomes, and each argument out of
+    /// reach.
     pub(super) fn unreached(&self) -> Vec<String> {
         let missed = self.watched.iter().filter_map(|(threshold, seen)| {
             let outcome = [true, false].into_iter().find(|&outcome| !seen[usize::from(outcome)])?;

@@ -1,11 +1,12 @@
-//! Counting the decisions that each of a policy's rules changes.
+//! Counts how many scheduling decisions each of a policy's rules changed.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use laneway_core::Rules;
 
-/// Each rule's name and count, in written order, over every copy of a policy.
+/// Each rule's name and its count of changed decisions, in the policy's order, summed over all
+/// cases.
 pub(super) struct Influence {
     names: Vec<Arc<str>>,
     changes: Arc<[AtomicU64]>,
@@ -16,7 +17,7 @@ impl Influence {
         Self { changes: names.iter().map(|_| AtomicU64::new(0)).collect(), names }
     }
 
-    /// The same policy, with its rules' changes counted here.
+    /// Returns `policy`, set up to add to these counts.
     pub(super) fn watch(&self, mut policy: Rules) -> Rules {
         policy.count_changes(self.changes.clone());
         policy

@@ -1,10 +1,10 @@
-//! Trying a policy on hundreds of generated cases.
+//! Property-tests a policy on hundreds of generated cases.
 
 mod comparisons;
-mod hush;
 mod influence;
 mod outcome;
 mod promises;
+mod quiet_panics;
 mod situations;
 pub(crate) mod story;
 mod words;
@@ -17,20 +17,20 @@ use influence::Influence;
 use laneway_core::{Event, Rules, Settings, View};
 pub use outcome::{CheckError, Counterexample, Summary};
 use parking_lot::Mutex;
-use promises::Tally;
+use promises::PromiseCounts;
 use proptest::strategy::ValueTree;
-use situations::{Sightings, Situation};
-use story::Narrator;
+use situations::{Coverage, Situation};
+use story::StoryWriter;
 
 use crate::case::Marks;
 use crate::invariants::Custom;
 use crate::{Case, Run, Shrinker, Trial, Violation};
 
-/// How many steps' worth of trials one failure may be shrunk with. Counting work, and not time,
+/// The budget for shrinking one failing case, in simulated steps. Counting work instead of time
 /// makes the result the same on every machine.
 const SHRINKING: usize = 60_000;
 
-/// Checks a policy with [`Check`]'s defaults. It is a whole test:
+/// Checks a policy with [`Check`]'s default settings. One call is a complete test:
 ///
 /// ```
 /// use laneway_core::{Job, Policy, Share, View};
@@ -48,7 +48,7 @@ const SHRINKING: usize = 60_000;
 ///
 /// # Panics
 ///
-/// With the story of a small case, if the policy fails.
+/// If the policy fails. The message describes a small failing case, event by event.
 #[track_caller]
 pub fn check<P: Into<Rules>>(policy: impl Fn() -> P) -> Summary {
     match Check::new(policy).run() {
@@ -97,7 +97,8 @@ impl<'a> Check<'a> {
     /// The number of cases that is run unless another is set.
     pub const CASES: u64 = 256;
 
-    /// For the policy that `policy` makes anew for each case.
+    /// A check of the policy that `policy` builds. It is called anew for each case, because rules
+    /// have state.
     pub fn new<P: Into<Rules>>(policy: impl Fn() -> P + 'a) -> Self {
         let (seed, settings, allows_guard, adapters, invariants, required) = Default::default();
         let (policy, cases) = (Box::new(move || policy().into()), Self::CASES);
@@ -114,25 +115,26 @@ impl<'a> Check<'a> {
         Self { seed, ..self }
     }
 
-    /// Sets how far the guard lets the policy go. Use those of your engine.
+    /// Sets the guard's settings, such as its patience. Use the same ones as your engine.
     pub fn settings(self, settings: Settings) -> Self {
         Self { settings, ..self }
     }
 
-    /// Lets the guard correct and eject, so that only what gets past it is a failure.
+    /// Allows the guard to correct or eject the policy. Only faults that get past the guard then
+    /// fail the check.
     pub fn allow_guard(self) -> Self {
         Self { allows_guard: true, ..self }
     }
 
-    /// Changes each case before it is run, to give it the labels or lengths that your Rust rules
-    /// look for, say. Those in a policy's text need no help.
+    /// Changes each case before it is run, for example to add the labels or lengths that your Rust
+    /// rules look for. Values named in a policy's text are covered automatically.
     pub fn adapt(mut self, change: impl Fn(&mut Case) + 'a) -> Self {
         self.adapters.push(Box::new(change));
         self
     }
 
-    /// Adds an invariant, made anew for each case. It hears every event but the rules' opinions, and
-    /// says what is wrong.
+    /// Adds an invariant. `make` builds a fresh closure for each case, which is called with every
+    /// event except the rules' opinions, and returns an error that describes any violation.
     pub fn invariant<I>(mut self, name: &str, make: impl Fn() -> I + 'a) -> Self
     where
         I: FnMut(&View, &Event<'_>) -> Result<(), String> + Send + 'static,
@@ -142,7 +144,8 @@ impl<'a> Check<'a> {
         self
     }
 
-    /// Fails the check unless `occurs` holds at some event of some case.
+    /// Fails the check unless `occurs` is true for at least one event of one case. Use it to make
+    /// sure that the situation you care about is really tested.
     pub fn require(
         mut self,
         name: &str,
@@ -156,14 +159,14 @@ impl<'a> Check<'a> {
     pub fn run(&self) -> Result<Summary, CheckError> {
         let (names, thresholds) = (self.policy().names(), self.policy().thresholds());
         let (marks, influence) = (Marks::of(&thresholds), Influence::new(names.clone()));
-        let sightings = Arc::new(Mutex::new(Sightings::new(&self.required, names)));
+        let coverage = Arc::new(Mutex::new(Coverage::new(&self.required, names)));
         let comparisons = Arc::new(Mutex::new(Comparisons::new(thresholds)));
-        let tally = Tally::new(self.policy());
+        let promises = PromiseCounts::new(self.policy());
         for seed in (0..self.cases).map(|nth| self.seed.wrapping_add(nth)) {
             let (case, seen, tried) =
-                (self.case(&marks, seed), sightings.clone(), comparisons.clone());
-            // Where a breach would be waived, a promise has not been tested.
-            let watch = |policy| if case.keeps_time() { tally.watch(policy) } else { policy };
+                (self.case(&marks, seed), coverage.clone(), comparisons.clone());
+            // Count a promise as tested only in cases where breaking it would be a failure.
+            let watch = |policy| if case.keeps_time() { promises.watch(policy) } else { policy };
             let trial = self.equip(case.trial(|| watch(influence.watch(self.policy())))).explain();
             let trial = trial.observer(move |view: &View, event: &Event<'_>| {
                 seen.lock().hear(view, event);
@@ -171,8 +174,9 @@ impl<'a> Check<'a> {
             });
             let run = trial.run(case.calls.clone());
             if let Some(violation) = self.fault(&run) {
-                let (case, violation) = hush::during(|| self.shrink(case, violation.clone()));
-                let story = hush::during(|| self.story(&case, &violation));
+                let (case, violation) =
+                    quiet_panics::during(|| self.shrink(case, violation.clone()));
+                let story = quiet_panics::during(|| self.story(&case, &violation));
                 return Err(CheckError::Broken(Box::new(Counterexample {
                     violation,
                     seed,
@@ -180,13 +184,13 @@ impl<'a> Check<'a> {
                     story,
                 })));
             }
-            sightings.lock().close(&run);
+            coverage.lock().close(&run);
         }
         let summary = Summary {
             changes: influence.counts(),
-            promises: tally.counts(),
+            promises: promises.counts(),
             unreached: comparisons.lock().unreached(),
-            ..sightings.lock().summary()
+            ..coverage.lock().summary()
         };
         let mut required = summary.situations.iter().rev().take(self.required.len());
         match required.rfind(|(_, cases)| *cases == 0) {
@@ -197,7 +201,8 @@ impl<'a> Check<'a> {
 
     fn case(&self, marks: &Marks, seed: u64) -> Case {
         let mut case = marks.case(seed);
-        // An overload must outlast the guard's patience.
+        // Make repeating callers send enough requests that a starved one exhausts the guard's
+        // patience.
         for call in case.calls.iter_mut().filter(|call| call.repeats > 0) {
             call.repeats = self.settings.patience.min(1 << 14) + 8;
         }
@@ -248,9 +253,9 @@ impl<'a> Check<'a> {
     }
 
     fn story(&self, case: &Case, violation: &Violation) -> String {
-        let narrator = Narrator::new(violation);
-        narrator.attend(self.trial(case)).run(case.calls.clone());
-        narrator.story(case)
+        let writer = StoryWriter::new(violation);
+        writer.attach(self.trial(case)).run(case.calls.clone());
+        writer.story(case)
     }
 }
 

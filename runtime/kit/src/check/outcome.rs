@@ -1,33 +1,36 @@
-//! What a check comes to, and how that prints.
+//! The result of a check, and how it is printed.
 
 use std::fmt;
 use std::sync::Arc;
 
 use crate::{Case, Violation};
 
-/// What a check that passed has covered.
+/// What a passing check covered.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Summary {
     /// How many cases were run.
     pub cases: u64,
-    /// How many requests they sent.
+    /// How many requests all the cases sent.
     pub requests: u64,
-    /// How many of those were refused. No promise was tested on them.
+    /// How many requests were refused. No promise is tested on a refused request.
     pub refused: u64,
-    /// How many of those refusals were the policy's. The other requests did not fit their devices.
+    /// How many of the refusals were by the policy's rules. The others didn't fit the simulated
+    /// device.
     pub refused_by_rules: u64,
-    /// How many steps they took.
+    /// How many steps were simulated.
     pub steps: u64,
-    /// How many opinions each rule had, in written order. One that had none has not been tested.
+    /// How many opinions each rule gave, in the policy's order. A rule with none was not tested.
     pub opinions: Vec<(Arc<str>, u64)>,
-    /// How many decisions would have been different without each rule, in written order.
+    /// How many decisions would have been different without each rule, in the policy's order.
     pub changes: Vec<(Arc<str>, u64)>,
-    /// A sentence for each of the policy's comparisons that no case was on both sides of.
+    /// A warning for each of the policy's comparisons that was never true, or never false.
     pub unreached: Vec<String>,
-    /// How many times each promise applied, in written order. One that never did has not been tested.
+    /// How many times each promise was checked, in the policy's order. One with zero was not
+    /// tested.
     pub promises: Vec<(Arc<str>, u64)>,
-    /// In how many cases each situation arose. The required ones come last.
+    /// For each tracked situation, such as a preemption, the number of cases in which it arose.
+    /// Those added by [`Check::require`](crate::Check::require) come last.
     pub situations: Vec<(Arc<str>, u64)>,
 }
 
@@ -35,11 +38,11 @@ pub struct Summary {
 #[derive(Clone, PartialEq)]
 #[non_exhaustive]
 pub enum CheckError {
-    /// A case broke something.
+    /// A case violated an invariant or a promise.
     Broken(Box<Counterexample>),
-    /// Nothing was broken, but a required situation never arose.
+    /// No case failed, but a required situation never arose.
     Vacuous {
-        /// Its name.
+        /// The name of the situation.
         situation: Arc<str>,
     },
 }
@@ -48,17 +51,18 @@ pub enum CheckError {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Counterexample {
-    /// The first thing that went wrong.
+    /// The first violation in the case.
     pub violation: Violation,
-    /// A check that starts from this seed fails in the same way at its first case.
+    /// The case's seed. A check started from this seed fails in the same way on its first case.
     pub seed: u64,
     /// The case, after shrinking.
     pub case: Case,
-    /// Its device, who came, what the rules said, and what broke.
+    /// A readable log of the case: its device, its requests, the rules' opinions and the violation.
     pub story: String,
 }
 
-/// A rule with more opinions than this for each decision that it changes has next to no effect.
+/// A rule that gives this many opinions per changed decision is reported as having almost no
+/// effect.
 const FUTILE: u64 = 10_000;
 
 impl Summary {
@@ -139,7 +143,7 @@ impl fmt::Display for CheckError {
     }
 }
 
-/// As `Display`, so that a test that unwraps it prints the story.
+/// Prints the same as `Display`, so that a test that unwraps the error shows the case's log.
 impl fmt::Debug for CheckError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)

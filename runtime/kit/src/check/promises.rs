@@ -1,20 +1,20 @@
-//! Counting how often each of a policy's promises is put to the test.
+//! Counts how often each of a policy's promises is checked.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use laneway_core::{Compose, Event, Promise, Rules, View};
 
-/// Each promise's name and count, in written order, over every copy of a policy.
-pub(super) struct Tally(Vec<(Arc<str>, Arc<AtomicU64>)>);
+/// Each promise's name and its count of checks, in the policy's order, summed over all cases.
+pub(super) struct PromiseCounts(Vec<(Arc<str>, Arc<AtomicU64>)>);
 
-impl Tally {
+impl PromiseCounts {
     pub(super) fn new(mut policy: Rules) -> Self {
         let promises = policy.take_promises().into_iter();
         Self(promises.map(|promise| (promise.name().into(), Arc::default())).collect())
     }
 
-    /// The same policy, with its promises counted here.
+    /// Returns `policy`, with its promises wrapped so that they add to these counts.
     pub(super) fn watch(&self, mut policy: Rules) -> Rules {
         let promises = policy.take_promises().into_iter().enumerate();
         promises.fold(policy, |policy, (at, promise)| {

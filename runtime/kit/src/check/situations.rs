@@ -1,4 +1,5 @@
-//! Counting what the cases of a check really came to, so that none passes for lack of a test.
+//! Counts which situations arose in a check's cases, to show that the policy didn't pass merely
+//! because nothing hard happened.
 
 use std::sync::Arc;
 
@@ -23,7 +24,8 @@ impl Situation {
     }
 }
 
-/// What any policy should be seen to cope with. A check counts these, and requires none.
+/// Situations that every policy should be tested in. A check reports their counts, but doesn't fail
+/// if one never arises.
 fn built_in() -> [Situation; BUILT_IN] {
     [
         Situation::new("a prompt is read while others decode", |view, event| {
@@ -68,13 +70,13 @@ fn read<'a>(event: &Event<'a>) -> Option<&'a Step> {
     }
 }
 
-pub(super) struct Sightings {
-    /// Each situation, and whether it has arisen in the present case.
+pub(super) struct Coverage {
+    /// Each situation, and whether it has arisen in the current case.
     situations: Vec<(Situation, bool)>,
     summary: Summary,
 }
 
-impl Sightings {
+impl Coverage {
     pub(super) fn new(required: &[Situation], rules: Vec<Arc<str>>) -> Self {
         let situations = [&built_in()[..], required].concat();
         let summary = Summary {
@@ -96,7 +98,7 @@ impl Sightings {
         }
     }
 
-    /// Counts a case that has passed.
+    /// Adds a case that has passed to the summary, and resets the flags for the next case.
     pub(super) fn close(&mut self, run: &Run) {
         let summary = &mut self.summary;
         summary.cases += 1;

@@ -1,4 +1,4 @@
-//! Telling a failing run in a few lines.
+//! Writes a short, readable log of a failing run.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,34 +9,35 @@ use parking_lot::Mutex;
 use super::words;
 use crate::{Case, Trial, Violation};
 
-/// A longer story keeps this many lines from its start, and this many from its end.
+/// A log that is too long is cut to its first `OPENING` lines and its last `CLOSE` lines.
 const OPENING: usize = 12;
 const CLOSE: usize = 24;
 
-/// Writes down a run that is known to end in a violation.
-pub(crate) struct Narrator(Arc<Mutex<Notes>>);
+/// Records the events of a second run of a case that is known to fail, up to its violation.
+pub(crate) struct StoryWriter(Arc<Mutex<Notes>>);
 
 struct Notes {
     violation: Violation,
-    /// Each line, with when it first came and how many times in a row.
+    /// Each line of the log, with its time and how many times in a row it occurred.
     lines: Vec<(Time, String, u32)>,
-    /// Each rule's last answer to each question about each request. Only a change is news.
+    /// Each rule's latest answer to each question about each request. Only changed answers are
+    /// logged.
     said: BTreeMap<Topic, Advice>,
-    /// What the last line answers, if it is an opinion. A rule's next word on that replaces it.
+    /// If the last line is an opinion, its topic. A newer opinion on that topic replaces the line.
     latest: Option<Topic>,
     is_over: bool,
 }
 
-/// A rule, a question and a request.
+/// What an opinion is about: the rule's index, the question and the request.
 type Topic = (usize, Question, Option<RequestId>);
 
-impl Narrator {
+impl StoryWriter {
     pub(crate) fn new(violation: &Violation) -> Self {
         let (violation, (lines, said, latest, is_over)) = (violation.clone(), Default::default());
         Self(Arc::new(Mutex::new(Notes { violation, lines, said, latest, is_over })))
     }
 
-    pub(crate) fn attend(&self, trial: Trial) -> Trial {
+    pub(crate) fn attach(&self, trial: Trial) -> Trial {
         let notes = self.0.clone();
         trial
             .explain()
@@ -74,7 +75,7 @@ impl Notes {
         self.is_over |= view.now() > *at || is_culprit && view.now() == *at;
         let text = match event {
             _ if self.is_over => None,
-            Event::Advised(opinion) => self.is_news(opinion).then(|| words::opinion(opinion)),
+            Event::Advised(opinion) => self.is_changed(opinion).then(|| words::opinion(opinion)),
             _ => words::event(view, event).inspect(|_| self.latest = None),
         };
         match (text, self.lines.last_mut()) {
@@ -84,13 +85,13 @@ impl Notes {
         }
     }
 
-    fn is_news(&mut self, opinion: &Opinion) -> bool {
+    fn is_changed(&mut self, opinion: &Opinion) -> bool {
         let Opinion { index, request, advice, .. } = opinion;
         let topic = (*index, advice.question(), *request);
-        let is_news = self.said.insert(topic, advice.clone()).as_ref() != Some(advice);
-        if is_news && self.latest.replace(topic) == Some(topic) {
+        let is_changed = self.said.insert(topic, advice.clone()).as_ref() != Some(advice);
+        if is_changed && self.latest.replace(topic) == Some(topic) {
             self.lines.pop();
         }
-        is_news
+        is_changed
     }
 }

@@ -1,10 +1,11 @@
-//! Percentiles of millions of times, in a fixed amount of memory.
+//! A log-linear histogram, which gives percentiles of millions of durations in bounded memory.
 
 use std::time::Duration;
 
 use super::Spread;
 
-/// Each doubling of the time has two to this power buckets.
+/// Each doubling of the duration is split into `2^FINENESS` buckets, so a bucket is under 0.4%
+/// wide.
 const FINENESS: u32 = 8;
 
 #[derive(Debug, Default)]
@@ -14,7 +15,8 @@ pub(super) struct Histogram {
     sum: u128,
 }
 
-/// It keeps its longest time, so that a percentile is a time that really occurred.
+/// A bucket keeps its longest duration, so that every reported percentile is a duration that really
+/// occurred.
 #[derive(Clone, Copy, Debug, Default)]
 struct Bucket {
     count: u64,

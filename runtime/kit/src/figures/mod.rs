@@ -1,4 +1,4 @@
-//! What a run came to, in numbers.
+//! The statistics of a run: outcomes, latencies and throughput.
 
 mod histogram;
 mod meter;
@@ -11,51 +11,51 @@ pub use meter::Meter;
 use serde::Serialize;
 pub use tenants::TenantFigures;
 
-/// How many violations are spelled out.
+/// How many violations are listed in [`Figures::first_violations`].
 pub(crate) const SHOWN: usize = 10;
 
 /// How a run's requests ended, and how long they waited. Times are in seconds.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Figures {
-    /// Whether they come from the simulator, and so were not measured.
+    /// Whether the figures come from the simulator, and so were not measured on hardware.
     pub simulated: bool,
-    /// How many requests came.
+    /// How many requests arrived.
     pub requests: u64,
-    /// How many were answered in full.
+    /// How many requests were answered in full.
     pub finished: u64,
-    /// How many were turned away. They have no part in any of the times.
+    /// How many requests were refused. They don't count in any of the times.
     pub refused: u64,
-    /// How many their callers dropped.
+    /// How many requests their callers dropped.
     pub cancelled: u64,
-    /// How many timed out or met a fault.
+    /// How many requests timed out or failed.
     pub failed: u64,
-    /// How often the guard had to step in, or one of the policy's promises was broken. A simulation
-    /// also counts every broken invariant.
+    /// How often the guard corrected or ejected the policy, or one of the policy's promises was
+    /// broken. A simulation also counts every broken invariant.
     pub violations: u64,
-    /// From a request's arrival to its first token.
+    /// The time from a request's arrival to its first token.
     pub first_token: Spread,
-    /// From each token of a stream to its next, without the time that it was parked or preempted.
+    /// The time between two tokens of a stream, excluding time spent parked or preempted.
     pub pause: Spread,
-    /// From each token of a stream to its next as its caller sees it, with that time included.
+    /// The time between two tokens as the caller sees it, including time spent parked or preempted.
     pub gap: Spread,
-    /// From a request's arrival to its last token, for those that finished.
+    /// The time from a request's arrival to its last token, for requests that finished.
     pub latency: Spread,
-    /// What was done per second.
+    /// Requests and tokens per second.
     pub throughput: Throughput,
-    /// From the first arrival to the last ending.
+    /// The run's length, from the first arrival until the last request ended.
     pub seconds: f64,
-    /// The length of all the prompts that got a first token.
+    /// The total length of the prompts that got a first token.
     pub prompt_tokens: u64,
-    /// How much of that the prefix cache supplied.
+    /// How many of those prompt tokens the prefix cache supplied.
     pub cached_tokens: u64,
-    /// The length of all the answers.
+    /// The total length of all answers.
     pub output_tokens: u64,
-    /// How often a request lost its pages.
+    /// How many times a request lost its KV pages.
     pub preemptions: u64,
-    /// How each tenant fared: the first 64 that got a token.
+    /// Figures for each tenant, limited to the first 64 tenants that got a token.
     pub tenants: BTreeMap<String, TenantFigures>,
-    /// For each kind of refusal and failure, the first one's message and how many there were.
+    /// The count of each kind of refusal and failure, keyed by the message of its first occurrence.
     pub reasons: BTreeMap<String, u64>,
     /// The first ten violations.
     pub first_violations: Vec<String>,
@@ -64,21 +64,22 @@ pub struct Figures {
     pub report: Option<Report>,
 }
 
-/// How some times are spread. Percentiles are at most 0.4% high. With no times, all is zero.
+/// The distribution of a set of times, in seconds. Percentiles may be up to 0.4% too high. If the
+/// set is empty, every field is zero.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Spread {
-    /// How many times there are.
+    /// The number of samples.
     pub count: u64,
-    /// Their mean.
+    /// The mean.
     pub mean: f64,
-    /// Their median.
+    /// The median.
     pub p50: f64,
-    /// Their 90th percentile.
+    /// The 90th percentile.
     pub p90: f64,
-    /// Their 99th percentile.
+    /// The 99th percentile.
     pub p99: f64,
-    /// The longest.
+    /// The longest time.
     pub max: f64,
 }
 

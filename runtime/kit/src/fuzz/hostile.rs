@@ -1,4 +1,4 @@
-//! Generated rules, which mean no good.
+//! Randomly generated rules that give arbitrary and contradictory advice, for testing the guard.
 
 use std::cell::Cell;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -12,7 +12,7 @@ use laneway_core::{
 
 use crate::dice::Dice;
 
-/// Enough for three rules.
+/// How many input bytes are set aside for generating the rules. It is enough for three.
 pub(super) const BYTES: usize = 64;
 
 const SPANS: [Duration; 6] = [
@@ -24,7 +24,7 @@ const SPANS: [Duration; 6] = [
     Duration::MAX,
 ];
 
-const HEIGHTS: [u32; 8] = [1, 2, 3, 5, 8, 20, 1000, u32::MAX];
+const ROW_COUNTS: [u32; 8] = [1, 2, 3, 5, 8, 20, 1000, u32::MAX];
 
 pub(super) fn rules(dice: &mut Dice<'_>) -> Rules {
     let mut rules = Rules::default();
@@ -38,24 +38,25 @@ pub(super) fn rules(dice: &mut Dice<'_>) -> Rules {
     rules
 }
 
-/// What a rule's answer to a question depends on.
+/// What a generated rule's answer to one question depends on.
 #[derive(Clone, Copy)]
-enum Temper {
+enum Dependence {
     Silent,
-    /// Nothing.
-    Stubborn,
-    /// The request.
-    Partial,
-    /// The request, and how many events there have been.
-    Moody,
-    /// How often it has been asked, so that it contradicts itself within one decision.
-    Erratic,
+    /// The answer is always the same.
+    Constant,
+    /// The answer depends on the request.
+    PerRequest,
+    /// The answer depends on the request, and changes every few events.
+    PerPeriod,
+    /// The answer changes each time, so the rule contradicts itself within one decision.
+    PerCall,
 }
 
 struct Hostile {
     salt: u32,
-    tempers: Vec<Temper>,
-    /// Whether it also panics and gives malformed answers. That ends the test of it, so few do.
+    dependences: Vec<Dependence>,
+    /// Whether the rule also panics and gives malformed answers. That gets it ejected, after which
+    /// it tests nothing, so few rules do.
     is_reckless: bool,
     events: u64,
     asked: Cell<u64>,
@@ -63,11 +64,12 @@ struct Hostile {
 
 impl Hostile {
     fn draw(dice: &mut Dice<'_>) -> Self {
-        use Temper::{Erratic, Moody, Partial, Silent, Stubborn};
+        use Dependence::{Constant, PerCall, PerPeriod, PerRequest, Silent};
         let (salt, is_reckless) = (dice.below(1 << 16), dice.one_in(8));
-        let tempers = [Silent, Silent, Silent, Silent, Stubborn, Partial, Moody, Erratic];
-        let tempers = Question::ALL.iter().map(|_| dice.pick(tempers)).collect();
-        Self { salt, tempers, is_reckless, events: 0, asked: Cell::new(0) }
+        let dependences =
+            [Silent, Silent, Silent, Silent, Constant, PerRequest, PerPeriod, PerCall];
+        let dependences = Question::ALL.iter().map(|_| dice.pick(dependences)).collect();
+        Self { salt, dependences, is_reckless, events: 0, asked: Cell::new(0) }
     }
 
     fn answer<A>(
@@ -77,35 +79,36 @@ impl Hostile {
         say: impl FnOnce(&mut Dice<'_>) -> A,
     ) -> Option<A> {
         self.asked.set(self.asked.get() + 1);
-        let cause = match self.tempers[question as usize] {
-            Temper::Silent => return None,
-            Temper::Stubborn => (0, 0),
-            Temper::Partial => (about, 0),
-            Temper::Moody => (about, self.events / 8),
-            Temper::Erratic => (0, self.asked.get()),
+        let cause = match self.dependences[question as usize] {
+            Dependence::Silent => return None,
+            Dependence::Constant => (0, 0),
+            Dependence::PerRequest => (about, 0),
+            Dependence::PerPeriod => (about, self.events / 8),
+            Dependence::PerCall => (0, self.asked.get()),
         };
         let mut hasher = DefaultHasher::new();
         (self.salt, question, cause).hash(&mut hasher);
         let bytes = hasher.finish().to_le_bytes();
         let mut dice = Dice::new(&bytes);
         if dice.one_in(32) && self.is_reckless {
-            // This passes the panic hook by, which in a fuzzer aborts.
+            // Unlike `panic!`, this bypasses the panic hook, which a fuzzer sets to abort.
             resume_unwind(Box::new("it was made to"));
         }
         (!dice.one_in(8)).then(|| say(&mut dice))
     }
 
-    /// Zero, if it is malformed and this rule dares.
+    /// A number of rows or layers. A reckless rule sometimes gives zero, which is malformed.
     fn size(&self, dice: &mut Dice<'_>) -> u32 {
-        if dice.one_in(8) && self.is_reckless { 0 } else { dice.pick(HEIGHTS) }
+        if dice.one_in(8) && self.is_reckless { 0 } else { dice.pick(ROW_COUNTS) }
     }
 }
 
-fn lead(draft: &Draft<'_>) -> u64 {
+fn first_id(draft: &Draft<'_>) -> u64 {
     draft.lead().map_or(0, |job| job.id.0)
 }
 
-/// A time that moves away with the clock, or one that comes, or has gone.
+/// A time for a rule to name: relative to the request's arrival, so that it comes or has passed, or
+/// relative to now, so that it keeps moving away.
 fn time(dice: &mut Dice<'_>, view: &View, job: Option<&Job>) -> Time {
     let arrived = job.map_or(Time::ZERO, |job| job.arrived);
     dice.pick([arrived, arrived, view.now()]) + dice.pick(SPANS)
@@ -147,15 +150,15 @@ impl Policy for Hostile {
     }
 
     fn limit(&self, _: &View, draft: &Draft<'_>) -> Option<Limit> {
-        self.answer(Question::Limit, lead(draft), |dice| {
-            let rows = Limit::rows(Rows(if dice.one_in(12) { 0 } else { dice.pick(HEIGHTS) }));
+        self.answer(Question::Limit, first_id(draft), |dice| {
+            let rows = Limit::rows(Rows(if dice.one_in(12) { 0 } else { dice.pick(ROW_COUNTS) }));
             let time = Limit::time(dice.pick(SPANS));
             dice.pick([rows, time, rows.min(time)])
         })
     }
 
     fn pace(&self, view: &View, draft: &Draft<'_>) -> Option<Pace> {
-        self.answer(Question::Pace, lead(draft), |dice| {
+        self.answer(Question::Pace, first_id(draft), |dice| {
             let until = Pace::Until(time(dice, view, draft.lead()));
             dice.pick([Pace::Now, Pace::AfterDecode, until])
         })

@@ -1,4 +1,4 @@
-//! Harnesses for a fuzzer. Each reads its bytes as choices, and panics with a story if they fail.
+//! Fuzzing harnesses. Each uses its input bytes as choices, and panics with a log if the run fails.
 //!
 //! ```
 //! use laneway_core::Rules;
@@ -19,9 +19,10 @@ use crate::dice::{self, Dice};
 use crate::trial::Chooser;
 use crate::{Case, Check};
 
-/// Runs a tiny case with its events in any order, some of them at once, as `check` would judge it.
+/// Builds a tiny case from `bytes`, and runs it with its events in an order that `bytes` also
+/// picks, some of them simultaneously. The run is judged by the settings and invariants of `check`.
 ///
-/// Times mean nothing here, so the policy is not held to its promises.
+/// Times have no meaning in this mode, so the policy's promises are not checked.
 pub fn events(bytes: &[u8], check: &Check<'_>) {
     let mut dice = Dice::new(bytes);
     let mut case = Case::draw_tiny(&mut dice);
@@ -31,7 +32,8 @@ pub fn events(bytes: &[u8], check: &Check<'_>) {
     }
 }
 
-/// Runs a `hostile` policy under an impatient guard, which must let nothing get past it.
+/// Runs a randomly generated policy under a guard with very little patience, and checks that the
+/// guard keeps every invariant.
 #[doc(hidden)]
 pub fn guard(bytes: &[u8]) {
     let (character, rest) = bytes.split_at(bytes.len().min(hostile::BYTES));
@@ -42,7 +44,7 @@ pub fn guard(bytes: &[u8]) {
     events(rest, &check);
 }
 
-/// Up to three rules that give arbitrary advice to any question, and may panic.
+/// Generates up to three rules that give arbitrary advice on any question, and may panic.
 #[doc(hidden)]
 pub fn hostile(seed: u64) -> Rules {
     hostile::rules(&mut Dice::new(&dice::bytes_of_seed(seed)))
@@ -50,7 +52,8 @@ pub fn hostile(seed: u64) -> Rules {
 
 impl Chooser for Dice<'_> {
     fn choose(&mut self, count: usize) -> usize {
-        // Callers' moves come first and can be made only once. Leaning on the last keeps them for later.
+        // The options start with the callers' actions, which can each happen only once. Favouring
+        // the last options saves some of those for later in the run.
         match self.below(4) {
             0 | 1 => self.below(count as u32) as usize,
             _ => count - 1 - self.below(count.min(2) as u32) as usize,

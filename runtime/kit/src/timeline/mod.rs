@@ -1,4 +1,4 @@
-//! What each request was doing when, from a simulated or a real run.
+//! Timelines that show what each request was doing when, in a simulated or a real run.
 //!
 //! ```
 //! use laneway_testkit::timeline::{Timeline, svg};
@@ -30,30 +30,31 @@ pub use svg::svg;
 
 use self::row::{Row, State};
 
-/// The most requests that each get a row of a picture, or a track, to themselves.
+/// With more requests than this, an SVG shows only some of them, and in Perfetto they share tracks.
 const MOST_ROWS: usize = 120;
 
-/// An observer that keeps a row for each request, for [`svg()`] and [`perfetto()`].
+/// An observer that records each request's states over time, for [`svg()`] and [`perfetto()`].
 ///
-/// It keeps a few hundred bytes of every request, so watch a server only for a while. Its clones
-/// share their rows.
+/// It keeps a few hundred bytes per request, so attach it to a server only for a while. Clones
+/// share the recording.
 #[derive(Clone, Debug)]
 pub struct Timeline(Arc<Mutex<Rows>>);
 
 #[derive(Clone, Debug)]
 struct Rows {
-    /// The earliest arrival, which need not be that of the first request to be submitted.
+    /// The earliest arrival time. Tokenising can reorder requests, so it need not be the first
+    /// row's.
     earliest: Option<Time>,
     title: String,
     stall: Duration,
-    /// In the order of their submits.
+    /// One row per request, in the order of submission.
     rows: Vec<Row>,
     live: HashMap<RequestId, usize>,
     now: Time,
 }
 
 impl Timeline {
-    /// An empty timeline. Say in its `title` if the run is simulated.
+    /// An empty timeline. If the run is simulated, say so in `title`, which is shown with it.
     pub fn new(title: impl Into<String>) -> Self {
         let (title, stall, (rows, live, now)) =
             (title.into(), Duration::from_millis(500), <_>::default());
@@ -67,7 +68,7 @@ impl Timeline {
         self
     }
 
-    /// The rows as they stand, with those of live requests brought up to now.
+    /// A copy of the rows, with those of unfinished requests extended to the present.
     fn snapshot(&self) -> Rows {
         let mut rows = self.0.lock().clone();
         rows.live.values().for_each(|&index| rows.rows[index].close(rows.now, rows.stall));
@@ -76,7 +77,7 @@ impl Timeline {
 }
 
 impl Rows {
-    /// The time of the first arrival, from which times are shown.
+    /// The time of the first arrival, which is zero on the time axis.
     fn origin(&self) -> Time {
         self.earliest.unwrap_or(Time::ZERO)
     }

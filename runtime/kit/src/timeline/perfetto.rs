@@ -1,4 +1,4 @@
-//! Timelines in the JSON trace format that Perfetto opens.
+//! Writes timelines in the JSON trace format that Perfetto opens.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -11,7 +11,8 @@ use super::{MOST_ROWS, Timeline};
 
 /// Writes every request of `timelines` for <https://ui.perfetto.dev>, each timeline as a process.
 ///
-/// A request is a slice, with its states under it. In a long run, requests take turns on the tracks.
+/// Each request is a slice, with its states nested under it. In a long run, a track is reused once
+/// its previous request has ended.
 pub fn perfetto(timelines: &[Timeline], out: impl Write) -> io::Result<()> {
     let (mut out, mut separator) = (BufWriter::new(out), "");
     out.write_all(br#"{"displayTimeUnit":"ms","traceEvents":["#)?;
@@ -30,7 +31,8 @@ pub fn perfetto(timelines: &[Timeline], out: impl Write) -> io::Result<()> {
             let tid = match taken.peek().is_some_and(is_free).then(|| taken.pop()).flatten() {
                 Some(Reverse((_, tid))) => tid,
                 None => {
-                    // A thread whose id is a process's would be taken for its main thread.
+                    // Start thread ids above the process ids, because Perfetto shows a thread with
+                    // a process's id as its main thread.
                     let tid = timelines.len() + 1 + tracks;
                     tracks += 1;
                     let name = if shares_tracks { "requests".into() } else { row.id.to_string() };

@@ -1,4 +1,5 @@
-//! One request's row: what it was, and the spans of its life.
+//! One request's row of a timeline: its description, and the spans of time that it spent in each
+//! state.
 
 use std::fmt::Write;
 use std::time::Duration;
@@ -7,13 +8,14 @@ use laneway_core::{Ending, Job, RequestId, Time, Tokens};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum State {
-    /// Its read has not begun.
+    /// The request's read has not begun.
     Waiting,
     Reading,
-    /// It has begun, and has given way, lost its slot, or is held up by its caller.
+    /// The request has begun, but has given way, lost its slot, or is waiting for its caller to
+    /// take tokens.
     Parked,
     Decoding,
-    /// It is a stream, and its next token takes too long.
+    /// The request is decoding, and its next token took longer than the timeline's stall threshold.
     Stalled,
 }
 
@@ -43,14 +45,14 @@ pub(super) struct Span {
 pub(super) struct Row {
     pub(super) id: RequestId,
     pub(super) prompt: Tokens,
-    /// Its tenant and labels, as its caller spelled them.
+    /// The request's tenant and labels, as one string for display.
     pub(super) labels: String,
-    /// How it ended, once it has.
+    /// How the request ended, or "live" until it has.
     pub(super) outcome: String,
     pub(super) arrived: Time,
-    /// They follow each other from its arrival, without gaps.
+    /// Consecutive spans from the request's arrival, with no gaps.
     pub(super) spans: Vec<Span>,
-    /// What it has been doing since the last of them.
+    /// The request's state since the end of the last span.
     pub(super) state: State,
     pub(super) longest_pause: Duration,
 }
@@ -73,12 +75,13 @@ impl Row {
         }
     }
 
-    /// Where its last span ends.
+    /// The time at which the last span ends.
     pub(super) fn until(&self) -> Time {
         self.spans.last().map_or(self.arrived, |span| span.end)
     }
 
-    /// Takes its present state up to `now`. A stream is closed at each token, so that is one pause.
+    /// Records the current state as lasting until `now`. For a stream this is called at each token,
+    /// so the time since the last call is one pause.
     pub(super) fn close(&mut self, now: Time, stall: Duration) {
         let (start, mut state) = (self.until(), self.state);
         if state == State::Decoding {
@@ -86,7 +89,8 @@ impl Row {
             state = if now - start > stall { State::Stalled } else { state };
         }
         match self.spans.last_mut() {
-            // A token lies between two stalls, so each is a span of its own.
+            // Merge with the previous span of the same state. Stalls stay separate, because a token
+            // came between them.
             Some(last) if last.state == state && state != State::Stalled => last.end = now,
             _ if now > start => self.spans.push(Span { state, start, end: now }),
             _ => {}

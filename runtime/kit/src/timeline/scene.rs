@@ -1,4 +1,4 @@
-//! Which requests and which stretch of time a picture shows. All its panels show the same.
+//! Chooses which requests and which range of time an SVG shows. All its panels show the same ones.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -9,14 +9,14 @@ use super::row::Row;
 use super::{MOST_ROWS, Rows};
 
 pub(super) struct Scene {
-    /// The requests, by their order of arrival.
+    /// The indices of the rows that are shown.
     pub(super) shown: Range<usize>,
-    /// The seconds since each run's first arrival.
+    /// The range of the time axis, in seconds since each run's first arrival.
     pub(super) seconds: Range<f64>,
 }
 
 impl Scene {
-    /// All of `runs`, or if they are long, the requests around the longest pause in any.
+    /// Shows all the requests of `runs`, or if there are too many, those around the longest pause.
     pub(super) fn of(runs: &[Rows]) -> Self {
         let count = runs.iter().map(|run| run.rows.len()).max().unwrap_or(0);
         let rows = runs.iter().flat_map(|run| run.rows.iter().enumerate());
@@ -40,8 +40,8 @@ impl Scene {
         run.rows.get(self.shown.start..self.shown.end.min(run.rows.len())).unwrap_or_default()
     }
 
-    /// How far along the axis a time of `run` lies, from 0 to 1.
-    pub(super) fn place(&self, run: &Rows, time: Time) -> f64 {
+    /// The position of `time` on the axis, from 0 to 1.
+    pub(super) fn position(&self, run: &Rows, time: Time) -> f64 {
         self.along((time - run.origin()).as_secs_f64())
     }
 
@@ -49,7 +49,7 @@ impl Scene {
         (seconds - self.seconds.start) / (self.seconds.end - self.seconds.start)
     }
 
-    /// Up to ten round times, each with its place and its label.
+    /// The axis's ticks: up to ten round times, each with its position and its label.
     pub(super) fn ticks(&self) -> impl Iterator<Item = (f64, String)> {
         let Range { start, end } = self.seconds;
         let least = (end - start) / 9.0;

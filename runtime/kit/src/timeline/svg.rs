@@ -1,4 +1,4 @@
-//! Timelines as a picture: a panel for each, one under the other, on one axis of time.
+//! Draws timelines as an SVG image, with one panel per timeline on a common time axis.
 
 use std::fmt::{self, Display, Formatter, Write as _};
 use std::io::{self, BufWriter, Write};
@@ -10,17 +10,18 @@ use super::{Rows, Timeline};
 
 const WIDTH: f64 = 880.0;
 const MARGIN: f64 = 16.0;
-/// Where the axis of time begins, and how long it is.
+/// The x coordinate at which the time axis begins. `AXIS` is its length.
 const LEFT: f64 = 190.0;
 const AXIS: f64 = WIDTH - LEFT - 30.0;
-/// The heights of the legend, of a panel's heading and of its axis' labels.
+/// The heights of the legend, of a panel's heading and of the labels under a panel's axis.
 const LEGEND: f64 = 40.0;
 const HEADING: f64 = 30.0;
 const FOOT: f64 = 30.0;
-/// The least height of a row that has text in it.
+/// The smallest row height at which text still fits in the row.
 const LEGIBLE: f64 = 12.0;
 
-/// It brings its own background, since a page's theme need not be the system's. Only stalls are red.
+/// The style sheet. It sets a background, because the page that embeds the image may not follow the
+/// system's light or dark theme. Red is used only for stalls.
 const STYLE: &str = "\
 text{font:12px sans-serif;fill:#1f2328}.page{fill:#fff}.grid{stroke:#d8dee4}.faint{fill:#59636e}\
 .title{font-size:14px;font-weight:bold}.end{text-anchor:end}.middle{text-anchor:middle}\
@@ -33,7 +34,7 @@ text{font:12px sans-serif;fill:#1f2328}.page{fill:#fff}.grid{stroke:#d8dee4}.fai
 
 /// Draws `timelines`, with a row for each request.
 ///
-/// Of more than 120 requests it shows those around the longest pause, and says so.
+/// With more than 120 requests, it shows only those around the longest pause, and says so.
 pub fn svg(timelines: &[Timeline], out: impl Write) -> io::Result<()> {
     let runs: Vec<_> = timelines.iter().map(Timeline::snapshot).collect();
     let scene = Scene::of(&runs);
@@ -95,8 +96,8 @@ impl Picture<'_> {
             text(f, "faint", (MARGIN, bottom + 14.0), part)?;
             text(f, "faint", (MARGIN, bottom + 28.0), "near the longest pause")?;
         }
-        for (place, label) in self.scene.ticks() {
-            let x = LEFT + AXIS * place;
+        for (position, label) in self.scene.ticks() {
+            let x = LEFT + AXIS * position;
             writeln!(f, r#"<path class="grid" d="M{x:.1} {first}V{bottom}"/>"#)?;
             text(f, "faint middle", (x, bottom + 14.0), label)?;
         }
@@ -127,19 +128,25 @@ impl Picture<'_> {
         let tip = format!("{id}: a prompt of {prompt}, {outcome}\n{}", clipped(labels, 200));
         writeln!(f, "<g><title>{}</title>", Escaped(tip.trim_end()))?;
         let height = self.pitch - (self.pitch / 5.0).ceil();
-        // Each state in turn, so that stalls lie on top and none is too thin to see.
+        // Draw one state at a time, with stalls last and with a minimum width, so that they are
+        // always visible.
         for state in State::ALL {
             let mut drawn_to = 0.0;
             for &Span { start, end, .. } in row.spans.iter().filter(|span| span.state == state) {
-                let [x, right] = [start, end].map(|it| LEFT + AXIS * self.scene.place(run, it));
+                let [x, right] = [start, end].map(|it| LEFT + AXIS * self.scene.position(run, it));
                 let width = (right - x).max(if state == State::Stalled { 2.0 } else { 0.5 });
                 if right > drawn_to {
                     rect(f, state.name(), [x, y, width, height])?;
                     drawn_to = x + width;
                 }
                 if state == State::Stalled && width > 100.0 && self.pitch > LEGIBLE {
-                    let place = (x + width / 2.0, y + height / 2.0 + 4.0);
-                    text(f, "inside middle", place, format_args!("stalled {}", time(end - start)))?;
+                    let position = (x + width / 2.0, y + height / 2.0 + 4.0);
+                    text(
+                        f,
+                        "inside middle",
+                        position,
+                        format_args!("stalled {}", time(end - start)),
+                    )?;
                 }
             }
         }
@@ -154,7 +161,7 @@ fn rect(f: &mut Formatter<'_>, class: &str, [x, y, width, height]: [f64; 4]) -> 
     )
 }
 
-/// All text goes through here, so that none of it can become markup.
+/// Writes a `<text>` element. The words are escaped, so that a label can't inject markup.
 fn text(
     f: &mut Formatter<'_>,
     class: &str,
@@ -174,7 +181,7 @@ impl Display for Escaped<'_> {
             '<' => f.write_str("&lt;"),
             '>' => f.write_str("&gt;"),
             '\n' => f.write_char(letter),
-            // XML can't hold these, even escaped.
+            // XML can't contain these characters, even escaped.
             '\0'..' ' | '\u{fffe}' | '\u{ffff}' => f.write_char(char::REPLACEMENT_CHARACTER),
             _ => f.write_char(letter),
         })

@@ -1,18 +1,18 @@
-//! The columns of the CSV formats, found by their names.
+//! Recognises a CSV trace's format from its header, and finds each column by name.
 
 use super::Format;
-use super::keys::{REQUEST, Stray};
+use super::keys::{REQUEST, UnknownKey};
 use super::text::{is_named, letters, quoted};
 
-/// Each format, with its names for the time, the prompt's length and the answer's. Of two that
-/// fit a header equally, the later is taken.
+/// Each format, with its column names for the time, the prompt's length and the answer's length. If
+/// two formats match a header equally well, the later one is chosen.
 const FORMATS: [(Format, [&str; 3]); 3] = [
     (Format::Mooncake, ["timestamp", "input_length", "output_length"]),
     (Format::Azure, ["TIMESTAMP", "ContextTokens", "GeneratedTokens"]),
     (Format::BurstGpt, ["Timestamp", "Request tokens", "Response tokens"]),
 ];
 
-/// A column's name, as its format spells it, and its place.
+/// A column's name, as its format spells it, and its index.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Column {
     pub(super) name: &'static str,
@@ -26,18 +26,19 @@ pub(super) struct Columns {
     pub(super) prompt: Column,
     pub(super) answer: Column,
     pub(super) images: Option<Column>,
-    /// BurstGPT's session, model and log type.
+    /// BurstGPT's columns for the session, the model and the log type.
     pub(super) texts: [Option<Column>; 3],
-    /// Those that are named as the optional keys of a JSON line are.
+    /// The columns that have the name of an optional key of a JSON trace, such as `tenant`.
     pub(super) fields: Vec<Column>,
-    /// The places of all the others, each with what a note calls it.
+    /// The index of every other column, and how to refer to it in a note to the user.
     pub(super) unused: Vec<(usize, String)>,
-    /// How many cells there are up to the last that has a name.
+    /// The number of columns, up to the last one that has a name.
     pub(super) width: usize,
 }
 
 impl Columns {
-    /// Reads a line as a header. It is none if it has fewer than two of a format's names.
+    /// Parses `cells` as a header. Returns `None` if they include fewer than two of any format's
+    /// three names, and so are not a header at all.
     pub(super) fn of<'a>(cells: impl Iterator<Item = &'a str>) -> Option<Result<Self, String>> {
         let cells: Vec<_> = cells.collect();
         let has = |name: &&&str| cells.iter().any(|cell| is_named(cell, name));
@@ -79,17 +80,17 @@ impl Columns {
         optional.chain([&self.time, &self.prompt, &self.answer]).any(|column| column.at == at)
     }
 
-    /// What to tell someone whose file has no header that is known.
+    /// Lists the known headers, for the error when a file has none of them.
     pub(super) fn expected() -> String {
         let [mooncake, azure, burst] = FORMATS.map(|(_, names)| names.join(", "));
         format!("Azure's columns ({azure}), BurstGPT's ({burst}) or Mooncake's ({mooncake})")
     }
 }
 
-/// What to call the unused column at `at`, whose header is `cell`.
+/// How a note refers to the unused column at index `at`, whose header is `cell`.
 fn title(cell: &str, at: usize) -> String {
     let name = cell.trim().trim_matches('"');
-    match Stray::new(name, &REQUEST[3..]).meant() {
+    match UnknownKey::new(name, &REQUEST[3..]).meant() {
         _ if name.is_empty() => format!("number {}", at + 1),
         Some(meant) => format!("{} (the nearest known name is {meant})", quoted(name)),
         None => quoted(name),

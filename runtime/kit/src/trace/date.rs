@@ -1,17 +1,17 @@
-//! Dates with a time of day, as programs and spreadsheets write them.
+//! Parses dates with a time of day, in the formats that programs and spreadsheets write.
 
 use std::time::Duration;
 
 use chrono::{Month, NaiveDate, NaiveTime, TimeDelta, Weekday};
 
-/// Which number of `01/02/2024` is the month.
+/// Whether the month or the day comes first in an ambiguous date such as `01/02/2024`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Order {
+pub(super) enum DateOrder {
     MonthFirst,
     DayFirst,
 }
 
-/// A date and a time, split but not yet read.
+/// A timestamp that has been split into its date and its time, neither of them parsed yet.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Stamp<'a> {
     pub(super) date: &'a str,
@@ -29,14 +29,15 @@ impl<'a> Stamp<'a> {
         self.time.split(['+', '-']).next().is_some_and(|clock| clock.matches(':').count() > 1)
     }
 
-    /// The time since the start of the year 0, in UTC if it has an offset.
-    pub(super) fn read(self, order: Order) -> Option<Duration> {
+    /// Parses the timestamp as the time since the start of the year 0. If it has a UTC offset, it
+    /// is converted to UTC.
+    pub(super) fn read(self, order: DateOrder) -> Option<Duration> {
         let (time, offset) = time(self.time)?;
         let origin = NaiveDate::from_yo_opt(0, 1)?.and_time(NaiveTime::MIN);
         (self.day(order)?.and_time(time) - origin - offset).to_std().ok()
     }
 
-    pub(super) fn day(self, order: Order) -> Option<NaiveDate> {
+    pub(super) fn day(self, order: DateOrder) -> Option<NaiveDate> {
         let words = self.date.split(|mark: char| !mark.is_alphanumeric());
         let mut words = words.filter(|word| !word.is_empty() && word.parse::<Weekday>().is_err());
         let (first, second, third) = (words.next()?, words.next()?, words.next()?);
@@ -45,10 +46,10 @@ impl<'a> Stamp<'a> {
             _ if words.next().is_some() => return None,
             _ if is_named(first) => (third, first, second),
             _ if first.len() == 4 => (first, second, third),
-            // Nobody who writes dots puts the month first.
+            // Dates with dots, as in `01.02.2024`, always have the day first.
             _ if is_named(second) || self.date.contains('.') => (third, second, first),
-            Order::DayFirst => (third, second, first),
-            Order::MonthFirst => (third, first, second),
+            DateOrder::DayFirst => (third, second, first),
+            DateOrder::MonthFirst => (third, first, second),
         };
         let year = match year.len() {
             2 => 2000 + year.parse::<i32>().ok()?,
@@ -60,7 +61,7 @@ impl<'a> Stamp<'a> {
     }
 }
 
-/// A time of day, and how far that is ahead of UTC.
+/// Parses a time of day, and its offset from UTC.
 fn time(text: &str) -> Option<(NaiveTime, TimeDelta)> {
     let is_clock = |mark: char| mark.is_ascii_digit() || ":.,".contains(mark);
     let (clock, rest) = text.split_at(text.find(|mark| !is_clock(mark)).unwrap_or(text.len()));

@@ -1,4 +1,4 @@
-//! One request of a trace, and the prompt that stands in for its text.
+//! One request of a trace, and the random prompt that is generated in place of its text.
 
 use std::cmp::Ordering;
 use std::sync::Arc;
@@ -11,26 +11,28 @@ use super::Notes;
 
 pub(super) const MOST_PICTURES: u32 = 10_000;
 
-/// The rows of a picture whose size the trace doesn't give: 24 by 24 patches, as in LLaVA.
+/// The prompt positions of a picture whose size the trace doesn't give: 24 by 24 patches, as in
+/// LLaVA.
 const PICTURE: u32 = 576;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Entry {
     pub(super) at: Duration,
-    /// Its place among those of the same time, if the trace says.
+    /// The order among requests with the same arrival time, if the trace gives one.
     pub(super) rank: u32,
     pub(super) prompt: Tokens,
     pub(super) answer: Tokens,
-    /// Names the start of its prompt, block by block. The rest is like no other prompt.
+    /// An id for each block at the start of the prompt. Equal ids give equal tokens, which
+    /// reproduces shared prefixes. The rest of the prompt is unique.
     pub(super) blocks: Vec<u64>,
-    /// How many pictures of unknown size its prompt begins with.
+    /// How many pictures of unknown size the prompt begins with.
     pub(super) images: u32,
     pub(super) cancel: Option<Cancel>,
-    /// All else that a policy can know of it.
+    /// The request's other fields, such as its tenant, priority and labels.
     pub(super) template: Option<Arc<Request>>,
 }
 
-/// When a caller leaves.
+/// When the caller cancels the request.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Cancel {
     After(Duration),
@@ -42,7 +44,7 @@ impl Entry {
         Self { at, prompt, answer, ..Self::default() }
     }
 
-    /// Remarks on it, if no engine would take it or its fields disagree.
+    /// Adds a note for the user if the entry's fields disagree, or if every engine would refuse it.
     pub(super) fn noted(self, line: usize, block: Tokens, notes: &mut Notes) -> Self {
         if self.blocks.len() > self.prompt.get().div_ceil(block.get()) {
             notes.add(line, "the prompt ends before its hash_ids do; the rest are unused");
@@ -56,7 +58,7 @@ impl Entry {
         self
     }
 
-    /// By time, and then by content, so that the order of a file's rows changes nothing.
+    /// Compares by time and then by content, so that the order of a file's rows doesn't matter.
     pub(super) fn order(&self, other: &Self) -> Ordering {
         let key = |it: &Self| (it.at, it.rank, it.prompt, it.answer, it.images);
         let rest = |it: &Self| format!("{:?} {:?}", it.cancel, it.template);
@@ -66,7 +68,8 @@ impl Entry {
         )
     }
 
-    /// A request of its lengths. Each of its blocks is `block` long, and `rng` draws the rest.
+    /// Builds a request with this entry's lengths. Each block id seeds `block` tokens of the
+    /// prompt, and `rng` draws the rest.
     pub(super) fn request(
         &self,
         capabilities: &Capabilities,
@@ -74,7 +77,7 @@ impl Entry {
         rng: &mut Rng,
     ) -> Result<Request, Refusal> {
         let (prompt, answer, context) = (self.prompt, self.answer, capabilities.context);
-        // The engine would refuse it too, but only after gigabytes of prompt had been made.
+        // Refuse it here, as the engine would, to avoid first generating gigabytes of prompt.
         if prompt > context {
             return Err(Refusal::PastContext { prompt, answer, context });
         }
@@ -94,8 +97,9 @@ impl Entry {
         self.with_answer(request, capabilities)
     }
 
-    /// Has the answer end at its length, which no policy may know in advance. Rules see the row's
-    /// `max_tokens`, or else all the room that there is.
+    /// Makes the answer end at the trace's length without revealing that length to the policy,
+    /// which couldn't know it in real life. Rules see the trace's `max_tokens` if it has one, and
+    /// otherwise the space left in the context.
     fn with_answer(
         &self,
         request: Request,
@@ -104,10 +108,11 @@ impl Entry {
         let (prompt, cap) = (self.prompt, request.max_tokens);
         let answer = cap.map_or(self.answer, |cap| cap.min(self.answer));
         if answer == Tokens::ZERO {
-            // The engine refuses it, and says why.
+            // The engine refuses `max_tokens` of zero, with its own message.
             return Ok(request.max_tokens(answer));
         }
-        // The engine would cut such an answer short, and the figures would not be the trace's.
+        // Refuse an answer that doesn't fit. The engine would cut it short instead, and the figures
+        // would no longer describe the trace.
         if answer > capabilities.fit(&request)? {
             let (context, pool) = (capabilities.context, capabilities.pool());
             return Err(match answer > context - prompt {

@@ -1,4 +1,5 @@
-//! What a row says of its request. A JSON line's keys and a table's columns are read alike.
+//! Reads a request's optional fields, from either the keys of a JSON line or the columns of a CSV
+//! row.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -14,7 +15,7 @@ use super::times::microseconds;
 
 pub(super) struct Fields<'a> {
     pub(super) values: &'a Map<String, Value>,
-    /// How to read a number that is given as text, as each cell of a table is.
+    /// How to parse a number that is given as text, as every CSV cell is.
     pub(super) numbers: Numbers,
 }
 
@@ -23,7 +24,7 @@ impl<'a> Fields<'a> {
         Self { values, numbers: Numbers::PLAIN }
     }
 
-    /// Adds to `entry` every optional field that there is.
+    /// Sets on `entry` every optional field that is present.
     pub(super) fn describe(&self, mut entry: Entry) -> Result<Entry, String> {
         entry.blocks =
             self.list("hash_ids", |id| id.as_u64().or(self.whole(id).map(i64::cast_unsigned)))?;
@@ -41,7 +42,7 @@ impl<'a> Fields<'a> {
     fn template(&self, mut request: Request) -> Result<Request, String> {
         let text = |value: &Value| match value {
             Value::String(text) => Some(Arc::from(&text[..])),
-            // A data frame writes the tenant 7 as 7.0 if another row has none.
+            // pandas writes the tenant 7 as 7.0 if any other row lacks a tenant, so normalise that.
             Value::Number(number) => {
                 Some(self.whole(value).map_or(number.to_string(), |it| it.to_string()).into())
             }
@@ -100,7 +101,7 @@ impl<'a> Fields<'a> {
         self.get(name).map(count).transpose().map_err(|cause| format!("{name} {cause}"))
     }
 
-    /// A time in milliseconds.
+    /// Reads the field `name` as a time in milliseconds.
     pub(super) fn time(&self, name: &str) -> Result<Option<Duration>, String> {
         let time = self.get(name).map(|value| Ok(microseconds(self.amount(value)? / 1e3)));
         time.transpose().map_err(|cause: String| format!("{name} {cause}"))
@@ -116,7 +117,8 @@ impl<'a> Fields<'a> {
         }
     }
 
-    /// A whole number of either sign, however it is spelt. A float must be small enough to be exact.
+    /// Reads a signed whole number from an integer, a float or text. A float must be small enough
+    /// to be exact.
     fn whole(&self, value: &Value) -> Option<i64> {
         let float = || match value {
             Value::String(text) => self.numbers.signed(text.trim()).ok(),
@@ -127,7 +129,7 @@ impl<'a> Fields<'a> {
     }
 }
 
-/// A list or an object, which a table's cell holds as the text of its JSON.
+/// If `value` is text that holds JSON, as a CSV cell does for a list or an object, parses it.
 fn nested(value: &Value) -> Cow<'_, Value> {
     let parsed = value.as_str().and_then(|text| serde_json::from_str(text).ok());
     parsed.map_or(Cow::Borrowed(value), Cow::Owned)

@@ -1,4 +1,4 @@
-//! Made-up traffic: chats that come in bursts, some with more turns, and a few long documents.
+//! Generates synthetic traffic: bursts of chats, some with several turns, and a few long documents.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,14 +12,14 @@ use super::{Format, Trace};
 const BLOCK: Tokens = Tokens(256);
 const TENANTS: u32 = 4;
 
-/// The share of requests that come together with the one before.
+/// The share of requests that arrive at the same time as the previous one.
 const BURSTS: f64 = 0.25;
 
-/// The share of requests that go on with one of the latest [`OPEN`] conversations.
+/// The share of requests that continue the conversation of one of the latest [`OPEN`] requests.
 const FOLLOW_UPS: f64 = 0.3;
 const OPEN: usize = 64;
 
-/// Makes traces. The same settings always make the same one.
+/// Generates synthetic traces. The same settings always give the same trace.
 ///
 /// ```
 /// use laneway_core::Tokens;
@@ -39,20 +39,20 @@ pub struct Generator {
 }
 
 impl Generator {
-    /// Five requests a second, with prompts of about 512 tokens and answers of about 128. One in
-    /// fifty is a document of about 32,768.
+    /// A generator of five requests a second, with prompts of about 512 tokens and answers of about
+    /// 128. One prompt in fifty is a document of about 32,768 tokens.
     pub fn new(seed: u64) -> Self {
         let (prompt, answer, documents) = (Tokens(512), Tokens(128), (0.02, Tokens(32_768)));
         Self { seed, per_second: 5.0, prompt, answer, documents }
     }
 
-    /// Sets the mean rate of arrivals. The least is one a day.
+    /// Sets the mean number of arrivals per second. Rates below one a day are raised to that.
     pub fn per_second(self, per_second: f64) -> Self {
         Self { per_second: per_second.max(1.0 / 86_400.0), ..self }
     }
 
-    /// Sets the median lengths of a chat's message and of any answer. Lengths lie within four times
-    /// their median, either way.
+    /// Sets the median lengths of a chat message and of an answer. Lengths range from a quarter of
+    /// the median to four times it.
     pub fn lengths(self, prompt: Tokens, answer: Tokens) -> Self {
         Self { prompt, answer, ..self }
     }
@@ -62,7 +62,7 @@ impl Generator {
         Self { documents: (share, length), ..self }
     }
 
-    /// A trace of this many requests. A longer one begins with a shorter one.
+    /// Generates a trace of `requests` requests. A shorter trace is a prefix of a longer one.
     pub fn trace(&self, requests: usize) -> Trace {
         let (mut rng, mut at) = (Rng::with_seed(self.seed), Duration::ZERO);
         let mut entries: Vec<Entry> = Vec::new();
@@ -79,7 +79,7 @@ impl Generator {
                     entry.template.clone_from(&earlier.template);
                 }
                 None => {
-                    // The first tenant is the busiest.
+                    // The minimum of two draws makes lower-numbered tenants busier.
                     let tenant = rng.u32(..TENANTS).min(rng.u32(..TENANTS));
                     let request = Request::default().tenant(format!("tenant {tenant}"));
                     entry.template = Some(Arc::new(request.conversation(index.to_string())));
@@ -96,7 +96,7 @@ impl Generator {
     }
 }
 
-/// A length whose logarithm is bell-shaped around that of `median`.
+/// A random length with a roughly log-normal distribution around `median`.
 fn near(median: Tokens, rng: &mut Rng) -> Tokens {
     let doublings = (0..4).map(|_| rng.f64() - 0.5).sum::<f64>();
     Tokens((f64::from(median.0) * doublings.exp2()).round().max(1.0) as u32)

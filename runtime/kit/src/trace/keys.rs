@@ -1,4 +1,5 @@
-//! The keys that a JSON line may have, which are also a table's columns, and what becomes of others.
+//! The known keys of a JSON trace, which are also the optional CSV columns, and the messages about
+//! unknown ones.
 
 use serde_json::{Map, Value};
 
@@ -6,7 +7,7 @@ use super::text::{is_named, letters, quoted};
 
 pub(super) const HEADER: &[&str] = &["laneway_trace", "block"];
 
-/// The first three are required.
+/// The keys of a request's line. The first three are required.
 pub(super) const REQUEST: &[&str] = &[
     "timestamp",
     "input_length",
@@ -27,14 +28,14 @@ pub(super) const REQUEST: &[&str] = &[
     "pictures",
 ];
 
-/// A key or a column that nothing reads.
-pub(super) struct Stray<'a> {
+/// A key or a column with an unknown name.
+pub(super) struct UnknownKey<'a> {
     name: &'a str,
-    /// The known name that it is most like, and how like it, from 0 to 1.
+    /// The most similar known name, and its similarity from 0 to 1.
     nearest: (&'a str, f64),
 }
 
-impl<'a> Stray<'a> {
+impl<'a> UnknownKey<'a> {
     pub(super) fn new(name: &'a str, known: &[&'a str]) -> Self {
         let plain = |key: &str| letters(key).take(40).collect::<String>();
         let likeness = |other| strsim::normalized_damerau_levenshtein(&plain(name), &plain(other));
@@ -45,17 +46,17 @@ impl<'a> Stray<'a> {
         }
     }
 
-    /// The known name that it is probably a slip for.
+    /// The known name that this is probably a misspelling of.
     pub(super) fn meant(&self) -> Option<&str> {
         (self.nearest.1 > 0.7).then_some(self.nearest.0)
     }
 
-    /// What to say where it is an error.
+    /// The error message, for formats that don't allow unknown keys.
     pub(super) fn remark(&self) -> String {
         format!("{} is not a key; the nearest is {}", quoted(self.name), self.nearest.0)
     }
 
-    /// What to say where it is allowed.
+    /// The note to the user, for formats that allow unknown keys.
     pub(super) fn note(&self) -> String {
         match self.meant() {
             Some(_) => self.remark(),
@@ -64,11 +65,11 @@ impl<'a> Stray<'a> {
     }
 }
 
-/// The keys of `object` that are none of `known`.
-pub(super) fn strays<'a>(
+/// The keys of `object` that are not in `known`.
+pub(super) fn unknown_keys<'a>(
     object: &'a Map<String, Value>,
     known: &'a [&'a str],
-) -> impl Iterator<Item = Stray<'a>> {
+) -> impl Iterator<Item = UnknownKey<'a>> {
     let is_known = |key: &str| known.contains(&key) || known.iter().any(|it| is_named(key, it));
-    object.keys().filter(move |key| !is_known(key)).map(|key| Stray::new(key, known))
+    object.keys().filter(move |key| !is_known(key)).map(|key| UnknownKey::new(key, known))
 }

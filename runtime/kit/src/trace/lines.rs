@@ -1,15 +1,16 @@
-//! The formats with a JSON object on each line: Mooncake's, and recordings, which add keys to it.
+//! Reads traces with one JSON object per line: Mooncake's format, and Laneway's recordings, which
+//! add keys to it.
 
 use laneway_core::Tokens;
 use serde_json::{Map, Value};
 
 use super::entry::Entry;
 use super::fields::Fields;
-use super::keys::{HEADER, REQUEST, strays};
+use super::keys::{HEADER, REQUEST, unknown_keys};
 use super::text::{PREAMBLE, is_fence};
 use super::{Format, Notes, Trace, TraceError, at};
 
-/// The version of the recordings that are read and written.
+/// The version of the recording format that is read and written.
 pub(super) const VERSION: u32 = 1;
 
 pub(super) const MOONCAKE_BLOCK: Tokens = Tokens(512);
@@ -27,7 +28,7 @@ pub(super) fn read(text: &str, notes: &mut Notes) -> Result<Trace, TraceError> {
     let lines = (1..).zip(text.lines().map(|line| line.trim().trim_start_matches('\u{feff}')));
     let mut has_begun = false;
     for (line, text) in lines.filter(|(_, text)| !text.is_empty() && !is_fence(text)) {
-        // The end of a request's line that has lost its start is no title.
+        // A line with a brace in it is a damaged request and not a title, so it must be reported.
         let is_title = !has_begun && !text.starts_with('[') && !text.contains(['{', '}']);
         if is_title || text.starts_with('#') || text.starts_with("//") {
             notes.add(line, "skipped, as it is a title or a comment");
@@ -37,12 +38,13 @@ pub(super) fn read(text: &str, notes: &mut Notes) -> Result<Trace, TraceError> {
         let fields = Fields::json(&object);
         match fields.count("laneway_trace").map_err(at(line))? {
             None => {
-                // Mooncake's format is not ours to close, so there a key may be someone else's.
-                for stray in strays(&object, REQUEST) {
+                // An unknown key is an error in our own recordings. In Mooncake's format it may
+                // belong to another tool, so it only gets a note.
+                for unknown in unknown_keys(&object, REQUEST) {
                     if trace.format == Format::Recording {
-                        return Err(at(line)(stray.remark()));
+                        return Err(at(line)(unknown.remark()));
                     }
-                    notes.add(line, stray.note());
+                    notes.add(line, unknown.note());
                 }
                 let entry = entry(&fields).map_err(at(line))?;
                 trace.entries.push(entry.noted(line, trace.block, notes));
@@ -70,13 +72,13 @@ fn parse(line: &str) -> Result<Map<String, Value>, String> {
     })
 }
 
-/// The tokens in a block of the recording that has this `header`.
+/// Validates a recording's header, and returns how many tokens each hash id stands for.
 fn block(header: &Map<String, Value>, version: u32) -> Result<Tokens, String> {
     if version != VERSION {
         return Err(format!("the recording is of version {version}, and this reads {VERSION}"));
     }
-    if let Some(stray) = strays(header, HEADER).next() {
-        return Err(stray.remark());
+    if let Some(unknown) = unknown_keys(header, HEADER).next() {
+        return Err(unknown.remark());
     }
     let block = Fields::json(header).count("block")?.filter(|&block| block > 0);
     block.map(Tokens).ok_or_else(|| "block must be 1 or more".into())

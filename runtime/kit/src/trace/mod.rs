@@ -44,20 +44,21 @@ pub use self::replay::{Replay, ReplayError};
 
 const LARGEST_FILE: u64 = 2 << 30;
 
-/// The engine's clock runs for 584 years, and what arrives last must have time to end.
+/// The longest trace allowed. The engine's clock overflows after 584 years, and the last request
+/// needs time to finish.
 const LONGEST_SPAN: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
 
-/// Requests in order of arrival, each with its lengths and without its text.
+/// A workload to replay: requests in order of arrival, with their lengths but not their text.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Trace {
     format: Format,
     entries: Vec<Entry>,
-    /// How many tokens each of the entries' prefix blocks stands for.
+    /// How many tokens each block id of an entry stands for.
     block: Tokens,
     notes: Vec<String>,
 }
 
-/// Where a trace came from.
+/// The format or origin of a trace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Format {
@@ -67,9 +68,9 @@ pub enum Format {
     BurstGpt,
     /// JSON lines, or CSV, with `timestamp`, `input_length`, `output_length` and `hash_ids`.
     Mooncake,
-    /// A [`Recorder`].
+    /// Written by a [`Recorder`].
     Recording,
-    /// A [`Generator`].
+    /// Made by a [`Generator`].
     Generated,
 }
 
@@ -77,27 +78,27 @@ pub enum Format {
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum TraceError {
-    /// Its file can't be read.
+    /// The file can't be read.
     #[error(transparent)]
     Io(#[from] io::Error),
-    /// It is no trace, or has no requests.
+    /// The file as a whole is not a trace, or has no requests.
     #[error("{0}")]
     File(String),
-    /// One of its lines is wrong.
+    /// One line of the file is invalid.
     #[error("line {line}: {cause}")]
     Line {
-        /// Which, counted from 1.
+        /// The line's number, counted from 1.
         line: usize,
-        /// What is wrong with it.
+        /// What is wrong with the line.
         cause: String,
     },
 }
 
 impl Trace {
-    /// Reads a file of up to 2 GiB, as [`parse`](Self::parse) does.
+    /// Reads and [parses](Self::parse) a file of up to 2 GiB.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, TraceError> {
         let (file, mut bytes) = (File::open(path)?, Vec::new());
-        // A pipe or a device has no length until it has been read.
+        // Limit the read too, because a pipe or a device reports no length.
         if file.metadata()?.len() > LARGEST_FILE
             || file.take(LARGEST_FILE + 1).read_to_end(&mut bytes)? as u64 > LARGEST_FILE
         {
@@ -106,9 +107,10 @@ impl Trace {
         Self::parse(&bytes)
     }
 
-    /// Reads any [`Format`], which it tells by content.
+    /// Parses a trace in any [`Format`], which is detected from the content.
     ///
-    /// Each row becomes a request, or is the cause of an error. Their order doesn't matter.
+    /// No row is dropped silently: each becomes a request or causes an error. Rows may be in any
+    /// order.
     pub fn parse(bytes: &[u8]) -> Result<Self, TraceError> {
         let (text, mut notes) = (text::decode(bytes)?, Notes::default());
         let mut trace = match table::Table::find(&text) {
@@ -132,28 +134,28 @@ impl Trace {
         Self { format, entries, block, notes: Vec::new() }
     }
 
-    /// Where it came from.
+    /// The trace's format or origin.
     pub fn format(&self) -> Format {
         self.format
     }
 
-    /// Each request's time of arrival, its prompt's length and its answer's.
+    /// Each request's arrival time, prompt length and answer length.
     pub fn requests(&self) -> impl ExactSizeIterator<Item = (Duration, Tokens, Tokens)> {
         self.entries.iter().map(|entry| (entry.at, entry.prompt, entry.answer))
     }
 
-    /// The time from its first arrival to its last.
+    /// The time from the first arrival to the last.
     pub fn span(&self) -> Duration {
         self.entries.last().map_or(Duration::ZERO, |entry| entry.at)
     }
 
-    /// What its reader passed over or had to assume, for whoever chose the file.
+    /// Notes for the user on what the parser skipped or had to assume.
     pub fn notes(&self) -> &[String] {
         &self.notes
     }
 
-    /// Changes what each request says of itself, to give it the tenant or labels that your rules
-    /// read. Its prompt and the length of its answer are the trace's, and are not there to change.
+    /// Changes each request's fields, for example to add the tenant or labels that your rules read.
+    /// The prompt and the answer's length come from the trace, and can't be changed here.
     #[must_use]
     pub fn adapt(mut self, mut change: impl FnMut(&mut Request)) -> Self {
         for entry in &mut self.entries {
@@ -162,13 +164,13 @@ impl Trace {
         self
     }
 
-    /// Starts to set up a replay under `policy`.
+    /// Returns a builder for a replay of this trace under `policy`.
     pub fn replay(&self, policy: impl Into<Rules>) -> Replay<'_> {
         Replay::new(self, policy.into())
     }
 }
 
-/// Makes a cause into an error of `line`.
+/// Returns a function that turns a cause into an error at `line`.
 fn at(line: usize) -> impl Fn(String) -> TraceError {
     move |cause| TraceError::Line { line, cause }
 }

@@ -1,11 +1,12 @@
-//! Remarks on a file, one of each kind however many lines deserve it.
+//! Collects notes to the user about a trace file, and merges repeats of the same note.
 
 use std::borrow::Cow;
 
-/// Remarks that quote the file are of endless kinds, so they are taken only up to this many.
+/// Once there are this many notes, further ones that quote the file are dropped, because there is
+/// no end to their variety.
 const KINDS: usize = 16;
 
-/// Each remark, with its first line and how many more there are.
+/// Each note, with the first line that it applies to and the number of further lines.
 #[derive(Default)]
 pub(super) struct Notes(Vec<(Cow<'static, str>, usize, usize)>);
 

@@ -1,8 +1,10 @@
-//! Numbers as spreadsheets write them.
+//! Parses numbers as spreadsheets write them, with a decimal point or comma and thousands
+//! separators.
 
 use super::text::quoted;
 
-/// Which of `.` and `,` begins a fraction in a file, if that is known. The other groups thousands.
+/// A number parser for one file. `decimal` is the file's decimal mark, `.` or `,`, once that is
+/// known. The other mark separates thousands.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Numbers {
     decimal: Option<char>,
@@ -11,7 +13,8 @@ pub(super) struct Numbers {
 impl Numbers {
     pub(super) const PLAIN: Self = Self { decimal: Some('.') };
 
-    /// Takes the decimal mark from `cell`, if it can be read in only one way.
+    /// Infers the decimal mark from `cell`, if only one mark makes it a valid number. `is_whole`
+    /// says that the cell must be a whole number.
     pub(super) fn learn(&mut self, cell: &str, is_whole: bool) {
         if self.decimal.is_none() && cell.contains(['.', ',']) {
             let fits = |&mark: &char| spelled(cell, mark).is_some_and(|it| !is_whole || whole(it));
@@ -20,7 +23,7 @@ impl Numbers {
         }
     }
 
-    /// A number that is neither negative nor infinite.
+    /// Parses a finite number that is not negative.
     pub(super) fn amount(self, cell: &str) -> Result<f64, String> {
         match self.signed(cell)? {
             ..0.0 => Err(format!("is {}, which is negative", quoted(cell))),
@@ -28,7 +31,7 @@ impl Numbers {
         }
     }
 
-    /// A finite number of either sign.
+    /// Parses a finite number of either sign.
     pub(super) fn signed(self, cell: &str) -> Result<f64, String> {
         let wrong = |how: &str| Err(format!("is {}, {how}", quoted(cell)));
         let readings = match self.decimal {
@@ -45,7 +48,7 @@ impl Numbers {
         }
     }
 
-    /// A whole number.
+    /// Parses a whole number that fits a `u32`.
     pub(super) fn count(self, cell: &str) -> Result<u32, String> {
         count(self.amount(cell)?).map_err(|how| format!("is {}, {how}", quoted(cell)))
     }
@@ -63,7 +66,7 @@ fn whole(value: f64) -> bool {
     value.fract() == 0.0
 }
 
-/// The value of `cell`, if it is a finite number whose fraction begins with `decimal`.
+/// Parses `cell` as a finite number with `decimal` as its decimal mark.
 fn spelled(cell: &str, decimal: char) -> Option<f64> {
     let (integer, rest) = cell.split_at(cell.find([decimal, 'e', 'E']).unwrap_or(cell.len()));
     let groups_thousands = |mark: char| mark.is_whitespace() || ".,'’".contains(mark);

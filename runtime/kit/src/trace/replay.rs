@@ -1,7 +1,7 @@
-//! Sending a trace's requests to an engine, each at its time.
+//! Replays a trace: submits each of its requests to an engine at the request's arrival time.
 //!
-//! A prompt is made when its request arrives and dropped when that ends, so a replay's memory
-//! depends on the length of the queue and not on that of the trace.
+//! A prompt is generated when its request arrives and dropped when the request ends, so a replay's
+//! memory depends on the length of the queue and not of the trace.
 
 use std::fmt;
 use std::pin::pin;
@@ -21,10 +21,10 @@ use super::{LONGEST_SPAN, Trace};
 use crate::Invariants;
 use crate::figures::{Figures, Meter, SHOWN};
 
-/// The most prompt tokens that may be live at once. They take 1 GiB.
+/// The most prompt tokens that unfinished requests may hold at once, which is 1 GiB of ids.
 const LARGEST_BACKLOG: u64 = 1 << 28;
 
-/// A replay of a [`Trace`] that is being set up.
+/// A builder for a replay of a [`Trace`].
 #[must_use]
 pub struct Replay<'a> {
     trace: &'a Trace,
@@ -35,23 +35,23 @@ pub struct Replay<'a> {
     observers: Vec<Box<dyn Observer>>,
 }
 
-/// Why a replay has no figures.
+/// Why a replay failed.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum ReplayError {
-    /// The rate scale makes no sense.
+    /// The rate scale is not positive, or stretches the trace beyond 100 years.
     #[error("the rate scale is {0:?}: it must be above 0, and keep the trace within 100 years")]
     RateScale(f64),
-    /// Requests came so much faster than they ended that their prompts would exhaust memory.
+    /// Requests arrived so much faster than they ended that their prompts would exhaust memory.
     #[error(
         "after {0} requests the queue holds {LARGEST_BACKLOG} tokens, which is as many as a replay \
          keeps: the machine is far too slow for this trace, so lower the rate scale"
     )]
     Backlog(usize),
-    /// The virtual clock ran out.
+    /// The virtual clock overflowed.
     #[error("the run takes more than 584 years: check that the profile's times are in seconds")]
     OutOfTime,
-    /// The back end can run nothing.
+    /// The back end declares a size of zero, so it can run nothing.
     #[error(transparent)]
     NoRoom(#[from] NoRoom),
     /// The engine stopped with requests unanswered.
@@ -64,18 +64,18 @@ impl<'a> Replay<'a> {
         Self { trace, policy, rate_scale: 1.0, seed: 0, share_cache: false, observers: Vec::new() }
     }
 
-    /// Has requests come this many times as fast as the trace says.
+    /// Makes requests arrive `rate_scale` times as fast as in the trace.
     pub fn rate_scale(self, rate_scale: f64) -> Self {
         Self { rate_scale, ..self }
     }
 
-    /// Sets what the prompts' token ids are drawn from.
+    /// Sets the seed from which the prompts' token ids are drawn.
     pub fn seed(self, seed: u64) -> Self {
         Self { seed, ..self }
     }
 
-    /// Lets tenants reuse each other's cached pages, as [`Settings`] can. By default they don't, even
-    /// where the trace gives their prompts the same blocks.
+    /// Lets tenants reuse each other's cached pages, as [`Settings::share_cache`] does. By default
+    /// they don't, even if the trace gives their prompts the same prefix.
     pub fn share_cache(self, share_cache: bool) -> Self {
         Self { share_cache, ..self }
     }
@@ -86,7 +86,8 @@ impl<'a> Replay<'a> {
         self
     }
 
-    /// Runs it in virtual time on the machine that `profile` describes, under every invariant.
+    /// Runs the replay in virtual time on the machine that `profile` describes, checking every
+    /// invariant.
     pub fn simulate(self, profile: &Profile) -> Result<Figures, ReplayError> {
         let sim = Sim::from_profile(profile).spot_checked();
         let invariants = Invariants::new(&sim, Settings::default()).lean();
@@ -100,7 +101,7 @@ impl<'a> Replay<'a> {
         Ok(Figures { simulated: true, violations, first_violations, ..figures })
     }
 
-    /// Runs it on `backend`, in that back end's time.
+    /// Runs the replay on `backend`, by that back end's clock.
     pub async fn run(self, backend: impl Backend) -> Result<Figures, ReplayError> {
         let Self { trace, policy, rate_scale, seed, share_cache, mut observers } = self;
         let span = trace.span().as_secs_f64() / rate_scale;
@@ -109,23 +110,25 @@ impl<'a> Replay<'a> {
         }
         let (clock, meter, (is_ready, ready)) = (backend.clock(), Meter::new(), oneshot::channel());
         let mut is_ready = Some(is_ready);
-        let relay = move |view: &View, event: &Event<'_>| {
+        let forward = move |view: &View, event: &Event<'_>| {
             if let Event::Decided { reserving: false, .. } = event {
                 drop(is_ready.take());
             }
             observers.iter_mut().for_each(|observer| observer.observe(view, event));
         };
-        // A replay has its own limit on the backlog, and must refuse only what the policy would.
+        // Turn off the memory budget, so that only the policy refuses requests. `LARGEST_BACKLOG`
+        // bounds the replay's memory instead.
         let builder = Engine::builder(backend).request_memory(Bytes::MAX);
         let builder = builder.policy(policy).observer(meter.clone());
         let builder = builder.settings(Settings::default().share_cache(share_cache));
-        let (engine, driver) = builder.observer(relay).build()?;
+        let (engine, driver) = builder.observer(forward).build()?;
 
         let traffic = Traffic { trace, engine, clock: &*clock, meter: &meter };
         let traffic = async {
-            // A server has started up before its first request comes.
+            // Wait for the engine to finish starting, as a server would before it takes requests.
             let _: Result<(), _> = ready.await;
-            // A generator with this seed has named its blocks from the seed's own stream.
+            // Invert the seed, so that prompts don't repeat the random numbers that a `Generator`
+            // with the same seed used for its block ids.
             traffic.send(rate_scale, Rng::with_seed(!seed)).await
         };
         join!(traffic, driver).0.map(|it| Figures { report: Some(it), ..meter.figures() })
@@ -171,7 +174,8 @@ impl Traffic<'_> {
         Ok(self.engine.report())
     }
 
-    /// Takes a request's tokens as they come, until it ends or its caller leaves.
+    /// Plays one caller: takes the request's tokens until it ends, or until `cancel` says to drop
+    /// it.
     fn call(&self, read: Read, cancel: Option<Cancel>) -> impl Future<Output = ()> {
         let (patience, wanted) = match cancel {
             Some(Cancel::After(time)) => (time, usize::MAX),

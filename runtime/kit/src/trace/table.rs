@@ -1,4 +1,4 @@
-//! The CSV formats, as they are published and as spreadsheets save them again.
+//! Reads the CSV formats, both as they are published and as spreadsheets re-save them.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -18,11 +18,11 @@ use super::{Notes, Trace, TraceError, at};
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
 
-/// A text whose header has been found.
+/// A CSV text, split at its header line.
 pub(super) struct Table<'a> {
     above: &'a str,
     below: &'a str,
-    /// The number of the header's line.
+    /// The header's line number, counted from 1.
     line: usize,
     separator: u8,
     columns: Columns,
@@ -52,7 +52,7 @@ impl<'a> Table<'a> {
 
     pub(super) fn read(&self, notes: &mut Notes) -> Result<Trace, TraceError> {
         self.pass_titles(notes)?;
-        // Where commas part the cells, they don't begin fractions.
+        // In a comma-separated file, the decimal mark must be a point.
         let mut numbers = if self.separator == b',' { Numbers::PLAIN } else { Numbers::default() };
         let (mut times, Columns { time, prompt, answer, .. }) = (Times::default(), &self.columns);
         let mut filled = BTreeSet::new();
@@ -98,7 +98,8 @@ impl<'a> Table<'a> {
         Ok(Trace::new(self.columns.format, entries, MOONCAKE_BLOCK))
     }
 
-    /// Passes over the lines above the header, unless one is a request.
+    /// Notes the title lines above the header as skipped. Fails if one of them looks like a
+    /// request, which would otherwise be lost.
     fn pass_titles(&self, notes: &mut Notes) -> Result<(), TraceError> {
         for (line, title) in (1..).zip(self.above.lines()).filter(|(_, it)| letters(it).count() > 0)
         {
@@ -119,7 +120,8 @@ impl<'a> Table<'a> {
         Ok(())
     }
 
-    /// Gives `take` each row that should be a request, with its line.
+    /// Calls `take` with each data row and its line number. Empty rows, repeated headers and
+    /// Markdown fences are skipped.
     fn each_row(
         &self,
         notes: &mut Notes,
@@ -128,7 +130,8 @@ impl<'a> Table<'a> {
         let (mut reader, mut row) = (self.reader(self.below), StringRecord::new());
         let (bytes, mut line, mut counted) = (self.below.as_bytes(), self.line + 1, 0);
         while reader.read_record(&mut row).map_err(|error| at(line)(error.to_string()))? {
-            // The reader places a row before the empty lines that it has skipped.
+            // The csv crate reports a row as starting before any empty lines that it skipped, so
+            // skip them here to get the right line number.
             let mut start = row.position().map_or(counted, |position| position.byte() as usize);
             start += bytes[start..].iter().take_while(|&&byte| byte == b'\n').count();
             line += bytes[counted..start].iter().filter(|&&byte| byte == b'\n').count();
@@ -165,7 +168,7 @@ impl<'a> Table<'a> {
         }
     }
 
-    /// Adds what the row has in the columns that are named as a JSON line's keys.
+    /// Sets on `entry` the row's optional fields, such as `tenant` and `priority`.
     fn describe(
         &self,
         entry: Entry,
@@ -189,12 +192,14 @@ impl<'a> Table<'a> {
     }
 }
 
-/// What a row has in `column`. After a space, CSV takes quotes to be part of the cell.
+/// The row's cell in `column`, without spaces and quotes around it. The csv crate keeps the quotes
+/// if a space comes before them.
 fn cell(row: &StringRecord, column: Column) -> &str {
     row.get(column.at).unwrap_or_default().trim().trim_matches('"').trim()
 }
 
-/// What a policy can know of a request with this session, model and log type.
+/// The request fields for a BurstGPT row: the session becomes the conversation, and the model and
+/// log type become labels.
 fn template([session, model, log_type]: &[String; 3]) -> Option<Arc<Request>> {
     let mut request = Request::default();
     request.conversation = (!session.is_empty()).then(|| session[..].into());

@@ -1,4 +1,4 @@
-//! From a file's bytes to its text, and from its words to what they are compared by.
+//! Decodes a trace file's bytes to text, and compares names regardless of case and punctuation.
 
 use std::borrow::Cow;
 
@@ -6,10 +6,10 @@ use laneway_core::unicode;
 
 use super::TraceError;
 
-/// How many lines of titles and export details may come before the data.
+/// The most lines of titles and export details that may come before the data.
 pub(super) const PREAMBLE: usize = 100;
 
-/// The text of `bytes`, with `\n` for every line end.
+/// Decodes `bytes` as UTF-8, UTF-16 or Latin-1, and turns every line end into `\n`.
 pub(super) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, TraceError> {
     let refuse = |cause: &str| Err(TraceError::File(cause.into()));
     let with_mark = |mark: [u8; 2]| unicode::decode(&[&mark, bytes].concat()).into_owned().into();
@@ -21,7 +21,8 @@ pub(super) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, TraceError> {
         [0xef, 0xbb, 0xbf, ..] | [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => unicode::decode(bytes),
         [_, 0, _, 0, ..] => with_mark([0xff, 0xfe]),
         [0, _, 0, _, ..] => with_mark([0xfe, 0xff]),
-        // Only labels can be other than ASCII, so Latin-1 will do for any of Windows' code pages.
+        // If it isn't UTF-8, assume Latin-1. Only labels can have non-ASCII characters, so that is
+        // close enough for any Windows code page.
         _ => str::from_utf8(bytes)
             .map_or_else(|_| bytes.iter().map(|&byte| char::from(byte)).collect(), Cow::Borrowed),
     };
@@ -35,7 +36,7 @@ pub(super) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, TraceError> {
     })
 }
 
-/// Whether `text` is `name`, whatever its letter case and whatever parts its words.
+/// Whether `text` equals `name`, ignoring case, spaces and punctuation.
 pub(super) fn is_named(text: &str, name: &str) -> bool {
     letters(text).eq(letters(name))
 }
@@ -44,12 +45,12 @@ pub(super) fn letters(text: &str) -> impl Iterator<Item = char> {
     text.chars().filter(|it| it.is_alphanumeric()).map(|letter| letter.to_ascii_lowercase())
 }
 
-/// Whether a line is the fence around a block of Markdown, as in a trace copied from a page.
+/// Whether `line` is a Markdown code fence, as in a trace copied from a web page.
 pub(super) fn is_fence(line: &str) -> bool {
     line.trim().strip_prefix("```").is_some_and(|rest| rest.chars().all(char::is_alphabetic))
 }
 
-/// The start of a value, fit to be shown on a terminal.
+/// The first 40 characters of `value`, quoted and escaped for an error message.
 pub(super) fn quoted(value: &str) -> String {
     let start: String = value.chars().take(40).collect();
     format!("{start:?}{}", if start.len() < value.len() { "..." } else { "" })

@@ -1,24 +1,25 @@
-//! A table's column of times, whose cells can only be read in the light of each other.
+//! Parses a CSV column of times. A first pass over the column infers its format, which a single
+//! cell often leaves ambiguous.
 
 use std::ops::Range;
 use std::time::Duration;
 
 use super::Format;
-use super::date::{Order, Stamp};
+use super::date::{DateOrder, Stamp};
 use super::number::Numbers;
 use super::text::quoted;
 
-/// The days since 1900 by which a spreadsheet counts the years 2020 to 2100.
+/// The years 2020 to 2100 as a spreadsheet stores dates, in days since 1900.
 const SPREADSHEET_DAYS: Range<f64> = 43_831.0..73_051.0;
 
-/// What the cells so far have shown.
+/// What the cells seen so far reveal about the column's format.
 #[derive(Debug, Default)]
 pub(super) struct Times {
-    /// The first cell's date, if it has one.
+    /// The date in the first cell. `None` if the column holds plain numbers.
     first_date: Option<String>,
     cells: usize,
     has_other_dates: bool,
-    order: Option<Order>,
+    order: Option<DateOrder>,
     has_seconds: bool,
     has_other_than_days: bool,
 }
@@ -38,20 +39,20 @@ impl Times {
         self.has_other_dates |= self.first_date.as_deref() != Some(stamp.date);
         self.has_seconds |= stamp.has_seconds();
         self.order = self.order.or_else(|| {
-            match (stamp.day(Order::MonthFirst), stamp.day(Order::DayFirst)) {
-                (Some(_), None) => Some(Order::MonthFirst),
-                (None, Some(_)) => Some(Order::DayFirst),
+            match (stamp.day(DateOrder::MonthFirst), stamp.day(DateOrder::DayFirst)) {
+                (Some(_), None) => Some(DateOrder::MonthFirst),
+                (None, Some(_)) => Some(DateOrder::DayFirst),
                 _ => None,
             }
         });
     }
 
-    /// Whether its dates have lost their seconds, as a spreadsheet's default format does.
+    /// Whether the timestamps have no seconds, as happens in a spreadsheet's default date format.
     pub(super) fn lack_seconds(&self) -> bool {
         self.first_date.is_some() && !self.has_seconds
     }
 
-    /// The time of `cell`, from an origin that all the cells share.
+    /// Parses `cell` as a time since some origin that is the same for the whole column.
     pub(super) fn read(
         &self,
         cell: &str,
@@ -67,14 +68,16 @@ impl Times {
             if of == Format::Mooncake {
                 return Ok(microseconds(value / 1e3));
             }
-            // As seconds, a Unix time in a smaller unit would be thousands of years away.
+            // Guess the unit. A Unix time in milliseconds or smaller, read as seconds, would be
+            // thousands of years away.
             let per_second = [1.0, 1e3, 1e6, 1e9].into_iter().find(|unit| value / unit < 1e11);
             return per_second.map_or(wrong("which is no time"), |it| Ok(microseconds(value / it)));
         }
         let stamp = Stamp::split(cell);
         let read = |order| stamp?.read(self.order.unwrap_or(order));
-        match (read(Order::MonthFirst), read(Order::DayFirst)) {
-            // Within one day, it doesn't matter which day that is.
+        match (read(DateOrder::MonthFirst), read(DateOrder::DayFirst)) {
+            // An ambiguous date is an error only if the trace has other dates. Within a single day,
+            // it doesn't matter which day it is.
             (Some(one), Some(other)) if one != other && self.has_other_dates => {
                 wrong("and no row shows whether the day or the month is first: write yyyy-mm-dd")
             }
@@ -87,7 +90,8 @@ impl Times {
     }
 }
 
-/// Some seconds, less the noise that a large float has below a microsecond.
+/// Converts seconds to a duration, rounded to microseconds to drop the rounding noise of large
+/// floats.
 pub(super) fn microseconds(seconds: f64) -> Duration {
     Duration::from_micros((seconds * 1e6).round() as u64)
 }

@@ -1,4 +1,5 @@
-//! A clock whose sleeps end in whatever order is chosen. Each fence, reservation and timer is one.
+//! A clock whose sleeps can be ended in any order. The simulated back end sleeps for each step and
+//! reservation, and the driver for each timer, so this controls the order of all those events.
 
 use std::collections::BTreeMap;
 use std::future::poll_fn;
@@ -10,7 +11,7 @@ use laneway_core::Time;
 use laneway_engine::Clock;
 use parking_lot::Mutex;
 
-/// When a sleep is due, and its place among all that were made.
+/// Identifies a sleep: the time at which it is due, and a serial number.
 pub(super) type Gate = (Time, u64);
 
 #[derive(Clone, Default)]
@@ -24,12 +25,13 @@ struct State {
 }
 
 impl Gates {
-    /// The earliest first.
+    /// The sleeps that have not ended, earliest due first.
     pub(super) fn shut(&self) -> Vec<Gate> {
         self.0.lock().shut.keys().copied().collect()
     }
 
-    /// Ends one sleep. Those that were due before it are now late.
+    /// Ends one sleep, and advances the clock to its due time. Sleeps that were due earlier become
+    /// late.
     pub(super) fn open(&self, gate: Gate) {
         let mut state = self.0.lock();
         state.now = state.now.max(gate.0);

@@ -1,16 +1,16 @@
-//! Telling a run that will never drain from one that is only long.
+//! Detects livelock: tells a run that will never finish from one that is merely long.
 
 use std::collections::BTreeMap;
 
 use laneway_core::{Event, RequestId, Settings, Tokens, View};
 
-/// Counts what a run does between two signs of progress.
+/// Counts how much the scheduler has done since the last sign of progress.
 pub(super) struct Progress {
     patience: u64,
     furthest: BTreeMap<RequestId, Tokens>,
-    /// Since a request last arrived, got further or ended.
+    /// Admissions since a request last arrived, advanced or ended.
     admissions: u64,
-    /// Since the last decision ended.
+    /// Events since the scheduler last finished a decision.
     events: u64,
 }
 
@@ -24,7 +24,7 @@ impl Progress {
         }
     }
 
-    /// Says how the run is going round in circles, if it is.
+    /// Counts `event`, and fails with a description if the run appears to be livelocked.
     pub(super) fn hear(&mut self, view: &View, event: &Event<'_>) -> Result<(), String> {
         self.events += 1;
         match *event {
@@ -34,7 +34,8 @@ impl Progress {
             Event::Arrived(_) | Event::Ended { .. } => (self.admissions, self.events) = (0, 0),
             Event::Stepped { step, .. } => {
                 for job in step.pieces.iter().filter_map(|piece| view.job(piece.id)) {
-                    // Only a preemption has any of the encoder's work done twice.
+                    // An encoder step is progress, unless it may be repeating work lost to a
+                    // preemption.
                     if step.encoding.is_some() && job.preemptions == 0 {
                         self.admissions = 0;
                     }
@@ -46,7 +47,8 @@ impl Progress {
             }
             _ => {}
         }
-        // The guard owes a request one step for each time that its patience runs out.
+        // The guard gives a starved request a step each time its patience runs out, so a healthy
+        // run progresses well within this bound.
         let allowed = 8 * (self.patience + 8) * (view.jobs().len() as u64 + 1);
         let Self { admissions, events, .. } = *self;
         if admissions > allowed {

@@ -1,4 +1,5 @@
-//! An engine, its driver and its callers, moved by hand.
+//! The harness of a trial: an engine, its driver and its callers, all polled explicitly by the
+//! test.
 
 use std::any::Any;
 use std::collections::BTreeSet;
@@ -22,10 +23,10 @@ pub(super) struct Rig {
     pub(super) calls: Vec<Call>,
     pub(super) invariants: Invariants,
     sim: Sim,
-    /// Gone once the last caller has hung up.
+    /// `None` once all calls have been sent and the engine handle has been dropped.
     engine: Option<Engine>,
     driver: Driver,
-    /// One for each record.
+    /// One caller for each of the run's records, at the same index.
     callers: Vec<Caller>,
     log: Arc<Mutex<Log>>,
 }
@@ -34,9 +35,10 @@ pub(super) struct Rig {
 struct Caller {
     request: Request,
     line: Option<Line>,
-    /// Whether its line may have something for it. Only the engine's wake-up sets this again.
+    /// Set when polling the request might give something. After a poll has returned `Pending`, only
+    /// the engine's wake-up sets it, so a lost wake-up shows as a failure.
     bell: Arc<Bell>,
-    /// How the request ended, if the caller stayed to hear it.
+    /// How the request ended, if the caller saw the ending before dropping it.
     heard: Option<Ending>,
 }
 
@@ -49,7 +51,7 @@ enum Line {
 pub(super) struct Bell(AtomicBool);
 
 impl Bell {
-    /// Since this was last asked.
+    /// Whether the flag was set, which clears it.
     pub(super) fn has_rung(&self) -> bool {
         self.0.swap(false, Ordering::Relaxed)
     }
@@ -61,7 +63,7 @@ impl Wake for Bell {
     }
 }
 
-/// Unwinds out of an engine that would never return.
+/// A panic payload, used to unwind out of an engine that would otherwise loop for ever.
 struct Livelock(String);
 
 impl Rig {
@@ -91,7 +93,7 @@ impl Rig {
         rig
     }
 
-    /// Makes a record for one more sending of `call`, and returns its place.
+    /// Adds a record and a caller for one more submission of `call`, and returns their index.
     pub(super) fn add(&mut self, call: usize) -> usize {
         self.log.lock().run.records.push(Record { call, ..Record::default() });
         self.callers.push(Caller::default());
@@ -102,7 +104,7 @@ impl Rig {
         look(&self.log.lock().run.records[place])
     }
 
-    /// The places of the requests that have stepped or ended since this was last asked.
+    /// The indices of the requests that have stepped or ended since the last call.
     pub(super) fn take_news(&self) -> BTreeSet<usize> {
         std::mem::take(&mut self.log.lock().news)
     }
@@ -142,7 +144,7 @@ impl Rig {
         log.news.insert(place);
     }
 
-    /// Whether a caller has sent its request, and neither heard its ending nor dropped it.
+    /// Whether the caller has submitted its request, and has neither seen it end nor dropped it.
     pub(super) fn is_open(&self, place: usize) -> bool {
         self.callers[place].line.is_some()
     }
@@ -157,7 +159,8 @@ impl Rig {
         }
     }
 
-    /// Has a caller take one token, or hear its ending. Returns whether there was a token.
+    /// Polls a caller's request for one token, or for its ending. Returns whether there was a
+    /// token.
     pub(super) fn take(&mut self, place: usize) -> bool {
         let caller = &mut self.callers[place];
         if !caller.bell.has_rung() {
@@ -189,7 +192,8 @@ impl Rig {
         false
     }
 
-    /// Ready once the last caller has hung up and the engine has drained.
+    /// Polls the driver, which is ready once the engine handle has been dropped and all requests
+    /// have ended.
     pub(super) fn poll_driver(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         self.driver.poll_unpin(cx)
     }
@@ -200,7 +204,8 @@ impl Rig {
         }
     }
 
-    /// Lets `play` move the rig until it has drained, and says what that came to.
+    /// Calls `play` to drive the run to its end, then makes the final checks and returns the
+    /// results. Panics and livelocks become violations.
     pub(super) fn conclude(mut self, play: impl FnOnce(&mut Self) -> Option<Time>) -> Run {
         let played = catch_unwind(AssertUnwindSafe(|| play(&mut self)));
         self.hang_up();
@@ -228,14 +233,15 @@ impl Rig {
         run
     }
 
-    /// Holds what a caller got against what the scheduler said that it gave.
+    /// Checks that a caller received the tokens and the ending that the scheduler reported for it.
     fn hear(&self, caller: &Caller, record: &Record) {
         let Record { call, ending, tokens, token_times, .. } = record;
         if caller.line.is_some() || caller.heard.is_some() && caller.heard != *ending {
             let detail = format!("call {call} ended {ending:?}, but heard {:?}", caller.heard);
             self.broke(Invariant::OneEnding, detail);
         }
-        // The engine draws a seed for a request that samples without one.
+        // The right tokens are known only if sampling is greedy or seeded. Otherwise the engine
+        // picks a random seed.
         let is_known =
             caller.request.sampling.temperature == 0.0 || caller.request.sampling.seed.is_some();
         let right = || self.sim.tokens(Arc::new(caller.request.clone())).take(tokens.len());

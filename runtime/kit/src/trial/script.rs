@@ -1,4 +1,4 @@
-//! Doing what a workload's callers do, each thing at its time.
+//! Plays a workload in virtual time: submits, cancels and consumes each call when it is due.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::future::poll_fn;
@@ -19,18 +19,20 @@ pub(super) struct Script<'a> {
     rig: &'a mut Rig,
     sim: &'a Sim,
     clock: Arc<dyn Clock>,
-    /// What is due when. Things of one time are done in the order that they were planned.
+    /// The actions that are due at each time, in the order that they were planned.
     agenda: BTreeMap<Time, Vec<Action>>,
     sleep: Option<BoxFuture<'static, ()>>,
-    /// What waits for each request to come so far, or to end.
+    /// For each request, the actions that wait for it to reach a cue, or with no cue to end, and
+    /// the delay after that.
     cued: BTreeMap<usize, Vec<(Option<Cue>, Duration, Action)>>,
-    /// The requests that have been sent and have not ended, each with the repeats that it has left.
+    /// The requests that have been submitted and have not ended, each with its remaining repeats.
     live: BTreeMap<usize, u32>,
-    /// The slow callers that have just had a token.
+    /// The slow callers that are pausing after taking a token.
     resting: BTreeSet<usize>,
-    /// The callers that take none.
+    /// The callers that never take a token.
     deaf: Vec<usize>,
-    /// How many calls that don't repeat have yet to end, if there ever were any.
+    /// How many non-repeating calls have yet to end. Repeating calls stop when this reaches zero.
+    /// `None` if every call repeats.
     awaited: Option<usize>,
 }
 
@@ -65,7 +67,8 @@ impl<'a> Script<'a> {
         script
     }
 
-    /// Returns when the engine drained, if it did.
+    /// Plays the workload, and returns the time at which the engine drained, or `None` if it never
+    /// did.
     pub(super) fn play(mut self) -> Option<Time> {
         let sim = self.sim;
         while sim.block_on(poll_fn(|cx| self.poll(cx))).is_err() {
@@ -120,7 +123,8 @@ impl<'a> Script<'a> {
         }
     }
 
-    /// Has a request's caller take what it can, and plans whatever was waiting for that request.
+    /// Called when a request has progressed. Lets its caller take tokens, and schedules the actions
+    /// that were waiting for it.
     fn attend(&mut self, place: usize) {
         self.consume(place);
         let facts = |it: &Record| (it.call, it.steps, it.token_times.len(), it.ending.is_some());

@@ -1,4 +1,5 @@
-//! Moving a workload on by choices and not by times: any event that could come next may.
+//! Plays a workload by choices instead of by time: at each point, any event that is possible may be
+//! chosen to come next.
 
 use std::sync::Arc;
 use std::task::{Context, Wake, Waker};
@@ -10,12 +11,14 @@ use super::gates::{Gate, Gates};
 use super::rig::{Bell, Rig};
 use crate::{Consumer, Start};
 
-/// Decides the order of a walk's events.
+/// Chooses the order of events.
 pub(crate) trait Chooser {
-    /// Which of `count` events comes next. Always choosing the first ends the walk.
+    /// Chooses which of `count` possible events comes next. Always choosing 0 is sure to end the
+    /// run.
     fn choose(&mut self, count: usize) -> usize;
 
-    /// Whether another event comes before the engine hears of the last.
+    /// Whether to make another event happen before the engine is polled, so that it sees both at
+    /// once.
     fn crowds(&mut self) -> bool {
         false
     }
@@ -34,9 +37,9 @@ enum Move {
 pub(super) struct Walk<'a> {
     rig: &'a mut Rig,
     gates: &'a Gates,
-    /// The policies that are still to be installed, the next last.
+    /// The policies still to be installed, in reverse order.
     swaps: Vec<Rules>,
-    /// The moves that can be made only once, and have been.
+    /// The once-only actions that have already been taken.
     made: Vec<Move>,
     bell: Arc<Bell>,
     is_drained: bool,
@@ -49,7 +52,8 @@ impl<'a> Walk<'a> {
         Self { rig, gates, swaps, made: Vec::new(), bell, is_drained: false }
     }
 
-    /// Returns when the engine drained, if it did.
+    /// Plays the workload, and returns the time at which the engine drained, or `None` if it never
+    /// did.
     pub(super) fn play(mut self, chooser: &mut impl Chooser) -> Option<Time> {
         self.settle();
         while !self.is_drained {
@@ -117,7 +121,8 @@ impl<'a> Walk<'a> {
         self.made.push(chosen);
     }
 
-    /// Lets the engine and the prompt callers do all that they can. Returns whether they could.
+    /// Polls the driver and the callers that take tokens at once, until none can go on. Returns
+    /// whether the driver had anything to do.
     fn settle(&mut self) -> bool {
         let (waker, mut has_moved) = (Waker::from(self.bell.clone()), false);
         loop {

@@ -1,8 +1,8 @@
-//! One model's folder in the cache, in the layout of Python's `huggingface_hub`.
+//! One model's folder in the Hugging Face cache, in the layout of Python's `huggingface_hub`.
 //!
 //! `blobs/HASH` holds a file's contents, `snapshots/COMMIT/FILE` is a link to a blob, and
-//! `refs/REVISION` holds the commit of a branch or tag. What only we use is under `.laneway`.
-//! Readers take no lock, so each change is made with one rename.
+//! `refs/REVISION` holds the commit of a branch or tag. Files that only Laneway uses are under
+//! `.laneway`. Readers take no lock, so every change is made by one atomic rename.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -19,7 +19,7 @@ use super::Failure;
 use super::digest::{Digest, is_hex};
 use crate::locate::Name;
 
-/// A Git commit's id. It is checked, so it is safe as a folder's name.
+/// A Git commit id. Parsing checks that it is 40 hex digits, so it is safe as a folder's name.
 #[derive(Clone, PartialEq, Eq)]
 pub(super) struct Commit(String);
 
@@ -37,7 +37,8 @@ impl Deref for Commit {
     }
 }
 
-/// Whether `file` can be joined to a folder without leaving it, and printed as it is.
+/// Whether `file` is a plain file name: it can't escape the folder that it is joined to, and has no
+/// control characters.
 pub(super) fn is_plain(file: &str) -> bool {
     !["", ".", ".."].contains(&file)
         && !file.contains(|c: char| c.is_control() || "/\\:".contains(c))
@@ -55,7 +56,7 @@ impl Cache {
         Self { root: caches.join(folder), lock }
     }
 
-    /// A path in the part of the folder that Python's tools do not use.
+    /// The path of `name` under `.laneway`, which Python's tools don't use.
     pub fn own(&self, name: &str) -> PathBuf {
         self.root.join(".laneway").join(name)
     }
@@ -68,8 +69,9 @@ impl Cache {
         self.root.join("blobs").join(digest.to_string())
     }
 
-    /// Takes the lock that every method that writes needs, and calls `on_wait` if another has it.
-    /// The system releases it when the file is closed, even if the process is killed.
+    /// Takes the lock that must be held to call any method that writes. Calls `on_wait` first if
+    /// another process holds it. The lock is released when the returned file is closed, even if
+    /// this process is killed.
     pub fn lock(&self, on_wait: impl FnOnce()) -> Result<File, Failure> {
         let take = || {
             make_parent(&self.lock)?;
@@ -98,8 +100,9 @@ impl Cache {
         self.write(&self.root.join("refs").join(revision), commit)
     }
 
-    /// The snapshots that no branch or tag names, newest first. A branch leaves one of these behind
-    /// when it moves, whereas a snapshot that has a name of its own may be quite another model.
+    /// The snapshots that no branch or tag points to, newest first. These are usually older
+    /// versions of a branch that has moved on. Named snapshots are left out, because another branch
+    /// may hold quite a different model.
     pub fn unnamed_commits(&self) -> Vec<Commit> {
         let (mut named, mut paths) = (Vec::new(), vec![self.root.join("refs")]);
         while let Some(path) = paths.pop() {
@@ -112,7 +115,7 @@ impl Cache {
         commits.filter(|commit| !named.contains(commit)).collect()
     }
 
-    /// The names of all the commit's files, if we have ever asked the hub for them.
+    /// The names of all the files in `commit`, if an earlier load saved the hub's listing.
     pub fn listing(&self, commit: &Commit) -> Option<BTreeSet<String>> {
         serde_json::from_slice(&fs::read(self.own("listings").join(&**commit)).ok()?).ok()
     }
@@ -121,8 +124,8 @@ impl Cache {
         self.write(&self.own("listings").join(&**commit), &json!(files).to_string())
     }
 
-    /// Whether Python's tools have noted that the commit has no such file. They do so with a marker
-    /// when they ask for it in vain, or by keeping the commit's listing.
+    /// Whether Python's tools have recorded that `commit` has no such file. They do so with a
+    /// marker under `.no_exist` after a failed request, or by saving the commit's file list.
     pub fn is_noted_absent(&self, commit: &Commit, file: &str) -> bool {
         let is_unlisted = || {
             let tree =
@@ -134,7 +137,7 @@ impl Cache {
             || is_unlisted() == Some(true)
     }
 
-    /// Opens the file in which a download collects, with whatever an earlier attempt left in it.
+    /// Opens the file that a download is written to, keeping any bytes from an earlier attempt.
     pub fn partial(&self, key: &str) -> Result<(PathBuf, File), Failure> {
         let path = self.own("partial").join(key);
         let file =
@@ -143,17 +146,19 @@ impl Cache {
         Ok((path, file))
     }
 
-    /// Frees the space of downloads that were abandoned, such as those of an earlier commit.
+    /// Deletes abandoned partial downloads, such as those of an earlier commit.
     pub fn clear_partials(&self) {
         let _ = fs::remove_dir_all(self.own("partial"));
     }
 
-    /// Makes a blob of `partial`, which must have been checked against `digest`.
+    /// Moves the finished download `partial` into `blobs`. It must have been verified against
+    /// `digest`.
     pub fn add_blob(&self, partial: &Path, digest: &Digest) -> Result<(), Failure> {
         rename(partial, &self.blob(digest))
     }
 
-    /// Puts a blob into a snapshot. On a file system with no links it is moved there, as in Python.
+    /// Links a blob into a snapshot as `file`. If the file system has no symbolic links, the blob
+    /// is moved there instead, as Python's tools do.
     pub fn link(&self, commit: &Commit, file: &str, digest: &Digest) -> Result<(), Failure> {
         let link = self.scratch()?;
         let source = match symlink(Path::new("../../blobs").join(digest.to_string()), &link) {
@@ -171,7 +176,7 @@ impl Cache {
         rename(&scratch, path)
     }
 
-    /// A free path at which to prepare a file or a link.
+    /// An unused path at which to prepare a file or a link before renaming it into place.
     fn scratch(&self) -> Result<PathBuf, Failure> {
         let path = self.own("scratch");
         make_parent(&path).map_err(Failure::of_file(&path))?;

@@ -1,4 +1,5 @@
-//! The three requests that we make of the hub, and their retries.
+//! The three requests made of the hub, with retries: list a revision, describe a file, and download
+//! a file.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -20,18 +21,19 @@ use crate::LoadProgress;
 use crate::locate::Name;
 use crate::progress::Watcher;
 
-/// The pauses between attempts. With the default timeout, a silent hub fails a load in 44 seconds.
+/// The waits between attempts. With the default timeout, a load fails after 44 seconds if the hub
+/// never answers.
 const PAUSES: [Duration; 3] =
     [Duration::from_millis(500), Duration::from_secs(1), Duration::from_secs(2)];
 const LONGEST_LISTING: u64 = 64 << 20;
 
-/// What a revision of a model holds.
+/// The commit and the file names of one revision of a model.
 pub(super) struct Listing {
     pub commit: Commit,
     pub files: BTreeSet<String>,
 }
 
-/// What the hub says that a file is. At least one of the two is known.
+/// A file's size and hash, according to the hub. At least one of the two is known.
 pub(super) struct Published {
     pub size: Option<u64>,
     pub digest: Option<Digest>,
@@ -55,13 +57,14 @@ impl<'a> Client<'a> {
         })
     }
 
-    /// `None` if the hub shows no such model or revision. It does not say if a model is private.
+    /// Lists the files of `revision`. Returns `None` if the model or revision doesn't exist or is
+    /// private, which the hub doesn't tell apart.
     pub fn listing(&self, revision: &str) -> Result<Option<Listing>, String> {
         let name = self.name.to_string();
         self.retrying(&name, |_| self.try_listing(revision)).map_err(Fault::cause)
     }
 
-    /// As [`listing`](Self::listing), with no retries.
+    /// Like [`listing`](Self::listing), but with no retries.
     pub fn listing_once(&self, revision: &str) -> Result<Option<Listing>, String> {
         self.try_listing(revision).map_err(Fault::cause)
     }
@@ -86,11 +89,11 @@ impl<'a> Client<'a> {
             Some(Listing { commit: Commit::parse(info["sha"].as_str()?)?, files })
         };
         let listing = parse().ok_or_else(|| {
-            Fault::passing("the hub's answer is not a commit and a list of files")
+            Fault::transient("the hub's answer is not a commit and a list of files")
         })?;
         let pinned = Commit::parse(self.name.revision());
         if pinned.is_some_and(|pinned| pinned != listing.commit) {
-            return Err(Fault::Lasting(format!("the hub offered commit {}", &*listing.commit)));
+            return Err(Fault::Permanent(format!("the hub offered commit {}", &*listing.commit)));
         }
         Ok(Some(listing))
     }
@@ -99,8 +102,9 @@ impl<'a> Client<'a> {
     pub fn describe(&self, commit: &Commit, file: &str) -> Result<Published, Failure> {
         let attempt = |_: &mut bool| {
             let (mut size, mut digest) = (None, None);
-            // For a large file the hub puts both on its redirect to a storage host. That host's own
-            // entity tag can look like a hash without being the one that we check.
+            // For a large file, the hub puts the size and hash in its redirect to a storage host.
+            // That host's own ETag is ignored, because it can look like a hash without being the
+            // file's.
             let read = |response: &Response| {
                 let is_hubs =
                     self.http.is_hub(response.url()) || text(response, "x-repo-commit").is_some();
@@ -119,14 +123,15 @@ impl<'a> Client<'a> {
                 read,
             )?;
             if size.is_none() && digest.is_none() {
-                return Err(Fault::Lasting("the hub gives neither its size nor its hash".into()));
+                return Err(Fault::Permanent("the hub gives neither its size nor its hash".into()));
             }
             Ok(Published { size, digest })
         };
         self.retrying(file, attempt).map_err(|fault| fault.of_file(file))
     }
 
-    /// Appends the rest of a file to `partial`, until that has `size` bytes if the size is known.
+    /// Downloads the rest of `file`, appending to the bytes already in `partial`. If `size` is
+    /// known, the result must have exactly that length.
     pub fn transfer(
         &self,
         commit: &Commit,
@@ -134,7 +139,8 @@ impl<'a> Client<'a> {
         size: Option<u64>,
         partial: &File,
     ) -> Result<(), Failure> {
-        // Only bytes past this count as progress, or a hub that restarts and fails would never stop.
+        // The greatest length reached so far. Only getting past it counts as progress, or a hub
+        // that keeps restarting the file and failing would be retried for ever.
         let mut furthest = 0;
         let attempt = |has_advanced: &mut bool| {
             let result = self.try_transfer(commit, file, size, partial);
@@ -166,7 +172,9 @@ impl<'a> Client<'a> {
             self.http.send(Method::GET, self.file_url(commit, file), ask, |_| false)?;
         let mut done = match start_of_body(&response, size) {
             Some(start) if start == 0 || start == from => start,
-            _ => return Err(Fault::passing("the hub sent another length or range than it should")),
+            _ => {
+                return Err(Fault::transient("the hub sent another length or range than it should"));
+            }
         };
         partial.set_len(done).map_err(unwritable)?;
         let total = size.or(response.content_length());
@@ -179,9 +187,10 @@ impl<'a> Client<'a> {
             done += length as u64;
             match size {
                 Some(size) if done > size || length == 0 && done < size => {
-                    // A body that ends properly at the wrong length is not the start of this file.
+                    // The response ended cleanly at the wrong length, so its bytes can't be trusted
+                    // as the start of this file. Discard them.
                     partial.set_len(0).map_err(unwritable)?;
-                    return Err(Fault::passing(format!("the hub did not send its {size} bytes")));
+                    return Err(Fault::transient(format!("the hub did not send its {size} bytes")));
                 }
                 _ if length == 0 => return Ok(()),
                 _ => partial.write_all(&buffer[..length]).map_err(unwritable)?,
@@ -189,8 +198,8 @@ impl<'a> Client<'a> {
         }
     }
 
-    /// Repeats `attempt` until it has failed once for each pause and once more. The count starts
-    /// again whenever it sets its argument, to say that it got further than before.
+    /// Runs `attempt`, and retries a transient failure after each wait in [`PAUSES`]. An attempt
+    /// that sets its argument to `true` has made progress, which resets the count of retries.
     fn retrying<T>(
         &self,
         subject: &str,
@@ -203,7 +212,8 @@ impl<'a> Client<'a> {
             if has_advanced {
                 pauses = PAUSES.iter();
             }
-            let (Err(Fault::Passing(cause, asked)), Some(pause)) = (&result, pauses.next()) else {
+            let (Err(Fault::Transient(cause, asked)), Some(pause)) = (&result, pauses.next())
+            else {
                 return result;
             };
             (self.watcher)(LoadProgress::again(subject, cause));
@@ -215,13 +225,15 @@ impl<'a> Client<'a> {
         request.timeout(self.metadata_timeout)
     }
 
-    /// Files are asked for by commit, so that a push during a download can't mix two revisions.
+    /// The URL of `file`. It names a commit and not a branch, so that a push during the download
+    /// can't mix files from two revisions.
     fn file_url(&self, commit: &Commit, file: &str) -> Url {
         self.http.url(&[self.name.owner, self.name.model, "resolve", commit, file])
     }
 }
 
-/// Where in a file of `size` bytes the body starts, or `None` if its headers fit no such file.
+/// The offset in the file at which the response's body starts. `None` if the response's range and
+/// length don't agree with the file's `size`.
 fn start_of_body(response: &Response, size: Option<u64>) -> Option<u64> {
     let start = match response.status() {
         StatusCode::PARTIAL_CONTENT => {
@@ -235,5 +247,5 @@ fn start_of_body(response: &Response, size: Option<u64>) -> Option<u64> {
 }
 
 fn unwritable(error: io::Error) -> Fault {
-    Fault::Lasting(format!("the cache can't be written: {error}"))
+    Fault::Permanent(format!("the cache can't be written: {error}"))
 }

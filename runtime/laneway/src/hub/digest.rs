@@ -7,17 +7,18 @@ use std::path::Path;
 
 use aws_lc_rs::digest::{Context, SHA1_FOR_LEGACY_USE_ONLY, SHA256};
 
-/// A hash in lower-case hexadecimal, which makes it safe as a file's name.
+/// A file's hash in lower-case hexadecimal, which is safe to use as a file name.
 #[derive(Clone, PartialEq, Eq)]
 pub(super) enum Digest {
     /// The SHA-256 of the contents, for a file in Git LFS.
     Sha256(String),
-    /// Git's id for the contents, for any other file.
+    /// Git's SHA-1 blob id, for a file that is not in LFS.
     GitBlob(String),
 }
 
 impl Digest {
-    /// The hash that an entity tag or a blob's name spells. A mirror's tags may be no hashes.
+    /// Parses an ETag or a blob's file name as a hash. Returns `None` if it isn't one, as with some
+    /// mirrors' ETags.
     pub fn parse(tag: &str) -> Option<Self> {
         let tag = tag.trim_start_matches("W/").trim_matches('"');
         match tag.len() {
@@ -27,7 +28,8 @@ impl Digest {
         }
     }
 
-    /// Hashes the file at `path` in the same way as `published`, or with SHA-256 if there is none.
+    /// Hashes the file at `path` with the same algorithm as `published`, or with SHA-256 if that is
+    /// `None`.
     pub fn of_file(path: &Path, published: Option<&Self>) -> io::Result<Self> {
         let file = File::open(path)?;
         if let Some(Self::GitBlob(_)) = published {

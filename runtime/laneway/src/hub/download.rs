@@ -1,4 +1,5 @@
-//! Completes a snapshot from the hub. A file enters the cache only once it has been checked.
+//! Downloads the files that a snapshot lacks. A file enters the cache only after it has been
+//! verified.
 
 use std::fs;
 use std::path::PathBuf;
@@ -7,19 +8,19 @@ use laneway_models::{Checkpoint, Config};
 
 use super::Failure;
 use super::cache::{Cache, is_plain};
-use super::checked::Checked;
 use super::client::{Client, Listing, Published};
 use super::digest::Digest;
 use super::snapshot::{self, Snapshot, State, Wanted};
+use super::verified::Verified;
 use crate::LoadProgress;
 use crate::locate::Files;
 use crate::progress::Watcher;
 
-/// The work that is done under the model's lock.
+/// The download of one snapshot. The model's lock must be held while it runs.
 pub(super) struct Download<'a> {
     client: &'a Client<'a>,
     cache: &'a Cache,
-    checked: &'a Checked<'a>,
+    verified: &'a Verified<'a>,
     listing: &'a Listing,
     snapshot: Snapshot<'a>,
     watcher: &'a Watcher,
@@ -29,20 +30,21 @@ impl<'a> Download<'a> {
     pub fn new(
         client: &'a Client,
         cache: &'a Cache,
-        checked: &'a Checked,
+        verified: &'a Verified,
         listing: &'a Listing,
         watcher: &'a Watcher,
     ) -> Self {
-        let snapshot = Snapshot::new(cache, checked, listing.commit.clone());
-        Self { client, cache, checked, listing, snapshot, watcher }
+        let snapshot = Snapshot::new(cache, verified, listing.commit.clone());
+        Self { client, cache, verified, listing, snapshot, watcher }
     }
 
-    /// The snapshot's folder, with `files` in it.
+    /// Downloads whichever of `files` are missing or damaged, and returns the snapshot's folder.
     pub fn run(self, files: Files) -> Result<PathBuf, Failure> {
-        // With the listing saved first, a later load knows what an interrupted one left out.
+        // Save the listing first, so that if this load is interrupted, the next can tell which
+        // files are missing.
         self.cache.set_listing(&self.listing.commit, &self.listing.files)?;
         self.get_each(snapshot::config_files())?;
-        // A model that we can't run is refused before its weights are downloaded.
+        // Read the config now, to refuse an unsupported model before downloading its weights.
         Config::read(&self.snapshot.folder).map_err(Failure::Model)?;
         if files == Files::All {
             self.get_each(snapshot::tokenizer_files())?;
@@ -87,21 +89,23 @@ impl<'a> Download<'a> {
                 if published.size.is_none_or(|published| published == size) {
                     return Ok(());
                 }
-                // With no hash, a later load could not tell that it is bad if this download failed.
+                // Delete the bad copy now. It has no hash, so if the new download failed, a later
+                // load could not tell that it is bad.
                 fs::remove_file(&path).map_err(Failure::of_file(&path))?;
                 self.again(file, "the cached copy has the wrong size");
             }
             State::Good | State::Absent => {}
         }
-        // Another revision often has the same contents.
+        // Reuse a cached blob if there is one, since revisions often share files.
         let cached = published.digest.clone().filter(|digest| {
-            self.checked.matches(file, &self.cache.blob(digest), digest).unwrap_or(false)
+            self.verified.matches(file, &self.cache.blob(digest), digest).unwrap_or(false)
         });
         let digest = cached.map_or_else(|| self.get_blob(file, &published), Ok)?;
         self.cache.link(&self.listing.commit, file, &digest)
     }
 
-    /// A wrong hash earns one more try, since the bad bytes may be those of an earlier process.
+    /// Downloads `file` as a blob. After a wrong hash it tries once more from the start, because
+    /// the bad bytes may have been left by an earlier, interrupted download.
     fn get_blob(&self, file: &str, published: &Published) -> Result<Digest, Failure> {
         const WRONG: &str = "what the hub sent does not match its published hash";
         if let Some(digest) = self.try_blob(file, published)? {
@@ -111,7 +115,8 @@ impl<'a> Download<'a> {
         self.try_blob(file, published)?.ok_or_else(|| format!("{file}: {WRONG}").into())
     }
 
-    /// The new blob's name, or `None` if the download had the wrong hash and was thrown away.
+    /// Downloads `file` once, and returns its hash. Returns `None`, and deletes the download, if
+    /// the hash is not the published one.
     fn try_blob(&self, file: &str, published: &Published) -> Result<Option<Digest>, Failure> {
         let (commit, expected) = (&self.listing.commit, published.digest.as_ref());
         let key = expected.map_or_else(|| format!("{}-{file}", &**commit), Digest::to_string);
@@ -123,7 +128,7 @@ impl<'a> Download<'a> {
         if expected.is_some_and(|expected| *expected != digest) {
             return fs::remove_file(&path).map(|()| None).map_err(failure);
         }
-        self.checked.record(&path, &digest).map_err(failure)?;
+        self.verified.record(&path, &digest).map_err(failure)?;
         self.cache.add_blob(&path, &digest)?;
         Ok(Some(digest))
     }

@@ -1,4 +1,4 @@
-//! Sends one request to the hub, follows its redirects, and says why it failed.
+//! Sends one HTTP request to the hub, follows its redirects, and classifies any failure.
 
 use std::error::Error;
 use std::iter;
@@ -11,29 +11,30 @@ use reqwest::{Method, StatusCode, Url, redirect};
 use super::Failure;
 use super::settings::Settings;
 
-/// The most of a `Retry-After` that is obeyed.
+/// The longest `Retry-After` that is obeyed. Longer ones are cut to this.
 const LONGEST_PAUSE: Duration = Duration::from_secs(15);
 const MOST_REDIRECTS: usize = 10;
 
 /// Why one attempt failed.
 pub(super) enum Fault {
-    /// The hub refused with this status, and would do so again.
+    /// The hub refused the request with this status, and a retry would get the same.
     Refused(StatusCode),
-    /// Another attempt may succeed, if it waits at least this long.
-    Passing(String, Duration),
-    /// Another attempt would be no use.
-    Lasting(String),
+    /// A failure that a retry may fix, with its cause and the least time to wait first.
+    Transient(String, Duration),
+    /// A failure that a retry can't fix.
+    Permanent(String),
 }
 
 impl Fault {
-    pub fn passing(cause: impl Into<String>) -> Self {
-        Self::Passing(cause.into(), Duration::ZERO)
+    pub fn transient(cause: impl Into<String>) -> Self {
+        Self::Transient(cause.into(), Duration::ZERO)
     }
 
     pub fn of_connection(error: &(dyn Error + 'static)) -> Self {
-        // The outer errors repeat the URL, which may hold a password or a signature.
+        // Report only the root cause. The outer errors include the URL, which may hold a password
+        // or a signature.
         let root = iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error);
-        Self::passing(format!("the connection to the hub failed: {root}"))
+        Self::transient(format!("the connection to the hub failed: {root}"))
     }
 
     fn of_status(response: &Response) -> Self {
@@ -43,7 +44,7 @@ impl Fault {
         }
         let asked =
             Duration::from_secs(number(response, header::RETRY_AFTER.as_str()).unwrap_or(0));
-        Self::Passing(Self::Refused(status).cause(), asked.min(LONGEST_PAUSE))
+        Self::Transient(Self::Refused(status).cause(), asked.min(LONGEST_PAUSE))
     }
 
     pub fn cause(self) -> String {
@@ -52,7 +53,7 @@ impl Fault {
                 "access is denied: accept the model's terms on the hub, and set HF_TOKEN".to_owned()
             }
             Self::Refused(status) => format!("the hub answered {status}"),
-            Self::Passing(cause, _) | Self::Lasting(cause) => cause,
+            Self::Transient(cause, _) | Self::Permanent(cause) => cause,
         }
     }
 
@@ -88,8 +89,9 @@ impl Http {
         })
     }
 
-    /// Sends a request and follows its redirects, until it succeeds or `is_enough` accepts one.
-    /// Only the hub's own scheme, host and port are ever sent the token.
+    /// Sends a request, and follows redirects until there is a final response or `is_enough`
+    /// accepts a redirect. The token is sent only to the hub's own origin, never to a host that it
+    /// redirects to.
     pub fn send(
         &self,
         method: Method,
@@ -115,7 +117,7 @@ impl Http {
                 _ => return Ok(response),
             }
         }
-        Err(Fault::Lasting(format!("the hub redirected more than {MOST_REDIRECTS} times")))
+        Err(Fault::Permanent(format!("the hub redirected more than {MOST_REDIRECTS} times")))
     }
 
     pub fn is_hub(&self, url: &Url) -> bool {

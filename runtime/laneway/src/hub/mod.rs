@@ -1,17 +1,17 @@
 //! Finds a model in the Hugging Face cache, and downloads whatever is missing or damaged there.
 //!
-//! A snapshot that is known to be whole is used with no lock and no network. In any other case we
-//! take the model's lock and complete the snapshot from the hub. If that fails, or the user has
-//! asked to stay offline, the best snapshot that the cache has is used.
+//! A snapshot that is known to be complete is used with no lock and no network. Otherwise the
+//! model's lock is taken and the snapshot is completed from the hub. If that fails, or the user has
+//! asked to stay offline, the best snapshot in the cache is used.
 
 mod cache;
-mod checked;
 mod client;
 mod digest;
 mod download;
 mod http;
 mod settings;
 mod snapshot;
+mod verified;
 
 use std::path::{Path, PathBuf};
 use std::{io, panic, thread};
@@ -19,24 +19,25 @@ use std::{io, panic, thread};
 use laneway_models::ModelError;
 
 use self::cache::{Cache, Commit};
-use self::checked::Checked;
 use self::client::Client;
 use self::download::Download;
 use self::settings::Settings;
-use self::snapshot::{Snapshot, Survey};
+use self::snapshot::{Inspection, Snapshot};
+use self::verified::Verified;
 use crate::locate::{Files, Name};
 use crate::progress::Watcher;
 use crate::{LoadError, LoadProgress};
 
-/// The model's folder in the cache, with `files` in it.
+/// Returns the model's folder in the cache, after downloading any of `files` that it lacks.
 pub(crate) fn fetch(name: Name, files: Files, watcher: &Watcher) -> Result<PathBuf, LoadError> {
-    // The HTTP client must not block on a thread of tokio's, and our caller may be on one.
+    // Use a new thread, because the blocking HTTP client panics on a tokio thread, and the caller
+    // may be on one.
     let fetched = thread::scope(|scope| {
         let worker = thread::Builder::new().name("laneway-hub".into()).spawn_scoped(scope, || {
             let settings = Settings::from_environment()?;
             let cache = Cache::new(&settings.cache, name);
-            let checked = Checked::new(&cache, watcher);
-            Fetch { name, files, settings, cache, checked, watcher }.run()
+            let verified = Verified::new(&cache, watcher);
+            Fetch { name, files, settings, cache, verified, watcher }.run()
         });
         let worker = worker.map_err(|error| format!("no thread could be started: {error}"))?;
         worker.join().unwrap_or_else(|payload| panic::resume_unwind(payload))
@@ -48,7 +49,7 @@ pub(crate) fn fetch(name: Name, files: Files, watcher: &Watcher) -> Result<PathB
     })
 }
 
-/// A [`LoadError`] that has yet to be given the model's name.
+/// Why a fetch failed. [`fetch`] adds the model's name to make a [`LoadError`].
 enum Failure {
     NoModel,
     Model(ModelError),
@@ -67,20 +68,20 @@ impl From<String> for Failure {
     }
 }
 
-/// One call of [`fetch`].
+/// The state of one call of [`fetch`].
 struct Fetch<'a> {
     name: Name<'a>,
     files: Files,
     settings: Settings,
     cache: Cache,
-    checked: Checked<'a>,
+    verified: Verified<'a>,
     watcher: &'a Watcher,
 }
 
 impl Fetch<'_> {
     fn run(&self) -> Result<PathBuf, Failure> {
-        if let Some(survey) = self.current().filter(Survey::is_whole) {
-            return Ok(survey.folder());
+        if let Some(found) = self.current().filter(Inspection::is_complete) {
+            return Ok(found.folder());
         }
         let outcome = match self.settings.offline {
             Some(variable) => Err(format!("{variable} is set").into()),
@@ -89,30 +90,31 @@ impl Fetch<'_> {
         outcome.or_else(|failure| self.without_the_hub(failure))
     }
 
-    fn survey(&self, commit: Commit) -> Survey {
-        Snapshot::new(&self.cache, &self.checked, commit).survey(self.files)
+    fn inspect(&self, commit: Commit) -> Inspection {
+        Snapshot::new(&self.cache, &self.verified, commit).inspect(self.files)
     }
 
-    /// The snapshot that the cache has for the wanted revision.
-    fn current(&self) -> Option<Survey> {
-        self.cache.commit_of(self.name.revision()).map(|commit| self.survey(commit))
+    /// Inspects the cached snapshot of the wanted revision, if there is one.
+    fn current(&self) -> Option<Inspection> {
+        self.cache.commit_of(self.name.revision()).map(|commit| self.inspect(commit))
     }
 
     fn complete(&self) -> Result<PathBuf, Failure> {
         let _lock = self.cache.lock(|| {
             self.notify(format!("Waiting for another process that is downloading {}", self.name));
         })?;
-        // Whoever held the lock has probably done the work.
+        // Look again, because a process that held the lock has probably finished the download.
         let current = self.current();
-        if let Some(survey) = current.as_ref().filter(|survey| survey.is_whole()) {
-            return Ok(survey.folder());
+        if let Some(found) = current.as_ref().filter(|found| found.is_complete()) {
+            return Ok(found.folder());
         }
         let client = Client::new(&self.settings, self.name, self.watcher)?;
-        // Staying at the cached commit spares the user a new model that they did not ask for.
+        // Prefer completing the cached commit to fetching the branch's latest, so that the user
+        // doesn't get a new version of the model unasked.
         let same_commit = match &current {
-            // This snapshot will do if the hub is down, so it is not worth waiting for retries.
-            Some(survey) if survey.flaw().is_none() => client.listing_once(survey.commit())?,
-            Some(survey) => client.listing(survey.commit())?,
+            // This snapshot can be loaded even if the hub is down, so don't wait for retries.
+            Some(found) if found.flaw().is_none() => client.listing_once(found.commit())?,
+            Some(found) => client.listing(found.commit())?,
             None => None,
         };
         let revision = self.name.revision();
@@ -123,13 +125,14 @@ impl Fetch<'_> {
                 None => Failure::NoModel,
             })?,
         };
-        let download = Download::new(&client, &self.cache, &self.checked, &listing, self.watcher);
+        let download = Download::new(&client, &self.cache, &self.verified, &listing, self.watcher);
         let folder = download.run(self.files)?;
         self.cache.set_commit_of(revision, &listing.commit)?;
         Ok(folder)
     }
 
-    /// The best snapshot that can be loaded as it is, or else `failure` with what the cache lacks.
+    /// After `failure` to use the hub, returns the best cached snapshot that can be loaded as it
+    /// is. If there is none, returns the failure together with what the cache lacks.
     fn without_the_hub(&self, failure: Failure) -> Result<PathBuf, Failure> {
         let cause = match &failure {
             Failure::Model(_) => return Err(failure),
@@ -148,7 +151,7 @@ impl Fetch<'_> {
             None => self.cache.unnamed_commits(),
             Some(_) => Vec::new(),
         };
-        let mut others = others.into_iter().map(|commit| self.survey(commit));
+        let mut others = others.into_iter().map(|commit| self.inspect(commit));
         if let Some(other) = others.find(|other| other.can_replace(&current)) {
             let (name, wanted, used) = (self.name, current.commit(), other.commit());
             let line = format!(

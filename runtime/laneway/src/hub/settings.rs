@@ -1,18 +1,19 @@
-//! The environment variables of Python's `huggingface_hub`, so that one setup serves both.
+//! Reads the environment variables of Python's `huggingface_hub`, so that one setup works for both.
 
 use std::path::PathBuf;
 use std::time::Duration;
 use std::{env, fs};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
-/// People write huge numbers to mean "never", and those would overflow a deadline.
+/// Longer timeouts are cut to this. People write huge numbers to mean "never", which would overflow
+/// a deadline.
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 
 pub(super) struct Settings {
     pub cache: PathBuf,
     pub endpoint: String,
     pub token: Option<String>,
-    /// The variable that forbids the network, if one does.
+    /// The name of the variable that turned on offline mode, if one did.
     pub offline: Option<&'static str>,
     /// How long a request for a listing, or for a file's size and hash, may take.
     pub metadata_timeout: Duration,
@@ -52,7 +53,7 @@ fn trimmed(text: &str) -> Option<String> {
     (!text.is_empty()).then(|| text.to_owned())
 }
 
-/// An empty variable counts as unset.
+/// The trimmed value of `variable`. An empty variable counts as unset.
 fn text(variable: &str) -> Option<String> {
     trimmed(&env::var(variable).ok()?)
 }
@@ -61,7 +62,8 @@ fn is_on(variable: &str) -> bool {
     text(variable).is_some_and(|it| ["1", "on", "yes", "true"].contains(&&*it.to_lowercase()))
 }
 
-/// A leading `~` is the home folder, since a Dockerfile or a unit file does not expand it.
+/// The value of `variable` as a path. A leading `~` is expanded here, because Dockerfiles and
+/// systemd units don't expand it.
 fn path(variable: &str) -> Option<PathBuf> {
     let path = PathBuf::from(env::var_os(variable).filter(|value| !value.is_empty())?);
     let expanded = path.strip_prefix("~").ok().and_then(|rest| Some(dirs::home_dir()?.join(rest)));

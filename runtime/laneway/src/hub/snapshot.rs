@@ -1,4 +1,4 @@
-//! Which files a model needs, and what state they are in within one snapshot of the cache.
+//! Which files a model needs, and whether one snapshot in the cache has them intact.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -8,23 +8,24 @@ use laneway_models::{Checkpoint, ModelError};
 use laneway_text::Tokenizer;
 
 use super::cache::{Cache, Commit};
-use super::checked::Checked;
 use super::digest::Digest;
+use super::verified::Verified;
 use crate::locate::Files;
 
 const CONFIG: &str = "config.json";
 const GENERATION_CONFIG: &str = "generation_config.json";
 
-/// A file that a load reads.
+/// A file that loading a model reads.
 #[derive(Clone, Copy)]
 pub(super) struct Wanted {
     pub file: &'static str,
-    /// If not, a model may be published without it.
+    /// Whether every model must have the file. If not, a model may be published without it.
     pub is_required: bool,
 }
 
-/// The files that describe the model. Here and below the required file comes last, so that a tool
-/// that looks only for that one does not take an interrupted download for a finished one.
+/// The model's config files. In this list and the tokenizer's, the required file is downloaded
+/// last, so that a tool that checks only for that file doesn't mistake an interrupted download for
+/// a finished one.
 pub(super) fn config_files() -> impl Iterator<Item = Wanted> {
     wanted(&[GENERATION_CONFIG], CONFIG)
 }
@@ -38,7 +39,7 @@ fn wanted(optional: &[&'static str], required: &'static str) -> impl Iterator<It
     optional.chain([Wanted { file: required, is_required: true }])
 }
 
-/// Whether the weights are in shards that an index names, for a model that `has` some files.
+/// Whether the weights are split into shards that an index lists. `has` says if a file exists.
 pub(super) fn is_sharded(has: impl Fn(&str) -> bool) -> bool {
     !has(Checkpoint::SINGLE) && has(Checkpoint::INDEX)
 }
@@ -50,26 +51,27 @@ pub(super) fn shards(folder: &Path) -> Result<BTreeSet<String>, ModelError> {
 /// The state of one file of a snapshot.
 #[derive(PartialEq, Eq)]
 pub(super) enum State {
-    /// It matches its hash, or it is not a link, which leaves no hash to compare with.
+    /// The file matches its hash. A file that is not a link also counts, as it has no hash to
+    /// check.
     Good,
-    /// It links to a blob that another tool named by something other than a hash.
+    /// The file links to a blob that another tool has named by something other than its hash.
     Unhashed,
-    /// There is no trace of it.
+    /// The file doesn't exist.
     Absent,
-    /// It is there but can't be used, for this reason.
+    /// The file exists but can't be used, for the given reason.
     Damaged(String),
 }
 
 pub(super) struct Snapshot<'a> {
     cache: &'a Cache,
-    checked: &'a Checked<'a>,
+    verified: &'a Verified<'a>,
     commit: Commit,
     pub folder: PathBuf,
 }
 
 impl<'a> Snapshot<'a> {
-    pub fn new(cache: &'a Cache, checked: &'a Checked, commit: Commit) -> Self {
-        Self { cache, checked, folder: cache.snapshot(&commit), commit }
+    pub fn new(cache: &'a Cache, verified: &'a Verified, commit: Commit) -> Self {
+        Self { cache, verified, folder: cache.snapshot(&commit), commit }
     }
 
     pub fn state(&self, file: &str) -> State {
@@ -78,7 +80,7 @@ impl<'a> Snapshot<'a> {
             return if path.is_file() { State::Good } else { State::Absent };
         };
         let matches = match blob.file_name().and_then(|name| Digest::parse(name.to_str()?)) {
-            Some(digest) => self.checked.matches(file, &path, &digest),
+            Some(digest) => self.verified.matches(file, &path, &digest),
             None if path.is_file() => return State::Unhashed,
             None => Ok(false),
         };
@@ -89,9 +91,9 @@ impl<'a> Snapshot<'a> {
         }
     }
 
-    pub fn survey(self, files: Files) -> Survey {
+    pub fn inspect(self, files: Files) -> Inspection {
         let listing = self.cache.listing(&self.commit);
-        let mut survey = Survey {
+        let mut found = Inspection {
             commit: self.commit.clone(),
             folder: self.folder.clone(),
             flaw: None,
@@ -103,16 +105,16 @@ impl<'a> Snapshot<'a> {
             match self.state(file) {
                 State::Absent if !is_required && is_listed != Some(true) => {
                     if is_listed.is_none() && !self.cache.is_noted_absent(&self.commit, file) {
-                        survey.doubtful.push(file);
+                        found.doubtful.push(file);
                     }
                 }
-                state => survey.flaw = survey.flaw.or(flaw(file, state)),
+                state => found.flaw = found.flaw.or(flaw(file, state)),
             }
         }
-        if files == Files::All && survey.flaw.is_none() {
-            survey.flaw = self.flaw_in_weights();
+        if files == Files::All && found.flaw.is_none() {
+            found.flaw = self.flaw_in_weights();
         }
-        survey
+        found
     }
 
     fn flaw_in_weights(&self) -> Option<String> {
@@ -138,16 +140,16 @@ fn flaw(file: &str, state: State) -> Option<String> {
     }
 }
 
-/// How fit a snapshot is for loading.
-pub(super) struct Survey {
+/// The result of inspecting a snapshot: whether it can be loaded, and whether it may be incomplete.
+pub(super) struct Inspection {
     commit: Commit,
     folder: PathBuf,
     flaw: Option<String>,
-    /// Optional files that the snapshot lacks, where only the hub can say if the model has them.
+    /// Optional files that the snapshot lacks, and that the model may or may not have on the hub.
     doubtful: Vec<&'static str>,
 }
 
-impl Survey {
+impl Inspection {
     pub fn commit(&self) -> &str {
         &self.commit
     }
@@ -156,18 +158,18 @@ impl Survey {
         self.folder.clone()
     }
 
-    /// The first thing that rules out loading it.
+    /// The first reason found why the snapshot can't be loaded.
     pub fn flaw(&self) -> Option<&str> {
         self.flaw.as_deref()
     }
 
-    /// Whether the hub could add nothing to it.
-    pub fn is_whole(&self) -> bool {
+    /// Whether the snapshot is known to be complete, so that the hub need not be asked.
+    pub fn is_complete(&self) -> bool {
         self.flaw.is_none() && self.doubtful.is_empty()
     }
 
-    /// Whether to load this one in place of `other`: either `other` can't be loaded, or this one
-    /// has a file that `other` seems to be missing, and misses none that `other` has.
+    /// Whether to load this snapshot instead of `other`. It must be loadable, and either `other` is
+    /// not, or it has an optional file that `other` may be missing while the reverse is not true.
     pub fn can_replace(&self, other: &Self) -> bool {
         let adds_to = |a: &Self, b: &Self| b.doubtful.iter().any(|it| a.folder.join(it).exists());
         self.flaw.is_none()

@@ -14,14 +14,14 @@ pub struct Experts {
     slots: u32,
     slot_bytes: u64,
     link_bytes_per_second: f64,
-    /// How long the link takes to move, once each, the experts that have no slot.
+    /// The time to upload every expert that is not resident once, at the link's speed.
     one_pass_seconds: f64,
     reads: Vec<Column>,
     decode: Hits,
     stall: Stall,
 }
 
-/// Each length's read under one policy.
+/// The reads of all prompt lengths under one policy.
 #[derive(Serialize)]
 pub struct Column {
     pub policy: &'static str,
@@ -32,17 +32,19 @@ pub struct Column {
 pub struct Pass {
     pub tokens: u32,
     pub seconds: f64,
-    /// The experts that went to the device meanwhile.
+    /// The bytes of experts uploaded to the device during the read.
     pub bytes_moved: f64,
 }
 
-/// Rates are shares of the times that a decode step needed an expert.
+/// The cache's hit rates: the shares of a decode step's expert lookups that found the expert
+/// resident.
 #[derive(Serialize)]
 pub struct Hits {
     streams: u32,
     step_seconds: f64,
     hit_rate: f64,
-    /// What the slots would have got by holding, throughout, the experts that were needed most.
+    /// The hit rate that the cache would have had by holding the most used experts throughout,
+    /// chosen with hindsight.
     best_fixed_hit_rate: f64,
 }
 
@@ -64,7 +66,7 @@ impl Hits {
     }
 }
 
-/// The share of all `uses` that the `count` largest have.
+/// The sum of the `count` largest `uses`, as a share of the sum of all.
 fn share_of_most_used(mut uses: Vec<u64>, count: usize) -> f64 {
     uses.sort_unstable();
     uses.iter().rev().take(count).sum::<u64>() as f64 / uses.iter().sum::<u64>() as f64
@@ -86,7 +88,7 @@ impl Experts {
         }
     }
 
-    /// A row for each length, and a column for each policy.
+    /// A table with a row for each prompt length and a column for each policy.
     fn by_length(&self, title: &str, cell: impl Fn(&Pass) -> String) -> Table {
         let mut table = Table::default();
         table.row([title].into_iter().chain(self.reads.iter().map(|column| column.policy)));

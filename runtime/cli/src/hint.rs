@@ -1,9 +1,10 @@
-//! The flag that would help a model that doesn't fit. The library's errors know of no flags.
+//! Suggests the flag to change when a model doesn't fit in memory. The library's own errors can't,
+//! since it knows nothing of flags.
 
 use laneway::LoadError;
 use laneway::error::{DeviceError, ModelError};
 
-/// What to add to the message of `error`, which may be nothing.
+/// The hint to append to the message of `error`. It is empty if there is none.
 pub fn of(error: &anyhow::Error) -> &'static str {
     let Some(LoadError::Model(error)) = error.downcast_ref() else { return "" };
     of_model(error)

@@ -1,6 +1,8 @@
-//! Remembers which files have matched their hashes, so that a start need not read gigabytes.
+//! Remembers which cached files have been verified against their hashes, so that each start need
+//! not hash gigabytes again.
 //!
-//! The record for a file is an empty file whose name has its hash, size and modification time.
+//! The record of a verified file is an empty file, whose name holds the verified file's hash, size
+//! and modification time.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -14,25 +16,27 @@ use super::digest::Digest;
 use crate::LoadProgress;
 use crate::progress::Watcher;
 
-/// Hashing a file of this size takes long enough that the user should be told.
+/// Hashing a file of this size or more is slow enough that the user is told about it.
 const LARGE: u64 = 64 << 20;
 
-pub(super) struct Checked<'a> {
-    /// Where records are kept: beside the model, or in the user's own cache if that is read-only.
+pub(super) struct Verified<'a> {
+    /// The folders for records, in order of preference: the model's own folder, and the user's
+    /// cache folder in case that one is read-only.
     folders: Vec<PathBuf>,
-    /// The results of this load by record name, which include the files that did not match.
+    /// The results of hashing during this load, by record name. Unlike the records on disk, this
+    /// also remembers mismatches.
     results: RefCell<HashMap<String, bool>>,
     watcher: &'a Watcher,
 }
 
-impl<'a> Checked<'a> {
+impl<'a> Verified<'a> {
     pub fn new(cache: &Cache, watcher: &'a Watcher) -> Self {
         let users = dirs::cache_dir().map(|folder| folder.join("laneway/checked"));
         let folders = [cache.own("checked")].into_iter().chain(users).collect();
         Self { folders, results: RefCell::default(), watcher }
     }
 
-    /// Whether the contents at `path` have this hash. `file` is what the user knows them as.
+    /// Whether the file at `path` has the hash `digest`. `file` is its name in progress messages.
     pub fn matches(&self, file: &str, path: &Path, digest: &Digest) -> io::Result<bool> {
         let records = record_names(path, digest)?;
         if self.folders.iter().any(|folder| folder.join(&records[0]).exists()) {
@@ -57,7 +61,8 @@ impl<'a> Checked<'a> {
         record_names(path, digest).map(|records| self.write(&records))
     }
 
-    /// If no folder can be written, the only harm is that the next start hashes the file again.
+    /// Writes the records to the first folder that is writable. Errors are ignored, because the
+    /// only harm is that the next start hashes the file again.
     fn write(&self, records: &[String]) {
         let _ = self.folders.iter().any(|folder| {
             fs::create_dir_all(folder).is_ok()
@@ -66,8 +71,9 @@ impl<'a> Checked<'a> {
     }
 }
 
-/// The record for the file as it is, and for a copy of it that went through an archive or a
-/// container image, which keep only whole seconds.
+/// The two record names for a file: one with its exact modification time, and one in whole seconds.
+/// The second still matches after the cache has been copied through an archive or a container
+/// image, which drop fractions of a second.
 fn record_names(path: &Path, digest: &Digest) -> io::Result<[String; 2]> {
     let metadata = fs::metadata(path)?;
     let time = metadata.modified()?.duration_since(UNIX_EPOCH).unwrap_or_default();

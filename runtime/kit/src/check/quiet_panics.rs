@@ -1,25 +1,27 @@
-//! Keeping a panic from being printed again each time that its case is shrunk.
+//! Silences panic messages while a failing case is shrunk, which would otherwise print the same
+//! panic hundreds of times.
 
 use std::cell::Cell;
 use std::panic;
 use std::sync::Once;
 
 thread_local! {
-    static IS_HUSHED: Cell<bool> = const { Cell::new(false) };
+    static IS_QUIET: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Runs `work` with this thread's panics unprinted. Other threads' go to the hook that was there.
+/// Runs `work` without printing this thread's panics. Other threads' panics still reach the
+/// previously installed hook.
 pub(super) fn during<T>(work: impl FnOnce() -> T) -> T {
     static HOOK: Once = Once::new();
     HOOK.call_once(|| {
         let hook = panic::take_hook();
         panic::set_hook(Box::new(move |panic| {
-            if !IS_HUSHED.get() {
+            if !IS_QUIET.get() {
                 hook(panic);
             }
         }));
     });
-    let _restore = Restore(IS_HUSHED.replace(true));
+    let _restore = Restore(IS_QUIET.replace(true));
     work()
 }
 
@@ -27,6 +29,6 @@ struct Restore(bool);
 
 impl Drop for Restore {
     fn drop(&mut self) {
-        IS_HUSHED.set(self.0);
+        IS_QUIET.set(self.0);
     }
 }

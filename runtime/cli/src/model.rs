@@ -112,7 +112,7 @@ pub fn drive<T>(driver: Driver, work: impl Future<Output = Result<T>>) -> Result
 
 /// Runs `work` and the driver on this thread, and then shuts the engine down. It waits for any step
 /// in flight, so that the device's memory is free for the next back end.
-pub fn drive_to_shutdown<T>(engine: &Engine, driver: Driver, work: impl Future<Output = T>) -> T {
+pub fn drive_and_stop<T>(engine: &Engine, driver: Driver, work: impl Future<Output = T>) -> T {
     let work = async {
         let result = work.await;
         engine.shutdown(Shutdown::Abort);

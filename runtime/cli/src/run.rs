@@ -133,13 +133,7 @@ impl Record {
 }
 
 /// The user's prompt, before it is tokenised.
-struct Question {
-    form: Form,
-    /// The size of the prompt's text, including the system message.
-    bytes: usize,
-}
-
-enum Form {
+enum Question {
     Raw(String),
     Chat(Vec<Message>),
 }
@@ -148,15 +142,9 @@ impl Question {
     /// The prompt's length in tokens, for sizing the KV pool. Errors are ignored here, and reported
     /// later when the request is built.
     fn len(&self, model: &Model) -> Tokens {
-        let context = model.weights().config().context();
-        // Don't tokenise a text this long, which could be slow. It will fill the context or be
-        // refused.
-        if self.bytes > context.get().saturating_mul(8) {
-            return context;
-        }
-        let ids = match &self.form {
-            Form::Raw(text) => model.tokenizer().encode(text),
-            Form::Chat(messages) => model.tokenizer().encode_chat(messages),
+        let ids = match self {
+            Self::Raw(text) => model.tokenizer().encode(text),
+            Self::Chat(messages) => model.tokenizer().encode_chat(messages),
         };
         ids.map_or(Tokens::ZERO, |ids| Tokens::of(ids.len()))
     }
@@ -170,9 +158,12 @@ pub fn run(args: Args) -> Result<()> {
     ensure!(!prompt.trim().is_empty() || !pictures.is_empty(), Refusal::EmptyPrompt);
     let (policy, limits) = (policies::load(&args.policy)?, args.model.limits(1)?);
     let model = args.model.loader().load()?;
-    let question = args.question(pictures, prompt);
+    let bytes = prompt.len() + args.system.as_ref().map_or(0, String::len);
+    let (question, context) = (args.question(pictures, prompt), model.weights().config().context());
+    // A text this long will fill the context or be refused, so skip the slow count of its tokens.
+    let length = if bytes / 8 > context.get() { context } else { question.len(&model) };
     let answer_tokens = args.max_tokens.map_or(ANSWER_TOKENS, Tokens);
-    let backend = model.weights().backend(limits.job(question.len(&model) + answer_tokens))?;
+    let backend = model.weights().backend(limits.job(length + answer_tokens))?;
     let memory = backend.memory().to_vec();
     // No memory budget is needed, since the only request is the user's own.
     let builder = Engine::builder(backend).request_memory(Bytes::MAX);
@@ -217,20 +208,18 @@ pub fn run(args: Args) -> Result<()> {
 
 impl Args {
     fn question(&self, pictures: Vec<PictureFile>, prompt: String) -> Question {
-        let bytes = prompt.len() + self.system.as_ref().map_or(0, String::len);
         if self.raw {
-            return Question { form: Form::Raw(prompt), bytes };
+            return Question::Raw(prompt);
         }
         let system = self.system.iter().map(Message::system);
         let parts = pictures.into_iter().map(Part::Picture).chain([Part::Text(prompt)]);
-        let messages = system.chain([Message::from_parts(Role::User, parts)]).collect();
-        Question { form: Form::Chat(messages), bytes }
+        Question::Chat(system.chain([Message::from_parts(Role::User, parts)]).collect())
     }
 
     fn request(&self, engine: &TextEngine, question: &Question) -> Result<Request> {
-        let request = match &question.form {
-            Form::Raw(text) => engine.complete(text),
-            Form::Chat(messages) => engine.chat(messages),
+        let request = match question {
+            Question::Raw(text) => engine.complete(text),
+            Question::Chat(messages) => engine.chat(messages),
         };
         let mut request = request.map_err(|error| match error {
             TextError::NoTemplate => anyhow!("{error}, with --raw"),

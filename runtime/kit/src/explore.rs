@@ -5,7 +5,7 @@ use std::fmt;
 use laneway_core::Capabilities;
 
 use crate::check::story::StoryWriter;
-use crate::trial::{Chooser, Gates};
+use crate::trial::{Chooser, ManualClock};
 use crate::{Call, Case, Check, Run, Trial, Violation};
 
 /// The most requests that can be explored exhaustively.
@@ -64,7 +64,7 @@ impl Check<'_> {
         }
         let mut path = Path::default();
         for orders in 1..=MOST_ORDERS {
-            if let Some((violation, story)) = self.walk(&case, &mut path) {
+            if let Some((violation, story)) = self.interleave(&case, &mut path) {
                 return Err(ExploreError::Broken { violation, story });
             }
             if path.forks.len() > MOST_CHOICES {
@@ -79,15 +79,19 @@ impl Check<'_> {
 
     /// Runs `case` in the order that `chooser` picks. If it fails, returns the violation and the
     /// log.
-    pub(crate) fn walk(
+    pub(crate) fn interleave(
         &self,
         case: &Case,
         chooser: &mut (impl Chooser + Clone),
     ) -> Option<(Violation, String)> {
         let run = |chooser: &mut _, attach: &dyn Fn(Trial) -> Trial| -> Run {
-            let gates = Gates::default();
-            let trial = case.trial_on(case.sim().with_clock(gates.clone()), || self.policy());
-            attach(self.equip(trial).waive_promises()).walk(case.calls.clone(), &gates, chooser)
+            let clock = ManualClock::default();
+            let trial = case.trial_on(case.sim().with_clock(clock.clone()), || self.policy());
+            attach(self.equip(trial).waive_promises()).interleave(
+                case.calls.clone(),
+                &clock,
+                chooser,
+            )
         };
         let mut again = chooser.clone();
         let violation = self.fault(&run(chooser, &|trial| trial))?.clone();

@@ -1,4 +1,4 @@
-//! Prove a Laneway policy with properties, fuzzing and replayed traffic.
+//! Test a Laneway policy with properties, fuzzing and replayed traffic.
 //!
 //! Everything here runs the real engine on a simulated back end, in virtual time.
 //!
@@ -10,15 +10,15 @@
 //! | What it does in one situation | [`Trial`], with a list of [`Call`]s |
 //! | Whether it is better | [`trace`], [`figures`] and [`timeline`] |
 //!
-//! [`conformance`] turns this around, and has the engine judge a back end of your own.
+//! [`conformance`] does the reverse: it uses the engine to test a back end of your own.
 
 #![forbid(unsafe_code)]
 
 mod call;
 mod case;
 mod check;
+mod choices;
 pub mod conformance;
-mod dice;
 mod explore;
 pub mod figures;
 pub mod fuzz;

@@ -74,7 +74,8 @@ fn every_kind_gives_the_tiles_that_transformers_makes() {
         let rows = tiles.len() as u64 * u64::from(preprocessor.rows_per_tile());
         assert_eq!(preprocessor.grid(file.size().unwrap()).rows(), rows, "{name}");
 
-        // JPEG leaves rounding and the upsampling of colour to the decoder.
+        // The JPEG standard leaves rounding and chroma upsampling to the decoder, so allow a
+        // difference.
         let allowed = if name.ends_with(".jpg") { 32 } else { 0 };
         let worst = ours.iter().zip(expected).map(|(a, b)| a.abs_diff(b)).max().unwrap();
         misses.extend((worst > allowed).then(|| format!("{name} {settings} is off by {worst}")));
@@ -132,7 +133,8 @@ fn a_file_that_lacks_its_ending_is_read_unless_it_lacks_pixels_too() {
             for lost in 1..=ending {
                 assert!(tiles(lost, zeros) == tiles(0, 0), "{name} less {lost}, and {zeros} zeros");
             }
-            // A zero byte can validly finish a JPEG's last blocks, so a cut there can go unseen.
+            // Zero bytes can validly finish a JPEG's last blocks, so truncation there may go
+            // undetected.
             let unseen = if zeros > 0 && name.ends_with(".jpg") { 32 } else { 0 };
             for lost in ending + unseen + 1..bytes.len() {
                 assert!(tiles(lost, zeros).is_err(), "{name} less {lost}, and {zeros} zeros");
@@ -156,7 +158,7 @@ fn what_is_damaged_or_no_picture_fails_by_name() {
         let end = bytes.len();
         assert!(matches!(fault(&bytes[..end - 30]), PictureFault::Damaged(_)), "{name}");
         bytes[end - 60..end - 20].copy_from_slice(&[0xff, 0x00].repeat(20));
-        // WebP has no checksum, and nearly any bits are some picture.
+        // WebP has no checksum, and almost any damaged data still decodes to some picture.
         if name != "alpha.webp" {
             assert!(matches!(fault(&bytes), PictureFault::Damaged(_)), "{name}");
         }

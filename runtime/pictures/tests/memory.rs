@@ -1,5 +1,5 @@
-//! A picture's plan must cover the memory that decoding it takes, and cancelling it must stop that.
-//! The allocator counts for the whole process, so this file has one test.
+//! A picture's plan must cover the memory that decoding takes, and cancelling must stop the
+//! decoding. The allocator counts for the whole process, so this file has only one test.
 
 use std::fs;
 use std::io::Cursor;
@@ -28,7 +28,7 @@ fn saved(picture: &DynamicImage, format: ImageFormat) -> Vec<u8> {
     file.into_inner()
 }
 
-/// A JPEG whose EXIF data says to give it a quarter turn.
+/// A JPEG whose EXIF data says to rotate it by 90°.
 fn portrait(picture: &DynamicImage) -> Vec<u8> {
     let mut exif = b"II*\0\x08\0\0\0\x01\0\x12\x01\x03\0\x01\0\0\0\0\0\0\0\0\0\0\0".to_vec();
     exif[18] = Orientation::Rotate90.to_exif();
@@ -39,7 +39,7 @@ fn portrait(picture: &DynamicImage) -> Vec<u8> {
     file
 }
 
-/// A canvas of this size, with a frame of one pixel.
+/// A GIF with a canvas of this size, and a frame of one pixel.
 fn canvas(width: u16, height: u16) -> Vec<u8> {
     let frame = b"\x80\0\0\0\0\0\xff\xff\xff,\0\0\0\0\x01\0\x01\0\0\x02\x02D\x01\0;";
     [&b"GIF89a"[..], &width.to_le_bytes(), &height.to_le_bytes(), frame].concat()

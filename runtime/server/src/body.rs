@@ -23,24 +23,18 @@ pub(crate) struct Received {
     charge: Charge,
 }
 
-/// Receives a body of at most `limit` bytes.
+/// Receives a body of at most `limit` bytes. If it is refused unread, `body` is left as it was.
 pub(crate) async fn receive(
     headers: &HeaderMap,
-    body: Body,
+    body: &mut Body,
     limit: usize,
     arrival: &Arrival,
 ) -> Result<Received, ApiError> {
-    let charge =
-        check_headers(headers, &body, limit).and_then(|()| Ok(arrival.try_charge(Bytes::ZERO)?));
-    let charge = match charge {
-        Ok(charge) => charge,
-        Err(error) => {
-            discard(headers, body);
-            return Err(error);
-        }
-    };
+    check_headers(headers, body, limit)?;
+    let charge = arrival.try_charge(Bytes::ZERO)?;
     let declared = body.size_hint().exact().and_then(|length| length.try_into().ok());
-    let (mut chunks, bytes, size) = (body.into_data_stream(), Vec::new(), BodySize::default());
+    let mut chunks = std::mem::take(body).into_data_stream();
+    let (bytes, size) = (Vec::new(), BodySize::default());
     let read = Received { bytes, size, charge }.fill(&mut chunks, declared.unwrap_or(limit), limit);
     let received = arrival.within(read).await.unwrap_or_else(|error| Err(error.into()));
     received.inspect_err(|_| linger(chunks))
@@ -93,7 +87,7 @@ impl Received {
     }
 }
 
-/// Discards the body of a request that is refused before it is read. A client that sent
+/// Discards the body of a request that is refused, if it is still unread. A client that sent
 /// `Expect: 100-continue` is not asked for the body.
 pub(crate) fn discard(headers: &HeaderMap, body: Body) {
     if !headers.contains_key(EXPECT) && !body.is_end_stream() {

@@ -17,17 +17,11 @@ pub(crate) async fn submit(
     api: Api,
     caller: Caller,
     headers: &HeaderMap,
-    body: Body,
+    body: &mut Body,
 ) -> Result<(Reply, Choices), ApiError> {
     let engine = &server.engine;
     let mut arrival = engine.engine().arrive();
-    let mut held = match arrival.try_charge(limits::PER_REQUEST) {
-        Ok(charge) => charge,
-        Err(error) => {
-            body::discard(headers, body);
-            return Err(error.into());
-        }
-    };
+    let mut held = arrival.try_charge(limits::PER_REQUEST)?;
     let body = body::receive(headers, body, server.body_limit, &arrival).await?;
 
     let mut parsed_charge = arrival.charge(body.size.to_parse()).await?;
@@ -41,13 +35,13 @@ pub(crate) async fn submit(
         parsed_charge.shrink_to(body.size.once_parsed());
         Ok::<(ParsedBody, Charge), ApiError>((parsed, parsed_charge))
     });
-    let (parsed, mut parsed_charge) = arrival.within(parsing).await??;
-    let parsed = parsed.stall_timeout(server.stall_timeout);
+    let (mut parsed, mut parsed_charge) = arrival.within(parsing).await??;
+    parsed.template = parsed.template.stall_timeout(server.stall_timeout);
     parsed.check_parts(engine.engine().capabilities().context)?;
 
     // Reserve places in the queue before tokenising, so that under overload no CPU time is spent on
     // the prompts and pictures of requests that will be refused.
-    arrival.describe(parsed.scheduling());
+    arrival.describe(&parsed.template);
     Choices::reserve(engine, &mut arrival, parsed.choices())?;
     held.grow_to(limits::PER_REQUEST + parsed.memory_to_answer())?;
     let reply = Reply::new(server.model.clone(), engine.tokenizer().clone(), parsed.format, held);

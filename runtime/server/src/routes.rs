@@ -35,22 +35,19 @@ pub(crate) fn router() -> Router<Arc<Server>> {
 /// Handles both completion routes. If the client disconnects, this future or the response's body is
 /// dropped, which cancels the engine's requests.
 async fn answer(api: Api, State(server): Shared, request: Request) -> Result<Response, ApiError> {
-    let (head, body) = request.into_parts();
-    let caller = match server.authorize(&head).and_then(|it| check_health(&server).map(|()| it)) {
-        Ok(caller) => caller,
-        Err(error) => {
-            body::discard(&head.headers, body);
-            return Err(error);
-        }
+    let (head, mut body) = request.into_parts();
+    let submit = async {
+        let caller = server.authorize(&head)?;
+        check_health(&server)?;
+        intake::submit(&server, api, caller, &head.headers, &mut body).await
     };
-    let (reply, choices) = intake::submit(&server, api, caller, &head.headers, body).await?;
+    let (reply, choices) = submit.await.inspect_err(|_| body::discard(&head.headers, body))?;
     reply.send(choices, &server).await
 }
 
 async fn models(State(server): Shared, head: Parts) -> Result<Json<Value>, ApiError> {
-    server
-        .authorize(&head)
-        .map(|_| Json(json!({"object": "list", "data": [model_object(&server)]})))
+    let _ = server.authorize(&head)?;
+    Ok(Json(json!({"object": "list", "data": [model_object(&server)]})))
 }
 
 /// Describes one model. Its name is the last path parameter, because a host app that nests this

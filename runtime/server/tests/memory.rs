@@ -60,7 +60,7 @@ impl metrics::Recorder for Charged {
     }
 }
 
-/// Makes each digit a word and a token, which is the most that a tokenizer takes for a byte.
+/// A tokenizer that makes each digit a separate word and token, which is the worst case for memory.
 fn tokenizer() -> Tokenizer {
     let mut json: Value = serde_json::from_str(&tiny::tokenizer()).unwrap();
     json["normalizer"] = json!({"type": "NFC"});
@@ -68,7 +68,7 @@ fn tokenizer() -> Tokenizer {
     Tokenizer::from_json(&json.to_string(), Some(tiny::TEMPLATE)).unwrap()
 }
 
-/// Each body with its route and the status that it gets.
+/// The test cases: a name, a route, a body and the expected status.
 fn bodies() -> Vec<(&'static str, &'static str, Value, u16)> {
     let text = |name, body: Value, status| (name, "/v1/completions", body, status);
     let chat = |name, messages: Value, status| {

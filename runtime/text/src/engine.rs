@@ -83,12 +83,12 @@ impl TextEngine {
     ///
     /// [memory for requests]: laneway_engine::Builder::request_memory
     pub fn chat(&self, messages: &[Message]) -> Result<Request, TextError> {
-        at_once(self.make_chat(&self.engine.arrive(), Run::Here, messages.to_vec()))
+        at_once(self.builder(&self.engine.arrive(), Run::Here).chat(messages.to_vec()))
     }
 
     /// Builds a request to continue `text`, with no chat template. See [`Tokenizer::encode`].
     pub fn complete(&self, text: &str) -> Result<Request, TextError> {
-        at_once(self.make_completion(&self.engine.arrive(), Run::Here, text.to_owned()))
+        at_once(self.builder(&self.engine.arrive(), Run::Here).text(text.to_owned()))
     }
 
     /// The async form of [`chat`](Self::chat). It waits for memory instead of failing, and works on
@@ -116,7 +116,7 @@ impl TextEngine {
         arrival: &Arrival,
         messages: impl Into<Vec<Message>>,
     ) -> Result<Request, TextError> {
-        self.make_chat(arrival, Run::OnThreads, messages.into()).await
+        self.builder(arrival, Run::OnThreads).chat(messages.into()).await
     }
 
     /// Like [`complete_async`](Self::complete_async), but waits for memory at the priority of
@@ -126,45 +126,17 @@ impl TextEngine {
         arrival: &Arrival,
         text: impl Into<String>,
     ) -> Result<Request, TextError> {
-        self.make_completion(arrival, Run::OnThreads, text.into()).await
-    }
-
-    async fn make_chat(
-        &self,
-        arrival: &Arrival,
-        run: Run,
-        messages: Vec<Message>,
-    ) -> Result<Request, TextError> {
-        let mut request = self.builder(arrival, run).chat(messages).await?;
-        request.is_chat = true;
-        Ok(self.with_defaults(request))
-    }
-
-    async fn make_completion(
-        &self,
-        arrival: &Arrival,
-        run: Run,
-        text: String,
-    ) -> Result<Request, TextError> {
-        Ok(self.with_defaults(self.builder(arrival, run).text(text).await?))
+        self.builder(arrival, Run::OnThreads).text(text.into()).await
     }
 
     fn builder<'a>(&'a self, arrival: &'a Arrival, run: Run) -> PromptBuilder<'a> {
-        PromptBuilder {
-            tokenizer: &self.tokenizer,
-            capabilities: self.engine.capabilities(),
-            arrival,
-            run,
-        }
+        PromptBuilder { engine: self, arrival, run }
     }
 
     /// Builds a request to continue these token ids, with the default stop tokens and sampling.
     pub fn ids(&self, prompt: impl Into<Vec<TokenId>>) -> Request {
-        self.with_defaults(Request::new(prompt))
-    }
-
-    fn with_defaults(&self, request: Request) -> Request {
-        request.stop_tokens(&*self.stop_tokens).sampling(self.sampling.clone().unwrap_or_default())
+        let sampling = self.sampling.clone().unwrap_or_default();
+        Request::new(prompt).stop_tokens(&*self.stop_tokens).sampling(sampling)
     }
 
     /// Starts `request`, or returns at once the reason why the engine refuses it.

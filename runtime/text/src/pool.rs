@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 use std::thread;
 
 use async_lock::Semaphore;
+use laneway_core::panic_message;
 use laneway_pictures::Cancel;
 
 use crate::TextError;
@@ -63,11 +64,8 @@ impl Pool {
 pub(crate) fn catching_panics<T, E: From<TextError>>(
     work: impl FnOnce() -> Result<T, E>,
 ) -> Result<T, E> {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
-        let literal = panic.downcast_ref::<&str>().copied();
-        let message = literal.or(panic.downcast_ref::<String>().map(String::as_str));
-        Err(TextError::Panicked(message.unwrap_or("no message").to_owned()).into())
-    })
+    catch_unwind(AssertUnwindSafe(work))
+        .unwrap_or_else(|panic| Err(TextError::Panicked(panic_message(&*panic).to_owned()).into()))
 }
 
 struct Raise(Cancel);

@@ -3,14 +3,14 @@
 
 use std::sync::Arc;
 
-use laneway_core::{Bytes, Capabilities, Receipt, Request};
+use laneway_core::{Bytes, Capabilities, Receipt, Request, Tokens};
 use laneway_engine::{Arrival, Charge};
 use laneway_pictures::{Cancel, PictureFile};
 
 use crate::estimate::{self, TextSize};
 use crate::pictures::Pictures;
 use crate::pool::catching_panics;
-use crate::{Message, Pool, TextError, Tokenizer};
+use crate::{Message, Pool, TextEngine, TextError, Tokenizer};
 
 /// If tokenising a text could take more memory than this at worst, its tokens are counted first, so
 /// that a tighter bound can be charged.
@@ -27,13 +27,16 @@ pub(crate) enum Run {
 
 /// Builds the prompts of one arriving request.
 pub(crate) struct PromptBuilder<'a> {
-    pub tokenizer: &'a Tokenizer,
-    pub capabilities: &'a Capabilities,
+    pub engine: &'a TextEngine,
     pub arrival: &'a Arrival,
     pub run: Run,
 }
 
 impl PromptBuilder<'_> {
+    fn capabilities(&self) -> &Capabilities {
+        self.engine.engine().capabilities()
+    }
+
     /// Builds a request to continue `text`.
     pub async fn text(&self, text: String) -> Result<Request, TextError> {
         let messages: Arc<[Message]> = Arc::new([Message::user(text)]);
@@ -42,13 +45,13 @@ impl PromptBuilder<'_> {
         let encode = move |tokenizer: &Tokenizer, _: &Cancel| {
             tokenizer.encode(texts(&messages).next().unwrap_or_default())
         };
-        Ok(Request::new(self.stage(pool, size.memory(tokens), false, encode).await?.0))
+        Ok(self.engine.ids(self.stage(pool, size.memory(tokens), false, encode).await?.0))
     }
 
     /// Builds a request for the assistant's next turn. Pictures are decoded last, after every
     /// cheaper check has passed.
     pub async fn chat(&self, messages: Vec<Message>) -> Result<Request, TextError> {
-        let (messages, context) = (Arc::<[Message]>::from(messages), self.capabilities.context);
+        let (messages, context) = (Arc::<[Message]>::from(messages), self.capabilities().context);
         let (mut size, tokens) = self.measure(&messages).await?;
         let pictures = self.read_headers(&messages).await?;
         pictures.check_context(pictures.rows().tokens(), context)?;
@@ -57,16 +60,17 @@ impl PromptBuilder<'_> {
         // its share of the markers between tiles.
         let (rows, has_pictures) = (pictures.rows().get(), !pictures.is_empty());
         size.bytes += 8 * rows;
-        let tiles = pictures.tile_memory(self.capabilities);
+        let tiles = pictures.tile_memory(self.capabilities());
         let memory = size.memory(tokens + 2 * rows).max(pictures.work_memory()) + tiles;
         let pool = if has_pictures { Pool::Pictures } else { Pool::for_text(size.bytes) };
         let make = move |tokenizer: &Tokenizer, cancel: &Cancel| {
-            let mut request = Request::new(tokenizer.encode_with(&messages, &pictures)?);
-            pictures.check_context(request.prompt_len(), context)?;
-            request.pictures = pictures.decode_tiles(tokenizer, &request.prompt, cancel)?;
-            Ok(request)
+            let ids = tokenizer.encode_with(&messages, &pictures)?;
+            pictures.check_context(Tokens::of(ids.len()), context)?;
+            Ok((pictures.decode_tiles(tokenizer, &ids, cancel)?, ids))
         };
-        let (mut request, mut charge) = self.stage(pool, memory, has_pictures, make).await?;
+        let ((pictures, ids), mut charge) = self.stage(pool, memory, has_pictures, make).await?;
+        let mut request = self.engine.ids(ids);
+        (request.pictures, request.is_chat) = (pictures, true);
         // The tiles' memory stays charged until the last clone of the request drops them.
         charge.shrink_to(tiles);
         let receipt = Receipt::new(charge);
@@ -77,9 +81,9 @@ impl PromptBuilder<'_> {
     /// Returns the size of the messages' text and an upper bound on its tokens. Fails if the text
     /// is far too long for the context.
     async fn measure(&self, messages: &Arc<[Message]>) -> Result<(TextSize, usize), TextError> {
-        let (size, context) = (TextSize::of(texts(messages)), self.capabilities.context);
+        let (size, context) = (TextSize::of(texts(messages)), self.capabilities().context);
         let size = TextSize { texts: size.texts.max(messages.len()), ..size };
-        size.check(self.tokenizer, context)?;
+        size.check(self.engine.tokenizer(), context)?;
         // Counting tokenises the text an extra time. Skip it if the budget can afford the worst
         // case, which is one token per byte.
         let worst = size.memory(size.bytes);
@@ -120,7 +124,8 @@ impl PromptBuilder<'_> {
             Run::Here => self.arrival.try_charge_as(memory, for_pictures),
             Run::OnThreads => self.arrival.charge_as(memory, for_pictures).await,
         };
-        let (charge, tokenizer) = (charge.map_err(TextError::Engine)?, self.tokenizer.clone());
+        let charge = charge.map_err(TextError::Engine)?;
+        let tokenizer = self.engine.tokenizer().clone();
         let work = move |cancel: &Cancel| work(&tokenizer, cancel).map(|made| (made, charge));
         match self.run {
             Run::Here => catching_panics(|| work(&Cancel::default())),

@@ -31,13 +31,9 @@ pub(crate) fn find(tokenizer: &Tokenizer) -> Option<Vec<u8>> {
 
 /// The whitespace that is still to be stripped from the start of a reply, as its tokens arrive.
 #[derive(Debug, Default)]
-pub(crate) struct Separator(Vec<u8>);
+pub(crate) struct Separator(pub Vec<u8>);
 
 impl Separator {
-    pub fn new(separator: &[u8]) -> Self {
-        Self(separator.to_vec())
-    }
-
     /// Strips any remaining separator from the next token's `bytes`, and returns the rest.
     pub fn skip<'a>(&mut self, bytes: &'a [u8]) -> &'a [u8] {
         let shared = bytes.iter().zip(&self.0).take_while(|(one, other)| one == other).count();

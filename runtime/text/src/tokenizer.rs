@@ -126,7 +126,7 @@ impl Tokenizer {
 
     /// The whitespace to strip from the start of an answer. It is empty unless `is_chat`.
     pub(crate) fn separator(&self, is_chat: bool) -> Separator {
-        self.0.separator.get().filter(|_| is_chat).map(|it| Separator::new(it)).unwrap_or_default()
+        Separator(self.0.separator.get().filter(|_| is_chat).cloned().unwrap_or_default())
     }
 
     /// Tokenises a plain prompt, adding the start token if the model has one.

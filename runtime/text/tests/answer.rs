@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 const VOCABULARY: [&str; 7] = ["æŃ", "ª", "a", "E", "N", "Da", "."];
 const PERIOD: TokenId = 6;
 
-/// Says its prompt back, and fails when that runs out.
+/// A back end that repeats its prompt as the answer, and fails when the prompt runs out.
 struct Parrot;
 
 #[async_trait]
@@ -41,7 +41,7 @@ fn with_engine(test: impl AsyncFnOnce(TextEngine)) {
     block_on(select(Box::pin(test(engine.clone())), driver));
 }
 
-/// Each delta's token and text, and the finish.
+/// Collects each delta's token and text, and the reason for the finish.
 async fn deltas(
     engine: &TextEngine,
     script: &[TokenId],
@@ -64,7 +64,8 @@ fn a_character_that_spans_tokens_is_sent_after_the_second() {
 #[test]
 fn a_stop_string_finishes_the_answer_and_frees_its_slot() {
     with_engine(async |engine| {
-        // There is one slot, and the first answer is not dropped.
+        // There is one slot, and the first answer is kept alive, so its stop string must free the
+        // slot.
         let mut first = engine.submit(engine.ids([2, 3, 4, 5, 2, 2])).unwrap().stop_at(["END"]);
         assert_eq!(first.text().await.unwrap(), "a");
         assert_eq!(first.finish(), Some(Finish::Stop));
@@ -101,12 +102,12 @@ fn text_far_past_the_context_is_refused_without_being_tokenised() {
         assert_eq!(engine.complete(&text), refusal);
         assert_eq!(engine.chat(&[Message::user(text)]), refusal);
 
-        // This tokenizer drops what it doesn't know, so a long text can still fit.
+        // This tokenizer drops unknown characters, so a long text can still fit.
         let sparse = engine.complete(&format!("{}a", "?".repeat(1 << 16))).unwrap();
         assert_eq!(sparse.prompt, [2]);
-        // But not one of any length.
+        // Beyond some length, the text is refused by its size alone.
         assert_eq!(engine.complete(&"?".repeat(1 << 20)), refusal);
-        // Below that length, it takes a count of its tokens to refuse a text.
+        // Below that length, a text is refused only after its tokens have been counted.
         let counted = Err(TextError::PastContext { bytes: 1 << 16, context });
         assert_eq!(engine.complete(&"a".repeat(1 << 16)), counted);
     });

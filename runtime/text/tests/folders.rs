@@ -27,9 +27,9 @@ struct Case {
 
 #[derive(Debug, PartialEq, Deserialize)]
 struct Reading {
-    /// Those of each text.
+    /// The token ids of each text.
     ids: Vec<Vec<TokenId>>,
-    /// Those of the first text, without added special tokens.
+    /// The token ids of the first text, without added special tokens.
     bare: Vec<TokenId>,
     chat: Vec<TokenId>,
     special: Vec<TokenId>,

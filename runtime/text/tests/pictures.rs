@@ -20,12 +20,12 @@ use serde_json::{Value, json};
 const SPECIAL: [&str; 4] = ["<image>", "<fake_token_around_image>", "<global-img>", "<end>"];
 const PLACEHOLDER: u32 = 256;
 
-/// It takes only lists of parts, and leaves the system's pictures out.
+/// A template that takes only lists of parts, and drops the pictures of system messages.
 const TEMPLATE: &str = "{% for m in messages %}{{ m.content[0].type[0] }}:{% for part in m.content %}\
     {% if part['type'] == 'text' %}{{ part.text }}{% elif m.role != 'system' and part['type'] == 'image' %}\
     <image>{% endif %}{% endfor %}<end>{% endfor %}";
 
-/// Only its context matters here.
+/// A back end that runs nothing. Only its context length matters here.
 struct Idle(Tokens);
 
 #[async_trait]
@@ -48,7 +48,8 @@ fn tokenizer(processor: &Value) -> Tokenizer {
     Tokenizer::from_folder(folder.path()).unwrap()
 }
 
-/// Pictures of two by one make two tiles and the whole, of two rows each.
+/// A processor config under which a 2:1 picture gives two tiles plus one for the whole, each of two
+/// rows.
 fn processor() -> Value {
     json!({"image_seq_len": 2, "image_processor": {"image_processor_type": "Idefics3ImageProcessor",
         "size": {"longest_edge": 32}, "max_image_size": {"longest_edge": 16}}})

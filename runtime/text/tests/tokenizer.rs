@@ -11,7 +11,8 @@ use tokenizers::pre_tokenizers::byte_level::ByteLevel;
 /// The first ids of both vocabularies. `<think>` alone is not flagged as special.
 const ADDED: [&str; 5] = ["<s>", "<|user|>", "<|assistant|>", "<|end|>", "<think>"];
 
-/// It builds its role markers from parts, and puts nothing between system messages.
+/// A template that builds its role markers by joining strings, and puts nothing between system
+/// messages.
 const TEMPLATE: &str = "{% for m in messages %}{% if m.role == 'system' %}{{ m.content | trim }}\
     {% else %}{{ '<|' + m.role + '|>' + m.content + '<|end|>' }}{% endif %}{% endfor %}\
     <|assistant|><think>";
@@ -30,7 +31,7 @@ fn description(letters: Vec<String>, merges: &[(&str, &str)]) -> Value {
     })
 }
 
-/// Like GPT-2's, Granite's and Llama 3's.
+/// A byte-level tokenizer, like GPT-2's, Granite's and Llama 3's.
 fn byte_level() -> Value {
     let mut letters: Vec<_> = ByteLevel::alphabet().into_iter().map(String::from).collect();
     letters.sort();
@@ -41,7 +42,7 @@ fn byte_level() -> Value {
     json
 }
 
-/// Like Llama 2's.
+/// A SentencePiece tokenizer, like Llama 2's.
 fn sentence_piece() -> Value {
     let bytes = (0..=255).map(|byte| format!("<0x{byte:02X}>"));
     let letters = bytes.chain("▁ab<|>".chars().map(String::from)).collect();

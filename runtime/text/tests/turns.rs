@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 const SPECIAL: [&str; 5] = ["</s>", "<s>", "<|im_start|>", "[inst]", "[/inst]"];
 const END: TokenId = 0;
 
-/// Gives every request the same reply, and caches each token's page.
+/// A back end that gives every request the same reply, with a prefix cache of one token per page.
 struct Reciter(Vec<TokenId>);
 
 #[async_trait]
@@ -41,7 +41,7 @@ enum Space {
     Never,
     /// At the start of the prompt, as with `legacy: false`.
     First,
-    /// After each special token too, unless there is one, as with `legacy: true`.
+    /// Also after each special token, unless a space is there already, as with `legacy: true`.
     IfMissing,
     /// After each special token in any case, as in a GGUF file.
     Always,
@@ -69,8 +69,8 @@ fn tokenizer(space: Space, template: &str) -> Tokenizer {
     Tokenizer::from_json(&json.to_string(), Some(template)).unwrap()
 }
 
-/// A template from what it writes for a user's turn, for a reply, and to ask for a reply. In the
-/// first two, `text` is the message.
+/// Builds a template from three expressions: for a user's turn, for a reply, and for the generation
+/// prompt. In the first two, `text` is the message.
 fn template([user, assistant, ask]: [&str; 3]) -> String {
     format!(
         "<s>{{% for m in messages %}}{{% set text = m.content %}}\
@@ -83,7 +83,7 @@ const SMOLVLM: [&str; 3] =
 const LLAMA_2: [&str; 3] = ["'[INST] ' + text + ' [/INST]'", "' ' + text.strip() + ' </s>'", "''"];
 const FIRST_MISTRAL: [&str; 3] = ["'[INST] ' + text + ' [/INST]'", "text + '</s>'", "''"];
 const MIXTRAL: [&str; 3] = ["' [INST] ' + text + ' [/INST]'", "' ' + text + '</s>'", "''"];
-/// Its markers are special tokens.
+/// The style of later Mistral models, whose markers are special tokens.
 const LATER_MISTRAL: [&str; 3] = ["'[inst]' + text + '[/inst]'", "text + '</s>'", "''"];
 const ZEPHYR: [&str; 3] =
     ["'<|user|>\n' + text + '</s>\n'", "'<|assistant|>\n' + text + '</s>\n'", "'<|assistant|>\n'"];

@@ -18,7 +18,7 @@ use pictures::Subject;
 use report::{Decode, Read, Report};
 
 use crate::measure::{self, ReadOrder, Stall};
-use crate::model::drive_to_shutdown;
+use crate::model::drive_and_stop;
 use crate::{bars, warnings};
 
 /// The length of each stream's prompt in the stall part.
@@ -47,7 +47,7 @@ pub fn run(mut args: Args) -> Result<()> {
     let mut report = Report::new(&args.model.model, subject.weights(), args.seed, args.repeat);
     let mut bench = Bench::new(&subject, &args, engine.capabilities().vocabulary);
     bench.check_pictures(&engine)?;
-    drive_to_shutdown(&engine, driver, async {
+    drive_and_stop(&engine, driver, async {
         bench.warm_up(&engine).await?;
         for &tokens in &args.sizes.read_tokens {
             report.read.push(bench.read(&engine, tokens).await?);

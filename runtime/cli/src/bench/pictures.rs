@@ -6,7 +6,7 @@ use laneway::{Engine, Limits, Model, PictureFile, Rows, Rules, Tokens, Weights, 
 
 use super::{Bench, Benchmark, STREAM_PROMPT, Sizes};
 use crate::measure::{self, Prompt, ReadOrder, Stall, Turns};
-use crate::model::drive_to_shutdown;
+use crate::model::drive_and_stop;
 use crate::warnings;
 
 /// The model under test.
@@ -100,7 +100,7 @@ impl Bench<'_> {
             let backend = self.subject.weights().backend(limits)?;
             let (engine, driver) = Engine::builder(backend).policy(policy()?).build()?;
             let _warnings = warnings::AtEnd(&engine);
-            drive_to_shutdown(&engine, driver, once(self, &engine))
+            drive_and_stop(&engine, driver, once(self, &engine))
         });
         runs.collect()
     }

@@ -11,7 +11,7 @@ use super::experts::Experts;
 use crate::measure::{Stall, Turns, median};
 use crate::table::{Table, rate, time};
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Report {
     model: String,
     weights: &'static str,
@@ -35,13 +35,7 @@ impl Report {
             seed,
             device: weights.device_name(),
             repeat,
-            read: Vec::new(),
-            decode: Vec::new(),
-            stall: Vec::new(),
-            counters: Counters::default(),
-            pictures: Vec::new(),
-            turns: None,
-            experts: None,
+            ..Self::default()
         }
     }
 }

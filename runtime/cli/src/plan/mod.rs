@@ -1,6 +1,6 @@
 //! `laneway plan`: shows how a policy would cut a prompt into chunks, and which rules decided that.
 
-mod rehearsal;
+mod dry_run;
 mod verdict;
 
 use std::io::{self, Write};
@@ -9,7 +9,7 @@ use indicatif::HumanCount;
 use laneway::{Rows, Tokens, policies};
 use serde_json::json;
 
-use verdict::Stretch;
+use verdict::ChunkRun;
 
 const MOST_TOKENS: i64 = 1 << 24;
 
@@ -35,38 +35,38 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     let policy = policies::load(&args.policy)?;
-    let stretches = rehearsal::read(policy, Tokens(args.tokens), args.lendable_tokens.map(Rows))?;
+    let runs = dry_run::read(policy, Tokens(args.tokens), args.lendable_tokens.map(Rows))?;
     let mut out = io::stdout().lock();
     if args.json {
-        let chunks = stretches.iter().flat_map(|it| std::iter::repeat_n(it.tokens, it.chunks));
+        let chunks = runs.iter().flat_map(|it| std::iter::repeat_n(it.tokens, it.chunks));
         let chunks: Vec<_> = chunks.collect();
         let plan = json!({
-            "policy": args.policy, "tokens": args.tokens, "chunks": chunks, "reasons": stretches
+            "policy": args.policy, "tokens": args.tokens, "chunks": chunks, "reasons": runs
         });
         writeln!(out, "{plan}")?;
     } else {
-        print(&mut out, args.tokens, &stretches)?;
+        print(&mut out, args.tokens, &runs)?;
     }
     Ok(())
 }
 
-fn print(out: &mut impl Write, tokens: u32, stretches: &[Stretch]) -> io::Result<()> {
-    let sizes: Vec<_> = stretches.iter().map(size).collect();
+fn print(out: &mut impl Write, tokens: u32, runs: &[ChunkRun]) -> io::Result<()> {
+    let sizes: Vec<_> = runs.iter().map(size).collect();
     writeln!(out, "{} = {}", HumanCount(tokens.into()), sizes.join(" + "))?;
-    let verdicts = stretches.iter().flat_map(|stretch| &stretch.verdicts);
+    let verdicts = runs.iter().flat_map(|run| &run.verdicts);
     let width = verdicts.map(|verdict| verdict.advice.len()).max().unwrap_or(0);
-    for (stretch, size) in stretches.iter().zip(&sizes) {
+    for (run, size) in runs.iter().zip(&sizes) {
         writeln!(out, "\n{size}")?;
-        for it in &stretch.verdicts {
+        for it in &run.verdicts {
             writeln!(out, "  {:9}  {:width$}  {}", it.outcome, it.advice, it.rule)?;
         }
     }
     Ok(())
 }
 
-fn size(stretch: &Stretch) -> String {
-    let tokens = HumanCount(stretch.tokens.into());
-    match stretch.chunks {
+fn size(run: &ChunkRun) -> String {
+    let tokens = HumanCount(run.tokens.into());
+    match run.chunks {
         1 => tokens.to_string(),
         chunks => format!("{} × {tokens}", HumanCount(chunks as u64)),
     }

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 /// Consecutive chunks of one size, cut for the same reasons.
 #[derive(Serialize)]
-pub struct Stretch {
+pub struct ChunkRun {
     pub chunks: usize,
     pub tokens: u32,
     pub verdicts: Vec<Verdict>,
@@ -20,7 +20,7 @@ pub struct Verdict {
     pub outcome: &'static str,
 }
 
-impl Stretch {
+impl ChunkRun {
     /// Explains the chunk in `step`, which was limited to `limit` rows.
     pub fn of(view: &View, step: &Step, limit: Rows, opinions: &[Opinion]) -> Self {
         let (rows, cap) = (step.rows(), view.capabilities().lendable_rows());

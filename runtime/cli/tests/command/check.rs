@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-/// The exit status, standard output and standard error.
+/// Runs `laneway check` on `policy`. Returns the exit status, standard output and standard error.
 fn check(policy: &str, flags: &str) -> (Option<i32>, String, String) {
     let folder = tempfile::tempdir().unwrap();
     let blind = "read_beside(pause: 150ms)\nreserve_uploads(pictures: false)\n";

@@ -12,7 +12,7 @@ use crate::tiny::Tiny;
 const LANEWAY: &str = env!("CARGO_BIN_EXE_laneway");
 const TINY: &str = "--model . --device cpu --threads 1";
 
-/// What a shell reports of a process that SIGINT ended.
+/// The exit status that a shell reports for a process ended by SIGINT.
 const INTERRUPTED: i32 = 130;
 
 /// Commands that would take many seconds, and the progress that each shows.
@@ -28,7 +28,7 @@ const LONG: [(&str, &str); 9] = [
     ("devices --test --device cpu", "Testing cpu"),
 ];
 
-/// Commands that print a result at once. `serve` has none.
+/// Commands that print a result at once. `serve` is left out, because it prints no result.
 const SHORT: [&str; 11] = [
     "run hi --max-tokens 2 TINY",
     "demo --prompt-tokens 20 TINY",
@@ -71,7 +71,7 @@ struct Terminal {
 
 impl Terminal {
     fn run(tiny: &Tiny, words: &str) -> Self {
-        // Tests that run in the background inherit an ignored SIGINT.
+        // Reset SIGINT to its default, because tests run in the background inherit it as ignored.
         let words = words.replace("TINY", TINY);
         let line = format!("exec env --default-signal=INT \"$LANEWAY\" {words} >out");
         let mut script = Command::new("script");
@@ -97,7 +97,7 @@ impl Terminal {
         self
     }
 
-    /// Presses Ctrl-C. Returns the status, which must come with no complaint.
+    /// Presses Ctrl-C, checks that no error is printed, and returns the exit status.
     fn interrupt(mut self) -> i32 {
         self.script.stdin.as_mut().unwrap().write_all(b"\x03").unwrap();
         self.script.stdout.as_mut().unwrap().read_to_end(&mut self.screen).unwrap();

@@ -1,4 +1,4 @@
-//! GGUF files, `laneway perplexity`, and what a model that doesn't fit is told.
+//! GGUF files, `laneway perplexity`, and the errors for a model that doesn't fit.
 
 use std::path::PathBuf;
 
@@ -8,7 +8,8 @@ use tempfile::TempDir;
 
 use crate::tiny::{Laneway, Tiny};
 
-/// Writes a model whose id `n` is the letter `n` places after `À`, and which may start with id 1.
+/// Writes a GGUF model whose token `n` is the `n`th letter after `À`. With `starts`, token 1 is its
+/// start token.
 fn gguf(folder: &TempDir, starts: bool) -> PathBuf {
     let tokenizer = json!({
         "model": "llama", "tokens": Vec::from_iter(('À'..).take(96)), "scores": vec![0.0; 96],

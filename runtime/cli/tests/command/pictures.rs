@@ -10,7 +10,7 @@ use crate::tiny::{Laneway, Tiny};
 const RED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/cases/red-circle.png");
 const BLUE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/cases/blue-square.png");
 const PLACEHOLDER: u32 = 260;
-/// Each of those pictures is three tiles of four rows.
+/// The prompt positions of each test picture: three tiles of four rows.
 const ROWS: usize = 12;
 
 fn showing(tiny: &Tiny, words: &str, pictures: &[&str]) -> Laneway {
@@ -70,7 +70,7 @@ fn check_report(report: &Value, tiles: u32) {
     assert!(stalls[2]["worst_pause"].as_f64() >= stalls[2]["longest_pause"].as_f64());
 
     let counts = ["tiles", "first_tokens", "second_tokens", "second_cached_tokens"];
-    // Five whole pages lie in the first turn and its answer.
+    // The first turn and its answer fill five whole pages, so 320 tokens are cached.
     assert_eq!(counts.map(|count| &report["turns"][count]), [tiles, 300, 364, 320]);
 }
 

@@ -5,7 +5,7 @@ use std::process::{Command, Output};
 
 use serde_json::{Value, json};
 
-/// Runs it in a folder where `my.lane` holds `policy`.
+/// Runs `laneway plan` in a folder where `my.lane` holds `policy`.
 fn plan(policy: &str, words: &str) -> Output {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("my.lane"), policy).unwrap();

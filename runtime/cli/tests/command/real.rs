@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::tiny::Laneway;
 
-/// bf16 may break a near tie the other way, by at most this many nats.
+/// With bf16, a token may differ from the reference's if their log-probabilities are this close.
 const NEAR_TIE: f64 = 0.3;
 
 pub fn reference(file: &str) -> Value {
@@ -43,7 +43,7 @@ fn matches_its_cases(file: &str, role_marker: &str) {
     let reference = reference(file);
     answers_its_cases(&reference, "cpu");
 
-    // With no system message, Granite's template asks for the date.
+    // Without a system message, Granite's template writes today's date into the prompt.
     let prompt = |flags: &str, text: &str| -> Vec<u32> {
         let answer = run(&reference, "cpu", &format!("--max-tokens 1 {flags}")).stdin(text).json();
         serde_json::from_value(answer["prompt_ids"].clone()).unwrap()

@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 
 use crate::tiny::{Laneway, Tiny};
 
-/// Random weights repeat themselves when greedy.
+/// A command that samples at a high temperature, because random weights repeat themselves when
+/// greedy.
 const SAMPLED: &str = "run hi --max-tokens 200 --temperature 5 --seed 1";
 
 fn ids(list: &Value) -> Vec<u32> {
@@ -133,7 +134,7 @@ fn a_model_that_cannot_be_loaded_names_the_cause() {
     tiny.laneway("run hi").fails_with(&["model.safetensors is truncated"]);
 }
 
-/// No GPU has kernels for the tiny model's heads, so this holds on every machine.
+/// No GPU has kernels for the tiny model's head size, so this test passes on every machine.
 #[test]
 fn auto_takes_the_cpu_when_cuda_cannot_run_the_model() {
     let tiny = Tiny::new();
@@ -180,7 +181,7 @@ fn the_pool_is_sized_to_the_prompt_and_the_answer() {
     let tiny = Tiny::new();
     let config = fs::read_to_string(tiny.file("config.json")).unwrap();
     tiny.write("config.json", config.replace("4096", "262144"));
-    // Every token ends the answer.
+    // Make every token an end token.
     let ends = json!({"eos_token_id": Vec::from_iter(0..260)});
     tiny.write("generation_config.json", ends.to_string());
     for (words, prompt, pool) in [

@@ -83,7 +83,7 @@ fn a_low_limit_on_descriptors_is_raised_or_respected() {
     }
 }
 
-/// What a client may send after its body: with it, and then later.
+/// Extra bytes that a client may send after its body: first in the same write, and then later.
 fn trailers() -> [(&'static str, String); 4] {
     let pipelined = "GET /health HTTP/1.1\r\n\r\n";
     [("\r\n", "".into()), ("", "\r\n".into()), (pipelined, "x".into()), ("x", "x".repeat(16 << 20))]

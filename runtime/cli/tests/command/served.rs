@@ -28,7 +28,7 @@ impl Server {
         Self::spawn(&mut tiny.laneway(&format!("serve --port 0 {flags}")).0)
     }
 
-    /// Starts it from a shell that has run `ulimit` with these arguments.
+    /// Starts the server from a shell that has run `ulimit` with these arguments.
     pub fn under_ulimit(tiny: &Tiny, ulimit: &str, flags: &str) -> Self {
         let laneway = tiny.laneway(&format!("serve --port 0 {flags}")).0;
         let mut shell = Command::new("sh");
@@ -46,7 +46,7 @@ impl Server {
         this
     }
 
-    /// Waits for a line of its log that has these words.
+    /// Waits for a line of the server's log that contains `words`.
     pub fn logs(&self, words: &str) -> String {
         let mut logged = self.logged.borrow_mut();
         loop {
@@ -74,7 +74,8 @@ impl Server {
         reply(self.send(&format!("GET {path} HTTP/1.0\r\n\r\n")))
     }
 
-    /// Asks for a completion, with `headers` that each end in CRLF, and sends `after` with the body.
+    /// Sends a completion request. Each of `headers` must end in CRLF, and `after` is sent right
+    /// after the body.
     pub fn post(&self, headers: &str, body: &Value, after: &str) -> TcpStream {
         let (start, length) = ("POST /v1/completions HTTP/1.1", body.to_string().len());
         self.send(&format!("{start}\r\n{headers}content-length: {length}\r\n\r\n{body}{after}"))
@@ -87,7 +88,7 @@ impl Server {
         (head[9..12].parse().unwrap(), serde_json::from_str(body).unwrap())
     }
 
-    /// One of the gauges that have vLLM's names.
+    /// The value of the load gauge `vllm:{name}`.
     pub fn gauge(&self, name: &str) -> u32 {
         self.metric(&format!("vllm:{name}{{"))
     }
@@ -111,7 +112,7 @@ impl Drop for Server {
     }
 }
 
-/// All that comes until the server closes the connection.
+/// Reads from `stream` until the server closes the connection.
 pub fn reply(stream: TcpStream) -> String {
     std::io::read_to_string(stream).unwrap()
 }

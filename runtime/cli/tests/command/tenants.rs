@@ -1,4 +1,5 @@
-//! Who `laneway serve` answers, on what terms, and whose cache they reuse.
+//! Which callers `laneway serve` answers, how it schedules them, and whose cached prompts they
+//! reuse.
 
 use serde_json::{Value, json};
 
@@ -9,7 +10,7 @@ fn bearer(key: &str) -> String {
     format!("authorization: Bearer {key}\r\n")
 }
 
-/// Whether the prefix cache supplies any of one long prompt, when it is sent with these fields.
+/// Sends a fixed long prompt with these headers and fields, and says whether any of it was cached.
 fn hits(server: &Server, headers: &str, mut body: Value) -> bool {
     (body["prompt"], body["max_tokens"]) = ("a secret ".repeat(16).into(), 1.into());
     let (status, reply) = server.complete(headers, body);

@@ -61,7 +61,7 @@ impl Tiny {
         fs::write(self.file(name), contents).unwrap();
     }
 
-    /// The command with these words, on this model.
+    /// The `laneway` command with the arguments in `words`, run on this model.
     pub fn laneway(&self, words: &str) -> Laneway {
         Laneway::new(words, self.path())
     }
@@ -96,7 +96,8 @@ impl Laneway {
         child.wait_with_output().unwrap()
     }
 
-    /// Its standard output and standard error. It must succeed, and draw nothing into a pipe.
+    /// Runs the command, which must succeed and draw no progress bars into the pipe. Returns
+    /// standard output and standard error.
     pub fn succeeds(self) -> (String, String) {
         let output = self.output();
         let stderr = String::from_utf8(output.stderr).unwrap();
@@ -109,7 +110,8 @@ impl Laneway {
         serde_json::from_str(&self.arg("--json").succeeds().0).unwrap()
     }
 
-    /// It must fail with no result, and with one line that names each of `causes`.
+    /// Runs the command, which must fail with no output and one line of error that contains each of
+    /// `causes`.
     #[track_caller]
     pub fn fails_with(self, causes: &[&str]) {
         let output = self.output();

@@ -1,8 +1,9 @@
-//! What the commands that run a model say of a policy that goes wrong.
+//! The warnings that the commands that run a model print about a faulty policy.
 
 use crate::tiny::Tiny;
 
-/// The warnings of a command under `policy`. Only `replay` fails for them.
+/// Runs a command under `policy`, and returns its warnings. Only `replay` also exits with a
+/// failure.
 fn warnings(words: &str, policy: &str) -> Vec<String> {
     let tiny = Tiny::new();
     let path = |name| tiny.file(name).to_str().unwrap().to_owned();
@@ -40,7 +41,8 @@ fn a_broken_promise_is_a_warning() {
 fn so_is_a_correction() {
     let tiny = Tiny::new();
     let path = |name| tiny.file(name).to_str().unwrap().to_owned();
-    // All come at once, and the second would wait for more of the others than the guard allows.
+    // All the requests arrive at once, and the second has a lower priority, so it would be
+    // overtaken more often than the guard allows.
     let line = |at| {
         let priority = u8::from(at != 1);
         let lengths = r#""input_length": 1, "output_length": 1"#;

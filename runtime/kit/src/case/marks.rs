@@ -11,7 +11,7 @@ use laneway_core::{Attribute, Mark, Quantity, Threshold};
 
 use super::Case;
 use super::stretch::{self, Load, Stretch};
-use crate::dice::{self, Dice};
+use crate::choices::{self, Choices};
 
 /// The numbers and texts that one policy compares requests with.
 #[derive(Default)]
@@ -84,27 +84,28 @@ impl Marks {
             false => [Side::Past, Side::At, Side::Far, Side::Short],
         };
         let (side, _) = round_robin(&sides, round)?;
-        let bytes = dice::bytes_of_seed(seed);
-        let dice = &mut Dice::new(&bytes);
-        let mut values = self.companions(dice, load);
+        let bytes = choices::bytes_of_seed(seed);
+        let choices = &mut Choices::new(&bytes);
+        let mut values = self.companions(choices, load);
         values.insert(quantity, side.of(value));
         // Neighbours are extra requests at the number and just short of it, so that one case tests
         // `==` and `<` as well as `>`.
         let has_neighbours = !is_argument && load == Load::Ordinary && stretch::is_exact(quantity);
         let sides = [Side::At, Side::Short].into_iter().filter(|_| has_neighbours);
         let neighbours = sides.map(|side| (quantity, side.of(value))).collect();
-        let has_tall_chunks = is_argument && round < 2 || dice.one_in(2);
-        Some(Stretch { values, load, neighbours, has_tall_chunks }.draw(dice))
+        let has_tall_chunks = is_argument && round < 2 || choices.one_in(2);
+        Some(Stretch { values, load, neighbours, has_tall_chunks }.draw(choices))
     }
 
     /// Picks values near some of the policy's other numbers, so that conditions joined by `and` can
     /// hold together.
-    fn companions(&self, dice: &mut Dice<'_>, load: Load) -> BTreeMap<Quantity, i64> {
+    fn companions(&self, choices: &mut Choices<'_>, load: Load) -> BTreeMap<Quantity, i64> {
         let groups = self.compared.chunk_by(|one, other| one.0 == other.0);
         let choose = |group: &[(Quantity, i64)]| {
-            let (quantity, value) = group[dice.below(group.len() as u32) as usize];
-            let side = dice.pick([Side::Past, Side::Past, Side::Far, Side::At, Side::Short]);
-            let joins = !dice.one_in(3) && dice.one_in(rarity(quantity, value).div_ceil(4) as u32);
+            let (quantity, value) = group[choices.below(group.len() as u32) as usize];
+            let side = choices.pick([Side::Past, Side::Past, Side::Far, Side::At, Side::Short]);
+            let joins =
+                !choices.one_in(3) && choices.one_in(rarity(quantity, value).div_ceil(4) as u32);
             let suits = load == Load::Ordinary || stretch::suits_overload(quantity, value);
             (joins && suits).then(|| (quantity, side.of(value)))
         };

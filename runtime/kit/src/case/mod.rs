@@ -17,7 +17,7 @@ use proptest::strategy::{NewTree, Strategy};
 use proptest::test_runner::TestRunner;
 pub use shrink::Shrinker;
 
-use crate::dice::{self, Dice};
+use crate::choices::{self, Choices};
 use crate::{Call, Trial};
 
 /// How much slower an overloaded case's device is. Requests then wait long enough for a rule that
@@ -84,64 +84,65 @@ impl Case {
     /// The case that `seed` generates. A check may replace some seeds' cases by ones that reach its
     /// policy's numbers.
     pub fn from_seed(seed: u64) -> Self {
-        Self::draw(&mut Dice::new(&dice::bytes_of_seed(seed)))
+        Self::draw(&mut Choices::new(&choices::bytes_of_seed(seed)))
     }
 
-    pub(crate) fn draw(dice: &mut Dice<'_>) -> Self {
-        let scale = match dice.below(16) {
+    pub(crate) fn draw(choices: &mut Choices<'_>) -> Self {
+        let scale = match choices.below(16) {
             0..11 => Scale { unit: 1, is_overload: false },
             11..13 => Scale { unit: 16, is_overload: false },
             13 => Scale { unit: 128, is_overload: false },
             _ => Scale { unit: 1, is_overload: true },
         };
-        Self::draw_at(dice, scale)
+        Self::draw_at(choices, scale)
     }
 
     /// Draws a case of the smallest scale, with no overload.
-    pub(crate) fn draw_tiny(dice: &mut Dice<'_>) -> Self {
-        Self::draw_at(dice, Scale { unit: 1, is_overload: false })
+    pub(crate) fn draw_tiny(choices: &mut Choices<'_>) -> Self {
+        Self::draw_at(choices, Scale { unit: 1, is_overload: false })
     }
 
-    fn draw_at(dice: &mut Dice<'_>, scale: Scale) -> Self {
-        let mut case = Self::draw_device_and_calls(dice, scale, scale);
-        callers::hide_lengths(dice, &mut case.calls);
+    fn draw_at(choices: &mut Choices<'_>, scale: Scale) -> Self {
+        let mut case = Self::draw_device_and_calls(choices, scale, scale);
+        callers::hide_lengths(choices, &mut case.calls);
         // A policy's promises don't apply to a case with guesses or with mishaps. Guesses favour the
         // cases that have mishaps, so that most cases still test the promises.
-        if !scale.is_overload && dice.one_in(if case.mishaps.is_empty() { 6 } else { 2 }) {
-            case.guesses = Some(dice.pick([Guesses::Mixed, Guesses::Right, Guesses::Wrong]));
-            case.capabilities.max_guesses = dice.pick([3, 1, 2, 8]);
+        if !scale.is_overload && choices.one_in(if case.mishaps.is_empty() { 6 } else { 2 }) {
+            case.guesses = Some(choices.pick([Guesses::Mixed, Guesses::Right, Guesses::Wrong]));
+            case.capabilities.max_guesses = choices.pick([3, 1, 2, 8]);
         }
         case
     }
 
     /// Draws a device at `scale` and calls at `of_calls`. Each answer is as long as its
     /// `max_tokens`.
-    fn draw_device_and_calls(dice: &mut Dice<'_>, scale: Scale, of_calls: Scale) -> Self {
-        let capabilities = device::capabilities(dice, scale);
-        let calls = callers::calls(dice, of_calls, &capabilities);
-        let capabilities = device::with_memory(dice, capabilities, &calls);
+    fn draw_device_and_calls(choices: &mut Choices<'_>, scale: Scale, of_calls: Scale) -> Self {
+        let capabilities = device::capabilities(choices, scale);
+        let calls = callers::calls(choices, of_calls, &capabilities);
+        let capabilities = device::with_memory(choices, capabilities, &calls);
         let slowdown = if scale.is_overload { OVERLOAD_SLOWDOWN } else { 1.0 };
-        let per_layer = 1 + dice.up_to(11);
+        let per_layer = 1 + choices.up_to(11);
         let mut case = Self {
-            costs: device::costs(dice, scale, capabilities.layers(), slowdown),
-            experts: dice.maybe(4, |dice| device::experts(dice, per_layer)),
-            mishaps: dice.maybe(4, device::mishaps).unwrap_or_default(),
+            costs: device::costs(choices, scale, capabilities.layers(), slowdown),
+            experts: choices.maybe(4, |choices| device::experts(choices, per_layer)),
+            mishaps: choices.maybe(4, device::mishaps).unwrap_or_default(),
             bug: None,
             guesses: None,
-            buffer: dice.pick([256, 1, 2, 4]),
-            reload: dice.maybe(8, callers::moment),
+            buffer: choices.pick([256, 1, 2, 4]),
+            reload: choices.maybe(8, callers::moment),
             is_quick: !scale.is_overload,
             is_spot_checked: false,
             capabilities,
             calls,
         };
-        if case.capabilities.picture_row.is_some() && !dice.one_in(3) {
+        if case.capabilities.picture_row.is_some() && !choices.one_in(3) {
             let layers = case.capabilities.layers();
-            case.capabilities.encoder = Some(device::encoder(dice, scale, layers, &mut case.calls));
+            case.capabilities.encoder =
+                Some(device::encoder(choices, scale, layers, &mut case.calls));
         }
-        if case.capabilities.stages.iter().any(|it| it.lending.is_some()) && !dice.one_in(4) {
-            case.experts.get_or_insert_with(|| device::experts(dice, per_layer));
-            device::with_staging(dice, &mut case.capabilities, per_layer);
+        if case.capabilities.stages.iter().any(|it| it.lending.is_some()) && !choices.one_in(4) {
+            case.experts.get_or_insert_with(|| device::experts(choices, per_layer));
+            device::with_staging(choices, &mut case.capabilities, per_layer);
         }
         case
     }
@@ -197,6 +198,6 @@ impl Strategy for Cases {
     type Value = Case;
 
     fn new_tree(&self, runner: &mut TestRunner) -> NewTree<Self> {
-        Ok(Shrinker::new(Case::draw(&mut Dice::new(&dice::bytes_of(runner.rng())))))
+        Ok(Shrinker::new(Case::draw(&mut Choices::new(&choices::bytes_of(runner.rng())))))
     }
 }

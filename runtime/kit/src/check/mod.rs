@@ -1,9 +1,8 @@
 //! Property-tests a policy on hundreds of generated cases.
 
 mod comparisons;
-mod influence;
+mod counts;
 mod outcome;
-mod promises;
 mod quiet_panics;
 mod situations;
 pub(crate) mod story;
@@ -13,11 +12,10 @@ use std::fmt;
 use std::sync::Arc;
 
 use comparisons::Comparisons;
-use influence::Influence;
+use counts::Counts;
 use laneway_core::{Event, Rules, Settings, View};
 pub use outcome::{CheckError, Counterexample, Summary};
 use parking_lot::Mutex;
-use promises::PromiseCounts;
 use proptest::strategy::ValueTree;
 use situations::{Coverage, Situation};
 use story::StoryWriter;
@@ -158,16 +156,18 @@ impl<'a> Check<'a> {
     /// Runs the cases, and shrinks the first that fails.
     pub fn run(&self) -> Result<Summary, CheckError> {
         let (names, thresholds) = (self.policy().names(), self.policy().thresholds());
-        let (marks, influence) = (Marks::of(&thresholds), Influence::new(names.clone()));
+        let (marks, changes) = (Marks::of(&thresholds), Counts::new(names.clone()));
         let coverage = Arc::new(Mutex::new(Coverage::new(&self.required, names)));
         let comparisons = Arc::new(Mutex::new(Comparisons::new(thresholds)));
-        let promises = PromiseCounts::new(self.policy());
+        let promises = self.policy().take_promises();
+        let promises = Counts::new(promises.iter().map(|it| it.name().into()).collect());
         for seed in (0..self.cases).map(|nth| self.seed.wrapping_add(nth)) {
             let (case, seen, tried) =
                 (self.case(&marks, seed), coverage.clone(), comparisons.clone());
             // Count a promise as tested only in cases where breaking it would be a failure.
-            let watch = |policy| if case.keeps_time() { promises.watch(policy) } else { policy };
-            let trial = self.equip(case.trial(|| watch(influence.watch(self.policy())))).explain();
+            let watch = |it| if case.keeps_time() { promises.watch_promises(it) } else { it };
+            let trial =
+                self.equip(case.trial(|| watch(changes.watch_rules(self.policy())))).explain();
             let trial = trial.observer(move |view: &View, event: &Event<'_>| {
                 seen.lock().hear(view, event);
                 tried.lock().hear(view, event);
@@ -187,8 +187,8 @@ impl<'a> Check<'a> {
             coverage.lock().close(&run);
         }
         let summary = Summary {
-            changes: influence.counts(),
-            promises: promises.counts(),
+            changes: changes.totals(),
+            promises: promises.totals(),
             unreached: comparisons.lock().unreached(),
             ..coverage.lock().summary()
         };

@@ -1,11 +1,12 @@
-//! The sentences of a story.
+//! Formats a failing case's device, events and opinions as lines of its log.
 
 use laneway_core::{Encoding, Ending, Event, Job, Lanes, Opinion, Piece, Step, Tokens, View};
 use laneway_sim::Mishap;
 
 use crate::Case;
 
-/// The device, and whatever else about a case its events don't show.
+/// The log's opening lines: the simulated device, injected faults, and other facts about the case
+/// that its events don't show.
 pub(super) fn setting(case: &Case) -> Vec<String> {
     let it = &case.capabilities;
     let layers: Vec<_> = it.stages.iter().map(|stage| stage.layers.to_string()).collect();

@@ -1,4 +1,4 @@
-//! Taking the figures from an engine's events.
+//! Computes [`Figures`] from an engine's events.
 
 use std::collections::HashMap;
 use std::mem::{Discriminant, discriminant};
@@ -12,9 +12,9 @@ use super::histogram::Histogram;
 use super::tenants::Tenants;
 use super::{Figures, SHOWN, Throughput};
 
-/// An observer that keeps the [`Figures`] of an engine, in memory that doesn't grow with its run.
+/// An observer that accumulates an engine's [`Figures`], in bounded memory.
 ///
-/// It doesn't hear of requests that `submit` itself refuses. Its clones share their counts.
+/// It doesn't see requests that `submit` itself refuses. Clones share their counts.
 #[derive(Clone, Debug, Default)]
 pub struct Meter(Arc<Mutex<Counts>>);
 
@@ -30,7 +30,8 @@ struct Counts {
     reasons: HashMap<Kind, (String, u64)>,
 }
 
-/// What refusals or failures are counted together by. Their messages hold each request's lengths.
+/// The key by which refusals and failures are grouped. Their messages can't be the key, because
+/// they include each request's lengths.
 #[derive(Debug, PartialEq, Eq, Hash)]
 enum Kind {
     Rule(Arc<str>),
@@ -66,7 +67,7 @@ impl Meter {
         }
     }
 
-    /// Counts a request that never reached the scheduler.
+    /// Counts a request that was refused before it reached the scheduler.
     pub(crate) fn turned_away(&self, ending: &Ending) {
         let mut counts = self.0.lock();
         counts.figures.requests += 1;

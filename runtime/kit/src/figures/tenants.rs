@@ -1,4 +1,4 @@
-//! The figures that show whether a policy favours a tenant, or starves one.
+//! Figures for each tenant, which show whether a policy favours or starves one.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,16 +9,17 @@ use serde::Serialize;
 use super::Spread;
 use super::histogram::Histogram;
 
-/// A trace may have a tenant for each request, and a meter's memory must not grow with it.
+/// The most tenants that are tracked. A trace may have a new tenant for every request, and a
+/// meter's memory must stay bounded.
 const MOST: usize = 64;
 
-/// How one tenant's requests fared.
+/// The figures of one tenant's requests.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct TenantFigures {
-    /// From a request's arrival to its first token.
+    /// The time from a request's arrival to its first token.
     pub first_token: Spread,
-    /// The length of all its answers.
+    /// The total length of the tenant's answers.
     pub output_tokens: u64,
 }
 

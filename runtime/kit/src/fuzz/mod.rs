@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use laneway_core::{Rules, Settings};
 
-use crate::dice::{self, Dice};
+use crate::choices::{self, Choices};
 use crate::trial::Chooser;
 use crate::{Case, Check};
 
@@ -24,10 +24,10 @@ use crate::{Case, Check};
 ///
 /// Times have no meaning in this mode, so the policy's promises are not checked.
 pub fn events(bytes: &[u8], check: &Check<'_>) {
-    let mut dice = Dice::new(bytes);
-    let mut case = Case::draw_tiny(&mut dice);
+    let mut choices = Choices::new(bytes);
+    let mut case = Case::draw_tiny(&mut choices);
     check.adapt_case(&mut case);
-    if let Some((violation, story)) = check.walk(&case, &mut dice) {
+    if let Some((violation, story)) = check.interleave(&case, &mut choices) {
         panic!("the policy fails {}\n\n{story}", violation.name());
     }
 }
@@ -37,20 +37,21 @@ pub fn events(bytes: &[u8], check: &Check<'_>) {
 #[doc(hidden)]
 pub fn guard(bytes: &[u8]) {
     let (character, rest) = bytes.split_at(bytes.len().min(hostile::BYTES));
-    let mut dice = Dice::new(character);
-    let patience = dice.pick([3, 1, 12]);
+    let mut choices = Choices::new(character);
+    let patience = choices.pick([3, 1, 12]);
     let settings = Settings::default().patience(patience).longest_idle(Duration::from_millis(200));
-    let check = Check::new(|| hostile::rules(&mut dice.clone())).settings(settings).allow_guard();
+    let check =
+        Check::new(|| hostile::rules(&mut choices.clone())).settings(settings).allow_guard();
     events(rest, &check);
 }
 
 /// Generates up to three rules that give arbitrary advice on any question, and may panic.
 #[doc(hidden)]
 pub fn hostile(seed: u64) -> Rules {
-    hostile::rules(&mut Dice::new(&dice::bytes_of_seed(seed)))
+    hostile::rules(&mut Choices::new(&choices::bytes_of_seed(seed)))
 }
 
-impl Chooser for Dice<'_> {
+impl Chooser for Choices<'_> {
     fn choose(&mut self, count: usize) -> usize {
         // The options start with the callers' actions, which can each happen only once. Favouring
         // the last options saves some of those for later in the run.
@@ -60,7 +61,7 @@ impl Chooser for Dice<'_> {
         }
     }
 
-    fn crowds(&mut self) -> bool {
+    fn adds_another(&mut self) -> bool {
         self.one_in(4)
     }
 }

@@ -1,4 +1,4 @@
-//! An engine's own traffic, written down so that it replays.
+//! Records an engine's traffic as a trace that can be replayed.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -13,17 +13,18 @@ use serde_json::{Value, json};
 
 use super::lines::VERSION;
 
-/// The tokens under each hash. A replay finds shared prefixes to within this many.
+/// The number of tokens per hash. A replay reproduces shared prefixes to within this many tokens.
 const BLOCK: Tokens = Tokens(64);
 
-/// An observer that writes a line for each request when it ends.
+/// An observer that writes one JSON line for each request, when the request ends.
 ///
-/// A line has the request's time, lengths, `max_tokens`, pictures' places, priority, targets, tenant, conversation,
-/// variant and labels. In place of its prompt it has a hash of each 64 tokens, under a key that is
-/// never written: that shows which prompts share a prefix, and nothing of what they say.
+/// A line has the request's time, lengths, `max_tokens`, picture positions, priority, targets,
+/// tenant, conversation, variant and labels. Instead of the prompt it has a hash of each 64 tokens,
+/// made with a secret key that is never written. So a recording shows which prompts share a prefix,
+/// but not what they say.
 ///
-/// It writes from the driver, so give it a local file and not a slow pipe. Each line is one write, so
-/// the recording of a process that was killed still replays.
+/// Lines are written from the engine's driver, so use a local file and not a slow pipe. Each line
+/// is a single write, so the recording still replays if the process is killed.
 ///
 /// ```no_run
 /// # use laneway_engine::Engine;
@@ -38,7 +39,7 @@ const BLOCK: Tokens = Tokens(64);
 pub struct Recorder(Arc<Mutex<Tape>>);
 
 struct Tape {
-    /// It is gone after the first error, and when the recording is finished.
+    /// `None` after the first write error, and once the recording is finished.
     out: Option<Box<dyn Write + Send>>,
     error: Option<io::Error>,
     key: RandomState,
@@ -49,7 +50,7 @@ struct Tape {
 struct Live {
     request: Arc<Request>,
     arrived: Time,
-    /// Its place in the order of arrivals, for those that came at one time.
+    /// The request's position in the order of arrival, to order requests that have the same time.
     arrival: u32,
     generated: u32,
 }
@@ -63,8 +64,9 @@ impl Recorder {
         Self(Arc::new(Mutex::new(tape)))
     }
 
-    /// Writes the requests that are still live, as far as they have come, and stops recording.
-    /// Returns the first error that writing met. Dropping the last clone does the same, silently.
+    /// Writes the unfinished requests with their lengths so far, and stops recording. Returns the
+    /// first write error, if there was one. Dropping the last clone does the same, but ignores
+    /// errors.
     pub fn finish(&self) -> io::Result<()> {
         self.0.lock().finish()
     }
@@ -83,7 +85,8 @@ impl Tape {
         let Some(live) = self.live.remove(&job.id) else { return };
         let answer = match ending {
             Ending::Finished(_) => live.generated.max(1),
-            // How long it would have gone on is not known.
+            // The request was cut short, so its natural length is unknown. Use its limit if it has
+            // one, and otherwise one token more than it got.
             _ if job.request.max_tokens.is_some() => job.most_allowed.0,
             _ => live.generated + 1,
         };
@@ -121,7 +124,8 @@ impl Tape {
         line
     }
 
-    /// A name for each whole block, which covers all that the prefix cache tells prompts apart by.
+    /// A chained hash for each whole block of the prompt. It also covers the variant, the salt and
+    /// the pictures, because the prefix cache tells prompts apart by those too.
     fn hashes(&self, request: &Request) -> Vec<u64> {
         let mut before = self.key.hash_one((&request.variant, &request.cache_salt));
         let name = |(index, ids)| {
@@ -129,7 +133,7 @@ impl Tape {
             let pictures = request.pictures.iter().filter(|picture| block.contains(&picture.at));
             let pictures: Vec<_> = pictures.map(|it| (it.positions(), it.hash)).collect();
             before = self.key.hash_one((before, pictures, ids));
-            // Many tools that handle JSON round numbers past 53 bits.
+            // Keep 48 bits, because many JSON tools round integers of over 53 bits.
             before >> 16
         };
         request.prompt.chunks_exact(BLOCK.get()).enumerate().map(name).collect()

@@ -1,4 +1,4 @@
-//! Writing a run's records from its events.
+//! Builds a [`Run`]'s records from the engine's events.
 
 use std::collections::BTreeSet;
 
@@ -9,10 +9,11 @@ use crate::{Record, Run, StepRecord};
 #[derive(Default)]
 pub(super) struct Log {
     pub(super) run: Run,
-    /// Each request's place among the records, by its id.
-    pub(super) places: Vec<usize>,
-    /// The places of the requests that have news for their callers.
-    pub(super) news: BTreeSet<usize>,
+    /// The index of each request's record, by request id.
+    pub(super) indices: Vec<usize>,
+    /// The indices of the records whose requests have progressed or ended since their callers last
+    /// looked.
+    pub(super) changed: BTreeSet<usize>,
 }
 
 impl Log {
@@ -38,7 +39,7 @@ impl Log {
             Event::Ended { job, ending, .. } => {
                 let record = self.record(job.id);
                 (record.ending, record.ended) = (Some(ending.clone()), Some(now));
-                self.news.insert(self.place(job.id));
+                self.changed.insert(self.index(job.id));
             }
             Event::Corrected(correction) => self.run.corrections.push(correction.clone()),
             Event::Ejected(ejection) => self.run.ejection = Some(ejection.clone()),
@@ -56,8 +57,8 @@ impl Log {
             rows: step.rows(),
             beside: step.beside,
             loans: step.loans.clone(),
-            reads: of(false).map(|piece| (self.place(piece.id), piece.positions.clone())).collect(),
-            streams: of(true).map(|piece| self.place(piece.id)).collect(),
+            reads: of(false).map(|piece| (self.index(piece.id), piece.positions.clone())).collect(),
+            streams: of(true).map(|piece| self.index(piece.id)).collect(),
             launched: view.now(),
             fenced: None,
         });
@@ -65,7 +66,7 @@ impl Log {
 
     fn land(&mut self, view: &View, piece: &Piece) {
         let Some(job) = view.job(piece.id) else { return };
-        self.news.insert(self.place(job.id));
+        self.changed.insert(self.index(job.id));
         let record = self.record(job.id);
         record.steps += 1;
         if piece.samples {
@@ -76,12 +77,12 @@ impl Log {
         }
     }
 
-    fn place(&self, id: RequestId) -> usize {
-        self.places[id.0 as usize]
+    fn index(&self, id: RequestId) -> usize {
+        self.indices[id.0 as usize]
     }
 
     fn record(&mut self, id: RequestId) -> &mut Record {
-        let place = self.place(id);
-        &mut self.run.records[place]
+        let index = self.index(id);
+        &mut self.run.records[index]
     }
 }

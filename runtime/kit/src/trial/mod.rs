@@ -1,28 +1,28 @@
-//! One workload, run by the real engine on the simulated back end.
+//! Runs one workload with the real engine on the simulated back end.
 
-mod gates;
+mod clock;
+mod harness;
+mod interleaving;
 mod log;
 mod progress;
-mod rig;
 mod script;
-mod walk;
 
 use std::fmt;
 use std::time::Duration;
 
-pub(crate) use gates::Gates;
+pub(crate) use clock::ManualClock;
+use harness::Harness;
+pub(crate) use interleaving::Chooser;
+use interleaving::Interleaving;
 use laneway_core::{Bytes, Observer, Rules, Settings};
 use laneway_engine::{Builder, Engine};
 use laneway_sim::Sim;
-use rig::Rig;
 use script::Script;
-pub(crate) use walk::Chooser;
-use walk::Walk;
 
 use crate::invariants::Custom;
 use crate::{Call, Guesses, Run};
 
-/// Runs a workload in virtual time, and judges every invariant.
+/// Runs a workload in virtual time, and checks every invariant.
 ///
 /// ```
 /// use laneway_core::{Capabilities, Rows, Tokens};
@@ -45,7 +45,8 @@ pub struct Trial {
 }
 
 impl Trial {
-    /// On `sim`, which must be new, with the engine's defaults but no budget, and no policy.
+    /// A trial on `sim`, which must be unused. The engine has its default settings, no memory
+    /// budget and no policy.
     pub fn new(sim: Sim) -> Self {
         let builder = Engine::builder(sim.clone()).request_memory(Bytes::MAX);
         let (settings, swaps, customs) = Default::default();
@@ -63,7 +64,7 @@ impl Trial {
         self
     }
 
-    /// Sets how far the guard lets a policy go.
+    /// Sets the guard's settings, such as its patience.
     pub fn settings(self, settings: Settings) -> Self {
         Self { settings, ..self }
     }
@@ -84,31 +85,35 @@ impl Trial {
         self.engine(|builder| builder.guesser(guesser))
     }
 
-    /// Sets how many requests may be live beyond those that have slots.
+    /// Sets how many requests may wait in the queue, besides those that have slots.
     pub fn queue(self, requests: usize) -> Self {
         self.engine(|builder| builder.queue(requests))
     }
 
-    /// Runs `workload` until every request has ended and the engine has drained, or can't.
+    /// Runs `workload` until every request has ended and the engine has drained, or until it is
+    /// stuck.
     ///
     /// # Panics
     ///
-    /// If the back end declares a size of zero, or a call follows one that is not before it.
+    /// If the back end declares a size of zero, or if a call waits for one that doesn't come before
+    /// it in the list.
     pub fn run(mut self, workload: impl IntoIterator<Item = Call>) -> Run {
         let (calls, swaps) = (Vec::from_iter(workload), std::mem::take(&mut self.swaps));
         let sim = self.sim.clone();
-        Rig::new(self, calls).conclude(|rig| Script::new(rig, &sim, swaps).play())
+        Harness::new(self, calls).conclude(|harness| Script::new(harness, &sim, swaps).play())
     }
 
-    /// Runs `calls` in the order that `chooser` gives. The back end must be on the clock `gates`.
-    pub(crate) fn walk(
+    /// Runs `calls` with their events in the order that `chooser` picks. The back end must use
+    /// `clock` as its clock.
+    pub(crate) fn interleave(
         mut self,
         calls: Vec<Call>,
-        gates: &Gates,
+        clock: &ManualClock,
         chooser: &mut impl Chooser,
     ) -> Run {
         let swaps = self.swaps.drain(..).rev().map(|(_, policy)| policy).collect();
-        Rig::new(self, calls).conclude(|rig| Walk::new(rig, gates, swaps).play(chooser))
+        Harness::new(self, calls)
+            .conclude(|harness| Interleaving::new(harness, clock, swaps).play(chooser))
     }
 
     pub(crate) fn custom(mut self, invariant: Custom) -> Self {

@@ -12,11 +12,11 @@ use laneway_core::{Rules, Time};
 use laneway_engine::{Backend, Clock};
 use laneway_sim::Sim;
 
-use super::Rig;
+use super::Harness;
 use crate::{Consumer, Cue, Record, Start};
 
 pub(super) struct Script<'a> {
-    rig: &'a mut Rig,
+    harness: &'a mut Harness,
     sim: &'a Sim,
     clock: Arc<dyn Clock>,
     /// The actions that are due at each time, in the order that they were planned.
@@ -30,14 +30,14 @@ pub(super) struct Script<'a> {
     /// The slow callers that are pausing after taking a token.
     resting: BTreeSet<usize>,
     /// The callers that never take a token.
-    deaf: Vec<usize>,
+    never_reading: Vec<usize>,
     /// How many non-repeating calls have yet to end. Repeating calls stop when this reaches zero.
     /// `None` if every call repeats.
     awaited: Option<usize>,
 }
 
 enum Action {
-    Submit { place: usize, repeats: u32 },
+    Submit { index: usize, repeats: u32 },
     Cancel(usize),
     Yield(usize),
     Wake(usize),
@@ -45,16 +45,30 @@ enum Action {
 }
 
 impl<'a> Script<'a> {
-    pub(super) fn new(rig: &'a mut Rig, sim: &'a Sim, swaps: Vec<(Duration, Rules)>) -> Self {
+    pub(super) fn new(
+        harness: &'a mut Harness,
+        sim: &'a Sim,
+        swaps: Vec<(Duration, Rules)>,
+    ) -> Self {
         let awaited =
-            Some(rig.calls.iter().filter(|it| it.repeats == 0).count()).filter(|&it| it > 0);
-        let (agenda, sleep, cued, live, resting, deaf) = Default::default();
+            Some(harness.calls.iter().filter(|it| it.repeats == 0).count()).filter(|&it| it > 0);
+        let (agenda, sleep, cued, live, resting, never_reading) = Default::default();
         let clock = sim.clock();
-        let mut script =
-            Self { rig, sim, clock, agenda, sleep, cued, live, resting, deaf, awaited };
-        for place in 0..script.rig.calls.len() {
-            let call = &script.rig.calls[place];
-            let submit = Action::Submit { place, repeats: call.repeats };
+        let mut script = Self {
+            harness,
+            sim,
+            clock,
+            agenda,
+            sleep,
+            cued,
+            live,
+            resting,
+            never_reading,
+            awaited,
+        };
+        for index in 0..script.harness.calls.len() {
+            let call = &script.harness.calls[index];
+            let submit = Action::Submit { index, repeats: call.repeats };
             match call.start {
                 Start::At(time) => script.plan(time, submit),
                 Start::On(other, cue) => script.cue(other, Some(cue), Duration::ZERO, submit),
@@ -72,9 +86,9 @@ impl<'a> Script<'a> {
     pub(super) fn play(mut self) -> Option<Time> {
         let sim = self.sim;
         while sim.block_on(poll_fn(|cx| self.poll(cx))).is_err() {
-            self.rig.invariants.at_rest();
-            let place = self.deaf.pop()?;
-            self.rig.cancel(place);
+            self.harness.invariants.at_rest();
+            let index = self.never_reading.pop()?;
+            self.harness.cancel(index);
         }
         Some(self.clock.now())
     }
@@ -85,11 +99,11 @@ impl<'a> Script<'a> {
             while let Some(due) = self.agenda.first_entry().filter(|due| *due.key() <= now) {
                 due.remove().into_iter().for_each(|action| self.act(action));
             }
-            let is_drained = self.rig.poll_driver(cx).is_ready();
-            self.rig.take_news().into_iter().for_each(|place| self.attend(place));
+            let is_drained = self.harness.poll_driver(cx).is_ready();
+            self.harness.take_changed().into_iter().for_each(|index| self.attend(index));
             let Some((&next, _)) = self.agenda.first_key_value() else {
                 if self.live.is_empty() {
-                    self.rig.hang_up();
+                    self.harness.hang_up();
                 }
                 return if is_drained { Poll::Ready(()) } else { Poll::Pending };
             };
@@ -101,66 +115,68 @@ impl<'a> Script<'a> {
 
     fn act(&mut self, action: Action) {
         match action {
-            Action::Submit { place, repeats } => self.submit(place, repeats),
-            Action::Cancel(place) => self.rig.cancel(place),
-            Action::Yield(place) => self.rig.request_yield(place),
-            Action::Wake(place) => {
-                self.resting.remove(&place);
-                self.consume(place);
+            Action::Submit { index, repeats } => self.submit(index, repeats),
+            Action::Cancel(index) => self.harness.cancel(index),
+            Action::Yield(index) => self.harness.request_yield(index),
+            Action::Wake(index) => {
+                self.resting.remove(&index);
+                self.consume(index);
             }
-            Action::Swap(policy) => self.rig.engine().set_policy(policy),
+            Action::Swap(policy) => self.harness.engine().set_policy(policy),
         }
     }
 
-    fn submit(&mut self, place: usize, repeats: u32) {
-        self.rig.submit(place, self.clock.now());
-        self.live.insert(place, repeats);
-        let call = &self.rig.calls[self.rig.record(place, |record| record.call)];
-        let cues = [(call.yields, Action::Yield(place)), (call.cancel, Action::Cancel(place))];
-        self.deaf.extend((call.consumer == Consumer::Never).then_some(place));
+    fn submit(&mut self, index: usize, repeats: u32) {
+        self.harness.submit(index, self.clock.now());
+        self.live.insert(index, repeats);
+        let call = &self.harness.calls[self.harness.record(index, |record| record.call)];
+        let cues = [(call.yields, Action::Yield(index)), (call.cancel, Action::Cancel(index))];
+        self.never_reading.extend((call.consumer == Consumer::Never).then_some(index));
         for (cue, action) in cues.into_iter().filter(|(cue, _)| cue.is_some()) {
-            self.cue(place, cue, Duration::ZERO, action);
+            self.cue(index, cue, Duration::ZERO, action);
         }
     }
 
     /// Called when a request has progressed. Lets its caller take tokens, and schedules the actions
     /// that were waiting for it.
-    fn attend(&mut self, place: usize) {
-        self.consume(place);
+    fn attend(&mut self, index: usize) {
+        self.consume(index);
         let facts = |it: &Record| (it.call, it.steps, it.token_times.len(), it.ending.is_some());
-        let (call, steps, tokens, has_ended) = self.rig.record(place, facts);
-        for (cue, delay, action) in self.cued.remove(&place).unwrap_or_default() {
+        let (call, steps, tokens, has_ended) = self.harness.record(index, facts);
+        for (cue, delay, action) in self.cued.remove(&index).unwrap_or_default() {
             match cue {
                 Some(Cue::After(delay)) => self.plan(delay, action),
                 Some(Cue::Steps(count)) if steps >= count => self.plan(delay, action),
                 Some(Cue::Tokens(count)) if tokens >= count as usize => self.plan(delay, action),
-                _ if !has_ended => self.cue(place, cue, delay, action),
+                _ if !has_ended => self.cue(index, cue, delay, action),
                 _ if matches!(action, Action::Submit { .. }) => self.plan(delay, action),
                 _ => {}
             }
         }
-        if has_ended && let Some(repeats) = self.live.remove(&place) {
-            if self.rig.calls[call].repeats == 0 {
+        if has_ended && let Some(repeats) = self.live.remove(&index) {
+            if self.harness.calls[call].repeats == 0 {
                 self.awaited = self.awaited.map(|calls| calls - 1);
             }
-            if repeats > 0 && self.awaited != Some(0) && self.rig.record(place, Record::is_finished)
+            if repeats > 0
+                && self.awaited != Some(0)
+                && self.harness.record(index, Record::is_finished)
             {
-                let (place, repeats) = (self.rig.add(call), repeats - 1);
-                self.plan(Duration::ZERO, Action::Submit { place, repeats });
+                let (index, repeats) = (self.harness.add(call), repeats - 1);
+                self.plan(Duration::ZERO, Action::Submit { index, repeats });
             }
         }
     }
 
-    fn consume(&mut self, place: usize) {
-        let (call, has_ended) = self.rig.record(place, |it| (it.call, it.ending.is_some()));
-        let consumer = self.rig.calls[call].consumer;
+    fn consume(&mut self, index: usize) {
+        let (call, has_ended) = self.harness.record(index, |it| (it.call, it.ending.is_some()));
+        let consumer = self.harness.calls[call].consumer;
         match consumer {
-            Consumer::Prompt => while self.rig.take(place) {},
-            Consumer::Slow(rest) if !self.resting.contains(&place) && self.rig.take(place) => {
-                self.resting.insert(place);
-                self.plan(rest, Action::Wake(place));
+            Consumer::Prompt => while self.harness.take(index) {},
+            Consumer::Slow(rest) if !self.resting.contains(&index) && self.harness.take(index) => {
+                self.resting.insert(index);
+                self.plan(rest, Action::Wake(index));
             }
-            Consumer::Never if has_ended => self.rig.cancel(place),
+            Consumer::Never if has_ended => self.harness.cancel(index),
             Consumer::Slow(_) | Consumer::Never => {}
         }
     }
@@ -169,7 +185,7 @@ impl<'a> Script<'a> {
         self.agenda.entry(self.clock.now() + delay).or_default().push(action);
     }
 
-    fn cue(&mut self, place: usize, cue: Option<Cue>, delay: Duration, action: Action) {
-        self.cued.entry(place).or_default().push((cue, delay, action));
+    fn cue(&mut self, index: usize, cue: Option<Cue>, delay: Duration, action: Action) {
+        self.cued.entry(index).or_default().push((cue, delay, action));
     }
 }

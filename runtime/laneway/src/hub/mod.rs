@@ -81,7 +81,7 @@ struct Fetch<'a> {
 impl Fetch<'_> {
     fn run(&self) -> Result<PathBuf, Failure> {
         if let Some(found) = self.current().filter(Inspection::is_complete) {
-            return Ok(found.folder());
+            return Ok(found.folder);
         }
         let outcome = match self.settings.offline {
             Some(variable) => Err(format!("{variable} is set").into()),
@@ -106,15 +106,15 @@ impl Fetch<'_> {
         // Look again, because a process that held the lock has probably finished the download.
         let current = self.current();
         if let Some(found) = current.as_ref().filter(|found| found.is_complete()) {
-            return Ok(found.folder());
+            return Ok(found.folder.clone());
         }
         let client = Client::new(&self.settings, self.name, self.watcher)?;
         // Prefer completing the cached commit to fetching the branch's latest, so that the user
         // doesn't get a new version of the model unasked.
         let same_commit = match &current {
             // This snapshot can be loaded even if the hub is down, so don't wait for retries.
-            Some(found) if found.flaw().is_none() => client.listing_once(found.commit())?,
-            Some(found) => client.listing(found.commit())?,
+            Some(found) if found.flaw.is_none() => client.listing_once(&found.commit)?,
+            Some(found) => client.listing(&found.commit)?,
             None => None,
         };
         let revision = self.name.revision();
@@ -153,16 +153,16 @@ impl Fetch<'_> {
         };
         let mut others = others.into_iter().map(|commit| self.inspect(commit));
         if let Some(other) = others.find(|other| other.can_replace(&current)) {
-            let (name, wanted, used) = (self.name, current.commit(), other.commit());
+            let (name, wanted, used) = (self.name, &*current.commit, &*other.commit);
             let line = format!(
                 "Using the cached revision {used} of {name}, because {wanted} is not whole and {cause}"
             );
             tracing::warn!("{line}");
             self.notify(line);
-            return Ok(other.folder());
+            return Ok(other.folder);
         }
-        match current.flaw() {
-            None => Ok(current.folder()),
+        match current.flaw {
+            None => Ok(current.folder),
             Some(flaw) => Err(format!("{cause}, and {flaw}").into()),
         }
     }

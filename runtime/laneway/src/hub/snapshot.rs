@@ -142,27 +142,15 @@ fn flaw(file: &str, state: State) -> Option<String> {
 
 /// The result of inspecting a snapshot: whether it can be loaded, and whether it may be incomplete.
 pub(super) struct Inspection {
-    commit: Commit,
-    folder: PathBuf,
-    flaw: Option<String>,
+    pub commit: Commit,
+    pub folder: PathBuf,
+    /// The first reason found why the snapshot can't be loaded.
+    pub flaw: Option<String>,
     /// Optional files that the snapshot lacks, and that the model may or may not have on the hub.
     doubtful: Vec<&'static str>,
 }
 
 impl Inspection {
-    pub fn commit(&self) -> &str {
-        &self.commit
-    }
-
-    pub fn folder(&self) -> PathBuf {
-        self.folder.clone()
-    }
-
-    /// The first reason found why the snapshot can't be loaded.
-    pub fn flaw(&self) -> Option<&str> {
-        self.flaw.as_deref()
-    }
-
     /// Whether the snapshot is known to be complete, so that the hub need not be asked.
     pub fn is_complete(&self) -> bool {
         self.flaw.is_none() && self.doubtful.is_empty()

@@ -5,8 +5,6 @@ mod messages;
 mod prompts;
 mod sampling;
 
-use std::time::Duration;
-
 use laneway_core::{Bytes, Request, Settings, TokenId, Tokens};
 use laneway_engine::{Arrival, Charge};
 use laneway_text::{Message, TextEngine};
@@ -32,7 +30,7 @@ pub(crate) struct ParsedBody {
     add_special_tokens: bool,
     generation: Generation,
     /// A request with the scheduling fields set and no prompt. It is cloned for each prompt.
-    template: Request,
+    pub template: Request,
     pub format: Format,
 }
 
@@ -107,15 +105,6 @@ impl ParsedBody {
         }
         let fault = format!("has {parts} parts, too many for the model's context of {context}");
         Err(ApiError::field("messages", fault).code(PAST_CONTEXT))
-    }
-
-    /// A request that has the body's scheduling fields and no prompt.
-    pub fn scheduling(&self) -> &Request {
-        &self.template
-    }
-
-    pub fn stall_timeout(self, timeout: Duration) -> Self {
-        Self { template: self.template.stall_timeout(timeout), ..self }
     }
 
     /// The memory that the server holds for the choices until they have all been answered.

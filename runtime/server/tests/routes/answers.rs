@@ -1,4 +1,4 @@
-//! What is answered, and in which shape.
+//! The contents and JSON format of successful replies.
 
 use axum::Router;
 use laneway_core::TokenId;
@@ -162,7 +162,7 @@ async fn log_probabilities_have_each_routes_shape() {
 #[tokio::test]
 async fn offsets_follow_the_text_where_tokens_are_not_whole_characters() {
     let rig = Rig::new();
-    // The penalty makes it take each of the bytes once, in the order of their biases.
+    // The penalty makes the model pick each of these bytes once, in the order of their biases.
     let bytes = [0x80, 0xe6, 0xad, 0xaa, 0x81, b'0'];
     let biases: Value = bytes.iter().zip(0..).map(|(id, at)| (id.to_string(), 100 - at)).collect();
     let body = json!({"prompt": "x", "logprobs": 0, "logit_bias": biases, "presence_penalty": 50,

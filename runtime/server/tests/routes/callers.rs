@@ -1,4 +1,4 @@
-//! Keys, the host's hook, and what policies get to read.
+//! API keys, the `identify` hook, and which request fields reach the policy.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -24,7 +24,7 @@ pub async fn post_as(rig: &Rig, authorization: &str, body: Value) -> Reply {
     rig.send(request.body(Body::from(body.to_string())).unwrap()).await
 }
 
-/// The `Authorization` header names the tenant.
+/// A server whose hook takes the tenant from the `Authorization` header.
 fn by_header(caller: fn() -> Caller) -> Rig {
     Rig::with(|server| {
         server.identify(move |request| {
@@ -73,7 +73,7 @@ async fn a_trusted_caller_sets_only_what_the_hook_does_not() {
     assert_eq!((&*it.labels["plan"], &*it.labels["app"]), ("free", "x"));
 }
 
-/// How many cache scopes there are among all pairs of a tenant and a body.
+/// Sends every combination of a tenant and a body, and counts the distinct cache scopes.
 async fn cache_scopes(rig: &Rig) -> usize {
     let mut scopes = HashSet::new();
     let forged = r#"(Some("ann"), None)"#;

@@ -1,4 +1,5 @@
-//! A client that goes away takes its requests with it, wherever they are. These use real sockets.
+//! A client that disconnects cancels its requests, at whatever stage they are. These tests use real
+//! sockets.
 
 use std::net::SocketAddr;
 
@@ -43,7 +44,8 @@ async fn one_slot() -> (Rig, Listening) {
     (rig, server)
 }
 
-/// The model stands still meanwhile, so only the disconnect can end them.
+/// Disconnects, and waits for the requests to end. The model is blocked meanwhile, so only the
+/// disconnect can end them.
 async fn hang_up(rig: &Rig, connection: TcpStream, requests: usize) {
     drop(connection);
     rig.until(|seen| seen.endings.len() == requests).await;
@@ -51,7 +53,8 @@ async fn hang_up(rig: &Rig, connection: TcpStream, requests: usize) {
     rig.gate.close();
 }
 
-/// The slot serves another request, and all comes back. Returns the model's calls before that one.
+/// Checks that the slot can serve another request and that nothing leaks. Returns the number of
+/// model calls before that request.
 async fn goes_on(rig: &Rig) -> usize {
     let reply = rig.post(TEXT, json!({"prompt": "x"})).await.json();
     assert_eq!(reply["choices"][0]["text"], "yz");

@@ -10,7 +10,7 @@ use tower::ServiceExt;
 
 use crate::rig::{CHAT, Reply, Rig, TEXT, post, promptly};
 
-/// One slot, with a stream that has a token and then a request that waits.
+/// Fills the only slot with a stream that has had a token, and then queues a second request.
 async fn busy(
     rig: &Rig,
 ) -> (impl Future<Output = Reply> + use<>, impl Future<Output = Reply> + use<>) {
@@ -42,7 +42,7 @@ async fn a_full_queue_is_a_429_and_the_server_is_still_healthy() {
 async fn choices_start_together_or_not_at_all() {
     let rig = one_slot();
     rig.post(TEXT, json!({"prompt": "a", "n": 3})).await.fails(400, "slots and the queue hold 2");
-    // The places of a request that fails after taking them come back too.
+    // A request that fails after reserving places in the queue gives them back too.
     rig.post(TEXT, json!({"prompt": "", "n": 2})).await.fails(400, "the prompt is empty");
     rig.gate.close();
     rig.post(TEXT, json!({"prompt": "x", "n": 2})).await.json();
@@ -53,7 +53,7 @@ async fn choices_start_together_or_not_at_all() {
 async fn a_full_queue_is_found_before_the_prompt_is_made_and_is_counted() {
     let rig = Rig::gated(1, |engine| engine.queue(1).name("e"), |server| server);
     let _busy = busy(&rig).await;
-    // Making this prompt would find that it has no messages.
+    // Building this prompt would give a 400, so a 429 shows that it was refused before that.
     rig.post(CHAT, json!({"messages": []})).await.fails(429, "the queue is full");
     let text = rig.get("/metrics").await.text;
     let refused = text.lines().find(|line| line.contains(r#"ending="refused""#));
@@ -103,7 +103,7 @@ async fn a_failed_step_is_a_500_for_its_request_alone() {
 #[tokio::test]
 async fn a_lost_device_fails_every_waiter_and_health_says_so() {
     let rig = one_slot();
-    // The stream's first token is the one that loses the device.
+    // The bias makes the stream's first token `#`, which makes the test model lose its device.
     let body = json!({"prompt": "a", "stream": true, "logit_bias": {"35": 100}});
     let stream = rig.post(TEXT, body);
     rig.until(|seen| seen.calls == 1).await;

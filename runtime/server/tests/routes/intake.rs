@@ -1,4 +1,5 @@
-//! Requests on their way in: their memory, their clock, and what a drain does with them.
+//! Requests that are still being received: their memory, their timeouts, and what a drain does to
+//! them.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -22,7 +23,7 @@ fn with_budget(mebibytes: usize) -> Rig {
     rig
 }
 
-/// Sends all of `body` but its end. The sender ends it.
+/// Sends all of `body` but leaves the upload open. The returned sender finishes it.
 async fn upload(
     rig: &Rig,
     body: String,
@@ -62,7 +63,7 @@ async fn large_bodies_share_the_budget_and_leave_room_for_a_short_request() {
 
 #[tokio::test]
 async fn a_body_whose_tree_could_never_fit_is_refused_before_it_is_parsed() {
-    // It is not closed, which a parser would report.
+    // The JSON is left unclosed, so the error would differ if it had been parsed.
     let ids = format!(r#"{{"prompt": [{}"#, "0,".repeat(MIB / 2));
     let refused = with_budget(16).send(post(TEXT, ids)).await;
     assert_eq!(refused.fails(413, "one request may take 12.0 MiB")["code"], "request_too_large");

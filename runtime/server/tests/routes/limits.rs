@@ -44,7 +44,7 @@ async fn fields_are_taken_up_to_their_limits() {
     }
 }
 
-/// The test's model is too small for these, so within the limit the next check refuses them.
+/// These are too large for the test's model, so even within the limit a later check refuses them.
 #[tokio::test]
 async fn messages_and_biases_are_counted_before_they_are_read() {
     let rig = Rig::new();
@@ -56,7 +56,7 @@ async fn messages_and_biases_are_counted_before_they_are_read() {
     rig.post(TEXT, biased(4097)).await.fails(400, "limit of 4096 biases");
 }
 
-/// The test's context is 256 tokens. Within the limit, the chat is tokenised and its tokens told.
+/// The context is 256 tokens. Within the limit on parts, the error gives the tokenised length.
 #[tokio::test]
 async fn a_chat_of_more_parts_than_the_context_has_tokens_is_not_tokenised() {
     let rig = Rig::new();
@@ -71,7 +71,7 @@ async fn a_chat_of_more_parts_than_the_context_has_tokens_is_not_tokenised() {
     }
 }
 
-/// None of these is closed, so a parser that went on would report that.
+/// The JSON is left unclosed, so a parser that went past the limit would give a different error.
 #[tokio::test]
 async fn parsing_stops_where_a_limit_is_passed() {
     let rig = Rig::new();
@@ -121,7 +121,7 @@ async fn a_reply_that_is_held_whole_has_a_limit_and_a_stream_has_none() {
     let rig = Rig::with(|server| server.reply_limit(404));
     let ask =
         |more| rig.post(TEXT, with(json!({"prompt": "a", "logprobs": 1, "max_tokens": 3}), more));
-    // Each token is a letter, its own log-probability and one alternative.
+    // Each token adds a letter, its own log-probability and one alternative to the reply's size.
     assert_eq!(ask(json!({"max_tokens": 2})).await.status, 200);
     let refused = ask(json!({})).await;
     assert!(refused.status == 400 && refused.text.contains("reply_too_large"), "{refused:?}");

@@ -1,4 +1,4 @@
-//! Requests that are wrong, or ask for what we lack.
+//! Requests that are invalid, or ask for unsupported features.
 
 use std::io::ErrorKind;
 use std::net::TcpListener;

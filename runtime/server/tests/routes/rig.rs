@@ -1,4 +1,5 @@
-//! A server over a model that recites the alphabet, and what its scheduler has seen.
+//! The test fixture: a server over a model that recites the alphabet, and a record of its
+//! scheduler's events.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -30,8 +31,8 @@ pub const USER: TokenId = 257;
 pub const ASSISTANT: TokenId = 258;
 pub const END: TokenId = 259;
 
-/// A letter is followed by the next, `z` by the end, and all else by `a`. `_` is the runner-up.
-/// `!` fails its request, and `#` loses the device.
+/// The test model. A letter is followed by the next letter, `z` by the end token, and anything else
+/// by `a`. `_` is always the second likeliest. `!` fails its request, and `#` loses the device.
 fn forward(ids: &[TokenId]) -> Result<Vec<f32>, Fault> {
     let next = match u8::try_from(ids[ids.len() - 1]) {
         Ok(b'!') => return Err(Fault::step("a bad row")),
@@ -49,7 +50,7 @@ fn forward(ids: &[TokenId]) -> Result<Vec<f32>, Fault> {
 pub struct Seen {
     pub requests: Vec<Request>,
     pub endings: Vec<Ending>,
-    /// Calls of the model that have begun.
+    /// How many calls of the model have begun.
     pub calls: usize,
 }
 
@@ -57,7 +58,7 @@ pub struct Rig {
     pub app: Router,
     pub engine: Engine,
     pub driver: JoinHandle<()>,
-    /// Each call of the model takes a permit, until it is closed.
+    /// Each call of the model waits for a permit. Closing the semaphore lets all calls through.
     pub gate: Arc<Semaphore>,
     seen: watch::Sender<Seen>,
 }
@@ -73,7 +74,7 @@ impl Rig {
         rig
     }
 
-    /// A rig whose model waits at the gate.
+    /// A fixture whose model blocks until `gate` has a permit.
     pub fn gated(
         slots: u32,
         engine: impl FnOnce(Builder) -> Builder,
@@ -111,13 +112,13 @@ impl Rig {
         self.seen().requests.pop().unwrap()
     }
 
-    /// Waits until `holds`. It is tried again after each of the scheduler's events.
+    /// Waits until `holds` is true. It is checked again after each of the scheduler's events.
     pub async fn until(&self, holds: impl Fn(&Seen) -> bool) {
         let mut seen = self.seen.subscribe();
         promptly(seen.wait_for(holds)).await.unwrap();
     }
 
-    /// Sends a request, whether or not the reply is awaited.
+    /// Sends a request at once, even if the returned future is never awaited.
     pub fn send(&self, request: http::Request<Body>) -> impl Future<Output = Reply> + use<> {
         let response = self.app.clone().oneshot(request);
         let reply = tokio::spawn(async { Reply::of(response.await.unwrap()).await });
@@ -140,7 +141,7 @@ impl Drop for Rig {
     }
 }
 
-/// Fails a test that would hang.
+/// Awaits `future` with a timeout, so that a test fails instead of hanging.
 pub async fn promptly<T>(future: impl Future<Output = T>) -> T {
     tokio::time::timeout(Duration::from_secs(120), future).await.expect("it hangs")
 }
@@ -192,7 +193,8 @@ impl Reply {
         data.map(|data| serde_json::from_str(data).unwrap()).collect()
     }
 
-    /// It must be an error in OpenAI's shape, with this status and these words. Returns it.
+    /// Checks that the reply is an OpenAI error with `status` whose message contains `words`, and
+    /// returns the error.
     #[track_caller]
     pub fn fails(&self, status: u16, words: &str) -> Value {
         assert_eq!(self.status, status, "{}", self.text);

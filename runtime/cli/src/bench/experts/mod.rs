@@ -15,7 +15,7 @@ use report::{Column, Hits, Pass};
 
 use super::{Bench, STREAM_PROMPT, positive};
 use crate::measure::{self, ReadOrder, Stall, median};
-use crate::model::drive_to_shutdown;
+use crate::model::drive_and_stop;
 use crate::warnings;
 
 /// The KV pool tokens allowed for each stream, which must keep decoding throughout the longest
@@ -54,8 +54,8 @@ impl Bench<'_> {
         let limits = self.expert_limits(limits)?;
         // Run with all experts resident first, because that is the likeliest to run out of memory.
         let resident = (!sizes.no_all_resident).then(|| {
-            let column = async |bench: &mut Self, cached: Cached<'_>| {
-                bench.read_each(cached, "all resident", AUTO).await
+            let column = async |bench: &mut Self, setup: Setup<'_>| {
+                bench.read_each(setup, "all resident", AUTO).await
             };
             let column = self.with_cache(limits.expert_memory(Bytes::MAX), column);
             column.context("with every expert resident (see --no-all-resident)")
@@ -63,18 +63,18 @@ impl Bench<'_> {
         let (resident, mut reads) = (resident.transpose()?, Vec::new());
         self.with_cache(
             limits.lendable_rows(limits.lendable_rows.unwrap_or(LENDABLE)),
-            async |bench, cached| {
+            async |bench, setup| {
                 for (name, policy) in BY_CHUNKS {
-                    reads.push(bench.read_each(cached, name, policy).await?);
+                    reads.push(bench.read_each(setup, name, policy).await?);
                 }
                 Ok(())
             },
         )?;
-        let (cache, hits, stall) = self.with_cache(limits, async |bench, cached| {
-            reads.push(bench.read_each(cached, "by layers", BY_LAYERS).await?);
-            cached.engine.set_policy(policies::load(&args.policy)?);
-            let hits = bench.hits(cached).await?;
-            Ok((cached.report(), hits, bench.stall_in_cache(cached).await?))
+        let (cache, hits, stall) = self.with_cache(limits, async |bench, setup| {
+            reads.push(bench.read_each(setup, "by layers", BY_LAYERS).await?);
+            setup.engine.set_policy(policies::load(&args.policy)?);
+            let hits = bench.hits(setup).await?;
+            Ok((setup.report(), hits, bench.stall_in_cache(setup).await?))
         })?;
         reads.extend(resident);
         Ok(Experts::new(&cache, reads, hits, stall))
@@ -99,7 +99,7 @@ impl Bench<'_> {
     fn with_cache<T>(
         &mut self,
         limits: Limits,
-        work: impl AsyncFnOnce(&mut Self, Cached<'_>) -> Result<T>,
+        work: impl AsyncFnOnce(&mut Self, Setup<'_>) -> Result<T>,
     ) -> Result<T> {
         let backend = self.subject.weights().backend(limits)?;
         let meter = backend.expert_meter();
@@ -109,24 +109,24 @@ impl Bench<'_> {
         );
         let (engine, driver) = Engine::builder(backend).build()?;
         let _warnings = warnings::AtEnd(&engine);
-        drive_to_shutdown(&engine, driver, work(self, Cached { engine: &engine, meter: &meter }))
+        drive_and_stop(&engine, driver, work(self, Setup { engine: &engine, meter: &meter }))
     }
 
     /// Times a read of each prompt length on an idle engine, under the policy written in `text`.
     async fn read_each(
         &mut self,
-        cached: Cached<'_>,
+        setup: Setup<'_>,
         name: &'static str,
         text: &str,
     ) -> Result<Column> {
-        cached.engine.set_policy(policies::parse(text)?);
+        setup.engine.set_policy(policies::parse(text)?);
         let mut passes = Vec::new();
         for &tokens in &self.args.sizes.experts.expert_tokens {
             let runs = self.runs(format!("Reading {}, {name}", Tokens(tokens)), async |bench| {
-                cached.settle().await;
-                let (prompt, before) = (bench.prompt(tokens).into(), cached.report());
-                let wait = measure::first_token(cached.engine, &prompt, &drop).await?;
-                let moved = cached.report().read_uploads - before.read_uploads;
+                setup.settle().await;
+                let (prompt, before) = (bench.prompt(tokens).into(), setup.report());
+                let wait = measure::first_token(setup.engine, &prompt, &drop).await?;
+                let moved = setup.report().read_uploads - before.read_uploads;
                 Ok([measure::seconds(&wait), moved as f64 * before.slot_size.0 as f64])
             });
             let runs = runs.await?;
@@ -137,24 +137,24 @@ impl Bench<'_> {
     }
 
     /// Decodes one set of streams to warm the cache, and measures the hit rate on a second set.
-    async fn hits(&mut self, cached: Cached<'_>) -> Result<Hits> {
+    async fn hits(&mut self, setup: Setup<'_>) -> Result<Hits> {
         let (streams, tokens) = (self.args.sizes.stall_streams, self.args.sizes.decode_tokens);
         self.bar.set_message("Counting the cache's hits");
         let mut decode = async || {
             let requests = self.streams(streams, STREAM_PROMPT);
-            let step = measure::decode_step(cached.engine, &requests, tokens as usize).await?;
-            anyhow::Ok((step, cached.report()))
+            let step = measure::decode_step(setup.engine, &requests, tokens as usize).await?;
+            anyhow::Ok((step, setup.report()))
         };
         let ((_, before), (step, after)) = (decode().await?, decode().await?);
         Ok(Hits::new(streams, step, &before, &after))
     }
 
-    async fn stall_in_cache(&mut self, cached: Cached<'_>) -> Result<Stall> {
+    async fn stall_in_cache(&mut self, setup: Setup<'_>) -> Result<Stall> {
         let runs = self.runs("Reading beside streams".into(), async |bench| {
             let prompt = bench.prompt(bench.args.sizes.stall_tokens);
             let streams = bench.streams(bench.args.sizes.stall_streams, STREAM_PROMPT);
             let (policy, order) = (&bench.args.policy, ReadOrder::AloneFirst);
-            Stall::measure(cached.engine, policy, &prompt.into(), &streams, order, &drop).await
+            Stall::measure(setup.engine, policy, &prompt.into(), &streams, order, &drop).await
         });
         Ok(Stall::median(&runs.await?))
     }
@@ -162,12 +162,12 @@ impl Bench<'_> {
 
 /// An engine, and the meter of its back end's expert cache.
 #[derive(Clone, Copy)]
-struct Cached<'a> {
+struct Setup<'a> {
     engine: &'a Engine,
     meter: &'a ExpertMeter,
 }
 
-impl Cached<'_> {
+impl Setup<'_> {
     fn report(self) -> ExpertReport {
         self.meter.read().swap_remove(0)
     }

@@ -75,7 +75,7 @@ fn a_bad_file_in_the_cache_is_named_offline_and_fetched_again_online() {
     for (file, damage) in damages {
         let hub = Hub::serve(&tiny);
         hub.fill(FIRST, &files);
-        // The second time round, the file is damaged after it has been checked.
+        // In the second iteration, the file is damaged after it has been recorded as verified.
         for _ in 0..2 {
             damage(&hub.cached("snapshots").join(FIRST).join(file));
             hub.run_offline().fails_with(&["HF_HUB_OFFLINE", &format!("the cached {file}")]);
@@ -104,14 +104,16 @@ fn a_file_is_hashed_once_even_in_a_cache_that_is_read_only() {
         let hub = Hub::serve(&tiny);
         hub.fill(FIRST, &files_in(tiny.path()));
         if is_read_only {
-            // Permissions don't stop root, but nobody can make a folder where a file is.
+            // Make the cache unwritable by putting files where folders should be. Permissions
+            // wouldn't stop root.
             hub.write(".laneway", "");
             hub.write("../.locks", "");
         }
         assert_eq!(hub.run().json(), tiny.laneway(RUN).json());
         assert_eq!(hub.requests().is_empty(), is_read_only);
 
-        // Only hashing it again could reveal a change that keeps its size and time.
+        // Change the weights but keep their size and time. Only hashing them again could reveal
+        // that.
         let weights = hub.cached("snapshots").join(FIRST).join(WEIGHTS);
         let time = fs::metadata(&weights).unwrap().modified().unwrap();
         change_last_byte(&weights);
@@ -132,7 +134,8 @@ fn another_tools_cache_loads_without_the_hub_and_is_not_updated() {
         assert_eq!(hub.run().json(), expected);
         assert_eq!(hub.requests().len(), 1);
     }
-    // One listing settles that the optional files that it lacks don't exist.
+    // One request for the listing shows that the missing optional files don't exist, so the next
+    // load makes none.
     hub.heal();
     for requests in [1, 0] {
         assert_eq!(hub.run().json(), expected);

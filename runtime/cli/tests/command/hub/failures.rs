@@ -10,7 +10,8 @@ use super::mock::{Fault, files_in};
 use super::{FIRST, Hub, RUN, TEMPLATE, WEIGHTS, sharded};
 use crate::tiny::Tiny;
 
-/// The load must fail with `cause` and keep `file` out of the cache, and the next must succeed.
+/// Checks that a load that meets `fault` fails with `cause` and doesn't cache `file`, and that the
+/// next load succeeds.
 fn is_refused(tiny: &Tiny, file: &'static str, fault: Fault, cause: &str) {
     let hub = Hub::serve(tiny);
     hub.spoil(file, fault);

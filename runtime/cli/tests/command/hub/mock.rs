@@ -38,12 +38,12 @@ pub struct Request {
     pub path: String,
     pub is_for_storage: bool,
     pub authorization: Option<String>,
-    /// The start of the range that it asks for.
+    /// The first byte of the requested range, if there is one.
     pub from: Option<usize>,
 }
 
 impl Request {
-    /// Whether the answer to it is the contents of `file`.
+    /// Whether this request downloads the contents of `file`.
     pub fn gets(&self, file: &str) -> bool {
         self.method == "GET"
             && self.path.ends_with(&format!("/{file}"))
@@ -61,7 +61,7 @@ pub enum Fault {
     Stall(f64),
     /// Nothing is sent at all.
     Silence,
-    /// The body has its length, but the byte this far into it is wrong.
+    /// The body has the right length, but one wrong byte at this share of it.
     WrongByte(f64),
     /// The body is a page of another length, with the status of success.
     WrongPage,
@@ -74,7 +74,7 @@ pub enum Fault {
 type Plan = Box<dyn FnMut(&Request) -> Option<Fault> + Send>;
 
 pub struct State {
-    /// The model `acme/tiny`, by commit.
+    /// The files of the model `acme/tiny`, by commit.
     pub commits: BTreeMap<String, Files>,
     pub refs: BTreeMap<String, String>,
     /// Sent as every file's entity tag, in place of its hash.
@@ -110,7 +110,7 @@ impl Mock {
         self.state().plan = Box::new(plan);
     }
 
-    /// Every request for the contents of `file` meets `fault`.
+    /// Makes every download of `file` meet `fault`.
     pub fn spoil(&self, file: &'static str, fault: Fault) {
         self.fail(move |request| request.gets(file).then_some(fault));
     }
@@ -119,13 +119,14 @@ impl Mock {
         self.fail(|_| None);
     }
 
-    /// The requests since this was last asked.
+    /// The requests received since the last call.
     pub fn requests(&self) -> Vec<Request> {
         std::mem::take(&mut self.state().log)
     }
 }
 
-/// Starts a host and gives its URL. The hub is the one that knows of a `storage` host.
+/// Starts a server and returns its URL. Given the URL of a `storage` server it acts as the hub, and
+/// otherwise as the storage.
 fn listen(state: Arc<Mutex<State>>, storage: Option<String>) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());

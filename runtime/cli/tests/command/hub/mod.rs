@@ -37,7 +37,7 @@ impl Hub {
         Self { mock, home: tempfile::tempdir().unwrap() }
     }
 
-    /// The command, with none of the settings of whoever runs the tests.
+    /// The command, isolated from the Hugging Face settings of whoever runs the tests.
     fn laneway(&self, words: &str, model: &str) -> Laneway {
         let mut laneway = Laneway::new(words, model);
         for (name, _) in env::vars_os() {
@@ -77,7 +77,7 @@ impl Hub {
         files_in(&self.cached("snapshots").join(commit))
     }
 
-    /// The files whose contents were asked for since the requests were last looked at.
+    /// The files that were downloaded since the mock's requests were last read.
     fn downloads(&self) -> Vec<String> {
         let file = |request: mock::Request| {
             let (_, file) = request.path.split_once("/resolve/")?.1.split_once('/')?;

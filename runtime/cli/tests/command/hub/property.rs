@@ -72,7 +72,7 @@ fn load_once(hub: &Hub, expected: &Value, kill_after: Option<Duration>, tally: &
     }
 }
 
-/// The seed fixes the sequence of faults. Which process meets each is up to the system.
+/// Runs one case. The seed fixes the sequence of faults, but not which process meets each.
 fn case(seed: u64, tiny: &Tiny, expected: &Value, tally: &Tally) {
     let (mut rng, hub, files) = (Rng::with_seed(seed), Hub::serve(tiny), files_in(tiny.path()));
     let (mut faults, rate, mut left) = (rng.fork(), 0.1 + 0.6 * rng.f64(), 8);

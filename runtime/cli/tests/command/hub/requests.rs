@@ -1,4 +1,4 @@
-//! What is asked of the hub and of whom: offline mode, revisions, tokens and proxies.
+//! Which requests are sent, and to which host: offline mode, revisions, tokens and proxies.
 
 use std::fs;
 

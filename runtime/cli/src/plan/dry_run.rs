@@ -1,4 +1,4 @@
-//! Takes one prompt through the real scheduler, on a back end that computes nothing.
+//! Runs one prompt through the real scheduler, with a back end that computes nothing.
 
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
@@ -11,26 +11,30 @@ use laneway::{
 };
 use laneway_core::{Order, Scheduler};
 
-use super::verdict::Stretch;
+use super::verdict::ChunkRun;
 
 const MOST_CHUNKS: usize = 1 << 16;
 
-/// The chunks that `policy` reads a prompt of `tokens` in, on an idle engine.
-pub fn read(policy: Rules, tokens: Tokens, lendable: Option<Rows>) -> anyhow::Result<Vec<Stretch>> {
+/// The chunks in which `policy` reads a prompt of `tokens` on an idle engine.
+pub fn read(
+    policy: Rules,
+    tokens: Tokens,
+    lendable: Option<Rows>,
+) -> anyhow::Result<Vec<ChunkRun>> {
     let (capabilities, settings) = (back_end(tokens, lendable), Settings::default().explain(true));
-    let mut scheduler = Scheduler::new(capabilities, Arc::new(Instant), policy, settings)?;
+    let mut scheduler = Scheduler::new(capabilities, Arc::new(NoCost), policy, settings)?;
     let (chunks, heard) = mpsc::channel();
     scheduler.observe(Box::new(Listener { opinions: Vec::new(), chunks }));
     scheduler.arrive(Arc::new(Request::new(vec![0; tokens.get()]).max_tokens(Tokens(1))));
 
-    let (mut stretches, mut count) = (Vec::<Stretch>::new(), 0);
+    let (mut runs, mut count) = (Vec::<ChunkRun>::new(), 0);
     loop {
         let wake = scheduler.decide();
         for chunk in heard.try_iter() {
             let chunk = chunk?;
-            match stretches.last_mut() {
+            match runs.last_mut() {
                 Some(last) if last.is_like(&chunk) => last.chunks += 1,
-                _ => stretches.push(chunk),
+                _ => runs.push(chunk),
             }
             count += 1;
             ensure!(count <= MOST_CHUNKS, "this policy makes more than {MOST_CHUNKS} chunks of it");
@@ -47,14 +51,15 @@ pub fn read(policy: Rules, tokens: Tokens, lendable: Option<Rows>) -> anyhow::Re
                     scheduler.fence(step.id, Ok(tokens.collect()));
                 }
                 Order::End(_, Ending::Refused(refusal)) => bail!("it is refused: {refusal}"),
-                Order::End(..) => return Ok(stretches),
+                Order::End(..) => return Ok(runs),
                 _ => {}
             }
         }
     }
 }
 
-/// Its one limit is the lend cap: a single slot of its expert cache, with a byte for each row.
+/// A back end whose only limit is `lendable`. Its expert cache lends one expert slot of that many
+/// bytes, and each row borrows one byte.
 fn back_end(tokens: Tokens, lendable: Option<Rows>) -> Capabilities {
     let lending = |rows: Rows| Lending::new(2, Bytes(rows.0.into()), Bytes(1)).kept(1);
     let stage = lendable.map_or(Stage::new(1), |rows| Stage::new(1).lending(lending(rows)));
@@ -67,20 +72,20 @@ fn back_end(tokens: Tokens, lendable: Option<Rows>) -> Capabilities {
         .stages([stage])
 }
 
-/// Steps take no time, so no limit on time cuts a chunk.
+/// A cost model in which steps take no time, so that no time limit cuts a chunk.
 #[derive(Debug)]
-struct Instant;
+struct NoCost;
 
-impl CostModel for Instant {
+impl CostModel for NoCost {
     fn predict(&self, _: &Work) -> Duration {
         Duration::ZERO
     }
 }
 
 struct Listener {
-    /// What the rules have said in this decision.
+    /// The rules' opinions during the current decision.
     opinions: Vec<Opinion>,
-    chunks: mpsc::Sender<anyhow::Result<Stretch>>,
+    chunks: mpsc::Sender<anyhow::Result<ChunkRun>>,
 }
 
 impl Observer for Listener {
@@ -89,12 +94,12 @@ impl Observer for Listener {
             Event::Advised(opinion) => return self.opinions.push(opinion.clone()),
             Event::Decided { .. } => return self.opinions.clear(),
             Event::Launched { step, limit, .. } => {
-                Ok(Stretch::of(view, step, limit, &self.opinions))
+                Ok(ChunkRun::of(view, step, limit, &self.opinions))
             }
             Event::Ejected(ejection) => Err(anyhow::anyhow!("the policy is ejected: {ejection}")),
             _ => return,
         };
-        // The receiver outlives every decision.
+        // Sending can't fail, because the receiver outlives every decision.
         let _ = self.chunks.send(chunk);
     }
 }

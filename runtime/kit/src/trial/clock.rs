@@ -12,36 +12,36 @@ use laneway_engine::Clock;
 use parking_lot::Mutex;
 
 /// Identifies a sleep: the time at which it is due, and a serial number.
-pub(super) type Gate = (Time, u64);
+pub(super) type SleepId = (Time, u64);
 
 #[derive(Clone, Default)]
-pub(crate) struct Gates(Arc<Mutex<State>>);
+pub(crate) struct ManualClock(Arc<Mutex<State>>);
 
 #[derive(Default)]
 struct State {
     now: Time,
-    shut: BTreeMap<Gate, Waker>,
+    pending: BTreeMap<SleepId, Waker>,
     made: u64,
 }
 
-impl Gates {
+impl ManualClock {
     /// The sleeps that have not ended, earliest due first.
-    pub(super) fn shut(&self) -> Vec<Gate> {
-        self.0.lock().shut.keys().copied().collect()
+    pub(super) fn pending(&self) -> Vec<SleepId> {
+        self.0.lock().pending.keys().copied().collect()
     }
 
     /// Ends one sleep, and advances the clock to its due time. Sleeps that were due earlier become
     /// late.
-    pub(super) fn open(&self, gate: Gate) {
+    pub(super) fn wake(&self, sleep: SleepId) {
         let mut state = self.0.lock();
-        state.now = state.now.max(gate.0);
-        let waker = state.shut.remove(&gate);
+        state.now = state.now.max(sleep.0);
+        let waker = state.pending.remove(&sleep);
         drop(state);
         waker.into_iter().for_each(Waker::wake);
     }
 }
 
-impl Clock for Gates {
+impl Clock for ManualClock {
     fn now(&self) -> Time {
         self.0.lock().now
     }
@@ -50,17 +50,17 @@ impl Clock for Gates {
         let mut state = self.0.lock();
         state.made += 1;
         let sleeper = Sleeper(self.clone(), (time, state.made));
-        state.shut.insert(sleeper.1, Waker::noop().clone());
+        state.pending.insert(sleeper.1, Waker::noop().clone());
         Box::pin(poll_fn(move |cx| sleeper.poll(cx.waker())))
     }
 }
 
-struct Sleeper(Gates, Gate);
+struct Sleeper(ManualClock, SleepId);
 
 impl Sleeper {
     fn poll(&self, waker: &Waker) -> Poll<()> {
         let mut state = self.0.0.lock();
-        let Some(kept) = state.shut.get_mut(&self.1) else { return Poll::Ready(()) };
+        let Some(kept) = state.pending.get_mut(&self.1) else { return Poll::Ready(()) };
         kept.clone_from(waker);
         Poll::Pending
     }
@@ -68,6 +68,6 @@ impl Sleeper {
 
 impl Drop for Sleeper {
     fn drop(&mut self) {
-        self.0.0.lock().shut.remove(&self.1);
+        self.0.0.lock().pending.remove(&self.1);
     }
 }

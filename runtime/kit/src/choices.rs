@@ -10,9 +10,9 @@ const SEEDED_BYTES: usize = 1024;
 /// A source of choices that consumes bytes. Once they run out, every draw gives the first option,
 /// which generators make the simplest.
 #[derive(Clone)]
-pub(crate) struct Dice<'a>(std::slice::Iter<'a, u8>);
+pub(crate) struct Choices<'a>(std::slice::Iter<'a, u8>);
 
-impl<'a> Dice<'a> {
+impl<'a> Choices<'a> {
     pub(crate) fn new(bytes: &'a [u8]) -> Self {
         Self(bytes.iter())
     }

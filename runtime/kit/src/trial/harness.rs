@@ -1,7 +1,6 @@
 //! The harness of a trial: an engine, its driver and its callers, all polled explicitly by the
 //! test.
 
-use std::any::Any;
 use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
@@ -9,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, Wake, Waker};
 
 use futures::{FutureExt, StreamExt};
-use laneway_core::{Ending, Event, Invariant, Request, Time, Tokens, View};
+use laneway_core::{Ending, Event, Invariant, Request, Time, Tokens, View, panic_message};
 use laneway_engine::{Decode, Driver, Engine, Error, Read};
 use laneway_sim::Sim;
 use parking_lot::Mutex;
@@ -19,7 +18,7 @@ use super::log::Log;
 use super::progress::Progress;
 use crate::{Breach, Call, Invariants, Record, Run, Start};
 
-pub(super) struct Rig {
+pub(super) struct Harness {
     pub(super) calls: Vec<Call>,
     pub(super) invariants: Invariants,
     sim: Sim,
@@ -34,30 +33,30 @@ pub(super) struct Rig {
 #[derive(Default)]
 struct Caller {
     request: Request,
-    line: Option<Line>,
+    handle: Option<Handle>,
     /// Set when polling the request might give something. After a poll has returned `Pending`, only
     /// the engine's wake-up sets it, so a lost wake-up shows as a failure.
-    bell: Arc<Bell>,
+    woken: Arc<WakeFlag>,
     /// How the request ended, if the caller saw the ending before dropping it.
     heard: Option<Ending>,
 }
 
-enum Line {
+enum Handle {
     Reading(Read),
     Decoding(Decode),
 }
 
 #[derive(Default)]
-pub(super) struct Bell(AtomicBool);
+pub(super) struct WakeFlag(AtomicBool);
 
-impl Bell {
+impl WakeFlag {
     /// Whether the flag was set, which clears it.
-    pub(super) fn has_rung(&self) -> bool {
+    pub(super) fn take(&self) -> bool {
         self.0.swap(false, Ordering::Relaxed)
     }
 }
 
-impl Wake for Bell {
+impl Wake for WakeFlag {
     fn wake(self: Arc<Self>) {
         self.0.store(true, Ordering::Relaxed);
     }
@@ -66,7 +65,7 @@ impl Wake for Bell {
 /// A panic payload, used to unwind out of an engine that would otherwise loop for ever.
 struct Livelock(String);
 
-impl Rig {
+impl Harness {
     pub(super) fn new(trial: Trial, calls: Vec<Call>) -> Self {
         for (index, call) in calls.iter().enumerate() {
             let follows = call.start.follows();
@@ -88,9 +87,9 @@ impl Rig {
         });
         let (engine, driver) = builder.build().unwrap_or_else(|no_room| panic!("{no_room}"));
         let (engine, callers, count) = (Some(engine), Vec::new(), calls.len());
-        let mut rig = Self { calls, invariants, sim, engine, driver, callers, log };
-        (0..count).for_each(|call| _ = rig.add(call));
-        rig
+        let mut harness = Self { calls, invariants, sim, engine, driver, callers, log };
+        (0..count).for_each(|call| _ = harness.add(call));
+        harness
     }
 
     /// Adds a record and a caller for one more submission of `call`, and returns their index.
@@ -100,22 +99,22 @@ impl Rig {
         self.callers.len() - 1
     }
 
-    pub(super) fn record<T>(&self, place: usize, look: impl FnOnce(&Record) -> T) -> T {
-        look(&self.log.lock().run.records[place])
+    pub(super) fn record<T>(&self, index: usize, look: impl FnOnce(&Record) -> T) -> T {
+        look(&self.log.lock().run.records[index])
     }
 
     /// The indices of the requests that have stepped or ended since the last call.
-    pub(super) fn take_news(&self) -> BTreeSet<usize> {
-        std::mem::take(&mut self.log.lock().news)
+    pub(super) fn take_changed(&self) -> BTreeSet<usize> {
+        std::mem::take(&mut self.log.lock().changed)
     }
 
     pub(super) fn engine(&self) -> &Engine {
         self.engine.as_ref().expect("nothing is sent after the last caller has hung up")
     }
 
-    pub(super) fn submit(&mut self, place: usize, now: Time) {
-        let call = &self.calls[self.record(place, |record| record.call)];
-        let mut request = call.compose(place, self.engine().capabilities().vocabulary);
+    pub(super) fn submit(&mut self, index: usize, now: Time) {
+        let call = &self.calls[self.record(index, |record| record.call)];
+        let mut request = call.compose(index, self.engine().capabilities().vocabulary);
         if let Start::Continuing(turn, _) = call.start {
             let (before, answer) =
                 (&self.callers[turn].request, self.record(turn, |it| it.tokens.clone()));
@@ -126,69 +125,69 @@ impl Rig {
         }
         let submitted = self.engine().submit(request.clone());
         let log = &mut *self.log.lock();
-        let (record, caller) = (&mut log.run.records[place], &mut self.callers[place]);
+        let (record, caller) = (&mut log.run.records[index], &mut self.callers[index]);
         (record.arrived, record.prompt) = (now, request.prompt_len());
         caller.request = request;
         match submitted {
             Ok(read) => {
                 record.id = Some(read.id());
-                log.places.push(place);
-                caller.line = Some(Line::Reading(read));
-                caller.bell.wake_by_ref();
+                log.indices.push(index);
+                caller.handle = Some(Handle::Reading(read));
+                caller.woken.wake_by_ref();
             }
             Err(error) => {
                 caller.heard = Some(ending_of(error));
                 (record.ending, record.ended) = (caller.heard.clone(), Some(now));
             }
         }
-        log.news.insert(place);
+        log.changed.insert(index);
     }
 
     /// Whether the caller has submitted its request, and has neither seen it end nor dropped it.
-    pub(super) fn is_open(&self, place: usize) -> bool {
-        self.callers[place].line.is_some()
+    pub(super) fn is_open(&self, index: usize) -> bool {
+        self.callers[index].handle.is_some()
     }
 
-    pub(super) fn cancel(&mut self, place: usize) {
-        self.callers[place].line = None;
+    pub(super) fn cancel(&mut self, index: usize) {
+        self.callers[index].handle = None;
     }
 
-    pub(super) fn request_yield(&self, place: usize) {
-        if let Some(Line::Reading(read)) = &self.callers[place].line {
+    pub(super) fn request_yield(&self, index: usize) {
+        if let Some(Handle::Reading(read)) = &self.callers[index].handle {
             read.request_yield();
         }
     }
 
     /// Polls a caller's request for one token, or for its ending. Returns whether there was a
     /// token.
-    pub(super) fn take(&mut self, place: usize) -> bool {
-        let caller = &mut self.callers[place];
-        if !caller.bell.has_rung() {
+    pub(super) fn take(&mut self, index: usize) -> bool {
+        let caller = &mut self.callers[index];
+        if !caller.woken.take() {
             return false;
         }
-        let waker = Waker::from(caller.bell.clone());
+        let waker = Waker::from(caller.woken.clone());
         let cx = &mut Context::from_waker(&waker);
         let ending = loop {
-            match &mut caller.line {
+            match &mut caller.handle {
                 None => return false,
-                Some(Line::Reading(read)) => match read.poll_unpin(cx) {
+                Some(Handle::Reading(read)) => match read.poll_unpin(cx) {
                     Poll::Pending => return false,
-                    Poll::Ready(Ok(decode)) => caller.line = Some(Line::Decoding(decode)),
+                    Poll::Ready(Ok(decode)) => caller.handle = Some(Handle::Decoding(decode)),
                     Poll::Ready(Err(error)) => break Some(ending_of(error)),
                 },
-                Some(Line::Decoding(decode)) => match decode.poll_next_unpin(cx) {
+                Some(Handle::Decoding(decode)) => match decode.poll_next_unpin(cx) {
                     Poll::Pending => return false,
                     Poll::Ready(None) => break decode.finish().map(Ending::Finished),
                     Poll::Ready(Some(Err(error))) => break Some(ending_of(error)),
                     Poll::Ready(Some(Ok(token))) => {
-                        self.log.lock().run.records[place].tokens.push(token.id);
+                        self.log.lock().run.records[index].tokens.push(token.id);
                         waker.wake();
                         return true;
                     }
                 },
             }
         };
-        (caller.line, caller.heard) = (None, ending);
+        (caller.handle, caller.heard) = (None, ending);
         false
     }
 
@@ -224,7 +223,9 @@ impl Rig {
             }
             Err(panic) => match panic.downcast::<Livelock>() {
                 Ok(livelock) => self.broke(Invariant::OneEnding, livelock.0),
-                Err(panic) => self.invariants.note(Breach::Panic, message(&*panic).to_owned()),
+                Err(panic) => {
+                    self.invariants.note(Breach::Panic, panic_message(&*panic).to_owned())
+                }
             },
         }
         run.violations = self.invariants.violations();
@@ -236,7 +237,7 @@ impl Rig {
     /// Checks that a caller received the tokens and the ending that the scheduler reported for it.
     fn hear(&self, caller: &Caller, record: &Record) {
         let Record { call, ending, tokens, token_times, .. } = record;
-        if caller.line.is_some() || caller.heard.is_some() && caller.heard != *ending {
+        if caller.handle.is_some() || caller.heard.is_some() && caller.heard != *ending {
             let detail = format!("call {call} ended {ending:?}, but heard {:?}", caller.heard);
             self.broke(Invariant::OneEnding, detail);
         }
@@ -263,9 +264,4 @@ fn ending_of(error: Error) -> Ending {
         Error::Failed(failure) => Ending::Failed(failure),
         error => unreachable!("the engine has an error that is no ending: {error}"),
     }
-}
-
-fn message(panic: &(dyn Any + Send)) -> &str {
-    let formatted = panic.downcast_ref::<String>().map(String::as_str);
-    formatted.or_else(|| panic.downcast_ref().copied()).unwrap_or("a panic with no message")
 }

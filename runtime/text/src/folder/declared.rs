@@ -67,7 +67,7 @@ impl Declared<'_> {
         // For these model types transformers uses `tokenizer.json` unchanged, whatever class is
         // named.
         let model_type = self.model.get("model_type").and_then(Value::as_str);
-        if matches!(model_type, Some("granitemoe" | "mixtral")) {
+        if matches!(model_type, Some("granitemoe" | "granitemoeshared" | "mistral" | "mixtral")) {
             return None;
         }
         let files = [self.config, self.model];

@@ -15,10 +15,13 @@ async fn busy(
     rig: &Rig,
 ) -> (impl Future<Output = Reply> + use<>, impl Future<Output = Reply> + use<>) {
     let body = json!({"prompt": "w", "stream": true, "temperature": 0}).to_string();
+    let requests = rig.seen().requests.len() + 2;
     rig.gate.add_permits(1);
     let stream = promptly(rig.app.clone().oneshot(post(TEXT, body))).await.unwrap();
     let waiter = rig.post(TEXT, json!({"prompt": "x"}));
-    rig.until(|seen| seen.calls == 2 && rig.engine.report().waiting == 1).await;
+    // The report also counts a request that is still being tokenised, so wait for its arrival too.
+    rig.until(|seen| seen.calls == 2 && seen.requests.len() == requests).await;
+    rig.until(|_| rig.engine.report().waiting == 1).await;
     (promptly(Reply::of(stream)), waiter)
 }
 

@@ -18,57 +18,57 @@ const VOCABULARY: u32 = 1000;
 pub(super) const WIDEST_ROW: u32 = 8 << 20;
 
 /// Draws the device's abilities. The context and the pool are set later, by [`with_memory`].
-pub(super) fn capabilities(choices: &mut Choices<'_>, scale: Scale) -> Capabilities {
+pub(super) fn capabilities(input: &mut Choices<'_>, scale: Scale) -> Capabilities {
     let Scale { unit, is_overload } = scale;
-    let (stages, lends) = (choices.pick([1, 1, 1, 2, 3, 4]), choices.one_in(4));
-    let stage = |choices: &mut Choices<'_>| {
-        let mut stage = Stage::new(choices.pick([1, 2, 3, 6]));
-        stage.lending = (lends && !choices.one_in(4)).then(|| lending(choices, unit));
+    let (stages, lends) = (input.pick([1, 1, 1, 2, 3, 4]), input.one_in(4));
+    let stage = |input: &mut Choices<'_>| {
+        let mut stage = Stage::new(input.pick([1, 2, 3, 6]));
+        stage.lending = (lends && !input.one_in(4)).then(|| lending(input, unit));
         stage
     };
     let mut capabilities = Capabilities::new(VOCABULARY, Tokens::MAX)
-        .stages((0..stages).map(|_| stage(choices)).collect::<Vec<_>>())
-        .batch_groups(if stages > 1 { choices.up_to(stages) } else { 1 })
-        .slots(if is_overload { choices.up_to(2) } else { choices.pick([2, 1, 3, 4, 6]) })
+        .stages((0..stages).map(|_| stage(input)).collect::<Vec<_>>())
+        .batch_groups(if stages > 1 { input.up_to(stages) } else { 1 })
+        .slots(if is_overload { input.up_to(2) } else { input.pick([2, 1, 3, 4, 6]) })
         .page_size(Tokens(if unit == 1 {
-            choices.pick([4, 1, 2, 3, 16])
+            input.pick([4, 1, 2, 3, 16])
         } else {
-            choices.pick([64, 256])
+            input.pick([64, 256])
         }))
-        .max_rows(Rows(unit * choices.pick([128, 64, 16, 8, 3])))
-        .lanes(choices.pick([Lanes::Shared, Lanes::Parallel]))
-        .carries(choices.pick([0, 1, 2, 4]))
-        .shared_pages(!choices.one_in(4))
+        .max_rows(Rows(unit * input.pick([128, 64, 16, 8, 3])))
+        .lanes(input.pick([Lanes::Shared, Lanes::Parallel]))
+        .carries(input.pick([0, 1, 2, 4]))
+        .shared_pages(!input.one_in(4))
         .same_answer(true)
         .stream_all_from(Rows(8 * unit));
-    if choices.one_in(2) {
-        capabilities.picture_row = Some(Bytes(row_width(choices).into()));
-        capabilities.whole_pictures = choices.one_in(3);
+    if input.one_in(2) {
+        capabilities.picture_row = Some(Bytes(row_width(input).into()));
+        capabilities.whole_pictures = input.one_in(3);
     }
     capabilities
 }
 
 /// Draws the bytes of a picture's row: a real model's, a width at which the rows per upload change,
 /// or any.
-fn row_width(choices: &mut Choices<'_>) -> u32 {
-    match choices.below(3) {
-        0 => choices.pick([10_240, 4, 2304, 65_536]),
-        1 => (4 << 20) / choices.up_to(8) + choices.below(3) - 1,
-        _ => choices.up_to(WIDEST_ROW),
+fn row_width(input: &mut Choices<'_>) -> u32 {
+    match input.below(3) {
+        0 => input.pick([10_240, 4, 2304, 65_536]),
+        1 => (4 << 20) / input.up_to(8) + input.below(3) - 1,
+        _ => input.up_to(WIDEST_ROW),
     }
 }
 
-fn lending(choices: &mut Choices<'_>, unit: u32) -> Lending {
+fn lending(input: &mut Choices<'_>, unit: u32) -> Lending {
     // 36 of the cache's 40 expert slots can be lent. The sizes are chosen so that they hold about
     // `rows` rows.
-    let rows = u64::from(unit * choices.pick([104, 40, 13, 6]));
-    let fixed = Bytes(choices.pick([0, 100]));
-    Lending::new(40, Bytes(64 * rows), Bytes(64 * 36)).kept(choices.below(5)).fixed(fixed)
+    let rows = u64::from(unit * input.pick([104, 40, 13, 6]));
+    let fixed = Bytes(input.pick([0, 100]));
+    Lending::new(40, Bytes(64 * rows), Bytes(64 * 36)).kept(input.below(5)).fixed(fixed)
 }
 
 /// Sizes the pool and the context by the longest request. Most pools are tight, and a few too small.
 pub(super) fn with_memory(
-    choices: &mut Choices<'_>,
+    input: &mut Choices<'_>,
     it: Capabilities,
     calls: &[Call],
 ) -> Capabilities {
@@ -78,10 +78,10 @@ pub(super) fn with_memory(
         lengths.push(before + request.prompt_len().0 + request.max_tokens.map_or(1, |it| it.0));
     }
     let longest = lengths.into_iter().max().unwrap_or(1);
-    let quarters = choices.pick([40, 4, 5, 6, 8, 12, 40, 3]);
+    let quarters = input.pick([40, 4, 5, 6, 8, 12, 40, 3]);
     let pages = Pages((longest * quarters).div_ceil(4 * it.page_size.0));
     let mut capabilities = it.pages(pages);
-    capabilities.context = Tokens(longest + choices.below(8));
+    capabilities.context = Tokens(longest + input.below(8));
     capabilities
 }
 
@@ -90,61 +90,60 @@ pub(super) fn with_memory(
 ///
 /// A part costs no more than a row or two through all layers.
 pub(super) fn encoder(
-    choices: &mut Choices<'_>,
+    input: &mut Choices<'_>,
     scale: Scale,
     layers: u32,
     calls: &mut [Call],
 ) -> Encoder {
-    let rows = Rows(choices.up_to(4 * scale.unit));
+    let rows = Rows(input.up_to(4 * scale.unit));
     for picture in calls.iter_mut().flat_map(|call| &mut call.request.pictures) {
-        if !choices.one_in(4) {
+        if !input.one_in(4) {
             picture.rows = picture.rows.min(rows);
         }
     }
-    let tile = Bytes(choices.pick([3072, 786_432, 5 << 20]));
-    let encoder =
-        Encoder::even(rows, tile, choices.up_to(8), choices.up_to(2 * scale.unit * layers));
-    encoder.carries(choices.pick([8, 2, 1, 0])).cached_tiles(choices.pick([4, 1, 0]))
+    let tile = Bytes(input.pick([3072, 786_432, 5 << 20]));
+    let encoder = Encoder::even(rows, tile, input.up_to(8), input.up_to(2 * scale.unit * layers));
+    encoder.carries(input.pick([8, 2, 1, 0])).cached_tiles(input.pick([4, 1, 0]))
 }
 
 /// Draws costs at which a decode step takes 5 to 30 ms, and a long read 0.5 to 0.9 s, before
 /// `slowdown`.
 pub(super) fn costs(
-    choices: &mut Choices<'_>,
+    input: &mut Choices<'_>,
     scale: Scale,
     layers: u32,
     slowdown: f64,
 ) -> LinearCosts {
     let (unit, per_layer) = (f64::from(scale.unit), slowdown / f64::from(layers));
     LinearCosts::default()
-        .step(choices.pick([0.0, 2e-4]))
+        .step(input.pick([0.0, 2e-4]))
         .layer(5e-3 * per_layer)
         .row(3e-3 / unit * per_layer)
-        .attended(choices.pick([0.0, 1e-5]) / (unit * unit) * per_layer)
+        .attended(input.pick([0.0, 1e-5]) / (unit * unit) * per_layer)
 }
 
 /// Lets reads go by layers, on a device that lends from a cache of `per_layer` experts a layer.
-pub(super) fn with_staging(choices: &mut Choices<'_>, it: &mut Capabilities, per_layer: u32) {
+pub(super) fn with_staging(input: &mut Choices<'_>, it: &mut Capabilities, per_layer: u32) {
     for stage in &mut it.stages {
         stage.lending = stage.lending.map(|lending| lending.experts(stage.layers, per_layer));
     }
-    it.long_carry = Rows(choices.pick([it.context.0, 0, it.context.0 / 3]));
+    it.long_carry = Rows(input.pick([it.context.0, 0, it.context.0 / 3]));
 }
 
-pub(super) fn experts(choices: &mut Choices<'_>, per_layer: u32) -> Experts {
-    let experts = Experts::new(per_layer, choices.up_to(3), Bytes(1 << 20));
-    experts.resident(choices.below(6)).ring(choices.up_to(8)).skew(choices.pick([0.0, 1.0]))
+pub(super) fn experts(input: &mut Choices<'_>, per_layer: u32) -> Experts {
+    let experts = Experts::new(per_layer, input.up_to(3), Bytes(1 << 20));
+    experts.resident(input.below(6)).ring(input.up_to(8)).skew(input.pick([0.0, 1.0]))
 }
 
-pub(super) fn mishaps(choices: &mut Choices<'_>) -> Vec<Mishap> {
-    let mishap = |choices: &mut Choices<'_>| {
-        let step = StepId(choices.below(24).into());
-        match choices.below(8) {
-            0..3 => Mishap::LateFence(step, Duration::from_millis(choices.pick([1, 20, 500]))),
+pub(super) fn mishaps(input: &mut Choices<'_>) -> Vec<Mishap> {
+    let mishap = |input: &mut Choices<'_>| {
+        let step = StepId(input.below(24).into());
+        match input.below(8) {
+            0..3 => Mishap::LateFence(step, Duration::from_millis(input.pick([1, 20, 500]))),
             3..5 => Mishap::FailedStep(step),
-            5..7 => Mishap::FailedAllocation(choices.below(2).into()),
+            5..7 => Mishap::FailedAllocation(input.below(2).into()),
             _ => Mishap::LostDevice(step),
         }
     };
-    (0..choices.up_to(3)).map(|_| mishap(choices)).collect()
+    (0..input.up_to(3)).map(|_| mishap(input)).collect()
 }

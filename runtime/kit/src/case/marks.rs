@@ -85,27 +85,27 @@ impl Marks {
         };
         let (side, _) = round_robin(&sides, round)?;
         let bytes = choices::bytes_of_seed(seed);
-        let choices = &mut Choices::new(&bytes);
-        let mut values = self.companions(choices, load);
+        let input = &mut Choices::new(&bytes);
+        let mut values = self.companions(input, load);
         values.insert(quantity, side.of(value));
         // Neighbours are extra requests at the number and just short of it, so that one case tests
         // `==` and `<` as well as `>`.
         let has_neighbours = !is_argument && load == Load::Ordinary && stretch::is_exact(quantity);
         let sides = [Side::At, Side::Short].into_iter().filter(|_| has_neighbours);
         let neighbours = sides.map(|side| (quantity, side.of(value))).collect();
-        let has_tall_chunks = is_argument && round < 2 || choices.one_in(2);
-        Some(Stretch { values, load, neighbours, has_tall_chunks }.draw(choices))
+        let has_tall_chunks = is_argument && round < 2 || input.one_in(2);
+        Some(Stretch { values, load, neighbours, has_tall_chunks }.draw(input))
     }
 
     /// Picks values near some of the policy's other numbers, so that conditions joined by `and` can
     /// hold together.
-    fn companions(&self, choices: &mut Choices<'_>, load: Load) -> BTreeMap<Quantity, i64> {
+    fn companions(&self, input: &mut Choices<'_>, load: Load) -> BTreeMap<Quantity, i64> {
         let groups = self.compared.chunk_by(|one, other| one.0 == other.0);
         let choose = |group: &[(Quantity, i64)]| {
-            let (quantity, value) = group[choices.below(group.len() as u32) as usize];
-            let side = choices.pick([Side::Past, Side::Past, Side::Far, Side::At, Side::Short]);
+            let (quantity, value) = group[input.below(group.len() as u32) as usize];
+            let side = input.pick([Side::Past, Side::Past, Side::Far, Side::At, Side::Short]);
             let joins =
-                !choices.one_in(3) && choices.one_in(rarity(quantity, value).div_ceil(4) as u32);
+                !input.one_in(3) && input.one_in(rarity(quantity, value).div_ceil(4) as u32);
             let suits = load == Load::Ordinary || stretch::suits_overload(quantity, value);
             (joins && suits).then(|| (quantity, side.of(value)))
         };

@@ -87,62 +87,62 @@ impl Case {
         Self::draw(&mut Choices::new(&choices::bytes_of_seed(seed)))
     }
 
-    pub(crate) fn draw(choices: &mut Choices<'_>) -> Self {
-        let scale = match choices.below(16) {
+    pub(crate) fn draw(input: &mut Choices<'_>) -> Self {
+        let scale = match input.below(16) {
             0..11 => Scale { unit: 1, is_overload: false },
             11..13 => Scale { unit: 16, is_overload: false },
             13 => Scale { unit: 128, is_overload: false },
             _ => Scale { unit: 1, is_overload: true },
         };
-        Self::draw_at(choices, scale)
+        Self::draw_at(input, scale)
     }
 
     /// Draws a case of the smallest scale, with no overload.
-    pub(crate) fn draw_tiny(choices: &mut Choices<'_>) -> Self {
-        Self::draw_at(choices, Scale { unit: 1, is_overload: false })
+    pub(crate) fn draw_tiny(input: &mut Choices<'_>) -> Self {
+        Self::draw_at(input, Scale { unit: 1, is_overload: false })
     }
 
-    fn draw_at(choices: &mut Choices<'_>, scale: Scale) -> Self {
-        let mut case = Self::draw_device_and_calls(choices, scale, scale);
-        callers::hide_lengths(choices, &mut case.calls);
+    fn draw_at(input: &mut Choices<'_>, scale: Scale) -> Self {
+        let mut case = Self::draw_device_and_calls(input, scale, scale);
+        callers::hide_lengths(input, &mut case.calls);
         // A policy's promises don't apply to a case with guesses or with mishaps. Guesses favour the
         // cases that have mishaps, so that most cases still test the promises.
-        if !scale.is_overload && choices.one_in(if case.mishaps.is_empty() { 6 } else { 2 }) {
-            case.guesses = Some(choices.pick([Guesses::Mixed, Guesses::Right, Guesses::Wrong]));
-            case.capabilities.max_guesses = choices.pick([3, 1, 2, 8]);
+        if !scale.is_overload && input.one_in(if case.mishaps.is_empty() { 6 } else { 2 }) {
+            case.guesses = Some(input.pick([Guesses::Mixed, Guesses::Right, Guesses::Wrong]));
+            case.capabilities.max_guesses = input.pick([3, 1, 2, 8]);
         }
         case
     }
 
     /// Draws a device at `scale` and calls at `of_calls`. Each answer is as long as its
     /// `max_tokens`.
-    fn draw_device_and_calls(choices: &mut Choices<'_>, scale: Scale, of_calls: Scale) -> Self {
-        let capabilities = device::capabilities(choices, scale);
-        let calls = callers::calls(choices, of_calls, &capabilities);
-        let capabilities = device::with_memory(choices, capabilities, &calls);
+    fn draw_device_and_calls(input: &mut Choices<'_>, scale: Scale, of_calls: Scale) -> Self {
+        let capabilities = device::capabilities(input, scale);
+        let calls = callers::calls(input, of_calls, &capabilities);
+        let capabilities = device::with_memory(input, capabilities, &calls);
         let slowdown = if scale.is_overload { OVERLOAD_SLOWDOWN } else { 1.0 };
-        let per_layer = 1 + choices.up_to(11);
+        let per_layer = 1 + input.up_to(11);
         let mut case = Self {
-            costs: device::costs(choices, scale, capabilities.layers(), slowdown),
-            experts: choices.maybe(4, |choices| device::experts(choices, per_layer)),
-            mishaps: choices.maybe(4, device::mishaps).unwrap_or_default(),
+            costs: device::costs(input, scale, capabilities.layers(), slowdown),
+            experts: input.maybe(4, |input| device::experts(input, per_layer)),
+            mishaps: input.maybe(4, device::mishaps).unwrap_or_default(),
             bug: None,
             guesses: None,
-            buffer: choices.pick([256, 1, 2, 4]),
-            reload: choices.maybe(8, callers::moment),
+            buffer: input.pick([256, 1, 2, 4]),
+            reload: input.maybe(8, callers::moment),
             is_quick: !scale.is_overload,
             is_spot_checked: false,
             capabilities,
             calls,
         };
-        if case.capabilities.picture_row.is_some() && !choices.one_in(3) {
+        if case.capabilities.picture_row.is_some() && !input.one_in(3) {
             let layers = case.capabilities.layers();
             case.capabilities.encoder =
-                Some(device::encoder(choices, scale, layers, &mut case.calls));
+                Some(device::encoder(input, scale, layers, &mut case.calls));
         }
-        if case.capabilities.stages.iter().any(|it| it.lending.is_some()) && !choices.one_in(4) {
-            case.experts.get_or_insert_with(|| device::experts(choices, per_layer));
-            device::with_staging(choices, &mut case.capabilities, per_layer);
+        if case.capabilities.stages.iter().any(|it| it.lending.is_some()) && !input.one_in(4) {
+            case.experts.get_or_insert_with(|| device::experts(input, per_layer));
+            device::with_staging(input, &mut case.capabilities, per_layer);
         }
         case
     }

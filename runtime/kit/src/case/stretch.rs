@@ -77,12 +77,12 @@ pub(super) struct Stretch {
 }
 
 impl Stretch {
-    pub(super) fn draw(&self, choices: &mut Choices<'_>) -> Case {
+    pub(super) fn draw(&self, input: &mut Choices<'_>) -> Case {
         use Quantity::*;
         let longest = self.largest([Prompt, Cached, MaxTokens, Unencoded, Answer]);
         let unit = longest.div_ceil(LONG_PROMPT).max(1);
         let small = Scale { unit: 1, is_overload: self.load != Load::Ordinary };
-        let mut case = Case::draw_device_and_calls(choices, Scale { unit, ..small }, small);
+        let mut case = Case::draw_device_and_calls(input, Scale { unit, ..small }, small);
         case.mishaps.clear();
         if unit > 1 {
             lengthen(&mut case, unit);
@@ -91,7 +91,7 @@ impl Stretch {
             allow_chunks(&mut case.capabilities, Rows(length));
         }
 
-        let subjects = self.subjects(choices, &mut case.calls);
+        let subjects = self.subjects(input, &mut case.calls);
         self.count(Layers).inspect(|&layers| deepen(&mut case, layers));
         let plain = case.calls[subjects[0]].clone();
         subjects.iter().for_each(|&subject| self.describe(&mut case, subject));
@@ -102,17 +102,17 @@ impl Stretch {
             like.describe(&mut case, at);
         }
         self.add_others(&mut case, subjects[0]);
-        self.size_memory(choices, &mut case, subjects[0]);
+        self.size_memory(input, &mut case, subjects[0]);
         if let Some(&nanos) = self.values.get(&Time) {
             // An ordinary case's decode step takes about 5 ms. Scale it to 1.5, 0.25 or 0.05 times
             // the threshold.
-            slow_down(&mut case, (nanos as f64 / 5e6 * choices.pick([1.5, 0.25, 0.05])).max(1e-3));
+            slow_down(&mut case, (nanos as f64 / 5e6 * input.pick([1.5, 0.25, 0.05])).max(1e-3));
         }
         // A policy's promises assume a device of the usual speed and the usual traffic, so other
         // cases waive them.
         case.is_quick &= self.largest([Answer]) <= 40
             && self.values.keys().all(|&it| is_of_a_request(it) && it != Unencoded);
-        callers::hide_lengths(choices, &mut case.calls);
+        callers::hide_lengths(input, &mut case.calls);
         case
     }
 
@@ -126,10 +126,10 @@ impl Stretch {
     }
 
     /// Chooses the subjects, and returns their indices. The first is sure to be answered in full.
-    fn subjects(&self, choices: &mut Choices<'_>, calls: &mut [Call]) -> Vec<usize> {
+    fn subjects(&self, input: &mut Choices<'_>, calls: &mut [Call]) -> Vec<usize> {
         use Quantity::*;
         if self.load == Load::Ordinary {
-            let mut subjects = [0; 2].map(|_| choices.below(calls.len() as u32) as usize).to_vec();
+            let mut subjects = [0; 2].map(|_| input.below(calls.len() as u32) as usize).to_vec();
             subjects.dedup();
             let call = &mut calls[subjects[0]];
             (call.cancel, call.consumer, call.request.timeout) = (None, Consumer::Prompt, None);
@@ -144,7 +144,7 @@ impl Stretch {
         // A thousand long requests take many seconds to simulate, so such a flood is rare.
         let size = self.largest([Prompt, Cached]).max(256 * self.largest([Answer]));
         let floods =
-            self.load == Load::OverloadedBySubjects && size < 1 << 17 && choices.below(size) < 4096;
+            self.load == Load::OverloadedBySubjects && size < 1 << 17 && input.below(size) < 4096;
         (0..calls.len()).filter(|&at| (calls[at].repeats > 0) == floods).collect()
     }
 
@@ -234,8 +234,8 @@ impl Stretch {
         }
     }
 
-    fn size_memory(&self, choices: &mut Choices<'_>, case: &mut Case, subject: usize) {
-        let mut device = device::with_memory(choices, case.capabilities.clone(), &case.calls);
+    fn size_memory(&self, input: &mut Choices<'_>, case: &mut Case, subject: usize) {
+        let mut device = device::with_memory(input, case.capabilities.clone(), &case.calls);
         let least = device.pages_for(device.context);
         // Add pages for the requests that fill the slots, and spare pages so that a wanted prefix
         // isn't evicted.

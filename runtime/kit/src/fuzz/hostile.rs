@@ -26,14 +26,14 @@ const SPANS: [Duration; 6] = [
 
 const ROW_COUNTS: [u32; 8] = [1, 2, 3, 5, 8, 20, 1000, u32::MAX];
 
-pub(super) fn rules(choices: &mut Choices<'_>) -> Rules {
+pub(super) fn rules(input: &mut Choices<'_>) -> Rules {
     let mut rules = Rules::default();
-    for index in 0..choices.up_to(3) {
-        let mut rule = Hostile::draw(choices).named(format!("hostile {index}"));
-        if let Some(divisor) = choices.maybe(4, |choices| u64::from(1 + choices.up_to(2))) {
+    for index in 0..input.up_to(3) {
+        let mut rule = Hostile::draw(input).named(format!("hostile {index}"));
+        if let Some(divisor) = input.maybe(4, |input| u64::from(1 + input.up_to(2))) {
             rule = rule.when(move |_: &View, job: &Job| job.id.0.is_multiple_of(divisor));
         }
-        rules = if choices.one_in(4) { rules.or_else(rule) } else { rules.and(rule) };
+        rules = if input.one_in(4) { rules.or_else(rule) } else { rules.and(rule) };
     }
     rules
 }
@@ -63,12 +63,12 @@ struct Hostile {
 }
 
 impl Hostile {
-    fn draw(choices: &mut Choices<'_>) -> Self {
+    fn draw(input: &mut Choices<'_>) -> Self {
         use Dependence::{Constant, PerCall, PerPeriod, PerRequest, Silent};
-        let (salt, is_reckless) = (choices.below(1 << 16), choices.one_in(8));
+        let (salt, is_reckless) = (input.below(1 << 16), input.one_in(8));
         let dependences =
             [Silent, Silent, Silent, Silent, Constant, PerRequest, PerPeriod, PerCall];
-        let dependences = Question::ALL.iter().map(|_| choices.pick(dependences)).collect();
+        let dependences = Question::ALL.iter().map(|_| input.pick(dependences)).collect();
         Self { salt, dependences, is_reckless, events: 0, asked: Cell::new(0) }
     }
 
@@ -89,17 +89,17 @@ impl Hostile {
         let mut hasher = DefaultHasher::new();
         (self.salt, question, cause).hash(&mut hasher);
         let bytes = hasher.finish().to_le_bytes();
-        let mut choices = Choices::new(&bytes);
-        if choices.one_in(32) && self.is_reckless {
+        let mut input = Choices::new(&bytes);
+        if input.one_in(32) && self.is_reckless {
             // Unlike `panic!`, this bypasses the panic hook, which a fuzzer sets to abort.
             resume_unwind(Box::new("it was made to"));
         }
-        (!choices.one_in(8)).then(|| say(&mut choices))
+        (!input.one_in(8)).then(|| say(&mut input))
     }
 
     /// A number of rows or layers. A reckless rule sometimes gives zero, which is malformed.
-    fn size(&self, choices: &mut Choices<'_>) -> u32 {
-        if choices.one_in(8) && self.is_reckless { 0 } else { choices.pick(ROW_COUNTS) }
+    fn size(&self, input: &mut Choices<'_>) -> u32 {
+        if input.one_in(8) && self.is_reckless { 0 } else { input.pick(ROW_COUNTS) }
     }
 }
 
@@ -109,17 +109,17 @@ fn first_id(draft: &Draft<'_>) -> u64 {
 
 /// A time for a rule to name: relative to the request's arrival, so that it comes or has passed, or
 /// relative to now, so that it keeps moving away.
-fn time(choices: &mut Choices<'_>, view: &View, job: Option<&Job>) -> Time {
+fn time(input: &mut Choices<'_>, view: &View, job: Option<&Job>) -> Time {
     let arrived = job.map_or(Time::ZERO, |job| job.arrived);
-    choices.pick([arrived, arrived, view.now()]) + choices.pick(SPANS)
+    input.pick([arrived, arrived, view.now()]) + input.pick(SPANS)
 }
 
 impl Policy for Hostile {
     fn admit(&self, view: &View, job: &Job) -> Option<Admit> {
-        self.answer(Question::Admit, job.id.0, |choices| match choices.below(16) {
+        self.answer(Question::Admit, job.id.0, |input| match input.below(16) {
             0..6 => Admit::start(),
-            6..9 => Admit::start().review_at(time(choices, view, Some(job))),
-            9..13 => Admit::defer_until(time(choices, view, Some(job))),
+            6..9 => Admit::start().review_at(time(input, view, Some(job))),
+            9..13 => Admit::defer_until(time(input, view, Some(job))),
             13..15 => Admit::defer(),
             _ => Admit::refuse("no reason"),
         })
@@ -128,8 +128,8 @@ impl Policy for Hostile {
     fn rank(&self, _: &View, job: &Job, _: Purpose) -> Option<f64> {
         let worst = if self.is_reckless { f64::NAN } else { -0.0 };
         let (id, length) = (job.id.0 as f64, f64::from(job.remaining().0));
-        self.answer(Question::Rank, job.id.0, |choices| {
-            choices.pick([
+        self.answer(Question::Rank, job.id.0, |input| {
+            input.pick([
                 -id,
                 -id,
                 id,
@@ -144,63 +144,62 @@ impl Policy for Hostile {
     }
 
     fn displace(&self, _: &View, job: &Job, holder: &Job) -> Option<Displace> {
-        self.answer(Question::Displace, job.id.0 << 32 | holder.id.0, |choices| {
-            choices.pick([Displace::Park, Displace::Evict, Displace::No])
+        self.answer(Question::Displace, job.id.0 << 32 | holder.id.0, |input| {
+            input.pick([Displace::Park, Displace::Evict, Displace::No])
         })
     }
 
     fn retain(&self, _: &View, job: &Job) -> Option<Duration> {
-        self.answer(Question::Retain, job.id.0, |choices| choices.pick(SPANS))
+        self.answer(Question::Retain, job.id.0, |input| input.pick(SPANS))
     }
 
     fn join(&self, _: &View, job: &Job, draft: &Draft<'_>) -> Option<bool> {
-        self.answer(Question::Join, job.id.0, |choices| {
-            choices.pick([true, true, draft.jobs.is_empty(), false])
+        self.answer(Question::Join, job.id.0, |input| {
+            input.pick([true, true, draft.jobs.is_empty(), false])
         })
     }
 
     fn limit(&self, _: &View, draft: &Draft<'_>) -> Option<Limit> {
-        self.answer(Question::Limit, first_id(draft), |choices| {
-            let rows =
-                Limit::rows(Rows(if choices.one_in(12) { 0 } else { choices.pick(ROW_COUNTS) }));
-            let time = Limit::time(choices.pick(SPANS));
-            choices.pick([rows, time, rows.min(time)])
+        self.answer(Question::Limit, first_id(draft), |input| {
+            let rows = Limit::rows(Rows(if input.one_in(12) { 0 } else { input.pick(ROW_COUNTS) }));
+            let time = Limit::time(input.pick(SPANS));
+            input.pick([rows, time, rows.min(time)])
         })
     }
 
     fn pace(&self, view: &View, draft: &Draft<'_>) -> Option<Pace> {
-        self.answer(Question::Pace, first_id(draft), |choices| {
-            let until = Pace::Until(time(choices, view, draft.lead()));
-            choices.pick([Pace::Now, Pace::AfterDecode, until])
+        self.answer(Question::Pace, first_id(draft), |input| {
+            let until = Pace::Until(time(input, view, draft.lead()));
+            input.pick([Pace::Now, Pace::AfterDecode, until])
         })
     }
 
     fn share(&self, _: &View, read: &Job) -> Option<Share> {
-        self.answer(Question::Share, read.id.0, |choices| {
-            choices.pick([Share::Beside, Share::Mixed, Share::Blocking])
+        self.answer(Question::Share, read.id.0, |input| {
+            input.pick([Share::Beside, Share::Mixed, Share::Blocking])
         })
     }
 
     fn split(&self, _: &View, read: &Job, _: Rows) -> Option<Cut> {
-        self.answer(Question::Split, read.id.0, |choices| {
-            let cut = Cut::rows(Rows(self.size(choices)));
-            match choices.below(3) {
+        self.answer(Question::Split, read.id.0, |input| {
+            let cut = Cut::rows(Rows(self.size(input)));
+            match input.below(3) {
                 0 => cut,
-                1 => cut.layers(self.size(choices)),
+                1 => cut.layers(self.size(input)),
                 _ => Cut::by_layers(),
             }
         })
     }
 
     fn pause(&self, _: &View, read: &Job, _: Occasion<'_>) -> Option<Pause> {
-        self.answer(Question::Pause, read.id.0, |choices| {
-            choices.pick([Pause::GiveWay, Pause::GiveWay, Pause::Hold])
+        self.answer(Question::Pause, read.id.0, |input| {
+            input.pick([Pause::GiveWay, Pause::GiveWay, Pause::Hold])
         })
     }
 
     fn reserve(&self, _: &Capabilities, stage: usize) -> Option<Bytes> {
-        self.answer(Question::Reserve, stage as u64, |choices| {
-            Bytes(choices.pick([0, 1 << 16, 1 << 20, 1 << 24, u64::MAX]))
+        self.answer(Question::Reserve, stage as u64, |input| {
+            Bytes(input.pick([0, 1 << 16, 1 << 20, 1 << 24, u64::MAX]))
         })
     }
 

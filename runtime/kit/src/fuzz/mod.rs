@@ -24,10 +24,10 @@ use crate::{Case, Check};
 ///
 /// Times have no meaning in this mode, so the policy's promises are not checked.
 pub fn events(bytes: &[u8], check: &Check<'_>) {
-    let mut choices = Choices::new(bytes);
-    let mut case = Case::draw_tiny(&mut choices);
+    let mut input = Choices::new(bytes);
+    let mut case = Case::draw_tiny(&mut input);
     check.adapt_case(&mut case);
-    if let Some((violation, story)) = check.interleave(&case, &mut choices) {
+    if let Some((violation, story)) = check.interleave(&case, &mut input) {
         panic!("the policy fails {}\n\n{story}", violation.name());
     }
 }
@@ -37,11 +37,10 @@ pub fn events(bytes: &[u8], check: &Check<'_>) {
 #[doc(hidden)]
 pub fn guard(bytes: &[u8]) {
     let (character, rest) = bytes.split_at(bytes.len().min(hostile::BYTES));
-    let mut choices = Choices::new(character);
-    let patience = choices.pick([3, 1, 12]);
+    let mut input = Choices::new(character);
+    let patience = input.pick([3, 1, 12]);
     let settings = Settings::default().patience(patience).longest_idle(Duration::from_millis(200));
-    let check =
-        Check::new(|| hostile::rules(&mut choices.clone())).settings(settings).allow_guard();
+    let check = Check::new(|| hostile::rules(&mut input.clone())).settings(settings).allow_guard();
     events(rest, &check);
 }
 

@@ -57,6 +57,7 @@ impl Blas for Cublas {
             self.stream.set(stream);
         }
         // cuBLAS is column-major, so it is asked for `outᵀ = W · xᵀ`.
+        // SAFETY: by the caller's promise. cuBLAS has read `one` and `zero` when it returns.
         call(&self.context, "multiply", || unsafe {
             sys::cublasGemmStridedBatchedEx(
                 self.handle,

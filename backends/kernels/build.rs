@@ -46,7 +46,10 @@ fn fields(body: &str) -> Vec<(&str, &str)> {
     for line in body.lines().map(str::trim).filter(|line| !line.starts_with("//")) {
         let mut names = line.trim_end_matches(';').split(", ");
         let (c_type, first) = names.next().and_then(|it| it.rsplit_once(' ')).unwrap_or_default();
-        assert!(!c_type.ends_with('*') || !line.contains(','), "one pointer to a line: {line}");
+        assert!(
+            !c_type.ends_with('*') || !line.contains(','),
+            "a pointer needs its own line: {line}"
+        );
         fields.extend([first].into_iter().chain(names).map(|name| (c_type, name)));
     }
     fields

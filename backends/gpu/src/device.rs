@@ -17,7 +17,7 @@ use crate::driver::Card;
 use crate::handles::{Context, Module};
 use crate::queue::{Setup, most_launches};
 use crate::{
-    Cache, Driver, Experts, Gated, GpuQueue, Hidden, Matrix, Operand, Pinned, Slab, Stored, Vector,
+    Cache, Driver, Experts, GpuQueue, Hidden, Matrix, Operand, Pinned, Slab, Stored, Vector,
 };
 
 /// One GPU, through the driver `D`.
@@ -125,7 +125,7 @@ impl<D: Driver> Gpu<D> {
 
 impl<D: Driver> Device for Gpu<D> {
     type Matrix = Matrix;
-    type Gated = Gated;
+    type Gated = Matrix;
     type Experts = Experts;
     type Stored = Stored;
     type Slab = Slab;
@@ -184,17 +184,17 @@ impl<D: Driver> Device for Gpu<D> {
 
     fn matrix(&self, tensors: &[Tensor<'_>]) -> Result<Matrix> {
         let matrix = Matrix::new(&self.context, tensors)?;
-        self.setup.quantised.ready(&self.context, &matrix.sections).map(|()| matrix)
+        self.setup.quantised.ready(&self.context, &matrix.ranges).map(|()| matrix)
     }
 
-    fn gated(&self, gate: Tensor<'_>, up: Tensor<'_>) -> Result<Gated> {
-        let gated = Gated::new(&self.context, gate, up)?;
-        self.setup.quantised.ready(&self.context, &gated.0.sections).map(|()| gated)
+    fn gated(&self, gate: Tensor<'_>, up: Tensor<'_>) -> Result<Matrix> {
+        let gated = Matrix::gated(&self.context, gate, up)?;
+        self.setup.quantised.ready(&self.context, &gated.ranges).map(|()| gated)
     }
 
     fn experts(&self, experts: &[[Tensor<'_>; 3]]) -> Result<Experts> {
         let experts = Experts::new(&self.context, experts)?;
-        self.setup.quantised.ready(&self.context, &experts.layout.sections()).map(|()| experts)
+        self.setup.quantised.ready(&self.context, &experts.layout.ranges()).map(|()| experts)
     }
 
     fn vector(&self, values: &[f32]) -> Result<Vector> {

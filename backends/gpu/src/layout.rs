@@ -7,25 +7,25 @@ use laneway_kernels::{Packing, WEIGHT_ROWS};
 
 use crate::buffers::padded;
 use crate::handles::Buffer;
-use crate::queue::Weights;
-use crate::sections::Section;
+use crate::packed::PackedRange;
+use crate::queue::MatrixView;
 use crate::storage::{pack_rows, rows_of};
 
 /// An expert's gated matrix and then its down matrix, each laid out as the kernels read it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Layout {
+pub struct ExpertLayout {
     pub inner: usize,
     pub width: usize,
     /// How each matrix is packed, or `None` if it is stored in bf16.
-    pub gated: Option<Section>,
-    pub down: Option<Section>,
+    pub gated: Option<PackedRange>,
+    pub down: Option<PackedRange>,
 }
 
-impl Layout {
+impl ExpertLayout {
     pub fn new(inner: usize, width: usize, [gate, up, down]: [Dtype; 3]) -> Self {
-        let gated =
-            Packing::new(gate, up).map(|packing| Section::whole(packing, inner.saturating_mul(2)));
-        let down = Packing::new(down, down).map(|packing| Section::whole(packing, width));
+        let gated = Packing::new(gate, up)
+            .map(|packing| PackedRange::whole(packing, inner.saturating_mul(2)));
+        let down = Packing::new(down, down).map(|packing| PackedRange::whole(packing, width));
         Self { inner, width, gated, down }
     }
 
@@ -40,8 +40,8 @@ impl Layout {
         Ok(Self::new(inner, width, [0, 1, 2].map(shared)))
     }
 
-    /// The sections of the matrices that stay quantised.
-    pub fn sections(&self) -> Vec<Section> {
+    /// The ranges of the matrices that stay quantised.
+    pub fn ranges(&self) -> Vec<PackedRange> {
         self.gated.into_iter().chain(self.down).collect()
     }
 
@@ -51,12 +51,12 @@ impl Layout {
     }
 
     /// The gated matrix and the down matrix in the first expert slot of `buffer`.
-    pub fn matrices<'a>(&'a self, buffer: &'a Buffer) -> [Weights<'a>; 2] {
+    pub fn matrices<'a>(&'a self, buffer: &'a Buffer) -> [MatrixView<'a>; 2] {
         let Self { inner, width, .. } = *self;
         let (gated, down) = (self.gated.as_slice(), self.down.as_slice());
         [
-            Weights { buffer, at: 0, outputs: 2 * inner, inputs: width, sections: gated },
-            Weights { buffer, at: self.down_at(), outputs: width, inputs: inner, sections: down },
+            MatrixView { buffer, at: 0, outputs: 2 * inner, inputs: width, ranges: gated },
+            MatrixView { buffer, at: self.down_at(), outputs: width, inputs: inner, ranges: down },
         ]
     }
 
@@ -64,28 +64,28 @@ impl Layout {
     pub fn pack(&self, [gate, up, down]: [Tensor<'_>; 3], slot: &mut [u8]) {
         let (gated, rest) = slot.split_at_mut(self.down_at());
         match self.gated {
-            Some(section) => section.packing.pack(alternating(gate, up), gated),
+            Some(range) => range.packing.pack(alternating(gate, up), gated),
             None => pack_rows(alternating(gate, up), gated, padded(self.width)),
         }
         match self.down {
-            Some(section) => section.packing.pack(rows_of(down), rest),
+            Some(range) => range.packing.pack(rows_of(down), rest),
             None => pack_rows(rows_of(down), rest, padded(self.inner)),
         }
     }
 
     /// Finds one row of an expert that has been packed into `slot`.
     pub fn row<'a>(&self, slot: &'a [u8], projection: Projection, row: usize) -> Runs<'a> {
-        let (matrix, section, inputs, row) = match projection {
+        let (matrix, range, inputs, row) = match projection {
             Projection::Gate => (slot, self.gated, self.width, 2 * row),
             Projection::Up => (slot, self.gated, self.width, 2 * row + 1),
             Projection::Down => (&slot[self.down_at()..], self.down, self.inner, row),
         };
-        section.map_or_else(
+        range.map_or_else(
             || {
                 let stride = padded(inputs) * size_of::<bf16>();
                 Runs { dtype: Dtype::Bf16, bytes: &matrix[row * stride..], length: inputs, stride }
             },
-            |section| section.packing.row(matrix, inputs, row),
+            |range| range.packing.row(matrix, inputs, row),
         )
     }
 
@@ -94,8 +94,8 @@ impl Layout {
     }
 }
 
-fn stored_size(section: Option<Section>, outputs: usize, inputs: usize) -> usize {
-    section.map_or(matrix_size(outputs, inputs), |section| section.end(inputs))
+fn stored_size(range: Option<PackedRange>, outputs: usize, inputs: usize) -> usize {
+    range.map_or(matrix_size(outputs, inputs), |range| range.end(inputs))
 }
 
 /// The bytes in a matrix of bf16.
@@ -123,7 +123,7 @@ mod tests {
                 let size = dtypes[at].size_of((inner * width) as u64).unwrap() as usize;
                 Tensor::new(dtypes[at], sizes[at].0, sizes[at].1, &noise[at..at + size]).unwrap()
             });
-            let layout = Layout::new(inner, width, dtypes);
+            let layout = ExpertLayout::new(inner, width, dtypes);
             let mut slot = vec![0; layout.size()];
             layout.pack(tensors, &mut slot);
             for (which, tensor) in

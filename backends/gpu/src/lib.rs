@@ -20,8 +20,8 @@ mod hooks;
 mod kernel_cache;
 mod layout;
 mod modules;
+mod packed;
 mod queue;
-mod sections;
 mod slots;
 pub mod storage;
 mod store;
@@ -33,7 +33,7 @@ pub use driver::Driver;
 pub use queue::GpuQueue;
 pub use storage::{Cache, Hidden, Operand, Vector};
 pub use store::{Slab, Stored};
-pub use weights::{Experts, Gated, Matrix};
+pub use weights::{Experts, Matrix};
 
 /// Returns [`BadArguments`](laneway_device::DeviceError::BadArguments) unless a condition holds.
 macro_rules! require {

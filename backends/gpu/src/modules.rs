@@ -9,16 +9,16 @@ use laneway_kernels::{Kernel, Packing};
 use parking_lot::Mutex;
 
 use crate::handles::{Context, Module};
-use crate::sections::Section;
+use crate::packed::PackedRange;
 
 /// The modules that a device has loaded. Its queues share them.
 #[derive(Clone, Debug, Default)]
 pub struct QuantisedModules(Arc<Mutex<HashMap<Packing, Arc<Module>>>>);
 
 impl QuantisedModules {
-    /// Loads the modules that `sections` need, unless they are loaded already.
-    pub fn ready(&self, context: &Arc<Context>, sections: &[Section]) -> Result<()> {
-        for &Section { packing, .. } in sections {
+    /// Loads the modules that `ranges` need, unless they are loaded already.
+    pub fn ready(&self, context: &Arc<Context>, ranges: &[PackedRange]) -> Result<()> {
+        for &PackedRange { packing, .. } in ranges {
             // The lock isn't held while compiling, so a running queue never waits for the compiler.
             if self.get(packing).is_err() {
                 let source = packing.source(context.card().dialect);

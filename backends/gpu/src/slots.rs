@@ -8,7 +8,7 @@ use laneway_device::{Bytes, Dtype, ExpertShape, Lane, Program, Result, Workspace
 
 use crate::driver::StreamKind;
 use crate::handles::{Buffer, Context, GpuStream, PinnedMapping};
-use crate::layout::Layout;
+use crate::layout::ExpertLayout;
 use crate::{Driver, Gpu, GpuQueue, Slab, Stored, queue};
 
 /// The speed of PCIe 3.0 x16 in bytes a second, which is assumed if measuring fails.
@@ -16,7 +16,7 @@ const SLOW_LINK: f64 = 12e9;
 
 impl<D: Driver> SlotDevice<Self> for Gpu<D> {
     fn slot_size(&self, shape: ExpertShape, dtypes: [Dtype; 3]) -> Bytes {
-        Bytes::of(Layout::new(shape.inner, shape.width, dtypes).size())
+        Bytes::of(ExpertLayout::new(shape.inner, shape.width, dtypes).size())
     }
 
     fn link_rate(&self) -> f64 {
@@ -33,7 +33,7 @@ impl<D: Driver> SlotDevice<Self> for Gpu<D> {
 
     fn store(&self, _: ExpertShape, source: Arc<dyn ExpertSource>) -> Result<Stored> {
         let stored = Stored::new(&self.context, &*source)?;
-        self.setup.quantised.ready(&self.context, &stored.layout.sections()).map(|()| stored)
+        self.setup.quantised.ready(&self.context, &stored.layout.ranges()).map(|()| stored)
     }
 
     fn slab(&self, slots: u32, slot_size: Bytes) -> Result<Slab> {

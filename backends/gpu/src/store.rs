@@ -13,14 +13,14 @@ use laneway_device::{Bytes, Result, check};
 use parking_lot::Mutex;
 
 use crate::handles::{Buffer, Context, PinnedMapping};
-use crate::layout::Layout;
+use crate::layout::ExpertLayout;
 use crate::require;
 
 /// One layer's experts in pinned host memory, each laid out as in an expert slot.
 #[derive(Debug)]
 pub struct Stored {
     pub(crate) count: usize,
-    pub(crate) layout: Layout,
+    pub(crate) layout: ExpertLayout,
     memory: PinnedMapping,
 }
 
@@ -31,7 +31,7 @@ impl Stored {
         require!(count > 0, "a layer has no experts");
         let mut buffer = Vec::new();
         let first = source.read(0, &mut buffer)?;
-        let layout = Layout::of(&[first])?;
+        let layout = ExpertLayout::of(&[first])?;
         let size = count.saturating_mul(layout.size());
         let memory =
             PinnedMapping::new(context, "experts in pinned host memory", size, |memory| {
@@ -41,7 +41,7 @@ impl Stored {
                     let mut buffer = Vec::new();
                     while let Some((index, slot)) = next() {
                         let expert = source.read(index, &mut buffer)?;
-                        let alike = Layout::of(&[first, expert])? == layout;
+                        let alike = ExpertLayout::of(&[first, expert])? == layout;
                         require!(
                             alike,
                             "expert {index} is not stored as the first of its layer is"

@@ -6,8 +6,8 @@ use laneway_device::{Result, Tensor, check};
 use laneway_kernels::{Packing, ROW_BLOCK};
 
 use crate::handles::{Buffer, Context};
-use crate::layout::{Layout, alternating};
-use crate::sections::Section;
+use crate::layout::{ExpertLayout, alternating};
+use crate::packed::PackedRange;
 use crate::storage::{self, rows_of};
 
 /// Weights for `x · Wᵀ`. They stay quantised if they came that way, and are otherwise in bf16.
@@ -15,40 +15,44 @@ use crate::storage::{self, rows_of};
 pub struct Matrix {
     pub(crate) stored: storage::Matrix,
     /// Empty if the matrix is in bf16.
-    pub(crate) sections: Vec<Section>,
+    pub(crate) ranges: Vec<PackedRange>,
 }
-
-/// A gate matrix and an up matrix, their rows alternating.
-#[derive(Debug)]
-pub struct Gated(pub(crate) Matrix);
 
 /// One layer's resident experts, one after another in the order of their numbers.
 #[derive(Debug)]
 pub struct Experts {
-    pub(crate) layout: Layout,
+    pub(crate) layout: ExpertLayout,
     pub(crate) buffer: Buffer,
 }
 
 impl Matrix {
     pub(crate) fn new(context: &Arc<Context>, tensors: &[Tensor<'_>]) -> Result<Self> {
         let (size, rows) = (check::stack(tensors)?, tensors.iter().copied().flat_map(rows_of));
-        Self::of_rows(context, size, Section::split(tensors).unwrap_or_default(), rows)
+        Self::of_rows(context, size, PackedRange::split(tensors).unwrap_or_default(), rows)
+    }
+
+    /// Loads a gate matrix and an up matrix as one matrix, in which their rows alternate.
+    pub(crate) fn gated(context: &Arc<Context>, gate: Tensor<'_>, up: Tensor<'_>) -> Result<Self> {
+        let (inner, width) = check::gated(gate, up)?;
+        let range =
+            Packing::new(gate.dtype(), up.dtype()).map(|it| PackedRange::whole(it, 2 * inner));
+        Self::of_rows(context, (2 * inner, width), Vec::from_iter(range), alternating(gate, up))
     }
 
     fn of_rows<'a>(
         context: &Arc<Context>,
         (outputs, inputs): (usize, usize),
-        sections: Vec<Section>,
+        ranges: Vec<PackedRange>,
         mut rows: impl Iterator<Item = Tensor<'a>>,
     ) -> Result<Self> {
         /// How many rows are packed and copied at a time: a few megabytes.
         const RUN: usize = 32 * ROW_BLOCK;
-        let Some(last) = sections.last() else {
+        let Some(last) = ranges.last() else {
             let mut stored = storage::Matrix::zeroed(context, 1, (outputs, inputs))?;
-            return stored.fill(0, rows).map(|()| Self { stored, sections });
+            return stored.fill(0, rows).map(|()| Self { stored, ranges });
         };
         let mut buffer = Buffer::zeroed(context, "weights", &[last.end(inputs)])?;
-        for &Section { packing, at, rows: height, .. } in &sections {
+        for &PackedRange { packing, at, rows: height, .. } in &ranges {
             for done in (0..height).step_by(RUN) {
                 let count = RUN.min(height - done);
                 let mut run = vec![0; packing.size(count, inputs)];
@@ -56,23 +60,13 @@ impl Matrix {
                 buffer.write(at + packing.size(done, inputs), &run)?;
             }
         }
-        Ok(Self { stored: storage::Matrix { buffer, outputs, inputs }, sections })
-    }
-}
-
-impl Gated {
-    pub(crate) fn new(context: &Arc<Context>, gate: Tensor<'_>, up: Tensor<'_>) -> Result<Self> {
-        let (inner, width) = check::gated(gate, up)?;
-        let section = Packing::new(gate.dtype(), up.dtype())
-            .map(|packing| Section::whole(packing, 2 * inner));
-        let sections = section.into_iter().collect();
-        Matrix::of_rows(context, (2 * inner, width), sections, alternating(gate, up)).map(Self)
+        Ok(Self { stored: storage::Matrix { buffer, outputs, inputs }, ranges })
     }
 }
 
 impl Experts {
     pub(crate) fn new(context: &Arc<Context>, experts: &[[Tensor<'_>; 3]]) -> Result<Self> {
-        let (count, layout) = (experts.len(), Layout::of(experts)?);
+        let (count, layout) = (experts.len(), ExpertLayout::of(experts)?);
         let mut buffer = Buffer::zeroed(context, "weights", &[count, layout.size()])?;
         let mut slot = vec![0; layout.size()];
         for (index, &expert) in experts.iter().enumerate() {

@@ -71,7 +71,7 @@ struct GatherRowsArgs {
 // `starts[expert]` on, and records in `places` where each route went. A warp takes a route.
 KERNEL(gather_rows, GatherRowsArgs, ROW_THREADS) {
     await_previous_kernel();
-    const Share share = share_of<ROW_THREADS / WARP>(p.counts, p.experts, blockIdx.x);
+    const Share share = TileFinder<ROW_THREADS / WARP>().share(p.counts, p.experts, blockIdx.x);
     const int own = threadIdx.x / WARP, lane = threadIdx.x % WARP, chunks = p.depth / 8;
     if (own >= share.count) return;
     const int route = p.lists[Wide(share.expert) * p.rows + share.first + own];

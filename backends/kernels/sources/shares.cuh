@@ -35,9 +35,3 @@ struct TileFinder {
         return {base + owner, first, from_lane(count, owner) - first};
     }
 };
-
-// Finds the share of a block that takes only one tile.
-template <int HEIGHT>
-INLINE Share share_of(const int* counts, int experts, int tile) {
-    return TileFinder<HEIGHT>().share(counts, experts, tile);
-}

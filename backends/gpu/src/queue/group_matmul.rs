@@ -3,7 +3,7 @@
 use laneway_device::{Result, Rows};
 
 use super::launcher::Launcher;
-use super::product::{Out, Product, Weights};
+use super::product::{MatrixView, Out, Product};
 use crate::buffers::{Grid, padded};
 use crate::driver::Strided;
 use crate::layout::matrix_size;
@@ -11,7 +11,7 @@ use crate::layout::matrix_size;
 #[derive(Clone, Copy)]
 pub struct GroupMatmul<'a> {
     pub x: &'a Grid<2>,
-    pub weights: Weights<'a>,
+    pub weights: MatrixView<'a>,
     pub out: Results<'a>,
 }
 
@@ -50,7 +50,7 @@ impl GroupMatmul<'_> {
     pub fn run(self, launcher: &Launcher, first: Rows, rows: Rows) -> Result<()> {
         let x = &self.x.after(first.get())?;
         let run = |out: Out<'_>, outputs| {
-            let weights = Weights { outputs, ..self.weights };
+            let weights = MatrixView { outputs, ..self.weights };
             Product { rows: rows.get(), x, weights, out }.run(launcher)
         };
         match self.out {

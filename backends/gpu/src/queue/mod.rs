@@ -25,7 +25,7 @@ use std::sync::Arc;
 use laneway_device::slots::SlotQueue;
 use laneway_device::{
     Batch, DeviceError, Draw, Drawn, Lane, Program, Queue, Result, RowBuffer, RowBuffers, Step,
-    Target, Tokens, Workspace, check,
+    Target, Tokens, Weights, Workspace, check,
 };
 use laneway_kernels::{CentrePixelsArgs, PAGE};
 
@@ -35,7 +35,7 @@ use self::matmuls::Matmuls;
 pub(crate) use self::matmuls::Setup;
 pub(crate) use self::ops::most_launches;
 use self::outputs::Outputs;
-pub(crate) use self::product::Weights;
+pub(crate) use self::product::MatrixView;
 use self::routes::Routes;
 use self::slots::Cached;
 pub(crate) use self::slots::row_room;
@@ -180,7 +180,7 @@ impl<D: Driver> Queue<Gpu<D>> for GpuQueue {
         &mut self,
         program: &Program,
         sections: Range<usize>,
-        weights: &laneway_device::Weights<Gpu<D>>,
+        weights: &Weights<Gpu<D>>,
         buffers: &mut RowBuffers<Gpu<D>>,
         cache: Option<&Cache>,
     ) -> Result<()> {

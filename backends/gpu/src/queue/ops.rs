@@ -12,7 +12,7 @@ use super::attention::Addresses;
 use super::outputs::Outputs;
 use super::product::{Out, Product};
 use super::{GpuQueue, borrowed};
-use crate::{Cache, Experts, Gated, Hidden, Matrix, Operand, Vector};
+use crate::{Cache, Experts, Hidden, Matrix, Operand, Vector};
 
 /// The most kernels that `op` launches in a decode step, or `None` if the GPU can't run it.
 ///
@@ -47,7 +47,7 @@ impl GpuQueue {
     pub(super) unsafe fn launch(
         &mut self,
         op: &Op,
-        weights: &WeightTables<Vector, Matrix, Gated, Experts>,
+        weights: &WeightTables<Vector, Matrix, Matrix, Experts>,
         buffers: &Buffers<Hidden, Operand>,
         cache: Option<&Cache>,
     ) -> Result<()> {
@@ -63,18 +63,18 @@ impl GpuQueue {
         unsafe {
             match *op {
                 Op::Embed { table, scale, out } => {
-                    let (Matrix { stored, sections }, ids) = (&weights[table], self.ids.address());
+                    let (Matrix { stored, ranges }, ids) = (&weights[table], self.ids.address());
                     let (table, (out, _, stride)) = (stored.on(gpu)?, buffers[out].layout(gpu)?);
-                    if sections.is_empty() {
+                    if ranges.is_empty() {
                         launcher.launch(rows, EmbedArgs { ids, table, scale, out, stride })?;
                     }
-                    sections.iter().try_for_each(|section| {
-                        let (table, depth) = (table + section.at as u64, stride as u32);
-                        let (first, count) = (section.first as u32, section.rows as u32);
+                    ranges.iter().try_for_each(|range| {
+                        let (table, depth) = (table + range.at as u64, stride as u32);
+                        let (first, count) = (range.first as u32, range.rows as u32);
                         let it = EmbedQuantisedArgs { ids, table, first, count, scale, out, depth };
                         launcher.launch_kernel(
                             Kernel::EmbedQuantised,
-                            Some(section.packing),
+                            Some(range.packing),
                             rows,
                             it,
                         )
@@ -109,7 +109,7 @@ impl GpuQueue {
                     multiply(&buffers[x], &weights[id], Out::Add(&buffers[sum], scale))
                 }
                 Op::Gated { x, weights: id, out } => {
-                    multiply(&buffers[x], &weights[id].0, Out::Gate(&buffers[out]))
+                    multiply(&buffers[x], &weights[id], Out::Gate(&buffers[out]))
                 }
                 Op::Bias { x, bias, activation } => {
                     let ((x, _, stride), bias) = (buffers[x].layout(gpu)?, vector(bias)?);

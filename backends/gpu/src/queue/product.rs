@@ -7,7 +7,7 @@ use super::launcher::Launcher;
 use crate::Matrix;
 use crate::buffers::{Grid, padded};
 use crate::handles::Buffer;
-use crate::sections::Section;
+use crate::packed::PackedRange;
 
 /// Where the results go.
 #[derive(Clone, Copy)]
@@ -22,20 +22,20 @@ pub enum Out<'a> {
 
 /// A matrix within a buffer. For experts, it is the matrix in the first expert slot.
 #[derive(Clone, Copy)]
-pub struct Weights<'a> {
+pub struct MatrixView<'a> {
     pub buffer: &'a Buffer,
     /// The matrix's offset in the buffer, in bytes.
     pub at: usize,
     pub outputs: usize,
     pub inputs: usize,
     /// Empty if the matrix is in bf16.
-    pub sections: &'a [Section],
+    pub ranges: &'a [PackedRange],
 }
 
-impl<'a> From<&'a Matrix> for Weights<'a> {
-    fn from(Matrix { stored, sections }: &'a Matrix) -> Self {
+impl<'a> From<&'a Matrix> for MatrixView<'a> {
+    fn from(Matrix { stored, ranges }: &'a Matrix) -> Self {
         let (outputs, inputs) = stored.size();
-        Self { buffer: &stored.buffer, at: 0, outputs, inputs, sections }
+        Self { buffer: &stored.buffer, at: 0, outputs, inputs, ranges }
     }
 }
 
@@ -63,7 +63,7 @@ pub struct Lists<'a> {
 pub struct Product<'a> {
     pub rows: usize,
     pub x: &'a Grid<2>,
-    pub weights: Weights<'a>,
+    pub weights: MatrixView<'a>,
     pub out: Out<'a>,
 }
 
@@ -83,7 +83,7 @@ impl Product<'_> {
     /// expert that has routes.
     pub unsafe fn run_routed(self, launcher: &Launcher, routes: Option<Lists<'_>>) -> Result<()> {
         let (context, rows) = (launcher.context(), self.rows);
-        let Weights { buffer, at, outputs, inputs, sections } = self.weights;
+        let MatrixView { buffer, at, outputs, inputs, ranges } = self.weights;
         let (counts, lists, slots) = routes.map_or((0, 0, 0), |it| {
             (it.counts.address(), it.lists.address(), it.slots.map_or(0, Buffer::address))
         });
@@ -127,7 +127,7 @@ impl Product<'_> {
         };
         let (dialect, multiprocessors) =
             (context.card().dialect, launcher.stream().multiprocessors());
-        if sections.is_empty() {
+        if ranges.is_empty() {
             let extent = Extent { rows: work, matrices: active, columns };
             let tile = Tile::choose(dialect, extent, multiprocessors);
             let blocks = tile.blocks(dialect, extent, multiprocessors);
@@ -136,7 +136,7 @@ impl Product<'_> {
             return unsafe { launcher.launch_kernel(tile.kernel(), None, blocks, arguments) };
         }
         let tile = QuantisedTile::choose(work, active);
-        sections.iter().try_for_each(|&Section { packing, at, first, rows: stored }| {
+        ranges.iter().try_for_each(|&PackedRange { packing, at, first, rows: stored }| {
             let count = stored.min(columns - first).div_ceil(ROW_BLOCK);
             let (weights, blocks) =
                 (arguments.weights + at as u64, shares(work, active, tile.rows(dialect)) * count);
@@ -146,7 +146,7 @@ impl Product<'_> {
                 row_blocks: count as i32,
                 ..arguments
             };
-            // SAFETY: as for weights in bf16, and the section has that many row blocks.
+            // SAFETY: as for weights in bf16, and the range has that many row blocks.
             unsafe { launcher.launch_kernel(tile.kernel(), Some(packing), blocks, arguments) }
         })
     }

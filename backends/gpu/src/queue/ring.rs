@@ -12,7 +12,7 @@ use laneway_device::{Op, Program, Result};
 use laneway_kernels::{AssignRingArgs, FillRingArgs, Kernel, Packing, ROW_BLOCK, WEIGHT_ROWS};
 
 use super::launcher::Launcher;
-use super::product::{Lists, Product, Weights};
+use super::product::{Lists, MatrixView, Product};
 use crate::buffers::padded;
 use crate::handles::{Buffer, Context};
 use crate::layout::matrix_size;
@@ -67,10 +67,10 @@ impl Ring {
 
     /// Whether to widen `weights` into the ring, for `rows` rows that are spread over `matrices`
     /// matrices.
-    pub fn suits(&self, weights: Weights<'_>, rows: usize, matrices: usize) -> bool {
+    pub fn suits(&self, weights: MatrixView<'_>, rows: usize, matrices: usize) -> bool {
         let fits = matrix_size(weights.outputs, weights.inputs) <= self.buffer.size();
         fits && weights
-            .sections
+            .ranges
             .iter()
             .any(|it| rows >= worth_it(self.bandwidth, it.packing) * matrices)
     }
@@ -124,10 +124,10 @@ impl Ring {
     pub unsafe fn fill(
         &self,
         launcher: &Launcher,
-        weights: Weights<'_>,
+        weights: MatrixView<'_>,
         members: Option<Members<'_>>,
-    ) -> Result<Weights<'_>> {
-        let Weights { buffer, at, outputs, inputs, sections } = weights;
+    ) -> Result<MatrixView<'_>> {
+        let MatrixView { buffer, at, outputs, inputs, ranges } = weights;
         let (from, depth) = (buffer.address_in(launcher.context())? + at as u64, padded(inputs));
         let (slots, stride, order, count) = members.map_or((0, 0, 0, 1), |it| {
             (it.lists.slots.map_or(0, Buffer::address), it.lists.stride, it.order, it.count)
@@ -142,18 +142,18 @@ impl Ring {
                 depth: depth as u32,
                 ring: self.buffer.address() + (2 * first * depth) as u64,
             };
-            // SAFETY: by the caller's promise. An expert's matrix has only one section.
+            // SAFETY: by the caller's promise. An expert's matrix has only one range.
             unsafe {
                 launcher.launch_kernel(kernel, packing, count * (rows / ROW_BLOCK), arguments)
             }
         };
-        if sections.is_empty() {
+        if ranges.is_empty() {
             launch(Kernel::GatherWeights, None, 0, 0, outputs.next_multiple_of(WEIGHT_ROWS))?;
         }
-        for section in sections {
-            launch(Kernel::Widen, Some(section.packing), section.at, section.first, section.rows)?;
+        for range in ranges {
+            launch(Kernel::Widen, Some(range.packing), range.at, range.first, range.rows)?;
         }
-        Ok(Weights { buffer: &self.buffer, at: 0, outputs, inputs, sections: &[] })
+        Ok(MatrixView { buffer: &self.buffer, at: 0, outputs, inputs, ranges: &[] })
     }
 }
 

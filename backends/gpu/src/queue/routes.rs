@@ -8,14 +8,14 @@ use super::launcher::Launcher;
 use super::product::{Lists, Out, Product};
 use crate::buffers::{Arena, Grid, padded};
 use crate::handles::Buffer;
-use crate::layout::Layout;
+use crate::layout::ExpertLayout;
 use crate::{Experts, Matrix, Operand};
 
 /// A window: the experts that are multiplied in one go, and where their weights lie.
 #[derive(Clone, Copy)]
 pub struct Window<'a> {
     pub slab: &'a Buffer,
-    pub layout: Layout,
+    pub layout: ExpertLayout,
     /// The routes, as the gated matmul takes them.
     pub lists: Lists<'a>,
     /// The window's experts and their slots. `None` means all of the layer's, in the order of their

@@ -14,7 +14,7 @@ use laneway_kernels::{
 use super::group_matmul::{GroupMatmul, Results};
 use super::launcher::Launcher;
 use super::matmuls::Setup;
-use super::product::{Lists, Weights};
+use super::product::{Lists, MatrixView};
 use super::ring::{Members, Ring};
 use super::routes::{Routes, Window};
 use crate::buffers::{Grid, padded};
@@ -226,8 +226,10 @@ impl Sorted {
                 let single = |member: usize| {
                     let (expert, first) = members[member];
                     let at = matmul.weights.at + window.slot(expert) * window.lists.stride;
-                    let matmul = match matmul.weights.sections {
-                        [] => GroupMatmul { weights: Weights { at, ..matmul.weights }, ..matmul },
+                    let matmul = match matmul.weights.ranges {
+                        [] => {
+                            GroupMatmul { weights: MatrixView { at, ..matmul.weights }, ..matmul }
+                        }
                         _ => widened(member, 1)?,
                     };
                     let (rows, _) = self.demands[expert as usize];

@@ -21,7 +21,7 @@ const OUTSIDE: u32 = u32::MAX;
 /// Whether the counts of the latest routes have been requested, and whether they have reached the
 /// host.
 #[derive(Clone, Copy, Debug)]
-enum Tally {
+enum TallyState {
     Unasked,
     Sent { layer: usize },
     Known { layer: usize },
@@ -33,7 +33,7 @@ pub struct Windows {
     experts: usize,
     /// For each layer, how many routes each expert had.
     tallies: HostWords,
-    latest: Tally,
+    latest: TallyState,
     /// A table of each expert's slot, for each of the latest windows. A kernel reads the table
     /// straight from pinned memory, because a copy could be stuck behind the uploads of experts.
     tables: HostWords,
@@ -50,7 +50,7 @@ impl Windows {
             layers,
             experts,
             tallies: HostWords::zeroed(context, PURPOSE, layers.saturating_mul(experts))?,
-            latest: Tally::Unasked,
+            latest: TallyState::Unasked,
             tables: HostWords::zeroed(context, PURPOSE, USES * experts)?,
             counts: Buffer::zeroed(context, PURPOSE, &[experts, 4])?,
             slots: Buffer::zeroed(context, PURPOSE, &[experts, 4])?,
@@ -59,7 +59,7 @@ impl Windows {
 
     /// Marks the latest tally as stale, because the rows are being routed again.
     pub fn forget(&mut self) {
-        self.latest = Tally::Unasked;
+        self.latest = TallyState::Unasked;
     }
 
     /// Starts to copy the counts of `routes` to the host, as the tally of `layer`.
@@ -67,18 +67,18 @@ impl Windows {
         check::index("layer", layer, self.layers)?;
         let size = 4 * self.experts;
         let to = self.tallies.address() + (layer * size) as u64;
-        self.latest = Tally::Unasked;
+        self.latest = TallyState::Unasked;
         // SAFETY: both ends have a word for each expert, and the host reads only after a wait.
         unsafe { launcher.stream().copy(routes.counts.address(), to, size)? };
-        self.latest = Tally::Sent { layer };
+        self.latest = TallyState::Sent { layer };
         Ok(())
     }
 
     /// Waits for the GPU, and returns the tally of every layer.
     pub fn tallies(&mut self, launcher: &Launcher) -> Result<&[u32]> {
         launcher.wait()?;
-        if let Tally::Sent { layer } = self.latest {
-            self.latest = Tally::Known { layer };
+        if let TallyState::Sent { layer } = self.latest {
+            self.latest = TallyState::Known { layer };
         }
         // SAFETY: the copies are done, and no other can start while this is borrowed.
         Ok(unsafe { &*self.tallies.words() })
@@ -87,7 +87,7 @@ impl Windows {
     /// How many of the latest routes each expert has, or `None` if the host hasn't waited for that
     /// tally.
     pub fn known(&self) -> Option<&[u32]> {
-        let Tally::Known { layer } = self.latest else { return None };
+        let TallyState::Known { layer } = self.latest else { return None };
         // SAFETY: no copy has started since the wait, and none can while this is borrowed.
         Some(unsafe { &(&*self.tallies.words())[layer * self.experts..][..self.experts] })
     }

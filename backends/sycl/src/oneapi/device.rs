@@ -6,13 +6,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use laneway_device::groups::{ExpertMatmul, Slack};
 use laneway_device::{
     Batching, Bytes, Counts, Device, DeviceError, Guards, Info, KvShape, Lane, Lanes, Pages,
-    Program, Result, Rows, Tensor, Tokens, Workspace,
+    Program, Result, Rows, Tensor, Tokens, Workspace, check,
 };
 
 use super::driver::Context;
 use super::native::{self, LARGEST_HEAD, PAGE};
 use super::queue::{largest_row, supports};
-use super::{Cache, Experts, Gated, Hidden, Matrix, Operand, Pinned, SyclQueue, Vector};
+use super::{Cache, Experts, Hidden, Matrix, Operand, Pinned, SyclQueue, Vector};
 use crate::Kind;
 
 /// One SYCL device.
@@ -53,7 +53,8 @@ impl Sycl {
 
 impl Device for Sycl {
     type Matrix = Matrix;
-    type Gated = Gated;
+    /// The rows of the gate matrix, and then the rows of the up matrix.
+    type Gated = Matrix;
     type Experts = Experts;
     type Stored = ();
     type Slab = ();
@@ -116,8 +117,9 @@ impl Device for Sycl {
         Matrix::new(&self.context, tensors)
     }
 
-    fn gated(&self, gate: Tensor<'_>, up: Tensor<'_>) -> Result<Gated> {
-        Gated::new(&self.context, gate, up)
+    fn gated(&self, gate: Tensor<'_>, up: Tensor<'_>) -> Result<Matrix> {
+        check::gated(gate, up)?;
+        self.matrix(&[gate, up])
     }
 
     fn experts(&self, experts: &[[Tensor<'_>; 3]]) -> Result<Experts> {

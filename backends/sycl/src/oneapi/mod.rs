@@ -13,4 +13,4 @@ pub use buffers::{Cache, Hidden, Operand, Pinned};
 pub use device::Sycl;
 pub(crate) use driver::search;
 pub use queue::SyclQueue;
-pub use weights::{Experts, Gated, Matrix, Vector};
+pub use weights::{Experts, Matrix, Vector};

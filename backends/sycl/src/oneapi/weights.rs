@@ -15,10 +15,6 @@ pub type Matrix = storage::Matrix<Raw>;
 /// A short list of f32 weights.
 pub type Vector = storage::Vector<Raw>;
 
-/// A gate matrix, and then an up matrix.
-#[derive(Debug)]
-pub struct Gated(pub(super) Matrix);
-
 /// One layer's experts.
 #[derive(Debug)]
 pub struct Experts {
@@ -33,13 +29,6 @@ pub(super) struct Stack {
     /// is at least one.
     allocations: Vec<Matrix>,
     per_allocation: usize,
-}
-
-impl Gated {
-    pub(super) fn new(context: &Arc<Context>, gate: Tensor<'_>, up: Tensor<'_>) -> Result<Self> {
-        check::gated(gate, up)?;
-        Matrix::new(context, &[gate, up]).map(Self)
-    }
 }
 
 impl Experts {

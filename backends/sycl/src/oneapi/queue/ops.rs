@@ -203,7 +203,7 @@ impl SyclQueue {
                     stream.run(|queue| native::gemm_f32(queue, product, scale, true, sum))
                 }
                 Op::Gated { x, weights: id, out } => {
-                    let product = launcher.product(rows, &buffers[x], &weights[id].0)?;
+                    let product = launcher.product(rows, &buffers[x], &weights[id])?;
                     let (pairs, out) = (self.pairs.start(), operand(out)?);
                     stream.run(|queue| native::gemm_f32(queue, product, 1.0, false, pairs))?;
                     stream.run(|queue| native::gate(queue, pairs, out, rows, product.outputs / 2))

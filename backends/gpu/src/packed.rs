@@ -1,4 +1,4 @@
-//! Divides a quantised matrix into sections: runs of rows that have the same dtypes. A matrix has
+//! Divides a quantised matrix into ranges of rows that have the same dtypes. A matrix has
 //! several if it is stacked from tensors of different dtypes, such as queries, keys and values.
 
 use laneway_device::Tensor;
@@ -8,39 +8,39 @@ use crate::handles::Buffer;
 
 /// Consecutive row blocks of a matrix that share one packing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Section {
+pub struct PackedRange {
     pub packing: Packing,
-    /// The section's offset in the matrix, in bytes.
+    /// The range's offset in the matrix, in bytes.
     pub at: usize,
-    /// The section's first row, and how many rows it has. The last section includes the matrix's
+    /// The range's first row, and how many rows it has. The last range includes the matrix's
     /// padding.
     pub first: usize,
     pub rows: usize,
 }
 
-impl Section {
-    /// The only section of a matrix that has one packing and `outputs` rows.
+impl PackedRange {
+    /// The only range of a matrix that has one packing and `outputs` rows.
     pub fn whole(packing: Packing, outputs: usize) -> Self {
         let rows = outputs.checked_next_multiple_of(WEIGHT_ROWS).unwrap_or(usize::MAX);
         Self { packing, at: 0, first: 0, rows }
     }
 
-    /// The sections of the matrix that is stacked from `tensors`. Returns `None` unless every
+    /// The ranges of the matrix that is stacked from `tensors`. Returns `None` unless every
     /// tensor is quantised, and the dtype changes only at the edge of a row block.
     pub fn split(tensors: &[Tensor<'_>]) -> Option<Vec<Self>> {
-        let (mut sections, mut at, mut first) = (Vec::<Self>::new(), 0, 0);
+        let (mut ranges, mut at, mut first) = (Vec::<Self>::new(), 0, 0);
         for alike in tensors.chunk_by(|a, b| a.dtype() == b.dtype()) {
             let packing = Packing::new(alike[0].dtype(), alike[0].dtype())?;
-            let section = Self { packing, at, first, rows: alike.iter().map(Tensor::rows).sum() };
-            (at, first) = (section.end(alike[0].columns()), first + section.rows);
-            sections.push(section);
+            let range = Self { packing, at, first, rows: alike.iter().map(Tensor::rows).sum() };
+            (at, first) = (range.end(alike[0].columns()), first + range.rows);
+            ranges.push(range);
         }
-        let last = sections.last_mut()?;
+        let last = ranges.last_mut()?;
         last.rows = first.next_multiple_of(WEIGHT_ROWS) - last.first;
-        sections.iter().all(|section| section.first.is_multiple_of(ROW_BLOCK)).then_some(sections)
+        ranges.iter().all(|range| range.first.is_multiple_of(ROW_BLOCK)).then_some(ranges)
     }
 
-    /// The aligned offset at which the section ends, in a matrix with `inputs` columns.
+    /// The aligned offset at which the range ends, in a matrix with `inputs` columns.
     pub fn end(&self, inputs: usize) -> usize {
         let end = self.at.saturating_add(self.packing.size(self.rows, inputs));
         end.checked_next_multiple_of(Buffer::ALIGNMENT).unwrap_or(usize::MAX)

@@ -108,7 +108,10 @@ def folders() -> list[tuple[str, Json]]:
         {CONFIG: {"tokenizer_class": "LlamaTokenizerFast", "add_prefix_space": False}},
         {CONFIG: llama | {"add_bos_token": False, "add_eos_token": True}},
         {CONFIG: llama | {"legacy": True, "additional_special_tokens": ["<|x|>"]}},
-        {CONFIG: plain | llama | {"legacy": False}, "config.json": {"model_type": "mixtral"}},
+        *(
+            {CONFIG: plain | llama | {"legacy": False}, "config.json": {"model_type": name}}
+            for name in ("mixtral", "mistral", "granitemoeshared")
+        ),
         {"config.json": {"model_type": "llama", **llama}},
         {"config.json": {"model_type": "llama"}},
     ]

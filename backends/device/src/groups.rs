@@ -15,7 +15,6 @@
 //! ```
 
 use std::cmp::Reverse;
-use std::error::Error;
 use std::fmt;
 use std::ops::Range;
 use std::str::FromStr;
@@ -75,17 +74,10 @@ impl FromStr for ExpertMatmul {
 }
 
 /// A name that is not an [`ExpertMatmul`].
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("experts' matmuls are auto, sorted or one-by-one")]
 #[non_exhaustive]
 pub struct UnknownExpertMatmul;
-
-impl fmt::Display for UnknownExpertMatmul {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("experts' matmuls are auto, sorted or one-by-one")
-    }
-}
-
-impl Error for UnknownExpertMatmul {}
 
 /// The extra rows that buffers keep for padding, in percent of the tallest step's routed rows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 
 /// Collects the state of the guard bytes around a device's allocations. Clones share their
 /// findings.
@@ -41,22 +41,18 @@ impl Guards {
             let at = before.iter().rev().position(changed);
             at.map(|at| format!("byte {} before the start of {purpose} was overwritten", at + 1))
         };
-        let mut findings = self.findings();
+        let mut findings = self.0.lock();
         findings.inspected += 1;
         findings.first_fault = findings.first_fault.take().or(fault);
     }
 
     /// How many allocations have been inspected.
     pub fn inspected(&self) -> u64 {
-        self.findings().inspected
+        self.0.lock().inspected
     }
 
     /// The first fault that was found since this method was last called.
     pub fn take_fault(&self) -> Option<String> {
-        self.findings().first_fault.take()
-    }
-
-    fn findings(&self) -> MutexGuard<'_, Findings> {
-        self.0.lock()
+        self.0.lock().first_fault.take()
     }
 }

@@ -29,8 +29,6 @@ mod op;
 mod program;
 pub mod quantised;
 mod queue;
-#[cfg(feature = "rigged")]
-pub mod rigged;
 mod shape;
 pub mod slots;
 mod step;

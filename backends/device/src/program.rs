@@ -109,7 +109,7 @@ impl Program {
     /// A copy in which `change` has rewritten the operations of some `sections`. The copy is checked
     /// again, and runs on the same queues and weights.
     #[cfg(feature = "rigged")]
-    pub(crate) fn changed(
+    pub fn changed(
         &self,
         sections: Range<usize>,
         change: impl FnMut(&mut Op) -> Result<()>,

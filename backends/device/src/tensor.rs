@@ -65,15 +65,7 @@ impl<'a> Tensor<'a> {
 
     /// Appends the numbers to `out`, each rounded to the nearest bf16.
     pub fn extend_bf16(&self, out: &mut Vec<bf16>) {
-        match self.dtype {
-            Dtype::Bf16 => out.extend(self.numbers(bf16::from_le_bytes)),
-            _ => {
-                out.reserve(self.rows * self.columns);
-                for row in 0..self.rows {
-                    out.extend(self.slice(row..row + 1).to_f32().into_iter().map(bf16::from_f32));
-                }
-            }
-        }
+        out.extend(self.to_f32().into_iter().map(bf16::from_f32));
     }
 
     /// The numbers as f32, which holds them exactly.

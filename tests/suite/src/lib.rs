@@ -9,4 +9,4 @@ pub mod quantised;
 pub mod ring;
 pub mod tiny;
 
-pub use laneway_device::rigged;
+pub use laneway_rigged as rigged;

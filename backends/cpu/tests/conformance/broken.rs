@@ -4,10 +4,10 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use laneway_cpu::{Cpu, Isa};
 use laneway_device::conformance::{self, Check, Outcome, reference_draw};
-use laneway_device::rigged::{Arguments, Rigged};
 use laneway_device::{
     Activation, DeviceError, Draw, Drawn, Dtype, Guards, Op, Program, Result, Rows, Tensor, Tokens,
 };
+use laneway_rigged::{Arguments, Rigged};
 use parking_lot::Mutex;
 
 #[derive(Clone, Copy, Debug, PartialEq)]

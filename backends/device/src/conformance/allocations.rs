@@ -8,7 +8,7 @@ use crate::{Bytes, Device, DeviceError, KvShape, Lane, Pages, Result, Rows, Work
 pub fn check<D: Device>(harness: &mut Harness<D>) -> Verdict {
     // This opens the queues that copy operands, which must outlive the failures below.
     products::matmul(harness, 7)?;
-    let program = harness.draft.build(harness.device)?;
+    let program = harness.load()?.loaded.program.clone();
     let (device, before) = (&*harness.device, harness.device.allocations());
     // The first size is more than any address space holds, and the second overflows.
     for (rows, width) in [(Rows(1 << 31), 1 << 25), (Rows::MAX, usize::MAX)] {

@@ -1,30 +1,20 @@
-//! A check's program on a device: how it is drafted, loaded and run.
+//! A check's program on a device: how it is run.
 
 use std::ops::Range;
-use std::rc::Rc;
 use std::sync::Arc;
 
 use super::reference::{self, Table};
-use super::seeded::Matrix;
 use crate::{
-    Batch, Buffers, Device, ExpertsId, GatedId, HiddenId, MatrixId, Program, ProgramBuilder, Queue,
-    Result, RowBuffer, RowBuffers, Target, VectorId, Weights,
+    Batch, Buffers, Device, HiddenId, Program, Queue, Result, RowBuffer, RowBuffers, Target,
+    Weights,
 };
 
 /// The words in the ring slot that a case uploads through. There are few, so that most uploads come
 /// in several runs.
 pub const SLOT_WORDS: usize = 61;
 
-/// A program that is being drafted, with the numbers that its weights and buffers will hold.
-#[derive(Default)]
-pub struct Draft {
-    pub builder: ProgramBuilder,
-    pub vectors: Vec<(VectorId, Vec<f32>)>,
-    pub matrices: Vec<(MatrixId, Vec<Rc<Matrix>>)>,
-    pub gated: Vec<(GatedId, [Rc<Matrix>; 2])>,
-    pub experts: Vec<(ExpertsId, Vec<[Rc<Matrix>; 3]>)>,
-    pub contents: Buffers<Table, Table>,
-}
+/// Loads one of a program's weights.
+pub type Load<D> = Box<dyn FnOnce(&D, &mut Weights<D>) -> Result<()>>;
 
 /// A program and its weights on a device.
 pub struct Loaded<D: Device> {
@@ -32,34 +22,6 @@ pub struct Loaded<D: Device> {
     pub weights: Weights<D>,
     /// What each row buffer holds before the first step. Rows beyond a table are zero.
     pub contents: Buffers<Table, Table>,
-}
-
-impl Draft {
-    /// Builds the program, and has the device prepare for it.
-    pub fn build(&self, device: &mut impl Device) -> Result<Program> {
-        let program = self.builder.clone().build()?;
-        device.prepare(&program).map(|()| program)
-    }
-
-    /// Loads the weights of `program`, which was built from this draft.
-    pub fn load<D: Device>(self, device: &D, program: Program) -> Result<Arc<Loaded<D>>> {
-        let mut weights = Weights::<D>::new(&program);
-        for (id, values) in &self.vectors {
-            weights.load_vector(device, *id, values)?;
-        }
-        for (id, stack) in &self.matrices {
-            let tensors: Vec<_> = stack.iter().map(|it| it.tensor()).collect();
-            weights.load_matrix(device, *id, &tensors)?;
-        }
-        for (id, [gate, up]) in &self.gated {
-            weights.load_gated(device, *id, gate.tensor(), up.tensor())?;
-        }
-        for (id, experts) in &self.experts {
-            let all: Vec<_> = experts.iter().map(|it| it.each_ref().map(|m| m.tensor())).collect();
-            weights.load_experts(device, *id, &all)?;
-        }
-        Ok(Arc::new(Loaded { program, weights, contents: self.contents }))
-    }
 }
 
 /// One span of a step, before it is packed into a [`Batch`].

@@ -9,14 +9,14 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::Shape;
-use super::case::{Case, Draft, Loaded, SLOT_WORDS, SpanSpec};
-use super::operands::{self, OperandCopier};
+use super::case::{Case, Load, Loaded, SLOT_WORDS, SpanSpec};
 use super::outcome::{Fault, Verdict, require};
 use super::reference::{self, Table};
 use super::seeded::{Matrix, Rng};
 use crate::{
-    Bytes, Device, Dtype, ExpertShape, ExpertsId, GatedId, HiddenId, Lane, MatrixId, Op, OperandId,
-    PIECE_WORDS, Queue, RowBuffer, Rows, Tokens, VectorId, Workspace,
+    Buffers, Bytes, Device, Dtype, ExpertShape, ExpertsId, GatedId, HiddenId, Lane, MatrixId, Op,
+    OperandId, PIECE_WORDS, ProgramBuilder, Queue, RowBuffer, Rows, Tokens, VectorId, Weights,
+    Workspace,
 };
 
 /// The most rows in a step. Buffers have one more, which no operation may touch.
@@ -46,25 +46,28 @@ pub struct Harness<'a, D: Device> {
     pub dtypes: Vec<Dtype>,
     /// How many roundings every result is allowed beyond its operation's own.
     pub slack: f64,
-    /// What has been declared since the last [`load`](Self::load).
-    pub draft: Draft,
-    /// One copier for each width of operand that has been used.
-    copiers: HashMap<usize, OperandCopier<D>>,
+    /// The program that is being drafted. [`load`](Self::load) takes it, with the next two fields.
+    pub builder: ProgramBuilder,
+    /// What the drafted program's buffers will hold at first.
+    pub contents: Buffers<Table, Table>,
+    loads: Vec<Load<D>>,
+    /// The [copier](Self::copy_operand) for each width of operand that has been used.
+    copiers: HashMap<usize, Case<D>>,
 }
 
 /// Declaring seeded buffers and weights. Each method returns the id and the numbers.
 impl<D: Device> Harness<'_, D> {
     pub fn hidden(&mut self, width: usize) -> (HiddenId, Table) {
         let numbers = reference::table(&self.rng.numbers((ROWS + 1) * width, 1.0), width);
-        self.draft.contents.hidden.push(numbers.clone());
-        (self.draft.builder.hidden(width), numbers)
+        self.contents.hidden.push(numbers.clone());
+        (self.builder.hidden(width), numbers)
     }
 
     /// An operand for a step of `rows`. The table that is returned has only those rows.
     pub fn operand(&mut self, rows: usize, width: usize) -> (OperandId, Table) {
         let numbers = self.operand_rows(rows, width);
-        self.draft.contents.operands.push(numbers.clone());
-        (self.draft.builder.operand(width), numbers[..rows].to_vec())
+        self.contents.operands.push(numbers.clone());
+        (self.builder.operand(width), numbers[..rows].to_vec())
     }
 
     /// Numbers that bf16 holds exactly, for a step of `rows` and the margin after it.
@@ -79,8 +82,8 @@ impl<D: Device> Harness<'_, D> {
     }
 
     pub fn vector_of(&mut self, numbers: Vec<f32>) -> VectorId {
-        let id = self.draft.builder.vector(numbers.len());
-        self.draft.vectors.push((id, numbers));
+        let id = self.builder.vector(numbers.len());
+        self.loads.push(Box::new(move |device, all| all.load_vector(device, id, &numbers)));
         id
     }
 
@@ -92,15 +95,18 @@ impl<D: Device> Harness<'_, D> {
     /// The matrix whose rows are those of `stack`, one after another.
     pub fn matrix_of(&mut self, stack: Vec<Rc<Matrix>>) -> MatrixId {
         let size = (stack.iter().map(|it| it.size.0).sum(), stack[0].size.1);
-        let id = self.draft.builder.matrix(size);
-        self.draft.matrices.push((id, stack));
+        let id = self.builder.matrix(size);
+        self.loads.push(Box::new(move |device, all| {
+            all.load_matrix(device, id, &stack.iter().map(|it| it.tensor()).collect::<Vec<_>>())
+        }));
         id
     }
 
     pub fn gated(&mut self, inner: usize, width: usize) -> (GatedId, [Rc<Matrix>; 2]) {
         let pair = [(); 2].map(|()| self.seeded(inner, width));
-        let id = self.draft.builder.gated((inner, width));
-        self.draft.gated.push((id, pair.clone()));
+        let (id, [gate, up]) = (self.builder.gated((inner, width)), pair.clone());
+        self.loads
+            .push(Box::new(move |it, all| all.load_gated(it, id, gate.tensor(), up.tensor())));
         (id, pair)
     }
 
@@ -108,8 +114,11 @@ impl<D: Device> Harness<'_, D> {
         let ExpertShape { count, width, inner, .. } = shape;
         let sizes = [(inner, width), (inner, width), (width, inner)];
         let all: Vec<_> = (0..count).map(|_| sizes.map(|it| self.seeded(it.0, it.1))).collect();
-        let id = self.draft.builder.experts(shape);
-        self.draft.experts.push((id, all.clone()));
+        let (id, copy) = (self.builder.experts(shape), all.clone());
+        self.loads.push(Box::new(move |device, weights| {
+            let tensors = copy.iter().map(|expert| expert.each_ref().map(|it| it.tensor()));
+            weights.load_experts(device, id, &tensors.collect::<Vec<_>>())
+        }));
         (id, all)
     }
 
@@ -121,8 +130,8 @@ impl<D: Device> Harness<'_, D> {
 
     /// Adds a section of `ops` to the draft, and returns its number.
     pub fn section(&mut self, ops: impl IntoIterator<Item = Op>) -> usize {
-        ops.into_iter().for_each(|op| self.draft.builder.push(op));
-        self.draft.builder.end_section()
+        ops.into_iter().for_each(|op| self.builder.push(op));
+        self.builder.end_section()
     }
 }
 
@@ -144,7 +153,9 @@ impl<'a, D: Device> Harness<'a, D> {
             rng: Rng(1),
             dtypes: vec![Dtype::Bf16, Dtype::F16, Dtype::F32],
             slack: 0.0,
-            draft: Draft::default(),
+            builder: ProgramBuilder::default(),
+            contents: Buffers::default(),
+            loads: Vec::new(),
             copiers: HashMap::new(),
         }
     }
@@ -157,8 +168,7 @@ impl<'a, D: Device> Harness<'a, D> {
     /// Loads the draft and opens it for the read lane. If the device refuses the program, the check
     /// is skipped.
     pub fn load(&mut self) -> Verdict<Case<D>> {
-        let draft = mem::take(&mut self.draft);
-        let loaded = self.load_draft(draft)?;
+        let loaded = self.load_draft()?;
         self.open(&loaded, Lane::Read)
     }
 
@@ -184,15 +194,15 @@ impl<'a, D: Device> Harness<'a, D> {
         Ok(case)
     }
 
+    /// Overwrites the first rows of `to` with `rows`, whose numbers bf16 must hold exactly.
     pub fn write_operand(&mut self, to: &mut D::Operand, rows: &Table) -> Verdict {
-        let span = self.span(rows.len());
-        Ok(self.copier(to.size().1)?.write(to, rows, span)?)
+        self.copy_operand(to, rows, 0).map(drop)
     }
 
     /// The first `rows` of an operand. It is called between steps.
     pub fn read_operand(&mut self, from: &mut D::Operand, rows: usize) -> Verdict<Table> {
-        let span = self.span(rows);
-        Ok(self.copier(from.size().1)?.read(from, span)?)
+        let zeros = vec![vec![0.0; from.size().1]; rows];
+        Ok(self.copy_operand(from, &zeros, 1)?.read(HiddenId(0))?[..rows].to_vec())
     }
 
     /// A span of `rows` at the start of a request.
@@ -212,9 +222,15 @@ impl<'a, D: Device> Harness<'a, D> {
         pages.chunks(self.pages_each()).map(<[u32]>::to_vec).collect()
     }
 
-    fn load_draft(&mut self, draft: Draft) -> Verdict<Arc<Loaded<D>>> {
-        let program = draft.build(self.device).map_err(Fault::skip_if_unsupported)?;
-        draft.load(self.device, program).map_err(Fault::skip_if_unsupported)
+    fn load_draft(&mut self) -> Verdict<Arc<Loaded<D>>> {
+        let (program, contents) =
+            (mem::take(&mut self.builder).build()?, mem::take(&mut self.contents));
+        let (mut weights, loads) = (Weights::<D>::new(&program), mem::take(&mut self.loads));
+        let prepared = self.device.prepare(&program);
+        prepared
+            .and_then(|()| loads.into_iter().try_for_each(|load| load(self.device, &mut weights)))
+            .map_err(Fault::skip_if_unsupported)?;
+        Ok(Arc::new(Loaded { program, weights, contents }))
     }
 
     fn case(&self, loaded: &Arc<Loaded<D>>, lane: Lane, workspace: Workspace) -> Verdict<Case<D>> {
@@ -229,16 +245,35 @@ impl<'a, D: Device> Harness<'a, D> {
         })
     }
 
-    fn copier(&mut self, width: usize) -> Verdict<&mut OperandCopier<D>> {
-        let copier = match self.copiers.remove(&width) {
-            Some(copier) => copier,
-            None => {
-                let loaded = self.load_draft(operands::draft(width))?;
-                let workspace = Workspace { rows: Rows::of(ROWS + 1), ..self.workspace };
-                OperandCopier(self.case(&loaded, Lane::Read, workspace)?)
-            }
-        };
-        Ok(self.copiers.entry(width).or_insert(copier))
+    /// Operands have no transfers of their own, so a small program copies them exactly. Its section 0
+    /// copies hidden states to the operand, by a norm whose epsilon dwarfs the row. Its section 1 adds
+    /// the operand to the hidden states, by a product with the identity matrix.
+    ///
+    /// This fills the hidden states with `rows`, runs `section`, and returns the program's case. No
+    /// other program may be half drafted.
+    fn copy_operand(
+        &mut self,
+        operand: &mut D::Operand,
+        rows: &Table,
+        section: usize,
+    ) -> Verdict<&mut Case<D>> {
+        let (width, span, gain) = (operand.size().1, self.span(rows.len()), (1 << 30) as f32);
+        if !self.copiers.contains_key(&width) {
+            let (sum, x) = (self.builder.hidden(width), self.builder.operand(width));
+            let gains = self.vector_of(vec![gain; width]);
+            let weights = self.matrix_of(vec![Rc::new(Matrix::identity(width))]);
+            self.section([Op::Norm { x: sum, gains, epsilon: gain * gain, out: x }]);
+            self.section([Op::MatmulAdd { x, weights, scale: 1.0, sum }]);
+            let (loaded, rows) = (self.load_draft()?, Rows::of(ROWS + 1));
+            let case = self.case(&loaded, Lane::Read, Workspace { rows, ..self.workspace })?;
+            self.copiers.insert(width, case);
+        }
+        let case = self.copiers.get_mut(&width).expect("it was just inserted");
+        case.write(HiddenId(0), rows)?;
+        mem::swap(operand, &mut case.buffers[OperandId(0)]);
+        let ran = case.step(&[span], section, None);
+        mem::swap(operand, &mut case.buffers[OperandId(0)]);
+        Ok(ran.map(|_| case)?)
     }
 }
 

@@ -25,7 +25,6 @@ mod fences;
 mod harness;
 mod lanes;
 mod model;
-mod operands;
 mod outcome;
 mod products;
 mod quantised;
@@ -37,8 +36,6 @@ mod sampling;
 mod seeded;
 mod slots;
 mod transfers;
-
-use std::cell::RefCell;
 
 use self::harness::Harness;
 pub use self::outcome::{Check, Outcome};
@@ -183,10 +180,10 @@ fn survey<D: Device>(open: &dyn Fn() -> Result<D>) -> (Vec<Check>, Vec<Shape>) {
     ]);
     let quantised: [Named<D>; _] = [("quantised weights", quantised::check)];
     let names = usual.iter().chain(&quantised).map(|&(name, _)| name);
-    let outcomes = RefCell::new(Outcomes::new([PREPARE].into_iter().chain(names).chain([GUARDS])));
+    let mut outcomes = Outcomes::new([PREPARE].into_iter().chain(names).chain([GUARDS]));
 
-    let visit = |shape: &Shape, checks: &[Named<D>]| {
-        let record = |name, verdict| outcomes.borrow_mut().record(name, Some(shape), verdict);
+    let mut visit = |shape: &Shape, checks: &[Named<D>]| {
+        let mut record = |name, verdict| outcomes.record(name, Some(shape), verdict);
         let guards = Guards::default();
         let intact = |during: &str| match guards.take_fault() {
             Some(fault) => Err(Fault::Wrong(format!("{fault}, during {during}"))),
@@ -213,7 +210,6 @@ fn survey<D: Device>(open: &dyn Fn() -> Result<D>) -> (Vec<Check>, Vec<Shape>) {
     let supported: Vec<_> = shapes().into_iter().filter(|shape| visit(shape, &usual)).collect();
     visit(&shape(512, 256, [4, 1, 64], [3, 2], 83), &quantised);
 
-    let mut outcomes = outcomes.into_inner();
     let none = DeviceError::Unsupported("it supports none of the suite's shapes".into());
     outcomes.record(PREPARE, None, if supported.is_empty() { Err(none.into()) } else { Ok(()) });
     (outcomes.checks, supported)

@@ -91,5 +91,5 @@ pub fn draft<D: Device>(harness: &mut Harness<D>, shape: Shape) {
     decoder.matrices.iter().for_each(|&(rows, columns)| drop(harness.matrix(rows, columns)));
     decoder.gated.iter().for_each(|&(inner, width)| drop(harness.gated(inner, width)));
     decoder.experts.iter().for_each(|&shape| drop(harness.experts(shape)));
-    harness.draft.builder = decoder;
+    harness.builder = decoder;
 }

@@ -52,7 +52,7 @@ fn layer_norm<D: Device>(harness: &mut Harness<D>, rows: usize) -> Verdict {
     let ((x, mut inputs), (out, _)) = (harness.hidden(width), harness.operand(rows, width));
     // A mean far from zero ruins a variance that is computed as `mean(x²) - mean(x)²`.
     inputs.iter_mut().flatten().for_each(|x| *x = (*x as f32 + 500.0).into());
-    harness.draft.contents[x].clone_from(&inputs);
+    harness.contents[x].clone_from(&inputs);
     let (gains, bias) = (harness.vector(width, 2.0), harness.vector(width, 1.0));
     let op = Op::LayerNorm { x, gains: gains.0, bias: bias.0, epsilon: EPSILON, out };
     let mut case = harness.run(rows, op)?;

@@ -33,6 +33,20 @@ pub struct CudaDriver {
 }
 
 impl CudaDriver {
+    /// Makes a `call` that takes memory. Returns `false`, and no error, if the memory has run out.
+    fn reserve(&self, what: &str, call: impl FnOnce() -> Status) -> Result<bool> {
+        let mut status = Status::SUCCESS;
+        let result = self.context.call(what, || {
+            status = call();
+            status
+        });
+        if status.is(CUresult::CUDA_ERROR_OUT_OF_MEMORY) {
+            Ok(false)
+        } else {
+            result.map(|()| true)
+        }
+    }
+
     /// Waits for the default CUDA stream, which does fills and blocking copies. The lanes' CUDA
     /// streams are independent of it, and could otherwise read memory before it is written.
     fn settle(&self) -> Result<()> {
@@ -90,33 +104,23 @@ unsafe impl Driver for CudaDriver {
     }
 
     fn allocate(&self, location: Location, size: usize) -> Result<Option<u64>> {
-        let (mut address, mut status) = (0, Status::SUCCESS);
-        let result = self.context.call("allocate memory", || {
-            // SAFETY: each of the two calls writes one address.
-            status = unsafe {
-                match location {
-                    Location::Device => api::cuMemAlloc_v2(&mut address, size),
-                    Location::Pinned => {
-                        let flags = sys::CU_MEMHOSTALLOC_PORTABLE;
-                        api::cuMemHostAlloc((&raw mut address).cast(), size, flags)
-                    }
-                }
-            };
-            status
-        });
-        let full = status.is(CUresult::CUDA_ERROR_OUT_OF_MEMORY);
-        if full { Ok(None) } else { result.map(|()| Some(address)) }
+        let (mut address, flags) = (0, sys::CU_MEMHOSTALLOC_PORTABLE);
+        // SAFETY: each of the two calls writes one address.
+        let allocated = self.reserve("allocate memory", || unsafe {
+            match location {
+                Location::Device => api::cuMemAlloc_v2(&mut address, size),
+                Location::Pinned => api::cuMemHostAlloc((&raw mut address).cast(), size, flags),
+            }
+        })?;
+        Ok(allocated.then_some(address))
     }
 
     unsafe fn pin(&self, at: u64, size: usize) -> Result<bool> {
-        let (flags, mut status) = (sys::CU_MEMHOSTREGISTER_PORTABLE, Status::SUCCESS);
-        let result = self.context.call("pin memory", || {
-            // SAFETY: by the caller's promise.
-            status = unsafe { api::cuMemHostRegister_v2(at as Handle, size, flags) };
-            status
-        });
-        let full = status.is(CUresult::CUDA_ERROR_OUT_OF_MEMORY);
-        if full { Ok(false) } else { result.map(|()| true) }
+        let flags = sys::CU_MEMHOSTREGISTER_PORTABLE;
+        // SAFETY: by the caller's promise.
+        self.reserve("pin memory", || unsafe {
+            api::cuMemHostRegister_v2(at as Handle, size, flags)
+        })
     }
 
     unsafe fn fill(&self, at: u64, byte: u8, size: usize) -> Result<()> {

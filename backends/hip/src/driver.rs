@@ -41,6 +41,16 @@ impl HipDriver {
         check(what, status)
     }
 
+    /// Makes a `call` that takes memory. Returns `false`, and no error, if the memory has run out.
+    fn reserve(&self, what: &str, call: impl FnOnce() -> Status) -> Result<bool> {
+        let mut status = Status::SUCCESS;
+        let result = self.call(what, || {
+            status = call();
+            status
+        });
+        if status.is(hipError_t::hipErrorOutOfMemory) { Ok(false) } else { result.map(|()| true) }
+    }
+
     /// Starts some work on the GPU stream for blocking copies, and waits for it. `what` names it in
     /// errors.
     fn run_blocking(&self, what: &str, start: impl FnOnce(Handle) -> Status) -> Result<()> {
@@ -98,30 +108,23 @@ unsafe impl Driver for HipDriver {
         // refills.
         let flags =
             sys::hipHostMallocPortable | sys::hipHostMallocMapped | sys::hipHostMallocCoherent;
-        let (mut start, mut status) = (null_mut(), Status::SUCCESS);
-        let result = self.call("allocate memory", || {
-            // SAFETY: each of the two calls writes one pointer.
-            status = unsafe {
-                match location {
-                    Location::Device => runtime::hipMalloc(&mut start, size),
-                    Location::Pinned => runtime::hipHostMalloc(&mut start, size, flags),
-                }
-            };
-            status
-        });
-        let full = status.is(hipError_t::hipErrorOutOfMemory);
-        if full { Ok(None) } else { result.map(|()| Some(start as u64)) }
+        let mut start = null_mut();
+        // SAFETY: each of the two calls writes one pointer.
+        let allocated = self.reserve("allocate memory", || unsafe {
+            match location {
+                Location::Device => runtime::hipMalloc(&mut start, size),
+                Location::Pinned => runtime::hipHostMalloc(&mut start, size, flags),
+            }
+        })?;
+        Ok(allocated.then_some(start as u64))
     }
 
     unsafe fn pin(&self, at: u64, size: usize) -> Result<bool> {
-        let (flags, mut status) = (sys::hipHostRegisterPortable, Status::SUCCESS);
-        let result = self.call("pin memory", || {
-            // SAFETY: by the caller's promise.
-            status = unsafe { runtime::hipHostRegister(at as Handle, size, flags) };
-            status
-        });
-        let full = status.is(hipError_t::hipErrorOutOfMemory);
-        if full { Ok(false) } else { result.map(|()| true) }
+        let flags = sys::hipHostRegisterPortable;
+        // SAFETY: by the caller's promise.
+        self.reserve("pin memory", || unsafe {
+            runtime::hipHostRegister(at as Handle, size, flags)
+        })
     }
 
     unsafe fn fill(&self, at: u64, byte: u8, size: usize) -> Result<()> {

@@ -28,7 +28,8 @@ struct Layer {
 }
 
 impl Layer {
-    fn new(mut device: Sycl) -> Result<Self> {
+    fn new(mut device: Sycl, matmul: ExpertMatmul) -> Result<Self> {
+        device.group_experts(matmul, Slack(300))?;
         let (ExpertShape { count, width, inner, .. }, rows) =
             (EXPERTS, Rows(HEIGHTS[HEIGHTS.len() - 1]));
         let mut it = ProgramBuilder::default();
@@ -85,11 +86,10 @@ fn batch(rows: u32) -> Batch {
 }
 
 fn main() -> Result<()> {
-    let sorted = || Sycl::new(0).map(|it| it.expert_matmul(ExpertMatmul::Sorted).slack(Slack(300)));
     let mut ways = [
-        Layer::new(Sycl::new(0)?.expert_matmul(ExpertMatmul::OneByOne))?,
-        Layer::new(sorted()?)?,
-        Layer::new(sorted()?.failing_batches())?,
+        Layer::new(Sycl::new(0)?, ExpertMatmul::OneByOne)?,
+        Layer::new(Sycl::new(0)?, ExpertMatmul::Sorted)?,
+        Layer::new(Sycl::new(0)?.failing_batches(), ExpertMatmul::Sorted)?,
     ];
     println!("{}", ways[0].device.info().name);
     println!("| Tokens | One by one | Sorted | Sorted's speed | Padding | Every batch failing |");

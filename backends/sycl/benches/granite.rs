@@ -28,7 +28,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         (ExpertMatmul::Sorted, Slack(60)),
         (ExpertMatmul::Sorted, Slack(300)),
     ] {
-        let device = Sycl::new(0)?.expert_matmul(matmul).slack(slack);
+        let mut device = Sycl::new(0)?;
+        device.group_experts(matmul, slack)?;
         let model = Model::load(device, &checkpoint, |_| {})?;
         let mut probe = model.probe(Tokens::of(READ + DECODED), Rows::of(READ))?;
         probe.feed(&ids[..1])?;

@@ -32,20 +32,6 @@ impl Sycl {
         Ok(Self { context: Arc::new(Context::open(ordinal)?), batching: Batching::default() })
     }
 
-    /// Sets how the experts' matmuls are issued. On a CPU, `Auto` is always one by one.
-    #[must_use]
-    pub fn expert_matmul(mut self, matmul: ExpertMatmul) -> Self {
-        self.batching.matmul = matmul;
-        self
-    }
-
-    /// Sets how much memory the experts' buffers keep for padding.
-    #[must_use]
-    pub fn slack(mut self, slack: Slack) -> Self {
-        self.batching.slack = slack;
-        self
-    }
-
     fn is_cpu(&self) -> bool {
         self.context.card.found.kind == Kind::Cpu
     }

@@ -7,7 +7,7 @@ use laneway_device::{
 use laneway_suite::experts::{Layer, Loaded, Section, workspace};
 use laneway_sycl::{Kind, Sycl, devices};
 
-use crate::{open, sorted};
+use crate::{grouping, open, sorted};
 
 /// Expert `n` gets `n + 1` rows, so the groups are 16 experts of 35 rows, 16 of 19, and 3 of 3.
 const EXPERTS: usize = 35;
@@ -44,7 +44,7 @@ fn paths(counts: Counts) -> [u64; 5] {
 fn every_path_runs_when_it_should_and_gives_the_same_result() {
     let (singles, padding) = (2 * EXPERTS as u64, (PADDED - ROUTED) as u64);
     let (batched, singly) = ([6, 0, 0, 0, padding], [0, 0, singles, 0, 0]);
-    let (wanted, counts) = layer(open().expert_matmul(ExpertMatmul::OneByOne));
+    let (wanted, counts) = layer(grouping(ExpertMatmul::OneByOne, Slack::default()));
     assert_eq!(paths(counts), singly);
     let largest = wanted.iter().copied().fold(0.0, f32::max);
 
@@ -53,8 +53,8 @@ fn every_path_runs_when_it_should_and_gives_the_same_result() {
         ("auto", open(), if on_cpu { singly } else { batched }),
         ("sorted", sorted(), batched),
         // The padding is 38.6% of the routed rows.
-        ("just enough slack", sorted().slack(Slack(39)), batched),
-        ("too little slack", sorted().slack(Slack(38)), [0, 0, singles, 1, 0]),
+        ("just enough slack", grouping(ExpertMatmul::Sorted, Slack(39)), batched),
+        ("too little slack", grouping(ExpertMatmul::Sorted, Slack(38)), [0, 0, singles, 1, 0]),
         ("oneMKL throws", sorted().failing_batches(), [0, 6, singles, 0, padding]),
     ] {
         let (found, counts) = layer(device);

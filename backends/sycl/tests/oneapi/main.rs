@@ -4,14 +4,21 @@ mod conformance;
 mod experts;
 mod models;
 
-use laneway_device::groups::ExpertMatmul;
+use laneway_device::Device;
+use laneway_device::groups::{ExpertMatmul, Slack};
 use laneway_sycl::Sycl;
 
 fn open() -> Sycl {
     Sycl::new(0).unwrap_or_else(|error| panic!("{error}"))
 }
 
+fn grouping(matmul: ExpertMatmul, slack: Slack) -> Sycl {
+    let mut device = open();
+    device.group_experts(matmul, slack).unwrap();
+    device
+}
+
 /// A device that batches its experts even on a CPU.
 fn sorted() -> Sycl {
-    open().expert_matmul(ExpertMatmul::Sorted)
+    grouping(ExpertMatmul::Sorted, Slack::default())
 }

@@ -8,7 +8,7 @@ use laneway_suite::cases::CASES;
 use laneway_suite::{pictures, tiny};
 use laneway_sycl::Sycl;
 
-use crate::open;
+use crate::{grouping, open};
 
 /// Reads two prompts together in chunks that straddle pages, then decodes both. Returns each row of
 /// logits.
@@ -66,11 +66,11 @@ fn every_architecture_gives_transformers_logits() {
 #[test]
 fn a_mixture_of_experts_agrees_on_every_path() {
     let checkpoint = tiny::checkpoint(&tiny::granite(), 1);
-    let sorted = || crate::sorted().slack(Slack(200));
+    let sorted = || grouping(ExpertMatmul::Sorted, Slack(200));
     for (device, batches) in [
         (sorted(), true),
         (sorted().failing_batches(), false),
-        (open().expert_matmul(ExpertMatmul::OneByOne), false),
+        (grouping(ExpertMatmul::OneByOne, Slack::default()), false),
     ] {
         let model = Model::load(device, &checkpoint, |_| {}).unwrap();
         let (errors, counts) = (errors(&model, &checkpoint), model.device().counts());
@@ -101,7 +101,7 @@ fn a_low_limit_on_each_allocation_changes_no_logit() {
         [(LARGEST, ExpertMatmul::Sorted), (Bytes(70_000), ExpertMatmul::OneByOne)]
     {
         let limited = load(crate::sorted().largest_allocation(largest));
-        assert!(logits(&limited) == logits(&load(open().expert_matmul(like))), "{largest}");
+        assert!(logits(&limited) == logits(&load(grouping(like, Slack::default()))), "{largest}");
         assert_eq!(limited.device().counts().batches > 0, like == ExpertMatmul::Sorted);
     }
 }

@@ -20,7 +20,7 @@ pub enum Location {
 }
 
 /// A number type in which every bit pattern is valid.
-pub trait Number: Copy + Default + Send + Sync {}
+pub trait Number: Copy + Send + Sync {}
 
 impl Number for u8 {}
 impl Number for u16 {}
@@ -149,12 +149,12 @@ impl<T: Number> Buffer<T> {
 
     /// # Safety
     ///
-    /// The numbers must lie within the allocation.
-    unsafe fn fetch<U: Number>(&self, from: *const U, count: usize) -> Result<Vec<U>> {
-        let mut numbers = vec![U::default(); count];
-        // SAFETY: both hold that many, and the copy is done before `numbers` is used or dropped.
-        unsafe { self.context.copier.copy(from, numbers.as_mut_ptr(), count)? };
-        self.context.copier.wait().map(|()| numbers)
+    /// `guard` must be the start of one of the buffer's guards.
+    unsafe fn read_guard(&self, guard: *const u8) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; Guards::SIZE];
+        // SAFETY: both ends are that long, and the copy is done before `bytes` is used or dropped.
+        unsafe { self.context.copier.copy(guard, bytes.as_mut_ptr(), Guards::SIZE)? };
+        self.context.copier.wait().map(|()| bytes)
     }
 }
 
@@ -165,7 +165,7 @@ impl<T: Number> Drop for Buffer<T> {
         if let (Some(guards), &[before, after]) = (&self.guards, &self.guard_starts()[..]) {
             // SAFETY: a guard has `Guards::SIZE` bytes. If it can't be read, it is reported as too
             // short.
-            let read = |guard| unsafe { self.fetch(guard, Guards::SIZE) }.unwrap_or_default();
+            let read = |guard| unsafe { self.read_guard(guard) }.unwrap_or_default();
             guards.inspect(self.purpose, &read(before), &read(after));
             base = before;
         }

@@ -55,10 +55,11 @@ impl<D: Device> Forward<D> {
         }
         for layer in layers {
             self.run_sections(Decoder::sections(layer..layer + 1), Some(cache))?;
-            let (decoder, scales) =
-                (&self.model.placement().decoder, self.model.config().spec.scales);
-            if let Some(cached) = decoder.expert_layers(layer..layer + 1).next() {
-                self.lane.experts(cached, decoder.normed, scales.residual, decoder.hidden)?;
+            let decoder = &self.model.placement().decoder;
+            let (x, scale) = (decoder.normed, self.model.config().spec.scales.residual);
+            if let Some(layer) = decoder.expert_layers(layer..layer + 1).next() {
+                self.lane
+                    .with_cache(|it, queue| it.layer(queue, layer, x, scale, decoder.hidden))?;
             }
         }
         Ok(())

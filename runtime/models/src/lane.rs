@@ -2,17 +2,16 @@
 
 use std::sync::Arc;
 
-use laneway_device::{
-    Batch, Device, DeviceError, HiddenId, Lane, OperandId, Queue, Result, RowBuffers, Workspace,
-};
+use laneway_device::slots::SlotQueue;
+use laneway_device::{Batch, Device, DeviceError, Lane, Queue, Result, RowBuffers, Workspace};
 use laneway_offload::StageStep;
 
 use crate::Model;
-use crate::offload::{ExpertCache, ExpertExecutor};
+use crate::offload::{ExpertCache, ExpertExecutor, lent};
 
 pub(crate) struct LaneQueue<D: Device> {
     pub(crate) queue: D::Queue,
-    /// With an expert cache, the read lane has buffers only while it borrows them from the cache.
+    /// The row buffers, until an executor takes them over.
     buffers: Option<RowBuffers<D>>,
     /// Dropped after the queue, so that experts stay pinned until the queued operations are done.
     executor: Option<ExpertExecutor<D>>,
@@ -38,51 +37,34 @@ impl<D: Device> LaneQueue<D> {
 
     /// Takes experts from `cache` from now on. The read lane also fills the cache.
     pub(crate) fn attach(&mut self, cache: &Arc<ExpertCache<D>>) -> Result<()> {
-        self.executor = Some(ExpertExecutor::new(cache.clone(), self.lane));
+        self.executor = Some(ExpertExecutor::new(cache.clone(), self.lane, self.buffers.take()));
         self.refill(&|| true)
     }
 
     pub(crate) fn queue_and_buffers(&mut self) -> Result<(&mut D::Queue, &mut RowBuffers<D>)> {
-        let none = || DeviceError::BadArguments("the read has borrowed nothing".into());
-        Ok((&mut self.queue, self.buffers.as_mut().ok_or_else(none)?))
+        let buffers = self.executor.as_mut().map_or(&mut self.buffers, |it| &mut it.buffers);
+        Ok((&mut self.queue, lent(buffers)?))
     }
 
-    /// Borrows row buffers for `step` from the expert cache, if the lane has none of its own.
-    pub(crate) fn borrow(&mut self, step: &StageStep) -> Result<()> {
+    /// Calls `work` with the lane's side of the expert cache. Without a cache, it does nothing.
+    pub(crate) fn with_cache(
+        &mut self,
+        work: impl FnOnce(&mut ExpertExecutor<D>, &mut dyn SlotQueue<D>) -> Result<()>,
+    ) -> Result<()> {
         let Some(executor) = &mut self.executor else { return Ok(()) };
-        executor.borrow(self.queue.slots()?, &mut self.buffers, step)
+        work(executor, self.queue.slots()?)
     }
 
     /// Starts a step.
     pub(crate) fn begin(&mut self, batch: &Batch, beside: bool, step: &StageStep) -> Result<()> {
-        self.borrow(step)?;
+        self.with_cache(|cache, queue| cache.borrow(queue, step))?;
         self.queue.begin(batch, beside)?;
-        let Some(executor) = &mut self.executor else { return Ok(()) };
-        executor.begin(self.queue.slots()?, step)
-    }
-
-    /// Does what [`Op::Experts`](laneway_device::Op::Experts) does, through the expert cache.
-    /// `layer` counts only the stage's layers that have experts.
-    pub(crate) fn experts(
-        &mut self,
-        layer: u32,
-        x: OperandId,
-        scale: f32,
-        sum: HiddenId,
-    ) -> Result<()> {
-        let (Some(executor), Some(buffers)) = (&mut self.executor, &mut self.buffers) else {
-            return Err(DeviceError::BadArguments("there is no expert cache".into()));
-        };
-        executor.layer(self.queue.slots()?, layer, &buffers[x])?;
-        self.queue.slots()?.combine(scale, &mut buffers[sum])
+        self.with_cache(|cache, queue| cache.begin(queue, step))
     }
 
     /// Ends a step. Waits for the device even if queueing failed, and returns the logits.
     pub(crate) fn fence(&mut self, queued: Result<()>) -> Result<&[f32]> {
-        let ended = queued.and_then(|()| match &mut self.executor {
-            Some(executor) => executor.end(self.queue.slots()?),
-            None => Ok(()),
-        });
+        let ended = queued.and_then(|()| self.with_cache(|cache, queue| cache.end(queue)));
         if ended.is_ok() {
             return self.queue.finish();
         }
@@ -93,23 +75,21 @@ impl<D: Device> LaneQueue<D> {
 
     /// Between steps, gives borrowed buffers back to the expert cache. Their contents are lost.
     pub(crate) fn repay(&mut self) -> Result<()> {
-        let Some(executor) = &mut self.executor else { return Ok(()) };
-        let repaid = executor.repay(self.queue.slots()?, &mut self.buffers);
-        repaid.inspect_err(|_| self.abandon())
+        self.with_cache(|cache, queue| cache.repay(queue)).inspect_err(|_| self.abandon())
     }
 
-    /// On the read lane, [repays](Self::repay) the loan, and then fills the cache's empty slots with
-    /// the most used experts for as long as the lane `is_idle`.
+    /// [Repays](Self::repay) any loan. The read lane then fills the cache's empty slots with the
+    /// most used experts, for as long as it `is_idle`.
     pub(crate) fn refill(&mut self, is_idle: &dyn Fn() -> bool) -> Result<()> {
         self.repay()?;
-        let (Some(executor), Lane::Read) = (&mut self.executor, self.lane) else { return Ok(()) };
-        let refilled = executor.refill(self.queue.slots()?, is_idle);
+        let reads = self.lane == Lane::Read;
+        let refilled = self.with_cache(|cache, queue| cache.refill(queue, &|| reads && is_idle()));
         refilled.inspect_err(|_| self.abandon())
     }
 
     fn abandon(&mut self) {
         if let (Some(executor), Ok(queue)) = (&mut self.executor, self.queue.slots()) {
-            executor.abandon(queue, &mut self.buffers);
+            executor.abandon(queue);
         }
     }
 }

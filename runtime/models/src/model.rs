@@ -42,7 +42,7 @@ impl<D: Device> Model<D> {
         mut progress: impl FnMut(Progress),
     ) -> Result<Self, ModelError> {
         let layers = 0..checkpoint.config().spec.layers.len();
-        let placement = Placer::new(expert_memory).place(&mut device, checkpoint, &layers)?;
+        let placement = Placer::new(checkpoint, expert_memory).place(&mut device, &layers)?;
         Self::load_stage(device, checkpoint, placement, &mut progress)
     }
 

@@ -53,7 +53,8 @@ impl Placement {
 
 /// Places a model's stages one after another, and tracks the host memory that they take together.
 #[derive(Debug)]
-pub(crate) struct Placer {
+pub(crate) struct Placer<'a> {
+    checkpoint: &'a Checkpoint,
     /// The user's size for each stage's expert cache.
     expert_memory: Option<Bytes>,
     /// The host memory that is left, swap included.
@@ -61,20 +62,19 @@ pub(crate) struct Placer {
     swap: Bytes,
 }
 
-impl Placer {
-    pub(crate) fn new(expert_memory: Option<Bytes>) -> Self {
+impl<'a> Placer<'a> {
+    pub(crate) fn new(checkpoint: &'a Checkpoint, expert_memory: Option<Bytes>) -> Self {
         let HostMemory { resident, total } = HostMemory::find();
-        Self { expert_memory, host: total, swap: total - resident }
+        Self { checkpoint, expert_memory, host: total, swap: total - resident }
     }
 
     /// Checks that `device` can run `layers` and has room for them, and readies its kernels.
     pub(crate) fn place(
         &mut self,
         device: &mut impl Device,
-        checkpoint: &Checkpoint,
         layers: &Range<usize>,
     ) -> Result<Placement> {
-        let config = checkpoint.config();
+        let (checkpoint, config) = (self.checkpoint, self.checkpoint.config());
         let decoder =
             |is_cached| Decoder::new(&config.spec, &checkpoint.manifest, layers, is_cached);
         // The program for an expert cache has the same buffers, and no other operations.
@@ -91,7 +91,21 @@ impl Placer {
             Placement { config, is_random, layers, decoder, encoder, weights, pinned, budget }
         };
 
-        let (info, budget) = (device.info(), self.budget(device, checkpoint, layers, program)?);
+        let info = device.info();
+        let budget = match (program.experts(), device.slots(), self.expert_memory) {
+            (Some(shape), Some(slots), _) => {
+                Some(Budget::new(slots, checkpoint, layers, program, shape)?)
+            }
+            (Some(_), None, Some(_)) => {
+                let cause = format!("{} has no expert cache to size", info.name);
+                return Err(DeviceError::Unsupported(cause).into());
+            }
+            // A stage with only dense layers is fine, as long as another stage has experts.
+            (None, _, Some(_)) if config.shape().experts.is_none() => {
+                return Err(ModelError::NoExpertCache { cause: "the model has no experts" });
+            }
+            _ => None,
+        };
         let [experts, rest] = checkpoint.sizes_on(device, layers)?;
         let experts = budget.as_ref().map_or(experts, |budget| budget.total(|size| size));
         let (weights, room) = (rest + experts, info.free_memory.unwrap_or(self.host));
@@ -133,29 +147,5 @@ impl Placer {
         let memory = self.expert_memory.or((!is_card).then(|| Bytes(most.0 / 2).max(least)));
         self.host -= stored + in_host(rest + memory.unwrap_or_default());
         Ok(placement(decoder(true)?, rest, stored, Some(budget.with_memory(memory))))
-    }
-
-    /// The sizes of an expert cache, if `layers` have experts and the device can cache them.
-    fn budget(
-        &self,
-        device: &impl Device,
-        checkpoint: &Checkpoint,
-        layers: &Range<usize>,
-        program: &Program,
-    ) -> Result<Option<Budget>> {
-        let spec = &checkpoint.config().spec;
-        match (program.experts(), device.slots(), self.expert_memory) {
-            (Some(shape), Some(slots), _) => {
-                Budget::new(slots, checkpoint, layers, program, shape).map(Some)
-            }
-            (Some(_), None, Some(_)) => {
-                let cause = format!("{} has no expert cache to size", device.info().name);
-                Err(DeviceError::Unsupported(cause).into())
-            }
-            (None, _, Some(_)) if spec.shape().experts.is_none() => {
-                Err(ModelError::NoExpertCache { cause: "the model has no experts" })
-            }
-            _ => Ok(None),
-        }
     }
 }

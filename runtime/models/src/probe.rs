@@ -141,7 +141,8 @@ impl<D: Device> Probe<D> {
     pub(crate) fn step(&mut self, ids: &[TokenId], rows: &[f32]) -> Result<&mut Forward<D>> {
         let forward = self.lane_for(ids);
         let step = forward.whole_step(Rows::of(ids.len()));
-        let uploaded = forward.lane.borrow(&step).and_then(|()| forward.upload_hidden(rows));
+        let borrowed = forward.lane.with_cache(|cache, queue| cache.borrow(queue, &step));
+        let uploaded = borrowed.and_then(|()| forward.upload_hidden(rows));
         forward.lane.fence(uploaded)?;
         self.feed(ids)?;
         Ok(self.lane_for(ids))

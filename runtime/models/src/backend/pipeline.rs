@@ -74,7 +74,10 @@ impl Pipeline {
             let (step, busy, counts) = (step.clone(), self.busy.clone(), thread.counts.clone());
             let visit = thread.worker.call(move |runner| {
                 let others = busy.fetch_add(1, Relaxed);
-                counts.lock().begin(others);
+                let mut counts = counts.lock();
+                counts.steps += 1;
+                counts.overlaps += u64::from(others > 0);
+                drop(counts);
                 let outcome = runner.run(&step, &mut handoff);
                 busy.fetch_sub(1, Relaxed);
                 Ok((outcome, handoff))
@@ -119,13 +122,6 @@ impl Pipeline {
             Fault::Lost(cause) => Fault::lost(format!("on stage {stage}, {cause}")),
             fault => fault,
         }
-    }
-}
-
-impl StageCounts {
-    fn begin(&mut self, others: u64) {
-        self.steps += 1;
-        self.overlaps += u64::from(others > 0);
     }
 }
 

@@ -5,13 +5,15 @@ use std::time::Instant;
 
 use laneway_core::Lane;
 use laneway_device::slots::{self, SlotQueue};
-use laneway_device::{Device, DeviceError, Result, RowBuffers, check};
+use laneway_device::{Device, DeviceError, HiddenId, OperandId, Result, RowBuffers, check};
 use laneway_offload::{CacheState, Move, Placed, Planner, StageStep};
 
 use super::ExpertCache;
 
 /// One lane's access to an expert cache. Every decision is the [`Planner`]'s.
 pub(crate) struct ExpertExecutor<D: Device> {
+    /// The lane's row buffers. The read lane has them only while it borrows them from the cache.
+    pub(crate) buffers: Option<RowBuffers<D>>,
     cache: Arc<ExpertCache<D>>,
     lane: Lane,
     planner: Planner,
@@ -19,33 +21,23 @@ pub(crate) struct ExpertExecutor<D: Device> {
     uses_host: bool,
 }
 
-/// What a list of moves works on, apart from the slab.
-enum Operands<'a, D: Device> {
-    None,
-    /// The row buffers that a [`Move::Borrow`] replaces.
-    Buffers(&'a mut Option<RowBuffers<D>>),
-    /// The input of the experts in a [`Move::Run`].
-    Input(&'a D::Operand),
-}
-
 impl<D: Device> ExpertExecutor<D> {
-    pub(crate) fn new(cache: Arc<ExpertCache<D>>, lane: Lane) -> Self {
+    pub(crate) fn new(
+        cache: Arc<ExpertCache<D>>,
+        lane: Lane,
+        buffers: Option<RowBuffers<D>>,
+    ) -> Self {
         let mut planner = Planner::new(lane, cache.layout);
         let uses_host = lane == Lane::Decode && cache.runs_on_host();
         if uses_host {
             planner.share_with_host(cache.upload_time);
         }
-        Self { cache, lane, planner, uses_host }
+        Self { buffers, cache, lane, planner, uses_host }
     }
 
-    /// Gives a read `buffers` for `step`, in slots borrowed from the cache. Buffers that the read
+    /// Gives a read buffers for `step`, in slots borrowed from the cache. Buffers that the read
     /// already has keep their contents if they suit the step.
-    pub(crate) fn borrow(
-        &mut self,
-        queue: &mut dyn SlotQueue<D>,
-        buffers: &mut Option<RowBuffers<D>>,
-        step: &StageStep,
-    ) -> Result<()> {
+    pub(crate) fn borrow(&mut self, queue: &mut dyn SlotQueue<D>, step: &StageStep) -> Result<()> {
         if self.lane == Lane::Decode {
             return Ok(());
         }
@@ -55,27 +47,30 @@ impl<D: Device> ExpertExecutor<D> {
             format!("a read of {} borrows {slots} slots, not from {needed} to {cap}", step.rows)
         })?;
         if self.planner.must_repay(step) {
-            self.repay(queue, buffers)?;
+            self.repay(queue)?;
         }
         let moves = self.cache.plan(|state| self.planner.borrow(state, step));
-        self.execute(queue, moves, Operands::Buffers(buffers))
+        self.execute(queue, moves, None)
     }
 
     /// Starts a step, and those of its uploads that don't depend on its routes.
     pub(crate) fn begin(&mut self, queue: &mut dyn SlotQueue<D>, step: &StageStep) -> Result<()> {
         let moves = self.cache.plan(|state| self.planner.begin(state, step));
-        self.execute(queue, moves, Operands::None)
+        self.execute(queue, moves, None)
     }
 
-    /// Runs the experts of `layer` on `x`, whose rows have just been routed.
+    /// Does what [`Op::Experts`](laneway_device::Op::Experts) does, for rows that have just been
+    /// routed. `layer` counts only the stage's layers that have experts.
     pub(crate) fn layer(
         &mut self,
         queue: &mut dyn SlotQueue<D>,
         layer: u32,
-        x: &D::Operand,
+        x: OperandId,
+        scale: f32,
+        sum: HiddenId,
     ) -> Result<()> {
         match self.uses_host {
-            true => queue.offer(layer as usize, x)?,
+            true => queue.offer(layer as usize, &lent(&mut self.buffers)?[x])?,
             false => queue.tally(layer as usize)?,
         }
         let moves = match self.cache.plan(|state| self.planner.layer(state, layer)) {
@@ -85,7 +80,8 @@ impl<D: Device> ExpertExecutor<D> {
                 self.cache.plan(|state| self.planner.routed_layer(state, layer, tallies))
             }
         };
-        self.execute(queue, moves, Operands::Input(x))
+        self.execute(queue, moves, Some(x))?;
+        queue.combine(scale, &mut lent(&mut self.buffers)?[sum])
     }
 
     /// Waits for the step's operations, and lets the cache learn from its routes.
@@ -95,16 +91,12 @@ impl<D: Device> ExpertExecutor<D> {
         Ok(())
     }
 
-    /// Between steps, drops a read's `buffers` and gives their slots back to the cache.
-    pub(crate) fn repay(
-        &mut self,
-        queue: &mut dyn SlotQueue<D>,
-        buffers: &mut Option<RowBuffers<D>>,
-    ) -> Result<()> {
+    /// Between steps, drops a read's buffers and gives their slots back to the cache.
+    pub(crate) fn repay(&mut self, queue: &mut dyn SlotQueue<D>) -> Result<()> {
         if self.planner.has_loan() {
             // A read by layers may still have uploads on their way to its staging area.
             queue.settle()?;
-            *buffers = None;
+            self.buffers = None;
             queue.repay();
             self.cache.plan(|state| self.planner.repay(state));
         }
@@ -123,7 +115,7 @@ impl<D: Device> ExpertExecutor<D> {
             if moves.is_empty() {
                 break;
             }
-            self.execute(queue, moves, Operands::None)?;
+            self.execute(queue, moves, None)?;
             queue.settle()?;
             self.cache.plan(CacheState::refilled);
         }
@@ -131,42 +123,40 @@ impl<D: Device> ExpertExecutor<D> {
     }
 
     /// Starts over after the fence of a failed step, whose uploads can't be trusted.
-    pub(crate) fn abandon(
-        &mut self,
-        queue: &mut dyn SlotQueue<D>,
-        buffers: &mut Option<RowBuffers<D>>,
-    ) {
+    pub(crate) fn abandon(&mut self, queue: &mut dyn SlotQueue<D>) {
         // If even this fails, the device is lost and will run nothing more.
         let _ = queue.settle();
         if self.lane == Lane::Read {
-            *buffers = None;
+            self.buffers = None;
             queue.repay();
         }
         self.cache.plan(|state| self.planner.abandon(state));
     }
 
+    /// Makes `moves`. `input` is the buffer that a [`Move::Run`] reads.
     fn execute(
         &mut self,
         queue: &mut dyn SlotQueue<D>,
         moves: Vec<Move>,
-        mut operands: Operands<'_, D>,
+        input: Option<OperandId>,
     ) -> Result<()> {
         let (cache, start) = (&*self.cache, self.uses_host.then(Instant::now));
         let on_device = |Placed { expert, slot }| slots::Placed { expert, slot };
         for next in moves {
-            match (next, &mut operands, start) {
+            match (next, input, start) {
                 (Move::Upload { layer, placed }, ..) => {
                     queue.fetch(cache.stored(layer), &cache.slab, on_device(placed))?;
                 }
                 (Move::Relocate { from, to }, ..) => queue.relocate(&cache.slab, from, to)?,
-                (Move::Borrow { slots, rows }, Operands::Buffers(buffers), _) => {
+                (Move::Borrow { slots, rows }, ..) => {
                     cache.wait_for_loan();
                     // The new buffers lie over the old ones, which must be dropped first.
-                    **buffers = None;
-                    **buffers = Some(queue.borrow(&cache.slab, slots, rows)?);
+                    self.buffers = None;
+                    self.buffers = Some(queue.borrow(&cache.slab, slots, rows)?);
                 }
-                (Move::Run { layer, window }, Operands::Input(x), _) => {
+                (Move::Run { layer, window }, Some(x), _) => {
                     let window: Vec<_> = window.into_iter().map(on_device).collect();
+                    let x = &lent(&mut self.buffers)?[x];
                     queue.run(x, cache.stored(layer), &cache.slab, &window)?;
                 }
                 (Move::RunOnHost { layer, experts, uploads }, _, Some(start)) => {
@@ -188,9 +178,15 @@ impl<D: Device> ExpertExecutor<D> {
     }
 }
 
+/// The buffers of a lane, unless it is a read lane that has not borrowed any.
+pub(crate) fn lent<B>(buffers: &mut Option<B>) -> Result<&mut B> {
+    buffers.as_mut().ok_or_else(|| DeviceError::BadArguments("the read has no buffers".into()))
+}
+
 impl<D: Device> Drop for ExpertExecutor<D> {
     /// Releases the lane's pins, so that the other lane doesn't wait for a thread that has panicked.
     fn drop(&mut self) {
+        self.buffers = None;
         self.cache.plan(|state| self.planner.abandon(state));
     }
 }

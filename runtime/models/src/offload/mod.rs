@@ -15,4 +15,4 @@ pub use laneway_offload::ExpertReport;
 pub(crate) use self::budget::Budget;
 pub(crate) use self::cache::ExpertCache;
 pub use self::cache::ExpertMeter;
-pub(crate) use self::executor::ExpertExecutor;
+pub(crate) use self::executor::{ExpertExecutor, lent};

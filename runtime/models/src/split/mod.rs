@@ -60,10 +60,11 @@ impl Split {
         let shares = shares::of(&self.layer_counts, checkpoint.config().spec.layers.len())?;
         self.check_page_sizes()?;
         let blame = |stage: usize| ModelError::on_stage(stage, shares[stage].clone(), shares.len());
-        let mut placer = Placer::new(self.expert_memory);
-        let placements = self.devices.iter_mut().enumerate().map(|(stage, device)| {
-            device.place(&mut placer, checkpoint, &shares[stage]).map_err(blame(stage))
-        });
+        let mut placer = Placer::new(checkpoint, self.expert_memory);
+        let placements =
+            self.devices.iter_mut().enumerate().map(|(stage, device)| {
+                device.place(&mut placer, &shares[stage]).map_err(blame(stage))
+            });
         let placements = placements.collect::<Result<Vec<_>, _>>()?;
 
         let total = shares.iter().map(|layers| checkpoint.size_of_stage(layers)).sum();

@@ -14,12 +14,7 @@ use crate::{Checkpoint, Model, Progress, score};
 pub(super) trait StageDevice: Send {
     fn describe(&self) -> Info;
 
-    fn place(
-        &mut self,
-        placer: &mut Placer,
-        checkpoint: &Checkpoint,
-        layers: &Range<usize>,
-    ) -> Result<Placement>;
+    fn place(&mut self, placer: &mut Placer<'_>, layers: &Range<usize>) -> Result<Placement>;
 
     fn load(
         self: Box<Self>,
@@ -34,13 +29,8 @@ impl<D: Device> StageDevice for D {
         self.info()
     }
 
-    fn place(
-        &mut self,
-        placer: &mut Placer,
-        checkpoint: &Checkpoint,
-        layers: &Range<usize>,
-    ) -> Result<Placement> {
-        placer.place(self, checkpoint, layers)
+    fn place(&mut self, placer: &mut Placer<'_>, layers: &Range<usize>) -> Result<Placement> {
+        placer.place(self, layers)
     }
 
     fn load(

@@ -47,8 +47,7 @@ impl Checkpoint {
         let matrix = |Portion { weight, rows }| {
             let weight = &layout.weights()[weight];
             let origin = match &self.source {
-                Source::Folder(files) => Origin::File(files.locate(weight)?),
-                Source::Gguf(file) => Origin::File(file.locate(weight)?),
+                Source::Files { tensors, .. } => Origin::File(tensors.entry(weight)?.start.clone()),
                 Source::Random { seed, .. } => {
                     Origin::Random(random::Numbers::new(weight, &self.config.spec, *seed))
                 }

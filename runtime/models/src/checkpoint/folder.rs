@@ -1,17 +1,17 @@
 //! Finds tensors in a folder of safetensors files.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Component, Path};
 use std::sync::Arc;
 
 use laneway_device::Dtype;
 use serde_json::Value;
 
+use super::stored::{Entry, StoredTensors};
 use super::weight_file::{Location, WeightFile};
 use super::{Checkpoint, header};
 use crate::error::{ModelError, Result};
 use crate::json;
-use crate::manifest::Weight;
 
 impl Checkpoint {
     /// The file that holds a folder's weights, unless they are in shards.
@@ -33,85 +33,35 @@ impl Checkpoint {
     }
 }
 
-/// Where each tensor of a folder lies, by name.
-#[derive(Debug, Default)]
-pub(super) struct Folder(HashMap<String, Entry>);
-
-#[derive(Debug)]
-struct Entry {
-    start: Location,
-    dtype: safetensors::Dtype,
-    shape: Vec<usize>,
-}
-
-impl Folder {
-    pub(super) fn open(folder: &Path) -> Result<Self> {
-        let mut files = Self::default();
-        let (single, index) = (folder.join(Checkpoint::SINGLE), folder.join(Checkpoint::INDEX));
-        if single.exists() {
-            files.add(&single, |_| true)?;
-            return Ok(files);
+/// Reads the headers of the safetensors files in `folder`.
+pub(super) fn tensors(folder: &Path) -> Result<StoredTensors> {
+    let mut entries = BTreeMap::new();
+    let mut add = |path: &Path, belongs: &dyn Fn(&str) -> bool| -> Result<()> {
+        let file = Arc::new(WeightFile::open(path)?);
+        let (header, data) = header::read(&file)?;
+        for (name, info) in header.tensors().into_iter().filter(|(name, _)| belongs(name)) {
+            let start = Location { file: file.clone(), offset: data + info.data_offsets.0 as u64 };
+            let (encoding, shape) = (info.dtype.to_string(), info.shape.clone());
+            entries.insert(name, Entry { start, encoding, shape });
         }
-        if !index.exists() {
-            return Err(ModelError::NoWeights { folder: folder.into() });
-        }
-
+        Ok(())
+    };
+    let single = folder.join(Checkpoint::SINGLE);
+    if single.exists() {
+        add(&single, &|_| true)?;
+    } else if folder.join(Checkpoint::INDEX).exists() {
         let shard_of = Checkpoint::index(folder)?;
         for shard in shard_of.values().collect::<BTreeSet<_>>() {
             let path = folder.join(shard);
             if !path.exists() {
                 return Err(ModelError::MissingShard { path });
             }
-            files.add(&path, |name| shard_of.get(name).is_none_or(|listed| listed == shard))?;
+            add(&path, &|name| shard_of.get(name).is_none_or(|listed| listed == shard))?;
         }
-        Ok(files)
+    } else {
+        return Err(ModelError::NoWeights { folder: folder.into() });
     }
-
-    fn add(&mut self, path: &Path, belongs: impl Fn(&str) -> bool) -> Result<()> {
-        let file = Arc::new(WeightFile::open(path)?);
-        let (header, data) = header::read(&file)?;
-        for (name, info) in header.tensors().into_iter().filter(|(name, _)| belongs(name)) {
-            let start = Location { file: file.clone(), offset: data + info.data_offsets.0 as u64 };
-            self.0.insert(name, Entry { start, dtype: info.dtype, shape: info.shape.clone() });
-        }
-        Ok(())
-    }
-
-    pub(super) fn has(&self, name: &str) -> bool {
-        self.0.contains_key(name)
-    }
-
-    /// Checks `weight`'s presence, type and shape, and that it has no bias that would be ignored.
-    pub(super) fn check(&self, weight: &Weight) -> Result<()> {
-        self.dtype(weight)?;
-        let found = &self.entry(weight)?.shape;
-        if *found != weight.shape {
-            let (name, expected) = (weight.name.clone(), weight.shape.clone());
-            return Err(ModelError::WrongShape { name, found: found.clone(), expected });
-        }
-        let bias = weight.name.strip_suffix("weight").map(|stem| format!("{stem}bias"));
-        match bias.filter(|bias| !weight.biased && self.has(bias)) {
-            Some(name) => Err(ModelError::UnsupportedTensor { name, cause: "it is a bias".into() }),
-            None => Ok(()),
-        }
-    }
-
-    pub(super) fn dtype(&self, weight: &Weight) -> Result<Dtype> {
-        let stored = self.entry(weight)?.dtype;
-        header::dtype(stored).ok_or_else(|| ModelError::UnsupportedTensor {
-            name: weight.name.clone(),
-            cause: format!("it is stored as {stored}, not as BF16, F16 or F32"),
-        })
-    }
-
-    pub(super) fn locate(&self, weight: &Weight) -> Result<Location> {
-        self.entry(weight).map(|entry| entry.start.clone())
-    }
-
-    fn entry(&self, weight: &Weight) -> Result<&Entry> {
-        let entry = self.0.get(&weight.name).or_else(|| self.0.get(weight.alias.as_ref()?));
-        entry.ok_or_else(|| ModelError::MissingTensor { name: weight.name.clone() })
-    }
+    Ok(StoredTensors { entries, dtypes: &[Dtype::Bf16, Dtype::F16, Dtype::F32], drops_ones: false })
 }
 
 /// Whether `path` stays inside the folder that it is joined to. An index is untrusted input.

@@ -21,10 +21,6 @@ const LONGEST: u64 = 100_000_000;
 const DTYPES: [(Stored, Dtype); 3] =
     [(Stored::BF16, Dtype::Bf16), (Stored::F16, Dtype::F16), (Stored::F32, Dtype::F32)];
 
-pub(super) fn dtype(stored: Stored) -> Option<Dtype> {
-    DTYPES.into_iter().find(|pair| pair.0 == stored).map(|pair| pair.1)
-}
-
 /// Reads a file's header and checks it against the file's size. Also returns where the data starts.
 pub(super) fn read(file: &WeightFile) -> Result<(Metadata, u64)> {
     let (path, size) = (file.path(), file.size());

@@ -5,6 +5,7 @@ mod folder;
 mod gguf;
 mod header;
 mod random;
+mod stored;
 mod weight_file;
 mod zipf;
 
@@ -17,8 +18,8 @@ use laneway_core::Bytes;
 use laneway_device::{Device, DeviceError, Dtype, Tensor};
 use laneway_gguf::{Gguf, Vocabulary};
 
-use self::folder::Folder;
 pub(crate) use self::gguf::{Dialect, GgufFile};
+use self::stored::StoredTensors;
 use crate::config::{CONFIG, Config};
 use crate::error::{ModelError, Result};
 use crate::manifest::{ExpertTensors, Manifest, Role, Weight};
@@ -33,8 +34,7 @@ pub struct Checkpoint {
 
 #[derive(Debug)]
 enum Source {
-    Folder(Folder),
-    Gguf(GgufFile),
+    Files { tensors: StoredTensors, gguf: Option<GgufFile> },
     Random { seed: u64, zipf: bool },
 }
 
@@ -47,28 +47,19 @@ impl Checkpoint {
     /// every read of that file fails.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, ModelError> {
         let path = path.as_ref();
-        if path.is_file() { Self::open_gguf(path) } else { Self::open_folder(path) }
-    }
-
-    fn open_gguf(path: &Path) -> Result<Self> {
-        let file = GgufFile::open(path)?;
-        let config = file.config()?;
-        Ok(Self { manifest: file.manifest(&config)?, config, source: Source::Gguf(file) })
-    }
-
-    fn open_folder(folder: &Path) -> Result<Self> {
-        let entries = fs::read_dir(folder).map_err(ModelError::io(folder))?;
-        let ggufs = entries.flatten().map(|entry| entry.path()).filter(|path| Gguf::is_at(path));
-        if !folder.join(CONFIG).exists()
-            && let Some(file) = ggufs.min()
-        {
-            return Err(ModelError::GgufFolder { file });
-        }
-        let config = Config::read(folder)?;
-        let files = Folder::open(folder)?;
-        let manifest = Manifest::new(&config, &config.architecture.names, &|name| files.has(name));
-        manifest.weights().try_for_each(|weight| files.check(weight))?;
-        Ok(Self { config, manifest, source: Source::Folder(files) })
+        let gguf = path.is_file().then(|| GgufFile::open(path)).transpose()?;
+        let (config, tensors) = match &gguf {
+            Some(file) => (file.config()?, file.tensors()),
+            None => {
+                refuse_gguf_folder(path)?;
+                (Config::read(path)?, folder::tensors(path)?)
+            }
+        };
+        let names = if gguf.is_some() { &gguf::NAMES } else { &config.architecture.names };
+        let manifest = Manifest::new(&config, names, &|name| tensors.has(name));
+        manifest.weights().try_for_each(|weight| tensors.check(weight))?;
+        gguf.iter().try_for_each(|file| file.refuse_extra_tensors(&manifest))?;
+        Ok(Self { config, manifest, source: Source::Files { tensors, gguf } })
     }
 
     /// Random weights in bf16, the same for the same `seed`, made as they are loaded.
@@ -103,8 +94,8 @@ impl Checkpoint {
     /// The tokenizer and chat template inside a GGUF file. `None` for other checkpoints.
     pub fn vocabulary(&self) -> Result<Option<Vocabulary>, ModelError> {
         match &self.source {
-            Source::Gguf(file) => Ok(Some(file.gguf.vocabulary()?)),
-            Source::Folder(_) | Source::Random { .. } => Ok(None),
+            Source::Files { gguf: Some(file), .. } => Ok(Some(file.gguf.vocabulary()?)),
+            _ => Ok(None),
         }
     }
 
@@ -140,7 +131,7 @@ impl Checkpoint {
     /// file is not converted.
     pub fn save(&self, folder: impl AsRef<Path>) -> Result<(), ModelError> {
         let folder = folder.as_ref();
-        if matches!(self.source, Source::Gguf(_)) {
+        if matches!(self.source, Source::Files { gguf: Some(_), .. }) {
             let cause = "a GGUF file can't be saved as safetensors";
             return Err(ModelError::io(folder)(io::Error::new(io::ErrorKind::Unsupported, cause)));
         }
@@ -177,9 +168,11 @@ impl Checkpoint {
             let bytes;
             (bytes, free) = free.split_at_mut(size_of(weight)?.get());
             match &self.source {
-                Source::Folder(files) => files.locate(weight)?.read(0, bytes)?,
-                Source::Gguf(file) => {
-                    file.read(weight, self.config.spec.attention().heads.size, bytes)?
+                Source::Files { tensors, gguf } => {
+                    tensors.entry(weight)?.start.read(0, bytes)?;
+                    if let Some(file) = gguf {
+                        file.reorder(weight, self.config.spec.attention().heads.size, bytes);
+                    }
                 }
                 &Source::Random { seed, zipf } => {
                     random::Numbers::new(weight, &self.config.spec, seed).fill(bytes, 0);
@@ -199,11 +192,18 @@ impl Checkpoint {
 
     fn dtype(&self, weight: &Weight) -> Result<Dtype> {
         match &self.source {
-            Source::Folder(files) => files.dtype(weight),
-            Source::Gguf(file) => file.dtype(weight),
+            Source::Files { tensors, .. } => tensors.dtype(weight),
             Source::Random { .. } => Ok(Dtype::Bf16),
         }
     }
+}
+
+/// Fails if `folder` can't be read, or has a GGUF file in place of a config.
+fn refuse_gguf_folder(folder: &Path) -> Result<()> {
+    let entries = fs::read_dir(folder).map_err(ModelError::io(folder))?;
+    let ggufs = entries.flatten().map(|entry| entry.path()).filter(|path| Gguf::is_at(path));
+    let file = if folder.join(CONFIG).exists() { None } else { ggufs.min() };
+    file.map_or(Ok(()), |file| Err(ModelError::GgufFolder { file }))
 }
 
 /// The first `size` bytes of `buffer`, which is grown if it is shorter.

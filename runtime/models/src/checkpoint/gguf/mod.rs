@@ -10,13 +10,14 @@ use laneway_device::Dtype;
 use laneway_gguf::{Gguf, Tensor};
 
 pub(crate) use self::config::Dialect;
+use super::stored::{Entry, StoredTensors};
 use super::weight_file::{Location, WeightFile};
 use crate::Config;
 use crate::error::{ModelError, Result};
 use crate::manifest::{ExpertNamer, ExpertTensors, Manifest, Names, Role, Weight};
 
 /// Every architecture's tensors have these names.
-const NAMES: Names = Names {
+pub(super) const NAMES: Names = Names {
     stem: "",
     embedding: "token_embd",
     norm: "output_norm",
@@ -69,61 +70,33 @@ impl GgufFile {
         self.dialect.config(self.model_type, &self.gguf)
     }
 
-    /// The tensors that `config` calls for, after checking that the file holds exactly those.
-    ///
-    /// The converter writes only tensors that the model uses, so ignoring an extra tensor would
-    /// give wrong answers.
-    pub(super) fn manifest(&self, config: &Config) -> Result<Manifest> {
-        let tensors = self.gguf.tensors();
-        let manifest = Manifest::new(config, &NAMES, &|name| tensors.contains_key(name));
-        manifest.weights().try_for_each(|weight| self.check(weight))?;
+    pub(super) fn tensors(&self) -> StoredTensors {
+        let entry = |(name, tensor): (&String, &Tensor)| {
+            let file = self.shards[tensor.shard].clone();
+            let start = Location { file, offset: tensor.bytes.start };
+            let shape = tensor.shape.iter().map(|&size| size as usize).collect();
+            (name.clone(), Entry { start, encoding: tensor.encoding.into(), shape })
+        };
+        let entries = self.gguf.tensors().iter().map(entry).collect();
+        StoredTensors { entries, dtypes: Dtype::ALL, drops_ones: true }
+    }
+
+    /// Refuses a tensor that `manifest` doesn't list. The converter writes only tensors that the
+    /// model uses, so ignoring one would give wrong answers.
+    pub(super) fn refuse_extra_tensors(&self, manifest: &Manifest) -> Result<()> {
         let used: HashSet<_> = manifest.weights().map(|weight| &weight.name).collect();
-        if let Some(name) = tensors.keys().find(|name| !used.contains(name)) {
-            let cause = format!("it is no part of {} as we run it", config.architecture());
-            return Err(ModelError::UnsupportedTensor { name: name.clone(), cause });
-        }
-        Ok(manifest)
+        let Some(name) = self.gguf.tensors().keys().find(|name| !used.contains(name)) else {
+            return Ok(());
+        };
+        let cause = format!("it is no part of {} as we run it", self.model_type);
+        Err(ModelError::UnsupportedTensor { name: name.clone(), cause })
     }
 
-    fn check(&self, weight: &Weight) -> Result<()> {
-        self.dtype(weight)?;
-        let found = Vec::from_iter(self.tensor(weight)?.shape.iter().map(|&size| size as usize));
-        // ggml drops outer sizes of 1.
-        let sizes =
-            |shape: &[usize]| shape[shape.iter().take_while(|&&x| x == 1).count()..].to_vec();
-        if sizes(&found) != sizes(&weight.shape) {
-            let (name, expected) = (weight.name.clone(), weight.shape.clone());
-            return Err(ModelError::WrongShape { name, found, expected });
-        }
-        Ok(())
-    }
-
-    pub(super) fn dtype(&self, weight: &Weight) -> Result<Dtype> {
-        let stored = self.tensor(weight)?.encoding;
-        Dtype::ALL.iter().copied().find(|dtype| dtype.name() == stored).ok_or_else(|| {
-            let known = Vec::from_iter(Dtype::ALL.iter().map(|dtype| dtype.name())).join(", ");
-            let cause = format!("it is stored as {stored}, not as one of {known}");
-            ModelError::UnsupportedTensor { name: weight.name.clone(), cause }
-        })
-    }
-
-    /// Reads `weight` with its rows in transformers' order, for heads of `head_size`.
-    pub(super) fn read(&self, weight: &Weight, head_size: usize, bytes: &mut [u8]) -> Result<()> {
-        self.locate(weight)?.read(0, bytes)?;
+    /// Puts the rows in the `bytes` of `weight` into transformers' order, for heads of `head_size`.
+    pub(super) fn reorder(&self, weight: &Weight, head_size: usize, bytes: &mut [u8]) {
         if self.dialect.interleaved_rope && weight.role == Role::Scores {
             separate_pairs(bytes, bytes.len() / weight.shape[0], head_size);
         }
-        Ok(())
-    }
-
-    pub(super) fn locate(&self, weight: &Weight) -> Result<Location> {
-        let Tensor { shard, bytes, .. } = self.tensor(weight)?;
-        Ok(Location { file: self.shards[*shard].clone(), offset: bytes.start })
-    }
-
-    fn tensor(&self, weight: &Weight) -> Result<&Tensor> {
-        let tensor = self.gguf.tensors().get(&weight.name);
-        tensor.ok_or_else(|| ModelError::MissingTensor { name: weight.name.clone() })
     }
 }
 

@@ -53,7 +53,7 @@ fn resident(requests: &[Request]) -> Answers {
 }
 
 #[test]
-fn a_stream_uploads_its_misses_and_ends_while_a_read_stands_in_the_middle_of_its_walk() {
+fn a_stream_uploads_its_misses_and_ends_while_a_read_stands_in_the_middle_of_its_layers() {
     let requests = [rig::request(rig::prompt(1, 4), 200), rig::request(rig::prompt(2, 32), 2)];
     for policy in ["read_beside(pause: 60s)", "read_beside(pause: 60s)\nread_by_layers"] {
         let (backend, mut gate) = gated();

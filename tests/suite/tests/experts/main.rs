@@ -8,4 +8,5 @@ mod matrix;
 mod memory;
 mod refusals;
 mod rig;
+mod simulated;
 mod traffic;

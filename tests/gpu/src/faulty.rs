@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use laneway_cuda::Cuda;
-use laneway_suite::rigged::{Arguments, Rigged};
+use laneway_rigged::{Arguments, Rigged};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Fault {

@@ -8,5 +8,3 @@ pub mod pictures;
 pub mod quantised;
 pub mod ring;
 pub mod tiny;
-
-pub use laneway_rigged as rigged;

@@ -16,7 +16,7 @@ use laneway_device::conformance::reference_draw;
 use laneway_device::{Device, DeviceError, Info};
 use laneway_engine::{Backend, Engine, Error};
 use laneway_models::{Limits, Model, ModelBackend};
-use laneway_suite::rigged::{Arguments, Rigged};
+use laneway_rigged::{Arguments, Rigged};
 use laneway_suite::tiny;
 use serde_json::json;
 

@@ -12,8 +12,8 @@ use laneway_core::{
 use laneway_cpu::{Cpu, Isa};
 use laneway_engine::{Engine, Guesser, Read};
 use laneway_models::{Limits, Split, SplitModel};
+use laneway_rigged::Rigged;
 use laneway_sim::VirtualClock;
-use laneway_suite::rigged::Rigged;
 use laneway_suite::tiny;
 use proptest::collection::vec;
 use proptest::prelude::*;

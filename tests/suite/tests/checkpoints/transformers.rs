@@ -2,8 +2,8 @@
 
 use laneway_core::{Rows, Tokens};
 use laneway_models::{Checkpoint, Config};
+use laneway_rigged::Rigged;
 use laneway_suite::cases::{CASES, Case, Recipe};
-use laneway_suite::rigged::Rigged;
 use laneway_suite::tiny;
 use safetensors::Dtype;
 use serde_json::json;

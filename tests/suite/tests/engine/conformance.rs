@@ -9,8 +9,8 @@ use laneway_core::{
 use laneway_cpu::Cpu;
 use laneway_engine::{Adapter, Backend, Sampled, Sampler, SystemClock, async_trait};
 use laneway_models::{Limits, Model, Split};
+use laneway_rigged::Rigged;
 use laneway_sim::Sim;
-use laneway_suite::rigged::Rigged;
 use laneway_suite::tiny;
 use laneway_testkit::conformance::Suite;
 

@@ -11,8 +11,8 @@ use laneway_cpu::Cpu;
 use laneway_device::{DeviceError, Info};
 use laneway_engine::{Backend, Engine, Error};
 use laneway_models::{Checkpoint, Limits, Split, SplitModel};
+use laneway_rigged::Rigged;
 use laneway_suite::pictures::{Bits, answer, request, serve, tile, unwatched};
-use laneway_suite::rigged::Rigged;
 use laneway_suite::tiny;
 use serde_json::{Value, json};
 

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use laneway_core::Rows;
 use laneway_device::DeviceError;
 use laneway_models::{Limits, Model};
-use laneway_suite::rigged::Rigged;
+use laneway_rigged::Rigged;
 
 use crate::rig::{self, CHUNKS, answer, cpu, run, with_engine};
 

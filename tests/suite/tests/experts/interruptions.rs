@@ -10,7 +10,7 @@ use futures::future::{Either, join, select};
 use futures::{StreamExt, pin_mut};
 use laneway_core::{Lanes, Request, Rows};
 use laneway_models::{Limits, Model, ModelBackend};
-use laneway_suite::rigged::Rigged;
+use laneway_rigged::Rigged;
 
 use crate::rig::{self, Answers, CHUNKS, answer, cpu, run, with_engine};
 

@@ -4,7 +4,7 @@ use laneway_core::{Bytes, Refusal, Tokens};
 use laneway_cpu::Cpu;
 use laneway_engine::{Backend, Engine, Error};
 use laneway_models::{Limits, Model, ModelError};
-use laneway_suite::rigged::Rigged;
+use laneway_rigged::Rigged;
 use laneway_suite::tiny;
 use serde_json::json;
 

@@ -4,7 +4,7 @@ use laneway_core::{Bytes, Capabilities, Rows};
 use laneway_cpu::Cpu;
 use laneway_engine::Backend;
 use laneway_models::{Checkpoint, Config, Limits, Model, ModelError};
-use laneway_suite::rigged::Rigged;
+use laneway_rigged::Rigged;
 use laneway_suite::tiny;
 use serde_json::json;
 

@@ -8,8 +8,8 @@ use futures::future::{join, join_all};
 use laneway_core::{Bytes, Capabilities, Event, Lane, Rows, Step, View};
 use laneway_engine::{Backend, Engine};
 use laneway_models::{Checkpoint, ExpertReport, Limits, Model};
+use laneway_rigged::{Arguments, Rigged};
 use laneway_sim::{ExpertReplay, Experts, Move, Sim};
-use laneway_suite::rigged::{Arguments, Rigged};
 
 use crate::rig::{self, CHUNKS, cpu};
 

@@ -2,7 +2,7 @@
 
 use laneway_core::{Bytes, Lanes, Rows};
 use laneway_models::{Checkpoint, Limits, Model};
-use laneway_suite::rigged::Rigged;
+use laneway_rigged::Rigged;
 
 use crate::rig::{self, CHUNKS, cpu, run};
 

@@ -5,9 +5,9 @@ use std::fs;
 use half::{bf16, f16};
 use laneway_device::{Bytes, Dtype};
 use laneway_models::{Checkpoint, Config, Limits, Model, ModelError};
+use laneway_rigged::Rigged;
 use laneway_suite::cases::{CASES, Recipe, stream};
 use laneway_suite::gguf::{File, Tensor};
-use laneway_suite::rigged::Rigged;
 use serde_json::json;
 use tempfile::TempDir;
 

@@ -60,37 +60,26 @@ pub enum PictureContent {
 }
 
 /// Why a back end can't make a [`Picture`]'s rows from its content.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's message explains its fields")]
 pub enum PictureFlaw {
     /// The picture has no content.
+    #[error("has neither pixels nor rows")]
     NoContent,
     /// The content is a tile of pixels, and the model takes only rows.
+    #[error("is pixels, and this model has no encoder for them")]
     NoEncoder,
     /// The content is a tile, and the picture doesn't have as many rows as the encoder makes of
     /// one.
+    #[error("takes {found} of the prompt, but a tile becomes {wanted}")]
     WrongHeight { found: Rows, wanted: Rows },
     /// The content has too many or too few bytes.
+    #[error("holds {found}, but this model needs {wanted}")]
     WrongSize { found: Bytes, wanted: Bytes },
     /// One of the rows holds an infinity or a NaN.
+    #[error("has a number that is not finite in row {row}")]
     NotFinite { row: usize },
-}
-
-impl fmt::Display for PictureFlaw {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::NoContent => write!(f, "has neither pixels nor rows"),
-            Self::NoEncoder => write!(f, "is pixels, and this model has no encoder for them"),
-            Self::WrongHeight { found, wanted } => {
-                write!(f, "takes {found} of the prompt, but a tile becomes {wanted}")
-            }
-            Self::WrongSize { found, wanted } => {
-                write!(f, "holds {found}, but this model needs {wanted}")
-            }
-            Self::NotFinite { row } => write!(f, "has a number that is not finite in row {row}"),
-        }
-    }
 }
 
 impl fmt::Debug for PictureContent {

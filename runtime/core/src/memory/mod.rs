@@ -126,9 +126,10 @@ impl SequenceMemory {
 
     /// Offers the prefix cache the pages that a request has filled since position `from`.
     pub(crate) fn publish(&mut self, job: &mut Job, from: Tokens) {
-        if self.shared_pages {
+        let filled = (from.0 / self.page_size.0) as usize..self.next_page(job);
+        if self.shared_pages && !filled.is_empty() {
             self.keyer.extend(job, job.written(), self.page_size);
-            for page in from.get() / self.page_size.get()..self.next_page(job) {
+            for page in filled {
                 self.ledger.publish(job.sequence.pages[page], job.sequence.keys[page]);
             }
         }
@@ -195,6 +196,7 @@ impl SequenceMemory {
     }
 
     /// Whether a running request needs another page. That happens only at a page boundary.
+    #[inline]
     pub(crate) fn needs_page(&self, job: &Job) -> bool {
         job.written().0.is_multiple_of(self.page_size.0) && self.lacking(job) > Pages::ZERO
     }
@@ -226,7 +228,7 @@ impl SequenceMemory {
 
     /// The index of the first page that `job` has not filled.
     pub(crate) fn next_page(&self, job: &Job) -> usize {
-        job.written().get() / self.page_size.get()
+        (job.written().0 / self.page_size.0) as usize
     }
 
     /// Whether `leader` has yet to fill a page that `follower` could use as its next one.

@@ -20,6 +20,7 @@ pub(super) struct Context<'a> {
 
 impl<'a> Context<'a> {
     /// Whether a running request may be in a step that starts now.
+    #[inline]
     pub(super) fn is_ready(&self, job: &Job) -> bool {
         self.view.could_run(job) && !self.queue.is_held(job.id)
     }

@@ -1,5 +1,6 @@
 //! The fence: committing the progress and the tokens of a step that is done.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,7 +15,7 @@ use crate::{
 struct Draws {
     tokens: Vec<Token>,
     /// The rows that gave no token, and have a placeholder in `tokens`.
-    failed: Vec<usize>,
+    failed: BTreeMap<usize, Failure>,
 }
 
 impl Draws {
@@ -24,7 +25,7 @@ impl Draws {
         let is_right = |&(at, &guess): &(usize, &TokenId)| {
             self.tokens[first + at].id == guess
                 && job.finish(guess, job.generated + Tokens::of(at + 1)).is_none()
-                && !self.failed.contains(&(first + at + 1))
+                && !self.failed.contains_key(&(first + at + 1))
         };
         let right = piece.guesses.iter().enumerate().take_while(is_right).count();
         Tokens::of(usize::from(piece.samples) + right)
@@ -55,23 +56,27 @@ impl Scheduler {
         if given != wanted {
             return Err(Fault::step(format!("the back end gave {given} tokens for {wanted}")));
         }
-        let (mut row, mut failed) = (0, Vec::new());
-        for piece in step.sampled() {
-            if let Err(failure) = &sampled[row] {
+        let (mut tokens, mut failed) = (Vec::with_capacity(given), BTreeMap::new());
+        for result in sampled {
+            match result {
+                Ok(token) if token.id < self.view.capabilities.vocabulary => tokens.push(token),
+                Ok(Token { id, .. }) => {
+                    return Err(Fault::step(format!("the back end gave unknown token {id}")));
+                }
+                Err(failure) => {
+                    failed.insert(tokens.len(), failure);
+                    tokens.push(Token::new(0, f32::NAN));
+                }
+            }
+        }
+        let mut row = 0;
+        for piece in step.sampled().take_while(|_| !failed.is_empty()) {
+            if let Some(failure) = failed.get(&row) {
                 self.fail(piece.id, failure.clone());
             }
             row += piece.sampled_rows();
         }
-        let token = |(row, sampled): (usize, Sampled)| {
-            sampled.inspect_err(|_| failed.push(row)).unwrap_or(Token::new(0, f32::NAN))
-        };
-        let tokens: Vec<_> = sampled.into_iter().enumerate().map(token).collect();
-        match tokens.iter().find(|token| token.id >= self.view.capabilities.vocabulary) {
-            Some(token) => {
-                Err(Fault::step(format!("the back end gave unknown token {}", token.id)))
-            }
-            None => Ok(Draws { tokens, failed }),
-        }
+        Ok(Draws { tokens, failed })
     }
 
     /// Fails the requests of a step that has failed.
@@ -100,13 +105,9 @@ impl Scheduler {
         let reaches_end = step.layers.end == self.view.capabilities.layers();
         let (mut committed, mut row) = (Vec::with_capacity(step.pieces.len()), 0);
         for piece in &step.pieces {
-            match (self.view.job(piece.id), &step.encoding) {
-                (Some(_), Some(encoding)) => self.record_encoding(piece.id, encoding, took),
-                (Some(job), None) => {
-                    let run = draws.run(job, piece, row);
-                    self.record(piece, run, per_row * piece.rows().0, reaches_end);
-                }
-                (None, _) => {}
+            match &step.encoding {
+                Some(encoding) => self.record_encoding(piece.id, encoding, took),
+                None => self.record(piece, (&draws, row), per_row * piece.rows().0, reaches_end),
             }
             committed.push((piece.id, piece.positions.start, piece.sampled_rows() as u32));
             row += piece.sampled_rows();
@@ -120,11 +121,7 @@ impl Scheduler {
         let mut tokens = draws.tokens.into_iter();
         for (id, from, sampled) in committed {
             let mut drawn = tokens.by_ref().take(sampled as usize);
-            if self.view.job(id).is_some() {
-                self.commit(id, reaches_end.then_some(from), &mut drawn);
-            } else {
-                self.discard(id);
-            }
+            self.commit(id, reaches_end.then_some(from), &mut drawn);
             drawn.for_each(drop);
         }
         if lane == Lane::Read && reaches_end {
@@ -132,11 +129,18 @@ impl Scheduler {
         }
     }
 
-    /// Brings a request's figures up to date with its piece of a step, which gave it `run` tokens.
-    fn record(&mut self, piece: &Piece, run: Tokens, service: Duration, reaches_end: bool) {
+    /// Brings a request's figures up to date with its piece of a step, whose draws begin at `row`.
+    fn record(
+        &mut self,
+        piece: &Piece,
+        (draws, row): (&Draws, usize),
+        service: Duration,
+        reaches_end: bool,
+    ) {
         let (id, now) = (piece.id, self.view.now);
         let progress = self.read_lane.progress(&self.view, id);
-        let job = &mut self.view.jobs[id];
+        let Some(job) = self.view.jobs.get_mut(id) else { return };
+        let run = draws.run(job, piece, row);
         job.service = job.service.saturating_add(service);
         if reaches_end {
             let rejected = Tokens::of(piece.sampled_rows()) - run;
@@ -164,6 +168,9 @@ impl Scheduler {
     /// Brings a request's figures up to date with an encoder step. A preemption loses a half-encoded
     /// tile, so once a request has been preempted only a finished tile counts as progress.
     fn record_encoding(&mut self, id: RequestId, encoding: &Encoding, service: Duration) {
+        if self.view.job(id).is_none() {
+            return;
+        }
         let is_whole = self.tiles.advance(&mut self.view, id, encoding);
         let job = &mut self.view.jobs[id];
         job.service = job.service.saturating_add(service);
@@ -183,22 +190,24 @@ impl Scheduler {
     }
 
     /// Adds the accepted tokens of `drawn` to a request's answer, reports them, and ends the request
-    /// if its answer is complete. Pages filled since `written_from` go to the prefix cache.
+    /// if its answer is complete. Pages filled since `written_from` go to the prefix cache. A
+    /// request that ended while the step ran only has its memory freed.
     fn commit(
         &mut self,
         id: RequestId,
         written_from: Option<Tokens>,
         drawn: &mut impl ExactSizeIterator<Item = Token>,
     ) {
-        let (job, had_guesses) = (&mut self.view.jobs[id], drawn.len() > 1);
-        let mut accepted = Vec::new();
+        let Some(job) = self.view.jobs.get_mut(id) else { return self.discard(id) };
+        let (had_guesses, mut accepted) = (drawn.len() > 1, Vec::new());
         if had_guesses {
             accepted.extend(drawn.take(job.run.get() - 1));
         }
         let token = drawn.next();
         let finish = token.as_ref().and_then(|token| {
             let answer = Arc::make_mut(&mut job.answer);
-            answer.extend(accepted.iter().chain([token]).map(|token| token.id));
+            accepted.iter().for_each(|guess| answer.push(guess.id));
+            answer.push(token.id);
             job.latest = token.id;
             job.finish(token.id, job.generated)
         });

@@ -104,16 +104,9 @@ impl Settings {
 }
 
 /// A back end has declared a size of zero, so that nothing could run on it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("nothing can run on this back end: it declares {0} as 0")]
 pub struct NoRoom(&'static str);
-
-impl fmt::Display for NoRoom {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "nothing can run on this back end: it declares {} as 0", self.0)
-    }
-}
-
-impl std::error::Error for NoRoom {}
 
 impl Scheduler {
     /// An idle scheduler, at time zero.

@@ -45,6 +45,11 @@ impl Jobs {
         self.jobs.get(*self.indices.get(&id)?).filter(|job| job.phase != Phase::Ended)
     }
 
+    #[inline]
+    pub(crate) fn get_mut(&mut self, id: RequestId) -> Option<&mut Job> {
+        self.jobs.get_mut(*self.indices.get(&id)?).filter(|job| job.phase != Phase::Ended)
+    }
+
     pub(crate) fn among<'a>(
         &'a self,
         set: &'a BTreeSet<RequestId>,

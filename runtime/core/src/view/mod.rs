@@ -195,6 +195,7 @@ impl View {
     }
 
     /// Whether a running request has all that it needs to join a step now.
+    #[inline]
     pub(crate) fn could_run(&self, job: &Job) -> bool {
         !(job.in_flight || job.stalled || self.memory.needs_page(job))
     }

@@ -91,6 +91,7 @@ impl WaitQueue {
         !self.held.is_empty()
     }
 
+    #[inline]
     pub(crate) fn is_held(&self, id: RequestId) -> bool {
         self.held.contains(&id)
     }
@@ -121,6 +122,7 @@ impl WaitQueue {
         &self.starved
     }
 
+    #[inline]
     pub(crate) fn is_starved(&self, id: RequestId) -> bool {
         self.starved.contains(&id)
     }

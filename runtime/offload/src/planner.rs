@@ -33,7 +33,7 @@ pub struct Planner {
     ring: Ring,
     /// The current step's layers that were planned without their routes, which `end` learns from.
     unlearnt: Vec<u32>,
-    /// The experts that the current layer routes to. Kept only so that its memory is reused.
+    /// The experts that the current layer routes to. The list is a field so that its memory is reused.
     wanted: Vec<Wanted>,
     /// Set if the host's cores take a share of the absent experts.
     host: Option<HostSplit>,
@@ -42,7 +42,7 @@ pub struct Planner {
 /// The expert slots that a read has borrowed: its row buffers, and then any staging area.
 #[derive(Debug)]
 struct Loan {
-    /// The slots in all.
+    /// How many slots are borrowed, for the buffers and the staging area together.
     size: u32,
     buffers: Range<u32>,
     /// The height of the buffers, once they are laid out.
@@ -61,7 +61,8 @@ pub(crate) struct Wanted {
 impl Planner {
     /// A planner that uploads every absent expert that `lane` needs.
     pub fn new(lane: Lane, layout: Layout) -> Self {
-        let (loan, kept, ring, unlearnt, wanted, host) = Default::default();
+        let (loan, kept, unlearnt, wanted, host) = Default::default();
+        let ring = Ring::new(layout.ring(lane));
         Self { lane, layout, loan, schedule: Schedule::Routed, kept, ring, unlearnt, wanted, host }
     }
 
@@ -115,14 +116,17 @@ impl Planner {
     /// Chooses the schedule of `step`, and plans the uploads that can start before its first layer.
     pub fn begin(&mut self, cache: &mut CacheState, step: &StageStep) -> Vec<Move> {
         let mut moves = Vec::new();
-        self.schedule = Schedule::of(self.lane, step, cache.stream_all_from);
-        if self.schedule == Schedule::StreamAll {
-            self.ring.start(self.layout.ring(self.lane), cache.pin(self.lane, step.layers.clone()));
-            self.ring.fill(&mut moves);
-        } else if let Some(staging) = step.staging {
+        self.schedule = if let Some(staging) = step.staging {
             let first = if staging.ends_layer { step.layers.end } else { step.layers.start };
             self.kept = first..step.layers.start + 2;
-        }
+            Schedule::ByLayers
+        } else if self.lane == Lane::Read && step.rows >= cache.stream_all_from {
+            self.ring.start(cache.pin(self.lane, step.layers.clone()));
+            self.ring.fill(&mut moves);
+            Schedule::StreamAll
+        } else {
+            Schedule::Routed
+        };
         cache.count(self.lane, moves)
     }
 
@@ -149,8 +153,7 @@ impl Planner {
             }
             _ if cache.holds_layer(self.lane, layer) => {
                 cache.report.routed_walks += 1;
-                self.ring
-                    .start(self.layout.ring(self.lane), cache.pin(self.lane, layer..layer + 1));
+                self.ring.start(cache.pin(self.lane, layer..layer + 1));
                 self.ring.run_layer(layer, &mut moves);
             }
             _ => return None,
@@ -189,8 +192,7 @@ impl Planner {
 
         // The busiest experts go first, so that their long runs hide the later uploads.
         self.wanted.sort_by_key(|wanted| Reverse(wanted.rows));
-        self.ring
-            .start(self.layout.ring(lane), self.wanted.iter().map(|it| (it.expert, it.cached)));
+        self.ring.start(self.wanted.iter().map(|it| (it.expert, it.cached)));
         self.ring.run_layer(layer, &mut moves);
         moves.extend(on_host.map(|(uploads, experts)| Move::RunOnHost { layer, experts, uploads }));
         cache.count(lane, moves)
@@ -224,7 +226,7 @@ impl Planner {
     pub fn repay(&mut self, cache: &mut CacheState) {
         if self.loan.take().is_some() {
             cache.residency.release(self.lane, self.layout.layers());
-            cache.residency.take_back();
+            cache.residency.lend(0);
         }
     }
 

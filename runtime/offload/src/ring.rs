@@ -35,13 +35,12 @@ struct Entry {
 }
 
 impl Ring {
-    /// Queues the `experts` to run through the ring of `slots`, each with its slot in the cache if
-    /// it has one. Layers must come in order. Any earlier queue is dropped.
-    pub(crate) fn start(
-        &mut self,
-        slots: Range<u32>,
-        experts: impl Iterator<Item = (Expert, Option<u32>)>,
-    ) {
+    pub(crate) fn new(slots: Range<u32>) -> Self {
+        Self { slots, ..Self::default() }
+    }
+
+    /// Replaces the queue with `experts`, in order of layer, each with its slot if it is cached.
+    pub(crate) fn start(&mut self, experts: impl Iterator<Item = (Expert, Option<u32>)>) {
         let mut queue = std::mem::take(&mut self.queue);
         queue.clear();
         queue.extend(experts.map(|(expert, slot)| Entry {
@@ -49,7 +48,7 @@ impl Ring {
             slot,
             is_cached: slot.is_some(),
         }));
-        *self = Self { slots, queue, ..Self::default() };
+        *self = Self { queue, ..Self::new(self.slots.clone()) };
     }
 
     /// Plans an upload into each free ring slot, while any absent expert is left.
@@ -92,10 +91,9 @@ impl Ring {
             }
             self.next_run += 1;
         }
-        let entries = &self.queue[first..self.next_run];
-        let mut window = Vec::with_capacity(entries.len());
         let place = |entry: &Entry| Some(Placed { expert: entry.expert.index, slot: entry.slot? });
-        window.extend(entries.iter().filter_map(place));
+        let mut window = Vec::with_capacity(self.next_run - first);
+        window.extend(self.queue[first..self.next_run].iter().filter_map(place));
         (!window.is_empty()).then_some(window)
     }
 }
@@ -114,11 +112,8 @@ mod tests {
     fn check(cached: u32, size: u32) {
         let is_cached = |number: &u32| cached >> number & 1 == 1;
         let expert = |number| Expert { layer: number / PER_LAYER, index: number % PER_LAYER };
-        let mut ring = Ring::default();
-        ring.start(
-            FIRST..FIRST + size,
-            (0..FIRST).map(|it| (expert(it), Some(it).filter(is_cached))),
-        );
+        let mut ring = Ring::new(FIRST..FIRST + size);
+        ring.start((0..FIRST).map(|it| (expert(it), Some(it).filter(is_cached))));
         let mut to_upload = (0..FIRST).filter(|number| !is_cached(number)).peekable();
         let (mut to_run, mut held) = (0..FIRST, vec![None; size as usize]);
         for current in 0..LAYERS {

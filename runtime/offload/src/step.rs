@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use laneway_core::plan::lending::Lending;
-use laneway_core::{Lane, RequestId, Rows, Staging, Step};
+use laneway_core::{RequestId, Rows, Staging, Step};
 
 /// The share of a step that falls to one stage's expert cache.
 #[derive(Clone, Debug)]
@@ -49,16 +49,6 @@ pub enum Schedule {
     StreamAll,
     /// All of a layer's absent experts stay in a staging area until the layer's last slice has run.
     ByLayers,
-}
-
-impl Schedule {
-    pub(crate) fn of(lane: Lane, step: &StageStep, stream_all_from: Rows) -> Self {
-        match step.staging {
-            Some(_) => Self::ByLayers,
-            None if lane == Lane::Read && step.rows >= stream_all_from => Self::StreamAll,
-            None => Self::Routed,
-        }
-    }
 }
 
 /// The requests whose reads have begun and not ended.

@@ -19,7 +19,6 @@ enum Call {
     Release(Lane, u32),
     Abandon(Lane),
     Lend(u32),
-    TakeBack,
 }
 
 fn call() -> impl Strategy<Value = Call> {
@@ -31,7 +30,7 @@ fn call() -> impl Strategy<Value = Call> {
         6 => (lane(), 0..LAYERS).prop_map(|(lane, layer)| Call::Release(lane, layer)),
         1 => lane().prop_map(Call::Abandon),
         1 => (0..9u32).prop_map(Call::Lend),
-        1 => Just(Call::TakeBack),
+        1 => Just(Call::Lend(0)),
     ]
 }
 
@@ -95,7 +94,6 @@ impl Device {
                     self.write(Read, expert, to);
                 }
             }
-            Call::TakeBack => self.cache.take_back(),
         }
         self.cache.lent().for_each(|slot| self.slots[slot as usize] = None);
     }

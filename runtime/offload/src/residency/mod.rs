@@ -127,19 +127,18 @@ impl Residency {
     /// A hot expert in a lent slot takes the place of a colder one, as if the read lane had
     /// admitted it. Make those moves, and wait until [the loan is clear](Self::is_loan_clear),
     /// before writing to the lent slots.
-    #[must_use = "the plan takes these copies to be made"]
     pub fn lend(&mut self, slots: u32) -> Vec<Move> {
-        let mut evicted = self.evict(slots);
+        let kept = self.lent().end.saturating_sub(slots);
+        if kept == self.lent().start {
+            return Vec::new();
+        }
+        self.refills.clear();
+        let mut evicted = self.slots.keep(kept, &self.heat);
         evicted.sort_by_key(|&(number, _)| Reverse(self.heat.of(number)));
         let relocate = |(number, from)| {
             self.admit(Lane::Read, self.expert(number)).map(|to| Move::Relocate { from, to })
         };
         evicted.into_iter().map_while(relocate).collect()
-    }
-
-    /// Ends the loan. Its slots come back empty.
-    pub fn take_back(&mut self) {
-        self.evict(0);
     }
 
     /// The slots that are lent.
@@ -150,16 +149,6 @@ impl Residency {
     /// Whether no lent slot is still pinned by a step that was using it before the loan.
     pub fn is_loan_clear(&self) -> bool {
         !self.slots.has_pins_on_loan()
-    }
-
-    /// Sets the loan to `slots` slots. Returns the number and the slot of each expert that is evicted.
-    fn evict(&mut self, slots: u32) -> Vec<(usize, u32)> {
-        let kept = self.lent().end.saturating_sub(slots);
-        if kept == self.lent().start {
-            return Vec::new();
-        }
-        self.refills.clear();
-        self.slots.keep(kept, &self.heat)
     }
 
     fn next_refill(&mut self) -> Option<usize> {

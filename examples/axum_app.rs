@@ -1,4 +1,5 @@
-//! Adds a route that streams an answer to an axum app that already runs on tokio. Ctrl-C drains.
+//! Adds a route that streams an answer to an axum app that already runs on tokio. After Ctrl-C, the
+//! answers under way are finished before the program exits.
 //!
 //! ```sh
 //! cargo run --release -p laneway-examples --example axum_app -- HuggingFaceTB/SmolLM2-135M-Instruct
@@ -32,11 +33,12 @@ pub async fn serve(
         .route("/ready", get(ready))
         .with_state(engine);
     axum::serve(listener, app).with_graceful_shutdown(stop).await?;
-    // The app held the last handle.
+    // The app held the last handle to the engine, so the driver now finishes.
     Ok(driver.await?)
 }
 
-/// A client that disconnects drops the body, and so cancels its request.
+/// Streams the answer to `question`. If the client disconnects, axum drops the response's body,
+/// which cancels the request.
 async fn ask(engine: State<TextEngine>, question: String) -> Result<Body, (StatusCode, String)> {
     let request = engine.chat_async([Message::user(question)]).await;
     let request = request.map_err(|error| (StatusCode::BAD_REQUEST, error.to_string()))?;
@@ -62,7 +64,7 @@ async fn ready(engine: State<TextEngine>) -> (StatusCode, String) {
 
 fn main() -> Result<(), Box<dyn Error>> {
     let model = std::env::args().nth(1).ok_or("name a model: a folder, or owner/name")?;
-    // Loading blocks, so it comes before the runtime.
+    // Loading blocks the thread, so do it before the async runtime starts.
     let model = Loader::new(model).load()?;
     tokio::runtime::Runtime::new()?.block_on(async {
         let listener = TcpListener::bind("127.0.0.1:3000").await?;

@@ -3,7 +3,8 @@
 use laneway::policies::{Registry, Source};
 use laneway::{Admit, Job, Policy, Rules, View};
 
-/// Keeps this many slots free for other requests, unless that would leave the device idle.
+/// Defers a request while no more than this many slots are free, so that they stay free for others.
+/// It defers nothing when the device would otherwise be idle.
 struct KeepFree(u32);
 
 impl Policy for KeepFree {
@@ -18,7 +19,7 @@ const POLICY: &str = "
     default
 ";
 
-/// The last slot is not for background work.
+/// Builds a policy that keeps the last free slot from requests of negative priority.
 pub fn policy() -> Rules {
     let registry = Registry::default()
         .rule("keep_free", |arguments| Ok(KeepFree(arguments.required("slots")?)));

@@ -1,8 +1,9 @@
 //! FastServe's skip-join multi-level feedback queue, which favours requests that end soon.
 //!
-//! Each level allows twice the service of the one above. A request joins the first level that its
-//! prompt fits, drops a level when it has used that up, and is parked for any on a higher level.
-//! One that gets no service for too long goes back to the top.
+//! Each level allows a request twice as much step time as the level above. A request joins the
+//! highest level whose time is enough to read its prompt, and drops a level when it has used that
+//! time up. It is parked when a request on a higher level needs its slot. A request that is in no
+//! step for too long goes back to the top.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -20,7 +21,7 @@ struct FeedbackQueue {
 
 struct Place {
     level: u32,
-    /// The time of the steps that it has been in on this level.
+    /// The total time of the steps that the request has been in since it joined this level.
     used: Duration,
     last_served: Time,
 }
@@ -75,7 +76,7 @@ const POLICY: &str = "
     read_beside(pause: 4 steps)
 ";
 
-/// Short requests don't wait for long answers.
+/// Builds a policy under which short requests don't wait for long answers to end.
 pub fn policy() -> Rules {
     let registry = Registry::default().rule("feedback_queue", |arguments| {
         let (quantum, starving) = (arguments.required("quantum")?, arguments.required("starving")?);

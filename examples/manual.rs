@@ -1,6 +1,6 @@
 //! The pages of the manual that have Rust in them, which `cargo test` compiles and runs.
 //!
-//! `.ci/checks/manual.py` fails if one is missing here.
+//! `.ci/checks/manual.py` fails if such a page is not listed here.
 
 #![cfg(doctest)]
 

@@ -14,10 +14,10 @@ use std::thread::{self, Thread};
 use futures::future::{join, try_join_all};
 use laneway::{Limits, Loader, Message, Model, Tokens, policies};
 
-/// The answers are decoded together, and come back in the order of `questions`.
+/// Answers all of `questions` in one batch, and returns the answers in the same order.
 pub fn answer_all(model: &Model, questions: &[&str]) -> Result<Vec<String>, Box<dyn Error>> {
     let (engine, driver) = model.start(policies::load("blocking")?, Limits::default())?;
-    // This owns the only handle, so the driver finishes when it does.
+    // This future owns the only handle to the engine, so the driver finishes when it ends.
     let batch = async move {
         let ask = async |question: &&str| {
             let request = engine.chat(&[Message::user(*question)])?.max_tokens(Tokens(64));

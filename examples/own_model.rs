@@ -12,12 +12,13 @@ use futures::future::{join, try_join_all};
 use laneway::{Adapter, Backend, Engine, Fault, TextEngine, TokenId, Tokenizer, Tokens, policies};
 use serde_json::{Value, json};
 
-/// By Edward Lear.
+/// The text that the model continues, by Edward Lear.
 const RHYME: &[u8] = b"the owl and the pussy-cat went to sea in a beautiful pea-green boat. \
                        they took some honey, and plenty of money, wrapped up in a five-pound note.";
 
-/// Takes in more of one request's tokens, and scores each byte that could come next: by how much
-/// of the text so far stands before it in the rhyme. `seen` is where a KV cache would be.
+/// Appends `ids` to `seen`, which holds one request's text so far, as a KV cache would. Returns a
+/// logit for each byte: the length of the longest ending of `seen` that the byte follows in the
+/// rhyme.
 fn forward(seen: &mut Vec<u8>, ids: &[TokenId]) -> Result<Vec<f32>, Fault> {
     seen.extend(ids.iter().map(|&id| id as u8));
     let mut logits = vec![f32::NEG_INFINITY; 256];
@@ -29,12 +30,13 @@ fn forward(seen: &mut Vec<u8>, ids: &[TokenId]) -> Result<Vec<f32>, Fault> {
     Ok(logits)
 }
 
-/// The adapter gives `forward` a thread, keeps a state for each request, and samples.
+/// Makes a back end of `forward`. The adapter runs it on a thread of its own, keeps a `seen` for
+/// each request, and samples from the logits.
 pub fn backend() -> Result<impl Backend, Fault> {
     Adapter::new(256, Tokens(256)).slots(4).same_answer(true).spawn(forward)
 }
 
-/// A token for each byte. A real model would use `Tokenizer::from_folder`.
+/// A tokenizer with one token for each byte. A real model would use `Tokenizer::from_folder`.
 fn tokenizer() -> Result<Tokenizer, laneway::TextError> {
     let vocab: Value = (0..256).map(|byte| (format!("<0x{byte:02X}>"), byte)).collect();
     let model = json!({"type": "BPE", "vocab": vocab, "merges": [], "byte_fallback": true});

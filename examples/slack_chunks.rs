@@ -1,7 +1,8 @@
 //! Chunks sized from the streams' slack and the predicted step time, after Niyama's dynamic chunking.
 //!
-//! A stream's tokens are due one target apart, counted from its first, so a stream that is ahead
-//! has slack. Each mixed step reads the largest chunk that leaves no stream late.
+//! A stream's nth token after its first is due n per-token targets after the first. Its slack is
+//! the time left until its next token is due. Each step mixes the streams' rows with the largest
+//! chunk that makes no stream late.
 
 use std::time::Duration;
 
@@ -9,9 +10,9 @@ use laneway::policies::{Registry, Source};
 use laneway::{Draft, Job, Lane, Limit, Policy, Rows, Rules, Share, Tokens, View, Work};
 
 struct SlackChunks {
-    /// The target of a stream that has none of its own.
+    /// The target time between tokens, for a stream whose request sets none.
     per_token: Duration,
-    /// Chunks are multiples of this. A read gets one even when there is no slack.
+    /// A chunk is a multiple of this many tokens, and at least this long even with no slack.
     grain: Tokens,
 }
 
@@ -45,7 +46,7 @@ impl Policy for SlackChunks {
     }
 }
 
-/// Reads are as fast as the streams' targets allow.
+/// Builds a policy that reads prompts as fast as the streams' per-token targets allow.
 pub fn policy() -> Rules {
     let registry = Registry::default().rule("slack_chunks", |arguments| {
         let per_token = arguments.required("per_token")?;

@@ -1,8 +1,8 @@
 //! Fairness between tenants by virtual token counters (VTC).
 //!
-//! Each tenant's counter adds up what it has been served, and the lowest goes next. A tenant that
-//! comes back has its counter lifted to the others', so idling earns it nothing. The built-in
-//! `fair_share` adds weights, and forgets tenants that have gone.
+//! Each tenant's counter adds up the tokens that it has been served, and the tenant with the lowest
+//! goes next. A tenant that comes back has its counter lifted to the others', so idling earns it
+//! nothing. The built-in `fair_share` adds weights, and forgets tenants that have gone.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -29,7 +29,8 @@ impl Vtc {
         *self.counters.entry(tenant.clone()).or_default() += amount;
     }
 
-    /// Raises a counter to the lowest in the queue. If the tenant is in the queue, it is no lower.
+    /// Raises `tenant`'s counter to the lowest among waiting requests' tenants or, if none waits,
+    /// to that of the tenant last admitted. So nothing changes if `tenant` is already waiting.
     fn lift(&mut self, view: &View, tenant: &Tenant) {
         let queue = view.waiting().filter(|job| job.phase == Phase::Waiting);
         let lowest = queue.map(|job| self.counter(&job.request.tenant)).reduce(f64::min);
@@ -67,7 +68,7 @@ const POLICY: &str = "
     read_beside(pause: 4 steps)
 ";
 
-/// Tenants are served equally.
+/// Builds a policy that serves all tenants equally.
 pub fn policy() -> Rules {
     let registry = Registry::default().rule("vtc", |arguments| {
         let prompt_cost = arguments.required("prompt_cost")?;

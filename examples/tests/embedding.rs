@@ -53,7 +53,8 @@ fn on_no_executor() {
     assert_eq!(no_executor::answer_all(&model, &questions).unwrap(), wanted);
 }
 
-/// The status and the body. HTTP/1.0 has no chunks to undo.
+/// Sends a request, and returns the reply's status and body. It uses HTTP/1.0, so that the body is
+/// not in chunked encoding.
 async fn http(address: SocketAddr, line: &str, body: &str) -> (u16, String) {
     let request = format!("{line} HTTP/1.0\r\nContent-Length: {}\r\n\r\n{body}", body.len());
     let (mut stream, mut response) = (TcpStream::connect(address).await.unwrap(), String::new());

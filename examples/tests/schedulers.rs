@@ -17,7 +17,7 @@ use laneway::{Capabilities, LinearCosts, Rules, Tokens, policies};
 use laneway_testkit::sim::Sim;
 use laneway_testkit::{Call, Check, Cue, Run, Trial};
 
-/// A step takes 10 ms, and 0.1 ms more for each row.
+/// Runs `calls` on a simulated device whose steps take 10 ms, plus 0.1 ms for each row.
 fn run(slots: u32, policy: Rules, calls: &[Call]) -> Run {
     let costs = LinearCosts::default().layer(1e-2).row(1e-4);
     let sim = Sim::new(Capabilities::new(1000, Tokens(1 << 16)).slots(slots)).with_costs(costs);
@@ -53,7 +53,8 @@ fn keep_free_leaves_background_work_all_slots_but_one() {
 fn vtc_serves_backlogged_tenants_equally_from_when_the_second_comes() {
     let of = |tenant, prompt| Call::sized(prompt, 10).with(|request| request.tenant(tenant));
     let calls = [vec![of("a", 280); 40], vec![of("b", 80).after(9, ms(1)); 60]].concat();
-    // The weighted tokens that each is served in the four seconds after that.
+    // Counts the tokens that each tenant is served in the four seconds after `b` arrives. An
+    // answer's tokens count double.
     let served = |policy| {
         let run = run(1, policy, &calls);
         let window = Some(run.records[40].arrived)..Some(run.records[40].arrived + ms(4000));

@@ -1,4 +1,4 @@
-//! Events in any order, against the engine under each preset.
+//! Fuzzes the engine with events in any order, under each preset.
 
 #![no_main]
 

@@ -1,4 +1,5 @@
-//! Any bytes are refused with a message, or are a header whose tensors lie apart within the file.
+//! Fuzzes the GGUF reader. Any bytes must either be refused with a message, or give a header whose
+//! tensors lie within the file and don't overlap.
 
 #![no_main]
 

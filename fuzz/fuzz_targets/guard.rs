@@ -1,4 +1,4 @@
-//! Generated policies against the guard.
+//! Fuzzes the scheduler's guard with generated policies.
 
 #![no_main]
 

@@ -1,4 +1,5 @@
-//! Any text is refused with a message, or is a policy that prints back and runs without a panic.
+//! Fuzzes the policy language. Any text must either be refused with a message, or give a policy
+//! that can be printed and parsed again, and runs without a panic.
 
 #![no_main]
 

@@ -1,4 +1,5 @@
-//! Any bytes are refused with a message, or are a trace in order of time, or a profile that prints back.
+//! Fuzzes the readers of traces and profiles. Any bytes must either be refused with a message, or
+//! give a trace in order of time, or a profile that can be printed and parsed again.
 
 #![no_main]
 

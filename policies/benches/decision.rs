@@ -15,7 +15,8 @@ use laneway_core::{
 const RUNNING: u32 = 256;
 const WAITING: u32 = 10_000;
 
-/// The two sizes alternate, so that a slow spell of the machine doesn't affect only one of them.
+/// The two sizes of load are timed in alternation for this many rounds, so that a slow spell of the
+/// machine doesn't affect only one of them.
 const ROUNDS: usize = 20;
 const SAMPLES: usize = 25;
 
@@ -78,7 +79,7 @@ impl Load {
         }
     }
 
-    /// Runs until every slot decodes.
+    /// Runs the scheduler until the request in every slot is decoding.
     fn settle(&mut self) {
         loop {
             self.fence();
@@ -90,7 +91,7 @@ impl Load {
         }
     }
 
-    /// The times to take in a decode step's tokens, and then to decide on the next.
+    /// Times the scheduler as it records a decode step's tokens, and as it plans the next step.
     fn decode(&mut self) -> [Duration; 2] {
         let times = [time(|| self.fence()), time(|| self.decide())];
         assert_eq!(self.in_flight[0].pieces.len(), self.scheduler.view().running().len());

@@ -93,7 +93,7 @@ fn a_rule_that_still_has_a_say_is_not() {
         // An expression that evaluates to NaN gives no opinion, so a later rule can be reached.
         "order_by(timeout - first_token_target) or_else shortest_first",
         "evict_by(cached_tokens / read_tokens) or_else evict_by(priority)",
-        // Only two of the preset's lines are for prompts without pictures.
+        // This doesn't make the preset unreachable: only two of its lines say `when not pictures`.
         "strata when pictures",
     ] {
         assert!(names(text).len() >= 2);

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use laneway_core::{Sampling, Token, TokenId};
 use laneway_engine::Sampler;
 
-/// Logits that look random, in a row that is not a whole number of vectors.
+/// Returns `len` logits that look random, between `-spread` and `spread`.
 fn row(len: u32, spread: f32) -> Vec<f32> {
     let noise = |id: u32| (f64::from(id).powi(2) * 0.618_033_988_7).fract() as f32;
     (0..len).map(|id| spread * (2.0 * noise(id + 1) - 1.0)).collect()
@@ -72,7 +72,7 @@ fn draws_follow_the_filtered_distribution() {
             let drawn = counts.remove(&id).unwrap_or(0) as f64 / DRAWS as f64;
             assert!(drawn > 0.0 || chance < 0.005, "{id} never came under {sampling:?}");
             surplus += drawn - chance;
-            // Kolmogorov and Smirnov's bound at one in a thousand.
+            // The Kolmogorov-Smirnov test, at a significance level of 0.001.
             assert!(surplus.abs() < 1.95 / (DRAWS as f64).sqrt(), "{surplus} under {sampling:?}");
         }
         assert!(counts.is_empty(), "{counts:?} were drawn but not kept under {sampling:?}");

@@ -145,7 +145,7 @@ fn an_invariant_of_ones_own_keeps_state_for_one_case() {
     assert_eq!(found.case.calls, vec![Call::sized(1, 1); 3], "{found}");
 }
 
-/// Panics at a tenant's name.
+/// A rule that panics when it ranks a request of the tenant `c`.
 struct Fragile;
 
 impl Policy for Fragile {
@@ -178,7 +178,8 @@ fn proptest_shrinks_a_case_as_far() {
     assert_eq!(case.calls, [Call::sized(1, 1).with(|it| it.priority(2))]);
 }
 
-/// Admits one request at a time, and forgets to let go of one that is dropped in mid-step.
+/// A rule that admits one request at a time. Its bug: if that request ends while its step is in
+/// flight, the rule never admits another.
 #[derive(Default)]
 struct Turnstile(bool);
 
@@ -206,10 +207,11 @@ fn device() -> Capabilities {
 
 #[test]
 fn exploring_walks_each_order_once() {
-    // Two orders: the ring's reservation before or after the arrival, and then one step.
+    // The events have two possible orders: the upload ring is reserved before or after the request
+    // arrives. The request's one step follows either way.
     assert_eq!(Check::new(Rules::default).explore(device(), [Call::sized(1, 1)]), Ok(2));
-    // A cancel adds three orders: before the step's fence in each of those two, and before the
-    // reservation in one.
+    // Cancelling adds three orders. The cancel can come before the step's fence in each of the two
+    // orders above, or before the ring is reserved if the request arrived first.
     let dropped = Call::sized(1, 1).cancel(Cue::Steps(0));
     assert_eq!(Check::new(Rules::default).explore(device(), [dropped]), Ok(5));
     let four = vec![Call::sized(1, 1); 4];

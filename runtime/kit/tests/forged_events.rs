@@ -1,4 +1,5 @@
-//! Forges the events of a sound run, to show that each judge catches a breach of its invariant.
+//! Forges the events of a sound run, to show that each judge (the kit's checker of one invariant)
+//! catches a breach.
 
 use std::time::Duration;
 
@@ -9,7 +10,8 @@ use laneway_core::{
 use laneway_sim::Sim;
 use laneway_testkit::{Breach, Call, Cue, Invariants, Trial};
 
-/// The latest arrival goes first and parks others. Reads go a layer at a time.
+/// A rule that serves the latest arrival first, and parks others for it. It has each read step run
+/// one layer.
 struct LatestFirst;
 
 impl Policy for LatestFirst {
@@ -79,7 +81,7 @@ fn lose(which: fn(&Event<'_>) -> bool) -> impl FnMut(&Event<'_>, Tell<'_>) {
     }
 }
 
-/// Changes the long read's `nth` step.
+/// Returns a `forge` for `verdict` that applies `change` to the long read's `nth` step.
 fn spoil(nth: usize, change: fn(&mut Step, &mut Rows)) -> impl FnMut(&Event<'_>, Tell<'_>) {
     let mut seen = 0;
     move |event, tell| {

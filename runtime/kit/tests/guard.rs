@@ -52,7 +52,8 @@ fn they_commit_every_offence_and_need_every_correction() {
     }
 }
 
-/// Keeps request 1 from reading, and lets request 3 evict anyone.
+/// A rule that keeps request 1 out of every step until it has been preempted, and lets request 3
+/// preempt any other.
 struct Evictor;
 
 impl Policy for Evictor {
@@ -73,7 +74,8 @@ impl Policy for Evictor {
 fn a_request_that_is_about_to_be_displaced_can_be_passed_over() {
     let device = Capabilities::new(1000, Tokens(80)).slots(4).lanes(Lanes::Parallel);
     let sim = Sim::new(device.page_size(Tokens(4)).pages(Pages(20)));
-    // Request 3 needs the pages of 0 and 1, and waits for 0's fence. Meanwhile 2 starts.
+    // Request 3 needs the pages of requests 0 and 1, and must wait for the fence of request 0's
+    // step. Meanwhile request 2 starts, and so passes over request 1.
     let run = Trial::new(sim).policy(Evictor).settings(Settings::default().patience(1)).run([
         Call::sized(16, 30),
         Call::sized(24, 1).on(0, Cue::Tokens(1)),

@@ -33,10 +33,11 @@ const SENTENCE: &str = "The harbour master wrote down every ship that came in, a
 const STREAMS: u32 = 4;
 const POLL_BUDGET: Duration = Duration::from_millis(1);
 const IDLE: Duration = Duration::from_secs(2);
-/// Going to sleep and waking up again costs the measuring thread a part of this.
+/// The most CPU time that the process may use while idle. It is not zero, because the measuring
+/// thread uses some to go to sleep and wake up.
 const IDLE_BUDGET: Duration = Duration::from_millis(1);
 
-/// The times of a future's polls.
+/// How long each poll of a future took.
 #[derive(Default)]
 struct Polls(RefCell<Vec<Duration>>);
 
@@ -56,7 +57,7 @@ impl Polls {
         self.0.take()
     }
 
-    /// Returns whether they keep to the budget.
+    /// Prints and clears the polls' times. Returns whether their 99th percentile is within budget.
     fn report(&self, whose: &str) -> bool {
         let mut times = self.take();
         times.sort();
@@ -70,7 +71,8 @@ impl Polls {
     }
 }
 
-/// Takes a millisecond over any step, so that a prompt can be longer than a CPU could read.
+/// A back end that takes a millisecond over any step, so that the benchmark can use a longer prompt
+/// than a CPU could read.
 struct Dummy(Worker<()>);
 
 #[async_trait]
@@ -91,7 +93,7 @@ impl Backend for Dummy {
 }
 
 /// Tokenises and reads a prompt of half the context beside some streams, all on one thread, and
-/// then idles. Returns whether all keeps to its budget.
+/// then idles. Returns whether the driver's polls and the idle engine kept to their budgets.
 fn measure(model: &Model, backend: impl Backend) -> Result<bool> {
     let (engine, driver) = Engine::builder(backend).policy(policies::load("default")?).build()?;
     let sentences =
@@ -99,7 +101,7 @@ fn measure(model: &Model, backend: impl Backend) -> Result<bool> {
     let (engine, polls, caller_polls) =
         (model.text_engine(engine), Polls::default(), Polls::default());
     let client = async {
-        // It owns the handle, so that the driver ends with it.
+        // Move the engine's handle into this future, so that the driver ends when the future does.
         let (engine, tokens) = (engine, Cell::new(0));
         let streams = (0..STREAMS).map(|id| engine.submit(Request::new([id + 100])));
         let mut streams = select_all(streams.collect::<std::result::Result<Vec<_>, _>>()?);
@@ -128,7 +130,8 @@ fn measure(model: &Model, backend: impl Backend) -> Result<bool> {
     block_on(join(client, polls.time(driver))).0
 }
 
-/// Returns whether the whole process is at rest, once the last step and its threads have ended.
+/// Waits for the last step to end, and then watches the idle engine. Returns whether the driver was
+/// never polled and the process kept within `IDLE_BUDGET`.
 async fn idle(polls: &Polls) -> bool {
     let cpu = || Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap_or_default();
     let clock = SystemClock::new();
@@ -136,7 +139,8 @@ async fn idle(polls: &Polls) -> bool {
     let before = cpu();
     polls.take();
     clock.sleep_until(clock.now() + IDLE).await;
-    // The driver is joined with this, and so was polled once when the first sleep ended.
+    // Leave out one poll: the driver shares a task with this function, so it was polled when the
+    // first sleep ended.
     let (used, polls) = (cpu() - before, polls.take().len() - 1);
     println!("  idle for {IDLE:?}: {polls} polls, {used:.0?} of the process's CPU time");
     polls == 0 && used <= IDLE_BUDGET
@@ -145,7 +149,7 @@ async fn idle(polls: &Polls) -> bool {
 fn main() -> Result<()> {
     let name = std::env::args().skip(1).find(|argument| !argument.starts_with('-'));
     let name = name.as_deref().unwrap_or(MODEL);
-    // One core is the executor's.
+    // Leave one core for the executor's thread.
     let threads = NonZero::new(thread::available_parallelism()?.get() - 1).or(NonZero::new(1));
     let model = Loader::new(name).device(DeviceChoice::Cpu).threads(threads).load()?;
 

@@ -1,5 +1,6 @@
-//! A picture's plan must cover the memory that decoding takes, and cancelling must stop the
-//! decoding. The allocator counts for the whole process, so this file has only one test.
+//! A picture's plan, which estimates its memory before it is decoded, must cover what decoding
+//! takes. Cancelling must stop the decoding. The allocator counts for the whole process, so this
+//! file has only one test.
 
 use std::fs;
 use std::io::Cursor;

@@ -16,7 +16,7 @@ use laneway_text::{
 };
 use serde_json::{Value, json};
 
-/// Ids below 256 are bytes, and these follow.
+/// The special tokens, whose ids start at 256. The ids below that are bytes.
 const SPECIAL: [&str; 4] = ["<image>", "<fake_token_around_image>", "<global-img>", "<end>"];
 const PLACEHOLDER: u32 = 256;
 

@@ -1,4 +1,5 @@
-//! A reply that is sent back as it came is found in the prefix cache, under each style of template.
+//! When a chat's next turn includes the model's reply unchanged, the reply's tokens are found in
+//! the prefix cache, under each style of template.
 
 use std::sync::Arc;
 

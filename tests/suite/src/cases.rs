@@ -13,7 +13,7 @@ pub static CASES: LazyLock<BTreeMap<String, Case>> = LazyLock::new(|| {
     serde_json::from_str(include_str!("../tiny_models.json")).expect("the script's output")
 });
 
-/// One model.
+/// One tiny model, with a text and transformers' results for it.
 #[derive(Deserialize)]
 pub struct Case {
     /// The model's `config.json`.
@@ -24,9 +24,9 @@ pub struct Case {
     pub logits: Vec<(usize, Vec<f32>)>,
     /// The log-probability of each id but the first.
     pub logprobs: Vec<f32>,
-    /// The tensors as transformers holds them.
+    /// The tensors, with the names and shapes that they have in transformers' memory.
     pub held: Vec<Recipe>,
-    /// The tensors as transformers saves them.
+    /// The tensors, with the names and shapes that they have in transformers' saved files.
     pub saved: Vec<Recipe>,
     /// What llama.cpp's converter makes of the saved tensors.
     pub gguf: Converted,
@@ -40,7 +40,7 @@ pub struct Converted {
     pub tensors: Vec<Recipe>,
 }
 
-/// How to draw a tensor.
+/// A tensor's name and shape, and how to generate its numbers.
 #[derive(Deserialize)]
 pub struct Recipe {
     /// The tensor's name.
@@ -50,7 +50,7 @@ pub struct Recipe {
     /// A power of two. Each number is this step times an integer from -128 to 127.
     #[serde(default)]
     pub step: f32,
-    /// The start and length of each run of the seeded stream.
+    /// The ranges of indices, each as a start and a length, at which `stream` gives the numbers.
     #[serde(default)]
     runs: Vec<(u64, u64)>,
     /// The numbers of a tensor that is not random.
@@ -68,7 +68,7 @@ impl Recipe {
 }
 
 impl Converted {
-    /// The file, in F32.
+    /// Builds the GGUF file, with every tensor in F32.
     pub fn file(&self) -> gguf::File {
         let tensor = |x: &Recipe| gguf::Tensor::new(&x.name, &x.shape, &x.values());
         let tensors = self.tensors.iter().map(tensor).collect();
@@ -76,7 +76,7 @@ impl Converted {
     }
 }
 
-/// The byte at `index` of the seeded stream.
+/// The byte at `index` of a fixed pseudo-random sequence, from which the tensors are generated.
 pub fn stream(index: u64) -> u8 {
     let bits = (index + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     ((bits ^ bits >> 32).wrapping_mul(0xd6e8_feb8_6659_fd93) >> 56) as u8

@@ -12,14 +12,14 @@ use laneway_models::{ExpertReport, ModelBackend};
 /// The length of the watched request's prompt. No other request has this length.
 const PROMPT: u32 = 9;
 
-/// What else the engine does while it answers.
+/// What else the engine does while it answers the watched request.
 #[derive(Clone, Copy, Debug)]
 pub enum Company {
     /// Nothing.
     Alone,
-    /// It decodes so many other streams.
+    /// The engine decodes this many other streams.
     Batch(u32),
-    /// It reads prompts of so many tokens, one after another.
+    /// The engine reads prompts of this many tokens, one after another.
     Reads(u32),
 }
 
@@ -28,15 +28,16 @@ pub enum Company {
 pub struct Outcome {
     /// Each token, with the bits of its log-probability.
     pub answer: Vec<(TokenId, u32)>,
-    /// The request's decode steps that other streams were in.
+    /// How many of the watched request's decode steps also held other streams.
     pub batched: u32,
-    /// The request's decode steps during which another request's read was on the device.
+    /// How many of the watched request's decode steps overlapped another request's read.
     pub beside_a_read: u32,
     /// The counters of the expert cache, if there is one.
     pub cache: ExpertReport,
 }
 
-/// Draws an answer of `length` tokens from a `backend`, under the `default` policy.
+/// Samples an answer of `length` tokens under the `default` policy, while `backend` also does the
+/// work that `company` names.
 pub fn answer(backend: ModelBackend, company: Company, length: u32) -> Result<Outcome, Error> {
     let (meter, outcome) = (backend.expert_meter(), Arc::new(Mutex::new(Outcome::default())));
     let policy = laneway_policies::load("default").expect("a preset");

@@ -6,7 +6,7 @@ use laneway_device::{
     Queue, Result, RowBuffer, RowBuffers, Rows, Tensor, Tokens, Weights, Workspace,
 };
 
-/// Seeded noise.
+/// A seeded generator of pseudo-random numbers.
 pub(crate) struct Noise(pub(crate) u64);
 
 impl Noise {
@@ -15,8 +15,8 @@ impl Noise {
         (self.0 >> 32) as u32
     }
 
-    /// The bytes of `count` numbers. Blocks are random bits, and only those whose numbers are as small
-    /// as real weights are kept.
+    /// Returns `count` random weights, stored as `dtype`. Each quantised block is made of random
+    /// bits, and is used only if its numbers are about as large as real weights.
     fn numbers(&mut self, dtype: Dtype, count: usize) -> Vec<u8> {
         let suits = |block: &Vec<u8>| {
             let numbers = tensor(dtype, 1, dtype.block(), block).to_f32();
@@ -41,12 +41,14 @@ fn tensor(dtype: Dtype, rows: usize, columns: usize, bytes: &[u8]) -> Tensor<'_>
 pub struct Layer {
     /// The number and size of the experts.
     pub shape: ExpertShape,
-    /// For gate, up and down: one tall matrix, in which each expert starts a row below the last.
+    /// One tall matrix each for gate, up and down. The experts' matrices overlap in it: expert
+    /// `n`'s starts at row `n`.
     matrices: [(Dtype, Vec<u8>); 3],
 }
 
 impl Layer {
-    /// Experts whose gate, up and down matrices are in `dtypes`. Their number is at most their width.
+    /// Makes random experts whose gate, up and down matrices are in `dtypes`. `shape.count` must be
+    /// at most `shape.width`.
     pub fn new(shape: ExpertShape, dtypes: [Dtype; 3]) -> Self {
         let (mut noise, sizes, count) = (Noise(1), sizes(&shape), shape.count);
         let matrices = [0, 1, 2]
@@ -54,7 +56,7 @@ impl Layer {
         Self { shape, matrices }
     }
 
-    /// The same experts, which the host has widened to bf16.
+    /// Returns the same experts, converted to bf16 on the host.
     #[must_use]
     pub fn widened(&self) -> Self {
         let matrices = [0, 1, 2].map(|at| {
@@ -102,7 +104,7 @@ fn sizes(&ExpertShape { width, inner, .. }: &ExpertShape) -> [(usize, usize); 3]
     [(inner, width), (inner, width), (width, inner)]
 }
 
-/// Room for a step of `rows` rows.
+/// The workspace that a queue needs for a step of `rows` rows of one request.
 pub fn workspace(rows: usize) -> Workspace {
     Workspace { rows: Rows::of(rows), spans: 1, context: Tokens::of(rows), table_words: 99 + rows }
 }
@@ -110,19 +112,20 @@ pub fn workspace(rows: usize) -> Workspace {
 /// The sections of a [`Loaded`] layer's program.
 #[derive(Clone, Copy)]
 pub enum Section {
-    /// Norms the rows. [`Loaded::inputs`] has run it.
+    /// Normalises the rows. [`Loaded::inputs`] runs this section, so a test need not.
     Norm,
-    /// Only routes the rows, for an expert cache to go on from.
+    /// Only routes the rows, and leaves running the experts to an expert cache.
     Route,
-    /// Routes the rows, and adds their experts' results to their sums.
+    /// Routes the rows, runs their experts, and adds the results to `Loaded::sum`.
     Experts,
     /// Multiplies the rows by a dense matrix, made of the first expert's gate and up matrices.
     Dense,
 }
 
-/// A layer on a device, with a router that sends each row to the experts that its first numbers mark.
+/// A layer on a device. Its router scores expert `n` by a row's `n`th number, so a test can choose
+/// each row's experts.
 pub struct Loaded<D: Device> {
-    /// What to open a queue for.
+    /// The layer's program, which is needed to open a queue.
     pub program: Program,
     /// The normed rows, which are the experts' input.
     pub x: OperandId,
@@ -230,7 +233,7 @@ impl<D: Device> Inputs<D> {
         queue.begin(&self.batch, false)
     }
 
-    /// All the numbers of one buffer, after the step has finished.
+    /// Downloads all the numbers of the buffer `id`. Call it after the step has finished.
     pub fn read(&mut self, queue: &mut D::Queue, id: HiddenId) -> Result<Vec<f32>> {
         let (rows, width) = self.buffers[id].size();
         let mut values = vec![0.0; rows * width];

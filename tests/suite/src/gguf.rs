@@ -10,9 +10,9 @@ const ALIGNMENT: usize = 32;
 /// A file's contents.
 #[derive(Clone, Default)]
 pub struct File {
-    /// Numbers are written in 32 bits.
+    /// The keys and their values. Numbers are written in 32 bits.
     pub metadata: Map<String, Value>,
-    /// In the order in which they are written.
+    /// The tensors, in the order in which they are written.
     pub tensors: Vec<Tensor>,
 }
 

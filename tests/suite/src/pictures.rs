@@ -24,7 +24,7 @@ pub fn tile(backend: &impl Backend, at: u32, seed: u8) -> Picture {
     Picture::new(Tokens(at), encoder.rows, [seed; 32]).content(PictureContent::Tile(pixels))
 }
 
-/// Rows of `width` that have been encoded already, at position `at`.
+/// A picture at position `at` that is already encoded, as rows of `width` numbers.
 pub fn rows(at: u32, numbers: &[f32], width: usize, hash: u8) -> Picture {
     let picture = Picture::new(Tokens(at), Rows::of(numbers.len() / width), [hash; 32]);
     picture.content(PictureContent::Rows(numbers.into()))
@@ -40,7 +40,7 @@ pub fn request(length: usize, pictures: impl IntoIterator<Item = Picture>) -> Re
 /// Every id of an answer, and the bits of every log-probability.
 pub type Bits = Vec<(u32, u32)>;
 
-/// The answer to `request`, and how much of its prompt was cached.
+/// Returns the answer to `request`, and how many of its prompt's tokens were cached.
 pub async fn answer(engine: &Engine, request: Request) -> (Bits, Tokens) {
     let decode = engine.submit(request).expect("it fits").await.expect("it is read");
     let cached = decode.cached();
@@ -49,7 +49,8 @@ pub async fn answer(engine: &Engine, request: Request) -> (Bits, Tokens) {
     (pairs.map(|(id, logprob)| (id, logprob.to_bits())).collect(), cached)
 }
 
-/// Runs `client` on an engine with this `policy`. Also returns the steps that it launched.
+/// Runs `client` on an engine with this `policy`. Returns the client's result, and the steps that
+/// the engine launched.
 pub fn serve<T>(
     backend: impl Backend,
     policy: &str,

@@ -5,7 +5,7 @@ use laneway_models::Shape;
 use crate::experts::Noise;
 use crate::gguf::{File, Tensor};
 
-/// ggml's id of the type, and the numbers in one of its blocks.
+/// ggml's id for Q4_K. Each of its blocks holds `BLOCK` numbers.
 const Q4_K: u32 = 12;
 const BLOCK: usize = 256;
 
@@ -61,11 +61,12 @@ pub fn mixture(shape: &Shape, context: u32) -> File {
     file
 }
 
-/// Blocks whose numbers are `(code - 7.5) × step`, with a step that keeps a row's norm near 1.
+/// Returns a random matrix in Q4_K. Each number is `(code - 7.5) × step` for a four-bit code, with
+/// a step that keeps a row's norm near 1.
 fn matrix(noise: &mut Noise, sizes: &[usize]) -> Vec<u8> {
     // Random codes of four bits have a standard deviation of 4.6.
     let halvings = (4.6 * (sizes[sizes.len() - 1] as f64).sqrt()).log2().round() as u16;
-    // In f16: the step, and 7.5 steps, which is 1.875 × 4.
+    // A block's two scales, as f16 bits: the step, and the offset of 7.5 (1.875 × 4) steps.
     let scales = [(15 - halvings) << 10, (17 - halvings) << 10 | 0x380].map(u16::to_le_bytes);
     // Each of the eight sub-blocks multiplies both of those scales by 1.
     let multiples = [1, 1, 1, 1, 1, 1, 1, 1, 0x11, 0x11, 0x11, 0x11];

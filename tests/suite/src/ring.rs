@@ -13,17 +13,19 @@ use serde_json::json;
 use crate::pictures::{self, answer, noise, request, serve, tile, unwatched};
 use crate::tiny;
 
-/// A row is 10,240 bytes.
+/// The model's width. A picture's row of this many f32s is 10,240 bytes.
 const WIDTH: usize = 2560;
 
 /// Enough rows for two full uploads and part of a third.
 const ROWS: usize = 900;
 
-/// Reads a prompt of wide rows and tiles on `device`, alone and beside streams. Returns what it saw.
+/// Reads a prompt with pictures on `device`, alone and beside streams. One picture is given as
+/// encoded rows, and two as tiles of pixels. Returns a summary to print.
 ///
 /// # Panics
 ///
-/// If the rows don't go up in full runs, any is lost on its way, or the read allocates.
+/// If the rows are split into more uploads than needed, any row is lost on its way, or the read
+/// allocates device memory.
 pub fn check<D: Device>(device: D) -> String {
     let model = model(device);
     let limits = Limits::default().slots(5).pool(Tokens(1 << 17)).max_rows(Rows(1024));
@@ -64,7 +66,7 @@ pub fn check<D: Device>(device: D) -> String {
     let pixels: Bytes = pixels.map(|upload| upload.size(&capabilities)).sum();
     assert_eq!(pixels, Bytes(2 * 32 * 32 * 3), "the pixels that go up the ring");
 
-    // Only the last row differs, and it is in the last run.
+    // Change only the picture's last row. The answer must change, or the last upload was lost.
     let mut changed = numbers.clone();
     changed[(ROWS - 1) * WIDTH..].iter_mut().for_each(|number| *number = -*number);
     let ((uncut, other), steps) = serve(backend(), "chunk_limit(300)", unwatched, async |engine| {

@@ -1,4 +1,5 @@
-//! Models small enough to run in every test, with sizes that fit no tile exactly.
+//! Models small enough to run in every test. Their sizes are awkward on purpose, so that the
+//! kernels must handle partial blocks.
 
 use std::fs;
 use std::path::Path;
@@ -6,7 +7,8 @@ use std::path::Path;
 use laneway_models::{Checkpoint, Config};
 use serde_json::{Value, json};
 
-/// A dense model with a head of its own, whose attention is wider than its hidden states.
+/// A dense model whose head is not tied to its embedding table, and whose attention is wider than
+/// its hidden states.
 pub fn llama() -> Value {
     json!({
         "model_type": "llama", "vocab_size": 211, "num_hidden_layers": 3, "hidden_size": 72,
@@ -16,7 +18,7 @@ pub fn llama() -> Value {
     })
 }
 
-/// A mixture of experts with a tied head and Granite's four multipliers.
+/// A mixture of experts with Granite's four multipliers, whose head is its embedding table.
 pub fn granite() -> Value {
     json!({
         "model_type": "granitemoe", "vocab_size": 259, "num_hidden_layers": 4, "hidden_size": 64,
@@ -28,8 +30,8 @@ pub fn granite() -> Value {
     })
 }
 
-/// [`llama`] with an encoder. A tile has a pixel to spare at two edges, and its 144 patches are more
-/// than the CPU takes in one block.
+/// [`llama`] with an encoder. A tile is 25 pixels wide and a patch 2, so the last row and column of
+/// pixels are in no patch. Its 144 patches are more than the CPU encodes in one group.
 pub fn idefics3() -> Value {
     json!({
         "model_type": "idefics3", "scale_factor": 2, "text_config": llama(),
@@ -73,7 +75,7 @@ pub fn tokenizer_with(special: &[&str]) -> String {
     tokenizer.to_string()
 }
 
-/// A mixture of experts for [`tokenizer`].
+/// The config of a mixture of experts whose vocabulary is that of [`tokenizer`].
 pub fn chat() -> Value {
     json!({
         "model_type": "granitemoe", "vocab_size": 260, "max_position_embeddings": 4096,

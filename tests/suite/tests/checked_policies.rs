@@ -1,4 +1,5 @@
-//! `check` passes sound policies, and fails unsound ones on the right invariant with a small story.
+//! `check` passes sound policies. For an unsound one, it names the right invariant and gives a
+//! small counterexample.
 
 use std::time::Duration;
 

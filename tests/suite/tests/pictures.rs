@@ -1,4 +1,5 @@
-//! Pictures on the real back end: how they go up, and that no schedule changes a bit of an answer.
+//! Pictures on a real model's back end: how they are uploaded, and that no schedule changes a bit
+//! of an answer.
 
 use std::sync::{Arc, Mutex};
 
@@ -12,7 +13,8 @@ use laneway_models::{Limits, Model, ModelBackend};
 use laneway_suite::pictures::{Bits, answer, request, rows, serve, tile, unwatched};
 use laneway_suite::{ring, tiny};
 
-/// A tile becomes 36 rows, so the second tile lies across the first page's end.
+/// The tiles' positions in the prompt. A tile becomes 36 rows, so the second crosses the end of the
+/// first page.
 const TILES: [u32; 3] = [5, 45, 81];
 
 fn backend(limits: Limits) -> ModelBackend {
@@ -21,7 +23,7 @@ fn backend(limits: Limits) -> ModelBackend {
     model.backend(limits).unwrap()
 }
 
-/// Short steps, which cut both a tile's encoding and its rows.
+/// Limits with steps so short that a tile takes several to encode, and several to read.
 fn cramped() -> Limits {
     Limits::default().max_rows(Rows(16))
 }
@@ -36,7 +38,7 @@ fn alone(seeds: [u8; 3]) -> Bits {
     serve(backend, "blocking", unwatched, async |engine| answer(engine, prompt).await).0.0
 }
 
-/// The request and the picture of each tile that was begun.
+/// The request's id and the picture's index, for each tile whose encoding began in `steps`.
 fn encoded(steps: &[Step]) -> Vec<(u64, usize)> {
     let encodings = steps.iter().filter_map(|it| Some((it.pieces[0].id.0, it.encoding.as_ref()?)));
     encodings.filter(|(_, it)| it.parts.start == 0).map(|(id, it)| (id, it.picture)).collect()
@@ -64,8 +66,9 @@ fn streams_go_on_inside_a_tile_and_change_no_bit() {
     }
 }
 
-/// Sends a short prompt to an engine with one slot when a step is the `cue`. Returns the picture
-/// prompt's answer, its last step before it was parked, and all the steps.
+/// Runs a prompt with pictures on an engine with one slot, and submits a short prompt when a step
+/// that satisfies `cue` is launched. Returns the first prompt's answer, its last step before it was
+/// parked, and all the steps.
 fn interrupted(policy: &str, cue: fn(&Step) -> bool) -> (Bits, Option<Step>, Vec<Step>) {
     let backend = backend(cramped().slots(1));
     let prompt = prompt(&backend, [1, 2, 3]);
@@ -126,7 +129,7 @@ fn prompts_that_rest_inside_tiles_together_keep_them_apart() {
     let backend = backend(cramped());
     let seeds = [[1, 2, 3], [4, 5, 6], [7, 8, 9]];
     let prompts = seeds.map(|seeds| prompt(&backend, seeds));
-    // The read with the most left goes next, so the reads alternate.
+    // The read with the most encoding left goes next, so the reads alternate.
     let policy = "order_by(0 - unencoded_tokens)";
     let (answers, steps) = serve(backend, policy, unwatched, async |engine| {
         join_all(prompts.map(|prompt| answer(engine, prompt))).await

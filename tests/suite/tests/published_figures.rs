@@ -59,7 +59,8 @@ fn two_fitted_numbers_give_all_24_prompt_speeds_within_a_tenth() {
     }
 }
 
-/// A prompt with a picture beside four streams. Also returns each stream's rate during its read.
+/// Simulates a prompt with a picture beside four streams. Returns the run's figures, and a stream's
+/// rate of tokens while the prompt is read.
 fn picture_beside_streams(preset: &str) -> (Figures, f64) {
     let stream = r#"{"timestamp": 0, "input_length": 32, "output_length": 500}"#;
     let prompt = r#"{"timestamp": 1000, "input_length": 49800, "output_length": 1, "pictures": [[20, 1024]]}"#;

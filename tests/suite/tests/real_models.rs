@@ -9,7 +9,8 @@ use laneway::{
 };
 use serde::Deserialize;
 
-/// In nats, how far below the reference's best token bf16 arithmetic may take us.
+/// With bf16, we may pick a token other than the reference's best if their log-probabilities are
+/// this close, in nats.
 const NEAR_TIE: f32 = 0.3;
 
 #[derive(Deserialize)]
@@ -49,8 +50,8 @@ impl Case {
         }
     }
 
-    /// Compares step by step, up to and including the first near tie that went the other way.
-    /// Returns how many tokens were the reference's.
+    /// Compares `answer` with the reference's, token by token. It stops after the first near tie at
+    /// which we picked another token. Returns how many tokens matched.
     fn compare(&self, answer: &[Token]) -> usize {
         let name = &self.name;
         for (step, (token, top)) in answer.iter().zip(&self.top_logprobs).enumerate() {
@@ -74,8 +75,8 @@ async fn ask(text: &TextEngine, request: Request) -> (Tokens, Vec<Token>) {
     (decode.cached(), decode.try_collect().await.unwrap())
 }
 
-/// Runs all the cases at once, so that the short ones decode while the needle is read. The same
-/// engine then serves `afterwards`.
+/// Runs all the cases at once, so that the short ones decode while the long needle-in-a-haystack
+/// prompt is read. Then calls `afterwards` with the same engine.
 fn check(json: &str, afterwards: impl AsyncFnOnce(&TextEngine, &[Case])) {
     let Cases { model, cases } = serde_json::from_str(json).unwrap();
     let model = Loader::new(model).device(DeviceChoice::Cpu).load().unwrap();

@@ -1,4 +1,5 @@
-//! A check goes to both sides of what a policy compares with, and says what each rule changed.
+//! `check` generates cases on both sides of each value that a policy compares with, and counts the
+//! decisions that each rule changed.
 
 use laneway::Settings;
 use laneway::policies::parse;

@@ -1,4 +1,4 @@
-//! `laneway demo`, piped.
+//! `laneway demo`, with its output going to a pipe and not a terminal.
 
 use crate::tiny::Tiny;
 

@@ -1,4 +1,4 @@
-//! `laneway devices`, and devices that are named and absent.
+//! `laneway devices`, and the errors for asking for a device that the machine doesn't have.
 
 use std::process::Command;
 

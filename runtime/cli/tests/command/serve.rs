@@ -1,4 +1,4 @@
-//! The connections of `laneway serve`. `tests/clients` has the rest, on real models.
+//! How `laneway serve` handles connections. `tests/clients` tests the rest of it, on real models.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
@@ -83,7 +83,8 @@ fn a_low_limit_on_descriptors_is_raised_or_respected() {
     }
 }
 
-/// Extra bytes that a client may send after its body: first in the same write, and then later.
+/// Pairs of extra bytes that a client may send after its request's body. The first of a pair goes
+/// in the same write as the body, and the second goes later.
 fn trailers() -> [(&'static str, String); 4] {
     let pipelined = "GET /health HTTP/1.1\r\n\r\n";
     [("\r\n", "".into()), ("", "\r\n".into()), (pipelined, "x".into()), ("x", "x".repeat(16 << 20))]

@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use crate::tiny::Tiny;
 
-/// How long anything may take before the test is taken to hang.
+/// How long to wait for the server before failing the test as hung.
 const PATIENCE: Duration = Duration::from_secs(50);
 
 pub struct Server {

@@ -54,8 +54,8 @@ fn the_table_has_a_column_for_each_policy_and_says_that_it_is_simulated() {
     assert!(text.contains("default: 1 not answered, the first because the prompt is empty"));
 }
 
-/// A folder with a trace in which a more urgent request takes a stream's slot, the only one, for 30
-/// s.
+/// A folder with a profile of one slot, and a trace in which a more urgent request takes that slot
+/// from a stream for 30 seconds.
 fn parked() -> Tiny {
     let tiny = folder();
     tiny.write("one-slot.toml", "version = 1\n[device]\nslots = 1\n[seconds]\nstep = 0.01");

@@ -9,7 +9,7 @@ use laneway_suite::tiny::{self, SPECIAL, TEMPLATE};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-/// In a model with an encoder, these tokens follow [`SPECIAL`].
+/// The special tokens for pictures. In a model with an encoder, their ids follow [`SPECIAL`]'s.
 const FOR_PICTURES: [&str; 3] = ["<image>", "<fake_token_around_image>", "<global-img>"];
 
 pub struct Tiny(TempDir);

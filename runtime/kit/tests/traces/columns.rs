@@ -1,4 +1,4 @@
-//! A table's columns say all that a JSON line's keys do, and nothing is dropped in silence.
+//! A CSV trace can set every field that a JSON trace can, and no column is silently ignored.
 
 use laneway_testkit::trace::Trace;
 

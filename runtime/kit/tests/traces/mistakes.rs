@@ -1,4 +1,4 @@
-//! A row that can't be a request stops the reading, with its line and the cause.
+//! A trace with an invalid row is refused, with the row's line number and the cause.
 
 use laneway_testkit::trace::Trace;
 

@@ -1,4 +1,4 @@
-//! An engine's recording replays as its traffic ran, and holds none of its text.
+//! A trace recorded from an engine replays the same traffic, and holds none of the requests' text.
 
 use std::io::{self, Write};
 use std::sync::{Arc, Mutex};

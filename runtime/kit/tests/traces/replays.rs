@@ -109,7 +109,7 @@ fn the_generator_keeps_to_its_settings() {
     assert!(
         trace.requests().all(|(_, prompt, answer)| prompt.0 >= 25 && (2..=40).contains(&answer.0))
     );
-    // A tenth are documents, and some more are later turns on one.
+    // A tenth of the requests are long documents. Later turns of chats about them are long too.
     let long = trace.requests().filter(|(_, prompt, _)| prompt.0 >= 25_000).count();
     assert!((500..850).contains(&long), "{long}");
     assert_eq!(generator.trace(50), generator.trace(50));

@@ -11,7 +11,7 @@ const AZURE: &str = "TIMESTAMP,ContextTokens,GeneratedTokens
 2024-02-01 00:00:01.5000000,15,1100
 ";
 
-/// Each request's millisecond, prompt and answer.
+/// Each request's arrival time in milliseconds, and the lengths of its prompt and its answer.
 fn rows(trace: &Trace) -> Vec<(u128, u32, u32)> {
     trace.requests().map(|(at, prompt, answer)| (at.as_millis(), prompt.0, answer.0)).collect()
 }

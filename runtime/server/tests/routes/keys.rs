@@ -1,4 +1,4 @@
-//! A file of keys: what it may look like, and what a body can still do under a key.
+//! The file of API keys: its syntax, and how a key limits the tenant and priority of a request.
 
 use laneway_server::Keys;
 use serde_json::json;

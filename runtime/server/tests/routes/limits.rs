@@ -44,7 +44,8 @@ async fn fields_are_taken_up_to_their_limits() {
     }
 }
 
-/// These are too large for the test's model, so even within the limit a later check refuses them.
+/// The requests that are just within the limits are invalid in other ways. Their different errors
+/// show that they passed the count.
 #[tokio::test]
 async fn messages_and_biases_are_counted_before_they_are_read() {
     let rig = Rig::new();
@@ -56,7 +57,8 @@ async fn messages_and_biases_are_counted_before_they_are_read() {
     rig.post(TEXT, biased(4097)).await.fails(400, "limit of 4096 biases");
 }
 
-/// The context is 256 tokens. Within the limit on parts, the error gives the tokenised length.
+/// The context is 256 tokens. A chat of 256 parts is tokenised, so its error counts tokens. With
+/// one part more it is refused sooner, and the error counts parts.
 #[tokio::test]
 async fn a_chat_of_more_parts_than_the_context_has_tokens_is_not_tokenised() {
     let rig = Rig::new();

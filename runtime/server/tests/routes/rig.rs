@@ -22,10 +22,10 @@ pub const CHAT: &str = "/v1/chat/completions";
 pub const TEXT: &str = "/v1/completions";
 pub const MODEL: &str = "acme/abc";
 pub const CONTEXT: u32 = 256;
-/// The most ids in one call of the model.
+/// The most token ids that the model is given in one call.
 pub const CHUNK: usize = 16;
 
-// The tiny tokenizer's ids below 256 are bytes, and these follow.
+// The ids of the tiny tokenizer's special tokens. The ids below 256 are bytes.
 pub const SYSTEM: TokenId = 256;
 pub const USER: TokenId = 257;
 pub const ASSISTANT: TokenId = 258;

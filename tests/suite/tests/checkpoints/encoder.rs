@@ -1,4 +1,5 @@
-//! The encoder of pictures against its definition, written out one number at a time from the files.
+//! Compares the picture encoder with a naive implementation, which computes one number at a time
+//! from the checkpoint's files.
 
 use laneway_core::{Picture, PictureContent, Tokens};
 use laneway_models::{Checkpoint, Config, Limits};

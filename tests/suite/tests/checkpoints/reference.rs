@@ -1,4 +1,5 @@
-//! The models against their definition, written out one number at a time from the files.
+//! Compares the models with a naive implementation, which computes one number at a time from the
+//! checkpoint's files.
 
 use laneway_core::{Rows, TokenId, Tokens};
 use laneway_suite::tiny;
@@ -136,7 +137,7 @@ pub fn error(logits: &[f32], expected: &[f32]) -> f32 {
     rms(&difference) / rms(expected)
 }
 
-/// What rounding keys and values to bf16 may cost, as a share of the logits' size.
+/// The error allowed for rounding keys and values to bf16, relative to the size of the logits.
 pub const TOLERANCE: f32 = 0.02;
 
 fn text(len: usize) -> Vec<TokenId> {

@@ -31,7 +31,7 @@ async fn ask(engine: &Engine, prompt: &[TokenId]) -> Result<Vec<TokenId>, Error>
     answer(engine.submit(Request::new(prompt).max_tokens(Tokens(3)))?).await
 }
 
-/// Counts on from the last id, and breaks down at some.
+/// A model that predicts the last id plus one. Each of the ids below makes it fail in its own way.
 fn brittle((): &mut (), ids: &[TokenId]) -> Result<Vec<f32>, Fault> {
     match ids.iter().max() {
         Some(100) => Err(Fault::step("a bad input")),
@@ -94,7 +94,7 @@ fn forward_has_a_thread_and_a_state_is_dropped_when_its_request_ends() {
 #[test]
 fn the_text_layer_works_over_it() {
     const ASSISTANT: TokenId = 258;
-    // It says the user's message back, with the token that ends it.
+    // This model repeats the user's message, including the token that ends the message.
     let parrot = |seen: &mut Vec<TokenId>, ids: &[TokenId]| {
         seen.extend(ids);
         let turn = seen.iter().position(|&id| id == ASSISTANT);

@@ -11,7 +11,7 @@ use laneway_policies::{PRESETS, load, parse};
 use laneway_sim::Sim;
 use laneway_testkit::{Call, Cue, Run, Trial};
 
-/// Works until a read is under way beside a stream.
+/// A rule that panics once a read is under way beside a stream.
 struct Panics;
 
 impl Policy for Panics {
@@ -45,7 +45,7 @@ impl Policy for ReservesTooLittle {
     }
 }
 
-/// Makes the long prompt wait for as long as anyone else is there.
+/// A rule that keeps the long prompt out of every step while any other request is live.
 struct Starves;
 
 impl Policy for Starves {
@@ -61,7 +61,8 @@ fn device() -> Capabilities {
     capabilities.carries(2).max_rows(Rows(512)).picture_row(Bytes(10_240)).pages(Pages(512))
 }
 
-/// A stream, a long prompt with a picture, and short requests for as long as those two last.
+/// Runs a stream, a long prompt with a picture, and a steady supply of short requests, under a
+/// policy that includes the `broken` rule.
 fn run(broken: impl Into<Rules>) -> Run {
     let picture = Picture::new(Tokens(100), Rows(600), [1; 32]);
     let calls = [
@@ -117,7 +118,8 @@ fn one_that_asks_for_too_much_is_corrected() {
 fn one_that_reserves_too_little_is_corrected() {
     let run = run(ReservesTooLittle);
     assert_corrected(&run, "ReservesTooLittle", &[Invariant::UploadFitsRing]);
-    // Once for the text that any step sends, and once when the picture comes.
+    // The guard enlarges the ring twice: once for the text that any step uploads, and once when the
+    // picture arrives.
     assert_eq!(run.corrections.len(), 2);
 }
 

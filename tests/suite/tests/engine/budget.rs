@@ -79,7 +79,7 @@ fn text_passes_pictures_and_a_short_request_passes_both() {
         let mut text = arrivals[3].charge(Bytes(2 * MIB)).boxed_local();
         assert!((&mut text).now_or_never().is_none());
 
-        // However many small requests fill the rest, a smaller one finds room.
+        // Even after requests of 128 KiB have taken all that they can, one of 64 KiB finds room.
         let take = |kibibytes: u64| arrivals[4].try_charge(Bytes(kibibytes << 10)).ok();
         let small: Vec<_> = std::iter::from_fn(|| take(128)).collect();
         assert_eq!(small.len(), 16);

@@ -116,7 +116,8 @@ fn run(lanes: Lanes, victim: Victim, at: usize, seen: &Arc<Mutex<Seen>>) -> bool
     dropped
 }
 
-/// A caller that must get its whole answer, or a start of it and an error if the driver is dropped.
+/// A caller that checks its answer. It must get the whole answer or, if the driver is dropped, a
+/// prefix of it and then an error.
 fn call<'a>(
     sim: &'a Sim,
     engine: &'a Engine,

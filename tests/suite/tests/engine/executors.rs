@@ -1,4 +1,4 @@
-//! One test, on three executors and the machine's own clock.
+//! Runs the same test on three executors, with the system's clock.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -14,7 +14,8 @@ use crate::{answer, request, small};
 
 type Task = BoxFuture<'static, ()>;
 
-/// More requests than there is room for, one that is dropped, and one that times out.
+/// Submits more requests than the engine has room for, one that is dropped, and one that times out.
+/// `spawn` starts a task on the executor under test.
 async fn exercise(spawn: impl Fn(Task) -> Task) {
     let costs = LinearCosts::default().layer(2e-5).row(1e-6);
     let sim = Sim::new(small()).with_costs(costs).with_clock(SystemClock::new());
@@ -46,7 +47,7 @@ async fn exercise(spawn: impl Fn(Task) -> Task) {
     let callers = join_all(callers);
     let host = async move {
         callers.await;
-        // Its caller reads nothing, so only a timer can end it.
+        // The caller takes none of this request's tokens, so only its timeout can end it.
         let timeout = Duration::from_millis(20);
         let unread = engine.submit(request(99, 3, 50).timeout(timeout)).unwrap();
         expired.await.unwrap();

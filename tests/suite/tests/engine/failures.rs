@@ -1,4 +1,5 @@
-//! Whom a failure reaches. In virtual time, a caller that is left waiting is a deadlock.
+//! Which requests a failure reaches. The tests run in virtual time, so a caller that is never told
+//! shows up as a deadlock.
 
 use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -67,8 +68,8 @@ fn each_step(lanes: Lanes) -> impl Iterator<Item = (Lanes, StepId)> {
     (0..16).map(move |step| (lanes, StepId(step)))
 }
 
-/// Fills every slot and the queue, and has more wait for room. Returns what each hears, and the
-/// engine's health at that moment.
+/// Fills every slot and the queue, and has more callers wait for room. Returns the error that each
+/// caller gets, and the engine's health at that moment.
 async fn crowd(engine: &Engine) -> Vec<(Error, Health)> {
     let call = async |text| {
         let result = async { answer(engine.submit_waiting(request(text, 9, 40)).await?).await };

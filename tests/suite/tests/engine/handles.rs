@@ -16,7 +16,7 @@ use laneway_sim::Sim;
 
 use crate::{answer, drive, request, small};
 
-/// Adds an observer to `builder` that records what `pick` makes of each event.
+/// Adds an observer to `builder` that calls `pick` on each event, and collects what it returns.
 fn noting<T: Send + 'static>(
     builder: Builder,
     pick: impl Fn(&Event<'_>) -> Option<T> + Send + 'static,

@@ -1,4 +1,4 @@
-//! The engine as a host sees it, mostly on the simulated back end.
+//! The engine as the host (the program that embeds it) sees it, mostly on the simulated back end.
 
 mod adapter;
 mod arrivals;
@@ -38,7 +38,8 @@ fn small() -> Capabilities {
     capabilities.carries(2).page_size(Tokens(4)).pages(Pages(24)).shared_pages(true)
 }
 
-/// A request that shares no prefix with one of another `text`.
+/// A request with these lengths of prompt and answer. `text` seeds the prompt's ids, so requests
+/// with different values share no prefix.
 fn request(text: u32, prompt: u32, answer: u32) -> Request {
     let ids: Vec<_> = (0..prompt).map(|position| (text * 37 + position) % 1000).collect();
     Request::new(ids).max_tokens(Tokens(answer))

@@ -38,7 +38,7 @@ impl Scraper {
     }
 }
 
-/// Each step takes 10 ms.
+/// Makes every step of `sim` take 10 ms.
 fn steady(sim: Sim) -> Sim {
     sim.with_costs(LinearCosts::default().step(0.01).layer(0.0).row(0.0))
 }
@@ -143,7 +143,7 @@ fn preemptions_and_broken_expectations_are_counted() {
     });
     assert!(report.preemptions > 0);
     assert_eq!(scraper.get("preemptions_total", ""), report.preemptions as f64);
-    // All three first tokens come in one step.
+    // All three first tokens come in one step, so the broken promise is counted once.
     assert_eq!(scraper.get("broken_expectations_total", "first_token <= 1ms"), 1.0);
 }
 

@@ -13,7 +13,7 @@ use crate::{answer, drive, ms, request, small};
 
 const FULL: Error = Error::Refused(Refusal::QueueFull { limit: 0 });
 
-/// Has room for one request, which stalls unless it is read.
+/// An engine with one slot and no queue. Its request stalls unless the caller takes the tokens.
 fn narrow() -> (Sim, Builder) {
     let sim = Sim::new(small().slots(1));
     (sim.clone(), Engine::builder(sim).queue(0).buffer(2))
@@ -72,7 +72,8 @@ fn the_wait_for_room_counts_against_the_timeout() {
             let holder = sim.sleep(ms(held_for)).map(|()| drop(place));
             let caller = async {
                 let read = engine.submit_waiting(request(0, 4, 50).timeout(ms(100))).await?;
-                // The place comes free when the unread request has ended.
+                // The engine has room again only when the request, whose tokens nobody takes, has
+                // ended.
                 drop(engine.room().await);
                 answer(read).await
             };
@@ -106,7 +107,7 @@ fn a_service_is_ready_when_the_engine_has_room() {
     });
 }
 
-/// Handles cross threads, or this does not compile.
+/// Checks at compile time that the public handles can be sent between threads.
 const _: () = {
     fn shared<T: Clone + Send + Sync + 'static>() {}
     fn owned<T: Send + Sync + Unpin + 'static>() {}

@@ -1,6 +1,6 @@
 //! Ways in which other engines' schedulers have failed their users, each cut down to a small case.
 //!
-//! A case that no rule decides runs under every preset.
+//! A case whose outcome should not depend on the policy runs under every preset.
 
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ use laneway_testkit::{Call, Consumer, Cue, Run, Trial};
 
 use crate::request;
 
-/// Four slots, and a pool of `pool` positions in pages of one.
+/// A device with four slots, and a pool of `pool` pages that each hold one position.
 fn device(pool: u32) -> Capabilities {
     let capabilities = Capabilities::new(1000, Tokens(32_768)).slots(4).stages([Stage::new(4)]);
     capabilities.carries(2).page_size(Tokens(1)).pages(Pages(pool))
@@ -162,7 +162,8 @@ fn a_disconnect_is_noticed_while_reading() {
         };
         let trial = Trial::new(Sim::new(device(16_384))).policy(policy).observer(observer);
         let run = trial.run([Call::sized(10_000, 1).cancel(Cue::Steps(2))]);
-        // The third chunk is under way by the time that the caller hears of the second.
+        // The caller cancels when it learns that the second step is done. The third is already
+        // running by then, so the request ends at the third step's fence.
         assert_eq!((run.assert_sound().steps.len(), Some(run.ended)), (3, run.steps[2].fenced));
         assert_eq!(boundaries.try_iter().last(), Some((4, Pages(0))));
     }

@@ -13,7 +13,8 @@ use crate::{answer, drive, ms, request, small};
 
 /// What `work` logs, with a line for each span as it closes.
 fn logged(level: Level, work: impl FnOnce()) -> String {
-    // With one subscriber alive, `tracing` lets another test's thread switch a call site off.
+    // Keep a second subscriber alive. With only one, `tracing` lets another test's thread disable a
+    // call site for this test too.
     let _second = Dispatch::new(NoSubscriber::new());
     let log = tempfile::NamedTempFile::new().unwrap();
     let logger = tracing_subscriber::fmt().with_writer(log.reopen().unwrap()).with_ansi(false);
@@ -21,7 +22,7 @@ fn logged(level: Level, work: impl FnOnce()) -> String {
     std::fs::read_to_string(log).unwrap()
 }
 
-/// Runs requests that each come at their own millisecond.
+/// Submits each request of `calls` at the time given with it, in milliseconds.
 fn run(capabilities: Capabilities, policy: &str, calls: Vec<(u64, Request)>) {
     let sim = Sim::new(capabilities);
     let builder = Engine::builder(sim.clone()).name("tiny").policy(parse(policy).unwrap());
@@ -34,7 +35,7 @@ fn run(capabilities: Capabilities, policy: &str, calls: Vec<(u64, Request)>) {
     });
 }
 
-/// The fields of one request's waits.
+/// The fields of each `wait` span that request `id` has in `log`.
 fn waits(log: &str, id: u64) -> Vec<&str> {
     let own = log.lines().filter(|line| line.contains(&format!(" id={id}")));
     own.filter_map(|line| Some(line.split_once(":wait{")?.1.split_once("}: ")?.0)).collect()

@@ -27,7 +27,8 @@ fn opened() -> [(Checkpoint, TempDir, PathBuf); 2] {
     let shape = laneway_models::Shape { layers: 2, width: 256, heads, experts, vocabulary: 251 };
     let gguf = quantised::mixture(&shape, 64).write(&packed);
     let safetensors = plain.path().join(Checkpoint::SINGLE);
-    // A file system may give one time to all the writes of a few milliseconds.
+    // Wait, so that a later write gets a different modification time. A file system may give the
+    // same time to writes that are a few milliseconds apart.
     thread::sleep(Duration::from_millis(30));
     [
         (Checkpoint::open(&plain).unwrap(), plain, safetensors),

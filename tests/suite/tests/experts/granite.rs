@@ -1,4 +1,5 @@
-//! Granite itself gives the same tokens and log-probabilities under each setting.
+//! The real Granite model gives the same tokens and log-probabilities under each setting of the
+//! expert cache.
 
 use laneway_core::Rows;
 use laneway_device::groups::ExpertMatmul::{Auto, OneByOne, Sorted};

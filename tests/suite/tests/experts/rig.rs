@@ -23,7 +23,8 @@ pub fn cpu() -> Cpu {
     Cpu::new(NonZeroUsize::new(2)).unwrap()
 }
 
-/// A tiny model with enough layers that a part of its experts can lend room for two layers'.
+/// The config of a tiny model that routes each row to `per_row` experts. It has enough layers that
+/// a cache of only some experts can still lend the room of two layers' experts.
 pub fn config(per_row: u32) -> Config {
     let mut config = tiny::granite();
     config["num_hidden_layers"] = json!(12);
@@ -32,12 +33,14 @@ pub fn config(per_row: u32) -> Config {
     Config::parse(&config.to_string()).unwrap()
 }
 
-/// With eight experts to a row, the default slack holds any padding.
+/// A model that routes each row to eight experts. With that many, the default `Slack` always leaves
+/// enough rows for padding the experts' batched matmuls.
 pub fn checkpoint() -> Checkpoint {
     Checkpoint::random(config(8), 5)
 }
 
-/// The smallest cache that the CPU takes for `checkpoint`, as its refusal names it.
+/// The smallest expert cache that the CPU accepts for `checkpoint`, taken from the error for a
+/// cache of no memory.
 pub fn least(checkpoint: &Checkpoint) -> Bytes {
     match Model::load_with(cpu(), checkpoint, Some(Bytes::ZERO), drop) {
         Err(ModelError::ExpertMemory { least, .. }) => least,
@@ -57,7 +60,7 @@ pub fn request(prompt: impl IntoIterator<Item = TokenId>, answer: u32) -> Reques
     Request::new(Vec::from_iter(prompt)).max_tokens(Tokens(answer)).sampling(Sampling::greedy())
 }
 
-/// A prompt of `length` that shares no opening with that of another `seed`.
+/// A prompt of `length` ids. Prompts with different seeds share no prefix.
 pub fn prompt(seed: u32, length: u32) -> impl Iterator<Item = TokenId> {
     (0..length).map(move |at| (seed + at * at + 7 * seed * at) % 251)
 }
@@ -92,9 +95,11 @@ pub fn run(
     (answers, reports(&backend))
 }
 
-/// Each expert cache's report, once any refill is done.
+/// Returns each expert cache's report, once the cache has finished refilling its empty expert
+/// slots.
 pub fn reports(backend: &ModelBackend) -> Vec<ExpertReport> {
-    // The lanes do their jobs in order, so they are idle after this one.
+    // Each lane's thread works through its queue in order, so a refill has ended when this call
+    // does.
     let rings = vec![Bytes(1 << 16); backend.capabilities().stages.len()];
     block_on(backend.reserve(&rings)).unwrap();
     backend.expert_meter().read()

@@ -1,11 +1,11 @@
-//! Who shares a step.
+//! Which requests share a step.
 
 use laneway_core::Lane;
 use laneway_testkit::{Call, Run};
 
 use crate::{device, first_token, ms, run};
 
-/// The calls in each read step.
+/// For each read step, the indices of the calls whose prompts it reads.
 fn reads(run: &Run) -> Vec<Vec<usize>> {
     let steps = run.steps.iter().filter(|step| step.lane == Lane::Read);
     steps.map(|step| step.reads.iter().map(|&(call, _)| call).collect()).collect()

@@ -7,7 +7,8 @@ use laneway_testkit::{Call, Cue, Trial};
 
 use crate::{device, ms, rules, sim};
 
-/// Whether `policy` limits the chunk of a prompt that has waited behind a stream's decode step.
+/// Whether `policy` cuts a first chunk of 40 rows from a prompt that arrives during another
+/// request's decoding.
 fn limits(policy: Rules) -> bool {
     let call = Call::sized(100, 7).sharing(0, 32).on(0, Cue::Tokens(2)).with(|request| {
         let request = request.picture(Picture::new(Tokens(40), Rows(16), [1; 32])).priority(-2);

@@ -1,4 +1,4 @@
-//! The answers of single rules, for cases that the order of a run would not show.
+//! Asks single rules their questions directly, for answers that a run's order would not reveal.
 
 use std::sync::mpsc;
 
@@ -95,7 +95,8 @@ fn shortest_first_takes_idle_time_off_the_time_to_read() {
         rule.observe(view, &Event::Arrived(&job));
         (job.prompt, job.service) = (Tokens(1024), ms(10));
         job.arrived = Time(view.now().0 - 30_000_000);
-        // The read takes 112.4 ms, and the request has spent 20 of its 30 ms in no step.
+        // The read would take 112.4 ms. The request has spent 20 of its 30 ms in no step, and an
+        // ageing of 0.5 takes half of those 20 ms off.
         let key = rule.rank(view, &job, Serve).unwrap();
         assert!((key - 102.4e6).abs() < 1e3, "{key}");
         assert_eq!(rule.rank(view, &job, Evict), None);

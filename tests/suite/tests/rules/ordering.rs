@@ -47,7 +47,7 @@ fn shortest_first_and_order_by_sort_by_their_keys() {
     assert_eq!(queued("order_by(0 / (max_tokens - 1))", &calls), [1, 2, 0]);
 }
 
-/// One request, and a supply of short ones that keeps the only slot busy while it waits.
+/// Runs the call `one` against a supply of short calls like `many`, which keep the only slot busy.
 fn swamped(policy: &str, one: Call, many: Call) -> Run {
     let many = many.repeats(300);
     let calls = [many.clone(), many.clone(), many, one.at(ms(1))];
@@ -61,7 +61,7 @@ fn ageing_bounds_the_wait_of_a_long_prompt() {
     assert!((ms(1000)..ms(1400)).contains(&wait("shortest_first(ageing: 0.1)")));
 }
 
-/// How many of the later arrivals started before the request that they compete with.
+/// In a run from `swamped`, how many later arrivals were admitted before the call `one`.
 fn passes(run: &Run) -> usize {
     let one = &run.records[3];
     run.records

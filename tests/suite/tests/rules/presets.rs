@@ -1,4 +1,4 @@
-//! The presets keep their promises: `default` on both a slow processor and a fast card.
+//! The presets keep their promises. `default` is tested on both a slow CPU and a fast GPU.
 
 use laneway_core::{
     Bytes, Capabilities, Encoder, Lanes, LinearCosts, Picture, Rows, Stage, Tokens,
@@ -14,13 +14,14 @@ fn machine(slots: u32) -> Capabilities {
     device(slots).stages([Stage::new(24)]).carries(3)
 }
 
-/// Reads about 150 tokens a second, and decodes four streams in about 100 ms.
+/// A simulated CPU that reads about 150 tokens a second. A decode step of four streams takes about
+/// 100 ms.
 fn processor(slots: u32) -> Machine {
     let costs = LinearCosts::default().layer(3.1e-3).row(2.7e-4);
     (machine(slots).max_rows(Rows(512)), costs)
 }
 
-/// Reads 49,152 tokens in about 0.5 s, and decodes in about 1.5 ms.
+/// A simulated GPU that reads 49,152 tokens in about 0.5 s. A decode step takes about 1.5 ms.
 fn card(slots: u32) -> Machine {
     let costs = LinearCosts::default().layer(6e-5).row(4.2e-7);
     (machine(slots).lanes(Lanes::Parallel), costs)
@@ -61,7 +62,7 @@ fn streams_that_may_not_ride_in_a_read_go_on_beside_it() {
     }
 }
 
-/// A processor whose encoder takes as long over a tile as 1,250 tokens take.
+/// The simulated CPU, with an encoder. Encoding a tile takes as long as reading 1,250 tokens.
 fn seeing(slots: u32) -> Machine {
     let (device, costs) = processor(slots);
     let encoder = Encoder::even(Rows(64), Bytes(786_432), 300, 100).carries(8).cached_tiles(16);

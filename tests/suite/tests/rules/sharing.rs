@@ -8,7 +8,7 @@ use laneway_testkit::{Call, Cue, Trial};
 
 use crate::{device, first_token, ms, order, rules, run, sim};
 
-/// A prompt of 0.8 s beside a stream.
+/// A stream, and a prompt that arrives while it decodes and takes 0.8 s to read.
 fn beside() -> [Call; 2] {
     [Call::sized(8, 200), Call::sized(8000, 1).on(0, Cue::Tokens(2))]
 }
@@ -88,7 +88,8 @@ fn ride_along_has_no_opinion_where_short_steps_are_dear_or_streams_have_a_lane()
     assert!(!rides(sim(device(2).carries(1)).with_costs(Sparse)));
 }
 
-/// A row reads a twentieth of the weights, so a short step reads far more of them than a decode step.
+/// The costs of a mixture of experts. Each row uses another twentieth of the weights, so even a
+/// short read step takes far longer than a decode step.
 #[derive(Debug)]
 struct Sparse;
 
@@ -113,7 +114,7 @@ fn decode_share_gives_the_streams_their_part_of_the_time() {
 
 #[test]
 fn decode_share_repays_only_the_time_that_streams_have_waited() {
-    // Half of the time is six decode steps for each chunk.
+    // A chunk takes as long as six decode steps, so a share of 50% owes the stream six for each.
     let policy = "chunk_limit(500)\ndecode_share(50%)";
     let also_beside = &format!("{policy}\nread_beside(10s)");
     let reads = |lanes, policy: &str, calls: &[Call]| {
@@ -130,7 +131,8 @@ fn decode_share_repays_only_the_time_that_streams_have_waited() {
     let parallel = reads(Lanes::Parallel, also_beside, &later);
     assert_eq!(Some(parallel[2].1.launched), parallel[1].1.fenced);
 
-    // A stream has not waited for its own read, and gets only the step that follows any prompt.
+    // The time of a stream's own read is not owed to it. So it gets only the one decode step that
+    // follows the end of any prompt.
     let together = reads(Lanes::Shared, policy, &[Call::sized(500, 50), Call::sized(1000, 1)]);
     assert_eq!(together[1].0 - together[0].0 - 1, 1);
 }

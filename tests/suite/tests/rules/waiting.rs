@@ -37,7 +37,8 @@ fn a_quota_holds_however_many_requests_go_ahead() {
 #[test]
 fn it_holds_for_a_request_that_comes_back_after_losing_its_slot_or_its_pages() {
     for (device, lost) in [(device(2), (1, 0)), (tight(2, 720), (0, 1))] {
-        // The urgent request displaces call 1. The tenant's next takes the slot that comes free.
+        // The urgent call 2 displaces call 1. Call 3, of the same tenant as call 1, then takes the
+        // slot that comes free, so the tenant's limit must keep call 1 out.
         let calls = [
             Call::sized(8, 4).with(|request| request.priority(2)),
             of_tenant(400, 10),
@@ -92,7 +93,8 @@ impl Policy for RateLimit {
 #[test]
 fn a_rate_limit_may_leave_the_device_idle_for_minutes() {
     for paces in [false, true] {
-        // The other rule's reviews, and the arrivals, fall within the waits.
+        // The scheduler also wakes during the waits, for `wait_limit`'s reviews and for new
+        // arrivals.
         let policy = rules("wait_limit(1h)").and(RateLimit { next: Time::ZERO, paces });
         let calls = [0, 1, 70, 170].map(|second| Call::sized(8, 2).at(ms(1000 * second)));
         let run = Trial::new(sim(device(1))).policy(policy).run(calls);

@@ -18,7 +18,7 @@ impl Hub {
         fs::write(self.cached(path), contents).unwrap();
     }
 
-    /// Caches `files` as other tools do, and points `main` at them.
+    /// Puts `files` in the cache as other tools do, and points the branch `main` at their `commit`.
     fn fill(&self, commit: &str, files: &Files) {
         let snapshot = self.cached("snapshots").join(commit);
         fs::create_dir_all(&snapshot).unwrap();
@@ -112,8 +112,8 @@ fn a_file_is_hashed_once_even_in_a_cache_that_is_read_only() {
         assert_eq!(hub.run().json(), tiny.laneway(RUN).json());
         assert_eq!(hub.requests().is_empty(), is_read_only);
 
-        // Change the weights but keep their size and time. Only hashing them again could reveal
-        // that.
+        // Change the weights but keep their size and modification time. The load still succeeds,
+        // which shows that a verified file is not hashed again.
         let weights = hub.cached("snapshots").join(FIRST).join(WEIGHTS);
         let time = fs::metadata(&weights).unwrap().modified().unwrap();
         change_last_byte(&weights);

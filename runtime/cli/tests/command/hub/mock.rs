@@ -1,7 +1,7 @@
 //! A stand-in for the hub on loopback, which fails as a test tells it to.
 //!
-//! Like the real one, it tags small files with their Git ids, and redirects requests for weights to
-//! a storage host with their SHA-256.
+//! Like the real hub, it gives a small file's Git object id as its ETag. For weights, it gives
+//! their SHA-256 and redirects the request to a storage host.
 
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Write};

@@ -12,7 +12,7 @@ use super::mock::{Fault, files_in, hash};
 use super::{FIRST, Hub, RUN, sharded};
 use crate::tiny::Tiny;
 
-/// The cases mostly sleep, so many run at once.
+/// How many cases run at once. They mostly sleep, so this can exceed the number of cores.
 const AT_ONCE: u64 = 8;
 const SEEDS: u64 = 24;
 const CAUSES: [&str; 7] = [

@@ -1,4 +1,4 @@
-//! The reader, on files that the `gguf` Python package wrote, and on damaged copies of them.
+//! Tests the GGUF reader on files that the `gguf` Python package wrote, and on damaged copies.
 
 use std::io::{self, Read};
 
@@ -16,7 +16,8 @@ fn read(bytes: &[u8]) -> Result<Header, Flaw> {
     Header::read(bytes, bytes.len() as u64)
 }
 
-/// [`VALUES`], overwritten from `skip` bytes past the end of `after`.
+/// A copy of [`VALUES`] in which `with` overwrites the bytes that start `skip` bytes past the end
+/// of the text `after`.
 fn patched(after: &str, skip: usize, with: &[u8]) -> Vec<u8> {
     let found = VALUES.windows(after.len()).position(|bytes| bytes == after.as_bytes());
     let mut bytes = VALUES.to_vec();

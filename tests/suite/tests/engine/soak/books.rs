@@ -1,4 +1,4 @@
-//! What the engine and the callers each say became of every request.
+//! Records how each request ended, according to the engine and to its caller, to compare the two.
 
 use std::collections::BTreeMap;
 use std::fmt;

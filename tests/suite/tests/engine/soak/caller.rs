@@ -1,4 +1,5 @@
-//! One caller, who sends request after request and treats each in a way of its own.
+//! One of the soak's callers. It sends request after request, and picks at random how to treat
+//! each.
 
 use std::time::Duration;
 
@@ -53,8 +54,8 @@ impl<'a> Caller<'a> {
         }
     }
 
-    /// Adds attributes that don't change the answer. Most names are used once, so an engine that
-    /// kept them would leak.
+    /// Adds attributes that don't change the answer. About half of the requests get names that are
+    /// never used again, so an engine that kept names would leak.
     fn dress(&mut self, mut request: Request) -> Request {
         let names = if self.one_in(2) { 3 } else { u64::MAX };
         let mut name = || Some(self.random.u64(..names).to_string().into());

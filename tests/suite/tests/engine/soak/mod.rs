@@ -27,16 +27,17 @@ use self::books::Books;
 use self::caller::Caller;
 
 const SLOTS: u32 = 6;
-/// Seven pages, where six requests can want eighteen.
+/// A pool of seven pages. Six running requests can need eighteen, so some are preempted.
 const POOL: Tokens = Tokens(7 * 64);
 const QUEUE: usize = 8;
 const THREADS: u64 = 2;
 const CALLERS_ON_EACH: u64 = 10;
 
-/// A request, and the tokens that it gets alone.
+/// A request, and the tokens that it gets when it runs alone.
 type Script = (Request, Vec<Token>);
 
-/// Prompts that share openings. Many end just short of a page, so that their answers need another.
+/// Makes requests whose prompts share prefixes. Many prompts end just short of a page's end, so
+/// that their answers need another page.
 fn scripts(model: &Model<Cpu>) -> Vec<Script> {
     let mut random = fastrand::Rng::with_seed(1);
     let mut ids = |count| (0..count).map(|_| random.u32(..256)).collect::<Vec<_>>();
@@ -62,7 +63,7 @@ fn scripts(model: &Model<Cpu>) -> Vec<Script> {
     block_on(join(alone, driver)).0
 }
 
-/// Runs until the engine has taken so many requests, and checks the books.
+/// Runs until the engine has taken this many `requests`, and checks the records of how they ended.
 fn soak(requests: usize) -> Arc<Books> {
     let cpu = Cpu::new(1.try_into().ok()).unwrap();
     let model = Model::load(cpu, &tiny::checkpoint(&tiny::chat(), 1), |_| {}).unwrap();
@@ -81,10 +82,10 @@ fn soak(requests: usize) -> Arc<Books> {
             scope.spawn(move || block_on(join_all(seeds.map(call))));
         }
     });
-    // Every place in the queue has come back, and no more.
+    // The engine has all of its places back: one for each slot and queue entry, and no more.
     let places = block_on(join_all((0..SLOTS as usize + QUEUE).map(|_| engine.room())));
     assert!(places.iter().all(Result::is_ok) && engine.submit(Request::new([1])).is_err());
-    // Pages that a policy retains are held until their timer.
+    // Wait for the pages that the policy retains, which are freed only when their time runs out.
     for _ in (0..3000).take_while(|_| engine.report().memory.held > Pages(0)) {
         thread::sleep(Duration::from_millis(10));
     }

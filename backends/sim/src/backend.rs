@@ -38,7 +38,7 @@ impl Sim {
         profile.experts().into_iter().fold(sim, Self::with_experts)
     }
 
-    /// Sets how long steps compute.
+    /// Sets the cost model that gives each step's compute time. Uploads are timed apart from it.
     #[must_use]
     pub fn with_costs(self, costs: impl CostModel + 'static) -> Self {
         self.with(|setup| setup.speeds.compute = Arc::new(costs))
@@ -59,8 +59,8 @@ impl Sim {
         sim
     }
 
-    /// Has the expert caches take their routes from `replay`, and tell it their moves. Call this
-    /// before [`with_experts`](Self::with_experts), which fills the caches.
+    /// Makes the expert caches take their routes from `replay`, and report each upload or other
+    /// move to it. Call this before [`with_experts`](Self::with_experts), which fills the caches.
     #[doc(hidden)]
     #[must_use]
     pub fn with_expert_replay(self, replay: Arc<dyn crate::ExpertReplay>) -> Self {
@@ -79,11 +79,12 @@ impl Sim {
         self.with(|setup| setup.bug = Some(bug))
     }
 
-    /// Makes a decode step cheap to simulate whatever its context, for long traces.
+    /// Checks less in each step, so that a decode step is cheap to simulate however long its
+    /// context is. This is meant for long traces.
     ///
     /// Times and tokens stay the same. A read still checks all of its pages, but a stream checks
-    /// only its last page and one other, in rotation. A step checks the expert ring in only one of
-    /// its layers. A device that declares `max_guesses` still checks every page.
+    /// only its last page and one other, in rotation. A device that declares `max_guesses` still
+    /// checks every page.
     #[must_use]
     pub fn spot_checked(self) -> Self {
         self.with(|setup| setup.scrutiny = Scrutiny::Spot)
@@ -94,7 +95,7 @@ impl Sim {
         self.tokens(Arc::new(request.clone())).collect()
     }
 
-    /// The tokens of [`answer`](Self::answer), each worked out only when it is taken.
+    /// The tokens of [`answer`](Self::answer), as an iterator that computes each token on demand.
     pub fn tokens(&self, request: Arc<Request>) -> impl Iterator<Item = TokenId> + Send + use<> {
         model::answer(self.setup.clone(), request)
     }
@@ -109,7 +110,7 @@ impl Sim {
         self.device().findings.count
     }
 
-    /// How often each kind of event that the device judges has happened.
+    /// Counts of the steps, uploads, loans and other events on the device so far.
     pub fn tally(&self) -> Tally {
         self.device().findings.tally
     }
@@ -119,7 +120,8 @@ impl Sim {
         self.clock.sleep_until(self.clock.now() + span)
     }
 
-    /// Runs `future`, which holds the driver and its callers, in virtual time.
+    /// Runs `future`, which must contain both the engine's driver and its callers, to its end in
+    /// virtual time.
     pub fn block_on<T>(&self, future: impl Future<Output = T>) -> Result<T, Deadlock> {
         self.virtual_clock.block_on(future)
     }
@@ -162,7 +164,7 @@ impl Backend for Sim {
         let tokens = loop {
             self.clock.sleep_until(due).await;
             let mut device = self.device_at(due, Some(step.id));
-            // An allocation may have stalled the device meanwhile, and so put the fence off.
+            // An allocation may have stalled the device meanwhile, and so delayed the fence.
             match device.pipeline.due(step.id).filter(|&later| later > due) {
                 Some(later) => due = later,
                 None => break device.land(&self.setup, &step)?,

@@ -20,17 +20,19 @@ pub enum Bug {
     AllocatesDuringRead,
     /// A read borrows the whole expert cache.
     BorrowsPastCap,
-    /// A read doesn't give back what it borrowed.
+    /// A read doesn't give back the expert slots that it borrowed.
     KeepsLoan,
-    /// An upload overwrites an expert in the ring before that expert has run.
+    /// An upload overwrites an expert in the lane's ring of expert slots before that expert has
+    /// run.
     OverwritesExpert,
-    /// One window runs all of a layer's experts, although the ring can't hold them all.
+    /// All of a layer's experts run at once, although the lane's ring of expert slots can't hold
+    /// them all.
     WindowPastRing,
     /// A read by layers uploads the next layer's experts over those of the current layer.
     StagesOverItsLayer,
     /// Attention reads another page in place of a request's first.
     ReadsWrongPage,
-    /// The row of a guess is sampled as if its piece had no guesses.
+    /// The row of a guess is sampled from a context that leaves out all of its piece's guesses.
     IgnoresGuesses,
 }
 
@@ -64,7 +66,8 @@ impl Bug {
         }
     }
 
-    /// If this bug makes a picture's runs too long, lengthens the runs in `uploads`.
+    /// If this bug makes the uploads of a picture's rows too long, lengthens them in `uploads`.
+    /// `row` is the size of one of the picture's rows.
     pub(crate) fn spoil_runs(self, uploads: &mut Vec<Upload>, row: Bytes, picture: PictureAt<'_>) {
         let longest = match self {
             Self::RunOneRowTooLong => run_rows(row) + Rows(1),
@@ -85,7 +88,8 @@ impl Bug {
         });
     }
 
-    /// If this bug is in the expert cache, spoils one layer's `moves`.
+    /// If this bug is in the expert cache, puts its mistake into the `moves` that were planned for
+    /// one layer.
     pub(crate) fn spoil_moves(self, schedule: Schedule, moves: &mut Vec<Move>) {
         let Some(first) = moves.iter().position(|it| matches!(it, Move::Run { .. })) else {
             return;

@@ -16,34 +16,38 @@ use crate::speeds::seconds;
 /// Lets a test compare the simulated expert cache with a real one.
 #[doc(hidden)]
 pub trait ExpertReplay: Debug + Send + Sync {
-    /// Gives the rows of each expert in the next layer that runs, in place of random routes.
+    /// Fills `rows` with the number of rows that each expert gets in the next layer that runs.
+    /// These replace the simulator's random routes.
     fn routes(&self, rows: &mut [u32]);
 
-    /// Hears the moves that the cache carries out.
+    /// Is called with each list of moves that the cache carries out.
     fn moved(&self, moves: &[Move]);
 }
 
 #[derive(Debug)]
 pub(crate) struct Cache {
-    /// The stage's place among the stages, and its layers in the model.
+    /// The stage's index in the layer split, and the range of the model's layers that it holds.
     stage: usize,
     layers: Range<u32>,
     experts: Experts,
     state: CacheState,
-    /// By lane: the planner, and the rows of each expert in each layer of the lane's last step.
+    /// Each lane's planner, and its tallies: how many rows each expert got in each layer of the
+    /// lane's last step.
     planners: [Planner; 2],
     tallies: [Vec<u32>; 2],
     slab: Slab,
-    /// By layer, the uploads that have been planned and not yet timed.
+    /// For each layer, how many uploads have been planned whose time has not yet been counted.
     uploads: Vec<u32>,
-    /// When the read lane's link will have sent all that it was given for staging and for refills.
+    /// The time at which the link will have finished the uploads that run in the background: those
+    /// that refill the cache, and those for a read by layers.
     link_free: Time,
-    /// When the experts of the staged even layer, and of the staged odd layer, will have arrived.
+    /// A read by layers keeps the experts of one even and one odd layer on the device. These are
+    /// the times at which the experts of each will have arrived.
     staged_at: [Time; 2],
     is_refilling: bool,
 }
 
-/// A step's stay on a stage.
+/// What the cache needs to know to time one step on its stage.
 #[derive(Clone, Copy)]
 pub(crate) struct Visit<'a> {
     pub(crate) setup: &'a Setup,
@@ -56,7 +60,7 @@ pub(crate) struct Visit<'a> {
 }
 
 impl Cache {
-    /// A full cache for the stage of this index, whose layers start at `first`.
+    /// Makes and fills the cache of stage number `stage`, whose first layer is `first`.
     pub(crate) fn new(setup: &Setup, experts: Experts, stage: usize, first: u32) -> Self {
         let declared = &setup.capabilities.stages[stage];
         let lending = experts.lending(declared);
@@ -92,7 +96,8 @@ impl Cache {
         let own = |layer: u32| layer.clamp(self.layers.start, self.layers.end) - self.layers.start;
         let layers = own(step.layers.start)..own(step.layers.end);
         let (rows, loan) = (step.rows(), step.loans.get(self.stage).copied());
-        // A stage that can't lend a staging area streams its experts even in a read by layers.
+        // A read by layers keeps whole layers' experts in borrowed slots, its staging area. A stage
+        // that can't lend one treats the step as an ordinary read.
         let lending = setup.capabilities.stages[self.stage].lending;
         let can_stage = lending.is_some_and(|it| it.per_layer == self.experts.per_layer);
         let staging = step.staging.filter(|_| can_stage);
@@ -110,8 +115,8 @@ impl Cache {
         let (routing, mut unserved) = (setup.popularity.routing(rows), Vec::new());
         let (mut total, mut link) = (0.0, 0.0);
         for layer in layers {
-            // A counter that is mixed only once comes out evenly spread, and consecutive steps
-            // would then avoid each other's experts.
+            // The step's id is hashed twice. After one hash, consecutive ids give evenly spaced
+            // seeds, and consecutive steps would avoid each other's experts.
             let in_model = self.layers.start + layer;
             routing.draw(in_model, mix(mix(0, step.id.0), in_model.into()), &mut unserved);
             setup.replay.iter().for_each(|replay| replay.routes(&mut unserved));
@@ -132,7 +137,8 @@ impl Cache {
             }
         }
         match (step.lane, schedule) {
-            // Several decode steps can be in flight, so each ends here. A read ends at its fence.
+            // Several decode steps can be in flight, and they share one planner, so the planner
+            // ends each of them now. It ends a read step later, at the fence.
             (Lane::Decode, _) => {
                 self.planners[lane].end(&mut self.state, &self.tallies[lane]);
                 if self.is_refilling {
@@ -166,7 +172,7 @@ impl Cache {
         self.refill_until(setup, findings.now, findings);
     }
 
-    /// Lets any refill finish the batch that is on the link, and no more.
+    /// Stops any refill. The batch of uploads that is already on the link still completes.
     pub(crate) fn stop_refill(&mut self, setup: &Setup, findings: &mut Findings) {
         self.refill_until(setup, findings.now, findings);
         if std::mem::take(&mut self.is_refilling) {
@@ -174,7 +180,7 @@ impl Cache {
         }
     }
 
-    /// Brings any refill up to the time `now`.
+    /// If a refill is under way, carries out each of its batches of uploads that starts by `now`.
     fn refill_until(&mut self, setup: &Setup, now: Time, findings: &mut Findings) {
         while self.is_refilling && self.link_free <= now {
             let uploads = self.refill_batch(setup, findings);
@@ -184,7 +190,8 @@ impl Cache {
         }
     }
 
-    /// Ends a refill's last batch and starts the next. Returns the number of uploads in the new one.
+    /// Ends a refill's last batch and starts the next. Returns the number of uploads in the new
+    /// one.
     fn refill_batch(&mut self, setup: &Setup, findings: &mut Findings) -> usize {
         self.state.refilled();
         let moves = self.state.refill();
@@ -194,7 +201,8 @@ impl Cache {
         moves.len()
     }
 
-    /// Judges `moves`, which must run the experts that have `rows`, and counts their uploads.
+    /// Checks `moves` against what the expert slots hold, and counts their uploads. `rows` says how
+    /// many rows each expert has, and the moves must run every expert that has any.
     fn execute(
         &mut self,
         setup: &Setup,
@@ -213,13 +221,14 @@ impl Cache {
         }
     }
 
-    /// Takes `layer`'s untimed uploads, and returns their seconds at `upload` seconds each.
+    /// Returns the seconds that `layer`'s pending uploads take, at `upload` seconds each, and
+    /// clears their count.
     fn time_uploads(&mut self, layer: u32, upload: f64) -> f64 {
         f64::from(self.uploads.get_mut(layer as usize).map_or(0, std::mem::take)) * upload
     }
 
-    /// Puts the newly staged experts of `layer` and of the next layer on the link. Returns the
-    /// seconds for which the step waits for the link.
+    /// For a read by layers, starts the pending uploads of the experts of `layer` and of the next
+    /// layer. Returns the seconds that the step must wait for the link before it can compute.
     fn wait_for_staging(&mut self, visit: &Visit<'_>, layer: u32) -> f64 {
         for staged in [layer, layer + 1] {
             let uploading = self.time_uploads(staged, visit.upload);

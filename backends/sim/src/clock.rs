@@ -30,8 +30,8 @@ struct State {
 pub struct Deadlock(pub Time);
 
 impl VirtualClock {
-    /// Runs `future` to its end on this thread. The future may wait only for its own parts and for
-    /// this clock's timers: waiting for another thread counts as a deadlock.
+    /// Runs `future` to its end on this thread. The future may wait only for other futures that it
+    /// polls itself and for this clock's timers: waiting for another thread counts as a deadlock.
     pub fn block_on<T>(&self, future: impl Future<Output = T>) -> Result<T, Deadlock> {
         let (mut future, woken) = (pin!(future), Arc::new(Flag::default()));
         let waker = Waker::from(woken.clone());
@@ -45,7 +45,7 @@ impl VirtualClock {
         }
     }
 
-    /// Moves to the earliest timer, and fires it.
+    /// Advances the time to the earliest pending timer, and fires that timer.
     pub fn jump(&self) -> Result<(), Deadlock> {
         let mut state = self.0.lock();
         let ((time, _), waker) = state.timers.pop_first().ok_or(Deadlock(state.now))?;

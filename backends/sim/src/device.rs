@@ -25,7 +25,7 @@ pub(crate) struct Device {
     reservations: u64,
     claims: Claims,
     loans: Loans,
-    /// One for each stage, or none if all experts are resident.
+    /// An expert cache for each stage, or none if all experts are resident.
     caches: Vec<Cache>,
     reads: UnfinishedReads,
     model: Model,
@@ -172,7 +172,8 @@ impl Device {
         }
     }
 
-    /// Sizes the rings. Also returns how long that stalls the device.
+    /// Gives each stage's upload ring slots of the size in `slot_sizes`. Also returns how long the
+    /// allocations stall the device.
     pub(crate) fn reserve(
         &mut self,
         setup: &Setup,
@@ -238,7 +239,7 @@ impl Device {
     }
 }
 
-/// Pins `size` bytes, and returns how long that stalls the device.
+/// Simulates allocating `size` bytes of pinned memory, and returns how long that stalls the device.
 fn allocate(
     setup: &Setup,
     size: Bytes,

@@ -11,7 +11,7 @@ const KEPT: usize = 100;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Violation {
-    /// The invariant that was broken. `None` means the contract of
+    /// The invariant that was broken, or `None` if the breach was of the contract of
     /// [`Backend`](laneway_engine::Backend).
     pub invariant: Option<Invariant>,
     /// The virtual time of the violation.
@@ -71,7 +71,7 @@ pub(crate) struct Findings {
     pub(crate) count: u64,
     pub(crate) tally: Tally,
     pub(crate) now: Time,
-    /// The step that is being launched or fenced, which new violations are blamed on.
+    /// The step that is starting or reaching its fence. New violations are blamed on it.
     pub(crate) step: Option<StepId>,
 }
 

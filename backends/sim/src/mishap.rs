@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use laneway_core::StepId;
 
-/// A fault to inject. An engine's steps count from 0.
+/// A fault to inject. An engine numbers its steps from 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Mishap {
-    /// This call of [`reserve`](laneway_engine::Backend::reserve), counted from 0, finds no memory.
+    /// This call of [`reserve`](laneway_engine::Backend::reserve), counted from 0, fails for lack
+    /// of pinned memory.
     FailedAllocation(u64),
-    /// This step fails at its fence, and leaves its pages as they were.
+    /// The step with this id fails at its fence, and leaves its KV pages unchanged.
     FailedStep(StepId),
     /// The device is lost at this step's fence. Every call fails from then on.
     LostDevice(StepId),

@@ -56,7 +56,7 @@ impl Pipeline {
         self.flights.extract_if(.., |(step, _)| step.id == id).count() > 0
     }
 
-    /// Stops every stage for `span`.
+    /// Pauses every stage for `span` from `now`, which delays the fence of every step in flight.
     pub(crate) fn stall(&mut self, now: Time, span: Duration) {
         self.stalled_until = self.stalled_until.max(now) + span;
         let ends = self.busy.iter_mut().flatten().map(|busy| &mut busy.end);

@@ -10,7 +10,8 @@ use crate::model::mix;
 pub(crate) struct Popularity(Vec<f64>);
 
 impl Popularity {
-    /// A row draws experts by Zipf's law until it has `per_row` different ones.
+    /// Works out the chances for rows that each draw experts by Zipf's law until they have
+    /// `per_row` different ones.
     pub(crate) fn of(experts: &Experts) -> Self {
         let weights = (1..=experts.per_layer).map(|rank| f64::from(rank).powf(-experts.skew));
         let weights: Vec<_> = weights.collect();
@@ -26,13 +27,13 @@ impl Popularity {
         Self(chances(many.exp2()).collect())
     }
 
-    /// The chance that any of `rows` rows goes to each expert.
+    /// For each expert, the chance that at least one of `rows` rows is routed to it.
     pub(crate) fn reached(&self, rows: Rows) -> impl Iterator<Item = f64> {
         let rows = rows.0.try_into().unwrap_or(i32::MAX);
         self.0.iter().map(move |chance| 1.0 - (1.0 - chance).powi(rows))
     }
 
-    /// What is needed to draw routes for a step of `rows` rows.
+    /// The distribution from which the routes of a step of `rows` rows are drawn.
     pub(crate) fn routing(&self, rows: Rows) -> Routing {
         let most = |chance: &f64| (2.0 * chance * f64::from(rows.0)).ceil() as u64;
         let most = self.0.iter().map(|chance| most(chance).clamp(1, rows.0.max(1).into()));
@@ -40,14 +41,17 @@ impl Popularity {
     }
 }
 
-/// For each expert by rank, the chance that a step reaches it and the most rows that it gets.
+/// For each expert, the most popular first: the chance that it gets any rows of a step, and the
+/// most rows that it can get.
 pub(crate) struct Routing(Vec<(f64, u64)>);
 
 impl Routing {
-    /// Draws each expert's rows in `layer`, by id. Different experts are popular in each layer.
+    /// Fills `rows` with a random number of rows for each expert of `layer`, indexed by the
+    /// expert's id. Different experts are popular in each layer.
     pub(crate) fn draw(&self, layer: u32, seed: u64, rows: &mut Vec<u32>) {
-        // Systematic sampling: lay the chances end to end, put marks one apart from a random offset,
-        // and take each expert that gets a mark. The number taken is then always the expected one.
+        // Systematic sampling: lay the chances end to end, put marks one apart from a random
+        // offset, and take each expert that gets a mark. The number taken then always equals its
+        // expected value, rounded up or down.
         let mut to_mark = (seed >> 11) as f64 / (1u64 << 53) as f64;
         rows.clear();
         rows.extend((0..).zip(&self.0).map(|(rank, &(chance, most))| {

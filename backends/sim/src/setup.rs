@@ -66,7 +66,7 @@ impl Setup {
         (self.experts, self.popularity) = (Some(experts), Popularity::of(&experts));
     }
 
-    /// How far the machine computes during uploads of experts.
+    /// The share of a layer's computing that can overlap the uploads of its experts.
     pub(crate) fn overlap(&self) -> Overlap {
         let by_layers = if self.capabilities.lanes == Lanes::Parallel { 1.0 } else { 0.0 };
         Overlap { routed: self.speeds.overlap, stream_all: self.speeds.overlap, by_layers }

@@ -7,7 +7,7 @@ use laneway_core::{CostModel, LinearCosts};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Speeds {
-    /// How long a step computes with the device to itself.
+    /// Predicts a step's compute time when it has the device to itself.
     pub(crate) compute: Arc<dyn CostModel>,
     /// How many times longer a read takes when it leaves some of the device to the streams.
     pub(crate) read_beside: f64,

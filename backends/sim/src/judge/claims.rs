@@ -1,5 +1,5 @@
-//! Judges `memory_conserved` on the device: no step in flight shares a slot with another, or writes
-//! a page that another uses.
+//! Checks the invariant `memory_conserved` on the device: no step in flight shares a slot with
+//! another, or writes a page that another uses.
 
 use laneway_core::{Invariant, PageId, Piece, Step};
 
@@ -50,8 +50,8 @@ impl Claims {
     }
 }
 
-/// The pages that `piece` uses, each with whether the piece writes to it. Spot checks leave out the
-/// pages that are only read.
+/// The pages that `piece` uses, each with whether the piece writes to it. A spot-checked simulator
+/// leaves out the pages that the piece doesn't write.
 fn pages<'a>(setup: &Setup, piece: &'a Piece) -> impl Iterator<Item = (PageId, bool)> + use<'a> {
     let page_size = setup.capabilities.page_size;
     let first_written = piece.positions.start.get() / page_size.get();

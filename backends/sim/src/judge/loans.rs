@@ -1,4 +1,5 @@
-//! `buffers_fit_lend_cap`: checks the loans that the scheduler gives reads from the expert caches.
+//! Checks the invariant `buffers_fit_lend_cap`: that the loans which the scheduler gives reads from
+//! the expert caches are within the cap, hold the reads' buffers, and come back.
 
 use laneway_core::{Bytes, Invariant, RequestId, Step, Supply};
 
@@ -10,7 +11,7 @@ use crate::setup::Setup;
 pub(crate) struct Loans {
     /// The expert slots that are lent, by stage.
     lent: Vec<u32>,
-    /// The read by layers that has kept its loan past its last step's fence.
+    /// The request, if any, that is being read by layers and keeps its loan between its steps.
     keeper: Option<RequestId>,
 }
 
@@ -78,7 +79,7 @@ impl Loans {
     }
 }
 
-/// What `step` borrows, by stage.
+/// Each stage's index, with the number of expert slots that `step` borrows there.
 fn loans(setup: &Setup, step: &Step) -> impl Iterator<Item = (usize, u32)> {
     let stages = setup.capabilities.stages.iter().zip(&step.loans);
     let loans = stages.map(|(stage, &loan)| match stage.lending {

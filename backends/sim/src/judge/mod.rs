@@ -1,7 +1,7 @@
-//! Checks each step as a device would find it, and records the invariants that it breaks.
+//! Checks each step that reaches the device, and records the invariants that it breaks.
 //!
-//! No check asks the scheduler or the planner what is right. Each works that out independently, from
-//! the invariant's definition.
+//! No check asks the scheduler or the planner what is right. Each works that out independently,
+//! from the invariant's definition.
 
 mod claims;
 mod contract;

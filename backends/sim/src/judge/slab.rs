@@ -1,4 +1,5 @@
-//! `expert_ring_order`: follows the planner's moves on a slab that remembers what each slot holds.
+//! Checks the invariant `expert_ring_order`: tracks what each expert slot holds as the planner's
+//! moves are made, to see that every expert runs from a slot that holds it.
 
 use laneway_offload::residency::Expert;
 use laneway_offload::{Layout, Move, Placed};
@@ -13,7 +14,8 @@ impl Slab {
     }
 
     /// Carries out `moves` in order, and returns the first thing that is wrong with them.
-    /// `unserved` has the rows of each expert in the current layer, which must all be run.
+    /// `unserved` says how many rows each expert of the current layer has. The moves must run every
+    /// expert that has any.
     pub(crate) fn follow(&mut self, moves: &[Move], unserved: &mut [u32]) -> Result<(), String> {
         for next in moves {
             match *next {

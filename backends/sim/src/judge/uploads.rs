@@ -1,5 +1,5 @@
-//! Judges `upload_fits_ring` and `runs_are_full`, by sending each step's uploads through a real
-//! `UploadRing`.
+//! Checks the invariants `upload_fits_ring` and `runs_are_full`, by sending each step's uploads
+//! through a real `UploadRing`.
 
 use std::ops::Range;
 
@@ -11,7 +11,7 @@ use crate::findings::Findings;
 use crate::setup::Setup;
 
 /// The most bytes in one upload of a picture's rows. The figure is repeated here on purpose, so
-/// that a change to the planner's is noticed.
+/// that a change to the scheduler's own constant is noticed.
 const LONGEST_RUN: u64 = 4 * 1024 * 1024;
 
 /// A ring slot of pinned memory, with the size that was really allocated.
@@ -20,9 +20,9 @@ pub(crate) struct Pinned {
     pub(crate) size: Bytes,
 }
 
-/// Whether an upload of `rows` picture rows, of `row` bytes each, keeps `runs_are_full`: it fits
-/// the limit, and one more row would not. An upload that `is_last` in its picture or its chunk may
-/// be shorter.
+/// Whether an upload of `rows` picture rows, of `row` bytes each, satisfies the invariant
+/// `runs_are_full`: it is one row or at most 4 MiB, and one more row would not. An upload that
+/// `is_last` in its picture or its chunk may be shorter.
 pub fn run_is_full(row: Bytes, rows: Rows, is_last: bool) -> bool {
     let size = row.0.saturating_mul(rows.0.into());
     let fits = rows == Rows(1) || (rows > Rows::ZERO && size <= LONGEST_RUN);

@@ -1,4 +1,5 @@
-//! Simulated KV pages that store every row. Each step reads all of its requests' earlier rows.
+//! Simulated KV pages that store every row. In each step, attention looks at all of its requests'
+//! earlier rows.
 
 use laneway_core::Piece;
 
@@ -10,8 +11,9 @@ use crate::setup::Setup;
 pub(super) struct Cells(Vec<Vec<Cell>>);
 
 impl Cells {
-    /// Writes a piece's `rows`, which have been through `depth` layers. Calls `sample` with the
-    /// context of each row that the piece samples.
+    /// Writes a piece's `rows`, which have been through `depth` layers, to its pages. For each row
+    /// that the piece samples, calls `sample` with its context: the hash of all rows up to that
+    /// one.
     pub(super) fn attend(
         &mut self,
         setup: &Setup,

@@ -1,8 +1,9 @@
-//! Simulated KV pages that store only two hashes: the context before and after the page's rows.
+//! Simulated KV pages that store only two hashes: the context, which is the running hash of a
+//! request's rows, before the page's first row and after its last.
 //!
 //! A request's pages form a chain, in which each page begins with the context that the page before
-//! it ended on. A read checks every link, and a decode step checks one. A broken link spoils the
-//! context, and so every later token.
+//! it ended on. A read checks that this holds for every page, and a decode step checks one page. A
+//! mismatch changes the context, and so every later token.
 
 use laneway_core::Piece;
 

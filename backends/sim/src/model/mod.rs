@@ -53,7 +53,8 @@ impl Model {
             let mut draw = |context| {
                 tokens.push(Token::new(sample(capabilities, &piece.request, context), 0.0));
             };
-            // A digest can't forget a rejected guess, so a device that takes guesses keeps cells.
+            // A page's digest can't drop the row of a rejected guess again, so a device that takes
+            // guesses always stores every row.
             if setup.scrutiny == Scrutiny::Thorough || capabilities.max_guesses > 0 {
                 self.cells.attend(setup, piece, &self.rows, step.layers.end, draw);
             } else if step.layers.end == capabilities.layers() {
@@ -65,8 +66,8 @@ impl Model {
     }
 
     /// Fills `rows` for the step's piece at `index`: from `ids` at layer 0, and otherwise from the
-    /// hidden buffer. A row that is there at the wrong depth reads as zero, which spoils the
-    /// answer.
+    /// hidden buffer. A buffered row that has been through the wrong number of layers counts as
+    /// zero, which makes the answer wrong.
     fn forward(&mut self, setup: &Setup, step: &Step, index: usize, ids: &[TokenId]) {
         let piece = &step.pieces[index];
         self.rows.clear();

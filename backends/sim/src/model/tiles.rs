@@ -25,8 +25,7 @@ impl Tiles {
     }
 }
 
-/// Whether the step's piece at `index` was given the right encoded rows for each tile that it
-/// covers.
+/// Whether piece `index` of the step was given the right encoded rows for each tile that it covers.
 pub(super) fn are_right(setup: &Setup, step: &Step, index: usize) -> bool {
     let (Some(encoder), piece) = (&setup.capabilities.encoder, &step.pieces[index]) else {
         return true;

@@ -7,8 +7,8 @@ use serde::Deserialize;
 
 use crate::speeds::seconds;
 
-/// The terms of [`LinearCosts`], and two curves for what isn't linear: a step of few rows is bound
-/// by reading the weights, and a step of many rows by the arithmetic.
+/// The terms of [`LinearCosts`], and two curves for what isn't linear: a step of few rows is
+/// limited by fetching the weights from memory, and a step of many rows by the arithmetic.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Seconds {

@@ -87,8 +87,8 @@ impl Profile {
 
     /// Parses a profile from TOML.
     pub fn parse(text: &str) -> Result<Self, ProfileError> {
-        /// Reads only `version`, so that a file of another version is refused for that and not for
-        /// its keys.
+        /// Reads only `version`, so that the error for a file of another version names the version
+        /// and not some unknown key.
         #[derive(Deserialize)]
         struct Head {
             version: Option<i64>,

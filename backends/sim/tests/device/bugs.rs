@@ -1,4 +1,5 @@
-//! A sound device is found sound, and each planted bug is found under its own invariant.
+//! The simulator reports no violation on a device without bugs, and reports each planted bug under
+//! the invariant that the bug breaks.
 
 use laneway_core::{Bytes, Invariant, Rows};
 use laneway_engine::Backend;

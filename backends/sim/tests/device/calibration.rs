@@ -1,4 +1,4 @@
-//! Calibration finds the costs of a machine whose costs are known.
+//! Calibration recovers the costs of a simulated machine whose costs are known.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! Steps that no scheduler should build are noticed.
+//! The simulator notices malformed steps, which no correct scheduler would build.
 
 use std::sync::Arc;
 
@@ -39,7 +39,8 @@ impl Backend for Tamper {
     }
 }
 
-/// The first violation on `sim`, or else whether the answers are right.
+/// Runs the test traffic on `sim`, with `change` applied to every step. Describes the first
+/// violation or, if there is none, whether the answers are right.
 fn verdict(sim: Sim, change: Change) -> String {
     let tamper = Tamper { sim: sim.clone(), capabilities: machine().capabilities(), change };
     judge(tamper)

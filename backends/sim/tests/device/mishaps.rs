@@ -1,4 +1,4 @@
-//! Injected faults strike where they are told to, and nowhere else.
+//! An injected fault hits the step or allocation that it names, and only the requests involved.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use laneway_sim::Mishap;
 
 use crate::rig::{Beside, machine, run, traffic};
 
-/// How each of the three requests ends.
+/// Runs the test traffic with `mishap` injected, and says how each of its three requests ends.
 fn endings(mishap: Mishap) -> Vec<&'static str> {
     let sim = machine().with_mishaps([mishap]);
     let answers = run(&sim, Beside(4), &traffic()).answers;

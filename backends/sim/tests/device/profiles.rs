@@ -1,4 +1,5 @@
-//! Profiles are read as people save them, and refused with the cause.
+//! Profile files load whatever their encoding and line endings, and a wrong one is refused with a
+//! message that names the cause.
 
 use laneway_core::{Request, Tokens};
 use laneway_sim::Profile;

@@ -1,4 +1,5 @@
-//! A machine that has one of everything, and a way to run requests on it.
+//! A simulated machine with two stages, parallel lanes, expert caches and pictures, and a way to
+//! run requests on it.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -27,7 +28,8 @@ pub fn machine() -> Sim {
     Sim::new(capabilities).with_experts(Experts::new(32, 2, Bytes(1000)).ring(4))
 }
 
-/// Two streams, and then a prompt with a picture of several runs.
+/// Two short prompts with long answers, and 10 ms later a long prompt whose picture takes several
+/// uploads. Each request comes with its arrival time in milliseconds.
 pub fn traffic() -> Vec<(u64, Request)> {
     let picture = Picture::new(Tokens(7), Rows(1000), [9; 32]);
     vec![(0, request(20, 90)), (0, request(30, 90)), (10, request(1500, 5).picture(picture))]
@@ -70,16 +72,17 @@ impl Policy for ByLayers {
 
 pub struct Run {
     pub answers: Vec<Result<Vec<TokenId>, Error>>,
-    /// In the order of their fences, each with the time of that and how long it took.
+    /// Every step in the order of the fences, with the time of its fence and its duration.
     pub steps: Vec<(Step, Time, Duration)>,
 }
 
-/// Runs requests that each come at some millisecond.
+/// Runs `traffic` on `sim` under `policy`. Each request comes with its arrival time in
+/// milliseconds.
 pub fn run(sim: &Sim, policy: impl Policy, traffic: &[(u64, Request)]) -> Run {
     run_on(sim.clone(), sim, policy, traffic)
 }
 
-/// The same, on a back end that wraps `sim`.
+/// As `run`, but the engine's back end is `on`, which wraps `sim`.
 pub fn run_on(on: impl Backend, sim: &Sim, policy: impl Policy, traffic: &[(u64, Request)]) -> Run {
     let steps = Arc::new(Mutex::new(Vec::new()));
     let log = steps.clone();

@@ -1,4 +1,4 @@
-//! Each part of a profile takes the time that it says.
+//! Simulated steps and uploads take the times that the profile's figures imply.
 
 use laneway_core::{Lane, Picture, Request, Rows, Tokens};
 use laneway_sim::{Bug, Profile, Sim};
@@ -57,7 +57,7 @@ fn absent_experts_take_their_time_on_the_link() {
     assert_eq!(time("", 1), 100 + 2);
     assert_eq!(time("stream_all_from = 1", 1), 100 + 200);
     assert_eq!(time("overlap = 0.5", 1024), 100 + 150);
-    // The buffers push 512 experts out of the cache.
+    // The read borrows its buffers from the cache, which evicts 512 experts.
     assert_eq!(time("buffers_per_row = 500000", 1024), 100 + 200 + 512);
 }
 
@@ -71,7 +71,7 @@ fn a_read_by_layers_computes_while_the_next_layers_experts_go_up() {
     };
     // The staging area takes 200 of the 300 slots, so 75 experts of each layer are absent.
     assert_eq!(steps(""), [85, 10, 65, 10, 65, 10, 65, 10]);
-    // A CPU uploads a layer ahead too, but can't compute meanwhile.
+    // A CPU also uploads the next layer's experts in advance, but can't compute meanwhile.
     assert_eq!(steps("device.lanes = 'shared'"), [160, 10, 85, 10, 85, 10, 10, 10]);
 }
 
@@ -88,7 +88,8 @@ fn a_refill_takes_its_time_on_the_link_and_a_new_read_waits_for_one_batch() {
     };
     // The first read ends at 500 ms, and leaves 400 slots empty. The second borrows one slot.
     assert_eq!(second_read(1000), 100 + 1);
-    // After 100 ms, the thirteenth batch of eight has 4 ms to go, and the rest are still absent.
+    // The refill uploads eight experts at a time. After 100 ms its thirteenth batch has 4 ms to go,
+    // and the experts of the later batches are still absent.
     assert_eq!(second_read(600), 4 + 100 + (400 - 104));
 }
 
@@ -104,14 +105,15 @@ fn the_cache_learns_skewed_routing() {
         assert_eq!(tally.expert_hits + tally.expert_misses, 400 * 4 * 8);
         tally.expert_hits / (4 * 4 * 8)
     };
-    // The best fixed sets have 25% and 68%.
+    // The best fixed choice of 32 experts in each layer would hit 25% of the time with even
+    // routing, and 68% with skewed routing.
     let [even, skewed] = [0.0, 1.0].map(hit_rate);
     assert!((22..28).contains(&even) && (60..70).contains(&skewed), "{even}% and {skewed}%");
 }
 
 #[test]
 fn a_pinned_allocation_stalls_the_other_lane_too() {
-    // A slot is 64 KiB, and takes 100 ms to pin.
+    // A ring slot is 64 KiB, and takes 100 ms to allocate.
     let tables = "device.layers = [1]\nseconds.row = 0.01\nbytes_per_second.pinning = 655360";
     let sound = run(&sim(tables), Beside(1), &[(0, request(2, 1))]);
     assert_eq!(sound.steps[0].1.since_start().as_millis(), 4 * 100 + 20);

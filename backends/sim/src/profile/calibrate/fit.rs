@@ -1,8 +1,8 @@
 //! Fits a profile's `[seconds]` to measured steps.
 //!
-//! A step's time is modelled as a sum of terms, each with a weight of zero or more. A curve is a
-//! sum of terms that each rise up to a knee and then stay level. So a curve can only flatten, and
-//! more work is never quicker.
+//! A step's time is modelled as a sum of terms, each with a weight of zero or more. A profile's
+//! curves, such as `layer_by_rows`, are sums of terms that each rise up to some count, the term's
+//! knee, and then stay level. So a curve can only flatten, and more work is never quicker.
 
 use std::collections::BTreeMap;
 
@@ -44,7 +44,7 @@ impl Term {
     }
 }
 
-/// The costs with the least squared relative error over the steps that ran alone.
+/// Finds the costs that predict the steps that ran alone with the least squared relative error.
 pub(super) fn seconds(timings: &[Timing]) -> Seconds {
     use Term::{Attended, Context, Layer, Row, RowsUpTo, Sample, SamplesUpTo, Step};
     let typical = typical(timings);

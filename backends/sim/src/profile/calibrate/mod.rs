@@ -15,14 +15,15 @@ use super::costs::Seconds;
 use super::file::{Beside, Device, Encoder, File, LanesName, Rates};
 use super::{Profile, ProfileError, VERSION};
 
-/// The size of the ring slots whose allocation is timed: what a model with pictures needs.
+/// The size of the ring slots whose allocation is timed. A model that takes pictures needs slots of
+/// this size.
 const TIMED_SLOT: Bytes = Bytes(4 << 20);
 
 impl Profile {
     /// Measures `backend`, on which nothing else may run meanwhile.
     ///
-    /// Prompts double in length until one takes `longest` to read, so calibration takes a few times
-    /// `longest`. Time spent on uploads, experts included, is counted as computing.
+    /// The timed prompts double in length until one takes `longest` to read, so calibration takes a
+    /// few times `longest`. Time spent on uploads, experts included, is counted as computing.
     pub async fn calibrate(
         backend: impl Backend,
         about: &str,
@@ -90,8 +91,8 @@ fn device(capabilities: &Capabilities) -> Device {
     }
 }
 
-/// The encoder that the back end declares, with every part given the mean cost. The encoder is not
-/// timed.
+/// The profile's `[encoder]`: the encoder that the back end declares, with every part given the
+/// mean cost. The encoder is not timed.
 fn encoder(capabilities: &Capabilities) -> Option<Encoder> {
     let it = capabilities.encoder.as_ref()?;
     let (parts, carries, cached_tiles) = (it.whole().end, it.carries, it.cached_tiles);

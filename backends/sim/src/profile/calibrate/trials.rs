@@ -1,4 +1,4 @@
-//! The requests that calibration makes, and the times of their steps.
+//! The batches of requests that calibration runs, called trials here, and the times of their steps.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -149,7 +149,8 @@ impl Trials {
         }
     }
 
-    /// Submits the next prompt, cut down to what the back end holds.
+    /// Submits a request with the next generated prompt. `prompt` and `answer` are lengths in
+    /// tokens, and are shortened to fit the back end.
     fn submit(&mut self, prompt: u32, answer: u32) -> Result<Read, Error> {
         let prompt = prompt.min(self.most_positions.saturating_sub(STEPS)).max(1);
         let (vocabulary, seed) = (self.engine.capabilities().vocabulary, mix(self.prompts, 0));

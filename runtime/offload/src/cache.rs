@@ -1,4 +1,5 @@
-//! The state that a stage's two lanes share: which expert is in which slot, and the counters.
+//! The state that a stage's two lanes share: which expert is in which expert slot, and the
+//! counters.
 
 use std::iter;
 use std::ops::Range;
@@ -11,21 +12,22 @@ use crate::{ExpertReport, Layout, Move, Placed};
 /// How many experts a refill uploads at a time. A read that arrives waits for at most this many.
 const REFILL_BATCH: usize = 8;
 
-/// The planner's record of one stage's expert cache. Lanes on different threads put it in a lock,
-/// which they hold while they plan but not while they carry out moves.
+/// The planner's record of one stage's expert cache. If the lanes run on different threads, they
+/// keep it behind a mutex, which they hold while they plan but not while they carry out moves.
 #[derive(Clone, Debug)]
 pub struct CacheState {
     pub(crate) residency: Residency,
     pub(crate) report: ExpertReport,
     pub(crate) stream_all_from: Rows,
     pub(crate) layout: Layout,
-    /// The bytes that an upload moves, by layer.
+    /// For each layer, the bytes that the upload of one expert moves.
     sizes: Vec<Bytes>,
 }
 
 impl CacheState {
-    /// An empty cache, in which reads of `stream_all_from` rows or more stream all absent experts.
-    /// `sizes`, the size of an expert in each layer, and `link_rate` are only for the report.
+    /// An empty cache. A read step of `stream_all_from` rows or more uploads every absent expert,
+    /// without waiting to see which its rows are routed to. `sizes`, the size of an expert in each
+    /// layer, and `link_rate`, in bytes a second, are only for the report.
     pub fn new(layout: Layout, stream_all_from: Rows, sizes: Vec<Bytes>, link_rate: f64) -> Self {
         let lending = layout.lending;
         let report = ExpertReport {
@@ -39,7 +41,7 @@ impl CacheState {
         Self { residency, report, stream_all_from, layout, sizes }
     }
 
-    /// The counters of all that has been planned.
+    /// The counters of the hits, misses, uploads and loans that have been planned.
     pub fn report(&self) -> &ExpertReport {
         &self.report
     }
@@ -57,9 +59,9 @@ impl CacheState {
         self.residency.is_loan_clear()
     }
 
-    /// Plans a few uploads of the hottest absent experts into empty slots, or none if the cache is
-    /// full. They are for the read lane's queue, between steps and with no loan out. Call
-    /// [`refilled`](Self::refilled) when they have arrived.
+    /// Plans a few uploads of the most used absent experts into empty expert slots, or none if the
+    /// cache is full. The caller must make them on the read lane's queue, between steps and while
+    /// no slots are lent, and then call [`refilled`](Self::refilled) when they have arrived.
     pub fn refill(&mut self) -> Vec<Move> {
         let mut moves = Vec::new();
         let refills = iter::from_fn(|| self.residency.refill());
@@ -76,7 +78,8 @@ impl CacheState {
         self.residency.release(Lane::Read, self.layout.layers());
     }
 
-    /// Pins the cached experts of `layers`. Yields every expert, with its slot if it has one.
+    /// Pins the cached experts of `layers`, so that they aren't evicted until `lane` releases them.
+    /// Yields every expert, with its slot if it has one.
     pub(crate) fn pin(
         &mut self,
         lane: Lane,
@@ -94,8 +97,8 @@ impl CacheState {
         (0..self.layout.lending.per_layer).all(is_cached)
     }
 
-    /// Updates the heats, and a decode step's hits and misses, from the `rows` that each of
-    /// `layer`'s experts was given.
+    /// Records which of `layer`'s experts were used, for the replacement policy, and counts a
+    /// decode step's hits and misses. `rows` says how many rows each expert got.
     pub(crate) fn learn(&mut self, lane: Lane, layer: u32, rows: &[u32]) {
         if lane == Lane::Decode {
             let first = (layer * self.layout.lending.per_layer) as usize;

@@ -5,7 +5,8 @@ use laneway_core::{Rows, Supply, Work};
 
 use crate::Schedule;
 
-/// For each [`Schedule`], the share of a layer's computing, from 0 to 1, that hides its uploads.
+/// For each [`Schedule`], the share of a layer's computing, from 0 to 1, during which its uploads
+/// can run too.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Overlap {
     /// Under [`Schedule::Routed`].
@@ -17,7 +18,8 @@ pub struct Overlap {
 }
 
 impl Overlap {
-    /// A card hides the uploads that start ahead of the routes, and waits for the routed ones.
+    /// The overlap on a GPU. Uploads that start before the routes are known run while it computes,
+    /// but it waits for those that depend on the routes.
     pub const CARD: Self = Self { routed: 0.0, stream_all: 1.0, by_layers: 1.0 };
 
     /// The seconds for a layer that computes for `compute` seconds and uploads for `link` seconds.
@@ -36,11 +38,12 @@ impl Overlap {
 pub struct StreamingCost {
     /// The cache, and what reads borrow from it.
     pub lending: Lending,
-    /// The height from which a read streams all absent experts.
+    /// A read step of this many rows or more uploads every absent expert, without waiting for
+    /// routes.
     pub stream_all_from: Rows,
     /// The seconds to upload one expert.
     pub upload: f64,
-    /// How far the device computes during uploads.
+    /// The share of the device's computing that overlaps uploads.
     pub overlap: Overlap,
 }
 

@@ -1,4 +1,5 @@
-//! Divides a decode step's absent experts between the link and the host's cores.
+//! Decides which of a decode step's absent experts are uploaded over the link, and which are
+//! computed on the host's cores instead.
 //!
 //! The link and the cores work side by side, so the best division has them finish together. Their
 //! speeds depend on what else they are doing, such as a read's uploads, so both are timed in every
@@ -8,19 +9,19 @@ use std::time::Duration;
 
 use crate::planner::Wanted;
 
-/// How far one layer's measurement moves an estimate towards itself.
+/// The weight of one layer's measurement in the moving average that estimates a speed.
 const LEARNING_RATE: f64 = 0.125;
 
 /// A measurement of more than this many times the estimate is cut down to that, since a thread may
 /// just have lost its core.
 const OUTLIER: f64 = 4.0;
 
-/// An estimate shrinks by this factor in each layer that doesn't measure it, so that a side that
-/// has fallen out of use is tried again.
+/// An estimate shrinks by this factor in each layer that doesn't measure it, so that the link or
+/// the host is tried again after it has fallen out of use.
 const DECAY: f64 = 0.99;
 
-/// The link's finish is seen only after the host's. So it counts as a measurement of the link only
-/// if it is at least this many times as late.
+/// The caller waits for the host's cores first, and only then for the uploads. So the total time
+/// measures the link only if it is at least this many times the cores' time.
 const CLEARLY_LATER: f64 = 1.1;
 
 /// Running estimates of the seconds that one expert takes on the link and on the host's cores.
@@ -43,9 +44,10 @@ impl HostSplit {
         Self { upload, host: upload }
     }
 
-    /// Takes the host's share out of `wanted`: the absent experts that have the fewest rows.
-    /// `admitted` more experts are being uploaded into the cache. Returns the number of uploads and
-    /// the ids of the host's experts, or `None` if there are neither.
+    /// Chooses the absent experts that the host computes, which are those with the fewest rows, and
+    /// removes them from `wanted`. `admitted` more experts are already being uploaded into the
+    /// cache. Returns the total number of uploads and the ids of the host's experts, or `None` if
+    /// there are neither.
     pub(crate) fn take(
         &self,
         admitted: usize,
@@ -69,7 +71,8 @@ impl HostSplit {
         best.unwrap_or(shares(0))
     }
 
-    /// Learns from a layer in which the host was done after `host`, and the link too after `both`.
+    /// Updates both estimates from one layer's timings: `host` is how long the host's cores took,
+    /// and `both` is how long it took until the uploads had finished too.
     pub(crate) fn learn(&mut self, shares: Shares, host: Duration, both: Duration) {
         let (host, both) = (host.as_secs_f64(), both.as_secs_f64());
         let hosted = (shares.hosted > 0).then(|| host / shares.hosted as f64);
@@ -82,11 +85,14 @@ impl HostSplit {
     }
 }
 
-/// Updates one side's `estimate` after a layer. `other` is the estimate of the other side.
+/// Returns the new `estimate` for one side, the link or the host, after a layer. `measured` is that
+/// side's seconds for an expert, if the layer showed them, and `other` is the other side's
+/// estimate.
 fn updated(estimate: f64, measured: Option<f64>, other: f64) -> f64 {
     const LEAST: f64 = 1e-7;
     let next = match measured {
-        // An estimate that is far too high is replaced at once: its side may not be used again soon.
+        // An estimate that is far too high is replaced at once: its side may not be used again
+        // soon.
         Some(measured) if measured * OUTLIER < estimate => measured,
         Some(measured) => estimate + LEARNING_RATE * (measured.min(OUTLIER * estimate) - estimate),
         // Trying a side that is far the slower costs more, so its estimate decays more slowly.
@@ -100,8 +106,8 @@ mod tests {
     use super::*;
     use crate::residency::Expert;
 
-    /// Runs 500 layers in which an expert takes `upload` or `host` microseconds. Returns their time as
-    /// a multiple of the best possible.
+    /// Runs 500 layers in which an expert takes `upload` or `host` microseconds. Returns their time
+    /// as a multiple of the best possible.
     fn slowness(split: &mut HostSplit, upload: u64, host: u64) -> f64 {
         let time =
             |uploaded: usize, hosted: usize| (uploaded as u64 * upload).max(hosted as u64 * host);

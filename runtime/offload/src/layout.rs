@@ -1,12 +1,14 @@
-//! How the expert slots of a slab are divided.
+//! How the expert slots of a slab are divided. The slab is the one allocation on a device that
+//! holds all of a stage's expert slots.
 
 use std::ops::Range;
 
 use laneway_core::Lane;
 use laneway_core::plan::lending::Lending;
 
-/// A slab's expert slots: first those that cache experts or are lent, then a ring for each lane.
-/// An expert that a step needs but that isn't worth caching passes through its lane's ring.
+/// A slab's expert slots: first those that cache experts or are lent, then a ring for each lane. An
+/// expert that a step needs but that isn't worth caching is uploaded into its lane's ring, a few
+/// slots that are reused in rotation.
 #[derive(Clone, Copy, Debug)]
 pub struct Layout {
     /// The slots that cache experts, and how many of them a read may borrow.

@@ -9,14 +9,14 @@ use laneway_core::Rows;
 pub struct Placed {
     /// The expert's id in its layer.
     pub expert: u32,
-    /// The slot's index in the slab.
+    /// The expert slot's index among all of the stage's expert slots.
     pub slot: u32,
 }
 
 /// One order to a lane's queue.
 ///
 /// Uploads may run beside computing, as long as the moves that touch one expert slot keep their
-/// order. A move then waits only for moves before it, so the two cannot deadlock.
+/// order. A move then waits only for earlier moves, so uploads and computing cannot deadlock.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Move {
     /// Start to copy an expert from host memory into an expert slot.
@@ -33,23 +33,25 @@ pub enum Move {
         /// The slot that is overwritten.
         to: u32,
     },
-    /// Wait until [the loan is clear](crate::CacheState::is_loan_clear), and then lay the read's
-    /// row buffers over some of the lent slots.
+    /// Wait until [the loan is clear](crate::CacheState::is_loan_clear), and then use the memory of
+    /// some of the lent slots as the read's temporary buffers.
     Borrow {
         /// The slots for the buffers.
         slots: Range<u32>,
-        /// The height of the buffers.
+        /// How many rows the buffers hold.
         rows: Rows,
     },
-    /// Multiply the rows by a window of experts.
+    /// Run the step's rows through a window: a group of one layer's experts that are all on the
+    /// device at once.
     Run {
         /// The experts' layer.
         layer: u32,
-        /// At least one expert. Some may have no rows, if the plan was made before the routing.
+        /// The experts and their slots. The list is never empty. Some experts may have no rows, if
+        /// the plan was made before the routing.
         window: Vec<Placed>,
     },
-    /// Multiply the rows by some absent experts on the host's cores, and then tell the planner
-    /// [how long the cores and the link took](crate::Planner::learn_speeds).
+    /// Run the step's rows through some absent experts on the host's cores, and then tell the
+    /// planner [how long the cores and the link took](crate::Planner::learn_speeds).
     RunOnHost {
         /// The experts' layer.
         layer: u32,

@@ -1,4 +1,5 @@
-//! Plans one lane's moves: its loan, its uploads and the windows in which its experts run.
+//! Plans one lane's moves: the expert slots that it borrows, the experts that it uploads, and the
+//! groups, called windows, in which its experts run.
 
 use std::cmp::Reverse;
 use std::ops::Range;
@@ -26,31 +27,34 @@ pub struct Planner {
     lane: Lane,
     layout: Layout,
     loan: Option<Loan>,
-    /// The current step's schedule.
+    /// How the current step gets its absent experts.
     schedule: Schedule,
-    /// The layers that are to stay staged after the current step, if it is a read by layers.
+    /// In a read by layers, the layers whose experts stay on the device after the current step.
     kept: Range<u32>,
     ring: Ring,
-    /// The current step's layers that were planned without their routes, which `end` learns from.
+    /// The current step's layers that were planned before their routes were known. `end` records
+    /// their routes in the cache afterwards.
     unlearnt: Vec<u32>,
-    /// The experts that the current layer routes to. The list is a field so that its memory is reused.
+    /// The experts that the current layer routes to. The list is a field so that its memory is
+    /// reused.
     wanted: Vec<Wanted>,
     /// Set if the host's cores take a share of the absent experts.
     host: Option<HostSplit>,
 }
 
-/// The expert slots that a read has borrowed: its row buffers, and then any staging area.
+/// The expert slots that a read has borrowed. The first hold its temporary buffers. In a read by
+/// layers, the rest are its staging area, which holds two layers' absent experts.
 #[derive(Debug)]
 struct Loan {
     /// How many slots are borrowed, for the buffers and the staging area together.
     size: u32,
     buffers: Range<u32>,
-    /// The height of the buffers, once they are laid out.
+    /// How many rows the buffers hold, or `None` until they have been set up.
     rows: Option<Rows>,
     staging: Option<StagingArea>,
 }
 
-/// An expert that has rows, and its slot in the cache if it has one.
+/// An expert that some rows are routed to, and its slot in the cache if it has one.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Wanted {
     pub(crate) expert: Expert,
@@ -66,8 +70,8 @@ impl Planner {
         Self { lane, layout, loan, schedule: Schedule::Routed, kept, ring, unlearnt, wanted, host }
     }
 
-    /// Leaves some absent experts to the host's cores. `upload` is a first estimate of the seconds
-    /// that one expert takes on the link.
+    /// Makes the planner have some absent experts computed on the host's cores instead of uploaded.
+    /// `upload` is a first estimate of the seconds that one expert takes on the link.
     pub fn share_with_host(&mut self, upload: f64) {
         self.host = Some(HostSplit::new(upload));
     }
@@ -77,14 +81,17 @@ impl Planner {
         self.loan.is_some()
     }
 
-    /// Whether the lane has kept a loan that doesn't suit `step`, and must repay that first.
+    /// Whether the lane still has a loan from an earlier step that doesn't suit `step`, because it
+    /// differs in size or in having a staging area. The caller must then repay it before it
+    /// borrows.
     pub fn must_repay(&self, step: &StageStep) -> bool {
         let suitable = (self.loan_size(step), step.staging.is_some());
         self.loan.as_ref().is_some_and(|loan| (loan.size, loan.staging.is_some()) != suitable)
     }
 
-    /// Plans a read's loan for `step`. A loan that the read has kept stays as it is, with its staged
-    /// experts, and so do its buffers if they are tall enough. A decode step borrows nothing.
+    /// Plans a read's loan for `step`. A loan that the read has kept from its last step is reused,
+    /// with the experts in its staging area. So are its buffers, if they hold enough rows. A decode
+    /// step borrows nothing.
     pub fn borrow(&mut self, cache: &mut CacheState, step: &StageStep) -> Vec<Move> {
         let mut moves = Vec::new();
         if self.lane == Lane::Decode {
@@ -130,7 +137,7 @@ impl Planner {
         cache.count(self.lane, moves)
     }
 
-    /// The schedule of the step that has begun.
+    /// The schedule that `begin` chose for the current step.
     pub fn schedule(&self) -> Schedule {
         self.schedule
     }
@@ -162,8 +169,8 @@ impl Planner {
         Some(cache.count(self.lane, moves))
     }
 
-    /// Plans `layer` from its routes. `tallies` has the rows of each expert, one layer after
-    /// another. The device must have finished the step's earlier layers.
+    /// Plans `layer` from its routes. `tallies` says how many rows each expert got, for one layer
+    /// after another. The device must have finished the step's earlier layers.
     pub fn routed_layer(
         &mut self,
         cache: &mut CacheState,
@@ -190,7 +197,8 @@ impl Planner {
         }
         let on_host = self.host.and_then(|host| host.take(moves.len(), &mut self.wanted));
 
-        // The busiest experts go first, so that their long runs hide the later uploads.
+        // The experts with the most rows go first, so that the later uploads overlap their long
+        // matmuls.
         self.wanted.sort_by_key(|wanted| Reverse(wanted.rows));
         self.ring.start(self.wanted.iter().map(|it| (it.expert, it.cached)));
         self.ring.run_layer(layer, &mut moves);
@@ -198,15 +206,18 @@ impl Planner {
         cache.count(lane, moves)
     }
 
-    /// Learns from a [`Move::RunOnHost`] of `hosted` experts beside `uploaded` ones. Counted from
-    /// the layer's first move, the cores were done after `host`, and the link too after `both`.
+    /// Updates the estimated speeds of the link and the host after a [`Move::RunOnHost`], in which
+    /// the host computed `hosted` experts while `uploaded` others were uploaded. Both times count
+    /// from the layer's first move: `host` until the cores were done, and `both` until the uploads
+    /// were too.
     pub fn learn_speeds(&mut self, uploaded: usize, hosted: usize, host: Duration, both: Duration) {
         if let Some(split) = &mut self.host {
             split.learn(Shares { uploaded, hosted }, host, both);
         }
     }
 
-    /// At a step's fence, learns from the `tallies` of its layers, and releases its experts.
+    /// Call this at a step's fence. It records the step's use of experts from `tallies`, which says
+    /// how many rows each expert got, and unpins the experts that the lane no longer needs.
     pub fn end(&mut self, cache: &mut CacheState, tallies: &[u32]) {
         for &layer in &self.unlearnt {
             cache.learn(self.lane, layer, self.rows_in(layer, tallies));
@@ -215,14 +226,15 @@ impl Planner {
         let schedule = std::mem::replace(&mut self.schedule, Schedule::Routed);
         match (schedule, self.loan.as_mut().and_then(|loan| loan.staging.as_mut())) {
             (Schedule::ByLayers, Some(staging)) => staging.keep(cache, self.kept.clone()),
-            // The step never began on this stage, and the pins are those of the staged layers.
+            // The step ran no layer on this stage. The lane's pins belong to the layers that a read
+            // by layers keeps for its next step, so they stay.
             (_, Some(_)) => {}
             (_, None) => cache.residency.release(self.lane, self.layout.layers()),
         }
     }
 
-    /// Takes back any loan, whose slots are then empty for either lane to fill. The lane's uploads
-    /// must have arrived, and its row buffers must be gone.
+    /// Gives any borrowed slots back to the cache, empty, for either lane to fill. The caller must
+    /// first wait for the lane's uploads to arrive, and drop the buffers that lie in those slots.
     pub fn repay(&mut self, cache: &mut CacheState) {
         if self.loan.take().is_some() {
             cache.residency.release(self.lane, self.layout.layers());
@@ -230,8 +242,8 @@ impl Planner {
         }
     }
 
-    /// Starts over after a failure, and [repays](Self::repay) any loan. The slots that the lane was
-    /// uploading into count as empty.
+    /// Forgets the current step after it has failed, and [repays](Self::repay) any loan. The slots
+    /// that the lane was uploading into count as empty.
     pub fn abandon(&mut self, cache: &mut CacheState) {
         cache.residency.abandon(self.lane);
         self.schedule = Schedule::Routed;

@@ -6,11 +6,12 @@ use laneway_core::Bytes;
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct ExpertReport {
-    /// The expert slots that cache experts or are lent. The two lanes' rings are not included.
+    /// The expert slots that cache experts or are lent. This leaves out each lane's ring, the few
+    /// slots that its uncached experts pass through.
     pub slots: u32,
     /// The size of an expert slot.
     pub slot_size: Bytes,
-    /// The bytes a second that the device expects of its link to host memory.
+    /// The device's estimate of its link's speed, in bytes a second.
     pub link_rate: f64,
     /// How often a decode step routed to an expert that was in the cache.
     pub hits: u64,
@@ -28,7 +29,8 @@ pub struct ExpertReport {
     pub refills: u64,
     /// The bytes of all uploads: for reads, for decode steps and for refills.
     pub uploaded: Bytes,
-    /// How often a step ran a layer and uploaded only the absent experts that had rows.
+    /// How often a step ran a layer and uploaded only the absent experts that its rows were routed
+    /// to.
     pub routed_walks: u64,
     /// How often a step ran a layer and uploaded all of its absent experts.
     pub stream_all_walks: u64,

@@ -1,15 +1,16 @@
 //! The order in which absent experts pass through a lane's ring of expert slots.
 //!
-//! Experts run in windows. A window takes at most half of the ring, so that the link can fill the
-//! other half meanwhile, and each ring slot gets its next upload right after its window has run.
+//! The ring is a few slots that are reused in rotation. Experts run in groups called windows. A
+//! window takes at most half of the ring, so that the link can fill the other half meanwhile, and
+//! each ring slot gets its next upload right after its window has run.
 
 use std::ops::Range;
 
 use crate::residency::Expert;
 use crate::{Move, Placed};
 
-/// A queue of experts to run, which may span several layers. The ring then fills with a later
-/// layer's experts while the rows are still in an earlier layer.
+/// A queue of experts to run, which may span several layers. In that case a later layer's experts
+/// are uploaded while an earlier layer is still computing.
 #[derive(Debug, Default)]
 pub(crate) struct Ring {
     slots: Range<u32>,
@@ -21,8 +22,8 @@ pub(crate) struct Ring {
     /// How many of the queue's experts have been uploaded, and how many of those have run.
     uploaded: usize,
     freed: usize,
-    /// The ring slots in the current window. A window that reaches the end of a layer is run in two
-    /// pieces, and this count goes on from one to the other.
+    /// How many of the ring's slots the current window uses. A window that reaches the end of a
+    /// layer is run as two moves, one for each layer, and this count covers both.
     in_window: usize,
 }
 
@@ -51,7 +52,7 @@ impl Ring {
         *self = Self { queue, ..Self::new(self.slots.clone()) };
     }
 
-    /// Plans an upload into each free ring slot, while any absent expert is left.
+    /// Plans an upload into each free slot of the ring, while any absent expert is left.
     pub(crate) fn fill(&mut self, moves: &mut Vec<Move>) {
         while self.uploaded < self.freed + self.slots.len()
             && let Some(entry) = self.queue.get_mut(self.next_upload)
@@ -104,11 +105,12 @@ mod tests {
 
     const PER_LAYER: u32 = 4;
     const LAYERS: u32 = 3;
-    /// A cached expert is in the slot of its own number, and the ring comes after those slots.
+    /// The ring's first slot. In these tests expert number `n`, if cached, is in slot `n`, and the
+    /// ring comes after those slots.
     const FIRST: u32 = LAYERS * PER_LAYER;
 
-    /// Plans three layers whose experts are cached where `cached` has a bit, and checks each move
-    /// against what a ring of `size` slots holds by then.
+    /// Plans three layers in which expert number `n` is cached if bit `n` of `cached` is set, and
+    /// checks each move against what a ring of `size` slots holds by then.
     fn check(cached: u32, size: u32) {
         let is_cached = |number: &u32| cached >> number & 1 == 1;
         let expert = |number| Expert { layer: number / PER_LAYER, index: number % PER_LAYER };

@@ -51,7 +51,8 @@ impl StagingArea {
         &staged.experts
     }
 
-    /// After a fence, forgets all layers but the `kept` ones, and releases their pins.
+    /// Forgets the staged layers that are not in `kept`, and unpins the cached experts of all
+    /// layers outside `kept`. Call this only after the step's fence.
     pub(crate) fn keep(&mut self, cache: &mut CacheState, kept: Range<u32>) {
         for half in &mut self.halves {
             half.take_if(|staged| !kept.contains(&staged.layer));

@@ -6,7 +6,7 @@ use std::ops::Range;
 use laneway_core::plan::lending::Lending;
 use laneway_core::{RequestId, Rows, Staging, Step};
 
-/// The share of a step that falls to one stage's expert cache.
+/// What one stage's expert cache needs to know about a step.
 #[derive(Clone, Debug)]
 pub struct StageStep {
     /// The step's height.
@@ -14,8 +14,8 @@ pub struct StageStep {
     /// The layers with experts that the step runs. If it runs only dense layers, the range is empty
     /// and starts at the next layer that has experts.
     pub layers: Range<u32>,
-    /// The expert slots that the scheduler has lent to a read. Outside an engine there is no
-    /// scheduler, and the read borrows what it needs.
+    /// How many expert slots the scheduler has lent to a read. With `None`, as outside an engine, a
+    /// read borrows what it needs.
     pub loan: Option<u32>,
     /// Set if the step is a slice of a read by layers.
     pub staging: Option<Staging>,
@@ -42,24 +42,27 @@ impl StageStep {
 /// How a step gets the experts that the cache doesn't hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Schedule {
-    /// Each layer waits for its routes, and uploads only the experts that have rows.
+    /// Each layer waits for its routes, and uploads only the absent experts that rows are routed
+    /// to.
     Routed,
-    /// All absent experts pass through the ring, in order. A tall read needs nearly all of them
-    /// anyway, and without a wait for the routes they can be uploaded while attention runs.
+    /// All absent experts are uploaded in order, through the lane's ring of expert slots. A tall
+    /// read needs nearly all of them anyway, and without a wait for the routes they can be uploaded
+    /// while attention runs.
     StreamAll,
-    /// All of a layer's absent experts stay in a staging area until the layer's last slice has run.
+    /// All of a layer's absent experts are uploaded into borrowed expert slots, the staging area,
+    /// and stay there until the layer's last slice has run.
     ByLayers,
 }
 
 /// The requests whose reads have begun and not ended.
 ///
-/// The caches are [refilled](crate::CacheState::refill) only while there are none. Otherwise the
-/// loan for a read's next chunk would evict the experts that had just been uploaded.
+/// The caches are [refilled](crate::CacheState::refill) only while no read is unfinished. Otherwise
+/// the loan for a read's next chunk would evict the experts that had just been uploaded.
 #[derive(Debug, Default)]
 pub struct UnfinishedReads(BTreeSet<RequestId>);
 
 impl UnfinishedReads {
-    /// Notes that a step of the read lane is starting. Any refill must stop.
+    /// Notes that a step of the read lane is starting. The caller must stop any refill.
     pub fn begin(&mut self, step: &Step) {
         self.0.extend(step.pieces.iter().map(|piece| piece.id));
     }
@@ -74,7 +77,7 @@ impl UnfinishedReads {
         self.0.remove(&request) && self.is_empty()
     }
 
-    /// Whether a refill may go on.
+    /// Whether no read is unfinished, so that a refill may go on.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

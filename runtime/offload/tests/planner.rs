@@ -1,4 +1,4 @@
-//! Each schedule uploads what it should, and no more.
+//! Under each `Schedule`, the planner uploads the experts that a step needs, and no others.
 
 use std::ops::Range;
 
@@ -29,7 +29,7 @@ fn uploads(moves: &[Move]) -> Vec<(u32, u32, u32)> {
     moves.iter().filter_map(upload).collect()
 }
 
-/// The experts of each window.
+/// The ids of the experts in each `Move::Run`.
 fn windows(moves: &[Move]) -> Vec<Vec<u32>> {
     let window = |it: &Move| match it {
         Move::Run { window, .. } => Some(window.iter().map(|placed| placed.expert).collect()),

@@ -1,4 +1,5 @@
-//! The expert cache's plan, carried out on a device that remembers what each slot holds.
+//! Tests the replacement policy against a mock device that tracks what each expert slot holds, and
+//! measures its hit rate under skewed routing.
 
 use std::collections::BTreeSet;
 
@@ -179,8 +180,8 @@ impl Traffic {
         self.cache.release(lane, layer..layer + 1);
     }
 
-    /// Runs `steps` decode steps. Returns by how many percentage points their hit rate is below that
-    /// of the best fixed set of experts.
+    /// Runs `steps` decode steps. Returns by how many percentage points their hit rate is below
+    /// that of the best fixed set of experts.
     fn shortfall(&mut self, steps: u32) -> f64 {
         let (mut hits, mut uses) = (0, vec![0; Self::LAYERS as usize * 128]);
         for layer in (0..steps).flat_map(|_| 0..Self::LAYERS) {

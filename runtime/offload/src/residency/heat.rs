@@ -15,14 +15,14 @@ const HALF_LIFE: f64 = 50.0;
 /// upload serves many of its rows, so it gains less from the cache.
 const READ_WEIGHT: f64 = 1.0 / 16.0;
 
-/// The worth of a use starts at 2 to this power. When it reaches the square of that, all heats are
-/// scaled down.
+/// A use adds 2 to this power to a heat at first, so that heats can be integers. When that amount
+/// has grown to its square, all heats are scaled down.
 const PRECISION: u32 = 20;
 
 #[derive(Clone, Debug)]
 pub(super) struct Heat {
     by_expert: Vec<u64>,
-    /// What a use is worth now.
+    /// The heat that one use by a decode step adds now.
     worth: f64,
     /// The share by which `worth` grows with each layer of a decode step.
     growth: f64,
@@ -38,10 +38,12 @@ impl Heat {
         self.by_expert[expert]
     }
 
-    /// Warms the experts of one layer, numbered from `first`, by the `rows` that each was given.
+    /// Adds to the heats of one layer's experts. `first` is the index of the layer's first expert
+    /// among all experts, and `rows` says how many rows each of the layer's experts got.
     pub(super) fn note(&mut self, lane: Lane, first: usize, rows: &[u32]) {
-        // A decode step's miss costs the same for one row as for many, so any use counts in full.
-        // A read's use counts in proportion to the rows of the layer's busiest expert.
+        // A decode step's miss costs the same for one row as for many, so any use counts in full. A
+        // read's use counts by the expert's rows, as a share of the rows of the layer's busiest
+        // expert.
         let (weight, full) = match lane {
             Lane::Decode => (1.0, 1),
             Lane::Read => (READ_WEIGHT, rows.iter().copied().fold(1, u32::max)),
@@ -55,7 +57,7 @@ impl Heat {
         self.worth *= 1.0 + self.growth * weight;
     }
 
-    /// Scales every heat down if they have grown large. Returns whether they had.
+    /// Scales every heat down if they have grown large. Returns whether it did so.
     pub(super) fn rescale(&mut self) -> bool {
         let unit = f64::from(1 << PRECISION);
         let is_due = self.worth > unit * unit;

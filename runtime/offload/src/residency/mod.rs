@@ -33,8 +33,8 @@ use self::heat::Heat;
 use self::slots::ExpertSlots;
 use crate::Move;
 
-/// An expert evicts another only if it is hotter by one part in this many. Without a margin, equally
-/// hot experts would keep evicting each other.
+/// An expert evicts another only if it is hotter by one part in this many. Without a margin,
+/// equally hot experts would keep evicting each other.
 const MARGIN: u64 = 4;
 
 /// Names one of a stage's experts.
@@ -67,7 +67,8 @@ impl Residency {
         Self { layers, per_layer, heat, slots, refills: Vec::new() }
     }
 
-    /// Updates the heats from a layer's routes: the `rows` that each expert was given, by id.
+    /// Records a layer's routes in each expert's heat, the measure of its recent use. `rows` says
+    /// how many rows each expert got, by id.
     pub fn note(&mut self, lane: Lane, layer: u32, rows: &[u32]) {
         let Some(first) = self.number(Expert { layer, index: 0 }) else { return };
         let rows = &rows[..rows.len().min(self.per_layer as usize)];
@@ -82,13 +83,15 @@ impl Residency {
         self.slots.find(lane, self.number(expert)?)
     }
 
-    /// Finds `expert`, and keeps its slot from being overwritten until `lane` releases it.
+    /// Returns the slot of `expert` if it is cached, and keeps that slot from being overwritten
+    /// until `lane` releases it.
     pub fn pin(&mut self, lane: Lane, expert: Expert) -> Option<u32> {
         self.slot_of(lane, expert).inspect(|&slot| self.slots.pin(lane, expert.layer, slot))
     }
 
-    /// Gives an absent `expert` a slot, if one is empty or has a clearly colder expert. `lane` must
-    /// upload into that slot, which is pinned, and hidden from the other lane until it is released.
+    /// Gives an absent `expert` a slot, if one is empty or has a clearly colder expert. The caller
+    /// must then upload the expert into that slot. Until `lane` releases the slot, it is pinned and
+    /// the other lane doesn't see the expert.
     pub fn admit(&mut self, lane: Lane, expert: Expert) -> Option<u32> {
         let number = self.number(expert).filter(|&number| !self.slots.holds(number))?;
         let (victim, slot) = self.slots.coldest(&self.heat)?;
@@ -111,7 +114,8 @@ impl Residency {
         self.admit(Lane::Read, expert).map(|slot| (expert, slot))
     }
 
-    /// Unpins the experts of `layers`, once `lane` has finished with them and its copies have arrived.
+    /// Unpins the experts of `layers` that `lane` has pinned. This doesn't wait: call it only after
+    /// the lane has finished computing with them and its uploads of them have arrived.
     pub fn release(&mut self, lane: Lane, layers: Range<u32>) {
         self.slots.release(lane, layers, &self.heat);
     }
@@ -122,11 +126,12 @@ impl Residency {
         self.release(lane, 0..self.layers);
     }
 
-    /// Lends exactly the last `slots` slots. Any other slots that were lent come back empty.
+    /// Sets the loan to be the cache's last `slots` expert slots. Any other slots that were lent
+    /// return to the cache empty, so 0 ends a loan.
     ///
     /// A hot expert in a lent slot takes the place of a colder one, as if the read lane had
-    /// admitted it. Make those moves, and wait until [the loan is clear](Self::is_loan_clear),
-    /// before writing to the lent slots.
+    /// admitted it. The caller must make the moves that this returns, and wait until
+    /// [the loan is clear](Self::is_loan_clear), before writing to the lent slots.
     pub fn lend(&mut self, slots: u32) -> Vec<Move> {
         let kept = self.lent().end.saturating_sub(slots);
         if kept == self.lent().start {

@@ -14,7 +14,7 @@ struct ExpertSlot {
     expert: Option<usize>,
     /// The lane that is copying the expert in. The other lane can't use the expert yet.
     arriving: Option<Lane>,
-    /// By lane.
+    /// Whether each lane has pinned the slot, which keeps it from being overwritten.
     is_pinned: [bool; 2],
     /// Whether the slot has an entry in [`ExpertSlots::queue`].
     is_queued: bool,
@@ -31,13 +31,14 @@ impl ExpertSlot {
 pub(super) struct ExpertSlots {
     slots: Vec<ExpertSlot>,
     by_expert: Vec<Option<u32>>,
-    /// The slots below this one cache experts, and the rest are lent.
+    /// The index of the first lent slot. The slots before it cache experts.
     kept: u32,
     /// Each lane's pinned slots, with the layers that they were pinned for.
     pins: [Vec<(u32, u32)>; 2],
-    /// The slots that aren't lent, coldest first. Heats only rise, so a stale entry can wait to be
-    /// corrected until it comes to the top, and a hit need not touch the queue. A pinned slot is
-    /// dropped when it comes to the top, and is queued again when it is released.
+    /// The slots that aren't lent, as a heap with the coldest (least used) on top. Heats only rise,
+    /// so a stale entry can wait to be corrected until it comes to the top, and a hit need not
+    /// touch the queue. A pinned slot is dropped when it comes to the top, and is queued again when
+    /// it is released.
     queue: BinaryHeap<Reverse<(Option<u64>, u32)>>,
 }
 
@@ -132,8 +133,8 @@ impl ExpertSlots {
         self.requeue(heat);
     }
 
-    /// Lends the slots from `kept` up. Returns each evicted expert with its slot, except for experts
-    /// that were still being copied in.
+    /// Lends the slots from index `kept` on. Returns each evicted expert with its slot, except for
+    /// experts that were still being copied in.
     pub(super) fn keep(&mut self, kept: u32, heat: &Heat) -> Vec<(usize, u32)> {
         let newly_lent = kept..std::mem::replace(&mut self.kept, kept);
         let evict = |slot: u32| {

@@ -3,7 +3,8 @@
 //! The ids, names and sizes are constants of the format: `ggml_type` in ggml's `ggml.h`, and
 //! `GGML_QUANT_SIZES` in the `gguf` Python package.
 
-/// A row is stored in whole blocks, each with `numbers` numbers in `bytes` bytes.
+/// How one tensor type is stored. A tensor's row is a whole number of blocks, and each block packs
+/// `numbers` values into `bytes` bytes.
 #[derive(Clone, Copy)]
 pub(crate) struct Encoding {
     pub(crate) name: &'static str,

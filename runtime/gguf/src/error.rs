@@ -32,7 +32,8 @@ pub enum Flaw {
     /// The file breaks the format's rules.
     #[error("{0}")]
     Malformed(String),
-    /// A count or length in the file is past the reader's limit, and far past any real model's.
+    /// A count or length in the file exceeds the reader's limit, which is far above what any real
+    /// model needs.
     #[error("it has more than {most} {what}")]
     PastLimit { what: &'static str, most: u64 },
     /// The file uses a feature of the format that this reader lacks.

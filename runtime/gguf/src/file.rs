@@ -40,15 +40,15 @@ impl Gguf {
         path.is_file() && (is_named || has_magic())
     }
 
-    /// Opens a file. Naming any shard of a split file, such as `NAME-00002-of-00003.gguf`, opens
-    /// all its shards.
+    /// Opens a file. If `path` is any shard of a split file, such as `NAME-00002-of-00003.gguf`,
+    /// all the shards are opened.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, GgufError> {
         Self::open_with_files(path).map(|(gguf, _)| gguf)
     }
 
     /// As [`open`](Self::open), and also returns the files whose headers were read, in the order of
-    /// [`Tensor::shard`]. Read tensors through these handles, because by then the paths may
-    /// name other files.
+    /// [`Tensor::shard`]. Read tensors through these handles, because the files at those paths may
+    /// be replaced after the headers were read.
     pub fn open_with_files(path: impl AsRef<Path>) -> Result<(Self, Shards), GgufError> {
         let path = path.as_ref();
         let (header, file) = read_header(path).map_err(|flaw| flaw.at(path))?;

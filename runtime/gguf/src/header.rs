@@ -17,7 +17,7 @@ const MOST_TENSORS: u64 = 1 << 20;
 const MOST_DIMENSIONS: u32 = 4;
 const LONGEST_NAME: usize = 256;
 
-/// A file's keys and values. A number that is not finite is a string, such as `"NaN"`.
+/// A file's keys and values. An infinite or NaN number is held as a string, such as `"NaN"`.
 pub type Metadata = serde_json::Map<String, Value>;
 
 /// One file's header. [`Gguf`](crate::Gguf) joins the headers of a split file's shards.
@@ -34,18 +34,19 @@ pub struct Header {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Tensor {
-    /// The sizes, outermost first as in PyTorch. The file lists them in the opposite order.
+    /// The tensor's dimensions, outermost first as in PyTorch. The file lists them in the opposite
+    /// order.
     pub shape: Vec<u64>,
     /// ggml's name for the tensor's type, such as `Q4_K`.
     pub encoding: &'static str,
-    /// The tensor's bytes, counted from the start of its file.
+    /// The range of the tensor's bytes, as offsets from the start of its shard's file.
     pub bytes: Range<u64>,
     /// The shard that holds the tensor, counted from 0.
     pub shard: usize,
 }
 
 impl Header {
-    /// Reads the header of a file of `size` bytes from its start.
+    /// Reads a header from `source`, which must be at the start of a file of `size` bytes.
     pub fn read(source: impl Read, size: u64) -> Result<Self, Flaw> {
         let mut reader = Reader::new(source, size);
         check_format(&mut reader)?;

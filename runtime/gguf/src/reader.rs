@@ -6,8 +6,8 @@ use serde_json::Value;
 
 use crate::error::{Flaw, Result};
 
-// Nearly all of a header is its tokenizer. A tokenizer of 262,144 tokens takes an eighth of the
-// first limit and a third of the second.
+// Nearly all of a header is its tokenizer. A tokenizer of 262,144 tokens takes an eighth of
+// `LONGEST_HEADER` and a third of `MOST_VALUES`.
 const LONGEST_HEADER: u64 = 128 << 20;
 const MOST_VALUES: u64 = 1 << 22;
 
@@ -19,7 +19,7 @@ pub(crate) struct Reader<R> {
     source: R,
     size: u64,
     at: u64,
-    /// How many more values may be read.
+    /// How many more values may be read before the limit of `MOST_VALUES` is reached.
     values: u64,
 }
 
@@ -47,7 +47,8 @@ impl<R: Read> Reader<R> {
         self.bytes().map(u64::from_le_bytes)
     }
 
-    /// Invalid UTF-8 is replaced rather than refused, because some published vocabularies have it.
+    /// Reads a length and then a string of that many bytes. Invalid UTF-8 is replaced rather than
+    /// refused, because some published vocabularies have it.
     pub(crate) fn string(&mut self) -> Result<String> {
         let len = self.u64()?;
         self.advance(len)?;
@@ -112,8 +113,8 @@ impl<R: Read> Reader<R> {
     }
 }
 
-/// A number that is not finite becomes a string. JSON would make it a null, which would then be
-/// mistaken for an absent value.
+/// Converts a float to JSON. A number that is not finite becomes a string. JSON would make it a
+/// null, which would then be mistaken for an absent value.
 fn float(number: f64) -> Value {
     if number.is_finite() { number.into() } else { number.to_string().into() }
 }

@@ -1,4 +1,5 @@
-//! Tokenizers in GPT-2's style: patterns cut a text into words, and BPE merges each word's bytes.
+//! Tokenizers in GPT-2's style: regular expressions, called patterns, cut a text into words, and
+//! BPE merges each word's bytes.
 //!
 //! A file doesn't hold its patterns, but only names them in `tokenizer.ggml.pre`. The patterns here
 //! are from each model's own `tokenizer.json`, and the names are llama.cpp's.
@@ -13,12 +14,13 @@ use crate::error::Result;
 
 struct Splitter {
     names: &'static [&'static str],
-    /// Applied in order: each pattern cuts the previous pattern's pieces further.
+    /// The regular expressions, applied in order: each cuts the fragments from the previous one
+    /// further.
     patterns: &'static [&'static str],
     /// Whether a word that is in the vocabulary becomes that token without merging. Models that do
     /// this also put a start token before a prompt by default.
     whole_words: bool,
-    /// Whether text is first put in Unicode's composed form.
+    /// Whether text is first put in Unicode's composed form, NFC.
     composes: bool,
 }
 

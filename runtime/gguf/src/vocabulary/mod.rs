@@ -21,8 +21,9 @@ const NAMED: [(&str, &str); 4] = [
     ("pad_token", "padding_token_id"),
 ];
 
-/// Added tokens are limited, because searching a text for them takes memory that grows with their
-/// number and their lengths.
+/// The number of added tokens, which are matched whole before a text is split, and their total size
+/// are limited, because searching a text for them takes memory that grows with their number and
+/// their lengths.
 const MOST_ADDED: u64 = 1 << 17;
 const MOST_ADDED_BYTES: u64 = 1 << 21;
 
@@ -45,7 +46,8 @@ struct Family {
     decoder: Value,
     /// The `model` object of `tokenizer.json`, without its `type` and `vocab`.
     model: Value,
-    /// Whether a prompt gets the start token, where the file doesn't say.
+    /// Whether the start token (BOS) is put before a prompt, if the file has no `add_bos_token`
+    /// key.
     starts: bool,
 }
 
@@ -88,7 +90,8 @@ impl Vocabulary {
         Ok(Self { tokenizer_json: tokenizer.to_string(), chat_template, named_tokens })
     }
 
-    /// The ids that end an answer, in order. Works even if the tokenizer is not supported.
+    /// The token ids that end an answer, sorted and without repeats. Works even if the tokenizer is
+    /// not supported.
     pub fn stop_tokens(metadata: &Metadata) -> Vec<u32> {
         let keys = Keys(metadata);
         let mut ids = roles::ends(keys, &keys.tokens().unwrap_or_default());

@@ -1,11 +1,14 @@
-//! Finds the tokens that end an answer or structure a prompt, where their types don't say so.
+//! Finds the tokens that end an answer or structure a prompt, in files whose token types don't mark
+//! them.
 //!
-//! Converters often leave a role's key out, or give a marker the type of ordinary text. llama.cpp
-//! then recognises the token by its spelling. Without doing the same, answers would never stop.
+//! A role is a job that a special token has, such as ending an answer. Converters often leave out
+//! the metadata key that names a role's token, or give that token the type of ordinary text.
+//! llama.cpp then recognises the token by its spelling. We must do the same, or answers would never
+//! stop.
 
 use super::tokens::{Keys, Kind, Token};
 
-/// A token of one of these spellings ends an answer, whatever the keys say.
+/// A token of one of these spellings ends an answer, whatever the file's metadata says.
 const ENDS: [&str; 24] = [
     "</s>",
     "<EOT>",
@@ -33,7 +36,8 @@ const ENDS: [&str; 24] = [
     "_<EOT>",
 ];
 
-/// A role's key, and the spellings that have the role in a file without that key.
+/// The metadata key that holds the id of a role's token, and the spellings by which that token is
+/// recognised if the key is missing.
 type Role = (&'static str, &'static [&'static str]);
 
 /// The roles that end an answer. The last three are for filling in the middle of a source file.
@@ -46,7 +50,7 @@ const ENDING: [Role; 6] = [
     ("fim_sep_token_id", &["<|file_sep|>"]),
 ];
 
-/// The other markers for filling in the middle.
+/// The other fill-in-the-middle roles, which mark the prefix, the suffix and the middle.
 const FILLING: [Role; 3] = [
     (
         "fim_pre_token_id",
@@ -71,7 +75,7 @@ pub(super) fn ends(keys: Keys<'_>, tokens: &[Token<'_>]) -> Vec<u32> {
     named.chain(spelt_ends(tokens)).chain(spelt(keys, &ENDING, tokens)).collect()
 }
 
-/// Makes a control token of each token that has a role by its spelling.
+/// Marks as a control token each token whose spelling shows that it has a role.
 pub(super) fn mark_controls(keys: Keys<'_>, tokens: &mut [Token<'_>]) {
     let marked = [spelt_ends(tokens), spelt(keys, &ENDING, tokens), spelt(keys, &FILLING, tokens)];
     for id in marked.concat() {
@@ -84,7 +88,8 @@ fn spelt_ends(tokens: &[Token<'_>]) -> Vec<u32> {
     let has = |texts: [&str; 2]| found.iter().any(|token| texts.contains(&token.text));
     let has_channels = has(["<|call|>", "<|calls|>"]) && has(["<|return|>", "<|flush|>"]);
     let is_end = |token: &Token<'_>| match token.text {
-        // Qwen has this HTML tag as an ordinary word. transformers agrees, but llama.cpp stops.
+        // In Qwen's vocabulary this is an ordinary token, the HTML tag. llama.cpp stops at it, but
+        // transformers doesn't, and neither do we.
         "</s>" => token.kind != Kind::Normal,
         // In a model whose answers have several channels, this token ends only one channel.
         "<|end|>" => !has_channels,

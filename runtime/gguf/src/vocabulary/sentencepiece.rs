@@ -1,5 +1,5 @@
-//! SentencePiece's tokenizers, as in Llama 2 and Mixtral: the characters of a whole text are
-//! merged, and a character that has no token is spelt in bytes.
+//! SentencePiece's tokenizers, as in Llama 2 and Mixtral: BPE merges the characters of a whole
+//! text, with no splitting into words, and a character that has no token is spelt in bytes.
 
 use std::cmp::Reverse;
 use std::collections::HashSet;
@@ -12,7 +12,8 @@ use crate::error::{Result, at_most};
 
 const SPACE: &str = "▁";
 
-// Finding the merges takes a time that grows with the square of each token's length.
+// A token's length is limited, because finding the merges takes a time that grows with the square
+// of each token's length.
 const LONGEST_PIECE: u64 = 256;
 const MOST_MERGES: u64 = 1 << 20;
 
@@ -40,7 +41,8 @@ pub(super) fn family(keys: Keys<'_>, tokens: &[Token<'_>]) -> Result<Family> {
     })
 }
 
-/// Every way to make a token of two others, the highest score first.
+/// Derives BPE's merges: every pair of tokens that joins into a third, sorted so that the third
+/// token's score is highest first.
 ///
 /// Among equal scores SentencePiece merges the leftmost pair, so a run of spaces grows from its
 /// start. Sorting the merge with the longer left half first has the same effect.

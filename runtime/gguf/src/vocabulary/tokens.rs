@@ -22,7 +22,7 @@ pub(super) enum Kind {
     Control,
     /// A user-defined token: ordinary text that is never split.
     Whole,
-    /// Pads the vocabulary to the model's size.
+    /// A placeholder that pads the vocabulary to the model's size, and never comes from a text.
     Unused,
     /// Stands for one byte of a character that has no token.
     Byte,
@@ -60,7 +60,7 @@ impl<'a> Keys<'a> {
         items.map(|(at, item)| read(item).ok_or_else(|| bad(at, Some(item)))).collect()
     }
 
-    /// A list with an item for each of `len` tokens.
+    /// The list in `key`, which must have one item for each of the `len` tokens.
     pub(super) fn for_each_token<T>(
         self,
         key: &str,

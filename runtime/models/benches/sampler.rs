@@ -1,4 +1,5 @@
-//! Prints how long one core takes to choose a token from a row of Granite's vocabulary.
+//! Prints how long one core takes to choose a token from one row of logits the size of Granite's
+//! vocabulary.
 
 use std::hint::black_box;
 use std::time::Instant;
@@ -9,7 +10,8 @@ use laneway_engine::Sampler;
 const VOCABULARY: u32 = 49_155;
 
 fn main() {
-    // By Zipf's law, so that nine tenths of the probability lie in about 60 tokens.
+    // The probabilities follow Zipf's law, so that nine tenths of the probability lie in about 60
+    // tokens.
     let rank = |id: u32| 1 + (u64::from(id) * 30_011 % u64::from(VOCABULARY));
     let logits: Vec<_> = (0..VOCABULARY).map(|id| -1.5 * (rank(id) as f32).ln()).collect();
     let (prompt, answer): (Vec<TokenId>, Vec<TokenId>) = ((0..4096).collect(), (0..256).collect());

@@ -22,25 +22,28 @@ pub(crate) struct Load {
 
 #[derive(Debug)]
 pub(crate) enum Destination {
-    /// The tensors' numbers, one tensor after another.
+    /// A vector that is the concatenation of the tensors' values.
     Vector(VectorId),
-    /// Rope's frequencies: these numbers, each divided by its entry in the tensor if there is one.
+    /// A vector of rope's frequencies. The variant holds the plain frequencies. If the load has a
+    /// tensor, each frequency is divided by the tensor's matching entry.
     Frequencies(VectorId, Vec<f32>),
-    /// The tensors' rows, one tensor after another.
+    /// A matrix that has the first tensor's rows, then the second's, and so on.
     Matrix(MatrixId),
-    /// One tensor, cut into matrices of equal width.
+    /// Several matrices, made by dividing one tensor's columns into equal ranges.
     Columns(Vec<MatrixId>),
     /// A gate and an up matrix, from two tensors or from the two halves of one.
     Gated(GatedId),
-    /// The routed experts of one of the model's layers. There can be thousands of their tensors, so
-    /// those are looked up in the manifest. Without an id, they are stored for the expert cache.
+    /// The routed experts of one of the model's layers. They can have thousands of tensors, so the
+    /// load lists none, and the loader finds them in the manifest. With no `id`, the experts are
+    /// not a weight of the program, and are stored for the expert cache instead.
     Experts { layer: usize, id: Option<ExpertsId> },
 }
 
-/// Declares a program's weights by their tensors, so that the two lists can't disagree.
+/// Builds a program and its list of loads together. Each weight is declared by giving the tensors
+/// that fill it, so the two can't disagree.
 #[derive(Debug, Default)]
 pub(crate) struct BlueprintBuilder {
-    /// For declaring buffers and ending sections.
+    /// The program so far. Callers use it directly to declare buffers and to end sections.
     pub(crate) program: ProgramBuilder,
     loads: Vec<Load>,
 }
@@ -62,14 +65,16 @@ impl BlueprintBuilder {
         id
     }
 
-    /// The matrix whose outputs are those of `tensors`, one tensor after another.
+    /// Declares one matrix that concatenates the rows of `tensors`, so that a single matmul gives
+    /// all of their outputs.
     pub(crate) fn matrix<const N: usize>(&mut self, tensors: [Weight; N]) -> MatrixId {
         let id = self.program.matrix(stacked(&tensors));
         self.load(tensors, Destination::Matrix(id));
         id
     }
 
-    /// A [`matrix`](Self::matrix), and the biases that are stored beside its tensors.
+    /// Declares a [`matrix`](Self::matrix), and a vector that concatenates the `.bias` tensor of
+    /// each of `tensors`.
     pub(crate) fn biased_matrix<const N: usize>(
         &mut self,
         mut tensors: [Weight; N],
@@ -81,7 +86,7 @@ impl BlueprintBuilder {
         (matrix, bias)
     }
 
-    /// Cuts `tensor` into `count` matrices of equal width.
+    /// Declares `count` matrices, each of which is an equal range of the columns of `tensor`.
     pub(crate) fn columns(&mut self, tensor: Weight, count: usize) -> Vec<MatrixId> {
         let size = (tensor.rows(), tensor.columns() / count);
         let ids: Vec<_> = (0..count).map(|_| self.program.matrix(size)).collect();
@@ -96,7 +101,9 @@ impl BlueprintBuilder {
         id
     }
 
-    /// The routed experts of `layer`. They are one of the program's weights only if `resident`.
+    /// Declares the routed experts of `layer`. If `resident` gives their shape, they become a
+    /// weight of the program, and its id is returned. Otherwise they are loaded for the expert
+    /// cache.
     pub(crate) fn experts(
         &mut self,
         layer: usize,
@@ -121,7 +128,7 @@ impl BlueprintBuilder {
     }
 }
 
-/// The rows and columns of `tensors`, one below another.
+/// The numbers of rows and columns in the matrix that concatenates the rows of `tensors`.
 fn stacked(tensors: &[Weight]) -> (usize, usize) {
     (tensors.iter().map(Weight::rows).sum(), tensors[0].columns())
 }

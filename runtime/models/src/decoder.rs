@@ -1,7 +1,8 @@
 //! Turns a [`ModelSpec`] into the program for one stage.
 //!
 //! The program has a section for the embedding, one for each of the stage's layers, and one for the
-//! head. The embedding's is empty except on the first stage, and the head's except on the last.
+//! head. The embedding's section is empty except on the first stage, and the head's is empty except
+//! on the last.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -13,7 +14,7 @@ use crate::config::Rope;
 use crate::manifest::{Manifest, Names, Role, Weight};
 use crate::spec::ModelSpec;
 
-/// One stage of a decoder. Layers count from the stage's first.
+/// The program for one stage of a decoder. Its methods number layers from the stage's first.
 #[derive(Debug)]
 pub(crate) struct Decoder {
     pub(crate) blueprint: Blueprint,
@@ -28,8 +29,9 @@ pub(crate) struct Decoder {
 impl Decoder {
     pub(crate) const EMBEDDING: Range<usize> = 0..1;
 
-    /// The stage that holds the model's `layers`. If its experts are behind a cache, each layer with
-    /// experts ends at the routing, and the caller runs the experts.
+    /// Builds the program for the stage that holds the model's `layers`. If `is_cached`, the stage
+    /// has an expert cache: each layer with experts ends at the routing, and the caller runs the
+    /// experts.
     pub(crate) fn new(
         spec: &ModelSpec,
         manifest: &Manifest,
@@ -73,14 +75,15 @@ impl Decoder {
         sections - 1..sections
     }
 
-    /// The expert cache's numbers for the layers among `layers` that have experts.
+    /// Converts a range of the stage's layers to the expert cache's numbering, which counts only
+    /// the layers that have experts.
     pub(crate) fn expert_layers(&self, layers: Range<usize>) -> Range<u32> {
         self.expert_layers_before[layers.start]..self.expert_layers_before[layers.end]
     }
 }
 
-/// What a block emits its layer's operations into. It hands out the buffers and weights that the
-/// layers of a stage share.
+/// The builder to which each block adds its operations for the current layer. It also hands out the
+/// buffers and weights that the layers of a stage share.
 pub(crate) struct LayerBuilder<'a> {
     pub(crate) out: BlueprintBuilder,
     pub(crate) spec: &'a ModelSpec,
@@ -145,7 +148,8 @@ impl<'a> LayerBuilder<'a> {
         self.operand("normed", self.spec.width)
     }
 
-    /// Takes the next layer of the stage's KV cache.
+    /// Assigns the next unused layer of the stage's KV cache to the calling block, and returns its
+    /// index.
     pub(crate) fn kv_layer(&mut self) -> usize {
         self.kv_layers += 1;
         self.kv_layers - 1
@@ -161,7 +165,8 @@ impl<'a> LayerBuilder<'a> {
         id
     }
 
-    /// This layer's router, and its routed experts unless they are behind a cache.
+    /// Declares this layer's router and routed experts. The experts get an id only if they are
+    /// resident, and not if the stage has an expert cache.
     pub(crate) fn experts(&mut self, shape: ExpertShape) -> (MatrixId, Option<ExpertsId>) {
         let tensors = self.manifest.experts(self.layer);
         let router = tensors.expect("the manifest follows the same spec").router.clone();

@@ -63,12 +63,13 @@ pub enum ModelError {
     /// A tensor's shape is not the one that the config gives it.
     #[error("the tensor {name} has shape {found:?}, but the config calls for {expected:?}")]
     WrongShape { name: String, found: Vec<usize>, expected: Vec<usize> },
-    /// A tensor's type is not supported, or the model would ignore the tensor and so answer wrongly.
+    /// A tensor's type is not supported, or the model would ignore the tensor and so answer
+    /// wrongly.
     #[error("the tensor {name} is not supported: {cause}")]
     UnsupportedTensor { name: String, cause: String },
     /// The device has too little memory for the weights. `least` is the memory that they need with
-    /// the smallest expert cache, if there can be one. `on_cpu` is their size there, if the device
-    /// is a card and the host has room for them.
+    /// the smallest expert cache, if there can be one. `on_cpu` is their size on the CPU, and is
+    /// given only if the device is a card and the host has room for them.
     #[error(
         "the weights take {}{}, but {device} has room for {}{}",
         roughly(*weights),
@@ -107,7 +108,8 @@ pub enum ModelError {
     /// Memory was set aside for an expert cache where there can be none.
     #[error("there is no expert cache to size: {cause}")]
     NoExpertCache { cause: &'static str },
-    /// A [`Split`](crate::Split) doesn't suit the model, or its devices each other.
+    /// A [`Split`](crate::Split) doesn't match the model's layers, or its devices can't work
+    /// together.
     #[error("the layer split is not possible: {0}")]
     BadSplit(String),
     /// One stage of a [`Split`](crate::Split) could not be loaded or started. Stages and
@@ -117,7 +119,8 @@ pub enum ModelError {
     /// One of the [`Limits`](crate::Limits), or of a probe's sizes, is out of range.
     #[error("{limit} is {value}, but must be from 1 to {most}")]
     BadLimit { limit: &'static str, value: u32, most: u32 },
-    /// A [`Probe`](crate::Probe) was fed ids that it can't take.
+    /// A [`Probe`](crate::Probe) was given no ids, an unknown id, or more ids than its context
+    /// holds.
     #[error(transparent)]
     Refused(#[from] Refusal),
     /// The back end's threads could not be started, or their first step failed.

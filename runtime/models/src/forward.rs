@@ -37,7 +37,8 @@ impl<D: Device> Forward<D> {
         self.transfer.upload(queue, rows, &mut buffers[self.model.placement().decoder.hidden], 0)
     }
 
-    /// After the fence, copies the hidden states into `rows` for the next stage.
+    /// Copies the hidden states into `rows` for the next stage. Call this only after the step's
+    /// fence.
     pub(crate) fn download_hidden(&mut self, rows: &mut [f32]) -> Result<()> {
         let (queue, buffers) = self.lane.queue_and_buffers()?;
         self.transfer.download(queue, &buffers[self.model.placement().decoder.hidden], rows)
@@ -84,8 +85,9 @@ impl<D: Device> Forward<D> {
         StageStep::whole(rows, self.model.placement().program().expert_layers())
     }
 
-    /// Runs a whole step outside any engine. `slot` must be large enough for the ids and for the
-    /// table. A stage other than the first starts from [`upload_hidden`](Self::upload_hidden)'s rows.
+    /// Runs a whole step outside any engine. `slot` is a pinned buffer for the uploads, and must be
+    /// large enough for the ids and for the batch's table. A stage other than the first starts from
+    /// [`upload_hidden`](Self::upload_hidden)'s rows.
     pub(crate) fn run(
         &mut self,
         batch: &Batch,

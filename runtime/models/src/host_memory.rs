@@ -1,15 +1,15 @@
 //! How much host memory this process can have: the machine's, or a container's limit.
 //!
-//! Linux lets a process allocate more than that, and kills it when it uses the memory. So sizes must
-//! be checked against this limit beforehand.
+//! Linux lets a process allocate more than that, and kills it when it uses the memory. So sizes
+//! must be checked against this limit beforehand.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use laneway_core::Bytes;
 
-/// Defaults may count on swap to make up this much memory, so that a model whose weights fill the
-/// RAM still gets a KV pool and can take requests.
+/// If less RAM than this is left, default sizes may use swap to reach this amount. So a model whose
+/// weights fill the RAM still gets a KV pool and can take requests.
 const LEAST_FOR_DEFAULTS: Bytes = Bytes(512 << 20);
 
 /// Gives the text of one of the kernel's files, if there is such a file.
@@ -17,14 +17,15 @@ type Reader<'a> = &'a dyn Fn(&Path) -> Option<String>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct HostMemory {
-    /// Without swap.
+    /// The RAM that the process can have.
     pub(crate) resident: Bytes,
-    /// With swap.
+    /// The RAM and swap that the process can have.
     pub(crate) total: Bytes,
 }
 
 impl HostMemory {
-    /// Reads the limits on Linux. On other systems, the memory is taken to be unlimited.
+    /// Finds the memory from the machine's size and the process's control groups, on Linux. On
+    /// other systems, the memory is taken to be unlimited.
     pub(crate) fn find() -> Self {
         let unlimited = Self { resident: Bytes::MAX, total: Bytes::MAX };
         Self::read(&|path| fs::read_to_string(path).ok()).unwrap_or(unlimited)
@@ -92,7 +93,9 @@ fn folders(groups: &str, controller: &str) -> Vec<PathBuf> {
 mod tests {
     use super::*;
 
-    /// The KiB without swap and with it, on a machine of 64 KiB that has 16 of swap.
+    /// Finds the memory in KiB, without swap and with it, on a mock machine with 64 KiB of RAM and
+    /// 16 of swap. `groups` is the text of `/proc/self/cgroup`, and `limits` has the control
+    /// groups' files.
     fn kib(groups: &str, limits: &[(&str, &str)]) -> [u64; 2] {
         let read = |path: &Path| match path.strip_prefix("/sys/fs/cgroup") {
             Ok(file) => Some(limits.iter().find(|it| file == Path::new(it.0))?.1.to_owned()),

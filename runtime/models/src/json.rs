@@ -1,4 +1,4 @@
-//! Reading a checkpoint's JSON files, however an editor has saved them.
+//! Reading a checkpoint's JSON files, whether an editor has saved them in UTF-8 or in UTF-16.
 
 use std::fs::File;
 use std::io::Read;
@@ -11,7 +11,8 @@ use crate::error::{ModelError, Result};
 
 pub(crate) type Object = Map<String, Value>;
 
-/// The index of a checkpoint with 100,000 tensors takes about 10 MB.
+/// The size limit for a JSON file. The index of a checkpoint with 100,000 tensors takes about 10
+/// MB.
 const LARGEST: u64 = 64 << 20;
 
 /// Reads the object in a file of UTF-8, or of UTF-16 with a byte order mark.

@@ -1,4 +1,5 @@
-//! One lane's queue and row buffers, and its dealings with the expert cache if there is one.
+//! One lane's queue, the buffers that hold its steps' hidden states and operands, and its use of
+//! the expert cache if there is one.
 
 use std::sync::Arc;
 
@@ -11,15 +12,17 @@ use crate::offload::{ExpertCache, ExpertExecutor, lent};
 
 pub(crate) struct LaneQueue<D: Device> {
     pub(crate) queue: D::Queue,
-    /// The row buffers, until an executor takes them over.
+    /// The lane's buffers. With an expert cache this becomes `None`, because `executor` holds them.
     buffers: Option<RowBuffers<D>>,
-    /// Dropped after the queue, so that experts stay pinned until the queued operations are done.
+    /// The lane's access to the expert cache. It is dropped after the queue, so that no expert is
+    /// evicted until the queued operations are done.
     executor: Option<ExpertExecutor<D>>,
     lane: Lane,
 }
 
 impl<D: Device> LaneQueue<D> {
-    /// If the model's experts are behind a cache, [`attach`](Self::attach) it before running layers.
+    /// Allocates the lane. If the model has an expert cache, the caller must
+    /// [`attach`](Self::attach) the cache before it runs any layer.
     pub(crate) fn new(model: &Model<D>, lane: Lane, workspace: &Workspace) -> Result<Self> {
         let (device, program) = (model.device(), model.placement().program());
         let slots = device.slots().filter(|_| model.placement().budget.is_some());
@@ -35,7 +38,8 @@ impl<D: Device> LaneQueue<D> {
         })
     }
 
-    /// Takes experts from `cache` from now on. The read lane also fills the cache.
+    /// Connects the lane to the expert `cache`. The read lane also fills the cache, and waits for
+    /// that.
     pub(crate) fn attach(&mut self, cache: &Arc<ExpertCache<D>>) -> Result<()> {
         self.executor = Some(ExpertExecutor::new(cache.clone(), self.lane, self.buffers.take()));
         self.refill(&|| true)
@@ -62,7 +66,8 @@ impl<D: Device> LaneQueue<D> {
         self.with_cache(|cache, queue| cache.begin(queue, step))
     }
 
-    /// Ends a step. Waits for the device even if queueing failed, and returns the logits.
+    /// Ends a step. `queued` is the result of queueing the step's operations. This waits for the
+    /// device even if that failed, and returns the logits.
     pub(crate) fn fence(&mut self, queued: Result<()>) -> Result<&[f32]> {
         let ended = queued.and_then(|()| self.with_cache(|cache, queue| cache.end(queue)));
         if ended.is_ok() {
@@ -79,7 +84,7 @@ impl<D: Device> LaneQueue<D> {
     }
 
     /// [Repays](Self::repay) any loan. The read lane then fills the cache's empty slots with the
-    /// most used experts, for as long as it `is_idle`.
+    /// most used experts, until the cache is full or `is_idle` returns false.
     pub(crate) fn refill(&mut self, is_idle: &dyn Fn() -> bool) -> Result<()> {
         self.repay()?;
         let reads = self.lane == Lane::Read;
@@ -94,8 +99,8 @@ impl<D: Device> LaneQueue<D> {
     }
 }
 
-/// The result of a step, from the results of queueing it and of its fence. A lost device is reported
-/// in preference to any earlier error.
+/// The result of a step, from the results of queueing it and of its fence. A lost device is
+/// reported in preference to any earlier error.
 pub(crate) fn worse<T>(queued: Result<()>, fence: Result<T>) -> Result<T> {
     match fence {
         Err(lost @ DeviceError::Lost(_)) => Err(lost),

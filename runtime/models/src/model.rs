@@ -34,7 +34,8 @@ impl<D: Device> Model<D> {
         Self::load_with(device, checkpoint, None, progress)
     }
 
-    /// As [`load`](Self::load), with the experts behind a cache of `expert_memory` if they take more.
+    /// As [`load`](Self::load), but if the experts take more than `expert_memory`, the device keeps
+    /// only an expert cache of that size.
     pub fn load_with(
         mut device: D,
         checkpoint: &Checkpoint,
@@ -46,8 +47,8 @@ impl<D: Device> Model<D> {
         Self::load_stage(device, checkpoint, placement, &mut progress)
     }
 
-    /// Loads the layers of `placement`. Only a [`SplitModel`] holds models with fewer than all their
-    /// layers, and users never see those.
+    /// Loads the layers of `placement`. Only a [`SplitModel`] holds models with fewer than all
+    /// their layers, and users never see those.
     pub(crate) fn load_stage(
         device: D,
         checkpoint: &Checkpoint,
@@ -63,12 +64,13 @@ impl<D: Device> Model<D> {
         SplitModel::from(self.clone()).backend(limits)
     }
 
-    /// Allocates a probe for one sequence of at most `context`, read `chunk` rows at a time.
+    /// Allocates a probe for one sequence of at most `context` tokens, which it reads in steps of
+    /// up to `chunk` rows.
     pub fn probe(&self, context: Tokens, chunk: Rows) -> Result<Probe<D>, ModelError> {
         self.batch_probe(1, context, chunk)
     }
 
-    /// Allocates a probe for several `sequences` that share their steps.
+    /// Allocates a probe for several `sequences` that are batched in the same steps.
     pub fn batch_probe(
         &self,
         sequences: u32,

@@ -22,11 +22,11 @@ pub(crate) struct Placement {
     /// All the model's layers, unless the model is split.
     pub(crate) layers: Range<usize>,
     pub(crate) decoder: Decoder,
-    /// Only the first stage of a model that takes pictures has one.
+    /// The encoder's program. Only the first stage of a model that takes pictures has one.
     pub(crate) encoder: Option<Encoder>,
-    /// The weights that stay on the device.
+    /// The size of the weights that stay on the device.
     pub(crate) weights: Bytes,
-    /// The experts that a card keeps in pinned host memory.
+    /// The size of the experts that a card keeps in pinned host memory.
     pub(crate) pinned: Bytes,
     /// The sizes of the expert cache, unless all experts are resident.
     pub(crate) budget: Option<Budget>,
@@ -45,7 +45,7 @@ impl Placement {
         self.layers.end == self.config.spec.layers.len()
     }
 
-    /// What one position takes in this stage's KV cache.
+    /// The bytes that one position takes in this stage's KV cache.
     pub(crate) fn kv_bytes(&self) -> Bytes {
         self.config.spec.kv_bytes(&self.layers)
     }
@@ -77,7 +77,8 @@ impl<'a> Placer<'a> {
         let (checkpoint, config) = (self.checkpoint, self.checkpoint.config());
         let decoder =
             |is_cached| Decoder::new(&config.spec, &checkpoint.manifest, layers, is_cached);
-        // The program for an expert cache has the same buffers, and no other operations.
+        // The program with resident experts can stand for both in these checks. The one for an
+        // expert cache has the same buffers, and only a subset of its operations.
         let resident = decoder(false)?;
         let program = &resident.blueprint.program;
         device.prepare(program)?;
@@ -142,8 +143,8 @@ impl<'a> Placer<'a> {
         if stored > pinnable {
             return Err(ModelError::NoHostRoom { experts: stored, room: pinnable });
         }
-        // By default a cache in host memory takes half of what is left. The other half is for the KV
-        // pool, the system's file cache and other programs.
+        // By default a cache in host memory takes half of what is left. The other half is for the
+        // KV pool, the system's file cache and other programs.
         let memory = self.expert_memory.or((!is_card).then(|| Bytes(most.0 / 2).max(least)));
         self.host -= stored + in_host(rest + memory.unwrap_or_default());
         Ok(placement(decoder(true)?, rest, stored, Some(budget.with_memory(memory))))

@@ -61,7 +61,8 @@ impl<D: Device> Probe<D> {
         let (spans, pages) = (sequences as usize, sequences * context.0.div_ceil(page_size.0));
         let table_words = spans * PIECE_WORDS + pages as usize;
         let workspace = |rows| Workspace { rows, spans, context, table_words };
-        // The pages are out of order, like an engine's, so a kernel that ignores the list fails.
+        // The pages are out of order, like an engine's, so a kernel that ignores the page list
+        // gives wrong logits.
         let every_other = |first| (first..pages).step_by(2).rev();
         let mut probe = Self {
             read: Forward::new(model, Lane::Read, &workspace(chunk))?,
@@ -85,7 +86,8 @@ impl<D: Device> Probe<D> {
 
     /// Appends `ids` to the first sequence, and returns the logits of the token after them.
     ///
-    /// One id alone runs as a decode step, and more as a read. After an error, none is appended.
+    /// A single id runs as a decode step, and several ids run as a read. If this fails, no id is
+    /// appended.
     pub fn feed(&mut self, ids: &[TokenId]) -> Result<&[f32], ModelError> {
         self.feed_each(&[ids])
     }
@@ -130,8 +132,8 @@ impl<D: Device> Probe<D> {
         self.fed.fill(Tokens::ZERO);
     }
 
-    /// The KV pages of each sequence in turn, in order of position. A test can change an entry, to
-    /// prove that it would notice a wrong page.
+    /// The KV pages of one sequence after another, each in order of position. A test can change an
+    /// entry, to prove that it would notice a wrong page.
     pub fn pages_mut(&mut self) -> &mut [u32] {
         &mut self.pages
     }

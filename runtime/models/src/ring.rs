@@ -4,7 +4,7 @@ use laneway_core::{Bytes, Fault};
 use laneway_device::{Device, DeviceError, Queue, Result, Target};
 use laneway_engine::UploadRing;
 
-/// An upload ring of one device's pinned slots.
+/// An upload ring whose slots are pinned host buffers from device `D`.
 pub(crate) struct Ring<D: Device>(UploadRing<D::Pinned>);
 
 impl<D: Device> Ring<D> {
@@ -31,7 +31,8 @@ impl<D: Device> Ring<D> {
         })
     }
 
-    /// Sends `words` to word `at` of `target`.
+    /// Uploads `words` through the next ring slot into the device's `target` buffer, from index
+    /// `at` on.
     pub(crate) fn words(
         &mut self,
         queue: &mut D::Queue,

@@ -1,4 +1,5 @@
-//! How likely a model finds each token of a text, at the speed of reading it.
+//! Computes the log-probability of each token of a text, in read steps rather than one token at a
+//! time.
 
 use std::ops::Range;
 
@@ -9,7 +10,7 @@ use crate::Model;
 use crate::error::Result;
 use crate::forward::Forward;
 
-/// How many rows share one pass over the head's weights.
+/// How many rows go through the output head at once.
 const GROUP: usize = 64;
 
 /// Takes a text through one stage, starting from the previous stage's hidden states, `rows`. The

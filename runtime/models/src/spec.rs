@@ -18,15 +18,16 @@ pub(crate) struct ModelSpec {
     /// The width of a hidden state.
     pub(crate) width: usize,
     pub(crate) vocabulary: usize,
-    /// The longest prompt and answer together.
+    /// The context length: the most tokens in a prompt and its answer together.
     pub(crate) context: Tokens,
     /// Whether the embedding table is also the output head.
     pub(crate) tied: bool,
     /// The epsilon of every RMS norm.
     pub(crate) epsilon: f32,
     pub(crate) scales: Scales,
-    /// Never empty. A device is sized for one shape of heads and one shape of routed experts, so the
-    /// layers that have those must agree on them. Everything else may differ from layer to layer.
+    /// Never empty. A device is sized for one shape of heads and one shape of routed experts, so
+    /// the layers that have those must agree on them. Everything else may differ from layer to
+    /// layer.
     pub(crate) layers: Vec<LayerSpec>,
 }
 
@@ -39,7 +40,8 @@ pub(crate) struct Scales {
     pub(crate) logits: f32,
 }
 
-/// Two blocks. Each reads the RMS-normed hidden states, and adds its output to the hidden states.
+/// One layer, which is two blocks. Each takes the RMS-normed hidden states as its input, and adds
+/// its output to the hidden states.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct LayerSpec {
     pub(crate) mixer: Mixer,
@@ -78,7 +80,7 @@ impl ModelSpec {
         Shape { layers, width, vocabulary, heads, experts }
     }
 
-    /// The first layer's attention, whose heads all layers share.
+    /// The first layer's attention, whose number and size of heads are the same in every layer.
     pub(crate) fn attention(&self) -> &Attention {
         let Mixer::Attention(attention) = &self.layers[0].mixer;
         attention
@@ -93,7 +95,7 @@ impl ModelSpec {
         layers.clone().filter(|&layer| self.layers[layer].experts().is_some())
     }
 
-    /// What one position takes in the KV cache of `layers`.
+    /// The bytes that one position takes in the KV cache of `layers`.
     pub(crate) fn kv_bytes(&self, layers: &Range<usize>) -> Bytes {
         let bytes = |layer: &LayerSpec| match &layer.mixer {
             Mixer::Attention(attention) => attention.kv_bytes(),

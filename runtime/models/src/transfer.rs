@@ -12,7 +12,7 @@ use crate::ring::Ring;
 pub(crate) struct HiddenTransfer<D: Device> {
     ring: Ring<D>,
     width: usize,
-    /// The rows that one ring slot holds.
+    /// How many rows one ring slot holds.
     run: usize,
 }
 

@@ -16,9 +16,9 @@ use crate::placement::Placement;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Progress {
-    /// The weights that are on the device.
+    /// The size of the weights that have been loaded so far.
     pub done: Bytes,
-    /// All the weights.
+    /// The size of all the weights to be loaded.
     pub total: Bytes,
 }
 

@@ -40,7 +40,8 @@ pub(super) fn scaled_decoder(fields: Fields<'_>) -> Result<ModelSpec> {
     Ok(spec)
 }
 
-/// The experts are fused, under their published names or those that transformers 5 gives them.
+/// Names a layer's expert tensors. One tensor holds every expert's gate and up matrices, and
+/// another every down matrix. They have either their published names or those of transformers 5.
 fn expert_tensors(namer: ExpertNamer<'_>) -> ExpertTensors {
     let namer = namer.within("block_sparse_moe.");
     namer.best_of([

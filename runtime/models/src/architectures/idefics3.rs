@@ -14,7 +14,8 @@ pub(super) const IDEFICS3: Architecture = Architecture {
     ..Architecture::new("idefics3", spec)
 };
 
-/// transformers leaves out of a nested config every field that has its default value.
+/// Llama's default sizes. They are needed because transformers leaves out of a nested config every
+/// field that has its default value.
 const DEFAULTS: Defaults = &[
     ("vocab_size", 32_000.0),
     ("hidden_size", 4096.0),

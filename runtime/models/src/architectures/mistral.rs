@@ -1,4 +1,5 @@
-//! Mistral: the plain dense decoder, with other defaults. A sliding window is refused.
+//! Mistral: the plain dense decoder, with defaults that differ from Llama's. A sliding window is
+//! refused.
 //!
 //! Its `head_dim` need not be `hidden_size / num_attention_heads`, as in Mistral NeMo. llama.cpp
 //! converts it to a `llama` file.

@@ -27,7 +27,8 @@ fn spec(fields: Fields<'_>) -> Result<ModelSpec> {
     experts::add(fields, decoder::read(fields, options)?, experts::Options::MIXTRAL)
 }
 
-/// Published checkpoints store each expert apart, and transformers 5 holds them fused.
+/// Names a layer's expert tensors. Published checkpoints have three tensors for each expert, and
+/// transformers 5 fuses all of a layer's experts into two tensors.
 fn expert_tensors(namer: ExpertNamer<'_>) -> ExpertTensors {
     let expert = |index| ["w1", "w3", "w2"].map(|name| format!("experts.{index}.{name}.weight"));
     let (published, renamed) = (namer.within("block_sparse_moe."), namer.within("mlp."));

@@ -18,7 +18,7 @@ use crate::error::{ModelError, Result};
 use crate::manifest::Names;
 use crate::spec::ModelSpec;
 
-/// In alphabetical order, which is how error messages list them.
+/// Every supported architecture, in alphabetical order, which is how error messages list them.
 pub(crate) const ALL: &[&Architecture] = &[
     &granitemoe::GRANITE_MOE,
     &granitemoeshared::GRANITE_MOE_SHARED,
@@ -43,7 +43,8 @@ pub(crate) struct Architecture {
     pub(crate) spec: fn(Fields<'_>) -> Result<ModelSpec>,
     /// The names of the tensors in a safetensors folder.
     pub(crate) names: Names,
-    /// How a GGUF file describes the model. `None` if the converter writes it as another kind.
+    /// How a GGUF file describes the model. `None` if it has no GGUF form of its own, as when
+    /// llama.cpp's converter writes it as another architecture.
     pub(crate) gguf: Option<Dialect>,
 }
 

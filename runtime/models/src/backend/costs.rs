@@ -13,7 +13,7 @@ use crate::split::LoadedStage;
 /// The seconds that a layer takes with nothing to do: launching its kernels, or waking threads.
 const LAYER_OVERHEAD: f64 = 20e-6;
 
-/// One device's speeds.
+/// One device's peak speeds: floating-point operations a second, and bytes a second from memory.
 #[derive(Clone, Copy, Debug)]
 struct Roofline {
     flops: f64,
@@ -61,10 +61,10 @@ impl LayerGroup {
 #[derive(Debug)]
 pub(super) struct Costs {
     groups: Vec<LayerGroup>,
-    /// The device that runs the encoder, and the multiply-adds in one unit of the encoder's cost:
-    /// those of one row in the decoder's first layer.
+    /// The speeds of the device that runs the encoder, and the number of multiply-adds in one unit
+    /// of encoder cost. The unit is the work of one row in the decoder's first layer.
     encoder: (Roofline, f64),
-    /// The device that runs the output head, and the numbers in the head.
+    /// The speeds of the device that runs the output head, and the number of weights in the head.
     head: (Roofline, f64),
 }
 
@@ -111,7 +111,8 @@ impl Costs {
         (products / self.encoder.1).ceil() as u32
     }
 
-    /// `work` says how many layers it runs but not which, so this assumes the slowest ones.
+    /// The seconds that the layers of `work` take. `work` says how many layers it runs but not
+    /// which, so this assumes the slowest ones.
     fn layers(&self, work: &Work) -> f64 {
         if let [only] = &self.groups[..] {
             return f64::from(work.layers) * only.seconds(work);

@@ -19,7 +19,8 @@ const CARD_SLOTS: u32 = 64;
 const HIDDEN_BUFFERS: u32 = 3;
 
 /// The default height of a read step with an expert cache. Steps are tall because each one uploads
-/// all uncached experts, and their buffers take no memory until they are borrowed from the cache.
+/// all uncached experts, and because their buffers are borrowed from the cache and so need no
+/// memory of their own.
 const STREAMED_ROWS: Rows = Rows(16 << 10);
 
 const STREAM_ALL_FROM: Rows = Rows(1024);
@@ -28,10 +29,12 @@ const STREAM_ALL_FROM: Rows = Rows(1024);
 /// buffer takes at most a card's free memory divided by this.
 const LONG_BUFFER_SHARE: u64 = 16;
 
-/// A small [`Limits::job`] lowers the default step height, but not below this: such buffers are cheap.
+/// A small [`Limits::job`] lowers the default step height, but not below this: such buffers are
+/// cheap.
 const LEAST_ROWS: Rows = Rows(512);
 
-/// What a [`ModelBackend`](crate::ModelBackend) makes room for. What is unset suits the device.
+/// What a [`ModelBackend`](crate::ModelBackend) makes room for. A field that is not set gets a
+/// default that suits the device.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Limits {
@@ -39,36 +42,40 @@ pub struct Limits {
     pub slots: Option<u32>,
     /// How many positions the KV pool holds, rounded up to whole pages.
     ///
-    /// A pool that the memory can't hold is refused. The default is the size of the [`job`](Self::job),
-    /// if that is set, and otherwise:
+    /// A pool that the memory can't hold is refused. The default is the size of the
+    /// [`job`](Self::job), if that is set, and otherwise:
     ///
     /// - on the CPU, 4 GiB, or half of what the weights leave of the host's memory if that is less;
     /// - on a card, half of the free memory, or up to nine tenths if one context needs that;
     /// - on a card whose expert cache takes what is left, an eighth, or up to a quarter if 32,768
     ///   positions need that.
     ///
-    /// It is never more than a context for each slot, nor more than any stage can afford.
+    /// The default is never more than one full context for each slot, nor more than any stage has
+    /// memory for.
     pub pool: Option<Tokens>,
-    /// How many positions the requests that run together will need, prompts and answers, if you
-    /// know. The default pool and buffers are then no larger, which leaves the rest to any expert
-    /// cache. Unlike a `pool`, which overrides it, it is cut down to what the memory can hold.
+    /// A hint: the total positions, prompts and answers, that the requests which run together will
+    /// need. The default pool and buffers are then no larger, which leaves more memory for any
+    /// expert cache. A `job` that the memory can't hold is reduced to fit, whereas such a `pool` is
+    /// refused. If `pool` is set, `job` is ignored.
     pub job: Option<Tokens>,
-    /// The tallest read step. The default is 512 on the CPU, 8,192 on a card, and 16,384 with an
-    /// expert cache.
+    /// The most rows in one read step. The default is 512 on the CPU, 8,192 on a card, and 16,384
+    /// with an expert cache.
     pub max_rows: Option<Rows>,
-    /// The longest prompt and answer together. The default, and the most, is the model's.
+    /// The most tokens in one request, prompt and answer together. The default is the model's own
+    /// context length, which is also the most allowed.
     pub context: Option<Tokens>,
-    /// Into how many groups the streams are divided, so that one is on a stage while another is on
-    /// the next. The default is 1, and the most is the number of stages.
+    /// The number of groups that the streams are divided into in a layer split, so that one group's
+    /// step can run on one stage while another's runs on the next. The default is 1, and the most
+    /// is the number of stages.
     pub batch_groups: Option<u32>,
     /// The size of each expert cache, in place of the size that the model was loaded with. A model
-    /// whose experts are all resident has none, and refuses this.
+    /// whose experts are all resident has no cache, and setting this is then an error.
     pub expert_memory: Option<Bytes>,
-    /// The height from which a read uploads every expert that is not cached, without waiting to
-    /// see which experts its rows are routed to. The default is 1,024.
+    /// A read step of this many rows or more uploads every expert that is not cached, without
+    /// waiting to see which experts its rows are routed to. The default is 1,024.
     pub stream_all_from: Option<Rows>,
-    /// Reads borrow their buffers from the expert cache. This limits the loan to what a read of this
-    /// height needs. The default is all that the lend cap allows.
+    /// Reads borrow their buffers from the expert cache. This limits the loan to what a read step
+    /// of this many rows needs. The default is all that the lend cap allows.
     pub lendable_rows: Option<Rows>,
     /// The most guessed tokens that one request may add to a decode step, for speculative decoding.
     /// The decode lane's buffers grow to hold them. The default is 0.
@@ -100,8 +107,8 @@ impl Limits {
         self.stream_all_from.unwrap_or(STREAM_ALL_FROM)
     }
 
-    /// What a back end within these limits can do, on the devices of `stages` as they are now. Its
-    /// pool is the largest that the limits allow, and has yet to be fitted to the memory.
+    /// The capabilities of a back end with these limits on the devices of `stages`. The pool in the
+    /// result is the largest that the limits allow. The caller must still fit it to the memory.
     pub(super) fn capabilities(self, stages: &[Box<dyn LoadedStage>]) -> Result<Capabilities> {
         let (check, spec) = (ModelError::check_limit, &stages[0].placement().config.spec);
         let infos: Vec<_> = stages.iter().map(|stage| stage.info()).collect();
@@ -153,12 +160,13 @@ impl Limits {
     }
 }
 
-/// The card memory to keep free for the default limits, beside a stage's weights and expert cache.
+/// The card memory that a stage's weights and expert cache must leave free, so that a back end with
+/// the default limits has room for its buffers and KV pool.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Reserve {
     /// The ordinary hidden buffers, each lane's logits and the smallest KV pool.
     fixed: Bytes,
-    /// The most that the long hidden buffer takes.
+    /// The largest size of the long hidden buffer, which holds a whole prompt in a read by layers.
     long_buffer: Bytes,
 }
 
@@ -180,7 +188,8 @@ impl Reserve {
         free - Bytes(free.0 / LONG_BUFFER_SHARE).min(self.long_buffer) - self.fixed
     }
 
-    /// The inverse of [`leaves`](Self::leaves): the least free memory that holds the reserve and `cache`.
+    /// The inverse of [`leaves`](Self::leaves): the least free memory that holds the reserve and
+    /// `cache`.
     pub(crate) fn with(self, cache: Bytes) -> Bytes {
         let rest = cache + self.fixed;
         rest + Bytes((rest - Bytes(1)).0 / (LONG_BUFFER_SHARE - 1)).min(self.long_buffer)

@@ -13,18 +13,21 @@ use crate::error::roughly;
 pub struct StageMemory {
     /// The name of the processor or card.
     pub device: String,
-    /// The weights that stay on the device, which include the experts unless those have a cache.
+    /// The size of the weights that stay on the device, which include the experts unless those have
+    /// a cache.
     pub weights: Bytes,
-    /// The expert cache, or zero if there is none.
+    /// The size of the expert cache, or zero if there is none.
     pub expert_cache: Bytes,
-    /// The stage's share of the KV pool. In host memory, only the pages in use are resident.
+    /// The stage's share of the KV pool. In host memory, only the pages that have been used take up
+    /// RAM.
     pub kv_pool: Bytes,
     /// The positions that the pool holds.
     pub kv_tokens: Tokens,
-    /// The stage's memory less the weights, the expert cache and the pool. The buffers of steps come
-    /// out of this. It is `None` for host memory on a system that doesn't tell its size.
+    /// The stage's memory minus the weights, the expert cache and the pool. The buffers for steps
+    /// come out of this. It is `None` for host memory on a system whose memory size is unknown.
     pub rest: Option<Bytes>,
-    /// The host memory in which a card's experts are pinned for its cache, or zero.
+    /// The pinned host memory that holds a card's experts, from which its expert cache uploads
+    /// them. Zero if there is none.
     pub pinned_experts: Bytes,
 }
 

@@ -40,14 +40,16 @@ const WARM_UP: Duration = Duration::from_millis(50);
 
 /// A model that runs an engine's steps, on a thread for each lane of each stage.
 ///
-/// [`Model::backend`](crate::Model::backend) and [`SplitModel::backend`](crate::SplitModel::backend)
-/// make one. All its memory is allocated by then, except the upload rings, which the engine sizes.
+/// [`Model::backend`](crate::Model::backend) and
+/// [`SplitModel::backend`](crate::SplitModel::backend) make one. All its memory is allocated by
+/// then, except the upload rings, which the engine sizes.
 #[derive(Debug)]
 pub struct ModelBackend {
     capabilities: Capabilities,
     costs: Arc<Costs>,
-    /// This field is dropped before the lanes. That stops any refill of the caches, so the device's
-    /// memory is free as soon as the back end is dropped.
+    /// The reads that are under way. This field comes before the two pipelines so that it is
+    /// dropped first. That stops any refill of the caches, so the device's memory is free as soon
+    /// as the back end is dropped.
     reads: Arc<Mutex<UnfinishedReads>>,
     read: Pipeline,
     decode: Pipeline,
@@ -61,7 +63,8 @@ impl ModelBackend {
         let config = &stages[0].placement().config;
         let mut capabilities = limits.capabilities(stages)?;
         let sizer = Sizer::new(limits, stages, HostMemory::find(), capabilities.max_rows)?;
-        // A pool that the user asked for is checked later, against the memory that the buffers leave.
+        // Only a default pool is sized here. A pool that the user asked for is checked later,
+        // against the memory that the buffers leave.
         if limits.pool.is_none() {
             capabilities.pages = sizer.pages(&capabilities, 0)?;
         }
@@ -123,7 +126,8 @@ impl ModelBackend {
         &self.memory
     }
 
-    /// The counters of its expert caches. There are none where all experts are resident.
+    /// A handle to the counters of the back end's expert caches. It gives no reports if all experts
+    /// are resident.
     pub fn expert_meter(&self) -> ExpertMeter {
         self.experts.clone()
     }
@@ -173,7 +177,8 @@ impl Backend for ModelBackend {
     }
 
     async fn reserve(&self, slot_sizes: &[Bytes]) -> Result<(), Fault> {
-        // No ring shrinks until all have grown, so a failure leaves none smaller.
+        // Every upload ring is grown before any is shrunk, so that a failed allocation leaves no
+        // ring smaller than it was.
         self.decode.reserve(slot_sizes, false).await?;
         self.read.reserve(slot_sizes, false).await?;
         match self.read.reserve(slot_sizes, true).await {
@@ -192,7 +197,8 @@ impl Backend for ModelBackend {
     }
 }
 
-/// Gives `runner` a thread, and warms it up there with `rows` rows and the encoder's first `parts`.
+/// Gives `runner` a thread, and warms it up there with a step of `rows` rows and the first `parts`
+/// parts of any encoder.
 fn start(
     name: &str,
     runner: Box<dyn Runner>,

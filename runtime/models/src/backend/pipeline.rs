@@ -1,7 +1,7 @@
 //! Taking one lane's steps from stage to stage.
 //!
 //! Each stage has a thread for the lane, and runs its steps in the order that they come. So while
-//! one batch group is on the second stage, the next can be on the first.
+//! one group of streams is decoding on the second stage, the next group can be on the first.
 
 use std::fmt;
 use std::ops::Range;
@@ -28,7 +28,8 @@ pub(super) struct Pipeline {
     threads: Vec<StageThread>,
     /// How many of the threads are running a step.
     busy: Arc<AtomicU64>,
-    /// For each step that can be in flight, a host buffer that takes its hidden states between stages.
+    /// For each step that can be in flight, a host buffer that holds its hidden states on their way
+    /// from one stage to the next.
     handoffs: Mutex<Vec<Vec<f32>>>,
     handoff_len: usize,
 }
@@ -45,16 +46,18 @@ impl StageThread {
         Self { layers: layers.start as u32..layers.end as u32, worker, counts: Arc::default() }
     }
 
-    /// Whether `step` visits this stage. A step that stops just before the stage's first layer does,
-    /// to leave its hidden states in the buffer that the read's next step starts from. By the same
-    /// rule an encoder's step, whose layers are `0..0`, visits only the first stage.
+    /// Whether `step` visits this stage. A step that stops just before the stage's first layer
+    /// visits it too, to leave its hidden states in the buffer that the read's next step starts
+    /// from. By the same rule an encoder's step, whose layers are `0..0`, visits only the first
+    /// stage.
     fn is_visited_by(&self, step: &Step) -> bool {
         step.layers.start < self.layers.end && self.layers.start <= step.layers.end
     }
 }
 
 impl Pipeline {
-    /// A pipeline for up to `steps` steps in flight, each with at most `numbers` floats of hidden states.
+    /// A pipeline for up to `steps` steps in flight, each with at most `numbers` floats of hidden
+    /// states.
     pub(super) fn new(threads: Vec<StageThread>, steps: u32, numbers: usize) -> Self {
         let handoff_len = if threads.len() > 1 { numbers } else { 0 };
         let handoffs = Mutex::new((0..steps).map(|_| vec![0.0; handoff_len]).collect());
@@ -103,7 +106,8 @@ impl Pipeline {
         Ok(())
     }
 
-    /// Has each stage refill its expert cache while the lane `is_idle`, and doesn't wait.
+    /// Tells each stage's thread to refill its expert cache with often-used experts, for as long as
+    /// `is_idle` returns true. Returns without waiting for the refills.
     pub(super) fn refill(&self, is_idle: impl Fn() -> bool + Clone + Send + 'static) {
         for thread in &self.threads {
             let is_idle = is_idle.clone();

@@ -7,15 +7,16 @@ use crate::error::{ModelError, Result};
 use crate::host_memory::HostMemory;
 use crate::split::LoadedStage;
 
-/// The default size of a pool in host memory. Only the pages that have been written are resident.
+/// The default size of a pool in host memory. Only the pages that have been written take up RAM.
 const HOST_POOL: Bytes = Bytes(4 << 30);
 
-/// The card memory for this many positions is set aside before an expert cache is sized, so that the
-/// cache can't crowd out the KV pool. A default pool takes up to nine tenths of what is set aside.
+/// The card memory for this many positions is set aside before an expert cache is sized, so that
+/// the cache can't crowd out the KV pool. A default pool takes up to nine tenths of what is set
+/// aside.
 pub(super) const LEAST_POOL: Tokens = Tokens(4096);
 
-/// Beside an expert cache, the default pool grows from an eighth of the card's free memory to as much
-/// as a quarter, if it needs that to hold this many positions.
+/// On a card that also has an expert cache, the default pool grows from an eighth of the card's
+/// free memory to as much as a quarter, if it needs that to hold this many positions.
 const LONG_REQUEST: Tokens = Tokens(32 << 10);
 
 /// Sizes the pool of a back end whose stages are `stages`.
@@ -24,7 +25,8 @@ pub(super) struct Sizer<'a> {
     stages: &'a [Box<dyn LoadedStage>],
     /// The host memory that the weights and the expert caches of all stages leave.
     host: HostMemory,
-    /// What each stage had free beside its weights and, in host memory, its expert cache.
+    /// The memory that each stage had free before its buffers and pool were allocated, if known.
+    /// Its weights are already subtracted, and on the CPU so is its expert cache.
     at_first: Vec<Option<Bytes>>,
 }
 
@@ -33,7 +35,7 @@ pub(super) struct Sizer<'a> {
 enum Space {
     /// In host memory, which requests and other programs need too.
     Host(Bytes),
-    /// On a card, where nothing else would use it.
+    /// On a card, where no expert cache competes for this memory.
     Card(Bytes),
     /// On a card, where an expert cache takes what the pool leaves, and needs at least `least`.
     Shared { free: Bytes, least: Bytes },
@@ -66,7 +68,8 @@ impl<'a> Sizer<'a> {
         Ok(Self { limits, stages, host, at_first: free.collect() })
     }
 
-    /// The largest pool that every stage from `first` on can have, with the memory that is free now.
+    /// The largest pool that every stage from `first` on can have, with the memory that is free
+    /// now.
     pub(super) fn pages(&self, capabilities: &Capabilities, first: usize) -> Result<Pages> {
         let mut each = self.stages.iter().enumerate().skip(first);
         each.try_fold(Pages::MAX, |fewest, (index, stage)| {
@@ -148,7 +151,8 @@ impl<'a> Sizer<'a> {
 }
 
 impl Space {
-    /// The default pool. `page` is the size of one page, and `job` is [`Limits::job`].
+    /// The number of pages in the default pool. `page` is the size of one page in bytes, and `job`
+    /// is [`Limits::job`].
     fn pool(self, capabilities: &Capabilities, page: Bytes, job: Option<Tokens>) -> Pages {
         let holding = |tokens| u64::from(capabilities.pages_for(tokens).0);
         let within = |size: Bytes| size.0 / page.0;
@@ -168,7 +172,8 @@ impl Space {
     }
 }
 
-/// One stage's share of `host` memory, which the stages on the CPU divide by their layers.
+/// One stage's share of `host` memory, which the stages on the CPU divide in proportion to their
+/// numbers of layers.
 fn share_of(host: Bytes, stage: &dyn LoadedStage, stages: &[Box<dyn LoadedStage>]) -> Bytes {
     let layers: usize = in_host(stages).map(|stage| stage.placement().layers.len()).sum();
     Bytes((host.0 / layers.max(1) as u64).saturating_mul(stage.placement().layers.len() as u64))
@@ -188,7 +193,8 @@ fn pool_size(pages: Pages, stage: &dyn LoadedStage, capabilities: &Capabilities)
 mod tests {
     use super::*;
 
-    /// The MiB of the pool for Qwen3-30B-A3B, whose positions take 96 KiB, with a context of 262,144.
+    /// The MiB of the pool for Qwen3-30B-A3B, whose positions take 96 KiB, with a context of
+    /// 262,144.
     fn mib(space: Space, job: Option<u32>) -> u32 {
         let capabilities = Capabilities::new(1, Tokens(262_144)).page_size(Tokens(64)).slots(64);
         6 * space.pool(&capabilities, Bytes(6 << 20), job.map(Tokens)).0

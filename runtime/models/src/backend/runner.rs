@@ -21,14 +21,16 @@ pub(crate) trait Runner: Send {
     /// real step doesn't wait for kernels to load.
     fn warm_up(&mut self, rows: Rows, parts: u32) -> Result<(), Fault>;
 
-    /// Grows the slots of its upload ring to `slot_size`, or shrinks them if it `may_shrink`.
+    /// Grows the slots of the lane's upload ring to `slot_size`. Larger slots shrink to that size
+    /// only if `may_shrink` is set.
     fn reserve(&mut self, slot_size: Bytes, may_shrink: bool) -> Result<(), Fault>;
 
-    /// Runs the layers of `step` that this stage holds. The hidden states come in `handoff` if the step began on
-    /// an earlier stage, and are left there if it goes on to a later one.
+    /// Runs the layers of `step` that this stage holds. The hidden states come in `handoff` if the
+    /// step began on an earlier stage, and are left there if it goes on to a later one.
     fn run(&mut self, step: &Step, handoff: &mut [f32]) -> Result<Vec<Sampled>, Fault>;
 
-    /// Returns borrowed slots to any expert cache, and refills them while the lane `is_idle`.
+    /// If the stage has an expert cache, gives any borrowed expert slots back to it. Then uploads
+    /// often-used experts into its empty slots, until it is full or `is_idle` returns false.
     fn refill(&mut self, is_idle: &dyn Fn() -> bool);
 }
 
@@ -83,7 +85,7 @@ impl<D: Device> DeviceRunner<D> {
         }
     }
 
-    /// Runs this stage's layers of `step`, up to its fence.
+    /// Runs this stage's layers of `step`, and waits for the device to finish them.
     fn run_layers(&mut self, step: &Step, handoff: &mut [f32]) -> Result<Vec<Sampled>, Fault> {
         let (model, mut chosen) = (self.forward.model.clone(), None);
         let placement = model.placement();
@@ -146,8 +148,9 @@ impl<D: Device> DeviceRunner<D> {
         }
     }
 
-    /// Makes a span of each piece. A device gives logits only for a span's last row, so a decode with
-    /// guesses becomes a span for each row instead. Those spans share the last one's page list.
+    /// Fills the device's batch with a span for each piece. A device gives logits only for a span's
+    /// last row, so a decode with guesses becomes a span for each row instead. Those spans share
+    /// the last one's page list.
     fn fill_batch(&mut self, step: &Step) {
         self.batch.reset(step.pieces.iter().map(|piece| 1 + piece.guesses.len()).sum());
         for piece in &step.pieces {
@@ -176,7 +179,8 @@ impl<D: Device> DeviceRunner<D> {
         step.rows().get() * self.forward.model.config().spec.width
     }
 
-    /// Sends one upload. Ids are embedded at once, because pictures' rows then overwrite some rows.
+    /// Sends one of the step's uploads. Token ids are embedded as soon as they are sent, because
+    /// the rows of pictures come next and must overwrite some of the embeddings.
     fn upload(&mut self, step: &Step, upload: Upload) -> Result<(), DeviceError> {
         let Self { ring, batch, forward, .. } = self;
         match upload {
@@ -202,7 +206,7 @@ impl<D: Device> DeviceRunner<D> {
         }
     }
 
-    /// Runs a step of the encoder, up to its fence.
+    /// Runs a step of the encoder, and waits for the device to finish it.
     fn encode(&mut self, step: &Step, encoding: &Encoding) -> Result<(), DeviceError> {
         let picture = step.pieces[0].request.pictures.get(encoding.picture);
         let content = picture.and_then(|picture| picture.content.as_ref());
@@ -267,7 +271,7 @@ impl<D: Device> Runner for DeviceRunner<D> {
     }
 
     fn reserve(&mut self, slot_size: Bytes, may_shrink: bool) -> Result<(), Fault> {
-        // Decode steps upload only ids and tables, so their ring stays small.
+        // Decode steps upload only token ids and page tables, so their ring stays small.
         let text = uploads::largest(&self.shared.capabilities, self.shared.stage, false);
         let wanted = if self.lane == Lane::Read { slot_size } else { slot_size.min(text) };
         let least = if may_shrink { Bytes::ZERO } else { self.ring.slot_size() };

@@ -1,4 +1,5 @@
-//! Chooses a step's tokens: on the device if it can, and otherwise on one or more of the host's cores.
+//! Chooses a step's tokens: on the device if it can, and otherwise on one or more of the host's
+//! cores.
 
 use std::num::NonZero;
 use std::thread;
@@ -8,13 +9,14 @@ use laneway_device::{Device, DeviceError, Draw, Drawn, Queue};
 use laneway_engine::{Sampled, Sampler};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-/// Beyond this many threads, reading the logits from memory is the limit.
+/// The most threads that sample. More would not help, because memory bandwidth is then the limit.
 const MOST_THREADS: usize = 8;
 
 /// Each thread gets at least this many rows, because fewer take less time than waking a thread.
 const LEAST_SHARE: usize = 2;
 
-/// A piece, and one of the rows that it samples: 0 for its own last row, and `n` for its `n`th guess.
+/// A piece, and one of the rows that it samples: 0 for its own last row, and `n` for its `n`th
+/// guess.
 type SampledRow<'a> = (&'a Piece, usize);
 
 /// The rows that `step` samples, in the order of their logits.
@@ -29,7 +31,8 @@ pub(super) struct Samplers {
 }
 
 impl Samplers {
-    /// Only a card's decode lane gets helper threads. Other steps are long beside their sampling.
+    /// Only a card's decode lane gets helper threads. In other lanes, sampling is a small share of
+    /// a step's time.
     pub(super) fn new(lane: Lane, lanes: Lanes) -> Self {
         let cores = thread::available_parallelism().map_or(1, NonZero::get);
         let threads = match (lane, lanes) {
@@ -41,7 +44,8 @@ impl Samplers {
         Self { samplers: (0..threads).map(|_| Sampler::default()).collect(), pool }
     }
 
-    /// One result for each of the step's [sampled rows](sampled_rows), from `logits` that hold a row for each.
+    /// One result for each of the step's [sampled rows](sampled_rows), from `logits` that hold a
+    /// row for each.
     pub(super) fn sample(&mut self, step: &Step, logits: &[f32]) -> Vec<Sampled> {
         let Some(vocabulary) = logits.len().checked_div(sampled_rows(step).count()) else {
             return Vec::new();
@@ -64,7 +68,8 @@ impl Samplers {
     }
 }
 
-/// The step's tokens, if the device can choose them all from its own logits.
+/// Has the device sample the step's tokens from the logits in its own memory. Returns `None` if it
+/// can't do that for every row, and the host must then sample them.
 pub(super) fn on_device<D: Device>(
     queue: &mut D::Queue,
     step: &Step,

@@ -15,13 +15,13 @@ use crate::model::kv_shape;
 use crate::offload::{ExpertCache, ExpertMeter};
 use crate::{Model, vision};
 
-/// A stage with its buffers.
+/// A stage whose buffers are allocated, but not yet its KV pool.
 pub(crate) trait Unpooled {
     /// Allocates the KV cache for the stage's layers.
     fn with_pool(self: Box<Self>, pages: Pages) -> Result<Box<dyn Pooled>>;
 }
 
-/// A stage with its buffers and its pool.
+/// A stage whose buffers and KV pool are allocated, but not yet its expert cache.
 pub(crate) trait Pooled {
     /// Allocates and fills an expert cache, if the stage needs one. Declares the cache in
     /// `capabilities`, adds its counters to `meter`, and returns its size or zero.
@@ -90,7 +90,8 @@ impl<D: Device> Pooled for WithPool<D> {
         read.lane.attach(&cache)?;
         decode.lane.attach(&cache)?;
         capabilities.stages[*index].lending = Some(cache.lending());
-        // The host's cores round differently from a card.
+        // Experts that run on the host's cores round differently from those on the card, so the
+        // answer would depend on which experts are cached.
         capabilities.same_answer &= !cache.runs_on_host();
         meter.0.push(cache.meter());
         Ok(cache.size())
@@ -110,7 +111,7 @@ impl<D: Device> Pooled for WithPool<D> {
 
 fn workspace(capabilities: &Capabilities, rows: Rows, spans: usize) -> Workspace {
     let (context, requests) = (longest(capabilities), spans.min(capabilities.slots as usize));
-    // Requests share pages, so the lists of one step can add up to more than the pool.
+    // Requests share pages, so the page lists of one step can add up to more than the pool.
     let table_words = spans * PIECE_WORDS + requests * capabilities.pages_for(context).get();
     Workspace { rows, spans, context, table_words }
 }

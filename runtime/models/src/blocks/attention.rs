@@ -8,7 +8,8 @@ use crate::config::Rope;
 use crate::decoder::LayerBuilder;
 use crate::manifest::Role;
 
-/// The share of a matmul's speed that attention reaches, with its softmax and its short rows.
+/// Attention's arithmetic speed as a fraction of a matmul's, for the cost model. It is slower
+/// because of its softmax and its short vectors.
 pub(crate) const ATTENTION_EFFICIENCY: f64 = 0.5;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -61,7 +62,7 @@ impl Attention {
         layer.out.push(Op::MatmulAdd { x: out, weights, scale: residual, sum: layer.hidden });
     }
 
-    /// What one position takes in the KV cache: a key and a value, in bf16.
+    /// The bytes that one position takes in the KV cache: a key and a value, in bf16.
     pub(crate) fn kv_bytes(&self) -> Bytes {
         Bytes::of(2 * self.heads.kv_width() * size_of::<u16>())
     }

@@ -9,7 +9,7 @@ use crate::manifest::Role;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Dense {
-    /// The width between the gated product and the down product.
+    /// The intermediate size: the width of the gate and up projections' output.
     pub(crate) inner: usize,
 }
 
@@ -38,7 +38,7 @@ impl Dense {
         out
     }
 
-    /// Emits the product that adds `down(x)` to the hidden states.
+    /// Emits the matmul that adds `down(x)` to the hidden states.
     pub(super) fn emit_down(&self, layer: &mut LayerBuilder<'_>, x: OperandId, names: [&str; 3]) {
         let down = layer.tensor(names[2], [layer.spec.width, self.inner], Role::Output);
         let (weights, scale) = (layer.out.matrix([down]), layer.spec.scales.residual);

@@ -19,7 +19,8 @@ pub(crate) struct Experts {
     pub(crate) shared: Option<SharedExpert>,
 }
 
-/// A dense block that every row goes through, beside its routed experts. It is always resident.
+/// A dense block that every row goes through, in addition to its routed experts. It is always
+/// resident.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct SharedExpert {
     pub(crate) inner: usize,
@@ -35,8 +36,8 @@ impl Experts {
     pub(crate) fn emit(&self, layer: &mut LayerBuilder<'_>) {
         let (names, width) = (layer.names, layer.spec.width);
         let x = layer.norm(names.feed_forward_norm);
-        // The shared expert goes first, because with an expert cache the layer's operations must end
-        // at the routing. Resident layers keep the same order, so that they give the same bits.
+        // The shared expert goes first, because with an expert cache the layer's operations must
+        // end at the routing. Resident layers keep the same order, so that they give the same bits.
         if let Some(SharedExpert { inner, gated }) = self.shared {
             let out = Dense { inner }.emit_gated(layer, x, names.shared);
             if gated {

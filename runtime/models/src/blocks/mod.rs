@@ -19,12 +19,12 @@ pub(crate) use self::experts::{Experts, SharedExpert};
 pub(crate) struct Cost {
     /// Multiply-adds.
     pub(crate) products: f64,
-    /// Distinct bf16 numbers that are read from memory.
+    /// How many distinct bf16 values are fetched from memory.
     pub(crate) numbers: f64,
 }
 
 impl Cost {
-    /// Multiplying `rows` by matrices that hold so many `weights` in all.
+    /// The cost of multiplying `rows` rows by matrices that hold `weights` values in all.
     pub(crate) fn matmul(rows: Rows, weights: f64) -> Self {
         let rows = f64::from(rows.0);
         Self { products: rows * weights, numbers: rows.min(1.0) * weights }

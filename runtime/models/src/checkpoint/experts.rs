@@ -27,8 +27,8 @@ enum Origin {
 }
 
 impl Checkpoint {
-    /// The gate, up and down dtypes of `layer`'s experts: an entry for each expert if they are
-    /// stored apart, one entry if they are stacked, and none for a dense layer.
+    /// The gate, up and down dtypes of `layer`'s experts: an entry for each expert if each has its
+    /// own tensors, one entry if all share their tensors, and none for a dense layer.
     pub(crate) fn expert_dtypes(&self, layer: usize) -> Result<Vec<[Dtype; 3]>> {
         let Some(layout) = self.manifest.experts(layer) else { return Ok(Vec::new()) };
         let dtypes = |expert| {

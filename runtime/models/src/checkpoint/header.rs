@@ -60,7 +60,8 @@ pub(super) fn read(file: &WeightFile) -> Result<(Metadata, u64)> {
     Ok((header, start))
 }
 
-/// Starts a new file, to which the bytes of `weights` must then be written in order.
+/// Creates a file and writes the header for `weights`. The caller must then write their bytes, in
+/// order.
 pub(super) fn create(path: &Path, weights: &[(&Weight, Dtype)]) -> Result<File> {
     let mut end = 0;
     let tensors = weights.iter().filter_map(|&(weight, dtype)| {

@@ -64,8 +64,8 @@ impl Checkpoint {
 
     /// Random weights in bf16, the same for the same `seed`, made as they are loaded.
     ///
-    /// They are scaled so that attention is sharp and every layer moves the logits. The answers
-    /// are nonsense, but take as long as real ones and show a wrong kernel.
+    /// They are scaled so that attention is sharp and every layer moves the logits. The answers are
+    /// nonsense, but take as long as real ones and change if a kernel is wrong.
     pub fn random(config: Config, seed: u64) -> Self {
         Self::drawn(config, seed, false)
     }
@@ -127,8 +127,8 @@ impl Checkpoint {
         Ok([experts, self.manifest.stage(layers).map(size).sum::<Result<Bytes>>()? - experts])
     }
 
-    /// Writes `config.json` and `model.safetensors` into `folder`, which must have neither. A GGUF
-    /// file is not converted.
+    /// Writes `config.json` and `model.safetensors` into `folder`, which must have neither. A
+    /// checkpoint that was opened from a GGUF file can't be saved.
     pub fn save(&self, folder: impl AsRef<Path>) -> Result<(), ModelError> {
         let folder = folder.as_ref();
         if matches!(self.source, Source::Files { gguf: Some(_), .. }) {

@@ -1,20 +1,22 @@
 //! Seeded random weights, scaled so that a mistake anywhere in the model shows in its logits.
 //!
 //! With the usual initialisation attention is almost uniform, so attending to the wrong keys would
-//! go unnoticed. A norm's gains take either sign, or a tied head would only ever repeat its input.
+//! go unnoticed. A norm's gains are both positive and negative, because otherwise a model whose
+//! head is its embedding table would always predict its input token again.
 
 use laneway_core::SplitMix;
 
 use crate::manifest::{Role, Weight};
 use crate::spec::ModelSpec;
 
-/// The standard deviation of attention scores.
+/// The intended standard deviation of attention scores.
 const SCORES: f32 = 2.5;
 
-/// The standard deviation of logits.
+/// The intended standard deviation of logits.
 const LOGITS: f32 = 2.0;
 
-/// One weight's uniform numbers in bf16, which depend only on a seed and the weight.
+/// Generates the random values of one tensor, in bf16 and uniformly distributed around zero. The
+/// same seed and tensor always give the same values, and any range of them can be made by itself.
 pub(super) struct Numbers {
     start: u64,
     step: f32,
@@ -40,7 +42,7 @@ impl Numbers {
         }
     }
 
-    /// The `index`th group of four numbers.
+    /// The bytes of the tensor's four bf16 values from value number `4 * index` on.
     fn four(&self, index: u64) -> [u8; 8] {
         let bits = SplitMix::at(self.start.wrapping_add(index));
         let bf16 = |shift: u32| {

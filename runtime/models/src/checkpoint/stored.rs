@@ -13,7 +13,7 @@ pub(super) struct StoredTensors {
     pub(super) entries: BTreeMap<String, Entry>,
     /// The dtypes that are supported in this file format.
     pub(super) dtypes: &'static [Dtype],
-    /// Whether the format may leave out outer sizes of 1, as ggml does.
+    /// Whether the format may leave out a shape's leading dimensions of size 1, as ggml does.
     pub(super) drops_ones: bool,
 }
 

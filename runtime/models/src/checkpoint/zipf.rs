@@ -1,16 +1,17 @@
 //! Makes a random router favour some experts, as a trained one does.
 //!
-//! A router has no bias, so each expert's row is scaled instead. The wider an expert's scores
-//! spread, the more often they are among the highest, whatever the input.
+//! A router has no bias, so each expert's row of the router's matrix is scaled instead. The wider
+//! an expert's scores spread, the more often they are among the highest, whatever the input.
 
 use laneway_core::SplitMix;
 
-/// The largest share of the rows that scaling can win for an expert, since its score is negative
-/// for half of all rows.
+/// The largest share of tokens that scaling can route to one expert. It is under a half, because
+/// the expert's score is negative for half of all tokens.
 const MOST: f64 = 0.45;
 
-/// Scales the rows of a `router` in bf16, so that an expert's share of the routes is about inversely
-/// proportional to its rank. The ranks are drawn from the router's own numbers.
+/// Scales the rows of a `router` in bf16, so that an expert's share of the routes is about
+/// inversely proportional to its rank. The experts are ranked by a hash of their rows, so each
+/// router ranks them differently.
 pub(super) fn skew(router: &mut [u8], count: usize, per_row: usize) {
     let mut rows: Vec<_> = router.chunks_mut(router.len() / count).collect();
     rows.sort_by_cached_key(|row| {
@@ -25,7 +26,7 @@ pub(super) fn skew(router: &mut [u8], count: usize, per_row: usize) {
     }
 }
 
-/// The share of all rows that goes to the expert of each rank. Shares are capped at [`MOST`], and
+/// The share of all tokens that goes to the expert of each rank. Shares are capped at [`MOST`], and
 /// the uncapped ones are raised until all add up to `per_row`.
 fn shares(count: usize, per_row: usize) -> impl Iterator<Item = f64> {
     let given = move |first: f64| (1..=count).map(move |rank| MOST.min(first / rank as f64));

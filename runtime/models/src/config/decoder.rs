@@ -41,7 +41,8 @@ pub(crate) enum Window {
     Always,
 }
 
-/// A decoder whose layers all have attention and a dense block, with transformers' defaults.
+/// Reads the spec of a decoder whose layers all have attention and a dense block. A missing field
+/// gets transformers' default.
 pub(crate) fn read(fields: Fields<'_>, options: Options) -> Result<ModelSpec> {
     let Options { qkv_bias, head_norms, window } = options;
     let width = fields.size("hidden_size", None, WIDEST)?;

@@ -15,11 +15,11 @@ const MOST_IN_ALL: usize = 1 << 18;
 /// Which fields an architecture's config has for its experts.
 #[derive(Clone, Copy)]
 pub(crate) struct Options {
-    /// The field with a routed expert's inner width.
+    /// The name of the config field that holds a routed expert's inner width.
     pub(crate) inner: &'static str,
     pub(crate) shared: Option<Shared>,
-    /// Whether `norm_topk_prob` says if the chosen experts' weights are scaled to add up to 1.
-    /// Otherwise they always are.
+    /// Whether the architecture obeys the field `norm_topk_prob`, which says whether the weights of
+    /// a row's chosen experts are scaled to add up to 1. If it doesn't, they are always scaled.
     pub(crate) reads_norm_topk_prob: bool,
     /// Whether `decoder_sparse_step` and `mlp_only_layers` keep some layers dense.
     pub(crate) has_dense_layers: bool,
@@ -28,7 +28,8 @@ pub(crate) struct Options {
 /// An architecture's shared expert.
 #[derive(Clone, Copy)]
 pub(crate) struct Shared {
-    /// The field with the shared expert's inner width. A width of 0 means no shared expert.
+    /// The name of the config field that holds the shared expert's inner width. A width of 0 means
+    /// no shared expert.
     pub(crate) inner: &'static str,
     /// Whether a learnt sigmoid gate scales the shared expert's output.
     pub(crate) gated: bool,

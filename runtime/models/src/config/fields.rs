@@ -20,7 +20,7 @@ pub(crate) struct Fields<'a> {
 }
 
 impl<'a> Fields<'a> {
-    /// The allowed factors. The product of any two is still a normal f32.
+    /// The range that `factor` accepts. The product of any two such numbers is still a normal f32.
     const FACTORS: RangeInclusive<f64> = 1e-15..=1e15;
 
     pub(crate) fn new(object: &'a Object) -> Self {
@@ -55,7 +55,8 @@ impl<'a> Fields<'a> {
         }
     }
 
-    /// A whole number from 1 to `most`. Without a default, the field must be present.
+    /// Reads `field` as a whole number from 1 to `most`. Without a default, the field must be
+    /// present.
     pub(crate) fn size(self, field: &str, default: Option<usize>, most: usize) -> Result<usize> {
         let number = self.number(field, default.map(|size| size as f64));
         let size = number.filter(|size| size.fract() == 0.0).map(|size| size as usize);
@@ -63,20 +64,20 @@ impl<'a> Fields<'a> {
             .ok_or_else(|| self.bad(field, format!("a whole number from 1 to {most}")))
     }
 
-    /// A positive number.
+    /// Reads `field` as a positive number within `FACTORS`, or gives its default.
     pub(crate) fn factor(self, field: &str, default: f32) -> Result<f32> {
         let factor = self.number(field, Some(default.into()));
         let factor = factor.filter(|factor| Self::FACTORS.contains(factor));
         Ok(factor.ok_or_else(|| self.bad(field, "a number from 1e-15 to 1e15"))? as f32)
     }
 
-    /// A switch that is off unless set.
+    /// Reads `field` as a boolean, which is false if the field is absent.
     pub(crate) fn flag(self, field: &str) -> Result<bool> {
         let flag = self.get(field).map_or(Some(false), Value::as_bool);
         flag.ok_or_else(|| self.bad(field, "true or false"))
     }
 
-    /// Refuses `field` unless it is absent or `harmless`.
+    /// Fails with `Unsupported` if `field` is present and `harmless` returns false for its value.
     pub(crate) fn only(self, field: &str, harmless: impl Fn(&Value) -> bool) -> Result<()> {
         match self.get(field) {
             Some(value) if !harmless(value) => {

@@ -103,7 +103,7 @@ impl Config {
         self.spec.shape()
     }
 
-    /// The longest prompt and answer together.
+    /// The model's context length: the most tokens in a prompt and its answer together.
     pub fn context(&self) -> Tokens {
         self.spec.context
     }
@@ -126,7 +126,8 @@ impl Config {
     }
 }
 
-/// Some configs write -1 for "none", so an integer that is not a token id is skipped.
+/// Adds the ids in `eos_token_id` to `stop_tokens`. Some configs write -1 for "none", so an integer
+/// that is not a token id is skipped.
 fn add_stop_tokens(stop_tokens: &mut Vec<TokenId>, fields: Fields<'_>) -> Result<()> {
     const MOST: usize = 1024;
     let bad = || fields.bad("eos_token_id", format!("a token id or a list of at most {MOST}"));

@@ -24,12 +24,14 @@ pub(crate) struct Rope {
 /// Which frequencies are divided by the factor.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Scaling {
-    /// Every frequency.
+    /// Every frequency is divided by the factor.
     Linear,
-    /// Llama 3 blends by the number of rotations.
+    /// Llama 3 divides only the low frequencies. Between low and high it blends the divided and the
+    /// plain frequency, linearly in the pair's number of rotations.
     Llama3(Ramp),
-    /// YaRN blends by the pair's index. It also multiplies queries and keys by `attention_factor`.
-    /// With `truncate`, the ends of the blend are rounded outwards to whole indices.
+    /// YaRN also divides only the low frequencies, but its blend is linear in the pair's index. It
+    /// also multiplies queries and keys by `attention_factor`. With `truncate`, the ends of the
+    /// blend are rounded outwards to whole indices.
     Yarn { ramp: Ramp, truncate: bool, attention_factor: f32 },
 }
 
@@ -75,20 +77,23 @@ impl Rope {
 
     /// The context of a model whose `max_position_embeddings` is `positions`.
     ///
-    /// Qwen's users switch YaRN on without raising that field, so YaRN's own reach counts too.
+    /// Qwen's users switch YaRN on without raising that field. So with YaRN, the context is at
+    /// least the context of pretraining times the factor.
     pub(super) fn context(self, positions: usize) -> usize {
         let Scaling::Yarn { ramp, .. } = self.scaling else { return positions };
         ((ramp.context * self.factor) as usize).clamp(positions, LONGEST_CONTEXT)
     }
 
-    /// The factor on attention scores that stands for YaRN's factor on both queries and keys.
+    /// YaRN multiplies both queries and keys by its attention factor. This returns the square of
+    /// that, which has the same effect when it multiplies the scores. Without YaRN it is 1.
     pub(super) fn score_factor(self) -> f32 {
         let Scaling::Yarn { attention_factor, .. } = self.scaling else { return 1.0 };
         attention_factor * attention_factor
     }
 
-    /// The angle per position of each pair in a head of `size` numbers. Each step is rounded as in
-    /// transformers, because an error in a frequency's last bit grows with the position.
+    /// The angle per position of each pair in a head of `size` numbers. Each intermediate result is
+    /// rounded as in transformers, because an error in a frequency's last bit grows with the
+    /// position.
     pub(crate) fn frequencies(self, size: usize) -> Vec<f32> {
         let frequency = |pair: usize| {
             let exponent = (2 * pair) as f32 / size as f32;

@@ -39,8 +39,8 @@ impl SamplingKeys {
 
     /// The settings in `fields`, or `None` if the file recommends nothing.
     ///
-    /// As in vLLM, the temperature is 1 and each filter is off unless the file says otherwise. As in
-    /// transformers, `do_sample: false` is greedy whatever the temperature.
+    /// As in vLLM, the temperature is 1 and each filter is off unless the file says otherwise. As
+    /// in transformers, `do_sample: false` is greedy whatever the temperature.
     pub(super) fn read(&self, fields: Fields<'_>) -> Result<Option<Sampling>> {
         let numbers: [(_, Setter); 4] = [
             (self.temperature, Sampling::temperature),

@@ -19,9 +19,11 @@ pub(crate) struct ExpertTensors {
 enum Layout {
     /// A gate, an up and a down tensor for each expert.
     Apart,
-    /// A gate, an up and a down tensor in all, each with one expert after another.
+    /// One gate, one up and one down tensor for the whole layer. Each holds every expert's matrix,
+    /// one after another.
     Stacked,
-    /// Two stacked tensors. The first has each expert's gate rows and then its up rows.
+    /// Two tensors for the whole layer. The first holds, for one expert after another, its gate
+    /// rows and then its up rows. The second holds the down matrices.
     Fused,
 }
 
@@ -56,11 +58,12 @@ impl ExpertTensors {
     }
 }
 
-/// Lets an architecture name one layer's [`ExpertTensors`]. These names are whole: nothing is
-/// appended to them.
+/// Lets an architecture name one layer's [`ExpertTensors`]. Unlike those in `Names`, the names
+/// given here get no `.weight` appended.
 #[derive(Clone, Copy)]
 pub(crate) struct ExpertNamer<'a> {
-    /// The layer's prefix to every name, and then the module's.
+    /// The two prefixes of every name: the layer's, such as `model.layers.0.`, and then the
+    /// module's, such as `mlp.`.
     pub(super) prefix: [&'a str; 2],
     pub(super) shape: ExpertShape,
     /// Whether the checkpoint has a tensor of this name.
@@ -73,8 +76,8 @@ impl<'a> ExpertNamer<'a> {
         Self { prefix: [self.prefix[0], module], ..self }
     }
 
-    /// The layout of which the checkpoint has the most tensors; the earlier layout wins a tie. If a
-    /// tensor is missing, the error then names it as that checkpoint would.
+    /// Picks the one of `layouts` whose tensor names the checkpoint has most of; the earlier wins a
+    /// tie. So if a tensor is missing, the error names it in the checkpoint's own layout.
     pub(crate) fn best_of<const N: usize>(self, layouts: [ExpertTensors; N]) -> ExpertTensors {
         const { assert!(N > 0) };
         let found = |it: &ExpertTensors| {

@@ -23,14 +23,16 @@ pub(crate) struct Manifest {
     norm: Weight,
     /// Absent if the embedding table is also the head.
     head: Option<Weight>,
-    /// What each of rope's frequencies is divided by, in a GGUF file that stores its scaling so.
+    /// What each of rope's frequencies is divided by, in a GGUF file that stores its rope scaling
+    /// as a tensor.
     pub(crate) rope_divisors: Option<Weight>,
     encoder: Vec<Weight>,
 }
 
 impl Manifest {
-    /// `has` says whether the checkpoint has a tensor of some name. It settles the choices that the
-    /// config leaves open, such as how the experts are laid out.
+    /// Lists the tensors that `config` calls for. `has` says whether the checkpoint has a tensor of
+    /// some name. It settles the choices that the config leaves open, such as how the experts are
+    /// laid out.
     pub(crate) fn new(config: &Config, names: &Names, has: &dyn Fn(&str) -> bool) -> Self {
         let (spec, layers) = (&config.spec, 0..config.spec.layers.len());
         let name = |name| format!("{}{name}.weight", names.stem);
@@ -67,8 +69,9 @@ impl Manifest {
         self.experts[layer].as_ref()
     }
 
-    /// The embedding table, the head and the final norm, each if the stage that holds `layers` needs
-    /// it. A stage that has the embedding table needs no second copy of it for a tied head.
+    /// The embedding table, the head and the final norm. Each is `None` unless the stage that holds
+    /// `layers` needs it. A stage that has the embedding table needs no second copy of it for a
+    /// tied head.
     pub(crate) fn ends(&self, layers: &Range<usize>) -> [Option<&Weight>; 3] {
         let (is_first, is_last) = (layers.start == 0, layers.end == self.experts.len());
         let head = self.head.as_ref().or((!is_first).then_some(&self.embedding));

@@ -22,7 +22,7 @@ pub(crate) struct Names {
     pub(crate) dense: [&'static str; 3],
     /// A shared expert's gate, up and down matrices. Equal gate and up names mean one fused tensor.
     pub(crate) shared: [&'static str; 3],
-    /// The projection behind a shared expert's sigmoid gate.
+    /// The vector that computes the input of a shared expert's sigmoid gate.
     pub(crate) shared_gate: &'static str,
     /// Names a layer's router and routed experts.
     pub(crate) experts: fn(ExpertNamer<'_>) -> ExpertTensors,
@@ -60,7 +60,8 @@ impl Names {
     }
 }
 
-/// Published checkpoints keep the experts apart, and transformers 5 holds them fused.
+/// Names a layer's expert tensors. Published checkpoints have three tensors for each expert, and
+/// transformers 5 fuses all of a layer's experts into two tensors.
 fn mlp_experts(namer: ExpertNamer<'_>) -> ExpertTensors {
     let expert =
         |index| ["gate", "up", "down"].map(|name| format!("experts.{index}.{name}_proj.weight"));

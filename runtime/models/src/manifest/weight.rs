@@ -12,31 +12,32 @@ pub(crate) struct Weight {
     pub(crate) role: Role,
     /// Whether the model adds the bias that is stored beside it. Any other bias is refused.
     pub(crate) biased: bool,
-    /// How many of the leading sizes in `shape` multiply to its number of rows.
+    /// How many leading dimensions of `shape` count as rows when the tensor is seen as a matrix.
+    /// The other dimensions make up its columns.
     outer: usize,
 }
 
 /// What a tensor does, which decides how large random values of it must be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
-    /// One row for each token id.
+    /// The embedding table or the output head, with one row for each token id.
     Vocabulary,
     /// A norm's gains.
     Gains,
-    /// Is added to each row.
+    /// A bias, or another tensor that is added to each row.
     Bias,
-    /// Makes queries or keys.
+    /// A query or key projection, whose outputs make the attention scores.
     Scores,
-    /// Scores the experts.
+    /// A router's matrix, which scores the experts.
     Router,
     /// Any other matrix inside a block.
     Inner,
-    /// Adds a block's result to the hidden states.
+    /// A block's last matrix, whose output is added to the hidden states.
     Output,
 }
 
 impl Weight {
-    /// The last size of `shape` is the length of a row.
+    /// Describes a tensor. Seen as a matrix, it has the last dimension of `shape` as its columns.
     pub(crate) fn new(name: String, shape: impl Into<Vec<usize>>, role: Role) -> Self {
         let shape = shape.into();
         let outer = shape.len().saturating_sub(1);
@@ -54,7 +55,8 @@ impl Weight {
         Self::new(name, [self.shape[0]], Role::Bias)
     }
 
-    /// Makes a row of all but the first `outer` sizes, as for a convolution's kernels.
+    /// Treats the tensor as a matrix whose rows are its first `outer` dimensions and whose columns
+    /// are all the rest, as for a convolution's kernels.
     pub(crate) fn flattened(self, outer: usize) -> Self {
         Self { outer, ..self }
     }
@@ -64,7 +66,8 @@ impl Weight {
         self.shape.iter().map(|&size| size as u64).product()
     }
 
-    /// Its size in `dtype`, of which its rows must be whole blocks.
+    /// The tensor's size in bytes when it is stored as `dtype`. If that is quantised, each row must
+    /// be a whole number of blocks.
     pub(crate) fn size_in(&self, dtype: Dtype) -> Bytes {
         Bytes(self.len() / dtype.block() as u64 * dtype.size() as u64)
     }
@@ -73,7 +76,7 @@ impl Weight {
         self.shape.iter().take(self.outer).product()
     }
 
-    /// The length of a row: a matrix's inputs.
+    /// The length of a row, which is the number of inputs to a matrix.
     pub(crate) fn columns(&self) -> usize {
         self.shape.iter().skip(self.outer).product()
     }

@@ -1,4 +1,5 @@
-//! Works out how many expert slots a cache gets from its memory, and how many go to its rings.
+//! Works out how many expert slots a cache gets from its memory, and how many go to its rings: the
+//! few slots of each lane that uncached experts pass through.
 
 use std::ops::Range;
 
@@ -11,8 +12,8 @@ use laneway_offload::Layout;
 use crate::Checkpoint;
 use crate::error::Result;
 
-/// The read lane's ring takes one expert slot in this many. It must be large enough to keep the link
-/// busy while a layer's attention runs.
+/// The read lane's ring takes one expert slot in this many. It must be large enough to keep the
+/// link busy while a layer's attention runs.
 const READ_RING_SHARE: u32 = 16;
 
 /// The decode lane's ring takes one expert slot in this many, up to [`DECODE_RING`].
@@ -73,8 +74,8 @@ impl Budget {
         self.size_of(self.fewest(|lending| lending.lendable_rows() > Rows::ZERO))
     }
 
-    /// Divides `memory` into expert slots. It takes no more than would keep every expert cached during
-    /// the largest loan to a step of `max_rows`.
+    /// Divides `memory` into expert slots. It uses no more memory than is useful: enough to keep
+    /// every expert cached even while a read step of `max_rows` has its largest loan.
     pub(crate) fn divide(&self, memory: Bytes, max_rows: Rows) -> Layout {
         let useful = self.fewest(|lending| {
             let loan = lending.loan(max_rows).saturating_add(lending.room());
@@ -102,7 +103,8 @@ impl Budget {
         Layout::new(lending, read, decode)
     }
 
-    /// The fewest slots for which the cache is `enough`, and stays so in every larger slab.
+    /// The least total number of expert slots, rings included, at which `enough` holds for the
+    /// cache and goes on holding for every larger number.
     fn fewest(&self, enough: impl Fn(&Lending) -> bool) -> u32 {
         // One more slot can grow both rings at once, and so shrink the cache: check both sizes.
         let suffices =

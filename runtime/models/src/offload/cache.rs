@@ -1,4 +1,5 @@
-//! What a stage's two lanes share: the slab of expert slots, and the planner's record of it.
+//! What a stage's two lanes share: the slab, which is the device memory of all its expert slots,
+//! and the planner's record of what each slot holds.
 
 use std::sync::Arc;
 
@@ -19,7 +20,8 @@ pub(crate) struct ExpertCache<D: Device> {
     /// An estimate of the seconds that one upload takes.
     pub(super) upload_time: f64,
     state: Arc<Mutex<CacheState>>,
-    /// Wakes a read that is waiting for the decode lane to unpin the slots that the read has borrowed.
+    /// Wakes a read that is waiting for the decode lane to unpin the slots that the read has
+    /// borrowed.
     changed: Condvar,
     model: Model<D>,
 }
@@ -74,13 +76,14 @@ impl<D: Device> ExpertCache<D> {
         self.state.clone()
     }
 
-    /// Whether decode steps may leave absent experts to the host's cores.
+    /// Whether decode steps may compute absent experts on the host's cores instead of uploading
+    /// them.
     pub(crate) fn runs_on_host(&self) -> bool {
         self.lending().absent(0) > 0
             && self.model.device().slots().is_some_and(|device| device.runs_on_host())
     }
 
-    /// The experts of `layer`, where they are kept outside the cache.
+    /// The copies of `layer`'s experts outside the cache, from which they are uploaded.
     pub(super) fn stored(&self, layer: u32) -> &D::Stored {
         &self.model.weights().stored[layer as usize]
     }

@@ -12,12 +12,13 @@ use super::ExpertCache;
 
 /// One lane's access to an expert cache. Every decision is the [`Planner`]'s.
 pub(crate) struct ExpertExecutor<D: Device> {
-    /// The lane's row buffers. The read lane has them only while it borrows them from the cache.
+    /// The lane's buffers for hidden states and operands. The read lane has them only while it
+    /// borrows them from the cache.
     pub(crate) buffers: Option<RowBuffers<D>>,
     cache: Arc<ExpertCache<D>>,
     lane: Lane,
     planner: Planner,
-    /// Whether the host's cores take a share of the lane's absent experts.
+    /// Whether the host's cores compute some of the lane's absent experts.
     uses_host: bool,
 }
 
@@ -84,7 +85,8 @@ impl<D: Device> ExpertExecutor<D> {
         queue.combine(scale, &mut lent(&mut self.buffers)?[sum])
     }
 
-    /// Waits for the step's operations, and lets the cache learn from its routes.
+    /// Waits for the step's operations, records which experts it used, and unpins those that the
+    /// lane no longer needs.
     pub(crate) fn end(&mut self, queue: &mut dyn SlotQueue<D>) -> Result<()> {
         let tallies = queue.tallies()?;
         self.cache.plan(|state| self.planner.end(state, tallies));
@@ -122,7 +124,8 @@ impl<D: Device> ExpertExecutor<D> {
         Ok(())
     }
 
-    /// Starts over after the fence of a failed step, whose uploads can't be trusted.
+    /// Resets the lane's state after a failed step, whose uploads can't be trusted. Call this only
+    /// after the step's fence.
     pub(crate) fn abandon(&mut self, queue: &mut dyn SlotQueue<D>) {
         // If even this fails, the device is lost and will run nothing more.
         let _ = queue.settle();
@@ -133,7 +136,7 @@ impl<D: Device> ExpertExecutor<D> {
         self.cache.plan(|state| self.planner.abandon(state));
     }
 
-    /// Makes `moves`. `input` is the buffer that a [`Move::Run`] reads.
+    /// Carries out `moves` in order. `input` is the buffer that a [`Move::Run`] reads.
     fn execute(
         &mut self,
         queue: &mut dyn SlotQueue<D>,
@@ -150,7 +153,8 @@ impl<D: Device> ExpertExecutor<D> {
                 (Move::Relocate { from, to }, ..) => queue.relocate(&cache.slab, from, to)?,
                 (Move::Borrow { slots, rows }, ..) => {
                     cache.wait_for_loan();
-                    // The new buffers lie over the old ones, which must be dropped first.
+                    // The new buffers use the same memory as the old ones, which must be dropped
+                    // first.
                     self.buffers = None;
                     self.buffers = Some(queue.borrow(&cache.slab, slots, rows)?);
                 }
@@ -178,13 +182,14 @@ impl<D: Device> ExpertExecutor<D> {
     }
 }
 
-/// The buffers of a lane, unless it is a read lane that has not borrowed any.
+/// Returns a lane's buffers. Fails for a read lane that has not yet borrowed any from the cache.
 pub(crate) fn lent<B>(buffers: &mut Option<B>) -> Result<&mut B> {
     buffers.as_mut().ok_or_else(|| DeviceError::BadArguments("the read has no buffers".into()))
 }
 
 impl<D: Device> Drop for ExpertExecutor<D> {
-    /// Releases the lane's pins, so that the other lane doesn't wait for a thread that has panicked.
+    /// Unpins the experts that the lane was using, so that the other lane doesn't wait for a thread
+    /// that has panicked.
     fn drop(&mut self) {
         self.buffers = None;
         self.cache.plan(|state| self.planner.abandon(state));

@@ -37,14 +37,16 @@ pub struct Split {
 }
 
 impl Split {
-    /// Adds a stage of so many `layers`. Stages given `None` share the remaining layers equally.
+    /// Adds `device` as the next stage, with `layers` as its number of layers. Stages given `None`
+    /// share the remaining layers equally.
     pub fn stage(mut self, device: impl Device, layers: Option<u32>) -> Self {
         self.devices.push(Box::new(device));
         self.layer_counts.push(layers);
         self
     }
 
-    /// Puts the experts of each stage behind a cache of this size, if they take more.
+    /// Gives each stage an expert cache of this size, if the stage's experts take more memory than
+    /// that.
     pub fn expert_memory(self, size: impl Into<Option<Bytes>>) -> Self {
         Self { expert_memory: size.into(), ..self }
     }
@@ -97,7 +99,8 @@ impl fmt::Debug for Split {
     }
 }
 
-/// A checkpoint's weights on one device or several, whose types it hides. Clones share them.
+/// A checkpoint's weights on one device or several. Its type doesn't depend on the kinds of device.
+/// Clones share the weights.
 ///
 /// [`Split::load`] makes one, and any [`Model`] converts into one.
 #[derive(Clone)]
@@ -124,8 +127,8 @@ impl SplitModel {
         self.0[0].placement().is_random
     }
 
-    /// For each stage, how its device has issued the experts' matmuls. Only a device that was told
-    /// how to group them keeps counts.
+    /// For each stage, counts of how its device has launched the experts' matmuls. Only a device
+    /// that was configured with a way to group those matmuls keeps counts.
     pub fn matmul_counts(&self) -> Vec<Counts> {
         self.0.iter().map(|stage| stage.matmul_counts()).collect()
     }

@@ -20,11 +20,12 @@ const LARGEST_PATCH: usize = 1 << 7;
 const MOST_ACROSS: usize = 1 << 8;
 const LARGEST_MERGE: usize = 1 << 4;
 
-/// An encoder of square tiles.
+/// The sizes of an encoder, which takes square tiles and divides each into square patches.
 ///
-/// The connector merges each square of `merge` by `merge` patches into one row. Attention doesn't
-/// care about order, so the patches go through in *groups*: first the top left patch of every
-/// square, then the patch to its right, and so on. Each group adds one term to every row's sum.
+/// The connector, the encoder's last projection, merges each square of `merge` by `merge` patches
+/// into one row. Attention doesn't depend on the order of the patches, so they are processed in
+/// *groups*: first the top left patch of every square, then the patch to the right of each of
+/// those, and so on. A row is a sum with one term from each group.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Vision {
     pub(super) layers: usize,
@@ -103,12 +104,14 @@ impl Vision {
         CHANNELS * self.patch * self.patch
     }
 
-    /// The bytes of a tile. Pixels past its last whole patch count, though nothing reads them.
+    /// The bytes of a tile. This includes any pixels past its last whole patch, although nothing
+    /// uses them.
     pub(super) fn tile_bytes(&self) -> usize {
         CHANNELS * self.side * self.side
     }
 
-    /// The position of the `nth` patch to go through, counted line by line across the tile.
+    /// The position in the tile, counted line by line, of the patch that comes `nth` in the order
+    /// of processing.
     pub(super) fn position(&self, nth: usize) -> usize {
         let (across, merge) = (self.side / self.patch, self.merge);
         let (group, square, squares) = (nth / self.rows(), nth % self.rows(), across / merge);
@@ -116,8 +119,9 @@ impl Vision {
         line * across + square % squares * merge + group % merge
     }
 
-    /// Replaces `out` with some of a `tile`'s patches. A patch's red bytes come first, then green,
-    /// then blue, which is the order of the patch embedding's weights.
+    /// Replaces `out` with the pixels of a range of a `tile`'s `patches`, numbered in the order of
+    /// processing. A patch's red bytes come first, then green, then blue, which is the order of the
+    /// patch embedding's weights.
     pub(super) fn gather(&self, tile: &[u8], patches: Range<usize>, out: &mut Vec<u8>) {
         let (patch, across) = (self.patch, self.side / self.patch);
         out.resize(patches.len() * self.patch_bytes(), 0);

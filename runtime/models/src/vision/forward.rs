@@ -24,11 +24,12 @@ pub(crate) struct Forward<D: Device> {
     pages: Pages,
     buffers: RowBuffers<D>,
     ids: BufferIds,
-    /// The first serves a tile that is encoded in one step, and the others tiles that are paused.
+    /// The state of each tile that is being encoded. The first entry is for a tile that is encoded
+    /// in one step, and the others are for tiles that take several.
     tiles: Vec<Tile<D>>,
-    /// One block's pixels, in the order of the patch embedding's weights.
+    /// The pixels of one block of patches, in the order of the patch embedding's weights.
     gathered: Vec<u8>,
-    /// Never written: the start of the connector's sums.
+    /// Rows of zeros, which are never written. The connector's sums start from them.
     zeros: D::Hidden,
     /// The pinned buffer through which a tile's rows come back.
     download: D::Pinned,
@@ -85,8 +86,9 @@ impl<D: Device> Forward<D> {
         }))
     }
 
-    /// Takes a tile's `pixels` through `parts` of the schedule, and waits for them. A tile that takes
-    /// several steps keeps its state in the numbered `buffer`. After the last part, returns its rows.
+    /// Takes a tile's `pixels` through `parts` of the schedule, and waits for them. A tile that
+    /// takes several steps keeps its state in the numbered `buffer`. After the last part, returns
+    /// its rows.
     pub(crate) fn run(
         &mut self,
         ring: &mut Ring<D>,
@@ -102,7 +104,8 @@ impl<D: Device> Forward<D> {
         check::index("encoder's buffer", tile, self.tiles.len())?;
         check::that(parts.end <= count, || format!("there are no parts {parts:?} of {count}"))?;
 
-        // The block that the queue's current step is for. Consecutive parts of a block share a step.
+        // The block that the queue's current step is for. Consecutive parts of a block share a
+        // step.
         let mut begun = None;
         let queued = parts.into_iter().try_for_each(|index| {
             let (task, block) = self.schedule.parts[index];
@@ -146,7 +149,8 @@ impl<D: Device> Forward<D> {
         queue.upload_pixels(ring.lease(gathered)?, gathered, &mut self.buffers[self.ids.pixels])
     }
 
-    /// Exchanges the program's hidden states and queries with those that a block keeps.
+    /// Swaps the program's buffers of hidden states and queries with the saved ones of a block of
+    /// patches. A second call swaps them back.
     fn swap_buffers(&mut self, tile: usize, block: usize) {
         let (hidden, qkv) = &mut self.tiles[tile].blocks[block];
         mem::swap(hidden, &mut self.buffers[self.ids.hidden]);
@@ -162,7 +166,9 @@ impl<D: Device> Forward<D> {
         self.queue.run(program, section..section + 1, weights, &mut self.buffers, cache)
     }
 
-    /// Adds a block's patches to the tile's rows, in a step for each group that the block overlaps.
+    /// Runs the connector on a block of patches, and adds the results to the tile's rows. Each
+    /// group of patches has its own matrix, so this takes a step for each group that the block
+    /// overlaps.
     fn connect(&mut self, tile: usize, block: usize, beside: bool) -> Result<()> {
         let (Range { start, end }, ids) = (self.schedule.blocks[block].clone(), self.ids);
         let vision = self.schedule.vision;

@@ -7,15 +7,17 @@ use super::config::{CHANNELS, Vision};
 use crate::blueprint::{Blueprint, BlueprintBuilder};
 use crate::manifest::{Role, Weight};
 
-/// The KV cache holds two layers in alternation, because one block of patches writes the next
-/// layer's keys while later blocks still read this layer's.
+/// The encoder's KV cache has only two layers, which its layers use in alternation. One is too few,
+/// because one block of patches writes the next layer's keys while later blocks still read this
+/// layer's.
 const KV_LAYERS: usize = 2;
 
 /// Scales an uploaded pixel, which is from -127.5 to 127.5, to the model's range of -1 to 1.
 const PIXEL_SCALE: f32 = 1.0 / 127.5;
 
-/// The encoder's program. It has a section for the embedding, three for each layer, and one for each
-/// group of patches in the connector. [`Task::section`](super::schedule::Task::section) finds them.
+/// The encoder's program. It has a section for the embedding, three for each layer, and one for
+/// each group of patches in the connector. [`Task::section`](super::schedule::Task::section) finds
+/// them.
 #[derive(Debug)]
 pub(crate) struct Encoder {
     pub(crate) blueprint: Blueprint,
@@ -28,7 +30,7 @@ pub(super) struct BufferIds {
     pub(super) pixels: OperandId,
     pub(super) hidden: HiddenId,
     pub(super) qkv: OperandId,
-    /// The connector adds to these rows.
+    /// The connector adds its output to these rows, which become the tile's result.
     pub(super) sums: HiddenId,
 }
 

@@ -1,5 +1,5 @@
-//! Cuts a tile's encoding into the parts that the scheduler fills steps with. A part is one task on
-//! one block of patches.
+//! Cuts a tile's encoding into the parts that the scheduler fills steps with. Here a block is a
+//! range of the tile's patches, and a part is one `Task` on one block.
 //!
 //! The cuts depend on the device alone, so a tile's rows are the same to the bit however many parts
 //! each step takes.
@@ -19,8 +19,9 @@ const PAUSED_TILES: u32 = 8;
 /// The bytes of host memory that cache encoded tiles, for pictures that are sent again.
 const CACHE: usize = 64 << 20;
 
-/// A block is this many times shorter than the device's best step: short enough for a part to fit
-/// between two decode steps, and tall enough to be worth reading its weights for.
+/// The device's best step height is divided by this to give the patches in a block. That is few
+/// enough for a part to fit between two decode steps, and enough to be worth fetching the weights
+/// for.
 const BLOCKS_IN_A_STEP: usize = 4;
 
 /// What one part does to one block of patches.
@@ -30,17 +31,17 @@ pub(super) enum Task {
     Embed,
     /// Makes the block's queries, keys and values for a layer.
     Project(usize),
-    /// Attends to the whole tile in a layer.
+    /// Runs a layer's attention for the block's queries, over the keys of the whole tile.
     Attend(usize),
-    /// Goes through a layer's feed-forward block.
+    /// Runs the block of patches through a layer's feed-forward network.
     FeedForward(usize),
-    /// Adds the block's terms to the tile's rows.
+    /// Runs the connector on the block, and adds the results to the tile's rows.
     Connect,
 }
 
 impl Task {
-    /// The task's section in the program of an encoder with so many `layers`. The connector has a
-    /// section for each group of patches, and this is its first.
+    /// The task's section in the program of an encoder that has `layers` layers. The connector has
+    /// a section for each group of patches, and this is its first.
     pub(super) fn section(self, layers: usize) -> usize {
         match self {
             Self::Embed => 0,

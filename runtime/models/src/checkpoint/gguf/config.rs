@@ -42,7 +42,8 @@ const YARN: Keys = &[
     ("rope.scaling.yarn_truncate", "truncate"),
 ];
 
-/// Keys that are refused unless they have this harmless value, or the dialect reads them.
+/// Keys that would change the model's arithmetic, each with the value at which it has no effect. A
+/// file with any other value is refused, unless its architecture's `Dialect` reads the key.
 const NEUTRAL: [(&str, f64); 11] = [
     ("attention.clamp_kqv", 0.0),
     ("attention.max_alibi_bias", 0.0),
@@ -66,8 +67,9 @@ pub(crate) struct Dialect {
     pub(crate) marker: Option<&'static str>,
     /// The architecture's own keys, besides the [`COMMON`] ones.
     pub(crate) keys: Keys,
-    /// Whether the converter reorders the rows of the query and key matrices, because llama.cpp's
-    /// rope for this architecture pairs a head's neighbouring numbers rather than its two halves.
+    /// Whether llama.cpp's converter reorders the rows of the query and key matrices, because
+    /// llama.cpp's rope for this architecture pairs a head's neighbouring numbers rather than its
+    /// two halves.
     pub(crate) interleaved_rope: bool,
     /// The value of `norm_topk_prob`, which llama.cpp fixes by architecture and doesn't store.
     pub(crate) renormalises: bool,
@@ -78,7 +80,7 @@ impl Dialect {
         Self { name, marker: None, keys: &[], interleaved_rope: false, renormalises: true }
     }
 
-    /// The `model_type` that a file runs as, and that architecture's dialect.
+    /// The `model_type` that a GGUF file corresponds to, and that architecture's dialect.
     pub(super) fn of(gguf: &Gguf) -> Result<(&'static str, &'static Self)> {
         let metadata = Fields::new(gguf.metadata());
         let all = || architectures::ALL.iter().filter_map(|x| Some((x.name, x.gguf.as_ref()?)));
@@ -99,7 +101,8 @@ impl Dialect {
         let fields = self.fields(model_type, gguf)?;
         let mut config = Config::new(fields).map_err(|error| self.by_key(error))?;
         let heads = config.spec.attention().heads;
-        // Without its multiplier, Granite scales scores by 1 in transformers, but not in llama.cpp.
+        // If Granite has no attention multiplier, transformers scales its scores by 1, but
+        // llama.cpp uses the usual scale. A GGUF file follows llama.cpp.
         if metadata.get(&self.key("attention.scale")).is_none() {
             decoder::scale_scores(&mut config.spec, decoder::default_scale(heads));
         }

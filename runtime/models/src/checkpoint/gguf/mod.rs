@@ -16,7 +16,7 @@ use crate::Config;
 use crate::error::{ModelError, Result};
 use crate::manifest::{ExpertNamer, ExpertTensors, Manifest, Names, Role, Weight};
 
-/// Every architecture's tensors have these names.
+/// The tensor names in a GGUF file, which are the same for every architecture.
 pub(super) const NAMES: Names = Names {
     stem: "",
     embedding: "token_embd",
@@ -35,7 +35,9 @@ pub(super) const NAMES: Names = Names {
     experts: expert_tensors,
 };
 
-/// Experts are stacked, except in Mixtral's first files, or where the converter was told to fuse.
+/// Names a layer's expert tensors. Usually three tensors hold the gate, up and down matrices of all
+/// its experts. The converter can be told to fuse gate and up into one tensor, and Mixtral's first
+/// files have three tensors for each expert.
 fn expert_tensors(namer: ExpertNamer<'_>) -> ExpertTensors {
     const ROUTER: &str = "ffn_gate_inp.weight";
     let names = |kind: &str| NAMES.dense.map(|name| format!("{name}{kind}.weight"));
@@ -92,7 +94,8 @@ impl GgufFile {
         Err(ModelError::UnsupportedTensor { name: name.clone(), cause })
     }
 
-    /// Puts the rows in the `bytes` of `weight` into transformers' order, for heads of `head_size`.
+    /// If `weight` is a query or key matrix whose rows the converter interleaved, reorders its
+    /// `bytes` in place into transformers' order. A head has `head_size` rows.
     pub(super) fn reorder(&self, weight: &Weight, head_size: usize, bytes: &mut [u8]) {
         if self.dialect.interleaved_rope && weight.role == Role::Scores {
             separate_pairs(bytes, bytes.len() / weight.shape[0], head_size);

@@ -3,8 +3,7 @@
 use laneway::policies::{Registry, Source};
 use laneway::{Admit, Job, Policy, Rules, View};
 
-/// Defers a request while no more than this many slots are free, so that they stay free for others.
-/// It defers nothing when the device would otherwise be idle.
+/// Keeps this many slots free for other requests, unless that would leave the device idle.
 struct KeepFree(u32);
 
 impl Policy for KeepFree {

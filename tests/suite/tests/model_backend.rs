@@ -1,4 +1,4 @@
-//! A model's back end under an engine: its sizes, its costs, and a device that fails or dawdles.
+//! A model's back end under an engine: its sizes, its costs, and a device that fails or is slow.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, mpsc};
@@ -113,7 +113,8 @@ fn a_device_refuses_an_operation_by_name_before_any_weight_is_loaded() {
     assert!(error.to_string().contains("no kernel for the operation `route`"), "{error}");
 }
 
-/// The conformance suite holds a device's sampler to this reference, so the two must agree.
+/// The conformance suite compares a device's sampler with `reference_draw`, so that function must
+/// itself agree with the host's sampler.
 #[test]
 fn a_device_that_draws_as_the_reference_does_gives_the_hosts_tokens() {
     let tokens = |device| {
@@ -289,7 +290,8 @@ fn a_few_rows_cost_a_few_experts_and_more_work_never_costs_less() {
         let work = Work::through(layers).with(Tokens(start)..Tokens(start + rows), samples);
         costs.predict(&work).as_secs_f64()
     };
-    // One row reads 2 experts and the attention weights; 200 rows read all 64, and only once.
+    // A step of one row loads the weights of attention and of 2 experts. A step of 200 rows loads
+    // all 64 experts, and a taller step loads no more.
     assert!(cost(4, 0, 200, false) > 10.0 * cost(4, 0, 1, false));
     assert!(cost(4, 0, 400, false) < 1.5 * cost(4, 0, 200, false));
     for rows in 1..500 {

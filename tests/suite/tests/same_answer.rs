@@ -23,7 +23,7 @@ use serde_json::json;
 
 const PAGE: u32 = 64;
 
-/// Cuts every read alike.
+/// A rule that cuts every read into the same numbers of rows and layers.
 #[derive(Clone, Copy, Debug)]
 struct Cutter {
     rows: Rows,
@@ -69,7 +69,7 @@ fn cases() -> impl Strategy<Value = Case> {
             _ => warm.min_p(0.01).presence_penalty(0.7),
         }
     });
-    // The prompts open alike for over a page, and each answer grows into a new page.
+    // The prompts share a prefix of at least a page, and each answer grows into a new page.
     let own = (vec(0..200_u32, 1..80), PAGE + 2..PAGE + 12, sampling);
     let requests = (vec(0..200_u32, 64..80), vec(own, 2..=5)).prop_map(|(opening, own)| {
         let request = |(rest, length, sampling): (Vec<_>, _, _)| {
@@ -101,7 +101,7 @@ fn cases() -> impl Strategy<Value = Case> {
 }
 
 impl Case {
-    /// Its model, with the layers shared out among so many `stages`.
+    /// The case's model, with its layers split over this many `stages`.
     fn model(&self, isa: Isa, threads: usize, lanes: Lanes, stages: u32) -> SplitModel {
         let config = if self.experts { tiny::granite() } else { tiny::llama() };
         let split = (0..stages).fold(Split::default(), |split, _| {
@@ -111,7 +111,7 @@ impl Case {
         split.load(&tiny::checkpoint(&config, self.seed), |_| {}).unwrap()
     }
 
-    /// Its requests, salted so that they share no pages.
+    /// The case's requests, each with its own cache salt so that they share no pages.
     fn strangers(&self) -> Vec<Request> {
         let salted = self.requests.iter().cloned().zip(0..);
         salted.map(|(request, salt)| request.cache_salt(format!("{salt}"))).collect()
@@ -126,7 +126,7 @@ struct Run {
     steps: Vec<Step>,
     cached: Vec<Tokens>,
     preempted_streams: usize,
-    /// The layers whose experts were uploaded for reads that go by layers.
+    /// How many times a layer's experts were uploaded for a read by layers.
     staged_layers: u64,
 }
 
@@ -153,7 +153,8 @@ fn run_guessing(
     };
     let backend = model.backend(limits).unwrap();
     let meter = backend.expert_meter();
-    // Nothing moves this clock, so the scheduler learns no speeds and cuts alike on every run.
+    // Nothing advances this clock, so the scheduler measures no step times, and cuts the same steps
+    // on every run.
     let builder = Engine::builder(backend).clock(VirtualClock::default()).guesser(guesser);
     let (engine, driver) = builder.policy(policy).observer(observer).build().unwrap();
     let client = async move {
@@ -180,7 +181,8 @@ fn bits(tokens: &[Token]) -> Vec<(u32, u32)> {
     pairs.flatten().map(|(id, logprob)| (id, logprob.to_bits())).collect()
 }
 
-/// Runs a case in each arrangement. Returns the steps of the runs whose policy was the cutter.
+/// Runs a case's requests under several schedules, and checks that the answers are the same.
+/// Returns the steps of the runs whose policy was the case's `Cutter`.
 fn check(case: &Case, isa: Isa) -> Result<Vec<Step>, TestCaseError> {
     let (roomy, strangers) = (Limits::default(), case.strangers());
     let one_by_one: Vec<_> = strangers.chunks(1).collect();
@@ -295,7 +297,7 @@ fn dense_layers_and_shared_experts_among_routed_ones_in_any_cache_split_or_slice
         let policy = laneway_policies::parse("read_by_layers").unwrap();
         let run = run(&load(stages, experts(60)), limits, policy, &[&requests]);
         assert!(run.answers == wanted, "{stages} stages, by layers");
-        // Each layer's experts go up once for each prompt, whatever dense layers lie between them.
+        // A layer's experts are uploaded once for each prompt, even with dense layers in between.
         assert_eq!(run.staged_layers, 2 * cached_layers);
     }
 }

@@ -19,7 +19,8 @@ pub fn folder(case: &Case, tensors: &[Recipe]) -> Folder {
     Folder { config: case.config.clone(), tensors: tensors.collect() }
 }
 
-/// The logits after each of the case's lengths: two reads and a decode step.
+/// Returns our logits after each of the case's lengths of text. Reaching those lengths takes two
+/// reads and then a decode step.
 pub fn logits(checkpoint: &Checkpoint, case: &Case) -> Vec<Vec<f32>> {
     let (mut probe, mut fed) = (load(checkpoint).probe(Tokens(64), Rows(25)).unwrap(), 0);
     let mut after =
@@ -50,7 +51,8 @@ fn every_architecture_gives_transformers_logits_as_saved_and_as_held() {
     assert!(refusal.ends_with(&format!("these are: {}", covered.join(", "))), "{refusal}");
 }
 
-/// The error of a case's folder after `change`.
+/// Applies `change` to the checkpoint of the case `name`, and returns the worst error of its logits
+/// against transformers'.
 fn error_after(name: &str, change: impl FnOnce(&mut Folder)) -> f32 {
     let mut folder = folder(&CASES[name], &CASES[name].saved);
     change(&mut folder);

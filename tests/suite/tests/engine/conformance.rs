@@ -107,7 +107,8 @@ enum Bug {
     StopsShortOfTheContext,
 }
 
-/// A back end that keeps a digest for each request.
+/// A back end with at most one planted bug. In place of a KV cache, it keeps a digest of each
+/// request's tokens.
 struct Planted(Option<Bug>, Mutex<HashMap<u64, u64>>);
 
 impl Planted {
@@ -197,8 +198,8 @@ fn each_planted_bug_fails_the_check_that_is_meant_for_it() {
     assert_eq!(error.cause, "it has not finished after 20ms");
 }
 
-/// Takes guesses, and computes each row's logits afresh. If it `forgets`, it samples every row as if
-/// the guesses before that row were not in the answer.
+/// A back end that accepts guesses, and computes each row's logits afresh. `forgets` plants a bug:
+/// each row is sampled as if the guesses before it were not in the answer.
 struct Guessing {
     forgets: bool,
 }

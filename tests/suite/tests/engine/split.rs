@@ -22,7 +22,8 @@ fn cpu() -> Rigged<Cpu> {
     Rigged::new(Cpu::new(1.try_into().ok()).unwrap())
 }
 
-/// Stages of so many `layers`, which call `hook` with their number before each method.
+/// Loads a model with one stage for each count in `layers`. Before each of its methods, a stage's
+/// device calls `hook` with the stage's index and the method's name.
 fn hooked(
     config: &Value,
     layers: &[u32],
@@ -72,7 +73,8 @@ fn each_stage_holds_and_runs_only_its_own_layers_and_no_step_allocates() {
         [0, 1, 2].map(|stage| calls.iter().filter(|&&it| it == (stage, call)).count())
     };
     assert_eq!(count("experts"), [1, 2, 1]);
-    // Three matrices a layer, and the table at both ends, since it is also the head.
+    // Each layer loads three matrices. The first and last stages also load the embedding table,
+    // since it is the head too.
     assert_eq!(count("matrix"), [4, 6, 4]);
 
     serve(model.backend(Limits::default()).unwrap(), "blocking", unwatched, async |engine| {
@@ -80,7 +82,7 @@ fn each_stage_holds_and_runs_only_its_own_layers_and_no_step_allocates() {
         calls.lock().unwrap().clear();
         answer(engine, request(100, [])).await;
     });
-    // A read, and five decode steps.
+    // The request took one read step and five decode steps.
     assert_eq!(count("attention"), [6, 12, 6]);
     assert_eq!((count("embed"), count("logits")), ([6, 0, 0], [0, 0, 6]));
     assert_eq!((count("download_rows"), count("upload_rows")), ([6, 6, 0], [0, 6, 6]));
@@ -93,7 +95,8 @@ fn a_batch_group_runs_on_the_first_stage_while_another_is_on_the_second() {
     let whole = split(&config, &[4]).backend(Limits::default()).unwrap();
     let (expected, _) = serve(whole, "default", unwatched, four_streams);
 
-    // The second stage stays in its first decode step until the first stage has ended two.
+    // Block the second stage in its first decode step until the first stage has finished two. That
+    // can only happen if the stages run at the same time.
     let (handed_on, met) = (AtomicUsize::new(0), Arc::new(AtomicBool::new(false)));
     let seen = met.clone();
     let model = hooked(&config, &[2, 2], move |stage, call| {
@@ -159,7 +162,7 @@ fn wide_rows_cross_in_several_runs() {
         counted.fetch_add((call == "download_rows").into(), SeqCst);
         Ok(())
     });
-    // One upload holds 409 of these rows.
+    // One transfer between stages holds 409 rows of this width, so 450 rows take two.
     let prompt = request(450, []).max_tokens(Tokens(1));
     assert_eq!(alone(&model, prompt.clone()), alone(&split(&config, &[2]), prompt));
     assert_eq!(runs.load(SeqCst), 2);
@@ -169,7 +172,7 @@ fn wide_rows_cross_in_several_runs() {
 fn a_text_scores_the_same_on_any_split() {
     let mut config = tiny::granite();
     config["max_position_embeddings"] = json!(1024);
-    // A full step, and then a step of one row.
+    // Scoring this many ids takes one step of the greatest height, and then a step of one row.
     let ids: Vec<_> = (0..514).map(|at| at * 7 % 259).collect();
     let whole = split(&config, &[4]).logprobs(&ids, 3).unwrap();
     assert_eq!(whole.len(), 511);
@@ -234,7 +237,7 @@ fn a_request_that_is_cancelled_between_stages_keeps_its_page_until_the_last() {
 #[test]
 fn a_split_promises_what_all_its_devices_do() {
     let card = |info: &mut Info| {
-        // A position takes 128 bytes in each layer.
+        // A position's key and value take 128 bytes in each layer.
         (info.lanes, info.free_memory) = (Lanes::Parallel, Some(Bytes(2 * 128 * 3 * 1280)));
     };
     let backend = |split: Split| split.load(&granite(), |_| {})?.backend(Limits::default());

@@ -1,4 +1,5 @@
-//! A copy that fails costs its step and no more.
+//! When a device call fails under an expert cache, only that step fails. The next request still
+//! gets the right answer.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};

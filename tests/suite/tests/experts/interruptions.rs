@@ -58,7 +58,7 @@ fn a_stream_uploads_its_misses_and_ends_while_a_read_stands_in_the_middle_of_its
     for policy in ["read_beside(pause: 60s)", "read_beside(pause: 60s)\nread_by_layers"] {
         let (backend, mut gate) = gated();
         let meter = backend.expert_meter();
-        // The short prompt takes one step through each of the twelve layers.
+        // Let the short prompt through all twelve layers, and stop the long one a few layers in.
         gate.layers_left.store(12 + 3, SeqCst);
         let (stream, read) = with_engine(backend, policy, async |engine| {
             let stream = async {

@@ -67,7 +67,7 @@ fn the_report_accounts_for_the_whole_card() {
     assert_eq!((it.kv_tokens, it.kv_pool), (Tokens(6400), Bytes(6400 * POSITION)));
     assert!((given * 9 / 10..=given).contains(&it.expert_cache.0), "{it}");
     assert!(it.pinned_experts > CARD, "{it}");
-    // The rigged card charges nothing for the gains of norms.
+    // The sum is not exact, because the test's device doesn't count the memory of norms' weights.
     let sum = it.weights + it.expert_cache + it.kv_pool + it.rest.unwrap();
     assert!(sum.0.abs_diff(CARD.0) < 1024, "{it}");
     assert!(it.to_string().contains("KV pool 0.8 MiB (6400 tokens)"), "{it}");
@@ -90,7 +90,8 @@ fn the_memory_for_requests_shrinks_to_what_the_pool_leaves() {
     let model = Model::load(cpu(), &tiny::checkpoint(&config, 1), drop).unwrap();
     let error = model.backend(Limits::default().pool(Tokens(1 << 30))).unwrap_err();
     let ModelError::PoolTooLarge { most, .. } = error else { panic!("{error}") };
-    // A position takes 16 KiB, and no page of the pool is written, so it takes no real memory.
+    // A position takes 16 KiB, so 64 take a MiB, the unit of `left` and `budget`. The pool is never
+    // written, so it takes no real memory.
     for (left, budget) in [(0, 128), (600, 400), (2000, 1024)] {
         let backend = model.backend(Limits::default().pool(most - Tokens(left * 64))).unwrap();
         let (engine, _driver) = Engine::builder(backend).build().unwrap();

@@ -15,7 +15,8 @@ use crate::rig::{self, CHUNKS, cpu};
 
 const PER_LAYER: usize = 20;
 
-/// A move as a device sees it. An expert is given by its id and its slot.
+/// One of the expert cache's moves, as a device sees it. An expert is given by its id and its
+/// expert slot.
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Call {
     Upload(u32, u32),
@@ -66,7 +67,7 @@ impl ExpertReplay for Log {
     }
 }
 
-/// What the CPU's back end was and did.
+/// The CPU back end's capabilities, and a record of what it did in one run.
 struct Recording {
     capabilities: Capabilities,
     experts: Experts,

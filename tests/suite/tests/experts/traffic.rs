@@ -46,6 +46,6 @@ fn the_cache_learns_the_experts_that_a_stream_uses() {
     let best: u64 = report.uses[..report.slots as usize].iter().sum();
     let (best, rate) =
         (best as f64 / (report.hits + report.misses) as f64, report.hit_rate().unwrap());
-    // A cache that learnt nothing would hit about as often as its share of the experts.
+    // A cache that learnt nothing would have a hit rate near the fraction of experts that it holds.
     assert!(best > 0.5 && rate > best - 0.1, "{rate} against {best} for the best fixed set");
 }

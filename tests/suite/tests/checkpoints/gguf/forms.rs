@@ -25,7 +25,7 @@ fn logits_of(file: &File, case: &str) -> Vec<Vec<f32>> {
     opened(file, |checkpoint| logits(checkpoint, &CASES[case])).unwrap()
 }
 
-/// A case with its matrices in a type that holds them exactly.
+/// The GGUF file of `case`, with its matrices in the ggml type `kind`, which holds them exactly.
 fn in_type(case: &str, kind: u32) -> File {
     let encode = |recipe: &Recipe| -> Vec<u8> {
         let values = recipe.values();
@@ -61,7 +61,8 @@ fn what_the_converter_writes_gives_transformers_logits() {
 
 #[test]
 fn a_file_gives_the_very_bits_of_the_folder_that_it_was_made_from() {
-    // Llama 3's rope is rounded differently in a file, and Idefics3's file has no encoder.
+    // Two models are left out. Llama 3's rotary frequencies are rounded differently in a GGUF file,
+    // and Idefics3's file has no encoder.
     for name in CASES.keys().filter(|&name| name != "llama3" && name != "idefics3") {
         let saved = folder(&CASES[name], &CASES[name].saved).write(1);
         let checkpoint = Checkpoint::open(&saved).unwrap();
@@ -165,8 +166,8 @@ fn a_key_that_is_left_out_or_spelt_otherwise_means_what_it_does_in_llama_cpp() {
     same("mixtral", "llama.expert_group_count", file("mixtral"), json!(0));
 }
 
-/// A Mixtral whose rows are whole blocks of every type, with random blocks for its matrices, and
-/// the same numbers in F32.
+/// Returns two files of one Mixtral: one whose matrices are random quantised blocks of `dtype`, and
+/// one with the same numbers in F32. Its rows of 256 are whole blocks in every type.
 fn random_blocks(dtype: Dtype, kind: u32) -> [File; 2] {
     let mut plain = file("mixtral").with("llama.block_count", 1).with("llama.expert_count", 2);
     plain.metadata.retain(|key, _| !key.ends_with("_length") && !key.ends_with("dimension_count"));
@@ -182,7 +183,8 @@ fn random_blocks(dtype: Dtype, kind: u32) -> [File; 2] {
             _ => vec![4 * plain.shape[0], 256],
         };
         let rows = shape.iter().product::<usize>() / 256;
-        // Scales are f16 at even offsets. This keeps each between 2⁻¹¹ and 2⁻¹⁰.
+        // A block's scales are f16s at even offsets. Masking every odd byte keeps each scale's
+        // magnitude between 2⁻¹¹ and 2⁻¹⁰.
         let byte = |at| if at % 2 == 0 { stream(at) } else { stream(at) & 0x83 | 0x10 };
         let len = dtype.size_of(256 * rows as u64).unwrap() as usize;
         let bytes = Vec::from_iter(drawn.by_ref().take(len).map(byte));

@@ -17,7 +17,8 @@ pub struct Compiler {
 }
 
 impl Compiler {
-    /// Finds an NVRTC whose code for `architecture` a driver of major version `driver` can load.
+    /// Loads NVRTC. Fails unless it can compile for `architecture`, and a driver of major version
+    /// `driver` can load its code.
     pub fn find(architecture: usize, driver: usize) -> Result<Self> {
         let wanted = driver.min(13);
         let refuse = |problem: &str| {
@@ -145,7 +146,7 @@ mod tests {
 
     use super::*;
 
-    /// A few packings that have every quantised dtype among them.
+    /// A few packings (pairs of dtypes) that together cover every quantised dtype.
     fn packings() -> Vec<Packing> {
         let all: Vec<_> = Dtype::ALL.iter().copied().filter(|it| it.is_quantised()).collect();
         all.chunks(2).map(|pair| Packing::new(pair[0], pair[pair.len() - 1]).unwrap()).collect()

@@ -22,7 +22,7 @@ pub struct Chip {
     /// Its compute capability, as in `sm_90`.
     pub architecture: usize,
     pub multiprocessors: usize,
-    /// The cycles of a multiprocessor in a second.
+    /// A multiprocessor's clock rate, in hertz.
     pub clock: f64,
     /// The bytes that its memory can deliver in a second.
     pub bandwidth: f64,

@@ -33,7 +33,8 @@ pub struct CudaDriver {
 }
 
 impl CudaDriver {
-    /// Makes a `call` that takes memory. Returns `false`, and no error, if the memory has run out.
+    /// Makes a `call` that allocates or pins memory. Returns `false`, and no error, if the memory
+    /// has run out.
     fn reserve(&self, what: &str, call: impl FnOnce() -> Status) -> Result<bool> {
         let mut status = Status::SUCCESS;
         let result = self.context.call(what, || {

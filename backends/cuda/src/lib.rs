@@ -28,5 +28,6 @@ mod status;
 
 pub use driver::CudaDriver;
 
-/// One NVIDIA GPU. It needs a driver for CUDA 12.5 or later, and an NVRTC that suits both.
+/// One NVIDIA GPU. It needs a driver for CUDA 12.5 or later, and an NVRTC that suits both the GPU
+/// and that driver.
 pub type Cuda = laneway_gpu::Gpu<CudaDriver>;

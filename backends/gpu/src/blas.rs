@@ -18,13 +18,13 @@ pub struct Strided {
     pub x: u64,
     /// The address of the first `W`, of `outputs × inputs`.
     pub weights: u64,
-    /// The numbers from one matrix of weights to the next.
+    /// The distance from the start of one `W` to the start of the next, counted in elements.
     pub apart: usize,
     /// The address of the first `out`, of `rows × outputs`.
     pub out: u64,
     /// Whether `out` keeps the sums in f32, rather than rounded to bf16.
     pub in_f32: bool,
-    /// The numbers from one row of `out` to the next. A library refuses fewer than `outputs`.
+    /// The row stride of `out`, in elements. A library refuses a stride below `outputs`.
     pub out_width: usize,
     /// The height of `x` and `out`.
     pub rows: usize,

@@ -115,7 +115,8 @@ impl<D: Driver> Gpu<D> {
         GpuQueue::new(&self.context, module, &self.setup, lane, program, workspace, with_slots)
     }
 
-    /// The loaded kernels that suit `program`. Any will do for a program without attention.
+    /// The loaded kernels for the head size of `program`. A program without attention can use those
+    /// of any head size.
     fn module(&self, program: &Program) -> Option<&Arc<Module>> {
         self.modules
             .iter()

@@ -19,9 +19,9 @@ pub type Handle = *mut c_void;
 pub struct Card {
     /// The name of its driver's [interface](Driver::interface).
     pub interface: &'static str,
-    /// Its number among that interface's GPUs.
+    /// The GPU's index among the GPUs of that interface.
     pub ordinal: usize,
-    /// Its name, for people.
+    /// The GPU's name, for display.
     pub name: String,
     /// What its kernels are compiled for, such as `sm_90` or `gfx942`.
     pub architecture: String,
@@ -148,7 +148,8 @@ pub unsafe trait Driver: Debug + Send + Sync + 'static {
     /// `false` if no more memory can be pinned.
     unsafe fn pin(&self, at: u64, size: usize) -> Result<bool>;
 
-    /// Sets bytes on the GPU. It waits until that is done, but doesn't wait for any GPU stream.
+    /// Sets `size` bytes of GPU memory to `byte`. It waits until that is done, but doesn't wait for
+    /// any GPU stream.
     unsafe fn fill(&self, at: u64, byte: u8, size: usize) -> Result<()>;
 
     /// Copies ordinary memory to the GPU. It waits for the copy, but not for any GPU stream.

@@ -11,7 +11,8 @@ use crate::packed::PackedRange;
 use crate::queue::MatrixView;
 use crate::storage::{pack_rows, rows_of};
 
-/// An expert's gated matrix and then its down matrix, each laid out as the kernels read it.
+/// The layout of one expert: its gated matrix, in which gate rows and up rows alternate, and then
+/// its down matrix.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ExpertLayout {
     pub inner: usize,
@@ -29,8 +30,8 @@ impl ExpertLayout {
         Self { inner, width, gated, down }
     }
 
-    /// The layout that all of `experts` share. If they differ in a matrix's dtype, it is stored in
-    /// bf16.
+    /// The layout that all of `experts` share. A matrix whose dtype differs from one expert to
+    /// another is stored in bf16.
     pub fn of(experts: &[[Tensor<'_>; 3]]) -> Result<Self> {
         let (inner, width) = check::experts(experts)?;
         let shared = |matrix: usize| {

@@ -1,5 +1,5 @@
-//! The kernels for quantised weights. Each packing has its own module, which is compiled when the
-//! first weights with that packing are loaded.
+//! The kernels for quantised weights. Each packing (the dtypes of a matrix's even and odd rows) has
+//! its own module, which is compiled when the first weights with that packing are loaded.
 
 use std::collections::HashMap;
 use std::sync::Arc;

@@ -14,7 +14,7 @@ use crate::storage::{self, rows_of};
 #[derive(Debug)]
 pub struct Matrix {
     pub(crate) stored: storage::Matrix,
-    /// Empty if the matrix is in bf16.
+    /// The ranges of rows that are quantised. The list is empty if the matrix is in bf16.
     pub(crate) ranges: Vec<PackedRange>,
 }
 

@@ -104,7 +104,7 @@ mod tests {
 
     use super::*;
 
-    /// A few packings that have every quantised dtype among them.
+    /// A few packings (pairs of dtypes) that together cover every quantised dtype.
     fn packings() -> Vec<Packing> {
         let all: Vec<_> = Dtype::ALL.iter().copied().filter(|it| it.is_quantised()).collect();
         all.chunks(2).map(|pair| Packing::new(pair[0], pair[pair.len() - 1]).unwrap()).collect()

@@ -31,7 +31,7 @@ struct Run {
     unsigned codes[RUN / 4] = {};
     // The scale and the offset of each half of the run.
     float scales[2] = {}, offsets[2] = {};
-    // For each eight numbers, a bit for each that is negated.
+    // Each entry holds the sign bits of eight numbers. A set bit negates its number.
     unsigned signs[RUN / 8] = {};
 
     MEMBER unsigned two_bytes(unsigned at) const {
@@ -76,8 +76,8 @@ struct Run {
         for (int i = 0; i < 8; i++) codes[i] |= (word(at + 4 * i) >> bits * place & mask) << below;
     }
 
-    // Calls `add_fields` for a layout in which each 32 bytes serve as many runs as a byte has
-    // fields.
+    // Calls `add_fields` for a layout in which `8 / bits` consecutive runs share the same 32 bytes,
+    // and each run takes a different field of every byte.
     MEMBER void add_bits(int at, int bits, int below) {
         add_fields(at + run / (8 / bits) * RUN, bits, run % (8 / bits), below);
     }
@@ -113,8 +113,8 @@ struct Run {
         for (int i = 0; i < 8; i++) codes[i] |= (word(at) >> 4 * i & 15) * 0x02040810 & 0x10101010;
     }
 
-    // The run's scale (`which` is 0) or offset (1), from twelve bytes that pack eight of each in
-    // six bits.
+    // The run's scale if `which` is 0, or its offset if `which` is 1. Twelve bytes of the block
+    // hold eight scales and eight offsets, of six bits each.
     MEMBER int six_bits(int which) const {
         const int whole = block[4 + 4 * which + run % 4];
         return run < 4 ? whole & 63 : field(12 + run % 4, 4, which) | whole >> 6 << 4;
@@ -208,7 +208,7 @@ struct Run {
         return pack(number(at), number(at + 1)) ^ negated;
     }
 
-    // Widens run number `run` of the blocks that start at `blocks`.
+    // Widens (dequantises) run number `run` of the blocks that start at `blocks` to bf16.
     INLINE void widen(const char* blocks, unsigned run, uint4 (&eights)[RUN / 8]) {
         constexpr int RUNS = Format::BLOCK / RUN;
         const char* block = blocks + run / RUNS * Format::SIZE;

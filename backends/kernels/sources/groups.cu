@@ -49,8 +49,8 @@ struct CopyWordsArgs {
     int* to;
 };
 
-// Reads words from pinned host memory, in one block. An asynchronous copy could instead be stuck
-// behind the uploads of experts.
+// Copies words from pinned host memory to the GPU, in one block. A kernel does this because an
+// asynchronous copy could be stuck behind the uploads of experts.
 KERNEL(copy_words, CopyWordsArgs, ROW_THREADS) {
     await_previous_kernel();
     for (int at = threadIdx.x; at < p.count; at += ROW_THREADS) p.to[at] = p.from[at];

@@ -1,6 +1,6 @@
 // The instructions that only Hopper has. They need the target `sm_90a`.
 
-// Releases this warp group's registers, except for `COUNT` for each thread.
+// Releases this warp group's registers, so that each of its threads keeps only `COUNT`.
 template <int COUNT>
 INLINE void shed_registers() {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT));
@@ -23,7 +23,7 @@ INLINE void barrier_arrive(unsigned barrier) {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
 }
 
-// Arrives once every copy that this thread has started is done.
+// Makes this thread count as arrived at the barrier once every copy that it has started is done.
 INLINE void barrier_arrive_after_copies(unsigned barrier) {
     asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
 }

@@ -105,7 +105,9 @@ struct Tile {
 
         for (int step = 0; step < STAGES - 1; step++) fetch(step, 0, 1);
         await_next_step();
-        // While a slice is multiplied, the next is loaded and a later step is fetched.
+        // Here a step is `STEP` numbers of each row, and is multiplied in `SLICES` slices. While
+        // one slice is multiplied, the next is loaded into registers and a later step is fetched
+        // into shared memory.
         Fragments next = load(0, 0);
         for (int step = 0; step < steps; step++) {
 #pragma unroll
@@ -130,7 +132,8 @@ struct Tile {
         }
         const Bf16* w = p.matrix(share) + Wide(first_column + shuffled(row)) * p.depth;
 
-        // Starts part `part` of a step's copies. Past the last step, the copies write zeros.
+        // Starts part `part` of the copies for one step, which is `STEP` numbers of each row. Past
+        // the last step, the copies write zeros.
         const int steps = p.depth / STEP;
         const auto fetch = [&](int step, int part, int parts) {
             const int at = min(step, steps - 1) * STEP + chunk * 8;

@@ -1,8 +1,8 @@
 // The matmul for a few rows, where nearly all the time goes into fetching the weights.
 //
-// A tensor core multiplies 16 rows by 8. Here the weights take the side of 16 and the step's rows
-// the side of 8, so little work goes into padding. Each result is summed in the same order as in
-// the other matmuls, and so has the same bits.
+// A tensor core multiplies 16 rows of one matrix by 8 rows of another. Here the 16 are rows of
+// weights and the 8 are the step's rows, so little work goes into padding. Each result is summed in
+// the same order as in the other matmuls, and so has the same bits.
 
 // A block computes `HEIGHT × WIDTH` results, and each warp 8 × 16 of them. The inputs pass through
 // `STAGES` buffers in shared memory, each with `DEPTH` numbers of every row: first the rows of the
@@ -51,8 +51,8 @@ struct Thin {
         }
     }
 
-    // Starts a step's copies. Rows that the block lacks keep whatever shared memory held, which is
-    // harmless because their results are dropped.
+    // Starts to copy the `step`th run of `DEPTH` numbers of each row. Rows that the block lacks
+    // keep whatever shared memory held, which is harmless because their results are dropped.
     MEMBER void fetch(unsigned step) const {
         const unsigned row = threadIdx.x / 8, first = step * DEPTH;
         char* to = stage(step) + threadIdx.x % 8 * 16 + row * ROW_BYTES;

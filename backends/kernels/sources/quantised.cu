@@ -58,7 +58,8 @@ struct QuantisedTile {
     // Each group of four holds an even column's sums for two routes, then the next column's.
     float sums[EIGHTS][4] = {};
 
-    // The address of a row of `x` in shared memory. These stages come after those of the weights.
+    // The address of a row of `x` in shared memory. The buffers ("stages") for `x` lie after those
+    // for the weights.
     INLINE char* inputs(unsigned stage, unsigned row) {
         return stored(WIDEN_STAGES) + (stage * HEIGHT + row) * WIDENED_PITCH;
     }

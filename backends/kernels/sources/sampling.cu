@@ -27,8 +27,8 @@ struct Drawn {
     double total;
 };
 
-// Weights are summed in runs of `RUN`, each run in `RUN_LANES` lanes. The runs' sums are then added
-// in `double`.
+// A token's weight is its unnormalised probability. Weights are summed in runs of `RUN`, each run
+// in `RUN_LANES` lanes. The runs' sums are then added in `double`.
 constexpr int RUN = 256, RUN_LANES = 16, RUNS_AT_ONCE = SAMPLE_THREADS / RUN_LANES;
 constexpr float LOG2_E = 1.44269504088896341f, LARGEST_FLOAT = 3.40282346638528860e38f;
 

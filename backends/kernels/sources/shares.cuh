@@ -10,8 +10,8 @@ struct Share {
 // tile by its number. The lanes of a warp scan 32 experts at a time.
 template <int HEIGHT>
 struct TileFinder {
-    // The expert of lane 0, how many routes this lane's expert has, and the number of the tile
-    // after that expert's last.
+    // `base` is the expert that lane 0 is looking at. `count` is how many routes this lane's expert
+    // has, and `end` is the number of the first tile after that expert's tiles.
     int base = -WARP, count = 0, end = 0;
 
     // Tiles must be asked for in increasing order. Tiles past the last one are empty.

@@ -36,7 +36,8 @@ impl ArgumentBytes {
     /// Arguments that are all zero, for any kernel.
     pub const ZERO: Self = Self { bytes: [0; _], offsets: [0; _] };
 
-    /// A pointer to each field, as a driver's launch takes them. It reads as many as the kernel has.
+    /// A pointer to each field, in the form that a driver's launch call takes. The driver reads
+    /// only as many pointers as the kernel has parameters.
     pub fn pointers(&self) -> [*mut c_void; MOST_ARGUMENTS] {
         self.offsets.map(|at| self.bytes[at.into()..].as_ptr().cast_mut().cast())
     }

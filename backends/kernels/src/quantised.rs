@@ -49,11 +49,11 @@ impl QuantisedTile {
     }
 }
 
-/// The columns in a stretch: the part of a row block that is widened at once. It is whole ggml
-/// blocks in every dtype.
+/// The columns in a stretch: the part of a row block that is widened (dequantised to bf16) at once.
+/// In every dtype, this is a whole number of ggml blocks.
 const STRETCH_DEPTH: usize = 256;
 
-/// The bytes in a stretch of Q8_0, which is the largest.
+/// The bytes in a stretch of Q8_0, the quantised dtype that takes the most space.
 const LONGEST_STRETCH: usize = ROW_BLOCK * 272;
 
 /// The bytes between rows in shared memory. The padding puts eight consecutive rows in different

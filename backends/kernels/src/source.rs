@@ -21,8 +21,8 @@ pub enum Dialect {
 }
 
 impl Dialect {
-    /// How many shared buffers a kernel gets if it wants `wanted`. More than one helps only where
-    /// copies are asynchronous.
+    /// How many buffers in shared memory a kernel gets if it asks for `wanted`. More than one helps
+    /// only in a dialect whose copies are asynchronous.
     pub(crate) fn stages(self, wanted: usize) -> usize {
         if self == Self::Portable { 1 } else { wanted }
     }

@@ -35,7 +35,7 @@ pub struct Extent {
     pub rows: usize,
     /// At most how many of the matrices have rows to multiply.
     pub matrices: usize,
-    /// The results in a row.
+    /// How many results each row has.
     pub columns: usize,
 }
 

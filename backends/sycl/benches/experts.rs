@@ -65,7 +65,8 @@ impl Layer {
         Ok(Self { queue, program, weights, buffers, device })
     }
 
-    /// Routes so many rows and runs their experts. Returns the time, and the padding as a factor.
+    /// Routes `rows` rows and runs their experts. Returns the time taken, and the ratio of the rows
+    /// that were multiplied, including padding, to the rows that were routed.
     fn run(&mut self, rows: u32) -> Result<(Duration, f64)> {
         let (before, start) = (self.device.counts(), Instant::now());
         self.queue.begin(&batch(rows), false)?;

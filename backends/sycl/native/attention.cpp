@@ -105,7 +105,8 @@ struct Scratch {
     float *weights; // An entry for each position of the current page.
 };
 
-// Walks the pages in order with a running softmax, so only one page's scores exist at a time.
+// Goes through the pages in order with a running softmax, so only one page's scores exist at a
+// time.
 void attend(WorkGroup group, const Paged &step, const Tile &tile, const bf16 *qkv, float scale,
             u32 length, Scratch local, bf16 *out) {
     constexpr float NEVER = -std::numeric_limits<float>::infinity();

@@ -1,4 +1,4 @@
-// The kernels around the experts' matmuls: routing, and moving rows and weights into row_of.
+// The kernels around the experts' matmuls: routing, and moving rows and weights into place.
 //
 // No kernel uses an atomic, so the same step always lays its rows out in the same way.
 

@@ -8,17 +8,17 @@ use laneway_device::{Bytes, DeviceError, Result};
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Found {
-    /// The number that opens it.
+    /// The number to pass to `Sycl::new` to open this device.
     pub ordinal: usize,
     /// The device's name and its driver's name. A GPU with two drivers is found twice.
     pub name: String,
     /// What sort of processor it is.
     pub kind: Kind,
-    /// All of its memory.
+    /// The device's total memory.
     pub memory: Bytes,
 }
 
-/// A sort of processor, in the order of [`devices`].
+/// A sort of processor. [`devices`] lists devices in the order of these variants.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Kind {

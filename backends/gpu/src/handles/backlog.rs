@@ -17,8 +17,8 @@ use super::Context;
 use super::module::Code;
 use crate::driver::{Graph, Handle, Launch};
 
-/// The kernels in a graph. The GPU idles until a step's first graph is full, and briefly between
-/// two graphs, so both longer and shorter runs cost time.
+/// How many kernel launches one graph holds. A larger graph leaves the GPU idle for longer while a
+/// step's first graph fills. A smaller one adds more of the brief gaps between graphs.
 const RUN: usize = 32;
 
 /// Every backlog in the process. The list is global because a buffer may be used through another

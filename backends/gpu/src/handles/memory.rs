@@ -9,7 +9,8 @@ use super::Context;
 use crate::driver::{Location, Resource};
 use crate::require;
 
-/// An allocation on the GPU or in pinned memory. If the context has guards, it lies between two.
+/// An allocation on the GPU or in pinned memory. If the context has guards, the allocation has one
+/// on each side: a range of known bytes that reveals writes out of bounds.
 #[derive(Debug)]
 struct Allocation {
     context: Arc<Context>,
@@ -187,7 +188,7 @@ impl HostWords {
         self.0.address
     }
 
-    /// The words. They may be touched only while the GPU isn't using them.
+    /// A pointer to the words. The caller may touch them only while the GPU isn't using them.
     pub fn words(&self) -> *mut [u32] {
         slice_from_raw_parts_mut(on_host(self.0.address).cast(), self.0.size / 4)
     }

@@ -18,7 +18,7 @@ use crate::{Operand, Stored, require};
 #[derive(Debug)]
 pub struct Cores {
     cores: Arc<dyn HostCores>,
-    /// The most rows, and their width.
+    /// The most rows that a step can have, and the width of a row.
     size: (usize, usize),
     /// Host copies of the step's rows, and of each expert's list of routes.
     x: HostWords,
@@ -26,7 +26,8 @@ pub struct Cores {
     /// The host's results, and the route that each result belongs to.
     results: HostWords,
     places: HostWords,
-    /// Whether `x` and `lists` were sent with the latest tally, and have not been used yet.
+    /// Whether `x` and `lists` were copied to the host with the latest tally (each expert's count
+    /// of routes), and have not been used yet.
     is_offered: bool,
 }
 

@@ -12,7 +12,8 @@ use crate::handles::{Context, GpuStream};
 /// How many uploads can be under way before the host must wait: usually over two layers' worth.
 const COPIES: usize = 512;
 
-/// How many marks after uses of expert slots can be under way before the host must wait.
+/// How many batches of work that read expert slots can be under way before the host must wait. Each
+/// batch ends with a mark: a numbered point in the GPU stream that uploads can wait for.
 pub const USES: usize = 64;
 
 /// The marks that follow an expert slot's latest upload and its latest use.
@@ -65,7 +66,7 @@ impl Link {
         Ok(())
     }
 
-    /// Makes all later computing wait for the uploads into `slots`.
+    /// Makes all later work on `compute` wait for the uploads into `slots`.
     pub fn await_fills(
         &mut self,
         compute: &GpuStream,
@@ -75,14 +76,16 @@ impl Link {
         self.copies.hold(compute, last.unwrap_or_default())
     }
 
-    /// Makes later uploads into `slots` wait for everything that is computed before the next mark.
+    /// Records that the work up to the next mark reads `slots`, so that later uploads into them
+    /// wait for that mark.
     pub fn note_use(&mut self, slots: impl IntoIterator<Item = u32>) {
         let next = self.uses.next();
         slots.into_iter().for_each(|slot| self.history(slot).used = next);
     }
 
-    /// Returns an index below [`USES`] that no unfinished work has, waiting if need be. The work up
-    /// to the next mark may use it to pick scratch memory.
+    /// Returns an index below [`USES`] that no unfinished work is using, and waits for one if need
+    /// be. The work up to the next mark owns any scratch memory that the caller keeps under that
+    /// index.
     pub fn vacate(&self) -> Result<usize> {
         self.uses.vacate()
     }

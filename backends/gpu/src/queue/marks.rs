@@ -44,8 +44,8 @@ impl Marks {
         Ok(self.last)
     }
 
-    /// Makes `other` wait for a mark that has been set. Every call's `other` must come after the
-    /// previous call's in order of work, because a mark is waited for only once.
+    /// Makes `other` wait for a mark that has been set. A mark is waited for only once, so the
+    /// caller must ensure that later work on `other` runs after the waits of earlier calls.
     pub fn hold(&mut self, other: &GpuStream, mark: Mark) -> Result<()> {
         if mark > self.awaited && mark.0 + self.events.len() as u64 > self.last.0 {
             other.wait_for(&self.events[self.index(mark)])?;

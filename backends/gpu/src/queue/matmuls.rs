@@ -44,7 +44,8 @@ impl Setup {
 #[derive(Debug)]
 pub struct Matmuls {
     tally: Tally,
-    /// Without a ring, the matmul itself widens quantised weights, however many rows there are.
+    /// Scratch memory for weights that have been widened (dequantised) to bf16. Without it, the
+    /// matmul itself widens quantised weights, however many rows there are.
     ring: Option<Ring>,
     /// Runs experts through the vendor's library. Without it, one launch of our kernel takes every
     /// expert.
@@ -88,7 +89,8 @@ impl Matmuls {
         self.sorted.iter_mut().for_each(Sorted::forget);
     }
 
-    /// Multiplies each route of a window by its expert, into the route's own row of the results.
+    /// Runs a window, which is the set of experts that are multiplied in one go. Each route to one
+    /// of them gets its own row of the results.
     ///
     /// # Safety
     ///

@@ -1,4 +1,4 @@
-//! CopyInterleaver each [`Op`] into kernel launches.
+//! Turns each [`Op`] into kernel launches.
 //!
 //! To add an operation, write its kernel in `laneway-kernels`, and give it an arm in both matches.
 

@@ -15,7 +15,7 @@ use crate::handles::{Context, HostWords};
 pub struct Outputs {
     /// The normed last row of each span with an output.
     pub last_rows: Grid<2>,
-    /// The rows of logits have no padding.
+    /// The step's logits. Unlike other grids, this one has no padding after each row.
     pub logits: Grid<4>,
     host_logits: HostWords,
     host_draws: HostWords,

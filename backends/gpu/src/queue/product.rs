@@ -28,7 +28,7 @@ pub struct MatrixView<'a> {
     pub at: usize,
     pub outputs: usize,
     pub inputs: usize,
-    /// Empty if the matrix is in bf16.
+    /// The ranges of rows that are quantised. The list is empty if the matrix is in bf16.
     pub ranges: &'a [PackedRange],
 }
 
@@ -49,7 +49,8 @@ pub struct Lists<'a> {
     pub per_row: usize,
     /// How many consecutive routes share a row of the input.
     pub fan: usize,
-    /// Each expert's slot, or `None` if that is the expert's own number.
+    /// The expert slot that holds each expert's weights. `None` means that expert `n` is in slot
+    /// `n`.
     pub slots: Option<&'a Buffer>,
     /// The bytes from one expert slot to the next.
     pub stride: usize,

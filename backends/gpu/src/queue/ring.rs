@@ -17,12 +17,12 @@ use crate::buffers::padded;
 use crate::handles::{Buffer, Context};
 use crate::layout::matrix_size;
 
-/// The most bytes in a ring of several slots. An expert so large that fewer fit keeps the GPU busy
-/// alone.
+/// The most bytes that the ring takes for experts, unless a single expert's matrix needs more. This
+/// limits the ring's length only for experts so large that each keeps the GPU busy by itself.
 const LARGEST: usize = 256 << 20;
 
-/// The average number of rows for each matrix from which it pays to widen into the ring. With
-/// fewer, it is cheaper for each thread block to widen the weights again than to write them out.
+/// How many rows a matrix must multiply, on average, before it pays to widen it into the ring. With
+/// fewer rows, it is cheaper for each thread block of the matmul to widen the weights itself.
 fn worth_it(bandwidth: f64, packing: Packing) -> usize {
     // These were measured on an H200, and on an H100, which computes as fast but has slower memory.
     if bandwidth > 4e12 || packing.are_looked_up() { 56 } else { 80 }
@@ -35,7 +35,8 @@ pub struct Ring {
     pub length: usize,
     /// The bandwidth of the GPU's memory, in bytes a second.
     bandwidth: f64,
-    /// The expert in each ring slot. Then, by expert, the count of routes and the ring slot.
+    /// `order` holds the expert in each ring slot. `counts` and `slots` are indexed by expert, and
+    /// hold its count of routes and its ring slot.
     order: Buffer,
     counts: Buffer,
     slots: Buffer,
@@ -160,7 +161,7 @@ impl Ring {
 /// The experts that take the ring's first `count` slots.
 #[derive(Clone, Copy)]
 pub struct Members<'a> {
-    /// Gives each expert's slot in the source.
+    /// The lists of routes, which also say which expert slot each expert's weights are read from.
     pub lists: Lists<'a>,
     /// The address of the list of the experts' numbers.
     pub order: u64,

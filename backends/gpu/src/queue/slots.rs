@@ -27,7 +27,7 @@ pub struct Cached {
     /// The slots that a read's buffers currently lie in.
     loan: Range<u32>,
     borrows: bool,
-    /// The sizes of what a read lays over the slots that it borrows.
+    /// The widths of the row buffers that a read puts in the slots that it borrows.
     widths: Buffers<usize, usize>,
     shape: ExpertShape,
     cores: Option<Cores>,

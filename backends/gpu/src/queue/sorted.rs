@@ -39,8 +39,8 @@ pub struct Sorted {
     /// their rows.
     plan: HostWords,
     sent_plan: Buffer,
-    /// How many routes each expert has, and whether it has run. Empty before a layer's first
-    /// window.
+    /// For each expert, how many routes it has and whether it has run. The list is empty until the
+    /// layer's first window (a set of experts that run together).
     demands: Vec<(Rows, bool)>,
     /// How many rows and how many experts the layer's windows have taken so far.
     taken: (Rows, usize),
@@ -139,7 +139,7 @@ impl Sorted {
         }
     }
 
-    /// Waits for the counts of the layer's routes.
+    /// Copies each expert's count of routes to the host, and waits for the copy.
     fn learn(&mut self, launcher: &Launcher, routes: &Routes, rows: usize) -> Result<()> {
         let ExpertShape { count, per_row, .. } = routes.shape;
         // SAFETY: both ends have a word for each expert, and the host reads only after the wait.

@@ -15,7 +15,7 @@ use super::routes::{Routes, Window};
 use crate::handles::{Buffer, Context, HostWords};
 use crate::{Slab, Stored};
 
-/// The slot of an expert that is outside the window. The kernel reads it as -1.
+/// Stands in a table of slots for an expert that is outside the window. The kernel reads it as -1.
 const OUTSIDE: u32 = u32::MAX;
 
 /// Whether the counts of the latest routes have been requested, and whether they have reached the

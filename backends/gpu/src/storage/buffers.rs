@@ -33,8 +33,8 @@ impl<const SIZE: usize, M: Memory> Grid<SIZE, M> {
         Self::over(|factors| M::zeroed(context, purpose, factors), purpose, rows, width)
     }
 
-    /// Lays a grid over the memory that `take` returns. The size in bytes is the product of the
-    /// factors that `take` is given.
+    /// Makes a grid in the memory that `take` returns. `take` is given a list of factors, whose
+    /// product is the size in bytes that the grid needs.
     pub(crate) fn over(
         take: impl FnOnce(&[usize]) -> Result<M>,
         purpose: &str,

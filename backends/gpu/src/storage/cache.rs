@@ -64,8 +64,8 @@ mod tests {
 
     const GIB: usize = 1 << 30;
 
-    /// A range of addresses from a driver that allocates at most 4 GiB at once. The context holds
-    /// the next free address.
+    /// A fake allocation, from a driver that allocates at most 4 GiB at once. It is only a range of
+    /// addresses, and the context holds the next free address.
     #[derive(Debug)]
     struct Stretch(std::ops::Range<usize>);
 

@@ -17,7 +17,7 @@ pub struct Matrix<M = Buffer> {
     pub(crate) inputs: usize,
 }
 
-/// A short list of f32 weights.
+/// A vector of f32 weights, such as a norm's gains or a bias.
 #[derive(Debug)]
 pub struct Vector<M = Buffer>(M);
 
@@ -27,8 +27,9 @@ impl<M: Memory> Matrix<M> {
         Self::several(context, &[tensors])
     }
 
-    /// Loads matrices of one size, each stacked from its tensors, [`apart`](Self::apart) from each
-    /// other.
+    /// Loads several matrices of one size into one allocation, with starts that are
+    /// [`apart`](Self::apart) numbers apart. Each matrix is given as a list of tensors, whose rows
+    /// are joined in order.
     pub fn several(context: &Arc<M::Context>, matrices: &[&[Tensor<'_>]]) -> Result<Self> {
         let size = check::stack(matrices.first().copied().unwrap_or_default())?;
         let mut all = Self::zeroed(context, matrices.len(), size)?;
@@ -67,7 +68,8 @@ impl<M: Memory> Matrix<M> {
         Ok(())
     }
 
-    /// How many numbers lie from the start of one matrix to the next. Each is aligned to 64 bytes.
+    /// The distance from the start of one matrix to the next, in numbers. Each matrix is aligned to
+    /// 64 bytes.
     pub fn apart(outputs: usize, inputs: usize) -> usize {
         (outputs.next_multiple_of(M::WEIGHT_ROWS) * M::stride(inputs)).next_multiple_of(32)
     }

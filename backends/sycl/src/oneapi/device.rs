@@ -62,7 +62,8 @@ impl Device for Sycl {
             name: format!("{} (SYCL)", card.found.name),
             // No part of the device can be kept for one queue, so a long kernel holds up the other.
             lanes: Lanes::Shared,
-            // oneMKL orders its sums by the sizes of the matrices.
+            // The order of oneMKL's additions depends on the sizes of the matrices, so batching can
+            // change an answer's rounding.
             same_answer: false,
             page_size: Tokens::of(PAGE),
             best_rows: Rows(if self.is_cpu() { 512 } else { 4096 }),
@@ -135,7 +136,8 @@ impl Device for Sycl {
     fn queue(&self, _: Lane, program: &Program, workspace: &Workspace) -> Result<SyclQueue> {
         check_program(program)?;
         let mut batching = self.batching.clone();
-        // On a CPU, oneMKL's batches are slower at every height.
+        // On a CPU, oneMKL's batched matmul is slower than one call for each expert, however many
+        // rows a step has.
         if self.is_cpu() && batching.matmul == ExpertMatmul::Auto {
             batching.matmul = ExpertMatmul::OneByOne;
         }

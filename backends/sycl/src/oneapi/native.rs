@@ -22,7 +22,7 @@ pub const LARGEST_HEAD: usize = 448;
 
 #[cxx::bridge(namespace = "laneway")]
 mod ffi {
-    /// What oneapi-rs can't ask of a device.
+    /// The properties of a device that oneapi-rs has no query for.
     #[derive(Clone, Copy, Debug)]
     struct Facts {
         /// Whether the device supports unified shared memory, both on itself and on the host.
@@ -32,7 +32,7 @@ mod ffi {
         memory: u64,
         /// The most bytes in one allocation, which may be far less than the memory.
         largest_allocation: u64,
-        /// `u64::MAX` if the driver doesn't say.
+        /// The bytes of free memory, or `u64::MAX` if the driver doesn't report them.
         free_memory: u64,
     }
 
@@ -126,7 +126,8 @@ mod ffi {
             out: *mut f32,
         ) -> Result<()>;
 
-        /// `out = bytes - 127.5`. The event says when `bytes` are free again.
+        /// `out = bytes - 127.5`. The caller may reuse `bytes` once the returned event has
+        /// completed.
         unsafe fn widen_pixels(
             queue: &Queue,
             bytes: *const u8,

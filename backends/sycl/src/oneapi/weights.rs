@@ -12,7 +12,7 @@ use super::driver::Context;
 /// Weights for `x · Wᵀ`, in bf16.
 pub type Matrix = storage::Matrix<Raw>;
 
-/// A short list of f32 weights.
+/// A vector of f32 weights, such as a norm's gains or a bias.
 pub type Vector = storage::Vector<Raw>;
 
 /// One layer's experts.
@@ -42,7 +42,8 @@ impl Experts {
 }
 
 impl Stack {
-    /// Loads `matrices` of one size, each stacked from its tensors.
+    /// Loads `matrices`, which all have one size. Each is given as a list of tensors, whose rows
+    /// are joined in order.
     fn new(context: &Arc<Context>, matrices: &[&[Tensor<'_>]]) -> Result<Self> {
         let (outputs, inputs) = check::stack(matrices.first().copied().unwrap_or_default())?;
         let per_allocation =

@@ -26,7 +26,7 @@ fn conforms() {
 fn heads_are_right_up_to_the_largest_and_refused_past_it() {
     let shape = |size| Shape { heads: Heads { query: 1, kv: 1, size }, ..conformance::shapes()[0] };
     let mut device = open();
-    // The suite passes over a shape that a device refuses.
+    // The conformance suite skips a shape that a device refuses, so check that none is refused.
     for shape in conformance::shapes().into_iter().chain([shape(448)]) {
         device.prepare(&shape.program()).unwrap();
     }
@@ -46,7 +46,7 @@ fn the_devices_that_are_listed_open_and_no_other_does() {
     assert!(matches!(error, DeviceError::Unavailable { device: "SYCL", .. }), "{error}");
 }
 
-/// A queue for `program`, in a step of so many `rows`.
+/// A queue for `program`, on which a step of `rows` rows has begun.
 fn begun(device: &Sycl, program: &Program, rows: u32) -> SyclQueue {
     let workspace = Workspace { rows: Rows(3), spans: 1, context: Tokens(3), table_words: 6 };
     let mut queue = device.queue(Lane::Read, program, &workspace).unwrap();
@@ -83,7 +83,8 @@ fn another_devices_memory_is_refused() {
     assert_eq!(finish(&ours, &mut queue, &buffers[sum], 2).unwrap(), [3.0, 4.0]);
 }
 
-/// Takes three rows through a norm and a layer of experts, of which a step covers so many `rows`.
+/// Runs a norm and a layer of experts on buffers of three rows, in a step that covers only the
+/// first `rows` of them.
 fn through_experts(rows: u32, states: [f32; 3]) -> Result<Vec<f32>> {
     let (mut device, guards) = (sorted(), Guards::default());
     device.guard(guards.clone());

@@ -1,4 +1,5 @@
-//! Each way to run the experts' matmuls is right, and the counts show which one ran.
+//! Checks that each way to run the experts' matmuls gives the right results, and that the device's
+//! counters show which way ran.
 
 use laneway_device::groups::{ExpertMatmul, Slack};
 use laneway_device::{
@@ -34,7 +35,8 @@ fn layer(mut device: Sycl) -> (Vec<f32>, Counts) {
     (results.unwrap(), device.counts())
 }
 
-/// Batches, failed batches, singles, layers with no room, and rows of padding.
+/// The counters that show how the experts ran: batched calls, failed batched calls, calls for a
+/// single expert, layers with no room for batching, and rows of padding.
 fn paths(counts: Counts) -> [u64; 5] {
     assert_eq!(counts.routed_rows, ROUTED as u64);
     [counts.batches, counts.failed_batches, counts.singles, counts.no_room, counts.padding_rows]
@@ -59,8 +61,9 @@ fn every_path_runs_when_it_should_and_gives_the_same_result() {
     ] {
         let (found, counts) = layer(device);
         assert_eq!(paths(counts), path, "{name}");
-        // A fallback makes the very same calls. A batch may sum in another order, which can move an
-        // inner number to the next bf16.
+        // If no batch ran, the calls were the same as when experts run one by one, so the results
+        // must be equal. A batch may sum in another order, which can round a value between the two
+        // matmuls to the next bf16.
         let allowed = if counts.batches == 0 { 0.0 } else { largest / 256.0 };
         assert!(found.iter().zip(&wanted).all(|(a, b)| (a - b).abs() <= allowed), "{name}");
     }

@@ -82,8 +82,8 @@ fn a_mixture_of_experts_agrees_on_every_path() {
     }
 }
 
-/// Sixteen of its experts' gate and up matrices fill [`LARGEST`], and so do 1,280 positions of one
-/// layer's keys and values, or the routes of 170 rows.
+/// A checkpoint with twenty experts. The gate and up matrices of sixteen of them fill [`LARGEST`],
+/// and so do 1,280 positions of one layer's keys and values, or the routes of 170 rows.
 fn with_twenty_experts() -> Checkpoint {
     let mut config = tiny::granite();
     config["num_local_experts"] = 20.into();

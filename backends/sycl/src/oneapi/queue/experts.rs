@@ -16,8 +16,8 @@ use crate::{Experts, Matrix, Operand};
 
 const PURPOSE: &str = "routes to experts";
 
-/// The bytes that a route takes in the widest buffer that it passes through. That holds, in f32,
-/// either its result or its gate and up values.
+/// The bytes that a route takes in the widest buffer that it passes through. That buffer holds
+/// either the route's result or its gate and up values, in f32.
 pub fn route_size(shape: ExpertShape) -> usize {
     size_of::<f32>() * shape.width.max(2 * shape.inner)
 }
@@ -33,7 +33,8 @@ pub struct Routes {
     pairs: Buffer<f32>,
     inner: Buffer<u16>,
     results: Buffer<f32>,
-    /// One group's weights, side by side.
+    /// Scratch memory in which the weights of one group of experts are copied side by side, for a
+    /// batched matmul.
     ring: Buffer<u16>,
     scores: Buffer<f32>,
     experts: Buffer<u32>,

@@ -29,8 +29,8 @@ impl Launcher {
 }
 
 impl Drop for Launcher {
-    /// Waits for the SYCL queue, because once it is gone, a buffer that is dropped can't wait for
-    /// it.
+    /// Waits for the SYCL queue's work now. A buffer that is dropped later could not wait for that
+    /// work, since the queue will be gone.
     fn drop(&mut self) {
         self.stream.drain();
     }

@@ -25,7 +25,7 @@ mod kernels {
         type Queue = sycl_rs_sys::types::ffi::Queue;
         type Paged = crate::oneapi::native::Paged;
 
-        /// Every id must have a row in `table`.
+        /// Looks up each row's embedding. Every token id must have a row in `table`.
         unsafe fn embed(
             queue: &Queue,
             ids: *const u32,
@@ -106,7 +106,8 @@ mod kernels {
             frequencies: *const f32,
         ) -> Result<()>;
 
-        /// Each row attends to `length` positions, or up to its own if that is 0.
+        /// Each row attends to the first `length` positions. If `length` is 0, attention is causal:
+        /// a row attends up to its own position.
         unsafe fn attention(
             queue: &Queue,
             step: Paged,

@@ -1,5 +1,5 @@
-//! Measures the limits of this processor, and prints them as JSON: its operations a second in floats
-//! and in 16-bit whole numbers, and the bytes that it reads from memory.
+//! Measures this processor's peak rates, and prints them as JSON: floating-point operations, 16-bit
+//! integer operations and bytes read from memory, each per second.
 //!
 //! ```sh
 //! cargo bench -p laneway-cpu --bench floor -- 2         # on two threads
@@ -16,11 +16,11 @@ use memmap2::MmapMut;
 
 /// The bytes that are read, over all threads: far more than any cache holds.
 const MEMORY: usize = 2 << 30;
-/// The cache lines that a thread reads between looks at the clock.
+/// How many cache lines a thread reads between two checks of the clock.
 const STRETCH: usize = 1 << 18;
 /// How long each loop runs.
 const DURATION: Duration = Duration::from_millis(400);
-/// How many iterations an arithmetic loop runs between looks at the clock.
+/// How many iterations an arithmetic loop runs between two checks of the clock.
 const ITERATIONS: usize = 100_000;
 
 /// A loop that returns how many operations it did.
@@ -39,7 +39,8 @@ fn main() -> std::io::Result<()> {
     let stretches: Vec<_> = bytemuck::cast_slice(&memory).chunks(STRETCH).collect();
     let stretch =
         |thread, round| stretches[(stretches.len() * thread / threads + round) % stretches.len()];
-    // A core reads faster from several places at once, up to a number that depends on its make.
+    // A core reads faster from several addresses at once. The best number depends on the processor,
+    // so several are tried.
     let ways = [read::<1>, read::<2>, read::<4>, read::<8>];
     let bandwidth = fastest(ways.map(|read| rate(threads, |at, round| read(stretch(at, round)))));
     println!(r#"{{"flops": {flops:.0}, "whole": {whole:.0}, "bandwidth": {bandwidth:.0}}}"#);
@@ -50,8 +51,9 @@ fn fastest(rates: impl IntoIterator<Item = f64>) -> f64 {
     rates.into_iter().fold(0.0, f64::max)
 }
 
-/// How much `threads` threads get done in a second, if `work(thread, round)` says how much it did.
-/// Each goes at its own pace, as do those of a pool that shares out its tasks.
+/// The total work per second of `threads` threads that call `work(thread, round)` repeatedly. Each
+/// call returns how much it did. No thread waits for another, as in a pool whose threads take each
+/// other's tasks.
 fn rate(threads: usize, work: impl Fn(usize, usize) -> usize + Sync) -> f64 {
     let one = |thread| {
         let start = Instant::now();
@@ -65,7 +67,8 @@ fn rate(threads: usize, work: impl Fn(usize, usize) -> usize + Sync) -> f64 {
     })
 }
 
-/// Reads a word of each cache line, from `WAYS` places at once. Returns the bytes that came.
+/// Reads a word of each cache line, from `WAYS` parts of `lines` at once. Returns the size of the
+/// cache lines that were read, in bytes.
 fn read<const WAYS: usize>(lines: &[[u64; 8]]) -> usize {
     let each = lines.len() / WAYS;
     let ways: [_; WAYS] = std::array::from_fn(|way| &lines[way * each..][..each]);
@@ -85,14 +88,17 @@ fn read<const WAYS: usize>(lines: &[[u64; 8]]) -> usize {
     WAYS * each * size_of::<[u64; 8]>()
 }
 
-/// The loops that this processor can run, in floats and in whole numbers.
+/// The arithmetic loops that this processor can run: first those in floats, then those in integers.
 #[cfg(target_arch = "x86_64")]
 fn arithmetic(with_avx512: bool) -> [Vec<Loop>; 2] {
-    /// Adds so many `products` to each of twelve registers, which is enough to hide any latency.
+    /// Makes a loop that repeats the instructions on twelve accumulator registers, which is enough
+    /// to hide their latency. `products` is the number of multiply-adds that the instructions do
+    /// for one register. Gives `None` if the processor lacks `feature`.
     macro_rules! sums {
         ($feature:tt, $products:literal, $($instruction:literal),+) => {
             is_x86_feature_detected!($feature).then_some::<Loop>(|| {
-                // SAFETY: the processor has them, and they touch only registers that a call may.
+                // SAFETY: the instructions' feature was just detected, and they change only
+                // registers that the declared ABI lets a call clobber.
                 unsafe {
                     std::arch::asm!(
                         "vzeroall",
@@ -136,7 +142,7 @@ fn arithmetic(with_avx512: bool) -> [Vec<Loop>; 2] {
     })
 }
 
-/// Elsewhere, floats stand in for whole numbers.
+/// On other architectures there is no integer loop, so the float loop gives both figures.
 #[cfg(not(target_arch = "x86_64"))]
 fn arithmetic(_with_avx512: bool) -> [Vec<Loop>; 2] {
     [vec![multiply_add], vec![multiply_add]]

@@ -10,7 +10,8 @@ use parking_lot::Mutex;
 use crate::kernels::Line;
 use crate::memory::{Heap, Memory};
 
-/// A slot's size is a multiple of this, and so is the address of everything carved from a slot.
+/// An expert slot's size is a multiple of this many bytes, and so is the address of every
+/// allocation within a slot.
 pub const ALIGNMENT: usize = size_of::<Line>();
 
 pub struct Arena {
@@ -19,8 +20,8 @@ pub struct Arena {
     leased: Mutex<Vec<bool>>,
 }
 
-/// The exclusive use of some neighbouring slots. They become free again once every allocation that
-/// was carved from them has been dropped.
+/// The exclusive use of some neighbouring expert slots. They become free again once every
+/// allocation that was made in them has been dropped.
 pub struct Lease {
     arena: Arc<Arena>,
     slots: Range<usize>,

@@ -1,4 +1,5 @@
-//! The KV cache, laid out so that attention multiplies by its pages as it would by weights.
+//! The KV cache. Keys and values are laid out like packed weights, so that attention can use the
+//! matmul kernel.
 
 use half::bf16;
 use laneway_device::{Heads, KvCache, KvShape, Pages, Result, Tokens};
@@ -7,7 +8,8 @@ use parking_lot::Mutex;
 use crate::kernels::{LANES, Line, PANELS, Panels, STRIP};
 use crate::memory::{Heap, Memory};
 
-/// How many positions a page holds. A page's keys for one head are exactly one strip.
+/// How many positions a page holds. A page's keys for one head are then exactly one strip, the unit
+/// of weights that the matmul kernel takes.
 pub const PAGE: usize = STRIP;
 pub const PAGE_SIZE: Tokens = Tokens(PAGE as u32);
 
@@ -63,7 +65,7 @@ impl Layout {
         (page as usize * self.layers + layer) * self.heads.kv + head
     }
 
-    /// A block's keys and values.
+    /// Views a block's keys and its values as panels for the matmul kernel.
     pub fn read<'a>(&self, lines: &'a [Line], block: usize) -> (Panels<'a>, Panels<'a>) {
         let block = &lines[block * self.block_lines()..][..self.block_lines()];
         let (keys, values) = block.split_at(self.key_lines());
@@ -74,7 +76,8 @@ impl Layout {
         )
     }
 
-    /// Writes the key and value of the position at `place` in a block.
+    /// Writes one position's key and value to a block. `place` is the position's index within its
+    /// page.
     pub fn write(&self, block: &mut [Line], place: usize, key: &[f32], value: &[f32]) {
         let (keys, values) = block.split_at_mut(self.key_lines());
         let panel = &mut keys[place / LANES * self.heads.size / 2..];

@@ -199,8 +199,8 @@ impl SlotDevice<Self> for Cpu {
     }
 
     fn link_rate(&self) -> f64 {
-        // An estimate: one thread reads an expert from the system's file cache, and all threads
-        // pack it.
+        // This is an estimate of a fetch, in which one thread reads an expert from the system's
+        // file cache, and all threads then pack it.
         2e9
     }
 

@@ -60,8 +60,9 @@ impl Grid {
         Ok(Self { words: heap.sparse(purpose, &[rows, stride])?, rows, width, stride })
     }
 
-    /// The distance between rows, in words. It is an odd number of cache lines, because otherwise a
-    /// tile's rows would all compete for the same set of the processor's cache.
+    /// The distance between rows, in words. It is an odd number of cache lines, because otherwise
+    /// the rows that are multiplied together would all compete for the same set of the processor's
+    /// cache.
     fn stride(width: usize) -> usize {
         ((width / LANES + 1) | 1).saturating_mul(LANES)
     }

@@ -22,7 +22,8 @@ impl Isa {
     /// The sets that this processor can run, the fastest first. The last is [`Isa::Portable`].
     pub fn available() -> Vec<Self> {
         let mut all = [Self::Avx512Bf16, Self::Avx512, Self::Avx2, Self::Portable];
-        // Intel's bf16 dot product does less in a cycle than its f32 multiply-adds.
+        // On Intel, the bf16 dot product does less in a cycle than f32 multiply-adds do, so plain
+        // AVX-512 comes first.
         if is_intel() {
             all.swap(0, 1);
         }
@@ -37,7 +38,7 @@ fn is_intel() -> bool {
     false
 }
 
-/// A name that is not an [`Isa`].
+/// The error from parsing a name that is not an [`Isa`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct UnknownIsa;

@@ -80,7 +80,7 @@ impl Heap {
 }
 
 impl<T> Memory<T> {
-    /// Asks for huge pages, which are quicker to fill and to stream.
+    /// Asks the operating system for huge pages, which are quicker to fill and to read through.
     pub fn huge(self) -> Self {
         // This is only advice. A system without huge pages refuses it, and nothing is lost.
         #[cfg(target_os = "linux")]
@@ -100,7 +100,8 @@ impl<T> Memory<T> {
 impl<T> Drop for Memory<T> {
     fn drop(&mut self) {
         if let Owner::Mapping { purpose, guards: Some(guards), .. } = &self.owner {
-            // SAFETY: with guards, the mapping reaches that far on either side.
+            // SAFETY: an allocation with guards is mapped with `Guards::SIZE` extra bytes on either
+            // side.
             let [before, after] = unsafe {
                 [self.start.sub(Guards::SIZE), self.start.add(self.size)]
                     .map(|side| std::slice::from_raw_parts(side, Guards::SIZE))

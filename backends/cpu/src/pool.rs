@@ -73,7 +73,8 @@ impl Pool {
         self.board.shares.len()
     }
 
-    /// Calls `job(task, thread)` once for each task below `tasks`, and waits for all.
+    /// Calls `job(task, thread)` once for each task number below `tasks`, and returns when all the
+    /// calls are done.
     pub fn run(&self, tasks: usize, job: impl Fn(usize, usize) + Sync) {
         self.share_out(tasks, &job);
     }
@@ -130,8 +131,8 @@ impl Board {
         }
     }
 
-    /// Does this thread's share, then what is left of the others'. It never unwinds, since other
-    /// threads may still be using the job.
+    /// Runs this thread's share of the tasks, and then what is left of the other threads' shares.
+    /// It never unwinds, since other threads may still be using the job.
     fn work(&self, job: Job<'_>, thread: usize) {
         let (before, after) = self.shares.split_at(thread);
         let outcome = panic::catch_unwind(AssertUnwindSafe(|| {

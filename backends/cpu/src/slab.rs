@@ -22,7 +22,7 @@ pub struct Slab {
     held: Mutex<Vec<Option<Arc<Held>>>>,
 }
 
-/// The expert in a slot.
+/// The expert that an expert slot holds, with its packed weights.
 pub struct Held {
     layer: Stored,
     expert: u32,
@@ -35,7 +35,7 @@ impl Slab {
         Ok(Self { arena, held: Mutex::new(vec![None; slots as usize]) })
     }
 
-    /// Empties `slots`, and returns a heap that carves from them.
+    /// Drops the experts in `slots`, and returns a heap that allocates from those slots.
     pub(crate) fn vacate(&self, slots: Range<u32>) -> Result<Heap> {
         let slots = slots.start as usize..slots.end as usize;
         self.held.lock().get_mut(slots.clone()).unwrap_or_default().fill(None);

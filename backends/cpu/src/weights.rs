@@ -42,7 +42,7 @@ pub enum Strip<'a> {
     Coded(Coded<'a>),
 }
 
-/// Gate and up matrices, which share each strip.
+/// A gate matrix and an up matrix, packed together so that each strip is half gate and half up.
 pub struct Gated(pub(crate) Matrix);
 
 /// One layer's experts.
@@ -79,7 +79,7 @@ impl Experts {
 }
 
 impl Matrix {
-    /// Packs `count` matrices. `tensors(i)` are the tensors that stack up to the `i`th.
+    /// Packs `count` matrices. Matrix `i` has the rows of `tensors(i)`, one tensor after another.
     pub(crate) fn pack<'a, 'b: 'a>(
         (heap, pool): (&Heap, &Pool),
         count: usize,
@@ -205,7 +205,7 @@ impl StripLayout {
     }
 }
 
-/// The memory that so many weights of `dtype` take once they are packed.
+/// The memory that `numbers` weights of `dtype` take once they are packed.
 pub fn room_for(dtype: Dtype, numbers: u64) -> Bytes {
     let block = (LANES * dtype.block()) as u64;
     Bytes(match dtype.coding().map(Format::new) {
@@ -243,7 +243,7 @@ impl Gated {
     }
 }
 
-/// Rounds one output's weights to bf16, down one lane of a panel.
+/// Rounds one output's weights to bf16, and writes them to vector lane `lane` of `panel`.
 fn fill_bf16(panel: &mut [Line], lane: usize, row: Tensor<'_>) {
     match row.dtype() {
         Dtype::Bf16 => fill_lane(panel, lane, row.bytes(), bf16::from_le_bytes),
@@ -256,7 +256,7 @@ fn fill_bf16(panel: &mut [Line], lane: usize, row: Tensor<'_>) {
     }
 }
 
-/// Writes one output's weights down one lane of a panel.
+/// Converts one output's weights with `read`, and writes them to vector lane `lane` of `panel`.
 fn fill_lane<const N: usize>(
     panel: &mut [Line],
     lane: usize,

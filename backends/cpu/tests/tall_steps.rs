@@ -1,4 +1,4 @@
-//! A step so tall that its rows go through the experts in several rounds.
+//! Tests a step with so many rows that the CPU sends them through the experts in several rounds.
 
 use half::bf16;
 use laneway_cpu::{Cpu, Isa};

@@ -3,7 +3,8 @@
 
 use crate::PIECE_WORDS;
 
-/// One request's consecutive rows in a step. In a table, a span is these five words, in this order.
+/// One request's consecutive rows in a step. The batch's table describes a span by these five
+/// fields, as 32-bit words in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Span {
     /// The batch's row at which the span starts.
@@ -12,7 +13,7 @@ pub struct Span {
     pub rows: u32,
     /// The position of the span's first row in its request.
     pub position: u32,
-    /// The word of the table at which the request's page list starts.
+    /// The index in the batch's table at which the request's page list starts.
     pub pages_at: u32,
     /// Which row of the step's logits is computed from the span's last row, or [`Span::NO_OUTPUT`].
     pub output: u32,
@@ -79,7 +80,7 @@ impl Batch {
         &self.table
     }
 
-    /// How many rows all the spans have.
+    /// The total number of rows in all spans.
     pub fn rows(&self) -> usize {
         self.spans.last().map_or(0, |span| (span.first_row + span.rows) as usize)
     }

@@ -1,4 +1,5 @@
-//! Runs experts' matmuls in sorted groups or one by one, and counts them, for any matmul library.
+//! Issues experts' matmuls in batches or one by one, and counts the calls. The device supplies the
+//! matmuls themselves, so this works with any matmul library.
 
 use std::fmt::Display;
 
@@ -18,7 +19,8 @@ pub struct Batching {
 }
 
 impl Batching {
-    /// The height of buffers that hold the routes of a step of `rows` rows, and their padding.
+    /// How many rows the experts' buffers need for a step of `rows` rows: one for each route, plus
+    /// the allowance for padding.
     pub fn room(&self, rows: usize, shape: ExpertShape) -> usize {
         let routes = rows * shape.per_row;
         match self.matmul {
@@ -28,8 +30,8 @@ impl Batching {
         }
     }
 
-    /// Groups `demands`, each an expert and its number of rows, within buffers of `room` rows. The
-    /// outcome is added to the counts.
+    /// Sorts experts into groups that fit buffers of `room` rows, and adds the outcome to the
+    /// counts. Each of `demands` is an expert's id and the number of rows routed to it.
     pub fn lay_out(&self, demands: impl IntoIterator<Item = (u32, Rows)>, room: Rows) -> Layout {
         let mut routed = Rows::ZERO;
         let demands = demands.into_iter().inspect(|&(_, rows)| routed += rows);

@@ -10,7 +10,8 @@ pub trait RowBuffer: Send {
     fn size(&self) -> (usize, usize);
 }
 
-/// One value for each row buffer of a program, indexed by [`HiddenId`] and [`OperandId`].
+/// One value, such as the buffer itself or its width, for each row buffer of a program. It is
+/// indexed by [`HiddenId`] and [`OperandId`].
 #[derive(Clone, Debug, Default)]
 pub struct Buffers<H, O> {
     /// One for each buffer of hidden states.
@@ -19,8 +20,8 @@ pub struct Buffers<H, O> {
     pub operands: Vec<O>,
 }
 
-/// The row buffers of a program on device `D`. Between two runs, the caller may swap any of them
-/// for another of the same width.
+/// The row buffers of a program on device `D`. Between two calls of `Queue::run`, the caller may
+/// swap any of them for another of the same width.
 pub type RowBuffers<D> = Buffers<<D as Device>::Hidden, <D as Device>::Operand>;
 
 impl Program {
@@ -37,7 +38,7 @@ impl Program {
 }
 
 impl<H, O> Buffers<H, O> {
-    /// The input and the output of one operation.
+    /// Borrows two operand buffers at once: an operation's input, and its output for writing.
     ///
     /// # Panics
     ///

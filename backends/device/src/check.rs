@@ -6,22 +6,22 @@ use std::ops::Range;
 
 use crate::{Bytes, DeviceError, Result, Tensor};
 
-/// Refuses a call unless `holds`. `cause` words the error.
+/// Returns a `BadArguments` error unless `holds` is true. `cause` gives the error's message.
 pub fn that(holds: bool, cause: impl FnOnce() -> String) -> Result<()> {
     if holds { Ok(()) } else { Err(DeviceError::BadArguments(cause())) }
 }
 
-/// Checks that a number, named by `what`, is the one wanted.
+/// Checks that `found` equals `wanted`. `what` names the number in the error.
 pub fn equal(what: &str, found: usize, wanted: usize) -> Result<()> {
     that(found == wanted, || format!("{what} is {found}, not {wanted}"))
 }
 
-/// Checks that `index` names one of `count` things, each a `what`.
+/// Checks that `index` is below `count`. `what` names the kind of thing that is indexed.
 pub fn index(what: &str, index: usize, count: usize) -> Result<()> {
     that(index < count, || format!("there is no {what} {index}, among {count}"))
 }
 
-/// Checks that one of a model's sizes is neither zero nor absurd.
+/// Checks that one of a model's dimensions is from 1 to 2²⁴.
 pub fn size(what: &str, size: usize) -> Result<()> {
     // The limit keeps a product of two sizes far from overflow.
     const LARGEST: usize = 1 << 24;
@@ -52,7 +52,8 @@ pub fn matrix(what: &str, size: (usize, usize), wanted: (usize, usize)) -> Resul
     })
 }
 
-/// Checks the tensors of [`Device::matrix`](crate::Device::matrix), and returns their stacked size.
+/// Checks the tensors of [`Device::matrix`](crate::Device::matrix), and returns the size of the
+/// matrix that has all their rows.
 pub fn stack(tensors: &[Tensor<'_>]) -> Result<(usize, usize)> {
     let columns = tensors.first().map_or(0, Tensor::columns);
     that(columns > 0, || "a matrix has no columns".into())?;
@@ -99,7 +100,8 @@ pub fn upload_rows(values: &[f32], slot: Bytes, to: (usize, usize), at: usize) -
     buffer("the buffer of the rows", to, (at.saturating_add(count / width.max(1)), width))
 }
 
-/// Checks the arguments of [`Queue::upload_pixels`](crate::Queue::upload_pixels), in a step of `rows`.
+/// Checks the arguments of [`Queue::upload_pixels`](crate::Queue::upload_pixels), in a step of
+/// `rows`.
 pub fn upload_pixels(bytes: &[u8], slot: Bytes, rows: usize, out: (usize, usize)) -> Result<()> {
     fits_slot(bytes, slot)?;
     buffer("the target of the pixels", out, (rows, out.1))?;

@@ -1,4 +1,4 @@
-//! How a device has run its experts' matmuls.
+//! Counters of how a device has issued its experts' matmuls.
 
 use std::sync::Arc;
 
@@ -9,23 +9,23 @@ use parking_lot::Mutex;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Counts {
-    /// The matmuls in which one GPU kernel took all the experts of a layer or window, without
-    /// padding.
+    /// The matmuls in which one GPU kernel multiplied, without padding, all the experts of a layer
+    /// or all those of one `SlotQueue::run` call.
     pub grouped: u64,
     /// The `grouped` matmuls whose quantised weights were first converted to bf16 in a ring of
     /// scratch buffers.
     pub through_ring: u64,
-    /// The batched calls that ran.
+    /// The batched matmul calls that succeeded. Each multiplies a group of experts.
     pub batches: u64,
     /// The batched calls that failed. Their experts then ran one by one.
     pub failed_batches: u64,
-    /// The matmuls of a single expert.
+    /// The matmul calls that multiplied a single expert.
     pub singles: u64,
-    /// The times that a layer ran one by one because its padding didn't fit.
+    /// How often experts ran one by one because the padding for batches didn't fit the buffers.
     pub no_room: u64,
     /// The rows that were routed to experts.
     pub routed_rows: u64,
-    /// The rows of padding that were laid out beside the routed rows.
+    /// The rows of padding that were added so that all experts in a group have the same height.
     pub padding_rows: u64,
 }
 

@@ -7,14 +7,15 @@ use crate::{
     RowBuffer, Rows, Tensor, Tokens, Workspace,
 };
 
-/// What a device says about itself.
+/// A device's name, abilities and rough speed.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Info {
     /// A name for people to read: the processor or card, and the kernels in use.
     pub name: String,
     /// Whether the read queue and the decode queue can run at the same time.
     pub lanes: Lanes,
-    /// Whether the device keeps the promise of [the same answer](crate#the-same-answer).
+    /// Whether the device guarantees [the same answer](crate#the-same-answer), that is, batch
+    /// invariance.
     pub same_answer: bool,
     /// How many positions one page of the KV cache holds.
     pub page_size: Tokens,
@@ -44,9 +45,9 @@ pub trait KvCache: Send + Sync {
 
 /// A processor that runs models.
 ///
-/// All memory is allocated through this trait, before the first step; a [`Queue`] allocates nothing.
-/// Dropping any of the associated types is safe at any moment, because the drop waits for the
-/// operations that use the memory.
+/// All memory is allocated through this trait, before the first step; a [`Queue`] allocates
+/// nothing. Dropping any of the associated types is safe at any moment, because the drop waits for
+/// the operations that use the memory.
 pub trait Device: Sized + Send + Sync + 'static {
     /// Weights for `x · Wᵀ`, in the device's own layout. They are rounded to bf16, except that
     /// quantised weights may stay quantised. The tensors of one matrix may differ in dtype.
@@ -55,7 +56,8 @@ pub trait Device: Sized + Send + Sync + 'static {
     type Gated: Send + Sync;
     /// One layer's experts, each a gated matrix and a down matrix.
     type Experts: Send + Sync;
-    /// One layer's experts in host memory, or `()` on a device without an [expert cache](Self::slots).
+    /// One layer's experts in host memory, or `()` on a device without an [expert
+    /// cache](Self::slots).
     type Stored: Send + Sync;
     /// The memory of an expert cache, or `()` on a device without [one](Self::slots).
     type Slab: Send + Sync;
@@ -69,7 +71,7 @@ pub trait Device: Sized + Send + Sync + 'static {
     type Operand: RowBuffer;
     /// One slot of the upload ring: host memory that the device can copy from by itself.
     type Pinned: Send;
-    /// Runs one lane's work.
+    /// The handle that runs one lane's steps.
     type Queue: Queue<Self>;
 
     /// Describes the device.
@@ -81,9 +83,9 @@ pub trait Device: Sized + Send + Sync + 'static {
         Bytes(numbers.saturating_mul(2))
     }
 
-    /// Whether the device rounds weights of `dtype` to bf16 before it multiplies, instead of using
-    /// their quantised codes. By default it does, unless they take less [room](Self::room_for) than
-    /// bf16 would.
+    /// Whether the device rounds weights of `dtype` to bf16 before it multiplies, instead of
+    /// multiplying by the quantised values. The default is true, unless the weights take less
+    /// [room](Self::room_for) on the device than bf16 would.
     fn rounds(&self, dtype: Dtype) -> bool {
         self.room_for(dtype, 256) >= Bytes(2 * 256)
     }
@@ -102,8 +104,8 @@ pub trait Device: Sized + Send + Sync + 'static {
     /// writes. A device that ignores this call fails the suite's check of guard bytes.
     fn guard(&mut self, _guards: Guards) {}
 
-    /// Sets how the experts' matmuls are issued, and how much memory their padding may take. Call it
-    /// before [`prepare`](Self::prepare). By default a device refuses all but `Auto`.
+    /// Sets how the experts' matmuls are issued, and how much memory their padding may take. Call
+    /// it before [`prepare`](Self::prepare). By default a device refuses all but `Auto`.
     fn group_experts(&mut self, matmul: ExpertMatmul, _slack: Slack) -> Result<()> {
         if matmul == ExpertMatmul::Auto {
             return Ok(());
@@ -112,17 +114,19 @@ pub trait Device: Sized + Send + Sync + 'static {
         Err(DeviceError::Unsupported(format!("{name} can't be told to run experts {matmul}")))
     }
 
-    /// Counts how the experts' matmuls have been issued, on a device that [groups](crate::groups) them.
+    /// Counts how the experts' matmuls have been issued, on a device that [groups](crate::groups)
+    /// them.
     fn counts(&self) -> Counts {
         Counts::default()
     }
 
-    /// The allocations for an expert cache, if the device supports one.
+    /// The methods that allocate an expert cache, or `None` if the device doesn't support one.
     fn slots(&self) -> Option<&dyn SlotDevice<Self>> {
         None
     }
 
-    /// Readies the kernels for `program`. Call this before loading its weights or opening its queues.
+    /// Readies the kernels for `program`. Call this before loading its weights or opening its
+    /// queues.
     ///
     /// # Errors
     ///
@@ -141,7 +145,8 @@ pub trait Device: Sized + Send + Sync + 'static {
     /// Loads a list of weights.
     fn vector(&self, values: &[f32]) -> Result<Self::Vector>;
 
-    /// Allocates a KV cache. A page may hold anything when a request gets it, NaN included.
+    /// Allocates a KV cache. Kernels must not assume that a page is clean: it may hold anything
+    /// when a request gets it, NaN included.
     fn cache(&self, shape: KvShape, pages: Pages) -> Result<Self::Cache>;
 
     /// Allocates a buffer of hidden states, filled with zeros.

@@ -4,13 +4,13 @@
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[repr(C)]
 pub struct Draw {
-    /// The state of the random stream that the draw uses, which is a SplitMix64.
+    /// The state of the SplitMix64 generator from which the draw takes its random numbers.
     pub rng_state: u64,
     /// Divides the logits. At 0, the likeliest token is taken, and the lowest id wins a tie.
     pub temperature: f32,
     /// Keeps only this many of the likeliest tokens. 0 keeps all.
     pub top_k: u32,
-    /// Keeps the fewest likeliest tokens whose probabilities add up to this.
+    /// Keeps the smallest set of likeliest tokens whose probabilities add up to at least this.
     pub top_p: f32,
     /// Drops tokens less likely than this share of the likeliest.
     pub min_p: f32,

@@ -32,19 +32,20 @@ pub enum Dtype {
     Q5K,
     /// 6 bits, with a quantised scale for every 16 numbers.
     Q6K,
-    /// Eight numbers at a time, from a table of 256.
+    /// About 2 bits. Each set of eight magnitudes is an entry in a lookup table of 256.
     Iq2Xxs,
-    /// Eight numbers at a time, from a table of 512.
+    /// About 2 bits. Each set of eight magnitudes is an entry in a lookup table of 512.
     Iq2Xs,
-    /// Eight numbers at a time, from a table of 1,024.
+    /// About 2.5 bits. Each set of eight magnitudes is an entry in a lookup table of 1,024.
     Iq2S,
-    /// Four numbers at a time, from a table of 256.
+    /// About 3 bits. Each set of four magnitudes is an entry in a lookup table of 256.
     Iq3Xxs,
-    /// Four numbers at a time, from a table of 512.
+    /// About 3.5 bits. Each set of four magnitudes is an entry in a lookup table of 512.
     Iq3S,
-    /// 16 unevenly spaced levels, with a scale for every 32 numbers.
+    /// 4 bits, which pick one of 16 unevenly spaced levels, with a scale for every 32 numbers.
     Iq4Nl,
-    /// 16 unevenly spaced levels, with a quantised scale for every 32 numbers.
+    /// 4 bits, which pick one of 16 unevenly spaced levels, with a quantised scale for every 32
+    /// numbers.
     Iq4Xs,
 }
 
@@ -78,7 +79,8 @@ impl Dtype {
         self.facts().0
     }
 
-    /// The numbers in one block: 1 unless it is quantised. A row is made of whole blocks.
+    /// How many numbers one block holds: 1 unless the dtype is quantised. A row of a matrix is made
+    /// of whole blocks.
     #[inline]
     pub fn block(self) -> usize {
         self.facts().1
@@ -90,7 +92,8 @@ impl Dtype {
         self.facts().2
     }
 
-    /// The bytes that so many `numbers` take, if they are whole blocks and the result fits.
+    /// The bytes that `numbers` numbers take. It is `None` if they don't fill whole blocks, or if
+    /// the size overflows.
     pub fn size_of(self, numbers: u64) -> Option<u64> {
         let block = self.block() as u64;
         (numbers / block).checked_mul(self.size() as u64).filter(|_| numbers.is_multiple_of(block))

@@ -31,10 +31,10 @@ pub enum DeviceError {
     /// The arguments of a call don't agree with each other. Nothing was run.
     #[error("bad arguments to a device: {0}")]
     BadArguments(String),
-    /// One call failed, and the device can go on.
+    /// One call failed, but the device can still be used.
     #[error("a device call failed: {0}")]
     Failed(String),
-    /// The device can't go on.
+    /// The device has failed for good, and can run no more work.
     #[error("the device is lost: {0}")]
     Lost(String),
 }

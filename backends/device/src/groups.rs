@@ -37,11 +37,11 @@ const WORTH_PADDING: Slack = Slack(60);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ExpertMatmul {
-    /// Sorted where the experts that have rows average 4 to 1,023 each and padding adds at most
-    /// 60%, and otherwise one by one.
+    /// Batches the experts in sorted groups if those that have rows average 4 to 1,023 rows each,
+    /// and padding adds at most 60%. Otherwise they run one by one.
     #[default]
     Auto,
-    /// In sorted groups, whenever their padding fits.
+    /// Batches the experts in sorted groups whenever the padding fits the buffers.
     Sorted,
     /// One matmul for each expert, with no padding.
     OneByOne,
@@ -73,7 +73,7 @@ impl FromStr for ExpertMatmul {
     }
 }
 
-/// A name that is not an [`ExpertMatmul`].
+/// The error from parsing a name that is not an [`ExpertMatmul`].
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("experts' matmuls are auto, sorted or one-by-one")]
 #[non_exhaustive]
@@ -92,7 +92,7 @@ impl Default for Slack {
 }
 
 impl Slack {
-    /// The height of buffers for `routed` rows and this slack.
+    /// How many rows a buffer needs in order to hold `routed` rows and this much padding.
     pub fn room(self, routed: Rows) -> Rows {
         let spare = (u64::from(routed.0) * u64::from(self.0)).div_ceil(100);
         routed + spare.try_into().map_or(Rows::MAX, Rows)
@@ -102,15 +102,16 @@ impl Slack {
 /// Whether a [`Layout`] batches its experts, and if not, why.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Path {
-    /// Every group but the last has [`GROUP`] experts.
+    /// The experts are batched. Every group but the last has [`GROUP`] experts.
     Sorted,
-    /// Each expert is a group of its own, by choice.
+    /// Each expert is a group of its own, because the setting asks for that or `Auto` finds that
+    /// batching would not pay.
     OneByOne,
     /// Each expert is a group of its own, because the padding didn't fit.
     NoRoom,
 }
 
-/// Experts whose matmuls are one call.
+/// Experts whose matmuls are issued together, as one batched call.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Group {
     /// The experts' ids, the busiest first.
@@ -122,14 +123,15 @@ pub struct Group {
 }
 
 impl Group {
-    /// Each expert, and where its rows start.
+    /// Each expert's id, and the row of the buffer at which its rows start.
     pub fn places(&self) -> impl Iterator<Item = (u32, Rows)> {
         let starts = std::iter::successors(Some(self.first_row), |&row| Some(row + self.height));
         self.experts.iter().copied().zip(starts)
     }
 }
 
-/// The groups of one layer in one step, or of one window of an expert cache's experts.
+/// How the experts that run together are grouped. They are one layer's experts in one step or, with
+/// an expert cache, those of one `SlotQueue::run` call.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Layout {
     /// The groups, the tallest first, with no gap between their rows.

@@ -30,7 +30,8 @@ impl Guards {
     /// the results.
     pub const BYTE: u8 = 0xff;
 
-    /// Looks at the bytes `before` and `after` an allocation that was made for `purpose`.
+    /// Checks the guard bytes `before` and `after` an allocation that was made for `purpose`, and
+    /// records a fault if any is missing or has changed.
     pub fn inspect(&self, purpose: &str, before: &[u8], after: &[u8]) {
         let changed = |&byte: &u8| byte != Self::BYTE;
         let fault = if before.len() < Self::SIZE || after.len() < Self::SIZE {

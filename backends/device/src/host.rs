@@ -22,12 +22,13 @@ pub enum Projection {
     Down,
 }
 
-/// One row of weights, which may be cut into runs that lie apart.
+/// One row of a weight matrix. It may be stored in several contiguous parts, called runs, with gaps
+/// between them.
 #[derive(Clone, Copy, Debug)]
 pub struct Runs<'a> {
     /// [`Dtype::Bf16`], or any quantised dtype.
     pub dtype: Dtype,
-    /// The memory from the start of the row's first run on.
+    /// The stored bytes, starting at the row's first run.
     pub bytes: &'a [u8],
     /// How many numbers each run has, except that the last may have fewer. A run is whole blocks.
     pub length: usize,
@@ -40,8 +41,8 @@ pub trait HostExperts: Sync {
     /// An expert's inner width, and the width of its input and output.
     fn size(&self) -> (usize, usize);
 
-    /// The weights of one output. For speed, the weights of neighbouring outputs should lie close
-    /// together.
+    /// One row of one of an expert's matrices: the weights of one output. For speed, neighbouring
+    /// rows should lie close together in memory.
     fn row(&self, expert: u32, projection: Projection, row: usize) -> Runs<'_>;
 }
 

@@ -69,13 +69,15 @@ pub enum Op {
     /// [expert cache](crate::slots::SlotQueue).
     ///
     /// A route's weight comes from the softmax of the scores. If `renormalise` is set, the softmax
-    /// is over the chosen experts, so a row's weights add up to 1. Otherwise it is over all experts.
+    /// is over the chosen experts, so a row's weights add up to 1. Otherwise it is over all
+    /// experts.
     Route { x: OperandId, router: MatrixId, shape: ExpertShape, renormalise: bool },
     /// `sum += scale * Σ weight * gated(x) · Downᵀ` over each row's routes, in a fixed order. It
     /// must come after a [`Route`](Self::Route) in the same section.
     Experts { x: OperandId, experts: ExpertsId, scale: f32, sum: HiddenId },
-    /// For each span that wants an output, applies [`Norm`](Self::Norm) to its last row and computes
-    /// `scale * row · headᵀ` in f32. [`Queue::finish`](crate::Queue::finish) returns the results.
+    /// For each span that wants an output, applies [`Norm`](Self::Norm) to its last row and
+    /// computes `scale * row · headᵀ` in f32. [`Queue::finish`](crate::Queue::finish) returns the
+    /// results.
     Logits { x: HiddenId, gains: VectorId, epsilon: f32, head: MatrixId, scale: f32 },
 }
 
@@ -108,7 +110,8 @@ impl Op {
         DeviceError::Unsupported(format!("it has no kernel for the operation `{}`", self.name()))
     }
 
-    /// Checks the operation's shapes and scalars, and notes what it needs from a queue.
+    /// Checks the operation's shapes and scalars, and records in `program` what the operation needs
+    /// from a queue.
     pub(crate) fn check(&self, program: &mut Checker) -> Result<()> {
         match *self {
             Self::Embed { table, scale, out } => {

@@ -32,7 +32,8 @@ use crate::{Buffers, DeviceError, ExpertShape, Heads, KvShape, Op, Result, check
 /// ```
 #[derive(Clone, Debug)]
 pub struct Program {
-    /// Ties weights and queues to the program that they were made for. Clones share it.
+    /// A unique number. Weights and queues record it, so that using them with another program is
+    /// refused. Clones share it.
     pub(crate) id: u64,
     pub(crate) declared: ProgramBuilder,
     needs: Needs,
@@ -69,7 +70,8 @@ impl Program {
         &self.declared.ops
     }
 
-    /// Refuses the program, by the operation's name, unless a device `supports` every operation.
+    /// Fails unless `supports` is true of every operation. The error names the first operation that
+    /// is not supported.
     pub fn require(&self, supports: impl Fn(&Op) -> bool) -> Result<()> {
         self.all_ops().iter().find(|op| !supports(op)).map_or(Ok(()), |op| Err(op.unsupported()))
     }
@@ -106,8 +108,8 @@ impl Program {
         self.needs.head
     }
 
-    /// A copy in which `change` has rewritten the operations of some `sections`. The copy is checked
-    /// again, and runs on the same queues and weights.
+    /// A copy in which `change` has rewritten the operations of some `sections`. The copy is
+    /// checked again, and runs on the same queues and weights.
     #[cfg(feature = "rigged")]
     pub fn changed(
         &self,
@@ -137,7 +139,7 @@ pub struct ProgramBuilder {
     pub(crate) experts: Vec<ExpertShape>,
 }
 
-/// The number of a buffer or weight that a [`ProgramBuilder`] has declared.
+/// The id of a buffer or weight that a [`ProgramBuilder`] has declared.
 pub(crate) trait Id: Copy + Display {
     type Size;
 
@@ -194,7 +196,7 @@ ids! {
     matrix((usize, usize)) -> MatrixId in matrices;
     /// Declares a gate matrix and an up matrix, each of `(outputs, inputs)`.
     gated((usize, usize)) -> GatedId in gated;
-    /// Declares one layer's experts, which stay on the device.
+    /// Declares one layer's experts, which all stay in device memory, with no expert cache.
     experts(ExpertShape) -> ExpertsId in experts;
 }
 
@@ -243,7 +245,7 @@ impl ProgramBuilder {
     }
 }
 
-/// Answers [`Op::check`]'s questions about the declarations, and collects the program's [`Needs`].
+/// Gives [`Op::check`] the declared sizes, and collects the program's [`Needs`].
 pub(crate) struct Checker<'a> {
     program: &'a ProgramBuilder,
     needs: Needs,
@@ -299,7 +301,8 @@ impl Checker<'_> {
     }
 }
 
-/// Records `new` as the program's only value of its kind. A queue sizes its scratch memory by it.
+/// Records `new` in `known`, and fails if an earlier operation recorded a different value. A queue
+/// sizes its scratch memory for one value, so all operations must agree.
 fn same_throughout<T: Copy + Debug + PartialEq>(known: &mut Option<T>, new: T) -> Result<()> {
     let known = *known.get_or_insert(new);
     check::that(known == new, || format!("it has {new:?}, but an earlier operation has {known:?}"))

@@ -21,12 +21,13 @@ pub enum Target {
 /// don't fit each other give an error, never a stray access: a queue keeps a [`Step`](crate::Step),
 /// which does the checking.
 pub trait Queue<D: Device>: Send + 'static {
-    /// Starts a step. If `beside` is set, the step is a read that runs while requests decode, and
-    /// leaves part of the device to the decode queue.
+    /// Starts a step. If `beside` is set, the step is a read that runs while other requests decode,
+    /// so the queue should leave part of the device free for the decode queue.
     fn begin(&mut self, batch: &Batch, beside: bool) -> Result<()>;
 
-    /// Copies `words` to word `at` of `target`, through the ring slot `slot`. It first waits for the
-    /// ring slot's previous copy, and fails if the words don't fit in the ring slot.
+    /// Copies `words` into `target`, starting at index `at`, through the ring slot `slot`. The call
+    /// first waits until the ring slot's previous copy is done. It fails if the words don't fit in
+    /// the ring slot.
     fn upload(
         &mut self,
         slot: &mut D::Pinned,
@@ -45,8 +46,8 @@ pub trait Queue<D: Device>: Send + 'static {
         at: usize,
     ) -> Result<()>;
 
-    /// Waits for this queue, then fills `values` through a ring slot with whole rows of `from`,
-    /// starting at row `at`. It is called between steps, and leaves the other queues running.
+    /// Waits for this queue's work, then copies whole rows of `from`, starting at row `at`, through
+    /// a ring slot into `values`. Call it between steps. It doesn't hold up the other queues.
     fn download_rows(
         &mut self,
         slot: &mut D::Pinned,
@@ -55,8 +56,9 @@ pub trait Queue<D: Device>: Send + 'static {
         values: &mut [f32],
     ) -> Result<()>;
 
-    /// Copies one byte for each number of the step's rows through a ring slot, and sets
-    /// `out = byte - 127.5`, which bf16 holds exactly. A step does this at most once.
+    /// Uploads pixels through a ring slot, and sets `out = byte - 127.5`, which bf16 holds exactly.
+    /// `bytes` has one byte for each number in the step's rows of `out`. Call it at most once in a
+    /// step.
     fn upload_pixels(
         &mut self,
         slot: &mut D::Pinned,

@@ -42,7 +42,7 @@ impl Heads {
     }
 }
 
-/// What a KV cache holds for each position.
+/// The shape of the keys and values that a KV cache holds for each position.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct KvShape {
     /// How many layers keep keys and values. Layers without attention are not counted.

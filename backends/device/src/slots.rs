@@ -1,15 +1,16 @@
 //! What a device adds in order to run a model whose experts don't all fit in its memory.
 //!
-//! The experts stay in host memory. The expert cache is a slab of equal slots on the device, each of
-//! which holds one expert; in this module, "slot" always means such an expert slot. The device only
-//! copies and multiplies. The caller decides which expert lies where, and when it moves.
+//! The experts stay in host memory. The expert cache is a slab of equal slots on the device, each
+//! of which holds one expert; in this module, "slot" always means such an expert slot. The device
+//! only copies and multiplies. The caller decides which expert lies where, and when it moves.
 //!
-//! Within one queue, the device keeps each slot's copies and uses in the order of the calls. Between
-//! queues, the caller must keep order by two rules:
+//! Within one queue, the device keeps each slot's copies and uses in the order of the calls.
+//! Between queues, the caller must keep order by two rules:
 //!
-//! - A queue may use a slot that another queue filled, once that queue has
-//!   [settled](SlotQueue::settle), or has used the slot and [finished](crate::Queue::finish).
-//! - A queue may fill a slot once every other queue that used the slot has finished.
+//! - A queue may use a slot that another queue filled only after that other queue has called
+//!   [`settle`](SlotQueue::settle), or has used the slot and called
+//!   [`finish`](crate::Queue::finish).
+//! - A queue may fill a slot only after every other queue that used the slot has called `finish`.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -19,7 +20,7 @@ use crate::{
     Tensor, Workspace,
 };
 
-/// One layer's experts in a checkpoint. Several threads may read at once.
+/// One layer's experts in a checkpoint. Several threads may load experts from it at once.
 pub trait ExpertSource: Send + Sync {
     /// How many experts there are.
     fn count(&self) -> usize;
@@ -49,7 +50,7 @@ pub struct Placed {
     pub slot: u32,
 }
 
-/// The allocations of an expert cache. [`Device::slots`] returns this trait.
+/// The methods that size and allocate an expert cache. [`Device::slots`] returns this trait.
 pub trait SlotDevice<D: Device> {
     /// The bytes that one expert takes in a slot, given the dtypes of its gate, up and down
     /// matrices. Any multiple of the result keeps the alignment that the device needs.
@@ -78,32 +79,35 @@ pub trait SlotDevice<D: Device> {
     /// expert in the model.
     fn slab(&self, slots: u32, slot_size: Bytes) -> Result<D::Slab>;
 
-    /// Opens a queue like [`Device::queue`], which also has [`slots`](crate::Queue::slots) and a link:
-    /// a separate channel on which experts are copied while the queue computes.
+    /// Opens a queue like [`Device::queue`], which also has [`slots`](crate::Queue::slots) and a
+    /// link: a separate channel on which experts are copied while the queue computes.
     ///
     /// A queue for [`Lane::Read`] gets no scratch memory for routes. It must
     /// [borrow](SlotQueue::borrow) that memory before it routes any rows.
     fn slot_queue(&self, lane: Lane, program: &Program, workspace: &Workspace) -> Result<D::Queue>;
 }
 
-/// A queue's operations on an expert cache. [`Queue::slots`](crate::Queue::slots) returns this trait.
+/// A queue's operations on an expert cache. [`Queue::slots`](crate::Queue::slots) returns this
+/// trait.
 ///
 /// They take the place of [`Op::Experts`](crate::Op::Experts). After a section that ends with
 /// [`Op::Route`](crate::Op::Route), [`run`](Self::run) each expert that has rows exactly once, and
-/// then [`combine`](Self::combine). A window is the set of experts in one call of `run`; any windows
-/// in any order give the same sums, to the bit on a device that promises the same answer.
+/// then [`combine`](Self::combine). A window is the set of experts in one call of `run`; any
+/// windows in any order give the same sums, to the bit on a device that promises the same answer.
 ///
 /// A `layer` here counts only the program's [expert layers](Program::expert_layers).
 pub trait SlotQueue<D: Device> {
-    /// Lays the program's row buffers and the queue's scratch memory for `rows` rows over `slots`,
-    /// which must be [large enough](SlotDevice::row_room). Call it between steps.
+    /// Borrows `slots` from the expert cache as memory for a step of up to `rows` rows. The
+    /// program's row buffers, which are returned, and the queue's scratch memory are placed there.
+    /// The slots must be [large enough](SlotDevice::row_room). Call it between steps.
     ///
-    /// It allocates no device memory, clears what must be zero, and ends any earlier loan. For the
-    /// rules of order, it counts as a use of the slots.
+    /// The call allocates no device memory, clears what must be zero, and ends any earlier loan.
+    /// Under this module's rules for ordering queues, it counts as a use of the slots.
     fn borrow(&mut self, slab: &D::Slab, slots: Range<u32>, rows: Rows) -> Result<RowBuffers<D>>;
 
-    /// Gives up the borrowed scratch memory, between steps. The slots can hold experts again once the
-    /// borrowed row buffers are dropped too. Neither this call nor that drop waits for another queue.
+    /// Gives up the borrowed scratch memory, between steps. The slots can hold experts again once
+    /// the borrowed row buffers are dropped too. Neither this call nor that drop waits for another
+    /// queue.
     fn repay(&mut self);
 
     /// Starts to copy an expert into a slot, on the queue's link, in a step or between two.
@@ -114,19 +118,19 @@ pub trait SlotQueue<D: Device> {
     /// Copies an expert from one slot to another. This counts as a use of both slots.
     fn relocate(&mut self, slab: &D::Slab, from: u32, to: u32) -> Result<()>;
 
-    /// Waits for every fetch and relocation so far.
+    /// Waits until every fetch and relocation that this queue has started is done.
     fn settle(&mut self) -> Result<()>;
 
-    /// Records, as the tally of `layer`, how many of the rows just routed go to each expert. It
-    /// doesn't wait for the device.
+    /// Counts how many of the rows that were just routed go to each expert, and keeps those counts
+    /// as the *tally* of `layer`. It doesn't wait for the device.
     fn tally(&mut self, layer: usize) -> Result<()>;
 
-    /// Waits for the queue's operations, but not for its link, in a step or after it. Returns each
-    /// layer's latest tally, one layer after another.
+    /// Returns each layer's latest tally, one layer after another. It waits for the queue's
+    /// operations, but not for its fetches. It may be called in a step or after it.
     fn tallies(&mut self) -> Result<&[u32]>;
 
-    /// Computes `gated(x) · Downᵀ` for each route to an expert of `window`, and keeps the results.
-    /// The window may include experts that have no rows.
+    /// Computes `gated(x) · Downᵀ` for each route to an expert of `window`, and keeps the results
+    /// for `combine`. The window may include experts that have no rows.
     fn run(
         &mut self,
         x: &D::Operand,
@@ -141,10 +145,11 @@ pub trait SlotQueue<D: Device> {
         Err(no_host())
     }
 
-    /// Like [`run`](Self::run), but the host's cores multiply by the `experts` where they are stored.
+    /// Like [`run`](Self::run), but the host's cores multiply by the `experts` where they are
+    /// stored.
     ///
-    /// It may be called once after each [`offer`](Self::offer) and the next
-    /// [`tallies`](Self::tallies). It returns when the host is done, and the device keeps working
+    /// Call [`offer`](Self::offer) and then [`tallies`](Self::tallies) first, and call this at most
+    /// once for each offer. It returns when the host is done, and the device keeps working
     /// meanwhile. The host's results differ from the device's in their rounding.
     fn run_on_host(&mut self, _stored: &D::Stored, _experts: &[u32]) -> Result<()> {
         Err(no_host())

@@ -1,4 +1,4 @@
-//! The checks that depend on the step under way, which every queue shares.
+//! Argument checks that depend on the current step. Every device's queue uses them.
 //!
 //! Kernels follow page lists, token ids and row counts without checking them. A program's shapes
 //! were checked when it was built; everything else is checked here, before any kernel runs.
@@ -37,7 +37,7 @@ pub struct Step {
     sizes: Option<Sizes>,
     spans: Vec<Span>,
     table: Vec<u32>,
-    /// Which words of the table have been uploaded, and how many have not.
+    /// Whether each word of the table has been uploaded. `unsent` counts those that have not.
     sent: Vec<bool>,
     unsent: usize,
     /// Each row's token id, once it has been uploaded.
@@ -90,8 +90,8 @@ impl Step {
         std::mem::take(&mut self.logits)
     }
 
-    /// Checks the arguments of [`Queue::upload`](crate::Queue::upload), calls `send` to do the copy,
-    /// and records that the device has those words.
+    /// Checks the arguments of [`Queue::upload`](crate::Queue::upload), calls `send` to do the
+    /// copy, and records that the device has those words.
     pub fn upload(
         &mut self,
         words: &[u32],
@@ -120,7 +120,8 @@ impl Step {
         Ok(())
     }
 
-    /// Checks the arguments of [`Queue::run`](crate::Queue::run), and returns the operations to run.
+    /// Checks the arguments of [`Queue::run`](crate::Queue::run), and returns the operations to
+    /// run.
     ///
     /// After this, the operations need no further check. Every id names a loaded weight or a buffer
     /// of the right size. If an operation needs the table, the token ids or the KV cache, then the
@@ -190,7 +191,8 @@ impl Step {
         check::index("token id", highest, vocabulary)
     }
 
-    /// Checks that each span lists pages for `length` positions, all among a cache's `pages`.
+    /// Checks that each span lists enough pages for `length` positions, and that those pages exist
+    /// in a cache of `pages` pages.
     fn reaches(&self, length: Tokens, pages: usize) -> Result<()> {
         for (_, list) in page_lists(&self.spans, &self.table) {
             let list = self.pages_for(length.get(), list)?;
@@ -199,7 +201,8 @@ impl Step {
         Ok(())
     }
 
-    /// The start of a span's page `list` that holds its first `positions`.
+    /// The pages at the start of a span's `list` that hold its first `positions` positions. Fails
+    /// if the list is too short, or the positions exceed the workspace's context.
     fn pages_for<'a>(&self, positions: usize, list: &'a [u32]) -> Result<&'a [u32]> {
         let (context, needed) = (self.workspace.context, positions.div_ceil(self.page_size.get()));
         check::that(positions <= context.get(), || {
@@ -236,7 +239,8 @@ impl Step {
     }
 }
 
-/// Each span, with its page list. Consecutive spans whose lists start at the same word share a list.
+/// Each span, with its page list. Consecutive spans whose lists start at the same word share a
+/// list.
 fn page_lists<'a>(
     spans: &'a [Span],
     table: &'a [u32],

@@ -35,7 +35,8 @@ fn unloaded<S: Copy, W>(sizes: &[S]) -> Table<S, W> {
     sizes.iter().map(|&size| (size, None)).collect()
 }
 
-/// Fills entry `index` of `table` with what `load` makes of its declared size.
+/// Calls `load` with the declared size of entry `index`, stores the weight that it returns in
+/// `table`, and updates the count of `missing` weights.
 fn fill<S: Copy, W>(
     (table, missing): (&mut Table<S, W>, &mut usize),
     index: usize,
@@ -108,7 +109,7 @@ impl<V, M, G, E> WeightTables<V, M, G, E> {
         })
     }
 
-    /// Checks that these are all the weights of `program`.
+    /// Checks that these weights were made for `program`, and that all of them are loaded.
     pub(crate) fn check(&self, program: &Program) -> Result<()> {
         check::that(self.program_id == program.id, || "the weights are another program's".into())?;
         check::equal("the number of weights that have not been loaded", self.missing, 0)

@@ -1,11 +1,13 @@
-//! Every layout gives each routed row a place of its own, within the room.
+//! Tests of how experts are grouped: every routed row gets a buffer row of its own, and the layout
+//! fits the buffers.
 
 use laneway_device::Rows;
 use laneway_device::groups::{ExpertMatmul, GROUP, Layout, Path, Slack};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-/// Up to 70 experts in any order: idle, nearly tied, or far busier than the rest.
+/// Generates up to 70 experts, shuffled, each with its number of rows. Some have no rows, some are
+/// nearly tied, and a few are far busier than the rest.
 fn demands() -> impl Strategy<Value = Vec<(u32, Rows)>> {
     let rows = prop_oneof![2 => Just(0), 6 => 1..6_u32, 6 => 1..200_u32, 1 => 1..30_000_u32];
     let layer = prop::collection::vec(rows.prop_map(Rows), 0..70);
@@ -114,7 +116,8 @@ fn slack_rounds_up_and_saturates() {
 
 #[test]
 fn the_default_slack_holds_padding_that_doubles_the_rows() {
-    // Each of 100 rows goes to 8 experts. One is always among them, and 16 share the rest.
+    // Each of 100 rows goes to 8 experts. One expert gets every row, and 16 others share the
+    // remaining 700 routes.
     let demands: Vec<_> =
         (0..).zip([100].into_iter().chain([44; 12]).chain([43; 4]).map(Rows)).collect();
     let layout = sorted(&demands, Slack::default().room(Rows(800)));

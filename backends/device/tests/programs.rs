@@ -1,4 +1,4 @@
-//! What a program derives from its operations, and which programs can't be built.
+//! Tests of what a program derives from its operations, and of which programs are refused.
 
 use laneway_device::{
     Activation, ExpertShape, Heads, KvShape, Op, Program, ProgramBuilder, Result, Tokens,
@@ -7,7 +7,7 @@ use laneway_device::{
 const HEADS: Heads = Heads { query: 4, kv: 2, size: 6 };
 const EXPERTS: ExpertShape = ExpertShape { count: 5, per_row: 2, width: 24, inner: 3 };
 
-/// Declares buffers and weights, and returns one sound operation of each kind over them.
+/// Declares buffers and weights, and returns a list of valid operations over them.
 fn sound(it: &mut ProgramBuilder) -> Vec<Op> {
     let (heads, epsilon, scale) = (HEADS, 1e-5, 1.0);
     let (sum, [x, qkv]) = (it.hidden(24), [24, 48].map(|width| it.operand(width)));

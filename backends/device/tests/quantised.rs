@@ -1,4 +1,5 @@
-//! Quantised tensors, against the numbers that PyPI's `gguf` package finds in the same bytes.
+//! Compares dequantised tensors with the numbers that PyPI's `gguf` package gets from the same
+//! bytes.
 
 use half::bf16;
 use laneway_device::{Dtype, Tensor};
@@ -9,7 +10,7 @@ fn quantised() -> impl Iterator<Item = Dtype> {
     Dtype::ALL.iter().copied().filter(|dtype| dtype.is_quantised())
 }
 
-/// The same bytes as in `tests/peers/blocks.py`.
+/// Pseudo-random bytes. `tests/peers/blocks.py` generates the same ones.
 fn noise(count: usize) -> Vec<u8> {
     let mut state = 1_u64;
     let next = |_| {

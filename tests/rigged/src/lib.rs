@@ -16,33 +16,35 @@ use parking_lot::Mutex;
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the fields are the arguments of the call that is named")]
 pub enum Arguments<'a, 't> {
-    /// Of [`Device::guard`]. Taking the guards out leaves the device unguarded.
+    /// The argument of [`Device::guard`]. Setting it to `None` leaves the device without guard
+    /// bytes.
     Guard(&'a mut Option<Guards>),
-    /// Of [`Device::prepare`].
+    /// The program passed to [`Device::prepare`].
     Prepare(&'a Program),
-    /// Of [`Device::matrix`].
+    /// The tensors passed to [`Device::matrix`].
     Matrix(&'a mut [Tensor<'t>]),
-    /// Of [`Device::experts`].
+    /// The tensors passed to [`Device::experts`].
     Experts(&'a mut [[Tensor<'t>; 3]]),
-    /// Of [`Device::vector`].
+    /// The weights passed to [`Device::vector`].
     Vector(&'a mut [f32]),
-    /// Of [`Device::hidden`].
+    /// The height passed to [`Device::hidden`].
     Hidden { rows: Rows },
-    /// Of [`Queue::upload_rows`].
+    /// The first target row of [`Queue::upload_rows`].
     UploadRows { at: &'a mut usize },
-    /// Of [`Queue::copy`], into a buffer that holds `capacity` rows.
+    /// The source rows of [`Queue::copy`], whose target buffer holds `capacity` rows.
     Copy { rows: &'a mut Range<usize>, capacity: usize },
     /// One operation of [`Queue::run`], in a step of `rows` rows.
     Op { op: &'a mut Op, rows: usize },
-    /// Of [`SlotQueue::borrow`].
+    /// The expert slots passed to [`SlotQueue::borrow`].
     Borrow { slots: &'a Range<u32> },
-    /// Of [`SlotQueue::fetch`].
+    /// The expert and expert slot passed to [`SlotQueue::fetch`].
     Fetch(Placed),
-    /// Of [`SlotQueue::relocate`].
+    /// The expert slots passed to [`SlotQueue::relocate`].
     Relocate { from: u32, to: u32 },
-    /// Of [`SlotQueue::run`].
+    /// The experts passed to [`SlotQueue::run`].
     Window(&'a [Placed]),
-    /// Of [`SlotQueue::tally`], with all the [`tallies`](SlotQueue::tallies) just after it.
+    /// The layer passed to [`SlotQueue::tally`], and what [`tallies`](SlotQueue::tallies) returns
+    /// just after that call.
     Tally { layer: usize, tallies: &'a [u32] },
 }
 
@@ -74,7 +76,8 @@ pub struct Rigged<D> {
     info: Info,
     hooks: Hooks,
     has_slots: bool,
-    /// The free memory of a pretended card, which allocations use up.
+    /// If the wrapper pretends to be a card, the free memory that it has left. Allocations reduce
+    /// it.
     memory_left: Option<Mutex<Bytes>>,
 }
 
@@ -96,8 +99,8 @@ impl<D: Device> Rigged<D> {
         Self { inner, info, hooks, has_slots: true, memory_left: None }
     }
 
-    /// Changes what the device says about itself. If it is described as a card, it counts weights as
-    /// bf16, and stored experts as copies in host memory.
+    /// Changes the `Info` that the device reports. If that makes it a card, the wrapper also
+    /// reports sizes as a card would: weights as bf16, and stored experts as copies in host memory.
     pub fn describe(mut self, change: impl FnOnce(&mut Info)) -> Self {
         change(&mut self.info);
         self
@@ -116,8 +119,8 @@ impl<D: Device> Rigged<D> {
     }
 
     /// Calls `hook` with the name of each fallible method, before the method runs. For
-    /// [`Queue::run`] it gets the [name](Op::name) of each operation instead, before the operation's
-    /// section runs. If the hook returns an error, the call fails with that error.
+    /// [`Queue::run`] it gets the [name](Op::name) of each operation instead, before the
+    /// operation's section runs. If the hook returns an error, the call fails with that error.
     pub fn before(
         mut self,
         hook: impl Fn(&'static str) -> Result<()> + Send + Sync + 'static,
@@ -141,7 +144,8 @@ impl<D: Device> Rigged<D> {
         self
     }
 
-    /// Runs the hook for an allocation, and takes `size` bytes from a pretended card's memory.
+    /// Calls the `before` hook for an allocation. If the wrapper pretends to be a card, this also
+    /// takes `size` bytes from its free memory.
     fn allocate(&self, purpose: &'static str, size: usize) -> Result<()> {
         self.hooks.before(purpose)?;
         let Some(mut left) = self.memory_left.as_ref().map(Mutex::lock) else { return Ok(()) };
@@ -349,7 +353,8 @@ impl<D: Device> Queue<Rigged<D>> for RiggedQueue<D> {
         if hooks.before.is_none() || program.ops(sections.clone())?.is_empty() {
             return inner.run(program, sections, weights, buffers, cache);
         }
-        // One section at a time, so that a planted fault strikes after the earlier layers have run.
+        // The sections run one at a time, so that a hook's error comes after the earlier layers
+        // have run.
         sections.into_iter().try_for_each(|section| {
             program.ops(section..section + 1)?.iter().try_for_each(|op| hooks.before(op.name()))?;
             inner.run(program, section..section + 1, weights, buffers, cache)
@@ -419,7 +424,8 @@ impl<D: Device> SlotQueue<Rigged<D>> for RiggedQueue<D> {
         self.hooks.before("tally")?;
         let inner = self.inner.slots()?;
         inner.tally(layer)?;
-        // Reading the tallies waits for the queue, so it is done only for a hook.
+        // Reading the tallies waits for the queue, so it is done only if there is a `tamper` hook
+        // to show them to.
         let Some(hook) = &self.hooks.tamper else { return Ok(()) };
         hook(Arguments::Tally { layer, tallies: inner.tallies()? })
     }

@@ -7,8 +7,8 @@ use laneway_device::quantised::{Block, Coding, Levels};
 
 use crate::{Cpu, Isa, kernels};
 
-/// How many partial sums a dot product keeps: four of the widest vectors, to hide the latency of an
-/// addition.
+/// How many partial sums a dot product keeps. They fill four of the widest vector registers, which
+/// hides the latency of an addition.
 const LANES: usize = 64;
 
 /// How many bytes ahead weights are prefetched. The processor's own prefetcher stops at the end of
@@ -17,7 +17,7 @@ const AHEAD: usize = 4096;
 
 type Kernel = unsafe fn(Runs<'_>, &[f32], &mut [f32], &mut [f32]);
 
-/// One task's kernel, and its scratch memory.
+/// The dot-product kernel for this processor, and the scratch memory that one task needs for it.
 pub struct Dots {
     kernel: Kernel,
     widened: Vec<f32>,
@@ -141,7 +141,7 @@ fn dot<W: Copy>(weights: &[W], x: &[f32], widen: impl Fn(W) -> f32) -> f32 {
     sums[0] + rest
 }
 
-/// Asks for the cache line that lies [`AHEAD`] of `item`.
+/// Prefetches the cache line that lies [`AHEAD`] bytes after `item`.
 #[inline(always)]
 fn prefetch<T>(item: &T) {
     kernels::prefetch(std::ptr::from_ref(item).cast::<u8>().wrapping_add(AHEAD));

@@ -1,4 +1,5 @@
-//! The CPU as [`HostCores`]: another device's experts, multiplied where that device keeps them.
+//! The CPU as [`HostCores`]: it multiplies rows by experts that another device has stored in host
+//! memory, without copying the experts.
 
 mod dot;
 
@@ -15,7 +16,8 @@ use crate::memory::Disjoint;
 /// share one expert among all cores.
 const TASK: usize = 1 << 16;
 
-/// A task's outputs are a multiple of this, so that two tasks seldom write to one cache line.
+/// The number of outputs in a task is a multiple of this, so that two tasks seldom write to one
+/// cache line.
 const OUTPUTS: usize = 16;
 
 impl HostCores for Cpu {
@@ -38,7 +40,7 @@ impl HostCores for Cpu {
             let [gates, ups] =
                 [Projection::Gate, Projection::Up].map(|it| experts.row(expert, it, output));
             for (route, [gate, up]) in own.zip(dots.of([gates, ups], x, width)) {
-                // SAFETY: one task has this output of this route.
+                // SAFETY: only one task writes this output of this route.
                 let place = unsafe { out.part(route, output..output + 1) };
                 place[0] = gate / (1.0 + (-gate).exp()) * up;
             }
@@ -49,7 +51,7 @@ impl HostCores for Cpu {
             let gated = &gated[own.start * inner..own.end * inner];
             let weights = experts.row(expert, Projection::Down, output);
             for (route, [sum]) in own.zip(dots.of([weights], gated, inner)) {
-                // SAFETY: only one task has this output of this route.
+                // SAFETY: only one task writes this output of this route.
                 let place = unsafe { out.part(route, output..output + 1) };
                 place[0] = bf16::from_f32(sum);
             }
@@ -58,9 +60,9 @@ impl HostCores for Cpu {
 }
 
 impl Cpu {
-    /// Calls `compute(dots, expert, routes, output)` on the pool, for each expert in `routes` and
-    /// each of its `outputs`. The range is the expert's part of `routes`. One output has `weights`
-    /// weights, which decides how many outputs make a task.
+    /// Calls `compute(dots, expert, range, output)` on the thread pool, for each expert in `routes`
+    /// and each output below `outputs`. `range` is the expert's part of `routes`. `weights` is the
+    /// number of weights behind one output, which decides how many outputs make a task.
     fn share_out(
         &self,
         routes: &[Route],

@@ -7,8 +7,8 @@ use bytemuck::{Pod, Zeroable};
 use super::tile::Simd;
 use super::{LANES, STRIP};
 
-/// The running state of a softmax that is computed one page of scores at a time. Scores are kept as
-/// exponents of two.
+/// The running state of a softmax that is computed one page of scores at a time. Scores are
+/// multiplied by log₂ e, so that a weight is a power of two.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Softmax {
@@ -43,7 +43,8 @@ impl Softmax {
                 *score = if place < visible as i32 { *score } else { f32::NEG_INFINITY };
             }
         }
-        // After the first few pages a new highest score is rare.
+        // A new highest score means that the totals and sums must be rescaled. That is rare after
+        // the first few pages, so a cheap test comes first.
         if scores.iter().fold(false, |any, &score| any | (score > self.highest)) {
             let highest = scores.iter().copied().fold(self.highest, f32::max);
             let shrink = exp2::<S>(self.highest - highest);
@@ -86,8 +87,8 @@ fn times_sigmoid<S: Simd>(x: f32, of: f32) -> f32 {
     x / (1.0 + exp2::<S>(if power > 126.0 { 126.0 } else { power }))
 }
 
-/// Two to a power of at most 126, within 3 parts in ten million. Below 2⁻⁶⁴ it gives zero, which
-/// keeps slow subnormal numbers out of the products.
+/// `2^power` for a `power` of at most 126, to within 3 parts in ten million. Results below 2⁻⁶⁴
+/// become zero, which keeps slow subnormal numbers out of the matmuls.
 #[inline(always)]
 fn exp2<S: Simd>(power: f32) -> f32 {
     // Adding this rounds to a whole number, and leaves that number plus f32's exponent bias in the

@@ -49,8 +49,8 @@ pub struct Ahead {
 }
 
 impl Ahead {
-    /// Prefetches a share of each of `panels`. When `tiles` tiles each prefetch their own share,
-    /// all of the panels are in the cache by the time they are needed.
+    /// Prefetches the part of each of `panels` that falls to tile number `tile` of `tiles`. Once
+    /// every tile has prefetched its part, the whole of the panels is in the processor's cache.
     pub fn share_of(panels: Panels<'_>, tile: usize, tiles: usize) -> Self {
         let step = size_of::<Line>().div_ceil(tiles);
         let skipped = tile * panels.pairs * size_of::<Line>() / tiles;
@@ -77,7 +77,7 @@ type Weigh = unsafe fn(&mut Softmax, &mut [f32; STRIP], usize, f32, &mut [f32]);
 
 /// One instruction set's kernels. [`Kernels::of`] makes a value only if the processor can run them.
 pub struct Kernels {
-    /// The numbers in one word of an operand: one f32 or two bf16.
+    /// How many numbers one 32-bit word of an operand holds: one f32 or two bf16.
     per_word: usize,
     multiply: unsafe fn(&Tile),
     multiply_coded: MultiplyCoded,
@@ -94,12 +94,14 @@ macro_rules! compile {
         use $crate::kernels::{Chunk, Coded, Kernels, STRIP, Softmax, coded, exp, tile};
         $(#[$features])?
         unsafe fn multiply(tile: &tile::Tile) {
-            // SAFETY: the caller vouches for the tile and the processor.
+            // SAFETY: the caller guarantees that the tile's sizes are right, and that the processor
+            // has this instruction set.
             unsafe { tile::multiply::<$simd>(tile) }
         }
         $(#[$features])?
         unsafe fn multiply_coded(rows: &[&[Chunk]], strip: Coded<'_>, sums: &mut [[f32; STRIP]]) {
-            // SAFETY: the caller vouches for the sizes and the processor.
+            // SAFETY: the caller guarantees that the rows and sums fit the strip, and that the
+            // processor has this instruction set.
             unsafe { coded::product::multiply::<$simd>(rows, strip, sums) }
         }
         $(#[$features])?
@@ -108,7 +110,7 @@ macro_rules! compile {
         }
         $(#[$features])?
         unsafe fn narrow(numbers: &[f32], words: &mut [f32]) {
-            // SAFETY: the caller vouches for the processor.
+            // SAFETY: the caller guarantees that the processor has this instruction set.
             unsafe { <$simd as tile::Simd>::narrow(numbers, words) }
         }
         $(#[$features])?
@@ -128,7 +130,7 @@ macro_rules! compile {
             sums: &mut [f32],
         ) {
             let weights = softmax.weigh::<$simd>(scores, visible, scale, sums);
-            // SAFETY: the caller vouches for the processor.
+            // SAFETY: the caller guarantees that the processor has this instruction set.
             unsafe { <$simd as tile::Simd>::narrow(&weights, scores) }
         }
         let per_word = 2 / <$simd as tile::Simd>::STEPS;
@@ -172,17 +174,19 @@ impl Kernels {
             stride: sums.stride,
             resume: sums.resume,
         };
-        // SAFETY: the tile's bounds were just checked, and `of` checked the processor.
+        // SAFETY: the tile's bounds were just checked, and `Kernels::of` checked that the processor
+        // has the instruction set.
         unsafe { (self.multiply)(&tile) }
     }
 
-    /// Stores `numbers` at the start of `words`, as an operand holds them.
+    /// Stores `numbers` at the start of `words` in an operand's format, which is f32 or bf16
+    /// depending on the instruction set.
     pub fn narrow(&self, numbers: &[f32], words: &mut [f32]) {
-        // SAFETY: `of` checked the processor.
+        // SAFETY: `Kernels::of` checked that the processor has the instruction set.
         unsafe { (self.narrow)(numbers, words) }
     }
 
-    /// Fills `numbers` from the start of an operand's `words`.
+    /// Converts the start of an operand's `words` to f32, to fill `numbers`.
     pub fn widen(&self, words: &[f32], numbers: &mut [f32]) {
         widen(self.per_word, words, numbers);
     }
@@ -190,13 +194,13 @@ impl Kernels {
     /// Replaces each gate in the first half of `strip` with `silu(gate) * up`, where the ups are
     /// the second half.
     pub fn gate(&self, strip: &mut [f32; STRIP]) {
-        // SAFETY: `of` checked the processor.
+        // SAFETY: `Kernels::of` checked that the processor has the instruction set.
         unsafe { (self.gate)(strip) }
     }
 
     /// Applies [GELU](laneway_device::Activation::Gelu) to each number.
     pub fn gelu(&self, strip: &mut [f32; STRIP]) {
-        // SAFETY: `of` checked the processor.
+        // SAFETY: `Kernels::of` checked that the processor has the instruction set.
         unsafe { (self.gelu)(strip) }
     }
 
@@ -211,7 +215,7 @@ impl Kernels {
         scale: f32,
         sums: &mut [f32],
     ) {
-        // SAFETY: `of` checked the processor.
+        // SAFETY: `Kernels::of` checked that the processor has the instruction set.
         unsafe { (self.weigh)(softmax, scores, visible, scale, sums) }
     }
 }

@@ -14,7 +14,7 @@ pub struct Portable;
 impl Simd for Portable {
     type Vector = [f32; LANES];
     const WIDEST: [usize; TILE] = [2, 1, 1, 1, 1, 1];
-    // On other targets, `f32::mul_add` may be a slow library call.
+    // Without a fused multiply-add instruction, `f32::mul_add` may be a slow library call.
     const FUSED: bool = cfg!(any(target_arch = "aarch64", target_feature = "fma"));
 
     #[inline(always)]

@@ -1,11 +1,11 @@
 //! The kernel of every bf16 product: a few rows times a few panels, with the sums in registers.
 //!
-//! A vector lane adds its terms from first to last in a tile of any shape, so the shape changes no
-//! bit.
+//! Each vector lane adds its terms from first to last, however many rows and panels the tile has.
+//! So the tile's shape changes no bit of the results.
 
 use super::{Ahead, LANES, Line, Panels, prefetch};
 
-/// What the product needs from an instruction set.
+/// The vector operations that the bf16 matmul needs from an instruction set.
 ///
 /// # Safety
 ///
@@ -25,7 +25,7 @@ pub trait Simd {
     unsafe fn splat(word: f32) -> Self::Vector;
     unsafe fn load(from: *const f32) -> Self::Vector;
     unsafe fn store(to: *mut f32, vector: Self::Vector);
-    /// The weights that one step takes from a line.
+    /// Loads from a line the weights for multiplication number `step`, which is below `STEPS`.
     unsafe fn weights(line: *const Line, step: usize) -> Self::Vector;
     /// `sums + inputs * weights`.
     unsafe fn add_product(
@@ -53,10 +53,12 @@ pub struct Tile<'a> {
 
 /// # Safety
 ///
-/// The processor has `S`, and the tile's rows, panels and sums are as large as it says.
+/// The processor must support the instruction set `S`, and the tile's rows, panels and sums must be
+/// as large as its fields say.
 #[inline(always)]
 pub unsafe fn multiply<S: Simd>(tile: &Tile) {
-    // SAFETY: the caller vouches for the processor and for the tile's sizes.
+    // SAFETY: the caller guarantees that the processor supports `S`, and that the tile's sizes are
+    // right.
     unsafe {
         match tile.rows.len() {
             1 => across::<S, 1>(tile),
@@ -69,13 +71,14 @@ pub unsafe fn multiply<S: Simd>(tile: &Tile) {
     }
 }
 
-/// Goes across the panels, as many at a time as fit the registers.
+/// Multiplies the tile's rows by all its panels, taking as many panels at a time as fit the
+/// registers.
 #[inline(always)]
 unsafe fn across<S: Simd, const HEIGHT: usize>(tile: &Tile) {
     let mut done = 0;
     while done < tile.panels.count {
-        // SAFETY: the caller vouches for the processor and the tile, and no block goes past the
-        // last panel.
+        // SAFETY: the caller guarantees that the processor supports `S`, and that the tile's sizes
+        // are right. No call of `block` goes past the last panel.
         done += unsafe {
             match S::WIDEST[HEIGHT - 1].min(tile.panels.count - done) {
                 4.. => block::<S, HEIGHT, 4>(tile, done),
@@ -98,7 +101,8 @@ unsafe fn block<S: Simd, const HEIGHT: usize, const WIDTH: usize>(
     let place = |row: usize, panel: usize| row * tile.stride + (first + panel) * LANES;
     let mut ahead = tile.ahead.start.wrapping_add(first * stride * size_of::<Line>());
 
-    // SAFETY: the caller vouches for the processor, and for a tile that has these rows and panels.
+    // SAFETY: the caller guarantees that the processor supports `S`, and that the tile has `HEIGHT`
+    // rows and at least `first + WIDTH` panels.
     unsafe {
         let lines = lines.as_ptr().add(first * stride);
         let mut sums = [[S::splat(0.0); WIDTH]; HEIGHT];

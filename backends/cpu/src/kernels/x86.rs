@@ -59,8 +59,9 @@ impl Simd for Avx2 {
 
     #[inline(always)]
     unsafe fn weights(line: *const Line, step: usize) -> Self::Vector {
-        // Volatile, so that the line is loaded again for its second step. The tallest tile has no
-        // registers to keep it in, and the compiler would spill sums instead.
+        // The load is volatile, so that the line is loaded again for its second multiplication. The
+        // tallest tile has no spare registers to keep it in, and the compiler would spill sums
+        // instead.
         let line = line.cast::<__m256i>();
         let (a, b) = (line.read_volatile(), line.add(1).read_volatile());
         let high = _mm256_set1_epi32(!0xffff);
@@ -102,8 +103,8 @@ impl<const BF16: bool, const VNNI: bool> Simd for Avx512<BF16, VNNI> {
 
     #[inline(always)]
     unsafe fn weights(line: *const Line, step: usize) -> __m512 {
-        // Volatile, so that the compiler loads the line again for its second step, instead of
-        // keeping it in a register and spilling sums.
+        // The load is volatile, so that the compiler loads the line again for its second
+        // multiplication, instead of keeping it in a register and spilling sums.
         let words = line.cast::<__m512i>().read_volatile();
         _mm512_castsi512_ps(match step {
             _ if BF16 => words,

@@ -1,8 +1,8 @@
 //! Attention over the paged cache, a page at a time.
 //!
-//! A query meets its request's pages in order, and its softmax is rescaled only between pages. Page
-//! boundaries are fixed by absolute position, so it doesn't matter how the prompt was cut into
-//! chunks.
+//! Each query goes through its request's pages in order, and its softmax is rescaled only between
+//! pages. Page boundaries are fixed by absolute position, so it doesn't matter how the prompt was
+//! cut into chunks.
 
 use std::ops::Range;
 
@@ -22,7 +22,7 @@ pub struct PageRun {
     pub rows: Range<usize>,
     /// The position of the first row in its request.
     pub position: usize,
-    /// The word of the table at which the request's page list starts.
+    /// The index in the step's table at which the request's page list starts.
     pub pages_at: usize,
 }
 
@@ -102,7 +102,8 @@ impl Machine {
         let (lines, out) = (&**lines, out.disjoint());
         let (group, stride) = (heads.query / heads.kv, layout.value_panels() * LANES);
         self.pool.run(heads.kv * step.runs.len(), |task, thread| {
-            // Later runs attend to more pages. They go first, so that the threads finish together.
+            // A span's later rows attend to more pages, and so take longer. They go first, so that
+            // the threads finish together.
             let (head, run) = (task / step.runs.len(), task % step.runs.len());
             let run = &step.runs[step.runs.len() - 1 - run];
             let count = run.rows.len() * group;
@@ -159,9 +160,9 @@ impl Machine {
             }
 
             for (query, sums) in sums.chunks_exact_mut(stride).enumerate() {
-                // A masked position adds zero, which rotations -0 into +0, and how many are masked
-                // depends on the tile. Adding zero to every sum makes the sign the same in any
-                // batch.
+                // A masked position adds zero, which changes -0 into +0, and the number of masked
+                // positions depends on which rows share the tile. Adding zero to every sum makes
+                // the sign the same in any batch.
                 let scale = softmaxes[query].total().recip();
                 sums.iter_mut().for_each(|sum| *sum = *sum * scale + 0.0);
                 let (row, words) = place(query);

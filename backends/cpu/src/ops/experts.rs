@@ -25,7 +25,7 @@ pub const ROUND: usize = 1024;
 /// those.
 pub type Member<'a> = (u32, &'a Experts, usize);
 
-/// An expert that has rows.
+/// An expert that at least one row is routed to.
 #[derive(Clone)]
 struct Busy<'a> {
     id: u32,
@@ -33,7 +33,8 @@ struct Busy<'a> {
     index: usize,
     /// The expert's range of [`Routes::sorted`].
     routes: Range<usize>,
-    /// The row of [`Routes::inner`] at which the expert's gated rows start.
+    /// The row of [`Routes::inner`] at which the expert's gated rows start. A gated row is a
+    /// route's `silu(gate) * up`.
     at: usize,
 }
 
@@ -99,7 +100,8 @@ impl Machine {
         }
     }
 
-    /// Computes the results of the round's routes to `members`, no two of which have the same id.
+    /// Runs the experts in `members` on the current round's rows that are routed to them, and keeps
+    /// the results for `combine`. No two members may have the same id.
     pub fn window<'a>(
         &self,
         x: &Operand,
@@ -115,7 +117,8 @@ impl Machine {
         }
     }
 
-    /// Adds the results of the round's routes to `sum`.
+    /// Adds the kept result of each of the current round's routes, times its weight and `scale`, to
+    /// `sum`.
     pub fn combine(&self, routes: &Routes, scale: f32, Hidden(sum): &mut Hidden) {
         let (first, per_row, width) = (routes.round.start, routes.shape.per_row, sum.width());
         let chosen = &routes.chosen[first * per_row..];
@@ -137,7 +140,8 @@ impl Machine {
         });
     }
 
-    /// Computes the gated row of each route to the `job`'s experts. A task is one strip of one expert.
+    /// Computes `silu(gate) * up` for each route to the `job`'s experts. A task is one strip of one
+    /// expert.
     fn gate(&self, x: &Input<'_>, job: &[Busy<'_>], routes: &mut Routes) {
         let (first, sorted, per_row) = (routes.round.start, &*routes.sorted, routes.shape.per_row);
         let Matrix { strips, size: (inner, _), .. } = job[0].weights.gated.0;
@@ -201,8 +205,8 @@ impl Machine {
         let route_weights = &routes.weights[rows.start * per_row..];
         let (x, out) =
             (&self.input(&routes.inner, 0..rows.len() * per_row, weights), sum.disjoint());
-        // Each row block reads all the weights again, so a block must give an expert a few tiles of
-        // rows to be worth it.
+        // Each block of rows reads all the weights again, so the rows are split only while a block
+        // still has about four tiles of rows for each expert.
         let affordable = rows.len() * per_row / groups.len() / (4 * TILE);
         let row_blocks = (4 * self.pool.threads()).div_ceil(weights.strips).min(affordable).max(1);
         self.pool.run(row_blocks * weights.strips, |task, _| {

@@ -108,7 +108,8 @@ impl Machine {
         });
     }
 
-    /// Readies some `rows` of an operand for a product with `weights`.
+    /// Prepares some `rows` of an operand for a product with `weights`. If the weights are
+    /// quantised, this rounds the rows to whole numbers.
     pub(super) fn input<'a>(
         &self,
         Operand(grid, chunks): &'a Operand,

@@ -1,11 +1,12 @@
-//! The norms: by root mean square, of rows or of heads, and the layer norm.
+//! RMS norm, of whole rows or of single heads, and layer norm.
 
 use super::{Attending, Machine};
 use crate::grid::{Hidden, Operand};
 use crate::kernels::LANES;
 
 impl Machine {
-    /// Norms row `source(row)` of `x` into each of the first `rows` of `out`.
+    /// For each `row` below `rows`, writes the RMS norm of row `source(row)` of `x` to that row of
+    /// `out`.
     pub fn norm(
         &self,
         Hidden(x): &Hidden,
@@ -19,7 +20,7 @@ impl Machine {
         });
     }
 
-    /// Norms each query head and each key head of `qkv` in place.
+    /// Applies RMS norm to each query head and each key head of `qkv`, in place.
     pub fn norm_heads(
         &self,
         Operand(qkv, _): &mut Operand,
@@ -39,7 +40,7 @@ impl Machine {
         });
     }
 
-    /// Centres and norms the first `rows` of `x`.
+    /// Writes the layer norm of the first `rows` of `x` to `out`.
     pub fn layer_norm(
         &self,
         (Hidden(x), rows): (&Hidden, usize),

@@ -1,4 +1,5 @@
-//! Routing: each row's experts, each expert's rows, and the scratch memory for following them.
+//! Routing: chooses each row's experts, lists each expert's rows, and holds the scratch memory that
+//! running the experts needs.
 
 use std::ops::Range;
 
@@ -12,7 +13,8 @@ use crate::grid::Operand;
 use crate::memory::{Disjoint, Heap, Memory};
 use crate::weights::Matrix;
 
-/// How many gated rows a round of `rows` needs. Only sorted groups add padding.
+/// How many rows `Routes::inner` needs when `rows` rows go through the experts at once. Only sorted
+/// groups add padding.
 fn inner_rows(batching: &Batching, rows: usize, shape: ExpertShape) -> usize {
     match batching.matmul {
         ExpertMatmul::Auto => rows * shape.per_row,
@@ -37,9 +39,10 @@ pub struct Routes {
     pub(super) sorted: Memory<u32>,
     /// Each expert's part of `sorted`.
     pub(super) lists: Vec<Range<usize>>,
-    /// The gated row of each route.
+    /// Each route's `silu(gate) * up`, which is the input of the down matmul.
     pub(super) inner: Operand,
-    /// Each route's result. It is used only when experts don't run in the order of their indices.
+    /// Each route's result, kept until `combine` adds it. It is used only with an expert cache or a
+    /// setting other than `Auto`, where experts may run out of order.
     pub(super) results: Memory<f32>,
 }
 
@@ -74,8 +77,8 @@ impl Routes {
         })
     }
 
-    /// The memory that [`new`](Self::new) takes from borrowed slots, when all rows are in one
-    /// round.
+    /// The memory that [`new`](Self::new) takes from borrowed expert slots, when all of a step's
+    /// rows go through the experts at once.
     pub fn room(shape: ExpertShape, batching: &Batching) -> RowRoom {
         let words = shape.count + shape.per_row * (3 + shape.width);
         let inner = inner_rows(batching, 1, shape) * Operand::row_size(shape.inner);
@@ -106,8 +109,9 @@ impl Routes {
     }
 }
 
-/// Picks the highest `scores`, the lower index on a tie, and weighs them by their softmax. That is
-/// over the chosen scores if `renormalise` is set, and otherwise over all scores.
+/// Fills `chosen` with the experts that have the highest `scores`, the lower index first on a tie,
+/// and `weights` with their softmax. The softmax is over the chosen scores if `renormalise` is set,
+/// and otherwise over all scores.
 fn choose(scores: &[f32], renormalise: bool, chosen: &mut [u32], weights: &mut [f32]) {
     let mut kept = 0;
     for (expert, &score) in (0..).zip(scores) {

@@ -40,7 +40,7 @@ impl Machine {
     pub fn sigmoid_gate(&self, x: &Operand, rows: usize, weights: &[f32], out: &mut Operand) {
         let width = out.0.width();
         self.each_row(&mut out.0, rows, |row, words, _| {
-            // Each place in a strip has a sum of its own, so that the loop vectorises.
+            // The dot product keeps `STRIP` separate partial sums, so that the loop vectorises.
             let (mut inputs, mut sums) = ([0.0; STRIP], [0.0; STRIP]);
             for (weights, start) in weights.chunks(STRIP).zip((0..).step_by(STRIP)) {
                 let strip = &x.0.row(row)[self.kernels.words(start..start + weights.len())];
@@ -68,8 +68,8 @@ impl Machine {
         });
     }
 
-    /// Calls `job(rows, thread)` on runs of 16 rows. The work is so cheap that a shorter run would
-    /// not be worth a task.
+    /// Calls `job(rows, thread)` on the thread pool, for 16 rows at a time. The work is so cheap
+    /// that fewer rows would not be worth a task.
     pub(super) fn by_rows(&self, rows: usize, job: impl Fn(Range<usize>, usize) + Sync) {
         const RUN: usize = 16;
         let run = |task, thread| job(task * RUN..rows.min((task + 1) * RUN), thread);

@@ -28,13 +28,14 @@ pub struct CpuQueue {
     ids: Memory<u32>,
     /// Present if the program works on attention heads.
     attending: Option<Attending>,
-    /// Present if the program has experts, unless this queue must borrow the memory and has not.
+    /// Present if the program has experts. The exception is a read queue with an expert cache,
+    /// which has this memory only while it borrows expert slots.
     routes: Option<Routes>,
     /// Present if the queue was opened for an expert cache.
     expert_cache: Option<ExpertCacheState>,
     /// The step's rows that want logits.
     output_rows: Vec<usize>,
-    /// Those rows after the final norm.
+    /// The rows that want logits, after the final norm.
     normed_outputs: Operand,
     logits: Memory<f32>,
 }
@@ -172,7 +173,8 @@ impl Queue<Cpu> for CpuQueue {
     fn upload(&mut self, slot: &mut RingSlot, words: &[u32], to: Target, at: usize) -> Result<()> {
         check::fits_slot(words, slot.0)?;
         self.step.upload(words, to, at, || {
-            // Attention has had its own copy of the table since `begin`.
+            // Only token ids need copying. `begin` has already given attention its own copy of the
+            // table.
             if to == Target::Ids {
                 self.ids[at..][..words.len()].copy_from_slice(words);
             }

@@ -1,7 +1,7 @@
 //! A queue's operations on the expert cache.
 //!
-//! The CPU has no separate link for copies: a fetch reads an expert from its checkpoint and packs it
-//! into its slot, on the thread pool, before it returns.
+//! The CPU has no separate link for copies: a fetch reads an expert from its checkpoint and packs
+//! it into its slot, on the thread pool, before it returns.
 
 use std::ops::Range;
 
@@ -64,12 +64,13 @@ impl CpuQueue {
         Ok(Self { routes, expert_cache, ..Self::without_routes(cpu, program, workspace)? })
     }
 
-    /// The memory that [`borrow`](SlotQueue::borrow) carves out of the lent slots.
+    /// The memory that [`borrow`](SlotQueue::borrow) needs in the borrowed expert slots.
     pub(crate) fn row_room(program: &Program, batching: &Batching) -> RowRoom {
         let Buffers { hidden, operands } = program.widths();
         let sizes = hidden.iter().copied().map(Grid::row_size);
         let per_row = sizes.chain(operands.iter().copied().map(Operand::row_size)).sum();
-        // A grid is whole cache lines, but an operand's chunks are padded to the next line.
+        // A `Grid` takes whole cache lines, so it needs no padding. Each operand also has scratch
+        // memory for its rounded rows, which is padded to the next line.
         let fixed = operands.len() * ALIGNMENT;
         let mut room = RowRoom { per_row: Bytes::of(per_row), fixed: Bytes::of(fixed) };
         if let Some(routes) = program.experts().map(|shape| Routes::room(shape, batching)) {

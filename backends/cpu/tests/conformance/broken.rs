@@ -26,11 +26,13 @@ enum Flaw {
     Q4KReadAsIq4Nl,
     StoresPastABuffer,
     NoGuards,
-    /// It is no flaw to refuse an operation, so long as the report says so.
+    /// The device refuses the named operation. That must fail no check, and the report must show
+    /// the checks that were skipped.
     Refuses(&'static str),
 }
 
-/// A flaw, and what it remembers between calls. Both queues share it.
+/// Plants a flaw in a device's calls, and keeps the state that the flaw needs. Both queues share
+/// it.
 struct Saboteur {
     flaw: Flaw,
     guards: Mutex<Guards>,
@@ -56,7 +58,8 @@ impl Saboteur {
             (Flaw::CopyNeverRefuses, Arguments::Copy { rows, capacity }) => {
                 rows.end = rows.end.min(rows.start + capacity);
             }
-            // The previous copy is still to come, and finds this upload's values in the ring slot.
+            // Imitates a ring slot that is refilled before its previous copy has run: this upload's
+            // values land in the previous upload's row.
             (Flaw::SlotRefilledEarly, Arguments::UploadRows { at }) => {
                 *at -= usize::from(
                     self.uploaded_at.swap(*at, SeqCst).wrapping_add(1) == *at && *at > 1,
@@ -68,7 +71,8 @@ impl Saboteur {
     }
 
     fn prepare(&self, program: &Program) -> Result<()> {
-        // One small shape is enough, and quick. The quantised check has the only shape of width 512.
+        // To keep the test quick, the device refuses all but one small shape. The flaw in Q4_K also
+        // needs the shape of the quantised check, which is the only one of width 512.
         let is_quantised = self.flaw == Flaw::Q4KReadAsIq4Nl && program.head() == Some((83, 512));
         let other_heads = program.heads().is_some_and(|it| it != conformance::shapes()[1].heads);
         if other_heads && !is_quantised {
@@ -79,7 +83,8 @@ impl Saboteur {
 
     fn change(&self, op: &mut Op, rows: usize) {
         match (self.flaw, op) {
-            // The suite copies operands with a norm whose epsilon is huge.
+            // The suite itself fills operands with a norm whose epsilon is huge, so the flaw leaves
+            // that norm alone.
             (Flaw::NoEpsilon, Op::Norm { epsilon, .. }) if *epsilon < 1.0 => *epsilon = 1e-9,
             (Flaw::NoGelu, Op::Bias { activation, .. }) => *activation = Activation::Identity,
             (Flaw::SwappedGains, Op::NormHeads { query_gains, key_gains, .. }) => {

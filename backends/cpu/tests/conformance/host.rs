@@ -1,4 +1,5 @@
-//! Experts that lie in another device's memory give the sums of a plain reference.
+//! Checks the CPU's `HostCores`, which multiplies by experts that another device has stored in host
+//! memory, against a float64 reference.
 
 use half::bf16;
 use laneway_cpu::Isa;
@@ -7,7 +8,7 @@ use laneway_device::{Dtype, Tensor};
 
 use crate::cpu;
 
-/// How many numbers a run of weights has, and how many unused bytes follow each run.
+/// A row of weights is stored in runs of `RUN` numbers, each followed by `GAP` unused bytes.
 const RUN: usize = 256;
 const GAP: usize = 6;
 
@@ -27,8 +28,8 @@ impl Matrix {
                 let number = |byte: u8| bf16::from_f32(f32::from(byte as i8) / 1024.0);
                 noise.flat_map(|byte| number(byte).to_le_bytes()).take(size).collect()
             }
-            // These bytes are small enough that any two of them, read as an f16 scale, are a small
-            // number.
+            // The mask clears the high exponent bits, so that any two bytes are a small number when
+            // they are read as a block's f16 scale.
             _ => noise.map(|byte| byte & 0x9f).take(size).collect(),
         };
         let numbers = Tensor::new(dtype, rows, columns, &stored).unwrap().to_f32();

@@ -1,4 +1,4 @@
-//! The devices' shared suite, on each instruction set that this processor has.
+//! Runs the device conformance suite on each instruction set that this processor has.
 
 mod broken;
 mod host;
@@ -36,7 +36,8 @@ fn the_number_of_threads_changes_no_bit() {
 fn the_way_that_experts_are_grouped_changes_no_bit() {
     let (isa, shape) = (Isa::available()[0], conformance::shapes()[4]);
     let wanted = conformance::same_answer(&mut cpu(isa, 2), &shape);
-    // Each way, and whether it batches and whether it falls back.
+    // Each case is a setting, a slack, and two expectations: whether any batch runs, and whether
+    // any layer falls back to single experts because its padding doesn't fit.
     for (matmul, slack, paths) in [
         (ExpertMatmul::Sorted, Slack::default(), [true, false]),
         (ExpertMatmul::OneByOne, Slack::default(), [false, false]),

@@ -1,4 +1,5 @@
-//! The edges of the CPU's own way with quantised weights, which the shared suite doesn't know.
+//! Edge cases of the CPU's layout and kernel for quantised weights, which the conformance suite
+//! doesn't cover.
 
 use half::f16;
 use laneway_cpu::{Cpu, Isa};
@@ -9,7 +10,8 @@ use laneway_device::{
 
 use super::cpu;
 
-/// Q8_0, Q4_0 or Q6_K rows, of which each block has a scale of 1/64 and the bytes that `byte` gives.
+/// The bytes of a matrix in Q8_0, Q4_0 or Q6_K. Every block has a scale of 1/64, and each other
+/// byte is `byte(index)`.
 fn stored(dtype: Dtype, rows: usize, width: usize, byte: impl Fn(usize) -> u8) -> Vec<u8> {
     let (weights, at) = if dtype == Dtype::Q6K { (256, dtype.size() - 2) } else { (32, 0) };
     let mut bytes: Vec<u8> = (0..rows * width / weights * dtype.size()).map(byte).collect();
@@ -22,7 +24,8 @@ fn noise(at: usize) -> u8 {
     (at * at % 10_007) as u8
 }
 
-/// Each row of `x`, normed, and its product with `tensors`.
+/// Applies RMS norm to each row of `x`. Returns the normalised rows, and their product with the
+/// matrix that has the rows of all `tensors`.
 fn product(isa: Isa, threads: usize, x: &[f32], tensors: &[Tensor<'_>]) -> Result<[Vec<f32>; 2]> {
     let (cpu, width) = (cpu(isa, threads), tensors[0].columns());
     let (rows, outputs) = (Rows::of(x.len() / width), tensors.iter().map(Tensor::rows).sum());
@@ -58,7 +61,8 @@ fn product(isa: Isa, threads: usize, x: &[f32], tensors: &[Tensor<'_>]) -> Resul
     Ok(results)
 }
 
-/// Checks each product against float64, to within one tensor in 2,000 of its terms' length.
+/// Checks each output against a float64 reference. The error allowed is 1/2,000 of the Euclidean
+/// length of that output's weights.
 fn check(x: &[f32], tensors: &[Tensor<'_>]) -> Result<()> {
     let (weights, width) = (tensors.iter().flat_map(Tensor::to_f32), tensors[0].columns());
     let weights: Vec<f64> = weights.map(f64::from).collect();
@@ -91,16 +95,18 @@ fn check_stack(sizes: &[(Dtype, usize)], width: usize) -> Result<()> {
 
 #[test]
 fn tensors_may_meet_anywhere_and_rows_may_have_any_width() -> Result<()> {
-    // The tensors meet between panels in the first strip, and within a panel in the second. That one
-    // is widened to bf16, which holds these weights exactly.
+    // In the first strip, one tensor ends and the next begins between two panels. In the second
+    // strip that happens within a panel, so the strip is converted to bf16, which holds these
+    // weights exactly.
     let sizes = [(Dtype::Q8_0, 48), (Dtype::Q4_0, 21), (Dtype::Q8_0, 62)];
     [32, 288, 576].into_iter().try_for_each(|width| check_stack(&sizes, width))
 }
 
 #[test]
 fn neighbouring_panels_may_have_groups_of_different_sizes() -> Result<()> {
-    // Q6_K has a scale for 16 weights, and Q8_0 for 32. Where panels go two abreast, the first
-    // strip's go as one, two and one, and the second's as two, one and one.
+    // Q6_K has a scale for every 16 weights, and Q8_0 for every 32. A kernel that takes two panels
+    // at once can pair only panels with the same group size. So it takes the first strip's panels
+    // as 1 + 2 + 1, and the second's as 2 + 1 + 1.
     let (short, long) = (Dtype::Q6K, Dtype::Q8_0);
     check_stack(&[(long, 16), (short, 32), (long, 16), (short, 48), (long, 16)], 512)
 }

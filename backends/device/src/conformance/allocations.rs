@@ -1,4 +1,4 @@
-//! Checks that an allocation which no machine can make is an error, and harms nothing.
+//! Checks that an impossibly large allocation gives an error, and leaves the device usable.
 
 use super::harness::Harness;
 use super::outcome::{Fault, Verdict, require};
@@ -6,7 +6,8 @@ use super::products;
 use crate::{Bytes, Device, DeviceError, KvShape, Lane, Pages, Result, Rows, Workspace};
 
 pub fn check<D: Device>(harness: &mut Harness<D>) -> Verdict {
-    // This opens the queues that copy operands, which must outlive the failures below.
+    // This first matmul makes the harness open its helper queues, which fill and read operands. The
+    // last line checks that they still work after the failed allocations.
     products::matmul(harness, 7)?;
     let program = harness.load()?.loaded.program.clone();
     let (device, before) = (&*harness.device, harness.device.allocations());
@@ -21,7 +22,8 @@ pub fn check<D: Device>(harness: &mut Harness<D>) -> Verdict {
 
     let workspace = Workspace { table_words: 1 << 56, ..harness.workspace };
     failed("a huge queue", device.queue(Lane::Read, &program, &workspace))?;
-    // A device that shares the host's memory needs none for a ring slot.
+    // A device that computes in host memory needs no memory for a ring slot, so this call may
+    // succeed.
     if let Err(error) = device.pinned(Bytes::MAX) {
         failed::<()>("a huge slot", Err(error))?;
     }

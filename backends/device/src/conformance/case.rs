@@ -1,4 +1,4 @@
-//! A check's program on a device: how it is run.
+//! Helpers that run a check's program on a device.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -9,8 +9,8 @@ use crate::{
     Weights,
 };
 
-/// The words in the ring slot that a case uploads through. There are few, so that most uploads come
-/// in several runs.
+/// The size, in 32-bit words, of the ring slot that a case uploads through. It is small, so that
+/// most uploads take several calls.
 pub const SLOT_WORDS: usize = 61;
 
 /// Loads one of a program's weights.
@@ -20,7 +20,7 @@ pub type Load<D> = Box<dyn FnOnce(&D, &mut Weights<D>) -> Result<()>>;
 pub struct Loaded<D: Device> {
     pub program: Program,
     pub weights: Weights<D>,
-    /// What each row buffer holds before the first step. Rows beyond a table are zero.
+    /// What each row buffer holds before the first step. Any rows that are not given here are zero.
     pub contents: Buffers<Table, Table>,
 }
 
@@ -38,9 +38,9 @@ pub struct Case<D: Device> {
     pub loaded: Arc<Loaded<D>>,
     pub queue: D::Queue,
     pub buffers: RowBuffers<D>,
-    /// A ring slot of [`SLOT_WORDS`].
+    /// A ring slot of [`SLOT_WORDS`] words, for token ids and the batch's table.
     pub slot: D::Pinned,
-    /// A ring slot that holds all of any buffer of hidden states.
+    /// A ring slot that is large enough for the whole of any buffer of hidden states.
     pub rows_slot: D::Pinned,
 }
 
@@ -56,7 +56,7 @@ impl<D: Device> Case<D> {
         self.upload(batch.table(), Target::Table)
     }
 
-    /// Uploads `words` in runs of [`SLOT_WORDS`].
+    /// Uploads `words`, at most [`SLOT_WORDS`] at a time.
     pub fn upload(&mut self, words: &[u32], target: Target) -> Result<()> {
         let mut runs = words.chunks(SLOT_WORDS).zip((0..).step_by(SLOT_WORDS));
         runs.try_for_each(|(run, at)| self.queue.upload(&mut self.slot, run, target, at))
@@ -85,7 +85,7 @@ impl<D: Device> Case<D> {
         self.queue.upload_rows(&mut self.rows_slot, &values, &mut self.buffers[to], 0)
     }
 
-    /// All of a buffer of hidden states. It is called between steps.
+    /// Downloads a whole buffer of hidden states. Call it between steps.
     pub fn read(&mut self, from: HiddenId) -> Result<Table> {
         let (rows, width) = self.buffers[from].size();
         let mut values = vec![0.0; rows * width];

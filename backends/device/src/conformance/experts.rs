@@ -12,7 +12,8 @@ use crate::{Device, ExpertShape, Op};
 const STEPS: [(usize, bool); 6] =
     [(1, false), (2, false), (13, false), (ROWS, false), (1, true), (70, true)];
 
-/// The scale is large, so that what the sums held before doesn't hide an error.
+/// The scale of the experts' output. It is large, so that an error in that output is not hidden by
+/// the hidden states that it is added to.
 const SCALE: f32 = 16.0;
 
 /// The shape of the harness's experts. Without any, the check is skipped.
@@ -43,7 +44,8 @@ pub fn check<D: Device>(harness: &mut Harness<D>, renormalise: bool) -> Verdict 
             let mut order: Vec<usize> = (0..count).collect();
             order.sort_by(|&a, &b| scores[b].partial_cmp(&scores[a]).expect("no score is NaN"));
             let ranked: Vec<f64> = order.iter().map(|&expert| scores[expert]).collect();
-            // Where two scores differ by less than the device's error, either expert is right.
+            // If the last chosen expert and the next one have scores within the device's error,
+            // either choice is right, so the row is not checked.
             let gap = ranked.get(per_row).map_or(1.0, |next| ranked[per_row - 1] - next);
             if !tied && gap < 1e-5 + harness.slack / 100.0 {
                 sum.clone_from(found);

@@ -1,7 +1,8 @@
-//! Checks that a device waits where it must.
+//! Checks that a device waits for its queued work before it reuses a ring slot, returns from
+//! `finish` or frees memory.
 //!
-//! Each first gives the queue a backlog of products, so that a device which doesn't wait is caught
-//! with work still to do.
+//! Each check first gives the queue a backlog of matmuls, so that a device which doesn't wait is
+//! caught with work still to do.
 
 use super::case::Case;
 use super::harness::{F32, Harness, ROWS};
@@ -10,7 +11,7 @@ use super::reference::{self, Table};
 use super::seeded::Matrix;
 use crate::{Bytes, Device, Lane, Op, Queue};
 
-/// How many products are in a backlog.
+/// How many matmuls are in a backlog.
 const BACKLOG: usize = 24;
 
 pub fn check<D: Device>(harness: &mut Harness<D>) -> Verdict {
@@ -30,7 +31,7 @@ pub fn check<D: Device>(harness: &mut Harness<D>) -> Verdict {
         Ok(wanted.clone())
     };
 
-    // A ring slot is refilled only once its last copy is done.
+    // The device must not refill a ring slot until the slot's previous copy is done.
     let mut slot = harness.device.pinned(Bytes::of(4 * width))?;
     backlog(&mut case)?;
     for (at, row) in uploaded.iter_mut().enumerate().take(16) {
@@ -42,14 +43,15 @@ pub fn check<D: Device>(harness: &mut Harness<D>) -> Verdict {
     case.queue.finish()?;
     harness.judge("uploads through one slot", &case.read(to)?, &uploaded, 0.0)?;
 
-    // After `finish`, the other lane sees the step's work.
+    // After `finish` returns, the other lane's queue must see the step's results.
     let wanted = backlog(&mut case)?;
     case.queue.finish()?;
     std::mem::swap(&mut case.queue, &mut other.queue);
     harness.judge("the other lane's download after `finish`", &case.read(sum)?, &wanted, F32)?;
     drop(other);
 
-    // Memory that is dropped stays until its operations are done, and isn't reused before that.
+    // Dropped memory must not be freed or reused until the operations that use it are done. If it
+    // is, the matrix of NaNs may take its place and spoil the result.
     let wanted = backlog(&mut case)?;
     let Case { loaded, mut queue, mut buffers, mut rows_slot, .. } = case;
     drop(loaded);

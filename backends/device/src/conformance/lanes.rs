@@ -1,4 +1,5 @@
-//! Checks both queues at once, on the same weights and KV cache. Each must get what it gets alone.
+//! Runs both lanes' queues at once, on the same weights and KV cache, and checks that each gives
+//! the results that it gives alone.
 
 use std::panic;
 use std::sync::Barrier;
@@ -14,7 +15,8 @@ use crate::{Device, Lane, Pages, Queue, Result, Target};
 
 /// How many steps each lane runs.
 const STEPS: usize = 6;
-/// The rows in each span of a lane's steps: one prompt's chunk, and three decoding requests.
+/// The height of each span in a step. The read lane has one prompt's chunk, and the decode lane has
+/// three streams.
 const SPANS: [&[usize]; 2] = [&[50], &[1, 1, 1]];
 
 /// One lane's steps, and the logits that they have given.
@@ -52,7 +54,7 @@ impl<D: Device> LaneRun<'_, D> {
         (0..self.calls()).try_for_each(|number| self.call(number))
     }
 
-    /// Takes the logits so far, and reads the last hidden states.
+    /// Returns the logits collected so far, which it clears, and the last step's hidden states.
     fn results(&mut self, vocabulary: usize) -> Result<[Table; 2]> {
         let logits = reference::table(&std::mem::take(&mut self.logits), vocabulary);
         Ok([logits, self.case.read(HIDDEN)?])
@@ -60,8 +62,8 @@ impl<D: Device> LaneRun<'_, D> {
 }
 
 pub fn check<D: Device>(harness: &mut Harness<D>) -> Verdict {
-    // There is one layer, because a second layer's routes would depend on the first's roundings,
-    // which only a device that promises the same answer repeats.
+    // The model has one layer. A second layer's routes would depend on how the first layer rounded,
+    // and only a device that promises the same answer rounds alike in every run.
     let shape @ Shape { vocabulary, .. } = Shape { layers: 1, ..harness.shape };
     model::draft(harness, shape);
     let (read, mut pages) = (harness.load()?, harness.deal_pages(4).into_iter());

@@ -49,7 +49,7 @@ type Named<D> = (&'static str, fn(&mut Harness<'_, D>) -> Verdict);
 const PREPARE: &str = "prepare";
 const GUARDS: &str = "guard bytes";
 
-/// The sizes that the checks run at.
+/// The dimensions of a small model that the checks run on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Shape {
     /// How many layers there are.
@@ -97,7 +97,8 @@ pub fn run<D: Device>(open: impl Fn() -> D) -> Vec<Shape> {
     supported
 }
 
-/// Small models whose sizes fall on, just before and just after the edges of likely tiles.
+/// Small models whose sizes fall on, just below and just above the block sizes that kernels are
+/// likely to use.
 pub fn shapes() -> Vec<Shape> {
     vec![
         shape(7, 3, [1, 1, 2], [1, 1], 5),
@@ -156,8 +157,9 @@ fn each_operation<D: Device>() -> Vec<Named<D>> {
     [transfers::checks(), rows::checks(), products::checks(), others].concat()
 }
 
-/// Skips a shape whose sizes the device has no kernels for. If the device only lacks an operation,
-/// the checks that don't need the operation still run.
+/// Asks the device to prepare a model of `shape`, and reports a skip if it has no kernels for those
+/// sizes. If the device only lacks an operation, this passes, so that the checks that don't need
+/// the operation still run.
 fn takes_sizes(device: &mut impl Device, shape: &Shape) -> Verdict {
     let program = shape.program();
     match device.prepare(&program) {

@@ -83,7 +83,8 @@ impl Shape {
     }
 }
 
-/// Makes the [decoder](Shape::program) of `shape` the harness's draft, with seeded weights.
+/// Sets the [decoder](Shape::program) of `shape`, with seeded weights, as the program that the
+/// harness will load next.
 pub fn draft<D: Device>(harness: &mut Harness<D>, shape: Shape) {
     // Declaring the same sizes in the same order gives the seeded weights the decoder's ids.
     let decoder = shape.decoder();

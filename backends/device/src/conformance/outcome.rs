@@ -1,4 +1,4 @@
-//! How a check ends on one shape, and on all of them together.
+//! The result of a check on one model shape, and its outcome over all the shapes.
 
 use std::fmt;
 use std::panic::{self, AssertUnwindSafe};
@@ -37,7 +37,7 @@ impl fmt::Display for Outcome {
     }
 }
 
-/// What a check gives on one shape.
+/// The result of a check on one model shape.
 pub type Verdict<T = ()> = Result<T, Fault>;
 
 /// Why a check stopped.
@@ -55,7 +55,7 @@ pub enum Fault {
 }
 
 impl Fault {
-    /// Converts the error of a call that a device may refuse as unsupported.
+    /// Turns an `Unsupported` error into a skip, and any other error into a failure.
     pub fn skip_if_unsupported(error: DeviceError) -> Self {
         match error {
             DeviceError::Unsupported(cause) => Self::Skipped(cause),
@@ -64,7 +64,7 @@ impl Fault {
     }
 }
 
-/// Fails, with `fault`, unless `holds`.
+/// Reports a wrong result unless `holds` is true. `fault` gives the message.
 pub fn require(holds: bool, fault: impl FnOnce() -> String) -> Verdict {
     if holds { Ok(()) } else { Err(Fault::Wrong(fault())) }
 }
@@ -89,7 +89,8 @@ impl Outcomes {
         Self { checks: names.map(|name| Check { name, outcome: outcome() }).collect() }
     }
 
-    /// Merges in a check's verdict on one shape. The first failure outweighs a pass, and a pass outweighs a skip.
+    /// Merges in a check's verdict on one shape. The first failure outweighs a pass, and a pass
+    /// outweighs a skip.
     pub fn record(&mut self, name: &str, shape: Option<&Shape>, verdict: Verdict) {
         let Some(check) = self.checks.iter_mut().find(|check| check.name == name) else { return };
         check.outcome = match (&check.outcome, verdict, shape) {

@@ -1,4 +1,4 @@
-//! Checks of the products with one matrix.
+//! Checks of the dense matmuls: `Matmul`, `MatmulAdd`, `Gated` and `Logits`.
 
 use super::case::SpanSpec;
 use super::harness::{F32, Harness, SPANS};
@@ -55,7 +55,7 @@ pub fn matmul_add<D: Device>(harness: &mut Harness<D>, rows: usize) -> Verdict {
 }
 
 pub fn logits<D: Device>(harness: &mut Harness<D>) -> Verdict {
-    // Each span is its height, and whether it wants logits.
+    // Each pair is a span's height, and whether the span wants logits.
     logits_of(harness, &[(1, true)])?;
     logits_of(harness, &[(4, false)])?;
     logits_of(harness, &[(3, true), (70, false), (1, true), (9, true)])?;

@@ -5,7 +5,8 @@ use super::outcome::{Fault, Verdict};
 use super::{experts, products, rows, same_answer, slots};
 use crate::{Device, Dtype};
 
-/// A device that multiplies by quantised codes may round its inputs. This many roundings allow for it.
+/// The extra error, in units of one rounding to bf16, that is allowed to a device which keeps
+/// weights quantised. Such a device may round its inputs before it multiplies.
 const SLACK: f64 = 0.25;
 
 pub fn check<D: Device>(harness: &mut Harness<D>) -> Verdict {
@@ -19,7 +20,9 @@ pub fn check<D: Device>(harness: &mut Harness<D>) -> Verdict {
         })?;
     }
 
-    // In a file, a layer's experts share their dtypes, and a device may keep them quantised only then.
+    // In a real file all of a layer's experts have the same dtypes, and a device may need that in
+    // order to keep them quantised. So the experts are checked in a single dtype before they are
+    // checked in a mix.
     harness.dtypes = vec![Dtype::Q4K];
     experts::check(harness, true)?;
     if harness.device.slots().is_some() {

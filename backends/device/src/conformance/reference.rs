@@ -51,7 +51,7 @@ pub fn softmax(scores: &[f64]) -> Vec<f64> {
     scaled(weights.iter().sum::<f64>().recip(), &weights)
 }
 
-/// Rotates each head of `heads`.
+/// Applies rope at `position` to each head of `heads`.
 pub fn rope(heads: &[f64], position: usize, frequencies: &[f32]) -> Vec<f64> {
     let mut heads = heads.to_vec();
     for head in heads.chunks_mut(2 * frequencies.len()) {
@@ -84,10 +84,12 @@ pub fn differ_from(rows: usize, before: &Table, after: &Table) -> bool {
     bits(before).ne(bits(after))
 }
 
-/// The first row and column at which `found` is off by more than `share` of the number wanted plus
-/// its row's typical number.
+/// The first row and column at which `found` is too far from `wanted`. The error allowed is
+/// `share * (|wanted| + floor)`, where `floor` is the root mean square of the wanted row, or the
+/// average of that over all rows if the average is larger.
 pub fn first_error(found: &Table, wanted: &Table, share: f64) -> Option<(usize, usize)> {
-    // A short row can be small by chance, while the terms that were rounded were not.
+    // A narrow row's results can all be small by chance, although the terms that were rounded were
+    // not. The average over all rows keeps its tolerance from being too tight.
     let typical = wanted.iter().map(|row| rms(row)).sum::<f64>() / wanted.len() as f64;
     found.iter().zip(wanted).enumerate().find_map(|(row, (found, wanted))| {
         let floor = rms(wanted).max(typical);

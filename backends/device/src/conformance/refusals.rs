@@ -1,4 +1,5 @@
-//! Checks that a device refuses calls whose arguments don't fit each other, and then goes on.
+//! Checks that a device refuses calls whose arguments don't fit each other, and still works
+//! afterwards.
 //!
 //! Operations with wrong shapes never reach a device, because no program can be built from them.
 
@@ -13,7 +14,7 @@ use crate::{
     Target, Tokens, Weights,
 };
 
-/// Fails unless the `outcome` of `what` is an error about its arguments.
+/// Fails unless `outcome` is a `BadArguments` error. `what` describes the call in the report.
 pub fn refused<T>(what: &str, outcome: Result<T>) -> Verdict {
     let fault = match outcome {
         Err(DeviceError::BadArguments(_)) => return Ok(()),

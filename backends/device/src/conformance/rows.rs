@@ -6,7 +6,7 @@ use super::reference::{self, Table};
 use super::{Named, Shape};
 use crate::{Activation, Device, Op, Queue, Target};
 
-/// An epsilon so large that leaving it out would show.
+/// The norms' epsilon. It is large, so that a kernel which ignores it fails the check.
 pub const EPSILON: f32 = 0.25;
 
 pub fn checks<D: Device>() -> Vec<Named<D>> {
@@ -82,7 +82,7 @@ fn norm_heads<D: Device>(harness: &mut Harness<D>, rows: usize) -> Verdict {
 
 fn bias<D: Device>(harness: &mut Harness<D>, rows: usize) -> Verdict {
     let width = harness.shape.inner;
-    // The widest spread overflows a careless exponential.
+    // Biases with a spread of 40 would overflow the exponential in a naive GELU.
     for (activation, spread) in
         [(Activation::Identity, 1.0), (Activation::Gelu, 1.0), (Activation::Gelu, 40.0)]
     {
@@ -96,7 +96,8 @@ fn bias<D: Device>(harness: &mut Harness<D>, rows: usize) -> Verdict {
         }
         let before = &case.loaded.contents[x];
         let mut found = harness.read_operand(&mut case.buffers[x], before.len())?;
-        // Far below zero, GELU is a difference that f32 can't hold, so any tiny result will do.
+        // For very negative inputs, `1 + tanh` in GELU loses all its precision in f32, so tiny
+        // absolute errors are accepted.
         accept_tiny_errors(&mut found, &wanted);
         harness.judge_step(
             &format!("`bias` with {activation:?}"),
@@ -118,7 +119,7 @@ fn bias_add<D: Device>(harness: &mut Harness<D>, rows: usize) -> Verdict {
 
 fn sigmoid_gate<D: Device>(harness: &mut Harness<D>, rows: usize) -> Verdict {
     let Shape { width, inner, .. } = harness.shape;
-    // The wider spread overflows a careless exponential.
+    // Scores with a spread of 100 would overflow the exponential in a naive sigmoid.
     for spread in [2.0, 100.0] {
         let ((x, inputs), (out, before)) =
             (harness.operand(rows, width), harness.operand(rows, inner));
@@ -130,7 +131,8 @@ fn sigmoid_gate<D: Device>(harness: &mut Harness<D>, rows: usize) -> Verdict {
         let wanted = inputs.iter().zip(&before).map(|(x, row)| reference::scaled(gate(x), row));
         let (before, wanted) = (&case.loaded.contents[out], wanted.collect());
         let mut found = harness.read_operand(&mut case.buffers[out], before.len())?;
-        // Far below zero, f32 can't hold the sigmoid, so any tiny result will do.
+        // For very negative scores the sigmoid underflows in f32, so tiny absolute errors are
+        // accepted.
         accept_tiny_errors(&mut found, &wanted);
         harness.judge_step("`sigmoid_gate`", [before, &found, &wanted], 1.0)?;
     }

@@ -17,7 +17,7 @@ struct Answer {
     logits: Vec<u32>,
 }
 
-/// The decoder, open on both lanes.
+/// The small decoder, with a queue for each lane and the KV cache that they share.
 struct Reader<D: Device> {
     lanes: [Case<D>; 2],
     cache: D::Cache,
@@ -70,8 +70,8 @@ pub fn bits<D: Device>(harness: &mut Harness<D>) -> Verdict<Vec<u32>> {
 }
 
 impl<D: Device> Reader<D> {
-    /// Reads the prompts over freshly dealt pages. `chunks` gives the most rows that each prompt may
-    /// have in the next step.
+    /// Reads all the prompts, into a newly shuffled set of KV pages. `chunks` gives the most rows
+    /// that each prompt may have in the next step.
     fn run(
         &mut self,
         harness: &mut Harness<D>,
@@ -110,7 +110,8 @@ impl<D: Device> Reader<D> {
     }
 
     /// Runs a step on a random lane, and returns its hidden states and its logits. The program is
-    /// cut at a random section, since what a device fuses must not change the answer either.
+    /// split at a random section into two calls of `run`. That changes which operations a device
+    /// can fuse, which must not change the answer either.
     fn step(
         &mut self,
         harness: &mut Harness<D>,

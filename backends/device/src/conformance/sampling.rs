@@ -20,7 +20,8 @@ const SETTINGS: [(f32, u32, f32, f32); SPANS] = [
     (2.0, 0, f32::MIN_POSITIVE, 0.0),
 ];
 
-/// The gains of the final norm. They make logits that are usual, far apart, all equal and all NaN.
+/// The gains of the final norm. In order, they make logits that are ordinary, far apart, all equal
+/// and all NaN.
 const GAINS: [f32; 4] = [1.0, 30.0, 0.0, f32::NAN];
 
 /// How many times each row of logits is drawn from.
@@ -73,7 +74,8 @@ fn judge(logits: &[f32], draw: Draw, found: Drawn) -> Verdict {
     let is_right = if wanted.total == 0.0 {
         found.total == 0.0
     } else {
-        // A draw that falls within the tolerance of a boundary between two tokens may go either way.
+        // A draw that falls within the tolerance of a boundary between two tokens may go either
+        // way.
         let near = [-TOLERANCE, TOLERANCE].map(|error| choose(logits, draw, 1.0 + error));
         let peak = logits.iter().copied().fold(f32::NEG_INFINITY, f32::max);
         (found.id == wanted.id || near.contains(&Some(found.id as usize)))
@@ -102,7 +104,8 @@ fn choose(logits: &[f32], draw: Draw, error: f64) -> Option<usize> {
     if draw.temperature == 0.0 {
         return Some(best);
     }
-    // The candidates lie end to end in the order of their ids, or of their ranks under `top_k`.
+    // A random point picks a token from the candidates' cumulative weights. The candidates are in
+    // the order of their ids or, when `top_k` applies, from likeliest to least likely.
     if (1..logits.len()).contains(&(draw.top_k as usize)) {
         ids.sort_by(|&a, &b| (logits[b] + 0.0).total_cmp(&(logits[a] + 0.0)));
         ids.truncate(draw.top_k as usize);
@@ -112,8 +115,9 @@ fn choose(logits: &[f32], draw: Draw, error: f64) -> Option<usize> {
     let allowed = f64::from(draw.top_p) * total(&ids) * if draw.top_p < 1.0 { error } else { 1.0 };
     ids.retain(|&id| id == best || weight(id) >= f64::from(draw.min_p) * error);
 
-    // A token is inside `top_p` if the likelier ones weigh less than is allowed. If it is outside,
-    // the draw is repeated among those likelier tokens.
+    // `top_p` is applied by rejection sampling. A drawn token is accepted if the total weight of
+    // the likelier tokens is less than `allowed`. Otherwise the draw is repeated among those
+    // likelier tokens.
     let mut rng = SplitMix(draw.rng_state);
     loop {
         let (before, mut end) = (total(&ids), 0.0);

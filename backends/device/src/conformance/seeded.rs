@@ -38,8 +38,9 @@ pub struct Matrix {
 }
 
 impl Matrix {
-    /// Random weights whose products have about the spread of their input. The table has them rounded
-    /// to bf16, unless the device keeps them `exact`.
+    /// Random weights, scaled so that a matmul's outputs have about the standard deviation of its
+    /// inputs. The reference table has the weights rounded to bf16, unless `exact` says that the
+    /// device doesn't round them.
     pub fn seeded(rng: &mut Rng, dtype: Dtype, size: (usize, usize), exact: bool) -> Self {
         let (count, spread) = (size.0 * size.1, (size.1 as f32).sqrt().recip());
         let stored = match dtype.coding() {
@@ -53,7 +54,7 @@ impl Matrix {
         Self::new(Dtype::Bf16, size, &floats(Dtype::Bf16, &vec![number; size.0 * size.1]), false)
     }
 
-    /// The identity matrix. It has no table, which could be very large.
+    /// The identity matrix. Its reference table is left empty, because it could be very large.
     pub fn identity(width: usize) -> Self {
         let mut bytes = vec![0; 1 + 2 * width * width];
         for number in bytes[1..].chunks_mut(2).step_by(width + 1) {
@@ -96,7 +97,8 @@ fn floats(dtype: Dtype, numbers: &[f32]) -> Vec<u8> {
 /// give the numbers a standard deviation of about `spread`.
 fn blocks(rng: &mut Rng, dtype: Dtype, coding: &Coding, count: usize, spread: f32) -> Vec<u8> {
     let (scale_at, offset_at) = dtype.scales_at();
-    // An offset of about half the range, which Q4_1 and Q5_1 add and the others subtract.
+    // The offset is about half the range of the codes, which centres the weights on zero. Q4_1 and
+    // Q5_1 add their offset and the others subtract it, so the sign differs.
     let centre = ((1 << coding.bits) - 1) as f32 / if coding.block == 32 { -2.0 } else { 2.0 };
     let mut make = |count: usize, typical: f32| {
         let mut bytes = rng.bytes(count / coding.block * dtype.size());

@@ -1,4 +1,5 @@
-//! Checks that an expert cache gives the sums of resident experts, through as few slots as can be.
+//! Checks that experts which pass through a very small expert cache give the same sums as experts
+//! that stay on the device.
 
 use std::array;
 use std::rc::Rc;
@@ -15,11 +16,13 @@ use crate::{
     Device, Dtype, ExpertShape, HiddenId, Lane, Op, OperandId, Queue, Result, Rows, Tensor,
 };
 
-/// A window's experts are fetched into the first two slots, and some are moved on to the next two.
+/// How many experts go in one call of `SlotQueue::run`. They are fetched into the first two expert
+/// slots, and some are then relocated to the next two.
 const WINDOW: u32 = 2;
 const RING: u32 = 2 * WINDOW;
 
-/// The program's sections. Both norm and route the rows, and the first also runs resident experts.
+/// The numbers of the program's two sections. Both normalise and route the rows. `RESIDENT` also
+/// runs experts that stay on the device, and `CACHED` leaves them to the expert cache.
 const RESIDENT: usize = 0;
 const CACHED: usize = 1;
 
@@ -90,7 +93,8 @@ pub fn check<D: Device>(harness: &mut Harness<D>) -> Verdict {
         case.queue = cache.slot_queue(lane, &loaded.program, &harness.workspace)?;
         let allocations = device.allocations();
         let own_buffers = if lane == Lane::Read {
-            // What the slots held must not show in the borrowed buffers, however late it arrives.
+            // Start fetches into the slots that are about to be borrowed. Their bytes must not show
+            // in the borrowed buffers, however late the copies finish.
             (RING..slots).try_for_each(|slot| layer.fetch(&mut case.queue, 0, slot))?;
             let lent = case.queue.slots()?.borrow(&layer.slab, RING..slots, Rows::of(ROWS))?;
             Some(std::mem::replace(&mut case.buffers, lent))
@@ -125,8 +129,8 @@ impl<D: Device> Layer<D> {
         queue.slots()?.fetch(&self.stored, &self.slab, Placed { expert, slot })
     }
 
-    /// Runs a step through the stored experts, last expert first. The host never waits for a copy,
-    /// so the device alone must keep copies and uses in order.
+    /// Runs a step whose experts come through the expert cache, last expert first. The host doesn't
+    /// wait between a fetch and its use, so the device alone must keep them in order.
     fn run(&self, case: &mut Case<D>, span: SpanSpec, on_host: bool) -> Verdict {
         let (count, routes) = (self.shape.count as u32, span.rows * self.shape.per_row);
         case.begin(&[span], false)?;
@@ -142,7 +146,8 @@ impl<D: Device> Layer<D> {
         let windows = experts.chunks(WINDOW as usize);
         let half = windows.len() / 2;
         for (index, experts) in windows.enumerate() {
-            // A device may run windows differently once the host knows how many rows each expert has.
+            // A device may run experts differently once the host knows how many rows each has.
+            // Reading the tallies halfway through tests both ways.
             if index == half {
                 let found =
                     queue.slots()?.tallies()?[count as usize..].iter().sum::<u32>() as usize;
@@ -163,7 +168,8 @@ impl<D: Device> Layer<D> {
             queue.slots()?.run_on_host(&self.stored, &hosted)?;
             refused("a second run on the host", queue.slots()?.run_on_host(&self.stored, &hosted))?;
         }
-        // A link that runs ahead must not overwrite an expert before its use.
+        // This fetch reuses slot 0. Even if copies run ahead of the matmuls, it must not overwrite
+        // an expert that an earlier call has yet to use.
         self.fetch(queue, count - 1, 0)?;
         queue.slots()?.settle()?;
         queue.slots()?.combine(16.0, &mut case.buffers[self.sum])?;

@@ -3,8 +3,9 @@
 //! They are constants of the format, defined by ggml (MIT licence) in `ggml-common.h`. The figures
 //! here are those of `gguf.quants` in version 0.19.0 of PyPI's `gguf` package.
 //!
-//! A grid's point is the indices of its magnitudes among the dtype's levels, the first in the lowest
-//! bits: eight of 2 bits for IQ2, and four of 4 bits for IQ3.
+//! ggml calls such a table a *grid*, and an entry of it is a *point*. A point packs several indices
+//! into the dtype's `LEVELS`, the first in the lowest bits: eight indices of 2 bits for IQ2, and
+//! four of 4 bits for IQ3.
 
 pub const IQ2_LEVELS: [i8; 16] = signed([8, 25, 43, 0, 0, 0, 0, 0]);
 pub const IQ3_XXS_LEVELS: [i8; 16] = signed([4, 12, 20, 28, 36, 44, 52, 62]);

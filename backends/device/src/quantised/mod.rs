@@ -1,7 +1,9 @@
-//! One form for every quantised [`Dtype`], so that a device needs one kernel and not seventeen.
+//! A common unpacked form for every quantised [`Dtype`], so that a device needs one kernel and not
+//! seventeen.
 //!
-//! A block is cut into groups, and each number has a small code. With the [`Coding`] of its dtype,
-//! a number of a [`Block`] is exactly, in f32:
+//! A block is cut into *groups* of numbers that share a scale. Each number is stored as a *code* of
+//! a few bits, which stands for a whole number, its *level*. With the [`Coding`] of its dtype, a
+//! number of a [`Block`] is exactly, in f32:
 //!
 //! ```text
 //! (unit * scale * scales[group]) * level(code) - offset * offsets[group]
@@ -23,9 +25,9 @@ pub const MOST_GROUPS: usize = 16;
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Coding {
-    /// The numbers in a block: 32 or 256.
+    /// How many numbers a block holds: 32 or 256.
     pub block: usize,
-    /// The numbers in a group: 16 or 32.
+    /// How many numbers a group holds: 16 or 32.
     pub group: usize,
     /// The bits in a code.
     pub bits: usize,
@@ -107,7 +109,7 @@ impl Dtype {
 }
 
 impl Coding {
-    /// The number for `code`, in a group with this `scale` and `offset`.
+    /// The weight that `code` stands for, in a group with this `scale` and `offset`.
     #[inline]
     pub fn number(&self, scale: f32, offset: f32, code: u8) -> f32 {
         let level = match self.levels {

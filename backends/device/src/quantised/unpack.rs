@@ -1,4 +1,4 @@
-//! Where each of ggml's blocks keeps its scales and its codes.
+//! Unpacks the scales and codes from each of ggml's block formats.
 
 use std::array::from_fn;
 
@@ -22,7 +22,8 @@ impl Block {
         let half = |at: usize| f16::from_le_bytes([bytes[at], bytes[at + 1]]);
         self.scale = half(at);
         if let Some(at) = offset_at {
-            // Blocks of one group add their offset, and the others subtract it.
+            // ggml adds the offset in blocks of 32 numbers, and subtracts it in the others. A
+            // `Block` always subtracts it.
             self.offset = if dtype.block() == 32 { -half(at) } else { half(at) };
         }
         match dtype {
@@ -112,8 +113,9 @@ impl Block {
         }
     }
 
-    /// Sets the codes from fields of `BITS` bits. Each `RUN` of bytes holds a run of codes in its
-    /// lowest fields, the next run in the fields above, and so on.
+    /// Sets the codes from bit fields that are `BITS` wide. The bytes come in runs of `RUN`. The
+    /// lowest field of each byte in a run gives the first `RUN` codes, the next field up gives the
+    /// next `RUN` codes, and so on.
     #[inline(always)]
     fn low_bits<const BITS: usize, const RUN: usize>(&mut self, bytes: &[u8]) {
         self.fields::<BITS, RUN>(bytes, |_, field| field);
@@ -165,8 +167,9 @@ impl Block {
         (0..groups).for_each(|group| self.scales[group] = 2 * stored(group) as i8 + 1);
     }
 
-    /// Sets the codes from a grid's points of `N` magnitudes, and from a byte of signs for each
-    /// eight numbers. A code is a magnitude's index, plus 8 if the number is negative.
+    /// Sets the codes of an IQ2 or IQ3 block. `point(i)` is the lookup table's entry for the `i`th
+    /// set of `N` numbers, and `signs(i)` has the sign bits of the `i`th set of eight. A code is a
+    /// magnitude's index, plus 8 if the number is negative.
     fn points<const N: usize>(
         &mut self,
         point: impl Fn(usize) -> u16,
@@ -182,7 +185,8 @@ impl Block {
 }
 
 impl Dtype {
-    /// The byte of a block at which its f16 scale lies, and its f16 offset if it has one.
+    /// Where in a block its f16 scale lies, and its f16 offset if it has one, in bytes from the
+    /// block's start.
     #[inline]
     pub(crate) fn scales_at(self) -> (usize, Option<usize>) {
         match self {
@@ -204,7 +208,8 @@ fn word(bytes: &[u8]) -> u32 {
     u32::from_le_bytes(from_fn(|i| bytes[i]))
 }
 
-/// The lowest seven signs of `word`, and an eighth that makes an even number of them negative.
+/// Eight sign bits: the lowest seven bits of `word`, and a parity bit that makes the number of
+/// negative signs even.
 fn even_signs(word: u32) -> u8 {
     let seven = word as u8 & 127;
     seven | (seven.count_ones() as u8 & 1) << 7

@@ -19,12 +19,12 @@ use laneway_device::quantised::{Block, Coding, Levels};
 use super::CHUNK;
 use crate::kernels::{LANES, Line};
 
-/// The bytes in a line.
+/// The bytes in a cache line, which this file calls a line.
 pub const LINE: usize = size_of::<Line>();
 /// How many quads a chunk has. A quad is the codes of four inputs, one in each byte of a word.
 pub const QUADS: usize = CHUNK / 4;
-/// Which byte of a quad holds each of its inputs. The even bytes are the first pair of inputs, and
-/// the odd bytes the second, so a mask or a shift extracts a pair.
+/// Which byte of a quad holds each of its inputs' codes. The even bytes are the first pair of
+/// inputs, and the odd bytes the second, so a mask or a shift extracts a pair.
 const BYTE_OF: [usize; 4] = [0, 2, 1, 3];
 
 /// The layout of a panel for one dtype. Each `_at` field is a number of bytes from the start of a
@@ -55,14 +55,16 @@ pub struct Plane {
 }
 
 impl Plane {
-    /// The planes for codes of so many `bits`.
+    /// The low and the high plane for codes that are `bits` wide. The high plane is empty if `bits`
+    /// is a power of two.
     #[inline(always)]
     pub const fn both(bits: usize) -> [Self; 2] {
         let low = 1 << bits.ilog2();
         [Self { width: low, first: 0 }, Self { width: bits - low, first: low }]
     }
 
-    /// The line that has a `quad`'s bits, and the bit of each byte at which they start.
+    /// Where this plane's bits of quad number `quad` lie: the line within the chunk, and the bit of
+    /// each byte at which they start.
     #[inline(always)]
     pub fn place(self, quad: usize) -> (usize, usize) {
         (self.first + quad * self.width / 8, quad * self.width % 8)
@@ -96,12 +98,12 @@ impl Format {
         }
     }
 
-    /// The bytes in a panel of so many `inputs`.
+    /// The size in bytes of a panel whose outputs each have `inputs` weights.
     pub fn panel_bytes(&self, inputs: usize) -> usize {
         inputs / self.coding.block * self.block_bytes
     }
 
-    /// Whether a chunk is two groups.
+    /// Whether each chunk of 32 inputs spans two groups of 16, each with its own scale.
     #[inline(always)]
     pub(super) fn is_split(&self) -> bool {
         self.coding.group < CHUNK
@@ -113,7 +115,7 @@ impl Format {
         (self.offsets_at - self.scales_at) / LANES
     }
 
-    /// Writes `block` as block number `index` of the output in `lane` of a `panel`.
+    /// Writes `block` into `panel`, as block number `index` of the output in vector lane `lane`.
     pub fn write(&self, panel: &mut [u8], lane: usize, index: usize, block: &Block) {
         let bytes = &mut panel[index * self.block_bytes..][..self.block_bytes];
         let (head, codes) = bytes.split_at_mut(self.codes_at);
@@ -138,7 +140,7 @@ impl Format {
         write(codes.as_chunks_mut().0, lane, &block.codes);
     }
 
-    /// Fills `weights` with the exact weights of the output in `lane` of a `panel`.
+    /// Fills `weights` with the dequantised weights of the output in vector lane `lane` of `panel`.
     pub fn read(&self, panel: &[u8], lane: usize, weights: &mut [f32]) {
         let Coding { block, group: length, bits, unit, has_offsets, .. } = self.coding;
         for (bytes, weights) in panel.chunks(self.block_bytes).zip(weights.chunks_mut(block)) {
@@ -176,7 +178,8 @@ fn write_codes<const BITS: usize>(words: &mut [[u8; 4]], lane: usize, codes: &[u
     }
 }
 
-/// The code of one `input` of a `chunk`.
+/// Extracts from the bytes of a `chunk` the code for one `input` of the output in vector lane
+/// `lane`.
 fn code(chunk: &[u8], bits: usize, lane: usize, input: usize) -> u8 {
     Plane::both(bits).into_iter().filter(|plane| plane.width > 0).fold(0, |code, plane| {
         let (line, bit) = plane.place(input / 4);

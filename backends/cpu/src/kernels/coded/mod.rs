@@ -1,10 +1,10 @@
-//! Products with quantised weights, in whole numbers.
+//! Matmuls with quantised weights, in integer arithmetic.
 //!
 //! A *code* is the small whole number that stands for a quantised weight, and a *group* is 16 or 32
 //! weights that share a scale. Each input row is rounded to 16-bit whole numbers, with one scale
 //! for the whole row. Within a group, the products of inputs and codes then add up exactly, in any
-//! order. A vector lane adds its groups in f32, from first to last. So the shape of a tile changes
-//! no bit here either.
+//! order. A vector lane adds its groups in f32, from first to last. So, as with bf16 weights, a
+//! row's results don't depend on how many rows are multiplied together.
 
 mod format;
 pub(super) mod product;
@@ -30,14 +30,16 @@ pub const BATCH: usize = 32 * TILE;
 /// The pairs of inputs in a chunk.
 const PAIRS: usize = CHUNK / 2;
 
-/// [`CHUNK`] consecutive inputs of a row, rounded to whole numbers.
+/// [`CHUNK`] consecutive inputs of a row, rounded to whole numbers. It is unrelated to a chunk of a
+/// prompt.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Chunk {
     pairs: [[i16; 2]; PAIRS],
     /// The negated sum of the inputs in each [`Extent`]. A group's offset is multiplied by it.
     sums: [f32; 3],
-    /// The real value of the whole number 1. It is the same in every chunk of a row.
+    /// The scale that turns the rounded inputs back into real values. It is the same in every chunk
+    /// of a row.
     unit: f32,
 }
 
@@ -92,9 +94,9 @@ impl<'a> Coded<'a> {
 }
 
 impl Kernels {
-    /// Rounds the numbers in an operand's `words` to fill `chunks`.
+    /// Rounds one row of an operand, given as its `words`, to 16-bit whole numbers in `chunks`.
     pub fn round(&self, words: &[f32], chunks: &mut [Chunk]) {
-        // SAFETY: `of` checked the processor.
+        // SAFETY: `Kernels::of` checked that the processor has the instruction set.
         unsafe { (self.round)(words, chunks) }
     }
 
@@ -110,8 +112,8 @@ impl Kernels {
         memory.fill(MaybeUninit::new([0.0; STRIP]));
         // SAFETY: the line above initialised every element.
         let sums = unsafe { memory.assume_init_mut() };
-        // SAFETY: there are sums for each row, the rows' length was just checked, and `of` checked
-        // the processor.
+        // SAFETY: there are sums for each row, the rows' length was just checked, and `Kernels::of`
+        // checked that the processor has the instruction set.
         unsafe { (self.multiply_coded)(rows, strip, sums) };
         sums
     }
@@ -121,7 +123,8 @@ impl Kernels {
 #[inline(always)]
 pub(super) fn round<S: Simd>(words: &[f32], chunks: &mut [Chunk]) {
     const LARGEST: f32 = i16::MAX as f32;
-    /// Adding this leaves the nearest whole number in the lowest bits.
+    /// Adding this to an f32 rounds it to the nearest whole number, and leaves that number in the
+    /// sum's lowest bits.
     const SHIFTER: f32 = (3 << 22) as f32;
     let words = words[..chunks.len() * PAIRS * S::STEPS].chunks_exact(PAIRS * S::STEPS);
 

@@ -1,5 +1,6 @@
-//! The product of rows and a quantised strip. A single row is multiplied by the codes while they
-//! are unpacked. Several rows share a segment of weights that is unpacked once.
+//! The product of rows and a quantised strip. A single row is multiplied by the codes as they are
+//! unpacked. For several rows, a segment of the weights is unpacked once into a buffer, and all the
+//! rows are multiplied by that.
 
 #![allow(unsafe_op_in_unsafe_fn, reason = "every call needs just what `multiply` is promised")]
 
@@ -80,8 +81,8 @@ unsafe fn add_scaled<S: Integers>(
 ///
 /// # Safety
 ///
-/// The processor must have `S`, each row must be as long as the strip, and `sums` must have an
-/// entry for each row.
+/// The processor must support the instruction set `S`, each row must be as long as the strip, and
+/// `sums` must have an entry for each row.
 #[inline(always)]
 pub unsafe fn multiply<S: Integers>(
     rows: &[&[Chunk]],
@@ -150,15 +151,17 @@ unsafe fn several_rows<S: Integers, const WIDTH: usize>(
     WIDTH
 }
 
-/// A few rows, and segments that hold `chunks` chunks of weights from chunk `first` on.
+/// A few rows and the unpacked weights to multiply them by. Each of `segments` holds `chunks`
+/// chunks of one panel, starting at chunk number `first`.
 struct Tile<'a, S: Integers, const WIDTH: usize> {
     segments: &'a [Segment<S>; WIDTH],
-    /// Whether a chunk is two groups.
+    /// Whether each chunk spans two groups, each with its own scale.
     split: bool,
     rows: &'a [&'a [Chunk]],
     first: usize,
     chunks: usize,
-    /// The panels' sums for the first row. The next row's are a strip further on.
+    /// Points at the first row's sums for these panels. Each further row's sums start `STRIP`
+    /// numbers later.
     sums: *mut f32,
 }
 

@@ -10,14 +10,15 @@ use crate::kernels::{LANES, TILE, prefetch};
 /// How many bytes ahead [`unpack`] prefetches.
 const AHEAD: usize = 2048;
 
-/// What products in whole numbers need from an instruction set.
+/// The vector operations that the integer matmul needs from an instruction set. In this trait, a
+/// lane is a vector lane.
 ///
 /// # Safety
 ///
 /// The methods need a processor that has the instruction set, and pointers that are valid for what
 /// they read. Numbers in memory are little-endian, at any alignment.
 pub trait Integers: Simd {
-    /// A line: two 16-bit numbers for each lane.
+    /// One cache line of data: two 16-bit numbers for each vector lane.
     type Pairs: Copy;
     /// A 32-bit sum for each lane.
     type Totals: Copy;
@@ -37,7 +38,7 @@ pub trait Integers: Simd {
     unsafe fn look_up(table: &[u8; 16], pairs: Self::Pairs) -> Self::Pairs;
 
     unsafe fn zeros() -> Self::Totals;
-    /// Adds each lane's two products.
+    /// In each vector lane, adds `a[0] * b[0] + a[1] * b[1]` to the total.
     unsafe fn add_pairs(totals: Self::Totals, a: Self::Pairs, b: Self::Pairs) -> Self::Totals;
     /// [`add_pairs`](Self::add_pairs) for one of many totals that are kept at once. It stops the
     /// compiler from reordering the sums into trees, which need more registers than there are.
@@ -65,7 +66,8 @@ pub struct Scales<S: Simd> {
 /// Receives what [`unpack`] unpacks. Chunks are counted from the start of the bytes that it was
 /// given.
 pub(super) trait Sink<S: Integers> {
-    /// Receives the weights' bytes for one `pair` of inputs.
+    /// Receives the weights for pair number `pair` of a chunk's inputs, as unsigned bytes widened
+    /// to 16 bits.
     unsafe fn pair(&mut self, chunk: usize, pair: usize, bytes: S::Pairs);
     /// Receives a group's scales, after all its pairs.
     unsafe fn group(&mut self, chunk: usize, extent: Extent, scales: Scales<S>);
@@ -75,7 +77,8 @@ pub(super) trait Sink<S: Integers> {
 ///
 /// # Safety
 ///
-/// The processor has `S`, and `sink` can take that many chunks.
+/// The processor must support the instruction set `S`, and `sink` must have room for every chunk in
+/// `blocks`.
 #[inline(always)]
 pub(super) unsafe fn unpack<S: Integers>(format: &Format, blocks: &[u8], sink: &mut impl Sink<S>) {
     match (format.coding.bits, format.table) {

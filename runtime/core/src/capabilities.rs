@@ -36,8 +36,8 @@ impl Stage {
 
 /// A back end's sizes and abilities.
 ///
-/// [`Capabilities::new`] declares the least: one step at a time, through all layers, with nothing
-/// shared between requests. A back end then adds what it can do.
+/// [`Capabilities::new`] declares the simplest back end: it runs one step at a time, through all
+/// layers, with nothing shared between requests. A back end then adds what it can do.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Capabilities {
@@ -65,8 +65,9 @@ pub struct Capabilities {
     /// How many hidden buffers there are. Each keeps the hidden states of up to `max_rows` rows
     /// between two steps that run only some layers. With none, every step runs all layers.
     pub carries: u32,
-    /// The rows of one more hidden buffer, for a prompt that is read by layers. Its number follows
-    /// the others'. A longer prompt takes several passes, and with 0 rows there is no such buffer.
+    /// How many rows fit in one extra hidden buffer, which is for a prompt that is read by layers.
+    /// This buffer's number is `carries`, the next after the ordinary buffers'. A longer prompt
+    /// takes several passes, and with 0 rows there is no such buffer.
     pub long_carry: Rows,
     /// Whether a page that one request wrote can be read by another, so that prefixes are cached.
     pub shared_pages: bool,
@@ -76,7 +77,8 @@ pub struct Capabilities {
     pub picture_row: Option<Bytes>,
     /// What turns tiles of pixels into rows. Without it, pictures must come as rows.
     pub encoder: Option<Encoder>,
-    /// Whether a picture without content is refused. Only a simulated back end can do without.
+    /// Whether a picture without content is refused. Only a simulated back end can run a picture
+    /// that has none.
     pub needs_content: bool,
     /// Whether all of a picture's rows must be in one step.
     pub whole_pictures: bool,
@@ -178,7 +180,7 @@ impl Capabilities {
         all.min(self.largest_chunk()).max(Rows(self.slots))
     }
 
-    /// The name of the first size that is zero although work needs it.
+    /// Names the first declared size that is zero, if any is. Nothing could run on such a back end.
     pub(crate) fn zero_size(&self) -> Option<&'static str> {
         let parts = self.encoder.iter().flat_map(|encoder| &encoder.parts);
         let sizes = [

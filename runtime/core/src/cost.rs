@@ -16,7 +16,8 @@ pub struct Work {
     pub layers: u32,
     /// How many rows the step has.
     pub rows: Rows,
-    /// Pairs of a row and a position that the row attends to: attention's arithmetic per layer.
+    /// How many (row, position) pairs attention computes in each layer: for each row, the number of
+    /// positions that it attends to.
     pub attended: u64,
     /// How many positions' keys and values the step reads in each layer.
     pub context: u64,
@@ -32,7 +33,7 @@ pub struct Work {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Supply {
-    /// Each expert is uploaded through the ring when the step needs it.
+    /// Each expert is uploaded through the expert ring when the step needs it.
     #[default]
     Streamed,
     /// The step begins a layer of a read by layers, and uploads all of that layer's absent experts
@@ -44,7 +45,7 @@ pub enum Supply {
 }
 
 impl Work {
-    /// No rows yet, through `layers` layers.
+    /// The work of a step that runs `layers` layers and has no rows yet. Add rows with `with`.
     pub fn through(layers: u32) -> Self {
         Self { layers, ..Self::default() }
     }
@@ -56,7 +57,8 @@ impl Work {
 
     setters! { supply: Supply }
 
-    /// Adds one request's rows at `positions`, and a token sampled from the last if `samples`.
+    /// Adds one request's rows at `positions`. If `samples` is set, a token is sampled from the
+    /// last of them.
     #[must_use]
     pub fn with(mut self, positions: Range<Tokens>, samples: bool) -> Self {
         let rows = (positions.end - positions.start).rows();
@@ -68,7 +70,8 @@ impl Work {
         self
     }
 
-    /// Lengthens a request's rows, which end at `position`, by one guess that is sampled too.
+    /// Adds the row of one guess, at `position`, just after its request's other rows. A token is
+    /// sampled from that row too.
     #[must_use]
     pub fn with_guess(self, position: Tokens) -> Self {
         Self { context: self.context + 1, ..self.with(position..position + Tokens(1), true) }
@@ -117,7 +120,8 @@ impl LinearCosts {
 }
 
 impl Default for LinearCosts {
-    /// A guess for a back end that knows nothing of its speed: a step costs as much as 32 rows.
+    /// Rough costs for a back end that knows nothing of its speed: a layer's fixed cost equals the
+    /// cost of 32 rows.
     fn default() -> Self {
         Self { step: 0.0, layer: 32e-5, row: 1e-5, attended: 0.0, context: 0.0, sample: 0.0 }
     }
@@ -131,8 +135,9 @@ impl CostModel for LinearCosts {
 
 /// A back end's cost model, scaled by the steps that have run.
 ///
-/// An estimate tends to be off by one factor for small steps and by another for large ones. So each
-/// lane and supply keeps a scale for each power of four of rows. The encoder has its own scale.
+/// An estimate tends to be off by one factor for small steps and by another for large ones. So
+/// steps are grouped by lane, by `Supply` and by their rows, rounded down to a power of four, and
+/// each group learns its own correction factor, or scale. The encoder has its own scale.
 #[derive(Debug)]
 pub(crate) struct Calibrated {
     model: Arc<dyn CostModel>,
@@ -194,7 +199,7 @@ fn kind(lane: Lane, work: &Work) -> usize {
     }
 }
 
-/// The step's rows as a power of four, which picks its scale.
+/// The base-4 logarithm of the step's rows, rounded down. It is the index of the step's scale.
 fn height(work: &Work) -> usize {
     work.rows.0.max(1).ilog(4) as usize
 }

@@ -66,7 +66,7 @@ impl Encoder {
         0..self.parts.len() as u32
     }
 
-    /// The cost of some of the parts.
+    /// The total cost of the parts with these indices.
     pub fn cost(&self, parts: Range<u32>) -> u64 {
         self.among(parts).iter().map(|part| u64::from(part.cost)).sum()
     }
@@ -82,7 +82,7 @@ impl Encoder {
     }
 }
 
-/// What a [`Step`](crate::Step) does for the encoder.
+/// The encoder's work in a [`Step`](crate::Step): which tile it encodes, and which parts it runs.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Encoding {
@@ -97,8 +97,8 @@ pub struct Encoding {
 }
 
 impl Encoding {
-    /// Hands over the tile's rows, which the step that runs the last part must do. Later steps
-    /// find them in [`Step::picture_rows`](crate::Step::picture_rows).
+    /// Stores the encoded tile's rows. The back end must call this in the step that runs the tile's
+    /// last part. Later steps find them in [`Step::picture_rows`](crate::Step::picture_rows).
     pub fn deliver(&self, rows: Vec<f32>) {
         self.rows.0.get_or_init(|| rows);
     }

@@ -24,7 +24,8 @@ pub enum Ending {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Finish {
-    /// A stop token came, or the caller saw the end that it was waiting for.
+    /// A stop token came, or the caller ended the answer itself, as it does on seeing a stop
+    /// string.
     Stop,
     /// The answer reached `max_tokens`, or filled the context or the KV pool.
     Length,
@@ -133,7 +134,8 @@ pub enum NoToken {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Fault {
-    /// One step or reservation failed, and with it the requests that needed it. The others go on.
+    /// One step, or one allocation of the upload rings, has failed. The requests that needed it
+    /// fail too. The others go on.
     #[error("a step failed: {0}")]
     Step(Arc<str>),
     /// The back end can't go on, and every request fails.
@@ -142,7 +144,7 @@ pub enum Fault {
 }
 
 impl Fault {
-    /// A failure of one step or one reservation.
+    /// A failure of one step, or of one allocation of the upload rings.
     pub fn step(cause: impl fmt::Display) -> Self {
         Self::Step(cause.to_string().into())
     }

@@ -7,7 +7,8 @@ use crate::{
     Advice, Correction, Ejection, Ending, Fault, Job, RequestId, Rows, Step, Time, Token, View,
 };
 
-/// Something that has just happened. The [`View`] beside it already shows the result.
+/// Something that has just happened. The [`View`] that is passed with the event already shows the
+/// result.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant explains its fields")]
@@ -16,16 +17,16 @@ pub enum Event<'a> {
     Arrived(&'a Job),
     /// A request has taken a slot, for the first time or again.
     Admitted(&'a Job),
-    /// A request's read (prefill) begins, after its `cached` tokens. It begins again after each
-    /// preemption.
+    /// A request's read (prefill) begins, skipping the tokens that the prefix cache supplied. It
+    /// begins again after each preemption.
     Started(&'a Job),
     /// A step goes to the back end. The policy and the back end allowed it `limit` rows. It has
     /// more only if a picture must be read whole.
     #[non_exhaustive]
     Launched { step: &'a Step, limit: Rows },
-    /// A step has reached its fence, with a token for each sampled row, including rows whose guesses
-    /// were wrong. [`Job::run`] says how many a request kept. A request that ended while the step
-    /// ran is no longer in the view.
+    /// A step has reached its fence, with a token for each sampled row, including rows whose
+    /// guesses were wrong. [`Job::run`] says how many a request kept. A request that ended while
+    /// the step ran is no longer in the view.
     #[non_exhaustive]
     Stepped { step: &'a Step, took: Duration, tokens: &'a [Token] },
     /// A step has failed. Each of its requests is about to fail too.
@@ -51,9 +52,9 @@ pub enum Event<'a> {
     Ended { job: &'a Job, ending: &'a Ending },
     /// The upload rings have been sized, as [`View::ring`] shows.
     Reserved,
-    /// A decision is complete: all that can start has started. If nothing else happens, the
-    /// scheduler next acts at `wake`, or, if it is `reserving` upload rings, when the back end has
-    /// sized them.
+    /// The scheduler has finished deciding: all that can start has started. If nothing else
+    /// happens, it next acts at `wake`. If `reserving` is set, it is also waiting for the back end
+    /// to allocate the upload rings.
     #[non_exhaustive]
     Decided { wake: Option<Time>, reserving: bool },
     /// A rule had an opinion. Only observers hear this, and only if `Settings::explain` is on.
@@ -81,9 +82,10 @@ pub struct Opinion {
     pub advice: Advice,
 }
 
-/// Hears every event, whatever the policy. A closure will do.
+/// Hears every event, whatever the policy. Closures implement this trait.
 ///
-/// An observer runs inside the driver, so it must be quick. If it panics, the driver does.
+/// An observer runs inside the driver, so it must be quick. Its panic is not caught, so the driver
+/// panics too.
 pub trait Observer: Send + 'static {
     /// Hears one event.
     fn observe(&mut self, view: &View, event: &Event<'_>);

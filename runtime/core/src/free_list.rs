@@ -1,7 +1,7 @@
 //! An allocator of small numbers, used for slots, pages and hidden buffers.
 
-/// Hands out the numbers below a bound. The number returned last is reused first, so that memory
-/// which has never been touched stays untouched.
+/// Hands out the numbers below a bound. The number that was put back most recently is reused first,
+/// so that memory which has never been touched stays untouched.
 #[derive(Debug)]
 pub(crate) struct FreeList {
     returned: Vec<u32>,

@@ -9,22 +9,24 @@ use crate::RequestId;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Invariant {
-    /// Every upload fits its slot of the ring, on every stage.
+    /// Every upload fits its slot of the upload ring, on every stage.
     UploadFitsRing,
-    /// Each upload of a picture's rows is at most 4 MiB or one row, and as long as that allows.
+    /// Each upload of a picture's rows holds as many rows as fit in 4 MiB, or as are left. A row
+    /// that is larger than 4 MiB is uploaded alone.
     RunsAreFull,
     /// No pinned or device memory is allocated or freed by a read that runs beside decoding.
     NoAllocDuringRead,
-    /// A prompt's steps cover each uncached row and layer once, in causal order, within the limit.
+    /// A prompt's steps cover each uncached row and layer once, in causal order, and no step
+    /// exceeds its limit on rows.
     ChunksCoverPrompt,
-    /// A read borrows no more of the expert cache than the cap, and returns it.
+    /// A read borrows no more of the expert cache than the lend cap, and returns the loan.
     BuffersFitLendCap,
     /// No slot of the expert ring is overwritten before its expert is used.
     ExpertRingOrder,
     /// Each slot, page and loan has one owner, is kept until the fence of any step that uses it,
     /// and is freed in the end.
     MemoryConserved,
-    /// A paused read goes on with nothing recomputed, unless it was preempted.
+    /// A read that gave way or was parked goes on with nothing recomputed, unless it was preempted.
     PausedReadResumes,
     /// Every request ends exactly once.
     OneEnding,

@@ -15,7 +15,7 @@ impl Receipt {
         Self(Some(Arc::new(charge)))
     }
 
-    /// The charge, if it holds one of this type.
+    /// The charge, if the receipt holds one of type `T`.
     pub fn get<T: Any>(&self) -> Option<&T> {
         self.0.as_deref()?.downcast_ref()
     }

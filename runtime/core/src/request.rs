@@ -34,8 +34,8 @@ pub struct Request {
     pub sampling: Sampling,
     /// Higher is more urgent. The default is 0.
     pub priority: i32,
-    /// Whom the request is served for. It shares cached pages only with requests of the same tenant,
-    /// or with those that also have none, unless [`Settings::share_cache`] is on.
+    /// Whom the request is served for. It shares cached pages only with requests of the same
+    /// tenant, or with those that also have none, unless [`Settings::share_cache`] is on.
     ///
     /// [`Settings::share_cache`]: crate::Settings#structfield.share_cache
     pub tenant: Option<Arc<str>>,
@@ -114,7 +114,7 @@ impl Request {
     }
 }
 
-/// The token that a back end drew from one row, or the failure of that row's request alone.
+/// The token that a back end drew from one row, or a failure that affects only that row's request.
 pub type Sampled = Result<Token, Failure>;
 
 /// One token of an answer.
@@ -132,7 +132,7 @@ pub struct Token {
 }
 
 impl Token {
-    /// A token without alternatives.
+    /// A token whose `top` list is empty.
     pub fn new(id: TokenId, logprob: f32) -> Self {
         Self { id, logprob, top: Vec::new() }
     }

@@ -23,13 +23,14 @@ pub struct Sampling {
     pub min_p: f32,
     /// Scales down the logit of each token in the prompt or the answer so far. 1 does nothing.
     pub repetition_penalty: f32,
-    /// Is taken off the logit of each token in the answer so far.
+    /// Subtracted from the logit of each token in the answer so far.
     pub presence_penalty: f32,
-    /// Is taken off a token's logit for each time that it is in the answer so far.
+    /// Subtracted from a token's logit for each time that it is in the answer so far.
     pub frequency_penalty: f32,
     /// Seeds the request's own random stream. If unset, the engine draws a seed at submit.
     pub seed: Option<u64>,
-    /// How many alternatives each token reports, at most [`Self::MAX_TOP_LOGPROBS`].
+    /// How many of the likeliest tokens are reported with each chosen token, in `Token::top`, at
+    /// most [`Self::MAX_TOP_LOGPROBS`].
     pub top_logprobs: u32,
     /// Changes the logits before anything else sees them.
     pub hook: Option<LogitsHook>,
@@ -53,7 +54,7 @@ impl Default for Sampling {
 }
 
 impl Sampling {
-    /// The most alternatives that a token can report.
+    /// The largest allowed `top_logprobs`.
     pub const MAX_TOP_LOGPROBS: u32 = 64;
 
     /// Always takes the likeliest token.

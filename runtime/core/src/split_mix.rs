@@ -1,15 +1,17 @@
 //! The SplitMix64 random number generator, which sampling, random weights and the simulator share.
 
-/// A stream of SplitMix64 numbers. The field is its state, which starts as the seed.
+/// A SplitMix64 random stream. The field is its state, which starts as the seed.
 ///
-/// Sampled answers and random weights depend on its exact bits, and the GPU's sampler repeats them.
+/// Sampled answers and random weights depend on its exact bits, and the GPU's sampler computes the
+/// same numbers.
 #[derive(Clone, Copy, Debug)]
 pub struct SplitMix(pub u64);
 
 impl SplitMix {
     const STRIDE: u64 = 0x9e37_79b9_7f4a_7c15;
 
-    /// The number at `index` of the stream whose seed is zero, without drawing those before it.
+    /// The number at `index` of the random stream whose seed is zero, without drawing those before
+    /// it.
     #[inline]
     pub fn at(index: u64) -> u64 {
         Self(index.wrapping_mul(Self::STRIDE)).bits()

@@ -42,7 +42,8 @@ pub struct Step {
     /// Which of the back end's hidden buffers keeps the rows' hidden states between steps. Set
     /// exactly when the step runs only some of the model's layers.
     pub carry: Option<u32>,
-    /// Whether streams decode beside this read step, so that it must leave them some of the device.
+    /// Whether streams decode beside this read step, so that the back end must leave them some of
+    /// the device.
     pub beside: bool,
     /// How many expert slots the step borrows for its buffers, by stage. Empty for a decode step.
     /// Loans don't add up: each read step's loan replaces any that an earlier step kept.
@@ -124,11 +125,13 @@ pub struct Piece {
     /// Whether the step samples the request's next token from the last of these rows.
     pub samples: bool,
     /// Guesses at a stream's next tokens, which are the ids of all its rows after the first. Always
-    /// empty unless the back end declares [`max_guesses`](crate::Capabilities#structfield.max_guesses).
+    /// empty unless the back end declares
+    /// [`max_guesses`](crate::Capabilities#structfield.max_guesses).
     ///
     /// The back end samples every row, as if the guesses up to that row were already in the answer.
-    /// The scheduler keeps the draws up to the first that differs from its guess. The keys and values
-    /// of the other rows are never used, and a later step writes those positions again.
+    /// The scheduler keeps the draws up to and including the first that differs from the next
+    /// guess. The keys and values of the other rows are never used, and a later step writes those
+    /// positions again.
     pub guesses: Vec<TokenId>,
 }
 
@@ -143,7 +146,8 @@ impl Piece {
         (self.positions.end - self.positions.start).rows()
     }
 
-    /// The pages that the rows attend to or write: the start of `pages` that a device needs.
+    /// The first of `pages`, up to the one that holds the last row. The rows attend to or write
+    /// only these.
     pub fn pages_in_use(&self, page_size: Tokens) -> &[PageId] {
         &self.pages[..self.positions.end.get().div_ceil(page_size.get())]
     }

@@ -18,7 +18,7 @@ macro_rules! quantity {
             /// The largest amount.
             pub const MAX: Self = Self(<$int>::MAX);
 
-            /// The length of a collection, or [`Self::MAX`] if that is less.
+            /// Converts a collection's length, saturating at [`Self::MAX`].
             pub fn of(len: usize) -> Self {
                 Self(len.try_into().unwrap_or(<$int>::MAX))
             }
@@ -156,7 +156,7 @@ impl Add<Duration> for Time {
 
 impl Sub for Time {
     type Output = Duration;
-    /// The time since `earlier`, or zero if it is later.
+    /// The time since `earlier`, or zero if `earlier` is after `self`.
     fn sub(self, earlier: Self) -> Duration {
         Duration::from_nanos(self.0.saturating_sub(earlier.0))
     }

@@ -6,8 +6,8 @@ use super::prefix::Key;
 use crate::free_list::FreeList;
 use crate::{PageId, Pages};
 
-/// Each page is free, held by requests or pins, or cached. A cached page has no holder, but can
-/// still be found by its key until it is taken for something else.
+/// The state of every KV page: free, held by requests or pins, or cached. A cached page has no
+/// holder, but can still be found by its prefix cache key until it is taken for something else.
 #[derive(Debug)]
 pub(super) struct Ledger {
     entries: Vec<Entry>,
@@ -22,7 +22,8 @@ pub(super) struct Ledger {
 struct Entry {
     holders: u32,
     key: Option<Key>,
-    /// The page's key in `Ledger::cached`, while it is cached.
+    /// The value of `Ledger::releases` when the page lost its last holder. While the page is
+    /// cached, this locates it in `Ledger::cached`.
     released: u64,
 }
 
@@ -48,7 +49,8 @@ impl Ledger {
         self.published.get(key).copied()
     }
 
-    /// A page to write: a free one, or else the cached one that has gone unused the longest.
+    /// Allocates a page to write: a free one, or else the cached one that has gone unused the
+    /// longest.
     pub(super) fn take(&mut self) -> Option<PageId> {
         let page = self.free.take().map(PageId).or_else(|| Some(self.cached.pop_first()?.1))?;
         let index = page.0 as usize;

@@ -1,8 +1,8 @@
 //! The one owner of each request's device memory: its slot, its KV pages and their place in the
 //! prefix cache.
 //!
-//! This module only keeps the books. The scheduler decides who gains or loses memory, and never takes
-//! any from a request whose step is in flight.
+//! This module only keeps the books. The scheduler decides who gains or loses memory, and never
+//! takes any from a request whose step is in flight.
 
 mod ledger;
 mod pins;
@@ -53,7 +53,7 @@ pub(crate) struct SequenceMemory {
     whole_pictures: bool,
 }
 
-/// The changes, in the order of a request's life.
+/// The methods that allocate and free, in the order that a request meets them.
 impl SequenceMemory {
     pub(crate) fn new(capabilities: &Capabilities, tenants_share: bool) -> Self {
         let &Capabilities { pages: pool, page_size, shared_pages, whole_pictures, .. } =
@@ -73,7 +73,7 @@ impl SequenceMemory {
     }
 
     /// Gives a request a slot, its cached prefix and new pages for the rest of what it must read.
-    /// The caller has checked that they are available.
+    /// The caller must first check that they are available.
     pub(crate) fn admit(&mut self, job: &mut Job) {
         if job.phase != Phase::Parked {
             let reusable = self.cached_pages(job, 0);
@@ -89,8 +89,8 @@ impl SequenceMemory {
         job.slot = self.slots.take().map(SlotId);
     }
 
-    /// Swaps the empty pages of an admitted request, whose read has not begun, for any that others
-    /// have published since. Returns whether there were any.
+    /// For an admitted request whose read has not begun, replaces its empty pages with any matching
+    /// ones that other requests have since put in the prefix cache. Returns whether there were any.
     pub(crate) fn adopt_published(&mut self, job: &mut Job) -> bool {
         let from = self.next_page(job);
         let found = self.cached_pages(job, from);
@@ -124,7 +124,8 @@ impl SequenceMemory {
         self.ledger.release(&Arc::make_mut(&mut job.sequence.pages).split_off(needed));
     }
 
-    /// Offers the prefix cache the pages that a request has filled since position `from`.
+    /// Publishes the pages that a request has filled since position `from`: enters them in the
+    /// prefix cache, where other requests can find them.
     pub(crate) fn publish(&mut self, job: &mut Job, from: Tokens) {
         let filled = (from.0 / self.page_size.0) as usize..self.next_page(job);
         if self.shared_pages && !filled.is_empty() {
@@ -135,8 +136,8 @@ impl SequenceMemory {
         }
     }
 
-    /// Keeps a finished request's full pages from eviction until `until`, for its conversation's next
-    /// turn. Pins take at most half of the pool.
+    /// Keeps a finished request's full pages from eviction until `until`, for its conversation's
+    /// next turn. Pins take at most half of the pool.
     pub(crate) fn pin(&mut self, job: &Job, until: Time) {
         let written = job.sequence.keys.iter().take(self.next_page(job));
         let pages = written.map_while(|key| self.ledger.find(key)).collect();
@@ -155,18 +156,19 @@ impl SequenceMemory {
         }
     }
 
-    /// Takes all of a request's pages. The published ones stay in the prefix cache.
+    /// Releases all of a request's pages. The published ones stay in the prefix cache.
     pub(crate) fn free_pages(&mut self, job: &mut Job) {
         self.ledger.release(&std::mem::take(&mut job.sequence.pages));
     }
 }
 
-/// Sets where a request's read starts. The three counts are reset only here, so they can't disagree.
+/// Sets where a request's read starts. `cached`, `read` and `written` are reset only here, so they
+/// can't disagree.
 fn restart(job: &mut Job, cached: Tokens, written: Tokens) {
     (job.cached, job.read, job.sequence.written) = (cached, written, written);
 }
 
-/// The questions, which change nothing.
+/// The read-only queries.
 impl SequenceMemory {
     pub(crate) fn slots_left(&self) -> u32 {
         self.slots.left()
@@ -207,7 +209,8 @@ impl SequenceMemory {
         !piece.guesses.is_empty() && Pages::of(piece.pages.len()) > self.pages_for(own_row)
     }
 
-    /// The cached pages that a waiting request would start from. A parked one has its own.
+    /// The cached pages that a waiting request would start from. Empty for a parked request, which
+    /// still has its own pages.
     pub(crate) fn reusable(&self, job: &Job) -> Vec<PageId> {
         if job.phase == Phase::Parked { Vec::new() } else { self.cached_pages(job, 0) }
     }
@@ -253,8 +256,8 @@ impl SequenceMemory {
 
     /// The keys of the pages that `job` may take from the prefix cache.
     ///
-    /// The page of its last row is left out: that row must be computed to sample the next token, and
-    /// a shared page is never written.
+    /// The page of its last row is left out: that row must be computed to sample the next token,
+    /// and a shared page is never written.
     fn reusable_keys<'a>(&self, job: &'a Job) -> &'a [Key] {
         let usable = (job.length().get() - 1) / self.page_size.get();
         &job.sequence.keys[..usable.min(job.sequence.keys.len())]

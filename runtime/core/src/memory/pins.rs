@@ -1,4 +1,5 @@
-//! Pages kept from eviction until a conversation's next turn.
+//! Retained pages. A *pin* is one finished request's pages, kept from eviction until its
+//! conversation's next turn or until the pin expires.
 
 use std::collections::BTreeMap;
 
@@ -20,8 +21,8 @@ pub(super) struct Pin {
 }
 
 impl Pins {
-    /// Pins as many of the pin's pages as `budget` allows. To stay within it, drops the pins that
-    /// expire first.
+    /// Adds `pin`, cut to at most `budget` pages. If all pins together would then exceed `budget`,
+    /// drops other pins, starting with the one that expires first.
     pub(super) fn add(
         &mut self,
         ledger: &mut Ledger,

@@ -6,10 +6,10 @@
 use crate::setters::setters;
 use crate::{Bytes, Rows};
 
-/// How many slots are never lent, unless the model is small.
+/// The default for `Lending::kept`. `Lending::experts` lowers it for a model with few experts.
 const KEPT: u32 = 128;
 
-/// An expert cache, and what a read's buffers take from it.
+/// The size of an expert cache, and of the temporary buffers that a read borrows from it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Lending {
@@ -25,20 +25,20 @@ pub struct Lending {
     pub kept: u32,
     /// How many experts each layer has. With 0, no read goes by layers.
     pub per_layer: u32,
-    /// The experts in all of the stage's layers.
+    /// How many experts all of the stage's layers have together.
     pub experts: u32,
 }
 
 impl Lending {
-    /// A cache that keeps at least 128 slots for its experts.
+    /// A cache of `slots` slots, of which at least 128 are never lent.
     pub fn new(slots: u32, slot_size: Bytes, per_row: Bytes) -> Self {
         Self { slots, slot_size, per_row, fixed: Bytes::ZERO, kept: KEPT, per_layer: 0, experts: 0 }
     }
 
     setters! { fixed: Bytes, kept: u32 }
 
-    /// Declares the experts that the cache is for, so that a read can go by layers. If a sixteenth
-    /// of them is fewer than `kept`, only that many slots are kept.
+    /// Declares the experts that the cache is for, so that a read can go by layers. Also lowers
+    /// `kept` to a sixteenth of the number of experts, if that is less.
     #[must_use]
     pub fn experts(self, layers: u32, per_layer: u32) -> Self {
         let experts = layers.saturating_mul(per_layer);
@@ -62,8 +62,9 @@ impl Lending {
         self.rows_within(self.cap())
     }
 
-    /// The staging slots: those that a read by layers borrows for two layers' absent experts. The
-    /// cache holds what the streams use, which may be none of a layer's experts, so all must fit.
+    /// How many staging slots a read by layers borrows, to hold the experts that the cache lacks
+    /// for two layers. The cache may hold none of a layer's experts, so there is a slot for every
+    /// expert of both layers.
     pub fn room(&self) -> u32 {
         self.per_layer.saturating_mul(2)
     }

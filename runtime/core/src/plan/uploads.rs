@@ -1,22 +1,24 @@
-//! What a step sends to a device through the pinned ring, and in what runs.
+//! What a step sends to a device through the upload ring. Long data is split into several uploads,
+//! which this file calls *runs*. A step's *table* describes its pieces and lists their KV pages, in
+//! 4-byte words.
 //!
-//! Whoever reserves the ring and whoever uploads through it both size a run here, so that the two
-//! can't disagree.
+//! The code that allocates the ring and the code that uploads through it both get their sizes from
+//! here, so that the two can't disagree.
 
 use std::ops::Range;
 
 use crate::{Bytes, Capabilities, Rows, Step, Tokens};
 
-/// The slots in a ring.
+/// How many slots an upload ring has.
 pub const RING_SLOTS: usize = 4;
 
-/// A picture goes up in runs of at most this, unless one row is larger.
+/// The most bytes in one upload of a picture's rows, unless a single row is larger.
 pub const PICTURE_RUN: Bytes = Bytes(4 << 20);
 
-/// A step's table goes up in runs of at most this many words.
+/// The most words in one upload of a step's table.
 pub const TABLE_RUN: usize = 16 << 10;
 
-/// The words that describe one piece, or one guess, in a step's table. The pieces' page lists come
+/// How many words describe one piece, or one guess, in a step's table. The pieces' page lists come
 /// after all of these.
 pub const PIECE_WORDS: usize = 5;
 
@@ -31,11 +33,11 @@ pub enum Upload {
     Ids(Rows),
     /// These words of the step's table.
     Table(Range<usize>),
-    /// A run of one picture's rows.
+    /// Consecutive rows of one picture.
     Picture {
         /// Which of the step's pieces it belongs to.
         piece: usize,
-        /// The run's positions in that piece's request.
+        /// The rows' positions in that piece's request.
         positions: Range<Tokens>,
     },
     /// The pixels that one of the encoder's parts takes in.
@@ -43,7 +45,7 @@ pub enum Upload {
 }
 
 impl Upload {
-    /// How much it copies.
+    /// How many bytes the upload copies.
     pub fn size(&self, capabilities: &Capabilities) -> Bytes {
         match self {
             Self::Ids(rows) => Bytes(WORD * u64::from(rows.0)),
@@ -57,7 +59,7 @@ impl Upload {
     }
 }
 
-/// The rows in a full run of a picture whose rows are `row` wide.
+/// The most rows in one upload of a picture, if each row takes `row` bytes.
 pub fn run_rows(row: Bytes) -> Rows {
     Rows((PICTURE_RUN.0 / row.0.max(1)).max(1) as u32)
 }
@@ -79,8 +81,9 @@ pub fn largest(capabilities: &Capabilities, stage: usize, pictures: bool) -> Byt
 
 /// Everything that `step` sends to `stage`, in order.
 ///
-/// Each stage needs the table. Only the first embeds, and so only it needs ids and pictures.
-/// The encoder is there too. Any table or ids of its own must fit a run of the table.
+/// Every stage needs the table. Only the first stage embeds tokens and runs the encoder, so only it
+/// gets ids, pictures and pixels. For an encoder step only the pixels are listed: any table or ids
+/// that the back end adds must fit in `TABLE_RUN` words.
 pub fn of(step: &Step, capabilities: &Capabilities, stage: usize) -> Vec<Upload> {
     if let Some((encoding, encoder)) = step.encoding.as_ref().zip(capabilities.encoder.as_ref()) {
         let sizes = encoder.among(encoding.parts.clone()).iter().map(|part| part.pixels);

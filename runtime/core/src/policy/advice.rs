@@ -16,8 +16,8 @@ pub struct Admit {
     pub(crate) until: Option<Time>,
 }
 
-/// Ordered from the mildest to the strictest. Refusals are ordered by their reasons, so that the
-/// merged answer doesn't depend on the order of the rules.
+/// A rule's decision on an admission, ordered from the mildest to the strictest. Refusals are
+/// ordered by their reasons, so that the merged answer doesn't depend on the order of the rules.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Verdict {
     Start,
@@ -50,7 +50,8 @@ impl Admit {
         Self { verdict: Verdict::Refuse(reason.into()), review: None, until: None }
     }
 
-    /// Has the question asked again at `time`, wherever the request then stands in the queue.
+    /// Makes the scheduler ask about this request's admission again at `time`, wherever the request
+    /// then stands in the queue.
     #[must_use]
     pub fn review_at(self, time: Time) -> Self {
         Self { review: Some(time), until: (self.verdict == Verdict::Defer).then_some(time), ..self }
@@ -72,7 +73,7 @@ pub enum Purpose {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Displace {
-    /// The holder stays.
+    /// The holder keeps its slot and its pages.
     No,
     /// The holder may lose its slot. It keeps its pages, and goes on later from where it was.
     Park,
@@ -106,7 +107,7 @@ impl Limit {
         Self { rows: None, time: Some(time) }
     }
 
-    /// Within both limits.
+    /// The limit that satisfies both `self` and `other`.
     #[must_use]
     pub fn min(self, other: Self) -> Self {
         Self { rows: least(self.rows, other.rows), time: least(self.time, other.time) }
@@ -138,8 +139,8 @@ pub enum Pace {
 pub enum Share {
     /// The streams wait until the prompt has been read.
     Blocking,
-    /// The streams go on: in their own lane if the lanes are parallel, and otherwise by taking a
-    /// step after each of the read's.
+    /// The streams go on decoding: at the same time as the read if the lanes are parallel, and
+    /// otherwise by taking a step after each of the read's.
     Beside,
     /// The streams ride along: their rows are added to the read's step.
     Mixed,
@@ -149,10 +150,10 @@ pub enum Share {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Cut {
-    /// How many rows the chunk has. Zero is malformed.
+    /// How many rows the chunk has. Zero is malformed, and gets the policy ejected.
     pub rows: Rows,
     /// The most layers in each of the chunk's steps, if the back end can run only some layers. Zero
-    /// is malformed.
+    /// is malformed, and gets the policy ejected.
     pub layers: Option<u32>,
     /// Whether the read goes [by layers](Self::by_layers) if it can, whatever the other fields say.
     pub by_layers: bool,
@@ -179,14 +180,14 @@ impl Cut {
     }
 }
 
-/// Why a read might [pause](crate::Policy::pause).
+/// Why the scheduler asks whether a read should give way, in [`pause`](crate::Policy::pause).
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Occasion<'a> {
     /// The read's caller has asked it to yield. If a rule honours that, it gives way to the next
     /// prompt.
     Yield,
-    /// This prompt is waiting for the read lane, or for the read's slot.
+    /// This other request is waiting for the read lane, or for the read's slot.
     Waiting(&'a Job),
 }
 
@@ -196,7 +197,7 @@ pub enum Occasion<'a> {
 pub enum Pause {
     /// The read stops after its current step, and later goes on with nothing recomputed.
     GiveWay,
-    /// The read keeps the lane.
+    /// The read doesn't give way: it keeps the read lane.
     Hold,
 }
 

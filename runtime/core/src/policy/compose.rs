@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicU64;
 
 use crate::{Event, Job, Policy, Question, Questions, Threshold, View};
 
-/// A test that switches rules on, in [`Compose::when`]. A closure will do.
+/// A test that switches rules on, in [`Compose::when`]. Closures implement this trait.
 pub trait Condition: Send + 'static {
     /// Whether the condition holds for `job`: the request that a question is about, or a draft's
     /// first request.
@@ -58,7 +58,8 @@ pub(super) enum Kind {
 pub(super) struct Rule {
     pub(super) name: Arc<str>,
     pub(super) answers: Questions,
-    /// `index` counts among all the policy's rules, and `column` among the rules that rank.
+    /// The rule's position among all of the policy's rules. `column` is its position among those
+    /// that answer `rank`.
     pub(super) index: usize,
     pub(super) column: usize,
     pub(super) policy: Box<dyn Policy>,
@@ -108,7 +109,7 @@ impl Rules {
         other.nodes
     }
 
-    /// Numbers the rules, and returns how many of them rank.
+    /// Numbers the rules, and returns how many of them answer `rank`.
     pub(super) fn number(&mut self) -> usize {
         let (mut index, mut columns) = (0, 0);
         each_rule(&mut self.nodes, &mut |rule| {
@@ -159,7 +160,8 @@ impl fmt::Debug for Rules {
 
 /// The combinators, for any [`Policy`] and for [`Rules`].
 pub trait Compose: Into<Rules> {
-    /// Asks both sets of rules, and merges their answers as each question says.
+    /// Asks both sets of rules, and merges their answers in the way that each method of `Policy`
+    /// documents.
     fn and(self, other: impl Into<Rules>) -> Rules {
         let mut rules: Rules = self.into();
         let nodes = rules.absorb(other.into());
@@ -191,7 +193,7 @@ pub trait Compose: Into<Rules> {
         rules
     }
 
-    /// Has reports call each of these rules `name`.
+    /// Renames each of these rules to `name`, which is how reports then refer to them.
     fn named(self, name: impl Into<Arc<str>>) -> Rules {
         let (mut rules, name): (Rules, Arc<str>) = (self.into(), name.into());
         each_rule(&mut rules.nodes, &mut |rule| rule.name = name.clone());

@@ -13,8 +13,8 @@ use crate::{
     Opinion, Pace, Pause, Policy, Question, Questions, Rows, Rules, Share, View, panic_message,
 };
 
-/// An installed policy. After its first offence it has no opinions, like the default policy that is
-/// about to replace it.
+/// An installed policy. After its first offence, such as a panic or a malformed answer, it has no
+/// opinions, like the default policy that is about to replace it.
 pub(crate) struct Evaluator {
     rules: Rules,
     answers: Questions,
@@ -147,8 +147,8 @@ impl Evaluator {
         sizes.max_by_key(|answer| answer.advice)
     }
 
-    /// Tells `event` to every rule and promise. Returns the name of each promise that it breaks,
-    /// and how.
+    /// Tells `event` to every rule and promise. Returns the name of each promise that the event
+    /// breaks, with a description of what went wrong.
     pub(crate) fn observe(&mut self, view: &View, event: &Event<'_>) -> Vec<(Arc<str>, String)> {
         let offence = &self.offence;
         if self.answers.contains(Question::Observe) {
@@ -211,8 +211,9 @@ impl Evaluator {
         answer
     }
 
-    /// Calls `ask` with each rule that `question` reaches and the index of each of `jobs`. It goes
-    /// rule by rule, which is quicker for a long queue than going request by request.
+    /// For each of `jobs`, calls `ask` with every rule that `question` reaches for that job, and
+    /// with the job's index. It goes rule by rule, which is quicker for a long queue than going
+    /// request by request.
     pub(super) fn visit_each(
         &self,
         question: Question,
@@ -231,8 +232,9 @@ impl Evaluator {
         }
     }
 
-    /// Calls `ask` on each rule under `nodes` that `question` reaches for `job`. `ask` returns whether
-    /// the rule had an opinion, which `or_else` needs to know, and this returns whether any had.
+    /// Calls `ask` on each rule under `nodes` that `question` reaches for `job`. `ask` must return
+    /// whether the rule had an opinion, which `or_else` needs to know. Returns whether any rule had
+    /// one.
     fn walk<'a>(
         &self,
         nodes: &'a [Node],
@@ -284,7 +286,7 @@ impl Evaluator {
         }
     }
 
-    /// The rule whose keys fill `column` of a ranking.
+    /// The name of the rule at index `column` among the rules that answer `rank`.
     pub(super) fn ranker(&self, column: usize) -> Option<&Arc<str>> {
         let rules = leaves(&self.rules.nodes).into_iter();
         let mut rankers = rules.filter(|rule| rule.answers.contains(Question::Rank));
@@ -293,7 +295,8 @@ impl Evaluator {
 }
 
 impl Drop for Evaluator {
-    /// Contains panics, since a rule that has panicked may do so again when it is dropped.
+    /// Drops the rules and catches any panic, since a rule that has panicked may do so again when
+    /// it is dropped.
     fn drop(&mut self) {
         let rules = std::mem::take(&mut self.rules);
         let _ = catch_unwind(AssertUnwindSafe(|| drop(rules)));

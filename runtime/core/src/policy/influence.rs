@@ -59,8 +59,9 @@ impl Influence {
     }
 }
 
-/// Runs a rule for a repeated decision. Leaving one rule out can put a question to its fallback
-/// that it would never really get, so a panic here is no offence.
+/// Runs a rule for a repeated decision. With one rule left out, its `or_else` fallback may get a
+/// question that it would never get in a real decision. So a panic here is ignored, and doesn't
+/// eject the policy.
 pub(super) fn unless_it_panics<T>(run: impl FnOnce() -> T) -> Option<T> {
     catch_unwind(AssertUnwindSafe(run)).ok()
 }

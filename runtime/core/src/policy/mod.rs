@@ -45,10 +45,10 @@ use crate::{Bytes, Capabilities, Draft, Event, Job, Rows, View};
 /// only in [`observe`](Self::observe). A rule that counted its own answers to `admit`, through a
 /// `Cell`, would count requests that never started.
 ///
-/// No advice can change an answer or lose a request. What is too large or too small is corrected.
-/// A rule that panics, gives a malformed answer or leaves the device idle without saying until when
-/// is ejected with its whole policy. The one fault that can't be contained is a method that doesn't
-/// return.
+/// No advice can change an answer or lose a request. The guard corrects a size that is too large or
+/// too small. A rule that panics, gives a malformed answer or leaves the device idle without saying
+/// until when is ejected with its whole policy. The one fault that can't be contained is a method
+/// that doesn't return.
 #[allow(unused_variables)]
 pub trait Policy: Send + 'static {
     /// The name that reports use for this rule. The default is the name of its type.
@@ -75,10 +75,10 @@ pub trait Policy: Send + 'static {
 
     /// A sort key for `job`: the lowest is served, or evicted, first. NaN is malformed.
     ///
-    /// Each rule breaks the ties of the rules before it, and no opinion sorts last. The last tie
-    /// goes to the earliest arrival for serving, and to the latest for eviction. While the head of
-    /// the queue doesn't fit, the queue is ranked anew when a request arrives or leaves its slot,
-    /// and at a review.
+    /// Each rule breaks the ties of the rules before it, and no opinion sorts last. If all rules
+    /// tie, the earliest arrival is served first, and the latest is evicted first. While the head
+    /// of the queue doesn't fit, the queue is ranked anew when a request arrives or leaves its
+    /// slot, and at a review.
     fn rank(&self, view: &View, job: &Job, purpose: Purpose) -> Option<f64> {
         None
     }
@@ -89,14 +89,15 @@ pub trait Policy: Send + 'static {
         None
     }
 
-    /// How long do the pages of `job`, which has just finished, stay pinned for its next turn?
-    /// The longest answer wins. Pins take at most half of the pool, and yield to running requests.
+    /// How long do the pages of `job`, which has just finished, stay pinned for its next turn? The
+    /// longest answer wins. Such pages take at most half of the pool, and are released early if a
+    /// running request needs pages.
     fn retain(&self, view: &View, job: &Job) -> Option<Duration> {
         None
     }
 
-    /// Does `job` join the step being drafted? Any no wins. The first request of a step is asked
-    /// about with an empty draft.
+    /// Does `job` join the step being drafted? If any rule says no, it doesn't. For the first
+    /// request of a step, the draft is empty.
     fn join(&self, view: &View, job: &Job, draft: &Draft<'_>) -> Option<bool> {
         None
     }
@@ -126,7 +127,7 @@ pub trait Policy: Send + 'static {
         None
     }
 
-    /// Should `read`, which has begun, let another go first? A hold beats giving way.
+    /// Should `read`, which has begun, let another go first? If rules disagree, `Pause::Hold` wins.
     ///
     /// With no opinion, a yield is ignored, and a read gives way to a prompt that outranks it.
     fn pause(&self, view: &View, read: &Job, occasion: Occasion<'_>) -> Option<Pause> {

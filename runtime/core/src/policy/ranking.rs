@@ -13,7 +13,8 @@ const NO_OPINION: u64 = u64::MAX;
 const BLOCK: usize = 8;
 
 impl Evaluator {
-    /// All of `jobs`, the first to be served or evicted first.
+    /// Sorts `jobs`, so that the request to serve or evict first comes first, and returns their
+    /// ids.
     pub(crate) fn rank<'a>(
         &self,
         view: &View,
@@ -93,7 +94,7 @@ impl Evaluator {
     }
 }
 
-/// An integer that sorts as `key` does, with both zeros equal.
+/// An integer that sorts as `key` does, with 0.0 and -0.0 equal.
 fn sortable(key: f64) -> u64 {
     let bits = (key + 0.0).to_bits();
     if bits >> 63 == 1 { !bits } else { bits | (1 << 63) }

@@ -18,7 +18,7 @@ pub struct Threshold {
 
 type Test = dyn Fn(&View, &Job) -> bool + Send + Sync;
 
-/// One value that a policy tells apart from others.
+/// A constant that a policy compares something with.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Mark {
     /// A number that a quantity is compared with. Times are in nanoseconds, and sizes in bytes.
@@ -27,7 +27,8 @@ pub enum Mark {
     Text(Attribute, String),
 }
 
-/// What a test must vary to take a request or an engine across a [`Mark`].
+/// What a `Mark::Number` is compared with. A test varies this to get values on both sides of the
+/// number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Quantity {
     /// The length of a prompt, or of a part of it.
@@ -83,7 +84,7 @@ pub enum Attribute {
 }
 
 impl Attribute {
-    /// Gives `request` this attribute.
+    /// Sets this attribute of `request` to `value`.
     pub fn set(&self, request: &mut Request, value: &str) {
         match self {
             Self::Tenant => request.tenant = Some(value.into()),

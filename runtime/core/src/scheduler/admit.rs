@@ -1,8 +1,8 @@
 //! Admission: giving slots and pages to waiting requests, and further pages to streams.
 //!
 //! A request is admitted only with pages for all that it has to read, so half-read prompts can't
-//! deadlock. While the head of the queue doesn't fit, no request that needs pages overtakes it, so a
-//! long prompt is admitted in the end.
+//! deadlock. While the head of the queue doesn't fit, no request that needs pages overtakes it, so
+//! a long prompt is admitted in the end.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -19,7 +19,8 @@ use crate::{
 
 /// The order in which waiting requests are tried: the starved first, and then by the policy's rank.
 ///
-/// Few decisions look past the first two, so the whole queue is sorted only when one does.
+/// Few decisions need more than the two best-ranked requests, so the whole queue is sorted only
+/// when a third is needed.
 struct AdmissionOrder {
     ids: std::vec::IntoIter<RequestId>,
     is_whole: bool,
@@ -56,7 +57,8 @@ impl Scheduler {
                 continue;
             }
             match displace::needed_for(self.context(), id, &admitted) {
-                // An admission can change the ranking, which matters only if another request fits.
+                // This request fits, but an admission since the queue was ranked may have changed
+                // the order. The queue is ranked again below.
                 Some(_) if is_stale => {}
                 Some(victims) if victims.iter().any(|it| displace::must_wait(&self.view, it)) => {
                     return self.queue.hold(victims.into_iter().map(|(id, _)| id));
@@ -82,7 +84,8 @@ impl Scheduler {
         }
     }
 
-    /// Asks the policy whether a request may start, and acts on a refusal or a review.
+    /// Asks the policy whether a request may start, and returns the answer. Also ends the request
+    /// if it is refused, and schedules any review that a rule asks for.
     pub(super) fn may_start(&mut self, id: RequestId) -> bool {
         self.policy.count_influence(|| matches!(verdict(self.context(), id), Verdict::Refuse(_)));
         let answer = self.ask_to_admit(id);
@@ -101,7 +104,8 @@ impl Scheduler {
         false
     }
 
-    /// Asks the policy whether a request may start, and only records whether it is deferred.
+    /// Asks the policy whether a request may start, and records whether it is deferred. Unlike
+    /// `may_start`, it doesn't act on a refusal or a review.
     fn ask_to_admit(&mut self, id: RequestId) -> Option<(Admit, Arc<str>)> {
         let job = &self.view.jobs[id];
         let answer = self.policy.admit(&self.view, job);
@@ -156,15 +160,17 @@ impl Scheduler {
 
         let displaced = victims.iter().map(|&(id, _)| id).filter(|&id| !self.view.jobs[id].stalled);
         let passed: BTreeSet<_> = displaced.chain(first_undeferred).collect();
-        // Policies see that a deferred head was overtaken, but it doesn't count towards starvation.
+        // If the earliest waiting request is deferred, its `passed_over` still rises, for rules to
+        // see. The guard's own count towards starvation doesn't.
         if let Some(deferred) = first.filter(|first| !passed.contains(first)) {
             self.view.jobs[deferred].passed_over += 1;
         }
         self.pass_over(passed, id);
     }
 
-    /// Of the waiting requests that arrived before `admitted`: the earliest, and the earliest that no
-    /// rule defers. Call this before `admitted` has its slot, which may use up their quota.
+    /// Returns two of the waiting requests that arrived before `admitted`: the earliest, and the
+    /// earliest that no rule defers. Call this before `admitted` has its slot, or a quota that it
+    /// fills could make them look deferred.
     fn overtaken_by(&mut self, admitted: RequestId) -> [Option<RequestId>; 2] {
         let earlier = |this: &Self, at| this.view.jobs.waiting.get(at).filter(|&id| id < admitted);
         let (first, mut at) = (earlier(self, 0), 0);
@@ -199,7 +205,7 @@ impl Scheduler {
     pub(super) fn grow_streams(&mut self) -> bool {
         let short = self.view.streams().filter(|job| self.view.memory.needs_page(job));
         for (id, length) in short.map(|job| (job.id, job.length())).collect::<Vec<_>>() {
-            // The stream may itself be the victim, and then needs no page.
+            // `reclaim` may preempt this very stream, and then needs no page.
             while self.view.jobs[id].phase == Phase::Decoding
                 && !self.view.memory.grow(&mut self.view.jobs[id], length)
             {
@@ -211,9 +217,11 @@ impl Scheduler {
         true
     }
 
-    /// Takes pages back from one pin, or from one victim other than `spared`. Returns whether it did.
+    /// Frees pages by dropping one pin (a conversation's retained pages), or else by preempting one
+    /// request other than `spared`. Returns whether it did either.
     ///
-    /// No victim is taken while a fence may free pages anyway, so one shortage has only one victim.
+    /// No request is preempted while a step in flight may free pages at its fence, so one shortage
+    /// preempts only one request.
     fn reclaim(&mut self, spared: Option<RequestId>) -> bool {
         if self.unpin() {
             return true;

@@ -6,8 +6,9 @@ use super::state::{DecodeLane, ReadLane, TileEncoder, WaitQueue};
 use crate::policy::Evaluator;
 use crate::{Job, RequestId, View};
 
-/// A function that takes this can work out a decision, but can't act on it. A plan can therefore be
-/// made and dropped freely, as when the test kit repeats it without one rule.
+/// Shared references to the scheduler's state. A function that takes a `Context` can work out a
+/// decision, but can't act on it. A plan can therefore be made and dropped freely, as when the test
+/// kit repeats it without one rule.
 #[derive(Clone, Copy)]
 pub(super) struct Context<'a> {
     pub(super) view: &'a View,

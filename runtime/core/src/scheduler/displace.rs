@@ -6,8 +6,9 @@ use crate::{Displace, Job, Occasion, PageId, Pages, Pause, Purpose, RequestId, T
 /// A request that must make way, and whether it is parked or evicted.
 pub(super) type Displacement = (RequestId, Displace);
 
-/// The displacements that would let a request be admitted: none if it fits already, and `None` if no
-/// allowed displacements are enough. Nobody is disturbed for a request that still wouldn't fit.
+/// The displacements that would let a request be admitted. The list is empty if it fits already.
+/// Returns `None` if all the allowed displacements would not be enough, so that nobody is displaced
+/// in vain.
 pub(super) fn needed_for(
     cx: Context<'_>,
     id: RequestId,
@@ -48,8 +49,8 @@ pub(super) fn needed_for(
     (short == Pages::ZERO).then_some(victims)
 }
 
-/// Whether a displacement must wait for a fence: its victim is in a step, or it is an eviction and
-/// guesses hold pages whose return could make it needless.
+/// Whether a displacement must wait for a step's fence. It must if the victim is in a step. An
+/// eviction must also wait while guesses hold pages, because freeing those may make it unnecessary.
 pub(super) fn must_wait(view: &View, &(victim, how): &Displacement) -> bool {
     let mut pieces = view.flights.iter().flat_map(|flight| &flight.step.pieces);
     view.jobs[victim].in_flight
@@ -73,15 +74,16 @@ fn shortfall(view: &View, job: &Job, reusable: &[PageId]) -> Pages {
     if needed == Pages::ZERO {
         return needed;
     }
-    // One page is left for each stream that can still grow. Otherwise the next stream to need a page
-    // would preempt the newcomer.
+    // One page is left for each stream that can still grow. Otherwise the next stream to need a
+    // page would preempt the newcomer.
     let will_grow = |job: &&Job| {
         job.prompt + job.most_allowed - Tokens(1) > view.memory.positions_in(job.pages().len())
     };
     needed + Pages::of(view.streams().filter(will_grow).count()) - view.free_pages()
 }
 
-/// The requests that `job` may displace, in eviction order, each with the harshest way allowed.
+/// The requests that `job` may displace, in eviction order, each with whether it may be evicted or
+/// only parked.
 fn candidates<'a>(
     cx: Context<'a>,
     job: &Job,

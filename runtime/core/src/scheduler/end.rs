@@ -33,7 +33,7 @@ impl Scheduler {
         }
     }
 
-    /// Gives a request its one ending. Does nothing if it already has one.
+    /// Ends a request with `ending`. Does nothing if it has already ended.
     pub(super) fn end(&mut self, id: RequestId, ending: Ending) {
         let Some(job) = self.view.job(id) else { return };
         if let Some(time) = job.deadline() {
@@ -87,7 +87,8 @@ impl Scheduler {
         self.tell_of(id, |job| Event::Preempted(job));
     }
 
-    /// Drops the pin that expires first. Returns whether there was one.
+    /// Drops the pin (a conversation's retained pages) that expires first. Returns whether there
+    /// was one.
     pub(super) fn unpin(&mut self) -> bool {
         self.view.memory.unpin().then(|| self.queue.unblock()).is_some()
     }

@@ -1,4 +1,5 @@
-//! Finding why a request is in no step, and which rule is responsible, for spans and reports.
+//! Finding why a request is in no step, and which rule is responsible, for tracing spans and
+//! reports.
 
 use std::sync::Arc;
 

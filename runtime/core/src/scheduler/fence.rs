@@ -11,7 +11,7 @@ use crate::{
     StepId, Token, TokenId, Tokens,
 };
 
-/// What a step sampled, row by row.
+/// The *draws* of a step: the token that it sampled from each of its sampled rows.
 struct Draws {
     tokens: Vec<Token>,
     /// The rows that gave no token, and have a placeholder in `tokens`.
@@ -19,8 +19,9 @@ struct Draws {
 }
 
 impl Draws {
-    /// How many tokens `job` keeps from its `piece`, whose draws begin at row `first`. A draw counts
-    /// if each draw before it equalled its guess and didn't end the answer.
+    /// How many tokens `job` keeps from its `piece`, whose draws begin at row `first`. A draw is
+    /// kept if each earlier draw of the piece equalled the guess that follows it, and didn't end
+    /// the answer.
     fn run(&self, job: &Job, piece: &Piece, first: usize) -> Tokens {
         let is_right = |&(at, &guess): &(usize, &TokenId)| {
             self.tokens[first + at].id == guess
@@ -33,7 +34,7 @@ impl Draws {
 }
 
 impl Scheduler {
-    /// Takes in what the back end returned for a step: one result for each sampled row.
+    /// Records what the back end returned for a step: one result for each sampled row.
     pub fn fence(&mut self, step: StepId, result: Result<Vec<Sampled>, Fault>) {
         let flights = &self.view.flights;
         let Some(at) = flights.iter().position(|flight| flight.step.id == step) else { return };
@@ -49,8 +50,9 @@ impl Scheduler {
 
     /// Checks the back end's results, and fails each request whose first sampled row has no token.
     ///
-    /// A failure in a later row may be due to a wrong guess, so it only cuts the run short. If it is
-    /// real, it comes again in the first row of the request's next step.
+    /// A failure in a later row may be due to a wrong guess, so the request only keeps fewer tokens
+    /// from this step. If the failure is real, it happens again in the first row of the request's
+    /// next step.
     fn check(&mut self, step: &Step, sampled: Vec<Sampled>) -> Result<Draws, Fault> {
         let (given, wanted) = (sampled.len(), step.work.samples as usize);
         if given != wanted {
@@ -93,8 +95,8 @@ impl Scheduler {
         }
     }
 
-    /// Commits a step that has succeeded. Every request's figures are recorded before rules hear of
-    /// the step, and no request ends before they have.
+    /// Commits a step that has succeeded. It first updates every request's `Job`, then tells the
+    /// rules of the step, and only then ends the requests whose answers are complete.
     fn succeed(&mut self, Flight { step, since, alone, .. }: Flight, draws: Draws) {
         let (took, lane) = (self.view.now - since, step.lane);
         if alone {
@@ -114,7 +116,8 @@ impl Scheduler {
         }
         self.tell(Event::Stepped { step: &step, took, tokens: &draws.tokens });
 
-        // The step holds a reference to each answer. Once it is dropped, they grow without a copy.
+        // The step holds an `Arc` of each answer. Dropping those now lets `commit` append to the
+        // answers without copying them.
         if let Some(step) = Arc::into_inner(step).filter(|_| lane == Lane::Decode) {
             self.decode_lane.recycle(step.pieces);
         }
@@ -129,7 +132,8 @@ impl Scheduler {
         }
     }
 
-    /// Brings a request's figures up to date with its piece of a step, whose draws begin at `row`.
+    /// Updates a request's progress and timings in its `Job`, from its piece of a finished step.
+    /// The piece's draws begin at `row`.
     fn record(
         &mut self,
         piece: &Piece,
@@ -165,8 +169,8 @@ impl Scheduler {
         }
     }
 
-    /// Brings a request's figures up to date with an encoder step. A preemption loses a half-encoded
-    /// tile, so once a request has been preempted only a finished tile counts as progress.
+    /// Updates a request's `Job` after an encoder step. A preemption loses a half-encoded tile, so
+    /// once a request has been preempted only a finished tile counts as progress.
     fn record_encoding(&mut self, id: RequestId, encoding: &Encoding, service: Duration) {
         if self.view.job(id).is_none() {
             return;
@@ -179,7 +183,8 @@ impl Scheduler {
         }
     }
 
-    /// Lets the reads that have not begun use the pages that a read step has just published.
+    /// Lets the reads that have not begun use the pages that a read step has just put in the prefix
+    /// cache.
     fn share_published(&mut self) {
         let unstarted = self.view.reading().filter(|job| job.attempt == Attempt::Unstarted);
         for id in unstarted.map(|job| job.id).collect::<Vec<_>>() {
@@ -189,9 +194,9 @@ impl Scheduler {
         }
     }
 
-    /// Adds the accepted tokens of `drawn` to a request's answer, reports them, and ends the request
-    /// if its answer is complete. Pages filled since `written_from` go to the prefix cache. A
-    /// request that ended while the step ran only has its memory freed.
+    /// Adds the accepted tokens of `drawn` to a request's answer, reports them, and ends the
+    /// request if its answer is complete. Pages filled since `written_from` go to the prefix cache.
+    /// A request that ended while the step ran only has its memory freed.
     fn commit(
         &mut self,
         id: RequestId,

@@ -7,7 +7,7 @@
 //! | [`cut`] | Its prompt is cut into read (prefill) steps, and later its rows join decode steps |
 //! | [`run`] | A step is launched on one of the two lanes |
 //! | [`fence`] | The step is done, and its progress and tokens are committed |
-//! | [`end`] | It gets its one ending, and its memory is freed |
+//! | [`end`] | It ends, exactly once, and its memory is freed |
 //!
 //! What the scheduler remembers is split among the types in [`state`] and
 //! [`SequenceMemory`](crate::memory::SequenceMemory), each with private fields. The code that only
@@ -49,8 +49,8 @@ const FINEST_TIMER: Duration = Duration::from_micros(100);
 
 /// Decides which requests compute when, on a policy's advice.
 ///
-/// An engine drives it; use it directly only to study decisions without running them. In each round,
-/// call [`advance`](Self::advance), report what has happened since the last round, call
+/// An engine drives it; use it directly only to study decisions without running them. In each
+/// round, call [`advance`](Self::advance), report what has happened since the last round, call
 /// [`decide`](Self::decide), and carry out each [`order`](Self::order). Calls about a request that
 /// has ended are ignored.
 pub struct Scheduler {
@@ -79,7 +79,8 @@ pub struct Settings {
     /// How long a policy may keep putting off work on an idle device before it is ejected. A wait
     /// until a time that a rule has named doesn't count. The default is a minute.
     pub longest_idle: Duration,
-    /// Whether observers hear each rule's every opinion, as [`Event::Advised`]. This slows decisions.
+    /// Whether observers hear each rule's every opinion, as [`Event::Advised`]. This slows
+    /// decisions.
     pub explain: bool,
     /// Whether a request may reuse the pages and encoded tiles of another tenant. The default is
     /// `false`, because a cache hit tells its caller that someone has sent the same prompt.
@@ -96,8 +97,9 @@ impl Default for Settings {
 impl Settings {
     setters! { patience: u32, longest_idle: Duration, explain: bool, share_cache: bool }
 
-    /// A name that two requests have in common only if their tenants and salts let them share
-    /// cached work. Use it to key a cache in front of the engine, as `PictureFile::cached` does.
+    /// Returns a string that is equal for two requests only if their tenants and salts let them
+    /// share cached work. Use it to key a cache in front of the engine, as `PictureFile::cached`
+    /// does.
     pub fn cache_scope(&self, request: &Request) -> String {
         format!("{:?}", Scope::of(request, self.share_cache))
     }
@@ -149,7 +151,8 @@ impl Scheduler {
     /// Admits every request and launches every step that can start now. Returns when to decide
     /// again, if nothing happens before then.
     pub fn decide(&mut self) -> Option<Time> {
-        // If the policy offends during a pass, the next pass replaces it and decides again.
+        // If the policy does something that gets it ejected, the next time round this loop replaces
+        // it and decides again.
         loop {
             if self.policy.offence().is_some() {
                 self.set_policy(Rules::default());
@@ -162,7 +165,8 @@ impl Scheduler {
             if self.grow_streams() {
                 self.admit();
             }
-            // A deferral in the queue doesn't justify holding back a request that has a slot.
+            // Set the deferrals aside: a time that a rule named for a queued request must not
+            // excuse holding back a request that has a slot.
             let deferrals = self.idle.take_reason();
             while self.rings.are_ready() && self.launch_next() {}
             self.idle.fall_back_on(deferrals);

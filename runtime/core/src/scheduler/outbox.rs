@@ -27,7 +27,7 @@ pub enum Order {
         /// The last token that the step gave the request, if it sampled any.
         token: Option<Token>,
     },
-    /// Tell a request that the scheduler has moved it.
+    /// Tell a request that the scheduler has changed its state, such as by parking it.
     Moved(RequestId, Change),
     /// Tell a request that it is over.
     End(RequestId, Ending),
@@ -35,7 +35,8 @@ pub enum Order {
     Release(RequestId),
 }
 
-/// How the scheduler has moved a request. Each has an [`Event`] of the same name.
+/// A change that the scheduler has made to a request's state. Each has an [`Event`] of the same
+/// name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Change {
     /// The request has taken a slot, for the first time or again.
@@ -69,8 +70,9 @@ impl Outbox {
         self.orders.pop_front()
     }
 
-    /// Tells `event` to the policy, to the observers and, if it moves a request, to that request.
-    /// Observers first hear the opinions that led to the event, and then any promises that it broke.
+    /// Tells `event` to the policy, to the observers and, if it has a matching `Change`, to its
+    /// request. Observers first hear the opinions that led to the event, and then any promises that
+    /// it broke.
     pub(super) fn tell(&mut self, policy: &mut Evaluator, view: &View, event: Event<'_>) {
         self.orders.extend(match event {
             Event::Admitted(job) => Some(Order::Moved(job.id, Change::Admitted)),

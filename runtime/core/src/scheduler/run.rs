@@ -52,7 +52,8 @@ impl Scheduler {
         match decode::plan(self.context()) {
             Ok((mut step, advised)) => {
                 self.decode_lane.spend_credit();
-                // An admission that holds victims may be waiting for the pages that guesses took.
+                // Add no guesses while an admission is waiting to displace requests, because it may
+                // be waiting for guesses to give their pages back.
                 if !self.queue.is_holding() {
                     self.decode_lane.add_guesses(&mut self.view, &mut step, advised);
                 }
@@ -69,13 +70,15 @@ impl Scheduler {
         }
     }
 
-    /// Launches a planned read step, unless the upload ring must grow first. Returns whether it did.
+    /// Launches a planned read step, unless the upload ring must grow first. Returns whether it
+    /// did.
     fn launch_read(&mut self, plan: Plan) -> bool {
         let Plan { share, mut step, limit, primary, stands_in, crowds_out, chunk, correction } =
             plan;
         let has_streams = self.view.streams().len() > 0;
         if let Err(too_small) = self.rings.fit(&self.view, &self.policy, &step) {
-            // Growing stalls the device, which matters only if the streams were meant to go on.
+            // Growing the ring stalls the device. That is reported as a correction only if there
+            // are streams that were meant to go on decoding.
             if let Some(it) = too_small.filter(|_| has_streams && share != Share::Blocking) {
                 self.tell(Event::Corrected(&it));
             }
@@ -129,7 +132,8 @@ impl Scheduler {
         true
     }
 
-    /// Gives an encoder step a hidden buffer if it needs one, preempting a holder if none is free.
+    /// Gives an encoder step a hidden buffer if it needs one, and if none is free, first preempts a
+    /// request that holds one.
     fn begin_encoding(&mut self, id: RequestId, encoding: &mut Encoding) {
         if self.tiles.lacks_buffer(&self.view.jobs[id], &encoding.parts) {
             let holders = self.view.holders().filter(|job| job.tiles.begun().is_some());
@@ -169,7 +173,7 @@ impl Scheduler {
         self.outbox.push(Order::Run(step));
     }
 
-    /// Takes in the result of [`Order::Reserve`].
+    /// Records the result of [`Order::Reserve`].
     pub fn reserved(&mut self, result: Result<(), Fault>) {
         let Some((slot_sizes, needed_by)) = self.rings.finish_growth() else { return };
         match (result, needed_by) {
@@ -182,7 +186,8 @@ impl Scheduler {
                 self.fail_all(&fault);
             }
             (Err(fault), Some(id)) => self.fail(id, Failure::Backend(fault)),
-            // The old rings hold any text, and growing is tried again when a picture needs it.
+            // The old rings are still large enough for any text. Growing them is tried again when a
+            // picture needs it.
             (Err(_), None) => {}
         }
     }

@@ -5,8 +5,8 @@ use super::rules::*;
 use crate::plan::lending::Lending;
 use crate::*;
 
-/// Two layers of three experts, so a read by layers borrows six staging slots, and one more for
-/// each row.
+/// A device that can lend `lendable` expert slots. It has two layers of three experts, so a read by
+/// layers borrows six staging slots, and one more for each row.
 fn streaming(lendable: u32) -> Capabilities {
     let lending = Lending::new(lendable + 2, Bytes(1), Bytes(1)).experts(2, 3).kept(2);
     device(256).stages([Stage::new(2).lending(lending)]).max_rows(Rows(4)).long_carry(Rows(12))

@@ -4,7 +4,7 @@ use super::rig::*;
 use super::rules::*;
 use crate::*;
 
-/// A tile of four rows takes four parts of 2 ms.
+/// A device with an encoder, which turns a tile into four rows in four parts of 2 ms each.
 fn seeing(pool: u32, carries: u32) -> Capabilities {
     let encoder = Encoder::even(Rows(4), Bytes(1 << 20), 4, 2).carries(carries).cached_tiles(1);
     device(pool).picture_row(Bytes(8)).encoder(encoder)

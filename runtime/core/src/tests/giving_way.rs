@@ -6,7 +6,7 @@ use crate::*;
 
 const MOVES: &[&str] = &["paused", "resumed", "parked", "preempted", "ignored", "read"];
 
-/// A prompt of three chunks, of which the first has been read.
+/// A rig with one prompt of three chunks, of which the first has been read.
 fn long_read(capabilities: Capabilities, policy: Rules) -> Rig {
     let mut rig = Rig::new(capabilities, chunks(4).and(policy));
     rig.submit([ask(12, 1)]).ticks(1).forget();

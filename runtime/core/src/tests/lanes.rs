@@ -4,7 +4,7 @@ use super::rig::*;
 use super::rules::*;
 use crate::*;
 
-/// One stream, and a prompt of three chunks that has just arrived.
+/// A rig with one stream, and a prompt of three chunks that has just arrived.
 fn stream_and_prompt(capabilities: Capabilities, policy: Rules) -> Rig {
     let mut rig = Rig::new(capabilities, chunks(4).and(policy));
     rig.submit([ask(1, 7)]).ticks(2).forget().submit([ask(10, 1)]);

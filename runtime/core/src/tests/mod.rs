@@ -1,4 +1,5 @@
-//! The scheduler, driven by hand. Each file is one hazard, and each test spells out its steps.
+//! Tests that drive the scheduler directly, with no engine. Each file covers one topic, and each
+//! test lists the steps that it expects.
 
 mod admission;
 mod advice;

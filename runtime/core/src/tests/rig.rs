@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crate::*;
 
-/// Four slots, one layer, and `pool` positions in pages of four.
+/// A device with four slots, one layer, and `pool` positions in pages of four.
 pub fn device(pool: u32) -> Capabilities {
     Capabilities::new(1000, Tokens(4096)).slots(4).page_size(Tokens(4)).pages(Pages(pool / 4))
 }
@@ -133,7 +133,8 @@ impl Rig {
         self
     }
 
-    /// Decides, and goes on to the next fence or timer. Each sampled token's id is its position.
+    /// Has the scheduler decide, and moves the clock to the next fence or timer. Each sampled
+    /// token's id is its position.
     fn tick(&mut self) -> bool {
         self.decide();
         let Some(now) = self.flights.iter().map(|flight| flight.0).chain(self.wake).min() else {

@@ -55,8 +55,8 @@ fn a_read_with_a_slot_gets_a_step_whatever_holds_it_back() {
     let slow = |_: &View, job: &Job| job.priority == 0;
     let never = || chunks(0).and(pace(|_, _| Some(Pace::Until(Time::NEVER)))).when(slow);
     let barred = join(|_, _, _| Some(false)).when(slow);
-    // With ranking, the first urgent request is also admitted ahead of the starving one, which
-    // counts as a pass.
+    // With ranking, the first urgent request is also admitted ahead of the starving one, so that
+    // one is passed over once more.
     let cases = [
         ("join", barred, "read 3:0..1"),
         ("rank", urgent_first().and(never()), "read 2:0..1 3:0..1"),

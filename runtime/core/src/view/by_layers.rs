@@ -1,17 +1,18 @@
 //! Whether a prompt can be read by layers, in what slices, and what that would gain.
 //!
-//! These estimates use the uncalibrated cost model. Only the way that was chosen ever gets timed,
-//! so learnt scales would skew the comparison and could make the first choice stick.
+//! These estimates use the uncalibrated cost model. Of reading by layers and reading in chunks,
+//! only the one that is chosen ever gets timed. Calibration would therefore skew the comparison,
+//! and could make the first choice permanent.
 
 use super::{Job, View};
 use crate::plan::lending::Lending;
 use crate::{Lanes, Rows, Supply, Tokens, Work};
 
-/// With parallel lanes, a layer's upload and its computing overlap. This share of the shorter of
-/// the two is assumed not to.
+/// With parallel lanes, a layer's upload and its computing overlap. The estimate is the longer of
+/// the two, plus this fraction of the shorter.
 const EXPOSED: f64 = 1.0 / 16.0;
 
-/// How a read would go by layers.
+/// A plan for a read by layers. In one *pass*, a set of rows goes through all of the layers.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Pass {
     /// How many rows go through each layer before any goes on to the next: all of the prompt's,
@@ -88,7 +89,7 @@ impl View {
         if rows == Rows::ZERO {
             return 0.0;
         }
-        // Attention grows evenly along a prompt, so the step in the middle stands for them all.
+        // Attention's cost grows linearly along a prompt, so the middle step's cost is the average.
         let middle = start + Tokens((rows - height).0 / 2);
         let layers = self.capabilities.layers();
         let (through, times) = if supply == Supply::Streamed { (layers, 1) } else { (1, layers) };

@@ -16,8 +16,8 @@ pub struct Draft<'a> {
     /// Prompts that are left out only because they will take this step's pages from the prefix
     /// cache.
     pub followers: Vec<&'a Job>,
-    /// The step's size so far. When a read's limit is asked, the primary read counts with all the
-    /// rows that it has left.
+    /// The step's size so far. When `limit` is asked about a read step, the primary read counts
+    /// with all the rows that it has left.
     pub work: Work,
     /// Whether a read could be sliced by layers, which takes no extra pass over the weights.
     pub by_layers: bool,

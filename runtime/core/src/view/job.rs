@@ -31,7 +31,8 @@ pub enum Phase {
 }
 
 /// A request, and how far it has come.
-// The fields that rules rank by fill the first cache line, and those that a step needs the second.
+// The fields are ordered for the processor's cache: those that rules rank by fill the first cache
+// line, and those that a step needs fill the second.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 #[repr(C, align(64))]
@@ -56,7 +57,8 @@ pub struct Job {
     /// How many tokens the answer has so far.
     pub generated: Tokens,
     /// How often a later arrival has overtaken the request since it last made progress. In the
-    /// queue, this counts only while it is the first, or the first that no rule defers.
+    /// queue, this counts only while the request is the earliest that waits, or the earliest that
+    /// no rule defers.
     pub passed_over: u32,
     /// Where the request stands.
     pub phase: Phase,
@@ -75,7 +77,8 @@ pub struct Job {
     /// What was submitted.
     pub request: Arc<Request>,
     pub(crate) answer: Arc<Vec<TokenId>>,
-    /// A copy of the answer's last token, which saves a decode step a cache miss.
+    /// A copy of the answer's last token, which saves a decode step a miss in the processor's
+    /// cache.
     pub(crate) latest: TokenId,
     /// The longest that the answer can get: `max_tokens`, or less if the context or the KV pool is
     /// too small.
@@ -103,8 +106,8 @@ pub struct Job {
     pub gave_way: u32,
 
     pub(crate) tiles: Tiles,
-    /// The most tokens that the request had read when it was preempted. Reading them again is no
-    /// progress.
+    /// The most tokens that the request had read when it was preempted. Reading them again doesn't
+    /// count as progress, so it doesn't reset `passed_over`.
     pub(crate) lost: Tokens,
     pub(crate) attempt: Attempt,
     /// Whether the caller has asked the read to yield, a rule has agreed, and the read has yet to
@@ -201,7 +204,8 @@ impl Job {
         self.length() - self.read.max(self.cached)
     }
 
-    /// Why the answer is complete, if `token` takes it to a length of `generated` and ends it.
+    /// Whether the answer ends, and why, if `token` is its last token so far and its length is then
+    /// `generated`.
     pub(crate) fn finish(&self, token: TokenId, generated: Tokens) -> Option<Finish> {
         let request = &self.request;
         if request.stop_tokens.contains(&token) || request.stop_after == Some(generated) {

@@ -7,8 +7,9 @@ use std::ops::{Index, IndexMut};
 use super::queue::Queue;
 use crate::{Job, Phase, RequestId};
 
-/// Each set is in order of submission. A request that has ended is in no set, but stays in the
-/// table until the fence of any step that it is in.
+/// Every request's `Job`, and sets of their ids by phase. Each set is in order of submission. A
+/// request that has ended is in no set, but stays in the table until the fence of any step that it
+/// is in.
 #[derive(Debug, Default)]
 pub(crate) struct Jobs {
     indices: HashMap<RequestId, usize, BuildHasherDefault<InOrder>>,
@@ -104,8 +105,8 @@ impl IndexMut<RequestId> for Jobs {
     }
 }
 
-/// Puts consecutive ids in consecutive buckets, so that going through the queue reads memory in
-/// order.
+/// A hasher that puts consecutive ids in consecutive buckets, so that going through the queue reads
+/// memory in order.
 #[derive(Default)]
 struct InOrder(u64);
 

@@ -30,7 +30,8 @@ pub struct View {
     pub(crate) now: Time,
     pub(crate) capabilities: Capabilities,
     pub(crate) jobs: Jobs,
-    /// The waiting requests that were deferred when the policy was last asked about them.
+    /// The waiting requests that were deferred when the policy was last asked about them, each with
+    /// the rule's name and when the deferral ends.
     pub(crate) deferrals: BTreeMap<RequestId, (Arc<str>, Option<Time>)>,
     pub(crate) memory: SequenceMemory,
     /// How many rows the tallest free hidden buffer holds. The read lane keeps this up to date.
@@ -167,7 +168,8 @@ impl View {
         self.deferrals.get(&job.id).map(|(rule, until)| (&**rule, *until))
     }
 
-    /// How much of `job` the prefix cache would supply now. It takes a look-up for each cached page.
+    /// How much of `job` the prefix cache would supply now. It takes a look-up for each cached
+    /// page.
     pub fn cached(&self, job: &Job) -> Tokens {
         match job.slot {
             None if job.phase != Phase::Parked => {
@@ -200,8 +202,9 @@ impl View {
         !(job.in_flight || job.stalled || self.memory.needs_page(job))
     }
 
-    /// When the pause of a stream that comes back now begins. While a step that shuts the streams out
-    /// is in flight this is `None`: the step was planned without the stream, so its fence starts the pause.
+    /// When the pause begins for a stream that resumes now, after being parked or stalled. That is
+    /// now, unless a step that excludes decoding is in flight. That step was planned without the
+    /// stream, so this returns `None`, and the step's fence starts the pause.
     pub(crate) fn pause_start(&self) -> Option<Time> {
         self.flights.iter().all(|flight| !flight.exclusive).then_some(self.now)
     }

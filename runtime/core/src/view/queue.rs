@@ -10,7 +10,7 @@ use crate::RequestId;
 pub(crate) struct Queue(VecDeque<RequestId>);
 
 impl Queue {
-    /// Puts `id` in or takes it out.
+    /// Adds `id` to the queue if `belongs` is set, and otherwise removes it.
     pub(crate) fn set(&mut self, id: RequestId, belongs: bool) {
         match (self.0.binary_search(&id), belongs) {
             (Err(at), true) => self.0.insert(at, id),

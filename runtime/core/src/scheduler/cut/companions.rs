@@ -9,7 +9,8 @@ use super::{Context, follow};
 use crate::scheduler::state::Chunk;
 use crate::{Cut, Draft, Job, Lane, Limit, Rows, Tokens};
 
-/// Adds each admitted prompt that fits whole, if the policy would read it the same way as `primary`.
+/// Adds to `chunk` and `draft` each admitted prompt that fits whole, if the policy would read it
+/// the same way as `primary`.
 pub(super) fn add<'a>(
     cx: Context<'a>,
     chunk: &mut Chunk,
@@ -20,7 +21,8 @@ pub(super) fn add<'a>(
     let Context { view, policy, read_lane, .. } = cx;
     let share = share_of(cx, primary);
     let paused = read_lane.begun().iter().rfind(|&&id| id != primary.id).map(|&id| &view.jobs[id]);
-    // A chunk that is sliced anyway may grow, until the primary read would take twice as long.
+    // A chunk that can be sliced by layers needn't fit in one step. It may grow past the time
+    // limit, up to twice its time without companions.
     let alone = view.predict(Lane::Read, &draft.work);
     let sliced = if bounds.by_layers { alone.saturating_mul(2) } else { Duration::ZERO };
     let time = bounds.time.map_or(Duration::MAX, |time| time.max(sliced));

@@ -35,7 +35,8 @@ pub(crate) fn plan(cx: Context<'_>) -> Result<(Step, Limit), IdleReason> {
     Ok((step, advised))
 }
 
-/// The most streams in one step. Equal groups keep every stage of a layer split busy.
+/// The most streams in one decode step. The streams are divided into `batch_groups` equal groups,
+/// to keep every stage of a layer split busy.
 pub(crate) fn group_size(view: &View) -> Rows {
     Rows::of(view.streams().len().div_ceil(view.capabilities.batch_groups as usize))
 }

@@ -3,9 +3,10 @@
 //! A tile is encoded just before the first chunk that could reach it, in as many steps as the
 //! policy's limits call for. Between two of those steps the read can give way or be parked.
 //!
-//! A tile that takes several steps needs one of the encoder's hidden buffers. While all are taken, a
-//! read that needs one gives its steps to the running read whose tile is nearest to done. If no holder
-//! of a buffer can run, as when all are parked, one of them is preempted at launch.
+//! A tile that takes several steps needs one of the encoder's hidden buffers. While all are taken,
+//! a read that needs one gives its steps to the running read whose tile is nearest to done. If no
+//! request that holds a buffer can run, as when all are parked, one of them is preempted when the
+//! step is launched.
 
 use std::ops::Range;
 
@@ -54,7 +55,8 @@ fn parts_from(view: &View, encoder: &Encoder, start: u32, bounds: Bounds) -> Ran
     if encoder.carries == 0 {
         return start..last;
     }
-    // Until the encoder has been timed its cost is unknown, so waiting streams risk only one part.
+    // Until the encoder has been timed its speed is unknown, so a step that keeps streams waiting
+    // under a time limit runs only one part.
     let keeps_waiting = view.capabilities.lanes == Lanes::Shared && view.streams().len() > 0;
     if keeps_waiting && bounds.time.is_some() && !view.costs.has_timed_encoder() {
         return start..start + 1;

@@ -1,4 +1,4 @@
-//! The shortest step that is worth cutting a read into.
+//! The floor: the duration of the shortest step that is worth cutting a read into.
 //!
 //! Every step pays a fixed cost for launching kernels and for reading or uploading weights. Once
 //! that cost dominates, a further cut barely shortens the step and multiplies the read's time. A
@@ -16,8 +16,9 @@ const MOST_PER_HALVING: f64 = 4.0 / 3.0;
 /// The most by which all the halvings together may multiply the read's time.
 const MOST_IN_ALL: f64 = 2.0;
 
-/// While there are streams, the floor is at most this many of their decode steps. The limit exists
-/// to keep their pauses short, so beyond that a slower read is accepted.
+/// While there are streams, the floor is at most this many of their decode steps. A time limit
+/// exists to keep their pauses short, so a step is cut down to that length even if the read becomes
+/// much slower.
 const DECODE_STEPS: u32 = 2;
 
 /// `limit`, or the floor if that is higher.

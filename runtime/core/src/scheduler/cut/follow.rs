@@ -1,9 +1,9 @@
 //! Reading a prefix once for all the requests that share it.
 //!
 //! A *follower* is a request whose read has not begun, and whose next page another request, its
-//! *leader*, is about to fill. The follower stays out of the leader's chunk, and takes the pages from
-//! the prefix cache at that chunk's fence. If the follower is chosen for the read lane first, the
-//! leader reads in its place.
+//! *leader*, is about to fill. The follower stays out of the leader's chunk, and takes the pages
+//! from the prefix cache at that chunk's fence. If the follower is chosen for the read lane first,
+//! the leader reads in its place.
 //!
 //! Who follows whom is worked out anew for each step. A follower therefore never waits for a leader
 //! that has ended, has lost its slot or is held back by a rule: it reads the pages itself.
@@ -15,7 +15,8 @@ use crate::{Job, Tokens};
 /// A read that should run in `follower`'s place, and the position up to which they share pages.
 ///
 /// A leader publishes pages only at the end of its chunk, which may lie far beyond the shared part.
-/// So it runs only if it has at most a quarter more to read than the follower saves, plus a page.
+/// So it is chosen only if the rows that it must read first are at most 1.25 times the rows that
+/// the follower saves, plus one page.
 pub(super) fn leader_of<'a>(cx: Context<'a>, follower: &Job) -> Option<(&'a Job, Tokens)> {
     if follower.attempt != Attempt::Unstarted || cx.queue.is_starved(follower.id) {
         return None;

@@ -1,4 +1,5 @@
-//! Cutting work into steps. These functions only plan: [`run`](super::run) launches what they return.
+//! Cutting work into steps. These functions only plan: [`run`](super::run) launches what they
+//! return.
 //!
 //! [`decode`] batches the streams. [`read`] plans a read (prefill) step, in this order:
 //!
@@ -35,7 +36,8 @@ fn keep_pace(
     let Some(answer) = policy.pace(view, draft).filter(|_| !is_starved) else { return Ok(()) };
     match answer.advice {
         Pace::Until(time) if time > view.now => {
-            // A rule that gathers requests counts from the oldest, so its time lapses if that one ends.
+            // A rule that waits to fill a batch counts from the oldest request. So the time is tied
+            // to that request, and no longer applies if it ends.
             let served = draft.jobs.iter().chain(&draft.followers);
             let oldest = served.min_by_key(|job| (job.arrived, job.id));
             Err(IdleReason::until(oldest.map(|job| (time, job.id)), answer.rule))
@@ -47,7 +49,7 @@ fn keep_pace(
     }
 }
 
-/// The next step to be launched, with no rows yet.
+/// A step with no rows yet, which has the id of the next step to be launched.
 fn empty_step(view: &View, lane: Lane, layers: Range<u32>) -> Step {
     Step {
         id: view.next_step,
@@ -65,7 +67,8 @@ fn empty_step(view: &View, lane: Lane, layers: Range<u32>) -> Step {
     }
 }
 
-/// Adds a running request's rows at `positions` to `step`. They lie at `offset` in its hidden buffer.
+/// Adds a running request's rows at `positions` to `step`. `offset` is where they start in the
+/// step's hidden buffer.
 fn add_piece(view: &View, step: &mut Step, job: &Job, positions: Range<Tokens>, offset: Rows) {
     let decodes = job.phase == Phase::Decoding;
     let samples = step.layers.end == view.capabilities.layers() && positions.end == job.length();

@@ -1,7 +1,7 @@
 //! Choosing the primary read: the request whose prompt the read lane takes next.
 //!
-//! A read that has begun keeps the lane until it is done or gives way. A read that gave way gets the
-//! lane back when the read that it gave way to is done.
+//! A read that has begun keeps the lane until it is done or gives way. A read that gave way gets
+//! the lane back when the read that it gave way to is done.
 
 use std::sync::Arc;
 
@@ -30,7 +30,7 @@ pub(crate) fn choose(cx: Context<'_>) -> Result<&Job, IdleReason> {
     primary.ok_or_else(|| IdleReason::by(first_bar))
 }
 
-/// The running reads that have not had the lane, as the policy ranks them.
+/// The running reads that have not yet had the read lane, as the policy ranks them.
 pub(super) fn contenders(cx: Context<'_>) -> impl Iterator<Item = &Job> {
     let waiting = cx.view.reading().filter(|job| !cx.read_lane.begun().contains(&job.id));
     cx.policy.rank(cx.view, waiting, Purpose::Serve).map(|id| &cx.view.jobs[id])

@@ -1,4 +1,5 @@
-//! Planning a read (prefill) step. In a mixed step the streams' rows *ride* along with the prompt's.
+//! Planning a read (prefill) step. In a mixed step the streams' rows *ride* along with the
+//! prompt's.
 
 use std::collections::BTreeSet;
 
@@ -18,10 +19,12 @@ pub(crate) struct Plan {
     pub(crate) step: Step,
     pub(crate) limit: Rows,
     pub(crate) primary: RequestId,
-    /// Whether `primary` runs in place of another read, which waits for its pages or its hidden
-    /// buffer. It then doesn't take the lane over.
+    /// Whether `primary` runs in place of the read that was chosen, because that read waits for
+    /// `primary`'s pages or its encoder's hidden buffer. The step then doesn't change which read
+    /// has the lane.
     pub(crate) stands_in: bool,
-    /// Whether streams that were meant to ride along were barred or didn't fit.
+    /// Whether any stream that should ride in this step was left out, by a rule or for lack of
+    /// rows.
     pub(crate) crowds_out: bool,
     /// The chunk that the step's rows belong to. An encoder step has none.
     pub(crate) chunk: Option<Chunk>,
@@ -45,12 +48,14 @@ pub(crate) fn outline(cx: Context<'_>) -> Option<impl PartialEq + use<>> {
     Some((rows.collect::<BTreeSet<_>>(), step.layers, parts, step.staging, share))
 }
 
-/// Plans the next step of `read`. With a `shared_end`, it runs in a follower's place up to there.
+/// Plans the next step of `read`. If `shared_end` is set, `read` is a leader that runs in its
+/// follower's place, and a new chunk stops at that position.
 fn plan_for(cx: Context<'_>, read: &Job, shared_end: Option<Tokens>) -> Result<Plan, IdleReason> {
     let Context { view, policy, .. } = cx;
     let (begun, is_starved) = (cx.read_lane.chunk_of(read.id), cx.queue.is_starved(read.id));
     let share = match share_of(cx, read) {
-        // Streams can't join a chunk in the middle of the layers, and mustn't crowd a starved read out.
+        // Streams can't join a chunk in the middle of the layers, and mustn't crowd a starved read
+        // out.
         Share::Mixed if begun.is_some() || is_starved => Share::Beside,
         share => share,
     };
@@ -73,7 +78,8 @@ fn plan_for(cx: Context<'_>, read: &Job, shared_end: Option<Tokens>) -> Result<P
         return Err(IdleReason::by(answer.map(|answer| answer.rule)));
     }
 
-    // `split` is asked only once, as a second answer could reach tiles that the first left unencoded.
+    // `split` is asked only once, as a second answer could reach tiles that the first left
+    // unencoded.
     let is_between = begun.is_none() && read.tiles.begun().is_none();
     let split = is_between.then(|| policy.split(view, read, bounds.rows)).flatten();
     let encoder_step = encode::plan(cx, read, split.as_ref().map(|it| it.advice), bounds);
@@ -88,7 +94,8 @@ fn plan_for(cx: Context<'_>, read: &Job, shared_end: Option<Tokens>) -> Result<P
                 None => new_chunk(cx, read, split, &mut draft, bounds),
             };
             let mut step = next_slice(cx, &mut chunk, read, bounds);
-            // Only a picture that must be read whole can have taken the riders' rows.
+            // The riders get the rows that are left. Those are too few only if a picture that must
+            // be read whole has made the slice taller than planned.
             let rider_rows = (limit - step.rows()).get();
             for job in riders.iter().take(rider_rows) {
                 add_piece(view, &mut step, job, job.unwritten(), Rows::ZERO);
@@ -116,7 +123,8 @@ pub(super) fn draft_for<'a>(cx: Context<'_>, read: &'a Job, share: Share) -> Dra
     draft
 }
 
-/// Adds the ready streams to the draft of a mixed step. Returns them, and whether a rule barred any.
+/// Adds the ready streams to the draft of a mixed step. Returns them, and whether a rule kept any
+/// stream out.
 fn add_riders<'a>(cx: Context<'a>, draft: &mut Draft<'a>) -> (Vec<&'a Job>, bool) {
     let (view, mut any_barred) = (cx.view, false);
     if draft.share == Some(Share::Mixed) {
@@ -131,8 +139,8 @@ fn add_riders<'a>(cx: Context<'a>, draft: &mut Draft<'a>) -> (Vec<&'a Job>, bool
     (draft.jobs[1..].to_vec(), any_barred)
 }
 
-/// Cuts `read`'s next chunk as the policy advised, corrected to `bounds`. If that is the read's last
-/// chunk, other prompts may fill it up.
+/// Cuts `read`'s next chunk as the policy advised, corrected to `bounds`. If that is the read's
+/// last chunk, other prompts may fill it up.
 fn new_chunk<'a>(
     cx: Context<'a>,
     read: &Job,
@@ -167,7 +175,7 @@ fn new_chunk<'a>(
     (chunk, correction)
 }
 
-/// The step that takes as much of `chunk` further as `bounds` allow.
+/// Builds the step for the next slice of `chunk`, as large as `bounds` allow.
 fn next_slice(cx: Context<'_>, chunk: &mut Chunk, read: &Job, bounds: Bounds) -> Step {
     let (view, bounds) = (cx.view, by_layers::within_loan(cx, chunk, read, bounds));
     let rows = slice(view, chunk, read, bounds);

@@ -14,7 +14,7 @@ pub(super) struct Bounds {
     pub(super) time: Option<Duration>,
     /// The work of the streams that ride along. Its `supply` says how the step gets its experts.
     pub(super) riders: Work,
-    /// Whether the rows can be taken through some layers and not the rest.
+    /// Whether the chunk can be sliced by layers, so that a step runs only some of them.
     pub(super) by_layers: bool,
     /// Whether this is a mixed step, which streams ride in.
     pub(super) is_mixed: bool,
@@ -83,7 +83,8 @@ pub(super) fn slice(view: &View, chunk: &mut Chunk, primary: &Job, bounds: Bound
     all.even_slice(Rows(most))
 }
 
-/// The largest of `range` that `fits`, or its least if none does.
+/// The largest number in `range` for which `fits` is true, by binary search. If there is none,
+/// returns the start of the range.
 pub(super) fn largest(range: RangeInclusive<u32>, fits: impl Fn(u32) -> bool) -> u32 {
     let (mut low, mut high) = range.into_inner();
     if fits(high) {

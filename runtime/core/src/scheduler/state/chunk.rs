@@ -1,8 +1,8 @@
 //! A chunk: prompt rows of one or more requests that go through the layers together.
 //!
 //! A chunk that is too slow for one step goes through a range of layers at a time. If one layer is
-//! still too slow, the chunk goes through that layer in slices of rows. Layers are cut first because
-//! each pass over a layer's weights should serve as many rows as it can.
+//! still too slow, the chunk goes through that layer in slices of rows. Layers are cut first
+//! because each pass over a layer's weights should serve as many rows as it can.
 
 use std::ops::Range;
 
@@ -18,7 +18,8 @@ pub(crate) struct Chunk {
     pub(crate) stride: u32,
     /// If this is a read by layers, the tallest slice that its loan has buffers for.
     pub(crate) loan_rows: Option<Rows>,
-    /// The hidden buffer that keeps the rows' hidden states between steps, once the chunk has begun.
+    /// The hidden buffer that keeps the rows' hidden states between steps, once the chunk has
+    /// begun.
     pub(super) buffer: Option<u32>,
 }
 
@@ -64,8 +65,8 @@ impl Chunk {
         self.members.iter().map(|member| (member.positions.end - member.front).rows()).sum()
     }
 
-    /// The next `rows` rows for the current range of layers. A picture that must stay whole can make
-    /// them more or fewer.
+    /// The next `rows` rows for the current range of layers. A picture that must stay whole can
+    /// make them more or fewer.
     pub(crate) fn next<'a>(&self, view: &'a View, rows: Rows) -> impl Iterator<Item = Portion<'a>> {
         let mut budget = rows.tokens();
         let left = self.members.iter().filter(|member| member.front < member.positions.end);
@@ -77,7 +78,8 @@ impl Chunk {
         })
     }
 
-    /// How many of a member's tokens count as read. Rows count in proportion to the layers behind them.
+    /// How many of a member's tokens count as read. A row counts in proportion to the layers that
+    /// it has been through.
     pub(super) fn progress(&self, id: RequestId, all_layers: u32) -> Option<Tokens> {
         let Member { positions, front, .. } = self.members.iter().find(|member| member.id == id)?;
         let ahead = (*front - positions.start).get() * self.layers.end as usize;
@@ -85,7 +87,8 @@ impl Chunk {
         Some(positions.start + Tokens::of((ahead + behind) / all_layers as usize))
     }
 
-    /// Records a step's progress. A member leaves once all its rows have been through the last layer.
+    /// Records a step's progress. A member leaves once all its rows have been through the last
+    /// layer.
     pub(super) fn advance(&mut self, step: &Step, all_layers: u32) {
         for member in &mut self.members {
             if let Some(piece) = step.pieces.iter().find(|piece| piece.id == member.id) {
@@ -112,8 +115,9 @@ impl Chunk {
     }
 }
 
-/// Where `positions` must end so as not to cut a picture that the model needs whole: before the
-/// picture, or after it if no row would be left and the rows `must_advance`.
+/// Moves the end of `positions`, if necessary, so that it doesn't cut a picture that the model
+/// needs whole. The end moves back to the picture's start. If that would leave no rows and
+/// `must_advance` is set, it moves to the picture's end instead.
 pub(crate) fn end_between_pictures(
     view: &View,
     job: &Job,

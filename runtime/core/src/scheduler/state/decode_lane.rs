@@ -42,7 +42,8 @@ impl DecodeLane {
         self.spare_pieces.set(pieces);
     }
 
-    /// Replaces `job`'s guesses with as many of `tokens` as another token could follow.
+    /// Replaces `job`'s guesses with the start of `tokens`. It stops at `max_guesses`, or before a
+    /// token that is unknown or would end the answer.
     pub(crate) fn set_guesses(
         &mut self,
         capabilities: &Capabilities,
@@ -62,7 +63,8 @@ impl DecodeLane {
         }
     }
 
-    /// Removes `job`'s guesses. They are returned only if it has had no token since it made them.
+    /// Removes `job`'s guesses. Returns them, unless the request has had a token since they were
+    /// set, which makes them stale.
     pub(crate) fn take_guesses(&mut self, job: &Job) -> Vec<TokenId> {
         let current = self.guesses.remove(&job.id).filter(|(length, _)| *length == job.length());
         current.map(|(_, tokens)| tokens).unwrap_or_default()
@@ -71,8 +73,8 @@ impl DecodeLane {
     /// Adds the streams' guesses to a decode step that is being launched, within `limit`, and takes
     /// the pages that they need. A guess that doesn't fit is dropped.
     ///
-    /// Every stream gets its first guess before any gets its second, since a guess is of use only if
-    /// all those before it are right.
+    /// Every stream gets its first guess before any gets its second, since a guess is of use only
+    /// if all those before it are right.
     pub(crate) fn add_guesses(&mut self, view: &mut View, step: &mut Step, limit: Limit) {
         if self.guesses.is_empty() {
             return;

@@ -1,8 +1,8 @@
 //! Telling a policy that leaves the device idle on purpose from one that has hung.
 //!
 //! A rule may leave the device idle until any time that it names. The policy is *late* from the
-//! moment when such a time passes and nothing runs, or when it holds work back without naming a time.
-//! It has hung once it has been late for longer than
+//! moment when such a time passes and nothing runs, or when it holds work back without naming a
+//! time. It has hung once it has been late for longer than
 //! [`Settings::longest_idle`](crate::Settings#structfield.longest_idle).
 
 use std::sync::Arc;
@@ -10,7 +10,8 @@ use std::time::Duration;
 
 use crate::{RequestId, Time, View};
 
-/// The time at which a rule says that work can go on, and the request that it said so of.
+/// The time at which a rule has said that work can go on, and the request that the answer was
+/// about.
 type Due = (Time, RequestId);
 
 /// Why work that could have started has not.
@@ -36,7 +37,7 @@ impl IdleReason {
     }
 }
 
-/// Watches one spell in which the device is idle although there is work.
+/// Watches one *spell*: an unbroken period in which the device is idle although there is work.
 #[derive(Debug, Default)]
 pub(crate) struct IdleWatch {
     /// The reasons of the current decision, merged.
@@ -58,7 +59,7 @@ impl IdleWatch {
         std::mem::take(&mut self.reason)
     }
 
-    /// Uses `reason` unless a rule has been noted since it was taken.
+    /// Restores a `reason` from `take_reason`, unless a rule has held back other work since then.
     pub(crate) fn fall_back_on(&mut self, reason: IdleReason) {
         if self.reason.rule.is_none() {
             self.reason = reason;

@@ -1,5 +1,5 @@
-//! What the scheduler remembers between decisions. Each type keeps its own invariants behind private
-//! fields, and none of them calls back into the scheduler.
+//! What the scheduler remembers between decisions. Each type keeps its own invariants behind
+//! private fields, and none of them calls back into the scheduler.
 
 mod chunk;
 mod decode_lane;

@@ -22,8 +22,8 @@ impl ReadLane {
         Self { begun: Vec::new(), chunks: Vec::new(), buffers, staged: None }
     }
 
-    /// The running reads that have had the lane, as a stack. The last has the lane now, and each of
-    /// the others has given way to the one after it.
+    /// The running reads that have had the read lane, as a stack. The last has the lane now, and
+    /// each of the others has given way to the one after it.
     pub(crate) fn begun(&self) -> &[RequestId] {
         &self.begun
     }
@@ -69,7 +69,7 @@ impl ReadLane {
         self.chunk_of(id)?.progress(id, view.capabilities.layers())
     }
 
-    /// Keeps `chunk`, whose next step is being launched, and returns its hidden buffer.
+    /// Stores `chunk`, whose next step is being launched, and returns its hidden buffer.
     pub(crate) fn keep(&mut self, view: &mut View, mut chunk: Chunk) -> Option<u32> {
         self.chunks.retain(|kept| kept.buffer != chunk.buffer);
         let buffer = chunk.buffer.or_else(|| self.buffers.take(chunk.rows_left()));

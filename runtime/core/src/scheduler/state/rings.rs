@@ -8,7 +8,8 @@ use crate::policy::Evaluator;
 use crate::scheduler::{Order, Outbox};
 use crate::{Bytes, Correction, Invariant, RequestId, Step, View};
 
-/// A ring slot larger than this, and than any upload, is a mistake that would waste pinned memory.
+/// The guard corrects a ring slot size that exceeds both this and the largest possible upload,
+/// because it would waste pinned memory.
 const LARGEST_SLOT: Bytes = Bytes(256 << 20);
 
 #[derive(Debug, Default)]
@@ -23,7 +24,8 @@ enum State {
     Missing,
     /// The rings will grow when no step is in flight.
     Wanted(Growth),
-    /// The rings are growing. `is_stale` if the policy has changed since, and must be asked next.
+    /// The rings are growing. `is_stale` is set if the policy has changed meanwhile, so that the
+    /// new one must be asked for its sizes afterwards.
     Growing {
         growth: Growth,
         is_stale: bool,
@@ -43,7 +45,8 @@ impl Rings {
         matches!(self.0, State::Growing { .. })
     }
 
-    /// Has the sizes asked for again, because the policy has changed.
+    /// Records that the policy has changed, so that `size` asks the new one for the ring slots'
+    /// sizes.
     pub(crate) fn reconsider(&mut self) {
         match &mut self.0 {
             State::Growing { is_stale, .. } => *is_stale = true,
@@ -51,7 +54,8 @@ impl Rings {
         }
     }
 
-    /// Asks the policy for the sizes, if it has not given them. Returns the advice that was corrected.
+    /// Asks the policy for the ring slots' sizes, if it has not given them. Returns the guard's
+    /// corrections to its advice.
     pub(crate) fn size(&mut self, view: &View, policy: &Evaluator) -> Vec<Correction> {
         let mut corrections = Vec::new();
         let is_needed = matches!(self.0, State::Missing) && !view.jobs.live.is_empty();
@@ -66,9 +70,9 @@ impl Rings {
         corrections
     }
 
-    /// Checks that `step`'s uploads fit the rings. If not, has the rings grow, and fails with a
-    /// correction for the rule that reserved too little. If the policy asked for enough and the
-    /// allocation failed, no rule is at fault.
+    /// Checks that `step`'s uploads fit the rings. If not, schedules the rings to grow, and returns
+    /// an error with a correction for the rule that reserved too little. The error has no
+    /// correction if the policy asked for enough and the allocation had failed.
     pub(crate) fn fit(
         &mut self,
         view: &View,
@@ -119,7 +123,8 @@ impl Rings {
     }
 }
 
-/// The slot size that the policy wants for `stage`, unless that is too small for text or absurdly large.
+/// The slot size that the policy wants for `stage`, unless that is too small for text or absurdly
+/// large.
 fn slot_size(
     view: &View,
     policy: &Evaluator,

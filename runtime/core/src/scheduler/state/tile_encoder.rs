@@ -43,7 +43,8 @@ impl Tiles {
         self.begun
     }
 
-    /// The encoder's work since the request's read last started, in tokens that take as long to read.
+    /// The encoder's work since the request's read last started, in tokens that take as long to
+    /// read.
     pub(crate) fn done(&self) -> Tokens {
         self.done
     }

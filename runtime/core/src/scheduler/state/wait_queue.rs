@@ -1,14 +1,14 @@
-//! The state of waiting: whether the queue is blocked, when to ask the policy about a request again,
-//! and which requests have been overtaken too often.
+//! The state of waiting: whether the queue is blocked, when to ask the policy about a request
+//! again, and which requests have been overtaken too often.
 //!
 //! When a request is admitted, the earliest waiting request that no rule defers is *passed over*.
-//! Only that one is counted. If all were, one tenant's whole backlog would reach the limit together,
-//! and would then run ahead of everyone else. A request with a slot is passed over when it is
-//! displaced, or when a step starts a later arrival's read and leaves it out.
+//! Only that one is counted. If all were, one tenant's whole backlog would reach the limit
+//! together, and would then run ahead of everyone else. A request with a slot is passed over when
+//! it is displaced, or when a step starts a later arrival's read and leaves it out.
 //!
-//! After [`Settings::patience`](crate::Settings#structfield.patience) passes a request is *starved*:
-//! until it makes progress, it goes first in everything and can't be displaced. It is still admitted
-//! only when no rule defers it.
+//! After [`Settings::patience`](crate::Settings#structfield.patience) such passes, a request is
+//! *starved*: until it makes progress, it goes first in everything and can't be displaced. It is
+//! still admitted only when no rule defers it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -17,8 +17,8 @@ use crate::{Job, RequestId, Time};
 #[derive(Debug, Default)]
 pub(crate) struct WaitQueue {
     arrivals: u64,
-    /// The head of the queue, if it didn't fit and nothing has since happened that could put another
-    /// request first. While it still doesn't fit, a decision needn't rank the queue.
+    /// The head of the queue, if it didn't fit and nothing has since happened that could put
+    /// another request first. While it still doesn't fit, a decision needn't rank the queue.
     blocked: Option<RequestId>,
     /// When the policy has asked to be consulted about each request again.
     reviews: BTreeSet<(Time, RequestId)>,
@@ -58,8 +58,8 @@ impl WaitQueue {
         self.blocked = Some(head);
     }
 
-    /// Has the next decision rank the queue again. Call this when a request joins the queue, or when
-    /// memory is freed or becomes easier to take.
+    /// Has the next decision rank the queue again. Call this when a request joins the queue, or
+    /// when memory is freed or becomes easier to take.
     pub(crate) fn unblock(&mut self) {
         self.blocked = None;
     }
@@ -96,12 +96,14 @@ impl WaitQueue {
         self.held.contains(&id)
     }
 
-    /// Every decision chooses its victims anew, since the policy may have changed its advice.
+    /// Empties `held`. Every decision chooses anew whom to displace, since the policy may have
+    /// changed its advice.
     pub(crate) fn release_held(&mut self) {
         self.held.clear();
     }
 
-    /// Counts one pass over `job`. Returns the total if this pass has made it starved.
+    /// Counts that `job` has been passed over once more. Returns its count if it has just become
+    /// starved.
     pub(crate) fn pass_over(&mut self, job: &mut Job) -> Option<u32> {
         job.passed_over += 1;
         let times = *self.passes.entry(job.id).and_modify(|times| *times += 1).or_insert(1);
@@ -109,7 +111,7 @@ impl WaitQueue {
         Some(times)
     }
 
-    /// Starts the count again for a request that has made progress.
+    /// Resets the count of how often a request was passed over, because it has made progress.
     #[inline]
     pub(crate) fn reset_starvation(&mut self, job: &mut Job) {
         if std::mem::take(&mut job.passed_over) > 0 {

@@ -67,9 +67,9 @@ impl<D: Device> Attender<D> {
         Ok(Self { case, cache, qkv, out, scale, pages })
     }
 
-    /// Fills an operand with new numbers for a step of `rows`, and returns them.
-    fn reseed(&mut self, harness: &mut Harness<D>, id: OperandId, rows: usize) -> Verdict<Table> {
-        let numbers = harness.operand_rows(rows, self.case.loaded.program.widths()[id]);
+    /// Fills an operand with new numbers, and returns them.
+    fn reseed(&mut self, harness: &mut Harness<D>, id: OperandId) -> Verdict<Table> {
+        let numbers = harness.operand_rows(self.case.loaded.program.widths()[id]);
         harness.write_operand(&mut self.case.buffers[id], &numbers).map(|()| numbers)
     }
 
@@ -103,8 +103,8 @@ pub fn causal<D: Device>(harness: &mut Harness<D>) -> Verdict {
         let owners: Vec<_> = requests.flat_map(|request| vec![request; step[request]]).collect();
 
         for (layer, histories) in histories.iter_mut().enumerate() {
-            let plain = it.reseed(harness, it.qkv, owners.len())?;
-            let before = it.reseed(harness, it.out, owners.len())?;
+            let plain = it.reseed(harness, it.qkv)?;
+            let before = it.reseed(harness, it.out)?;
             let rotated = it.run(harness, (&spans, layer), (it.qkv, plain.len()))?;
             let found = it.run(harness, (&spans, layers + layer), (it.out, before.len()))?;
 
@@ -135,7 +135,7 @@ pub fn full<D: Device>(harness: &mut Harness<D>) -> Verdict {
     for (section, length) in (layers..).zip(LENGTHS) {
         let mut histories = Vec::new();
         for (request, extra) in [0, 5, 0].into_iter().enumerate() {
-            let numbers = it.reseed(harness, it.qkv, length + extra)?;
+            let numbers = it.reseed(harness, it.qkv)?;
             let span =
                 SpanSpec { pages: it.pages[request].clone(), ..harness.span(length + extra) };
             it.case.step(&[span], layers - 1, Some(&it.cache))?;
@@ -154,8 +154,7 @@ pub fn full<D: Device>(harness: &mut Harness<D>) -> Verdict {
             ..harness.span(rows)
         });
         let (spans, rows) = (spans.collect::<Vec<_>>(), extents.iter().map(|it| it.1).sum());
-        let (queries, before) =
-            (it.reseed(harness, it.qkv, rows)?, it.reseed(harness, it.out, rows)?);
+        let (queries, before) = (it.reseed(harness, it.qkv)?, it.reseed(harness, it.out)?);
         let found = it.run(harness, (&spans, section), (it.out, before.len()))?;
 
         let owners = extents.iter().zip(&histories).flat_map(|(span, owner)| vec![owner; span.1]);

@@ -25,9 +25,6 @@ pub const ROWS: usize = 300;
 pub const SPANS: usize = 8;
 /// The most positions in a request.
 pub const CONTEXT: usize = 320;
-/// How many rows of an operand past a step's last are checked for stray writes. Reading an operand
-/// takes a matmul, so not all are.
-const MARGIN: usize = 16;
 /// The error allowed for one rounding to bf16, as a share of a number plus its row's typical number.
 const ROUNDING: f64 = 1.0 / 256.0;
 /// The share of a [`ROUNDING`] that is allowed for results that stay in f32.
@@ -65,14 +62,14 @@ impl<D: Device> Harness<'_, D> {
 
     /// An operand for a step of `rows`. The table that is returned has only those rows.
     pub fn operand(&mut self, rows: usize, width: usize) -> (OperandId, Table) {
-        let numbers = self.operand_rows(rows, width);
+        let numbers = self.operand_rows(width);
         self.contents.operands.push(numbers.clone());
         (self.builder.operand(width), numbers[..rows].to_vec())
     }
 
-    /// Numbers that bf16 holds exactly, for a step of `rows` and the margin after it.
-    pub fn operand_rows(&mut self, rows: usize, width: usize) -> Table {
-        let numbers = self.rng.numbers((rows + MARGIN).min(ROWS + 1) * width, 1.0);
+    /// Numbers that bf16 holds exactly, for every row of an operand.
+    pub fn operand_rows(&mut self, width: usize) -> Table {
+        let numbers = self.rng.numbers((ROWS + 1) * width, 1.0);
         reference::table(&numbers, width).iter().map(|row| reference::rounded(row)).collect()
     }
 

@@ -1,16 +1,20 @@
 //! A length of time that may be relative to the device's speed.
 
-use std::fmt;
 use std::time::Duration;
 
+use derive_more::{Display, From};
+
 /// A length of time: `150ms` or `4 steps` in text. A [`Duration`] converts into one.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Display, From, PartialEq)]
 #[non_exhaustive]
 pub enum Interval {
     /// A fixed time, whatever the device's speed.
+    #[display("{_0:?}")]
+    #[from]
     Time(Duration),
     /// A multiple of the time that one decode step of the current streams takes when no prompt is
     /// being read.
+    #[display("{_0} steps")]
     Steps(f64),
 }
 
@@ -19,28 +23,11 @@ impl Interval {
     pub fn given(self, step: Duration) -> Duration {
         match self {
             Self::Time(time) => time,
-            Self::Steps(steps) => seconds(step.as_secs_f64() * steps),
+            // Negative values and NaN become zero, and values that are too large the maximum.
+            Self::Steps(steps) => {
+                let seconds = (step.as_secs_f64() * steps).max(0.0);
+                Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX)
+            }
         }
     }
-}
-
-impl From<Duration> for Interval {
-    fn from(time: Duration) -> Self {
-        Self::Time(time)
-    }
-}
-
-impl fmt::Display for Interval {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Time(time) => write!(f, "{time:?}"),
-            Self::Steps(steps) => write!(f, "{steps} steps"),
-        }
-    }
-}
-
-/// Converts seconds to a duration without panicking. Negative values and NaN become zero, and
-/// values that are too large become `Duration::MAX`.
-pub(crate) fn seconds(seconds: f64) -> Duration {
-    Duration::try_from_secs_f64(seconds.max(0.0)).unwrap_or(Duration::MAX)
 }

@@ -10,12 +10,10 @@
 //!     .expect(promises::longest_pause(Duration::from_millis(200)));
 //! ```
 
-use std::fmt;
 use std::time::Duration;
 
+use derive_more::{Debug, Display};
 use laneway_core::{Condition, Event, Job, Promise, View};
-
-use crate::Interval;
 
 /// Promises that no stream waits longer than `most` between two tokens. Time spent parked,
 /// preempted or stalled by the caller doesn't count. In text: `expect longest_pause <= 200ms`.
@@ -49,17 +47,24 @@ pub fn passed_over(most: u32) -> Bound {
 
 /// A promise that some measurement of each request, such as its longest pause, stays within a
 /// bound.
+#[derive(Debug)]
 pub struct Bound {
     measure: Measure,
+    #[debug(skip)]
     condition: Option<Box<dyn Condition>>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Display)]
 enum Measure {
+    #[display("longest_pause <= {_0:?}")]
     Pause(Duration),
+    #[display("longest_gap <= {_0:?}")]
     Gap(Duration),
+    #[display("first_token <= {_0:?}")]
     FirstToken(Duration),
+    #[display("preemptions <= {_0}")]
     Preemptions(u32),
+    #[display("passed_over <= {_0}")]
     PassedOver(u32),
 }
 
@@ -124,13 +129,7 @@ impl Measure {
 
 impl Promise for Bound {
     fn name(&self) -> String {
-        match self.measure {
-            Measure::Pause(most) => format!("longest_pause <= {}", Interval::Time(most)),
-            Measure::Gap(most) => format!("longest_gap <= {}", Interval::Time(most)),
-            Measure::FirstToken(most) => format!("first_token <= {}", Interval::Time(most)),
-            Measure::Preemptions(most) => format!("preemptions <= {most}"),
-            Measure::PassedOver(most) => format!("passed_over <= {most}"),
-        }
+        self.measure.to_string()
     }
 
     fn check(&mut self, view: &View, event: &Event<'_>) -> Option<Result<(), String>> {
@@ -152,11 +151,5 @@ impl Promise for Bound {
             }
             _ => None,
         }
-    }
-}
-
-impl fmt::Debug for Bound {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Bound").field("measure", &self.measure).finish_non_exhaustive()
     }
 }

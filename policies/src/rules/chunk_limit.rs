@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use derive_more::From;
 use laneway_core::{Draft, Lane, Limit, Policy, Question, Questions, Rows, Tokens, View};
 
 /// When its limit doesn't fit, `auto` rounds down to a multiple of this many tokens. Below this
@@ -23,10 +24,11 @@ pub fn chunk_limit(size: impl Into<ChunkSize>) -> ChunkLimit {
 pub struct ChunkLimit(ChunkSize);
 
 /// The largest chunk that [`chunk_limit`] allows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, From, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ChunkSize {
     /// This many tokens, or as many as the back end can take if that is fewer.
+    #[from]
     Fixed(Tokens),
     /// This many tokens, if every stage's expert cache can lend enough memory for their buffers.
     /// Otherwise the largest multiple of 1,024 tokens that fits, or if even 1,024 are too many, the
@@ -37,12 +39,6 @@ pub enum ChunkSize {
 impl ChunkSize {
     /// The size that a bare `auto` means in text: at most 8,192 tokens.
     pub const AUTO: Self = Self::Auto(Tokens(8192));
-}
-
-impl From<Tokens> for ChunkSize {
-    fn from(size: Tokens) -> Self {
-        Self::Fixed(size)
-    }
 }
 
 impl fmt::Display for ChunkSize {

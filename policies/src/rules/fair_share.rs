@@ -1,7 +1,6 @@
 //! `fair_share`: shares the device among tenants by counting the tokens served to each.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 use std::sync::Arc;
 
 use laneway_core::{Event, Job, Policy, Purpose, Question, Questions, RequestId, View};
@@ -24,8 +23,10 @@ pub fn fair_share() -> FairShare {
 }
 
 /// The rule that [`fair_share`] makes.
+#[derive(derive_more::Debug)]
 pub struct FairShare {
     answer_cost: f64,
+    #[debug(skip)]
     weight: Option<Formula>,
     accounts: BTreeMap<Option<Arc<str>>, Account>,
     /// The count that a returning tenant is raised to. It never falls, so the account of an idle
@@ -119,11 +120,5 @@ impl Policy for FairShare {
             }
             _ => {}
         }
-    }
-}
-
-impl fmt::Debug for FairShare {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("FairShare").field("accounts", &self.accounts).finish_non_exhaustive()
     }
 }

@@ -4,8 +4,6 @@ use std::time::Duration;
 
 use laneway_core::{Draft, Lane, Pace, Phase, Policy, Question, Questions, Tokens, View};
 
-use crate::Interval;
-
 /// Delays a read step until its oldest prompt has waited `wait`, or its prompts total `enough`
 /// tokens, or every slot is taken. In text: `gather(wait: 5ms, enough: 512)`.
 ///
@@ -33,7 +31,7 @@ impl Gather {
 
 impl Policy for Gather {
     fn name(&self) -> String {
-        format!("gather(wait: {}, enough: {})", Interval::Time(self.wait), self.enough.0)
+        format!("gather(wait: {:?}, enough: {})", self.wait, self.enough.0)
     }
 
     fn answers(&self) -> Questions {

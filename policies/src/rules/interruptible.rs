@@ -4,8 +4,6 @@ use std::time::Duration;
 
 use laneway_core::{Draft, Limit, Policy, Question, Questions, View};
 
-use crate::Interval;
-
 /// Limits each step of a read to the time `every`, by taking the chunk through a few layers at a
 /// time. In text: `interruptible(every: 500ms)`.
 ///
@@ -29,7 +27,7 @@ pub struct Interruptible {
 
 impl Policy for Interruptible {
     fn name(&self) -> String {
-        format!("interruptible(every: {})", Interval::Time(self.every))
+        format!("interruptible(every: {:?})", self.every)
     }
 
     fn answers(&self) -> Questions {

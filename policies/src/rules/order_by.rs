@@ -7,17 +7,21 @@ use laneway_core::{Job, Policy, Purpose, Question, Questions, View};
 /// A key of NaN counts as no opinion, and sorts last. Good for trying an idea in one line. It does
 /// badly if some request's key stays high for ever, because that request starves. Subtract the time
 /// waited from the key, or put [`overdue_first`](crate::overdue_first) before this rule.
-pub fn order_by<F: Fn(&View, &Job) -> f64 + Send + 'static>(key: F) -> OrderBy<F> {
-    OrderBy(key)
+pub fn order_by<F: Fn(&View, &Job) -> f64 + Send + 'static>(key: F) -> RankBy<F> {
+    RankBy { name: "order_by(..)", purpose: Purpose::Serve, key }
 }
 
-/// The rule that [`order_by`] makes.
+/// The rule that [`order_by`] and [`evict_by`](crate::evict_by) make.
 #[derive(Clone, Copy, Debug)]
-pub struct OrderBy<F>(F);
+pub struct RankBy<F> {
+    pub(super) name: &'static str,
+    pub(super) purpose: Purpose,
+    pub(super) key: F,
+}
 
-impl<F: Fn(&View, &Job) -> f64 + Send + 'static> Policy for OrderBy<F> {
+impl<F: Fn(&View, &Job) -> f64 + Send + 'static> Policy for RankBy<F> {
     fn name(&self) -> String {
-        "order_by(..)".into()
+        self.name.into()
     }
 
     fn answers(&self) -> Questions {
@@ -25,6 +29,6 @@ impl<F: Fn(&View, &Job) -> f64 + Send + 'static> Policy for OrderBy<F> {
     }
 
     fn rank(&self, view: &View, job: &Job, purpose: Purpose) -> Option<f64> {
-        (purpose == Purpose::Serve).then(|| self.0(view, job)).filter(|key| !key.is_nan())
+        (purpose == self.purpose).then(|| (self.key)(view, job)).filter(|key| !key.is_nan())
     }
 }

@@ -4,8 +4,6 @@ use std::time::Duration;
 
 use laneway_core::{Job, Policy, Question, Questions, View};
 
-use crate::Interval;
-
 /// Pins a finished request's KV pages in the prefix cache for `time`, or until the next turn of its
 /// conversation is admitted. In text: `retain(30s)`.
 ///
@@ -24,7 +22,7 @@ pub struct Retain {
 
 impl Policy for Retain {
     fn name(&self) -> String {
-        format!("retain({})", Interval::Time(self.time))
+        format!("retain({:?})", self.time)
     }
 
     fn answers(&self) -> Questions {

@@ -4,8 +4,6 @@ use std::time::Duration;
 
 use laneway_core::{Admit, Job, Policy, Question, Questions, View};
 
-use crate::Interval;
-
 /// Refuses a request whose read has not begun within `wait` of its arrival. In text:
 /// `wait_limit(5s)`.
 ///
@@ -24,7 +22,7 @@ pub struct WaitLimit {
 
 impl Policy for WaitLimit {
     fn name(&self) -> String {
-        format!("wait_limit({})", Interval::Time(self.wait))
+        format!("wait_limit({:?})", self.wait)
     }
 
     fn answers(&self) -> Questions {

@@ -30,23 +30,16 @@ impl<'a> Arguments<'a> {
         for (at, (name, value)) in call.arguments.iter().enumerate() {
             match name {
                 None if at > 0 => {
-                    return Err(Mistake::new(
-                        value.span,
-                        "only the first argument may lack a name",
-                    )
-                    .help("write `name: value`, and numbers like `8_192` or `1.5`"));
+                    let message = "only the first argument may lack a name";
+                    return Err(Mistake::new(value.span, message)
+                        .help("write `name: value`, and numbers like `8_192` or `1.5`"));
                 }
                 Some(name) if !names.insert(&name.text) => return Err(twice(name)),
                 _ => {}
             }
         }
-        let unnamed = call.arguments.first().filter(|(name, _)| name.is_none());
-        Ok(Self {
-            call,
-            asked: Vec::new(),
-            unnamed: unnamed.map(|(_, value)| value),
-            marks: Vec::new(),
-        })
+        let unnamed = call.arguments.first().filter(|(name, _)| name.is_none()).map(|(_, it)| it);
+        Ok(Self { call, asked: Vec::new(), unnamed, marks: Vec::new() })
     }
 
     /// Reads the argument `name`, and fails if it is missing or is not a valid `T`.

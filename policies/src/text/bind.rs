@@ -122,11 +122,8 @@ impl Binder<'_> {
     /// Builds all the rules of the preset that `call` names.
     fn preset(&mut self, call: &Call, within: &Claim) -> Result<Rules, Mistake> {
         let Some(source) = Source::preset(&call.name.text) else {
-            return Err(Mistake::unknown(
-                "rule",
-                &call.name,
-                self.registry.names().chain(PRESETS.iter().copied()),
-            ));
+            let known = self.registry.names().chain(PRESETS.iter().copied());
+            return Err(Mistake::unknown("rule", &call.name, known));
         };
         Arguments::new(call)?.finish()?;
         let mut binder =

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use itertools::Itertools;
 use laneway_core::{Attribute, Displace, Mark, Quantity, Share};
 
 use super::reach::Topic;
@@ -48,12 +49,8 @@ fn reading(registry: Registry) -> Registry {
         .rule("interruptible", |it| Ok(interruptible(it.required("every")?)))
         .rule("give_way", |it| {
             let rule = with(give_way(), GiveWay::ratio, ratio(it)?);
-            let at_most = it.optional("at_most")?;
-            Ok(with(
-                rule,
-                GiveWay::at_most,
-                at_most.map(|n| compared(it, Quantity::Interruptions, n)),
-            ))
+            let at_most = it.optional("at_most")?.map(|n| compared(it, Quantity::Interruptions, n));
+            Ok(with(rule, GiveWay::at_most, at_most))
         })
         .settling(Topic::Yield, "honor_yield", |_| Ok(honor_yield()))
         .rule("reserve_uploads", |it| {
@@ -122,11 +119,8 @@ fn chunk_size(arguments: &mut Arguments<'_>) -> Result<ChunkSize, Mistake> {
     let plain = arguments.word("auto")?.then_some(ChunkSize::AUTO);
     let fixed = arguments.optional("size")?.map(ChunkSize::Fixed);
     let auto = arguments.optional("auto")?.map(ChunkSize::Auto);
-    let mut sizes = [plain, fixed, auto].into_iter().flatten();
-    match (sizes.next(), sizes.next()) {
-        (Some(size), None) => Ok(size),
-        _ => Err(arguments.misuse("write one of `2048`, `auto` and `auto: 16384`")),
-    }
+    let size = [plain, fixed, auto].into_iter().flatten().exactly_one();
+    size.map_err(|_| arguments.misuse("write one of `2048`, `auto` and `auto: 16384`"))
 }
 
 /// Calls the setter `set` if the argument was written, and otherwise leaves the rule's default.

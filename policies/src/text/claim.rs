@@ -9,6 +9,8 @@ use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::rc::Rc;
 
+use itertools::Itertools;
+
 use super::node::{Node, Text, apply};
 use super::syntax::{Expr, Kind, Op};
 use super::typing::Typed;
@@ -94,14 +96,8 @@ impl Claim {
         let mut trials = BTreeMap::new();
         let size = self.gather(&mut trials);
         *effort = effort.saturating_sub(size);
-        let cases = trials.values().fold(1usize, |cases, it| cases.saturating_mul(it.len()));
-        (0..cases).all(|case| {
-            let mut left = case;
-            let values = trials.iter().map(|(&subject, trials)| {
-                let value = trials[left % trials.len()];
-                left /= trials.len();
-                (subject, value)
-            });
+        trials.values().rev().multi_cartesian_product().all(|values| {
+            let values = trials.keys().rev().copied().zip(values.into_iter().copied());
             *effort = effort.saturating_sub(size);
             *effort > 0 && !self.holds(&values.collect())
         })

@@ -13,7 +13,10 @@ use super::syntax::{Name, Span};
 /// 2 | giveway(ratio: 2)
 ///   | ^^^^^^^ did you mean `give_way`?
 /// ```
-#[derive(Clone, PartialEq, Eq, thiserror::Error)]
+///
+/// `Debug` prints the same, so that `?` in `main` and `unwrap` stay readable.
+#[derive(Clone, derive_more::Debug, PartialEq, Eq, thiserror::Error)]
+#[debug("{report}")]
 #[error("{report}")]
 pub struct LoadError {
     report: String,
@@ -29,13 +32,6 @@ impl LoadError {
 
     pub(super) fn of_file(report: String) -> Self {
         Self { report, position: None }
-    }
-}
-
-/// Prints the same report as `Display`, so that `?` in `main` and `unwrap` stay readable.
-impl std::fmt::Debug for LoadError {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.report)
     }
 }
 

@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use laneway_core::Attribute;
 
 use super::Script;
-use super::syntax::{Expr, Kind};
+use super::node::{Node, Text};
+use super::syntax::Kind;
+use super::typing::Typed;
 
 impl Script {
     /// Every request attribute that the script compares with quoted text, paired with that text:
@@ -15,35 +17,18 @@ impl Script {
         let mut found = BTreeSet::new();
         self.each_expr(&mut |expr| {
             let Kind::Chain(first, rest) = &expr.kind else { return };
-            for (_, other) in rest {
-                // Only `==` and `!=` accept text, so there is no need to check the operator.
-                found.extend(attribute(first).zip(text(other)));
-                found.extend(attribute(other).zip(text(first)));
+            // Only `==` and `!=` accept text, so there is no need to check the operator. Any later
+            // operator in the chain compares booleans.
+            let sides = [&**first, &rest[0].1].map(|side| Typed::of(side).map(|it| it.node));
+            if let [Ok(Node::Text(one)), Ok(Node::Text(other))] = sides
+                && let (Text::Attribute(attribute), Text::Literal(text))
+                | (Text::Literal(text), Text::Attribute(attribute)) = (one, other)
+            {
+                found.insert((attribute, text));
             }
         });
         found
     }
-}
-
-/// The request attribute that `expr` names, if the expression is just that attribute.
-pub(super) fn attribute(expr: &Expr) -> Option<Attribute> {
-    match bare(expr) {
-        Kind::Variable(name) if name.text == "tenant" => Some(Attribute::Tenant),
-        Kind::Variable(name) if name.text == "variant" => Some(Attribute::Variant),
-        Kind::Variable(name) if name.text == "conversation" => Some(Attribute::Conversation),
-        Kind::Function(name, arguments) if name.text == "label" => {
-            Some(Attribute::Label(text(arguments.first()?)?))
-        }
-        _ => None,
-    }
-}
-
-pub(super) fn text(expr: &Expr) -> Option<String> {
-    if let Kind::Text(text) = bare(expr) { Some(text.clone()) } else { None }
-}
-
-fn bare(expr: &Expr) -> &Kind {
-    if let Kind::Brackets(inner) = &expr.kind { bare(inner) } else { &expr.kind }
 }
 
 #[cfg(test)]

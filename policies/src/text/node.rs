@@ -1,6 +1,6 @@
 //! Evaluating an expression whose types have been checked.
 
-use laneway_core::{Condition, Job, Quantity, View};
+use laneway_core::{Attribute, Condition, Job, Quantity, View};
 
 use super::syntax::Op;
 
@@ -44,10 +44,7 @@ impl Variable {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Text {
     Literal(String),
-    Label(String),
-    Tenant,
-    Conversation,
-    Variant,
+    Attribute(Attribute),
 }
 
 impl Node {
@@ -140,10 +137,11 @@ impl Text {
     fn of<'a>(&'a self, job: &'a Job) -> &'a str {
         let field = match self {
             Self::Literal(text) => return text,
-            Self::Label(name) => job.request.labels.get(name.as_str()),
-            Self::Tenant => job.request.tenant.as_ref(),
-            Self::Conversation => job.request.conversation.as_ref(),
-            Self::Variant => job.request.variant.as_ref(),
+            Self::Attribute(Attribute::Label(name)) => job.request.labels.get(name.as_str()),
+            Self::Attribute(Attribute::Tenant) => job.request.tenant.as_ref(),
+            Self::Attribute(Attribute::Conversation) => job.request.conversation.as_ref(),
+            Self::Attribute(Attribute::Variant) => job.request.variant.as_ref(),
+            Self::Attribute(_) => None,
         };
         field.map_or("", |text| text)
     }

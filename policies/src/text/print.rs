@@ -2,6 +2,8 @@
 
 use std::fmt::{Display, Formatter, Result};
 
+use itertools::Itertools;
+
 use super::Script;
 use super::syntax::{Call, Clause, Expect, Expr, Kind, Line};
 use super::unit;
@@ -33,8 +35,8 @@ impl Display for Indented<'_> {
         let level = |clause| Indented(clause, depth);
         match clause {
             Clause::Rule(call) => call.fmt(f),
-            Clause::And(clauses) => join(f, clauses.iter().map(level), " and "),
-            Clause::OrElse(clauses) => join(f, clauses.iter().map(level), " or_else "),
+            Clause::And(clauses) => clauses.iter().map(level).format(" and ").fmt(f),
+            Clause::OrElse(clauses) => clauses.iter().map(level).format(" or_else ").fmt(f),
             Clause::When(clause, condition) => write!(f, "{} when {condition}", level(clause)),
             Clause::Block(clauses) => {
                 writeln!(f, "{{")?;
@@ -57,9 +59,7 @@ impl Display for Call {
             Some(name) => format!("{}: {value}", name.text),
             None => value.to_string(),
         });
-        write!(f, "(")?;
-        join(f, arguments, ", ")?;
-        write!(f, ")")
+        write!(f, "({})", arguments.format(", "))
     }
 }
 
@@ -74,9 +74,7 @@ impl Display for Expr {
             Kind::Text(text) => write!(f, "\"{text}\""),
             Kind::Variable(name) => f.write_str(&name.text),
             Kind::Function(name, arguments) => {
-                write!(f, "{}(", name.text)?;
-                join(f, arguments, ", ")?;
-                write!(f, ")")
+                write!(f, "{}({})", name.text, arguments.iter().format(", "))
             }
             Kind::Brackets(inner) => write!(f, "({inner})"),
             Kind::Not(inner) => write!(f, "not {inner}"),
@@ -87,9 +85,4 @@ impl Display for Expr {
             }
         }
     }
-}
-
-fn join(f: &mut Formatter<'_>, items: impl IntoIterator<Item: Display>, between: &str) -> Result {
-    let mut items = items.into_iter().enumerate();
-    items.try_for_each(|(at, item)| write!(f, "{}{item}", if at == 0 { "" } else { between }))
 }

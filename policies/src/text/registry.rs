@@ -1,7 +1,6 @@
 //! Maps the rule names that a policy's text can use to the rules' constructors.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::sync::Arc;
 
 use laneway_core::Rules;
@@ -22,7 +21,8 @@ use super::{Arguments, LoadError, Mistake, Script, Source, bind, builtins};
 /// let policy = registry.build(&Source::new("mine", "nearest_to(length: 512)"))?;
 /// # Ok::<(), laneway_policies::LoadError>(())
 /// ```
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("{:?}", rules.keys())]
 pub struct Registry {
     pub(super) rules: BTreeMap<String, Entry>,
 }
@@ -76,11 +76,5 @@ impl Registry {
     /// Builds a policy from its text.
     pub fn build(&self, source: &Source) -> Result<Rules, LoadError> {
         bind::policy(self, source, &Script::parse(source)?).map_err(|it| it.within(source))
-    }
-}
-
-impl fmt::Debug for Registry {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_set().entries(self.names()).finish()
     }
 }

@@ -135,9 +135,7 @@ impl Script {
         for line in &self.lines {
             match line {
                 Line::Clause(clause) => clause.each_expr(visit),
-                Line::Expect(expect) => {
-                    expect.condition.iter().for_each(|it| it.each_subexpression(visit))
-                }
+                Line::Expect(expect) => expect.condition.iter().for_each(|it| it.each_expr(visit)),
             }
         }
     }
@@ -146,34 +144,28 @@ impl Script {
 impl Clause {
     fn each_expr(&self, visit: &mut impl FnMut(&Expr)) {
         match self {
-            Self::Rule(call) => {
-                call.arguments.iter().for_each(|(_, it)| it.each_subexpression(visit))
-            }
+            Self::Rule(call) => call.arguments.iter().for_each(|(_, it)| it.each_expr(visit)),
             Self::Block(clauses) | Self::And(clauses) | Self::OrElse(clauses) => {
                 clauses.iter().for_each(|clause| clause.each_expr(visit));
             }
             Self::When(clause, condition) => {
                 clause.each_expr(visit);
-                condition.each_subexpression(visit);
+                condition.each_expr(visit);
             }
         }
     }
 }
 
 impl Expr {
-    fn each_subexpression(&self, visit: &mut impl FnMut(&Self)) {
+    fn each_expr(&self, visit: &mut impl FnMut(&Self)) {
         visit(self);
         match &self.kind {
             Kind::Number(..) | Kind::Text(_) | Kind::Variable(_) => {}
-            Kind::Function(_, arguments) => {
-                arguments.iter().for_each(|it| it.each_subexpression(visit))
-            }
-            Kind::Brackets(inner) | Kind::Not(inner) | Kind::Minus(inner) => {
-                inner.each_subexpression(visit)
-            }
+            Kind::Function(_, arguments) => arguments.iter().for_each(|it| it.each_expr(visit)),
+            Kind::Brackets(inner) | Kind::Not(inner) | Kind::Minus(inner) => inner.each_expr(visit),
             Kind::Chain(first, rest) => {
-                first.each_subexpression(visit);
-                rest.iter().for_each(|(_, part)| part.each_subexpression(visit));
+                first.each_expr(visit);
+                rest.iter().for_each(|(_, part)| part.each_expr(visit));
             }
         }
     }

@@ -8,11 +8,10 @@ use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use laneway_core::{Attribute, Condition, Mark, Quantity, Threshold};
+use laneway_core::{Condition, Mark, Quantity, Threshold};
 
 use super::Script;
-use super::mentions::{attribute, text};
-use super::node::{Node, Variable};
+use super::node::{Node, Text, Variable};
 use super::syntax::{Expr, Kind, Op};
 use super::typing::Typed;
 
@@ -41,18 +40,21 @@ fn threshold(left: &Expr, op: Op, right: &Expr) -> Option<Threshold> {
     let kind = Kind::Chain(Box::new(left.clone()), vec![(op, right.clone())]);
     let comparison = Expr { kind, span: left.span };
     let [whole, one, other] = [&comparison, left, right].map(|it| Some(Typed::of(it).ok()?.node));
-    let marks = [texts(left, right), texts(right, left), numbers(&one?, &other?)].concat();
-    let (name, node) = (comparison.to_string().into(), whole?);
+    let (name, node, one, other) = (comparison.to_string().into(), whole?, one?, other?);
+    let marks = [texts(&one, &other), texts(&other, &one), numbers(&one, &other)].concat();
     let test = Arc::new(move |view: &_, job: &_| node.holds(view, job));
     (!marks.is_empty()).then_some(Threshold { name, marks, test: Some(test) })
 }
 
 /// If `subject` is a request attribute, such as the tenant, returns a value for test requests to
 /// have. Requests without the attribute test the comparison's other outcome.
-fn texts(subject: &Expr, other: &Expr) -> Vec<Mark> {
-    let value = text(other).filter(|text| !text.is_empty()).unwrap_or_else(|| "a".into());
-    let mark = |attribute: Attribute| Mark::Text(attribute, value);
-    attribute(subject).map(mark).into_iter().collect()
+fn texts(subject: &Node, other: &Node) -> Vec<Mark> {
+    let Node::Text(Text::Attribute(attribute)) = subject else { return Vec::new() };
+    let value = match other {
+        Node::Text(Text::Literal(text)) if !text.is_empty() => text.as_str(),
+        _ => "a",
+    };
+    vec![Mark::Text(attribute.clone(), value.into())]
 }
 
 fn numbers(left: &Node, right: &Node) -> Vec<Mark> {

@@ -1,5 +1,7 @@
 //! Checking an expression's names and units.
 
+use laneway_core::Attribute;
+
 use super::node::{Node, Text};
 use super::syntax::{Expr, Kind, Name, Op, Span};
 use super::unit::{self, Type};
@@ -119,7 +121,7 @@ fn function(name: &Name, arguments: &[Expr], span: Span) -> Result<(Node, Type),
             Ok((Node::If(Box::new([condition, yes, no])), kind))
         }
         ("label", [Expr { kind: Kind::Text(label), .. }]) => {
-            Ok((Node::Text(Text::Label(label.clone())), Type::Text))
+            Ok((Node::Text(Text::Attribute(Attribute::Label(label.clone()))), Type::Text))
         }
         ("min", _) => usage("min(a, b, ...)"),
         ("max", _) => usage("max(a, b, ...)"),

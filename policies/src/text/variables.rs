@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use laneway_core::Quantity::{self, *};
-use laneway_core::{Job, Phase, Rows, View};
+use laneway_core::{Attribute, Job, Phase, Rows, View};
 
 use super::Mistake;
 use super::node::{Node, Text, Variable};
@@ -51,9 +51,9 @@ const VARIABLES: &[(&str, Type, Option<Quantity>, Read)] = &[
 const OTHERS: [(&str, Type, Node); 5] = [
     ("true", Type::Truth, Node::Constant(1.0)),
     ("false", Type::Truth, Node::Constant(0.0)),
-    ("tenant", Type::Text, Node::Text(Text::Tenant)),
-    ("conversation", Type::Text, Node::Text(Text::Conversation)),
-    ("variant", Type::Text, Node::Text(Text::Variant)),
+    ("tenant", Type::Text, Node::Text(Text::Attribute(Attribute::Tenant))),
+    ("conversation", Type::Text, Node::Text(Text::Attribute(Attribute::Conversation))),
+    ("variant", Type::Text, Node::Text(Text::Attribute(Attribute::Variant))),
 ];
 
 /// Looks up the variable called `wanted`, and returns its expression and type.

@@ -1,12 +1,10 @@
 //! Exhaustive testing: runs a few small requests in every possible order of their events.
 
-use std::fmt;
-
 use laneway_core::Capabilities;
 
-use crate::check::story::StoryWriter;
+use crate::check::story;
 use crate::trial::{Chooser, ManualClock};
-use crate::{Call, Case, Check, Run, Trial, Violation};
+use crate::{Call, Case, Check, Trial, Violation};
 
 /// The most requests that can be explored exhaustively.
 const MOST_CALLS: usize = 3;
@@ -17,10 +15,14 @@ const MOST_ORDERS: u64 = 2_000_000;
 const MOST_CHOICES: usize = 200;
 
 /// Why [`Check::explore`] did not pass.
-#[derive(Clone, PartialEq, Eq)]
+///
+/// `Debug` prints the same as `Display`, so that a test that unwraps the error shows the log.
+#[derive(Clone, derive_more::Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum ExploreError {
     /// One order of events led to a violation.
+    #[debug("{self}")]
+    #[error("the policy fails {}\n\n{story}", violation.name())]
     #[non_exhaustive]
     Broken {
         /// The first violation in that order.
@@ -29,6 +31,11 @@ pub enum ExploreError {
         story: String,
     },
     /// There are more than three calls, or too many orders to try.
+    #[debug("{self}")]
+    #[error(
+        "this is too much to walk: the limits are {MOST_CALLS} calls, {MOST_ORDERS} orders, and \
+         {MOST_CHOICES} choices in one"
+    )]
     TooLarge,
 }
 
@@ -64,9 +71,7 @@ impl Check<'_> {
         }
         let mut path = Path::default();
         for orders in 1..=MOST_ORDERS {
-            if let Some((violation, story)) = self.interleave(&case, &mut path) {
-                return Err(ExploreError::Broken { violation, story });
-            }
+            self.interleave(&case, &mut path)?;
             if path.forks.len() > MOST_CHOICES {
                 break;
             }
@@ -77,27 +82,23 @@ impl Check<'_> {
         Err(ExploreError::TooLarge)
     }
 
-    /// Runs `case` in the order that `chooser` picks. If it fails, returns the violation and the
-    /// log.
+    /// Runs `case` in the order that `chooser` picks.
     pub(crate) fn interleave(
         &self,
         case: &Case,
         chooser: &mut (impl Chooser + Clone),
-    ) -> Option<(Violation, String)> {
-        let run = |chooser: &mut _, attach: &dyn Fn(Trial) -> Trial| -> Run {
-            let clock = ManualClock::default();
-            let trial = case.trial_on(case.sim().with_clock(clock.clone()), || self.policy());
-            attach(self.equip(trial).waive_promises()).interleave(
-                case.calls.clone(),
-                &clock,
-                chooser,
-            )
+    ) -> Result<(), ExploreError> {
+        let trial = |clock: &ManualClock| {
+            let sim = case.sim().with_clock(clock.clone());
+            self.equip(case.trial_on(sim, || self.policy())).waive_promises()
         };
-        let mut again = chooser.clone();
-        let violation = self.fault(&run(chooser, &|trial| trial))?.clone();
-        let writer = StoryWriter::new(&violation);
-        run(&mut again, &|trial| writer.attach(trial));
-        Some((violation, writer.story(case)))
+        let (mut again, clock) = (chooser.clone(), ManualClock::default());
+        let run = trial(&clock).interleave(case.calls.clone(), &clock, chooser);
+        let Some(violation) = self.fault(&run).cloned() else { return Ok(()) };
+        let clock = ManualClock::default();
+        let rerun = |trial: Trial| trial.interleave(case.calls.clone(), &clock, &mut again);
+        let story = story::tell(case, &violation, trial(&clock), rerun);
+        Err(ExploreError::Broken { violation, story })
     }
 }
 
@@ -138,27 +139,3 @@ impl Chooser for Path {
         taken
     }
 }
-
-impl fmt::Display for ExploreError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Broken { violation, story } => {
-                write!(f, "the policy fails {}\n\n{story}", violation.name())
-            }
-            Self::TooLarge => write!(
-                f,
-                "this is too much to walk: the limits are {MOST_CALLS} calls, {MOST_ORDERS} orders, \
-                 and {MOST_CHOICES} choices in one"
-            ),
-        }
-    }
-}
-
-/// Prints the same as `Display`, so that a test that unwraps the error shows the log.
-impl fmt::Debug for ExploreError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
-}
-
-impl std::error::Error for ExploreError {}

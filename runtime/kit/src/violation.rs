@@ -1,11 +1,10 @@
 //! Violations: the failures that a test run can find.
 
-use std::fmt;
-
 use laneway_core::{Invariant, Time};
 
 /// One failure found in a run.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, derive_more::Display, PartialEq, Eq)]
+#[display("{} at {at}: {detail}", self.name())]
 #[non_exhaustive]
 pub struct Violation {
     /// The kind of failure.
@@ -54,11 +53,5 @@ impl Violation {
     /// ejecting the policy, or by obeying its deferral.
     pub fn is_guarded(&self) -> bool {
         matches!(self.breach, Breach::Guarded(_) | Breach::Deferred | Breach::Ejected)
-    }
-}
-
-impl fmt::Display for Violation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} at {}: {}", self.name(), self.at, self.detail)
     }
 }

@@ -1,5 +1,6 @@
 //! Tracks whether each comparison in a policy has been both true and false in some test case.
 
+use itertools::Itertools;
 use laneway_core::{Event, Job, Threshold, View};
 
 use crate::case::Marks;
@@ -47,9 +48,6 @@ impl Comparisons {
             let outcome = [true, false].into_iter().find(|&outcome| !seen[usize::from(outcome)])?;
             Some(format!("`{}` was never {outcome}", threshold.name))
         });
-        let mut lines: Vec<_> = missed.chain(self.too_large.iter().cloned()).collect();
-        lines.sort_unstable();
-        lines.dedup();
-        lines
+        missed.chain(self.too_large.iter().cloned()).sorted().dedup().collect()
     }
 }

@@ -8,21 +8,18 @@ mod situations;
 pub(crate) mod story;
 mod words;
 
-use std::fmt;
 use std::sync::Arc;
 
-use comparisons::Comparisons;
 use counts::Counts;
 use laneway_core::{Event, Rules, Settings, View};
 pub use outcome::{CheckError, Counterexample, Summary};
 use parking_lot::Mutex;
 use proptest::strategy::ValueTree;
 use situations::{Coverage, Situation};
-use story::StoryWriter;
 
 use crate::case::Marks;
-use crate::invariants::Custom;
-use crate::{Case, Run, Shrinker, Trial, Violation};
+use crate::invariants::Watch;
+use crate::{Breach, Case, Run, Shrinker, Trial, Violation};
 
 /// The budget for shrinking one failing case, in simulated steps. Counting work instead of time
 /// makes the result the same on every machine.
@@ -77,6 +74,8 @@ pub fn check<P: Into<Rules>>(policy: impl Fn() -> P) -> Summary {
 ///     .run()?;
 /// # Ok::<(), laneway_testkit::CheckError>(())
 /// ```
+#[derive(derive_more::Debug)]
+#[debug("Check {{ cases: {cases}, seed: {seed}, .. }}")]
 #[must_use]
 pub struct Check<'a> {
     policy: Box<dyn Fn() -> Rules + 'a>,
@@ -85,7 +84,7 @@ pub struct Check<'a> {
     settings: Settings,
     allows_guard: bool,
     adapters: Vec<Adapter<'a>>,
-    invariants: Vec<Box<dyn Fn() -> Custom + 'a>>,
+    invariants: Vec<Box<dyn Fn() -> Watch + 'a>>,
     required: Vec<Situation>,
 }
 
@@ -138,7 +137,8 @@ impl<'a> Check<'a> {
         I: FnMut(&View, &Event<'_>) -> Result<(), String> + Send + 'static,
     {
         let name = name.to_owned();
-        self.invariants.push(Box::new(move || Custom::new(&name, make())));
+        let watch = move || -> Watch { (Breach::Promise(name.clone()), Box::new(make())) };
+        self.invariants.push(Box::new(watch));
         self
     }
 
@@ -149,7 +149,7 @@ impl<'a> Check<'a> {
         name: &str,
         occurs: impl Fn(&View, &Event<'_>) -> bool + Send + Sync + 'static,
     ) -> Self {
-        self.required.push(Situation::new(name, occurs));
+        self.required.push((name.into(), Arc::new(occurs)));
         self
     }
 
@@ -157,41 +157,24 @@ impl<'a> Check<'a> {
     pub fn run(&self) -> Result<Summary, CheckError> {
         let (names, thresholds) = (self.policy().names(), self.policy().thresholds());
         let (marks, changes) = (Marks::of(&thresholds), Counts::new(names.clone()));
-        let coverage = Arc::new(Mutex::new(Coverage::new(&self.required, names)));
-        let comparisons = Arc::new(Mutex::new(Comparisons::new(thresholds)));
+        let coverage = Arc::new(Mutex::new(Coverage::new(&self.required, names, thresholds)));
         let promises = self.policy().take_promises();
         let promises = Counts::new(promises.iter().map(|it| it.name().into()).collect());
         for seed in (0..self.cases).map(|nth| self.seed.wrapping_add(nth)) {
-            let (case, seen, tried) =
-                (self.case(&marks, seed), coverage.clone(), comparisons.clone());
+            let (case, seen) = (self.case(&marks, seed), coverage.clone());
             // Count a promise as tested only in cases where breaking it would be a failure.
             let watch = |it| if case.keeps_time() { promises.watch_promises(it) } else { it };
-            let trial =
-                self.equip(case.trial(|| watch(changes.watch_rules(self.policy())))).explain();
-            let trial = trial.observer(move |view: &View, event: &Event<'_>| {
-                seen.lock().hear(view, event);
-                tried.lock().hear(view, event);
-            });
-            let run = trial.run(case.calls.clone());
+            let trial = self.equip(case.trial(|| watch(changes.watch_rules(self.policy()))));
+            let observer = move |view: &View, event: &Event<'_>| seen.lock().hear(view, event);
+            let run = trial.explain().observer(observer).run(case.calls.clone());
             if let Some(violation) = self.fault(&run) {
-                let (case, violation) =
-                    quiet_panics::during(|| self.shrink(case, violation.clone()));
-                let story = quiet_panics::during(|| self.story(&case, &violation));
-                return Err(CheckError::Broken(Box::new(Counterexample {
-                    violation,
-                    seed,
-                    case,
-                    story,
-                })));
+                let found = quiet_panics::during(|| self.shrink(seed, case, violation.clone()));
+                return Err(CheckError::Broken(Box::new(found)));
             }
             coverage.lock().close(&run);
         }
-        let summary = Summary {
-            changes: changes.totals(),
-            promises: promises.totals(),
-            unreached: comparisons.lock().unreached(),
-            ..coverage.lock().summary()
-        };
+        let (changes, promises) = (changes.totals(), promises.totals());
+        let summary = Summary { changes, promises, ..coverage.lock().summary() };
         let mut required = summary.situations.iter().rev().take(self.required.len());
         match required.rfind(|(_, cases)| *cases == 0) {
             Some((situation, _)) => Err(CheckError::Vacuous { situation: situation.clone() }),
@@ -224,16 +207,14 @@ impl<'a> Check<'a> {
 
     /// Gives a trial this check's settings and invariants.
     pub(crate) fn equip(&self, trial: Trial) -> Trial {
-        self.invariants
-            .iter()
-            .fold(trial.settings(self.settings), |trial, make| trial.custom(make()))
+        trial.settings(self.settings).customs(self.invariants.iter().map(|make| make()).collect())
     }
 
     pub(crate) fn fault<'r>(&self, run: &'r Run) -> Option<&'r Violation> {
         if self.allows_guard { run.violations.first() } else { run.first_fault.as_ref() }
     }
 
-    fn shrink(&self, case: Case, violation: Violation) -> (Case, Violation) {
+    fn shrink(&self, seed: u64, case: Case, violation: Violation) -> Counterexample {
         let (mut tree, mut best) = (Shrinker::new(case.clone()), (case, violation));
         let (mut goes_on, mut spent) = (tree.simplify(), 0);
         while goes_on && spent < SHRINKING {
@@ -249,19 +230,9 @@ impl<'a> Check<'a> {
                 None => tree.complicate(),
             };
         }
-        best
-    }
-
-    fn story(&self, case: &Case, violation: &Violation) -> String {
-        let writer = StoryWriter::new(violation);
-        writer.attach(self.trial(case)).run(case.calls.clone());
-        writer.story(case)
-    }
-}
-
-impl fmt::Debug for Check<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { cases, seed, .. } = self;
-        f.debug_struct("Check").field("cases", cases).field("seed", seed).finish_non_exhaustive()
+        let (case, violation) = best;
+        let rerun = |trial: Trial| trial.run(case.calls.clone());
+        let story = story::tell(&case, &violation, self.trial(&case), rerun);
+        Counterexample { violation, seed, case, story }
     }
 }

@@ -35,12 +35,18 @@ pub struct Summary {
 }
 
 /// Why a check failed.
-#[derive(Clone, PartialEq)]
+///
+/// `Debug` prints the same as `Display`, so that a test that unwraps the error shows the case's log.
+#[derive(Clone, derive_more::Debug, PartialEq, thiserror::Error)]
 #[non_exhaustive]
 pub enum CheckError {
     /// A case violated an invariant or a promise.
+    #[debug("{self}")]
+    #[error("the policy {0}")]
     Broken(Box<Counterexample>),
     /// No case failed, but a required situation never arose.
+    #[debug("{self}")]
+    #[error("no case had the required situation `{situation}`: run more cases, or adapt them")]
     Vacuous {
         /// The name of the situation.
         situation: Arc<str>,
@@ -48,7 +54,8 @@ pub enum CheckError {
 }
 
 /// A small case that a policy fails.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, derive_more::Display, PartialEq)]
+#[display("fails {}\n\n{story}\n\nSeed {seed} replays this.", violation.name())]
 #[non_exhaustive]
 pub struct Counterexample {
     /// The first violation in the case.
@@ -123,31 +130,3 @@ impl fmt::Display for Summary {
         Ok(())
     }
 }
-
-impl fmt::Display for Counterexample {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { violation, seed, story, .. } = self;
-        write!(f, "fails {}\n\n{story}\n\nSeed {seed} replays this.", violation.name())
-    }
-}
-
-impl fmt::Display for CheckError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Broken(found) => write!(f, "the policy {found}"),
-            Self::Vacuous { situation } => write!(
-                f,
-                "no case had the required situation `{situation}`: run more cases, or adapt them"
-            ),
-        }
-    }
-}
-
-/// Prints the same as `Display`, so that a test that unwraps the error shows the case's log.
-impl fmt::Debug for CheckError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
-}
-
-impl std::error::Error for CheckError {}

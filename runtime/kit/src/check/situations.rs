@@ -3,65 +3,54 @@
 
 use std::sync::Arc;
 
-use laneway_core::{Ending, Event, Failure, Lane, Refusal, Step, Tokens, View};
+use laneway_core::{Ending, Event, Failure, Lane, Refusal, Step, Threshold, Tokens, View};
 
 use super::Summary;
+use super::comparisons::Comparisons;
 use crate::Run;
-
-const BUILT_IN: usize = 10;
 
 type Occurs = dyn Fn(&View, &Event<'_>) -> bool + Send + Sync;
 
-#[derive(Clone)]
-pub(super) struct Situation(Arc<str>, Arc<Occurs>);
+/// A situation's name, and a test for the events at which it arises.
+pub(super) type Situation = (Arc<str>, Arc<Occurs>);
 
-impl Situation {
-    pub(super) fn new(
-        name: &str,
-        occurs: impl Fn(&View, &Event<'_>) -> bool + Send + Sync + 'static,
-    ) -> Self {
-        Self(name.into(), Arc::new(occurs))
-    }
-}
+type BuiltIn = (&'static str, fn(&View, &Event<'_>) -> bool);
 
 /// Situations that every policy should be tested in. A check reports their counts, but doesn't fail
 /// if one never arises.
-fn built_in() -> [Situation; BUILT_IN] {
-    [
-        Situation::new("a prompt is read while others decode", |view, event| {
-            read(event).is_some() && view.streams().len() > 0
-        }),
-        Situation::new("a picture is read while others decode", |view, event| {
-            let mut pieces = read(event).into_iter().flat_map(|step| &step.pieces);
-            view.streams().len() > 0
-                && pieces.any(|it| !it.decodes && !it.request.pictures.is_empty())
-        }),
-        Situation::new("a tile is encoded while others decode", |view, event| {
-            read(event).is_some_and(|step| step.encoding.is_some()) && view.streams().len() > 0
-        }),
-        Situation::new("a prompt comes during another's read", |view, event| {
-            matches!(event, Event::Arrived(_)) && view.reading().any(|job| job.has_run)
-        }),
-        Situation::new("two tenants wait", |view, event| {
-            let mut tenants = view.waiting().filter_map(|job| job.request.tenant.as_ref());
-            matches!(event, Event::Decided { .. })
-                && tenants.next().is_some_and(|first| tenants.any(|other| other != first))
-        }),
-        Situation::new(
-            "a prefix is cached",
-            |_, event| matches!(event, Event::Started(job) if job.cached > Tokens::ZERO),
-        ),
-        Situation::new("a request is preempted", |_, event| matches!(event, Event::Preempted(_))),
-        Situation::new("a caller stalls its stream", |_, event| matches!(event, Event::Stalled(_))),
-        Situation::new(
-            "a caller leaves in mid-step",
-            |_, event| matches!(event, Event::Ended { job, ending: Ending::Cancelled, .. } if job.in_flight),
-        ),
-        Situation::new("the device fails a request", |_, event| {
-            matches!(event, Event::Ended { ending: Ending::Failed(Failure::Backend(_)), .. })
-        }),
-    ]
-}
+const BUILT_IN: &[BuiltIn] = &[
+    ("a prompt is read while others decode", |view, event| {
+        read(event).is_some() && view.streams().len() > 0
+    }),
+    ("a picture is read while others decode", |view, event| {
+        let mut pieces = read(event).into_iter().flat_map(|step| &step.pieces);
+        view.streams().len() > 0 && pieces.any(|it| !it.decodes && !it.request.pictures.is_empty())
+    }),
+    ("a tile is encoded while others decode", |view, event| {
+        read(event).is_some_and(|step| step.encoding.is_some()) && view.streams().len() > 0
+    }),
+    ("a prompt comes during another's read", |view, event| {
+        matches!(event, Event::Arrived(_)) && view.reading().any(|job| job.has_run)
+    }),
+    ("two tenants wait", |view, event| {
+        let mut tenants = view.waiting().filter_map(|job| job.request.tenant.as_ref());
+        matches!(event, Event::Decided { .. })
+            && tenants.next().is_some_and(|first| tenants.any(|other| other != first))
+    }),
+    (
+        "a prefix is cached",
+        |_, event| matches!(event, Event::Started(job) if job.cached > Tokens::ZERO),
+    ),
+    ("a request is preempted", |_, event| matches!(event, Event::Preempted(_))),
+    ("a caller stalls its stream", |_, event| matches!(event, Event::Stalled(_))),
+    (
+        "a caller leaves in mid-step",
+        |_, event| matches!(event, Event::Ended { job, ending: Ending::Cancelled, .. } if job.in_flight),
+    ),
+    ("the device fails a request", |_, event| {
+        matches!(event, Event::Ended { ending: Ending::Failed(Failure::Backend(_)), .. })
+    }),
+];
 
 fn read<'a>(event: &Event<'a>) -> Option<&'a Step> {
     match *event {
@@ -71,31 +60,32 @@ fn read<'a>(event: &Event<'a>) -> Option<&'a Step> {
 }
 
 pub(super) struct Coverage {
-    /// Each situation, and whether it has arisen in the current case.
-    situations: Vec<(Situation, bool)>,
+    /// Each situation's test, and whether it has arisen in the current case.
+    situations: Vec<(Arc<Occurs>, bool)>,
+    comparisons: Comparisons,
     summary: Summary,
 }
 
 impl Coverage {
-    pub(super) fn new(required: &[Situation], rules: Vec<Arc<str>>) -> Self {
-        let situations = [&built_in()[..], required].concat();
-        let summary = Summary {
-            opinions: rules.into_iter().map(|name| (name, 0)).collect(),
-            situations: situations.iter().map(|Situation(name, _)| (name.clone(), 0)).collect(),
-            ..Summary::default()
-        };
-        Self { situations: situations.into_iter().map(|it| (it, false)).collect(), summary }
+    pub(super) fn new(required: &[Situation], rules: Vec<Arc<str>>, tests: Vec<Threshold>) -> Self {
+        let boxed = |&(name, occurs): &BuiltIn| -> Situation { (name.into(), Arc::new(occurs)) };
+        let all = BUILT_IN.iter().map(boxed).chain(required.iter().cloned());
+        let (counts, situations) = all.map(|(name, occurs)| ((name, 0), (occurs, false))).unzip();
+        let opinions = rules.into_iter().map(|name| (name, 0)).collect();
+        let summary = Summary { opinions, situations: counts, ..Summary::default() };
+        Self { situations, comparisons: Comparisons::new(tests), summary }
     }
 
     pub(super) fn hear(&mut self, view: &View, event: &Event<'_>) {
         let mut situations = &mut self.situations[..];
         if let Event::Advised(opinion) = event {
             self.summary.opinions.get_mut(opinion.index).into_iter().for_each(|it| it.1 += 1);
-            situations = &mut situations[BUILT_IN..];
+            situations = &mut situations[BUILT_IN.len()..];
         }
-        for (Situation(_, occurs), has_arisen) in situations {
+        for (occurs, has_arisen) in situations {
             *has_arisen = *has_arisen || occurs(view, event);
         }
+        self.comparisons.hear(view, event);
     }
 
     /// Adds a case that has passed to the summary, and resets the flags for the next case.
@@ -116,6 +106,6 @@ impl Coverage {
     }
 
     pub(super) fn summary(&self) -> Summary {
-        self.summary.clone()
+        Summary { unreached: self.comparisons.unreached(), ..self.summary.clone() }
     }
 }

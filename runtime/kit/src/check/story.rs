@@ -7,17 +7,14 @@ use laneway_core::{Advice, Event, Opinion, Question, RequestId, Time, View};
 use parking_lot::Mutex;
 
 use super::words;
-use crate::{Case, Trial, Violation};
+use crate::{Case, Run, Trial, Violation};
 
 /// A log that is too long is cut to its first `OPENING` lines and its last `CLOSE` lines.
 const OPENING: usize = 12;
 const CLOSE: usize = 24;
 
-/// Records the events of a second run of a case that is known to fail, up to its violation.
-pub(crate) struct StoryWriter(Arc<Mutex<Notes>>);
-
+#[derive(Default)]
 struct Notes {
-    violation: Violation,
     /// Each line of the log, with its time and how many times in a row it occurred.
     lines: Vec<(Time, String, u32)>,
     /// Each rule's latest answer to each question about each request. Only changed answers are
@@ -31,41 +28,36 @@ struct Notes {
 /// What an opinion is about: the rule's index, the question and the request.
 type Topic = (usize, Question, Option<RequestId>);
 
-impl StoryWriter {
-    pub(crate) fn new(violation: &Violation) -> Self {
-        let (violation, (lines, said, latest, is_over)) = (violation.clone(), Default::default());
-        Self(Arc::new(Mutex::new(Notes { violation, lines, said, latest, is_over })))
-    }
+/// Runs a case that is known to fail a second time, by calling `run` with `trial`. Returns the log
+/// of its events up to its `violation`.
+pub(crate) fn tell(
+    case: &Case,
+    violation: &Violation,
+    trial: Trial,
+    run: impl FnOnce(Trial) -> Run,
+) -> String {
+    let notes = Arc::new(Mutex::new(Notes::default()));
+    let (written, end) = (notes.clone(), violation.clone());
+    let observer = move |view: &View, event: &Event<'_>| written.lock().hear(view, event, &end);
+    run(trial.explain().observer(observer));
 
-    pub(crate) fn attach(&self, trial: Trial) -> Trial {
-        let notes = self.0.clone();
-        trial
-            .explain()
-            .observer(move |view: &View, event: &Event<'_>| notes.lock().hear(view, event))
+    let line = |time: Time, text: &str| format!("{:>9}  {text}", time.to_string());
+    let notes = notes.lock();
+    let lines = notes.lines.iter().map(|(time, text, times)| match times {
+        1 => line(*time, text),
+        _ => line(*time, &format!("{text}, {times} times")),
+    });
+    let mut lines: Vec<_> = lines.collect();
+    if let Some(skipped @ 2..) = lines.len().checked_sub(OPENING + CLOSE) {
+        lines.splice(OPENING..OPENING + skipped, [format!("{:>9}  {skipped} more lines", "...")]);
     }
-
-    pub(crate) fn story(&self, case: &Case) -> String {
-        let Notes { violation, lines, .. } = &*self.0.lock();
-        let line = |time: Time, text: &str| format!("{:>9}  {text}", time.to_string());
-        let lines = lines.iter().map(|(time, text, times)| match times {
-            1 => line(*time, text),
-            _ => line(*time, &format!("{text}, {times} times")),
-        });
-        let mut lines: Vec<_> = lines.collect();
-        if let Some(skipped @ 2..) = lines.len().checked_sub(OPENING + CLOSE) {
-            lines.splice(
-                OPENING..OPENING + skipped,
-                [format!("{:>9}  {skipped} more lines", "...")],
-            );
-        }
-        lines.push(line(violation.at, &format!("{}: {}", violation.name(), violation.detail)));
-        format!("{}\n\n{}", words::setting(case).join("\n"), lines.join("\n"))
-    }
+    lines.push(line(violation.at, &format!("{}: {}", violation.name(), violation.detail)));
+    format!("{}\n\n{}", words::setting(case).join("\n"), lines.join("\n"))
 }
 
 impl Notes {
-    fn hear(&mut self, view: &View, event: &Event<'_>) {
-        let Violation { at, detail, .. } = &self.violation;
+    fn hear(&mut self, view: &View, event: &Event<'_>, violation: &Violation) {
+        let Violation { at, detail, .. } = violation;
         let is_culprit = match event {
             Event::Corrected(correction) => detail.ends_with(&correction.detail),
             Event::Ejected(ejection) => detail.ends_with(&ejection.to_string()),

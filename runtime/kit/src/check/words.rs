@@ -1,5 +1,6 @@
 //! Formats a failing case's device, events and opinions as lines of its log.
 
+use itertools::Itertools;
 use laneway_core::{Encoding, Ending, Event, Job, Lanes, Opinion, Piece, Step, Tokens, View};
 use laneway_sim::Mishap;
 
@@ -9,12 +10,11 @@ use crate::Case;
 /// that its events don't show.
 pub(super) fn setting(case: &Case) -> Vec<String> {
     let it = &case.capabilities;
-    let layers: Vec<_> = it.stages.iter().map(|stage| stage.layers.to_string()).collect();
     let traits = [
         Some(format!("slots {}", it.slots)),
         Some(format!("{} of {}", it.pages, it.page_size)),
         Some(format!("chunks up to {}", it.largest_chunk())),
-        Some(format!("layers {}", layers.join("+"))),
+        Some(format!("layers {}", it.stages.iter().map(|stage| stage.layers).format("+"))),
         (it.batch_groups > 1).then(|| format!("batch groups {}", it.batch_groups)),
         (it.carries > 0).then(|| format!("carries {}", it.carries)),
         (it.lanes == Lanes::Parallel).then(|| "parallel lanes".to_owned()),
@@ -116,5 +116,5 @@ fn launch(view: &View, step: &Step) -> String {
 }
 
 fn list(items: impl IntoIterator<Item = Option<String>>) -> String {
-    items.into_iter().flatten().collect::<Vec<_>>().join(", ")
+    items.into_iter().flatten().join(", ")
 }

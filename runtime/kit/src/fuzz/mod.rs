@@ -27,8 +27,8 @@ pub fn events(bytes: &[u8], check: &Check<'_>) {
     let mut input = Choices::new(bytes);
     let mut case = Case::draw_tiny(&mut input);
     check.adapt_case(&mut case);
-    if let Some((violation, story)) = check.interleave(&case, &mut input) {
-        panic!("the policy fails {}\n\n{story}", violation.name());
+    if let Err(error) = check.interleave(&case, &mut input) {
+        panic!("{error}");
     }
 }
 

@@ -45,11 +45,11 @@ pub fn perfetto(timelines: &[Timeline], out: impl Write) -> io::Result<()> {
             };
             taken.push(Reverse((micros(row.until()), tid)));
 
-            let slice = |name: &str, start, end| {
+            let slice = |name: String, start, end| {
                 let (ts, dur) = (micros(start), micros(end) - micros(start));
                 json!({ "ph": "X", "name": name, "pid": pid, "tid": tid, "ts": ts, "dur": dur })
             };
-            let mut whole = slice(&row.id.to_string(), row.arrived, row.until());
+            let mut whole = slice(row.id.to_string(), row.arrived, row.until());
             whole["args"] = json!({
                 "prompt_tokens": row.prompt.0,
                 "labels": row.labels,
@@ -57,7 +57,9 @@ pub fn perfetto(timelines: &[Timeline], out: impl Write) -> io::Result<()> {
                 "longest_pause_seconds": row.longest_pause.as_secs_f64(),
             });
             emit(whole)?;
-            row.spans.iter().try_for_each(|it| emit(slice(it.state.name(), it.start, it.end)))?;
+            row.spans
+                .iter()
+                .try_for_each(|it| emit(slice(it.state.to_string(), it.start, it.end)))?;
         }
     }
     out.write_all(b"\n]}\n")?;

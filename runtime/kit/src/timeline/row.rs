@@ -1,12 +1,13 @@
 //! One request's row of a timeline: its description, and the spans of time that it spent in each
 //! state.
 
-use std::fmt::Write;
 use std::time::Duration;
 
+use itertools::Itertools;
 use laneway_core::{Ending, Job, RequestId, Time, Tokens};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, derive_more::Display, PartialEq, Eq)]
+#[display(rename_all = "lowercase")]
 pub(super) enum State {
     /// The request's read has not begun.
     Waiting,
@@ -22,16 +23,6 @@ pub(super) enum State {
 impl State {
     pub(super) const ALL: [Self; 5] =
         [Self::Waiting, Self::Reading, Self::Parked, Self::Decoding, Self::Stalled];
-
-    pub(super) fn name(self) -> &'static str {
-        match self {
-            Self::Waiting => "waiting",
-            Self::Reading => "reading",
-            Self::Parked => "parked",
-            Self::Decoding => "decoding",
-            Self::Stalled => "stalled",
-        }
-    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -59,14 +50,12 @@ pub(super) struct Row {
 
 impl Row {
     pub(super) fn new(job: &Job) -> Self {
-        let mut labels = job.request.tenant.as_deref().unwrap_or_default().to_owned();
-        for (name, value) in &job.request.labels {
-            let _ = write!(labels, "{}{name}={value}", if labels.is_empty() { "" } else { ", " });
-        }
+        let tenant = job.request.tenant.iter().filter(|it| !it.is_empty()).map(|it| it.to_string());
+        let labels = job.request.labels.iter().map(|(name, value)| format!("{name}={value}"));
         Self {
             id: job.id,
             prompt: job.prompt,
-            labels,
+            labels: tenant.chain(labels).join(", "),
             outcome: "live".into(),
             arrived: job.arrived,
             spans: Vec::new(),

@@ -1,6 +1,6 @@
 //! Draws timelines as an SVG image, with one panel per timeline on a common time axis.
 
-use std::fmt::{self, Display, Formatter, Write as _};
+use std::fmt::{self, Display, Formatter};
 use std::io::{self, BufWriter, Write};
 use std::time::Duration;
 
@@ -71,15 +71,13 @@ impl Display for Picture<'_> {
 impl Picture<'_> {
     fn legend(&self, f: &mut Formatter<'_>) -> fmt::Result {
         for (index, state) in State::ALL.into_iter().enumerate() {
-            let (x, name) = (LEFT + 96.0 * index as f64, state.name());
-            rect(f, name, [x, 16.0, 12.0, 12.0])?;
-            match self.runs.first().filter(|_| state == State::Stalled) {
-                Some(run) => {
-                    let label = format_args!("{name}: no token for over {}", time(run.stall));
-                    text(f, "", (x + 17.0, 26.0), label)?;
-                }
-                None => text(f, "", (x + 17.0, 26.0), name)?,
-            }
+            let x = LEFT + 96.0 * index as f64;
+            rect(f, state, [x, 16.0, 12.0, 12.0])?;
+            let label = match self.runs.first().filter(|_| state == State::Stalled) {
+                Some(run) => format!("{state}: no token for over {}", time(run.stall)),
+                None => state.to_string(),
+            };
+            text(f, "", (x + 17.0, 26.0), label)?;
         }
         Ok(())
     }
@@ -126,7 +124,7 @@ impl Picture<'_> {
     fn row(&self, f: &mut Formatter<'_>, run: &Rows, row: &Row, y: f64) -> fmt::Result {
         let Row { id, prompt, labels, outcome, .. } = row;
         let tip = format!("{id}: a prompt of {prompt}, {outcome}\n{}", clipped(labels, 200));
-        writeln!(f, "<g><title>{}</title>", Escaped(tip.trim_end()))?;
+        writeln!(f, "<g><title>{}</title>", escaped(tip.trim_end()))?;
         let height = self.pitch - (self.pitch / 5.0).ceil();
         // Draw one state at a time, with stalls last and with a minimum width, so that they are
         // always visible.
@@ -136,17 +134,13 @@ impl Picture<'_> {
                 let [x, right] = [start, end].map(|it| LEFT + AXIS * self.scene.position(run, it));
                 let width = (right - x).max(if state == State::Stalled { 2.0 } else { 0.5 });
                 if right > drawn_to {
-                    rect(f, state.name(), [x, y, width, height])?;
+                    rect(f, state, [x, y, width, height])?;
                     drawn_to = x + width;
                 }
                 if state == State::Stalled && width > 100.0 && self.pitch > LEGIBLE {
                     let position = (x + width / 2.0, y + height / 2.0 + 4.0);
-                    text(
-                        f,
-                        "inside middle",
-                        position,
-                        format_args!("stalled {}", time(end - start)),
-                    )?;
+                    let label = format_args!("stalled {}", time(end - start));
+                    text(f, "inside middle", position, label)?;
                 }
             }
         }
@@ -154,7 +148,7 @@ impl Picture<'_> {
     }
 }
 
-fn rect(f: &mut Formatter<'_>, class: &str, [x, y, width, height]: [f64; 4]) -> fmt::Result {
+fn rect(f: &mut Formatter<'_>, class: State, [x, y, width, height]: [f64; 4]) -> fmt::Result {
     writeln!(
         f,
         r#"<rect class="{class}" x="{x:.1}" y="{y}" width="{width:.1}" height="{height}"/>"#
@@ -169,23 +163,14 @@ fn text(
     words: impl Display,
 ) -> fmt::Result {
     let words = words.to_string();
-    writeln!(f, r#"<text class="{class}" x="{x:.1}" y="{y}">{}</text>"#, Escaped(&words))
+    writeln!(f, r#"<text class="{class}" x="{x:.1}" y="{y}">{}</text>"#, escaped(&words))
 }
 
-struct Escaped<'a>(&'a str);
-
-impl Display for Escaped<'_> {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        self.0.chars().try_for_each(|letter| match letter {
-            '&' => f.write_str("&amp;"),
-            '<' => f.write_str("&lt;"),
-            '>' => f.write_str("&gt;"),
-            '\n' => f.write_char(letter),
-            // XML can't contain these characters, even escaped.
-            '\0'..' ' | '\u{fffe}' | '\u{ffff}' => f.write_char(char::REPLACEMENT_CHARACTER),
-            _ => f.write_char(letter),
-        })
-    }
+fn escaped(text: &str) -> String {
+    // XML can't contain these characters, even escaped.
+    let is_illegal = |it: char| it != '\n' && matches!(it, '\0'..' ' | '\u{fffe}' | '\u{ffff}');
+    let text = text.replace(is_illegal, "\u{fffd}");
+    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }
 
 fn clipped(text: &str, most: usize) -> String {

@@ -1,5 +1,7 @@
 //! Recognises a CSV trace's format from its header, and finds each column by name.
 
+use itertools::Itertools;
+
 use super::Format;
 use super::keys::{REQUEST, UnknownKey};
 use super::text::{is_named, letters, quoted};
@@ -49,11 +51,9 @@ impl Columns {
 
     fn among(cells: &[&str], format: Format, names: [&'static str; 3]) -> Result<Self, String> {
         let find = |name: &'static str| {
-            let mut places = (0..cells.len()).filter(|&at| is_named(cells[at], name));
-            match (places.next(), places.next()) {
-                (_, Some(_)) => Err(format!("the header has two columns called {name}")),
-                (place, None) => Ok(place.map(|at| Column { name, at })),
-            }
+            let places = cells.iter().positions(|cell| is_named(cell, name));
+            let column = places.map(|at| Column { name, at }).at_most_one();
+            column.map_err(|_| format!("the header has two columns called {name}"))
         };
         let need = |name| find(name)?.ok_or_else(|| format!("the header has no column {name}"));
         let mut columns = Self {
@@ -63,10 +63,7 @@ impl Columns {
             answer: need(names[2])?,
             images: find("NumImages")?,
             texts: [find("Session ID")?, find("Model")?, find("Log Type")?],
-            fields: REQUEST[3..]
-                .iter()
-                .filter_map(|name| find(name).transpose())
-                .collect::<Result<_, _>>()?,
+            fields: REQUEST[3..].iter().map(|name| find(name)).flatten_ok().try_collect()?,
             unused: Vec::new(),
             width: cells.iter().rposition(|it| letters(it).count() > 0).map_or(0, |last| last + 1),
         };

@@ -40,10 +40,8 @@ impl<'a> UnknownKey<'a> {
         let plain = |key: &str| letters(key).take(40).collect::<String>();
         let likeness = |other| strsim::normalized_damerau_levenshtein(&plain(name), &plain(other));
         let alike = known.iter().map(|&other| (other, likeness(other)));
-        Self {
-            name,
-            nearest: alike.max_by(|one, other| one.1.total_cmp(&other.1)).unwrap_or_default(),
-        }
+        let nearest = alike.max_by(|one, other| one.1.total_cmp(&other.1)).unwrap_or_default();
+        Self { name, nearest }
     }
 
     /// The known name that this is probably a misspelling of.

@@ -1,7 +1,6 @@
 //! Records an engine's traffic as a trace that can be replayed.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Write};
 use std::sync::Arc;
@@ -35,8 +34,8 @@ const BLOCK: Tokens = Tokens(64);
 /// recorder.finish()?;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-#[derive(Clone)]
-pub struct Recorder(Arc<Mutex<Tape>>);
+#[derive(Clone, derive_more::Debug)]
+pub struct Recorder(#[debug(skip)] Arc<Mutex<Tape>>);
 
 struct Tape {
     /// `None` after the first write error, and once the recording is finished.
@@ -175,11 +174,5 @@ impl Observer for Recorder {
 impl Drop for Tape {
     fn drop(&mut self) {
         let _ = self.finish();
-    }
-}
-
-impl fmt::Debug for Recorder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Recorder").finish_non_exhaustive()
     }
 }

@@ -3,7 +3,6 @@
 //! A prompt is generated when its request arrives and dropped when the request ends, so a replay's
 //! memory depends on the length of the queue and not of the trace.
 
-use std::fmt;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -25,6 +24,8 @@ use crate::figures::{Figures, Meter, SHOWN};
 const LARGEST_BACKLOG: u64 = 1 << 28;
 
 /// A builder for a replay of a [`Trace`].
+#[derive(derive_more::Debug)]
+#[debug("Replay {{ policy: {policy:?}, .. }}")]
 #[must_use]
 pub struct Replay<'a> {
     trace: &'a Trace,
@@ -90,7 +91,7 @@ impl<'a> Replay<'a> {
     /// invariant.
     pub fn simulate(self, profile: &Profile) -> Result<Figures, ReplayError> {
         let sim = Sim::from_profile(profile).spot_checked();
-        let invariants = Invariants::new(&sim, Settings::default()).lean();
+        let invariants = Invariants::auditing(&sim, Settings::default(), false);
         let figures = sim.block_on(self.observer(invariants.clone()).run(sim.clone()))??;
         if sim.clock().now() == Time::NEVER {
             return Err(ReplayError::OutOfTime);
@@ -195,11 +196,5 @@ impl Traffic<'_> {
                 None => answer.await,
             }
         }
-    }
-}
-
-impl fmt::Debug for Replay<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Replay").field("policy", &self.policy).finish_non_exhaustive()
     }
 }

@@ -4,8 +4,9 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use csv::{ReaderBuilder, StringRecord};
+use itertools::Itertools;
 use laneway_core::{Request, Tokens};
-use serde_json::Map;
+use serde_json::{Map, Value};
 
 use super::columns::{Column, Columns};
 use super::entry::{Entry, MOST_PICTURES};
@@ -72,14 +73,12 @@ impl<'a> Table<'a> {
             Ok(())
         })?;
         if !filled.is_empty() {
-            let titles: Vec<_> = filled.into_iter().map(|(_, title)| &title[..]).collect();
-            notes.add(self.line, format!("these columns are not used: {}", titles.join(", ")));
+            let titles = filled.into_iter().map(|(_, title)| title).join(", ");
+            notes.add(self.line, format!("these columns are not used: {titles}"));
         }
         if times.lack_seconds() {
-            notes.add(
-                self.line,
-                "the times have no seconds, so each minute's requests come at once",
-            );
+            let remark = "the times have no seconds, so each minute's requests come at once";
+            notes.add(self.line, remark);
         }
 
         let (mut entries, mut templates) = (Vec::new(), HashMap::new());
@@ -87,7 +86,10 @@ impl<'a> Table<'a> {
             let mut entry = self.entry(row, &times, numbers)?;
             let texts = self.columns.texts.map(|it| it.map_or("", |it| cell(row, it)).to_owned());
             entry.template = templates.entry(texts).or_insert_with_key(template).clone();
-            entry = self.describe(entry, row, numbers)?;
+            let values = &self.fields(row);
+            if !values.is_empty() {
+                entry = Fields { values, numbers }.describe(entry)?;
+            }
             if entry.images > entry.prompt.0 {
                 entry.prompt = Tokens(entry.images);
                 notes.add(line, "the prompt is lengthened to a token for each of its pictures");
@@ -110,10 +112,8 @@ impl<'a> Table<'a> {
                     .is_some_and(|row| numbers.iter().any(|it| it.count(cell(row, column)).is_ok()))
             };
             if is_count(self.columns.prompt) && is_count(self.columns.answer) {
-                return Err(at(line)(format!(
-                    "a request stands above the header on line {}",
-                    self.line
-                )));
+                let cause = format!("a request stands above the header on line {}", self.line);
+                return Err(at(line)(cause));
             }
             notes.add(line, "skipped, as it stands above the header");
         }
@@ -168,21 +168,11 @@ impl<'a> Table<'a> {
         }
     }
 
-    /// Sets on `entry` the row's optional fields, such as `tenant` and `priority`.
-    fn describe(
-        &self,
-        entry: Entry,
-        row: &StringRecord,
-        numbers: Numbers,
-    ) -> Result<Entry, String> {
+    /// The row's optional fields, such as `tenant` and `priority`, that are not empty.
+    fn fields(&self, row: &StringRecord) -> Map<String, Value> {
         let cells = self.columns.fields.iter().map(|&column| (column.name, cell(row, column)));
         let filled = cells.filter(|(_, cell)| !cell.is_empty());
-        let values: Map<_, _> = filled.map(|(name, cell)| (name.into(), cell.into())).collect();
-        if values.is_empty() {
-            Ok(entry)
-        } else {
-            Fields { values: &values, numbers }.describe(entry)
-        }
+        filled.map(|(name, cell)| (name.into(), cell.into())).collect()
     }
 
     fn reader<'b>(&self, text: &'b str) -> csv::Reader<&'b [u8]> {

@@ -21,7 +21,7 @@ use crate::{Breach, Call, Invariants, Record, Run, Start};
 pub(super) struct Harness {
     pub(super) calls: Vec<Call>,
     pub(super) invariants: Invariants,
-    sim: Sim,
+    pub(super) sim: Sim,
     /// `None` once all calls have been sent and the engine handle has been dropped.
     engine: Option<Engine>,
     driver: Driver,
@@ -72,7 +72,8 @@ impl Harness {
             assert!(follows < Some(index), "call {index} follows a call that is not before it");
         }
         let Trial { sim, builder, settings, customs, holds_promises, .. } = trial;
-        let invariants = Invariants::new(&sim, settings).with(customs, holds_promises);
+        let invariants = Invariants::new(&sim, settings);
+        invariants.extend(customs, holds_promises);
         let mut progress = Progress::new(settings);
         let log = Arc::new(Mutex::new(Log::default()));
         let written = log.clone();
@@ -212,10 +213,9 @@ impl Harness {
         match played {
             Ok(ended) => {
                 self.invariants.drained();
-                self.callers
-                    .iter()
-                    .zip(&run.records)
-                    .for_each(|(it, record)| self.hear(it, record));
+                for (caller, record) in self.callers.iter().zip(&run.records) {
+                    self.hear(caller, record);
+                }
                 match ended {
                     Some(ended) => run.ended = ended,
                     None => self.broke(Invariant::OneEnding, "the driver never finished".into()),

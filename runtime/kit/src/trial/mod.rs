@@ -7,7 +7,6 @@ mod log;
 mod progress;
 mod script;
 
-use std::fmt;
 use std::time::Duration;
 
 pub(crate) use clock::ManualClock;
@@ -19,7 +18,7 @@ use laneway_engine::{Builder, Engine};
 use laneway_sim::Sim;
 use script::Script;
 
-use crate::invariants::Custom;
+use crate::invariants::Watch;
 use crate::{Call, Guesses, Run};
 
 /// Runs a workload in virtual time, and checks every invariant.
@@ -34,13 +33,15 @@ use crate::{Call, Guesses, Run};
 /// run.assert_sound().assert_finished();
 /// assert_eq!(run.chunks(1), [512, 512, 176]);
 /// ```
+#[derive(derive_more::Debug)]
+#[debug("Trial {{ sim: {sim:?}, .. }}")]
 #[must_use]
 pub struct Trial {
     sim: Sim,
     builder: Builder,
     settings: Settings,
     swaps: Vec<(Duration, Rules)>,
-    customs: Vec<Custom>,
+    customs: Vec<Watch>,
     holds_promises: bool,
 }
 
@@ -85,11 +86,6 @@ impl Trial {
         self.engine(|builder| builder.guesser(guesser))
     }
 
-    /// Sets how many requests may wait in the queue, besides those that have slots.
-    pub fn queue(self, requests: usize) -> Self {
-        self.engine(|builder| builder.queue(requests))
-    }
-
     /// Runs `workload` until every request has ended and the engine has drained, or until it is
     /// stuck.
     ///
@@ -99,8 +95,7 @@ impl Trial {
     /// it in the list.
     pub fn run(mut self, workload: impl IntoIterator<Item = Call>) -> Run {
         let (calls, swaps) = (Vec::from_iter(workload), std::mem::take(&mut self.swaps));
-        let sim = self.sim.clone();
-        Harness::new(self, calls).conclude(|harness| Script::new(harness, &sim, swaps).play())
+        Harness::new(self, calls).conclude(|harness| Script::new(harness, swaps).play())
     }
 
     /// Runs `calls` with their events in the order that `chooser` picks. The back end must use
@@ -116,9 +111,8 @@ impl Trial {
             .conclude(|harness| Interleaving::new(harness, clock, swaps).play(chooser))
     }
 
-    pub(crate) fn custom(mut self, invariant: Custom) -> Self {
-        self.customs.push(invariant);
-        self
+    pub(crate) fn customs(self, customs: Vec<Watch>) -> Self {
+        Self { customs, ..self }
     }
 
     pub(crate) fn waive_promises(self) -> Self {
@@ -131,11 +125,5 @@ impl Trial {
 
     fn engine(self, change: impl FnOnce(Builder) -> Builder) -> Self {
         Self { builder: change(self.builder), ..self }
-    }
-}
-
-impl fmt::Debug for Trial {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Trial").field("sim", &self.sim).finish_non_exhaustive()
     }
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use laneway_core::{Event, RequestId, Settings, Tokens, View};
 
 /// Counts how much the scheduler has done since the last sign of progress.
+#[derive(Default)]
 pub(super) struct Progress {
     patience: u64,
     furthest: BTreeMap<RequestId, Tokens>,
@@ -16,19 +17,13 @@ pub(super) struct Progress {
 
 impl Progress {
     pub(super) fn new(settings: Settings) -> Self {
-        Self {
-            patience: settings.patience.into(),
-            furthest: BTreeMap::new(),
-            admissions: 0,
-            events: 0,
-        }
+        Self { patience: settings.patience.into(), ..Self::default() }
     }
 
     /// Counts `event`, and fails with a description if the run appears to be livelocked.
     pub(super) fn hear(&mut self, view: &View, event: &Event<'_>) -> Result<(), String> {
         self.events += 1;
         match *event {
-            Event::Advised(_) => self.events -= 1,
             Event::Decided { .. } => self.events = 0,
             Event::Admitted(_) => self.admissions += 1,
             Event::Arrived(_) | Event::Ended { .. } => (self.admissions, self.events) = (0, 0),

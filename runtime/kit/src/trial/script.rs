@@ -10,14 +10,12 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use laneway_core::{Rules, Time};
 use laneway_engine::{Backend, Clock};
-use laneway_sim::Sim;
 
 use super::Harness;
 use crate::{Consumer, Cue, Record, Start};
 
 pub(super) struct Script<'a> {
     harness: &'a mut Harness,
-    sim: &'a Sim,
     clock: Arc<dyn Clock>,
     /// The actions that are due at each time, in the order that they were planned.
     agenda: BTreeMap<Time, Vec<Action>>,
@@ -45,27 +43,13 @@ enum Action {
 }
 
 impl<'a> Script<'a> {
-    pub(super) fn new(
-        harness: &'a mut Harness,
-        sim: &'a Sim,
-        swaps: Vec<(Duration, Rules)>,
-    ) -> Self {
+    pub(super) fn new(harness: &'a mut Harness, swaps: Vec<(Duration, Rules)>) -> Self {
         let awaited =
             Some(harness.calls.iter().filter(|it| it.repeats == 0).count()).filter(|&it| it > 0);
         let (agenda, sleep, cued, live, resting, never_reading) = Default::default();
-        let clock = sim.clock();
-        let mut script = Self {
-            harness,
-            sim,
-            clock,
-            agenda,
-            sleep,
-            cued,
-            live,
-            resting,
-            never_reading,
-            awaited,
-        };
+        let clock = harness.sim.clock();
+        let mut script =
+            Self { harness, clock, agenda, sleep, cued, live, resting, never_reading, awaited };
         for index in 0..script.harness.calls.len() {
             let call = &script.harness.calls[index];
             let submit = Action::Submit { index, repeats: call.repeats };
@@ -84,7 +68,7 @@ impl<'a> Script<'a> {
     /// Plays the workload, and returns the time at which the engine drained, or `None` if it never
     /// did.
     pub(super) fn play(mut self) -> Option<Time> {
-        let sim = self.sim;
+        let sim = self.harness.sim.clone();
         while sim.block_on(poll_fn(|cx| self.poll(cx))).is_err() {
             self.harness.invariants.at_rest();
             let index = self.never_reading.pop()?;

@@ -1,10 +1,8 @@
 //! The flags of the subcommands that need a model's weights but no tokenizer: `calibrate` and
 //! `replay`.
 
-use std::path::Path;
-
 use anyhow::Result;
-use laneway::{Limits, Weights};
+use laneway::Weights;
 
 use crate::model::ModelArgs;
 
@@ -14,14 +12,10 @@ pub struct BackendArgs {
     #[arg(long)]
     random_weights: bool,
     #[command(flatten)]
-    model: ModelArgs,
+    pub model: ModelArgs,
 }
 
 impl BackendArgs {
-    pub fn model(&self) -> &Path {
-        &self.model.model
-    }
-
     pub fn weights(&self) -> Result<Weights> {
         Ok(match self.random_weights {
             true => self.model.loader().random_weights(0)?,
@@ -29,8 +23,8 @@ impl BackendArgs {
         })
     }
 
-    /// The limits set by flags. The device chooses the rest, as it would for a server.
-    pub fn limits(&self) -> Limits {
-        self.model.given_limits()
+    /// What a description of the run adds to say that its weights are not the model's own.
+    pub fn caveat(&self) -> &'static str {
+        if self.random_weights { " with random weights" } else { "" }
     }
 }

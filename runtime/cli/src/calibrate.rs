@@ -32,10 +32,9 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     args.output.as_deref().map_or(Ok(()), output::check_path)?;
     let weights = args.backend.weights()?;
-    let backend = weights.backend(args.backend.limits())?;
-    let kind = if weights.is_random() { " with random weights" } else { "" };
-    let (model, device) = (args.backend.model().display(), weights.device_name());
-    let about = format!("Calibrated for {model}{kind} on {device}");
+    let backend = weights.backend(args.backend.model.given_limits())?;
+    let (model, caveat) = (args.backend.model.model.display(), args.backend.caveat());
+    let about = format!("Calibrated for {model}{caveat} on {}", weights.device_name());
     let longest = Duration::try_from_secs_f64(args.longest_read).unwrap_or(Duration::MAX);
 
     let bar = bars::spinner("Timing steps of many shapes");

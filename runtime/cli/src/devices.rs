@@ -42,6 +42,7 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 fn verdict(tested: &[Tested]) -> Result<()> {
+    let has_failed = |check: &Check| matches!(check.outcome, Outcome::Failed(_));
     let failed = tested.iter().filter(|device| device.checks.iter().any(has_failed));
     let failed: Vec<_> = failed.map(|device| device.choice.to_string()).collect();
     ensure!(failed.is_empty(), "checks failed on {}", failed.join(" and "));
@@ -67,10 +68,6 @@ fn chosen(kinds: &[DeviceKind], wanted: Option<DeviceChoice>) -> Result<Vec<&Fou
 fn test(device: &FoundDevice) -> Result<Tested> {
     let _bar = bars::spinner(format!("Testing {}", device.choice));
     Ok(Tested { choice: device.choice, checks: device.test()? })
-}
-
-fn has_failed(check: &Check) -> bool {
-    matches!(check.outcome, Outcome::Failed(_))
 }
 
 fn checks_of<'a>(device: &FoundDevice, tested: &'a [Tested]) -> Option<&'a [Check]> {

@@ -15,7 +15,6 @@ mod experts;
 mod hint;
 mod measure;
 mod model;
-mod named_values;
 mod numbers;
 mod output;
 mod perplexity;

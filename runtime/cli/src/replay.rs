@@ -29,14 +29,14 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     let traffic = args.traffic.open()?;
     if let Some(path) = &args.record {
-        ensure!(traffic.has_one_policy(), "--record takes one run, so give one --policy");
+        ensure!(args.traffic.policies.len() == 1, "--record takes one run, so give one --policy");
         args.traffic.check_output(path)?;
     }
     let weights = args.backend.weights()?;
-    let kind = if weights.is_random() { " with random weights" } else { "" };
-    traffic.compare(&format!("measured on {}{kind}", weights.device_name()), |replay| {
+    let machine = format!("measured on {}{}", weights.device_name(), args.backend.caveat());
+    traffic.compare(&machine, |replay| {
         // Build a new back end for each policy, so that each starts with nothing cached.
-        let backend = weights.backend(args.backend.limits())?;
+        let backend = weights.backend(args.backend.model.given_limits())?;
         let Some(path) = &args.record else { return Ok(smol::block_on(replay.run(backend))?) };
         // Write straight to the file, not atomically, because a recording that is cut short still
         // replays.

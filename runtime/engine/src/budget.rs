@@ -27,12 +27,12 @@ impl Budget {
     }
 
     pub fn used(&self) -> Bytes {
-        self.ledger.lock().used()
+        self.ledger.lock().used
     }
 
     /// How many waiters have been served so far.
     pub fn served(&self) -> u64 {
-        self.ledger.lock().served()
+        self.ledger.lock().served
     }
 
     /// Whether a charge of `bytes` could be had now.
@@ -55,9 +55,9 @@ impl Budget {
     /// lock.
     fn change<T>(&self, change: impl FnOnce(&mut Ledger) -> T) -> T {
         let mut ledger = self.ledger.lock();
-        let before = ledger.used();
+        let before = ledger.used;
         let (result, served) = (change(&mut ledger), ledger.serve());
-        let growth = ledger.used().0 as f64 - before.0 as f64;
+        let growth = ledger.used.0 as f64 - before.0 as f64;
         drop(ledger);
         self.gauge.increment(growth);
         served.into_iter().for_each(Waker::wake);

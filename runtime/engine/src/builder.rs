@@ -1,6 +1,5 @@
 //! Setting an engine up.
 
-use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -19,6 +18,8 @@ use crate::{Backend, Clock, Driver, Engine, Guesser};
 static UNNAMED: AtomicU64 = AtomicU64::new(0);
 
 /// An [`Engine`]'s settings.
+#[derive(derive_more::Debug)]
+#[debug("Builder {{ policy: {policy:?}, .. }}")]
 #[must_use]
 pub struct Builder {
     backend: Arc<dyn Backend>,
@@ -147,11 +148,5 @@ impl Builder {
         self.observers.into_iter().for_each(|observer| scheduler.observe(observer));
         let driver = Driver::new(scheduler, backend, self.guesser, &shared, running);
         Ok((Engine(Arc::new(shared)), driver))
-    }
-}
-
-impl fmt::Debug for Builder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Builder").field("policy", &self.policy).finish_non_exhaustive()
     }
 }

@@ -3,7 +3,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
-use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::sync::Arc;
@@ -33,6 +32,8 @@ use crate::{Backend, Clock, Guesser, Sampled, Shutdown};
 ///
 /// The driver owns each request's futures and polls them in the scheduler's order, so the executor
 /// never decides a batch. A poll makes at most one decision, and never waits for the device.
+#[derive(derive_more::Debug)]
+#[debug("Driver {{ requests: {}, .. }}", tasks.len())]
 #[must_use = "nothing runs unless the driver is polled"]
 pub struct Driver {
     scheduler: Scheduler,
@@ -274,11 +275,5 @@ impl Future for Driver {
 impl Drop for Driver {
     fn drop(&mut self) {
         self.stop();
-    }
-}
-
-impl fmt::Debug for Driver {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Driver").field("requests", &self.tasks.len()).finish_non_exhaustive()
     }
 }

@@ -1,7 +1,6 @@
 //! The handle that requests are submitted to.
 
 use std::convert::Infallible;
-use std::fmt;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
@@ -51,7 +50,8 @@ use crate::{
 /// assert_eq!(answer?.len(), 4);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Engine {{ name: {:?}, health: {:?} }}", self.name(), self.health())]
 pub struct Engine(pub(crate) Arc<Shared>);
 
 pub(crate) struct Shared {
@@ -127,10 +127,7 @@ impl Engine {
     /// Resolves when the driver is dropped, or has finished: every request has ended, and no step
     /// is left on the device.
     pub fn stopped(&self) -> impl Future<Output = ()> + Send + use<> {
-        let stopped = self.0.stopped.clone();
-        async move {
-            let Err(oneshot::Canceled) = stopped.await;
-        }
+        self.0.stopped.clone().map(|Err(oneshot::Canceled)| ())
     }
 
     /// Whether the engine takes requests. Once a request has failed because the back end was lost
@@ -217,12 +214,5 @@ impl Engine {
 impl Drop for Shared {
     fn drop(&mut self) {
         self.inbox.shut_down(Shutdown::Drain);
-    }
-}
-
-impl fmt::Debug for Engine {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (name, health) = (self.name(), self.health());
-        f.debug_struct("Engine").field("name", &name).field("health", &health).finish()
     }
 }

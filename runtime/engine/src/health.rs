@@ -1,20 +1,21 @@
 //! Whether an engine takes requests, and how it is told to stop.
 
-use std::fmt;
-
 use laneway_core::Fault;
 
 /// Whether an engine takes requests. An engine that has stopped serving never serves again.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, derive_more::Display, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Health {
     /// The engine takes requests, though its queue may be full.
+    #[display("serving")]
     Serving,
     /// The engine has been told to shut down, and has not stopped yet.
+    #[display("draining")]
     Draining,
     /// The back end is lost, and every request fails with this fault.
     Lost(Fault),
     /// The driver has finished, or was dropped.
+    #[display("the engine's driver has stopped")]
     Stopped,
 }
 
@@ -22,17 +23,6 @@ impl Health {
     /// Whether a load balancer should send the engine requests.
     pub fn is_serving(&self) -> bool {
         *self == Self::Serving
-    }
-}
-
-impl fmt::Display for Health {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Serving => write!(f, "serving"),
-            Self::Draining => write!(f, "draining"),
-            Self::Lost(fault) => fault.fmt(f),
-            Self::Stopped => write!(f, "the engine's driver has stopped"),
-        }
     }
 }
 

@@ -45,9 +45,8 @@ impl Future for Room {
 impl Place {
     /// Like [`Engine::submit`], but never finds the queue full.
     pub fn submit(mut self, request: Request) -> Result<Read, Error> {
-        let read = self
-            .engine
-            .enter_unpaid(request, Permit { has_place: true, is_before_shutdown: false })?;
+        let permit = Permit { has_place: true, is_before_shutdown: false };
+        let read = self.engine.enter_unpaid(request, permit)?;
         self.ticket = None;
         Ok(read)
     }

@@ -1,6 +1,5 @@
 //! The thread on which a back end's blocking work runs.
 
-use std::fmt;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
@@ -16,6 +15,8 @@ type Job<S> = Box<dyn FnOnce(&mut Result<S, Fault>) + Send>;
 ///
 /// If a job panics, the state is dropped, and that job and all later ones fail with
 /// [`Fault::Lost`].
+#[derive(derive_more::Debug)]
+#[debug("Worker {{ thread: {thread:?}, .. }}")]
 pub struct Worker<S> {
     jobs: Option<mpsc::Sender<Job<S>>>,
     thread: Option<JoinHandle<()>>,
@@ -118,11 +119,5 @@ impl<S> Drop for Worker<S> {
         if let Some(thread) = self.thread.take().filter(|thread| idle && other(thread)) {
             let _ = thread.join();
         }
-    }
-}
-
-impl<S> fmt::Debug for Worker<S> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Worker").field("thread", &self.thread).finish_non_exhaustive()
     }
 }

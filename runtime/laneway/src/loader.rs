@@ -1,6 +1,5 @@
 //! From a model's name to its weights on a device.
 
-use std::fmt;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -18,11 +17,12 @@ use crate::{Bytes, DeviceChoice, LayerSplit, LoadError, LoadProgress, Model, Wei
 ///
 /// Loading blocks for seconds, and downloading for minutes: do it before you serve, or on a thread
 /// that may block. An absent device is reported before anything is downloaded.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
 #[must_use]
 pub struct Loader {
     model: PathBuf,
     placement: Placement,
+    #[debug(skip)]
     watcher: Watcher,
 }
 
@@ -31,11 +31,8 @@ impl Loader {
     pub fn new(model: impl AsRef<Path>) -> Self {
         let model = model.as_ref().to_owned();
         let kernel_cache = dirs::cache_dir().map(|folder| folder.join("laneway/kernels"));
-        Self {
-            model,
-            placement: Placement { kernel_cache, ..Placement::default() },
-            watcher: Arc::new(drop),
-        }
+        let placement = Placement { kernel_cache, ..Placement::default() };
+        Self { model, placement, watcher: Arc::new(drop) }
     }
 
     /// Chooses the device. The default is [`DeviceChoice::Auto`].
@@ -153,14 +150,5 @@ impl Loader {
         let device = self.placement.clone().open()?;
         let config = Config::read(find(&self.model, Files::Config, &self.watcher)?)?;
         Ok(device(&checkpoint(config), &self.watcher)?)
-    }
-}
-
-impl fmt::Debug for Loader {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Loader")
-            .field("model", &self.model)
-            .field("placement", &self.placement)
-            .finish_non_exhaustive()
     }
 }

@@ -1,7 +1,5 @@
 //! A model that is loaded and ready to be started.
 
-use std::fmt;
-
 use laneway_core::{Rules, TokenId};
 use laneway_engine::{Driver, Engine};
 use laneway_models::{Config, Limits, ModelBackend, ModelError, SplitModel};
@@ -52,7 +50,8 @@ impl Model {
 }
 
 /// A model's weights, on whichever devices were chosen. Clones share them.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Weights {{ device: {:?}, .. }}", self.device_name())]
 pub struct Weights(pub(crate) SplitModel);
 
 impl Weights {
@@ -85,11 +84,5 @@ impl Weights {
     /// Whether they were drawn at random, and not read from a checkpoint.
     pub fn is_random(&self) -> bool {
         self.0.is_random()
-    }
-}
-
-impl fmt::Debug for Weights {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Weights").field("device", &self.device_name()).finish_non_exhaustive()
     }
 }

@@ -2,16 +2,17 @@
 //! again.
 
 use std::collections::VecDeque;
-use std::fmt;
 use std::sync::Arc;
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 
 use crate::{PictureFile, Tile};
 
 type Entry = (blake3::Hash, Arc<[Tile]>);
 
 /// An LRU cache of tiles, keyed by a hash of the file's bytes and its cache scope.
+#[derive(derive_more::Debug)]
+#[debug("Cache({} bytes)", bytes(&entries.lock()))]
 pub(crate) struct Cache {
     /// Least recently used first. Entries are megabytes each, so there are few enough for a linear
     /// search.
@@ -34,10 +35,10 @@ impl Cache {
         make: impl FnOnce() -> Result<Arc<[Tile]>, E>,
     ) -> Result<Arc<[Tile]>, E> {
         let key = blake3::keyed_hash(&file.cache_scope, &file.bytes);
-        let found = self.entries().iter().find(|entry| entry.0 == key).cloned();
+        let found = self.entries.lock().iter().find(|entry| entry.0 == key).cloned();
         let tiles = found.map_or_else(make, |(_, tiles)| Ok(tiles))?;
 
-        let mut entries = self.entries();
+        let mut entries = self.entries.lock();
         entries.retain(|entry| entry.0 != key);
         entries.push_back((key, tiles.clone()));
         while entries.len() > Self::MOST_ENTRIES || bytes(&entries) > self.most_bytes {
@@ -45,20 +46,10 @@ impl Cache {
         }
         Ok(tiles)
     }
-
-    fn entries(&self) -> MutexGuard<'_, VecDeque<Entry>> {
-        self.entries.lock()
-    }
 }
 
 fn bytes(entries: &VecDeque<Entry>) -> usize {
     entries.iter().flat_map(|(_, tiles)| tiles.iter()).map(|tile| tile.pixels.len()).sum()
-}
-
-impl fmt::Debug for Cache {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Cache({} bytes)", bytes(&self.entries()))
-    }
 }
 
 #[cfg(test)]

@@ -76,10 +76,8 @@ pub(crate) fn inspect(file: &[u8]) -> Result<HeaderInfo> {
         };
         let pixels = (per_pixel * size.pixels()).max(decoded.max(3) * size.pixels() + decoding);
         let memory = pixels + LINE_BUFFERS * u64::from(size.width) + header_memory(file);
-        Ok(HeaderInfo {
-            size: if transposes(orientation) { size.transposed() } else { size },
-            memory,
-        })
+        let size = if transposes(orientation) { size.transposed() } else { size };
+        Ok(HeaderInfo { size, memory })
     })
 }
 
@@ -177,7 +175,7 @@ fn png_limits(file: &[u8]) -> Limits {
 
 /// A JPEG decoder that is lenient with headers, which cameras often pad, but strict with pixel
 /// data. A truncated picture must be refused, or a model would describe the half that is missing.
-fn jpeg_decoder(file: &[u8], size: Size) -> Result<JpegDecoder<ZCursor<&[u8]>>> {
+fn jpeg_decoder(file: &[u8], size: Size, cancel: Cancel) -> Result<JpegDecoder<ZCursor<&[u8]>>> {
     let options = DecoderOptions::default()
         .set_max_width(size.width as usize)
         .set_max_height(size.height as usize)
@@ -186,13 +184,14 @@ fn jpeg_decoder(file: &[u8], size: Size) -> Result<JpegDecoder<ZCursor<&[u8]>>> 
     let mut decoder = JpegDecoder::new_with_options(ZCursor::new(file), lenient);
     decoder.decode_headers().map_err(PictureFault::damaged)?;
     decoder.set_options(options.set_strict_mode(true));
+    decoder.set_cancel(move || cancel.is_raised());
     Ok(decoder)
 }
 
 /// The decoder's extra memory for a JPEG with several scans, such as a progressive one. All its
 /// coefficients are kept until the last scan, at a little over two bytes per sample.
 fn jpeg_coefficients(file: &[u8], size: Size) -> Result<u64> {
-    let mut decoder = jpeg_decoder(file, size)?;
+    let mut decoder = jpeg_decoder(file, size, Cancel::default())?;
     if decoder.buffers_all_coefficients() == Some(false) {
         return Ok(0);
     }
@@ -211,7 +210,7 @@ fn jpeg(file: &[u8], size: Size, cancel: &Cancel) -> Result<RgbImage> {
         return Err(PictureFault::damaged(format!("it is too short to hold {size} pixels")));
     }
     let mut picture = RgbImage::new(size.width, size.height);
-    let mut decoder = stoppable(jpeg_decoder(file, size)?, cancel);
+    let mut decoder = jpeg_decoder(file, size, cancel.clone())?;
     let Err(error) = decoder.decode_into(&mut picture) else { return Ok(picture) };
     // Retry with an end marker added, but only for a single scan. With several scans, the marker is
     // the only evidence that none is missing.
@@ -220,18 +219,9 @@ fn jpeg(file: &[u8], size: Size, cancel: &Cancel) -> Result<RgbImage> {
     }
     drop(decoder);
     let ended = chunks::with_end_marker(file);
-    let mut decoder = stoppable(jpeg_decoder(&ended, size)?, cancel);
+    let mut decoder = jpeg_decoder(&ended, size, cancel.clone())?;
     decoder.decode_into(&mut picture).map_err(|_| PictureFault::damaged(error))?;
     Ok(picture)
-}
-
-fn stoppable<'a>(
-    mut decoder: JpegDecoder<ZCursor<&'a [u8]>>,
-    cancel: &Cancel,
-) -> JpegDecoder<ZCursor<&'a [u8]>> {
-    let cancel = cancel.clone();
-    decoder.set_cancel(move || cancel.is_raised());
-    decoder
 }
 
 fn on_white(picture: DynamicImage, cancel: &Cancel) -> Result<RgbImage> {

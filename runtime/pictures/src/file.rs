@@ -1,6 +1,5 @@
 //! A picture file's undecoded bytes, and the limits on its size.
 
-use std::fmt;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
@@ -14,7 +13,8 @@ use crate::{PictureError, PictureFault, Size, decode};
 /// The format is detected from the bytes, and the name is used only in errors. The model caches the
 /// tiles of recent pictures, so a clone that is sent again in a conversation's next turn is not
 /// decoded again.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("PictureFile({name:?}, {} bytes)", bytes.len())]
 pub struct PictureFile {
     pub(crate) name: String,
     pub(crate) bytes: Arc<[u8]>,
@@ -94,9 +94,3 @@ impl PartialEq for PictureFile {
 }
 
 impl Eq for PictureFile {}
-
-impl fmt::Debug for PictureFile {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "PictureFile({:?}, {} bytes)", self.name, self.bytes.len())
-    }
-}

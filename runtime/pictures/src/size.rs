@@ -1,9 +1,10 @@
 //! A picture's size, and scaling that keeps its aspect ratio.
 
-use std::fmt;
+use derive_more::{Display, From};
 
 /// A width and a height, in pixels.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Display, From, PartialEq, Eq)]
+#[display("{width}×{height}")]
 pub struct Size {
     /// The width in pixels.
     pub width: u32,
@@ -41,17 +42,5 @@ impl Size {
         } else {
             Self { width: short(f64::from(long) * aspect), height: long }
         }
-    }
-}
-
-impl From<(u32, u32)> for Size {
-    fn from((width, height): (u32, u32)) -> Self {
-        Self { width, height }
-    }
-}
-
-impl fmt::Display for Size {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}×{}", self.width, self.height)
     }
 }

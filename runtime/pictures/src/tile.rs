@@ -1,12 +1,12 @@
 //! A tile: the square of pixels that the vision encoder takes at a time.
 
-use std::fmt;
 use std::sync::Arc;
 
 use image::RgbImage;
 
 /// A square of pixels, with the hash that identifies it in the prefix cache.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, derive_more::Debug, PartialEq, Eq)]
+#[debug("Tile({} bytes, {})", pixels.len(), blake3::Hash::from(*hash))]
 #[non_exhaustive]
 pub struct Tile {
     /// Red, green and blue bytes, line by line.
@@ -23,11 +23,5 @@ impl Tile {
         let lines = lines.take(side).map(|pixels| &pixels[column as usize * length..][..length]);
         let pixels = lines.collect::<Vec<_>>().concat();
         Self { hash: blake3::derive_key("laneway tile", &pixels), pixels: pixels.into() }
-    }
-}
-
-impl fmt::Debug for Tile {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Tile({} bytes, {})", self.pixels.len(), blake3::Hash::from(self.hash))
     }
 }

@@ -30,7 +30,11 @@ pub(crate) async fn receive(
     limit: usize,
     arrival: &Arrival,
 ) -> Result<Received, ApiError> {
-    check_headers(headers, body, limit)?;
+    if headers.get(CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
+        let message = "the body must not be compressed";
+        return Err(ApiError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, message));
+    }
+    check_length(body.size_hint().lower().try_into().unwrap_or(usize::MAX), limit)?;
     let charge = arrival.try_charge(Bytes::ZERO)?;
     let declared = body.size_hint().exact().and_then(|length| length.try_into().ok());
     let mut chunks = std::mem::take(body).into_data_stream();
@@ -38,14 +42,6 @@ pub(crate) async fn receive(
     let read = Received { bytes, size, charge }.fill(&mut chunks, declared.unwrap_or(limit), limit);
     let received = arrival.within(read).await.unwrap_or_else(|error| Err(error.into()));
     received.inspect_err(|_| linger(chunks))
-}
-
-fn check_headers(headers: &HeaderMap, body: &Body, limit: usize) -> Result<(), ApiError> {
-    if headers.get(CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
-        let message = "the body must not be compressed";
-        return Err(ApiError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, message));
-    }
-    check_length(body.size_hint().lower().try_into().unwrap_or(usize::MAX), limit)
 }
 
 fn check_length(bytes: usize, limit: usize) -> Result<(), ApiError> {

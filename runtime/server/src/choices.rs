@@ -5,7 +5,7 @@ use std::iter::repeat_n;
 
 use futures::stream::{self, BoxStream, SelectAll};
 use futures::{Stream, StreamExt, TryStreamExt};
-use laneway_core::{Capabilities, Finish, Refusal, Request, Token, TokenId, Tokens};
+use laneway_core::{Finish, Refusal, Token, TokenId, Tokens};
 use laneway_engine::{Arrival, Error};
 use laneway_text::{Answer, TextEngine};
 
@@ -32,15 +32,6 @@ pub(crate) struct Choices {
 }
 
 impl Choices {
-    /// Reserves places in the engine's queue for all `count` choices, or fails and reserves none.
-    pub fn reserve(
-        engine: &TextEngine,
-        arrival: &mut Arrival,
-        count: usize,
-    ) -> Result<(), ApiError> {
-        arrival.reserve(count).map_err(|error| refusal(engine, count, error))
-    }
-
     /// Submits every choice of `batch`, using the places and memory that `arrival` has reserved.
     pub fn start(
         engine: &TextEngine,
@@ -57,49 +48,41 @@ impl Choices {
             if nth == 0 {
                 this.prompt_tokens += u64::from(request.prompt_len().0);
             }
-            let end = LastToken::of(&request, engine.engine().capabilities());
+            let left = engine.engine().capabilities().fit(&request).ok();
+            let stop_tokens = request.stop_tokens.clone();
             let answer = batch.stops.apply(engine.submit_for(arrival, request)?);
-            this.deltas.push(Choice { index, answer, end, prompt }.deltas().boxed());
+            this.deltas.push(Choice { index, answer, stop_tokens, left, prompt }.deltas().boxed());
         }
         Ok(this)
     }
 }
 
-/// Converts a failed reservation to an HTTP error. A request with more choices than even an idle
-/// engine can hold gets a 400 and not a 429, because retrying it can never succeed.
-fn refusal(engine: &TextEngine, choices: usize, error: Error) -> ApiError {
-    if let Error::Refused(Refusal::QueueFull { limit }) = error
+/// Reserves places in the engine's queue for all `choices`, or fails and reserves none.
+///
+/// A request with more choices than even an idle engine can hold gets a 400 and not a 429, because
+/// retrying it can never succeed.
+pub(crate) fn reserve(
+    engine: &TextEngine,
+    arrival: &mut Arrival,
+    choices: usize,
+) -> Result<(), ApiError> {
+    let reserved = arrival.reserve(choices);
+    if let Err(Error::Refused(Refusal::QueueFull { limit })) = reserved
         && let capacity = limit.saturating_add(engine.engine().capabilities().slots as usize)
         && choices > capacity
     {
         let fault = format!("makes {choices} choices, but the slots and the queue hold {capacity}");
-        return ApiError::field("n", fault);
+        return Err(ApiError::field("n", fault));
     }
-    error.into()
-}
-
-/// Recognises an answer's last token when it arrives, so that `finish_reason` can be sent with that
-/// token and not in a separate event.
-struct LastToken {
-    stop_tokens: Vec<TokenId>,
-    left: Option<Tokens>,
-}
-
-impl LastToken {
-    fn of(request: &Request, capabilities: &Capabilities) -> Self {
-        Self { stop_tokens: request.stop_tokens.clone(), left: capabilities.fit(request).ok() }
-    }
-
-    fn is_reached_by(&mut self, token: &Token) -> bool {
-        self.left = self.left.map(|left| left - Tokens(1));
-        self.left == Some(Tokens::ZERO) || self.stop_tokens.contains(&token.id)
-    }
+    Ok(reserved?)
 }
 
 struct Choice {
     index: usize,
     answer: Answer,
-    end: LastToken,
+    stop_tokens: Vec<TokenId>,
+    /// How many more tokens the answer may have.
+    left: Option<Tokens>,
     prompt: usize,
 }
 
@@ -116,17 +99,17 @@ impl Choice {
     async fn next(&mut self) -> Result<ChoiceDelta, Error> {
         let delta = self.answer.try_next().await?;
         let (mut text, token) = delta.map(|delta| (delta.text, delta.token)).unwrap_or_default();
-        if token.as_ref().is_some_and(|token| self.end.is_reached_by(token)) {
+        if token.as_ref().is_some_and(|token| self.is_last(token)) {
             text += &self.answer.text().await?;
         }
-        let (prompt, cached) = (self.prompt, self.answer.cached_tokens());
-        Ok(ChoiceDelta {
-            index: self.index,
-            text,
-            token,
-            finish: self.answer.finish(),
-            prompt,
-            cached,
-        })
+        let (finish, cached) = (self.answer.finish(), self.answer.cached_tokens());
+        Ok(ChoiceDelta { index: self.index, text, token, finish, prompt: self.prompt, cached })
+    }
+
+    /// Counts `token`, and says whether it is the answer's last. `finish_reason` can then be sent
+    /// with that token and not in a separate event.
+    fn is_last(&mut self, token: &Token) -> bool {
+        self.left = self.left.map(|left| left - Tokens(1));
+        self.left == Some(Tokens::ZERO) || self.stop_tokens.contains(&token.id)
     }
 }

@@ -1,19 +1,21 @@
 //! Takes an HTTP request from its first byte into the engine. The memory for each stage is charged
 //! to the engine's budget before the stage runs, and the work stops if the client disconnects.
 
+use std::sync::Arc;
+
 use axum::body::Body;
 use axum::http::HeaderMap;
 use laneway_engine::Charge;
 use laneway_text::Pool;
 
-use crate::choices::Choices;
+use crate::choices::{self, Choices};
 use crate::parse::{Api, ParsedBody};
 use crate::reply::Reply;
 use crate::{ApiError, Caller, Server, body, limits, surrogates};
 
 /// Receives, parses and tokenises a request, and submits its choices.
 pub(crate) async fn submit(
-    server: &Server,
+    server: &Arc<Server>,
     api: Api,
     caller: Caller,
     headers: &HeaderMap,
@@ -25,13 +27,13 @@ pub(crate) async fn submit(
     let body = body::receive(headers, body, server.body_limit, &arrival).await?;
 
     let mut parsed_charge = arrival.charge(body.size.to_parse()).await?;
-    let (model, settings) = (server.model.clone(), engine.engine().settings());
+    let shared = server.clone();
     let parsing = Pool::for_text(body.bytes.len()).run(move |_| {
         // Move the whole struct into the closure, and not just the fields used below, so that the
         // body's charge is held for as long as its bytes are.
         let mut body = body;
         surrogates::replace_lone(&mut body.bytes);
-        let parsed = ParsedBody::parse(api, &body.bytes, &model, &caller, settings)?;
+        let parsed = ParsedBody::parse(api, &body.bytes, &shared, &caller)?;
         parsed_charge.shrink_to(body.size.once_parsed());
         Ok::<(ParsedBody, Charge), ApiError>((parsed, parsed_charge))
     });
@@ -42,7 +44,7 @@ pub(crate) async fn submit(
     // Reserve places in the queue before tokenising, so that under overload no CPU time is spent on
     // the prompts and pictures of requests that will be refused.
     arrival.describe(&parsed.template);
-    Choices::reserve(engine, &mut arrival, parsed.choices())?;
+    choices::reserve(engine, &mut arrival, parsed.choices())?;
     held.grow_to(limits::PER_REQUEST + parsed.memory_to_answer())?;
     let reply = Reply::new(server.model.clone(), engine.tokenizer().clone(), parsed.format, held);
     let batch = parsed.prepare(engine, &arrival, &mut parsed_charge).await?;

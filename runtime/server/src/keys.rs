@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
-use std::{fmt, fs, io};
+use std::{fs, io};
 
 use axum::http::HeaderMap;
 use axum::http::header::AUTHORIZATION;
@@ -61,8 +61,9 @@ fn wrong_key() -> ApiError {
 ///     Ok(server.identify(move |request| keys.identify(request)))
 /// }
 /// ```
-#[derive(Clone)]
-pub struct Keys(Arc<RwLock<Arc<HashMap<Key, Caller>>>>);
+#[derive(Clone, derive_more::Debug)]
+#[debug("Keys({})", _0.read().len())]
+pub struct Keys(Arc<RwLock<HashMap<Key, Caller>>>);
 
 /// Why a file of keys is invalid. Messages never quote the file, because any word in it may be a
 /// key.
@@ -110,24 +111,20 @@ impl Keys {
         if callers.is_empty() {
             return Err(KeysError::Empty);
         }
-        Ok(Self(Arc::new(RwLock::new(Arc::new(callers)))))
+        Ok(Self(Arc::new(RwLock::new(callers))))
     }
 
     /// Returns the caller whose key `request` carries, or a 401. Use it as the hook for
     /// [`Server::identify`](crate::Server::identify).
     pub fn identify(&self, request: &Parts) -> Result<Caller, ApiError> {
-        self.callers().get(&Key::sent_in(&request.headers)?).cloned().ok_or_else(wrong_key)
+        self.0.read().get(&Key::sent_in(&request.headers)?).cloned().ok_or_else(wrong_key)
     }
 
     /// Replaces the keys with those of `new`, in every clone. Requests already in progress
     /// continue.
     pub fn replace(&self, new: &Self) {
-        let callers = new.callers();
+        let callers = new.0.read().clone();
         *self.0.write() = callers;
-    }
-
-    fn callers(&self) -> Arc<HashMap<Key, Caller>> {
-        self.0.read().clone()
     }
 }
 
@@ -157,10 +154,4 @@ fn entry(words: &[&str]) -> Result<(Key, Caller), String> {
     }
     let highest = highest.parse().map_err(|_| "the highest priority must be a whole number")?;
     Ok((Key::new(key.as_bytes()), Caller::new().tenant(tenant).highest_priority(highest)))
-}
-
-impl fmt::Debug for Keys {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Keys({})", self.callers().len())
-    }
 }

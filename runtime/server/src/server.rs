@@ -1,6 +1,5 @@
 //! [`Server`], the builder that configures the routes.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,6 +20,8 @@ type Identify = dyn Fn(&Parts) -> Result<Caller, ApiError> + Send + Sync;
 /// | `POST /v1/chat/completions`, `POST /v1/completions` | Yes |
 /// | `GET /v1/models`, `GET /v1/models/{name}` | Yes |
 /// | `GET /health`, `GET /metrics` | No |
+#[derive(derive_more::Debug)]
+#[debug("Server {{ model: {model:?}, .. }}")]
 #[must_use]
 pub struct Server {
     pub(crate) engine: TextEngine,
@@ -136,11 +137,5 @@ impl Server {
             key.check(&request.headers)?;
         }
         (self.identify)(request)
-    }
-}
-
-impl fmt::Debug for Server {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Server").field("model", &self.model).finish_non_exhaustive()
     }
 }

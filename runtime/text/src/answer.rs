@@ -1,8 +1,8 @@
 //! One request's answer, as a stream of text.
 
+use std::mem;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
-use std::{fmt, mem};
 
 use futures::{FutureExt, Stream, StreamExt};
 use laneway_core::{Finish, Request, RequestId, Token, TokenId, Tokens};
@@ -24,6 +24,8 @@ pub struct Delta {
 }
 
 /// A model's answer, as a stream of one [`Delta`] per token. Dropping it cancels the request.
+#[derive(derive_more::Debug)]
+#[debug("Answer {{ finish: {:?}, .. }}", self.finish())]
 #[must_use = "dropping an answer cancels its request"]
 pub struct Answer {
     id: RequestId,
@@ -170,11 +172,5 @@ impl Stream for Answer {
             State::Failed(error) => error.take().map(Err),
             _ => None,
         })
-    }
-}
-
-impl fmt::Debug for Answer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Answer").field("finish", &self.finish()).finish_non_exhaustive()
     }
 }

@@ -1,7 +1,7 @@
 //! The special tokens that a tokenizer adds around a text, such as a start token.
 
 use laneway_core::TokenId;
-use tokenizers::{Encoding, Token};
+use tokenizers::{Encoding, Token, Tokenizer};
 
 use crate::TextError;
 
@@ -16,27 +16,19 @@ pub(crate) enum ChatStart {
 
 /// The special tokens that a tokenizer's post-processor puts before and after a text.
 pub(crate) struct Frame {
-    before: Vec<TokenId>,
+    pub before: Vec<TokenId>,
     after: Vec<TokenId>,
     chat_start: ChatStart,
 }
 
 impl Frame {
-    pub fn new(
-        tokenizer: &tokenizers::Tokenizer,
-        chat_start: ChatStart,
-    ) -> Result<Self, TextError> {
+    pub fn new(tokenizer: &Tokenizer, chat_start: ChatStart) -> Result<Self, TextError> {
         const TEXT: TokenId = TokenId::MAX;
         let text = Encoding::from_tokens(vec![Token::new(TEXT, String::new(), (0, 0))], 0);
         let framed = tokenizer.post_process(text, None, true).map_err(TextError::tokenizer)?;
         let mut sides = framed.get_ids().split(|&id| id == TEXT).map(<[_]>::to_vec);
         let (before, after) = (sides.next().unwrap_or_default(), sides.next().unwrap_or_default());
         Ok(Self { before, after, chat_start })
-    }
-
-    /// The tokens that go before a text.
-    pub fn start(&self) -> &[TokenId] {
-        &self.before
     }
 
     /// Adds the surrounding special tokens to a rendered chat. `is_asked` says that the caller

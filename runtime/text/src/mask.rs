@@ -9,23 +9,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use aho_corasick::AhoCorasick;
+use tokenizers::AddedToken;
 
 use crate::{Message, Part, Role, TextError};
 
 /// Unicode's two private-use planes, from which the replacement characters are taken.
 const STAND_INS: std::ops::RangeInclusive<char> = '\u{f0000}'..='\u{10ffff}';
 
-/// A control token: one that the template may write but a message may not.
-struct Control {
-    spelling: String,
-    /// Whether the tokenizer marks the token as special, so that it never shows in an answer's
-    /// text.
-    special: bool,
-}
+/// Maps each replacement character to the character that it replaced.
+pub(crate) type Mask = BTreeMap<char, char>;
 
-/// A model's control tokens.
+/// A model's control tokens: those that the template may write but a message may not.
 pub(crate) struct Controls {
-    tokens: Vec<Control>,
+    tokens: Vec<AddedToken>,
     finder: AhoCorasick,
     /// Private-use characters that occur in the template or in added tokens, and so can't be used
     /// as replacements.
@@ -40,11 +36,9 @@ impl Controls {
         let texts = added.clone().map(|token| token.content.as_str()).chain([template]);
         let reserved = texts.flat_map(private_use).collect();
         let is_marker = |text: &str| text.starts_with(['<', '[']) && template.contains(text);
-        let tokens: Vec<_> = added
-            .filter(|token| token.special || is_marker(&token.content))
-            .map(|token| Control { spelling: token.content.clone(), special: token.special })
-            .collect();
-        let finder = AhoCorasick::new(tokens.iter().map(|token| &token.spelling));
+        let tokens = added.filter(|token| token.special || is_marker(&token.content));
+        let tokens: Vec<_> = tokens.cloned().collect();
+        let finder = AhoCorasick::new(tokens.iter().map(|token| &token.content));
         Ok(Self { finder: finder.map_err(TextError::tokenizer)?, tokens, reserved })
     }
 
@@ -71,7 +65,7 @@ impl Controls {
             }
         }
         let originals = stand_ins.into_iter().filter_map(|(original, new)| Some((new?, original)));
-        Ok((masked, Mask(originals.collect())))
+        Ok((masked, originals.collect()))
     }
 
     /// The offsets in `text` at which a control token starts. An incomplete one at the end counts
@@ -79,31 +73,16 @@ impl Controls {
     fn starts_in(&self, text: &str, role: Role) -> BTreeSet<usize> {
         // An assistant's earlier reply may keep non-special markers such as `</think>`, because
         // templates search for them.
-        let is_banned = |token: &Control| token.special || role != Role::Assistant;
+        let is_banned = |token: &AddedToken| token.special || role != Role::Assistant;
         let whole = self.finder.find_overlapping_iter(text);
         let whole = whole.filter(|found| is_banned(&self.tokens[found.pattern().as_usize()]));
 
         let trimmed = text.trim_end();
         let begun = self.tokens.iter().filter(|token| is_banned(token)).flat_map(|token| {
-            let heads =
-                token.spelling.char_indices().skip(1).map(|(cut, _)| &token.spelling[..cut]);
+            let heads = token.content.char_indices().skip(1).map(|(cut, _)| &token.content[..cut]);
             heads.filter_map(|head| trimmed.strip_suffix(head)).map(str::len)
         });
         whole.map(|found| found.start()).chain(begun).collect()
-    }
-}
-
-/// Maps each replacement character to the character that it replaced.
-pub(crate) struct Mask(BTreeMap<char, char>);
-
-impl Mask {
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    /// The character that `character` replaced, or `character` itself if it is no replacement.
-    pub fn original(&self, character: char) -> char {
-        self.0.get(&character).copied().unwrap_or(character)
     }
 }
 

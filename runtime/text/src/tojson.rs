@@ -6,11 +6,13 @@
 use minijinja::value::{Kwargs, ValueKind};
 use minijinja::{Error, ErrorKind, Value};
 
+type Result<T> = std::result::Result<T, Error>;
+
 /// The deepest nesting allowed. A template can build a value that contains itself, which would
 /// otherwise overflow the stack.
 const DEEPEST: usize = 128;
 
-pub(crate) fn filter(value: &Value, options: Kwargs) -> Result<String, Error> {
+pub(crate) fn filter(value: &Value, options: Kwargs) -> Result<String> {
     let indent = options.get::<Option<usize>>("indent")?.map(|width| " ".repeat(width.min(64)));
     let (comma, colon) = match options.get::<Option<Vec<String>>>("separators")?.as_deref() {
         Some([comma, colon]) => (comma.clone(), colon.clone()),
@@ -31,7 +33,7 @@ struct Style {
 }
 
 impl Style {
-    fn dump(&self, value: &Value, depth: usize) -> Result<String, Error> {
+    fn dump(&self, value: &Value, depth: usize) -> Result<String> {
         let invalid = |cause: String| Err(Error::new(ErrorKind::InvalidOperation, cause));
         match value.kind() {
             _ if depth > DEEPEST => invalid("this value is nested too deeply for JSON".into()),
@@ -41,7 +43,7 @@ impl Style {
             ValueKind::String => Ok(self.quote(value)),
             ValueKind::Seq | ValueKind::Iterable => {
                 let items = value.try_iter()?.map(|item| self.dump(&item, depth + 1));
-                Ok(format!("[{}]", self.join(&items.collect::<Result<Vec<_>, _>>()?, depth)))
+                Ok(format!("[{}]", self.join(items, depth)?))
             }
             ValueKind::Map => {
                 let mut keys: Vec<_> = value.try_iter()?.collect();
@@ -52,24 +54,22 @@ impl Style {
                     let item = self.dump(&value.get_item(key)?, depth + 1)?;
                     Ok(format!("{}{}{item}", self.quote(key), self.colon))
                 });
-                Ok(format!(
-                    "{{{}}}",
-                    self.join(&entries.collect::<Result<Vec<_>, Error>>()?, depth)
-                ))
+                Ok(format!("{{{}}}", self.join(entries, depth)?))
             }
             kind => invalid(format!("JSON can't hold a value that is {kind}")),
         }
     }
 
-    fn join(&self, items: &[String], depth: usize) -> String {
-        match &self.indent {
+    fn join(&self, items: impl Iterator<Item = Result<String>>, depth: usize) -> Result<String> {
+        let items = items.collect::<Result<Vec<_>>>()?;
+        Ok(match &self.indent {
             Some(indent) if !items.is_empty() => {
                 let outer = format!("\n{}", indent.repeat(depth));
                 let between = format!("{}{outer}{indent}", self.comma);
                 format!("{outer}{indent}{}{outer}", items.join(&between))
             }
             _ => items.join(&self.comma),
-        }
+        })
     }
 
     fn quote(&self, text: &Value) -> String {

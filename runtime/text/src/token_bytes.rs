@@ -7,53 +7,38 @@
 use std::collections::HashMap;
 
 use laneway_core::TokenId;
-use tokenizers::{Decoder, DecoderWrapper};
+use tokenizers::{Decoder, DecoderWrapper, Tokenizer};
 
 use crate::TextError;
 
 /// The bytes of every token, by id. Special tokens have none.
-pub(crate) struct TokenBytes(HashMap<TokenId, Box<[u8]>>);
+pub(crate) fn of(tokenizer: &Tokenizer) -> Result<HashMap<TokenId, Box<[u8]>>, TextError> {
+    let decoder = tokenizer.get_decoder();
+    let stages = match decoder {
+        Some(DecoderWrapper::Sequence(sequence)) => sequence.get_decoders(),
+        only => only.map_or(&[][..], std::slice::from_ref),
+    };
+    let byte_level = stages.iter().any(|stage| matches!(stage, DecoderWrapper::ByteLevel(_)));
+    let fallback = stages.iter().any(|stage| matches!(stage, DecoderWrapper::ByteFallback(_)));
+    let alphabet = byte_level_alphabet();
 
-impl TokenBytes {
-    pub fn new(tokenizer: &tokenizers::Tokenizer) -> Result<Self, TextError> {
-        let decoder = tokenizer.get_decoder();
-        let stages = match decoder {
-            Some(DecoderWrapper::Sequence(sequence)) => sequence.get_decoders(),
-            only => only.map_or(&[][..], std::slice::from_ref),
+    let mut token_bytes = HashMap::new();
+    for (name, id) in tokenizer.get_vocab(false) {
+        let bytes = if byte_level {
+            let bytes = name.chars().map(|letter| alphabet.get(&letter).copied());
+            bytes.collect::<Option<_>>().unwrap_or_else(|| name.into_bytes())
+        } else if let Some(byte) = fallback_byte(&name).filter(|_| fallback) {
+            vec![byte]
+        } else {
+            in_running_text(decoder, name)?.into_bytes()
         };
-        let byte_level = stages.iter().any(|stage| matches!(stage, DecoderWrapper::ByteLevel(_)));
-        let fallback = stages.iter().any(|stage| matches!(stage, DecoderWrapper::ByteFallback(_)));
-        let alphabet = byte_level_alphabet();
-
-        let mut token_bytes = HashMap::new();
-        for (name, id) in tokenizer.get_vocab(false) {
-            let bytes = if byte_level {
-                let bytes = name.chars().map(|letter| alphabet.get(&letter).copied());
-                bytes.collect::<Option<_>>().unwrap_or_else(|| name.into_bytes())
-            } else if let Some(byte) = fallback_byte(&name).filter(|_| fallback) {
-                vec![byte]
-            } else {
-                in_running_text(decoder, name)?.into_bytes()
-            };
-            token_bytes.insert(id, bytes.into());
-        }
-        for (&id, added) in tokenizer.get_added_vocabulary().get_added_tokens_decoder() {
-            let text = if added.special { "" } else { &added.content };
-            token_bytes.insert(id, text.as_bytes().into());
-        }
-        Ok(Self(token_bytes))
+        token_bytes.insert(id, bytes.into());
     }
-
-    /// The length of the longest token, in bytes.
-    pub fn longest(&self) -> usize {
-        self.0.values().map(|bytes| bytes.len()).max().unwrap_or(0)
+    for (&id, added) in tokenizer.get_added_vocabulary().get_added_tokens_decoder() {
+        let text = if added.special { "" } else { &added.content };
+        token_bytes.insert(id, text.as_bytes().into());
     }
-
-    /// The bytes of token `id`. An unknown id has none: models often pad their vocabulary beyond
-    /// the tokenizer's.
-    pub fn get(&self, id: TokenId) -> &[u8] {
-        self.0.get(&id).map_or(&[], |bytes| bytes)
-    }
+    Ok(token_bytes)
 }
 
 /// Maps the characters of a byte-level BPE vocabulary back to bytes. Such a vocabulary writes a

@@ -1,7 +1,6 @@
 //! Turns text and chats into token ids, and ids back into text.
 
-use std::collections::BTreeMap;
-use std::fmt;
+use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
@@ -15,13 +14,13 @@ use crate::mask::{Controls, Mask};
 use crate::pictures::Pictures;
 use crate::separator::{self, Separator};
 use crate::template::Template;
-use crate::token_bytes::TokenBytes;
-use crate::{Message, TextError};
+use crate::{Message, TextError, token_bytes};
 
 /// A model's tokenizer, chat template and picture preprocessor. Clones share them.
 ///
 /// Encoding runs on the calling thread, for a time that grows with the text.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Tokenizer {{ end_token: {:?}, .. }}", self.end_token())]
 pub struct Tokenizer(
     Arc<Shared>,
     /// The setting of [`add_special_tokens`](Self::add_special_tokens), if it has been called.
@@ -30,7 +29,8 @@ pub struct Tokenizer(
 
 struct Shared {
     inner: tokenizers::Tokenizer,
-    token_bytes: TokenBytes,
+    token_bytes: HashMap<TokenId, Box<[u8]>>,
+    longest_token: usize,
     controls: Controls,
     frame: Frame,
     /// The chat template, or the error that chats get. Plain text works either way.
@@ -94,8 +94,10 @@ impl Tokenizer {
             Some(file) => folder::fault(file, error),
             None => error,
         })?;
+        let token_bytes = token_bytes::of(&tokenizer)?;
         let parts = Shared {
-            token_bytes: TokenBytes::new(&tokenizer)?,
+            longest_token: token_bytes.values().map(|bytes| bytes.len()).max().unwrap_or(0),
+            token_bytes,
             controls: Controls::new(&tokenizer, source.unwrap_or_default())?,
             frame: Frame::new(&tokenizer, chat_start)?,
             template: template
@@ -121,7 +123,7 @@ impl Tokenizer {
 
     /// The special tokens that go before a plain prompt: the start token, if the model has one.
     pub fn start_tokens(&self) -> &[TokenId] {
-        self.0.frame.start()
+        &self.0.frame.before
     }
 
     /// The whitespace to strip from the start of an answer. It is empty unless `is_chat`.
@@ -170,7 +172,7 @@ impl Tokenizer {
         let mut parts = added.extract_and_normalize(inner.get_normalizer(), prompt);
         if !mask.is_empty() {
             parts.normalize(|text| {
-                text.map(|character| mask.original(character));
+                text.map(|character| mask.get(&character).copied().unwrap_or(character));
                 Ok(())
             })?;
         }
@@ -190,7 +192,8 @@ impl Tokenizer {
 
     /// The bytes of one token, which may be only part of a character.
     pub fn bytes(&self, id: TokenId) -> &[u8] {
-        self.0.token_bytes.get(id)
+        // An unknown id has no bytes: models often pad their vocabulary beyond the tokenizer's.
+        self.0.token_bytes.get(&id).map_or(&[], |bytes| bytes)
     }
 
     /// If `id` adds no bytes to an answer, as special tokens don't, returns its name, such as
@@ -211,7 +214,7 @@ impl Tokenizer {
 
     /// The length of the longest token, in bytes.
     pub(crate) fn longest_token(&self) -> usize {
-        self.0.token_bytes.longest()
+        self.0.longest_token
     }
 
     pub(crate) fn token_id(&self, spelling: &str) -> Option<TokenId> {
@@ -221,11 +224,5 @@ impl Tokenizer {
     /// The model's picture preprocessor, or why it has none.
     pub(crate) fn preprocessor(&self) -> Result<&Preprocessor, TextError> {
         self.0.preprocessor.as_ref().map_err(Clone::clone)
-    }
-}
-
-impl fmt::Debug for Tokenizer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Tokenizer").field("end_token", &self.0.end).finish_non_exhaustive()
     }
 }

@@ -53,9 +53,9 @@ impl fmt::Display for Counters {
         }
         let mut table = Table::default();
         table.row(["Experts", "Count"]);
-        self.0
-            .iter()
-            .for_each(|(name, count)| table.row([name.replace('_', " "), count.to_string()]));
+        for (name, count) in &self.0 {
+            table.row([name.replace('_', " "), count.to_string()]);
+        }
         write!(f, "\n{table}")
     }
 }

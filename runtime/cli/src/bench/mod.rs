@@ -45,7 +45,9 @@ pub fn run(mut args: Args) -> Result<()> {
     args.check_sizes(&engine)?;
 
     let mut report = Report::new(&args.model.model, subject.weights(), args.seed, args.repeat);
-    let mut bench = Bench::new(&subject, &args, engine.capabilities().vocabulary);
+    let (vocabulary, bar) = (engine.capabilities().vocabulary, bars::spinner("Warming up"));
+    let random = fastrand::Rng::with_seed(args.seed);
+    let mut bench = Bench { subject: &subject, args: &args, vocabulary, random, bar };
     bench.check_pictures(&engine)?;
     drive_and_stop(&engine, driver, async {
         bench.warm_up(&engine).await?;
@@ -87,13 +89,7 @@ struct Bench<'a> {
     bar: ProgressBar,
 }
 
-impl<'a> Bench<'a> {
-    fn new(subject: &'a Subject, args: &'a Args, vocabulary: u32) -> Self {
-        let bar = bars::spinner("Warming up");
-        let random = fastrand::Rng::with_seed(args.seed);
-        Self { subject, args, vocabulary, random, bar }
-    }
-
+impl Bench<'_> {
     async fn warm_up(&mut self, engine: &Engine) -> Result<()> {
         let prompt = self.prompt(STREAM_PROMPT.min(engine.capabilities().pool().0 / 2)).into();
         measure::first_token(engine, &prompt, &drop).await.map(drop)

@@ -70,13 +70,8 @@ pub struct Decode {
 impl Decode {
     pub fn new(streams: u32, context: u32, runs: Vec<f64>) -> Self {
         let step_seconds = median(runs.iter().copied());
-        Self {
-            streams,
-            context,
-            step_seconds,
-            tokens_per_second: f64::from(streams) / step_seconds,
-            runs,
-        }
+        let tokens_per_second = f64::from(streams) / step_seconds;
+        Self { streams, context, step_seconds, tokens_per_second, runs }
     }
 }
 
@@ -95,28 +90,19 @@ impl fmt::Display for Report {
         if !self.read.is_empty() {
             let mut table = Table::default();
             table.row(["Read", "First token", "Spread", "Rate"]);
-            for Read { tokens, seconds, tokens_per_second, runs } in &self.read {
-                table.row([
-                    format!("{tokens} tokens"),
-                    time(*seconds),
-                    spread(runs),
-                    rate(*tokens_per_second),
-                ]);
+            for Read { tokens, seconds, tokens_per_second: speed, runs } in &self.read {
+                table.row([format!("{tokens} tokens"), time(*seconds), spread(runs), rate(*speed)]);
             }
             write!(f, "\n{table}")?;
         }
         if !self.decode.is_empty() {
             let mut table = Table::default();
             table.row(["Decode", "Context", "Step", "Spread", "Rate in all"]);
-            for Decode { streams, context, step_seconds, tokens_per_second, runs } in &self.decode {
+            for Decode { streams, context, step_seconds, tokens_per_second: speed, runs } in
+                &self.decode
+            {
                 let (streams, context) = (format!("{streams} at once"), context.to_string());
-                table.row([
-                    streams,
-                    context,
-                    time(*step_seconds),
-                    spread(runs),
-                    rate(*tokens_per_second),
-                ]);
+                table.row([streams, context, time(*step_seconds), spread(runs), rate(*speed)]);
             }
             write!(f, "\n{table}")?;
         }

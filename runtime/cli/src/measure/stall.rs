@@ -94,7 +94,7 @@ impl Stall {
             // Wait for one more token from each stream, so that a pause that spans the read's end
             // is measured in full.
             streams.run_until(1, beside.end).await?;
-            anyhow::Ok((settled, beside, streams.times().to_vec()))
+            anyhow::Ok((settled, beside, streams.times))
         };
         let (alone, (settled, beside, times)) = match order {
             ReadOrder::AloneFirst => (alone.await?, beside.await?),

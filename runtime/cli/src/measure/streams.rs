@@ -15,7 +15,8 @@ type Arrival = (usize, Option<Result<Token, Error>>);
 
 pub struct Streams<'a, W> {
     arrivals: SelectAll<BoxStream<'static, Arrival>>,
-    times: Vec<Vec<Instant>>,
+    /// When each stream's tokens came.
+    pub times: Vec<Vec<Instant>>,
     watch: &'a W,
 }
 
@@ -53,11 +54,6 @@ impl<'a, W: Fn(Event)> Streams<'a, W> {
         loop {
             self.advance().await?;
         }
-    }
-
-    /// When each stream's tokens came.
-    pub fn times(&self) -> &[Vec<Instant>] {
-        &self.times
     }
 
     /// For each stream, the times of its tokens that came after `start`.

@@ -1,13 +1,13 @@
 //! Runs one prompt through the real scheduler, with a back end that computes nothing.
 
 use std::sync::{Arc, mpsc};
-use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use laneway::backend::{CostModel, Lending, Stage};
-use laneway::policy::{Ending, Observer, Opinion};
+use laneway::backend::{Lending, Stage};
+use laneway::policy::{Ending, Observer};
 use laneway::{
-    Bytes, Capabilities, Event, Pages, Request, Rows, Rules, Settings, Token, Tokens, View, Work,
+    Bytes, Capabilities, Event, LinearCosts, Pages, Request, Rows, Rules, Settings, Token, Tokens,
+    View,
 };
 use laneway_core::{Order, Scheduler};
 
@@ -22,9 +22,11 @@ pub fn read(
     lendable: Option<Rows>,
 ) -> anyhow::Result<Vec<ChunkRun>> {
     let (capabilities, settings) = (back_end(tokens, lendable), Settings::default().explain(true));
-    let mut scheduler = Scheduler::new(capabilities, Arc::new(NoCost), policy, settings)?;
+    // Steps take no time, so that no time limit cuts a chunk.
+    let costs = LinearCosts::default().layer(0.0).row(0.0);
+    let mut scheduler = Scheduler::new(capabilities, Arc::new(costs), policy, settings)?;
     let (chunks, heard) = mpsc::channel();
-    scheduler.observe(Box::new(Listener { opinions: Vec::new(), chunks }));
+    scheduler.observe(Box::new(listener(chunks)));
     scheduler.arrive(Arc::new(Request::new(vec![0; tokens.get()]).max_tokens(Tokens(1))));
 
     let (mut runs, mut count) = (Vec::<ChunkRun>::new(), 0);
@@ -72,34 +74,19 @@ fn back_end(tokens: Tokens, lendable: Option<Rows>) -> Capabilities {
         .stages([stage])
 }
 
-/// A cost model in which steps take no time, so that no time limit cuts a chunk.
-#[derive(Debug)]
-struct NoCost;
-
-impl CostModel for NoCost {
-    fn predict(&self, _: &Work) -> Duration {
-        Duration::ZERO
-    }
-}
-
-struct Listener {
-    /// The rules' opinions during the current decision.
-    opinions: Vec<Opinion>,
-    chunks: mpsc::Sender<anyhow::Result<ChunkRun>>,
-}
-
-impl Observer for Listener {
-    fn observe(&mut self, view: &View, event: &Event<'_>) {
+/// An observer that sends each chunk that is launched to `chunks`, with the reasons for its size.
+fn listener(chunks: mpsc::Sender<anyhow::Result<ChunkRun>>) -> impl Observer {
+    // The rules' opinions during the current decision.
+    let mut opinions = Vec::new();
+    move |view: &View, event: &Event<'_>| {
         let chunk = match *event {
-            Event::Advised(opinion) => return self.opinions.push(opinion.clone()),
-            Event::Decided { .. } => return self.opinions.clear(),
-            Event::Launched { step, limit, .. } => {
-                Ok(ChunkRun::of(view, step, limit, &self.opinions))
-            }
+            Event::Advised(opinion) => return opinions.push(opinion.clone()),
+            Event::Decided { .. } => return opinions.clear(),
+            Event::Launched { step, limit, .. } => Ok(ChunkRun::of(view, step, limit, &opinions)),
             Event::Ejected(ejection) => Err(anyhow::anyhow!("the policy is ejected: {ejection}")),
             _ => return,
         };
         // Sending can't fail, because the receiver outlives every decision.
-        let _ = self.chunks.send(chunk);
+        let _ = chunks.send(chunk);
     }
 }

@@ -40,14 +40,11 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     if args.json {
         let chunks = runs.iter().flat_map(|it| std::iter::repeat_n(it.tokens, it.chunks));
         let chunks: Vec<_> = chunks.collect();
-        let plan = json!({
-            "policy": args.policy, "tokens": args.tokens, "chunks": chunks, "reasons": runs
-        });
-        writeln!(out, "{plan}")?;
-    } else {
-        print(&mut out, args.tokens, &runs)?;
+        let Args { policy, tokens, .. } = args;
+        let plan = json!({"policy": policy, "tokens": tokens, "chunks": chunks, "reasons": runs});
+        return Ok(writeln!(out, "{plan}")?);
     }
-    Ok(())
+    Ok(print(&mut out, args.tokens, &runs)?)
 }
 
 fn print(out: &mut impl Write, tokens: u32, runs: &[ChunkRun]) -> io::Result<()> {

@@ -52,10 +52,12 @@ impl ChunkRun {
         }
         if cap < Rows::MAX {
             let outcome = if cap == rows { "decided" } else { "followed" };
-            verdicts.push(Verdict::unruled("the lend cap", format!("at most {cap}"), outcome));
+            let advice = format!("at most {cap}");
+            verdicts.push(Verdict { rule: "the lend cap".into(), advice, outcome });
         }
         if verdicts.iter().all(|verdict| verdict.outcome != "decided") {
-            verdicts.push(Verdict::unruled("the prompt", format!("{rows} left"), "decided"));
+            let advice = format!("{rows} left");
+            verdicts.push(Verdict { rule: "the prompt".into(), advice, outcome: "decided" });
         }
         verdicts.sort_by_key(|verdict| verdict.outcome);
         Self { chunks: 1, tokens: rows.0, verdicts }
@@ -63,11 +65,5 @@ impl ChunkRun {
 
     pub fn is_like(&self, other: &Self) -> bool {
         self.tokens == other.tokens && self.verdicts == other.verdicts
-    }
-}
-
-impl Verdict {
-    fn unruled(cause: &str, advice: String, outcome: &'static str) -> Self {
-        Self { rule: cause.into(), advice, outcome }
     }
 }

@@ -7,7 +7,8 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use futures::FutureExt;
-use hyper::body::{Body, Frame, SizeHint};
+use http_body_util::BodyExt;
+use hyper::body::Body;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::sync::watch;
@@ -60,38 +61,14 @@ impl Drop for Count {
     }
 }
 
-/// A body that holds a guard until it has been read to its end, or is dropped.
-pub struct Guarded<B, G> {
-    body: B,
-    guard: Option<G>,
-}
-
-impl<B: Body, G> Guarded<B, G> {
-    pub fn new(body: B, guard: G) -> Self {
-        Self { guard: (!body.is_end_stream()).then_some(guard), body }
-    }
-}
-
-impl<B: Body + Unpin, G: Unpin> Body for Guarded<B, G> {
-    type Data = B::Data;
-    type Error = B::Error;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
-        let frame = ready!(Pin::new(&mut self.body).poll_frame(cx));
-        self.guard.take_if(|_| frame.is_none());
-        Poll::Ready(frame)
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
-    }
+/// Makes `body` own `guard`. hyper and the routes both drop a body as soon as they have read it to
+/// its end, which then drops the guard.
+pub fn guarded<B: Body, G>(body: B, guard: G) -> impl Body<Data = B::Data, Error = B::Error> {
+    // Unlike `map_frame`, `map_err` keeps the body's declared length.
+    body.map_err(move |error| {
+        let _held = &guard;
+        error
+    })
 }
 
 /// A borrowed socket for hyper, so that the connection's task can still watch it for a disconnect.

@@ -23,7 +23,7 @@ use tokio::sync::watch;
 use tokio::task::yield_now;
 use tokio::time::timeout;
 
-use super::activity::{Activity, Count, Guarded, Socket};
+use super::activity::{Activity, Count, Socket, guarded};
 use super::connections::Connections;
 
 /// The size of hyper's buffer in each direction, which also limits a request's headers. The routes'
@@ -101,9 +101,9 @@ async fn handle(
         return Ok(refuse(request.into_body()).await);
     }
     let reply = Count::reply(activity);
-    let request = request.map(|body| Guarded::new(body, Count::body(activity)));
+    let request = request.map(|body| guarded(body, Count::body(activity)));
     let response = TowerToHyperService::new(app).call(request).await?;
-    Ok(response.map(|body| Body::new(Guarded::new(body, (reply, permit)))))
+    Ok(response.map(|body| Body::new(guarded(body, (reply, permit)))))
 }
 
 /// Replies 503 because too many requests are in progress. The body is read first, since most

@@ -1,20 +1,25 @@
 //! Generates the synthetic traffic of `--generate`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use laneway::policies::Source;
+use laneway::policies::{Attribute, Script, Source};
 use laneway_testkit::trace::{Generator, Trace};
 
 use crate::bars;
-use crate::named_values::NamedValues;
 
 /// Generates a trace of `requests` requests. Its tenants are given, round-robin, the attribute
-/// values that `policies` name.
+/// values that `policies` name. Otherwise a rule for `tenant == "acme"` would match no request, and
+/// change no figure.
 pub fn trace(requests: u32, seed: u64, policies: &[Source]) -> Result<Trace> {
-    let (trace, named_values) =
-        (Generator::new(seed).trace(requests as usize), NamedValues::of(policies)?);
-    if named_values.is_empty() {
+    let trace = Generator::new(seed).trace(requests as usize);
+    let mut named = BTreeMap::<Attribute, BTreeSet<String>>::new();
+    for policy in policies {
+        for (attribute, value) in Script::parse(policy)?.mentions() {
+            named.entry(attribute).or_default().insert(value);
+        }
+    }
+    if named.is_empty() {
         return Ok(trace);
     }
     let mut assigned = BTreeMap::new();
@@ -23,7 +28,12 @@ pub fn trace(requests: u32, seed: u64, policies: &[Source]) -> Result<Trace> {
         // The generator names its tenants "tenant 0" and up. Tenant 0 is the busiest, and is left
         // unchanged.
         let index = tenant.rsplit(' ').next().and_then(|it| it.parse::<usize>().ok()).unwrap_or(0);
-        assigned.insert(tenant, named_values.assign(request, |count| index % count));
+        let values = named.iter().filter_map(|(attribute, values)| {
+            let value = values.iter().nth((index % (values.len() + 1)).checked_sub(1)?)?;
+            attribute.set(request, value);
+            Some(format!("{attribute} == \"{value}\""))
+        });
+        assigned.insert(tenant, Vec::from_iter(values));
     });
     for (tenant, values) in assigned.iter().filter(|(_, values)| !values.is_empty()) {
         bars::note(format_args!("note: the requests of {tenant} have {}", values.join(" and ")));

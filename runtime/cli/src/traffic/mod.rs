@@ -26,7 +26,7 @@ use crate::{bars, output, warnings};
 pub struct TrafficArgs {
     /// A preset's name, or a file. Give several to compare them
     #[arg(long = "policy", value_name = "P", default_value = "default")]
-    policies: Vec<String>,
+    pub policies: Vec<String>,
     /// The trace to replay: an Azure or BurstGPT CSV file, Mooncake JSONL, or a recording
     #[arg(long, value_name = "FILE", group = "traffic")]
     trace: Option<PathBuf>,
@@ -68,7 +68,7 @@ impl TrafficArgs {
     pub fn open(&self) -> Result<Traffic<'_>> {
         let policies = self.policies.iter().map(Source::open).collect::<Result<Vec<_>, _>>()?;
         policies.iter().try_for_each(|policy| policy.build().map(drop))?;
-        self.timelines.iter().try_for_each(|timeline| self.check_output(timeline.path()))?;
+        self.timelines.iter().try_for_each(|timeline| self.check_output(&timeline.path))?;
         let trace = match &self.trace {
             Some(path) => {
                 let _bar = bars::spinner(format!("Reading {}", path.display()));
@@ -93,10 +93,6 @@ impl TrafficArgs {
 }
 
 impl Traffic<'_> {
-    pub fn has_one_policy(&self) -> bool {
-        self.policies.len() == 1
-    }
-
     /// Replays the trace under each policy by calling `run`, and prints the comparison. `machine`
     /// describes where the runs happen.
     pub fn compare(

@@ -66,7 +66,7 @@ struct Waiter {
 #[derive(Debug, Default)]
 pub(crate) struct Ledger {
     total: Bytes,
-    used: Bytes,
+    pub used: Bytes,
     pictures_by_group: BTreeMap<Group, Bytes>,
     held_by_waiters: Bytes,
     /// The waiters of each class. A class with no waiters has no entry.
@@ -76,21 +76,13 @@ pub(crate) struct Ledger {
     /// [`serve`](Self::serve).
     to_wake: Vec<Waker>,
     joined: u64,
-    served: u64,
+    /// How many waiters have been served so far. If the count hasn't changed, no queue has moved.
+    pub served: u64,
 }
 
 impl Ledger {
     pub fn new(total: Bytes) -> Self {
         Self { total, ..Self::default() }
-    }
-
-    pub fn used(&self) -> Bytes {
-        self.used
-    }
-
-    /// How many waiters have been served so far. If the count hasn't changed, no queue has moved.
-    pub fn served(&self) -> u64 {
-        self.served
     }
 
     /// The class of a charge of `size` bytes, or why such a charge can never be granted. `pictures`

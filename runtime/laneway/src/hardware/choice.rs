@@ -1,6 +1,5 @@
 //! The name of a device.
 
-use std::fmt;
 use std::str::FromStr;
 
 /// Where a model should run.
@@ -11,19 +10,24 @@ use std::str::FromStr;
 /// assert_eq!("cuda".parse(), Ok(DeviceChoice::Cuda(0)));
 /// assert_eq!(DeviceChoice::Sycl(1).to_string(), "sycl:1");
 /// ```
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, derive_more::Display, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum DeviceChoice {
     /// The first CUDA card if there is one with kernels for the model, and otherwise the CPU.
     #[default]
+    #[display("auto")]
     Auto,
     /// The processor.
+    #[display("cpu")]
     Cpu,
     /// The CUDA card with this ordinal.
+    #[display("cuda:{_0}")]
     Cuda(usize),
     /// The AMD card with this ordinal.
+    #[display("hip:{_0}")]
     Hip(usize),
     /// The SYCL device with this ordinal. GPUs come first.
+    #[display("sycl:{_0}")]
     Sycl(usize),
 }
 
@@ -45,18 +49,6 @@ impl FromStr for DeviceChoice {
             (_, "hip", Ok(ordinal)) => Ok(Self::Hip(ordinal)),
             (_, "sycl", Ok(ordinal)) => Ok(Self::Sycl(ordinal)),
             _ => Err(UnknownDevice),
-        }
-    }
-}
-
-impl fmt::Display for DeviceChoice {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Auto => f.write_str("auto"),
-            Self::Cpu => f.write_str("cpu"),
-            Self::Cuda(ordinal) => write!(f, "cuda:{ordinal}"),
-            Self::Hip(ordinal) => write!(f, "hip:{ordinal}"),
-            Self::Sycl(ordinal) => write!(f, "sycl:{ordinal}"),
         }
     }
 }

@@ -4,6 +4,9 @@ use laneway_device::{Device, DeviceError};
 
 use super::{DeviceChoice, Placement};
 
+/// The result of opening a device, or of a [`Task`] on it.
+pub(super) type Result<T, E = DeviceError> = std::result::Result<T, E>;
+
 /// Something to do with a device whose type is known only at run time.
 pub(super) trait Task {
     type Output;
@@ -13,10 +16,7 @@ pub(super) trait Task {
         not(any(feature = "cpu", feature = "cuda", feature = "hip", feature = "sycl")),
         expect(dead_code)
     )]
-    fn run<D: Device>(
-        self,
-        open: impl Fn() -> Result<D, DeviceError>,
-    ) -> Result<Self::Output, DeviceError>;
+    fn run<D: Device>(self, open: impl Fn() -> Result<D>) -> Result<Self::Output>;
 }
 
 /// Runs `task` on the device that `placement` names. `Auto` names CUDA's first.
@@ -24,7 +24,7 @@ pub(super) trait Task {
     not(any(feature = "cpu", feature = "cuda", feature = "hip", feature = "sycl")),
     expect(unused_variables)
 )]
-pub(super) fn on<T: Task>(placement: &Placement, task: T) -> Result<T::Output, DeviceError> {
+pub(super) fn on<T: Task>(placement: &Placement, task: T) -> Result<T::Output> {
     match placement.choice {
         DeviceChoice::Auto => {
             on(&Placement { choice: DeviceChoice::Cuda(0), ..placement.clone() }, task)
@@ -55,7 +55,7 @@ pub(super) fn on<T: Task>(placement: &Placement, task: T) -> Result<T::Output, D
 }
 
 #[cfg(feature = "cpu")]
-fn cpu(placement: &Placement) -> Result<laneway_cpu::Cpu, DeviceError> {
+fn cpu(placement: &Placement) -> Result<laneway_cpu::Cpu> {
     match placement.isa {
         Some(isa) => laneway_cpu::Cpu::with_isa(isa, placement.threads),
         None => laneway_cpu::Cpu::new(placement.threads),
@@ -67,7 +67,7 @@ fn cpu(placement: &Placement) -> Result<laneway_cpu::Cpu, DeviceError> {
 #[cfg_attr(not(feature = "cpu"), expect(unused_variables))]
 fn host_cores(
     placement: &Placement,
-) -> Result<Option<std::sync::Arc<dyn laneway_device::host::HostCores>>, DeviceError> {
+) -> Result<Option<std::sync::Arc<dyn laneway_device::host::HostCores>>> {
     #[cfg(feature = "cpu")]
     if placement.host_misses {
         return Ok(Some(std::sync::Arc::new(cpu(placement)?)));

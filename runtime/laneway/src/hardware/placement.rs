@@ -7,7 +7,7 @@ use laneway_device::groups::{ExpertMatmul, Slack};
 use laneway_device::{Bytes, Device, DeviceError};
 use laneway_models::{Checkpoint, ModelError, Split};
 
-use super::open::{Task, on};
+use super::open::{Result, Task, on};
 use super::{DeviceChoice, LayerSplit};
 use crate::progress::Watcher;
 use crate::{LoadProgress, Weights};
@@ -33,7 +33,7 @@ pub(crate) struct Placement {
 pub(crate) type Opened = Box<dyn FnOnce(&Checkpoint, &Watcher) -> Result<Weights, ModelError>>;
 
 impl Placement {
-    pub fn open(self) -> Result<Opened, DeviceError> {
+    pub fn open(self) -> Result<Opened> {
         #[cfg(feature = "cpu")]
         if self.exact && self.host_misses {
             let cause = "there is no exact mode with misses on the host's cores";
@@ -54,7 +54,7 @@ impl Placement {
         }
     }
 
-    fn open_all(&self, stages: &[(DeviceChoice, Option<u32>)]) -> Result<Opened, DeviceError> {
+    fn open_all(&self, stages: &[(DeviceChoice, Option<u32>)]) -> Result<Opened> {
         let empty = Split::default().expert_memory(self.expert_memory);
         let split = stages.iter().try_fold(empty, |split, &(choice, layers)| {
             on(&Self { choice, ..self.clone() }, Append { placement: self, split, layers })
@@ -69,7 +69,7 @@ impl Placement {
     }
 
     /// A card that is there and fails is reported: the CPU would hide that behind slow answers.
-    fn fall_back(self, cause: DeviceError) -> Result<Opened, DeviceError> {
+    fn fall_back(self, cause: DeviceError) -> Result<Opened> {
         match cause {
             DeviceError::Unavailable { .. } | DeviceError::Unsupported(_)
                 if cfg!(feature = "cpu") =>
@@ -92,10 +92,7 @@ struct Append<'a> {
 impl Task for Append<'_> {
     type Output = Split;
 
-    fn run<D: Device>(
-        self,
-        open: impl Fn() -> Result<D, DeviceError>,
-    ) -> Result<Split, DeviceError> {
+    fn run<D: Device>(self, open: impl Fn() -> Result<D>) -> Result<Split> {
         let mut device = open()?;
         device.group_experts(self.placement.expert_matmul, self.placement.expert_slack)?;
         let info = device.info();

@@ -6,7 +6,7 @@ use laneway_device::{Bytes, Device, DeviceError, Info};
 
 #[cfg(not(all(feature = "cuda", feature = "hip", feature = "sycl")))]
 use super::open::not_built;
-use super::open::{Task, on};
+use super::open::{Result, Task, on};
 use super::{DeviceChoice, Placement};
 
 /// One kind of device, and those of that kind that are here.
@@ -67,7 +67,7 @@ impl DeviceKind {
     fn survey(
         name: &'static str,
         built_in: bool,
-        count: Result<usize, DeviceError>,
+        count: Result<usize>,
         nth: fn(usize) -> DeviceChoice,
     ) -> Self {
         let (mut found, mut faults) = (Vec::new(), Vec::from_iter(count.clone().err()));
@@ -88,10 +88,7 @@ struct Describe;
 impl Task for Describe {
     type Output = Info;
 
-    fn run<D: Device>(
-        self,
-        open: impl Fn() -> Result<D, DeviceError>,
-    ) -> Result<Info, DeviceError> {
+    fn run<D: Device>(self, open: impl Fn() -> Result<D>) -> Result<Info> {
         Ok(open()?.info())
     }
 }
@@ -99,7 +96,7 @@ impl Task for Describe {
 #[cfg(feature = "conformance")]
 impl FoundDevice {
     /// Runs the conformance suite on it, which blocks for up to some minutes.
-    pub fn test(&self) -> Result<Vec<Check>, DeviceError> {
+    pub fn test(&self) -> Result<Vec<Check>> {
         on(&Placement { choice: self.choice, ..Placement::default() }, Conform)
     }
 }
@@ -111,10 +108,7 @@ struct Conform;
 impl Task for Conform {
     type Output = Vec<Check>;
 
-    fn run<D: Device>(
-        self,
-        open: impl Fn() -> Result<D, DeviceError>,
-    ) -> Result<Vec<Check>, DeviceError> {
+    fn run<D: Device>(self, open: impl Fn() -> Result<D>) -> Result<Vec<Check>> {
         Ok(conformance::report(open))
     }
 }

@@ -49,12 +49,8 @@ pub(super) struct Client<'a> {
 
 impl<'a> Client<'a> {
     pub fn new(settings: &Settings, name: Name<'a>, watcher: &'a Watcher) -> Result<Self, String> {
-        Ok(Self {
-            http: Http::new(settings)?,
-            metadata_timeout: settings.metadata_timeout,
-            name,
-            watcher,
-        })
+        let metadata_timeout = settings.metadata_timeout;
+        Ok(Self { http: Http::new(settings)?, metadata_timeout, name, watcher })
     }
 
     /// Lists the files of `revision`. Returns `None` if the model or revision doesn't exist or is
@@ -116,12 +112,8 @@ impl<'a> Client<'a> {
                 size = size.or(number(response, "x-linked-size")).or(length);
                 size.is_some() && digest.is_some()
             };
-            self.http.send(
-                Method::HEAD,
-                self.file_url(commit, file),
-                |it| self.for_metadata(it),
-                read,
-            )?;
+            let url = self.file_url(commit, file);
+            self.http.send(Method::HEAD, url, |it| self.for_metadata(it), read)?;
             if size.is_none() && digest.is_none() {
                 return Err(Fault::Permanent("the hub gives neither its size nor its hash".into()));
             }
@@ -173,7 +165,9 @@ impl<'a> Client<'a> {
         let mut done = match start_of_body(&response, size) {
             Some(start) if start == 0 || start == from => start,
             _ => {
-                return Err(Fault::transient("the hub sent another length or range than it should"));
+                return Err(Fault::transient(
+                    "the hub sent another length or range than it should",
+                ));
             }
         };
         partial.set_len(done).map_err(unwritable)?;

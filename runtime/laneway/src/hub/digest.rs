@@ -1,6 +1,5 @@
 //! The hashes that the hub publishes for its files. The cache names each blob by its hash.
 
-use std::fmt;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::path::Path;
@@ -8,7 +7,7 @@ use std::path::Path;
 use aws_lc_rs::digest::{Context, SHA1_FOR_LEGACY_USE_ONLY, SHA256};
 
 /// A file's hash in lower-case hexadecimal, which is safe to use as a file name.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, derive_more::Display, PartialEq, Eq)]
 pub(super) enum Digest {
     /// The SHA-256 of the contents, for a file in Git LFS.
     Sha256(String),
@@ -39,13 +38,6 @@ impl Digest {
         } else {
             finish(Context::new(&SHA256), file).map(Self::Sha256)
         }
-    }
-}
-
-impl fmt::Display for Digest {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Self::Sha256(hex) | Self::GitBlob(hex)) = self;
-        f.write_str(hex)
     }
 }
 

@@ -6,50 +6,35 @@ use std::path::PathBuf;
 
 use laneway_models::{Checkpoint, Config};
 
-use super::Failure;
-use super::cache::{Cache, is_plain};
+use super::cache::is_plain;
 use super::client::{Client, Listing, Published};
 use super::digest::Digest;
 use super::snapshot::{self, Snapshot, State, Wanted};
-use super::verified::Verified;
+use super::{Failure, Fetch};
 use crate::LoadProgress;
 use crate::locate::Files;
-use crate::progress::Watcher;
 
 /// The download of one snapshot. The model's lock must be held while it runs.
 pub(super) struct Download<'a> {
-    client: &'a Client<'a>,
-    cache: &'a Cache,
-    verified: &'a Verified<'a>,
-    listing: &'a Listing,
-    snapshot: Snapshot<'a>,
-    watcher: &'a Watcher,
+    pub fetch: &'a Fetch<'a>,
+    pub client: Client<'a>,
+    pub listing: &'a Listing,
+    pub snapshot: Snapshot<'a>,
 }
 
-impl<'a> Download<'a> {
-    pub fn new(
-        client: &'a Client,
-        cache: &'a Cache,
-        verified: &'a Verified,
-        listing: &'a Listing,
-        watcher: &'a Watcher,
-    ) -> Self {
-        let snapshot = Snapshot::new(cache, verified, listing.commit.clone());
-        Self { client, cache, verified, listing, snapshot, watcher }
-    }
-
-    /// Downloads whichever of `files` are missing or damaged, and returns the snapshot's folder.
-    pub fn run(self, files: Files) -> Result<PathBuf, Failure> {
+impl Download<'_> {
+    /// Downloads the wanted files that are missing or damaged, and returns the snapshot's folder.
+    pub fn run(self) -> Result<PathBuf, Failure> {
         // Save the listing first, so that if this load is interrupted, the next can tell which
         // files are missing.
-        self.cache.set_listing(&self.listing.commit, &self.listing.files)?;
+        self.fetch.cache.set_listing(&self.listing.commit, &self.listing.files)?;
         self.get_each(snapshot::config_files())?;
         // Read the config now, to refuse an unsupported model before downloading its weights.
-        Config::read(&self.snapshot.folder).map_err(Failure::Model)?;
-        if files == Files::All {
+        Config::read(&self.snapshot.folder)?;
+        if self.fetch.files == Files::All {
             self.get_each(snapshot::tokenizer_files())?;
             self.get_weights()?;
-            self.cache.clear_partials();
+            self.fetch.cache.clear_partials();
         }
         Ok(self.snapshot.folder)
     }
@@ -65,8 +50,7 @@ impl<'a> Download<'a> {
             return self.get(Checkpoint::SINGLE);
         }
         self.get(Checkpoint::INDEX)?;
-        let shards = snapshot::shards(&self.snapshot.folder).map_err(Failure::Model)?;
-        shards.iter().try_for_each(|shard| self.get(shard))
+        snapshot::shards(&self.snapshot.folder)?.iter().try_for_each(|shard| self.get(shard))
     }
 
     fn get(&self, file: &str) -> Result<(), Failure> {
@@ -97,11 +81,11 @@ impl<'a> Download<'a> {
             State::Good | State::Absent => {}
         }
         // Reuse a cached blob if there is one, since revisions often share files.
-        let cached = published.digest.clone().filter(|digest| {
-            self.verified.matches(file, &self.cache.blob(digest), digest).unwrap_or(false)
-        });
+        let Fetch { cache, verified, .. } = self.fetch;
+        let is_cached = |it: &Digest| verified.matches(file, &cache.blob(it), it).unwrap_or(false);
+        let cached = published.digest.clone().filter(is_cached);
         let digest = cached.map_or_else(|| self.get_blob(file, &published), Ok)?;
-        self.cache.link(&self.listing.commit, file, &digest)
+        cache.link(&self.listing.commit, file, &digest)
     }
 
     /// Downloads `file` as a blob. After a wrong hash it tries once more from the start, because
@@ -120,7 +104,7 @@ impl<'a> Download<'a> {
     fn try_blob(&self, file: &str, published: &Published) -> Result<Option<Digest>, Failure> {
         let (commit, expected) = (&self.listing.commit, published.digest.as_ref());
         let key = expected.map_or_else(|| format!("{}-{file}", &**commit), Digest::to_string);
-        let (path, partial) = self.cache.partial(&key)?;
+        let (path, partial) = self.fetch.cache.partial(&key)?;
         let failure = Failure::of_file(&path);
         self.client.transfer(commit, file, published.size, &partial)?;
         partial.sync_all().map_err(&failure)?;
@@ -128,12 +112,12 @@ impl<'a> Download<'a> {
         if expected.is_some_and(|expected| *expected != digest) {
             return fs::remove_file(&path).map(|()| None).map_err(failure);
         }
-        self.verified.record(&path, &digest).map_err(failure)?;
-        self.cache.add_blob(&path, &digest)?;
+        self.fetch.verified.record(&path, &digest).map_err(failure)?;
+        self.fetch.cache.add_blob(&path, &digest)?;
         Ok(Some(digest))
     }
 
     fn again(&self, file: &str, reason: &str) {
-        (self.watcher)(LoadProgress::again(file, reason));
+        (self.fetch.watcher)(LoadProgress::again(file, reason));
     }
 }

@@ -50,6 +50,7 @@ pub(crate) fn fetch(name: Name, files: Files, watcher: &Watcher) -> Result<PathB
 }
 
 /// Why a fetch failed. [`fetch`] adds the model's name to make a [`LoadError`].
+#[derive(derive_more::From)]
 enum Failure {
     NoModel,
     Model(ModelError),
@@ -59,12 +60,6 @@ enum Failure {
 impl Failure {
     fn of_file(path: &Path) -> impl Fn(io::Error) -> Self {
         move |error| Self::Other(format!("{}: {error}", path.display()))
-    }
-}
-
-impl From<String> for Failure {
-    fn from(cause: String) -> Self {
-        Self::Other(cause)
     }
 }
 
@@ -125,8 +120,8 @@ impl Fetch<'_> {
                 None => Failure::NoModel,
             })?,
         };
-        let download = Download::new(&client, &self.cache, &self.verified, &listing, self.watcher);
-        let folder = download.run(self.files)?;
+        let snapshot = Snapshot::new(&self.cache, &self.verified, listing.commit.clone());
+        let folder = Download { fetch: self, client, listing: &listing, snapshot }.run()?;
         self.cache.set_commit_of(revision, &listing.commit)?;
         Ok(folder)
     }

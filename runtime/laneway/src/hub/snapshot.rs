@@ -93,28 +93,23 @@ impl<'a> Snapshot<'a> {
 
     pub fn inspect(self, files: Files) -> Inspection {
         let listing = self.cache.listing(&self.commit);
-        let mut found = Inspection {
-            commit: self.commit.clone(),
-            folder: self.folder.clone(),
-            flaw: None,
-            doubtful: Vec::new(),
-        };
+        let (mut first_flaw, mut doubtful) = (None, Vec::new());
         let tokenizer = tokenizer_files().filter(|_| files == Files::All);
         for Wanted { file, is_required } in config_files().chain(tokenizer) {
             let is_listed = listing.as_ref().map(|listing| listing.contains(file));
             match self.state(file) {
                 State::Absent if !is_required && is_listed != Some(true) => {
                     if is_listed.is_none() && !self.cache.is_noted_absent(&self.commit, file) {
-                        found.doubtful.push(file);
+                        doubtful.push(file);
                     }
                 }
-                state => found.flaw = found.flaw.or(flaw(file, state)),
+                state => first_flaw = first_flaw.or(flaw(file, state)),
             }
         }
-        if files == Files::All && found.flaw.is_none() {
-            found.flaw = self.flaw_in_weights();
+        if files == Files::All && first_flaw.is_none() {
+            first_flaw = self.flaw_in_weights();
         }
-        found
+        Inspection { commit: self.commit, folder: self.folder, flaw: first_flaw, doubtful }
     }
 
     fn flaw_in_weights(&self) -> Option<String> {

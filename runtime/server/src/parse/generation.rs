@@ -6,9 +6,8 @@ use laneway_core::{Bytes, Request, Sampling, TokenId, Tokens};
 use laneway_text::{Answer, TextEngine};
 use serde_json::Value;
 
-use super::Api;
 use super::prompts::token_ids;
-use super::sampling::SamplingFields;
+use super::{Api, sampling};
 use crate::fields::{Count, Field, Fields, items, must_be};
 use crate::{ApiError, limits};
 
@@ -33,9 +32,9 @@ pub(super) struct Generation {
     /// The number of choices per prompt: the field `n`.
     pub choices: u32,
     pub stops: Stops,
-    sampling: SamplingFields,
+    sampling: Sampling,
     /// How many alternatives to report for each token. `None` if log-probabilities are not wanted.
-    logprobs: Option<u32>,
+    pub logprobs: Option<u32>,
     biases: Arc<[(TokenId, f32)]>,
     max_tokens: Option<Tokens>,
     stop_tokens: Vec<TokenId>,
@@ -43,7 +42,7 @@ pub(super) struct Generation {
 }
 
 impl Generation {
-    pub fn take(api: Api, fields: &mut Fields) -> Result<Self, ApiError> {
+    pub fn take(api: Api, fields: &mut Fields, engine: &TextEngine) -> Result<Self, ApiError> {
         let mut most = |name| fields.take(name).map(|it| it.map(|Count::<1>(most)| Tokens(most)));
         let max_tokens = most("max_completion_tokens")?.or(most("max_tokens")?);
         let stop_tokens: Vec<Value> = fields.take("stop_token_ids")?.unwrap_or_default();
@@ -52,7 +51,7 @@ impl Generation {
         let this = Self {
             choices: fields.take("n")?.map_or(1, |Count::<1>(choices)| choices),
             stops: Stops { strings: take_stops(fields)?, min_tokens },
-            sampling: SamplingFields::take(fields)?,
+            sampling: sampling::take(fields, engine.sampling())?,
             logprobs: take_logprobs(api, fields)?,
             biases: take_biases(fields)?,
             max_tokens: max_tokens.or((api == Api::Text).then_some(TEXT_MAX_TOKENS)),
@@ -65,22 +64,17 @@ impl Generation {
         Ok(this)
     }
 
-    pub fn has_logprobs(&self) -> bool {
-        self.logprobs.is_some()
-    }
-
     /// Copies the stop tokens, sampling and `max_tokens` into `request`, after checking that all
     /// token ids are in the vocabulary.
     pub fn apply(&self, mut request: Request, engine: &TextEngine) -> Result<Request, ApiError> {
-        let capabilities = engine.engine().capabilities();
-        let vocabulary = capabilities.vocabulary;
+        let vocabulary = engine.engine().capabilities().vocabulary;
         check_ids("stop_token_ids", self.stop_tokens.iter().copied(), vocabulary)?;
         check_ids("logit_bias", self.biases.iter().map(|&(id, _)| id), vocabulary)?;
         if self.ignore_eos {
             request.stop_tokens.clear();
         }
         request.stop_tokens.extend(&self.stop_tokens);
-        request.sampling = self.sampling(engine.sampling(), &request.stop_tokens);
+        request.sampling = self.sampling(&request.stop_tokens);
         request.max_tokens = self.max_tokens;
         Ok(request)
     }
@@ -93,8 +87,8 @@ impl Generation {
         Bytes::of(size_of_val(&*self.biases) + choices * (CHOICE + stops))
     }
 
-    fn sampling(&self, models: Option<&Sampling>, stop_tokens: &[TokenId]) -> Sampling {
-        let sampling = self.sampling.over(models).top_logprobs(self.logprobs.unwrap_or(0));
+    fn sampling(&self, stop_tokens: &[TokenId]) -> Sampling {
+        let sampling = self.sampling.clone().top_logprobs(self.logprobs.unwrap_or(0));
         let least = self.stops.min_tokens.get();
         let held_back = if least > 0 { stop_tokens.to_vec() } else { vec![] };
         if self.biases.is_empty() && held_back.is_empty() {

@@ -14,7 +14,7 @@ use self::generation::{Generation, Stops};
 use crate::caller::Scheduling;
 use crate::error::PAST_CONTEXT;
 use crate::fields::{Count, Fields};
-use crate::{ApiError, Caller, json, limits};
+use crate::{ApiError, Caller, Server, json, limits};
 
 /// Which route was called: `/v1/chat/completions` or `/v1/completions`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,16 +64,16 @@ impl ParsedBody {
     pub fn parse(
         api: Api,
         body: &[u8],
-        model: &str,
+        server: &Server,
         caller: &Caller,
-        settings: Settings,
     ) -> Result<Self, ApiError> {
+        let (model, settings) = (&*server.model, server.engine.engine().settings());
         let mut fields = Fields::of_body(json::parse(body)?)?;
         if let Some(asked) = fields.take::<String>("model")?.filter(|asked| asked != model) {
             return Err(ApiError::no_model(&asked, model));
         }
-        let generation = Generation::take(api, &mut fields)?;
-        let format = Format::take(api, &mut fields, generation.has_logprobs())?;
+        let generation = Generation::take(api, &mut fields, &server.engine)?;
+        let format = Format::take(api, &mut fields, generation.logprobs.is_some())?;
         let template = take_scheduling(&mut fields, caller, settings)?;
         let prompts = fields.require(if api == Api::Chat { "messages" } else { "prompt" })?;
         let add_special_tokens = fields.take("add_special_tokens")?.unwrap_or(api == Api::Text);

@@ -208,9 +208,3 @@ impl Start {
         }
     }
 }
-
-impl From<Request> for Call {
-    fn from(request: Request) -> Self {
-        Self::new(request)
-    }
-}

@@ -126,14 +126,10 @@ impl Case {
             costs: device::costs(input, scale, capabilities.layers(), slowdown),
             experts: input.maybe(4, |input| device::experts(input, per_layer)),
             mishaps: input.maybe(4, device::mishaps).unwrap_or_default(),
-            bug: None,
-            guesses: None,
             buffer: input.pick([256, 1, 2, 4]),
             reload: input.maybe(8, callers::moment),
             is_quick: !scale.is_overload,
-            is_spot_checked: false,
-            capabilities,
-            calls,
+            ..Self::new(capabilities, calls)
         };
         if case.capabilities.picture_row.is_some() && !input.one_in(3) {
             let layers = case.capabilities.layers();

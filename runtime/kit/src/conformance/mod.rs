@@ -24,7 +24,6 @@ mod arrangement;
 mod harness;
 mod probe;
 
-use std::fmt;
 use std::time::Duration;
 
 use futures::future::try_join_all;
@@ -39,8 +38,10 @@ use self::probe::{Logits, Probes, answer};
 const LONGEST_FILLED: Tokens = Tokens(4096);
 
 /// The conformance suite, for one kind of back end.
+#[derive(derive_more::Debug)]
 #[must_use]
 pub struct Suite<'a> {
+    #[debug(skip)]
     make: Box<dyn Fn() -> Box<dyn Backend> + 'a>,
     tolerance: f32,
     patience: Duration,
@@ -183,11 +184,5 @@ impl<'a> Suite<'a> {
             });
             try_join_all(requests).await.map(drop)
         })
-    }
-}
-
-impl fmt::Debug for Suite<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Suite").field("tolerance", &self.tolerance).finish_non_exhaustive()
     }
 }

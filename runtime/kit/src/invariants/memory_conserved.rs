@@ -173,9 +173,7 @@ impl Judge for MemoryConserved {
     }
 
     fn drained(&self) -> Verdict {
-        self.holdings
-            .keys()
-            .next()
-            .map_or(Ok(()), |id| Err(format!("{id}'s slot and pages never came back")))
+        let Some(id) = self.holdings.keys().next() else { return Ok(()) };
+        Err(format!("{id}'s slot and pages never came back"))
     }
 }

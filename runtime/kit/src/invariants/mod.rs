@@ -12,7 +12,6 @@ mod one_ending;
 mod paused_read_resumes;
 mod same_answer;
 
-use std::fmt;
 use std::sync::Arc;
 
 use chunks_cover_prompt::ChunksCoverPrompt;
@@ -58,7 +57,7 @@ fn certain_end(piece: &Piece) -> Tokens {
     piece.positions.end - Tokens::of(piece.guesses.len())
 }
 
-trait Judge: Send {
+pub(crate) trait Judge: Send {
     fn hear(&mut self, view: &View, event: &Event<'_>) -> Verdict;
 
     /// Asked when nothing can run and no timer is set.
@@ -72,32 +71,27 @@ trait Judge: Send {
     }
 }
 
-/// A user's own invariant.
-pub(crate) struct Custom(String, Box<Hear>);
-
-type Hear = dyn FnMut(&View, &Event<'_>) -> Verdict + Send;
-
-impl Custom {
-    pub(crate) fn new(
-        name: &str,
-        hear: impl FnMut(&View, &Event<'_>) -> Verdict + Send + 'static,
-    ) -> Self {
-        Self(name.to_owned(), Box::new(hear))
+/// A closure judges a user's own invariant.
+impl<F: FnMut(&View, &Event<'_>) -> Verdict + Send> Judge for F {
+    fn hear(&mut self, view: &View, event: &Event<'_>) -> Verdict {
+        self(view, event)
     }
 }
+
+/// A judge, and the breach that its failed verdicts are reported as.
+pub(crate) type Watch = (Breach, Box<dyn Judge>);
 
 /// An observer that judges every invariant, and notes what the guard and the policy's promises say.
 ///
 /// A [`Trial`](crate::Trial) has one already. Use it by itself to watch an engine that you drive.
 /// Clones share their findings.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Invariants {{ violations: {}, .. }}", self.count())]
 pub struct Invariants(Arc<Mutex<State>>);
 
 struct State {
     sim: Sim,
-    settings: Settings,
-    judges: Vec<(Breach, Box<dyn Judge>)>,
-    customs: Vec<Custom>,
+    judges: Vec<Watch>,
     holds_promises: bool,
     now: Time,
     found: Vec<Violation>,
@@ -109,20 +103,28 @@ struct State {
 impl Invariants {
     /// Judges a new engine that runs on `sim` with these `settings`.
     pub fn new(sim: &Sim, settings: Settings) -> Self {
-        let (judges, customs, now, found, counts) = Default::default();
-        let (sim, holds_promises) = (sim.clone(), true);
-        let mut state =
-            State { sim, settings, judges, customs, holds_promises, now, found, counts };
-        state.make_judges(true);
-        Self(Arc::new(Mutex::new(state)))
+        Self::auditing(sim, settings, true)
     }
 
-    /// Makes the judging cheaper: the whole KV pool is audited only when the engine is idle, and
-    /// not at every decision. Call this before the first event.
-    #[must_use]
-    pub(crate) fn lean(self) -> Self {
-        self.0.lock().make_judges(false);
-        self
+    /// Sets up the judges. If one event breaks two invariants, the one listed earlier here is
+    /// reported first.
+    ///
+    /// Unless `is_thorough`, the judging is cheaper: the whole KV pool is audited only when the
+    /// engine is idle, and not at every decision.
+    pub(crate) fn auditing(sim: &Sim, settings: Settings, is_thorough: bool) -> Self {
+        use Breach::{Broken, Deferred};
+        let judges: Vec<Watch> = vec![
+            (Broken(Invariant::OneEnding), Box::new(OneEnding::default())),
+            (Broken(Invariant::PausedReadResumes), Box::new(PausedReadResumes::default())),
+            (Broken(Invariant::ChunksCoverPrompt), Box::new(ChunksCoverPrompt::default())),
+            (Broken(Invariant::MemoryConserved), Box::new(MemoryConserved::new(is_thorough))),
+            (Broken(Invariant::NoIdleWithWork), Box::new(NoIdleWithWork::default())),
+            (Broken(Invariant::NoStarvation), Box::new(NoStarvation::new(settings.patience))),
+            (Deferred, Box::new(DeferralsEnd::new(settings.patience))),
+            (Broken(Invariant::SameAnswer), Box::new(SameAnswer::new(sim.clone()))),
+        ];
+        let (sim, (now, found, counts)) = (sim.clone(), Default::default());
+        Self(Arc::new(Mutex::new(State { sim, judges, holds_promises: true, now, found, counts })))
     }
 
     /// Says that every caller has gone and the driver has stopped, so nothing may be left over.
@@ -149,11 +151,10 @@ impl Invariants {
         state.counts.iter().sum::<usize>() + state.sim.violation_count() as usize
     }
 
-    pub(crate) fn with(self, customs: Vec<Custom>, holds_promises: bool) -> Self {
+    pub(crate) fn extend(&self, customs: Vec<Watch>, holds_promises: bool) {
         let mut state = self.0.lock();
-        (state.customs, state.holds_promises) = (customs, holds_promises);
-        drop(state);
-        self
+        state.judges.extend(customs);
+        state.holds_promises = holds_promises;
     }
 
     pub(crate) fn at_rest(&self) {
@@ -166,23 +167,6 @@ impl Invariants {
 }
 
 impl State {
-    /// Sets up the judges. If one event breaks two invariants, the one listed earlier here is
-    /// reported first.
-    fn make_judges(&mut self, is_thorough: bool) {
-        use Breach::{Broken, Deferred};
-        let patience = self.settings.patience;
-        self.judges = vec![
-            (Broken(Invariant::OneEnding), Box::new(OneEnding::default())),
-            (Broken(Invariant::PausedReadResumes), Box::new(PausedReadResumes::default())),
-            (Broken(Invariant::ChunksCoverPrompt), Box::new(ChunksCoverPrompt::default())),
-            (Broken(Invariant::MemoryConserved), Box::new(MemoryConserved::new(is_thorough))),
-            (Broken(Invariant::NoIdleWithWork), Box::new(NoIdleWithWork::default())),
-            (Broken(Invariant::NoStarvation), Box::new(NoStarvation::new(patience))),
-            (Deferred, Box::new(DeferralsEnd::new(patience))),
-            (Broken(Invariant::SameAnswer), Box::new(SameAnswer::new(self.sim.clone()))),
-        ];
-    }
-
     fn ask(&mut self, mut question: impl FnMut(&mut dyn Judge) -> Verdict) {
         for at in 0..self.judges.len() {
             if let Err(detail) = question(&mut *self.judges[at].1) {
@@ -224,20 +208,8 @@ impl Observer for Invariants {
             Event::Broken { promise, detail, .. } if state.holds_promises => {
                 state.note(Breach::Promise(promise.to_owned()), detail.to_owned());
             }
-            _ => state.ask(|judge| judge.hear(view, event)),
+            _ => {}
         }
-        for at in 0..state.customs.len() {
-            let Custom(name, hear) = &mut state.customs[at];
-            if let Err(detail) = hear(view, event) {
-                let breach = Breach::Promise(name.clone());
-                state.note(breach, detail);
-            }
-        }
-    }
-}
-
-impl fmt::Debug for Invariants {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Invariants").field("violations", &self.count()).finish_non_exhaustive()
+        state.ask(|judge| judge.hear(view, event));
     }
 }

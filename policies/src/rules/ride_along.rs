@@ -52,8 +52,9 @@ impl Policy for RideAlong {
         let (pause, start) = (self.pause.given(decode), read.unwritten().start);
         let work = |tokens| Work::through(device.layers()).with(start..start + tokens, false);
 
-        // If steps alternated, the read would run at the speed of its largest chunk for all of the
-        // pause but one decode step. A mixed step must fit `MIN_SPEED` times that many tokens.
+        // If read and decode steps alternated, each pause less one decode step would go to the
+        // read, at the speed of its largest chunk. A mixed step must fit at least `MIN_SPEED` times
+        // the tokens that would be read in that time.
         let largest = read.remaining().min(device.largest_chunk().tokens());
         let share =
             pause.saturating_sub(decode).div_duration_f64(view.predict(Lane::Read, &work(largest)));

@@ -87,8 +87,8 @@ impl Claim {
         Self::Compare { subject, values, op, constant, is_reversed }
     }
 
-    /// Whether the claim is false for every request. Each trial uses up some of `effort`, and the
-    /// answer is `false` if that runs out.
+    /// Whether the claim is false for every request. Each combination of values that is tried uses
+    /// up some of `effort`, and the answer is `false` if that runs out.
     pub(super) fn is_impossible(&self, effort: &mut usize) -> bool {
         if *effort == 0 {
             return false;

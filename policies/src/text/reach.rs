@@ -4,8 +4,8 @@ use laneway_core::Share;
 
 use super::claim::Claim;
 
-/// The budget for the search, in comparisons per policy. Once it is spent, all remaining rules are
-/// assumed to be reachable.
+/// The most comparisons that the search for unreachable rules may make for one policy. After that,
+/// all remaining rules are assumed to be reachable.
 const EFFORT: usize = 300_000;
 
 /// A decision on which some rules always have an opinion. Such a rule "settles" the topic, and can

@@ -1,4 +1,4 @@
-//! Cutting text into tokens.
+//! The lexer, which cuts a policy's text into words, numbers, quoted text and symbols.
 
 use std::fmt;
 use std::ops::Range;

@@ -132,13 +132,13 @@ impl Arrival {
         }
     }
 
-    /// Whether a charge of `bytes` could be had without waiting.
+    /// Whether the budget could grant a charge of `bytes` without waiting.
     #[doc(hidden)]
     pub fn has_room(&self, bytes: Bytes) -> bool {
         self.engine.0.budget.has_room(bytes)
     }
 
-    /// Refuses the request if a charge of `bytes` could never be had.
+    /// Refuses the request if `bytes` is more than the budget ever grants in one charge.
     #[doc(hidden)]
     pub fn check_size(&self, bytes: Bytes) -> Result<(), Error> {
         self.engine.0.budget.check_size(bytes).map_err(|error| self.engine.reject(error))

@@ -30,18 +30,18 @@ impl Budget {
         self.ledger.lock().used
     }
 
-    /// How many waiters have been served so far.
+    /// How many claims have been granted their memory after waiting for it.
     pub fn served(&self) -> u64 {
         self.ledger.lock().served
     }
 
-    /// Whether a charge of `bytes` could be had now.
+    /// Whether the budget has room for a charge of `bytes` now.
     pub fn has_room(&self, bytes: Bytes) -> bool {
         let ledger = self.ledger.lock();
         ledger.class(bytes, None).is_ok_and(|class| ledger.fits(class, bytes, bytes))
     }
 
-    /// Refuses a charge of `bytes` that could never be had.
+    /// Fails if `bytes` is more than the budget ever grants in one charge.
     pub fn check_size(&self, bytes: Bytes) -> Result<(), Error> {
         self.ledger.lock().class(bytes, None).map(drop).map_err(Error::Refused)
     }

@@ -21,7 +21,8 @@ pub struct SystemClock {
 }
 
 impl SystemClock {
-    /// Keeps a far deadline from overflowing the platform's `Instant`.
+    /// The longest single sleep. The limit keeps a far deadline from overflowing the platform's
+    /// `Instant`.
     const LONGEST_SLEEP: Duration = Duration::from_secs(24 * 60 * 60);
 
     /// A clock that starts now.

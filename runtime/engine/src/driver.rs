@@ -43,7 +43,7 @@ pub struct Driver {
     endings: Endings,
     guesser: Option<Arc<dyn Guesser>>,
     tasks: BTreeMap<RequestId, Task>,
-    /// The requests whose spans record what they wait for.
+    /// The requests whose tracing spans record what they wait for.
     traced: BTreeSet<RequestId>,
     /// The calls to the back end that have not returned yet.
     calls: Vec<BoxFuture<'static, Return>>,
@@ -207,7 +207,8 @@ impl Driver {
                 Reply::Fail(failure) => {
                     tracing::error!("{id} has failed: {failure}");
                     self.scheduler.fail(id, failure);
-                    // This round's decision may be over, and another request may want the slot.
+                    // Ask for another round at once. The scheduler may already have decided in this
+                    // one, and another request may want the failed request's slot.
                     self.wake = Some(self.scheduler.view().now());
                 }
             }

@@ -102,7 +102,8 @@ impl Engine {
         Arrival::new(self.clone())
     }
 
-    /// Waits for room in the queue, for a request that is not made yet.
+    /// Waits for a free place in the queue. The caller can make its request afterwards, and submit
+    /// it through that place.
     pub fn room(&self) -> Room {
         Room::new(self.clone())
     }

@@ -30,7 +30,7 @@ impl Health {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Shutdown {
-    /// Runs each request to its end. A caller that has stopped reading holds the drain up, so
+    /// Runs each request to its end. A caller that has stopped taking tokens holds the drain up, so
     /// follow a drain that takes too long with an abort.
     Drain,
     /// Fails each request with [`Failure::Aborted`](laneway_core::Failure::Aborted).

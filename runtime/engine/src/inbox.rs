@@ -55,7 +55,8 @@ pub(crate) struct Mail {
     /// The shutdown that has been asked for. Unlike the fields above, it stays set when mail is
     /// taken.
     pub(crate) shutdown: Option<Shutdown>,
-    /// How many arrivals from before any shutdown may still submit. This count also stays set.
+    /// How many arrivals from before any shutdown may still submit. This count also stays set when
+    /// mail is taken.
     pub(crate) arrivals: usize,
 }
 
@@ -111,7 +112,7 @@ impl State {
     }
 }
 
-/// The callers' side.
+/// The methods that callers of the engine use.
 impl Inbox {
     pub(crate) fn new(slots: usize, queue: usize, waiting: Gauge) -> Self {
         let (mail, places) = (Mail::default(), Semaphore::new(slots.saturating_add(queue)));
@@ -252,7 +253,7 @@ impl Inbox {
     }
 }
 
-/// The driver's side.
+/// The methods that the driver uses.
 impl Inbox {
     /// Takes all that callers have sent. The driver is woken when they send more.
     pub(crate) fn take(&self, driver: &Waker) -> Mail {
@@ -268,7 +269,8 @@ impl Inbox {
         });
     }
 
-    /// Records that the back end is lost, and wakes the callers that wait for a place, to fail.
+    /// Records that the back end is lost, and wakes the callers that wait for a place, so that they
+    /// get the error.
     pub(crate) fn lose(&self, fault: &Fault) {
         self.wake(|state| {
             state.lost.get_or_insert_with(|| fault.clone());

@@ -69,7 +69,8 @@ pub(crate) struct Meter {
     pages: [Gauge; 3],
     /// The expert slots that are lent to a read, for each stage with an expert cache.
     lent: Vec<(usize, Gauge)>,
-    /// The tokens that were cached, read and generated.
+    /// Three counters: prompt tokens found in the prefix cache, prompt tokens read, and tokens
+    /// generated.
     tokens: [Counter; 3],
     preemptions: Counter,
     failed_steps: Counter,
@@ -150,7 +151,8 @@ impl Meter {
             }
             job.pause.inspect(|&pause| self.pause_time.record(pause));
             job.gap.inspect(|&gap| self.gap_time.record(gap));
-            // The rest of a run reaches the caller together with its first token.
+            // A step's tokens for one request reach the caller together, so each after the first
+            // has a pause and a gap of zero.
             for _ in 1..job.run.0 {
                 self.pause_time.record(0.0);
                 self.gap_time.record(0.0);

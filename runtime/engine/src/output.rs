@@ -21,7 +21,8 @@ pub(crate) struct Output {
     state: Mutex<State>,
     caller: AtomicWaker,
     capacity: usize,
-    /// How long the request allows its tokens to go unread.
+    /// How long the stream may stay stalled, with its caller taking no token, before the request
+    /// fails.
     pub(crate) stall_timeout: Option<Duration>,
 }
 
@@ -33,7 +34,8 @@ struct State {
     /// Set when `tokens` fills up, and cleared when it is half empty, so that a slow caller doesn't
     /// stall its stream at every token.
     full: bool,
-    /// Pays for `tokens`, which a caller may still be reading after the request has ended.
+    /// The budget's charge for `tokens`, which a caller may still be taking after the request has
+    /// ended.
     charge: Charge,
 }
 

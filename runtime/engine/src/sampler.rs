@@ -89,9 +89,9 @@ impl Sampler {
         token.ok_or(NoToken::AllMasked)
     }
 
-    /// The state of the random stream with which a device draws the token at `position`. Returns
-    /// `None` if the host must sample, because `sampling` has a hook or a penalty, or asks for
-    /// alternatives.
+    /// The random number generator's state, with which a device draws the token at `position`.
+    /// Returns `None` if the host must sample, because `sampling` has a hook or a penalty, or asks
+    /// for top log-probabilities.
     #[doc(hidden)]
     pub fn dice_for_device(sampling: &Sampling, position: usize) -> Option<u64> {
         let needs_host =

@@ -36,8 +36,8 @@ impl Semaphore {
         ticket
     }
 
-    /// Is ready once `ticket` holds a place. Otherwise stores `waker`, and leaves the old waker in
-    /// its stead for the caller to drop outside the lock.
+    /// Returns `Ready` if `ticket` holds a place. Otherwise swaps `waker` with the stored waker, so
+    /// that the caller can drop the old one outside the lock.
     pub(crate) fn poll(&mut self, ticket: Ticket, waker: &mut Waker) -> Poll<()> {
         let Some(kept) = self.waiting.get_mut(&ticket) else { return Poll::Ready(()) };
         std::mem::swap(kept, waker);

@@ -1,4 +1,4 @@
-//! When to give up on streams whose callers have stopped reading.
+//! When to give up on streams whose callers have stopped taking tokens.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

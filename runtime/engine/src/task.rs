@@ -167,8 +167,8 @@ impl Live {
         }
     }
 
-    /// Guesses no more tokens than the output buffer could take, together with the one that a step
-    /// always draws. So no run overfills the buffer.
+    /// Sends the scheduler guesses for the next decode step. The guesses, plus the one token that a
+    /// step always draws, must fit in the output buffer's free space.
     fn offer_guesses(&mut self) {
         let space = || self.sender.space().saturating_sub(1);
         if let Some(ids) = self.guesses.as_mut().and_then(|guesses| guesses.next(space())) {

@@ -20,7 +20,8 @@ type Job<S> = Box<dyn FnOnce(&mut Result<S, Fault>) + Send>;
 pub struct Worker<S> {
     jobs: Option<mpsc::Sender<Job<S>>>,
     thread: Option<JoinHandle<()>>,
-    /// Counts the unfinished jobs that have a reply: each holds a clone.
+    /// Each unfinished job whose caller awaits a result holds a clone, so the reference count shows
+    /// whether the thread is busy.
     busy: Arc<()>,
 }
 

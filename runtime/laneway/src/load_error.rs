@@ -16,7 +16,7 @@ pub enum LoadError {
     NoFolder {
         /// The model as it was named.
         path: PathBuf,
-        /// Why it was not taken for a name on the hub.
+        /// Why the path was not treated as a model's name on the hub.
         why_not_hub: &'static str,
     },
     /// There is no GGUF file at this path.
@@ -38,7 +38,7 @@ pub enum LoadError {
     #[error("can't download {model}: {cause}")]
     #[non_exhaustive]
     Download {
-        /// Its name on the hub.
+        /// The model's name on the hub.
         model: String,
         /// What went wrong.
         cause: String,

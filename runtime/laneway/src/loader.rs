@@ -61,8 +61,8 @@ impl Loader {
         self
     }
 
-    /// Insists on answers that are independent of how requests are batched. The CPU, CUDA and HIP
-    /// give those unasked. With this set, the load fails on SYCL, with
+    /// Requires answers that don't depend on how requests are batched. The CPU, CUDA and HIP give
+    /// such answers by default. With this set, the load fails on SYCL, with
     /// [`host_misses`](Self::host_misses), and on a GPU with an
     /// [`expert_matmul`](Self::expert_matmul) other than the default.
     pub fn exact(mut self, exact: bool) -> Self {
@@ -127,15 +127,15 @@ impl Loader {
         Ok(Model { weights: device(&checkpoint, &self.watcher)?, tokenizer })
     }
 
-    /// Loads the weights alone, for an engine that speaks token ids.
+    /// Loads the weights without a tokenizer, for an engine that takes and returns token ids.
     pub fn load_weights(&self) -> Result<Weights, LoadError> {
         let device = self.placement.clone().open()?;
         let checkpoint = Checkpoint::open(find(&self.model, Files::All, &self.watcher)?)?;
         Ok(device(&checkpoint, &self.watcher)?)
     }
 
-    /// Draws weights of the model's shape from `seed`, for measuring speed. Only the config is
-    /// read, and the loader may name that file itself.
+    /// Generates random weights of the model's shape from `seed`, for measuring speed. Only the
+    /// model's config is read, so the loader's path may be the config file itself.
     pub fn random_weights(&self, seed: u64) -> Result<Weights, LoadError> {
         self.draw(|config| Checkpoint::random(config, seed))
     }

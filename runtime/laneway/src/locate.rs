@@ -16,7 +16,8 @@ pub(crate) enum Files {
     All,
 }
 
-/// Where `model` is: itself if it is a folder or a GGUF file, or else in the Hugging Face cache.
+/// Returns the path of `model`: `model` itself if it is a folder or a GGUF file, or else its folder
+/// in the Hugging Face cache.
 ///
 /// A name on the hub, `owner/name` or `owner/name@revision`, needs the `hub` feature. Its config,
 /// tokenizer and safetensors weights are downloaded if they are missing from the cache or damaged
@@ -61,7 +62,8 @@ pub(crate) struct Name<'a> {
 }
 
 impl<'a> Name<'a> {
-    /// Only what the hub allows in a name is ever sent to it, or made part of a path in the cache.
+    /// Parses `owner/name` or `owner/name@revision`. Characters that the hub doesn't allow are
+    /// rejected, because the parts go into URLs and into paths in the cache.
     fn parse(text: &'a str) -> Option<Self> {
         let is_allowed = |part: &str| {
             part.starts_with(|first: char| first.is_ascii_alphanumeric() || first == '_')

@@ -38,12 +38,12 @@ impl Model {
             .with_sampling(config.sampling().cloned())
     }
 
-    /// Its weights.
+    /// The model's weights.
     pub fn weights(&self) -> &Weights {
         &self.weights
     }
 
-    /// Its tokenizer and chat template.
+    /// The model's tokenizer and chat template.
     pub fn tokenizer(&self) -> &Tokenizer {
         &self.tokenizer
     }
@@ -60,8 +60,9 @@ impl Weights {
         Ok(self.0.backend(limits)?)
     }
 
-    /// The log-probability of each of `ids[first..]`, given those before it, with no engine. The
-    /// very first id has none. This blocks for about as long as reading them.
+    /// Computes the log-probability of each of `ids[first..]`, given the ids before it, without an
+    /// engine. `ids[0]` has no log-probability. The call blocks for about as long as a prefill of
+    /// `ids`.
     pub fn logprobs(&self, ids: &[TokenId], first: usize) -> Result<Vec<f32>, ModelError> {
         self.0.logprobs(ids, first)
     }
@@ -71,17 +72,19 @@ impl Weights {
         self.0.config()
     }
 
-    /// For people: the processor or card, and the kernels in use. A split model names each.
+    /// A description, for display, of the processor or card and the kernels that it uses. For a
+    /// split model it names each device.
     pub fn device_name(&self) -> String {
         self.0.device_names()
     }
 
-    /// How each stage's device has issued its experts' matmuls in sorted groups or one by one.
+    /// For each stage, counts of how its device has run the experts' matmuls: in sorted groups, or
+    /// one by one.
     pub fn matmul_counts(&self) -> Vec<MatmulCounts> {
         self.0.matmul_counts()
     }
 
-    /// Whether they were drawn at random, and not read from a checkpoint.
+    /// Whether the weights were generated at random, and not loaded from a checkpoint.
     pub fn is_random(&self) -> bool {
         self.0.is_random()
     }

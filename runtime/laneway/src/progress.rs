@@ -10,9 +10,9 @@ use laneway_core::Bytes;
 pub struct LoadProgress {
     /// The file being downloaded, or `None` once the weights are being loaded.
     pub download: Option<Arc<str>>,
-    /// How much of it is done.
+    /// The bytes downloaded or loaded so far.
     pub done: Bytes,
-    /// How much there is.
+    /// The size of the file being downloaded, or of the weights being loaded.
     pub total: Bytes,
     /// A line for the user that explains a delay, such as a retry or a wait for another process.
     /// With a notice, `download` is the file or model concerned, and `done` and `total` are zero.
@@ -31,5 +31,6 @@ impl LoadProgress {
     }
 }
 
-/// Downloads report from threads of their own.
+/// The user's progress callback. It is `Send` and `Sync` because downloads call it from their own
+/// thread.
 pub(crate) type Watcher = Arc<dyn Fn(LoadProgress) + Send + Sync>;

@@ -6,7 +6,8 @@ use laneway_core::{Sampling, SplitMix, TokenId};
 
 use super::logits::{self, BLOCK, Likeliest, Softmax};
 
-/// The random stream for one position of one request. It depends on the seed and position alone.
+/// The random number generator for one position of one request. It depends on the seed and position
+/// alone.
 pub(super) fn random_stream(sampling: &Sampling, position: usize) -> SplitMix {
     SplitMix(SplitMix(SplitMix(sampling.seed.unwrap_or(0)).bits() ^ position as u64).bits())
 }

@@ -91,7 +91,7 @@ fn a_request_that_fails_on_a_notice_frees_its_slot_for_the_next() {
     let client = async move {
         let first = engine.submit(Request::new([1])).unwrap().await.unwrap();
         let second = engine.submit(Request::new([1]).max_tokens(Tokens(3))).unwrap();
-        // The first request's buffer was never full.
+        // The first request's buffer was never full, so its task doesn't expect `Drained`.
         engine.inbox().send(Command::Drained(first.id()));
         let error = first.try_collect::<Vec<_>>().await.unwrap_err();
         assert!(error.to_string().ends_with("but was told Drained"), "{error}");

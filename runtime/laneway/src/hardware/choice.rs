@@ -17,7 +17,7 @@ pub enum DeviceChoice {
     #[default]
     #[display("auto")]
     Auto,
-    /// The processor.
+    /// The host's CPU.
     #[display("cpu")]
     Cpu,
     /// The CUDA card with this ordinal.

@@ -11,7 +11,7 @@ pub(super) type Result<T, E = DeviceError> = std::result::Result<T, E>;
 pub(super) trait Task {
     type Output;
 
-    /// Each call of `open` gives the device afresh.
+    /// Does the task. Each call of `open` opens a new instance of the device.
     #[cfg_attr(
         not(any(feature = "cpu", feature = "cuda", feature = "hip", feature = "sycl")),
         expect(dead_code)
@@ -19,7 +19,7 @@ pub(super) trait Task {
     fn run<D: Device>(self, open: impl Fn() -> Result<D>) -> Result<Self::Output>;
 }
 
-/// Runs `task` on the device that `placement` names. `Auto` names CUDA's first.
+/// Runs `task` on the device that `placement` names. Here `Auto` means the first CUDA card.
 #[cfg_attr(
     not(any(feature = "cpu", feature = "cuda", feature = "hip", feature = "sycl")),
     expect(unused_variables)
@@ -62,7 +62,8 @@ fn cpu(placement: &Placement) -> Result<laneway_cpu::Cpu> {
     }
 }
 
-/// The cores that may compute a GPU's absent experts. They round otherwise, so they must be asked for.
+/// The CPU cores that compute experts missing from a GPU's expert cache. They round differently
+/// from the GPU, so this is `None` unless the user has set `host_misses`.
 #[cfg(any(feature = "cuda", feature = "hip"))]
 #[cfg_attr(not(feature = "cpu"), expect(unused_variables))]
 fn host_cores(

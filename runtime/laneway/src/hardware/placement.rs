@@ -29,7 +29,7 @@ pub(crate) struct Placement {
     pub expert_slack: Slack,
 }
 
-/// Devices that are open, and wait for a checkpoint.
+/// A function that owns the opened devices, and loads a checkpoint's weights onto them.
 pub(crate) type Opened = Box<dyn FnOnce(&Checkpoint, &Watcher) -> Result<Weights, ModelError>>;
 
 impl Placement {
@@ -68,7 +68,9 @@ impl Placement {
         }))
     }
 
-    /// A card that is there and fails is reported: the CPU would hide that behind slow answers.
+    /// Opens the CPU instead, if `cause` says that the card is absent or can't run the model. Any
+    /// other failure is returned, because falling back would hide a faulty card behind slow
+    /// answers.
     fn fall_back(self, cause: DeviceError) -> Result<Opened> {
         match cause {
             DeviceError::Unavailable { .. } | DeviceError::Unsupported(_)

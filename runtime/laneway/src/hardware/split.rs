@@ -6,7 +6,7 @@ use std::str::FromStr;
 use super::{DeviceChoice, UnknownDevice};
 
 /// Two devices or more, in the order that a token passes through them, and how many layers each
-/// holds. Those that don't say share the remaining layers equally.
+/// holds. Devices with no layer count share the remaining layers equally.
 ///
 /// ```
 /// use laneway::{DeviceChoice, LayerSplit};
@@ -23,20 +23,21 @@ pub struct LayerSplit(pub(super) Vec<(DeviceChoice, Option<u32>)>);
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum BadLayerSplit {
-    /// There are too few or too many.
+    /// The split has fewer than 2 stages, or more than 64.
     #[error(
         "a layer split names from 2 to {MOST_STAGES} devices, as in cuda:0=25,cpu, and not {0}"
     )]
     Stages(usize),
-    /// One is on [`DeviceChoice::Auto`], or on no device at all.
+    /// A stage's device is [`DeviceChoice::Auto`], or is not the name of a device.
     #[error("a stage is on cpu, cuda, hip or sycl, as in cuda:0=25,cpu, and not on `{0}`")]
     Device(String),
-    /// One's layers are not a number, or are none.
+    /// A stage's layer count is zero, or is not a whole number.
     #[error("a stage holds 1 layer or more, as in cuda:0=25,cpu, and not `{0}`")]
     Layers(String),
 }
 
-/// Each stage is opened before the model's depth is known, and takes threads or a GPU's context.
+/// The most stages in a split. A limit is needed because each stage takes threads or a GPU's
+/// context, and is opened before the model's number of layers is known.
 const MOST_STAGES: usize = 64;
 
 impl LayerSplit {

@@ -9,7 +9,7 @@ use super::open::not_built;
 use super::open::{Result, Task, on};
 use super::{DeviceChoice, Placement};
 
-/// One kind of device, and those of that kind that are here.
+/// One kind of device, and the devices of that kind that this machine has.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct DeviceKind {
@@ -19,7 +19,7 @@ pub struct DeviceKind {
     pub built_in: bool,
     /// The devices that can be opened.
     pub found: Vec<FoundDevice>,
-    /// Why there are none, or why some that the driver lists can't be opened.
+    /// Why no device was found, or why some that the driver lists can't be opened.
     pub faults: Vec<DeviceError>,
 }
 
@@ -29,9 +29,9 @@ pub struct DeviceKind {
 pub struct FoundDevice {
     /// What to give [`Loader::device`](crate::Loader::device).
     pub choice: DeviceChoice,
-    /// The processor or card, and the kernels in use.
+    /// A description of the processor or card, and of the kernels that it uses.
     pub name: String,
-    /// The memory free now, if it has its own.
+    /// The device's free memory, if it has memory of its own.
     pub free_memory: Option<Bytes>,
 }
 
@@ -95,7 +95,7 @@ impl Task for Describe {
 
 #[cfg(feature = "conformance")]
 impl FoundDevice {
-    /// Runs the conformance suite on it, which blocks for up to some minutes.
+    /// Runs the conformance suite on this device. The call can block for several minutes.
     pub fn test(&self) -> Result<Vec<Check>> {
         on(&Placement { choice: self.choice, ..Placement::default() }, Conform)
     }

@@ -23,7 +23,7 @@ impl BackendArgs {
         })
     }
 
-    /// What a description of the run adds to say that its weights are not the model's own.
+    /// The words to add to a run's description if its weights are random. Empty otherwise.
     pub fn caveat(&self) -> &'static str {
         if self.random_weights { " with random weights" } else { "" }
     }

@@ -22,7 +22,7 @@ use laneway_core::{Request, TokenId, Tokens};
 pub struct Call {
     /// The request to submit. If `text` is set, only the length of the request's prompt matters.
     pub request: Request,
-    /// Where the prompt's ids come from.
+    /// How to make up the prompt's token ids. With `None`, the request's own ids are used.
     pub text: Option<Text>,
     /// Ends the answer after this many tokens, as a stop token would. Rules can't see this.
     pub stop_after: Option<Tokens>,
@@ -65,7 +65,7 @@ pub enum Start {
     On(usize, Cue),
 }
 
-/// A point in a request's life.
+/// A point in a request's life, at which a caller can cancel, yield or send another request.
 ///
 /// As in a real engine, a caller hears of a step only after the engine has decided on the next
 /// step.

@@ -111,7 +111,7 @@ impl Run {
         reads.map(|(_, positions)| (positions.end - positions.start).0).collect()
     }
 
-    /// Panics if anything was violated, or if the guard had to step in.
+    /// Panics if the run has a violation, or if the guard corrected or ejected the policy.
     #[track_caller]
     pub fn assert_sound(&self) -> &Self {
         match &self.first_fault {
@@ -120,8 +120,8 @@ impl Run {
         }
     }
 
-    /// Panics if anything was violated, or unless every request was answered. The guard may have
-    /// stepped in.
+    /// Panics if the run has a violation, or if any request was not answered in full. Corrections
+    /// and ejections by the guard are allowed.
     #[track_caller]
     pub fn assert_finished(&self) -> &Self {
         if let Some(violation) = self.violations.first() {

@@ -42,8 +42,9 @@ impl Bench<'_> {
         Ok(())
     }
 
-    /// Measures four stalls: a prompt with a picture under `blocking`, under the text-only policy
-    /// and under `--policy`, and a text prompt of the same length under `--policy`.
+    /// Measures four stalls. A prompt with a picture is read under `blocking`, under the text-only
+    /// policy and under `--policy`. The fourth is a text prompt of the same length under
+    /// `--policy`.
     pub(super) fn pictures(&mut self, limits: Limits) -> Result<Vec<Stall>> {
         let name = &self.args.policy;
         let chosen = || Ok(policies::load(name)?);

@@ -29,11 +29,13 @@ pub enum Phase {
 #[derive(Clone, Copy)]
 pub enum ReadOrder {
     AloneFirst,
-    /// The streams' pauses then include any one-time cost of the engine's first such prompt.
+    /// Read beside the streams first, so that their pauses include any one-time cost of the
+    /// engine's first prompt of this kind.
     BesideFirst,
 }
 
-/// One policy's figures. Times are in seconds, and rates in tokens per second of one stream.
+/// The figures of a stall measurement under one policy. Times are in seconds, and rates are in
+/// tokens per second of one stream.
 #[derive(Clone, Serialize)]
 pub struct Stall {
     policy: String,

@@ -60,8 +60,8 @@ pub fn read(
     }
 }
 
-/// A back end whose only limit is `lendable`. Its expert cache lends one expert slot of that many
-/// bytes, and each row borrows one byte.
+/// The capabilities of a back end on which only `lendable` limits a chunk's rows. To get that
+/// limit, its expert cache lends one expert slot of `lendable` bytes, and each row needs one byte.
 fn back_end(tokens: Tokens, lendable: Option<Rows>) -> Capabilities {
     let lending = |rows: Rows| Lending::new(2, Bytes(rows.0.into()), Bytes(1)).kept(1);
     let stage = lendable.map_or(Stage::new(1), |rows| Stage::new(1).lending(lending(rows)));

@@ -77,7 +77,7 @@ pub struct Socket<'a> {
     stream: &'a TcpStream,
     activity: &'a watch::Sender<Activity>,
     stall_timeout: Duration,
-    /// The stall timer, which runs while writes are blocked.
+    /// A timer for `stall_timeout`, which runs while writes to the socket are blocked.
     stall: Option<Pin<Box<Sleep>>>,
 }
 

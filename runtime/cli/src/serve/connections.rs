@@ -125,7 +125,8 @@ impl Connections {
     }
 }
 
-/// A warning that is logged at most once a minute, so that a flood of connections can't flood the log.
+/// Limits a warning to once a minute, so that a flood of connections can't flood the log. It holds
+/// the time at which the warning was last logged.
 #[derive(Default)]
 struct Warning(Mutex<Option<Instant>>);
 

@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 use super::access::Access;
 use crate::bars;
 
-/// After an abort, how long the open streams get to send their error events.
+/// After an abort, how long the streaming HTTP replies get to send their error events.
 const ABORT_GRACE: Duration = Duration::from_secs(2);
 
 /// Reloads `policy` and the keys on each SIGHUP. If one of them has an error, the other is still

@@ -8,9 +8,9 @@ use laneway_testkit::trace::{Generator, Trace};
 
 use crate::bars;
 
-/// Generates a trace of `requests` requests. Its tenants are given, round-robin, the attribute
-/// values that `policies` name. Otherwise a rule for `tenant == "acme"` would match no request, and
-/// change no figure.
+/// Generates a trace of `requests` requests. The attribute values that `policies` compare with,
+/// such as tenants' names, are shared out among the trace's tenants. Otherwise a rule for `tenant
+/// == "acme"` would match no request, and change no figure.
 pub fn trace(requests: u32, seed: u64, policies: &[Source]) -> Result<Trace> {
     let trace = Generator::new(seed).trace(requests as usize);
     let mut named = BTreeMap::<Attribute, BTreeSet<String>>::new();

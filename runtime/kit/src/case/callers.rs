@@ -40,8 +40,8 @@ pub(super) fn hide_lengths(input: &mut Choices<'_>, calls: &mut [Call]) {
     }
 }
 
-/// An overload: a small request that is sent over and over, so that a copy is always waiting, and a
-/// few other requests.
+/// Draws the calls of an overload: a small request that is sent over and over, so that a copy of it
+/// is always waiting, and a few other requests.
 fn overload(input: &mut Choices<'_>, device: &Capabilities) -> Vec<Call> {
     let load = call(input, [3, 12, 12, 20], [1, 1, 2, 2], 1, device);
     let mut calls = vec![load.repeats(Settings::default().patience + 8); 2 * device.slots as usize];

@@ -1,4 +1,4 @@
-//! Generates a case's device: its abilities, speed, memory and mishaps.
+//! Generates a case's device: its capabilities, speed, memory and mishaps (injected faults).
 
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ use crate::{Call, Start};
 
 const VOCABULARY: u32 = 1000;
 
-/// The widest row of a picture, in bytes: twice the most that one upload takes.
+/// The most bytes in one row of a picture's embeddings. It is twice what one upload can hold.
 pub(super) const WIDEST_ROW: u32 = 8 << 20;
 
 /// Draws the device's abilities. The context and the pool are set later, by [`with_memory`].
@@ -48,8 +48,8 @@ pub(super) fn capabilities(input: &mut Choices<'_>, scale: Scale) -> Capabilitie
     capabilities
 }
 
-/// Draws the bytes of a picture's row: a real model's, a width at which the rows per upload change,
-/// or any.
+/// Draws the size in bytes of one row of a picture's embeddings. It is a real model's size, a size
+/// at which the number of rows per upload changes, or an arbitrary one.
 fn row_width(input: &mut Choices<'_>) -> u32 {
     match input.below(3) {
         0 => input.pick([10_240, 4, 2304, 65_536]),
@@ -59,14 +59,15 @@ fn row_width(input: &mut Choices<'_>) -> u32 {
 }
 
 fn lending(input: &mut Choices<'_>, unit: u32) -> Lending {
-    // 36 of the cache's 40 expert slots can be lent. The sizes are chosen so that they hold about
-    // `rows` rows.
+    // At least 36 of the cache's 40 expert slots can be lent. The bytes per expert slot and per row
+    // are chosen so that 36 expert slots hold the buffers of about `rows` rows.
     let rows = u64::from(unit * input.pick([104, 40, 13, 6]));
     let fixed = Bytes(input.pick([0, 100]));
     Lending::new(40, Bytes(64 * rows), Bytes(64 * 36)).kept(input.below(5)).fixed(fixed)
 }
 
-/// Sizes the pool and the context by the longest request. Most pools are tight, and a few too small.
+/// Sizes the KV pool and the context from the longest request in `calls`. Most pools hold only one
+/// to three such requests, and a few are too small for one.
 pub(super) fn with_memory(
     input: &mut Choices<'_>,
     it: Capabilities,
@@ -88,7 +89,8 @@ pub(super) fn with_memory(
 /// Draws an encoder. Most pictures in `calls` that are taller than its tile are cut down to one
 /// tile.
 ///
-/// A part costs no more than a row or two through all layers.
+/// The encoder runs in parts, each of which costs no more than taking a row or two through all of
+/// the model's layers.
 pub(super) fn encoder(
     input: &mut Choices<'_>,
     scale: Scale,
@@ -106,8 +108,8 @@ pub(super) fn encoder(
     encoder.carries(input.pick([8, 2, 1, 0])).cached_tiles(input.pick([4, 1, 0]))
 }
 
-/// Draws costs at which a decode step takes 5 to 30 ms, and a long read 0.5 to 0.9 s, before
-/// `slowdown`.
+/// Draws step costs at which a decode step takes 5 to 30 ms, and a long read 0.5 to 0.9 s. The
+/// costs per layer are then multiplied by `slowdown`.
 pub(super) fn costs(
     input: &mut Choices<'_>,
     scale: Scale,
@@ -122,7 +124,9 @@ pub(super) fn costs(
         .attended(input.pick([0.0, 1e-5]) / (unit * unit) * per_layer)
 }
 
-/// Lets reads go by layers, on a device that lends from a cache of `per_layer` experts a layer.
+/// Tells each stage that lends expert slots that it has `per_layer` experts in each layer. Also
+/// draws how many rows of hidden states the device can keep for a prompt that is read layer by
+/// layer.
 pub(super) fn with_staging(input: &mut Choices<'_>, it: &mut Capabilities, per_layer: u32) {
     for stage in &mut it.stages {
         stage.lending = stage.lending.map(|lending| lending.experts(stage.layers, per_layer));

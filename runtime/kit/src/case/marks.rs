@@ -19,8 +19,8 @@ pub(crate) struct Marks {
     texts: BTreeMap<Attribute, BTreeSet<String>>,
     /// The numbers in the policy's expressions.
     compared: Vec<(Quantity, i64)>,
-    /// The numbers that are arguments of the policy's rules, except those that ordinary cases
-    /// already cross.
+    /// The numbers that are arguments of the policy's rules. A number is left out if ordinary cases
+    /// already have values on both sides of it.
     arguments: Vec<(Quantity, i64)>,
 }
 
@@ -33,7 +33,8 @@ impl Marks {
                     Mark::Text(ref attribute, ref text) => {
                         marks.texts.entry(attribute.clone()).or_default().insert(text.clone());
                     }
-                    // Overloaded cases already pass a request over as often as the policy allows.
+                    // No case needs stretching for this number, because overloaded cases already
+                    // pass a request over as often as the policy allows.
                     Mark::Number(Quantity::Passes, _) => {}
                     Mark::Number(of, value) if test.is_some() => {
                         marks.compared.push((of, value as i64))
@@ -74,8 +75,8 @@ impl Marks {
         let every = rarity(quantity, value) * if is_argument { 2 } else { 1 };
         let round = offer.is_multiple_of(every).then_some(offer / every)?;
 
-        // Any expression may be used to rank requests and so could starve some, which only overload
-        // shows.
+        // A policy may rank requests by any expression, which could starve some of them. Starvation
+        // shows only under overload, so such numbers get overloaded cases too.
         let may_starve = !is_argument && stretch::suits_overload(quantity, value);
         let loads = [Load::Ordinary, Load::OverloadedByOthers, Load::OverloadedBySubjects];
         let (&load, round) = round_robin(if may_starve { &loads } else { &loads[..1] }, round)?;
@@ -166,8 +167,8 @@ fn round_robin<T>(items: &[T], nth: u64) -> Option<(&T, u64)> {
     Some((&items[nth.checked_rem(count)? as usize], nth / count))
 }
 
-/// A number uses only one in this many of the seeds that it is offered, so that a number whose
-/// cases are slow doesn't slow the whole check.
+/// Returns `n` such that only one in `n` of the seeds given to this number of the policy gets a
+/// stretched case. It keeps a number whose cases are slow from slowing the whole check.
 fn rarity(quantity: Quantity, value: i64) -> u64 {
     use Quantity::*;
     let cheap = match quantity {

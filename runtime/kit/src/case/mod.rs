@@ -24,7 +24,7 @@ use crate::{Call, Trial};
 /// favours old requests to act before the guard does.
 const OVERLOAD_SLOWDOWN: f64 = 40.0;
 
-/// All that a trial needs but its policy.
+/// A simulated device and a workload for it: everything that a trial needs except the policy.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Case {
@@ -40,13 +40,14 @@ pub struct Case {
     pub bug: Option<Bug>,
     /// How well the streams guess their next tokens, if they guess.
     pub guesses: Option<Guesses>,
-    /// How many tokens may wait for their caller.
+    /// How many tokens may wait for their caller to take them before the stream stalls.
     pub buffer: usize,
     /// When the policy is replaced by a new copy of itself.
     pub reload: Option<Duration>,
     /// The workload.
     pub calls: Vec<Call>,
-    /// Whether the device is as quick as a policy's promises may assume.
+    /// Whether the device's speed and the traffic are ordinary. If not, the policy's promises are
+    /// not checked.
     is_quick: bool,
     /// Whether the requests are so long that the simulator only spot-checks their pages.
     is_spot_checked: bool,
@@ -105,8 +106,8 @@ impl Case {
     fn draw_at(input: &mut Choices<'_>, scale: Scale) -> Self {
         let mut case = Self::draw_device_and_calls(input, scale, scale);
         callers::hide_lengths(input, &mut case.calls);
-        // A policy's promises don't apply to a case with guesses or with mishaps. Guesses favour the
-        // cases that have mishaps, so that most cases still test the promises.
+        // A policy's promises aren't checked in a case with guesses or with mishaps. So guesses are
+        // added more often to cases that already have mishaps, and most cases still test promises.
         if !scale.is_overload && input.one_in(if case.mishaps.is_empty() { 6 } else { 2 }) {
             case.guesses = Some(input.pick([Guesses::Mixed, Guesses::Right, Guesses::Wrong]));
             case.capabilities.max_guesses = input.pick([3, 1, 2, 8]);
@@ -114,8 +115,8 @@ impl Case {
         case
     }
 
-    /// Draws a device at `scale` and calls at `of_calls`. Each answer is as long as its
-    /// `max_tokens`.
+    /// Draws a device at the scale `scale`, and its calls at the scale `of_calls`. Each answer is
+    /// as long as its `max_tokens`.
     fn draw_device_and_calls(input: &mut Choices<'_>, scale: Scale, of_calls: Scale) -> Self {
         let capabilities = device::capabilities(input, scale);
         let calls = callers::calls(input, of_calls, &capabilities);

@@ -113,7 +113,8 @@ const DEVICE: &[fn(&mut Case)] = &[
     |case| (case.guesses, case.capabilities.max_guesses) = (None, 0),
     |case| case.buffer = 256,
     |case| case.capabilities.batch_groups = 1,
-    // Fewer stages and layers, at the same speed.
+    // This edit merges all stages into one. The next cuts that stage to one layer, and scales its
+    // costs so that a step takes as long as before.
     |case| {
         let layers = case.capabilities.layers();
         case.capabilities.stages.truncate(1);
@@ -185,8 +186,8 @@ const RESIZES: &[fn(&mut Request, Size)] = &[
     |request, size| {
         let length = Tokens(size(request.prompt_len().0.max(1)));
         request.prompt.truncate(length.get());
-        // A picture is moved towards the start before it is shortened, since pictures often cause
-        // the failure.
+        // To fit the shorter prompt, a picture is moved towards the start, and is shortened only if
+        // that is not enough. Pictures often cause the failure, so they are worth keeping.
         let mut end = length;
         for picture in request.pictures.iter_mut().rev() {
             picture.rows = picture.rows.min(end.rows());

@@ -23,7 +23,7 @@ const LONG_PROMPT: u32 = 160;
 /// is slow to drain.
 const PATIENT: u32 = 48;
 
-/// The largest threshold that a case is taken past.
+/// The largest value of `quantity` in a policy that a case can be stretched to exceed.
 pub(super) fn limit(quantity: Quantity) -> i64 {
     use Quantity::*;
     match quantity {
@@ -45,7 +45,7 @@ pub(super) fn suits_overload(quantity: Quantity, value: i64) -> bool {
     is_of_a_request(quantity) || quantity == Quantity::Queue && value <= 256
 }
 
-/// Whether requests of one case can each have an exact value of their own.
+/// Whether each request in a case can be given its own exact value of `quantity`.
 pub(super) fn is_exact(quantity: Quantity) -> bool {
     use Quantity::*;
     matches!(quantity, Prompt | MaxTokens | Priority | FirstTokenTarget | PerTokenTarget | Timeout)
@@ -59,7 +59,8 @@ fn is_of_a_request(quantity: Quantity) -> bool {
     )
 }
 
-/// Whether some calls repeat for as long as the others wait, and whether those are the subjects.
+/// Whether a case is overloaded by calls that repeat for as long as the rest wait, and if so,
+/// whether the repeating calls are the subjects or the others.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Load {
     Ordinary,
@@ -108,8 +109,8 @@ impl Stretch {
             // the threshold.
             slow_down(&mut case, (nanos as f64 / 5e6 * input.pick([1.5, 0.25, 0.05])).max(1e-3));
         }
-        // A policy's promises assume a device of the usual speed and the usual traffic, so other
-        // cases waive them.
+        // A policy's promises assume a device of the usual speed and the usual traffic. They are
+        // not checked if stretching has changed either.
         case.is_quick &= self.largest([Answer]) <= 40
             && self.values.keys().all(|&it| is_of_a_request(it) && it != Unencoded);
         callers::hide_lengths(input, &mut case.calls);
@@ -148,7 +149,7 @@ impl Stretch {
         (0..calls.len()).filter(|&at| (calls[at].repeats > 0) == floods).collect()
     }
 
-    /// Gives a subject each value that belongs to a request.
+    /// Gives the call at index `subject` the stretched values that are properties of a request.
     fn describe(&self, case: &mut Case, subject: usize) {
         use Quantity::*;
         let (device, call) = (&mut case.capabilities, &mut case.calls[subject]);
@@ -237,8 +238,8 @@ impl Stretch {
     fn size_memory(&self, input: &mut Choices<'_>, case: &mut Case, subject: usize) {
         let mut device = device::with_memory(input, case.capabilities.clone(), &case.calls);
         let least = device.pages_for(device.context);
-        // Add pages for the requests that fill the slots, and spare pages so that a wanted prefix
-        // isn't evicted.
+        // Add pages for the requests that fill the slots. If the cached length is stretched, add
+        // spare pages too, so that the prefix which the subject should find isn't evicted.
         let crowd = self.largest([Quantity::Slots]) * 2 * device.pages_for(Tokens(17)).0;
         let spare = self.count(Quantity::Cached).map_or(0, |_| 4 * least.0);
         device.pages = match self.count(Quantity::FreePages) {
@@ -249,7 +250,8 @@ impl Stretch {
             device.long_carry = device.context.rows();
         }
         if let Some(times) = self.count(Quantity::Preemptions) {
-            // Under any policy, a prompt that needs the whole pool takes a stalled stream's pages.
+            // Force the preemptions with prompts that need the whole pool. Under any policy, each
+            // of them takes the pages of the subject, whose stream is stalled.
             device.pages = least;
             device.context = device.pool() + Tokens(1);
             let rival = |nth| Call::sized(device.pool().0, 1).on(subject, Cue::Tokens(3 * nth));
@@ -259,7 +261,8 @@ impl Stretch {
     }
 }
 
-/// Keeps a case with long requests quick to run.
+/// Keeps a case with long requests quick to simulate: pages become larger and are only
+/// spot-checked, and a chat's turns no longer include the earlier ones.
 fn lengthen(case: &mut Case, unit: u32) {
     let device = &mut case.capabilities;
     case.is_spot_checked = true;

@@ -184,8 +184,8 @@ impl<'a> Check<'a> {
 
     fn case(&self, marks: &Marks, seed: u64) -> Case {
         let mut case = marks.case(seed);
-        // Make repeating callers send enough requests that a starved one exhausts the guard's
-        // patience.
+        // Make repeating callers send enough requests that another request can be passed over more
+        // often than the guard's patience allows.
         for call in case.calls.iter_mut().filter(|call| call.repeats > 0) {
             call.repeats = self.settings.patience.min(1 << 14) + 8;
         }

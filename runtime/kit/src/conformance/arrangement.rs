@@ -1,4 +1,5 @@
-//! The ways in which the probes are run, none of which may change their logits.
+//! The arrangements: different ways to schedule the probes (test requests that record their
+//! logits). No arrangement may change those logits.
 
 use std::future::poll_fn;
 use std::task::Poll;
@@ -17,7 +18,8 @@ use super::probe::{Logits, Probe, Probes, answer};
 
 pub(super) struct Arrangement {
     pub(super) name: &'static str,
-    /// What the back end must have: an ability, this many slots, and pages for this many probes.
+    /// What the back end needs for this arrangement: a test that its capabilities must pass, a
+    /// number of slots, and the number of probes that its pages must hold.
     needs: (fn(&Capabilities) -> bool, u32, u32),
     /// Whether the engine is given only the slots and pages in `needs`, so that requests compete
     /// for them.
@@ -201,8 +203,8 @@ impl Traffic {
 
 async fn cancel_twice(engine: &Engine, request: &Request) -> Result<(), Error> {
     let mut read = engine.submit(request.clone())?;
-    // A change of progress calls no waker. This works because the future is joined with the driver,
-    // and so is polled at each fence.
+    // Nothing wakes this future when the read's progress changes. It still sees the change, because
+    // it is joined with the driver and so is polled at each fence.
     poll_fn(|cx| match read.progress().read {
         Tokens::ZERO => read.poll_unpin(cx).map(drop),
         _ => Poll::Ready(()),

@@ -94,7 +94,7 @@ impl<'a> Suite<'a> {
             logits.and_then(|logits| probes.compare(&logits, &alone)).map_err(named(it.name))?;
             passed.push(it.name);
         }
-        // Guesses take only the rows that a step has beyond one for each slot.
+        // A step reserves one row for each slot, so guesses are possible only if it has more rows.
         if capabilities.decode_rows() > Rows(capabilities.slots) && capabilities.same_answer {
             self.guessed(&probes).map_err(named("guessed"))?;
             passed.push("guessed");

@@ -19,7 +19,7 @@ pub(super) type Logits = Vec<Vec<f32>>;
 /// What a hook has been called with: the answer so far, and the logits.
 type Calls = Arc<Mutex<Vec<(Vec<TokenId>, Vec<f32>)>>>;
 
-/// Makes probes that suit a back end's sizes, and compares what they have seen.
+/// Makes probes that fit a back end's sizes, and compares the logits that they recorded.
 pub(super) struct Probes {
     vocabulary: u32,
     /// A length that is a whole number of pages. All prompts share their first `unit` tokens, and

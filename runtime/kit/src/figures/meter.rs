@@ -86,7 +86,8 @@ impl Counts {
         }
         job.pause.inspect(|&pause| self.pause.add(pause));
         job.gap.inspect(|&gap| self.gap.add(gap));
-        // The rest of a run reaches the caller together with its first token.
+        // A step with accepted guesses gives several tokens at once, so each after the first counts
+        // as a pause of zero.
         for _ in 1..job.run.0 {
             self.pause.add(Duration::ZERO);
             self.gap.add(Duration::ZERO);

@@ -107,8 +107,8 @@ fn first_id(draft: &Draft<'_>) -> u64 {
     draft.lead().map_or(0, |job| job.id.0)
 }
 
-/// A time for a rule to name: relative to the request's arrival, so that it comes or has passed, or
-/// relative to now, so that it keeps moving away.
+/// Draws a time for a rule's advice, such as the end of a deferral. It is either relative to the
+/// request's arrival, and so is fixed, or relative to now, and so keeps moving into the future.
 fn time(input: &mut Choices<'_>, view: &View, job: Option<&Job>) -> Time {
     let arrived = job.map_or(Time::ZERO, |job| job.arrived);
     input.pick([arrived, arrived, view.now()]) + input.pick(SPANS)

@@ -24,7 +24,7 @@ struct Grid {
     done: Tokens,
     /// For each layer, how many rows have been through it. Empty while every layer is at `done`.
     fronts: Vec<Tokens>,
-    /// The picture that is half encoded, and its next part.
+    /// The index of the picture that is partly encoded, and the encoder part that must run next.
     tile: Option<(usize, u32)>,
     /// The pictures whose encoding has begun.
     encoded: Vec<usize>,

@@ -1,4 +1,5 @@
-//! No rule defers a request for ever. The guard obeys every deferral, so only a test can object.
+//! Checks that no rule defers a request for ever. The guard obeys every deferral, so only a test
+//! can catch this.
 //!
 //! A deferral is justified while any request that was running when it began still runs, as under a
 //! quota. It is also justified until the time that its rule first named, as under a rate limit.
@@ -47,7 +48,7 @@ impl Judge for DeferralsEnd {
         let mut holders = holders.iter().filter_map(|&id| view.job(id));
         if holders.all(|job| job.stalled) && until.is_none_or(|time| time <= view.now()) {
             *admissions += 1;
-            // `!=` reports the deferral once, however long it goes on.
+            // The count equals `patience + 1` only once, so a deferral is reported only once.
             ensure!(
                 *admissions != u64::from(self.patience) + 1,
                 "{rule} deferred {id} while {admissions} later arrivals were admitted, and may do so for ever"

@@ -114,8 +114,8 @@ impl MemoryConserved {
         pages.iter().for_each(|page| self.pages[page.0 as usize].users -= 1);
     }
 
-    /// Checks that the scheduler counts as held exactly the slots and pages that requests and pins
-    /// have.
+    /// Checks that the slots and pages that the scheduler counts as held are exactly those that
+    /// requests have, plus the pages pinned for a conversation's next turn.
     fn audit(&mut self, view: &View) -> Verdict {
         let (taken, free, slots) = (self.slots.len(), view.free_slots(), view.capabilities().slots);
         ensure!(

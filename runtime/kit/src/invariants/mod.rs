@@ -1,4 +1,4 @@
-//! The judges of the invariants that can be checked from the scheduler's events, one to a file.
+//! The judges, one to a file. A judge watches the scheduler's events and checks one invariant.
 //!
 //! Each judge keeps its own record of what has happened, because the scheduler's state is what it
 //! is checking. The invariants about uploads, loans and experts are judged by the [`Sim`] instead.
@@ -52,7 +52,7 @@ fn accepted(view: &View, piece: &Piece) -> Tokens {
     job.map_or(Tokens::ZERO, |job| job.run - Tokens(1))
 }
 
-/// Where `piece`'s rows end without its guesses.
+/// The position at which `piece`'s rows end, not counting the rows of its guesses.
 fn certain_end(piece: &Piece) -> Tokens {
     piece.positions.end - Tokens::of(piece.guesses.len())
 }
@@ -60,12 +60,12 @@ fn certain_end(piece: &Piece) -> Tokens {
 pub(crate) trait Judge: Send {
     fn hear(&mut self, view: &View, event: &Event<'_>) -> Verdict;
 
-    /// Asked when nothing can run and no timer is set.
+    /// Checks the invariant at a moment when nothing can run and no timer is set.
     fn at_rest(&self) -> Verdict {
         Ok(())
     }
 
-    /// Asked when every caller has gone and the driver has stopped.
+    /// Checks the invariant at the end, when every caller has gone and the driver has stopped.
     fn drained(&self) -> Verdict {
         Ok(())
     }
@@ -81,7 +81,8 @@ impl<F: FnMut(&View, &Event<'_>) -> Verdict + Send> Judge for F {
 /// A judge, and the breach that its failed verdicts are reported as.
 pub(crate) type Watch = (Breach, Box<dyn Judge>);
 
-/// An observer that judges every invariant, and notes what the guard and the policy's promises say.
+/// An observer that checks every invariant. It also records the guard's corrections and ejections,
+/// and the policy's broken promises.
 ///
 /// A [`Trial`](crate::Trial) has one already. Use it by itself to watch an engine that you drive.
 /// Clones share their findings.
@@ -127,7 +128,8 @@ impl Invariants {
         Self(Arc::new(Mutex::new(State { sim, judges, holds_promises: true, now, found, counts })))
     }
 
-    /// Says that every caller has gone and the driver has stopped, so nothing may be left over.
+    /// Checks that nothing is left over. Call it once every caller has gone and the driver has
+    /// stopped.
     pub fn drained(&self) {
         self.0.lock().ask(|judge| judge.drained());
     }

@@ -26,12 +26,12 @@ pub(super) struct NoStarvation {
 #[derive(Default)]
 struct Standing {
     passed_over: u32,
-    /// The request's progress in rows times layers: the most that it has ever had, and in `cells`
-    /// what it has now. A preemption sets `cells` back.
+    /// `furthest` is the most progress that the request has ever had, in rows times layers. `cells`
+    /// is its progress now, which a preemption sets back.
     furthest: u64,
     cells: u64,
-    /// The request's progress in encoder parts: the most that it has ever had, and in `whole_parts`
-    /// the parts of finished tiles, which survive a preemption.
+    /// `most_parts` is the most encoder parts that the request has ever had done. `whole_parts`
+    /// counts only the parts of finished tiles, which survive a preemption.
     most_parts: u64,
     whole_parts: u64,
     in_flight: bool,
@@ -40,7 +40,7 @@ struct Standing {
 
 impl NoStarvation {
     pub(super) fn new(patience: u32) -> Self {
-        // The guard acts only after counting a pass, so a patience of 0 behaves as 1.
+        // The guard acts only once a request has been passed over, so a patience of 0 behaves as 1.
         Self { patience: patience.max(1), ..Self::default() }
     }
 

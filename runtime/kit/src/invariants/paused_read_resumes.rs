@@ -20,7 +20,7 @@ struct Request {
 
 /// One attempt at reading a prompt.
 struct Read {
-    /// The rows times the layers that the read has yet to launch.
+    /// The work that the read has yet to launch, in rows times layers.
     cells_left: i64,
     is_paused: bool,
     has_paused: bool,

@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
-/// Once there are this many notes, further ones that quote the file are dropped, because there is
-/// no end to their variety.
+/// Once there are this many different notes, new ones whose text is built at run time are dropped.
+/// They can quote the file, so their number would be unbounded.
 const KINDS: usize = 16;
 
 /// Each note, with the first line that it applies to and the number of further lines.

@@ -50,7 +50,7 @@ enum Handle {
 pub(super) struct WakeFlag(AtomicBool);
 
 impl WakeFlag {
-    /// Whether the flag was set, which clears it.
+    /// Clears the flag, and returns whether it was set.
     pub(super) fn take(&self) -> bool {
         self.0.swap(false, Ordering::Relaxed)
     }

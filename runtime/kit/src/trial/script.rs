@@ -20,8 +20,8 @@ pub(super) struct Script<'a> {
     /// The actions that are due at each time, in the order that they were planned.
     agenda: BTreeMap<Time, Vec<Action>>,
     sleep: Option<BoxFuture<'static, ()>>,
-    /// For each request, the actions that wait for it to reach a cue, or with no cue to end, and
-    /// the delay after that.
+    /// For each request, the actions that are waiting for it. Each has the cue that the request
+    /// must reach (`None` means its end), and a delay to add after that.
     cued: BTreeMap<usize, Vec<(Option<Cue>, Duration, Action)>>,
     /// The requests that have been submitted and have not ended, each with its remaining repeats.
     live: BTreeMap<usize, u32>,

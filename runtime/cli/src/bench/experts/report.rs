@@ -14,7 +14,7 @@ pub struct Experts {
     slots: u32,
     slot_bytes: u64,
     link_bytes_per_second: f64,
-    /// The time to upload every expert that is not resident once, at the link's speed.
+    /// The time that it takes to upload each non-resident expert once, at the link's speed.
     one_pass_seconds: f64,
     reads: Vec<Column>,
     decode: Hits,

@@ -14,8 +14,8 @@ type Entry = (blake3::Hash, Arc<[Tile]>);
 #[derive(derive_more::Debug)]
 #[debug("Cache({} bytes)", bytes(&entries.lock()))]
 pub(crate) struct Cache {
-    /// Least recently used first. Entries are megabytes each, so there are few enough for a linear
-    /// search.
+    /// The entries, with the least recently used first. They are megabytes each, so there are few
+    /// enough for a linear search.
     entries: Mutex<VecDeque<Entry>>,
     most_bytes: usize,
 }

@@ -1,4 +1,5 @@
-//! Works around the image decoders' faults by reading a file's chunks directly.
+//! Works around the image decoders' faults by parsing a file's chunks directly. A chunk here is a
+//! section of a picture file, and not of a prompt.
 //!
 //! The decoders miss EXIF data that follows a PNG's pixels, use the last of a JPEG's EXIF segments
 //! instead of the first, crop a GIF to its logical screen, and trust the chunk lengths and frame
@@ -10,7 +11,8 @@ use std::iter;
 use crate::{PictureFault, Size, exif};
 
 /// A JPEG's first EXIF segment, which is the one that Pillow uses. Later segments continue it or
-/// were added by an editor. Returns `None` if there is none, or if padding comes before it.
+/// were added by an editor. Returns `None` if there is none, or if there are padding bytes between
+/// the segments before it.
 pub(crate) fn exif_of_jpeg(file: &[u8]) -> Option<&[u8]> {
     const APP1: u8 = 0xe1;
     const SCAN: u8 = 0xda;
@@ -73,7 +75,8 @@ pub(crate) fn with_end_marker(jpeg: &[u8]) -> Vec<u8> {
     [&jpeg[..jpeg.len() - zeros.saturating_sub(1)], [EIGHT_ONES; 32].as_flattened(), &END].concat()
 }
 
-/// Enlarges a GIF's logical screen if its first frame doesn't fit, as Pillow does.
+/// Enlarges a GIF's logical screen, which is the size in its header, if its first frame doesn't fit
+/// in it, as Pillow does.
 pub(crate) fn with_whole_frame(gif: &[u8]) -> Cow<'_, [u8]> {
     let mut gif = Cow::Borrowed(gif);
     let number = |low: u8, high: u8| u16::from_le_bytes([low, high]);
@@ -105,7 +108,8 @@ fn first_frame(gif: &[u8]) -> Option<[u8; 8]> {
 }
 
 /// Finds a WebP file's EXIF data, and validates its chunks on the way. Fails if a chunk claims more
-/// bytes than the file has, or if a frame is larger than `canvas`.
+/// bytes than the file has, or if a lossy frame is larger than `canvas`, the picture's declared
+/// size.
 pub(crate) fn exif_of_webp(file: &[u8], canvas: Size) -> Result<Option<&[u8]>, PictureFault> {
     const FRAME_HEADER: usize = 16;
     let riff = Chunk::first_of(file)?.body;

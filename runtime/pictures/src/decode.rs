@@ -46,8 +46,8 @@ pub(crate) struct HeaderInfo {
     pub memory: u64,
 }
 
-/// A decoded picture. If `is_transposed`, its rows and columns still have to be swapped to make it
-/// upright. That needs a second copy, so it is put off until the picture has been scaled down.
+/// A decoded picture. If `is_transposed`, its x and y axes still have to be swapped to make it
+/// upright. That needs a second copy, so it is put off until the picture has been resized.
 pub(crate) struct Decoded {
     pub pixels: RgbImage,
     pub is_transposed: bool,
@@ -61,7 +61,7 @@ pub(crate) fn inspect(file: &[u8]) -> Result<HeaderInfo> {
         drop(decoder);
         let decoded = u64::from(colour.bytes_per_pixel());
         // `decoding` is the decoder's temporary memory besides its output. `per_pixel` is the peak
-        // afterwards, while `on_white` converts that output.
+        // number of bytes per pixel after decoding, while `on_white` converts that output to RGB.
         let decoding = match format {
             ImageFormat::Jpeg => jpeg_coefficients(file, size)?,
             ImageFormat::Gif => 5 * size.pixels(),
@@ -107,7 +107,8 @@ pub(crate) fn pixels(file: &[u8], cancel: &Cancel) -> Result<Decoded> {
         }
         Ok(Decoded { pixels, is_transposed: transposes(orientation) })
     });
-    // A cancelled decoder reports a damaged file, so check for cancellation first.
+    // A cancelled decoder reports a damaged file, so a cancellation takes precedence over the
+    // decoder's error.
     cancel.check().and(decoded)
 }
 
@@ -212,8 +213,8 @@ fn jpeg(file: &[u8], size: Size, cancel: &Cancel) -> Result<RgbImage> {
     let mut picture = RgbImage::new(size.width, size.height);
     let mut decoder = jpeg_decoder(file, size, cancel.clone())?;
     let Err(error) = decoder.decode_into(&mut picture) else { return Ok(picture) };
-    // Retry with an end marker added, but only for a single scan. With several scans, the marker is
-    // the only evidence that none is missing.
+    // If the file ended early, retry with an end marker added, but only if it has a single scan.
+    // With several scans, the marker is the only evidence that none is missing.
     if !error.is_recoverable_eof() || decoder.buffers_all_coefficients() != Some(false) {
         return Err(PictureFault::damaged(error));
     }

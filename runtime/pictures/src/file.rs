@@ -18,8 +18,8 @@ use crate::{PictureError, PictureFault, Size, decode};
 pub struct PictureFile {
     pub(crate) name: String,
     pub(crate) bytes: Arc<[u8]>,
-    /// Files share cached tiles only if this is equal. It is unique to a file and its clones,
-    /// unless [`cached`](Self::cached) derives it from a salt.
+    /// Two files with the same bytes share cached tiles only if their scopes are equal. The scope
+    /// is unique to a file and its clones, unless [`cached`](Self::cached) derives it from a salt.
     pub(crate) cache_scope: [u8; 32],
 }
 
@@ -82,7 +82,7 @@ fn read(path: &Path) -> Result<Vec<u8>, PictureFault> {
     (&file).take(SIGNATURE).read_to_end(&mut bytes).map_err(unreadable)?;
     decode::format(&bytes)?;
     within_limit(file.metadata().map_err(unreadable)?.len())?;
-    // Limit the read too, because a pipe reports no length.
+    // Also limit how many bytes are taken from the file, because a pipe reports no length.
     file.take(PictureFile::MOST_BYTES).read_to_end(&mut bytes).map_err(unreadable)?;
     within_limit(bytes.len() as u64).map(|()| bytes)
 }

@@ -13,7 +13,7 @@ pub struct Grid {
 }
 
 impl Grid {
-    /// The grid for a picture whose `size` has been resized to a whole number of tiles.
+    /// Makes the grid for a resized picture. Each side of `size` is a multiple of `tile_side`.
     pub(crate) fn new(size: Size, tile_side: u32, rows_per_tile: u32) -> Self {
         let tiles = |side| if size.longest() > tile_side { side / tile_side } else { 0 };
         Self { down: tiles(size.height), across: tiles(size.width), rows_per_tile }

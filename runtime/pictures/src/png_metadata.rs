@@ -19,7 +19,8 @@ pub(crate) fn xmp(png: &[u8]) -> Option<Vec<u8>> {
     text(png, b"XML:com.adobe.xmp\0").map(Cow::into_owned)
 }
 
-/// The last text chunk with this keyword. Only that chunk is inflated, however many the file has.
+/// Returns the text of the last text chunk that has this keyword. Only that chunk is inflated,
+/// however many the file has.
 fn text<'a>(png: &'a [u8], keyword: &[u8]) -> Option<Cow<'a, [u8]>> {
     let texts = chunks::of_png(png).filter(|(name, _)| [b"tEXt", b"zTXt", b"iTXt"].contains(name));
     let (name, rest) =

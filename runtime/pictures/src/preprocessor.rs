@@ -31,7 +31,7 @@ pub struct Preprocessor {
 impl Preprocessor {
     /// The token that a chat template writes for a picture, and that fills each position of a tile.
     pub const PLACEHOLDER: &str = "<image>";
-    /// The size of the cache of recent pictures' tiles.
+    /// The most bytes of pixels that the cache of recent pictures' tiles holds.
     pub const CACHE_BYTES: usize = 128 << 20;
 
     /// Builds a preprocessor from the contents of `preprocessor_config.json` and

@@ -12,8 +12,8 @@ use crate::{Cancel, PictureFault, Size};
 
 type Result<T> = std::result::Result<T, PictureFault>;
 
-/// The number of fractional bits in a weight. The rest of an `i32` is needed for a pixel's eight
-/// bits and the filter's overshoot.
+/// The number of fractional bits in a weight. The other bits of an `i32` are needed for a pixel's
+/// eight bits and the filter's overshoot.
 const FRACTION: u32 = 22;
 /// One half, in fixed point. Sums start at this value, so that truncating them rounds to nearest.
 const HALF: i32 = 1 << (FRACTION - 1);
@@ -96,7 +96,8 @@ impl Filter {
         Ok(resized)
     }
 
-    /// The input pixels and weights for each output pixel, when resizing `from` pixels to `to`.
+    /// Yields the input pixels and weights for each output pixel, when one axis is resized from
+    /// `from` pixels to `to`.
     fn windows(self, from: u32, to: u32) -> impl Iterator<Item = Window> {
         let scale = f64::from(from) / f64::from(to);
         // When shrinking, the filter is widened so that every input pixel contributes.

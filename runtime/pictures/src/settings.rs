@@ -53,8 +53,8 @@ impl Settings {
         }))
     }
 
-    /// The two sizes that a picture of `size` is resized to, one after the other. The second is a
-    /// whole number of tiles.
+    /// The two sizes that a picture of `size` is resized to, one after the other. Each side of the
+    /// second size is a multiple of a tile's side.
     pub fn stages(&self, size: Size) -> [Size; 2] {
         let mut scaled = size;
         if let Some(edge) = self.longest_edge {

@@ -29,11 +29,11 @@ impl Size {
         self.width.max(self.height)
     }
 
-    /// Scales the size so that its longest side is `long`, and passes the other side through
-    /// `round`.
+    /// Scales the size so that its longest side is `long`, and keeps its aspect ratio. The shorter
+    /// side's scaled length is then adjusted by `round`.
     ///
     /// The floating-point operations are exactly those of transformers, because one more pixel can
-    /// mean another row of tiles.
+    /// mean another line of tiles in the grid.
     pub(crate) fn scaled(self, long: u32, round: impl Fn(u32) -> u32) -> Self {
         let aspect = f64::from(self.width) / f64::from(self.height);
         let short = |side: f64| round(side as u32).max(1);

@@ -9,7 +9,7 @@ use image::RgbImage;
 #[debug("Tile({} bytes, {})", pixels.len(), blake3::Hash::from(*hash))]
 #[non_exhaustive]
 pub struct Tile {
-    /// Red, green and blue bytes, line by line.
+    /// The pixels, line by line, with three bytes each: red, green and blue.
     pub pixels: Arc<[u8]>,
     /// A BLAKE3 hash of the pixels, so it doesn't depend on the file's format or metadata.
     pub hash: [u8; 32],

@@ -23,7 +23,8 @@ pub(crate) struct Received {
     charge: Charge,
 }
 
-/// Receives a body of at most `limit` bytes. If it is refused unread, `body` is left as it was.
+/// Receives a body of at most `limit` bytes. If the request is refused before any of the body is
+/// received, `body` is left untouched, so that the caller can discard it.
 pub(crate) async fn receive(
     headers: &HeaderMap,
     body: &mut Body,
@@ -84,7 +85,8 @@ impl Received {
 }
 
 /// Discards the body of a request that is refused, if it is still unread. A client that sent
-/// `Expect: 100-continue` is not asked for the body.
+/// `Expect: 100-continue` is still waiting for permission to send the body, so its body is left
+/// alone.
 pub(crate) fn discard(headers: &HeaderMap, body: Body) {
     if !headers.contains_key(EXPECT) && !body.is_end_stream() {
         linger(body.into_data_stream());

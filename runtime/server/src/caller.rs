@@ -9,9 +9,9 @@ use laneway_core::{Request, Settings};
 /// How one caller's requests are scheduled: its tenant, priority, labels, targets and timeout. See
 /// [`Server::identify`](crate::Server::identify).
 ///
-/// These override the body's `user`, `priority`, `labels`, targets and timeout. The body's values
-/// are ignored even for fields left unset here, because a policy may rank by any of them, and so
-/// each would be a way to jump the queue.
+/// These override the body's `user`, `priority`, `labels`, targets and timeout. Unless the caller
+/// is trusted, the body's values don't affect scheduling even for fields left unset here, because a
+/// policy may rank by any of them, and so each would be a way to jump the queue.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[must_use]
 pub struct Caller {
@@ -37,8 +37,8 @@ impl Caller {
         Self::default()
     }
 
-    /// A caller whose body may set every field that is left unset here. Without an `identify` hook,
-    /// all callers are trusted.
+    /// A caller whose request bodies may set every scheduling field that is left unset here.
+    /// Without an `identify` hook, all callers are trusted.
     pub fn trusted() -> Self {
         Self { is_trusted: true, ..Self::default() }
     }
@@ -93,9 +93,10 @@ impl Caller {
         let user_is_tenant = self.is_trusted && given.tenant.is_none();
         if !user_is_tenant && !settings.share_cache {
             // An app with one key names its end users in `user`, and they must not see each other's
-            // cache hits either, so `user` becomes part of the salt. That also separates their
-            // conversations, whose retained pages no other user could reuse. `Debug` quotes both
-            // values, so no salt can be crafted to match another user.
+            // cache hits either, so `user` becomes part of the salt. The salt also keeps their
+            // conversations apart. That loses nothing, since one user could not reuse the pages
+            // retained for another. `Debug` quotes both `user` and the body's salt, so no salt can
+            // be crafted to match another user.
             let parts = (&asked.tenant, &request.cache_salt);
             request.cache_salt = (parts != (&None, &None)).then(|| format!("{parts:?}").into());
         }

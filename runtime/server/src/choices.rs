@@ -1,5 +1,5 @@
-//! Merges the choices of one HTTP request, each an engine request, into one stream. Dropping the
-//! stream cancels them all.
+//! Merges the choices of one HTTP request into one async stream. A choice is one of the `n` answers
+//! to a prompt, and runs as its own engine request. Dropping the stream cancels them all.
 
 use std::iter::repeat_n;
 
@@ -106,8 +106,8 @@ impl Choice {
         Ok(ChoiceDelta { index: self.index, text, token, finish, prompt: self.prompt, cached })
     }
 
-    /// Counts `token`, and says whether it is the answer's last. `finish_reason` can then be sent
-    /// with that token and not in a separate event.
+    /// Subtracts `token` from the tokens left, and returns whether it is the answer's last.
+    /// `finish_reason` can then be sent with that token and not in a separate event.
     fn is_last(&mut self, token: &Token) -> bool {
         self.left = self.left.map(|left| left - Tokens(1));
         self.left == Some(Tokens::ZERO) || self.stop_tokens.contains(&token.id)

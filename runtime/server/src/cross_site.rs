@@ -1,9 +1,9 @@
 //! Refuses the POST requests that a page on another site can make a visitor's browser send.
 //!
 //! Before a browser sends JSON or a bearer key to another origin, it asks permission in a CORS
-//! preflight, which fails unless the host app has added a CORS layer. But plain text, forms and
-//! untyped bodies are sent without a preflight, so they are refused here. `curl -d` also sends a
-//! form, but has no `Origin` header and is let through.
+//! preflight, which fails unless the application that embeds the server has added a CORS layer. But
+//! plain text, forms and untyped bodies are sent without a preflight, so they are refused here.
+//! `curl -d` also sends a form, but has no `Origin` header and is let through.
 
 use axum::http::header::{AsHeaderName, CONTENT_TYPE, HOST, ORIGIN};
 use axum::http::request::Parts;

@@ -17,8 +17,8 @@ use serde_json::{Value, json};
 pub(crate) const PAST_CONTEXT: &str = "context_length_exceeded";
 const TIMEOUT: &str = "timeout";
 
-/// Tells OpenAI's clients not to retry. They retry a 408 twice by default, and would then wait
-/// three times the `timeout_ms` that was asked for.
+/// The header that tells OpenAI's clients not to retry, when it is `false`. They retry a 408 twice
+/// by default, and would then wait three times the `timeout_ms` that was asked for.
 const SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-retry");
 
 /// An HTTP error response, with a body in OpenAI's format.

@@ -45,8 +45,8 @@ impl Fields {
         names.iter().for_each(|name| drop(self.left.remove(*name)));
     }
 
-    /// For a feature that isn't supported: accepts the field `name` only if it is absent or has one
-    /// of the `off` values, which leave the feature unused.
+    /// Checks the field `name` of a feature that isn't supported. The field is accepted only if it
+    /// is absent or has one of the `off` values, which leave the feature unused.
     pub fn only_off(&mut self, name: &str, off: &[Value]) -> Result<(), ApiError> {
         match self.take::<Value>(name)? {
             Some(value) if !off.contains(&value) => {

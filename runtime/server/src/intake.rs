@@ -1,5 +1,6 @@
-//! Takes an HTTP request from its first byte into the engine. The memory for each stage is charged
-//! to the engine's budget before the stage runs, and the work stops if the client disconnects.
+//! Receives an HTTP request, prepares it and submits it to the engine. The memory for each phase of
+//! that work is charged to the engine's budget before the phase runs, and the work stops if the
+//! client disconnects.
 
 use std::sync::Arc;
 

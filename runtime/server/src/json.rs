@@ -33,22 +33,22 @@ impl BodySize {
 
     /// The most memory that [`parse`] and reading the fields can take, besides the body itself.
     pub fn to_parse(self) -> Bytes {
-        /// Per array item. A `Vec` has up to twice the capacity it needs, and is copied once when
-        /// read.
+        /// The bytes allowed for each array item. A `Vec` has up to twice the capacity it needs,
+        /// and is copied once when its field is read.
         const ITEM: usize = 3 * size_of::<Value>();
-        /// Per object entry. The map's nodes may be half empty.
+        /// The bytes allowed for each object entry. The map's nodes may be half empty.
         const ENTRY: usize = 2 * (size_of::<String>() + size_of::<Value>() + 16);
-        /// Per array or object, for a map's first node.
+        /// The bytes allowed for each array or object, which cover a map's first node.
         const CONTAINER: usize = 6 * ENTRY;
-        /// Per quote mark, for the allocator's overhead on a string.
+        /// The bytes allowed for each quote mark, which cover the allocator's overhead on a string.
         const QUOTE: usize = 16;
         let values = |count| limits::VALUES.cap(count);
         let tree = ITEM * values(self.commas)
             + ENTRY * values(self.colons)
             + QUOTE * 4 * values(self.quotes.div_ceil(4))
             + CONTAINER * limits::CONTAINERS.cap(self.containers);
-        // A string exists up to four times: unescaped into a growing buffer and copied, then if it
-        // is base64, decoded and copied.
+        // Allow for four copies of each string. It is unescaped into a growing buffer and copied
+        // out. If it is base64, it is then decoded and copied again.
         Bytes::of(4 * self.bytes + tree + (8 << 10))
     }
 

@@ -14,8 +14,8 @@ use parking_lot::RwLock;
 
 use crate::{ApiError, Caller};
 
-/// The shortest key allowed. A shorter word is more likely a column heading, or a tenant's name in
-/// the wrong column.
+/// The length of the shortest key allowed, in bytes. A shorter word is more likely a column
+/// heading, or a tenant's name in the wrong column.
 const SHORTEST: usize = 8;
 
 /// The hash of an API key. Hashes are compared in constant time, whatever the keys' lengths.
@@ -38,7 +38,7 @@ impl Key {
         }
     }
 
-    /// Refuses a request that doesn't carry this key.
+    /// Refuses a request that doesn't send this key.
     pub fn check(self, headers: &HeaderMap) -> Result<(), ApiError> {
         if Self::sent_in(headers)? == self { Ok(()) } else { Err(wrong_key()) }
     }
@@ -114,7 +114,7 @@ impl Keys {
         Ok(Self(Arc::new(RwLock::new(callers))))
     }
 
-    /// Returns the caller whose key `request` carries, or a 401. Use it as the hook for
+    /// Returns the caller that owns the key in `request`, or a 401. Use it as the hook for
     /// [`Server::identify`](crate::Server::identify).
     pub fn identify(&self, request: &Parts) -> Result<Caller, ApiError> {
         self.0.read().get(&Key::sent_in(&request.headers)?).cloned().ok_or_else(wrong_key)

@@ -8,7 +8,8 @@ use crate::ApiError;
 
 /// The default limit on a body, in bytes. A 100-megapixel JPEG fits, in base64.
 pub(crate) const BODY: usize = 64 << 20;
-/// The fixed charge for each HTTP request: its headers, its futures and its connection's buffers.
+/// The fixed charge to the memory budget for each HTTP request. It covers the request's headers,
+/// its futures and its connection's buffers.
 pub(crate) const PER_REQUEST: Bytes = Bytes(80 << 10);
 /// The default limit on a reply that is not streamed, in bytes.
 pub(crate) const REPLY: usize = 128 << 20;
@@ -19,11 +20,12 @@ pub(crate) const SILENCE: Duration = Duration::from_secs(60);
 /// The slowest average upload allowed, in bytes per second, after an initial grace period of
 /// [`SILENCE`].
 pub(crate) const SLOWEST_BODY: usize = 16 << 10;
-/// The default time for which a client may leave its stream's full buffer unread.
+/// The default limit on how long a request may stay stalled because its client takes no tokens.
 pub(crate) const STALL: Duration = Duration::from_secs(60);
 
 pub(crate) const NESTING: Limit = Limit(64, "levels of nesting");
-/// Large enough for a prompt of two million token ids.
+/// The limit on the JSON values in a body. It is large enough for a prompt of two million token
+/// ids.
 pub(crate) const VALUES: Limit = Limit(2_097_152, "JSON values");
 /// Arrays and objects have their own limit, because `[]` takes far more memory than its two bytes.
 pub(crate) const CONTAINERS: Limit = Limit(131_072, "JSON arrays and objects");
@@ -46,7 +48,8 @@ impl Limit {
         count.min(self.0)
     }
 
-    /// The end of an error message if `count` is over the limit, and otherwise `None`.
+    /// If `count` is over the limit, returns words that say so, to follow a subject in an error
+    /// message.
     pub fn excess(self, count: usize) -> Option<String> {
         let Self(most, things) = self;
         (count > most).then(|| format!("is past the limit of {most} {things}"))

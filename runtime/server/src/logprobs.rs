@@ -41,11 +41,12 @@ struct Entry<'a> {
 /// Serialises as a JSON object from token text to log-probability, likeliest first.
 pub(crate) struct ByName<'a>(Vec<Entry<'a>>);
 
-/// Tracks `text_offset`: the number of characters that an answer's tokens have begun so far.
+/// Tracks `text_offset`: the number of characters in an answer's tokens so far, including a last
+/// one that is still incomplete.
 #[derive(Clone, Default)]
 pub(crate) struct Offset {
     characters: usize,
-    /// The last three bytes, which are enough to hold an incomplete character.
+    /// The answer's last three bytes so far, which are enough to hold an incomplete character.
     tail: Vec<u8>,
 }
 
@@ -58,8 +59,8 @@ impl<'a> Logprobs<'a> {
         Self::Chat { content: tokens.iter().map(chosen).collect(), refusal: () }
     }
 
-    /// The format of `/v1/completions`. `offset` must be at the start of `answer`, and is advanced
-    /// past it.
+    /// Builds the log-probabilities of the tokens in `answer`, in the format of `/v1/completions`.
+    /// `offset` must be the text position of the first of them, and is advanced past the last.
     pub fn text(tokenizer: &'a Tokenizer, answer: &[Token], offset: &mut Offset) -> Self {
         let (mut tokens, mut token_logprobs) = (Vec::new(), Vec::new());
         let (mut top_logprobs, mut text_offset) = (Vec::new(), Vec::new());

@@ -78,8 +78,8 @@ impl Recorder for Metrics {
     }
 }
 
-/// A histogram that runs the exporter's upkeep every [`UNSORTED`] samples. The exporter would
-/// otherwise keep every sample until the next scrape.
+/// A histogram that makes the exporter sort its samples into buckets (its "upkeep") every
+/// [`UNSORTED`] samples. The exporter would otherwise keep every sample until the next scrape.
 struct UpkeepHistogram {
     histogram: Histogram,
     metrics: Metrics,

@@ -169,11 +169,11 @@ impl Reply {
         Ok(([(CONTENT_TYPE, "application/json")], json).into_response())
     }
 
-    /// Replies with server-sent events. A comment is sent whenever `keep_alive` passes with no
-    /// event.
+    /// Replies with server-sent events. A comment line, which clients ignore, is sent whenever
+    /// `keep_alive` passes with no event.
     async fn stream(self, choices: Choices, keep_alive: Duration) -> Result<Response, ApiError> {
-        // Delay the HTTP status until the first token, so that a policy's refusal can still be a
-        // 429.
+        // Delay the HTTP status until the first token, or for at most `keep_alive`, so that a
+        // policy's refusal can still be a 429.
         let mut deltas = choices.deltas;
         let first = timeout(keep_alive, deltas.try_next()).await.unwrap_or(Ok(None))?;
         let deltas = stream::iter(first.map(Ok)).chain(deltas);

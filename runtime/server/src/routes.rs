@@ -50,7 +50,7 @@ async fn models(State(server): Shared, head: Parts) -> Result<Json<Value>, ApiEr
     Ok(Json(json!({"object": "list", "data": [model_object(&server)]})))
 }
 
-/// Describes one model. Its name is the last path parameter, because a host app that nests this
+/// Describes one model. Its name is the last path parameter, because an application that nests this
 /// router may have parameters of its own before it.
 async fn model(
     State(server): Shared,

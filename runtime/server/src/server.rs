@@ -55,13 +55,14 @@ impl Server {
     }
 
     /// Requires `Authorization: Bearer KEY` on the `/v1` routes. Anyone with this key chooses their
-    /// own tenant and priority. To fix those for each caller, use [`Keys`](crate::Keys).
+    /// own tenant and priority. To assign each caller a tenant and a highest priority instead, use
+    /// [`Keys`](crate::Keys).
     pub fn api_key(self, key: impl Into<String>) -> Self {
         Self { api_key: Some(Key::new(key.into().as_bytes())), ..self }
     }
 
-    /// Sets a hook that rejects each caller of a `/v1` route, or says how its requests are
-    /// scheduled.
+    /// Sets a hook that runs for each request to a `/v1` route. It either rejects the caller, or
+    /// says how the caller's request is scheduled.
     ///
     /// The hook runs after the API key is checked and before the body is read, and must not block.
     /// If your authentication is async, do it in a tower layer, and have the hook read the
@@ -101,8 +102,9 @@ impl Server {
         Self { body_limit: bytes, ..self }
     }
 
-    /// Sets how long a client may leave a stream's full buffer unread. After that the request
-    /// fails, which frees its place in the queue. The default is 60 s.
+    /// Sets how long a request may stay stalled, with its buffer of tokens full because the client
+    /// is taking none. After that the request fails, which frees its place in the queue. The
+    /// default is 60 s.
     pub fn stall_timeout(self, timeout: Duration) -> Self {
         Self { stall_timeout: timeout, ..self }
     }
@@ -119,8 +121,8 @@ impl Server {
     /// Sets how long a streamed reply may be silent before a keep-alive comment is sent. The
     /// default is 15 s.
     ///
-    /// The HTTP status also waits up to this long for the first token. An error after that is sent
-    /// as an event.
+    /// A streamed reply's HTTP status is also held back until the first token, for at most this
+    /// long. An error that comes after the status is sent as a server-sent event.
     pub fn keep_alive(self, interval: Duration) -> Self {
         let day = Duration::from_secs(24 * 60 * 60);
         Self { keep_alive: interval.clamp(Duration::from_millis(1), day), ..self }

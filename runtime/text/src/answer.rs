@@ -78,7 +78,8 @@ impl Answer {
     }
 
     /// Ignores any stop string that ends within the next `tokens` tokens, to give the answer a
-    /// minimum length. Stop tokens still end the answer: ban those with a sampling hook.
+    /// minimum length. Stop tokens still end the answer: to prevent that, ban them with a sampling
+    /// hook.
     pub fn ignore_stops_for(mut self, tokens: Tokens) -> Self {
         self.stops_ignored_for = tokens;
         self

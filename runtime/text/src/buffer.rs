@@ -73,8 +73,9 @@ impl TextBuffer {
         self.unfinished.drain(..bytes);
     }
 
-    /// Looks for a stop string that ends after offset `new` of `held`. Returns the text before it,
-    /// or if there is none, all the text that can't be the start of one.
+    /// Looks for a stop string that ends after offset `new` of `held`. If there is one, stops the
+    /// buffer and returns the text before it. Otherwise removes and returns all the text that can't
+    /// be the start of a stop string.
     fn release(&mut self, new: usize) -> String {
         if let Some(start) = self.find_stop(new).filter(|_| !self.ignores_stops) {
             let text = self.take(start);
@@ -131,7 +132,8 @@ mod tests {
 
     use super::*;
 
-    /// The text released by each token, and then at the end.
+    /// Returns the text released by each token and then by `finish`, and whether a stop string was
+    /// found.
     fn stream(stops: &[impl ToString], tokens: &[impl AsRef<[u8]>]) -> (Vec<String>, bool) {
         let mut buffer = TextBuffer::default();
         stops.iter().for_each(|stop| buffer.stop_at(stop.to_string()));
@@ -184,8 +186,8 @@ mod tests {
         assert_eq!(stream(&["<s><s>a"], &["<s>", "<s>", "<s>"]), (String::new(), false));
     }
 
-    /// Draws from only a few bytes, so that stop strings overlap and UTF-8 is often both valid and
-    /// not.
+    /// Picks one of only a few bytes, so that stop strings often overlap, and both valid and
+    /// invalid UTF-8 are common.
     fn byte() -> impl Strategy<Value = u8> {
         prop::sample::select(&[b'a', b'b', 0xe6, 0xad, 0xaa, 0xf0, 0x9f, 0xc3][..])
     }

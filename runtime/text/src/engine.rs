@@ -75,7 +75,7 @@ impl TextEngine {
         self.sampling.as_ref()
     }
 
-    /// Builds a request for the assistant's next turn. See [`Tokenizer::encode_chat`].
+    /// Builds a request for the assistant's next reply. See [`Tokenizer::encode_chat`].
     ///
     /// Tokenising and decoding pictures are charged to the engine's [memory for requests], and the
     /// call fails at once if too little is free. Decoded pictures stay charged until the request
@@ -110,7 +110,8 @@ impl TextEngine {
     }
 
     /// Like [`chat_async`](Self::chat_async), but waits for memory at the priority of `arrival`,
-    /// and fails when its timeout passes. Start the request with [`submit_for`](Self::submit_for).
+    /// and fails when that arrival's timeout passes. Start the request with
+    /// [`submit_for`](Self::submit_for).
     pub async fn chat_for(
         &self,
         arrival: &Arrival,

@@ -60,7 +60,7 @@ pub enum TextError {
         "with its pictures the prompt takes at least {prompt}, which leaves no room in the model's context of {context}"
     )]
     PicturesPastContext {
-        /// A lower bound on the prompt's length. Counting stopped once it was too long.
+        /// A lower bound on the prompt's length. It may count only the pictures' positions.
         prompt: Tokens,
         /// The model's context: the most tokens in a prompt and its answer together.
         context: Tokens,

@@ -1,22 +1,25 @@
-//! Estimates a text's tokens and the memory needed to tokenise it, which is far more than the
-//! text's own size.
+//! Estimates a text's number of tokens, and the memory needed to tokenise it, which is far more
+//! than the text's own size.
 
 use laneway_core::{Bytes, Tokens};
 use laneway_pictures::Cancel;
 
 use crate::{TextError, Tokenizer};
 
-/// Tokens are counted in slices of this many bytes, which bounds the memory that counting takes.
+/// To count a text's tokens, this many bytes are tokenised at a time, which bounds the memory that
+/// counting takes.
 const SLICE: usize = 16 << 10;
 
-/// Memory per byte of text. The tokenizer keeps several copies of the text, each with 16 bytes of
-/// offsets for every byte.
+/// The bytes of memory that tokenising takes per byte of text. The tokenizer keeps several copies
+/// of the text, each with 16 bytes of offsets for every byte.
 const MEMORY_PER_BYTE: u64 = 128;
-/// Memory per token. At worst each token is a separate word, which takes half a dozen allocations.
+/// The bytes of memory that tokenising takes per token. At worst each token is a separate word,
+/// which takes half a dozen allocations.
 const MEMORY_PER_TOKEN: u64 = 640;
 /// An allowance, in bytes and in tokens, for what a chat template writes around each text.
 const MARKUP: (u64, u64) = (64, 16);
-/// An allowance for what a template writes once per prompt, such as its own system prompt.
+/// A memory allowance for tokenising what a template writes once per prompt, such as its own system
+/// prompt.
 const PREAMBLE: Bytes = Bytes(256 << 10);
 
 /// The size of a prompt's text.
@@ -64,8 +67,9 @@ impl TextSize {
     }
 }
 
-/// Approximately counts the tokens in `texts`, one slice at a time. Fails as soon as the count is
-/// over twice `context`. Texts nearer the limit are left to the engine, which has the exact count.
+/// Approximately counts the tokens in `texts`, `SLICE` bytes at a time. Fails as soon as the count
+/// is over twice `context`. A text that is over by less is refused later by the engine, which has
+/// the exact count.
 pub(crate) fn count<'a>(
     tokenizer: &Tokenizer,
     texts: impl Iterator<Item = &'a str> + Clone,

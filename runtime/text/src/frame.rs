@@ -5,12 +5,12 @@ use tokenizers::{Encoding, Token, Tokenizer};
 
 use crate::TextError;
 
-/// Who adds the start token to a chat's prompt.
+/// Whether the template or the tokenizer adds the start token to a chat's prompt.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum ChatStart {
-    /// Only the chat template does, as in transformers.
+    /// Only the chat template adds the start token, as in transformers.
     Template,
-    /// The tokenizer adds it unless the template already has, as in llama.cpp.
+    /// The tokenizer adds the start token unless the template already has, as in llama.cpp.
     Either,
 }
 
@@ -31,8 +31,9 @@ impl Frame {
         Ok(Self { before, after, chat_start })
     }
 
-    /// Adds the surrounding special tokens to a rendered chat. `is_asked` says that the caller
-    /// asked for them. Without that, only a GGUF file's missing start token is added.
+    /// Adds the surrounding special tokens to a rendered chat. `is_asked` means that the caller set
+    /// `add_special_tokens(true)`. Otherwise nothing is added, except that a GGUF file's tokenizer
+    /// adds the start token if the template left it out.
     pub fn around_chat(&self, mut ids: Vec<TokenId>, is_asked: bool) -> Vec<TokenId> {
         let starts = match self.chat_start {
             ChatStart::Template => is_asked,

@@ -1,4 +1,5 @@
-//! Prevents text that a user typed from being tokenised as control tokens.
+//! Prevents text that a user typed from being tokenised as control tokens, which are the special
+//! tokens and role markers that give a chat its structure.
 //!
 //! In a rendered template, the template's own `<|end|>` looks the same as one that a user typed. So
 //! before rendering, the first character of each control token spelled in a message is replaced by
@@ -71,8 +72,8 @@ impl Controls {
     /// The offsets in `text` at which a control token starts. An incomplete one at the end counts
     /// too, because the text that the template writes next could complete it.
     fn starts_in(&self, text: &str, role: Role) -> BTreeSet<usize> {
-        // An assistant's earlier reply may keep non-special markers such as `</think>`, because
-        // templates search for them.
+        // Markers that aren't special tokens, such as `</think>`, are left unmasked in an
+        // assistant's earlier reply, because templates search for them.
         let is_banned = |token: &AddedToken| token.special || role != Role::Assistant;
         let whole = self.finder.find_overlapping_iter(text);
         let whole = whole.filter(|found| is_banned(&self.tokens[found.pattern().as_usize()]));

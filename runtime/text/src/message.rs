@@ -29,7 +29,7 @@ pub enum Part {
     Picture(PictureFile),
 }
 
-/// One turn of a chat. It deserialises from a `role` and a `content` of text.
+/// One message of a chat. It deserialises from a `role` and a `content` of text.
 ///
 /// ```no_run
 /// use laneway_text::{Message, Part, PictureFile, Role};

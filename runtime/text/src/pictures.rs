@@ -76,7 +76,8 @@ impl Pictures {
         Ok(texts.into_iter().zip(markups).map(|(text, markup)| text.to_owned() + &markup).collect())
     }
 
-    /// Decodes the pictures, and assigns each tile to its run of placeholder tokens in `prompt`.
+    /// Decodes the pictures, and assigns each tile to its consecutive placeholder tokens in
+    /// `prompt`.
     ///
     /// Each tile becomes a separate [`Picture`], so the engine encodes and caches it separately.
     pub fn decode_tiles(

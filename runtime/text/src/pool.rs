@@ -12,7 +12,8 @@ use laneway_pictures::Cancel;
 
 use crate::TextError;
 
-/// Text up to this size takes a few milliseconds to parse or tokenise.
+/// The most bytes in a text that counts as short. Such a text takes a few milliseconds to parse or
+/// tokenise.
 const SHORT: usize = 32 << 10;
 
 /// A pool of threads for one kind of work. The pools are separate so that a short prompt never
@@ -51,7 +52,8 @@ impl Pool {
         let cancel = Cancel::default();
         let _on_drop = Raise(cancel.clone());
         let work = move || {
-            // The thread holds the permit, so cancelled work counts until it has really stopped.
+            // The thread holds the permit, so cancelled work counts against the pool's limit until
+            // it has really stopped.
             let _permit = permit;
             catching_panics(|| work(&cancel))
         };

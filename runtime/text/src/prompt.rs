@@ -1,5 +1,6 @@
-//! Builds a request from a chat or a text. The memory for each stage is charged to the engine's
-//! budget before the stage runs.
+//! Builds a request from a chat or a text. The work is done in stages: counting tokens, reading
+//! pictures' headers, and then tokenising and decoding pictures. The memory for each stage is
+//! charged to the engine's budget before the stage runs.
 
 use std::sync::Arc;
 
@@ -48,7 +49,7 @@ impl PromptBuilder<'_> {
         Ok(self.engine.ids(self.stage(pool, size.memory(tokens), false, encode).await?.0))
     }
 
-    /// Builds a request for the assistant's next turn. Pictures are decoded last, after every
+    /// Builds a request for the assistant's next reply. Pictures are decoded last, after every
     /// cheaper check has passed.
     pub async fn chat(&self, messages: Vec<Message>) -> Result<Request, TextError> {
         let (messages, context) = (Arc::<[Message]>::from(messages), self.capabilities().context);
@@ -78,8 +79,9 @@ impl PromptBuilder<'_> {
         Ok(request)
     }
 
-    /// Returns the size of the messages' text and an upper bound on its tokens. Fails if the text
-    /// is far too long for the context.
+    /// Returns the size of the messages' text and an estimate of its number of tokens, which is
+    /// either the worst case of one per byte or an approximate count. Fails if the text is far too
+    /// long for the context.
     async fn measure(&self, messages: &Arc<[Message]>) -> Result<(TextSize, usize), TextError> {
         let (size, context) = (TextSize::of(texts(messages)), self.capabilities().context);
         let size = TextSize { texts: size.texts.max(messages.len()), ..size };
@@ -91,7 +93,8 @@ impl PromptBuilder<'_> {
         if is_affordable && !size.is_probably_too_long(context) {
             return Ok((size, size.bytes));
         }
-        // Refuse without counting if the text's bytes alone are too much for the whole budget.
+        // Refuse without counting if tokenising this many bytes would exceed the whole budget,
+        // however few tokens they make.
         self.arrival.check_size(size.memory(0)).map_err(TextError::Engine)?;
         let messages = messages.clone();
         let count = move |tokenizer: &Tokenizer, cancel: &Cancel| {
@@ -111,8 +114,9 @@ impl PromptBuilder<'_> {
         Ok(self.stage(Pool::Long, Bytes(memory), true, read).await?.0)
     }
 
-    /// Charges `memory` to the budget, and then runs `work`. The charge moves into the work, so if
-    /// the caller leaves, the memory is not released until the thread has stopped using it.
+    /// Charges `memory` to the budget, and then runs `work`. The thread that runs `work` holds the
+    /// charge, so if the caller drops this future, the memory is not released until the thread has
+    /// stopped using it.
     async fn stage<T: Send + 'static>(
         &self,
         pool: Pool,

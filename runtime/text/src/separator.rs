@@ -1,5 +1,5 @@
 //! Strips the leading space from a chat's reply if the template would add it again in the next
-//! turn.
+//! turn. That whitespace is called the separator.
 //!
 //! Some templates end a prompt with `Assistant:`, and write an earlier reply as `Assistant: Hello`.
 //! The model generates that space itself, as part of its first token. If the space stayed in the

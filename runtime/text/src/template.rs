@@ -29,7 +29,8 @@ impl Content {
         };
         match self {
             Self::Text => message.texts().collect::<Vec<_>>().join("\n").into(),
-            // Templates index the first part without checking that it exists, so supply one.
+            // Templates index the first part without checking that it exists, so give an empty
+            // message one empty text part.
             Self::Parts if message.parts.is_empty() => self.of(&Message::user("")),
             Self::Parts => message.parts.iter().map(part).collect::<Vec<_>>().into(),
         }
@@ -84,7 +85,7 @@ impl Template {
         Ok(template)
     }
 
-    /// Renders the prompt for the assistant's next turn.
+    /// Renders the prompt for the assistant's next reply.
     pub fn render(&self, messages: &[Message]) -> Result<String, TextError> {
         self.render_as(messages, self.content).map_err(|error| match certain_cause(&error) {
             Some(cause) => cause,
@@ -124,8 +125,8 @@ impl Template {
     }
 }
 
-/// Replaces `{% generation %}` blocks, which only mark spans for training, with `{% if true %}`.
-/// Deleting the tags instead would change the whitespace around them.
+/// Replaces `{% generation %}` blocks, which only mark the assistant's text for training, with `{%
+/// if true %}`. Deleting the tags instead would change the whitespace around them.
 fn without_generation_tags(source: &str) -> String {
     let blocks = source.split_inclusive("{%").map(|block| {
         let tag = block.split_once("%}").map_or("", |(tag, _)| tag);

@@ -43,7 +43,8 @@ struct Shared {
 }
 
 impl Tokenizer {
-    /// The files that [`from_folder`](Self::from_folder) reads. Only the first is required.
+    /// The files that [`from_folder`](Self::from_folder) reads. Only the first, `tokenizer.json`,
+    /// is required.
     #[doc(hidden)]
     pub const FILES: &[&str] = &folder::FILES;
     /// The most pictures in one chat. The context often allows fewer.
@@ -140,11 +141,12 @@ impl Tokenizer {
         Ok(encoding.map_err(TextError::tokenizer)?.get_ids().to_vec())
     }
 
-    /// Renders and tokenises the prompt for the assistant's next turn.
+    /// Renders and tokenises the prompt for the assistant's next reply.
     ///
     /// The ids equal those of transformers' `apply_chat_template` with the same `tokenizer.json`,
     /// except that a control token spelled in a message is tokenised as ordinary text. A picture
-    /// becomes its markers and one placeholder token per position. Only its header is read.
+    /// becomes its markers and one placeholder token per position. Only the picture's header is
+    /// parsed, and its pixels are not decoded.
     pub fn encode_chat(&self, messages: &[Message]) -> Result<Vec<TokenId>, TextError> {
         self.encode_with(messages, &Pictures::of(messages, self)?)
     }
@@ -196,8 +198,8 @@ impl Tokenizer {
         self.0.token_bytes.get(&id).map_or(&[], |bytes| bytes)
     }
 
-    /// If `id` adds no bytes to an answer, as special tokens don't, returns its name, such as
-    /// `</s>`.
+    /// Returns the token's name, such as `</s>`, if it adds no bytes to an answer. That is true of
+    /// every special token.
     pub(crate) fn special_name(&self, id: TokenId) -> Option<String> {
         self.bytes(id).is_empty().then(|| self.0.inner.id_to_token(id))?
     }

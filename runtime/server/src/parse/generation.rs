@@ -16,7 +16,7 @@ const TEXT_MAX_TOKENS: Tokens = Tokens(16);
 
 type Alternatives = Count<0, { Sampling::MAX_TOP_LOGPROBS }>;
 
-/// A request's stop strings, and the `min_tokens` before which they are ignored.
+/// A request's stop strings. They are ignored within the answer's first `min_tokens` tokens.
 pub(crate) struct Stops {
     strings: Vec<Arc<str>>,
     min_tokens: Tokens,
@@ -79,8 +79,8 @@ impl Generation {
         Ok(request)
     }
 
-    /// The memory held while answering: the biases once, and the state and stop strings of each of
-    /// `choices`.
+    /// The memory that is held while the request is answered. Its `choices` share one copy of the
+    /// logit biases, and each has its own state and stop strings.
     pub fn memory(&self, choices: usize) -> Bytes {
         const CHOICE: usize = 4 << 10;
         let stops: usize = self.stops.strings.iter().map(|stop| 2 * stop.len() + 64).sum();
@@ -96,8 +96,9 @@ impl Generation {
         }
         let (biases, hosts_hook) = (self.biases.clone(), sampling.hook.clone());
         sampling.hook(move |answer, logits| {
-            // Run the host app's own hook first. It may constrain the output, so a request's biases
-            // must add to it and not replace it.
+            // First run the hook of the engine's default sampling, which the embedding application
+            // may have set. It may constrain the output, so a request's biases must add to it and
+            // not replace it.
             if hosts_hook.as_ref().is_some_and(|hook| hook.apply(answer, logits).is_err()) {
                 return logits.fill(f32::NEG_INFINITY);
             }

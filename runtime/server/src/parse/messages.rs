@@ -26,8 +26,8 @@ fn message(mut fields: Fields, salt: &str) -> Result<Message, ApiError> {
             return Err(must_be(&fields.path_of("role"), roles));
         }
     };
-    // Clients send our replies back as history, with extra fields that their own message types
-    // have.
+    // Clients send our replies back as history, with extra fields from their own message types.
+    // Accept those that don't affect the prompt.
     fields.ignore(&["annotations", "tool_call_id"]);
     fields.only_off("name", &[json!("")])?;
     fields.only_off("tool_calls", &[json!([])])?;

@@ -55,7 +55,8 @@ pub(crate) struct Format {
 /// The tokenised requests that are ready for the engine, one per prompt.
 pub(crate) struct Batch {
     pub requests: Vec<Request>,
-    /// How many times each request is submitted. The copies' seeds count up from the request's.
+    /// How many times each request is submitted. If the request has a seed, each copy after the
+    /// first adds one more to it.
     pub choices: u32,
     pub stops: Stops,
 }
@@ -112,8 +113,8 @@ impl ParsedBody {
         self.generation.memory(self.choices())
     }
 
-    /// Tokenises the prompts and decodes their pictures, on other threads. The memory of the token
-    /// ids is added to `charge`.
+    /// Tokenises the prompts and decodes their pictures, on other threads. Grows `charge` by the
+    /// memory that the token ids take.
     pub async fn prepare(
         self,
         engine: &TextEngine,
@@ -225,8 +226,8 @@ fn refuse_the_rest(mut fields: Fields, choices: u32) -> Result<(), ApiError> {
         ("tools", &[json!([])]),
         ("use_beam_search", &[json!(false)]),
         ("verbosity", &[json!("medium")]),
-        // vllm-router adds the following to every request. Whatever they say, a model's reasoning
-        // is returned as part of `content`.
+        // vllm-router adds the following to every request. Whatever their values, a model's
+        // reasoning is returned as part of `content`.
         ("include_reasoning", &[json!(true)]),
         ("no_stop_trim", &[json!(false)]),
         ("return_hidden_states", &[json!(false)]),

@@ -61,8 +61,9 @@ impl Declared<'_> {
         self.config.get(name)?.as_bool()
     }
 
-    /// The name of the transformers class whose special cases apply, without its `Fast` suffix.
-    /// `None` where transformers uses `tokenizer.json` unchanged.
+    /// The name of the tokenizer class that transformers would load, without its `Fast` suffix.
+    /// Some classes alter `tokenizer.json`. Returns `None` where transformers uses `tokenizer.json`
+    /// unchanged.
     fn class(&self, tokenizer: &Tokenizer) -> Option<&str> {
         // For these model types transformers uses `tokenizer.json` unchanged, whatever class is
         // named.
@@ -79,8 +80,9 @@ impl Declared<'_> {
             .filter(|&it| !(is_byte_level && it == "LlamaTokenizer"))
     }
 
-    /// `tokenizer_config.json`, overridden by `special_tokens_map.json`. A config that is new
-    /// enough to have `added_tokens_decoder` is not overridden.
+    /// Returns the entries of `tokenizer_config.json`, overridden by those of
+    /// `special_tokens_map.json`. A config that is new enough to have `added_tokens_decoder` is not
+    /// overridden.
     fn settings(&self) -> Object {
         let older = self.older_names.iter().filter(|_| !self.config.contains_key(LISTED));
         self.config.iter().chain(older).map(|(key, value)| (key.clone(), value.clone())).collect()
@@ -126,7 +128,8 @@ impl Declared<'_> {
         Ok(by_id.into_values().collect())
     }
 
-    /// Decides where a space is put before text, from `add_prefix_space` and `legacy`.
+    /// Sets whether the tokenizer puts a space before a text, according to its class and the
+    /// config's `add_prefix_space` and `legacy`.
     fn set_prefix_space(&self, tokenizer: &mut Tokenizer) -> tokenizers::Result<()> {
         let wanted = self.flag("add_prefix_space");
         let mut stages = tokenizer.get_pre_tokenizer().cloned();

@@ -100,7 +100,7 @@ fn preprocessor(folder: &Path, has_encoder: bool) -> Result<Preprocessor, TextEr
     let found = Preprocessor::from_configs(&inner?, &outer?)
         .map_err(|cause| fault(folder, format!("in {PREPROCESSOR} or {PROCESSOR}, {cause}")))?;
     // A model with a vision encoder but no processor files was probably downloaded by a tool that
-    // only needed text. Name the missing file in that case.
+    // only needed text. In that case the error names the missing file.
     found.ok_or_else(|| match has_encoder {
         true => fault(folder, format!("pictures need an Idefics3 processor's {PREPROCESSOR}")),
         false => TextError::TakesNoPictures,

@@ -16,10 +16,10 @@ const LOWEST: u32 = 15;
 struct FeedbackQueue {
     quantum: Duration,
     starving: Duration,
-    places: HashMap<RequestId, Place>,
+    places: HashMap<RequestId, Standing>,
 }
 
-struct Place {
+struct Standing {
     level: u32,
     /// The total time of the steps that the request has been in since it joined this level.
     used: Duration,
@@ -49,7 +49,8 @@ impl Policy for FeedbackQueue {
                 let work = Work::through(view.capabilities().layers());
                 let read = view.predict(Lane::Read, &work.with(job.cached..job.prompt, true));
                 let level = (0..LOWEST).find(|&level| read <= quantum(level)).unwrap_or(LOWEST);
-                self.places.insert(job.id, Place { level, used: Duration::ZERO, last_served: now });
+                self.places
+                    .insert(job.id, Standing { level, used: Duration::ZERO, last_served: now });
             }
             Event::Stepped { step, took, .. } => {
                 for piece in &step.pieces {
@@ -59,7 +60,7 @@ impl Policy for FeedbackQueue {
                         (place.level, place.used) = (place.level + 1, Duration::ZERO);
                     }
                 }
-                let is_starved = |place: &&mut Place| now - place.last_served > self.starving;
+                let is_starved = |place: &&mut Standing| now - place.last_served > self.starving;
                 for place in self.places.values_mut().filter(is_starved) {
                     (place.level, place.used) = (0, Duration::ZERO);
                 }

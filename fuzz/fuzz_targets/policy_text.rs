@@ -19,7 +19,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         Err(error) => return assert!(error.to_string().contains("fuzzed"), "{error}"),
     };
 
-    let device = Capabilities::new(1000, Tokens(64)).slots(2).max_rows(Rows(16)).carries(1);
+    let device = Capabilities::new(1000, Tokens(64)).slots(2).max_rows(Rows(16)).hidden_buffers(1);
     let run = Trial::new(Sim::new(device.shared_pages(true))).policy(policy).run([
         Call::sized(3, 6).with(|request| request.tenant("a").label("kind", "chat")),
         Call::sized(40, 2).on(0, Cue::Tokens(1)).yields(Cue::Steps(1)),

@@ -37,7 +37,7 @@ impl Load {
             .slots(running)
             .pages(Pages(running * 512))
             .stages([Stage::new(24)])
-            .carries(3)
+            .hidden_buffers(3)
             .shared_pages(true);
         let costs = Arc::new(LinearCosts::default().row(1e-6));
         let policy = laneway_policies::load("default").expect("it is a preset");

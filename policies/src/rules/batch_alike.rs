@@ -36,11 +36,11 @@ impl Policy for BatchAlike {
     }
 
     fn join(&self, view: &View, job: &Job, draft: &Draft<'_>) -> Option<bool> {
-        let lead = draft.lead().filter(|_| job.phase == Phase::Reading)?;
+        let primary = draft.primary().filter(|_| job.phase == Phase::Reading)?;
         let alone = |job: &Job| {
             let work = Work::through(draft.work.layers).with(job.read..job.length(), true);
             view.predict(Lane::Read, &work).as_secs_f64()
         };
-        Some(alone(job) <= self.ratio * alone(lead))
+        Some(alone(job) <= self.ratio * alone(primary))
     }
 }

@@ -51,7 +51,7 @@ impl Policy for BatchBy {
     }
 
     fn join(&self, _: &View, job: &Job, draft: &Draft<'_>) -> Option<bool> {
-        Some(self.kind(job) == self.kind(draft.lead()?))
+        Some(self.kind(job) == self.kind(draft.primary()?))
     }
 
     // Ranks streams by the time of their latest token. The stream that has waited longest comes

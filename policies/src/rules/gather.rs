@@ -39,7 +39,7 @@ impl Policy for Gather {
     }
 
     fn pace(&self, view: &View, draft: &Draft<'_>) -> Option<Pace> {
-        if draft.lane != Lane::Read || draft.lead()?.has_run || view.free_slots() == 0 {
+        if draft.lane != Lane::Read || draft.primary()?.has_run || view.free_slots() == 0 {
             return None;
         }
         let prompts = draft.jobs.iter().chain(&draft.followers);

@@ -66,7 +66,7 @@ impl Policy for RideAlong {
     }
 
     fn limit(&self, view: &View, draft: &Draft<'_>) -> Option<Limit> {
-        if draft.share != Some(Share::Mixed) || self.share(view, draft.lead()?).is_none() {
+        if draft.share != Some(Share::Mixed) || self.share(view, draft.primary()?).is_none() {
             return None;
         }
         Some(Limit::time(self.pause.given(view.decode_time()?)))

@@ -64,11 +64,11 @@ pub struct Capabilities {
     pub lanes: Lanes,
     /// How many hidden buffers there are. Each keeps the hidden states of up to `max_rows` rows
     /// between two steps that run only some layers. With none, every step runs all layers.
-    pub carries: u32,
+    pub hidden_buffers: u32,
     /// How many rows fit in one extra hidden buffer, which is for a prompt that is read by layers.
-    /// This buffer's number is `carries`, the next after the ordinary buffers'. A longer prompt
+    /// This buffer's number is `hidden_buffers`, the next after the ordinary buffers'. A longer prompt
     /// takes several passes, and with 0 rows there is no such buffer.
-    pub long_carry: Rows,
+    pub long_hidden_buffer: Rows,
     /// Whether a page that one request wrote can be read by another, so that prefixes are cached.
     pub shared_pages: bool,
     /// Whether a request's tokens are independent of how it is batched and cut.
@@ -102,8 +102,8 @@ impl Capabilities {
             stages: vec![Stage::new(1)],
             batch_groups: 1,
             lanes: Lanes::Shared,
-            carries: 0,
-            long_carry: Rows::ZERO,
+            hidden_buffers: 0,
+            long_hidden_buffer: Rows::ZERO,
             shared_pages: false,
             same_answer: false,
             picture_row: None,
@@ -123,8 +123,8 @@ impl Capabilities {
         stages: impl Into<Vec<Stage>>,
         batch_groups: u32,
         lanes: Lanes,
-        carries: u32,
-        long_carry: Rows,
+        hidden_buffers: u32,
+        long_hidden_buffer: Rows,
         shared_pages: bool,
         same_answer: bool,
         picture_row: Bytes,
@@ -155,10 +155,10 @@ impl Capabilities {
     }
 
     /// How many rows the hidden buffer with this number holds, or 0 if there is no such buffer.
-    pub fn carry_rows(&self, carry: u32) -> Rows {
-        match carry.cmp(&self.carries) {
+    pub fn hidden_buffer_rows(&self, buffer: u32) -> Rows {
+        match buffer.cmp(&self.hidden_buffers) {
             Ordering::Less => self.max_rows,
-            Ordering::Equal => self.long_carry,
+            Ordering::Equal => self.long_hidden_buffer,
             Ordering::Greater => Rows::ZERO,
         }
     }

@@ -22,7 +22,7 @@ pub struct Encoder {
     pub parts: Vec<EncoderPart>,
     /// How many hidden buffers the encoder has. Each keeps one half-encoded tile between steps, and
     /// while all are taken a new tile waits. With none, every tile is encoded in one step.
-    pub carries: u32,
+    pub hidden_buffers: u32,
     /// How many encoded tiles are cached for later requests, which may have them at any position.
     pub cached_tiles: u32,
 }
@@ -48,7 +48,7 @@ impl EncoderPart {
 impl Encoder {
     /// An encoder with no hidden buffers and no cache.
     pub fn new(rows: Rows, tile: Bytes, parts: impl Into<Vec<EncoderPart>>) -> Self {
-        Self { rows, tile, parts: parts.into(), carries: 0, cached_tiles: 0 }
+        Self { rows, tile, parts: parts.into(), hidden_buffers: 0, cached_tiles: 0 }
     }
 
     /// An encoder with `parts` parts of equal `cost`, of which the first uploads the whole `tile`.
@@ -59,7 +59,7 @@ impl Encoder {
         Self::new(rows, tile, (0..parts).map(part).collect::<Vec<_>>())
     }
 
-    setters! { carries: u32, cached_tiles: u32 }
+    setters! { hidden_buffers: u32, cached_tiles: u32 }
 
     /// The indices of all the parts.
     pub fn whole(&self) -> Range<u32> {
@@ -92,7 +92,7 @@ pub struct Encoding {
     pub parts: Range<u32>,
     /// Which of the encoder's hidden buffers keeps the tile between steps. Set exactly when the
     /// step runs only some of the parts.
-    pub carry: Option<u32>,
+    pub hidden_buffer: Option<u32>,
     pub(crate) rows: TileRows,
 }
 

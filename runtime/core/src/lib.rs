@@ -47,7 +47,7 @@ pub use policy::{
 pub use receipt::Receipt;
 pub use request::{Request, Sampled, Token};
 pub use sampling::{LogitsHook, Sampling};
-pub use scheduler::{Change, NoRoom, Order, Scheduler, Settings};
+pub use scheduler::{Change, Order, Scheduler, Settings, ZeroCapacity};
 pub use split_mix::SplitMix;
 pub use step::{Lane, Piece, Staging, Step};
 pub use units::{Bytes, PageId, Pages, RequestId, Rows, SlotId, StepId, Time, TokenId, Tokens};

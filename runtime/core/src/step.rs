@@ -41,7 +41,7 @@ pub struct Step {
     pub ids: Vec<TokenId>,
     /// Which of the back end's hidden buffers keeps the rows' hidden states between steps. Set
     /// exactly when the step runs only some of the model's layers.
-    pub carry: Option<u32>,
+    pub hidden_buffer: Option<u32>,
     /// Whether streams decode beside this read step, so that the back end must leave them some of
     /// the device.
     pub beside: bool,
@@ -89,7 +89,7 @@ impl Step {
 /// Where a slice stands in a read by layers.
 ///
 /// All steps of such a read have the same loans, which include [staging
-/// slots](crate::plan::lending::Lending::room) for two layers' absent experts. The back end makes
+/// slots](crate::plan::lending::Lending::staging_slots) for two layers' absent experts. The back end makes
 /// sure that this layer's experts are in one half of those slots, starts uploading the next layer's
 /// into the other, and keeps the loan past the fence. The loan also ends at any other read step, or
 /// when the request is released.
@@ -119,7 +119,7 @@ pub struct Piece {
     /// The request's KV pages, in order of position. They reach at least to the last row.
     pub pages: Arc<Vec<PageId>>,
     /// Where the piece's first row lies in the step's hidden buffer, if the step has one.
-    pub carry_at: Rows,
+    pub hidden_at: Rows,
     /// Whether these are a stream's rows, as opposed to part of a read.
     pub decodes: bool,
     /// Whether the step samples the request's next token from the last of these rows.

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use futures::FutureExt;
 use futures::channel::oneshot;
-use laneway_core::{Bytes, NoRoom, Observer, Rules, Scheduler, Settings};
+use laneway_core::{Bytes, Observer, Rules, Scheduler, Settings, ZeroCapacity};
 
 use crate::budget::Budget;
 use crate::engine::Shared;
@@ -119,7 +119,7 @@ impl Builder {
     }
 
     /// Makes the engine, and the driver that must be polled for anything to happen.
-    pub fn build(self) -> Result<(Engine, Driver), NoRoom> {
+    pub fn build(self) -> Result<(Engine, Driver), ZeroCapacity> {
         let Self { backend, settings, request_memory, .. } = self;
         let capabilities = backend.capabilities();
         let mut scheduler =

@@ -93,7 +93,7 @@ impl Sampler {
     /// Returns `None` if the host must sample, because `sampling` has a hook or a penalty, or asks
     /// for top log-probabilities.
     #[doc(hidden)]
-    pub fn dice_for_device(sampling: &Sampling, position: usize) -> Option<u64> {
+    pub fn random_stream_for_device(sampling: &Sampling, position: usize) -> Option<u64> {
         let needs_host =
             sampling.hook.is_some() || Penalties::are_set(sampling) || sampling.top_logprobs > 0;
         (!needs_host).then(|| random_stream(sampling, position).0)

@@ -33,7 +33,7 @@ pub enum ExploreError {
     /// There are more than three calls, or too many orders to try.
     #[debug("{self}")]
     #[error(
-        "this is too much to walk: the limits are {MOST_CALLS} calls, {MOST_ORDERS} orders, and \
+        "this is too much to explore: the limits are {MOST_CALLS} calls, {MOST_ORDERS} orders, and \
          {MOST_CHOICES} choices in one"
     )]
     TooLarge,

@@ -31,8 +31,8 @@ fn the_cases_of_one_check_have_every_kind_of_device_and_caller() {
     let cases: Vec<_> = (0..Check::CASES).map(Case::from_seed).collect();
     let devices: [fn(&Case) -> bool; 10] = [
         |case| case.capabilities.stages.len() == 4 && case.capabilities.batch_groups > 1,
-        |case| case.capabilities.lanes == Lanes::Parallel && case.capabilities.carries == 0,
-        |case| case.capabilities.lanes == Lanes::Shared && case.capabilities.carries > 1,
+        |case| case.capabilities.lanes == Lanes::Parallel && case.capabilities.hidden_buffers == 0,
+        |case| case.capabilities.lanes == Lanes::Shared && case.capabilities.hidden_buffers > 1,
         |case| case.capabilities.lendable_rows() < case.capabilities.max_rows,
         |case| case.capabilities.whole_pictures,
         |case| case.capabilities.picture_row.is_some_and(|row| row.0 > 4 << 20),

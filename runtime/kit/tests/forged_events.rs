@@ -39,7 +39,7 @@ fn verdict(
     patience: u32,
     mut forge: impl FnMut(&Event<'_>, Tell<'_>) + Send + 'static,
 ) -> Option<(Breach, String)> {
-    let device = Capabilities::new(1000, Tokens(256)).slots(2).max_rows(Rows(16)).carries(2);
+    let device = Capabilities::new(1000, Tokens(256)).slots(2).max_rows(Rows(16)).hidden_buffers(2);
     let sim = Sim::new(device.stages([Stage::new(2)]).page_size(Tokens(4)).pages(Pages(64)));
     let invariants = Invariants::new(&sim, Settings::default().patience(patience));
     let mut listener = invariants.clone();

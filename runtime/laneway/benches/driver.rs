@@ -78,7 +78,7 @@ struct Dummy(Worker<()>);
 #[async_trait]
 impl Backend for Dummy {
     fn capabilities(&self) -> Capabilities {
-        let capabilities = Capabilities::new(1 << 20, Tokens(1 << 17)).slots(16).carries(3);
+        let capabilities = Capabilities::new(1 << 20, Tokens(1 << 17)).slots(16).hidden_buffers(3);
         let capabilities = capabilities.stages([Stage::new(30)]).max_rows(Rows(2048));
         capabilities.page_size(Tokens(64)).pages(Pages(1 << 14)).shared_pages(true)
     }

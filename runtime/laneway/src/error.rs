@@ -1,7 +1,7 @@
 //! The causes inside [`Error`](crate::Error), `LoadError` and `TextError`, and the errors of parsing
 //! a setting.
 
-pub use laneway_core::{NoRoom, NoToken, PictureFlaw};
+pub use laneway_core::{NoToken, PictureFlaw, ZeroCapacity};
 #[cfg(feature = "cpu")]
 pub use laneway_cpu::UnknownIsa;
 #[cfg(feature = "text")]

@@ -54,5 +54,5 @@ pub enum LoadError {
     Text(#[from] TextError),
     /// The engine could not be built.
     #[error(transparent)]
-    Engine(#[from] laneway_core::NoRoom),
+    Engine(#[from] laneway_core::ZeroCapacity),
 }

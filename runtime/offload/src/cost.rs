@@ -56,7 +56,7 @@ impl StreamingCost {
         let lending = &self.lending;
         let (schedule, lent) = match work.supply {
             Supply::Staged => return compute,
-            Supply::Staging => (Schedule::ByLayers, lending.room()),
+            Supply::Staging => (Schedule::ByLayers, lending.staging_slots()),
             _ if work.rows >= self.stream_all_from => {
                 (Schedule::StreamAll, lending.loan(work.rows))
             }

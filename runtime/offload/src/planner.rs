@@ -104,7 +104,7 @@ impl Planner {
             cache.report.largest_loan = cache.report.largest_loan.max(size);
 
             let lent = cache.residency.lent();
-            let staged = step.staging.map_or(0, |_| self.layout.lending.room());
+            let staged = step.staging.map_or(0, |_| self.layout.lending.staging_slots());
             let boundary = lent.end.saturating_sub(staged).max(lent.start);
             let staging = step.staging.map(|_| StagingArea::new(boundary..lent.end));
             Loan { size, buffers: lent.start..boundary, rows: None, staging }

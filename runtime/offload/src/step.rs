@@ -29,7 +29,7 @@ impl StageStep {
 
     /// The fewest expert slots that this step can borrow, if it is a read.
     pub fn least_loan(&self, lending: &Lending) -> u32 {
-        lending.loan(self.rows).saturating_add(self.staging.map_or(0, |_| lending.room()))
+        lending.loan(self.rows).saturating_add(self.staging.map_or(0, |_| lending.staging_slots()))
     }
 
     /// Whether a stage keeps `step`'s loan past the fence. A read by layers keeps its loan until it

@@ -124,7 +124,8 @@ fn long_documents_beside_live_chats_keep_their_promise() {
 #[test]
 fn every_preset_holds_in_every_order_of_a_few_requests() {
     let device = Capabilities::new(1000, Tokens(16)).slots(2).max_rows(Rows(3)).shared_pages(true);
-    let device = device.page_size(Tokens(2)).pages(Pages(4)).stages([Stage::new(2)]).carries(1);
+    let device =
+        device.page_size(Tokens(2)).pages(Pages(4)).stages([Stage::new(2)]).hidden_buffers(1);
     let (chat, long) = (Call::sized(2, 2).sharing(0, 2), Call::sized(5, 1).sharing(0, 2));
     let urgent = Call::sized(1, 1).with(|request| request.priority(1));
     let three = [chat.clone(), long.clone().cancel(Cue::Steps(1)), urgent];

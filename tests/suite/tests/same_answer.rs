@@ -187,7 +187,9 @@ fn check(case: &Case, isa: Isa) -> Result<Vec<Step>, TestCaseError> {
     let (roomy, strangers) = (Limits::default(), case.strangers());
     let one_by_one: Vec<_> = strangers.chunks(1).collect();
     let alone = run(&case.model(isa, 1, Lanes::Shared, 1), roomy, Rules::default(), &one_by_one);
-    prop_assert!(alone.steps.iter().all(|step| step.pieces.len() == 1 && step.carry.is_none()));
+    prop_assert!(
+        alone.steps.iter().all(|step| step.pieces.len() == 1 && step.hidden_buffer.is_none())
+    );
     prop_assert!(alone.cached.iter().all(|&cached| cached == Tokens::ZERO));
 
     let model = case.model(isa, case.threads, case.lanes, 1);
@@ -243,7 +245,7 @@ fn alone_batched_cut_cached_preempted_and_split_on_each_instruction_set() {
             step.pieces.iter().any(|it| !it.decodes && it.positions.start.0 % PAGE > 0)
         });
         ran("middle layers", |step| step.layers.start > 0 && step.layers.end < 3);
-        ran("part of a carry", |step| step.pieces[0].carry_at > Rows::ZERO);
+        ran("part of a hidden buffer", |step| step.pieces[0].hidden_at > Rows::ZERO);
         ran("read beside streams", |step| step.beside);
         ran("mixed step", |step| {
             step.lane == Lane::Read && step.pieces.iter().any(|it| it.decodes)

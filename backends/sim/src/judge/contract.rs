@@ -34,11 +34,17 @@ pub(crate) fn contract<'a>(
 
     let depth = capabilities.layers();
     require!(!layers.is_empty() && layers.end <= depth, "it runs layers {layers:?} of {depth}");
-    let has_right_carry = match step.carry {
-        Some(carry) => capabilities.carry_rows(carry) > Rows::ZERO && *layers != (0..depth),
+    let has_right_buffer = match step.hidden_buffer {
+        Some(buffer) => {
+            capabilities.hidden_buffer_rows(buffer) > Rows::ZERO && *layers != (0..depth)
+        }
         None => *layers == (0..depth),
     };
-    require!(has_right_carry, "it runs layers {layers:?} with carry {:?}", step.carry);
+    require!(
+        has_right_buffer,
+        "it runs layers {layers:?} with hidden buffer {:?}",
+        step.hidden_buffer
+    );
     let stages = if lane == Lane::Read { capabilities.stages.len() } else { 0 };
     require!(step.loans.len() == stages, "a {lane:?} step has {} loans", step.loans.len());
 
@@ -92,15 +98,15 @@ fn of_encoding(
     };
     let is_bare = step.layers.is_empty() && step.ids.is_empty() && piece.positions.is_empty();
     require!(is_bare && step.lane == Lane::Read && !piece.samples, "it does more than encode");
-    let Encoding { picture, parts, carry, .. } = encoding;
+    let Encoding { picture, parts, hidden_buffer: buffer, .. } = encoding;
     let is_tile = piece.request.pictures.get(*picture).is_some_and(|it| encoder.takes(it));
     require!(is_tile, "picture {picture} of {} is no tile", piece.id);
 
     let whole = encoder.whole();
     require!(!parts.is_empty() && parts.end <= whole.end, "it runs parts {parts:?} of {whole:?}");
-    let has_right_carry =
-        carry.map_or(*parts == whole, |it| it < encoder.carries && *parts != whole);
-    require!(has_right_carry, "it runs parts {parts:?} with carry {carry:?}");
+    let has_right_buffer =
+        buffer.map_or(*parts == whole, |it| it < encoder.hidden_buffers && *parts != whole);
+    require!(has_right_buffer, "it runs parts {parts:?} with hidden buffer {buffer:?}");
     let work = Work::encoding(encoder.cost(parts.clone()));
     require!(work == step.work, "it states {:?}, and is {work:?}", step.work);
     Ok(())
@@ -126,9 +132,10 @@ fn of_piece(capabilities: &Capabilities, step: &Step, piece: &Piece) -> Result<(
 
     let completes = end == length && step.layers.end == capabilities.layers();
     require!(piece.samples == completes, "its `samples` is {}", piece.samples);
-    let fits_carry =
-        step.carry.is_none_or(|it| piece.carry_at + rows <= capabilities.carry_rows(it));
-    require!(fits_carry, "it reaches past its carry");
+    let fits_buffer = step
+        .hidden_buffer
+        .is_none_or(|it| piece.hidden_at + rows <= capabilities.hidden_buffer_rows(it));
+    require!(fits_buffer, "it reaches past its hidden buffer");
 
     let first = start.get() / capabilities.page_size.get();
     let Some(written) = piece.pages.get(first..capabilities.pages_for(end).get()) else {

@@ -76,10 +76,10 @@ impl Model {
             let rows = embed(&piece.request, piece.positions.start, ids);
             self.rows.extend(rows.map(|row| row ^ flaw));
         }
-        let Some(carry) = step.carry else { return };
-        let carry = entry(&mut self.hidden_buffers, carry);
-        for (row, at) in (piece.carry_at.0..).take(ids.len()).enumerate() {
-            let cell = entry(carry, at);
+        let Some(buffer) = step.hidden_buffer else { return };
+        let buffer = entry(&mut self.hidden_buffers, buffer);
+        for (row, at) in (piece.hidden_at.0..).take(ids.len()).enumerate() {
+            let cell = entry(buffer, at);
             if step.layers.start > 0 {
                 self.rows.push(if cell.depth == step.layers.start { cell.content } else { 0 });
             }

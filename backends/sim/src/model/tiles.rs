@@ -13,11 +13,11 @@ impl Tiles {
     pub(super) fn encode(&mut self, setup: &Setup, request: &Request, encoding: &Encoding) {
         let (picture, parts) = (&request.pictures[encoding.picture], &encoding.parts);
         let mut content = content(request, picture);
-        if let Some(carry) = encoding.carry.map(|carry| entry(&mut self.0, carry)) {
+        if let Some(buffer) = encoding.hidden_buffer.map(|buffer| entry(&mut self.0, buffer)) {
             if parts.start > 0 {
-                content = if carry.depth == parts.start { carry.content } else { 0 };
+                content = if buffer.depth == parts.start { buffer.content } else { 0 };
             }
-            *carry = Cell { content, depth: parts.end };
+            *buffer = Cell { content, depth: parts.end };
         }
         if setup.capabilities.encoder.as_ref().is_some_and(|it| parts.end == it.whole().end) {
             encoding.deliver((0..picture.rows.0).map(|row| number(content, row)).collect());

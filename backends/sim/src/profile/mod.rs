@@ -136,15 +136,15 @@ impl Profile {
             .stages(device.layers.iter().map(|&layers| self.stage(layers)).collect::<Vec<_>>())
             .batch_groups(device.batch_groups)
             .lanes(if device.lanes == LanesName::Shared { Lanes::Shared } else { Lanes::Parallel })
-            .carries(device.carries)
-            .long_carry(Rows(device.long_carry))
+            .hidden_buffers(device.carries)
+            .long_hidden_buffer(Rows(device.long_carry))
             .shared_pages(device.shared_pages)
             .same_answer(true)
             .whole_pictures(device.whole_pictures);
         capabilities.picture_row = device.picture_row.map(Bytes);
         capabilities.encoder = self.0.encoder.map(|it| {
             let encoder = Encoder::even(Rows(it.rows), Bytes(it.tile), it.parts, it.cost);
-            encoder.carries(it.carries).cached_tiles(it.cached_tiles)
+            encoder.hidden_buffers(it.carries).cached_tiles(it.cached_tiles)
         });
         if let Some(experts) = &self.0.experts {
             capabilities.stream_all_from = Rows(experts.stream_all_from);

@@ -58,7 +58,7 @@ fn a_malformed_step_is_named() {
         (|_, _| {}, "right: true", ""),
         (|_, step| step.ids.push(0), "backend_contract", "51 ids for 50 rows"),
         (|_, step| step.layers.end += 1, "backend_contract", "layers 0..5 of 4"),
-        (|_, step| step.carry = Some(0), "backend_contract", "with carry"),
+        (|_, step| step.hidden_buffer = Some(0), "backend_contract", "with hidden buffer"),
         (|_, step| step.lane = Lane::Decode, "backend_contract", "Decode step has 50 rows"),
         (|_, step| step.pieces[0].samples = false, "backend_contract", "samples"),
         (|_, step| step.pieces[0].guesses.push(0), "backend_contract", "1 guesses, and may have 0"),
@@ -108,15 +108,16 @@ fn a_stream_that_gets_a_wrong_page_in_mid_answer_changes_its_tokens() {
 #[test]
 fn a_tile_that_is_encoded_wrongly_is_named_or_changes_the_answer() {
     let on = |change: Change| {
-        let encoder = Encoder::even(Rows(1000), Bytes(5 << 20), 4, 20_000).carries(2);
+        let encoder = Encoder::even(Rows(1000), Bytes(5 << 20), 4, 20_000).hidden_buffers(2);
         let capabilities = machine().capabilities().encoder(encoder);
         judge(Tamper { sim: Sim::new(capabilities.clone()), capabilities, change })
     };
     assert_eq!(on(|_, _| {}), "right: true");
-    let drops_carry = on(|_, step| step.encoding.iter_mut().for_each(|it| it.carry = None));
-    assert!(drops_carry.contains("parts 0..1 with carry None"), "{drops_carry}");
-    let changes_carry: Change = |_, step| {
-        step.encoding.iter_mut().for_each(|it| it.carry = Some(it.parts.start % 2));
+    let drops_buffer =
+        on(|_, step| step.encoding.iter_mut().for_each(|it| it.hidden_buffer = None));
+    assert!(drops_buffer.contains("parts 0..1 with hidden buffer None"), "{drops_buffer}");
+    let changes_buffer: Change = |_, step| {
+        step.encoding.iter_mut().for_each(|it| it.hidden_buffer = Some(it.parts.start % 2));
     };
-    assert_eq!(on(changes_carry), "right: false");
+    assert_eq!(on(changes_buffer), "right: false");
 }

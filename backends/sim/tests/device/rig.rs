@@ -22,7 +22,7 @@ pub fn machine() -> Sim {
         .stages([Stage::new(2).lending(lending), Stage::new(2).lending(lending)])
         .batch_groups(2)
         .lanes(Lanes::Parallel)
-        .carries(2)
+        .hidden_buffers(2)
         .shared_pages(true)
         .picture_row(Bytes(10_240));
     Sim::new(capabilities).with_experts(Experts::new(32, 2, Bytes(1000)).ring(4))

@@ -44,7 +44,11 @@ fn the_cpu_passes_its_test() {
     let report: Value = serde_json::from_str(&stdout).unwrap();
     let checks = report["kinds"][0]["found"][0]["checks"].as_array().unwrap();
     assert!(checks.iter().any(|check| check["name"] == "guard bytes"), "{stdout}");
-    assert!(checks.iter().all(|check| check["outcome"] == "passed"), "{stdout}");
+    // The CPU has no sampler of its own: the engine samples from its logits.
+    for check in checks {
+        let outcome = if check["name"] == "sample" { "skipped" } else { "passed" };
+        assert_eq!(check["outcome"], outcome, "{stdout}");
+    }
 }
 
 #[test]

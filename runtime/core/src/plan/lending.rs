@@ -65,7 +65,7 @@ impl Lending {
     /// How many staging slots a read by layers borrows, to hold the experts that the cache lacks
     /// for two layers. The cache may hold none of a layer's experts, so there is a slot for every
     /// expert of both layers.
-    pub fn room(&self) -> u32 {
+    pub fn staging_slots(&self) -> u32 {
         self.per_layer.saturating_mul(2)
     }
 
@@ -76,12 +76,14 @@ impl Lending {
 
     /// All the slots that a read by layers borrows, if its tallest slice has `rows` rows.
     pub(crate) fn loan_with_staging(&self, rows: Rows) -> u32 {
-        self.loan(rows).saturating_add(self.room())
+        self.loan(rows).saturating_add(self.staging_slots())
     }
 
     /// The most rows in a slice of a read by layers whose loan is within the cap.
     pub(crate) fn rows_beside_staging(&self) -> Rows {
-        self.cap().checked_sub(self.room()).map_or(Rows::ZERO, |slots| self.rows_within(slots))
+        self.cap()
+            .checked_sub(self.staging_slots())
+            .map_or(Rows::ZERO, |slots| self.rows_within(slots))
     }
 
     fn rows_within(&self, slots: u32) -> Rows {

@@ -100,7 +100,7 @@ impl Evaluator {
 
     pub(crate) fn limit(&self, view: &View, draft: &Draft<'_>) -> Option<Answer<'_, Limit>> {
         let ask = |policy: &dyn Policy| policy.limit(view, draft);
-        self.ask(Question::Limit, view, draft.lead()?, ask, Advice::Limit, |merged, next| {
+        self.ask(Question::Limit, view, draft.primary()?, ask, Advice::Limit, |merged, next| {
             let before = std::mem::replace(merged, merged.min(next));
             merged.rows != before.rows
         })
@@ -108,7 +108,7 @@ impl Evaluator {
 
     pub(crate) fn pace(&self, view: &View, draft: &Draft<'_>) -> Option<Answer<'_, Pace>> {
         let ask = |policy: &dyn Policy| policy.pace(view, draft);
-        self.ask(Question::Pace, view, draft.lead()?, ask, Advice::Pace, first)
+        self.ask(Question::Pace, view, draft.primary()?, ask, Advice::Pace, first)
     }
 
     pub(crate) fn share(&self, view: &View, read: &Job) -> Option<Answer<'_, Share>> {

@@ -108,7 +108,7 @@ impl Settings {
 /// A back end has declared a size of zero, so that nothing could run on it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("nothing can run on this back end: it declares {0} as 0")]
-pub struct NoRoom(&'static str);
+pub struct ZeroCapacity(&'static str);
 
 impl Scheduler {
     /// An idle scheduler, at time zero.
@@ -117,9 +117,9 @@ impl Scheduler {
         costs: Arc<dyn CostModel>,
         policy: impl Into<Rules>,
         settings: Settings,
-    ) -> Result<Self, NoRoom> {
+    ) -> Result<Self, ZeroCapacity> {
         if let Some(size) = capabilities.zero_size() {
-            return Err(NoRoom(size));
+            return Err(ZeroCapacity(size));
         }
         let mut view = View::new(capabilities, costs, settings.share_cache);
         Ok(Self {

@@ -108,7 +108,7 @@ impl Scheduler {
         let mut readers: Vec<_> = match chunk {
             Some(chunk) if step.layers != (0..capabilities.layers()) => {
                 let members = chunk.members().collect();
-                step.carry = self.read_lane.keep(&mut self.view, chunk);
+                step.hidden_buffer = self.read_lane.keep(&mut self.view, chunk);
                 members
             }
             _ => step.pieces.iter().filter(|piece| !piece.decodes).map(|piece| piece.id).collect(),

@@ -51,7 +51,7 @@ fn a_prompt_joins_only_on_its_own_terms() {
         slices(100),
         sharing(Share::Beside),
         split(|_, _, _| Some(Cut::rows(Rows(3)))),
-        join(|_, _, draft| Some(draft.lead().is_none())),
+        join(|_, _, draft| Some(draft.primary().is_none())),
     ];
     for rule in apart {
         let mut rig = Rig::new(device(64), rule.when(second));
@@ -83,7 +83,7 @@ fn one_stream_decodes_even_if_that_takes_too_long() {
 
 #[test]
 fn any_no_keeps_a_stream_out() {
-    let alike = join(|_, job, draft| Some(draft.lead()?.priority == job.priority));
+    let alike = join(|_, job, draft| Some(draft.primary()?.priority == job.priority));
     let mut rig = Rig::new(device(64), join(|_, _, _| Some(true)).and(alike));
     rig.submit([ask(1, 2), ask(1, 2).priority(1), ask(1, 2)]).drain();
     assert_eq!(rig.steps(), "read 0:0..1 2:0..1, decode 0 2, read 1:0..1, decode 1");

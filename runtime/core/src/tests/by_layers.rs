@@ -9,7 +9,10 @@ use crate::*;
 /// layers borrows six staging slots, and one more for each row.
 fn streaming(lendable: u32) -> Capabilities {
     let lending = Lending::new(lendable + 2, Bytes(1), Bytes(1)).experts(2, 3).kept(2);
-    device(256).stages([Stage::new(2).lending(lending)]).max_rows(Rows(4)).long_carry(Rows(12))
+    device(256)
+        .stages([Stage::new(2).lending(lending)])
+        .max_rows(Rows(4))
+        .long_hidden_buffer(Rows(12))
 }
 
 fn by_layers() -> Rules {
@@ -40,7 +43,7 @@ fn its_steps_share_one_loan_and_say_where_they_stand() {
     let seen = [(); 4].map(|()| {
         let step = next(&mut rig);
         let Staging { ends_layer, ends_loan } = step.staging.unwrap();
-        assert_eq!((step.loans, step.carry), (vec![6 + 4], Some(0)));
+        assert_eq!((step.loans, step.hidden_buffer), (vec![6 + 4], Some(0)));
         (step.work.supply, ends_layer, ends_loan)
     });
     let [begins, ends] = [(Supply::Staging, false, false), (Supply::Staged, true, false)];
@@ -51,7 +54,9 @@ fn its_steps_share_one_loan_and_say_where_they_stand() {
 fn its_slices_shrink_to_leave_the_staging_slots_and_it_declines_if_there_is_none() {
     let pairs = "read[0..1] 0:0..2, read[0..1] 0:2..4, read[1..2] 0:0..2, read[1..2] 0:2..4";
     assert_eq!(steps(streaming(8), ask(4, 1)), pairs);
-    for device in [streaming(6), streaming(10).long_carry(Rows(0)), deep(2, 1).max_rows(Rows(4))] {
+    for device in
+        [streaming(6), streaming(10).long_hidden_buffer(Rows(0)), deep(2, 1).max_rows(Rows(4))]
+    {
         assert_eq!(steps(device, ask(6, 1)), "read 0:0..4, read 0:4..6");
     }
     let mixed = by_layers().and(sharing(Share::Mixed));
@@ -61,14 +66,14 @@ fn its_slices_shrink_to_leave_the_staging_slots_and_it_declines_if_there_is_none
 #[test]
 fn a_prompt_that_no_hidden_buffer_holds_takes_equal_passes() {
     let expected = "read[0..1] 0:0..4, read[1..2] 0:0..4, read[0..1] 0:4..8, read[1..2] 0:4..8";
-    assert_eq!(steps(streaming(10).long_carry(Rows(7)), ask(8, 1)), expected);
+    assert_eq!(steps(streaming(10).long_hidden_buffer(Rows(7)), ask(8, 1)), expected);
 }
 
 #[test]
 fn the_long_hidden_buffer_is_kept_for_those_that_need_it_and_comes_back() {
-    let mut rig = Rig::new(streaming(10).carries(1), by_layers());
-    for (prompt, carry) in [(4, 0), (5, 1), (9, 1)] {
-        assert_eq!(next(rig.submit([ask(prompt, 1)])).carry, Some(carry));
+    let mut rig = Rig::new(streaming(10).hidden_buffers(1), by_layers());
+    for (prompt, buffer) in [(4, 0), (5, 1), (9, 1)] {
+        assert_eq!(next(rig.submit([ask(prompt, 1)])).hidden_buffer, Some(buffer));
         rig.drain();
     }
 }

@@ -5,8 +5,9 @@ use super::rules::*;
 use crate::*;
 
 /// A device with an encoder, which turns a tile into four rows in four parts of 2 ms each.
-fn seeing(pool: u32, carries: u32) -> Capabilities {
-    let encoder = Encoder::even(Rows(4), Bytes(1 << 20), 4, 2).carries(carries).cached_tiles(1);
+fn seeing(pool: u32, hidden_buffers: u32) -> Capabilities {
+    let encoder =
+        Encoder::even(Rows(4), Bytes(1 << 20), 4, 2).hidden_buffers(hidden_buffers).cached_tiles(1);
     device(pool).picture_row(Bytes(8)).encoder(encoder)
 }
 
@@ -25,8 +26,8 @@ fn a_tile_is_encoded_just_before_the_chunk_that_reaches_it() {
 
 #[test]
 fn a_limit_in_rows_or_in_time_slices_a_tile_that_has_a_hidden_buffer() {
-    let steps = |carries, policy| {
-        let mut rig = Rig::new(seeing(64, carries), policy);
+    let steps = |hidden_buffers, policy| {
+        let mut rig = Rig::new(seeing(64, hidden_buffers), policy);
         rig.submit([pictured(4, &[(0, 1)])]).drain().only(&["encode"])
     };
     assert_eq!(steps(1, chunks(5)), "encode[0..2] 0#0, encode[2..4] 0#0");

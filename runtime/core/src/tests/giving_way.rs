@@ -78,10 +78,10 @@ fn a_stream_does_not_give_its_slot_that_way() {
 
 #[test]
 fn it_can_pause_in_the_middle_of_the_layers_with_or_without_a_second_hidden_buffer() {
-    for (carries, short) in
+    for (hidden_buffers, short) in
         [(2, "read[0..1] 1:0..4, read[1..2] 1:0..4"), (1, "read 1:0..2, read 1:2..4")]
     {
-        let mut rig = Rig::new(deep(2, carries), slices(4).and(to_shorter()));
+        let mut rig = Rig::new(deep(2, hidden_buffers), slices(4).and(to_shorter()));
         rig.submit([ask(8, 1)]).ticks(3).forget().submit([ask(4, 1)]).drain();
         assert_eq!(rig.steps(), format!("{short}, read[1..2] 0:4..8"));
     }

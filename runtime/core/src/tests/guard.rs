@@ -119,7 +119,7 @@ fn one_requests_deferral_is_no_excuse_for_holding_another_that_has_a_slot() {
 
 #[test]
 fn each_idle_spell_is_judged_alone() {
-    let rests = pace(|_, draft| Some(Pace::Until(draft.lead()?.last_token? + ms(40_000))));
+    let rests = pace(|_, draft| Some(Pace::Until(draft.primary()?.last_token? + ms(40_000))));
     let mut rig = Rig::new(device(64), rests);
     assert_eq!(rig.submit([ask(1, 4)]).drain().only(&["ejected"]), "");
 }
@@ -169,7 +169,7 @@ fn of_rules_that_say_the_same_the_first_is_named() {
 #[test]
 fn time_without_work_is_not_held_against_it() {
     let mut rig =
-        Rig::new(device(64), pace(|_, draft| Some(Pace::Until(draft.lead()?.arrived + ms(1)))));
+        Rig::new(device(64), pace(|_, draft| Some(Pace::Until(draft.primary()?.arrived + ms(1)))));
     rig.decide().scheduler.advance(at(100_000));
     assert_eq!(rig.submit([ask(1, 1)]).drain().only(&["ejected"]), "");
 }

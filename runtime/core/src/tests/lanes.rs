@@ -75,7 +75,7 @@ fn batch_groups_split_the_streams_and_drain_before_a_read() {
 
 #[test]
 fn a_paced_read_waits_for_its_time_or_for_the_streams() {
-    let later = pace(|_, draft| (draft.lead()?.id.0 == 1).then_some(Pace::Until(at(4))));
+    let later = pace(|_, draft| (draft.primary()?.id.0 == 1).then_some(Pace::Until(at(4))));
     let mut rig = stream_and_prompt(device(64), later.and(pace(|_, _| Some(Pace::Now))));
     assert_eq!(rig.ticks(3).steps(), "decode 0, decode 0, read 1:0..4");
 

@@ -12,8 +12,8 @@ pub fn device(pool: u32) -> Capabilities {
     Capabilities::new(1000, Tokens(4096)).slots(4).page_size(Tokens(4)).pages(Pages(pool / 4))
 }
 
-pub fn deep(layers: u32, carries: u32) -> Capabilities {
-    device(256).stages([Stage::new(layers)]).carries(carries)
+pub fn deep(layers: u32, hidden_buffers: u32) -> Capabilities {
+    device(256).stages([Stage::new(layers)]).hidden_buffers(hidden_buffers)
 }
 
 pub fn ask(prompt: usize, answer: u32) -> Request {
@@ -220,7 +220,7 @@ fn describe_step(step: &Step) -> String {
         return format!("encode[{parts:?}] {}#{picture}", step.pieces[0].id.0);
     }
     let mut line = format!("{:?}", step.lane).to_lowercase();
-    if step.carry.is_some() {
+    if step.hidden_buffer.is_some() {
         write!(line, "[{:?}]", step.layers).unwrap();
     }
     for piece in &step.pieces {

@@ -49,7 +49,7 @@ fn then_by_rows_in_slices_of_one_size() {
     let mut rig = Rig::new(deep(2, 1), slices(7));
     rig.submit([ask(8, 1)]);
     let progress = [(); 3].map(|()| rig.ticks(1).job(0).read.0);
-    assert_eq!((progress, rig.decide().flights[0].1.pieces[0].carry_at), ([2, 4, 6], Rows(4)));
+    assert_eq!((progress, rig.decide().flights[0].1.pieces[0].hidden_at), ([2, 4, 6], Rows(4)));
     let expected = "read[0..1] 0:0..4, read[0..1] 0:4..8, read[1..2] 0:0..4, read[1..2] 0:4..8";
     assert_eq!(rig.drain().steps(), expected);
 }
@@ -106,7 +106,7 @@ fn short_prompts_are_sliced_together_if_that_does_not_double_the_primarys_wait()
     let mut rig = Rig::new(deep(2, 1), slices(4));
     rig.submit([ask(3, 1), ask(4, 1), ask(3, 1)]).ticks(1);
     let step = &rig.decide().flights[0].1;
-    assert_eq!((step.pieces[0].carry_at, step.carry), (Rows(3), Some(0)));
+    assert_eq!((step.pieces[0].hidden_at, step.hidden_buffer), (Rows(3), Some(0)));
     let expected = "read[0..1] 0:0..3, read[0..1] 2:0..3, read[1..2] 0:0..3, read[1..2] 2:0..3";
     assert_eq!(rig.ticks(3).steps(), expected);
 
@@ -174,7 +174,7 @@ fn a_later_chunk_starts_at_the_top_of_its_hidden_buffer() {
     rig.submit([ask(16, 1)]).ticks(8);
     let slices = [(); 4].map(|()| {
         let step = rig.decide().flights[0].1.clone();
-        (step.pieces[0].carry_at.0, step.work.layers, rig.ticks(1).job(0).read.0)
+        (step.pieces[0].hidden_at.0, step.work.layers, rig.ticks(1).job(0).read.0)
     });
     assert_eq!(slices, [(0, 1, 9), (4, 1, 10), (0, 1, 11), (4, 1, 12)]);
 }

@@ -39,7 +39,8 @@ impl View {
     /// The quickest way to read by layers in steps of at most `limit` rows, if there is any.
     pub(crate) fn pass(&self, read: &Job, limit: Rows) -> Option<Pass> {
         let (capabilities, buffer) = (&self.capabilities, self.tallest_free_buffer);
-        if capabilities.layers() < 2 || self.lendings().all(|lending| lending.room() == 0) {
+        if capabilities.layers() < 2 || self.lendings().all(|lending| lending.staging_slots() == 0)
+        {
             return None;
         }
         let (left, start) = (read.remaining().rows(), read.length() - read.remaining());

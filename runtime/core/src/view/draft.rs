@@ -30,7 +30,7 @@ impl<'a> Draft<'a> {
     }
 
     /// The first request in the step. In a read step, that is the primary read.
-    pub fn lead(&self) -> Option<&'a Job> {
+    pub fn primary(&self) -> Option<&'a Job> {
         self.jobs.first().copied()
     }
 

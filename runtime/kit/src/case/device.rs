@@ -37,7 +37,7 @@ pub(super) fn capabilities(input: &mut Choices<'_>, scale: Scale) -> Capabilitie
         }))
         .max_rows(Rows(unit * input.pick([128, 64, 16, 8, 3])))
         .lanes(input.pick([Lanes::Shared, Lanes::Parallel]))
-        .carries(input.pick([0, 1, 2, 4]))
+        .hidden_buffers(input.pick([0, 1, 2, 4]))
         .shared_pages(!input.one_in(4))
         .same_answer(true)
         .stream_all_from(Rows(8 * unit));
@@ -105,7 +105,7 @@ pub(super) fn encoder(
     }
     let tile = Bytes(input.pick([3072, 786_432, 5 << 20]));
     let encoder = Encoder::even(rows, tile, input.up_to(8), input.up_to(2 * scale.unit * layers));
-    encoder.carries(input.pick([8, 2, 1, 0])).cached_tiles(input.pick([4, 1, 0]))
+    encoder.hidden_buffers(input.pick([8, 2, 1, 0])).cached_tiles(input.pick([4, 1, 0]))
 }
 
 /// Draws step costs at which a decode step takes 5 to 30 ms, and a long read 0.5 to 0.9 s. The
@@ -131,7 +131,7 @@ pub(super) fn with_staging(input: &mut Choices<'_>, it: &mut Capabilities, per_l
     for stage in &mut it.stages {
         stage.lending = stage.lending.map(|lending| lending.experts(stage.layers, per_layer));
     }
-    it.long_carry = Rows(input.pick([it.context.0, 0, it.context.0 / 3]));
+    it.long_hidden_buffer = Rows(input.pick([it.context.0, 0, it.context.0 / 3]));
 }
 
 pub(super) fn experts(input: &mut Choices<'_>, per_layer: u32) -> Experts {

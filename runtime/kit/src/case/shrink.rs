@@ -127,8 +127,8 @@ const DEVICE: &[fn(&mut Case)] = &[
         }
     },
     |case| case.capabilities.stages.iter_mut().for_each(|stage| stage.lending = None),
-    |case| case.capabilities.carries = 0,
-    |case| case.capabilities.long_carry = Rows::ZERO,
+    |case| case.capabilities.hidden_buffers = 0,
+    |case| case.capabilities.long_hidden_buffer = Rows::ZERO,
     |case| case.capabilities.lanes = Lanes::Shared,
     |case| case.capabilities.shared_pages = false,
     |case| case.capabilities.whole_pictures = false,

@@ -183,7 +183,7 @@ impl Stretch {
             let rows = request.pictures.first().map_or(Rows(1), |picture| picture.rows);
             let cost = (tokens * device.layers()).div_ceil(4);
             device.picture_row.get_or_insert(Bytes(2304));
-            device.encoder = Some(Encoder::even(rows, Bytes(3072), 4, cost).carries(2));
+            device.encoder = Some(Encoder::even(rows, Bytes(3072), 4, cost).hidden_buffers(2));
             set_picture(request, rows);
         }
         if let Some(tokens) = self.count(Cached) {
@@ -246,8 +246,8 @@ impl Stretch {
             Some(pages) => least.max(Pages(pages)),
             None => least.max(device.pages) + Pages(crowd + spare),
         };
-        if device.long_carry > Rows::ZERO {
-            device.long_carry = device.context.rows();
+        if device.long_hidden_buffer > Rows::ZERO {
+            device.long_hidden_buffer = device.context.rows();
         }
         if let Some(times) = self.count(Quantity::Preemptions) {
             // Force the preemptions with prompts that need the whole pool. Under any policy, each
@@ -294,7 +294,7 @@ fn deepen(case: &mut Case, layers: u32) {
     let device = &mut case.capabilities;
     scale_costs(&mut case.costs, f64::from(device.layers()) / f64::from(layers));
     (device.stages, device.batch_groups) = (vec![Stage::new(layers)], 1);
-    (device.carries, case.experts) = (device.carries.max(1), None);
+    (device.hidden_buffers, case.experts) = (device.hidden_buffers.max(1), None);
 }
 
 /// Makes the device and its callers take `factor` times as long.

@@ -16,10 +16,11 @@ pub(super) fn setting(case: &Case) -> Vec<String> {
         Some(format!("chunks up to {}", it.largest_chunk())),
         Some(format!("layers {}", it.stages.iter().map(|stage| stage.layers).format("+"))),
         (it.batch_groups > 1).then(|| format!("batch groups {}", it.batch_groups)),
-        (it.carries > 0).then(|| format!("carries {}", it.carries)),
+        (it.hidden_buffers > 0).then(|| format!("hidden buffers {}", it.hidden_buffers)),
         (it.lanes == Lanes::Parallel).then(|| "parallel lanes".to_owned()),
         it.shared_pages.then(|| "a prefix cache".to_owned()),
-        (it.long_carry.0 > 0).then(|| format!("a long carry of {}", it.long_carry)),
+        (it.long_hidden_buffer.0 > 0)
+            .then(|| format!("a long hidden buffer of {}", it.long_hidden_buffer)),
         it.stages.iter().any(|stage| stage.lending.is_some()).then(|| "lending".to_owned()),
         case.experts.map(|_| "streamed experts".to_owned()),
         case.guesses.map(|how| format!("up to {} {how:?} guesses", it.max_guesses).to_lowercase()),

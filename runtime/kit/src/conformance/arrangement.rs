@@ -77,7 +77,7 @@ pub(super) const ARRANGEMENTS: [Arrangement; 11] = [
     },
     Arrangement {
         name: "by_layers",
-        needs: (|it| it.carries > 0 && it.layers() > 1, 1, 1),
+        needs: (|it| it.hidden_buffers > 0 && it.layers() > 1, 1, 1),
         cutter: Cutter { rows: Rows(13), layers: Some(1), share: Share::Beside },
         traffic: Traffic::Staggered,
         situation: |event| launches(event, |step| step.layers.start > 0),

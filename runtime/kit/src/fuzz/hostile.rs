@@ -104,7 +104,7 @@ impl Hostile {
 }
 
 fn first_id(draft: &Draft<'_>) -> u64 {
-    draft.lead().map_or(0, |job| job.id.0)
+    draft.primary().map_or(0, |job| job.id.0)
 }
 
 /// Draws a time for a rule's advice, such as the end of a deferral. It is either relative to the
@@ -169,7 +169,7 @@ impl Policy for Hostile {
 
     fn pace(&self, view: &View, draft: &Draft<'_>) -> Option<Pace> {
         self.answer(Question::Pace, first_id(draft), |input| {
-            let until = Pace::Until(time(input, view, draft.lead()));
+            let until = Pace::Until(time(input, view, draft.primary()));
             input.pick([Pace::Now, Pace::AfterDecode, until])
         })
     }

@@ -90,7 +90,7 @@ impl Grid {
 
         let fits =
             encoder.cost(parts.clone()) <= u64::from(limit.0) * u64::from(capabilities.layers());
-        let is_least = parts.len() == 1 || encoder.carries == 0;
+        let is_least = parts.len() == 1 || encoder.hidden_buffers == 0;
         ensure!(fits || is_least, "parts {parts:?} cost more than their limit of {limit}");
         Ok(())
     }

@@ -11,7 +11,7 @@ use futures::channel::oneshot;
 use futures::future::{pending, select};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt, join};
-use laneway_core::{Bytes, Ending, Event, NoRoom, Observer, Rules, Settings, Time, View};
+use laneway_core::{Bytes, Ending, Event, Observer, Rules, Settings, Time, View, ZeroCapacity};
 use laneway_engine::{Backend, Clock, Engine, Error, Read, Report};
 use laneway_sim::{Deadlock, Profile, Sim};
 
@@ -54,7 +54,7 @@ pub enum ReplayError {
     OutOfTime,
     /// The back end declares a size of zero, so it can run nothing.
     #[error(transparent)]
-    NoRoom(#[from] NoRoom),
+    ZeroCapacity(#[from] ZeroCapacity),
     /// The engine stopped with requests unanswered.
     #[error(transparent)]
     Deadlock(#[from] Deadlock),

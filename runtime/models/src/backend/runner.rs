@@ -47,9 +47,11 @@ pub(super) struct Shared<D: Device> {
 
 impl<D: Device> Shared<D> {
     fn hidden_buffer(&self, step: &Step) -> Result<MutexGuard<'_, D::Hidden>, DeviceError> {
-        let Some(buffer) = step.carry.and_then(|index| self.hidden_buffers.get(index as usize))
+        let Some(buffer) =
+            step.hidden_buffer.and_then(|index| self.hidden_buffers.get(index as usize))
         else {
-            let cause = format!("layers {:?} with hidden buffer {:?}", step.layers, step.carry);
+            let cause =
+                format!("layers {:?} with hidden buffer {:?}", step.layers, step.hidden_buffer);
             return Err(DeviceError::BadArguments(cause));
         };
         Ok(buffer.lock())
@@ -170,7 +172,7 @@ impl<D: Device> DeviceRunner<D> {
         step.pieces.iter().try_for_each(|piece| {
             let rows;
             (rows, handoff) = handoff.split_at(piece.rows().get() * model.config().spec.width);
-            transfer.upload(&mut lane.queue, rows, buffer, piece.carry_at.get())
+            transfer.upload(&mut lane.queue, rows, buffer, piece.hidden_at.get())
         })
     }
 
@@ -213,7 +215,7 @@ impl<D: Device> DeviceRunner<D> {
         let (Some(encoder), Some(PictureContent::Tile(tile))) = (&mut self.encoder, content) else {
             return Err(DeviceError::BadArguments(format!("nothing to encode for {encoding:?}")));
         };
-        let (parts, buffer) = (encoding.parts.clone(), encoding.carry);
+        let (parts, buffer) = (encoding.parts.clone(), encoding.hidden_buffer);
         if let Some(rows) = encoder.run(&mut self.ring, tile, parts, buffer, step.beside)? {
             encoding.deliver(rows);
         }
@@ -236,7 +238,7 @@ impl<D: Device> DeviceRunner<D> {
         let (queue, hidden) = self.forward.queue_and_hidden()?;
         for (piece, span) in step.pieces.iter().zip(self.batch.spans()) {
             let (row, at, rows) =
-                (span.first_row as usize, piece.carry_at.get(), piece.rows().get());
+                (span.first_row as usize, piece.hidden_at.get(), piece.rows().get());
             match direction {
                 Direction::Restore => queue.copy(buffer, at..at + rows, hidden, row)?,
                 Direction::Save => queue.copy(hidden, row..row + rows, buffer, at)?,

@@ -89,7 +89,7 @@ pub(super) fn on_device<D: Device>(
 
 fn draw((Piece { request, answer, .. }, row): SampledRow<'_>) -> Option<Draw> {
     let position = request.prompt.len() + answer.len() + row;
-    let rng_state = Sampler::dice_for_device(&request.sampling, position)?;
+    let rng_state = Sampler::random_stream_for_device(&request.sampling, position)?;
     let Sampling { temperature, top_k, top_p, min_p, .. } = request.sampling;
     Some(Draw { rng_state, temperature, top_k: top_k.unwrap_or(0), top_p, min_p })
 }

@@ -50,7 +50,8 @@ impl<D: Device> Buffers<D> {
         let lane =
             |lane, rows, spans| Forward::new(model, lane, &workspace(capabilities, rows, spans));
         let (slots, decode_rows) = (Rows(capabilities.slots), capabilities.decode_rows());
-        let heights = (0..=capabilities.carries).map(|index| capabilities.carry_rows(index));
+        let heights =
+            (0..=capabilities.hidden_buffers).map(|index| capabilities.hidden_buffer_rows(index));
         let heights = heights.filter(|&rows| rows > Rows::ZERO);
         let buffer = |rows| device.hidden(rows, model.config().spec.width).map(Mutex::new);
         Ok(Self {

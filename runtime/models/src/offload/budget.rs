@@ -78,7 +78,7 @@ impl Budget {
     /// every expert cached even while a read step of `max_rows` has its largest loan.
     pub(crate) fn divide(&self, memory: Bytes, max_rows: Rows) -> Layout {
         let useful = self.fewest(|lending| {
-            let loan = lending.loan(max_rows).saturating_add(lending.room());
+            let loan = lending.loan(max_rows).saturating_add(lending.staging_slots());
             loan <= lending.cap() && lending.absent(loan) == 0
         });
         self.layout((memory.0 / self.slot_size.0).min(useful.into()) as u32)
@@ -137,8 +137,8 @@ mod tests {
                 assert!(budget.size_of(layout.slots()) <= memory, "{layout:?}");
             }
             let all = budget.divide(Bytes::MAX, Rows(64)).lending;
-            assert_eq!(all.absent(all.loan(Rows(64)) + all.room()), 0);
-            assert!(all.slots <= 2 * (all.experts + all.loan(Rows(64)) + all.room()));
+            assert_eq!(all.absent(all.loan(Rows(64)) + all.staging_slots()), 0);
+            assert!(all.slots <= 2 * (all.experts + all.loan(Rows(64)) + all.staging_slots()));
         }
     }
 }

@@ -111,7 +111,7 @@ impl Schedule {
         let (rows, parts) = (Rows::of(vision.rows()), self.parts.iter().map(part));
         let cached = CACHE / (vision.rows() * vision.out_width * size_of::<f32>());
         Encoder::new(rows, Bytes::of(vision.tile_bytes()), parts.collect::<Vec<_>>())
-            .carries(PAUSED_TILES)
+            .hidden_buffers(PAUSED_TILES)
             .cached_tiles(cached.min(1 << 10) as u32)
     }
 }

@@ -61,7 +61,7 @@ fn bits(token: Token) -> (u32, u32) {
 /// How a device draws the token that follows three others.
 fn draw(sampling: &Sampling) -> Draw {
     let &Sampling { temperature, top_k, top_p, min_p, .. } = sampling;
-    let rng_state = Sampler::dice_for_device(sampling, 3).unwrap();
+    let rng_state = Sampler::random_stream_for_device(sampling, 3).unwrap();
     Draw { rng_state, temperature, top_k: top_k.unwrap_or(0), top_p, min_p }
 }
 

@@ -58,7 +58,7 @@ const PATIENCE: u32 = 20;
 
 fn device() -> Capabilities {
     let capabilities = Capabilities::new(1000, Tokens(8192)).slots(4).stages([Stage::new(4)]);
-    capabilities.carries(2).max_rows(Rows(512)).picture_row(Bytes(10_240)).pages(Pages(512))
+    capabilities.hidden_buffers(2).max_rows(Rows(512)).picture_row(Bytes(10_240)).pages(Pages(512))
 }
 
 /// Runs a stream, a long prompt with a picture, and a steady supply of short requests, under a

@@ -35,7 +35,7 @@ fn drive<T>(sim: &Sim, builder: Builder, host: impl AsyncFnOnce(Engine) -> T) ->
 /// Three slots, four layers, and a pool of 96 positions.
 fn small() -> Capabilities {
     let capabilities = Capabilities::new(1000, Tokens(4096)).slots(3).stages([Stage::new(4)]);
-    capabilities.carries(2).page_size(Tokens(4)).pages(Pages(24)).shared_pages(true)
+    capabilities.hidden_buffers(2).page_size(Tokens(4)).pages(Pages(24)).shared_pages(true)
 }
 
 /// A request with these lengths of prompt and answer. `text` seeds the prompt's ids, so requests

@@ -17,7 +17,7 @@ use crate::request;
 /// A device with four slots, and a pool of `pool` pages that each hold one position.
 fn device(pool: u32) -> Capabilities {
     let capabilities = Capabilities::new(1000, Tokens(32_768)).slots(4).stages([Stage::new(4)]);
-    capabilities.carries(2).page_size(Tokens(1)).pages(Pages(pool))
+    capabilities.hidden_buffers(2).page_size(Tokens(1)).pages(Pages(pool))
 }
 
 fn run(device: Capabilities, policy: Rules, calls: impl IntoIterator<Item = Call>) -> Run {

@@ -52,7 +52,10 @@ fn a_pool_larger_than_the_machine_is_refused_with_the_sizes() {
 fn a_job_gets_a_pool_and_buffers_of_its_own_size() {
     let backend = |limits| on_a_card().backend(limits).unwrap().capabilities();
     let short = backend(Limits::default().job(Tokens(1000)));
-    assert_eq!((short.pool(), short.max_rows.0, short.long_carry.0), (Tokens(1024), 1000, 1000));
+    assert_eq!(
+        (short.pool(), short.max_rows.0, short.long_hidden_buffer.0),
+        (Tokens(1024), 1000, 1000)
+    );
     assert_eq!(backend(Limits::default().job(Tokens(128_000))).pool(), Tokens(128_000));
     let endless = backend(Limits::default().job(Tokens::MAX)).pool();
     assert!((128_000..CARD.0 / POSITION).contains(&endless.0.into()), "{endless}");

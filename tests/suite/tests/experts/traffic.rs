@@ -8,20 +8,20 @@ use crate::rig::{self, CHUNKS, cpu, run};
 
 #[test]
 fn reads_that_borrow_beside_streams_leave_every_answer_as_it_was() {
-    let (checkpoint, mut dice) = (rig::checkpoint(), fastrand::Rng::with_seed(6));
+    let (checkpoint, mut rng) = (rig::checkpoint(), fastrand::Rng::with_seed(6));
     let resident = Model::load(cpu(), &checkpoint, drop).unwrap();
     let device = Rigged::new(cpu()).describe(|info| info.lanes = Lanes::Parallel);
     let cached =
         Model::load_with(device, &checkpoint, Some(rig::share(&checkpoint, 2)), drop).unwrap();
     let (least, mut relocations) = (rig::least(&checkpoint).0, 0);
     for round in 0..12 {
-        let mut request = |seed| rig::request(rig::prompt(seed, dice.u32(1..90)), dice.u32(1..20));
+        let mut request = |seed| rig::request(rig::prompt(seed, rng.u32(1..90)), rng.u32(1..20));
         let requests: Vec<_> = (0..5).map(&mut request).collect();
-        let limits = Limits::default().slots(3).max_rows(Rows(dice.u32(4..40)));
+        let limits = Limits::default().slots(3).max_rows(Rows(rng.u32(4..40)));
         let wanted = run(resident.backend(limits).unwrap(), CHUNKS, &requests).0;
 
-        let memory = Bytes(dice.u64(least..=rig::share(&checkpoint, 1).0));
-        let limits = limits.expert_memory(memory).stream_all_from(Rows(dice.u32(1..20)));
+        let memory = Bytes(rng.u64(least..=rig::share(&checkpoint, 1).0));
+        let limits = limits.expert_memory(memory).stream_all_from(Rows(rng.u32(1..20)));
         let policy = [
             "read_beside(pause: 4 steps)\ninterruptible(every: 1ms)",
             "shortest_first\nread_by_layers\nread_beside(pause: 4 steps)\n\

@@ -100,18 +100,19 @@ fn a_chunk_limit_leaves_the_streams_alone() {
 
 #[test]
 fn slice_layers_takes_a_chunk_through_a_layer_range_at_a_time() {
-    let run = run(device(1).carries(1), "slice_layers(3)", &[Call::sized(5000, 1)]);
+    let run = run(device(1).hidden_buffers(1), "slice_layers(3)", &[Call::sized(5000, 1)]);
     let steps: Vec<_> = run.steps.iter().map(|step| (step.rows.0, step.layers.clone())).collect();
     assert_eq!(steps, [(5000, 0..3), (5000, 3..4)]);
 }
 
 #[test]
 fn interruptible_slices_by_layers_or_not_at_all() {
-    let bands = |carries| {
-        let run = run(device(1).carries(carries), "interruptible(500ms)", &[Call::sized(8000, 1)]);
+    let ranges = |buffers| {
+        let run =
+            run(device(1).hidden_buffers(buffers), "interruptible(500ms)", &[Call::sized(8000, 1)]);
         run.steps.iter().map(|step| step.layers.len()).collect::<Vec<_>>()
     };
-    assert_eq!((bands(1), bands(0)), (vec![2, 2], vec![4]));
+    assert_eq!((ranges(1), ranges(0)), (vec![2, 2], vec![4]));
 }
 
 #[test]

@@ -7,7 +7,7 @@ use laneway_testkit::{Call, Cue, Run};
 use crate::{device, first_token, ms, run};
 
 fn caching(slots: u32) -> Capabilities {
-    device(slots).shared_pages(true).carries(3)
+    device(slots).shared_pages(true).hidden_buffers(3)
 }
 
 fn rows_read(run: &Run) -> u32 {

@@ -11,7 +11,7 @@ use crate::{device, first_token, ms, order, rules, run};
 type Machine = (Capabilities, LinearCosts);
 
 fn machine(slots: u32) -> Capabilities {
-    device(slots).stages([Stage::new(24)]).carries(3)
+    device(slots).stages([Stage::new(24)]).hidden_buffers(3)
 }
 
 /// A simulated CPU that reads about 150 tokens a second. A decode step of four streams takes about
@@ -65,7 +65,8 @@ fn streams_that_may_not_ride_in_a_read_go_on_beside_it() {
 /// The simulated CPU, with an encoder. Encoding a tile takes as long as reading 1,250 tokens.
 fn seeing(slots: u32) -> Machine {
     let (device, costs) = processor(slots);
-    let encoder = Encoder::even(Rows(64), Bytes(786_432), 300, 100).carries(8).cached_tiles(16);
+    let encoder =
+        Encoder::even(Rows(64), Bytes(786_432), 300, 100).hidden_buffers(8).cached_tiles(16);
     (device.picture_row(Bytes(2304)).encoder(encoder), costs)
 }
 

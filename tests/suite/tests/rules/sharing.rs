@@ -19,7 +19,8 @@ fn with_picture(call: Call) -> Call {
 
 #[test]
 fn read_beside_keeps_pauses_within_its_target() {
-    let pause = |policy| run(device(2).carries(1), policy, &beside()).records[0].longest_pause;
+    let pause =
+        |policy| run(device(2).hidden_buffers(1), policy, &beside()).records[0].longest_pause;
     assert!(pause("") > ms(800));
     assert!((ms(100)..=ms(150)).contains(&pause("read_beside(150ms)")));
     assert!((ms(35)..=ms(41)).contains(&pause("read_beside(4 steps)")));
@@ -27,17 +28,18 @@ fn read_beside_keeps_pauses_within_its_target() {
 
 #[test]
 fn a_pause_that_cannot_be_met_does_not_make_the_read_crawl() {
-    let run = run(device(2).carries(1), "read_beside(1ms)", &beside());
+    let run = run(device(2).hidden_buffers(1), "read_beside(1ms)", &beside());
     assert!(first_token(&run, 1) < 3 * ms(810), "{:?}", first_token(&run, 1));
 }
 
 #[test]
 fn a_read_is_left_whole_when_it_is_alone_or_has_its_own_lane() {
     assert_eq!(
-        run(device(2).carries(1), "read_beside(20ms)", &[Call::sized(8000, 1)]).steps.len(),
+        run(device(2).hidden_buffers(1), "read_beside(20ms)", &[Call::sized(8000, 1)]).steps.len(),
         1
     );
-    let run = run(device(2).carries(1).lanes(Lanes::Parallel), "read_beside(50ms)", &beside());
+    let run =
+        run(device(2).hidden_buffers(1).lanes(Lanes::Parallel), "read_beside(50ms)", &beside());
     assert_eq!(run.records[1].steps, 1);
     assert!(run.records[0].longest_pause <= ms(50));
 }
@@ -46,7 +48,7 @@ fn a_read_is_left_whole_when_it_is_alone_or_has_its_own_lane() {
 fn when_not_pictures_reads_pictures_the_blocking_way() {
     let [stream, long] = beside();
     let pause = |policy, long| {
-        let device = device(2).carries(1).picture_row(Bytes(64));
+        let device = device(2).hidden_buffers(1).picture_row(Bytes(64));
         run(device, policy, &[stream.clone(), long]).records[0].longest_pause
     };
     assert!(pause("read_beside(150ms) when not pictures", long.clone()) <= ms(150));
@@ -66,7 +68,7 @@ fn mixed_batches_fill_the_budget_with_the_streams_in_it() {
 fn streams_ride_along_at_an_even_pace_within_the_tightest_pause() {
     for (policy, pause) in [("ride_along(4 steps)", 40), ("ride_along(1s)\nread_beside(30ms)", 30)]
     {
-        let run = run(device(2).carries(1), policy, &beside());
+        let run = run(device(2).hidden_buffers(1), policy, &beside());
         let mut reads = run.steps.iter().filter(|step| step.lane == Lane::Read).skip(1);
         assert!(reads.all(|step| step.streams == [0]), "{policy}");
         assert!(
@@ -83,9 +85,9 @@ fn ride_along_has_no_opinion_where_short_steps_are_dear_or_streams_have_a_lane()
         let run = Trial::new(sim).policy(policy).run(beside().to_vec());
         run.steps.iter().any(|step| step.lane == Lane::Read && !step.streams.is_empty())
     };
-    assert!(rides(sim(device(2).carries(1))));
-    assert!(!rides(sim(device(2).carries(1).lanes(Lanes::Parallel))));
-    assert!(!rides(sim(device(2).carries(1)).with_costs(Sparse)));
+    assert!(rides(sim(device(2).hidden_buffers(1))));
+    assert!(!rides(sim(device(2).hidden_buffers(1).lanes(Lanes::Parallel))));
+    assert!(!rides(sim(device(2).hidden_buffers(1)).with_costs(Sparse)));
 }
 
 /// The costs of a mixture of experts. Each row uses another twentieth of the weights, so even a

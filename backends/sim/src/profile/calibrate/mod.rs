@@ -82,8 +82,8 @@ fn device(capabilities: &Capabilities) -> Device {
         pool: capabilities.pool().0,
         page_size: capabilities.page_size.0,
         max_rows: capabilities.largest_chunk().0,
-        carries: capabilities.carries,
-        long_carry: capabilities.long_carry.0,
+        carries: capabilities.hidden_buffers,
+        long_carry: capabilities.long_hidden_buffer.0,
         vocabulary: capabilities.vocabulary,
         shared_pages: capabilities.shared_pages,
         picture_row: capabilities.picture_row.map(|row| row.0),
@@ -95,7 +95,7 @@ fn device(capabilities: &Capabilities) -> Device {
 /// mean cost. The encoder is not timed.
 fn encoder(capabilities: &Capabilities) -> Option<Encoder> {
     let it = capabilities.encoder.as_ref()?;
-    let (parts, carries, cached_tiles) = (it.whole().end, it.carries, it.cached_tiles);
+    let (parts, carries, cached_tiles) = (it.whole().end, it.hidden_buffers, it.cached_tiles);
     let cost = it.cost(it.whole()).div_ceil(parts.into()) as u32;
     Some(Encoder { rows: it.rows.0, tile: it.tile.0, parts, cost, carries, cached_tiles })
 }

@@ -44,7 +44,8 @@ pub(super) fn plan(cx: Context<'_>, job: &Job, cut: Option<Cut>, bounds: Bounds)
     let mut step = empty_step(view, Lane::Read, 0..0);
     add_piece(view, &mut step, job, job.written()..job.written(), Rows::ZERO);
     step.work = Work::encoding(encoder.cost(parts.clone()));
-    step.encoding = Some(Encoding { picture, parts, carry: None, rows: TileRows::default() });
+    step.encoding =
+        Some(Encoding { picture, parts, hidden_buffer: None, rows: TileRows::default() });
     Some(step)
 }
 
@@ -52,7 +53,7 @@ pub(super) fn plan(cx: Context<'_>, job: &Job, cut: Option<Cut>, bounds: Bounds)
 /// reading that many rows of text.
 fn parts_from(view: &View, encoder: &Encoder, start: u32, bounds: Bounds) -> Range<u32> {
     let last = encoder.whole().end;
-    if encoder.carries == 0 {
+    if encoder.hidden_buffers == 0 {
         return start..last;
     }
     // Until the encoder has been timed its speed is unknown, so a step that keeps streams waiting

@@ -32,7 +32,7 @@ fn keep_pace(
     Context { view, policy, queue, .. }: Context<'_>,
     draft: &Draft<'_>,
 ) -> Result<(), IdleReason> {
-    let is_starved = draft.lead().is_some_and(|primary| queue.is_starved(primary.id));
+    let is_starved = draft.primary().is_some_and(|primary| queue.is_starved(primary.id));
     let Some(answer) = policy.pace(view, draft).filter(|_| !is_starved) else { return Ok(()) };
     match answer.advice {
         Pace::Until(time) if time > view.now => {
@@ -58,7 +58,7 @@ fn empty_step(view: &View, lane: Lane, layers: Range<u32>) -> Step {
         layers,
         pieces: Vec::new(),
         ids: Vec::new(),
-        carry: None,
+        hidden_buffer: None,
         beside: false,
         loans: Vec::new(),
         staging: None,
@@ -88,7 +88,7 @@ fn add_piece(view: &View, step: &mut Step, job: &Job, positions: Range<Tokens>, 
         slot: job.slot.expect("only running requests are drafted"),
         positions,
         pages: job.sequence.pages().clone(),
-        carry_at: offset,
+        hidden_at: offset,
         decodes,
         samples,
         guesses: Vec::new(),

@@ -17,10 +17,10 @@ pub(super) struct HiddenBuffers {
 impl HiddenBuffers {
     pub(super) fn new(capabilities: &Capabilities) -> Self {
         Self {
-            ordinary: FreeList::below(capabilities.carries),
+            ordinary: FreeList::below(capabilities.hidden_buffers),
             ordinary_rows: capabilities.max_rows,
-            long: capabilities.carries,
-            long_rows: capabilities.long_carry,
+            long: capabilities.hidden_buffers,
+            long_rows: capabilities.long_hidden_buffer,
             is_long_free: true,
         }
     }

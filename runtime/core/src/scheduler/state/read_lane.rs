@@ -81,7 +81,8 @@ impl ReadLane {
 
     /// Records the progress of a step that is done.
     pub(crate) fn advance(&mut self, view: &mut View, step: &Step) {
-        if let Some(chunk) = self.chunks.iter_mut().find(|chunk| chunk.buffer == step.carry) {
+        if let Some(chunk) = self.chunks.iter_mut().find(|chunk| chunk.buffer == step.hidden_buffer)
+        {
             chunk.advance(step, view.capabilities.layers());
             self.free_finished(view);
         }

@@ -95,7 +95,7 @@ pub(crate) struct TileEncoder {
 impl TileEncoder {
     pub(crate) fn new(capabilities: &Capabilities, tenants_share: bool) -> Self {
         let (encoder, layers) = (capabilities.encoder.clone(), capabilities.layers());
-        let buffers = FreeList::below(encoder.as_ref().map_or(0, |encoder| encoder.carries));
+        let buffers = FreeList::below(encoder.as_ref().map_or(0, |encoder| encoder.hidden_buffers));
         Self { encoder, layers, keyer: Keyer::new(tenants_share), buffers, cache: VecDeque::new() }
     }
 
@@ -143,7 +143,7 @@ impl TileEncoder {
             let picture = encoding.picture;
             job.tiles.begun = self.buffers.take().map(|buffer| Begun { picture, parts: 0, buffer });
         }
-        encoding.carry = job.tiles.begun.map(|begun| begun.buffer);
+        encoding.hidden_buffer = job.tiles.begun.map(|begun| begun.buffer);
     }
 
     /// Records the progress of an encoder step that is done, and returns whether it finished its

@@ -16,10 +16,12 @@ use crate::TextError;
 /// use laneway_core::{Request, Rows, Tokens};
 /// use laneway_text::EncodedRows;
 ///
-/// let encoded = EncodedRows::new(vec![0.25; 3 * 576], 576)?; assert_eq!(encoded.rows(), Rows(3));
-/// // The prompt has a placeholder token, here id 7, at each position that the picture takes. let
-/// request = Request::new([1, 7, 7, 7, 204]).picture(encoded.at(Tokens(1))); # Ok::<_,
-/// laneway_text::TextError>(()) ```
+/// let encoded = EncodedRows::new(vec![0.25; 3 * 576], 576)?;
+/// assert_eq!(encoded.rows(), Rows(3));
+/// // The prompt has a placeholder token, here id 7, at each position that the picture takes.
+/// let request = Request::new([1, 7, 7, 7, 204]).picture(encoded.at(Tokens(1)));
+/// # Ok::<_, laneway_text::TextError>(())
+/// ```
 #[derive(Clone, Debug, PartialEq)]
 pub struct EncodedRows(Picture);
 

@@ -153,7 +153,7 @@ pub fn full<D: Device>(harness: &mut Harness<D>) -> Verdict {
             pages: pages.clone(),
             ..harness.span(rows)
         });
-        let (spans, rows) = (spans.collect::<Vec<_>>(), extents.iter().map(|it| it.1).sum());
+        let spans: Vec<_> = spans.collect();
         let (queries, before) = (it.reseed(harness, it.qkv)?, it.reseed(harness, it.out)?);
         let found = it.run(harness, (&spans, section), (it.out, before.len()))?;
 

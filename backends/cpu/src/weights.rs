@@ -30,7 +30,8 @@ pub struct Matrix {
 #[derive(Clone)]
 struct StripLayout {
     lines: Range<usize>,
-    /// If the strip is quantised, the index of each panel's format in the matrix's `formats`.
+    /// If the strip is quantised, the index in the matrix's `formats` for each of its panels. A
+    /// panel is the weights of 16 outputs, and a strip is four panels.
     formats: Option<[u8; PANELS]>,
 }
 

@@ -1,7 +1,8 @@
 // Divides the experts' routes among blocks. A share is the rows that one block takes.
 
-// `count` rows, from index `first` of an expert's list of routes, or of the step's rows. A block
-// takes no more than its own height, even if `count` is larger.
+// The rows of one thread block: `count` of them, from index `first`. In a product with experts,
+// they are entries of `expert`'s list of routes. In a dense product, they are rows of the step.
+// The thread block takes at most as many as its tile has rows, even if `count` is larger.
 struct Share {
     int expert, first, count;
 };

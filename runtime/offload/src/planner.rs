@@ -17,9 +17,11 @@ use crate::{CacheState, Layout, Move, Placed, Schedule, StageStep};
 ///
 /// For each step, call these in order, and carry out each one's moves before the next call:
 ///
-/// 1. [`repay`](Self::repay), if the lane [must](Self::must_repay), and [`borrow`](Self::borrow);
+/// 1. [`repay`](Self::repay) if [`must_repay`](Self::must_repay) says so, and then in any case
+///    [`borrow`](Self::borrow);
 /// 2. [`begin`](Self::begin);
-/// 3. for each layer, [`layer`](Self::layer), or else [`routed_layer`](Self::routed_layer);
+/// 3. for each layer, [`layer`](Self::layer), and if that returns `None`,
+///    [`routed_layer`](Self::routed_layer);
 /// 4. at the fence, [`end`](Self::end), or [`abandon`](Self::abandon) if the step has failed;
 /// 5. [`repay`](Self::repay), unless the step [keeps its loan](StageStep::keeps_loan).
 #[derive(Debug)]

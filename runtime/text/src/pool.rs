@@ -28,7 +28,7 @@ pub enum Pool {
     Pictures,
 }
 
-/// Limits how many threads each pool runs at once. The pools for slow work get half the cores, to
+/// Limits how many threads each pool runs at once. Long texts and pictures get half the cores, to
 /// leave some for the device and for short prompts.
 static THREADS: LazyLock<[Semaphore; 3]> = LazyLock::new(|| {
     let cores = thread::available_parallelism().map_or(1, NonZero::get);

@@ -49,8 +49,10 @@ pub(crate) struct Outcome {
     pub(crate) run: Option<Run>,
 }
 
-/// The tokens that one step adds to an answer. Without guesses it is one token, and allocates nothing.
-#[derive(Debug)]
+/// The tokens that one step adds to an answer. Without guesses it is one token, and allocates
+/// nothing. `Debug` shows only their number, because notices can reach the log.
+#[derive(derive_more::Debug)]
+#[debug("Run({} tokens)", accepted.len() + 1)]
 pub(crate) struct Run {
     /// The guesses that the step confirmed.
     pub(crate) accepted: Vec<Token>,

@@ -77,8 +77,8 @@ pub use laneway_core::{Bytes, Pages, RequestId, Rows, Time, TokenId, Tokens};
 pub use laneway_core::{Failure, Fault, Finish, Picture, Refusal, Request, Sampling, Token};
 // The `Policy` trait, and the types in its questions and answers.
 pub use laneway_core::{
-    Admit, Compose, Cut, Displace, Draft, Event, Job, Lane, Limit, Pace, Pause, Phase, Policy,
-    Purpose, Questions, Rules, Settings, Share, View, Work,
+    Admit, Compose, Cut, Displace, Draft, Event, Job, Lane, Limit, Occasion, Pace, Pause, Phase,
+    Policy, Purpose, Question, Questions, Rules, Settings, Share, View, Work,
 };
 // What a back end declares and is given.
 pub use laneway_core::{Capabilities, LinearCosts, Piece, Step};

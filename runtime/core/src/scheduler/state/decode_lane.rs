@@ -1,7 +1,8 @@
 //! The state of the decode lane: how many steps the streams are owed, and their guesses.
 //!
 //! A guess (speculative decoding) is one more row in its stream's piece. Guesses use only the rows,
-//! time and pages that are left once every stream in the step has its own row.
+//! time and pages that are left once every stream in the step has its own row. A guess may take
+//! a cached page, as any row may, but never causes a preemption.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;

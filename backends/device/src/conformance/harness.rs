@@ -223,10 +223,12 @@ impl<'a, D: Device> Harness<'a, D> {
         let (program, contents) =
             (mem::take(&mut self.builder).build()?, mem::take(&mut self.contents));
         let (mut weights, loads) = (Weights::<D>::new(&program), mem::take(&mut self.loads));
-        let prepared = self.device.prepare(&program);
-        prepared
-            .and_then(|()| loads.into_iter().try_for_each(|load| load(self.device, &mut weights)))
-            .map_err(Fault::skip_if_unsupported)?;
+        // Only the refusal of an operation is a skip. The device has already accepted these sizes.
+        self.device.prepare(&program).map_err(|error| {
+            let is_refusal = program.all_ops().iter().any(|op| op.unsupported() == error);
+            if is_refusal { Fault::skip_if_unsupported(error) } else { error.into() }
+        })?;
+        loads.into_iter().try_for_each(|load| load(self.device, &mut weights))?;
         Ok(Arc::new(Loaded { program, weights, contents }))
     }
 

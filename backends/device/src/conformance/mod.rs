@@ -48,6 +48,8 @@ type Named<D> = (&'static str, fn(&mut Harness<'_, D>) -> Verdict);
 
 const PREPARE: &str = "prepare";
 const GUARDS: &str = "guard bytes";
+/// The checks of features that a device may lack.
+const OPTIONAL: [&str; 3] = ["sample", "expert cache", "same answer"];
 
 /// The dimensions of a small model that the checks run on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -83,14 +85,14 @@ pub fn report<D: Device>(open: impl Fn() -> Result<D>) -> Vec<Check> {
 ///
 /// # Panics
 ///
-/// If a check fails, or if the check of an operation is skipped. For a device that refuses some
-/// operations, use [`report`].
+/// If a check fails, or is skipped although it is not of an optional feature. For a device that
+/// refuses some operations, use [`report`].
 pub fn run<D: Device>(open: impl Fn() -> D) -> Vec<Shape> {
-    let ((checks, supported), operations) = (survey(&|| Ok(open())), each_operation::<D>());
+    let (checks, supported) = survey(&|| Ok(open()));
     let faults = checks.iter().filter(|check| match check.outcome {
         Outcome::Passed => false,
         Outcome::Failed(_) => true,
-        Outcome::Skipped(_) => operations.iter().any(|&(name, _)| name == check.name),
+        Outcome::Skipped(_) => !OPTIONAL.contains(&check.name),
     });
     let faults: Vec<_> = faults.map(|check| format!("{} {}", check.name, check.outcome)).collect();
     assert!(faults.is_empty(), "{}", faults.join("\n"));

@@ -76,7 +76,9 @@ fn a_missing_gpu_is_an_error_that_names_the_interface<D: Driver>() {
 
 fn conforms<D: Driver>() {
     assert!(open::<D>().info().same_answer);
-    conformance::run(open::<D>);
+    for check in conformance::report(|| Ok(open::<D>())) {
+        assert_eq!(check.outcome, conformance::Outcome::Passed, "{}", check.name);
+    }
 }
 
 /// Otherwise the suite would never have used a confined stream.

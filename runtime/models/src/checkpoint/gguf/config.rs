@@ -130,8 +130,20 @@ impl Dialect {
             ("use_sliding_window", json!(true)),
             ("rope_scaling", self.rope_scaling(metadata)?),
         ];
-        // An absent key becomes a null, so that transformers' default for the field doesn't apply.
-        let copied = self.keys().map(|&(key, field)| (field, json!(metadata.get(&self.key(key)))));
+        // The keys for the experts' widths are optional, since the tensors' shapes give them too.
+        let inputs_of = |suffix: &str| {
+            let (_, tensor) = gguf.tensors().iter().find(|(name, _)| name.ends_with(suffix))?;
+            tensor.shape.last()
+        };
+        // Any other absent key becomes a null, so that transformers' default doesn't apply.
+        let value = |key| match (metadata.get(&self.key(key)), key) {
+            (None, "expert_feed_forward_length") => json!(inputs_of(".ffn_down_exps.weight")),
+            (None, "expert_shared_feed_forward_length") => {
+                json!(inputs_of(".ffn_down_shexp.weight"))
+            }
+            (given, _) => json!(given),
+        };
+        let copied = self.keys().map(|&(key, field)| (field, value(key)));
         Ok(copied.chain(derived).map(|(field, value)| (field.to_owned(), value)).collect())
     }
 
@@ -146,6 +158,11 @@ impl Dialect {
         let Some(factor_key) = given.filter(|_| kind != "none") else { return Ok(Value::Null) };
         let mut scaling = json!({ "rope_type": kind, "factor": metadata.factor(factor_key, 1.0)? });
         if kind == "yarn" {
+            // The converter stores two fields under this key: `attention_factor`, which replaces
+            // YaRN's default factor, and `attn_factor`, which multiplies it. The default is above
+            // 1, so a value of at most 1 may well be a multiplier, and can't be told from the other.
+            let key = self.key("rope.scaling.yarn_attn_factor");
+            metadata.only(&key, |value| value.as_f64() > Some(1.0))?;
             for (key, field) in &YARN[1..] {
                 scaling[field] = json!(metadata.get(&self.key(key)));
             }

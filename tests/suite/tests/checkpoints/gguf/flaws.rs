@@ -44,6 +44,8 @@ fn a_key_that_would_change_the_answer_or_makes_no_sense_is_named() {
         ("yarn", "qwen3.rope.scaling.factor", json!(0.5)),
         ("yarn", "qwen3.rope.scaling.original_context_length", json!(0)),
         ("yarn", "qwen3.rope.scaling.yarn_beta_fast", json!(0.5)),
+        ("yarn", "qwen3.rope.scaling.yarn_attn_factor", json!(0.878_248_86)),
+        ("yarn", "qwen3.rope.scaling.yarn_attn_factor", json!(1.0)),
         ("yarn", "qwen3.rope.scaling.yarn_ext_factor", json!(0.5)),
         ("yarn", "qwen3.rope.scaling.yarn_log_multiplier", json!(0.5)),
         ("granitemoe", "granitemoe.rope.scaling.finetuned", json!(false)),

@@ -89,6 +89,18 @@ fn any_shard_of_a_split_file_opens_it_and_a_name_is_not_needed() {
 }
 
 #[test]
+fn the_experts_widths_come_from_their_tensors_if_the_keys_are_absent() {
+    let whole = file("qwen2_moe");
+    let keys = ["expert_feed_forward_length", "expert_shared_feed_forward_length"];
+    let bare = keys.iter().fold(whole.clone(), |file, key| {
+        let key = format!("qwen2moe.{key}");
+        assert!(file.metadata.contains_key(&key));
+        file.with(&key, serde_json::Value::Null)
+    });
+    assert_eq!(logits_of(&bare, "qwen2_moe"), logits_of(&whole, "qwen2_moe"));
+}
+
+#[test]
 fn experts_may_be_stacked_apart_or_fused() {
     let stacked = file("mixtral");
     let (mut apart, mut fused) = (stacked.clone(), stacked.clone());

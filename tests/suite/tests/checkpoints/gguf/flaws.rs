@@ -38,13 +38,14 @@ fn a_key_that_would_change_the_answer_or_makes_no_sense_is_named() {
         ("linear", "llama.block_count", json!(4_000_000_000_u32)),
         ("mixtral", "llama.expert_gating_func", json!(2)),
         ("mixtral", "llama.expert_used_count", json!(5)),
+        ("qwen3_moe", "qwen3moe.expert_feed_forward_length", json!(0)),
         ("qwen3_moe", "qwen3moe.expert_shared_feed_forward_length", json!(64)),
         ("granitemoeshared", "granitemoe.expert_shared_feed_forward_length", json!(-1)),
         ("qwen2", "qwen2.attention.sliding_window", json!(16)),
         ("yarn", "qwen3.rope.scaling.factor", json!(0.5)),
         ("yarn", "qwen3.rope.scaling.original_context_length", json!(0)),
         ("yarn", "qwen3.rope.scaling.yarn_beta_fast", json!(0.5)),
-        ("yarn", "qwen3.rope.scaling.yarn_attn_factor", json!(0.878_248_86)),
+        ("yarn", "qwen3.rope.scaling.yarn_attn_factor", json!(0.875)),
         ("yarn", "qwen3.rope.scaling.yarn_attn_factor", json!(1.0)),
         ("yarn", "qwen3.rope.scaling.yarn_ext_factor", json!(0.5)),
         ("yarn", "qwen3.rope.scaling.yarn_log_multiplier", json!(0.5)),
@@ -54,7 +55,7 @@ fn a_key_that_would_change_the_answer_or_makes_no_sense_is_named() {
     for (case, key, value) in keys {
         assert_names(refusal(&file(case).with(key, value.clone())), &[key, &value.to_string()]);
     }
-    let key = "qwen3moe.expert_feed_forward_length";
+    let key = "qwen3moe.embedding_length";
     assert_names(refusal(&file("qwen3_moe").with(key, ())), &[key, "missing"]);
 }
 

@@ -48,7 +48,12 @@ class Planted(unittest.TestCase):
             ("runtime/engine", "dependencies", "laneway-text", "engine uses laneway-text, which"),
             ("backends/cpu", "dependencies", "laneway-engine", "cpu uses laneway-engine, which"),
             ("runtime/core", "dependencies", "tokio", "core uses tokio, for which"),
-            ("runtime/core", "dev-dependencies", "laneway-sim", "use laneway-sim, which depends"),
+            (
+                "runtime/offload",
+                "dev-dependencies",
+                "laneway-sim",
+                "use laneway-sim, which depends",
+            ),
             ("policies", "dev-dependencies", "smol", "smol among its dev-dependencies"),
             ("policies", "dependencies", "tempfile", "tempfile among its dependencies"),
         ]:

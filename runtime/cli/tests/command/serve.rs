@@ -97,16 +97,21 @@ fn send_and_leave(mut client: TcpStream, bytes: &str) {
 
 #[test]
 fn a_disconnect_cancels_a_queued_request_whatever_followed_its_body() {
-    let (server, mut cancelled) = (with_one_slot("--policy blocking"), 0);
+    let server = with_one_slot("--policy blocking");
     let _in_the_slot = server.post("", &endless(false), "");
     eventually(|| server.gauge("num_requests_running") == 1);
     for stream in [false, true] {
         for (with_body, later) in trailers() {
-            let client = server.post("", &json!({"prompt": "a", "stream": stream}), with_body);
-            eventually(|| server.gauge("num_requests_waiting") == 1);
-            send_and_leave(client, &later);
-            cancelled += 1;
-            eventually(|| server.cancelled() == cancelled);
+            // The gauge also counts a request that is still being tokenised. If its client leaves
+            // that early, it is dropped before it reaches the queue, so the case is tried again.
+            eventually(|| {
+                let cancelled = server.cancelled();
+                let client = server.post("", &json!({"prompt": "a", "stream": stream}), with_body);
+                eventually(|| server.gauge("num_requests_waiting") == 1);
+                send_and_leave(client, &later);
+                eventually(|| server.gauge("num_requests_waiting") == 0);
+                server.cancelled() > cancelled
+            });
         }
     }
 }

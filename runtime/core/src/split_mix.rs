@@ -1,4 +1,4 @@
-//! The SplitMix64 random number generator, which sampling, random weights and the simulator share.
+//! The SplitMix64 random number generator, which sampling and random weights share.
 
 /// A SplitMix64 random stream. The field is its state, which starts as the seed.
 ///

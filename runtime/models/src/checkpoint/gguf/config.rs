@@ -158,9 +158,10 @@ impl Dialect {
         let Some(factor_key) = given.filter(|_| kind != "none") else { return Ok(Value::Null) };
         let mut scaling = json!({ "rope_type": kind, "factor": metadata.factor(factor_key, 1.0)? });
         if kind == "yarn" {
-            // The converter stores two fields under this key: `attention_factor`, which replaces
-            // YaRN's default factor, and `attn_factor`, which multiplies it. The default is above
-            // 1, so a value of at most 1 may well be a multiplier, and can't be told from the other.
+            // llama.cpp's converter stores either of two config fields under this key.
+            // `attention_factor` replaces YaRN's default factor, and `attn_factor` multiplies it.
+            // A value above 1 is taken as `attention_factor`. Any other value is refused, because
+            // it could be either field, and the wrong choice would change the answer.
             let key = self.key("rope.scaling.yarn_attn_factor");
             metadata.only(&key, |value| value.as_f64() > Some(1.0))?;
             for (key, field) in &YARN[1..] {

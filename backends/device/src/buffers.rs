@@ -50,30 +50,23 @@ impl<H, O> Buffers<H, O> {
     }
 }
 
-impl<H, O> Index<HiddenId> for Buffers<H, O> {
-    type Output = H;
+/// Lets an id index the list of its kind of buffer.
+macro_rules! index {
+    ($($id:ty => $list:ident: $value:ident),*) => {$(
+        impl<H, O> Index<$id> for Buffers<H, O> {
+            type Output = $value;
 
-    fn index(&self, id: HiddenId) -> &H {
-        &self.hidden[id.index()]
-    }
+            fn index(&self, id: $id) -> &$value {
+                &self.$list[id.index()]
+            }
+        }
+
+        impl<H, O> IndexMut<$id> for Buffers<H, O> {
+            fn index_mut(&mut self, id: $id) -> &mut $value {
+                &mut self.$list[id.index()]
+            }
+        }
+    )*};
 }
 
-impl<H, O> IndexMut<HiddenId> for Buffers<H, O> {
-    fn index_mut(&mut self, id: HiddenId) -> &mut H {
-        &mut self.hidden[id.index()]
-    }
-}
-
-impl<H, O> Index<OperandId> for Buffers<H, O> {
-    type Output = O;
-
-    fn index(&self, id: OperandId) -> &O {
-        &self.operands[id.index()]
-    }
-}
-
-impl<H, O> IndexMut<OperandId> for Buffers<H, O> {
-    fn index_mut(&mut self, id: OperandId) -> &mut O {
-        &mut self.operands[id.index()]
-    }
-}
+index!(HiddenId => hidden: H, OperandId => operands: O);

@@ -1,79 +1,75 @@
 //! The ways in which a checkpoint stores numbers.
 
-use std::fmt;
+/// Defines [`Dtype`] from a table of each dtype's name, and the numbers and bytes in its block.
+macro_rules! dtypes {
+    ($($(#[$doc:meta])* $dtype:ident { name: $name:tt, block: $block:tt, size: $size:tt })*) => {
+        /// How a checkpoint stores numbers: one by one, or in one of ggml's quantised blocks.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, derive_more::Display)]
+        #[display("{}", self.name())]
+        #[non_exhaustive]
+        pub enum Dtype {
+            $($(#[$doc])* $dtype,)*
+        }
 
-/// How a checkpoint stores numbers: one by one, or in one of ggml's quantised blocks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Dtype {
+        impl Dtype {
+            /// Every dtype.
+            pub const ALL: &[Self] = &[$(Self::$dtype),*];
+
+            #[inline]
+            fn facts(self) -> (&'static str, usize, usize) {
+                match self {
+                    $(Self::$dtype => ($name, $block, $size),)*
+                }
+            }
+        }
+    };
+}
+
+dtypes! {
     /// Brain floating point, 16 bits.
-    Bf16,
+    Bf16 { name: "BF16", block: 1, size: 2 }
     /// IEEE half precision.
-    F16,
+    F16 { name: "F16", block: 1, size: 2 }
     /// IEEE single precision.
-    F32,
+    F32 { name: "F32", block: 1, size: 4 }
     /// 4 bits, with a scale for every 32 numbers.
-    Q4_0,
+    Q4_0 { name: "Q4_0", block: 32, size: 18 }
     /// 4 bits, with a scale and an offset for every 32 numbers.
-    Q4_1,
+    Q4_1 { name: "Q4_1", block: 32, size: 20 }
     /// 5 bits, with a scale for every 32 numbers.
-    Q5_0,
+    Q5_0 { name: "Q5_0", block: 32, size: 22 }
     /// 5 bits, with a scale and an offset for every 32 numbers.
-    Q5_1,
+    Q5_1 { name: "Q5_1", block: 32, size: 24 }
     /// 8 bits, with a scale for every 32 numbers.
-    Q8_0,
+    Q8_0 { name: "Q8_0", block: 32, size: 34 }
     /// 2 bits, with a quantised scale and offset for every 16 numbers.
-    Q2K,
+    Q2K { name: "Q2_K", block: 256, size: 84 }
     /// 3 bits, with a quantised scale for every 16 numbers.
-    Q3K,
+    Q3K { name: "Q3_K", block: 256, size: 110 }
     /// 4 bits, with a quantised scale and offset for every 32 numbers.
-    Q4K,
+    Q4K { name: "Q4_K", block: 256, size: 144 }
     /// 5 bits, with a quantised scale and offset for every 32 numbers.
-    Q5K,
+    Q5K { name: "Q5_K", block: 256, size: 176 }
     /// 6 bits, with a quantised scale for every 16 numbers.
-    Q6K,
+    Q6K { name: "Q6_K", block: 256, size: 210 }
     /// About 2 bits. Each set of eight magnitudes is an entry in a lookup table of 256.
-    Iq2Xxs,
+    Iq2Xxs { name: "IQ2_XXS", block: 256, size: 66 }
     /// About 2 bits. Each set of eight magnitudes is an entry in a lookup table of 512.
-    Iq2Xs,
+    Iq2Xs { name: "IQ2_XS", block: 256, size: 74 }
     /// About 2.5 bits. Each set of eight magnitudes is an entry in a lookup table of 1,024.
-    Iq2S,
+    Iq2S { name: "IQ2_S", block: 256, size: 82 }
     /// About 3 bits. Each set of four magnitudes is an entry in a lookup table of 256.
-    Iq3Xxs,
+    Iq3Xxs { name: "IQ3_XXS", block: 256, size: 98 }
     /// About 3.5 bits. Each set of four magnitudes is an entry in a lookup table of 512.
-    Iq3S,
+    Iq3S { name: "IQ3_S", block: 256, size: 110 }
     /// 4 bits, which pick one of 16 unevenly spaced levels, with a scale for every 32 numbers.
-    Iq4Nl,
+    Iq4Nl { name: "IQ4_NL", block: 32, size: 18 }
     /// 4 bits, which pick one of 16 unevenly spaced levels, with a quantised scale for every 32
     /// numbers.
-    Iq4Xs,
+    Iq4Xs { name: "IQ4_XS", block: 256, size: 136 }
 }
 
 impl Dtype {
-    /// Every dtype.
-    pub const ALL: &[Self] = &[
-        Self::Bf16,
-        Self::F16,
-        Self::F32,
-        Self::Q4_0,
-        Self::Q4_1,
-        Self::Q5_0,
-        Self::Q5_1,
-        Self::Q8_0,
-        Self::Q2K,
-        Self::Q3K,
-        Self::Q4K,
-        Self::Q5K,
-        Self::Q6K,
-        Self::Iq2Xxs,
-        Self::Iq2Xs,
-        Self::Iq2S,
-        Self::Iq3Xxs,
-        Self::Iq3S,
-        Self::Iq4Nl,
-        Self::Iq4Xs,
-    ];
-
     /// The dtype's name, as ggml spells it.
     pub fn name(self) -> &'static str {
         self.facts().0
@@ -102,37 +98,5 @@ impl Dtype {
     /// Whether several numbers share a scale.
     pub fn is_quantised(self) -> bool {
         self.block() > 1
-    }
-
-    #[inline]
-    fn facts(self) -> (&'static str, usize, usize) {
-        match self {
-            Self::Bf16 => ("BF16", 1, 2),
-            Self::F16 => ("F16", 1, 2),
-            Self::F32 => ("F32", 1, 4),
-            Self::Q4_0 => ("Q4_0", 32, 18),
-            Self::Q4_1 => ("Q4_1", 32, 20),
-            Self::Q5_0 => ("Q5_0", 32, 22),
-            Self::Q5_1 => ("Q5_1", 32, 24),
-            Self::Q8_0 => ("Q8_0", 32, 34),
-            Self::Q2K => ("Q2_K", 256, 84),
-            Self::Q3K => ("Q3_K", 256, 110),
-            Self::Q4K => ("Q4_K", 256, 144),
-            Self::Q5K => ("Q5_K", 256, 176),
-            Self::Q6K => ("Q6_K", 256, 210),
-            Self::Iq2Xxs => ("IQ2_XXS", 256, 66),
-            Self::Iq2Xs => ("IQ2_XS", 256, 74),
-            Self::Iq2S => ("IQ2_S", 256, 82),
-            Self::Iq3Xxs => ("IQ3_XXS", 256, 98),
-            Self::Iq3S => ("IQ3_S", 256, 110),
-            Self::Iq4Nl => ("IQ4_NL", 32, 18),
-            Self::Iq4Xs => ("IQ4_XS", 256, 136),
-        }
-    }
-}
-
-impl fmt::Display for Dtype {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
     }
 }

@@ -15,7 +15,6 @@
 //! ```
 
 use std::cmp::Reverse;
-use std::fmt;
 use std::ops::Range;
 use std::str::FromStr;
 
@@ -25,16 +24,17 @@ use crate::Rows;
 /// by side.
 pub const GROUP: usize = 16;
 
-/// [`ExpertMatmul::Auto`] batches only if the experts that have rows average this many each. The
-/// range is an estimate. With fewer rows, copying the weights side by side is most of the work.
-/// With more, a single expert keeps a GPU busy.
+/// [`ExpertMatmul::Auto`] batches only if the mean number of rows for each expert in use is in this
+/// range, which is an estimate. With fewer rows, copying the weights side by side is most of the
+/// work. With more, a single expert's matmul already keeps a GPU busy.
 const WORTH_BATCHING: Range<usize> = 4..1024;
 
 /// The most padding that [`ExpertMatmul::Auto`] accepts, in percent of the step's routed rows.
 const WORTH_PADDING: Slack = Slack(60);
 
 /// How experts' matmuls are issued. It parses from `auto`, `sorted` and `one-by-one`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, derive_more::Display)]
+#[display(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum ExpertMatmul {
     /// Batches the experts in sorted groups if those that have rows average 4 to 1,023 rows each,
@@ -47,29 +47,12 @@ pub enum ExpertMatmul {
     OneByOne,
 }
 
-impl ExpertMatmul {
-    const ALL: [Self; 3] = [Self::Auto, Self::Sorted, Self::OneByOne];
-
-    fn name(self) -> &'static str {
-        match self {
-            Self::Auto => "auto",
-            Self::Sorted => "sorted",
-            Self::OneByOne => "one-by-one",
-        }
-    }
-}
-
-impl fmt::Display for ExpertMatmul {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
-    }
-}
-
 impl FromStr for ExpertMatmul {
     type Err = UnknownExpertMatmul;
 
     fn from_str(name: &str) -> Result<Self, UnknownExpertMatmul> {
-        Self::ALL.into_iter().find(|way| way.name() == name).ok_or(UnknownExpertMatmul)
+        let all = [Self::Auto, Self::Sorted, Self::OneByOne];
+        all.into_iter().find(|way| way.to_string() == name).ok_or(UnknownExpertMatmul)
     }
 }
 

@@ -1,6 +1,6 @@
 //! A model's forward pass as data: a list of operations, checked once when it is built.
 
-use std::fmt::{self, Debug, Display};
+use std::fmt::{Debug, Display};
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -74,6 +74,11 @@ impl Program {
     /// is not supported.
     pub fn require(&self, supports: impl Fn(&Op) -> bool) -> Result<()> {
         self.all_ops().iter().find(|op| !supports(op)).map_or(Ok(()), |op| Err(op.unsupported()))
+    }
+
+    /// Whether `error` is a device's [refusal](Op::unsupported) of one of the operations.
+    pub fn is_refused_by(&self, error: &DeviceError) -> bool {
+        self.all_ops().iter().any(|op| op.unsupported() == *error)
     }
 
     /// The width of each row buffer.
@@ -151,19 +156,14 @@ pub(crate) trait Id: Copy + Display {
 macro_rules! ids {
     ($($(#[$doc:meta])* $declare:ident($size:ty) -> $id:ident in $($list:ident).+;)*) => {$(
         #[doc = concat!("Names what [`ProgramBuilder::", stringify!($declare), "`] declared.")]
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, derive_more::Display)]
+        #[display("{} {}", stringify!($declare), self.0)]
         pub struct $id(pub(crate) usize);
 
         impl $id {
             /// Its position among the program's declarations of the same kind.
             pub fn index(self) -> usize {
                 self.0
-            }
-        }
-
-        impl Display for $id {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                write!(f, "{} {}", stringify!($declare), self.0)
             }
         }
 
@@ -210,6 +210,12 @@ impl ProgramBuilder {
     pub fn end_section(&mut self) -> usize {
         self.section_ends.push(self.ops.len());
         self.section_ends.len() - 1
+    }
+
+    /// Appends `ops` to the current section, ends that section, and returns its number.
+    pub fn section(&mut self, ops: impl IntoIterator<Item = Op>) -> usize {
+        self.ops.extend(ops);
+        self.end_section()
     }
 
     /// Checks every size, shape and scalar. Operations after the last

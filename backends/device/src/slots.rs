@@ -28,8 +28,9 @@ pub trait ExpertSource: Send + Sync {
     /// The dtypes of an expert's gate, up and down matrices.
     fn dtypes(&self, expert: usize) -> [Dtype; 3];
 
-    /// Reads an expert's gate, up and down matrices into `buffer`, which grows to hold them.
-    fn read<'a>(&self, expert: usize, buffer: &'a mut Vec<u8>) -> Result<[Tensor<'a>; 3]>;
+    /// An expert's gate, up and down matrices. Unless they are in memory already, they are read
+    /// into `buffer`, which grows to hold them.
+    fn read<'a>(&'a self, expert: usize, buffer: &'a mut Vec<u8>) -> Result<[Tensor<'a>; 3]>;
 }
 
 /// The memory that [`SlotQueue::borrow`] takes from the expert cache: `fixed + rows * per_row`.

@@ -63,16 +63,13 @@ impl<'a> Tensor<'a> {
         Self { rows: rows.len(), bytes: &self.bytes[rows.start * row..rows.end * row], ..*self }
     }
 
-    /// Appends the numbers to `out`, each rounded to the nearest bf16.
-    pub fn extend_bf16(&self, out: &mut Vec<bf16>) {
-        out.extend(self.to_f32().into_iter().map(bf16::from_f32));
-    }
-
     /// The numbers as f32, which holds them exactly.
     pub fn to_f32(&self) -> Vec<f32> {
         if let Some(coding) = self.dtype.coding() {
-            let mut numbers = Vec::with_capacity(self.rows * self.columns);
-            self.each_block(|_, block| coding.extend(block, &mut numbers));
+            let mut numbers = vec![0.0; self.rows * self.columns];
+            self.each_block(|at, block| {
+                coding.widen(block, &mut numbers[at * coding.block..][..coding.block]);
+            });
             return numbers;
         }
         match self.dtype {

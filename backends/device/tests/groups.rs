@@ -131,3 +131,12 @@ fn auto_declines_more_than_three_fifths_of_padding() {
         assert_eq!(Layout::new(demands, ExpertMatmul::Auto, Rows::MAX).path, path, "{fewer}");
     }
 }
+
+#[test]
+fn each_way_of_issuing_matmuls_has_one_exact_name() {
+    use ExpertMatmul::{Auto, OneByOne, Sorted};
+    for (way, name) in [(Auto, "auto"), (Sorted, "sorted"), (OneByOne, "one-by-one")] {
+        assert_eq!((way.to_string(), name.parse()), (name.into(), Ok(way)));
+    }
+    assert!("Auto".parse::<ExpertMatmul>().is_err());
+}

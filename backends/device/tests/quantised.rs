@@ -1,7 +1,6 @@
 //! Compares dequantised tensors with the numbers that PyPI's `gguf` package gets from the same
 //! bytes.
 
-use half::bf16;
 use laneway_device::{Dtype, Tensor};
 
 const BLOCKS: usize = 512;
@@ -42,10 +41,8 @@ fn every_block_gives_the_bits_that_gguf_gives() {
 fn a_slice_widens_to_its_own_rows() {
     for dtype in quantised() {
         let (bytes, width) = (noise(12 * dtype.size()), 3 * dtype.block());
-        let (tensor, mut widened) = (Tensor::new(dtype, 4, width, &bytes).unwrap(), Vec::new());
-        tensor.slice(1..3).extend_bf16(&mut widened);
-        let wanted = tensor.to_f32().into_iter().map(|number| bf16::from_f32(number).to_f32());
-        let found = widened.into_iter().map(bf16::to_f32);
+        let tensor = Tensor::new(dtype, 4, width, &bytes).unwrap();
+        let [found, wanted] = [tensor.slice(1..3), tensor].map(|it| it.to_f32().into_iter());
         assert_eq!(checksum(found), checksum(wanted.skip(width).take(2 * width)), "{dtype}");
     }
 }

@@ -60,9 +60,8 @@ impl Layer {
     #[must_use]
     pub fn widened(&self) -> Self {
         let matrices = [0, 1, 2].map(|at| {
-            let mut numbers = Vec::new();
-            self.tall(at).extend_bf16(&mut numbers);
-            (Dtype::Bf16, numbers.into_iter().flat_map(|it| it.to_le_bytes()).collect())
+            let numbers = self.tall(at).to_f32().into_iter().map(half::bf16::from_f32);
+            (Dtype::Bf16, numbers.flat_map(|it| it.to_le_bytes()).collect())
         });
         Self { shape: self.shape, matrices }
     }
@@ -89,14 +88,8 @@ impl ExpertSource for Layer {
         self.matrices.each_ref().map(|(dtype, _)| *dtype)
     }
 
-    fn read<'a>(&self, expert: usize, buffer: &'a mut Vec<u8>) -> Result<[Tensor<'a>; 3]> {
-        let own = self.tensors()[expert];
-        *buffer = own.map(|it| it.bytes()).concat();
-        let mut rest = &buffer[..];
-        Ok(own.map(|it| {
-            let bytes = rest.split_off(..it.bytes().len()).expect("they were put there");
-            tensor(it.dtype(), it.rows(), it.columns(), bytes)
-        }))
+    fn read<'a>(&'a self, expert: usize, _: &'a mut Vec<u8>) -> Result<[Tensor<'a>; 3]> {
+        Ok(self.tensors()[expert])
     }
 }
 

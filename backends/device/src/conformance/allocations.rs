@@ -6,8 +6,8 @@ use super::products;
 use crate::{Bytes, Device, DeviceError, KvShape, Lane, Pages, Result, Rows, Workspace};
 
 pub fn check<D: Device>(harness: &mut Harness<D>) -> Verdict {
-    // This first matmul makes the harness open its helper queues, which fill and read operands. The
-    // last line checks that they still work after the failed allocations.
+    // This first matmul makes the harness open the queues with which it fills and reads operands.
+    // The matmul at the end checks that they still work after the failed allocations.
     products::matmul(harness, 7)?;
     let program = harness.load()?.loaded.program.clone();
     let (device, before) = (&*harness.device, harness.device.allocations());

@@ -4,7 +4,7 @@ use super::case::{Case, SpanSpec};
 use super::harness::{Harness, ROWS};
 use super::outcome::Verdict;
 use super::reference::{self, Table, rounded};
-use crate::{Device, Heads, Op, OperandId, Pages, Tokens};
+use crate::{Device, Heads, Op, OperandId, Tokens};
 
 /// The rows that each of three requests adds in each step.
 const STEPS: [[usize; 3]; 6] =
@@ -20,10 +20,9 @@ struct History {
     values: Table,
 }
 
-/// A program whose section `layer` writes that layer's keys and values, and a KV cache for it.
+/// A program of rope and attention, loaded with a KV cache for three requests.
 struct Attender<D: Device> {
     case: Case<D>,
-    cache: D::Cache,
     qkv: OperandId,
     out: OperandId,
     scale: f32,
@@ -32,8 +31,8 @@ struct Attender<D: Device> {
 }
 
 impl<D: Device> Attender<D> {
-    /// After the sections that write come those that attend: one for each KV layer and length in
-    /// `attentions`.
+    /// The program's first sections each write one layer's keys and values. They are followed by a
+    /// section of attention for each pair of a KV layer and a length in `attentions`.
     fn new(
         harness: &mut Harness<D>,
         frequencies: Vec<f32>,
@@ -46,13 +45,12 @@ impl<D: Device> Attender<D> {
         let (scale, frequencies) =
             (2.0 / (heads.size as f32).sqrt(), harness.vector_of(frequencies));
         for kv_layer in 0..kv.layers {
-            harness.section([Op::RopeAndCache { qkv, heads, frequencies, kv_layer }]);
+            harness.builder.section([Op::RopeAndCache { qkv, heads, frequencies, kv_layer }]);
         }
         for (kv_layer, length) in attentions {
-            harness.section([Op::Attention { qkv, heads, kv_layer, scale, length, out }]);
+            harness.builder.section([Op::Attention { qkv, heads, kv_layer, scale, length, out }]);
         }
-        let (mut case, pages) = (harness.load()?, harness.deal_pages(3));
-        let cache = harness.device.cache(kv, Pages::of(3 * harness.pages_each()))?;
+        let (mut case, pages) = (harness.load_for(3)?, harness.deal_pages(3));
 
         // A page may hold anything when a request gets it, so every page starts as NaN.
         let rows = harness.page_size.min(ROWS);
@@ -60,28 +58,16 @@ impl<D: Device> Attender<D> {
         harness.write_operand(&mut case.buffers[qkv], &nans)?;
         for &page in pages.iter().flatten() {
             for layer in 0..kv.layers {
-                let span = SpanSpec { pages: vec![page], ..harness.span(rows) };
-                case.step(&[span], layer, Some(&cache))?;
+                case.step(&[SpanSpec::new(0, rows, &[page])], layer)?;
             }
         }
-        Ok(Self { case, cache, qkv, out, scale, pages })
+        Ok(Self { case, qkv, out, scale, pages })
     }
 
     /// Fills an operand with new numbers, and returns them.
     fn reseed(&mut self, harness: &mut Harness<D>, id: OperandId) -> Verdict<Table> {
         let numbers = harness.operand_rows(self.case.loaded.program.widths()[id]);
         harness.write_operand(&mut self.case.buffers[id], &numbers).map(|()| numbers)
-    }
-
-    /// Runs `section` in a step of `spans`, and returns the first `rows` of operand `id`.
-    fn run(
-        &mut self,
-        harness: &mut Harness<D>,
-        (spans, section): (&[SpanSpec], usize),
-        (id, rows): (OperandId, usize),
-    ) -> Verdict<Table> {
-        self.case.step(spans, section, Some(&self.cache))?;
-        harness.read_operand(&mut self.case.buffers[id], rows)
     }
 }
 
@@ -94,10 +80,8 @@ pub fn causal<D: Device>(harness: &mut Harness<D>) -> Verdict {
 
     for step in STEPS {
         let requests = (0..3).filter(|&request| step[request] > 0);
-        let span = |request: usize| SpanSpec {
-            position: histories[0][request].keys.len(),
-            pages: it.pages[request].clone(),
-            ..harness.span(step[request])
+        let span = |request: usize| {
+            SpanSpec::new(histories[0][request].keys.len(), step[request], &it.pages[request])
         };
         let spans: Vec<_> = requests.clone().map(span).collect();
         let owners: Vec<_> = requests.flat_map(|request| vec![request; step[request]]).collect();
@@ -105,8 +89,10 @@ pub fn causal<D: Device>(harness: &mut Harness<D>) -> Verdict {
         for (layer, histories) in histories.iter_mut().enumerate() {
             let plain = it.reseed(harness, it.qkv)?;
             let before = it.reseed(harness, it.out)?;
-            let rotated = it.run(harness, (&spans, layer), (it.qkv, plain.len()))?;
-            let found = it.run(harness, (&spans, layers + layer), (it.out, before.len()))?;
+            it.case.step(&spans, layer)?;
+            let rotated = harness.read_operand(&mut it.case.buffers[it.qkv])?;
+            it.case.step(&spans, layers + layer)?;
+            let found = harness.read_operand(&mut it.case.buffers[it.out])?;
 
             let (mut queries, mut wanted) = (Table::new(), Table::new());
             for (row, &request) in owners.iter().enumerate() {
@@ -126,7 +112,8 @@ pub fn causal<D: Device>(harness: &mut Harness<D>) -> Verdict {
     Ok(())
 }
 
-/// One request has keys past the length that is attended to. The others end there, and leave NaN.
+/// Checks attention over a fixed length, which must ignore whatever the cache holds after that
+/// length. One request has five more keys there, and the other two have NaN.
 pub fn full<D: Device>(harness: &mut Harness<D>) -> Verdict {
     let (layers, heads) = (harness.shape.layers, harness.shape.heads);
     let attentions = LENGTHS.into_iter().map(|length| (layers - 1, Some(Tokens::of(length))));
@@ -136,9 +123,7 @@ pub fn full<D: Device>(harness: &mut Harness<D>) -> Verdict {
         let mut histories = Vec::new();
         for (request, extra) in [0, 5, 0].into_iter().enumerate() {
             let numbers = it.reseed(harness, it.qkv)?;
-            let span =
-                SpanSpec { pages: it.pages[request].clone(), ..harness.span(length + extra) };
-            it.case.step(&[span], layers - 1, Some(&it.cache))?;
+            it.case.step(&[SpanSpec::new(0, length + extra, &it.pages[request])], layers - 1)?;
             let [keys, values] = [0, heads.kv_width()].map(|skipped| {
                 let columns = |row: &Vec<f64>| row[heads.query_width() + skipped..].to_vec();
                 numbers[..length].iter().map(columns).collect()
@@ -146,16 +131,13 @@ pub fn full<D: Device>(harness: &mut Harness<D>) -> Verdict {
             histories.push(History { keys, values });
         }
 
-        // The spans lie at the start, in the middle, and as a single row at the start.
+        // The three spans start at position 0, start halfway, and have a single row.
         let extents = [(0, length.min(70)), (length / 2, length.div_ceil(3)), (0, 1)];
-        let spans = extents.iter().zip(&it.pages).map(|(&(position, rows), pages)| SpanSpec {
-            position,
-            pages: pages.clone(),
-            ..harness.span(rows)
-        });
-        let spans: Vec<_> = spans.collect();
+        let span = |(&(position, rows), pages): (_, &Vec<_>)| SpanSpec::new(position, rows, pages);
+        let spans: Vec<_> = extents.iter().zip(&it.pages).map(span).collect();
         let (queries, before) = (it.reseed(harness, it.qkv)?, it.reseed(harness, it.out)?);
-        let found = it.run(harness, (&spans, section), (it.out, before.len()))?;
+        it.case.step(&spans, section)?;
+        let found = harness.read_operand(&mut it.case.buffers[it.out])?;
 
         let owners = extents.iter().zip(&histories).flat_map(|(span, owner)| vec![owner; span.1]);
         let wanted =

@@ -1,4 +1,4 @@
-//! Helpers that run a check's program on a device.
+//! A check's program once it is loaded on a device, and the steps that run it.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -20,6 +20,8 @@ pub type Load<D> = Box<dyn FnOnce(&D, &mut Weights<D>) -> Result<()>>;
 pub struct Loaded<D: Device> {
     pub program: Program,
     pub weights: Weights<D>,
+    /// The KV cache that all cases of this program share, if the program uses one.
+    pub cache: Option<D::Cache>,
     /// What each row buffer holds before the first step. Any rows that are not given here are zero.
     pub contents: Buffers<Table, Table>,
 }
@@ -33,6 +35,13 @@ pub struct SpanSpec {
     pub output: bool,
 }
 
+impl SpanSpec {
+    /// A span that wants logits.
+    pub fn new(position: usize, rows: usize, pages: &[u32]) -> Self {
+        Self { position, rows, pages: pages.to_vec(), output: true }
+    }
+}
+
 /// A queue and row buffers that run a loaded program for one lane.
 pub struct Case<D: Device> {
     pub loaded: Arc<Loaded<D>>,
@@ -42,18 +51,21 @@ pub struct Case<D: Device> {
     pub slot: D::Pinned,
     /// A ring slot that is large enough for the whole of any buffer of hidden states.
     pub rows_slot: D::Pinned,
+    /// Whether steps are begun as reads that run beside the decode lane.
+    pub beside: bool,
 }
 
 impl<D: Device> Case<D> {
-    /// Begins a step and uploads its table.
-    pub fn begin(&mut self, spans: &[SpanSpec], beside: bool) -> Result<()> {
+    /// Begins a step, and uploads its table and any token `ids`.
+    pub fn begin(&mut self, spans: &[SpanSpec], ids: &[u32]) -> Result<()> {
         let mut batch = Batch::default();
         batch.reset(spans.len());
         for SpanSpec { position, rows, pages, output } in spans {
             batch.push(*position as u32, *rows as u32, pages.iter().copied(), *output);
         }
-        self.queue.begin(&batch, beside)?;
-        self.upload(batch.table(), Target::Table)
+        self.queue.begin(&batch, self.beside)?;
+        self.upload(batch.table(), Target::Table)?;
+        self.upload(ids, Target::Ids)
     }
 
     /// Uploads `words`, at most [`SLOT_WORDS`] at a time.
@@ -62,21 +74,26 @@ impl<D: Device> Case<D> {
         runs.try_for_each(|(run, at)| self.queue.upload(&mut self.slot, run, target, at))
     }
 
-    pub fn run(&mut self, sections: Range<usize>, cache: Option<&D::Cache>) -> Result<()> {
-        let Loaded { program, weights, .. } = &*self.loaded;
-        self.queue.run(program, sections, weights, &mut self.buffers, cache)
+    pub fn run(&mut self, sections: Range<usize>) -> Result<()> {
+        let Loaded { program, weights, cache, .. } = &*self.loaded;
+        self.queue.run(program, sections, weights, &mut self.buffers, cache.as_ref())
+    }
+
+    /// Makes `calls` in a step of their own, and returns the step's logits. The step is finished
+    /// even if a call fails.
+    pub fn in_step(
+        &mut self,
+        spans: &[SpanSpec],
+        ids: &[u32],
+        calls: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<Vec<f32>> {
+        let called = self.begin(spans, ids).and_then(|()| calls(self));
+        called.and(self.queue.finish()).map(<[f32]>::to_vec)
     }
 
     /// Runs one section in a step of its own, and returns the step's logits.
-    pub fn step(
-        &mut self,
-        spans: &[SpanSpec],
-        section: usize,
-        cache: Option<&D::Cache>,
-    ) -> Result<Vec<f32>> {
-        self.begin(spans, false)?;
-        self.run(section..section + 1, cache)?;
-        Ok(self.queue.finish()?.to_vec())
+    pub fn step(&mut self, spans: &[SpanSpec], section: usize) -> Result<Vec<f32>> {
+        self.in_step(spans, &[], |case| case.run(section..section + 1))
     }
 
     /// Overwrites the first rows of a buffer of hidden states.

@@ -16,7 +16,7 @@ const STEPS: [(usize, bool); 6] =
 /// the hidden states that it is added to.
 const SCALE: f32 = 16.0;
 
-/// The shape of the harness's experts. Without any, the check is skipped.
+/// The shape of the experts in the harness's model. If the model is dense, this skips the check.
 pub fn shape<D: Device>(harness: &Harness<D>) -> Verdict<ExpertShape> {
     let dense = || Fault::Skipped("the device took no shape with experts".into());
     harness.shape.experts.ok_or_else(dense)
@@ -31,13 +31,13 @@ pub fn check<D: Device>(harness: &mut Harness<D>, renormalise: bool) -> Verdict 
         let matrix = if tied { zeros() } else { harness.seeded(count, width) };
         let router = harness.matrix_of(vec![matrix.clone()]);
         let route = Op::Route { x, router, shape, renormalise };
-        (harness.section([route, Op::Experts { x, experts, scale: SCALE, sum }]), matrix)
+        (harness.builder.section([route, Op::Experts { x, experts, scale: SCALE, sum }]), matrix)
     });
     let mut case = harness.load()?;
 
     for ((rows, tied), (section, router)) in STEPS.into_iter().zip(routers) {
         case.write(sum, &before)?;
-        case.step(&[harness.span(rows)], section, None)?;
+        case.step(&[harness.span(rows)], section)?;
         let (found, mut wanted) = (case.read(sum)?, before[..rows].to_vec());
         for ((sum, x), found) in wanted.iter_mut().zip(&inputs).zip(&found) {
             let scores = reference::product(x, &router.table);

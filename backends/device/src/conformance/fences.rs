@@ -19,12 +19,12 @@ pub fn check<D: Device>(harness: &mut Harness<D>) -> Verdict {
     let ((x, inputs), (weights, matrix)) =
         (harness.operand(ROWS, width), harness.matrix(width, width));
     let ((sum, mut wanted), (to, mut uploaded)) = (harness.hidden(width), harness.hidden(width));
-    harness.section([Op::MatmulAdd { x, weights, scale: 1.0, sum }; BACKLOG]);
+    harness.builder.section([Op::MatmulAdd { x, weights, scale: 1.0, sum }; BACKLOG]);
     let mut case = harness.load()?;
     let mut other = harness.open(&case.loaded, Lane::Decode)?;
     let mut backlog = |case: &mut Case<D>| -> Verdict<Table> {
-        case.begin(&step, false)?;
-        case.run(0..1, None)?;
+        case.begin(&step, &[])?;
+        case.run(0..1)?;
         for (sum, x) in wanted.iter_mut().zip(&inputs) {
             reference::add(sum, BACKLOG as f64, &reference::product(x, &matrix.table));
         }

@@ -15,8 +15,8 @@ use super::reference::{self, Table};
 use super::seeded::{Matrix, Rng};
 use crate::{
     Buffers, Bytes, Device, Dtype, ExpertShape, ExpertsId, GatedId, HiddenId, Lane, MatrixId, Op,
-    OperandId, PIECE_WORDS, ProgramBuilder, Queue, RowBuffer, Rows, Tokens, VectorId, Weights,
-    Workspace,
+    OperandId, PIECE_WORDS, Pages, ProgramBuilder, Queue, RowBuffer, Rows, Tokens, VectorId,
+    Weights, Workspace,
 };
 
 /// The most rows in a step. Buffers have one more, which no operation may touch.
@@ -25,13 +25,18 @@ pub const ROWS: usize = 300;
 pub const SPANS: usize = 8;
 /// The most positions in a request.
 pub const CONTEXT: usize = 320;
-/// The error allowed for one rounding to bf16, as a share of a number plus its row's typical number.
+/// The error that is allowed for one rounding to bf16. It is relative to the size of the wanted
+/// number plus the root mean square of its row.
 const ROUNDING: f64 = 1.0 / 256.0;
 /// The share of a [`ROUNDING`] that is allowed for results that stay in f32.
 pub const F32: f64 = 0.01;
 
-/// A check of one operation in a step of so many rows.
-pub type RowCheck<D> = fn(&mut Harness<'_, D>, usize) -> Verdict;
+/// The id of a row buffer of either kind.
+#[derive(derive_more::From)]
+pub enum BufferId {
+    Hidden(HiddenId),
+    Operand(OperandId),
+}
 
 pub struct Harness<'a, D: Device> {
     pub device: &'a mut D,
@@ -43,6 +48,8 @@ pub struct Harness<'a, D: Device> {
     pub dtypes: Vec<Dtype>,
     /// How many roundings every result is allowed beyond its operation's own.
     pub slack: f64,
+    /// An absolute error below this is always accepted.
+    pub negligible: f64,
     /// The program that is being drafted. [`load`](Self::load) takes it, with the next two fields.
     pub builder: ProgramBuilder,
     /// What the drafted program's buffers will hold at first.
@@ -52,7 +59,7 @@ pub struct Harness<'a, D: Device> {
     copiers: HashMap<usize, Case<D>>,
 }
 
-/// Declaring seeded buffers and weights. Each method returns the id and the numbers.
+/// These methods add random buffers and weights to the draft, and return their ids and numbers.
 impl<D: Device> Harness<'_, D> {
     pub fn hidden(&mut self, width: usize) -> (HiddenId, Table) {
         let numbers = reference::table(&self.rng.numbers((ROWS + 1) * width, 1.0), width);
@@ -60,7 +67,7 @@ impl<D: Device> Harness<'_, D> {
         (self.builder.hidden(width), numbers)
     }
 
-    /// An operand for a step of `rows`. The table that is returned has only those rows.
+    /// Declares an operand, and returns its first `rows` rows, which are the inputs of a step.
     pub fn operand(&mut self, rows: usize, width: usize) -> (OperandId, Table) {
         let numbers = self.operand_rows(width);
         self.contents.operands.push(numbers.clone());
@@ -125,14 +132,13 @@ impl<D: Device> Harness<'_, D> {
         Rc::new(Matrix::seeded(&mut self.rng, dtype, (rows, columns), !self.device.rounds(dtype)))
     }
 
-    /// Adds a section of `ops` to the draft, and returns its number.
-    pub fn section(&mut self, ops: impl IntoIterator<Item = Op>) -> usize {
-        ops.into_iter().for_each(|op| self.builder.push(op));
-        self.builder.end_section()
+    /// Random token ids.
+    pub fn ids(&mut self, count: usize) -> Vec<u32> {
+        (0..count).map(|_| self.rng.below(self.shape.vocabulary) as u32).collect()
     }
 }
 
-/// Loading and running.
+/// These methods load the draft on the device, and run it.
 impl<'a, D: Device> Harness<'a, D> {
     pub fn new(device: &'a mut D, shape: &Shape) -> Self {
         let page_size = device.info().page_size.get();
@@ -150,6 +156,7 @@ impl<'a, D: Device> Harness<'a, D> {
             rng: Rng(1),
             dtypes: vec![Dtype::Bf16, Dtype::F16, Dtype::F32],
             slack: 0.0,
+            negligible: 0.0,
             builder: ProgramBuilder::default(),
             contents: Buffers::default(),
             loads: Vec::new(),
@@ -158,21 +165,26 @@ impl<'a, D: Device> Harness<'a, D> {
     }
 
     /// Runs `check` in steps of many heights.
-    pub fn each_height(&mut self, check: RowCheck<D>) -> Verdict {
+    pub fn each_height(&mut self, check: fn(&mut Self, usize) -> Verdict) -> Verdict {
         [1, 2, 3, 4, 5, 6, 7, 17, 65, ROWS].into_iter().try_for_each(|rows| check(self, rows))
     }
 
     /// Loads the draft and opens it for the read lane. If the device refuses the program, the check
     /// is skipped.
     pub fn load(&mut self) -> Verdict<Case<D>> {
-        let loaded = self.load_draft()?;
+        self.load_for(1)
+    }
+
+    /// Like [`load`](Self::load), with pages in the KV cache for so many `requests`.
+    pub fn load_for(&mut self, requests: usize) -> Verdict<Case<D>> {
+        let loaded = self.load_draft(requests)?;
         self.open(&loaded, Lane::Read)
     }
 
     /// Loads the draft with `op` as its only operation, and runs that in a step of `rows`.
     pub fn run(&mut self, rows: usize, op: Op) -> Verdict<Case<D>> {
-        let (section, mut case) = (self.section([op]), self.load()?);
-        let logits = case.step(&[self.span(rows)], section, None)?;
+        let (section, mut case) = (self.builder.section([op]), self.load()?);
+        let logits = case.step(&[self.span(rows)], section)?;
         require(logits.is_empty(), || "`finish` gave logits that nobody asked for".into())?;
         Ok(case)
     }
@@ -196,15 +208,15 @@ impl<'a, D: Device> Harness<'a, D> {
         self.copy_operand(to, rows, 0).map(drop)
     }
 
-    /// The first `rows` of an operand. It is called between steps.
-    pub fn read_operand(&mut self, from: &mut D::Operand, rows: usize) -> Verdict<Table> {
-        let zeros = vec![vec![0.0; from.size().1]; rows];
-        Ok(self.copy_operand(from, &zeros, 1)?.read(HiddenId(0))?[..rows].to_vec())
+    /// Downloads a whole operand. Call it between steps.
+    pub fn read_operand(&mut self, from: &mut D::Operand) -> Verdict<Table> {
+        let (rows, width) = from.size();
+        Ok(self.copy_operand(from, &vec![vec![0.0; width]; rows], 1)?.read(HiddenId(0))?)
     }
 
     /// A span of `rows` at the start of a request.
     pub fn span(&self, rows: usize) -> SpanSpec {
-        SpanSpec { position: 0, rows, pages: (0..).take(self.pages_each()).collect(), output: true }
+        SpanSpec::new(0, rows, &Vec::from_iter(0..self.pages_each() as u32))
     }
 
     /// How many pages hold the longest request.
@@ -219,17 +231,19 @@ impl<'a, D: Device> Harness<'a, D> {
         pages.chunks(self.pages_each()).map(<[u32]>::to_vec).collect()
     }
 
-    fn load_draft(&mut self) -> Verdict<Arc<Loaded<D>>> {
+    fn load_draft(&mut self, requests: usize) -> Verdict<Arc<Loaded<D>>> {
         let (program, contents) =
             (mem::take(&mut self.builder).build()?, mem::take(&mut self.contents));
         let (mut weights, loads) = (Weights::<D>::new(&program), mem::take(&mut self.loads));
         // Only the refusal of an operation is a skip. The device has already accepted these sizes.
-        self.device.prepare(&program).map_err(|error| {
-            let is_refusal = program.all_ops().iter().any(|op| op.unsupported() == error);
-            if is_refusal { Fault::skip_if_unsupported(error) } else { error.into() }
+        self.device.prepare(&program).map_err(|error| match program.is_refused_by(&error) {
+            true => Fault::skip_if_unsupported(error),
+            false => error.into(),
         })?;
         loads.into_iter().try_for_each(|load| load(self.device, &mut weights))?;
-        Ok(Arc::new(Loaded { program, weights, contents }))
+        let pages = Pages::of(requests * self.pages_each());
+        let cache = program.kv().map(|kv| self.device.cache(kv, pages)).transpose()?;
+        Ok(Arc::new(Loaded { program, weights, cache, contents }))
     }
 
     fn case(&self, loaded: &Arc<Loaded<D>>, lane: Lane, workspace: Workspace) -> Verdict<Case<D>> {
@@ -241,15 +255,17 @@ impl<'a, D: Device> Harness<'a, D> {
             buffers: program.buffers(device, Rows::of(ROWS + 1))?,
             slot: device.pinned(Bytes::of(4 * SLOT_WORDS))?,
             rows_slot: device.pinned(Bytes::of(4 * (ROWS + 1) * widest))?,
+            beside: false,
         })
     }
 
-    /// Operands have no transfers of their own, so a small program copies them exactly. Its section 0
-    /// copies hidden states to the operand, by a norm whose epsilon dwarfs the row. Its section 1 adds
-    /// the operand to the hidden states, by a product with the identity matrix.
+    /// A queue can't upload or download an operand, so a small program, the copier, moves its
+    /// numbers exactly to or from a buffer of hidden states. Section 0 copies the hidden states to
+    /// the operand, with a norm whose huge epsilon and gains cancel out. Section 1 adds the operand
+    /// to the hidden states, by multiplying it by the identity matrix.
     ///
-    /// This fills the hidden states with `rows`, runs `section`, and returns the program's case. No
-    /// other program may be half drafted.
+    /// This method fills the hidden states with `rows`, runs `section`, and returns the copier. It
+    /// may load the copier through the draft, so the draft must be empty.
     fn copy_operand(
         &mut self,
         operand: &mut D::Operand,
@@ -261,28 +277,30 @@ impl<'a, D: Device> Harness<'a, D> {
             let (sum, x) = (self.builder.hidden(width), self.builder.operand(width));
             let gains = self.vector_of(vec![gain; width]);
             let weights = self.matrix_of(vec![Rc::new(Matrix::identity(width))]);
-            self.section([Op::Norm { x: sum, gains, epsilon: gain * gain, out: x }]);
-            self.section([Op::MatmulAdd { x, weights, scale: 1.0, sum }]);
-            let (loaded, rows) = (self.load_draft()?, Rows::of(ROWS + 1));
+            self.builder.section([Op::Norm { x: sum, gains, epsilon: gain * gain, out: x }]);
+            self.builder.section([Op::MatmulAdd { x, weights, scale: 1.0, sum }]);
+            let (loaded, rows) = (self.load_draft(0)?, Rows::of(ROWS + 1));
             let case = self.case(&loaded, Lane::Read, Workspace { rows, ..self.workspace })?;
             self.copiers.insert(width, case);
         }
         let case = self.copiers.get_mut(&width).expect("it was just inserted");
         case.write(HiddenId(0), rows)?;
         mem::swap(operand, &mut case.buffers[OperandId(0)]);
-        let ran = case.step(&[span], section, None);
+        let ran = case.step(&[span], section);
         mem::swap(operand, &mut case.buffers[OperandId(0)]);
         Ok(ran.map(|_| case)?)
     }
 }
 
-/// Judging. `what` names the operation in a fault.
+/// These methods compare a device's results with the reference. `what` names the operation in a
+/// fault's message.
 impl<D: Device> Harness<'_, D> {
     /// Checks that the first rows of `found` are within so many `roundings` of `wanted`.
     pub fn judge(&self, what: &str, found: &Table, wanted: &Table, roundings: f64) -> Verdict {
         let rows = wanted.len();
         require(found.len() >= rows, || format!("{what} gave {} rows, not {rows}", found.len()))?;
-        match reference::first_error(found, wanted, (roundings + self.slack) * ROUNDING) {
+        let share = (roundings + self.slack) * ROUNDING;
+        match reference::first_error(found, wanted, share, self.negligible) {
             None => Ok(()),
             Some((row, column)) => Err(Fault::Wrong(format!(
                 "{what} gave {}, not {}, in column {column} of row {row} of {rows}",
@@ -300,28 +318,20 @@ impl<D: Device> Harness<'_, D> {
         })
     }
 
-    /// [Judges](Self::judge_step) a buffer of hidden states after a case's first step.
-    pub fn judge_hidden(
-        &self,
-        what: &str,
-        (case, id): (&mut Case<D>, HiddenId),
-        wanted: impl IntoIterator<Item = Vec<f64>>,
-        roundings: f64,
-    ) -> Verdict {
-        let (found, wanted) = (case.read(id)?, wanted.into_iter().collect());
-        self.judge_step(what, [&case.loaded.contents[id], &found, &wanted], roundings)
-    }
-
-    /// [Judges](Self::judge_step) an operand after a case's first step.
-    pub fn judge_operand(
+    /// [Judges](Self::judge_step) a buffer after a case's first step.
+    pub fn judge_buffer(
         &mut self,
         what: &str,
-        (case, id): (&mut Case<D>, OperandId),
+        (mut case, id): (Case<D>, impl Into<BufferId>),
         wanted: impl IntoIterator<Item = Vec<f64>>,
         roundings: f64,
     ) -> Verdict {
-        let before = &case.loaded.contents[id];
-        let found = self.read_operand(&mut case.buffers[id], before.len())?;
+        let (found, before) = match id.into() {
+            BufferId::Hidden(id) => (case.read(id)?, &case.loaded.contents[id]),
+            BufferId::Operand(id) => {
+                (self.read_operand(&mut case.buffers[id])?, &case.loaded.contents[id])
+            }
+        };
         self.judge_step(what, [before, &found, &wanted.into_iter().collect()], roundings)
     }
 }

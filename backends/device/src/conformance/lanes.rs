@@ -5,31 +5,34 @@ use std::panic;
 use std::sync::Barrier;
 use std::thread;
 
-use super::Shape;
 use super::case::{Case, SpanSpec};
 use super::harness::Harness;
 use super::model::{self, HIDDEN};
 use super::outcome::Verdict;
 use super::reference::{self, Table};
-use crate::{Device, Lane, Pages, Queue, Result, Target};
+use crate::{Device, Queue, Result};
 
 /// How many steps each lane runs.
 const STEPS: usize = 6;
-/// The height of each span in a step. The read lane has one prompt's chunk, and the decode lane has
-/// three streams.
-const SPANS: [&[usize]; 2] = [&[50], &[1, 1, 1]];
 
 /// One lane's steps, and the logits that they have given.
-struct LaneRun<'a, D: Device> {
+struct LaneRun<D: Device> {
     case: Case<D>,
-    cache: &'a D::Cache,
-    beside: bool,
     /// Each step's spans and token ids.
     steps: Vec<(Vec<SpanSpec>, Vec<u32>)>,
     logits: Vec<f32>,
 }
 
-impl<D: Device> LaneRun<'_, D> {
+impl<D: Device> LaneRun<D> {
+    /// Plans steps that each have `rows` rows for every one of `requests`, which are page lists.
+    fn new(harness: &mut Harness<D>, case: Case<D>, rows: usize, requests: &[Vec<u32>]) -> Self {
+        let step = |step| {
+            let spans = requests.iter().map(|pages| SpanSpec::new(step * rows, rows, pages));
+            (spans.collect(), harness.ids(rows * requests.len()))
+        };
+        Self { case, steps: (0..STEPS).map(step).collect(), logits: Vec::new() }
+    }
+
     /// How many times [`call`](Self::call) must be called to run all the steps.
     fn calls(&self) -> usize {
         STEPS * self.case.loaded.program.sections()
@@ -40,10 +43,9 @@ impl<D: Device> LaneRun<'_, D> {
         let sections = self.case.loaded.program.sections();
         let ((spans, ids), section) = (&self.steps[number / sections], number % sections);
         if section == 0 {
-            self.case.begin(spans, self.beside)?;
-            self.case.upload(ids, Target::Ids)?;
+            self.case.begin(spans, ids)?;
         }
-        self.case.run(section..section + 1, Some(self.cache))?;
+        self.case.run(section..section + 1)?;
         if section + 1 == sections {
             self.logits.extend(self.case.queue.finish()?);
         }
@@ -64,25 +66,12 @@ impl<D: Device> LaneRun<'_, D> {
 pub fn check<D: Device>(harness: &mut Harness<D>) -> Verdict {
     // The model has one layer. A second layer's routes would depend on how the first layer rounded,
     // and only a device that promises the same answer rounds alike in every run.
-    let shape @ Shape { vocabulary, .. } = Shape { layers: 1, ..harness.shape };
-    model::draft(harness, shape);
-    let (read, mut pages) = (harness.load()?, harness.deal_pages(4).into_iter());
-    let mut cases = [harness.open(&read.loaded, Lane::Decode)?, read].into_iter().rev();
-    let cache = harness.device.cache(shape.kv(), Pages::of(4 * harness.pages_each()))?;
-    let mut runs = SPANS.map(|heights| {
-        let requests: Vec<_> = heights.iter().copied().zip(&mut pages).collect();
-        let step = |step: usize| {
-            let spans = requests.iter().map(|&(rows, ref pages)| SpanSpec {
-                position: step * rows,
-                pages: pages.clone(),
-                ..harness.span(rows)
-            });
-            let (spans, rows) = (spans.collect(), heights.iter().sum());
-            (spans, (0..rows).map(|_| harness.rng.below(vocabulary) as u32).collect())
-        };
-        let (steps, case) = ((0..STEPS).map(step).collect(), cases.next().expect("one for each"));
-        LaneRun { case, cache: &cache, beside: heights == SPANS[0], steps, logits: Vec::new() }
-    });
+    harness.shape.layers = 1;
+    let ([read, decode], pages) = (model::load(harness, 4)?, harness.deal_pages(4));
+    // The read lane has chunks of one prompt, and the decode lane has three streams.
+    let read = LaneRun::new(harness, Case { beside: true, ..read }, 50, &pages[..1]);
+    let mut runs = [read, LaneRun::new(harness, decode, 1, &pages[1..])];
+    let vocabulary = harness.shape.vocabulary;
     let results = |[read, decode]: &mut [LaneRun<D>; 2]| -> Result<_> {
         Ok([read.results(vocabulary)?, decode.results(vocabulary)?].concat())
     };

@@ -39,7 +39,7 @@ mod transfers;
 
 use self::harness::Harness;
 pub use self::outcome::{Check, Outcome};
-use self::outcome::{Fault, Outcomes, Verdict, contained, require};
+use self::outcome::{Fault, Verdict, contained, record, require};
 pub use self::sampling::reference_draw;
 use crate::{Device, DeviceError, ExpertShape, Guards, Heads, KvShape, Result};
 
@@ -48,6 +48,7 @@ type Named<D> = (&'static str, fn(&mut Harness<'_, D>) -> Verdict);
 
 const PREPARE: &str = "prepare";
 const GUARDS: &str = "guard bytes";
+const NO_SHAPE: &str = "the device took no shape for it";
 /// The checks of features that a device may lack.
 const OPTIONAL: [&str; 3] = ["sample", "expert cache", "same answer"];
 
@@ -85,8 +86,8 @@ pub fn report<D: Device>(open: impl Fn() -> Result<D>) -> Vec<Check> {
 ///
 /// # Panics
 ///
-/// If a check fails, or is skipped although it is not of an optional feature. For a device that
-/// refuses some operations, use [`report`].
+/// If a check fails or is skipped. Only the checks of sampling, the expert cache and the same
+/// answer may be skipped, so use [`report`] for a device that refuses some operations.
 pub fn run<D: Device>(open: impl Fn() -> D) -> Vec<Shape> {
     let (checks, supported) = survey(&|| Ok(open()));
     let faults = checks.iter().filter(|check| match check.outcome {
@@ -165,7 +166,7 @@ fn each_operation<D: Device>() -> Vec<Named<D>> {
 fn takes_sizes(device: &mut impl Device, shape: &Shape) -> Verdict {
     let program = shape.program();
     match device.prepare(&program) {
-        Err(error) if program.all_ops().iter().any(|op| op.unsupported() == error) => Ok(()),
+        Err(error) if program.is_refused_by(&error) => Ok(()),
         outcome => outcome.map_err(Fault::skip_if_unsupported),
     }
 }
@@ -184,10 +185,12 @@ fn survey<D: Device>(open: &dyn Fn() -> Result<D>) -> (Vec<Check>, Vec<Shape>) {
     ]);
     let quantised: [Named<D>; _] = [("quantised weights", quantised::check)];
     let names = usual.iter().chain(&quantised).map(|&(name, _)| name);
-    let mut outcomes = Outcomes::new([PREPARE].into_iter().chain(names).chain([GUARDS]));
+    let unrun = |name| Check { name, outcome: Outcome::Skipped(NO_SHAPE.into()) };
+    let mut report: Vec<_> =
+        [PREPARE].into_iter().chain(names).chain([GUARDS]).map(unrun).collect();
 
     let mut visit = |shape: &Shape, checks: &[Named<D>]| {
-        let mut record = |name, verdict| outcomes.record(name, Some(shape), verdict);
+        let mut record = |name, verdict| record(&mut report, name, Some(shape), verdict);
         let guards = Guards::default();
         let intact = |during: &str| match guards.take_fault() {
             Some(fault) => Err(Fault::Wrong(format!("{fault}, during {during}"))),
@@ -215,6 +218,7 @@ fn survey<D: Device>(open: &dyn Fn() -> Result<D>) -> (Vec<Check>, Vec<Shape>) {
     visit(&shape(512, 256, [4, 1, 64], [3, 2], 83), &quantised);
 
     let none = DeviceError::Unsupported("it supports none of the suite's shapes".into());
-    outcomes.record(PREPARE, None, if supported.is_empty() { Err(none.into()) } else { Ok(()) });
-    (outcomes.checks, supported)
+    let verdict = if supported.is_empty() { Err(none.into()) } else { Ok(()) };
+    record(&mut report, PREPARE, None, verdict);
+    (report, supported)
 }

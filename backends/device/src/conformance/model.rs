@@ -1,8 +1,10 @@
 //! A small decoder, for the checks that need a whole forward pass.
 
 use super::Shape;
+use super::case::Case;
 use super::harness::Harness;
-use crate::{Device, HiddenId, Op, Program, ProgramBuilder};
+use super::outcome::Verdict;
+use crate::{Device, HiddenId, Lane, Op, Program, ProgramBuilder};
 
 /// The decoder's only buffer of hidden states.
 pub const HIDDEN: HiddenId = HiddenId(0);
@@ -25,9 +27,9 @@ impl Shape {
         let (mut it, epsilon, scale) = (ProgramBuilder::default(), 1e-5, 0.7);
         let (sum, table) = (it.hidden(width), it.matrix((vocabulary, width)));
         let widths = [width, heads.qkv_width(), heads.query_width(), inner];
-        let [x, qkv, attended, gated] = widths.map(|width| it.operand(width));
+        let [x, qkv, out, gated] = widths.map(|width| it.operand(width));
         let lengths = [width, heads.size, heads.size / 2];
-        let [gains, head_gains, frequencies] = lengths.map(|length| it.vector(length));
+        let [gains, query_gains, frequencies] = lengths.map(|length| it.vector(length));
         let sizes = [(heads.qkv_width(), width), (width, heads.query_width()), (width, inner)];
         let [project, output, down] = sizes.map(|size| it.matrix(size));
         let gate_and_up = it.gated((inner, width));
@@ -39,58 +41,43 @@ impl Shape {
             ]
         });
 
-        let mut section = |ops: &[Op]| {
-            ops.iter().for_each(|&op| it.push(op));
-            it.end_section();
-        };
-        let norm = Op::Norm { x: sum, gains, epsilon, out: x };
-        section(&[Op::Embed { table, scale: 8.0, out: sum }]);
+        let (norm, key_gains) = (Op::Norm { x: sum, gains, epsilon, out: x }, query_gains);
+        let sharpness = 2.0 / (heads.size as f32).sqrt();
+        it.section([Op::Embed { table, scale: 8.0, out: sum }]);
         for kv_layer in 0..self.layers {
-            if let Some(experts) = &experts {
-                section(&[norm]);
-                section(experts);
+            if let Some(experts) = experts {
+                it.section([norm]);
+                it.section(experts);
             }
-            let sharpness = 2.0 / (heads.size as f32).sqrt();
             for op in [
                 norm,
                 Op::Matmul { x, weights: project, out: qkv },
-                Op::NormHeads {
-                    qkv,
-                    heads,
-                    query_gains: head_gains,
-                    key_gains: head_gains,
-                    epsilon,
-                },
+                Op::NormHeads { qkv, heads, query_gains, key_gains, epsilon },
                 Op::RopeAndCache { qkv, heads, frequencies, kv_layer },
-                Op::Attention {
-                    qkv,
-                    heads,
-                    kv_layer,
-                    scale: sharpness,
-                    length: None,
-                    out: attended,
-                },
-                Op::MatmulAdd { x: attended, weights: output, scale, sum },
+                Op::Attention { qkv, heads, kv_layer, scale: sharpness, length: None, out },
+                Op::MatmulAdd { x: out, weights: output, scale, sum },
                 norm,
                 Op::Gated { x, weights: gate_and_up, out: gated },
                 Op::MatmulAdd { x: gated, weights: down, scale, sum },
             ] {
-                section(&[op]);
+                it.section([op]);
             }
         }
-        section(&[Op::Logits { x: sum, gains, epsilon, head: table, scale: 0.3 }]);
+        it.section([Op::Logits { x: sum, gains, epsilon, head: table, scale: 0.3 }]);
         it
     }
 }
 
-/// Sets the [decoder](Shape::program) of `shape`, with seeded weights, as the program that the
-/// harness will load next.
-pub fn draft<D: Device>(harness: &mut Harness<D>, shape: Shape) {
+/// Loads the [decoder](Shape::program) of the harness's shape, with seeded weights and pages for so
+/// many `requests`. Returns a case for the read lane and one for the decode lane.
+pub fn load<D: Device>(harness: &mut Harness<D>, requests: usize) -> Verdict<[Case<D>; 2]> {
     // Declaring the same sizes in the same order gives the seeded weights the decoder's ids.
-    let decoder = shape.decoder();
+    let decoder = harness.shape.decoder();
     decoder.vectors.iter().for_each(|&length| drop(harness.vector(length, 1.0)));
     decoder.matrices.iter().for_each(|&(rows, columns)| drop(harness.matrix(rows, columns)));
     decoder.gated.iter().for_each(|&(inner, width)| drop(harness.gated(inner, width)));
     decoder.experts.iter().for_each(|&shape| drop(harness.experts(shape)));
     harness.builder = decoder;
+    let read = harness.load_for(requests)?;
+    harness.open(&read.loaded, Lane::Decode).map(|decode| [read, decode])
 }

@@ -1,7 +1,8 @@
 //! The result of a check on one model shape, and its outcome over all the shapes.
 
-use std::fmt;
 use std::panic::{self, AssertUnwindSafe};
+
+use laneway_core::panic_message;
 
 use super::Shape;
 use crate::DeviceError;
@@ -17,24 +18,17 @@ pub struct Check {
 }
 
 /// How a check went.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
 pub enum Outcome {
     /// The check ran on at least one shape, and failed on none.
+    #[display("passed")]
     Passed,
     /// The check's first fault, and the shape that showed it.
+    #[display("failed: {_0}")]
     Failed(String),
     /// Why the check ran on no shape. If the device refuses an operation, this names the operation.
+    #[display("skipped: {_0}")]
     Skipped(String),
-}
-
-impl fmt::Display for Outcome {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Passed => f.write_str("passed"),
-            Self::Failed(fault) => write!(f, "failed: {fault}"),
-            Self::Skipped(cause) => write!(f, "skipped: {cause}"),
-        }
-    }
 }
 
 /// The result of a check on one model shape.
@@ -72,33 +66,19 @@ pub fn require(holds: bool, fault: impl FnOnce() -> String) -> Verdict {
 /// Runs `check`, and counts a panic as a fault.
 pub fn contained(check: impl FnOnce() -> Verdict) -> Verdict {
     panic::catch_unwind(AssertUnwindSafe(check)).unwrap_or_else(|panic| {
-        let text = panic.downcast_ref::<String>().map(String::as_str);
-        let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
-        Err(Fault::Wrong(format!("it panicked: {text}")))
+        Err(Fault::Wrong(format!("it panicked: {}", panic_message(&*panic))))
     })
 }
 
-/// Each check's outcome over the shapes so far.
-pub struct Outcomes {
-    pub checks: Vec<Check>,
-}
-
-impl Outcomes {
-    pub fn new(names: impl Iterator<Item = &'static str>) -> Self {
-        let outcome = || Outcome::Skipped("the device took no shape for it".into());
-        Self { checks: names.map(|name| Check { name, outcome: outcome() }).collect() }
-    }
-
-    /// Merges in a check's verdict on one shape. The first failure outweighs a pass, and a pass
-    /// outweighs a skip.
-    pub fn record(&mut self, name: &str, shape: Option<&Shape>, verdict: Verdict) {
-        let Some(check) = self.checks.iter_mut().find(|check| check.name == name) else { return };
-        check.outcome = match (&check.outcome, verdict, shape) {
-            (Outcome::Failed(_), ..) | (Outcome::Passed, Err(Fault::Skipped(_)), _) => return,
-            (_, Ok(()), _) => Outcome::Passed,
-            (_, Err(Fault::Skipped(cause)), _) => Outcome::Skipped(cause),
-            (_, Err(fault), Some(shape)) => Outcome::Failed(format!("{fault}, on {shape:?}")),
-            (_, Err(fault), None) => Outcome::Failed(fault.to_string()),
-        };
-    }
+/// Merges a verdict on one shape into the outcome of the check called `name`. The first failure
+/// outweighs a pass, and a pass outweighs a skip.
+pub fn record(report: &mut [Check], name: &str, shape: Option<&Shape>, verdict: Verdict) {
+    let Some(check) = report.iter_mut().find(|check| check.name == name) else { return };
+    check.outcome = match (&check.outcome, verdict, shape) {
+        (Outcome::Failed(_), ..) | (Outcome::Passed, Err(Fault::Skipped(_)), _) => return,
+        (_, Ok(()), _) => Outcome::Passed,
+        (_, Err(Fault::Skipped(cause)), _) => Outcome::Skipped(cause),
+        (_, Err(fault), Some(shape)) => Outcome::Failed(format!("{fault}, on {shape:?}")),
+        (_, Err(fault), None) => Outcome::Failed(fault.to_string()),
+    };
 }

@@ -24,34 +24,34 @@ pub fn matmul<D: Device>(harness: &mut Harness<D>, rows: usize) -> Verdict {
     let heights = [heads.query_width(), heads.kv_width(), heads.kv_width()];
     let stack = heights.map(|height| harness.seeded(height, width));
     let weights = harness.matrix_of(stack.to_vec());
-    let mut case = harness.run(rows, Op::Matmul { x, weights, out })?;
+    let case = harness.run(rows, Op::Matmul { x, weights, out })?;
 
     let stacked: Table = stack.iter().flat_map(|matrix| matrix.table.clone()).collect();
     let wanted = inputs.iter().map(|row| reference::product(row, &stacked));
-    harness.judge_operand("`matmul`", (&mut case, out), wanted, 1.0)
+    harness.judge_buffer("`matmul`", (case, out), wanted, 1.0)
 }
 
 pub fn gated<D: Device>(harness: &mut Harness<D>, rows: usize) -> Verdict {
     let Shape { width, inner, .. } = harness.shape;
     let ((x, inputs), (out, _)) = (harness.operand(rows, width), harness.operand(rows, inner));
     let (weights, [gate, up]) = harness.gated(inner, width);
-    let mut case = harness.run(rows, Op::Gated { x, weights, out })?;
+    let case = harness.run(rows, Op::Gated { x, weights, out })?;
 
     let wanted = inputs.iter().map(|row| reference::gated(row, &gate.table, &up.table));
-    harness.judge_operand("`gated`", (&mut case, out), wanted, 3.0)
+    harness.judge_buffer("`gated`", (case, out), wanted, 3.0)
 }
 
 pub fn matmul_add<D: Device>(harness: &mut Harness<D>, rows: usize) -> Verdict {
     let Shape { width, inner, .. } = harness.shape;
     let ((x, inputs), (sum, before)) = (harness.operand(rows, inner), harness.hidden(width));
     let (weights, down) = harness.matrix(width, inner);
-    let mut case = harness.run(rows, Op::MatmulAdd { x, weights, scale: 0.75, sum })?;
+    let case = harness.run(rows, Op::MatmulAdd { x, weights, scale: 0.75, sum })?;
 
     let wanted = before.into_iter().zip(&inputs).map(|(mut sum, row)| {
         reference::add(&mut sum, 0.75, &reference::product(row, &down.table));
         sum
     });
-    harness.judge_hidden("`matmul_add`", (&mut case, sum), wanted, F32)
+    harness.judge_buffer("`matmul_add`", (case, sum), wanted, F32)
 }
 
 pub fn logits<D: Device>(harness: &mut Harness<D>) -> Verdict {
@@ -66,11 +66,12 @@ fn logits_of<D: Device>(harness: &mut Harness<D>, spans: &[(usize, bool)]) -> Ve
     let Shape { width, vocabulary, .. } = harness.shape;
     let ((x, inputs), (gains, numbers)) = (harness.hidden(width), harness.vector(width, 1.0));
     let (head, matrix) = harness.matrix(vocabulary, width);
-    let logits = harness.section([Op::Logits { x, gains, epsilon: EPSILON, head, scale: 0.5 }]);
-    let (nothing, mut case) = (harness.section([]), harness.load()?);
+    let logits =
+        harness.builder.section([Op::Logits { x, gains, epsilon: EPSILON, head, scale: 0.5 }]);
+    let (nothing, mut case) = (harness.builder.section([]), harness.load()?);
     let step = spans.iter().map(|&(rows, output)| SpanSpec { output, ..harness.span(rows) });
-    let found = case.step(&step.collect::<Vec<_>>(), logits, None)?;
-    let again = case.step(&[harness.span(1)], nothing, None)?;
+    let found = case.step(&step.collect::<Vec<_>>(), logits)?;
+    let again = case.step(&[harness.span(1)], nothing)?;
     require(again.is_empty(), || "`finish` gave logits that nobody asked for".into())?;
 
     let (mut wanted, mut end) = (Table::new(), 0);

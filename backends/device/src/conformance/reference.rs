@@ -86,16 +86,17 @@ pub fn differ_from(rows: usize, before: &Table, after: &Table) -> bool {
 
 /// The first row and column at which `found` is too far from `wanted`. The error allowed is
 /// `share * (|wanted| + floor)`, where `floor` is the root mean square of the wanted row, or the
-/// average of that over all rows if the average is larger.
-pub fn first_error(found: &Table, wanted: &Table, share: f64) -> Option<(usize, usize)> {
+/// average of that over all rows if the average is larger. An error below `tiny` is allowed too.
+pub fn first_error(found: &Table, wanted: &Table, share: f64, tiny: f64) -> Option<(usize, usize)> {
     // A narrow row's results can all be small by chance, although the terms that were rounded were
     // not. The average over all rows keeps its tolerance from being too tight.
     let typical = wanted.iter().map(|row| rms(row)).sum::<f64>() / wanted.len() as f64;
     found.iter().zip(wanted).enumerate().find_map(|(row, (found, wanted))| {
         let floor = rms(wanted).max(typical);
-        let near =
-            |found: f64, wanted: f64| (found - wanted).abs() <= share * (wanted.abs() + floor);
-        let column = found.iter().zip(wanted).position(|(&found, &wanted)| !near(found, wanted));
+        let column = found.iter().zip(wanted).position(|(found, wanted)| {
+            let error = (found - wanted).abs();
+            !(error < tiny || error <= share * (wanted.abs() + floor))
+        });
         column.map(|column| (row, column))
     })
 }

@@ -24,33 +24,19 @@ pub fn refused<T>(what: &str, outcome: Result<T>) -> Verdict {
     Err(Fault::Wrong(fault))
 }
 
-/// Runs a step that must be refused, whether by `begin`, an upload, one of `calls` or `finish`.
-fn step_refused<D: Device>(
-    case: &mut Case<D>,
-    what: &str,
-    spans: &[SpanSpec],
-    calls: impl FnOnce(&mut Case<D>) -> Result<()>,
-) -> Verdict {
-    let outcome = case.begin(spans, false).and_then(|()| calls(case));
-    refused(what, outcome.and(case.queue.finish()))
-}
-
 pub fn check<D: Device>(harness: &mut Harness<D>) -> Verdict {
     weights(harness)?;
     kv_cache(harness)?;
 
-    model::draft(harness, harness.shape);
-    let (mut case, pages) = (harness.load()?, Pages::of(harness.pages_each()));
-    let cache = harness.device.cache(harness.shape.kv(), pages)?;
+    let [mut case, _] = model::load(harness, 1)?;
+    let all = 0..case.loaded.program.sections();
     let forward = |harness: &Harness<D>, case: &mut Case<D>| -> Verdict<_> {
-        case.begin(&[harness.span(2)], false)?;
-        case.upload(&[0, 0], Target::Ids)?;
-        case.run(0..case.loaded.program.sections(), Some(&cache))?;
-        Ok(vec![case.queue.finish()?.iter().copied().map(f64::from).collect()])
+        let logits = case.in_step(&[harness.span(2)], &[0, 0], |case| case.run(all.clone()))?;
+        Ok(vec![logits.into_iter().map(f64::from).collect()])
     };
     let before = forward(harness, &mut case)?;
     steps(harness, &mut case)?;
-    runs(harness, &mut case, &cache)?;
+    runs(harness, &mut case)?;
     transfers(harness, &mut case)?;
     let after = forward(harness, &mut case)?;
     harness.judge("a step after refused calls", &after, &before, 8.0)
@@ -68,39 +54,39 @@ fn weights<D: Device>(harness: &mut Harness<D>) -> Verdict {
 }
 
 fn steps<D: Device>(harness: &Harness<D>, case: &mut Case<D>) -> Verdict {
-    let (one, nothing) = ([harness.span(1)], |_: &mut Case<D>| Ok(()));
-    step_refused(case, "a step of too many rows", &[harness.span(ROWS + 1)], nothing)?;
-    step_refused(case, "a step of too many spans", &vec![harness.span(1); SPANS + 1], nothing)?;
-    let long_list = SpanSpec { pages: vec![0; harness.workspace.table_words], ..harness.span(1) };
-    step_refused(case, "a table of too many words", &[long_list], nothing)?;
-    step_refused(case, "an upload larger than its slot", &[harness.span(ROWS)], |case| {
-        case.queue.upload(&mut case.slot, &[0; SLOT_WORDS + 1], Target::Ids, 0)
-    })?;
-    for (target, at) in [(Target::Ids, 1 << 20), (Target::Table, usize::MAX)] {
-        step_refused(case, "an upload past its target", &one, |case| {
-            case.queue.upload(&mut case.slot, &[0], target, at)
-        })?;
+    let long_list = SpanSpec::new(0, 1, &vec![0; harness.workspace.table_words]);
+    for (what, spans) in [
+        ("a step of too many rows", vec![harness.span(ROWS + 1)]),
+        ("a step of too many spans", vec![harness.span(1); SPANS + 1]),
+        ("a table of too many words", vec![long_list]),
+    ] {
+        refused(what, case.in_step(&spans, &[], |_| Ok(())))?;
     }
-    step_refused(case, "embedding with no ids", &one, |case| case.run(0..1, None))?;
-    step_refused(case, "an id past the vocabulary", &one, |case| {
-        case.upload(&[harness.shape.vocabulary as u32], Target::Ids)?;
-        case.run(0..1, None)
-    })?;
+    for (what, rows, words, target, at) in [
+        ("an upload larger than its slot", ROWS, SLOT_WORDS + 1, Target::Ids, 0),
+        ("an upload past its target", 1, 1, Target::Ids, 1 << 20),
+        ("an upload past its target", 1, 1, Target::Table, usize::MAX),
+    ] {
+        let send = |it: &mut Case<D>| it.queue.upload(&mut it.slot, &vec![0; words], target, at);
+        refused(what, case.in_step(&[harness.span(rows)], &[], send))?;
+    }
+    let (one, unknown) = ([harness.span(1)], [harness.shape.vocabulary as u32]);
+    refused("embedding with no ids", case.step(&one, 0))?;
+    refused("an id past the vocabulary", case.in_step(&one, &unknown, |case| case.run(0..1)))?;
 
     let (mut batch, sections) = (Batch::default(), case.loaded.program.sections());
     batch.reset(1);
     batch.push(0, 1, [0], true);
     case.queue.begin(&batch, false)?;
-    refused("logits with no table", case.run(sections - 1..sections, None))?;
+    refused("logits with no table", case.run(sections - 1..sections))?;
     case.queue.finish()?;
-    refused("a run outside any step", case.run(1..2, None))
+    refused("a run outside any step", case.run(1..2))
 }
 
-fn runs<D: Device>(harness: &Harness<D>, case: &mut Case<D>, cache: &D::Cache) -> Verdict {
+fn runs<D: Device>(harness: &Harness<D>, case: &mut Case<D>) -> Verdict {
     let (device, width, loaded) = (&*harness.device, harness.shape.width, case.loaded.clone());
-    let (all, cache, normed) = (0..loaded.program.sections(), Some(cache), OperandId(0));
-    case.begin(&[harness.span(2)], false)?;
-    case.upload(&[0, 0], Target::Ids)?;
+    let (all, normed) = (0..loaded.program.sections(), OperandId(0));
+    case.begin(&[harness.span(2)], &[0, 0])?;
     for (rows, columns) in [(Rows(1), width), (Rows(2), width - 1)] {
         let what = |call| format!("`{call}` on {rows} of width {columns}");
         let (mut hidden, operand) = (device.hidden(rows, columns)?, device.operand(rows, columns)?);
@@ -108,26 +94,27 @@ fn runs<D: Device>(harness: &Harness<D>, case: &mut Case<D>, cache: &D::Cache) -
         refused(&what("copy"), case.queue.copy(&hidden, 0..2, &mut case.buffers[HIDDEN], 0))?;
 
         let right = mem::replace(&mut case.buffers[HIDDEN], hidden);
-        refused(&what("run"), case.run(all.clone(), cache))?;
+        refused(&what("run"), case.run(all.clone()))?;
         case.buffers[HIDDEN] = right;
         let right = mem::replace(&mut case.buffers[normed], operand);
-        refused(&what("run"), case.run(all.clone(), cache))?;
+        refused(&what("run"), case.run(all.clone()))?;
         case.buffers[normed] = right;
     }
-    refused("a section past the last", case.run(0..all.end + 1, cache))?;
-    refused("attention with no KV cache", case.run(all.clone(), None))?;
+    refused("a section past the last", case.run(0..all.end + 1))?;
     let spare = case.buffers.operands.split_off(1);
-    refused("too few buffers", case.run(all.clone(), cache))?;
+    refused("too few buffers", case.run(all.clone()))?;
     case.buffers.operands.extend(spare);
 
     let (mut other, twin) = (device.hidden(Rows(2), width)?, harness.shape.program());
     let Case { queue, buffers, .. } = case;
     let copied = queue.copy(&buffers[HIDDEN], 0..2, &mut other, usize::MAX);
     refused("a copy to the last row of all", copied)?;
-    for (what, program, weights) in [
-        ("another program", &twin, &loaded.weights),
-        ("another program's weights", &loaded.program, &Weights::<D>::new(&twin)),
-        ("weights that are not loaded", &loaded.program, &Weights::<D>::new(&loaded.program)),
+    let (program, weights, cache) = (&loaded.program, &loaded.weights, loaded.cache.as_ref());
+    for (what, program, weights, cache) in [
+        ("attention with no KV cache", program, weights, None),
+        ("another program", &twin, weights, cache),
+        ("another program's weights", program, &Weights::<D>::new(&twin), cache),
+        ("weights that are not loaded", program, &Weights::<D>::new(program), cache),
     ] {
         refused(what, queue.run(program, all.clone(), weights, buffers, cache))?;
     }
@@ -139,7 +126,7 @@ fn transfers<D: Device>(harness: &Harness<D>, case: &mut Case<D>) -> Verdict {
     let (slot, small) = (&mut device.pinned(Bytes::of(8 * width))?, &mut device.pinned(Bytes(4))?);
     let (mut values, bytes) = (vec![0.0; 2 * width], vec![0; 2 * width]);
     let (out, low) = (&mut device.operand(Rows(2), width)?, &mut device.operand(Rows(1), width)?);
-    case.begin(&[harness.span(2)], false)?;
+    case.begin(&[harness.span(2)], &[])?;
     let (queue, to) = (&mut case.queue, &mut case.buffers[HIDDEN]);
     refused("rows larger than their slot", queue.upload_rows(small, &values, to, 0))?;
     refused("part of a row", queue.upload_rows(slot, &values[1..], to, 0))?;
@@ -158,45 +145,37 @@ fn kv_cache<D: Device>(harness: &mut Harness<D>) -> Verdict {
     let (heads, page, pages) = (harness.shape.heads, harness.page_size, harness.pages_each());
     let [qkv, out] = [heads.qkv_width(), heads.query_width()].map(|it| harness.operand(1, it).0);
     let (frequencies, _) = harness.vector(heads.size / 2, 1.0);
-    let attend = |length: Option<usize>| Op::Attention {
-        qkv,
-        heads,
-        kv_layer: 1,
-        scale: 1.0,
-        length: length.map(Tokens::of),
-        out,
-    };
-    let rope = Op::RopeAndCache { qkv, heads, frequencies, kv_layer: 1 };
+    let (kv_layer, scale) = (1, 1.0);
+    let attend = |length| Op::Attention { qkv, heads, kv_layer, scale, length, out };
+    let over = |length| attend(Some(Tokens::of(length)));
+    let rope = Op::RopeAndCache { qkv, heads, frequencies, kv_layer };
     let [rope, causal, one_position, two_pages, too_far] =
-        [rope, attend(None), attend(Some(1)), attend(Some(page + 1)), attend(Some(CONTEXT + 1))]
-            .map(|op| harness.section([op]));
+        [rope, attend(None), over(1), over(page + 1), over(CONTEXT + 1)]
+            .map(|op| harness.builder.section([op]));
     let (mut case, one) = (harness.load()?, harness.span(1));
     let cache = |layers, heads| harness.device.cache(KvShape { layers, heads }, Pages::of(pages));
     let (right, shallow) = (cache(2, heads)?, cache(1, heads)?);
     let wide = cache(2, Heads { query: 2 * heads.query, kv: 2 * heads.kv, ..heads })?;
-    let span = |position, pages| SpanSpec { position, pages, ..one.clone() };
 
-    for (what, first, cache) in [
-        ("a page past the cache", span(0, vec![pages as u32]), &right),
-        ("a page list that ends too soon", span(page, vec![0]), &right),
-        ("a position past the context", span(CONTEXT, vec![0; pages + 1]), &right),
-        ("a layer past the cache's last", one.clone(), &shallow),
-        ("a cache for other heads", one.clone(), &wide),
+    // Each step has a span of one row with this position and page list, and then a valid span.
+    let (each, long_list) = (&[rope, causal, one_position][..], &vec![0; pages + 1][..]);
+    for (what, position, list, cache, sections) in [
+        ("a page past the cache", 0, &[pages as u32][..], &right, each),
+        ("a page list that ends too soon", page, &[0], &right, each),
+        ("a position past the context", CONTEXT, long_list, &right, each),
+        ("a layer past the cache's last", 0, &one.pages, &shallow, each),
+        ("a cache for other heads", 0, &one.pages, &wide, each),
+        ("attention past the context", 0, long_list, &right, &[too_far]),
+        ("attention past a page list", 0, &[0], &right, &[two_pages]),
+        ("attention to a page past the cache", 0, &[0, pages as u32], &right, &[two_pages]),
     ] {
-        for section in [rope, causal, one_position] {
-            step_refused(&mut case, what, &[first.clone(), one.clone()], |case| {
-                case.run(section..section + 1, Some(cache))
-            })?;
+        let spans = [SpanSpec::new(position, 1, list), one.clone()];
+        for &at in sections {
+            let run = |Case { loaded, queue, buffers, .. }: &mut Case<D>| {
+                queue.run(&loaded.program, at..at + 1, &loaded.weights, buffers, Some(cache))
+            };
+            refused(what, case.in_step(&spans, &[], run))?;
         }
-    }
-    for (what, list, section) in [
-        ("attention past the context", vec![0; pages + 1], too_far),
-        ("attention past a page list", vec![0], two_pages),
-        ("attention to a page past the cache", vec![0, pages as u32], two_pages),
-    ] {
-        step_refused(&mut case, what, &[span(0, list), one.clone()], |case| {
-            case.run(section..section + 1, Some(&right))
-        })?;
     }
     Ok(())
 }

@@ -4,7 +4,7 @@ use super::harness::{F32, Harness};
 use super::outcome::Verdict;
 use super::reference::{self, Table};
 use super::{Named, Shape};
-use crate::{Activation, Device, Op, Queue, Target};
+use crate::{Activation, Device, Op};
 
 /// The norms' epsilon. It is large, so that a kernel which ignores it fails the check.
 pub const EPSILON: f32 = 0.25;
@@ -24,27 +24,24 @@ pub fn checks<D: Device>() -> Vec<Named<D>> {
 pub fn embed<D: Device>(harness: &mut Harness<D>, rows: usize) -> Verdict {
     let Shape { width, vocabulary, .. } = harness.shape;
     let ((table, matrix), (out, _)) = (harness.matrix(vocabulary, width), harness.hidden(width));
-    let mut ids: Vec<u32> = (0..rows).map(|_| harness.rng.below(vocabulary) as u32).collect();
+    let mut ids = harness.ids(rows);
     ids[0] = vocabulary as u32 - 1;
-    harness.section([Op::Embed { table, scale: 12.0, out }]);
+    harness.builder.section([Op::Embed { table, scale: 12.0, out }]);
     let mut case = harness.load()?;
-    case.begin(&[harness.span(rows)], false)?;
-    case.upload(&ids, Target::Ids)?;
-    case.run(0..1, None)?;
-    case.queue.finish()?;
+    case.in_step(&[harness.span(rows)], &ids, |case| case.run(0..1))?;
 
     let wanted = ids.iter().map(|&id| reference::scaled(12.0, &matrix.table[id as usize]));
-    harness.judge_hidden("`embed`", (&mut case, out), wanted, 0.0)
+    harness.judge_buffer("`embed`", (case, out), wanted, 0.0)
 }
 
 fn norm<D: Device>(harness: &mut Harness<D>, rows: usize) -> Verdict {
     let width = harness.shape.width;
     let ((x, inputs), (out, _)) = (harness.hidden(width), harness.operand(rows, width));
     let (gains, numbers) = harness.vector(width, 2.0);
-    let mut case = harness.run(rows, Op::Norm { x, gains, epsilon: EPSILON, out })?;
+    let case = harness.run(rows, Op::Norm { x, gains, epsilon: EPSILON, out })?;
 
     let wanted = inputs[..rows].iter().map(|row| reference::norm(row, &numbers, EPSILON));
-    harness.judge_operand("`norm`", (&mut case, out), wanted, 1.0)
+    harness.judge_buffer("`norm`", (case, out), wanted, 1.0)
 }
 
 fn layer_norm<D: Device>(harness: &mut Harness<D>, rows: usize) -> Verdict {
@@ -55,12 +52,12 @@ fn layer_norm<D: Device>(harness: &mut Harness<D>, rows: usize) -> Verdict {
     harness.contents[x].clone_from(&inputs);
     let (gains, bias) = (harness.vector(width, 2.0), harness.vector(width, 1.0));
     let op = Op::LayerNorm { x, gains: gains.0, bias: bias.0, epsilon: EPSILON, out };
-    let mut case = harness.run(rows, op)?;
+    let case = harness.run(rows, op)?;
 
     let wanted = inputs[..rows].iter().map(|row| {
         reference::biased(&reference::norm(&reference::centred(row), &gains.1, EPSILON), &bias.1)
     });
-    harness.judge_operand("`layer_norm`", (&mut case, out), wanted, 1.0)
+    harness.judge_buffer("`layer_norm`", (case, out), wanted, 1.0)
 }
 
 fn norm_heads<D: Device>(harness: &mut Harness<D>, rows: usize) -> Verdict {
@@ -69,7 +66,7 @@ fn norm_heads<D: Device>(harness: &mut Harness<D>, rows: usize) -> Verdict {
     let [(query_gains, query), (key_gains, key)] =
         [(); 2].map(|()| harness.vector(heads.size, 2.0));
     let op = Op::NormHeads { qkv, heads, query_gains, key_gains, epsilon: EPSILON };
-    let mut case = harness.run(rows, op)?;
+    let case = harness.run(rows, op)?;
 
     for row in &mut wanted {
         for (number, head) in row.chunks_mut(heads.size).take(heads.query + heads.kv).enumerate() {
@@ -77,33 +74,26 @@ fn norm_heads<D: Device>(harness: &mut Harness<D>, rows: usize) -> Verdict {
             head.copy_from_slice(&reference::norm(head, gains, EPSILON));
         }
     }
-    harness.judge_operand("`norm_heads`", (&mut case, qkv), wanted, 1.0)
+    harness.judge_buffer("`norm_heads`", (case, qkv), wanted, 1.0)
 }
 
 fn bias<D: Device>(harness: &mut Harness<D>, rows: usize) -> Verdict {
     let width = harness.shape.inner;
+    // For very negative inputs, `1 + tanh` in GELU loses all its precision in f32.
+    harness.negligible = 1e-5;
     // Biases with a spread of 40 would overflow the exponential in a naive GELU.
     for (activation, spread) in
         [(Activation::Identity, 1.0), (Activation::Gelu, 1.0), (Activation::Gelu, 40.0)]
     {
         let (x, inputs) = harness.operand(rows, width);
         let (bias, numbers) = harness.vector(width, spread);
-        let mut case = harness.run(rows, Op::Bias { x, bias, activation })?;
+        let case = harness.run(rows, Op::Bias { x, bias, activation })?;
 
         let mut wanted: Table = inputs.iter().map(|x| reference::biased(x, &numbers)).collect();
         if activation == Activation::Gelu {
             wanted.iter_mut().flatten().for_each(|x| *x = reference::gelu(*x));
         }
-        let before = &case.loaded.contents[x];
-        let mut found = harness.read_operand(&mut case.buffers[x], before.len())?;
-        // For very negative inputs, `1 + tanh` in GELU loses all its precision in f32, so tiny
-        // absolute errors are accepted.
-        accept_tiny_errors(&mut found, &wanted);
-        harness.judge_step(
-            &format!("`bias` with {activation:?}"),
-            [before, &found, &wanted],
-            1.0,
-        )?;
+        harness.judge_buffer(&format!("`bias` with {activation:?}"), (case, x), wanted, 1.0)?;
     }
     Ok(())
 }
@@ -111,37 +101,27 @@ fn bias<D: Device>(harness: &mut Harness<D>, rows: usize) -> Verdict {
 fn bias_add<D: Device>(harness: &mut Harness<D>, rows: usize) -> Verdict {
     let width = harness.shape.width;
     let ((sum, before), (bias, numbers)) = (harness.hidden(width), harness.vector(width, 1.0));
-    let mut case = harness.run(rows, Op::BiasAdd { bias, sum })?;
+    let case = harness.run(rows, Op::BiasAdd { bias, sum })?;
 
     let wanted = before[..rows].iter().map(|row| reference::biased(row, &numbers));
-    harness.judge_hidden("`bias_add`", (&mut case, sum), wanted, F32)
+    harness.judge_buffer("`bias_add`", (case, sum), wanted, F32)
 }
 
 fn sigmoid_gate<D: Device>(harness: &mut Harness<D>, rows: usize) -> Verdict {
     let Shape { width, inner, .. } = harness.shape;
+    // For very negative scores, the sigmoid underflows in f32.
+    harness.negligible = 1e-5;
     // Scores with a spread of 100 would overflow the exponential in a naive sigmoid.
     for spread in [2.0, 100.0] {
         let ((x, inputs), (out, before)) =
             (harness.operand(rows, width), harness.operand(rows, inner));
         let (weights, numbers) = harness.vector(width, spread / (width as f32).sqrt());
-        let mut case = harness.run(rows, Op::SigmoidGate { x, weights, out })?;
+        let case = harness.run(rows, Op::SigmoidGate { x, weights, out })?;
 
         let numbers = reference::table(&numbers, width).concat();
         let gate = |x: &[f64]| (1.0 + (-reference::dot(x, &numbers)).exp()).recip();
         let wanted = inputs.iter().zip(&before).map(|(x, row)| reference::scaled(gate(x), row));
-        let (before, wanted) = (&case.loaded.contents[out], wanted.collect());
-        let mut found = harness.read_operand(&mut case.buffers[out], before.len())?;
-        // For very negative scores the sigmoid underflows in f32, so tiny absolute errors are
-        // accepted.
-        accept_tiny_errors(&mut found, &wanted);
-        harness.judge_step("`sigmoid_gate`", [before, &found, &wanted], 1.0)?;
+        harness.judge_buffer("`sigmoid_gate`", (case, out), wanted, 1.0)?;
     }
     Ok(())
-}
-
-/// Replaces each number that is within 1e-5 of the one `wanted` by that number.
-fn accept_tiny_errors(found: &mut Table, wanted: &Table) {
-    for (found, wanted) in found.iter_mut().flatten().zip(wanted.iter().flatten()) {
-        *found = if (*found - wanted).abs() < 1e-5 { *wanted } else { *found };
-    }
 }

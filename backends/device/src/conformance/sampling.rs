@@ -35,12 +35,12 @@ pub fn check<D: Device>(harness: &mut Harness<D>) -> Verdict {
     let ((x, _), (head, _)) = (harness.hidden(width), harness.matrix(vocabulary, width));
     for gain in GAINS {
         let gains = harness.vector_of(vec![gain; width]);
-        harness.section([Op::Logits { x, gains, epsilon: 1e-5, head, scale: 1.0 }]);
+        harness.builder.section([Op::Logits { x, gains, epsilon: 1e-5, head, scale: 1.0 }]);
     }
     let (mut case, mut seeds) = (harness.load()?, SplitMix(0));
 
     for section in 0..GAINS.len() {
-        let logits = case.step(&spans, section, None)?;
+        let logits = case.step(&spans, section)?;
         for _ in 0..ROUNDS {
             let draws = SETTINGS.map(|(temperature, top_k, top_p, min_p)| Draw {
                 rng_state: seeds.bits(),
@@ -49,8 +49,8 @@ pub fn check<D: Device>(harness: &mut Harness<D>) -> Verdict {
                 top_p,
                 min_p,
             });
-            case.begin(&spans, false)?;
-            case.run(section..section + 1, None)?;
+            case.begin(&spans, &[])?;
+            case.run(section..section + 1)?;
             let drawn = case.queue.sample(&draws)?.map(<[Drawn]>::to_vec);
             let left = case.queue.finish()?.len();
             let wanted = if drawn.is_some() { 0 } else { logits.len() };
@@ -63,8 +63,8 @@ pub fn check<D: Device>(harness: &mut Harness<D>) -> Verdict {
             rows.try_for_each(|((logits, draw), found)| judge(logits, draw, found))?;
         }
     }
-    case.begin(&spans, false)?;
-    case.run(0..1, None)?;
+    case.begin(&spans, &[])?;
+    case.run(0..1)?;
     refused("`sample` with no draws", case.queue.sample(&[]))?;
     Ok(case.queue.finish().map(drop)?)
 }

@@ -1,7 +1,6 @@
 //! Checks that experts which pass through a very small expert cache give the same sums as experts
 //! that stay on the device.
 
-use std::array;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -16,9 +15,10 @@ use crate::{
     Device, Dtype, ExpertShape, HiddenId, Lane, Op, OperandId, Queue, Result, Rows, Tensor,
 };
 
-/// How many experts go in one call of `SlotQueue::run`. They are fetched into the first two expert
-/// slots, and some are then relocated to the next two.
+/// How many experts go in one call of `SlotQueue::run`.
 const WINDOW: u32 = 2;
+/// How many expert slots hold experts. A window is fetched into the first half of them, and some
+/// windows are then relocated to the second half. A read borrows the slots after these.
 const RING: u32 = 2 * WINDOW;
 
 /// The numbers of the program's two sections. Both normalise and route the rows. `RESIDENT` also
@@ -37,17 +37,8 @@ impl ExpertSource for Source {
         self.0[expert].each_ref().map(|matrix| matrix.tensor().dtype())
     }
 
-    fn read<'a>(&self, expert: usize, buffer: &'a mut Vec<u8>) -> Result<[Tensor<'a>; 3]> {
-        let tensors = self.0[expert].each_ref().map(Matrix::tensor);
-        *buffer = tensors.map(|tensor| tensor.bytes()).concat();
-        let mut rest = &buffer[..];
-        let [gate, up, down] = array::from_fn(|at| {
-            let like = tensors[at];
-            let bytes;
-            (bytes, rest) = rest.split_at(like.bytes().len());
-            Tensor::new(like.dtype(), like.rows(), like.columns(), bytes)
-        });
-        Ok([gate?, up?, down?])
+    fn read<'a>(&'a self, expert: usize, _: &'a mut Vec<u8>) -> Result<[Tensor<'a>; 3]> {
+        Ok(self.0[expert].each_ref().map(Matrix::tensor))
     }
 }
 
@@ -73,8 +64,8 @@ pub fn check<D: Device>(harness: &mut Harness<D>) -> Verdict {
     let (experts, weights) = harness.experts(shape);
     let norm = Op::Norm { x: sum, gains, epsilon: 1e-5, out: x };
     let route = Op::Route { x, router, shape, renormalise: true };
-    harness.section([norm, route, Op::Experts { x, experts, scale: 16.0, sum }]);
-    harness.section([norm, route]);
+    harness.builder.section([norm, route, Op::Experts { x, experts, scale: 16.0, sum }]);
+    harness.builder.section([norm, route]);
     let loaded = harness.load()?.loaded;
 
     let source = Source(weights.into_iter().map(|it| it.map(Rc::unwrap_or_clone)).collect());
@@ -86,7 +77,7 @@ pub fn check<D: Device>(harness: &mut Harness<D>) -> Verdict {
 
     for (lane, rows) in [(Lane::Decode, 3), (Lane::Read, 70)] {
         let (mut case, span) = (harness.open(&loaded, Lane::Read)?, harness.span(rows));
-        case.step(std::slice::from_ref(&span), RESIDENT, None)?;
+        case.step(std::slice::from_ref(&span), RESIDENT)?;
         let wanted = case.read(sum)?[..rows].to_vec();
 
         let (device, cache) = (&*harness.device, slot_device(harness.device)?);
@@ -133,8 +124,8 @@ impl<D: Device> Layer<D> {
     /// wait between a fetch and its use, so the device alone must keep them in order.
     fn run(&self, case: &mut Case<D>, span: SpanSpec, on_host: bool) -> Verdict {
         let (count, routes) = (self.shape.count as u32, span.rows * self.shape.per_row);
-        case.begin(&[span], false)?;
-        case.run(CACHED..CACHED + 1, None)?;
+        case.begin(&[span], &[])?;
+        case.run(CACHED..CACHED + 1)?;
         let (queue, x) = (&mut case.queue, &case.buffers[self.x]);
         match on_host {
             true => queue.slots()?.offer(CACHED, x)?,

@@ -20,7 +20,7 @@ fn copy<D: Device>(harness: &mut Harness<D>, rows: usize) -> Verdict {
     let ((_, numbers), (to, mut wanted)) = (harness.hidden(width), harness.hidden(width));
     let [start, at] = [(); 2].map(|()| harness.rng.below(ROWS + 2 - rows));
     let mut case = harness.load()?;
-    case.begin(&[harness.span(rows)], false)?;
+    case.begin(&[harness.span(rows)], &[])?;
     let (source, target) = case.buffers.hidden.split_at_mut(1);
     case.queue.copy(&source[0], start..start + rows, &mut target[0], at)?;
     case.queue.finish()?;
@@ -35,7 +35,7 @@ fn upload_rows<D: Device>(harness: &mut Harness<D>, rows: usize) -> Verdict {
         (harness.hidden(width), harness.rng.numbers(rows * width, 1.0));
     let mut slot = harness.device.pinned(Bytes::of(size_of_val(&*values)))?;
     let (at, mut case) = (harness.rng.below(ROWS + 2 - rows), harness.load()?);
-    case.begin(&[harness.span(rows)], false)?;
+    case.begin(&[harness.span(rows)], &[])?;
     case.queue.upload_rows(&mut slot, &values, &mut case.buffers[to], at)?;
     case.queue.finish()?;
 
@@ -58,11 +58,11 @@ fn upload_pixels<D: Device>(harness: &mut Harness<D>, rows: usize) -> Verdict {
     let width = harness.shape.width;
     let ((out, _), bytes) = (harness.operand(rows, width), harness.rng.bytes(rows * width));
     let (mut slot, mut case) = (harness.device.pinned(Bytes::of(bytes.len()))?, harness.load()?);
-    case.begin(&[harness.span(rows)], false)?;
+    case.begin(&[harness.span(rows)], &[])?;
     case.queue.upload_pixels(&mut slot, &bytes, &mut case.buffers[out])?;
     case.queue.finish()?;
 
     let numbers: Vec<f32> = bytes.iter().map(|&byte| f32::from(byte) - 127.5).collect();
     let wanted = reference::table(&numbers, width);
-    harness.judge_operand("`upload_pixels`", (&mut case, out), wanted, 0.0)
+    harness.judge_buffer("`upload_pixels`", (case, out), wanted, 0.0)
 }

@@ -119,13 +119,35 @@ impl Coding {
         scale * level - offset
     }
 
-    /// Appends the numbers of `block` to `out`.
-    pub(crate) fn extend(&self, block: &Block, out: &mut Vec<f32>) {
-        let (scale, offset) = (self.unit * block.scale.to_f32(), block.offset.to_f32());
-        for (group, codes) in block.codes[..self.block].chunks(self.group).enumerate() {
+    /// Fills `numbers`, which are one block long, with the numbers of `block`. It is inlined, so
+    /// that it is compiled with the caller's instruction set.
+    #[inline(always)]
+    pub fn widen(&self, block: &Block, numbers: &mut [f32]) {
+        match self.group {
+            16 => self.widen_groups::<16>(block, numbers),
+            _ => self.widen_groups::<32>(block, numbers),
+        }
+    }
+
+    #[inline(always)]
+    fn widen_groups<const GROUP: usize>(&self, block: &Block, numbers: &mut [f32]) {
+        let (scale, offset) = (self.unit * block.scale.to_f32_const(), block.offset.to_f32_const());
+        let groups = numbers.as_chunks_mut::<GROUP>().0.iter_mut();
+        for (group, (numbers, codes)) in groups.zip(block.codes.as_chunks::<GROUP>().0).enumerate()
+        {
             let scale = scale * f32::from(block.scales[group]);
             let offset = offset * f32::from(block.offsets[group]);
-            out.extend(codes.iter().map(|&code| self.number(scale, offset, code)));
+            let pairs = numbers.iter_mut().zip(*codes);
+            // The arms are the same on purpose: the compiler specialises each loop for one kind of
+            // levels.
+            match self.levels {
+                Levels::Around(_) => {
+                    pairs.for_each(|(it, code)| *it = self.number(scale, offset, code))
+                }
+                Levels::Table(_) => {
+                    pairs.for_each(|(it, code)| *it = self.number(scale, offset, code))
+                }
+            }
         }
     }
 }

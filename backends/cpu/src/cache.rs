@@ -2,7 +2,7 @@
 //! matmul kernel.
 
 use half::bf16;
-use laneway_device::{Heads, KvCache, KvShape, Pages, Result, Tokens};
+use laneway_device::{KvCache, KvShape, Pages, Result, Tokens};
 use parking_lot::Mutex;
 
 use crate::kernels::{LANES, Line, PANELS, Panels, STRIP};
@@ -14,73 +14,60 @@ pub const PAGE: usize = STRIP;
 pub const PAGE_SIZE: Tokens = Tokens(PAGE as u32);
 
 /// Keys and values, in one block for each page, layer and KV head.
+///
+/// A block starts with its keys, with a vector lane for each position. Then come its values, with a
+/// vector lane for each number of the head.
 pub struct Cache {
     /// Both queues use the cache, so an operation locks it for as long as it runs.
     pub(crate) lines: Mutex<Memory<Line>>,
-    pub(crate) layout: Layout,
+    shape: KvShape,
     pages: Pages,
-}
-
-/// Where keys and values lie in a cache.
-///
-/// A block holds one page of one KV head in one layer. First come its keys, with a vector lane for
-/// each position. Then come its values, with a vector lane for each number of the head.
-#[derive(Clone, Copy)]
-pub struct Layout {
-    pub layers: usize,
-    pub heads: Heads,
-}
-
-impl Cache {
-    pub(crate) fn new(heap: &Heap, shape: KvShape, pages: Pages) -> Result<Self> {
-        let layout = Layout { layers: shape.layers, heads: shape.heads };
-        let counts = [pages.get(), shape.layers, shape.heads.kv, layout.block_lines()];
-        let lines = Mutex::new(heap.sparse("the KV cache", &counts)?.huge());
-        Ok(Self { lines, layout, pages })
-    }
+    /// How many lines a block's keys take.
+    key_lines: usize,
+    /// How many panels a block's values take.
+    pub(crate) value_panels: usize,
+    /// How many lines a whole block takes.
+    pub(crate) block_lines: usize,
 }
 
 impl KvCache for Cache {
     fn size(&self) -> (KvShape, Pages) {
-        (KvShape { layers: self.layout.layers, heads: self.layout.heads }, self.pages)
+        (self.shape, self.pages)
     }
 }
 
-impl Layout {
-    fn key_lines(&self) -> usize {
-        PANELS * self.heads.size / 2
-    }
-
-    pub fn value_panels(&self) -> usize {
-        self.heads.size.div_ceil(LANES)
-    }
-
-    pub fn block_lines(&self) -> usize {
-        self.key_lines() + self.value_panels() * PAGE / 2
+impl Cache {
+    pub(crate) fn new(heap: &Heap, shape: KvShape, pages: Pages) -> Result<Self> {
+        let KvShape { layers, heads } = shape;
+        let (key_lines, value_panels) = (PANELS * heads.size / 2, heads.size.div_ceil(LANES));
+        let block_lines = key_lines + value_panels * PAGE / 2;
+        let lines = heap.sparse("the KV cache", &[pages.get(), layers, heads.kv, block_lines])?;
+        let lines = Mutex::new(lines.huge());
+        Ok(Self { lines, shape, pages, key_lines, value_panels, block_lines })
     }
 
     /// The index of a block. A page's blocks are neighbours in memory, so the operating system
     /// never has to back a page that no request has used.
-    pub fn block(&self, page: u32, layer: usize, head: usize) -> usize {
-        (page as usize * self.layers + layer) * self.heads.kv + head
+    pub(crate) fn block(&self, page: u32, layer: usize, head: usize) -> usize {
+        (page as usize * self.shape.layers + layer) * self.shape.heads.kv + head
     }
 
     /// Views a block's keys and its values as panels for the matmul kernel.
-    pub fn read<'a>(&self, lines: &'a [Line], block: usize) -> (Panels<'a>, Panels<'a>) {
-        let block = &lines[block * self.block_lines()..][..self.block_lines()];
-        let (keys, values) = block.split_at(self.key_lines());
-        let pairs = self.heads.size / 2;
+    pub(crate) fn read<'a>(&self, lines: &'a [Line], block: usize) -> (Panels<'a>, Panels<'a>) {
+        let block = &lines[block * self.block_lines..][..self.block_lines];
+        let (keys, values) = block.split_at(self.key_lines);
+        let pairs = self.shape.heads.size / 2;
         (
             Panels { lines: keys, count: PANELS, pairs, stride: pairs },
-            Panels { lines: values, count: self.value_panels(), pairs: PAGE / 2, stride: PAGE / 2 },
+            Panels { lines: values, count: self.value_panels, pairs: PAGE / 2, stride: PAGE / 2 },
         )
     }
 
     /// Writes one position's key and value to a block. `place` is the position's index within its
     /// page.
-    pub fn write(&self, block: &mut [Line], place: usize, key: &[f32], value: &[f32]) {
-        let (keys, values) = block.split_at_mut(self.key_lines());
-        let panel = &mut keys[place / LANES * self.heads.size / 2..];
+    pub(crate) fn write(&self, block: &mut [Line], place: usize, key: &[f32], value: &[f32]) {
+        let (keys, values) = block.split_at_mut(self.key_lines);
+        let panel = &mut keys[place / LANES * self.shape.heads.size / 2..];
         for (line, pair) in panel.iter_mut().zip(key.as_chunks::<2>().0) {
             line.0[place % LANES] = pair.map(bf16::from_f32);
         }

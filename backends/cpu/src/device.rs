@@ -1,6 +1,5 @@
 //! The device: its threads, and everything that it allocates.
 
-use std::fmt;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -19,15 +18,17 @@ use crate::kernels::Kernels;
 use crate::memory::Heap;
 use crate::ops::Machine;
 use crate::pool::Pool;
-use crate::queue::{CpuQueue, RingSlot};
+use crate::queue::{CpuQueue, ExpertCacheState, RingSlot};
 use crate::slab::{Slab, Stored};
-use crate::weights::{self, Experts, Gated, Matrix};
+use crate::weights::{self, Experts, Matrix};
 
 const MOST_THREADS: usize = 1024;
 
 /// This machine's processor, as a [`Device`].
 ///
 /// An operation runs before its call returns, and the calling thread does a share of it.
+#[derive(derive_more::Debug)]
+#[debug("Cpu {{ isa: {isa:?}, threads: {} }}", self.threads())]
 pub struct Cpu {
     isa: Isa,
     pub(crate) machine: Arc<Machine>,
@@ -79,15 +80,9 @@ impl Cpu {
     }
 }
 
-impl fmt::Debug for Cpu {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Cpu").field("isa", &self.isa).field("threads", &self.threads()).finish()
-    }
-}
-
 impl Device for Cpu {
     type Matrix = Matrix;
-    type Gated = Gated;
+    type Gated = Matrix;
     type Experts = Experts;
     type Stored = Stored;
     type Slab = Slab;
@@ -151,8 +146,8 @@ impl Device for Cpu {
         self.count(Matrix::pack(self.packer(), 1, check::stack(tensors)?, |_| tensors))
     }
 
-    fn gated(&self, gate: Tensor<'_>, up: Tensor<'_>) -> Result<Gated> {
-        self.count(Gated::pack(self.packer(), 1, check::gated(gate, up)?, |_| [gate, up]))
+    fn gated(&self, gate: Tensor<'_>, up: Tensor<'_>) -> Result<Matrix> {
+        self.count(Matrix::pack_gated(self.packer(), 1, check::gated(gate, up)?, |_| [gate, up]))
     }
 
     fn experts(&self, experts: &[[Tensor<'_>; 3]]) -> Result<Experts> {
@@ -169,7 +164,7 @@ impl Device for Cpu {
     }
 
     fn hidden(&self, rows: Rows, width: usize) -> Result<Hidden> {
-        self.count(Grid::new(&self.heap, "hidden states", rows.get(), width).map(Hidden))
+        self.count(Grid::new(&self.heap, "hidden states", rows.get(), width))
     }
 
     fn operand(&self, rows: Rows, width: usize) -> Result<Operand> {
@@ -180,8 +175,8 @@ impl Device for Cpu {
         self.count(Ok(RingSlot(size)))
     }
 
-    fn queue(&self, _lane: Lane, program: &Program, workspace: &Workspace) -> Result<CpuQueue> {
-        self.count(CpuQueue::new(self, program, workspace))
+    fn queue(&self, lane: Lane, program: &Program, workspace: &Workspace) -> Result<CpuQueue> {
+        self.count(CpuQueue::new(self, lane, program, workspace, None))
     }
 
     fn allocations(&self) -> u64 {
@@ -209,7 +204,7 @@ impl SlotDevice<Self> for Cpu {
     }
 
     fn store(&self, _shape: ExpertShape, source: Arc<dyn ExpertSource>) -> Result<Stored> {
-        Ok(Stored(source))
+        Ok(source)
     }
 
     fn slab(&self, slots: u32, slot_size: Bytes) -> Result<Slab> {
@@ -217,6 +212,7 @@ impl SlotDevice<Self> for Cpu {
     }
 
     fn slot_queue(&self, lane: Lane, program: &Program, workspace: &Workspace) -> Result<CpuQueue> {
-        self.count(CpuQueue::with_expert_cache(self, lane, program, workspace))
+        let state = ExpertCacheState::new(program, &self.batching)?;
+        self.count(CpuQueue::new(self, lane, program, workspace, Some(state)))
     }
 }

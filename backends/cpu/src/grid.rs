@@ -16,7 +16,7 @@ pub struct Grid {
 }
 
 /// Rows of hidden states, with one f32 in each word.
-pub struct Hidden(pub(crate) Grid);
+pub type Hidden = Grid;
 
 /// Rows in the form that the kernels multiply: each word is one f32 or two bf16, depending on the
 /// instruction set.
@@ -25,9 +25,9 @@ pub struct Hidden(pub(crate) Grid);
 /// whole numbers, and keeps those there.
 pub struct Operand(pub(crate) Grid, pub(crate) Mutex<Memory<Chunk>>);
 
-impl RowBuffer for Hidden {
+impl RowBuffer for Grid {
     fn size(&self) -> (usize, usize) {
-        self.0.size()
+        (self.rows, self.width)
     }
 }
 
@@ -55,7 +55,12 @@ impl Operand {
 }
 
 impl Grid {
-    pub fn new(heap: &Heap, purpose: &'static str, rows: usize, width: usize) -> Result<Self> {
+    pub(crate) fn new(
+        heap: &Heap,
+        purpose: &'static str,
+        rows: usize,
+        width: usize,
+    ) -> Result<Self> {
         let stride = Self::stride(width);
         Ok(Self { words: heap.sparse(purpose, &[rows, stride])?, rows, width, stride })
     }
@@ -68,29 +73,24 @@ impl Grid {
     }
 
     /// The bytes that a row of `width` takes.
-    pub fn row_size(width: usize) -> usize {
+    pub(crate) fn row_size(width: usize) -> usize {
         Self::stride(width) * size_of::<f32>()
     }
 
-    /// How many rows there are, and how many numbers are in each.
-    pub fn size(&self) -> (usize, usize) {
-        (self.rows, self.width)
-    }
-
-    pub fn width(&self) -> usize {
+    pub(crate) fn width(&self) -> usize {
         self.width
     }
 
     /// A row's words, with the zeros after them.
-    pub fn row(&self, row: usize) -> &[f32] {
+    pub(crate) fn row(&self, row: usize) -> &[f32] {
         &self.words[row * self.stride..][..self.stride]
     }
 
-    pub fn row_mut(&mut self, row: usize) -> &mut [f32] {
+    pub(crate) fn row_mut(&mut self, row: usize) -> &mut [f32] {
         &mut self.words[row * self.stride..][..self.width]
     }
 
-    pub fn disjoint(&mut self) -> Disjoint<'_, f32> {
+    pub(crate) fn disjoint(&mut self) -> Disjoint<'_, f32> {
         Disjoint::new(&mut self.words, self.stride)
     }
 }

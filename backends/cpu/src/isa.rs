@@ -1,20 +1,23 @@
 //! The instruction sets that there are kernels for, and which of them this processor has.
 
-use std::fmt;
 use std::str::FromStr;
 
 /// An instruction set that has kernels. Each set always gives the same answer, but two sets may
 /// differ in their rounding.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, derive_more::Display)]
 #[non_exhaustive]
 pub enum Isa {
     /// AVX-512 with bf16 dot products. Operands are rounded to bf16.
+    #[display("AVX-512 BF16")]
     Avx512Bf16,
     /// AVX-512 without bf16 dot products. Operands stay in f32.
+    #[display("AVX-512")]
     Avx512,
     /// AVX2 with FMA. Operands stay in f32.
+    #[display("AVX2")]
     Avx2,
     /// Plain Rust, which the compiler vectorises for any processor. Operands stay in f32.
+    #[display("portable")]
     Portable,
 }
 
@@ -39,17 +42,10 @@ fn is_intel() -> bool {
 }
 
 /// The error from parsing a name that is not an [`Isa`].
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("an instruction set is avx512-bf16, avx512, avx2 or portable")]
 #[non_exhaustive]
 pub struct UnknownIsa;
-
-impl fmt::Display for UnknownIsa {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an instruction set is avx512-bf16, avx512, avx2 or portable")
-    }
-}
-
-impl std::error::Error for UnknownIsa {}
 
 impl FromStr for Isa {
     type Err = UnknownIsa;
@@ -62,16 +58,5 @@ impl FromStr for Isa {
             "portable" => Ok(Self::Portable),
             _ => Err(UnknownIsa),
         }
-    }
-}
-
-impl fmt::Display for Isa {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Avx512Bf16 => "AVX-512 BF16",
-            Self::Avx512 => "AVX-512",
-            Self::Avx2 => "AVX2",
-            Self::Portable => "portable",
-        })
     }
 }

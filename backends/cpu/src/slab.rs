@@ -13,8 +13,7 @@ use crate::pool::Pool;
 use crate::weights::Experts;
 
 /// One layer's experts, in their checkpoint.
-#[derive(Clone)]
-pub struct Stored(pub(crate) Arc<dyn ExpertSource>);
+pub type Stored = Arc<dyn ExpertSource>;
 
 /// The slots of an expert cache.
 pub struct Slab {
@@ -50,8 +49,8 @@ impl Slab {
         pool: &Pool,
         buffer: &mut Vec<u8>,
     ) -> Result<()> {
-        check::index("expert", expert as usize, stored.0.count())?;
-        let tensors = stored.0.read(expert as usize, buffer)?;
+        check::index("expert", expert as usize, stored.count())?;
+        let tensors = stored.read(expert as usize, buffer)?;
         self.fill(slot, |heap| {
             let packed = Experts::pack((heap, pool), &[tensors])?;
             Ok(Held { layer: stored.clone(), expert, packed })
@@ -67,13 +66,10 @@ impl Slab {
     }
 
     /// The expert that `placed` names, if its slot really holds it.
-    pub(crate) fn get(
-        &self,
-        stored: &Stored,
-        Placed { expert, slot }: Placed,
-    ) -> Result<Arc<Held>> {
+    pub(crate) fn get(&self, stored: &Stored, placed: Placed) -> Result<Arc<Held>> {
+        let Placed { expert, slot } = placed;
         let held = self.at(slot)?;
-        check::that(Arc::ptr_eq(&held.layer.0, &stored.0) && held.expert == expert, || {
+        check::that(Arc::ptr_eq(&held.layer, stored) && held.expert == expert, || {
             format!("slot {slot} doesn't hold this layer's expert {expert}")
         })?;
         Ok(held)

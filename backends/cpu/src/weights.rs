@@ -11,9 +11,9 @@ use crate::pool::Pool;
 
 /// How many outputs one strip of a gated matrix has. The first half of the strip holds their gate
 /// weights, and the second half their up weights.
-pub const GATED_STRIP: usize = STRIP / 2;
+const GATED_STRIP: usize = STRIP / 2;
 
-/// One or more matrices of one size, cut into strips of [`STRIP`] outputs and padded with zeros.
+/// One or more matrices of one size, cut into strips and padded with zeros.
 pub struct Matrix {
     lines: Memory<Line>,
     /// The format of each quantised dtype that occurs in the matrices.
@@ -24,6 +24,8 @@ pub struct Matrix {
     pub(crate) size: (usize, usize),
     /// How many strips one matrix has.
     pub(crate) strips: usize,
+    /// How many outputs a strip has: [`STRIP`], or [`GATED_STRIP`] in a gated matrix.
+    per_strip: usize,
 }
 
 /// Where a strip lies among the lines, and in what format.
@@ -43,20 +45,18 @@ pub enum Strip<'a> {
     Coded(Coded<'a>),
 }
 
-/// A gate matrix and an up matrix, packed together so that each strip is half gate and half up.
-pub struct Gated(pub(crate) Matrix);
-
 /// One layer's experts.
 pub struct Experts {
     pub(crate) count: usize,
-    pub(crate) gated: Gated,
+    pub(crate) gated: Matrix,
     pub(crate) down: Matrix,
 }
 
 impl Experts {
     pub(crate) fn pack(packer: (&Heap, &Pool), experts: &[[Tensor<'_>; 3]]) -> Result<Self> {
         let (count, (inner, width)) = (experts.len(), check::experts(experts)?);
-        let gated = Gated::pack(packer, count, (inner, width), |i| [experts[i][0], experts[i][1]])?;
+        let pair = |i: usize| [experts[i][0], experts[i][1]];
+        let gated = Matrix::pack_gated(packer, count, (inner, width), pair)?;
         let down = Matrix::pack(packer, count, (width, inner), |i| &experts[i][2..])?;
         Ok(Self { count, gated, down })
     }
@@ -74,7 +74,7 @@ impl Experts {
     }
 
     pub(crate) fn copy_to(&self, heap: &Heap) -> Result<Self> {
-        let (gated, down) = (Gated(self.gated.0.copy_to(heap)?), self.down.copy_to(heap)?);
+        let (gated, down) = (self.gated.copy_to(heap)?, self.down.copy_to(heap)?);
         Ok(Self { count: self.count, gated, down })
     }
 }
@@ -82,12 +82,12 @@ impl Experts {
 impl Matrix {
     /// Packs `count` matrices. Matrix `i` has the rows of `tensors(i)`, one tensor after another.
     pub(crate) fn pack<'a, 'b: 'a>(
-        (heap, pool): (&Heap, &Pool),
+        packer: (&Heap, &Pool),
         count: usize,
         size: (usize, usize),
         tensors: impl Fn(usize) -> &'a [Tensor<'b>] + Sync,
     ) -> Result<Self> {
-        Self::fill((heap, pool), count, size, size.0.div_ceil(STRIP), &|matrix, strip, place| {
+        Self::fill(packer, count, size, STRIP, &|matrix, strip, place| {
             let mut row = strip * STRIP + place;
             for tensor in tensors(matrix) {
                 if row < tensor.rows() {
@@ -99,15 +99,29 @@ impl Matrix {
         })
     }
 
+    /// Packs `count` pairs of a gate matrix and an up matrix, each of `size`, as gated matrices.
+    pub(crate) fn pack_gated<'a>(
+        packer: (&Heap, &Pool),
+        count: usize,
+        size: (usize, usize),
+        pair: impl Fn(usize) -> [Tensor<'a>; 2] + Sync,
+    ) -> Result<Self> {
+        Self::fill(packer, count, size, GATED_STRIP, &|matrix, strip, place| {
+            let row = strip * GATED_STRIP + place % GATED_STRIP;
+            (row < size.0).then(|| pair(matrix)[place / GATED_STRIP].slice(row..row + 1))
+        })
+    }
+
     /// Allocates and fills the strips. `source(matrix, strip, place)` gives the row of weights for
     /// that place in that strip, or `None` for padding.
     fn fill<'a>(
         (heap, pool): (&Heap, &Pool),
         count: usize,
         size: (usize, usize),
-        strips: usize,
+        per_strip: usize,
         source: &(dyn Fn(usize, usize, usize) -> Option<Tensor<'a>> + Sync),
     ) -> Result<Self> {
+        let strips = size.0.div_ceil(per_strip);
         let row = |strip: usize, place: usize| source(strip / strips, strip % strips, place);
         let (mut formats, mut layouts, mut end) = (Vec::new(), Vec::new(), 0);
         for strip in 0..count * strips {
@@ -139,7 +153,7 @@ impl Matrix {
                 rest = after;
             }
         });
-        Ok(Self { lines, formats, layouts, size, strips })
+        Ok(Self { lines, formats, layouts, size, strips, per_strip })
     }
 
     fn copy_to(&self, heap: &Heap) -> Result<Self> {
@@ -148,9 +162,19 @@ impl Matrix {
         Ok(Self { lines, formats: self.formats.clone(), layouts: self.layouts.clone(), ..*self })
     }
 
+    /// Whether each strip is half gate weights and half up weights.
+    pub(crate) fn is_gated(&self) -> bool {
+        self.per_strip == GATED_STRIP
+    }
+
     /// Whether any strip is quantised.
     pub(crate) fn has_codes(&self) -> bool {
         !self.formats.is_empty()
+    }
+
+    /// The outputs that strip number `strip` of a matrix gives.
+    pub(crate) fn columns(&self, strip: usize) -> Range<usize> {
+        strip * self.per_strip..self.size.0.min((strip + 1) * self.per_strip)
     }
 
     /// One strip of one of the matrices.
@@ -225,23 +249,6 @@ fn panel_dtypes(row: impl Fn(usize) -> Option<Dtype>) -> Option<[Dtype; PANELS]>
     let dtypes = std::array::from_fn(|panel| row(panel * LANES).unwrap_or(first));
     let fits = |place: usize| row(place).is_none_or(|dtype| dtype == dtypes[place / LANES]);
     (dtypes.iter().all(|dtype| dtype.is_quantised()) && (0..STRIP).all(fits)).then_some(dtypes)
-}
-
-impl Gated {
-    /// Packs `count` pairs of a gate matrix and an up matrix, each of `size`.
-    pub(crate) fn pack<'a>(
-        (heap, pool): (&Heap, &Pool),
-        count: usize,
-        size: (usize, usize),
-        pair: impl Fn(usize) -> [Tensor<'a>; 2] + Sync,
-    ) -> Result<Self> {
-        let strips = size.0.div_ceil(GATED_STRIP);
-        let matrix = Matrix::fill((heap, pool), count, size, strips, &|matrix, strip, place| {
-            let row = strip * GATED_STRIP + place % GATED_STRIP;
-            (row < size.0).then(|| pair(matrix)[place / GATED_STRIP].slice(row..row + 1))
-        });
-        matrix.map(Self)
-    }
 }
 
 /// Rounds one output's weights to bf16, and writes them to vector lane `lane` of `panel`.

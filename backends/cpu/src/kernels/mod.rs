@@ -1,6 +1,7 @@
 //! The few inner loops that are compiled once for each instruction set, behind a safe interface.
 
 mod coded;
+mod dot;
 mod exp;
 mod portable;
 mod tile;
@@ -11,10 +12,12 @@ use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 use half::bf16;
+use laneway_device::host::Runs;
 
 pub use self::coded::{BATCH, BatchSums, CHUNK, Chunk, Coded, Format};
+pub use self::dot::Dots;
 pub use self::exp::Softmax;
-use self::tile::Tile;
+pub use self::tile::Tile;
 use crate::Isa;
 
 /// How many outputs a panel holds: one for each vector lane.
@@ -64,14 +67,6 @@ impl Ahead {
     }
 }
 
-/// Where a product's results go: rows of `numbers` that start `stride` apart.
-pub struct Sums<'a> {
-    pub numbers: &'a mut [f32],
-    pub stride: usize,
-    /// Whether to add to what `numbers` hold, instead of starting from zero.
-    pub resume: bool,
-}
-
 type MultiplyCoded = unsafe fn(&[&[Chunk]], Coded<'_>, &mut [[f32; STRIP]]);
 type Weigh = unsafe fn(&mut Softmax, &mut [f32; STRIP], usize, f32, &mut [f32]);
 
@@ -79,21 +74,22 @@ type Weigh = unsafe fn(&mut Softmax, &mut [f32; STRIP], usize, f32, &mut [f32]);
 pub struct Kernels {
     /// How many numbers one 32-bit word of an operand holds: one f32 or two bf16.
     per_word: usize,
-    multiply: unsafe fn(&Tile),
+    multiply: unsafe fn(&mut Tile),
     multiply_coded: MultiplyCoded,
     round: unsafe fn(&[f32], &mut [Chunk]),
     narrow: unsafe fn(&[f32], &mut [f32]),
     gate: unsafe fn(&mut [f32; STRIP]),
     gelu: unsafe fn(&mut [f32; STRIP]),
     weigh: Weigh,
+    dots: unsafe fn(Runs<'_>, &[f32], &mut [f32], &mut [f32]),
 }
 
 /// Compiles the kernels for a [`tile::Simd`], with the given attributes.
 macro_rules! compile {
     ($simd:ty $(, #[$features:meta])?) => {{
-        use $crate::kernels::{Chunk, Coded, Kernels, STRIP, Softmax, coded, exp, tile};
+        use $crate::kernels::{Chunk, Coded, Kernels, Runs, STRIP, Softmax, coded, dot, exp, tile};
         $(#[$features])?
-        unsafe fn multiply(tile: &tile::Tile) {
+        unsafe fn multiply(tile: &mut tile::Tile) {
             // SAFETY: the caller guarantees that the tile's sizes are right, and that the processor
             // has this instruction set.
             unsafe { tile::multiply::<$simd>(tile) }
@@ -133,8 +129,12 @@ macro_rules! compile {
             // SAFETY: the caller guarantees that the processor has this instruction set.
             unsafe { <$simd as tile::Simd>::narrow(&weights, scores) }
         }
+        $(#[$features])?
+        fn dots(weights: Runs<'_>, x: &[f32], widened: &mut [f32], sums: &mut [f32]) {
+            dot::dots(weights, x, widened, sums)
+        }
         let per_word = 2 / <$simd as tile::Simd>::STEPS;
-        Kernels { per_word, multiply, multiply_coded, round, narrow, gate, gelu, weigh }
+        Kernels { per_word, multiply, multiply_coded, round, narrow, gate, gelu, weigh, dots }
     }};
 }
 #[cfg(target_arch = "x86_64")]
@@ -158,25 +158,18 @@ impl Kernels {
         if self.per_word == 1 { numbers } else { numbers.start / 2..numbers.end.div_ceil(2) }
     }
 
-    /// Multiplies up to [`TILE`] rows of an operand by each of `panels`.
+    /// Multiplies up to [`TILE`] rows of an operand by each of the tile's panels.
     #[inline]
-    pub fn multiply(&self, rows: &[&[f32]], panels: Panels<'_>, ahead: Ahead, sums: Sums<'_>) {
+    pub fn multiply(&self, mut tile: Tile<'_>) {
+        let Tile { rows, panels, stride, .. } = tile;
         let (height, words) = (rows.len(), self.words(0..2 * panels.pairs).end);
         assert!((1..=TILE).contains(&height) && rows.iter().all(|row| row.len() >= words));
         assert!(panels.count > 0);
         assert!((panels.count - 1) * panels.stride + panels.pairs <= panels.lines.len());
-        assert!((height - 1) * sums.stride + panels.count * LANES <= sums.numbers.len());
-        let tile = Tile {
-            rows,
-            panels,
-            ahead,
-            sums: sums.numbers.as_mut_ptr(),
-            stride: sums.stride,
-            resume: sums.resume,
-        };
+        assert!((height - 1) * stride + panels.count * LANES <= tile.out.len());
         // SAFETY: the tile's bounds were just checked, and `Kernels::of` checked that the processor
         // has the instruction set.
-        unsafe { (self.multiply)(&tile) }
+        unsafe { (self.multiply)(&mut tile) }
     }
 
     /// Stores `numbers` at the start of `words` in an operand's format, which is f32 or bf16
@@ -233,7 +226,7 @@ fn widen(per_word: usize, words: &[f32], numbers: &mut [f32]) {
 /// Hints that `address`, which need not be valid, will be read.
 #[inline(always)]
 #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
-pub fn prefetch(address: *const u8) {
+fn prefetch(address: *const u8) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: every x86-64 processor has the instruction, and it never faults.
     unsafe {
@@ -242,12 +235,12 @@ pub fn prefetch(address: *const u8) {
     }
 }
 
-/// Cuts `rows` into the fewest tiles, all of about the same height, since a tile of few rows is
-/// slow.
+/// Cuts `rows` into the fewest ranges of at most `tallest` rows. They all have about the same
+/// height, because a tile of few rows is slow.
 #[inline]
-pub fn tiles(rows: usize, tallest: usize) -> impl ExactSizeIterator<Item = Range<usize>> {
-    let count = rows.div_ceil(tallest);
-    let (height, taller) = (rows / count.max(1), rows % count.max(1));
-    let start = move |tile: usize| tile * height + tile.min(taller);
+pub fn tiles(rows: Range<usize>, tallest: usize) -> impl ExactSizeIterator<Item = Range<usize>> {
+    let count = rows.len().div_ceil(tallest);
+    let (height, taller) = (rows.len() / count.max(1), rows.len() % count.max(1));
+    let start = move |tile: usize| rows.start + tile * height + tile.min(taller);
     (0..count).map(move |tile| start(tile)..start(tile + 1))
 }

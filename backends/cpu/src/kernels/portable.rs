@@ -23,18 +23,6 @@ impl Simd for Portable {
     }
 
     #[inline(always)]
-    unsafe fn load(from: *const f32) -> Self::Vector {
-        // SAFETY: the trait's contract makes the pointer valid for this many bytes.
-        unsafe { *from.cast() }
-    }
-
-    #[inline(always)]
-    unsafe fn store(to: *mut f32, vector: Self::Vector) {
-        // SAFETY: the trait's contract makes the pointer valid for this many bytes.
-        unsafe { *to.cast() = vector }
-    }
-
-    #[inline(always)]
     unsafe fn weights(line: *const Line, step: usize) -> Self::Vector {
         // SAFETY: the trait's contract makes the pointer valid for this many bytes.
         let words = unsafe { line.cast::<[u32; LANES]>().read_unaligned() };
@@ -92,11 +80,6 @@ impl Integers for Portable {
     }
 
     #[inline(always)]
-    unsafe fn zeros() -> Self::Totals {
-        [0; LANES]
-    }
-
-    #[inline(always)]
     unsafe fn add_pairs(totals: Self::Totals, a: Self::Pairs, b: Self::Pairs) -> Self::Totals {
         let product = |i: usize| i32::from(a[i]) * i32::from(b[i]);
         let both = |lane: usize| product(2 * lane).wrapping_add(product(2 * lane + 1));
@@ -124,10 +107,5 @@ impl Integers for Portable {
     #[inline(always)]
     unsafe fn times(a: Self::Vector, b: Self::Vector) -> Self::Vector {
         from_fn(|lane| a[lane] * b[lane])
-    }
-
-    #[inline(always)]
-    unsafe fn times_plus(a: Self::Vector, b: Self::Vector, c: Self::Vector) -> Self::Vector {
-        from_fn(|lane| mul_add::<Self>(a[lane], b[lane], c[lane]))
     }
 }

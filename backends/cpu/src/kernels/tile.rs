@@ -23,8 +23,6 @@ pub trait Simd {
     const FUSED: bool = true;
 
     unsafe fn splat(word: f32) -> Self::Vector;
-    unsafe fn load(from: *const f32) -> Self::Vector;
-    unsafe fn store(to: *mut f32, vector: Self::Vector);
     /// Loads from a line the weights for multiplication number `step`, which is below `STEPS`.
     unsafe fn weights(line: *const Line, step: usize) -> Self::Vector;
     /// `sums + inputs * weights`.
@@ -34,6 +32,18 @@ pub trait Simd {
         weights: Self::Vector,
     ) -> Self::Vector;
 
+    #[inline(always)]
+    unsafe fn load(from: *const f32) -> Self::Vector {
+        // SAFETY: the trait's contract makes the pointer valid for one vector.
+        unsafe { from.cast::<Self::Vector>().read_unaligned() }
+    }
+
+    #[inline(always)]
+    unsafe fn store(to: *mut f32, vector: Self::Vector) {
+        // SAFETY: the trait's contract makes the pointer valid for one vector.
+        unsafe { to.cast::<Self::Vector>().write_unaligned(vector) }
+    }
+
     /// Stores `numbers` as the words that `add_product` takes for inputs.
     #[inline(always)]
     unsafe fn narrow(numbers: &[f32], words: &mut [f32]) {
@@ -41,22 +51,24 @@ pub trait Simd {
     }
 }
 
-/// The arguments of [`Kernels::multiply`](super::Kernels::multiply), once checked.
+/// A product of a few rows of an operand and some panels of weights.
 pub struct Tile<'a> {
     pub rows: &'a [&'a [f32]],
     pub panels: Panels<'a>,
     pub ahead: Ahead,
-    pub sums: *mut f32,
+    /// Where the results go, in rows that start `stride` apart.
+    pub out: &'a mut [f32],
     pub stride: usize,
+    /// Whether to add to what `out` holds, instead of starting from zero.
     pub resume: bool,
 }
 
 /// # Safety
 ///
-/// The processor must support the instruction set `S`, and the tile's rows, panels and sums must be
-/// as large as its fields say.
+/// The processor must support the instruction set `S`, and the tile's rows, panels and output must
+/// be as large as its fields say.
 #[inline(always)]
-pub unsafe fn multiply<S: Simd>(tile: &Tile) {
+pub unsafe fn multiply<S: Simd>(tile: &mut Tile) {
     // SAFETY: the caller guarantees that the processor supports `S`, and that the tile's sizes are
     // right.
     unsafe {
@@ -74,7 +86,7 @@ pub unsafe fn multiply<S: Simd>(tile: &Tile) {
 /// Multiplies the tile's rows by all its panels, taking as many panels at a time as fit the
 /// registers.
 #[inline(always)]
-unsafe fn across<S: Simd, const HEIGHT: usize>(tile: &Tile) {
+unsafe fn across<S: Simd, const HEIGHT: usize>(tile: &mut Tile) {
     let mut done = 0;
     while done < tile.panels.count {
         // SAFETY: the caller guarantees that the processor supports `S`, and that the tile's sizes
@@ -93,10 +105,10 @@ unsafe fn across<S: Simd, const HEIGHT: usize>(tile: &Tile) {
 #[inline(always)]
 #[expect(clippy::needless_range_loop, reason = "the loops unroll, and the arrays become registers")]
 unsafe fn block<S: Simd, const HEIGHT: usize, const WIDTH: usize>(
-    tile: &Tile,
+    tile: &mut Tile,
     first: usize,
 ) -> usize {
-    let Panels { lines, pairs, stride, .. } = tile.panels;
+    let (Panels { lines, pairs, stride, .. }, out) = (tile.panels, tile.out.as_mut_ptr());
     let rows: [_; HEIGHT] = std::array::from_fn(|row| tile.rows[row].as_ptr());
     let place = |row: usize, panel: usize| row * tile.stride + (first + panel) * LANES;
     let mut ahead = tile.ahead.start.wrapping_add(first * stride * size_of::<Line>());
@@ -109,7 +121,7 @@ unsafe fn block<S: Simd, const HEIGHT: usize, const WIDTH: usize>(
         if tile.resume {
             for row in 0..HEIGHT {
                 for panel in 0..WIDTH {
-                    sums[row][panel] = S::load(tile.sums.add(place(row, panel)));
+                    sums[row][panel] = S::load(out.add(place(row, panel)));
                 }
             }
         }
@@ -130,7 +142,7 @@ unsafe fn block<S: Simd, const HEIGHT: usize, const WIDTH: usize>(
         }
         for row in 0..HEIGHT {
             for panel in 0..WIDTH {
-                S::store(tile.sums.add(place(row, panel)), sums[row][panel]);
+                S::store(out.add(place(row, panel)), sums[row][panel]);
             }
         }
     }

@@ -47,17 +47,6 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
-    unsafe fn load(from: *const f32) -> Self::Vector {
-        [_mm256_loadu_ps(from), _mm256_loadu_ps(from.add(8))]
-    }
-
-    #[inline(always)]
-    unsafe fn store(to: *mut f32, [low, high]: Self::Vector) {
-        _mm256_storeu_ps(to, low);
-        _mm256_storeu_ps(to.add(8), high);
-    }
-
-    #[inline(always)]
     unsafe fn weights(line: *const Line, step: usize) -> Self::Vector {
         // The load is volatile, so that the line is loaded again for its second multiplication. The
         // tallest tile has no spare registers to keep it in, and the compiler would spill sums
@@ -89,16 +78,6 @@ impl<const BF16: bool, const VNNI: bool> Simd for Avx512<BF16, VNNI> {
     #[inline(always)]
     unsafe fn splat(word: f32) -> __m512 {
         _mm512_set1_ps(word)
-    }
-
-    #[inline(always)]
-    unsafe fn load(from: *const f32) -> __m512 {
-        _mm512_loadu_ps(from)
-    }
-
-    #[inline(always)]
-    unsafe fn store(to: *mut f32, vector: __m512) {
-        _mm512_storeu_ps(to, vector);
     }
 
     #[inline(always)]

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use super::Machine;
 use crate::cache::{Cache, PAGE};
 use crate::grid::Operand;
-use crate::kernels::{Ahead, LANES, Line, Panels, Softmax, Sums, TILE, tiles};
+use crate::kernels::{Ahead, LANES, Line, Panels, Softmax, TILE, Tile, tiles};
 use crate::memory::{Heap, Memory};
 
 /// The rows of one span that fall in one page.
@@ -98,9 +98,9 @@ impl Machine {
         step: &Attending,
         Operand(out, _): &mut Operand,
     ) {
-        let (heads, layout, lines) = (step.heads, cache.layout, cache.lines.lock());
+        let (heads, lines) = (step.heads, cache.lines.lock());
         let (lines, out) = (&**lines, out.disjoint());
-        let (group, stride) = (heads.query / heads.kv, layout.value_panels() * LANES);
+        let (group, stride) = (heads.query / heads.kv, cache.value_panels * LANES);
         self.pool.run(heads.kv * step.runs.len(), |task, thread| {
             // A span's later rows attend to more pages, and so take longer. They go first, so that
             // the threads finish together.
@@ -125,29 +125,28 @@ impl Machine {
 
             let seen = |query: usize| length.unwrap_or(run.position + query / group + 1);
             let pages = &step.table[run.pages_at..][..seen(0).div_ceil(PAGE)];
-            let block =
-                |number: usize| layout.read(lines, layout.block(pages[number], layer, head));
+            let block = |number: usize| cache.read(lines, cache.block(pages[number], layer, head));
             let mut scores = [[0.0; PAGE]; TILE];
             for number in 0..pages.len() {
                 let last = number + 1 == pages.len();
                 let (keys, values) = block(number);
                 let (next_keys, _) = block(number + usize::from(!last));
                 let visible = |query| if last { seen(query) - number * PAGE } else { PAGE };
-                let tiles = tiles(count, TILE);
+                let tiles = tiles(0..count, TILE);
                 let tile_count = tiles.len();
                 for (index, tile) in tiles.enumerate() {
                     let sums = &mut sums[tile.start * stride..tile.end * stride];
                     let reach = visible(tile.end - 1);
 
-                    let keys = Panels { count: reach.div_ceil(LANES), ..keys };
-                    let to =
-                        Sums { numbers: scores.as_flattened_mut(), stride: PAGE, resume: false };
+                    let panels = Panels { count: reach.div_ceil(LANES), ..keys };
                     let ahead = Ahead::share_of(values, index, tile_count);
                     let mut rows: [&[f32]; TILE] = [&[]; TILE];
                     for (row, query) in rows.iter_mut().zip(tile.clone()) {
                         *row = &queries[query * stride..];
                     }
-                    self.kernels.multiply(&rows[..tile.len()], keys, ahead, to);
+                    let (rows, out) = (&rows[..tile.len()], scores.as_flattened_mut());
+                    let product = Tile { rows, panels, ahead, out, stride: PAGE, resume: false };
+                    self.kernels.multiply(product);
 
                     let rows = scores.iter_mut().zip(sums.chunks_exact_mut(stride));
                     for (query, (scores, sums)) in tile.clone().zip(rows) {
@@ -182,12 +181,12 @@ impl Machine {
         sums: &mut [f32],
     ) {
         let (stride, pairs) = (values.count * LANES, reach / 2);
-        let multiply = |skipped: usize, panels: Panels<'_>, numbers: &mut [f32]| {
+        let multiply = |skipped: usize, panels: Panels<'_>, out: &mut [f32]| {
             let mut rows: [&[f32]; TILE] = [&[]; TILE];
             let skipped = self.kernels.words(0..skipped).end;
             rows.iter_mut().zip(weights).for_each(|(row, weights)| *row = &weights[skipped..]);
-            let sums = Sums { numbers, stride, resume: true };
-            self.kernels.multiply(&rows[..weights.len()], panels, ahead, sums);
+            let rows = &rows[..weights.len()];
+            self.kernels.multiply(Tile { rows, panels, ahead, out, stride, resume: true });
         };
         multiply(0, Panels { pairs, ..values }, sums);
         if reach % 2 == 1 {

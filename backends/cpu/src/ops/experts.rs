@@ -6,16 +6,16 @@
 
 use std::ops::Range;
 
-use laneway_device::Rows;
 use laneway_device::groups::ExpertMatmul;
+use laneway_device::{RowBuffer, Rows};
 
 use super::Machine;
-use super::linear::{Input, columns};
+use super::linear::Input;
 use super::routes::Routes;
 use crate::grid::{Hidden, Operand};
-use crate::kernels::{STRIP, TILE};
+use crate::kernels::{STRIP, TILE, tiles};
 use crate::memory::Disjoint;
-use crate::weights::{Experts, GATED_STRIP, Matrix};
+use crate::weights::{Experts, Matrix};
 
 /// The most rows that go through resident experts at once. A taller step takes several rounds,
 /// which bounds the scratch memory.
@@ -54,7 +54,7 @@ impl Routes {
             return vec![busy];
         }
         let demands = busy.iter().map(|busy| (busy.id, Rows::of(busy.routes.len())));
-        let layout = self.batching.lay_out(demands, Rows::of(self.inner.0.size().0));
+        let layout = self.batching.lay_out(demands, Rows::of(self.inner.size().0));
         self.batching.tally.with(|counts| {
             for group in &layout.groups {
                 let kind =
@@ -69,8 +69,8 @@ impl Routes {
     }
 }
 
-/// A quantised matrix among `matrices` if there is one, and otherwise any. An input that has been
-/// prepared for that matrix suits all of them.
+/// Picks a quantised matrix from `matrices` if there is one, and otherwise any. Only quantised
+/// matrices need their input rounded, so an input that is prepared for this one suits them all.
 fn most_demanding<'a>(matrices: impl Iterator<Item = &'a Matrix>) -> Option<&'a Matrix> {
     matrices.max_by_key(|matrix| matrix.has_codes())
 }
@@ -86,12 +86,11 @@ impl Machine {
         sum: &mut Hidden,
     ) {
         let members = || (0..experts.count).map(|index| (index as u32, experts, index));
-        let rounds = rows.div_ceil(ROUND);
-        for round in 0..rounds {
-            routes.list(rows * round / rounds..rows * (round + 1) / rounds);
+        for round in tiles(0..rows, ROUND) {
+            routes.list(round);
             if routes.batching.matmul == ExpertMatmul::Auto {
                 let busy = routes.busy(members());
-                self.gate(&self.input(x, routes.round.clone(), &experts.gated.0), &busy, routes);
+                self.gate(&self.input(x, routes.round.clone(), &experts.gated), &busy, routes);
                 self.add_down(&experts.down, &busy, routes, scale, sum);
             } else {
                 self.window(x, members(), routes);
@@ -109,7 +108,7 @@ impl Machine {
         routes: &mut Routes,
     ) {
         let busy = routes.busy(members);
-        let Some(gated) = most_demanding(busy.iter().map(|it| &it.weights.gated.0)) else { return };
+        let Some(gated) = most_demanding(busy.iter().map(|it| &it.weights.gated)) else { return };
         let x = &self.input(x, routes.round.clone(), gated);
         for job in routes.jobs(busy) {
             self.gate(x, &job, routes);
@@ -119,12 +118,12 @@ impl Machine {
 
     /// Adds the kept result of each of the current round's routes, times its weight and `scale`, to
     /// `sum`.
-    pub fn combine(&self, routes: &Routes, scale: f32, Hidden(sum): &mut Hidden) {
+    pub fn combine(&self, routes: &Routes, scale: f32, sum: &mut Hidden) {
         let (first, per_row, width) = (routes.round.start, routes.shape.per_row, sum.width());
         let chosen = &routes.chosen[first * per_row..];
         let weights = &routes.weights[first * per_row..];
         let out = sum.disjoint();
-        self.by_rows(routes.round.len(), |rows, _| {
+        self.by_runs(0..routes.round.len(), |rows, _| {
             let mut order = Vec::with_capacity(per_row);
             for row in rows {
                 // SAFETY: each task has its own rows.
@@ -144,15 +143,15 @@ impl Machine {
     /// expert.
     fn gate(&self, x: &Input<'_>, job: &[Busy<'_>], routes: &mut Routes) {
         let (first, sorted, per_row) = (routes.round.start, &*routes.sorted, routes.shape.per_row);
-        let Matrix { strips, size: (inner, _), .. } = job[0].weights.gated.0;
+        let (gated, strips) = (&job[0].weights.gated, job[0].weights.gated.strips);
         let (out, tasks) = (routes.inner.0.disjoint(), job.len() * strips);
         let strip_of = |task: usize| {
             let busy = &job[task / strips];
-            busy.weights.gated.0.strip(busy.index, task % strips)
+            busy.weights.gated.strip(busy.index, task % strips)
         };
         self.pool.run(tasks, |task, _| {
             let Busy { routes: list, at, .. } = &job[task / strips];
-            let columns = columns(task % strips, GATED_STRIP, inner);
+            let columns = gated.columns(task % strips);
             let source = |item: usize| first + sorted[list.start + item] as usize / per_row;
             let pair = [task, (task + 1) % tasks].map(strip_of);
             self.sweep(x, 0..list.len(), source, pair, |item, sums| {
@@ -178,7 +177,7 @@ impl Machine {
         };
         self.pool.run(tasks, |task, _| {
             let Busy { routes: list, at, .. } = &job[task / strips];
-            let columns = columns(task % strips, STRIP, width);
+            let columns = down.columns(task % strips);
             let keep = |item: usize, sums: &mut [f32; STRIP]| {
                 // SAFETY: a route has one expert, which has one task for each strip.
                 let out = unsafe { out.part(sorted[list.start + item] as usize, columns.clone()) };
@@ -199,7 +198,7 @@ impl Machine {
         groups: &[Busy<'_>],
         routes: &Routes,
         scale: f32,
-        Hidden(sum): &mut Hidden,
+        sum: &mut Hidden,
     ) {
         let (rows, sorted, per_row) = (&routes.round, &*routes.sorted, routes.shape.per_row);
         let route_weights = &routes.weights[rows.start * per_row..];
@@ -211,7 +210,7 @@ impl Machine {
         let row_blocks = (4 * self.pool.threads()).div_ceil(weights.strips).min(affordable).max(1);
         self.pool.run(row_blocks * weights.strips, |task, _| {
             let (row_block, strip) = (task / weights.strips, task % weights.strips);
-            let columns = columns(strip, STRIP, weights.size.0);
+            let columns = weights.columns(strip);
             for (number, Busy { index, routes: group, .. }) in groups.iter().enumerate() {
                 let [start, end] = [row_block, row_block + 1].map(|row_block| {
                     let route = rows.len() * row_block / row_blocks * per_row;

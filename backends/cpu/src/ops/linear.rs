@@ -8,10 +8,10 @@ use parking_lot::MutexGuard;
 use super::Machine;
 use crate::grid::{Grid, Hidden, Operand};
 use crate::kernels::{
-    Ahead, BATCH, BatchSums, CHUNK, Chunk, Coded, Panels, STRIP, Sums, TILE, tiles,
+    Ahead, BATCH, BatchSums, CHUNK, Chunk, Coded, Panels, STRIP, TILE, Tile, tiles,
 };
 use crate::memory::{Disjoint, Memory};
-use crate::weights::{GATED_STRIP, Gated, Matrix, Strip};
+use crate::weights::{Matrix, Strip};
 
 /// The most rows in one task.
 const ROW_BLOCK: usize = 48 * TILE;
@@ -23,24 +23,14 @@ pub struct Input<'a> {
     chunks: MutexGuard<'a, Memory<Chunk>>,
 }
 
-/// The outputs that strip number `strip` covers, if a strip has `each` outputs and the matrix has
-/// `all`.
-pub fn columns(strip: usize, each: usize, all: usize) -> Range<usize> {
-    strip * each..all.min((strip + 1) * each)
-}
-
 impl Machine {
-    /// `out = x · Wᵀ`.
-    pub fn matmul(
-        &self,
-        x: &Operand,
-        rows: usize,
-        weights: &Matrix,
-        Operand(out, _): &mut Operand,
-    ) {
-        let out = out.disjoint();
-        self.product(x, rows, weights, |row, strip, sums| {
-            let columns = columns(strip, STRIP, weights.size.0);
+    /// `out = x · Wᵀ`, or `out = silu(x · Gateᵀ) * (x · Upᵀ)` if the matrix is gated.
+    pub fn matmul(&self, x: &Operand, rows: usize, weights: &Matrix, out: &mut Operand) {
+        let out = out.0.disjoint();
+        self.product(x, rows, weights, |row, columns, sums| {
+            if weights.is_gated() {
+                self.kernels.gate(sums);
+            }
             // SAFETY: `product` calls this once for each row and strip, so the parts don't overlap.
             let words = unsafe { out.part(row, self.kernels.words(columns.clone())) };
             self.kernels.narrow(&sums[..columns.len()], words);
@@ -54,12 +44,12 @@ impl Machine {
         rows: usize,
         weights: &Matrix,
         scale: f32,
-        Hidden(sum): &mut Hidden,
+        sum: &mut Hidden,
     ) {
         let out = sum.disjoint();
-        self.product(x, rows, weights, |row, strip, sums| {
+        self.product(x, rows, weights, |row, columns, sums| {
             // SAFETY: `product` calls this once for each row and strip, so the parts don't overlap.
-            let out = unsafe { out.part(row, columns(strip, STRIP, weights.size.0)) };
+            let out = unsafe { out.part(row, columns) };
             out.iter_mut().zip(sums).for_each(|(out, sum)| *out += scale * *sum);
         });
     }
@@ -67,33 +57,21 @@ impl Machine {
     /// `out = scale * x · Wᵀ`, in f32 and with no gap between rows.
     pub fn scores(&self, x: &Operand, rows: usize, weights: &Matrix, scale: f32, out: &mut [f32]) {
         let out = Disjoint::new(out, weights.size.0);
-        self.product(x, rows, weights, |row, strip, sums| {
+        self.product(x, rows, weights, |row, columns, sums| {
             // SAFETY: `product` calls this once for each row and strip, so the parts don't overlap.
-            let out = unsafe { out.part(row, columns(strip, STRIP, weights.size.0)) };
+            let out = unsafe { out.part(row, columns) };
             out.iter_mut().zip(sums).for_each(|(out, sum)| *out = scale * *sum);
         });
     }
 
-    /// `out = silu(x · Gateᵀ) * (x · Upᵀ)`.
-    pub fn gated(&self, x: &Operand, rows: usize, Gated(weights): &Gated, out: &mut Operand) {
-        let out = out.0.disjoint();
-        self.product(x, rows, weights, |row, strip, sums| {
-            let columns = columns(strip, GATED_STRIP, weights.size.0);
-            // SAFETY: `product` calls this once for each row and strip, so the parts don't overlap.
-            let words = unsafe { out.part(row, self.kernels.words(columns.clone())) };
-            self.kernels.gate(sums);
-            self.kernels.narrow(&sums[..columns.len()], words);
-        });
-    }
-
-    /// Multiplies every row by every strip, and calls `sink(row, strip, sums)` once with each
+    /// Multiplies every row by every strip, and calls `sink(row, columns, sums)` once with each
     /// result.
     fn product(
         &self,
         x: &Operand,
         rows: usize,
         weights: &Matrix,
-        sink: impl Fn(usize, usize, &mut [f32; STRIP]) + Sync,
+        sink: impl Fn(usize, Range<usize>, &mut [f32; STRIP]) + Sync,
     ) {
         let x = &self.input(x, 0..rows, weights);
         // A narrow matrix, such as a router, has too few strips to occupy all threads, so its rows
@@ -104,7 +82,9 @@ impl Machine {
             let (row_block, strip) = (task / weights.strips, task % weights.strips);
             let (first, end) = (rows * row_block / row_blocks, rows * (row_block + 1) / row_blocks);
             let strips = [strip, (strip + 1) % weights.strips].map(|strip| weights.strip(0, strip));
-            self.sweep(x, first..end, |row| row, strips, |row, sums| sink(row, strip, sums));
+            let columns = weights.columns(strip);
+            let take = |row, sums: &mut _| sink(row, columns.clone(), sums);
+            self.sweep(x, first..end, |row| row, strips, take);
         });
     }
 
@@ -119,12 +99,8 @@ impl Machine {
         let mut chunks = chunks.lock();
         if weights.has_codes() {
             let out = Disjoint::new(&mut chunks, grid.width() / CHUNK);
-            self.by_rows(rows.len(), |run, _| {
-                for row in run.map(|row| rows.start + row) {
-                    // SAFETY: each task has its own rows.
-                    self.kernels.round(grid.row(row), unsafe { out.row(row) });
-                }
-            });
+            // SAFETY: each row is given to one task.
+            self.by_rows(rows, |row, _| self.kernels.round(grid.row(row), unsafe { out.row(row) }));
         }
         Input { grid, chunks }
     }
@@ -156,17 +132,15 @@ impl Machine {
         strip: Coded<'_>,
         mut sink: impl FnMut(usize, &mut [f32; STRIP]),
     ) {
-        let (each, batches) = (strip.inputs / CHUNK, items.len().div_ceil(BATCH));
+        let each = strip.inputs / CHUNK;
         let mut rows: [&[Chunk]; BATCH] = [&[]; BATCH];
         let mut batch_sums = BatchSums::EMPTY;
-        for batch in 0..batches {
-            let [start, end] =
-                [batch, batch + 1].map(|at| items.start + items.len() * at / batches);
-            for (row, item) in rows.iter_mut().zip(start..end) {
+        for batch in tiles(items, BATCH) {
+            for (row, item) in rows.iter_mut().zip(batch.clone()) {
                 *row = &x[source(item) * each..][..each];
             }
-            let sums = self.kernels.multiply_coded(&rows[..end - start], strip, &mut batch_sums);
-            (start..).zip(sums).for_each(|(item, sums)| sink(item, sums));
+            let sums = self.kernels.multiply_coded(&rows[..batch.len()], strip, &mut batch_sums);
+            batch.zip(sums).for_each(|(item, sums)| sink(item, sums));
         }
     }
 
@@ -175,25 +149,24 @@ impl Machine {
         x: &Grid,
         items: Range<usize>,
         source: impl Fn(usize) -> usize,
-        [strip, next]: [Panels<'_>; 2],
+        [panels, next]: [Panels<'_>; 2],
         mut sink: impl FnMut(usize, &mut [f32; STRIP]),
     ) {
         let mut sums = [[0.0; STRIP]; TILE];
-        let tiles = tiles(items.len(), TILE);
+        let tiles = tiles(items.clone(), TILE);
         let count = tiles.len();
         for (number, tile) in tiles.enumerate() {
-            let tile = items.start + tile.start..items.start + tile.end;
             let mut rows: [&[f32]; TILE] = [&[]; TILE];
             rows.iter_mut().zip(tile.clone()).for_each(|(row, item)| *row = x.row(source(item)));
             // With so few rows, memory is the bottleneck. Prefetching a strip that another thread
             // may take would waste bandwidth, so this prefetches within the current strip.
             let ahead = if items.len() <= 2 {
-                Ahead::within(strip)
+                Ahead::within(panels)
             } else {
                 Ahead::share_of(next, number, count)
             };
-            let out = Sums { numbers: sums.as_flattened_mut(), stride: STRIP, resume: false };
-            self.kernels.multiply(&rows[..tile.len()], strip, ahead, out);
+            let (rows, out) = (&rows[..tile.len()], sums.as_flattened_mut());
+            self.kernels.multiply(Tile { rows, panels, ahead, out, stride: STRIP, resume: false });
             tile.zip(&mut sums).for_each(|(item, sums)| sink(item, sums));
         }
     }

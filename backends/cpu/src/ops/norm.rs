@@ -9,7 +9,7 @@ impl Machine {
     /// `out`.
     pub fn norm(
         &self,
-        Hidden(x): &Hidden,
+        x: &Hidden,
         (rows, source): (usize, impl Fn(usize) -> usize + Sync),
         gains: &[f32],
         epsilon: f32,
@@ -43,7 +43,7 @@ impl Machine {
     /// Writes the layer norm of the first `rows` of `x` to `out`.
     pub fn layer_norm(
         &self,
-        (Hidden(x), rows): (&Hidden, usize),
+        (x, rows): (&Hidden, usize),
         [gains, bias]: [&[f32]; 2],
         epsilon: f32,
         Operand(out, _): &mut Operand,
@@ -64,9 +64,8 @@ impl Machine {
     fn norm_row(&self, x: &[f32], gains: &[f32], epsilon: f32, words: &mut [f32]) {
         let scale = (mean(x, |x| x * x) + epsilon).sqrt().recip();
         self.rewrite(words, x.len(), |columns, _, normed| {
-            for ((normed, x), gain) in
-                normed.iter_mut().zip(&x[columns.clone()]).zip(&gains[columns])
-            {
+            let inputs = x[columns.clone()].iter().zip(&gains[columns]);
+            for (normed, (x, gain)) in normed.iter_mut().zip(inputs) {
                 *normed = x * scale * gain;
             }
         });

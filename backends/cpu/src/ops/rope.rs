@@ -30,15 +30,9 @@ impl Machine {
     }
 
     /// Writes the keys and values of `qkv` to the cache. A task is one KV head.
-    pub fn write_kv(
-        &self,
-        Operand(qkv, _): &Operand,
-        cache: &Cache,
-        layer: usize,
-        step: &Attending,
-    ) {
-        let (heads, layout, mut lines) = (step.heads, cache.layout, cache.lines.lock());
-        let blocks = Disjoint::new(&mut lines, layout.block_lines());
+    pub fn write_kv(&self, qkv: &Operand, cache: &Cache, layer: usize, step: &Attending) {
+        let (heads, mut lines) = (step.heads, cache.lines.lock());
+        let blocks = Disjoint::new(&mut lines, cache.block_lines);
         self.pool.run(heads.kv, |head, thread| {
             let scratch = &mut *step.scratch[thread].lock();
             let (key, value) = scratch.numbers[..2 * heads.size].split_at_mut(heads.size);
@@ -47,11 +41,11 @@ impl Machine {
             for run in &step.runs {
                 let page = step.table[run.pages_at + run.position / PAGE];
                 // SAFETY: a block belongs to one head, even if two spans name its page.
-                let block = unsafe { blocks.row(layout.block(page, layer, head)) };
+                let block = unsafe { blocks.row(cache.block(page, layer, head)) };
                 for (row, place) in run.rows.clone().zip(run.position % PAGE..) {
-                    self.kernels.widen(&qkv.row(row)[keys.clone()], key);
-                    self.kernels.widen(&qkv.row(row)[values.clone()], value);
-                    layout.write(block, place, key, value);
+                    self.kernels.widen(&qkv.0.row(row)[keys.clone()], key);
+                    self.kernels.widen(&qkv.0.row(row)[values.clone()], value);
+                    cache.write(block, place, key, value);
                 }
             }
         });

@@ -57,6 +57,7 @@ impl Routes {
         round: usize,
     ) -> Result<Self> {
         let (purpose, routes) = ("routes to experts", rows.min(round) * shape.per_row);
+        let inner_rows = inner_rows(batching, rows.min(round), shape);
         Ok(Self {
             shape,
             rows,
@@ -67,12 +68,7 @@ impl Routes {
             round: 0..0,
             sorted: heap.sparse(purpose, &[routes])?,
             lists: vec![0..0; shape.count],
-            inner: Operand::new(
-                heap,
-                purpose,
-                inner_rows(batching, rows.min(round), shape),
-                shape.inner,
-            )?,
+            inner: Operand::new(heap, purpose, inner_rows, shape.inner)?,
             results: heap.sparse(purpose, &[routes, shape.width])?,
         })
     }
@@ -150,12 +146,10 @@ impl Machine {
         self.scores(x, rows, router, 1.0, &mut routes.scores);
         let chosen = Disjoint::new(&mut routes.chosen, per_row);
         let weights = Disjoint::new(&mut routes.weights, per_row);
-        self.by_rows(rows, |rows, _| {
-            for row in rows {
-                // SAFETY: each task has its own rows.
-                let (chosen, weights) = unsafe { (chosen.row(row), weights.row(row)) };
-                choose(&routes.scores[row * count..][..count], renormalise, chosen, weights);
-            }
+        self.by_rows(0..rows, |row, _| {
+            // SAFETY: each row is given to one task.
+            let (chosen, weights) = unsafe { (chosen.row(row), weights.row(row)) };
+            choose(&routes.scores[row * count..][..count], renormalise, chosen, weights);
         });
     }
 }

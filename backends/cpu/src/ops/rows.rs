@@ -10,14 +10,8 @@ use crate::kernels::STRIP;
 
 impl Machine {
     /// `x = activation(x + bias)`.
-    pub fn bias(
-        &self,
-        Operand(x, _): &mut Operand,
-        rows: usize,
-        bias: &[f32],
-        activation: Activation,
-    ) {
-        self.each_row(x, rows, |_, words, _| {
+    pub fn bias(&self, x: &mut Operand, rows: usize, bias: &[f32], activation: Activation) {
+        self.each_row(&mut x.0, rows, |_, words, _| {
             self.rewrite(words, bias.len(), |columns, old, numbers| {
                 self.kernels.widen(old, &mut numbers[..columns.len()]);
                 numbers.iter_mut().zip(&bias[columns]).for_each(|(number, bias)| *number += bias);
@@ -30,7 +24,7 @@ impl Machine {
     }
 
     /// `sum += bias`.
-    pub fn bias_add(&self, bias: &[f32], rows: usize, Hidden(sum): &mut Hidden) {
+    pub fn bias_add(&self, bias: &[f32], rows: usize, sum: &mut Hidden) {
         self.each_row(sum, rows, |_, sums, _| {
             sums.iter_mut().zip(bias).for_each(|(sum, bias)| *sum += bias);
         });
@@ -68,12 +62,18 @@ impl Machine {
         });
     }
 
+    /// Calls `job(row, thread)` on the thread pool for each of `rows`.
+    pub(super) fn by_rows(&self, rows: Range<usize>, job: impl Fn(usize, usize) + Sync) {
+        self.by_runs(rows, |run, thread| run.for_each(|row| job(row, thread)));
+    }
+
     /// Calls `job(rows, thread)` on the thread pool, for 16 rows at a time. The work is so cheap
     /// that fewer rows would not be worth a task.
-    pub(super) fn by_rows(&self, rows: usize, job: impl Fn(Range<usize>, usize) + Sync) {
+    pub(super) fn by_runs(&self, rows: Range<usize>, job: impl Fn(Range<usize>, usize) + Sync) {
         const RUN: usize = 16;
-        let run = |task, thread| job(task * RUN..rows.min((task + 1) * RUN), thread);
-        self.pool.run(rows.div_ceil(RUN), run);
+        let start = |task: usize| rows.end.min(rows.start + task * RUN);
+        let run = |task, thread| job(start(task)..start(task + 1), thread);
+        self.pool.run(rows.len().div_ceil(RUN), run);
     }
 
     /// Calls `job(row, words, thread)` on each of the first `rows` of `grid`.
@@ -84,10 +84,8 @@ impl Machine {
         job: impl Fn(usize, &mut [f32], usize) + Sync,
     ) {
         let grid = grid.disjoint();
-        self.by_rows(rows, |rows, thread| {
-            // SAFETY: each task has its own rows.
-            rows.for_each(|row| job(row, unsafe { grid.row(row) }, thread))
-        });
+        // SAFETY: each row is given to one task.
+        self.by_rows(0..rows, |row, thread| job(row, unsafe { grid.row(row) }, thread));
     }
 
     /// Replaces the first `width` numbers in an operand's `words`, one strip's width at a time.

@@ -7,11 +7,11 @@ use std::sync::Arc;
 
 use laneway_device::slots::SlotQueue;
 use laneway_device::{
-    Batch, Bytes, DeviceError, Op, Program, Queue, Result, RowBuffer, RowBuffers, Span, Step,
+    Batch, Bytes, DeviceError, Lane, Op, Program, Queue, Result, RowBuffer, RowBuffers, Span, Step,
     Target, Weights, Workspace, check,
 };
 
-use self::slots::ExpertCacheState;
+pub(crate) use self::slots::ExpertCacheState;
 use crate::Cpu;
 use crate::cache::{Cache, PAGE_SIZE};
 use crate::grid::{Hidden, Operand};
@@ -41,22 +41,28 @@ pub struct CpuQueue {
 }
 
 impl CpuQueue {
-    pub(crate) fn new(cpu: &Cpu, program: &Program, workspace: &Workspace) -> Result<Self> {
-        let (queue, rows) = (Self::without_routes(cpu, program, workspace)?, workspace.rows.get());
-        let routes = |shape| Routes::new(&cpu.heap, shape, &cpu.batching, rows, ROUND);
-        Ok(Self { routes: program.experts().map(routes).transpose()?, ..queue })
-    }
-
-    fn without_routes(cpu: &Cpu, program: &Program, workspace: &Workspace) -> Result<Self> {
+    pub(crate) fn new(
+        cpu: &Cpu,
+        lane: Lane,
+        program: &Program,
+        workspace: &Workspace,
+        expert_cache: Option<ExpertCacheState>,
+    ) -> Result<Self> {
         let (heap, machine, spans) = (&cpu.heap, cpu.machine.clone(), workspace.spans);
         let (vocabulary, width) = program.head().unwrap_or_default();
         let attending = |heads| Attending::new(heap, heads, workspace, machine.pool.threads());
+        // With an expert cache, all of a step's rows go through the experts in one round, and a
+        // read borrows the memory for its routes from that cache.
+        let rows = workspace.rows.get();
+        let round = if expert_cache.is_some() { rows } else { ROUND };
+        let experts = program.experts().filter(|_| expert_cache.is_none() || lane == Lane::Decode);
+        let routes = |shape| Routes::new(heap, shape, &cpu.batching, rows, round);
         Ok(Self {
             step: Step::new(program, workspace, PAGE_SIZE)?,
-            ids: heap.sparse("token ids", &[workspace.rows.get()])?,
+            ids: heap.sparse("token ids", &[rows])?,
             attending: program.heads().map(attending).transpose()?,
-            routes: None,
-            expert_cache: None,
+            routes: experts.map(routes).transpose()?,
+            expert_cache,
             output_rows: check::reserved("spans", spans)?,
             normed_outputs: Operand::new(heap, "logits", spans, width)?,
             logits: heap.sparse("logits", &[spans, vocabulary])?,
@@ -78,7 +84,7 @@ impl CpuQueue {
         match op {
             Op::Embed { table, scale, out } => {
                 for (row, &id) in self.ids[..rows].iter().enumerate() {
-                    let out = buffers[out].0.row_mut(row);
+                    let out = buffers[out].row_mut(row);
                     weights[table].read(id as usize, out);
                     out.iter_mut().for_each(|weight| *weight *= scale);
                 }
@@ -109,7 +115,7 @@ impl CpuQueue {
             Op::BiasAdd { bias, sum } => machine.bias_add(&weights[bias], rows, &mut buffers[sum]),
             Op::Gated { x, weights: gated, out } => {
                 let (x, out) = buffers.input_and_output(x, out);
-                machine.gated(x, rows, &weights[gated], out);
+                machine.matmul(x, rows, &weights[gated], out);
             }
             Op::SigmoidGate { x, weights: vector, out } => {
                 let (x, out) = buffers.input_and_output(x, out);
@@ -186,7 +192,7 @@ impl Queue<Cpu> for CpuQueue {
         &mut self,
         slot: &mut RingSlot,
         values: &[f32],
-        Hidden(to): &mut Hidden,
+        to: &mut Hidden,
         at: usize,
     ) -> Result<()> {
         check::upload_rows(values, slot.0, to.size(), at)?;
@@ -199,7 +205,7 @@ impl Queue<Cpu> for CpuQueue {
     fn download_rows(
         &mut self,
         slot: &mut RingSlot,
-        Hidden(from): &Hidden,
+        from: &Hidden,
         at: usize,
         values: &mut [f32],
     ) -> Result<()> {
@@ -219,9 +225,9 @@ impl Queue<Cpu> for CpuQueue {
 
     fn copy(
         &mut self,
-        Hidden(from): &Hidden,
+        from: &Hidden,
         rows: Range<usize>,
-        Hidden(to): &mut Hidden,
+        to: &mut Hidden,
         at: usize,
     ) -> Result<()> {
         check::copy(from.size(), &rows, to.size(), at)?;

@@ -7,8 +7,8 @@ use std::ops::Range;
 
 use laneway_device::slots::{Placed, RowRoom, SlotQueue};
 use laneway_device::{
-    Batching, Buffers, Bytes, DeviceError, ExpertShape, Lane, Program, Result, RowBuffer,
-    RowBuffers, Rows, Workspace, check,
+    Batching, Buffers, Bytes, DeviceError, ExpertShape, Program, Result, RowBuffer, RowBuffers,
+    Rows, check,
 };
 
 use super::{CpuQueue, lacks, no_routes};
@@ -19,7 +19,7 @@ use crate::ops::Routes;
 use crate::slab::{Slab, Stored};
 
 /// What a queue needs, beyond the usual, to run experts from the expert cache.
-pub(super) struct ExpertCacheState {
+pub(crate) struct ExpertCacheState {
     shape: ExpertShape,
     /// The widths of the program's row buffers, which a read borrows from the cache.
     widths: Buffers<usize, usize>,
@@ -33,6 +33,13 @@ pub(super) struct ExpertCacheState {
 }
 
 impl ExpertCacheState {
+    pub(crate) fn new(program: &Program, batching: &Batching) -> Result<Self> {
+        let shape = program.experts().ok_or_else(no_routes)?;
+        let tallies = vec![0; program.expert_layers() * shape.count];
+        let (widths, batching) = (program.widths().clone(), batching.clone());
+        Ok(Self { shape, widths, batching, buffer: Vec::new(), tallies, pending: Vec::new() })
+    }
+
     /// Sorts the routes of all the step's `rows` by expert, and notes which experts must run.
     pub(super) fn expect(&mut self, routes: &mut Routes, rows: usize) {
         routes.list(0..rows);
@@ -42,28 +49,6 @@ impl ExpertCacheState {
 }
 
 impl CpuQueue {
-    pub(crate) fn with_expert_cache(
-        cpu: &Cpu,
-        lane: Lane,
-        program: &Program,
-        workspace: &Workspace,
-    ) -> Result<Self> {
-        let (shape, rows) = (program.experts().ok_or_else(no_routes)?, workspace.rows.get());
-        let routes = match lane {
-            Lane::Read => None,
-            Lane::Decode => Some(Routes::new(&cpu.heap, shape, &cpu.batching, rows, rows)?),
-        };
-        let expert_cache = Some(ExpertCacheState {
-            shape,
-            widths: program.widths().clone(),
-            batching: cpu.batching.clone(),
-            buffer: Vec::new(),
-            tallies: vec![0; program.expert_layers() * shape.count],
-            pending: Vec::new(),
-        });
-        Ok(Self { routes, expert_cache, ..Self::without_routes(cpu, program, workspace)? })
-    }
-
     /// The memory that [`borrow`](SlotQueue::borrow) needs in the borrowed expert slots.
     pub(crate) fn row_room(program: &Program, batching: &Batching) -> RowRoom {
         let Buffers { hidden, operands } = program.widths();
@@ -101,7 +86,7 @@ impl SlotQueue<Cpu> for CpuQueue {
         self.repay();
         let (rows, heap) = (rows.get(), slab.vacate(slots)?);
         let ExpertCacheState { shape, widths, batching, .. } = self.expert_cache()?;
-        let hidden = |&width| Grid::new(&heap, "hidden states", rows, width).map(Hidden);
+        let hidden = |&width| Grid::new(&heap, "hidden states", rows, width);
         let operand = |&width| Operand::new(&heap, "operands", rows, width);
         let buffers = Buffers {
             hidden: widths.hidden.iter().map(hidden).collect::<Result<_>>()?,
@@ -145,10 +130,10 @@ impl SlotQueue<Cpu> for CpuQueue {
         let (rows, routes, state) = self.routed()?;
         let ExpertShape { count, width, inner, .. } = state.shape;
         check::buffer("the experts' input", x.size(), (rows, width))?;
-        check::equal("the number of experts", stored.0.count(), count)?;
+        check::equal("the number of experts", stored.count(), count)?;
         let held = window.iter().map(|&it| slab.get(stored, it)).collect::<Result<Vec<_>>>()?;
         for held in &held {
-            check::matrix("an expert's gate matrix", held.packed.gated.0.size, (inner, width))?;
+            check::matrix("an expert's gate matrix", held.packed.gated.size, (inner, width))?;
         }
         let members = window.iter().zip(&held).map(|(it, held)| (it.expert, &held.packed, 0));
         let once = members.filter(|&(id, ..)| std::mem::take(&mut state.pending[id as usize]));

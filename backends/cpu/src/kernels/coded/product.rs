@@ -135,7 +135,7 @@ unsafe fn several_rows<S: Integers, const WIDTH: usize>(
             let [start, end] = [first, first + chunks].map(|at| format.panel_bytes(at * CHUNK));
             unpack(format, &blocks[start..end], segment);
         }
-        for tile in tiles(rows.len(), S::TALLEST) {
+        for tile in tiles(0..rows.len(), S::TALLEST) {
             let sums = sums.add(tile.start * STRIP);
             let tile = Tile { segments: &segments, split, rows: &rows[tile], first, chunks, sums };
             match tile.rows.len() {

@@ -20,14 +20,18 @@ const AHEAD: usize = 2048;
 pub trait Integers: Simd {
     /// One cache line of data: two 16-bit numbers for each vector lane.
     type Pairs: Copy;
-    /// A 32-bit sum for each lane.
+    /// A 32-bit sum for each lane. It must be plain numbers, for which all-zero bits are valid.
     type Totals: Copy;
     /// The most rows whose totals fit in registers.
     const TALLEST: usize = TILE;
     /// Whether the totals of two panels fit in the registers at once.
     const TWO_PANELS: bool = false;
 
-    unsafe fn load_pairs(from: *const u8) -> Self::Pairs;
+    /// Reads a line. The default is right only on a little-endian processor.
+    #[inline(always)]
+    unsafe fn load_pairs(from: *const u8) -> Self::Pairs {
+        from.cast::<Self::Pairs>().read_unaligned()
+    }
     unsafe fn splat_pair(pair: [i16; 2]) -> Self::Pairs;
     unsafe fn and(a: Self::Pairs, b: Self::Pairs) -> Self::Pairs;
     unsafe fn or(a: Self::Pairs, b: Self::Pairs) -> Self::Pairs;
@@ -37,7 +41,10 @@ pub trait Integers: Simd {
     /// Replaces each byte, which is below 16, with that entry of `table`.
     unsafe fn look_up(table: &[u8; 16], pairs: Self::Pairs) -> Self::Pairs;
 
-    unsafe fn zeros() -> Self::Totals;
+    #[inline(always)]
+    unsafe fn zeros() -> Self::Totals {
+        std::mem::zeroed()
+    }
     /// In each vector lane, adds `a[0] * b[0] + a[1] * b[1]` to the total.
     unsafe fn add_pairs(totals: Self::Totals, a: Self::Pairs, b: Self::Pairs) -> Self::Totals;
     /// [`add_pairs`](Self::add_pairs) for one of many totals that are kept at once. It stops the
@@ -53,8 +60,11 @@ pub trait Integers: Simd {
     /// Reads an i8 for each lane.
     unsafe fn widen_bytes(from: *const u8) -> Self::Vector;
     unsafe fn times(a: Self::Vector, b: Self::Vector) -> Self::Vector;
-    /// `a * b + c`, in f32.
-    unsafe fn times_plus(a: Self::Vector, b: Self::Vector, c: Self::Vector) -> Self::Vector;
+    /// `a * b + c`, in f32. The default is right only if [`Simd::add_product`] takes f32 too.
+    #[inline(always)]
+    unsafe fn times_plus(a: Self::Vector, b: Self::Vector, c: Self::Vector) -> Self::Vector {
+        Self::add_product(c, a, b)
+    }
 }
 
 /// The numbers that turn a group's bytes into weights: `scale * byte - offset`.

@@ -10,7 +10,6 @@ use std::arch::x86_64::*;
 use std::mem::transmute;
 
 use super::Integers;
-use crate::kernels::tile::Simd;
 use crate::kernels::x86::{Avx2, Avx512};
 
 /// Evaluates an expression for each of the two AVX2 registers of a vector. It is a macro because a
@@ -34,11 +33,6 @@ impl Integers for Avx2 {
     type Pairs = [__m256i; 2];
     type Totals = [__m256i; 2];
     const TALLEST: usize = 5;
-
-    #[inline(always)]
-    unsafe fn load_pairs(from: *const u8) -> Self::Pairs {
-        both!(|i| _mm256_loadu_si256(from.add(32 * i).cast()))
-    }
 
     #[inline(always)]
     unsafe fn splat_pair(pair: [i16; 2]) -> Self::Pairs {
@@ -69,11 +63,6 @@ impl Integers for Avx2 {
     unsafe fn look_up(table: &[u8; 16], pairs: Self::Pairs) -> Self::Pairs {
         let table = _mm256_broadcastsi128_si256(_mm_loadu_si128(table.as_ptr().cast()));
         both!(|i| _mm256_shuffle_epi8(table, pairs[i]))
-    }
-
-    #[inline(always)]
-    unsafe fn zeros() -> Self::Totals {
-        [_mm256_setzero_si256(); 2]
     }
 
     #[inline(always)]
@@ -113,22 +102,12 @@ impl Integers for Avx2 {
     unsafe fn times(a: Self::Vector, b: Self::Vector) -> Self::Vector {
         both!(|i| _mm256_mul_ps(a[i], b[i]))
     }
-
-    #[inline(always)]
-    unsafe fn times_plus(a: Self::Vector, b: Self::Vector, c: Self::Vector) -> Self::Vector {
-        Self::add_product(c, a, b)
-    }
 }
 
 impl<const BF16: bool, const VNNI: bool> Integers for Avx512<BF16, VNNI> {
     type Pairs = __m512i;
     type Totals = __m512i;
     const TWO_PANELS: bool = true;
-
-    #[inline(always)]
-    unsafe fn load_pairs(from: *const u8) -> Self::Pairs {
-        _mm512_loadu_si512(from.cast())
-    }
 
     #[inline(always)]
     unsafe fn splat_pair(pair: [i16; 2]) -> Self::Pairs {
@@ -158,11 +137,6 @@ impl<const BF16: bool, const VNNI: bool> Integers for Avx512<BF16, VNNI> {
     #[inline(always)]
     unsafe fn look_up(table: &[u8; 16], pairs: Self::Pairs) -> Self::Pairs {
         _mm512_shuffle_epi8(_mm512_broadcast_i32x4(_mm_loadu_si128(table.as_ptr().cast())), pairs)
-    }
-
-    #[inline(always)]
-    unsafe fn zeros() -> Self::Totals {
-        _mm512_setzero_si512()
     }
 
     #[inline(always)]

@@ -1,11 +1,11 @@
 //! Dot products of one row of stored weights with a few rows of numbers.
 //!
-//! The speed is limited by memory, so this is plain Rust, compiled once for each vector width.
+//! The speed is limited by memory, so this is plain Rust, compiled once for each instruction set.
 
 use laneway_device::host::Runs;
-use laneway_device::quantised::{Block, Coding, Levels};
+use laneway_device::quantised::Block;
 
-use crate::{Cpu, Isa, kernels};
+use super::Kernels;
 
 /// How many partial sums a dot product keeps. They fill four of the widest vector registers, which
 /// hides the latency of an addition.
@@ -15,30 +15,18 @@ const LANES: usize = 64;
 /// each memory page.
 const AHEAD: usize = 4096;
 
-type Kernel = unsafe fn(Runs<'_>, &[f32], &mut [f32], &mut [f32]);
-
-/// The dot-product kernel for this processor, and the scratch memory that one task needs for it.
+/// The scratch memory that one task needs for its dot products.
+#[derive(Default)]
 pub struct Dots {
-    kernel: Kernel,
     widened: Vec<f32>,
     sums: Vec<f32>,
 }
 
 impl Dots {
-    pub fn new(cpu: &Cpu) -> Self {
-        let kernel: Kernel = match cpu.isa() {
-            #[cfg(target_arch = "x86_64")]
-            Isa::Avx512Bf16 | Isa::Avx512 if is_x86_feature_detected!("avx512bw") => with_avx512,
-            #[cfg(target_arch = "x86_64")]
-            Isa::Avx2 => with_avx2,
-            _ => dots,
-        };
-        Self { kernel, widened: Vec::new(), sums: Vec::new() }
-    }
-
     /// Multiplies each row of `x`, which has `width` numbers, by each of `weights`.
     pub fn of<const N: usize>(
         &mut self,
+        kernels: &Kernels,
         weights: [Runs<'_>; N],
         x: &[f32],
         width: usize,
@@ -47,30 +35,18 @@ impl Dots {
         self.widened.resize(width, 0.0);
         self.sums.resize(N * rows, 0.0);
         for (weights, sums) in weights.into_iter().zip(self.sums.chunks_mut(rows)) {
-            // SAFETY: a `Cpu` has only an instruction set that this processor can run.
-            unsafe { (self.kernel)(weights, x, &mut self.widened, sums) };
+            // SAFETY: `Kernels::of` checked that the processor has the instruction set.
+            unsafe { (kernels.dots)(weights, x, &mut self.widened, sums) };
         }
         let sums = &self.sums;
         (0..rows).map(move |row| std::array::from_fn(|index| sums[index * rows + row]))
     }
 }
 
-#[cfg(target_arch = "x86_64")]
-#[target_feature(enable = "avx512f,avx512bw")]
-fn with_avx512(weights: Runs<'_>, x: &[f32], widened: &mut [f32], sums: &mut [f32]) {
-    dots(weights, x, widened, sums);
-}
-
-#[cfg(target_arch = "x86_64")]
-#[target_feature(enable = "avx2")]
-fn with_avx2(weights: Runs<'_>, x: &[f32], widened: &mut [f32], sums: &mut [f32]) {
-    dots(weights, x, widened, sums);
-}
-
 /// Sets each of `sums` to the dot product of `weights` and one row of `x`. `widened` is scratch
 /// memory, exactly as long as a row.
 #[inline(always)]
-fn dots(weights: Runs<'_>, x: &[f32], widened: &mut [f32], sums: &mut [f32]) {
+pub fn dots(weights: Runs<'_>, x: &[f32], widened: &mut [f32], sums: &mut [f32]) {
     let Runs { dtype, bytes, length, stride } = weights;
     let rows = x.chunks(widened.len());
     let Some(coding) = dtype.coding() else {
@@ -89,36 +65,11 @@ fn dots(weights: Runs<'_>, x: &[f32], widened: &mut [f32], sums: &mut [f32]) {
             let bytes = &bytes[run * stride + index * size..][..size];
             bytes.iter().step_by(64).for_each(prefetch);
             block.read(dtype, bytes);
-            match coding.group {
-                16 => widen::<16>(&coding, &block, numbers),
-                _ => widen::<32>(&coding, &block, numbers),
-            }
+            coding.widen(&block, numbers);
         }
     }
     for (sum, row) in sums.iter_mut().zip(rows) {
         *sum = dot(widened, row, |weight| weight);
-    }
-}
-
-#[inline(always)]
-fn widen<const GROUP: usize>(coding: &Coding, block: &Block, numbers: &mut [f32]) {
-    let (scale, offset) = (coding.unit * block.scale.to_f32_const(), block.offset.to_f32_const());
-    let groups =
-        numbers.as_chunks_mut::<GROUP>().0.iter_mut().zip(block.codes.as_chunks::<GROUP>().0);
-    for (group, (numbers, codes)) in groups.enumerate() {
-        let scale = scale * f32::from(block.scales[group]);
-        let offset = offset * f32::from(block.offsets[group]);
-        let numbers = numbers.iter_mut().zip(*codes);
-        // The arms are the same on purpose: the compiler specialises each loop for one kind of
-        // levels.
-        match coding.levels {
-            Levels::Around(_) => {
-                numbers.for_each(|(it, code)| *it = coding.number(scale, offset, code))
-            }
-            Levels::Table(_) => {
-                numbers.for_each(|(it, code)| *it = coding.number(scale, offset, code))
-            }
-        }
     }
 }
 
@@ -144,5 +95,5 @@ fn dot<W: Copy>(weights: &[W], x: &[f32], widen: impl Fn(W) -> f32) -> f32 {
 /// Prefetches the cache line that lies [`AHEAD`] bytes after `item`.
 #[inline(always)]
 fn prefetch<T>(item: &T) {
-    kernels::prefetch(std::ptr::from_ref(item).cast::<u8>().wrapping_add(AHEAD));
+    super::prefetch(std::ptr::from_ref(item).cast::<u8>().wrapping_add(AHEAD));
 }

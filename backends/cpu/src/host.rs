@@ -1,15 +1,13 @@
 //! The CPU as [`HostCores`]: it multiplies rows by experts that another device has stored in host
 //! memory, without copying the experts.
 
-mod dot;
-
 use std::ops::Range;
 
 use half::bf16;
 use laneway_device::host::{HostCores, HostExperts, Projection, Route};
 
-use self::dot::Dots;
 use crate::Cpu;
+use crate::kernels::Dots;
 use crate::memory::Disjoint;
 
 /// About how many weights one task reads: enough to read memory at full speed, and few enough to
@@ -29,7 +27,7 @@ impl HostCores for Cpu {
         x: &[bf16],
         results: &mut [bf16],
     ) {
-        let (inner, width) = experts.size();
+        let (kernels, (inner, width)) = (&self.machine.kernels, experts.size());
         let row = |route: &Route| &x[route.row as usize * stride..][..width];
         let x: Vec<_> = routes.iter().flat_map(row).map(|number| number.to_f32()).collect();
         let mut gated = vec![0.0; routes.len() * inner];
@@ -39,7 +37,7 @@ impl HostCores for Cpu {
             let x = &x[own.start * width..own.end * width];
             let [gates, ups] =
                 [Projection::Gate, Projection::Up].map(|it| experts.row(expert, it, output));
-            for (route, [gate, up]) in own.zip(dots.of([gates, ups], x, width)) {
+            for (route, [gate, up]) in own.zip(dots.of(kernels, [gates, ups], x, width)) {
                 // SAFETY: only one task writes this output of this route.
                 let place = unsafe { out.part(route, output..output + 1) };
                 place[0] = gate / (1.0 + (-gate).exp()) * up;
@@ -50,7 +48,7 @@ impl HostCores for Cpu {
         self.share_out(routes, width, inner, |dots, expert, own, output| {
             let gated = &gated[own.start * inner..own.end * inner];
             let weights = experts.row(expert, Projection::Down, output);
-            for (route, [sum]) in own.zip(dots.of([weights], gated, inner)) {
+            for (route, [sum]) in own.zip(dots.of(kernels, [weights], gated, inner)) {
                 // SAFETY: only one task writes this output of this route.
                 let place = unsafe { out.part(route, output..output + 1) };
                 place[0] = bf16::from_f32(sum);
@@ -80,7 +78,7 @@ impl Cpu {
         let tasks = outputs.div_ceil(each);
         self.machine.pool.run(experts.len() * tasks, |task, _| {
             let ((expert, own), first) = (&experts[task / tasks], task % tasks * each);
-            let mut dots = Dots::new(self);
+            let mut dots = Dots::default();
             for output in first..outputs.min(first + each) {
                 compute(&mut dots, *expert, own.clone(), output);
             }

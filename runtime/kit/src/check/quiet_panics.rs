@@ -21,14 +21,6 @@ pub(super) fn during<T>(work: impl FnOnce() -> T) -> T {
             }
         }));
     });
-    let _restore = Restore(IS_QUIET.replace(true));
+    let _restore = scopeguard::guard(IS_QUIET.replace(true), |before| IS_QUIET.set(before));
     work()
-}
-
-struct Restore(bool);
-
-impl Drop for Restore {
-    fn drop(&mut self) {
-        IS_QUIET.set(self.0);
-    }
 }

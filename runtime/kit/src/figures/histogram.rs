@@ -28,7 +28,9 @@ impl Histogram {
         let nanos = time.as_nanos().try_into().unwrap_or(u64::MAX);
         let shift = nanos.max(1).ilog2().saturating_sub(FINENESS);
         let index = (shift << FINENESS) as usize + (nanos >> shift) as usize;
-        self.buckets.resize(self.buckets.len().max(index + 1), Bucket::default());
+        if index >= self.buckets.len() {
+            self.buckets.resize(index + 1, Bucket::default());
+        }
         let bucket = &mut self.buckets[index];
         (bucket.count, bucket.longest) = (bucket.count + 1, bucket.longest.max(nanos));
         (self.count, self.sum) = (self.count + 1, self.sum + u128::from(nanos));

@@ -1,16 +1,19 @@
 //! Computes [`Figures`] from an engine's events.
 
-use std::collections::HashMap;
 use std::mem::{Discriminant, discriminant};
 use std::sync::Arc;
 use std::time::Duration;
 
 use laneway_core::{Ending, Event, Failure, Job, Observer, Refusal, Time, Tokens, View};
 use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 
 use super::histogram::Histogram;
-use super::tenants::Tenants;
-use super::{Figures, SHOWN, Throughput};
+use super::{Figures, SHOWN, TenantFigures, Throughput};
+
+/// The most tenants that are tracked. A trace may have a new tenant for every request, and a
+/// meter's memory must stay bounded.
+const MOST_TENANTS: usize = 64;
 
 /// An observer that accumulates an engine's [`Figures`], in bounded memory.
 ///
@@ -25,9 +28,10 @@ struct Counts {
     pause: Histogram,
     gap: Histogram,
     latency: Histogram,
-    tenants: Tenants,
+    /// For each tenant, its times to first token and the total length of its answers.
+    tenants: FxHashMap<Arc<str>, (Histogram, u64)>,
     first_arrival: Option<Time>,
-    reasons: HashMap<Kind, (String, u64)>,
+    reasons: FxHashMap<Kind, (String, u64)>,
 }
 
 /// The key by which refusals and failures are grouped. Their messages can't be the key, because
@@ -51,6 +55,9 @@ impl Meter {
         let figures = counts.figures.clone();
         let rate =
             |count: u64| if figures.seconds > 0.0 { count as f64 / figures.seconds } else { 0.0 };
+        let tenants = counts.tenants.iter().map(|(name, &(ref times, output_tokens))| {
+            (name.to_string(), TenantFigures { first_token: times.spread(), output_tokens })
+        });
         Figures {
             first_token: counts.first_token.spread(),
             pause: counts.pause.spread(),
@@ -61,7 +68,7 @@ impl Meter {
                 prompt_tokens_per_second: rate(figures.prompt_tokens),
                 output_tokens_per_second: rate(figures.output_tokens),
             },
-            tenants: counts.tenants.figures(),
+            tenants: tenants.collect(),
             reasons: counts.reasons.values().cloned().collect(),
             ..figures
         }
@@ -76,13 +83,23 @@ impl Meter {
 }
 
 impl Counts {
+    /// Counts the tokens that `job` has just got.
     fn token(&mut self, job: &Job, now: Time) {
+        let first_token = (job.generated == Tokens(1)).then(|| now - job.arrived);
         self.figures.output_tokens += u64::from(job.run.0);
-        self.tenants.token(job, now);
-        if job.generated == Tokens(1) {
-            self.first_token.add(now - job.arrived);
+        if let Some(time) = first_token {
+            self.first_token.add(time);
             self.figures.prompt_tokens += u64::from(job.prompt.0);
             self.figures.cached_tokens += u64::from(job.cached.0);
+        }
+        if let Some(tenant) = &job.request.tenant {
+            if first_token.is_some() && self.tenants.len() < MOST_TENANTS {
+                self.tenants.entry(tenant.clone()).or_default();
+            }
+            if let Some((times, output_tokens)) = self.tenants.get_mut(tenant) {
+                first_token.inspect(|&time| times.add(time));
+                *output_tokens += u64::from(job.run.0);
+            }
         }
         job.pause.inspect(|&pause| self.pause.add(pause));
         job.gap.inspect(|&gap| self.gap.add(gap));
@@ -119,6 +136,10 @@ impl Counts {
 
 impl Observer for Meter {
     fn observe(&mut self, view: &View, event: &Event<'_>) {
+        // These two come at every step and count for nothing, so they are not worth the lock.
+        if matches!(event, Event::Launched { .. } | Event::Decided { .. }) {
+            return;
+        }
         let (counts, now) = (&mut *self.0.lock(), view.now());
         match *event {
             Event::Arrived(_) => {
@@ -126,9 +147,9 @@ impl Observer for Meter {
                 counts.first_arrival.get_or_insert(now);
             }
             Event::Stepped { step, .. } => {
-                step.sampled()
-                    .filter_map(|it| view.job(it.id))
-                    .for_each(|it| counts.token(it, now));
+                for job in step.sampled().filter_map(|piece| view.job(piece.id)) {
+                    counts.token(job, now);
+                }
             }
             Event::Preempted(_) => counts.figures.preemptions += 1,
             Event::Ended { job, ending, .. } => {

@@ -2,14 +2,12 @@
 
 mod histogram;
 mod meter;
-mod tenants;
 
 use std::collections::BTreeMap;
 
 use laneway_engine::Report;
 pub use meter::Meter;
 use serde::Serialize;
-pub use tenants::TenantFigures;
 
 /// How many violations are listed in [`Figures::first_violations`].
 pub(crate) const SHOWN: usize = 10;
@@ -81,6 +79,16 @@ pub struct Spread {
     pub p99: f64,
     /// The longest time.
     pub max: f64,
+}
+
+/// The figures of one tenant's requests, which show whether a policy favours or starves it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct TenantFigures {
+    /// The time from a request's arrival to its first token.
+    pub first_token: Spread,
+    /// The total length of the tenant's answers.
+    pub output_tokens: u64,
 }
 
 /// Rates over the whole run.

@@ -2,17 +2,16 @@
 //! causal order and within the limit on rows. The same holds for an answer's rows, apart from
 //! rejected guesses, and for the parts of a tile's encoding.
 
-use std::collections::BTreeMap;
-
 use laneway_core::{
     Capabilities, Encoding, Event, Lane, Piece, RequestId, Rows, Step, Tokens, View,
 };
+use rustc_hash::FxHashMap;
 
 use super::{Judge, Verdict, accepted, certain_end, ensure};
 
 #[derive(Default)]
 pub(super) struct ChunksCoverPrompt {
-    grids: BTreeMap<RequestId, Grid>,
+    grids: FxHashMap<RequestId, Grid>,
 }
 
 /// How much of one request's grid of rows and layers has been launched.
@@ -95,6 +94,8 @@ impl Grid {
         Ok(())
     }
 
+    /// Checks that `piece` goes on where its request stopped in each of `step`'s layers, and
+    /// records its rows as launched.
     fn cover(&mut self, capabilities: &Capabilities, step: &Step, piece: &Piece) -> Verdict {
         let (id, start, end) = (piece.id, piece.positions.start, certain_end(piece));
         let depth = capabilities.layers() as usize;
@@ -122,12 +123,9 @@ impl Grid {
             }
         }
 
-        let is_complete = self.done == self.length;
+        let is_last = self.done == self.length;
         self.length += Tokens(piece.samples.into());
-        ensure!(
-            piece.samples == is_complete,
-            "{id} must be sampled at its last row, and only then"
-        );
+        ensure!(piece.samples == is_last, "{id} must be sampled at its last row, and only then");
         let cuts = |at| piece.request.pictures.iter().any(|picture| picture.is_cut_at(at));
         let is_whole = !capabilities.whole_pictures || !(cuts(start) || cuts(end));
         ensure!(is_whole, "rows {}..{} of {id} cut a picture that must be whole", start.0, end.0);
@@ -135,13 +133,15 @@ impl Grid {
     }
 }
 
+/// Checks a step's height against the back end's limit and the policy's. Only a picture that must be
+/// read whole may exceed the policy's `limit`.
 fn within_limit(capabilities: &Capabilities, step: &Step, limit: Rows) -> Verdict {
-    let (rows, tallest): (Rows, _) = match step.lane {
-        Lane::Read => (step.pieces.iter().map(Piece::rows).sum(), capabilities.max_rows),
-        Lane::Decode => (
-            Rows::of(step.pieces.iter().map(Piece::sampled_rows).sum()),
-            capabilities.decode_rows(),
-        ),
+    let pieces = step.pieces.iter();
+    let (rows, tallest) = match step.lane {
+        Lane::Read => (pieces.map(Piece::rows).sum(), capabilities.max_rows),
+        Lane::Decode => {
+            (Rows::of(pieces.map(Piece::sampled_rows).sum()), capabilities.decode_rows())
+        }
     };
     ensure!(rows == step.rows(), "a step of {rows} has {} token ids", step.ids.len());
     ensure!(rows <= tallest, "a step has {rows}, but the back end takes {tallest}");

@@ -1,22 +1,22 @@
 //! A slot has one owner, and a page has one writer. Neither is freed before its step's fence, a
 //! page is reused only once it is full of accepted rows, and no page leaks.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use laneway_core::{
     Capabilities, Event, Job, PageId, Piece, RequestId, SlotId, Step, Tokens, View,
 };
+use rustc_hash::FxHashMap;
 
 use super::{Judge, Verdict, accepted, certain_end, ensure};
 
 #[derive(Default)]
 pub(super) struct MemoryConserved {
+    /// Whether whole page tables are compared at each step, and the pool audited at each decision.
     is_thorough: bool,
-    holdings: BTreeMap<RequestId, Holding>,
-    slots: BTreeMap<SlotId, RequestId>,
+    holdings: FxHashMap<RequestId, Holding>,
+    slots: FxHashMap<SlotId, RequestId>,
     pages: Vec<Page>,
-    /// Scratch for [`audit`](Self::audit): whether each page is held.
-    marks: Vec<bool>,
+    /// Scratch for [`audit`](Self::audit): whether each page has been counted.
+    is_held: Vec<bool>,
 }
 
 #[derive(Default)]
@@ -62,8 +62,7 @@ impl MemoryConserved {
         let first_written = piece.positions.start.get() / size;
         for (at, &PageId(number)) in used.iter().enumerate().skip(known.min(first_written)) {
             ensure!(number < capabilities.pages.0, "{id} uses page {number}, past the pool");
-            self.pages.resize(self.pages.len().max(number as usize + 1), Page::default());
-            let page = &mut self.pages[number as usize];
+            let page = entry(&mut self.pages, PageId(number));
             if at >= known {
                 holding.pages.push(PageId(number));
                 page.users += 1;
@@ -117,33 +116,31 @@ impl MemoryConserved {
     /// Checks that the slots and pages that the scheduler counts as held are exactly those that
     /// requests have, plus the pages pinned for a conversation's next turn.
     fn audit(&mut self, view: &View) -> Verdict {
-        let (taken, free, slots) = (self.slots.len(), view.free_slots(), view.capabilities().slots);
-        ensure!(
-            taken + free as usize == slots as usize,
-            "of {slots} slots, {taken} are taken and {free} free"
-        );
+        let (free, slots) = (view.free_slots(), view.capabilities().slots);
+        let taken = self.slots.len() as u32;
+        ensure!(taken + free == slots, "of {slots} slots, {taken} are taken and {free} free");
         if !(self.is_thorough || view.jobs().len() == 0) {
             return Ok(());
         }
-        let ended = view.in_flight().flat_map(|(step, _)| &step.pieces);
-        let ended = ended.filter(|piece| view.job(piece.id).is_none()).map(|it| &it.pages[..]);
-        let retained: BTreeSet<_> = view.retained().collect();
-        let retained = Vec::from_iter(retained);
-        let mut claimed = 0;
-        self.marks.clear();
-        for pages in view.jobs().map(Job::pages).chain(ended).chain([&retained[..]]) {
-            for &PageId(number) in pages {
-                let number = number as usize;
-                if number >= self.marks.len() {
-                    self.marks.resize(2 * number + 1, false);
-                }
-                claimed += u32::from(!std::mem::replace(&mut self.marks[number], true));
-            }
-        }
+        let pieces = view.in_flight().flat_map(|(step, _)| &step.pieces);
+        let ended = pieces.filter(|piece| view.job(piece.id).is_none()).map(|it| &it.pages[..]);
+        let tables = view.jobs().map(Job::pages).chain(ended);
+        self.is_held.fill(false);
+        let is_new = |&page: &PageId| !std::mem::replace(entry(&mut self.is_held, page), true);
+        let claimed =
+            tables.flatten().copied().chain(view.retained()).filter(is_new).count() as u32;
         let held = view.memory().held;
         ensure!(held.0 == claimed, "the pool lacks {held}, but requests and pins hold {claimed}");
         Ok(())
     }
+}
+
+/// The element for `page`. The table grows to hold it, so unused pages of a large pool cost nothing.
+fn entry<T: Default>(table: &mut Vec<T>, PageId(page): PageId) -> &mut T {
+    if table.len() <= page as usize {
+        table.resize_with(page as usize + 1, T::default);
+    }
+    &mut table[page as usize]
 }
 
 impl Judge for MemoryConserved {
@@ -173,7 +170,7 @@ impl Judge for MemoryConserved {
     }
 
     fn drained(&self) -> Verdict {
-        let Some(id) = self.holdings.keys().next() else { return Ok(()) };
+        let Some(id) = self.holdings.keys().min() else { return Ok(()) };
         Err(format!("{id}'s slot and pages never came back"))
     }
 }

@@ -11,7 +11,7 @@ pub(super) struct NoIdleWithWork {
     /// The live requests that their callers have not stalled. Each could run, if need be by
     /// displacing a stalled request.
     wanting: BTreeSet<RequestId>,
-    in_flight: BTreeSet<StepId>,
+    in_flight: Vec<StepId>,
     /// The timer that the scheduler set at its last decision, if that left the device idle with
     /// work to do.
     due: Option<Time>,
@@ -22,9 +22,9 @@ impl Judge for NoIdleWithWork {
         match *event {
             Event::Arrived(job) | Event::Unstalled(job) => drop(self.wanting.insert(job.id)),
             Event::Ended { job, .. } | Event::Stalled(job) => drop(self.wanting.remove(&job.id)),
-            Event::Launched { step, .. } => drop(self.in_flight.insert(step.id)),
+            Event::Launched { step, .. } => self.in_flight.push(step.id),
             Event::Stepped { step, .. } | Event::StepFailed { step, .. } => {
-                self.in_flight.remove(&step.id);
+                self.in_flight.retain(|&id| id != step.id);
             }
             Event::Decided { wake, reserving, .. } => {
                 let is_idle = self.in_flight.is_empty() && !reserving;
@@ -43,8 +43,7 @@ impl Judge for NoIdleWithWork {
     }
 
     fn at_rest(&self) -> Verdict {
-        self.wanting
-            .first()
-            .map_or(Ok(()), |id| Err(format!("{id} waits, and nothing will happen")))
+        let Some(id) = self.wanting.first() else { return Ok(()) };
+        Err(format!("{id} waits, and nothing will happen"))
     }
 }

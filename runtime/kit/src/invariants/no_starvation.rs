@@ -4,16 +4,18 @@
 //! over. A request with a slot is passed over when a step starts a later arrival's read and leaves
 //! out the earlier request, which could have run.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
+use itertools::Itertools;
 use laneway_core::{Event, RequestId, Step, View};
+use rustc_hash::FxHashMap;
 
 use super::{Judge, Verdict, accepted, certain_end, ensure};
 
 #[derive(Default)]
 pub(super) struct NoStarvation {
     patience: u32,
-    standings: BTreeMap<RequestId, Standing>,
+    standings: FxHashMap<RequestId, Standing>,
     queued: BTreeSet<RequestId>,
     running: BTreeSet<RequestId>,
     /// Of the reads that the next step starts, the one that arrived last.
@@ -48,14 +50,12 @@ impl NoStarvation {
         self.standings.entry(id).or_default()
     }
 
-    fn pass_over(&mut self, passed: Vec<RequestId>, by: RequestId) -> Verdict {
-        let patience = self.patience;
-        for id in passed {
-            let standing = self.standing(id);
-            standing.passed_over += u32::from(!(standing.is_stalled || standing.in_flight));
-            let times = standing.passed_over;
-            ensure!(times <= patience, "{id} was passed over {times} times, last by {by}");
-        }
+    /// Counts that the request `id` was passed over by the request `by`, unless it couldn't have run.
+    fn pass_over(&mut self, id: RequestId, by: RequestId) -> Verdict {
+        let standing = self.standing(id);
+        standing.passed_over += u32::from(!(standing.is_stalled || standing.in_flight));
+        let times = standing.passed_over;
+        ensure!(times <= self.patience, "{id} was passed over {times} times, last by {by}");
         Ok(())
     }
 
@@ -67,16 +67,15 @@ impl NoStarvation {
         let earlier = earlier.filter_map(|&id| view.job(id));
         let pages_for = |tokens| view.capabilities().pages_for(tokens).get();
         let able = earlier.filter(|job| job.pages().len() >= pages_for(job.length()));
-        self.pass_over(able.map(|job| job.id).collect(), starting)
+        able.collect_vec().into_iter().try_for_each(|job| self.pass_over(job.id, starting))
     }
 
     fn fence(&mut self, view: &View, step: &Step) {
+        let encoding = step.encoding.as_ref().zip(view.capabilities().encoder.as_ref());
         for piece in &step.pieces {
             let Some(standing) = self.standings.get_mut(&piece.id) else { continue };
             standing.in_flight = false;
-            if let Some((encoding, encoder)) =
-                step.encoding.as_ref().zip(view.capabilities().encoder.as_ref())
-            {
+            if let Some((encoding, encoder)) = encoding {
                 let parts = standing.whole_parts + u64::from(encoding.parts.end);
                 if encoding.parts.end == encoder.whole().end {
                     standing.whole_parts = parts;
@@ -108,7 +107,7 @@ impl Judge for NoStarvation {
                 let is_deferred = |id| view.job(id).is_some_and(|it| view.deferral(it).is_some());
                 let earliest =
                     self.queued.range(..job.id).find(|id| !is_stalled(id) && !is_deferred(**id));
-                self.pass_over(earliest.copied().into_iter().collect(), job.id)?;
+                earliest.copied().map_or(Ok(()), |id| self.pass_over(id, job.id))?;
             }
             Event::Started(job) => {
                 self.starting = self.starting.max(Some(job.id));

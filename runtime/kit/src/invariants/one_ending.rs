@@ -1,15 +1,14 @@
 //! Every request ends exactly once, and nothing is done for it afterwards.
 
-use std::collections::BTreeMap;
-
 use laneway_core::{Ending, Event, Failure, RequestId, View};
+use rustc_hash::FxHashMap;
 
 use super::{Judge, Verdict, ensure};
 
 #[derive(Default)]
 pub(super) struct OneEnding {
     /// Each live request, and whether it has been in a step.
-    live: BTreeMap<RequestId, bool>,
+    live: FxHashMap<RequestId, bool>,
 }
 
 impl Judge for OneEnding {
@@ -46,6 +45,6 @@ impl Judge for OneEnding {
     }
 
     fn drained(&self) -> Verdict {
-        self.live.keys().next().map_or(Ok(()), |id| Err(format!("{id} never ended")))
+        self.live.keys().min().map_or(Ok(()), |id| Err(format!("{id} never ended")))
     }
 }

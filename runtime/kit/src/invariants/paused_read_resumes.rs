@@ -9,13 +9,9 @@ use super::{Judge, Verdict, ensure};
 
 #[derive(Default)]
 pub(super) struct PausedReadResumes {
-    requests: BTreeMap<RequestId, Request>,
-}
-
-#[derive(Default)]
-struct Request {
-    read: Option<Read>,
-    preemptions: u32,
+    /// The reads that have begun, and have neither finished nor been preempted.
+    reads: BTreeMap<RequestId, Read>,
+    preemptions: BTreeMap<RequestId, u32>,
 }
 
 /// One attempt at reading a prompt.
@@ -33,7 +29,7 @@ impl Judge for PausedReadResumes {
                 let cells_left =
                     i64::from(job.uncached().0) * i64::from(view.capabilities().layers());
                 let read = Read { cells_left, is_paused: false, has_paused: false };
-                let before = self.requests.entry(job.id).or_default().read.replace(read);
+                let before = self.reads.insert(job.id, read);
                 ensure!(before.is_none(), "{} began again, but had not been preempted", job.id);
             }
             Event::GaveWay { job, .. } => {
@@ -50,38 +46,42 @@ impl Judge for PausedReadResumes {
                 }
             }
             Event::Preempted(job) => {
-                let request = self.requests.entry(job.id).or_default();
-                *request = Request { read: None, preemptions: request.preemptions + 1 };
-                let (seen, counted) = (request.preemptions, job.preemptions);
-                ensure!(seen == counted, "{} was preempted {seen} times, not {counted}", job.id);
+                self.reads.remove(&job.id);
+                let (seen, counted) =
+                    (self.preemptions.entry(job.id).or_default(), job.preemptions);
+                *seen += 1;
+                ensure!(*seen == counted, "{} was preempted {seen} times, not {counted}", job.id);
             }
-            Event::Ended { job, .. } => drop(self.requests.remove(&job.id)),
+            Event::Ended { job, .. } => {
+                self.reads.remove(&job.id);
+                self.preemptions.remove(&job.id);
+            }
             _ => {}
         }
         Ok(())
     }
 
     fn drained(&self) -> Verdict {
-        let mut reads = self.requests.iter().filter_map(|(id, it)| Some((id, it.read.as_ref()?)));
-        let paused = reads.find(|(_, read)| read.is_paused);
+        let paused = self.reads.iter().find(|(_, read)| read.is_paused);
         paused.map_or(Ok(()), |(id, _)| Err(format!("{id} paused, and never resumed")))
     }
 }
 
 impl PausedReadResumes {
     fn read(&mut self, job: &Job) -> Result<&mut Read, String> {
-        let read = self.requests.get_mut(&job.id).and_then(|request| request.read.as_mut());
+        let read = self.reads.get_mut(&job.id);
         read.ok_or_else(|| format!("{} paused or resumed, but has no read to go on with", job.id))
     }
 
+    /// Subtracts `piece` from the work that its read has left. A read that paused and has more work
+    /// launched than its prompt needs must have computed some rows twice.
     fn spend(&mut self, step: &Step, piece: &Piece) -> Verdict {
         let id = piece.id;
-        let Some(request) = self.requests.get_mut(&id) else { return Ok(()) };
-        let Some(read) = &mut request.read else { return Ok(()) };
+        let Some(read) = self.reads.get_mut(&id) else { return Ok(()) };
         read.cells_left -= i64::from(piece.rows().0) * step.layers.len() as i64;
         let Read { cells_left, is_paused, has_paused } = *read;
         if piece.samples {
-            request.read = None;
+            self.reads.remove(&id);
         }
         ensure!(!is_paused, "{id} ran while it was paused");
         ensure!(!has_paused || cells_left >= 0, "{id} paused, and rows of it were computed again");

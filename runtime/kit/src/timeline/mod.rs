@@ -19,13 +19,13 @@ mod row;
 mod scene;
 mod svg;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use laneway_core::{Event, Job, Observer, Phase, RequestId, Time, View};
 use parking_lot::Mutex;
 pub use perfetto::perfetto;
+use rustc_hash::FxHashMap;
 pub use svg::svg;
 
 use self::row::{Row, State};
@@ -40,25 +40,24 @@ const MOST_ROWS: usize = 120;
 #[derive(Clone, Debug)]
 pub struct Timeline(Arc<Mutex<Rows>>);
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 struct Rows {
-    /// The earliest arrival time. Tokenising can reorder requests, so it need not be the first
-    /// row's.
-    earliest: Option<Time>,
+    /// The earliest arrival time, which is zero on the time axis. Tokenising can reorder requests, so
+    /// it need not be the first row's. Only a snapshot has it set.
+    origin: Time,
     title: String,
     stall: Duration,
     /// One row per request, in the order of submission.
     rows: Vec<Row>,
-    live: HashMap<RequestId, usize>,
+    live: FxHashMap<RequestId, usize>,
     now: Time,
 }
 
 impl Timeline {
     /// An empty timeline. If the run is simulated, say so in `title`, which is shown with it.
     pub fn new(title: impl Into<String>) -> Self {
-        let (title, stall, (rows, live, now)) =
-            (title.into(), Duration::from_millis(500), <_>::default());
-        Self(Arc::new(Mutex::new(Rows { earliest: None, title, stall, rows, live, now })))
+        let (title, stall) = (title.into(), Duration::from_millis(500));
+        Self(Arc::new(Mutex::new(Rows { title, stall, ..Rows::default() })))
     }
 
     /// Sets how long a stream's pause must be to show as a stall. The default is half a second.
@@ -72,16 +71,12 @@ impl Timeline {
     fn snapshot(&self) -> Rows {
         let mut rows = self.0.lock().clone();
         rows.live.values().for_each(|&index| rows.rows[index].close(rows.now, rows.stall));
+        rows.origin = rows.rows.iter().map(|row| row.arrived).min().unwrap_or_default();
         rows
     }
 }
 
 impl Rows {
-    /// The time of the first arrival, which is zero on the time axis.
-    fn origin(&self) -> Time {
-        self.earliest.unwrap_or(Time::ZERO)
-    }
-
     fn enter(&mut self, job: &Job, state: State) {
         if let Some(&index) = self.live.get(&job.id) {
             self.rows[index].close(self.now, self.stall);
@@ -97,7 +92,6 @@ impl Observer for Timeline {
         match *event {
             Event::Arrived(job) => {
                 rows.live.insert(job.id, rows.rows.len());
-                rows.earliest = Some(rows.earliest.map_or(job.arrived, |it| it.min(job.arrived)));
                 rows.rows.push(Row::new(job));
             }
             Event::Started(job) | Event::Resumed(job) => rows.enter(job, State::Reading),

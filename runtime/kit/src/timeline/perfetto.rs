@@ -21,10 +21,10 @@ pub fn perfetto(timelines: &[Timeline], out: impl Write) -> io::Result<()> {
 
     let mut tracks = 0;
     for (pid, run) in (1..).zip(timelines.iter().map(Timeline::snapshot)) {
-        emit(
-            json!({ "ph": "M", "name": "process_name", "pid": pid, "args": { "name": run.title } }),
-        )?;
-        let micros = |time: Time| (time - run.origin()).as_micros() as u64;
+        let args = json!({ "name": run.title });
+        emit(json!({ "ph": "M", "name": "process_name", "pid": pid, "args": args }))?;
+        let micros = |time: Time| (time - run.origin).as_micros() as u64;
+        // `taken` has each track of this timeline, with the time at which its latest request ends.
         let (shares_tracks, mut taken) = (run.rows.len() > MOST_ROWS, BinaryHeap::new());
         for row in &run.rows {
             let is_free = |&Reverse((until, _)): &_| shares_tracks && until < micros(row.arrived);

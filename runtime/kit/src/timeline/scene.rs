@@ -22,18 +22,15 @@ impl Scene {
         let rows = runs.iter().flat_map(|run| run.rows.iter().enumerate());
         let worst = rows.max_by_key(|(_, row)| row.longest_pause).map_or(0, |(index, _)| index);
         let first = worst.saturating_sub(MOST_ROWS / 2).min(count.saturating_sub(MOST_ROWS));
-        let mut scene = Self { shown: first..count.min(first + MOST_ROWS), seconds: 0.0..0.0 };
+        let shown = first..count.min(first + MOST_ROWS);
 
         let lives = runs.iter().flat_map(|run| {
-            scene
-                .rows(run)
-                .iter()
-                .map(|row| (row.arrived - run.origin(), row.until() - run.origin()))
+            let rows = run.rows.iter().skip(first).take(shown.len());
+            rows.map(|row| (row.arrived - run.origin, row.until() - run.origin))
         });
         let (start, end) = lives.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).unwrap_or_default();
-        scene.seconds =
-            start.as_secs_f64()..end.max(start + Duration::from_millis(1)).as_secs_f64();
-        scene
+        let end = end.max(start + Duration::from_millis(1));
+        Self { shown, seconds: start.as_secs_f64()..end.as_secs_f64() }
     }
 
     pub(super) fn rows<'a>(&self, run: &'a Rows) -> &'a [Row] {
@@ -42,7 +39,7 @@ impl Scene {
 
     /// The position of `time` on the axis, from 0 to 1.
     pub(super) fn position(&self, run: &Rows, time: Time) -> f64 {
-        self.along((time - run.origin()).as_secs_f64())
+        self.along((time - run.origin).as_secs_f64())
     }
 
     fn along(&self, seconds: f64) -> f64 {

@@ -3,7 +3,8 @@
 use laneway_core::Capabilities;
 
 use crate::check::story;
-use crate::trial::{Chooser, ManualClock};
+use crate::clock::ManualClock;
+use crate::trial::Chooser;
 use crate::{Call, Case, Check, Trial, Violation};
 
 /// The most requests that can be explored exhaustively.

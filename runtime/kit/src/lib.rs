@@ -18,6 +18,7 @@ mod call;
 mod case;
 mod check;
 mod choices;
+mod clock;
 pub mod conformance;
 mod explore;
 pub mod figures;

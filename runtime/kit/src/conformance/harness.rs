@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures::executor::block_on;
-use futures::future::{BoxFuture, Either, join, pending, select};
+use futures::future::{Either, join, select};
 use laneway_core::{
     Bytes, Capabilities, CostModel, Event, Fault, Request, RequestId, Rules, Step, Time, TokenId,
     View,
@@ -14,6 +14,7 @@ use laneway_core::{
 use laneway_engine::{Backend, Clock, Engine, Sampled, Shutdown, SystemClock, async_trait};
 
 use super::Cause;
+use crate::clock::ManualClock;
 
 pub(super) struct Harness {
     backend: Box<dyn Backend>,
@@ -29,13 +30,8 @@ pub(super) struct Harness {
 
 impl Harness {
     pub(super) fn new(backend: Box<dyn Backend>, patience: Duration) -> Self {
-        Self {
-            capabilities: backend.capabilities(),
-            backend,
-            situation: |_| true,
-            answers: Vec::new(),
-            patience,
-        }
+        let capabilities = backend.capabilities();
+        Self { backend, capabilities, situation: |_| true, answers: Vec::new(), patience }
     }
 
     /// Runs `client` beside the driver, and then waits for the last fence.
@@ -58,7 +54,8 @@ impl Harness {
             right.map(|(id, at)| (id + u32::from(at % 4 == 3)) % vocabulary).collect()
         };
         let builder = Engine::builder(self).policy(policy).observer(observer).guesser(guesser);
-        let (engine, driver) = builder.build()?;
+        // Nothing moves this clock, so the back end's speed can't affect the scheduler's decisions.
+        let (engine, driver) = builder.clock(ManualClock::default()).build()?;
         let client = async {
             let result = client(&engine).await;
             engine.shutdown(Shutdown::Abort);
@@ -97,22 +94,5 @@ impl Backend for Harness {
 
     fn costs(&self) -> Arc<dyn CostModel> {
         self.backend.costs()
-    }
-
-    fn clock(&self) -> Arc<dyn Clock> {
-        Arc::new(Stopped)
-    }
-}
-
-/// A clock that never moves, so that the back end's speed can't affect the scheduler's decisions.
-struct Stopped;
-
-impl Clock for Stopped {
-    fn now(&self) -> Time {
-        Time::ZERO
-    }
-
-    fn sleep_until(&self, _: Time) -> BoxFuture<'static, ()> {
-        Box::pin(pending())
     }
 }

@@ -74,16 +74,15 @@ impl Harness {
         let Trial { sim, builder, settings, customs, holds_promises, .. } = trial;
         let invariants = Invariants::new(&sim, settings);
         invariants.extend(customs, holds_promises);
-        let mut progress = Progress::new(settings);
         let log = Arc::new(Mutex::new(Log::default()));
-        let written = log.clone();
+        let (written, mut progress) = (log.clone(), Progress::new(settings));
         let builder = builder.settings(settings).observer(invariants.clone());
         let builder = builder.observer(move |view: &View, event: &Event<'_>| {
             if !matches!(event, Event::Advised(_)) {
                 written.lock().hear(view, event);
-                progress
-                    .hear(view, event)
-                    .unwrap_or_else(|how| resume_unwind(Box::new(Livelock(how))));
+                if let Err(how) = progress.hear(view, event) {
+                    resume_unwind(Box::new(Livelock(how)));
+                }
             }
         });
         let (engine, driver) = builder.build().unwrap_or_else(|no_room| panic!("{no_room}"));
@@ -104,6 +103,15 @@ impl Harness {
         look(&self.log.lock().run.records[index])
     }
 
+    /// The call that the request at `index` was made from.
+    pub(super) fn call(&self, index: usize) -> &Call {
+        &self.calls[self.record(index, |record| record.call)]
+    }
+
+    pub(super) fn has_ended(&self, index: usize) -> bool {
+        self.record(index, |record| record.ending.is_some())
+    }
+
     /// The indices of the requests that have stepped or ended since the last call.
     pub(super) fn take_changed(&self) -> BTreeSet<usize> {
         std::mem::take(&mut self.log.lock().changed)
@@ -114,7 +122,7 @@ impl Harness {
     }
 
     pub(super) fn submit(&mut self, index: usize, now: Time) {
-        let call = &self.calls[self.record(index, |record| record.call)];
+        let call = self.call(index);
         let mut request = call.compose(index, self.engine().capabilities().vocabulary);
         if let Start::Continuing(turn, _) = call.start {
             let (before, answer) =
@@ -214,7 +222,7 @@ impl Harness {
             Ok(ended) => {
                 self.invariants.drained();
                 for (caller, record) in self.callers.iter().zip(&run.records) {
-                    self.hear(caller, record);
+                    self.judge_caller(caller, record);
                 }
                 match ended {
                     Some(ended) => run.ended = ended,
@@ -235,7 +243,7 @@ impl Harness {
     }
 
     /// Checks that a caller received the tokens and the ending that the scheduler reported for it.
-    fn hear(&self, caller: &Caller, record: &Record) {
+    fn judge_caller(&self, caller: &Caller, record: &Record) {
         let Record { call, ending, tokens, token_times, .. } = record;
         if caller.handle.is_some() || caller.heard.is_some() && caller.heard != *ending {
             let detail = format!("call {call} ended {ending:?}, but heard {:?}", caller.heard);

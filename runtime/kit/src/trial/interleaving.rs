@@ -7,8 +7,8 @@ use std::task::{Context, Wake, Waker};
 use laneway_core::{Rules, Time};
 use laneway_engine::Clock;
 
-use super::clock::{ManualClock, SleepId};
 use super::harness::{Harness, WakeFlag};
+use crate::clock::ManualClock;
 use crate::{Consumer, Start};
 
 /// Chooses the order of events.
@@ -24,6 +24,7 @@ pub(crate) trait Chooser {
     }
 }
 
+/// An event that may come next. The first four are what the caller with this index does.
 #[derive(Clone, Copy, PartialEq)]
 enum Move {
     Submit(usize),
@@ -31,7 +32,8 @@ enum Move {
     Yield(usize),
     Take(usize),
     Swap,
-    Wake(SleepId),
+    /// Ends the clock's sleep with this index.
+    Wake(usize),
 }
 
 pub(super) struct Interleaving<'a> {
@@ -82,13 +84,14 @@ impl<'a> Interleaving<'a> {
     fn moves(&self) -> Vec<Move> {
         let mut moves = Vec::new();
         for (index, call) in self.harness.calls.iter().enumerate() {
-            let has_ended = |index| self.harness.record(index, |record| record.ending.is_some());
             let is_due = match call.start {
                 Start::At(_) => true,
                 Start::On(other, _) => self.made.contains(&Move::Submit(other)),
-                Start::After(other, _) | Start::Continuing(other, _) => has_ended(other),
+                Start::After(other, _) | Start::Continuing(other, _) => {
+                    self.harness.has_ended(other)
+                }
             };
-            let is_live = self.harness.is_open(index) && !has_ended(index);
+            let is_live = self.harness.is_open(index) && !self.harness.has_ended(index);
             let (taken, given) =
                 self.harness.record(index, |it| (it.tokens.len(), it.token_times.len()));
             let is_slow = matches!(call.consumer, Consumer::Slow(_));
@@ -101,7 +104,7 @@ impl<'a> Interleaving<'a> {
         }
         moves.retain(|it| !self.made.contains(it));
         moves.extend((!self.swaps.is_empty()).then_some(Move::Swap));
-        moves.extend(self.clock.pending().into_iter().map(Move::Wake));
+        moves.extend((0..self.clock.pending()).map(Move::Wake));
         moves
     }
 
@@ -111,14 +114,14 @@ impl<'a> Interleaving<'a> {
             Move::Cancel(index) => self.harness.cancel(index),
             Move::Yield(index) => self.harness.request_yield(index),
             Move::Take(index) => {
-                return assert!(self.harness.take(index), "a token did not reach its caller");
+                assert!(self.harness.take(index), "a token did not reach its caller")
             }
-            Move::Swap => {
-                return self.harness.engine().set_policy(self.swaps.pop().unwrap_or_default());
-            }
-            Move::Wake(sleep) => return self.clock.wake(sleep),
+            Move::Swap => self.harness.engine().set_policy(self.swaps.pop().unwrap_or_default()),
+            Move::Wake(sleep) => self.clock.wake(sleep),
         }
-        self.made.push(chosen);
+        if matches!(chosen, Move::Submit(_) | Move::Cancel(_) | Move::Yield(_)) {
+            self.made.push(chosen);
+        }
     }
 
     /// Polls the driver and the callers that take tokens at once, until none can go on. Returns
@@ -127,13 +130,10 @@ impl<'a> Interleaving<'a> {
         let (waker, mut has_moved) = (Waker::from(self.woken.clone()), false);
         loop {
             for index in self.indices() {
-                let has_ended = self.harness.record(index, |record| record.ending.is_some());
-                if has_ended || self.harness.calls[index].consumer == Consumer::Prompt {
-                    while self.harness.take(index) {}
-                }
+                let is_prompt = self.harness.calls[index].consumer == Consumer::Prompt;
+                while (is_prompt || self.harness.has_ended(index)) && self.harness.take(index) {}
             }
-            let is_over = |index| self.harness.record(index, |record| record.ending.is_some());
-            if self.swaps.is_empty() && self.indices().all(is_over) {
+            if self.swaps.is_empty() && self.indices().all(|it| self.harness.has_ended(it)) {
                 self.harness.hang_up();
             }
             if !self.woken.take() {

@@ -1,6 +1,5 @@
 //! Runs one workload with the real engine on the simulated back end.
 
-mod clock;
 mod harness;
 mod interleaving;
 mod log;
@@ -9,7 +8,6 @@ mod script;
 
 use std::time::Duration;
 
-pub(crate) use clock::ManualClock;
 use harness::Harness;
 pub(crate) use interleaving::Chooser;
 use interleaving::Interleaving;
@@ -18,6 +16,7 @@ use laneway_engine::{Builder, Engine};
 use laneway_sim::Sim;
 use script::Script;
 
+use crate::clock::ManualClock;
 use crate::invariants::Watch;
 use crate::{Call, Guesses, Run};
 
@@ -111,6 +110,7 @@ impl Trial {
             .conclude(|harness| Interleaving::new(harness, clock, swaps).play(chooser))
     }
 
+    /// Adds the judges of a user's own invariants.
     pub(crate) fn customs(self, customs: Vec<Watch>) -> Self {
         Self { customs, ..self }
     }
@@ -119,6 +119,7 @@ impl Trial {
         Self { holds_promises: false, ..self }
     }
 
+    /// Lets observers hear each rule's opinions.
     pub(crate) fn explain(self) -> Self {
         Self { settings: self.settings.explain(true), ..self }
     }

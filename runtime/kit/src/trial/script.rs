@@ -113,7 +113,7 @@ impl<'a> Script<'a> {
     fn submit(&mut self, index: usize, repeats: u32) {
         self.harness.submit(index, self.clock.now());
         self.live.insert(index, repeats);
-        let call = &self.harness.calls[self.harness.record(index, |record| record.call)];
+        let call = self.harness.call(index);
         let cues = [(call.yields, Action::Yield(index)), (call.cancel, Action::Cancel(index))];
         self.never_reading.extend((call.consumer == Consumer::Never).then_some(index));
         for (cue, action) in cues.into_iter().filter(|(cue, _)| cue.is_some()) {
@@ -141,10 +141,8 @@ impl<'a> Script<'a> {
             if self.harness.calls[call].repeats == 0 {
                 self.awaited = self.awaited.map(|calls| calls - 1);
             }
-            if repeats > 0
-                && self.awaited != Some(0)
-                && self.harness.record(index, Record::is_finished)
-            {
+            let is_wanted = repeats > 0 && self.awaited != Some(0);
+            if is_wanted && self.harness.record(index, Record::is_finished) {
                 let (index, repeats) = (self.harness.add(call), repeats - 1);
                 self.plan(Duration::ZERO, Action::Submit { index, repeats });
             }
@@ -152,15 +150,14 @@ impl<'a> Script<'a> {
     }
 
     fn consume(&mut self, index: usize) {
-        let (call, has_ended) = self.harness.record(index, |it| (it.call, it.ending.is_some()));
-        let consumer = self.harness.calls[call].consumer;
+        let consumer = self.harness.call(index).consumer;
         match consumer {
             Consumer::Prompt => while self.harness.take(index) {},
             Consumer::Slow(rest) if !self.resting.contains(&index) && self.harness.take(index) => {
                 self.resting.insert(index);
                 self.plan(rest, Action::Wake(index));
             }
-            Consumer::Never if has_ended => self.harness.cancel(index),
+            Consumer::Never if self.harness.has_ended(index) => self.harness.cancel(index),
             Consumer::Slow(_) | Consumer::Never => {}
         }
     }

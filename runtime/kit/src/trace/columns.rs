@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::Format;
-use super::keys::{REQUEST, UnknownKey};
+use super::keys::{REQUEST, is_known, nearest};
 use super::text::{is_named, letters, quoted};
 
 /// Each format, with its column names for the time, the prompt's length and the answer's length. If
@@ -13,6 +13,9 @@ const FORMATS: [(Format, [&str; 3]); 3] = [
     (Format::Azure, ["TIMESTAMP", "ContextTokens", "GeneratedTokens"]),
     (Format::BurstGpt, ["Timestamp", "Request tokens", "Response tokens"]),
 ];
+
+/// The optional columns of the public formats: Azure's one, and BurstGPT's three.
+const EXTRAS: [&str; 4] = ["NumImages", "Session ID", "Model", "Log Type"];
 
 /// A column's name, as its format spells it, and its index.
 #[derive(Clone, Copy, Debug)]
@@ -56,25 +59,16 @@ impl Columns {
             column.map_err(|_| format!("the header has two columns called {name}"))
         };
         let need = |name| find(name)?.ok_or_else(|| format!("the header has no column {name}"));
-        let mut columns = Self {
-            format,
-            time: need(names[0])?,
-            prompt: need(names[1])?,
-            answer: need(names[2])?,
-            images: find("NumImages")?,
-            texts: [find("Session ID")?, find("Model")?, find("Log Type")?],
-            fields: REQUEST[3..].iter().map(|name| find(name)).flatten_ok().try_collect()?,
-            unused: Vec::new(),
-            width: cells.iter().rposition(|it| letters(it).count() > 0).map_or(0, |last| last + 1),
-        };
-        let unused = (0..columns.width).filter(|&at| !columns.reads(at));
-        columns.unused = unused.map(|at| (at, title(cells[at], at))).collect();
-        Ok(columns)
-    }
+        let (time, prompt, answer) = (need(names[0])?, need(names[1])?, need(names[2])?);
+        let [images, session, model, log_type] = EXTRAS.map(find);
+        let (images, texts) = (images?, [session?, model?, log_type?]);
+        let fields = REQUEST[3..].iter().map(|name| find(name)).flatten_ok().try_collect()?;
 
-    fn reads(&self, at: usize) -> bool {
-        let optional = self.texts.iter().chain([&self.images]).flatten().chain(&self.fields);
-        optional.chain([&self.time, &self.prompt, &self.answer]).any(|column| column.at == at)
+        let width = cells.iter().rposition(|it| letters(it).count() > 0).map_or(0, |last| last + 1);
+        let known = [&names[..], &EXTRAS, &REQUEST[3..]].concat();
+        let unused = (0..width).filter(|&at| !is_known(cells[at], &known));
+        let unused = unused.map(|at| (at, title(cells[at], at))).collect();
+        Ok(Self { format, time, prompt, answer, images, texts, fields, unused, width })
     }
 
     /// Lists the known headers, for the error when a file has none of them.
@@ -87,9 +81,9 @@ impl Columns {
 /// How a note refers to the unused column at index `at`, whose header is `cell`.
 fn title(cell: &str, at: usize) -> String {
     let name = cell.trim().trim_matches('"');
-    match UnknownKey::new(name, &REQUEST[3..]).meant() {
+    match nearest(name, &REQUEST[3..]) {
         _ if name.is_empty() => format!("number {}", at + 1),
-        Some(meant) => format!("{} (the nearest known name is {meant})", quoted(name)),
-        None => quoted(name),
+        (meant, true) => format!("{} (the nearest known name is {meant})", quoted(name)),
+        _ => quoted(name),
     }
 }

@@ -62,10 +62,8 @@ impl Entry {
     pub(super) fn order(&self, other: &Self) -> Ordering {
         let key = |it: &Self| (it.at, it.rank, it.prompt, it.answer, it.images);
         let rest = |it: &Self| format!("{:?} {:?}", it.cancel, it.template);
-        let order = key(self).cmp(&key(other)).then_with(|| self.blocks.cmp(&other.blocks));
-        order.then_with(
-            || if self == other { Ordering::Equal } else { rest(self).cmp(&rest(other)) },
-        )
+        let by_rest = || if self == other { Ordering::Equal } else { rest(self).cmp(&rest(other)) };
+        key(self).cmp(&key(other)).then_with(|| self.blocks.cmp(&other.blocks)).then_with(by_rest)
     }
 
     /// Builds a request with this entry's lengths. Each block id seeds `block` tokens of the
@@ -94,19 +92,12 @@ impl Entry {
         let rows = PICTURE.min(prompt.0 / self.images.max(1));
         let picture = |index| Picture::new(Tokens(index * rows), Rows(rows), [0; 32]);
         request.pictures.extend((0..self.images).map(picture));
-        self.with_answer(request, capabilities)
-    }
 
-    /// Makes the answer end at the trace's length without revealing that length to the policy,
-    /// which couldn't know it in real life. Rules see the trace's `max_tokens` if it has one, and
-    /// otherwise the space left in the context.
-    fn with_answer(
-        &self,
-        request: Request,
-        capabilities: &Capabilities,
-    ) -> Result<Request, Refusal> {
-        let (prompt, cap) = (self.prompt, request.max_tokens);
-        let answer = cap.map_or(self.answer, |cap| cap.min(self.answer));
+        // Make the answer end at the trace's length without revealing that length to the policy,
+        // which couldn't know it in real life. Rules see the trace's `max_tokens` if it has one, and
+        // otherwise the space left in the context.
+        let cap = request.max_tokens;
+        let answer = cap.map_or(answer, |cap| cap.min(answer));
         if answer == Tokens::ZERO {
             // The engine refuses `max_tokens` of zero, with its own message.
             return Ok(request.max_tokens(answer));
@@ -114,10 +105,9 @@ impl Entry {
         // Refuse an answer that doesn't fit. The engine would cut it short instead, and the figures
         // would no longer describe the trace.
         if answer > capabilities.fit(&request)? {
-            let (context, pool) = (capabilities.context, capabilities.pool());
             return Err(match answer > context - prompt {
                 true => Refusal::PastContext { prompt, answer, context },
-                false => Refusal::PastPool { prompt, answer, pool },
+                false => Refusal::PastPool { prompt, answer, pool: capabilities.pool() },
             });
         }
         Ok(if cap == Some(answer) { request } else { request.stop_after(answer) })

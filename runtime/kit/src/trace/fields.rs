@@ -9,7 +9,7 @@ use laneway_core::{Picture, Request, Rows, Tokens};
 use serde_json::{Map, Value};
 
 use super::entry::{Cancel, Entry};
-use super::number::{self, Numbers};
+use super::number::Numbers;
 use super::text::{is_named, quoted};
 use super::times::microseconds;
 
@@ -27,7 +27,7 @@ impl<'a> Fields<'a> {
     /// Sets on `entry` every optional field that is present.
     pub(super) fn describe(&self, mut entry: Entry) -> Result<Entry, String> {
         entry.blocks =
-            self.list("hash_ids", |id| id.as_u64().or(self.whole(id).map(i64::cast_unsigned)))?;
+            self.list("hash_ids", |id| id.as_u64().or_else(|| Some(self.whole(id)? as u64)))?;
         entry.rank = self.count("arrival")?.unwrap_or_default();
         let after_tokens = self.count("cancel_after_tokens")?.map(Cancel::AfterTokens);
         entry.cancel = after_tokens.or(self.time("cancel_after_ms")?.map(Cancel::After));
@@ -40,29 +40,25 @@ impl<'a> Fields<'a> {
     }
 
     fn template(&self, mut request: Request) -> Result<Request, String> {
-        let text = |value: &Value| match value {
-            Value::String(text) => Some(Arc::from(&text[..])),
-            // pandas writes the tenant 7 as 7.0 if any other row lacks a tenant, so normalise that.
-            Value::Number(number) => {
-                Some(self.whole(value).map_or(number.to_string(), |it| it.to_string()).into())
-            }
-            _ => None,
-        };
-        request.tenant = self.typed("tenant", "text", text)?;
-        request.conversation = self.typed("conversation", "text", text)?.or(request.conversation);
-        request.variant = self.typed("variant", "text", text)?;
-        let priority =
-            self.typed("priority", "a whole number", |it| self.whole(it)?.try_into().ok());
+        request.tenant = self.text("tenant")?;
+        request.conversation = self.text("conversation")?.or(request.conversation);
+        request.variant = self.text("variant")?;
+        let priority = self.read("priority", |value| {
+            let priority = self.whole(value).and_then(|it| it.try_into().ok());
+            priority.ok_or_else(|| must_be(value, "a whole number"))
+        });
         request.priority = priority?.unwrap_or_default();
         request.max_tokens = self.count("max_tokens")?.map(Tokens);
         request.first_token_target = self.time("first_token_target_ms")?;
         request.per_token_target = self.time("per_token_target_ms")?;
         request.timeout = self.time("timeout_ms")?;
-        let labels = self.typed("labels", "a JSON object of texts", |labels| {
-            let label = |(name, value): (&String, _)| Some((Arc::from(&name[..]), text(value)?));
-            nested(labels).as_object()?.iter().map(label).collect::<Option<Vec<_>>>()
+        let labels = self.read("labels", |value| {
+            let label =
+                |(name, value): (&String, _)| Some((Arc::from(&name[..]), self.word(value)?));
+            let labels = nested(value).as_object().and_then(|it| it.iter().map(label).collect());
+            labels.ok_or_else(|| must_be(value, "a JSON object of texts"))
         });
-        request.labels.extend(labels?.into_iter().flatten());
+        request.labels.append(&mut labels?.unwrap_or_default());
         request.pictures = self.list("pictures", |picture| {
             let [at, rows] = &picture.as_array()?[..] else { return None };
             let [at, rows] = [at, rows].map(|it| u32::try_from(self.whole(it)?).ok());
@@ -71,59 +67,57 @@ impl<'a> Fields<'a> {
         Ok(request)
     }
 
-    fn get(&self, name: &str) -> Option<&Value> {
-        let alike =
-            || self.values.iter().find(|(other, _)| is_named(other, name)).map(|(_, value)| value);
-        self.values.get(name).or_else(alike).filter(|value| !value.is_null())
-    }
-
-    fn typed<T>(
+    /// Parses the field `name`, unless it is absent or null. An error from `parse` continues a
+    /// sentence that begins with the field's name.
+    fn read<T>(
         &self,
         name: &str,
-        kind: &str,
-        read: impl Fn(&Value) -> Option<T>,
+        parse: impl Fn(&Value) -> Result<T, String>,
     ) -> Result<Option<T>, String> {
-        let wrong = |value: &Value| format!("{name} is {}, and must be {kind}", shown(value));
-        self.get(name).map(|value| read(value).ok_or_else(|| wrong(value))).transpose()
+        let alike = || Some(self.values.iter().find(|(other, _)| is_named(other, name))?.1);
+        let value = self.values.get(name).or_else(alike).filter(|value| !value.is_null());
+        value.map(parse).transpose().map_err(|cause| format!("{name} {cause}"))
+    }
+
+    fn text(&self, name: &str) -> Result<Option<Arc<str>>, String> {
+        self.read(name, |value| self.word(value).ok_or_else(|| must_be(value, "text")))
     }
 
     fn list<T>(&self, name: &str, read: impl Fn(&Value) -> Option<T>) -> Result<Vec<T>, String> {
-        let item = |item| read(item).ok_or_else(|| format!("{name} can't hold {}", shown(item)));
-        let Some(value) = self.get(name).map(nested) else { return Ok(Vec::new()) };
-        let wrong = || format!("{name} is {}, and must be a JSON list", shown(&value));
-        value.as_array().ok_or_else(wrong)?.iter().map(item).collect()
+        let item =
+            |it: &Value| read(it).ok_or_else(|| format!("can't hold {}", quoted(&plain(it))));
+        let items = self.read(name, |value| match &*nested(value) {
+            Value::Array(items) => items.iter().map(item).collect(),
+            other => Err(must_be(other, "a JSON list")),
+        });
+        items.map(Option::unwrap_or_default)
     }
 
     pub(super) fn count(&self, name: &str) -> Result<Option<u32>, String> {
-        let count = |value| {
-            number::count(self.amount(value)?).map_err(|how| format!("is {}, {how}", shown(value)))
-        };
-        self.get(name).map(count).transpose().map_err(|cause| format!("{name} {cause}"))
+        self.read(name, |value| self.numbers.count(plain(value).trim()))
     }
 
     /// Reads the field `name` as a time in milliseconds.
     pub(super) fn time(&self, name: &str) -> Result<Option<Duration>, String> {
-        let time = self.get(name).map(|value| Ok(microseconds(self.amount(value)? / 1e3)));
-        time.transpose().map_err(|cause: String| format!("{name} {cause}"))
+        self.read(name, |value| Ok(microseconds(self.numbers.amount(plain(value).trim())? / 1e3)))
     }
 
-    fn amount(&self, value: &Value) -> Result<f64, String> {
+    /// Reads text, or a number that serves as a name. pandas writes the tenant 7 as 7.0 if any other
+    /// row lacks a tenant, so a whole number loses its fraction.
+    fn word(&self, value: &Value) -> Option<Arc<str>> {
         match value {
-            Value::String(text) => self.numbers.amount(text.trim()),
-            _ => match value.as_f64() {
-                Some(amount) if amount >= 0.0 => Ok(amount),
-                _ => Numbers::PLAIN.amount(&value.to_string()),
-            },
+            Value::Number(_) if let Some(whole) = self.whole(value) => {
+                Some(whole.to_string().into())
+            }
+            Value::Number(_) | Value::String(_) => Some(plain(value).into()),
+            _ => None,
         }
     }
 
     /// Reads a signed whole number from an integer, a float or text. A float must be small enough
     /// to be exact.
     fn whole(&self, value: &Value) -> Option<i64> {
-        let float = || match value {
-            Value::String(text) => self.numbers.signed(text.trim()).ok(),
-            _ => value.as_f64(),
-        };
+        let float = || self.numbers.signed(plain(value).trim()).ok();
         let is_whole = |it: &f64| it.fract() == 0.0 && it.abs() <= (1_u64 << 53) as f64;
         value.as_i64().or_else(|| float().filter(is_whole).map(|it| it as i64))
     }
@@ -135,6 +129,12 @@ fn nested(value: &Value) -> Cow<'_, Value> {
     parsed.map_or(Cow::Borrowed(value), Cow::Owned)
 }
 
-fn shown(value: &Value) -> String {
-    value.as_str().map_or_else(|| quoted(&value.to_string()), quoted)
+/// `value` as a CSV cell would hold it: text without its quotes, and anything else as JSON.
+fn plain(value: &Value) -> Cow<'_, str> {
+    value.as_str().map_or_else(|| value.to_string().into(), Cow::Borrowed)
+}
+
+/// The cause of an error, for a `value` that is not of the `kind` that its field holds.
+fn must_be(value: &Value, kind: &str) -> String {
+    format!("is {}, and must be {kind}", quoted(&plain(value)))
 }

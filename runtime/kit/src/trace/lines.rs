@@ -6,8 +6,8 @@ use serde_json::{Map, Value};
 
 use super::entry::Entry;
 use super::fields::Fields;
-use super::keys::{HEADER, REQUEST, unknown_keys};
-use super::text::{PREAMBLE, is_fence};
+use super::keys::{HEADER, REQUEST, is_known, nearest, unknown};
+use super::text::{PREAMBLE, is_fence, quoted};
 use super::{Format, Notes, Trace, TraceError, at};
 
 /// The version of the recording format that is read and written.
@@ -40,11 +40,13 @@ pub(super) fn read(text: &str, notes: &mut Notes) -> Result<Trace, TraceError> {
             None => {
                 // An unknown key is an error in our own recordings. In Mooncake's format it may
                 // belong to another tool, so it only gets a note.
-                for unknown in unknown_keys(&object, REQUEST) {
-                    if trace.format == Format::Recording {
-                        return Err(at(line)(unknown.remark()));
+                for key in object.keys().filter(|key| !is_known(key, REQUEST)) {
+                    let (_, is_misspelt) = nearest(key, REQUEST);
+                    match trace.format {
+                        Format::Recording => return Err(at(line)(unknown(key, REQUEST))),
+                        _ if is_misspelt => notes.add(line, unknown(key, REQUEST)),
+                        _ => notes.add(line, format!("the key {} is not used", quoted(key))),
                     }
-                    notes.add(line, unknown.note());
                 }
                 let entry = entry(&fields).map_err(at(line))?;
                 trace.entries.push(entry.noted(line, trace.block, notes));
@@ -77,8 +79,8 @@ fn block(header: &Map<String, Value>, version: u32) -> Result<Tokens, String> {
     if version != VERSION {
         return Err(format!("the recording is of version {version}, and this reads {VERSION}"));
     }
-    if let Some(unknown) = unknown_keys(header, HEADER).next() {
-        return Err(unknown.remark());
+    if let Some(key) = header.keys().find(|key| !is_known(key, HEADER)) {
+        return Err(unknown(key, HEADER));
     }
     let block = Fields::json(header).count("block")?.filter(|&block| block > 0);
     block.map(Tokens).ok_or_else(|| "block must be 1 or more".into())

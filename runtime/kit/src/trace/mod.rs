@@ -34,7 +34,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use laneway_core::{Request, Rules, Tokens};
+use laneway_core::{Request, Tokens};
 
 use self::entry::Entry;
 pub use self::generator::Generator;
@@ -162,11 +162,6 @@ impl Trace {
             change(Arc::make_mut(entry.template.get_or_insert_default()));
         }
         self
-    }
-
-    /// Returns a builder for a replay of this trace under `policy`.
-    pub fn replay(&self, policy: impl Into<Rules>) -> Replay<'_> {
-        Replay::new(self, policy.into())
     }
 }
 

@@ -50,15 +50,12 @@ impl Numbers {
 
     /// Parses a whole number that fits a `u32`.
     pub(super) fn count(self, cell: &str) -> Result<u32, String> {
-        count(self.amount(cell)?).map_err(|how| format!("is {}, {how}", quoted(cell)))
-    }
-}
-
-pub(super) fn count(value: f64) -> Result<u32, &'static str> {
-    match value {
-        _ if !whole(value) => Err("which is not a whole number"),
-        _ if value > u32::MAX.into() => Err("which is more than 4,294,967,295"),
-        _ => Ok(value as u32),
+        let how = match self.amount(cell)? {
+            value if !whole(value) => "not a whole number",
+            value if value > u32::MAX.into() => "more than 4,294,967,295",
+            value => return Ok(value as u32),
+        };
+        Err(format!("is {}, which is {how}", quoted(cell)))
     }
 }
 
@@ -68,6 +65,9 @@ fn whole(value: f64) -> bool {
 
 /// Parses `cell` as a finite number with `decimal` as its decimal mark.
 fn spelled(cell: &str, decimal: char) -> Option<f64> {
+    if let Ok(plain) = cell.parse::<u32>() {
+        return Some(plain.into());
+    }
     let (integer, rest) = cell.split_at(cell.find([decimal, 'e', 'E']).unwrap_or(cell.len()));
     let groups_thousands = |mark: char| mark.is_whitespace() || ".,'’".contains(mark);
     let groups: Vec<_> = integer.split(groups_thousands).collect();

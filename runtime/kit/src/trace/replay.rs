@@ -60,11 +60,15 @@ pub enum ReplayError {
     Deadlock(#[from] Deadlock),
 }
 
-impl<'a> Replay<'a> {
-    pub(super) fn new(trace: &'a Trace, policy: Rules) -> Self {
-        Self { trace, policy, rate_scale: 1.0, seed: 0, share_cache: false, observers: Vec::new() }
+impl Trace {
+    /// Returns a builder for a replay of this trace under `policy`.
+    pub fn replay(&self, policy: impl Into<Rules>) -> Replay<'_> {
+        let (policy, observers) = (policy.into(), Vec::new());
+        Replay { trace: self, policy, rate_scale: 1.0, seed: 0, share_cache: false, observers }
     }
+}
 
+impl Replay<'_> {
     /// Makes requests arrive `rate_scale` times as fast as in the trace.
     pub fn rate_scale(self, rate_scale: f64) -> Self {
         Self { rate_scale, ..self }
@@ -136,6 +140,7 @@ impl<'a> Replay<'a> {
     }
 }
 
+/// The callers' side of a replay.
 struct Traffic<'a> {
     trace: &'a Trace,
     engine: Engine,
@@ -144,6 +149,8 @@ struct Traffic<'a> {
 }
 
 impl Traffic<'_> {
+    /// Submits each request when it is due, serves the earlier ones' callers meanwhile, and returns
+    /// the engine's report when all have ended.
     async fn send(self, rate_scale: f64, mut rng: Rng) -> Result<Report, ReplayError> {
         let (start, mut callers, mut backlog) = (self.clock.now(), FuturesUnordered::new(), 0);
         for (index, entry) in self.trace.entries.iter().enumerate() {

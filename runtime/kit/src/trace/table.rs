@@ -56,6 +56,8 @@ impl<'a> Table<'a> {
         // In a comma-separated file, the decimal mark must be a point.
         let mut numbers = if self.separator == b',' { Numbers::PLAIN } else { Numbers::default() };
         let (mut times, Columns { time, prompt, answer, .. }) = (Times::default(), &self.columns);
+        // The first pass learns how the file spells numbers and times, and which of the unused
+        // columns have anything in them. The second reads the requests.
         let mut filled = BTreeSet::new();
         self.each_row(&mut Notes::default(), |_, row, _| {
             [prompt, answer].iter().for_each(|&&column| numbers.learn(cell(row, column), true));
@@ -66,10 +68,8 @@ impl<'a> Table<'a> {
                     name => numbers.learn(cell(row, column), !name.ends_with("_ms")),
                 }
             }
-            let unused = self.columns.unused.iter();
-            filled.extend(
-                unused.filter(|(at, _)| row.get(*at).is_some_and(|it| !it.trim().is_empty())),
-            );
+            let is_filled = |at: usize| row.get(at).is_some_and(|it| !it.trim().is_empty());
+            filled.extend(self.columns.unused.iter().filter(|(at, _)| is_filled(*at)));
             Ok(())
         })?;
         if !filled.is_empty() {
@@ -103,19 +103,16 @@ impl<'a> Table<'a> {
     /// Notes the title lines above the header as skipped. Fails if one of them looks like a
     /// request, which would otherwise be lost.
     fn pass_titles(&self, notes: &mut Notes) -> Result<(), TraceError> {
-        for (line, title) in (1..).zip(self.above.lines()).filter(|(_, it)| letters(it).count() > 0)
-        {
-            let row = self.reader(title).into_records().next().and_then(Result::ok);
-            let is_count = |column| {
-                let numbers = [Numbers::PLAIN, Numbers::default()];
-                row.as_ref()
-                    .is_some_and(|row| numbers.iter().any(|it| it.count(cell(row, column)).is_ok()))
-            };
+        for (line, title) in (1..).zip(self.above.lines()) {
+            let row = self.reader(title).into_records().flatten().next().unwrap_or_default();
+            let numbers = [Numbers::PLAIN, Numbers::default()];
+            let is_count = |column| numbers.iter().any(|it| it.count(cell(&row, column)).is_ok());
             if is_count(self.columns.prompt) && is_count(self.columns.answer) {
                 let cause = format!("a request stands above the header on line {}", self.line);
                 return Err(at(line)(cause));
+            } else if letters(title).count() > 0 {
+                notes.add(line, "skipped, as it stands above the header");
             }
-            notes.add(line, "skipped, as it stands above the header");
         }
         Ok(())
     }

@@ -18,6 +18,7 @@ use laneway_core::{Request, TokenId, Tokens};
 /// ];
 /// ```
 #[derive(Clone, Debug, PartialEq)]
+#[must_use]
 #[non_exhaustive]
 pub struct Call {
     /// The request to submit. If `text` is set, only the length of the request's prompt matters.
@@ -39,15 +40,14 @@ pub struct Call {
     pub repeats: u32,
 }
 
-/// How a prompt's token ids are made up.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// How a prompt's token ids are made up. By default the prompt shares no prefix with any other.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Text {
-    /// The prompt shares no prefix with any other.
-    Own,
-    /// The first `tokens` ids are the same in every prompt with this `topic`.
-    #[allow(missing_docs, reason = "the variant explains its fields")]
-    Shared { topic: u32, tokens: Tokens },
+pub struct Text {
+    /// Prompts with the same topic begin alike.
+    pub topic: u32,
+    /// How many ids at the start of the prompt come from the topic. The rest are the prompt's own.
+    pub shared: Tokens,
 }
 
 /// When a call is sent.
@@ -104,67 +104,57 @@ impl Call {
     /// tokens.
     pub fn sized(prompt: u32, answer: u32) -> Self {
         let request = Request::new(vec![0; prompt as usize]).max_tokens(Tokens(answer));
-        Self { text: Some(Text::Own), ..Self::new(request) }
+        Self { text: Some(Text::default()), ..Self::new(request) }
     }
 
     /// Changes the request, to give it a tenant or a picture, say.
-    #[must_use]
     pub fn with(self, change: impl FnOnce(Request) -> Request) -> Self {
         Self { request: change(self.request), ..self }
     }
 
     /// Makes the prompt's first `tokens` ids the same as in every other call that shares `topic`.
-    #[must_use]
     pub fn sharing(self, topic: u32, tokens: u32) -> Self {
-        Self { text: Some(Text::Shared { topic, tokens: Tokens(tokens) }), ..self }
+        Self { text: Some(Text { topic, shared: Tokens(tokens) }), ..self }
     }
 
     /// Sends the request at `time`.
-    #[must_use]
     pub fn at(self, time: Duration) -> Self {
         Self { start: Start::At(time), ..self }
     }
 
     /// Sends the request `think` after `call` has ended.
-    #[must_use]
     pub fn after(self, call: usize, think: Duration) -> Self {
         Self { start: Start::After(call, think), ..self }
     }
 
     /// Makes the request the chat turn after `call`, whose prompt and answer come before its own
     /// prompt.
-    #[must_use]
     pub fn continuing(self, call: usize, think: Duration) -> Self {
         Self { start: Start::Continuing(call, think), ..self }
     }
 
     /// Sends the request when `call` reaches `cue`, or when `call` ends if it never does.
-    #[must_use]
     pub fn on(self, call: usize, cue: Cue) -> Self {
         Self { start: Start::On(call, cue), ..self }
     }
 
     /// Drops the request at `cue`.
-    #[must_use]
     pub fn cancel(self, cue: Cue) -> Self {
         Self { cancel: Some(cue), ..self }
     }
 
     /// Asks the read to yield at `cue`.
-    #[must_use]
     pub fn yields(self, cue: Cue) -> Self {
         Self { yields: Some(cue), ..self }
     }
 
     /// Sets how the caller takes the tokens.
-    #[must_use]
     pub fn consumer(self, consumer: Consumer) -> Self {
         Self { consumer, ..self }
     }
 
     /// Sends the request up to `times` more times, to make a load that lasts as long as the other
     /// calls do.
-    #[must_use]
     pub fn repeats(self, times: u32) -> Self {
         Self { repeats: times, ..self }
     }
@@ -173,12 +163,10 @@ impl Call {
     pub(crate) fn compose(&self, nth: usize, vocabulary: u32) -> Request {
         let mut request =
             self.stop_after.into_iter().fold(self.request.clone(), Request::stop_after);
-        let Some(text) = self.text else { return request };
-        let (topic, shared) = match text {
-            Text::Own => (0, 0),
-            Text::Shared { topic, tokens } => (topic, tokens.get().min(request.prompt.len())),
-        };
+        let Some(Text { topic, shared }) = self.text else { return request };
+        let shared = shared.get().min(request.prompt.len());
         let (shared, own) = request.prompt.split_at_mut(shared);
+        // Topics get the odd seeds and requests the even ones, so that the two never meet.
         make_up(shared, 2 * u64::from(topic) + 1, vocabulary);
         make_up(own, 2 * nth as u64, vocabulary);
         request
@@ -199,6 +187,13 @@ impl Start {
     /// The index of the call that this start depends on.
     pub(crate) fn follows(mut self) -> Option<usize> {
         self.followed().copied()
+    }
+
+    /// Makes a chat's next turn a request of its own, which starts at the same time.
+    pub(crate) fn detach(&mut self) {
+        if let Self::Continuing(turn, think) = *self {
+            *self = Self::After(turn, think);
+        }
     }
 
     pub(crate) fn followed(&mut self) -> Option<&mut usize> {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use itertools::iproduct;
 use laneway_core::{Lanes, Pages, Request, Rows, Sampling, Tokens};
 use proptest::strategy::ValueTree;
 
@@ -85,9 +86,7 @@ fn edits(case: &Case) -> Vec<Edit> {
         for edit in CALL {
             edits.push(Box::new(move |case| edit(&mut case.calls[index])));
         }
-        for (resize, size) in
-            RESIZES.iter().flat_map(|resize| SIZES.iter().map(move |it| (resize, it)))
-        {
+        for (resize, size) in iproduct!(RESIZES, SIZES) {
             edits.push(Box::new(move |case| resize(&mut case.calls[index].request, *size)));
         }
     }
@@ -106,6 +105,7 @@ fn remove(case: &mut Case, index: usize) {
     }
 }
 
+/// The edits that simplify the device, and the case as a whole.
 const DEVICE: &[fn(&mut Case)] = &[
     |case| case.capabilities.slots = (case.capabilities.slots - 1).max(1),
     |case| case.reload = None,
@@ -144,6 +144,7 @@ const DEVICE: &[fn(&mut Case)] = &[
     },
 ];
 
+/// The edits that simplify one call.
 const CALL: &[fn(&mut Call)] = &[
     |call| call.cancel = None,
     |call| call.yields = None,
@@ -152,13 +153,9 @@ const CALL: &[fn(&mut Call)] = &[
     |call| call.request.max_tokens = call.stop_after.take().or(call.request.max_tokens),
     |call| _ = call.request.max_tokens.get_or_insert(Tokens(8)),
     |call| call.start = Start::At(Duration::ZERO),
-    |call| {
-        if let Start::Continuing(turn, think) = call.start {
-            call.start = Start::After(turn, think);
-        }
-    },
+    |call| call.start.detach(),
     |call| call.start = call.start.follows().map_or(call.start, |it| Start::On(it, Cue::Tokens(1))),
-    |call| call.text = call.text.and(Some(Text::Own)),
+    |call| call.text = call.text.and(Some(Text::default())),
     |call| {
         let Request { prompt, pictures, max_tokens, .. } = std::mem::take(&mut call.request);
         call.request = Request::new(prompt);
@@ -178,10 +175,12 @@ const CALL: &[fn(&mut Call)] = &[
     |call| call.request.stop_tokens.clear(),
 ];
 
+/// Gives a length to try in place of a longer one.
 type Size = fn(u32) -> u32;
 
 const SIZES: &[Size] = &[|_| 1, |size| size.div_ceil(2), |size| (size - 1 - size / 8).max(1)];
 
+/// The edits that shorten a request's prompt and its answer.
 const RESIZES: &[fn(&mut Request, Size)] = &[
     |request, size| {
         let length = Tokens(size(request.prompt_len().0.max(1)));

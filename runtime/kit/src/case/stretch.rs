@@ -267,11 +267,7 @@ fn lengthen(case: &mut Case, unit: u32) {
     let device = &mut case.capabilities;
     case.is_spot_checked = true;
     device.page_size = device.page_size.max(Tokens(4 * unit));
-    for call in &mut case.calls {
-        if let Start::Continuing(turn, think) = call.start {
-            call.start = Start::After(turn, think);
-        }
-    }
+    case.calls.iter_mut().for_each(|call| call.start.detach());
 }
 
 /// Lifts the device's own limits on a chunk to `rows` or more.

@@ -9,21 +9,16 @@ pub(super) struct Comparisons {
     /// Each comparison in the policy's expressions, with whether it has been seen false, and seen
     /// true.
     watched: Vec<(Threshold, [bool; 2])>,
-    /// A warning for each rule whose argument is too large for any generated case to reach.
-    too_large: Vec<String>,
+    /// The arguments of rules that are too large for any generated case to reach.
+    too_large: Vec<Threshold>,
 }
 
 impl Comparisons {
     pub(super) fn new(thresholds: Vec<Threshold>) -> Self {
-        let (watched, arguments): (Vec<_>, _) =
+        let (watched, mut too_large): (Vec<_>, _) =
             thresholds.into_iter().partition(|it| it.test.is_some());
-        let too_large = arguments.iter().filter(|it| !it.marks.iter().all(Marks::can_reach));
-        Self {
-            watched: watched.into_iter().map(|it| (it, [false; 2])).collect(),
-            too_large: too_large
-                .map(|it| format!("no case is large enough for `{}`", it.name))
-                .collect(),
-        }
+        too_large.retain(|it| !it.marks.iter().all(Marks::can_reach));
+        Self { watched: watched.into_iter().map(|it| (it, [false; 2])).collect(), too_large }
     }
 
     pub(super) fn hear(&mut self, view: &View, event: &Event<'_>) {
@@ -48,6 +43,7 @@ impl Comparisons {
             let outcome = [true, false].into_iter().find(|&outcome| !seen[usize::from(outcome)])?;
             Some(format!("`{}` was never {outcome}", threshold.name))
         });
-        missed.chain(self.too_large.iter().cloned()).sorted().dedup().collect()
+        let too_large = |it: &Threshold| format!("no case is large enough for `{}`", it.name);
+        missed.chain(self.too_large.iter().map(too_large)).sorted().dedup().collect()
     }
 }

@@ -128,19 +128,8 @@ impl Policy for Hostile {
     fn rank(&self, _: &View, job: &Job, _: Purpose) -> Option<f64> {
         let worst = if self.is_reckless { f64::NAN } else { -0.0 };
         let (id, length) = (job.id.0 as f64, f64::from(job.remaining().0));
-        self.answer(Question::Rank, job.id.0, |input| {
-            input.pick([
-                -id,
-                -id,
-                id,
-                length,
-                -length,
-                0.0,
-                f64::INFINITY,
-                f64::NEG_INFINITY,
-                worst,
-            ])
-        })
+        let ranks = [-id, -id, id, length, -length, 0.0, f64::INFINITY, f64::NEG_INFINITY, worst];
+        self.answer(Question::Rank, job.id.0, |input| input.pick(ranks))
     }
 
     fn displace(&self, _: &View, job: &Job, holder: &Job) -> Option<Displace> {

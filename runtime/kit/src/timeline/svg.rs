@@ -1,6 +1,6 @@
 //! Draws timelines as an SVG image, with one panel per timeline on a common time axis.
 
-use std::fmt::{self, Display, Formatter};
+use std::fmt::Display;
 use std::io::{self, BufWriter, Write};
 use std::time::Duration;
 
@@ -39,131 +39,125 @@ pub fn svg(timelines: &[Timeline], out: impl Write) -> io::Result<()> {
     let runs: Vec<_> = timelines.iter().map(Timeline::snapshot).collect();
     let scene = Scene::of(&runs);
     let pitch = (480.0 / scene.shown.len() as f64).clamp(4.0, 20.0).floor();
-    let mut out = BufWriter::new(out);
-    write!(out, "{}", Picture { runs: &runs, scene, pitch })?;
-    out.flush()
+    Canvas { out: BufWriter::new(out), scene: &scene, pitch }.draw(&runs)
 }
 
-struct Picture<'a> {
-    runs: &'a [Rows],
-    scene: Scene,
+struct Canvas<'a, W> {
+    out: W,
+    scene: &'a Scene,
     /// The height of a row.
     pitch: f64,
 }
 
-impl Display for Picture<'_> {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+impl<W: Write> Canvas<'_, W> {
+    fn draw(mut self, runs: &[Rows]) -> io::Result<()> {
         let panel = HEADING + self.pitch * self.scene.shown.len() as f64 + FOOT;
-        let height = LEGEND + panel * self.runs.len() as f64;
+        let height = LEGEND + panel * runs.len() as f64;
         let size = format!(r#"width="{WIDTH}" height="{height}""#);
-        let namespace = r#"xmlns="http://www.w3.org/2000/svg""#;
-        writeln!(f, r#"<svg {namespace} {size} viewBox="0 0 {WIDTH} {height}" role="img">"#)?;
-        writeln!(f, "<title>What each request was doing when</title>\n<style>{STYLE}</style>")?;
-        writeln!(f, r#"<rect class="page" {size} rx="6"/>"#)?;
-        self.legend(f)?;
-        for (index, run) in self.runs.iter().enumerate() {
-            self.panel(f, run, LEGEND + panel * index as f64)?;
+        let (out, namespace) = (&mut self.out, r#"xmlns="http://www.w3.org/2000/svg""#);
+        writeln!(out, r#"<svg {namespace} {size} viewBox="0 0 {WIDTH} {height}" role="img">"#)?;
+        writeln!(out, "<title>What each request was doing when</title>\n<style>{STYLE}</style>")?;
+        writeln!(out, r#"<rect class="page" {size} rx="6"/>"#)?;
+        self.legend(runs)?;
+        for (index, run) in runs.iter().enumerate() {
+            self.panel(run, LEGEND + panel * index as f64)?;
         }
-        writeln!(f, "</svg>")
+        writeln!(self.out, "</svg>")?;
+        self.out.flush()
     }
-}
 
-impl Picture<'_> {
-    fn legend(&self, f: &mut Formatter<'_>) -> fmt::Result {
+    fn legend(&mut self, runs: &[Rows]) -> io::Result<()> {
         for (index, state) in State::ALL.into_iter().enumerate() {
             let x = LEFT + 96.0 * index as f64;
-            rect(f, state, [x, 16.0, 12.0, 12.0])?;
-            let label = match self.runs.first().filter(|_| state == State::Stalled) {
+            self.rect(state, [x, 16.0, 12.0, 12.0])?;
+            let label = match runs.first().filter(|_| state == State::Stalled) {
                 Some(run) => format!("{state}: no token for over {}", time(run.stall)),
                 None => state.to_string(),
             };
-            text(f, "", (x + 17.0, 26.0), label)?;
+            self.text("", (x + 17.0, 26.0), label)?;
         }
         Ok(())
     }
 
-    fn panel(&self, f: &mut Formatter<'_>, run: &Rows, top: f64) -> fmt::Result {
+    fn panel(&mut self, run: &Rows, top: f64) -> io::Result<()> {
         let (rows, shown) = (self.scene.rows(run), &self.scene.shown);
         let (first, bottom) = (top + HEADING, top + HEADING + self.pitch * shown.len() as f64);
-        text(f, "title", (MARGIN, first - 10.0), clipped(&run.title, 70))?;
+        self.text("title", (MARGIN, first - 10.0), clipped(&run.title, 70))?;
         let pause = run.rows.iter().map(|row| row.longest_pause).max().unwrap_or_default();
         let class = if pause > run.stall { "end alarm" } else { "end" };
-        text(f, class, (LEFT + AXIS, first - 10.0), format_args!("longest pause {}", time(pause)))?;
+        self.text(
+            class,
+            (LEFT + AXIS, first - 10.0),
+            format_args!("longest pause {}", time(pause)),
+        )?;
         if rows.len() < run.rows.len() {
             let part = format!("{} of {} requests,", rows.len(), grouped(run.rows.len()));
-            text(f, "faint", (MARGIN, bottom + 14.0), part)?;
-            text(f, "faint", (MARGIN, bottom + 28.0), "near the longest pause")?;
+            self.text("faint", (MARGIN, bottom + 14.0), part)?;
+            self.text("faint", (MARGIN, bottom + 28.0), "near the longest pause")?;
         }
         for (position, label) in self.scene.ticks() {
             let x = LEFT + AXIS * position;
-            writeln!(f, r#"<path class="grid" d="M{x:.1} {first}V{bottom}"/>"#)?;
-            text(f, "faint middle", (x, bottom + 14.0), label)?;
+            writeln!(self.out, r#"<path class="grid" d="M{x:.1} {first}V{bottom}"/>"#)?;
+            self.text("faint middle", (x, bottom + 14.0), label)?;
         }
-        let every = (LEGIBLE / self.pitch).ceil() as usize;
         for (index, row) in rows.iter().enumerate() {
             let y = first + self.pitch * index as f64;
-            if every == 1 {
-                self.caption(f, row, y)?;
+            if self.pitch >= LEGIBLE {
+                self.caption(row, y)?;
             } else if index % 10 == 0 {
-                text(f, "faint end", (LEFT - 8.0, y + 8.0), row.id)?;
+                self.text("faint end", (LEFT - 8.0, y + 8.0), row.id)?;
             }
-            self.row(f, run, row, y)?;
+            self.row(run, row, y)?;
         }
         Ok(())
     }
 
-    fn caption(&self, f: &mut Formatter<'_>, row: &Row, y: f64) -> fmt::Result {
+    fn caption(&mut self, row: &Row, y: f64) -> io::Result<()> {
         let baseline = y + self.pitch / 2.0 + 3.0;
         let name =
             if row.labels.is_empty() { row.id.to_string() } else { clipped(&row.labels, 12) };
-        text(f, "", (MARGIN, baseline), name)?;
+        self.text("", (MARGIN, baseline), name)?;
         let length = format_args!("{} tokens", grouped(row.prompt.get()));
-        text(f, "faint end", (LEFT - 8.0, baseline), length)
+        self.text("faint end", (LEFT - 8.0, baseline), length)
     }
 
-    fn row(&self, f: &mut Formatter<'_>, run: &Rows, row: &Row, y: f64) -> fmt::Result {
+    fn row(&mut self, run: &Rows, row: &Row, y: f64) -> io::Result<()> {
         let Row { id, prompt, labels, outcome, .. } = row;
         let tip = format!("{id}: a prompt of {prompt}, {outcome}\n{}", clipped(labels, 200));
-        writeln!(f, "<g><title>{}</title>", escaped(tip.trim_end()))?;
+        writeln!(self.out, "<g><title>{}</title>", escaped(tip.trim_end()))?;
         let height = self.pitch - (self.pitch / 5.0).ceil();
         // Draw one state at a time, with stalls last and with a minimum width, so that they are
         // always visible.
         for state in State::ALL {
+            // A span that ends inside the last one drawn would not show, so it is left out.
             let mut drawn_to = 0.0;
             for &Span { start, end, .. } in row.spans.iter().filter(|span| span.state == state) {
                 let [x, right] = [start, end].map(|it| LEFT + AXIS * self.scene.position(run, it));
                 let width = (right - x).max(if state == State::Stalled { 2.0 } else { 0.5 });
                 if right > drawn_to {
-                    rect(f, state, [x, y, width, height])?;
+                    self.rect(state, [x, y, width, height])?;
                     drawn_to = x + width;
                 }
                 if state == State::Stalled && width > 100.0 && self.pitch > LEGIBLE {
                     let position = (x + width / 2.0, y + height / 2.0 + 4.0);
                     let label = format_args!("stalled {}", time(end - start));
-                    text(f, "inside middle", position, label)?;
+                    self.text("inside middle", position, label)?;
                 }
             }
         }
-        writeln!(f, "</g>")
+        writeln!(self.out, "</g>")
     }
-}
 
-fn rect(f: &mut Formatter<'_>, class: State, [x, y, width, height]: [f64; 4]) -> fmt::Result {
-    writeln!(
-        f,
-        r#"<rect class="{class}" x="{x:.1}" y="{y}" width="{width:.1}" height="{height}"/>"#
-    )
-}
+    fn rect(&mut self, class: State, [x, y, width, height]: [f64; 4]) -> io::Result<()> {
+        let size = format_args!(r#"width="{width:.1}" height="{height}""#);
+        writeln!(self.out, r#"<rect class="{class}" x="{x:.1}" y="{y}" {size}/>"#)
+    }
 
-/// Writes a `<text>` element. The words are escaped, so that a label can't inject markup.
-fn text(
-    f: &mut Formatter<'_>,
-    class: &str,
-    (x, y): (f64, f64),
-    words: impl Display,
-) -> fmt::Result {
-    let words = words.to_string();
-    writeln!(f, r#"<text class="{class}" x="{x:.1}" y="{y}">{}</text>"#, escaped(&words))
+    /// Writes a `<text>` element. The words are escaped, so that a label can't inject markup.
+    fn text(&mut self, class: &str, (x, y): (f64, f64), words: impl Display) -> io::Result<()> {
+        let words = escaped(&words.to_string());
+        writeln!(self.out, r#"<text class="{class}" x="{x:.1}" y="{y}">{words}</text>"#)
+    }
 }
 
 fn escaped(text: &str) -> String {

@@ -3,7 +3,7 @@
 use std::fmt::Debug;
 use std::ops::RangeInclusive;
 
-use super::costs::Seconds;
+use super::costs::{Curve, Seconds};
 use super::file::{Device, Encoder, Experts, File};
 
 /// The range of any term of a step's time. A figure of over an hour must be in the wrong unit.
@@ -37,25 +37,30 @@ fn device(device: &Device) -> Result<(), String> {
 }
 
 fn seconds(seconds: &Seconds) -> Result<(), String> {
-    let mut sum = 0.0;
-    for (key, value) in seconds.terms() {
-        within(&format!("seconds.{key}"), value, SECONDS)?;
-        sum += value;
-    }
-    for (key, curve) in seconds.curves() {
-        let (mut last, mut least) = (0, 0.0);
-        for &(count, value) in &curve.0 {
-            if count <= last {
-                return Err(format!(
-                    "the counts of seconds.{key} must rise from 1; {count} doesn't"
-                ));
-            }
-            within(&format!("seconds.{key} at {count}"), value, least..=*SECONDS.end())?;
-            (last, least) = (count, value);
-        }
-        sum += curve.at(1);
-    }
+    let &Seconds { step, layer, row, attended, context, sample, .. } = seconds;
+    within("seconds.step", step, SECONDS)?;
+    within("seconds.layer", layer, SECONDS)?;
+    within("seconds.row", row, SECONDS)?;
+    within("seconds.attended", attended, SECONDS)?;
+    within("seconds.context", context, SECONDS)?;
+    within("seconds.sample", sample, SECONDS)?;
+    curve("seconds.layer_by_rows", &seconds.layer_by_rows)?;
+    curve("seconds.step_by_samples", &seconds.step_by_samples)?;
+    let linear = step + layer + row + attended + context + sample;
+    let sum = linear + seconds.layer_by_rows.at(1) + seconds.step_by_samples.at(1);
     if sum < 1e-9 { Err("[seconds] must give a step at least a nanosecond".into()) } else { Ok(()) }
+}
+
+fn curve(key: &str, curve: &Curve) -> Result<(), String> {
+    let (mut last, mut least) = (0, 0.0);
+    for &(count, value) in &curve.0 {
+        if count <= last {
+            return Err(format!("the counts of {key} must rise from 1; {count} doesn't"));
+        }
+        within(&format!("{key} at {count}"), value, least..=*SECONDS.end())?;
+        (last, least) = (count, value);
+    }
+    Ok(())
 }
 
 fn experts(experts: &Experts, device: &Device) -> Result<(), String> {
@@ -87,12 +92,9 @@ fn within<T: PartialOrd + Debug>(
     value: T,
     range: RangeInclusive<T>,
 ) -> Result<(), String> {
+    let (least, most) = (range.start(), range.end());
     match range.contains(&value) {
         true => Ok(()),
-        false => Err(format!(
-            "{key} is {value:?}, and must be from {:?} to {:?}",
-            range.start(),
-            range.end()
-        )),
+        false => Err(format!("{key} is {value:?}, and must be from {least:?} to {most:?}")),
     }
 }

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use laneway_core::{CostModel, LinearCosts, Work};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::speeds::seconds;
 
 /// The terms of [`LinearCosts`], and two curves for what isn't linear: a step of few rows is
 /// limited by fetching the weights from memory, and a step of many rows by the arithmetic.
-#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Seconds {
     pub(super) step: f64,
@@ -24,7 +24,7 @@ pub(super) struct Seconds {
 
 /// A piecewise linear function from a count to seconds, through the origin and these points. It is
 /// constant after the last point.
-#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 pub(super) struct Curve(pub(super) Vec<(u32, f64)>);
 
 impl Curve {
@@ -34,23 +34,6 @@ impl Curve {
         above.first().map_or(low, |&(to, high)| {
             low + (high - low) * f64::from(count - from) / f64::from(to - from)
         })
-    }
-}
-
-impl Seconds {
-    pub(super) fn terms(&self) -> [(&'static str, f64); 6] {
-        [
-            ("step", self.step),
-            ("layer", self.layer),
-            ("row", self.row),
-            ("attended", self.attended),
-            ("context", self.context),
-            ("sample", self.sample),
-        ]
-    }
-
-    pub(super) fn curves(&self) -> [(&'static str, &Curve); 2] {
-        [("layer_by_rows", &self.layer_by_rows), ("step_by_samples", &self.step_by_samples)]
     }
 }
 

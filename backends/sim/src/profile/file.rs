@@ -1,10 +1,12 @@
-//! A profile's keys and their defaults. `docs/simulating.md` says what each means.
+//! A profile's keys and their defaults. `docs/simulating.md` says what each means. A profile is
+//! written with its keys in the order that they have here.
 
-use serde::Deserialize;
+use laneway_core::Lanes;
+use serde::{Deserialize, Serialize};
 
 use super::costs::Seconds;
 
-#[derive(Clone, Debug, Deserialize, PartialEq)]
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct File {
     pub(super) version: i64,
@@ -13,19 +15,20 @@ pub(super) struct File {
     #[serde(default)]
     pub(super) device: Device,
     pub(super) seconds: Seconds,
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub(super) beside: Beside,
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub(super) bytes_per_second: Rates,
-    pub(super) experts: Option<Experts>,
     pub(super) encoder: Option<Encoder>,
+    pub(super) experts: Option<Experts>,
 }
 
-#[derive(Clone, Debug, Deserialize, PartialEq)]
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Device {
+    #[serde(with = "LanesName")]
+    pub(super) lanes: Lanes,
     pub(super) layers: Vec<u32>,
-    pub(super) lanes: LanesName,
     pub(super) batch_groups: u32,
     pub(super) slots: u32,
     pub(super) context: u32,
@@ -36,15 +39,15 @@ pub(super) struct Device {
     pub(super) long_carry: u32,
     pub(super) vocabulary: u32,
     pub(super) shared_pages: bool,
-    pub(super) picture_row: Option<u64>,
     pub(super) whole_pictures: bool,
+    pub(super) picture_row: Option<u64>,
 }
 
 impl Default for Device {
     fn default() -> Self {
         Self {
             layers: vec![32],
-            lanes: LanesName::Parallel,
+            lanes: Lanes::Parallel,
             batch_groups: 1,
             slots: 64,
             context: 1 << 19,
@@ -61,15 +64,16 @@ impl Default for Device {
     }
 }
 
-#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
-#[serde(rename_all = "lowercase")]
-pub(super) enum LanesName {
+/// How a profile spells [`Lanes`].
+#[derive(Deserialize, Serialize)]
+#[serde(remote = "Lanes", rename_all = "lowercase")]
+enum LanesName {
     Shared,
     Parallel,
 }
 
 /// How many times longer each lane's steps take while the other lane is running too.
-#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Beside {
     pub(super) read: f64,
@@ -82,7 +86,7 @@ impl Default for Beside {
     }
 }
 
-#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Rates {
     pub(super) link: f64,
@@ -95,7 +99,7 @@ impl Default for Rates {
     }
 }
 
-#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Experts {
     pub(super) per_layer: u32,
@@ -113,7 +117,7 @@ pub(super) struct Experts {
     pub(super) buffers_per_row: Option<u64>,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Encoder {
     pub(super) rows: u32,
@@ -128,4 +132,8 @@ pub(super) struct Encoder {
 
 fn number<const N: u32>() -> u32 {
     N
+}
+
+fn is_default<T: Default + PartialEq>(table: &T) -> bool {
+    *table == T::default()
 }

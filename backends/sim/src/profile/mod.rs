@@ -6,15 +6,16 @@ mod costs;
 mod file;
 mod write;
 
+use std::fs;
+use std::io::{self, Read};
 use std::path::Path;
 use std::sync::Arc;
-use std::{fs, io};
 
 use laneway_core::plan::lending::Lending;
-use laneway_core::{Bytes, Capabilities, Encoder, Lanes, Pages, Rows, Stage, Tokens, unicode};
-use serde::Deserialize;
+use laneway_core::{Bytes, Capabilities, Encoder, Pages, Rows, Stage, Tokens, unicode};
+use toml::{Table, Value};
 
-use self::file::{File, LanesName};
+use self::file::File;
 use crate::Experts;
 use crate::speeds::Speeds;
 
@@ -87,37 +88,26 @@ impl Profile {
 
     /// Parses a profile from TOML.
     pub fn parse(text: &str) -> Result<Self, ProfileError> {
-        /// Reads only `version`, so that the error for a file of another version names the version
-        /// and not some unknown key.
-        #[derive(Deserialize)]
-        struct Head {
-            version: Option<i64>,
-        }
-
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
         let located = |error: toml::de::Error| invalid(error.to_string().trim_end());
-        match toml::from_str::<Head>(&text).map_err(located)?.version {
-            Some(VERSION) => {}
-            Some(other) => {
-                let known = format_args!("this Laneway reads version {VERSION}");
-                return Err(invalid(format_args!(
-                    "the profile is of version {other}, and {known}"
-                )));
-            }
-            None => return Err(invalid(format_args!("a profile begins `version = {VERSION}`"))),
+        // Look at the version first, so that the error for a file of another version names the
+        // version and not some unknown key.
+        match text.parse::<Table>().map_err(located)?.get("version") {
+            None => Err(invalid(format_args!("a profile begins `version = {VERSION}`"))),
+            Some(&Value::Integer(other)) if other != VERSION => Err(invalid(format_args!(
+                "the profile is of version {other}, and this Laneway reads version {VERSION}"
+            ))),
+            Some(_) => Self::of(toml::from_str(&text).map_err(located)?),
         }
-        Self::of(toml::from_str(&text).map_err(located)?)
     }
 
     fn of(file: File) -> Result<Self, ProfileError> {
         check::ranges(&file).map_err(invalid)?;
         let profile = Self(file);
-        match profile.capabilities().lendable_rows() {
-            Rows::ZERO => {
-                Err(invalid("the expert cache can't lend `experts.buffers_per_row` once"))
-            }
-            _ => Ok(profile),
+        if profile.capabilities().lendable_rows() == Rows::ZERO {
+            return Err(invalid("the expert cache can't lend `experts.buffers_per_row` once"));
         }
+        Ok(profile)
     }
 
     /// The profile's description of its machine, and of where its numbers come from.
@@ -135,7 +125,7 @@ impl Profile {
             .max_rows(Rows(device.max_rows))
             .stages(device.layers.iter().map(|&layers| self.stage(layers)).collect::<Vec<_>>())
             .batch_groups(device.batch_groups)
-            .lanes(if device.lanes == LanesName::Shared { Lanes::Shared } else { Lanes::Parallel })
+            .lanes(device.lanes)
             .hidden_buffers(device.carries)
             .long_hidden_buffer(Rows(device.long_carry))
             .shared_pages(device.shared_pages)
@@ -156,10 +146,8 @@ impl Profile {
         let mut stage = Stage::new(layers);
         stage.lending = self.0.experts.as_ref().and_then(|experts| {
             let (slots, per_row) = (experts.resident * layers, experts.buffers_per_row?);
-            Some(
-                Lending::new(slots, Bytes(experts.size), Bytes(per_row))
-                    .experts(layers, experts.per_layer),
-            )
+            let lending = Lending::new(slots, Bytes(experts.size), Bytes(per_row));
+            Some(lending.experts(layers, experts.per_layer))
         });
         stage
     }
@@ -178,12 +166,8 @@ impl Profile {
 
     pub(crate) fn experts(&self) -> Option<Experts> {
         let it = self.0.experts.as_ref()?;
-        Some(
-            Experts::new(it.per_layer, it.per_row, Bytes(it.size))
-                .resident(it.resident)
-                .ring(it.ring)
-                .skew(it.skew),
-        )
+        let experts = Experts::new(it.per_layer, it.per_row, Bytes(it.size));
+        Some(experts.resident(it.resident).ring(it.ring).skew(it.skew))
     }
 }
 
@@ -194,10 +178,7 @@ fn invalid(cause: impl ToString) -> ProfileError {
 /// Reads a small file in UTF-8, or in the UTF-16 that PowerShell's `>` writes.
 fn read(path: &Path) -> io::Result<String> {
     let mut bytes = Vec::new();
-    io::Read::read_to_end(
-        &mut io::Read::take(fs::File::open(path)?, LARGEST_FILE + 1),
-        &mut bytes,
-    )?;
+    fs::File::open(path)?.take(LARGEST_FILE + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > LARGEST_FILE {
         return Err(io::Error::other("it is larger than 1 MiB"));
     }

@@ -1,76 +1,41 @@
 //! Writes a profile as TOML.
+//!
+//! `toml::to_string` would spell a cost of `6e-12` with eleven zeros, so the lines are written here.
 
-use std::fmt::{self, Formatter, Write};
+use std::fmt;
+
+use toml::{Table, Value};
 
 use super::Profile;
-use super::costs::Seconds;
-use super::file::{Beside, Device, Experts, LanesName, Rates};
-
-/// Writes each field as a line of `key = value`.
-macro_rules! keys {
-    ($f:ident, $table:ident: $($key:ident),+) => {
-        $(writeln!($f, "{} = {:?}", stringify!($key), $table.$key)?;)+
-    };
-}
 
 impl fmt::Display for Profile {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let file = &self.0;
-        keys!(f, file: version);
-        f.write_str("about = \"")?;
-        for letter in file.about.chars() {
-            match letter {
-                '"' | '\\' => write!(f, "\\{letter}")?,
-                _ if letter.is_control() => write!(f, "\\u{:04x}", u32::from(letter))?,
-                _ => f.write_char(letter)?,
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (name, value) in &Table::try_from(&self.0).map_err(|_| fmt::Error)? {
+            let Value::Table(table) = value else {
+                writeln!(f, "{name} = {value}")?;
+                continue;
+            };
+            writeln!(f, "\n[{name}]")?;
+            for (key, value) in table {
+                match (&name[..], scientific(value)) {
+                    // A term of zero and a curve with no points are the defaults.
+                    ("seconds", text) if text == "0e0" || text == "[]" => {}
+                    ("seconds" | "bytes_per_second", text) => writeln!(f, "{key} = {text}")?,
+                    _ => writeln!(f, "{key} = {value}")?,
+                }
             }
         }
-        f.write_str("\"\n")?;
-        device(f, &file.device)?;
-        seconds(f, &file.seconds)?;
-
-        let (beside, rates) = (file.beside, file.bytes_per_second);
-        if beside != Beside::default() {
-            writeln!(f, "\n[beside]")?;
-            keys!(f, beside: read, decode);
-        }
-        if rates != Rates::default() {
-            writeln!(
-                f,
-                "\n[bytes_per_second]\nlink = {:e}\npinning = {:e}",
-                rates.link, rates.pinning
-            )?;
-        }
-        if let Some(encoder) = file.encoder {
-            writeln!(f, "\n[encoder]")?;
-            keys!(f, encoder: rows, tile, parts, cost, carries, cached_tiles);
-        }
-        file.experts.as_ref().map_or(Ok(()), |it| experts(f, it))
+        Ok(())
     }
 }
 
-fn device(f: &mut Formatter<'_>, device: &Device) -> fmt::Result {
-    let lanes = if device.lanes == LanesName::Shared { "shared" } else { "parallel" };
-    writeln!(f, "\n[device]\nlanes = \"{lanes}\"")?;
-    keys!(f, device: layers, batch_groups, slots, context, pool, page_size, max_rows, carries);
-    keys!(f, device: long_carry, vocabulary, shared_pages, whole_pictures);
-    device.picture_row.map_or(Ok(()), |row| writeln!(f, "picture_row = {row}"))
-}
-
-fn seconds(f: &mut Formatter<'_>, seconds: &Seconds) -> fmt::Result {
-    writeln!(f, "\n[seconds]")?;
-    for (key, value) in seconds.terms().into_iter().filter(|&(_, value)| value > 0.0) {
-        writeln!(f, "{key} = {value:e}")?;
+/// Spells `value` with an exponent in each of its floats.
+fn scientific(value: &Value) -> String {
+    match value {
+        Value::Float(number) => format!("{number:e}"),
+        Value::Array(items) => {
+            format!("[{}]", Vec::from_iter(items.iter().map(scientific)).join(", "))
+        }
+        other => other.to_string(),
     }
-    for (key, curve) in seconds.curves().into_iter().filter(|(_, curve)| !curve.0.is_empty()) {
-        let points = curve.0.iter().map(|(count, value)| format!("[{count}, {value:e}]"));
-        writeln!(f, "{key} = [{}]", points.collect::<Vec<_>>().join(", "))?;
-    }
-    Ok(())
-}
-
-fn experts(f: &mut Formatter<'_>, experts: &Experts) -> fmt::Result {
-    writeln!(f, "\n[experts]")?;
-    keys!(f, experts: per_layer, per_row, size, resident, ring, stream_all_from, overlap, skew);
-    experts.buffers_per_row.map_or(Ok(()), |size| writeln!(f, "buffers_per_row = {size}"))
 }

@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use futures::join;
 use laneway_core::plan::uploads::RING_SLOTS;
-use laneway_core::{Bytes, Capabilities, CostModel, Lane, Lanes};
+use laneway_core::{Bytes, Capabilities, CostModel, Lane};
 use laneway_engine::{Backend, Engine};
 
 use self::trials::{Stopwatch, Timing, Trials};
 use super::costs::Seconds;
-use super::file::{Beside, Device, Encoder, File, LanesName, Rates};
+use super::file::{Beside, Device, Encoder, File, Rates};
 use super::{Profile, ProfileError, VERSION};
 
 /// The size of the ring slots whose allocation is timed. A model that takes pictures needs slots of
@@ -72,10 +72,7 @@ fn slowdown(seconds: &Seconds, timings: &[Timing], lane: Lane) -> f64 {
 fn device(capabilities: &Capabilities) -> Device {
     Device {
         layers: capabilities.stages.iter().map(|stage| stage.layers).collect(),
-        lanes: match capabilities.lanes {
-            Lanes::Shared => LanesName::Shared,
-            Lanes::Parallel => LanesName::Parallel,
-        },
+        lanes: capabilities.lanes,
         batch_groups: capabilities.batch_groups,
         slots: capabilities.slots,
         context: capabilities.context.0,

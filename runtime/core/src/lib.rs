@@ -20,6 +20,7 @@ mod memory;
 mod picture;
 pub mod plan;
 mod policy;
+mod positions;
 mod receipt;
 mod request;
 mod sampling;
@@ -44,6 +45,7 @@ pub use policy::{
     Admit, Advice, Attribute, Compose, Condition, Cut, Displace, Limit, Mark, Occasion, Pace,
     Pause, Policy, Promise, Purpose, Quantity, Question, Questions, Rules, Share, Threshold,
 };
+pub use positions::positions;
 pub use receipt::Receipt;
 pub use request::{Request, Sampled, Token};
 pub use sampling::{LogitsHook, Sampling};

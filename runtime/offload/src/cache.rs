@@ -98,17 +98,16 @@ impl CacheState {
     }
 
     /// Records which of `layer`'s experts were used, for the replacement policy, and counts a
-    /// decode step's hits and misses. `rows` says how many rows each expert got.
-    pub(crate) fn learn(&mut self, lane: Lane, layer: u32, rows: &[u32]) {
+    /// decode step's hits and misses. `rows` says how many rows each expert got, and `misses` how
+    /// many of the used experts were absent.
+    pub(crate) fn learn(&mut self, lane: Lane, layer: u32, rows: &[u32], misses: usize) {
         if lane == Lane::Decode {
             let first = (layer * self.layout.lending.per_layer) as usize;
-            for (index, _) in (0..).zip(rows).filter(|&(_, &rows)| rows > 0) {
-                self.report.uses[first + index as usize] += 1;
-                match self.residency.slot_of(lane, Expert { layer, index }) {
-                    Some(_) => self.report.hits += 1,
-                    None => self.report.misses += 1,
-                }
+            for (uses, &rows) in self.report.uses.iter_mut().skip(first).zip(rows) {
+                *uses += u64::from(rows > 0);
             }
+            self.report.hits += (rows.iter().filter(|&&rows| rows > 0).count() - misses) as u64;
+            self.report.misses += misses as u64;
         }
         self.residency.note(lane, layer, rows);
     }

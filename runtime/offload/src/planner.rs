@@ -1,11 +1,10 @@
 //! Plans one lane's moves: the expert slots that it borrows, the experts that it uploads, and the
 //! groups, called windows, in which its experts run.
 
-use std::cmp::Reverse;
 use std::ops::Range;
 use std::time::Duration;
 
-use laneway_core::{Lane, Rows};
+use laneway_core::{Lane, Rows, positions};
 
 use crate::host_split::{HostSplit, Shares};
 use crate::residency::Expert;
@@ -37,9 +36,11 @@ pub struct Planner {
     /// The current step's layers that were planned before their routes were known. `end` records
     /// their routes in the cache afterwards.
     unlearnt: Vec<u32>,
-    /// The experts that the current layer routes to. The list is a field so that its memory is
-    /// reused.
+    /// The experts that the current layer routes to, and two scratch lists for choosing among them
+    /// and sorting them. All three are fields so that their memory is reused.
     wanted: Vec<Wanted>,
+    picked: Vec<usize>,
+    order: Vec<u64>,
     /// Set if the host's cores take a share of the absent experts.
     host: Option<HostSplit>,
 }
@@ -67,9 +68,9 @@ pub(crate) struct Wanted {
 impl Planner {
     /// A planner that uploads every absent expert that `lane` needs.
     pub fn new(lane: Lane, layout: Layout) -> Self {
-        let (loan, kept, unlearnt, wanted, host) = Default::default();
-        let ring = Ring::new(layout.ring(lane));
-        Self { lane, layout, loan, schedule: Schedule::Routed, kept, ring, unlearnt, wanted, host }
+        let (loan, kept, unlearnt, wanted, picked, order, host) = Default::default();
+        let (schedule, ring) = (Schedule::Routed, Ring::new(layout.ring(lane)));
+        Self { lane, layout, loan, schedule, kept, ring, unlearnt, wanted, picked, order, host }
     }
 
     /// Makes the planner have some absent experts computed on the host's cores instead of uploaded.
@@ -181,17 +182,20 @@ impl Planner {
     ) -> Vec<Move> {
         let (lane, rows) = (self.lane, self.rows_in(layer, tallies));
         cache.report.routed_walks += 1;
-        cache.learn(lane, layer, rows);
         cache.residency.release(lane, 0..layer);
 
         // All hits are pinned before any miss is admitted, so that no miss takes the slot of a hit.
+        positions(rows, |&rows| rows > 0, &mut self.picked);
         self.wanted.clear();
-        for (index, &rows) in (0..).zip(rows).filter(|&(_, &rows)| rows > 0) {
-            let expert = Expert { layer, index };
-            self.wanted.push(Wanted { expert, rows, cached: cache.residency.pin(lane, expert) });
-        }
-        let mut moves = Vec::new();
-        for Wanted { expert, cached, .. } in &mut self.wanted {
+        self.wanted.extend(self.picked.iter().map(|&at| {
+            let expert = Expert { layer, index: at as u32 };
+            Wanted { expert, rows: rows[at], cached: cache.residency.pin(lane, expert) }
+        }));
+        positions(&self.wanted, |wanted| wanted.cached.is_none(), &mut self.picked);
+        cache.learn(lane, layer, rows, self.picked.len());
+        let mut moves = Vec::with_capacity(2 * self.picked.len() + 1);
+        for &at in &self.picked {
+            let Wanted { expert, cached, .. } = &mut self.wanted[at];
             if let Some(slot) = cache.residency.admit(lane, *expert) {
                 *cached = Some(slot);
                 moves.push(Move::Upload { layer, placed: Placed { expert: expert.index, slot } });
@@ -200,9 +204,14 @@ impl Planner {
         let on_host = self.host.and_then(|host| host.take(moves.len(), &mut self.wanted));
 
         // The experts with the most rows go first, so that the later uploads overlap their long
-        // matmuls.
-        self.wanted.sort_by_key(|wanted| Reverse(wanted.rows));
-        self.ring.start(self.wanted.iter().map(|it| (it.expert, it.cached)));
+        // matmuls. Plain integers sort far quicker than structs, so each key is an expert's rows,
+        // inverted, above its position in `wanted`.
+        self.order.clear();
+        self.order
+            .extend(self.wanted.iter().zip(0..).map(|(it, at)| u64::from(!it.rows) << 32 | at));
+        self.order.sort_unstable();
+        let in_order = self.order.iter().map(|&key| &self.wanted[key as u32 as usize]);
+        self.ring.start(in_order.map(|it| (it.expert, it.cached)));
         self.ring.run_layer(layer, &mut moves);
         moves.extend(on_host.map(|(uploads, experts)| Move::RunOnHost { layer, experts, uploads }));
         cache.count(lane, moves)
@@ -221,8 +230,10 @@ impl Planner {
     /// Call this at a step's fence. It records the step's use of experts from `tallies`, which says
     /// how many rows each expert got, and unpins the experts that the lane no longer needs.
     pub fn end(&mut self, cache: &mut CacheState, tallies: &[u32]) {
+        // A decode step plans a layer without its routes only if the whole layer is cached, so
+        // these layers had no misses.
         for &layer in &self.unlearnt {
-            cache.learn(self.lane, layer, self.rows_in(layer, tallies));
+            cache.learn(self.lane, layer, self.rows_in(layer, tallies), 0);
         }
         self.unlearnt.clear();
         let schedule = std::mem::replace(&mut self.schedule, Schedule::Routed);

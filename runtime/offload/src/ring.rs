@@ -8,31 +8,21 @@ use std::ops::Range;
 
 use crate::residency::Expert;
 use crate::{Move, Placed};
+use laneway_core::positions;
 
 /// A queue of experts to run, which may span several layers. In that case a later layer's experts
 /// are uploaded while an earlier layer is still computing.
 #[derive(Debug, Default)]
 pub(crate) struct Ring {
     slots: Range<u32>,
-    queue: Vec<Entry>,
-    /// The first entry of `queue` that has not been considered for an upload.
-    next_upload: usize,
+    /// Each expert's layer, and its slot in the cache or in the ring.
+    queue: Vec<(u32, Placed)>,
+    /// The positions in `queue` of the experts that pass through the ring.
+    absent: Vec<usize>,
+    /// How many of `absent` have their uploads planned.
+    uploaded: usize,
     /// The first entry of `queue` that has not run.
     next_run: usize,
-    /// How many of the queue's experts have been uploaded, and how many of those have run.
-    uploaded: usize,
-    freed: usize,
-    /// How many of the ring's slots the current window uses. A window that reaches the end of a
-    /// layer is run as two moves, one for each layer, and this count covers both.
-    in_window: usize,
-}
-
-#[derive(Clone, Copy, Debug)]
-struct Entry {
-    expert: Expert,
-    /// The expert's slot in the cache or, once its upload is planned, in the ring.
-    slot: Option<u32>,
-    is_cached: bool,
 }
 
 impl Ring {
@@ -42,60 +32,49 @@ impl Ring {
 
     /// Replaces the queue with `experts`, in order of layer, each with its slot if it is cached.
     pub(crate) fn start(&mut self, experts: impl Iterator<Item = (Expert, Option<u32>)>) {
-        let mut queue = std::mem::take(&mut self.queue);
-        queue.clear();
-        queue.extend(experts.map(|(expert, slot)| Entry {
-            expert,
-            slot,
-            is_cached: slot.is_some(),
+        // No cached expert is in a slot of the ring, so the ring's first slot marks the absent ones
+        // until they get their own.
+        let unplaced = self.slots.start;
+        self.queue.clear();
+        self.queue.extend(experts.map(|(Expert { layer, index }, cached)| {
+            (layer, Placed { expert: index, slot: cached.unwrap_or(unplaced) })
         }));
-        *self = Self { queue, ..Self::new(self.slots.clone()) };
+        positions(&self.queue, |(_, placed)| placed.slot == unplaced, &mut self.absent);
+        for (&at, slot) in self.absent.iter().zip(self.slots.clone().cycle()) {
+            self.queue[at].1.slot = slot;
+        }
+        (self.uploaded, self.next_run) = (0, 0);
     }
 
     /// Plans an upload into each free slot of the ring, while any absent expert is left.
     pub(crate) fn fill(&mut self, moves: &mut Vec<Move>) {
-        while self.uploaded < self.freed + self.slots.len()
-            && let Some(entry) = self.queue.get_mut(self.next_upload)
-        {
-            self.next_upload += 1;
-            if !entry.is_cached {
-                let slot = self.slots.start + (self.uploaded % self.slots.len()) as u32;
-                let Expert { layer, index } = entry.expert;
-                moves.push(Move::Upload { layer, placed: Placed { expert: index, slot } });
-                entry.slot = Some(slot);
-                self.uploaded += 1;
-            }
-        }
+        let end = (self.absent_before(self.next_run) + self.slots.len()).min(self.absent.len());
+        let entries = self.absent[self.uploaded..end].iter().map(|&at| self.queue[at]);
+        moves.extend(entries.map(|(layer, placed)| Move::Upload { layer, placed }));
+        self.uploaded = end;
     }
 
     /// Plans the windows of `layer`, and every upload that can go before, between or after them.
+    ///
+    /// The absent experts are counted off in groups of half a ring. A window ends before the first
+    /// expert of the next group, or with its layer.
     pub(crate) fn run_layer(&mut self, layer: u32, moves: &mut Vec<Move>) {
+        let group = (self.slots.len() / 2).max(1);
+        let layer_end = self.queue.partition_point(|&(of, _)| of <= layer);
         self.fill(moves);
-        while let Some(window) = self.next_window(layer) {
+        while self.next_run < layer_end {
+            let next_group = self.absent_before(self.next_run + 1).max(1).next_multiple_of(group);
+            let end = self.absent.get(next_group).map_or(layer_end, |&at| at.min(layer_end));
+            let window = self.queue[self.next_run..end].iter().map(|&(_, placed)| placed).collect();
             moves.push(Move::Run { layer, window });
+            self.next_run = end;
             self.fill(moves);
         }
     }
 
-    fn next_window(&mut self, layer: u32) -> Option<Vec<Placed>> {
-        let (widest, first) = ((self.slots.len() / 2).max(1), self.next_run);
-        for entry in self.queue[first..].iter().take_while(|entry| entry.expert.layer == layer) {
-            if !entry.is_cached {
-                if self.in_window == widest {
-                    self.in_window = 0;
-                    if self.next_run > first {
-                        break;
-                    }
-                }
-                self.in_window += 1;
-                self.freed += 1;
-            }
-            self.next_run += 1;
-        }
-        let place = |entry: &Entry| Some(Placed { expert: entry.expert.index, slot: entry.slot? });
-        let mut window = Vec::with_capacity(self.next_run - first);
-        window.extend(self.queue[first..self.next_run].iter().filter_map(place));
-        (!window.is_empty()).then_some(window)
+    /// How many of the queue's first `end` experts are absent.
+    fn absent_before(&self, end: usize) -> usize {
+        self.absent.partition_point(|&at| at < end)
     }
 }
 

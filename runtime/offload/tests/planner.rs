@@ -95,3 +95,23 @@ fn the_host_takes_its_share_after_the_device_has_been_given_its_own() {
     assert_eq!(moves.last(), Some(&Move::RunOnHost { layer: 0, experts: vec![1, 3], uploads: 2 }));
     assert_eq!((state.report().decode_uploads, state.report().hosted), (2, 2));
 }
+
+#[test]
+fn a_hit_stays_a_hit_when_a_later_layer_of_the_step_evicts_the_expert() {
+    let (mut state, mut planner) = cache(Decode, 5);
+    let tallies = [1, 1, 1, 1, 1, 1, 0, 0, 0, 0];
+    // The first step fills the cache with layer 0. In the last, layer 1's expert has become hot
+    // enough to take one of those slots.
+    for layers in [0..1, 1..2, 0..2] {
+        planner.begin(&mut state, &step(5, layers.clone()));
+        for layer in layers {
+            if planner.layer(&mut state, layer).is_none() {
+                planner.routed_layer(&mut state, layer, &tallies);
+            }
+        }
+        planner.end(&mut state, &tallies);
+    }
+    assert_eq!((state.report().hits, state.report().misses), (5, 7));
+    planner.begin(&mut state, &step(5, 0..1));
+    assert_eq!(planner.layer(&mut state, 0), None, "an expert of layer 0 was evicted");
+}

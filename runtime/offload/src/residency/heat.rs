@@ -41,20 +41,22 @@ impl Heat {
     /// Adds to the heats of one layer's experts. `first` is the index of the layer's first expert
     /// among all experts, and `rows` says how many rows each of the layer's experts got.
     pub(super) fn note(&mut self, lane: Lane, first: usize, rows: &[u32]) {
-        // A decode step's miss costs the same for one row as for many, so any use counts in full. A
-        // read's use counts by the expert's rows, as a share of the rows of the layer's busiest
-        // expert.
-        let (weight, full) = match lane {
-            Lane::Decode => (1.0, 1),
-            Lane::Read => (READ_WEIGHT, rows.iter().copied().fold(1, u32::max)),
-        };
-        let per_row = self.worth * weight / f64::from(full);
-        for (heat, &rows) in self.by_expert[first..].iter_mut().zip(rows) {
-            if rows > 0 {
-                *heat += (per_row * f64::from(rows.min(full))) as u64;
+        let heats = self.by_expert[first..].iter_mut().zip(rows);
+        match lane {
+            // A decode step's miss costs the same for one row as for many, so any use counts in full.
+            Lane::Decode => {
+                let worth = self.worth as u64;
+                heats.for_each(|(heat, &rows)| *heat += worth * u64::from(rows > 0));
+                self.worth *= 1.0 + self.growth;
+            }
+            // A read's use counts by the expert's rows, as a share of those of the busiest expert.
+            Lane::Read => {
+                let busiest = rows.iter().copied().fold(1, u32::max);
+                let per_row = self.worth * READ_WEIGHT / f64::from(busiest);
+                heats.for_each(|(heat, &rows)| *heat += (per_row * f64::from(rows)) as u64);
+                self.worth *= 1.0 + self.growth * READ_WEIGHT;
             }
         }
-        self.worth *= 1.0 + self.growth * weight;
     }
 
     /// Scales every heat down if they have grown large. Returns whether it did so.

@@ -79,12 +79,14 @@ impl Residency {
     }
 
     /// The slot in which `lane` would find `expert` now.
+    #[inline]
     pub fn slot_of(&self, lane: Lane, expert: Expert) -> Option<u32> {
         self.slots.find(lane, self.number(expert)?)
     }
 
     /// Returns the slot of `expert` if it is cached, and keeps that slot from being overwritten
     /// until `lane` releases it.
+    #[inline]
     pub fn pin(&mut self, lane: Lane, expert: Expert) -> Option<u32> {
         self.slot_of(lane, expert).inspect(|&slot| self.slots.pin(lane, expert.layer, slot))
     }
@@ -92,6 +94,7 @@ impl Residency {
     /// Gives an absent `expert` a slot, if one is empty or has a clearly colder expert. The caller
     /// must then upload the expert into that slot. Until `lane` releases the slot, it is pinned and
     /// the other lane doesn't see the expert.
+    #[inline]
     pub fn admit(&mut self, lane: Lane, expert: Expert) -> Option<u32> {
         let number = self.number(expert).filter(|&number| !self.slots.holds(number))?;
         let (victim, slot) = self.slots.coldest(&self.heat)?;
@@ -168,6 +171,7 @@ impl Residency {
     }
 
     /// An expert's index among all of the stage's experts.
+    #[inline]
     fn number(&self, Expert { layer, index }: Expert) -> Option<usize> {
         let exists = layer < self.layers && index < self.per_layer;
         exists.then(|| layer as usize * self.per_layer as usize + index as usize)

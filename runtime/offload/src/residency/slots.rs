@@ -64,11 +64,13 @@ impl ExpertSlots {
         self.by_expert[expert].is_some()
     }
 
+    #[inline]
     pub(super) fn find(&self, lane: Lane, expert: usize) -> Option<u32> {
         let is_there = |&slot: &u32| self.slots[slot as usize].arriving.is_none_or(|by| by == lane);
         self.by_expert[expert].filter(is_there)
     }
 
+    #[inline]
     pub(super) fn pin(&mut self, lane: Lane, layer: u32, slot: u32) {
         if !std::mem::replace(&mut self.slots[slot as usize].is_pinned[lane as usize], true) {
             self.pins[lane as usize].push((slot, layer));

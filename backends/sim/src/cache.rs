@@ -10,6 +10,7 @@ use crate::Experts;
 use crate::findings::Findings;
 use crate::judge::Slab;
 use crate::model::mix;
+use crate::routing::Routing;
 use crate::setup::Setup;
 use crate::speeds::seconds;
 
@@ -35,6 +36,8 @@ pub(crate) struct Cache {
     /// lane's last step.
     planners: [Planner; 2],
     tallies: [Vec<u32>; 2],
+    /// Each lane's last distribution of routes, which its next step reuses if it is as tall.
+    routings: [Routing; 2],
     slab: Slab,
     /// For each layer, how many uploads have been planned whose time has not yet been counted.
     uploads: Vec<u32>,
@@ -75,6 +78,7 @@ impl Cache {
             state: CacheState::new(layout, threshold, sizes, setup.speeds.link),
             planners: [Lane::Read, Lane::Decode].map(|lane| Planner::new(lane, layout)),
             tallies: [(); 2].map(|()| vec![0; lending.experts as usize]),
+            routings: Default::default(),
             slab: Slab::new(layout),
             link_free: Time::ZERO,
             staged_at: [Time::ZERO; 2],
@@ -112,13 +116,19 @@ impl Cache {
         let schedule = planner.schedule();
         self.execute(setup, &moves, &mut [], findings);
 
-        let (routing, mut unserved) = (setup.popularity.routing(rows), Vec::new());
-        let (mut total, mut link) = (0.0, 0.0);
+        if self.routings[lane].rows != rows {
+            self.routings[lane] = setup.popularity.routing(rows);
+        }
+        let (mut unserved, mut total, mut link) = (Vec::new(), 0.0, 0.0);
         for layer in layers {
             // The step's id is hashed twice. After one hash, consecutive ids give evenly spaced
             // seeds, and consecutive steps would avoid each other's experts.
             let in_model = self.layers.start + layer;
-            routing.draw(in_model, mix(mix(0, step.id.0), in_model.into()), &mut unserved);
+            self.routings[lane].draw(
+                in_model,
+                mix(mix(0, step.id.0), in_model.into()),
+                &mut unserved,
+            );
             setup.replay.iter().for_each(|replay| replay.routes(&mut unserved));
             let (planner, state) = (&mut self.planners[lane], &mut self.state);
             let tallies = &mut self.tallies[lane];

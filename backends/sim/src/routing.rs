@@ -1,9 +1,12 @@
 //! Draws random routes: how many of a step's rows go to each expert.
 
-use laneway_core::Rows;
+use laneway_core::{Rows, positions};
 
 use crate::Experts;
 use crate::model::mix;
+
+/// Chances are summed as integers, in which 2 to this power stands for 1.
+const PRECISION: u32 = 40;
 
 /// The chance that a row goes to each of a layer's experts, the most popular first.
 #[derive(Clone, Debug, Default)]
@@ -37,31 +40,45 @@ impl Popularity {
     pub(crate) fn routing(&self, rows: Rows) -> Routing {
         let most = |chance: &f64| (2.0 * chance * f64::from(rows.0)).ceil() as u64;
         let most = self.0.iter().map(|chance| most(chance).clamp(1, rows.0.max(1).into()));
-        Routing(self.reached(rows).zip(most).collect())
+        let ends = self.reached(rows).scan(0, |end, chance| {
+            *end += (chance * (1u64 << PRECISION) as f64) as u64;
+            Some(*end)
+        });
+        Routing { rows, ends: ends.collect(), most: most.collect(), taken: Vec::new() }
     }
 }
 
-/// For each expert, the most popular first: the chance that it gets any rows of a step, and the
-/// most rows that it can get.
-pub(crate) struct Routing(Vec<(f64, u64)>);
+/// The distribution of one step's routes. Experts are listed with the most popular first.
+#[derive(Debug, Default)]
+pub(crate) struct Routing {
+    /// The step's height.
+    pub(crate) rows: Rows,
+    /// The running sum of each expert's chance of getting any rows.
+    ends: Vec<u64>,
+    /// The most rows that each expert can get.
+    most: Vec<u64>,
+    /// Scratch: the experts that get rows in the layer that is being drawn.
+    taken: Vec<usize>,
+}
 
 impl Routing {
     /// Fills `rows` with a random number of rows for each expert of `layer`, indexed by the
     /// expert's id. Different experts are popular in each layer.
-    pub(crate) fn draw(&self, layer: u32, seed: u64, rows: &mut Vec<u32>) {
+    pub(crate) fn draw(&mut self, layer: u32, seed: u64, rows: &mut Vec<u32>) {
         // Systematic sampling: lay the chances end to end, put marks one apart from a random
         // offset, and take each expert that gets a mark. The number taken then always equals its
         // expected value, rounded up or down.
-        let mut to_mark = (seed >> 11) as f64 / (1u64 << 53) as f64;
+        let (offset, mut marks) = (seed >> (64 - PRECISION), 0);
+        let is_marked = |&end: &u64| {
+            let so_far = (end + (1 << PRECISION) - 1 - offset) >> PRECISION;
+            std::mem::replace(&mut marks, so_far) < so_far
+        };
+        positions(&self.ends, is_marked, &mut self.taken);
         rows.clear();
-        rows.extend((0..).zip(&self.0).map(|(rank, &(chance, most))| {
-            to_mark -= chance;
-            if to_mark >= 0.0 {
-                return 0;
-            }
-            to_mark += 1.0;
-            1 + (mix(seed, rank) % most) as u32
-        }));
-        rows.rotate_right((mix(0, layer.into()) % self.0.len() as u64) as usize);
+        rows.resize(self.ends.len(), 0);
+        for &rank in &self.taken {
+            rows[rank] = 1 + (mix(seed, rank as u64) % self.most[rank]) as u32;
+        }
+        rows.rotate_right((mix(0, layer.into()) % self.ends.len() as u64) as usize);
     }
 }

@@ -28,8 +28,8 @@ impl Slab {
                 }
                 Move::Run { layer, ref window } => {
                     for &Placed { expert: index, slot } in window {
-                        let held = *self.slot(slot)?;
-                        if held != Some(Expert { layer, index }) {
+                        let held = self.slot(slot)?;
+                        if *held != Some(Expert { layer, index }) {
                             let expert = format!("expert {index} of layer {layer}");
                             return Err(format!(
                                 "{expert} runs in slot {slot}, which has {held:?}"
@@ -41,7 +41,9 @@ impl Slab {
                 Move::RunOnHost { .. } => return Err("the simulator has no host cores".into()),
             }
         }
-        match unserved.iter().position(|&rows| rows > 0) {
+        // A search that can stop early is not vectorised, so it runs only if it will find something.
+        let has_unserved = unserved.iter().fold(0, |any, rows| any | rows) > 0;
+        match has_unserved.then(|| unserved.iter().position(|&rows| rows > 0)).flatten() {
             Some(expert) => Err(format!("expert {expert} has rows, and never runs")),
             None => Ok(()),
         }

@@ -78,12 +78,16 @@ impl Model {
         }
         let Some(buffer) = step.hidden_buffer else { return };
         let buffer = entry(&mut self.hidden_buffers, buffer);
-        for (row, at) in (piece.hidden_at.0..).take(ids.len()).enumerate() {
-            let cell = entry(buffer, at);
-            if step.layers.start > 0 {
-                self.rows.push(if cell.depth == step.layers.start { cell.content } else { 0 });
-            }
-            *cell = Cell { content: self.rows[row], depth: step.layers.end };
+        let at = piece.hidden_at.get()..piece.hidden_at.get() + ids.len();
+        buffer.resize(buffer.len().max(at.end), Cell::default());
+        let cells = &mut buffer[at];
+        if step.layers.start > 0 {
+            let content =
+                |cell: &Cell| if cell.depth == step.layers.start { cell.content } else { 0 };
+            self.rows.extend(cells.iter().map(content));
+        }
+        for (cell, &content) in cells.iter_mut().zip(&self.rows) {
+            *cell = Cell { content, depth: step.layers.end };
         }
     }
 }

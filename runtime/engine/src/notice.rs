@@ -6,6 +6,8 @@
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 
 use laneway_core::{Change, Ending, Failure, Token, TokenId, Tokens, Wait};
@@ -79,30 +81,37 @@ pub(crate) enum Reply {
     Fail(Failure),
 }
 
-/// Carries notices to one task and its replies back. The driver and the task each hold a clone.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Channel(Arc<Mutex<State>>);
-
+/// Carries notices to one task and its replies back. The driver and the task share it.
 #[derive(Debug, Default)]
-struct State {
-    notice: Option<Notice>,
-    replies: VecDeque<Reply>,
+pub(crate) struct Channel {
+    notice: Mutex<Option<Notice>>,
+    replies: Mutex<VecDeque<Reply>>,
+    /// Few notices get a reply, so this spares the driver a lock after most.
+    has_replies: AtomicBool,
 }
 
 impl Channel {
     pub(crate) fn post(&self, notice: Notice) {
-        self.0.lock().notice = Some(notice);
+        *self.notice.lock() = Some(notice);
     }
 
+    /// Hands control back to the driver, and resolves with the next notice that it posts.
     pub(crate) fn receive(&self) -> impl Future<Output = Notice> {
-        poll_fn(|_| self.0.lock().notice.take().map_or(Poll::Pending, Poll::Ready))
+        let mut has_yielded = false;
+        poll_fn(move |_| match std::mem::replace(&mut has_yielded, true) {
+            true => self.notice.lock().take().map_or(Poll::Pending, Poll::Ready),
+            false => Poll::Pending,
+        })
     }
 
     pub(crate) fn reply(&self, reply: Reply) {
-        self.0.lock().replies.push_back(reply);
+        self.replies.lock().push_back(reply);
+        self.has_replies.store(true, Relaxed);
     }
 
     pub(crate) fn take_reply(&self) -> Option<Reply> {
-        self.0.lock().replies.pop_front()
+        let mut replies = self.has_replies.load(Relaxed).then(|| self.replies.lock())?;
+        self.has_replies.store(replies.len() > 1, Relaxed);
+        replies.pop_front()
     }
 }

@@ -6,6 +6,7 @@
 //! the same decision hands the request's memory on.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::task::{Context, Waker};
 
 use futures::future::BoxFuture;
@@ -149,7 +150,7 @@ fn unexpected(notice: &dyn std::fmt::Debug, awaited: &str) -> Interruption {
 
 /// The state that a live request's task owns.
 struct Live {
-    channel: Channel,
+    channel: Arc<Channel>,
     sender: Sender,
     span: Option<Box<RequestSpan>>,
     guesses: Option<Box<Guesses>>,
@@ -201,7 +202,7 @@ impl Drop for Live {
 /// The driver's handle to one request's futures.
 pub(crate) struct Task {
     future: BoxFuture<'static, ()>,
-    channel: Channel,
+    channel: Arc<Channel>,
 }
 
 impl Task {
@@ -210,17 +211,23 @@ impl Task {
         span: Option<Box<RequestSpan>>,
         guesses: Option<Box<Guesses>>,
     ) -> Self {
-        let channel = Channel::default();
+        let channel = Arc::<Channel>::default();
         let request = Live { channel: channel.clone(), sender, span, guesses };
-        Self { future: Box::pin(serve(request)), channel }
+        let mut task = Self { future: Box::pin(serve(request)), channel };
+        task.run();
+        task
     }
 
     /// Runs the task until it waits for the next notice, and returns its replies. The task finishes
     /// on [`Notice::Ended`], and must get no notice after that.
     pub(crate) fn notify(&mut self, notice: Notice) -> impl Iterator<Item = Reply> {
         self.channel.post(notice);
-        let _ = self.future.as_mut().poll(&mut Context::from_waker(Waker::noop()));
+        self.run();
         std::iter::from_fn(|| self.channel.take_reply())
+    }
+
+    fn run(&mut self) {
+        let _ = self.future.as_mut().poll(&mut Context::from_waker(Waker::noop()));
     }
 }
 

@@ -28,7 +28,10 @@ impl Capabilities {
             return Err(Refusal::BadSetting { setting, must_be });
         }
         let vocabulary = self.vocabulary;
-        if let Some(at) = request.prompt.iter().position(|&id| id >= vocabulary) {
+        // Finding the largest id is vectorised, and so is far quicker than a search that can stop.
+        if request.prompt.iter().copied().fold(0, u32::max) >= vocabulary
+            && let Some(at) = request.prompt.iter().position(|&id| id >= vocabulary)
+        {
             let (id, position) = (request.prompt[at], Tokens::of(at));
             return Err(Refusal::UnknownToken { id, position, vocabulary });
         }

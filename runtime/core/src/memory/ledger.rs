@@ -1,6 +1,8 @@
 //! Who holds each KV page, and which pages the prefix cache keeps.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
 
 use super::prefix::Key;
 use crate::free_list::FreeList;
@@ -12,6 +14,7 @@ use crate::{PageId, Pages};
 pub(super) struct Ledger {
     entries: Vec<Entry>,
     free: FreeList,
+    /// A key is already a hash with a secret, so the map can use a quick hasher.
     published: HashMap<Key, PageId>,
     /// The cached pages, least recently used first.
     cached: BTreeMap<u64, PageId>,

@@ -126,6 +126,7 @@ impl SequenceMemory {
 
     /// Publishes the pages that a request has filled since position `from`: enters them in the
     /// prefix cache, where other requests can find them.
+    #[inline]
     pub(crate) fn publish(&mut self, job: &mut Job, from: Tokens) {
         let filled = (from.0 / self.page_size.0) as usize..self.next_page(job);
         if self.shared_pages && !filled.is_empty() {

@@ -1,6 +1,8 @@
 //! Putting a question to a policy's rules, containing their panics, and merging their answers.
 
+use std::any::Any;
 use std::cell::{OnceCell, RefCell};
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,14 +12,15 @@ use super::compose::{Kind, Node, Rule, each_rule, leaves};
 use super::influence::{Influence, unless_it_panics};
 use crate::{
     Admit, Advice, Bytes, Cut, Displace, Draft, Ejection, Event, Job, Limit, Occasion, Offence,
-    Opinion, Pace, Pause, Policy, Question, Questions, Rows, Rules, Share, View, panic_message,
+    Opinion, Pace, Pause, Policy, Question, Rows, Rules, Share, View, panic_message,
 };
 
 /// An installed policy. After its first offence, such as a panic or a malformed answer, it has no
 /// opinions, like the default policy that is about to replace it.
 pub(crate) struct Evaluator {
     rules: Rules,
-    answers: Questions,
+    /// For each question, the top-level nodes from the first that answers it to the last.
+    spans: Vec<Range<usize>>,
     pub(super) columns: usize,
     offence: OnceCell<Ejection>,
     /// The opinions given since the last event, if observers asked for explanations.
@@ -33,10 +36,16 @@ pub(crate) struct Answer<'a, A> {
 
 impl Evaluator {
     pub(crate) fn new(mut rules: Rules, explain: bool) -> Self {
-        let (columns, answers) = (rules.number(), rules.answers());
+        let columns = rules.number();
+        let span = |&question: &Question| {
+            let answers = |node: &Node| node.answers.contains(question);
+            let first = rules.nodes.iter().position(answers).unwrap_or(0);
+            first..rules.nodes.iter().rposition(answers).map_or(0, |last| last + 1)
+        };
+        let spans = Question::ALL.iter().map(span).collect();
         let opinions = explain.then(RefCell::default);
         let influence = rules.changes.take().map(Influence::new);
-        Self { rules, answers, columns, offence: OnceCell::new(), opinions, influence }
+        Self { rules, spans, columns, offence: OnceCell::new(), opinions, influence }
     }
 
     /// Counts which rules change a decision, if the test kit has asked for that. `decide` must make
@@ -48,6 +57,10 @@ impl Evaluator {
         {
             influence.count(decide);
         }
+    }
+
+    fn nodes_for(&self, question: Question) -> &[Node] {
+        &self.rules.nodes[self.spans[question as usize].clone()]
     }
 
     fn repetition(&self) -> Option<&Influence> {
@@ -151,13 +164,12 @@ impl Evaluator {
     /// breaks, with a description of what went wrong.
     pub(crate) fn observe(&mut self, view: &View, event: &Event<'_>) -> Vec<(Arc<str>, String)> {
         let offence = &self.offence;
-        if self.answers.contains(Question::Observe) {
-            each_rule(&mut self.rules.nodes, &mut |rule| {
-                if rule.answers.contains(Question::Observe) {
-                    contain(offence, || rule.name.clone(), || rule.policy.observe(view, event));
-                }
-            });
-        }
+        let observers = self.spans[Question::Observe as usize].clone();
+        each_rule(&mut self.rules.nodes[observers], &mut |rule| {
+            if rule.answers.contains(Question::Observe) {
+                contain(offence, || rule.name.clone(), || rule.policy.observe(view, event));
+            }
+        });
         let broken = self.rules.promises.iter_mut().filter_map(|(name, promise)| {
             let how = contain(offence, || name.clone(), || promise.check(view, event))??.err()?;
             Some((name.clone(), how))
@@ -166,6 +178,7 @@ impl Evaluator {
     }
 
     /// Records an offence by `rule`, unless the policy has already committed one.
+    #[cold]
     pub(crate) fn accuse(&self, rule: &Arc<str>, offence: Offence) {
         if self.repetition().is_none() {
             self.offence.get_or_init(|| Ejection { rule: rule.clone(), offence });
@@ -191,11 +204,8 @@ impl Evaluator {
         report: impl Fn(A) -> Advice,
         merge: impl Fn(&mut A, A) -> bool,
     ) -> Option<Answer<'_, A>> {
-        if !self.answers.contains(question) {
-            return None;
-        }
         let mut answer: Option<Answer<'_, A>> = None;
-        self.walk(&self.rules.nodes, question, view, job, &mut |rule| {
+        self.walk(self.nodes_for(question), question, view, job, &mut |rule| {
             let Some(advice) = self.call(rule, &ask) else { return false };
             self.record(rule, Some(job), || report(advice.clone()));
             match &mut answer {
@@ -221,13 +231,13 @@ impl Evaluator {
         jobs: &[&Job],
         mut ask: impl FnMut(&Rule, usize) -> bool,
     ) {
-        for node in self.rules.nodes.iter().filter(|node| node.answers.contains(question)) {
-            for (at, job) in jobs.iter().enumerate() {
-                let nodes = std::slice::from_ref(node);
-                match &node.kind {
-                    Kind::Rule(rule) => ask(rule, at),
-                    _ => self.walk(nodes, question, view, job, &mut |rule| ask(rule, at)),
-                };
+        for node in self.nodes_for(question).iter().filter(|node| node.answers.contains(question)) {
+            let nodes = std::slice::from_ref(node);
+            match &node.kind {
+                Kind::Rule(rule) => (0..jobs.len()).for_each(|at| _ = ask(rule, at)),
+                _ => jobs.iter().enumerate().for_each(|(at, job)| {
+                    self.walk(nodes, question, view, job, &mut |rule| ask(rule, at));
+                }),
             }
         }
     }
@@ -276,13 +286,13 @@ impl Evaluator {
         }
     }
 
+    /// Keeps a rule's opinion for observers, if they have asked for explanations.
+    #[inline]
     pub(super) fn record(&self, rule: &Rule, job: Option<&Job>, advice: impl FnOnce() -> Advice) {
         if let Some(opinions) = &self.opinions
             && self.repetition().is_none()
         {
-            let (request, advice) = (job.map(|job| job.id), advice());
-            let opinion = Opinion { rule: rule.name.clone(), index: rule.index, request, advice };
-            opinions.borrow_mut().push(opinion);
+            keep(opinions, rule, job, advice());
         }
     }
 
@@ -313,9 +323,21 @@ fn contain<T>(
     if offence.get().is_some() {
         return None;
     }
-    let caught = catch_unwind(AssertUnwindSafe(run));
-    let panicked = |panic: Box<_>| Offence::Panicked(panic_message(&*panic).to_owned());
-    caught.map_err(|panic| offence.set(Ejection { rule: name(), offence: panicked(panic) })).ok()
+    catch_unwind(AssertUnwindSafe(run)).map_err(|panic| eject(offence, name(), panic)).ok()
+}
+
+// The next two are cold, so that the loop that ranks a long queue stays small enough to inline.
+
+#[cold]
+fn eject(offence: &OnceCell<Ejection>, rule: Arc<str>, panic: Box<dyn Any + Send>) {
+    let message = panic_message(&*panic).to_owned();
+    offence.get_or_init(|| Ejection { rule, offence: Offence::Panicked(message) });
+}
+
+#[cold]
+fn keep(opinions: &RefCell<Vec<Opinion>>, rule: &Rule, job: Option<&Job>, advice: Advice) {
+    let (request, index) = (job.map(|job| job.id), rule.index);
+    opinions.borrow_mut().push(Opinion { rule: rule.name.clone(), index, request, advice });
 }
 
 fn raise<A: Ord>(merged: &mut A, next: A) -> bool {

@@ -46,6 +46,7 @@ impl Influence {
     }
 
     /// Asks the rule at `index` about the decision that is being repeated, unless it is left out.
+    #[cold]
     pub(super) fn hear<A>(&self, index: usize, ask: impl FnOnce() -> Option<A>) -> Option<A> {
         let silenced = self.silenced.get();
         if silenced == Some(index) {

@@ -79,18 +79,24 @@ impl Evaluator {
         for (row, job) in keys.chunks_mut(width).zip(jobs) {
             row[self.columns] = if purpose == Purpose::Serve { job.id.0 } else { !job.id.0 };
         }
-        self.visit_each(Question::Rank, view, jobs, |rule, at| {
-            let job = jobs[at];
-            let Some(key) = self.call(rule, |policy| policy.rank(view, job, purpose)) else {
-                return false;
-            };
-            self.record(rule, Some(job), || Advice::Rank(purpose, key));
-            if key.is_nan() {
-                self.accuse(&rule.name, Offence::Malformed("rank gave a key that is NaN"));
-            }
-            keys[at * width + rule.column] = sortable(key);
-            true
-        });
+        self.visit_each(
+            Question::Rank,
+            view,
+            jobs,
+            #[inline(always)]
+            |rule, at| {
+                let job = jobs[at];
+                let Some(key) = self.call(rule, |policy| policy.rank(view, job, purpose)) else {
+                    return false;
+                };
+                self.record(rule, Some(job), || Advice::Rank(purpose, key));
+                if key.is_nan() {
+                    self.accuse(&rule.name, Offence::Malformed("rank gave a key that is NaN"));
+                }
+                keys[at * width + rule.column] = sortable(key);
+                true
+            },
+        );
     }
 }
 

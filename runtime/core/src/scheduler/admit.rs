@@ -124,7 +124,7 @@ impl Scheduler {
     /// finishing them frees the ones that they hold.
     fn resume_parked(&mut self, head: RequestId) {
         let jobs = &self.view.jobs;
-        for id in jobs.waiting.among(&jobs.parked).collect::<Vec<_>>() {
+        for id in jobs.parked.ids().filter(|id| jobs.waiting.contains(id)).collect::<Vec<_>>() {
             let view = &self.view;
             let is_due = |id| !view.deferrals.contains_key(&id);
             if view.free_slots() == 0 || view.jobs.waiting.among(self.queue.starved()).any(is_due) {

@@ -1,10 +1,9 @@
 //! Read-only access to the scheduler's state, for the code that plans and explains.
 
-use std::collections::BTreeSet;
-
 use super::state::{DecodeLane, ReadLane, TileEncoder, WaitQueue};
 use crate::policy::Evaluator;
-use crate::{Job, RequestId, View};
+use crate::view::IdSet;
+use crate::{Job, View};
 
 /// Shared references to the scheduler's state. A function that takes a `Context` can work out a
 /// decision, but can't act on it. A plan can therefore be made and dropped freely, as when the test
@@ -27,11 +26,8 @@ impl<'a> Context<'a> {
     }
 
     /// The starved requests in `set` that are ready, the earliest first.
-    pub(super) fn starved_among(
-        self,
-        set: &'a BTreeSet<RequestId>,
-    ) -> impl Iterator<Item = &'a Job> {
-        let starved = self.queue.starved().intersection(set).map(|&id| &self.view.jobs[id]);
+    pub(super) fn starved_among(self, set: &'a IdSet) -> impl Iterator<Item = &'a Job> {
+        let starved = set.among(self.queue.starved()).map(|id| &self.view.jobs[id]);
         starved.filter(move |job| self.is_ready(job))
     }
 }

@@ -227,7 +227,7 @@ impl Scheduler {
     /// Records an offence if the policy has left the device idle with work for too long.
     fn judge_idleness(&mut self) {
         let (view, timer) = (&self.view, self.policy_timer());
-        let has_work = view.jobs.live.len() > view.jobs.stalled.len();
+        let has_work = view.jobs().len() > view.jobs.stalled.ids().len();
         if !(has_work && view.flights.is_empty() && self.rings.are_ready()) {
             self.idle.end_spell();
         } else if let Some(rule) = self.idle.hung_rule(view, timer, self.settings.longest_idle) {

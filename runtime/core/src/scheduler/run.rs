@@ -125,7 +125,7 @@ impl Scheduler {
         readers.iter().for_each(|&id| self.run_read(id));
         self.launch(step, limit, self.excludes_decoding(share));
         if let Some(newest) = newest {
-            let earlier = self.view.jobs.running.range(..newest).copied();
+            let earlier = self.view.jobs.running.ids().take_while(|&id| id < newest);
             let left = earlier.filter(|&id| self.view.could_run(&self.view.jobs[id]));
             self.pass_over(left.filter(|id| !readers.contains(id)).collect::<Vec<_>>(), newest);
         }

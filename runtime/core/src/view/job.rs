@@ -206,6 +206,7 @@ impl Job {
 
     /// Whether the answer ends, and why, if `token` is its last token so far and its length is then
     /// `generated`.
+    #[inline]
     pub(crate) fn finish(&self, token: TokenId, generated: Tokens) -> Option<Finish> {
         let request = &self.request;
         if request.stop_tokens.contains(&token) || request.stop_after == Some(generated) {

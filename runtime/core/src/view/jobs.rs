@@ -1,10 +1,10 @@
 //! The table of requests, with a set of ids for each phase.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, Hasher};
 use std::ops::{Index, IndexMut};
 
-use super::queue::Queue;
+use super::IdSet;
 use crate::{Job, Phase, RequestId};
 
 /// Every request's `Job`, and sets of their ids by phase. Each set is in order of submission. A
@@ -16,15 +16,15 @@ pub(crate) struct Jobs {
     /// The requests are kept outside the hash map, so that the map stays small enough for the
     /// processor's cache.
     jobs: Vec<Job>,
-    pub(crate) live: BTreeSet<RequestId>,
+    pub(crate) live: IdSet,
     /// The requests that want a slot.
-    pub(crate) waiting: Queue,
-    pub(crate) reading: BTreeSet<RequestId>,
+    pub(crate) waiting: IdSet,
+    pub(crate) reading: IdSet,
     /// The requests that decode and are not stalled.
-    pub(crate) streams: BTreeSet<RequestId>,
-    pub(crate) running: BTreeSet<RequestId>,
-    pub(crate) parked: BTreeSet<RequestId>,
-    pub(crate) stalled: BTreeSet<RequestId>,
+    pub(crate) streams: IdSet,
+    pub(crate) running: IdSet,
+    pub(crate) parked: IdSet,
+    pub(crate) stalled: IdSet,
 }
 
 impl Jobs {
@@ -42,6 +42,7 @@ impl Jobs {
         }
     }
 
+    #[inline]
     pub(crate) fn get(&self, id: RequestId) -> Option<&Job> {
         self.jobs.get(*self.indices.get(&id)?).filter(|job| job.phase != Phase::Ended)
     }
@@ -53,9 +54,9 @@ impl Jobs {
 
     pub(crate) fn among<'a>(
         &'a self,
-        set: &'a BTreeSet<RequestId>,
+        set: &'a IdSet,
     ) -> impl ExactSizeIterator<Item = &'a Job> + Clone {
-        set.iter().map(|&id| &self[id])
+        set.ids().map(|id| &self[id])
     }
 
     pub(crate) fn set_phase(&mut self, id: RequestId, phase: Phase) {
@@ -72,21 +73,12 @@ impl Jobs {
         use Phase::{Decoding, Ended, Parked, Preempted, Reading, Waiting};
         let Job { phase, stalled, .. } = self[id];
         self.waiting.set(id, matches!(phase, Waiting | Parked | Preempted) && !stalled);
-        let sets = [
-            (&mut self.live, phase != Ended),
-            (&mut self.reading, phase == Reading),
-            (&mut self.streams, phase == Decoding && !stalled),
-            (&mut self.running, matches!(phase, Reading | Decoding)),
-            (&mut self.parked, phase == Parked),
-            (&mut self.stalled, stalled && phase != Ended),
-        ];
-        for (set, belongs) in sets {
-            if belongs {
-                set.insert(id);
-            } else {
-                set.remove(&id);
-            }
-        }
+        self.live.set(id, phase != Ended);
+        self.reading.set(id, phase == Reading);
+        self.streams.set(id, phase == Decoding && !stalled);
+        self.running.set(id, matches!(phase, Reading | Decoding));
+        self.parked.set(id, phase == Parked);
+        self.stalled.set(id, stalled && phase != Ended);
     }
 }
 
@@ -115,11 +107,13 @@ impl Hasher for InOrder {
         unreachable!("a request's id is one u64");
     }
 
+    #[inline]
     fn write_u64(&mut self, id: u64) {
         // The table picks a bucket by the low bits, and tells neighbours apart by the top seven.
         self.0 = id ^ (id << 57);
     }
 
+    #[inline]
     fn finish(&self) -> u64 {
         self.0
     }

@@ -2,9 +2,9 @@
 
 mod by_layers;
 mod draft;
+mod id_set;
 mod job;
 mod jobs;
-mod queue;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,6 +12,7 @@ use std::time::Duration;
 
 pub(crate) use by_layers::Pass;
 pub use draft::Draft;
+pub(crate) use id_set::IdSet;
 pub(crate) use job::Attempt;
 pub use job::{Job, Phase};
 use jobs::Jobs;
@@ -97,6 +98,7 @@ impl View {
     }
 
     /// A request that has not ended.
+    #[inline]
     pub fn job(&self, id: RequestId) -> Option<&Job> {
         self.jobs.get(id)
     }
@@ -108,7 +110,7 @@ impl View {
 
     /// The queue: requests that want a slot, whether or not they have had one.
     pub fn waiting(&self) -> impl ExactSizeIterator<Item = &Job> + Clone {
-        self.jobs.waiting.ids().map(|id| &self.jobs[id])
+        self.jobs.among(&self.jobs.waiting)
     }
 
     /// The requests that hold a slot.

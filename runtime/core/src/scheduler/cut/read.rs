@@ -168,7 +168,7 @@ fn new_chunk<'a>(
     let wanted = read.written()..bounds.end_of(read, rows.min(bounds.rows));
     let end = end_between_pictures(view, read, wanted, true);
     let mut chunk = Chunk::new(read, end, layers.unwrap_or(u32::MAX));
-    let none_starves = cx.queue.starved().is_disjoint(&view.jobs.running);
+    let none_starves = view.jobs.running.among(cx.queue.starved()).next().is_none();
     if end == read.length() && none_starves && bounds.shared_end.is_none() {
         companions::add(cx, &mut chunk, read, draft, bounds);
     }

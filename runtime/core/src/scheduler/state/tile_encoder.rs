@@ -159,7 +159,7 @@ impl TileEncoder {
                 self.cache.push_back((key, encoding.rows.clone()));
                 self.cache.drain(..self.cache.len().saturating_sub(capacity as usize));
             }
-            for reader in view.jobs.reading.clone() {
+            for reader in view.jobs.reading.ids().collect::<Vec<_>>() {
                 view.jobs[reader].tiles.fill(|its| (its == key).then(|| encoding.rows.clone()));
                 self.update_unencoded(&mut view.jobs[reader]);
             }

@@ -1,16 +1,16 @@
-//! The requests that want a slot.
+//! A set of requests, such as those that want a slot.
 
 use std::collections::{BTreeSet, VecDeque};
 
 use crate::RequestId;
 
-/// Ids in order of arrival. They are kept in an array, because every admission goes through all of
-/// them, and that is several times slower in a tree.
+/// Ids in order of arrival. They are kept in an array, because a decision goes through whole sets,
+/// and that is several times slower in a tree.
 #[derive(Debug, Default)]
-pub(crate) struct Queue(VecDeque<RequestId>);
+pub(crate) struct IdSet(VecDeque<RequestId>);
 
-impl Queue {
-    /// Adds `id` to the queue if `belongs` is set, and otherwise removes it.
+impl IdSet {
+    /// Adds `id` to the set if `belongs` is set, and otherwise removes it.
     pub(crate) fn set(&mut self, id: RequestId, belongs: bool) {
         match (self.0.binary_search(&id), belongs) {
             (Err(at), true) => self.0.insert(at, id),
@@ -31,12 +31,13 @@ impl Queue {
         self.0.get(index).copied()
     }
 
+    #[inline]
     pub(crate) fn ids(&self) -> impl ExactSizeIterator<Item = RequestId> + Clone {
         self.0.iter().copied()
     }
 
-    /// The ids that are both in the queue and in `set`.
-    pub(crate) fn among(&self, set: &BTreeSet<RequestId>) -> impl Iterator<Item = RequestId> {
-        set.iter().copied().filter(|id| self.contains(id))
+    /// The ids that are both in this set and in `others`.
+    pub(crate) fn among(&self, others: &BTreeSet<RequestId>) -> impl Iterator<Item = RequestId> {
+        others.iter().copied().filter(|id| self.contains(id))
     }
 }

@@ -65,7 +65,8 @@ impl fmt::Display for Invariant {
 }
 
 /// Advice that the guard changed, because it would have broken an invariant.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
+#[display("{rule} would have broken {invariant}: {detail}")]
 #[non_exhaustive]
 pub struct Correction {
     /// The invariant that would have been broken.
@@ -78,14 +79,9 @@ pub struct Correction {
     pub detail: String,
 }
 
-impl fmt::Display for Correction {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} would have broken {}: {}", self.rule, self.invariant, self.detail)
-    }
-}
-
 /// Why a policy was replaced by plain first come, first served.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
+#[display("{rule} {offence}")]
 #[non_exhaustive]
 pub struct Ejection {
     /// The rule at fault.
@@ -95,26 +91,16 @@ pub struct Ejection {
 }
 
 /// What gets a policy ejected.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
 #[non_exhaustive]
 pub enum Offence {
     /// The rule panicked, with this message.
+    #[display("panicked: {_0}")]
     Panicked(String),
     /// The rule gave a meaningless answer, such as a rank of NaN.
+    #[display("gave a malformed answer: {_0}")]
     Malformed(&'static str),
     /// The rule let nothing run while there was work, which breaks [`Invariant::NoIdleWithWork`].
+    #[display("broke {}: it let nothing run", Invariant::NoIdleWithWork)]
     Idled,
-}
-
-impl fmt::Display for Ejection {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let rule = &self.rule;
-        match &self.offence {
-            Offence::Panicked(message) => write!(f, "{rule} panicked: {message}"),
-            Offence::Malformed(how) => write!(f, "{rule} gave a malformed answer: {how}"),
-            Offence::Idled => {
-                write!(f, "{rule} broke {}: it let nothing run", Invariant::NoIdleWithWork)
-            }
-        }
-    }
 }

@@ -1,6 +1,5 @@
 //! The rows of a prompt that come from pictures.
 
-use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -50,12 +49,14 @@ impl Picture {
 }
 
 /// What a [`Picture`]'s rows are made from.
-#[derive(Clone, PartialEq)]
+#[derive(Clone, derive_more::Debug, PartialEq)]
 #[non_exhaustive]
 pub enum PictureContent {
     /// The rows themselves, one after another, as the model's first layer takes them.
+    #[debug("Rows({} numbers)", _0.len())]
     Rows(Arc<[f32]>),
     /// One square tile for the model's encoder: red, green and blue bytes, line by line.
+    #[debug("Tile({} bytes)", _0.len())]
     Tile(Arc<[u8]>),
 }
 
@@ -80,13 +81,4 @@ pub enum PictureFlaw {
     /// One of the rows holds an infinity or a NaN.
     #[error("has a number that is not finite in row {row}")]
     NotFinite { row: usize },
-}
-
-impl fmt::Debug for PictureContent {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Rows(numbers) => write!(f, "Rows({} numbers)", numbers.len()),
-            Self::Tile(pixels) => write!(f, "Tile({} bytes)", pixels.len()),
-        }
-    }
 }

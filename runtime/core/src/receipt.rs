@@ -1,12 +1,12 @@
 //! Proof that a picture's memory has been charged for.
 
 use std::any::Any;
-use std::fmt;
 use std::sync::Arc;
 
 /// Holds a picture's charge against the engine's memory budget until the last copy of the picture
 /// is dropped. The scheduler never looks inside, and comparing two pictures ignores it.
-#[derive(Clone, Default)]
+#[derive(Clone, derive_more::Debug, Default)]
+#[debug("Receipt")]
 pub struct Receipt(Option<Arc<dyn Any + Send + Sync>>);
 
 impl Receipt {
@@ -24,11 +24,5 @@ impl Receipt {
 impl PartialEq for Receipt {
     fn eq(&self, _: &Self) -> bool {
         true
-    }
-}
-
-impl fmt::Debug for Receipt {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Receipt")
     }
 }

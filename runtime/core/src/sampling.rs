@@ -1,6 +1,5 @@
 //! The settings by which a token is chosen from the model's logits.
 
-use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
@@ -118,7 +117,8 @@ impl Sampling {
 }
 
 /// A caller's function that changes a row of logits. See [`Sampling::hook`].
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("LogitsHook")]
 pub struct LogitsHook(Arc<Hook>);
 
 type Hook = dyn Fn(&[TokenId], &mut [f32]) + Send + Sync;
@@ -135,11 +135,5 @@ impl LogitsHook {
 impl PartialEq for LogitsHook {
     fn eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
-    }
-}
-
-impl fmt::Debug for LogitsHook {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("LogitsHook")
     }
 }

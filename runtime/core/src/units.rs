@@ -110,14 +110,9 @@ impl Rows {
 pub type TokenId = u32;
 
 /// Names a request. Later arrivals have larger ids.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
+#[display("request {_0}")]
 pub struct RequestId(pub u64);
-
-impl fmt::Display for RequestId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "request {}", self.0)
-    }
-}
 
 /// Names a step. Later steps have larger ids.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -132,7 +127,10 @@ pub struct SlotId(pub u32);
 pub struct PageId(pub u32);
 
 /// A reading of the engine's clock, real or virtual, in nanoseconds since it started.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display,
+)]
+#[display("{:.3}s", self.since_start().as_secs_f64())]
 pub struct Time(pub u64);
 
 impl Time {
@@ -159,11 +157,5 @@ impl Sub for Time {
     /// The time since `earlier`, or zero if `earlier` is after `self`.
     fn sub(self, earlier: Self) -> Duration {
         Duration::from_nanos(self.0.saturating_sub(earlier.0))
-    }
-}
-
-impl fmt::Display for Time {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:.3}s", self.since_start().as_secs_f64())
     }
 }

@@ -1,6 +1,5 @@
 //! Rules combined into a policy.
 
-use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
@@ -34,7 +33,8 @@ pub trait Promise: Send + 'static {
 /// A whole policy: any number of rules, and its promises.
 ///
 /// The default has no rules. It serves first come, first served, and streams wait for reads.
-#[derive(Default)]
+#[derive(Default, derive_more::Debug)]
+#[debug("Rules({:?})", self.names())]
 pub struct Rules {
     pub(super) nodes: Vec<Node>,
     pub(super) promises: Vec<(Arc<str>, Box<dyn Promise>)>,
@@ -149,12 +149,6 @@ impl<P: Policy> From<P> for Rules {
         let (name, answers) = (policy.name().into(), policy.answers());
         let rule = Rule { name, answers, index: 0, column: 0, policy: Box::new(policy) };
         Self { nodes: vec![Node { answers, kind: Kind::Rule(rule) }], ..Self::default() }
-    }
-}
-
-impl fmt::Debug for Rules {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Rules").field(&self.names()).finish()
     }
 }
 

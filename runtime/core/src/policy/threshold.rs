@@ -1,12 +1,12 @@
 //! The values at which a policy changes its behaviour, so that a test can go to both sides of them.
 
-use std::fmt;
 use std::sync::Arc;
 
 use crate::{Job, Request, View};
 
 /// A comparison that a policy makes, in an expression or with a rule's argument.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Threshold({name:?}, {marks:?})")]
 pub struct Threshold {
     /// The comparison as the policy writes it.
     pub name: Arc<str>,
@@ -70,7 +70,8 @@ pub enum Quantity {
 }
 
 /// A text that a request may have, and a policy may read.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
+#[display(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Attribute {
     /// `tenant`
@@ -78,6 +79,7 @@ pub enum Attribute {
     /// `variant`
     Variant,
     /// `label("name")`
+    #[display("label(\"{_0}\")")]
     Label(String),
     /// `conversation`
     Conversation,
@@ -92,22 +94,5 @@ impl Attribute {
             Self::Label(name) => drop(request.labels.insert(name.as_str().into(), value.into())),
             Self::Conversation => request.conversation = Some(value.into()),
         }
-    }
-}
-
-impl fmt::Display for Attribute {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Tenant => f.write_str("tenant"),
-            Self::Variant => f.write_str("variant"),
-            Self::Label(name) => write!(f, "label(\"{name}\")"),
-            Self::Conversation => f.write_str("conversation"),
-        }
-    }
-}
-
-impl fmt::Debug for Threshold {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Threshold").field(&self.name).field(&self.marks).finish()
     }
 }

@@ -26,7 +26,6 @@ mod run;
 mod state;
 
 use std::collections::BTreeSet;
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -53,6 +52,8 @@ const FINEST_TIMER: Duration = Duration::from_micros(100);
 /// round, call [`advance`](Self::advance), report what has happened since the last round, call
 /// [`decide`](Self::decide), and carry out each [`order`](Self::order). Calls about a request that
 /// has ended are ignored.
+#[derive(derive_more::Debug)]
+#[debug("Scheduler {{ view: {view:?}, .. }}")]
 pub struct Scheduler {
     view: View,
     policy: Evaluator,
@@ -246,11 +247,5 @@ impl Scheduler {
 
     fn tell_of(&mut self, id: RequestId, event: impl FnOnce(&Job) -> Event<'_>) {
         self.outbox.tell(&mut self.policy, &self.view, event(&self.view.jobs[id]));
-    }
-}
-
-impl fmt::Debug for Scheduler {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Scheduler").field("view", &self.view).finish_non_exhaustive()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use foldhash::HashMap;
+use rustc_hash::FxHashMap;
 
 use super::prefix::Key;
 use crate::free_list::FreeList;
@@ -15,7 +15,7 @@ pub(super) struct Ledger {
     entries: Vec<Entry>,
     free: FreeList,
     /// A key is already a hash with a secret, so the map can use a quick hasher.
-    published: HashMap<Key, PageId>,
+    published: FxHashMap<Key, PageId>,
     /// The cached pages, least recently used first.
     cached: BTreeMap<u64, PageId>,
     releases: u64,

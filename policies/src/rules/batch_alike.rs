@@ -1,5 +1,6 @@
 //! `batch_alike`: keeps a long prompt from joining, and so delaying, a short prompt's step.
 
+use derive_setters::Setters;
 use laneway_core::{Draft, Job, Lane, Phase, Policy, Question, Questions, View, Work};
 
 /// Keeps a prompt out of a step if it takes more than `ratio` times as long to read as the step's
@@ -13,17 +14,10 @@ pub fn batch_alike() -> BatchAlike {
 }
 
 /// The rule that [`batch_alike`] makes.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Setters)]
 pub struct BatchAlike {
+    /// How many times as long to read as the step's first prompt another may be. The default is 4.
     ratio: f64,
-}
-
-impl BatchAlike {
-    /// Sets how many times as long as the step's first prompt another may take. The default is 4.
-    #[must_use]
-    pub fn ratio(self, ratio: f64) -> Self {
-        Self { ratio }
-    }
 }
 
 impl Policy for BatchAlike {

@@ -1,5 +1,6 @@
 //! `cached_first`: serves prompts while their prefixes are still in the prefix cache.
 
+use derive_setters::Setters;
 use laneway_core::{Job, Policy, Purpose, Question, Questions, View};
 
 /// Serves first the request with the longest cached prefix, unless another has been passed over
@@ -13,17 +14,10 @@ pub fn cached_first() -> CachedFirst {
 }
 
 /// The rule that [`cached_first`] makes.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Setters)]
 pub struct CachedFirst {
+    /// How many later arrivals may overtake the oldest waiting request. The default is 16.
     at_most: u32,
-}
-
-impl CachedFirst {
-    /// Sets how many later arrivals may overtake the oldest waiting request. The default is 16.
-    #[must_use]
-    pub fn at_most(self, at_most: u32) -> Self {
-        Self { at_most }
-    }
 }
 
 impl Policy for CachedFirst {

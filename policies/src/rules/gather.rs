@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use derive_setters::Setters;
 use laneway_core::{Draft, Lane, Pace, Phase, Policy, Question, Questions, Tokens, View};
 
 /// Delays a read step until its oldest prompt has waited `wait`, or its prompts total `enough`
@@ -15,18 +16,12 @@ pub fn gather(wait: Duration) -> Gather {
 }
 
 /// The rule that [`gather`] makes.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Setters)]
 pub struct Gather {
+    #[setters(skip)]
     wait: Duration,
+    /// How many prompt tokens make a step worth running at once. The default is 512.
     enough: Tokens,
-}
-
-impl Gather {
-    /// Sets how many prompt tokens make a step worth running at once. The default is 512.
-    #[must_use]
-    pub fn enough(self, enough: Tokens) -> Self {
-        Self { enough, ..self }
-    }
 }
 
 impl Policy for Gather {

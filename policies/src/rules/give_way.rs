@@ -1,5 +1,6 @@
 //! `give_way`: interrupts a long read to let a short prompt go first.
 
+use derive_setters::Setters;
 use laneway_core::{Job, Occasion, Pause, Policy, Question, Questions, View};
 
 /// Suspends a read between two steps when a waiting prompt is much shorter and has no lower
@@ -18,25 +19,12 @@ pub fn give_way() -> GiveWay {
 }
 
 /// The rule that [`give_way`] makes.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Setters)]
 pub struct GiveWay {
+    /// How many times as long as the waiting prompt a read must be to give way. The default is 2.
     ratio: f64,
+    /// How many times one read may give way. The default is 2.
     at_most: u32,
-}
-
-impl GiveWay {
-    /// Sets how many times as long as the waiting prompt a read must be to give way. The default is
-    /// 2.
-    #[must_use]
-    pub fn ratio(self, ratio: f64) -> Self {
-        Self { ratio, ..self }
-    }
-
-    /// Sets how many times one read may give way. The default is 2.
-    #[must_use]
-    pub fn at_most(self, at_most: u32) -> Self {
-        Self { at_most, ..self }
-    }
 }
 
 impl Policy for GiveWay {

@@ -33,7 +33,7 @@ pub use batch_by::{BatchBy, batch_by, batch_by_variant};
 pub use cached_first::{CachedFirst, cached_first};
 pub use chunk_limit::{ChunkLimit, ChunkSize, chunk_limit};
 pub use decode_share::{DecodeShare, decode_share};
-pub use earliest_deadline::{EarliestDeadline, earliest_deadline};
+pub use earliest_deadline::earliest_deadline;
 pub use equal_chunks::{EqualChunks, equal_chunks};
 pub use evict_by::evict_by;
 pub use fair_share::{FairShare, fair_share};

@@ -11,8 +11,10 @@ pub fn order_by<F: Fn(&View, &Job) -> f64 + Send + 'static>(key: F) -> RankBy<F>
     RankBy { name: "order_by(..)", purpose: Purpose::Serve, key }
 }
 
-/// The rule that [`order_by`] and [`evict_by`](crate::evict_by) make.
-#[derive(Clone, Copy, Debug)]
+/// The rule that [`order_by`], [`evict_by`](crate::evict_by) and
+/// [`earliest_deadline`](crate::earliest_deadline) make.
+#[derive(Clone, Copy, derive_more::Debug)]
+#[debug("{name}")]
 pub struct RankBy<F> {
     pub(super) name: &'static str,
     pub(super) purpose: Purpose,

@@ -1,5 +1,6 @@
 //! `priority`: serves higher priorities first, and lets them displace lower ones.
 
+use derive_setters::Setters;
 use laneway_core::{Displace, Job, Policy, Purpose, Question, Questions, View};
 
 /// Serves higher priorities first and evicts lower ones first. In text: `priority(displace: evict)`.
@@ -15,18 +16,11 @@ pub fn priority() -> Priority {
 }
 
 /// The rule that [`priority`] makes.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Setters)]
 pub struct Priority {
+    /// What a request of lower priority can lose: nothing, its slot, or its pages too. The default
+    /// is [`Displace::Evict`].
     displace: Displace,
-}
-
-impl Priority {
-    /// Sets what a request of lower priority can lose: nothing, its slot, or its pages too. The
-    /// default is [`Displace::Evict`].
-    #[must_use]
-    pub fn displace(self, displace: Displace) -> Self {
-        Self { displace }
-    }
 }
 
 impl Policy for Priority {

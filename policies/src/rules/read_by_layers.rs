@@ -1,5 +1,6 @@
 //! `read_by_layers`: takes a whole prompt through one layer at a time, to upload each expert once.
 
+use derive_setters::Setters;
 use laneway_core::{Cut, Job, Policy, Question, Questions, Rows, View};
 
 /// Takes the whole prompt through one layer before starting the next. An expert that is not in the
@@ -18,18 +19,12 @@ pub fn read_by_layers() -> ReadByLayers {
 }
 
 /// The rule that [`read_by_layers`] makes.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Setters)]
 pub struct ReadByLayers {
+    /// With a gain, a prompt is read by layers only if the back end's cost model predicts that this
+    /// is at least so many times as fast as reading it in chunks.
+    #[setters(strip_option)]
     gain: Option<f64>,
-}
-
-impl ReadByLayers {
-    /// Reads a prompt by layers only if the back end's cost model predicts that this is at least
-    /// `gain` times as fast as reading it in chunks.
-    #[must_use]
-    pub fn gain(self, gain: f64) -> Self {
-        Self { gain: Some(gain) }
-    }
 }
 
 impl Policy for ReadByLayers {

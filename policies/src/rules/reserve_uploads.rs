@@ -1,5 +1,6 @@
 //! `reserve_uploads`: allocates the upload ring's pinned buffers before any read needs them.
 
+use derive_setters::Setters;
 use laneway_core::plan::uploads;
 use laneway_core::{Bytes, Capabilities, Policy, Question, Questions};
 
@@ -15,18 +16,11 @@ pub fn reserve_uploads() -> ReserveUploads {
 }
 
 /// The rule that [`reserve_uploads`] makes.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Setters)]
 pub struct ReserveUploads {
-    pictures: bool,
-}
-
-impl ReserveUploads {
-    /// Sets whether the buffers must also fit an upload of a picture's embeddings. The default is
+    /// Whether the buffers must also fit an upload of a picture's embeddings. The default is
     /// `true`.
-    #[must_use]
-    pub fn pictures(self, pictures: bool) -> Self {
-        Self { pictures }
-    }
+    pictures: bool,
 }
 
 impl Policy for ReserveUploads {

@@ -1,5 +1,6 @@
 //! `shortest_first`: serves first the prompt that is quickest to read.
 
+use derive_setters::Setters;
 use laneway_core::{Event, Job, Lane, Policy, Purpose, Question, Questions, Tokens, View, Work};
 
 /// The cost model's prediction for a prompt of this length is used as the device's reading speed.
@@ -18,20 +19,14 @@ pub fn shortest_first() -> ShortestFirst {
 }
 
 /// The rule that [`shortest_first`] makes.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Setters)]
 pub struct ShortestFirst {
+    /// How quickly waiting improves a request's rank: each second waited counts as `ageing` seconds
+    /// less to read. At the default of 0.1, no new request outranks one that has waited ten times
+    /// as long as it takes to read.
     ageing: f64,
+    #[setters(skip)]
     nanos_per_token: f64,
-}
-
-impl ShortestFirst {
-    /// Sets how quickly waiting improves a request's rank: each second waited counts as `ageing`
-    /// seconds less to read. At the default of 0.1, no new request outranks one that has waited ten
-    /// times as long as it takes to read.
-    #[must_use]
-    pub fn ageing(self, ageing: f64) -> Self {
-        Self { ageing, ..self }
-    }
 }
 
 impl Policy for ShortestFirst {

@@ -7,7 +7,7 @@ use laneway_core::{Compose, Question, Rules, Share, Threshold};
 use super::claim::Claim;
 use super::node::Node;
 use super::reach::{Reach, Settler, Topic};
-use super::syntax::{Call, Clause, Expect, Expr, Line};
+use super::syntax::{Call, Clause, Expr, Line, Name};
 use super::typing::Typed;
 use super::unit::Type;
 use super::{Argument, Arguments, Mistake, Registry, Script, Source};
@@ -43,7 +43,13 @@ impl Binder<'_> {
         rules.add_thresholds(move || copy.thresholds());
         script.lines.iter().try_fold(rules, |rules, line| match line {
             Line::Clause(clause) => Ok(rules.and(self.clause(clause, within)?)),
-            Line::Expect(expect) => Ok(rules.expect(self.promise(expect, within)?)),
+            Line::Expect { measure, bound, condition } => {
+                let bound = promise(measure, bound)?;
+                Ok(rules.expect(match condition {
+                    Some(condition) => bound.when(self.condition(condition, within)?.0),
+                    None => bound,
+                }))
+            }
         })
     }
 
@@ -137,26 +143,20 @@ impl Binder<'_> {
             Mistake::new(call.name.span, "this preset can't be built").help(cause)
         })
     }
+}
 
-    fn promise(&mut self, expect: &Expect, within: &Claim) -> Result<promises::Bound, Mistake> {
-        let most = Typed::of(&expect.bound);
-        let bound = match expect.measure.text.as_str() {
-            "longest_pause" => promises::longest_pause(Argument::read(most?)?),
-            "longest_gap" => promises::longest_gap(Argument::read(most?)?),
-            "first_token" => promises::first_token(Argument::read(most?)?),
-            "preemptions" => promises::preemptions(Argument::read(most?)?),
-            "passed_over" => promises::passed_over(Argument::read(most?)?),
-            _ => {
-                let known =
-                    ["longest_pause", "longest_gap", "first_token", "preemptions", "passed_over"];
-                return Err(Mistake::unknown("promise", &expect.measure, known));
-            }
-        };
-        Ok(match &expect.condition {
-            Some(condition) => bound.when(self.condition(condition, within)?.0),
-            None => bound,
-        })
-    }
+/// Builds the promise `expect measure <= bound`.
+fn promise(measure: &Name, bound: &Expr) -> Result<promises::Bound, Mistake> {
+    let known = ["longest_pause", "longest_gap", "first_token", "preemptions", "passed_over"];
+    let most = Typed::of(bound);
+    Ok(match measure.text.as_str() {
+        "longest_pause" => promises::longest_pause(Argument::read(most?)?),
+        "longest_gap" => promises::longest_gap(Argument::read(most?)?),
+        "first_token" => promises::first_token(Argument::read(most?)?),
+        "preemptions" => promises::preemptions(Argument::read(most?)?),
+        "passed_over" => promises::passed_over(Argument::read(most?)?),
+        _ => return Err(Mistake::unknown("promise", measure, known)),
+    })
 }
 
 /// Whether `question` is the only one on which `rules` can have an opinion.

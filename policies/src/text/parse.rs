@@ -9,7 +9,7 @@ use winnow::stream::TokenSlice;
 use winnow::token::any;
 use winnow::{ModalResult, Parser};
 
-use super::syntax::{Call, Clause, Expect, Expr, Kind, Line, Name, Op};
+use super::syntax::{Call, Clause, Expr, Kind, Line, Name, Op};
 use super::token::{Class, Token, tokens};
 use super::{LoadError, Mistake, Script, Source, version};
 
@@ -35,11 +35,9 @@ impl Script {
         parsed.map_err(|failure| {
             let failure = failure.into_inner().unwrap_or_default();
             let (expected, found) = (failure.context().next().unwrap_or(&"a rule"), input[0]);
-            let span = if found.class == Class::LineEnd {
-                (found.span.start..found.span.start).into()
-            } else {
-                found.span
-            };
+            // A line end gets an empty span, so that the error doesn't also show the next line.
+            let end = if found.class == Class::LineEnd { found.span.start } else { found.span.end };
+            let span = (found.span.start..end).into();
             Mistake::new(span, format!("expected {expected}, found {found}")).within(source)
         })
     }
@@ -60,7 +58,7 @@ fn line(input: &mut Input<'_>) -> Parsed<Line> {
         condition,
     );
     let expect = preceded(symbol("expect"), promise)
-        .map(|(measure, bound, condition)| Line::Expect(Expect { measure, bound, condition }));
+        .map(|(measure, bound, condition)| Line::Expect { measure, bound, condition });
     alt((expect, clause.map(Line::Clause))).parse_next(input)
 }
 

@@ -5,45 +5,32 @@ use std::fmt::{Display, Formatter, Result};
 use itertools::Itertools;
 
 use super::Script;
-use super::syntax::{Call, Clause, Expect, Expr, Kind, Line};
+use super::syntax::{Call, Clause, Expr, Kind, Line};
 use super::unit;
-
-const INDENT: &str = "    ";
 
 impl Display for Script {
     fn fmt(&self, f: &mut Formatter<'_>) -> Result {
         self.lines.iter().try_for_each(|line| match line {
-            Line::Clause(clause) => writeln!(f, "{}", Indented(clause, 0)),
-            Line::Expect(expect) => writeln!(f, "expect {expect}"),
+            Line::Clause(clause) => writeln!(f, "{clause}"),
+            Line::Expect { measure, bound, condition } => {
+                let when = condition.iter().map(|condition| format!(" when {condition}"));
+                writeln!(f, "expect {} <= {bound}{}", measure.text, when.format(""))
+            }
         })
     }
 }
 
-impl Display for Expect {
+impl Display for Clause {
     fn fmt(&self, f: &mut Formatter<'_>) -> Result {
-        write!(f, "{} <= {}", self.measure.text, self.bound)?;
-        self.condition.iter().try_for_each(|condition| write!(f, " when {condition}"))
-    }
-}
-
-/// A clause to print, and how many blocks deep it is nested.
-struct Indented<'a>(&'a Clause, usize);
-
-impl Display for Indented<'_> {
-    fn fmt(&self, f: &mut Formatter<'_>) -> Result {
-        let Self(clause, depth) = *self;
-        let level = |clause| Indented(clause, depth);
-        match clause {
-            Clause::Rule(call) => call.fmt(f),
-            Clause::And(clauses) => clauses.iter().map(level).format(" and ").fmt(f),
-            Clause::OrElse(clauses) => clauses.iter().map(level).format(" or_else ").fmt(f),
-            Clause::When(clause, condition) => write!(f, "{} when {condition}", level(clause)),
-            Clause::Block(clauses) => {
-                writeln!(f, "{{")?;
-                for clause in clauses {
-                    writeln!(f, "{}{}", INDENT.repeat(depth + 1), Indented(clause, depth + 1))?;
-                }
-                write!(f, "{}}}", INDENT.repeat(depth))
+        match self {
+            Self::Rule(call) => call.fmt(f),
+            Self::And(clauses) => clauses.iter().format(" and ").fmt(f),
+            Self::OrElse(clauses) => clauses.iter().format(" or_else ").fmt(f),
+            Self::When(clause, condition) => write!(f, "{clause} when {condition}"),
+            Self::Block(clauses) => {
+                let inner = clauses.iter().join("\n");
+                let indented = inner.lines().map(|line| format!("    {line}\n"));
+                write!(f, "{{\n{}}}", indented.format(""))
             }
         }
     }

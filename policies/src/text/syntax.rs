@@ -12,15 +12,12 @@ pub struct Script {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Line {
     Clause(Clause),
-    Expect(Expect),
-}
-
-/// A line of the form `expect measure <= bound when condition`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Expect {
-    pub(super) measure: Name,
-    pub(super) bound: Expr,
-    pub(super) condition: Option<Expr>,
+    /// A line of the form `expect measure <= bound when condition`.
+    Expect {
+        measure: Name,
+        bound: Expr,
+        condition: Option<Expr>,
+    },
 }
 
 /// One rule, or several that are combined by braces, `and`, `when` or `or_else`.
@@ -126,47 +123,5 @@ impl PartialEq for Span {
 impl From<std::ops::Range<usize>> for Span {
     fn from(range: std::ops::Range<usize>) -> Self {
         Self { start: range.start, end: range.end }
-    }
-}
-
-impl Script {
-    /// Visits every expression in the script, and every subexpression.
-    pub(super) fn each_expr(&self, visit: &mut impl FnMut(&Expr)) {
-        for line in &self.lines {
-            match line {
-                Line::Clause(clause) => clause.each_expr(visit),
-                Line::Expect(expect) => expect.condition.iter().for_each(|it| it.each_expr(visit)),
-            }
-        }
-    }
-}
-
-impl Clause {
-    fn each_expr(&self, visit: &mut impl FnMut(&Expr)) {
-        match self {
-            Self::Rule(call) => call.arguments.iter().for_each(|(_, it)| it.each_expr(visit)),
-            Self::Block(clauses) | Self::And(clauses) | Self::OrElse(clauses) => {
-                clauses.iter().for_each(|clause| clause.each_expr(visit));
-            }
-            Self::When(clause, condition) => {
-                clause.each_expr(visit);
-                condition.each_expr(visit);
-            }
-        }
-    }
-}
-
-impl Expr {
-    fn each_expr(&self, visit: &mut impl FnMut(&Self)) {
-        visit(self);
-        match &self.kind {
-            Kind::Number(..) | Kind::Text(_) | Kind::Variable(_) => {}
-            Kind::Function(_, arguments) => arguments.iter().for_each(|it| it.each_expr(visit)),
-            Kind::Brackets(inner) | Kind::Not(inner) | Kind::Minus(inner) => inner.each_expr(visit),
-            Kind::Chain(first, rest) => {
-                first.each_expr(visit);
-                rest.iter().for_each(|(_, part)| part.each_expr(visit));
-            }
-        }
     }
 }

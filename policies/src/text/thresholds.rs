@@ -11,32 +11,19 @@ use std::sync::Arc;
 use laneway_core::{Condition, Mark, Quantity, Threshold};
 
 use super::Script;
+use super::comparisons::Comparison;
 use super::node::{Node, Text, Variable};
-use super::syntax::{Expr, Kind, Op};
+use super::syntax::{Expr, Kind};
 use super::typing::Typed;
 
 impl Script {
     /// One threshold for each comparison in the script, including those implied by `min` and `max`.
     pub(super) fn thresholds(&self) -> Vec<Threshold> {
-        let mut found = Vec::new();
-        self.each_expr(&mut |expr| match &expr.kind {
-            // Only the first operator matters. In `a < b == c` the later ones compare booleans,
-            // which have no thresholds.
-            Kind::Chain(left, rest) => {
-                let first = rest.first().filter(|(op, _)| Op::COMPARISONS.contains(op));
-                found.extend(first.and_then(|(op, right)| threshold(left, *op, right)));
-            }
-            Kind::Function(name, arguments) if matches!(&name.text[..], "min" | "max") => {
-                let pairs = arguments.windows(2);
-                found.extend(pairs.filter_map(|pair| threshold(&pair[0], Op::Greater, &pair[1])));
-            }
-            _ => {}
-        });
-        found
+        self.comparisons().into_iter().filter_map(threshold).collect()
     }
 }
 
-fn threshold(left: &Expr, op: Op, right: &Expr) -> Option<Threshold> {
+fn threshold((left, op, right): Comparison<'_>) -> Option<Threshold> {
     let kind = Kind::Chain(Box::new(left.clone()), vec![(op, right.clone())]);
     let comparison = Expr { kind, span: left.span };
     let [whole, one, other] = [&comparison, left, right].map(|it| Some(Typed::of(it).ok()?.node));

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::http::request::Parts;
+use derive_setters::Setters;
 use laneway_text::TextEngine;
 
 use crate::keys::Key;
@@ -20,16 +21,33 @@ type Identify = dyn Fn(&Parts) -> Result<Caller, ApiError> + Send + Sync;
 /// | `POST /v1/chat/completions`, `POST /v1/completions` | Yes |
 /// | `GET /v1/models`, `GET /v1/models/{name}` | Yes |
 /// | `GET /health`, `GET /metrics` | No |
-#[derive(derive_more::Debug)]
+#[derive(derive_more::Debug, Setters)]
+#[setters(generate = false)]
 #[debug("Server {{ model: {model:?}, .. }}")]
 #[must_use]
 pub struct Server {
     pub(crate) engine: TextEngine,
     pub(crate) model: Arc<str>,
     pub(crate) created: u64,
+    /// A recorder whose contents are added to `/metrics`, which otherwise has only three load
+    /// gauges.
+    #[setters(generate, strip_option)]
     pub(crate) metrics: Option<Metrics>,
+    /// The largest request body, in bytes. The default is 64 MiB. axum's `DefaultBodyLimit` does
+    /// not apply.
+    #[setters(generate)]
     pub(crate) body_limit: usize,
+    /// How long a request may stay stalled, with its buffer of tokens full because the client is
+    /// taking none. After that the request fails, which frees its place in the queue. The default
+    /// is 60 s.
+    #[setters(generate)]
     pub(crate) stall_timeout: Duration,
+    /// The largest reply that is not streamed, and so must be held in memory. The default is
+    /// 128 MiB.
+    ///
+    /// A reply's size is its text plus 100 bytes per log-probability. A request whose reply grows
+    /// past the limit gets a 400.
+    #[setters(generate)]
     pub(crate) reply_limit: usize,
     pub(crate) keep_alive: Duration,
     api_key: Option<Key>,
@@ -89,33 +107,6 @@ impl Server {
         hook: impl Fn(&Parts) -> Result<Caller, ApiError> + Send + Sync + 'static,
     ) -> Self {
         Self { identify: Box::new(hook), ..self }
-    }
-
-    /// Adds the contents of `metrics` to `/metrics`, which otherwise has only three load gauges.
-    pub fn metrics(self, metrics: Metrics) -> Self {
-        Self { metrics: Some(metrics), ..self }
-    }
-
-    /// Sets the largest request body, in bytes. The default is 64 MiB. axum's `DefaultBodyLimit`
-    /// does not apply.
-    pub fn body_limit(self, bytes: usize) -> Self {
-        Self { body_limit: bytes, ..self }
-    }
-
-    /// Sets how long a request may stay stalled, with its buffer of tokens full because the client
-    /// is taking none. After that the request fails, which frees its place in the queue. The
-    /// default is 60 s.
-    pub fn stall_timeout(self, timeout: Duration) -> Self {
-        Self { stall_timeout: timeout, ..self }
-    }
-
-    /// Sets the largest reply that is not streamed, and so must be held in memory. The default is
-    /// 128 MiB.
-    ///
-    /// A reply's size is its text plus 100 bytes per log-probability. A request whose reply grows
-    /// past the limit gets a 400.
-    pub fn reply_limit(self, bytes: usize) -> Self {
-        Self { reply_limit: bytes, ..self }
     }
 
     /// Sets how long a streamed reply may be silent before a keep-alive comment is sent. The

@@ -5,13 +5,12 @@ mod messages;
 mod prompts;
 mod sampling;
 
-use laneway_core::{Bytes, Request, Settings, TokenId, Tokens};
+use laneway_core::{Bytes, Request, TokenId, Tokens};
 use laneway_engine::{Arrival, Charge};
 use laneway_text::{Message, TextEngine};
 use serde_json::json;
 
 use self::generation::{Generation, Stops};
-use crate::caller::Scheduling;
 use crate::error::PAST_CONTEXT;
 use crate::fields::{Count, Fields};
 use crate::{ApiError, Caller, Server, json, limits};
@@ -75,7 +74,7 @@ impl ParsedBody {
         }
         let generation = Generation::take(api, &mut fields, &server.engine)?;
         let format = Format::take(api, &mut fields, generation.logprobs.is_some())?;
-        let template = take_scheduling(&mut fields, caller, settings)?;
+        let template = caller.schedule(take_scheduling(&mut fields)?, settings);
         let prompts = fields.require(if api == Api::Chat { "messages" } else { "prompt" })?;
         let add_special_tokens = fields.take("add_special_tokens")?.unwrap_or(api == Api::Text);
         refuse_the_rest(fields, generation.choices)?;
@@ -165,26 +164,20 @@ impl Format {
     }
 }
 
-fn take_scheduling(
-    fields: &mut Fields,
-    caller: &Caller,
-    settings: Settings,
-) -> Result<Request, ApiError> {
+/// Reads the scheduling fields that the body asks for. [`Caller::schedule`] decides which count.
+fn take_scheduling(fields: &mut Fields) -> Result<Request, ApiError> {
     let labels = fields.take::<Fields>("labels")?.map(|labels| labels.entries(limits::LABELS));
     let labels = labels.transpose()?.into_iter().flatten();
-    let asked = Scheduling {
-        tenant: fields.take("user")?,
-        priority: fields.take("priority")?,
-        labels: labels.map(|(name, value)| (name.into(), value)).collect(),
-        first_token_target: fields.take("first_token_target_ms")?,
-        per_token_target: fields.take("per_token_target_ms")?,
-        timeout: fields.take("timeout_ms")?,
-    };
-    let mut request = Request::default();
-    request.conversation = fields.take("conversation")?;
-    request.cache_salt = fields.take("cache_salt")?;
-    caller.apply(asked, settings, &mut request);
-    Ok(request)
+    let mut asked = Request::default();
+    asked.labels = labels.map(|(name, value)| (name.into(), value)).collect();
+    asked.tenant = fields.take("user")?;
+    asked.priority = fields.take("priority")?.unwrap_or(0);
+    asked.first_token_target = fields.take("first_token_target_ms")?;
+    asked.per_token_target = fields.take("per_token_target_ms")?;
+    asked.timeout = fields.take("timeout_ms")?;
+    asked.conversation = fields.take("conversation")?;
+    asked.cache_salt = fields.take("cache_salt")?;
+    Ok(asked)
 }
 
 /// Refuses every field that has not been read. Clients and routers fill in defaults for features

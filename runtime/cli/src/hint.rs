@@ -4,6 +4,10 @@
 use laneway::LoadError;
 use laneway::error::{DeviceError, ModelError};
 
+const FEWER_BITS: &str =
+    ": give --model a GGUF file with fewer bits, or try --device cpu, which leaves them on disk";
+const SMALLER_POOL: &str = ": ask for less with --kv-tokens";
+
 /// The hint to append to the message of `error`. It is empty if there is none.
 pub fn of(error: &anyhow::Error) -> &'static str {
     let Some(LoadError::Model(error)) = error.downcast_ref() else { return "" };
@@ -24,13 +28,7 @@ fn of_model(error: &ModelError) -> &'static str {
         }
         ModelError::ExpertMemory { .. } => ": give --expert-memory less, or leave it out",
         ModelError::NoExpertCache { .. } => ": leave --expert-memory out",
-        ModelError::NoHostRoom { .. }
-        | ModelError::Device(DeviceError::OutOfMemory {
-            purpose: "experts in pinned host memory",
-            ..
-        }) => {
-            ": give --model a GGUF file with fewer bits, or try --device cpu, which leaves them on disk"
-        }
+        ModelError::NoHostRoom { .. } => FEWER_BITS,
         ModelError::BadLimit { limit: "batch_groups", .. } => {
             ": --batch-groups takes one group for each device of --layer-split, at most"
         }
@@ -40,19 +38,14 @@ fn of_model(error: &ModelError) -> &'static str {
         ModelError::TooLarge { .. } => {
             ": give --model a smaller model, or a GGUF file with fewer bits"
         }
-        ModelError::PoolTooLarge { .. }
-        | ModelError::Device(DeviceError::OutOfMemory { purpose: "the KV cache", .. }) => {
-            ": ask for less with --kv-tokens"
-        }
-        ModelError::Device(DeviceError::OutOfMemory { purpose: "the expert cache", .. }) => {
-            ": ask for less with --expert-memory"
-        }
-        ModelError::Device(DeviceError::OutOfMemory {
-            purpose: "sorted rows of experts", ..
-        }) => ": give --expert-slack less, or leave --expert-matmul out",
-        ModelError::Device(DeviceError::OutOfMemory { .. }) => {
-            ": try fewer --slots, another --device or a smaller --model"
-        }
+        ModelError::PoolTooLarge { .. } => SMALLER_POOL,
+        ModelError::Device(DeviceError::OutOfMemory { purpose, .. }) => match *purpose {
+            "experts in pinned host memory" => FEWER_BITS,
+            "the KV cache" => SMALLER_POOL,
+            "the expert cache" => ": ask for less with --expert-memory",
+            "sorted rows of experts" => ": give --expert-slack less, or leave --expert-matmul out",
+            _ => ": try fewer --slots, another --device or a smaller --model",
+        },
         _ => "",
     }
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use clap::builder::ArgPredicate;
 use laneway::device::StageMemory;
-use laneway::{DeviceChoice, Driver, Engine, Isa, LayerSplit, Limits, Loader, Shutdown, Tokens};
+use laneway::{DeviceChoice, Driver, Isa, LayerSplit, Limits, Loader, Tokens};
 use smol::future::FutureExt;
 
 use crate::experts::ExpertArgs;
@@ -108,15 +108,4 @@ pub fn drive<T>(driver: Driver, work: impl Future<Output = Result<T>>) -> Result
         // report that.
         std::future::pending().await
     }))
-}
-
-/// Runs `work` and the driver on this thread, and then shuts the engine down. It waits for any step
-/// in flight, so that the device's memory is free for the next back end.
-pub fn drive_and_stop<T>(engine: &Engine, driver: Driver, work: impl Future<Output = T>) -> T {
-    let work = async {
-        let result = work.await;
-        engine.shutdown(Shutdown::Abort);
-        result
-    };
-    smol::block_on(smol::future::zip(work, driver)).0
 }

@@ -7,8 +7,8 @@ use clap::builder::NonEmptyStringValueParser;
 use futures::future::{Either, select};
 use futures::{StreamExt, TryStreamExt, stream};
 use laneway::{
-    Answer, Bytes, Delta, Engine, Finish, Message, Model, Part, PictureFile, Refusal, Request,
-    Role, Sampling, TextEngine, TextError, TokenId, Tokens, policies,
+    Answer, Bytes, Delta, Engine, Finish, Message, Part, PictureFile, Refusal, Request, Role,
+    Sampling, TextError, TokenId, Tokens, policies,
 };
 use serde::Serialize;
 use smol::Timer;
@@ -132,24 +132,6 @@ impl Record {
     }
 }
 
-/// The user's prompt, before it is tokenised.
-enum Question {
-    Raw(String),
-    Chat(Vec<Message>),
-}
-
-impl Question {
-    /// The prompt's length in tokens, for sizing the KV pool. Errors are ignored here, and reported
-    /// later when the request is built.
-    fn len(&self, model: &Model) -> Tokens {
-        let ids = match self {
-            Self::Raw(text) => model.tokenizer().encode(text),
-            Self::Chat(messages) => model.tokenizer().encode_chat(messages),
-        };
-        ids.map_or(Tokens::ZERO, |ids| Tokens::of(ids.len()))
-    }
-}
-
 pub fn run(args: Args) -> Result<()> {
     let prompt = if args.prompt == "-" { prompt::read(io::stdin())? } else { args.prompt.clone() };
     let pictures = args.pictures.read()?;
@@ -159,9 +141,15 @@ pub fn run(args: Args) -> Result<()> {
     let (policy, limits) = (policies::load(&args.policy)?, args.model.limits(1)?);
     let model = args.model.loader().load()?;
     let bytes = prompt.len() + args.system.as_ref().map_or(0, String::len);
-    let (question, context) = (args.question(pictures, prompt), model.weights().config().context());
-    // A text this long will fill the context or be refused, so skip the slow count of its tokens.
-    let length = if bytes / 8 > context.get() { context } else { question.len(&model) };
+    let (chat, context) = (args.chat(pictures, &prompt), model.weights().config().context());
+    // Count the prompt's tokens to size the KV pool. An error is reported later, when the request is
+    // built. A very long text will fill the context or be refused, so the slow count is skipped.
+    let count = |ids: Result<Vec<_>, _>| Tokens::of(ids.map_or(0, |ids| ids.len()));
+    let length = match &chat {
+        _ if bytes / 8 > context.get() => context,
+        Some(messages) => count(model.tokenizer().encode_chat(messages)),
+        None => count(model.tokenizer().encode(&prompt)),
+    };
     let answer_tokens = args.max_tokens.map_or(ANSWER_TOKENS, Tokens);
     let backend = model.weights().backend(limits.job(length + answer_tokens))?;
     let memory = backend.memory().to_vec();
@@ -171,7 +159,11 @@ pub fn run(args: Args) -> Result<()> {
     let engine = model.text_engine(engine);
     let _warnings = warnings::AtEnd(engine.engine());
 
-    let request = args.request(&engine, &question)?;
+    let request = chat.map_or_else(|| engine.complete(&prompt), |messages| engine.chat(&messages));
+    let request = args.configure(request.map_err(|error| match error {
+        TextError::NoTemplate => anyhow!("{error}, with --raw"),
+        error => error.into(),
+    })?);
     let mut record = Record { prompt_ids: request.prompt.clone(), ..Record::default() };
     let mut answer = engine.submit(request)?.stop_at(&args.stop);
     note_memory(&memory);
@@ -207,28 +199,19 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 impl Args {
-    fn question(&self, pictures: Vec<PictureFile>, prompt: String) -> Question {
-        if self.raw {
-            return Question::Raw(prompt);
-        }
+    /// The messages for the chat template. `None` with `--raw`, which uses no template.
+    fn chat(&self, pictures: Vec<PictureFile>, prompt: &str) -> Option<Vec<Message>> {
         let system = self.system.iter().map(Message::system);
-        let parts = pictures.into_iter().map(Part::Picture).chain([Part::Text(prompt)]);
-        Question::Chat(system.chain([Message::from_parts(Role::User, parts)]).collect())
+        let parts = pictures.into_iter().map(Part::Picture).chain([Part::Text(prompt.into())]);
+        (!self.raw).then(|| system.chain([Message::from_parts(Role::User, parts)]).collect())
     }
 
-    fn request(&self, engine: &TextEngine, question: &Question) -> Result<Request> {
-        let request = match question {
-            Question::Raw(text) => engine.complete(text),
-            Question::Chat(messages) => engine.chat(messages),
-        };
-        let mut request = request.map_err(|error| match error {
-            TextError::NoTemplate => anyhow!("{error}, with --raw"),
-            error => error.into(),
-        })?;
+    /// Applies the flags for the answer's length and its sampling to `request`.
+    fn configure(&self, mut request: Request) -> Request {
         request.max_tokens = self.max_tokens.map(Tokens);
         self.sampling.apply(&mut request.sampling);
         request.sampling.top_logprobs = self.top_logprobs.unwrap_or(0);
-        Ok(request)
+        request
     }
 }
 

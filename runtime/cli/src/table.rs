@@ -6,13 +6,20 @@ use console::{Alignment, measure_text_width, pad_str, style};
 
 /// A table of text cells. The first row is the heading. The first column is aligned left, and the
 /// others right.
-#[derive(Default)]
 pub struct Table(Vec<Vec<String>>);
 
 impl Table {
-    /// Adds a row.
-    pub fn row(&mut self, cells: impl IntoIterator<Item = impl ToString>) {
-        self.0.push(cells.into_iter().map(|cell| cell.to_string()).collect());
+    /// A table that has only its heading: `title`, and then the name of each other column.
+    pub fn new(title: impl ToString, columns: impl IntoIterator<Item = impl ToString>) -> Self {
+        let mut table = Self(Vec::new());
+        table.row(title, columns);
+        table
+    }
+
+    /// Adds a row, with `label` in the first column.
+    pub fn row(&mut self, label: impl ToString, cells: impl IntoIterator<Item = impl ToString>) {
+        let cells = cells.into_iter().map(|cell| cell.to_string());
+        self.0.push([label.to_string()].into_iter().chain(cells).collect());
     }
 
     fn width(&self, column: usize) -> usize {

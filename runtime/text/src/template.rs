@@ -125,8 +125,8 @@ impl Template {
     }
 }
 
-/// Replaces `{% generation %}` blocks, which only mark the assistant's text for training, with `{%
-/// if true %}`. Deleting the tags instead would change the whitespace around them.
+/// Replaces `{% generation %}` blocks, which only mark the assistant's text for training, with
+/// `{% if true %}`. Deleting the tags instead would change the whitespace around them.
 fn without_generation_tags(source: &str) -> String {
     let blocks = source.split_inclusive("{%").map(|block| {
         let tag = block.split_once("%}").map_or("", |(tag, _)| tag);

@@ -134,6 +134,7 @@ impl Args {
         self.parts.contains(&part)
     }
 
+    /// Loads the model: only its weights, unless there are picture files to decode.
     pub(super) fn subject(&self) -> Result<Subject> {
         let (files, loader) = (self.pictures.read()?, self.model.loader());
         if files.is_empty() {
@@ -159,6 +160,7 @@ impl Args {
         self.wants(Benchmark::Stall) || self.wants(Benchmark::Pictures)
     }
 
+    /// The most requests that any of the chosen parts runs together.
     pub(super) fn at_once(&self) -> u32 {
         let stall = self.reads_beside_streams() || self.wants(Benchmark::Experts);
         let stall = stall.then_some(self.sizes.stall_streams + 1);

@@ -51,10 +51,9 @@ impl fmt::Display for Counters {
         if self.0.is_empty() {
             return Ok(());
         }
-        let mut table = Table::default();
-        table.row(["Experts", "Count"]);
+        let mut table = Table::new("Experts", ["Count"]);
         for (name, count) in &self.0 {
-            table.row([name.replace('_', " "), count.to_string()]);
+            table.row(name.replace('_', " "), [count]);
         }
         write!(f, "\n{table}")
     }

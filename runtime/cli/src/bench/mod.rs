@@ -11,14 +11,14 @@ use std::io::{self, Write};
 
 use anyhow::{Result, ensure};
 pub use args::Args;
-use args::{Benchmark, Sizes, positive};
+use args::{Benchmark, positive};
+use futures::FutureExt;
 use indicatif::ProgressBar;
-use laneway::{Engine, Request, Sampling, Tokens, policies};
+use laneway::{Engine, ModelBackend, Request, Rules, Sampling, Shutdown, Tokens, policies};
 use pictures::Subject;
 use report::{Decode, Read, Report};
 
 use crate::measure::{self, ReadOrder, Stall};
-use crate::model::drive_and_stop;
 use crate::{bars, warnings};
 
 /// The length of each stream's prompt in the stall part.
@@ -40,30 +40,26 @@ pub fn run(mut args: Args) -> Result<()> {
     let subject = args.subject()?;
     let backend = subject.weights().backend(limits)?;
     let meter = backend.expert_meter();
-    let (engine, driver) = Engine::builder(backend).policy(policy).build()?;
-    let warnings = warnings::AtEnd(&engine);
-    args.check_sizes(&engine)?;
-
     let mut report = Report::new(&args.model.model, subject.weights(), args.seed, args.repeat);
-    let (vocabulary, bar) = (engine.capabilities().vocabulary, bars::spinner("Warming up"));
-    let random = fastrand::Rng::with_seed(args.seed);
-    let mut bench = Bench { subject: &subject, args: &args, vocabulary, random, bar };
-    bench.check_pictures(&engine)?;
-    drive_and_stop(&engine, driver, async {
-        bench.warm_up(&engine).await?;
+    let mut bench = with_engine(backend, policy, async |engine| {
+        args.check_sizes(engine)?;
+        let (vocabulary, bar) = (engine.capabilities().vocabulary, bars::spinner("Warming up"));
+        let random = fastrand::Rng::with_seed(args.seed);
+        let mut bench = Bench { subject: &subject, args: &args, vocabulary, random, bar };
+        bench.check_pictures(engine)?;
+        bench.warm_up(engine).await?;
         for &tokens in &args.sizes.read_tokens {
-            report.read.push(bench.read(&engine, tokens).await?);
+            report.read.push(bench.read(engine, tokens).await?);
         }
         for (streams, context) in args.sizes.decodes() {
-            report.decode.push(bench.decode(&engine, streams, context).await?);
+            report.decode.push(bench.decode(engine, streams, context).await?);
         }
         for (name, policy) in stall_policies {
             engine.set_policy(policy);
-            report.stall.push(bench.stall(&engine, name).await?);
+            report.stall.push(bench.stall(engine, name, args.sizes.stall_picture_rows).await?);
         }
-        anyhow::Ok(())
+        Ok(bench)
     })?;
-    drop(warnings);
     report.counters = counters::Counters::new(&meter, subject.weights());
     if args.wants(Benchmark::Pictures) {
         report.pictures = bench.pictures(limits)?;
@@ -78,6 +74,19 @@ pub fn run(mut args: Args) -> Result<()> {
 
     let text = if args.json { serde_json::to_string(&report)? + "\n" } else { report.to_string() };
     Ok(io::stdout().write_all(text.as_bytes())?)
+}
+
+/// Builds an engine, runs `work` and the driver on this thread, and then shuts the engine down. It
+/// waits for any step in flight, so that the device's memory is free for the next back end.
+fn with_engine<T>(
+    backend: ModelBackend,
+    policy: Rules,
+    work: impl AsyncFnOnce(&Engine) -> Result<T>,
+) -> Result<T> {
+    let (engine, driver) = Engine::builder(backend).policy(policy).build()?;
+    let _warnings = warnings::AtEnd(&engine);
+    let work = work(&engine).inspect(|_| engine.shutdown(Shutdown::Abort));
+    smol::block_on(smol::future::zip(work, driver)).0
 }
 
 /// Runs the benchmark's parts, each `--repeat` times.
@@ -112,15 +121,18 @@ impl Bench<'_> {
         Ok(Decode::new(streams, context, runs.await?))
     }
 
-    async fn stall(&mut self, engine: &Engine, policy: &str) -> Result<Stall> {
+    /// Measures the stall under the engine's policy, whose name is `policy`. `rows` is how many rows
+    /// of picture embeddings the long prompt starts with.
+    async fn stall(&mut self, engine: &Engine, policy: &str, rows: Option<u32>) -> Result<Stall> {
         let runs = self.runs(format!("Reading beside streams, under {policy}"), async |bench| {
-            let prompt = bench.stall_prompt(engine)?;
+            let prompt = bench.stall_prompt(engine, rows)?;
             let streams = bench.streams(bench.args.sizes.stall_streams, STREAM_PROMPT);
             Stall::measure(engine, policy, &prompt, &streams, ReadOrder::AloneFirst, &drop).await
         });
         Ok(Stall::median(&runs.await?))
     }
 
+    /// Calls `once` `--repeat` times, while the spinner shows `task`.
     async fn runs<T>(
         &mut self,
         task: String,
@@ -138,6 +150,7 @@ impl Bench<'_> {
         self.bar.set_message(format!("{task}: run {run} of {}", self.args.repeat));
     }
 
+    /// A request whose prompt is this many random token ids.
     fn prompt(&mut self, tokens: u32) -> Request {
         Request::new((0..tokens).map(|_| self.random.u32(..self.vocabulary)).collect::<Vec<_>>())
     }

@@ -2,12 +2,11 @@
 //! cached and nothing is warmed up.
 
 use anyhow::{Result, ensure};
-use laneway::{Engine, Limits, Model, PictureFile, Rows, Rules, Tokens, Weights, policies};
+use laneway::policies::Source;
+use laneway::{Engine, Limits, Model, PictureFile, Rows, Tokens, Weights};
 
-use super::{Bench, Benchmark, STREAM_PROMPT, Sizes};
+use super::{Bench, Benchmark, STREAM_PROMPT, with_engine};
 use crate::measure::{self, Prompt, ReadOrder, Stall, Turns};
-use crate::model::drive_and_stop;
-use crate::warnings;
 
 /// The model under test.
 pub enum Subject {
@@ -31,7 +30,7 @@ impl Bench<'_> {
     /// parts.
     pub(super) fn check_pictures(&mut self, engine: &Engine) -> Result<()> {
         if self.args.wants(Benchmark::Stall) {
-            self.stall_prompt(engine)?;
+            self.stall_prompt(engine, self.args.sizes.stall_picture_rows)?;
         }
         if self.args.wants(Benchmark::Pictures) {
             self.picture_prompt(engine, self.args.sizes.stall_tokens)?;
@@ -46,22 +45,20 @@ impl Bench<'_> {
     /// policy and under `--policy`. The fourth is a text prompt of the same length under
     /// `--policy`.
     pub(super) fn pictures(&mut self, limits: Limits) -> Result<Vec<Stall>> {
-        let name = &self.args.policy;
-        let chosen = || Ok(policies::load(name)?);
+        let (name, chosen) = (&self.args.policy, Source::open(&self.args.policy)?);
         // Measure `--policy` first, so that its figures include any one-time cost of the process's
         // first picture.
         let with_picture = self.column(name, &chosen, true, limits)?;
         let without = self.column(name, &chosen, false, limits)?;
-        let blocking =
-            self.column("blocking", &|| Ok(policies::load("blocking")?), true, limits)?;
-        let text_only = self.column(measure::TEXT_ONLY, &measure::text_only, true, limits)?;
+        let blocking = self.column("blocking", &Source::open("blocking")?, true, limits)?;
+        let text_only = self.column(measure::TEXT_ONLY, &measure::text_only(), true, limits)?;
         Ok(vec![blocking, text_only, with_picture, without])
     }
 
     fn column(
         &mut self,
         name: &str,
-        policy: &dyn Fn() -> Result<Rules>,
+        policy: &Source,
         has_picture: bool,
         limits: Limits,
     ) -> Result<Stall> {
@@ -80,8 +77,7 @@ impl Bench<'_> {
     }
 
     pub(super) fn turns(&mut self, limits: Limits) -> Result<Turns> {
-        let name = &self.args.policy;
-        let policy = || Ok(policies::load(name)?);
+        let policy = Source::open(&self.args.policy)?;
         let runs = self.fresh_runs("Sending two turns", &policy, limits, async |bench, engine| {
             let (first, question) = (bench.first_turn(engine)?, bench.prompt(Turns::REPLY_TOKENS));
             Turns::measure(engine, &first, &question.prompt).await
@@ -89,28 +85,26 @@ impl Bench<'_> {
         Ok(Turns::median(&runs?))
     }
 
+    /// Calls `once` `--repeat` times, each time with a new engine.
     fn fresh_runs<T>(
         &mut self,
         task: &str,
-        policy: &dyn Fn() -> Result<Rules>,
+        policy: &Source,
         limits: Limits,
         once: impl AsyncFn(&mut Self, &Engine) -> Result<T>,
     ) -> Result<Vec<T>> {
         let runs = (1..=self.args.repeat).map(|run| {
             self.announce(task, run);
             let backend = self.subject.weights().backend(limits)?;
-            let (engine, driver) = Engine::builder(backend).policy(policy()?).build()?;
-            let _warnings = warnings::AtEnd(&engine);
-            drive_and_stop(&engine, driver, once(self, &engine))
+            with_engine(backend, policy.build()?, async |engine| once(self, engine).await)
         });
         runs.collect()
     }
 
-    /// The long prompt of the stall part. With `--stall-picture-rows` it starts with picture
-    /// embeddings.
-    pub(super) fn stall_prompt(&mut self, engine: &Engine) -> Result<Prompt> {
-        let Sizes { stall_tokens: tokens, stall_picture_rows, .. } = self.args.sizes;
-        let Some(rows) = stall_picture_rows else { return Ok(self.prompt(tokens).into()) };
+    /// The long prompt of a stall. It starts with `rows` rows of picture embeddings, if given.
+    pub(super) fn stall_prompt(&mut self, engine: &Engine, rows: Option<u32>) -> Result<Prompt> {
+        let tokens = self.args.sizes.stall_tokens;
+        let Some(rows) = rows else { return Ok(self.prompt(tokens).into()) };
         ensure!(rows <= tokens, "--stall-picture-rows {rows} is more than --stall-tokens {tokens}");
         let picture = Prompt::of_rows(engine.capabilities(), Rows(rows), &mut self.random)?;
         picture.filled(Tokens(tokens), self.prompt(tokens).prompt)

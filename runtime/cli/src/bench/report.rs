@@ -88,21 +88,18 @@ impl fmt::Display for Report {
         writeln!(f, "Device: {device}")?;
         writeln!(f, "Runs:   median of {repeat}, seed {seed}")?;
         if !self.read.is_empty() {
-            let mut table = Table::default();
-            table.row(["Read", "First token", "Spread", "Rate"]);
+            let mut table = Table::new("Read", ["First token", "Spread", "Rate"]);
             for Read { tokens, seconds, tokens_per_second: speed, runs } in &self.read {
-                table.row([format!("{tokens} tokens"), time(*seconds), spread(runs), rate(*speed)]);
+                table.row(format!("{tokens} tokens"), [time(*seconds), spread(runs), rate(*speed)]);
             }
             write!(f, "\n{table}")?;
         }
         if !self.decode.is_empty() {
-            let mut table = Table::default();
-            table.row(["Decode", "Context", "Step", "Spread", "Rate in all"]);
-            for Decode { streams, context, step_seconds, tokens_per_second: speed, runs } in
-                &self.decode
-            {
-                let (streams, context) = (format!("{streams} at once"), context.to_string());
-                table.row([streams, context, time(*step_seconds), spread(runs), rate(*speed)]);
+            let mut table = Table::new("Decode", ["Context", "Step", "Spread", "Rate in all"]);
+            for it in &self.decode {
+                let (step, speed) = (time(it.step_seconds), rate(it.tokens_per_second));
+                let cells = [it.context.to_string(), step, spread(&it.runs), speed];
+                table.row(format!("{} at once", it.streams), cells);
             }
             write!(f, "\n{table}")?;
         }

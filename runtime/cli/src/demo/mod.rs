@@ -41,7 +41,7 @@ pub fn run(args: Args) -> Result<()> {
     let pictures = args.pictures.read()?;
     let mut rounds = vec![("blocking", policies::load("blocking")?)];
     if !pictures.is_empty() {
-        rounds.push((measure::TEXT_ONLY, measure::text_only()?));
+        rounds.push((measure::TEXT_ONLY, measure::text_only().build()?));
     }
     rounds.push((&args.policy, policies::load(&args.policy)?));
     let limits = args.model.limits(TOPICS.len() as u32 + 1)?;

@@ -11,7 +11,8 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use futures::TryStreamExt;
 use futures::future::{Either, select};
-use laneway::{Decode, Engine, Progress, Request, Rules, TokenId, Tokens, policies};
+use laneway::policies::Source;
+use laneway::{Decode, Engine, Progress, Request, TokenId, Tokens};
 pub use prompt::Prompt;
 use smol::Timer;
 pub use stall::{Phase, ReadOrder, Stall};
@@ -75,8 +76,8 @@ async fn send(
 
 /// A policy that reads text beside the streams, but blocks them while a prompt with a picture is
 /// read.
-pub fn text_only() -> Result<Rules> {
-    Ok(policies::parse(include_str!("text_only.lane"))?)
+pub fn text_only() -> Source {
+    Source::new("policy", include_str!("text_only.lane"))
 }
 
 /// Decodes all of `requests` together for `tokens` tokens each, and returns the mean seconds

@@ -141,16 +141,12 @@ impl Stall {
 
     /// A table with a column for each of `stalls`.
     pub fn table(stalls: &[Self]) -> Table {
-        let mut table = Table::default();
-        let mut row = |name: &str, cell: &dyn Fn(&Self) -> String| {
-            table.row([name.to_owned()].into_iter().chain(stalls.iter().map(cell)));
-        };
-        let (tokens, streams) =
-            stalls.first().map_or((0, 0), |stall| (stall.tokens, stall.streams));
+        let (tokens, streams) = stalls.first().map_or((0, 0), |it| (it.tokens, it.streams));
         let plural = if streams == 1 { "" } else { "s" };
-        row(&format!("{tokens} tokens beside {streams} stream{plural}"), &|stall| {
-            stall.policy.clone()
-        });
+        let title = format!("{tokens} tokens beside {streams} stream{plural}");
+        let mut table = Table::new(title, stalls.iter().map(|stall| &stall.policy));
+        let mut row =
+            |name: &str, cell: &dyn Fn(&Self) -> String| table.row(name, stalls.iter().map(cell));
         if stalls.iter().any(|stall| stall.tiles > 0) {
             row("Picture tiles", &|stall| stall.tiles.to_string());
         }

@@ -55,15 +55,14 @@ impl Turns {
     }
 
     pub fn table(&self) -> Table {
-        let mut table = Table::default();
-        table.row(["Conversation", "First turn", "Second turn"]);
-        table.row(["Tokens", &self.first_tokens.to_string(), &self.second_tokens.to_string()]);
+        let mut table = Table::new("Conversation", ["First turn", "Second turn"]);
+        table.row("Tokens", [self.first_tokens, self.second_tokens]);
         if self.tiles > 0 {
-            table.row(["Picture tiles", &self.tiles.to_string(), &self.tiles.to_string()]);
+            table.row("Picture tiles", [self.tiles; 2]);
         }
-        table.row(["From the cache", "0", &self.second_cached_tokens.to_string()]);
-        table.row(["First token", &time(self.first_seconds), &time(self.second_seconds)]);
-        table.row(["Sooner by", "", &format!("{:.1}×", self.first_seconds / self.second_seconds)]);
+        table.row("From the cache", [0, self.second_cached_tokens]);
+        table.row("First token", [self.first_seconds, self.second_seconds].map(time));
+        table.row("Sooner by", ["", &format!("{:.1}×", self.first_seconds / self.second_seconds)]);
         table
     }
 }

@@ -1,5 +1,6 @@
 //! Compares each rule's advice with the step that was launched, to explain the chunk's size.
 
+use itertools::Itertools;
 use laneway::policy::{Advice, Opinion};
 use laneway::{Limit, Rows, Step, View};
 use serde::Serialize;
@@ -13,7 +14,7 @@ pub struct ChunkRun {
 }
 
 /// One rule's advice, and its outcome: it `decided` the size, was `followed` or was `overruled`.
-#[derive(PartialEq, Serialize)]
+#[derive(Clone, PartialEq, Eq, Hash, Serialize)]
 pub struct Verdict {
     pub rule: String,
     pub advice: String,
@@ -43,13 +44,8 @@ impl ChunkRun {
             };
             Some(Verdict { rule: rule.to_string(), advice: advice.to_string(), outcome })
         });
-        let mut verdicts = Vec::new();
         // Drop duplicates, because the scheduler can ask a question more than once about one step.
-        for verdict in said {
-            if !verdicts.contains(&verdict) {
-                verdicts.push(verdict);
-            }
-        }
+        let mut verdicts: Vec<_> = said.unique().collect();
         if cap < Rows::MAX {
             let outcome = if cap == rows { "decided" } else { "followed" };
             let advice = format!("at most {cap}");

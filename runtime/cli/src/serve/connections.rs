@@ -81,12 +81,8 @@ impl Connections {
             };
             match accepted {
                 Ok((stream, _)) => {
-                    open.spawn(connection::serve(
-                        stream,
-                        app.clone(),
-                        this.clone(),
-                        closing.clone(),
-                    ));
+                    let (app, all, closing) = (app.clone(), this.clone(), closing.clone());
+                    open.spawn(connection::serve(stream, app, all, closing));
                 }
                 Err(error) => {
                     failures.log(format_args!("can't accept a connection: {error}"));

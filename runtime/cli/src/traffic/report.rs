@@ -37,18 +37,12 @@ struct Object<'a> {
 impl Report<'_> {
     pub fn json(&self) -> serde_json::Result<String> {
         let Self { machine, rate_scale, .. } = *self;
-        let columns = self.columns.iter();
-        let objects: Vec<_> = columns
-            .map(|(policy, figures)| Object {
-                policy,
-                machine,
-                rate_scale,
-                refused_share: refused_share(figures),
-                warnings: refusals(figures).into_iter().collect(),
-                figures,
-            })
-            .collect();
-        match &objects[..] {
+        let objects = self.columns.iter().map(|(policy, figures)| {
+            let (refused_share, warnings) = (refused_share(figures), refusals(figures));
+            let warnings = Vec::from_iter(warnings);
+            Object { policy, machine, rate_scale, refused_share, warnings, figures }
+        });
+        match &Vec::from_iter(objects)[..] {
             [one] => serde_json::to_string(one),
             several => serde_json::to_string(several),
         }
@@ -77,11 +71,9 @@ impl Report<'_> {
     }
 
     fn table(&self) -> Table {
-        let mut table = Table::default();
-        table.row([self.machine].into_iter().chain(self.columns.iter().map(|(policy, _)| *policy)));
+        let mut table = Table::new(self.machine, self.columns.iter().map(|(policy, _)| policy));
         let mut row = |name: &str, cell: &dyn Fn(&Figures) -> String| {
-            let cells = self.columns.iter().map(|(_, figures)| cell(figures));
-            table.row([name.to_owned()].into_iter().chain(cells));
+            table.row(name, self.columns.iter().map(|(_, figures)| cell(figures)));
         };
         row("requests", &|it| it.requests.to_string());
         row("finished", &|it| it.finished.to_string());

@@ -9,14 +9,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use laneway::device::ExpertMeter;
-use laneway::{Bytes, Engine, ExpertReport, Limits, Rows, Tokens, policies};
+use laneway::{Bytes, Engine, ExpertReport, Limits, Rows, Rules, Tokens, policies};
 pub use report::Experts;
 use report::{Column, Hits, Pass};
 
-use super::{Bench, STREAM_PROMPT, positive};
-use crate::measure::{self, ReadOrder, Stall, median};
-use crate::model::drive_and_stop;
-use crate::warnings;
+use super::{Bench, STREAM_PROMPT, positive, with_engine};
+use crate::measure::{self, median};
 
 /// The KV pool tokens allowed for each stream, which must keep decoding throughout the longest
 /// prompt's read.
@@ -61,20 +59,18 @@ impl Bench<'_> {
             column.context("with every expert resident (see --no-all-resident)")
         });
         let (resident, mut reads) = (resident.transpose()?, Vec::new());
-        self.with_cache(
-            limits.lendable_rows(limits.lendable_rows.unwrap_or(LENDABLE)),
-            async |bench, setup| {
-                for (name, policy) in BY_CHUNKS {
-                    reads.push(bench.read_each(setup, name, policy).await?);
-                }
-                Ok(())
-            },
-        )?;
+        let by_chunks = limits.lendable_rows(limits.lendable_rows.unwrap_or(LENDABLE));
+        self.with_cache(by_chunks, async |bench, setup| {
+            for (name, policy) in BY_CHUNKS {
+                reads.push(bench.read_each(setup, name, policy).await?);
+            }
+            Ok(())
+        })?;
         let (cache, hits, stall) = self.with_cache(limits, async |bench, setup| {
             reads.push(bench.read_each(setup, "by layers", BY_LAYERS).await?);
             setup.engine.set_policy(policies::load(&args.policy)?);
             let hits = bench.hits(setup).await?;
-            Ok((setup.report(), hits, bench.stall_in_cache(setup).await?))
+            Ok((setup.report(), hits, bench.stall(setup.engine, &args.policy, None).await?))
         })?;
         reads.extend(resident);
         Ok(Experts::new(&cache, reads, hits, stall))
@@ -107,9 +103,8 @@ impl Bench<'_> {
             meter.read().len() == 1,
             "the part experts needs one device, and an --expert-memory too small for every expert"
         );
-        let (engine, driver) = Engine::builder(backend).build()?;
-        let _warnings = warnings::AtEnd(&engine);
-        drive_and_stop(&engine, driver, work(self, Setup { engine: &engine, meter: &meter }))
+        let work = async |engine: &Engine| work(self, Setup { engine, meter: &meter }).await;
+        with_engine(backend, Rules::default(), work)
     }
 
     /// Times a read of each prompt length on an idle engine, under the policy written in `text`.
@@ -147,16 +142,6 @@ impl Bench<'_> {
         };
         let ((_, before), (step, after)) = (decode().await?, decode().await?);
         Ok(Hits::new(streams, step, &before, &after))
-    }
-
-    async fn stall_in_cache(&mut self, setup: Setup<'_>) -> Result<Stall> {
-        let runs = self.runs("Reading beside streams".into(), async |bench| {
-            let prompt = bench.prompt(bench.args.sizes.stall_tokens);
-            let streams = bench.streams(bench.args.sizes.stall_streams, STREAM_PROMPT);
-            let (policy, order) = (&bench.args.policy, ReadOrder::AloneFirst);
-            Stall::measure(setup.engine, policy, &prompt.into(), &streams, order, &drop).await
-        });
-        Ok(Stall::median(&runs.await?))
     }
 }
 

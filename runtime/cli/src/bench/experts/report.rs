@@ -90,11 +90,10 @@ impl Experts {
 
     /// A table with a row for each prompt length and a column for each policy.
     fn by_length(&self, title: &str, cell: impl Fn(&Pass) -> String) -> Table {
-        let mut table = Table::default();
-        table.row([title].into_iter().chain(self.reads.iter().map(|column| column.policy)));
+        let mut table = Table::new(title, self.reads.iter().map(|column| column.policy));
         for (row, pass) in self.reads.iter().take(1).flat_map(|it| &it.passes).enumerate() {
             let cells = self.reads.iter().map(|column| cell(&column.passes[row]));
-            table.row([format!("{} tokens", pass.tokens)].into_iter().chain(cells));
+            table.row(format!("{} tokens", pass.tokens), cells);
         }
         table
     }
@@ -110,15 +109,10 @@ impl fmt::Display for Experts {
         let share = |pass: &Pass| percent(pass.bytes_moved / pass.seconds / link);
         write!(f, "\n{}", self.by_length("Share of the link", share))?;
 
-        let mut table = Table::default();
-        table.row(["Decode", "Step", "Rate in all", "Hits", "Best fixed set"]);
-        table.row([
-            format!("{} at once", decode.streams),
-            time(decode.step_seconds),
-            rate(f64::from(decode.streams) / decode.step_seconds),
-            percent(decode.hit_rate),
-            percent(decode.best_fixed_hit_rate),
-        ]);
+        let Hits { streams, step_seconds: step, hit_rate, best_fixed_hit_rate: best } = *decode;
+        let mut table = Table::new("Decode", ["Step", "Rate in all", "Hits", "Best fixed set"]);
+        let cells = [time(step), rate(f64::from(streams) / step), percent(hit_rate), percent(best)];
+        table.row(format!("{streams} at once"), cells);
         write!(f, "\n{table}\n{}", Stall::table(std::slice::from_ref(&self.stall)))
     }
 }

@@ -16,7 +16,8 @@ pub fn batch_alike() -> BatchAlike {
 /// The rule that [`batch_alike`] makes.
 #[derive(Clone, Copy, Debug, Setters)]
 pub struct BatchAlike {
-    /// How many times as long to read as the step's first prompt another may be. The default is 4.
+    /// A prompt joins a step only if it takes at most `ratio` times as long to read as the step's
+    /// first prompt. The default is 4.
     ratio: f64,
 }
 

@@ -21,7 +21,8 @@ pub fn give_way() -> GiveWay {
 /// The rule that [`give_way`] makes.
 #[derive(Clone, Copy, Debug, Setters)]
 pub struct GiveWay {
-    /// How many times as long as the waiting prompt a read must be to give way. The default is 2.
+    /// A read gives way only if it is at least `ratio` times as long as the waiting prompt. The
+    /// default is 2.
     ratio: f64,
     /// How many times one read may give way. The default is 2.
     at_most: u32,

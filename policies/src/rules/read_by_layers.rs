@@ -21,8 +21,8 @@ pub fn read_by_layers() -> ReadByLayers {
 /// The rule that [`read_by_layers`] makes.
 #[derive(Clone, Copy, Debug, Setters)]
 pub struct ReadByLayers {
-    /// With a gain, a prompt is read by layers only if the back end's cost model predicts that this
-    /// is at least so many times as fast as reading it in chunks.
+    /// If this is set, a prompt is read by layers only if the back end's cost model predicts that
+    /// doing so is at least `gain` times as fast as reading it in chunks.
     #[setters(strip_option)]
     gain: Option<f64>,
 }

@@ -10,20 +10,23 @@ use super::reach::{Reach, Settler, Topic};
 use super::syntax::{Call, Clause, Expr, Line, Name};
 use super::typing::Typed;
 use super::unit::Type;
-use super::{Argument, Arguments, Mistake, Registry, Script, Source};
+use super::{Argument, Arguments, LoadError, Mistake, Registry, Script, Source};
 use crate::{PRESETS, promises};
 
-pub(super) fn policy(
-    registry: &Registry,
-    source: &Source,
-    script: &Script,
-) -> Result<Rules, Mistake> {
-    if script.lines.is_empty() {
-        return Err(Mistake::new((0..0).into(), "this policy has no rules")
-            .help("write one to a line, or the name of a preset"));
+impl Registry {
+    /// Builds a policy from its text.
+    pub fn build(&self, source: &Source) -> Result<Rules, LoadError> {
+        let script = Script::parse(source)?;
+        if script.lines.is_empty() {
+            let mistake = Mistake::new((0..0).into(), "this policy has no rules");
+            return Err(mistake
+                .help("write one to a line, or the name of a preset")
+                .within(source));
+        }
+        let reach = &mut Reach::new();
+        let mut binder = Binder { registry: self, source, reach, is_preset: false };
+        binder.script(&script, &Claim::all([])).map_err(|mistake| mistake.within(source))
     }
-    let mut binder = Binder { registry, source, reach: &mut Reach::new(), is_preset: false };
-    binder.script(script, &Claim::all([]))
 }
 
 /// Builds the rules of one script. Each method's `within` parameter is the conjunction of all the

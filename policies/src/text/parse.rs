@@ -35,7 +35,7 @@ impl Script {
         parsed.map_err(|failure| {
             let failure = failure.into_inner().unwrap_or_default();
             let (expected, found) = (failure.context().next().unwrap_or(&"a rule"), input[0]);
-            // A line end gets an empty span, so that the error doesn't also show the next line.
+            // A line end has no text to underline, so its error gets an empty span.
             let end = if found.class == Class::LineEnd { found.span.start } else { found.span.end };
             let span = (found.span.start..end).into();
             Mistake::new(span, format!("expected {expected}, found {found}")).within(source)

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use laneway_core::Rules;
 
 use super::reach::Topic;
-use super::{Arguments, LoadError, Mistake, Script, Source, bind, builtins};
+use super::{Arguments, Mistake, builtins};
 
 /// The rules that a policy's text can use. The default has the built-in ones.
 ///
@@ -71,10 +71,5 @@ impl Registry {
     /// The names of the registered rules, in alphabetical order.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.rules.keys().map(String::as_str)
-    }
-
-    /// Builds a policy from its text.
-    pub fn build(&self, source: &Source) -> Result<Rules, LoadError> {
-        bind::policy(self, source, &Script::parse(source)?).map_err(|it| it.within(source))
     }
 }

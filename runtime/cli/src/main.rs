@@ -31,7 +31,7 @@ mod table;
 mod traffic;
 mod warnings;
 
-use std::io::{self, Write};
+use std::io;
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -89,8 +89,7 @@ fn main() -> ExitCode {
     };
     match result {
         Err(error) if !is_closed_pipe(&error) => {
-            // Ignore a failure to write: the exit status still reports the error.
-            let _ = writeln!(io::stderr(), "error: {}{}", explain(&error), hint::of(&error));
+            bars::note(format_args!("error: {}{}", explain(&error), hint::of(&error)));
             ExitCode::FAILURE
         }
         _ => ExitCode::SUCCESS,

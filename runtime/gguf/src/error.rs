@@ -45,7 +45,8 @@ pub enum Flaw {
 }
 
 impl Flaw {
-    pub(crate) fn at(self, path: &Path) -> GgufError {
+    /// The error for this flaw in the file at `path`.
+    pub fn at(self, path: &Path) -> GgufError {
         GgufError { path: path.into(), flaw: self }
     }
 

@@ -6,8 +6,8 @@
 //! ```no_run
 //! # fn main() -> Result<(), laneway_gguf::GgufError> {
 //! let gguf = laneway_gguf::Gguf::open("granite-Q4_K_M.gguf")?;
-//! println!("{}", gguf.metadata()["general.architecture"]);
-//! for (name, tensor) in gguf.tensors() {
+//! println!("{}", gguf.header.metadata["general.architecture"]);
+//! for (name, tensor) in &gguf.header.tensors {
 //!     println!("{name}: {:?} in {}", tensor.shape, tensor.encoding);
 //! }
 //! # Ok(())

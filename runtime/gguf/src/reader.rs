@@ -4,7 +4,7 @@ use std::io::Read;
 
 use serde_json::Value;
 
-use crate::error::{Flaw, Result};
+use crate::error::{Flaw, Result, at_most};
 
 // Nearly all of a header is its tokenizer. A tokenizer of 262,144 tokens takes an eighth of
 // `LONGEST_HEADER` and a third of `MOST_VALUES`.
@@ -12,20 +12,20 @@ const LONGEST_HEADER: u64 = 128 << 20;
 const MOST_VALUES: u64 = 1 << 22;
 
 /// How deeply arrays may be nested.
-const DEEPEST: u32 = 8;
+const DEEPEST: u64 = 8;
 
 /// A cursor in a file of `size` bytes.
 pub(crate) struct Reader<R> {
     source: R,
     size: u64,
     at: u64,
-    /// How many more values may be read before the limit of `MOST_VALUES` is reached.
+    /// How many values the header has declared so far.
     values: u64,
 }
 
 impl<R: Read> Reader<R> {
     pub(crate) fn new(source: R, size: u64) -> Self {
-        Self { source, size, at: 0, values: MOST_VALUES }
+        Self { source, size, at: 0, values: 0 }
     }
 
     pub(crate) fn position(&self) -> u64 {
@@ -60,12 +60,12 @@ impl<R: Read> Reader<R> {
 
     /// Reads a type's id, and then a value of that type.
     pub(crate) fn value(&mut self) -> Result<Value> {
-        self.spend(1)?;
+        self.count_values(1)?;
         let kind = self.u32()?;
         self.value_of(kind, 0)
     }
 
-    fn value_of(&mut self, kind: u32, depth: u32) -> Result<Value> {
+    fn value_of(&mut self, kind: u32, depth: u64) -> Result<Value> {
         Ok(match kind {
             0 => u8::from_le_bytes(self.bytes()?).into(),
             1 => i8::from_le_bytes(self.bytes()?).into(),
@@ -76,13 +76,11 @@ impl<R: Read> Reader<R> {
             6 => float(f32::from_le_bytes(self.bytes()?).into()),
             7 => (self.bytes()? != [0]).into(),
             8 => self.string()?.into(),
-            9 if depth == DEEPEST => {
-                return Err(Flaw::PastLimit { what: "levels of arrays", most: DEEPEST.into() });
-            }
             9 => {
+                let depth = at_most(depth + 1, DEEPEST, "levels of arrays")?;
                 let (kind, len) = (self.u32()?, self.u64()?);
-                self.spend(len)?;
-                (0..len).map(|_| self.value_of(kind, depth + 1)).collect::<Result<_>>()?
+                self.count_values(len)?;
+                (0..len).map(|_| self.value_of(kind, depth)).collect::<Result<_>>()?
             }
             10 => self.u64()?.into(),
             11 => i64::from_le_bytes(self.bytes()?).into(),
@@ -95,10 +93,7 @@ impl<R: Read> Reader<R> {
     }
 
     fn advance(&mut self, len: u64) -> Result<()> {
-        let end = self.at.saturating_add(len);
-        if end > LONGEST_HEADER {
-            return Err(Flaw::PastLimit { what: "bytes in its header", most: LONGEST_HEADER });
-        }
+        let end = at_most(self.at.saturating_add(len), LONGEST_HEADER, "bytes in its header")?;
         if end > self.size {
             return Err(Flaw::Truncated { size: self.size, needed: end });
         }
@@ -106,9 +101,9 @@ impl<R: Read> Reader<R> {
         Ok(())
     }
 
-    fn spend(&mut self, values: u64) -> Result<()> {
-        let past = Flaw::PastLimit { what: "values in its metadata", most: MOST_VALUES };
-        self.values = self.values.checked_sub(values).ok_or(past)?;
+    fn count_values(&mut self, values: u64) -> Result<()> {
+        let total = self.values.saturating_add(values);
+        self.values = at_most(total, MOST_VALUES, "values in its metadata")?;
         Ok(())
     }
 }

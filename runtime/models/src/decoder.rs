@@ -168,8 +168,7 @@ impl<'a> LayerBuilder<'a> {
     /// Declares this layer's router and routed experts. The experts get an id only if they are
     /// resident, and not if the stage has an expert cache.
     pub(crate) fn experts(&mut self, shape: ExpertShape) -> (MatrixId, Option<ExpertsId>) {
-        let tensors = self.manifest.experts(self.layer);
-        let router = tensors.expect("the manifest follows the same spec").router.clone();
+        let router = self.manifest.experts(self.layer).router.clone();
         let resident = (!self.is_cached).then_some(shape);
         (self.out.matrix([router]), self.out.experts(self.layer, resident))
     }

@@ -17,7 +17,7 @@ pub(crate) struct LaneQueue<D: Device> {
     /// The lane's access to the expert cache. It is dropped after the queue, so that no expert is
     /// evicted until the queued operations are done.
     executor: Option<ExpertExecutor<D>>,
-    lane: Lane,
+    pub(crate) kind: Lane,
 }
 
 impl<D: Device> LaneQueue<D> {
@@ -34,14 +34,14 @@ impl<D: Device> LaneQueue<D> {
             },
             buffers: (!borrows).then(|| program.buffers(device, workspace.rows)).transpose()?,
             executor: None,
-            lane,
+            kind: lane,
         })
     }
 
     /// Connects the lane to the expert `cache`. The read lane also fills the cache, and waits for
     /// that.
     pub(crate) fn attach(&mut self, cache: &Arc<ExpertCache<D>>) -> Result<()> {
-        self.executor = Some(ExpertExecutor::new(cache.clone(), self.lane, self.buffers.take()));
+        self.executor = Some(ExpertExecutor::new(cache.clone(), self.kind, self.buffers.take()));
         self.refill(&|| true)
     }
 
@@ -59,7 +59,8 @@ impl<D: Device> LaneQueue<D> {
         work(executor, self.queue.slots()?)
     }
 
-    /// Starts a step.
+    /// Starts a step on the queue. With an expert cache, a read first borrows its buffers from the
+    /// cache.
     pub(crate) fn begin(&mut self, batch: &Batch, beside: bool, step: &StageStep) -> Result<()> {
         self.with_cache(|cache, queue| cache.borrow(queue, step))?;
         self.queue.begin(batch, beside)?;
@@ -87,7 +88,7 @@ impl<D: Device> LaneQueue<D> {
     /// most used experts, until the cache is full or `is_idle` returns false.
     pub(crate) fn refill(&mut self, is_idle: &dyn Fn() -> bool) -> Result<()> {
         self.repay()?;
-        let reads = self.lane == Lane::Read;
+        let reads = self.kind == Lane::Read;
         let refilled = self.with_cache(|cache, queue| cache.refill(queue, &|| reads && is_idle()));
         refilled.inspect_err(|_| self.abandon())
     }

@@ -1,18 +1,17 @@
 //! A model on a device.
 
-use std::fmt;
 use std::sync::Arc;
 
-use laneway_core::{Bytes, Rows, TokenId, Tokens};
+use laneway_core::{Bytes, TokenId};
 use laneway_device::{Device, DeviceError, KvShape, Program};
 
 use crate::placement::{Placement, Placer};
 use crate::weights::StageWeights;
-use crate::{
-    Checkpoint, Config, Limits, ModelBackend, ModelError, Probe, Progress, SplitModel, score,
-};
+use crate::{Checkpoint, Config, Limits, ModelBackend, ModelError, Progress, SplitModel, score};
 
 /// A checkpoint's weights on a device. Clones, back ends and probes all share them.
+#[derive(derive_more::Debug)]
+#[debug("Model({}, {:?})", self.config().architecture(), self.config().shape())]
 pub struct Model<D: Device>(Arc<Loaded<D>>);
 
 struct Loaded<D: Device> {
@@ -64,22 +63,6 @@ impl<D: Device> Model<D> {
         SplitModel::from(self.clone()).backend(limits)
     }
 
-    /// Allocates a probe for one sequence of at most `context` tokens, which it reads in steps of
-    /// up to `chunk` rows.
-    pub fn probe(&self, context: Tokens, chunk: Rows) -> Result<Probe<D>, ModelError> {
-        self.batch_probe(1, context, chunk)
-    }
-
-    /// Allocates a probe for several `sequences` that are batched in the same steps.
-    pub fn batch_probe(
-        &self,
-        sequences: u32,
-        context: Tokens,
-        chunk: Rows,
-    ) -> Result<Probe<D>, ModelError> {
-        Probe::new(self, sequences, context, chunk)
-    }
-
     /// The log-probability of each of `ids[first..]`, given the ids before it. `ids[0]` has no
     /// log-probability, and is skipped. This blocks.
     pub fn logprobs(&self, ids: &[TokenId], first: usize) -> Result<Vec<f32>, ModelError> {
@@ -89,11 +72,6 @@ impl<D: Device> Model<D> {
     /// The checkpoint's config.
     pub fn config(&self) -> &Config {
         &self.0.placement.config
-    }
-
-    /// Whether its weights came from [`Checkpoint::random`].
-    pub fn is_random(&self) -> bool {
-        self.0.placement.is_random
     }
 
     /// The device that holds the weights.
@@ -118,15 +96,5 @@ pub(crate) fn kv_shape(program: &Program) -> Result<KvShape, DeviceError> {
 impl<D: Device> Clone for Model<D> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
-    }
-}
-
-impl<D: Device> fmt::Debug for Model<D> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Model")
-            .field("architecture", &self.config().architecture())
-            .field("shape", &self.config().shape())
-            .field("random", &self.is_random())
-            .finish_non_exhaustive()
     }
 }

@@ -19,7 +19,7 @@ use crate::{Checkpoint, Config};
 pub(crate) struct Placement {
     pub(crate) config: Config,
     pub(crate) is_random: bool,
-    /// All the model's layers, unless the model is split.
+    /// The layers that the device holds. These are all of the model's, unless it is split.
     pub(crate) layers: Range<usize>,
     pub(crate) decoder: Decoder,
     /// The encoder's program. Only the first stage of a model that takes pictures has one.
@@ -28,7 +28,8 @@ pub(crate) struct Placement {
     pub(crate) weights: Bytes,
     /// The size of the experts that a card keeps in pinned host memory.
     pub(crate) pinned: Bytes,
-    /// The sizes of the expert cache, unless all experts are resident.
+    /// The figures from which the expert cache is sized. `None` if all the experts stay on the
+    /// device.
     pub(crate) budget: Option<Budget>,
 }
 
@@ -57,15 +58,13 @@ pub(crate) struct Placer<'a> {
     checkpoint: &'a Checkpoint,
     /// The user's size for each stage's expert cache.
     expert_memory: Option<Bytes>,
-    /// The host memory that is left, swap included.
-    host: Bytes,
-    swap: Bytes,
+    /// The host memory that the stages so far have left.
+    host: HostMemory,
 }
 
 impl<'a> Placer<'a> {
     pub(crate) fn new(checkpoint: &'a Checkpoint, expert_memory: Option<Bytes>) -> Self {
-        let HostMemory { resident, total } = HostMemory::find();
-        Self { checkpoint, expert_memory, host: total, swap: total - resident }
+        Self { checkpoint, expert_memory, host: HostMemory::find() }
     }
 
     /// Checks that `device` can run `layers` and has room for them, and readies its kernels.
@@ -77,8 +76,9 @@ impl<'a> Placer<'a> {
         let (checkpoint, config) = (self.checkpoint, self.checkpoint.config());
         let decoder =
             |is_cached| Decoder::new(&config.spec, &checkpoint.manifest, layers, is_cached);
-        // The program with resident experts can stand for both in these checks. The one for an
-        // expert cache has the same buffers, and only a subset of its operations.
+        // It is not yet known whether the stage will have an expert cache, so the device is asked
+        // about the program without one. The program with a cache has the same buffers and only a
+        // subset of the operations, so the device accepts that too.
         let resident = decoder(false)?;
         let program = &resident.blueprint.program;
         device.prepare(program)?;
@@ -109,14 +109,14 @@ impl<'a> Placer<'a> {
         };
         let [experts, rest] = checkpoint.sizes_on(device, layers)?;
         let experts = budget.as_ref().map_or(experts, |budget| budget.total(|size| size));
-        let (weights, room) = (rest + experts, info.free_memory.unwrap_or(self.host));
+        let (weights, room) = (rest + experts, info.free_memory.unwrap_or(self.host.total));
         let is_card = info.is_card();
         let in_host = |size| if is_card { Bytes::ZERO } else { size };
         let stored = budget.as_ref().zip(device.slots());
         let stored =
             stored.map_or(Bytes::ZERO, |(it, slots)| it.total(|one| slots.stored_size(one)));
         // A card's experts are pinned, and so can't be swapped out.
-        let pinnable = self.host - self.swap;
+        let pinnable = self.host.resident;
         let reserve = Reserve::new(&info, &config.spec, layers);
         let (least, most) = (budget.as_ref().map(Budget::least), reserve.leaves(room - rest));
 
@@ -128,12 +128,12 @@ impl<'a> Placer<'a> {
             None => weights <= room,
         };
         if is_whole {
-            self.host -= in_host(weights);
+            self.host = self.host.less(in_host(weights));
             return Ok(placement(resident, weights, Bytes::ZERO, None));
         }
         let on_cpu =
-            Some(checkpoint.size_of_stage(layers)).filter(|&it| is_card && it <= self.host);
-        let Some((budget, least)) = budget.zip(least).filter(|_| can_cache) else {
+            Some(checkpoint.size_of_stage(layers)).filter(|&it| is_card && it <= self.host.total);
+        let Some((mut budget, least)) = budget.zip(least).filter(|_| can_cache) else {
             let (device, least) = (info.name, least.map(|least| rest + reserve.with(least)));
             return Err(ModelError::TooLarge { weights, least, room, device, on_cpu });
         };
@@ -145,8 +145,8 @@ impl<'a> Placer<'a> {
         }
         // By default a cache in host memory takes half of what is left. The other half is for the
         // KV pool, the system's file cache and other programs.
-        let memory = self.expert_memory.or((!is_card).then(|| Bytes(most.0 / 2).max(least)));
-        self.host -= stored + in_host(rest + memory.unwrap_or_default());
-        Ok(placement(decoder(true)?, rest, stored, Some(budget.with_memory(memory))))
+        budget.memory = self.expert_memory.or((!is_card).then(|| Bytes(most.0 / 2).max(least)));
+        self.host = self.host.less(stored + in_host(rest + budget.memory.unwrap_or_default()));
+        Ok(placement(decoder(true)?, rest, stored, Some(budget)))
     }
 }

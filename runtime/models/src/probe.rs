@@ -1,7 +1,4 @@
-//! Raw logits, without an engine.
-
-use std::fmt;
-use std::ops::Range;
+//! Runs a model without an engine or a scheduler, and returns its raw logits.
 
 use laneway_core::{Bytes, Pages, Refusal, Rows, TokenId, Tokens};
 use laneway_device::{Batch, Device, Lane, PIECE_WORDS, Workspace};
@@ -25,6 +22,8 @@ use crate::{Limits, Model};
 ///     Ok(probe.feed(&[7])?[9]) // the logit of token 9 after these four
 /// }
 /// ```
+#[derive(derive_more::Debug)]
+#[debug("Probe {{ fed: {fed:?}, context: {context:?}, .. }}")]
 pub struct Probe<D: Device> {
     read: Forward<D>,
     decode: Forward<D>,
@@ -34,41 +33,38 @@ pub struct Probe<D: Device> {
     pages: Vec<u32>,
     page_size: Tokens,
     context: Tokens,
-    chunk: Rows,
-    /// Each sequence's length.
+    /// The height of the tallest step. An expert cache may have lowered it from what was asked for.
+    pub(crate) chunk: Rows,
+    /// How many ids each sequence has been fed so far.
     fed: Vec<Tokens>,
     logits: Vec<f32>,
 }
 
-/// The ids of one sequence that go into one step.
-struct Chunk {
-    sequence: usize,
-    ids: Range<usize>,
-}
+impl<D: Device> Model<D> {
+    /// Allocates a probe for one sequence of at most `context` tokens, which it reads in steps of
+    /// up to `chunk` rows.
+    pub fn probe(&self, context: Tokens, chunk: Rows) -> Result<Probe<D>> {
+        self.batch_probe(1, context, chunk)
+    }
 
-impl<D: Device> Probe<D> {
-    pub(crate) fn new(
-        model: &Model<D>,
-        sequences: u32,
-        context: Tokens,
-        chunk: Rows,
-    ) -> Result<Self> {
-        ModelError::check_limit("context", context.0, model.config().context().0)?;
+    /// Allocates a probe for several `sequences` that are batched in the same steps.
+    pub fn batch_probe(&self, sequences: u32, context: Tokens, chunk: Rows) -> Result<Probe<D>> {
+        ModelError::check_limit("context", context.0, self.config().context().0)?;
         ModelError::check_limit("sequences", sequences, (i32::MAX as u32 / context.0).min(4096))?;
         let chunk = Rows(ModelError::check_limit("chunk", chunk.0, u32::MAX)?);
         let chunk = chunk.min(Rows(sequences * context.0));
-        let (device, page_size) = (model.device(), model.device().info().page_size);
+        let (device, page_size) = (self.device(), self.device().info().page_size);
         let (spans, pages) = (sequences as usize, sequences * context.0.div_ceil(page_size.0));
         let table_words = spans * PIECE_WORDS + pages as usize;
         let workspace = |rows| Workspace { rows, spans, context, table_words };
         // The pages are out of order, like an engine's, so a kernel that ignores the page list
         // gives wrong logits.
         let every_other = |first| (first..pages).step_by(2).rev();
-        let mut probe = Self {
-            read: Forward::new(model, Lane::Read, &workspace(chunk))?,
-            decode: Forward::new(model, Lane::Decode, &workspace(Rows(sequences)))?,
+        let mut probe = Probe {
+            read: Forward::new(self, Lane::Read, &workspace(chunk))?,
+            decode: Forward::new(self, Lane::Decode, &workspace(Rows(sequences)))?,
             slot: device.pinned(Bytes::of(size_of::<u32>() * table_words.max(chunk.get())))?,
-            cache: device.cache(kv_shape(model.placement().program())?, Pages(pages))?,
+            cache: device.cache(kv_shape(self.placement().program())?, Pages(pages))?,
             pages: every_other(1).chain(every_other(0)).collect(),
             page_size,
             context,
@@ -76,14 +72,16 @@ impl<D: Device> Probe<D> {
             fed: vec![Tokens::ZERO; spans],
             logits: Vec::new(),
         };
-        if let Some(cache) = ExpertCache::new(model, &Limits::default(), chunk)? {
-            probe.chunk = chunk.min(cache.lending().lendable_rows());
+        if let Some(cache) = ExpertCache::new(self, &Limits::default(), chunk)? {
+            probe.chunk = chunk.min(cache.layout.lending.lendable_rows());
             probe.read.lane.attach(&cache)?;
             probe.decode.lane.attach(&cache)?;
         }
         Ok(probe)
     }
+}
 
+impl<D: Device> Probe<D> {
     /// Appends `ids` to the first sequence, and returns the logits of the token after them.
     ///
     /// A single id runs as a decode step, and several ids run as a read. If this fails, no id is
@@ -102,26 +100,25 @@ impl<D: Device> Probe<D> {
             self.read.lane.refill(&|| true)?;
         }
         let forward = if decodes { &mut self.decode } else { &mut self.read };
-        let (mut batch, mut step_ids) = (Batch::default(), Vec::new());
+        // One sequence after another fills the steps. A row is its sequence and its index in `ids`.
+        let rows_of = |sequence: usize| (0..ids[sequence].len()).map(move |at| (sequence, at));
+        let rows: Vec<_> = (0..ids.len()).flat_map(rows_of).collect();
+        let mut batch = Batch::default();
         self.logits.clear();
-        for chunks in cut(ids, height) {
-            batch.reset(chunks.len());
-            step_ids.clear();
-            for Chunk { sequence, ids: chunk } in chunks {
-                let (start, end) = (self.fed[sequence].get() + chunk.start, chunk.end);
+        for step in rows.chunks(height) {
+            let spans = step.chunk_by(|a, b| a.0 == b.0);
+            batch.reset(spans.clone().count());
+            for span in spans {
+                let (sequence, first) = span[0];
+                let start = self.fed[sequence].get() + first;
                 let pages = &self.pages[sequence * self.pages.len() / self.fed.len()..];
-                let pages = &pages[..(start + chunk.len()).div_ceil(self.page_size.get())];
-                let last = end == ids[sequence].len();
-                batch.push(start as u32, chunk.len() as u32, pages.iter().copied(), last);
-                step_ids.extend(&ids[sequence][chunk]);
+                let pages = &pages[..(start + span.len()).div_ceil(self.page_size.get())];
+                let is_last = first + span.len() == ids[sequence].len();
+                batch.push(start as u32, span.len() as u32, pages.iter().copied(), is_last);
             }
-            self.logits.extend(forward.run(
-                &batch,
-                &step_ids,
-                false,
-                &mut self.slot,
-                &self.cache,
-            )?);
+            let step_ids: Vec<_> = step.iter().map(|&(sequence, at)| ids[sequence][at]).collect();
+            let logits = forward.run(&batch, &step_ids, false, &mut self.slot, &self.cache)?;
+            self.logits.extend(logits);
         }
         self.fed.iter_mut().zip(ids).for_each(|(fed, ids)| *fed += Tokens::of(ids.len()));
         Ok(&self.logits)
@@ -150,11 +147,6 @@ impl<D: Device> Probe<D> {
         Ok(self.lane_for(ids))
     }
 
-    /// The height of the tallest step. An expert cache may have lowered it from what was asked for.
-    pub(crate) fn chunk(&self) -> Rows {
-        self.chunk
-    }
-
     fn lane_for(&mut self, ids: &[TokenId]) -> &mut Forward<D> {
         if ids.len() == 1 { &mut self.decode } else { &mut self.read }
     }
@@ -176,30 +168,5 @@ impl<D: Device> Probe<D> {
             }
         }
         Ok(())
-    }
-}
-
-/// Fills steps of `height` rows with the ids of one sequence after another.
-fn cut(ids: &[&[TokenId]], height: usize) -> Vec<Vec<Chunk>> {
-    let (mut steps, mut rows) = (Vec::<Vec<Chunk>>::new(), 0);
-    for (sequence, ids) in ids.iter().enumerate() {
-        let mut start = 0;
-        while start < ids.len() {
-            let end = ids.len().min(start + height - rows % height);
-            steps.resize_with(rows / height + 1, Vec::new);
-            steps[rows / height].push(Chunk { sequence, ids: start..end });
-            rows += end - start;
-            start = end;
-        }
-    }
-    steps
-}
-
-impl<D: Device> fmt::Debug for Probe<D> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Probe")
-            .field("fed", &self.fed)
-            .field("context", &self.context)
-            .finish_non_exhaustive()
     }
 }

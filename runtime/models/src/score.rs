@@ -26,7 +26,7 @@ pub(crate) fn pass<D: Device>(
     let (width, vocabulary) = (config.spec.width, config.spec.vocabulary);
     let mut probe = model.probe(Tokens::of(ids.len()).clamp(Tokens(1), config.context()), chunk)?;
     probe.check(&[ids])?;
-    let chunk = probe.chunk();
+    let chunk = probe.chunk;
     let mut head = model.placement().is_last().then(|| Head::new(model)).transpose()?;
     let (mut entering, mut results) = (rows.chunks(chunk.get() * width), Vec::new());
     let inputs = &ids[..ids.len() - 1];
@@ -37,7 +37,8 @@ pub(crate) fn pass<D: Device>(
             lane.download_hidden(&mut results[start * width..])?;
             continue;
         };
-        // A row predicts the token after its own.
+        // The logits of a row give the probability of the next token, so scoring `ids[first]`
+        // starts one row before it.
         for row in (first.saturating_sub(start + 1)..step.len()).step_by(GROUP) {
             let logits =
                 head.logits(lane.queue_and_hidden()?.1, row..step.len().min(row + GROUP))?;

@@ -25,9 +25,9 @@ pub(crate) struct ModelSpec {
     /// The epsilon of every RMS norm.
     pub(crate) epsilon: f32,
     pub(crate) scales: Scales,
-    /// Never empty. A device is sized for one shape of heads and one shape of routed experts, so
-    /// the layers that have those must agree on them. Everything else may differ from layer to
-    /// layer.
+    /// The layers, of which there is at least one. A device is sized for one shape of attention
+    /// heads and one shape of routed experts, so the layers that have those must agree on them.
+    /// Everything else may differ from layer to layer.
     pub(crate) layers: Vec<LayerSpec>,
 }
 
@@ -35,7 +35,7 @@ pub(crate) struct ModelSpec {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Scales {
     pub(crate) embedding: f32,
-    /// Multiplies each block's output before it is added to the hidden states.
+    /// The factor on each block's output, applied before that is added to the hidden states.
     pub(crate) residual: f32,
     pub(crate) logits: f32,
 }
@@ -88,11 +88,6 @@ impl ModelSpec {
 
     pub(crate) fn attentions_mut(&mut self) -> impl Iterator<Item = &mut Attention> {
         self.layers.iter_mut().map(|LayerSpec { mixer: Mixer::Attention(it), .. }| it)
-    }
-
-    /// The layers among `layers` that have experts.
-    pub(crate) fn expert_layers(&self, layers: &Range<usize>) -> impl Iterator<Item = usize> {
-        layers.clone().filter(|&layer| self.layers[layer].experts().is_some())
     }
 
     /// The bytes that one position takes in the KV cache of `layers`.

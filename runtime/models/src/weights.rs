@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use laneway_core::Bytes;
-use laneway_device::{Device, ExpertsId, Tensor, Weights};
+use laneway_device::{Device, Tensor, Weights};
 
 use crate::Checkpoint;
 use crate::blueprint::{Blueprint, Destination, Load};
@@ -65,8 +65,8 @@ impl<D: Device> Loader<'_, D> {
     }
 
     fn load(&mut self, load: &Load, weights: &mut Weights<D>) -> Result<()> {
-        let device = self.device;
-        let tensors = self.checkpoint.read(&Vec::from_iter(&load.tensors), &mut self.buffer)?;
+        let Self { device, checkpoint, .. } = *self;
+        let tensors = checkpoint.read(&load.tensors, &mut self.buffer)?;
         let numbers = || tensors.iter().flat_map(Tensor::to_f32);
         match load.into {
             Destination::Vector(id) => {
@@ -96,33 +96,21 @@ impl<D: Device> Loader<'_, D> {
                 };
                 weights.load_gated(device, id, gate, up)?;
             }
-            Destination::Experts { layer, id } => return self.experts(layer, id, weights),
+            Destination::Experts { layer, id } => {
+                let layout = checkpoint.manifest.experts(layer);
+                if let Some(id) = id {
+                    let tensors = checkpoint.read(&layout.weights, &mut self.buffer)?;
+                    let expert = |e| layout.portions(e).map(|it| tensors[it.weight].slice(it.rows));
+                    let experts: Vec<_> = (0..layout.shape.count).map(expert).collect();
+                    weights.load_experts(device, id, &experts)?;
+                } else if let Some(cache) = device.slots() {
+                    let source = Arc::new(checkpoint.experts(layout)?);
+                    self.stored.push(cache.store(layout.shape, source)?);
+                }
+                self.advance(&layout.weights);
+            }
         }
         self.advance(&load.tensors);
-        Ok(())
-    }
-
-    /// Loads the experts of `layer` as the weight `id`, or else stores them for the expert cache.
-    fn experts(
-        &mut self,
-        layer: usize,
-        id: Option<ExpertsId>,
-        weights: &mut Weights<D>,
-    ) -> Result<()> {
-        let checkpoint = self.checkpoint;
-        let Some(layout) = checkpoint.manifest.experts(layer) else { return Ok(()) };
-        if let Some(id) = id {
-            let tensors = checkpoint.read(&Vec::from_iter(layout.weights()), &mut self.buffer)?;
-            let expert = |e| layout.portions(e).map(|it| tensors[it.weight].slice(it.rows));
-            weights.load_experts(
-                self.device,
-                id,
-                &Vec::from_iter((0..layout.count()).map(expert)),
-            )?;
-        } else if let Some(cache) = self.device.slots() {
-            self.stored.push(cache.store(layout.shape, Arc::new(checkpoint.experts(layer)?))?);
-        }
-        self.advance(layout.weights());
         Ok(())
     }
 

@@ -5,6 +5,7 @@ use std::fs;
 use std::path::Path;
 
 use laneway_models::{Checkpoint, Config};
+use safetensors::tensor::{Dtype, TensorView};
 use serde_json::{Value, json};
 
 /// A dense model whose head is not tied to its embedding table, and whose attention is wider than
@@ -47,6 +48,21 @@ pub fn checkpoint(config: &Value, seed: u64) -> Checkpoint {
     Checkpoint::random(Config::parse(&config.to_string()).expect("a supported config"), seed)
 }
 
+/// Fills `folder` with `config` and the weights of its [`checkpoint`].
+pub fn save(config: &Value, seed: u64, folder: &Path) {
+    let checkpoint = checkpoint(config, seed);
+    let tensors: Vec<_> = checkpoint.tensors().map(|it| it.expect("random weights")).collect();
+    let views = tensors.iter().map(|(name, shape, bytes)| {
+        (name, TensorView::new(Dtype::BF16, shape.to_vec(), bytes).expect("weights in bf16"))
+    });
+    let weights = safetensors::serialize(views, None).expect("a small header");
+    for (name, bytes) in
+        [("config.json", format!("{config:#}\n").into()), (Checkpoint::SINGLE, weights)]
+    {
+        fs::write(folder.join(name), bytes).expect("a folder that can be written");
+    }
+}
+
 /// The special tokens of [`tokenizer`]. Their ids start at 256, after the bytes.
 pub const SPECIAL: [&str; 4] = ["<|system|>", "<|user|>", "<|assistant|>", "<|end|>"];
 
@@ -87,7 +103,7 @@ pub fn chat() -> Value {
 
 /// Fills `folder` with [`chat`]'s random weights, its tokenizer and its template.
 pub fn save_chat_model(folder: &Path) {
-    checkpoint(&chat(), 1).save(folder).expect("a folder that can be written");
+    save(&chat(), 1, folder);
     for (name, text) in [("tokenizer.json", &*tokenizer()), ("chat_template.jinja", TEMPLATE)] {
         fs::write(folder.join(name), text).expect("a folder that can be written");
     }

@@ -41,7 +41,7 @@ impl Tiny {
             "size": {"longest_edge": 32}, "max_image_size": {"longest_edge": 16},
         }});
         let model = Self(tempfile::tempdir().unwrap());
-        tiny::checkpoint(&config, 1).save(model.path()).unwrap();
+        tiny::save(&config, 1, model.path());
         model
             .write("tokenizer.json", tiny::tokenizer_with(&[&SPECIAL[..], &FOR_PICTURES].concat()));
         model.write("chat_template.jinja", TEMPLATE.replace("{{ m.content }}", parts));

@@ -39,7 +39,8 @@ pub struct Vocabulary {
     pub named_tokens: BTreeMap<String, String>,
 }
 
-/// What differs between the families of tokenizers.
+/// The parts of `tokenizer.json` that differ between GPT-2's and SentencePiece's kinds of
+/// tokenizer.
 struct Family {
     normalizer: Value,
     pre_tokenizer: Value,

@@ -121,7 +121,7 @@ fn in_full(key: &str) -> String {
 fn kind(id: &Value) -> Option<Kind> {
     match id.as_u64()? {
         1 => Some(Kind::Normal),
-        // Type 2 is the unknown token.
+        // Type 2 marks the token for unknown text, which is treated as a control token like type 3.
         2 | 3 => Some(Kind::Control),
         4 => Some(Kind::Whole),
         0 | 5 => Some(Kind::Unused),

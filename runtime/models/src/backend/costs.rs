@@ -21,11 +21,6 @@ struct Roofline {
 }
 
 impl Roofline {
-    fn of(stage: &dyn LoadedStage) -> Self {
-        let info = stage.info();
-        Self { flops: info.flops, bandwidth: info.bandwidth }
-    }
-
     /// An operation takes as long as its arithmetic or its memory traffic, whichever is slower.
     fn seconds(self, cost: Cost) -> f64 {
         (2.0 * cost.products / self.flops).max(2.0 * cost.numbers / self.bandwidth)
@@ -73,18 +68,15 @@ impl Costs {
         let spec = &stages[0].placement().config.spec;
         let (mut groups, width) = (Vec::<LayerGroup>::new(), spec.width);
         for (stage, declared) in stages.iter().zip(&capabilities.stages) {
-            let (placement, device) = (stage.placement(), Roofline::of(&**stage));
+            let (placement, info) = (stage.placement(), stage.info());
+            let device = Roofline { flops: info.flops, bandwidth: info.bandwidth };
             let link = declared.lending.zip(placement.budget.as_ref()).map(|(lending, budget)| {
                 let mean_size = budget.total(|size| size).0 as f64 / f64::from(lending.experts);
                 StreamingCost {
                     lending,
                     stream_all_from: capabilities.stream_all_from,
                     upload: mean_size / budget.link_rate,
-                    overlap: if stage.info().is_card() {
-                        Overlap::CARD
-                    } else {
-                        Overlap::default()
-                    },
+                    overlap: if info.is_card() { Overlap::CARD } else { Overlap::default() },
                 }
             });
             let first = groups.len();
@@ -99,11 +91,8 @@ impl Costs {
         one_row.rows = Rows(1);
         spec.layers[0].costs(width, &one_row, |cost| unit += cost.products);
         let head = spec.vocabulary as f64 * spec.width as f64;
-        Self {
-            encoder: (groups[0].device, unit),
-            head: (groups[groups.len() - 1].device, head),
-            groups,
-        }
+        let (first, last) = (groups[0].device, groups[groups.len() - 1].device);
+        Self { groups, encoder: (first, unit), head: (last, head) }
     }
 
     /// Converts multiply-adds into the units in which the scheduler counts the encoder's work.

@@ -164,7 +164,8 @@ impl Limits {
 /// the default limits has room for its buffers and KV pool.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Reserve {
-    /// The ordinary hidden buffers, each lane's logits and the smallest KV pool.
+    /// The part of the reserve that doesn't depend on the free memory: the ordinary hidden buffers,
+    /// each lane's logits and the smallest KV pool.
     fixed: Bytes,
     /// The largest size of the long hidden buffer, which holds a whole prompt in a read by layers.
     long_buffer: Bytes,

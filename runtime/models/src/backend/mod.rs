@@ -15,7 +15,7 @@ use std::time::Duration;
 use laneway_core::{
     Bytes, Capabilities, CostModel, Fault, Lane, RequestId, Rows, Step, Tokens, Work,
 };
-use laneway_engine::{Backend, Sampled, Worker, async_trait};
+use laneway_engine::{Backend, Sampled, async_trait};
 use laneway_offload::UnfinishedReads;
 use parking_lot::Mutex;
 
@@ -27,8 +27,7 @@ pub use self::memory::StageMemory;
 pub use self::pipeline::StageCounts;
 use self::pipeline::{Pipeline, StageThread};
 use self::pool::Sizer;
-use self::runner::Runner;
-pub(crate) use self::setup::{Buffers, Unpooled};
+pub(crate) use self::setup::{DeviceSetup, Setup};
 use crate::error::{ModelError, Result};
 use crate::host_memory::HostMemory;
 use crate::offload::ExpertMeter;
@@ -74,51 +73,39 @@ impl ModelBackend {
         let layers = |index: usize| stages[index].placement().layers.clone();
         let blame = |index| ModelError::on_stage(index, layers(index), stages.len());
         let allocate = |index: usize| stages[index].allocate(index, &capabilities);
-        let buffers = (0..stages.len()).map(|index| allocate(index).map_err(blame(index)));
-        let buffers = buffers.collect::<Result<Vec<_>>>()?;
+        let setups = (0..stages.len()).map(|index| allocate(index).map_err(blame(index)));
+        let mut setups = setups.collect::<Result<Vec<_>>>()?;
 
         // The pool comes next, and by default takes its share of what the buffers have left. Two
         // stages may be on one card, so the free memory is measured again after each stage's pool.
-        let mut pooled = Vec::new();
-        for (index, buffers) in buffers.into_iter().enumerate() {
+        for (index, setup) in setups.iter_mut().enumerate() {
             let pages = sizer.pages(&capabilities, index)?;
             capabilities.pages = pages.min(capabilities.pages);
-            pooled.push(buffers.with_pool(capabilities.pages).map_err(blame(index))?);
+            setup.add_pool(capabilities.pages).map_err(blame(index))?;
         }
         let (max_rows, mut experts) = (capabilities.max_rows, ExpertMeter::default());
-        let caches = pooled.iter_mut().enumerate().map(|(index, stage)| {
-            stage.add_expert_cache(&limits, &mut capabilities, &mut experts).map_err(blame(index))
+        let caches = setups.iter_mut().enumerate().map(|(index, setup)| {
+            setup.add_expert_cache(&limits, &mut capabilities, &mut experts).map_err(blame(index))
         });
         let caches = caches.collect::<Result<Vec<_>>>()?;
         let (memory, spare) = (sizer.report(&capabilities, &caches), sizer.spare(&capabilities));
         let costs = Arc::new(Costs::new(stages, &capabilities));
 
-        let (rows, encoded) =
-            (warm_up_rows(&capabilities, &costs), warm_up_parts(&capabilities, &costs));
-        let (mut reads, mut decodes) = (Vec::new(), Vec::new());
-        for (index, stage) in pooled.into_iter().enumerate() {
-            let [read, decode] = stage.into_runners(&capabilities);
-            reads
-                .push(StageThread::new(layers(index), start("laneway-read", read, rows, encoded)?));
-            decodes.push(StageThread::new(
-                layers(index),
-                start("laneway-decode", decode, Rows(1), 0)?,
-            ));
+        let warm_up = (warm_up_rows(&capabilities, &costs), warm_up_parts(&capabilities, &costs));
+        let (mut read_threads, mut decode_threads) = (Vec::new(), Vec::new());
+        for (index, setup) in setups.into_iter().enumerate() {
+            let [read, decode] = setup.into_runners(&capabilities);
+            let read = StageThread::start("laneway-read", layers(index), read, warm_up);
+            read_threads.push(read.map_err(ModelError::Start)?);
+            let decode = StageThread::start("laneway-decode", layers(index), decode, (Rows(1), 0));
+            decode_threads.push(decode.map_err(ModelError::Start)?);
         }
         let (groups, decode_rows) = (capabilities.batch_groups, capabilities.decode_rows());
-        let read = Pipeline::new(reads, 1, max_rows.get() * config.spec.width);
-        let decode = Pipeline::new(decodes, groups, decode_rows.get() * config.spec.width);
+        let read = Pipeline::new(read_threads, 1, max_rows.get() * config.spec.width);
+        let decode = Pipeline::new(decode_threads, groups, decode_rows.get() * config.spec.width);
         experts.restart();
-        Ok(Self {
-            capabilities,
-            costs,
-            read,
-            decode,
-            experts,
-            memory,
-            spare,
-            reads: Arc::default(),
-        })
+        let reads = Arc::default();
+        Ok(Self { capabilities, costs, reads, read, decode, experts, memory, spare })
     }
 
     /// How each stage's memory is divided among weights, expert cache, KV pool and the rest.
@@ -182,7 +169,8 @@ impl Backend for ModelBackend {
         self.decode.reserve(slot_sizes, false).await?;
         self.read.reserve(slot_sizes, false).await?;
         match self.read.reserve(slot_sizes, true).await {
-            // A ring that stays larger does no harm.
+            // If the smaller slots can't be allocated, the ring keeps its larger ones, which does
+            // no harm.
             Err(Fault::Step(_)) => Ok(()),
             shrunk => shrunk,
         }
@@ -195,19 +183,6 @@ impl Backend for ModelBackend {
     fn costs(&self) -> Arc<dyn CostModel> {
         self.costs.clone()
     }
-}
-
-/// Gives `runner` a thread, and warms it up there with a step of `rows` rows and the first `parts`
-/// parts of any encoder.
-fn start(
-    name: &str,
-    runner: Box<dyn Runner>,
-    rows: Rows,
-    parts: u32,
-) -> Result<Worker<Box<dyn Runner>>> {
-    let worker = Worker::spawn(name, runner).map_err(ModelError::Start)?;
-    worker.wait_for(move |runner| runner.warm_up(rows, parts)).map_err(ModelError::Start)?;
-    Ok(worker)
 }
 
 fn warm_up_rows(capabilities: &Capabilities, costs: &Costs) -> Rows {

@@ -3,12 +3,11 @@
 //! Each stage has a thread for the lane, and runs its steps in the order that they come. So while
 //! one group of streams is decoding on the second stage, the next group can be on the first.
 
-use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use laneway_core::{Bytes, Fault, Step};
+use laneway_core::{Bytes, Fault, Rows, Step};
 use laneway_engine::{Sampled, Worker};
 use parking_lot::Mutex;
 
@@ -24,6 +23,8 @@ pub struct StageCounts {
     pub overlaps: u64,
 }
 
+#[derive(derive_more::Debug)]
+#[debug("{threads:?}")]
 pub(super) struct Pipeline {
     threads: Vec<StageThread>,
     /// How many of the threads are running a step.
@@ -35,6 +36,7 @@ pub(super) struct Pipeline {
 }
 
 /// One stage's thread.
+#[derive(Debug)]
 pub(super) struct StageThread {
     layers: Range<u32>,
     worker: Worker<Box<dyn Runner>>,
@@ -42,8 +44,17 @@ pub(super) struct StageThread {
 }
 
 impl StageThread {
-    pub(super) fn new(layers: Range<usize>, worker: Worker<Box<dyn Runner>>) -> Self {
-        Self { layers: layers.start as u32..layers.end as u32, worker, counts: Arc::default() }
+    /// Gives the `runner` of a stage's `layers` a thread, and warms it up there with a step of
+    /// `rows` rows and the first `parts` parts of any encoder.
+    pub(super) fn start(
+        name: &str,
+        layers: Range<usize>,
+        runner: Box<dyn Runner>,
+        (rows, parts): (Rows, u32),
+    ) -> Result<Self, Fault> {
+        let worker = Worker::spawn(name, runner)?;
+        worker.wait_for(move |runner| runner.warm_up(rows, parts))?;
+        Ok(Self { layers: layers.start as u32..layers.end as u32, worker, counts: Arc::default() })
     }
 
     /// Whether `step` visits this stage. A step that stops just before the stage's first layer
@@ -126,11 +137,5 @@ impl Pipeline {
             Fault::Lost(cause) => Fault::lost(format!("on stage {stage}, {cause}")),
             fault => fault,
         }
-    }
-}
-
-impl fmt::Debug for Pipeline {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_map().entries(self.threads.iter().map(|it| (&it.layers, &it.worker))).finish()
     }
 }

@@ -33,11 +33,12 @@ pub(super) struct Sizer<'a> {
 /// The memory that one stage has for its share of the pool.
 #[derive(Clone, Copy, Debug)]
 enum Space {
-    /// In host memory, which requests and other programs need too.
+    /// The pool is in host memory, which requests and other programs need too.
     Host(Bytes),
-    /// On a card, where no expert cache competes for this memory.
+    /// The pool is on a card, and no expert cache competes for this memory.
     Card(Bytes),
-    /// On a card, where an expert cache takes what the pool leaves, and needs at least `least`.
+    /// The pool is on a card whose expert cache takes whatever the pool leaves of the `free`
+    /// memory. That cache needs at least `least`.
     Shared { free: Bytes, least: Bytes },
 }
 

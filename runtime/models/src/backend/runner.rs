@@ -47,19 +47,14 @@ pub(super) struct Shared<D: Device> {
 
 impl<D: Device> Shared<D> {
     fn hidden_buffer(&self, step: &Step) -> Result<MutexGuard<'_, D::Hidden>, DeviceError> {
-        let Some(buffer) =
-            step.hidden_buffer.and_then(|index| self.hidden_buffers.get(index as usize))
-        else {
-            let cause =
-                format!("layers {:?} with hidden buffer {:?}", step.layers, step.hidden_buffer);
-            return Err(DeviceError::BadArguments(cause));
-        };
-        Ok(buffer.lock())
+        let Step { layers, hidden_buffer, .. } = step;
+        let buffer = hidden_buffer.and_then(|index| self.hidden_buffers.get(index as usize));
+        let cause = || format!("layers {layers:?} with hidden buffer {hidden_buffer:?}");
+        buffer.map(Mutex::lock).ok_or_else(|| DeviceError::BadArguments(cause()))
     }
 }
 
 pub(super) struct DeviceRunner<D: Device> {
-    lane: Lane,
     batch: Batch,
     samplers: Samplers,
     ring: Ring<D>,
@@ -69,22 +64,14 @@ pub(super) struct DeviceRunner<D: Device> {
 }
 
 impl<D: Device> DeviceRunner<D> {
-    pub(super) fn new(
-        lane: Lane,
+    pub(super) fn boxed(
         forward: Forward<D>,
         encoder: Option<vision::Forward<D>>,
         shared: Arc<Shared<D>>,
-    ) -> Self {
-        let samplers = Samplers::new(lane, forward.model.device().info().lanes);
-        Self {
-            lane,
-            batch: Batch::default(),
-            samplers,
-            ring: Ring::new(),
-            shared,
-            forward,
-            encoder,
-        }
+    ) -> Box<dyn Runner> {
+        let samplers = Samplers::new(forward.lane.kind, forward.model.device().info().lanes);
+        let (batch, ring) = (Batch::default(), Ring::new());
+        Box::new(Self { batch, samplers, ring, shared, forward, encoder })
     }
 
     /// Runs this stage's layers of `step`, and waits for the device to finish them.
@@ -111,10 +98,8 @@ impl<D: Device> DeviceRunner<D> {
         let wanted =
             samplers::sampled_rows(step).count() * self.shared.capabilities.vocabulary as usize;
         if logits.len() != wanted {
-            return Err(Fault::step(format!(
-                "the device gave {} of {wanted} logits",
-                logits.len()
-            )));
+            let cause = format!("the device gave {} of {wanted} logits", logits.len());
+            return Err(Fault::step(cause));
         }
         Ok(self.samplers.sample(step, logits))
     }
@@ -185,15 +170,13 @@ impl<D: Device> DeviceRunner<D> {
     /// the rows of pictures come next and must overwrite some of the embeddings.
     fn upload(&mut self, step: &Step, upload: Upload) -> Result<(), DeviceError> {
         let Self { ring, batch, forward, .. } = self;
+        let queue = &mut forward.lane.queue;
         match upload {
-            Upload::Table(run) => ring.words(
-                &mut forward.lane.queue,
-                &batch.table()[run.clone()],
-                Target::Table,
-                run.start,
-            ),
+            Upload::Table(run) => {
+                ring.words(queue, &batch.table()[run.clone()], Target::Table, run.start)
+            }
             Upload::Ids(_) => {
-                ring.words(&mut forward.lane.queue, &step.ids, Target::Ids, 0)?;
+                ring.words(queue, &step.ids, Target::Ids, 0)?;
                 forward.embed()
             }
             Upload::Picture { piece, positions } => {
@@ -264,7 +247,8 @@ impl<D: Device> Runner for DeviceRunner<D> {
         let size = Bytes::of(size_of_val(&ids[..]).max(size_of_val(self.batch.table())));
         let mut slot = self.forward.model.device().pinned(size).map_err(fault)?;
 
-        let runs_beside = (self.lane, capabilities.lanes) == (Lane::Read, Lanes::Parallel);
+        let runs_beside =
+            (self.forward.lane.kind, capabilities.lanes) == (Lane::Read, Lanes::Parallel);
         for beside in [false].into_iter().chain(runs_beside.then_some(true)) {
             self.forward.run(&self.batch, &ids, beside, &mut slot, cache).map_err(fault)?;
             self.warm_up_encoder(parts, beside).map_err(fault)?;
@@ -275,7 +259,8 @@ impl<D: Device> Runner for DeviceRunner<D> {
     fn reserve(&mut self, slot_size: Bytes, may_shrink: bool) -> Result<(), Fault> {
         // Decode steps upload only token ids and page tables, so their ring stays small.
         let text = uploads::largest(&self.shared.capabilities, self.shared.stage, false);
-        let wanted = if self.lane == Lane::Read { slot_size } else { slot_size.min(text) };
+        let reads = self.forward.lane.kind == Lane::Read;
+        let wanted = if reads { slot_size } else { slot_size.min(text) };
         let least = if may_shrink { Bytes::ZERO } else { self.ring.slot_size() };
         self.ring.resize(self.forward.model.device(), wanted.max(least)).map_err(fault)
     }

@@ -15,14 +15,12 @@ use crate::model::kv_shape;
 use crate::offload::{ExpertCache, ExpertMeter};
 use crate::{Model, vision};
 
-/// A stage whose buffers are allocated, but not yet its KV pool.
-pub(crate) trait Unpooled {
+/// A stage whose buffers have been allocated. The trait hides the device's type, and its methods
+/// are called in the order in which they are listed.
+pub(crate) trait Setup {
     /// Allocates the KV cache for the stage's layers.
-    fn with_pool(self: Box<Self>, pages: Pages) -> Result<Box<dyn Pooled>>;
-}
+    fn add_pool(&mut self, pages: Pages) -> Result<()>;
 
-/// A stage whose buffers and KV pool are allocated, but not yet its expert cache.
-pub(crate) trait Pooled {
     /// Allocates and fills an expert cache, if the stage needs one. Declares the cache in
     /// `capabilities`, adds its counters to `meter`, and returns its size or zero.
     fn add_expert_cache(
@@ -36,15 +34,16 @@ pub(crate) trait Pooled {
     fn into_runners(self: Box<Self>, capabilities: &Capabilities) -> [Box<dyn Runner>; 2];
 }
 
-pub(crate) struct Buffers<D: Device> {
+pub(crate) struct DeviceSetup<D: Device> {
     index: usize,
     encoder: Option<vision::Forward<D>>,
     read: Forward<D>,
     decode: Forward<D>,
     hidden_buffers: Vec<Mutex<D::Hidden>>,
+    pool: Option<D::Cache>,
 }
 
-impl<D: Device> Buffers<D> {
+impl<D: Device> DeviceSetup<D> {
     pub(crate) fn new(model: &Model<D>, index: usize, capabilities: &Capabilities) -> Result<Self> {
         let (device, max_rows) = (model.device(), capabilities.max_rows);
         let lane =
@@ -60,52 +59,46 @@ impl<D: Device> Buffers<D> {
             read: lane(Lane::Read, max_rows, max_rows.min(slots).get())?,
             decode: lane(Lane::Decode, decode_rows, decode_rows.get())?,
             hidden_buffers: heights.map(buffer).collect::<Result<_, _>>()?,
+            pool: None,
         })
     }
 }
 
-impl<D: Device> Unpooled for Buffers<D> {
-    fn with_pool(self: Box<Self>, pages: Pages) -> Result<Box<dyn Pooled>> {
+impl<D: Device> Setup for DeviceSetup<D> {
+    fn add_pool(&mut self, pages: Pages) -> Result<()> {
         let model = &self.read.model;
-        let cache = model.device().cache(kv_shape(model.placement().program())?, pages)?;
-        Ok(Box::new(WithPool { buffers: *self, cache }))
+        self.pool = Some(model.device().cache(kv_shape(model.placement().program())?, pages)?);
+        Ok(())
     }
-}
 
-struct WithPool<D: Device> {
-    buffers: Buffers<D>,
-    cache: D::Cache,
-}
-
-impl<D: Device> Pooled for WithPool<D> {
     fn add_expert_cache(
         &mut self,
         limits: &Limits,
         capabilities: &mut Capabilities,
         meter: &mut ExpertMeter,
     ) -> Result<Bytes> {
-        let Buffers { index, read, decode, .. } = &mut self.buffers;
+        let Self { index, read, decode, .. } = self;
         let Some(cache) = ExpertCache::new(&read.model, limits, capabilities.max_rows)? else {
             return Ok(Bytes::ZERO);
         };
         read.lane.attach(&cache)?;
         decode.lane.attach(&cache)?;
-        capabilities.stages[*index].lending = Some(cache.lending());
+        capabilities.stages[*index].lending = Some(cache.layout.lending);
         // Experts that run on the host's cores round differently from those on the card, so the
         // answer would depend on which experts are cached.
         capabilities.same_answer &= !cache.runs_on_host();
-        meter.0.push(cache.meter());
-        Ok(cache.size())
+        meter.0.push(cache.state.clone());
+        Ok(cache.size)
     }
 
     fn into_runners(self: Box<Self>, capabilities: &Capabilities) -> [Box<dyn Runner>; 2] {
-        let Self { buffers, cache } = *self;
-        let Buffers { index, encoder, read, decode, hidden_buffers } = buffers;
+        let Self { index, encoder, read, decode, hidden_buffers, pool } = *self;
+        let cache = pool.expect("the pool is added before the runners are made");
         let capabilities = capabilities.clone();
         let shared = Arc::new(Shared { stage: index, capabilities, cache, hidden_buffers });
         [
-            Box::new(DeviceRunner::new(Lane::Read, read, encoder, shared.clone())),
-            Box::new(DeviceRunner::new(Lane::Decode, decode, None, shared)),
+            DeviceRunner::boxed(read, encoder, shared.clone()),
+            DeviceRunner::boxed(decode, None, shared),
         ]
     }
 }

@@ -16,7 +16,7 @@ pub(crate) const ATTENTION_EFFICIENCY: f64 = 0.5;
 pub(crate) struct Attention {
     pub(crate) heads: Heads,
     pub(crate) rope: Rope,
-    /// Multiplies the scores before the softmax.
+    /// The factor by which attention scores are multiplied before the softmax.
     pub(crate) scale: f32,
     /// Whether the query, key and value projections have biases.
     pub(crate) qkv_bias: bool,

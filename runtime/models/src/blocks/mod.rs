@@ -17,7 +17,7 @@ pub(crate) use self::experts::{Experts, SharedExpert};
 /// The work of one operation, or of several that are limited by the same resource.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Cost {
-    /// Multiply-adds.
+    /// How many multiply-adds the operation does.
     pub(crate) products: f64,
     /// How many distinct bf16 values are fetched from memory.
     pub(crate) numbers: f64,

@@ -1,15 +1,17 @@
-//! Finds tensors in a folder of safetensors files.
+//! Opens a checkpoint that is a folder of safetensors files.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::fs::{self, File};
 use std::path::{Component, Path};
-use std::sync::Arc;
 
 use laneway_device::Dtype;
+use laneway_gguf::Gguf;
 use serde_json::Value;
 
 use super::stored::{Entry, StoredTensors};
-use super::weight_file::{Location, WeightFile};
-use super::{Checkpoint, header};
+use super::weight_file::WeightFile;
+use super::{Checkpoint, Source, header};
+use crate::config::{CONFIG, Config};
 use crate::error::{ModelError, Result};
 use crate::json;
 
@@ -33,16 +35,29 @@ impl Checkpoint {
     }
 }
 
+pub(super) fn open(folder: &Path) -> Result<Checkpoint> {
+    // A user who names the folder of a GGUF file is told to name the file.
+    let paths = fs::read_dir(folder).map_err(ModelError::io(folder))?.flatten().map(|it| it.path());
+    if !folder.join(CONFIG).exists()
+        && let Some(file) = paths.filter(|path| Gguf::is_at(path)).min()
+    {
+        return Err(ModelError::GgufFolder { file });
+    }
+    let (config, tensors) = (Config::read(folder)?, tensors(folder)?);
+    let manifest = tensors.manifest(&config, &config.architecture.names)?;
+    Ok(Checkpoint { config, manifest, source: Source::Files { tensors, gguf: None } })
+}
+
 /// Reads the headers of the safetensors files in `folder`.
-pub(super) fn tensors(folder: &Path) -> Result<StoredTensors> {
+fn tensors(folder: &Path) -> Result<StoredTensors> {
     let mut entries = BTreeMap::new();
     let mut add = |path: &Path, belongs: &dyn Fn(&str) -> bool| -> Result<()> {
-        let file = Arc::new(WeightFile::open(path)?);
+        let file = WeightFile::new(path.into(), File::open(path).map_err(ModelError::io(path))?)?;
         let (header, data) = header::read(&file)?;
         for (name, info) in header.tensors().into_iter().filter(|(name, _)| belongs(name)) {
-            let start = Location { file: file.clone(), offset: data + info.data_offsets.0 as u64 };
+            let (file, offset) = (file.clone(), data + info.data_offsets.0 as u64);
             let (encoding, shape) = (info.dtype.to_string(), info.shape.clone());
-            entries.insert(name, Entry { start, encoding, shape });
+            entries.insert(name, Entry { file, offset, encoding, shape });
         }
         Ok(())
     };

@@ -1,12 +1,14 @@
 //! The tensors in a checkpoint's files, by name. Safetensors and GGUF files fill the same table.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use laneway_device::Dtype;
 
-use super::weight_file::Location;
+use super::weight_file::WeightFile;
+use crate::Config;
 use crate::error::{ModelError, Result};
-use crate::manifest::Weight;
+use crate::manifest::{Manifest, Names, Weight};
 
 #[derive(Debug)]
 pub(super) struct StoredTensors {
@@ -19,19 +21,24 @@ pub(super) struct StoredTensors {
 
 #[derive(Debug)]
 pub(super) struct Entry {
-    pub(super) start: Location,
+    pub(super) file: Arc<WeightFile>,
+    /// Where the tensor starts in the file.
+    pub(super) offset: u64,
     /// The file format's name for the tensor's type, which may be one that is not supported.
     pub(super) encoding: String,
     pub(super) shape: Vec<usize>,
 }
 
 impl StoredTensors {
-    pub(super) fn has(&self, name: &str) -> bool {
-        self.entries.contains_key(name)
+    /// Lists the tensors that `config` calls for under these `names`, and checks each of them.
+    pub(super) fn manifest(&self, config: &Config, names: &Names) -> Result<Manifest> {
+        let manifest = Manifest::new(config, names, &|name| self.entries.contains_key(name));
+        manifest.weights().try_for_each(|weight| self.check(weight))?;
+        Ok(manifest)
     }
 
     /// Checks `weight`'s presence, type and shape, and that it has no bias that would be ignored.
-    pub(super) fn check(&self, weight: &Weight) -> Result<()> {
+    fn check(&self, weight: &Weight) -> Result<()> {
         self.dtype(weight)?;
         let (found, expected) = (&self.entry(weight)?.shape, &weight.shape);
         let ones =
@@ -41,7 +48,7 @@ impl StoredTensors {
             return Err(ModelError::WrongShape { name, found, expected });
         }
         let bias = weight.name.strip_suffix("weight").map(|stem| format!("{stem}bias"));
-        match bias.filter(|bias| !weight.biased && self.has(bias)) {
+        match bias.filter(|bias| !weight.biased && self.entries.contains_key(bias)) {
             Some(name) => Err(ModelError::UnsupportedTensor { name, cause: "it is a bias".into() }),
             None => Ok(()),
         }

@@ -2,7 +2,7 @@
 
 use std::fs::{File, Metadata};
 use std::io::{Read, Seek, SeekFrom};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use laneway_core::Bytes;
@@ -14,32 +14,17 @@ use crate::error::{ModelError, Result};
 /// replaced by a rename.
 #[derive(Debug)]
 pub(super) struct WeightFile {
-    path: PathBuf,
+    pub(super) path: PathBuf,
     file: Mutex<File>,
     /// The file's size and times when it was opened.
     opened: Metadata,
 }
 
-/// Where a tensor starts.
-#[derive(Clone, Debug)]
-pub(super) struct Location {
-    pub(super) file: Arc<WeightFile>,
-    pub(super) offset: u64,
-}
-
 impl WeightFile {
-    pub(super) fn open(path: &Path) -> Result<Self> {
-        File::open(path).map_err(ModelError::io(path)).and_then(|file| Self::new(path, file))
-    }
-
     /// Wraps a `file` that was opened at `path`.
-    pub(super) fn new(path: &Path, file: File) -> Result<Self> {
-        let opened = file.metadata().map_err(ModelError::io(path))?;
-        Ok(Self { path: path.into(), file: Mutex::new(file), opened })
-    }
-
-    pub(super) fn path(&self) -> &Path {
-        &self.path
+    pub(super) fn new(path: PathBuf, file: File) -> Result<Arc<Self>> {
+        let opened = file.metadata().map_err(ModelError::io(&path))?;
+        Ok(Arc::new(Self { path, file: Mutex::new(file), opened }))
     }
 
     pub(super) fn size(&self) -> u64 {
@@ -53,15 +38,21 @@ impl WeightFile {
         // A write updates the file's times before its bytes, so checking after the read catches
         // every write that the read could have seen.
         let now = file.metadata().map_err(ModelError::io(&self.path))?;
-        if now.len() < self.size() {
-            let (size, needed) = (Bytes(now.len()), Bytes(self.size()));
-            return Err(ModelError::Truncated { path: self.path.clone(), size, needed });
-        }
+        self.check_size(now.len(), self.size())?;
         let stamp = |it: &Metadata| (it.len(), it.modified().ok());
         if stamp(&now) != stamp(&self.opened) || self.is_backdated(&now) {
             return Err(ModelError::Changed { path: self.path.clone() });
         }
         read.map_err(ModelError::io(&self.path))
+    }
+
+    /// Fails with [`ModelError::Truncated`] if the file's `size` is less than `needed`.
+    pub(super) fn check_size(&self, size: u64, needed: u64) -> Result<()> {
+        let (size, needed) = (Bytes(size), Bytes(needed));
+        if size < needed {
+            return Err(ModelError::Truncated { path: self.path.clone(), size, needed });
+        }
+        Ok(())
     }
 
     /// Whether the file seems to have been written to, and then given its old modification time.
@@ -81,12 +72,5 @@ impl WeightFile {
     #[cfg(not(unix))]
     fn is_backdated(&self, _: &Metadata) -> bool {
         false
-    }
-}
-
-impl Location {
-    /// Fills `bytes` from `skip` bytes into the tensor.
-    pub(super) fn read(&self, skip: u64, bytes: &mut [u8]) -> Result<()> {
-        self.file.read(self.offset + skip, bytes)
     }
 }

@@ -15,7 +15,8 @@ const WIDEST_HEAD: usize = 1 << 10;
 pub(crate) const WIDEST: usize = 1 << 18;
 const LARGEST_VOCABULARY: usize = 1 << 22;
 
-/// Rope takes positions as f32, which holds whole numbers exactly only up to here.
+/// The limit on a context length. Rope computes with positions in f32, which holds whole numbers
+/// exactly only up to 2^24.
 pub(super) const LONGEST_CONTEXT: usize = 1 << 24;
 
 /// How an architecture's attention differs from Llama's.
@@ -32,12 +33,12 @@ pub(crate) struct Options {
 /// implemented, so a window that applies is refused unless it covers the whole context.
 #[derive(Clone, Copy, Default)]
 pub(crate) enum Window {
-    /// Unless `use_sliding_window` is false.
+    /// The window applies unless `use_sliding_window` is false.
     #[default]
     UnlessOff,
-    /// Only if `use_sliding_window` is true.
+    /// The window applies only if `use_sliding_window` is true.
     IfOn,
-    /// Whatever `use_sliding_window` says.
+    /// The window applies whatever `use_sliding_window` says.
     Always,
 }
 

@@ -4,7 +4,7 @@ pub(crate) mod decoder;
 pub(crate) mod experts;
 mod fields;
 mod rope;
-mod sampling;
+pub(crate) mod sampling;
 
 use std::path::Path;
 
@@ -15,9 +15,8 @@ use serde_json::Value;
 pub(crate) use self::decoder::WIDEST;
 pub(crate) use self::fields::{Defaults, Fields};
 pub(crate) use self::rope::Rope;
-pub(crate) use self::sampling::SamplingKeys;
 use crate::architectures::{self, Architecture};
-use crate::checkpoint::GgufFile;
+use crate::checkpoint::read_gguf_config;
 use crate::error::{ModelError, Result};
 use crate::json::{self, Object};
 use crate::spec::{ModelSpec, Shape};
@@ -42,8 +41,7 @@ pub struct Config {
     pub(crate) spec: ModelSpec,
     pub(crate) vision: Option<Vision>,
     stop_tokens: Vec<TokenId>,
-    sampling: Option<Sampling>,
-    source: Object,
+    pub(crate) sampling: Option<Sampling>,
 }
 
 impl Config {
@@ -52,18 +50,18 @@ impl Config {
     pub fn read(path: impl AsRef<Path>) -> Result<Self, ModelError> {
         let path = path.as_ref();
         if Gguf::is_at(path) {
-            return GgufFile::open(path)?.config();
+            return read_gguf_config(&Gguf::open(path)?.header);
         }
         if !path.is_dir() {
-            return Self::new(json::read(path)?);
+            return Self::new(&json::read(path)?);
         }
-        let mut config = Self::new(json::read(&path.join(CONFIG))?)?;
+        let mut config = Self::new(&json::read(&path.join(CONFIG))?)?;
         let generation = path.join(GENERATION_CONFIG);
         if generation.exists() {
             let object = json::read(&generation)?;
             let fields = Fields::new(&object);
-            add_stop_tokens(&mut config.stop_tokens, fields)
-                .and_then(|()| config.read_sampling(fields, &SamplingKeys::GENERATION_CONFIG))
+            config.sampling = add_stop_tokens(&mut config.stop_tokens, fields)
+                .and_then(|()| sampling::read(fields, sampling::Format::GenerationConfig))
                 .map_err(|error| ModelError::malformed(&generation, error))?;
         }
         Ok(config)
@@ -71,11 +69,11 @@ impl Config {
 
     /// Parses the text of a `config.json`.
     pub fn parse(json: &str) -> Result<Self, ModelError> {
-        Self::new(json::parse(json, Path::new(CONFIG))?)
+        Self::new(&json::parse(json, Path::new(CONFIG))?)
     }
 
-    pub(crate) fn new(source: Object) -> Result<Self> {
-        let fields = Fields::new(&source);
+    pub(crate) fn new(object: &Object) -> Result<Self> {
+        let fields = Fields::new(object);
         let architecture = architectures::of(fields)?;
         let spec = (architecture.spec)(fields)?;
         let vision = Vision::read(fields, spec.width)?;
@@ -84,12 +82,7 @@ impl Config {
         if let Some(text) = architecture.text_config {
             add_stop_tokens(&mut stop_tokens, fields.within(text)?)?;
         }
-        Ok(Self { architecture, spec, vision, stop_tokens, sampling: None, source })
-    }
-
-    pub(crate) fn read_sampling(&mut self, fields: Fields<'_>, keys: &SamplingKeys) -> Result<()> {
-        self.sampling = keys.read(fields)?;
-        Ok(())
+        Ok(Self { architecture, spec, vision, stop_tokens, sampling: None })
     }
 
     /// The config's `model_type`.
@@ -116,13 +109,6 @@ impl Config {
     /// The sampling that `generation_config.json` or a GGUF file's metadata recommends, if any.
     pub fn sampling(&self) -> Option<&Sampling> {
         self.sampling.as_ref()
-    }
-
-    /// The text of a `config.json` for this model, with the stop tokens of all its files.
-    pub(crate) fn to_json(&self) -> String {
-        let mut source = self.source.clone();
-        source.insert("eos_token_id".into(), self.stop_tokens.clone().into());
-        format!("{:#}\n", Value::Object(source))
     }
 }
 

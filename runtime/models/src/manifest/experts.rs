@@ -12,7 +12,8 @@ pub(crate) struct ExpertTensors {
     pub(crate) shape: ExpertShape,
     pub(crate) router: Weight,
     layout: Layout,
-    weights: Vec<Weight>,
+    /// The experts' tensors, without the router.
+    pub(crate) weights: Vec<Weight>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -27,22 +28,14 @@ enum Layout {
     Fused,
 }
 
-/// Some rows of one of the [tensors](ExpertTensors::weights), which is given by its index.
+/// The rows that hold one matrix of one expert. `weight` is their tensor's index in
+/// [`ExpertTensors::weights`].
 pub(crate) struct Portion {
     pub(crate) weight: usize,
     pub(crate) rows: Range<usize>,
 }
 
 impl ExpertTensors {
-    pub(crate) fn count(&self) -> usize {
-        self.shape.count
-    }
-
-    /// The experts' tensors, without the router.
-    pub(crate) fn weights(&self) -> &[Weight] {
-        &self.weights
-    }
-
     /// Where the gate, up and down matrices of expert `e` lie.
     pub(crate) fn portions(&self, e: usize) -> [Portion; 3] {
         let ExpertShape { width, inner, .. } = self.shape;

@@ -21,7 +21,7 @@ pub(crate) struct Manifest {
     layers: Vec<Vec<Weight>>,
     experts: Vec<Option<ExpertTensors>>,
     norm: Weight,
-    /// Absent if the embedding table is also the head.
+    /// The output head's matrix. `None` if the embedding table serves as the head too.
     head: Option<Weight>,
     /// What each of rope's frequencies is divided by, in a GGUF file that stores its rope scaling
     /// as a tensor.
@@ -64,9 +64,14 @@ impl Manifest {
         manifest
     }
 
-    /// The routed experts of `layer`, unless it is dense.
-    pub(crate) fn experts(&self, layer: usize) -> Option<&ExpertTensors> {
-        self.experts[layer].as_ref()
+    /// The routed experts of `layer`, which must not be a dense layer.
+    pub(crate) fn experts(&self, layer: usize) -> &ExpertTensors {
+        self.experts[layer].as_ref().expect("the manifest follows the same spec as its user")
+    }
+
+    /// The routed experts of each of `layers` that has any.
+    pub(crate) fn experts_in(&self, layers: &Range<usize>) -> impl Iterator<Item = &ExpertTensors> {
+        self.experts[layers.clone()].iter().flatten()
     }
 
     /// The embedding table, the head and the final norm. Each is `None` unless the stage that holds
@@ -86,7 +91,7 @@ impl Manifest {
     pub(crate) fn stage(&self, layers: &Range<usize>) -> impl Iterator<Item = &Weight> + use<'_> {
         let [embedding, head, norm] = self.ends(layers);
         let layer = |layer: usize| {
-            let experts = self.experts(layer).into_iter().flat_map(ExpertTensors::weights);
+            let experts = self.experts[layer].iter().flat_map(|tensors| &tensors.weights);
             self.layers[layer].iter().chain(experts)
         };
         (embedding.into_iter())

@@ -1,12 +1,10 @@
 //! One tensor that a config calls for.
 
-use laneway_device::{Bytes, Dtype};
-
 /// A tensor's name, shape and purpose.
 #[derive(Clone, Debug)]
 pub(crate) struct Weight {
     pub(crate) name: String,
-    /// Another name that a checkpoint may have for it.
+    /// A second name under which a checkpoint may store the tensor.
     pub(crate) alias: Option<String>,
     pub(crate) shape: Vec<usize>,
     pub(crate) role: Role,
@@ -61,15 +59,9 @@ impl Weight {
         Self { outer, ..self }
     }
 
-    /// How many numbers it holds.
+    /// How many numbers the tensor holds.
     pub(crate) fn len(&self) -> u64 {
         self.shape.iter().map(|&size| size as u64).product()
-    }
-
-    /// The tensor's size in bytes when it is stored as `dtype`. If that is quantised, each row must
-    /// be a whole number of blocks.
-    pub(crate) fn size_in(&self, dtype: Dtype) -> Bytes {
-        Bytes(self.len() / dtype.block() as u64 * dtype.size() as u64)
     }
 
     pub(crate) fn rows(&self) -> usize {

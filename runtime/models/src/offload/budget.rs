@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use laneway_core::plan::lending::Lending;
 use laneway_core::{Bytes, Rows};
-use laneway_device::slots::{RowRoom, SlotDevice};
+use laneway_device::slots::{ExpertSource, RowRoom, SlotDevice};
 use laneway_device::{Device, ExpertShape, Program};
 use laneway_offload::Layout;
 
@@ -43,12 +43,13 @@ impl Budget {
         program: &Program,
         shape: ExpertShape,
     ) -> Result<Self> {
-        let largest = |layer| {
-            let dtypes = checkpoint.expert_dtypes(layer)?.into_iter();
-            Ok(dtypes.map(|dtypes| device.slot_size(shape, dtypes)).fold(Bytes(1), Bytes::max))
+        let largest = |tensors| {
+            let experts = checkpoint.experts(tensors)?;
+            let size = |expert| device.slot_size(shape, experts.dtypes(expert));
+            Ok((0..shape.count).map(size).fold(Bytes(1), Bytes::max))
         };
-        let layers = checkpoint.config().spec.expert_layers(layers);
-        let sizes = layers.map(largest).collect::<Result<Vec<_>>>()?;
+        let sizes = checkpoint.manifest.experts_in(layers).map(largest);
+        let sizes = sizes.collect::<Result<Vec<_>>>()?;
         Ok(Self {
             per_layer: shape.count as u32,
             slot_size: sizes.iter().copied().fold(Bytes(1), Bytes::max),
@@ -57,10 +58,6 @@ impl Budget {
             link_rate: device.link_rate(),
             memory: None,
         })
-    }
-
-    pub(crate) fn with_memory(self, memory: Option<Bytes>) -> Self {
-        Self { memory, ..self }
     }
 
     /// Applies `size` to each expert's size on the device, and sums the results.
@@ -106,7 +103,8 @@ impl Budget {
     /// The least total number of expert slots, rings included, at which `enough` holds for the
     /// cache and goes on holding for every larger number.
     fn fewest(&self, enough: impl Fn(&Lending) -> bool) -> u32 {
-        // One more slot can grow both rings at once, and so shrink the cache: check both sizes.
+        // Adding one slot to the total can grow both rings at once, which leaves the cache one slot
+        // smaller. So a total suffices only if the next larger total does too.
         let suffices =
             |slots: u32| [slots, slots + 1].iter().all(|&it| enough(&self.layout(it).lending));
         let (mut few, mut many) = (0, u32::MAX - 1);

@@ -3,7 +3,6 @@
 
 use std::sync::Arc;
 
-use laneway_core::plan::lending::Lending;
 use laneway_core::{Bytes, Rows};
 use laneway_device::Device;
 use laneway_offload::{CacheState, ExpertReport, Layout};
@@ -16,10 +15,13 @@ const SPARE: Bytes = Bytes(512 << 20);
 
 pub(crate) struct ExpertCache<D: Device> {
     pub(super) slab: D::Slab,
-    pub(super) layout: Layout,
+    /// The size of the slab.
+    pub(crate) size: Bytes,
+    pub(crate) layout: Layout,
     /// An estimate of the seconds that one upload takes.
     pub(super) upload_time: f64,
-    state: Arc<Mutex<CacheState>>,
+    /// The planner's record, which an [`ExpertMeter`] also reads.
+    pub(crate) state: Arc<Mutex<CacheState>>,
     /// Wakes a read that is waiting for the decode lane to unpin the slots that the read has
     /// borrowed.
     changed: Condvar,
@@ -55,6 +57,7 @@ impl<D: Device> ExpertCache<D> {
         let state = CacheState::new(layout, threshold, sizes, budget.link_rate);
         Ok(Some(Arc::new(Self {
             slab: device.slab(layout.slots(), budget.slot_size)?,
+            size: taken,
             layout,
             upload_time: budget.slot_size.0 as f64 / budget.link_rate,
             state: Arc::new(Mutex::new(state)),
@@ -63,23 +66,10 @@ impl<D: Device> ExpertCache<D> {
         })))
     }
 
-    pub(crate) fn lending(&self) -> Lending {
-        self.layout.lending
-    }
-
-    pub(crate) fn size(&self) -> Bytes {
-        Bytes(self.lending().slot_size.0.saturating_mul(self.layout.slots().into()))
-    }
-
-    /// This cache's entry in an [`ExpertMeter`].
-    pub(crate) fn meter(&self) -> Arc<Mutex<CacheState>> {
-        self.state.clone()
-    }
-
     /// Whether decode steps may compute absent experts on the host's cores instead of uploading
     /// them.
     pub(crate) fn runs_on_host(&self) -> bool {
-        self.lending().absent(0) > 0
+        self.layout.lending.absent(0) > 0
             && self.model.device().slots().is_some_and(|device| device.runs_on_host())
     }
 

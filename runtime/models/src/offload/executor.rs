@@ -42,7 +42,8 @@ impl<D: Device> ExpertExecutor<D> {
         if self.lane == Lane::Decode {
             return Ok(());
         }
-        let (needed, cap) = (step.least_loan(&self.cache.lending()), self.cache.lending().cap());
+        let lending = &self.cache.layout.lending;
+        let (needed, cap) = (step.least_loan(lending), lending.cap());
         let slots = step.loan.unwrap_or(needed);
         check::that((needed..=cap).contains(&slots), || {
             format!("a read of {} borrows {slots} slots, not from {needed} to {cap}", step.rows)

@@ -3,7 +3,6 @@
 mod shares;
 mod stage;
 
-use std::fmt;
 use std::sync::Arc;
 
 use laneway_core::{Bytes, TokenId};
@@ -28,9 +27,10 @@ use crate::{Checkpoint, Config, Limits, Model, ModelBackend, ModelError, Progres
 ///     model.backend(Limits::default().batch_groups(2))
 /// }
 /// ```
-#[derive(Default)]
+#[derive(derive_more::Debug, Default)]
 #[must_use]
 pub struct Split {
+    #[debug("{:?}", Vec::from_iter(devices.iter().map(|device| device.describe().name)))]
     devices: Vec<Box<dyn StageDevice>>,
     layer_counts: Vec<Option<u32>>,
     expert_memory: Option<Bytes>,
@@ -63,11 +63,10 @@ impl Split {
         self.check_page_sizes()?;
         let blame = |stage: usize| ModelError::on_stage(stage, shares[stage].clone(), shares.len());
         let mut placer = Placer::new(checkpoint, self.expert_memory);
-        let placements =
-            self.devices.iter_mut().enumerate().map(|(stage, device)| {
-                device.place(&mut placer, &shares[stage]).map_err(blame(stage))
-            });
-        let placements = placements.collect::<Result<Vec<_>, _>>()?;
+        let mut placements = Vec::new();
+        for (stage, device) in self.devices.iter_mut().enumerate() {
+            placements.push(device.place(&mut placer, &shares[stage]).map_err(blame(stage))?);
+        }
 
         let total = shares.iter().map(|layers| checkpoint.size_of_stage(layers)).sum();
         let (mut stages, mut before) = (Vec::new(), Bytes::ZERO);
@@ -92,18 +91,12 @@ impl Split {
     }
 }
 
-impl fmt::Debug for Split {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let names = self.devices.iter().map(|device| device.describe().name);
-        f.debug_map().entries(names.zip(&self.layer_counts)).finish()
-    }
-}
-
 /// A checkpoint's weights on one device or several. Its type doesn't depend on the kinds of device.
 /// Clones share the weights.
 ///
 /// [`Split::load`] makes one, and any [`Model`] converts into one.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("SplitModel({} on {})", self.config().architecture(), self.device_names())]
 pub struct SplitModel(Arc<[Box<dyn LoadedStage>]>);
 
 impl SplitModel {
@@ -122,7 +115,7 @@ impl SplitModel {
         &self.0[0].placement().config
     }
 
-    /// Whether its weights came from [`Checkpoint::random`].
+    /// Whether the model's weights came from [`Checkpoint::random`].
     pub fn is_random(&self) -> bool {
         self.0[0].placement().is_random
     }
@@ -149,14 +142,5 @@ impl SplitModel {
 impl<D: Device> From<Model<D>> for SplitModel {
     fn from(model: Model<D>) -> Self {
         Self(Arc::new([Box::new(model) as Box<dyn LoadedStage>]))
-    }
-}
-
-impl fmt::Debug for SplitModel {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("SplitModel")
-            .field("architecture", &self.config().architecture())
-            .field("devices", &self.device_names())
-            .finish_non_exhaustive()
     }
 }

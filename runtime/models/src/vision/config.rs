@@ -9,7 +9,7 @@ use crate::error::Result;
 
 const VISION: &str = "vision_config";
 
-/// Red, green and blue.
+/// The number of colours in a pixel: red, green and blue.
 pub(super) const CHANNELS: usize = 3;
 
 // Each limit is far past any trained model, and keeps a tile's buffers within reason.
@@ -39,7 +39,8 @@ pub(crate) struct Vision {
     /// The side of a patch, in pixels.
     pub(super) patch: usize,
     merge: usize,
-    /// The decoder's width.
+    /// The width of the rows that the encoder makes, which is that of the text model's hidden
+    /// states.
     pub(super) out_width: usize,
 }
 
@@ -99,7 +100,7 @@ impl Vision {
         self.patches() / self.groups()
     }
 
-    /// The bytes of a patch.
+    /// The size of one patch's pixels, in bytes.
     pub(super) fn patch_bytes(&self) -> usize {
         CHANNELS * self.patch * self.patch
     }

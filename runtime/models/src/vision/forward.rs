@@ -104,8 +104,8 @@ impl<D: Device> Forward<D> {
         check::index("encoder's buffer", tile, self.tiles.len())?;
         check::that(parts.end <= count, || format!("there are no parts {parts:?} of {count}"))?;
 
-        // The block that the queue's current step is for. Consecutive parts of a block share a
-        // step.
+        // `begun` is the block of patches for which a step has been started on the queue.
+        // Consecutive parts that work on the same block share that step.
         let mut begun = None;
         let queued = parts.into_iter().try_for_each(|index| {
             let (task, block) = self.schedule.parts[index];

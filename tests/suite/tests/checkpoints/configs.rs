@@ -226,11 +226,7 @@ fn stop_tokens_come_from_both_files() {
 
     let generation = saved.path().join("generation_config.json");
     fs::write(&generation, r#"{"eos_token_id": [7, 2, -1, 9]}"#).unwrap();
-    let copy = saved.path().join("copy");
-    Checkpoint::open(&saved).unwrap().save(&copy).unwrap();
-    for folder in [saved.path(), &copy] {
-        assert_eq!(Config::read(folder).unwrap().stop_tokens(), [2, 7, 9]);
-    }
+    assert_eq!(Config::read(&saved).unwrap().stop_tokens(), [2, 7, 9]);
 
     fs::write(&generation, r#"{"eos_token_id": "end"}"#).unwrap();
     assert_names(Config::read(&saved).unwrap_err(), &["generation_config.json", "eos_token_id"]);

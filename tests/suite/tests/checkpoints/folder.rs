@@ -9,7 +9,7 @@ use laneway_core::{Rows, TokenId, Tokens};
 use laneway_cpu::{Cpu, Isa};
 use laneway_models::{Checkpoint, Model};
 use laneway_suite::tiny;
-use safetensors::tensor::{Dtype, SafeTensors, TensorView};
+use safetensors::tensor::{Dtype, TensorView};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -30,14 +30,11 @@ pub struct Tensor {
 
 impl Folder {
     pub fn new(config: Value) -> Self {
-        let saved = TempDir::new().unwrap();
-        tiny::checkpoint(&config, 1).save(&saved).unwrap();
-        let bytes = fs::read(saved.path().join("model.safetensors")).unwrap();
-        let tensors = SafeTensors::deserialize(&bytes).unwrap().tensors();
-        let tensors = tensors.into_iter().map(|(name, view)| {
-            let numbers = view.data().as_chunks().0.iter();
+        let checkpoint = tiny::checkpoint(&config, 1);
+        let tensors = checkpoint.tensors().map(Result::unwrap).map(|(name, shape, bytes)| {
+            let numbers = bytes.as_chunks().0.iter();
             let values = numbers.map(|&number| bf16::from_le_bytes(number).into()).collect();
-            (name, Tensor { dtype: view.dtype(), shape: view.shape().into(), values })
+            (name.to_owned(), Tensor { dtype: Dtype::BF16, shape: shape.into(), values })
         });
         Self { config, tensors: tensors.collect() }
     }

@@ -5,7 +5,7 @@ use std::fs;
 use half::f16;
 use laneway_core::{Bytes, Rows, Tokens};
 use laneway_cpu::Cpu;
-use laneway_models::{Checkpoint, Model};
+use laneway_models::{Checkpoint, Model, SplitModel};
 use laneway_suite::tiny;
 use safetensors::Dtype;
 use serde_json::json;
@@ -84,7 +84,7 @@ fn json_from_a_windows_editor_changes_nothing() {
 fn random_weights_follow_their_seed_and_say_that_they_are_random() {
     let after_ids = |seed| {
         let model = load(&tiny::checkpoint(&tiny::granite(), seed));
-        assert!(model.is_random());
+        assert!(SplitModel::from(model.clone()).is_random());
         model.probe(Tokens(16), Rows(16)).unwrap().feed(&IDS).unwrap().to_vec()
     };
     let saved = Folder::new(tiny::granite());
@@ -103,12 +103,4 @@ fn progress_rises_from_nothing_to_all_the_weights() {
     assert!(reports.iter().all(|progress| progress.total == total));
     assert!(reports.is_sorted_by(|earlier, later| earlier.done < later.done));
     assert_eq!((reports[0].done, reports[reports.len() - 1].done), (Bytes::ZERO, total));
-}
-
-#[test]
-fn saving_overwrites_nothing() {
-    let folder = Folder::new(tiny::llama());
-    let saved = folder.write(1);
-    assert!(tiny::checkpoint(&tiny::granite(), 2).save(&saved).is_err());
-    assert_eq!(logits(saved.path()), folder.logits());
 }

@@ -125,7 +125,7 @@ fn rope_may_be_spelt_as_in_transformers_4() {
 fn random_weights_of_every_architecture_can_be_saved_and_opened() {
     for (name, case) in &*CASES {
         let (random, saved) = (tiny::checkpoint(&case.config, 1), TempDir::new().unwrap());
-        random.save(&saved).unwrap();
+        tiny::save(&case.config, 1, saved.path());
         let expected = logits(&random, case);
         assert!(expected.concat().iter().all(|logit| logit.is_finite()), "{name}");
         assert_eq!(logits(&Checkpoint::open(&saved).unwrap(), case), expected, "{name}");

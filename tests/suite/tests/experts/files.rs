@@ -10,7 +10,7 @@ use laneway_cpu::Cpu;
 use laneway_device::{ExpertShape, Heads};
 use laneway_engine::Health;
 use laneway_models::{Checkpoint, Limits, Model, ModelError};
-use laneway_suite::quantised;
+use laneway_suite::{quantised, tiny};
 use tempfile::TempDir;
 
 use crate::rig::{self, CHUNKS, answer, cpu, run, with_engine};
@@ -21,7 +21,7 @@ type Deed = fn(&Path);
 /// A checkpoint in each format, with its folder and the file that holds its weights.
 fn opened() -> [(Checkpoint, TempDir, PathBuf); 2] {
     let [plain, packed] = [(); 2].map(|()| tempfile::tempdir().unwrap());
-    rig::checkpoint().save(plain.path()).unwrap();
+    tiny::save(&rig::config_json(8), 5, plain.path());
     let heads = Heads { query: 4, kv: 1, size: 64 };
     let experts = Some(ExpertShape { count: 8, per_row: 4, width: 256, inner: 256 });
     let shape = laneway_models::Shape { layers: 2, width: 256, heads, experts, vocabulary: 251 };

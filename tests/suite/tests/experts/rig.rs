@@ -11,7 +11,7 @@ use laneway_cpu::Cpu;
 use laneway_engine::{Backend, Engine};
 use laneway_models::{Checkpoint, Config, ExpertReport, Model, ModelBackend, ModelError};
 use laneway_suite::tiny;
-use serde_json::json;
+use serde_json::{Value, json};
 
 /// Each request's tokens, and the bits of their log-probabilities.
 pub type Answers = Vec<Vec<(TokenId, u32)>>;
@@ -26,11 +26,16 @@ pub fn cpu() -> Cpu {
 /// The config of a tiny model that routes each row to `per_row` experts. It has enough layers that
 /// a cache of only some experts can still lend the room of two layers' experts.
 pub fn config(per_row: u32) -> Config {
+    Config::parse(&config_json(per_row).to_string()).unwrap()
+}
+
+/// The `config.json` of [`config`].
+pub fn config_json(per_row: u32) -> Value {
     let mut config = tiny::granite();
     config["num_hidden_layers"] = json!(12);
     config["num_local_experts"] = json!(20);
     config["num_experts_per_tok"] = json!(per_row);
-    Config::parse(&config.to_string()).unwrap()
+    config
 }
 
 /// A model that routes each row to eight experts. With that many, the default `Slack` always leaves

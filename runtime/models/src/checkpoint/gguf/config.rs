@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use laneway_gguf::{Gguf, Vocabulary};
+use laneway_gguf::{Header, Vocabulary};
 use serde_json::{Value, json};
 
 use super::NAMES;
-use crate::config::{Fields, SamplingKeys, decoder};
+use crate::config::{Fields, decoder, sampling};
 use crate::error::{ModelError, Result};
 use crate::json::Object;
 use crate::{Config, architectures};
@@ -58,6 +58,23 @@ const NEUTRAL: [(&str, f64); 11] = [
     ("rope.scaling.yarn_log_multiplier", 0.0),
 ];
 
+/// The config of the model in a GGUF file.
+pub(crate) fn read(header: &Header) -> Result<Config> {
+    let metadata = Fields::new(&header.metadata);
+    let (model_type, dialect) = Dialect::of(metadata)?;
+    let fields = dialect.fields(model_type, header)?;
+    let mut config = Config::new(&fields).map_err(|error| dialect.by_key(error))?;
+    let heads = config.spec.attention().heads;
+    // If Granite has no attention multiplier, transformers scales its scores by 1, but llama.cpp
+    // uses the usual scale. A GGUF file follows llama.cpp.
+    if metadata.get(&dialect.key("attention.scale")).is_none() {
+        decoder::scale_scores(&mut config.spec, decoder::default_scale(heads));
+    }
+    dialect.refuse_other_arithmetic(metadata, heads.size)?;
+    config.sampling = sampling::read(metadata, sampling::Format::Gguf)?;
+    Ok(config)
+}
+
 /// How GGUF files describe the models of one architecture.
 #[derive(Debug)]
 pub(crate) struct Dialect {
@@ -81,8 +98,7 @@ impl Dialect {
     }
 
     /// The `model_type` that a GGUF file corresponds to, and that architecture's dialect.
-    pub(super) fn of(gguf: &Gguf) -> Result<(&'static str, &'static Self)> {
-        let metadata = Fields::new(gguf.metadata());
+    fn of(metadata: Fields<'_>) -> Result<(&'static str, &'static Self)> {
         let all = || architectures::ALL.iter().filter_map(|x| Some((x.name, x.gguf.as_ref()?)));
         let names = BTreeSet::from_iter(all().map(|(_, dialect)| dialect.name));
         let known = Vec::from_iter(names).join(", ");
@@ -96,35 +112,21 @@ impl Dialect {
         best.ok_or(ModelError::UnknownArchitecture { name: metadata.show(ARCHITECTURE), known })
     }
 
-    pub(super) fn config(&self, model_type: &str, gguf: &Gguf) -> Result<Config> {
-        let metadata = Fields::new(gguf.metadata());
-        let fields = self.fields(model_type, gguf)?;
-        let mut config = Config::new(fields).map_err(|error| self.by_key(error))?;
-        let heads = config.spec.attention().heads;
-        // If Granite has no attention multiplier, transformers scales its scores by 1, but
-        // llama.cpp uses the usual scale. A GGUF file follows llama.cpp.
-        if metadata.get(&self.key("attention.scale")).is_none() {
-            decoder::scale_scores(&mut config.spec, decoder::default_scale(heads));
-        }
-        self.refuse_other_arithmetic(metadata, heads.size)?;
-        config.read_sampling(metadata, &SamplingKeys::GGUF)?;
-        Ok(config)
-    }
-
-    fn fields(&self, model_type: &str, gguf: &Gguf) -> Result<Object> {
-        let metadata = Fields::new(gguf.metadata());
-        let tensor = |name| gguf.tensors().get(&format!("{name}.weight"));
+    /// The fields that the model's `config.json` would have.
+    fn fields(&self, model_type: &str, header: &Header) -> Result<Object> {
+        let metadata = Fields::new(&header.metadata);
+        let tensor = |name| header.tensors.get(&format!("{name}.weight"));
         let missing = || ModelError::MissingTensor { name: format!("{}.weight", NAMES.embedding) };
         let vocabulary = tensor(NAMES.embedding).ok_or_else(missing)?.shape.first();
         // No key says which layers of a mixture are dense, but their tensors do.
-        let dense = gguf.tensors().keys().filter_map(|name| {
+        let dense = header.tensors.keys().filter_map(|name| {
             name.strip_prefix("blk.")?.strip_suffix(".ffn_down.weight")?.parse::<u64>().ok()
         });
         let derived = [
             ("model_type", json!(model_type)),
             ("vocab_size", json!(vocabulary)),
             ("tie_word_embeddings", json!(tensor(NAMES.head).is_none())),
-            ("eos_token_id", json!(Vocabulary::stop_tokens(gguf.metadata()))),
+            ("eos_token_id", json!(Vocabulary::stop_tokens(&header.metadata))),
             ("mlp_only_layers", dense.collect()),
             ("norm_topk_prob", json!(self.renormalises)),
             ("use_sliding_window", json!(true)),
@@ -132,7 +134,7 @@ impl Dialect {
         ];
         // The keys for the experts' widths are optional, since the tensors' shapes give them too.
         let inputs_of = |suffix: &str| {
-            let (_, tensor) = gguf.tensors().iter().find(|(name, _)| name.ends_with(suffix))?;
+            let (_, tensor) = header.tensors.iter().find(|(name, _)| name.ends_with(suffix))?;
             tensor.shape.last()
         };
         // Any other absent key becomes a null, so that transformers' default doesn't apply.

@@ -1,23 +1,22 @@
-//! Finds tensors in a GGUF file.
+//! Opens a checkpoint that is a GGUF file.
 
-mod config;
+pub(crate) mod config;
 
 use std::collections::HashSet;
-use std::path::Path;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
 
 use laneway_device::Dtype;
-use laneway_gguf::{Gguf, Tensor};
+use laneway_gguf::{Gguf, Header, Metadata, Tensor};
 
-pub(crate) use self::config::Dialect;
 use super::stored::{Entry, StoredTensors};
-use super::weight_file::{Location, WeightFile};
+use super::weight_file::WeightFile;
+use super::{Checkpoint, Source};
 use crate::Config;
 use crate::error::{ModelError, Result};
-use crate::manifest::{ExpertNamer, ExpertTensors, Manifest, Names, Role, Weight};
+use crate::manifest::{ExpertNamer, ExpertTensors, Names, Role, Weight};
 
 /// The tensor names in a GGUF file, which are the same for every architecture.
-pub(super) const NAMES: Names = Names {
+const NAMES: Names = Names {
     stem: "",
     embedding: "token_embd",
     norm: "output_norm",
@@ -49,64 +48,50 @@ fn expert_tensors(namer: ExpertNamer<'_>) -> ExpertTensors {
     ])
 }
 
-/// A GGUF file of an architecture that we can run.
-#[derive(Debug)]
-pub(crate) struct GgufFile {
-    pub(super) gguf: Gguf,
-    shards: Vec<Arc<WeightFile>>,
-    model_type: &'static str,
-    dialect: &'static Dialect,
+/// The metadata of a GGUF file, which is kept for the tokenizer in it, and the path to name in
+/// errors.
+#[derive(derive_more::Debug)]
+pub(super) struct GgufFile {
+    pub(super) path: PathBuf,
+    #[debug(skip)]
+    pub(super) metadata: Metadata,
 }
 
-impl GgufFile {
-    pub(crate) fn open(path: &Path) -> Result<Self> {
-        let (gguf, files) = Gguf::open_with_files(path)?;
-        let shards =
-            files.into_iter().map(|(path, file)| WeightFile::new(&path, file).map(Arc::new));
-        let shards = shards.collect::<Result<_>>()?;
-        let (model_type, dialect) = Dialect::of(&gguf)?;
-        Ok(Self { gguf, shards, model_type, dialect })
-    }
+pub(super) fn open(path: &Path) -> Result<Checkpoint> {
+    let Gguf { header, shards, .. } = Gguf::open(path)?;
+    let files = shards.into_iter().map(|(path, file)| WeightFile::new(path, file));
+    let (files, config) = (files.collect::<Result<Vec<_>>>()?, config::read(&header)?);
+    let Header { metadata, tensors, .. } = header;
+    let entry = |(name, tensor): (String, Tensor)| {
+        let (file, offset) = (files[tensor.shard].clone(), tensor.bytes.start);
+        let shape = tensor.shape.iter().map(|&size| size as usize).collect();
+        (name, Entry { file, offset, encoding: tensor.encoding.into(), shape })
+    };
+    let entries = tensors.into_iter().map(entry).collect();
+    let tensors = StoredTensors { entries, dtypes: Dtype::ALL, drops_ones: true };
+    let manifest = tensors.manifest(&config, &NAMES)?;
 
-    pub(crate) fn config(&self) -> Result<Config> {
-        self.dialect.config(self.model_type, &self.gguf)
+    // The converter writes only tensors that the model uses, so ignoring one would give wrong
+    // answers.
+    let used: HashSet<_> = manifest.weights().map(|weight| &weight.name).collect();
+    if let Some(name) = tensors.entries.keys().find(|name| !used.contains(name)) {
+        let cause = format!("it is no part of {} as we run it", config.architecture());
+        return Err(ModelError::UnsupportedTensor { name: name.clone(), cause });
     }
-
-    pub(super) fn tensors(&self) -> StoredTensors {
-        let entry = |(name, tensor): (&String, &Tensor)| {
-            let file = self.shards[tensor.shard].clone();
-            let start = Location { file, offset: tensor.bytes.start };
-            let shape = tensor.shape.iter().map(|&size| size as usize).collect();
-            (name.clone(), Entry { start, encoding: tensor.encoding.into(), shape })
-        };
-        let entries = self.gguf.tensors().iter().map(entry).collect();
-        StoredTensors { entries, dtypes: Dtype::ALL, drops_ones: true }
-    }
-
-    /// Refuses a tensor that `manifest` doesn't list. The converter writes only tensors that the
-    /// model uses, so ignoring one would give wrong answers.
-    pub(super) fn refuse_extra_tensors(&self, manifest: &Manifest) -> Result<()> {
-        let used: HashSet<_> = manifest.weights().map(|weight| &weight.name).collect();
-        let Some(name) = self.gguf.tensors().keys().find(|name| !used.contains(name)) else {
-            return Ok(());
-        };
-        let cause = format!("it is no part of {} as we run it", self.model_type);
-        Err(ModelError::UnsupportedTensor { name: name.clone(), cause })
-    }
-
-    /// If `weight` is a query or key matrix whose rows the converter interleaved, reorders its
-    /// `bytes` in place into transformers' order. A head has `head_size` rows.
-    pub(super) fn reorder(&self, weight: &Weight, head_size: usize, bytes: &mut [u8]) {
-        if self.dialect.interleaved_rope && weight.role == Role::Scores {
-            separate_pairs(bytes, bytes.len() / weight.shape[0], head_size);
-        }
-    }
+    let gguf = Some(GgufFile { path: files[0].path.clone(), metadata });
+    Ok(Checkpoint { config, manifest, source: Source::Files { tensors, gguf } })
 }
 
-/// Undoes the converter's interleaving, by putting each head's even rows before its odd rows.
-/// Rows of `row` bytes can be moved whole, since no quantised block spans two rows.
-fn separate_pairs(matrix: &mut [u8], row: usize, head_size: usize) {
-    for head in matrix.chunks_exact_mut(head_size * row) {
+/// If `weight` is a query or key matrix whose rows the converter interleaved, reorders its `bytes`
+/// into transformers' order: each head's even rows, and then its odd rows. Rows can be moved whole,
+/// since no quantised block spans two rows.
+pub(super) fn reorder(config: &Config, weight: &Weight, bytes: &mut [u8]) {
+    let is_interleaved = config.architecture.gguf.as_ref().is_some_and(|it| it.interleaved_rope);
+    if !is_interleaved || weight.role != Role::Scores {
+        return;
+    }
+    let row = bytes.len() / weight.rows();
+    for head in bytes.chunks_exact_mut(config.spec.attention().heads.size * row) {
         let stored = head.to_vec();
         let every_other = |first| stored.chunks_exact(row).skip(first).step_by(2);
         for (to, from) in head.chunks_exact_mut(row).zip(every_other(0).chain(every_other(1))) {

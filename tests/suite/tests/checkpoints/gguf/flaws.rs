@@ -7,7 +7,7 @@ use laneway_suite::gguf::Tensor;
 use serde_json::json;
 use tempfile::TempDir;
 
-use super::{file, opened, refusal};
+use super::{file, refusal};
 use crate::folder::{assert_names, cpu};
 
 const KEYS: &str = "blk.1.attn_k.weight";
@@ -137,6 +137,4 @@ fn a_wrong_path_is_told_the_right_one() {
     assert_names(Checkpoint::open(&folder).unwrap_err(), &["its file", path.to_str().unwrap()]);
     let absent = laneway::locate("models/absent.gguf", |_| {}).unwrap_err();
     assert_names(absent, &["no file models/absent.gguf"]);
-    let saved = opened(&file("linear"), |checkpoint| checkpoint.save(&folder)).unwrap();
-    assert_names(saved.unwrap_err(), &["can't be saved"]);
 }

@@ -124,14 +124,14 @@ impl Loader {
             }
             None => Tokenizer::from_folder(&path)?,
         };
-        Ok(Model { weights: device(&checkpoint, &self.watcher)?, tokenizer })
+        Ok(Model { weights: device.load(&checkpoint, &self.watcher)?, tokenizer })
     }
 
     /// Loads the weights without a tokenizer, for an engine that takes and returns token ids.
     pub fn load_weights(&self) -> Result<Weights, LoadError> {
         let device = self.placement.clone().open()?;
         let checkpoint = Checkpoint::open(find(&self.model, Files::All, &self.watcher)?)?;
-        Ok(device(&checkpoint, &self.watcher)?)
+        Ok(device.load(&checkpoint, &self.watcher)?)
     }
 
     /// Generates random weights of the model's shape from `seed`, for measuring speed. Only the
@@ -149,6 +149,6 @@ impl Loader {
     fn draw(&self, checkpoint: impl FnOnce(Config) -> Checkpoint) -> Result<Weights, LoadError> {
         let device = self.placement.clone().open()?;
         let config = Config::read(find(&self.model, Files::Config, &self.watcher)?)?;
-        Ok(device(&checkpoint(config), &self.watcher)?)
+        Ok(device.load(&checkpoint(config), &self.watcher)?)
     }
 }

@@ -1,4 +1,4 @@
-//! The name of a device.
+//! Parses and prints the names by which a user chooses a device, such as `cuda:1`.
 
 use std::str::FromStr;
 

@@ -1,56 +1,75 @@
-//! Opens a device of any kind, for code that is generic over devices.
+//! Counts and opens the devices of any kind that this build has.
 
-use laneway_device::{Device, DeviceError};
+use laneway_device::{Device, DeviceError, Info};
+use laneway_models::Split;
 
 use super::{DeviceChoice, Placement};
 
-/// The result of opening a device, or of a [`Task`] on it.
 pub(super) type Result<T, E = DeviceError> = std::result::Result<T, E>;
 
-/// Something to do with a device whose type is known only at run time.
-pub(super) trait Task {
-    type Output;
+/// What can be done with a device whose type is known only at run time. Any function that opens a
+/// device implements this, and each method opens the device anew.
+pub(super) trait Opener {
+    fn info(&self) -> Result<Info>;
 
-    /// Does the task. Each call of `open` opens a new instance of the device.
-    #[cfg_attr(
-        not(any(feature = "cpu", feature = "cuda", feature = "hip", feature = "sycl")),
-        expect(dead_code)
-    )]
-    fn run<D: Device>(self, open: impl Fn() -> Result<D>) -> Result<Self::Output>;
+    /// Sets the device up as `placement` says, and makes it the next stage of `split`.
+    fn append(&self, placement: &Placement, split: Split, layers: Option<u32>) -> Result<Split>;
+
+    /// Runs the conformance suite.
+    #[cfg(feature = "conformance")]
+    fn test(&self) -> Vec<crate::device::DeviceCheck>;
 }
 
-/// Runs `task` on the device that `placement` names. Here `Auto` means the first CUDA card.
-#[cfg_attr(
-    not(any(feature = "cpu", feature = "cuda", feature = "hip", feature = "sycl")),
-    expect(unused_variables)
-)]
-pub(super) fn on<T: Task>(placement: &Placement, task: T) -> Result<T::Output> {
-    match placement.choice {
-        DeviceChoice::Auto => {
-            on(&Placement { choice: DeviceChoice::Cuda(0), ..placement.clone() }, task)
-        }
+impl<D: Device, F: Fn() -> Result<D>> Opener for F {
+    fn info(&self) -> Result<Info> {
+        Ok(self()?.info())
+    }
+
+    fn append(&self, placement: &Placement, split: Split, layers: Option<u32>) -> Result<Split> {
+        Ok(split.stage(placement.set_up(self()?)?, layers))
+    }
+
+    #[cfg(feature = "conformance")]
+    fn test(&self) -> Vec<crate::device::DeviceCheck> {
+        laneway_device::conformance::report(self)
+    }
+}
+
+/// The opener of the device `choice`, with the settings of `placement`. Here `Auto` means the first
+/// CUDA card.
+#[allow(unreachable_patterns, reason = "a build may have every kind of device")]
+pub(super) fn opener(choice: DeviceChoice, placement: &Placement) -> Result<Box<dyn Opener + '_>> {
+    match choice {
+        DeviceChoice::Auto => opener(DeviceChoice::Cuda(0), placement),
         #[cfg(feature = "cpu")]
-        DeviceChoice::Cpu => task.run(|| cpu(placement)),
-        #[cfg(not(feature = "cpu"))]
-        DeviceChoice::Cpu => Err(not_built("the CPU", "cpu")),
+        DeviceChoice::Cpu => Ok(Box::new(|| cpu(placement))),
         #[cfg(feature = "cuda")]
-        DeviceChoice::Cuda(n) => task.run(|| {
+        DeviceChoice::Cuda(n) => Ok(Box::new(move || {
             let gpu = laneway_cuda::Cuda::new(n)?.host_cores(host_cores(placement)?);
             Ok(gpu.kernel_cache(placement.kernel_cache.clone()))
-        }),
-        #[cfg(not(feature = "cuda"))]
-        DeviceChoice::Cuda(_) => Err(not_built("CUDA", "cuda")),
+        })),
         #[cfg(feature = "hip")]
-        DeviceChoice::Hip(n) => task.run(|| {
+        DeviceChoice::Hip(n) => Ok(Box::new(move || {
             let gpu = laneway_hip::Hip::new(n)?.host_cores(host_cores(placement)?);
             Ok(gpu.kernel_cache(placement.kernel_cache.clone()))
-        }),
-        #[cfg(not(feature = "hip"))]
-        DeviceChoice::Hip(_) => Err(not_built("HIP", "hip")),
+        })),
         #[cfg(feature = "sycl")]
-        DeviceChoice::Sycl(n) => task.run(|| laneway_sycl::Sycl::new(n)),
-        #[cfg(not(feature = "sycl"))]
-        DeviceChoice::Sycl(_) => Err(not_built("SYCL", "sycl")),
+        DeviceChoice::Sycl(n) => Ok(Box::new(move || laneway_sycl::Sycl::new(n))),
+        _ => Err(not_built(choice)),
+    }
+}
+
+/// How many devices this machine has of the same kind as `choice`.
+pub(super) fn count(choice: DeviceChoice) -> Result<usize> {
+    match choice {
+        DeviceChoice::Cpu => Ok(1),
+        #[cfg(feature = "cuda")]
+        DeviceChoice::Cuda(_) => laneway_cuda::Cuda::count(),
+        #[cfg(feature = "hip")]
+        DeviceChoice::Hip(_) => laneway_hip::Hip::count(),
+        #[cfg(feature = "sycl")]
+        DeviceChoice::Sycl(_) => laneway_sycl::devices().map(|found| found.len()),
+        _ => Err(not_built(choice)),
     }
 }
 
@@ -76,7 +95,12 @@ fn host_cores(
     Ok(None)
 }
 
-#[cfg(not(all(feature = "cpu", feature = "cuda", feature = "hip", feature = "sycl")))]
-pub(super) fn not_built(device: &'static str, feature: &str) -> DeviceError {
+fn not_built(choice: DeviceChoice) -> DeviceError {
+    let (device, feature) = match choice {
+        DeviceChoice::Cpu => ("the CPU", "cpu"),
+        DeviceChoice::Auto | DeviceChoice::Cuda(_) => ("CUDA", "cuda"),
+        DeviceChoice::Hip(_) => ("HIP", "hip"),
+        DeviceChoice::Sycl(_) => ("SYCL", "sycl"),
+    };
     DeviceError::Unavailable { device, cause: format!("this build lacks the `{feature}` feature") }
 }

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 
 use laneway_device::groups::{ExpertMatmul, Slack};
 use laneway_device::{Bytes, Device, DeviceError};
-use laneway_models::{Checkpoint, ModelError, Split};
+use laneway_models::{Checkpoint, ModelError, Progress, Split};
 
-use super::open::{Result, Task, on};
+use super::open::{Result, opener};
 use super::{DeviceChoice, LayerSplit};
 use crate::progress::Watcher;
 use crate::{LoadProgress, Weights};
@@ -29,8 +29,12 @@ pub(crate) struct Placement {
     pub expert_slack: Slack,
 }
 
-/// A function that owns the opened devices, and loads a checkpoint's weights onto them.
-pub(crate) type Opened = Box<dyn FnOnce(&Checkpoint, &Watcher) -> Result<Weights, ModelError>>;
+/// Devices that are open, and hold no weights yet.
+pub(crate) struct Opened {
+    split: Split,
+    /// The placement that they were opened for. If `auto` has fallen back, this names the CPU.
+    placement: Placement,
+}
 
 impl Placement {
     pub fn open(self) -> Result<Opened> {
@@ -39,73 +43,57 @@ impl Placement {
             let cause = "there is no exact mode with misses on the host's cores";
             return Err(DeviceError::BadArguments(cause.into()));
         }
-        if let Some(LayerSplit(stages)) = &self.split {
-            return self.open_all(stages);
-        }
-        match (self.choice, self.open_all(&[(self.choice, None)])) {
-            (DeviceChoice::Auto, Ok(card)) => {
-                Ok(Box::new(move |checkpoint, watcher| match card(checkpoint, watcher) {
-                    Err(ModelError::Device(cause)) => self.fall_back(cause)?(checkpoint, watcher),
-                    loaded => loaded,
-                }))
-            }
-            (DeviceChoice::Auto, Err(cause)) => self.fall_back(cause),
-            (_, named) => named,
-        }
-    }
-
-    fn open_all(&self, stages: &[(DeviceChoice, Option<u32>)]) -> Result<Opened> {
+        let whole = [(self.choice, None)];
+        let stages = self.split.as_ref().map_or(&whole[..], |LayerSplit(stages)| stages);
         let empty = Split::default().expert_memory(self.expert_memory);
         let split = stages.iter().try_fold(empty, |split, &(choice, layers)| {
-            on(&Self { choice, ..self.clone() }, Append { placement: self, split, layers })
-        })?;
-        Ok(Box::new(|checkpoint, watcher| {
-            let report = |progress: laneway_models::Progress| {
-                let (done, total) = (progress.done, progress.total);
-                watcher(LoadProgress { download: None, done, total, notice: None });
-            };
-            split.load(checkpoint, report).map(Weights)
-        }))
-    }
-
-    /// Opens the CPU instead, if `cause` says that the card is absent or can't run the model. Any
-    /// other failure is returned, because falling back would hide a faulty card behind slow
-    /// answers.
-    fn fall_back(self, cause: DeviceError) -> Result<Opened> {
-        match cause {
-            DeviceError::Unavailable { .. } | DeviceError::Unsupported(_)
-                if cfg!(feature = "cpu") =>
-            {
-                tracing::info!(%cause, "running on the CPU");
-                Self { choice: DeviceChoice::Cpu, ..self }.open()
-            }
-            _ => Err(cause),
+            opener(choice, &self)?.append(&self, split, layers)
+        });
+        match split {
+            Ok(split) => Ok(Opened { split, placement: self }),
+            Err(cause) => self.fall_back(cause),
         }
     }
-}
 
-/// Makes the device the next stage of a split.
-struct Append<'a> {
-    placement: &'a Placement,
-    split: Split,
-    layers: Option<u32>,
-}
-
-impl Task for Append<'_> {
-    type Output = Split;
-
-    fn run<D: Device>(self, open: impl Fn() -> Result<D>) -> Result<Split> {
-        let mut device = open()?;
-        device.group_experts(self.placement.expert_matmul, self.placement.expert_slack)?;
+    /// Tells `device` how to run experts, and refuses it if it must give exact answers and can't.
+    pub(super) fn set_up<D: Device>(&self, mut device: D) -> Result<D> {
+        device.group_experts(self.expert_matmul, self.expert_slack)?;
         let info = device.info();
-        if self.placement.exact && !info.same_answer {
+        if self.exact && !info.same_answer {
             let cause = format!("{} has no exact mode", info.name);
-            return Err(match self.placement.expert_matmul {
+            return Err(match self.expert_matmul {
                 ExpertMatmul::Auto => DeviceError::Unsupported(cause),
                 // The settings are at fault, so `auto` must not take the CPU instead.
                 way => DeviceError::BadArguments(format!("{cause} with experts that run {way}")),
             });
         }
-        Ok(self.split.stage(device, self.layers))
+        Ok(device)
+    }
+
+    /// Opens the CPU instead, if the choice was `auto` and `cause` says that the card is absent or
+    /// can't run the model. Any other failure is returned, because falling back would hide a faulty
+    /// card behind slow answers.
+    fn fall_back(self, cause: DeviceError) -> Result<Opened> {
+        let is_auto = self.split.is_none() && self.choice == DeviceChoice::Auto;
+        let cannot = matches!(cause, DeviceError::Unavailable { .. } | DeviceError::Unsupported(_));
+        if !(is_auto && cannot && cfg!(feature = "cpu")) {
+            return Err(cause);
+        }
+        tracing::info!(%cause, "running on the CPU");
+        Self { choice: DeviceChoice::Cpu, ..self }.open()
+    }
+}
+
+impl Opened {
+    pub fn load(self, checkpoint: &Checkpoint, watcher: &Watcher) -> Result<Weights, ModelError> {
+        let report = |Progress { done, total, .. }| {
+            watcher(LoadProgress { download: None, done, total, notice: None });
+        };
+        match self.split.load(checkpoint, report) {
+            Err(ModelError::Device(cause)) => {
+                self.placement.fall_back(cause)?.load(checkpoint, watcher)
+            }
+            loaded => loaded.map(Weights),
+        }
     }
 }

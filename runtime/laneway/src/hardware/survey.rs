@@ -1,12 +1,8 @@
 //! Which devices this machine has, why it lacks the others, and whether one computes correctly.
 
-#[cfg(feature = "conformance")]
-use laneway_device::conformance::{self, Check};
-use laneway_device::{Bytes, Device, DeviceError, Info};
+use laneway_device::{Bytes, DeviceError, Info};
 
-#[cfg(not(all(feature = "cuda", feature = "hip", feature = "sycl")))]
-use super::open::not_built;
-use super::open::{Result, Task, on};
+use super::open::{count, opener};
 use super::{DeviceChoice, Placement};
 
 /// One kind of device, and the devices of that kind that this machine has.
@@ -43,36 +39,21 @@ pub struct FoundDevice {
 /// }
 /// ```
 pub fn devices() -> Vec<DeviceKind> {
-    #[cfg(feature = "cuda")]
-    let cuda = laneway_cuda::Cuda::count();
-    #[cfg(not(feature = "cuda"))]
-    let cuda = Err(not_built("CUDA", "cuda"));
-    #[cfg(feature = "hip")]
-    let hip = laneway_hip::Hip::count();
-    #[cfg(not(feature = "hip"))]
-    let hip = Err(not_built("HIP", "hip"));
-    #[cfg(feature = "sycl")]
-    let sycl = laneway_sycl::devices().map(|found| found.len());
-    #[cfg(not(feature = "sycl"))]
-    let sycl = Err(not_built("SYCL", "sycl"));
     vec![
-        DeviceKind::survey("cpu", cfg!(feature = "cpu"), Ok(1), |_| DeviceChoice::Cpu),
-        DeviceKind::survey("cuda", cfg!(feature = "cuda"), cuda, DeviceChoice::Cuda),
-        DeviceKind::survey("hip", cfg!(feature = "hip"), hip, DeviceChoice::Hip),
-        DeviceKind::survey("sycl", cfg!(feature = "sycl"), sycl, DeviceChoice::Sycl),
+        DeviceKind::survey("cpu", cfg!(feature = "cpu"), |_| DeviceChoice::Cpu),
+        DeviceKind::survey("cuda", cfg!(feature = "cuda"), DeviceChoice::Cuda),
+        DeviceKind::survey("hip", cfg!(feature = "hip"), DeviceChoice::Hip),
+        DeviceKind::survey("sycl", cfg!(feature = "sycl"), DeviceChoice::Sycl),
     ]
 }
 
 impl DeviceKind {
-    fn survey(
-        name: &'static str,
-        built_in: bool,
-        count: Result<usize>,
-        nth: fn(usize) -> DeviceChoice,
-    ) -> Self {
+    /// Tries to open each device of one kind. `nth` names the device with a given ordinal.
+    fn survey(name: &'static str, built_in: bool, nth: fn(usize) -> DeviceChoice) -> Self {
+        let (count, placement) = (count(nth(0)), Placement::default());
         let (mut found, mut faults) = (Vec::new(), Vec::from_iter(count.clone().err()));
         for choice in (0..count.unwrap_or(0)).map(nth) {
-            match on(&Placement { choice, ..Placement::default() }, Describe) {
+            match opener(choice, &placement).and_then(|device| device.info()) {
                 Ok(Info { name, free_memory, .. }) => {
                     found.push(FoundDevice { choice, name, free_memory });
                 }
@@ -83,32 +64,10 @@ impl DeviceKind {
     }
 }
 
-struct Describe;
-
-impl Task for Describe {
-    type Output = Info;
-
-    fn run<D: Device>(self, open: impl Fn() -> Result<D>) -> Result<Info> {
-        Ok(open()?.info())
-    }
-}
-
 #[cfg(feature = "conformance")]
 impl FoundDevice {
     /// Runs the conformance suite on this device. The call can block for several minutes.
-    pub fn test(&self) -> Result<Vec<Check>> {
-        on(&Placement { choice: self.choice, ..Placement::default() }, Conform)
-    }
-}
-
-#[cfg(feature = "conformance")]
-struct Conform;
-
-#[cfg(feature = "conformance")]
-impl Task for Conform {
-    type Output = Vec<Check>;
-
-    fn run<D: Device>(self, open: impl Fn() -> Result<D>) -> Result<Vec<Check>> {
-        Ok(conformance::report(open))
+    pub fn test(&self) -> Result<Vec<crate::device::DeviceCheck>, DeviceError> {
+        opener(self.choice, &Placement::default()).map(|device| device.test())
     }
 }

@@ -8,7 +8,6 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
-use std::ops::Deref;
 #[cfg(unix)]
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
@@ -20,19 +19,15 @@ use super::digest::{Digest, is_hex};
 use crate::locate::Name;
 
 /// A Git commit id. Parsing checks that it is 40 hex digits, so it is safe as a folder's name.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, derive_more::Display, PartialEq, Eq)]
 pub(super) struct Commit(String);
 
 impl Commit {
     pub fn parse(text: &str) -> Option<Self> {
         (text.len() == 40 && is_hex(text)).then(|| Self(text.to_owned()))
     }
-}
 
-impl Deref for Commit {
-    type Target = str;
-
-    fn deref(&self) -> &str {
+    pub fn as_str(&self) -> &str {
         &self.0
     }
 }
@@ -62,7 +57,7 @@ impl Cache {
     }
 
     pub fn snapshot(&self, commit: &Commit) -> PathBuf {
-        self.root.join("snapshots").join(&**commit)
+        self.root.join("snapshots").join(commit.as_str())
     }
 
     pub fn blob(&self, digest: &Digest) -> PathBuf {
@@ -73,20 +68,15 @@ impl Cache {
     /// another process holds it. The lock is released when the returned file is closed, even if
     /// this process is killed.
     pub fn lock(&self, on_wait: impl FnOnce()) -> Result<File, Failure> {
-        let take = || {
-            make_parent(&self.lock)?;
-            let file = File::options().create(true).append(true).open(&self.lock)?;
-            match file.try_lock() {
-                Ok(()) => {}
-                Err(TryLockError::Error(error)) => return Err(error),
-                Err(TryLockError::WouldBlock) => {
-                    on_wait();
-                    file.lock()?;
-                }
+        let file = open_to_append(&self.lock)?;
+        let locked = file.try_lock().or_else(|error| match error {
+            TryLockError::Error(error) => Err(error),
+            TryLockError::WouldBlock => {
+                on_wait();
+                file.lock()
             }
-            Ok(file)
-        };
-        take().map_err(Failure::of_file(&self.lock))
+        });
+        locked.map(|()| file).map_err(Failure::of_file(&self.lock))
     }
 
     pub fn commit_of(&self, revision: &str) -> Option<Commit> {
@@ -97,7 +87,7 @@ impl Cache {
         if self.commit_of(revision).as_ref() == Some(commit) {
             return Ok(());
         }
-        self.write(&self.root.join("refs").join(revision), commit)
+        self.write(&self.root.join("refs").join(revision), commit.as_str())
     }
 
     /// The snapshots that no branch or tag points to, newest first. These are usually older
@@ -117,33 +107,29 @@ impl Cache {
 
     /// The names of all the files in `commit`, if an earlier load saved the hub's listing.
     pub fn listing(&self, commit: &Commit) -> Option<BTreeSet<String>> {
-        serde_json::from_slice(&fs::read(self.own("listings").join(&**commit)).ok()?).ok()
+        serde_json::from_slice(&fs::read(self.own("listings").join(commit.as_str())).ok()?).ok()
     }
 
     pub fn set_listing(&self, commit: &Commit, files: &BTreeSet<String>) -> Result<(), Failure> {
-        self.write(&self.own("listings").join(&**commit), &json!(files).to_string())
+        self.write(&self.own("listings").join(commit.as_str()), &json!(files).to_string())
     }
 
     /// Whether Python's tools have recorded that `commit` has no such file. They do so with a
     /// marker under `.no_exist` after a failed request, or by saving the commit's file list.
     pub fn is_noted_absent(&self, commit: &Commit, file: &str) -> bool {
         let is_unlisted = || {
-            let tree =
-                fs::read(self.root.join("trees").join(format!("{}.json", &**commit))).ok()?;
+            let tree = fs::read(self.root.join("trees").join(format!("{commit}.json"))).ok()?;
             let tree: Value = serde_json::from_slice(&tree).ok()?;
             Some(!tree["files"].as_object()?.contains_key(file))
         };
-        self.root.join(".no_exist").join(&**commit).join(file).exists()
+        self.root.join(".no_exist").join(commit.as_str()).join(file).exists()
             || is_unlisted() == Some(true)
     }
 
     /// Opens the file that a download is written to, keeping any bytes from an earlier attempt.
     pub fn partial(&self, key: &str) -> Result<(PathBuf, File), Failure> {
         let path = self.own("partial").join(key);
-        let file =
-            make_parent(&path).and_then(|()| File::options().create(true).append(true).open(&path));
-        let file = file.map_err(Failure::of_file(&path))?;
-        Ok((path, file))
+        open_to_append(&path).map(|file| (path, file))
     }
 
     /// Deletes abandoned partial downloads, such as those of an earlier commit.
@@ -183,6 +169,13 @@ impl Cache {
         let _ = fs::remove_file(&path);
         Ok(path)
     }
+}
+
+/// Opens the file at `path`, after creating it and its folder if they are missing.
+fn open_to_append(path: &Path) -> Result<File, Failure> {
+    let file =
+        make_parent(path).and_then(|()| File::options().create(true).append(true).open(path));
+    file.map_err(Failure::of_file(path))
 }
 
 fn rename(from: &Path, to: &Path) -> Result<(), Failure> {

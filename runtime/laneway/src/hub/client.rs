@@ -68,8 +68,8 @@ impl<'a> Client<'a> {
     fn try_listing(&self, revision: &str) -> Result<Option<Listing>, Fault> {
         let Name { owner, model, .. } = self.name;
         let url = self.http.url(&["api", "models", owner, model, "revision", revision]);
-        let response = match self.http.send(Method::GET, url, |it| self.for_metadata(it), |_| false)
-        {
+        let in_time = |request: RequestBuilder| request.timeout(self.metadata_timeout);
+        let response = match self.http.send(Method::GET, url, in_time, |_| false) {
             Err(Fault::Refused(status)) if [401, 403, 404].contains(&status.as_u16()) => {
                 return Ok(None);
             }
@@ -89,7 +89,7 @@ impl<'a> Client<'a> {
         })?;
         let pinned = Commit::parse(self.name.revision());
         if pinned.is_some_and(|pinned| pinned != listing.commit) {
-            return Err(Fault::Permanent(format!("the hub offered commit {}", &*listing.commit)));
+            return Err(Fault::Permanent(format!("the hub offered commit {}", listing.commit)));
         }
         Ok(Some(listing))
     }
@@ -113,7 +113,7 @@ impl<'a> Client<'a> {
                 size.is_some() && digest.is_some()
             };
             let url = self.file_url(commit, file);
-            self.http.send(Method::HEAD, url, |it| self.for_metadata(it), read)?;
+            self.http.send(Method::HEAD, url, |it| it.timeout(self.metadata_timeout), read)?;
             if size.is_none() && digest.is_none() {
                 return Err(Fault::Permanent("the hub gives neither its size nor its hash".into()));
             }
@@ -162,14 +162,9 @@ impl<'a> Client<'a> {
         };
         let mut response =
             self.http.send(Method::GET, self.file_url(commit, file), ask, |_| false)?;
-        let mut done = match start_of_body(&response, size) {
-            Some(start) if start == 0 || start == from => start,
-            _ => {
-                return Err(Fault::transient(
-                    "the hub sent another length or range than it should",
-                ));
-            }
-        };
+        let start = start_of_body(&response, size).filter(|&start| start == 0 || start == from);
+        let misplaced = || Fault::transient("the hub sent another length or range than it should");
+        let mut done = start.ok_or_else(misplaced)?;
         partial.set_len(done).map_err(unwritable)?;
         let total = size.or(response.content_length());
         let (download, mut buffer) = (Some(file.into()), vec![0; 256 << 10]);
@@ -215,14 +210,10 @@ impl<'a> Client<'a> {
         }
     }
 
-    fn for_metadata(&self, request: RequestBuilder) -> RequestBuilder {
-        request.timeout(self.metadata_timeout)
-    }
-
     /// The URL of `file`. It names a commit and not a branch, so that a push during the download
     /// can't mix files from two revisions.
     fn file_url(&self, commit: &Commit, file: &str) -> Url {
-        self.http.url(&[self.name.owner, self.name.model, "resolve", commit, file])
+        self.http.url(&[self.name.owner, self.name.model, "resolve", commit.as_str(), file])
     }
 }
 

@@ -6,53 +6,45 @@ use std::path::Path;
 
 use aws_lc_rs::digest::{Context, SHA1_FOR_LEGACY_USE_ONLY, SHA256};
 
-/// A file's hash in lower-case hexadecimal, which is safe to use as a file name.
+/// The number of digits in Git's SHA-1 blob id, which the hub gives for a file that is not in LFS.
+const GIT_BLOB: usize = 40;
+/// The number of digits in the SHA-256 of the contents, which the hub gives for a file in Git LFS.
+const LFS: usize = 64;
+
+/// A file's hash in lower-case hexadecimal, which is safe to use as a file name. Its length says
+/// which algorithm made it.
 #[derive(Clone, derive_more::Display, PartialEq, Eq)]
-pub(super) enum Digest {
-    /// The SHA-256 of the contents, for a file in Git LFS.
-    Sha256(String),
-    /// Git's SHA-1 blob id, for a file that is not in LFS.
-    GitBlob(String),
-}
+pub(super) struct Digest(String);
 
 impl Digest {
     /// Parses an ETag or a blob's file name as a hash. Returns `None` if it isn't one, as with some
     /// mirrors' ETags.
     pub fn parse(tag: &str) -> Option<Self> {
         let tag = tag.trim_start_matches("W/").trim_matches('"');
-        match tag.len() {
-            64 if is_hex(tag) => Some(Self::Sha256(tag.to_owned())),
-            40 if is_hex(tag) => Some(Self::GitBlob(tag.to_owned())),
-            _ => None,
-        }
+        ([GIT_BLOB, LFS].contains(&tag.len()) && is_hex(tag)).then(|| Self(tag.to_owned()))
     }
 
     /// Hashes the file at `path` with the same algorithm as `published`, or with SHA-256 if that is
     /// `None`.
     pub fn of_file(path: &Path, published: Option<&Self>) -> io::Result<Self> {
-        let file = File::open(path)?;
-        if let Some(Self::GitBlob(_)) = published {
-            let mut context = Context::new(&SHA1_FOR_LEGACY_USE_ONLY);
-            context.update(format!("blob {}\0", file.metadata()?.len()).as_bytes());
-            finish(context, file).map(Self::GitBlob)
-        } else {
-            finish(Context::new(&SHA256), file).map(Self::Sha256)
+        let mut file = BufReader::with_capacity(1 << 20, File::open(path)?);
+        let is_blob_id = published.is_some_and(|published| published.0.len() == GIT_BLOB);
+        let mut context =
+            Context::new(if is_blob_id { &SHA1_FOR_LEGACY_USE_ONLY } else { &SHA256 });
+        if is_blob_id {
+            context.update(format!("blob {}\0", file.get_ref().metadata()?.len()).as_bytes());
         }
+        while let bytes @ [_, ..] = file.fill_buf()? {
+            context.update(bytes);
+            let length = bytes.len();
+            file.consume(length);
+        }
+        Ok(Self(context.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect()))
     }
 }
 
 pub(super) fn is_hex(text: &str) -> bool {
     text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
-}
-
-fn finish(mut context: Context, file: File) -> io::Result<String> {
-    let mut file = BufReader::with_capacity(1 << 20, file);
-    while let bytes @ [_, ..] = file.fill_buf()? {
-        context.update(bytes);
-        let length = bytes.len();
-        file.consume(length);
-    }
-    Ok(context.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect())
 }
 
 #[cfg(test)]

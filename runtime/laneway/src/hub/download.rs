@@ -2,14 +2,14 @@
 //! verified.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::Path;
 
 use laneway_models::{Checkpoint, Config};
 
 use super::cache::is_plain;
 use super::client::{Client, Listing, Published};
 use super::digest::Digest;
-use super::snapshot::{self, Snapshot, State, Wanted};
+use super::snapshot::{self, State, Wanted};
 use super::{Failure, Fetch};
 use crate::LoadProgress;
 use crate::locate::Files;
@@ -19,30 +19,32 @@ pub(super) struct Download<'a> {
     pub fetch: &'a Fetch<'a>,
     pub client: Client<'a>,
     pub listing: &'a Listing,
-    pub snapshot: Snapshot<'a>,
+    /// The snapshot's folder in the cache.
+    pub folder: &'a Path,
 }
 
 impl Download<'_> {
-    /// Downloads the wanted files that are missing or damaged, and returns the snapshot's folder.
-    pub fn run(self) -> Result<PathBuf, Failure> {
+    /// Downloads the wanted files that are missing or damaged.
+    pub fn run(self) -> Result<(), Failure> {
         // Save the listing first, so that if this load is interrupted, the next can tell which
         // files are missing.
         self.fetch.cache.set_listing(&self.listing.commit, &self.listing.files)?;
-        self.get_each(snapshot::config_files())?;
+        self.get_each(snapshot::CONFIG)?;
         // Read the config now, to refuse an unsupported model before downloading its weights.
-        Config::read(&self.snapshot.folder)?;
+        Config::read(self.folder)?;
         if self.fetch.files == Files::All {
-            self.get_each(snapshot::tokenizer_files())?;
+            self.get_each(snapshot::TOKENIZER)?;
             self.get_weights()?;
             self.fetch.cache.clear_partials();
         }
-        Ok(self.snapshot.folder)
+        Ok(())
     }
 
-    fn get_each(&self, wanted: impl Iterator<Item = Wanted>) -> Result<(), Failure> {
-        wanted
-            .filter(|wanted| wanted.is_required || self.listing.files.contains(wanted.file))
-            .try_for_each(|wanted| self.get(wanted.file))
+    /// Gets a group of files. The required file comes last, so that a tool that checks only for
+    /// that file doesn't mistake an interrupted download for a finished one.
+    fn get_each(&self, Wanted { required, optional }: Wanted) -> Result<(), Failure> {
+        let listed = optional.iter().filter(|&&file| self.listing.files.contains(file));
+        listed.chain([&required]).try_for_each(|file| self.get(file))
     }
 
     fn get_weights(&self) -> Result<(), Failure> {
@@ -50,14 +52,14 @@ impl Download<'_> {
             return self.get(Checkpoint::SINGLE);
         }
         self.get(Checkpoint::INDEX)?;
-        snapshot::shards(&self.snapshot.folder)?.iter().try_for_each(|shard| self.get(shard))
+        snapshot::shards(self.folder)?.iter().try_for_each(|shard| self.get(shard))
     }
 
     fn get(&self, file: &str) -> Result<(), Failure> {
         if !is_plain(file) {
             return Err(format!("its index names {file:?}, which is not a plain file name").into());
         }
-        let state = self.snapshot.state(file);
+        let state = self.fetch.state(self.folder, file);
         if state == State::Good {
             return Ok(());
         }
@@ -68,7 +70,7 @@ impl Download<'_> {
         match state {
             State::Damaged(reason) => self.again(file, &format!("the cached copy {reason}")),
             State::Unhashed => {
-                let path = self.snapshot.folder.join(file);
+                let path = self.folder.join(file);
                 let size = fs::metadata(&path).map_err(Failure::of_file(&path))?.len();
                 if published.size.is_none_or(|published| published == size) {
                     return Ok(());
@@ -103,7 +105,7 @@ impl Download<'_> {
     /// the hash is not the published one.
     fn try_blob(&self, file: &str, published: &Published) -> Result<Option<Digest>, Failure> {
         let (commit, expected) = (&self.listing.commit, published.digest.as_ref());
-        let key = expected.map_or_else(|| format!("{}-{file}", &**commit), Digest::to_string);
+        let key = expected.map_or_else(|| format!("{commit}-{file}"), Digest::to_string);
         let (path, partial) = self.fetch.cache.partial(&key)?;
         let failure = Failure::of_file(&path);
         self.client.transfer(commit, file, published.size, &partial)?;

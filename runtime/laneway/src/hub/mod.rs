@@ -18,11 +18,11 @@ use std::{io, panic, thread};
 
 use laneway_models::ModelError;
 
-use self::cache::{Cache, Commit};
+use self::cache::Cache;
 use self::client::Client;
 use self::download::Download;
 use self::settings::Settings;
-use self::snapshot::{Inspection, Snapshot};
+use self::snapshot::Inspection;
 use self::verified::Verified;
 use crate::locate::{Files, Name};
 use crate::progress::Watcher;
@@ -85,10 +85,6 @@ impl Fetch<'_> {
         outcome.or_else(|failure| self.without_the_hub(failure))
     }
 
-    fn inspect(&self, commit: Commit) -> Inspection {
-        Snapshot::new(&self.cache, &self.verified, commit).inspect(self.files)
-    }
-
     /// Inspects the cached snapshot of the wanted revision, if there is one.
     fn current(&self) -> Option<Inspection> {
         self.cache.commit_of(self.name.revision()).map(|commit| self.inspect(commit))
@@ -108,8 +104,8 @@ impl Fetch<'_> {
         // doesn't get a new version of the model unasked.
         let same_commit = match &current {
             // This snapshot can be loaded even if the hub is down, so don't wait for retries.
-            Some(found) if found.flaw.is_none() => client.listing_once(&found.commit)?,
-            Some(found) => client.listing(&found.commit)?,
+            Some(found) if found.flaw.is_none() => client.listing_once(found.commit.as_str())?,
+            Some(found) => client.listing(found.commit.as_str())?,
             None => None,
         };
         let revision = self.name.revision();
@@ -120,8 +116,8 @@ impl Fetch<'_> {
                 None => Failure::NoModel,
             })?,
         };
-        let snapshot = Snapshot::new(&self.cache, &self.verified, listing.commit.clone());
-        let folder = Download { fetch: self, client, listing: &listing, snapshot }.run()?;
+        let folder = self.cache.snapshot(&listing.commit);
+        Download { fetch: self, client, listing: &listing, folder: &folder }.run()?;
         self.cache.set_commit_of(revision, &listing.commit)?;
         Ok(folder)
     }
@@ -148,7 +144,7 @@ impl Fetch<'_> {
         };
         let mut others = others.into_iter().map(|commit| self.inspect(commit));
         if let Some(other) = others.find(|other| other.can_replace(&current)) {
-            let (name, wanted, used) = (self.name, &*current.commit, &*other.commit);
+            let (name, wanted, used) = (self.name, &current.commit, &other.commit);
             let line = format!(
                 "Using the cached revision {used} of {name}, because {wanted} is not whole and {cause}"
             );

@@ -7,37 +7,24 @@ use std::path::{Path, PathBuf};
 use laneway_models::{Checkpoint, ModelError};
 use laneway_text::Tokenizer;
 
-use super::cache::{Cache, Commit};
+use super::Fetch;
+use super::cache::Commit;
 use super::digest::Digest;
-use super::verified::Verified;
 use crate::locate::Files;
 
-const CONFIG: &str = "config.json";
-const GENERATION_CONFIG: &str = "generation_config.json";
-
-/// A file that loading a model reads.
-#[derive(Clone, Copy)]
+/// A group of files that loading a model reads.
 pub(super) struct Wanted {
-    pub file: &'static str,
-    /// Whether every model must have the file. If not, a model may be published without it.
-    pub is_required: bool,
+    /// The file that every model must have.
+    pub required: &'static str,
+    /// The files that a model may be published without.
+    pub optional: &'static [&'static str],
 }
 
-/// The model's config files. In this list and the tokenizer's, the required file is downloaded
-/// last, so that a tool that checks only for that file doesn't mistake an interrupted download for
-/// a finished one.
-pub(super) fn config_files() -> impl Iterator<Item = Wanted> {
-    wanted(&[GENERATION_CONFIG], CONFIG)
-}
+pub(super) const CONFIG: Wanted =
+    Wanted { required: "config.json", optional: &["generation_config.json"] };
 
-pub(super) fn tokenizer_files() -> impl Iterator<Item = Wanted> {
-    wanted(&Tokenizer::FILES[1..], Tokenizer::FILES[0])
-}
-
-fn wanted(optional: &[&'static str], required: &'static str) -> impl Iterator<Item = Wanted> {
-    let optional = optional.iter().map(|&file| Wanted { file, is_required: false });
-    optional.chain([Wanted { file: required, is_required: true }])
-}
+pub(super) const TOKENIZER: Wanted =
+    Wanted { required: Tokenizer::FILES[0], optional: Tokenizer::FILES.split_at(1).1 };
 
 /// Whether the weights are split into shards that an index lists. `has` says if a file exists.
 pub(super) fn is_sharded(has: impl Fn(&str) -> bool) -> bool {
@@ -62,79 +49,6 @@ pub(super) enum State {
     Damaged(String),
 }
 
-pub(super) struct Snapshot<'a> {
-    cache: &'a Cache,
-    verified: &'a Verified<'a>,
-    commit: Commit,
-    pub folder: PathBuf,
-}
-
-impl<'a> Snapshot<'a> {
-    pub fn new(cache: &'a Cache, verified: &'a Verified, commit: Commit) -> Self {
-        Self { cache, verified, folder: cache.snapshot(&commit), commit }
-    }
-
-    pub fn state(&self, file: &str) -> State {
-        let path = self.folder.join(file);
-        let Ok(blob) = fs::read_link(&path) else {
-            return if path.is_file() { State::Good } else { State::Absent };
-        };
-        let matches = match blob.file_name().and_then(|name| Digest::parse(name.to_str()?)) {
-            Some(digest) => self.verified.matches(file, &path, &digest),
-            None if path.is_file() => return State::Unhashed,
-            None => Ok(false),
-        };
-        match matches {
-            Ok(true) => State::Good,
-            Ok(false) => State::Damaged("does not match its hash".to_owned()),
-            Err(error) => State::Damaged(format!("can't be read: {error}")),
-        }
-    }
-
-    pub fn inspect(self, files: Files) -> Inspection {
-        let listing = self.cache.listing(&self.commit);
-        let (mut first_flaw, mut doubtful) = (None, Vec::new());
-        let tokenizer = tokenizer_files().filter(|_| files == Files::All);
-        for Wanted { file, is_required } in config_files().chain(tokenizer) {
-            let is_listed = listing.as_ref().map(|listing| listing.contains(file));
-            match self.state(file) {
-                State::Absent if !is_required && is_listed != Some(true) => {
-                    if is_listed.is_none() && !self.cache.is_noted_absent(&self.commit, file) {
-                        doubtful.push(file);
-                    }
-                }
-                state => first_flaw = first_flaw.or(flaw(file, state)),
-            }
-        }
-        if files == Files::All && first_flaw.is_none() {
-            first_flaw = self.flaw_in_weights();
-        }
-        Inspection { commit: self.commit, folder: self.folder, flaw: first_flaw, doubtful }
-    }
-
-    fn flaw_in_weights(&self) -> Option<String> {
-        let flaw_in = |file: &str| flaw(file, self.state(file));
-        if !is_sharded(|file| {
-            self.folder.join(file).is_symlink() || self.folder.join(file).exists()
-        }) {
-            return flaw_in(Checkpoint::SINGLE);
-        }
-        flaw_in(Checkpoint::INDEX).or_else(|| match shards(&self.folder) {
-            Ok(shards) => shards.iter().find_map(|shard| flaw_in(shard)),
-            Err(error) => Some(error.to_string()),
-        })
-    }
-}
-
-fn flaw(file: &str, state: State) -> Option<String> {
-    let file = file.escape_debug();
-    match state {
-        State::Good | State::Unhashed => None,
-        State::Absent => Some(format!("the cache lacks {file}")),
-        State::Damaged(reason) => Some(format!("the cached {file} {reason}")),
-    }
-}
-
 /// The result of inspecting a snapshot: whether it can be loaded, and whether it may be incomplete.
 pub(super) struct Inspection {
     pub commit: Commit,
@@ -157,5 +71,69 @@ impl Inspection {
         let adds_to = |a: &Self, b: &Self| b.doubtful.iter().any(|it| a.folder.join(it).exists());
         self.flaw.is_none()
             && (other.flaw.is_some() || adds_to(self, other) && !adds_to(other, self))
+    }
+}
+
+impl Fetch<'_> {
+    /// The state of `file` in the snapshot whose folder is `folder`.
+    pub(super) fn state(&self, folder: &Path, file: &str) -> State {
+        let path = folder.join(file);
+        let Ok(blob) = fs::read_link(&path) else {
+            return if path.is_file() { State::Good } else { State::Absent };
+        };
+        let matches = match blob.file_name().and_then(|name| Digest::parse(name.to_str()?)) {
+            Some(digest) => self.verified.matches(file, &path, &digest),
+            None if path.is_file() => return State::Unhashed,
+            None => Ok(false),
+        };
+        match matches {
+            Ok(true) => State::Good,
+            Ok(false) => State::Damaged("does not match its hash".to_owned()),
+            Err(error) => State::Damaged(format!("can't be read: {error}")),
+        }
+    }
+
+    /// Checks the wanted files in the cached snapshot of `commit`.
+    pub(super) fn inspect(&self, commit: Commit) -> Inspection {
+        let (folder, listing) = (self.cache.snapshot(&commit), self.cache.listing(&commit));
+        let (mut first_flaw, mut doubtful) = (None, Vec::new());
+        let tokenizer = (self.files == Files::All).then_some(TOKENIZER);
+        for Wanted { required, optional } in [CONFIG].into_iter().chain(tokenizer) {
+            for &file in optional.iter().chain([&required]) {
+                let is_listed = listing.as_ref().map(|listing| listing.contains(file));
+                match self.state(&folder, file) {
+                    State::Absent if file != required && is_listed != Some(true) => {
+                        if is_listed.is_none() && !self.cache.is_noted_absent(&commit, file) {
+                            doubtful.push(file);
+                        }
+                    }
+                    state => first_flaw = first_flaw.or(flaw(file, state)),
+                }
+            }
+        }
+        if self.files == Files::All && first_flaw.is_none() {
+            first_flaw = self.flaw_in_weights(&folder);
+        }
+        Inspection { commit, folder, flaw: first_flaw, doubtful }
+    }
+
+    fn flaw_in_weights(&self, folder: &Path) -> Option<String> {
+        let flaw_in = |file: &str| flaw(file, self.state(folder, file));
+        if !is_sharded(|file| folder.join(file).is_symlink() || folder.join(file).exists()) {
+            return flaw_in(Checkpoint::SINGLE);
+        }
+        flaw_in(Checkpoint::INDEX).or_else(|| match shards(folder) {
+            Ok(shards) => shards.iter().find_map(|shard| flaw_in(shard)),
+            Err(error) => Some(error.to_string()),
+        })
+    }
+}
+
+fn flaw(file: &str, state: State) -> Option<String> {
+    let file = file.escape_debug();
+    match state {
+        State::Good | State::Unhashed => None,
+        State::Absent => Some(format!("the cache lacks {file}")),
+        State::Damaged(reason) => Some(format!("the cached {file} {reason}")),
     }
 }

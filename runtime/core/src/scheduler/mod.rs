@@ -26,7 +26,6 @@ mod run;
 mod state;
 
 use std::collections::BTreeSet;
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -53,6 +52,8 @@ const FINEST_TIMER: Duration = Duration::from_micros(100);
 /// round, call [`advance`](Self::advance), report what has happened since the last round, call
 /// [`decide`](Self::decide), and carry out each [`order`](Self::order). Calls about a request that
 /// has ended are ignored.
+#[derive(derive_more::Debug)]
+#[debug("Scheduler {{ view: {view:?}, .. }}")]
 pub struct Scheduler {
     view: View,
     policy: Evaluator,
@@ -227,7 +228,7 @@ impl Scheduler {
     /// Records an offence if the policy has left the device idle with work for too long.
     fn judge_idleness(&mut self) {
         let (view, timer) = (&self.view, self.policy_timer());
-        let has_work = view.jobs.live.len() > view.jobs.stalled.len();
+        let has_work = view.jobs().len() > view.jobs.stalled.ids().len();
         if !(has_work && view.flights.is_empty() && self.rings.are_ready()) {
             self.idle.end_spell();
         } else if let Some(rule) = self.idle.hung_rule(view, timer, self.settings.longest_idle) {
@@ -246,11 +247,5 @@ impl Scheduler {
 
     fn tell_of(&mut self, id: RequestId, event: impl FnOnce(&Job) -> Event<'_>) {
         self.outbox.tell(&mut self.policy, &self.view, event(&self.view.jobs[id]));
-    }
-}
-
-impl fmt::Debug for Scheduler {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Scheduler").field("view", &self.view).finish_non_exhaustive()
     }
 }

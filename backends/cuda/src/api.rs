@@ -16,8 +16,7 @@ use std::ptr::null;
 use std::sync::OnceLock;
 
 use cudarc::driver::sys::{self, *};
-
-use crate::status::Status;
+use laneway_gpu::driver::Status;
 
 /// Defines a function for each symbol. The Rust compiler checks its parameters against cudarc's.
 macro_rules! functions {

@@ -9,10 +9,10 @@ use cudarc::cublas::sys::{
     self, cublasComputeType_t, cublasGemmAlgo_t, cublasOperation_t, cublasStatus_t, cudaDataType,
 };
 use laneway_device::{DeviceError, Result};
-use laneway_gpu::driver::{Blas, Handle, Strided};
+use laneway_gpu::driver::{Blas, Handle, Status, Strided};
 
 use crate::context::Context;
-use crate::status::{Status, unavailable};
+use crate::status::unavailable;
 
 #[derive(Debug)]
 pub struct Cublas {

@@ -1,19 +1,28 @@
 //! Compiles the kernels with NVRTC, which needs no GPU.
 
-use std::ffi::{CStr, CString, c_char, c_int};
-use std::ptr::{null, null_mut};
+use std::ffi::c_int;
 
 use cudarc::nvrtc::sys::{self, nvrtcResult};
 use laneway_device::{DeviceError, Result};
-use laneway_gpu::driver::Dialect;
+use laneway_gpu::driver::{Dialect, Rtc};
 
 use crate::status::unavailable;
+
+const NVRTC: Rtc<sys::_nvrtcProgram, nvrtcResult> = Rtc {
+    success: nvrtcResult::NVRTC_SUCCESS,
+    create: sys::nvrtcCreateProgram,
+    compile: sys::nvrtcCompileProgram,
+    log: (sys::nvrtcGetProgramLogSize, sys::nvrtcGetProgramLog),
+    code: (sys::nvrtcGetCUBINSize, sys::nvrtcGetCUBIN),
+    destroy: sys::nvrtcDestroyProgram,
+};
 
 /// An NVRTC that has been loaded, and that supports one GPU architecture.
 #[derive(Debug)]
 pub struct Compiler {
     version: (c_int, c_int),
-    architecture: usize,
+    /// The compute capability, as in `sm_90`.
+    pub architecture: usize,
 }
 
 impl Compiler {
@@ -70,73 +79,13 @@ impl Compiler {
 
     /// The machine code of `source`.
     pub fn compile(&self, source: &str) -> Result<Vec<u8>> {
-        let program = Program::new(source)?;
-        let options = c_strings(self.options().iter().map(String::as_str));
-        let options = pointers(&options);
-        // SAFETY: the program is live, and the options' strings outlive the call.
-        let status =
-            unsafe { sys::nvrtcCompileProgram(program.0, options.len() as _, options.as_ptr()) };
-        if status != nvrtcResult::NVRTC_SUCCESS {
-            let log = program.output(sys::nvrtcGetProgramLogSize, sys::nvrtcGetProgramLog)?;
-            let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
-            return Err(unavailable(format!("its kernels didn't compile ({status:?}): {log}")));
-        }
-        program.output(sys::nvrtcGetCUBINSize, sys::nvrtcGetCUBIN)
+        // SAFETY: `find` has loaded NVRTC.
+        let code = unsafe { NVRTC.build(source, &self.options().each_ref().map(String::as_str)) };
+        code.map_err(|(status, log)| match log {
+            Some(log) => unavailable(format!("its kernels didn't compile ({status:?}): {log}")),
+            None => DeviceError::Failed(format!("{status:?} when compiling kernels")),
+        })
     }
-}
-
-struct Program(sys::nvrtcProgram);
-
-impl Program {
-    fn new(source: &str) -> Result<Self> {
-        let source = c_strings([source]);
-        let mut program = null_mut();
-        // SAFETY: there are no headers, and NVRTC copies both strings.
-        check(unsafe {
-            sys::nvrtcCreateProgram(
-                &mut program,
-                source[0].as_ptr(),
-                c"laneway.cu".as_ptr(),
-                0,
-                null(),
-                null(),
-            )
-        })?;
-        Ok(Self(program))
-    }
-
-    fn output(
-        &self,
-        measure: unsafe fn(sys::nvrtcProgram, *mut usize) -> nvrtcResult,
-        fetch: unsafe fn(sys::nvrtcProgram, *mut c_char) -> nvrtcResult,
-    ) -> Result<Vec<u8>> {
-        let mut size = 0;
-        // SAFETY: the program is live, and this writes one size.
-        check(unsafe { measure(self.0, &mut size) })?;
-        let mut bytes = vec![0; size];
-        // SAFETY: this writes that many bytes.
-        check(unsafe { fetch(self.0, bytes.as_mut_ptr().cast()) })?;
-        Ok(bytes)
-    }
-}
-
-impl Drop for Program {
-    fn drop(&mut self) {
-        // SAFETY: the program is ours.
-        unsafe { sys::nvrtcDestroyProgram(&mut self.0) };
-    }
-}
-
-fn check(status: nvrtcResult) -> Result<()> {
-    status.result().map_err(|_| DeviceError::Failed(format!("{status:?} when compiling kernels")))
-}
-
-fn c_strings<'a>(texts: impl IntoIterator<Item = &'a str>) -> Vec<CString> {
-    texts.into_iter().map(|text| CString::new(text).expect("our sources hold no NUL")).collect()
-}
-
-fn pointers(strings: &[CString]) -> Vec<*const c_char> {
-    strings.iter().map(|string| string.as_ptr()).collect()
 }
 
 #[cfg(test)]

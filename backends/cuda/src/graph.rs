@@ -55,7 +55,7 @@ impl CudaGraph {
 
         let mut edge =
             sys::CUgraphEdgeData { from_port: 0, to_port: 0, type_: 0, reserved: [0; 5] };
-        if context.chip.overlaps_kernels() {
+        if context.overlaps_kernels {
             edge.from_port = sys::CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC as u8;
             edge.type_ = CUgraphDependencyType::CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC as u8;
         }

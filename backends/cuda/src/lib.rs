@@ -19,6 +19,7 @@
 
 mod api;
 mod blas;
+mod card;
 mod compiler;
 mod context;
 mod driver;

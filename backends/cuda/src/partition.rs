@@ -28,10 +28,10 @@ unsafe impl Send for Partition {}
 unsafe impl Sync for Partition {}
 
 impl Partition {
-    /// Fails on a GPU that can't be divided.
-    pub fn new(context: &Arc<Context>) -> Result<Self> {
+    /// Divides a GPU that has `all` multiprocessors. Fails if it can't be divided.
+    pub fn new(context: &Arc<Context>, all: usize) -> Result<Self> {
         const WHAT: &str = "divide the GPU";
-        let (device, all) = (context.device, context.chip.multiprocessors);
+        let device = context.device;
         let wanted = (all * 11 / 12 / GRAIN * GRAIN) as u32;
         // SAFETY: all zeros is a valid resource, whose type is "invalid".
         let [mut whole, mut part]: [CUdevResource; 2] = unsafe { std::mem::zeroed() };

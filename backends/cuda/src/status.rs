@@ -4,21 +4,9 @@ use std::ffi::c_uint;
 
 use cudarc::driver::sys::cudaError_enum::{self, *};
 use laneway_device::{DeviceError, Result};
+use laneway_gpu::driver::Status;
 
 use crate::api;
-
-/// What a call of the driver returns. It may be a number that only a newer driver knows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(transparent)]
-pub struct Status(c_uint);
-
-impl Status {
-    pub const SUCCESS: Self = Self(CUDA_SUCCESS as c_uint);
-
-    pub fn is(self, known: cudaError_enum) -> bool {
-        self.0 == known as c_uint
-    }
-}
 
 /// The statuses after which the context refuses every call.
 const FATAL: [cudaError_enum; 13] = [
@@ -37,8 +25,10 @@ const FATAL: [cudaError_enum; 13] = [
     CUDA_ERROR_UNKNOWN,
 ];
 
+pub const INTERFACE: &str = "CUDA";
+
 pub fn unavailable(cause: impl Into<String>) -> DeviceError {
-    DeviceError::Unavailable { device: "CUDA", cause: cause.into() }
+    DeviceError::Unavailable { device: INTERFACE, cause: cause.into() }
 }
 
 /// Turns the status of an attempt to do `what` into a result.
@@ -46,8 +36,23 @@ pub fn check(what: &str, status: Status) -> Result<()> {
     if status == Status::SUCCESS {
         return Ok(());
     }
-    let name = api::name_of(status).unwrap_or(c"unnamed").to_string_lossy();
-    let cause = format!("status {} ({name}) when trying to {what}", status.0);
-    let is_fatal = FATAL.into_iter().any(|fatal| status.is(fatal));
-    Err(if is_fatal { DeviceError::Lost(cause) } else { DeviceError::Failed(cause) })
+    let is_fatal = FATAL.into_iter().any(|fatal| status.0 == fatal as c_uint);
+    Err(status.error(what, api::name_of(status).unwrap_or(c"unnamed"), is_fatal))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_named_statuses_have_cudas_numbers() {
+        for (ours, theirs) in [
+            (Status::SUCCESS, CUDA_SUCCESS),
+            (Status::INVALID_VALUE, CUDA_ERROR_INVALID_VALUE),
+            (Status::OUT_OF_MEMORY, CUDA_ERROR_OUT_OF_MEMORY),
+            (Status::NO_DEVICE, CUDA_ERROR_NO_DEVICE),
+        ] {
+            assert_eq!(ours.0, theirs as c_uint, "{theirs:?}");
+        }
+    }
 }

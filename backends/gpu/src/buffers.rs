@@ -5,7 +5,7 @@ use std::sync::Arc;
 use laneway_device::{Bytes, Result, check};
 use laneway_kernels::{STEP, WEIGHT_ROWS};
 
-use crate::handles::{Buffer, Context, Event, GpuStream, HostWords};
+use crate::handles::{Buffer, Context, Event, GpuStream, HostArray};
 pub(crate) use crate::storage::Grid;
 use crate::storage::Memory;
 
@@ -95,14 +95,14 @@ impl<const SIZE: usize> Grid<SIZE> {
 /// One slot of the upload ring, in pinned host memory.
 #[derive(Debug)]
 pub struct Pinned {
-    memory: HostWords,
+    memory: HostArray<u32>,
     pub(crate) size: Bytes,
     copied: Event,
 }
 
 impl Pinned {
     pub(crate) fn new(context: &Arc<Context>, size: Bytes) -> Result<Self> {
-        let memory = HostWords::zeroed(context, "the upload ring", size.get().div_ceil(4))?;
+        let memory = HostArray::zeroed(context, "the upload ring", size.get().div_ceil(4))?;
         Ok(Self { memory, size, copied: Event::new(context, false)? })
     }
 
@@ -141,8 +141,8 @@ impl Pinned {
     /// Checks that `items` fit the ring slot, waits until the GPU is done with it, and returns it.
     fn idle<T>(&mut self, stream: &GpuStream, items: &[T]) -> Result<*mut u8> {
         check::fits_slot(items, self.size)?;
-        self.copied.check(&stream.context)?;
+        self.copied.handle_in(stream.context())?;
         self.copied.wait()?;
-        Ok(self.memory.words().cast())
+        Ok(self.memory.items().cast())
     }
 }

@@ -2,6 +2,7 @@
 
 use std::marker::PhantomData;
 use std::path::PathBuf;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use laneway_device::groups::{ExpertMatmul, Slack};
@@ -51,8 +52,7 @@ impl<D: Driver> Gpu<D> {
     /// [`DeviceError::Unavailable`], with the cause, unless this machine has that GPU, and a driver
     /// and a kernel compiler that suit it.
     pub fn new(ordinal: usize) -> Result<Self> {
-        let driver = D::open(ordinal).map_err(Self::unavailable)?;
-        let card = driver.card().clone();
+        let (driver, card) = D::open(ordinal).map_err(Self::unavailable)?;
         Ok(Self::over(driver, card))
     }
 
@@ -69,7 +69,7 @@ impl<D: Driver> Gpu<D> {
     /// again. Anyone who can write to the folder can choose the code that the GPU runs.
     #[must_use]
     pub fn kernel_cache(self, folder: impl Into<Option<PathBuf>>) -> Self {
-        self.context.set_kernel_cache(folder.into());
+        *self.context.kernel_cache.lock() = folder.into();
         self
     }
 
@@ -138,7 +138,7 @@ impl<D: Driver> Device for Gpu<D> {
     type Queue = GpuQueue;
 
     fn info(&self) -> Info {
-        let card = self.context.card();
+        let card = &self.context.card;
         Info {
             name: format!("{} ({})", card.name, card.architecture),
             // If a read can't be confined to part of the GPU, the lanes must alternate.
@@ -146,7 +146,7 @@ impl<D: Driver> Device for Gpu<D> {
             same_answer: self.setup.batching.matmul == ExpertMatmul::Auto,
             page_size: Tokens::of(PAGE),
             best_rows: Rows(8192),
-            free_memory: Some(self.context.driver.free_memory().unwrap_or(Bytes::ZERO)),
+            free_memory: Some(self.context.free_memory().unwrap_or(Bytes::ZERO)),
             flops: card.flops,
             bandwidth: card.bandwidth,
         }
@@ -162,7 +162,7 @@ impl<D: Driver> Device for Gpu<D> {
     }
 
     fn guard(&mut self, guards: Guards) {
-        self.context.set_guards(guards);
+        *self.context.guards.lock() = Some(guards);
     }
 
     fn group_experts(&mut self, matmul: ExpertMatmul, slack: Slack) -> Result<()> {
@@ -227,7 +227,7 @@ impl<D: Driver> Device for Gpu<D> {
     }
 
     fn allocations(&self) -> u64 {
-        self.context.allocations()
+        self.context.allocations.load(Relaxed)
     }
 }
 

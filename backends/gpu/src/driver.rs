@@ -2,16 +2,19 @@
 //!
 //! A stream here is always a GPU stream: a sequence of work that the GPU does in order.
 
-use std::ffi::{CStr, c_void};
+use std::ffi::c_void;
 use std::fmt::Debug;
+use std::ptr::null_mut;
 
-use laneway_device::{Bytes, DeviceError, Result};
+use laneway_device::Result;
 use laneway_kernels::ArgumentBytes;
 pub use laneway_kernels::Dialect;
 
 pub use crate::blas::{Blas, Strided};
+pub use crate::call::{Call, Resource, Status};
+pub use crate::rtc::{Rtc, RtcFailure};
 
-/// The driver's handle to a GPU stream, an event, a module or a function.
+/// The driver's handle to an allocation, a GPU stream, an event, a module or a kernel.
 pub type Handle = *mut c_void;
 
 /// What a GPU says about itself.
@@ -25,6 +28,9 @@ pub struct Card {
     pub name: String,
     /// What its kernels are compiled for, such as `sm_90` or `gfx942`.
     pub architecture: String,
+    /// The name, version and options of its kernels' compiler. With the architecture and a source,
+    /// they decide what [`Driver::compile`] gives.
+    pub compiler: String,
     /// The instructions that its kernels use.
     pub dialect: Dialect,
     /// How many multiprocessors it has.
@@ -59,25 +65,10 @@ pub enum StreamKind {
     Confined,
 }
 
-/// Something that a driver made and must free.
-#[derive(Clone, Copy, Debug)]
-pub enum Resource {
-    /// From [`Driver::allocate`].
-    Memory(Location, u64),
-    /// From [`Driver::pin`].
-    Pin(u64),
-    /// From [`Driver::load`].
-    Module(Handle),
-    /// From [`Driver::stream`].
-    Stream(Handle),
-    /// From [`Driver::event`].
-    Event(Handle),
-}
-
 /// A kernel, and the size of its blocks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Function {
-    /// From [`Driver::function`].
+    /// From [`Call::FindKernel`].
     pub handle: Handle,
     /// The threads in a block.
     pub threads: u32,
@@ -115,9 +106,10 @@ pub unsafe trait Graph: Debug + Send {
 ///
 /// # Safety
 ///
-/// An implementation must do what each method says, including the waits, because callers reuse and
-/// free memory once a wait has returned. A caller of an unsafe method must pass only live handles
-/// and allocated ranges of this GPU, and must not touch a range while a GPU stream uses it.
+/// An implementation must do what each method and each [`Call`] says, including the waits, because
+/// callers reuse and free memory once a wait has returned. A caller of an unsafe method must pass
+/// only live handles and allocated ranges of this GPU, and must not touch a range while a GPU
+/// stream uses it.
 #[expect(clippy::missing_safety_doc, reason = "one contract, above, holds for every method")]
 pub unsafe trait Driver: Debug + Send + Sync + 'static {
     /// The name of the vendor's interface, such as `CUDA`.
@@ -130,55 +122,35 @@ pub unsafe trait Driver: Debug + Send + Sync + 'static {
     where
         Self: Sized;
 
-    /// Opens GPU number `ordinal`.
-    fn open(ordinal: usize) -> Result<Self>
+    /// Opens GPU number `ordinal`, and describes it.
+    fn open(ordinal: usize) -> Result<(Self, Card)>
     where
         Self: Sized;
 
-    /// Describes the GPU.
-    fn card(&self) -> &Card;
+    /// Makes `call`, and returns its status. If the call makes a handle, it is written to `made`.
+    unsafe fn attempt(&self, call: Call<'_>, made: &mut Handle) -> Status;
 
-    /// How much of the GPU's memory is free.
-    fn free_memory(&self) -> Result<Bytes>;
+    /// Turns the status of an attempt to do `what` into a result.
+    fn check(&self, what: &str, status: Status) -> Result<()>;
 
-    /// Allocates `size` bytes, aligned to 256. Returns `None` if the memory is full.
-    fn allocate(&self, location: Location, size: usize) -> Result<Option<u64>>;
+    /// Makes `call`, and returns the handle that it has made.
+    unsafe fn make(&self, call: Call<'_>) -> Result<Handle> {
+        let mut made = null_mut();
+        // SAFETY: by the caller's promise.
+        self.check(call.what(), unsafe { self.attempt(call, &mut made) }).map(|()| made)
+    }
 
-    /// Pins whole pages of ordinary memory, so that they can be [copied](Self::copy) from. Returns
-    /// `false` if no more memory can be pinned.
-    unsafe fn pin(&self, at: u64, size: usize) -> Result<bool>;
-
-    /// Sets `size` bytes of GPU memory to `byte`. It waits until that is done, but doesn't wait for
-    /// any GPU stream.
-    unsafe fn fill(&self, at: u64, byte: u8, size: usize) -> Result<()>;
-
-    /// Copies ordinary memory to the GPU. It waits for the copy, but not for any GPU stream.
-    unsafe fn write(&self, from: *const c_void, to: u64, size: usize) -> Result<()>;
-
-    /// Copies from the GPU to the host. It waits for the copy, but not for any GPU stream.
-    unsafe fn read(&self, from: u64, to: &mut [u8]) -> Result<()>;
-
-    /// The compiler's name, version and options. With the architecture and a source, they decide
-    /// what [`compile`](Self::compile) gives.
-    fn compiler(&self) -> Result<String>;
+    /// Makes a `call` that gives no handle.
+    unsafe fn call(&self, call: Call<'_>) -> Result<()> {
+        // SAFETY: by the caller's promise.
+        unsafe { self.make(call) }.map(drop)
+    }
 
     /// Compiles `source` for this GPU, without contracting `a * b + c`.
     fn compile(&self, source: &str) -> Result<Vec<u8>>;
 
-    /// Loads what [`compile`](Self::compile) gave for this architecture.
-    unsafe fn load(&self, code: &[u8]) -> Result<Handle>;
-
-    /// Finds a kernel, and allows it to be launched with `shared_bytes` of shared memory.
-    unsafe fn function(&self, module: Handle, name: &CStr, shared_bytes: u32) -> Result<Handle>;
-
-    /// Opens the vendor's library of matmuls. By default there is none.
-    fn blas(&self) -> Result<Box<dyn Blas>> {
-        let interface = self.card().interface;
-        Err(DeviceError::Unsupported(format!("no library of matmuls is used on {interface}")))
-    }
-
-    /// Opens a GPU stream.
-    fn stream(&self, kind: StreamKind) -> Result<Handle>;
+    /// Opens the vendor's library of matmuls, or says why there is none.
+    fn blas(&self) -> Result<Box<dyn Blas>>;
 
     /// Starts a kernel on `stream`. The arguments have been copied when this returns.
     unsafe fn launch(&self, stream: Handle, launch: &Launch) -> Result<()>;
@@ -193,33 +165,4 @@ pub unsafe trait Driver: Debug + Send + Sync + 'static {
     ) -> Result<Option<Box<dyn Graph>>> {
         Ok(None)
     }
-
-    /// Starts a copy. Each end may be in pinned memory or in the GPU's memory.
-    unsafe fn copy(&self, stream: Handle, from: u64, to: u64, size: usize) -> Result<()>;
-
-    /// Starts to write zeros on the GPU.
-    unsafe fn clear(&self, stream: Handle, at: u64, size: usize) -> Result<()>;
-
-    /// Makes an event. If `sleeps` is set, a thread that waits for the event sleeps. Otherwise it
-    /// spins, and so wakes sooner.
-    fn event(&self, sleeps: bool) -> Result<Handle>;
-
-    /// Records `event` after all of a GPU stream's work so far.
-    unsafe fn record(&self, stream: Handle, event: Handle) -> Result<()>;
-
-    /// Makes a GPU stream's later work wait for the latest recording of `event`. The host doesn't
-    /// wait.
-    unsafe fn hold(&self, stream: Handle, event: Handle) -> Result<()>;
-
-    /// Waits for the work that `event` was last recorded after, if any.
-    unsafe fn wait_for_event(&self, event: Handle) -> Result<()>;
-
-    /// Waits for all of a GPU stream's work.
-    unsafe fn wait_for_stream(&self, stream: Handle) -> Result<()>;
-
-    /// Waits for every GPU stream, including confined ones.
-    fn wait_for_all(&self) -> Result<()>;
-
-    /// Frees a resource that no GPU stream is using.
-    unsafe fn free(&self, resource: Resource) -> Result<()>;
 }

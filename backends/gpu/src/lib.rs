@@ -12,6 +12,7 @@
 
 mod blas;
 mod buffers;
+mod call;
 mod device;
 pub mod driver;
 mod handles;
@@ -22,6 +23,7 @@ mod layout;
 mod modules;
 mod packed;
 mod queue;
+mod rtc;
 mod slots;
 pub mod storage;
 mod store;

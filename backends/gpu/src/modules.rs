@@ -21,7 +21,7 @@ impl QuantisedModules {
         for &PackedRange { packing, .. } in ranges {
             // The lock isn't held while compiling, so a running queue never waits for the compiler.
             if self.get(packing).is_err() {
-                let source = packing.source(context.card().dialect);
+                let source = packing.source(context.card.dialect);
                 let module = Module::of_source(context, &source, &Kernel::QUANTISED, 0)?;
                 self.0.lock().entry(packing).or_insert_with(|| Arc::new(module));
             }

@@ -2,13 +2,13 @@
 
 use std::ffi::{c_char, c_int};
 
-use hip_runtime_sys::{hipDeviceProp_t, hipError_t};
+use hip_runtime_sys::hipDeviceProp_t;
 use laneway_device::Result;
-use laneway_gpu::driver::{Card, Dialect};
+use laneway_gpu::driver::{Card, Dialect, Status};
 
 use crate::mask::Confinement;
-use crate::runtime;
 use crate::status::{check, unavailable};
+use crate::{compiler, runtime};
 
 pub const INTERFACE: &str = "HIP";
 
@@ -17,19 +17,11 @@ pub fn count() -> Result<usize> {
     let mut count = 0;
     // SAFETY: the call starts the runtime, and writes one number.
     let status = unsafe { runtime::hipGetDeviceCount(&mut count) };
-    if !status.is(hipError_t::hipErrorNoDevice) {
+    if status != Status::NO_DEVICE {
         check("count the GPUs", status)?;
     }
     let none = "ROCm found no device: it needs an AMD GPU, and access to /dev/kfd and /dev/dri";
     if count > 0 { Ok(count as usize) } else { Err(unavailable(none)) }
-}
-
-/// The runtime's version, as in 60,342,134 for HIP 6.3.42134.
-pub fn runtime_version() -> Result<u32> {
-    let mut version = 0;
-    // SAFETY: the call writes one number.
-    check("ask the runtime's version", unsafe { runtime::hipRuntimeGetVersion(&mut version) })?;
-    Ok(version as u32)
 }
 
 /// Describes a GPU. If it can be divided, also returns the CU mask for its confined GPU streams.
@@ -44,12 +36,17 @@ pub fn describe(ordinal: usize) -> Result<(Card, Option<Vec<u32>>)> {
         runtime::hipGetDeviceProperties(&mut gpu, ordinal as c_int)
     })?;
     let units = gpu.multiProcessorCount as usize;
-    let confinement = Confinement::new(units, gpu.major as u32, runtime_version()?);
+    // The runtime gives its version as one number, such as 60,342,134 for HIP 6.3.42134.
+    let mut version = 0;
+    // SAFETY: the call writes one number.
+    check("ask the runtime's version", unsafe { runtime::hipRuntimeGetVersion(&mut version) })?;
+    let confinement = Confinement::new(units, gpu.major as u32, version as u32);
     let card = Card {
         interface: INTERFACE,
         ordinal,
         name: text(&gpu.name),
         architecture: text(&gpu.gcnArchName),
+        compiler: compiler::describe(version),
         dialect: Dialect::Portable,
         multiprocessors: units,
         confined: confinement.as_ref().map(|it| it.units),

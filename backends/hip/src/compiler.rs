@@ -1,16 +1,13 @@
 //! Compiles the kernels with hiprtc, which needs no GPU. hip-runtime-sys doesn't bind it.
 
-use std::ffi::{CStr, CString, c_char, c_int, c_void};
-use std::ptr::{null, null_mut};
+use std::ffi::{c_char, c_int, c_void};
 
 use laneway_device::{DeviceError, Result};
+use laneway_gpu::driver::Rtc;
 
 use crate::status::unavailable;
 
-const OPTIONS: [&CStr; 3] = [c"-std=c++17", c"-O3", c"-ffp-contract=off"];
-
-type Measure = unsafe extern "C" fn(*mut c_void, *mut usize) -> c_int;
-type Fetch = unsafe extern "C" fn(*mut c_void, *mut c_char) -> c_int;
+const OPTIONS: [&str; 3] = ["-std=c++17", "-O3", "-ffp-contract=off"];
 
 #[link(name = "hiprtc")]
 unsafe extern "C" {
@@ -34,67 +31,34 @@ unsafe extern "C" {
     fn hiprtcDestroyProgram(program: *mut *mut c_void) -> c_int;
 }
 
-/// hiprtc's name, version and options. The version is the HIP runtime's, which hiprtc ships with.
-pub fn describe() -> Result<String> {
-    Ok(format!("hiprtc of HIP {} {OPTIONS:?}", crate::card::runtime_version()?))
+// SAFETY: each closure becomes an unsafe function, and only passes its arguments on.
+const HIPRTC: Rtc<c_void, c_int> = unsafe {
+    Rtc {
+        success: 0,
+        create: |it, source, name, count, headers, names| {
+            hiprtcCreateProgram(it, source, name, count, headers, names)
+        },
+        compile: |it, count, options| hiprtcCompileProgram(it, count, options),
+        log: (|it, size| hiprtcGetProgramLogSize(it, size), |it, log| hiprtcGetProgramLog(it, log)),
+        code: (|it, size| hiprtcGetCodeSize(it, size), |it, code| hiprtcGetCode(it, code)),
+        destroy: |it| hiprtcDestroyProgram(it),
+    }
+};
+
+/// hiprtc's name, version and options. The `version` is the HIP runtime's, which hiprtc ships with.
+pub fn describe(version: c_int) -> String {
+    format!("hiprtc of HIP {version} {OPTIONS:?}")
 }
 
 /// The machine code of `source`, for an `architecture` such as `gfx942:sramecc+:xnack-`.
 pub fn compile(source: &str, architecture: &str) -> Result<Vec<u8>> {
-    let program = Program::new(source)?;
-    let target = c_string(&format!("--offload-arch={architecture}"))?;
-    let options = OPTIONS.into_iter().chain([&*target]).map(CStr::as_ptr);
-    let options: Vec<_> = options.collect();
-    // SAFETY: the program is live, and the options' strings outlive the call.
-    let status = unsafe { hiprtcCompileProgram(program.0, options.len() as _, options.as_ptr()) };
-    if status != 0 {
-        let log = program.output(hiprtcGetProgramLogSize, hiprtcGetProgramLog)?;
-        let log = String::from_utf8_lossy(&log);
-        let log = log.trim_end_matches(['\0', '\n']);
-        return Err(unavailable(format!("its kernels didn't compile for {architecture}: {log}")));
-    }
-    program.output(hiprtcGetCodeSize, hiprtcGetCode)
-}
-
-struct Program(*mut c_void);
-
-impl Program {
-    fn new(source: &str) -> Result<Self> {
-        let (source, name, mut program) = (c_string(source)?, c"laneway.cu", null_mut());
-        // SAFETY: there are no headers, and hiprtc copies both strings.
-        check(unsafe {
-            hiprtcCreateProgram(&mut program, source.as_ptr(), name.as_ptr(), 0, null(), null())
-        })?;
-        Ok(Self(program))
-    }
-
-    fn output(&self, measure: Measure, fetch: Fetch) -> Result<Vec<u8>> {
-        let mut size = 0;
-        // SAFETY: the program is live, and this writes one size.
-        check(unsafe { measure(self.0, &mut size) })?;
-        // hiprtc doesn't promise that the size counts a log's NUL.
-        let mut bytes = vec![0; size + 1];
-        // SAFETY: this writes at most that many bytes.
-        check(unsafe { fetch(self.0, bytes.as_mut_ptr().cast()) })?;
-        bytes.truncate(size);
-        Ok(bytes)
-    }
-}
-
-impl Drop for Program {
-    fn drop(&mut self) {
-        // SAFETY: the program is ours.
-        unsafe { hiprtcDestroyProgram(&mut self.0) };
-    }
-}
-
-fn check(status: c_int) -> Result<()> {
-    let failed = || DeviceError::Failed(format!("hiprtc's error {status} when compiling kernels"));
-    if status == 0 { Ok(()) } else { Err(failed()) }
-}
-
-fn c_string(text: &str) -> Result<CString> {
-    CString::new(text).map_err(|error| DeviceError::BadArguments(error.to_string()))
+    let target = format!("--offload-arch={architecture}");
+    // SAFETY: hiprtc is linked.
+    let code = unsafe { HIPRTC.build(source, &[&OPTIONS[..], &[&target]].concat()) };
+    code.map_err(|(status, log)| match log.as_deref().map(str::trim_end) {
+        Some(log) => unavailable(format!("its kernels didn't compile for {architecture}: {log}")),
+        None => DeviceError::Failed(format!("hiprtc's error {status} when compiling kernels")),
+    })
 }
 
 #[cfg(test)]

@@ -1,20 +1,27 @@
 //! Implements [`Driver`] with calls to the HIP runtime.
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::c_int;
 use std::ptr::null_mut;
 
+use hip_runtime_sys as sys;
 use hip_runtime_sys::hipMemcpyKind::hipMemcpyDefault;
-use hip_runtime_sys::{self as sys, hipError_t};
-use laneway_device::{Bytes, DeviceError, Result, check};
-use laneway_gpu::driver::{Card, Driver, Function, Handle, Launch, Location, Resource, StreamKind};
+use laneway_device::{DeviceError, Result, check};
+use laneway_gpu::driver::{
+    Blas, Call, Card, Driver, Function, Handle, Launch, Location, Resource, Status, StreamKind,
+};
 
-use crate::status::{Status, check};
-use crate::{card, compiler, runtime};
+use crate::{card, compiler, runtime, status};
+
+/// Pinned memory must be coherent, because a kernel reads pixels from a ring slot that the host
+/// refills.
+const PINNED: u32 =
+    sys::hipHostMallocPortable | sys::hipHostMallocMapped | sys::hipHostMallocCoherent;
 
 /// The [`Driver`] through which [`Hip`](crate::Hip) reaches its GPU.
 #[derive(Debug)]
 pub struct HipDriver {
-    card: Card,
+    ordinal: c_int,
+    architecture: String,
     /// The compute units that a confined GPU stream may use, as a CU mask.
     mask: Option<Vec<u32>>,
     /// A GPU stream for copies that the host waits for. The default GPU stream would wait for any
@@ -29,35 +36,18 @@ unsafe impl Sync for HipDriver {}
 
 impl HipDriver {
     /// Makes `call` with this GPU current, and then restores the thread's previous GPU.
-    fn call(&self, what: &str, call: impl FnOnce() -> Status) -> Result<()> {
-        let (ours, mut theirs) = (self.card.ordinal as c_int, 0);
-        // SAFETY: the call writes one number.
-        check(what, unsafe { runtime::hipGetDevice(&mut theirs) })?;
-        // SAFETY: the call takes no pointer.
-        check(what, unsafe { runtime::hipSetDevice(ours) })?;
-        let status = call();
-        // SAFETY: as above.
-        unsafe { runtime::hipSetDevice(theirs) };
-        check(what, status)
-    }
-
-    /// Makes a `call` that allocates or pins memory. Returns `false`, and no error, if the memory
-    /// has run out.
-    fn reserve(&self, what: &str, call: impl FnOnce() -> Status) -> Result<bool> {
-        let mut status = Status::SUCCESS;
-        let result = self.call(what, || {
-            status = call();
-            status
-        });
-        if status.is(hipError_t::hipErrorOutOfMemory) { Ok(false) } else { result.map(|()| true) }
-    }
-
-    /// Starts some work on the GPU stream for blocking copies, and waits for it. `what` names it in
-    /// errors.
-    fn run_blocking(&self, what: &str, start: impl FnOnce(Handle) -> Status) -> Result<()> {
-        self.call(what, || start(self.copier))?;
-        // SAFETY: the GPU stream is live.
-        self.call(what, || unsafe { runtime::hipStreamSynchronize(self.copier) })
+    fn enter(&self, call: impl FnOnce() -> Status) -> Status {
+        let mut theirs = 0;
+        // SAFETY: the first call writes one number, and the others take no pointer.
+        unsafe {
+            runtime::hipGetDevice(&mut theirs)
+                .and_then(|| runtime::hipSetDevice(self.ordinal))
+                .and_then(|| {
+                    let status = call();
+                    runtime::hipSetDevice(theirs);
+                    status
+                })
+        }
     }
 }
 
@@ -65,7 +55,7 @@ impl Drop for HipDriver {
     fn drop(&mut self) {
         if !self.copier.is_null() {
             // SAFETY: the GPU stream is ours, and all its work has been waited for.
-            let _ = unsafe { self.free(Resource::Stream(self.copier)) };
+            let _ = unsafe { self.call(Call::Free(Resource::Stream, self.copier)) };
         }
     }
 }
@@ -80,128 +70,95 @@ unsafe impl Driver for HipDriver {
         card::count()
     }
 
-    fn open(ordinal: usize) -> Result<Self> {
-        let (card, mask) = card::describe(ordinal)?;
-        let mut driver = Self { card, mask, copier: null_mut() };
-        driver.copier = driver.stream(StreamKind::Whole)?;
-        // Not every GPU accepts a CU mask. Without one, the lanes must alternate.
-        match driver.stream(StreamKind::Confined) {
-            // SAFETY: the GPU stream is new.
-            Ok(trial) => unsafe { driver.free(Resource::Stream(trial))? },
-            Err(_) => driver.card.confined = None,
-        }
-        Ok(driver)
-    }
-
-    fn card(&self) -> &Card {
-        &self.card
-    }
-
-    fn free_memory(&self) -> Result<Bytes> {
-        let (mut free, mut total) = (0, 0);
-        // SAFETY: the call writes two sizes.
-        self.call("measure memory", || unsafe { runtime::hipMemGetInfo(&mut free, &mut total) })?;
-        Ok(Bytes::of(free))
-    }
-
-    fn allocate(&self, location: Location, size: usize) -> Result<Option<u64>> {
-        // The memory must be coherent, because a kernel reads pixels from a ring slot that the host
-        // refills.
-        let flags =
-            sys::hipHostMallocPortable | sys::hipHostMallocMapped | sys::hipHostMallocCoherent;
-        let mut start = null_mut();
-        // SAFETY: each of the two calls writes one pointer.
-        let allocated = self.reserve("allocate memory", || unsafe {
-            match location {
-                Location::Device => runtime::hipMalloc(&mut start, size),
-                Location::Pinned => runtime::hipHostMalloc(&mut start, size, flags),
+    fn open(ordinal: usize) -> Result<(Self, Card)> {
+        let (mut card, mask) = card::describe(ordinal)?;
+        let (ordinal, architecture) = (ordinal as c_int, card.architecture.clone());
+        let mut driver = Self { ordinal, architecture, mask, copier: null_mut() };
+        // SAFETY: the only handle that is passed is that of a new GPU stream.
+        unsafe {
+            driver.copier = driver.make(Call::OpenStream(StreamKind::Whole))?;
+            // Not every GPU accepts a CU mask. Without one, the lanes must alternate.
+            match driver.make(Call::OpenStream(StreamKind::Confined)) {
+                Ok(trial) => driver.call(Call::Free(Resource::Stream, trial))?,
+                Err(_) => card.confined = None,
             }
-        })?;
-        Ok(allocated.then_some(start as u64))
+        }
+        Ok((driver, card))
     }
 
-    unsafe fn pin(&self, at: u64, size: usize) -> Result<bool> {
-        let flags = sys::hipHostRegisterPortable;
-        // SAFETY: by the caller's promise.
-        self.reserve("pin memory", || unsafe {
-            runtime::hipHostRegister(at as Handle, size, flags)
+    unsafe fn attempt(&self, call: Call<'_>, made: &mut Handle) -> Status {
+        use runtime::*;
+        // SAFETY: by the caller's promise, and the GPU stream for blocking copies is live.
+        self.enter(|| unsafe {
+            let settle = || hipStreamSynchronize(self.copier);
+            let copy =
+                |to, from, size, stream| hipMemcpyAsync(to, from, size, hipMemcpyDefault, stream);
+            match call {
+                Call::MeasureMemory(free) => hipMemGetInfo(free, &mut 0),
+                Call::Allocate(Location::Device, size) => hipMalloc(made, size),
+                Call::Allocate(Location::Pinned, size) => hipHostMalloc(made, size, PINNED),
+                Call::Pin { at, size } => hipHostRegister(at, size, sys::hipHostRegisterPortable),
+                Call::Fill { at, byte, size } => {
+                    hipMemsetAsync(at as Handle, byte.into(), size, self.copier).and_then(settle)
+                }
+                Call::Write { from, to } => {
+                    copy(to as Handle, from.as_ptr().cast(), from.len(), self.copier)
+                        .and_then(settle)
+                }
+                Call::Read { from, to } => {
+                    copy(to.as_mut_ptr().cast(), from as Handle, to.len(), self.copier)
+                        .and_then(settle)
+                }
+                Call::Load(code) => hipModuleLoadData(made, code.as_ptr().cast()),
+                Call::FindKernel { module, name, .. } => {
+                    hipModuleGetFunction(made, module, name.as_ptr())
+                }
+                Call::OpenStream(StreamKind::Confined) => match &self.mask {
+                    Some(mask) => {
+                        hipExtStreamCreateWithCUMask(made, mask.len() as u32, mask.as_ptr())
+                    }
+                    None => Status::INVALID_VALUE,
+                },
+                Call::OpenStream(kind) => {
+                    let (mut lowest, mut highest) = (0, 0);
+                    hipDeviceGetStreamPriorityRange(&mut lowest, &mut highest).and_then(|| {
+                        let priority = if kind == StreamKind::Urgent { highest } else { 0 };
+                        hipStreamCreateWithPriority(made, sys::hipStreamNonBlocking, priority)
+                    })
+                }
+                Call::Copy { stream, from, to, size } => {
+                    copy(to as Handle, from as Handle, size, stream)
+                }
+                Call::Clear { stream, at, size } => hipMemsetAsync(at as Handle, 0, size, stream),
+                Call::MakeEvent { sleeps } => {
+                    let waiting = if sleeps { sys::hipEventBlockingSync } else { 0 };
+                    hipEventCreateWithFlags(made, sys::hipEventDisableTiming | waiting)
+                }
+                Call::Record { stream, event } => hipEventRecord(event, stream),
+                Call::Hold { stream, event } => hipStreamWaitEvent(stream, event, 0),
+                Call::WaitForEvent(event) => hipEventSynchronize(event),
+                Call::WaitForStream(stream) => hipStreamSynchronize(stream),
+                Call::WaitForAll => hipDeviceSynchronize(),
+                Call::Free(Resource::Memory(Location::Device), at) => hipFree(at),
+                Call::Free(Resource::Memory(Location::Pinned), at) => hipHostFree(at),
+                Call::Free(Resource::Pin, at) => hipHostUnregister(at),
+                Call::Free(Resource::Module, module) => hipModuleUnload(module),
+                Call::Free(Resource::Stream, stream) => hipStreamDestroy(stream),
+                Call::Free(Resource::Event, event) => hipEventDestroy(event),
+            }
         })
     }
 
-    unsafe fn fill(&self, at: u64, byte: u8, size: usize) -> Result<()> {
-        // SAFETY: by the caller's promise.
-        self.run_blocking("fill memory", |stream| unsafe {
-            runtime::hipMemsetAsync(at as Handle, byte.into(), size, stream)
-        })
-    }
-
-    unsafe fn write(&self, from: *const c_void, to: u64, size: usize) -> Result<()> {
-        // SAFETY: by the caller's promise.
-        self.run_blocking("copy to the GPU", |stream| unsafe {
-            runtime::hipMemcpyAsync(to as Handle, from, size, hipMemcpyDefault, stream)
-        })
-    }
-
-    unsafe fn read(&self, from: u64, to: &mut [u8]) -> Result<()> {
-        let (size, to) = (to.len(), to.as_mut_ptr().cast());
-        // SAFETY: by the caller's promise.
-        self.run_blocking("copy from the GPU", |stream| unsafe {
-            runtime::hipMemcpyAsync(to, from as Handle, size, hipMemcpyDefault, stream)
-        })
-    }
-
-    fn compiler(&self) -> Result<String> {
-        compiler::describe()
+    fn check(&self, what: &str, status: Status) -> Result<()> {
+        status::check(what, status)
     }
 
     fn compile(&self, source: &str) -> Result<Vec<u8>> {
-        compiler::compile(source, &self.card.architecture)
+        compiler::compile(source, &self.architecture)
     }
 
-    unsafe fn load(&self, code: &[u8]) -> Result<Handle> {
-        let mut module = null_mut();
-        // SAFETY: the code is a whole image from hiprtc, and the call writes one handle.
-        let load = || unsafe { runtime::hipModuleLoadData(&mut module, code.as_ptr().cast()) };
-        self.call("load the kernels", load)?;
-        Ok(module)
-    }
-
-    unsafe fn function(&self, module: Handle, name: &CStr, _: u32) -> Result<Handle> {
-        let mut function = null_mut();
-        // SAFETY: the module is live, and the call writes one handle.
-        self.call("load a kernel", || unsafe {
-            runtime::hipModuleGetFunction(&mut function, module, name.as_ptr())
-        })?;
-        Ok(function)
-    }
-
-    fn stream(&self, kind: StreamKind) -> Result<Handle> {
-        let mut stream = null_mut();
-        if kind == StreamKind::Confined {
-            let whole = || DeviceError::BadArguments("the GPU can't be divided".into());
-            let mask = self.mask.as_ref().ok_or_else(whole)?;
-            // SAFETY: the call reads that many words, and writes one handle.
-            self.call("open a confined stream", || unsafe {
-                runtime::hipExtStreamCreateWithCUMask(&mut stream, mask.len() as u32, mask.as_ptr())
-            })?;
-        } else {
-            const WHAT: &str = "open a stream";
-            let (mut lowest, mut highest) = (0, 0);
-            // SAFETY: the call writes two numbers.
-            self.call(WHAT, || unsafe {
-                runtime::hipDeviceGetStreamPriorityRange(&mut lowest, &mut highest)
-            })?;
-            let priority = if kind == StreamKind::Urgent { highest } else { 0 };
-            // SAFETY: the call writes one handle.
-            self.call(WHAT, || unsafe {
-                runtime::hipStreamCreateWithPriority(
-                    &mut stream,
-                    sys::hipStreamNonBlocking,
-                    priority,
-                )
-            })?;
-        }
-        Ok(stream)
+    fn blas(&self) -> Result<Box<dyn Blas>> {
+        Err(DeviceError::Unsupported("no library of matmuls is used on HIP".into()))
     }
 
     unsafe fn launch(&self, stream: Handle, launch: &Launch) -> Result<()> {
@@ -212,7 +169,7 @@ unsafe impl Driver for HipDriver {
         })?;
         let mut arguments = launch.arguments.pointers();
         // SAFETY: by the caller's promise.
-        self.call("launch a kernel", || unsafe {
+        let status = self.enter(|| unsafe {
             runtime::hipModuleLaunchKernel(
                 handle,
                 blocks,
@@ -226,70 +183,7 @@ unsafe impl Driver for HipDriver {
                 arguments.as_mut_ptr(),
                 null_mut(),
             )
-        })
-    }
-
-    unsafe fn copy(&self, stream: Handle, from: u64, to: u64, size: usize) -> Result<()> {
-        // SAFETY: by the caller's promise.
-        self.call("copy", || unsafe {
-            runtime::hipMemcpyAsync(to as Handle, from as Handle, size, hipMemcpyDefault, stream)
-        })
-    }
-
-    unsafe fn clear(&self, stream: Handle, at: u64, size: usize) -> Result<()> {
-        // SAFETY: by the caller's promise.
-        self.call("clear", || unsafe { runtime::hipMemsetAsync(at as Handle, 0, size, stream) })
-    }
-
-    fn event(&self, sleeps: bool) -> Result<Handle> {
-        let flags = sys::hipEventDisableTiming | if sleeps { sys::hipEventBlockingSync } else { 0 };
-        let mut event = null_mut();
-        // SAFETY: the call writes one handle.
-        self.call("make a fence", || unsafe {
-            runtime::hipEventCreateWithFlags(&mut event, flags)
-        })?;
-        Ok(event)
-    }
-
-    unsafe fn record(&self, stream: Handle, event: Handle) -> Result<()> {
-        // SAFETY: both handles are live.
-        self.call("set a fence", || unsafe { runtime::hipEventRecord(event, stream) })
-    }
-
-    unsafe fn hold(&self, stream: Handle, event: Handle) -> Result<()> {
-        // SAFETY: both handles are live.
-        let hold = || unsafe { runtime::hipStreamWaitEvent(stream, event, 0) };
-        self.call("order two streams", hold)
-    }
-
-    unsafe fn wait_for_event(&self, event: Handle) -> Result<()> {
-        // SAFETY: the event is live.
-        self.call("wait at a fence", || unsafe { runtime::hipEventSynchronize(event) })
-    }
-
-    unsafe fn wait_for_stream(&self, stream: Handle) -> Result<()> {
-        // SAFETY: the GPU stream is live.
-        self.call("finish a step", || unsafe { runtime::hipStreamSynchronize(stream) })
-    }
-
-    fn wait_for_all(&self) -> Result<()> {
-        // SAFETY: the call takes no pointer.
-        self.call("finish all work", || unsafe { runtime::hipDeviceSynchronize() })
-    }
-
-    unsafe fn free(&self, resource: Resource) -> Result<()> {
-        // SAFETY: by the caller's promise.
-        self.call("free", || unsafe {
-            match resource {
-                Resource::Memory(Location::Device, address) => runtime::hipFree(address as Handle),
-                Resource::Memory(Location::Pinned, address) => {
-                    runtime::hipHostFree(address as Handle)
-                }
-                Resource::Pin(address) => runtime::hipHostUnregister(address as Handle),
-                Resource::Module(module) => runtime::hipModuleUnload(module),
-                Resource::Stream(stream) => runtime::hipStreamDestroy(stream),
-                Resource::Event(event) => runtime::hipEventDestroy(event),
-            }
-        })
+        });
+        self.check("launch a kernel", status)
     }
 }

@@ -7,9 +7,7 @@
 use std::ffi::{c_char, c_int, c_uint, c_void};
 
 use hip_runtime_sys::{hipDeviceProp_t, hipMemcpyKind};
-use laneway_gpu::driver::Handle;
-
-use crate::status::Status;
+use laneway_gpu::driver::{Handle, Status};
 
 unsafe extern "C" {
     /// Returns a static string, even for an unknown status.

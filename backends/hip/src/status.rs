@@ -4,21 +4,9 @@ use std::ffi::{CStr, c_uint};
 
 use hip_runtime_sys::hipError_t::{self, *};
 use laneway_device::{DeviceError, Result};
+use laneway_gpu::driver::Status;
 
 use crate::runtime::hipGetErrorName;
-
-/// What a call of the runtime returns. It may be a number that only a newer ROCm knows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(transparent)]
-pub struct Status(c_uint);
-
-impl Status {
-    pub const SUCCESS: Self = Self(hipSuccess as c_uint);
-
-    pub fn is(self, known: hipError_t) -> bool {
-        self.0 == known as c_uint
-    }
-}
 
 /// The statuses after which nothing on the GPU can be trusted.
 const FATAL: [hipError_t; 9] = [
@@ -42,16 +30,26 @@ pub fn check(what: &str, status: Status) -> Result<()> {
     if status == Status::SUCCESS {
         return Ok(());
     }
+    let is_fatal = FATAL.into_iter().any(|fatal| status.0 == fatal as c_uint);
     // SAFETY: the runtime has a name for every number, which ends with a NUL and is never freed.
-    let name = unsafe { CStr::from_ptr(hipGetErrorName(status)) }.to_string_lossy();
-    let cause = format!("status {} ({name}) when trying to {what}", status.0);
-    let is_fatal = FATAL.into_iter().any(|fatal| status.is(fatal));
-    Err(if is_fatal { DeviceError::Lost(cause) } else { DeviceError::Failed(cause) })
+    Err(status.error(what, unsafe { CStr::from_ptr(hipGetErrorName(status)) }, is_fatal))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_named_statuses_have_hips_numbers() {
+        for (ours, theirs) in [
+            (Status::SUCCESS, hipSuccess),
+            (Status::INVALID_VALUE, hipErrorInvalidValue),
+            (Status::OUT_OF_MEMORY, hipErrorOutOfMemory),
+            (Status::NO_DEVICE, hipErrorNoDevice),
+        ] {
+            assert_eq!(ours.0, theirs as c_uint, "{theirs:?}");
+        }
+    }
 
     #[test]
     fn any_status_is_an_error_with_its_number() {

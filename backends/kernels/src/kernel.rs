@@ -68,10 +68,10 @@ impl Kernel {
     /// The threads in one of the kernel's blocks, and the bytes of shared memory that a block is
     /// given at launch. A kernel that is not listed here has `ROW_THREADS` threads, and no bytes.
     pub fn block(self, dialect: Dialect, head_size: usize) -> (usize, usize) {
-        let matmul = |tile: Tile| {
-            let geometry = tile.geometry(dialect);
-            (geometry.threads(), geometry.shared_bytes())
-        };
+        if let Some(tile) = Tile::all(dialect).into_iter().find(|tile| tile.kernel == self) {
+            return (tile.threads(), tile.shared_bytes());
+        }
+        let [short, tall] = QuantisedTile::all(dialect);
         let widening = |rows| (WIDEN_THREADS, quantised::shared_bytes(rows));
         match self {
             Self::AttendRows | Self::AttendFully => {
@@ -84,13 +84,9 @@ impl Kernel {
             Self::FoldSegments => (head_size / 2, 0),
             Self::SampleRows => (SAMPLE_THREADS, 0),
             Self::Choose => (CHOOSE_ROWS * WARP, 0),
-            Self::MatmulWide => matmul(Tile::Wide),
-            Self::MatmulLarge => matmul(Tile::Large),
-            Self::MatmulMedium => matmul(Tile::Medium),
-            Self::MatmulSmall => matmul(Tile::Small),
             Self::Widen | Self::EmbedQuantised => widening(0),
-            Self::MatmulQuantisedShort => widening(QuantisedTile::Short.rows(dialect)),
-            Self::MatmulQuantisedTall => widening(QuantisedTile::Tall.rows(dialect)),
+            Self::MatmulQuantisedShort => widening(short.rows),
+            Self::MatmulQuantisedTall => widening(tall.rows),
             _ => (ROW_THREADS, 0),
         }
     }

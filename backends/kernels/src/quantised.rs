@@ -1,7 +1,5 @@
 //! Quantised matrices: their layout on the GPU, and the source of the kernels that read them.
 
-use std::fmt::Write;
-
 use laneway_device::host::Runs;
 use laneway_device::quantised::Levels;
 use laneway_device::{Dtype, Tensor};
@@ -15,37 +13,28 @@ pub const ROW_BLOCK: usize = 32;
 /// How many rows of inputs a thread block multiplies by its row block. Each thread block widens the
 /// row block for itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum QuantisedTile {
-    /// For decoding.
-    Short,
-    /// For short reads.
-    Tall,
+pub struct QuantisedTile {
+    /// The matmul that uses this tile.
+    pub kernel: Kernel,
+    /// The rows of inputs in the tile.
+    pub rows: usize,
 }
 
 impl QuantisedTile {
-    const SHORT: usize = 8;
+    /// The short tile, which is for decoding, and the tall one, which is for short reads.
+    pub(crate) fn all(dialect: Dialect) -> [Self; 2] {
+        // More rows would not fit the 64 KiB of shared memory that an AMD card gives a block.
+        let tall = if dialect == Dialect::Portable { 16 } else { 32 };
+        [
+            Self { kernel: Kernel::MatmulQuantisedShort, rows: 8 },
+            Self { kernel: Kernel::MatmulQuantisedTall, rows: tall },
+        ]
+    }
 
     /// The tile for `rows` rows that are spread over `matrices` matrices.
-    pub fn choose(rows: usize, matrices: usize) -> Self {
-        if rows > matrices * Self::SHORT { Self::Tall } else { Self::Short }
-    }
-
-    /// The matmul that uses this tile.
-    pub fn kernel(self) -> Kernel {
-        match self {
-            Self::Short => Kernel::MatmulQuantisedShort,
-            Self::Tall => Kernel::MatmulQuantisedTall,
-        }
-    }
-
-    /// The rows of inputs in the tile.
-    pub fn rows(self, dialect: Dialect) -> usize {
-        match (self, dialect) {
-            (Self::Short, _) => Self::SHORT,
-            // More rows would not fit the 64 KiB of shared memory that an AMD card gives a block.
-            (Self::Tall, Dialect::Portable) => 16,
-            (Self::Tall, _) => 32,
-        }
+    pub fn choose(dialect: Dialect, rows: usize, matrices: usize) -> Self {
+        let [short, tall] = Self::all(dialect);
+        if rows > matrices * short.rows { tall } else { short }
     }
 }
 
@@ -126,9 +115,10 @@ impl Packing {
 
     /// The source of the [quantised kernels](crate::Kernel::QUANTISED), for these dtypes only.
     pub fn source(self, dialect: Dialect) -> String {
+        let [short, tall] = QuantisedTile::all(dialect);
         let sizes = [
-            ("SHORT_TILE", QuantisedTile::Short.rows(dialect)),
-            ("TALL_TILE", QuantisedTile::Tall.rows(dialect)),
+            ("SHORT_TILE", short.rows),
+            ("TALL_TILE", tall.rows),
             ("WIDENED_PITCH", WIDENED_PITCH),
             ("STRETCH_DEPTH", STRETCH_DEPTH),
             ("WIDEN_THREADS", WIDEN_THREADS),
@@ -174,10 +164,8 @@ fn format_of(name: &str, dtype: Dtype) -> String {
         (Levels::Table(levels), _) => (128, levels.map(|level| level as u8 ^ 128).to_vec()),
         (Levels::Around(zero), _) => (zero, vec![0; 4]),
     };
-    let mut words = String::new();
-    for &word in table.as_chunks().0 {
-        write!(words, "{:#x},", u32::from_le_bytes(word)).expect("a string takes any text");
-    }
+    let words = table.as_chunks().0.iter().map(|&word| format!("{:#x},", u32::from_le_bytes(word)));
+    let words = String::from_iter(words);
     let (block, size, unit) = (coding.block, dtype.size(), coding.unit);
     format!(
         "static __device__ const unsigned {name}_table[] __attribute__((aligned(8))) = {{{words}}};

@@ -54,15 +54,8 @@ pub fn source(dialect: Dialect, head_size: usize) -> String {
         ("READ_STAGES", reading.stages),
         ("DECODE_STAGES", dialect.stages(DECODE_STAGES)),
     ];
-    let tiles = [
-        ("WIDE", Tile::Wide),
-        ("LARGE", Tile::Large),
-        ("MEDIUM", Tile::Medium),
-        ("SMALL", Tile::Small),
-    ];
-    let tiles = tiles.map(|(name, tile)| {
-        format!("#define {name}_TILE {}\n", tile.geometry(dialect).parameters())
-    });
+    let tiles = ["WIDE", "LARGE", "MEDIUM", "SMALL"].into_iter().zip(Tile::all(dialect));
+    let tiles = tiles.map(|(name, tile)| format!("#define {name}_TILE {}\n", tile.parameters()));
     // Each file may use the files before it.
     let files = [
         source_file!("table.cuh"),
@@ -88,7 +81,7 @@ pub fn source(dialect: Dialect, head_size: usize) -> String {
         ),
         _ => source_file!("reading_warps.cu"),
     };
-    tiles.concat() + &preamble(dialect, &sizes) + &files.concat() + for_reads
+    String::from_iter(tiles) + &preamble(dialect, &sizes) + &files.concat() + for_reads
 }
 
 /// The start of every source: the constants, including `sizes`, and the basic functions.

@@ -15,19 +15,6 @@ pub enum Epilogue {
     Scores,
 }
 
-/// How many results one block of a matmul computes. Every tile gives the same bits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Tile {
-    /// For the longest reads. Only Hopper has it.
-    Wide,
-    /// For long reads, whose speed is limited by arithmetic.
-    Large,
-    /// For short reads.
-    Medium,
-    /// For decoding, which needs many blocks with many loads in flight.
-    Small,
-}
-
 /// The size of a product: `rows` rows, spread over `matrices` matrices of `columns` outputs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Extent {
@@ -40,7 +27,7 @@ pub struct Extent {
 }
 
 /// How a block's threads are organised.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Workers {
     /// Warps that all fetch and multiply, as in `matmul.cu`. A block takes one tile.
     Warps { down: usize, across: usize },
@@ -51,15 +38,67 @@ enum Workers {
     Thin { depth: usize },
 }
 
-pub(crate) struct Geometry {
+/// The results that one block of a matmul computes at a time. Every tile gives the same bits.
+#[derive(Clone, Copy, Debug)]
+pub struct Tile {
+    /// The matmul that uses this tile.
+    pub kernel: Kernel,
     height: usize,
     width: usize,
     workers: Workers,
     stages: usize,
 }
 
-impl Geometry {
-    pub fn threads(&self) -> usize {
+impl Tile {
+    /// The wide, large, medium and small tiles.
+    pub(crate) fn all(dialect: Dialect) -> [Self; 4] {
+        let tile = |kernel, height, width, workers, stages| Self {
+            kernel,
+            height,
+            width,
+            workers,
+            stages,
+        };
+        let warps = Workers::Warps { down: 2, across: 2 };
+        let (large, stages) =
+            if dialect == Dialect::Hopper { (Workers::Groups, 6) } else { (warps, 3) };
+        [
+            // For the longest reads. Only Hopper has its kernel.
+            tile(Kernel::MatmulWide, 128, 256, Workers::Groups, dialect.stages(4)),
+            // For long reads, whose speed is limited by arithmetic.
+            tile(Kernel::MatmulLarge, 128, 128, large, dialect.stages(stages)),
+            // For short reads.
+            tile(Kernel::MatmulMedium, 64, 64, warps, dialect.stages(4)),
+            // For decoding, which needs many blocks with many loads in flight. Its kernel always
+            // fetches ahead, so it keeps its stages in every dialect.
+            tile(Kernel::MatmulSmall, 16, 32, Workers::Thin { depth: 2 * STEP }, 3),
+        ]
+    }
+
+    /// The tile that finishes a product soonest on this many `multiprocessors`.
+    pub fn choose(dialect: Dialect, extent: Extent, multiprocessors: usize) -> Self {
+        let [wide, large, medium, small] = Self::all(dialect);
+        let Extent { rows, matrices, .. } = extent;
+        let tiles = |tile: Self| tile.tiles(extent);
+        if dialect == Dialect::Hopper && rows >= 16 * matrices && 2 * tiles(large) > multiprocessors
+        {
+            // A wide tile does twice the work in about 3/2 of the time, but leaves more of the
+            // multiprocessors idle at the end.
+            let rounds = |tile| tiles(tile).div_ceil(multiprocessors);
+            return if 3 * rounds(wide) < 2 * rounds(large) { wide } else { large };
+        }
+        // Take the largest tile that is over half full, and keeps every multiprocessor busy.
+        let suits = |&it: &Self| 2 * rows > matrices * it.height && tiles(it) >= multiprocessors;
+        [large, medium].into_iter().find(suits).unwrap_or(small)
+    }
+
+    /// How many blocks to launch for a product.
+    pub fn blocks(&self, extent: Extent, multiprocessors: usize) -> usize {
+        let most = if self.workers == Workers::Groups { multiprocessors } else { usize::MAX };
+        self.tiles(extent).min(most)
+    }
+
+    pub(crate) fn threads(&self) -> usize {
         match self.workers {
             Workers::Warps { down, across } => down * across * WARP,
             Workers::Groups => (1 + self.height / GROUP_ROWS) * GROUP_THREADS,
@@ -67,7 +106,7 @@ impl Geometry {
         }
     }
 
-    pub fn shared_bytes(&self) -> usize {
+    pub(crate) fn shared_bytes(&self) -> usize {
         let pipeline = if self.workers == Workers::Groups { PIPELINE_BYTES } else { 0 };
         let row =
             if let Workers::Thin { depth } = self.workers { depth * 2 + 16 } else { STEP * 2 };
@@ -75,8 +114,8 @@ impl Geometry {
     }
 
     /// The arguments of the tile's C++ template.
-    pub fn parameters(&self) -> String {
-        let Self { height, width, workers, stages } = self;
+    pub(crate) fn parameters(&self) -> String {
+        let Self { height, width, workers, stages, .. } = self;
         match workers {
             Workers::Warps { down, across } => {
                 format!("{height}, {width}, {down}, {across}, {stages}")
@@ -92,69 +131,14 @@ impl Geometry {
     }
 }
 
-impl Tile {
-    /// The tile that finishes a product soonest on this many `multiprocessors`.
-    pub fn choose(dialect: Dialect, extent: Extent, multiprocessors: usize) -> Self {
-        let Extent { rows, matrices, .. } = extent;
-        let tiles = |tile: Self| tile.geometry(dialect).tiles(extent);
-        if dialect == Dialect::Hopper
-            && rows >= 16 * matrices
-            && 2 * tiles(Self::Large) > multiprocessors
-        {
-            // A wide tile does twice the work in about 3/2 of the time, but leaves more of the
-            // multiprocessors idle at the end.
-            let rounds = |tile| tiles(tile).div_ceil(multiprocessors);
-            let is_wide = 3 * rounds(Self::Wide) < 2 * rounds(Self::Large);
-            return if is_wide { Self::Wide } else { Self::Large };
-        }
-        // Take the largest tile that is over half full, and keeps every multiprocessor busy.
-        let suits = |&tile: &Self| {
-            2 * rows > matrices * tile.geometry(dialect).height && tiles(tile) >= multiprocessors
-        };
-        [Self::Large, Self::Medium].into_iter().find(suits).unwrap_or(Self::Small)
-    }
-
-    /// The matmul that uses this tile.
-    pub fn kernel(self) -> Kernel {
-        match self {
-            Self::Wide => Kernel::MatmulWide,
-            Self::Large => Kernel::MatmulLarge,
-            Self::Medium => Kernel::MatmulMedium,
-            Self::Small => Kernel::MatmulSmall,
-        }
-    }
-
-    /// How many blocks to launch for a product.
-    pub fn blocks(self, dialect: Dialect, extent: Extent, multiprocessors: usize) -> usize {
-        let geometry = self.geometry(dialect);
-        let most = if geometry.workers == Workers::Groups { multiprocessors } else { usize::MAX };
-        geometry.tiles(extent).min(most)
-    }
-
-    pub(crate) fn geometry(self, dialect: Dialect) -> Geometry {
-        let warps = |down, across| Workers::Warps { down, across };
-        let (height, width, workers, stages) = match self {
-            Self::Wide => (128, 256, Workers::Groups, 4),
-            Self::Large if dialect == Dialect::Hopper => (128, 128, Workers::Groups, 6),
-            Self::Large => (128, 128, warps(2, 2), 3),
-            Self::Medium => (64, 64, warps(2, 2), 4),
-            Self::Small => (16, 32, Workers::Thin { depth: 2 * STEP }, 3),
-        };
-        // The thin kernel always fetches ahead, so it keeps its stages in every dialect.
-        let stages = if self == Self::Small { stages } else { dialect.stages(stages) };
-        Geometry { height, width, workers, stages }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn blocks_cover_the_worst_spread_and_no_more() {
-        let blocks = |rows, matrices, columns| {
-            Tile::Small.blocks(Dialect::Nvidia, Extent { rows, matrices, columns }, 1)
-        };
+        let [.., small] = Tile::all(Dialect::Nvidia);
+        let blocks = |rows, matrices, columns| small.blocks(Extent { rows, matrices, columns }, 1);
         for rows in 1..70_usize {
             let spreads =
                 (0..=rows).flat_map(|a| (0..=rows - a).map(move |b| [a, b, rows - a - b]));
@@ -167,23 +151,24 @@ mod tests {
     #[test]
     fn tiles_grow_with_the_rows_of_one_matrix() {
         for (rows, matrices, columns, older, hopper) in [
-            (1, 1, 49_155, Tile::Small, Tile::Small),
-            (512, 1, 2048, Tile::Medium, Tile::Medium),
-            (1024, 1, 2048, Tile::Medium, Tile::Large),
-            (8192, 1, 2048, Tile::Large, Tile::Wide),
-            (8192, 1, 128, Tile::Medium, Tile::Medium),
-            (4096, 512, 2048, Tile::Small, Tile::Small),
+            (1, 1, 49_155, Kernel::MatmulSmall, Kernel::MatmulSmall),
+            (512, 1, 2048, Kernel::MatmulMedium, Kernel::MatmulMedium),
+            (1024, 1, 2048, Kernel::MatmulMedium, Kernel::MatmulLarge),
+            (8192, 1, 2048, Kernel::MatmulLarge, Kernel::MatmulWide),
+            (8192, 1, 128, Kernel::MatmulMedium, Kernel::MatmulMedium),
+            (4096, 512, 2048, Kernel::MatmulSmall, Kernel::MatmulSmall),
         ] {
             let extent = Extent { rows, matrices, columns };
-            assert_eq!(Tile::choose(Dialect::Nvidia, extent, 132), older, "{extent:?}");
-            assert_eq!(Tile::choose(Dialect::Hopper, extent, 132), hopper, "{extent:?}");
+            assert_eq!(Tile::choose(Dialect::Nvidia, extent, 132).kernel, older, "{extent:?}");
+            assert_eq!(Tile::choose(Dialect::Hopper, extent, 132).kernel, hopper, "{extent:?}");
         }
     }
 
     #[test]
     fn blocks_that_stay_are_no_more_than_the_multiprocessors() {
+        let [wide, ..] = Tile::all(Dialect::Hopper);
         let extent = Extent { rows: 8192, matrices: 1, columns: 2048 };
-        assert_eq!(Tile::Wide.blocks(Dialect::Hopper, extent, 112), 112);
-        assert_eq!(Tile::Wide.blocks(Dialect::Hopper, Extent { rows: 129, ..extent }, 112), 16);
+        assert_eq!(wide.blocks(extent, 112), 112);
+        assert_eq!(wide.blocks(Extent { rows: 129, ..extent }, 112), 16);
     }
 }

@@ -14,7 +14,7 @@ use laneway_device::{DeviceError, Result};
 use parking_lot::Mutex;
 
 use super::Context;
-use super::module::Code;
+use super::owned::Owned;
 use crate::driver::{Graph, Handle, Launch};
 
 /// How many kernel launches one graph holds. A larger graph leaves the GPU idle for longer while a
@@ -34,8 +34,8 @@ pub struct Backlog {
     used: usize,
     /// An error from [`flush_all`](Self::flush_all), kept for the owner's next `flush` to return.
     failure: Option<DeviceError>,
-    /// The graphs' kernels, which must stay loaded.
-    code: Vec<Arc<Code>>,
+    /// The modules of the graphs' kernels, which must stay loaded.
+    code: Vec<Arc<Owned>>,
     stream: Handle,
     context: Arc<Context>,
 }
@@ -49,12 +49,12 @@ impl Backlog {
     ///
     /// # Safety
     ///
-    /// The GPU stream must belong to `context`, and must be released through it.
+    /// The GPU stream must belong to `context`, and must be freed by an [`Owned`].
     pub(super) unsafe fn new(
         context: &Arc<Context>,
         stream: Handle,
         launches: usize,
-        (code, placeholder): (&Arc<Code>, Launch),
+        (code, placeholder): (&Arc<Owned>, Launch),
     ) -> Result<Option<Arc<Mutex<Self>>>> {
         // SAFETY: the GPU stream and the kernel are live.
         let graph = |_| unsafe { context.driver.graph(stream, &placeholder, RUN) };
@@ -82,7 +82,7 @@ impl Backlog {
     /// # Safety
     ///
     /// As for [`Module::launch`](super::Module::launch).
-    pub(super) unsafe fn push(&mut self, code: &Arc<Code>, launch: Launch) -> Result<()> {
+    pub(super) unsafe fn push(&mut self, code: &Arc<Owned>, launch: Launch) -> Result<()> {
         if !self.code.iter().any(|kept| Arc::ptr_eq(kept, code)) {
             self.code.push(code.clone());
         }

@@ -10,12 +10,14 @@ use laneway_device::{Bytes, DeviceError, Result};
 use memmap2::MmapMut;
 
 use super::Context;
-use crate::driver::Resource;
+use super::owned::Owned;
+use crate::driver::{Call, Resource};
 
 /// Pinned bytes that never change. Dropping them waits for all GPU streams.
 #[derive(Debug)]
 pub struct PinnedMapping {
-    context: Arc<Context>,
+    /// This field comes first, so that the memory is unpinned before it is unmapped.
+    pin: Owned,
     memory: MmapMut,
 }
 
@@ -33,9 +35,10 @@ impl PinnedMapping {
         #[cfg(target_os = "linux")]
         let _ = memory.advise(memmap2::Advice::HugePage);
         fill(&mut memory)?;
-        // SAFETY: the mapping is ours, and is unpinned before it is unmapped.
-        let pinned = unsafe { context.pin(memory.as_ptr().expose_provenance() as u64, size)? };
-        pinned.then(|| Self { context: context.clone(), memory }).ok_or_else(full)
+        let call = Call::Pin { at: memory.as_mut_ptr().cast(), size };
+        // SAFETY: the mapping starts at a page, and outlives the pin.
+        let pin = unsafe { Owned::memory(context, Resource::Pin, call, purpose, size)? };
+        Ok(Self { pin, memory })
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -44,14 +47,6 @@ impl PinnedMapping {
 
     /// The memory's address, for copies that run in `context`.
     pub fn address_in(&self, context: &Context) -> Result<u64> {
-        crate::require!(self.context.is_same_gpu(context), "experts are stored for another GPU");
-        Ok(self.memory.as_ptr() as u64)
-    }
-}
-
-impl Drop for PinnedMapping {
-    fn drop(&mut self) {
-        // SAFETY: we pinned it.
-        unsafe { self.context.release(Resource::Pin(self.memory.as_ptr() as u64)) };
+        Ok(self.pin.handle_in(context, "experts are stored for another GPU")? as u64)
     }
 }

@@ -1,19 +1,22 @@
 //! Memory on the GPU, and pinned memory on the host.
 
+use std::marker::PhantomData;
 use std::ptr::{slice_from_raw_parts_mut, with_exposed_provenance_mut};
 use std::sync::Arc;
 
 use laneway_device::{Guards, Result};
 
 use super::Context;
-use crate::driver::{Location, Resource};
+use super::owned::Owned;
+use crate::driver::{Call, Location, Resource};
 use crate::require;
 
 /// An allocation on the GPU or in pinned memory. If the context has guards, the allocation has one
 /// on each side: a range of known bytes that reveals writes out of bounds.
 #[derive(Debug)]
 struct Allocation {
-    context: Arc<Context>,
+    /// The memory, including its guards.
+    memory: Owned,
     location: Location,
     purpose: &'static str,
     address: u64,
@@ -28,15 +31,18 @@ impl Allocation {
         purpose: &'static str,
         size: usize,
     ) -> Result<Self> {
-        let guards = context.guards();
-        let margin = margin(guards.as_ref());
-        let start = context.allocate(location, purpose, size.saturating_add(2 * margin))?;
-        let address = start + margin as u64;
-        let new = Self { context: context.clone(), location, purpose, address, size, guards };
+        let guards = context.guards.lock().clone();
+        let margin = if guards.is_some() { Guards::SIZE } else { 0 };
+        let whole = size.saturating_add(2 * margin);
+        let (kind, call) = (Resource::Memory(location), Call::Allocate(location, whole.max(1)));
+        // SAFETY: the call makes that kind of resource, and takes no handle or address.
+        let memory = unsafe { Owned::memory(context, kind, call, purpose, whole)? };
+        let (start, address) = (memory.handle as u64, memory.handle as u64 + margin as u64);
+        let new = Self { memory, location, purpose, address, size, guards };
         // SAFETY: all of these bytes were just allocated.
         unsafe {
             if margin > 0 {
-                new.fill(start, Guards::BYTE, size + 2 * margin)?;
+                new.fill(start, Guards::BYTE, whole)?;
             }
             new.fill(address, 0, size)?;
         }
@@ -47,10 +53,11 @@ impl Allocation {
     ///
     /// The bytes must be within the allocation or its guards, and the GPU must not be using them.
     unsafe fn fill(&self, at: u64, byte: u8, size: usize) -> Result<()> {
+        let driver = &self.memory.context.driver;
         // SAFETY: by the caller's promise.
         unsafe {
             match self.location {
-                Location::Device if size > 0 => self.context.driver.fill(at, byte, size)?,
+                Location::Device if size > 0 => driver.call(Call::Fill { at, byte, size })?,
                 _ => on_host(at).write_bytes(byte, size),
             }
         }
@@ -59,15 +66,14 @@ impl Allocation {
 
     /// # Safety
     ///
-    /// The bytes must be within the allocation or its guards. If they are pinned, the GPU must not
-    /// be using them.
-    unsafe fn read(&self, at: u64, size: usize) -> Result<Vec<u8>> {
-        let mut bytes = vec![0; size];
+    /// `from` must be the start of one of the allocation's guards, and the GPU must be idle.
+    unsafe fn read_guard(&self, from: u64) -> Result<Vec<u8>> {
+        let (driver, mut bytes) = (&self.memory.context.driver, vec![0; Guards::SIZE]);
         // SAFETY: by the caller's promise.
         unsafe {
             match self.location {
-                Location::Device if size > 0 => self.context.driver.read(at, &mut bytes)?,
-                _ => on_host(at).copy_to_nonoverlapping(bytes.as_mut_ptr(), size),
+                Location::Device => driver.call(Call::Read { from, to: &mut bytes })?,
+                Location::Pinned => on_host(from).copy_to(bytes.as_mut_ptr(), Guards::SIZE),
             }
         }
         Ok(bytes)
@@ -76,25 +82,14 @@ impl Allocation {
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        let start = self.address - margin(self.guards.as_ref()) as u64;
-        if let Some(guards) = &self.guards {
-            let idle = self.context.wait_for_all();
-            // Guards that can't be read are passed on as empty, which `inspect` reports as a fault.
-            let [before, after] = [start, self.address + self.size as u64].map(|at| {
-                // SAFETY: these are the allocation's guards, and no GPU stream has work left.
-                idle.clone()
-                    .and_then(|()| unsafe { self.read(at, Guards::SIZE) })
-                    .unwrap_or_default()
-            });
-            guards.inspect(self.purpose, &before, &after);
-        }
-        // SAFETY: the memory is ours.
-        unsafe { self.context.release(Resource::Memory(self.location, start)) };
+        let Some(guards) = &self.guards else { return };
+        let idle = self.memory.context.wait_for_all();
+        // Guards that can't be read are passed on as empty, which `inspect` reports as a fault.
+        let [before, after] = [self.memory.handle as u64, self.address + self.size as u64]
+            // SAFETY: these are the allocation's guards, and no GPU stream has work left.
+            .map(|at| idle.clone().and_then(|()| unsafe { self.read_guard(at) }));
+        guards.inspect(self.purpose, &before.unwrap_or_default(), &after.unwrap_or_default());
     }
-}
-
-fn margin(guards: Option<&Guards>) -> usize {
-    guards.map_or(0, |_| Guards::SIZE)
 }
 
 fn product(factors: &[usize]) -> usize {
@@ -148,7 +143,7 @@ impl Buffer {
 
     /// The buffer's address. Fails if `context` is another GPU's.
     pub fn address_in(&self, context: &Context) -> Result<u64> {
-        require!(self.whole.context.is_same_gpu(context), "a buffer belongs to another GPU");
+        self.whole.memory.handle_in(context, "a buffer belongs to another GPU")?;
         Ok(self.address)
     }
 
@@ -157,39 +152,34 @@ impl Buffer {
     }
 
     /// Overwrites the bytes from `at` on, and waits until they have arrived.
-    pub fn write<T: Copy>(&mut self, at: usize, values: &[T]) -> Result<()> {
-        let size = size_of_val(values);
-        self.check(at, size)?;
-        if size == 0 {
+    pub fn write(&mut self, at: usize, from: &[u8]) -> Result<()> {
+        self.check(at, from.len())?;
+        if from.is_empty() {
             return Ok(());
         }
-        // SAFETY: both ranges are in bounds.
-        unsafe {
-            self.whole.context.driver.write(
-                values.as_ptr().cast(),
-                self.address() + at as u64,
-                size,
-            )
-        }
+        let to = self.address + at as u64;
+        // SAFETY: the range is in bounds.
+        unsafe { self.whole.memory.context.driver.call(Call::Write { from, to }) }
     }
 }
 
-/// Words in pinned host memory, which kernels and copies can reach. Dropping them waits for all GPU
-/// streams.
+/// An array in pinned host memory, which kernels and copies can reach. Its bytes start as zeros.
+/// Dropping it waits for all GPU streams.
 #[derive(Debug)]
-pub struct HostWords(Allocation);
+pub struct HostArray<T>(Allocation, PhantomData<T>);
 
-impl HostWords {
+impl<T: Copy> HostArray<T> {
     pub fn zeroed(context: &Arc<Context>, purpose: &'static str, len: usize) -> Result<Self> {
-        Allocation::zeroed(context, Location::Pinned, purpose, len.saturating_mul(4)).map(Self)
+        let size = len.saturating_mul(size_of::<T>());
+        Ok(Self(Allocation::zeroed(context, Location::Pinned, purpose, size)?, PhantomData))
     }
 
     pub fn address(&self) -> u64 {
         self.0.address
     }
 
-    /// A pointer to the words. The caller may touch them only while the GPU isn't using them.
-    pub fn words(&self) -> *mut [u32] {
-        slice_from_raw_parts_mut(on_host(self.0.address).cast(), self.0.size / 4)
+    /// A pointer to the items. The caller may touch them only while the GPU isn't using them.
+    pub fn items(&self) -> *mut [T] {
+        slice_from_raw_parts_mut(on_host(self.0.address).cast(), self.0.size / size_of::<T>())
     }
 }

@@ -6,10 +6,11 @@ mod context;
 mod mapping;
 mod memory;
 mod module;
+mod owned;
 mod stream;
 
 pub use context::Context;
 pub use mapping::PinnedMapping;
-pub use memory::{Buffer, HostWords};
+pub use memory::{Buffer, HostArray};
 pub use module::Module;
 pub use stream::{Event, GpuStream};

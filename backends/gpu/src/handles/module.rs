@@ -8,8 +8,9 @@ use laneway_device::Result;
 use laneway_kernels::{ArgumentBytes, Kernel};
 use parking_lot::Mutex;
 
+use super::owned::Owned;
 use super::{Context, GpuStream};
-use crate::driver::{Function, Handle, Launch, Resource};
+use crate::driver::{Call, Function, Launch, Resource};
 use crate::kernel_cache::Recipe;
 use crate::require;
 
@@ -17,31 +18,21 @@ use crate::require;
 #[derive(Debug)]
 pub struct Module {
     pub head_size: usize,
-    code: Arc<Code>,
+    /// The loaded module. Its kernels stay loaded while any reference to this lives.
+    code: Arc<Owned>,
     /// Indexed by [`Kernel`]. A kernel that belongs to another module is `None`.
     functions: Vec<Option<Function>>,
-}
-
-/// A loaded module's handle. The kernels stay loaded while any reference to this lives.
-#[derive(Debug)]
-pub(super) struct Code {
-    context: Arc<Context>,
-    handle: Handle,
 }
 
 // SAFETY: a loaded module is never changed, and belongs to no thread.
 unsafe impl Send for Module {}
 // SAFETY: as above.
 unsafe impl Sync for Module {}
-// SAFETY: as above.
-unsafe impl Send for Code {}
-// SAFETY: as above.
-unsafe impl Sync for Code {}
 
 impl Module {
     /// Loads the [main kernels](Kernel::main) for one head size.
     pub fn load(context: &Arc<Context>, head_size: usize) -> Result<Self> {
-        let dialect = context.card().dialect;
+        let dialect = context.card.dialect;
         let source = laneway_kernels::source(dialect, head_size);
         Self::of_source(context, &source, &Kernel::main(dialect), head_size)
     }
@@ -54,19 +45,19 @@ impl Module {
         kernels: &[Kernel],
         head_size: usize,
     ) -> Result<Self> {
-        let (driver, code) = (&context.driver, compiled(context, source)?);
+        let code = compiled(context, source)?;
         // SAFETY: the code was compiled for this architecture.
-        let handle = unsafe { driver.load(&code)? };
-        let code = Arc::new(Code { context: context.clone(), handle });
-        let mut module = Self { head_size, code, functions: vec![None; Kernel::ALL.len()] };
+        let code = Arc::new(unsafe { Owned::new(context, Resource::Module, Call::Load(&code))? });
+        let mut functions = vec![None; Kernel::ALL.len()];
         for &kernel in kernels {
-            let (threads, shared_bytes) = kernel.block(context.card().dialect, head_size);
+            let (threads, shared_bytes) = kernel.block(context.card.dialect, head_size);
             let (threads, shared_bytes) = (threads as u32, shared_bytes as u32);
+            let find = Call::FindKernel { module: code.handle, name: kernel.name(), shared_bytes };
             // SAFETY: the module is live.
-            let handle = unsafe { driver.function(handle, kernel.name(), shared_bytes)? };
-            module.functions[kernel as usize] = Some(Function { handle, threads, shared_bytes });
+            let handle = unsafe { context.driver.make(find)? };
+            functions[kernel as usize] = Some(Function { handle, threads, shared_bytes });
         }
-        Ok(module)
+        Ok(Self { head_size, code, functions })
     }
 
     /// Starts `blocks` blocks of `kernel`.
@@ -93,16 +84,9 @@ impl Module {
 
     /// A launch of any of the module's kernels, which fills a new graph until real launches replace
     /// it.
-    pub(super) fn placeholder(&self) -> (&Arc<Code>, Launch) {
+    pub(super) fn placeholder(&self) -> (&Arc<Owned>, Launch) {
         let function = *self.functions.iter().flatten().next().expect("a module has kernels");
         (&self.code, Launch { function, blocks: 1, arguments: ArgumentBytes::ZERO })
-    }
-}
-
-impl Drop for Code {
-    fn drop(&mut self) {
-        // SAFETY: the handle is ours.
-        unsafe { self.context.release(Resource::Module(self.handle)) };
     }
 }
 
@@ -111,12 +95,12 @@ fn compiled(context: &Context, source: &str) -> Result<Arc<[u8]>> {
     type Code = Arc<OnceLock<Result<Arc<[u8]>>>>;
     static COMPILED: LazyLock<Mutex<HashMap<Hash, Code>>> = LazyLock::new(Mutex::default);
 
-    let (compiler, architecture) = (&context.driver.compiler()?, &context.card().architecture);
+    let (compiler, architecture) = (&context.card.compiler, &context.card.architecture);
     let recipe = Recipe { compiler, architecture, source };
-    let key = recipe.key();
-    let code = COMPILED.lock().entry(key).or_default().clone();
+    let code = COMPILED.lock().entry(recipe.key()).or_default().clone();
     let compile = || context.driver.compile(source);
-    let find = || match context.kernel_cache() {
+    let folder = context.kernel_cache.lock().clone();
+    let find = || match folder {
         Some(folder) => recipe.code(&folder, compile),
         None => compile(),
     };

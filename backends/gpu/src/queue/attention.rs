@@ -64,7 +64,7 @@ impl Attention {
                 Some(length) => (Kernel::AttendFully, length.get() as i32),
                 None => (Kernel::AttendRows, SEGMENT as i32),
             };
-            let dialect = launcher.context().card().dialect;
+            let dialect = launcher.context().card.dialect;
             let ReadGrid { low_tiles, low, blocks, .. } = ReadGrid::new(
                 dialect,
                 self.heads,

@@ -1,7 +1,6 @@
 //! Runs some of a decode step's experts on the host's cores: sends the rows there, and brings the
 //! results back.
 
-use std::slice;
 use std::sync::Arc;
 
 use half::bf16;
@@ -12,7 +11,7 @@ use laneway_kernels::PlaceRowsArgs;
 use super::launcher::Launcher;
 use super::routes::Routes;
 use crate::buffers::padded;
-use crate::handles::{Context, HostWords};
+use crate::handles::{Context, HostArray};
 use crate::{Operand, Stored, require};
 
 #[derive(Debug)]
@@ -21,11 +20,11 @@ pub struct Cores {
     /// The most rows that a step can have, and the width of a row.
     size: (usize, usize),
     /// Host copies of the step's rows, and of each expert's list of routes.
-    x: HostWords,
-    lists: HostWords,
+    x: HostArray<bf16>,
+    lists: HostArray<u32>,
     /// The host's results, and the route that each result belongs to.
-    results: HostWords,
-    places: HostWords,
+    results: HostArray<bf16>,
+    places: HostArray<u32>,
     /// Whether `x` and `lists` were copied to the host with the latest tally (each expert's count
     /// of routes), and have not been used yet.
     is_offered: bool,
@@ -38,14 +37,14 @@ impl Cores {
         rows: usize,
         ExpertShape { count, per_row, width, .. }: ExpertShape,
     ) -> Result<Self> {
-        let words = |len| HostWords::zeroed(context, "rows for the host's cores", len);
+        const PURPOSE: &str = "rows for the host's cores";
         Ok(Self {
             cores,
             size: (rows, width),
-            x: words(rows * padded(width) / 2)?,
-            lists: words(rows * count)?,
-            results: words(rows * per_row * padded(width) / 2)?,
-            places: words(rows * per_row)?,
+            x: HostArray::zeroed(context, PURPOSE, rows * padded(width))?,
+            lists: HostArray::zeroed(context, PURPOSE, rows * count)?,
+            results: HostArray::zeroed(context, PURPOSE, rows * per_row * padded(width))?,
+            places: HostArray::zeroed(context, PURPOSE, rows * per_row)?,
             is_offered: false,
         })
     }
@@ -102,16 +101,10 @@ impl Cores {
         check::equal("the experts' width", stored.layout.width, self.size.1)?;
         let (per_row, stride) = (routes.shape.per_row, padded(self.size.1));
         let to = routes.results.holding(launcher.context(), rows * per_row, self.size.1)?;
-        // SAFETY: the wait for the tally came after the offer, so the GPU is done with these
-        // buffers.
-        let (x, lists, results, places) = unsafe {
-            (
-                numbers(&self.x),
-                &*self.lists.words(),
-                numbers(&self.results),
-                &mut *self.places.words(),
-            )
-        };
+        // SAFETY: the wait for the tally came after the offer, so the GPU has written these arrays.
+        let (x, lists) = unsafe { (&*self.x.items(), &*self.lists.items()) };
+        // SAFETY: that wait also ended the last kernel that read these.
+        let (results, places) = unsafe { (&mut *self.results.items(), &mut *self.places.items()) };
         let mut taken = Vec::new();
         for &expert in experts {
             check::index("expert", expert as usize, stored.count)?;
@@ -133,14 +126,4 @@ impl Cores {
         // SAFETY: each result's route has been checked against the rows of `routes.results`.
         unsafe { launcher.launch(taken.len(), arguments) }
     }
-}
-
-/// # Safety
-///
-/// Nothing else may touch the words while the result lives.
-#[expect(clippy::mut_from_ref, reason = "the words are shared with the GPU, not borrowed")]
-unsafe fn numbers(words: &HostWords) -> &mut [bf16] {
-    let words = words.words();
-    // SAFETY: a word is two bf16, and by the caller's promise nothing else touches them.
-    unsafe { slice::from_raw_parts_mut(words.cast(), 2 * words.len()) }
 }

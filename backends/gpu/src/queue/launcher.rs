@@ -31,7 +31,7 @@ impl Launcher {
         launches: usize,
     ) -> Result<Self> {
         let reads = lane == Lane::Read;
-        let divided = reads && context.card().confined.is_some();
+        let divided = reads && context.card.confined.is_some();
         let whole = match lane {
             Lane::Read => GpuStream::new(context, StreamKind::Whole)?,
             Lane::Decode => {
@@ -51,7 +51,7 @@ impl Launcher {
     }
 
     pub fn context(&self) -> &Context {
-        &self.whole.context
+        self.whole.context()
     }
 
     pub fn stream(&self) -> &GpuStream {

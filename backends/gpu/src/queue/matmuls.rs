@@ -14,7 +14,6 @@ use super::ring::Ring;
 use super::routes::{Routes, Window};
 use super::sorted::Sorted;
 use crate::buffers::padded;
-use crate::driver::Blas;
 use crate::handles::Context;
 use crate::modules::QuantisedModules;
 use crate::{Hidden, Operand};
@@ -27,17 +26,6 @@ pub struct Setup {
     pub cores: Option<Arc<dyn HostCores>>,
     #[cfg(feature = "hooks")]
     pub fails_batches: bool,
-}
-
-impl Setup {
-    /// Opens the vendor's library of matmuls.
-    pub fn library(&self, context: &Context) -> Result<Box<dyn Blas>> {
-        #[cfg(feature = "hooks")]
-        if self.fails_batches {
-            return Ok(Box::new(crate::hooks::FailingBatches(context.driver.blas()?)));
-        }
-        context.driver.blas()
-    }
 }
 
 /// One queue's matmuls.
@@ -72,13 +60,12 @@ impl Matmuls {
     }
 
     /// Multiplies every row by one matrix.
-    pub fn dense(&self, launcher: &Launcher, product: Product<'_>) -> Result<()> {
+    pub fn dense<'a>(&'a self, launcher: &Launcher, mut product: Product<'a>) -> Result<()> {
         if let Some(ring) =
             self.ring.as_ref().filter(|it| it.suits(product.weights, product.rows, 1))
         {
             // SAFETY: `suits` has checked that the weights are quantised, and fit the ring.
-            let weights = unsafe { ring.fill(launcher, product.weights, None)? };
-            return Product { weights, ..product }.run(launcher);
+            product.weights = unsafe { ring.fill(launcher, product.weights, None)? };
         }
         product.run(launcher)
     }
@@ -123,7 +110,7 @@ impl Matmuls {
             unsafe {
                 match ring {
                     Some(ring) => ring.multiply(launcher, product, lists)?,
-                    None => product.run_routed(launcher, Some(lists))?,
+                    None => product.run_routed(launcher, lists)?,
                 }
             }
             self.tally.with(|counts| {

@@ -3,12 +3,13 @@
 
 use std::sync::Arc;
 
-use laneway_device::{DeviceError, Draw, Drawn, Result};
+use laneway_device::{Draw, Drawn, Result};
 use laneway_kernels::{MOST_LOGITS, MOST_TOP_K, SampleRowsArgs};
 
 use super::launcher::Launcher;
 use crate::buffers::Grid;
-use crate::handles::{Context, HostWords};
+use crate::handles::{Context, HostArray};
+use crate::require;
 
 /// Buffers with a row for each span of the largest step.
 #[derive(Debug)]
@@ -17,9 +18,9 @@ pub struct Outputs {
     pub last_rows: Grid<2>,
     /// The step's logits. Unlike other grids, this one has no padding after each row.
     pub logits: Grid<4>,
-    host_logits: HostWords,
-    host_draws: HostWords,
-    host_drawn: HostWords,
+    host_logits: HostArray<f32>,
+    host_draws: HostArray<Draw>,
+    host_drawn: HostArray<Drawn>,
 }
 
 impl Outputs {
@@ -32,9 +33,9 @@ impl Outputs {
         Ok(Self {
             last_rows: Grid::new(context, PURPOSE, spans, width)?,
             logits: Grid::new(context, PURPOSE, spans, vocabulary)?,
-            host_logits: HostWords::zeroed(context, PURPOSE, spans * vocabulary)?,
-            host_draws: HostWords::zeroed(context, PURPOSE, spans * size_of::<Draw>() / 4)?,
-            host_drawn: HostWords::zeroed(context, PURPOSE, spans * size_of::<Drawn>() / 4)?,
+            host_logits: HostArray::zeroed(context, PURPOSE, spans * vocabulary)?,
+            host_draws: HostArray::zeroed(context, PURPOSE, spans)?,
+            host_drawn: HostArray::zeroed(context, PURPOSE, spans)?,
         })
     }
 
@@ -46,7 +47,7 @@ impl Outputs {
         let copied = unsafe { launcher.stream().copy(from, to, count * 4) };
         launcher.wait().and(copied)?;
         // SAFETY: the copy is done, and no other can start while `self` is borrowed.
-        Ok(unsafe { std::slice::from_raw_parts(self.host_logits.words().cast(), count) })
+        Ok(unsafe { &(&*self.host_logits.items())[..count] })
     }
 
     /// Samples a token from each row of the first `count` logits, waits for them, and sets `count`
@@ -63,13 +64,9 @@ impl Outputs {
             return Ok(None);
         }
         let rows = (std::mem::take(count) / logits.width).min(logits.rows);
-        if draws.len() != rows {
-            let cause = format!("{} draws don't suit {rows} rows of logits", draws.len());
-            return Err(DeviceError::BadArguments(cause));
-        }
-        // SAFETY: `host_draws` holds a draw for each row and is aligned to 256. Only the kernel
-        // below reads it, and that kernel is always waited for.
-        unsafe { host_draws.words().cast::<Draw>().copy_from_nonoverlapping(draws.as_ptr(), rows) };
+        require!(draws.len() == rows, "{} draws don't suit {rows} rows of logits", draws.len());
+        // SAFETY: only the kernel below reads `host_draws`, and that kernel is always waited for.
+        unsafe { (&mut *host_draws.items())[..rows].copy_from_slice(draws) };
         let arguments = SampleRowsArgs {
             logits: logits.buffer.address(),
             vocabulary: logits.width as i32,
@@ -79,8 +76,7 @@ impl Outputs {
         // SAFETY: all three buffers hold that many rows, and none of the host's is borrowed.
         let launched = unsafe { launcher.launch(rows, arguments) };
         launcher.wait().and(launched)?;
-        // SAFETY: the kernel is done, the memory is aligned to 256, and any bits are a valid
-        // `Drawn`.
-        Ok(Some(unsafe { std::slice::from_raw_parts(host_drawn.words().cast(), rows) }))
+        // SAFETY: the kernel is done, and any bits are a valid `Drawn`.
+        Ok(Some(unsafe { &(&*host_drawn.items())[..rows] }))
     }
 }

@@ -39,19 +39,20 @@ impl<'a> From<&'a Matrix> for MatrixView<'a> {
     }
 }
 
-/// Some or all of a step's routes, listed by expert.
-#[derive(Clone, Copy)]
-pub struct Lists<'a> {
-    /// How many routes each expert has. The count is zero for an expert that is left out.
-    pub counts: &'a Buffer,
-    pub lists: &'a Buffer,
+/// Some or all of a step's routes, listed by expert. An address of 0 means that there is no such
+/// list.
+#[derive(Clone, Copy, Default)]
+pub struct Lists {
+    /// The address of each expert's count of routes. An expert that is left out has none.
+    pub counts: u64,
+    /// The address of the experts' lists of routes.
+    pub lists: u64,
     pub experts: usize,
     pub per_row: usize,
     /// How many consecutive routes share a row of the input.
     pub fan: usize,
-    /// The expert slot that holds each expert's weights. `None` means that expert `n` is in slot
-    /// `n`.
-    pub slots: Option<&'a Buffer>,
+    /// The address of the list of each expert's slot. Without it, expert `n` is in slot `n`.
+    pub slots: u64,
     /// The bytes from one expert slot to the next.
     pub stride: usize,
     /// Upper bounds on how many experts have routes, and on how many routes there are in all.
@@ -71,8 +72,16 @@ pub struct Product<'a> {
 impl Product<'_> {
     /// Multiplies every row by a single matrix.
     pub fn run(self, launcher: &Launcher) -> Result<()> {
-        // SAFETY: the contract is only about lists of routes, and there are none.
-        unsafe { self.run_routed(launcher, None) }
+        let all = Lists {
+            experts: 1,
+            per_row: 1,
+            fan: 1,
+            active: 1,
+            routes: self.rows,
+            ..Lists::default()
+        };
+        // SAFETY: without lists, each row is one route to the one matrix.
+        unsafe { self.run_routed(launcher, all) }
     }
 
     /// Multiplies each route's row of `x` by its expert's matrix, into the route's own row of
@@ -82,15 +91,10 @@ impl Product<'_> {
     ///
     /// The lists must hold the routes of `rows` rows. The weights' buffer must have a slot for each
     /// expert that has routes.
-    pub unsafe fn run_routed(self, launcher: &Launcher, routes: Option<Lists<'_>>) -> Result<()> {
+    pub unsafe fn run_routed(self, launcher: &Launcher, lists: Lists) -> Result<()> {
         let (context, rows) = (launcher.context(), self.rows);
         let MatrixView { buffer, at, outputs, inputs, ranges } = self.weights;
-        let (counts, lists, slots) = routes.map_or((0, 0, 0), |it| {
-            (it.counts.address(), it.lists.address(), it.slots.map_or(0, Buffer::address))
-        });
-        let (experts, per_row, fan, stride) =
-            routes.map_or((1, 1, 1, 0), |it| (it.experts, it.per_row, it.fan, it.stride));
-        let (active, work) = routes.map_or((1, rows), |it| (it.active, it.routes));
+        let Lists { counts, lists, experts, per_row, fan, slots, stride, active, routes } = lists;
         let results = rows * per_row;
         let x = self.x.holding(context, results / fan, inputs)?;
         let (epilogue, out, columns, scale) = match self.out {
@@ -127,28 +131,27 @@ impl Product<'_> {
             row_blocks: 0,
         };
         let (dialect, multiprocessors) =
-            (context.card().dialect, launcher.stream().multiprocessors());
+            (context.card.dialect, launcher.stream().multiprocessors());
         if ranges.is_empty() {
-            let extent = Extent { rows: work, matrices: active, columns };
+            let extent = Extent { rows: routes, matrices: active, columns };
             let tile = Tile::choose(dialect, extent, multiprocessors);
-            let blocks = tile.blocks(dialect, extent, multiprocessors);
+            let blocks = tile.blocks(extent, multiprocessors);
             // SAFETY: `x` and `out` hold their rows, the weights are padded to whole tiles, and the
             // caller answers for the lists.
-            return unsafe { launcher.launch_kernel(tile.kernel(), None, blocks, arguments) };
+            return unsafe { launcher.launch_kernel(tile.kernel, None, blocks, arguments) };
         }
-        let tile = QuantisedTile::choose(work, active);
+        let tile = QuantisedTile::choose(dialect, routes, active);
         ranges.iter().try_for_each(|&PackedRange { packing, at, first, rows: stored }| {
             let count = stored.min(columns - first).div_ceil(ROW_BLOCK);
-            let (weights, blocks) =
-                (arguments.weights + at as u64, shares(work, active, tile.rows(dialect)) * count);
+            let blocks = shares(routes, active, tile.rows) * count;
             let arguments = MatmulArgs {
-                weights,
+                weights: arguments.weights + at as u64,
                 first_column: first as i32,
                 row_blocks: count as i32,
                 ..arguments
             };
             // SAFETY: as for weights in bf16, and the range has that many row blocks.
-            unsafe { launcher.launch_kernel(tile.kernel(), Some(packing), blocks, arguments) }
+            unsafe { launcher.launch_kernel(tile.kernel, Some(packing), blocks, arguments) }
         })
     }
 }

@@ -59,7 +59,7 @@ impl Ring {
         Ok(Self {
             buffer: Buffer::zeroed(context, PURPOSE, &[dense.fold(length * slot, usize::max)])?,
             length,
-            bandwidth: context.card().bandwidth,
+            bandwidth: context.card.bandwidth,
             order: Buffer::zeroed(context, PURPOSE, &[length, 4])?,
             counts: Buffer::zeroed(context, PURPOSE, &[experts, 4])?,
             slots: Buffer::zeroed(context, PURPOSE, &[experts, 4])?,
@@ -89,28 +89,28 @@ impl Ring {
         &self,
         launcher: &Launcher,
         product: Product<'_>,
-        lists: Lists<'_>,
+        lists: Lists,
     ) -> Result<()> {
-        let Self { length, order, counts, slots, .. } = self;
+        let [order, counts, slots] = [&self.order, &self.counts, &self.slots].map(Buffer::address);
         let stride = matrix_size(product.weights.outputs, product.weights.inputs);
-        (0..lists.active).step_by(*length).try_for_each(|first| {
-            let active = (lists.active - first).min(*length);
+        (0..lists.active).step_by(self.length).try_for_each(|first| {
+            let active = (lists.active - first).min(self.length);
             let assignment = AssignRingArgs {
-                counts: lists.counts.address(),
+                counts: lists.counts,
                 experts: lists.experts as i32,
                 first: first as i32,
                 length: active as i32,
-                order: order.address(),
-                kept: counts.address(),
-                slots: slots.address(),
+                order,
+                kept: counts,
+                slots,
             };
-            let in_ring = Lists { counts, slots: Some(slots), stride, active, ..lists };
-            let members = Members { lists, order: order.address(), count: active };
+            let in_ring = Lists { counts, slots, stride, active, ..lists };
+            let members = Members { lists, order, count: active };
             // SAFETY: by the caller's promise, and only experts with a ring slot keep their routes.
             unsafe {
                 launcher.launch(1, assignment)?;
                 let weights = self.fill(launcher, product.weights, Some(members))?;
-                Product { weights, ..product }.run_routed(launcher, Some(in_ring))
+                Product { weights, ..product }.run_routed(launcher, in_ring)
             }
         })
     }
@@ -126,13 +126,12 @@ impl Ring {
         &self,
         launcher: &Launcher,
         weights: MatrixView<'_>,
-        members: Option<Members<'_>>,
+        members: Option<Members>,
     ) -> Result<MatrixView<'_>> {
         let MatrixView { buffer, at, outputs, inputs, ranges } = weights;
         let (from, depth) = (buffer.address_in(launcher.context())? + at as u64, padded(inputs));
-        let (slots, stride, order, count) = members.map_or((0, 0, 0, 1), |it| {
-            (it.lists.slots.map_or(0, Buffer::address), it.lists.stride, it.order, it.count)
-        });
+        let (slots, stride, order, count) = members
+            .map_or((0, 0, 0, 1), |it| (it.lists.slots, it.lists.stride, it.order, it.count));
         let launch = |kernel, packing, at: usize, first: usize, rows: usize| {
             let arguments = FillRingArgs {
                 weights: from + at as u64,
@@ -160,9 +159,9 @@ impl Ring {
 
 /// The experts that take the ring's first `count` slots.
 #[derive(Clone, Copy)]
-pub struct Members<'a> {
+pub struct Members {
     /// The lists of routes, which also say which expert slot each expert's weights are read from.
-    pub lists: Lists<'a>,
+    pub lists: Lists,
     /// The address of the list of the experts' numbers.
     pub order: u64,
     pub count: usize,

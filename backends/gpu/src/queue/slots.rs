@@ -135,7 +135,7 @@ impl<D: Driver> SlotQueue<Gpu<D>> for GpuQueue {
 
     fn relocate(&mut self, slab: &Slab, from: u32, to: u32) -> Result<()> {
         let (stream, cached) = (self.launcher.stream(), cached(&mut self.cached)?);
-        let address = |slot| cached.address(&stream.context, slab, slot, 0);
+        let address = |slot| cached.address(stream.context(), slab, slot, 0);
         let (source, target) = (address(from)?, address(to)?);
         cached.link.await_fills(stream, [from, to])?;
         cached.link.note_use([from, to]);

@@ -19,7 +19,7 @@ use super::ring::{Members, Ring};
 use super::routes::{Routes, Window};
 use crate::buffers::{Grid, padded};
 use crate::driver::{Blas, Strided};
-use crate::handles::{Buffer, Context, HostWords};
+use crate::handles::{Buffer, Context, HostArray};
 use crate::{Operand, require};
 
 /// Scratch memory for a step's routes, arranged so that each expert's rows are contiguous.
@@ -27,6 +27,8 @@ use crate::{Operand, require};
 pub struct Sorted {
     batching: Batching,
     library: Result<Box<dyn Blas>>,
+    #[cfg(feature = "hooks")]
+    fails_batches: bool,
     /// Holds the inputs of the gated matmul, and later the results of the down matmul.
     ends: Grid<2>,
     pairs: Grid<4>,
@@ -34,10 +36,10 @@ pub struct Sorted {
     /// Each route's row in the three grids above.
     places: Buffer,
     /// How many routes each expert has, copied from the GPU.
-    mailbox: HostWords,
+    mailbox: HostArray<u32>,
     /// The plan for the GPU: the first row of each expert, and then the experts in the order of
     /// their rows.
-    plan: HostWords,
+    plan: HostArray<u32>,
     sent_plan: Buffer,
     /// For each expert, how many routes it has and whether it has run. The list is empty until the
     /// layer's first window (a set of experts that run together).
@@ -58,13 +60,15 @@ impl Sorted {
         require!(room <= i32::MAX as usize, "{room} rows of experts are too many");
         Ok(Self {
             batching: setup.batching.clone(),
-            library: setup.library(context),
+            library: context.driver.blas(),
+            #[cfg(feature = "hooks")]
+            fails_batches: setup.fails_batches,
             ends: Grid::new(context, PURPOSE, room, shape.width)?,
             pairs: Grid::new(context, PURPOSE, room, 2 * padded(shape.inner))?,
             inner: Grid::new(context, PURPOSE, room, shape.inner)?,
             places: Buffer::zeroed(context, PURPOSE, &[rows, shape.per_row, 4])?,
-            mailbox: HostWords::zeroed(context, PURPOSE, shape.count)?,
-            plan: HostWords::zeroed(context, PURPOSE, 2 * shape.count)?,
+            mailbox: HostArray::zeroed(context, PURPOSE, shape.count)?,
+            plan: HostArray::zeroed(context, PURPOSE, 2 * shape.count)?,
             sent_plan: Buffer::zeroed(context, PURPOSE, &[2, shape.count, 4])?,
             demands: Vec::with_capacity(shape.count),
             taken: (Rows::ZERO, 0),
@@ -108,8 +112,8 @@ impl Sorted {
             x,
             rows: rows as i32,
             depth: padded(ends.width) as i32,
-            counts: counts.address(),
-            lists: lists.address(),
+            counts,
+            lists,
             experts: experts as i32,
             fan: fan as i32,
             starts: sent_plan.address(),
@@ -146,7 +150,7 @@ impl Sorted {
         let counts = unsafe {
             launcher.stream().copy(routes.counts.address(), self.mailbox.address(), 4 * count)?;
             launcher.stream().wait()?;
-            &*self.mailbox.words()
+            &*self.mailbox.items()
         };
         let (routed, wanted) =
             (counts.iter().map(|&it| it as usize).sum::<usize>(), rows * per_row);
@@ -175,7 +179,7 @@ impl Sorted {
         layout.groups.iter_mut().for_each(|group| group.first_row += self.taken.0);
         self.taken.0 += layout.rows;
 
-        let plan = self.plan.words().cast::<u32>();
+        let plan = self.plan.items().cast::<u32>();
         for (expert, start) in layout.groups.iter().flat_map(Group::places) {
             // SAFETY: each expert comes once, so both words are within the plan. No kernel that
             // depends on either word has been launched since the layer's wait.
@@ -221,7 +225,12 @@ impl Sorted {
                 };
                 let batch = || {
                     let matmul = if library.is_ok() { widened(0, members.len())? } else { matmul };
-                    Ok(call(matmul.strided(members[0].1, group.height, members.len())))
+                    let products = matmul.strided(members[0].1, group.height, members.len());
+                    #[cfg(feature = "hooks")]
+                    if self.fails_batches {
+                        return Ok(call(Strided { out_width: 0, ..products }));
+                    }
+                    Ok(call(products))
                 };
                 let single = |member: usize| {
                     let (expert, first) = members[member];

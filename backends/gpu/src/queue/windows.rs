@@ -12,7 +12,7 @@ use super::launcher::Launcher;
 use super::link::USES;
 use super::product::Lists;
 use super::routes::{Routes, Window};
-use crate::handles::{Buffer, Context, HostWords};
+use crate::handles::{Buffer, Context, HostArray};
 use crate::{Slab, Stored};
 
 /// Stands in a table of slots for an expert that is outside the window. The kernel reads it as -1.
@@ -32,11 +32,11 @@ pub struct Windows {
     layers: usize,
     experts: usize,
     /// For each layer, how many routes each expert had.
-    tallies: HostWords,
+    tallies: HostArray<u32>,
     latest: TallyState,
     /// A table of each expert's slot, for each of the latest windows. A kernel reads the table
     /// straight from pinned memory, because a copy could be stuck behind the uploads of experts.
-    tables: HostWords,
+    tables: HostArray<u32>,
     /// The current window as a matmul takes it: each expert's count of routes, and its slot.
     counts: Buffer,
     slots: Buffer,
@@ -49,9 +49,9 @@ impl Windows {
         Ok(Self {
             layers,
             experts,
-            tallies: HostWords::zeroed(context, PURPOSE, layers.saturating_mul(experts))?,
+            tallies: HostArray::zeroed(context, PURPOSE, layers.saturating_mul(experts))?,
             latest: TallyState::Unasked,
-            tables: HostWords::zeroed(context, PURPOSE, USES * experts)?,
+            tables: HostArray::zeroed(context, PURPOSE, USES * experts)?,
             counts: Buffer::zeroed(context, PURPOSE, &[experts, 4])?,
             slots: Buffer::zeroed(context, PURPOSE, &[experts, 4])?,
         })
@@ -81,7 +81,7 @@ impl Windows {
             self.latest = TallyState::Known { layer };
         }
         // SAFETY: the copies are done, and no other can start while this is borrowed.
-        Ok(unsafe { &*self.tallies.words() })
+        Ok(unsafe { &*self.tallies.items() })
     }
 
     /// How many of the latest routes each expert has, or `None` if the host hasn't waited for that
@@ -89,7 +89,7 @@ impl Windows {
     pub fn known(&self) -> Option<&[u32]> {
         let TallyState::Known { layer } = self.latest else { return None };
         // SAFETY: no copy has started since the wait, and none can while this is borrowed.
-        Some(unsafe { &(&*self.tallies.words())[layer * self.experts..][..self.experts] })
+        Some(unsafe { &(&*self.tallies.items())[layer * self.experts..][..self.experts] })
     }
 
     /// Limits the next matmuls to the `placed` experts, and tells them those experts' slots.
@@ -100,9 +100,9 @@ impl Windows {
     /// caller must not reuse it until this window's work is done.
     #[expect(clippy::too_many_arguments, reason = "a window is made of all of them")]
     pub unsafe fn open<'a>(
-        &'a mut self,
+        &mut self,
         launcher: &Launcher,
-        routes: &'a Routes,
+        routes: &Routes,
         rows: usize,
         table: usize,
         placed: &'a [Placed],
@@ -112,7 +112,7 @@ impl Windows {
         let (experts, at) = (self.experts, table * self.experts);
         // SAFETY: by the caller's promise.
         let table = unsafe {
-            std::slice::from_raw_parts_mut(self.tables.words().cast::<u32>().add(at), experts)
+            std::slice::from_raw_parts_mut(self.tables.items().cast::<u32>().add(at), experts)
         };
         table.fill(OUTSIDE);
         placed.iter().for_each(|it| table[it.expert as usize] = it.slot);
@@ -134,8 +134,8 @@ impl Windows {
         // SAFETY: all four buffers have a word for each expert.
         unsafe { launcher.launch(1, arguments)? };
         let lists = Lists {
-            counts: &self.counts,
-            slots: Some(&self.slots),
+            counts: self.counts.address(),
+            slots: self.slots.address(),
             active,
             routes: work,
             ..routes.lists(rows, slab.stride)

@@ -89,7 +89,7 @@ pub fn experts_run_in_each_way_when_they_should<D: Driver>() {
     // Expert `n` gets `8 * n` rows, so the groups are 16 experts of 280 rows, 16 of 152, and 3 of 24.
     let routes: Vec<u8> = (1..36).flat_map(|first| first..36).cycle().take(ROUTED).collect();
     let (singles, padding) = (2 * 35, 16 * 280 + 16 * 152 + 3 * 24 - ROUTED as u64);
-    let has_library = D::open(0).unwrap().blas().is_ok();
+    let has_library = D::open(0).unwrap().0.blas().is_ok();
     let (batched, fallen) = ([6, 0, 0, 0, padding], [0, 6, singles, 0, padding]);
 
     for dtype in [Dtype::Bf16, Dtype::Q8_0] {

@@ -13,8 +13,8 @@ mod oneapi {
 
     pub fn build() {
         println!("cargo::rerun-if-changed=native");
-        // The second bridge includes all of `native/`.
-        let bridges = ["src/oneapi/native.rs", "src/oneapi/queue/ops.rs"];
+        // Each bridge includes the C++ sources of the functions that it declares.
+        let bridges = ["src/oneapi/shared.rs", "src/oneapi/native.rs", "src/oneapi/queue/ops.rs"];
         bridges.iter().for_each(|bridge| println!("cargo::rerun-if-changed={bridge}"));
         let mkl = path_in("MKLROOT").expect("MKLROOT must name oneMKL's folder: see docs/sycl.md");
 

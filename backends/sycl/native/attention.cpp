@@ -34,12 +34,12 @@ static Span span_of_row(const Paged &step, size_t row) {
     return span_at(step.table, low);
 }
 
-void norm_heads(Queue queue, bf16 *qkv, const float *query_gains, const float *key_gains,
-                float epsilon, size_t rows, size_t query_heads, size_t kv_heads, size_t size) {
+void norm_heads(Queue queue, Bf16Rows qkv, const float *query_gains, const float *key_gains,
+                float epsilon, size_t query_heads, size_t kv_heads, size_t size) {
     size_t normed = query_heads + kv_heads;
-    each_group(queue, rows * normed, [=](WorkGroup group, size_t index) {
+    each_group(queue, qkv.rows * normed, [=](WorkGroup group, size_t index) {
         size_t row = index / normed, head = index % normed;
-        bf16 *x = qkv + (row * (normed + kv_heads) + head) * size;
+        bf16 *x = row_at(qkv, row) + head * size;
         norm_row(group, x, head < query_heads ? query_gains : key_gains, nullptr, epsilon, x, size);
     });
 }

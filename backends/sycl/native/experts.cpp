@@ -82,9 +82,9 @@ void route(Queue queue, const float *scores, Routes routes, bool renormalise, u3
     });
 }
 
-void scatter_rows(Queue queue, Routes routes, const bf16 *x, bf16 *out, size_t width) {
-    each_number(queue, routes.rows * routes.per_row, width, [=](size_t route, size_t i) {
-        out[row_of(routes, route) * width + i] = x[route / routes.per_row * width + i];
+void scatter(Queue queue, Routes routes, Bf16Rows x, bf16 *out) {
+    each_number(queue, routes.rows * routes.per_row, x.width, [=](size_t route, size_t i) {
+        out[row_of(routes, route) * x.width + i] = row_at(x, route / routes.per_row)[i];
     });
 }
 
@@ -103,14 +103,13 @@ void gather_weights(Queue queue, const bf16 *all, rust::Slice<const u32> experts
     });
 }
 
-void combine(Queue queue, Routes routes, const float *results, float scale, float *sum,
-             size_t width) {
-    each_number(queue, routes.rows, width, [=](size_t row, size_t i) {
+void combine(Queue queue, Routes routes, const float *results, float scale, F32Rows sum) {
+    each_number(queue, sum.rows, sum.width, [=](size_t row, size_t i) {
         float mixed = 0;
         for (size_t route = row * routes.per_row; route < (row + 1) * routes.per_row; route++) {
-            mixed += routes.shares[route] * results[row_of(routes, route) * width + i];
+            mixed += routes.shares[route] * results[row_of(routes, route) * sum.width + i];
         }
-        sum[row * width + i] += scale * mixed;
+        row_at(sum, row)[i] += scale * mixed;
     });
 }
 

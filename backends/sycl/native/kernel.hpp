@@ -4,7 +4,7 @@
 
 #pragma once
 
-#include "laneway-sycl/src/oneapi/native.rs.h"
+#include "bridge.hpp"
 
 namespace laneway {
 
@@ -24,6 +24,9 @@ inline Span span_at(const u32 *table, size_t index) {
     const u32 *words = table + 5 * index;
     return {words[0], words[1], words[2], words[3], words[4]};
 }
+
+// The address of one row of an F32Rows or a Bf16Rows.
+template <typename Rows> auto row_at(Rows all, size_t row) { return all.start + row * all.width; }
 
 inline float widen(bf16 number) { return sycl::bit_cast<float>(u32{number} << 16); }
 

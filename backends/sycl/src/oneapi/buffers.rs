@@ -59,7 +59,7 @@ pub struct Pinned {
 
 impl Pinned {
     pub(super) fn new(context: &Arc<Context>, size: Bytes) -> Result<Self> {
-        let memory = Buffer::new(context, Location::Host, "the upload ring", &[size.get()])?;
+        let memory = Buffer::new(context, Location::Pinned, "the upload ring", &[size.get()])?;
         Ok(Self { memory, read: None })
     }
 

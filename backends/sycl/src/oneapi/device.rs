@@ -82,7 +82,7 @@ impl Device for Sycl {
     }
 
     fn guard(&mut self, guards: Guards) {
-        self.context.guard(guards);
+        *self.context.guards.lock() = Some(guards);
     }
 
     fn group_experts(&mut self, matmul: ExpertMatmul, slack: Slack) -> Result<()> {

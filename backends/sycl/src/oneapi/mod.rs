@@ -7,6 +7,7 @@ mod driver;
 mod hooks;
 mod native;
 mod queue;
+mod shared;
 mod weights;
 
 pub use buffers::{Cache, Hidden, Operand, Pinned};

@@ -10,7 +10,7 @@
 //! device can reach, must hold what the sizes beside them say, and must stay valid until that work
 //! is done.
 
-#![allow(clippy::missing_safety_doc, clippy::too_many_arguments)]
+#![allow(clippy::missing_safety_doc)]
 
 pub use self::ffi::*;
 
@@ -22,67 +22,22 @@ pub const LARGEST_HEAD: usize = 448;
 
 #[cxx::bridge(namespace = "laneway")]
 mod ffi {
-    /// The properties of a device that oneapi-rs has no query for.
-    #[derive(Clone, Copy, Debug)]
-    struct Facts {
-        /// Whether the device supports unified shared memory, both on itself and on the host.
-        has_usm: bool,
-        compute_units: u32,
-        megahertz: u32,
-        memory: u64,
-        /// The most bytes in one allocation, which may be far less than the memory.
-        largest_allocation: u64,
-        /// The bytes of free memory, or `u64::MAX` if the driver doesn't report them.
-        free_memory: u64,
-    }
-
-    /// `x · weightsᵀ`, where `x` is `rows × inputs` and `weights` is `outputs × inputs`.
-    #[derive(Clone, Copy)]
-    struct Product {
-        x: *const u16,
-        weights: *const u16,
-        rows: usize,
-        outputs: usize,
-        inputs: usize,
-    }
-
-    /// A step's view of one layer of the cache, which must hold every page that the step reaches.
-    #[derive(Clone, Copy)]
-    struct Paged {
-        table: *const u32,
-        cache: *mut u16,
-        rows: usize,
-        spans: usize,
-        query_heads: usize,
-        kv_heads: usize,
-        size: usize,
-    }
-
-    /// The routes of `rows` rows, each of which goes to `per_row` of `count` experts.
-    #[derive(Clone, Copy)]
-    struct Routes {
-        /// For each route: its expert.
-        experts: *mut u32,
-        /// For each route: how many earlier routes have the same expert.
-        ranks: *mut u32,
-        /// For each route: its weight in its row's sum.
-        shares: *mut f32,
-        /// For each expert: where its rows start in the experts' buffers.
-        starts: *const u32,
-        rows: usize,
-        per_row: usize,
-        count: usize,
-    }
-
     #[namespace = "sycl_shims"]
     extern "C++" {
         type Device = sycl_rs_sys::types::ffi::Device;
-        type Event = sycl_rs_sys::types::ffi::Event;
         type Queue = sycl_rs_sys::types::ffi::Queue;
     }
 
     unsafe extern "C++" {
-        include!("laneway-sycl/native/bridge.hpp");
+        include!("laneway-sycl/native/blas.cpp");
+        include!("laneway-sycl/native/experts.cpp");
+        include!("laneway-sycl/native/runtime.cpp");
+
+        type Bf16Rows = crate::oneapi::shared::Bf16Rows;
+        type F32Rows = crate::oneapi::shared::F32Rows;
+        type Facts = crate::oneapi::shared::Facts;
+        type Product = crate::oneapi::shared::Product;
+        type Routes = crate::oneapi::shared::Routes;
 
         /// Loads the drivers. Once this has succeeded, listing devices doesn't throw.
         fn find_devices() -> Result<()>;
@@ -126,26 +81,6 @@ mod ffi {
             out: *mut f32,
         ) -> Result<()>;
 
-        /// `out = bytes - 127.5`. The caller may reuse `bytes` once the returned event has
-        /// completed.
-        unsafe fn widen_pixels(
-            queue: &Queue,
-            bytes: *const u8,
-            out: *mut u16,
-            rows: usize,
-            width: usize,
-        ) -> Result<UniquePtr<Event>>;
-
-        /// `out = silu(gate) * up`. A row of `pairs` is a row of gate values and then a row of up
-        /// values.
-        unsafe fn gate(
-            queue: &Queue,
-            pairs: *const f32,
-            out: *mut u16,
-            rows: usize,
-            width: usize,
-        ) -> Result<()>;
-
         /// Fills in all of `routes` except `starts`, and counts the routes to each expert. If
         /// `renormalise` is set, the softmax is over the chosen experts, and otherwise over all.
         unsafe fn route(
@@ -157,13 +92,7 @@ mod ffi {
         ) -> Result<()>;
 
         /// Copies each route's row of `x` to `out`, so that each expert's rows are contiguous.
-        unsafe fn scatter_rows(
-            queue: &Queue,
-            routes: Routes,
-            x: *const u16,
-            out: *mut u16,
-            width: usize,
-        ) -> Result<()>;
+        unsafe fn scatter(queue: &Queue, routes: Routes, x: Bf16Rows, out: *mut u16) -> Result<()>;
 
         /// Copies the matrices of `experts` side by side. In both `all` and `out`, matrices lie
         /// `apart` numbers apart, which must be a multiple of 4.
@@ -181,8 +110,7 @@ mod ffi {
             routes: Routes,
             results: *const f32,
             scale: f32,
-            sum: *mut f32,
-            width: usize,
+            sum: F32Rows,
         ) -> Result<()>;
     }
 }

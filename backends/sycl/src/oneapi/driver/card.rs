@@ -6,7 +6,8 @@ use oneapi_rs::sycl::info::{self, DeviceType, InfoTarget};
 use sycl_rs_sys::device::ffi as sys;
 
 use crate::found::unavailable;
-use crate::oneapi::native::{self, Facts};
+use crate::oneapi::native;
+use crate::oneapi::shared::Facts;
 use crate::{Found, Kind};
 
 /// A device, and what it says about itself.

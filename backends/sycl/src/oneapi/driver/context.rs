@@ -1,6 +1,5 @@
 //! An open device: its SYCL queues, and how much memory has been allocated on it.
 
-use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
@@ -12,6 +11,8 @@ use crate::Kind;
 use crate::found::unavailable;
 use crate::oneapi::native;
 
+#[derive(derive_more::Debug)]
+#[debug("{:?}", card.found)]
 pub struct Context {
     pub card: Card,
     /// A SYCL queue for copies that the caller waits for, so that they hold up neither lane.
@@ -21,7 +22,8 @@ pub struct Context {
     pub held: AtomicU64,
     #[cfg(feature = "hooks")]
     pub hooks: Mutex<crate::oneapi::hooks::Hooks>,
-    guards: Mutex<Option<Guards>>,
+    /// If this is set, later allocations get guard bytes.
+    pub guards: Mutex<Option<Guards>>,
     streams: Mutex<Vec<Weak<SyclStream>>>,
 }
 
@@ -59,15 +61,6 @@ impl Context {
         self.copier.drain();
     }
 
-    /// Puts `guards` around later allocations.
-    pub fn guard(&self, guards: Guards) {
-        *self.guards.lock() = Some(guards);
-    }
-
-    pub fn guards(&self) -> Option<Guards> {
-        self.guards.lock().clone()
-    }
-
     /// The most bytes in one allocation.
     pub fn largest(&self) -> usize {
         #[cfg(feature = "hooks")]
@@ -82,11 +75,5 @@ impl Context {
         let ours = self.card.facts.memory.saturating_sub(self.held.load(Relaxed));
         let drivers = native::facts(&self.card.handle).map_or(u64::MAX, |now| now.free_memory);
         (self.card.found.kind != Kind::Cpu).then_some(Bytes(ours.min(drivers)))
-    }
-}
-
-impl fmt::Debug for Context {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.card.found.fmt(f)
     }
 }

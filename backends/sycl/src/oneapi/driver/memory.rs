@@ -5,19 +5,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use laneway_device::{Bytes, DeviceError, Guards, Result, check};
+use laneway_gpu::driver::Location;
 use sycl_rs_sys::usm::ffi as sys;
 
 use super::Context;
 use crate::oneapi::native;
 
 const ALIGNMENT: usize = 64;
-
-/// Where memory lies. Kernels can reach both, but the host can reach only its own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Location {
-    Device,
-    Host,
-}
 
 /// A number type in which every bit pattern is valid.
 pub trait Number: Copy + Send + Sync {}
@@ -52,7 +46,7 @@ impl<T: Number> Buffer<T> {
         factors: &[usize],
     ) -> Result<Self> {
         let len = factors.iter().fold(1, |len: usize, &factor| len.saturating_mul(factor));
-        let (size, guards) = (len.saturating_mul(size_of::<T>()), context.guards());
+        let (size, guards) = (len.saturating_mul(size_of::<T>()), context.guards.lock().clone());
         let no_room = || DeviceError::OutOfMemory { purpose, size: Bytes::of(size) };
         // A driver may grant more memory than exists, and fail only when it is used.
         if size as u64 > context.card.facts.memory {
@@ -69,7 +63,7 @@ impl<T: Number> Buffer<T> {
         let margin = if guards.is_some() { Guards::SIZE } else { 0 };
         let allocate = match location {
             Location::Device => sys::aligned_alloc_device,
-            Location::Host => sys::aligned_alloc_host,
+            Location::Pinned => sys::aligned_alloc_host,
         };
         let whole = (size + 2 * margin).max(1);
         // SAFETY: the alignment is a power of two, and the size is not zero.

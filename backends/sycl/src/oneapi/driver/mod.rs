@@ -11,5 +11,6 @@ mod stream;
 
 pub use card::{Card, search};
 pub use context::Context;
-pub use memory::{Buffer, Location, Number};
+pub use laneway_gpu::driver::Location;
+pub use memory::{Buffer, Number};
 pub use stream::{Event, SyclStream};

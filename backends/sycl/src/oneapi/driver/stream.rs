@@ -1,7 +1,5 @@
 //! SYCL's in-order queue. It is named after CUDA's streams, because `Queue` means a lane's queue.
 
-use std::fmt;
-
 use cxx::{Exception, UniquePtr};
 use laneway_device::{DeviceError, Result};
 use sycl_rs_sys::queue::ffi as sys;
@@ -9,10 +7,12 @@ use sycl_rs_sys::queue::ffi as sys;
 use super::Card;
 use crate::oneapi::native;
 
-pub struct SyclStream(UniquePtr<sys::Queue>);
+#[derive(derive_more::Debug)]
+pub struct SyclStream(#[debug(skip)] UniquePtr<sys::Queue>);
 
 /// Marks the end of one command.
-pub struct Event(pub UniquePtr<sys::Event>);
+#[derive(derive_more::Debug)]
+pub struct Event(#[debug(skip)] pub UniquePtr<sys::Event>);
 
 impl SyclStream {
     pub fn open(card: &Card) -> Result<Self> {
@@ -84,16 +84,4 @@ impl Event {
 
 fn failed(cause: Exception) -> DeviceError {
     DeviceError::Failed(cause.to_string())
-}
-
-impl fmt::Debug for SyclStream {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("SyclStream")
-    }
-}
-
-impl fmt::Debug for Event {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Event")
-    }
 }

@@ -9,10 +9,12 @@ use laneway_device::groups::{ExpertMatmul, GROUP, Group, Layout};
 use laneway_device::{Batching, DeviceError, ExpertShape, Result, Rows, check};
 
 use super::launcher::Launcher;
+use super::ops::kernels;
 use crate::oneapi::driver::{Buffer, Context, Location};
-use crate::oneapi::native::{self, Product};
+use crate::oneapi::native;
+use crate::oneapi::shared::{self, Bf16Rows, F32Rows, Product};
 use crate::oneapi::weights::Stack;
-use crate::{Experts, Matrix, Operand};
+use crate::{Experts, Matrix};
 
 const PURPOSE: &str = "routes to experts";
 
@@ -79,7 +81,7 @@ impl Routes {
             ranks: Buffer::zeroed(context, PURPOSE, &[routes])?,
             shares: Buffer::zeroed(context, PURPOSE, &[routes])?,
             starts: Buffer::zeroed(context, PURPOSE, &[shape.count])?,
-            mailbox: Buffer::new(context, Location::Host, PURPOSE, &[2, shape.count])?,
+            mailbox: Buffer::new(context, Location::Pinned, PURPOSE, &[2, shape.count])?,
             demands: vec![Rows::ZERO; shape.count],
         };
         // The kernels count rows in 32 bits.
@@ -87,22 +89,20 @@ impl Routes {
         Ok(routes)
     }
 
-    /// Routes the step's `rows` rows.
+    /// Routes the step's rows by their scores, which are the `product` of the rows and the router.
     ///
     /// # Safety
     ///
-    /// The rows must be within the queue's workspace and within `x`. Both `x` and the router must
-    /// suit the queue's experts.
+    /// The product's rows must be allocated, and within the queue's workspace. The router must suit
+    /// the queue's experts.
     pub unsafe fn choose(
         &self,
         launcher: &Launcher,
-        rows: usize,
-        x: &Operand,
-        router: &Matrix,
+        product: Product,
         renormalise: bool,
     ) -> Result<()> {
-        let (product, scores) = (launcher.product(rows, x, router)?, self.scores.start());
-        let (routes, counts) = (self.native(rows), self.mailbox.start());
+        let (routes, scores, counts) =
+            (self.native(product.rows), self.scores.start(), self.mailbox.start());
         // SAFETY: by the caller's promise, and the other buffers were made for these sizes.
         launcher.stream.run(|queue| unsafe {
             native::gemm_f32(queue, product, 1.0, false, scores)?;
@@ -119,29 +119,27 @@ impl Routes {
     pub unsafe fn follow(
         &mut self,
         launcher: &Launcher,
-        rows: usize,
-        x: *const u16,
+        x: Bf16Rows,
         experts: &Experts,
         scale: f32,
-        sum: *mut f32,
+        sum: F32Rows,
     ) -> Result<()> {
-        let ExpertShape { width, inner, .. } = self.shape;
-        let (layout, routes) = (self.lay_out(launcher, rows)?, self.native(rows));
+        let (layout, routes) = (self.lay_out(launcher, x.rows)?, self.native(x.rows));
+        let (rows, width) = (layout.rows.get(), self.shape.inner);
+        let inner = Bf16Rows { start: self.inner.start(), rows, width };
         let (stream, pairs, results) = (&launcher.stream, self.pairs.start(), self.results.start());
         // SAFETY: the buffers hold the layout, which has a row for each route, and the experts are
         // of the queue's shape.
         unsafe {
-            stream
-                .run(|queue| native::scatter_rows(queue, routes, x, self.inputs.start(), width))?;
+            stream.run(|queue| native::scatter(queue, routes, x, self.inputs.start()))?;
             for group in &layout.groups {
                 self.multiply(launcher, group, &self.inputs, &experts.gated, &self.pairs)?;
             }
-            let padded = layout.rows.get();
-            stream.run(|queue| native::gate(queue, pairs, self.inner.start(), padded, inner))?;
+            stream.run(|queue| kernels::gate(queue, pairs, inner))?;
             for group in &layout.groups {
                 self.multiply(launcher, group, &self.inner, &experts.down, &self.results)?;
             }
-            stream.run(|queue| native::combine(queue, routes, results, scale, sum, width))
+            stream.run(|queue| native::combine(queue, routes, results, scale, sum))
         }
     }
 
@@ -226,8 +224,8 @@ impl Routes {
         })
     }
 
-    fn native(&self, rows: usize) -> native::Routes {
-        native::Routes {
+    fn native(&self, rows: usize) -> shared::Routes {
+        shared::Routes {
             experts: self.experts.start(),
             ranks: self.ranks.start(),
             shares: self.shares.start(),

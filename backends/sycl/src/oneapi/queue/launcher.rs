@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use laneway_device::Result;
+use laneway_device::{Result, RowBuffer};
 
 use crate::oneapi::driver::{Context, SyclStream};
-use crate::oneapi::native::Product;
+use crate::oneapi::shared::{Bf16Rows, Product};
 use crate::{Matrix, Operand};
 
 #[derive(Debug)]
@@ -19,12 +19,15 @@ impl Launcher {
         Ok(Self { context: context.clone(), stream: context.stream()? })
     }
 
-    /// Describes the product of `rows` rows of `x` and `weights`. Fails if either is another
-    /// device's.
-    pub fn product(&self, rows: usize, x: &Operand, weights: &Matrix) -> Result<Product> {
-        let (outputs, inputs) = weights.size();
-        let (x, weights) = (x.on(&self.context)?.cast(), weights.on(&self.context)?.cast());
-        Ok(Product { x, weights, rows, outputs, inputs })
+    /// The first `rows` rows of `x`. Fails if it is another device's.
+    pub fn operand(&self, rows: usize, x: &Operand) -> Result<Bf16Rows> {
+        Ok(Bf16Rows { start: x.on(&self.context)?.cast(), rows, width: x.size().1 })
+    }
+
+    /// Describes the product of `x` and `weights`. Fails if the weights are another device's.
+    pub fn product(&self, x: Bf16Rows, weights: &Matrix) -> Result<Product> {
+        let ((outputs, inputs), weights) = (weights.size(), weights.on(&self.context)?.cast());
+        Ok(Product { x: x.start, weights, rows: x.rows, outputs, inputs })
     }
 }
 

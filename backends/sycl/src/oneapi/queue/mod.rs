@@ -17,9 +17,10 @@ use laneway_device::{
 
 use self::experts::{Routes, route_size};
 use self::launcher::Launcher;
+use self::ops::kernels;
 pub(super) use self::ops::supports;
 use super::driver::{Buffer, Context, Event, Location};
-use super::native::{self, PAGE};
+use super::native::PAGE;
 use super::{Cache, Hidden, Operand, Pinned, Sycl};
 
 /// Runs one lane's operations on a [`Sycl`] device.
@@ -52,7 +53,7 @@ impl SyclQueue {
         Ok(Self {
             launcher: Launcher::new(context)?,
             logits: logits(Location::Device)?,
-            host_logits: logits(Location::Host)?,
+            host_logits: logits(Location::Pinned)?,
             last_rows: Buffer::zeroed(context, "logits", &[spans, width])?,
             routes: program.experts().map(routes).transpose()?,
             pairs: Buffer::new(context, Location::Device, "gated rows", &[rows, pairs(program)])?,
@@ -130,15 +131,12 @@ impl Queue<Sycl> for SyclQueue {
 
     fn upload_pixels(&mut self, slot: &mut Pinned, bytes: &[u8], out: &mut Operand) -> Result<()> {
         let Launcher { context, stream } = &self.launcher;
-        let (rows, width) = (self.step.sizes()?.rows, out.size().1);
+        let rows = self.step.sizes()?.rows;
         check::upload_pixels(bytes, slot.size(), rows, out.size())?;
-        let out = out.on(context)?;
-        slot.pass(context, bytes, |from| {
-            // SAFETY: there is a byte for each number, and the ring slot keeps them until they are read.
-            stream
-                .run(|queue| unsafe { native::widen_pixels(queue, from, out.cast(), rows, width) })
-                .map(Event)
-        })
+        let out = self.launcher.operand(rows, out)?;
+        // SAFETY: there is a byte for each number, and the ring slot keeps them until they are read.
+        let widen = |from| stream.run(|queue| unsafe { kernels::widen_pixels(queue, from, out) });
+        slot.pass(context, bytes, |from| widen(from).map(Event))
     }
 
     fn copy(

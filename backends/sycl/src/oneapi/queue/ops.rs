@@ -11,19 +11,35 @@ use laneway_device::{
 };
 
 use super::SyclQueue;
-use crate::oneapi::native::{self, Paged};
-use crate::{Cache, Sycl};
+use crate::oneapi::native;
+use crate::oneapi::shared::{Bf16Rows, F32Rows, Paged};
+use crate::{Cache, Matrix, Sycl};
 
 /// The kernels of single operations. They follow the safety rules of [`native`].
 #[allow(clippy::missing_safety_doc, clippy::too_many_arguments)]
 #[cxx::bridge(namespace = "laneway")]
-mod kernels {
-    unsafe extern "C++" {
-        include!("laneway-sycl/native/all.cpp");
-
-        #[namespace = "sycl_shims"]
+pub(super) mod kernels {
+    #[namespace = "sycl_shims"]
+    extern "C++" {
+        type Event = sycl_rs_sys::types::ffi::Event;
         type Queue = sycl_rs_sys::types::ffi::Queue;
-        type Paged = crate::oneapi::native::Paged;
+    }
+
+    unsafe extern "C++" {
+        include!("laneway-sycl/native/attention.cpp");
+        include!("laneway-sycl/native/rows.cpp");
+
+        type Bf16Rows = crate::oneapi::shared::Bf16Rows;
+        type F32Rows = crate::oneapi::shared::F32Rows;
+        type Paged = crate::oneapi::shared::Paged;
+
+        /// `out = bytes - 127.5`. The caller may reuse `bytes` once the returned event has
+        /// completed.
+        unsafe fn widen_pixels(
+            queue: &Queue,
+            bytes: *const u8,
+            out: Bf16Rows,
+        ) -> Result<UniquePtr<Event>>;
 
         /// Looks up each row's embedding. Every token id must have a row in `table`.
         unsafe fn embed(
@@ -31,21 +47,17 @@ mod kernels {
             ids: *const u32,
             table: *const u16,
             scale: f32,
-            out: *mut f32,
-            rows: usize,
-            width: usize,
+            out: F32Rows,
         ) -> Result<()>;
 
         /// A layer norm, or an RMS norm if `bias` is null.
         unsafe fn norm(
             queue: &Queue,
-            x: *const f32,
+            x: F32Rows,
             gains: *const f32,
             bias: *const f32,
             epsilon: f32,
-            out: *mut u16,
-            rows: usize,
-            width: usize,
+            out: Bf16Rows,
         ) -> Result<()>;
 
         /// Norms the last row of each span that has an output, into that row of `out`.
@@ -53,47 +65,34 @@ mod kernels {
             queue: &Queue,
             table: *const u32,
             spans: usize,
-            x: *const f32,
+            x: F32Rows,
             gains: *const f32,
             epsilon: f32,
             out: *mut u16,
-            width: usize,
         ) -> Result<()>;
 
-        unsafe fn bias(
-            queue: &Queue,
-            x: *mut u16,
-            bias: *const f32,
-            gelu: bool,
-            rows: usize,
-            width: usize,
-        ) -> Result<()>;
+        /// Adds `bias` to each row of `x`, and then applies GELU if `gelu` is set.
+        unsafe fn bias(queue: &Queue, x: Bf16Rows, bias: *const f32, gelu: bool) -> Result<()>;
 
-        unsafe fn bias_add(
-            queue: &Queue,
-            sum: *mut f32,
-            bias: *const f32,
-            rows: usize,
-            width: usize,
-        ) -> Result<()>;
+        unsafe fn bias_add(queue: &Queue, x: F32Rows, bias: *const f32) -> Result<()>;
+
+        /// `out = silu(gate) * up`. A row of `pairs` is a row of gate values and then a row of up
+        /// values.
+        unsafe fn gate(queue: &Queue, pairs: *const f32, out: Bf16Rows) -> Result<()>;
 
         unsafe fn sigmoid_gate(
             queue: &Queue,
-            x: *const u16,
+            x: Bf16Rows,
             weights: *const f32,
-            out: *mut u16,
-            rows: usize,
-            x_width: usize,
-            out_width: usize,
+            out: Bf16Rows,
         ) -> Result<()>;
 
         unsafe fn norm_heads(
             queue: &Queue,
-            qkv: *mut u16,
+            qkv: Bf16Rows,
             query_gains: *const f32,
             key_gains: *const f32,
             epsilon: f32,
-            rows: usize,
             query_heads: usize,
             kv_heads: usize,
             size: usize,
@@ -159,8 +158,12 @@ impl SyclQueue {
         let (launcher, Sizes { rows, spans, outputs, .. }) = (&self.launcher, self.step.sizes()?);
         let (device, stream, table) = (&*launcher.context, &launcher.stream, self.table.start());
         let vector = |id: VectorId| weights[id].on(device).map(<*mut u8>::cast::<f32>);
-        let hidden = |id: HiddenId| buffers[id].on(device).map(<*mut u8>::cast::<f32>);
-        let operand = |id: OperandId| buffers[id].on(device).map(<*mut u8>::cast::<u16>);
+        let hidden = |id: HiddenId| {
+            let width = buffers[id].size().1;
+            buffers[id].on(device).map(|start| F32Rows { start: start.cast(), rows, width })
+        };
+        let operand = |id: OperandId| launcher.operand(rows, &buffers[id]);
+        let product = |x, matrix: &Matrix| launcher.product(operand(x)?, matrix);
         let paged = |Heads { query, kv, size }, layer| -> Result<Paged> {
             let cache = cache.expect(CHECKED).layer(device, layer)?.cast();
             Ok(Paged { table, cache, rows, spans, query_heads: query, kv_heads: kv, size })
@@ -169,107 +172,85 @@ impl SyclQueue {
         unsafe {
             match *op {
                 Op::Embed { table, scale, out } => {
-                    let (ids, width) = (self.ids.start(), buffers[out].size().1);
                     let (table, out) = (weights[table].on(device)?.cast(), hidden(out)?);
-                    stream.run(|queue| kernels::embed(queue, ids, table, scale, out, rows, width))
+                    stream.run(|queue| kernels::embed(queue, self.ids.start(), table, scale, out))
                 }
-                Op::Norm { x, gains, epsilon, out }
-                | Op::LayerNorm { x, gains, epsilon, out, .. } => {
-                    let bias = if let Op::LayerNorm { bias, .. } = *op {
-                        vector(bias)?
-                    } else {
-                        ptr::null_mut()
-                    };
-                    let (width, x, gains, out) =
-                        (buffers[x].size().1, hidden(x)?, vector(gains)?, operand(out)?);
-                    stream.run(|queue| {
-                        kernels::norm(queue, x, gains, bias, epsilon, out, rows, width)
-                    })
+                Op::Norm { x, gains, epsilon, out } => {
+                    let (x, gains, out) = (hidden(x)?, vector(gains)?, operand(out)?);
+                    stream.run(|queue| kernels::norm(queue, x, gains, ptr::null(), epsilon, out))
+                }
+                Op::LayerNorm { x, gains, bias, epsilon, out } => {
+                    let (x, gains, bias, out) =
+                        (hidden(x)?, vector(gains)?, vector(bias)?, operand(out)?);
+                    stream.run(|queue| kernels::norm(queue, x, gains, bias, epsilon, out))
                 }
                 Op::NormHeads { qkv, heads, query_gains, key_gains, epsilon } => {
                     let (qkv, Heads { query, kv, size }) = (operand(qkv)?, heads);
                     let (queries, keys) = (vector(query_gains)?, vector(key_gains)?);
                     stream.run(|it| {
-                        kernels::norm_heads(it, qkv, queries, keys, epsilon, rows, query, kv, size)
+                        kernels::norm_heads(it, qkv, queries, keys, epsilon, query, kv, size)
                     })
                 }
                 Op::Matmul { x, weights: id, out } => {
-                    let (product, out) =
-                        (launcher.product(rows, &buffers[x], &weights[id])?, operand(out)?);
-                    stream.run(|queue| native::gemm(queue, product, out))
+                    let (product, out) = (product(x, &weights[id])?, operand(out)?);
+                    stream.run(|queue| native::gemm(queue, product, out.start))
                 }
                 Op::MatmulAdd { x, weights: id, scale, sum } => {
-                    let (product, sum) =
-                        (launcher.product(rows, &buffers[x], &weights[id])?, hidden(sum)?);
-                    stream.run(|queue| native::gemm_f32(queue, product, scale, true, sum))
+                    let (product, sum) = (product(x, &weights[id])?, hidden(sum)?);
+                    stream.run(|queue| native::gemm_f32(queue, product, scale, true, sum.start))
                 }
                 Op::Gated { x, weights: id, out } => {
-                    let product = launcher.product(rows, &buffers[x], &weights[id])?;
+                    let product = product(x, &weights[id])?;
                     let (pairs, out) = (self.pairs.start(), operand(out)?);
                     stream.run(|queue| native::gemm_f32(queue, product, 1.0, false, pairs))?;
-                    stream.run(|queue| native::gate(queue, pairs, out, rows, product.outputs / 2))
+                    stream.run(|queue| kernels::gate(queue, pairs, out))
                 }
                 Op::Bias { x, bias, activation } => {
-                    let (width, x, bias) = (buffers[x].size().1, operand(x)?, vector(bias)?);
+                    let (x, bias) = (operand(x)?, vector(bias)?);
                     let gelu = match activation {
                         Activation::Identity => false,
                         Activation::Gelu => true,
                     };
-                    stream.run(|queue| kernels::bias(queue, x, bias, gelu, rows, width))
+                    stream.run(|queue| kernels::bias(queue, x, bias, gelu))
                 }
                 Op::BiasAdd { bias, sum } => {
-                    let (width, sum, bias) = (buffers[sum].size().1, hidden(sum)?, vector(bias)?);
-                    stream.run(|queue| kernels::bias_add(queue, sum, bias, rows, width))
+                    let (sum, bias) = (hidden(sum)?, vector(bias)?);
+                    stream.run(|queue| kernels::bias_add(queue, sum, bias))
                 }
                 Op::SigmoidGate { x, weights, out } => {
-                    let (inputs, width) = (buffers[x].size().1, buffers[out].size().1);
                     let (x, weights, out) = (operand(x)?, vector(weights)?, operand(out)?);
-                    stream.run(|it| kernels::sigmoid_gate(it, x, weights, out, rows, inputs, width))
+                    stream.run(|queue| kernels::sigmoid_gate(queue, x, weights, out))
                 }
                 Op::RopeAndCache { qkv, heads, frequencies, kv_layer } => {
-                    let (step, qkv) = (paged(heads, kv_layer)?, operand(qkv)?);
+                    let (step, qkv) = (paged(heads, kv_layer)?, operand(qkv)?.start);
                     let frequencies = vector(frequencies)?;
                     stream.run(|queue| kernels::rope_and_cache(queue, step, qkv, frequencies))
                 }
                 Op::Attention { qkv, heads, kv_layer, scale, length, out } => {
-                    let (step, qkv, out) = (paged(heads, kv_layer)?, operand(qkv)?, operand(out)?);
-                    let length = length.map_or(0, |length| length.0);
+                    let (qkv, out) = (operand(qkv)?.start, operand(out)?.start);
+                    let (step, length) = (paged(heads, kv_layer)?, length.map_or(0, |it| it.0));
                     stream.run(|queue| kernels::attention(queue, step, qkv, scale, length, out))
                 }
                 Op::Route { x, router, renormalise, .. } => {
                     let routes = self.routes.as_ref().expect(CHECKED);
-                    routes.choose(launcher, rows, &buffers[x], &weights[router], renormalise)
+                    routes.choose(launcher, product(x, &weights[router])?, renormalise)
                 }
                 Op::Experts { x, experts, scale, sum } => {
                     let routes = self.routes.as_mut().expect(CHECKED);
-                    routes.follow(
-                        launcher,
-                        rows,
-                        operand(x)?,
-                        &weights[experts],
-                        scale,
-                        hidden(sum)?,
-                    )
+                    routes.follow(launcher, operand(x)?, &weights[experts], scale, hidden(sum)?)
                 }
                 Op::Logits { .. } if outputs == 0 => Ok(()),
                 Op::Logits { x, gains, epsilon, head, scale } => {
-                    let (x, gains, head) = (hidden(x)?, vector(gains)?, &weights[head]);
-                    let (vocabulary, width) = head.size();
-                    let (out, logits) = (self.last_rows.start(), self.logits.start());
-                    let weights = head.on(device)?.cast();
-                    let product = native::Product {
-                        x: out,
-                        weights,
-                        rows: outputs,
-                        outputs: vocabulary,
-                        inputs: width,
-                    };
+                    let (x, gains, logits) = (hidden(x)?, vector(gains)?, self.logits.start());
+                    let out =
+                        Bf16Rows { start: self.last_rows.start(), rows: outputs, width: x.width };
+                    let product = launcher.product(out, &weights[head])?;
                     stream.run(|queue| {
-                        kernels::norm_outputs(queue, table, spans, x, gains, epsilon, out, width)?;
+                        kernels::norm_outputs(queue, table, spans, x, gains, epsilon, out.start)?;
                         native::gemm_f32(queue, product, scale, false, logits)
                     })?;
-                    stream.copy(logits, self.host_logits.start(), outputs * vocabulary)?;
-                    self.step.logits = outputs * vocabulary;
+                    stream.copy(logits, self.host_logits.start(), outputs * product.outputs)?;
+                    self.step.logits = outputs * product.outputs;
                     Ok(())
                 }
                 _ => Err(op.unsupported()),

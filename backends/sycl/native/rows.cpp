@@ -46,7 +46,8 @@ void bias(Queue queue, Bf16Rows x, const float *bias, bool gelu) {
 }
 
 void bias_add(Queue queue, F32Rows x, const float *bias) {
-    each_number(queue, x.rows, x.width, [=](size_t row, size_t i) { row_at(x, row)[i] += bias[i]; });
+    each_number(queue, x.rows, x.width,
+                [=](size_t row, size_t i) { row_at(x, row)[i] += bias[i]; });
 }
 
 void sigmoid_gate(Queue queue, Bf16Rows x, const float *weights, Bf16Rows out) {

@@ -157,7 +157,7 @@ pub fn run(args: Args) -> Result<()> {
     let builder = Engine::builder(backend).request_memory(Bytes::MAX);
     let (engine, driver) = builder.policy(policy).build()?;
     let engine = model.text_engine(engine);
-    let _warnings = warnings::AtEnd(engine.engine());
+    let _warnings = warnings::at_end(engine.engine());
 
     let request = chat.map_or_else(|| engine.complete(&prompt), |messages| engine.chat(&messages));
     let request = args.configure(request.map_err(|error| match error {

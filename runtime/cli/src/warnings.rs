@@ -4,13 +4,11 @@ use laneway::{Engine, Report};
 
 use crate::bars;
 
-/// Prints an engine's warnings when it is dropped, so that they appear even if the command fails.
-pub struct AtEnd<'a>(pub &'a Engine);
-
-impl Drop for AtEnd<'_> {
-    fn drop(&mut self) {
-        lines(&self.0.report()).for_each(|line| bars::note(format_args!("warning: {line}")));
-    }
+/// A guard that prints the warnings of `engine` when it is dropped, so that they appear even if the
+/// command fails.
+pub fn at_end(engine: &Engine) -> impl Drop {
+    let note = |line| bars::note(format_args!("warning: {line}"));
+    scopeguard::guard(engine, move |engine| lines(&engine.report()).for_each(note))
 }
 
 /// One line for each broken promise, for each rule that the guard corrected, and for an ejection.

@@ -50,7 +50,7 @@ impl Pool {
     ) -> Result<T, E> {
         let permit = THREADS[self as usize].acquire().await;
         let cancel = Cancel::default();
-        let _on_drop = Raise(cancel.clone());
+        let _on_drop = scopeguard::guard(cancel.clone(), |cancel| cancel.raise());
         let work = move || {
             // The thread holds the permit, so cancelled work counts against the pool's limit until
             // it has really stopped.
@@ -68,14 +68,6 @@ pub(crate) fn catching_panics<T, E: From<TextError>>(
 ) -> Result<T, E> {
     catch_unwind(AssertUnwindSafe(work))
         .unwrap_or_else(|panic| Err(TextError::Panicked(panic_message(&*panic).to_owned()).into()))
-}
-
-struct Raise(Cancel);
-
-impl Drop for Raise {
-    fn drop(&mut self) {
-        self.0.raise();
-    }
 }
 
 #[cfg(test)]

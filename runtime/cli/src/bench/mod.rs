@@ -84,7 +84,7 @@ fn with_engine<T>(
     work: impl AsyncFnOnce(&Engine) -> Result<T>,
 ) -> Result<T> {
     let (engine, driver) = Engine::builder(backend).policy(policy).build()?;
-    let _warnings = warnings::AtEnd(&engine);
+    let _warnings = warnings::at_end(&engine);
     let work = work(&engine).inspect(|_| engine.shutdown(Shutdown::Abort));
     smol::block_on(smol::future::zip(work, driver)).0
 }

@@ -49,7 +49,7 @@ pub fn run(args: Args) -> Result<()> {
         limits.job(Stall::job(args.prompt_tokens.unwrap_or(GPU_PROMPT), TOPICS.len() as u32));
     let model = args.model.loader().load()?;
     let (text, driver) = model.start(policies::load("blocking")?, limits)?;
-    let _warnings = warnings::AtEnd(text.engine());
+    let _warnings = warnings::at_end(text.engine());
     let prompt = long_prompt(&text, &pictures, args.prompt_tokens)?;
     let streams = TOPICS.iter().zip(1..).map(|(topic, seed)| story(&text, topic, seed));
     let streams = streams.collect::<Result<Vec<_>>>()?;

@@ -17,9 +17,9 @@ use tokio::time::{Sleep, sleep};
 #[derive(Clone, Copy, Default)]
 pub struct Activity {
     /// The number of requests whose reply hyper has not finished taking from the routes.
-    replies: usize,
+    pub replies: usize,
     /// The number of requests whose body the routes are still reading.
-    bodies: usize,
+    pub bodies: usize,
     /// Whether hyper has bytes to send that didn't fit in the socket's buffer.
     is_backed_up: bool,
 }
@@ -36,29 +36,13 @@ impl Activity {
     }
 }
 
-/// A guard that counts one reply, or one request body, in a connection's [`Activity`] until it is
-/// dropped.
-pub struct Count(watch::Sender<Activity>, fn(&mut Activity) -> &mut usize);
-
-impl Count {
-    pub fn reply(activity: &watch::Sender<Activity>) -> Self {
-        Self::new(activity, |it| &mut it.replies)
-    }
-
-    pub fn body(activity: &watch::Sender<Activity>) -> Self {
-        Self::new(activity, |it| &mut it.bodies)
-    }
-
-    fn new(activity: &watch::Sender<Activity>, field: fn(&mut Activity) -> &mut usize) -> Self {
-        activity.send_modify(|it| *field(it) += 1);
-        Self(activity.clone(), field)
-    }
-}
-
-impl Drop for Count {
-    fn drop(&mut self) {
-        self.0.send_modify(|it| *self.1(it) -= 1);
-    }
+/// Adds one to `counter`, a field of `activity`, until the guard that is returned is dropped.
+pub fn count(
+    activity: watch::Sender<Activity>,
+    counter: fn(&mut Activity) -> &mut usize,
+) -> impl Drop {
+    activity.send_modify(|it| *counter(it) += 1);
+    scopeguard::guard(activity, move |activity| activity.send_modify(|it| *counter(it) -= 1))
 }
 
 /// Makes `body` own `guard`. hyper and the routes both drop a body as soon as they have read it to

@@ -23,7 +23,7 @@ use tokio::sync::watch;
 use tokio::task::yield_now;
 use tokio::time::timeout;
 
-use super::activity::{Activity, Count, Socket, guarded};
+use super::activity::{Activity, Socket, count, guarded};
 use super::connections::Connections;
 
 /// The size of hyper's buffer in each direction, which also limits a request's headers. The routes'
@@ -100,8 +100,8 @@ async fn handle(
     if !is_probe && permit.is_none() {
         return Ok(refuse(request.into_body()).await);
     }
-    let reply = Count::reply(activity);
-    let request = request.map(|body| guarded(body, Count::body(activity)));
+    let reply = count(activity.clone(), |it| &mut it.replies);
+    let request = request.map(|body| guarded(body, count(activity.clone(), |it| &mut it.bodies)));
     let response = TowerToHyperService::new(app).call(request).await?;
     Ok(response.map(|body| Body::new(guarded(body, (reply, permit)))))
 }

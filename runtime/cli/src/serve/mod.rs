@@ -92,7 +92,7 @@ pub fn run(args: Args) -> Result<()> {
     let builder = builder.settings(Settings::default().share_cache(args.share_cache));
     let builder = args.request_memory.into_iter().fold(builder, Builder::request_memory);
     let (engine, driver) = builder.recorder(metrics.clone()).build()?;
-    let _warnings = warnings::AtEnd(&engine);
+    let _warnings = warnings::at_end(&engine);
     // The driver gets its own thread, so that launching a step never waits behind HTTP work.
     thread::Builder::new().name("laneway-driver".into()).spawn(|| smol::block_on(driver))?;
 

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use derive_setters::Setters;
 use laneway_core::{Request, TokenId, Tokens};
 
 /// A request, when it is sent, and how its caller behaves. A workload is a list of these, in which
@@ -17,7 +18,8 @@ use laneway_core::{Request, TokenId, Tokens};
 ///     Call::sized(10, 50).continuing(0, Duration::from_secs(3)),
 /// ];
 /// ```
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Setters)]
+#[setters(generate = false, strip_option)]
 #[must_use]
 #[non_exhaustive]
 pub struct Call {
@@ -30,13 +32,18 @@ pub struct Call {
     /// When the request is sent.
     pub start: Start,
     /// When the caller drops the request.
+    #[setters(generate)]
     pub cancel: Option<Cue>,
     /// When the caller asks the read to yield.
+    #[setters(generate)]
     pub yields: Option<Cue>,
     /// How the caller takes the tokens.
+    #[setters(generate)]
     pub consumer: Consumer,
     /// How many more times the request is sent, each time when the previous one has finished.
-    /// Repeats stop early once all the calls that don't repeat have ended.
+    /// Repeats stop early once all the calls that don't repeat have ended, which makes a load
+    /// that lasts as long as they do.
+    #[setters(generate)]
     pub repeats: u32,
 }
 
@@ -136,27 +143,6 @@ impl Call {
     /// Sends the request when `call` reaches `cue`, or when `call` ends if it never does.
     pub fn on(self, call: usize, cue: Cue) -> Self {
         Self { start: Start::On(call, cue), ..self }
-    }
-
-    /// Drops the request at `cue`.
-    pub fn cancel(self, cue: Cue) -> Self {
-        Self { cancel: Some(cue), ..self }
-    }
-
-    /// Asks the read to yield at `cue`.
-    pub fn yields(self, cue: Cue) -> Self {
-        Self { yields: Some(cue), ..self }
-    }
-
-    /// Sets how the caller takes the tokens.
-    pub fn consumer(self, consumer: Consumer) -> Self {
-        Self { consumer, ..self }
-    }
-
-    /// Sends the request up to `times` more times, to make a load that lasts as long as the other
-    /// calls do.
-    pub fn repeats(self, times: u32) -> Self {
-        Self { repeats: times, ..self }
     }
 
     /// Builds the request to submit. `nth` numbers it within the run, and seeds its made-up ids.

@@ -17,12 +17,14 @@ impl<'a> Choices<'a> {
         Self(bytes.iter())
     }
 
+    /// A number from 0 to `bound - 1`. It takes as few bytes as can hold that range.
     pub(crate) fn below(&mut self, bound: u32) -> u32 {
         let bytes = (u32::BITS - bound.saturating_sub(1).leading_zeros()).div_ceil(8);
         let bytes = self.0.by_ref().take(bytes as usize);
         bytes.fold(0, |number, &byte| number << 8 | u32::from(byte)) % bound.max(1)
     }
 
+    /// A number from 1 to `most`.
     pub(crate) fn up_to(&mut self, most: u32) -> u32 {
         1 + self.below(most)
     }

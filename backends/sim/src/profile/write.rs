@@ -1,6 +1,7 @@
 //! Writes a profile as TOML.
 //!
-//! `toml::to_string` would spell a cost of `6e-12` with eleven zeros, so the lines are written here.
+//! `toml::to_string` would spell a cost of `6e-12` with eleven zeros, so the lines are written
+//! here.
 
 use std::fmt;
 

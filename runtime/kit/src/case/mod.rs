@@ -66,16 +66,15 @@ struct Scale {
 impl Case {
     /// A case of `calls` on a device with no mishaps, at [`LinearCosts::default`].
     pub fn new(capabilities: Capabilities, calls: Vec<Call>) -> Self {
-        let (costs, experts, mishaps, bug, reload) = Default::default();
         Self {
             capabilities,
-            costs,
-            experts,
-            mishaps,
-            bug,
+            costs: LinearCosts::default(),
+            experts: None,
+            mishaps: Vec::new(),
+            bug: None,
             guesses: None,
             buffer: 256,
-            reload,
+            reload: None,
             calls,
             is_quick: true,
             is_spot_checked: false,
@@ -166,6 +165,7 @@ impl Case {
         if self.keeps_time() { trial } else { trial.waive_promises() }
     }
 
+    /// Whether steps take their usual time, so that the policy can be held to its promises.
     pub(crate) fn keeps_time(&self) -> bool {
         self.is_quick && self.mishaps.is_empty() && self.guesses.is_none()
     }

@@ -11,6 +11,7 @@ mod words;
 use std::sync::Arc;
 
 use counts::Counts;
+use derive_setters::Setters;
 use laneway_core::{Event, Rules, Settings, View};
 pub use outcome::{CheckError, Counterexample, Summary};
 use parking_lot::Mutex;
@@ -74,14 +75,24 @@ pub fn check<P: Into<Rules>>(policy: impl Fn() -> P) -> Summary {
 ///     .run()?;
 /// # Ok::<(), laneway_testkit::CheckError>(())
 /// ```
-#[derive(derive_more::Debug)]
+#[derive(derive_more::Debug, Setters)]
+#[setters(generate = false)]
 #[debug("Check {{ cases: {cases}, seed: {seed}, .. }}")]
 #[must_use]
 pub struct Check<'a> {
     policy: Box<dyn Fn() -> Rules + 'a>,
+    /// Sets how many cases are run.
+    #[setters(generate)]
     cases: u64,
+    /// Sets the first case's seed. The others count up from it. The default is 0.
+    #[setters(generate)]
     seed: u64,
+    /// Sets the guard's settings, such as its patience. Use the same ones as your engine.
+    #[setters(generate)]
     settings: Settings,
+    /// Allows the guard to correct or eject the policy. Only faults that get past the guard then
+    /// fail the check.
+    #[setters(generate, bool, rename = "allow_guard")]
     allows_guard: bool,
     adapters: Vec<Adapter<'a>>,
     invariants: Vec<Box<dyn Fn() -> Watch + 'a>>,
@@ -100,27 +111,6 @@ impl<'a> Check<'a> {
         let (seed, settings, allows_guard, adapters, invariants, required) = Default::default();
         let (policy, cases) = (Box::new(move || policy().into()), Self::CASES);
         Self { policy, cases, seed, settings, allows_guard, adapters, invariants, required }
-    }
-
-    /// Sets how many cases are run.
-    pub fn cases(self, cases: u64) -> Self {
-        Self { cases, ..self }
-    }
-
-    /// Sets the first case's seed. The others count up from it. The default is 0.
-    pub fn seed(self, seed: u64) -> Self {
-        Self { seed, ..self }
-    }
-
-    /// Sets the guard's settings, such as its patience. Use the same ones as your engine.
-    pub fn settings(self, settings: Settings) -> Self {
-        Self { settings, ..self }
-    }
-
-    /// Allows the guard to correct or eject the policy. Only faults that get past the guard then
-    /// fail the check.
-    pub fn allow_guard(self) -> Self {
-        Self { allows_guard: true, ..self }
     }
 
     /// Changes each case before it is run, for example to add the labels or lengths that your Rust
@@ -210,10 +200,12 @@ impl<'a> Check<'a> {
         trial.settings(self.settings).customs(self.invariants.iter().map(|make| make()).collect())
     }
 
+    /// The violation for which `run` fails this check, if there is one.
     pub(crate) fn fault<'r>(&self, run: &'r Run) -> Option<&'r Violation> {
         if self.allows_guard { run.violations.first() } else { run.first_fault.as_ref() }
     }
 
+    /// Simplifies a failing `case` for as long as it fails in the same way, within [`SHRINKING`].
     fn shrink(&self, seed: u64, case: Case, violation: Violation) -> Counterexample {
         let (mut tree, mut best) = (Shrinker::new(case.clone()), (case, violation));
         let (mut goes_on, mut spent) = (tree.simplify(), 0);

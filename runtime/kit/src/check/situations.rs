@@ -80,6 +80,7 @@ impl Coverage {
         let mut situations = &mut self.situations[..];
         if let Event::Advised(opinion) = event {
             self.summary.opinions.get_mut(opinion.index).into_iter().for_each(|it| it.1 += 1);
+            // Opinions are frequent, and only the user's own situations can depend on them.
             situations = &mut situations[BUILT_IN.len()..];
         }
         for (occurs, has_arisen) in situations {

@@ -22,6 +22,7 @@ struct Notes {
     said: BTreeMap<Topic, Advice>,
     /// If the last line is an opinion, its topic. A newer opinion on that topic replaces the line.
     latest: Option<Topic>,
+    /// Whether the violation has been reached. Later events are not logged.
     is_over: bool,
 }
 

@@ -26,6 +26,7 @@ pub(super) struct Arrangement {
     is_tight: bool,
     cutter: Cutter,
     traffic: Traffic,
+    /// Recognises an event which shows that the arrangement really came about.
     situation: fn(&Event<'_>) -> bool,
 }
 

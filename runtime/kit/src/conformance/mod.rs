@@ -26,6 +26,7 @@ mod probe;
 
 use std::time::Duration;
 
+use derive_setters::Setters;
 use futures::future::try_join_all;
 use laneway_core::{Event, Request, Rows, Rules, Sampling, Tokens};
 use laneway_engine::{Backend, Engine, Sampler};
@@ -38,12 +39,16 @@ use self::probe::{Logits, Probes, answer};
 const LONGEST_FILLED: Tokens = Tokens(4096);
 
 /// The conformance suite, for one kind of back end.
-#[derive(derive_more::Debug)]
+#[derive(derive_more::Debug, Setters)]
 #[must_use]
 pub struct Suite<'a> {
     #[debug(skip)]
+    #[setters(skip)]
     make: Box<dyn Fn() -> Box<dyn Backend> + 'a>,
+    /// Sets how far a logit may move, as a share of its row's range. The default is 0.05. A back
+    /// end that declares `same_answer` is allowed none.
     tolerance: f32,
+    /// Sets how long a check may take before it counts as hung. The default is two minutes.
     patience: Duration,
 }
 
@@ -67,17 +72,6 @@ impl<'a> Suite<'a> {
     pub fn new<B: Backend>(make: impl Fn() -> B + 'a) -> Self {
         let make = Box::new(move || Box::new(make()) as Box<dyn Backend>);
         Self { make, tolerance: 0.05, patience: Duration::from_secs(120) }
-    }
-
-    /// Sets how far a logit may move, as a share of its row's range. The default is 0.05. A back
-    /// end that declares `same_answer` is allowed none.
-    pub fn tolerance(self, tolerance: f32) -> Self {
-        Self { tolerance, ..self }
-    }
-
-    /// Sets how long a check may take before it counts as hung. The default is two minutes.
-    pub fn patience(self, patience: Duration) -> Self {
-        Self { patience, ..self }
     }
 
     /// Runs each check that the back end's capabilities allow, and returns their names.

@@ -41,6 +41,7 @@ pub(super) fn rules(input: &mut Choices<'_>) -> Rules {
 /// What a generated rule's answer to one question depends on.
 #[derive(Clone, Copy)]
 enum Dependence {
+    /// The rule has no opinion.
     Silent,
     /// The answer is always the same.
     Constant,
@@ -72,6 +73,8 @@ impl Hostile {
         Self { salt, dependences, is_reckless, events: 0, asked: Cell::new(0) }
     }
 
+    /// Answers `question` by calling `say` with choices that follow from the rule's [`Dependence`]
+    /// for that question. `about` identifies the request, or whatever else is asked about.
     fn answer<A>(
         &self,
         question: Question,

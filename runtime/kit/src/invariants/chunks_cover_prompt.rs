@@ -1,6 +1,6 @@
-//! Between preemptions, a request's steps cover each uncached row in each layer exactly once, in
-//! causal order and within the limit on rows. The same holds for an answer's rows, apart from
-//! rejected guesses, and for the parts of a tile's encoding.
+//! Checks that, between preemptions, a request's steps cover each uncached row in each layer
+//! exactly once, in causal order and within the limit on rows. The same must hold for an answer's
+//! rows, apart from rejected guesses, and for the parts of a tile's encoding.
 
 use laneway_core::{
     Capabilities, Encoding, Event, Lane, Piece, RequestId, Rows, Step, Tokens, View,
@@ -133,8 +133,8 @@ impl Grid {
     }
 }
 
-/// Checks a step's height against the back end's limit and the policy's. Only a picture that must be
-/// read whole may exceed the policy's `limit`.
+/// Checks a step's height against the back end's limit and the policy's. Only a picture that must
+/// be read whole may exceed the policy's `limit`.
 fn within_limit(capabilities: &Capabilities, step: &Step, limit: Rows) -> Verdict {
     let pieces = step.pieces.iter();
     let (rows, tallest) = match step.lane {

@@ -1,5 +1,6 @@
-//! A slot has one owner, and a page has one writer. Neither is freed before its step's fence, a
-//! page is reused only once it is full of accepted rows, and no page leaks.
+//! Checks that a slot has one owner and a page one writer, and that neither is freed before its
+//! step's fence. It also checks that no page leaks, and that a page comes from the prefix cache
+//! only if it is full and holds no rejected guess.
 
 use laneway_core::{
     Capabilities, Event, Job, PageId, Piece, RequestId, SlotId, Step, Tokens, View,
@@ -59,6 +60,7 @@ impl MemoryConserved {
         let from = if self.is_thorough { 0 } else { known.saturating_sub(1) };
         ensure!(used[from..known] == holding.pages[from..known], "{id}'s pages changed under it");
 
+        // Visit the pages that are new to the request, and those that this step writes.
         let first_written = piece.positions.start.get() / size;
         for (at, &PageId(number)) in used.iter().enumerate().skip(known.min(first_written)) {
             ensure!(number < capabilities.pages.0, "{id} uses page {number}, past the pool");
@@ -135,7 +137,8 @@ impl MemoryConserved {
     }
 }
 
-/// The element for `page`. The table grows to hold it, so unused pages of a large pool cost nothing.
+/// The element for `page`. The table grows to hold it, so unused pages of a large pool cost
+/// nothing.
 fn entry<T: Default>(table: &mut Vec<T>, PageId(page): PageId) -> &mut T {
     if table.len() <= page as usize {
         table.resize_with(page as usize + 1, T::default);

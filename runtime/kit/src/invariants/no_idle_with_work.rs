@@ -1,4 +1,4 @@
-//! While any request could run, a step is in flight or a timer is set.
+//! Checks that a step is in flight, or a timer is set, whenever some request could run.
 
 use std::collections::BTreeSet;
 

@@ -1,4 +1,5 @@
-//! No request is passed over more often than the guard's patience without getting any further.
+//! Checks that no request is passed over more often than the guard's patience without getting any
+//! further.
 //!
 //! When a request is admitted, the earliest arrival in the queue that no rule defers is passed
 //! over. A request with a slot is passed over when a step starts a later arrival's read and leaves
@@ -50,7 +51,8 @@ impl NoStarvation {
         self.standings.entry(id).or_default()
     }
 
-    /// Counts that the request `id` was passed over by the request `by`, unless it couldn't have run.
+    /// Counts that the request `id` was passed over by the request `by`, unless it couldn't have
+    /// run.
     fn pass_over(&mut self, id: RequestId, by: RequestId) -> Verdict {
         let standing = self.standing(id);
         standing.passed_over += u32::from(!(standing.is_stalled || standing.in_flight));

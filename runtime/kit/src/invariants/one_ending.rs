@@ -1,4 +1,4 @@
-//! Every request ends exactly once, and nothing is done for it afterwards.
+//! Checks that every request ends exactly once, and nothing is done for it afterwards.
 
 use laneway_core::{Ending, Event, Failure, RequestId, View};
 use rustc_hash::FxHashMap;

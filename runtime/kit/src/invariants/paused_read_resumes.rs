@@ -1,5 +1,5 @@
-//! A read that gave way goes on with nothing recomputed, unless it was preempted. Every preemption
-//! is counted in its `Job`.
+//! Checks that a read that gave way goes on with nothing recomputed, unless it was preempted, and
+//! that every preemption is counted in the request's `Job`.
 
 use std::collections::BTreeMap;
 

@@ -1,5 +1,5 @@
-//! A request's tokens are those that it would get alone: in one chunk, with no prefix cache and no
-//! guesses.
+//! Checks that a request's tokens are those that it would get alone: in one chunk, with no prefix
+//! cache and no guesses.
 
 use laneway_core::{Ending, Event, Finish, Piece, RequestId, Token, TokenId, View};
 use laneway_sim::Sim;

@@ -42,8 +42,8 @@ pub struct Timeline(Arc<Mutex<Rows>>);
 
 #[derive(Clone, Debug, Default)]
 struct Rows {
-    /// The earliest arrival time, which is zero on the time axis. Tokenising can reorder requests, so
-    /// it need not be the first row's. Only a snapshot has it set.
+    /// The earliest arrival time, which is zero on the time axis. Tokenising can reorder requests,
+    /// so it need not be the first row's. Only a snapshot has it set.
     origin: Time,
     title: String,
     stall: Duration,

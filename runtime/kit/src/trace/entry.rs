@@ -94,8 +94,8 @@ impl Entry {
         request.pictures.extend((0..self.images).map(picture));
 
         // Make the answer end at the trace's length without revealing that length to the policy,
-        // which couldn't know it in real life. Rules see the trace's `max_tokens` if it has one, and
-        // otherwise the space left in the context.
+        // which couldn't know it in real life. Rules see the trace's `max_tokens` if it has one,
+        // and otherwise the space left in the context.
         let cap = request.max_tokens;
         let answer = cap.map_or(answer, |cap| cap.min(answer));
         if answer == Tokens::ZERO {

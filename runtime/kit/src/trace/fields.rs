@@ -102,8 +102,8 @@ impl<'a> Fields<'a> {
         self.read(name, |value| Ok(microseconds(self.numbers.amount(plain(value).trim())? / 1e3)))
     }
 
-    /// Reads text, or a number that serves as a name. pandas writes the tenant 7 as 7.0 if any other
-    /// row lacks a tenant, so a whole number loses its fraction.
+    /// Reads text, or a number that serves as a name. pandas writes the tenant 7 as 7.0 if any
+    /// other row lacks a tenant, so a whole number loses its fraction.
     fn word(&self, value: &Value) -> Option<Arc<str>> {
         match value {
             Value::Number(_) if let Some(whole) = self.whole(value) => {

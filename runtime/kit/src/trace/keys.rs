@@ -26,8 +26,8 @@ pub(super) const REQUEST: &[&str] = &[
     "pictures",
 ];
 
-/// The known name that is most like `name`, and whether the two are so alike that `name` is probably
-/// a misspelling of it.
+/// The known name that is most like `name`, and whether the two are so alike that `name` is
+/// probably a misspelling of it.
 pub(super) fn nearest<'a>(name: &str, known: &[&'a str]) -> (&'a str, bool) {
     let plain = |key: &str| letters(key).take(40).collect::<String>();
     let likeness = |other| strsim::normalized_damerau_levenshtein(&plain(name), &plain(other));

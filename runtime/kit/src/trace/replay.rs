@@ -6,6 +6,7 @@
 use std::pin::pin;
 use std::time::Duration;
 
+use derive_setters::Setters;
 use fastrand::Rng;
 use futures::channel::oneshot;
 use futures::future::{pending, select};
@@ -24,14 +25,22 @@ use crate::figures::{Figures, Meter, SHOWN};
 const LARGEST_BACKLOG: u64 = 1 << 28;
 
 /// A builder for a replay of a [`Trace`].
-#[derive(derive_more::Debug)]
+#[derive(derive_more::Debug, Setters)]
+#[setters(generate = false)]
 #[debug("Replay {{ policy: {policy:?}, .. }}")]
 #[must_use]
 pub struct Replay<'a> {
     trace: &'a Trace,
     policy: Rules,
+    /// Makes requests arrive this many times as fast as in the trace.
+    #[setters(generate)]
     rate_scale: f64,
+    /// Sets the seed from which the prompts' token ids are drawn.
+    #[setters(generate)]
     seed: u64,
+    /// Lets tenants reuse each other's cached pages, as [`Settings::share_cache`] does. By default
+    /// they don't, even if the trace gives their prompts the same prefix.
+    #[setters(generate)]
     share_cache: bool,
     observers: Vec<Box<dyn Observer>>,
 }
@@ -69,22 +78,6 @@ impl Trace {
 }
 
 impl Replay<'_> {
-    /// Makes requests arrive `rate_scale` times as fast as in the trace.
-    pub fn rate_scale(self, rate_scale: f64) -> Self {
-        Self { rate_scale, ..self }
-    }
-
-    /// Sets the seed from which the prompts' token ids are drawn.
-    pub fn seed(self, seed: u64) -> Self {
-        Self { seed, ..self }
-    }
-
-    /// Lets tenants reuse each other's cached pages, as [`Settings::share_cache`] does. By default
-    /// they don't, even if the trace gives their prompts the same prefix.
-    pub fn share_cache(self, share_cache: bool) -> Self {
-        Self { share_cache, ..self }
-    }
-
     /// Adds an observer, such as a [`Timeline`](crate::timeline::Timeline).
     pub fn observer(mut self, observer: impl Observer) -> Self {
         self.observers.push(Box::new(observer));

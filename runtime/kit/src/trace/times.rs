@@ -19,8 +19,10 @@ pub(super) struct Times {
     first_date: Option<String>,
     cells: usize,
     has_other_dates: bool,
+    /// The order of day and month, once some date has been valid in only one order.
     order: Option<DateOrder>,
     has_seconds: bool,
+    /// Whether some number lies outside [`SPREADSHEET_DAYS`], and so is not a spreadsheet's date.
     has_other_than_days: bool,
 }
 

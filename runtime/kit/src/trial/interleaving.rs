@@ -43,6 +43,7 @@ pub(super) struct Interleaving<'a> {
     swaps: Vec<Rules>,
     /// The once-only actions that have already been taken.
     made: Vec<Move>,
+    /// Set when the driver has been woken, and so needs a poll.
     woken: Arc<WakeFlag>,
     is_drained: bool,
 }
@@ -61,6 +62,7 @@ impl<'a> Interleaving<'a> {
         while !self.is_drained {
             let moves = self.moves();
             if moves.is_empty() {
+                // If the driver is stuck too, only callers that never read are left. Drop one.
                 if !self.settle() {
                     self.harness.invariants.at_rest();
                     let open = self.indices().find(|&index| self.harness.is_open(index))?;
@@ -81,6 +83,7 @@ impl<'a> Interleaving<'a> {
         0..self.harness.calls.len()
     }
 
+    /// The events that could come next.
     fn moves(&self) -> Vec<Move> {
         let mut moves = Vec::new();
         for (index, call) in self.harness.calls.iter().enumerate() {

@@ -64,6 +64,7 @@ impl Log {
         });
     }
 
+    /// Records that `piece` has reached its fence, and any tokens that it gave.
     fn land(&mut self, view: &View, piece: &Piece) {
         let Some(job) = view.job(piece.id) else { return };
         self.changed.insert(self.index(job.id));

@@ -69,6 +69,7 @@ impl<'a> Script<'a> {
     /// did.
     pub(super) fn play(mut self) -> Option<Time> {
         let sim = self.harness.sim.clone();
+        // When nothing more can happen, drop one of the callers that never read, and go on.
         while sim.block_on(poll_fn(|cx| self.poll(cx))).is_err() {
             self.harness.invariants.at_rest();
             let index = self.never_reading.pop()?;
@@ -162,10 +163,13 @@ impl<'a> Script<'a> {
         }
     }
 
+    /// Schedules `action` for `delay` from now.
     fn plan(&mut self, delay: Duration, action: Action) {
         self.agenda.entry(self.clock.now() + delay).or_default().push(action);
     }
 
+    /// Holds `action` until `delay` after the request at `index` reaches `cue`, or with no cue,
+    /// ends.
     fn cue(&mut self, index: usize, cue: Option<Cue>, delay: Duration, action: Action) {
         self.cued.entry(index).or_default().push((cue, delay, action));
     }

@@ -82,7 +82,6 @@ impl Cpu {
 
 impl Device for Cpu {
     type Matrix = Matrix;
-    type Gated = Matrix;
     type Experts = Experts;
     type Stored = Stored;
     type Slab = Slab;

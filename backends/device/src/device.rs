@@ -52,8 +52,6 @@ pub trait Device: Sized + Send + Sync + 'static {
     /// Weights for `x · Wᵀ`, in the device's own layout. They are rounded to bf16, except that
     /// quantised weights may stay quantised. The tensors of one matrix may differ in dtype.
     type Matrix: Send + Sync;
-    /// A gate matrix and an up matrix, for `silu(x · Gateᵀ) * (x · Upᵀ)`.
-    type Gated: Send + Sync;
     /// One layer's experts, each a gated matrix and a down matrix.
     type Experts: Send + Sync;
     /// One layer's experts in host memory, or `()` on a device without an [expert
@@ -136,8 +134,9 @@ pub trait Device: Sized + Send + Sync + 'static {
     /// Loads the matrix whose rows are the rows of `tensors`, one tensor after another.
     fn matrix(&self, tensors: &[Tensor<'_>]) -> Result<Self::Matrix>;
 
-    /// Loads a gate matrix and an up matrix of the same size.
-    fn gated(&self, gate: Tensor<'_>, up: Tensor<'_>) -> Result<Self::Gated>;
+    /// Loads a gate matrix and an up matrix of the same size, as one matrix that only
+    /// [`Op::Gated`](crate::Op::Gated) will use.
+    fn gated(&self, gate: Tensor<'_>, up: Tensor<'_>) -> Result<Self::Matrix>;
 
     /// Loads each expert's gate, up and down matrices.
     fn experts(&self, experts: &[[Tensor<'_>; 3]]) -> Result<Self::Experts>;

@@ -126,11 +126,11 @@ impl Step {
     /// After this, the operations need no further check. Every id names a loaded weight or a buffer
     /// of the right size. If an operation needs the table, the token ids or the KV cache, then the
     /// device has them, and they are in range.
-    pub fn check<'p, V, M, G, E>(
+    pub fn check<'p, V, M, E>(
         &self,
         program: &'p Program,
         sections: Range<usize>,
-        weights: &WeightTables<V, M, G, E>,
+        weights: &WeightTables<V, M, E>,
         buffers: &Buffers<impl RowBuffer, impl RowBuffer>,
         cache: Option<&impl KvCache>,
     ) -> Result<&'p [Op]> {

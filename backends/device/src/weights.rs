@@ -8,23 +8,19 @@ use crate::{
 };
 
 /// The weights of a program on device `D`, indexed by the program's ids. Both lanes share them.
-pub type Weights<D> = WeightTables<
-    <D as Device>::Vector,
-    <D as Device>::Matrix,
-    <D as Device>::Gated,
-    <D as Device>::Experts,
->;
+pub type Weights<D> =
+    WeightTables<<D as Device>::Vector, <D as Device>::Matrix, <D as Device>::Experts>;
 
 /// The type behind [`Weights`]. It names no device, so a device that wraps another can hand the
 /// same weights on.
 #[derive(Debug)]
-pub struct WeightTables<V, M, G, E> {
+pub struct WeightTables<V, M, E> {
     program_id: u64,
     /// How many of the declared weights have not been loaded yet.
     missing: usize,
     vectors: Table<usize, V>,
     matrices: Table<(usize, usize), M>,
-    gated: Table<(usize, usize), G>,
+    gated: Table<(usize, usize), M>,
     experts: Table<ExpertShape, E>,
 }
 
@@ -48,7 +44,7 @@ fn fill<S: Copy, W>(
     Ok(())
 }
 
-impl<V, M, G, E> WeightTables<V, M, G, E> {
+impl<V, M, E> WeightTables<V, M, E> {
     /// Starts with nothing loaded. The program can run once every declared weight is loaded, in any
     /// order.
     pub fn new(program: &Program) -> Self {
@@ -88,7 +84,7 @@ impl<V, M, G, E> WeightTables<V, M, G, E> {
     /// Loads a gate matrix and an up matrix.
     pub fn load_gated<D>(&mut self, device: &D, id: GatedId, gate: Tensor, up: Tensor) -> Result<()>
     where
-        D: Device<Gated = G>,
+        D: Device<Matrix = M>,
     {
         fill((&mut self.gated, &mut self.missing), id.index(), |size| {
             check::matrix("a gate matrix", check::gated(gate, up)?, size)?;
@@ -120,7 +116,7 @@ impl<V, M, G, E> WeightTables<V, M, G, E> {
 /// rules out.
 macro_rules! index {
     ($($id:ty => $table:ident: $weight:ident),*) => {$(
-        impl<V, M, G, E> Index<$id> for WeightTables<V, M, G, E> {
+        impl<V, M, E> Index<$id> for WeightTables<V, M, E> {
             type Output = $weight;
 
             fn index(&self, id: $id) -> &$weight {
@@ -130,4 +126,4 @@ macro_rules! index {
     )*};
 }
 
-index!(VectorId => vectors: V, MatrixId => matrices: M, GatedId => gated: G, ExpertsId => experts: E);
+index!(VectorId => vectors: V, MatrixId => matrices: M, GatedId => gated: M, ExpertsId => experts: E);

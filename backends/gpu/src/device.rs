@@ -126,7 +126,6 @@ impl<D: Driver> Gpu<D> {
 
 impl<D: Driver> Device for Gpu<D> {
     type Matrix = Matrix;
-    type Gated = Matrix;
     type Experts = Experts;
     type Stored = Stored;
     type Slab = Slab;

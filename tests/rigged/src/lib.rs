@@ -196,7 +196,6 @@ macro_rules! hook_and_forward {
 
 impl<D: Device> Device for Rigged<D> {
     type Matrix = D::Matrix;
-    type Gated = D::Gated;
     type Experts = D::Experts;
     type Stored = D::Stored;
     type Slab = D::Slab;
@@ -253,7 +252,7 @@ impl<D: Device> Device for Rigged<D> {
         self.inner.matrix(&tensors)
     }
 
-    fn gated(&self, gate: Tensor<'_>, up: Tensor<'_>) -> Result<D::Gated> {
+    fn gated(&self, gate: Tensor<'_>, up: Tensor<'_>) -> Result<D::Matrix> {
         self.allocate("gated", in_bf16(&[gate, up]))?;
         self.inner.gated(gate, up)
     }

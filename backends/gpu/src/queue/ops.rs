@@ -47,7 +47,7 @@ impl GpuQueue {
     pub(super) unsafe fn launch(
         &mut self,
         op: &Op,
-        weights: &WeightTables<Vector, Matrix, Matrix, Experts>,
+        weights: &WeightTables<Vector, Matrix, Experts>,
         buffers: &Buffers<Hidden, Operand>,
         cache: Option<&Cache>,
     ) -> Result<()> {

@@ -39,8 +39,6 @@ impl Sycl {
 
 impl Device for Sycl {
     type Matrix = Matrix;
-    /// The rows of the gate matrix, and then the rows of the up matrix.
-    type Gated = Matrix;
     type Experts = Experts;
     type Stored = ();
     type Slab = ();
@@ -104,6 +102,7 @@ impl Device for Sycl {
         Matrix::new(&self.context, tensors)
     }
 
+    /// The matrix has the rows of `gate`, and then the rows of `up`.
     fn gated(&self, gate: Tensor<'_>, up: Tensor<'_>) -> Result<Matrix> {
         check::gated(gate, up)?;
         self.matrix(&[gate, up])

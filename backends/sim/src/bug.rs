@@ -7,7 +7,7 @@ use laneway_core::{Bytes, Invariant, Rows, TokenId, Tokens};
 use laneway_offload::{Move, Schedule};
 
 /// A mistake to plant in a [`Sim`](crate::Sim).
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::VariantArray)]
 #[non_exhaustive]
 pub enum Bug {
     /// The upload ring is sized for text only, even when the engine asks for space for pictures.
@@ -38,19 +38,7 @@ pub enum Bug {
 
 impl Bug {
     /// Every bug.
-    pub const ALL: &[Self] = &[
-        Self::ReservationLeavesPicturesOut,
-        Self::RunOneRowTooLong,
-        Self::RunSizedInTokenIds,
-        Self::AllocatesDuringRead,
-        Self::BorrowsPastCap,
-        Self::KeepsLoan,
-        Self::OverwritesExpert,
-        Self::WindowPastRing,
-        Self::StagesOverItsLayer,
-        Self::ReadsWrongPage,
-        Self::IgnoresGuesses,
-    ];
+    pub const ALL: &[Self] = <Self as strum::VariantArray>::VARIANTS;
 
     /// The invariant that this bug breaks first.
     pub fn breaks(self) -> Invariant {

@@ -3,7 +3,6 @@
 use std::cmp::Ordering;
 
 use crate::plan::lending::Lending;
-use crate::setters::setters;
 use crate::{Bytes, Encoder, Pages, Rows, Tokens};
 
 /// Whether a read (prefill) step and a decode step can be in flight together.
@@ -16,10 +15,12 @@ pub enum Lanes {
 }
 
 /// The layers that one device holds.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_setters::Setters)]
 #[non_exhaustive]
+#[setters(strip_option)]
 pub struct Stage {
     /// How many layers the device holds.
+    #[setters(skip)]
     pub layers: u32,
     /// What a read must borrow from the device's expert cache, if it has one.
     pub lending: Option<Lending>,
@@ -30,20 +31,21 @@ impl Stage {
     pub fn new(layers: u32) -> Self {
         Self { layers, lending: None }
     }
-
-    setters! { lending: Lending }
 }
 
 /// A back end's sizes and abilities.
 ///
 /// [`Capabilities::new`] declares the simplest back end: it runs one step at a time, through all
 /// layers, with nothing shared between requests. A back end then adds what it can do.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_setters::Setters)]
 #[non_exhaustive]
+#[setters(strip_option)]
 pub struct Capabilities {
     /// How many token ids there are.
+    #[setters(skip)]
     pub vocabulary: u32,
     /// The most tokens that a prompt and its answer can have together.
+    #[setters(skip)]
     pub context: Tokens,
     /// How many requests can run at once.
     pub slots: u32,
@@ -57,6 +59,7 @@ pub struct Capabilities {
     /// step. With the default of 0, every piece samples at most one token.
     pub max_guesses: u32,
     /// The devices that the layers are spread over, in order.
+    #[setters(into)]
     pub stages: Vec<Stage>,
     /// How many decode steps can be in the pipeline of stages at once.
     pub batch_groups: u32,
@@ -112,26 +115,6 @@ impl Capabilities {
             whole_pictures: false,
             stream_all_from: Rows(1024),
         }
-    }
-
-    setters! {
-        slots: u32,
-        pages: Pages,
-        page_size: Tokens,
-        max_rows: Rows,
-        max_guesses: u32,
-        stages: impl Into<Vec<Stage>>,
-        batch_groups: u32,
-        lanes: Lanes,
-        hidden_buffers: u32,
-        long_hidden_buffer: Rows,
-        shared_pages: bool,
-        same_answer: bool,
-        picture_row: Bytes,
-        encoder: Encoder,
-        needs_content: bool,
-        whole_pictures: bool,
-        stream_all_from: Rows,
     }
 
     /// How many layers the model has.

@@ -5,12 +5,12 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::setters::setters;
 use crate::{Lane, Rows, Tokens};
 
 /// The size of a step, in the terms that decide its duration.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, derive_setters::Setters)]
 #[non_exhaustive]
+#[setters(generate = false)]
 pub struct Work {
     /// How many layers the step runs.
     pub layers: u32,
@@ -26,6 +26,7 @@ pub struct Work {
     /// The [cost](crate::EncoderPart::cost) of the encoder's parts that the step runs.
     pub encoded: u64,
     /// How the step gets the experts that the device's cache doesn't hold.
+    #[setters(generate)]
     pub supply: Supply,
 }
 
@@ -54,8 +55,6 @@ impl Work {
     pub fn encoding(cost: u64) -> Self {
         Self { encoded: cost, ..Self::default() }
     }
-
-    setters! { supply: Supply }
 
     /// Adds one request's rows at `positions`. If `samples` is set, a token is sampled from the
     /// last of them.
@@ -88,7 +87,7 @@ pub trait CostModel: Debug + Send + Sync {
 }
 
 /// A cost model that is linear in each field of the [`Work`]. All figures are in seconds.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, derive_setters::Setters)]
 #[non_exhaustive]
 pub struct LinearCosts {
     /// The fixed cost of a step.
@@ -106,8 +105,6 @@ pub struct LinearCosts {
 }
 
 impl LinearCosts {
-    setters! { step: f64, layer: f64, row: f64, attended: f64, context: f64, sample: f64 }
-
     /// How long `work` takes, in seconds, without rounding to a [`Duration`].
     pub fn seconds(&self, work: &Work) -> f64 {
         let layer = self.layer

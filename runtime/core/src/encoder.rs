@@ -4,15 +4,15 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use crate::setters::setters;
 use crate::{Bytes, Picture, PictureContent, Rows};
 
 /// What a back end declares about the encoder that turns a tile of pixels into a picture's rows.
 ///
 /// A tile's work is a list of parts, which run in order. A step runs as many as the policy's
 /// limits allow, so the encoder is sliced like the rest of a read.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_setters::Setters)]
 #[non_exhaustive]
+#[setters(generate = false)]
 pub struct Encoder {
     /// How many rows a tile becomes.
     pub rows: Rows,
@@ -22,8 +22,10 @@ pub struct Encoder {
     pub parts: Vec<EncoderPart>,
     /// How many hidden buffers the encoder has. Each keeps one half-encoded tile between steps, and
     /// while all are taken a new tile waits. With none, every tile is encoded in one step.
+    #[setters(generate)]
     pub hidden_buffers: u32,
     /// How many encoded tiles are cached for later requests, which may have them at any position.
+    #[setters(generate)]
     pub cached_tiles: u32,
 }
 
@@ -58,8 +60,6 @@ impl Encoder {
             |index| EncoderPart { pixels: if index == 0 { tile } else { Bytes::ZERO }, cost };
         Self::new(rows, tile, (0..parts).map(part).collect::<Vec<_>>())
     }
-
-    setters! { hidden_buffers: u32, cached_tiles: u32 }
 
     /// The indices of all the parts.
     pub fn whole(&self) -> Range<u32> {

@@ -108,7 +108,8 @@ pub struct Wait {
 }
 
 /// What a request can wait for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 #[non_exhaustive]
 pub enum Awaited {
     /// A rule defers the request.
@@ -128,13 +129,6 @@ pub enum Awaited {
 impl Awaited {
     /// The name that tracing spans use, such as `slot`.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Admission => "admission",
-            Self::Slot => "slot",
-            Self::Pages => "pages",
-            Self::Read => "read",
-            Self::Decode => "decode",
-            Self::Caller => "caller",
-        }
+        self.into()
     }
 }

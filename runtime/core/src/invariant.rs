@@ -1,12 +1,14 @@
 //! What must always hold, and what the guard reports when a policy would have broken it.
 
-use std::fmt;
 use std::sync::Arc;
 
 use crate::RequestId;
 
 /// Something that holds under every policy.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::Display, strum::IntoStaticStr,
+)]
+#[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
 pub enum Invariant {
     /// Every upload fits its slot of the upload ring, on every stage.
@@ -41,26 +43,7 @@ pub enum Invariant {
 impl Invariant {
     /// The name that reports use, such as `upload_fits_ring`.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::UploadFitsRing => "upload_fits_ring",
-            Self::RunsAreFull => "runs_are_full",
-            Self::NoAllocDuringRead => "no_alloc_during_read",
-            Self::ChunksCoverPrompt => "chunks_cover_prompt",
-            Self::BuffersFitLendCap => "buffers_fit_lend_cap",
-            Self::ExpertRingOrder => "expert_ring_order",
-            Self::MemoryConserved => "memory_conserved",
-            Self::PausedReadResumes => "paused_read_resumes",
-            Self::OneEnding => "one_ending",
-            Self::NoIdleWithWork => "no_idle_with_work",
-            Self::NoStarvation => "no_starvation",
-            Self::SameAnswer => "same_answer",
-        }
-    }
-}
-
-impl fmt::Display for Invariant {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
+        self.into()
     }
 }
 

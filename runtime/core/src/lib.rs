@@ -25,7 +25,6 @@ mod receipt;
 mod request;
 mod sampling;
 mod scheduler;
-mod setters;
 mod split_mix;
 mod step;
 #[cfg(test)]

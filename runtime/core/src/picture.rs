@@ -3,12 +3,12 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::setters::setters;
 use crate::{Bytes, Receipt, Rows, Tokens};
 
 /// A run of a prompt's rows that come from a picture and not from the embedding table.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, derive_setters::Setters)]
 #[non_exhaustive]
+#[setters(generate = false, strip_option)]
 pub struct Picture {
     /// The position of the picture's first row in the prompt.
     pub at: Tokens,
@@ -18,6 +18,7 @@ pub struct Picture {
     /// picture.
     pub hash: [u8; 32],
     /// What the rows are made from. Only a simulated back end accepts a picture without content.
+    #[setters(generate)]
     pub content: Option<PictureContent>,
     /// Shows that the engine's memory budget has been charged for the content.
     #[doc(hidden)]
@@ -29,8 +30,6 @@ impl Picture {
     pub fn new(at: Tokens, rows: Rows, hash: [u8; 32]) -> Self {
         Self { at, rows, hash, content: None, receipt: Receipt::default() }
     }
-
-    setters! { content: PictureContent }
 
     /// The positions that the picture takes in the prompt.
     pub fn positions(&self) -> Range<Tokens> {

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::setters::setters;
 use crate::{Failure, Picture, Sampling, TokenId, Tokens};
 
 /// A prompt, how to answer it, and what policies may know about it.
@@ -15,20 +14,25 @@ use crate::{Failure, Picture, Sampling, TokenId, Tokens};
 /// let request = Request::new([1, 15, 204]).max_tokens(Tokens(64)).tenant("acme").priority(1);
 /// assert_eq!(request.prompt_len(), Tokens(3));
 /// ```
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, derive_setters::Setters)]
 #[non_exhaustive]
+#[setters(strip_option)]
 pub struct Request {
     /// The prompt's token ids, with a placeholder at each row of a picture.
+    #[setters(skip)]
     pub prompt: Vec<TokenId>,
     /// The prompt's pictures, in order and without overlap.
+    #[setters(skip)]
     pub pictures: Vec<Picture>,
     /// The longest answer. An answer also ends when it fills the context or the KV pool.
     pub max_tokens: Option<Tokens>,
     /// Tokens that end the answer. The stop token itself is delivered.
+    #[setters(into)]
     pub stop_tokens: Vec<TokenId>,
     /// Whether the prompt asks for the assistant's turn in a chat. The engine ignores this. When
     /// such an answer is turned into text, the space that the chat template writes before each
     /// reply is left out.
+    #[setters(skip)]
     pub is_chat: bool,
     /// How each token is chosen.
     pub sampling: Sampling,
@@ -38,6 +42,7 @@ pub struct Request {
     /// tenant, or with those that also have none, unless [`Settings::share_cache`] is on.
     ///
     /// [`Settings::share_cache`]: crate::Settings#structfield.share_cache
+    #[setters(into)]
     pub tenant: Option<Arc<str>>,
     /// How soon after arrival the caller would like the first token.
     pub first_token_target: Option<Duration>,
@@ -51,17 +56,23 @@ pub struct Request {
     pub stall_timeout: Option<Duration>,
     /// How long the request had already waited when it was submitted. Its timeout, its targets and
     /// the engine's metrics count from that earlier time.
+    #[setters(skip)]
     pub waited: Duration,
     /// Ties the turns of one conversation together, among requests of the same tenant and salt.
+    #[setters(into)]
     pub conversation: Option<Arc<str>>,
     /// Anything else that a policy should know.
+    #[setters(skip)]
     pub labels: BTreeMap<Arc<str>, Arc<str>>,
     /// Which variant of the model answers, such as an adapter. Variants share no cached pages.
+    #[setters(into)]
     pub variant: Option<Arc<str>>,
     /// Divides a tenant's cache further: only requests with the same salt share cached pages.
+    #[setters(into)]
     pub cache_salt: Option<Arc<str>>,
     /// The length at which the answer stops. It is private so that no policy can know it in
     /// advance.
+    #[setters(skip)]
     pub(crate) stop_after: Option<Tokens>,
 }
 
@@ -69,21 +80,6 @@ impl Request {
     /// A request for a greedy answer to `prompt`.
     pub fn new(prompt: impl Into<Vec<TokenId>>) -> Self {
         Self { prompt: prompt.into(), ..Self::default() }
-    }
-
-    setters! {
-        max_tokens: Tokens,
-        stop_tokens: impl Into<Vec<TokenId>>,
-        sampling: Sampling,
-        priority: i32,
-        tenant: impl Into<Arc<str>> as Some,
-        first_token_target: Duration,
-        per_token_target: Duration,
-        timeout: Duration,
-        stall_timeout: Duration,
-        conversation: impl Into<Arc<str>> as Some,
-        variant: impl Into<Arc<str>> as Some,
-        cache_salt: impl Into<Arc<str>> as Some,
     }
 
     /// Ends the answer after this many tokens, as a stop token would. The test kit uses it to fix

@@ -3,14 +3,14 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use crate::setters::setters;
 use crate::{NoToken, TokenId, panic_message};
 
 /// How each token is chosen. The default is greedy.
 ///
 /// The hook applies first, then the penalties, the temperature, `top_k`, `top_p` and `min_p`.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, derive_setters::Setters)]
 #[non_exhaustive]
+#[setters(strip_option)]
 pub struct Sampling {
     /// Divides the logits. 0 always takes the likeliest token.
     pub temperature: f32,
@@ -32,6 +32,7 @@ pub struct Sampling {
     /// most [`Self::MAX_TOP_LOGPROBS`].
     pub top_logprobs: u32,
     /// Changes the logits before anything else sees them.
+    #[setters(skip)]
     pub hook: Option<LogitsHook>,
 }
 
@@ -59,18 +60,6 @@ impl Sampling {
     /// Always takes the likeliest token.
     pub fn greedy() -> Self {
         Self::default()
-    }
-
-    setters! {
-        temperature: f32,
-        top_k: u32,
-        top_p: f32,
-        min_p: f32,
-        repetition_penalty: f32,
-        presence_penalty: f32,
-        frequency_penalty: f32,
-        seed: u64,
-        top_logprobs: u32,
     }
 
     /// Has `hook` change the logits of each token, given the answer so far. A logit of -∞ rules its

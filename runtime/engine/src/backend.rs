@@ -17,7 +17,11 @@ use crate::{Clock, SystemClock};
 /// The futures are polled on the host's executor, so they must not block: do the work on a thread
 /// of your own. If the driver is dropped, the futures are dropped early, so work that is still
 /// running must own all the memory that it uses.
+///
+/// A back end in a `Box` or an `Arc` is one too, so it can be chosen at run time, or be shared with
+/// code that inspects it.
 #[async_trait]
+#[auto_impl::auto_impl(Arc, Box)]
 pub trait Backend: Send + Sync + 'static {
     /// The back end's sizes and abilities. The engine asks once.
     fn capabilities(&self) -> Capabilities;
@@ -63,43 +67,3 @@ pub trait Backend: Send + Sync + 'static {
         Arc::new(SystemClock::new())
     }
 }
-
-/// Implements `Backend` for a smart pointer, so that a back end can be chosen at run time, or be
-/// shared with code that inspects it.
-macro_rules! forward {
-    ($pointer:ident) => {
-        #[async_trait]
-        impl<B: Backend + ?Sized> Backend for $pointer<B> {
-            fn capabilities(&self) -> Capabilities {
-                B::capabilities(self)
-            }
-
-            async fn run(&self, step: Arc<Step>) -> Result<Vec<Sampled>, Fault> {
-                B::run(self, step).await
-            }
-
-            async fn reserve(&self, slot_sizes: &[Bytes]) -> Result<(), Fault> {
-                B::reserve(self, slot_sizes).await
-            }
-
-            fn release(&self, request: RequestId) {
-                B::release(self, request);
-            }
-
-            fn spare_memory(&self) -> Option<Bytes> {
-                B::spare_memory(self)
-            }
-
-            fn costs(&self) -> Arc<dyn CostModel> {
-                B::costs(self)
-            }
-
-            fn clock(&self) -> Arc<dyn Clock> {
-                B::clock(self)
-            }
-        }
-    };
-}
-
-forward!(Arc);
-forward!(Box);

@@ -3,15 +3,15 @@
 //! Reading (prefilling) a prompt needs large temporary buffers. Instead of reserving device memory
 //! for them, Laneway borrows slots of the expert cache. Every slot in this file is an expert slot.
 
-use crate::setters::setters;
 use crate::{Bytes, Rows};
 
 /// The default for `Lending::kept`. `Lending::experts` lowers it for a model with few experts.
 const KEPT: u32 = 128;
 
 /// The size of an expert cache, and of the temporary buffers that a read borrows from it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_setters::Setters)]
 #[non_exhaustive]
+#[setters(generate = false)]
 pub struct Lending {
     /// The slots in the cache.
     pub slots: u32,
@@ -20,8 +20,10 @@ pub struct Lending {
     /// The bytes of buffers that each row of a chunk needs.
     pub per_row: Bytes,
     /// The bytes of buffers that a chunk needs however many rows it has.
+    #[setters(generate)]
     pub fixed: Bytes,
     /// How many slots are never lent.
+    #[setters(generate)]
     pub kept: u32,
     /// How many experts each layer has. With 0, no read goes by layers.
     pub per_layer: u32,
@@ -34,8 +36,6 @@ impl Lending {
     pub fn new(slots: u32, slot_size: Bytes, per_row: Bytes) -> Self {
         Self { slots, slot_size, per_row, fixed: Bytes::ZERO, kept: KEPT, per_layer: 0, experts: 0 }
     }
-
-    setters! { fixed: Bytes, kept: u32 }
 
     /// Declares the experts that the cache is for, so that a read can go by layers. Also lowers
     /// `kept` to a sixteenth of the number of experts, if that is less.

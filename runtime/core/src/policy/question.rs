@@ -1,9 +1,10 @@
 //! Names for the methods of a [`Policy`](crate::Policy), and sets of them.
 
-use std::fmt;
-
 /// One of the methods of a [`Policy`](crate::Policy).
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::Display, strum::VariantArray,
+)]
+#[strum(serialize_all = "lowercase")]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each is the method of the same name")]
 pub enum Question {
@@ -23,26 +24,7 @@ pub enum Question {
 
 impl Question {
     /// Every question, in the order of the methods.
-    pub const ALL: &[Self] = &[
-        Self::Admit,
-        Self::Rank,
-        Self::Displace,
-        Self::Retain,
-        Self::Join,
-        Self::Limit,
-        Self::Pace,
-        Self::Share,
-        Self::Split,
-        Self::Pause,
-        Self::Reserve,
-        Self::Observe,
-    ];
-}
-
-impl fmt::Display for Question {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&format!("{self:?}").to_lowercase())
-    }
+    pub const ALL: &[Self] = <Self as strum::VariantArray>::VARIANTS;
 }
 
 /// A set of questions.

@@ -37,7 +37,6 @@ use state::{DecodeLane, IdleWatch, ReadLane, Rings, TileEncoder, WaitQueue};
 
 use crate::memory::Scope;
 use crate::policy::Evaluator;
-use crate::setters::setters;
 use crate::{
     Capabilities, CostModel, Event, Fault, Job, Observer, Offence, Request, RequestId, Rules, Time,
     View, Wait,
@@ -71,7 +70,7 @@ pub struct Scheduler {
 }
 
 /// How far the guard lets a policy go, and whether tenants share the caches.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_setters::Setters)]
 #[non_exhaustive]
 pub struct Settings {
     /// How many later arrivals may overtake a request that makes no progress. The request is then
@@ -96,8 +95,6 @@ impl Default for Settings {
 }
 
 impl Settings {
-    setters! { patience: u32, longest_idle: Duration, explain: bool, share_cache: bool }
-
     /// Returns a string that is equal for two requests only if their tenants and salts let them
     /// share cached work. Use it to key a cache in front of the engine, as `PictureFile::cached`
     /// does.

@@ -35,8 +35,9 @@ const LEAST_ROWS: Rows = Rows(512);
 
 /// What a [`ModelBackend`](crate::ModelBackend) makes room for. A field that is not set gets a
 /// default that suits the device.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, derive_setters::Setters)]
 #[non_exhaustive]
+#[setters(strip_option)]
 pub struct Limits {
     /// How many requests can run at once. The default is 64 if every stage is a card, else 16.
     pub slots: Option<u32>,
@@ -79,24 +80,11 @@ pub struct Limits {
     pub lendable_rows: Option<Rows>,
     /// The most guessed tokens that one request may add to a decode step, for speculative decoding.
     /// The decode lane's buffers grow to hold them. The default is 0.
+    #[setters(skip)]
     pub max_guesses: u32,
 }
 
-/// Defines a builder method for each optional field.
-macro_rules! setters {
-    ($($field:ident: $value:ty),*) => {$(
-        #[doc = concat!("Sets `", stringify!($field), "`.")]
-        #[must_use]
-        pub fn $field(self, $field: $value) -> Self {
-            Self { $field: Some($field), ..self }
-        }
-    )*};
-}
-
 impl Limits {
-    setters! { slots: u32, pool: Tokens, job: Tokens, max_rows: Rows, context: Tokens }
-    setters! { batch_groups: u32, expert_memory: Bytes, stream_all_from: Rows, lendable_rows: Rows }
-
     /// Sets `max_guesses`.
     #[must_use]
     pub fn max_guesses(self, max_guesses: u32) -> Self {

@@ -4,20 +4,20 @@ use std::str::FromStr;
 
 /// An instruction set that has kernels. Each set always gives the same answer, but two sets may
 /// differ in their rounding.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, derive_more::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display)]
 #[non_exhaustive]
 pub enum Isa {
     /// AVX-512 with bf16 dot products. Operands are rounded to bf16.
-    #[display("AVX-512 BF16")]
+    #[strum(to_string = "AVX-512 BF16")]
     Avx512Bf16,
     /// AVX-512 without bf16 dot products. Operands stay in f32.
-    #[display("AVX-512")]
+    #[strum(to_string = "AVX-512")]
     Avx512,
     /// AVX2 with FMA. Operands stay in f32.
-    #[display("AVX2")]
+    #[strum(to_string = "AVX2")]
     Avx2,
     /// Plain Rust, which the compiler vectorises for any processor. Operands stay in f32.
-    #[display("portable")]
+    #[strum(to_string = "portable")]
     Portable,
 }
 

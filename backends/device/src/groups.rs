@@ -33,8 +33,8 @@ const WORTH_BATCHING: Range<usize> = 4..1024;
 const WORTH_PADDING: Slack = Slack(60);
 
 /// How experts' matmuls are issued. It parses from `auto`, `sorted` and `one-by-one`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, derive_more::Display)]
-#[display(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
 #[non_exhaustive]
 pub enum ExpertMatmul {
     /// Batches the experts in sorted groups if those that have rows average 4 to 1,023 rows each,

@@ -79,12 +79,12 @@ impl Compiler {
 
     /// The machine code of `source`.
     pub fn compile(&self, source: &str) -> Result<Vec<u8>> {
-        // SAFETY: `find` has loaded NVRTC.
-        let code = unsafe { NVRTC.build(source, &self.options().each_ref().map(String::as_str)) };
-        code.map_err(|(status, log)| match log {
+        let explain = |status, log: Option<String>| match log {
             Some(log) => unavailable(format!("its kernels didn't compile ({status:?}): {log}")),
             None => DeviceError::Failed(format!("{status:?} when compiling kernels")),
-        })
+        };
+        // SAFETY: `find` has loaded NVRTC.
+        unsafe { NVRTC.build(source, &self.options().each_ref().map(String::as_str), explain) }
     }
 }
 

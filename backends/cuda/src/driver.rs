@@ -62,6 +62,7 @@ unsafe impl Driver for CudaDriver {
                     api::cuMemHostAlloc(made, size, sys::CU_MEMHOSTALLOC_PORTABLE)
                 }
                 Call::Pin { at, size } => {
+                    *made = at;
                     api::cuMemHostRegister_v2(at, size, sys::CU_MEMHOSTREGISTER_PORTABLE)
                 }
                 Call::Fill { at, byte, size } => {

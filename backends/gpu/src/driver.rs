@@ -12,7 +12,7 @@ pub use laneway_kernels::Dialect;
 
 pub use crate::blas::{Blas, Strided};
 pub use crate::call::{Call, Resource, Status};
-pub use crate::rtc::{Rtc, RtcFailure};
+pub use crate::rtc::Rtc;
 
 /// The driver's handle to an allocation, a GPU stream, an event, a module or a kernel.
 pub type Handle = *mut c_void;

@@ -1,8 +1,10 @@
 //! Compiles kernels at run time, with NVIDIA's NVRTC or with AMD's hiprtc, which copies NVRTC's
 //! interface.
 
-use std::ffi::{CStr, c_char, c_int};
+use std::ffi::{CStr, CString, c_char, c_int};
 use std::ptr::{null, null_mut};
+
+use laneway_device::{DeviceError, Result};
 
 type Text = *const c_char;
 
@@ -26,42 +28,48 @@ pub struct Rtc<P, S> {
     pub destroy: unsafe fn(*mut *mut P) -> S,
 }
 
-/// Why a compiler gave no code: its status, and its messages if it refused the source itself.
-pub type RtcFailure<S> = (S, Option<String>);
-
 impl<P, S: PartialEq> Rtc<P, S> {
-    /// The machine code of `source`.
+    /// The machine code of `source`. If the compiler gives none, `explain` makes the error from its
+    /// status, and from its messages if it refused the source itself.
     ///
     /// # Safety
     ///
     /// The functions must be one compiler's, and its library must be loaded.
-    pub unsafe fn build(&self, source: &str, options: &[&str]) -> Result<Vec<u8>, RtcFailure<S>> {
-        let check = |status| if status == self.success { Ok(()) } else { Err((status, None)) };
-        let (source, name, mut program) = (format!("{source}\0"), c"laneway.cu", null_mut());
-        let options: Vec<_> = options.iter().map(|option| format!("{option}\0")).collect();
-        let pointers: Vec<Text> = options.iter().map(|option| option.as_ptr().cast()).collect();
+    pub unsafe fn build(
+        &self,
+        source: &str,
+        options: &[&str],
+        explain: impl Fn(S, Option<String>) -> DeviceError,
+    ) -> Result<Vec<u8>> {
+        let check =
+            |status| if status == self.success { Ok(()) } else { Err(explain(status, None)) };
+        let c_string =
+            |text: &str| CString::new(text).map_err(|it| DeviceError::BadArguments(it.to_string()));
+        let (source, name, mut program) = (c_string(source)?, c"laneway.cu", null_mut());
+        let options = options.iter().copied().map(c_string).collect::<Result<Vec<_>>>()?;
+        let pointers: Vec<Text> = options.iter().map(|option| option.as_ptr()).collect();
         // SAFETY: there are no headers, and the compiler copies both strings.
         check(unsafe {
-            (self.create)(&mut program, source.as_ptr().cast(), name.as_ptr(), 0, null(), null())
+            (self.create)(&mut program, source.as_ptr(), name.as_ptr(), 0, null(), null())
         })?;
 
-        let output = |(measure, fetch): Output<P, S>| {
+        let output = |(measure, fetch): Output<P, S>, spare: usize| {
             let mut size = 0;
             // SAFETY: the program is live, and this writes one size.
             check(unsafe { measure(program, &mut size) })?;
-            // hiprtc doesn't promise that the size counts a log's NUL.
-            let mut bytes = vec![0; size + 1];
+            let mut bytes = vec![0; size + spare];
             // SAFETY: this writes at most that many bytes.
             check(unsafe { fetch(program, bytes.as_mut_ptr().cast()) }).map(|()| bytes)
         };
         // SAFETY: the program is live, and the options' strings outlive the call.
         let status = unsafe { (self.compile)(program, pointers.len() as _, pointers.as_ptr()) };
         let code = if status == self.success {
-            output(self.code).map(|code| code[..code.len() - 1].to_vec())
+            output(self.code, 0)
         } else {
-            output(self.log).and_then(|log| {
+            // hiprtc doesn't promise that the size counts a log's NUL.
+            output(self.log, 1).and_then(|log| {
                 let log = CStr::from_bytes_until_nul(&log).unwrap_or_default();
-                Err((status, Some(log.to_string_lossy().into_owned())))
+                Err(explain(status, Some(log.to_string_lossy().into_owned())))
             })
         };
         // SAFETY: the program is ours, and is not used again.

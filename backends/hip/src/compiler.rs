@@ -53,12 +53,12 @@ pub fn describe(version: c_int) -> String {
 /// The machine code of `source`, for an `architecture` such as `gfx942:sramecc+:xnack-`.
 pub fn compile(source: &str, architecture: &str) -> Result<Vec<u8>> {
     let target = format!("--offload-arch={architecture}");
-    // SAFETY: hiprtc is linked.
-    let code = unsafe { HIPRTC.build(source, &[&OPTIONS[..], &[&target]].concat()) };
-    code.map_err(|(status, log)| match log.as_deref().map(str::trim_end) {
+    let explain = |status, log: Option<String>| match log.as_deref().map(str::trim_end) {
         Some(log) => unavailable(format!("its kernels didn't compile for {architecture}: {log}")),
         None => DeviceError::Failed(format!("hiprtc's error {status} when compiling kernels")),
-    })
+    };
+    // SAFETY: hiprtc is linked.
+    unsafe { HIPRTC.build(source, &[&OPTIONS[..], &[&target]].concat(), explain) }
 }
 
 #[cfg(test)]

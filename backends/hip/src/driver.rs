@@ -97,7 +97,10 @@ unsafe impl Driver for HipDriver {
                 Call::MeasureMemory(free) => hipMemGetInfo(free, &mut 0),
                 Call::Allocate(Location::Device, size) => hipMalloc(made, size),
                 Call::Allocate(Location::Pinned, size) => hipHostMalloc(made, size, PINNED),
-                Call::Pin { at, size } => hipHostRegister(at, size, sys::hipHostRegisterPortable),
+                Call::Pin { at, size } => {
+                    *made = at;
+                    hipHostRegister(at, size, sys::hipHostRegisterPortable)
+                }
                 Call::Fill { at, byte, size } => {
                     hipMemsetAsync(at as Handle, byte.into(), size, self.copier).and_then(settle)
                 }

@@ -19,17 +19,24 @@
 //!
 //! This crate holds the calls to AMD's libraries. The rest is in `laneway-gpu`.
 
-#![cfg(feature = "rocm")]
 #![allow(unsafe_code)]
 
+#[cfg(feature = "rocm")]
 mod card;
+#[cfg(feature = "rocm")]
 mod compiler;
+#[cfg(feature = "rocm")]
 mod driver;
+#[cfg(any(feature = "rocm", test))]
 mod mask;
+#[cfg(feature = "rocm")]
 mod runtime;
+#[cfg(feature = "rocm")]
 mod status;
 
+#[cfg(feature = "rocm")]
 pub use driver::HipDriver;
 
 /// One AMD GPU.
+#[cfg(feature = "rocm")]
 pub type Hip = laneway_gpu::Gpu<HipDriver>;

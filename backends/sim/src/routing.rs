@@ -5,8 +5,9 @@ use laneway_core::{Rows, positions};
 use crate::Experts;
 use crate::model::mix;
 
-/// Chances are summed as integers, in which 2 to this power stands for 1.
-const PRECISION: u32 = 40;
+/// Chances are summed as integers, in which 2 to this power stands for 1. A sum may wrap, since only
+/// a change in its whole part matters.
+const PRECISION: u32 = 53;
 
 /// The chance that a row goes to each of a layer's experts, the most popular first.
 #[derive(Clone, Debug, Default)]
@@ -40,8 +41,8 @@ impl Popularity {
     pub(crate) fn routing(&self, rows: Rows) -> Routing {
         let most = |chance: &f64| (2.0 * chance * f64::from(rows.0)).ceil() as u64;
         let most = self.0.iter().map(|chance| most(chance).clamp(1, rows.0.max(1).into()));
-        let ends = self.reached(rows).scan(0, |end, chance| {
-            *end += (chance * (1u64 << PRECISION) as f64) as u64;
+        let ends = self.reached(rows).scan(0_u64, |end, chance| {
+            *end = end.wrapping_add((chance * (1u64 << PRECISION) as f64) as u64);
             Some(*end)
         });
         Routing { rows, ends: ends.collect(), most: most.collect(), taken: Vec::new() }
@@ -70,8 +71,8 @@ impl Routing {
         // expected value, rounded up or down.
         let (offset, mut marks) = (seed >> (64 - PRECISION), 0);
         let is_marked = |&end: &u64| {
-            let so_far = (end + (1 << PRECISION) - 1 - offset) >> PRECISION;
-            std::mem::replace(&mut marks, so_far) < so_far
+            let so_far = end.wrapping_add((1 << PRECISION) - 1 - offset) >> PRECISION;
+            std::mem::replace(&mut marks, so_far) != so_far
         };
         positions(&self.ends, is_marked, &mut self.taken);
         rows.clear();

@@ -15,10 +15,11 @@ const SHARD: &str = "split.no";
 const TENSORS: &str = "split.tensors.count";
 
 /// A GGUF file whose header has been read and checked.
-#[derive(Debug)]
+#[derive(derive_more::Debug)]
 #[non_exhaustive]
 pub struct Gguf {
     /// The first shard's metadata, and the tensors of all shards.
+    #[debug(skip)]
     pub header: Header,
     /// Each shard's path and open file, in the order of [`Tensor::shard`]. Never empty. Read tensors
     /// through these handles, because the files at those paths may have been replaced since.

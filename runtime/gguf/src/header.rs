@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use serde_json::Value;
 
-use crate::encoding;
+use crate::encoding::Encoding;
 use crate::error::{Flaw, Result, at_most, brief};
 use crate::reader::Reader;
 
@@ -119,7 +119,7 @@ impl Tensor {
         let (id, start) = (reader.u32()?, reader.u64()?);
 
         let unknown = || malformed(format!("has the unknown type {id}"));
-        let (encoding, numbers, bytes) = encoding::of(id).ok_or_else(unknown)?;
+        let Encoding { name: encoding, numbers, bytes } = Encoding::of(id).ok_or_else(unknown)?;
         let columns = shape.last().copied().unwrap_or(1);
         if !columns.is_multiple_of(numbers) {
             let cause = format!("has rows of {columns}, but {encoding} has blocks of {numbers}");

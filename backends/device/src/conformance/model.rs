@@ -29,7 +29,7 @@ impl Shape {
         let widths = [width, heads.qkv_width(), heads.query_width(), inner];
         let [x, qkv, out, gated] = widths.map(|width| it.operand(width));
         let lengths = [width, heads.size, heads.size / 2];
-        let [gains, query_gains, frequencies] = lengths.map(|length| it.vector(length));
+        let [gains, head_gains, frequencies] = lengths.map(|length| it.vector(length));
         let sizes = [(heads.qkv_width(), width), (width, heads.query_width()), (width, inner)];
         let [project, output, down] = sizes.map(|size| it.matrix(size));
         let gate_and_up = it.gated((inner, width));
@@ -41,7 +41,8 @@ impl Shape {
             ]
         });
 
-        let (norm, key_gains) = (Op::Norm { x: sum, gains, epsilon, out: x }, query_gains);
+        let norm = Op::Norm { x: sum, gains, epsilon, out: x };
+        let (query_gains, key_gains) = (head_gains, head_gains);
         let sharpness = 2.0 / (heads.size as f32).sqrt();
         it.section([Op::Embed { table, scale: 8.0, out: sum }]);
         for kv_layer in 0..self.layers {

@@ -37,8 +37,16 @@ impl ExpertSource for Source {
         self.0[expert].each_ref().map(|matrix| matrix.tensor().dtype())
     }
 
-    fn read<'a>(&'a self, expert: usize, _: &'a mut Vec<u8>) -> Result<[Tensor<'a>; 3]> {
-        Ok(self.0[expert].each_ref().map(Matrix::tensor))
+    /// Reads through `buffer`, as a checkpoint does, to catch a device that keeps a pointer into it.
+    fn read<'a>(&self, expert: usize, buffer: &'a mut Vec<u8>) -> Result<[Tensor<'a>; 3]> {
+        let tensors = self.0[expert].each_ref().map(Matrix::tensor);
+        *buffer = tensors.map(|tensor| tensor.bytes()).concat();
+        let mut rest = &buffer[..];
+        let [gate, up, down] = tensors.map(|like| {
+            let bytes = rest.split_off(..like.bytes().len()).unwrap_or_default();
+            Tensor::new(like.dtype(), like.rows(), like.columns(), bytes)
+        });
+        Ok([gate?, up?, down?])
     }
 }
 

@@ -44,8 +44,7 @@ impl Owned {
         purpose: &'static str,
         size: usize,
     ) -> Result<Self> {
-        let what = call.what();
-        let mut handle = if let Call::Pin { at, .. } = call { at } else { null_mut() };
+        let (what, mut handle) = (call.what(), null_mut());
         // The limit is far more than any GPU has. A driver may call larger sizes invalid, rather
         // than report that it is out of memory.
         let is_possible = (size as u64) < 1 << 44;

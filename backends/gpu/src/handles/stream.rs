@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use laneway_device::Result;
+use laneway_device::{Result, check};
 use parking_lot::Mutex;
 
 use super::backlog::Backlog;
@@ -20,6 +20,8 @@ pub struct GpuStream {
 
 impl GpuStream {
     pub fn new(context: &Arc<Context>, kind: StreamKind) -> Result<Self> {
+        let is_possible = kind != StreamKind::Confined || context.card.confined.is_some();
+        check::that(is_possible, || "the GPU can't be divided".into())?;
         // SAFETY: the call makes a GPU stream, and takes no handle or address.
         let owned = unsafe { Owned::new(context, Resource::Stream, Call::OpenStream(kind))? };
         Ok(Self { owned, kind, backlog: None })

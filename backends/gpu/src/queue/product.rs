@@ -1,5 +1,7 @@
 //! Launches one matmul, with the tile that suits its size.
 
+use std::marker::PhantomData;
+
 use laneway_device::Result;
 use laneway_kernels::{Epilogue, Extent, MatmulArgs, QuantisedTile, ROW_BLOCK, Tile, shares};
 
@@ -42,7 +44,7 @@ impl<'a> From<&'a Matrix> for MatrixView<'a> {
 /// Some or all of a step's routes, listed by expert. An address of 0 means that there is no such
 /// list.
 #[derive(Clone, Copy, Default)]
-pub struct Lists {
+pub struct Lists<'a> {
     /// The address of each expert's count of routes. An expert that is left out has none.
     pub counts: u64,
     /// The address of the experts' lists of routes.
@@ -58,6 +60,8 @@ pub struct Lists {
     /// Upper bounds on how many experts have routes, and on how many routes there are in all.
     pub active: usize,
     pub routes: usize,
+    /// Borrows the buffers at those addresses, so that nothing frees or refills them meanwhile.
+    pub buffers: PhantomData<&'a Buffer>,
 }
 
 /// `x · Wᵀ` for a step of `rows` rows.
@@ -91,10 +95,11 @@ impl Product<'_> {
     ///
     /// The lists must hold the routes of `rows` rows. The weights' buffer must have a slot for each
     /// expert that has routes.
-    pub unsafe fn run_routed(self, launcher: &Launcher, lists: Lists) -> Result<()> {
+    pub unsafe fn run_routed(self, launcher: &Launcher, lists: Lists<'_>) -> Result<()> {
         let (context, rows) = (launcher.context(), self.rows);
         let MatrixView { buffer, at, outputs, inputs, ranges } = self.weights;
-        let Lists { counts, lists, experts, per_row, fan, slots, stride, active, routes } = lists;
+        let Lists { counts, lists, experts, per_row, fan, slots, stride, active, routes, .. } =
+            lists;
         let results = rows * per_row;
         let x = self.x.holding(context, results / fan, inputs)?;
         let (epilogue, out, columns, scale) = match self.out {

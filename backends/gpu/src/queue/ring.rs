@@ -89,7 +89,7 @@ impl Ring {
         &self,
         launcher: &Launcher,
         product: Product<'_>,
-        lists: Lists,
+        lists: Lists<'_>,
     ) -> Result<()> {
         let [order, counts, slots] = [&self.order, &self.counts, &self.slots].map(Buffer::address);
         let stride = matrix_size(product.weights.outputs, product.weights.inputs);
@@ -126,7 +126,7 @@ impl Ring {
         &self,
         launcher: &Launcher,
         weights: MatrixView<'_>,
-        members: Option<Members>,
+        members: Option<Members<'_>>,
     ) -> Result<MatrixView<'_>> {
         let MatrixView { buffer, at, outputs, inputs, ranges } = weights;
         let (from, depth) = (buffer.address_in(launcher.context())? + at as u64, padded(inputs));
@@ -159,9 +159,9 @@ impl Ring {
 
 /// The experts that take the ring's first `count` slots.
 #[derive(Clone, Copy)]
-pub struct Members {
+pub struct Members<'a> {
     /// The lists of routes, which also say which expert slot each expert's weights are read from.
-    pub lists: Lists,
+    pub lists: Lists<'a>,
     /// The address of the list of the experts' numbers.
     pub order: u64,
     pub count: usize,

@@ -17,7 +17,7 @@ pub struct Window<'a> {
     pub slab: &'a Buffer,
     pub layout: ExpertLayout,
     /// The routes, as the gated matmul takes them.
-    pub lists: Lists,
+    pub lists: Lists<'a>,
     /// The window's experts and their slots. `None` means all of the layer's, in the order of their
     /// numbers.
     pub placed: Option<&'a [Placed]>,
@@ -74,7 +74,7 @@ impl Routes {
 
     /// All the routes of `rows` rows, for experts that lie in numerical order, `stride` bytes
     /// apart.
-    pub fn lists(&self, rows: usize, stride: usize) -> Lists {
+    pub fn lists(&self, rows: usize, stride: usize) -> Lists<'_> {
         let ExpertShape { count, per_row, .. } = self.shape;
         Lists {
             counts: self.counts.address(),
@@ -82,15 +82,15 @@ impl Routes {
             experts: count,
             per_row,
             fan: per_row,
-            slots: 0,
             stride,
             active: count,
             routes: rows * per_row,
+            ..Lists::default()
         }
     }
 
     /// The window of a whole layer of resident `experts`, for `rows` rows.
-    pub fn whole<'a>(&self, rows: usize, experts: &'a Experts) -> Window<'a> {
+    pub fn whole<'a>(&'a self, rows: usize, experts: &'a Experts) -> Window<'a> {
         let Experts { layout, ref buffer } = *experts;
         Window { slab: buffer, layout, lists: self.lists(rows, layout.size()), placed: None }
     }

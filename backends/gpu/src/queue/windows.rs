@@ -100,9 +100,9 @@ impl Windows {
     /// caller must not reuse it until this window's work is done.
     #[expect(clippy::too_many_arguments, reason = "a window is made of all of them")]
     pub unsafe fn open<'a>(
-        &mut self,
+        &'a mut self,
         launcher: &Launcher,
-        routes: &Routes,
+        routes: &'a Routes,
         rows: usize,
         table: usize,
         placed: &'a [Placed],

@@ -42,8 +42,10 @@ impl Slab {
             }
         }
         // A search that can stop early is not vectorised, so it runs only if it will find something.
-        let has_unserved = unserved.iter().fold(0, |any, rows| any | rows) > 0;
-        match has_unserved.then(|| unserved.iter().position(|&rows| rows > 0)).flatten() {
+        if unserved.iter().fold(0, |any, rows| any | rows) == 0 {
+            return Ok(());
+        }
+        match unserved.iter().position(|&rows| rows > 0) {
             Some(expert) => Err(format!("expert {expert} has rows, and never runs")),
             None => Ok(()),
         }

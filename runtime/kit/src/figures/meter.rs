@@ -1,12 +1,12 @@
 //! Computes [`Figures`] from an engine's events.
 
+use std::collections::HashMap;
 use std::mem::{Discriminant, discriminant};
 use std::sync::Arc;
 use std::time::Duration;
 
 use laneway_core::{Ending, Event, Failure, Job, Observer, Refusal, Time, Tokens, View};
 use parking_lot::Mutex;
-use rustc_hash::FxHashMap;
 
 use super::histogram::Histogram;
 use super::{Figures, SHOWN, TenantFigures, Throughput};
@@ -29,9 +29,9 @@ struct Counts {
     gap: Histogram,
     latency: Histogram,
     /// For each tenant, its times to first token and the total length of its answers.
-    tenants: FxHashMap<Arc<str>, (Histogram, u64)>,
+    tenants: HashMap<Arc<str>, (Histogram, u64)>,
     first_arrival: Option<Time>,
-    reasons: FxHashMap<Kind, (String, u64)>,
+    reasons: HashMap<Kind, (String, u64)>,
 }
 
 /// The key by which refusals and failures are grouped. Their messages can't be the key, because

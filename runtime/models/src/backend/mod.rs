@@ -27,7 +27,7 @@ pub use self::memory::StageMemory;
 pub use self::pipeline::StageCounts;
 use self::pipeline::{Pipeline, StageThread};
 use self::pool::Sizer;
-pub(crate) use self::setup::{DeviceSetup, Setup};
+pub(crate) use self::setup::{Buffers, Unpooled};
 use crate::error::{ModelError, Result};
 use crate::host_memory::HostMemory;
 use crate::offload::ExpertMeter;
@@ -73,19 +73,20 @@ impl ModelBackend {
         let layers = |index: usize| stages[index].placement().layers.clone();
         let blame = |index| ModelError::on_stage(index, layers(index), stages.len());
         let allocate = |index: usize| stages[index].allocate(index, &capabilities);
-        let setups = (0..stages.len()).map(|index| allocate(index).map_err(blame(index)));
-        let mut setups = setups.collect::<Result<Vec<_>>>()?;
+        let buffers = (0..stages.len()).map(|index| allocate(index).map_err(blame(index)));
+        let buffers = buffers.collect::<Result<Vec<_>>>()?;
 
         // The pool comes next, and by default takes its share of what the buffers have left. Two
         // stages may be on one card, so the free memory is measured again after each stage's pool.
-        for (index, setup) in setups.iter_mut().enumerate() {
+        let mut pooled = Vec::new();
+        for (index, buffers) in buffers.into_iter().enumerate() {
             let pages = sizer.pages(&capabilities, index)?;
             capabilities.pages = pages.min(capabilities.pages);
-            setup.add_pool(capabilities.pages).map_err(blame(index))?;
+            pooled.push(buffers.with_pool(capabilities.pages).map_err(blame(index))?);
         }
         let (max_rows, mut experts) = (capabilities.max_rows, ExpertMeter::default());
-        let caches = setups.iter_mut().enumerate().map(|(index, setup)| {
-            setup.add_expert_cache(&limits, &mut capabilities, &mut experts).map_err(blame(index))
+        let caches = pooled.iter_mut().enumerate().map(|(index, stage)| {
+            stage.add_expert_cache(&limits, &mut capabilities, &mut experts).map_err(blame(index))
         });
         let caches = caches.collect::<Result<Vec<_>>>()?;
         let (memory, spare) = (sizer.report(&capabilities, &caches), sizer.spare(&capabilities));
@@ -93,8 +94,8 @@ impl ModelBackend {
 
         let warm_up = (warm_up_rows(&capabilities, &costs), warm_up_parts(&capabilities, &costs));
         let (mut read_threads, mut decode_threads) = (Vec::new(), Vec::new());
-        for (index, setup) in setups.into_iter().enumerate() {
-            let [read, decode] = setup.into_runners(&capabilities);
+        for (index, stage) in pooled.into_iter().enumerate() {
+            let [read, decode] = stage.into_runners(&capabilities);
             let read = StageThread::start("laneway-read", layers(index), read, warm_up);
             read_threads.push(read.map_err(ModelError::Start)?);
             let decode = StageThread::start("laneway-decode", layers(index), decode, (Rows(1), 0));

@@ -15,12 +15,14 @@ use crate::model::kv_shape;
 use crate::offload::{ExpertCache, ExpertMeter};
 use crate::{Model, vision};
 
-/// A stage whose buffers have been allocated. The trait hides the device's type, and its methods
-/// are called in the order in which they are listed.
-pub(crate) trait Setup {
+/// A stage whose buffers are allocated, but not yet its KV pool.
+pub(crate) trait Unpooled {
     /// Allocates the KV cache for the stage's layers.
-    fn add_pool(&mut self, pages: Pages) -> Result<()>;
+    fn with_pool(self: Box<Self>, pages: Pages) -> Result<Box<dyn Pooled>>;
+}
 
+/// A stage whose buffers and KV pool are allocated, but not yet its expert cache.
+pub(crate) trait Pooled {
     /// Allocates and fills an expert cache, if the stage needs one. Declares the cache in
     /// `capabilities`, adds its counters to `meter`, and returns its size or zero.
     fn add_expert_cache(
@@ -34,16 +36,15 @@ pub(crate) trait Setup {
     fn into_runners(self: Box<Self>, capabilities: &Capabilities) -> [Box<dyn Runner>; 2];
 }
 
-pub(crate) struct DeviceSetup<D: Device> {
+pub(crate) struct Buffers<D: Device> {
     index: usize,
     encoder: Option<vision::Forward<D>>,
     read: Forward<D>,
     decode: Forward<D>,
     hidden_buffers: Vec<Mutex<D::Hidden>>,
-    pool: Option<D::Cache>,
 }
 
-impl<D: Device> DeviceSetup<D> {
+impl<D: Device> Buffers<D> {
     pub(crate) fn new(model: &Model<D>, index: usize, capabilities: &Capabilities) -> Result<Self> {
         let (device, max_rows) = (model.device(), capabilities.max_rows);
         let lane =
@@ -59,25 +60,31 @@ impl<D: Device> DeviceSetup<D> {
             read: lane(Lane::Read, max_rows, max_rows.min(slots).get())?,
             decode: lane(Lane::Decode, decode_rows, decode_rows.get())?,
             hidden_buffers: heights.map(buffer).collect::<Result<_, _>>()?,
-            pool: None,
         })
     }
 }
 
-impl<D: Device> Setup for DeviceSetup<D> {
-    fn add_pool(&mut self, pages: Pages) -> Result<()> {
+impl<D: Device> Unpooled for Buffers<D> {
+    fn with_pool(self: Box<Self>, pages: Pages) -> Result<Box<dyn Pooled>> {
         let model = &self.read.model;
-        self.pool = Some(model.device().cache(kv_shape(model.placement().program())?, pages)?);
-        Ok(())
+        let cache = model.device().cache(kv_shape(model.placement().program())?, pages)?;
+        Ok(Box::new(WithPool { buffers: *self, cache }))
     }
+}
 
+struct WithPool<D: Device> {
+    buffers: Buffers<D>,
+    cache: D::Cache,
+}
+
+impl<D: Device> Pooled for WithPool<D> {
     fn add_expert_cache(
         &mut self,
         limits: &Limits,
         capabilities: &mut Capabilities,
         meter: &mut ExpertMeter,
     ) -> Result<Bytes> {
-        let Self { index, read, decode, .. } = self;
+        let Buffers { index, read, decode, .. } = &mut self.buffers;
         let Some(cache) = ExpertCache::new(&read.model, limits, capabilities.max_rows)? else {
             return Ok(Bytes::ZERO);
         };
@@ -92,8 +99,8 @@ impl<D: Device> Setup for DeviceSetup<D> {
     }
 
     fn into_runners(self: Box<Self>, capabilities: &Capabilities) -> [Box<dyn Runner>; 2] {
-        let Self { index, encoder, read, decode, hidden_buffers, pool } = *self;
-        let cache = pool.expect("the pool is added before the runners are made");
+        let Self { buffers, cache } = *self;
+        let Buffers { index, encoder, read, decode, hidden_buffers } = buffers;
         let capabilities = capabilities.clone();
         let shared = Arc::new(Shared { stage: index, capabilities, cache, hidden_buffers });
         [

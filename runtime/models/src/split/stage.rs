@@ -5,7 +5,7 @@ use std::ops::Range;
 use laneway_core::{Capabilities, Pages, Rows, TokenId};
 use laneway_device::{Counts, Device, Info};
 
-use crate::backend::{DeviceSetup, Setup};
+use crate::backend::{Buffers, Unpooled};
 use crate::error::Result;
 use crate::placement::{Placement, Placer};
 use crate::{Checkpoint, Model, Progress, score};
@@ -58,7 +58,7 @@ pub(crate) trait LoadedStage: Send + Sync {
     fn matmul_counts(&self) -> Counts;
 
     /// Allocates the buffers of both lanes. `index` is the stage's number in the split.
-    fn allocate(&self, index: usize, capabilities: &Capabilities) -> Result<Box<dyn Setup>>;
+    fn allocate(&self, index: usize, capabilities: &Capabilities) -> Result<Box<dyn Unpooled>>;
 
     /// Takes a text through this stage to compute its log-probabilities, as [`score::pass`]
     /// describes.
@@ -86,8 +86,8 @@ impl<D: Device> LoadedStage for Model<D> {
         self.device().counts()
     }
 
-    fn allocate(&self, index: usize, capabilities: &Capabilities) -> Result<Box<dyn Setup>> {
-        Ok(Box::new(DeviceSetup::new(self, index, capabilities)?))
+    fn allocate(&self, index: usize, capabilities: &Capabilities) -> Result<Box<dyn Unpooled>> {
+        Ok(Box::new(Buffers::new(self, index, capabilities)?))
     }
 
     fn score(&self, ids: &[TokenId], first: usize, rows: &[f32]) -> Result<Vec<f32>> {

@@ -4,7 +4,6 @@
 //! curves, such as `layer_by_rows`, are sums of terms that each rise up to some count, the term's
 //! knee, and then stay level. So a curve can only flatten, and more work is never quicker.
 
-use std::array::from_fn;
 use std::collections::BTreeMap;
 
 use laneway_core::Work;
@@ -16,41 +15,61 @@ use crate::profile::costs::{Curve, Seconds};
 /// slowly, but a sweep is cheap.
 const SWEEPS: usize = 20_000;
 
-/// The terms that every fit has, each as the amount of a step's work that its weight multiplies.
-/// They are for `row`, `layer`, `attended`, `context`, `sample`, `step` and `step_by_samples`.
-const TERMS: [fn(&Work) -> f64; 7] = [
-    |work| f64::from(work.layers) * f64::from(work.rows.0),
-    |work| f64::from(work.layers),
-    |work| f64::from(work.layers) * work.attended as f64,
-    |work| f64::from(work.layers) * work.context as f64,
-    |work| f64::from(work.samples),
-    |_| 1.0,
-    // A step that samples anything runs the model's head once.
-    |work| f64::from(work.samples.min(1)),
-];
+#[derive(Clone, Copy, PartialEq)]
+enum Term {
+    Step,
+    Layer,
+    Row,
+    Attended,
+    Context,
+    Sample,
+    RowsUpTo(u32),
+    SamplesUpTo(u32),
+}
+
+impl Term {
+    /// The value of this term for `work`, which its weight multiplies.
+    fn of(self, work: &Work) -> f64 {
+        let layers = f64::from(work.layers);
+        match self {
+            Self::Step => 1.0,
+            Self::Layer => layers,
+            Self::Row => layers * f64::from(work.rows.0),
+            Self::Attended => layers * work.attended as f64,
+            Self::Context => layers * work.context as f64,
+            Self::Sample => f64::from(work.samples),
+            Self::RowsUpTo(knee) => layers * f64::from(work.rows.0.min(knee)),
+            Self::SamplesUpTo(knee) => f64::from(work.samples.min(knee)),
+        }
+    }
+}
 
 /// Finds the costs that predict the steps that ran alone with the least squared relative error.
 pub(super) fn seconds(timings: &[Timing]) -> Seconds {
+    use Term::{Attended, Context, Layer, Row, RowsUpTo, Sample, SamplesUpTo, Step};
     let typical = typical(timings);
     // Knees stop at a quarter of the tallest step. A higher knee could absorb the cost per row, and
     // taller steps would then be predicted too cheap.
     let tallest = typical.iter().map(|timing| timing.work.rows.0).max().unwrap_or(0);
     let knees: Vec<_> = (1..=10).map(|power| 1 << power).filter(|&it| it <= tallest / 4).collect();
+    let mut terms = vec![Row, Layer, Attended, Context, Sample, Step, SamplesUpTo(1)];
+    terms.extend(knees.iter().map(|&knee| RowsUpTo(knee)));
 
-    // Dividing by a step's time makes its error relative, and makes the target 1 for every step.
-    let column = |term: &dyn Fn(&Work) -> f64| -> Vec<f64> {
-        typical.iter().map(|timing| term(&timing.work) / timing.took.as_secs_f64()).collect()
+    let column = |term: &Term| {
+        typical.iter().map(|timing| term.of(&timing.work) / timing.took.as_secs_f64()).collect()
     };
-    let up_to = |&knee: &u32| column(&|it| f64::from(it.layers) * f64::from(it.rows.0.min(knee)));
-    let columns = TERMS.iter().map(|term| column(term)).chain(knees.iter().map(up_to));
-    let weights = weights(&columns.collect::<Vec<_>>());
-
-    let [row, layer, attended, context, sample, step, head] = from_fn(|at| rounded(weights[at]));
-    let bends = knees.iter().zip(&weights[TERMS.len()..]).filter(|(_, weight)| **weight > 0.0);
-    let height = |rows: u32| bends.clone().map(move |(&knee, it)| it * f64::from(rows.min(knee)));
-    let points = bends.clone().map(|(&knee, _)| (knee, rounded(height(knee).sum())));
-    let layer_by_rows = Curve(points.collect());
-    let step_by_samples = Curve(Vec::from_iter((head > 0.0).then_some((1, head))));
+    let weights = weights(&terms.iter().map(column).collect::<Vec<_>>());
+    let weight = |term| terms.iter().position(|&it| it == term).map_or(0.0, |at| weights[at]);
+    let bend = |rows: u32| {
+        let parts = knees.iter().map(|&knee| weight(RowsUpTo(knee)) * f64::from(rows.min(knee)));
+        (rows, rounded(parts.sum()))
+    };
+    let bends = knees.iter().copied().filter(|&knee| weight(RowsUpTo(knee)) > 0.0);
+    let head = Some((1, rounded(weight(SamplesUpTo(1))))).filter(|&(_, seconds)| seconds > 0.0);
+    let [step, layer, row, attended, context, sample] =
+        [Step, Layer, Row, Attended, Context, Sample].map(|term| rounded(weight(term)));
+    let (layer_by_rows, step_by_samples) =
+        (Curve(bends.map(bend).collect()), Curve(head.into_iter().collect()));
     Seconds { step, layer, row, attended, context, sample, layer_by_rows, step_by_samples }
 }
 

@@ -21,7 +21,8 @@ struct FeedbackQueue {
 
 struct Standing {
     level: u32,
-    /// The total time of the steps that the request has been in since it joined this level.
+    /// The total time of the steps that the request has been in since it reached its current
+    /// `level`.
     used: Duration,
     last_served: Time,
 }

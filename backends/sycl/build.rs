@@ -13,7 +13,8 @@ mod oneapi {
 
     pub fn build() {
         println!("cargo::rerun-if-changed=native");
-        // Each bridge includes the C++ sources of the functions that it declares.
+        // Each of these `cxx` bridge modules includes the C++ sources of the functions that it
+        // declares.
         let bridges = ["src/oneapi/shared.rs", "src/oneapi/native.rs", "src/oneapi/queue/ops.rs"];
         bridges.iter().for_each(|bridge| println!("cargo::rerun-if-changed={bridge}"));
         let mkl = path_in("MKLROOT").expect("MKLROOT must name oneMKL's folder: see docs/sycl.md");
@@ -26,7 +27,8 @@ mod oneapi {
         let mut native = cxx_build::bridges(bridges);
         native.compiler(compiler).std("c++17").opt_level(2).debug(false);
         native.flag("-isystem").flag(mkl.join("include")).define("MKL_ILP64", None);
-        // By default, DPC++ assumes that no number is infinite and that no grid reaches 2³¹.
+        // By default, DPC++ assumes that no number is infinite and that no kernel is launched over
+        // 2³¹ work-items or more. These flags turn both assumptions off.
         native.flags(["-fsycl", "-ffp-model=precise", "-fno-sycl-id-queries-fit-in-int"]);
         let objects = native.compile_intermediates();
 
@@ -38,7 +40,7 @@ mod oneapi {
         let status = link.arg("-o").arg(&kernels).status().expect("the compiler has just run");
         assert!(status.success(), "{link:?} failed");
 
-        // Nothing refers to that object, which registers its kernels when the program starts. So
+        // No code refers to `kernels.o`, which registers its kernels when the program starts. So
         // the linker must be told to keep the whole archive.
         let mut archive = cc::Build::new();
         archive.objects(objects).object(kernels).link_lib_modifier("+whole-archive");

@@ -99,7 +99,8 @@ fn slack_buys_large_chunks_and_no_token_is_late() {
         (0..).zip(times).all(|(nth, &time)| time <= times[0] + ms(50) * nth)
     };
     let slack = run(2, slack_chunks::policy(), &calls);
-    // Fixed chunks of 384 are the largest multiple of 64 that always meets the target.
+    // Among fixed chunk sizes that are multiples of 64, 384 is the largest at which no token of the
+    // stream is late.
     let fixed = run(2, policies::mixed_batch(Tokens(385)).into(), &calls);
     assert!(is_on_time(&slack) && is_on_time(&fixed));
     assert!(!is_on_time(&run(2, preset("blocking"), &calls)));

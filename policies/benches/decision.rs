@@ -15,8 +15,8 @@ use laneway_core::{
 const RUNNING: u32 = 256;
 const WAITING: u32 = 10_000;
 
-/// The two sizes of load are timed in alternation for this many rounds, so that a slow spell of the
-/// machine doesn't affect only one of them.
+/// The small load and the one ten times as large are timed in alternation for this many rounds, so
+/// that a slow spell of the machine doesn't affect only one of them.
 const ROUNDS: usize = 20;
 const SAMPLES: usize = 25;
 
@@ -117,7 +117,8 @@ fn time(work: impl FnOnce()) -> Duration {
     start.elapsed()
 }
 
-/// A load of one size, and the times of its decode steps, its admissions and its fences.
+/// A scheduler with one number of running and waiting requests, and how long it took over its
+/// decode steps, its admissions and its fences.
 struct Series {
     load: Load,
     times: [Vec<Duration>; 3],

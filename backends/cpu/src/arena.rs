@@ -50,7 +50,8 @@ impl Arena {
 }
 
 impl Lease {
-    /// Hands out `size` zeroed bytes, which are the caller's alone for as long as the lease lives.
+    /// Hands out `size` zeroed bytes of the leased expert slots, which are the caller's alone for
+    /// as long as this `Lease` lives.
     pub fn carve(&self, purpose: &'static str, size: usize) -> Result<*mut u8> {
         let mut left = self.left.lock();
         check::that(size <= left.len(), || {
@@ -58,7 +59,8 @@ impl Lease {
         })?;
         let start = self.arena.memory.start().wrapping_add(left.start);
         left.start += size.next_multiple_of(ALIGNMENT);
-        // SAFETY: the bytes lie in slots that only this lease has, and it gives each out once.
+        // SAFETY: the bytes lie in expert slots that only this lease holds, and the lease hands out
+        // each byte only once.
         unsafe { start.write_bytes(0, size) };
         Ok(start)
     }

@@ -22,11 +22,13 @@ pub struct Cache {
     pub(crate) lines: Mutex<Memory<Line>>,
     shape: KvShape,
     pages: Pages,
-    /// How many lines a block's keys take.
+    /// How many cache lines the keys take, for one page, layer and KV head.
     key_lines: usize,
-    /// How many panels a block's values take.
+    /// How many panels the values of one page, layer and KV head take. A panel covers `LANES` of
+    /// the head's numbers.
     pub(crate) value_panels: usize,
-    /// How many lines a whole block takes.
+    /// How many cache lines a whole block takes. A block is the keys and values for one page, layer
+    /// and KV head.
     pub(crate) block_lines: usize,
 }
 
@@ -46,8 +48,9 @@ impl Cache {
         Ok(Self { lines, shape, pages, key_lines, value_panels, block_lines })
     }
 
-    /// The index of a block. A page's blocks are neighbours in memory, so the operating system
-    /// never has to back a page that no request has used.
+    /// The index of the block of keys and values for this page, layer and KV head. A page's blocks
+    /// are neighbours in memory, so the operating system never has to back a page that no request
+    /// has used.
     pub(crate) fn block(&self, page: u32, layer: usize, head: usize) -> usize {
         (page as usize * self.shape.layers + layer) * self.shape.heads.kv + head
     }
@@ -63,8 +66,8 @@ impl Cache {
         )
     }
 
-    /// Writes one position's key and value to a block. `place` is the position's index within its
-    /// page.
+    /// Writes one position's key and value to `block`, the memory for one page, layer and KV head.
+    /// `place` is the position's index within its page.
     pub(crate) fn write(&self, block: &mut [Line], place: usize, key: &[f32], value: &[f32]) {
         let (keys, values) = block.split_at_mut(self.key_lines);
         let panel = &mut keys[place / LANES * self.shape.heads.size / 2..];

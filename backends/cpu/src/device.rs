@@ -193,8 +193,9 @@ impl SlotDevice<Self> for Cpu {
     }
 
     fn link_rate(&self) -> f64 {
-        // This is an estimate of a fetch, in which one thread reads an expert from the system's
-        // file cache, and all threads then pack it.
+        // The CPU has no link, so this estimates the bytes a second at which an expert is loaded
+        // into its slot: one thread reads it from the system's file cache, and all threads then
+        // pack it.
         2e9
     }
 

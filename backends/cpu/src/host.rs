@@ -14,8 +14,8 @@ use crate::memory::Disjoint;
 /// share one expert among all cores.
 const TASK: usize = 1 << 16;
 
-/// The number of outputs in a task is a multiple of this, so that two tasks seldom write to one
-/// cache line.
+/// The number of a matrix's outputs that one thread's task computes is a multiple of this, so that
+/// two tasks seldom write to one cache line.
 const OUTPUTS: usize = 16;
 
 impl HostCores for Cpu {

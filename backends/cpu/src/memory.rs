@@ -183,7 +183,7 @@ mod tests {
             (7, Some("byte 1 after the end of rows was overwritten")),
         ] {
             let memory = heap.sparse::<u8>("rows", &[7]).unwrap();
-            // SAFETY: the guards are part of the mapping.
+            // SAFETY: the guard bytes on each side of the allocation are part of its mapping.
             unsafe { memory.start.offset(at).write(1) };
             drop(memory);
             assert_eq!(guards.take_fault().as_deref(), fault);

@@ -32,12 +32,12 @@ pub struct Pool {
     running: Mutex<()>,
 }
 
-/// What the caller and the workers share.
+/// The state that the pool's worker threads share with the thread that gives them a job.
 #[derive(Default)]
 struct Board {
     /// Points at the caller's [`Job`] while workers may join it.
     job: AtomicPtr<()>,
-    /// Counts the jobs posted.
+    /// How many jobs have been handed to the thread pool.
     posted: AtomicUsize,
     /// Counts the workers that may be using `job`.
     joined: AtomicUsize,
@@ -46,7 +46,7 @@ struct Board {
     panic: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
-/// The tasks that one thread takes first. They are neighbours, so the thread can prefetch the data
+/// The tasks that one thread takes first. They are consecutive, so the thread can prefetch the data
 /// of its next task.
 #[derive(Default)]
 #[repr(align(128))]
@@ -227,7 +227,8 @@ mod tests {
             }
         });
         let status = worker.into_inner().unwrap();
-        // A thread that spins is always "R (running)", even while it waits for a core.
+        // A thread that spins always has the state "R (running)" in `/proc`, even while it waits
+        // for a core.
         let sleeps = |_| {
             thread::sleep(Duration::from_millis(10));
             std::fs::read_to_string(&status).unwrap().contains("S (sleeping)")

@@ -1,4 +1,5 @@
-//! Weights, packed straight from the checkpoint's bytes into strips of panels.
+//! Weights, packed straight from the checkpoint's bytes into the layout that the matmul kernels
+//! read. A panel is the weights of 16 outputs, and a strip is four panels.
 
 use std::ops::Range;
 
@@ -22,13 +23,15 @@ pub struct Matrix {
     layouts: Vec<StripLayout>,
     /// The outputs and inputs of one matrix.
     pub(crate) size: (usize, usize),
-    /// How many strips one matrix has.
+    /// How many strips one matrix is cut into. A strip is the weights of `per_strip` consecutive
+    /// outputs.
     pub(crate) strips: usize,
     /// How many outputs a strip has: [`STRIP`], or [`GATED_STRIP`] in a gated matrix.
     per_strip: usize,
 }
 
-/// Where a strip lies among the lines, and in what format.
+/// Which of a matrix's cache lines hold one strip (a group of consecutive outputs' weights), and in
+/// what format.
 #[derive(Clone)]
 struct StripLayout {
     lines: Range<usize>,
@@ -67,7 +70,8 @@ impl Experts {
             let dtypes = panel_dtypes(|place| Some(if place < STRIP / 2 { first } else { last }));
             StripLayout::new(0, inputs, dtypes, &mut Vec::new()).lines.len() * size_of::<Line>()
         };
-        // The last strip may have empty panels, which take the gate's dtype.
+        // The last strip of a gated matrix may have empty panels (groups of 16 outputs), which take
+        // the gate matrix's dtype.
         let gated = strip(shape.width, [gate, up]).max(strip(shape.width, [gate; 2]));
         shape.inner.div_ceil(GATED_STRIP) * gated
             + shape.width.div_ceil(STRIP) * strip(shape.inner, [down; 2])
@@ -134,7 +138,8 @@ impl Matrix {
         let mut lines = heap.dense("weights", &[end])?.huge();
         let all = Disjoint::new(&mut lines, end);
         pool.run(layouts.len(), |strip, _| {
-            // SAFETY: each task has its own strip.
+            // SAFETY: each task writes only its own strip of the packed weights, and strips don't
+            // overlap.
             let lines = unsafe { all.part(0, layouts[strip].lines.clone()) };
             let rows = |panel| (0..LANES).map_while(move |lane| row(strip, panel * LANES + lane));
             let Some(indices) = layouts[strip].formats else {
@@ -162,7 +167,8 @@ impl Matrix {
         Ok(Self { lines, formats: self.formats.clone(), layouts: self.layouts.clone(), ..*self })
     }
 
-    /// Whether each strip is half gate weights and half up weights.
+    /// Whether the matrix is gated. Each of its strips (one task's share of the weights) is then
+    /// half gate weights and half up weights.
     pub(crate) fn is_gated(&self) -> bool {
         self.per_strip == GATED_STRIP
     }
@@ -172,12 +178,12 @@ impl Matrix {
         !self.formats.is_empty()
     }
 
-    /// The outputs that strip number `strip` of a matrix gives.
+    /// The range of a matrix's outputs whose weights are in strip number `strip`.
     pub(crate) fn columns(&self, strip: usize) -> Range<usize> {
         strip * self.per_strip..self.size.0.min((strip + 1) * self.per_strip)
     }
 
-    /// One strip of one of the matrices.
+    /// One strip (the weights of `STRIP` outputs) of one of the matrices.
     pub(crate) fn strip(&self, matrix: usize, strip: usize) -> Strip<'_> {
         let (layout, inputs) = (&self.layouts[matrix * self.strips + strip], self.size.1);
         let (lines, pairs) = (&self.lines[layout.lines.clone()], inputs.div_ceil(2));
@@ -190,7 +196,8 @@ impl Matrix {
         }
     }
 
-    /// Fills `weights` with row `row` of the first matrix, as an embedding needs.
+    /// Fills `weights` with row `row` of the first of the matrices that `self` holds, as an
+    /// embedding lookup needs.
     pub(crate) fn read(&self, row: usize, weights: &mut [f32]) {
         let (panel, lane) = (row % STRIP / LANES, row % LANES);
         match self.strip(0, row / STRIP) {
@@ -207,8 +214,8 @@ impl Matrix {
 }
 
 impl StripLayout {
-    /// Lays out a strip from line `start` on. `dtypes` is `None` for a strip in bf16. Any dtype
-    /// that `formats` lacks is added to it.
+    /// Lays out a strip, the weights of `STRIP` outputs, from cache line `start` on. `dtypes` is
+    /// `None` for a strip in bf16. Any dtype that `formats` lacks is added to it.
     fn new(
         start: usize,
         inputs: usize,
@@ -242,8 +249,9 @@ pub fn room_for(dtype: Dtype, numbers: u64) -> Bytes {
     })
 }
 
-/// The dtype of each panel, if the strip can stay quantised. `row` gives the dtype of each row of
-/// the strip. A panel with no rows takes the dtype of the strip's first row.
+/// The dtype of each panel (`LANES` rows) in a strip of `PANELS` panels, or `None` if the strip
+/// can't stay quantised. `row` gives the dtype of each row of the strip. A panel with no rows takes
+/// the dtype of the strip's first row.
 fn panel_dtypes(row: impl Fn(usize) -> Option<Dtype>) -> Option<[Dtype; PANELS]> {
     let first = row(0)?;
     let dtypes = std::array::from_fn(|panel| row(panel * LANES).unwrap_or(first));
@@ -251,7 +259,8 @@ fn panel_dtypes(row: impl Fn(usize) -> Option<Dtype>) -> Option<[Dtype; PANELS]>
     (dtypes.iter().all(|dtype| dtype.is_quantised()) && (0..STRIP).all(fits)).then_some(dtypes)
 }
 
-/// Rounds one output's weights to bf16, and writes them to vector lane `lane` of `panel`.
+/// Rounds one output's weights to bf16, and writes them to vector lane `lane` of `panel`, which
+/// holds the weights of one output in each vector lane.
 fn fill_bf16(panel: &mut [Line], lane: usize, row: Tensor<'_>) {
     match row.dtype() {
         Dtype::Bf16 => fill_lane(panel, lane, row.bytes(), bf16::from_le_bytes),
@@ -264,7 +273,8 @@ fn fill_bf16(panel: &mut [Line], lane: usize, row: Tensor<'_>) {
     }
 }
 
-/// Converts one output's weights with `read`, and writes them to vector lane `lane` of `panel`.
+/// Converts one output's weights with `read`, and writes them to vector lane `lane` of `panel`,
+/// which holds the weights of `LANES` outputs side by side.
 fn fill_lane<const N: usize>(
     panel: &mut [Line],
     lane: usize,

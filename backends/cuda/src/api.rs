@@ -24,7 +24,8 @@ macro_rules! functions {
         pub unsafe fn $name($($argument: $type),*) -> Status {
             const _: unsafe fn($($type),*) -> CUresult = sys::$name;
             static FOUND: OnceLock<unsafe extern "C" fn($($type),*) -> Status> = OnceLock::new();
-            // SAFETY: the symbol has this type, and the rest is the caller's promise.
+            // SAFETY: the symbol has this type, and the caller guarantees that the arguments are
+            // valid for the driver's function.
             unsafe { FOUND.get_or_init(|| symbol(stringify!($name)))($($argument),*) }
         }
     )*};

@@ -21,7 +21,7 @@ pub struct Context {
 
 // SAFETY: a context can be current on any number of threads, and the driver locks it.
 unsafe impl Send for Context {}
-// SAFETY: as above.
+// SAFETY: a context can be current on any number of threads at once, and the driver locks it.
 unsafe impl Sync for Context {}
 
 impl Context {

@@ -80,7 +80,8 @@ unsafe impl Graph for CudaGraph {
     unsafe fn set(&mut self, index: usize, launch: &Launch) -> Result<()> {
         let mut arguments = launch.arguments.pointers();
         let parameters = parameters(launch, &mut arguments);
-        // SAFETY: by the caller's promise. It copies the arguments.
+        // SAFETY: by the caller's promise. The driver copies the kernel's arguments during the
+        // call.
         self.context.call("change a graph's kernel", || unsafe {
             api::cuGraphExecKernelNodeSetParams_v2(self.runnable, self.nodes[index], &parameters)
         })

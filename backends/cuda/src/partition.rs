@@ -44,7 +44,8 @@ impl Partition {
         context.call(WHAT, || unsafe {
             api::cuDevSmResourceSplitByCount(&mut part, &mut parts, &whole, null_mut(), 0, wanted)
         })?;
-        // SAFETY: the union holds multiprocessors, or still zeros.
+        // SAFETY: the call above either filled in the union's `sm` member, or left the union all
+        // zeros.
         let multiprocessors = unsafe { part.__bindgen_anon_1.sm.smCount } as usize;
         let divided = (all / 2..all).contains(&multiprocessors);
         check::that(divided, || format!("{all} multiprocessors don't divide"))?;

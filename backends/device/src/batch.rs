@@ -75,7 +75,8 @@ impl Batch {
         &self.spans
     }
 
-    /// The table: the words that a queue must be given by [`upload`](crate::Queue::upload).
+    /// The table that describes the spans and their page lists, as 32-bit words. A queue must be
+    /// given it by [`upload`](crate::Queue::upload).
     pub fn table(&self) -> &[u32] {
         &self.table
     }

@@ -14,7 +14,7 @@ pub struct Batching {
     pub matmul: ExpertMatmul,
     /// How many extra rows the buffers keep for padding.
     pub slack: Slack,
-    /// The counts, which all clones of this value share.
+    /// The counts of how the experts' matmuls ran, which all clones of this value share.
     pub tally: Tally,
 }
 

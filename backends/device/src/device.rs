@@ -25,7 +25,7 @@ pub struct Info {
     pub free_memory: Option<Bytes>,
     /// Roughly how many floating-point operations its matmuls do in a second.
     pub flops: f64,
-    /// Roughly how many bytes of memory it reads in a second.
+    /// Roughly how many bytes of memory the device reads in a second.
     pub bandwidth: f64,
 }
 

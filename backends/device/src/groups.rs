@@ -67,8 +67,8 @@ pub struct UnknownExpertMatmul;
 pub struct Slack(pub u32);
 
 impl Default for Slack {
-    /// 200%. The padding is never more than [`GROUP`] times the step's height, so this is always
-    /// enough if a row goes to 8 experts or more.
+    /// 200% of the routed rows. The padding is never more than [`GROUP`] times the step's height,
+    /// so this is always enough if a row goes to 8 experts or more.
     fn default() -> Self {
         Self(200)
     }

@@ -52,7 +52,8 @@ impl Guards {
         self.0.lock().inspected
     }
 
-    /// The first fault that was found since this method was last called.
+    /// The first fault that `inspect` has found in any guard bytes since this method was last
+    /// called.
     pub fn take_fault(&self) -> Option<String> {
         self.0.lock().first_fault.take()
     }

@@ -28,11 +28,12 @@ pub enum Projection {
 pub struct Runs<'a> {
     /// [`Dtype::Bf16`], or any quantised dtype.
     pub dtype: Dtype,
-    /// The stored bytes, starting at the row's first run.
+    /// The stored bytes, starting at the row's first run (contiguous part).
     pub bytes: &'a [u8],
-    /// How many numbers each run has, except that the last may have fewer. A run is whole blocks.
+    /// How many numbers each run (a contiguous part of the row) has, except that the last may have
+    /// fewer. A run is a whole number of the dtype's blocks.
     pub length: usize,
-    /// The bytes from the start of one run to the start of the next.
+    /// The bytes from the start of one run (a contiguous part of the row) to the start of the next.
     pub stride: usize,
 }
 

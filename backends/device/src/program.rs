@@ -161,7 +161,7 @@ macro_rules! ids {
         pub struct $id(pub(crate) usize);
 
         impl $id {
-            /// Its position among the program's declarations of the same kind.
+            /// This id's position among the program's declarations of the same kind.
             pub fn index(self) -> usize {
                 self.0
             }

@@ -47,7 +47,7 @@ impl Heads {
 pub struct KvShape {
     /// How many layers keep keys and values. Layers without attention are not counted.
     pub layers: usize,
-    /// The heads of each of those layers.
+    /// The attention heads of each layer that keeps keys and values.
     pub heads: Heads,
 }
 

@@ -38,7 +38,7 @@ pub trait ExpertSource: Send + Sync {
 pub struct RowRoom {
     /// The bytes for each row of a step.
     pub per_row: Bytes,
-    /// The bytes that a step of any height needs.
+    /// The bytes that a step needs however many rows it has, on top of `per_row` for each.
     pub fixed: Bytes,
 }
 
@@ -126,8 +126,9 @@ pub trait SlotQueue<D: Device> {
     /// as the *tally* of `layer`. It doesn't wait for the device.
     fn tally(&mut self, layer: usize) -> Result<()>;
 
-    /// Returns each layer's latest tally, one layer after another. It waits for the queue's
-    /// operations, but not for its fetches. It may be called in a step or after it.
+    /// Returns each layer's latest tally (the number of rows routed to each expert), one layer
+    /// after another. It waits for the queue's operations, but not for the uploads that `fetch`
+    /// started. It may be called in a step or after it.
     fn tallies(&mut self) -> Result<&[u32]>;
 
     /// Computes `gated(x) · Downᵀ` for each route to an expert of `window`, and keeps the results
@@ -140,8 +141,8 @@ pub trait SlotQueue<D: Device> {
         window: &[Placed],
     ) -> Result<()>;
 
-    /// Does a [`tally`](Self::tally), and also starts to copy `x` and its routes to the host, ready
-    /// for [`run_on_host`](Self::run_on_host).
+    /// Counts each expert's rows as [`tally`](Self::tally) does, and also starts to copy `x` and
+    /// its routes to the host, ready for [`run_on_host`](Self::run_on_host).
     fn offer(&mut self, _layer: usize, _x: &D::Operand) -> Result<()> {
         Err(no_host())
     }

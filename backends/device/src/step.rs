@@ -15,11 +15,11 @@ use crate::{
 pub struct Sizes {
     /// How many rows the step has.
     pub rows: usize,
-    /// How many spans it has.
+    /// How many spans the step has.
     pub spans: usize,
     /// How many of the spans want logits.
     pub outputs: usize,
-    /// The highest page of the KV cache that causal attention touches.
+    /// The highest page id in the KV cache that the step's causal attention touches.
     pub last_page: usize,
     /// How many of the spans have exactly one row.
     pub decodes: usize,
@@ -33,7 +33,7 @@ pub struct Step {
     program_id: u64,
     workspace: Workspace,
     page_size: Tokens,
-    /// `None` between steps.
+    /// The sizes of the current step, or `None` between steps.
     sizes: Option<Sizes>,
     spans: Vec<Span>,
     table: Vec<u32>,
@@ -80,7 +80,7 @@ impl Step {
         Ok(())
     }
 
-    /// Forgets the step, and returns how many logits were waiting.
+    /// Forgets the step, and returns how many of its logits were waiting for the host to take them.
     pub fn end(&mut self) -> usize {
         self.spans.clear();
         self.table.clear();
@@ -239,8 +239,8 @@ impl Step {
     }
 }
 
-/// Each span, with its page list. Consecutive spans whose lists start at the same word share a
-/// list.
+/// Each span, with its list of KV pages from `table`. Consecutive spans with the same `pages_at`
+/// share a list.
 fn page_lists<'a>(
     spans: &'a [Span],
     table: &'a [u32],

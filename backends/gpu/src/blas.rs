@@ -18,7 +18,8 @@ pub struct Strided {
     pub x: u64,
     /// The address of the first `W`, of `outputs × inputs`.
     pub weights: u64,
-    /// The distance from the start of one `W` to the start of the next, counted in elements.
+    /// The distance from the start of one weight matrix `W` to the start of the next, counted in
+    /// elements.
     pub apart: usize,
     /// The address of the first `out`, of `rows × outputs`.
     pub out: u64,
@@ -28,7 +29,7 @@ pub struct Strided {
     pub out_width: usize,
     /// The height of `x` and `out`.
     pub rows: usize,
-    /// The height of the weights.
+    /// The number of rows in each matrix of weights, which is one for each output.
     pub outputs: usize,
     /// The width of `x` and the weights.
     pub inputs: usize,

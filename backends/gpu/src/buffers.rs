@@ -117,13 +117,14 @@ impl Pinned {
         let slot = self.idle(stream, items)?;
         // SAFETY: the items fit, the previous upload is done, and the next will wait for this one.
         unsafe { slot.copy_from_nonoverlapping(items.as_ptr().cast(), size_of_val(items)) };
-        // If the event wasn't recorded, wait now, or the ring slot could be refilled too early.
+        // If starting the work or recording the `copied` event fails, wait for the GPU stream now,
+        // or the ring slot could be refilled too early.
         let sent = start(self.memory.address()).and_then(|()| stream.record(&self.copied));
         sent.or_else(|error| stream.wait().and(Err(error)))
     }
 
-    /// Calls `start` with the ring slot's address, to put the work that fills it on `stream`. Then
-    /// it waits for that work, and copies the contents to `values`.
+    /// Calls `start` with the ring slot's address, to put the work that fills the ring slot on
+    /// `stream`. Then waits for that work, and copies the ring slot's contents to `values`.
     pub(crate) fn receive(
         &mut self,
         stream: &GpuStream,

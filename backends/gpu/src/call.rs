@@ -44,7 +44,8 @@ pub enum Call<'a> {
     WaitForEvent(Handle),
     /// Waits for all of a GPU stream's work.
     WaitForStream(Handle),
-    /// Waits for every GPU stream, including confined ones.
+    /// Waits for every GPU stream, including those that are confined to some of the
+    /// multiprocessors.
     WaitForAll,
     /// Frees a resource that no GPU stream is using.
     Free(Resource, Handle),

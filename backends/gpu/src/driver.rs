@@ -20,27 +20,27 @@ pub type Handle = *mut c_void;
 /// What a GPU says about itself.
 #[derive(Clone, Debug)]
 pub struct Card {
-    /// The name of its driver's [interface](Driver::interface).
+    /// The name of the [interface](Driver::interface) of the GPU's driver.
     pub interface: &'static str,
     /// The GPU's index among the GPUs of that interface.
     pub ordinal: usize,
     /// The GPU's name, for display.
     pub name: String,
-    /// What its kernels are compiled for, such as `sm_90` or `gfx942`.
+    /// The architecture that the GPU's kernels are compiled for, such as `sm_90` or `gfx942`.
     pub architecture: String,
-    /// The name, version and options of its kernels' compiler. With the architecture and a source,
-    /// they decide what [`Driver::compile`] gives.
+    /// The name, version and options of the compiler of the GPU's kernels. Together with the
+    /// architecture and the source text, they decide what [`Driver::compile`] gives.
     pub compiler: String,
-    /// The instructions that its kernels use.
+    /// The instructions that the GPU's kernels use.
     pub dialect: Dialect,
-    /// How many multiprocessors it has.
+    /// How many multiprocessors the GPU has.
     pub multiprocessors: usize,
     /// How many multiprocessors a [confined](StreamKind::Confined) GPU stream gets, or `None` if
     /// the GPU can't be divided.
     pub confined: Option<usize>,
-    /// Roughly how many floating-point operations our matmuls get from it in a second.
+    /// Roughly how many floating-point operations our matmuls get from the GPU in a second.
     pub flops: f64,
-    /// The bytes that its memory can deliver in a second.
+    /// The bandwidth of the GPU's memory, in bytes a second.
     pub bandwidth: f64,
 }
 
@@ -57,9 +57,10 @@ pub enum Location {
 /// How a GPU stream shares the GPU with others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StreamKind {
-    /// Its kernels may use every multiprocessor.
+    /// The GPU stream's kernels may use every multiprocessor.
     Whole,
-    /// Its kernels may use every multiprocessor, and their blocks start before other GPU streams'.
+    /// The GPU stream's kernels may use every multiprocessor, and their thread blocks start before
+    /// those of other GPU streams.
     Urgent,
     /// Its kernels stay on [some](Card::confined) of the multiprocessors.
     Confined,
@@ -81,7 +82,7 @@ pub struct Function {
 pub struct Launch {
     /// The kernel.
     pub function: Function,
-    /// How many blocks it runs.
+    /// How many thread blocks the kernel runs in.
     pub blocks: u32,
     /// The kernel's struct of arguments.
     pub arguments: ArgumentBytes,
@@ -97,7 +98,7 @@ pub unsafe trait Graph: Debug + Send {
     /// Replaces kernel number `index`, for the runs that start from now on.
     unsafe fn set(&mut self, index: usize, launch: &Launch) -> Result<()>;
 
-    /// Starts the chain on `stream`.
+    /// Starts the graph's kernels on `stream`.
     unsafe fn start(&mut self, stream: Handle) -> Result<()>;
 }
 

@@ -36,7 +36,8 @@ impl Recipe<'_> {
         Ok(code)
     }
 
-    /// A hash that identifies the recipe.
+    /// A hash of the compiler, the architecture and the source, which identifies the compiled
+    /// kernels.
     pub fn key(self) -> Hash {
         let parts = [self.compiler, self.architecture, self.source];
         blake3::hash(parts.map(|part| *blake3::hash(part.as_bytes()).as_bytes()).as_flattened())

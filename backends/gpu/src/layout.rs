@@ -41,7 +41,8 @@ impl ExpertLayout {
         Ok(Self::new(inner, width, [0, 1, 2].map(shared)))
     }
 
-    /// The ranges of the matrices that stay quantised.
+    /// The packed rows of the expert's gated matrix and of its down matrix. A matrix that is stored
+    /// in bf16 is left out.
     pub fn ranges(&self) -> Vec<PackedRange> {
         self.gated.into_iter().chain(self.down).collect()
     }
@@ -51,7 +52,8 @@ impl ExpertLayout {
         self.down_at().saturating_add(stored_size(self.down, self.width, self.inner))
     }
 
-    /// The gated matrix and the down matrix in the first expert slot of `buffer`.
+    /// The gated matrix (gate rows and up rows, alternating) and the down matrix in the first
+    /// expert slot of `buffer`.
     pub fn matrices<'a>(&'a self, buffer: &'a Buffer) -> [MatrixView<'a>; 2] {
         let Self { inner, width, .. } = *self;
         let (gated, down) = (self.gated.as_slice(), self.down.as_slice());

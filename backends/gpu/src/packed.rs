@@ -6,7 +6,8 @@ use laneway_kernels::{Packing, ROW_BLOCK, WEIGHT_ROWS};
 
 use crate::handles::Buffer;
 
-/// Consecutive row blocks of a matrix that share one packing.
+/// Consecutive rows of a matrix, in whole blocks of `ROW_BLOCK` rows, that have the same dtypes and
+/// so the same `Packing`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PackedRange {
     pub packing: Packing,
@@ -19,14 +20,16 @@ pub struct PackedRange {
 }
 
 impl PackedRange {
-    /// The only range of a matrix that has one packing and `outputs` rows.
+    /// The single range that covers a whole matrix of `outputs` rows, when all of the matrix has
+    /// the same `packing`.
     pub fn whole(packing: Packing, outputs: usize) -> Self {
         let rows = outputs.checked_next_multiple_of(WEIGHT_ROWS).unwrap_or(usize::MAX);
         Self { packing, at: 0, first: 0, rows }
     }
 
-    /// The ranges of the matrix that is stacked from `tensors`. Returns `None` unless every
-    /// tensor is quantised, and the dtype changes only at the edge of a row block.
+    /// Divides the matrix that is stacked from `tensors` into ranges of rows with one dtype each.
+    /// Returns `None` unless every tensor is quantised, and the dtype changes only at a multiple of
+    /// `ROW_BLOCK` rows.
     pub fn split(tensors: &[Tensor<'_>]) -> Option<Vec<Self>> {
         let (mut ranges, mut at, mut first) = (Vec::<Self>::new(), 0, 0);
         for alike in tensors.chunk_by(|a, b| a.dtype() == b.dtype()) {

@@ -58,7 +58,7 @@ impl<P, S: PartialEq> Rtc<P, S> {
             // SAFETY: the program is live, and this writes one size.
             check(unsafe { measure(program, &mut size) })?;
             let mut bytes = vec![0; size + spare];
-            // SAFETY: this writes at most that many bytes.
+            // SAFETY: `fetch` writes at most the `size` bytes that `measure` reported.
             check(unsafe { fetch(program, bytes.as_mut_ptr().cast()) }).map(|()| bytes)
         };
         // SAFETY: the program is live, and the options' strings outlive the call.

@@ -24,7 +24,8 @@ pub fn count() -> Result<usize> {
     if count > 0 { Ok(count as usize) } else { Err(unavailable(none)) }
 }
 
-/// Describes a GPU. If it can be divided, also returns the CU mask for its confined GPU streams.
+/// Describes a GPU. If its compute units (CUs) can be divided between the lanes, also returns the
+/// CU mask for the GPU streams that are confined to a part of them.
 pub fn describe(ordinal: usize) -> Result<(Card, Option<Vec<u32>>)> {
     let count = count()?;
     if ordinal >= count {
@@ -50,7 +51,8 @@ pub fn describe(ordinal: usize) -> Result<(Card, Option<Vec<u32>>)> {
         dialect: Dialect::Portable,
         multiprocessors: units,
         confined: confinement.as_ref().map(|it| it.units),
-        // A guess: half of what the 64 lanes of a compute unit could do. Clocks are in kHz.
+        // `flops` is an estimate: half of the peak rate of a compute unit's 64 vector lanes. Clocks
+        // are in kHz.
         flops: (units * 64) as f64 * 1e3 * f64::from(gpu.clockRate),
         bandwidth: 2e3 * f64::from(gpu.memoryClockRate) * f64::from(gpu.memoryBusWidth) / 8.0,
     };

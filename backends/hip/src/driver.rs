@@ -31,7 +31,7 @@ pub struct HipDriver {
 
 // SAFETY: a GPU stream belongs to no thread, and the runtime locks it.
 unsafe impl Send for HipDriver {}
-// SAFETY: as above.
+// SAFETY: a GPU stream belongs to no thread, and the runtime locks it.
 unsafe impl Sync for HipDriver {}
 
 impl HipDriver {

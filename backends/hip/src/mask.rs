@@ -8,21 +8,22 @@
 /// itself on RDNA. An older runtime passes the mask to Linux's driver unchanged.
 const WIDENS_MASKS: u32 = 50_700_000;
 
-/// The units that a read may use while requests decode.
+/// The multiprocessors, here called units, that a read may use while requests decode.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Confinement {
-    /// How many units the read may use.
+    /// How many of the GPU's multiprocessors the read may use.
     pub units: usize,
-    /// The CU mask of a GPU stream that runs only on those units.
+    /// The compute unit (CU) mask that confines a GPU stream to the units that the read may use.
     pub mask: Vec<u32>,
 }
 
 impl Confinement {
-    /// Divides a GPU that has `units` units and this `major` architecture version, for a runtime of
-    /// this `version`. Returns `None` if there are too few units to divide.
+    /// Divides a GPU's multiprocessors, of which it has `units`, between a read and the decode
+    /// steps. `major` is the GPU's major architecture version, and `version` is the HIP runtime's.
+    /// Returns `None` if there are too few multiprocessors to divide.
     pub fn new(units: usize, major: u32, version: u32) -> Option<Self> {
-        // A mask's bits go round-robin to up to eight dies, so every die gives up the same number
-        // of units.
+        // A mask's bits go round-robin to up to eight dies. The number of units that the read
+        // leaves free is therefore a multiple of eight, so that every die gives up the same number.
         let spare = (units >= 32).then(|| (units / 8 + 4) / 8 * 8)?;
         let bits = if major >= 10 && version < WIDENS_MASKS { 2 } else { 1 };
         let mut mask = vec![0; (bits * units).div_ceil(32)];
@@ -35,7 +36,8 @@ impl Confinement {
 mod tests {
     use super::*;
 
-    /// The units that a queue with `mask` runs on, by the rules of ROCm's runtime and of Linux.
+    /// How many of the GPU's `units` (multiprocessors) a GPU stream with this CU `mask` runs on, by
+    /// the rules of ROCm's runtime and of Linux's driver.
     fn enabled(mask: &[u32], units: usize, major: u32, version: u32) -> usize {
         let bits = mask.iter().flat_map(|word| (0..32).map(move |bit| word >> bit & 1 == 1));
         let per_unit = if major >= 10 { 2 } else { 1 };

@@ -48,7 +48,8 @@ INLINE void walk_pages(const int* pages, int length, const Bf16* cache, int kv_h
     }
 }
 
-// One query's softmax over one segment. Partials are stored by span, then query head, then segment.
+// One query's softmax over one segment, a fixed range of the KV cache's pages. Partials are stored
+// by span, then query head, then segment.
 struct Partial {
     float peak, mass;
     float2 sums[HEAD / 2];
@@ -65,8 +66,9 @@ struct AttendSegmentsArgs {
     Bf16* out;
 };
 
-// Attention for spans of one row. A block is one warp, and attends from up to 16 query heads of a
-// group to one segment. If the span has only one segment, the result goes straight to `out`.
+// Attention for spans of one row. A block is one warp. It attends from up to 16 query heads that
+// share a KV head to one segment (a fixed range of pages) of the KV cache. If the span has only one
+// segment, the result goes straight to `out`.
 KERNEL(attend_segments, AttendSegmentsArgs, WARP) {
     const Heads heads = {p.query_heads, p.kv_heads};
     const int group = heads.group(), tiles = (group + 15) / 16, lane = threadIdx.x;

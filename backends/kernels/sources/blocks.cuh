@@ -29,7 +29,8 @@ struct Run {
     // The index of this run within its block.
     unsigned run;
     unsigned codes[RUN / 4] = {};
-    // The scale and the offset of each half of the run.
+    // `scales` and `offsets` each have one entry for the first 16 numbers of this `Run`, and one
+    // for the last 16.
     float scales[2] = {}, offsets[2] = {};
     // Each entry holds the sign bits of eight numbers. A set bit negates its number.
     unsigned signs[RUN / 8] = {};
@@ -57,7 +58,8 @@ struct Run {
         return __uint_as_float(finite ? moved : moved | 0x7f800000) * 0x1p112f;
     }
 
-    // Sets the scale of each half `i` of the run to the f16 at byte `at`, times `of(i)`.
+    // Sets the scale of each half `i` of this run of 32 numbers to the f16 at byte `at` of the
+    // block, times `of(i)`.
     template <typename Of>
     MEMBER void scale(int at, Of of) {
         for (int i = 0; i < 2; i++) scales[i] = Format::UNIT * half(at) * float(of(i));
@@ -68,22 +70,22 @@ struct Run {
         for (int i = 0; i < 2; i++) offsets[i] = half(at) * float(of(i));
     }
 
-    // Reads field number `place`, of `bits` bits, from each of the 32 bytes from `at` on, and puts
-    // it in the codes above their lowest `below` bits.
+    // Reads bit field number `place`, of `bits` bits, from each of the 32 bytes from `at` on. Each
+    // field goes into the matching byte of `codes`, above its lowest `below` bits.
     MEMBER void add_fields(unsigned at, int bits, unsigned place, int below) {
         const unsigned mask = ((1u << bits) - 1) * 0x01010101u;
 #pragma unroll
         for (int i = 0; i < 8; i++) codes[i] |= (word(at + 4 * i) >> bits * place & mask) << below;
     }
 
-    // Calls `add_fields` for a layout in which `8 / bits` consecutive runs share the same 32 bytes,
-    // and each run takes a different field of every byte.
+    // Calls `add_fields` for a layout in which `8 / bits` consecutive runs of 32 numbers share the
+    // same 32 bytes, and each run takes a different bit field of every byte.
     MEMBER void add_bits(int at, int bits, int below) {
         add_fields(at + run / (8 / bits) * RUN, bits, run % (8 / bits), below);
     }
 
-    // Reads the codes from sixteen bytes: the low nibbles are the first 16, and the high ones the
-    // rest.
+    // Reads 32 codes from the sixteen bytes at `at`: the low nibbles are the first 16 codes, and
+    // the high nibbles the other 16.
     MEMBER void nibbles(unsigned at) {
 #pragma unroll
         for (int i = 0; i < 8; i++) codes[i] = word(at + i % 4 * 4) >> i / 4 * 4 & 0x0f0f0f0f;
@@ -106,22 +108,23 @@ struct Run {
         }
     }
 
-    // Reads codes of five bits: a word with each code's top bit, and then 32 nibbles.
+    // Reads quantised codes of five bits from byte `at` on: a word with each code's top bit, and
+    // then 32 nibbles with their low bits.
     MEMBER void five_bits(int at) {
         nibbles(at + 4);
 #pragma unroll
         for (int i = 0; i < 8; i++) codes[i] |= (word(at) >> 4 * i & 15) * 0x02040810 & 0x10101010;
     }
 
-    // The run's scale if `which` is 0, or its offset if `which` is 1. Twelve bytes of the block
-    // hold eight scales and eight offsets, of six bits each.
+    // The scale of this run of 32 numbers if `which` is 0, or its offset if `which` is 1. Twelve
+    // bytes of the block hold eight scales and eight offsets, of six bits each.
     MEMBER int six_bits(int which) const {
         const int whole = block[4 + 4 * which + run % 4];
         return run < 4 ? whole & 63 : field(12 + run % 4, 4, which) | whole >> 6 << 4;
     }
 
-    // Sets the codes from the format's grid, whose points have `N` magnitudes each. The run's `i`th
-    // point is grid point `index(i)`.
+    // Sets the codes from the format's grid: a lookup table whose entries, called points, each hold
+    // `N` magnitudes. The `i`th set of `N` codes comes from entry `index(i)`.
     template <int N, typename Index>
     MEMBER void points(Index index) {
 #pragma unroll
@@ -201,14 +204,15 @@ struct Run {
         return fmaf(scales[at / 16], raised - (0x1p23f + Format::ZERO), -offsets[at / 16]);
     }
 
-    // Numbers `at` and `at + 1` as two bf16. The multiplication moves each one's sign bit into
-    // place.
+    // Decodes numbers `at` and `at + 1` as two bf16 in one word. The multiplication moves their two
+    // bits of `signs` to the sign bits of the word's halves.
     MEMBER unsigned pair(int at) const {
         const unsigned negated = signs[at / 8] * (0x40008000u >> at % 8) & 0x80008000u;
         return pack(number(at), number(at + 1)) ^ negated;
     }
 
-    // Widens (dequantises) run number `run` of the blocks that start at `blocks` to bf16.
+    // Widens (dequantises) one run of 32 numbers to bf16. `run` is its index, counted through the
+    // blocks that start at `blocks`.
     INLINE void widen(const char* blocks, unsigned run, uint4 (&eights)[RUN / 8]) {
         constexpr int RUNS = Format::BLOCK / RUN;
         const char* block = blocks + run / RUNS * Format::SIZE;

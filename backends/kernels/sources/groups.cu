@@ -11,8 +11,9 @@ struct AssignRingArgs {
     int* slots;
 };
 
-// Assigns ring slots to the experts that have routes. The first `first` such experts are skipped,
-// and the next `length` get a ring slot each. It runs as one block.
+// Gives the experts that have routes a slot each in the ring, the scratch buffer for a few experts'
+// bf16 weights. The first `first` such experts are skipped, and the next `length` get a slot. The
+// kernel runs as one thread block.
 KERNEL(assign_ring, AssignRingArgs, ROW_THREADS) {
     await_previous_kernel();
     __shared__ bool busy[MOST_EXPERTS];
@@ -31,7 +32,8 @@ KERNEL(assign_ring, AssignRingArgs, ROW_THREADS) {
     }
 }
 
-// Copies experts' bf16 matrices into the ring. A thread block takes one row block.
+// Copies experts' bf16 matrices side by side into the scratch buffer `ring`. Each thread block
+// copies `ROW_BLOCK` rows of one matrix.
 KERNEL(gather_weights, FillRingArgs, ROW_THREADS) {
     await_previous_kernel();
     const int expert = p.order[blockIdx.x / p.row_blocks], chunks = ROW_BLOCK * p.depth / 8;

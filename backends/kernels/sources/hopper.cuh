@@ -28,7 +28,8 @@ INLINE void barrier_arrive_after_copies(unsigned barrier) {
     asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
 }
 
-// Waits until the latest phase to have ended has this `parity`. Phases are numbered from 0.
+// Waits until the barrier's latest phase to have ended has this `parity`. A phase ends each time
+// that all the expected threads have arrived, and phases are numbered from 0.
 INLINE void barrier_wait(unsigned barrier, unsigned parity) {
     asm volatile(
         "{ .reg .pred ended;\n"
@@ -57,13 +58,15 @@ INLINE void products_end() {
     asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
-// Waits for all batches but the latest `PENDING`.
+// Waits until at most `PENDING` batches of the warp group's asynchronous products, the latest ones,
+// are unfinished.
 template <int PENDING>
 INLINE void products_wait() {
     asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
 }
 
-// Keeps the compiler from moving a use of these registers across the `products_` calls above.
+// Keeps the compiler from moving a use of the registers in `sums` across a call of
+// `products_begin`, `products_end` or `products_wait`.
 template <int N>
 INLINE void pin(float (&sums)[N][4]) {
 #pragma unroll
@@ -114,8 +117,8 @@ INLINE void product_start(float (&sums)[N][4], Panel a, Panel b, bool adds) {
 #undef INPUTS
 }
 
-// Starts a product whose `a` is in registers. If `UPRIGHT` is set, it is `a · b`, with `b` of 16 ×
-// 8N.
+// Like the `product_start` above, but with `a` in registers. If `UPRIGHT` is set, `b` is 16 × 8N
+// and is not transposed, so the product is `a · b`.
 template <bool UPRIGHT, int N>
 INLINE void product_start(float (&sums)[N][4], const unsigned (&a)[4], Panel b, bool adds) {
 #define INPUTS                                                                       \

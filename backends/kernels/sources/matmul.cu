@@ -1,9 +1,10 @@
 // The general matmul: a block computes one tile of results, and every warp both fetches and
 // multiplies.
 
-// The row of the weights that is loaded into row `row` of a tile. The permutation leaves each lane
-// with four consecutive columns of results. It only moves bits of the index, so it can be applied
-// separately to a thread's row and to the offset of a pass.
+// The row of the weights that is loaded into row `row` of a thread block's tile. The permutation
+// leaves each lane of a warp with four consecutive columns of results. It only moves bits of the
+// index, so it can be applied separately to a thread's first row and to the offset of each later
+// row that the thread loads.
 INLINE int shuffled(int row) {
     return (row & ~15) | (row & 6) << 1 | (row & 8) >> 2 | (row & 1);
 }
@@ -25,7 +26,7 @@ struct Tile {
     int warp_row = threadIdx.x / WARP / ACROSS * M * 16;
     int warp_column = threadIdx.x / WARP % ACROSS * N * 16;
     float sums[M][N][2][4] = {};
-    // For each row of results that this lane holds, the row of `out` that it goes to, or -1.
+    // For each row of results that this thread holds, the row of `out` that it goes to, or -1.
     int routes[2 * M] = {};
 
     INLINE char* stage(int step) {
@@ -33,7 +34,7 @@ struct Tile {
     }
 
 #if PORTABLE
-    // Each lane multiplies its own rows by its own columns, four numbers at a time.
+    // Each thread multiplies its own rows by its own columns, four numbers at a time.
     MEMBER void add_product(int at) {
         const auto four = [=](int row, int below) {
             const char* chunk = stage(0) + chunk_at<CHUNKS>(row, at / 8, below);

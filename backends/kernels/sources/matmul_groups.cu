@@ -108,7 +108,7 @@ struct GroupTile {
     }
 
     // Calls `visit(y, offset of the lane's first result in the row, offset of y from there, columns
-    // left)` for each run `y` of consecutive results that this lane holds.
+    // left)` for each set `y` of consecutive results that this warp lane holds.
     template <int EPILOGUE, typename Visit>
     MEMBER void each_run(Sums& sums, const int (&routes)[2], Visit visit) const {
         constexpr int RUN = run_of(EPILOGUE);
@@ -146,7 +146,8 @@ struct GroupTile {
                 runs[start / 16 + left / 16] = {two(0), two(4), two(8), two(12)};
             });
         } else if (p.epilogue == ADD) {
-            // A load would have to wait for earlier stores, so all the loads go first.
+            // A load would have to wait for earlier stores, so all the old values are loaded before
+            // any sum is stored.
             each_run<ADD>(sums, routes, [&](float* y, Wide start, int left, int) {
                 const float4 old = load_four(floats + start + left);
                 const float4 sum = add_scaled(p.scale, {y[0], y[1], y[2], y[3]}, old);

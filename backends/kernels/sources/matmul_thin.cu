@@ -23,10 +23,11 @@ struct Thin {
     int lane = threadIdx.x % WARP;
     int warp_row = threadIdx.x / WARP / (WIDTH / 16) * 8;
     int warp_column = threadIdx.x / WARP % (WIDTH / 16) * 16;
-    // The rows that this thread copies. An entry of `x` is null if the block has no such row.
+    // The rows of weights and of inputs that this thread copies to shared memory. An entry of `x`
+    // is null if the block has no such row.
     const Bf16* weights = nullptr;
     const Bf16* x[PASSES] = {};
-    // For each of this lane's two rows of results, the row of `out` that it goes to, or -1.
+    // For each of this warp lane's two rows of results, the row of `out` that it goes to, or -1.
     int routes[2] = {};
     // Both rows' sums for one column, and then both rows' sums for the next column.
     float sums[4] = {};
@@ -51,13 +52,14 @@ struct Thin {
         }
     }
 
-    // Starts to copy the `step`th run of `DEPTH` numbers of each row. Rows that the block lacks
-    // keep whatever shared memory held, which is harmless because their results are dropped.
+    // Starts to copy the `step`th group of `DEPTH` numbers of each row to shared memory. Where the
+    // thread block has fewer rows than its tile, the spare rows keep whatever shared memory held,
+    // which is harmless because their results are dropped.
     MEMBER void fetch(unsigned step) const {
         const unsigned row = threadIdx.x / 8, first = step * DEPTH;
         char* to = stage(step) + threadIdx.x % 8 * 16 + row * ROW_BYTES;
-        // A warp's even rows are stored above its odd rows, so each lane ends up with two
-        // neighbouring columns.
+        // In shared memory, a warp's eight even rows of weights come before its eight odd rows, so
+        // each of its threads ends up with the results for two neighbouring columns.
         char* even = to + row / 8 * 8 * ROW_BYTES;
         if (first < p.depth) {
 #pragma unroll
@@ -118,8 +120,9 @@ struct Thin {
         }
     }
 
-    // Calls `visit(row within the lane, offset in out of its two results, columns left)` for each
-    // of this lane's rows.
+    // For each of this thread's two rows of results that exists, calls `visit` with the row's
+    // number (0 or 1), the offset in `out` of the thread's two results in that row, and how many
+    // columns the row has from there on.
     template <typename Visit>
     MEMBER void each(Visit visit) const {
         const int column = first_column + warp_column + lane / 4 * 2;
@@ -154,7 +157,7 @@ struct Thin {
     INLINE void run(const Product& p) {
         // The routes can be read before the previous kernel has ended, unless that kernel wrote
         // them. With resident experts, the kernel before a down matmul is the gated matmul, which
-        // doesn't.
+        // writes no routes.
         const bool routes_are_new = p.counts && (p.epilogue == GATE || p.slots);
         if (routes_are_new) await_previous_kernel();
         const unsigned across = (p.columns + WIDTH - 1) / WIDTH;

@@ -45,7 +45,8 @@ INLINE float gate(float by, float up) {
     return __fdividef(by, 1 + __expf(-by)) * up;
 }
 
-// The sum of `value` over each run of `LANES` lanes. All the lanes of a run get the same bits.
+// The sum of `value` over each set of `LANES` consecutive lanes of a warp. All the lanes of a set
+// get the same bits.
 template <int LANES>
 INLINE float sum_over(float value) {
 #pragma unroll

@@ -28,8 +28,8 @@ struct Pipeline {
 
     unsigned start;
 
-    // The whole block must call this. A buffer is free once `consumers` warp groups have released
-    // it.
+    // Sets up the pipeline's barriers in shared memory. Every thread of the block must call this. A
+    // buffer can be refilled once `consumers` warp groups have released it.
     INLINE Pipeline open(int consumers) {
         const unsigned given = shared_address(shared_memory());
         const unsigned aligned = given + -given % PANEL_ALIGNMENT;
@@ -57,7 +57,8 @@ struct Pipeline {
         }
     }
 
-    // Waits until the buffer for fill `index` is free, and calls `start_copies(its address)`.
+    // Waits until the buffer is free for the pipeline's fill number `index`, and calls
+    // `start_copies` with the buffer's address.
     template <typename Start>
     MEMBER void fill(unsigned index, Start start_copies) const {
         barrier_wait(emptied(index), (index / STAGES + 1) % 2);
@@ -78,10 +79,11 @@ struct Pipeline {
         return start + index % STAGES * BYTES;
     }
 
-    // The address of the shared memory that follows the buffers.
+    // The address of the shared memory that follows the pipeline's `STAGES` buffers.
     MEMBER unsigned spare() const { return start + STAGES * BYTES; }
 
-    // Tells the producer that this warp is done with a buffer. Its products must have ended.
+    // Tells the producer that this warp is done with a buffer. The warp's tensor-core products that
+    // read the buffer must have ended.
     MEMBER void release(unsigned index) const {
         if (threadIdx.x % WARP == 0) barrier_arrive(emptied(index));
     }

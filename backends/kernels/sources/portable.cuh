@@ -1,6 +1,6 @@
 // The functions of `nvidia.cuh` in plain HIP, except for the tensor cores. Where `PORTABLE` is set,
-// matmuls and attention multiply lane by lane, and leave each result in the lane where the tensor
-// cores would have left it.
+// each thread of a warp does its own multiplications in matmuls and attention, and each result ends
+// up in the thread where the tensor cores would have left it.
 
 // There is nothing to wait for: a kernel starts only after the previous one has ended.
 INLINE void await_previous_kernel() {}
@@ -41,7 +41,8 @@ INLINE const Bf16* row_at(const Bf16* first, unsigned row, unsigned depth) {
     return first + Wide(row) * depth;
 }
 
-// The copy is done when this returns, so there are no groups to wait for.
+// The copy is done when this returns, so unlike in `nvidia.cuh` there are no groups of asynchronous
+// copies to wait for.
 INLINE void copy_start(char* to, const void* from, bool wanted) {
     uint4 chunk = {0, 0, 0, 0};
     if (wanted) chunk = *static_cast<const uint4*>(from);

@@ -8,7 +8,8 @@ struct MatmulArgs {
     const Bf16* x;
     const Bf16* weights;
     void* out;
-    // The step's rows, the padded width of `x`, and how many results there are for each row.
+    // How many rows the step has, the padded width of `x`, and how many results there are for each
+    // row.
     int rows, depth, columns;
     // STORE, GATE, ADD or SCORES.
     int epilogue;
@@ -20,10 +21,12 @@ struct MatmulArgs {
     int experts;
     // How many consecutive routes share a row of `x`.
     int fan;
-    // Each expert's slot, or null if that is the expert's own number, and the bytes between slots.
+    // Each expert's slot, or null if every expert's slot is its own number. `stride` is the bytes
+    // between slots.
     const int* slots;
     Wide stride;
-    // For quantised weights: the first column of results that they give, and their row blocks.
+    // For quantised weights: the first column of results that they give, and how many blocks of
+    // `ROW_BLOCK` rows they have.
     int first_column, row_blocks;
 };
 
@@ -35,7 +38,8 @@ struct Product : MatmulArgs {
         return {0, tile * HEIGHT, rows - tile * HEIGHT};
     }
 
-    // The route (or, without experts, the step's row) in row `row` of a share.
+    // The route (or, without experts, the step's row) in row `row` of `share`, which is one thread
+    // block's rows.
     MEMBER int route(const Share& share, int row) const {
         const int place = share.first + row;
         return counts ? lists[Wide(share.expert) * rows + place] : place;
@@ -46,13 +50,17 @@ struct Product : MatmulArgs {
     }
 };
 
-// The arguments of the kernels that put matrices in the ring: `widen` and `gather_weights`.
+// The arguments of `widen` and `gather_weights`. Those kernels put matrices in `ring`, which is
+// scratch memory for the bf16 weights of a few experts or of one dense matrix.
 struct FillRingArgs {
     const char* weights;
-    // Each expert's slot, or null if that is the expert's own number, and the bytes between slots.
+    // `slots` gives each expert's expert slot, or is null if an expert's slot is its own id.
+    // `stride` is the bytes from one expert slot to the next.
     const int* slots;
     Wide stride;
-    // The expert for each ring slot, or -1 to leave it alone. It is null for a single matrix.
+    // For each slot of `ring`, the scratch buffer for a few experts' bf16 weights: the expert to
+    // put there, or -1 to leave the slot alone. The pointer is null when the weights are a single
+    // matrix.
     const int* order;
     unsigned row_blocks, depth;
     Bf16* ring;

@@ -1,6 +1,7 @@
 // The kernels that read quantised matrices.
 
-// Widens quantised matrices to bf16, into the ring. A thread block takes one row block.
+// Widens (dequantises) quantised matrices to bf16, into the scratch buffer `ring`. Each thread
+// block takes `ROW_BLOCK` rows of one matrix.
 KERNEL(widen, FillRingArgs, WIDEN_THREADS) {
     await_previous_kernel();
     const int expert = p.order ? p.order[blockIdx.x / p.row_blocks] : 0;
@@ -44,9 +45,9 @@ KERNEL(embed_quantised, EmbedQuantisedArgs, WIDEN_THREADS) {
     walk_row_block(p.table, id / ROW_BLOCK, p.depth, [](unsigned, unsigned) {}, write);
 }
 
-// A matmul that widens its weights as it goes. A thread block multiplies up to `HEIGHT` routes by
-// one row block. Each warp takes eight even and eight odd rows of weights, which give sixteen
-// consecutive columns of results, for up to `EIGHTS * 8` routes.
+// A matmul that dequantises its weights as it goes. A thread block multiplies up to `HEIGHT` routes
+// by `ROW_BLOCK` rows of weights. Each warp takes eight even and eight odd rows of weights, which
+// give sixteen consecutive columns of results, for up to `EIGHTS * 8` routes.
 template <int HEIGHT>
 struct QuantisedTile {
     static constexpr int WARPS = WIDEN_THREADS / WARP, EIGHTS = (HEIGHT / 8 - 1) / (WARPS / 2) + 1;
@@ -55,7 +56,8 @@ struct QuantisedTile {
     Share share;
     unsigned lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
     int first_route = warp / 2 * EIGHTS * 8;
-    // Each group of four holds an even column's sums for two routes, then the next column's.
+    // This thread's results. Each set of four holds the sums of an even-numbered column for two
+    // routes, and then the next column's sums for the same routes.
     float sums[EIGHTS][4] = {};
 
     // The address of a row of `x` in shared memory. The buffers ("stages") for `x` lie after those

@@ -1,5 +1,6 @@
-// Attention for a read (prefill). A block takes a tile of queries through every segment of the
-// cache, and folds the segments together.
+// Attention for a read (prefill). The KV cache is cut into segments, which are ranges of pages that
+// each have their own softmax. A thread block takes a tile of queries through every segment, and
+// merges the segments' results.
 
 // How a step's queries are cut into tiles: first `low_tiles` tiles of `low` queries each, and then
 // tiles of `READ_QUERIES`.
@@ -27,10 +28,12 @@ struct QueryTile {
     int first, count;
     int length;
 
-    // Finds this block's tile. The start of a span also cuts a tile in two, so tile `t` of span `i`
-    // goes to block `t + i`. That leaves a few blocks empty, but needs no list of tiles.
+    // Finds this thread block's tile of queries. The start of a span also cuts a tile in two, so
+    // tile `t` of span `i` goes to block `t + i`. That leaves a few blocks empty, but needs no list
+    // of tiles.
     INLINE QueryTile find(const Span* table, int spans, Heads heads, Cuts cuts, int length) {
-        // Later tiles have more to attend to, so they start first.
+        // Later tiles of queries have more positions to attend to, so they go to the thread blocks
+        // that start first.
         const int block = gridDim.x - 1 - blockIdx.x, number = block / heads.kv;
         const int group = heads.group();
         const auto start = [=](int i, Span s) { return cuts.tile_of(s.first_row * group) + i; };
@@ -47,7 +50,8 @@ struct QueryTile {
         return (CAUSAL && span.rows == 1) || count <= 0;
     }
 
-    // The number of a query within the span. Queries past the end of the tile repeat its last one.
+    // Converts a query's index in this tile of queries to its index in the span. An index past the
+    // end of the tile gives the tile's last query.
     MEMBER int number(int query) const {
         return first + min(query, count - 1);
     }
@@ -108,7 +112,8 @@ struct AttendArgs {
     int query_heads, kv_heads;
     float scale;
     int low_tiles, low;
-    // For `attend_rows`, the pages in a segment. For `attend_fully`, the positions that rows see.
+    // For `attend_rows`, the pages in a segment, one of the fixed ranges in which attention goes
+    // through the KV cache. For `attend_fully`, how many positions each row sees.
     int reach;
     Bf16* out;
 };
@@ -121,8 +126,8 @@ KERNEL(attend_rows, AttendArgs, READ_THREADS, 1) {
     if (!tile.is_empty()) attend(tile, p.qkv, p.cache, p.scale, p.reach, p.out);
 }
 
-// Attention without a causal mask, for vision: every row sees the first `reach` positions, which
-// count as one segment.
+// Attention without a causal mask, for vision: every row sees the first `reach` positions. They are
+// attended to in one pass, and not cut into segments as in `attend_rows`.
 KERNEL(attend_fully, AttendArgs, READ_THREADS, 1) {
     await_previous_kernel();
     const Heads heads = {p.query_heads, p.kv_heads};

@@ -5,15 +5,16 @@
 
 constexpr int READ_GROUPS = READ_QUERIES / GROUP_ROWS, PANEL_BYTES = PAGE * PANEL_ROW_BYTES;
 
-// With two warp groups, the queries and the folded sums fit in registers. With more, they are kept
-// in shared memory: first a panel of queries for each group, and then all the sums.
+// With two warp groups, the queries and their attention sums over the finished segments of the KV
+// cache fit in registers. With more, they are kept in shared memory: first a panel (a matrix laid
+// out for the tensor cores) of queries for each group, and then all the sums.
 constexpr bool CROWDED = READ_GROUPS > 2;
 static_assert(!CROWDED || HEAD == 64);
 
 typedef Pipeline<READ_STAGES, PAGE_BYTES, READ_GROUPS> Pages;
 
-// Starts to copy a page like `fetch_page`, but lays it out in panels: one or two for the keys, and
-// then as many for the values.
+// Starts to copy a page like `fetch_page`, but lays it out in panels (swizzled tiles of shared
+// memory, 64 numbers wide): one or two for the keys, and then as many for the values.
 INLINE void fetch_panels(unsigned stage, const Bf16* keys, int filled) {
     const int row = threadIdx.x / HEAD_CHUNKS, chunk = threadIdx.x % HEAD_CHUNKS;
     keys += threadIdx.x * 8;
@@ -25,18 +26,20 @@ INLINE void fetch_panels(unsigned stage, const Bf16* keys, int filled) {
     }
 }
 
-// One warp group's state as it goes through the pages.
+// One warp group's attention state as it goes through a request's KV pages.
 struct GroupWalk {
     const Pages& pages;
     Softmax<1> softmax;
     Softmax<1>::Scores scores;
     unsigned weights[PAGE / 16][4];
-    // The softmax over the segments that are complete.
+    // The running softmax totals over those segments of the KV cache that this warp group has
+    // finished.
     Total totals[2];
     float4 folded_here[HEAD / 8];
     unsigned query_panel;
 
-    // The weighted sums over the segments that are complete, in the order of `softmax.sums`.
+    // The weighted sums of values over the KV cache's segments that are complete, in the order of
+    // `softmax.sums`.
     MEMBER float4& folded(int n) {
         if constexpr (!CROWDED) return folded_here[n];
         float4* all = in_shared<float4>(pages.spare() + READ_GROUPS * PANEL_BYTES);
@@ -71,7 +74,7 @@ struct GroupWalk {
     }
 
     // Starts to add a page's weighted values to the sums. If the page is `fresh`, it is the first
-    // of its segment, and replaces the sums instead.
+    // of its segment (a range of pages that has its own softmax), and replaces the sums instead.
     MEMBER void start_values(int page, bool fresh) {
         const Panel values = Panel::at(pages.address(page) + KEY_BYTES, PANEL_BYTES);
         pin(softmax.sums[0]);
@@ -103,8 +106,9 @@ struct GroupWalk {
         for (int k = 0; k < PAGE / 16; k++) softmax.round_weights(weights[k], scores[0], k);
     }
 
-    // A segment is folded in two parts, `fold_masses` and then `fold_sums`, because its last page's
-    // values are added only after the next segment's first page has been weighed.
+    // A segment, which is a run of pages with its own softmax, is merged into the totals in two
+    // parts: `fold_masses` and then `fold_sums`. That is because its last page's values are added
+    // only after the softmax weights of the next segment's first page have been computed.
     MEMBER void fold_masses() {
 #pragma unroll
         for (int own = 0; own < 2; own++) {
@@ -145,8 +149,8 @@ struct GroupWalk {
             }
             products_wait<1>();
             weigh(page, earliest, scale);
-            // This wait is a loop, which keeps the assembler from moving `await_values` ahead of
-            // `weigh`, where it would stall the warp group.
+            // `pages.await` is a loop, which keeps the assembler from moving `await_values` ahead
+            // of `weigh`, where it would stall the warp group.
             pages.await(min(page + 1, end - 1));
             await_values();
             pages.release(page - 1);

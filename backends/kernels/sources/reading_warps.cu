@@ -8,7 +8,8 @@ INLINE void attend(const QueryTile<CAUSAL>& tile, const Bf16* qkv, const Bf16* c
     Softmax<M> softmax;
     tile.load(softmax, warp_first, qkv);
 
-    // The sums over complete segments are kept in shared memory, since no registers are left.
+    // The attention sums over the finished segments of the KV cache are kept in shared memory,
+    // since no registers are left.
     float* folded = reinterpret_cast<float*>(shared_memory() + READ_STAGES * PAGE_BYTES);
     const auto sum = [&](int own, int i) -> float& {
         return folded[(own * HEAD / 4 + i) * READ_THREADS + threadIdx.x];

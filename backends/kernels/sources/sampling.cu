@@ -107,7 +107,8 @@ struct Candidates {
         Wide own = best_under(~Wide(0), threadIdx.x, SAMPLE_THREADS);
         int found = 0;
         for (Wide best; found < count && (best = best_in_block(own)) != 0; found++) {
-            // The thread that held the winner needs its next best token. Its whole warp searches.
+            // The thread whose token was just ranked needs a new candidate: its next best token.
+            // Its whole warp helps to search for it.
             const int id = ~unsigned(best), owner = id % SAMPLE_THREADS;
             if (owner / WARP != threadIdx.x / WARP) continue;
             const int first = owner + threadIdx.x % WARP * SAMPLE_THREADS;
@@ -121,7 +122,8 @@ struct Candidates {
         return found;
     }
 
-    // Returns the sum of every token's `weight(id)`, and keeps each run's sum for `at`.
+    // Returns the sum of every token's `weight(id)`. It also keeps the sum of each run of `RUN`
+    // tokens, for the method `at`.
     template <typename Weight>
     MEMBER double weigh(Weight weight) const {
         const int lane = threadIdx.x % RUN_LANES, first_lane = threadIdx.x % WARP - lane;
@@ -145,7 +147,8 @@ struct Candidates {
         return scratch.total;
     }
 
-    // The token that holds `point` when the weights of the latest `weigh` lie end to end, or -1.
+    // Lays the tokens' weights from the latest call of `weigh` end to end, and returns the token
+    // whose interval contains `point`, or -1 if there is none.
     template <typename Weight>
     MEMBER int at(double point, Weight weight) const {
         if (threadIdx.x == 0) scratch.run = locate(scratch.runs, run_count(), point);

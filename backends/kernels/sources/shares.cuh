@@ -7,12 +7,13 @@ struct Share {
     int expert, first, count;
 };
 
-// Cuts each expert's routes into tiles of `HEIGHT`, numbered through all the experts, and finds a
-// tile by its number. The lanes of a warp scan 32 experts at a time.
+// Cuts each expert's routes into matmul tiles of `HEIGHT` rows, and finds a tile by its number. The
+// numbering runs on from one expert to the next. The lanes of a warp scan 32 experts at a time.
 template <int HEIGHT>
 struct TileFinder {
-    // `base` is the expert that lane 0 is looking at. `count` is how many routes this lane's expert
-    // has, and `end` is the number of the first tile after that expert's tiles.
+    // `base` is the expert that the warp's lane 0 is looking at. `count` is how many routes this
+    // thread's expert has, and `end` is the number of the first tile of routes after that expert's
+    // tiles.
     int base = -WARP, count = 0, end = 0;
 
     // Tiles must be asked for in increasing order. Tiles past the last one are empty.

@@ -7,7 +7,8 @@
 constexpr int HEAD_CHUNKS = HEAD / 8;
 constexpr int KEY_BYTES = PAGE * HEAD * 2, PAGE_BYTES = 2 * KEY_BYTES;
 
-// The peak before any score. It is finite, so that the difference of two peaks is never NaN.
+// A softmax's running maximum (its peak) before it has seen any score. It is finite, so that the
+// difference of two peaks is never NaN.
 constexpr float NO_PEAK = -1e30f;
 
 // Starts to copy one head's keys and values in a page to `stage`. Positions from `filled` on become
@@ -23,7 +24,8 @@ INLINE void fetch_page(char* stage, const Bf16* keys, int filled) {
     }
 }
 
-// One query's softmax over the segments that have been folded so far. Scores are exponents of 2.
+// One query's softmax over the segments (runs of pages) that have been merged so far by `fold`.
+// Scores are exponents of 2.
 struct Total {
     float peak = NO_PEAK, mass = 0;
     // The factors by which the latest `fold` scales the old sums and the new segment's sums.
@@ -67,7 +69,8 @@ struct Softmax {
         positions[own] = position;
     }
 
-    // Query `own`'s weighted sum of number `i / 2 * 8 + lane % 4 * 2 + i % 2` of the values.
+    // One element of query `own`'s weighted sum of the value vectors: the element at index `i / 2 *
+    // 8 + lane % 4 * 2 + i % 2`.
     MEMBER float& sum(int own, int i) {
         return sums[own / 2][i / 2][own % 2 * 2 + i % 2];
     }
@@ -117,7 +120,7 @@ struct Softmax {
         }
     }
 
-    // Turns scores into weights, relative to the highest score so far.
+    // Turns attention scores into softmax weights, relative to the highest score so far.
     MEMBER void weigh(float scale, Scores& scores) {
 #pragma unroll
         for (int own = 0; own < 2 * M; own++) {

@@ -13,8 +13,9 @@ constexpr int ODD_BYTES = STRETCH_DEPTH / Odd::BLOCK * Odd::SIZE;
 constexpr int STRETCH_BYTES = ROW_BLOCK / 2 * (EVEN_BYTES + ODD_BYTES);
 static_assert(STRETCH_BYTES <= LONGEST_STRETCH && STRETCH_BYTES % 16 == 0, "a stretch is misshapen");
 
-// Shared memory holds one widened stretch, even rows first. After it come the stages that hold
-// stretches as they are stored.
+// Shared memory holds one stretch (`STRETCH_DEPTH` columns of a row block) in bf16, even rows
+// first. After it come the buffers, numbered by `stage`, that hold stretches that are still
+// quantised.
 INLINE char* widened(unsigned row) {
     return shared_memory() + row * WIDENED_PITCH;
 }
@@ -23,7 +24,7 @@ INLINE char* stored(unsigned stage) {
     return widened(ROW_BLOCK) + stage * LONGEST_STRETCH;
 }
 
-// Widens this thread's runs of 32 numbers in one row.
+// Converts this thread's part of one row of quantised weights to bf16, 32 numbers at a time.
 template <typename Format>
 INLINE void widen_runs(const char* blocks, char* row) {
     constexpr unsigned RUNS = ROW_BLOCK * STRETCH_DEPTH / RUN / WIDEN_THREADS;
@@ -37,7 +38,8 @@ INLINE void widen_runs(const char* blocks, char* row) {
     }
 }
 
-// Widens the stretch in `stage`. It is not inlined, which halves the time that a dtype's kernels
+// Widens (dequantises) to bf16 the `ROW_BLOCK` by `STRETCH_DEPTH` weights that are in shared-memory
+// buffer number `stage`. This function is not inlined, which halves the time that a dtype's kernels
 // take to compile.
 static __device__ __attribute__((noinline)) void widen_stretch(unsigned stage) {
     const unsigned row = threadIdx.x % 16, odd = threadIdx.x / (WIDEN_THREADS / 2);
@@ -48,8 +50,9 @@ static __device__ __attribute__((noinline)) void widen_stretch(unsigned stage) {
     }
 }
 
-// Widens each stretch of one row block, and calls `use(stage, first column)` on it. Ahead of that,
-// `fetch(stage, first column)` is called to start any other copies that `use` will need.
+// Widens each stretch (`STRETCH_DEPTH` columns) of one row block to bf16, and calls `use(stage,
+// first column)` on it. Ahead of that, `fetch(stage, first column)` is called to start any other
+// copies that `use` will need. `stage` is the number of the stretch's buffer in shared memory.
 template <typename Fetch, typename Use>
 INLINE void walk_row_block(const char* matrix, unsigned row_block, unsigned depth, Fetch fetch,
                            Use use) {

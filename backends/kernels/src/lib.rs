@@ -53,7 +53,7 @@ pub const CHOOSE_ROWS: usize = 32;
 /// The routes that a block of [`Kernel::GatherRows`] takes.
 pub const GATHER_ROWS: usize = ROW_THREADS / WARP;
 
-/// The results that a block of [`Kernel::GatePairs`] makes.
+/// How many gated numbers one thread block of [`Kernel::GatePairs`] computes.
 pub const GATE_RESULTS: usize = 4 * ROW_THREADS;
 
 /// The query heads that a block of [`Kernel::AttendSegments`] takes.
@@ -78,10 +78,10 @@ const GROUP_THREADS: usize = 4 * WARP;
 /// alignment.
 const PIPELINE_BYTES: usize = 2 * 1024;
 
-/// The most blocks that are needed for `rows` rows, however they are spread over `matrices`
-/// matrices, if a block takes up to `height` rows of one matrix.
+/// The most thread blocks that are needed for `rows` rows, however they are spread over `matrices`
+/// matrices, if a thread block takes up to `height` rows of one matrix.
 pub fn shares(rows: usize, matrices: usize, height: usize) -> usize {
-    // At worst, each matrix's last block has a single row.
+    // At worst, each matrix's last thread block has a single row.
     let ragged = matrices.min(rows);
     ragged + (rows - ragged) / height
 }

@@ -10,20 +10,22 @@ use crate::{Dialect, Kernel};
 /// The rows of weights in a row block: the part of a matrix that one thread block takes.
 pub const ROW_BLOCK: usize = 32;
 
-/// How many rows of inputs a thread block multiplies by its row block. Each thread block widens the
-/// row block for itself.
+/// How many rows of inputs a thread block multiplies by its `ROW_BLOCK` rows of quantised weights.
+/// Each thread block dequantises those weights for itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct QuantisedTile {
-    /// The matmul that uses this tile.
+    /// The matmul kernel that uses this size of tile.
     pub kernel: Kernel,
-    /// The rows of inputs in the tile.
+    /// How many rows of inputs one thread block multiplies.
     pub rows: usize,
 }
 
 impl QuantisedTile {
-    /// The short tile, which is for decoding, and the tall one, which is for short reads.
+    /// The two heights of tile for a quantised matmul: the short one, which is for decoding, and
+    /// the tall one, which is for short reads.
     pub(crate) fn all(dialect: Dialect) -> [Self; 2] {
-        // More rows would not fit the 64 KiB of shared memory that an AMD card gives a block.
+        // A tall tile with more rows would not fit the 64 KiB of shared memory that an AMD card
+        // gives a thread block.
         let tall = if dialect == Dialect::Portable { 16 } else { 32 };
         [
             Self { kernel: Kernel::MatmulQuantisedShort, rows: 8 },
@@ -31,7 +33,7 @@ impl QuantisedTile {
         ]
     }
 
-    /// The tile for `rows` rows that are spread over `matrices` matrices.
+    /// The matmul tile for `rows` rows of inputs that are divided among `matrices` matrices.
     pub fn choose(dialect: Dialect, rows: usize, matrices: usize) -> Self {
         let [short, tall] = Self::all(dialect);
         if rows > matrices * short.rows { tall } else { short }
@@ -42,11 +44,12 @@ impl QuantisedTile {
 /// In every dtype, this is a whole number of ggml blocks.
 const STRETCH_DEPTH: usize = 256;
 
-/// The bytes in a stretch of Q8_0, the quantised dtype that takes the most space.
+/// The bytes in a stretch (`ROW_BLOCK` rows by `STRETCH_DEPTH` columns of weights) in Q8_0, the
+/// quantised dtype that takes the most space.
 const LONGEST_STRETCH: usize = ROW_BLOCK * 272;
 
-/// The bytes between rows in shared memory. The padding puts eight consecutive rows in different
-/// banks.
+/// The bytes between dequantised rows in shared memory. The padding puts eight consecutive rows in
+/// different banks.
 const WIDENED_PITCH: usize = 2 * STRETCH_DEPTH + 16;
 
 const WIDEN_STAGES: usize = 2;
@@ -68,20 +71,22 @@ impl Packing {
         (even.is_quantised() && odd.is_quantised()).then_some(Self([even, odd]))
     }
 
-    /// Whether either dtype's codes are indices into a grid, which makes it slower to widen.
+    /// Whether either dtype stores its weights as indices into a lookup table (ggml's "grid"),
+    /// which makes it slower to widen to bf16.
     pub fn are_looked_up(self) -> bool {
         use Dtype::{Iq2S, Iq2Xs, Iq2Xxs, Iq3S, Iq3Xxs};
         self.0.iter().any(|it| matches!(it, Iq2Xxs | Iq2Xs | Iq2S | Iq3Xxs | Iq3S))
     }
 
-    /// The bytes in a matrix of this size, padded to whole row blocks and whole stretches.
+    /// The bytes in a matrix of this size, with its rows padded to a multiple of `ROW_BLOCK` and
+    /// its columns to a multiple of `STRETCH_DEPTH`.
     pub fn size(self, outputs: usize, inputs: usize) -> usize {
         let row_blocks = outputs.div_ceil(ROW_BLOCK);
         row_blocks.saturating_mul(inputs.div_ceil(STRETCH_DEPTH)).saturating_mul(self.stretch())
     }
 
-    /// Packs `rows`, whose dtypes must alternate as given, into `out`. It skips the padding, which
-    /// must be zero already.
+    /// Packs `rows` into `out`. The even rows must have this packing's first dtype, and the odd
+    /// rows its second. It skips the padding, which must be zero already.
     ///
     /// # Panics
     ///
@@ -146,12 +151,13 @@ impl Packing {
     }
 }
 
-/// The shared memory of a kernel that widens a row block, and also holds `rows` rows of inputs.
+/// The bytes of shared memory for a kernel that dequantises `ROW_BLOCK` rows of weights to bf16,
+/// and also holds `rows` rows of inputs.
 pub(crate) fn shared_bytes(rows: usize) -> usize {
     ROW_BLOCK * WIDENED_PITCH + WIDEN_STAGES * (LONGEST_STRETCH + rows * WIDENED_PITCH)
 }
 
-/// The bytes of one row in a stretch.
+/// The bytes that one row takes in a stretch, which is `STRETCH_DEPTH` columns.
 fn row_length(dtype: Dtype) -> usize {
     STRETCH_DEPTH / dtype.block() * dtype.size()
 }

@@ -1,10 +1,10 @@
-//! The sizes of the blocks and of the grid for a read's attention.
+//! The sizes of the thread blocks and of the launch grid for a read's attention.
 
 use laneway_device::Heads;
 
 use crate::{Dialect, GROUP_ROWS, GROUP_THREADS, PAGE, PIPELINE_BYTES, WARP};
 
-/// A block of [`AttendRows`](crate::Kernel::AttendRows) or of
+/// The sizes of a thread block of [`AttendRows`](crate::Kernel::AttendRows) or of
 /// [`AttendFully`](crate::Kernel::AttendFully).
 pub(crate) struct Reading {
     pub queries: usize,
@@ -16,7 +16,7 @@ pub(crate) struct Reading {
 impl Reading {
     pub fn new(dialect: Dialect, head_size: usize) -> Self {
         let page = 2 * PAGE * head_size * 2;
-        // A block takes as many queries as fit in its registers.
+        // A thread block takes as many queries as fit in its registers.
         if dialect == Dialect::Hopper {
             // With small heads the softmax takes longest, and more warp groups are needed to hide
             // it.
@@ -40,16 +40,18 @@ impl Reading {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ReadGrid {
-    /// How many of a KV head's tiles are for the last round.
+    /// How many of a KV head's tiles of queries are the smaller ones that the last round of thread
+    /// blocks takes.
     pub low_tiles: usize,
-    /// The queries in each tile of the last round.
+    /// How many queries each of the smaller tiles has. Those tiles go to the last round of thread
+    /// blocks that the GPU runs.
     pub low: usize,
-    /// How many blocks cover every span.
+    /// How many thread blocks cover the queries of every span.
     pub blocks: usize,
 }
 
 impl ReadGrid {
-    /// The grid for `rows` rows in `spans` spans.
+    /// Divides the queries of a step, which has `rows` rows in `spans` spans, among thread blocks.
     pub fn new(
         dialect: Dialect,
         heads: Heads,
@@ -59,7 +61,8 @@ impl ReadGrid {
     ) -> Self {
         let queries = rows * (heads.query / heads.kv);
         let full = Reading::new(dialect, heads.size).queries;
-        // Only on Hopper is a block quicker for having fewer queries.
+        // Only on Hopper does a thread block finish sooner with fewer queries, so only there may
+        // the last blocks take smaller tiles.
         let grain = if dialect == Dialect::Hopper { GROUP_ROWS } else { full };
         let tiles_in = |rounds: usize| rounds * multiprocessors / heads.kv;
         let rounds = queries / full * heads.kv / multiprocessors;

@@ -18,7 +18,7 @@ pub enum Epilogue {
 /// The size of a product: `rows` rows, spread over `matrices` matrices of `columns` outputs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Extent {
-    /// At most how many rows there are in all.
+    /// An upper bound on the number of rows, over all of the matrices.
     pub rows: usize,
     /// At most how many of the matrices have rows to multiply.
     pub matrices: usize,
@@ -29,7 +29,8 @@ pub struct Extent {
 /// How a block's threads are organised.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Workers {
-    /// Warps that all fetch and multiply, as in `matmul.cu`. A block takes one tile.
+    /// Every warp of a thread block both fetches and multiplies, as in `matmul.cu`. A block takes
+    /// one tile of results.
     Warps { down: usize, across: usize },
     /// Warp groups, as in `matmul_groups.cu`. A block fills a multiprocessor, and takes one tile
     /// after another.
@@ -50,7 +51,7 @@ pub struct Tile {
 }
 
 impl Tile {
-    /// The wide, large, medium and small tiles.
+    /// The four sizes of matmul tile, in this order: wide, large, medium and small.
     pub(crate) fn all(dialect: Dialect) -> [Self; 4] {
         let tile = |kernel, height, width, workers, stages| Self {
             kernel,
@@ -75,15 +76,16 @@ impl Tile {
         ]
     }
 
-    /// The tile that finishes a product soonest on this many `multiprocessors`.
+    /// The matmul tile (a kernel, and the rows and columns that each of its blocks computes) that
+    /// finishes a product soonest on this many `multiprocessors`.
     pub fn choose(dialect: Dialect, extent: Extent, multiprocessors: usize) -> Self {
         let [wide, large, medium, small] = Self::all(dialect);
         let Extent { rows, matrices, .. } = extent;
         let tiles = |tile: Self| tile.tiles(extent);
         if dialect == Dialect::Hopper && rows >= 16 * matrices && 2 * tiles(large) > multiprocessors
         {
-            // A wide tile does twice the work in about 3/2 of the time, but leaves more of the
-            // multiprocessors idle at the end.
+            // A `wide` tile does twice the work of a `large` one in about 3/2 of the time, but
+            // leaves more of the multiprocessors idle in the last round of tiles.
             let rounds = |tile| tiles(tile).div_ceil(multiprocessors);
             return if 3 * rounds(wide) < 2 * rounds(large) { wide } else { large };
         }

@@ -164,7 +164,8 @@ impl Backend for Sim {
         let tokens = loop {
             self.clock.sleep_until(due).await;
             let mut device = self.device_at(due, Some(step.id));
-            // An allocation may have stalled the device meanwhile, and so delayed the fence.
+            // An allocation may have stalled the device during the sleep above, and so delayed the
+            // step's fence.
             match device.pipeline.due(step.id).filter(|&later| later > due) {
                 Some(later) => due = later,
                 None => break device.land(&self.setup, &step)?,

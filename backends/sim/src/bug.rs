@@ -30,7 +30,7 @@ pub enum Bug {
     WindowPastRing,
     /// A read by layers uploads the next layer's experts over those of the current layer.
     StagesOverItsLayer,
-    /// Attention reads another page in place of a request's first.
+    /// Attention reads another KV page in place of the request's first page.
     ReadsWrongPage,
     /// The row of a guess is sampled from a context that leaves out all of its piece's guesses.
     IgnoresGuesses,

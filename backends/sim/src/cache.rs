@@ -58,7 +58,7 @@ pub(crate) struct Visit<'a> {
     pub(crate) start: Time,
     /// The seconds for which each layer computes.
     pub(crate) compute: f64,
-    /// The seconds that one expert takes on the link.
+    /// The seconds that uploading one expert takes.
     pub(crate) upload: f64,
 }
 
@@ -156,7 +156,8 @@ impl Cache {
                 }
             }
             (_, Schedule::ByLayers) => {}
-            // The read first waits for the last uploads of a refill, or of a read that gave way.
+            // The read first waits for the link to finish earlier uploads: those that refill empty
+            // expert slots, or those of a read that gave way.
             _ => total += (self.link_free - start).as_secs_f64(),
         }
         total
@@ -200,13 +201,14 @@ impl Cache {
         }
     }
 
-    /// Ends a refill's last batch and starts the next. Returns the number of uploads in the new
-    /// one.
+    /// Ends the previous batch of uploads that refill the expert cache's empty slots, and starts
+    /// the next. Returns the number of uploads in the new batch.
     fn refill_batch(&mut self, setup: &Setup, findings: &mut Findings) -> usize {
         self.state.refilled();
         let moves = self.state.refill();
         self.execute(setup, &moves, &mut [], findings);
-        // A refill's uploads are timed by the batch, and belong to no step.
+        // The caller times a refill's uploads a batch at a time, so they must not be counted in any
+        // step.
         self.uploads.fill(0);
         moves.len()
     }

@@ -16,7 +16,7 @@ pub struct Violation {
     pub invariant: Option<Invariant>,
     /// The virtual time of the violation.
     pub at: Time,
-    /// The step that broke it, if one did.
+    /// The step that caused the violation, if one did.
     pub step: Option<StepId>,
     /// What went wrong, in words.
     pub detail: String,
@@ -57,7 +57,7 @@ pub struct Tally {
     pub layers_staged: u64,
     /// Experts that a decode step found in the cache.
     pub expert_hits: u64,
-    /// Experts that a decode step needed, and didn't find there.
+    /// Experts that a decode step needed, and didn't find in the expert cache.
     pub expert_misses: u64,
     /// Allocations of pinned memory.
     pub allocations: u64,

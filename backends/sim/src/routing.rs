@@ -19,9 +19,10 @@ impl Popularity {
     pub(crate) fn of(experts: &Experts) -> Self {
         let weights = (1..=experts.per_layer).map(|rank| f64::from(rank).powf(-experts.skew));
         let weights: Vec<_> = weights.collect();
-        // The chance that each expert comes up at least once in so many draws.
+        // The chance that each expert comes up at least once in `draws` draws.
         let chances = |draws: f64| weights.iter().map(move |weight| -(-draws * weight).exp_m1());
-        // Bisects for the base-2 logarithm of the number of draws that yields `per_row` experts.
+        // Bisects for the base-2 logarithm of the number of draws that yields `per_row` different
+        // experts on average.
         let (mut few, mut many) = (-30.0, 100.0);
         for _ in 0..48 {
             let middle = f64::midpoint(few, many);

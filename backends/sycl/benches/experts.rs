@@ -54,7 +54,8 @@ impl Layer {
         weights.load_matrix(&device, router, &[gate.slice(0..count)])?;
         weights.load_experts(&device, experts, &[[gate, gate, down]; EXPERTS.count])?;
 
-        // The rows have a part in common, which makes some experts busier than others.
+        // The offset gives all rows a common component, so the router sends more of them to some
+        // experts than to others.
         let states: Vec<_> = (0..rows.get() * width).map(|_| rng.f32() - 0.38).collect();
         let (mut buffers, mut slot) =
             (program.buffers(&device, rows)?, device.pinned(Bytes::of(4 * states.len()))?);

@@ -84,7 +84,8 @@ struct Tile {
     u32 position(size_t query) const { return span.position + index(query) / sharing; }
 };
 
-// Finds tile number `index`. Past the step's last tile, it returns a tile without queries.
+// Finds the step's tile of queries with this `index`. If `index` is past the last one, it returns a
+// tile without queries.
 Tile find_tile(const Paged &step, size_t index, size_t kv_head) {
     size_t sharing = step.query_heads / step.kv_heads, first = index * QUERIES;
     for (size_t at = 0; at < step.spans; at++) {
@@ -105,7 +106,7 @@ struct Scratch {
     float *weights; // An entry for each position of the current page.
 };
 
-// Goes through the pages in order with a running softmax, so only one page's scores exist at a
+// Attends to the KV pages in order with a running softmax, so only one page's scores exist at a
 // time.
 void attend(WorkGroup group, const Paged &step, const Tile &tile, const bf16 *qkv, float scale,
             u32 length, Scratch local, bf16 *out) {
@@ -174,7 +175,8 @@ void attend(WorkGroup group, const Paged &step, const Tile &tile, const bf16 *qk
 } // namespace
 
 void attention(Queue queue, Paged step, const bf16 *qkv, float scale, u32 length, bf16 *out) {
-    // There are enough tiles even if each span's last tile holds a single query.
+    // A tile is up to `QUERIES` queries of one span. This count of tiles is enough even if each
+    // span's last tile holds a single query.
     size_t queries = step.rows * (step.query_heads / step.kv_heads);
     size_t tiles = (queries + step.spans * (QUERIES - 1)) / QUERIES, part = step.size * QUERIES;
     sycl::queue(queue).submit([&](sycl::handler &handler) {

@@ -21,8 +21,8 @@ void find_devices() { sycl::device::get_devices(); }
 
 Facts facts(const sycl::device &device) {
     namespace info = sycl::info::device;
-    // oneapi-rs will ask for these next, and would end the process if a query threw. So try them
-    // here first.
+    // oneapi-rs will ask for the three properties below next, and would end the process if a query
+    // threw. So try those queries here first.
     device.get_info<info::name>();
     device.get_info<info::device_type>();
     device.get_platform().get_info<sycl::info::platform::name>();

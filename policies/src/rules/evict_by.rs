@@ -7,8 +7,8 @@ use super::RankBy;
 /// Takes pages or a slot first from the request with the lowest `key`. In text:
 /// `evict_by(EXPRESSION)`.
 ///
-/// Without this rule, the latest arrival is the victim. A key of NaN counts as no opinion, and
-/// sorts last.
+/// Without this rule, they are taken from the latest arrival. A key of NaN counts as no opinion,
+/// and sorts last.
 ///
 /// Good with the key `read_tokens`, which wastes the least work, or `-read_tokens`, which frees the
 /// most pages. The latter does badly for long requests, which may be preempted and read again

@@ -29,8 +29,8 @@ pub struct FairShare {
     #[debug(skip)]
     weight: Option<Formula>,
     accounts: BTreeMap<Option<Arc<str>>, Account>,
-    /// The count that a returning tenant is raised to. It never falls, so the account of an idle
-    /// tenant whose count is below it can be dropped.
+    /// A tenant that returns after being idle has its `served` count raised to this level. The
+    /// level never falls, so the account of an idle tenant whose count is below it can be dropped.
     level: f64,
 }
 
@@ -65,8 +65,9 @@ impl FairShare {
         self.account(job).served += cost / weight.filter(|&weight| weight > 0.0).unwrap_or(1.0);
     }
 
-    /// Called when a tenant with nothing queued sends a request. Raises its count to the lowest
-    /// count among tenants with queued requests, or to the highest of all if none has any.
+    /// Called when a tenant with nothing queued sends a request. Raises the tenant's `served` total
+    /// to the lowest total among tenants with queued requests, or to the highest of all if none has
+    /// any.
     fn rejoin(&mut self, job: &Job) {
         let queuing = self.accounts.values().filter(|account| !account.queued.is_empty());
         let least = queuing.map(|account| account.served).reduce(f64::min);

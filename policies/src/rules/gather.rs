@@ -20,7 +20,7 @@ pub fn gather(wait: Duration) -> Gather {
 pub struct Gather {
     #[setters(skip)]
     wait: Duration,
-    /// How many prompt tokens make a step worth running at once. The default is 512.
+    /// How many prompt tokens make a step worth running without further delay. The default is 512.
     enough: Tokens,
 }
 

@@ -39,7 +39,7 @@ impl Policy for Priority {
 
     fn displace(&self, _: &View, job: &Job, holder: &Job) -> Option<Displace> {
         // Give no opinion between equal priorities. `Displace::No` would stop a read that gives way
-        // from lending its slot.
+        // from handing its slot to the prompt that goes first.
         let how = if job.priority > holder.priority { self.displace } else { Displace::No };
         (job.priority != holder.priority).then_some(how)
     }

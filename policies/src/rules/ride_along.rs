@@ -52,9 +52,10 @@ impl Policy for RideAlong {
         let (pause, start) = (self.pause.given(decode), read.unwritten().start);
         let work = |tokens| Work::through(device.layers()).with(start..start + tokens, false);
 
-        // If read and decode steps alternated, each pause less one decode step would go to the
-        // read, at the speed of its largest chunk. A mixed step must fit at least `MIN_SPEED` times
-        // the tokens that would be read in that time.
+        // If read and decode steps alternated, the read would get the time of each pause minus one
+        // decode step, and would run at the speed of its largest chunk. To be chosen, a mixed step
+        // must read, within one pause, at least `MIN_SPEED` times as many tokens as the read would
+        // in that time.
         let largest = read.remaining().min(device.largest_chunk().tokens());
         let share =
             pause.saturating_sub(decode).div_duration_f64(view.predict(Lane::Read, &work(largest)));

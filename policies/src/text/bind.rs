@@ -103,7 +103,8 @@ impl Binder<'_> {
         };
         let mut arguments = Arguments::new(call)?;
         let mut rules = (entry.make)(&mut arguments)?;
-        // A rule whose key can be NaN sometimes has no opinion, so it doesn't hide later rules.
+        // A rule whose argument can evaluate to NaN sometimes has no opinion, so it doesn't make
+        // later rules unreachable.
         let settles = entry.settles.filter(|_| !arguments.may_be_nan());
         let threshold =
             Threshold { name: call.to_string().into(), marks: arguments.finish()?, test: None };

@@ -18,7 +18,8 @@ use super::typing::Typed;
 /// A condition, reduced to logic over comparisons with constants.
 #[derive(Clone, Debug)]
 pub(super) enum Claim {
-    /// Compares a subject with a constant. The subject is identified by a hash of its text.
+    /// Compares a subject, which is a variable or any other expression, with a constant. The
+    /// subject is identified by a hash of its text.
     Compare {
         subject: u64,
         values: Values,
@@ -27,11 +28,12 @@ pub(super) enum Claim {
         is_reversed: bool,
     },
     Not(Rc<Claim>),
-    /// A conjunction. With no parts, it always holds.
+    /// Holds if all of its parts hold. With no parts, it always holds.
     All(Rc<[Claim]>),
 }
 
-/// The range of values that a subject can take.
+/// The range of values that can be taken by a subject: the variable or expression that a condition
+/// compares with a constant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Values {
     FromZero,
@@ -48,7 +50,8 @@ impl Claim {
         Self::Not(Rc::new(self))
     }
 
-    /// Reduces `condition` to a claim. The condition's types must have been checked.
+    /// Reduces `condition` to `and` and `not` over comparisons with constants. The condition's
+    /// types must have been checked.
     pub(super) fn of(condition: &Expr) -> Self {
         let reduced = match &condition.kind {
             Kind::Brackets(inner) => Some(Self::of(inner)),
@@ -103,8 +106,8 @@ impl Claim {
         })
     }
 
-    /// Adds to `trials` the values worth trying for each subject. Returns the number of nodes in
-    /// the claim.
+    /// Adds to `trials` the values worth trying for each subject, which is an expression that the
+    /// claim compares with a constant. Returns the number of nodes in the claim.
     fn gather(&self, trials: &mut BTreeMap<u64, Vec<f64>>) -> usize {
         match *self {
             Self::Compare { subject, values, constant, .. } => {

@@ -34,7 +34,8 @@ pub(super) struct Settler {
 #[derive(Debug)]
 pub(super) struct Reach {
     settlers: Vec<Settler>,
-    /// For each enclosing `or_else`, the range of `settlers` that is asked before the next rule.
+    /// For each enclosing `or_else`, the range of `settlers` in its earlier alternatives, which are
+    /// asked before the next rule is.
     tried_first: Vec<std::ops::Range<usize>>,
     /// Whether any rule so far might mix the streams' rows into a read's step.
     may_mix: bool,
@@ -76,16 +77,17 @@ impl Reach {
         self.tried_first.pop();
     }
 
-    /// If earlier rules settle `topic` everywhere that `condition` holds, returns the name of the
-    /// last of them. A new rule on that topic, under that condition, would never be reached.
+    /// If earlier rules always have an opinion on `topic` wherever `condition` holds, returns the
+    /// name of the last of them. A new rule on that topic, under that condition, would never be
+    /// reached.
     pub(super) fn shadow(&mut self, topic: Topic, condition: &Claim) -> Option<&str> {
         self.effort = self.effort.checked_sub(self.settlers.len())?;
         let silences = |&(at, earlier): &(usize, &Settler)| match (earlier.topic, topic) {
             // The first rule with an opinion on how to split a prompt wins.
             (Topic::Split, Topic::Split) => true,
-            // The first opinion on sharing wins too, but a losing rule may still limit the step.
-            // `read_beside` limits any step. `mixed_batch` limits only mixed steps, so after
-            // `read_beside` it is useless unless another rule can mix.
+            // For the `share` question the first opinion wins too, but a losing rule may still
+            // limit the step. `read_beside` limits any step. `mixed_batch` limits only mixed steps,
+            // so after `read_beside` it is useless unless another rule can ask for a mixed step.
             (Topic::Share(Share::Beside), Topic::Share(Share::Mixed)) => !self.may_mix,
             (first, _) => first == topic && self.tried_first.iter().any(|it| it.contains(&at)),
         };

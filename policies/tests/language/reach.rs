@@ -84,8 +84,8 @@ fn a_rule_that_still_has_a_say_is_not() {
         "give_way or_else { retain(1s) and retain(2s) }",
         "earliest_deadline or_else shortest_first",
         "mixed_batch(512)\ndefault",
-        // In each pair the first rule decides how reads share the device, but the second still
-        // limits the step.
+        // In each of the next four policies, an earlier rule decides how reads share the device.
+        // The later rule can still be reached, because it also limits the step.
         "mixed_batch(16384)\nread_beside(pause: 49ms)",
         "mixed_batch(512) or_else read_beside(1s)",
         "default\nmixed_batch(512)",
@@ -93,7 +93,8 @@ fn a_rule_that_still_has_a_say_is_not() {
         // An expression that evaluates to NaN gives no opinion, so a later rule can be reached.
         "order_by(timeout - first_token_target) or_else shortest_first",
         "evict_by(cached_tokens / read_tokens) or_else evict_by(priority)",
-        // This doesn't make the preset unreachable: only two of its lines say `when not pictures`.
+        // The preset `strata` can still be reached under `when pictures`, because only two of its
+        // lines say `when not pictures`.
         "strata when pictures",
     ] {
         assert!(names(text).len() >= 2);

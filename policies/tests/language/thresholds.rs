@@ -1,4 +1,5 @@
-//! A policy lists the values that it compares with, wherever they are written.
+//! Tests that a policy reports the values that it compares requests with, wherever in its text they
+//! are written.
 
 use laneway_core::{Attribute, Mark, Quantity};
 

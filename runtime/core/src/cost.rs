@@ -96,9 +96,9 @@ pub struct LinearCosts {
     pub layer: f64,
     /// The cost of each row in each layer, and of each unit of the encoder's work.
     pub row: f64,
-    /// The cost of each attended pair in each layer.
+    /// The cost, in each layer, of each (row, position) pair that attention computes.
     pub attended: f64,
-    /// The cost of each position of context in each layer.
+    /// The cost, in each layer, of each position whose keys and values the step reads.
     pub context: f64,
     /// The cost of each sampled token.
     pub sample: f64,
@@ -196,7 +196,8 @@ fn kind(lane: Lane, work: &Work) -> usize {
     }
 }
 
-/// The base-4 logarithm of the step's rows, rounded down. It is the index of the step's scale.
+/// The base-4 logarithm of the step's rows, rounded down. Steps with the same value share an index
+/// into `scales`, the factors that correct the cost model's predictions.
 fn height(work: &Work) -> usize {
     work.rows.0.max(1).ilog(4) as usize
 }

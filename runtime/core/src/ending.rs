@@ -119,10 +119,10 @@ pub enum Failure {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum NoToken {
-    /// The model gave only NaN and -∞.
+    /// Every logit that the model gave was NaN or -∞.
     #[error("every one of the model's logits is NaN or -inf")]
     BadLogits,
-    /// The request's hook left only NaN and -∞.
+    /// After the request's logits hook had run, every logit was NaN or -∞.
     #[error("its logits hook ruled every token out")]
     AllMasked,
     /// The request's hook panicked, with this message.

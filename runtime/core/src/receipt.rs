@@ -15,7 +15,7 @@ impl Receipt {
         Self(Some(Arc::new(charge)))
     }
 
-    /// The charge, if the receipt holds one of type `T`.
+    /// The picture's charge against the memory budget, if the receipt holds one of type `T`.
     pub fn get<T: Any>(&self) -> Option<&T> {
         self.0.as_deref()?.downcast_ref()
     }

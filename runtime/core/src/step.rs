@@ -96,9 +96,11 @@ impl Step {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Staging {
-    /// Whether this is the last slice of its layer, whose half of the staging slots is then free.
+    /// Whether this is the last slice of its layer, after which that layer's half of the staging
+    /// area is free.
     pub ends_layer: bool,
-    /// Whether this is the last slice of the last layer, so that the loan ends at the fence.
+    /// Whether this is the last slice of the last layer, so that the borrowed expert slots go back
+    /// to the cache at the fence.
     pub ends_loan: bool,
 }
 

@@ -1,4 +1,5 @@
-//! A request between its arrival at the host and its submit.
+//! Tracks a request from when it reaches the service until it is submitted, while it is still being
+//! received, parsed or tokenised.
 
 use std::future::poll_fn;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -18,7 +19,7 @@ use crate::{Charge, Engine, Error, Read};
 /// How long a request waits for memory while no other request is live or being served.
 const PATIENCE: Duration = Duration::from_secs(60);
 
-/// A request that has reached the host, and is still being received, parsed or tokenised.
+/// A request that has reached your service, and is still being received, parsed or tokenised.
 ///
 /// From when [`Engine::arrive`] makes an arrival, the request's clock runs, the gauges count the
 /// request as waiting, and a drain waits for it. The arrival pays for the memory that this work
@@ -44,8 +45,8 @@ pub struct Arrival {
     engine: Engine,
     account: Arc<Account>,
     since: Time,
-    /// Whether the arrival came before any shutdown. If so, a drain waits for it and lets it
-    /// submit.
+    /// Whether the request arrived before any shutdown began. If so, a shutdown that drains the
+    /// engine waits for the request, and lets it be submitted.
     is_before_shutdown: bool,
     group: Group,
     /// The request's timeout, and the time at which that expires.
@@ -151,7 +152,8 @@ impl Arrival {
             self.sleep_until(passes).await;
             Error::Failed(Failure::TimedOut(timeout))
         };
-        // An arrival that came after a shutdown isn't interrupted here. Its submit refuses it.
+        // An `Arrival` that began after a shutdown isn't interrupted here. Its request is refused
+        // later, when it is submitted.
         let stop = async {
             match self.is_before_shutdown {
                 true => self.engine.stopped().map(|()| self.engine.inbox().why_stopped()).await,
@@ -206,7 +208,8 @@ impl Arrival {
         self.places += 1;
     }
 
-    /// Resolves when a whole [`PATIENCE`] has passed with no waiter served and no request live.
+    /// Resolves when a whole [`PATIENCE`] has passed in which no request was live, and none that
+    /// was waiting for memory got any.
     async fn stuck(&self) {
         let progress = || (self.engine.0.budget.served(), self.engine.inbox().traffic());
         loop {

@@ -51,8 +51,8 @@ impl Budget {
         Error::Refused(self.ledger.lock().full())
     }
 
-    /// Changes the ledger, and serves the waiters that fit afterwards. They are woken outside the
-    /// lock.
+    /// Changes the ledger, and then grants the waiting charges that now fit. Their tasks are woken
+    /// after the lock is released.
     fn change<T>(&self, change: impl FnOnce(&mut Ledger) -> T) -> T {
         let mut ledger = self.ledger.lock();
         let before = ledger.used;
@@ -78,8 +78,9 @@ impl Account {
         Arc::new(Self { budget, held: Default::default() })
     }
 
-    /// A charge of zero bytes, which can then grow. If `pictures` names a group, the charge comes
-    /// out of the pictures' share, on that group's behalf.
+    /// A charge of zero bytes, which can then grow. If `pictures` names a group (one tenant's
+    /// requests at one priority), the charge counts against the limit on all pictures' memory, and
+    /// against that group's own limit.
     pub fn empty(self: &Arc<Self>, pictures: Option<Group>) -> Charge {
         Charge { account: self.clone(), bytes: Bytes::ZERO, pictures }
     }
@@ -193,8 +194,8 @@ impl Charge {
         Self { account: self.account.clone(), bytes, pictures: self.pictures }
     }
 
-    /// Adds `bytes` that are already allocated, even if that exceeds the budget. New requests then
-    /// wait longer.
+    /// Adds to this charge `bytes` that are already allocated, even if that exceeds the budget. New
+    /// requests then wait longer.
     pub(crate) fn overdraw(&mut self, bytes: Bytes) {
         self.account.budget.change(|ledger| ledger.take(self.pictures, bytes));
         self.add(bytes);

@@ -47,7 +47,7 @@ pub struct Driver {
     traced: BTreeSet<RequestId>,
     /// The calls to the back end that have not returned yet.
     calls: Vec<BoxFuture<'static, Return>>,
-    /// The results of calls that the scheduler has not been told yet.
+    /// The results of calls to the back end, which have not been passed to the scheduler yet.
     returned: Vec<Return>,
     stalls: Stalls,
     /// When the scheduler must next decide, if nothing happens before then.
@@ -161,8 +161,8 @@ impl Driver {
                     self.notify(id, Notice::Fenced(Outcome { cached, read, run }));
                 }
                 Order::End(id, ending) => {
-                    // The place is freed first, so that a caller can submit again as soon as it
-                    // sees the ending.
+                    // The request's place in the engine's queue is freed first, so that a caller
+                    // can submit again as soon as it sees the ending.
                     self.inbox.retire();
                     self.notify(id, Notice::Ended(ending));
                     self.tasks.remove(&id);

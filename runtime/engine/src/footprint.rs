@@ -19,7 +19,7 @@ const PER_STRING: usize = 64;
 /// The memory that a submitted request is charged for.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Footprint {
-    /// Held from the submit to the ending.
+    /// The memory that the request holds from when it is submitted until it ends.
     pub(crate) request: Bytes,
     /// Held by the output buffer, until the caller drops the answer.
     pub(crate) buffer: Bytes,
@@ -31,8 +31,8 @@ impl Footprint {
     }
 }
 
-/// The memory that a request holds from its submit to its ending, apart from unread tokens.
-/// Pictures that have already been charged to `budget` aren't counted again.
+/// The memory that a request holds from its submit to its ending, apart from tokens that its caller
+/// has not yet taken. Pictures that have already been charged to `budget` aren't counted again.
 pub(crate) fn of_request(request: &Request, of: &Capabilities, budget: &Arc<Budget>) -> Bytes {
     let ids = (request.prompt.capacity() + request.stop_tokens.capacity()) * size_of::<TokenId>();
     let pages = request.prompt.len().div_ceil(of.page_size.get().max(1)) * PER_PAGE;

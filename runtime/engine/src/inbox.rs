@@ -38,8 +38,8 @@ pub(crate) struct Submission {
 pub(crate) struct Permit {
     /// Whether the request already holds a place in the queue.
     pub(crate) has_place: bool,
-    /// Whether the request comes from an `Arrival` that began before any shutdown. A drain still
-    /// takes such a request.
+    /// Whether the request comes from an `Arrival` that began before any shutdown. An engine that
+    /// is draining still takes such a request.
     pub(crate) is_before_shutdown: bool,
 }
 
@@ -55,8 +55,8 @@ pub(crate) struct Mail {
     /// The shutdown that has been asked for. Unlike the fields above, it stays set when mail is
     /// taken.
     pub(crate) shutdown: Option<Shutdown>,
-    /// How many arrivals from before any shutdown may still submit. This count also stays set when
-    /// mail is taken.
+    /// How many `Arrival`s that began before any shutdown may still submit their requests. Like
+    /// `shutdown`, this count stays set when the driver takes the mail.
     pub(crate) arrivals: usize,
 }
 
@@ -71,7 +71,8 @@ pub(crate) struct Inbox {
     state: Mutex<State>,
     driver: AtomicWaker,
     queue: usize,
-    /// The `requests_waiting` gauge. The inbox adds the arrivals to it.
+    /// The `requests_waiting` gauge. The inbox adds to it each `Arrival`: a request that is still
+    /// being received, parsed or tokenised.
     waiting: Gauge,
 }
 
@@ -88,7 +89,8 @@ struct State {
 }
 
 impl State {
-    /// Fails if the driver is gone or a shutdown has begun. A drain lets earlier arrivals in.
+    /// Fails if the driver is gone or a shutdown has begun. If the shutdown is a drain, a request
+    /// that arrived before it began is still let in.
     fn check_open(&self, is_before_shutdown: bool) -> Result<(), Error> {
         match self.mail.shutdown {
             Some(Shutdown::Drain) if is_before_shutdown && !self.closed => Ok(()),
@@ -137,7 +139,8 @@ impl Inbox {
         })
     }
 
-    /// Registers an arrival, unless the engine has stopped taking requests. Returns whether it did.
+    /// Registers an `Arrival`, a request that is still being received or tokenised, unless the
+    /// engine has stopped taking requests. Returns whether it did.
     pub(crate) fn begin_arrival(&self) -> bool {
         let mut state = self.state.lock();
         let is_before_shutdown = state.check_open(false).is_ok();
@@ -147,7 +150,7 @@ impl Inbox {
         is_before_shutdown
     }
 
-    /// Unregisters an arrival, and frees the `places` that it has not used.
+    /// Unregisters an `Arrival`, and frees the `places` in the engine's queue that it has not used.
     pub(crate) fn end_arrival(&self, is_before_shutdown: bool, places: usize) {
         let mut is_draining = false;
         self.wake(|state| {
@@ -171,7 +174,8 @@ impl Inbox {
         (state.submitted, state.ended)
     }
 
-    /// Takes `count` places for an arrival, or none.
+    /// Takes `count` places in the queue for an `Arrival`. If it can't take them all, it takes none
+    /// and fails.
     pub(crate) fn reserve(&self, count: usize, is_before_shutdown: bool) -> Result<(), Error> {
         let mut state = self.state.lock();
         state.check_serving(is_before_shutdown)?;
@@ -183,7 +187,7 @@ impl Inbox {
         self.post(|state| state.mail.is_crowded = true);
     }
 
-    /// The error for an arrival that outlived the driver.
+    /// The error for an `Arrival` whose request had not been submitted when the driver stopped.
     pub(crate) fn why_stopped(&self) -> Error {
         let is_aborted = self.state.lock().mail.shutdown == Some(Shutdown::Abort);
         Error::Failed(if is_aborted { Failure::Aborted } else { Failure::Stopped })

@@ -60,7 +60,7 @@ pub(crate) struct Meter {
     registry: Registry,
     endings: Endings,
     waiting: Gauge,
-    /// How much the meter has added to `waiting`.
+    /// The meter's current contribution to the `waiting` gauge, which the inbox also adds to.
     counted: usize,
     stalled: Gauge,
     running: Gauge,

@@ -26,7 +26,8 @@ pub(crate) enum Notice {
     Fenced(Outcome),
     /// The caller has emptied half of the request's full output buffer.
     Drained,
-    /// Why the request is in no step, if it is in none. Sent only if its span records waits.
+    /// Why the request is in no step, if it is in none. This is sent only if the request's tracing
+    /// span records waits.
     Waiting(Option<Wait>),
     /// The request is over.
     Ended(Ending),
@@ -86,7 +87,8 @@ pub(crate) enum Reply {
 pub(crate) struct Channel {
     notice: Mutex<Option<Notice>>,
     replies: Mutex<VecDeque<Reply>>,
-    /// Few notices get a reply, so this spares the driver a lock after most.
+    /// Whether `replies` may hold anything. Few notices get a reply, so checking this first usually
+    /// saves the driver from taking the lock.
     has_replies: AtomicBool,
 }
 

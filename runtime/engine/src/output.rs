@@ -113,7 +113,8 @@ impl Sender {
         let charged = self.sent / IDS_PER_CHARGE;
         self.sent += accepted.len() + 1;
         for _ in charged..self.sent / IDS_PER_CHARGE {
-            // The ids are charged at twice their size, since a vector grows by doubling.
+            // The scheduler keeps the answer's token ids in a vector, which grows by doubling. So
+            // the ids are charged to the budget at twice their size.
             self.held.overdraw(Bytes::of(2 * IDS_PER_CHARGE * size_of::<TokenId>()));
         }
         let mut state = self.output.state.lock();
@@ -134,8 +135,8 @@ impl Sender {
             Ending::Failed(failure) => Err(Error::Failed(failure)),
             Ending::Cancelled => Err(Error::Failed(Failure::Stopped)),
         };
-        // The memory goes back first, so that a caller can submit again as soon as it sees the
-        // ending.
+        // Return the request's memory to the budget before setting the ending, so that a caller can
+        // submit again as soon as it sees the ending.
         self.held.shrink_to(Bytes::ZERO);
         let spare = self.output.state.lock().trim();
         drop(spare);

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::task::{Poll, Waker};
 
-/// A claim to a place. A ticket that is no longer among the waiters holds its place.
+/// A claim to a place in the engine's queue. Once a ticket is no longer among the semaphore's
+/// waiters, it holds its place.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Ticket(u64);
 
@@ -44,12 +45,13 @@ impl Semaphore {
         Poll::Pending
     }
 
-    /// Stops waiting, or frees the place that `ticket` holds. Returns a waker to call.
+    /// Takes `ticket` out of the waiters, or frees its place if it holds one. Returns the waker of
+    /// the waiter that left or that got the place, for the caller to wake.
     pub(crate) fn leave(&mut self, ticket: Ticket) -> Option<Waker> {
         self.waiting.remove(&ticket).or_else(|| self.free())
     }
 
-    /// Frees a place. Returns the waker of the waiter that gets it.
+    /// Frees a place in the engine's queue. Returns the waker of the waiter that gets it.
     pub(crate) fn free(&mut self) -> Option<Waker> {
         let next = self.waiting.pop_first().map(|(_, waker)| waker);
         self.free = self.free.saturating_add(next.is_none().into());

@@ -15,7 +15,7 @@ const GRACE: Duration = Duration::from_secs(60);
 #[derive(Debug)]
 pub(crate) struct Stall {
     output: Arc<Output>,
-    /// How many tokens were unread when the timer last started.
+    /// How many tokens the caller had not yet taken when the stream's stall timer last started.
     unread: usize,
     due: Time,
 }
@@ -26,7 +26,8 @@ pub(crate) struct Stalls {
     stalls: BTreeMap<RequestId, Stall>,
     /// The deadlines of streams whose requests set a stall timeout.
     timed: BTreeSet<(Time, RequestId)>,
-    /// The deadlines of the other streams. These fail only while new requests are being refused.
+    /// The deadlines of streams without a stall timeout. Such a stream fails only while new
+    /// requests are being refused.
     untimed: BTreeSet<(Time, RequestId)>,
 }
 

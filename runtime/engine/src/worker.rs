@@ -114,8 +114,8 @@ impl<S> Drop for Worker<S> {
     fn drop(&mut self) {
         self.jobs = None;
         let idle = Arc::strong_count(&self.busy) == 1;
-        // A waker may drop its task, and so this worker, on the worker's own thread. A thread can't
-        // join itself.
+        // A waker that is called on the worker's own thread may drop its task there, and with it
+        // this worker. A thread can't join itself, so that case is skipped.
         let other = |thread: &JoinHandle<()>| thread.thread().id() != thread::current().id();
         if let Some(thread) = self.thread.take().filter(|thread| idle && other(thread)) {
             let _ = thread.join();

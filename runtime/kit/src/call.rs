@@ -53,7 +53,8 @@ pub struct Call {
 pub struct Text {
     /// Prompts with the same topic begin alike.
     pub topic: u32,
-    /// How many ids at the start of the prompt come from the topic. The rest are the prompt's own.
+    /// How many ids at the start of the prompt are the same as in other prompts with this `topic`.
+    /// The rest are the prompt's own.
     pub shared: Tokens,
 }
 
@@ -68,7 +69,8 @@ pub enum Start {
     /// This long after the call with this index has ended, as the next turn of its chat: that
     /// call's prompt and answer come before this one's prompt.
     Continuing(usize, Duration),
-    /// When the call with this index reaches the cue, or when it ends if it never does.
+    /// When the call with this index reaches the given `Cue`, a point in its life, or when that
+    /// call ends if it never reaches it.
     On(usize, Cue),
 }
 
@@ -152,7 +154,8 @@ impl Call {
         let Some(Text { topic, shared }) = self.text else { return request };
         let shared = shared.get().min(request.prompt.len());
         let (shared, own) = request.prompt.split_at_mut(shared);
-        // Topics get the odd seeds and requests the even ones, so that the two never meet.
+        // A topic's shared prefix gets an odd seed and a request's own ids an even one, so that the
+        // two never have the same seed.
         make_up(shared, 2 * u64::from(topic) + 1, vocabulary);
         make_up(own, 2 * nth as u64, vocabulary);
         request

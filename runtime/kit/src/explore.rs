@@ -10,8 +10,8 @@ use crate::{Call, Case, Check, Trial, Violation};
 /// The most requests that can be explored exhaustively.
 const MOST_CALLS: usize = 3;
 
-/// Exploration gives up after this many orders, or if one order has more than `MOST_CHOICES`
-/// branching points.
+/// Exploration gives up after trying this many orders of events, or if one order has more than
+/// `MOST_CHOICES` branching points.
 const MOST_ORDERS: u64 = 2_000_000;
 const MOST_CHOICES: usize = 200;
 
@@ -26,9 +26,10 @@ pub enum ExploreError {
     #[error("the policy fails {}\n\n{story}", violation.name())]
     #[non_exhaustive]
     Broken {
-        /// The first violation in that order.
+        /// The first violation that this order of events caused.
         violation: Violation,
-        /// A readable log of the events and the rules' opinions, in that order.
+        /// A readable log of the events and the rules' opinions, for the order of events that
+        /// failed.
         story: String,
     },
     /// There are more than three calls, or too many orders to try.
@@ -45,7 +46,8 @@ impl Check<'_> {
     /// orders tried.
     ///
     /// The events are: each call's arrival, and its cancellation and yield if it has them; a slow
-    /// caller taking a token; a step or a reservation finishing; and a timer firing. The calls'
+    /// caller taking a token; a step or an upload ring's reservation finishing; and a timer firing.
+    /// The calls'
     /// times and cues are ignored, so the policy's promises are not checked. If any caller is slow,
     /// each stream buffers only one token.
     ///

@@ -210,8 +210,9 @@ fn exploring_walks_each_order_once() {
     // The events have two possible orders: the upload ring is reserved before or after the request
     // arrives. The request's one step follows either way.
     assert_eq!(Check::new(Rules::default).explore(device(), [Call::sized(1, 1)]), Ok(2));
-    // Cancelling adds three orders. The cancel can come before the step's fence in each of the two
-    // orders above, or before the ring is reserved if the request arrived first.
+    // Cancelling the request adds three possible orders of events. The cancel can come before the
+    // step's fence in each of the two orders above, or before the upload ring is reserved if the
+    // request arrived first.
     let dropped = Call::sized(1, 1).cancel(Cue::Steps(0));
     assert_eq!(Check::new(Rules::default).explore(device(), [dropped]), Ok(5));
     let four = vec![Call::sized(1, 1); 4];

@@ -33,8 +33,8 @@ const LONG: RequestId = RequestId(1);
 
 type Tell<'a> = &'a mut dyn FnMut(&Event<'_>);
 
-/// The first violation that the judges find when the events of a sound run reach them through
-/// `forge`.
+/// The first violation that `Invariants` finds when the events of a correct run reach it through
+/// `forge`, which may tamper with them.
 fn verdict(
     patience: u32,
     mut forge: impl FnMut(&Event<'_>, Tell<'_>) + Send + 'static,
@@ -187,8 +187,8 @@ fn no_idle_with_work() {
 
 #[test]
 fn no_starvation() {
-    // The judges are given less patience than the engine's guard has, so the guard looks broken to
-    // them.
+    // The invariants are checked with a lower `patience` than the engine's guard has, so the guard
+    // seems to let a request starve.
     let (breach, detail) = verdict(2, |event, tell| tell(event)).unwrap();
     assert_eq!(breach, Breach::Broken(Invariant::NoStarvation), "{detail}");
 }

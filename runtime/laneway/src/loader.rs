@@ -99,8 +99,8 @@ impl Loader {
         self
     }
 
-    /// Sets the room that sorted groups of experts have for padding. Without enough, they run one by
-    /// one.
+    /// Sets how many extra rows the buffers keep for padding, when experts are sorted into groups
+    /// for batched matmuls. Without enough, the experts run one by one.
     pub fn expert_slack(mut self, slack: Slack) -> Self {
         self.placement.expert_slack = slack;
         self

@@ -42,7 +42,7 @@ pub enum ModelError {
         folder.display()
     )]
     NoWeights { folder: PathBuf },
-    /// The index lists a file that is not there.
+    /// The safetensors index lists a shard file that doesn't exist.
     #[error("the shard {} is missing, though the index lists it", path.display())]
     MissingShard { path: PathBuf },
     /// A file of weights ends early.
@@ -116,7 +116,8 @@ pub enum ModelError {
     /// layers count from 0.
     #[error("on stage {stage} (layers {} to {}), {cause}", layers.start, layers.end - 1)]
     Stage { stage: usize, layers: Range<usize>, cause: Box<ModelError> },
-    /// One of the [`Limits`](crate::Limits), or of a probe's sizes, is out of range.
+    /// One of the [`Limits`](crate::Limits), or one of the sizes given for a `Probe`, is out of
+    /// range.
     #[error("{limit} is {value}, but must be from 1 to {most}")]
     BadLimit { limit: &'static str, value: u32, most: u32 },
     /// A [`Probe`](crate::Probe) was given no ids, an unknown id, or more ids than its context

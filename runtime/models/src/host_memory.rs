@@ -12,7 +12,7 @@ use laneway_core::Bytes;
 /// weights fill the RAM still gets a KV pool and can take requests.
 const LEAST_FOR_DEFAULTS: Bytes = Bytes(512 << 20);
 
-/// Gives the text of one of the kernel's files, if there is such a file.
+/// Gives the text of one of the files in which Linux reports memory, if there is such a file.
 type Reader<'a> = &'a dyn Fn(&Path) -> Option<String>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,7 +53,8 @@ impl HostMemory {
             let each = folders.iter().filter_map(|it| read(&it.join(file))?.trim().parse().ok());
             each.min().map_or(Bytes::MAX, Bytes)
         };
-        // A container can't see the groups above its own, but cgroup v1 reports their limits here.
+        // A container can't see the control groups above its own, but cgroup v1 reports their
+        // limits in `memory.stat`.
         let inherited = |name| {
             let stat = v1.iter().find_map(|it| read(&it.join("memory.stat")));
             stat.and_then(|stat| entry(&stat, name)).map_or(Bytes::MAX, Bytes)
@@ -75,10 +76,10 @@ fn entry(table: &str, name: &str) -> Option<u64> {
     line.split_whitespace().next()?.parse().ok()
 }
 
-/// The folders of this process's control group and of those above it, by the lines of
-/// `/proc/self/cgroup`. Version 2's line names no `controller`.
+/// The folders of this process's control group and of those above it. `groups` is the text of
+/// `/proc/self/cgroup`, in which the line for cgroup v2 has an empty `controller`.
 ///
-/// Some may not exist: a container often has its own group mounted as the root.
+/// Some folders may not exist: a container often has its own group mounted as the root.
 fn folders(groups: &str, controller: &str) -> Vec<PathBuf> {
     let of_line = |line: &str| {
         let (controllers, group) = line.split_once(':')?.1.split_once(":/")?;

@@ -38,8 +38,8 @@ impl<D: Device> LaneQueue<D> {
         })
     }
 
-    /// Connects the lane to the expert `cache`. The read lane also fills the cache, and waits for
-    /// that.
+    /// Connects the lane to the expert `cache`. On the read lane, this also fills the cache with
+    /// experts, and waits for their uploads.
     pub(crate) fn attach(&mut self, cache: &Arc<ExpertCache<D>>) -> Result<()> {
         self.executor = Some(ExpertExecutor::new(cache.clone(), self.kind, self.buffers.take()));
         self.refill(&|| true)

@@ -9,7 +9,8 @@ use crate::placement::{Placement, Placer};
 use crate::weights::StageWeights;
 use crate::{Checkpoint, Config, Limits, ModelBackend, ModelError, Progress, SplitModel, score};
 
-/// A checkpoint's weights on a device. Clones, back ends and probes all share them.
+/// A checkpoint's weights on a device. The model's clones, and every back end and `Probe` made from
+/// it, share them.
 #[derive(derive_more::Debug)]
 #[debug("Model({}, {:?})", self.config().architecture(), self.config().shape())]
 pub struct Model<D: Device>(Arc<Loaded<D>>);
@@ -23,8 +24,8 @@ struct Loaded<D: Device> {
 impl<D: Device> Model<D> {
     /// Puts `checkpoint` on `device`, calling `progress` as it goes. This blocks for seconds.
     ///
-    /// If the experts don't all fit, they stay in host memory, and each back end or probe has a
-    /// cache of them in the memory that is free.
+    /// If the experts don't all fit, they stay in host memory, and each back end or `Probe` that
+    /// runs this model has its own expert cache in the device memory that is free.
     pub fn load(
         device: D,
         checkpoint: &Checkpoint,

@@ -115,7 +115,8 @@ impl<'a> Placer<'a> {
         let stored = budget.as_ref().zip(device.slots());
         let stored =
             stored.map_or(Bytes::ZERO, |(it, slots)| it.total(|one| slots.stored_size(one)));
-        // A card's experts are pinned, and so can't be swapped out.
+        // Experts that are stored on the host for a card are in pinned memory, and so can't be
+        // swapped out.
         let pinnable = self.host.resident;
         let reserve = Reserve::new(&info, &config.spec, layers);
         let (least, most) = (budget.as_ref().map(Budget::least), reserve.leaves(room - rest));
@@ -143,8 +144,8 @@ impl<'a> Placer<'a> {
         if stored > pinnable {
             return Err(ModelError::NoHostRoom { experts: stored, room: pinnable });
         }
-        // By default a cache in host memory takes half of what is left. The other half is for the
-        // KV pool, the system's file cache and other programs.
+        // By default, an expert cache in host memory takes half of the memory that it could have.
+        // The other half is for the KV pool, the system's file cache and other programs.
         budget.memory = self.expert_memory.or((!is_card).then(|| Bytes(most.0 / 2).max(least)));
         self.host = self.host.less(stored + in_host(rest + budget.memory.unwrap_or_default()));
         Ok(placement(decoder(true)?, rest, stored, Some(budget)))

@@ -41,13 +41,14 @@ pub struct Probe<D: Device> {
 }
 
 impl<D: Device> Model<D> {
-    /// Allocates a probe for one sequence of at most `context` tokens, which it reads in steps of
-    /// up to `chunk` rows.
+    /// Allocates a `Probe`, which runs the model without an engine and returns its logits. It is
+    /// for one sequence of at most `context` tokens, which it reads in steps of up to `chunk` rows.
     pub fn probe(&self, context: Tokens, chunk: Rows) -> Result<Probe<D>> {
         self.batch_probe(1, context, chunk)
     }
 
-    /// Allocates a probe for several `sequences` that are batched in the same steps.
+    /// Allocates a `Probe`, which runs the model without an engine, for several `sequences` that
+    /// are batched in the same steps.
     pub fn batch_probe(&self, sequences: u32, context: Tokens, chunk: Rows) -> Result<Probe<D>> {
         ModelError::check_limit("context", context.0, self.config().context().0)?;
         ModelError::check_limit("sequences", sequences, (i32::MAX as u32 / context.0).min(4096))?;
@@ -100,7 +101,8 @@ impl<D: Device> Probe<D> {
             self.read.lane.refill(&|| true)?;
         }
         let forward = if decodes { &mut self.decode } else { &mut self.read };
-        // One sequence after another fills the steps. A row is its sequence and its index in `ids`.
+        // The steps are filled with one sequence's rows after another's. Each row is named by its
+        // sequence's index and its own index in that sequence's `ids`.
         let rows_of = |sequence: usize| (0..ids[sequence].len()).map(move |at| (sequence, at));
         let rows: Vec<_> = (0..ids.len()).flat_map(rows_of).collect();
         let mut batch = Batch::default();

@@ -9,17 +9,19 @@ use crate::Schedule;
 /// can run too.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Overlap {
-    /// Under [`Schedule::Routed`].
+    /// The share of a layer's computing during which its uploads can run too, under
+    /// [`Schedule::Routed`].
     pub routed: f64,
-    /// Under [`Schedule::StreamAll`].
+    /// The share of a layer's computing during which its uploads can run too, under
+    /// [`Schedule::StreamAll`].
     pub stream_all: f64,
-    /// Under [`Schedule::ByLayers`].
+    /// The share that can overlap under [`Schedule::ByLayers`].
     pub by_layers: f64,
 }
 
 impl Overlap {
-    /// The overlap on a GPU. Uploads that start before the routes are known run while it computes,
-    /// but it waits for those that depend on the routes.
+    /// How far uploads overlap with computing on a GPU. Uploads that start before the routes are
+    /// known run while the GPU computes, but the GPU waits for uploads that depend on the routes.
     pub const CARD: Self = Self { routed: 0.0, stream_all: 1.0, by_layers: 1.0 };
 
     /// The seconds for a layer that computes for `compute` seconds and uploads for `link` seconds.

@@ -16,12 +16,14 @@ const LEARNING_RATE: f64 = 0.125;
 /// just have lost its core.
 const OUTLIER: f64 = 4.0;
 
-/// An estimate shrinks by this factor in each layer that doesn't measure it, so that the link or
-/// the host is tried again after it has fallen out of use.
+/// The estimated time for an expert, on the link or on the host, shrinks by this factor in each
+/// layer that doesn't measure it. So the link or the host is tried again after it has fallen out of
+/// use.
 const DECAY: f64 = 0.99;
 
-/// The caller waits for the host's cores first, and only then for the uploads. So the total time
-/// measures the link only if it is at least this many times the cores' time.
+/// A layer that splits its absent experts waits for the host's cores first, and only then for the
+/// uploads. So the total time measures the link only if it is at least this many times the cores'
+/// time.
 const CLEARLY_LATER: f64 = 1.1;
 
 /// Running estimates of the seconds that one expert takes on the link and on the host's cores.
@@ -62,7 +64,8 @@ impl HostSplit {
         (shares.uploaded + shares.hosted > 0).then_some((shares.uploaded, hosted))
     }
 
-    /// The quickest division of `absent` experts, while the link also uploads the `admitted` ones.
+    /// The quickest way to divide `absent` experts between uploading them and computing them on the
+    /// host, given that the link must also upload `admitted` other experts into the cache.
     fn divide(&self, admitted: usize, absent: usize) -> Shares {
         let time =
             |it: &Shares| (it.uploaded as f64 * self.upload).max(it.hosted as f64 * self.host);
@@ -71,13 +74,15 @@ impl HostSplit {
         best.unwrap_or(shares(0))
     }
 
-    /// Updates both estimates from one layer's timings: `host` is how long the host's cores took,
-    /// and `both` is how long it took until the uploads had finished too.
+    /// Updates the estimated time per expert on the link and on the host's cores, from one layer's
+    /// timings: `host` is how long the host's cores took, and `both` is how long it took until the
+    /// uploads had finished too.
     pub(crate) fn learn(&mut self, shares: Shares, host: Duration, both: Duration) {
         let (host, both) = (host.as_secs_f64(), both.as_secs_f64());
         let hosted = (shares.hosted > 0).then(|| host / shares.hosted as f64);
         self.host = updated(self.host, hosted, self.upload);
-        // If the link finished before the host, this is only an upper bound on an upload's time.
+        // If the link finished before the host's cores, `upload` is only an upper bound on the time
+        // to upload one expert.
         let upload = both / shares.uploaded as f64;
         let was_last = shares.hosted == 0 || both > host * CLEARLY_LATER;
         let is_news = shares.uploaded > 0 && (was_last || upload < self.upload);
@@ -91,11 +96,13 @@ impl HostSplit {
 fn updated(estimate: f64, measured: Option<f64>, other: f64) -> f64 {
     const LEAST: f64 = 1e-7;
     let next = match measured {
-        // An estimate that is far too high is replaced at once: its side may not be used again
-        // soon.
+        // An estimate that is far too high is replaced at once, because the side that it is for,
+        // the link or the host, may not be used and measured again soon.
         Some(measured) if measured * OUTLIER < estimate => measured,
         Some(measured) => estimate + LEARNING_RATE * (measured.min(OUTLIER * estimate) - estimate),
-        // Trying a side that is far the slower costs more, so its estimate decays more slowly.
+        // An unmeasured estimate decays, so that its side (the link or the host) is tried again.
+        // Trying a side that is far slower than the other costs more, so its estimate decays more
+        // slowly.
         None => estimate * DECAY.powf((OUTLIER * other / estimate).min(1.0)),
     };
     next.max(LEAST)
@@ -127,7 +134,7 @@ mod tests {
     fn the_division_follows_both_speeds_as_they_change() {
         let mut split = HostSplit::new(230e-6);
         for (upload, host) in [(230, 150), (700, 150), (230, 150), (60, 2000), (230, 150)] {
-            // A side that has fallen out of use takes some steps to be tried again.
+            // If the link or the host has fallen out of use, it takes some steps to be tried again.
             (0..4).for_each(|_| _ = slowness(&mut split, upload, host));
             let slowness = slowness(&mut split, upload, host);
             assert!(slowness < 1.2, "{slowness} at {upload} and {host}");

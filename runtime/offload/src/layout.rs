@@ -6,24 +6,25 @@ use std::ops::Range;
 use laneway_core::Lane;
 use laneway_core::plan::lending::Lending;
 
-/// A slab's expert slots: first those that cache experts or are lent, then a ring for each lane. An
-/// expert that a step needs but that isn't worth caching is uploaded into its lane's ring, a few
-/// slots that are reused in rotation.
+/// The layout of an expert cache's slots: first those that cache experts or are lent, then an
+/// expert ring for each lane. An expert that a step needs but that isn't worth caching is uploaded
+/// into its lane's ring, a few slots that are reused in rotation.
 #[derive(Clone, Copy, Debug)]
 pub struct Layout {
-    /// The slots that cache experts, and how many of them a read may borrow.
+    /// The expert slots that cache experts, and how many of them a read may borrow.
     pub lending: Lending,
     read_ring: u32,
     decode_ring: u32,
 }
 
 impl Layout {
-    /// The cache that `lending` describes, followed by two rings of at least one slot each.
+    /// The cache that `lending` describes, followed by the two lanes' expert rings, of at least one
+    /// expert slot each.
     pub fn new(lending: Lending, read_ring: u32, decode_ring: u32) -> Self {
         Self { lending, read_ring: read_ring.max(1), decode_ring: decode_ring.max(1) }
     }
 
-    /// The slots of `lane`'s ring.
+    /// The expert slots of `lane`'s expert ring.
     pub fn ring(&self, lane: Lane) -> Range<u32> {
         let read_end = self.lending.slots.saturating_add(self.read_ring);
         match lane {
@@ -32,7 +33,7 @@ impl Layout {
         }
     }
 
-    /// The number of slots in the whole slab.
+    /// The number of expert slots in all: the cache's and both expert rings'.
     pub fn slots(&self) -> u32 {
         self.ring(Lane::Decode).end
     }

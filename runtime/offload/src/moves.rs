@@ -36,9 +36,9 @@ pub enum Move {
     /// Wait until [the loan is clear](crate::CacheState::is_loan_clear), and then use the memory of
     /// some of the lent slots as the read's temporary buffers.
     Borrow {
-        /// The slots for the buffers.
+        /// The lent expert slots that hold the read's buffers.
         slots: Range<u32>,
-        /// How many rows the buffers hold.
+        /// How many rows the read's temporary buffers hold.
         rows: Rows,
     },
     /// Run the step's rows through a window: a group of one layer's experts that are all on the
@@ -55,7 +55,8 @@ pub enum Move {
     RunOnHost {
         /// The experts' layer.
         layer: u32,
-        /// The experts' ids. There are none if the link takes all of the layer's absent experts.
+        /// The experts' ids. The list is empty if all of the layer's absent experts are uploaded
+        /// instead.
         experts: Vec<u32>,
         /// How many of the layer's experts are being uploaded meanwhile.
         uploads: usize,

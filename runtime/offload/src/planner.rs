@@ -49,10 +49,12 @@ pub struct Planner {
 /// layers, the rest are its staging area, which holds two layers' absent experts.
 #[derive(Debug)]
 struct Loan {
-    /// How many slots are borrowed, for the buffers and the staging area together.
+    /// How many expert slots are borrowed, for the read's temporary buffers and the staging area
+    /// together.
     size: u32,
     buffers: Range<u32>,
-    /// How many rows the buffers hold, or `None` until they have been set up.
+    /// How many rows the read's temporary buffers hold, or `None` until they have been set up in
+    /// the borrowed slots.
     rows: Option<Rows>,
     staging: Option<StagingArea>,
 }
@@ -184,7 +186,8 @@ impl Planner {
         cache.report.routed_walks += 1;
         cache.residency.release(lane, 0..layer);
 
-        // All hits are pinned before any miss is admitted, so that no miss takes the slot of a hit.
+        // Pin all the needed experts that are already cached before giving any miss a slot, so that
+        // no miss evicts one of them.
         positions(rows, |&rows| rows > 0, &mut self.picked);
         self.wanted.clear();
         self.wanted.extend(self.picked.iter().map(|&at| {
@@ -230,8 +233,9 @@ impl Planner {
     /// Call this at a step's fence. It records the step's use of experts from `tallies`, which says
     /// how many rows each expert got, and unpins the experts that the lane no longer needs.
     pub fn end(&mut self, cache: &mut CacheState, tallies: &[u32]) {
-        // A decode step plans a layer without its routes only if the whole layer is cached, so
-        // these layers had no misses.
+        // `unlearnt` lists the layers that were planned before their routes were known. A decode
+        // step plans a layer that way only if the whole layer is cached, so it had no misses in
+        // them.
         for &layer in &self.unlearnt {
             cache.learn(self.lane, layer, self.rows_in(layer, tallies), 0);
         }

@@ -15,11 +15,12 @@ use laneway_core::positions;
 #[derive(Debug, Default)]
 pub(crate) struct Ring {
     slots: Range<u32>,
-    /// Each expert's layer, and its slot in the cache or in the ring.
+    /// The experts to run: each one's layer, and its slot in the expert cache or in the expert
+    /// ring.
     queue: Vec<(u32, Placed)>,
     /// The positions in `queue` of the experts that pass through the ring.
     absent: Vec<usize>,
-    /// How many of `absent` have their uploads planned.
+    /// How many of the experts in `absent` have their uploads planned.
     uploaded: usize,
     /// The first entry of `queue` that has not run.
     next_run: usize,
@@ -30,10 +31,11 @@ impl Ring {
         Self { slots, ..Self::default() }
     }
 
-    /// Replaces the queue with `experts`, in order of layer, each with its slot if it is cached.
+    /// Replaces the queue of experts to run with `experts`, which come in order of layer, each with
+    /// its expert slot if it is cached.
     pub(crate) fn start(&mut self, experts: impl Iterator<Item = (Expert, Option<u32>)>) {
-        // No cached expert is in a slot of the ring, so the ring's first slot marks the absent ones
-        // until they get their own.
+        // No cached expert is in a slot of the expert ring. So the ring's first slot serves as a
+        // marker for the absent experts, until the loop below gives each its real slot in the ring.
         let unplaced = self.slots.start;
         self.queue.clear();
         self.queue.extend(experts.map(|(Expert { layer, index }, cached)| {
@@ -46,7 +48,8 @@ impl Ring {
         (self.uploaded, self.next_run) = (0, 0);
     }
 
-    /// Plans an upload into each free slot of the ring, while any absent expert is left.
+    /// Plans the upload of an absent expert into each free slot of the expert ring, while any
+    /// absent expert is left.
     pub(crate) fn fill(&mut self, moves: &mut Vec<Move>) {
         let end = (self.absent_before(self.next_run) + self.slots.len()).min(self.absent.len());
         let entries = self.absent[self.uploaded..end].iter().map(|&at| self.queue[at]);
@@ -56,8 +59,8 @@ impl Ring {
 
     /// Plans the windows of `layer`, and every upload that can go before, between or after them.
     ///
-    /// The absent experts are counted off in groups of half a ring. A window ends before the first
-    /// expert of the next group, or with its layer.
+    /// The absent experts are divided, in order, into groups that each fill half of the expert
+    /// ring. A window ends before the first expert of the next group, or at the end of its layer.
     pub(crate) fn run_layer(&mut self, layer: u32, moves: &mut Vec<Move>) {
         let group = (self.slots.len() / 2).max(1);
         let layer_end = self.queue.partition_point(|&(of, _)| of <= layer);
@@ -72,7 +75,7 @@ impl Ring {
         }
     }
 
-    /// How many of the queue's first `end` experts are absent.
+    /// How many of the first `end` experts in `queue` are not in the expert cache.
     fn absent_before(&self, end: usize) -> usize {
         self.absent.partition_point(|&at| at < end)
     }
@@ -84,8 +87,8 @@ mod tests {
 
     const PER_LAYER: u32 = 4;
     const LAYERS: u32 = 3;
-    /// The ring's first slot. In these tests expert number `n`, if cached, is in slot `n`, and the
-    /// ring comes after those slots.
+    /// The expert ring's first slot. In these tests expert number `n`, if cached, is in slot `n`,
+    /// and the expert ring comes after those slots.
     const FIRST: u32 = LAYERS * PER_LAYER;
 
     /// Plans three layers in which expert number `n` is cached if bit `n` of `cached` is set, and

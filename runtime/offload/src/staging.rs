@@ -14,7 +14,8 @@ pub(crate) struct StagingArea {
     halves: [Option<StagedLayer>; 2],
 }
 
-/// A layer whose experts are all on the device or on their way. The cached ones stay pinned.
+/// A layer whose experts are all on the device or being uploaded. Those that the expert cache
+/// already held stay pinned in it.
 #[derive(Debug)]
 struct StagedLayer {
     layer: u32,

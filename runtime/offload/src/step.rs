@@ -67,17 +67,19 @@ impl UnfinishedReads {
         self.0.extend(step.pieces.iter().map(|piece| piece.id));
     }
 
-    /// Forgets the reads that `step` has finished. Returns whether a refill should start.
+    /// Forgets the reads that `step` has finished. Returns whether they were the last, so that the
+    /// expert caches should start to refill.
     pub fn end(&mut self, step: &Step) -> bool {
         step.sampled().fold(false, |is_last, piece| self.release(piece.id) | is_last)
     }
 
-    /// Forgets a request that has left. Returns whether a refill should start.
+    /// Forgets a request that has left. Returns whether the expert cache's refill should start,
+    /// because this was the last unfinished read.
     pub fn release(&mut self, request: RequestId) -> bool {
         self.0.remove(&request) && self.is_empty()
     }
 
-    /// Whether no read is unfinished, so that a refill may go on.
+    /// Whether every read that has begun has also ended, so that the expert caches may be refilled.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -14,7 +14,8 @@ const PER_LAYER: u32 = 5;
 
 #[derive(Clone, Debug)]
 enum Call {
-    /// A layer's routing, and the pins and uploads that follow from it.
+    /// A lane runs a layer, with this many rows routed to each expert. Each expert that has rows is
+    /// pinned if it is cached, and otherwise uploaded if the cache admits it.
     Run(Lane, u32, Vec<u32>),
     Refill,
     Release(Lane, u32),
@@ -43,7 +44,7 @@ struct Device {
     cache: Residency,
     /// Each slot's expert, and the lane whose copy of it may not have arrived.
     slots: Vec<Option<(Expert, Option<Lane>)>>,
-    /// The slots that queued work will touch, each with its lane and layer.
+    /// The expert slots that queued work will touch, each with its lane and layer.
     in_use: BTreeSet<(u32, Lane, u32)>,
 }
 
@@ -136,7 +137,8 @@ proptest! {
     }
 }
 
-/// Layers of 128 experts with a quarter resident, and rows that each go to 8 by Zipf's law.
+/// Simulated traffic for an expert cache. Each layer has 128 experts, the cache holds a quarter of
+/// all the experts, and each row is routed to 8 that are drawn by Zipf's law.
 struct Traffic {
     cache: Residency,
     seed: u64,

@@ -1,4 +1,5 @@
-//! Pictures as people have them, whole and damaged. `make_kinds.py` made the files.
+//! Tests on the kinds of picture file that users send, both intact and damaged. `make_kinds.py`
+//! made the files.
 
 use std::fs;
 use std::io::Cursor;

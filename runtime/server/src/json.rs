@@ -38,7 +38,8 @@ impl BodySize {
         const ITEM: usize = 3 * size_of::<Value>();
         /// The bytes allowed for each object entry. The map's nodes may be half empty.
         const ENTRY: usize = 2 * (size_of::<String>() + size_of::<Value>() + 16);
-        /// The bytes allowed for each array or object, which cover a map's first node.
+        /// The bytes allowed for each JSON array or object. They cover the first node of the map
+        /// that holds an object's entries.
         const CONTAINER: usize = 6 * ENTRY;
         /// The bytes allowed for each quote mark, which cover the allocator's overhead on a string.
         const QUOTE: usize = 16;

@@ -17,7 +17,8 @@ use crate::{Message, Part, Role, TextError};
 /// Unicode's two private-use planes, from which the replacement characters are taken.
 const STAND_INS: std::ops::RangeInclusive<char> = '\u{f0000}'..='\u{10ffff}';
 
-/// Maps each replacement character to the character that it replaced.
+/// Maps each private-use character that was put in a message, to keep its text from spelling a
+/// control token, to the character that it replaced.
 pub(crate) type Mask = BTreeMap<char, char>;
 
 /// A model's control tokens: those that the template may write but a message may not.

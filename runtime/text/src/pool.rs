@@ -98,7 +98,7 @@ mod tests {
         assert_eq!(block_on(Pool::for_text(2).run(|_| Ok::<_, TextError>(7))), Ok(7));
 
         drop((pictures, started));
-        // Counting ends only when every thread has stopped and dropped its sender.
+        // `count` returns only when every thread has stopped and dropped its sender.
         assert!(has_started.iter().count() < 255);
     }
 }

@@ -86,8 +86,8 @@ impl PromptBuilder<'_> {
         let (size, context) = (TextSize::of(texts(messages)), self.capabilities().context);
         let size = TextSize { texts: size.texts.max(messages.len()), ..size };
         size.check(self.engine.tokenizer(), context)?;
-        // Counting tokenises the text an extra time. Skip it if the budget can afford the worst
-        // case, which is one token per byte.
+        // Counting the tokens means tokenising the text an extra time. Skip the count if the memory
+        // budget can afford the worst case, which is one token per byte.
         let worst = size.memory(size.bytes);
         let is_affordable = worst <= MOST_UNCOUNTED && self.arrival.has_room(worst);
         if is_affordable && !size.is_probably_too_long(context) {

@@ -11,8 +11,8 @@ use laneway_core::TokenId;
 
 use crate::{Message, Tokenizer};
 
-/// Finds the whitespace that the template and tokenizer always put before an earlier reply, by
-/// encoding two sample chats.
+/// Finds the whitespace that the chat template and tokenizer always put before an assistant's
+/// earlier reply, by encoding two sample chats.
 pub(crate) fn find(tokenizer: &Tokenizer) -> Option<Vec<u8>> {
     const REPLY: &str = "a";
     let question = Message::user("b");
@@ -23,8 +23,8 @@ pub(crate) fn find(tokenizer: &Tokenizer) -> Option<Vec<u8>> {
     let second = next_turn(REPLY)?;
     let text = tokenizer.decode(second.strip_prefix(&first[..])?);
     let (separator, rest) = text.split_at(text.len() - text.trim_start().len());
-    // Nothing is doubled if the template trims replies, or if the tokenizer adds the space only
-    // when it is missing.
+    // The separator is not doubled in the next turn if the template trims replies, or if the
+    // tokenizer adds the space only when it is missing.
     let is_doubled = next_turn(&format!("{separator}{REPLY}"))? != second;
     (rest.starts_with(REPLY) && is_doubled).then(|| separator.into())
 }
@@ -34,7 +34,8 @@ pub(crate) fn find(tokenizer: &Tokenizer) -> Option<Vec<u8>> {
 pub(crate) struct Separator(pub Vec<u8>);
 
 impl Separator {
-    /// Strips any remaining separator from the next token's `bytes`, and returns the rest.
+    /// Strips from the start of the next token's `bytes` any whitespace that is still to be removed
+    /// from the reply, and returns the rest.
     pub fn skip<'a>(&mut self, bytes: &'a [u8]) -> &'a [u8] {
         let shared = bytes.iter().zip(&self.0).take_while(|(one, other)| one == other).count();
         let has_begun = shared < bytes.len();

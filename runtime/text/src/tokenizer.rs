@@ -166,8 +166,9 @@ impl Tokenizer {
         Ok(self.0.frame.around_chat(ids, self.1.unwrap_or(false)))
     }
 
-    /// Runs the tokenizer's stages one by one, so that the masked characters can be restored right
-    /// after the control tokens have been extracted.
+    /// Runs the tokenizer's stages one by one, so that characters can be restored right after the
+    /// control tokens have been extracted. `mask` holds the characters that were replaced to keep a
+    /// user's text from spelling a control token.
     fn encode_masked(&self, prompt: &str, mask: &Mask) -> tokenizers::Result<Vec<TokenId>> {
         let inner = &self.0.inner;
         let added = inner.get_added_vocabulary();

@@ -107,7 +107,8 @@ fn text_far_past_the_context_is_refused_without_being_tokenised() {
         assert_eq!(sparse.prompt, [2]);
         // Beyond some length, the text is refused by its size alone.
         assert_eq!(engine.complete(&"?".repeat(1 << 20)), refusal);
-        // Below that length, a text is refused only after its tokens have been counted.
+        // A text that is too short to be refused by its size alone is refused only after its tokens
+        // have been counted.
         let counted = Err(TextError::PastContext { bytes: 1 << 16, context });
         assert_eq!(engine.complete(&"a".repeat(1 << 16)), counted);
     });

@@ -40,11 +40,13 @@ fn names() -> Vec<String> {
 #[derive(Clone, Copy, Debug)]
 enum Space {
     Never,
-    /// At the start of the prompt, as with `legacy: false`.
+    /// Only at the start of the prompt, as with `legacy: false` in a tokenizer's config.
     First,
-    /// Also after each special token, unless a space is there already, as with `legacy: true`.
+    /// At the start of the prompt and after each special token, unless a space is there already, as
+    /// with `legacy: true`.
     IfMissing,
-    /// After each special token in any case, as in a GGUF file.
+    /// At the start of the prompt and after each special token, even if a space is there already,
+    /// as in a GGUF file.
     Always,
 }
 

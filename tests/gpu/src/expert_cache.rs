@@ -1,4 +1,5 @@
-//! Serves the same requests with all experts resident and with a quarter, and compares the logits.
+//! Serves the same requests with all experts resident and with an expert cache that holds a quarter
+//! of them, and compares the logits.
 
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hasher};
@@ -56,7 +57,8 @@ struct Seen {
 }
 
 struct Run {
-    /// Keyed by the request's number and the token's index in its answer.
+    /// What was observed for each token, keyed by the request's number and the token's index in its
+    /// answer.
     seen: BTreeMap<(usize, usize), Seen>,
     counts: serde_json::Value,
 }

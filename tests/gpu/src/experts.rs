@@ -1,4 +1,5 @@
-//! Times one layer of experts of Qwen3-30B-A3B's shape, in each way and in some dtypes.
+//! Times one layer of experts of Qwen3-30B-A3B's shape, under each `ExpertMatmul` setting and in
+//! the given dtypes.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -21,11 +22,12 @@ const DECODE_ROWS: usize = 64;
 /// the L2 cache.
 const ROW_SETS: usize = 16;
 
-/// A read is timed on this many layers in each round.
+/// Each timing of a read runs the layer's experts this many times.
 const LAYERS: usize = 8;
 
-/// Prints a line for each of the comma-separated `dtypes` and `heights`, and for each way. The file
-/// of `routes` has a byte for each of each row's experts.
+/// Times a layer's experts, and prints a line for each of the comma-separated `dtypes` and
+/// `heights`, and for each `ExpertMatmul`. The file of `routes` has a byte for each of each row's
+/// experts.
 pub fn report(routes: &str, dtypes: &str, heights: &str) -> Result<()> {
     let (routes, mut gpu) = (std::fs::read(routes)?, crate::open::<CudaDriver>()?);
     for name in dtypes.split(',') {
@@ -37,7 +39,8 @@ pub fn report(routes: &str, dtypes: &str, heights: &str) -> Result<()> {
             let rows = rows.parse()?;
             for way in [ExpertMatmul::Auto, ExpertMatmul::Sorted, ExpertMatmul::OneByOne] {
                 gpu.group_experts(way, Slack::default())?;
-                // A library takes only the read lane's experts.
+                // Only the read lane sends experts' matmuls to the vendor's library, so every
+                // setting but `Auto` is timed on that lane.
                 let decodes = rows <= DECODE_ROWS && way == ExpertMatmul::Auto;
                 let lane = if decodes { Lane::Decode } else { Lane::Read };
                 let before = gpu.counts();

@@ -12,11 +12,13 @@ pub enum Fault {
     NoRope,
     /// The first two experts of the first layer change places, and the router isn't told.
     SwappedExperts,
-    /// One entry of a page list names its neighbour's page. The caller that makes the list plants it.
+    /// One entry of a request's page list is overwritten with the next entry. This fault is not in
+    /// the device: the code that runs the request must change the list itself.
     WrongPage,
 }
 
-/// Plants `fault`. Rope's weights are told from a norm's by their number, which is `frequencies`.
+/// Wraps `gpu` so that it has `fault`. Rope's frequencies and a norm's gains are both loaded as
+/// vectors, so rope's vector is recognised by its length, which is `frequencies`.
 pub fn plant(gpu: Cuda, fault: Fault, frequencies: usize) -> Rigged<Cuda> {
     let past_first_layer = AtomicBool::new(false);
     Rigged::new(gpu).tamper(move |arguments| {

@@ -6,7 +6,9 @@ use laneway_models::{Checkpoint, Model};
 
 use crate::{Result, served};
 
-/// Long enough for two chunks, and the tail crosses the end of a page and of a segment.
+/// The prompt's length: enough for two chunks. It is chosen so that the `TAIL` tokens that are
+/// decoded after it cross the end of a page and of an attention segment (a run of pages with its
+/// own softmax).
 const PROMPT: usize = 8690;
 const TAIL: usize = 24;
 const CONTEXT: Tokens = Tokens((PROMPT + TAIL) as u32);
@@ -14,7 +16,8 @@ const CONTEXT: Tokens = Tokens((PROMPT + TAIL) as u32);
 /// The prompt that is served beside streams.
 const LONG: usize = 20_000;
 
-/// Prints a JSON object: for each way, how many logits or tokens differ from those of a plain run.
+/// Prints a JSON object. For each way of running the request, such as in small chunks or in a
+/// batch, it gives how many logits or tokens differ from those of a plain run.
 pub fn report(checkpoint: &Checkpoint) -> Result<()> {
     let model: Model<Cuda> = Model::load(crate::open()?, checkpoint, |_| {})?;
     let vocabulary = checkpoint.config().shape().vocabulary;
@@ -50,14 +53,15 @@ pub fn scrambled(seed: usize, len: usize, vocabulary: usize) -> Vec<u32> {
     (0..len).map(|at| (id(at) % vocabulary as u64) as u32).collect()
 }
 
-/// Reads the prompt and decodes the tail, in steps that `mates` other requests share.
+/// Reads the first `PROMPT` of `ids`, decodes the rest one at a time, and returns the logits. Every
+/// step is shared with `mates` other requests.
 fn decoded(model: &Model<Cuda>, ids: &[u32], chunk: Rows, mates: usize) -> Result<Vec<f32>> {
     let vocabulary = model.config().shape().vocabulary;
     let mut probe = model.batch_probe(mates as u32 + 1, CONTEXT, chunk)?;
     let mut logits = Vec::new();
     for (step, own) in [&ids[..PROMPT]].into_iter().chain(ids[PROMPT..].chunks(1)).enumerate() {
-        // The other requests' prompts have 1 to 305 tokens. In odd steps, one of them takes two
-        // rows.
+        // The other requests' prompts have 1, 9, 17 and so on tokens, up to 305 with 39 of them.
+        // After that each adds one row a step, except that in odd steps one of them adds two.
         let len =
             |mate| if step == 0 { 1 + 8 * mate } else { 1 + step % 2 * usize::from(mate == 3) };
         let others: Vec<_> =

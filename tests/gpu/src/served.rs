@@ -17,7 +17,7 @@ use crate::same_answer::scrambled;
 /// The tokens of each stream's prompt and of its answer.
 const STREAMS: [(usize, u32); 4] = [(5, 150), (70, 150), (450, 150), (1000, 150)];
 
-/// Room for all the requests at once.
+/// Limits with enough slots and KV pages to run the four streams and one long prompt at once.
 pub fn limits() -> Limits {
     Limits::default().slots(STREAMS.len() as u32 + 1).pool(Tokens(32_768))
 }

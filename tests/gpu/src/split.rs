@@ -1,4 +1,5 @@
-//! Runs a model whose layers are on two devices, beside the same model on one.
+//! Runs a model whose layers are split over two devices, and compares it with the same model on
+//! one.
 
 use std::sync::Arc;
 
@@ -12,13 +13,15 @@ use crate::Result;
 use crate::same_answer::scrambled;
 use crate::served::{self, limits};
 
-/// The longest prompt: several runs of hidden states, and few enough for the CPU.
+/// The longest prompt's length. Its hidden states need several copies to pass between stages, but
+/// it is short enough for the CPU.
 const LONG: usize = 3000;
 
 /// How many tokens of a text are scored.
 const SCORED: usize = 600;
 
-/// Prints a JSON object with what each arrangement of devices made of the same requests and text.
+/// Runs the same requests and scores the same text on each arrangement of devices, and prints the
+/// results as a JSON object.
 pub fn report(checkpoint: &Checkpoint) -> Result<()> {
     let shape = checkpoint.config().shape();
     let (text, few) =
@@ -45,7 +48,8 @@ pub fn report(checkpoint: &Checkpoint) -> Result<()> {
     Ok(())
 }
 
-/// Serves the requests together in two batch groups, and compares their tokens with those `expected`.
+/// Serves the requests together, with up to two decode steps in the pipeline of stages at once, and
+/// compares their tokens with those `expected`.
 fn in_groups(model: &SplitModel, expected: &[Token]) -> Result<Value> {
     let backend = Arc::new(model.backend(limits().batch_groups(2))?);
     let tokens = served::together(backend.clone(), LONG)?;

@@ -1,4 +1,5 @@
-//! Serves prompts with tiles, decodes given tokens after them, and saves the rows and the logits.
+//! Serves prompts with picture tiles, decodes given tokens after them, and saves the tiles' encoded
+//! rows and the logits.
 
 use std::fs;
 use std::sync::mpsc;
@@ -14,10 +15,12 @@ use laneway_suite::ring;
 
 use crate::Result;
 
-/// A prompt, the tokens to decode after it, and where its tiles stand.
+/// A prompt, the tokens to decode after it, and the position in the prompt at which each tile
+/// starts.
 type Case = (Vec<u32>, Vec<u32>, Vec<u32>);
 
-/// Prints what the check of the ring saw. It panics if that fails.
+/// Checks how pictures go through the upload ring on `device`, and prints a summary. Panics if the
+/// check fails.
 pub fn ring(device: &str) -> Result<()> {
     let seen = match device {
         "cpu" => ring::check(Cpu::new(None)?),

@@ -128,7 +128,8 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
         case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *value = 9; break;
         case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = 0; break;
         case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = MULTIPROCESSORS; break;
-        // In kHz. A back end sizes its warm-up by the speed that this implies.
+        // The clock rate is in kHz. A back end sizes its warm-up by the speed that this rate
+        // implies.
         case CU_DEVICE_ATTRIBUTE_CLOCK_RATE: *value = 5; break;
         case CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE: *value = 1'000'000; break;
         case CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH: *value = 64; break;
@@ -194,7 +195,7 @@ CUresult cuGreenCtxStreamCreate(CUstream* stream, CUgreenCtx, unsigned flags, in
     return cuStreamCreateWithPriority(stream, flags, priority);
 }
 
-// Memory. The default stream does its work at once.
+// The memory functions. Work on the default CUDA stream is done at once.
 
 CUresult cuMemGetInfo(size_t* free, size_t* total) {
     IN_CONTEXT;

@@ -33,13 +33,14 @@ switch_stack:
 namespace {
 
 constexpr unsigned MOST_THREADS = 1024, MOST_SHARED = 256 << 10, PAGE = 4096;
-// Not a whole number of pages, or the tops of all stacks would compete for the same cache lines.
+// The size of each thread's stack. It is not a whole number of memory pages, or the tops of all
+// stacks would compete for the same cache lines.
 constexpr unsigned STACK_BYTES = (64 << 10) + 320;
 
 typedef std::vector<unsigned> Threads;
 
-// Lanes that exchange values. There are two boards for the values, because one may still be read
-// while the next is filled.
+// The threads of one warp or wavefront, which exchange values, as in a shuffle. `boards` has two
+// arrays for the values, because one may still be read while the next is filled.
 struct Group {
     Threads waiting;
     Shown boards[2][64];
@@ -127,10 +128,11 @@ void run_grid(const Entry& entry, const unsigned long long* words, unsigned bloc
     kernel = &entry, arguments = words, dynamic_memory = end - shared_bytes;
     gridDim.x = blocks, blockDim.x = threads;
     for (blockIdx.x = 0; blockIdx.x < blocks; blockIdx.x++) {
-        // These bytes are NaN in any width.
+        // Fill shared memory with 0xff bytes, which read as NaN in a float of any width.
         std::memset(dynamic_memory, 0xff, shared_bytes);
         for (running = 0; running < threads; running++) {
-            // Six registers, where to start, and a return address that is never used.
+            // A new fiber's stack holds what `switch_stack` pops: six registers and the address to
+            // start at. Above those is a return address that is never used.
             void** top = reinterpret_cast<void**>(stacks[running] + STACK_BYTES) - 8;
             top[6] = reinterpret_cast<void*>(run_thread);
             tops[running] = top;

@@ -11,7 +11,8 @@
 
 namespace {
 
-// HIP's shuffles have no mask. The stand-in for NVRTC has them already, for waves of either size.
+// HIP's shuffle functions take no lane mask, so these macros define them for the real NVRTC. The
+// CPU stand-in for NVRTC already defines them, for both wave sizes.
 const char PRELUDE[] = R"(
 #ifdef __CUDACC_RTC__
 #define __shfl(...) __shfl_sync(~0u, __VA_ARGS__)

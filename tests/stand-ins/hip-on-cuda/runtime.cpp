@@ -85,7 +85,8 @@ CUresult describe(hipDeviceProp_t& out) {
     return CUDA_SUCCESS;
 }
 
-// A CU mask becomes a green context of as many multiprocessors, rounded down to eights.
+// Opens a CUDA stream for HIP's mask of compute units. It runs in a green context (a partition of
+// the GPU) with as many multiprocessors as the mask selects, rounded down to a multiple of eight.
 CUresult open_masked(CUstream* stream, unsigned words, const uint32_t* mask) {
     static std::mutex mutex;
     static std::map<unsigned, CUgreenCtx> partitions;

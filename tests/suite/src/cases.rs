@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 
 use crate::gguf;
 
-/// Each model, by the name that the script gives it.
+/// Each tiny model, by the name that `tests/peers/tiny_models.py` gives it.
 pub static CASES: LazyLock<BTreeMap<String, Case>> = LazyLock::new(|| {
     serde_json::from_str(include_str!("../tiny_models.json")).expect("the script's output")
 });
@@ -47,10 +47,12 @@ pub struct Recipe {
     pub name: String,
     /// The sizes, outermost first.
     pub shape: Vec<usize>,
-    /// A power of two. Each number is this step times an integer from -128 to 127.
+    /// A power of two. Each of the tensor's random numbers is this value times an integer from -128
+    /// to 127.
     #[serde(default)]
     pub step: f32,
-    /// The ranges of indices, each as a start and a length, at which `stream` gives the numbers.
+    /// The ranges of indices, each as a start and a length, of the pseudo-random bytes from
+    /// `stream` that give the tensor's numbers.
     #[serde(default)]
     runs: Vec<(u64, u64)>,
     /// The numbers of a tensor that is not random.

@@ -1,4 +1,5 @@
-//! Answers one request alone, in a batch or beside a read, and counts how much they overlapped.
+//! Answers one request alone, in a batch or beside a read, and counts how many of its decode steps
+//! overlapped the other requests' work.
 
 use std::sync::{Arc, Mutex};
 
@@ -15,7 +16,7 @@ const PROMPT: u32 = 9;
 /// What else the engine does while it answers the watched request.
 #[derive(Clone, Copy, Debug)]
 pub enum Company {
-    /// Nothing.
+    /// The engine does nothing else.
     Alone,
     /// The engine decodes this many other streams.
     Batch(u32),

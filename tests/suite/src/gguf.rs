@@ -25,7 +25,7 @@ pub struct Tensor {
     pub shape: Vec<usize>,
     /// ggml's id of the tensor's type.
     pub kind: u32,
-    /// The numbers, as that type stores them.
+    /// The tensor's numbers, encoded in the type that `kind` names.
     pub bytes: Vec<u8>,
 }
 

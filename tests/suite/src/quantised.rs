@@ -66,9 +66,10 @@ pub fn mixture(shape: &Shape, context: u32) -> File {
 fn matrix(noise: &mut Noise, sizes: &[usize]) -> Vec<u8> {
     // Random codes of four bits have a standard deviation of 4.6.
     let halvings = (4.6 * (sizes[sizes.len() - 1] as f64).sqrt()).log2().round() as u16;
-    // A block's two scales, as f16 bits: the step, and the offset of 7.5 (1.875 × 4) steps.
+    // A block's two scales, as f16 bits: the step between consecutive codes, and an offset of 7.5
+    // (1.875 × 4) such steps.
     let scales = [(15 - halvings) << 10, (17 - halvings) << 10 | 0x380].map(u16::to_le_bytes);
-    // Each of the eight sub-blocks multiplies both of those scales by 1.
+    // Each of the eight sub-blocks multiplies both of the block's `scales` by 1.
     let multiples = [1, 1, 1, 1, 1, 1, 1, 1, 0x11, 0x11, 0x11, 0x11];
     // Each block copies its codes from a random offset in this list, which is quicker than drawing them.
     let codes = Vec::from_iter((0..(1 << 16) + BLOCK).map(|_| noise.next() as u8));

@@ -43,7 +43,7 @@ pub fn idefics3() -> Value {
     })
 }
 
-/// Random weights for one of these configs.
+/// A checkpoint of random weights for `config`, such as one of this module's tiny configs.
 pub fn checkpoint(config: &Value, seed: u64) -> Checkpoint {
     Checkpoint::random(Config::parse(&config.to_string()).expect("a supported config"), seed)
 }

@@ -27,7 +27,8 @@ fn every_preset_passes_and_each_of_its_rules_has_a_say() {
     for &preset in PRESETS {
         let summary = check(|| load(preset).unwrap());
         assert!(summary.opinions.iter().all(|(_, count)| *count > 0), "{preset} {summary}");
-        // Under `fair`, no case passes a request over often enough for it to be overdue.
+        // Under the `fair` preset, no case passes a request over often enough for `overdue_first`
+        // to act, so that rule may change no decision.
         let idle = summary.changes.iter().filter(|(_, count)| *count == 0).map(|(name, _)| name);
         let is_bound = |name: &str| preset == "fair" && name.starts_with("overdue_first");
         assert_eq!(idle.filter(|name| !is_bound(name)).count(), 0, "{preset} {summary}");

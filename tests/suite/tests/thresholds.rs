@@ -96,7 +96,8 @@ fn a_number_that_no_case_reaches_is_named() {
 
 #[test]
 fn a_rule_that_is_always_overruled_is_warned_of() {
-    // The second line breaks none of the first's ties, and the fourth is looser than the third.
+    // The policy's second line breaks none of its first line's ties, and its fourth line is a
+    // looser limit than its third. So neither changes a decision.
     let text = "priority(displace: no)\norder_by(-priority)\nchunk_limit(2)\nchunk_limit(3)";
     let summary = check(text, 12).unwrap();
     assert!(summary.opinions.iter().all(|(_, count)| *count > 0), "{summary}");

@@ -17,10 +17,10 @@ pub struct Softmax {
 }
 
 impl Softmax {
-    /// The state before the first page.
+    /// The state of a softmax that has not yet seen a page of scores.
     pub const EMPTY: Self = Self { highest: f32::MIN, totals: [0.0; LANES] };
 
-    /// The sum of all weights so far.
+    /// The sum of the softmax's unnormalised weights so far.
     pub fn total(&self) -> f32 {
         self.totals.iter().sum()
     }
@@ -43,8 +43,8 @@ impl Softmax {
                 *score = if place < visible as i32 { *score } else { f32::NEG_INFINITY };
             }
         }
-        // A new highest score means that the totals and sums must be rescaled. That is rare after
-        // the first few pages, so a cheap test comes first.
+        // A new highest score means that the softmax's running totals and weighted sums of values
+        // must be rescaled. That is rare after the first few pages, so a cheap test comes first.
         if scores.iter().fold(false, |any, &score| any | (score > self.highest)) {
             let highest = scores.iter().copied().fold(self.highest, f32::max);
             let shrink = exp2::<S>(self.highest - highest);

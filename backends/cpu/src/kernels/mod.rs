@@ -20,22 +20,25 @@ pub use self::exp::Softmax;
 pub use self::tile::Tile;
 use crate::Isa;
 
-/// How many outputs a panel holds: one for each vector lane.
+/// How many of a matrix's outputs one panel holds the weights of: one for each vector lane.
 pub const LANES: usize = 16;
-/// How many panels make a strip, which is the unit of weights in one task.
+/// How many panels make a strip. A panel is the weights of `LANES` outputs, and a strip is the unit
+/// of weights in one of the thread pool's tasks.
 pub const PANELS: usize = 4;
-/// How many outputs a strip holds.
+/// How many of a matrix's outputs have their weights in one strip, the unit of weights in one task.
 pub const STRIP: usize = PANELS * LANES;
-/// The most rows in a tile, whose sums all stay in registers during a product.
+/// The most rows that a kernel multiplies at once, as one tile. All of a tile's sums stay in
+/// registers during the product.
 pub const TILE: usize = 6;
 
-/// One cache line of a panel: each output's weights for two consecutive inputs.
+/// One cache line of a panel of weights. For each of the panel's `LANES` outputs, it holds the
+/// weights for two consecutive inputs.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]
 pub struct Line(pub [[bf16; 2]; LANES]);
 
-/// `count` panels of bf16 weights, which start `stride` lines apart. Each has `pairs` lines, one
-/// for each pair of inputs.
+/// `count` panels, each the bf16 weights of `LANES` outputs, which start `stride` cache lines
+/// apart. Each panel has `pairs` lines, one for each pair of inputs.
 #[derive(Clone, Copy)]
 pub struct Panels<'a> {
     pub lines: &'a [Line],
@@ -44,7 +47,8 @@ pub struct Panels<'a> {
     pub stride: usize,
 }
 
-/// Memory that a product prefetches as it goes: `step` more bytes for each line that it reads.
+/// Memory that a matmul prefetches as it goes: `step` more bytes for each cache line of weights
+/// that it reads.
 #[derive(Clone, Copy)]
 pub struct Ahead {
     start: *const u8,
@@ -52,16 +56,17 @@ pub struct Ahead {
 }
 
 impl Ahead {
-    /// Prefetches the part of each of `panels` that falls to tile number `tile` of `tiles`. Once
-    /// every tile has prefetched its part, the whole of the panels is in the processor's cache.
+    /// Prefetches one of `tiles` equal parts of each of `panels`, while tile (set of rows) number
+    /// `tile` is multiplied. Once every tile has prefetched its part, all of these weights are in
+    /// the processor's cache.
     pub fn share_of(panels: Panels<'_>, tile: usize, tiles: usize) -> Self {
         let step = size_of::<Line>().div_ceil(tiles);
         let skipped = tile * panels.pairs * size_of::<Line>() / tiles;
         Self { start: panels.lines.as_ptr().cast::<u8>().wrapping_add(skipped), step }
     }
 
-    /// Prefetches six lines ahead within the panels that are being read. On Zen 3, both a shorter
-    /// and a longer distance are slower.
+    /// Prefetches six cache lines ahead within the `panels` of weights that are being read. On Zen
+    /// 3, both a shorter and a longer distance are slower.
     pub fn within(panels: Panels<'_>) -> Self {
         Self { start: panels.lines.as_ptr().wrapping_add(6).cast(), step: size_of::<Line>() }
     }
@@ -158,7 +163,8 @@ impl Kernels {
         if self.per_word == 1 { numbers } else { numbers.start / 2..numbers.end.div_ceil(2) }
     }
 
-    /// Multiplies up to [`TILE`] rows of an operand by each of the tile's panels.
+    /// Multiplies up to [`TILE`] rows of an operand by each of the tile's panels, which hold the
+    /// weights of 16 outputs each.
     #[inline]
     pub fn multiply(&self, mut tile: Tile<'_>) {
         let Tile { rows, panels, stride, .. } = tile;

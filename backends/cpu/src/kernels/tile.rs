@@ -1,4 +1,5 @@
-//! The kernel of every bf16 product: a few rows times a few panels, with the sums in registers.
+//! The kernel of every bf16 product. It multiplies a tile, which is a few rows by a few panels,
+//! with the sums in registers. A panel holds the weights of one output in each vector lane.
 //!
 //! Each vector lane adds its terms from first to last, however many rows and panels the tile has.
 //! So the tile's shape changes no bit of the results.
@@ -9,15 +10,16 @@ use super::{Ahead, LANES, Line, Panels, prefetch};
 ///
 /// # Safety
 ///
-/// The unsafe methods need a processor that has the instruction set, and pointers that are good for
-/// one vector, line or word.
+/// The unsafe methods need a processor that has the instruction set, and pointers that are valid
+/// for the one vector, `Line` or 32-bit word that they access.
 pub trait Simd {
-    /// [`LANES`] words, in however many registers that takes.
+    /// A vector of [`LANES`] 32-bit words, in however many registers that takes.
     type Vector: Copy;
-    /// How many multiplications consume one line of weights: 2 if they take f32, or 1 if they take
-    /// pairs of bf16.
+    /// How many multiplications consume one cache line of weights: 2 if they take f32, or 1 if they
+    /// take pairs of bf16.
     const STEPS: usize = 2;
-    /// For each height of tile, from 1 up, how many panels' sums fit in the registers: 1, 2 or 4.
+    /// For each number of rows in a product, from 1 up, how many panels' sums fit in the registers:
+    /// 1, 2 or 4. A panel is the weights of `LANES` outputs.
     const WIDEST: [usize; super::TILE];
     /// Whether the processor has a fused multiply-add.
     const FUSED: bool = true;
@@ -44,14 +46,16 @@ pub trait Simd {
         unsafe { to.cast::<Self::Vector>().write_unaligned(vector) }
     }
 
-    /// Stores `numbers` as the words that `add_product` takes for inputs.
+    /// Stores `numbers` in `words`, in the format that `add_product` takes its inputs in: f32 by
+    /// default, or pairs of bf16 on some instruction sets.
     #[inline(always)]
     unsafe fn narrow(numbers: &[f32], words: &mut [f32]) {
         words[..numbers.len()].copy_from_slice(numbers);
     }
 }
 
-/// A product of a few rows of an operand and some panels of weights.
+/// A product of a few rows of an operand and some panels of weights. A panel is the weights of 16
+/// outputs.
 pub struct Tile<'a> {
     pub rows: &'a [&'a [f32]],
     pub panels: Panels<'a>,
@@ -83,14 +87,14 @@ pub unsafe fn multiply<S: Simd>(tile: &mut Tile) {
     }
 }
 
-/// Multiplies the tile's rows by all its panels, taking as many panels at a time as fit the
-/// registers.
+/// Multiplies the tile's rows by all its panels, each of which is the weights of `LANES` outputs.
+/// It takes as many panels at a time as the registers can hold sums for.
 #[inline(always)]
 unsafe fn across<S: Simd, const HEIGHT: usize>(tile: &mut Tile) {
     let mut done = 0;
     while done < tile.panels.count {
         // SAFETY: the caller guarantees that the processor supports `S`, and that the tile's sizes
-        // are right. No call of `block` goes past the last panel.
+        // are right. No call of `block` goes past the last of the tile's `panels` of weights.
         done += unsafe {
             match S::WIDEST[HEIGHT - 1].min(tile.panels.count - done) {
                 4.. => block::<S, HEIGHT, 4>(tile, done),
@@ -101,7 +105,8 @@ unsafe fn across<S: Simd, const HEIGHT: usize>(tile: &mut Tile) {
     }
 }
 
-/// Multiplies by `WIDTH` panels from `first` on, and returns `WIDTH`.
+/// Multiplies the tile's rows by `WIDTH` of its panels of weights, from panel `first` on. Returns
+/// `WIDTH`.
 #[inline(always)]
 #[expect(clippy::needless_range_loop, reason = "the loops unroll, and the arrays become registers")]
 unsafe fn block<S: Simd, const HEIGHT: usize, const WIDTH: usize>(

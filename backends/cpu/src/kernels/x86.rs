@@ -1,4 +1,4 @@
-//! The bf16 product's vector operations in AVX2 and AVX-512.
+//! The vector operations of the matmul with bf16 weights, in AVX2 and AVX-512.
 
 #![allow(
     unsafe_op_in_unsafe_fn,
@@ -48,9 +48,9 @@ impl Simd for Avx2 {
 
     #[inline(always)]
     unsafe fn weights(line: *const Line, step: usize) -> Self::Vector {
-        // The load is volatile, so that the line is loaded again for its second multiplication. The
-        // tallest tile has no spare registers to keep it in, and the compiler would spill sums
-        // instead.
+        // The load is volatile, so that the cache line of weights is loaded again for its second
+        // multiplication. When the kernel multiplies its largest number of rows at once, no
+        // register is spare to keep the line in, and the compiler would spill sums instead.
         let line = line.cast::<__m256i>();
         let (a, b) = (line.read_volatile(), line.add(1).read_volatile());
         let high = _mm256_set1_epi32(!0xffff);
@@ -66,8 +66,8 @@ impl Simd for Avx2 {
     }
 }
 
-/// AVX-512. With `BF16`, one dot-product instruction consumes a whole line of weights. `VNNI`
-/// speeds up quantised products, and changes no bit.
+/// AVX-512. With `BF16`, one dot-product instruction consumes a whole cache line of weights. `VNNI`
+/// speeds up quantised products, and changes no bit of their results.
 pub struct Avx512<const BF16: bool, const VNNI: bool>;
 
 impl<const BF16: bool, const VNNI: bool> Simd for Avx512<BF16, VNNI> {
@@ -82,8 +82,8 @@ impl<const BF16: bool, const VNNI: bool> Simd for Avx512<BF16, VNNI> {
 
     #[inline(always)]
     unsafe fn weights(line: *const Line, step: usize) -> __m512 {
-        // The load is volatile, so that the compiler loads the line again for its second
-        // multiplication, instead of keeping it in a register and spilling sums.
+        // The load is volatile, so that the compiler loads this cache line of weights again for its
+        // second multiplication, instead of keeping it in a register and spilling sums.
         let words = line.cast::<__m512i>().read_volatile();
         _mm512_castsi512_ps(match step {
             _ if BF16 => words,

@@ -22,7 +22,8 @@ pub struct PageRun {
     pub rows: Range<usize>,
     /// The position of the first row in its request.
     pub position: usize,
-    /// The index in the step's table at which the request's page list starts.
+    /// The index at which the request's page list starts in the step's table, which holds all of
+    /// the step's page lists.
     pub pages_at: usize,
 }
 

@@ -99,8 +99,8 @@ impl Machine {
         }
     }
 
-    /// Runs the experts in `members` on the current round's rows that are routed to them, and keeps
-    /// the results for `combine`. No two members may have the same id.
+    /// Runs the experts in `members` on those rows of `routes.round` that are routed to them, and
+    /// keeps the results for `combine`. No two members may have the same id.
     pub fn window<'a>(
         &self,
         x: &Operand,
@@ -116,8 +116,8 @@ impl Machine {
         }
     }
 
-    /// Adds the kept result of each of the current round's routes, times its weight and `scale`, to
-    /// `sum`.
+    /// Adds to `sum` each route's result that `keep_down` saved, times its weight and `scale`. It
+    /// covers only the current round: the rows that go through the experts at once.
     pub fn combine(&self, routes: &Routes, scale: f32, sum: &mut Hidden) {
         let (first, per_row, width) = (routes.round.start, routes.shape.per_row, sum.width());
         let chosen = &routes.chosen[first * per_row..];
@@ -139,8 +139,8 @@ impl Machine {
         });
     }
 
-    /// Computes `silu(gate) * up` for each route to the `job`'s experts. A task is one strip of one
-    /// expert.
+    /// Computes `silu(gate) * up` for each route to the `job`'s experts. Each task of the thread
+    /// pool takes one strip (a range of outputs) of one expert.
     fn gate(&self, x: &Input<'_>, job: &[Busy<'_>], routes: &mut Routes) {
         let (first, sorted, per_row) = (routes.round.start, &*routes.sorted, routes.shape.per_row);
         let (gated, strips) = (&job[0].weights.gated, job[0].weights.gated.strips);
@@ -155,7 +155,8 @@ impl Machine {
             let source = |item: usize| first + sorted[list.start + item] as usize / per_row;
             let pair = [task, (task + 1) % tasks].map(strip_of);
             self.sweep(x, 0..list.len(), source, pair, |item, sums| {
-                // SAFETY: experts' rows don't overlap, and each has one task for each strip.
+                // SAFETY: experts' rows don't overlap, and each of an expert's tasks writes its own
+                // range of columns.
                 let words = unsafe { out.part(at + item, self.kernels.words(columns.clone())) };
                 self.kernels.gate(sums);
                 self.kernels.narrow(&sums[..columns.len()], words);
@@ -163,8 +164,9 @@ impl Machine {
         });
     }
 
-    /// Multiplies the gated rows by the down matrices, and keeps each route's result for
-    /// [`combine`](Self::combine). A task is one strip of one expert.
+    /// Multiplies the gated rows, each a route's `silu(gate) * up`, by the down matrices, and keeps
+    /// each route's result for [`combine`](Self::combine). Each task of the thread pool computes
+    /// one strip (`STRIP` outputs) of one expert.
     fn keep_down(&self, job: &[Busy<'_>], routes: &mut Routes) {
         let downs = job.iter().map(|busy| &busy.weights.down);
         let (Some(down), Some(last)) = (most_demanding(downs), job.last()) else { return };
@@ -179,7 +181,8 @@ impl Machine {
             let Busy { routes: list, at, .. } = &job[task / strips];
             let columns = down.columns(task % strips);
             let keep = |item: usize, sums: &mut [f32; STRIP]| {
-                // SAFETY: a route has one expert, which has one task for each strip.
+                // SAFETY: a route has one expert, which has one task for each strip of output
+                // columns. So no two tasks write the same part of `out`.
                 let out = unsafe { out.part(sorted[list.start + item] as usize, columns.clone()) };
                 out.copy_from_slice(&sums[..columns.len()]);
             };
@@ -205,7 +208,7 @@ impl Machine {
         let (x, out) =
             (&self.input(&routes.inner, 0..rows.len() * per_row, weights), sum.disjoint());
         // Each block of rows reads all the weights again, so the rows are split only while a block
-        // still has about four tiles of rows for each expert.
+        // still has about `4 * TILE` rows for each expert.
         let affordable = rows.len() * per_row / groups.len() / (4 * TILE);
         let row_blocks = (4 * self.pool.threads()).div_ceil(weights.strips).min(affordable).max(1);
         self.pool.run(row_blocks * weights.strips, |task, _| {
@@ -224,7 +227,8 @@ impl Machine {
                 let add = |item: usize, sums: &mut [f32; STRIP]| {
                     let route = sorted[item] as usize;
                     let weight = scale * route_weights[route];
-                    // SAFETY: each task has its own strip of its own block of rows.
+                    // SAFETY: each task writes only its own range of columns in its own block of
+                    // rows.
                     let out = unsafe { out.part(rows.start + route / per_row, columns.clone()) };
                     out.iter_mut().zip(sums).for_each(|(out, sum)| *out += weight * *sum);
                 };

@@ -1,5 +1,5 @@
-//! Products with weights. A task keeps one strip of weights in the processor's cache, and
-//! multiplies many rows by it.
+//! Products with weights. A task keeps one strip, the weights of `STRIP` outputs, in the
+//! processor's cache, and multiplies many rows by it.
 
 use std::ops::Range;
 
@@ -31,7 +31,8 @@ impl Machine {
             if weights.is_gated() {
                 self.kernels.gate(sums);
             }
-            // SAFETY: `product` calls this once for each row and strip, so the parts don't overlap.
+            // SAFETY: `product` calls this once for each row and each strip (a range of output
+            // columns), so the parts of `out` don't overlap.
             let words = unsafe { out.part(row, self.kernels.words(columns.clone())) };
             self.kernels.narrow(&sums[..columns.len()], words);
         });
@@ -64,8 +65,8 @@ impl Machine {
         });
     }
 
-    /// Multiplies every row by every strip, and calls `sink(row, columns, sums)` once with each
-    /// result.
+    /// Multiplies every row by every strip (the weights of up to `STRIP` outputs), and calls
+    /// `sink(row, columns, sums)` once with each result.
     fn product(
         &self,
         x: &Operand,
@@ -74,8 +75,8 @@ impl Machine {
         sink: impl Fn(usize, Range<usize>, &mut [f32; STRIP]) + Sync,
     ) {
         let x = &self.input(x, 0..rows, weights);
-        // A narrow matrix, such as a router, has too few strips to occupy all threads, so its rows
-        // are cut into more blocks.
+        // A matrix with few outputs, such as a router, has too few strips (sets of `STRIP` outputs)
+        // to occupy all threads, so the rows of `x` are cut into more blocks.
         let wanted = (4 * self.pool.threads()).div_ceil(weights.strips);
         let row_blocks = rows.div_ceil(ROW_BLOCK).max(wanted.min(rows / (4 * TILE)));
         self.pool.run(row_blocks * weights.strips, |task, _| {
@@ -158,8 +159,9 @@ impl Machine {
         for (number, tile) in tiles.enumerate() {
             let mut rows: [&[f32]; TILE] = [&[]; TILE];
             rows.iter_mut().zip(tile.clone()).for_each(|(row, item)| *row = x.row(source(item)));
-            // With so few rows, memory is the bottleneck. Prefetching a strip that another thread
-            // may take would waste bandwidth, so this prefetches within the current strip.
+            // With one or two rows, memory is the bottleneck. Prefetching the next strip of
+            // weights, which another thread may take, would waste bandwidth. So in that case this
+            // prefetches within the current strip.
             let ahead = if items.len() <= 2 {
                 Ahead::within(panels)
             } else {

@@ -40,7 +40,8 @@ impl Machine {
                 .map(|head| self.kernels.words(head * heads.size..(head + 1) * heads.size));
             for run in &step.runs {
                 let page = step.table[run.pages_at + run.position / PAGE];
-                // SAFETY: a block belongs to one head, even if two spans name its page.
+                // SAFETY: each task writes only the cache's blocks for its own KV head, so no two
+                // tasks share a block, even if two spans name the same page.
                 let block = unsafe { blocks.row(cache.block(page, layer, head)) };
                 for (row, place) in run.rows.clone().zip(run.position % PAGE..) {
                     self.kernels.widen(&qkv.0.row(row)[keys.clone()], key);

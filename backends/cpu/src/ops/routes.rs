@@ -23,7 +23,8 @@ fn inner_rows(batching: &Batching, rows: usize, shape: ExpertShape) -> usize {
 }
 
 /// A queue's routes. A route is one row's choice of one expert, numbered `row * per_row + choice`.
-/// Rows are counted from the first of the current round.
+/// A tall step's rows go through the experts in several rounds, and rows are counted from the first
+/// of the current round.
 pub struct Routes {
     pub shape: ExpertShape,
     /// The most rows that can be routed.
@@ -35,20 +36,20 @@ pub struct Routes {
     pub(super) weights: Memory<f32>,
     /// The current round: the step's rows that are going through the experts now.
     pub(super) round: Range<usize>,
-    /// The round's routes, sorted by expert and then by row.
+    /// The routes of the rows in `round`, sorted by expert and then by row.
     pub(super) sorted: Memory<u32>,
     /// Each expert's part of `sorted`.
     pub(super) lists: Vec<Range<usize>>,
     /// Each route's `silu(gate) * up`, which is the input of the down matmul.
     pub(super) inner: Operand,
-    /// Each route's result, kept until `combine` adds it. It is used only with an expert cache or a
-    /// setting other than `Auto`, where experts may run out of order.
+    /// Each route's result, kept until `combine` adds it. This is used only with an expert cache or
+    /// an `ExpertMatmul` other than `Auto`, where experts may run out of order.
     pub(super) results: Memory<f32>,
 }
 
 impl Routes {
-    /// Allocates for steps of up to `rows`, of which at most `round` go through the experts at
-    /// once.
+    /// Allocates the routes' buffers for steps of up to `rows` rows, of which at most `round` go
+    /// through the experts at once.
     pub fn new(
         heap: &Heap,
         shape: ExpertShape,
@@ -99,7 +100,8 @@ impl Routes {
         }
     }
 
-    /// How many of the round's rows go to each expert.
+    /// How many rows go to each expert, among those that are going through the experts now
+    /// (`round`).
     pub fn counts(&self) -> impl Iterator<Item = usize> {
         self.lists.iter().map(Range::len)
     }
@@ -133,7 +135,7 @@ fn choose(scores: &[f32], renormalise: bool, chosen: &mut [u32], weights: &mut [
 }
 
 impl Machine {
-    /// Routes the first `rows` of `x`.
+    /// Chooses the experts and their weights for each of the first `rows` rows of `x`.
     pub fn route(
         &self,
         x: &Operand,

@@ -50,7 +50,7 @@ impl Machine {
         });
     }
 
-    /// `out = byte - 127.5`.
+    /// Centres the pixels on zero: `out = byte - 127.5`.
     pub fn pixels(&self, bytes: &[u8], rows: usize, Operand(out, _): &mut Operand) {
         let width = out.width();
         self.each_row(out, rows, |row, words, _| {
@@ -88,7 +88,7 @@ impl Machine {
         self.by_rows(0..rows, |row, thread| job(row, unsafe { grid.row(row) }, thread));
     }
 
-    /// Replaces the first `width` numbers in an operand's `words`, one strip's width at a time.
+    /// Replaces the first `width` numbers in an operand's `words`, `STRIP` columns at a time.
     /// `fill(columns, old_words, numbers)` must write the new numbers of those columns.
     pub(super) fn rewrite(
         &self,

@@ -51,8 +51,8 @@ impl CpuQueue {
         let (heap, machine, spans) = (&cpu.heap, cpu.machine.clone(), workspace.spans);
         let (vocabulary, width) = program.head().unwrap_or_default();
         let attending = |heads| Attending::new(heap, heads, workspace, machine.pool.threads());
-        // With an expert cache, all of a step's rows go through the experts in one round, and a
-        // read borrows the memory for its routes from that cache.
+        // With an expert cache, all of a step's rows go through the experts at once, and not
+        // `ROUND` rows at a time. A read borrows the memory for its routes from the expert cache.
         let rows = workspace.rows.get();
         let round = if expert_cache.is_some() { rows } else { ROUND };
         let experts = program.experts().filter(|_| expert_cache.is_none() || lane == Lane::Decode);
@@ -180,7 +180,7 @@ impl Queue<Cpu> for CpuQueue {
         check::fits_slot(words, slot.0)?;
         self.step.upload(words, to, at, || {
             // Only token ids need copying. `begin` has already given attention its own copy of the
-            // table.
+            // batch's table.
             if to == Target::Ids {
                 self.ids[at..][..words.len()].copy_from_slice(words);
             }

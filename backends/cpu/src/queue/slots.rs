@@ -18,7 +18,7 @@ use crate::grid::{Grid, Hidden, Operand};
 use crate::ops::Routes;
 use crate::slab::{Slab, Stored};
 
-/// What a queue needs, beyond the usual, to run experts from the expert cache.
+/// The extra state that a queue needs to run experts from the expert cache.
 pub(crate) struct ExpertCacheState {
     shape: ExpertShape,
     /// The widths of the program's row buffers, which a read borrows from the cache.
@@ -55,7 +55,7 @@ impl CpuQueue {
         let sizes = hidden.iter().copied().map(Grid::row_size);
         let per_row = sizes.chain(operands.iter().copied().map(Operand::row_size)).sum();
         // A `Grid` takes whole cache lines, so it needs no padding. Each operand also has scratch
-        // memory for its rounded rows, which is padded to the next line.
+        // memory for its rows rounded to integers, and that is padded to the next cache line.
         let fixed = operands.len() * ALIGNMENT;
         let mut room = RowRoom { per_row: Bytes::of(per_row), fixed: Bytes::of(fixed) };
         if let Some(routes) = program.experts().map(|shape| Routes::room(shape, batching)) {

@@ -36,8 +36,9 @@ fn the_number_of_threads_changes_no_bit() {
 fn the_way_that_experts_are_grouped_changes_no_bit() {
     let (isa, shape) = (Isa::available()[0], conformance::shapes()[4]);
     let wanted = conformance::same_answer(&mut cpu(isa, 2), &shape);
-    // Each case is a setting, a slack, and two expectations: whether any batch runs, and whether
-    // any layer falls back to single experts because its padding doesn't fit.
+    // Each case has a way to issue the experts' matmuls, an allowance of extra rows for padding,
+    // and two expectations: whether any batch runs, and whether any layer falls back to single
+    // experts because its padding doesn't fit.
     for (matmul, slack, paths) in [
         (ExpertMatmul::Sorted, Slack::default(), [true, false]),
         (ExpertMatmul::OneByOne, Slack::default(), [false, false]),

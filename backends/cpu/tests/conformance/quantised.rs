@@ -95,9 +95,9 @@ fn check_stack(sizes: &[(Dtype, usize)], width: usize) -> Result<()> {
 
 #[test]
 fn tensors_may_meet_anywhere_and_rows_may_have_any_width() -> Result<()> {
-    // In the first strip, one tensor ends and the next begins between two panels. In the second
-    // strip that happens within a panel, so the strip is converted to bf16, which holds these
-    // weights exactly.
+    // A panel is 16 rows of weights, and a strip is four panels. In the first strip, one tensor
+    // ends and the next begins between two panels. In the second strip that happens within a panel,
+    // so the strip is converted to bf16, which holds these weights exactly.
     let sizes = [(Dtype::Q8_0, 48), (Dtype::Q4_0, 21), (Dtype::Q8_0, 62)];
     [32, 288, 576].into_iter().try_for_each(|width| check_stack(&sizes, width))
 }

@@ -11,7 +11,7 @@ use super::reference::{self, Table};
 use super::seeded::Matrix;
 use crate::{Bytes, Device, Lane, Op, Queue};
 
-/// How many matmuls are in a backlog.
+/// How many matmuls a check queues up, so that the device still has work to do when it is tested.
 const BACKLOG: usize = 24;
 
 pub fn check<D: Device>(harness: &mut Harness<D>) -> Verdict {

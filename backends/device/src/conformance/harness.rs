@@ -28,7 +28,8 @@ pub const CONTEXT: usize = 320;
 /// The error that is allowed for one rounding to bf16. It is relative to the size of the wanted
 /// number plus the root mean square of its row.
 const ROUNDING: f64 = 1.0 / 256.0;
-/// The share of a [`ROUNDING`] that is allowed for results that stay in f32.
+/// The error that is allowed for results that stay in f32, as a share of [`ROUNDING`], the error
+/// allowed for one rounding to bf16.
 pub const F32: f64 = 0.01;
 
 /// The id of a row buffer of either kind.
@@ -44,22 +45,25 @@ pub struct Harness<'a, D: Device> {
     pub page_size: usize,
     pub workspace: Workspace,
     pub rng: Rng,
-    /// The dtypes that seeded matrices are drawn from.
+    /// The dtypes that randomly generated weight matrices may have.
     pub dtypes: Vec<Dtype>,
-    /// How many roundings every result is allowed beyond its operation's own.
+    /// The extra error that every result is allowed beyond its operation's own allowance, counted
+    /// in roundings to bf16.
     pub slack: f64,
     /// An absolute error below this is always accepted.
     pub negligible: f64,
-    /// The program that is being drafted. [`load`](Self::load) takes it, with the next two fields.
+    /// The program that is being built. [`load`](Self::load) takes it, together with `contents` and
+    /// `loads`.
     pub builder: ProgramBuilder,
-    /// What the drafted program's buffers will hold at first.
+    /// The initial contents of the buffers of the program that is being built.
     pub contents: Buffers<Table, Table>,
     loads: Vec<Load<D>>,
     /// The [copier](Self::copy_operand) for each width of operand that has been used.
     copiers: HashMap<usize, Case<D>>,
 }
 
-/// These methods add random buffers and weights to the draft, and return their ids and numbers.
+/// These methods add random buffers and weights to the program that the harness is building, and
+/// return their ids and numbers.
 impl<D: Device> Harness<'_, D> {
     pub fn hidden(&mut self, width: usize) -> (HiddenId, Table) {
         let numbers = reference::table(&self.rng.numbers((ROWS + 1) * width, 1.0), width);
@@ -138,7 +142,7 @@ impl<D: Device> Harness<'_, D> {
     }
 }
 
-/// These methods load the draft on the device, and run it.
+/// These methods load the program that has been built so far on the device, and run it.
 impl<'a, D: Device> Harness<'a, D> {
     pub fn new(device: &'a mut D, shape: &Shape) -> Self {
         let page_size = device.info().page_size.get();
@@ -169,8 +173,8 @@ impl<'a, D: Device> Harness<'a, D> {
         [1, 2, 3, 4, 5, 6, 7, 17, 65, ROWS].into_iter().try_for_each(|rows| check(self, rows))
     }
 
-    /// Loads the draft and opens it for the read lane. If the device refuses the program, the check
-    /// is skipped.
+    /// Loads the program that has been built in `builder`, and opens it for the read lane. If the
+    /// device refuses the program, the check is skipped.
     pub fn load(&mut self) -> Verdict<Case<D>> {
         self.load_for(1)
     }
@@ -181,7 +185,8 @@ impl<'a, D: Device> Harness<'a, D> {
         self.open(&loaded, Lane::Read)
     }
 
-    /// Loads the draft with `op` as its only operation, and runs that in a step of `rows`.
+    /// Adds `op` as the only operation of the program that is being built, loads that program, and
+    /// runs it in a step of `rows` rows.
     pub fn run(&mut self, rows: usize, op: Op) -> Verdict<Case<D>> {
         let (section, mut case) = (self.builder.section([op]), self.load()?);
         let logits = case.step(&[self.span(rows)], section)?;
@@ -189,7 +194,8 @@ impl<'a, D: Device> Harness<'a, D> {
         Ok(case)
     }
 
-    /// Opens a queue for `lane`, with row buffers of its own that hold the program's first contents.
+    /// Opens a queue for `lane`, with row buffers of its own that are filled from
+    /// `loaded.contents`.
     pub fn open(&mut self, loaded: &Arc<Loaded<D>>, lane: Lane) -> Verdict<Case<D>> {
         let mut case = self.case(loaded, lane, self.workspace)?;
         for (index, rows) in loaded.contents.hidden.iter().enumerate() {
@@ -295,7 +301,8 @@ impl<'a, D: Device> Harness<'a, D> {
 /// These methods compare a device's results with the reference. `what` names the operation in a
 /// fault's message.
 impl<D: Device> Harness<'_, D> {
-    /// Checks that the first rows of `found` are within so many `roundings` of `wanted`.
+    /// Checks that the first rows of `found` match `wanted`. The error allowed is that of
+    /// `roundings` roundings to bf16, plus the harness's `slack`.
     pub fn judge(&self, what: &str, found: &Table, wanted: &Table, roundings: f64) -> Verdict {
         let rows = wanted.len();
         require(found.len() >= rows, || format!("{what} gave {} rows, not {rows}", found.len()))?;
@@ -309,7 +316,8 @@ impl<D: Device> Harness<'_, D> {
         }
     }
 
-    /// [Judges](Self::judge) a step's rows, and checks that the later rows are as they were `before`.
+    /// [Judges](Self::judge) whether the rows that a step wrote are close enough to those `wanted`,
+    /// and checks that the buffer's later rows are as they were `before`.
     pub fn judge_step(&self, what: &str, tables: [&Table; 3], roundings: f64) -> Verdict {
         let [before, found, wanted] = tables;
         self.judge(what, found, wanted, roundings)?;
@@ -318,7 +326,8 @@ impl<D: Device> Harness<'_, D> {
         })
     }
 
-    /// [Judges](Self::judge_step) a buffer after a case's first step.
+    /// Checks a buffer against `wanted` after a case's first step, as
+    /// [`judge_step`](Self::judge_step) does.
     pub fn judge_buffer(
         &mut self,
         what: &str,

@@ -24,7 +24,8 @@ struct LaneRun<D: Device> {
 }
 
 impl<D: Device> LaneRun<D> {
-    /// Plans steps that each have `rows` rows for every one of `requests`, which are page lists.
+    /// Plans steps that each have `rows` rows for every one of `requests`. Each request is given as
+    /// its list of KV pages.
     fn new(harness: &mut Harness<D>, case: Case<D>, rows: usize, requests: &[Vec<u32>]) -> Self {
         let step = |step| {
             let spans = requests.iter().map(|pages| SpanSpec::new(step * rows, rows, pages));

@@ -72,7 +72,8 @@ impl Shape {
 /// Loads the [decoder](Shape::program) of the harness's shape, with seeded weights and pages for so
 /// many `requests`. Returns a case for the read lane and one for the decode lane.
 pub fn load<D: Device>(harness: &mut Harness<D>, requests: usize) -> Verdict<[Case<D>; 2]> {
-    // Declaring the same sizes in the same order gives the seeded weights the decoder's ids.
+    // The harness makes seeded weights of the same sizes as the decoder's, in the same order, so
+    // they get the ids that the decoder's program uses.
     let decoder = harness.shape.decoder();
     decoder.vectors.iter().for_each(|&length| drop(harness.vector(length, 1.0)));
     decoder.matrices.iter().for_each(|&(rows, columns)| drop(harness.matrix(rows, columns)));

@@ -54,7 +54,8 @@ impl Matrix {
         Self::new(Dtype::Bf16, size, &floats(Dtype::Bf16, &vec![number; size.0 * size.1]), false)
     }
 
-    /// The identity matrix. Its reference table is left empty, because it could be very large.
+    /// The identity matrix. Its `table`, the float64 copy for the reference computation, is left
+    /// empty, because it could be very large.
     pub fn identity(width: usize) -> Self {
         let mut bytes = vec![0; 1 + 2 * width * width];
         for number in bytes[1..].chunks_mut(2).step_by(width + 1) {

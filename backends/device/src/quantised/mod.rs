@@ -27,13 +27,14 @@ pub const MOST_GROUPS: usize = 16;
 pub struct Coding {
     /// How many numbers a block holds: 32 or 256.
     pub block: usize,
-    /// How many numbers a group holds: 16 or 32.
+    /// How many numbers a group holds: 16 or 32. A group is the numbers of a block that share a
+    /// scale.
     pub group: usize,
-    /// The bits in a code.
+    /// How many bits a code has. A code is the small integer that a quantised number is stored as.
     pub bits: usize,
     /// What the codes stand for.
     pub levels: Levels,
-    /// A power of two that multiplies every scale.
+    /// A power of two that multiplies the scale of every group in a block.
     pub unit: f32,
     /// Whether a block's offset can be anything but zero.
     pub has_offsets: bool,
@@ -42,9 +43,10 @@ pub struct Coding {
 /// The whole numbers that codes stand for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Levels {
-    /// The level is the code minus this number.
+    /// The whole number that a code stands for, its level, is the code minus this number.
     Around(u8),
-    /// The level is the table's entry at the code, which has 4 bits.
+    /// A code has 4 bits, and is an index into this table of the whole numbers that codes stand
+    /// for.
     Table(&'static [i8; 16]),
 }
 
@@ -54,13 +56,13 @@ pub enum Levels {
 pub struct Block {
     /// Multiplies each of `scales`.
     pub scale: f16,
-    /// Multiplies each of `offsets`.
+    /// The block's overall offset, by which each group's entry in `offsets` is multiplied.
     pub offset: f16,
     /// Each group's scale: 1 in a block of one group.
     pub scales: [i8; MOST_GROUPS],
     /// Each group's offset: 1 in a block of one group.
     pub offsets: [i8; MOST_GROUPS],
-    /// Each number's code.
+    /// Each number's code: the few bits that the number is stored as.
     pub codes: [u8; LONGEST_BLOCK],
 }
 
@@ -138,8 +140,8 @@ impl Coding {
             let scale = scale * f32::from(block.scales[group]);
             let offset = offset * f32::from(block.offsets[group]);
             let pairs = numbers.iter_mut().zip(*codes);
-            // The arms are the same on purpose: the compiler specialises each loop for one kind of
-            // levels.
+            // The arms are the same on purpose: the compiler specialises each loop for one variant
+            // of `Levels`.
             match self.levels {
                 Levels::Around(_) => {
                     pairs.for_each(|(it, code)| *it = self.number(scale, offset, code))

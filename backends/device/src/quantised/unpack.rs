@@ -121,8 +121,8 @@ impl Block {
         self.fields::<BITS, RUN>(bytes, |_, field| field);
     }
 
-    /// Reads fields that lie as for [`low_bits`](Self::low_bits), and puts them into the codes
-    /// above their lowest `shift` bits.
+    /// Reads bit fields that are laid out as for [`low_bits`](Self::low_bits), and adds each to its
+    /// code as the bits above the lowest `shift`.
     #[inline(always)]
     fn high_bits<const BITS: usize, const RUN: usize>(&mut self, bytes: &[u8], shift: u8) {
         self.fields::<BITS, RUN>(bytes, |code, field| code | field << shift);

@@ -28,7 +28,7 @@ static ALL: Mutex<Vec<Weak<Mutex<Backlog>>>> = Mutex::new(Vec::new());
 #[derive(Debug)]
 pub struct Backlog {
     waiting: Vec<Launch>,
-    /// Each graph, and the launches that it holds now.
+    /// Each CUDA graph, and the kernel launches that it holds now.
     graphs: Vec<(Box<dyn Graph>, [Launch; RUN])>,
     /// How many graphs have run since the last [`flush`](Self::flush).
     used: usize,
@@ -77,7 +77,8 @@ impl Backlog {
         Ok(Some(backlog))
     }
 
-    /// Adds a launch of one of `code`'s kernels, and starts a graph if that fills one.
+    /// Holds back a launch of one of `code`'s kernels. Once enough launches are held back to fill a
+    /// graph, starts them together as that graph.
     ///
     /// # Safety
     ///
@@ -94,7 +95,8 @@ impl Backlog {
         }
     }
 
-    /// Starts the waiting launches one by one. The next launch goes to the first graph again.
+    /// Starts the held-back kernel launches one by one, without a graph. Later launches fill the
+    /// graphs from the first one again.
     pub(super) fn flush(&mut self) -> Result<()> {
         self.used = 0;
         let started = self.start_singly();
@@ -103,7 +105,8 @@ impl Backlog {
 
     /// Flushes the backlog of every GPU stream.
     pub(super) fn flush_all() {
-        // Dropping a backlog here calls this function again, so the list must not stay locked.
+        // This function may drop the last reference to a backlog, and freeing the backlog's
+        // resources calls this function again. So `ALL` must not stay locked.
         let all: Vec<_> = ALL.lock().iter().filter_map(Weak::upgrade).collect();
         for backlog in all {
             let mut backlog = backlog.lock();
@@ -113,8 +116,8 @@ impl Backlog {
 
     fn start_singly(&mut self) -> Result<()> {
         let (driver, stream) = (&self.context.driver, self.stream);
-        // SAFETY: by the promise made to `push`. Freeing anything since then would have emptied
-        // `waiting`.
+        // SAFETY: the caller of `push` guaranteed that each launch was valid. Nothing that a launch
+        // uses has been freed since, because freeing any resource first empties `waiting`.
         self.waiting.drain(..).try_for_each(|launch| unsafe { driver.launch(stream, &launch) })
     }
 
@@ -123,7 +126,7 @@ impl Backlog {
         self.used += 1;
         for (index, (launch, held)) in self.waiting.drain(..).zip(held).enumerate() {
             if launch != *held {
-                // SAFETY: the kernel stays loaded.
+                // SAFETY: the launch's kernel stays loaded, because `self.code` keeps its module.
                 unsafe { graph.set(index, &launch)? };
                 *held = launch;
             }

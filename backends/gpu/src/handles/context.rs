@@ -39,7 +39,8 @@ impl Context {
         unsafe { self.driver.call(Call::MeasureMemory(&mut free)) }.map(|()| Bytes::of(free))
     }
 
-    /// Waits for every GPU stream, including the launches that are held back for graphs.
+    /// Waits for every GPU stream. It first starts any kernel launches that are waiting to be
+    /// batched into a graph.
     pub(super) fn wait_for_all(&self) -> Result<()> {
         Backlog::flush_all();
         // SAFETY: the call takes no handle or address.

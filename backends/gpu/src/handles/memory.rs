@@ -15,7 +15,7 @@ use crate::require;
 /// on each side: a range of known bytes that reveals writes out of bounds.
 #[derive(Debug)]
 struct Allocation {
-    /// The memory, including its guards.
+    /// The memory, including any guard bytes on each side that reveal writes out of bounds.
     memory: Owned,
     location: Location,
     purpose: &'static str,
@@ -35,7 +35,7 @@ impl Allocation {
         let margin = if guards.is_some() { Guards::SIZE } else { 0 };
         let whole = size.saturating_add(2 * margin);
         let (kind, call) = (Resource::Memory(location), Call::Allocate(location, whole.max(1)));
-        // SAFETY: the call makes that kind of resource, and takes no handle or address.
+        // SAFETY: `call` makes a resource of this `kind`, and takes no handle or address.
         let memory = unsafe { Owned::memory(context, kind, call, purpose, whole)? };
         let (start, address) = (memory.handle as u64, memory.handle as u64 + margin as u64);
         let new = Self { memory, location, purpose, address, size, guards };
@@ -84,9 +84,11 @@ impl Drop for Allocation {
     fn drop(&mut self) {
         let Some(guards) = &self.guards else { return };
         let idle = self.memory.context.wait_for_all();
-        // Guards that can't be read are passed on as empty, which `inspect` reports as a fault.
+        // Guard bytes that can't be read are passed on as empty, which `inspect` reports as a
+        // fault.
         let [before, after] = [self.memory.handle as u64, self.address + self.size as u64]
-            // SAFETY: these are the allocation's guards, and no GPU stream has work left.
+            // SAFETY: these addresses are the guard bytes on either side of the allocation, and no
+            // GPU stream has work left.
             .map(|at| idle.clone().and_then(|()| unsafe { self.read_guard(at) }));
         guards.inspect(self.purpose, &before.unwrap_or_default(), &after.unwrap_or_default());
     }

@@ -26,7 +26,7 @@ pub struct Module {
 
 // SAFETY: a loaded module is never changed, and belongs to no thread.
 unsafe impl Send for Module {}
-// SAFETY: as above.
+// SAFETY: a loaded module is never changed, and belongs to no thread.
 unsafe impl Sync for Module {}
 
 impl Module {

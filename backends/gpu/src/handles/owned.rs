@@ -19,7 +19,7 @@ pub(super) struct Owned {
 
 // SAFETY: a resource belongs to no thread, and any thread may make any call of a driver.
 unsafe impl Send for Owned {}
-// SAFETY: as above.
+// SAFETY: a resource belongs to no thread, and any thread may make any call of a driver.
 unsafe impl Sync for Owned {}
 
 impl Owned {

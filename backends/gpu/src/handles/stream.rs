@@ -31,8 +31,8 @@ impl GpuStream {
         &self.owned.context
     }
 
-    /// Makes the GPU stream start its kernels as graphs where it can, for steps of up to
-    /// `launches`.
+    /// Makes the GPU stream start its kernels as graphs where it can, for steps of up to `launches`
+    /// kernel launches.
     pub fn with_graphs(mut self, module: &Module, launches: usize) -> Result<Self> {
         let Owned { context, handle, .. } = &self.owned;
         // SAFETY: the GPU stream is the context's, and `owned` frees it.
@@ -40,7 +40,8 @@ impl GpuStream {
         Ok(self)
     }
 
-    /// Starts any launches that are held back, and returns the handle, ready for other work.
+    /// Starts any kernel launches that are waiting to be batched into a graph, and returns the GPU
+    /// stream's handle. Work that is queued on the handle then runs after those launches.
     fn flushed(&self) -> Result<Handle> {
         self.backlog.iter().try_for_each(|backlog| backlog.lock().flush())?;
         Ok(self.owned.handle)
@@ -74,14 +75,14 @@ impl GpuStream {
     /// Records `event` after all the work so far.
     pub fn record(&self, event: &Event) -> Result<()> {
         let event = event.handle_in(self.context())?;
-        // SAFETY: both are live, on one GPU.
+        // SAFETY: the GPU stream and the event are both live, and belong to the same GPU.
         unsafe { self.context().driver.call(Call::Record { stream: self.flushed()?, event }) }
     }
 
     /// Makes all later work wait for the latest recording of `event`.
     pub fn wait_for(&self, event: &Event) -> Result<()> {
         let event = event.handle_in(self.context())?;
-        // SAFETY: both are live, on one GPU.
+        // SAFETY: the GPU stream and the event are both live, and on the same GPU.
         unsafe { self.context().driver.call(Call::Hold { stream: self.flushed()?, event }) }
     }
 
@@ -100,7 +101,7 @@ impl GpuStream {
         }
     }
 
-    /// Starts `products` through a `library` that was opened on the same GPU.
+    /// Starts the matmuls in `products`, through a BLAS `library` that was opened on the same GPU.
     ///
     /// # Safety
     ///

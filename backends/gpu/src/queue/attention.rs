@@ -15,7 +15,8 @@ use laneway_kernels::{
 use super::launcher::Launcher;
 use crate::handles::{Buffer, Context};
 
-/// The pages in a segment. Changing it changes answers.
+/// The pages in a segment, one of the fixed ranges in which attention goes through the KV cache.
+/// Changing this number changes the rounding of answers.
 const SEGMENT: usize = 8;
 
 /// The addresses that attention reads and writes.
@@ -30,7 +31,8 @@ pub struct Addresses {
 #[derive(Debug)]
 pub struct Attention {
     heads: Heads,
-    /// Scratch memory for decoding: each query's softmax over each segment.
+    /// Scratch memory for decoding: each query's partial softmax over each segment (a fixed range
+    /// of pages) of the KV cache.
     partials: Buffer,
 }
 
@@ -107,7 +109,8 @@ impl Attention {
                 out,
             };
             let fold = FoldSegmentsArgs { table, partials, query_heads, segment, segments, out };
-            // SAFETY: by the caller's promise, and `new` allocated partials for this many segments.
+            // SAFETY: by the caller's promise, and `new` allocated `partials` for this many
+            // segments of the KV cache.
             unsafe {
                 launcher.launch(spans * count * tiles, split)?;
                 if segments > 1 {

@@ -49,7 +49,8 @@ impl Cores {
         })
     }
 
-    /// Marks the rows that were sent as stale, because a new tally has begun.
+    /// Marks the rows that were copied to the host as stale, because a new tally (each expert's
+    /// count of routes) has begun.
     pub fn forget(&mut self) {
         self.is_offered = false;
     }
@@ -83,8 +84,8 @@ impl Cores {
     ///
     /// # Safety
     ///
-    /// `counts` must be the latest tally, for a step of `rows` rows, and the host must have waited
-    /// for it.
+    /// `counts` must be the latest tally (each expert's number of routes), for a step of `rows`
+    /// rows, and the host must have waited for it.
     pub unsafe fn run(
         &mut self,
         launcher: &Launcher,
@@ -101,9 +102,11 @@ impl Cores {
         check::equal("the experts' width", stored.layout.width, self.size.1)?;
         let (per_row, stride) = (routes.shape.per_row, padded(self.size.1));
         let to = routes.results.holding(launcher.context(), rows * per_row, self.size.1)?;
-        // SAFETY: the wait for the tally came after the offer, so the GPU has written these arrays.
+        // SAFETY: the host waited for the tally (the experts' counts of routes) after `offer`
+        // started its copies, so the GPU has written these arrays.
         let (x, lists) = unsafe { (&*self.x.items(), &*self.lists.items()) };
-        // SAFETY: that wait also ended the last kernel that read these.
+        // SAFETY: the wait for the tally (each expert's count of routes) also waited for the last
+        // kernel that read `results` and `places`.
         let (results, places) = unsafe { (&mut *self.results.items(), &mut *self.places.items()) };
         let mut taken = Vec::new();
         for &expert in experts {
@@ -120,7 +123,8 @@ impl Cores {
             return Ok(());
         }
         self.cores.multiply(stored, &taken, stride, x, results);
-        // A kernel reads the results, because a copy could be stuck behind the uploads of experts.
+        // A kernel reads the results from pinned host memory, because a copy to the GPU could be
+        // stuck behind the uploads of experts.
         let (rows, places) = (self.results.address(), self.places.address());
         let arguments = PlaceRowsArgs { rows, places, length: stride as i32 / 4, out: to };
         // SAFETY: each result's route has been checked against the rows of `routes.results`.

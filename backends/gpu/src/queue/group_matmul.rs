@@ -23,8 +23,8 @@ pub enum Results<'a> {
 }
 
 impl GroupMatmul<'_> {
-    /// The library's arguments for `count` products of `rows` rows each, from row `first` on. The
-    /// bf16 matrices must follow one another.
+    /// The arguments for the vendor's matmul library to compute `count` products of `rows` rows
+    /// each, from row `first` on. The bf16 matrices must follow one another.
     pub fn strided(self, first: Rows, rows: Rows, count: usize) -> Strided {
         let Self { x, weights, out } = self;
         let (out, width, size) = match out {

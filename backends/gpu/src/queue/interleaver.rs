@@ -41,7 +41,8 @@ impl CopyInterleaver {
         &self.streams[0]
     }
 
-    /// Starts to copy `size` bytes, in as many pieces as the quantum requires.
+    /// Starts to copy `size` bytes. The copy is split wherever `quantum` bytes have gone to one GPU
+    /// stream, so that the other lane's uploads can get in between.
     ///
     /// # Safety
     ///

@@ -22,7 +22,8 @@ pub struct Launcher {
 }
 
 impl Launcher {
-    /// For the decode lane, it makes enough graphs for a step of up to `launches` kernels.
+    /// Opens the GPU streams for `lane`. For the decode lane, it also makes enough graphs for a
+    /// step of up to `launches` kernels.
     pub fn new(
         context: &Arc<Context>,
         module: Arc<Module>,
@@ -58,8 +59,9 @@ impl Launcher {
         self.confined.as_ref().filter(|_| self.beside).unwrap_or(&self.whole)
     }
 
-    /// Chooses the GPU stream for the next step. On a change, it waits for the old one, to keep the
-    /// order.
+    /// Chooses the GPU stream for the next step. `beside` says whether the step is a read that runs
+    /// while requests decode. If that changes, this first waits for the old GPU stream, so that
+    /// steps stay in order.
     pub fn switch(&mut self, beside: bool) -> Result<()> {
         if beside != self.beside {
             self.stream().wait()?;

@@ -9,14 +9,16 @@ use super::interleaver::CopyInterleaver;
 use super::marks::{Mark, Marks};
 use crate::handles::{Context, GpuStream};
 
-/// How many uploads can be under way before the host must wait: usually over two layers' worth.
+/// How many uploads of experts can be under way before the host must wait. That is usually more
+/// than two layers' experts.
 const COPIES: usize = 512;
 
 /// How many batches of work that read expert slots can be under way before the host must wait. Each
 /// batch ends with a mark: a numbered point in the GPU stream that uploads can wait for.
 pub const USES: usize = 64;
 
-/// The marks that follow an expert slot's latest upload and its latest use.
+/// The points in the GPU streams just after an expert slot's latest upload and just after its
+/// latest use.
 #[derive(Clone, Copy, Debug, Default)]
 struct History {
     filled: Mark,
@@ -43,11 +45,13 @@ impl Link {
         })
     }
 
-    /// Starts to copy `size` bytes into `slot`, once that slot's latest use is done.
+    /// Starts to copy `size` bytes into the expert slot `slot`, once that slot's latest use is
+    /// done.
     ///
     /// # Safety
     ///
-    /// Both ranges must be allocated, and the host must never write to the source.
+    /// The `size` bytes at `from` and at `to` must be allocated, and the host must never write to
+    /// the source.
     pub unsafe fn fill(
         &mut self,
         compute: &GpuStream,
@@ -76,22 +80,23 @@ impl Link {
         self.copies.hold(compute, last.unwrap_or_default())
     }
 
-    /// Records that the work up to the next mark reads `slots`, so that later uploads into them
-    /// wait for that mark.
+    /// Records that the work up to the next mark (a point in the GPU stream) reads the expert slots
+    /// `slots`, so that later uploads into them wait for that mark.
     pub fn note_use(&mut self, slots: impl IntoIterator<Item = u32>) {
         let next = self.uses.next();
         slots.into_iter().for_each(|slot| self.history(slot).used = next);
     }
 
     /// Returns an index below [`USES`] that no unfinished work is using, and waits for one if need
-    /// be. The work up to the next mark owns any scratch memory that the caller keeps under that
-    /// index.
+    /// be. The work up to the next `Mark` on the computing GPU stream owns any scratch memory that
+    /// the caller keeps under that index.
     pub fn vacate(&self) -> Result<usize> {
         self.uses.vacate()
     }
 
-    /// Sets a mark after the uses so far. Without it, the first upload that needs one of those
-    /// slots sets the mark, and so also waits for whatever was launched in between.
+    /// Sets a mark, a point in `compute` that uploads can wait for, after the uses of expert slots
+    /// so far. Without this call, the first upload that needs one of those slots sets the mark, and
+    /// so also waits for whatever was launched in between.
     pub fn mark(&mut self, compute: &GpuStream) -> Result<()> {
         self.uses.set(compute).map(drop)
     }

@@ -10,13 +10,14 @@ use crate::handles::{Context, Event, GpuStream};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Mark(u64);
 
-/// Hands out marks from a circular list of events. An event is reused only when its work is done,
-/// so a mark whose event has been reused needs no wait.
+/// Sets marks (numbered points in a GPU stream) by recording events from a circular list. An event
+/// is reused only when its work is done, so a mark whose event has been reused needs no wait.
 #[derive(Debug)]
 pub struct Marks {
     events: Vec<Event>,
     last: Mark,
-    /// The latest mark that the other GPU stream has already waited for.
+    /// The latest mark that the waiting GPU stream has already been told to wait for, so that no
+    /// wait is repeated.
     awaited: Mark,
 }
 
@@ -31,7 +32,8 @@ impl Marks {
         Mark(self.last.0 + 1)
     }
 
-    /// Waits until the event for the next mark is free, and returns that event's index.
+    /// Waits until the GPU event that the next `Mark` will reuse is free, and returns that event's
+    /// index.
     pub fn vacate(&self) -> Result<usize> {
         let index = self.index(self.next());
         self.events[index].wait().map(|()| index)
@@ -44,8 +46,9 @@ impl Marks {
         Ok(self.last)
     }
 
-    /// Makes `other` wait for a mark that has been set. A mark is waited for only once, so the
-    /// caller must ensure that later work on `other` runs after the waits of earlier calls.
+    /// Makes the GPU stream `other` wait until this one reaches `mark`, which must have been set.
+    /// No wait is added if an earlier call waited for this mark or a later one, so the caller must
+    /// ensure that later work on `other` runs after the waits of earlier calls.
     pub fn hold(&mut self, other: &GpuStream, mark: Mark) -> Result<()> {
         if mark > self.awaited && mark.0 + self.events.len() as u64 > self.last.0 {
             other.wait_for(&self.events[self.index(mark)])?;
@@ -54,7 +57,7 @@ impl Marks {
         Ok(())
     }
 
-    /// Waits for the last mark.
+    /// Waits until the GPU stream has reached the latest `Mark` that was set in it.
     pub fn wait(&mut self) -> Result<()> {
         self.events[self.index(self.last)].wait()?;
         self.awaited = self.last;

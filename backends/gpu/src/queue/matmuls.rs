@@ -35,8 +35,8 @@ pub struct Matmuls {
     /// Scratch memory for weights that have been widened (dequantised) to bf16. Without it, the
     /// matmul itself widens quantised weights, however many rows there are.
     ring: Option<Ring>,
-    /// Runs experts through the vendor's library. Without it, one launch of our kernel takes every
-    /// expert.
+    /// Runs experts through the vendor's BLAS library. If this is `None`, one launch of our own
+    /// kernel multiplies all the experts.
     sorted: Option<Sorted>,
 }
 
@@ -64,7 +64,8 @@ impl Matmuls {
         if let Some(ring) =
             self.ring.as_ref().filter(|it| it.suits(product.weights, product.rows, 1))
         {
-            // SAFETY: `suits` has checked that the weights are quantised, and fit the ring.
+            // SAFETY: `suits` has checked that the weights are quantised, and that they fit in
+            // `ring`'s scratch memory once widened to bf16.
             product.weights = unsafe { ring.fill(launcher, product.weights, None)? };
         }
         product.run(launcher)
@@ -91,7 +92,8 @@ impl Matmuls {
         window: Window<'_>,
     ) -> Result<()> {
         let (Window { slab, layout, lists, .. }, Routes { inner, results, .. }) = (window, routes);
-        // The ring was sized for the program's experts, so these must have the same widths.
+        // `self.ring`, the scratch memory for bf16 weights, was sized for the program's experts, so
+        // the window's experts must have the same widths.
         inner.holding(launcher.context(), 0, layout.inner)?;
         results.holding(launcher.context(), 0, layout.width)?;
         if let (Some(sorted), Some(ring)) = (&mut self.sorted, &self.ring) {

@@ -172,7 +172,7 @@ impl<D: Driver> Queue<Gpu<D>> for GpuQueue {
         check::copy(from.size(), &rows, to.size(), at)?;
         let (context, size) = (self.launcher.context(), 4 * rows.len() * padded(from.width));
         let (from, to) = (from.row(context, rows.start)?, to.row(context, at)?);
-        // SAFETY: both buffers hold those rows.
+        // SAFETY: `check::copy` has shown that both buffers hold the rows that are copied.
         unsafe { self.launcher.stream().copy(from, to, size) }
     }
 

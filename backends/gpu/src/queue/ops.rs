@@ -1,6 +1,7 @@
 //! Turns each [`Op`] into kernel launches.
 //!
-//! To add an operation, write its kernel in `laneway-kernels`, and give it an arm in both matches.
+//! To add an operation, write its kernel in `laneway-kernels`, and give it an arm in both
+//! `most_launches` and `GpuQueue::launch`.
 
 use laneway_device::{Activation, Buffers, Op, Result, VectorId, WeightTables};
 use laneway_kernels::{
@@ -31,7 +32,8 @@ pub fn most_launches(op: &Op) -> Option<usize> {
         | Op::SigmoidGate { .. }
         | Op::RopeAndCache { .. } => Some(1),
         Op::Route { .. } | Op::Logits { .. } => Some(2),
-        // A matmul has a launch for each dtype, and queries, keys and values may all differ.
+        // A matmul takes one launch for each dtype in its weights, and the weights for queries,
+        // keys and values may have three different dtypes.
         Op::Matmul { .. } | Op::Attention { .. } | Op::Experts { .. } => Some(3),
         _ => None,
     }

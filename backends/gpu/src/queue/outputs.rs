@@ -50,9 +50,9 @@ impl Outputs {
         Ok(unsafe { &(&*self.host_logits.items())[..count] })
     }
 
-    /// Samples a token from each row of the first `count` logits, waits for them, and sets `count`
-    /// to zero. Returns `None`, and does nothing, if the vocabulary or a `top_k` is too large for
-    /// the kernel.
+    /// Samples a token from each row of the first `count` logits, waits for the tokens, and sets
+    /// `count` to zero. Returns `None`, and does nothing, if the vocabulary or a `top_k` is too
+    /// large for the kernel.
     pub fn sample(
         &mut self,
         launcher: &Launcher,
@@ -73,7 +73,8 @@ impl Outputs {
             draws: host_draws.address(),
             drawn: host_drawn.address(),
         };
-        // SAFETY: all three buffers hold that many rows, and none of the host's is borrowed.
+        // SAFETY: `logits`, `host_draws` and `host_drawn` each hold `rows` rows, and neither host
+        // buffer is borrowed.
         let launched = unsafe { launcher.launch(rows, arguments) };
         launcher.wait().and(launched)?;
         // SAFETY: the kernel is done, and any bits are a valid `Drawn`.

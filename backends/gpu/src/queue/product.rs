@@ -18,7 +18,7 @@ pub enum Out<'a> {
     Gate(&'a Grid<2>),
     /// The results are scaled, and added to the grid.
     Add(&'a Grid<4>, f32),
-    /// The results are scaled, and stored in rows without padding.
+    /// The results are scaled by this factor, and stored in rows without padding.
     Scores(&'a Grid<4>, f32),
 }
 
@@ -41,11 +41,12 @@ impl<'a> From<&'a Matrix> for MatrixView<'a> {
     }
 }
 
-/// Some or all of a step's routes, listed by expert. An address of 0 means that there is no such
-/// list.
+/// Some or all of a step's routes, listed by expert. A field that holds the address of a list is 0
+/// if that list is absent.
 #[derive(Clone, Copy, Default)]
 pub struct Lists<'a> {
-    /// The address of each expert's count of routes. An expert that is left out has none.
+    /// The address of each expert's count of routes. An expert that these lists leave out has a
+    /// count of zero.
     pub counts: u64,
     /// The address of the experts' lists of routes.
     pub lists: u64,
@@ -53,7 +54,8 @@ pub struct Lists<'a> {
     pub per_row: usize,
     /// How many consecutive routes share a row of the input.
     pub fan: usize,
-    /// The address of the list of each expert's slot. Without it, expert `n` is in slot `n`.
+    /// The address of a list that gives each expert's expert slot. If the address is 0, expert `n`
+    /// is in slot `n`.
     pub slots: u64,
     /// The bytes from one expert slot to the next.
     pub stride: usize,
@@ -84,7 +86,8 @@ impl Product<'_> {
             routes: self.rows,
             ..Lists::default()
         };
-        // SAFETY: without lists, each row is one route to the one matrix.
+        // SAFETY: `all` has no lists of routes, so the kernel just multiplies each row once by the
+        // one matrix.
         unsafe { self.run_routed(launcher, all) }
     }
 
@@ -141,8 +144,8 @@ impl Product<'_> {
             let extent = Extent { rows: routes, matrices: active, columns };
             let tile = Tile::choose(dialect, extent, multiprocessors);
             let blocks = tile.blocks(extent, multiprocessors);
-            // SAFETY: `x` and `out` hold their rows, the weights are padded to whole tiles, and the
-            // caller answers for the lists.
+            // SAFETY: `x` and `out` are large enough for their rows, the weights are padded to
+            // whole tiles, and the caller guarantees that the lists of routes are valid.
             return unsafe { launcher.launch_kernel(tile.kernel, None, blocks, arguments) };
         }
         let tile = QuantisedTile::choose(dialect, routes, active);
@@ -155,7 +158,8 @@ impl Product<'_> {
                 row_blocks: count as i32,
                 ..arguments
             };
-            // SAFETY: as for weights in bf16, and the range has that many row blocks.
+            // SAFETY: as for the launch above with weights in bf16, and the packed range has at
+            // least `count` row blocks.
             unsafe { launcher.launch_kernel(tile.kernel, Some(packing), blocks, arguments) }
         })
     }

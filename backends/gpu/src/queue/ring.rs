@@ -17,26 +17,29 @@ use crate::buffers::padded;
 use crate::handles::{Buffer, Context};
 use crate::layout::matrix_size;
 
-/// The most bytes that the ring takes for experts, unless a single expert's matrix needs more. This
-/// limits the ring's length only for experts so large that each keeps the GPU busy by itself.
+/// The most bytes that a `Ring` allocates for experts' bf16 weights, unless a single expert's
+/// matrix needs more. This limits how many experts it holds only if they are so large that each
+/// keeps the GPU busy by itself.
 const LARGEST: usize = 256 << 20;
 
-/// How many rows a matrix must multiply, on average, before it pays to widen it into the ring. With
-/// fewer rows, it is cheaper for each thread block of the matmul to widen the weights itself.
+/// How many rows a quantised matrix must multiply, on average, before it pays to widen it to bf16
+/// once, in the scratch memory of a `Ring`. With fewer rows, it is cheaper for each thread block of
+/// the matmul to widen the weights itself.
 fn worth_it(bandwidth: f64, packing: Packing) -> usize {
-    // These were measured on an H200, and on an H100, which computes as fast but has slower memory.
+    // The threshold of 56 rows was measured on an H200, and that of 80 on an H100, which computes
+    // as fast but has slower memory.
     if bandwidth > 4e12 || packing.are_looked_up() { 56 } else { 80 }
 }
 
 #[derive(Debug)]
 pub struct Ring {
     buffer: Buffer,
-    /// How many experts fit in the ring.
+    /// How many experts' bf16 weights fit in `buffer`.
     pub length: usize,
     /// The bandwidth of the GPU's memory, in bytes a second.
     bandwidth: f64,
-    /// `order` holds the expert in each ring slot. `counts` and `slots` are indexed by expert, and
-    /// hold its count of routes and its ring slot.
+    /// `order` holds the expert at each position of this `Ring`. `counts` and `slots` are indexed
+    /// by expert, and hold its count of routes and its position in the `Ring`.
     order: Buffer,
     counts: Buffer,
     slots: Buffer,
@@ -66,8 +69,9 @@ impl Ring {
         })
     }
 
-    /// Whether to widen `weights` into the ring, for `rows` rows that are spread over `matrices`
-    /// matrices.
+    /// Whether to dequantise `weights` to bf16 in the ring's scratch memory before multiplying.
+    /// They must fit, and `rows` rows spread over `matrices` matrices must be enough to repay the
+    /// cost.
     pub fn suits(&self, weights: MatrixView<'_>, rows: usize, matrices: usize) -> bool {
         let fits = matrix_size(weights.outputs, weights.inputs) <= self.buffer.size();
         fits && weights
@@ -76,10 +80,11 @@ impl Ring {
             .any(|it| rows >= worth_it(self.bandwidth, it.packing) * matrices)
     }
 
-    /// Runs `product` on its experts' widened weights, as many experts at a time as the ring holds.
+    /// Runs `product` on its experts' weights after converting them to bf16 in this scratch memory
+    /// (the ring), as many experts at a time as it holds.
     ///
-    /// A kernel assigns the ring slots, so the host needn't wait to learn which experts have
-    /// routes.
+    /// A kernel assigns the experts their places in the ring, so the host needn't wait to learn
+    /// which experts have routes.
     ///
     /// # Safety
     ///
@@ -106,7 +111,8 @@ impl Ring {
             };
             let in_ring = Lists { counts, slots, stride, active, ..lists };
             let members = Members { lists, order, count: active };
-            // SAFETY: by the caller's promise, and only experts with a ring slot keep their routes.
+            // SAFETY: by the caller's promise. Also, the matmul reads only weights that are in the
+            // ring, because the assigning kernel gives every other expert a route count of zero.
             unsafe {
                 launcher.launch(1, assignment)?;
                 let weights = self.fill(launcher, product.weights, Some(members))?;
@@ -115,13 +121,13 @@ impl Ring {
         })
     }
 
-    /// Writes `weights` to the start of the ring in bf16. With `members`, it writes those experts'
-    /// matrices, one after another.
+    /// Writes `weights` in bf16 to the start of this `Ring`'s scratch buffer. With `members`, it
+    /// writes those experts' matrices, one after another.
     ///
     /// # Safety
     ///
-    /// The matrices must fit the ring, and each member must have an expert slot. Without `members`,
-    /// the weights must be quantised.
+    /// The matrices must fit the scratch buffer, and each member must have an expert slot. Without
+    /// `members`, the weights must be quantised.
     pub unsafe fn fill(
         &self,
         launcher: &Launcher,
@@ -142,7 +148,7 @@ impl Ring {
                 depth: depth as u32,
                 ring: self.buffer.address() + (2 * first * depth) as u64,
             };
-            // SAFETY: by the caller's promise. An expert's matrix has only one range.
+            // SAFETY: by the caller's promise. An expert's matrix has only one entry in `ranges`.
             unsafe {
                 launcher.launch_kernel(kernel, packing, count * (rows / ROW_BLOCK), arguments)
             }
@@ -157,12 +163,13 @@ impl Ring {
     }
 }
 
-/// The experts that take the ring's first `count` slots.
+/// The `count` experts whose weights go side by side at the start of the ring, which is the scratch
+/// memory for bf16 weights.
 #[derive(Clone, Copy)]
 pub struct Members<'a> {
     /// The lists of routes, which also say which expert slot each expert's weights are read from.
     pub lists: Lists<'a>,
-    /// The address of the list of the experts' numbers.
+    /// The device address of a list that gives the id of the expert in each of the ring's slots.
     pub order: u64,
     pub count: usize,
 }

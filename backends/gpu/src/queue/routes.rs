@@ -118,8 +118,8 @@ impl Routes {
             lists: lists.address(),
             renormalise: renormalise.into(),
         };
-        // SAFETY: the product has checked that `scores` holds `rows` rows, and the other buffers
-        // were made for as many.
+        // SAFETY: `Product::run` has checked above that `scores` holds `rows` rows, and the other
+        // buffers were made for as many.
         unsafe {
             if blocks > 1 {
                 launcher.stream().clear(counts.address(), shape.count * 4)?;

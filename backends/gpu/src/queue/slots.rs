@@ -24,10 +24,10 @@ use crate::{Driver, Gpu, Hidden, Operand, Slab, Stored, require};
 pub struct Cached {
     link: Link,
     pub windows: Windows,
-    /// The slots that a read's buffers currently lie in.
+    /// The borrowed expert slots that currently hold a read's buffers.
     loan: Range<u32>,
     borrows: bool,
-    /// The widths of the row buffers that a read puts in the slots that it borrows.
+    /// The widths of the row buffers that a read puts in the expert slots that it borrows.
     widths: Buffers<usize, usize>,
     shape: ExpertShape,
     cores: Option<Cores>,
@@ -112,7 +112,8 @@ impl<D: Driver> SlotQueue<Gpu<D>> for GpuQueue {
         let stream = self.launcher.stream();
         cached.link.await_fills(stream, slots.clone())?;
         cached.loan = slots;
-        // SAFETY: that much of the loan has just been laid out.
+        // SAFETY: the buffers above have just been allocated in the first `arena.taken()` bytes of
+        // `lent`, so those bytes lie within it.
         unsafe { stream.clear(lent.address(), arena.taken())? };
         self.routes = Some(routes);
         Ok(Buffers { hidden, operands })
@@ -164,8 +165,8 @@ impl<D: Driver> SlotQueue<Gpu<D>> for GpuQueue {
         let (rows, routes, launcher, cached, _) = self.routed()?;
         let unknown = || DeviceError::BadArguments("the host has not waited for the tally".into());
         let counts = cached.windows.known().ok_or_else(unknown)?;
-        // SAFETY: a tally is known only after a wait, and only until the rows are routed or tallied
-        // again.
+        // SAFETY: `known` gives the experts' route counts only after the host has waited for the
+        // GPU's copies, and only until the rows are routed or counted again.
         unsafe { cores(&mut cached.cores)?.run(launcher, (routes, rows), counts, stored, experts) }
     }
 
@@ -184,14 +185,16 @@ impl<D: Driver> SlotQueue<Gpu<D>> for GpuQueue {
         let slots = || window.iter().map(|placed| placed.slot);
         let table = link.vacate()?;
         link.note_use(slots());
-        // SAFETY: no unfinished work uses that table, and the experts and slots have been checked.
+        // SAFETY: `vacate` has ensured that no unfinished work uses the table of expert slots at
+        // index `table`, and the experts and slots have been checked.
         let ran = unsafe {
             windows.open(launcher, routes, rows, table, window, slab, stored).and_then(|window| {
                 link.await_fills(launcher.stream(), slots())?;
                 matmuls.run(launcher, routes, (x, rows), window)
             })
         };
-        // If the mark wasn't set, wait now, or the table could be reused too early.
+        // If the mark that ends this work in the GPU stream couldn't be set, wait for the work now.
+        // Otherwise the scratch memory numbered `table` could be reused too early.
         link.mark(launcher.stream()).or_else(|error| launcher.wait().and(Err(error)))?;
         ran
     }

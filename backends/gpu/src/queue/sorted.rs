@@ -33,7 +33,7 @@ pub struct Sorted {
     ends: Grid<2>,
     pairs: Grid<4>,
     inner: Grid<2>,
-    /// Each route's row in the three grids above.
+    /// For each route, the row that it has in `ends`, `pairs` and `inner`.
     places: Buffer,
     /// How many routes each expert has, copied from the GPU.
     mailbox: HostArray<u32>,
@@ -79,7 +79,8 @@ impl Sorted {
         self.demands.clear();
     }
 
-    /// The results, and the address of the list that gives each route's row among them.
+    /// The buffer of the experts' results, and the address of the list that gives each route's row
+    /// in that buffer.
     pub fn results(&self) -> (&Grid<2>, u64) {
         (&self.ends, self.places.address())
     }
@@ -89,7 +90,7 @@ impl Sorted {
     /// # Safety
     ///
     /// As for [`Matmuls::run`](super::matmuls::Matmuls::run). The experts must have the shape that
-    /// this struct and the ring were sized for.
+    /// this struct and `ring`, the scratch memory for bf16 weights, were sized for.
     pub unsafe fn run(
         &mut self,
         launcher: &Launcher,
@@ -128,7 +129,8 @@ impl Sorted {
             out: to.buffer.address(),
         };
         let [gate_and_up, down] = window.layout.matrices(window.slab);
-        // SAFETY: the buffers hold the layout, in which each of the window's routes has a row.
+        // SAFETY: the buffers have room for all the rows of `layout`, which gives a row to each
+        // route of the window's experts.
         unsafe {
             let multiply = |x, weights, out| {
                 let matmul = GroupMatmul { x, weights, out };
@@ -146,7 +148,8 @@ impl Sorted {
     /// Copies each expert's count of routes to the host, and waits for the copy.
     fn learn(&mut self, launcher: &Launcher, routes: &Routes, rows: usize) -> Result<()> {
         let ExpertShape { count, per_row, .. } = routes.shape;
-        // SAFETY: both ends have a word for each expert, and the host reads only after the wait.
+        // SAFETY: the copy's source and destination each have a word for each expert, and the host
+        // reads the destination only after the wait.
         let counts = unsafe {
             launcher.stream().copy(routes.counts.address(), self.mailbox.address(), 4 * count)?;
             launcher.stream().wait()?;
@@ -162,8 +165,8 @@ impl Sorted {
         Ok(())
     }
 
-    /// Groups a window's experts, in the rows after the earlier windows', and adds them to the
-    /// plan.
+    /// Groups a window's experts for their matmuls, places their rows after those of the layer's
+    /// earlier windows, and records each expert and its first row in `plan`.
     fn lay_out(&mut self, window: Window<'_>) -> Result<Layout> {
         let mut demands = Vec::new();
         for expert in window.experts() {
@@ -192,13 +195,13 @@ impl Sorted {
         Ok(layout)
     }
 
-    /// Runs one of the two matmuls for each group of `layout`. The plan lists the groups' experts
-    /// from index `planned` on.
+    /// Runs either the gated or the down matmul for each group of `layout`. `self.plan` lists the
+    /// groups' experts from index `planned` on.
     ///
     /// # Safety
     ///
     /// The layout must be the window's, and the matmul must use the window's weights and this
-    /// struct's grids.
+    /// struct's `Grid` buffers.
     unsafe fn multiply(
         &self,
         launcher: &Launcher,
@@ -208,7 +211,8 @@ impl Sorted {
         matmul: GroupMatmul<'_>,
     ) -> Result<()> {
         let library = self.library.as_deref().map_err(DeviceError::clone);
-        // SAFETY: the grids hold the rows of every group, including the padding.
+        // SAFETY: the buffers `ends`, `pairs` and `inner` hold the rows of every group of experts,
+        // including the padding.
         let call =
             |products: Strided| unsafe { launcher.stream().multiply(library.clone()?, products) };
         for group in &layout.groups {
@@ -218,8 +222,8 @@ impl Sorted {
                     let at = 4 * (self.demands.len() + planned + member);
                     let (lists, order) = (window.lists, self.sent_plan.address() + at as u64);
                     let members = Some(Members { lists, order, count });
-                    // SAFETY: the ring has a slot for each member, and `order` points at their
-                    // numbers.
+                    // SAFETY: `ring` has a slot for each expert in `members`, and `order` points at
+                    // those experts' numbers.
                     let weights = unsafe { ring.fill(launcher, matmul.weights, members) };
                     weights.map(|weights| GroupMatmul { weights, ..matmul })
                 };

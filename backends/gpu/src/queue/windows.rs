@@ -15,7 +15,8 @@ use super::routes::{Routes, Window};
 use crate::handles::{Buffer, Context, HostArray};
 use crate::{Slab, Stored};
 
-/// Stands in a table of slots for an expert that is outside the window. The kernel reads it as -1.
+/// Marks an expert that is outside the current window, in the table that gives each expert's slot.
+/// The kernel reads it as -1.
 const OUTSIDE: u32 = u32::MAX;
 
 /// Whether the counts of the latest routes have been requested, and whether they have reached the
@@ -37,7 +38,8 @@ pub struct Windows {
     /// A table of each expert's slot, for each of the latest windows. A kernel reads the table
     /// straight from pinned memory, because a copy could be stuck behind the uploads of experts.
     tables: HostArray<u32>,
-    /// The current window as a matmul takes it: each expert's count of routes, and its slot.
+    /// What the matmul kernel is told about the current window: each expert's count of routes
+    /// (`counts`), and its expert slot (`slots`).
     counts: Buffer,
     slots: Buffer,
 }
@@ -57,7 +59,8 @@ impl Windows {
         })
     }
 
-    /// Marks the latest tally as stale, because the rows are being routed again.
+    /// Marks the latest tally (each expert's count of routes) as stale, because the rows are being
+    /// routed again.
     pub fn forget(&mut self) {
         self.latest = TallyState::Unasked;
     }
@@ -74,7 +77,8 @@ impl Windows {
         Ok(())
     }
 
-    /// Waits for the GPU, and returns the tally of every layer.
+    /// Waits for the GPU, and returns the tally of every layer: how many routes each of its experts
+    /// has.
     pub fn tallies(&mut self, launcher: &Launcher) -> Result<&[u32]> {
         launcher.wait()?;
         if let TallyState::Sent { layer } = self.latest {
@@ -84,11 +88,12 @@ impl Windows {
         Ok(unsafe { &*self.tallies.items() })
     }
 
-    /// How many of the latest routes each expert has, or `None` if the host hasn't waited for that
-    /// tally.
+    /// How many routes each expert has in the latest routing, or `None` if the host hasn't waited
+    /// for the GPU to send those counts.
     pub fn known(&self) -> Option<&[u32]> {
         let TallyState::Known { layer } = self.latest else { return None };
-        // SAFETY: no copy has started since the wait, and none can while this is borrowed.
+        // SAFETY: no copy to `tallies` has started since the host waited for this tally, and none
+        // can start while `self` is borrowed.
         Some(unsafe { &(&*self.tallies.items())[layer * self.experts..][..self.experts] })
     }
 

@@ -50,8 +50,8 @@ impl Claims {
     }
 }
 
-/// The pages that `piece` uses, each with whether the piece writes to it. A spot-checked simulator
-/// leaves out the pages that the piece doesn't write.
+/// The pages that `piece` uses, each with whether the piece writes to it. Under `Scrutiny::Spot`,
+/// which checks only a few pages, those that the piece doesn't write are left out.
 fn pages<'a>(setup: &Setup, piece: &'a Piece) -> impl Iterator<Item = (PageId, bool)> + use<'a> {
     let page_size = setup.capabilities.page_size;
     let first_written = piece.positions.start.get() / page_size.get();

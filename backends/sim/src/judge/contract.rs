@@ -12,7 +12,8 @@ macro_rules! require {
     };
 }
 
-/// Fails with the first promise that is broken by launching `step` while `others` are in flight.
+/// Fails if launching `step` while `others` are in flight breaks a guarantee that the engine gives
+/// a back end. The error describes the first such breach.
 pub(crate) fn contract<'a>(
     capabilities: &Capabilities,
     step: &Step,

@@ -41,7 +41,8 @@ impl Slab {
                 Move::RunOnHost { .. } => return Err("the simulator has no host cores".into()),
             }
         }
-        // A search that can stop early is not vectorised, so it runs only if it will find something.
+        // The search with `position` can stop early, and so is not vectorised. It runs only if this
+        // fold shows that some expert has unserved rows.
         if unserved.iter().fold(0, |any, rows| any | rows) == 0 {
             return Ok(());
         }

@@ -20,8 +20,8 @@ struct Digest {
 }
 
 impl Digests {
-    /// Writes a piece's `rows`, which have been through all layers, and returns the last row's
-    /// context.
+    /// Writes a piece's `rows`, which have been through all layers, to its pages. Returns the
+    /// context after the last row: the running hash of all the request's rows so far.
     pub(super) fn attend(&mut self, setup: &Setup, piece: &Piece, mut rows: &[u64]) -> u64 {
         let (size, start) = (setup.capabilities.page_size.get(), piece.positions.start.get());
         let filled = start.div_ceil(size);

@@ -53,8 +53,9 @@ impl Model {
             let mut draw = |context| {
                 tokens.push(Token::new(sample(capabilities, &piece.request, context), 0.0));
             };
-            // A page's digest can't drop the row of a rejected guess again, so a device that takes
-            // guesses always stores every row.
+            // `digests` keeps only a running hash of each page's rows, from which the row of a
+            // rejected guess can't be removed. So a device that takes guesses always uses `cells`,
+            // which stores every row.
             if setup.scrutiny == Scrutiny::Thorough || capabilities.max_guesses > 0 {
                 self.cells.attend(setup, piece, &self.rows, step.layers.end, draw);
             } else if step.layers.end == capabilities.layers() {

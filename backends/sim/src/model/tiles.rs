@@ -5,7 +5,8 @@ use laneway_core::{Encoding, Picture, Request, Step};
 use super::{Cell, entry, hash, mix};
 use crate::setup::Setup;
 
-/// The encoder's hidden buffers. A cell's depth is how many parts its tile has been through.
+/// The encoder's hidden buffers, one `Cell` each. Here a cell's `depth` is how many encoder parts
+/// its tile has been through.
 #[derive(Debug, Default)]
 pub(super) struct Tiles(Vec<Cell>);
 
@@ -43,7 +44,8 @@ fn content(request: &Request, picture: &Picture) -> u64 {
     mix(hash(request.variant.as_deref().unwrap_or_default().as_bytes()), hash(&picture.hash))
 }
 
-/// The single f32 that stands for an encoded row: 24 bits of a hash, which an f32 holds exactly.
+/// The single f32 that the simulator uses in place of one row of an encoded tile: 24 bits of a
+/// hash, which an f32 holds exactly.
 fn number(content: u64, row: u32) -> f32 {
     (mix(content, row.into()) >> 40) as f32
 }

@@ -19,7 +19,8 @@ impl fmt::Display for Profile {
             writeln!(f, "\n[{name}]")?;
             for (key, value) in table {
                 match (&name[..], scientific(value)) {
-                    // A term of zero and a curve with no points are the defaults.
+                    // Leave out a cost term of zero and a curve with no points, because those are
+                    // the defaults.
                     ("seconds", text) if text == "0e0" || text == "[]" => {}
                     ("seconds" | "bytes_per_second", text) => writeln!(f, "{key} = {text}")?,
                     _ => writeln!(f, "{key} = {value}")?,

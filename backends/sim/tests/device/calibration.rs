@@ -29,7 +29,7 @@ fn calibrate(sim: &Sim) -> Result<Profile, ProfileError> {
 #[test]
 fn a_calibrated_profile_predicts_steps_that_it_never_saw() {
     let real = Sim::from_profile(&Profile::parse(MACHINE).unwrap()).spot_checked();
-    // One late fence must not sway the fit.
+    // The fitted costs must stay accurate even though one step's fence comes a second late.
     let real = real.with_mishaps([Mishap::LateFence(StepId(9), Duration::from_secs(1))]);
     let text = calibrate(&real).unwrap().to_string();
     let fitted = Sim::from_profile(&Profile::parse(&text).unwrap());

@@ -69,7 +69,8 @@ fn a_read_by_layers_computes_while_the_next_layers_experts_go_up() {
         let sim = sim(&format!("{machine}\n{device}\n[experts]\n{experts}\nresident = 75"));
         times(&run(&sim, ByLayers, &[(0, request(800, 1))]), Lane::Read)
     };
-    // The staging area takes 200 of the 300 slots, so 75 experts of each layer are absent.
+    // The staging area takes 200 of the 300 expert slots. The other 100 hold 25 experts of each
+    // layer, so 75 of each layer are absent.
     assert_eq!(steps(""), [85, 10, 65, 10, 65, 10, 65, 10]);
     // A CPU also uploads the next layer's experts in advance, but can't compute meanwhile.
     assert_eq!(steps("device.lanes = 'shared'"), [160, 10, 85, 10, 85, 10, 10, 10]);
@@ -86,10 +87,12 @@ fn a_refill_takes_its_time_on_the_link_and_a_new_read_waits_for_one_batch() {
         let run = run(&sim, Beside(1), &[(0, request(400, 1)), (arrival, request(1, 1))]);
         times(&run, Lane::Read)[1]
     };
-    // The first read ends at 500 ms, and leaves 400 slots empty. The second borrows one slot.
+    // The first read ends at 500 ms, and leaves 400 expert slots empty. The second read borrows one
+    // expert slot.
     assert_eq!(second_read(1000), 100 + 1);
-    // The refill uploads eight experts at a time. After 100 ms its thirteenth batch has 4 ms to go,
-    // and the experts of the later batches are still absent.
+    // The expert cache's refill uploads eight experts at a time, in 8 ms. When the second read
+    // arrives, 100 ms into the refill, the thirteenth batch has 4 ms to go, and the experts of the
+    // later batches are still absent.
     assert_eq!(second_read(600), 4 + 100 + (400 - 104));
 }
 
@@ -113,7 +116,7 @@ fn the_cache_learns_skewed_routing() {
 
 #[test]
 fn a_pinned_allocation_stalls_the_other_lane_too() {
-    // A ring slot is 64 KiB, and takes 100 ms to allocate.
+    // A slot of the upload ring is 64 KiB, and takes 100 ms to allocate.
     let tables = "device.layers = [1]\nseconds.row = 0.01\nbytes_per_second.pinning = 655360";
     let sound = run(&sim(tables), Beside(1), &[(0, request(2, 1))]);
     assert_eq!(sound.steps[0].1.since_start().as_millis(), 4 * 100 + 20);

@@ -54,11 +54,13 @@ impl Device for Sycl {
         // SYCL reports neither rate, so these are guesses: the operations that a compute unit does
         // in a cycle, and the bytes of memory read in a second.
         let (per_cycle, bandwidth) = if self.is_cpu() { (16.0, 10e9) } else { (128.0, 400e9) };
-        // A driver that doesn't know the clock says zero.
+        // A driver that doesn't know the device's clock rate reports zero, so assume at least 1
+        // GHz.
         let hertz = f64::from(card.facts.megahertz.max(1000)) * 1e6;
         Info {
             name: format!("{} (SYCL)", card.found.name),
-            // No part of the device can be kept for one queue, so a long kernel holds up the other.
+            // No part of the device can be reserved for one queue, so a long kernel on one lane
+            // holds up the other lane.
             lanes: Lanes::Shared,
             // The order of oneMKL's additions depends on the sizes of the matrices, so batching can
             // change an answer's rounding.

@@ -63,7 +63,7 @@ mod ffi {
         experts: *mut u32,
         /// For each route: how many earlier routes have the same expert.
         ranks: *mut u32,
-        /// For each route: its weight in its row's sum.
+        /// For each route: the weight of its expert's result in the sum over its row's experts.
         shares: *mut f32,
         /// For each expert: where its rows start in the experts' buffers.
         starts: *const u32,

@@ -10,7 +10,9 @@ use laneway_sycl::{Kind, Sycl, devices};
 
 use crate::{grouping, open, sorted};
 
-/// Expert `n` gets `n + 1` rows, so the groups are 16 experts of 35 rows, 16 of 19, and 3 of 3.
+/// How many experts there are. Expert `n` gets `n + 1` rows. Each batch of experts is padded to its
+/// tallest member, so the batches are 16 experts of 35 rows, 16 experts of 19 rows, and 3 experts
+/// of 3 rows.
 const EXPERTS: usize = 35;
 const ROUTED: usize = EXPERTS * (EXPERTS + 1) / 2;
 const PADDED: usize = 16 * 35 + 16 * 19 + 3 * 3;
@@ -61,9 +63,9 @@ fn every_path_runs_when_it_should_and_gives_the_same_result() {
     ] {
         let (found, counts) = layer(device);
         assert_eq!(paths(counts), path, "{name}");
-        // If no batch ran, the calls were the same as when experts run one by one, so the results
-        // must be equal. A batch may sum in another order, which can round a value between the two
-        // matmuls to the next bf16.
+        // If no batched matmul ran, the calls were the same as when experts run one by one, so the
+        // results must be equal. A batched matmul may sum in another order, which can round a value
+        // between an expert's two matmuls to the next bf16.
         let allowed = if counts.batches == 0 { 0.0 } else { largest / 256.0 };
         assert!(found.iter().zip(&wanted).all(|(a, b)| (a - b).abs() <= allowed), "{name}");
     }

@@ -18,7 +18,8 @@ fn grouping(matmul: ExpertMatmul, slack: Slack) -> Sycl {
     device
 }
 
-/// A device that batches its experts even on a CPU.
+/// A device that batches its experts' matmuls even on a CPU, where by default they would run one by
+/// one.
 fn sorted() -> Sycl {
     grouping(ExpertMatmul::Sorted, Slack::default())
 }

@@ -74,7 +74,8 @@ fn a_mixture_of_experts_agrees_on_every_path() {
     ] {
         let model = Model::load(device, &checkpoint, |_| {}).unwrap();
         let (errors, counts) = (errors(&model, &checkpoint), model.device().counts());
-        // Rounding can send a row to another expert where two nearly tie.
+        // Where two experts' scores nearly tie, rounding can send a row to the other expert. So the
+        // worst eighth of the rows get a looser bound.
         let usual = &errors[..errors.len() * 7 / 8];
         assert!(usual.iter().all(|&error| error < 0.03), "{errors:?}");
         assert!(errors.iter().all(|&error| error < 0.5), "{errors:?}");
@@ -96,7 +97,8 @@ const LARGEST: Bytes = Bytes(16 * 80 * 64 * 2);
 fn a_low_limit_on_each_allocation_changes_no_logit() {
     let checkpoint = with_twenty_experts();
     let load = |device| Model::load(device, &checkpoint, |_| {}).unwrap();
-    // With the lower limit, there is no room for a group's weights.
+    // The lower limit on an allocation leaves no room to copy a batch of experts' weights side by
+    // side, so the experts run one by one.
     for (largest, like) in
         [(LARGEST, ExpertMatmul::Sorted), (Bytes(70_000), ExpertMatmul::OneByOne)]
     {

@@ -99,7 +99,7 @@ pub(super) struct Sizes {
 }
 
 impl Sizes {
-    /// Each batch size of the decode part, paired with its streams' prompt length.
+    /// Each batch size of the decode benchmark, paired with its streams' prompt length.
     pub(super) fn decodes(&self) -> impl Iterator<Item = (u32, u32)> {
         self.decode_streams.iter().copied().zip(self.decode_context.iter().copied().cycle())
     }
@@ -160,15 +160,15 @@ impl Args {
         self.wants(Benchmark::Stall) || self.wants(Benchmark::Pictures)
     }
 
-    /// The most requests that any of the chosen parts runs together.
+    /// The most requests that any of the chosen benchmarks runs together.
     pub(super) fn at_once(&self) -> u32 {
         let stall = self.reads_beside_streams() || self.wants(Benchmark::Experts);
         let stall = stall.then_some(self.sizes.stall_streams + 1);
         self.sizes.decode_streams.iter().copied().chain(stall).max().unwrap_or(1)
     }
 
-    /// The KV pool size that the most demanding part needs, in tokens. `None` if pictures make that
-    /// unknown.
+    /// The KV pool size that the most demanding part of the benchmark needs, in tokens. `None` if
+    /// pictures make that unknown.
     pub(super) fn job(&self) -> Option<Tokens> {
         // Extra tokens per stream, because the first streams decode while the others' prompts are
         // read.

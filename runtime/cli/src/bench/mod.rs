@@ -89,7 +89,7 @@ fn with_engine<T>(
     smol::block_on(smol::future::zip(work, driver)).0
 }
 
-/// Runs the benchmark's parts, each `--repeat` times.
+/// Runs the chosen benchmarks, each `--repeat` times.
 struct Bench<'a> {
     subject: &'a Subject,
     args: &'a Args,
@@ -121,8 +121,8 @@ impl Bench<'_> {
         Ok(Decode::new(streams, context, runs.await?))
     }
 
-    /// Measures the stall under the engine's policy, whose name is `policy`. `rows` is how many rows
-    /// of picture embeddings the long prompt starts with.
+    /// Measures how much a long prompt's read delays the streams under the engine's policy, whose
+    /// name is `policy`. `rows` is how many rows of picture embeddings the long prompt starts with.
     async fn stall(&mut self, engine: &Engine, policy: &str, rows: Option<u32>) -> Result<Stall> {
         let runs = self.runs(format!("Reading beside streams, under {policy}"), async |bench| {
             let prompt = bench.stall_prompt(engine, rows)?;

@@ -27,7 +27,7 @@ impl Subject {
 
 impl Bench<'_> {
     /// Builds each prompt once, so that an unusable picture fails before time is spent on the other
-    /// parts.
+    /// benchmarks.
     pub(super) fn check_pictures(&mut self, engine: &Engine) -> Result<()> {
         if self.args.wants(Benchmark::Stall) {
             self.stall_prompt(engine, self.args.sizes.stall_picture_rows)?;
@@ -41,9 +41,9 @@ impl Bench<'_> {
         Ok(())
     }
 
-    /// Measures four stalls. A prompt with a picture is read under `blocking`, under the text-only
-    /// policy and under `--policy`. The fourth is a text prompt of the same length under
-    /// `--policy`.
+    /// Measures how much a long prompt holds up the streams, in four ways. A prompt with a picture
+    /// is read under `blocking`, under a policy that reads only text beside the streams, and under
+    /// `--policy`. The fourth is a text prompt of the same length under `--policy`.
     pub(super) fn pictures(&mut self, limits: Limits) -> Result<Vec<Stall>> {
         let (name, chosen) = (&self.args.policy, Source::open(&self.args.policy)?);
         // Measure `--policy` first, so that its figures include any one-time cost of the process's
@@ -101,7 +101,8 @@ impl Bench<'_> {
         runs.collect()
     }
 
-    /// The long prompt of a stall. It starts with `rows` rows of picture embeddings, if given.
+    /// The long prompt that is read to measure how much it holds up the streams. It starts with
+    /// `rows` rows of picture embeddings, if given.
     pub(super) fn stall_prompt(&mut self, engine: &Engine, rows: Option<u32>) -> Result<Prompt> {
         let tokens = self.args.sizes.stall_tokens;
         let Some(rows) = rows else { return Ok(self.prompt(tokens).into()) };

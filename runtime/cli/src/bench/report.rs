@@ -63,7 +63,7 @@ pub struct Decode {
     step_seconds: f64,
     /// The total rate of all the streams.
     tokens_per_second: f64,
-    /// Each run's step time, in seconds.
+    /// The time of a decode step in each repetition of the benchmark, in seconds.
     runs: Vec<f64>,
 }
 

@@ -107,7 +107,8 @@ fn long_prompt(text: &TextEngine, pictures: &[PictureFile], tokens: Option<u32>)
         tokens.0
     );
 
-    // Each entry is over ten tokens in any vocabulary, so this many are enough.
+    // Each line of this made-up harbour log is over ten tokens in any vocabulary, so this many
+    // lines are enough to fill the prompt.
     let entries = (1..=tokens.get() / 10 + 1).map(|day| {
         let (ship, cargo) = (SHIPS[day % SHIPS.len()], CARGOES[day % CARGOES.len()]);
         format!("Day {day}. The {ship} came in with {} tons of {cargo}.\n", day * 37 % 90 + 10)

@@ -25,8 +25,8 @@ pub fn trace(requests: u32, seed: u64, policies: &[Source]) -> Result<Trace> {
     let mut assigned = BTreeMap::new();
     let trace = trace.adapt(|request| {
         let tenant = request.tenant.clone().unwrap_or_default();
-        // The generator names its tenants "tenant 0" and up. Tenant 0 is the busiest, and is left
-        // unchanged.
+        // The generator names its tenants "tenant 0" and up. Tenant 0 is the busiest, and gets none
+        // of the values that the policies name.
         let index = tenant.rsplit(' ').next().and_then(|it| it.parse::<usize>().ok()).unwrap_or(0);
         let values = named.iter().filter_map(|(attribute, values)| {
             let value = values.iter().nth((index % (values.len() + 1)).checked_sub(1)?)?;

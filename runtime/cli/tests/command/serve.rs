@@ -102,8 +102,9 @@ fn a_disconnect_cancels_a_queued_request_whatever_followed_its_body() {
     eventually(|| server.gauge("num_requests_running") == 1);
     for stream in [false, true] {
         for (with_body, later) in trailers() {
-            // The gauge also counts a request that is still being tokenised. If its client leaves
-            // that early, it is dropped before it reaches the queue, so the case is tried again.
+            // `num_requests_waiting` also counts a request that is still being tokenised. If its
+            // client leaves that early, the request is dropped before it reaches the queue, so the
+            // case is tried again.
             eventually(|| {
                 let cancelled = server.cancelled();
                 let client = server.post("", &json!({"prompt": "a", "stream": stream}), with_body);

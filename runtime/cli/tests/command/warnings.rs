@@ -2,8 +2,8 @@
 
 use crate::tiny::Tiny;
 
-/// Runs a command under `policy`, and returns its warnings. Only `replay` also exits with a
-/// failure.
+/// Runs a command under `policy`, and returns its warnings. Asserts that the command succeeds,
+/// except that `replay` must fail if it has warnings.
 fn warnings(words: &str, policy: &str) -> Vec<String> {
     let tiny = Tiny::new();
     let path = |name| tiny.file(name).to_str().unwrap().to_owned();

@@ -66,7 +66,8 @@ impl Ledger {
         Some(page)
     }
 
-    /// Adds a holder to pages that are held or cached.
+    /// Adds one to the reference count (`holders`) of each of `pages`, which must already be in use
+    /// or in the prefix cache.
     pub(super) fn share(&mut self, pages: &[PageId]) {
         for page in pages {
             let entry = &mut self.entries[page.0 as usize];

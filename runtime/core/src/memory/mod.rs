@@ -146,7 +146,8 @@ impl SequenceMemory {
         self.pins.add(&mut self.ledger, (until, job.id), pin, Pages(self.pool.0 / 2));
     }
 
-    /// Drops the pin that expires first. Returns whether there was one.
+    /// Of the conversations whose pages are retained, unpins the one whose time expires first.
+    /// Returns whether there was one.
     pub(crate) fn unpin(&mut self) -> bool {
         self.pins.drop_first(&mut self.ledger)
     }
@@ -157,7 +158,7 @@ impl SequenceMemory {
         }
     }
 
-    /// Releases all of a request's pages. The published ones stay in the prefix cache.
+    /// Releases all of a request's pages. Those that were entered in the prefix cache stay there.
     pub(crate) fn free_pages(&mut self, job: &mut Job) {
         self.ledger.release(&std::mem::take(&mut job.sequence.pages));
     }
@@ -222,7 +223,8 @@ impl SequenceMemory {
         self.lacking(job) - Pages::of(held_by_others.count())
     }
 
-    /// How many pages evicting `holder` would gain for a request that starts from `reusable`.
+    /// How many pages evicting `holder` would gain for a waiting request that would start from the
+    /// cached pages `reusable`.
     pub(crate) fn freed_by(&self, holder: &Job, reusable: &[PageId]) -> Pages {
         let gains = |&(at, page): &(usize, &PageId)| {
             self.ledger.holders(*page) == 1 && reusable.get(at) != Some(page)

@@ -7,7 +7,8 @@ use super::ledger::Ledger;
 use super::prefix::Key;
 use crate::{PageId, Pages, RequestId, Time};
 
-/// The pins, in order of expiry. The ledger counts a pin as one holder of each of its pages.
+/// The pins, each a finished request's retained pages, in order of expiry. In the `Ledger`, a pin
+/// adds one to the reference count of each of its pages.
 #[derive(Debug, Default)]
 pub(super) struct Pins {
     pins: BTreeMap<(Time, RequestId), Pin>,
@@ -21,8 +22,9 @@ pub(super) struct Pin {
 }
 
 impl Pins {
-    /// Adds `pin`, cut to at most `budget` pages. If all pins together would then exceed `budget`,
-    /// drops other pins, starting with the one that expires first.
+    /// Retains the pages of `pin`, which are one finished request's, but at most `budget` of them.
+    /// If more than `budget` pages would then be retained in all, drops other pins, starting with
+    /// the one that expires first.
     pub(super) fn add(
         &mut self,
         ledger: &mut Ledger,
@@ -48,7 +50,8 @@ impl Pins {
         self.pins.first_key_value().map(|(&(until, _), _)| until)
     }
 
-    /// Drops the pin that expires first. Returns whether there was one.
+    /// Stops retaining the pages of the finished request whose `Pin` expires first. Returns whether
+    /// there was such a pin.
     pub(super) fn drop_first(&mut self, ledger: &mut Ledger) -> bool {
         let Some((_, pin)) = self.pins.pop_first() else { return false };
         ledger.release(&pin.pages);
@@ -56,7 +59,7 @@ impl Pins {
         true
     }
 
-    /// Drops the pins of a conversation whose next turn has come.
+    /// Stops retaining the pages of a conversation whose next turn has come.
     pub(super) fn drop_of(&mut self, ledger: &mut Ledger, conversation: Key) {
         let its = |_: &_, pin: &mut Pin| pin.conversation == Some(conversation);
         for (_, pin) in self.pins.extract_if(.., its) {

@@ -52,8 +52,8 @@ impl Keyer {
             let pictures: Vec<_> =
                 begun.map(|picture| (picture.positions(), picture.hash)).collect();
 
-            // The key mustn't depend on where the prompt ends, since this turn's answer is part of
-            // the next turn's prompt.
+            // A page's key must be the same whether its ids come from the prompt, the answer or
+            // both, since this turn's answer is part of the next turn's prompt.
             let key = match job.ids(&positions) {
                 [ids, []] | [[], ids] => self.key(&(before, pictures, ids)),
                 both => self.key(&(before, pictures, both.concat())),

@@ -5,7 +5,8 @@
 
 use crate::{Bytes, Rows};
 
-/// The default for `Lending::kept`. `Lending::experts` lowers it for a model with few experts.
+/// The default for `Lending::kept`, the number of expert slots that are never lent.
+/// `Lending::experts` lowers it for a model with few experts.
 const KEPT: u32 = 128;
 
 /// The size of an expert cache, and of the temporary buffers that a read borrows from it.
@@ -13,16 +14,16 @@ const KEPT: u32 = 128;
 #[non_exhaustive]
 #[setters(generate = false)]
 pub struct Lending {
-    /// The slots in the cache.
+    /// How many expert slots the expert cache has.
     pub slots: u32,
-    /// The size of one slot.
+    /// The size of one expert slot.
     pub slot_size: Bytes,
     /// The bytes of buffers that each row of a chunk needs.
     pub per_row: Bytes,
     /// The bytes of buffers that a chunk needs however many rows it has.
     #[setters(generate)]
     pub fixed: Bytes,
-    /// How many slots are never lent.
+    /// How many expert slots are never lent.
     #[setters(generate)]
     pub kept: u32,
     /// How many experts each layer has. With 0, no read goes by layers.
@@ -38,7 +39,8 @@ impl Lending {
     }
 
     /// Declares the experts that the cache is for, so that a read can go by layers. Also lowers
-    /// `kept` to a sixteenth of the number of experts, if that is less.
+    /// `kept`, the number of expert slots that are never lent, to a sixteenth of the number of
+    /// experts, if that is less.
     #[must_use]
     pub fn experts(self, layers: u32, per_layer: u32) -> Self {
         let experts = layers.saturating_mul(per_layer);
@@ -51,7 +53,7 @@ impl Lending {
         self.slots.saturating_sub(self.kept.max(self.slots.div_ceil(10)))
     }
 
-    /// The slots that a chunk of `rows` borrows.
+    /// How many expert slots a chunk of `rows` borrows.
     pub fn loan(&self, rows: Rows) -> u32 {
         let buffers = self.fixed + Bytes(self.per_row.0.saturating_mul(rows.0.into()));
         buffers.0.div_ceil(self.slot_size.0.max(1)).try_into().unwrap_or(u32::MAX)
@@ -79,7 +81,8 @@ impl Lending {
         self.loan(rows).saturating_add(self.staging_slots())
     }
 
-    /// The most rows in a slice of a read by layers whose loan is within the cap.
+    /// The most rows that a slice of a read by layers can have, if its buffers and the staging area
+    /// together must fit within the lend cap.
     pub(crate) fn rows_beside_staging(&self) -> Rows {
         self.cap()
             .checked_sub(self.staging_slots())

@@ -15,7 +15,8 @@ pub const RING_SLOTS: usize = 4;
 /// The most bytes in one upload of a picture's rows, unless a single row is larger.
 pub const PICTURE_RUN: Bytes = Bytes(4 << 20);
 
-/// The most words in one upload of a step's table.
+/// The most 32-bit words in one upload of a step's table, which describes its pieces and lists
+/// their pages.
 pub const TABLE_RUN: usize = 16 << 10;
 
 /// How many words describe one piece, or one guess, in a step's table. The pieces' page lists come
@@ -31,13 +32,14 @@ const WORD: u64 = 4;
 pub enum Upload {
     /// The token id of every row.
     Ids(Rows),
-    /// These words of the step's table.
+    /// This range of the 4-byte words of the step's table, which describes its pieces and lists
+    /// their KV pages.
     Table(Range<usize>),
     /// Consecutive rows of one picture.
     Picture {
-        /// Which of the step's pieces it belongs to.
+        /// The index of the step's piece that the rows belong to.
         piece: usize,
-        /// The rows' positions in that piece's request.
+        /// The rows' positions in the request that `piece` belongs to.
         positions: Range<Tokens>,
     },
     /// The pixels that one of the encoder's parts takes in.
@@ -81,9 +83,10 @@ pub fn largest(capabilities: &Capabilities, stage: usize, pictures: bool) -> Byt
 
 /// Everything that `step` sends to `stage`, in order.
 ///
-/// Every stage needs the table. Only the first stage embeds tokens and runs the encoder, so only it
-/// gets ids, pictures and pixels. For an encoder step only the pixels are listed: any table or ids
-/// that the back end adds must fit in `TABLE_RUN` words.
+/// Every stage needs the step's table, which describes its pieces and lists their pages. Only the
+/// first stage embeds tokens and runs the encoder, so only it gets ids, pictures and pixels. For an
+/// encoder step only the pixels are listed: any table or ids that the back end adds must fit in
+/// `TABLE_RUN` words.
 pub fn of(step: &Step, capabilities: &Capabilities, stage: usize) -> Vec<Upload> {
     if let Some((encoding, encoder)) = step.encoding.as_ref().zip(capabilities.encoder.as_ref()) {
         let sizes = encoder.among(encoding.parts.clone()).iter().map(|part| part.pixels);

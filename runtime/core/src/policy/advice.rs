@@ -73,7 +73,7 @@ pub enum Purpose {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Displace {
-    /// The holder keeps its slot and its pages.
+    /// The request that holds the slot keeps both the slot and its pages.
     No,
     /// The holder may lose its slot. It keeps its pages, and goes on later from where it was.
     Park,

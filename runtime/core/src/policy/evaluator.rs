@@ -19,7 +19,8 @@ use crate::{
 /// opinions, like the default policy that is about to replace it.
 pub(crate) struct Evaluator {
     rules: Rules,
-    /// For each question, the top-level nodes from the first that answers it to the last.
+    /// For each question, the range of the policy's top-level nodes that must be asked: from the
+    /// first node that answers it to the last that does.
     spans: Vec<Range<usize>>,
     pub(super) columns: usize,
     offence: OnceCell<Ejection>,
@@ -326,7 +327,8 @@ fn contain<T>(
     catch_unwind(AssertUnwindSafe(run)).map_err(|panic| eject(offence, name(), panic)).ok()
 }
 
-// The next two are cold, so that the loop that ranks a long queue stays small enough to inline.
+// `eject` and `keep` are marked cold, so that the loop that ranks a long queue stays small enough
+// to inline.
 
 #[cold]
 fn eject(offence: &OnceCell<Ejection>, rule: Arc<str>, panic: Box<dyn Any + Send>) {

@@ -12,10 +12,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 pub(super) struct Influence {
     /// How many decisions each rule has changed, in written order.
     changes: Arc<[AtomicU64]>,
-    /// Whether a decision is being repeated only for comparison. Opinions and offences then don't
-    /// count.
+    /// Whether a decision is being repeated with one rule left out, to see whether that rule
+    /// changed it. Opinions, and offences that would eject the policy, then don't count.
     is_repeating: Cell<bool>,
-    /// The rule that is left out of the current repetition.
+    /// The rule that is left out while a decision is being made again for comparison.
     silenced: Cell<Option<usize>>,
     /// The rules that had an opinion on the decision. The others can't have changed it.
     speakers: RefCell<BTreeSet<usize>>,
@@ -31,7 +31,8 @@ impl Influence {
         self.is_repeating.get()
     }
 
-    /// Counts a change for each rule without which `decide` gives another result.
+    /// Adds one to a rule's count of changed decisions if `decide` gives another result without
+    /// that rule. Every rule that gives an opinion is tried.
     pub(super) fn count<T: PartialEq>(&self, decide: impl Fn() -> T) {
         self.is_repeating.set(true);
         let decision = decide();
@@ -45,7 +46,8 @@ impl Influence {
         self.is_repeating.set(false);
     }
 
-    /// Asks the rule at `index` about the decision that is being repeated, unless it is left out.
+    /// Calls `ask` to get the advice of the rule at `index`, while `count` is repeating a decision.
+    /// Returns `None` instead if this repetition leaves that rule out.
     #[cold]
     pub(super) fn hear<A>(&self, index: usize, ask: impl FnOnce() -> Option<A>) -> Option<A> {
         let silenced = self.silenced.get();
@@ -60,9 +62,9 @@ impl Influence {
     }
 }
 
-/// Runs a rule for a repeated decision. With one rule left out, its `or_else` fallback may get a
-/// question that it would never get in a real decision. So a panic here is ignored, and doesn't
-/// eject the policy.
+/// Runs a rule while a decision is being made again with one rule left out, to measure that rule's
+/// influence. The `or_else` fallback of the missing rule may then get a question that it would
+/// never get in a real decision. So a panic here is ignored, and doesn't eject the policy.
 pub(super) fn unless_it_panics<T>(run: impl FnOnce() -> T) -> Option<T> {
     catch_unwind(AssertUnwindSafe(run)).ok()
 }

@@ -53,7 +53,7 @@ pub enum Quantity {
     Unencoded,
     /// Any duration: a wait, a step, or the time between two turns of a conversation.
     Time,
-    /// How many requests wait.
+    /// How many requests are waiting in the queue.
     Queue,
     /// How many slots are taken, or free.
     Slots,
@@ -69,19 +69,19 @@ pub enum Quantity {
     Interruptions,
 }
 
-/// A text that a request may have, and a policy may read.
+/// A text field that a request may have, such as its tenant, and that a policy may read.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
 #[display(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Attribute {
     /// `tenant`
     Tenant,
-    /// `variant`
+    /// The request's variant, which a policy's text calls `variant`.
     Variant,
     /// `label("name")`
     #[display("label(\"{_0}\")")]
     Label(String),
-    /// `conversation`
+    /// The request's conversation. In text: `conversation`.
     Conversation,
 }
 

@@ -72,7 +72,9 @@ impl Scheduler {
                 }
                 None => {
                     self.resume_parked(id);
-                    // If nothing runs, waiting frees no memory, so some must be taken by force.
+                    // If no step is in flight and every running request is stalled, waiting frees
+                    // no memory. Pages must then be taken from a conversation that retains them, or
+                    // by preemption.
                     let view = &self.view;
                     let is_still = view.flights.is_empty() && view.running().all(|job| job.stalled);
                     if !(is_still && self.reclaim(Some(id))) {
@@ -137,7 +139,8 @@ impl Scheduler {
         }
     }
 
-    /// Displaces `victims`, and gives a waiting request its slot and pages.
+    /// Preempts or parks the requests in `victims`, and gives the waiting request `id` its slot and
+    /// pages.
     fn start(&mut self, id: RequestId, victims: &[Displacement]) {
         for &(victim, how) in victims {
             if how == Displace::Evict {
@@ -175,7 +178,8 @@ impl Scheduler {
         let earlier = |this: &Self, at| this.view.jobs.waiting.get(at).filter(|&id| id < admitted);
         let (first, mut at) = (earlier(self, 0), 0);
         while let Some(id) = earlier(self, at) {
-            // A starved request was tried first in this decision, so its answer is still current.
+            // The policy was already asked about any starved request at the start of this decision,
+            // so that answer is still current.
             if !self.queue.is_starved(id) {
                 self.ask_to_admit(id);
             }
@@ -205,7 +209,7 @@ impl Scheduler {
     pub(super) fn grow_streams(&mut self) -> bool {
         let short = self.view.streams().filter(|job| self.view.memory.needs_page(job));
         for (id, length) in short.map(|job| (job.id, job.length())).collect::<Vec<_>>() {
-            // `reclaim` may preempt this very stream, and then needs no page.
+            // `reclaim` may preempt this very stream, which then no longer needs a page.
             while self.view.jobs[id].phase == Phase::Decoding
                 && !self.view.memory.grow(&mut self.view.jobs[id], length)
             {

@@ -41,7 +41,8 @@ pub(super) fn needed_for(
         victims.push(running.find_map(
             |&(holder, may)| match cx.read_lane.shares_chunk(holder.id) {
                 false => Some((holder.id, Displace::Park)),
-                // The other requests in its chunk couldn't go on while it was parked.
+                // A holder that shares a chunk is preempted or left alone, because the chunk's
+                // other requests couldn't go on while it was parked.
                 true => (may == Displace::Evict).then_some((holder.id, may)),
             },
         )?);
@@ -49,8 +50,9 @@ pub(super) fn needed_for(
     (short == Pages::ZERO).then_some(victims)
 }
 
-/// Whether a displacement must wait for a step's fence. It must if the victim is in a step. An
-/// eviction must also wait while guesses hold pages, because freeing those may make it unnecessary.
+/// Whether a displacement must wait for a step's fence. It must if the request to be displaced is
+/// in a step. A preemption must also wait while guesses hold pages, because freeing those pages may
+/// make it unnecessary.
 pub(super) fn must_wait(view: &View, &(victim, how): &Displacement) -> bool {
     let mut pieces = view.flights.iter().flat_map(|flight| &flight.step.pieces);
     view.jobs[victim].in_flight

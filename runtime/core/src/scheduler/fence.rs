@@ -14,7 +14,8 @@ use crate::{
 /// The *draws* of a step: the token that it sampled from each of its sampled rows.
 struct Draws {
     tokens: Vec<Token>,
-    /// The rows that gave no token, and have a placeholder in `tokens`.
+    /// The sampled rows that gave no token, each with its failure. They have a placeholder in
+    /// `tokens`.
     failed: BTreeMap<usize, Failure>,
 }
 

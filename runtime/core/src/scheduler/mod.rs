@@ -163,8 +163,8 @@ impl Scheduler {
             if self.grow_streams() {
                 self.admit();
             }
-            // Set the deferrals aside: a time that a rule named for a queued request must not
-            // excuse holding back a request that has a slot.
+            // Set aside the idle reasons that admission's deferrals gave. A time that a rule named
+            // for a queued request must not excuse holding back a request that has a slot.
             let deferrals = self.idle.take_reason();
             while self.rings.are_ready() && self.launch_next() {}
             self.idle.fall_back_on(deferrals);

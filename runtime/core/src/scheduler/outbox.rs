@@ -18,9 +18,10 @@ pub enum Order {
     Report {
         /// The request.
         id: RequestId,
-        /// How many of its tokens the prefix cache supplied.
+        /// How many of the request's tokens the prefix cache supplied.
         cached: Tokens,
-        /// How many of its tokens have been read, with the encoder's work counted in proportion.
+        /// How many of the request's tokens have been read, with the encoder's work counted in
+        /// proportion.
         read: Tokens,
         /// The guesses that the step confirmed, which come before `token` in the answer.
         accepted: Vec<Token>,

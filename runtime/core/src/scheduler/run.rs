@@ -77,8 +77,8 @@ impl Scheduler {
             plan;
         let has_streams = self.view.streams().len() > 0;
         if let Err(too_small) = self.rings.fit(&self.view, &self.policy, &step) {
-            // Growing the ring stalls the device. That is reported as a correction only if there
-            // are streams that were meant to go on decoding.
+            // Growing the upload ring stalls the device. That is reported as a correction only if
+            // there are streams that were meant to go on decoding.
             if let Some(it) = too_small.filter(|_| has_streams && share != Share::Blocking) {
                 self.tell(Event::Corrected(&it));
             }
@@ -98,7 +98,7 @@ impl Scheduler {
         step.beside = has_streams && share == Share::Beside;
         self.read_lane.set_staged(step.staging.map(|_| primary));
         let streams_go_next = match share {
-            // Even a blocking read lets the streams take a step when it is done.
+            // Even a blocking read lets the streams take a step once it has finished a prompt.
             Share::Blocking => step.sampled().next().is_some(),
             Share::Beside => true,
             Share::Mixed => crowds_out,
@@ -186,8 +186,8 @@ impl Scheduler {
                 self.fail_all(&fault);
             }
             (Err(fault), Some(id)) => self.fail(id, Failure::Backend(fault)),
-            // The old rings are still large enough for any text. Growing them is tried again when a
-            // picture needs it.
+            // The old upload rings are still large enough for any text. Growing them is tried again
+            // when a picture needs it.
             (Err(_), None) => {}
         }
     }

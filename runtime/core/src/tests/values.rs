@@ -1,4 +1,4 @@
-//! Units, costs and messages.
+//! Tests of the types for units, the cost model, and the text of messages.
 
 use std::sync::Arc;
 use std::time::Duration;

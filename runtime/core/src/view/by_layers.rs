@@ -20,7 +20,8 @@ pub(crate) struct Pass {
     pub(crate) rows: Rows,
     /// The most rows in a step.
     pub(crate) slice: Rows,
-    /// The estimated time for the rest of the read, including any further passes.
+    /// The estimated time for the rest of the read, including any further passes through the layers
+    /// for rows that don't fit in this one.
     seconds: f64,
 }
 

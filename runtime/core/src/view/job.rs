@@ -39,7 +39,7 @@ pub enum Phase {
 pub struct Job {
     /// The request's id. Requests that were submitted later have larger ids.
     pub id: RequestId,
-    /// When the request reached the host, which may be well before it was
+    /// When the request reached the program that embeds the engine, which may be well before it was
     /// [`submitted`](Self::submitted).
     pub arrived: Time,
     /// The device time that the request has used: its share, by rows, of each step that it was in.

@@ -109,7 +109,8 @@ impl Hasher for InOrder {
 
     #[inline]
     fn write_u64(&mut self, id: u64) {
-        // The table picks a bucket by the low bits, and tells neighbours apart by the top seven.
+        // The hash table picks a bucket by a hash's low bits, and tells nearby entries apart by its
+        // top seven bits. So the id's low bits go in both places.
         self.0 = id ^ (id << 57);
     }
 

@@ -48,7 +48,7 @@ pub struct View {
 pub(crate) struct Flight {
     pub(crate) step: Arc<Step>,
     pub(crate) since: Time,
-    /// Whether no other step may start beside it.
+    /// Whether no other step may start while this one is in flight.
     pub(crate) exclusive: bool,
     /// Whether no other step has run beside this one, so that its duration can calibrate the cost
     /// model.

@@ -32,7 +32,8 @@ pub(crate) enum Class {
     Pictures(Group),
 }
 
-/// A waiter's position in its queue: by priority, and then by its request's arrival.
+/// The position of a charge that waits for memory in its queue: by priority, and then by its
+/// request's arrival.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Rank {
     priority: Reverse<i32>,
@@ -40,25 +41,26 @@ pub(crate) struct Rank {
     number: u64,
 }
 
-/// What a request holds already when it asks for more.
+/// The memory that a request already holds when it asks the budget for more.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Holdings {
     pub all: Bytes,
     pub has_pictures: bool,
 }
 
-/// The state of a claim that joined a queue.
+/// The state of a request for memory that has had to wait in one of the budget's queues.
 pub(crate) enum Standing<'a> {
     Waiting(&'a mut Waker),
     Served,
-    /// The claim was refused so that a more urgent request could wait in its stead.
+    /// The claim for memory was refused, so that a more urgent request could wait in its stead.
     Displaced,
 }
 
 #[derive(Debug)]
 struct Waiter {
     wants: Bytes,
-    /// The memory that the waiter's request holds already, and can't give back while it waits.
+    /// The memory that the waiting request holds already, and can't give back while it waits for
+    /// more.
     holds: Bytes,
     waker: Waker,
 }
@@ -69,14 +71,16 @@ pub(crate) struct Ledger {
     pub used: Bytes,
     pictures_by_group: BTreeMap<Group, Bytes>,
     held_by_waiters: Bytes,
-    /// The waiters of each class. A class with no waiters has no entry.
+    /// The requests that are waiting for memory, in one queue for each `Class` of charge. A class
+    /// with no waiters has no entry.
     queues: BTreeMap<Class, BTreeMap<Rank, Waiter>>,
     displaced: BTreeSet<Rank>,
     /// The wakers of waiters that have been served or displaced since the last
     /// [`serve`](Self::serve).
     to_wake: Vec<Waker>,
     joined: u64,
-    /// How many waiters have been served so far. If the count hasn't changed, no queue has moved.
+    /// How many waiting claims have been granted their memory so far. If the count hasn't changed,
+    /// no queue has moved.
     pub served: u64,
 }
 
@@ -85,8 +89,8 @@ impl Ledger {
         Self { total, ..Self::default() }
     }
 
-    /// The class of a charge of `size` bytes, or why such a charge can never be granted. `pictures`
-    /// names the group if the charge is for pictures.
+    /// The class of a charge of `size` bytes, or why such a charge can never be granted. If the
+    /// charge is for pictures, `pictures` gives its request's tenant and priority.
     pub fn class(&self, size: Bytes, pictures: Option<Group>) -> Result<Class, Refusal> {
         let most = self.sixteenths(12);
         match pictures {
@@ -97,7 +101,8 @@ impl Ledger {
         }
     }
 
-    /// Whether a charge can grow by `bytes`, to `size`.
+    /// Whether the budget has room for a charge of `class` to grow by `bytes`, to a total of
+    /// `size`.
     pub fn fits(&self, class: Class, bytes: Bytes, size: Bytes) -> bool {
         let spare = Bytes(size.0.saturating_mul(16)).min(self.sixteenths(1));
         let fits_pictures = |group| {
@@ -127,8 +132,9 @@ impl Ledger {
         Refusal::OverBudget { budget: self.total }
     }
 
-    /// Takes `wants` bytes at once if they fit, and the charge is small or no waiter ranks before
-    /// it. Otherwise the claim joins its class's queue, and its rank is returned.
+    /// Takes `wants` bytes at once if they fit, and either `class` is `Small` or no waiting charge
+    /// ranks before this one. Otherwise the charge joins its class's queue of waiters, and its rank
+    /// there is returned.
     pub fn join(
         &mut self,
         class: Class,
@@ -144,8 +150,8 @@ impl Ledger {
             self.take(class.pictures(), wants);
             return Ok(None);
         }
-        // A request that waits for the pictures' share must hold none of that share, or two such
-        // requests could block each other for ever.
+        // Pictures may take only part of the budget. A request that waits for memory for pictures
+        // must hold none of that part, or two such requests could block each other for ever.
         let could_deadlock = class.pictures().is_some() && has_pictures;
         if could_deadlock || !self.make_room_to_wait(rank, holds) {
             return Err(self.full());
@@ -164,13 +170,14 @@ impl Ledger {
         }
     }
 
-    /// Forgets a claim that joined a queue. Returns whether the claim had been served.
+    /// Forgets a claim for memory that joined a queue of waiters. Returns whether the claim had
+    /// been granted.
     pub fn leave(&mut self, class: Class, rank: Rank) -> bool {
         !self.remove(class, rank) && !self.displaced.remove(&rank)
     }
 
-    /// Serves the first waiter of each queue for as long as any fits, and returns the wakers to
-    /// call.
+    /// Grants memory to the first waiter of each queue, and repeats that for as long as a first
+    /// waiter's charge fits the budget. Returns the wakers to call.
     pub fn serve(&mut self) -> Vec<Waker> {
         loop {
             let heads = [self.head(Class::Small), self.head(Class::Large), self.next_picture()];
@@ -184,14 +191,15 @@ impl Ledger {
         }
     }
 
-    /// The first waiter of a class, and the bytes that it wants.
+    /// The first waiter in the queue for charges of this `class`, and the bytes that it wants.
     fn head(&self, class: Class) -> Option<(Rank, Class, Bytes)> {
         let (&rank, waiter) = self.queues.get(&class)?.first_key_value()?;
         Some((rank, class, waiter.wants))
     }
 
-    /// The next waiter for pictures: the best-ranked of the groups' first waiters, leaving out
-    /// groups that would exceed their share.
+    /// The next waiter to be given memory for pictures. It is the best-ranked of the first waiters
+    /// of each `Group` (one tenant at one priority), leaving out groups that would exceed their
+    /// share of the budget.
     fn next_picture(&self) -> Option<(Rank, Class, Bytes)> {
         let heads = self.queues.keys().filter_map(|&class| self.head(class));
         let may_go = |&(_, class, wants): &(Rank, Class, Bytes)| {
@@ -200,15 +208,15 @@ impl Ledger {
         heads.filter(may_go).min()
     }
 
-    /// Whether `group` may take `bytes` more for pictures. A group that holds nothing may have a
-    /// single charge of any size.
+    /// Whether `group`, the requests of one tenant at one priority, may take `bytes` more for
+    /// pictures. A group that holds no memory for pictures may have a single charge of any size.
     fn is_within_share(&self, group: Group, bytes: Bytes) -> bool {
         self.pictures_by_group.get(&group).is_none_or(|&held| held + bytes <= self.sixteenths(9))
     }
 
-    /// Whether a request that `holds` this much memory may wait, given that all waiters together
-    /// may hold an eighth of the budget. If displacing waiters of lower priority makes that so,
-    /// they are displaced, the last-ranked first.
+    /// Whether a request that already `holds` this much memory may wait for more, given that all
+    /// waiting requests together may hold an eighth of the budget. If refusing waiters of lower
+    /// priority would make enough room, they are refused, the last-ranked first.
     fn make_room_to_wait(&mut self, rank: Rank, holds: Bytes) -> bool {
         let mut excess = self.held_by_waiters + holds - self.sixteenths(2);
         if excess == Bytes::ZERO {
@@ -232,8 +240,8 @@ impl Ledger {
         true
     }
 
-    /// Takes a waiter out of its queue, and notes that it must be woken. Returns whether it was
-    /// there.
+    /// Takes a waiting charge out of its queue, and notes that its task must be woken. Returns
+    /// whether the charge was in the queue.
     fn remove(&mut self, class: Class, rank: Rank) -> bool {
         let Some(queue) = self.queues.get_mut(&class) else { return false };
         let Some(waiter) = queue.remove(&rank) else { return false };

@@ -43,7 +43,7 @@ impl Draw {
 #[derive(Debug, Default)]
 struct Urn {
     weights: Vec<f32>,
-    /// The sum of each [`BLOCK`] of the weights.
+    /// The sum of each [`BLOCK`] of the tokens' weights.
     blocks: Vec<f64>,
 }
 
@@ -86,7 +86,7 @@ impl Urn {
         }
     }
 
-    /// Recomputes the blocks' sums, and returns the total weight.
+    /// Recomputes the sum of each `BLOCK` of the tokens' weights, and returns the total weight.
     fn weigh(&mut self) -> f64 {
         self.blocks.clear();
         self.blocks.extend(self.weights.chunks(BLOCK).map(logits::sum));

@@ -76,7 +76,7 @@ impl Softmax {
         if power >= Self::LOWEST { weight } else { 0.0 }
     }
 
-    /// The weight of all the `logits`.
+    /// The sum of the weights (unnormalised probabilities) of all the `logits`.
     pub(super) fn total(self, logits: &[f32]) -> f64 {
         let mut weights = [0.0; BLOCK];
         let weigh = |block: &[f32]| {

@@ -88,8 +88,8 @@ fn spelt_ends(tokens: &[Token<'_>]) -> Vec<u32> {
     let has = |texts: [&str; 2]| found.iter().any(|token| texts.contains(&token.text));
     let has_channels = has(["<|call|>", "<|calls|>"]) && has(["<|return|>", "<|flush|>"]);
     let is_end = |token: &Token<'_>| match token.text {
-        // In Qwen's vocabulary this is an ordinary token, the HTML tag. llama.cpp stops at it, but
-        // transformers doesn't, and neither do we.
+        // In Qwen's vocabulary `</s>` is an ordinary token, the HTML tag. llama.cpp stops at it,
+        // but transformers doesn't, and neither do we.
         "</s>" => token.kind != Kind::Normal,
         // In a model whose answers have several channels, this token ends only one channel.
         "<|end|>" => !has_channels,

@@ -86,8 +86,8 @@ pub(super) fn with_memory(
     capabilities
 }
 
-/// Draws an encoder. Most pictures in `calls` that are taller than its tile are cut down to one
-/// tile.
+/// Generates a picture encoder. Most pictures in `calls` that have more rows than its tile are cut
+/// down to one tile.
 ///
 /// The encoder runs in parts, each of which costs no more than taking a row or two through all of
 /// the model's layers.

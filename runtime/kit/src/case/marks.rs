@@ -17,7 +17,8 @@ use crate::choices::{self, Choices};
 #[derive(Default)]
 pub(crate) struct Marks {
     texts: BTreeMap<Attribute, BTreeSet<String>>,
-    /// The numbers in the policy's expressions.
+    /// The numbers that the policy's expressions compare with, each with the quantity that is
+    /// compared.
     compared: Vec<(Quantity, i64)>,
     /// The numbers that are arguments of the policy's rules. A number is left out if ordinary cases
     /// already have values on both sides of it.
@@ -33,8 +34,8 @@ impl Marks {
                     Mark::Text(ref attribute, ref text) => {
                         marks.texts.entry(attribute.clone()).or_default().insert(text.clone());
                     }
-                    // No case needs stretching for this number, because overloaded cases already
-                    // pass a request over as often as the policy allows.
+                    // No case needs to be enlarged to reach this number, because overloaded cases
+                    // already pass a request over as often as the policy allows.
                     Mark::Number(Quantity::Passes, _) => {}
                     Mark::Number(of, value) if test.is_some() => {
                         marks.compared.push((of, value as i64))
@@ -51,7 +52,8 @@ impl Marks {
         marks
     }
 
-    /// Whether a case can be made that goes past `mark`.
+    /// Whether a case can be made that goes past `mark`, a number or text that the policy compares
+    /// requests with.
     pub(crate) fn can_reach(mark: &Mark) -> bool {
         match *mark {
             Mark::Number(quantity, value) => value.abs() <= stretch::limit(quantity) as f64,
@@ -59,7 +61,8 @@ impl Marks {
         }
     }
 
-    /// The case that `seed` stands for under this policy.
+    /// The case that `seed` generates, adapted to the numbers and texts that the policy compares
+    /// requests with.
     pub(crate) fn case(&self, seed: u64) -> Case {
         let mut case = self.stretched(seed).unwrap_or_else(|| Case::from_seed(seed));
         self.assign_texts(&mut case);
@@ -76,7 +79,8 @@ impl Marks {
         let round = offer.is_multiple_of(every).then_some(offer / every)?;
 
         // A policy may rank requests by any expression, which could starve some of them. Starvation
-        // shows only under overload, so such numbers get overloaded cases too.
+        // shows only under overload, so a number that occurs in an expression is tested in
+        // overloaded cases too.
         let may_starve = !is_argument && stretch::suits_overload(quantity, value);
         let loads = [Load::Ordinary, Load::OverloadedByOthers, Load::OverloadedBySubjects];
         let (&load, round) = round_robin(if may_starve { &loads } else { &loads[..1] }, round)?;
@@ -89,8 +93,8 @@ impl Marks {
         let input = &mut Choices::new(&bytes);
         let mut values = self.companions(input, load);
         values.insert(quantity, side.of(value));
-        // Neighbours are extra requests at the number and just short of it, so that one case tests
-        // `==` and `<` as well as `>`.
+        // Neighbours are extra requests whose value is at the policy's threshold or just short of
+        // it, so that one case tests `==` and `<` as well as `>`.
         let has_neighbours = !is_argument && load == Load::Ordinary && stretch::is_exact(quantity);
         let sides = [Side::At, Side::Short].into_iter().filter(|_| has_neighbours);
         let neighbours = sides.map(|side| (quantity, side.of(value))).collect();
@@ -98,8 +102,9 @@ impl Marks {
         Some(Stretch { values, load, neighbours, has_tall_chunks }.draw(input))
     }
 
-    /// Picks values near some of the policy's other numbers, so that conditions joined by `and` can
-    /// hold together.
+    /// Picks values near some of the numbers that the policy's expressions compare with. A case
+    /// uses them as well as the number under test, so that conditions joined by `and` can hold
+    /// together.
     fn companions(&self, input: &mut Choices<'_>, load: Load) -> BTreeMap<Quantity, i64> {
         let groups = self.compared.chunk_by(|one, other| one.0 == other.0);
         let choose = |group: &[(Quantity, i64)]| {
@@ -113,11 +118,12 @@ impl Marks {
         groups.filter_map(choose).collect()
     }
 
-    /// Gives the policy's texts, such as tenants' names and labels, to the case's tenants in
-    /// rotation. Repeating calls count as a tenant of their own, so that they can starve the rest.
+    /// Gives the texts that the policy compares requests with, such as tenants' names and labels,
+    /// to the case's tenants in rotation. Repeating calls count as a tenant of their own, so that
+    /// they can starve the rest.
     fn assign_texts(&self, case: &mut Case) {
-        // The rotation starts at a number derived from the case itself, so that a replay gets the
-        // same texts.
+        // The rotation through the policy's texts starts at a number derived from the case itself,
+        // so that a replay of the case gets the same texts.
         let first: usize = case.calls.iter().map(|call| call.request.prompt.len()).sum();
         let first = first + case.capabilities.pages.0 as usize;
         let mut rounds = BTreeMap::new();
@@ -126,7 +132,7 @@ impl Marks {
             let mut round =
                 *rounds.entry((call.request.tenant.clone(), call.repeats)).or_insert(next);
             // Each attribute takes one digit of `round`, in mixed radix, so that every combination
-            // of texts comes up.
+            // of the strings that the policy compares attributes with comes up.
             for (attribute, texts) in &self.texts {
                 let digit = round % (texts.len() + 1);
                 round /= texts.len() + 1;
@@ -167,8 +173,9 @@ fn round_robin<T>(items: &[T], nth: u64) -> Option<(&T, u64)> {
     Some((&items[nth.checked_rem(count)? as usize], nth / count))
 }
 
-/// Returns `n` such that only one in `n` of the seeds given to this number of the policy gets a
-/// stretched case. It keeps a number whose cases are slow from slowing the whole check.
+/// Some seeds are assigned to each number in the policy, here `value`. Returns `n` such that only
+/// one in `n` of those seeds gets a case that is stretched to reach the number. This keeps a number
+/// whose cases are slow from slowing the whole check.
 fn rarity(quantity: Quantity, value: i64) -> u64 {
     use Quantity::*;
     let cheap = match quantity {
@@ -181,7 +188,8 @@ fn rarity(quantity: Quantity, value: i64) -> u64 {
     1 + value.unsigned_abs() / cheap
 }
 
-/// Whether many ordinary cases have values on both sides of this one.
+/// Whether `quantity` falls on both sides of `value` in many ordinary cases, which are those that
+/// aren't stretched towards a policy's numbers.
 fn is_ordinary(quantity: Quantity, value: i64) -> bool {
     match quantity {
         Quantity::Prompt => value <= 100,

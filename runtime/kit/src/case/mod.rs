@@ -81,8 +81,8 @@ impl Case {
         }
     }
 
-    /// The case that `seed` generates. A check may replace some seeds' cases by ones that reach its
-    /// policy's numbers.
+    /// The case that `seed` generates. For some seeds, a check uses another case instead, which is
+    /// made to reach one of the numbers in its policy, such as a threshold on a prompt's length.
     pub fn from_seed(seed: u64) -> Self {
         Self::draw(&mut Choices::new(&choices::bytes_of_seed(seed)))
     }
@@ -105,8 +105,9 @@ impl Case {
     fn draw_at(input: &mut Choices<'_>, scale: Scale) -> Self {
         let mut case = Self::draw_device_and_calls(input, scale, scale);
         callers::hide_lengths(input, &mut case.calls);
-        // A policy's promises aren't checked in a case with guesses or with mishaps. So guesses are
-        // added more often to cases that already have mishaps, and most cases still test promises.
+        // A policy's promises aren't checked in a case with guesses or with mishaps (injected
+        // faults). So guesses are added more often to cases that already have mishaps, and most
+        // cases still test promises.
         if !scale.is_overload && input.one_in(if case.mishaps.is_empty() { 6 } else { 2 }) {
             case.guesses = Some(input.pick([Guesses::Mixed, Guesses::Right, Guesses::Wrong]));
             case.capabilities.max_guesses = input.pick([3, 1, 2, 8]);
@@ -114,8 +115,8 @@ impl Case {
         case
     }
 
-    /// Draws a device at the scale `scale`, and its calls at the scale `of_calls`. Each answer is
-    /// as long as its `max_tokens`.
+    /// Generates a random device whose lengths follow `scale`, and calls whose lengths follow
+    /// `of_calls`. Each answer is as long as its `max_tokens`.
     fn draw_device_and_calls(input: &mut Choices<'_>, scale: Scale, of_calls: Scale) -> Self {
         let capabilities = device::capabilities(input, scale);
         let calls = callers::calls(input, of_calls, &capabilities);

@@ -175,7 +175,7 @@ const CALL: &[fn(&mut Call)] = &[
     |call| call.request.stop_tokens.clear(),
 ];
 
-/// Gives a length to try in place of a longer one.
+/// A function that takes the length of a prompt or an answer, and gives a shorter one to try.
 type Size = fn(u32) -> u32;
 
 const SIZES: &[Size] = &[|_| 1, |size| size.div_ceil(2), |size| (size - 1 - size / 8).max(1)];

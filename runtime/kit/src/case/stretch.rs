@@ -16,14 +16,16 @@ use super::{Case, Scale, callers, device};
 use crate::choices::Choices;
 use crate::{Call, Consumer, Cue, Start};
 
-/// The longest prompt of an ordinary case, in its [`Scale::unit`].
+/// The longest prompt of an ordinary case (one that isn't stretched), as a multiple of the case's
+/// [`Scale::unit`].
 const LONG_PROMPT: u32 = 160;
 
-/// How many of the calls that fill a queue wait to be served. The rest cancel, since a long queue
-/// is slow to drain.
+/// Of the calls that are added to make the queue long, this many wait to be served. The rest
+/// cancel, since a long queue is slow to drain.
 const PATIENT: u32 = 48;
 
-/// The largest value of `quantity` in a policy that a case can be stretched to exceed.
+/// The largest threshold on `quantity` that a policy can have, such that a generated case can still
+/// be enlarged (stretched) to exceed it.
 pub(super) fn limit(quantity: Quantity) -> i64 {
     use Quantity::*;
     match quantity {
@@ -40,7 +42,8 @@ pub(super) fn limit(quantity: Quantity) -> i64 {
     }
 }
 
-/// Whether a quantity can stay at `value` while an overload serves a thousand requests.
+/// Whether `quantity` can stay at `value` in an overloaded case, whose repeating calls keep the
+/// queue full while a thousand requests are served.
 pub(super) fn suits_overload(quantity: Quantity, value: i64) -> bool {
     is_of_a_request(quantity) || quantity == Quantity::Queue && value <= 256
 }
@@ -59,8 +62,9 @@ fn is_of_a_request(quantity: Quantity) -> bool {
     )
 }
 
-/// Whether a case is overloaded by calls that repeat for as long as the rest wait, and if so,
-/// whether the repeating calls are the subjects or the others.
+/// Whether a case is overloaded by calls that repeat for as long as the rest wait. If it is, this
+/// also says whether the repeating calls are the subjects (the calls that are given the stretched
+/// values) or the others.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Load {
     Ordinary,
@@ -73,7 +77,8 @@ pub(super) struct Stretch {
     pub(super) load: Load,
     /// Further values of one quantity. Each goes to an extra copy of the first subject.
     pub(super) neighbours: Vec<(Quantity, i64)>,
-    /// Whether the device can read a subject's prompt in one chunk, so that only a rule cuts it.
+    /// Whether the device can read a prompt of the stretched length in one chunk, so that only a
+    /// rule cuts it.
     pub(super) has_tall_chunks: bool,
 }
 
@@ -106,18 +111,18 @@ impl Stretch {
         self.size_memory(input, &mut case, subjects[0]);
         if let Some(&nanos) = self.values.get(&Time) {
             // An ordinary case's decode step takes about 5 ms. Scale it to 1.5, 0.25 or 0.05 times
-            // the threshold.
+            // `nanos`, the time that was chosen to test a threshold of the policy.
             slow_down(&mut case, (nanos as f64 / 5e6 * input.pick([1.5, 0.25, 0.05])).max(1e-3));
         }
         // A policy's promises assume a device of the usual speed and the usual traffic. They are
-        // not checked if stretching has changed either.
+        // not checked if either was changed to make the case reach a number in the policy.
         case.is_quick &= self.largest([Answer]) <= 40
             && self.values.keys().all(|&it| is_of_a_request(it) && it != Unencoded);
         callers::hide_lengths(input, &mut case.calls);
         case
     }
 
-    /// The value of `quantity`, if it is stretched, raised to at least 1.
+    /// The value that `values` gives `quantity`, raised to at least 1, or `None` if it gives none.
     fn count(&self, quantity: Quantity) -> Option<u32> {
         self.values.get(&quantity).map(|&value| value.max(1) as u32)
     }
@@ -126,7 +131,8 @@ impl Stretch {
         quantities.into_iter().filter_map(|it| self.count(it)).max().unwrap_or(0)
     }
 
-    /// Chooses the subjects, and returns their indices. The first is sure to be answered in full.
+    /// Chooses the subjects, the calls that are given the stretched quantities, and returns their
+    /// indices. Under `Load::Ordinary`, the first is sure to be answered in full.
     fn subjects(&self, input: &mut Choices<'_>, calls: &mut [Call]) -> Vec<usize> {
         use Quantity::*;
         if self.load == Load::Ordinary {
@@ -139,17 +145,19 @@ impl Stretch {
             call.request.max_tokens.get_or_insert(Tokens(8));
             return subjects;
         }
-        // Unstretched overloads already test priorities. Here only the threshold should tell
-        // requests apart.
+        // The kit's other overloaded cases already test priorities. Here requests should differ
+        // only in which side of the policy's threshold they are on.
         calls.iter_mut().for_each(|call| call.request.priority = 0);
-        // A thousand long requests take many seconds to simulate, so such a flood is rare.
+        // A thousand long requests take many seconds to simulate. So the larger the stretched
+        // lengths are, the more rarely they go to the repeating calls that flood the queue.
         let size = self.largest([Prompt, Cached]).max(256 * self.largest([Answer]));
         let floods =
             self.load == Load::OverloadedBySubjects && size < 1 << 17 && input.below(size) < 4096;
         (0..calls.len()).filter(|&at| (calls[at].repeats > 0) == floods).collect()
     }
 
-    /// Gives the call at index `subject` the stretched values that are properties of a request.
+    /// Applies to the call at index `subject` those of `values` that are properties of a request,
+    /// such as its priority or its prompt's length.
     fn describe(&self, case: &mut Case, subject: usize) {
         use Quantity::*;
         let (device, call) = (&mut case.capabilities, &mut case.calls[subject]);
@@ -198,7 +206,8 @@ impl Stretch {
         }
     }
 
-    /// Adds the calls that fill the queue or the slots, or that interrupt the subject's read.
+    /// Adds the calls that fill the queue or the slots, or that interrupt the read of call number
+    /// `subject`.
     fn add_others(&self, case: &mut Case, subject: usize) {
         let device = &mut case.capabilities;
         let model = case.calls[subject].request.clone();
@@ -238,8 +247,9 @@ impl Stretch {
     fn size_memory(&self, input: &mut Choices<'_>, case: &mut Case, subject: usize) {
         let mut device = device::with_memory(input, case.capabilities.clone(), &case.calls);
         let least = device.pages_for(device.context);
-        // Add pages for the requests that fill the slots. If the cached length is stretched, add
-        // spare pages too, so that the prefix which the subject should find isn't evicted.
+        // Add pages for the requests that fill the slots. If the case aims at a given length of
+        // cached prefix, add spare pages too, so that the prefix isn't evicted before the call
+        // `subject` can find it.
         let crowd = self.largest([Quantity::Slots]) * 2 * device.pages_for(Tokens(17)).0;
         let spare = self.count(Quantity::Cached).map_or(0, |_| 4 * least.0);
         device.pages = match self.count(Quantity::FreePages) {
@@ -251,7 +261,7 @@ impl Stretch {
         }
         if let Some(times) = self.count(Quantity::Preemptions) {
             // Force the preemptions with prompts that need the whole pool. Under any policy, each
-            // of them takes the pages of the subject, whose stream is stalled.
+            // such prompt takes the pages of call number `subject`, whose stream is stalled.
             device.pages = least;
             device.context = device.pool() + Tokens(1);
             let rival = |nth| Call::sized(device.pool().0, 1).on(subject, Cue::Tokens(3 * nth));

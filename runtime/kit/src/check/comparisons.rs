@@ -36,8 +36,8 @@ impl Comparisons {
         }
     }
 
-    /// A warning for each comparison that has not had both outcomes, and each argument out of
-    /// reach.
+    /// A warning for each of the policy's comparisons that has not been both true and false, and
+    /// for each rule's argument that is too large for any case to reach.
     pub(super) fn unreached(&self) -> Vec<String> {
         let missed = self.watched.iter().filter_map(|(threshold, seen)| {
             let outcome = [true, false].into_iter().find(|&outcome| !seen[usize::from(outcome)])?;

@@ -60,7 +60,8 @@ fn read<'a>(event: &Event<'a>) -> Option<&'a Step> {
 }
 
 pub(super) struct Coverage {
-    /// Each situation's test, and whether it has arisen in the current case.
+    /// For each situation that a check counts, such as a read while others decode: the test that
+    /// recognises it in an event, and whether it has arisen in the current case.
     situations: Vec<(Arc<Occurs>, bool)>,
     comparisons: Comparisons,
     summary: Summary,
@@ -80,7 +81,8 @@ impl Coverage {
         let mut situations = &mut self.situations[..];
         if let Event::Advised(opinion) = event {
             self.summary.opinions.get_mut(opinion.index).into_iter().for_each(|it| it.1 += 1);
-            // Opinions are frequent, and only the user's own situations can depend on them.
+            // Events that carry a rule's opinion are frequent, and no built-in situation depends on
+            // them, so test only the situations that the user added.
             situations = &mut situations[BUILT_IN.len()..];
         }
         for (occurs, has_arisen) in situations {

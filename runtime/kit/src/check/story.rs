@@ -20,7 +20,8 @@ struct Notes {
     /// Each rule's latest answer to each question about each request. Only changed answers are
     /// logged.
     said: BTreeMap<Topic, Advice>,
-    /// If the last line is an opinion, its topic. A newer opinion on that topic replaces the line.
+    /// If the log's last line is a rule's opinion, the rule, question and request that it is about.
+    /// A newer opinion with the same three replaces that line.
     latest: Option<Topic>,
     /// Whether the violation has been reached. Later events are not logged.
     is_over: bool,

@@ -18,32 +18,34 @@ use super::probe::{Logits, Probe, Probes, answer};
 
 pub(super) struct Arrangement {
     pub(super) name: &'static str,
-    /// What the back end needs for this arrangement: a test that its capabilities must pass, a
-    /// number of slots, and the number of probes that its pages must hold.
+    /// What the back end needs for this way of scheduling: a test that its capabilities must pass,
+    /// a number of slots, and the number of probes (test requests) that its pages must hold.
     needs: (fn(&Capabilities) -> bool, u32, u32),
     /// Whether the engine is given only the slots and pages in `needs`, so that requests compete
     /// for them.
     is_tight: bool,
     cutter: Cutter,
     traffic: Traffic,
-    /// Recognises an event which shows that the arrangement really came about.
+    /// Recognises an event which shows that the test requests really were scheduled in this way.
     situation: fn(&Event<'_>) -> bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Traffic {
-    /// Each probe is sent when the one before it has ended.
+    /// Each test request (probe) is sent when the one before it has ended.
     OneByOne,
     Together,
-    /// Each probe is sent when the one before it has its first token.
+    /// Each test request is sent when the one before it has its first token.
     Staggered,
-    /// As `Staggered`, and each probe may reuse the earlier probes' pages.
+    /// As `Staggered`, and each probe (test request) may reuse the earlier probes' pages.
     Sharing,
-    /// As `Staggered`, and each probe has a higher priority than the earlier ones.
+    /// As `Staggered`, and each test request has a higher priority than the earlier ones.
     Rising,
-    /// The probes follow two cancelled requests: one cancelled in mid-read, and one in mid-answer.
+    /// The test requests follow two cancelled requests: one cancelled in mid-read, and one in
+    /// mid-answer.
     AfterCancels,
-    /// The probes run beside a request that fails, because its hook rules every token out.
+    /// The probes (the requests whose logits are compared) run beside another request, which fails
+    /// because its logits hook rules every token out.
     BesideFailure,
 }
 

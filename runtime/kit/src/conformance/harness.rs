@@ -23,7 +23,7 @@ pub(super) struct Harness {
     pub(super) capabilities: Capabilities,
     /// Recognises the event that the check is about. The check fails if no such event happens.
     pub(super) situation: fn(&Event<'_>) -> bool,
-    /// Requests and their known answers, from which the streams make their guesses.
+    /// Requests and their known answers. The harness's guesser takes a stream's guesses from these.
     pub(super) answers: Vec<(Request, Vec<TokenId>)>,
     patience: Duration,
 }

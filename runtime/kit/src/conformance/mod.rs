@@ -105,8 +105,8 @@ impl<'a> Suite<'a> {
         Harness::new((self.make)(), self.patience)
     }
 
-    /// Records the reference logits. Each probe gets a new back end, so that no other request's
-    /// state can affect it.
+    /// Records the reference logits, by running each probe (a test request with a forced answer)
+    /// alone. Each gets a new back end, so that no other request's state can affect it.
     fn alone(&self, probes: &Probes) -> Result<Vec<Logits>, Cause> {
         let run = |index| {
             self.harness().run(Rules::default(), async |engine| {

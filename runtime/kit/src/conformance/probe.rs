@@ -19,14 +19,15 @@ pub(super) type Logits = Vec<Vec<f32>>;
 /// What a hook has been called with: the answer so far, and the logits.
 type Calls = Arc<Mutex<Vec<(Vec<TokenId>, Vec<f32>)>>>;
 
-/// Makes probes that fit a back end's sizes, and compares the logits that they recorded.
+/// Makes probes that fit a back end's sizes, and compares the logits that they recorded. A probe is
+/// a request whose answer a logits hook forces.
 pub(super) struct Probes {
     vocabulary: u32,
     /// A length that is a whole number of pages. All prompts share their first `unit` tokens, and
     /// are just under two units long.
     unit: Tokens,
     tolerance: f32,
-    /// The most pages that one probe takes.
+    /// The most KV pages that one of the test requests takes.
     pub(super) pages: Pages,
 }
 
@@ -48,21 +49,22 @@ impl Probes {
         (0..length.0).map(|_| random.u32(..self.vocabulary)).collect()
     }
 
-    /// The probe with this `index`. Its answer grows into a new page. It has a cache salt of its
-    /// own, so it shares no pages with the other probes.
+    /// The probe (test request) with this `index`. Its answer grows into a new page. It has a cache
+    /// salt of its own, so it shares no pages with the other probes.
     pub(super) fn request(&self, index: u32) -> Request {
         let own = self.ids(index.into(), self.unit - Tokens(1 + index));
         let prompt = [self.ids(u64::MAX, self.unit), own].concat();
         Request::new(prompt).max_tokens(ANSWER).cache_salt(index.to_string())
     }
 
-    /// Submits `request`, and forces an answer that depends only on the prompt's length.
+    /// Submits `request` with a logits hook that forces its answer. The forced tokens depend only
+    /// on the prompt's length.
     pub(super) fn start(&self, engine: &Engine, request: Request) -> Result<Probe, Error> {
         let forced = self.ids(!u64::from(request.prompt_len().0), ANSWER);
         Probe::submit(engine, request, forced)
     }
 
-    /// Submits `request`, and leaves its logits as they are.
+    /// Submits `request` with a hook that records its logits and doesn't change them.
     pub(super) fn watch(engine: &Engine, request: Request) -> Result<Probe, Error> {
         Probe::submit(engine, request, Vec::new())
     }
@@ -74,7 +76,8 @@ impl Probes {
         difference.map_or(Ok(()), |difference| Err(difference.into()))
     }
 
-    /// Describes the first logit that is too far from its value when the probe ran `alone`.
+    /// Describes the first of `logits` that is too far from its value in `alone`, which holds the
+    /// logits from running the same request by itself.
     pub(super) fn difference(&self, logits: &Logits, alone: &Logits) -> Option<String> {
         logits.iter().zip(alone).enumerate().find_map(|(token, (row, alone))| {
             let finite = || alone.iter().copied().filter(|logit| logit.is_finite());
@@ -89,7 +92,8 @@ impl Probes {
     }
 }
 
-/// A probe that has been submitted.
+/// A probe that has been submitted: a request whose answer a hook forces, and which records the
+/// back end's logits.
 pub(super) struct Probe {
     read: MaybeDone<Read>,
     calls: Calls,

@@ -136,7 +136,8 @@ impl Counts {
 
 impl Observer for Meter {
     fn observe(&mut self, view: &View, event: &Event<'_>) {
-        // These two come at every step and count for nothing, so they are not worth the lock.
+        // These two events come at every step and change no figure, so they are skipped before the
+        // lock is taken.
         if matches!(event, Event::Launched { .. } | Event::Decided { .. }) {
             return;
         }

@@ -95,10 +95,10 @@ pub struct TenantFigures {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Throughput {
-    /// Requests that finished.
+    /// The requests that finished, per second.
     pub requests_per_second: f64,
     /// Tokens of prompts, cached or not.
     pub prompt_tokens_per_second: f64,
-    /// Tokens of answers.
+    /// Answer tokens generated per second.
     pub output_tokens_per_second: f64,
 }

@@ -100,7 +100,8 @@ impl Hostile {
         (!input.one_in(8)).then(|| say(&mut input))
     }
 
-    /// A number of rows or layers. A reckless rule sometimes gives zero, which is malformed.
+    /// A number of rows or layers. If `is_reckless` is set, it is sometimes zero, which is
+    /// malformed advice.
     fn size(&self, input: &mut Choices<'_>) -> u32 {
         if input.one_in(8) && self.is_reckless { 0 } else { input.pick(ROW_COUNTS) }
     }

@@ -52,8 +52,9 @@ pub fn hostile(seed: u64) -> Rules {
 
 impl Chooser for Choices<'_> {
     fn choose(&mut self, count: usize) -> usize {
-        // The options start with the callers' actions, which can each happen only once. Favouring
-        // the last options saves some of those for later in the run.
+        // The list of possible next events starts with the callers' actions, which can each happen
+        // only once. Favouring the end of the list saves some of those actions for later in the
+        // run.
         match self.below(4) {
             0 | 1 => self.below(count as u32) as usize,
             _ => count - 1 - self.below(count.min(2) as u32) as usize,

@@ -31,7 +31,7 @@ use crate::{Breach, Violation};
 /// How many violations are kept. One fault tends to cause many more, which say nothing new.
 const KEPT: usize = 100;
 
-/// A judge's finding: `Err` says what is wrong.
+/// The result of checking an event against an invariant: `Err` says what is wrong.
 type Verdict = Result<(), String>;
 
 /// Returns a failed [`Verdict`] with this message, unless the condition holds.
@@ -78,7 +78,7 @@ impl<F: FnMut(&View, &Event<'_>) -> Verdict + Send> Judge for F {
     }
 }
 
-/// A judge, and the breach that its failed verdicts are reported as.
+/// A `Judge`, which checks one invariant, and the `Breach` that is reported when its check fails.
 pub(crate) type Watch = (Breach, Box<dyn Judge>);
 
 /// An observer that checks every invariant. It also records the guard's corrections and ejections,
@@ -96,8 +96,8 @@ struct State {
     holds_promises: bool,
     now: Time,
     found: Vec<Violation>,
-    /// How many violations the guard missed, and how many it dealt with, including those past
-    /// [`KEPT`].
+    /// How many violations the guard missed, and how many it dealt with. The counts include
+    /// violations beyond the limit of [`KEPT`], which `found` leaves out.
     counts: [usize; 2],
 }
 
@@ -107,10 +107,10 @@ impl Invariants {
         Self::auditing(sim, settings, true)
     }
 
-    /// Sets up the judges. If one event breaks two invariants, the one listed earlier here is
-    /// reported first.
+    /// Sets up a checker for each invariant. If one event breaks two invariants, the one listed
+    /// earlier here is reported first.
     ///
-    /// Unless `is_thorough`, the judging is cheaper: the whole KV pool is audited only when the
+    /// Unless `is_thorough`, the checking is cheaper: the whole KV pool is audited only when the
     /// engine is idle, and not at every decision.
     pub(crate) fn auditing(sim: &Sim, settings: Settings, is_thorough: bool) -> Self {
         use Breach::{Broken, Deferred};

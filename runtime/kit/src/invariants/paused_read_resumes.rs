@@ -73,8 +73,8 @@ impl PausedReadResumes {
         read.ok_or_else(|| format!("{} paused or resumed, but has no read to go on with", job.id))
     }
 
-    /// Subtracts `piece` from the work that its read has left. A read that paused and has more work
-    /// launched than its prompt needs must have computed some rows twice.
+    /// Subtracts `piece` from the work that its read has left. If a read gave way, and has more
+    /// work launched than its prompt needs, it must have computed some rows twice.
     fn spend(&mut self, step: &Step, piece: &Piece) -> Verdict {
         let id = piece.id;
         let Some(read) = self.reads.get_mut(&id) else { return Ok(()) };

@@ -67,7 +67,8 @@ impl Timeline {
         self
     }
 
-    /// A copy of the rows, with those of unfinished requests extended to the present.
+    /// A copy of the timeline's rows, one for each request, with those of unfinished requests
+    /// extended to the present.
     fn snapshot(&self) -> Rows {
         let mut rows = self.0.lock().clone();
         rows.live.values().for_each(|&index| rows.rows[index].close(rows.now, rows.stall));

@@ -11,8 +11,8 @@ use super::{MOST_ROWS, Timeline};
 
 /// Writes every request of `timelines` for <https://ui.perfetto.dev>, each timeline as a process.
 ///
-/// Each request is a slice, with its states nested under it. In a long run, a track is reused once
-/// its previous request has ended.
+/// Each request is a bar, which Perfetto calls a slice, with its states nested under it. In a long
+/// run, a track is reused once its previous request has ended.
 pub fn perfetto(timelines: &[Timeline], out: impl Write) -> io::Result<()> {
     let (mut out, mut separator) = (BufWriter::new(out), "");
     out.write_all(br#"{"displayTimeUnit":"ms","traceEvents":["#)?;
@@ -24,7 +24,8 @@ pub fn perfetto(timelines: &[Timeline], out: impl Write) -> io::Result<()> {
         let args = json!({ "name": run.title });
         emit(json!({ "ph": "M", "name": "process_name", "pid": pid, "args": args }))?;
         let micros = |time: Time| (time - run.origin).as_micros() as u64;
-        // `taken` has each track of this timeline, with the time at which its latest request ends.
+        // `taken` holds each Perfetto track of this timeline, with the time at which the track's
+        // latest request ends.
         let (shares_tracks, mut taken) = (run.rows.len() > MOST_ROWS, BinaryHeap::new());
         for row in &run.rows {
             let is_free = |&Reverse((until, _)): &_| shares_tracks && until < micros(row.arrived);

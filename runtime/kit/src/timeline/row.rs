@@ -41,7 +41,7 @@ pub(super) struct Row {
     /// How the request ended, or "live" until it has.
     pub(super) outcome: String,
     pub(super) arrived: Time,
-    /// Consecutive spans from the request's arrival, with no gaps.
+    /// The request's states since its arrival, as consecutive intervals of time with no gaps.
     pub(super) spans: Vec<Span>,
     /// The request's state since the end of the last span.
     pub(super) state: State,
@@ -64,7 +64,8 @@ impl Row {
         }
     }
 
-    /// The time at which the last span ends.
+    /// The time at which the last of the request's `spans`, its periods in one state, ends. With
+    /// none, it is the request's arrival.
     pub(super) fn until(&self) -> Time {
         self.spans.last().map_or(self.arrived, |span| span.end)
     }

@@ -9,7 +9,7 @@ use super::row::Row;
 use super::{MOST_ROWS, Rows};
 
 pub(super) struct Scene {
-    /// The indices of the rows that are shown.
+    /// The indices of the requests that are shown, each as one row of the timeline.
     pub(super) shown: Range<usize>,
     /// The range of the time axis, in seconds since each run's first arrival.
     pub(super) seconds: Range<f64>,

@@ -78,7 +78,8 @@ impl Columns {
     }
 }
 
-/// How a note refers to the unused column at index `at`, whose header is `cell`.
+/// How a note to the user names a column that the trace reader doesn't use. The column is at index
+/// `at`, and its header is `cell`.
 fn title(cell: &str, at: usize) -> String {
     let name = cell.trim().trim_matches('"');
     match nearest(name, &REQUEST[3..]) {

@@ -75,7 +75,8 @@ impl Entry {
         rng: &mut Rng,
     ) -> Result<Request, Refusal> {
         let (prompt, answer, context) = (self.prompt, self.answer, capabilities.context);
-        // Refuse it here, as the engine would, to avoid first generating gigabytes of prompt.
+        // Refuse a prompt that exceeds the context here, as the engine would, to avoid first
+        // generating gigabytes of it.
         if prompt > context {
             return Err(Refusal::PastContext { prompt, answer, context });
         }

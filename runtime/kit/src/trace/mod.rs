@@ -53,7 +53,8 @@ const LONGEST_SPAN: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
 pub struct Trace {
     format: Format,
     entries: Vec<Entry>,
-    /// How many tokens each block id of an entry stands for.
+    /// How many prompt tokens each id in an entry's `blocks` stands for. Equal ids give equal
+    /// tokens, which reproduces shared prefixes.
     block: Tokens,
     notes: Vec<String>,
 }

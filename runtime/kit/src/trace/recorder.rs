@@ -12,7 +12,8 @@ use serde_json::{Value, json};
 
 use super::lines::VERSION;
 
-/// The number of tokens per hash. A replay reproduces shared prefixes to within this many tokens.
+/// A recorded trace has one hash for each block of this many prompt tokens. A replay therefore
+/// reproduces shared prefixes to within this many tokens.
 const BLOCK: Tokens = Tokens(64);
 
 /// An observer that writes one JSON line for each request, when the request ends.
@@ -123,8 +124,8 @@ impl Tape {
         line
     }
 
-    /// A chained hash for each whole block of the prompt. It also covers the variant, the salt and
-    /// the pictures, because the prefix cache tells prompts apart by those too.
+    /// A chained hash for each whole `BLOCK` of the prompt's tokens. It also covers the variant,
+    /// the salt and the pictures, because the prefix cache tells prompts apart by those too.
     fn hashes(&self, request: &Request) -> Vec<u64> {
         let mut before = self.key.hash_one((&request.variant, &request.cache_salt));
         let name = |(index, ids)| {
@@ -132,7 +133,7 @@ impl Tape {
             let pictures = request.pictures.iter().filter(|picture| block.contains(&picture.at));
             let pictures: Vec<_> = pictures.map(|it| (it.positions(), it.hash)).collect();
             before = self.key.hash_one((before, pictures, ids));
-            // Keep 48 bits, because many JSON tools round integers of over 53 bits.
+            // Keep 48 bits of the hash, because many JSON tools round integers of over 53 bits.
             before >> 16
         };
         request.prompt.chunks_exact(BLOCK.get()).enumerate().map(name).collect()

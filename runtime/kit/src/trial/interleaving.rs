@@ -62,7 +62,8 @@ impl<'a> Interleaving<'a> {
         while !self.is_drained {
             let moves = self.moves();
             if moves.is_empty() {
-                // If the driver is stuck too, only callers that never read are left. Drop one.
+                // No move is left to choose. If the driver has nothing to do either, the only
+                // callers left are those that never take a token, so drop one of them.
                 if !self.settle() {
                     self.harness.invariants.at_rest();
                     let open = self.indices().find(|&index| self.harness.is_open(index))?;

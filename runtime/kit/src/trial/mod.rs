@@ -110,7 +110,7 @@ impl Trial {
             .conclude(|harness| Interleaving::new(harness, clock, swaps).play(chooser))
     }
 
-    /// Adds the judges of a user's own invariants.
+    /// Adds the checkers of a user's own invariants.
     pub(crate) fn customs(self, customs: Vec<Watch>) -> Self {
         Self { customs, ..self }
     }

@@ -69,7 +69,7 @@ impl<'a> Script<'a> {
     /// did.
     pub(super) fn play(mut self) -> Option<Time> {
         let sim = self.harness.sim.clone();
-        // When nothing more can happen, drop one of the callers that never read, and go on.
+        // When nothing more can happen, drop one of the callers that never take a token, and go on.
         while sim.block_on(poll_fn(|cx| self.poll(cx))).is_err() {
             self.harness.invariants.at_rest();
             let index = self.never_reading.pop()?;
@@ -168,8 +168,8 @@ impl<'a> Script<'a> {
         self.agenda.entry(self.clock.now() + delay).or_default().push(action);
     }
 
-    /// Holds `action` until `delay` after the request at `index` reaches `cue`, or with no cue,
-    /// ends.
+    /// Holds `action` until `delay` after the request at `index` reaches `cue`. If `cue` is `None`,
+    /// the delay starts when that request ends.
     fn cue(&mut self, index: usize, cue: Option<Cue>, delay: Duration, action: Action) {
         self.cued.entry(index).or_default().push((cue, delay, action));
     }

@@ -24,7 +24,8 @@ fn timeline(trace: &Trace, policy: impl Into<Rules>) -> Timeline {
     timeline
 }
 
-/// A stream, a prompt of two chunks, and a short one that comes during the first chunk.
+/// A trace of three requests: a stream, a prompt of two chunks, and a short prompt that arrives
+/// during the first chunk.
 fn three() -> Trace {
     let line = |at: f64, prompt: u32, answer: u32| {
         let lengths = serde_json::json!({

@@ -32,7 +32,8 @@ pub(crate) struct Placement {
 /// Devices that are open, and hold no weights yet.
 pub(crate) struct Opened {
     split: Split,
-    /// The placement that they were opened for. If `auto` has fallen back, this names the CPU.
+    /// The placement that the devices were opened for. If the device choice `auto` has fallen back
+    /// to the CPU, this names the CPU.
     placement: Placement,
 }
 
@@ -63,7 +64,8 @@ impl Placement {
             let cause = format!("{} has no exact mode", info.name);
             return Err(match self.expert_matmul {
                 ExpertMatmul::Auto => DeviceError::Unsupported(cause),
-                // The settings are at fault, so `auto` must not take the CPU instead.
+                // The `expert_matmul` setting is at fault and not the device, so the device choice
+                // `auto` must not fall back to the CPU.
                 way => DeviceError::BadArguments(format!("{cause} with experts that run {way}")),
             });
         }

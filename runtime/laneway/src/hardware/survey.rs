@@ -11,7 +11,7 @@ use super::{DeviceChoice, Placement};
 pub struct DeviceKind {
     /// `cpu`, `cuda`, `hip` or `sycl`, which is also the name of its cargo feature.
     pub name: &'static str,
-    /// Whether this build has that feature.
+    /// Whether this build has the cargo feature for this kind of device.
     pub built_in: bool,
     /// The devices that can be opened.
     pub found: Vec<FoundDevice>,

@@ -20,8 +20,9 @@ use crate::progress::Watcher;
 const LARGE: u64 = 64 << 20;
 
 pub(super) struct Verified<'a> {
-    /// The folders for records, in order of preference: the model's own folder, and the user's
-    /// cache folder in case that one is read-only.
+    /// The folders for the empty files that record which files have been verified, in order of
+    /// preference: the model's own folder, and the user's cache folder in case the model's is
+    /// read-only.
     folders: Vec<PathBuf>,
     /// The results of hashing during this load, by record name. Unlike the records on disk, this
     /// also remembers mismatches.

@@ -39,7 +39,7 @@ struct LayerGroup {
 }
 
 impl LayerGroup {
-    /// The seconds for one of the group's layers.
+    /// The estimated seconds that `work` takes in one of this group's layers.
     fn seconds(&self, work: &Work) -> f64 {
         let mut busy = LAYER_OVERHEAD;
         self.spec.costs(self.width, work, |cost| busy += self.device.seconds(cost));

@@ -160,8 +160,8 @@ pub(crate) struct Reserve {
 }
 
 impl Reserve {
-    /// The reserve for a stage of these `layers`. A device in host memory needs none, because
-    /// pages there cost nothing until they are written.
+    /// The memory that must stay free for a stage of these `layers`. A device that uses host memory
+    /// needs none, because pages there cost nothing until they are written.
     pub(crate) fn new(info: &Info, spec: &ModelSpec, layers: &Range<usize>) -> Self {
         let context = spec.context;
         let floats = |rows: u32, width: usize| Bytes(u64::from(rows) * width as u64 * 4);
@@ -172,13 +172,14 @@ impl Reserve {
         info.free_memory.map(|_| Self { fixed, long_buffer }).unwrap_or_default()
     }
 
-    /// The largest expert cache that fits beside the reserve in `free` memory.
+    /// The largest expert cache that fits in `free` bytes of card memory, after this `Reserve` is
+    /// set aside for buffers and the KV pool.
     pub(crate) fn leaves(self, free: Bytes) -> Bytes {
         free - Bytes(free.0 / LONG_BUFFER_SHARE).min(self.long_buffer) - self.fixed
     }
 
-    /// The inverse of [`leaves`](Self::leaves): the least free memory that holds the reserve and
-    /// `cache`.
+    /// The inverse of [`leaves`](Self::leaves): the least free memory that holds an expert cache of
+    /// size `cache` and this reserve for buffers and the KV pool.
     pub(crate) fn with(self, cache: Bytes) -> Bytes {
         let rest = cache + self.fixed;
         rest + Bytes((rest - Bytes(1)).0 / (LONG_BUFFER_SHARE - 1)).min(self.long_buffer)

@@ -19,7 +19,7 @@ use super::runner::Runner;
 pub struct StageCounts {
     /// The steps that the stage has begun.
     pub steps: u64,
-    /// The steps that it began while another stage was at work on another step of the lane.
+    /// The steps that the stage began while another stage was at work on another step of the lane.
     pub overlaps: u64,
 }
 
@@ -77,7 +77,8 @@ impl Pipeline {
 
     /// Resolves when the last stage that `step` reaches has run it, or when any stage fails.
     pub(super) async fn run(&self, step: Arc<Step>) -> Result<Vec<Sampled>, Fault> {
-        // A buffer is missing only if a step's future was dropped, or its thread panicked.
+        // `handoffs` has a buffer of hidden states for each step that can be in flight. One is
+        // missing only if a step's future was dropped, or its thread panicked.
         let spare = self.handoffs.lock().pop();
         let mut handoff = spare.unwrap_or_else(|| vec![0.0; self.handoff_len]);
         let mut outcome = Ok(Vec::new());

@@ -35,7 +35,7 @@ pub(super) struct Sizer<'a> {
 enum Space {
     /// The pool is in host memory, which requests and other programs need too.
     Host(Bytes),
-    /// The pool is on a card, and no expert cache competes for this memory.
+    /// The KV pool is on a card, and no expert cache competes for the memory that it can have.
     Card(Bytes),
     /// The pool is on a card whose expert cache takes whatever the pool leaves of the `free`
     /// memory. That cache needs at least `least`.

@@ -77,7 +77,8 @@ mod tests {
 
         skew(&mut router, COUNT, PER_ROW);
         let (shares, busiest) = measured(&router);
-        // Zipf's law would give them 75%, if one expert could take every row.
+        // Zipf's law would give the most popular quarter of the experts 75% of the routes, if one
+        // expert could take every row.
         assert!((0.65..0.8).contains(&quarter(&shares)), "{shares:?}");
         assert!((3.0..5.5).contains(&(shares[7] / shares[31])), "{shares:?}");
         assert!(busiest > 3, "the ranks follow the ids");

@@ -33,12 +33,12 @@ pub(crate) struct Options {
 /// implemented, so a window that applies is refused unless it covers the whole context.
 #[derive(Clone, Copy, Default)]
 pub(crate) enum Window {
-    /// The window applies unless `use_sliding_window` is false.
+    /// The sliding window applies unless `use_sliding_window` is false.
     #[default]
     UnlessOff,
-    /// The window applies only if `use_sliding_window` is true.
+    /// The sliding window applies only if `use_sliding_window` is true.
     IfOn,
-    /// The window applies whatever `use_sliding_window` says.
+    /// The sliding window applies whatever `use_sliding_window` says.
     Always,
 }
 

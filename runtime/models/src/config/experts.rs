@@ -8,7 +8,8 @@ use super::{Fields, WIDEST};
 use crate::error::Result;
 use crate::spec::{Experts, FeedForward, ModelSpec, SharedExpert};
 
-// Both limits are far past any trained model. They keep the size of all the weights within 64 bits.
+// The most experts in one layer, and in a whole model. Both limits are far past any trained model.
+// They keep the size of all the weights within 64 bits.
 const MOST_IN_A_LAYER: usize = 1 << 12;
 const MOST_IN_ALL: usize = 1 << 18;
 

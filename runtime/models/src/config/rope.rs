@@ -21,13 +21,14 @@ pub(crate) struct Rope {
     scaling: Scaling,
 }
 
-/// Which frequencies are divided by the factor.
+/// Which of rope's frequencies are divided by the scaling `factor`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Scaling {
     /// Every frequency is divided by the factor.
     Linear,
-    /// Llama 3 divides only the low frequencies. Between low and high it blends the divided and the
-    /// plain frequency, linearly in the pair's number of rotations.
+    /// Llama 3 divides only the low frequencies by the factor. Between the ramp's `low` and `high`
+    /// it blends the divided and the plain frequency, linearly in the number of rotations that the
+    /// frequency makes over the ramp's `context`.
     Llama3(Ramp),
     /// YaRN also divides only the low frequencies, but its blend is linear in the pair's index. It
     /// also multiplies queries and keys by `attention_factor`. With `truncate`, the ends of the
@@ -56,7 +57,8 @@ impl Rope {
             outer.only(group, is_supported)?;
             let Some(kind) = outer.get(group).map(kind) else { continue };
             let fields = outer.within(group)?;
-            // As in transformers, the outer config's original context wins over the nested one.
+            // `original_max_position_embeddings` may be at the top of the config or among the rope
+            // settings. As in transformers, the one at the top wins.
             let original = || {
                 let nested = fields.size(ORIGINAL_CONTEXT, Some(positions), LONGEST_CONTEXT)?;
                 outer.size(ORIGINAL_CONTEXT, Some(nested), LONGEST_CONTEXT).map(|size| size as f32)
@@ -117,7 +119,8 @@ impl Rope {
 }
 
 impl Ramp {
-    /// The index of the pair at which YaRN's blend starts, and the blend's length, which is not 0.
+    /// The index of the rope frequency at which YaRN starts to blend from plain to scaled
+    /// frequencies, and how many indices the blend spans, which is never 0.
     fn in_pairs(self, base: f32, size: usize, truncate: bool) -> (f32, f32) {
         let [start, end] = [self.high, self.low].map(|rotations| {
             let period = f64::from(self.context) / (f64::from(rotations) * std::f64::consts::TAU);

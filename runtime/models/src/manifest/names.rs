@@ -11,7 +11,8 @@ pub(crate) struct Names {
     pub(crate) norm: &'static str,
     pub(crate) head: &'static str,
     pub(crate) rope_divisors: Option<&'static str>,
-    /// What comes before a layer's number. The names below come after the number.
+    /// The part of a tensor's name that comes before its layer's number. The fields below are the
+    /// parts that come after the number.
     pub(crate) layers: &'static str,
     pub(crate) attention_norm: &'static str,
     pub(crate) qkv: [&'static str; 3],

@@ -8,7 +8,8 @@ pub(crate) struct Weight {
     pub(crate) alias: Option<String>,
     pub(crate) shape: Vec<usize>,
     pub(crate) role: Role,
-    /// Whether the model adds the bias that is stored beside it. Any other bias is refused.
+    /// Whether the model adds the bias that the checkpoint stores beside this tensor. If not, a
+    /// checkpoint that has such a bias is refused.
     pub(crate) biased: bool,
     /// How many leading dimensions of `shape` count as rows when the tensor is seen as a matrix.
     /// The other dimensions make up its columns.

@@ -12,8 +12,8 @@ use laneway_offload::Layout;
 use crate::Checkpoint;
 use crate::error::Result;
 
-/// The read lane's ring takes one expert slot in this many. It must be large enough to keep the
-/// link busy while a layer's attention runs.
+/// The read lane's expert ring takes one in this many of the cache's expert slots. The ring must be
+/// large enough to keep the link busy while a layer's attention runs.
 const READ_RING_SHARE: u32 = 16;
 
 /// The decode lane's ring takes one expert slot in this many, up to [`DECODE_RING`].
@@ -35,7 +35,7 @@ pub(crate) struct Budget {
 }
 
 impl Budget {
-    /// Measures the experts of the checkpoint's `layers` on `device`.
+    /// Works out how much memory the experts of the checkpoint's `layers` take on `device`.
     pub(crate) fn new<D: Device>(
         device: &dyn SlotDevice<D>,
         checkpoint: &Checkpoint,
@@ -103,8 +103,9 @@ impl Budget {
     /// The least total number of expert slots, rings included, at which `enough` holds for the
     /// cache and goes on holding for every larger number.
     fn fewest(&self, enough: impl Fn(&Lending) -> bool) -> u32 {
-        // Adding one slot to the total can grow both rings at once, which leaves the cache one slot
-        // smaller. So a total suffices only if the next larger total does too.
+        // Adding one expert slot to the total can grow both lanes' expert rings at once, which
+        // leaves the cache one slot smaller. So a total suffices only if the next larger total does
+        // too.
         let suffices =
             |slots: u32| [slots, slots + 1].iter().all(|&it| enough(&self.layout(it).lending));
         let (mut few, mut many) = (0, u32::MAX - 1);

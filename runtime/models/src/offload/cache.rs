@@ -15,12 +15,12 @@ const SPARE: Bytes = Bytes(512 << 20);
 
 pub(crate) struct ExpertCache<D: Device> {
     pub(super) slab: D::Slab,
-    /// The size of the slab.
+    /// The size of `slab`, the device memory that holds all the expert slots.
     pub(crate) size: Bytes,
     pub(crate) layout: Layout,
     /// An estimate of the seconds that one upload takes.
     pub(super) upload_time: f64,
-    /// The planner's record, which an [`ExpertMeter`] also reads.
+    /// The cache's state, by which both lanes plan their moves. An [`ExpertMeter`] also reads it.
     pub(crate) state: Arc<Mutex<CacheState>>,
     /// Wakes a read that is waiting for the decode lane to unpin the slots that the read has
     /// borrowed.

@@ -128,7 +128,8 @@ impl<D: Device> ExpertExecutor<D> {
     /// Resets the lane's state after a failed step, whose uploads can't be trusted. Call this only
     /// after the step's fence.
     pub(crate) fn abandon(&mut self, queue: &mut dyn SlotQueue<D>) {
-        // If even this fails, the device is lost and will run nothing more.
+        // Wait for the queue's uploads to end. If even that wait fails, the device is lost and will
+        // run nothing more.
         let _ = queue.settle();
         if self.lane == Lane::Read {
             self.buffers = None;

@@ -90,12 +90,14 @@ impl Vision {
         (self.side / self.patch).pow(2)
     }
 
-    /// How many groups a tile's patches form.
+    /// How many groups a tile's patches form. A group is the patches that have the same place in
+    /// their squares of `merge` by `merge`.
     pub(super) fn groups(&self) -> usize {
         self.merge * self.merge
     }
 
-    /// How many rows a tile becomes, and how many patches a group has.
+    /// How many rows a tile becomes. Each row takes one patch from each of the `groups`, so this is
+    /// also how many patches a group has.
     pub(super) fn rows(&self) -> usize {
         self.patches() / self.groups()
     }

@@ -36,12 +36,13 @@ pub(crate) struct Forward<D: Device> {
     model: Model<D>,
 }
 
-/// All that a tile keeps between two parts.
+/// The state that a half-encoded tile keeps between two of the encoder's parts.
 struct Tile<D: Device> {
     /// The hidden states and the queries of each block of patches.
     blocks: Vec<(D::Hidden, D::Operand)>,
     cache: D::Cache,
-    /// The tile's result, which the connector adds up.
+    /// The tile's output rows. They are added up by the connector, which projects the encoder's
+    /// results to the text model's width.
     rows: D::Hidden,
 }
 

@@ -30,7 +30,8 @@ pub(super) struct BufferIds {
     pub(super) pixels: OperandId,
     pub(super) hidden: HiddenId,
     pub(super) qkv: OperandId,
-    /// The connector adds its output to these rows, which become the tile's result.
+    /// The connector, the encoder's last projection, adds its output to these rows, which become
+    /// the tile's result.
     pub(super) sums: HiddenId,
 }
 

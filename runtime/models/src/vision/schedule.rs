@@ -24,7 +24,7 @@ const CACHE: usize = 64 << 20;
 /// for.
 const BLOCKS_IN_A_STEP: usize = 4;
 
-/// What one part does to one block of patches.
+/// What one encoder part does to one block of a tile's patches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Task {
     /// Uploads the block's pixels and embeds them.
@@ -35,7 +35,8 @@ pub(super) enum Task {
     Attend(usize),
     /// Runs the block of patches through a layer's feed-forward network.
     FeedForward(usize),
-    /// Runs the connector on the block, and adds the results to the tile's rows.
+    /// Runs the connector, which turns patches into rows of the text model's width, on the block of
+    /// patches. The results join the tile's rows.
     Connect,
 }
 
@@ -56,26 +57,31 @@ impl Task {
 #[derive(Clone, Debug)]
 pub(crate) struct Schedule {
     pub(super) vision: Vision,
-    /// The patches of each block. No block is taller than the first.
+    /// The range of the tile's patches that each block covers. No block has more patches than the
+    /// first.
     pub(super) blocks: Vec<Range<usize>>,
-    /// In order, each part's task and block.
+    /// The encoder parts in the order that they run. Each is a task, and the index in `blocks` of
+    /// the patches that it runs on.
     pub(super) parts: Vec<(Task, usize)>,
 }
 
 impl Schedule {
-    /// How many tiles a back end needs buffers for: the paused ones, and one that runs in one step.
+    /// How many tiles a back end needs buffers for: those that wait half encoded between steps, and
+    /// one more that is encoded in a single step.
     pub(super) const TILES: usize = PAUSED_TILES as usize + 1;
 
     pub(crate) fn new(vision: Vision, info: &Info) -> Self {
         let (patches, layers) = (vision.patches(), vision.layers);
-        // A block's pixels must fit in one upload, and so must its positions.
+        // The pixels of one block of patches must fit in one upload, and so must the patches'
+        // positions.
         let most = (PICTURE_RUN.get() / vision.patch_bytes()).min(TABLE_RUN);
         let height = (info.best_rows.get() / BLOCKS_IN_A_STEP).clamp(1, most);
         let block = |start| start..patches.min(start + height);
         let blocks: Vec<_> = (0..patches).step_by(height).map(block).collect();
 
-        // A block goes through tasks until it needs the other blocks' keys. So any range of parts
-        // has about the same mix of work, and the scheduler can predict a step from the last one.
+        // Each block of patches goes through consecutive tasks until it needs the other blocks'
+        // keys, and then the next block does the same. So any range of parts has about the same mix
+        // of work, and the scheduler can predict a step's time from the previous step's.
         let layer = |index| {
             let next = if index + 1 < layers { Task::Project(index + 1) } else { Task::Connect };
             vec![Task::Attend(index), Task::FeedForward(index), next]
@@ -90,7 +96,8 @@ impl Schedule {
         Self { vision, blocks, parts }
     }
 
-    /// Describes the parts to the scheduler. `cost` converts multiply-adds into its units.
+    /// Describes the encoder's parts to the scheduler. `cost` converts a number of multiply-adds
+    /// into the scheduler's unit of cost: rows of text through one layer.
     pub(crate) fn declare(&self, cost: impl Fn(f64) -> u32) -> Encoder {
         let vision = &self.vision;
         let Vision { width, inner, .. } = *vision;

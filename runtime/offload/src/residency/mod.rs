@@ -91,9 +91,9 @@ impl Residency {
         self.slot_of(lane, expert).inspect(|&slot| self.slots.pin(lane, expert.layer, slot))
     }
 
-    /// Gives an absent `expert` a slot, if one is empty or has a clearly colder expert. The caller
-    /// must then upload the expert into that slot. Until `lane` releases the slot, it is pinned and
-    /// the other lane doesn't see the expert.
+    /// Gives an absent `expert` a slot, if one is empty or holds an expert that has been used
+    /// clearly less of late. The caller must then upload the expert into that slot. Until `lane`
+    /// releases the slot, it is pinned and the other lane doesn't see the expert.
     #[inline]
     pub fn admit(&mut self, lane: Lane, expert: Expert) -> Option<u32> {
         let number = self.number(expert).filter(|&number| !self.slots.holds(number))?;
@@ -105,8 +105,9 @@ impl Residency {
         })
     }
 
-    /// Admits the hottest absent expert to an empty slot, for the read lane to upload. Equally hot
-    /// experts are taken from each layer in rotation, so that a new cache fills evenly.
+    /// Gives an empty slot to the absent expert that has been used most lately (the hottest), for
+    /// the read lane to upload. Equally hot experts are taken from each layer in rotation, so that
+    /// a new cache fills evenly.
     pub fn refill(&mut self) -> Option<(Expert, u32)> {
         self.slots.coldest(&self.heat).filter(|(victim, _)| victim.is_none())?;
         let number = self.next_refill().or_else(|| {

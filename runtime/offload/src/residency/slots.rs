@@ -16,12 +16,13 @@ struct ExpertSlot {
     arriving: Option<Lane>,
     /// Whether each lane has pinned the slot, which keeps it from being overwritten.
     is_pinned: [bool; 2],
-    /// Whether the slot has an entry in [`ExpertSlots::queue`].
+    /// Whether the expert slot has an entry in [`ExpertSlots::queue`].
     is_queued: bool,
 }
 
 impl ExpertSlot {
-    /// The heat of the slot's expert. An empty slot gives `None`, which sorts as the coldest.
+    /// The heat of the slot's expert, which is how often steps have recently routed to it. An empty
+    /// slot gives `None`, which sorts as the coldest.
     fn heat(&self, heat: &Heat) -> Option<u64> {
         self.expert.map(|expert| heat.of(expert))
     }
@@ -81,7 +82,8 @@ impl ExpertSlots {
         self.pins.iter().flatten().any(|&(slot, _)| slot >= self.kept)
     }
 
-    /// Finds the coldest slot that can be overwritten. Returns its expert's heat, and the slot.
+    /// Finds the unpinned expert slot whose expert has the least heat (recent use). Returns that
+    /// heat, which is `None` for an empty slot, and the slot.
     pub(super) fn coldest(&mut self, heat: &Heat) -> Option<(Option<u64>, u32)> {
         loop {
             let mut top = self.queue.peek_mut()?;
@@ -148,7 +150,8 @@ impl ExpertSlots {
         evicted
     }
 
-    /// Rebuilds the queue, which is needed whenever a slot has become colder.
+    /// Rebuilds the heap of slots that is ordered for eviction. This is needed whenever a slot's
+    /// heat (its expert's recent use) has fallen.
     pub(super) fn requeue(&mut self, heat: &Heat) {
         let queue = |(index, slot): (u32, &mut ExpertSlot)| {
             slot.is_queued = index < self.kept;

@@ -53,8 +53,8 @@ async fn hang_up(rig: &Rig, connection: TcpStream, requests: usize) {
     rig.gate.close();
 }
 
-/// Checks that the slot can serve another request and that nothing leaks. Returns the number of
-/// model calls before that request.
+/// Checks that the engine's only slot can serve another request and that nothing leaks. Returns the
+/// number of model calls before that request.
 async fn goes_on(rig: &Rig) -> usize {
     let reply = rig.post(TEXT, json!({"prompt": "x"})).await.json();
     assert_eq!(reply["choices"][0]["text"], "yz");

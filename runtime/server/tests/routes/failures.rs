@@ -19,7 +19,8 @@ async fn busy(
     rig.gate.add_permits(1);
     let stream = promptly(rig.app.clone().oneshot(post(TEXT, body))).await.unwrap();
     let waiter = rig.post(TEXT, json!({"prompt": "x"}));
-    // The report also counts a request that is still being tokenised, so wait for its arrival too.
+    // The engine's report also counts as waiting a request that is still being tokenised, so wait
+    // for the request's `Event::Arrived` too.
     rig.until(|seen| seen.calls == 2 && seen.requests.len() == requests).await;
     rig.until(|_| rig.engine.report().waiting == 1).await;
     (promptly(Reply::of(stream)), waiter)
@@ -56,7 +57,8 @@ async fn choices_start_together_or_not_at_all() {
 async fn a_full_queue_is_found_before_the_prompt_is_made_and_is_counted() {
     let rig = Rig::gated(1, |engine| engine.queue(1).name("e"), |server| server);
     let _busy = busy(&rig).await;
-    // Building this prompt would give a 400, so a 429 shows that it was refused before that.
+    // Building this prompt would give a 400, so a 429 shows that the request was refused before its
+    // prompt was built.
     rig.post(CHAT, json!({"messages": []})).await.fails(429, "the queue is full");
     let text = rig.get("/metrics").await.text;
     let refused = text.lines().find(|line| line.contains(r#"ending="refused""#));

@@ -45,7 +45,7 @@ async fn fields_are_taken_up_to_their_limits() {
 }
 
 /// The requests that are just within the limits are invalid in other ways. Their different errors
-/// show that they passed the count.
+/// show that their number of messages or biases was accepted.
 #[tokio::test]
 async fn messages_and_biases_are_counted_before_they_are_read() {
     let rig = Rig::new();

@@ -1,4 +1,5 @@
-//! Quantised weights give the bits of widened ones, and each way to multiply runs when it should.
+//! Tests that quantised weights give the same bits as those weights widened to bf16, and that each
+//! way to run the experts' matmuls is used when it should be.
 
 use laneway_device::groups::{ExpertMatmul, Slack};
 use laneway_device::{
@@ -9,8 +10,9 @@ use laneway_suite::experts::{Layer, Loaded, Section, workspace};
 
 use crate::open;
 
-/// Takes the rows that have these `routes` through `layer`, and returns their sums. After each come
-/// its products with a dense matrix, which is made of one expert's gate and up matrices.
+/// Takes the rows that have these `routes` through `layer`. For each row, it returns the sum of its
+/// experts' results, and then the row's product with a dense matrix, which is made of one expert's
+/// gate and up matrices.
 fn run<D: Driver>(gpu: &mut Gpu<D>, lane: Lane, layer: &Layer, routes: &[u8]) -> Vec<f32> {
     let (shape, guards) = (&layer.shape, Guards::default());
     gpu.guard(guards.clone());
@@ -37,9 +39,12 @@ fn same_bits(found: &[f32], wanted: &[f32]) -> bool {
     found.iter().zip(wanted).all(|(a, b)| a.is_finite() && a.to_bits() == b.to_bits())
 }
 
-/// A tall read goes through the ring, and shorter steps widen as they multiply.
+/// Checks that quantised experts give exactly the results of their bf16 equivalents. A tall read
+/// first dequantises the weights into scratch memory, and shorter steps dequantise them inside the
+/// matmul.
 fn gives_the_bits_of_bf16<D: Driver>(dtypes: [Dtype; 3]) {
-    // Blocks of 32 leave the last stretch of a row ragged.
+    // Dtypes with blocks of 32 allow widths that aren't multiples of 256, so these widths test a
+    // row whose last stretch of 256 columns is incomplete.
     let (width, inner) =
         if dtypes.iter().all(|it| it.block() <= 32) { (288, 96) } else { (512, 256) };
     let layer = Layer::new(ExpertShape { count: 2, per_row: 1, width, inner }, dtypes);
@@ -57,7 +62,8 @@ fn gives_the_bits_of_bf16<D: Driver>(dtypes: [Dtype; 3]) {
 
 pub fn experts_of_every_dtype_give_the_bits_of_bf16<D: Driver>() {
     let quantised: Vec<_> = Dtype::ALL.iter().copied().filter(|it| it.is_quantised()).collect();
-    // Each has a thread, since each is compiled.
+    // The dtypes are spread over several threads, because each dtype's kernels must be compiled
+    // first.
     std::thread::scope(|scope| {
         for some in quantised.chunks(5) {
             scope.spawn(move || some.iter().for_each(|&it| gives_the_bits_of_bf16::<D>([it; 3])));
@@ -101,7 +107,8 @@ pub fn experts_run_in_each_way_when_they_should<D: Driver>() {
         assert_eq!(gpu.counts().through_ring, 2 * u64::from(dtype.is_quantised()));
         let largest = wanted.iter().copied().fold(0.0, f32::max);
 
-        // The padding is 38.6% of the routed rows.
+        // Sorted groups need padding of 38.6% of the routed rows here, so a slack of 39% is enough
+        // and 38% is not.
         for (mut gpu, way, slack, path) in [
             (open::<D>(), OneByOne, 0, [0, 0, singles, 0, 0]),
             (open(), Sorted, 39, if has_library { batched } else { fallen }),
@@ -118,14 +125,16 @@ pub fn experts_run_in_each_way_when_they_should<D: Driver>() {
                 (path, ROUTED as u64, 0),
                 "{way}, {slack}%"
             );
-            // A library sums in another order, which can move a number to the next bf16.
+            // The vendor's BLAS library sums in another order, which can move a result to the next
+            // bf16.
             let close = found.iter().zip(&wanted).all(|(a, b)| (a - b).abs() <= largest / 256.0);
             assert!(close, "{dtype}, {way}, {slack}%");
         }
     }
 }
 
-/// That includes the windows of an expert cache, and reads on a confined stream.
+/// Runs the conformance suite with experts in sorted groups. The suite includes the windows of an
+/// expert cache, and reads on a GPU stream that is confined to part of the GPU.
 pub fn conforms_in_sorted_groups<D: Driver>() {
     conformance::run(|| {
         let mut gpu = open::<D>();

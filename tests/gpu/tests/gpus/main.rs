@@ -81,12 +81,14 @@ fn conforms<D: Driver>() {
     }
 }
 
-/// Otherwise the suite would never have used a confined stream.
+/// If the lanes were not parallel, the conformance suite would never have used a GPU stream that is
+/// confined to part of the GPU.
 fn lanes_run_in_parallel<D: Driver>() {
     assert_eq!(open::<D>().info().lanes, Lanes::Parallel);
 }
 
-/// The suite's own shapes are too small for the larger tiles, and have few heads.
+/// The conformance suite's own model shapes have few heads, and are too small to use the kernels'
+/// larger tiles.
 fn on_large_shapes<D: Driver>(test: impl Fn(&mut Gpu<D>, &Shape) + Sync) {
     let shapes = [
         shape(130, 2900, [20, 1, 64], 3),
@@ -94,7 +96,7 @@ fn on_large_shapes<D: Driver>(test: impl Fn(&mut Gpu<D>, &Shape) + Sync) {
         shape(70, 1000, [10, 2, 128], 9),
         shape(1800, 9, [1, 1, 64], 67),
     ];
-    // Each has a thread, since the references take seconds.
+    // Each shape gets its own thread, since computing the reference results takes seconds.
     std::thread::scope(|scope| {
         for shape in &shapes {
             scope.spawn(|| test(&mut open(), shape));
@@ -126,15 +128,19 @@ fn every_tile_gives_the_same_answer<D: Driver>() {
     on_large_shapes::<D>(|gpu, shape| drop(conformance::same_answer(gpu, shape)));
 }
 
-/// The suite's own models have too few layers to fill a graph.
+/// The conformance suite's own models have too few layers to make enough kernel launches for a CUDA
+/// graph, so this test uses more layers.
 fn graphs_give_the_same_answer<D: Driver>() {
     let (mut gpu, shape) = (open::<D>(), Shape { layers: 5, ..shape(64, 64, [1, 1, 64], 3) });
     conformance::same_answer(&mut gpu, &shape);
 }
 
-/// Steps repeat, change, outgrow the graphs, and drop weights that a held-back launch still needs.
+/// Successive steps repeat their kernel launches, change them, and launch more than the queue's
+/// graphs hold. Each step also drops weights that a launch still needs while it waits for its graph
+/// to fill.
 fn graphs_run_each_launch_once<D: Driver>() {
-    // Section 0 adds a bias. Section 1 never runs, and makes the queue keep three graphs.
+    // Section 0 adds a bias. Section 1 never runs: its many operations are there only so that the
+    // queue makes three CUDA graphs.
     let (mut gpu, mut it) = (open::<D>(), ProgramBuilder::default());
     let (sum, bias) = (it.hidden(64), it.vector(64));
     for ops in [1, 103] {
@@ -170,7 +176,8 @@ fn graphs_run_each_launch_once<D: Driver>() {
     }
 }
 
-/// With few multiprocessors, small shapes get the largest tiles, and a block takes several.
+/// The GPU poses as one with few multiprocessors, so that even small shapes get the matmul's
+/// largest tiles, and a thread block computes several tiles.
 fn older_and_smaller_cards_are_right_and_give_the_same_bits<D: Driver>() {
     let bits = |shape: &Shape, multiprocessors: usize, older: bool| {
         let mut gpu = Gpu::<D>::posing(0, |card| {

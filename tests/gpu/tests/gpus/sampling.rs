@@ -37,8 +37,9 @@ const SETTINGS: [(f32, u32, f32, f32); 14] = [
 ];
 const ROWS: usize = SETTINGS.len();
 
-/// The scale of the logits, and one gain of their norm. These make logits that are nearly equal,
-/// usual, far apart, all equal, partly infinite, all infinite, and NaN.
+/// Each case has the scale of the logits, and a value for one of the gains of the norm before the
+/// head. The cases make logits that are nearly equal, usual, far apart, all equal, partly infinite,
+/// all infinite, and NaN.
 const CASES: [(f32, f32); 7] = [
     (0.01, 0.5),
     (1.0, 0.5),
@@ -58,7 +59,8 @@ fn bits(token: Token) -> (u32, u32) {
     (token.id, token.logprob.to_bits())
 }
 
-/// How a device draws the token that follows three others.
+/// The settings with which a device draws a token under `sampling`, when three tokens have come
+/// before it.
 fn draw(sampling: &Sampling) -> Draw {
     let &Sampling { temperature, top_k, top_p, min_p, .. } = sampling;
     let rng_state = Sampler::random_stream_for_device(sampling, 3).unwrap();
@@ -71,7 +73,7 @@ pub fn the_card_draws_the_samplers_tokens<D: Driver>() {
     (0..rows.0).for_each(|page| batch.push(0, 1, [page], true));
     let (mut seeds, mut seen) = (0.., HashSet::new());
     for vocabulary in [1, 301, 17_003] {
-        // The program has a section for each case.
+        // The program has a section for each entry of `CASES`.
         let mut it = ProgramBuilder::default();
         let (x, gains, head) = (it.hidden(64), it.vector(64), it.matrix((vocabulary, 64)));
         for (scale, _) in CASES {
@@ -155,7 +157,8 @@ pub fn a_seeded_answer_is_the_same_whoever_draws_it<D: Driver>() {
             decode.map_ok(bits).try_collect::<Vec<_>>().await.unwrap()
         };
         let seeded = |seed| Sampling::default().seed(seed);
-        // Only the host finds alternatives.
+        // A request for `top_logprobs` is sampled on the host, so the second answer checks the
+        // card's draws against the host's.
         [answer(seeded(7)).await, answer(seeded(7).top_logprobs(1)).await, answer(seeded(8)).await]
     };
     let [on_card, on_host, other] = block_on(join(answers, driver)).0;

@@ -39,7 +39,8 @@ impl Folder {
         Self { config, tensors: tensors.collect() }
     }
 
-    /// Writes one file, or an index and that many shards named `1.safetensors` and up.
+    /// Writes a checkpoint folder. The weights go in one file if `shards` is 1, and otherwise in
+    /// that many files named `1.safetensors` and up, with an index.
     pub fn write(&self, shards: usize) -> TempDir {
         let folder = TempDir::new().unwrap();
         let write = |name: &str, bytes| fs::write(folder.path().join(name), bytes).unwrap();

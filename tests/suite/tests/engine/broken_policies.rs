@@ -118,8 +118,8 @@ fn one_that_asks_for_too_much_is_corrected() {
 fn one_that_reserves_too_little_is_corrected() {
     let run = run(ReservesTooLittle);
     assert_corrected(&run, "ReservesTooLittle", &[Invariant::UploadFitsRing]);
-    // The guard enlarges the ring twice: once for the text that any step uploads, and once when the
-    // picture arrives.
+    // The guard enlarges the upload ring twice: once for the text that any step uploads, and once
+    // when the picture arrives.
     assert_eq!(run.corrections.len(), 2);
 }
 

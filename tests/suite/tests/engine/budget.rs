@@ -199,7 +199,8 @@ proptest! {
                     sim.sleep(ms(work)).await;
                 }
                 held.set(held.get() - charges.iter().map(|it| it.bytes().0).sum::<u64>());
-                // All the work together takes under two seconds.
+                // The work of all the callers together takes under two seconds, so no caller should
+                // wait that long for memory.
                 assert!(arrival.waited() < ms(2000), "it waited until it timed out");
             };
             join_all(callers.iter().cloned().map(call)).await;

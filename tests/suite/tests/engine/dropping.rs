@@ -81,8 +81,8 @@ impl Seen {
     }
 }
 
-/// Runs the callers, and drops `victim` at poll number `at`. Returns whether the victim was still
-/// live then.
+/// Runs the callers, and at poll number `at` drops `victim`, which is one caller or the driver.
+/// Returns whether it was still live then.
 fn run(lanes: Lanes, victim: Victim, at: usize, seen: &Arc<Mutex<Seen>>) -> bool {
     let sim = Sim::new(small().lanes(lanes));
     let policy = chunk_limit(Tokens(16)).and(read_beside(Duration::from_millis(3)));

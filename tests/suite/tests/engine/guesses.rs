@@ -1,4 +1,5 @@
-//! Guesses, as a host and a back end see them. The kit's tests cover the invariants.
+//! Guesses, as the service that embeds the engine and a back end see them. The kit's tests cover
+//! the invariants.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -9,7 +10,8 @@ use laneway_sim::Sim;
 
 use crate::{answer, drive, request, small};
 
-/// Checks one request's answer of 13 tokens, and returns how many steps it took.
+/// Runs one request for 13 tokens with `guesser`, checks its answer, and returns how many steps it
+/// took.
 fn steps(max_guesses: u32, guesser: impl Guesser) -> u64 {
     let sim = Sim::new(small().max_guesses(max_guesses));
     let given = drive(&sim, Engine::builder(sim.clone()).guesser(guesser), async |engine| {

@@ -96,7 +96,8 @@ fn no_setting_changes_a_bit_of_a_tiny_models_answers() {
         let mut cases = vec![(None, Reading::Routed, 1), (half, Reading::ByLayers, 1)];
         for reading in [Reading::Routed, Reading::StreamAll] {
             cases.extend([(half, reading, 1), (Some(rig::share(&checkpoint, 4)), reading, 2)]);
-            // Padding makes a row's buffers larger, so `least` is too small for `Sorted`.
+            // `Sorted` pads its groups of experts, so its buffers are larger. They don't fit in
+            // `least`, the smallest expert cache that the default setting accepts.
             cases.extend((matmul != ExpertMatmul::Sorted).then_some((least, reading, 1)));
         }
         cases.push((half, Reading::ByLayers, 2));

@@ -93,8 +93,8 @@ fn the_memory_for_requests_shrinks_to_what_the_pool_leaves() {
     let model = Model::load(cpu(), &tiny::checkpoint(&config, 1), drop).unwrap();
     let error = model.backend(Limits::default().pool(Tokens(1 << 30))).unwrap_err();
     let ModelError::PoolTooLarge { most, .. } = error else { panic!("{error}") };
-    // A position takes 16 KiB, so 64 take a MiB, the unit of `left` and `budget`. The pool is never
-    // written, so it takes no real memory.
+    // A position takes 16 KiB of the KV pool, so 64 positions take a MiB, the unit of `left` and
+    // `budget`. The pool is never written, so it takes no real memory.
     for (left, budget) in [(0, 128), (600, 400), (2000, 1024)] {
         let backend = model.backend(Limits::default().pool(most - Tokens(left * 64))).unwrap();
         let (engine, _driver) = Engine::builder(backend).build().unwrap();

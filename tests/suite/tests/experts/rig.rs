@@ -103,8 +103,8 @@ pub fn run(
 /// Returns each expert cache's report, once the cache has finished refilling its empty expert
 /// slots.
 pub fn reports(backend: &ModelBackend) -> Vec<ExpertReport> {
-    // Each lane's thread works through its queue in order, so a refill has ended when this call
-    // does.
+    // Each lane's thread works through its queue in order. So when the call of `reserve` below
+    // returns, any refill of an expert cache has ended.
     let rings = vec![Bytes(1 << 16); backend.capabilities().stages.len()];
     block_on(backend.reserve(&rings)).unwrap();
     backend.expert_meter().read()

@@ -95,8 +95,8 @@ fn record(policy: &str) -> Recording {
     let observer = move |view: &View, event: &Event<'_>| {
         if let Event::Stepped { step, .. } = *event {
             seen.lock().unwrap().push(step.clone());
-            // A refill runs on the read lane's thread. Waiting for a later job of that thread keeps
-            // the refill from racing with the next step.
+            // The expert cache is refilled on the read lane's thread. Waiting for later work on
+            // that thread keeps the refill from racing with the next step.
             smol::block_on(observed.reserve(view.ring())).unwrap();
         }
     };

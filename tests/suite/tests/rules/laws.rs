@@ -32,7 +32,7 @@ const UNORDERED: &[Twin] = &[
     ("tenant_limit(2)", || tenant_limit(2).into()),
 ];
 
-/// Rules that also answer questions on which the earlier rule wins.
+/// Rules whose order matters, because they answer some question on which the earlier rule wins.
 const ORDERED: &[Twin] = &[
     ("overdue_first(passes: 3)", || overdue_first(3).into()),
     ("batch_by(variant)", || batch_by_variant().into()),

@@ -1,4 +1,5 @@
-//! Each built-in rule does its job on the simulated back end, and policies obey their laws.
+//! Each built-in rule does its job on the simulated back end, and equivalent ways of writing a
+//! policy give the same run.
 
 mod admitting;
 mod batching;

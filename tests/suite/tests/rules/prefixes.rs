@@ -69,7 +69,8 @@ fn gather_counts_the_prompts_that_follow_and_does_not_hold_them_twice() {
     let together = run(caching(8), policy, &vec![Call::sized(200, 4).sharing(0, 200); 4]);
     assert!((0..4).all(|call| first_token(together.assert_finished(), call) < ms(100)));
 
-    // Each newcomer becomes the primary read, but the wait counts from the oldest request.
+    // Each new request has a higher priority and so becomes the primary, but `gather` still counts
+    // its wait from the oldest request's arrival.
     let rising = (0..200).map(|nth: u16| {
         let call = Call::sized(100, 4).sharing(0, 100).at(ms(500 * u64::from(nth)));
         call.with(|request| request.priority(nth.into()).timeout(ms(2400)))

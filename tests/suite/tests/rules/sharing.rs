@@ -116,7 +116,8 @@ fn decode_share_gives_the_streams_their_part_of_the_time() {
 
 #[test]
 fn decode_share_repays_only_the_time_that_streams_have_waited() {
-    // A chunk takes as long as six decode steps, so a share of 50% owes the stream six for each.
+    // A chunk takes as long as six decode steps, so a share of 50% owes the stream six decode steps
+    // after each chunk.
     let policy = "chunk_limit(500)\ndecode_share(50%)";
     let also_beside = &format!("{policy}\nread_beside(10s)");
     let reads = |lanes, policy: &str, calls: &[Call]| {
@@ -133,8 +134,8 @@ fn decode_share_repays_only_the_time_that_streams_have_waited() {
     let parallel = reads(Lanes::Parallel, also_beside, &later);
     assert_eq!(Some(parallel[2].1.launched), parallel[1].1.fenced);
 
-    // The time of a stream's own read is not owed to it. So it gets only the one decode step that
-    // follows the end of any prompt.
+    // `decode_share` owes a stream no decoding for the time that its own prompt took to read. So
+    // the stream gets only the one decode step that follows the end of any prompt.
     let together = reads(Lanes::Shared, policy, &[Call::sized(500, 50), Call::sized(1000, 1)]);
     assert_eq!(together[1].0 - together[0].0 - 1, 1);
 }

@@ -8,7 +8,8 @@ use crate::rules;
 
 const LENGTHS: [u32; 8] = [9_010, 16_402, 20_036, 26_700, 32_716, 40_013, 65_426, 100_117];
 
-/// The card, with some of its profile's lines replaced.
+/// The simulated card of the `quarter-resident` profile, with the `changes` made to the profile's
+/// text.
 fn card(changes: &[(&str, &str)]) -> Sim {
     let text = Profile::load("quarter-resident").unwrap().to_string();
     let text = changes.iter().fold(text, |text, (from, to)| {

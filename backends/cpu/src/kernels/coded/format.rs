@@ -23,8 +23,9 @@ use crate::kernels::{LANES, Line};
 pub const LINE: usize = size_of::<Line>();
 /// How many quads a chunk has. A quad is the codes of four inputs, one in each byte of a word.
 pub const QUADS: usize = CHUNK / 4;
-/// Which byte of a quad holds each of its inputs' codes. The even bytes are the first pair of
-/// inputs, and the odd bytes the second, so a mask or a shift extracts a pair.
+/// Which byte of a quad, the word that holds four inputs' codes, has each input's code. The even
+/// bytes are the first pair of inputs, and the odd bytes the second, so a mask or a shift extracts
+/// a pair.
 const BYTE_OF: [usize; 4] = [0, 2, 1, 3];
 
 /// The layout of a panel for one dtype. Each `_at` field is a number of bytes from the start of a
@@ -39,38 +40,40 @@ pub struct Format {
     /// The kernels multiply by unsigned bytes. A byte is the weight's signed level plus this
     /// number.
     pub(super) zero: f32,
-    /// The unsigned byte for each code, in dtypes whose levels come from a table. In other dtypes
-    /// the byte is the code itself.
+    /// The unsigned byte that the kernels multiply by for each code (quantised weight), in dtypes
+    /// whose codes index a table. In other dtypes the byte is the code itself.
     pub(super) table: Option<[u8; 16]>,
 }
 
-/// A range of bits of every code in a chunk. Storing it takes `width` lines.
+/// A range of bits, taken from each of `CHUNK` consecutive quantised weights. For a whole panel of
+/// `LANES` outputs, storing those bits takes `width` cache lines.
 #[derive(Clone, Copy)]
 pub struct Plane {
-    /// How many bits of each code the plane holds: 8, 4, 2, 1 or none.
+    /// How many bits of each code (quantised weight) this `Plane` holds: 8, 4, 2, 1 or none.
     pub width: usize,
-    /// The lowest bit of a code that the plane holds. It is also the index of the plane's first
-    /// line.
+    /// The position, within a quantised code, of the lowest bit that this plane holds. It is also
+    /// the index of the plane's first cache line within a chunk's codes.
     pub first: usize,
 }
 
 impl Plane {
-    /// The low and the high plane for codes that are `bits` wide. The high plane is empty if `bits`
-    /// is a power of two.
+    /// Splits quantised codes that are `bits` wide into a plane of their low bits and a plane of
+    /// their high bits. The high plane is empty if `bits` is a power of two.
     #[inline(always)]
     pub const fn both(bits: usize) -> [Self; 2] {
         let low = 1 << bits.ilog2();
         [Self { width: low, first: 0 }, Self { width: bits - low, first: low }]
     }
 
-    /// Where this plane's bits of quad number `quad` lie: the line within the chunk, and the bit of
-    /// each byte at which they start.
+    /// Where this plane's bits of quad number `quad` lie: the cache line within the chunk, and the
+    /// bit of each byte at which they start. A quad is the codes (quantised weights) for four
+    /// inputs.
     #[inline(always)]
     pub fn place(self, quad: usize) -> (usize, usize) {
         (self.first + quad * self.width / 8, quad * self.width % 8)
     }
 
-    /// The mask of the bits of a code that the plane holds.
+    /// A mask of the bits of a weight's code that are stored in this plane.
     #[inline(always)]
     pub fn mask(self) -> u8 {
         (((1_u32 << self.width) - 1) << self.first) as u8
@@ -98,7 +101,8 @@ impl Format {
         }
     }
 
-    /// The size in bytes of a panel whose outputs each have `inputs` weights.
+    /// The size in bytes of a panel, which holds the weights of `LANES` outputs, if each output has
+    /// `inputs` weights.
     pub fn panel_bytes(&self, inputs: usize) -> usize {
         inputs / self.coding.block * self.block_bytes
     }
@@ -115,7 +119,8 @@ impl Format {
         (self.offsets_at - self.scales_at) / LANES
     }
 
-    /// Writes `block` into `panel`, as block number `index` of the output in vector lane `lane`.
+    /// Writes `block` into `panel`, which holds the weights of one output in each vector lane. It
+    /// becomes block number `index` of the output in lane `lane`.
     pub fn write(&self, panel: &mut [u8], lane: usize, index: usize, block: &Block) {
         let bytes = &mut panel[index * self.block_bytes..][..self.block_bytes];
         let (head, codes) = bytes.split_at_mut(self.codes_at);
@@ -167,7 +172,8 @@ fn write_codes<const BITS: usize>(words: &mut [[u8; 4]], lane: usize, codes: &[u
     for (words, codes) in words.chunks_exact_mut(BITS * LANES).zip(codes.as_chunks::<CHUNK>().0) {
         let mut lines = [0; BITS];
         for (quad, codes) in codes.as_chunks::<4>().0.iter().enumerate() {
-            // `BYTE_OF` is its own inverse, so it also gives the input for each byte.
+            // `BYTE_OF` maps each of four inputs to the byte that holds its code. It is its own
+            // inverse, so it also gives the input for each byte.
             let word = u32::from_le_bytes(BYTE_OF.map(|input| codes[input]));
             for plane in Plane::both(BITS).into_iter().filter(|plane| plane.width > 0) {
                 let (line, bit) = plane.place(quad);
@@ -178,8 +184,8 @@ fn write_codes<const BITS: usize>(words: &mut [[u8; 4]], lane: usize, codes: &[u
     }
 }
 
-/// Extracts from the bytes of a `chunk` the code for one `input` of the output in vector lane
-/// `lane`.
+/// Extracts one weight's code from the bytes of a `chunk`: the weight for `input` and for the
+/// output in vector lane `lane`.
 fn code(chunk: &[u8], bits: usize, lane: usize, input: usize) -> u8 {
     Plane::both(bits).into_iter().filter(|plane| plane.width > 0).fold(0, |code, plane| {
         let (line, bit) = plane.place(input / 4);

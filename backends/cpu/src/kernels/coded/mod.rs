@@ -22,12 +22,12 @@ pub(super) use self::unpack::Integers;
 use super::tile::Simd;
 use super::{Kernels, PANELS, STRIP, TILE};
 
-/// How many inputs a [`Chunk`] holds. Every dtype's block is whole chunks, and a chunk is one or
-/// two groups.
+/// How many inputs a [`Chunk`] holds. In every dtype, a block is a whole number of chunks, and a
+/// chunk covers one or two groups of weights that share a scale.
 pub const CHUNK: usize = 32;
 /// The most rows that share one unpacking of the weights.
 pub const BATCH: usize = 32 * TILE;
-/// The pairs of inputs in a chunk.
+/// How many pairs of inputs a `Chunk` holds.
 const PAIRS: usize = CHUNK / 2;
 
 /// [`CHUNK`] consecutive inputs of a row, rounded to whole numbers. It is unrelated to a chunk of a
@@ -36,14 +36,17 @@ const PAIRS: usize = CHUNK / 2;
 #[repr(C)]
 pub struct Chunk {
     pairs: [[i16; 2]; PAIRS],
-    /// The negated sum of the inputs in each [`Extent`]. A group's offset is multiplied by it.
+    /// The negated sum of the inputs in each [`Extent`]: the chunk's first half, its second half
+    /// and the whole. The offset of a group of quantised weights is multiplied by the sum of the
+    /// inputs that the group covers.
     sums: [f32; 3],
     /// The scale that turns the rounded inputs back into real values. It is the same in every chunk
     /// of a row.
     unit: f32,
 }
 
-/// Which inputs of a chunk one group covers.
+/// Which of a `Chunk`'s inputs are multiplied by one group of weights, that is, by weights that
+/// share a scale.
 #[derive(Clone, Copy)]
 enum Extent {
     FirstHalf,
@@ -70,7 +73,8 @@ impl BatchSums {
     pub const EMPTY: Self = Self([const { MaybeUninit::uninit() }; BATCH]);
 }
 
-/// A strip of quantised weights: its panels, one after another.
+/// A strip of quantised weights: four panels, one after another, each with the weights of 16
+/// outputs.
 #[derive(Clone, Copy)]
 pub struct Coded<'a> {
     pub bytes: &'a [u8],
@@ -78,7 +82,7 @@ pub struct Coded<'a> {
     pub inputs: usize,
 }
 
-/// A panel's format and bytes.
+/// The format and bytes of a panel: the quantised weights of `LANES` outputs.
 type Panel<'a> = (&'a Format, &'a [u8]);
 
 impl<'a> Coded<'a> {
@@ -119,7 +123,8 @@ impl Kernels {
     }
 }
 
-/// See [`Kernels::round`]. A row with a number that is not finite gets NaN for its unit.
+/// See [`Kernels::round`]. If the row has a number that is not finite, its scale, `Chunk::unit`, is
+/// NaN.
 #[inline(always)]
 pub(super) fn round<S: Simd>(words: &[f32], chunks: &mut [Chunk]) {
     const LARGEST: f32 = i16::MAX as f32;
@@ -145,8 +150,8 @@ pub(super) fn round<S: Simd>(words: &[f32], chunks: &mut [Chunk]) {
         let (numbers, whole) = (numbers::<S>(words), chunk.pairs.as_flattened_mut());
         (0..CHUNK).for_each(|i| whole[i] = (numbers[i] * scale + SHIFTER).to_bits() as i16);
     }
-    // The sums have a loop of their own. If they shared the rounding's loop, the compiler would
-    // vectorise neither.
+    // The rounded inputs are summed in a loop of their own. If one loop both rounded and summed
+    // them, the compiler would vectorise neither part.
     for chunk in chunks {
         let whole = chunk.pairs.as_flattened();
         let sum =
@@ -156,7 +161,7 @@ pub(super) fn round<S: Simd>(words: &[f32], chunks: &mut [Chunk]) {
     }
 }
 
-/// The numbers in one chunk of an operand's words.
+/// Converts the first `CHUNK` numbers in an operand's `words` to f32.
 #[inline(always)]
 fn numbers<S: Simd>(words: &[f32]) -> [f32; CHUNK] {
     let mut numbers = [0.0; CHUNK];

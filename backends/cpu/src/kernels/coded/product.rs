@@ -1,6 +1,6 @@
-//! The product of rows and a quantised strip. A single row is multiplied by the codes as they are
-//! unpacked. For several rows, a segment of the weights is unpacked once into a buffer, and all the
-//! rows are multiplied by that.
+//! Multiplies rows by a strip, the quantised weights of `STRIP` outputs. A single row is multiplied
+//! by the weights' codes as they are unpacked. For several rows, a segment of the weights is
+//! unpacked once into a buffer, and all the rows are multiplied by that buffer.
 
 #![allow(unsafe_op_in_unsafe_fn, reason = "every call needs just what `multiply` is promised")]
 
@@ -13,14 +13,16 @@ use super::unpack::{Integers, Scales, Sink, unpack};
 use super::{CHUNK, Chunk, Coded, Extent, PAIRS, Panel};
 use crate::kernels::{LANES, PANELS, STRIP, tiles};
 
-/// How many chunks a [`Segment`] holds: whole blocks of any dtype, and few enough for the
-/// first-level cache.
+/// How many chunks of `CHUNK` inputs a [`Segment`] holds: enough for whole quantised blocks of any
+/// dtype, and few enough for the first-level cache.
 const SEGMENT: usize = LONGEST_BLOCK / CHUNK;
 
-/// The unpacked weights of one panel for some consecutive inputs.
+/// The unpacked weights of one panel (`LANES` outputs of a matrix), for up to `SEGMENT` consecutive
+/// `Chunk`s of inputs.
 struct Segment<S: Integers> {
     pairs: [[MaybeUninit<S::Pairs>; PAIRS]; SEGMENT],
-    /// For each chunk, the scales of the group that starts in each half of the chunk.
+    /// For each `Chunk` of inputs, the scales of the group of weights that starts in each half of
+    /// that `Chunk`.
     scales: [[MaybeUninit<Scales<S>>; 2]; SEGMENT],
 }
 
@@ -43,7 +45,8 @@ impl<S: Integers> Sink<S> for Segment<S> {
     }
 }
 
-/// The running product of a single row and a panel.
+/// The running product of a single row and a panel, which holds the weights of one output in each
+/// vector lane.
 struct SingleRow<'a, S: Integers> {
     row: &'a [Chunk],
     totals: S::Totals,
@@ -107,7 +110,8 @@ pub unsafe fn multiply<S: Integers>(
     }
 }
 
-/// Multiplies a single row by one panel. Returns how many panels it has done, which is 1.
+/// Multiplies a single row by one panel (the weights of `LANES` outputs). Returns how many panels
+/// it has done, which is 1.
 #[inline(always)]
 unsafe fn one_row<S: Integers>(
     row: &[Chunk],
@@ -120,7 +124,8 @@ unsafe fn one_row<S: Integers>(
     1
 }
 
-/// Multiplies several rows by `WIDTH` panels whose groups have the same size. Returns `WIDTH`.
+/// Multiplies several rows by `WIDTH` panels of quantised weights, which must all have the same
+/// number of weights per scale. Returns `WIDTH`.
 #[inline(always)]
 unsafe fn several_rows<S: Integers, const WIDTH: usize>(
     rows: &[&[Chunk]],
@@ -151,11 +156,11 @@ unsafe fn several_rows<S: Integers, const WIDTH: usize>(
     WIDTH
 }
 
-/// A few rows and the unpacked weights to multiply them by. Each of `segments` holds `chunks`
-/// chunks of one panel, starting at chunk number `first`.
+/// A few rows and the unpacked weights to multiply them by. Each of `segments` holds the weights of
+/// one panel (16 outputs) for `chunks` chunks of 32 inputs, starting at chunk number `first`.
 struct Tile<'a, S: Integers, const WIDTH: usize> {
     segments: &'a [Segment<S>; WIDTH],
-    /// Whether each chunk spans two groups, each with its own scale.
+    /// Whether each chunk of 32 inputs spans two groups of weights, each with its own scale.
     split: bool,
     rows: &'a [&'a [Chunk]],
     first: usize,
@@ -209,8 +214,8 @@ impl<S: Integers, const WIDTH: usize> Tile<'_, S, WIDTH> {
             self.sums
         } else {
             // With few registers, the compiler needs two hints. The loop is unrolled explicitly,
-            // because a rolled loop is slower. `black_box` stops the compiler from keeping the sums
-            // in registers beside the totals, which would spill both.
+            // because a rolled loop is slower. `black_box` stops the compiler from keeping the f32
+            // `sums` in registers beside the integer `totals`, which would spill both.
             unroll!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15);
             black_box(self.sums)
         };

@@ -1,4 +1,6 @@
-//! Unpacks a panel's codes and scales into vectors.
+//! Unpacks quantised weights into vectors: their codes (the small whole numbers that stand for
+//! them) and their scales. It works on a panel, which holds the weights of one output in each
+//! vector lane.
 
 #![allow(unsafe_op_in_unsafe_fn, reason = "every call needs just what `unpack` is promised")]
 
@@ -20,14 +22,17 @@ const AHEAD: usize = 2048;
 pub trait Integers: Simd {
     /// One cache line of data: two 16-bit numbers for each vector lane.
     type Pairs: Copy;
-    /// A 32-bit sum for each lane. It must be plain numbers, for which all-zero bits are valid.
+    /// A 32-bit sum for each vector lane. The type must be plain numbers, for which all-zero bits
+    /// are valid.
     type Totals: Copy;
-    /// The most rows whose totals fit in registers.
+    /// The most rows whose integer sums (`Totals`) fit in registers.
     const TALLEST: usize = TILE;
-    /// Whether the totals of two panels fit in the registers at once.
+    /// Whether the `Totals` of two panels of weights fit in the registers at once, so that a kernel
+    /// can multiply by both together.
     const TWO_PANELS: bool = false;
 
-    /// Reads a line. The default is right only on a little-endian processor.
+    /// Reads one cache line of data. The default implementation is right only on a little-endian
+    /// processor.
     #[inline(always)]
     unsafe fn load_pairs(from: *const u8) -> Self::Pairs {
         from.cast::<Self::Pairs>().read_unaligned()
@@ -35,7 +40,7 @@ pub trait Integers: Simd {
     unsafe fn splat_pair(pair: [i16; 2]) -> Self::Pairs;
     unsafe fn and(a: Self::Pairs, b: Self::Pairs) -> Self::Pairs;
     unsafe fn or(a: Self::Pairs, b: Self::Pairs) -> Self::Pairs;
-    /// Shifts each number, filling with zeros.
+    /// Shifts each 16-bit number by `bits`, filling with zeros.
     unsafe fn left(pairs: Self::Pairs, bits: usize) -> Self::Pairs;
     unsafe fn right(pairs: Self::Pairs, bits: usize) -> Self::Pairs;
     /// Replaces each byte, which is below 16, with that entry of `table`.
@@ -55,9 +60,9 @@ pub trait Integers: Simd {
     }
 
     unsafe fn widen_totals(totals: Self::Totals) -> Self::Vector;
-    /// Reads an f16 for each lane.
+    /// Reads an f16 for each vector lane.
     unsafe fn widen_halves(from: *const u8) -> Self::Vector;
-    /// Reads an i8 for each lane.
+    /// Reads an i8 for each vector lane.
     unsafe fn widen_bytes(from: *const u8) -> Self::Vector;
     unsafe fn times(a: Self::Vector, b: Self::Vector) -> Self::Vector;
     /// `a * b + c`, in f32. The default is right only if [`Simd::add_product`] takes f32 too.
@@ -67,7 +72,8 @@ pub trait Integers: Simd {
     }
 }
 
-/// The numbers that turn a group's bytes into weights: `scale * byte - offset`.
+/// The numbers that turn the unpacked bytes of one group of quantised weights into their values:
+/// `scale * byte - offset`.
 pub struct Scales<S: Simd> {
     pub scale: S::Vector,
     pub offset: S::Vector,
@@ -79,7 +85,8 @@ pub(super) trait Sink<S: Integers> {
     /// Receives the weights for pair number `pair` of a chunk's inputs, as unsigned bytes widened
     /// to 16 bits.
     unsafe fn pair(&mut self, chunk: usize, pair: usize, bytes: S::Pairs);
-    /// Receives a group's scales, after all its pairs.
+    /// Receives the scale and offset of a group of weights, after `pair` has received all of the
+    /// group's weights.
     unsafe fn group(&mut self, chunk: usize, extent: Extent, scales: Scales<S>);
 }
 
@@ -139,7 +146,8 @@ unsafe fn unpack_as<S: Integers, const BITS: usize, const TABLE: bool>(
     }
 }
 
-/// Unpacks one half of a chunk.
+/// Unpacks the quantised weights for one half of a chunk, which is `CHUNK` consecutive inputs, and
+/// passes them to `sink`.
 #[inline(always)]
 unsafe fn half<S: Integers, const BITS: usize, const HALF: usize>(
     codes: *const u8,
@@ -161,7 +169,8 @@ unsafe fn half<S: Integers, const BITS: usize, const HALF: usize>(
     }
 }
 
-/// Extracts one plane's bits of a quad's codes, shifted to their position within each byte.
+/// Extracts the bits that `plane` holds of one quad, which is the codes (quantised weights) for
+/// four inputs. Each code gets a byte, with those bits shifted to their position in the code.
 #[inline(always)]
 unsafe fn bits<S: Integers>(codes: *const u8, plane: Plane, quad: usize) -> S::Pairs {
     let (line, bit) = plane.place(quad);
@@ -173,8 +182,8 @@ unsafe fn bits<S: Integers>(codes: *const u8, plane: Plane, quad: usize) -> S::P
     S::and(moved, S::splat_pair([i16::from_le_bytes([plane.mask(); 2]); 2]))
 }
 
-/// Reads a block's scale and offset. A dtype without stored offsets has levels around a zero point,
-/// so its offset is that zero point times the scale.
+/// Reads a quantised block's scale and offset. A dtype that stores no offsets centres its codes on
+/// a zero point, so its offset is that zero point times the scale.
 #[inline(always)]
 unsafe fn block_scales<S: Integers>(format: &Format, block: *const u8) -> Scales<S> {
     let scale = S::times(S::widen_halves(block), S::splat(format.coding.unit));

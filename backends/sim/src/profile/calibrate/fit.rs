@@ -44,12 +44,14 @@ impl Term {
     }
 }
 
-/// Finds the costs that predict the steps that ran alone with the least squared relative error.
+/// Fits the costs to the steps that ran with no other step beside them, by minimising the squared
+/// relative error of their predicted times.
 pub(super) fn seconds(timings: &[Timing]) -> Seconds {
     use Term::{Attended, Context, Layer, Row, RowsUpTo, Sample, SamplesUpTo, Step};
     let typical = typical(timings);
-    // Knees stop at a quarter of the tallest step. A higher knee could absorb the cost per row, and
-    // taller steps would then be predicted too cheap.
+    // A knee, the count at which a term of the cost stops rising, is at most a quarter of the
+    // tallest step's rows. A higher knee could absorb the cost per row, and taller steps would then
+    // be predicted too cheap.
     let tallest = typical.iter().map(|timing| timing.work.rows.0).max().unwrap_or(0);
     let knees: Vec<_> = (1..=10).map(|power| 1 << power).filter(|&it| it <= tallest / 4).collect();
     let mut terms = vec![Row, Layer, Attended, Context, Sample, Step, SamplesUpTo(1)];

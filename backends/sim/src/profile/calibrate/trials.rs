@@ -91,7 +91,8 @@ impl Trials {
         Self { engine, stopwatch, most_positions, prompts: 0 }
     }
 
-    /// Runs all trials, with prompts that grow until one takes `longest` to read.
+    /// Runs all the workloads whose steps are timed for calibration. Their prompts grow until one
+    /// takes `longest` to read.
     pub(super) async fn run(mut self, longest: Duration) -> Result<Vec<Timing>, Error> {
         let (slots, lanes) = (self.engine.capabilities().slots, self.engine.capabilities().lanes);
         let whole = Cut::rows(Rows::MAX);

@@ -116,7 +116,8 @@ impl<T: Number> Buffer<T> {
         check::that(at.saturating_add(count) <= len, || {
             format!("{count} numbers from {at} on don't fit a buffer of {len}")
         })?;
-        // SAFETY: they fit, and the copy is done before the borrow ends.
+        // SAFETY: the numbers fit the buffer, as checked above, and the copy is done before the
+        // borrow of `numbers` ends.
         unsafe { self.context.copier.copy(numbers.as_ptr(), self.start().add(at), count)? };
         self.context.copier.wait()
     }
@@ -146,7 +147,8 @@ impl<T: Number> Buffer<T> {
     /// `guard` must be the start of one of the buffer's guards.
     unsafe fn read_guard(&self, guard: *const u8) -> Result<Vec<u8>> {
         let mut bytes = vec![0; Guards::SIZE];
-        // SAFETY: both ends are that long, and the copy is done before `bytes` is used or dropped.
+        // SAFETY: the guard and `bytes` are both `Guards::SIZE` long, and the copy is done before
+        // `bytes` is used or dropped.
         unsafe { self.context.copier.copy(guard, bytes.as_mut_ptr(), Guards::SIZE)? };
         self.context.copier.wait().map(|()| bytes)
     }

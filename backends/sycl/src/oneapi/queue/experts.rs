@@ -59,7 +59,8 @@ impl Routes {
     ) -> Result<Self> {
         let (ExpertShape { width, inner, .. }, routes) = (shape, rows * shape.per_row);
         let (mut batching, slot) = (batching.clone(), Matrix::apart(2 * inner, width));
-        // If one allocation can't hold the ring, or all the padding, experts run one by one.
+        // Experts run one by one if a single allocation can't hold `ring`, the copy of one group's
+        // weights, or can't hold the rows with all their padding.
         if shape.count.min(GROUP) * slot * size_of::<u16>() > context.largest() {
             batching.matmul = ExpertMatmul::OneByOne;
         }
@@ -128,8 +129,8 @@ impl Routes {
         let (rows, width) = (layout.rows.get(), self.shape.inner);
         let inner = Bf16Rows { start: self.inner.start(), rows, width };
         let (stream, pairs, results) = (&launcher.stream, self.pairs.start(), self.results.start());
-        // SAFETY: the buffers hold the layout, which has a row for each route, and the experts are
-        // of the queue's shape.
+        // SAFETY: the scratch buffers have room for all the rows of `layout`, which has a row for
+        // each route, and the experts are of the queue's shape.
         unsafe {
             stream.run(|queue| native::scatter(queue, routes, x, self.inputs.start()))?;
             for group in &layout.groups {
@@ -203,13 +204,15 @@ impl Routes {
                     (all, *place) = weights.find(context, expert)?;
                 }
                 let places = &places[..run.len()];
-                // SAFETY: the experts lie in `all`, and the ring has room for the whole group.
+                // SAFETY: the experts' weights lie in the allocation `all`, and the scratch buffer
+                // `ring` has room for the weights of the whole group.
                 stream.run(|queue| unsafe {
                     native::gather_weights(queue, all, places, slots, apart)
                 })?;
                 slots = slots.wrapping_add(run.len() * apart);
             }
-            // SAFETY: the ring holds the group's weights, and the buffers its rows.
+            // SAFETY: `ring` holds the weights of this group's experts side by side, and `x` and
+            // `out` hold the group's rows.
             stream.run(|queue| unsafe {
                 Ok(native::gemm_batch(queue, product, count, apart, out_width, out))
             })

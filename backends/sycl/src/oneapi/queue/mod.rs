@@ -134,7 +134,8 @@ impl Queue<Sycl> for SyclQueue {
         let rows = self.step.sizes()?.rows;
         check::upload_pixels(bytes, slot.size(), rows, out.size())?;
         let out = self.launcher.operand(rows, out)?;
-        // SAFETY: there is a byte for each number, and the ring slot keeps them until they are read.
+        // SAFETY: `bytes` has a byte for each number of `out`, and the ring slot keeps those bytes
+        // until the kernel has read them.
         let widen = |from| stream.run(|queue| unsafe { kernels::widen_pixels(queue, from, out) });
         slot.pass(context, bytes, |from| widen(from).map(Event))
     }
@@ -149,7 +150,8 @@ impl Queue<Sycl> for SyclQueue {
         check::copy(from.size(), &rows, to.size(), at)?;
         let (context, count) = (&self.launcher.context, rows.len() * from.size().1);
         let (from, to) = (from.row(context, rows.start)?, to.row(context, at)?);
-        // SAFETY: both hold those rows, and the borrows show that they are two buffers.
+        // SAFETY: `check::copy` has shown that both buffers hold the copied rows, and the borrows
+        // show that they are two different buffers.
         unsafe { self.launcher.stream.copy::<f32>(from.cast(), to.cast(), count) }.map(drop)
     }
 

@@ -1,5 +1,5 @@
 //! The benchmark of an expert cache: long reads under four policies, the hit rate while decoding,
-//! and a stall.
+//! and how much a long read delays the streams.
 //!
 //! The weights are loaded once, and each kind of run builds its own back end over them.
 

@@ -134,8 +134,8 @@ fn another_tools_cache_loads_without_the_hub_and_is_not_updated() {
         assert_eq!(hub.run().json(), expected);
         assert_eq!(hub.requests().len(), 1);
     }
-    // One request for the listing shows that the missing optional files don't exist, so the next
-    // load makes none.
+    // One request for the hub's list of files shows that the optional files missing from the cache
+    // don't exist, so the next load makes no request.
     hub.heal();
     for requests in [1, 0] {
         assert_eq!(hub.run().json(), expected);

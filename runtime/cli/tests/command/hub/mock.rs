@@ -61,11 +61,13 @@ pub enum Fault {
     Stall(f64),
     /// Nothing is sent at all.
     Silence,
-    /// The body has the right length, but one wrong byte at this share of it.
+    /// The body has the right length, but one wrong byte. The number is that byte's position, as a
+    /// fraction of the length.
     WrongByte(f64),
-    /// The body is a page of another length, with the status of success.
+    /// The status reports success, but the body is some other page, whose length differs from the
+    /// file's.
     WrongPage,
-    /// The body has no stated length, and ends after this share.
+    /// The body has no stated length, and ends after this fraction of it has been sent.
     Unframed(f64),
     /// The whole file is sent, whatever range was asked for.
     NoRanges,

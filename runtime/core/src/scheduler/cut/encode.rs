@@ -16,8 +16,9 @@ use super::{Context, add_piece, by_layers, empty_step, primary};
 use crate::encoder::TileRows;
 use crate::{Cut, Encoder, Encoding, Job, Lane, Lanes, Rows, Step, View, Work};
 
-/// The step that encodes more of a tile, if `job` needs one before the chunk that `cut` describes.
-/// The tile is another request's if `job` must wait for that request's hidden buffer.
+/// The encoder step that must run before `job` can read the chunk that `cut` describes, if that
+/// chunk needs a tile that is not yet encoded. If `job` needs one of the encoder's hidden buffers
+/// and none is free, the step works on another request's tile, to free its buffer.
 pub(super) fn plan(cx: Context<'_>, job: &Job, cut: Option<Cut>, bounds: Bounds) -> Option<Step> {
     let (view, encoder) = (cx.view, cx.view.capabilities.encoder.as_ref()?);
     let (picture, start) = match job.tiles.begun() {

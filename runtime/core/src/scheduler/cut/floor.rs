@@ -9,11 +9,12 @@ use std::time::Duration;
 
 use crate::{Lane, View, Work};
 
-/// The most by which one halving of a step may multiply the read's time. At 4/3, a halving must
-/// shorten the step by a third.
+/// The largest factor by which halving a read's steps may lengthen the whole read. Halving doubles
+/// the number of steps, so at 4/3 it must shorten each step by at least a third.
 const MOST_PER_HALVING: f64 = 4.0 / 3.0;
 
-/// The most by which all the halvings together may multiply the read's time.
+/// The most by which cutting a read's steps in half, however many times, may multiply the read's
+/// total time.
 const MOST_IN_ALL: f64 = 2.0;
 
 /// While there are streams, the floor is at most this many of their decode steps. A time limit
@@ -32,8 +33,9 @@ pub(super) fn raise_to_floor(
 ) -> Duration {
     let (mut floor, mut uncut, mut worst_allowed) = (limit, None, f64::INFINITY);
     for (size, work) in cuts {
-        // Uses the uncalibrated cost model, which is smooth. The learnt scales jump between step
-        // sizes, and would hide where the fixed cost takes over.
+        // This uses the uncalibrated cost model, which is smooth. The correction factors that the
+        // scheduler learns from real steps jump between step sizes, and would hide the size at
+        // which a step's fixed cost takes over.
         let unit_cost = view.costs.unscaled(&work).as_secs_f64() / size.max(1) as f64;
         if unit_cost > worst_allowed {
             break;

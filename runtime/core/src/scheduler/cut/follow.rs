@@ -49,7 +49,8 @@ pub(super) fn awaits_page<'a>(
             || begun.any(|other| memory.will_supply(other, job) && is_level(other)))
 }
 
-/// How many rows must be read before `leader` has published its pages up to `end`.
+/// How many more rows must be read before `leader`'s pages up to position `end` are in the prefix
+/// cache.
 fn rows_until(cx: Context<'_>, leader: &Job, end: Tokens) -> Tokens {
     let Some(chunk) = cx.read_lane.chunk_of(leader.id) else { return end - leader.written() };
     let left = chunk.ends().map(|(id, own)| {

@@ -36,8 +36,9 @@ fn keep_pace(
     let Some(answer) = policy.pace(view, draft).filter(|_| !is_starved) else { return Ok(()) };
     match answer.advice {
         Pace::Until(time) if time > view.now => {
-            // A rule that waits to fill a batch counts from the oldest request. So the time is tied
-            // to that request, and no longer applies if it ends.
+            // A rule that waits to fill a batch measures its wait from the oldest request's
+            // arrival. So `time` is tied to that request, and no longer applies if the request
+            // ends.
             let served = draft.jobs.iter().chain(&draft.followers);
             let oldest = served.min_by_key(|job| (job.arrived, job.id));
             Err(IdleReason::until(oldest.map(|job| (time, job.id)), answer.rule))

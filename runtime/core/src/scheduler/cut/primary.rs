@@ -30,7 +30,7 @@ pub(crate) fn choose(cx: Context<'_>) -> Result<&Job, IdleReason> {
     primary.ok_or_else(|| IdleReason::by(first_bar))
 }
 
-/// The running reads that have not yet had the read lane, as the policy ranks them.
+/// The reads that have a slot but have not yet begun on the read lane, as the policy ranks them.
 pub(super) fn contenders(cx: Context<'_>) -> impl Iterator<Item = &Job> {
     let waiting = cx.view.reading().filter(|job| !cx.read_lane.begun().contains(&job.id));
     cx.policy.rank(cx.view, waiting, Purpose::Serve).map(|id| &cx.view.jobs[id])
@@ -54,7 +54,8 @@ pub(super) fn would_give_way(cx: Context<'_>, read: &Job, to: &Job) -> bool {
         }
 }
 
-/// Whether `job` is ready, and so is every other request in a chunk that it has begun.
+/// Whether `job` may be in a step that starts now, and so may every other request in a chunk that
+/// it has begun.
 fn can_read(cx: Context<'_>, job: &Job) -> bool {
     let mut others = cx.read_lane.chunk_of(job.id).into_iter().flat_map(|chunk| chunk.members());
     cx.is_ready(job) && others.all(|id| cx.is_ready(&cx.view.jobs[id]))

@@ -54,8 +54,8 @@ fn plan_for(cx: Context<'_>, read: &Job, shared_end: Option<Tokens>) -> Result<P
     let Context { view, policy, .. } = cx;
     let (begun, is_starved) = (cx.read_lane.chunk_of(read.id), cx.queue.is_starved(read.id));
     let share = match share_of(cx, read) {
-        // Streams can't join a chunk in the middle of the layers, and mustn't crowd a starved read
-        // out.
+        // Streams can't ride in a chunk that is part of the way through the layers. Nor may their
+        // rows crowd a starved read out of its step.
         Share::Mixed if begun.is_some() || is_starved => Share::Beside,
         share => share,
     };
@@ -78,8 +78,8 @@ fn plan_for(cx: Context<'_>, read: &Job, shared_end: Option<Tokens>) -> Result<P
         return Err(IdleReason::by(answer.map(|answer| answer.rule)));
     }
 
-    // `split` is asked only once, as a second answer could reach tiles that the first left
-    // unencoded.
+    // The policy is asked where to `split` only before a chunk or a tile has begun. A second answer
+    // could make the chunk reach tiles that the first answer left unencoded.
     let is_between = begun.is_none() && read.tiles.begun().is_none();
     let split = is_between.then(|| policy.split(view, read, bounds.rows)).flatten();
     let encoder_step = encode::plan(cx, read, split.as_ref().map(|it| it.advice), bounds);
@@ -94,8 +94,8 @@ fn plan_for(cx: Context<'_>, read: &Job, shared_end: Option<Tokens>) -> Result<P
                 None => new_chunk(cx, read, split, &mut draft, bounds),
             };
             let mut step = next_slice(cx, &mut chunk, read, bounds);
-            // The riders get the rows that are left. Those are too few only if a picture that must
-            // be read whole has made the slice taller than planned.
+            // The streams that ride in the step get the rows that the slice leaves. Those are too
+            // few only if a picture that must be read whole has made the slice taller than planned.
             let rider_rows = (limit - step.rows()).get();
             for job in riders.iter().take(rider_rows) {
                 add_piece(view, &mut step, job, job.unwritten(), Rows::ZERO);

@@ -18,8 +18,8 @@ pub(super) struct Bounds {
     pub(super) by_layers: bool,
     /// Whether this is a mixed step, which streams ride in.
     pub(super) is_mixed: bool,
-    /// If the read runs in a follower's place, where their shared pages end. A new chunk stops
-    /// there.
+    /// If this read is run in place of a follower's, the position at which the pages that the two
+    /// share end. A new chunk stops there.
     pub(super) shared_end: Option<Tokens>,
 }
 
@@ -68,8 +68,8 @@ pub(super) fn slice(view: &View, chunk: &mut Chunk, primary: &Job, bounds: Bound
     let time = raise_to_floor(view, limit, cuts);
     let end = largest(ends, |end| cost(end, rows) <= time);
 
-    // If even one row exceeds the limit, steps of one row would be all overhead. So the step may
-    // then take twice as long as one row does.
+    // If even one row exceeds the time limit, steps of one row would be all overhead. So the step
+    // may then take twice as long as one row does.
     let front = chunk.next(view, rows).next().map_or(Tokens::ZERO, |(_, rows, _)| rows.start);
     let least = view.predict(Lane::Read, &riders(end).with(front..front + Tokens(1), false));
     let time = if least > limit { least.saturating_mul(2).max(time) } else { time };

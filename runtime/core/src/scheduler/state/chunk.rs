@@ -14,7 +14,7 @@ pub(crate) struct Chunk {
     /// The range of layers that the rows are going through. It is empty once every row has been
     /// through one range, until the next is chosen.
     pub(crate) layers: Range<u32>,
-    /// The most layers in one range.
+    /// The most layers that one step may take the chunk through.
     pub(crate) stride: u32,
     /// If this is a read by layers, the tallest slice that its loan has buffers for.
     pub(crate) loan_rows: Option<Rows>,
@@ -34,7 +34,8 @@ struct Member {
     offset: Rows,
 }
 
-/// Some of one member's rows, and where they lie in the hidden buffer.
+/// Some of one request's rows in a chunk: the request, the rows' positions, and where the rows lie
+/// in the hidden buffer.
 type Portion<'a> = (&'a Job, Range<Tokens>, Rows);
 
 impl Chunk {
@@ -60,7 +61,8 @@ impl Chunk {
         self.members.iter().map(|member| (member.id, member.positions.end))
     }
 
-    /// How many rows have not been through the current range of layers.
+    /// How many of the chunk's rows have not yet been through `self.layers`, the range of layers
+    /// that they are going through.
     pub(crate) fn rows_left(&self) -> Rows {
         self.members.iter().map(|member| (member.positions.end - member.front).rows()).sum()
     }

@@ -51,7 +51,8 @@ impl DecodeLane {
         job: &Job,
         mut tokens: Vec<TokenId>,
     ) {
-        // The row of the last guess draws one more token, which must still be within the answer.
+        // The row of the last guess draws one more token, which must still be within the answer's
+        // allowed length.
         let most = (job.most_allowed - job.generated - Tokens(1)).0.min(capabilities.max_guesses);
         let can_be_followed = |token: &&TokenId| {
             **token < capabilities.vocabulary && !job.request.stop_tokens.contains(token)

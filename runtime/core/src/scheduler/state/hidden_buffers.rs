@@ -35,7 +35,8 @@ impl HiddenBuffers {
         ordinary.max(self.is_long_free.then_some(self.long_rows)).unwrap_or_default()
     }
 
-    /// Takes a buffer for `rows` rows. The long buffer is taken only if no ordinary one will do.
+    /// Takes a hidden buffer for `rows` rows. The one long buffer, which is meant for a read by
+    /// layers, is taken only if no ordinary one will do.
     pub(super) fn take(&mut self, rows: Rows) -> Option<u32> {
         let ordinary = (rows <= self.ordinary_rows).then(|| self.ordinary.take()).flatten();
         ordinary.or_else(|| {

@@ -40,10 +40,11 @@ impl IdleReason {
 /// Watches one *spell*: an unbroken period in which the device is idle although there is work.
 #[derive(Debug, Default)]
 pub(crate) struct IdleWatch {
-    /// The reasons of the current decision, merged.
+    /// Why work has not started in the current decision: all the reasons noted so far, merged.
     reason: IdleReason,
-    /// The earliest time named in this spell. Naming a later time doesn't cancel it, or a policy
-    /// could put work off for ever. It lapses if its request ends.
+    /// The earliest time at which a rule has said that work can start, since the device became
+    /// idle. Naming a later time doesn't cancel it, or a policy could put work off for ever. It is
+    /// forgotten if the request that it was named for ends.
     due: Option<Due>,
     late_since: Option<Time>,
 }
@@ -54,7 +55,7 @@ impl IdleWatch {
         self.reason.until = self.reason.until.into_iter().chain(reason.until).min();
     }
 
-    /// Clears the reasons noted so far, and returns them.
+    /// Clears the reasons noted so far for why work has not started, and returns them.
     pub(crate) fn take_reason(&mut self) -> IdleReason {
         std::mem::take(&mut self.reason)
     }

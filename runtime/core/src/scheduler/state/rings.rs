@@ -17,10 +17,11 @@ pub(crate) struct Rings(State);
 
 #[derive(Debug, Default)]
 enum State {
-    /// The policy has not been asked for the sizes.
+    /// The policy has not been asked how large the upload ring's slots should be.
     #[default]
     Unsized,
-    /// The first reservation failed. It is tried again for the next request.
+    /// The first attempt to allocate the upload rings failed. It is tried again for the next
+    /// request.
     Missing,
     /// The rings will grow when no step is in flight.
     Wanted(Growth),
@@ -33,7 +34,8 @@ enum State {
     Ready,
 }
 
-/// The new slot size for each stage, and the request that can't be read without it, if any.
+/// The new size of each stage's ring slots, and the request that can't be read until they have
+/// grown, if any.
 type Growth = (Vec<Bytes>, Option<RequestId>);
 
 impl Rings {
@@ -83,7 +85,8 @@ impl Rings {
         let mut uploads = uploads::of(step, capabilities, 0).into_iter();
         let Some(upload) = uploads.find(|it| it.size(capabilities) > slot) else { return Ok(()) };
 
-        // Ids and tables always fit, and a step that sends pixels has only one piece.
+        // Token ids and page tables always fit a ring slot. So the upload is either a picture's
+        // rows, or pixels, whose step has only one piece.
         let piece = if let Upload::Picture { piece, .. } = upload { piece } else { 0 };
         let (size, id) = (upload.size(capabilities), step.pieces[piece].id);
         let mut sizes = view.ring.clone();
@@ -109,7 +112,8 @@ impl Rings {
         }
     }
 
-    /// Ends the growth that was ordered, whether or not it succeeded, and returns it.
+    /// Ends the upload rings' growth that was ordered, whether or not it succeeded. Returns the
+    /// sizes that were asked for, and the request that needs them, if any.
     pub(crate) fn finish_growth(&mut self) -> Option<Growth> {
         let State::Growing { growth, is_stale } = &mut self.0 else { return None };
         let growth = std::mem::take(growth);
@@ -123,8 +127,9 @@ impl Rings {
     }
 }
 
-/// The slot size that the policy wants for `stage`, unless that is too small for text or absurdly
-/// large.
+/// The size of ring slot that the policy wants for `stage`. If that is too small for a text
+/// prompt's uploads or absurdly large, this records a correction and returns the size that is
+/// needed.
 fn slot_size(
     view: &View,
     policy: &Evaluator,

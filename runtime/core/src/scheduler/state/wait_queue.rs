@@ -25,7 +25,8 @@ pub(crate) struct WaitQueue {
     /// Running requests chosen for displacement, which must wait for a step's fence. They join no
     /// new step in this decision.
     held: Vec<RequestId>,
-    /// Each request's [`Job::passed_over`], less the passes that came while a rule deferred it.
+    /// Each request's [`Job::passed_over`], less the times that it was passed over while a rule
+    /// deferred it.
     passes: BTreeMap<RequestId, u32>,
     starved: BTreeSet<RequestId>,
     patience: u32,
@@ -96,8 +97,8 @@ impl WaitQueue {
         self.held.contains(&id)
     }
 
-    /// Empties `held`. Every decision chooses anew whom to displace, since the policy may have
-    /// changed its advice.
+    /// Forgets which requests were chosen for displacement and kept out of new steps. Every
+    /// decision chooses anew whom to displace, since the policy may have changed its advice.
     pub(crate) fn release_held(&mut self) {
         self.held.clear();
     }

@@ -32,7 +32,8 @@ const COMMON: Keys = &[
     ("expert_used_count", "num_experts_per_tok"),
 ];
 
-/// The keys that become fields of `rope_scaling` for YaRN. The first serves linear scaling too.
+/// The GGUF keys that become fields of `rope_scaling` for YaRN. The first key, the factor, is used
+/// for linear scaling too.
 const YARN: Keys = &[
     ("rope.scaling.factor", "factor"),
     ("rope.scaling.original_context_length", "original_max_position_embeddings"),
@@ -137,7 +138,8 @@ impl Dialect {
             let (_, tensor) = header.tensors.iter().find(|(name, _)| name.ends_with(suffix))?;
             tensor.shape.last()
         };
-        // Any other absent key becomes a null, so that transformers' default doesn't apply.
+        // An absent key becomes a null, so that transformers' default doesn't apply. The exceptions
+        // are the two keys for the experts' widths.
         let value = |key| match (metadata.get(&self.key(key)), key) {
             (None, "expert_feed_forward_length") => json!(inputs_of(".ffn_down_exps.weight")),
             (None, "expert_shared_feed_forward_length") => {

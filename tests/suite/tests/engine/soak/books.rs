@@ -53,8 +53,8 @@ pub struct Books {
     entries: Mutex<Entries>,
 }
 
-/// The soak's records. They are allocated in full at the start, so that they don't look like a
-/// leak.
+/// The records that the soak test keeps. They are allocated in full at the start, so that they
+/// don't look like a leak.
 struct Entries {
     /// How each request ended, by id: according to the engine, and according to its caller.
     fates: Vec<[Option<Fate>; 2]>,
@@ -70,7 +70,8 @@ impl Books {
         Self { left: AtomicUsize::new(requests), entries }
     }
 
-    /// Claims one of the requests that are left.
+    /// Claims one of the requests that the soak test has yet to make. Returns false if none is
+    /// left.
     pub fn claim(&self) -> bool {
         let less = |left: usize| left.checked_sub(1);
         self.left.try_update(Ordering::Relaxed, Ordering::Relaxed, less).is_ok()
@@ -106,7 +107,7 @@ impl Books {
         }
     }
 
-    /// Notes the ending that a caller heard.
+    /// Records how request `id` ended, according to its caller.
     pub fn heard(&self, id: RequestId, fate: Fate) {
         self.enter(id, 1, fate);
     }
@@ -140,7 +141,7 @@ impl Books {
         }
     }
 
-    /// The situations that never arose.
+    /// The entries of `SITUATIONS` that never arose in this run.
     pub fn missed(&self) -> Vec<&'static str> {
         let entries = self.entries.lock().unwrap();
         SITUATIONS.into_iter().filter(|it| entries.counts[it] == 0).collect()

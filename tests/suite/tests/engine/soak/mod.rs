@@ -104,7 +104,7 @@ fn soak(requests: usize) -> Arc<Books> {
 #[test]
 fn a_short_soak_loses_no_request() {
     let mut missed = soak(1000).missed();
-    // A rare situation may take another run to arise.
+    // One of the rarer `SITUATIONS` may take another soak to arise.
     for _ in 0..20 {
         if !missed.is_empty() {
             let again = soak(1000).missed();

@@ -1,8 +1,8 @@
 //! The functions of NVIDIA's driver that Laneway calls.
 //!
-//! cudarc declares them too, but as returning a Rust enum of the statuses that CUDA 13.0 has. A newer
-//! driver may have more, and a number outside an enum is undefined behaviour. So these take the same
-//! symbols from the library that cudarc has loaded, and return a plain [`Status`].
+//! cudarc declares them too, but as returning a Rust enum of the statuses that CUDA 13.0 has. A
+//! newer driver may have more, and a number outside an enum is undefined behaviour. So these take
+//! the same symbols from the library that cudarc has loaded, and return a plain [`Status`].
 //!
 //! # Safety
 //!

@@ -12,9 +12,9 @@ pub struct Counts {
     /// The matmuls in which one GPU kernel multiplied, without padding, all the experts of a layer
     /// or all those of one `SlotQueue::run` call.
     pub grouped: u64,
-    /// The `grouped` matmuls whose quantised weights were first converted to bf16 in a ring of
-    /// scratch buffers.
-    pub through_ring: u64,
+    /// The `grouped` matmuls whose quantised weights were first converted to bf16 in a scratch
+    /// buffer.
+    pub through_scratch: u64,
     /// The batched matmul calls that succeeded. Each multiplies a group of experts.
     pub batches: u64,
     /// The batched calls that failed. Their experts then ran one by one.

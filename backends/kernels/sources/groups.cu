@@ -1,20 +1,21 @@
 // Gathers experts' weights and rows into contiguous memory, for matmuls that take a group of
-// experts at a time. The ring is a buffer with room for the bf16 weights of a few experts.
+// experts at a time. The weight scratch is a buffer with room for the bf16 weights of a few
+// experts.
 
-struct AssignRingArgs {
+struct AssignScratchArgs {
     const int* counts;
     int experts, first, length;
-    // Results: the expert in each ring slot or -1; `counts` with zero for every expert that got no
-    // ring slot; and each expert's ring slot.
+    // Results: the expert in each scratch slot or -1; `counts` with zero for every expert that got
+    // no scratch slot; and each expert's scratch slot.
     int* order;
     int* kept;
     int* slots;
 };
 
-// Gives the experts that have routes a slot each in the ring, the scratch buffer for a few experts'
+// Gives the experts that have routes a slot each in the weight scratch, a buffer for a few experts'
 // bf16 weights. The first `first` such experts are skipped, and the next `length` get a slot. The
 // kernel runs as one thread block.
-KERNEL(assign_ring, AssignRingArgs, ROW_THREADS) {
+KERNEL(assign_scratch, AssignScratchArgs, ROW_THREADS) {
     await_previous_kernel();
     __shared__ bool busy[MOST_EXPERTS];
     for (int expert = threadIdx.x; expert < p.experts; expert += ROW_THREADS) {
@@ -32,14 +33,14 @@ KERNEL(assign_ring, AssignRingArgs, ROW_THREADS) {
     }
 }
 
-// Copies experts' bf16 matrices side by side into the scratch buffer `ring`. Each thread block
+// Copies experts' bf16 matrices side by side into `scratch`. Each thread block
 // copies `ROW_BLOCK` rows of one matrix.
-KERNEL(gather_weights, FillRingArgs, ROW_THREADS) {
+KERNEL(gather_weights, FillScratchArgs, ROW_THREADS) {
     await_previous_kernel();
     const int expert = p.order[blockIdx.x / p.row_blocks], chunks = ROW_BLOCK * p.depth / 8;
     const char* matrix = p.weights + (p.slots ? p.slots[expert] : expert) * p.stride;
     const uint4* __restrict__ from = reinterpret_cast<const uint4*>(matrix);
-    uint4* __restrict__ to = reinterpret_cast<uint4*>(p.ring) + Wide(blockIdx.x) * chunks;
+    uint4* __restrict__ to = reinterpret_cast<uint4*>(p.scratch) + Wide(blockIdx.x) * chunks;
     from += Wide(blockIdx.x % p.row_blocks) * chunks;
 #pragma unroll 4
     for (int at = threadIdx.x; at < chunks; at += ROW_THREADS) to[at] = from[at];

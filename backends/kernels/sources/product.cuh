@@ -50,18 +50,18 @@ struct Product : MatmulArgs {
     }
 };
 
-// The arguments of `widen` and `gather_weights`. Those kernels put matrices in `ring`, which is
-// scratch memory for the bf16 weights of a few experts or of one dense matrix.
-struct FillRingArgs {
+// The arguments of `widen` and `gather_weights`. Those kernels put matrices in `scratch`, which is
+// memory for the bf16 weights of a few experts or of one dense matrix.
+struct FillScratchArgs {
     const char* weights;
     // `slots` gives each expert's expert slot, or is null if an expert's slot is its own id.
     // `stride` is the bytes from one expert slot to the next.
     const int* slots;
     Wide stride;
-    // For each slot of `ring`, the scratch buffer for a few experts' bf16 weights: the expert to
+    // For each slot of `scratch`, the buffer for a few experts' bf16 weights: the expert to
     // put there, or -1 to leave the slot alone. The pointer is null when the weights are a single
     // matrix.
     const int* order;
     unsigned row_blocks, depth;
-    Bf16* ring;
+    Bf16* scratch;
 };

@@ -1,19 +1,19 @@
 // The kernels that read quantised matrices.
 
-// Widens (dequantises) quantised matrices to bf16, into the scratch buffer `ring`. Each thread
+// Widens (dequantises) quantised matrices to bf16, into `scratch`. Each thread
 // block takes `ROW_BLOCK` rows of one matrix.
-KERNEL(widen, FillRingArgs, WIDEN_THREADS) {
+KERNEL(widen, FillScratchArgs, WIDEN_THREADS) {
     await_previous_kernel();
     const int expert = p.order ? p.order[blockIdx.x / p.row_blocks] : 0;
     if (expert < 0) return;
     const unsigned warp = threadIdx.x / WARP, own = threadIdx.x % WARP * 8;
-    p.ring += (Wide(blockIdx.x) * ROW_BLOCK + warp) * p.depth + own;
+    p.scratch += (Wide(blockIdx.x) * ROW_BLOCK + warp) * p.depth + own;
     const auto write = [=](unsigned, unsigned column) {
         if (column + own >= p.depth) return;
 #pragma unroll
         for (unsigned below = 0; below < ROW_BLOCK; below += WIDEN_THREADS / WARP) {
             const char* from = widened(warp % 2 * 16 + warp / 2 + below / 2) + 2 * own;
-            *reinterpret_cast<uint4*>(p.ring + below * p.depth + column) =
+            *reinterpret_cast<uint4*>(p.scratch + below * p.depth + column) =
                 *reinterpret_cast<const uint4*>(from);
         }
     };

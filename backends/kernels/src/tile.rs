@@ -35,7 +35,8 @@ enum Workers {
     /// Warp groups, as in `matmul_groups.cu`. A block fills a multiprocessor, and takes one tile
     /// after another.
     Groups,
-    /// Warps that each take 8 rows by 16 columns, `depth` numbers at a time, as in `matmul_thin.cu`.
+    /// Warps that each take 8 rows by 16 columns, `depth` numbers at a time, as in
+    /// `matmul_thin.cu`.
     Thin { depth: usize },
 }
 

@@ -5,8 +5,8 @@ use laneway_core::{Rows, positions};
 use crate::Experts;
 use crate::model::mix;
 
-/// Chances are summed as integers, in which 2 to this power stands for 1. A sum may wrap, since only
-/// a change in its whole part matters.
+/// Chances are summed as integers, in which 2 to this power stands for 1. A sum may wrap, since
+/// only a change in its whole part matters.
 const PRECISION: u32 = 53;
 
 /// The chance that a row goes to each of a layer's experts, the most popular first.

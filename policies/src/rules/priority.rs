@@ -3,7 +3,8 @@
 use derive_setters::Setters;
 use laneway_core::{Displace, Job, Policy, Purpose, Question, Questions, View};
 
-/// Serves higher priorities first and evicts lower ones first. In text: `priority(displace: evict)`.
+/// Serves higher priorities first and evicts lower ones first. In text: `priority(displace:
+/// evict)`.
 ///
 /// A request that finds no free slot or pages takes them from a request of lower priority, never
 /// from one of equal priority.

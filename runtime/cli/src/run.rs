@@ -142,8 +142,8 @@ pub fn run(args: Args) -> Result<()> {
     let model = args.model.loader().load()?;
     let bytes = prompt.len() + args.system.as_ref().map_or(0, String::len);
     let (chat, context) = (args.chat(pictures, &prompt), model.weights().config().context());
-    // Count the prompt's tokens to size the KV pool. An error is reported later, when the request is
-    // built. A very long text will fill the context or be refused, so the slow count is skipped.
+    // Count the prompt's tokens to size the KV pool. An error is reported later, when the request
+    // is built. A very long text will fill the context or be refused, so the slow count is skipped.
     let count = |ids: Result<Vec<_>, _>| Tokens::of(ids.map_or(0, |ids| ids.len()));
     let length = match &chat {
         _ if bytes / 8 > context.get() => context,

@@ -69,8 +69,8 @@ pub struct Capabilities {
     /// between two steps that run only some layers. With none, every step runs all layers.
     pub hidden_buffers: u32,
     /// How many rows fit in one extra hidden buffer, which is for a prompt that is read by layers.
-    /// This buffer's number is `hidden_buffers`, the next after the ordinary buffers'. A longer prompt
-    /// takes several passes, and with 0 rows there is no such buffer.
+    /// This buffer's number is `hidden_buffers`, the next after the ordinary buffers'. A longer
+    /// prompt takes several passes, and with 0 rows there is no such buffer.
     pub long_hidden_buffer: Rows,
     /// Whether a page that one request wrote can be read by another, so that prefixes are cached.
     pub shared_pages: bool,

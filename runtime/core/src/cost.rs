@@ -38,8 +38,8 @@ pub enum Supply {
     #[default]
     Streamed,
     /// The step begins a layer of a read by layers, and uploads all of that layer's absent experts
-    /// into the [staging slots](crate::plan::lending::Lending::staging_slots). With parallel lanes it
-    /// computes meanwhile.
+    /// into the [staging slots](crate::plan::lending::Lending::staging_slots). With parallel lanes
+    /// it computes meanwhile.
     Staging,
     /// An earlier slice of the same layer has uploaded the experts, so the step only computes.
     Staged,

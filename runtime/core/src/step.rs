@@ -89,10 +89,10 @@ impl Step {
 /// Where a slice stands in a read by layers.
 ///
 /// All steps of such a read have the same loans, which include [staging
-/// slots](crate::plan::lending::Lending::staging_slots) for two layers' absent experts. The back end makes
-/// sure that this layer's experts are in one half of those slots, starts uploading the next layer's
-/// into the other, and keeps the loan past the fence. The loan also ends at any other read step, or
-/// when the request is released.
+/// slots](crate::plan::lending::Lending::staging_slots) for two layers' absent experts. The back
+/// end makes sure that this layer's experts are in one half of those slots, starts uploading the
+/// next layer's into the other, and keeps the loan past the fence. The loan also ends at any other
+/// read step, or when the request is released.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Staging {

@@ -74,8 +74,8 @@ pub(crate) struct Sender {
 }
 
 impl Sender {
-    /// Makes a request's output. `held` pays for the request until its ending, and `charge` pays for
-    /// `capacity` unread tokens.
+    /// Makes a request's output. `held` pays for the request until its ending, and `charge` pays
+    /// for `capacity` unread tokens.
     pub(crate) fn new(request: &Request, capacity: usize, held: Charge, charge: Charge) -> Self {
         let progress = Progress { prompt: request.prompt_len(), ..Progress::default() };
         let state = State { progress, tokens: VecDeque::new(), ending: None, full: false, charge };
@@ -98,8 +98,8 @@ impl Sender {
         self.output.capacity.saturating_sub(self.output.unread())
     }
 
-    /// Updates what the caller sees of the read. Once the answer has begun, the figures stay as they
-    /// are, even if a preemption has the request read again.
+    /// Updates what the caller sees of the read. Once the answer has begun, the figures stay as
+    /// they are, even if a preemption has the request read again.
     pub(crate) fn set_progress(&self, cached: Tokens, read: Tokens) {
         if self.sent == 0 {
             let progress = &mut self.output.state.lock().progress;

@@ -21,8 +21,9 @@ pub struct Gguf {
     /// The first shard's metadata, and the tensors of all shards.
     #[debug(skip)]
     pub header: Header,
-    /// Each shard's path and open file, in the order of [`Tensor::shard`]. Never empty. Read tensors
-    /// through these handles, because the files at those paths may have been replaced since.
+    /// Each shard's path and open file, in the order of [`Tensor::shard`]. Never empty. Read
+    /// tensors through these handles, because the files at those paths may have been replaced
+    /// since.
     pub shards: Vec<(PathBuf, File)>,
 }
 

@@ -27,7 +27,8 @@ pub struct Loader {
 }
 
 impl Loader {
-    /// A loader for a folder, a GGUF file, or a name on the hub as [`locate`](crate::locate()) finds it.
+    /// A loader for a folder, a GGUF file, or a name on the hub as [`locate`](crate::locate())
+    /// finds it.
     pub fn new(model: impl AsRef<Path>) -> Self {
         let model = model.as_ref().to_owned();
         let kernel_cache = dirs::cache_dir().map(|folder| folder.join("laneway/kernels"));

@@ -60,7 +60,7 @@ pub fn report(routes: &str, dtypes: &str, heights: &str) -> Result<()> {
                     "rows": rows,
                     "way": way.to_string(),
                     "seconds": seconds,
-                    "through_ring": after.through_ring - before.through_ring,
+                    "through_scratch": after.through_scratch - before.through_scratch,
                     "batches": after.batches - before.batches,
                     "fallbacks": after.failed_batches - before.failed_batches + after.no_room - before.no_room,
                     "routed_rows": after.routed_rows - before.routed_rows,
@@ -74,7 +74,8 @@ pub fn report(routes: &str, dtypes: &str, heights: &str) -> Result<()> {
 }
 
 /// The median time of one layer of experts. For a decode step, that includes its routing. For a
-/// read, `layer` must run its experts [`LAYERS`] times, and the time of its one routing is left out.
+/// read, `layer` must run its experts [`LAYERS`] times, and the time of its one routing is left
+/// out.
 fn time(gpu: &Cuda, lane: Lane, layer: &Loaded<Cuda>, routes: &[u8], rows: usize) -> Result<f64> {
     let sets = if rows <= DECODE_ROWS { ROW_SETS } else { 1 };
     let mut queue = gpu.queue(lane, &layer.program, &workspace(rows))?;

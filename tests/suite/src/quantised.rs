@@ -71,7 +71,8 @@ fn matrix(noise: &mut Noise, sizes: &[usize]) -> Vec<u8> {
     let scales = [(15 - halvings) << 10, (17 - halvings) << 10 | 0x380].map(u16::to_le_bytes);
     // Each of the eight sub-blocks multiplies both of the block's `scales` by 1.
     let multiples = [1, 1, 1, 1, 1, 1, 1, 1, 0x11, 0x11, 0x11, 0x11];
-    // Each block copies its codes from a random offset in this list, which is quicker than drawing them.
+    // Each block copies its codes from a random offset in this list, which is quicker than drawing
+    // them.
     let codes = Vec::from_iter((0..(1 << 16) + BLOCK).map(|_| noise.next() as u8));
     let mut bytes = Vec::new();
     for _ in 0..sizes.iter().product::<usize>() / BLOCK {

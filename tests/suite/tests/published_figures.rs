@@ -1,7 +1,8 @@
 //! Two built-in profiles reproduce the Strata engine's published measurements, all but one.
 //!
-//! The figures are from its pull requests 693 (an RTX 5070 Ti) and 2989 (two RTX 5090s). The profiles
-//! were fitted to them, so this shows that the simulator has the right shape, not that it predicts.
+//! The figures are from its pull requests 693 (an RTX 5070 Ti) and 2989 (two RTX 5090s). The
+//! profiles were fitted to them, so this shows that the simulator has the right shape, not that it
+//! predicts.
 
 use std::sync::{Arc, Mutex};
 

@@ -1,4 +1,5 @@
-//! Checks of rope and attention, for several requests at once, over shuffled pages that start as NaN.
+//! Checks of rope and attention, for several requests at once, over shuffled pages that start as
+//! NaN.
 
 use super::case::{Case, SpanSpec};
 use super::harness::{Harness, ROWS};

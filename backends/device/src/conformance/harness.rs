@@ -1,7 +1,7 @@
 //! What every check starts from: a device, seeded inputs for it, and a judge of its outputs.
 //!
-//! A check declares seeded buffers and weights, [loads](Harness::load) a program over them, runs it,
-//! and has the harness compare a buffer with the float64 reference.
+//! A check declares seeded buffers and weights, [loads](Harness::load) a program over them, runs
+//! it, and has the harness compare a buffer with the float64 reference.
 
 use std::collections::HashMap;
 use std::mem;

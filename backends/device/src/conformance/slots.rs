@@ -37,7 +37,8 @@ impl ExpertSource for Source {
         self.0[expert].each_ref().map(|matrix| matrix.tensor().dtype())
     }
 
-    /// Reads through `buffer`, as a checkpoint does, to catch a device that keeps a pointer into it.
+    /// Reads through `buffer`, as a checkpoint does, to catch a device that keeps a pointer into
+    /// it.
     fn read<'a>(&self, expert: usize, buffer: &'a mut Vec<u8>) -> Result<[Tensor<'a>; 3]> {
         let tensors = self.0[expert].each_ref().map(Matrix::tensor);
         *buffer = tensors.map(|tensor| tensor.bytes()).concat();

@@ -87,8 +87,8 @@ impl Launcher {
         unsafe { self.launch_kernel(A::KERNELS[0], None, blocks, arguments) }
     }
 
-    /// Starts `blocks` blocks of `kernel`. A kernel that reads quantised weights is compiled once for
-    /// each packing, and needs to be told the weights' `packing`.
+    /// Starts `blocks` blocks of `kernel`. A kernel that reads quantised weights is compiled once
+    /// for each packing, and needs to be told the weights' `packing`.
     ///
     /// # Safety
     ///

@@ -10,9 +10,9 @@ use laneway_kernels::CombineArgs;
 
 use super::launcher::Launcher;
 use super::product::{Lists, Out, Product};
-use super::ring::Ring;
 use super::routes::{Routes, Window};
 use super::sorted::Sorted;
+use super::weight_scratch::WeightScratch;
 use crate::buffers::padded;
 use crate::handles::Context;
 use crate::modules::QuantisedModules;
@@ -34,7 +34,7 @@ pub struct Matmuls {
     tally: Tally,
     /// Scratch memory for weights that have been widened (dequantised) to bf16. Without it, the
     /// matmul itself widens quantised weights, however many rows there are.
-    ring: Option<Ring>,
+    scratch: Option<WeightScratch>,
     /// Runs experts through the vendor's BLAS library. If this is `None`, one launch of our own
     /// kernel multiplies all the experts.
     sorted: Option<Sorted>,
@@ -51,22 +51,22 @@ impl Matmuls {
         let (Setup { batching, quantised, .. }, reads) = (setup, lane == Lane::Read);
         let experts = program.experts().filter(|_| reads && batching.matmul != ExpertMatmul::Auto);
         let sorted = experts.map(|shape| Sorted::new(context, setup, shape, rows));
-        let needs_ring = reads && (sorted.is_some() || !quantised.is_empty());
+        let needs_scratch = reads && (sorted.is_some() || !quantised.is_empty());
         Ok(Self {
             tally: batching.tally.clone(),
-            ring: needs_ring.then(|| Ring::new(context, program)).transpose()?,
+            scratch: needs_scratch.then(|| WeightScratch::new(context, program)).transpose()?,
             sorted: sorted.transpose()?,
         })
     }
 
     /// Multiplies every row by one matrix.
     pub fn dense<'a>(&'a self, launcher: &Launcher, mut product: Product<'a>) -> Result<()> {
-        if let Some(ring) =
-            self.ring.as_ref().filter(|it| it.suits(product.weights, product.rows, 1))
+        if let Some(scratch) =
+            self.scratch.as_ref().filter(|it| it.suits(product.weights, product.rows, 1))
         {
             // SAFETY: `suits` has checked that the weights are quantised, and that they fit in
-            // `ring`'s scratch memory once widened to bf16.
-            product.weights = unsafe { ring.fill(launcher, product.weights, None)? };
+            // `scratch` once widened to bf16.
+            product.weights = unsafe { scratch.fill(launcher, product.weights, None)? };
         }
         product.run(launcher)
     }
@@ -92,32 +92,33 @@ impl Matmuls {
         window: Window<'_>,
     ) -> Result<()> {
         let (Window { slab, layout, lists, .. }, Routes { inner, results, .. }) = (window, routes);
-        // `self.ring`, the scratch memory for bf16 weights, was sized for the program's experts, so
+        // The weight scratch, which holds bf16 weights, was sized for the program's experts, so
         // the window's experts must have the same widths.
         inner.holding(launcher.context(), 0, layout.inner)?;
         results.holding(launcher.context(), 0, layout.width)?;
-        if let (Some(sorted), Some(ring)) = (&mut self.sorted, &self.ring) {
+        if let (Some(sorted), Some(scratch)) = (&mut self.sorted, &self.scratch) {
             // SAFETY: by the caller's promise.
-            return unsafe { sorted.run(launcher, ring, routes, (x, rows), window) };
+            return unsafe { sorted.run(launcher, scratch, routes, (x, rows), window) };
         }
 
         let [gated, down] = layout.matrices(slab);
         let gated = Product { rows, x, weights: gated, out: Out::Gate(inner) };
         let down = Product { rows, x: inner, weights: down, out: Out::Store(results) };
         for (product, lists) in [(gated, lists), (down, Lists { fan: 1, ..lists })] {
-            let suits =
-                |ring: &&Ring| ring.suits(product.weights, rows * lists.per_row, lists.experts);
-            let ring = self.ring.as_ref().filter(suits);
+            let suits = |scratch: &&WeightScratch| {
+                scratch.suits(product.weights, rows * lists.per_row, lists.experts)
+            };
+            let scratch = self.scratch.as_ref().filter(suits);
             // SAFETY: by the caller's promise.
             unsafe {
-                match ring {
-                    Some(ring) => ring.multiply(launcher, product, lists)?,
+                match scratch {
+                    Some(scratch) => scratch.multiply(launcher, product, lists)?,
                     None => product.run_routed(launcher, lists)?,
                 }
             }
             self.tally.with(|counts| {
                 counts.grouped += 1;
-                counts.through_ring += u64::from(ring.is_some());
+                counts.through_scratch += u64::from(scratch.is_some());
             });
         }
         Ok(())

@@ -13,10 +13,10 @@ mod matmuls;
 mod ops;
 mod outputs;
 mod product;
-mod ring;
 mod routes;
 mod slots;
 mod sorted;
+mod weight_scratch;
 mod windows;
 
 use std::ops::Range;

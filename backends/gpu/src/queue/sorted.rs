@@ -1,4 +1,5 @@
-//! Runs a read's experts in sorted groups or one by one, through the vendor's library if it has one.
+//! Runs a read's experts in sorted groups or one by one, through the vendor's library if it has
+//! one.
 //!
 //! The library takes its sizes from the host, so each layer waits once, to learn how many rows each
 //! expert has.
@@ -15,8 +16,8 @@ use super::group_matmul::{GroupMatmul, Results};
 use super::launcher::Launcher;
 use super::matmuls::Setup;
 use super::product::{Lists, MatrixView};
-use super::ring::{Members, Ring};
 use super::routes::{Routes, Window};
+use super::weight_scratch::{Members, WeightScratch};
 use crate::buffers::{Grid, padded};
 use crate::driver::{Blas, Strided};
 use crate::handles::{Buffer, Context, HostArray};
@@ -90,11 +91,11 @@ impl Sorted {
     /// # Safety
     ///
     /// As for [`Matmuls::run`](super::matmuls::Matmuls::run). The experts must have the shape that
-    /// this struct and `ring`, the scratch memory for bf16 weights, were sized for.
+    /// this struct and `scratch` were sized for.
     pub unsafe fn run(
         &mut self,
         launcher: &Launcher,
-        ring: &Ring,
+        scratch: &WeightScratch,
         routes: &Routes,
         (x, rows): (&Operand, usize),
         window: Window<'_>,
@@ -134,7 +135,7 @@ impl Sorted {
         unsafe {
             let multiply = |x, weights, out| {
                 let matmul = GroupMatmul { x, weights, out };
-                self.multiply(launcher, ring, (&layout, first_expert), window, matmul)
+                self.multiply(launcher, scratch, (&layout, first_expert), window, matmul)
             };
             let (from, to) = (plan.address(), sent_plan.address());
             launcher.launch(1, CopyWordsArgs { from, count: 2 * experts as i32, to })?;
@@ -205,7 +206,7 @@ impl Sorted {
     unsafe fn multiply(
         &self,
         launcher: &Launcher,
-        ring: &Ring,
+        scratch: &WeightScratch,
         (layout, mut planned): (&Layout, usize),
         window: Window<'_>,
         matmul: GroupMatmul<'_>,
@@ -217,14 +218,14 @@ impl Sorted {
             |products: Strided| unsafe { launcher.stream().multiply(library.clone()?, products) };
         for group in &layout.groups {
             let places: Vec<_> = group.places().collect();
-            for members in places.chunks(ring.length) {
+            for members in places.chunks(scratch.length) {
                 let widened = |member: usize, count| {
                     let at = 4 * (self.demands.len() + planned + member);
                     let (lists, order) = (window.lists, self.sent_plan.address() + at as u64);
                     let members = Some(Members { lists, order, count });
-                    // SAFETY: `ring` has a slot for each expert in `members`, and `order` points at
-                    // those experts' numbers.
-                    let weights = unsafe { ring.fill(launcher, matmul.weights, members) };
+                    // SAFETY: `scratch` has a slot for each expert in `members`, and `order` points
+                    // at those experts' numbers.
+                    let weights = unsafe { scratch.fill(launcher, matmul.weights, members) };
                     weights.map(|weights| GroupMatmul { weights, ..matmul })
                 };
                 let batch = || {

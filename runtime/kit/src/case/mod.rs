@@ -154,7 +154,8 @@ impl Case {
 
     /// A trial of `policy` on the case's device, to be run with [`calls`](Self::calls).
     ///
-    /// The policy is held to its promises unless the device has mishaps, is overloaded or runs guesses.
+    /// The policy is held to its promises unless the device has mishaps, is overloaded or runs
+    /// guesses.
     pub fn trial<P: Into<Rules>>(&self, policy: impl Fn() -> P) -> Trial {
         self.trial_on(self.sim(), policy)
     }

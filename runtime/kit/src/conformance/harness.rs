@@ -50,7 +50,8 @@ impl Harness {
         let guesser = move |request: &Arc<Request>, answer: &[TokenId], _| {
             let own = answers.iter().filter(|(asked, _)| asked.prompt == request.prompt);
             let right = own.flat_map(|(_, ids)| ids).zip(0..).skip(answer.len());
-            // Every fourth guess is wrong, so that runs end early and rejected rows are overwritten.
+            // Every fourth guess is wrong, so that runs end early and rejected rows are
+            // overwritten.
             right.map(|(id, at)| (id + u32::from(at % 4 == 3)) % vocabulary).collect()
         };
         let builder = Engine::builder(self).policy(policy).observer(observer).guesser(guesser);

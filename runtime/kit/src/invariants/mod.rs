@@ -45,8 +45,8 @@ macro_rules! ensure {
 }
 use ensure;
 
-/// How many of `piece`'s guesses the fence that has just passed accepted. A request that ended while
-/// its step ran accepts none.
+/// How many of `piece`'s guesses the fence that has just passed accepted. A request that ended
+/// while its step ran accepts none.
 fn accepted(view: &View, piece: &Piece) -> Tokens {
     let job = view.job(piece.id).filter(|_| !piece.guesses.is_empty());
     job.map_or(Tokens::ZERO, |job| job.run - Tokens(1))

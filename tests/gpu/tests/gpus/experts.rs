@@ -56,8 +56,8 @@ fn gives_the_bits_of_bf16<D: Driver>(dtypes: [Dtype; 3]) {
     }
 
     let [gate, up, down] = dtypes.map(Dtype::is_quantised);
-    let Counts { grouped, through_ring, .. } = gpu.counts();
-    assert_eq!((grouped, through_ring), (8, u64::from(gate && up) + u64::from(down)));
+    let Counts { grouped, through_scratch, .. } = gpu.counts();
+    assert_eq!((grouped, through_scratch), (8, u64::from(gate && up) + u64::from(down)));
 }
 
 pub fn experts_of_every_dtype_give_the_bits_of_bf16<D: Driver>() {
@@ -92,7 +92,8 @@ pub fn experts_take_no_more_room_than_their_file<D: Driver>() {
 pub fn experts_run_in_each_way_when_they_should<D: Driver>() {
     use ExpertMatmul::{OneByOne, Sorted};
     const ROUTED: usize = 5040;
-    // Expert `n` gets `8 * n` rows, so the groups are 16 experts of 280 rows, 16 of 152, and 3 of 24.
+    // Expert `n` gets `8 * n` rows, so the groups are 16 experts of 280 rows, 16 of 152, and 3 of
+    // 24.
     let routes: Vec<u8> = (1..36).flat_map(|first| first..36).cycle().take(ROUTED).collect();
     let (singles, padding) = (2 * 35, 16 * 280 + 16 * 152 + 3 * 24 - ROUTED as u64);
     let has_library = D::open(0).unwrap().0.blas().is_ok();
@@ -104,7 +105,7 @@ pub fn experts_run_in_each_way_when_they_should<D: Driver>() {
         let wanted = run(&mut open::<D>(), Lane::Read, &layer.widened(), &routes);
         let mut gpu = open::<D>();
         assert!(same_bits(&run(&mut gpu, Lane::Read, &layer, &routes), &wanted));
-        assert_eq!(gpu.counts().through_ring, 2 * u64::from(dtype.is_quantised()));
+        assert_eq!(gpu.counts().through_scratch, 2 * u64::from(dtype.is_quantised()));
         let largest = wanted.iter().copied().fold(0.0, f32::max);
 
         // Sorted groups need padding of 38.6% of the routed rows here, so a slack of 39% is enough

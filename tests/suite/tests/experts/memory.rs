@@ -15,7 +15,8 @@ const CARD: Bytes = Bytes(40 << 20);
 /// The bytes of KV for one position: a key and a value of 16 numbers in each of two layers.
 const POSITION: u64 = 128;
 
-/// Loads a model whose experts don't fit the card, and whose KV for one full context fills most of it.
+/// Loads a model whose experts don't fit the card, and whose KV for one full context fills most of
+/// it.
 fn on(device: Rigged<Cpu>, expert_memory: Option<Bytes>) -> Model<Rigged<Cpu>> {
     let config = json!({
         "model_type": "qwen3_moe", "vocab_size": 251, "num_hidden_layers": 2, "hidden_size": 64,

@@ -1,7 +1,7 @@
 //! Turns each [`Op`] into calls to oneMKL or to the kernels in `native/`.
 //!
-//! To add an operation, write its kernel in `native/`. Then declare it in the bridge below, and give
-//! it an arm in both matches.
+//! To add an operation, write its kernel in `native/`. Then declare it in the bridge below, and
+//! give it an arm in both matches.
 
 use std::ptr;
 

@@ -1,15 +1,17 @@
-//! The ring: scratch memory for the bf16 weights of a few experts side by side, or of one dense
+//! The weight scratch: memory for the bf16 weights of a few experts side by side, or of one dense
 //! matrix.
 //!
-//! A tall read widens quantised weights into the ring once, and then multiplies them with the
-//! faster bf16 kernels. The vendor's library also needs the ring, since it takes evenly spaced
+//! A tall read widens quantised weights into the scratch once, and then multiplies them with the
+//! faster bf16 kernels. The vendor's library also needs the scratch, since it takes evenly spaced
 //! matrices.
 
 use std::sync::Arc;
 
 use laneway_device::groups::GROUP;
 use laneway_device::{Op, Program, Result};
-use laneway_kernels::{AssignRingArgs, FillRingArgs, Kernel, Packing, ROW_BLOCK, WEIGHT_ROWS};
+use laneway_kernels::{
+    AssignScratchArgs, FillScratchArgs, Kernel, Packing, ROW_BLOCK, WEIGHT_ROWS,
+};
 
 use super::launcher::Launcher;
 use super::product::{Lists, MatrixView, Product};
@@ -17,13 +19,13 @@ use crate::buffers::padded;
 use crate::handles::{Buffer, Context};
 use crate::layout::matrix_size;
 
-/// The most bytes that a `Ring` allocates for experts' bf16 weights, unless a single expert's
-/// matrix needs more. This limits how many experts it holds only if they are so large that each
-/// keeps the GPU busy by itself.
+/// The most bytes that a `WeightScratch` allocates for experts' bf16 weights, unless a single
+/// expert's matrix needs more. This limits how many experts it holds only if they are so large that
+/// each keeps the GPU busy by itself.
 const LARGEST: usize = 256 << 20;
 
 /// How many rows a quantised matrix must multiply, on average, before it pays to widen it to bf16
-/// once, in the scratch memory of a `Ring`. With fewer rows, it is cheaper for each thread block of
+/// once, in the weight scratch. With fewer rows, it is cheaper for each thread block of
 /// the matmul to widen the weights itself.
 fn worth_it(bandwidth: f64, packing: Packing) -> usize {
     // The threshold of 56 rows was measured on an H200, and that of 80 on an H100, which computes
@@ -32,22 +34,22 @@ fn worth_it(bandwidth: f64, packing: Packing) -> usize {
 }
 
 #[derive(Debug)]
-pub struct Ring {
+pub struct WeightScratch {
     buffer: Buffer,
     /// How many experts' bf16 weights fit in `buffer`.
     pub length: usize,
     /// The bandwidth of the GPU's memory, in bytes a second.
     bandwidth: f64,
-    /// `order` holds the expert at each position of this `Ring`. `counts` and `slots` are indexed
-    /// by expert, and hold its count of routes and its position in the `Ring`.
+    /// `order` holds the expert at each position of this `WeightScratch`. `counts` and `slots` are
+    /// indexed by expert, and hold its count of routes and its position in the `WeightScratch`.
     order: Buffer,
     counts: Buffer,
     slots: Buffer,
 }
 
-impl Ring {
+impl WeightScratch {
     pub fn new(context: &Arc<Context>, program: &Program) -> Result<Self> {
-        const PURPOSE: &str = "the ring of widened weights";
+        const PURPOSE: &str = "the scratch for widened weights";
         let (experts, slot) = program.experts().map_or((1, 0), |it| {
             (it.count, matrix_size(2 * it.inner, it.width).max(matrix_size(it.width, it.inner)))
         });
@@ -69,7 +71,7 @@ impl Ring {
         })
     }
 
-    /// Whether to dequantise `weights` to bf16 in the ring's scratch memory before multiplying.
+    /// Whether to dequantise `weights` to bf16 in the weight scratch before multiplying.
     /// They must fit, and `rows` rows spread over `matrices` matrices must be enough to repay the
     /// cost.
     pub fn suits(&self, weights: MatrixView<'_>, rows: usize, matrices: usize) -> bool {
@@ -80,16 +82,16 @@ impl Ring {
             .any(|it| rows >= worth_it(self.bandwidth, it.packing) * matrices)
     }
 
-    /// Runs `product` on its experts' weights after converting them to bf16 in this scratch memory
-    /// (the ring), as many experts at a time as it holds.
+    /// Runs `product` on its experts' weights after converting them to bf16 in the weight scratch,
+    /// as many experts at a time as it holds.
     ///
-    /// A kernel assigns the experts their places in the ring, so the host needn't wait to learn
+    /// A kernel assigns the experts their places in the scratch, so the host needn't wait to learn
     /// which experts have routes.
     ///
     /// # Safety
     ///
-    /// As for [`Product::run_routed`], and the experts must have the shape that the ring was sized
-    /// for.
+    /// As for [`Product::run_routed`], and the experts must have the shape that the scratch was
+    /// sized for.
     pub unsafe fn multiply(
         &self,
         launcher: &Launcher,
@@ -100,7 +102,7 @@ impl Ring {
         let stride = matrix_size(product.weights.outputs, product.weights.inputs);
         (0..lists.active).step_by(self.length).try_for_each(|first| {
             let active = (lists.active - first).min(self.length);
-            let assignment = AssignRingArgs {
+            let assignment = AssignScratchArgs {
                 counts: lists.counts,
                 experts: lists.experts as i32,
                 first: first as i32,
@@ -109,19 +111,19 @@ impl Ring {
                 kept: counts,
                 slots,
             };
-            let in_ring = Lists { counts, slots, stride, active, ..lists };
+            let in_scratch = Lists { counts, slots, stride, active, ..lists };
             let members = Members { lists, order, count: active };
             // SAFETY: by the caller's promise. Also, the matmul reads only weights that are in the
-            // ring, because the assigning kernel gives every other expert a route count of zero.
+            // scratch, because the assigning kernel gives every other expert a route count of zero.
             unsafe {
                 launcher.launch(1, assignment)?;
                 let weights = self.fill(launcher, product.weights, Some(members))?;
-                Product { weights, ..product }.run_routed(launcher, in_ring)
+                Product { weights, ..product }.run_routed(launcher, in_scratch)
             }
         })
     }
 
-    /// Writes `weights` in bf16 to the start of this `Ring`'s scratch buffer. With `members`, it
+    /// Writes `weights` in bf16 to the start of the weight scratch. With `members`, it
     /// writes those experts' matrices, one after another.
     ///
     /// # Safety
@@ -139,14 +141,14 @@ impl Ring {
         let (slots, stride, order, count) = members
             .map_or((0, 0, 0, 1), |it| (it.lists.slots, it.lists.stride, it.order, it.count));
         let launch = |kernel, packing, at: usize, first: usize, rows: usize| {
-            let arguments = FillRingArgs {
+            let arguments = FillScratchArgs {
                 weights: from + at as u64,
                 slots,
                 stride: stride as u64,
                 order,
                 row_blocks: (rows / ROW_BLOCK) as u32,
                 depth: depth as u32,
-                ring: self.buffer.address() + (2 * first * depth) as u64,
+                scratch: self.buffer.address() + (2 * first * depth) as u64,
             };
             // SAFETY: by the caller's promise. An expert's matrix has only one entry in `ranges`.
             unsafe {
@@ -163,13 +165,12 @@ impl Ring {
     }
 }
 
-/// The `count` experts whose weights go side by side at the start of the ring, which is the scratch
-/// memory for bf16 weights.
+/// The `count` experts whose weights go side by side at the start of the weight scratch.
 #[derive(Clone, Copy)]
 pub struct Members<'a> {
     /// The lists of routes, which also say which expert slot each expert's weights are read from.
     pub lists: Lists<'a>,
-    /// The device address of a list that gives the id of the expert in each of the ring's slots.
+    /// The device address of a list that gives the id of the expert in each of the scratch's slots.
     pub order: u64,
     pub count: usize,
 }

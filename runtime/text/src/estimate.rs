@@ -14,7 +14,7 @@ const SLICE: usize = 16 << 10;
 /// of the text, each with 16 bytes of offsets for every byte.
 const MEMORY_PER_BYTE: u64 = 128;
 /// The bytes of memory that tokenising takes per token. At worst each token is a separate word,
-/// which takes half a dozen allocations.
+/// and the tokenizer makes half a dozen allocations for each word that it splits off.
 const MEMORY_PER_TOKEN: u64 = 640;
 /// An allowance, in bytes and in tokens, for what a chat template writes around each text.
 const MARKUP: (u64, u64) = (64, 16);

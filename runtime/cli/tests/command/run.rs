@@ -181,7 +181,7 @@ fn the_pool_is_sized_to_the_prompt_and_the_answer() {
     let tiny = Tiny::new();
     let config = fs::read_to_string(tiny.file("config.json")).unwrap();
     tiny.write("config.json", config.replace("4096", "262144"));
-    // Make every token an end token.
+    // Make every token an end token, so that each run stops at once.
     let ends = json!({"eos_token_id": Vec::from_iter(0..260)});
     tiny.write("generation_config.json", ends.to_string());
     for (words, prompt, pool) in [

@@ -64,7 +64,7 @@ pub trait Policy: Send + 'static {
         Questions::ALL
     }
 
-    /// May `job` take a slot? The strictest answer wins, and no opinion is a yes.
+    /// May `job` take a slot? The strictest answer wins. If no rule has an opinion, it may.
     ///
     /// This is asked when the request [arrives](crate::Phase::Arriving), whenever it is next in the
     /// queue, and at the time of a [review](Admit::review_at). A request that has begun to run
@@ -75,16 +75,16 @@ pub trait Policy: Send + 'static {
 
     /// A sort key for `job`: the lowest is served, or evicted, first. NaN is malformed.
     ///
-    /// Each rule breaks the ties of the rules before it, and no opinion sorts last. If all rules
-    /// tie, the earliest arrival is served first, and the latest is evicted first. While the head
-    /// of the queue doesn't fit, the queue is ranked anew when a request arrives or leaves its
-    /// slot, and at a review.
+    /// Each rule breaks the ties of the rules before it, and sorts a request last if it has no
+    /// opinion on it. If all rules tie, the earliest arrival is served first, and the latest is
+    /// evicted first. While the head of the queue doesn't fit, the queue is ranked anew when a
+    /// request arrives or leaves its slot, and at a review.
     fn rank(&self, view: &View, job: &Job, purpose: Purpose) -> Option<f64> {
         None
     }
 
     /// May `job`, which is first in the queue and doesn't fit, take the slot or pages of `holder`?
-    /// The gentlest answer wins, and no opinion is a no.
+    /// The gentlest answer wins. If no rule has an opinion, nothing is displaced.
     fn displace(&self, view: &View, job: &Job, holder: &Job) -> Option<Displace> {
         None
     }
@@ -110,19 +110,20 @@ pub trait Policy: Send + 'static {
         None
     }
 
-    /// Does the finished draft run now? The first opinion wins, and no opinion is a yes.
+    /// Does the finished draft run now? The first opinion wins. If no rule has one, it runs.
     fn pace(&self, view: &View, draft: &Draft<'_>) -> Option<Pace> {
         None
     }
 
-    /// How does the next step of `read` share the device with the streams? The first opinion wins,
-    /// and no opinion is [`Share::Blocking`].
+    /// How does the next step of `read` share the device with the streams? The first opinion wins.
+    /// If no rule has one, the step is [`Share::Blocking`].
     fn share(&self, view: &View, read: &Job) -> Option<Share> {
         None
     }
 
     /// How large is the next chunk of `read`, which may have at most `limit` rows? The first
-    /// opinion wins, and no opinion is as many rows as the limit allows, through all layers.
+    /// opinion wins. If no rule has one, the chunk has as many rows as the limit allows, and goes
+    /// through all layers.
     fn split(&self, view: &View, read: &Job, limit: Rows) -> Option<Cut> {
         None
     }

@@ -106,7 +106,10 @@ impl Case {
         let config = if self.experts { tiny::granite() } else { tiny::llama() };
         let split = (0..stages).fold(Split::default(), |split, _| {
             let cpu = Cpu::with_isa(isa, threads.try_into().ok()).unwrap();
-            split.stage(Rigged::new(cpu).describe(|info| info.lanes = lanes), None)
+            // Every instruction set declares the same low speed, so that all get the same steps. At
+            // the fastest one's own, a tiny model's steps are too short to be worth slicing.
+            let cpu = Rigged::new(cpu).describe(|info| (info.lanes, info.flops) = (lanes, 25e9));
+            split.stage(cpu, None)
         });
         split.load(&tiny::checkpoint(&config, self.seed), |_| {}).unwrap()
     }

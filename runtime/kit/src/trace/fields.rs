@@ -117,7 +117,8 @@ impl<'a> Fields<'a> {
     /// Reads a signed whole number from an integer, a float or text. A float must be small enough
     /// to be exact.
     fn whole(&self, value: &Value) -> Option<i64> {
-        let float = || self.numbers.signed(plain(value).trim()).ok();
+        // JSON always has a decimal point, even in a cell of a file that has decimal commas.
+        let float = || value.as_f64().or_else(|| self.numbers.signed(value.as_str()?.trim()).ok());
         let is_whole = |it: &f64| it.fract() == 0.0 && it.abs() <= (1_u64 << 53) as f64;
         value.as_i64().or_else(|| float().filter(is_whole).map(|it| it as i64))
     }

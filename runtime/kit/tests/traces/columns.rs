@@ -49,6 +49,22 @@ fn a_whole_number_may_be_spelt_as_a_float() {
 }
 
 #[test]
+fn json_in_a_cell_keeps_its_decimal_point_among_decimal_commas() {
+    let header = "timestamp;input_length;output_length;labels;hash_ids;pictures";
+    let table =
+        |ids| format!(r#"0,5;600;9;"{{""weight"": 1.125, ""tier"": 7.0}}";{ids};[[4.0, 64.0]]"#);
+    let line = r#"{"timestamp": 0.5, "input_length": 600, "output_length": 9, "hash_ids": [1, 2],
+        "labels": {"weight": "1.125", "tier": "7"}, "pictures": [[4, 64]]}"#;
+    assert_eq!(
+        parse(&format!("{header}\n{}", table("[1.0, 2.0]"))),
+        parse(&line.replace('\n', ""))
+    );
+
+    let error = Trace::parse(format!("{header}\n{}", table("[1.125]")).as_bytes()).unwrap_err();
+    assert_eq!(error.to_string(), r#"line 2: hash_ids can't hold "1.125""#);
+}
+
+#[test]
 fn a_wrong_cell_is_named() {
     for (column, cell, cause) in [
         ("priority", "1.5", "priority is \"1.5\", and must be a whole number"),

@@ -35,9 +35,8 @@ pub struct Routes {
     pairs: Buffer<f32>,
     inner: Buffer<u16>,
     results: Buffer<f32>,
-    /// Scratch memory in which the weights of one group of experts are copied side by side, for a
-    /// batched matmul.
-    ring: Buffer<u16>,
+    /// Where the weights of one group of experts are copied side by side, for a batched matmul.
+    scratch: Buffer<u16>,
     scores: Buffer<f32>,
     experts: Buffer<u32>,
     ranks: Buffer<u32>,
@@ -59,7 +58,7 @@ impl Routes {
     ) -> Result<Self> {
         let (ExpertShape { width, inner, .. }, routes) = (shape, rows * shape.per_row);
         let (mut batching, slot) = (batching.clone(), Matrix::apart(2 * inner, width));
-        // Experts run one by one if a single allocation can't hold `ring`, the copy of one group's
+        // Experts run one by one if a single allocation can't hold the copy of one group's
         // weights, or can't hold the rows with all their padding.
         if shape.count.min(GROUP) * slot * size_of::<u16>() > context.largest() {
             batching.matmul = ExpertMatmul::OneByOne;
@@ -67,7 +66,7 @@ impl Routes {
         let room =
             batching.room(rows, shape).min(context.largest() / route_size(shape)).max(routes);
         let is_single = batching.matmul == ExpertMatmul::OneByOne;
-        let ring = [if is_single { 0 } else { shape.count.min(GROUP) }, slot];
+        let scratch = [if is_single { 0 } else { shape.count.min(GROUP) }, slot];
         let routes = Self {
             batching,
             shape,
@@ -76,7 +75,7 @@ impl Routes {
             pairs: Buffer::zeroed(context, PURPOSE, &[room, 2 * inner])?,
             inner: Buffer::zeroed(context, PURPOSE, &[room, inner])?,
             results: Buffer::zeroed(context, PURPOSE, &[room, width])?,
-            ring: Buffer::new(context, Location::Device, PURPOSE, &ring)?,
+            scratch: Buffer::new(context, Location::Device, PURPOSE, &scratch)?,
             scores: Buffer::zeroed(context, PURPOSE, &[rows, shape.count])?,
             experts: Buffer::zeroed(context, PURPOSE, &[routes])?,
             ranks: Buffer::zeroed(context, PURPOSE, &[routes])?,
@@ -190,28 +189,29 @@ impl Routes {
             let out = out.start().wrapping_add(first.get() * outputs);
             (Product { x, weights, rows, outputs, inputs }, out)
         };
-        let (stream, ring, mut places) = (&launcher.stream, self.ring.start(), group.places());
+        let (stream, scratch, mut places) =
+            (&launcher.stream, self.scratch.start(), group.places());
 
         let batch = || {
-            let (product, out) = product(group.first_row, group.height, ring);
+            let (product, out) = product(group.first_row, group.height, scratch);
             let out_width = outputs;
             #[cfg(feature = "hooks")]
             let out_width = if context.hooks.lock().fails_batches { 0 } else { out_width };
-            let mut slots = ring;
+            let mut slots = scratch;
             for run in group.experts.chunk_by(|&one, &other| weights.are_together(one, other)) {
                 let (mut all, mut places) = (std::ptr::null_mut(), [0; GROUP]);
                 for (place, &expert) in places.iter_mut().zip(run) {
                     (all, *place) = weights.find(context, expert)?;
                 }
                 let places = &places[..run.len()];
-                // SAFETY: the experts' weights lie in the allocation `all`, and the scratch buffer
-                // `ring` has room for the weights of the whole group.
+                // SAFETY: the experts' weights lie in the allocation `all`, and `scratch` has room
+                // for the weights of the whole group.
                 stream.run(|queue| unsafe {
                     native::gather_weights(queue, all, places, slots, apart)
                 })?;
                 slots = slots.wrapping_add(run.len() * apart);
             }
-            // SAFETY: `ring` holds the weights of this group's experts side by side, and `x` and
+            // SAFETY: `scratch` holds the weights of this group's experts side by side, and `x` and
             // `out` hold the group's rows.
             stream.run(|queue| unsafe {
                 Ok(native::gemm_batch(queue, product, count, apart, out_width, out))

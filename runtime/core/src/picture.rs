@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::{Bytes, Receipt, Rows, Tokens};
 
-/// A run of a prompt's rows that come from a picture and not from the embedding table.
+/// A range of a prompt's rows that come from a picture and not from the embedding table.
 #[derive(Clone, Debug, PartialEq, derive_setters::Setters)]
 #[non_exhaustive]
 #[setters(generate = false, strip_option)]

@@ -152,7 +152,8 @@ impl<'a> Check<'a> {
         let promises = Counts::new(promises.iter().map(|it| it.name().into()).collect());
         for seed in (0..self.cases).map(|nth| self.seed.wrapping_add(nth)) {
             let (case, seen) = (self.case(&marks, seed), coverage.clone());
-            // Count a promise as tested only in cases where breaking it would be a failure.
+            // A case with overload, injected faults or guesses waives the policy's promises, so it
+            // doesn't count as a test of them.
             let watch = |it| if case.keeps_time() { promises.watch_promises(it) } else { it };
             let trial = self.equip(case.trial(|| watch(changes.watch_rules(self.policy()))));
             let observer = move |view: &View, event: &Event<'_>| seen.lock().hear(view, event);

@@ -52,9 +52,9 @@ pub fn hostile(seed: u64) -> Rules {
 
 impl Chooser for Choices<'_> {
     fn choose(&mut self, count: usize) -> usize {
-        // The list of possible next events starts with the callers' actions, which can each happen
-        // only once. Favouring the end of the list saves some of those actions for later in the
-        // run.
+        // The list of possible next events starts with what callers do, such as submitting or
+        // cancelling, and ends with the timers that end steps. A caller does each thing only once,
+        // so the timers are favoured. Otherwise every caller would act within the first few steps.
         match self.below(4) {
             0 | 1 => self.below(count as u32) as usize,
             _ => count - 1 - self.below(count.min(2) as u32) as usize,

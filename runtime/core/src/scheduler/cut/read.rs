@@ -23,8 +23,8 @@ pub(crate) struct Plan {
     /// `primary`'s pages or its encoder's hidden buffer. The step then doesn't change which read
     /// has the lane.
     pub(crate) stands_in: bool,
-    /// Whether any stream that should ride in this step was left out, by a rule or for lack of
-    /// rows.
+    /// Whether this is a mixed step that leaves out a stream, because a rule held that stream back
+    /// or the step reached its limit of rows.
     pub(crate) crowds_out: bool,
     /// The chunk that the step's rows belong to. An encoder step has none.
     pub(crate) chunk: Option<Chunk>,

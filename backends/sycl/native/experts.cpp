@@ -95,11 +95,12 @@ void gather_weights(Queue queue, const bf16 *all, rust::Slice<const u32> experts
     for (size_t slot = 0; slot < experts.size(); slot++) {
         ids.at(slot) = experts[slot];
     }
-    auto from = reinterpret_cast<const std::uint64_t *>(all);
-    auto to = reinterpret_cast<std::uint64_t *>(out);
-    size_t words = apart * sizeof(bf16) / sizeof(*to);
-    each_number(queue, experts.size(), words, [=](size_t slot, size_t i) {
-        to[slot * words + i] = from[ids[slot] * words + i];
+    // Each work-item copies 16 bytes. With fewer, the cost of the work-items outweighs the copy.
+    auto from = reinterpret_cast<const sycl::uint4 *>(all);
+    auto to = reinterpret_cast<sycl::uint4 *>(out);
+    size_t vectors = apart * sizeof(bf16) / sizeof(*to);
+    each_number(queue, experts.size(), vectors, [=](size_t slot, size_t i) {
+        to[slot * vectors + i] = from[ids[slot] * vectors + i];
     });
 }
 

@@ -95,7 +95,8 @@ mod ffi {
         unsafe fn scatter(queue: &Queue, routes: Routes, x: Bf16Rows, out: *mut u16) -> Result<()>;
 
         /// Copies the matrices of `experts` side by side. In both `all` and `out`, matrices lie
-        /// `apart` numbers apart, which must be a multiple of 4.
+        /// `apart` numbers apart, which must be a multiple of 8, and both addresses must be aligned
+        /// to 16 bytes.
         unsafe fn gather_weights(
             queue: &Queue,
             all: *const u16,

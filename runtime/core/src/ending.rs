@@ -122,12 +122,15 @@ pub enum NoToken {
     /// Every logit that the model gave was NaN or -∞.
     #[error("every one of the model's logits is NaN or -inf")]
     BadLogits,
-    /// After the request's logits hook had run, every logit was NaN or -∞.
-    #[error("its logits hook ruled every token out")]
+    /// After the request's constraint and logits hook had run, every logit was NaN or -∞.
+    #[error("its constraint or logits hook ruled every token out")]
     AllMasked,
     /// The request's hook panicked, with this message.
     #[error("its logits hook panicked: {0}")]
     HookPanicked(Arc<str>),
+    /// The request's constraint failed or panicked, with this message.
+    #[error("its constraint failed: {0}")]
+    Constraint(Arc<str>),
 }
 
 /// What a back end reports when it can't do as it was asked.

@@ -9,6 +9,7 @@
 #![forbid(unsafe_code)]
 
 mod capabilities;
+mod constraint;
 mod cost;
 mod encoder;
 mod ending;
@@ -22,6 +23,7 @@ pub mod plan;
 mod policy;
 mod positions;
 mod receipt;
+mod reply_format;
 mod request;
 mod sampling;
 mod scheduler;
@@ -34,6 +36,7 @@ mod units;
 mod view;
 
 pub use capabilities::{Capabilities, Lanes, Stage};
+pub use constraint::{Constraint, SharedConstraint};
 pub use cost::{CostModel, LinearCosts, Supply, Work};
 pub use encoder::{Encoder, EncoderPart, Encoding};
 pub use ending::{Ending, Failure, Fault, Finish, NoToken, Refusal, panic_message};
@@ -46,6 +49,7 @@ pub use policy::{
 };
 pub use positions::positions;
 pub use receipt::Receipt;
+pub use reply_format::{ReplyFormat, ToolReader};
 pub use request::{Request, Sampled, Token};
 pub use sampling::{LogitsHook, Sampling};
 pub use scheduler::{Change, Order, Scheduler, Settings, ZeroCapacity};

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Failure, Picture, Sampling, TokenId, Tokens};
+use crate::{
+    Constraint, Failure, Picture, ReplyFormat, Sampling, SharedConstraint, TokenId, Tokens,
+};
 
 /// A prompt, how to answer it, and what policies may know about it.
 ///
@@ -29,11 +31,12 @@ pub struct Request {
     /// Tokens that end the answer. The stop token itself is delivered.
     #[setters(into)]
     pub stop_tokens: Vec<TokenId>,
-    /// Whether the prompt asks for the assistant's turn in a chat. The engine ignores this. When
-    /// such an answer is turned into text, the space that the chat template writes before each
-    /// reply is left out.
+    /// How the answer is divided into text, reasoning and tool calls. It is set if the prompt asks
+    /// for the assistant's turn in a chat.
+    pub reply_format: Option<ReplyFormat>,
+    /// Limits the tokens that the answer may have. It applies before [`Sampling::hook`].
     #[setters(skip)]
-    pub is_chat: bool,
+    pub constraint: Option<SharedConstraint>,
     /// How each token is chosen.
     pub sampling: Sampling,
     /// Higher is more urgent. The default is 0.
@@ -88,6 +91,12 @@ impl Request {
     #[must_use]
     pub fn stop_after(self, tokens: Tokens) -> Self {
         Self { stop_after: Some(tokens), ..self }
+    }
+
+    /// Limits the answer to the tokens that `constraint` allows, in place of any earlier constraint.
+    #[must_use]
+    pub fn constraint(self, constraint: impl Constraint) -> Self {
+        Self { constraint: Some(SharedConstraint::new(Box::new(constraint))), ..self }
     }
 
     /// Adds a picture after those already added.

@@ -196,6 +196,10 @@ impl Engine {
         let (held, buffered) = (prepaid.split(footprint.request), prepaid.split(footprint.buffer));
         let sender = Sender::new(&request, *buffer, held, buffered);
         let (output, span) = (sender.output().clone(), RequestSpan::open(name, &request));
+        if let Some(constraint) = &mut request.constraint {
+            // Clones of a request share their constraint, and each must move through its own answer.
+            *constraint = constraint.fork();
+        }
         let submission = Submission { request: Arc::new(request), sender, span };
         let id = inbox.submit(submission, permit).map_err(|error| self.reject(error))?;
         Ok(Read::new(ReadHandle { id, output, inbox: inbox.clone() }))

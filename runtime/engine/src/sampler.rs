@@ -27,8 +27,10 @@ use crate::Sampled;
 /// ```
 #[derive(Debug, Default)]
 pub struct Sampler {
-    /// A copy of the logits, for a hook to change.
+    /// A copy of the logits, for a constraint and a hook to change.
     hooked: Vec<f32>,
+    /// The tokens that a constraint allows, one bit for each.
+    allowed: Vec<u32>,
     /// Scratch for an answer followed by guesses.
     history: Vec<TokenId>,
     penalties: Penalties,
@@ -39,8 +41,7 @@ pub struct Sampler {
 impl Sampler {
     /// Chooses the next token of `piece`'s request, from the logits of its last row.
     pub fn sample_piece(&mut self, piece: &Piece, logits: &[f32]) -> Sampled {
-        let Piece { request, answer, .. } = piece;
-        self.sample(logits, &request.sampling, &request.prompt, answer).map_err(Failure::NoToken)
+        self.sample_row(piece, 0, logits)
     }
 
     /// Chooses a token from the logits of one of `piece`'s sampled rows. Row 0 is the last row
@@ -49,13 +50,22 @@ impl Sampler {
     /// The random stream, the penalties and the hook all treat the first `row` guesses as part of
     /// the answer. So if those guesses are right, the token is the one that plain decoding gives.
     pub fn sample_row(&mut self, piece: &Piece, row: usize, logits: &[f32]) -> Sampled {
-        if row == 0 {
-            return self.sample_piece(piece, logits);
+        let (request, guesses) = (&piece.request, &piece.guesses[..row.min(piece.guesses.len())]);
+        self.allowed.clear();
+        if let Some(constraint) = &request.constraint {
+            self.allowed.resize(logits.len().div_ceil(32), 0);
+            let masked = constraint.mask_after(&piece.answer, guesses, &mut self.allowed);
+            masked.map_err(Failure::NoToken)?;
         }
         let mut history = std::mem::take(&mut self.history);
-        history.clone_from(&piece.answer);
-        history.extend(piece.guesses.iter().take(row));
-        let token = self.sample(logits, &piece.request.sampling, &piece.request.prompt, &history);
+        let answer = if guesses.is_empty() {
+            &piece.answer
+        } else {
+            history.clone_from(&piece.answer);
+            history.extend(guesses);
+            &history
+        };
+        let token = self.sample_allowed(logits, &request.sampling, &request.prompt, answer);
         self.history = history;
         token.map_err(Failure::NoToken)
     }
@@ -75,15 +85,34 @@ impl Sampler {
         prompt: &[TokenId],
         answer: &[TokenId],
     ) -> Result<Token, NoToken> {
-        let Some(hook) = &sampling.hook else {
+        self.allowed.clear();
+        self.sample_allowed(logits, sampling, prompt, answer)
+    }
+
+    /// Like [`sample`](Self::sample), among the tokens in `self.allowed` unless that is empty.
+    fn sample_allowed(
+        &mut self,
+        logits: &[f32],
+        sampling: &Sampling,
+        prompt: &[TokenId],
+        answer: &[TokenId],
+    ) -> Result<Token, NoToken> {
+        if sampling.hook.is_none() && self.allowed.is_empty() {
             return self.choose(logits, sampling, prompt, answer).ok_or(NoToken::BadLogits);
-        };
+        }
         // Check the model's own logits first, so that a hook that forces a token can't hide a model
         // that gives only NaN.
         logits::peak(logits).ok_or(NoToken::BadLogits)?;
         let mut hooked = std::mem::take(&mut self.hooked);
         logits.clone_into(&mut hooked);
-        hook.apply(answer, &mut hooked)?;
+        for (logits, word) in hooked.chunks_mut(32).zip(&self.allowed) {
+            for (bit, logit) in logits.iter_mut().enumerate() {
+                *logit = if word >> bit & 1 == 1 { *logit } else { f32::NEG_INFINITY };
+            }
+        }
+        if let Some(hook) = &sampling.hook {
+            hook.apply(answer, &mut hooked)?;
+        }
         let token = self.choose(&hooked, sampling, prompt, answer);
         self.hooked = hooked;
         token.ok_or(NoToken::AllMasked)

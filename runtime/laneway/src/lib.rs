@@ -74,7 +74,9 @@ mod service;
 // Units.
 pub use laneway_core::{Bytes, Pages, RequestId, Rows, Time, TokenId, Tokens};
 // Requests, and how they end.
-pub use laneway_core::{Failure, Fault, Finish, Picture, Refusal, Request, Sampling, Token};
+pub use laneway_core::{
+    Constraint, Failure, Fault, Finish, Picture, Refusal, Request, Sampling, Token,
+};
 // The `Policy` trait, and the types in its questions and answers.
 pub use laneway_core::{
     Admit, Compose, Cut, Displace, Draft, Event, Job, Lane, Limit, Occasion, Pace, Pause, Phase,

@@ -48,7 +48,7 @@ pub(crate) struct Detokenizer {
 impl Detokenizer {
     pub fn of(request: &Request, tokenizer: &Tokenizer) -> Self {
         let (stop_tokens, separator) =
-            (request.stop_tokens.clone(), tokenizer.separator(request.is_chat));
+            (request.stop_tokens.clone(), tokenizer.separator(request.reply_format.is_some()));
         Self { tokenizer: tokenizer.clone(), stop_tokens, separator }
     }
 }

@@ -4,7 +4,9 @@
 
 use std::sync::Arc;
 
-use laneway_core::{Bytes, Capabilities, Receipt, Request, Tokens};
+use laneway_core::{
+    Bytes, Capabilities, Receipt, ReplyFormat, Request, TokenId, Tokens, ToolReader,
+};
 use laneway_engine::{Arrival, Charge};
 use laneway_pictures::{Cancel, PictureFile};
 
@@ -71,7 +73,7 @@ impl PromptBuilder<'_> {
         };
         let ((pictures, ids), mut charge) = self.stage(pool, memory, has_pictures, make).await?;
         let mut request = self.engine.ids(ids);
-        (request.pictures, request.is_chat) = (pictures, true);
+        (request.pictures, request.reply_format) = (pictures, Some(ReplyFormat::new(NoTools)));
         // The tiles' memory stays charged until the last clone of the request drops them.
         charge.shrink_to(tiles);
         let receipt = Receipt::new(charge);
@@ -142,4 +144,13 @@ impl PromptBuilder<'_> {
 
 fn texts(messages: &[Message]) -> impl Iterator<Item = &str> + Clone {
     messages.iter().flat_map(Message::texts)
+}
+
+/// The format of a reply that is all text.
+struct NoTools;
+
+impl ToolReader for NoTools {
+    fn tool_called(&self, _: &[TokenId]) -> Option<Arc<str>> {
+        None
+    }
 }

@@ -88,6 +88,7 @@ pub(super) fn on_device<D: Device>(
 }
 
 fn draw((Piece { request, answer, .. }, row): SampledRow<'_>) -> Option<Draw> {
+    request.constraint.is_none().then_some(())?;
     let position = request.prompt.len() + answer.len() + row;
     let rng_state = Sampler::random_stream_for_device(&request.sampling, position)?;
     let Sampling { temperature, top_k, top_p, min_p, .. } = request.sampling;

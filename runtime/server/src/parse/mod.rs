@@ -132,7 +132,7 @@ impl ParsedBody {
             charge.grow_to(charge.bytes() + ids_memory(&made))?;
             let mut request = template.clone();
             (request.prompt, request.pictures) = (made.prompt, made.pictures);
-            (request.stop_tokens, request.is_chat) = (made.stop_tokens, made.is_chat);
+            (request.stop_tokens, request.reply_format) = (made.stop_tokens, made.reply_format);
             requests.push(generation.apply(request, engine)?);
         }
         Ok(Batch { requests, choices: generation.choices, stops: generation.stops })

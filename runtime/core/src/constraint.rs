@@ -1,0 +1,142 @@
+//! Constraints, which limit the tokens that an answer may have.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use crate::{NoToken, TokenId, panic_message};
+
+/// Says which tokens may come next in an answer, as a grammar does.
+///
+/// Each submitted request gets its own [`fork`](Self::fork), which is made at submit. The other
+/// methods run on the back end's threads, where an error or a panic fails that request and no other.
+pub trait Constraint: Send + 'static {
+    /// Clears the bits of the tokens that may not come next. Token `id` is bit `id % 32` of
+    /// `allowed[id / 32]`, and every bit is set on entry.
+    fn mask(&mut self, allowed: &mut [u32]) -> Result<(), String>;
+
+    /// Moves past `token`, which the last mask allowed.
+    fn accept(&mut self, token: TokenId) -> Result<(), String>;
+
+    /// Takes back the last `tokens` accepted tokens, which were wrong guesses.
+    fn roll_back(&mut self, tokens: usize) -> Result<(), String>;
+
+    /// An independent copy in the same state.
+    fn fork(&self) -> Box<dyn Constraint>;
+}
+
+/// A request's [`Constraint`], with its place in the answer. Clones share both.
+#[derive(Clone, derive_more::Debug)]
+#[debug("SharedConstraint")]
+pub struct SharedConstraint(Arc<Mutex<Cursor>>);
+
+struct Cursor {
+    constraint: Box<dyn Constraint>,
+    /// The tokens that `constraint` has accepted.
+    accepted: Vec<TokenId>,
+    /// How many of `accepted` are known to be in the answer. The rest are guesses.
+    committed: usize,
+    /// The mask that follows `accepted`, or nothing if it has not been computed.
+    allowed: Vec<u32>,
+}
+
+impl SharedConstraint {
+    pub(crate) fn new(constraint: Box<dyn Constraint>) -> Self {
+        let cursor = Cursor { constraint, accepted: Vec::new(), committed: 0, allowed: Vec::new() };
+        Self(Arc::new(Mutex::new(cursor)))
+    }
+
+    /// A constraint for another request, which shares no state with this one.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn fork(&self) -> Self {
+        let cursor = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let (constraint, accepted) = (cursor.constraint.fork(), cursor.accepted.clone());
+        let copy = Cursor { constraint, accepted, committed: 0, allowed: Vec::new() };
+        Self(Arc::new(Mutex::new(copy)))
+    }
+
+    /// Writes into `allowed` the mask of the token that follows `answer` and then `guesses`, laid
+    /// out as in [`Constraint::mask`]. Each call's `answer` must extend that of the call before.
+    ///
+    /// A guess that the constraint rules out can't equal the draw before it, so the token after it
+    /// is never used. Its mask allows everything.
+    pub fn mask_after(
+        &self,
+        answer: &[TokenId],
+        guesses: &[TokenId],
+        allowed: &mut [u32],
+    ) -> Result<(), NoToken> {
+        self.with_cursor(|cursor| {
+            match cursor.move_to(answer, guesses, allowed.len())? {
+                true => allowed.copy_from_slice(cursor.mask(allowed.len())?),
+                false => allowed.fill(u32::MAX),
+            }
+            Ok(())
+        })
+    }
+
+    fn with_cursor<T>(
+        &self,
+        work: impl FnOnce(&mut Cursor) -> Result<T, String>,
+    ) -> Result<T, NoToken> {
+        let cursor = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        catch_unwind(AssertUnwindSafe(|| work(cursor)))
+            .unwrap_or_else(|panic| Err(format!("it panicked: {}", panic_message(&*panic))))
+            .map_err(|cause| NoToken::Constraint(cause.into()))
+    }
+}
+
+impl Cursor {
+    /// Rolls back and accepts tokens until the constraint has accepted `answer` and `guesses`.
+    /// Returns false if it stopped at a guess that the constraint rules out.
+    fn move_to(
+        &mut self,
+        answer: &[TokenId],
+        guesses: &[TokenId],
+        words: usize,
+    ) -> Result<bool, String> {
+        let known = self.committed.min(answer.len());
+        let wanted = answer[known..].iter().chain(guesses);
+        let kept = known + wanted.zip(&self.accepted[known..]).take_while(|(a, b)| a == b).count();
+        if kept < self.accepted.len() {
+            self.constraint.roll_back(self.accepted.len() - kept)?;
+            self.accepted.truncate(kept);
+            self.allowed.clear();
+        }
+        answer.iter().skip(kept).try_for_each(|&token| self.accept(token))?;
+        self.committed = answer.len();
+        for &guess in &guesses[kept.saturating_sub(answer.len())..] {
+            let word = self.mask(words)?.get(guess as usize / 32);
+            if word.is_none_or(|word| word >> (guess % 32) & 1 == 0) {
+                return Ok(false);
+            }
+            self.accept(guess)?;
+        }
+        Ok(true)
+    }
+
+    fn accept(&mut self, token: TokenId) -> Result<(), String> {
+        self.constraint.accept(token)?;
+        self.accepted.push(token);
+        self.allowed.clear();
+        Ok(())
+    }
+
+    fn mask(&mut self, words: usize) -> Result<&[u32], String> {
+        if self.allowed.len() != words {
+            let mut allowed = std::mem::take(&mut self.allowed);
+            allowed.clear();
+            allowed.resize(words, u32::MAX);
+            self.constraint.mask(&mut allowed)?;
+            self.allowed = allowed;
+        }
+        Ok(&self.allowed)
+    }
+}
+
+/// A constraint equals its clones.
+impl PartialEq for SharedConstraint {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}

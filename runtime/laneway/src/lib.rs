@@ -99,6 +99,8 @@ pub use laneway_server as server;
 pub use laneway_text::{
     Answer, Delta, EncodedRows, Message, Part, PictureFile, Role, TextEngine, TextError, Tokenizer,
 };
+#[cfg(feature = "text")]
+pub use laneway_text::{Grammar, schemars, serde_json};
 #[cfg(feature = "tower")]
 pub use service::EngineService;
 #[cfg(feature = "models")]

@@ -130,7 +130,7 @@ impl TextEngine {
         self.builder(arrival, Run::OnThreads).text(text.into()).await
     }
 
-    fn builder<'a>(&'a self, arrival: &'a Arrival, run: Run) -> PromptBuilder<'a> {
+    pub(crate) fn builder<'a>(&'a self, arrival: &'a Arrival, run: Run) -> PromptBuilder<'a> {
         PromptBuilder { engine: self, arrival, run }
     }
 
@@ -177,7 +177,7 @@ impl TextEngine {
     }
 }
 
-fn at_once<T>(work: impl Future<Output = T>) -> T {
+pub(crate) fn at_once<T>(work: impl Future<Output = T>) -> T {
     work.now_or_never().expect("work on the calling thread never waits")
 }
 

@@ -69,6 +69,15 @@ pub enum TextError {
     /// are not all finite.
     #[error("can't use these encoded rows: {0}")]
     BadRows(String),
+    /// A [`Grammar`](crate::Grammar) is malformed, unsupported, contradictory or too large.
+    #[error("can't follow the grammar{}{path}: {cause}", if path.is_empty() { "" } else { " at " })]
+    Grammar {
+        /// What [`Grammar::at`](crate::Grammar::at) was given, and then the place inside a schema,
+        /// such as `properties.age.minimum`.
+        path: String,
+        /// What is wrong there.
+        cause: String,
+    },
     /// The engine's memory for requests was too full to build the prompt, or the request timed out
     /// or the engine shut down meanwhile.
     #[error(transparent)]

@@ -119,7 +119,7 @@ impl PromptBuilder<'_> {
     /// Charges `memory` to the budget, and then runs `work`. The thread that runs `work` holds the
     /// charge, so if the caller drops this future, the memory is not released until the thread has
     /// stopped using it.
-    async fn stage<T: Send + 'static>(
+    pub async fn stage<T: Send + 'static>(
         &self,
         pool: Pool,
         memory: Bytes,

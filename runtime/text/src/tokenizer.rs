@@ -10,6 +10,7 @@ use tokenizers::{Model, OffsetType, PreTokenizer};
 
 use crate::folder::{self, Folder};
 use crate::frame::{ChatStart, Frame};
+use crate::grammar::Vocabulary;
 use crate::mask::{Controls, Mask};
 use crate::pictures::Pictures;
 use crate::separator::{self, Separator};
@@ -28,7 +29,8 @@ pub struct Tokenizer(
 );
 
 struct Shared {
-    inner: tokenizers::Tokenizer,
+    inner: Arc<tokenizers::Tokenizer>,
+    vocabulary: OnceLock<Result<Vocabulary, String>>,
     token_bytes: HashMap<TokenId, Box<[u8]>>,
     longest_token: usize,
     controls: Controls,
@@ -107,7 +109,8 @@ impl Tokenizer {
             separator: OnceLock::new(),
             preprocessor,
             end: named_tokens.get("eos_token").and_then(|end| tokenizer.token_to_id(end)),
-            inner: tokenizer,
+            inner: Arc::new(tokenizer),
+            vocabulary: OnceLock::new(),
         };
         let this = Self(Arc::new(parts), None);
         this.0.separator.get_or_init(|| separator::find(&this).unwrap_or_default());
@@ -213,6 +216,12 @@ impl Tokenizer {
     /// The number of tokens in `text`, without added special tokens.
     pub(crate) fn count(&self, text: &str) -> Result<usize, TextError> {
         Ok(self.0.inner.encode_fast(text, false).map_err(TextError::tokenizer)?.len())
+    }
+
+    /// What grammars need of this tokenizer. The first call builds it.
+    pub(crate) fn vocabulary(&self) -> Result<&Vocabulary, &String> {
+        let build = || Vocabulary::new(self.0.inner.clone(), &self.0.token_bytes);
+        self.0.vocabulary.get_or_init(build).as_ref()
     }
 
     /// The length of the longest token, in bytes.

@@ -1,0 +1,81 @@
+//! Runs llguidance's compiler within limits, and checks users' regexes and Lark grammars with it.
+
+use std::fmt::Display;
+use std::panic::AssertUnwindSafe;
+use std::thread;
+
+use llguidance::api::{GrammarInit, GrammarWithLexer, ParserLimits, TopLevelGrammar};
+use llguidance::derivre::RegexBuilder;
+use llguidance::earley::lexerspec::LexerSpec;
+use llguidance::panic_utils::catch_unwind;
+use llguidance::regex_to_lark;
+
+/// The most characters of llguidance's message that an error repeats. It may quote a whole grammar.
+const LONGEST_CAUSE: usize = 300;
+
+/// The limits on the work of compiling a grammar, and on the work for each token.
+pub(super) fn limits() -> ParserLimits {
+    ParserLimits { verbose_errors: false, ..ParserLimits::default() }
+}
+
+/// The first lines of an error from llguidance, without its excerpt of the grammar.
+pub(super) fn cause(error: impl Display) -> String {
+    let error = error.to_string();
+    let is_excerpt = |line: &str| {
+        line.starts_with("<backtrace>")
+            || line.split_once(" | ").is_some_and(|it| it.0.trim().parse::<usize>().is_ok())
+    };
+    let lines = error.lines().take_while(|line| !is_excerpt(line));
+    let lines: Vec<_> = lines.filter(|line| !line.starts_with("    ")).collect();
+    lines.join(" ").chars().take(LONGEST_CAUSE).collect()
+}
+
+/// Runs `compile` on a thread with enough stack for a grammar of this many bytes. llguidance
+/// recurses once for each bracket and for each rule that another names, so a long chain of rules
+/// would overflow an ordinary stack. Only the pages that are used take memory.
+pub(super) fn with_stack<T: Send>(
+    bytes: usize,
+    compile: impl FnOnce() -> Result<T, String> + Send,
+) -> Result<T, String> {
+    let stack = (8 << 20) + bytes.saturating_mul(8 << 10).min(512 << 20);
+    thread::scope(|scope| {
+        let thread = thread::Builder::new().name("laneway-grammar".into()).stack_size(stack);
+        let work = || catch_unwind(AssertUnwindSafe(|| Ok(compile()))).map_err(cause)?;
+        let thread = thread.spawn_scoped(scope, work).map_err(cause)?;
+        thread.join().unwrap_or_else(|_| Err("compiling it panicked".into()))
+    })
+}
+
+/// Compiles one grammar without a tokenizer, and returns its terminals.
+pub(super) fn terminals(grammar: GrammarWithLexer) -> Result<LexerSpec, String> {
+    let grammar = TopLevelGrammar::from_grammar(GrammarWithLexer { name: None, ..grammar });
+    Ok(GrammarInit::Serialized(grammar).to_internal(None, limits()).map_err(cause)?.1)
+}
+
+/// Checks a user's regular expression, and returns it as a Lark terminal.
+pub(super) fn regex(pattern: &str) -> Result<String, String> {
+    with_stack(pattern.len(), || RegexBuilder::new().mk_regex(pattern).map_err(cause))?;
+    // Lark would take two slashes for the start of a comment.
+    Ok(if pattern.is_empty() {
+        r#""""#.into()
+    } else {
+        format!("/{}/", regex_to_lark(pattern, "d"))
+    })
+}
+
+/// Checks a user's Lark grammar on its own, so that it can't name a grammar that it is joined with.
+pub(super) fn lark(text: &str) -> Result<(), String> {
+    with_stack(text.len(), || {
+        let terminals = terminals(GrammarWithLexer::from_lark(text.into()))?;
+        if terminals.special_token_rx.is_some() {
+            Err("a grammar describes text, and can't name tokens with <...>".into())
+        } else if !terminals.can_rollback() {
+            Err("stop= and max_tokens= aren't supported: use suffix= or a counted repeat".into())
+        } else if terminals.has_temperature {
+            Err("temperature= isn't supported: set it in the request's sampling".into())
+        } else {
+            // llguidance warns where it has been told to leave part of a schema unenforced.
+            terminals.grammar_warnings.first().map_or(Ok(()), |warning| Err(cause(&warning.0)))
+        }
+    })
+}

@@ -20,7 +20,7 @@ pub struct Caller {
     /// The caller's tenant. If it is set, the body's `user` only separates cached prompts within
     /// this tenant.
     #[setters(into)]
-    tenant: Option<Arc<str>>,
+    pub(crate) tenant: Option<Arc<str>>,
     /// The priority of the caller's requests. Higher goes first.
     priority: Option<i32>,
     /// If this is set, the body may set `priority`, but any higher priority is lowered to this one.

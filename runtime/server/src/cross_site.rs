@@ -1,7 +1,7 @@
 //! Refuses the POST requests that a page on another site can make a visitor's browser send.
 //!
 //! Before a browser sends JSON or a bearer key to another origin, it asks permission in a CORS
-//! preflight, which fails unless the application that embeds the server has added a CORS layer. But
+//! preflight, which fails unless the server or the application around it allows that origin. But
 //! plain text, forms and untyped bodies are sent without a preflight, so they are refused here.
 //! `curl -d` also sends a form, but has no `Origin` header and is let through.
 

@@ -50,6 +50,11 @@ impl ApiError {
         Self { code: Some(code), ..self }
     }
 
+    /// The code, for the log. The message is never logged, because it may quote the request.
+    pub(crate) fn code_for_log(&self) -> &'static str {
+        self.code.unwrap_or("error")
+    }
+
     pub(crate) fn bad_request(message: impl Display) -> Self {
         Self::new(StatusCode::BAD_REQUEST, message)
     }
@@ -105,6 +110,7 @@ fn clip(text: &str) -> &str {
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let mut response = (self.status, Json(self.to_json())).into_response();
+        response.extensions_mut().insert(self.clone());
         let (name, value) = match self.status {
             StatusCode::UNAUTHORIZED => (WWW_AUTHENTICATE, "Bearer"),
             StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => (RETRY_AFTER, "1"),

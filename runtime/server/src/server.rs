@@ -9,8 +9,9 @@ use derive_setters::Setters;
 use laneway_text::TextEngine;
 
 use crate::keys::Key;
+use crate::operator::{self, Origins, Scope, Tally};
 use crate::reply::unix_time;
-use crate::{ApiError, Caller, Metrics, cross_site, limits, routes};
+use crate::{ApiError, Caller, Metrics, Origin, cross_site, limits, routes};
 
 type Identify = dyn Fn(&Parts) -> Result<Caller, ApiError> + Send + Sync;
 
@@ -50,6 +51,7 @@ pub struct Server {
     #[setters(generate)]
     pub(crate) reply_limit: usize,
     pub(crate) keep_alive: Duration,
+    pub(crate) origins: Origins,
     api_key: Option<Key>,
     identify: Box<Identify>,
 }
@@ -67,6 +69,7 @@ impl Server {
             stall_timeout: limits::STALL,
             reply_limit: limits::REPLY,
             keep_alive: Duration::from_secs(15),
+            origins: Origins::default(),
             api_key: None,
             identify: Box::new(|_| Ok(Caller::trusted())),
         }
@@ -119,16 +122,39 @@ impl Server {
         Self { keep_alive: interval.clamp(Duration::from_millis(1), day), ..self }
     }
 
+    /// Lets web pages at these origins call the routes from a browser, by CORS. By default no page
+    /// at another origin may. An allowed page still needs the API key, if there is one.
+    pub fn allow_origins(self, origins: impl IntoIterator<Item = Origin>) -> Self {
+        Self { origins: Origins(origins.into_iter().collect()), ..self }
+    }
+
     /// Builds the router, to serve as it is or to `merge` or `nest` in your app.
+    ///
+    /// Each request for one of its routes gets an id in `x-request-id`, and ends with one `tracing`
+    /// event whose target is `laneway::http`.
     pub fn router<S: Clone + Send + Sync + 'static>(self) -> Router<S> {
-        routes::router().with_state(Arc::new(self))
+        let this = Arc::new(self);
+        operator::surround(routes::router().with_state(this.clone()), &this, Scope::Routes)
+    }
+
+    /// Builds a whole app. `extend` may add routes, layers and a fallback to the server's routes.
+    /// Unlike what is added after [`router`](Self::router), their replies get request ids, log
+    /// lines, counts and CORS headers too.
+    pub fn app(self, extend: impl FnOnce(Router) -> Router) -> Router {
+        let this = Arc::new(self);
+        let app = extend(routes::router().with_state(this.clone()));
+        operator::surround(app, &this, Scope::Everything)
     }
 
     pub(crate) fn authorize(&self, request: &Parts) -> Result<Caller, ApiError> {
-        cross_site::refuse(request)?;
+        if !self.origins.sent(&request.headers) {
+            cross_site::refuse(request)?;
+        }
         if let Some(key) = self.api_key {
             key.check(&request.headers)?;
         }
-        (self.identify)(request)
+        let caller = (self.identify)(request)?;
+        Tally::of(request).facts().tenant = caller.tenant.clone();
+        Ok(caller)
     }
 }

@@ -2,6 +2,7 @@
 
 mod answers;
 mod callers;
+mod cors;
 mod cross_site;
 mod disconnects;
 mod failures;
@@ -10,4 +11,5 @@ mod keys;
 mod limits;
 mod prompts;
 mod refusals;
+mod request_ids;
 mod rig;

@@ -41,6 +41,18 @@ pub fn label_is(name: impl Into<Arc<str>>, value: impl Into<Arc<str>>) -> impl C
     move |_: &View, job: &Job| job.request.labels.get(&name) == Some(&value)
 }
 
+/// Holds if the answer has finished, and calls a tool. In text: `calls_tool`.
+pub fn calls_tool() -> impl Condition {
+    |_: &View, job: &Job| job.tool.is_some()
+}
+
+/// Holds if the answer has finished, and the first tool that it calls is `name`. In text:
+/// `tool == "search"`.
+pub fn tool_is(name: impl Into<Arc<str>>) -> impl Condition {
+    let name = Some(name.into());
+    move |_: &View, job: &Job| job.tool == name
+}
+
 /// Holds if `condition` doesn't.
 pub fn not(condition: impl Condition) -> impl Condition {
     move |view: &View, job: &Job| !condition.holds(view, job)

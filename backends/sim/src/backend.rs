@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use laneway_core::{
-    Bytes, Capabilities, CostModel, Fault, Request, RequestId, Step, StepId, Time, TokenId,
+    Bytes, Capabilities, CostModel, Fault, Request, RequestId, Step, StepId, Time, Token, TokenId,
 };
 use laneway_engine::{Backend, Clock, Sampled, async_trait};
 use parking_lot::{Mutex, MutexGuard};
@@ -100,6 +100,12 @@ impl Sim {
         model::answer(self.setup.clone(), request)
     }
 
+    /// The scores that the prompt of `request` must get under any policy. They are made up, but
+    /// each depends on all that comes before it.
+    pub fn scores(&self, request: &Request) -> Vec<Token> {
+        model::scores(&self.setup.capabilities, request)
+    }
+
     /// The first hundred violations: forbidden things that the device did, or was asked to do.
     pub fn violations(&self) -> Vec<Violation> {
         self.device().findings.violations.clone()
@@ -174,7 +180,9 @@ impl Backend for Sim {
         let mut sampled = Vec::with_capacity(tokens.len());
         let rows = step.sampled().flat_map(|it| (0..it.sampled_rows()).map(move |row| (it, row)));
         let hooked = |(row, token)| model::hooked(&self.setup.capabilities, row, token);
-        sampled.extend(rows.zip(tokens).map(hooked));
+        let mut tokens = tokens.into_iter();
+        sampled.extend(rows.zip(tokens.by_ref()).map(hooked));
+        sampled.extend(tokens.map(Ok));
         Ok(sampled)
     }
 

@@ -33,7 +33,8 @@ impl Policy for BatchAlike {
     fn join(&self, view: &View, job: &Job, draft: &Draft<'_>) -> Option<bool> {
         let primary = draft.primary().filter(|_| job.phase == Phase::Reading)?;
         let alone = |job: &Job| {
-            let work = Work::through(draft.work.layers).with(job.read..job.length(), true);
+            let work =
+                Work::through(draft.work.layers).with_rows_of(job, job.read..job.length(), true);
             view.predict(Lane::Read, &work).as_secs_f64()
         };
         Some(alone(job) <= self.ratio * alone(primary))

@@ -49,7 +49,7 @@ pub use queue_limit::{QueueLimit, queue_limit};
 pub use read_beside::{ReadBeside, read_beside};
 pub use read_by_layers::{ReadByLayers, read_by_layers};
 pub use reserve_uploads::{ReserveUploads, reserve_uploads};
-pub use retain::{Retain, retain};
+pub use retain::{Retain, retain, retain_for_tool};
 pub use ride_along::{RideAlong, ride_along};
 pub use shortest_first::{ShortestFirst, shortest_first};
 pub use slice_layers::{SliceLayers, slice_layers};

@@ -50,7 +50,8 @@ impl Policy for RideAlong {
         }
         let decode = view.decode_time()?;
         let (pause, start) = (self.pause.given(decode), read.unwritten().start);
-        let work = |tokens| Work::through(device.layers()).with(start..start + tokens, false);
+        let all_layers = Work::through(device.layers());
+        let work = |tokens| all_layers.with_rows_of(read, start..start + tokens, false);
 
         // If read and decode steps alternated, the read would get the time of each pause minus one
         // decode step, and would run at the speed of its largest chunk. To be chosen, a mixed step

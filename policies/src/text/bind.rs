@@ -71,6 +71,11 @@ impl Binder<'_> {
                         Err(Mistake::new(condition.span, message)
                             .help("the upload ring is sized once, for all requests: remove this"))
                     }
+                    _ if node.reads_tool() && !rules.answers().contains(Question::Retain) => {
+                        let message = "a tool call is known only once the answer has finished";
+                        Err(Mistake::new(condition.span, message)
+                            .help("only a rule that retains pages is asked then: remove this"))
+                    }
                     _ => Ok(rules.when(node)),
                 }
             }

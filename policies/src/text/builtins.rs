@@ -113,6 +113,9 @@ fn admitting(registry: Registry) -> Registry {
         .settling(Topic::Wait, "wait_limit", |it| Ok(wait_limit(it.required("wait")?)))
         .rule("tenant_limit", |it| Ok(tenant_limit(count(it, "running", Quantity::Slots)?)))
         .settling(Topic::Retention, "retain", |it| Ok(retain(it.required("time")?)))
+        .settling(Topic::ToolRetention, "retain_for_tool", |it| {
+            Ok(retain_for_tool(it.required("time")?))
+        })
 }
 
 fn chunk_size(arguments: &mut Arguments<'_>) -> Result<ChunkSize, Mistake> {

@@ -3,6 +3,7 @@
 use laneway_core::{Attribute, Condition, Job, Quantity, View};
 
 use super::syntax::Op;
+use super::variables::CALLS_TOOL;
 
 /// A type-checked expression, which evaluates to a number. A condition evaluates to 1 or 0.
 #[derive(Clone, Debug)]
@@ -100,6 +101,20 @@ impl Node {
         }
     }
 
+    /// Whether the expression reads `tool` or `calls_tool`.
+    pub(super) fn reads_tool(&self) -> bool {
+        let is_tool = |text: &Text| *text == Text::Attribute(Attribute::Tool);
+        match self {
+            Self::Constant(_) | Self::Text(_) => false,
+            Self::Variable(variable) => variable.name == CALLS_TOOL,
+            Self::Same(one, other) => is_tool(one) || is_tool(other),
+            Self::Chain(first, rest) => {
+                first.reads_tool() || rest.iter().any(|it| it.1.reads_tool())
+            }
+            Self::If(parts) => parts.iter().any(Self::reads_tool),
+        }
+    }
+
     /// Whether the expression might evaluate to NaN. That needs an infinite intermediate result or
     /// a division by zero, so a finite bound rules it out.
     pub(super) fn may_be_nan(&self) -> bool {
@@ -141,6 +156,7 @@ impl Text {
             Self::Attribute(Attribute::Tenant) => job.request.tenant.as_ref(),
             Self::Attribute(Attribute::Conversation) => job.request.conversation.as_ref(),
             Self::Attribute(Attribute::Variant) => job.request.variant.as_ref(),
+            Self::Attribute(Attribute::Tool) => job.tool.as_ref(),
             Self::Attribute(_) => None,
         };
         field.map_or("", |text| text)

@@ -20,6 +20,7 @@ pub(super) enum Topic {
     Victim,
     Wait,
     Retention,
+    ToolRetention,
 }
 
 /// A rule that always has an opinion on `topic` wherever `condition` holds.

@@ -12,6 +12,8 @@ use super::unit::Type;
 
 type Read = fn(&View, &Job) -> f64;
 
+pub(super) const CALLS_TOOL: &str = "calls_tool";
+
 const VARIABLES: &[(&str, Type, Option<Quantity>, Read)] = &[
     ("prompt_tokens", Type::PLAIN, Some(Prompt), |_, job| job.prompt.0.into()),
     ("cached_tokens", Type::PLAIN, Some(Cached), |_, job| job.cached.0.into()),
@@ -41,6 +43,7 @@ const VARIABLES: &[(&str, Type, Option<Quantity>, Read)] = &[
     }),
     ("pictures", Type::Truth, None, |_, job| job.has_pictures().into()),
     ("decoding", Type::Truth, None, |_, job| (job.phase == Phase::Decoding).into()),
+    (CALLS_TOOL, Type::Truth, None, |_, job| job.tool.is_some().into()),
     ("queue_length", Type::PLAIN, Some(Queue), |view, _| view.waiting().len() as f64),
     ("running", Type::PLAIN, Some(Slots), |view, _| view.running().len() as f64),
     ("streams", Type::PLAIN, Some(Slots), |view, _| view.streams().len() as f64),
@@ -48,12 +51,13 @@ const VARIABLES: &[(&str, Type, Option<Quantity>, Read)] = &[
     ("free_pages", Type::PLAIN, Some(FreePages), |view, _| view.free_pages().0.into()),
 ];
 
-const OTHERS: [(&str, Type, Node); 5] = [
+const OTHERS: [(&str, Type, Node); 6] = [
     ("true", Type::Truth, Node::Constant(1.0)),
     ("false", Type::Truth, Node::Constant(0.0)),
     ("tenant", Type::Text, Node::Text(Text::Attribute(Attribute::Tenant))),
     ("conversation", Type::Text, Node::Text(Text::Attribute(Attribute::Conversation))),
     ("variant", Type::Text, Node::Text(Text::Attribute(Attribute::Variant))),
+    ("tool", Type::Text, Node::Text(Text::Attribute(Attribute::Tool))),
 ];
 
 /// Looks up the variable called `wanted`, and returns its expression and type.

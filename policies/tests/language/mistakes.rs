@@ -68,6 +68,8 @@ fn reserve_uploads_can_have_no_when_of_its_own() {
         ("reserve_uploads when ^pictures", "`reserve_uploads` can't have a `when`"),
         ("reserve_uploads(pictures: false) when ^not pictures", "sized once"),
         ("{ reserve_uploads when ^pictures } or_else honor_yield", "sized once"),
+        ("priority when ^calls_tool", "only once the answer has finished"),
+        (r#"honor_yield when ^pictures or tool != "run""#, "only a rule that retains pages"),
     ]);
     assert_eq!(names("default when pictures"), names("default"));
     assert_eq!(names("{\nreserve_uploads\nhonor_yield\n} when pictures").len(), 2);

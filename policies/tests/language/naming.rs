@@ -39,6 +39,7 @@ fn a_rule_is_named_by_the_text_that_makes_it() {
         (&read_by_layers().gain(1.5), "read_by_layers(gain: 1.5)"),
         (&reserve_uploads().pictures(false), "reserve_uploads(pictures: false)"),
         (&retain(Duration::from_secs(90)), "retain(90s)"),
+        (&retain_for_tool(Duration::from_secs(90)), "retain_for_tool(90s)"),
         (&shortest_first().ageing(0.5), "shortest_first(ageing: 0.5)"),
         (&tenant_limit(2), "tenant_limit(2)"),
         (&wait_limit(TIME), "wait_limit(1.5ms)"),

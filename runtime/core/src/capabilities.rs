@@ -76,6 +76,9 @@ pub struct Capabilities {
     pub shared_pages: bool,
     /// Whether a request's tokens are independent of how it is batched and cut.
     pub same_answer: bool,
+    /// Whether the back end returns a result for each [scored row](crate::Piece#structfield.scored).
+    /// Without that, requests to score a prompt are refused.
+    pub scores_prompts: bool,
     /// The size of one row of a picture. Without it, pictures are refused.
     pub picture_row: Option<Bytes>,
     /// What turns tiles of pixels into rows. Without it, pictures must come as rows.
@@ -109,6 +112,7 @@ impl Capabilities {
             long_hidden_buffer: Rows::ZERO,
             shared_pages: false,
             same_answer: false,
+            scores_prompts: false,
             picture_row: None,
             encoder: None,
             needs_content: false,

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Lane, Rows, Tokens};
+use crate::{Job, Lane, Rows, Tokens};
 
 /// The size of a step, in the terms that decide its duration.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, derive_setters::Setters)]
@@ -23,6 +23,8 @@ pub struct Work {
     pub context: u64,
     /// How many tokens the step samples.
     pub samples: u32,
+    /// How many prompt tokens the step scores. Each needs a row of logits, as a sampled token does.
+    pub scored: u32,
     /// The [cost](crate::EncoderPart::cost) of the encoder's parts that the step runs.
     pub encoded: u64,
     /// How the step gets the experts that the device's cache doesn't hold.
@@ -69,6 +71,21 @@ impl Work {
         self
     }
 
+    /// Like [`with`](Self::with), for rows of `job` that go through the model's last layer. This
+    /// also counts those that are scored.
+    #[must_use]
+    #[inline]
+    pub fn with_rows_of(mut self, job: &Job, positions: Range<Tokens>, samples: bool) -> Self {
+        let scored = job.scored_among(&positions);
+        self.scored += (scored.end - scored.start).0;
+        self.with(positions, samples)
+    }
+
+    /// How many rows of logits the step computes.
+    pub fn logit_rows(&self) -> u32 {
+        self.samples.saturating_add(self.scored)
+    }
+
     /// Adds the row of one guess, at `position`, just after its request's other rows. A token is
     /// sampled from that row too.
     #[must_use]
@@ -100,7 +117,7 @@ pub struct LinearCosts {
     pub attended: f64,
     /// The cost, in each layer, of each position whose keys and values the step reads.
     pub context: f64,
-    /// The cost of each sampled token.
+    /// The cost of each token that is sampled or scored.
     pub sample: f64,
 }
 
@@ -111,7 +128,7 @@ impl LinearCosts {
             + self.row * f64::from(work.rows.0)
             + self.attended * work.attended as f64
             + self.context * work.context as f64;
-        let ends = self.row * work.encoded as f64 + self.sample * f64::from(work.samples);
+        let ends = self.row * work.encoded as f64 + self.sample * f64::from(work.logit_rows());
         self.step + layer * f64::from(work.layers) + ends
     }
 }
@@ -134,7 +151,8 @@ impl CostModel for LinearCosts {
 ///
 /// An estimate tends to be off by one factor for small steps and by another for large ones. So
 /// steps are grouped by lane, by `Supply` and by their rows, rounded down to a power of four, and
-/// each group learns its own correction factor, or scale. The encoder has its own scale.
+/// each group learns its own correction factor, or scale. Steps that score a prompt are kept
+/// apart from the others, and the encoder has its own scale.
 #[derive(Debug)]
 pub(crate) struct Calibrated {
     model: Arc<dyn CostModel>,
@@ -143,7 +161,7 @@ pub(crate) struct Calibrated {
 }
 
 const HEIGHTS: usize = 16;
-const KINDS: usize = 4;
+const KINDS: usize = 5;
 
 /// How far one step moves a scale towards what it measured. With a higher rate, one slow step would
 /// make the scheduler halve the next.
@@ -190,6 +208,7 @@ impl Calibrated {
 
 fn kind(lane: Lane, work: &Work) -> usize {
     match work.supply {
+        _ if work.scored > 0 => 4,
         Supply::Streamed => lane as usize,
         Supply::Staging => 2,
         Supply::Staged => 3,

@@ -56,6 +56,9 @@ pub enum Refusal {
     /// The request has pictures and the model takes none.
     #[error("this model takes no pictures")]
     NoPictures,
+    /// The request asks for its prompt's log-probabilities, and the back end can't compute them.
+    #[error("this back end can't score prompts: it gives no log-probabilities for their tokens")]
+    NoScoring,
     /// A picture is empty, overlaps the one before it, or reaches past the prompt.
     #[error("picture {index} is empty, overlaps the one before it or reaches past the prompt")]
     MisplacedPicture { index: usize },

@@ -26,9 +26,9 @@ pub enum Event<'a> {
     Launched { step: &'a Step, limit: Rows },
     /// A step has reached its fence, with a token for each sampled row, including rows whose
     /// guesses were wrong. [`Job::run`] says how many a request kept. A request that ended while
-    /// the step ran is no longer in the view.
+    /// the step ran is no longer in the view. `scores` has a token for each of [`Step::scored`].
     #[non_exhaustive]
-    Stepped { step: &'a Step, took: Duration, tokens: &'a [Token] },
+    Stepped { step: &'a Step, took: Duration, tokens: &'a [Token], scores: &'a [Token] },
     /// A step has failed. Each of its requests is about to fail too.
     #[non_exhaustive]
     StepFailed { step: &'a Step, fault: &'a Fault },
@@ -48,6 +48,7 @@ pub enum Event<'a> {
     /// A stalled stream's caller takes its tokens again.
     Unstalled(&'a Job),
     /// A request is over. Its memory is freed now, or at the fence of a step that it is in.
+    /// [`Job::tool`] says whether its answer calls a tool.
     #[non_exhaustive]
     Ended { job: &'a Job, ending: &'a Ending },
     /// The upload rings have been sized, as [`View::ring`] shows.

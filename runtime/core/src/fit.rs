@@ -24,6 +24,7 @@ impl Capabilities {
     /// finite. That scan is too slow to run inside the driver.
     pub(crate) fn fit_sizes(&self, request: &Request) -> Result<Tokens, Refusal> {
         let most = self.fit_lengths(request)?;
+        self.fit_scoring(request)?;
         if let Some((setting, must_be)) = request.sampling.fault() {
             return Err(Refusal::BadSetting { setting, must_be });
         }
@@ -46,6 +47,14 @@ impl Capabilities {
         let (shortest, asked) = (Tokens(1), request.max_tokens.unwrap_or(Tokens::MAX));
         if prompt == Tokens::ZERO {
             Err(Refusal::EmptyPrompt)
+        } else if request.only_scores() {
+            // The token that such a request draws is thrown away, so its prompt may fill the context.
+            let answer = Tokens::ZERO;
+            match (prompt > context, prompt > pool) {
+                (true, _) => Err(Refusal::PastContext { prompt, answer, context }),
+                (_, true) => Err(Refusal::PastPool { prompt, answer, pool }),
+                _ => Ok(shortest),
+            }
         } else if asked < shortest {
             Err(Refusal::BadSetting { setting: "max_tokens", must_be: "1 or more" })
         } else if in_context < shortest {

@@ -27,6 +27,7 @@ mod reply_format;
 mod request;
 mod sampling;
 mod scheduler;
+mod scoring;
 mod split_mix;
 mod step;
 #[cfg(test)]
@@ -53,7 +54,8 @@ pub use reply_format::{ReplyFormat, ToolReader};
 pub use request::{Request, Sampled, Token};
 pub use sampling::{LogitsHook, Sampling};
 pub use scheduler::{Change, Order, Scheduler, Settings, ZeroCapacity};
+pub use scoring::Scoring;
 pub use split_mix::SplitMix;
-pub use step::{Lane, Piece, Staging, Step};
+pub use step::{Lane, Piece, ScoredRow, Staging, Step};
 pub use units::{Bytes, PageId, Pages, RequestId, Rows, SlotId, StepId, Time, TokenId, Tokens};
 pub use view::{Draft, Job, Memory, Phase, View};

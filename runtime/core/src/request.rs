@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::{
-    Constraint, Failure, Picture, ReplyFormat, Sampling, SharedConstraint, TokenId, Tokens,
+    Constraint, Failure, Picture, ReplyFormat, Sampling, Scoring, SharedConstraint, TokenId, Tokens,
 };
 
 /// A prompt, how to answer it, and what policies may know about it.
@@ -39,6 +39,9 @@ pub struct Request {
     pub constraint: Option<SharedConstraint>,
     /// How each token is chosen.
     pub sampling: Sampling,
+    /// Which of the prompt's own tokens get log-probabilities, if any do.
+    #[setters(skip)]
+    pub scoring: Option<Scoring>,
     /// Higher is more urgent. The default is 0.
     pub priority: i32,
     /// Whom the request is served for. It shares cached pages only with requests of the same
@@ -122,7 +125,7 @@ impl Request {
 /// The token that a back end drew from one row, or a failure that affects only that row's request.
 pub type Sampled = Result<Token, Failure>;
 
-/// One token of an answer.
+/// One token of an answer, or of a prompt that was [scored](Request::score_prompt).
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Token {

@@ -84,6 +84,29 @@ impl Step {
     pub fn sampled(&self) -> impl Iterator<Item = &Piece> {
         self.pieces.iter().filter(|piece| piece.samples)
     }
+
+    /// The rows that the step scores, piece by piece. Their results come after all of the sampled
+    /// rows', in this order.
+    pub fn scored(&self) -> impl Iterator<Item = ScoredRow> {
+        let mut next_row = 0;
+        self.pieces.iter().flat_map(move |piece| {
+            let first_row = next_row;
+            next_row += piece.rows().get();
+            piece.scored_rows(first_row)
+        })
+    }
+}
+
+/// A row whose logits give the log-probability of the prompt's next token.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ScoredRow {
+    /// The row's index among all of the step's rows.
+    pub row: usize,
+    /// The token to score, which follows the row in its prompt.
+    pub id: TokenId,
+    /// How many of the likeliest tokens are reported with it.
+    pub top_logprobs: u32,
 }
 
 /// Where a slice stands in a read by layers.
@@ -126,6 +149,10 @@ pub struct Piece {
     pub decodes: bool,
     /// Whether the step samples the request's next token from the last of these rows.
     pub samples: bool,
+    /// The positions, among `positions`, of the rows that [score](Step::scored) the prompt. Always
+    /// empty unless the step runs the last layer and the back end declares
+    /// [`scores_prompts`](crate::Capabilities#structfield.scores_prompts).
+    pub scored: Range<Tokens>,
     /// Guesses at a stream's next tokens, which are the ids of all its rows after the first. Always
     /// empty unless the back end declares
     /// [`max_guesses`](crate::Capabilities#structfield.max_guesses).
@@ -141,6 +168,15 @@ impl Piece {
     /// How many tokens the back end samples for this piece, one from each of its last rows.
     pub fn sampled_rows(&self) -> usize {
         usize::from(self.samples) + self.guesses.len()
+    }
+
+    /// The piece's share of [`Step::scored`], if its first row is the step's row `first_row`.
+    pub fn scored_rows(&self, first_row: usize) -> impl ExactSizeIterator<Item = ScoredRow> {
+        (self.scored.start.get()..self.scored.end.get()).map(move |position| ScoredRow {
+            row: first_row + position - self.positions.start.get(),
+            id: self.request.prompt[position + 1],
+            top_logprobs: self.request.scoring.map_or(0, |scoring| scoring.top_logprobs),
+        })
     }
 
     /// How many rows the piece has.

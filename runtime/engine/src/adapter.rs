@@ -16,7 +16,8 @@ use crate::{Backend, Sampled, Sampler, Worker};
 ///
 /// You write `forward(state, ids)`. It appends `ids` to one request's `state`, such as its KV
 /// cache, and returns the logits of the token that follows them. The adapter gives it a thread,
-/// keeps a state for each request, and samples.
+/// keeps a state for each request, and samples. To [score](laneway_core::Request::score_prompt) a
+/// prompt, it calls `forward` once for each token that is scored.
 ///
 /// ```
 /// use futures::{TryStreamExt, executor::block_on, join};
@@ -49,7 +50,7 @@ impl Adapter {
     /// For a model with `vocabulary` token ids, whose prompt and answer fit in `context`.
     pub fn new(vocabulary: u32, context: Tokens) -> Self {
         let capabilities = Capabilities::new(vocabulary, context).slots(8).max_rows(Rows(512));
-        Self { capabilities, pool: None }
+        Self { capabilities: capabilities.scores_prompts(true), pool: None }
     }
 
     /// Sets how many requests run at once. The default is 8.
@@ -130,19 +131,39 @@ struct Model<S> {
 
 impl<S: Default> Model<S> {
     fn run(&mut self, step: &Step) -> Result<Vec<Sampled>, Fault> {
-        let (mut ids, mut sampled) = (&step.ids[..], Vec::new());
+        let (mut ids, mut sampled, mut scores) = (&step.ids[..], Vec::new(), Vec::new());
         for piece in &step.pieces {
-            match self.advance(piece, ids.split_off(..piece.rows().get()).unwrap_or_default()) {
-                Err(lost @ Fault::Lost(_)) => return Err(lost),
-                _ if !piece.samples => {}
-                Ok(logits) => sampled.push(self.sampler.sample_piece(piece, &logits)),
-                Err(fault) => sampled.push(Err(Failure::Backend(fault))),
+            let (own, mut fed) = (ids.split_off(..piece.rows().get()).unwrap_or_default(), 0);
+            for it in piece.scored_rows(0) {
+                let logits = self.logits(piece, &own[fed..=it.row])?;
+                let score = |row: Vec<f32>| self.sampler.score(&row, it.id, it.top_logprobs);
+                scores.push(logits.map(score).and_then(|it| it.map_err(Failure::NoToken)));
+                fed = it.row + 1;
+            }
+            if fed < own.len() {
+                let logits = self.logits(piece, &own[fed..])?;
+                let sample = || logits.and_then(|row| self.sampler.sample_piece(piece, &row));
+                sampled.extend(piece.samples.then(sample));
             }
         }
+        sampled.append(&mut scores);
         Ok(sampled)
     }
 
-    /// Calls `forward` on one piece's `ids`, and returns the logits that follow them.
+    /// Like [`advance`](Self::advance), but tells the loss of the model, which is the outer error,
+    /// from the failure of one request.
+    fn logits(
+        &mut self,
+        piece: &Piece,
+        ids: &[TokenId],
+    ) -> Result<Result<Vec<f32>, Failure>, Fault> {
+        match self.advance(piece, ids) {
+            Err(lost @ Fault::Lost(_)) => Err(lost),
+            logits => Ok(logits.map_err(Failure::Backend)),
+        }
+    }
+
+    /// Calls `forward` on the next `ids` of a piece, and returns the logits that follow them.
     fn advance(&mut self, piece: &Piece, ids: &[TokenId]) -> Result<Vec<f32>, Fault> {
         let kept = self.states.remove(&piece.id);
         let advanced = catch_unwind(AssertUnwindSafe(|| {

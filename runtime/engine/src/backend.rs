@@ -34,6 +34,9 @@ pub trait Backend: Send + Sync + 'static {
     /// result for the piece's first row and one for each guess's row, as
     /// [`Sampler::sample_row`](crate::Sampler::sample_row) makes them. The engine decides which to
     /// keep, and later steps overwrite the positions of rejected guesses.
+    ///
+    /// A back end that declares `scores_prompts` then adds one result for each of [`Step::scored`],
+    /// from [`Sampler::score`](crate::Sampler::score).
     async fn run(&self, step: Arc<Step>) -> Result<Vec<Sampled>, Fault>;
 
     /// Sizes the slots of each stage's [upload ring](crate::UploadRing).

@@ -18,13 +18,14 @@ use crate::output::Receiver;
 #[must_use = "dropping a decode cancels its request"]
 pub struct Decode {
     receiver: Receiver,
+    scores: Vec<Token>,
     finish: Option<Finish>,
     is_over: bool,
 }
 
 impl Decode {
     pub(crate) fn new(receiver: Receiver) -> Self {
-        Self { receiver, finish: None, is_over: false }
+        Self { scores: receiver.take_scores(), receiver, finish: None, is_over: false }
     }
 
     /// The request's id, as it appears in events.
@@ -35,6 +36,12 @@ impl Decode {
     /// How much of the prompt the prefix cache supplied.
     pub fn cached(&self) -> Tokens {
         self.receiver.0.progress().cached
+    }
+
+    /// The prompt's tokens with their log-probabilities, in order, from the first that was
+    /// [scored](laneway_core::Request::score_prompt) to the last. Empty if none was.
+    pub fn prompt_logprobs(&self) -> &[Token] {
+        &self.scores
     }
 
     /// Why the answer is complete, once the stream has ended without an error.

@@ -156,9 +156,9 @@ impl Driver {
                     let call = contain(async move { backend.reserve(&slot_sizes).await });
                     self.calls.push(call.map(Return::Reserved).boxed());
                 }
-                Order::Report { id, cached, read, accepted, token } => {
+                Order::Report { id, cached, read, scores, accepted, token } => {
                     let run = token.map(|last| Run { accepted, last });
-                    self.notify(id, Notice::Fenced(Outcome { cached, read, run }));
+                    self.notify(id, Notice::Fenced(Outcome { cached, read, scores, run }));
                 }
                 Order::End(id, ending) => {
                     // The request's place in the engine's queue is freed first, so that a caller

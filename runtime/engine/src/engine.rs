@@ -169,6 +169,7 @@ impl Engine {
         let Shared { capabilities, budget, buffer, .. } = &*self.0;
         let most = capabilities.fit(request).map_err(|it| self.reject(Error::Refused(it)))?;
         let buffer = footprint::of_buffer(most.get().min(*buffer), request.sampling.top_logprobs);
+        let buffer = buffer + footprint::of_scores(request);
         Ok(Footprint { request: footprint::of_request(request, capabilities, budget), buffer })
     }
 
@@ -192,6 +193,10 @@ impl Engine {
         prepaid.grow_to(footprint.total()).map_err(|error| self.reject(error))?;
         if request.sampling.temperature > 0.0 {
             request.sampling.seed.get_or_insert_with(|| RandomState::new().hash_one(()));
+        }
+        if request.only_scores() {
+            // The token that ends the read is thrown away, so nothing about it may show.
+            (request.stop_tokens, request.sampling, request.constraint) = Default::default();
         }
         let (held, buffered) = (prepaid.split(footprint.request), prepaid.split(footprint.buffer));
         let sender = Sender::new(&request, *buffer, held, buffered);

@@ -21,7 +21,7 @@ const PER_STRING: usize = 64;
 pub(crate) struct Footprint {
     /// The memory that the request holds from when it is submitted until it ends.
     pub(crate) request: Bytes,
-    /// Held by the output buffer, until the caller drops the answer.
+    /// Held by the output buffer and the prompt's scores, until the caller drops the answer.
     pub(crate) buffer: Bytes,
 }
 
@@ -57,11 +57,23 @@ pub(crate) fn of_request(request: &Request, of: &Capabilities, budget: &Arc<Budg
 /// The memory that an output buffer of `tokens` tokens takes, if each token has `alternatives` top
 /// log-probabilities.
 pub(crate) fn of_buffer(tokens: usize, alternatives: u32) -> Bytes {
-    let top = match alternatives as usize {
-        0 => 0,
-        count => count * size_of::<(TokenId, f32)>() + 16,
-    };
+    let top = of_alternatives(alternatives);
     let slots = tokens.max(4).checked_next_power_of_two().unwrap_or(usize::MAX);
     let slots = Bytes::of(slots.saturating_mul(size_of::<Token>()));
     Bytes(256) + slots + Bytes::of(tokens.saturating_mul(top))
+}
+
+/// The memory that the scores of a request's prompt take.
+pub(crate) fn of_scores(request: &Request) -> Bytes {
+    let (rows, top) = (request.scored_rows(), request.scoring.map_or(0, |it| it.top_logprobs));
+    let each = size_of::<Token>() + of_alternatives(top);
+    Bytes::of((rows.end - rows.start).get().saturating_mul(each))
+}
+
+/// The bytes that are allocated for one token's `top` list.
+fn of_alternatives(count: u32) -> usize {
+    match count as usize {
+        0 => 0,
+        count => count.max(4) * size_of::<(TokenId, f32)>() + 16,
+    }
 }

@@ -42,12 +42,16 @@ pub(crate) enum StepKind {
 }
 
 /// The result of one step for one request.
-#[derive(Debug)]
+#[derive(derive_more::Debug)]
 pub(crate) struct Outcome {
     /// How much of the prompt the prefix cache supplied.
     pub(crate) cached: Tokens,
     /// How much of the prompt has been read, the cached part included.
     pub(crate) read: Tokens,
+    /// The prompt's tokens that the step scored. They are left out of `Debug`, which can reach the
+    /// log.
+    #[debug(skip)]
+    pub(crate) scores: Vec<Token>,
     /// The run of new tokens, unless the step ended before the last row or the last layer.
     pub(crate) run: Option<Run>,
 }

@@ -29,13 +29,17 @@ pub(crate) struct Output {
 #[derive(Debug)]
 struct State {
     progress: Progress,
+    /// The prompt's scores so far. The caller takes them all when the read is done.
+    scores: Vec<Token>,
+    /// The part of `charge` that is for all of the prompt's scores.
+    scores_size: Bytes,
     tokens: VecDeque<Token>,
     ending: Option<Result<Finish, Error>>,
     /// Set when `tokens` fills up, and cleared when it is half empty, so that a slow caller doesn't
     /// stall its stream at every token.
     full: bool,
-    /// The budget's charge for `tokens`, which a caller may still be taking after the request has
-    /// ended.
+    /// The budget's charge for `scores` and `tokens`, which a caller may still be using after the
+    /// request has ended.
     charge: Charge,
 }
 
@@ -45,8 +49,8 @@ impl State {
     fn trim(&mut self) -> Charge {
         self.tokens.shrink_to_fit();
         let alternatives = self.tokens.front().map_or(0, |token| token.top.len() as u32);
-        let spare = self.charge.bytes() - footprint::of_buffer(self.tokens.len(), alternatives);
-        self.charge.split(spare)
+        let kept = footprint::of_buffer(self.tokens.len(), alternatives) + self.scores_size;
+        self.charge.split(self.charge.bytes() - kept)
     }
 }
 
@@ -71,17 +75,25 @@ pub(crate) struct Sender {
     output: Arc<Output>,
     held: Charge,
     sent: usize,
+    /// How many of the prompt's tokens are to be scored.
+    scored: usize,
+    /// Whether the caller asked for the prompt's scores and no answer.
+    only_scores: bool,
 }
 
 impl Sender {
     /// Makes a request's output. `held` pays for the request until its ending, and `charge` pays
-    /// for `capacity` unread tokens.
+    /// for the prompt's scores and `capacity` unread tokens.
     pub(crate) fn new(request: &Request, capacity: usize, held: Charge, charge: Charge) -> Self {
         let progress = Progress { prompt: request.prompt_len(), ..Progress::default() };
-        let state = State { progress, tokens: VecDeque::new(), ending: None, full: false, charge };
+        let (scores, tokens, ending, full) = Default::default();
+        let scores_size = footprint::of_scores(request);
+        let state = State { progress, scores, scores_size, tokens, ending, full, charge };
         let (caller, stall_timeout) = (AtomicWaker::new(), request.stall_timeout);
         let output = Output { state: Mutex::new(state), caller, capacity, stall_timeout };
-        Self { output: Arc::new(output), held, sent: 0 }
+        let (rows, only_scores) = (request.scored_rows(), request.only_scores());
+        let scored = (rows.end - rows.start).get();
+        Self { output: Arc::new(output), held, sent: 0, scored, only_scores }
     }
 
     pub(crate) fn output(&self) -> &Arc<Output> {
@@ -107,9 +119,21 @@ impl Sender {
         }
     }
 
+    /// Appends the scores of some more of the prompt's tokens.
+    pub(crate) fn add_scores(&self, more: Vec<Token>) {
+        if !more.is_empty() {
+            let scores = &mut self.output.state.lock().scores;
+            scores.reserve_exact(self.scored.saturating_sub(scores.len()));
+            scores.extend(more);
+        }
+    }
+
     /// Appends a run of tokens, which the caller takes one by one. Returns false if the buffer is
     /// now full. The caller then sends [`Command::Drained`] when it has emptied half of the buffer.
     pub(crate) fn push(&mut self, Run { accepted, last }: Run) -> bool {
+        if self.only_scores {
+            return true;
+        }
         let charged = self.sent / IDS_PER_CHARGE;
         self.sent += accepted.len() + 1;
         for _ in charged..self.sent / IDS_PER_CHARGE {
@@ -165,6 +189,11 @@ impl Receiver {
             Some(ending) => Poll::Ready(ending.clone().map(drop)),
             None => Poll::Pending,
         }
+    }
+
+    /// Takes the prompt's scores, which are complete once the answer has begun.
+    pub(crate) fn take_scores(&self) -> Vec<Token> {
+        std::mem::take(&mut self.0.output.state.lock().scores)
     }
 
     /// Takes the next token. When the last has been taken, returns the ending.

@@ -141,6 +141,17 @@ impl Sampler {
         token.ok_or(NoToken::BadLogits)
     }
 
+    /// The token `id` with its log-probability under `logits`, and with the `top_logprobs` likeliest
+    /// tokens. The result is what a draw that chose `id` would give.
+    ///
+    /// # Errors
+    ///
+    /// If every logit is NaN or -∞, or there is none for `id`.
+    pub fn score(&mut self, logits: &[f32], id: TokenId, top: u32) -> Result<Token, NoToken> {
+        let found = logits::peak(logits).filter(|_| (id as usize) < logits.len());
+        Ok(self.token(logits, found.ok_or(NoToken::BadLogits)?.1, id, top))
+    }
+
     fn choose(
         &mut self,
         logits: &[f32],
@@ -167,12 +178,16 @@ impl Sampler {
             best
         };
 
+        Some(self.token(logits, peak, id, sampling.top_logprobs))
+    }
+
+    fn token(&mut self, logits: &[f32], peak: f32, id: TokenId, top_logprobs: u32) -> Token {
         let log_total = Softmax::new(peak, 1.0).total(logits).ln() as f32;
         let logprob = |id: TokenId| (logits[id as usize] - peak) - log_total;
         let mut token = Token::new(id, logprob(id));
-        let top = self.likeliest.find(logits, sampling.top_logprobs as usize);
+        let top = self.likeliest.find(logits, top_logprobs as usize);
         token.top = top.map(|id| (id, logprob(id))).collect();
-        Some(token)
+        token
     }
 }
 

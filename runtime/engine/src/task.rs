@@ -54,7 +54,8 @@ async fn read(request: &mut Live) -> Result<Run, Interruption> {
         match request.next().await? {
             // A picture's tile is encoded just before the first chunk that needs its rows.
             Notice::Launched(StepKind::Encode | StepKind::Read) => {
-                let Outcome { cached, read, run } = fence(request).await?;
+                let Outcome { cached, read, scores, run } = fence(request).await?;
+                request.sender.add_scores(scores);
                 request.sender.set_progress(cached, read);
                 if let Some(first) = run {
                     return Ok(first);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use derive_setters::Setters;
-use laneway_core::{Request, TokenId, Tokens};
+use laneway_core::{ReplyFormat, Request, TokenId, Tokens};
 
 /// A request, when it is sent, and how its caller behaves. A workload is a list of these, in which
 /// calls name each other by index.
@@ -124,6 +124,11 @@ impl Call {
     /// Makes the prompt's first `tokens` ids the same as in every other call that shares `topic`.
     pub fn sharing(self, topic: u32, tokens: u32) -> Self {
         Self { text: Some(Text { topic, shared: Tokens(tokens) }), ..self }
+    }
+
+    /// Makes the answer end in a call of `tool`, as rules see once it has finished.
+    pub fn calling(self, tool: &str) -> Self {
+        self.with(|request| request.reply_format(ReplyFormat::calling(tool)))
     }
 
     /// Sends the request at `time`.

@@ -2,27 +2,33 @@
 
 use std::ops::Range;
 
-use laneway_core::{Rows, TokenId};
+use laneway_core::{Rows, TokenId, Tokens};
 use laneway_device::{Batch, Device, Lane, Queue, Result, Target, Workspace};
 use laneway_offload::StageStep;
 
-use crate::Model;
 use crate::decoder::Decoder;
 use crate::lane::LaneQueue;
 use crate::transfer::HiddenTransfer;
+use crate::{Model, score};
 
 pub(crate) struct Forward<D: Device> {
     pub(crate) lane: LaneQueue<D>,
     pub(crate) transfer: HiddenTransfer<D>,
     pub(crate) model: Model<D>,
+    /// The sizes of the largest step that the lane takes.
+    pub(crate) workspace: Workspace,
+    pub(crate) page_size: Tokens,
 }
 
 impl<D: Device> Forward<D> {
     pub(crate) fn new(model: &Model<D>, lane: Lane, workspace: &Workspace) -> Result<Self> {
+        let workspace = &if lane == Lane::Read { score::with_room(*workspace) } else { *workspace };
         Ok(Self {
             lane: LaneQueue::new(model, lane, workspace)?,
             transfer: HiddenTransfer::new(model, workspace.rows)?,
             model: model.clone(),
+            workspace: *workspace,
+            page_size: model.device().info().page_size,
         })
     }
 

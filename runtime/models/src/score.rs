@@ -1,20 +1,108 @@
-//! Computes the log-probability of each token of a text, in read steps rather than one token at a
-//! time.
+//! Computes the log-probabilities of a text's own tokens, from the hidden states that a read step
+//! has left. Both a back end and [`Model::logprobs`] score through [`Scorer`].
 
 use std::ops::Range;
 
-use laneway_core::{Bytes, Rows, TokenId, Tokens};
-use laneway_device::{Batch, Device, Lane, PIECE_WORDS, Queue, Target, Workspace};
+use laneway_core::{Bytes, Failure, TokenId, Tokens};
+use laneway_device::{Batch, Device, DeviceError, PIECE_WORDS, Queue, Target, Workspace};
+use laneway_engine::{Sampled, Sampler};
 
 use crate::Model;
 use crate::error::Result;
 use crate::forward::Forward;
+use crate::lane::worse;
+use crate::ring::Ring;
 
-/// How many rows go through the output head at once.
-const GROUP: usize = 64;
+/// A read lane has room for the logits of at least this many rows, so that one pass over the output
+/// head's weights serves many.
+const GROUP: usize = 32;
 
-/// Takes a text through one stage, starting from the previous stage's hidden states, `rows`. The
-/// last stage returns the log-probabilities of `ids[first..]`, and the others their hidden states.
+/// The workspace of a read lane that can score: `workspace`, with enough spans for a [`Scorer`].
+pub(crate) fn with_room(workspace: Workspace) -> Workspace {
+    let spans = (workspace.spans.max(GROUP) + 1).min(workspace.rows.get()).max(workspace.spans);
+    let table_words = workspace.table_words + (spans - workspace.spans) * PIECE_WORDS;
+    Workspace { spans, table_words, ..workspace }
+}
+
+/// A row of a step, the token that follows it, and how many alternatives to report.
+pub(crate) type Wanted = (usize, TokenId, u32);
+
+/// Takes some rows of a finished step through the output head, a group at a time. It uses the
+/// lane's own buffers, so the memory for logits doesn't grow with the step or the prompt.
+#[derive(Default)]
+pub(crate) struct Scorer {
+    batch: Batch,
+    sampler: Sampler,
+}
+
+impl Scorer {
+    /// Scores the `wanted` rows, which must be in order, of the step that `forward` has just run.
+    pub(crate) fn score<D: Device>(
+        &mut self,
+        forward: &mut Forward<D>,
+        ring: &mut Ring<D>,
+        beside: bool,
+        wanted: &[Wanted],
+    ) -> Result<Vec<Sampled>, DeviceError> {
+        let vocabulary = forward.model.config().spec.vocabulary;
+        let mut scores = Vec::with_capacity(wanted.len());
+        for mut run in wanted.chunk_by(|row, next| row.0 + 1 == next.0) {
+            while let [(first, ..), ..] = *run {
+                self.fill_batch(forward, first..first + run.len());
+                let group;
+                (group, run) = run.split_at(self.batch.outputs());
+                let logits = logits(forward, ring, &self.batch, beside)?;
+                if logits.len() != group.len() * vocabulary {
+                    let cause = format!("it gave {} logits for {} rows", logits.len(), group.len());
+                    return Err(DeviceError::Failed(cause));
+                }
+                let rows = logits.chunks(vocabulary).zip(group);
+                let scored = rows.map(|(row, &(_, id, top))| self.sampler.score(row, id, top));
+                scores.extend(scored.map(|score| score.map_err(Failure::NoToken)));
+            }
+        }
+        Ok(scores)
+    }
+
+    /// Makes a batch that wants the logits of as many of `rows` as the lane has room for.
+    ///
+    /// A device gives logits only for a span's last row, so each of those rows is a span of its own.
+    /// The rows before them are covered by spans that want nothing. The head reads no KV page, but
+    /// every span must list enough of them, so all share one list that repeats page 0.
+    fn fill_batch<D: Device>(&mut self, forward: &Forward<D>, rows: Range<usize>) {
+        let Workspace { spans, context, .. } = forward.workspace;
+        let skipped = (0..rows.start).step_by(context.get());
+        let outputs = rows.len().min(spans - skipped.len());
+        self.batch.reset(skipped.len() + outputs);
+        for start in skipped {
+            self.batch.push(0, context.get().min(rows.start - start) as u32, [], false);
+        }
+        (1..outputs).for_each(|_| self.batch.push(0, 1, [], true));
+        let pages = rows.start.clamp(1, context.get()).div_ceil(forward.page_size.get());
+        self.batch.push(0, 1, std::iter::repeat_n(0, pages), true);
+    }
+}
+
+/// Runs the output head alone on `batch`. It has no experts, so the expert cache takes no part.
+fn logits<'a, D: Device>(
+    forward: &'a mut Forward<D>,
+    ring: &mut Ring<D>,
+    batch: &Batch,
+    beside: bool,
+) -> Result<&'a [f32], DeviceError> {
+    let run = (ring.slot_size().get() / size_of::<u32>()).max(1);
+    let queued = forward.lane.queue.begin(batch, beside).and_then(|()| {
+        for (words, at) in batch.table().chunks(run).zip((0..).step_by(run)) {
+            ring.words(&mut forward.lane.queue, words, Target::Table, at)?;
+        }
+        forward.logits(batch)
+    });
+    worse(queued, forward.lane.queue.finish())
+}
+
+/// Takes a text through one stage without an engine, starting from the previous stage's hidden
+/// states, `rows`. The last stage returns the log-probabilities of `ids[first..]`, with NaN where
+/// the model's logits aren't numbers. The others return their hidden states.
 pub(crate) fn pass<D: Device>(
     model: &Model<D>,
     ids: &[TokenId],
@@ -23,69 +111,25 @@ pub(crate) fn pass<D: Device>(
 ) -> Result<Vec<f32>> {
     let (config, device) = (model.config(), model.device());
     let chunk = device.info().best_rows.min(device.most_rows(model.placement().program()));
-    let (width, vocabulary) = (config.spec.width, config.spec.vocabulary);
     let mut probe = model.probe(Tokens::of(ids.len()).clamp(Tokens(1), config.context()), chunk)?;
     probe.check(&[ids])?;
-    let chunk = probe.chunk;
-    let mut head = model.placement().is_last().then(|| Head::new(model)).transpose()?;
-    let (mut entering, mut results) = (rows.chunks(chunk.get() * width), Vec::new());
-    let inputs = &ids[..ids.len() - 1];
-    for (start, step) in (0..).step_by(chunk.get()).zip(inputs.chunks(chunk.get())) {
+    let (width, chunk) = (config.spec.width, probe.chunk.get());
+    let (mut scorer, mut ring) = (Scorer::default(), Ring::new());
+    ring.resize(device, Bytes(4096))?;
+    let (mut entering, mut results) = (rows.chunks(chunk * width), Vec::new());
+    for (start, step) in (0..).step_by(chunk).zip(ids[..ids.len() - 1].chunks(chunk)) {
         let lane = probe.step(step, entering.next().unwrap_or_default())?;
-        let Some(head) = &mut head else {
+        if model.placement().is_last() {
+            // The logits of a row give the probability of the next token, so scoring `ids[first]`
+            // starts one row before it.
+            let rows = first.saturating_sub(start + 1)..step.len();
+            let wanted: Vec<_> = rows.map(|row| (row, ids[start + row + 1], 0)).collect();
+            let scores = scorer.score(lane, &mut ring, false, &wanted)?;
+            results.extend(scores.iter().map(|it| it.as_ref().map_or(f32::NAN, |it| it.logprob)));
+        } else {
             results.resize((start + step.len()) * width, 0.0);
             lane.download_hidden(&mut results[start * width..])?;
-            continue;
-        };
-        // The logits of a row give the probability of the next token, so scoring `ids[first]`
-        // starts one row before it.
-        for row in (first.saturating_sub(start + 1)..step.len()).step_by(GROUP) {
-            let logits =
-                head.logits(lane.queue_and_hidden()?.1, row..step.len().min(row + GROUP))?;
-            let rows = logits.chunks(vocabulary).zip(&ids[start + row + 1..]);
-            results.extend(rows.map(|(row, &id)| logprob(row, id)));
         }
     }
     Ok(results)
-}
-
-/// Runs the output head on every row. A device gives logits only for a span's last row, so each row
-/// is made a span of its own.
-struct Head<D: Device> {
-    forward: Forward<D>,
-    slot: D::Pinned,
-    batch: Batch,
-}
-
-impl<D: Device> Head<D> {
-    fn new(model: &Model<D>) -> Result<Self> {
-        let (rows, table_words) = (Rows::of(GROUP), GROUP * (PIECE_WORDS + 1));
-        let workspace = Workspace { rows, spans: GROUP, context: Tokens(1), table_words };
-        // With an expert cache, only the decode lane has buffers of its own.
-        let lane = if model.placement().budget.is_some() { Lane::Decode } else { Lane::Read };
-        Ok(Self {
-            forward: Forward::new(model, lane, &workspace)?,
-            slot: model.device().pinned(Bytes::of(size_of::<u32>() * table_words))?,
-            batch: Batch::default(),
-        })
-    }
-
-    fn logits(&mut self, hidden: &D::Hidden, rows: Range<usize>) -> Result<&[f32]> {
-        let Self { forward, slot, batch } = self;
-        batch.reset(rows.len());
-        rows.clone().for_each(|_| batch.push(0, 1, [0], true));
-        let queued = forward.lane.queue.begin(batch, false).and_then(|()| {
-            forward.lane.queue.upload(slot, batch.table(), Target::Table, 0)?;
-            let (queue, own) = forward.queue_and_hidden()?;
-            queue.copy(hidden, rows, own, 0)?;
-            forward.logits(batch)
-        });
-        Ok(forward.lane.fence(queued)?)
-    }
-}
-
-fn logprob(logits: &[f32], id: TokenId) -> f32 {
-    let highest = logits.iter().copied().fold(f32::NEG_INFINITY, f32::max);
-    let total: f64 = logits.iter().map(|logit| f64::from((logit - highest).exp())).sum();
-    logits[id as usize] - highest - total.ln() as f32
 }

@@ -76,7 +76,11 @@ fn cases() -> impl Strategy<Value = Case> {
             let prompt = [&opening[..], &rest].concat();
             Request::new(prompt).max_tokens(Tokens(length)).sampling(sampling)
         };
-        own.into_iter().map(request).collect()
+        // The first request and the second score their prompts, the second from past a shared page.
+        let mut requests: Vec<Request> = own.into_iter().map(request).collect();
+        requests[0] = requests[0].clone().score_prompt(2);
+        requests[1] = requests[1].clone().score_prompt_from(Tokens(PAGE + 1), 0);
+        requests
     });
     let rows = prop_oneof![1..8_u32, 8..PAGE, PAGE..400];
     let share = select(&[Share::Blocking, Share::Beside, Share::Mixed]);
@@ -124,7 +128,7 @@ impl Case {
 /// What an engine did with some requests.
 #[derive(Default)]
 struct Run {
-    /// For each request, every id and log-probability of its answer, as bits.
+    /// For each request, every id and log-probability of its scores and its answer, as bits.
     answers: Vec<Vec<(u32, u32)>>,
     steps: Vec<Step>,
     cached: Vec<Tokens>,
@@ -166,7 +170,8 @@ fn run_guessing(
             let reads = wave.iter().map(|request| engine.submit(request.clone()).unwrap());
             let answer = |read: Read| async {
                 let decode = read.await.unwrap();
-                (decode.cached(), bits(&decode.try_collect::<Vec<_>>().await.unwrap()))
+                let (cached, scores) = (decode.cached(), decode.prompt_logprobs().to_vec());
+                (cached, bits(&[scores, decode.try_collect().await.unwrap()].concat()))
             };
             answers.extend(join_all(reads.map(answer)).await);
         }
@@ -249,6 +254,8 @@ fn alone_batched_cut_cached_preempted_and_split_on_each_instruction_set() {
         });
         ran("middle layers", |step| step.layers.start > 0 && step.layers.end < 3);
         ran("part of a hidden buffer", |step| step.pieces[0].hidden_at > Rows::ZERO);
+        ran("scores after other rows", |step| step.scored().next().is_some_and(|it| it.row > 0));
+        ran("scores of a slice", |step| step.work.scored > 0 && step.layers.start > 0);
         ran("read beside streams", |step| step.beside);
         ran("mixed step", |step| {
             step.lane == Lane::Read && step.pieces.iter().any(|it| it.decodes)
@@ -274,11 +281,13 @@ fn dense_layers_and_shared_experts_among_routed_ones_in_any_cache_split_or_slice
     };
     let prompt = |seed: u32| Vec::from_iter((0..30 + seed).map(|at| (seed + at * at) % 211));
     let requests = [1, 2].map(|seed| Request::new(prompt(seed)).max_tokens(Tokens(4)));
-    let requests = requests.map(|request| request.sampling(Sampling::greedy()));
+    let requests = requests.map(|request| request.sampling(Sampling::greedy()).score_prompt(0));
     let limits = Limits::default().slots(2).max_rows(Rows(16));
     let resident = load(1, None);
     let wanted = run(&resident, limits, Rules::default(), &[&requests]).answers;
-    let scores = resident.logprobs(&prompt(3), 1).unwrap();
+    let scores = resident.logprobs(&prompt(2), 1).unwrap();
+    let with_ids = prompt(2).into_iter().skip(1).zip(scores.iter().map(|it| it.to_bits()));
+    assert!(wanted[1].starts_with(&Vec::from_iter(with_ids)));
 
     let experts = |count: u64| Some(Bytes(count * 3 * 64 * 40 * 2));
     let slices =
@@ -287,7 +296,7 @@ fn dense_layers_and_shared_experts_among_routed_ones_in_any_cache_split_or_slice
         let model = load(stages, cache);
         let caches = model.backend(limits).unwrap().expert_meter().read().len();
         assert_eq!(caches, cache.map_or(0, |_| stages.min(3)));
-        assert_eq!(model.logprobs(&prompt(3), 1).unwrap(), scores);
+        assert_eq!(model.logprobs(&prompt(2), 1).unwrap(), scores);
         for stream_all_from in [Rows(1), Rows::MAX] {
             for policy in [Rules::default(), slices(1), slices(3)] {
                 let run =

@@ -57,6 +57,7 @@ pub(crate) fn contract<'a>(
         of_piece(capabilities, step, piece).map_err(|breach| format!("{}: {breach}", piece.id))?;
         work = work.with(piece.positions.clone(), piece.samples);
         work.samples += piece.guesses.len() as u32;
+        work.scored += piece.scored_rows(0).len() as u32;
         ids = ids.get(piece.rows().get()..).unwrap_or_default();
         let so_far = &step.ids[..step.ids.len() - ids.len()];
         require!(
@@ -65,6 +66,8 @@ pub(crate) fn contract<'a>(
             piece.id
         );
     }
+    let may_score = capabilities.scores_prompts && layers.end == depth;
+    require!(work.scored == 0 || may_score, "it scores {} rows in layers {layers:?}", work.scored);
     require!(work.rows == rows, "it has {} ids for {}", rows.0, work.rows);
     require!(work == step.work, "it states {:?}, and is {work:?}", step.work);
     Ok(())

@@ -1,7 +1,7 @@
 //! Simulated KV pages that store every row. In each step, attention looks at all of its requests'
 //! earlier rows.
 
-use laneway_core::Piece;
+use laneway_core::{Piece, Tokens};
 
 use super::{Cell, entry, mix, page_read};
 use crate::Bug;
@@ -12,15 +12,15 @@ pub(super) struct Cells(Vec<Vec<Cell>>);
 
 impl Cells {
     /// Writes a piece's `rows`, which have been through `depth` layers, to its pages. For each row
-    /// that the piece samples, calls `sample` with its context: the hash of all rows up to that
-    /// one.
+    /// that the piece scores or samples, calls `output` with its context: the hash of all rows up
+    /// to that one.
     pub(super) fn attend(
         &mut self,
         setup: &Setup,
         piece: &Piece,
         rows: &[u64],
         depth: u32,
-        mut sample: impl FnMut(u64),
+        mut output: impl FnMut(u64),
     ) {
         let size = setup.capabilities.page_size.0;
         for (&content, position) in rows.iter().zip(piece.positions.start.0..) {
@@ -39,8 +39,8 @@ impl Cells {
                 if position <= first_sampled || !setup.has(Bug::IgnoresGuesses) {
                     context = mix(context, cell.map_or(0, |cell| cell.content));
                 }
-                if position >= first_sampled {
-                    sample(context);
+                if position >= first_sampled || piece.scored.contains(&Tokens(position)) {
+                    output(context);
                 }
             }
         }

@@ -5,7 +5,7 @@
 //! it ended on. A read checks that this holds for every page, and a decode step checks one page. A
 //! mismatch changes the context, and so every later token.
 
-use laneway_core::Piece;
+use laneway_core::{Piece, Tokens};
 
 use super::{entry, mix, page_read};
 use crate::setup::Setup;
@@ -20,9 +20,16 @@ struct Digest {
 }
 
 impl Digests {
-    /// Writes a piece's `rows`, which have been through all layers, to its pages. Returns the
-    /// context after the last row: the running hash of all the request's rows so far.
-    pub(super) fn attend(&mut self, setup: &Setup, piece: &Piece, mut rows: &[u64]) -> u64 {
+    /// Writes a piece's `rows`, which have been through all layers, to its pages. For each row
+    /// that the piece scores or samples, calls `output` with its context: the running hash of all
+    /// the request's rows up to that one.
+    pub(super) fn attend(
+        &mut self,
+        setup: &Setup,
+        piece: &Piece,
+        mut rows: &[u64],
+        mut output: impl FnMut(u64),
+    ) {
         let (size, start) = (setup.capabilities.page_size.get(), piece.positions.start.get());
         let filled = start.div_ceil(size);
         let digest = |index| {
@@ -36,6 +43,14 @@ impl Digests {
         let is_whole = links.all(|index| digest(index).before == context_before(index));
         let mut context = context_before(filled) ^ u64::from(!is_whole);
 
+        let mut running = context;
+        for (&row, position) in rows.iter().zip(piece.positions.start.0..piece.scored.end.0) {
+            running = mix(running, row);
+            if Tokens(position) >= piece.scored.start {
+                output(running);
+            }
+        }
+
         let mut offset = start % size;
         for page in &piece.pages_in_use(setup.capabilities.page_size)[start / size..] {
             let own = rows.split_off(..rows.len().min(size - offset)).unwrap_or_default();
@@ -46,6 +61,8 @@ impl Digests {
             context = own.iter().copied().fold(context, mix);
             (digest.after, offset) = (context, 0);
         }
-        context
+        if piece.samples {
+            output(context);
+        }
     }
 }

@@ -40,18 +40,23 @@ pub(crate) struct Model {
 }
 
 impl Model {
+    /// Returns a token for each sampled row, and then one for each scored row.
     pub(crate) fn run(&mut self, setup: &Setup, step: &Step) -> Vec<Token> {
         if let Some(encoding) = &step.encoding {
             self.tiles.encode(setup, &step.pieces[0].request, encoding);
             return Vec::new();
         }
         let (capabilities, mut ids) = (&setup.capabilities, &step.ids[..]);
-        let mut tokens = Vec::with_capacity(step.work.samples as usize);
+        let mut tokens = Vec::with_capacity(step.work.logit_rows() as usize);
+        let mut scores = Vec::new();
         for (index, piece) in step.pieces.iter().enumerate() {
             let own = ids.split_off(..piece.rows().get()).unwrap_or_default();
             self.forward(setup, step, index, own);
-            let mut draw = |context| {
-                tokens.push(Token::new(sample(capabilities, &piece.request, context), 0.0));
+            // A piece's scored rows come before those that it samples.
+            let mut scored = piece.scored_rows(0);
+            let draw = |context| match scored.next() {
+                Some(row) => scores.push(score(capabilities, row.id, row.top_logprobs, context)),
+                None => tokens.push(Token::new(sample(capabilities, &piece.request, context), 0.0)),
             };
             // `digests` keeps only a running hash of each page's rows, from which the row of a
             // rejected guess can't be removed. So a device that takes guesses always uses `cells`,
@@ -59,10 +64,10 @@ impl Model {
             if setup.scrutiny == Scrutiny::Thorough || capabilities.max_guesses > 0 {
                 self.cells.attend(setup, piece, &self.rows, step.layers.end, draw);
             } else if step.layers.end == capabilities.layers() {
-                let context = self.digests.attend(setup, piece, &self.rows);
-                piece.samples.then(|| draw(context));
+                self.digests.attend(setup, piece, &self.rows, draw);
             }
         }
+        tokens.append(&mut scores);
         tokens
     }
 
@@ -110,6 +115,27 @@ pub(crate) fn answer(setup: Arc<Setup>, request: Arc<Request>) -> impl Iterator<
         context = embed(&request, Tokens(position), &[id]).fold(context, mix);
         Some(id)
     })
+}
+
+/// The scores that `request`'s prompt must get, however it is scheduled.
+pub(crate) fn scores(capabilities: &Capabilities, request: &Request) -> Vec<Token> {
+    let Some(scoring) = request.scoring else { return Vec::new() };
+    let contexts = embed(request, Tokens::ZERO, &request.prompt).scan(0, |context, row| {
+        *context = mix(*context, row);
+        Some(*context)
+    });
+    let rows = contexts.zip(request.prompt.iter().skip(1)).skip(request.scored_rows().start.get());
+    rows.map(|(context, &id)| score(capabilities, id, scoring.top_logprobs, context)).collect()
+}
+
+/// Makes up a log-probability for the token `id` after `context`, and `top` alternatives to it.
+fn score(capabilities: &Capabilities, id: TokenId, top: u32, context: u64) -> Token {
+    let mut token = Token::new(id, -1.0 - (mix(context, id.into()) >> 44) as f32 / 65_536.0);
+    let vocabulary = u64::from(capabilities.vocabulary);
+    let other = |rank| (((context >> 1) + u64::from(rank)) % vocabulary) as TokenId;
+    let ranks = 0..top.min(capabilities.vocabulary);
+    token.top = ranks.map(|rank| (other(rank), -1.0 - rank as f32)).collect();
+    token
 }
 
 /// The content of each row with `ids`, from position `start` on: a hash of its id, its position,

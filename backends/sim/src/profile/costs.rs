@@ -40,7 +40,7 @@ impl Curve {
 impl CostModel for Seconds {
     fn predict(&self, work: &Work) -> Duration {
         let linear = LinearCosts::default()
-            .step(self.step + self.step_by_samples.at(work.samples))
+            .step(self.step + self.step_by_samples.at(work.logit_rows()))
             .layer(self.layer + self.layer_by_rows.at(work.rows.0))
             .row(self.row)
             .attended(self.attended)

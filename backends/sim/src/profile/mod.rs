@@ -130,6 +130,7 @@ impl Profile {
             .long_hidden_buffer(Rows(device.long_carry))
             .shared_pages(device.shared_pages)
             .same_answer(true)
+            .scores_prompts(true)
             .whole_pictures(device.whole_pictures);
         capabilities.picture_row = device.picture_row.map(Bytes);
         capabilities.encoder = self.0.encoder.map(|it| {

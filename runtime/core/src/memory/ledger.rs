@@ -10,6 +10,9 @@ use crate::{PageId, Pages};
 
 /// The state of every KV page: free, held by requests or pins, or cached. A cached page has no
 /// holder, but can still be found by its prefix cache key until it is taken for something else.
+///
+/// A pinned page is never taken. If it has no holder it is *spare*: only soft pins keep it, and it
+/// becomes a cached page when they are dropped.
 #[derive(Debug)]
 pub(super) struct Ledger {
     entries: Vec<Entry>,
@@ -19,11 +22,14 @@ pub(super) struct Ledger {
     /// The cached pages, least recently used first.
     cached: BTreeMap<u64, PageId>,
     releases: u64,
+    pinned: Pages,
+    spare: Pages,
 }
 
 #[derive(Clone, Debug, Default)]
 struct Entry {
     holders: u32,
+    pins: u32,
     key: Option<Key>,
     /// The value of `Ledger::releases` when the page lost its last holder. While the page is
     /// cached, this locates it in `Ledger::cached`.
@@ -32,8 +38,8 @@ struct Entry {
 
 impl Ledger {
     pub(super) fn new(pages: Pages) -> Self {
-        let (published, cached) = Default::default();
-        Self { entries: Vec::new(), free: FreeList::below(pages.0), published, cached, releases: 0 }
+        let (entries, published, cached, releases, pinned, spare) = Default::default();
+        Self { entries, free: FreeList::below(pages.0), published, cached, releases, pinned, spare }
     }
 
     pub(super) fn available(&self) -> Pages {
@@ -42,6 +48,16 @@ impl Ledger {
 
     pub(super) fn cached(&self) -> Pages {
         Pages::of(self.cached.len())
+    }
+
+    /// How many pages have at least one pin.
+    pub(super) fn pinned(&self) -> Pages {
+        self.pinned
+    }
+
+    /// How many pinned pages have no holder.
+    pub(super) fn spare(&self) -> Pages {
+        self.spare
     }
 
     pub(super) fn holders(&self, page: PageId) -> u32 {
@@ -71,10 +87,30 @@ impl Ledger {
     pub(super) fn share(&mut self, pages: &[PageId]) {
         for page in pages {
             let entry = &mut self.entries[page.0 as usize];
-            if entry.holders == 0 {
-                self.cached.remove(&entry.released);
+            match entry {
+                Entry { holders: 0, pins: 0, released, .. } => _ = self.cached.remove(released),
+                Entry { holders: 0, .. } => self.spare -= Pages(1),
+                _ => {}
             }
             entry.holders += 1;
+        }
+    }
+
+    /// Adds a pin to each of `pages`, which the caller must be a holder of.
+    pub(super) fn pin(&mut self, pages: &[PageId]) {
+        for page in pages {
+            let entry = &mut self.entries[page.0 as usize];
+            self.pinned += Pages((entry.pins == 0).into());
+            entry.pins += 1;
+        }
+    }
+
+    /// Removes a pin from each of `pages`, which the caller must be a holder of.
+    pub(super) fn unpin(&mut self, pages: &[PageId]) {
+        for page in pages {
+            let entry = &mut self.entries[page.0 as usize];
+            entry.pins -= 1;
+            self.pinned -= Pages((entry.pins == 0).into());
         }
     }
 
@@ -93,6 +129,7 @@ impl Ledger {
             let entry = &mut self.entries[page.0 as usize];
             entry.holders -= 1;
             match entry {
+                Entry { holders: 0, pins: 1.., .. } => self.spare += Pages(1),
                 Entry { holders: 0, key: None, .. } => self.free.put(page.0),
                 Entry { holders: 0, released, .. } => {
                     self.releases += 1;

@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 use ledger::Ledger;
 use pins::{Pin, Pins};
+use prefix::Stem;
 pub(crate) use prefix::{Key, Keyer, Scope};
 
 use crate::free_list::FreeList;
@@ -73,7 +74,7 @@ impl SequenceMemory {
     }
 
     /// Gives a request a slot, its cached prefix and new pages for the rest of what it must read.
-    /// The caller must first check that they are available.
+    /// The caller must first check that they are [obtainable](Self::obtainable).
     pub(crate) fn admit(&mut self, job: &mut Job) {
         if job.phase != Phase::Parked {
             let reusable = self.cached_pages(job, 0);
@@ -82,11 +83,24 @@ impl SequenceMemory {
             job.sequence.pages = Arc::new(reusable);
             restart(job, cached, cached);
         }
-        if let Some(conversation) = self.keyer.conversation(&job.request) {
-            self.pins.drop_of(&mut self.ledger, conversation);
-        }
-        self.grow(job, job.length());
+        self.unpin_earlier_turns(job);
+        while !self.grow(job, job.length())
+            && self.pins.drop_first(&mut self.ledger, |pin| pin.is_soft)
+        {}
         job.slot = self.slots.take().map(SlotId);
+    }
+
+    /// Drops the pins that were waiting for `job`, which now holds those of their pages that it uses.
+    fn unpin_earlier_turns(&mut self, job: &Job) {
+        if self.pins.next_expiry().is_none() {
+            return;
+        }
+        let request = &job.request;
+        let (conversation, owner) = (self.keyer.conversation(request), self.keyer.owner(request));
+        self.pins.drop_all(&mut self.ledger, |pin| {
+            conversation.is_some() && pin.conversation == conversation
+                || pin.stem.as_ref().is_some_and(|stem| stem.begins(job, owner))
+        });
     }
 
     /// For an admitted request whose read has not begun, replaces its empty pages with any matching
@@ -137,19 +151,22 @@ impl SequenceMemory {
         }
     }
 
-    /// Keeps a finished request's full pages from eviction until `until`, for its conversation's
-    /// next turn. Pins take at most half of the pool.
+    /// Keeps a finished request's full pages from eviction until `until`, for its next turn. Pins
+    /// take at most half of the pool.
     pub(crate) fn pin(&mut self, job: &Job, until: Time) {
         let written = job.sequence.keys.iter().take(self.next_page(job));
         let pages = written.map_while(|key| self.ledger.find(key)).collect();
-        let pin = Pin { conversation: self.keyer.conversation(&job.request), pages };
+        let (conversation, is_soft) = (self.keyer.conversation(&job.request), job.tool.is_some());
+        let stem = Stem::of(job, self.keyer.owner(&job.request), self.page_size)
+            .filter(|_| is_soft || conversation.is_none());
+        let pin = Pin { conversation, stem, is_soft, pages };
         self.pins.add(&mut self.ledger, (until, job.id), pin, Pages(self.pool.0 / 2));
     }
 
     /// Of the conversations whose pages are retained, unpins the one whose time expires first.
     /// Returns whether there was one.
     pub(crate) fn unpin(&mut self) -> bool {
-        self.pins.drop_first(&mut self.ledger)
+        self.pins.drop_first(&mut self.ledger, |_| true)
     }
 
     pub(crate) fn free_slot(&mut self, job: &mut Job) {
@@ -179,6 +196,12 @@ impl SequenceMemory {
     pub(crate) fn usage(&self) -> Memory {
         let (available, cached) = (self.ledger.available(), self.ledger.cached());
         Memory { free: available - cached, cached, held: self.pool - available }
+    }
+
+    /// How many pages a waiting request could be given: the free ones, the cached ones, and those
+    /// that only soft pins keep.
+    pub(crate) fn obtainable(&self) -> Pages {
+        self.ledger.available() + self.ledger.spare()
     }
 
     pub(crate) fn pinned(&self) -> impl Iterator<Item = PageId> {
@@ -217,7 +240,7 @@ impl SequenceMemory {
         if job.phase == Phase::Parked { Vec::new() } else { self.cached_pages(job, 0) }
     }
 
-    /// How many available pages admitting `job` would use up, if it starts from `reusable`.
+    /// How many obtainable pages admitting `job` would use up, if it starts from `reusable`.
     pub(crate) fn needed_by(&self, job: &Job, reusable: &[PageId]) -> Pages {
         let held_by_others = reusable.iter().filter(|&&page| self.ledger.holders(page) > 0);
         self.lacking(job) - Pages::of(held_by_others.count())
@@ -259,10 +282,10 @@ impl SequenceMemory {
 
     /// The keys of the pages that `job` may take from the prefix cache.
     ///
-    /// The page of its last row is left out: that row must be computed to sample the next token,
-    /// and a shared page is never written.
+    /// They end before the page of the first row whose logits are needed: that row must be
+    /// computed, and a shared page is never written.
     fn reusable_keys<'a>(&self, job: &'a Job) -> &'a [Key] {
-        let usable = (job.length().get() - 1) / self.page_size.get();
+        let usable = job.first_with_logits().get() / self.page_size.get();
         &job.sequence.keys[..usable.min(job.sequence.keys.len())]
     }
 

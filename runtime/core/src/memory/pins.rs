@@ -1,23 +1,36 @@
-//! Retained pages. A *pin* is one finished request's pages, kept from eviction until its
-//! conversation's next turn or until the pin expires.
+//! Retained pages. A *pin* is one finished request's pages, kept from eviction until its next turn
+//! or until the pin expires.
+//!
+//! Any pin is dropped for a stream that needs a page. A *soft* pin, which keeps pages while a tool
+//! runs, is also dropped for a request that waits for pages. All that it does is to have other
+//! cached pages evicted first.
 
 use std::collections::BTreeMap;
 
 use super::ledger::Ledger;
-use super::prefix::Key;
+use super::prefix::{Key, Stem};
 use crate::{PageId, Pages, RequestId, Time};
 
-/// The pins, each a finished request's retained pages, in order of expiry. In the `Ledger`, a pin
-/// adds one to the reference count of each of its pages.
+/// Pins may share pages, such as those of a system prompt. This bounds the pins' own lists, which
+/// together name at most this many times as many pages as may be pinned.
+const MOST_SHARING: usize = 32;
+
+/// The pins, in order of expiry.
 #[derive(Debug, Default)]
 pub(super) struct Pins {
     pins: BTreeMap<(Time, RequestId), Pin>,
-    pinned: Pages,
+    /// The sum of the lengths of the pins' lists.
+    listed: usize,
 }
 
 #[derive(Debug)]
 pub(super) struct Pin {
+    /// A request of this conversation is the next turn.
     pub(super) conversation: Option<Key>,
+    /// A request whose prompt begins like this is the next turn.
+    pub(super) stem: Option<Stem>,
+    /// In the `Ledger`, a pin that is not soft is also a holder of its pages.
+    pub(super) is_soft: bool,
     pub(super) pages: Vec<PageId>,
 }
 
@@ -37,8 +50,14 @@ impl Pins {
             return;
         }
         ledger.share(&pin.pages);
-        self.pinned += Pages::of(pin.pages.len());
-        while self.pinned > budget && self.drop_first(ledger) {}
+        ledger.pin(&pin.pages);
+        if pin.is_soft {
+            ledger.release(&pin.pages);
+        }
+        self.listed += pin.pages.len();
+        while (ledger.pinned() > budget || self.listed > MOST_SHARING * budget.get())
+            && self.drop_first(ledger, |_| true)
+        {}
         self.pins.insert(key, pin);
     }
 
@@ -50,21 +69,33 @@ impl Pins {
         self.pins.first_key_value().map(|(&(until, _), _)| until)
     }
 
-    /// Stops retaining the pages of the finished request whose `Pin` expires first. Returns whether
-    /// there was such a pin.
-    pub(super) fn drop_first(&mut self, ledger: &mut Ledger) -> bool {
-        let Some((_, pin)) = self.pins.pop_first() else { return false };
-        ledger.release(&pin.pages);
-        self.pinned -= Pages::of(pin.pages.len());
+    /// Of the pins that pass `test`, drops the one that expires first. Returns whether there was
+    /// one.
+    pub(super) fn drop_first(&mut self, ledger: &mut Ledger, test: impl Fn(&Pin) -> bool) -> bool {
+        let Some((_, pin)) = self.pins.extract_if(.., |_, pin| test(pin)).next() else {
+            return false;
+        };
+        self.listed -= pin.release(ledger);
         true
     }
 
-    /// Stops retaining the pages of a conversation whose next turn has come.
-    pub(super) fn drop_of(&mut self, ledger: &mut Ledger, conversation: Key) {
-        let its = |_: &_, pin: &mut Pin| pin.conversation == Some(conversation);
-        for (_, pin) in self.pins.extract_if(.., its) {
-            ledger.release(&pin.pages);
-            self.pinned -= Pages::of(pin.pages.len());
+    /// Drops every pin that passes `test`.
+    pub(super) fn drop_all(&mut self, ledger: &mut Ledger, test: impl Fn(&Pin) -> bool) {
+        for (_, pin) in self.pins.extract_if(.., |_, pin| test(pin)) {
+            self.listed -= pin.release(ledger);
         }
+    }
+}
+
+impl Pin {
+    /// Lets go of the pages, and returns how many there were. Those that nothing else keeps become
+    /// the prefix cache's most recently used.
+    fn release(self, ledger: &mut Ledger) -> usize {
+        if self.is_soft {
+            ledger.share(&self.pages);
+        }
+        ledger.unpin(&self.pages);
+        ledger.release(&self.pages);
+        self.pages.len()
     }
 }

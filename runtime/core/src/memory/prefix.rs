@@ -4,6 +4,10 @@ use std::hash::{BuildHasher, Hash, RandomState};
 
 use crate::{Job, Picture, Request, Tokens};
 
+/// How many of a prompt's last tokens its next turn needn't repeat. A chat template ends a prompt by
+/// opening the answer, and some write that opening differently once the answer is history.
+const OPENING: Tokens = Tokens(8);
+
 /// A page's key stands for its rows, every row before them, and the request's variant and
 /// [`Scope`].
 ///
@@ -24,6 +28,32 @@ impl<'a> Scope<'a> {
     pub(crate) fn of(request: &'a Request, tenants_share: bool) -> Self {
         let tenant = request.tenant.as_deref().filter(|_| !tenants_share);
         Self { tenant, salt: request.cache_salt.as_deref() }
+    }
+}
+
+/// The full pages of a finished request's prompt, by which its next turn is known without a name.
+///
+/// The answer is left out, because a client may send it back changed, such as without its reasoning.
+/// Nearly all of the prompt is kept, so that a request which shares only a system prompt with it
+/// doesn't pass for its next turn.
+#[derive(Debug)]
+pub(super) struct Stem {
+    /// The request's [`Keyer::owner`].
+    owner: Key,
+    /// The index of the stem's last page, and that page's key.
+    last: (usize, Key),
+}
+
+impl Stem {
+    /// The stem of `job`, if it has filled a page. The stem of a short prompt is that first page.
+    pub(super) fn of(job: &Job, owner: Key, page_size: Tokens) -> Option<Self> {
+        let index = ((job.prompt - OPENING).get() / page_size.get()).saturating_sub(1);
+        Some(Self { owner, last: (index, *job.sequence.keys.get(index)?) })
+    }
+
+    /// Whether `job`, which belongs to `owner`, begins with this stem.
+    pub(super) fn begins(&self, job: &Job, owner: Key) -> bool {
+        self.owner == owner && job.sequence.keys.get(self.last.0) == Some(&self.last.1)
     }
 }
 
@@ -72,6 +102,12 @@ impl Keyer {
     pub(super) fn conversation(&self, request: &Request) -> Option<Key> {
         let name = request.conversation.as_ref()?;
         Some(self.key(&(Scope::of(request, false), name)))
+    }
+
+    /// Stands for a request's tenant and salt. Like a conversation's key, it covers the
+    /// tenant even where tenants share pages.
+    pub(super) fn owner(&self, request: &Request) -> Key {
+        self.key(&Scope::of(request, false))
     }
 
     fn key(&self, content: &impl Hash) -> Key {

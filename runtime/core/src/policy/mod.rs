@@ -91,7 +91,11 @@ pub trait Policy: Send + 'static {
 
     /// How long do the pages of `job`, which has just finished, stay pinned for its next turn? The
     /// longest answer wins. Such pages take at most half of the pool, and are released early if a
-    /// running request needs pages.
+    /// running request needs pages. If the answer [calls a tool](Job::tool), they are released for
+    /// a waiting request too.
+    ///
+    /// The next turn is the next request of the same conversation. If `job` names none or calls a
+    /// tool, a request whose prompt goes on from `job`'s is a next turn as well.
     fn retain(&self, view: &View, job: &Job) -> Option<Duration> {
         None
     }

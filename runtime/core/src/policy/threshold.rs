@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Job, Request, View};
+use crate::{Job, ReplyFormat, Request, View};
 
 /// A comparison that a policy makes, in an expression or with a rule's argument.
 #[derive(Clone, derive_more::Debug)]
@@ -83,6 +83,8 @@ pub enum Attribute {
     Label(String),
     /// The request's conversation. In text: `conversation`.
     Conversation,
+    /// The tool that a finished answer calls. In text: `tool`.
+    Tool,
 }
 
 impl Attribute {
@@ -93,6 +95,7 @@ impl Attribute {
             Self::Variant => request.variant = Some(value.into()),
             Self::Label(name) => drop(request.labels.insert(name.as_str().into(), value.into())),
             Self::Conversation => request.conversation = Some(value.into()),
+            Self::Tool => request.reply_format = Some(ReplyFormat::calling(value)),
         }
     }
 }

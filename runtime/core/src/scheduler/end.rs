@@ -40,11 +40,7 @@ impl Scheduler {
             self.timeouts.remove(&(time, id));
         }
         if matches!(ending, Ending::Finished(_)) {
-            let retention = || self.policy.retain(&self.view, job).filter(|time| !time.is_zero());
-            self.policy.count_influence(retention);
-            if let Some(time) = retention() {
-                self.view.memory.pin(&self.view.jobs[id], self.view.now + time);
-            }
+            self.finish(id);
         }
         self.queue.forget(&mut self.view.jobs[id]);
         self.view.jobs.set_phase(id, Phase::Ended);
@@ -54,6 +50,18 @@ impl Scheduler {
         self.outbox.push(Order::End(id, ending));
         if !job.in_flight {
             self.discard(id);
+        }
+    }
+
+    /// Learns whether a finished answer calls a tool, and pins its pages if the policy says so.
+    fn finish(&mut self, id: RequestId) {
+        let job = &mut self.view.jobs[id];
+        job.tool = job.request.reply_format.as_ref().and_then(|it| it.tool_called(&job.answer));
+        let job = &self.view.jobs[id];
+        let retention = || self.policy.retain(&self.view, job).filter(|time| !time.is_zero());
+        self.policy.count_influence(retention);
+        if let Some(time) = retention() {
+            self.view.memory.pin(&self.view.jobs[id], self.view.now + time);
         }
     }
 

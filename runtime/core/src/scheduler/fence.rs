@@ -17,6 +17,8 @@ struct Draws {
     /// The sampled rows that gave no token, each with its failure. They have a placeholder in
     /// `tokens`.
     failed: BTreeMap<usize, Failure>,
+    /// The result of each scored row, likewise with placeholders.
+    scores: Vec<Token>,
 }
 
 impl Draws {
@@ -35,7 +37,8 @@ impl Draws {
 }
 
 impl Scheduler {
-    /// Records what the back end returned for a step: one result for each sampled row.
+    /// Records what the back end returned for a step: one result for each sampled row, and then one
+    /// for each scored row.
     pub fn fence(&mut self, step: StepId, result: Result<Vec<Sampled>, Fault>) {
         let flights = &self.view.flights;
         let Some(at) = flights.iter().position(|flight| flight.step.id == step) else { return };
@@ -49,13 +52,14 @@ impl Scheduler {
         }
     }
 
-    /// Checks the back end's results, and fails each request whose first sampled row has no token.
+    /// Checks the back end's results, and fails each request whose first sampled row has no token,
+    /// or that lacks a score.
     ///
     /// A failure in a later row may be due to a wrong guess, so the request only keeps fewer tokens
     /// from this step. If the failure is real, it happens again in the first row of the request's
     /// next step.
     fn check(&mut self, step: &Step, sampled: Vec<Sampled>) -> Result<Draws, Fault> {
-        let (given, wanted) = (sampled.len(), step.work.samples as usize);
+        let (given, wanted) = (sampled.len(), step.work.logit_rows() as usize);
         if given != wanted {
             return Err(Fault::step(format!("the back end gave {given} tokens for {wanted}")));
         }
@@ -72,14 +76,17 @@ impl Scheduler {
                 }
             }
         }
-        let mut row = 0;
-        for piece in step.sampled().take_while(|_| !failed.is_empty()) {
-            if let Some(failure) = failed.get(&row) {
+        let (mut row, mut score) = (0, step.work.samples as usize);
+        for piece in step.pieces.iter().take_while(|_| !failed.is_empty()) {
+            let scores = score..score + piece.scored_rows(0).len();
+            let unscored = failed.range(scores.clone()).next().map(|(_, failure)| failure);
+            if let Some(failure) = unscored.or(failed.get(&row).filter(|_| piece.samples)) {
                 self.fail(piece.id, failure.clone());
             }
-            row += piece.sampled_rows();
+            (row, score) = (row + piece.sampled_rows(), scores.end);
         }
-        Ok(Draws { tokens, failed })
+        let scores = tokens.split_off(step.work.samples as usize);
+        Ok(Draws { tokens, failed, scores })
     }
 
     /// Fails the requests of a step that has failed.
@@ -112,20 +119,27 @@ impl Scheduler {
                 Some(encoding) => self.record_encoding(piece.id, encoding, took),
                 None => self.record(piece, (&draws, row), per_row * piece.rows().0, reaches_end),
             }
-            committed.push((piece.id, piece.positions.start, piece.sampled_rows() as u32));
+            let counts = (piece.sampled_rows(), piece.scored_rows(0).len());
+            committed.push((piece.id, piece.positions.start, counts));
             row += piece.sampled_rows();
         }
-        self.tell(Event::Stepped { step: &step, took, tokens: &draws.tokens });
+        self.tell(Event::Stepped {
+            step: &step,
+            took,
+            tokens: &draws.tokens,
+            scores: &draws.scores,
+        });
 
         // The step holds an `Arc` of each answer. Dropping those now lets `commit` append to the
         // answers without copying them.
         if let Some(step) = Arc::into_inner(step).filter(|_| lane == Lane::Decode) {
             self.decode_lane.recycle(step.pieces);
         }
-        let mut tokens = draws.tokens.into_iter();
-        for (id, from, sampled) in committed {
-            let mut drawn = tokens.by_ref().take(sampled as usize);
-            self.commit(id, reaches_end.then_some(from), &mut drawn);
+        let (mut tokens, mut scores) = (draws.tokens.into_iter(), draws.scores.into_iter());
+        for (id, from, (sampled, scored)) in committed {
+            let scores = scores.by_ref().take(scored).collect();
+            let mut drawn = tokens.by_ref().take(sampled);
+            self.commit(id, reaches_end.then_some(from), scores, &mut drawn);
             drawn.for_each(drop);
         }
         if lane == Lane::Read && reaches_end {
@@ -150,6 +164,9 @@ impl Scheduler {
         if reaches_end {
             let rejected = Tokens::of(piece.sampled_rows()) - run;
             self.view.memory.mark_written(job, piece.positions.end - rejected);
+        }
+        if !piece.scored.is_empty() {
+            job.unscored.start = piece.scored.end;
         }
         job.read = progress.unwrap_or(job.written());
         // Reading again what a preemption lost doesn't count as progress.
@@ -195,13 +212,14 @@ impl Scheduler {
         }
     }
 
-    /// Adds the accepted tokens of `drawn` to a request's answer, reports them, and ends the
-    /// request if its answer is complete. Pages filled since `written_from` go to the prefix cache.
-    /// A request that ended while the step ran only has its memory freed.
+    /// Adds the accepted tokens of `drawn` to a request's answer, reports them and any `scores`,
+    /// and ends the request if its answer is complete. Pages filled since `written_from` go to the
+    /// prefix cache. A request that ended while the step ran only has its memory freed.
     fn commit(
         &mut self,
         id: RequestId,
         written_from: Option<Tokens>,
+        scores: Vec<Token>,
         drawn: &mut impl ExactSizeIterator<Item = Token>,
     ) {
         let Some(job) = self.view.jobs.get_mut(id) else { return self.discard(id) };
@@ -218,7 +236,7 @@ impl Scheduler {
             job.finish(token.id, job.generated)
         });
         let (cached, read) = (job.cached, job.progress());
-        self.outbox.push(Order::Report { id, cached, read, accepted, token });
+        self.outbox.push(Order::Report { id, cached, read, scores, accepted, token });
         if had_guesses {
             self.view.memory.trim(job);
         }

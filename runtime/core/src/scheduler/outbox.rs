@@ -23,6 +23,8 @@ pub enum Order {
         /// How many of the request's tokens have been read, with the encoder's work counted in
         /// proportion.
         read: Tokens,
+        /// The prompt's tokens that the step scored, which follow those of earlier reports.
+        scores: Vec<Token>,
         /// The guesses that the step confirmed, which come before `token` in the answer.
         accepted: Vec<Token>,
         /// The last token that the step gave the request, if it sampled any.

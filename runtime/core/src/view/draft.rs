@@ -42,6 +42,6 @@ impl<'a> Draft<'a> {
     /// Adds all the rows that `job` needs for its next token.
     pub(crate) fn add(&mut self, job: &'a Job) {
         self.jobs.push(job);
-        self.work = self.work.with(job.unwritten(), true);
+        self.work = self.work.with_rows_of(job, job.unwritten(), true);
     }
 }

@@ -104,7 +104,13 @@ pub struct Job {
     pub preemptions: u32,
     /// How often the request's read has let another go first.
     pub gave_way: u32,
+    /// The first tool that the answer calls. It is known only once the answer has finished, so
+    /// [`Policy::retain`](crate::Policy::retain) and [`Event::Ended`](crate::Event::Ended) see it.
+    pub tool: Option<Arc<str>>,
 
+    /// The prompt's rows that have yet to be scored. A preemption doesn't set this back, because
+    /// the caller's side keeps the scores so far.
+    pub(crate) unscored: Range<Tokens>,
     pub(crate) tiles: Tiles,
     /// The most tokens that the request had read when it was preempted. Reading them again doesn't
     /// count as progress, so it doesn't reset `passed_over`.
@@ -138,6 +144,7 @@ impl Job {
             priority: request.priority,
             prompt: request.prompt_len(),
             arrived: Time::ZERO + now.since_start().saturating_sub(request.waited),
+            unscored: request.scored_rows(),
             request,
             cached: Tokens::ZERO,
             read: Tokens::ZERO,
@@ -152,6 +159,7 @@ impl Job {
             run: Tokens::ZERO,
             preemptions: 0,
             gave_way: 0,
+            tool: None,
             passed_over: 0,
             has_run: false,
             stalled: false,
@@ -228,6 +236,25 @@ impl Job {
     /// The positions that must still be computed before the next token is sampled.
     pub fn unwritten(&self) -> Range<Tokens> {
         self.written()..self.length()
+    }
+
+    /// Those of `positions` whose rows have yet to be scored.
+    #[inline]
+    pub(crate) fn scored_among(&self, positions: &Range<Tokens>) -> Range<Tokens> {
+        // A stream has scored its prompt, and its steps shouldn't load another of the job's lines
+        // into the processor's cache to find that out.
+        if self.phase == Phase::Decoding {
+            return Range::default();
+        }
+        let start = self.unscored.start.max(positions.start);
+        let rows = start..self.unscored.end.min(positions.end);
+        if rows.is_empty() { Range::default() } else { rows }
+    }
+
+    /// The first row that must be computed even if the prefix cache has it: the first that is still
+    /// to be scored, or else the last, from which the next token is sampled.
+    pub(crate) fn first_with_logits(&self) -> Tokens {
+        if self.unscored.is_empty() { self.length() - Tokens(1) } else { self.unscored.start }
     }
 
     pub(crate) fn written(&self) -> Tokens {

@@ -63,7 +63,7 @@ pub struct Memory {
     pub free: Pages,
     /// Pages that only the prefix cache keeps. They are evicted when a request needs them.
     pub cached: Pages,
-    /// Pages that requests hold, or that are retained for a conversation's next turn.
+    /// Pages that requests hold, or that are retained for a next turn.
     pub held: Pages,
 }
 

@@ -23,7 +23,7 @@ const DECODE: Notice = Notice::Launched(StepKind::Decode);
 fn fenced(ids: &[u32]) -> Notice {
     let mut accepted: Vec<_> = ids.iter().map(|&id| Token::new(id, 0.0)).collect();
     let run = accepted.pop().map(|last| Run { accepted, last });
-    Notice::Fenced(Outcome { cached: Tokens::ZERO, read: Tokens(1), run })
+    Notice::Fenced(Outcome { cached: Tokens::ZERO, read: Tokens(1), scores: Vec::new(), run })
 }
 
 /// Gives a new task `notices` and then a normal ending. Returns what its caller gets, and the

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use laneway_core::{Capabilities, Picture, Request, Rows, Sampling, Settings, Tokens};
+use laneway_core::{Capabilities, Picture, ReplyFormat, Request, Rows, Sampling, Settings, Tokens};
 
 use super::Scale;
 use crate::choices::Choices;
@@ -36,6 +36,27 @@ pub(super) fn hide_lengths(input: &mut Choices<'_>, calls: &mut [Call]) {
         if let Some(answer) = call.request.max_tokens.filter(|_| !input.one_in(4)) {
             call.stop_after = Some(answer);
             call.request.max_tokens = input.maybe(2, |input| answer + Tokens(input.up_to(64)));
+        }
+    }
+}
+
+/// Makes some answers call a tool, and some requests score their prompts. Half of the later turns
+/// then bring a tool's result and name no conversation, as most agents' requests do.
+pub(super) fn add_tools_and_scores(input: &mut Choices<'_>, calls: &mut [Call]) {
+    for index in 0..calls.len() {
+        let request = &mut calls[index].request;
+        let tool = input.maybe(4, |input| input.pick(["search", "run"]));
+        request.reply_format = tool.map(ReplyFormat::calling);
+        if input.one_in(8) {
+            let anywhere = input.below(request.prompt_len().0 + 1);
+            let (from, top) = (Tokens(input.pick([0, anywhere])), input.below(3));
+            *request = std::mem::take(request).score_prompt_from(from, top);
+        }
+        if let Start::Continuing(turn, _) = calls[index].start
+            && input.one_in(2)
+        {
+            calls[turn].request.reply_format = Some(ReplyFormat::calling("search"));
+            (calls[turn].request.conversation, calls[index].request.conversation) = (None, None);
         }
     }
 }

@@ -40,6 +40,7 @@ pub(super) fn capabilities(input: &mut Choices<'_>, scale: Scale) -> Capabilitie
         .hidden_buffers(input.pick([0, 1, 2, 4]))
         .shared_pages(!input.one_in(4))
         .same_answer(true)
+        .scores_prompts(true)
         .stream_all_from(Rows(8 * unit));
     if input.one_in(2) {
         capabilities.picture_row = Some(Bytes(row_width(input).into()));

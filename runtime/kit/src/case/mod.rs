@@ -112,6 +112,9 @@ impl Case {
             case.guesses = Some(input.pick([Guesses::Mixed, Guesses::Right, Guesses::Wrong]));
             case.capabilities.max_guesses = input.pick([3, 1, 2, 8]);
         }
+        if !scale.is_overload {
+            callers::add_tools_and_scores(input, &mut case.calls);
+        }
         case
     }
 

@@ -170,6 +170,8 @@ const CALL: &[fn(&mut Call)] = &[
     |call| call.request.per_token_target = None,
     |call| call.request.timeout = None,
     |call| call.request.conversation = None,
+    |call| call.request.reply_format = None,
+    |call| call.request.scoring = None,
     |call| (call.request.variant, call.request.cache_salt) = (None, None),
     |call| call.request.sampling = Sampling::greedy(),
     |call| call.request.stop_tokens.clear(),
@@ -185,6 +187,7 @@ const RESIZES: &[fn(&mut Request, Size)] = &[
     |request, size| {
         let length = Tokens(size(request.prompt_len().0.max(1)));
         request.prompt.truncate(length.get());
+        request.scoring.iter_mut().for_each(|scoring| scoring.from = scoring.from.min(length));
         // To fit the shorter prompt, a picture is moved towards the start, and is shortened only if
         // that is not enough. Pictures often cause the failure, so they are worth keeping.
         let mut end = length;

@@ -24,6 +24,9 @@ impl Comparisons {
     pub(super) fn hear(&mut self, view: &View, event: &Event<'_>) {
         match *event {
             Event::Arrived(job) | Event::Admitted(job) => self.try_on(view, || [job].into_iter()),
+            Event::Ended { job, .. } if job.tool.is_some() => {
+                self.try_on(view, || [job].into_iter());
+            }
             Event::Decided { .. } => self.try_on(view, || view.jobs()),
             _ => {}
         }

@@ -42,6 +42,11 @@ const BUILT_IN: &[BuiltIn] = &[
         |_, event| matches!(event, Event::Started(job) if job.cached > Tokens::ZERO),
     ),
     ("a request is preempted", |_, event| matches!(event, Event::Preempted(_))),
+    (
+        "an answer calls a tool",
+        |_, event| matches!(event, Event::Ended { job, .. } if job.tool.is_some()),
+    ),
+    ("a prompt is scored", |_, event| read(event).is_some_and(|step| step.work.scored > 0)),
     ("a caller stalls its stream", |_, event| matches!(event, Event::Stalled(_))),
     (
         "a caller leaves in mid-step",

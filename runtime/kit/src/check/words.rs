@@ -69,6 +69,9 @@ pub(super) fn event(view: &View, event: &Event<'_>) -> Option<String> {
         Event::Stalled(job) => format!("{} is stalled by its caller", job.id),
         Event::Unstalled(job) => format!("{} is listened to again", job.id),
         Event::Ended { job, ending, .. } => match ending {
+            Ending::Finished(_) if let Some(tool) = &job.tool => {
+                format!("{} finishes, and calls the tool `{tool}`", job.id)
+            }
             Ending::Finished(_) => format!("{} finishes", job.id),
             Ending::Cancelled => format!("{} is dropped by its caller", job.id),
             Ending::Refused(refusal) => format!("{} is refused: {refusal}", job.id),
@@ -90,6 +93,7 @@ fn request(job: &Job) -> String {
         it.tenant.as_ref().map(|tenant| format!("tenant {tenant}")),
         it.conversation.as_ref().map(|name| format!("conversation `{name}`")),
         it.variant.as_ref().map(|variant| format!("variant {variant}")),
+        it.scoring.map(|scoring| format!("scored from {}", scoring.from.0)),
         it.first_token_target.map(|time| format!("first token wanted in {time:?}")),
         it.per_token_target.map(|time| format!("a token wanted every {time:?}")),
         it.timeout.map(|time| format!("timeout {time:?}")),

@@ -1,6 +1,6 @@
 //! Checks that a slot has one owner and a page one writer, and that neither is freed before its
 //! step's fence. It also checks that no page leaks, and that a page comes from the prefix cache
-//! only if it is full and holds no rejected guess.
+//! only if it is full and holds no rejected guess. Pins may keep at most half of the pool.
 
 use laneway_core::{
     Capabilities, Event, Job, PageId, Piece, RequestId, SlotId, Step, Tokens, View,
@@ -116,7 +116,7 @@ impl MemoryConserved {
     }
 
     /// Checks that the slots and pages that the scheduler counts as held are exactly those that
-    /// requests have, plus the pages pinned for a conversation's next turn.
+    /// requests have, plus the pages pinned for a next turn.
     fn audit(&mut self, view: &View) -> Verdict {
         let (free, slots) = (view.free_slots(), view.capabilities().slots);
         let taken = self.slots.len() as u32;
@@ -128,9 +128,11 @@ impl MemoryConserved {
         let ended = pieces.filter(|piece| view.job(piece.id).is_none()).map(|it| &it.pages[..]);
         let tables = view.jobs().map(Job::pages).chain(ended);
         self.is_held.fill(false);
-        let is_new = |&page: &PageId| !std::mem::replace(entry(&mut self.is_held, page), true);
-        let claimed =
-            tables.flatten().copied().chain(view.retained()).filter(is_new).count() as u32;
+        let mut is_new = |&page: &PageId| !std::mem::replace(entry(&mut self.is_held, page), true);
+        let pinned = view.retained().filter(&mut is_new).count() as u32;
+        let pool = view.capabilities().pages;
+        ensure!(pinned <= pool.0 / 2, "pins keep {pinned} of the pool's {pool}");
+        let claimed = pinned + tables.flatten().copied().filter(is_new).count() as u32;
         let held = view.memory().held;
         ensure!(held.0 == claimed, "the pool lacks {held}, but requests and pins hold {claimed}");
         Ok(())

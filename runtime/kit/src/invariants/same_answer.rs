@@ -1,5 +1,7 @@
-//! Checks that a request's tokens are those that it would get alone: in one chunk, with no prefix
-//! cache and no guesses.
+//! Checks that a request's tokens, and its prompt's scores, are those that it would get alone: in
+//! one chunk, with no prefix cache and no guesses.
+
+use std::vec;
 
 use laneway_core::{Ending, Event, Finish, Piece, RequestId, Token, TokenId, View};
 use laneway_sim::Sim;
@@ -11,11 +13,28 @@ pub(super) struct SameAnswer {
     sim: Sim,
     /// The tokens that each request should still get, computed lazily.
     owed: FxHashMap<RequestId, Box<dyn Iterator<Item = TokenId> + Send>>,
+    /// The scores that each request's prompt should still get.
+    owed_scores: FxHashMap<RequestId, vec::IntoIter<Token>>,
 }
 
 impl SameAnswer {
     pub(super) fn new(sim: Sim) -> Self {
-        Self { sim, owed: FxHashMap::default() }
+        Self { sim, owed: FxHashMap::default(), owed_scores: FxHashMap::default() }
+    }
+
+    /// Checks the scores that a step gave `piece`, and that the last came before the first token.
+    fn compare_scores(&mut self, piece: &Piece, given: &[Token]) -> Verdict {
+        let Some(owed) = self.owed_scores.get_mut(&piece.id) else { return Ok(()) };
+        let id = piece.id;
+        for (given, row) in given.iter().zip(piece.scored.start.0..) {
+            let right = owed.next();
+            ensure!(
+                right.as_ref() == Some(given),
+                "row {row} of {id} scores {given:?}, not {right:?}"
+            );
+        }
+        ensure!(!piece.samples || owed.len() == 0, "{id} is {} scores short", owed.len());
+        Ok(())
     }
 
     /// Checks the tokens that `piece`'s request keeps, of those that were `drawn` for it.
@@ -37,14 +56,23 @@ impl Judge for SameAnswer {
             Event::Started(job) => {
                 let answer = || Box::new(self.sim.tokens(job.request.clone())) as _;
                 self.owed.entry(job.id).or_insert_with(answer);
+                if job.request.scoring.is_some() {
+                    let scores = || self.sim.scores(&job.request).into_iter();
+                    self.owed_scores.entry(job.id).or_insert_with(scores);
+                }
             }
-            Event::Stepped { step, mut tokens, .. } => {
+            Event::Stepped { step, mut tokens, mut scores, .. } => {
+                for piece in step.pieces.iter().filter(|piece| !piece.decodes) {
+                    let given = scores.split_off(..piece.scored_rows(0).len()).unwrap_or_default();
+                    self.compare_scores(piece, given)?;
+                }
                 for piece in step.sampled() {
                     let drawn = tokens.split_off(..piece.sampled_rows()).unwrap_or_default();
                     self.compare(view, piece, drawn)?;
                 }
             }
             Event::Ended { job, ending, .. } => {
+                self.owed_scores.remove(&job.id);
                 // Only an answer that ended by length must be complete, since a caller may stop one
                 // anywhere.
                 let is_whole = *ending == Ending::Finished(Finish::Length);

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
-use laneway_core::{Picture, Request, Rows, Tokens};
+use laneway_core::{Picture, ReplyFormat, Request, Rows, Tokens};
 use serde_json::{Map, Value};
 
 use super::entry::{Cancel, Entry};
@@ -64,7 +64,9 @@ impl<'a> Fields<'a> {
             let [at, rows] = [at, rows].map(|it| u32::try_from(self.whole(it)?).ok());
             Some(Picture::new(Tokens(at?), Rows(rows?), [0; 32]))
         })?;
-        Ok(request)
+        request.reply_format = self.text("tool")?.map(ReplyFormat::calling);
+        let scored_from = self.count("score_from")?.into_iter();
+        Ok(scored_from.fold(request, |request, from| request.score_prompt_from(Tokens(from), 0)))
     }
 
     /// Parses the field `name`, unless it is absent or null. An error from `parse` continues a

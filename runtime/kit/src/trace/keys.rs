@@ -24,6 +24,8 @@ pub(super) const REQUEST: &[&str] = &[
     "timeout_ms",
     "labels",
     "pictures",
+    "tool",
+    "score_from",
 ];
 
 /// The known name that is most like `name`, and whether the two are so alike that `name` is

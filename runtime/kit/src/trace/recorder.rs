@@ -19,9 +19,9 @@ const BLOCK: Tokens = Tokens(64);
 /// An observer that writes one JSON line for each request, when the request ends.
 ///
 /// A line has the request's time, lengths, `max_tokens`, picture positions, priority, targets,
-/// tenant, conversation, variant and labels. Instead of the prompt it has a hash of each 64 tokens,
-/// made with a secret key that is never written. So a recording shows which prompts share a prefix,
-/// but not what they say.
+/// tenant, conversation, variant and labels, and the name of any tool that its answer calls. Instead
+/// of the prompt it has a hash of each 64 tokens, made with a secret key that is never written. So a
+/// recording shows which prompts share a prefix, but not what they say.
 ///
 /// Lines are written from the engine's driver, so use a local file and not a slow pipe. Each line
 /// is a single write, so the recording still replays if the process is killed.
@@ -96,6 +96,9 @@ impl Tape {
             (Ending::Cancelled, tokens) => line["cancel_after_tokens"] = tokens.into(),
             _ => {}
         }
+        if let Some(tool) = job.tool.as_deref() {
+            line["tool"] = tool.into();
+        }
         self.write(&line);
     }
 
@@ -108,7 +111,8 @@ impl Tape {
             "arrival": live.arrival,
             "input_length": request.prompt.len(),
             "output_length": answer,
-            "max_tokens": request.max_tokens.map(|most| most.0),
+            "max_tokens": request.max_tokens.map(|most| most.0.max(request.only_scores().into())),
+            "score_from": request.scoring.map(|scoring| scoring.from.0),
             "hash_ids": self.hashes(request),
             "pictures": (!pictures.is_empty()).then_some(pictures),
             "priority": (request.priority != 0).then_some(request.priority),

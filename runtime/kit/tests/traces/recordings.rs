@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use laneway_core::{Event, Picture, Request, Rows, Rules, Tokens, View};
+use laneway_core::{Event, Job, Picture, Policy, ReplyFormat, Request, Rows, Rules, Tokens, View};
 use laneway_sim::Sim;
 use laneway_testkit::figures::Meter;
 use laneway_testkit::trace::{Format, Generator, Recorder};
@@ -51,6 +51,7 @@ fn all_that_a_policy_can_know_comes_back_and_the_prompt_does_not() {
     let second = Duration::from_secs(1);
     let dress = |request: Request| {
         let request = request.tenant("a \"b\"\n").priority(-2).label("plan", "<free>").variant("v");
+        let request = request.reply_format(ReplyFormat::calling("look\"up")).score_prompt(0);
         let request = request.first_token_target(second).per_token_target(second / 8);
         request.timeout(second * 90).conversation("c").picture(Picture::new(
             Tokens(3),
@@ -96,6 +97,32 @@ fn an_answer_that_ends_early_is_recorded_with_its_length_and_its_max_tokens() {
     assert!(recording.requests().all(|(_, _, answer)| answer == Tokens(4)));
     let seen = arrivals(&recording).into_iter().map(|job| job.request.max_tokens);
     assert_eq!(Vec::from_iter(seen), [Some(Tokens(500)), None]);
+}
+
+struct AwaitTools;
+
+impl Policy for AwaitTools {
+    fn retain(&self, _: &View, job: &Job) -> Option<Duration> {
+        job.tool.as_ref().map(|_| Duration::from_secs(60))
+    }
+}
+
+#[test]
+fn a_recorded_agent_holds_one_pin_at_a_time_in_the_replay() {
+    let (sink, machine) = (Sink::default(), machine("page_size = 64"));
+    let later = (0..5).map(|turn| Call::sized(100, 5).continuing(turn, Duration::from_secs(1)));
+    let turns = [Call::sized(300, 5)].into_iter().chain(later).map(|turn| turn.calling("run"));
+    Trial::new(Sim::from_profile(&machine)).observer(Recorder::new(sink.clone())).run(turns);
+
+    let pinned = Arc::new(Mutex::new(Vec::new()));
+    let log = pinned.clone();
+    let observer = move |view: &View, event: &Event<'_>| {
+        if let Event::Ended { .. } = event {
+            log.lock().unwrap().push(view.retained().count());
+        }
+    };
+    parse(&sink.text()).replay(AwaitTools).observer(observer).simulate(&machine).unwrap();
+    assert_eq!(*pinned.lock().unwrap(), [4, 6, 8, 9, 11, 12]);
 }
 
 #[test]

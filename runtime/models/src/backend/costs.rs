@@ -13,6 +13,10 @@ use crate::split::LoadedStage;
 /// The seconds that a layer takes with nothing to do: launching its kernels, or waking threads.
 const LAYER_OVERHEAD: f64 = 20e-6;
 
+/// Roughly the seconds that the host spends on each logit of a scored row. The scheduler corrects
+/// this by what such steps really take.
+const SCORED_LOGIT: f64 = 1e-9;
+
 /// One device's peak speeds: floating-point operations a second, and bytes a second from memory.
 #[derive(Clone, Copy, Debug)]
 struct Roofline {
@@ -61,6 +65,7 @@ pub(super) struct Costs {
     encoder: (Roofline, f64),
     /// The speeds of the device that runs the output head, and the number of weights in the head.
     head: (Roofline, f64),
+    vocabulary: f64,
 }
 
 impl Costs {
@@ -92,7 +97,12 @@ impl Costs {
         spec.layers[0].costs(width, &one_row, |cost| unit += cost.products);
         let head = spec.vocabulary as f64 * spec.width as f64;
         let (first, last) = (groups[0].device, groups[groups.len() - 1].device);
-        Self { groups, encoder: (first, unit), head: (last, head) }
+        Self {
+            groups,
+            encoder: (first, unit),
+            head: (last, head),
+            vocabulary: spec.vocabulary as f64,
+        }
     }
 
     /// Converts multiply-adds into the units in which the scheduler counts the encoder's work.
@@ -117,7 +127,8 @@ impl Costs {
 impl CostModel for Costs {
     fn predict(&self, work: &Work) -> Duration {
         let ((first, unit), (last, head)) = (self.encoder, self.head);
-        let head = last.seconds(Cost::matmul(Rows(work.samples), head));
+        let head = last.seconds(Cost::matmul(Rows(work.logit_rows()), head))
+            + f64::from(work.scored) * self.vocabulary * SCORED_LOGIT;
         let encoder = first.seconds(Cost { products: work.encoded as f64 * unit, numbers: 0.0 });
         Duration::try_from_secs_f64(self.layers(work) + head + encoder).unwrap_or(Duration::MAX)
     }

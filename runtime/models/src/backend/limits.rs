@@ -140,6 +140,7 @@ impl Limits {
             .long_hidden_buffer(if is_cached { long_buffer } else { Rows::ZERO })
             .stream_all_from(self.stream_all_threshold())
             .shared_pages(true)
+            .scores_prompts(true)
             .same_answer(infos.iter().all(|info| info.same_answer))
             .picture_row(row)
             .needs_content(true);

@@ -13,6 +13,7 @@ use parking_lot::{Mutex, MutexGuard};
 use super::samplers::{self, Samplers};
 use crate::forward::Forward;
 use crate::ring::Ring;
+use crate::score::Scorer;
 use crate::vision;
 
 /// The work of one lane's thread on one stage. The trait hides the device's type.
@@ -57,6 +58,7 @@ impl<D: Device> Shared<D> {
 pub(super) struct DeviceRunner<D: Device> {
     batch: Batch,
     samplers: Samplers,
+    scorer: Scorer,
     ring: Ring<D>,
     shared: Arc<Shared<D>>,
     forward: Forward<D>,
@@ -70,8 +72,8 @@ impl<D: Device> DeviceRunner<D> {
         shared: Arc<Shared<D>>,
     ) -> Box<dyn Runner> {
         let samplers = Samplers::new(forward.lane.kind, forward.model.device().info().lanes);
-        let (batch, ring) = (Batch::default(), Ring::new());
-        Box::new(Self { batch, samplers, ring, shared, forward, encoder })
+        let (batch, scorer, ring) = (Batch::default(), Scorer::default(), Ring::new());
+        Box::new(Self { batch, samplers, scorer, ring, shared, forward, encoder })
     }
 
     /// Runs this stage's layers of `step`, and waits for the device to finish them.
@@ -102,6 +104,20 @@ impl<D: Device> DeviceRunner<D> {
             return Err(Fault::step(cause));
         }
         Ok(self.samplers.sample(step, logits))
+    }
+
+    /// On the last stage, appends the results of the step's scored rows to those that it `sampled`.
+    fn add_scores(
+        &mut self,
+        step: &Step,
+        mut sampled: Vec<Sampled>,
+    ) -> Result<Vec<Sampled>, Fault> {
+        if step.work.scored > 0 && self.forward.model.placement().is_last() {
+            let wanted: Vec<_> = step.scored().map(|it| (it.row, it.id, it.top_logprobs)).collect();
+            let scores = self.scorer.score(&mut self.forward, &mut self.ring, step.beside, &wanted);
+            sampled.extend(scores.map_err(fault)?);
+        }
+        Ok(sampled)
     }
 
     /// Queues all that this stage does for `step`, without waiting for it.
@@ -152,7 +168,7 @@ impl<D: Device> DeviceRunner<D> {
     /// For a read that pauses just before this stage's first layer, uploads its hidden states
     /// straight into the buffer that its next step will start from.
     fn receive_paused(&mut self, step: &Step, mut handoff: &[f32]) -> Result<(), DeviceError> {
-        let Forward { lane, transfer, model } = &mut self.forward;
+        let Forward { lane, transfer, model, .. } = &mut self.forward;
         let buffer = &mut *self.shared.hidden_buffer(step)?;
         step.pieces.iter().try_for_each(|piece| {
             let rows;
@@ -269,7 +285,7 @@ impl<D: Device> Runner for DeviceRunner<D> {
         if let Some(encoding) = &step.encoding {
             return self.encode(step, encoding).map(|()| Vec::new()).map_err(fault);
         }
-        let sampled = self.run_layers(step, handoff);
+        let sampled = self.run_layers(step, handoff).and_then(|it| self.add_scores(step, it));
         let end = self.forward.model.placement().layers.end as u32;
         if sampled.is_err() || !StageStep::keeps_loan(step, end) {
             self.forward.lane.repay().map_err(fault)?;

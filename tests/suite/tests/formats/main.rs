@@ -40,6 +40,17 @@ fn a_recording_of_version_1_replays_to_the_same_endings() {
 }
 
 #[test]
+fn tool_calls_and_scores_came_within_version_1() {
+    let trace = Trace::parse(include_bytes!("version-1-agents.jsonl")).unwrap();
+    assert_eq!(trace.notes(), [""; 0]);
+    let replay = trace.replay(policies::parse(include_str!("version-1-agents.lane")).unwrap());
+    let it = replay.simulate(&Profile::parse(PROFILE).unwrap()).unwrap();
+    assert_eq!([it.finished, it.violations], [3, 0], "{it:?}");
+    // The third prompt would take 256 tokens from the cache, if it weren't scored from 130.
+    assert_eq!(it.cached_tokens, 192 + 128);
+}
+
+#[test]
 fn a_later_version_is_refused_as_such_whatever_it_holds() {
     let errors = [
         policies::parse("# Mine\n\n version 2 # new\n@rule").unwrap_err().to_string(),

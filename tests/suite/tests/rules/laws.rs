@@ -1,7 +1,7 @@
 //! Ways of writing a policy that must give the same run.
 
 use laneway_core::{Compose, Displace, Job, Rules, Tokens, View};
-use laneway_policies::conditions::{has_pictures, longer_than, not};
+use laneway_policies::conditions::{calls_tool, has_pictures, longer_than, not, tool_is};
 use laneway_policies::*;
 use laneway_testkit::{Case, Run, cases};
 use proptest::prelude::*;
@@ -57,6 +57,10 @@ const ORDERED: &[Twin] = &[
     ("gather(wait: 5ms, enough: 64)", || gather(ms(5)).enough(Tokens(64)).into()),
     ("batch_alike(ratio: 2)", || batch_alike().ratio(2.0).into()),
     ("retain(2s)", || retain(ms(2000)).into()),
+    ("retain(3s) when not calls_tool", || retain(ms(3000)).when(not(calls_tool()))),
+    (r#"retain_for_tool(1s) when tool == "search""#, || {
+        retain_for_tool(ms(1000)).when(tool_is("search"))
+    }),
 ];
 
 fn some_rules() -> impl Strategy<Value = Vec<Twin>> {

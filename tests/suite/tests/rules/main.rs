@@ -2,6 +2,7 @@
 //! policy give the same run.
 
 mod admitting;
+mod agents;
 mod batching;
 mod chunks;
 mod expressions;

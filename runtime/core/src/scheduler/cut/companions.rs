@@ -29,7 +29,8 @@ pub(super) fn add<'a>(
     let (mut limit, first_companion) = (bounds.rows + bounds.riders.rows, draft.jobs.len());
 
     for job in contenders(cx).filter(|job| job.id != primary.id) {
-        let (rows, work) = (job.remaining().rows(), draft.work.with(job.unwritten(), true));
+        let rows = job.remaining().rows();
+        let work = draft.work.with_rows_of(job, job.unwritten(), true);
         let fits = work.rows <= limit && view.predict(Lane::Read, &work) <= time;
         let is_busy = job.unencoded > Tokens::ZERO || read_lane.chunk_of(job.id).is_some();
         if !fits || !cx.is_ready(job) || is_busy {

@@ -72,7 +72,9 @@ fn empty_step(view: &View, lane: Lane, layers: Range<u32>) -> Step {
 /// step's hidden buffer.
 fn add_piece(view: &View, step: &mut Step, job: &Job, positions: Range<Tokens>, offset: Rows) {
     let decodes = job.phase == Phase::Decoding;
-    let samples = step.layers.end == view.capabilities.layers() && positions.end == job.length();
+    let reaches_end = step.layers.end == view.capabilities.layers();
+    let samples = reaches_end && positions.end == job.length();
+    let scored = if reaches_end { job.scored_among(&positions) } else { Range::default() };
     match decodes {
         true => step.ids.push(job.latest),
         false => step.ids.extend(job.ids(&positions).into_iter().flatten()),
@@ -82,6 +84,7 @@ fn add_piece(view: &View, step: &mut Step, job: &Job, positions: Range<Tokens>, 
         step.tiles.extend(tiles.map(|(picture, rows)| ((piece, picture), rows)));
     }
     step.work = step.work.with(positions.clone(), samples);
+    step.work.scored += (scored.end - scored.start).0;
     step.pieces.push(Piece {
         id: job.id,
         request: job.request.clone(),
@@ -92,6 +95,7 @@ fn add_piece(view: &View, step: &mut Step, job: &Job, positions: Range<Tokens>, 
         hidden_at: offset,
         decodes,
         samples,
+        scored,
         guesses: Vec::new(),
     });
 }

@@ -47,8 +47,11 @@ pub(super) fn slice(view: &View, chunk: &mut Chunk, primary: &Job, bounds: Bound
     let riders = |end: u32| Work { layers: end - done, ..bounds.riders };
     let work = |end: u32, rows: Rows| {
         chunk.next(view, rows).fold(riders(end), |work, (job, positions, _)| {
-            let samples = end == layers && positions.end == job.length();
-            work.with(positions, samples)
+            let samples = positions.end == job.length();
+            match end == layers {
+                true => work.with_rows_of(job, positions, samples),
+                false => work.with(positions, false),
+            }
         })
     };
     let cost = |end: u32, rows: Rows| view.predict(Lane::Read, &work(end, rows));

@@ -100,7 +100,9 @@ pub use laneway_text::{
     Answer, Delta, EncodedRows, Message, Part, PictureFile, Role, TextEngine, TextError, Tokenizer,
 };
 #[cfg(feature = "text")]
-pub use laneway_text::{Grammar, schemars, serde_json};
+pub use laneway_text::{
+    CallDelta, Chat, Grammar, Tool, ToolCall, ToolChoice, schemars, serde_json,
+};
 #[cfg(feature = "tower")]
 pub use service::EngineService;
 #[cfg(feature = "models")]

@@ -8,9 +8,10 @@ use parking_lot::Mutex;
 
 use crate::{PictureFile, Tile};
 
-type Entry = (blake3::Hash, Arc<[Tile]>);
+type Entry = ((blake3::Hash, bool), Arc<[Tile]>);
 
-/// An LRU cache of tiles, keyed by a hash of the file's bytes and its cache scope.
+/// An LRU cache of tiles, keyed by a hash of the file's bytes and its cache scope, and by its
+/// level of detail.
 #[derive(derive_more::Debug)]
 #[debug("Cache({} bytes)", bytes(&entries.lock()))]
 pub(crate) struct Cache {
@@ -34,7 +35,7 @@ impl Cache {
         file: &PictureFile,
         make: impl FnOnce() -> Result<Arc<[Tile]>, E>,
     ) -> Result<Arc<[Tile]>, E> {
-        let key = blake3::keyed_hash(&file.cache_scope, &file.bytes);
+        let key = (blake3::keyed_hash(&file.cache_scope, &file.bytes), file.is_low_detail);
         let found = self.entries.lock().iter().find(|entry| entry.0 == key).cloned();
         let tiles = found.map_or_else(make, |(_, tiles)| Ok(tiles))?;
 

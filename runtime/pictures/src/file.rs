@@ -21,6 +21,7 @@ pub struct PictureFile {
     /// Two files with the same bytes share cached tiles only if their scopes are equal. The scope
     /// is unique to a file and its clones, unless [`cached`](Self::cached) derives it from a salt.
     pub(crate) cache_scope: [u8; 32],
+    pub(crate) is_low_detail: bool,
 }
 
 impl PictureFile {
@@ -36,7 +37,7 @@ impl PictureFile {
         static MADE: AtomicU64 = AtomicU64::new(0);
         let number = MADE.fetch_add(1, Ordering::Relaxed).to_le_bytes();
         let cache_scope = blake3::derive_key("laneway file", &number);
-        Self { name: name.into(), bytes: bytes.into(), cache_scope }
+        Self { name: name.into(), bytes: bytes.into(), cache_scope, is_low_detail: false }
     }
 
     /// Reads the file at `path`, and checks its header.
@@ -56,6 +57,12 @@ impl PictureFile {
     pub fn cached(mut self, salt: impl AsRef<str>) -> Self {
         self.cache_scope = blake3::derive_key("laneway salt", salt.as_ref().as_bytes());
         self
+    }
+
+    /// Shows the model the picture as one tile, which takes few tokens and loses fine detail.
+    #[must_use]
+    pub fn low_detail(self) -> Self {
+        Self { is_low_detail: true, ..self }
     }
 
     /// The picture's size after it has been rotated upright. Only the header is read.
@@ -89,7 +96,8 @@ fn read(path: &Path) -> Result<Vec<u8>, PictureFault> {
 
 impl PartialEq for PictureFile {
     fn eq(&self, other: &Self) -> bool {
-        self.name == other.name && self.bytes == other.bytes
+        (&self.name, self.is_low_detail, &self.bytes)
+            == (&other.name, other.is_low_detail, &other.bytes)
     }
 }
 

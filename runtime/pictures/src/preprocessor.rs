@@ -52,15 +52,26 @@ impl Preprocessor {
 
     /// The grid that a picture of this [size](PictureFile::size) is cut into.
     pub fn grid(&self, size: Size) -> Grid {
-        let [_, tiled] = self.settings.stages(size);
+        self.grid_of(self.settings.stages(size))
+    }
+
+    fn grid_of(&self, [_, tiled]: [Size; 2]) -> Grid {
         Grid::new(tiled, self.settings.tile_side, self.settings.rows_per_tile)
+    }
+
+    /// The two sizes that `file` is resized to. Low detail is what transformers gives with
+    /// `do_image_splitting` off.
+    fn stages(&self, file: &PictureFile, size: Size) -> [Size; 2] {
+        let [scaled, tiled] = self.settings.stages(size);
+        [scaled, if file.is_low_detail { Size::square(self.settings.tile_side) } else { tiled }]
     }
 
     /// Works out the tiles and memory that `file` will need, reading only its header.
     pub fn plan(&self, file: &PictureFile) -> Result<Plan, PictureError> {
         let HeaderInfo { size, memory } =
             decode::inspect(&file.bytes).map_err(|fault| fault.of(&file.name))?;
-        let ([scaled, tiled], grid) = (self.settings.stages(size), self.grid(size));
+        let [scaled, tiled] = self.stages(file, size);
+        let grid = self.grid_of([scaled, tiled]);
         let tile = Size::square(self.settings.tile_side);
         let resizes = [(size, scaled), (scaled, tiled), (tiled, tile)];
         let resizes = resizes.map(|(from, to)| Filter::memory(from, to));
@@ -89,11 +100,13 @@ impl Preprocessor {
         let mut picture = decode::pixels(&file.bytes, cancel)?;
         let stored = Size::from(picture.pixels.dimensions());
         let size = if picture.is_transposed { stored.transposed() } else { stored };
-        for stage in self.settings.stages(size) {
+        let stages = self.stages(file, size);
+        for stage in stages {
             let pixels = filter.resize(&picture, stage, cancel)?;
             picture = Decoded { pixels, is_transposed: false };
         }
-        let cells = self.grid(size).cells().map(|at| Tile::cut(&picture.pixels, at, tile_side));
+        let cells =
+            self.grid_of(stages).cells().map(|at| Tile::cut(&picture.pixels, at, tile_side));
         let whole = filter.resize(&picture, Size::square(tile_side), cancel)?;
         Ok(cells.chain([Tile::cut(&whole, (0, 0), tile_side)]).collect())
     }

@@ -1,25 +1,28 @@
-//! One request's answer, as a stream of text.
+//! One request's answer, as a stream of text, reasoning and tool calls.
 
 use std::mem;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use futures::{FutureExt, Stream, StreamExt};
-use laneway_core::{Finish, Request, RequestId, Token, TokenId, Tokens};
+use laneway_core::{Finish, RequestId, Token, Tokens};
 use laneway_engine::{Decode, Error, Progress, Read};
 
-use crate::Tokenizer;
-use crate::buffer::TextBuffer;
-use crate::separator::Separator;
+use crate::detokenizer::Detokenizer;
+use crate::{CallDelta, Message};
 
 /// What one token adds to an [`Answer`].
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Delta {
     /// The new text, in whole characters. It is empty if the token is a special token, is only part
-    /// of a character, or is held back because it might begin a stop string.
+    /// of a character, or is held back because it might begin a stop string or a tool call.
     pub text: String,
-    /// The generated token. `None` only in a final delta that releases text that was held back.
+    /// More of what the model thinks before it answers. It is not part of the text.
+    pub reasoning: String,
+    /// The beginnings of tool calls, and more of their arguments.
+    pub calls: Vec<CallDelta>,
+    /// The generated token. `None` only in a final delta that releases what was held back.
     pub token: Option<Token>,
 }
 
@@ -35,22 +38,6 @@ pub struct Answer {
     detokenizer: Detokenizer,
     /// How many more tokens must be generated before a stop string can end the answer.
     stops_ignored_for: Tokens,
-    buffer: TextBuffer,
-}
-
-/// The state needed to turn one request's tokens into text.
-pub(crate) struct Detokenizer {
-    tokenizer: Tokenizer,
-    stop_tokens: Vec<TokenId>,
-    separator: Separator,
-}
-
-impl Detokenizer {
-    pub fn of(request: &Request, tokenizer: &Tokenizer) -> Self {
-        let (stop_tokens, separator) =
-            (request.stop_tokens.clone(), tokenizer.separator(request.reply_format.is_some()));
-        Self { tokenizer: tokenizer.clone(), stop_tokens, separator }
-    }
 }
 
 enum State {
@@ -64,16 +51,15 @@ enum State {
 impl Answer {
     pub(crate) fn new(read: Read, detokenizer: Detokenizer) -> Self {
         let (id, prompt, cached) = (read.id(), read.progress().prompt, Tokens::ZERO);
-        let (state, stops_ignored_for, buffer) =
-            (State::Reading(read), Tokens::ZERO, TextBuffer::default());
-        Self { id, prompt, cached, state, detokenizer, stops_ignored_for, buffer }
+        let (state, stops_ignored_for) = (State::Reading(read), Tokens::ZERO);
+        Self { id, prompt, cached, state, detokenizer, stops_ignored_for }
     }
 
     /// Ends the answer just before the first occurrence of any of `stops`, even one that spans
     /// several tokens. Empty strings are ignored. A stop string that spells a special token also
-    /// matches that token.
+    /// matches that token. Reasoning and tool calls are not searched.
     pub fn stop_at(mut self, stops: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        stops.into_iter().for_each(|stop| self.buffer.stop_at(stop.into()));
+        stops.into_iter().for_each(|stop| self.detokenizer.text.stop_at(stop.into()));
         self
     }
 
@@ -111,37 +97,53 @@ impl Answer {
     /// Why the answer ended. `None` while it is running, and if it failed.
     pub fn finish(&self) -> Option<Finish> {
         match self.state {
-            State::Finished(_) if self.buffer.is_stopped() => Some(Finish::Stop),
+            State::Finished(_) if self.stop_string().is_some() => Some(Finish::Stop),
             State::Finished(finish) => finish,
             _ => None,
         }
     }
 
+    /// The stop string that ended the answer, if one did.
+    pub fn stop_string(&self) -> Option<&str> {
+        self.detokenizer.text.stop_string()
+    }
+
+    /// How many tool calls have begun so far.
+    pub fn calls(&self) -> usize {
+        self.detokenizer.calls()
+    }
+
+    /// How many of the tokens so far were reasoning, with the markers around it.
+    pub fn reasoning_tokens(&self) -> Tokens {
+        self.detokenizer.reasoning_tokens()
+    }
+
+    /// Waits for the rest of the answer, and returns it as the assistant's message, with its
+    /// reasoning and tool calls. Push that to the chat for the next turn.
+    pub async fn message(&mut self) -> Result<Message, Error> {
+        let mut message = Message::assistant("");
+        while let Some(delta) = self.next().await {
+            message.push(&delta?);
+        }
+        Ok(message)
+    }
+
     /// Waits for the rest of the answer, and returns its text.
     pub async fn text(&mut self) -> Result<String, Error> {
-        let mut text = String::new();
-        while let Some(delta) = self.next().await {
-            text += &delta?.text;
-        }
-        Ok(text)
+        Ok(self.message().await?.text())
     }
 
     fn detokenize(&mut self, token: Token) -> Delta {
-        self.buffer.ignore_stops(self.stops_ignored_for > Tokens::ZERO);
+        self.detokenizer.text.ignore_stops(self.stops_ignored_for > Tokens::ZERO);
         self.stops_ignored_for -= Tokens(1);
-        let Detokenizer { tokenizer, stop_tokens, separator } = &mut self.detokenizer;
-        let text = match tokenizer.special_name(token.id) {
-            Some(spelling) => self.buffer.push_special(&spelling),
-            None if stop_tokens.contains(&token.id) => String::new(),
-            None => self.buffer.push(separator.skip(tokenizer.bytes(token.id))),
-        };
-        if self.buffer.is_stopped()
+        let delta = self.detokenizer.push(token);
+        if self.stop_string().is_some()
             && let State::Decoding(mut decode) =
                 mem::replace(&mut self.state, State::Finished(None))
         {
             decode.stop();
         }
-        Delta { text, token: Some(token) }
+        delta
     }
 }
 
@@ -167,9 +169,9 @@ impl Stream for Answer {
                 State::Finished(_) | State::Failed(_) => break,
             };
         }
-        let text = this.buffer.finish();
+        let held = this.detokenizer.finish();
         Poll::Ready(match &mut this.state {
-            _ if !text.is_empty() => Some(Ok(Delta { text, token: None })),
+            _ if held != Delta::default() => Some(Ok(held)),
             State::Failed(error) => error.take().map(Err),
             _ => None,
         })

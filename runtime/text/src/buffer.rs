@@ -16,7 +16,8 @@ pub(crate) struct TextBuffer {
     hidden: Vec<Range<usize>>,
     /// While set, a completed stop string is treated as ordinary text.
     ignores_stops: bool,
-    stopped: bool,
+    /// The stop string that was found.
+    stopped: Option<String>,
 }
 
 impl TextBuffer {
@@ -34,12 +35,17 @@ impl TextBuffer {
 
     /// Whether a stop string has been found.
     pub fn is_stopped(&self) -> bool {
-        self.stopped
+        self.stopped.is_some()
+    }
+
+    /// The stop string that has been found.
+    pub fn stop_string(&self) -> Option<&str> {
+        self.stopped.as_deref()
     }
 
     /// Adds one token's bytes, and returns the text that is now safe to send.
     pub fn push(&mut self, bytes: &[u8]) -> String {
-        if self.stopped {
+        if self.is_stopped() {
             return String::new();
         }
         let new = self.held.len();
@@ -50,7 +56,7 @@ impl TextBuffer {
 
     /// Adds a special token, whose name is never sent but may be all or part of a stop string.
     pub fn push_special(&mut self, spelling: &str) -> String {
-        if self.stopped || !self.stops.iter().any(|stop| stop.contains(spelling)) {
+        if self.is_stopped() || !self.stops.iter().any(|stop| stop.contains(spelling)) {
             return String::new();
         }
         let new = self.held.len();
@@ -60,7 +66,7 @@ impl TextBuffer {
         self.release(new)
     }
 
-    /// Ends the answer, and returns the text that was still held back.
+    /// Ends a stretch of text, and returns what was still held back.
     pub fn finish(&mut self) -> String {
         let new = self.held.len();
         self.decode(self.unfinished.len());
@@ -77,9 +83,10 @@ impl TextBuffer {
     /// buffer and returns the text before it. Otherwise removes and returns all the text that can't
     /// be the start of a stop string.
     fn release(&mut self, new: usize) -> String {
-        if let Some(start) = self.find_stop(new).filter(|_| !self.ignores_stops) {
-            let text = self.take(start);
-            *self = Self { stopped: true, ..Self::default() };
+        if let Some(stop) = self.find_stop(new).filter(|_| !self.ignores_stops) {
+            let stopped = Some(self.held[stop.clone()].to_owned());
+            let text = self.take(stop.start);
+            *self = Self { stopped, ..Self::default() };
             return text;
         }
         let may_begin_a_stop = |&at: &usize| {
@@ -89,12 +96,12 @@ impl TextBuffer {
         self.take(certain.unwrap_or(self.held.len()))
     }
 
-    /// The start of the stop string that ends earliest after offset `new`. Choosing by the end
+    /// The place of the stop string that ends earliest after offset `new`. Choosing by the end
     /// gives the same result as if the bytes had come one at a time.
-    fn find_stop(&self, new: usize) -> Option<usize> {
+    fn find_stop(&self, new: usize) -> Option<Range<usize>> {
         (new + 1..=self.held.len()).filter(|&end| self.is_boundary(end)).find_map(|end| {
             let befores = self.stops.iter().filter_map(|stop| self.held[..end].strip_suffix(stop));
-            befores.map(str::len).filter(|&start| self.is_boundary(start)).min()
+            Some(befores.map(str::len).filter(|&start| self.is_boundary(start)).min()?..end)
         })
     }
 
@@ -117,7 +124,7 @@ impl TextBuffer {
 }
 
 /// The number of bytes at the end of `bytes` that begin a character and don't complete it.
-fn unfinished_len(bytes: &[u8]) -> usize {
+pub(crate) fn unfinished_len(bytes: &[u8]) -> usize {
     let tail = bytes.utf8_chunks().last().map_or(&[][..], |chunk| chunk.invalid());
     match str::from_utf8(tail) {
         Err(error) if error.error_len().is_none() => tail.len(),

@@ -5,14 +5,17 @@ use std::sync::Arc;
 use futures::FutureExt;
 use laneway_core::{Request, Sampling, TokenId};
 use laneway_engine::{Arrival, Engine, Error, Place};
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
 
-use crate::answer::Detokenizer;
+use crate::detokenizer::Detokenizer;
 use crate::prompt::{PromptBuilder, Run};
-use crate::{Answer, Message, TextError, Tokenizer};
+use crate::{Answer, Chat, Grammar, Message, TextError, Tokenizer, ToolChoice};
 
 /// An [`Engine`] with its model's [`Tokenizer`]. Clones share both.
 ///
-/// A request takes two calls. [`chat`](Self::chat), [`complete`](Self::complete) or
+/// [`reply`](Self::reply) and [`ask`](Self::ask) answer a chat in one call. To stream the answer or to
+/// set options, a request takes two calls. [`chat`](Self::chat), [`complete`](Self::complete) or
 /// [`ids`](Self::ids) builds a [`Request`], on which you can set further options, and
 /// [`submit`](Self::submit) starts it. The first call tokenises on the calling thread, for a time
 /// that grows with the prompt. [`chat_async`](Self::chat_async) and
@@ -75,15 +78,35 @@ impl TextEngine {
         self.sampling.as_ref()
     }
 
-    /// Builds a request for the assistant's next reply. See [`Tokenizer::encode_chat`].
+    /// Waits for the assistant's whole reply to `chat`, with its reasoning and tool calls.
+    pub async fn reply(&self, chat: impl Into<Chat>) -> Result<Message, TextError> {
+        let request = self.chat_async(chat).await?;
+        let mut answer = self.submit_waiting(request).await.map_err(TextError::Engine)?;
+        answer.message().await.map_err(TextError::Engine)
+    }
+
+    /// Waits for a reply to `chat` that is constrained to be a `T`. The reply calls no tool.
+    pub async fn ask<T: JsonSchema + DeserializeOwned>(
+        &self,
+        chat: impl Into<Chat>,
+    ) -> Result<T, TextError> {
+        let chat = chat.into().tool_choice(ToolChoice::None).output(Grammar::of::<T>());
+        let reply = self.reply(chat).await?;
+        reply
+            .parse()
+            .map_err(|why| TextError::Unparsed { text: reply.text(), cause: why.to_string() })
+    }
+
+    /// Builds a request for the assistant's next reply to a [`Chat`] or to a list of messages. See
+    /// [`Tokenizer::encode_chat`].
     ///
     /// Tokenising and decoding pictures are charged to the engine's [memory for requests], and the
     /// call fails at once if too little is free. Decoded pictures stay charged until the request
     /// and all its clones are dropped.
     ///
     /// [memory for requests]: laneway_engine::Builder::request_memory
-    pub fn chat(&self, messages: &[Message]) -> Result<Request, TextError> {
-        at_once(self.builder(&self.engine.arrive(), Run::Here).chat(messages.to_vec()))
+    pub fn chat(&self, chat: impl Into<Chat>) -> Result<Request, TextError> {
+        at_once(self.builder(&self.engine.arrive(), Run::Here).chat(chat.into()))
     }
 
     /// Builds a request to continue `text`, with no chat template. See [`Tokenizer::encode`].
@@ -94,12 +117,9 @@ impl TextEngine {
     /// The async form of [`chat`](Self::chat). It waits for memory instead of failing, and works on
     /// another thread, under any executor. Dropping the future stops the work. The time taken is
     /// recorded in the request's `waited`, and so counts against its timeout.
-    pub async fn chat_async(
-        &self,
-        messages: impl Into<Vec<Message>>,
-    ) -> Result<Request, TextError> {
+    pub async fn chat_async(&self, chat: impl Into<Chat>) -> Result<Request, TextError> {
         let arrival = self.engine.arrive();
-        self.chat_for(&arrival, messages).await.map(|request| with_time_waited(request, &arrival))
+        self.chat_for(&arrival, chat).await.map(|request| with_time_waited(request, &arrival))
     }
 
     /// The async form of [`complete`](Self::complete). It waits for memory instead of failing, and
@@ -115,9 +135,9 @@ impl TextEngine {
     pub async fn chat_for(
         &self,
         arrival: &Arrival,
-        messages: impl Into<Vec<Message>>,
+        chat: impl Into<Chat>,
     ) -> Result<Request, TextError> {
-        self.builder(arrival, Run::OnThreads).chat(messages.into()).await
+        self.builder(arrival, Run::OnThreads).chat(chat.into()).await
     }
 
     /// Like [`complete_async`](Self::complete_async), but waits for memory at the priority of
@@ -128,6 +148,17 @@ impl TextEngine {
         text: impl Into<String>,
     ) -> Result<Request, TextError> {
         self.builder(arrival, Run::OnThreads).text(text.into()).await
+    }
+
+    /// The token ids of the prompt that [`chat_for`](Self::chat_for) would build, for counting them.
+    /// No picture is decoded and no grammar is compiled, and the prompt may be up to four times too
+    /// long for the context.
+    pub async fn count_for(
+        &self,
+        arrival: &Arrival,
+        chat: impl Into<Chat>,
+    ) -> Result<Vec<TokenId>, TextError> {
+        self.builder(arrival, Run::OnThreads).ids(chat.into()).await
     }
 
     pub(crate) fn builder<'a>(&'a self, arrival: &'a Arrival, run: Run) -> PromptBuilder<'a> {

@@ -38,6 +38,30 @@ pub enum TextError {
     /// The list of messages is empty.
     #[error("the chat has no messages")]
     NoMessages,
+    /// The chat contradicts itself, or is past a limit.
+    #[error("`{field}` {cause}")]
+    #[non_exhaustive]
+    Chat {
+        /// The part of the [`Chat`](crate::Chat) that is at fault, such as `tools[2].name`.
+        field: String,
+        /// What is wrong with it.
+        cause: String,
+    },
+    /// The chat has tools or calls, but the chat template has no format for them that is supported.
+    #[error(
+        "this model's chat template doesn't take tools in a format that Laneway knows: Granite, Hermes or Qwen, Qwen3-Coder, Llama 3 or Mistral"
+    )]
+    NoTools,
+    /// The reply to [`TextEngine::ask`](crate::TextEngine::ask) is not of the type that was asked
+    /// for. It was cut off by the context, or the type has a rule that its schema doesn't state.
+    #[error("the model's reply is not of the type that was asked for: {cause}")]
+    #[non_exhaustive]
+    Unparsed {
+        /// The reply's text.
+        text: String,
+        /// Why it could not be deserialised.
+        cause: String,
+    },
     /// The text is so much longer than the model's context that tokenising it was abandoned.
     #[error("a prompt of {bytes} bytes doesn't fit the model's context of {context}")]
     PastContext {
@@ -88,6 +112,10 @@ pub enum TextError {
 }
 
 impl TextError {
+    pub(crate) fn chat(field: impl Into<String>, cause: impl Into<String>) -> Self {
+        Self::Chat { field: field.into(), cause: cause.into() }
+    }
+
     pub(crate) fn tokenizer(cause: impl ToString) -> Self {
         Self::Tokenizer(cause.to_string())
     }

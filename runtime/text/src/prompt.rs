@@ -1,19 +1,19 @@
 //! Builds a request from a chat or a text. The work is done in stages: counting tokens, reading
-//! pictures' headers, and then tokenising and decoding pictures. The memory for each stage is
-//! charged to the engine's budget before the stage runs.
+//! pictures' headers, tokenising and decoding pictures, and compiling the reply's grammar. The memory
+//! for each stage is charged to the engine's budget before the stage runs.
 
 use std::sync::Arc;
 
-use laneway_core::{
-    Bytes, Capabilities, Receipt, ReplyFormat, Request, TokenId, Tokens, ToolReader,
-};
+use laneway_core::{Bytes, Capabilities, Receipt, ReplyFormat, Request, TokenId, Tokens};
 use laneway_engine::{Arrival, Charge};
 use laneway_pictures::{Cancel, PictureFile};
 
+use crate::chat::texts_in;
 use crate::estimate::{self, TextSize};
 use crate::pictures::Pictures;
 use crate::pool::catching_panics;
-use crate::{Message, Pool, TextEngine, TextError, Tokenizer};
+use crate::reply::Reply;
+use crate::{Chat, Grammar, Message, Pool, TextEngine, TextError, Tokenizer};
 
 /// If tokenising a text could take more memory than this at worst, its tokens are counted first, so
 /// that a tighter bound can be charged.
@@ -42,51 +42,100 @@ impl PromptBuilder<'_> {
 
     /// Builds a request to continue `text`.
     pub async fn text(&self, text: String) -> Result<Request, TextError> {
-        let messages: Arc<[Message]> = Arc::new([Message::user(text)]);
-        let (size, tokens) = self.measure(&messages).await?;
+        let chat = Arc::new(Chat::new([Message::user(text)]));
+        let (size, tokens) = self.measure(&chat, self.capabilities().context).await?;
         let pool = Pool::for_text(size.bytes);
-        let encode = move |tokenizer: &Tokenizer, _: &Cancel| {
-            tokenizer.encode(texts(&messages).next().unwrap_or_default())
-        };
+        let encode = move |tokenizer: &Tokenizer, _: &Cancel| tokenizer.encode(chat.texts()[0]);
         Ok(self.engine.ids(self.stage(pool, size.memory(tokens), false, encode).await?.0))
     }
 
-    /// Builds a request for the assistant's next reply. Pictures are decoded last, after every
-    /// cheaper check has passed.
-    pub async fn chat(&self, messages: Vec<Message>) -> Result<Request, TextError> {
-        let (messages, context) = (Arc::<[Message]>::from(messages), self.capabilities().context);
-        let (mut size, tokens) = self.measure(&messages).await?;
-        let pictures = self.read_headers(&messages).await?;
-        pictures.check_context(pictures.rows().tokens(), context)?;
-
-        // Each picture position adds under 8 bytes and 2 tokens to the text: its placeholder, and
-        // its share of the markers between tiles.
-        let (rows, has_pictures) = (pictures.rows().get(), !pictures.is_empty());
-        size.bytes += 8 * rows;
-        let tiles = pictures.tile_memory(self.capabilities());
-        let memory = size.memory(tokens + 2 * rows).max(pictures.work_memory()) + tiles;
-        let pool = if has_pictures { Pool::Pictures } else { Pool::for_text(size.bytes) };
+    /// Builds a request for the assistant's next reply. Pictures are decoded after every cheaper
+    /// check of the prompt has passed.
+    pub async fn chat(&self, chat: Chat) -> Result<Request, TextError> {
+        let (chat, context) = (Arc::new(chat), self.capabilities().context);
+        let (pictures, pool, memory) = self.plan(&chat, context).await?;
+        let (tiles, has_pictures) =
+            (pictures.tile_memory(self.capabilities()), !pictures.is_empty());
+        let memory = memory.max(pictures.work_memory()) + tiles;
+        let pool = if has_pictures { Pool::Pictures } else { pool };
+        let shared = chat.clone();
         let make = move |tokenizer: &Tokenizer, cancel: &Cancel| {
-            let ids = tokenizer.encode_with(&messages, &pictures)?;
+            let (ids, reply) = tokenizer.encode_with(&shared, &pictures)?;
             pictures.check_context(Tokens::of(ids.len()), context)?;
-            Ok((pictures.decode_tiles(tokenizer, &ids, cancel)?, ids))
+            Ok((pictures.decode_tiles(tokenizer, &ids, cancel)?, ids, reply))
         };
-        let ((pictures, ids), mut charge) = self.stage(pool, memory, has_pictures, make).await?;
+        let ((pictures, ids, reply), mut charge) =
+            self.stage(pool, memory, has_pictures, make).await?;
         let mut request = self.engine.ids(ids);
-        (request.pictures, request.reply_format) = (pictures, Some(ReplyFormat::new(NoTools)));
+        request.pictures = pictures;
         // The tiles' memory stays charged until the last clone of the request drops them.
         charge.shrink_to(tiles);
         let receipt = Receipt::new(charge);
         request.pictures.iter_mut().for_each(|picture| picture.receipt = receipt.clone());
-        Ok(request)
+        self.constrain_reply(request, chat, reply).await
     }
 
-    /// Returns the size of the messages' text and an estimate of its number of tokens, which is
-    /// either the worst case of one per byte or an approximate count. Fails if the text is far too
-    /// long for the context.
-    async fn measure(&self, messages: &Arc<[Message]>) -> Result<(TextSize, usize), TextError> {
-        let (size, context) = (TextSize::of(texts(messages)), self.capabilities().context);
-        let size = TextSize { texts: size.texts.max(messages.len()), ..size };
+    /// The token ids of a chat's prompt, which may be several times too long for the context.
+    pub async fn ids(&self, chat: Chat) -> Result<Vec<TokenId>, TextError> {
+        let (chat, most) =
+            (Arc::new(chat), Tokens(self.capabilities().context.0.saturating_mul(4)));
+        let (pictures, pool, memory) = self.plan(&chat, most).await?;
+        let encode =
+            move |tokenizer: &Tokenizer, _: &Cancel| tokenizer.encode_with(&chat, &pictures);
+        Ok(self.stage(pool, memory, false, encode).await?.0.0)
+    }
+
+    /// Checks a chat against `context` without tokenising it. Returns its pictures, and the pool and
+    /// the memory that tokenising it needs.
+    async fn plan(
+        &self,
+        chat: &Arc<Chat>,
+        context: Tokens,
+    ) -> Result<(Pictures, Pool, Bytes), TextError> {
+        chat.check()?;
+        let (mut size, tokens) = self.measure(chat, context).await?;
+        let pictures = self.read_headers(chat).await?;
+        pictures.check_context(pictures.rows().tokens(), context)?;
+        // Each picture position adds under 8 bytes and 2 tokens to the text: its placeholder, and
+        // its share of the markers between tiles.
+        let rows = pictures.rows().get();
+        size.bytes += 8 * rows;
+        Ok((pictures, Pool::for_text(size.bytes), size.memory(tokens + 2 * rows)))
+    }
+
+    /// Gives `request` the format of its reply, and the constraint that `chat` calls for.
+    async fn constrain_reply(
+        &self,
+        mut request: Request,
+        chat: Arc<Chat>,
+        mut reply: Reply,
+    ) -> Result<Request, TextError> {
+        let mut grammar = None;
+        if chat.is_constrained() {
+            let schemas = TextSize::of(chat.tools.iter().flat_map(|it| texts_in(&it.parameters)));
+            let size =
+                schemas.bytes + 4 * schemas.texts + chat.output.as_ref().map_or(0, Grammar::size);
+            let (chat, stops) = (chat.clone(), request.stop_tokens.clone());
+            let compile =
+                move |_: &Tokenizer, _: &Cancel| Ok((reply.grammar(&chat, &stops)?, reply));
+            let (pool, memory) = (Pool::for_text(size), Grammar::memory_to_compile(size));
+            let (compiled, charge) = self.stage(pool, memory, false, compile).await?;
+            (grammar, reply) = (Some(compiled.0.paid_with(charge)), compiled.1);
+        }
+        request = reply.constrain(request, &chat, grammar)?;
+        Ok(request.reply_format(ReplyFormat::new(reply)))
+    }
+
+    /// Returns the size of the chat's text and an estimate of its number of tokens, which is either
+    /// the worst case of one per byte or an approximate count. Fails if the text is far too long for
+    /// `context`.
+    async fn measure(
+        &self,
+        chat: &Arc<Chat>,
+        context: Tokens,
+    ) -> Result<(TextSize, usize), TextError> {
+        let size = TextSize::of(chat.texts().into_iter());
+        let size = TextSize { texts: size.texts.max(chat.messages.len()), ..size };
         size.check(self.engine.tokenizer(), context)?;
         // Counting the tokens means tokenising the text an extra time. Skip the count if the memory
         // budget can afford the worst case, which is one token per byte.
@@ -98,21 +147,21 @@ impl PromptBuilder<'_> {
         // Refuse without counting if tokenising this many bytes would exceed the whole budget,
         // however few tokens they make.
         self.arrival.check_size(size.memory(0)).map_err(TextError::Engine)?;
-        let messages = messages.clone();
+        let chat = chat.clone();
         let count = move |tokenizer: &Tokenizer, cancel: &Cancel| {
-            estimate::count(tokenizer, texts(&messages), context, cancel)
+            estimate::count(tokenizer, chat.texts().into_iter(), context, cancel)
         };
         let pool = Pool::for_text(size.bytes);
         Ok((size, self.stage(pool, size.memory_to_count(), false, count).await?.0))
     }
 
-    async fn read_headers(&self, messages: &Arc<[Message]>) -> Result<Pictures, TextError> {
-        let files = messages.iter().flat_map(Message::pictures);
+    async fn read_headers(&self, chat: &Arc<Chat>) -> Result<Pictures, TextError> {
+        let files = chat.messages.iter().flat_map(Message::pictures);
         let Some(memory) = files.map(PictureFile::header_memory).max() else {
             return Ok(Pictures::default());
         };
-        let messages = messages.clone();
-        let read = move |tokenizer: &Tokenizer, _: &Cancel| Pictures::of(&messages, tokenizer);
+        let chat = chat.clone();
+        let read = move |tokenizer: &Tokenizer, _: &Cancel| Pictures::of(&chat.messages, tokenizer);
         Ok(self.stage(Pool::Long, Bytes(memory), true, read).await?.0)
     }
 
@@ -139,18 +188,5 @@ impl PromptBuilder<'_> {
                 self.arrival.within(pool.run(work)).await.map_err(TextError::Engine)?
             }
         }
-    }
-}
-
-fn texts(messages: &[Message]) -> impl Iterator<Item = &str> + Clone {
-    messages.iter().flat_map(Message::texts)
-}
-
-/// The format of a reply that is all text.
-struct NoTools;
-
-impl ToolReader for NoTools {
-    fn tool_called(&self, _: &[TokenId]) -> Option<Arc<str>> {
-        None
     }
 }

@@ -6,9 +6,10 @@ use std::fmt::Write;
 
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
-use minijinja::{Environment, Error, ErrorKind, State, Value, context};
+use minijinja::{Environment, Error, ErrorKind, State, Value};
+use serde_json::{Map, Value as Json, json};
 
-use crate::{Message, Part, Role, TextError, tojson};
+use crate::{Part, TextError, tojson};
 
 const NAME: &str = "chat_template";
 
@@ -22,18 +23,25 @@ enum Content {
 }
 
 impl Content {
-    fn of(self, message: &Message) -> Value {
-        let part = |part: &Part| match part {
-            Part::Text(text) => context! { type => "text", text => text.as_str() },
-            Part::Picture(_) => context! { type => "image" },
+    fn of(self, parts: &[Part]) -> Json {
+        let typed = |part: &Part| match part {
+            Part::Text(text) => json!({"type": "text", "text": text}),
+            Part::Picture(_) => json!({"type": "image"}),
         };
         match self {
-            Self::Text => message.texts().collect::<Vec<_>>().join("\n").into(),
+            Self::Text => parts.iter().filter_map(Part::text).collect::<Vec<_>>().join("\n").into(),
             // Templates index the first part without checking that it exists, so give an empty
             // message one empty text part.
-            Self::Parts if message.parts.is_empty() => self.of(&Message::user("")),
-            Self::Parts => message.parts.iter().map(part).collect::<Vec<_>>().into(),
+            Self::Parts if parts.is_empty() => self.of(&[Part::Text(String::new())]),
+            Self::Parts => parts.iter().map(typed).collect(),
         }
+    }
+
+    /// The variables for a sample chat, in which each of `roles` says `text`.
+    fn sample(self, roles: &[&str], text: &str) -> Map<String, Json> {
+        let content = self.of(&[Part::Text(text.to_owned())]);
+        let messages = roles.iter().map(|role| json!({"role": role, "content": content}));
+        Map::from_iter([("messages".into(), messages.collect())])
     }
 }
 
@@ -63,6 +71,9 @@ impl Template {
         jinja.add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
         jinja.add_function("raise_exception", raise_exception);
         jinja.add_function("strftime_now", strftime_now);
+        jinja.add_global("add_generation_prompt", true);
+        jinja.add_global("tools", ());
+        jinja.add_global("documents", ());
         for (name, spelling) in named_tokens {
             jinja.add_global(name.clone(), spelling.as_str());
         }
@@ -76,52 +87,50 @@ impl Template {
         if takes_pictures || needs_parts() {
             template.content = Content::Parts;
         }
-        let [system, user, reply] =
-            [Role::System, Role::User, Role::Assistant].map(|role| Message::new(role, "Hello."));
-        let chats =
-            [vec![user.clone()], vec![system, user.clone()], vec![user.clone(), reply, user]];
-        let breaks = |chat: &Vec<_>| matches!(template.render(chat), Err(TextError::Template(_)));
+        let chats = [&["user"][..], &["system", "user"], &["user", "assistant", "user"]];
+        let chats = chats.map(|roles| template.content.sample(roles, "Hello."));
+        let breaks = |chat| matches!(template.render(chat), Err(TextError::Template(_)));
         template.renders_ordinary_chats = !chats.iter().any(breaks);
         Ok(template)
     }
 
-    /// Renders the prompt for the assistant's next reply.
-    pub fn render(&self, messages: &[Message]) -> Result<String, TextError> {
-        self.render_as(messages, self.content).map_err(|error| match certain_cause(&error) {
-            Some(cause) => cause,
-            None if self.renders_ordinary_chats => TextError::Refused(error.to_string()),
-            None => broken(error),
+    /// A message's `content`, in the form that the template expects.
+    pub fn content(&self, parts: &[Part]) -> Json {
+        self.content.of(parts)
+    }
+
+    /// Whether `name` is a variable or function that a caller may not replace.
+    pub fn is_reserved(&self, name: &str) -> bool {
+        name == "messages" || name != "documents" && self.jinja.globals().any(|it| it.0 == name)
+    }
+
+    /// Renders a prompt from `variables`, which include the `messages`.
+    pub fn render(&self, variables: &Map<String, Json>) -> Result<String, TextError> {
+        let template = self.jinja.get_template(NAME).map_err(broken)?;
+        template.render(Value::from(Serde(variables))).map_err(|error| {
+            match certain_cause(&error) {
+                Some(cause) => cause,
+                None if self.renders_ordinary_chats => TextError::Refused(error.to_string()),
+                None => broken(error),
+            }
         })
     }
 
     /// Fails if two different questions render to the same prompt, as happens when the file is not
     /// really a template, such as a saved error page.
-    pub fn check_that_it_reads_messages(self) -> Result<Self, TextError> {
-        match ["Why?", "Since when?"].map(|question| self.render(&[Message::user(question)])) {
+    pub fn check_that_it_reads_messages(&self) -> Result<(), TextError> {
+        match ["Why?", "Since when?"].map(|it| self.render(&self.content.sample(&["user"], it))) {
             [Ok(one), Ok(other)] if one == other => {
                 Err(broken("it leaves the messages out of the prompt"))
             }
-            _ => Ok(self),
+            _ => Ok(()),
         }
     }
 
     /// Whether a message's text appears in the prompt when it is passed in the form `content`.
     fn shows(&self, content: Content) -> bool {
         const WORDS: &str = "Does this show?";
-        self.render_as(&[Message::user(WORDS)], content).is_ok_and(|prompt| prompt.contains(WORDS))
-    }
-
-    fn render_as(&self, messages: &[Message], content: Content) -> Result<String, Error> {
-        let entry = |message: &Message| {
-            context! { role => Value::from(Serde(message.role)), content => content.of(message) }
-        };
-        let variables = context! {
-            messages => messages.iter().map(entry).collect::<Vec<_>>(),
-            add_generation_prompt => true,
-            tools => (),
-            documents => (),
-        };
-        self.jinja.get_template(NAME)?.render(variables)
+        self.render(&content.sample(&["user"], WORDS)).is_ok_and(|prompt| prompt.contains(WORDS))
     }
 }
 
@@ -189,7 +198,8 @@ mod tests {
 
     fn render(source: &str) -> Result<String, TextError> {
         let named_tokens = [("eos_token".to_owned(), "</s>".to_owned())].into();
-        Template::new(source, &named_tokens, false)?.render(&[Message::user(" a <b> & é\n")])
+        Template::new(source, &named_tokens, false)?
+            .render(&Content::Text.sample(&["user"], " a <b> & é\n"))
     }
 
     /// Each expected text is what transformers renders.

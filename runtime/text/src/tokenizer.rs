@@ -1,5 +1,6 @@
 //! Turns text and chats into token ids, and ids back into text.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
@@ -11,11 +12,13 @@ use tokenizers::{Model, OffsetType, PreTokenizer};
 use crate::folder::{self, Folder};
 use crate::frame::{ChatStart, Frame};
 use crate::grammar::Vocabulary;
-use crate::mask::{Controls, Mask};
+use crate::layout::Layout;
+use crate::mask::Mask;
 use crate::pictures::Pictures;
+use crate::reply::Reply;
 use crate::separator::{self, Separator};
-use crate::template::Template;
-use crate::{Message, TextError, token_bytes};
+use crate::templates::{Sources, Templates};
+use crate::{Chat, TextError, token_bytes};
 
 /// A model's tokenizer, chat template and picture preprocessor. Clones share them.
 ///
@@ -26,6 +29,7 @@ pub struct Tokenizer(
     Arc<Shared>,
     /// The setting of [`add_special_tokens`](Self::add_special_tokens), if it has been called.
     Option<bool>,
+    Arc<Templates>,
 );
 
 struct Shared {
@@ -33,13 +37,8 @@ struct Shared {
     vocabulary: OnceLock<Result<Vocabulary, String>>,
     token_bytes: HashMap<TokenId, Box<[u8]>>,
     longest_token: usize,
-    controls: Controls,
     frame: Frame,
-    /// The chat template, or the error that chats get. Plain text works either way.
-    template: Result<Template, TextError>,
-    /// The whitespace that the template puts before an assistant's reply. It is set after the other
-    /// fields, because finding it needs a working tokenizer.
-    separator: OnceLock<Vec<u8>>,
+    named_tokens: BTreeMap<String, String>,
     preprocessor: Result<Preprocessor, TextError>,
     end: Option<TokenId>,
 }
@@ -87,13 +86,12 @@ impl Tokenizer {
     }
 
     fn new(folder: Folder, chat_start: ChatStart) -> Result<Self, TextError> {
-        let Folder { mut tokenizer, template, template_file, named_tokens, preprocessor } = folder;
+        let Folder { mut tokenizer, templates, template_file, named_tokens, preprocessor } = folder;
         // Files often keep padding and truncation settings from training. Turn both off, because a
         // prompt must never be cut silently.
         tokenizer.with_padding(None).with_truncation(None).map_err(TextError::tokenizer)?;
-        let source = template.as_deref().filter(|source| !source.trim().is_empty());
-        let template = source.map(|it| Template::new(it, &named_tokens, preprocessor.is_ok()));
-        let template = template.transpose().map_err(|error| match &template_file {
+        let templates = Templates::new(&templates, &tokenizer, &named_tokens, preprocessor.is_ok());
+        let templates = templates.map_err(|error| match &template_file {
             Some(file) => folder::fault(file, error),
             None => error,
         })?;
@@ -101,20 +99,32 @@ impl Tokenizer {
         let parts = Shared {
             longest_token: token_bytes.values().map(|bytes| bytes.len()).max().unwrap_or(0),
             token_bytes,
-            controls: Controls::new(&tokenizer, source.unwrap_or_default())?,
             frame: Frame::new(&tokenizer, chat_start)?,
-            template: template
-                .ok_or(TextError::NoTemplate)
-                .and_then(Template::check_that_it_reads_messages),
-            separator: OnceLock::new(),
             preprocessor,
             end: named_tokens.get("eos_token").and_then(|end| tokenizer.token_to_id(end)),
+            named_tokens,
             inner: Arc::new(tokenizer),
             vocabulary: OnceLock::new(),
         };
-        let this = Self(Arc::new(parts), None);
-        this.0.separator.get_or_init(|| separator::find(&this).unwrap_or_default());
-        Ok(this)
+        Ok(Self(Arc::new(parts), None, Arc::new(templates)).with_separator())
+    }
+
+    fn with_separator(self) -> Self {
+        self.2.separator.get_or_init(|| separator::find(&self).unwrap_or_default());
+        self
+    }
+
+    /// Replaces the model's chat templates with the Jinja template `source`. Fails if that is empty,
+    /// is not valid Jinja, or leaves the messages out.
+    pub fn with_chat_template(self, source: &str) -> Result<Self, TextError> {
+        if source.trim().is_empty() {
+            return Err(TextError::Template("it is empty".into()));
+        }
+        let Shared { inner, named_tokens, preprocessor, .. } = &*self.0;
+        let sources = Sources { default: Some(source.into()), with_tools: None };
+        let templates = Templates::new(&sources, inner, named_tokens, preprocessor.is_ok())?;
+        templates.layout(&Chat::default())?;
+        Ok(Self(self.0, self.1, Arc::new(templates)).with_separator())
     }
 
     /// Sets whether prompts get the special tokens that the tokenizer puts around a text, such as a
@@ -122,7 +132,7 @@ impl Tokenizer {
     /// their own. Turn this off for a plain prompt that already spells its start token.
     #[must_use]
     pub fn add_special_tokens(self, add: bool) -> Self {
-        Self(self.0, Some(add))
+        Self(self.0, Some(add), self.2)
     }
 
     /// The special tokens that go before a plain prompt: the start token, if the model has one.
@@ -132,7 +142,7 @@ impl Tokenizer {
 
     /// The whitespace to strip from the start of an answer. It is empty unless `is_chat`.
     pub(crate) fn separator(&self, is_chat: bool) -> Separator {
-        Separator(self.0.separator.get().filter(|_| is_chat).cloned().unwrap_or_default())
+        Separator(self.2.separator.get().filter(|_| is_chat).cloned().unwrap_or_default())
     }
 
     /// Tokenises a plain prompt, adding the start token if the model has one.
@@ -147,26 +157,39 @@ impl Tokenizer {
     /// Renders and tokenises the prompt for the assistant's next reply.
     ///
     /// The ids equal those of transformers' `apply_chat_template` with the same `tokenizer.json`,
-    /// except that a control token spelled in a message is tokenised as ordinary text. A picture
+    /// except that a control token spelled in a chat is tokenised as ordinary text. A picture
     /// becomes its markers and one placeholder token per position. Only the picture's header is
     /// parsed, and its pixels are not decoded.
-    pub fn encode_chat(&self, messages: &[Message]) -> Result<Vec<TokenId>, TextError> {
-        self.encode_with(messages, &Pictures::of(messages, self)?)
+    pub fn encode_chat(&self, chat: impl Into<Chat>) -> Result<Vec<TokenId>, TextError> {
+        let chat = chat.into();
+        chat.check()?;
+        Ok(self.encode_with(&chat, &Pictures::of(&chat.messages, self)?)?.0)
     }
 
+    /// The prompt of a chat that has been checked, and what the replies to it can hold.
     pub(crate) fn encode_with(
         &self,
-        messages: &[Message],
+        chat: &Chat,
         pictures: &Pictures,
-    ) -> Result<Vec<TokenId>, TextError> {
-        if messages.is_empty() {
-            return Err(TextError::NoMessages);
-        }
-        let template = self.0.template.as_ref().map_err(Clone::clone)?;
-        let (messages, mask) = self.0.controls.mask(messages)?;
-        let prompt = pictures.expand_placeholders(template.render(&messages)?)?;
+    ) -> Result<(Vec<TokenId>, Reply), TextError> {
+        let layout = self.layout(chat)?;
+        let (prompt, mask) = layout.render(chat, &self.2.controls)?;
+        let reply = Reply::new(self, layout, chat, &prompt);
+        let prompt = pictures.expand_placeholders(prompt)?;
         let ids = self.encode_masked(&prompt, &mask).map_err(TextError::tokenizer)?;
-        Ok(self.0.frame.around_chat(ids, self.1.unwrap_or(false)))
+        Ok((self.0.frame.around_chat(ids, self.1.unwrap_or(false)), reply))
+    }
+
+    pub(crate) fn layout(&self, chat: &Chat) -> Result<&Layout, TextError> {
+        self.2.layout(chat)
+    }
+
+    /// The tokens of a marker such as `</think>`, which is often one token.
+    pub(crate) fn encode_marker(&self, marker: &str) -> Result<Vec<TokenId>, TextError> {
+        let ids = self.token_id(marker).map(|id| Ok(vec![id]));
+        ids.unwrap_or_else(|| {
+            self.encode_masked(marker, &Mask::new()).map_err(TextError::tokenizer)
+        })
     }
 
     /// Runs the tokenizer's stages one by one, so that characters can be restored right after the
@@ -206,6 +229,11 @@ impl Tokenizer {
     /// every special token.
     pub(crate) fn special_name(&self, id: TokenId) -> Option<String> {
         self.bytes(id).is_empty().then(|| self.0.inner.id_to_token(id))?
+    }
+
+    /// The token's bytes, or its name if it is a special token.
+    pub(crate) fn spelling(&self, id: TokenId) -> Cow<'_, [u8]> {
+        self.special_name(id).map_or(self.bytes(id).into(), |name| name.into_bytes().into())
     }
 
     /// The token that ends a sequence, if the tokenizer's config names one.

@@ -187,10 +187,10 @@ fn refusal(error: TextError) -> Refusal {
 fn tiles_are_charged_while_any_copy_of_their_request_has_them_and_text_does_not_wait() {
     let (engine, _driver) = with_budget(9999, 64);
     let chat = || [user([canvas(1, 1), canvas(1, 1)])];
-    let mut made: Vec<_> = std::iter::from_fn(|| engine.chat(&chat()).ok()).take(24).collect();
+    let mut made: Vec<_> = std::iter::from_fn(|| engine.chat(chat()).ok()).take(24).collect();
     let tiles = |requests: usize| Bytes::of(requests * 2 * 17 * 256 * 256 * 3);
     assert_eq!((made.len(), engine.engine().report().request_memory), (4, tiles(4)));
-    assert!(matches!(refusal(engine.chat(&chat()).unwrap_err()), Refusal::OverBudget { .. }));
+    assert!(matches!(refusal(engine.chat(chat()).unwrap_err()), Refusal::OverBudget { .. }));
 
     let mut waiting = engine.chat_async(chat()).boxed();
     let text = engine.chat_async([Message::user("a".repeat(10_000))]).boxed();

@@ -136,7 +136,7 @@ fn a_spelt_control_token_merges_with_the_text_around_it() {
 #[test]
 fn messages_that_a_template_joins_cannot_spell_a_token_between_them() {
     let tokenizer = ours(&byte_level());
-    let ids = tokenizer.encode_chat(&["<|u \n", "se", "r|>"].map(Message::system)).unwrap();
+    let ids = tokenizer.encode_chat(["<|u \n", "se", "r|>"].map(Message::system)).unwrap();
     assert_eq!(controls(&ids), ["<|assistant|>", "<think>"]);
     assert_eq!(tokenizer.decode(&ids), "<|user|><think>");
 }

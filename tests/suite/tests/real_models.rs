@@ -84,7 +84,7 @@ fn check(json: &str, afterwards: impl AsyncFnOnce(&TextEngine, &[Case])) {
     let (text, driver) = model.start(policy, Limits::default()).unwrap();
     let checks = async move {
         let answers = cases.iter().map(|case| {
-            let request = text.chat(&case.messages()).unwrap();
+            let request = text.chat(case.messages()).unwrap();
             assert_eq!(request.prompt, case.prompt_ids, "{}", case.name);
             ask(&text, request)
         });

@@ -12,6 +12,7 @@ use serde_json::{Map, Value};
 
 use self::declared::Declared;
 use crate::TextError;
+use crate::templates::Sources;
 
 const TOKENIZER: &str = "tokenizer.json";
 const CONFIG: &str = "tokenizer_config.json";
@@ -22,6 +23,7 @@ const OLDER_TEMPLATE: &str = "chat_template.json";
 const PREPROCESSOR: &str = "preprocessor_config.json";
 const PROCESSOR: &str = "processor_config.json";
 const MODEL: &str = "config.json";
+const DEFAULT: &str = "default";
 const ENCODER: &str = "vision_config";
 
 /// The files that are read from a folder. Only the first, `tokenizer.json`, is required.
@@ -39,8 +41,8 @@ pub(crate) const FILES: [&str; 8] = [
 /// The tokenizer, chat template and picture settings that a model folder holds.
 pub(crate) struct Folder {
     pub tokenizer: tokenizers::Tokenizer,
-    pub template: Option<String>,
-    /// The file that the template came from, to name in errors.
+    pub templates: Sources,
+    /// The file that the default template came from, to name in errors.
     pub template_file: Option<PathBuf>,
     /// The text of each named token, such as `bos_token` and `eos_token`, by name.
     pub named_tokens: BTreeMap<String, String>,
@@ -58,7 +60,7 @@ impl Folder {
     ) -> Result<Self, TextError> {
         Ok(Self {
             tokenizer: json.trim_start_matches('\u{feff}').parse().map_err(TextError::tokenizer)?,
-            template: template.map(str::to_owned),
+            templates: Sources { default: template.map(str::to_owned), with_tools: None },
             template_file: None,
             named_tokens,
             preprocessor: Err(TextError::TakesNoPictures),
@@ -85,13 +87,17 @@ impl Folder {
 
         let templates = [
             (read_text(&folder.join(TEMPLATE))?, TEMPLATE),
-            (default_template(&read_object(&folder.join(OLDER_TEMPLATE))?), OLDER_TEMPLATE),
-            (default_template(&config), CONFIG),
+            (template(&read_object(&folder.join(OLDER_TEMPLATE))?, DEFAULT), OLDER_TEMPLATE),
+            (template(&config, DEFAULT), CONFIG),
         ];
-        let (template, template_file) =
+        let (default, template_file) =
             templates.into_iter().find_map(|(text, name)| Some((text?, folder.join(name)))).unzip();
+        // A template in a file of its own replaces all of the config's.
+        let is_in_config = template_file.as_ref().is_some_and(|file| file.ends_with(CONFIG));
+        let with_tools = template(&config, "tool_use").filter(|_| is_in_config);
+        let templates = Sources { default, with_tools };
         let preprocessor = preprocessor(folder, model.contains_key(ENCODER));
-        Ok(Self { tokenizer, template, template_file, named_tokens, preprocessor })
+        Ok(Self { tokenizer, templates, template_file, named_tokens, preprocessor })
     }
 }
 
@@ -107,11 +113,11 @@ fn preprocessor(folder: &Path, has_encoder: bool) -> Result<Preprocessor, TextEr
     })
 }
 
-/// The config's `chat_template`. If that is a list of named templates, the one called `default`.
-fn default_template(config: &Map<String, Value>) -> Option<String> {
+/// The config's chat template called `name`. A config with only one has it under the default name.
+fn template(config: &Map<String, Value>, name: &str) -> Option<String> {
     let template = match config.get("chat_template")? {
-        Value::Array(named) => &named.iter().find(|entry| entry["name"] == "default")?["template"],
-        only => only,
+        Value::Array(named) => &named.iter().find(|entry| entry["name"] == name)?["template"],
+        only => Some(only).filter(|_| name == DEFAULT)?,
     };
     template.as_str().map(str::to_owned)
 }

@@ -43,6 +43,6 @@ impl PromptBuilder<'_> {
         };
         let (pool, memory) = (Pool::for_text(size), Grammar::memory_to_compile(size));
         let (matcher, charge) = self.stage(pool, memory, false, compile).await?;
-        Ok(matcher.constrain(request, charge))
+        Ok(request.constraint(matcher.paid_with(charge)))
     }
 }

@@ -3,7 +3,7 @@
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-use laneway_core::{Bytes, Constraint, Receipt, Request, TokenId};
+use laneway_core::{Bytes, Constraint, Receipt, TokenId};
 use laneway_engine::Charge;
 use llguidance::TokenParser;
 use llguidance::panic_utils::catch_unwind;
@@ -30,14 +30,14 @@ impl Matcher {
         Ok(Self { parser, stop_tokens, stops_accepted: 0, receipt })
     }
 
-    /// Makes this the constraint of `request`. `charge` has paid for compiling it, and shrinks to
-    /// what it holds from now on.
-    pub fn constrain(mut self, request: Request, mut charge: Charge) -> Request {
+    /// Keeps `charge`, which has paid for compiling the grammar, and shrinks it to what the matcher
+    /// holds from now on.
+    pub fn paid_with(mut self, mut charge: Charge) -> Self {
         // The request has one copy of the lexer, and the running answer another, which grows.
         let lexer = self.parser.parser.lexer_stats().num_bytes as u64;
         charge.shrink_to(Bytes((256 << 10) + 4 * lexer));
         self.receipt = Receipt::new(charge);
-        request.constraint(self)
+        self
     }
 
     /// Runs `work` on the parser. A panic in llguidance becomes an error, without being printed.

@@ -54,9 +54,14 @@ fn reads_by_layers_hold_while_they_give_way_and_are_parked() {
         let read = by_layers(event).and_then(|id| view.job(id));
         read.is_some_and(|job| job.uncached().rows() > view.capabilities().max_rows)
     };
+    let is_scored = |_: &View, event: &Event<'_>| match *event {
+        Event::Launched { step, .. } => step.staging.is_some() && step.work.scored > 0,
+        _ => false,
+    };
     text("read_by_layers\ndefault")
         .require("a read by layers goes on after giving way", resumes)
         .require("a read by layers is taller than any step", outgrows_a_step)
+        .require("a read by layers is scored", is_scored)
         .run()
         .unwrap();
 }

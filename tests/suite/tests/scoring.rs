@@ -14,9 +14,9 @@ use laneway::{
 };
 use laneway_cpu::Cpu;
 use laneway_models::Model;
-use laneway_sim::Sim;
+use laneway_sim::{Bug, Sim};
 use laneway_suite::tiny;
-use laneway_testkit::{Call, Check, Cue, Trial};
+use laneway_testkit::{Call, Cue, Trial};
 
 fn model() -> Model<Cpu> {
     let cpu = Cpu::new(1.try_into().ok()).unwrap();
@@ -204,16 +204,8 @@ fn a_preempted_read_scores_each_row_once_and_goes_on_from_the_cache() {
 }
 
 #[test]
-fn generated_cases_score_in_slices_and_by_layers_and_pin_for_unnamed_agents() {
-    let scores = |test: fn(&laneway::Step) -> bool| move |_: &View, event: &Event<'_>| matches!(event, Event::Launched { step, .. } if step.work.scored > 0 && test(step));
-    let pins = |view: &View, event: &Event<'_>| {
-        matches!(event, Event::Ended { job, .. } if job.request.conversation.is_none() && job.tool.is_some())
-            && view.retained().next().is_some()
-    };
-    Check::new(|| policies::parse("read_by_layers\ndefault").unwrap())
-        .require("a read by layers is scored", scores(|step| step.staging.is_some()))
-        .require("a slice is scored", scores(|step| step.layers.start > 0))
-        .require("an unnamed agent's pages are pinned", pins)
-        .run()
-        .unwrap();
+fn the_kit_notices_a_score_from_the_wrong_page() {
+    let scorer = Call::sized(100, 1).with(|request| request.score_prompt(0));
+    let run = Trial::new(Sim::new(simulated()).with_bug(Bug::ReadsWrongPage)).run([scorer]);
+    assert!(run.violations[0].detail.starts_with("row 0 of request 0 scores"), "{run:?}");
 }

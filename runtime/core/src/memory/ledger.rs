@@ -42,8 +42,8 @@ impl Ledger {
         Self { entries, free: FreeList::below(pages.0), published, cached, releases, pinned, spare }
     }
 
-    pub(super) fn available(&self) -> Pages {
-        Pages(self.free.left()) + self.cached()
+    pub(super) fn free(&self) -> Pages {
+        Pages(self.free.left())
     }
 
     pub(super) fn cached(&self) -> Pages {

@@ -74,7 +74,8 @@ impl SequenceMemory {
     }
 
     /// Gives a request a slot, its cached prefix and new pages for the rest of what it must read.
-    /// The caller must first check that they are [obtainable](Self::obtainable).
+    /// The caller must first check that they are available. Pages that only soft pins keep count as
+    /// available.
     pub(crate) fn admit(&mut self, job: &mut Job) {
         if job.phase != Phase::Parked {
             let reusable = self.cached_pages(job, 0);
@@ -194,14 +195,9 @@ impl SequenceMemory {
     }
 
     pub(crate) fn usage(&self) -> Memory {
-        let (available, cached) = (self.ledger.available(), self.ledger.cached());
-        Memory { free: available - cached, cached, held: self.pool - available }
-    }
-
-    /// How many pages a waiting request could be given: the free ones, the cached ones, and those
-    /// that only soft pins keep.
-    pub(crate) fn obtainable(&self) -> Pages {
-        self.ledger.available() + self.ledger.spare()
+        let (free, for_tools) = (self.ledger.free(), self.ledger.spare());
+        let cached = self.ledger.cached() + for_tools;
+        Memory { free, cached, held: self.pool - free - cached, for_tools }
     }
 
     pub(crate) fn pinned(&self) -> impl Iterator<Item = PageId> {
@@ -240,7 +236,7 @@ impl SequenceMemory {
         if job.phase == Phase::Parked { Vec::new() } else { self.cached_pages(job, 0) }
     }
 
-    /// How many obtainable pages admitting `job` would use up, if it starts from `reusable`.
+    /// How many available pages admitting `job` would use up, if it starts from `reusable`.
     pub(crate) fn needed_by(&self, job: &Job, reusable: &[PageId]) -> Pages {
         let held_by_others = reusable.iter().filter(|&&page| self.ledger.holders(page) > 0);
         self.lacking(job) - Pages::of(held_by_others.count())

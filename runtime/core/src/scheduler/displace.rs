@@ -81,7 +81,7 @@ fn shortfall(view: &View, job: &Job, reusable: &[PageId]) -> Pages {
     let will_grow = |job: &&Job| {
         job.prompt + job.most_allowed - Tokens(1) > view.memory.positions_in(job.pages().len())
     };
-    needed + Pages::of(view.streams().filter(will_grow).count()) - view.memory.obtainable()
+    needed + Pages::of(view.streams().filter(will_grow).count()) - view.free_pages()
 }
 
 /// The requests that `job` may displace, in eviction order, each with whether it may be evicted or

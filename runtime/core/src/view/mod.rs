@@ -55,7 +55,7 @@ pub(crate) struct Flight {
     pub(crate) alone: bool,
 }
 
-/// What the KV pool's pages are used for. The three counts add up to the pool.
+/// What the KV pool's pages are used for. `free`, `cached` and `held` add up to the pool.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Memory {
@@ -63,8 +63,10 @@ pub struct Memory {
     pub free: Pages,
     /// Pages that only the prefix cache keeps. They are evicted when a request needs them.
     pub cached: Pages,
-    /// Pages that requests hold, or that are retained for a next turn.
+    /// Pages that requests hold, or that are retained for a conversation's next turn.
     pub held: Pages,
+    /// How many of the cached pages are retained while a tool runs. They are evicted last.
+    pub for_tools: Pages,
 }
 
 impl View {

@@ -133,7 +133,7 @@ impl MemoryConserved {
         let pool = view.capabilities().pages;
         ensure!(pinned <= pool.0 / 2, "pins keep {pinned} of the pool's {pool}");
         let claimed = pinned + tables.flatten().copied().filter(is_new).count() as u32;
-        let held = view.memory().held;
+        let held = view.memory().held + view.memory().for_tools;
         ensure!(held.0 == claimed, "the pool lacks {held}, but requests and pins hold {claimed}");
         Ok(())
     }

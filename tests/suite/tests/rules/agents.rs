@@ -141,6 +141,13 @@ fn a_pin_neither_delays_nor_displaces_a_live_request() {
     assert_eq!(pins(cache(4, 1024), "default", &calls).0.records[1].preemptions, 0);
 }
 
+#[test]
+fn pages_kept_for_a_tool_count_as_cached_so_an_idle_engine_looks_idle() {
+    let memory =
+        run(cache(1, 1024), "default", &[Call::sized(500, 1).calling("run")]).report.memory;
+    assert_eq!([memory.held, memory.cached, memory.for_tools].map(|pages| pages.0), [0, 31, 31]);
+}
+
 /// Names the tool after the answer's length, and panics on an answer of three tokens.
 struct Counter;
 

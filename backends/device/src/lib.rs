@@ -19,7 +19,6 @@ pub mod check;
 pub mod conformance;
 mod counts;
 mod device;
-mod draw;
 mod dtype;
 mod error;
 pub mod groups;
@@ -40,12 +39,13 @@ pub use batching::Batching;
 pub use buffers::{Buffers, RowBuffer, RowBuffers};
 pub use counts::{Counts, Tally};
 pub use device::{Device, Info, KvCache};
-pub use draw::{Draw, Drawn};
 pub use dtype::Dtype;
 pub use error::{DeviceError, Result};
 pub use guards::Guards;
 pub use laneway_core::plan::uploads::PIECE_WORDS;
-pub use laneway_core::{Bytes, Lane, Lanes, Pages, Rows, Tokens};
+pub use laneway_core::{
+    Bytes, Draw, Drawn, Lane, Lanes, NoToken, Pages, Rows, Sampling, Token, Tokens,
+};
 pub use op::{Activation, Op};
 pub use program::{
     ExpertsId, GatedId, HiddenId, MatrixId, OperandId, Program, ProgramBuilder, VectorId,

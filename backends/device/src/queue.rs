@@ -94,18 +94,25 @@ pub trait Queue<D: Device>: Send + 'static {
         Err(DeviceError::BadArguments("the queue was not opened for an expert cache".into()))
     }
 
-    /// Waits for the step's [logits](crate::Op::Logits), and chooses a token from each row of them
-    /// on the device, by that row's entry in `draws`. [`finish`](Self::finish) then returns no
-    /// logits.
+    /// Starts any work that the queue is holding back, without waiting for it. The caller has queued
+    /// all of the step's operations, and is about to spend time on something else.
+    fn flush(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Chooses tokens from the step's [logits](crate::Op::Logits) on the device, and waits for them.
     ///
-    /// A device may instead return `None`, and leave the logits for `finish` to return. That is the
-    /// default, and suits a device whose logits the host can read at no cost.
-    fn sample(&mut self, draws: &[Draw]) -> Result<Option<&[Drawn]>> {
-        let _ = draws;
-        Ok(None)
+    /// `draws` and the result have an entry for each row of logits. A result is exactly what the
+    /// host's [`Sampler`](laneway_core::Sampler) gives for that draw, which never has a hook. It is
+    /// `None` for a row with no draw, and for any other row that the device leaves to the host.
+    ///
+    /// The default leaves every row, which suits a device whose logits the host can read at no cost.
+    fn sample(&mut self, draws: &[Option<&Draw>]) -> Result<Vec<Option<Drawn>>> {
+        Ok(vec![None; draws.len()])
     }
 
     /// Ends the step, and waits for all its work: this is the step's fence. Returns one row of
-    /// logits for each span that wants an output, or nothing if no logits were computed.
+    /// logits for each span that wants an output, except for those that [`sample`](Self::sample)
+    /// gave a result for. Returns nothing if no logits were computed.
     fn finish(&mut self) -> Result<&[f32]>;
 }

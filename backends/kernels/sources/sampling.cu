@@ -1,220 +1,131 @@
-// Chooses a token from a row of logits, so that the logits need not be copied to the host.
-//
-// A request's tokens and log-probabilities must not depend on whether the host or the GPU samples
-// them. So this file repeats the arithmetic of the engine's `sampler/logits.rs` and
-// `sampler/draw.rs`, operation for operation.
+// Carries out each row's draw: its mask, its penalties, the choice of a token and the likeliest
+// alternatives. It repeats the arithmetic of the host's `sampler/mod.rs`.
 
-// How to sample one row. It has the layout of `laneway_device::Draw`.
-struct Draw {
-    Wide rng_state;
-    float temperature;
-    int top_k;
-    float top_p, min_p;
-
-    // The next number in [0, 1) of the request's random stream (SplitMix64).
-    MEMBER double uniform() {
-        Wide bits = rng_state += 0x9e3779b97f4a7c15;
-        bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
-        bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
-        return double((bits ^ bits >> 31) >> 11) / double(Wide(1) << 53);
-    }
+// A token that the penalties apply to, and how often it is in the answer.
+struct alignas(8) Penalised {
+    unsigned id, count;
 };
 
-// The token that was chosen for one row. It has the layout of `laneway_device::Drawn`.
-struct Drawn {
+// A token and its logit, or its logit minus the row's highest.
+struct alignas(8) Weighed {
     unsigned id;
-    float log_weight;
-    double total;
+    float logit;
 };
 
-// A token's weight is its unnormalised probability. Weights are summed in runs of `RUN`, each run
-// in `RUN_LANES` lanes. The runs' sums are then added in `double`.
-constexpr int RUN = 256, RUN_LANES = 16, RUNS_AT_ONCE = SAMPLE_THREADS / RUN_LANES;
-constexpr float LOG2_E = 1.44269504088896341f, LARGEST_FLOAT = 3.40282346638528860e38f;
+// What to do for one row. It has the layout of `Order` in the GPU device's `sampler.rs`.
+struct Order {
+    Draw draw;
+    float repetition, presence, frequency;
+    int top_logprobs, row, is_masked, first_penalised, penalised;
 
-// 2 to the `power`, which is at most 0. NaN gives 0.
-INLINE float weight_at(float power) {
-    constexpr float ROUND = 1.5f * (1 << 23);
-    const float rounded = power + ROUND, x = power - (rounded - ROUND);
-    const float tail = 0.05550411f + x * (0.009618129f + x * 0.0013333558f);
-    const float fraction = 1 + x * (0.693147180559945309f + x * (0.2402265f + x * tail));
-    const unsigned bits = __float_as_uint(fraction) + (__float_as_uint(rounded) << 23);
-    return power >= -125 ? __uint_as_float(bits) : 0;
-}
-
-// Lays `count` weights end to end, returns the index of the one that holds `point`, and sets
-// `point` to its offset within that weight. If rounding puts the point past the end, the result is
-// the last positive weight, or -1 if there is none.
-INLINE int locate(const float* weights, int count, double& point) {
-    int found = -1;
-    double rest = point;
-#pragma unroll 8
-    for (int at = 0; at < count; at++) {
-        const double weight = weights[at];
-        if (weight > 0) found = at, point = rest;
-        if (rest < weight) break;
-        rest -= weight;
-    }
-    return found;
-}
-
-// The tokens that a draw chooses among: their logits, and the block's shared scratch memory. Unless
-// a method says otherwise, the whole block must call it.
-struct Candidates {
-    struct Scratch {
-        Wide bests[WARP];
-        float runs[MOST_LOGITS / RUN], weights[RUN], top_logits[MOST_TOP_K];
-        double total;
-        int run, id, top_ids[MOST_TOP_K];
-    };
-
-    Scratch& scratch;
-    const float* logits;
-    int vocabulary;
-
-    MEMBER float logit(int id) const {
-        const float found = id < vocabulary ? logits[id] : __uint_as_float(0xff800000);
-        return found > LARGEST_FLOAT ? LARGEST_FLOAT : found;
-    }
-
-    MEMBER int run_count() const { return (vocabulary + RUN - 1) / RUN; }
-
-    // The highest sort key below `limit` among every `stride`th token from `first` on, or 0 if
-    // there is none. NaN and -∞ never count. A thread may call this alone.
-    MEMBER Wide best_under(Wide limit, int first, int stride) const {
-        Wide best = 0;
-#pragma unroll 16
-        for (int id = first; id < vocabulary; id += stride) {
-            const Wide other = logit(id) >= -LARGEST_FLOAT ? sort_key(logit(id), id) : 0;
-            if (other > best && other < limit) best = other;
-        }
-        return best;
-    }
-
-    MEMBER Wide best_in_block(Wide own) const {
-        static_assert(SAMPLE_THREADS == WARP * WARP, "a lane takes each warp's best");
-        Wide best = best_in_warp(own);
-        if (threadIdx.x % WARP == 0) scratch.bests[threadIdx.x / WARP] = best;
-        __syncthreads();
-        best = best_in_warp(scratch.bests[threadIdx.x % WARP]);
-        __syncthreads();
-        return best;
-    }
-
-    // Puts up to `count` of the likeliest tokens, in order, in the scratch memory's `top_ids` and
-    // `top_logits`. Returns how many it found.
-    MEMBER int rank(int count) const {
-        Wide own = best_under(~Wide(0), threadIdx.x, SAMPLE_THREADS);
-        int found = 0;
-        for (Wide best; found < count && (best = best_in_block(own)) != 0; found++) {
-            // The thread whose token was just ranked needs a new candidate: its next best token.
-            // Its whole warp helps to search for it.
-            const int id = ~unsigned(best), owner = id % SAMPLE_THREADS;
-            if (owner / WARP != threadIdx.x / WARP) continue;
-            const int first = owner + threadIdx.x % WARP * SAMPLE_THREADS;
-            const Wide next = best_in_warp(best_under(best, first, WARP * SAMPLE_THREADS));
-            if (threadIdx.x != owner) continue;
-            own = next;
-            scratch.top_ids[found] = id;
-            scratch.top_logits[found] = logit(id);
-        }
-        __syncthreads();
-        return found;
-    }
-
-    // Returns the sum of every token's `weight(id)`. It also keeps the sum of each run of `RUN`
-    // tokens, for the method `at`.
-    template <typename Weight>
-    MEMBER double weigh(Weight weight) const {
-        const int lane = threadIdx.x % RUN_LANES, first_lane = threadIdx.x % WARP - lane;
-        for (int first = 0; first < run_count(); first += RUNS_AT_ONCE) {
-            const int run = first + threadIdx.x / RUN_LANES;
-            float own = 0, sum = 0;
-#pragma unroll
-            for (int at = 0; at < RUN; at += RUN_LANES) own += weight(run * RUN + at + lane);
-#pragma unroll
-            for (int i = 0; i < RUN_LANES; i++) sum += from_lane(own, first_lane + i);
-            if (lane == 0 && run < run_count()) scratch.runs[run] = sum;
-        }
-        __syncthreads();
-        if (threadIdx.x == 0) {
-            double total = 0;
-#pragma unroll 16
-            for (int run = 0; run < run_count(); run++) total += scratch.runs[run];
-            scratch.total = total;
-        }
-        __syncthreads();
-        return scratch.total;
-    }
-
-    // Lays the tokens' weights from the latest call of `weigh` end to end, and returns the token
-    // whose interval contains `point`, or -1 if there is none.
-    template <typename Weight>
-    MEMBER int at(double point, Weight weight) const {
-        if (threadIdx.x == 0) scratch.run = locate(scratch.runs, run_count(), point);
-        __syncthreads();
-        const int first = scratch.run * RUN;
-        if (first < 0) return -1;
-        if (threadIdx.x < RUN) scratch.weights[threadIdx.x] = weight(first + threadIdx.x);
-        __syncthreads();
-        if (threadIdx.x == 0) scratch.id = first + locate(scratch.weights, RUN, point);
-        __syncthreads();
-        return scratch.id;
-    }
-
-    // Draws a token under the temperature, `top_p` and `min_p`. Returns -1 if none has any weight.
-    MEMBER int draw(Draw draw, float peak) const {
-        const float scale = fminf(LOG2_E / draw.temperature, LARGEST_FLOAT);
-        // To stay in the draw, a token must weigh at least `least`, and have a sort key above
-        // `bar`.
-        float least = 0;
-        Wide bar = 0;
-        const auto weight = [&](int id) {
-            const float weight = weight_at((logit(id) - peak) * scale);
-            return weight >= least && sort_key(logit(id), id) > bar ? weight : 0;
+    // The score that the penalties make of a finite `logit`.
+    MEMBER float score(float logit, unsigned count) const {
+        const auto finite = [](double score) {
+            return fminf(fmaxf(float(score), -LARGEST_FLOAT), LARGEST_FLOAT);
         };
-        double total = weigh(weight);
-        const double allowed = draw.top_p * total;
-        if (draw.min_p > 0) {
-            least = draw.min_p;
-            total = weigh(weight);
-        }
-        // Rejection sampling: a drawn token that is outside `top_p` rules out itself and every less
-        // likely token, and the draw is repeated.
-        while (true) {
-            const int id = at(draw.uniform() * total, weight);
-            if (id < 0 || total <= allowed) return id;
-            bar = sort_key(logit(id), id);
-            total = weigh(weight);
-            if (total < allowed) return id;
-        }
+        const float scaled = finite(logit > 0 ? logit / double(repetition) : logit * double(repetition));
+        return count > 0 ? finite(scaled - (presence + double(frequency) * count)) : scaled;
     }
 };
+
+// What was found for one row. It has the layout of `Outcome` in the GPU device's `sampler.rs`.
+struct Outcome {
+    double total;
+    int had_tokens, top_count;
+    Weighed chosen, top[MOST_TOP_LOGPROBS];
+};
+
+// Sets the logit of each token that `mask` rules out to -∞. Returns whether any of this thread's
+// tokens could have been chosen before that.
+INLINE bool apply_mask(float* logits, int vocabulary, const unsigned* mask) {
+    const int words = (vocabulary + 31) / 32, lane = threadIdx.x % WARP;
+    const auto load = [=](int first) { return first + lane < words ? mask[first + lane] : ~0u; };
+    bool had_tokens = false;
+    // A warp loads a word for each lane, and then its lanes take one bit each of one word at a time.
+    // The mask is in the host's memory, so the next words are asked for early.
+    int first = threadIdx.x - lane;
+    for (unsigned next = load(first); first < words; first += SAMPLE_THREADS) {
+        const unsigned own = next;
+        next = load(first + SAMPLE_THREADS);
+        for (int word = 0; word < min(WARP, words - first); word++) {
+            const int id = (first + word) * 32 + lane;
+            const bool is_allowed = from_lane(own, word) >> lane & 1;
+            if (id >= vocabulary) continue;
+            if (!had_tokens) had_tokens = logits[id] >= -LARGEST_FLOAT;
+            if (!is_allowed) logits[id] = __uint_as_float(NEGATIVE_INFINITY_BITS);
+        }
+    }
+    return had_tokens;
+}
 
 struct SampleRowsArgs {
-    const float* logits;
+    float* logits;
     int vocabulary;
-    const Draw* draws;
-    Drawn* drawn;
+    const Order* orders;
+    const unsigned* masks;
+    const Penalised* penalised;
+    Weighed* unpenalised;
+    Outcome* outcomes;
 };
 
-// Draws a token from each row of logits, and finds how likely that token is. A block takes a row.
+// A block carries out one order. It changes its row of logits in place: first by the mask, and then,
+// once the log-probabilities have been taken, by the penalties.
 KERNEL(sample_rows, SampleRowsArgs, SAMPLE_THREADS) {
-    const Draw draw = p.draws[blockIdx.x];
-    await_previous_kernel();
     __shared__ Candidates::Scratch scratch;
-    const Candidates all = {scratch, p.logits + Wide(blockIdx.x) * p.vocabulary, p.vocabulary};
-    const bool draws_from_top = draw.temperature > 0 && 0 < draw.top_k && draw.top_k < p.vocabulary;
-    const Candidates top = {scratch, scratch.top_logits, all.rank(draws_from_top ? draw.top_k : 1)};
-    Drawn chosen = {};
-    if (top.vocabulary > 0) {
-        const float peak = top.logit(0);
-        const auto weight = [&](int id) { return weight_at((all.logit(id) - peak) * LOG2_E); };
-        chosen.total = all.weigh(weight);
-        const Candidates pool = draws_from_top ? top : all;
-        const int found = draw.temperature > 0 ? pool.draw(draw, peak) : -1;
-        chosen.id = found < 0 || draws_from_top ? scratch.top_ids[max(found, 0)] : found;
-        chosen.log_weight = all.logit(chosen.id) - peak;
+    __shared__ Order order;
+    __shared__ int had_tokens;
+    __shared__ float chosen_logit;
+    if (threadIdx.x == 0) order = p.orders[blockIdx.x], had_tokens = 0;
+    __syncthreads();
+    await_previous_kernel();
+    float* logits = p.logits + Wide(order.row) * p.vocabulary;
+    if (order.is_masked) {
+        const unsigned* mask = p.masks + Wide(order.row) * ((p.vocabulary + 31) / 32);
+        if (apply_mask(logits, p.vocabulary, mask)) had_tokens = 1;
+        __syncthreads();
     }
-    if (threadIdx.x == 0) p.drawn[blockIdx.x] = chosen;
+
+    // Without penalties, one ranking serves both the alternatives and `top_k`.
+    const Candidates all = {scratch, logits, p.vocabulary};
+    const int top_k = max(order.draw.top_k, 1);
+    int ranked = all.rank(max(order.top_logprobs, order.penalised > 0 ? 1 : top_k));
+    Outcome& outcome = p.outcomes[blockIdx.x];
+    if (ranked == 0) {
+        if (threadIdx.x == 0) outcome.total = 0, outcome.had_tokens = had_tokens;
+        return;
+    }
+    const float peak = scratch.top_logits[0];
+    const int top_count = min(ranked, order.top_logprobs);
+    if (threadIdx.x < top_count) {
+        const unsigned id = scratch.top_ids[threadIdx.x];
+        outcome.top[threadIdx.x] = {id, scratch.top_logits[threadIdx.x] - peak};
+    }
+    const double total = all.weigh([&](int id) { return weight_at((all.logit(id) - peak) * LOG2_E); });
+    if (threadIdx.x == 0) outcome.total = total, outcome.top_count = top_count;
+
+    Weighed* unpenalised = p.unpenalised + order.first_penalised;
+    if (order.penalised > 0) {
+        for (int at = threadIdx.x; at < order.penalised; at += SAMPLE_THREADS) {
+            const Penalised token = p.penalised[order.first_penalised + at];
+            const float logit = all.logit(min(token.id, unsigned(p.vocabulary)));
+            unpenalised[at] = {token.id, logit};
+            if (logit >= -LARGEST_FLOAT) logits[token.id] = order.score(logit, token.count);
+        }
+        __syncthreads();
+        ranked = all.rank(top_k);
+    }
+
+    const Candidates top = {scratch, scratch.top_logits, min(ranked, top_k)};
+    const Candidates pool = order.draw.top_k > 0 ? top : all;
+    const int found = order.draw.temperature > 0 ? pool.draw(order.draw, top.logit(0)) : -1;
+    const unsigned id = found < 0 || order.draw.top_k > 0 ? scratch.top_ids[max(found, 0)] : found;
+
+    // The token's log-probability is that from before the penalties.
+    if (threadIdx.x == 0) chosen_logit = all.logit(id);
+    __syncthreads();
+    for (int at = threadIdx.x; at < order.penalised; at += SAMPLE_THREADS) {
+        if (unpenalised[at].id == id) chosen_logit = unpenalised[at].logit;
+    }
+    __syncthreads();
+    if (threadIdx.x == 0) outcome.chosen = {id, chosen_logit - peak};
 }

@@ -65,6 +65,10 @@ pub const MOST_LOGITS: usize = 1 << 20;
 /// The largest `top_k` that [`Kernel::SampleRows`] takes. It ranks that many tokens one by one.
 pub const MOST_TOP_K: usize = 256;
 
+/// The most alternatives that [`Kernel::SampleRows`] reports with a token.
+pub const MOST_TOP_LOGPROBS: usize = laneway_device::Sampling::MAX_TOP_LOGPROBS as usize;
+const _: () = assert!(MOST_TOP_LOGPROBS <= MOST_TOP_K, "both share the kernel's ranking");
+
 const WARP: usize = 32;
 const SAMPLE_THREADS: usize = WARP * WARP;
 const ROW_THREADS: usize = 256;

@@ -2,8 +2,8 @@
 
 use crate::reading::Reading;
 use crate::{
-    CHOOSE_ROWS, DECODE_STAGES, Epilogue, MOST_EXPERTS, MOST_LOGITS, MOST_TOP_K, PAGE, ROW_BLOCK,
-    ROW_THREADS, SAMPLE_THREADS, STEP, Tile,
+    CHOOSE_ROWS, DECODE_STAGES, Epilogue, MOST_EXPERTS, MOST_LOGITS, MOST_TOP_K, MOST_TOP_LOGPROBS,
+    PAGE, ROW_BLOCK, ROW_THREADS, SAMPLE_THREADS, STEP, Tile,
 };
 
 /// Which instructions the kernels use.
@@ -48,6 +48,7 @@ pub fn source(dialect: Dialect, head_size: usize) -> String {
         ("SAMPLE_THREADS", SAMPLE_THREADS),
         ("MOST_LOGITS", MOST_LOGITS),
         ("MOST_TOP_K", MOST_TOP_K),
+        ("MOST_TOP_LOGPROBS", MOST_TOP_LOGPROBS),
         ("ROW_THREADS", ROW_THREADS),
         ("READ_THREADS", reading.threads),
         ("READ_QUERIES", reading.queries),
@@ -66,6 +67,7 @@ pub fn source(dialect: Dialect, head_size: usize) -> String {
         source_file!("matmul.cu"),
         source_file!("matmul_thin.cu"),
         source_file!("routing.cu"),
+        source_file!("candidates.cuh"),
         source_file!("sampling.cu"),
         source_file!("groups.cu"),
         source_file!("window.cu"),

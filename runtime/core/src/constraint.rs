@@ -9,6 +9,10 @@ use crate::{NoToken, TokenId, panic_message};
 ///
 /// Each submitted request gets its own [`fork`](Self::fork), which is made at submit. The other
 /// methods run on the back end's threads, where an error or a panic fails that request and no other.
+///
+/// With speculative decoding, a constraint is also moved past guesses that it allows. If a method
+/// fails after a guess, the request goes on, and the guess may then be rolled back. So a failed call
+/// should leave the constraint as it was.
 pub trait Constraint: Send + 'static {
     /// Clears the bits of the tokens that may not come next. Token `id` is bit `id % 32` of
     /// `allowed[id / 32]`, and every bit is set on entry.
@@ -55,23 +59,26 @@ impl SharedConstraint {
         Self(Arc::new(Mutex::new(copy)))
     }
 
-    /// Writes into `allowed` the mask of the token that follows `answer` and then `guesses`, laid
-    /// out as in [`Constraint::mask`]. Each call's `answer` must extend that of the call before.
+    /// The mask of the token that follows `answer` and then `guesses`, among `vocabulary` tokens. It
+    /// is laid out as in [`Constraint::mask`]. Each call's `answer` must extend that of the call
+    /// before.
     ///
     /// A guess that the constraint rules out can't equal the draw before it, so the token after it
     /// is never used. Its mask allows everything.
+    ///
+    /// # Errors
+    ///
+    /// If the constraint fails or panics.
     pub fn mask_after(
         &self,
         answer: &[TokenId],
         guesses: &[TokenId],
-        allowed: &mut [u32],
-    ) -> Result<(), NoToken> {
-        self.with_cursor(|cursor| {
-            match cursor.move_to(answer, guesses, allowed.len())? {
-                true => allowed.copy_from_slice(cursor.mask(allowed.len())?),
-                false => allowed.fill(u32::MAX),
-            }
-            Ok(())
+        vocabulary: usize,
+    ) -> Result<Vec<u32>, NoToken> {
+        let words = vocabulary.div_ceil(32);
+        self.with_cursor(|cursor| match cursor.move_to(answer, guesses, words)? {
+            true => cursor.mask(words).map(<[u32]>::to_vec),
+            false => Ok(vec![u32::MAX; words]),
         })
     }
 

@@ -50,7 +50,7 @@ pub enum Arguments<'a, 't> {
 
 type Before = dyn Fn(&'static str) -> Result<()> + Send + Sync;
 type Tamper = dyn Fn(Arguments<'_, '_>) -> Result<()> + Send + Sync;
-type Sampler = dyn Fn(&[f32], Draw) -> Drawn + Send + Sync;
+type Sampler = dyn Fn(&[f32], &Draw) -> Drawn + Send + Sync;
 
 /// The hooks that a device shares with its queues.
 #[derive(Clone, Default)]
@@ -89,7 +89,8 @@ pub struct RiggedQueue<D: Device> {
     rows: usize,
     /// How many spans of the current step want logits.
     outputs: usize,
-    drawn: Vec<Drawn>,
+    /// The logits that the `sampler` hook has left to the host, if it has run in the current step.
+    undrawn: Option<Vec<f32>>,
 }
 
 impl<D: Device> Rigged<D> {
@@ -139,7 +140,10 @@ impl<D: Device> Rigged<D> {
     }
 
     /// Replaces [`Queue::sample`] with `draw`, which chooses a token from one row of logits.
-    pub fn sampler(mut self, draw: impl Fn(&[f32], Draw) -> Drawn + Send + Sync + 'static) -> Self {
+    pub fn sampler(
+        mut self,
+        draw: impl Fn(&[f32], &Draw) -> Drawn + Send + Sync + 'static,
+    ) -> Self {
         self.hooks.sampler = Some(Arc::new(draw));
         self
     }
@@ -155,7 +159,7 @@ impl<D: Device> Rigged<D> {
     }
 
     fn wrap(&self, inner: D::Queue) -> RiggedQueue<D> {
-        RiggedQueue { inner, hooks: self.hooks.clone(), rows: 0, outputs: 0, drawn: Vec::new() }
+        RiggedQueue { inner, hooks: self.hooks.clone(), rows: 0, outputs: 0, undrawn: None }
     }
 
     fn inner_slots(&self) -> &dyn SlotDevice<D> {
@@ -303,12 +307,12 @@ impl<D: Device> Queue<Rigged<D>> for RiggedQueue<D> {
         upload(slot: &mut D::Pinned, words: &[u32], target: Target, at: usize) -> ();
         download_rows(slot: &mut D::Pinned, from: &D::Hidden, at: usize, values: &mut [f32]) -> ();
         upload_pixels(slot: &mut D::Pinned, bytes: &[u8], out: &mut D::Operand) -> ();
-        finish() -> &[f32];
+        flush() -> ();
     }
 
     fn begin(&mut self, batch: &Batch, beside: bool) -> Result<()> {
         self.hooks.before("begin")?;
-        (self.rows, self.outputs) = (batch.rows(), batch.outputs());
+        (self.rows, self.outputs, self.undrawn) = (batch.rows(), batch.outputs(), None);
         self.inner.begin(batch, beside)
     }
 
@@ -365,14 +369,25 @@ impl<D: Device> Queue<Rigged<D>> for RiggedQueue<D> {
         Ok(self)
     }
 
-    fn sample(&mut self, draws: &[Draw]) -> Result<Option<&[Drawn]>> {
+    fn sample(&mut self, draws: &[Option<&Draw>]) -> Result<Vec<Option<Drawn>>> {
         self.hooks.before("sample")?;
-        let Some(draw) = &self.hooks.sampler else { return self.inner.sample(draws) };
+        let Some(sampler) = &self.hooks.sampler else { return self.inner.sample(draws) };
         check::equal("the number of draws", draws.len(), self.outputs)?;
         let logits = self.inner.finish()?;
-        let rows = logits.chunks((logits.len() / draws.len().max(1)).max(1));
-        self.drawn = rows.zip(draws).map(|(row, &settings)| draw(row, settings)).collect();
-        Ok(Some(&self.drawn))
+        let vocabulary = (logits.len() / draws.len().max(1)).max(1);
+        for mask in draws.iter().flatten().flat_map(|draw| &draw.allowed) {
+            check::equal("the length of a mask", mask.len(), vocabulary.div_ceil(32))?;
+        }
+        let rows = logits.chunks(vocabulary).zip(draws);
+        let undrawn = rows.clone().filter(|(_, draw)| draw.is_none()).flat_map(|(row, _)| row);
+        self.undrawn = Some(undrawn.copied().collect());
+        Ok(rows.map(|(row, draw)| draw.map(|draw| sampler(row, draw))).collect())
+    }
+
+    fn finish(&mut self) -> Result<&[f32]> {
+        self.hooks.before("finish")?;
+        let logits = self.inner.finish()?;
+        Ok(self.undrawn.as_deref().unwrap_or(logits))
     }
 }
 

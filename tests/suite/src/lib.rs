@@ -2,6 +2,7 @@
 
 pub mod cases;
 pub mod company;
+pub mod draws;
 pub mod experts;
 pub mod gguf;
 pub mod pictures;

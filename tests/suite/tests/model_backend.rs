@@ -8,11 +8,8 @@ use futures::executor::block_on;
 use futures::future::{join, select, try_join_all};
 use futures::{FutureExt, TryStreamExt};
 use laneway_core::plan::uploads::{PIECE_WORDS, TABLE_RUN};
-use laneway_core::{
-    Bytes, Event, Failure, Fault, Request, Rows, Sampling, Token, Tokens, View, Work,
-};
+use laneway_core::{Bytes, Event, Failure, Fault, Request, Rows, Token, Tokens, View, Work};
 use laneway_cpu::Cpu;
-use laneway_device::conformance::reference_draw;
 use laneway_device::{Device, DeviceError, Info};
 use laneway_engine::{Backend, Engine, Error};
 use laneway_models::{Limits, Model, ModelBackend};
@@ -111,32 +108,6 @@ fn a_device_refuses_an_operation_by_name_before_any_weight_is_loaded() {
     });
     let error = Model::load(device, &tiny::checkpoint(&tiny::granite(), 1), drop).err().unwrap();
     assert!(error.to_string().contains("no kernel for the operation `route`"), "{error}");
-}
-
-/// The conformance suite compares a device's sampler with `reference_draw`, so that function must
-/// itself agree with the host's sampler.
-#[test]
-fn a_device_that_draws_as_the_reference_does_gives_the_hosts_tokens() {
-    let tokens = |device| {
-        let mut ids = Vec::new();
-        serve(load(device).backend(Limits::default()).unwrap(), async |engine| {
-            let warm = |seed| Sampling::default().seed(seed).temperature(1.5);
-            for sampling in [warm(1), warm(2).top_k(9), warm(3).top_p(0.3), warm(4).min_p(0.2)] {
-                let request = Request::new([1, 2]).max_tokens(Tokens(12)).sampling(sampling);
-                let decode = engine.submit(request).unwrap().await.unwrap();
-                ids.extend(decode.map_ok(|it| it.id).try_collect::<Vec<_>>().await.unwrap());
-            }
-        });
-        ids
-    };
-    let has_drawn = Arc::new(AtomicBool::new(false));
-    let draws = has_drawn.clone();
-    let on_device = tokens(cpu().sampler(move |logits, draw| {
-        draws.store(true, Ordering::Relaxed);
-        reference_draw(logits, draw)
-    }));
-    assert_eq!(on_device, tokens(cpu()));
-    assert!(has_drawn.load(Ordering::Relaxed));
 }
 
 #[test]

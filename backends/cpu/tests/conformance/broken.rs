@@ -2,8 +2,9 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
+use laneway_core::{NoToken, Sampler};
 use laneway_cpu::{Cpu, Isa};
-use laneway_device::conformance::{self, Check, Outcome, reference_draw};
+use laneway_device::conformance::{self, Check, Outcome};
 use laneway_device::{
     Activation, DeviceError, Draw, Drawn, Dtype, Guards, Op, Program, Result, Rows, Tensor, Tokens,
 };
@@ -159,23 +160,37 @@ fn each_flaw_fails_its_own_check_and_no_other() {
 
 #[test]
 fn a_broken_sampler_fails_the_check_of_sampling() {
-    type Sampler = fn(&[f32], Draw) -> Drawn;
-    let report =
-        |sampler: Sampler| conformance::report(|| Ok(with_flaw(Flaw::None).sampler(sampler)));
-    assert_eq!(outcome(&report(reference_draw), "sample"), &Outcome::Passed);
-    let broken: [Sampler; _] = [
-        |row, draw| reference_draw(row, Draw { rng_state: 7, ..draw }),
-        |row, draw| reference_draw(row, Draw { temperature: draw.temperature.ceil(), ..draw }),
-        |row, draw| reference_draw(row, Draw { top_k: 0, ..draw }),
-        |row, draw| reference_draw(row, Draw { top_p: 1.0, ..draw }),
-        |row, draw| reference_draw(row, Draw { min_p: 0.0, ..draw }),
-        |row, draw| Drawn { log_weight: 0.0, ..reference_draw(row, draw) },
-        |row, draw| Drawn { total: 1.0, ..reference_draw(row, draw) },
+    /// A change to a draw before it is carried out, and one to its result.
+    type Bug = (fn(&mut Draw), fn(&mut Drawn));
+    let report = |(before, after): Bug| {
+        let sampler = move |row: &[f32], draw: &Draw| {
+            let mut draw = draw.clone();
+            before(&mut draw);
+            let mut drawn = Sampler::default().draw(row, &draw);
+            after(&mut drawn);
+            drawn
+        };
+        conformance::report(|| Ok(with_flaw(Flaw::None).sampler(sampler)))
+    };
+    assert_eq!(outcome(&report((|_| {}, |_| {})), "sample"), &Outcome::Passed);
+    let bugs: [Bug; _] = [
+        (|it| it.rng_state = 7, |_| {}),
+        (|it| it.sampling.temperature = it.sampling.temperature.ceil(), |_| {}),
+        (|it| it.sampling.top_k = None, |_| {}),
+        (|it| it.sampling.top_p = 1.0, |_| {}),
+        (|it| it.sampling.min_p = 0.0, |_| {}),
+        (|it| it.allowed = None, |_| {}),
+        (|it| it.sampling.repetition_penalty = 1.0, |_| {}),
+        (|it| it.sampling.presence_penalty = 0.0, |_| {}),
+        (|it| it.penalised.iter_mut().for_each(|token| token.1 = token.1.min(1)), |_| {}),
+        (|it| it.sampling.top_logprobs = it.sampling.top_logprobs.min(63), |_| {}),
+        (|_| {}, |it| it.iter_mut().for_each(|token| token.logprob = token.logprob.next_down())),
+        (|_| {}, |it| *it = it.clone().or(Err(NoToken::BadLogits))),
     ];
-    for (number, sampler) in broken.into_iter().enumerate() {
-        let faults = faults(&report(sampler));
+    for (number, bug) in bugs.into_iter().enumerate() {
+        let faults = faults(&report(bug));
         let is_caught = matches!(&faults[..], [it] if it.starts_with("sample: `sample` gave"));
-        assert!(is_caught, "sampler {number}: {faults:#?}");
+        assert!(is_caught, "bug {number}: {faults:#?}");
     }
 }
 

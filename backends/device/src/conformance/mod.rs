@@ -40,8 +40,7 @@ mod transfers;
 use self::harness::Harness;
 pub use self::outcome::{Check, Outcome};
 use self::outcome::{Fault, Verdict, contained, record, require};
-pub use self::sampling::reference_draw;
-use crate::{Device, DeviceError, ExpertShape, Guards, Heads, KvShape, Result};
+use crate::{Device, DeviceError, Draw, ExpertShape, Guards, Heads, KvShape, Result};
 
 /// A check, and its name in the report.
 type Named<D> = (&'static str, fn(&mut Harness<'_, D>) -> Verdict);
@@ -142,6 +141,17 @@ pub fn operations<D: Device>(device: &mut D, shape: &Shape) -> Vec<&'static str>
 pub fn same_answer<D: Device>(device: &mut D, shape: &Shape) -> Vec<u32> {
     let bits = same_answer::bits(&mut Harness::new(device, shape));
     bits.unwrap_or_else(|fault| panic!("the same answer failed on {shape:?}: {fault}"))
+}
+
+/// Compares the tokens that the device draws from `shape`'s vocabulary with the host sampler's.
+/// Returns the draws that the device left to the host.
+///
+/// # Panics
+///
+/// If a token or a log-probability differs in any bit, or the device draws no token at all.
+pub fn sampling<D: Device>(device: &mut D, shape: &Shape) -> Vec<Draw> {
+    let left = sampling::left_to_host(&mut Harness::new(device, shape));
+    left.unwrap_or_else(|fault| panic!("sampling failed on {shape:?}: {fault}"))
 }
 
 fn shape(width: usize, inner: usize, heads: [usize; 3], experts: [usize; 2], ids: usize) -> Shape {

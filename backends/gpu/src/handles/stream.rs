@@ -40,11 +40,15 @@ impl GpuStream {
         Ok(self)
     }
 
-    /// Starts any kernel launches that are waiting to be batched into a graph, and returns the GPU
-    /// stream's handle. Work that is queued on the handle then runs after those launches.
+    /// Starts any kernel launches that are waiting to be batched into a graph.
+    pub fn flush(&self) -> Result<()> {
+        self.backlog.iter().try_for_each(|backlog| backlog.lock().flush())
+    }
+
+    /// [Flushes](Self::flush) the GPU stream and returns its handle. Work that is queued on the handle
+    /// then runs after all earlier launches.
     fn flushed(&self) -> Result<Handle> {
-        self.backlog.iter().try_for_each(|backlog| backlog.lock().flush())?;
-        Ok(self.owned.handle)
+        self.flush().map(|()| self.owned.handle)
     }
 
     /// # Safety

@@ -14,6 +14,7 @@ mod ops;
 mod outputs;
 mod product;
 mod routes;
+mod sampler;
 mod slots;
 mod sorted;
 mod weight_scratch;
@@ -194,8 +195,12 @@ impl<D: Driver> Queue<Gpu<D>> for GpuQueue {
         Ok(self)
     }
 
-    fn sample(&mut self, draws: &[Draw]) -> Result<Option<&[Drawn]>> {
-        let Some(outputs) = &mut self.outputs else { return Ok(None) };
+    fn flush(&mut self) -> Result<()> {
+        self.launcher.stream().flush()
+    }
+
+    fn sample(&mut self, draws: &[Option<&Draw>]) -> Result<Vec<Option<Drawn>>> {
+        let Some(outputs) = &mut self.outputs else { return Ok(vec![None; draws.len()]) };
         outputs.sample(&self.launcher, &mut self.step.logits, draws)
     }
 

@@ -4,9 +4,9 @@
 use std::sync::Arc;
 
 use laneway_device::{Draw, Drawn, Result};
-use laneway_kernels::{MOST_LOGITS, MOST_TOP_K, SampleRowsArgs};
 
 use super::launcher::Launcher;
+use super::sampler::Sampler;
 use crate::buffers::Grid;
 use crate::handles::{Context, HostArray};
 use crate::require;
@@ -19,8 +19,7 @@ pub struct Outputs {
     /// The step's logits. Unlike other grids, this one has no padding after each row.
     pub logits: Grid<4>,
     host_logits: HostArray<f32>,
-    host_draws: HostArray<Draw>,
-    host_drawn: HostArray<Drawn>,
+    sampler: Sampler,
 }
 
 impl Outputs {
@@ -30,12 +29,12 @@ impl Outputs {
         spans: usize,
     ) -> Result<Self> {
         const PURPOSE: &str = "logits";
+        let logits = Grid::new(context, PURPOSE, spans, vocabulary)?;
         Ok(Self {
             last_rows: Grid::new(context, PURPOSE, spans, width)?,
-            logits: Grid::new(context, PURPOSE, spans, vocabulary)?,
             host_logits: HostArray::zeroed(context, PURPOSE, spans * vocabulary)?,
-            host_draws: HostArray::zeroed(context, PURPOSE, spans)?,
-            host_drawn: HostArray::zeroed(context, PURPOSE, spans)?,
+            sampler: Sampler::new(context, &logits)?,
+            logits,
         })
     }
 
@@ -50,34 +49,29 @@ impl Outputs {
         Ok(unsafe { &(&*self.host_logits.items())[..count] })
     }
 
-    /// Samples a token from each row of the first `count` logits, waits for the tokens, and sets
-    /// `count` to zero. Returns `None`, and does nothing, if the vocabulary or a `top_k` is too
-    /// large for the kernel.
+    /// Carries out `draws` on the rows of the first `count` logits, and waits for the tokens. The rows
+    /// that got no token move to the front, and `count` becomes the number of their logits.
     pub fn sample(
         &mut self,
         launcher: &Launcher,
         count: &mut usize,
-        draws: &[Draw],
-    ) -> Result<Option<&[Drawn]>> {
-        let Self { logits, host_draws, host_drawn, .. } = &*self;
-        if logits.width > MOST_LOGITS || draws.iter().any(|it| it.top_k as usize > MOST_TOP_K) {
-            return Ok(None);
-        }
+        draws: &[Option<&Draw>],
+    ) -> Result<Vec<Option<Drawn>>> {
+        let Self { logits, sampler, .. } = self;
         let rows = (std::mem::take(count) / logits.width).min(logits.rows);
         require!(draws.len() == rows, "{} draws don't suit {rows} rows of logits", draws.len());
-        // SAFETY: only the kernel below reads `host_draws`, and that kernel is always waited for.
-        unsafe { (&mut *host_draws.items())[..rows].copy_from_slice(draws) };
-        let arguments = SampleRowsArgs {
-            logits: logits.buffer.address(),
-            vocabulary: logits.width as i32,
-            draws: host_draws.address(),
-            drawn: host_drawn.address(),
-        };
-        // SAFETY: `logits`, `host_draws` and `host_drawn` each hold `rows` rows, and neither host
-        // buffer is borrowed.
-        let launched = unsafe { launcher.launch(rows, arguments) };
-        launcher.wait().and(launched)?;
-        // SAFETY: the kernel is done, and any bits are a valid `Drawn`.
-        Ok(Some(unsafe { &(&*host_drawn.items())[..rows] }))
+        // SAFETY: the sampler was made for these logits, which have a row for each draw.
+        let drawn = unsafe { sampler.draw(launcher, logits, draws)? };
+
+        let size = 4 * logits.width;
+        let address = |row: usize| logits.buffer.address() + (row * size) as u64;
+        for (to, from) in (0..rows).filter(|&row| drawn[row].is_none()).enumerate() {
+            if from != to {
+                // SAFETY: these are two different rows of `logits`.
+                unsafe { launcher.stream().copy(address(from), address(to), size)? };
+            }
+            *count += logits.width;
+        }
+        Ok(drawn)
     }
 }

@@ -160,14 +160,14 @@ fn sample(capabilities: &Capabilities, request: &Request, context: u64) -> Token
     (mix(context, seed) % u64::from(capabilities.vocabulary)) as TokenId
 }
 
-/// Applies the request's logits hook, if it has one, to made-up logits in which `token` is by far
-/// the likeliest.
+/// Applies the request's constraint and logits hook, if it has either, to made-up logits in which
+/// `token` is by far the likeliest.
 pub(crate) fn hooked(
     capabilities: &Capabilities,
     (piece, row): (&Piece, usize),
     token: Token,
 ) -> Sampled {
-    if piece.request.sampling.hook.is_none() {
+    if piece.request.sampling.hook.is_none() && piece.request.constraint.is_none() {
         return Ok(token);
     }
     let logit = |id| if id == token.id { 100.0 } else { 0.0 };

@@ -5,6 +5,7 @@ mod admission;
 mod advice;
 mod batching;
 mod by_layers;
+mod constraints;
 mod displacement;
 mod encoding;
 mod endings;

@@ -3,8 +3,9 @@
 //! The real engine runs a few requests on the back end one at a time, and then batched, cut,
 //! cached, parked and preempted, as far as its [`Capabilities`](laneway_core::Capabilities) allow.
 //! A logits hook forces each request's answer and records every row of logits, which must be the
-//! same each time. A back end that declares both `max_guesses` and `same_answer` is also run with
-//! guesses. Pictures are not covered.
+//! same each time. It must sample as the [`Sampler`] does, under a request's constraint too. A back
+//! end that declares both `max_guesses` and `same_answer` is also run with guesses. Pictures are
+//! not covered.
 //!
 //! ```
 //! use laneway_core::{TokenId, Tokens};
@@ -21,6 +22,7 @@
 //! ```
 
 mod arrangement;
+mod constraint;
 mod harness;
 mod probe;
 
@@ -32,6 +34,7 @@ use laneway_core::{Event, Request, Rows, Rules, Sampling, Tokens};
 use laneway_engine::{Backend, Engine, Sampler};
 
 use self::arrangement::ARRANGEMENTS;
+use self::constraint::Window;
 use self::harness::Harness;
 use self::probe::{Logits, Probes, answer};
 
@@ -81,7 +84,8 @@ impl<'a> Suite<'a> {
         let probes = Probes::new(&capabilities, self.tolerance).map_err(named("alone"))?;
         let alone = self.alone(&probes).map_err(named("alone"))?;
         self.sampling(&probes, capabilities.same_answer).map_err(named("sampling"))?;
-        let mut passed = vec!["alone", "sampling"];
+        constraint::check(self.harness(), &probes).map_err(named("constrained"))?;
+        let mut passed = vec!["alone", "sampling", "constrained"];
 
         for it in ARRANGEMENTS.iter().filter(|it| it.suits(&capabilities, &probes)) {
             let logits = it.run(self.harness(), &probes);
@@ -90,7 +94,7 @@ impl<'a> Suite<'a> {
         }
         // A step reserves one row for each slot, so guesses are possible only if it has more rows.
         if capabilities.decode_rows() > Rows(capabilities.slots) && capabilities.same_answer {
-            self.guessed(&probes).map_err(named("guessed"))?;
+            self.guessed(&probes, capabilities.vocabulary).map_err(named("guessed"))?;
             passed.push("guessed");
         }
         let longest = capabilities.context.min(capabilities.pool());
@@ -145,11 +149,13 @@ impl<'a> Suite<'a> {
     }
 
     /// Checks that guesses, of which some are wrong, change no token and no log-probability.
-    fn guessed(&self, probes: &Probes) -> Result<(), Cause> {
+    fn guessed(&self, probes: &Probes, vocabulary: u32) -> Result<(), Cause> {
         let warm = Sampling::greedy().temperature(1.5).seed(7);
         let penalised = warm.clone().frequency_penalty(0.5).repetition_penalty(1.3).top_logprobs(3);
-        let samplings = [Sampling::greedy(), warm, penalised].into_iter().zip(0..);
-        let requests: Vec<_> = samplings.map(|(it, at)| probes.request(at).sampling(it)).collect();
+        let samplings = [Sampling::greedy(), warm.clone(), penalised].into_iter().zip(0..);
+        let requests = samplings.map(|(it, at)| probes.request(at).sampling(it));
+        let constrained = probes.request(3).sampling(warm).constraint(Window::new(vocabulary));
+        let requests: Vec<_> = requests.chain([constrained]).collect();
         let client = async |engine: &Engine| {
             let answers = requests.iter().map(async |it| answer(engine.submit(it.clone())?).await);
             Ok(try_join_all(answers).await?)

@@ -10,7 +10,7 @@ use laneway_engine::Sampled;
 use laneway_offload::StageStep;
 use parking_lot::{Mutex, MutexGuard};
 
-use super::samplers::{self, Samplers};
+use super::samplers::{Choices, Samplers};
 use crate::forward::Forward;
 use crate::ring::Ring;
 use crate::score::Scorer;
@@ -71,25 +71,24 @@ impl<D: Device> DeviceRunner<D> {
         encoder: Option<vision::Forward<D>>,
         shared: Arc<Shared<D>>,
     ) -> Box<dyn Runner> {
-        let samplers = Samplers::new(forward.lane.kind, forward.model.device().info().lanes);
+        let samplers =
+            Samplers::new(shared.capabilities.vocabulary, forward.model.device().info().lanes);
         let (batch, scorer, ring) = (Batch::default(), Scorer::default(), Ring::new());
         Box::new(Self { batch, samplers, scorer, ring, shared, forward, encoder })
     }
 
     /// Runs this stage's layers of `step`, and waits for the device to finish them.
     fn run_layers(&mut self, step: &Step, handoff: &mut [f32]) -> Result<Vec<Sampled>, Fault> {
-        let (model, mut chosen) = (self.forward.model.clone(), None);
+        let (model, mut choices) = (self.forward.model.clone(), Choices::default());
         let placement = model.placement();
+        let preparing = placement.is_last().then(|| self.samplers.prepare(step));
         let queued = self.enqueue(step, handoff).and_then(|()| {
-            if placement.is_last() {
-                chosen = samplers::on_device::<D>(&mut self.forward.lane.queue, step)?;
+            if let Some(preparing) = preparing {
+                choices = preparing.on_device::<D>(&mut self.forward.lane.queue)?;
             }
             Ok(())
         });
         let logits = self.forward.lane.fence(queued).map_err(fault)?;
-        if let Some(tokens) = chosen {
-            return Ok(tokens);
-        }
         if !placement.is_last() {
             if layers_of(step).end >= placement.layers.end {
                 let numbers = self.numbers_in(step);
@@ -97,13 +96,7 @@ impl<D: Device> DeviceRunner<D> {
             }
             return Ok(Vec::new());
         }
-        let wanted =
-            samplers::sampled_rows(step).count() * self.shared.capabilities.vocabulary as usize;
-        if logits.len() != wanted {
-            let cause = format!("the device gave {} of {wanted} logits", logits.len());
-            return Err(Fault::step(cause));
-        }
-        Ok(self.samplers.sample(step, logits))
+        self.samplers.finish(choices, logits).map_err(fault)
     }
 
     /// On the last stage, appends the results of the step's scored rows to those that it `sampled`.

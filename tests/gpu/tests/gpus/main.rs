@@ -30,7 +30,7 @@ macro_rules! tests {
         tests!($driver, $needs, every_tile_gives_the_same_answer, lanes_run_in_parallel);
         tests!($driver, $needs, graphs_give_the_same_answer, graphs_run_each_launch_once);
         tests!($driver, $needs, every_architecture_agrees_with_the_cpu, real_heads_and_experts_are_right);
-        tests!($driver, $needs, the_card_draws_the_samplers_tokens);
+        tests!($driver, $needs, the_card_draws_the_samplers_tokens, the_card_draws_from_a_real_vocabulary);
         tests!($driver, $needs, a_seeded_answer_is_the_same_whoever_draws_it);
         tests!($driver, $needs, older_and_smaller_cards_are_right_and_give_the_same_bits);
         tests!($driver, $needs, running_out_of_memory_is_an_error_and_the_gpu_goes_on);

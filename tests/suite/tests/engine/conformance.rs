@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use laneway_core::{
-    Capabilities, Fault, Lanes, LinearCosts, Pages, Piece, RequestId, Rows, Step, TokenId, Tokens,
+    Capabilities, Fault, Lanes, LinearCosts, Pages, Piece, RequestId, Rows, Step, Token, TokenId,
+    Tokens,
 };
 use laneway_cpu::Cpu;
 use laneway_engine::{Adapter, Backend, Sampled, Sampler, SystemClock, async_trait};
@@ -16,8 +17,8 @@ use laneway_testkit::conformance::Suite;
 
 use crate::{ms, small};
 
-const CHECKS: &str = "alone sampling in_turn batched chunked by_layers mixed beside cached parked \
-                      preempted cancelled one_fails full";
+const CHECKS: &str = "alone sampling constrained in_turn batched chunked by_layers mixed beside \
+                      cached parked preempted cancelled one_fails full";
 
 #[track_caller]
 fn assert_passes(suite: Suite<'_>, skipped: &[&str]) {
@@ -98,6 +99,8 @@ enum Bug {
     IgnoresTheHook,
     NeverReturns,
     IgnoresTheSeed,
+    IgnoresTheConstraint,
+    HidesAConstraintsFailure,
     ReversesABatch,
     ForgetsEarlierChunks,
     ClaimsToSharePages,
@@ -134,8 +137,12 @@ impl Planted {
         let (mut piece, mut request) = (piece.clone(), (*piece.request).clone());
         request.sampling.hook.take_if(|_| self.has(Bug::IgnoresTheHook));
         request.sampling.seed.take_if(|_| self.has(Bug::IgnoresTheSeed));
+        request.constraint.take_if(|_| self.has(Bug::IgnoresTheConstraint));
         piece.request = Arc::new(request);
-        Sampler::default().sample_piece(&piece, &logits(state))
+        match Sampler::default().sample_piece(&piece, &logits(state)) {
+            Err(_) if self.has(Bug::HidesAConstraintsFailure) => Ok(Token::new(0, 0.0)),
+            sampled => sampled,
+        }
     }
 }
 
@@ -182,6 +189,12 @@ fn each_planted_bug_fails_the_check_that_is_meant_for_it() {
         (Bug::IgnoresThePrompt, "alone", "alike for all prompts"),
         (Bug::IgnoresTheHook, "alone", "its hook was given []"),
         (Bug::IgnoresTheSeed, "sampling", "and the sampler"),
+        (Bug::IgnoresTheConstraint, "constrained", "which the constraint rules out"),
+        (
+            Bug::HidesAConstraintsFailure,
+            "constrained",
+            "a constraint failed, and its request got Ok",
+        ),
         (Bug::ReversesABatch, "batched", "a hook allowed"),
         (Bug::ForgetsEarlierChunks, "chunked", "and alone"),
         (Bug::ClaimsToSharePages, "cached", "and alone"),

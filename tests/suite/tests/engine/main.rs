@@ -5,6 +5,7 @@ mod arrivals;
 mod broken_policies;
 mod budget;
 mod conformance;
+mod draws;
 mod dropping;
 mod executors;
 mod failures;

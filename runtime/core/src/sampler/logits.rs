@@ -3,9 +3,9 @@
 //! Sums run in a fixed number of SIMD lanes and use no fused operation, so they give the same bits
 //! at any vector width. Every comparison is false for NaN, so a NaN logit gets a weight of zero.
 //!
-//! The GPU kernel `sampling.cu` repeats [`peak`] and [`Softmax`] to the bit.
+//! The GPU source `candidates.cuh` repeats [`peak`] and [`Softmax`] to the bit.
 
-use laneway_core::TokenId;
+use crate::TokenId;
 
 const LANES: usize = 16;
 

@@ -1,26 +1,19 @@
 //! Drawing a token at random from those that the filters keep.
 //!
-//! The GPU kernel `sampling.cu` repeats [`SplitMix::fraction`] and [`Draw::among`] to the bit.
-
-use laneway_core::{Sampling, SplitMix, TokenId};
+//! The GPU source `candidates.cuh` repeats [`SplitMix::fraction`] and [`Lottery::among`] to the bit.
 
 use super::logits::{self, BLOCK, Likeliest, Softmax};
-
-/// The random number generator for one position of one request. It depends on the seed and position
-/// alone.
-pub(super) fn random_stream(sampling: &Sampling, position: usize) -> SplitMix {
-    SplitMix(SplitMix(SplitMix(sampling.seed.unwrap_or(0)).bits() ^ position as u64).bits())
-}
+use crate::{Sampling, SplitMix, TokenId};
 
 /// Scratch memory for drawing a token.
 #[derive(Debug, Default)]
-pub(super) struct Draw {
+pub(super) struct Lottery {
     likeliest: Likeliest,
     top_scores: Vec<f32>,
     urn: Urn,
 }
 
-impl Draw {
+impl Lottery {
     /// Draws a token. `peak` is the highest of the `scores`.
     pub(super) fn among(
         &mut self,

@@ -1,0 +1,96 @@
+//! The check that a back end applies a request's constraint, and confines its failure to that request.
+
+use std::ops::Range;
+
+use laneway_core::{Constraint, Failure, NoToken, Rules, Sampling, TokenId};
+use laneway_engine::Error;
+
+use super::Cause;
+use super::harness::Harness;
+use super::probe::{Probes, answer};
+
+/// A constraint that allows a range of ids, whose place depends on every token of the answer so far.
+#[derive(Clone)]
+pub(super) struct Window {
+    vocabulary: u32,
+    accepted: Vec<TokenId>,
+    /// The length of answer at which the constraint fails.
+    fails_at: usize,
+}
+
+impl Window {
+    pub(super) fn new(vocabulary: u32) -> Self {
+        Self { vocabulary, accepted: Vec::new(), fails_at: usize::MAX }
+    }
+}
+
+/// The ids that a [`Window`] allows after `answer`: about a quarter of the vocabulary.
+fn window(vocabulary: u32, answer: &[TokenId]) -> Range<TokenId> {
+    let seed =
+        answer.iter().fold(1, |seed: u64, &id| seed.wrapping_mul(31).wrapping_add(id.into()));
+    let width = vocabulary.div_ceil(4);
+    let start = fastrand::Rng::with_seed(seed).u32(..=vocabulary - width);
+    start..start + width
+}
+
+impl Constraint for Window {
+    fn mask(&mut self, allowed: &mut [u32]) -> Result<(), String> {
+        if self.accepted.len() == self.fails_at {
+            return Err("it was meant to".into());
+        }
+        allowed.fill(0);
+        for id in window(self.vocabulary, &self.accepted) {
+            allowed[id as usize / 32] |= 1 << (id % 32);
+        }
+        Ok(())
+    }
+
+    fn accept(&mut self, token: TokenId) -> Result<(), String> {
+        self.accepted.push(token);
+        Ok(())
+    }
+
+    fn roll_back(&mut self, tokens: usize) -> Result<(), String> {
+        self.accepted.truncate(self.accepted.len() - tokens);
+        Ok(())
+    }
+
+    fn fork(&self) -> Box<dyn Constraint> {
+        Box::new(self.clone())
+    }
+}
+
+/// Runs a constrained request beside one whose constraint fails, and beside one whose hook rules out
+/// the same tokens.
+pub(super) fn check(harness: Harness, probes: &Probes) -> Result<(), Cause> {
+    let (vocabulary, is_exact) =
+        (harness.capabilities.vocabulary, harness.capabilities.same_answer);
+    let sampling = Sampling::greedy().temperature(1.5).seed(7).top_logprobs(3);
+    let hook = sampling.clone().hook(move |answer, logits| {
+        let allowed = window(vocabulary, answer);
+        logits[..allowed.start as usize].fill(f32::NEG_INFINITY);
+        logits[allowed.end as usize..].fill(f32::NEG_INFINITY);
+    });
+    let failing = Window { fails_at: 2, ..Window::new(vocabulary) };
+    harness.run(Rules::default(), async |engine| {
+        let constrained = probes.request(0).sampling(sampling).constraint(Window::new(vocabulary));
+        let doomed = engine.submit(probes.request(1).constraint(failing))?;
+        let hooked = engine.submit(probes.request(0).sampling(hook))?;
+        let tokens = answer(engine.submit(constrained)?).await?;
+
+        let ids: Vec<_> = tokens.iter().map(|token| token.id).collect();
+        if (0..ids.len()).any(|at| !window(vocabulary, &ids[..at]).contains(&ids[at])) {
+            return Err(format!("it gave {ids:?}, which the constraint rules out").into());
+        }
+        let wanted = answer(hooked).await?;
+        if let Some((it, wanted)) = tokens.iter().zip(&wanted).find(|(a, b)| is_exact && a != b) {
+            return Err(
+                format!("it gave {it:?}, and with a hook that masks alike {wanted:?}").into()
+            );
+        }
+        match answer(doomed).await {
+            Err(Error::Failed(Failure::NoToken(NoToken::Constraint(_)))) => Ok(()),
+            other => Err(format!("a constraint failed, and its request got {other:?}").into()),
+        }
+    })
+}

@@ -23,7 +23,8 @@ struct Order {
         const auto finite = [](double score) {
             return fminf(fmaxf(float(score), -LARGEST_FLOAT), LARGEST_FLOAT);
         };
-        const float scaled = finite(logit > 0 ? logit / double(repetition) : logit * double(repetition));
+        const double factor = repetition;
+        const float scaled = finite(logit > 0 ? logit / factor : logit * factor);
         return count > 0 ? finite(scaled - (presence + double(frequency) * count)) : scaled;
     }
 };
@@ -100,7 +101,8 @@ KERNEL(sample_rows, SampleRowsArgs, SAMPLE_THREADS) {
         const unsigned id = scratch.top_ids[threadIdx.x];
         outcome.top[threadIdx.x] = {id, scratch.top_logits[threadIdx.x] - peak};
     }
-    const double total = all.weigh([&](int id) { return weight_at((all.logit(id) - peak) * LOG2_E); });
+    const auto weight = [&](int id) { return weight_at((all.logit(id) - peak) * LOG2_E); };
+    const double total = all.weigh(weight);
     if (threadIdx.x == 0) outcome.total = total, outcome.top_count = top_count;
 
     Weighed* unpenalised = p.unpenalised + order.first_penalised;

@@ -177,3 +177,14 @@ fn a_row_without_a_real_logit_is_a_fault() {
         assert!(fault.to_string().contains("NaN"), "{fault}");
     }
 }
+
+#[test]
+fn scoring_a_token_gives_what_drawing_it_gave() {
+    let mut sampler = Sampler::default();
+    for (seed, logits) in [row(700, 3.0), vec![0.0, f32::INFINITY, f32::NAN]].iter().enumerate() {
+        let sampling = Sampling::default().temperature(2.0).seed(seed as u64).top_logprobs(4);
+        let drawn = sample(logits, &sampling);
+        assert_eq!(sampler.score(logits, drawn.id, 4), Ok(drawn));
+        assert!(sampler.score(logits, logits.len() as TokenId, 0).is_err());
+    }
+}

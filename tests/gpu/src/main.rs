@@ -6,8 +6,10 @@ mod experts;
 mod faulty;
 mod logits;
 mod same_answer;
+mod sampling;
 mod served;
 mod split;
+mod tickets;
 mod vision;
 
 use std::error::Error;
@@ -24,6 +26,7 @@ const USAGE: &str = "usage: laneway-gpu-probe logits MODEL CASES VARIANT OUT
        laneway-gpu-probe expert-cache CONFIG
        laneway-gpu-probe default-answer CONFIG bf16|Q4_K ANSWER STREAMS READ
        laneway-gpu-probe experts ROUTES DTYPES HEIGHTS
+       laneway-gpu-probe sampling CONFIG VOCABULARY PROMPT ROUNDS
        laneway-gpu-probe ring cuda|cpu";
 
 /// The first GPU, with its kernels kept where the command keeps its own.
@@ -51,6 +54,9 @@ fn main() -> Result<()> {
             )
         }
         ["experts", routes, dtypes, heights] => experts::report(routes, dtypes, heights),
+        ["sampling", config, vocabulary, prompt, rounds] => {
+            sampling::report(config, vocabulary, [prompt.parse()?, rounds.parse()?])
+        }
         ["ring", device @ ("cuda" | "cpu")] => vision::ring(device),
         _ => Err(USAGE.into()),
     }

@@ -105,12 +105,12 @@ impl Sampler {
     /// If every logit is NaN or -∞, or there is none for `id`.
     pub fn score(&mut self, logits: &[f32], id: TokenId, top_logprobs: u32) -> Drawn {
         let found = below_infinity(logits).filter(|_| (id as usize) < logits.len());
-        let (logits, (_, peak)) = found.ok_or(NoToken::BadLogits)?;
+        let (logits, _, peak) = found.ok_or(NoToken::BadLogits)?;
         Ok(self.token(&logits, peak, id, top_logprobs))
     }
 
     fn choose(&mut self, logits: &[f32], draw: &Draw) -> Option<Token> {
-        let (logits, (best, peak)) = below_infinity(logits)?;
+        let (logits, best, peak) = below_infinity(logits)?;
         let (scores, (best, best_score)) = if draw.penalised.is_empty() {
             (&*logits, (best, peak))
         } else {
@@ -137,13 +137,13 @@ impl Sampler {
 
 /// The logits with +∞ lowered to the largest finite number, and the id and value of the highest.
 /// `None` if all are NaN or -∞.
-fn below_infinity(logits: &[f32]) -> Option<(Cow<'_, [f32]>, (TokenId, f32))> {
-    let best = logits::peak(logits)?;
-    if best.1 < f32::INFINITY {
-        return Some((logits.into(), best));
+fn below_infinity(logits: &[f32]) -> Option<(Cow<'_, [f32]>, TokenId, f32)> {
+    let (id, peak) = logits::peak(logits)?;
+    if peak < f32::INFINITY {
+        return Some((logits.into(), id, peak));
     }
     let finite: Vec<_> = logits.iter().map(|it| it.clamp(f32::NEG_INFINITY, f32::MAX)).collect();
-    logits::peak(&finite).map(|best| (finite.into(), best))
+    logits::peak(&finite).map(|(id, peak)| (finite.into(), id, peak))
 }
 
 /// Applies the repetition, presence and frequency penalties. The GPU kernel `sampling.cu` repeats

@@ -84,14 +84,15 @@ impl<'a> Suite<'a> {
         let probes = Probes::new(&capabilities, self.tolerance).map_err(named("alone"))?;
         let alone = self.alone(&probes).map_err(named("alone"))?;
         self.sampling(&probes, capabilities.same_answer).map_err(named("sampling"))?;
-        constraint::check(self.harness(), &probes).map_err(named("constrained"))?;
-        let mut passed = vec!["alone", "sampling", "constrained"];
+        let mut passed = vec!["alone", "sampling"];
 
         for it in ARRANGEMENTS.iter().filter(|it| it.suits(&capabilities, &probes)) {
             let logits = it.run(self.harness(), &probes);
             logits.and_then(|logits| probes.compare(&logits, &alone)).map_err(named(it.name))?;
             passed.push(it.name);
         }
+        constraint::check(self.harness(), &probes).map_err(named("constrained"))?;
+        passed.push("constrained");
         // A step reserves one row for each slot, so guesses are possible only if it has more rows.
         if capabilities.decode_rows() > Rows(capabilities.slots) && capabilities.same_answer {
             self.guessed(&probes, capabilities.vocabulary).map_err(named("guessed"))?;

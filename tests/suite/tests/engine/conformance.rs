@@ -17,8 +17,8 @@ use laneway_testkit::conformance::Suite;
 
 use crate::{ms, small};
 
-const CHECKS: &str = "alone sampling constrained in_turn batched chunked by_layers mixed beside \
-                      cached parked preempted cancelled one_fails full";
+const CHECKS: &str = "alone sampling in_turn batched chunked by_layers mixed beside cached parked \
+                      preempted cancelled one_fails constrained full";
 
 #[track_caller]
 fn assert_passes(suite: Suite<'_>, skipped: &[&str]) {
@@ -139,8 +139,9 @@ impl Planted {
         request.sampling.seed.take_if(|_| self.has(Bug::IgnoresTheSeed));
         request.constraint.take_if(|_| self.has(Bug::IgnoresTheConstraint));
         piece.request = Arc::new(request);
+        let hides = self.has(Bug::HidesAConstraintsFailure) && piece.request.constraint.is_some();
         match Sampler::default().sample_piece(&piece, &logits(state)) {
-            Err(_) if self.has(Bug::HidesAConstraintsFailure) => Ok(Token::new(0, 0.0)),
+            Err(_) if hides => Ok(Token::new(0, 0.0)),
             sampled => sampled,
         }
     }

@@ -25,8 +25,8 @@ struct Policies;
 #[doc = include_str!("../docs/request-memory.md")]
 struct RequestMemory;
 
-#[doc = include_str!("../docs/serving.md")]
-struct Serving;
+#[doc = include_str!("../docs/mounting.md")]
+struct Mounting;
 
 #[doc = include_str!("../docs/simulating.md")]
 struct Simulating;

@@ -150,6 +150,12 @@ def test_a_role_marker_in_a_message_is_not_one_token(client: OpenAI) -> None:
     assert length("<|im_start|>") > length("a") + 3
 
 
+def test_a_format_binds_the_answer(client: OpenAI) -> None:
+    choice = {"structured_outputs": {"choice": ["Sydney", "Perth"]}}
+    assert text(chat(client, extra_body=choice)) in ("Sydney", "Perth")
+    assert text(chat(client, response_format={"type": "json_object"}, max_tokens=3))[0] == "{"
+
+
 def test_errors_become_the_clients_own(client: OpenAI) -> None:
     with pytest.raises(openai.AuthenticationError):
         chat(client.with_options(api_key="wrong"))
@@ -160,8 +166,9 @@ def test_errors_become_the_clients_own(client: OpenAI) -> None:
     with pytest.raises(openai.BadRequestError, match="don't fit the model's context"):
         chat(client, messages=[{"role": "user", "content": "a " * 9000}])
     with pytest.raises(openai.BadRequestError) as unsupported:
-        chat(client, response_format={"type": "json_object"})
-    assert unsupported.value.param == "response_format"
+        chat(client, functions=[{"name": "legacy"}], web_search_options={})
+    assert unsupported.value.param == "functions"
+    assert "`web_search_options`" in unsupported.value.message
     with pytest.raises(openai.APIStatusError) as large:
         client.completions.create(model=MODEL, prompt="a" * (64 << 20))
     assert large.value.status_code == 413

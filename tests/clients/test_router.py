@@ -1,4 +1,4 @@
-"""Two replicas behind vllm-router, as docs/serving.md sets them up."""
+"""Two replicas behind vllm-router, as docs/replicas.md sets them up."""
 
 import socket
 from collections.abc import Iterator

@@ -10,7 +10,7 @@ use laneway_core::Bytes;
 use laneway_engine::{Arrival, Charge};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use crate::json::BodySize;
+use crate::parse::json::BodySize;
 use crate::{ApiError, limits};
 
 /// How long the rest of a refused body is still read and discarded. See [`linger`].

@@ -7,25 +7,63 @@ use futures::stream::{self, BoxStream, SelectAll};
 use futures::{Stream, StreamExt, TryStreamExt};
 use laneway_core::{Finish, Refusal, Token, TokenId, Tokens};
 use laneway_engine::{Arrival, Error};
-use laneway_text::{Answer, TextEngine};
+use laneway_text::{Answer, CallDelta, Delta, TextEngine};
 
 use crate::ApiError;
 use crate::parse::Batch;
 
-/// One token of one choice, with its text.
+/// One token of one choice, with what it adds to the reply.
+#[derive(Default)]
 pub(crate) struct ChoiceDelta {
     pub index: usize,
     pub text: String,
+    pub reasoning: String,
+    pub calls: Vec<CallDelta>,
     pub token: Option<Token>,
-    pub finish: Option<Finish>,
+    /// Why the choice ended, in its last delta.
+    pub stop: Option<Stop>,
     /// The index of the prompt that this choice answers. A completion request may have several.
     pub prompt: usize,
     /// How many of that prompt's tokens the prefix cache supplied for this choice.
     pub cached: Tokens,
+    /// How many more of the choice's tokens now count as reasoning.
+    pub reasoning_tokens: Tokens,
+}
+
+impl ChoiceDelta {
+    fn push(&mut self, delta: Delta) {
+        self.text += &delta.text;
+        self.reasoning += &delta.reasoning;
+        self.calls.extend(delta.calls);
+        self.token = self.token.take().or(delta.token);
+    }
+}
+
+/// Why a choice ended, in as much detail as any protocol reports.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Stop {
+    /// The model ended its turn, and called no tool.
+    EndOfTurn,
+    /// The answer came to this stop string.
+    String(String),
+    /// The model ended its turn, and waits for the results of its calls.
+    ToolCalls,
+    /// The answer reached `max_tokens`, or filled the context or the KV pool.
+    Length,
+}
+
+impl Stop {
+    fn of(answer: &Answer) -> Option<Self> {
+        Some(match (answer.finish()?, answer.stop_string()) {
+            (Finish::Length, _) => Self::Length,
+            (_, Some(string)) => Self::String(string.to_owned()),
+            _ if answer.calls() > 0 => Self::ToolCalls,
+            _ => Self::EndOfTurn,
+        })
+    }
 }
 
 pub(crate) struct Choices {
-    pub count: usize,
     /// The prompts' total length. Each prompt counts once, however many choices it has.
     pub prompt_tokens: u64,
     pub deltas: SelectAll<BoxStream<'static, Result<ChoiceDelta, Error>>>,
@@ -38,8 +76,7 @@ impl Choices {
         batch: Batch,
         arrival: &mut Arrival,
     ) -> Result<Self, ApiError> {
-        let count = batch.requests.len() * batch.choices as usize;
-        let mut this = Self { count, prompt_tokens: 0, deltas: SelectAll::new() };
+        let mut this = Self { prompt_tokens: 0, deltas: SelectAll::new() };
         let choices = |request| repeat_n(request, batch.choices as usize).zip(0..);
         for (mut request, nth) in batch.requests.into_iter().flat_map(choices) {
             request.sampling.seed = request.sampling.seed.map(|seed| seed.wrapping_add(nth));
@@ -91,19 +128,27 @@ impl Choice {
         stream::try_unfold(Some(self), async |choice| {
             let Some(mut choice) = choice else { return Ok(None) };
             let delta = choice.next().await?;
-            let rest = delta.finish.is_none().then_some(choice);
+            let rest = delta.stop.is_none().then_some(choice);
             Ok(Some((delta, rest)))
         })
     }
 
     async fn next(&mut self) -> Result<ChoiceDelta, Error> {
-        let delta = self.answer.try_next().await?;
-        let (mut text, token) = delta.map(|delta| (delta.text, delta.token)).unwrap_or_default();
-        if token.as_ref().is_some_and(|token| self.is_last(token)) {
-            text += &self.answer.text().await?;
+        let mut next = ChoiceDelta { index: self.index, prompt: self.prompt, ..Default::default() };
+        let reasoned = self.answer.reasoning_tokens();
+        let mut is_ending = false;
+        // What the answer still holds back after its last token goes into that token's delta.
+        while let Some(delta) = self.answer.try_next().await? {
+            is_ending |= delta.token.as_ref().is_some_and(|token| self.is_last(token));
+            is_ending |= self.answer.finish().is_some();
+            next.push(delta);
+            if !is_ending {
+                break;
+            }
         }
-        let (finish, cached) = (self.answer.finish(), self.answer.cached_tokens());
-        Ok(ChoiceDelta { index: self.index, text, token, finish, prompt: self.prompt, cached })
+        next.reasoning_tokens = self.answer.reasoning_tokens() - reasoned;
+        (next.stop, next.cached) = (Stop::of(&self.answer), self.answer.cached_tokens());
+        Ok(next)
     }
 
     /// Subtracts `token` from the tokens left, and returns whether it is the answer's last.

@@ -1,6 +1,6 @@
 //! Refuses the POST requests that a page on another site can make a visitor's browser send.
 //!
-//! Before a browser sends JSON or a bearer key to another origin, it asks permission in a CORS
+//! Before a browser sends JSON or an API key to another origin, it asks permission in a CORS
 //! preflight, which fails unless the server or the application around it allows that origin. But
 //! plain text, forms and untyped bodies are sent without a preflight, so they are refused here.
 //! `curl -d` also sends a form, but has no `Origin` header and is let through.
@@ -34,7 +34,7 @@ fn is_cross_origin(request: &Parts) -> bool {
 fn needed_preflight(request: &Parts) -> bool {
     let media_type = header(request, CONTENT_TYPE).and_then(|it| it.split(';').next());
     media_type.is_some_and(|it| it.trim().eq_ignore_ascii_case("application/json"))
-        || Key::sent_in(&request.headers).is_ok()
+        || Key::sent_in(&request.headers).next().is_some()
 }
 
 /// The value of a header. One that isn't valid text counts as present and empty.

@@ -5,32 +5,34 @@
 
 use std::fmt::Display;
 
-use axum::Json;
 use axum::http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
-use axum::http::{HeaderName, HeaderValue, StatusCode};
-use axum::response::{IntoResponse, Response};
-use laneway_core::{Failure, Fault, Refusal};
+use axum::http::{HeaderName, StatusCode};
+use axum::response::{AppendHeaders, IntoResponse, Response};
+use axum::{Extension, Json};
+use laneway_core::{Failure, Fault, NoToken, Refusal};
 use laneway_engine::Error;
 use laneway_text::TextError;
 use serde_json::{Value, json};
 
 pub(crate) const PAST_CONTEXT: &str = "context_length_exceeded";
+pub(crate) const OVERLOADED: &str = "overloaded";
+const UNSUPPORTED: &str = "unsupported_parameter";
 const TIMEOUT: &str = "timeout";
 
 /// The header that tells OpenAI's clients not to retry, when it is `false`. They retry a 408 twice
 /// by default, and would then wait three times the `timeout_ms` that was asked for.
 const SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-retry");
 
-/// An HTTP error response, with a body in OpenAI's format.
+/// An HTTP error response, with a body in OpenAI's format, or in Anthropic's on its routes.
 ///
 /// Statuses 429 and 503 come with a `Retry-After` header, and 401 with `WWW-Authenticate`.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub struct ApiError {
-    status: StatusCode,
-    message: String,
-    param: Option<String>,
-    code: Option<&'static str>,
+    pub(crate) status: StatusCode,
+    pub(crate) message: String,
+    pub(crate) param: Option<String>,
+    pub(crate) code: Option<&'static str>,
 }
 
 impl ApiError {
@@ -77,7 +79,14 @@ impl ApiError {
     }
 
     pub(crate) fn unsupported(param: &str, fault: impl Display) -> Self {
-        Self::field(param, fault).code("unsupported_parameter")
+        Self::field(param, fault).code(UNSUPPORTED)
+    }
+
+    /// One error with the messages of all `errors`, and the rest of the first.
+    pub(crate) fn all(errors: impl IntoIterator<Item = Self>) -> Option<Self> {
+        let join =
+            |all: Self, next: Self| Self { message: all.message + "; " + &next.message, ..all };
+        errors.into_iter().reduce(join)
     }
 
     pub(crate) fn no_model(asked: &str, served: &str) -> Self {
@@ -100,25 +109,30 @@ impl ApiError {
         };
         json!({"error": {"message": message, "type": kind, "param": param, "code": code}})
     }
+
+    /// A response with the headers that this error needs, and with a protocol's `body`. The error
+    /// itself is in the response's extensions, for layers to log.
+    pub(crate) fn respond_with(self, body: Value) -> Response {
+        let header = match self.status {
+            StatusCode::UNAUTHORIZED => Some((WWW_AUTHENTICATE, "Bearer")),
+            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => {
+                Some((RETRY_AFTER, "1"))
+            }
+            _ => (self.code == Some(TIMEOUT)).then_some((SHOULD_RETRY, "false")),
+        };
+        (self.status, AppendHeaders(header), Extension(self), Json(body)).into_response()
+    }
 }
 
 /// Shortens text from the request to 200 bytes, for quoting in an error.
-fn clip(text: &str) -> &str {
+pub(crate) fn clip(text: &str) -> &str {
     &text[..text.floor_char_boundary(200)]
 }
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        let mut response = (self.status, Json(self.to_json())).into_response();
-        response.extensions_mut().insert(self.clone());
-        let (name, value) = match self.status {
-            StatusCode::UNAUTHORIZED => (WWW_AUTHENTICATE, "Bearer"),
-            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => (RETRY_AFTER, "1"),
-            _ if self.code == Some(TIMEOUT) => (SHOULD_RETRY, "false"),
-            _ => return response,
-        };
-        response.headers_mut().insert(name, HeaderValue::from_static(value));
-        response
+        let body = self.to_json();
+        self.respond_with(body)
     }
 }
 
@@ -129,7 +143,7 @@ impl From<Error> for ApiError {
             Error::Refused(refusal) => match refusal {
                 Refusal::QueueFull { .. } => busy().code("queue_full"),
                 Refusal::ByRule { .. } => busy().code("refused_by_policy"),
-                Refusal::OverBudget { .. } => Self::unavailable(refusal).code("overloaded"),
+                Refusal::OverBudget { .. } => Self::unavailable(refusal).code(OVERLOADED),
                 Refusal::PastBudget { .. } => Self::too_large(&error),
                 Refusal::ShuttingDown => Self::unavailable(refusal).code("shutting_down"),
                 Refusal::PastContext { .. } | Refusal::PastPool { .. } => {
@@ -143,6 +157,9 @@ impl From<Error> for ApiError {
             }
             Error::Failed(Failure::Unread(_)) => {
                 Self::new(StatusCode::REQUEST_TIMEOUT, &error).code("stream_not_read")
+            }
+            Error::Failed(Failure::NoToken(NoToken::Constraint(_))) => {
+                Self::bad_request(&error).code("constraint_failed")
             }
             Error::Failed(Failure::Aborted) => Self::unavailable(&error).code("shutting_down"),
             Error::Failed(Failure::Stopped | Failure::Backend(Fault::Lost(_))) => {
@@ -159,6 +176,12 @@ impl From<TextError> for ApiError {
             TextError::PastContext { .. } | TextError::PicturesPastContext { .. } => {
                 Self::bad_request(error).code(PAST_CONTEXT)
             }
+            TextError::Grammar { ref path, .. } => Self::bad_request(&error).param(path),
+            TextError::Chat { field, cause, .. } => match field.strip_prefix("variables") {
+                Some(rest) => Self::field(&format!("chat_template_kwargs{rest}"), cause),
+                None => Self::field(&field, cause),
+            },
+            TextError::NoTools => Self::bad_request(error).param("tools").code(UNSUPPORTED),
             TextError::Engine(error) => error.into(),
             TextError::File { .. } | TextError::Template(_) | TextError::Panicked(_) => {
                 Self::internal(error)

@@ -6,9 +6,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::{fs, io};
 
-use axum::http::HeaderMap;
-use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
+use axum::http::{HeaderMap, HeaderValue};
 use laneway_core::unicode;
 use parking_lot::RwLock;
 
@@ -27,25 +26,32 @@ impl Key {
         Self(blake3::hash(key))
     }
 
-    /// The key in an `Authorization: Bearer KEY` header.
-    pub fn sent_in(headers: &HeaderMap) -> Result<Self, ApiError> {
-        let header = headers.get(AUTHORIZATION).map(|header| header.as_bytes());
-        match header.and_then(|header| header.split_at_checked("Bearer ".len())) {
-            Some((scheme, key)) if scheme.eq_ignore_ascii_case(b"Bearer ") => {
-                Ok(Self::new(key.trim_ascii()))
-            }
-            _ => Err(ApiError::unauthorized("send the API key as `Authorization: Bearer KEY`")),
-        }
+    /// The keys in `Authorization: Bearer KEY`, as OpenAI's clients send it, and in `x-api-key`,
+    /// as Anthropic's do.
+    pub fn sent_in(headers: &HeaderMap) -> impl Iterator<Item = Self> {
+        let header = |name: &str| headers.get(name).map(HeaderValue::as_bytes);
+        let bearer = header("authorization").and_then(|header| {
+            let (scheme, key) = header.split_at_checked("Bearer ".len())?;
+            scheme.eq_ignore_ascii_case(b"Bearer ").then_some(key)
+        });
+        bearer.into_iter().chain(header("x-api-key")).map(|key| Self::new(key.trim_ascii()))
     }
 
     /// Refuses a request that doesn't send this key.
     pub fn check(self, headers: &HeaderMap) -> Result<(), ApiError> {
-        if Self::sent_in(headers)? == self { Ok(()) } else { Err(wrong_key()) }
+        look_up(headers, |key| (key == self).then_some(()))
     }
 }
 
-fn wrong_key() -> ApiError {
-    ApiError::unauthorized("the API key is wrong")
+/// Returns what `find` gives for the first key in `headers` that it knows. Anthropic's clients fill
+/// both headers from the environment, so one of the two may be meant for another server.
+fn look_up<T>(headers: &HeaderMap, find: impl FnMut(Key) -> Option<T>) -> Result<T, ApiError> {
+    let mut keys = Key::sent_in(headers).peekable();
+    let fault = match keys.peek() {
+        Some(_) => "the API key is wrong",
+        None => "send the API key as `Authorization: Bearer KEY` or `x-api-key: KEY`",
+    };
+    keys.find_map(find).ok_or_else(|| ApiError::unauthorized(fault))
 }
 
 /// API keys, each with a tenant and a highest priority. Clones share them.
@@ -117,7 +123,7 @@ impl Keys {
     /// Returns the caller that owns the key in `request`, or a 401. Use it as the hook for
     /// [`Server::identify`](crate::Server::identify).
     pub fn identify(&self, request: &Parts) -> Result<Caller, ApiError> {
-        self.0.read().get(&Key::sent_in(&request.headers)?).cloned().ok_or_else(wrong_key)
+        look_up(&request.headers, |key| self.0.read().get(&key).cloned())
     }
 
     /// Replaces the keys with those of `new`, in every clone. Requests already in progress

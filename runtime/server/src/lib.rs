@@ -1,4 +1,4 @@
-//! OpenAI's routes over a Laneway engine, as an axum router.
+//! OpenAI's and Anthropic's routes over a Laneway engine, as an axum router.
 //!
 //! ```
 //! use axum::{Router, routing::get};
@@ -11,6 +11,9 @@
 //! }
 //! ```
 //!
+//! Each protocol has a folder, with a reader that translates its bodies into one
+//! [`Chat`](laneway_text::Chat), and a writer for its replies. They share everything in between.
+//!
 //! The routes work over any back end. They need a tokio runtime with its timer enabled.
 
 #![forbid(unsafe_code)]
@@ -18,21 +21,20 @@
 mod body;
 mod caller;
 mod choices;
+mod completions;
 mod cross_site;
 mod error;
-mod fields;
 mod intake;
-mod json;
 mod keys;
 mod limits;
-mod logprobs;
+mod messages;
 mod metrics;
 mod operator;
 mod parse;
 mod reply;
+mod responses;
 mod routes;
 mod server;
-mod surrogates;
 
 pub use self::caller::Caller;
 pub use self::error::ApiError;

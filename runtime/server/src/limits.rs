@@ -1,8 +1,9 @@
-//! Limits on the size of a request and its reply. `docs/serving.md` states the same figures.
+//! Limits on the size of a request and its reply. `docs/requests.md` states the same figures.
 
 use std::time::Duration;
 
 use laneway_core::Bytes;
+use laneway_text::Chat;
 
 use crate::ApiError;
 
@@ -15,6 +16,10 @@ pub(crate) const PER_REQUEST: Bytes = Bytes(80 << 10);
 pub(crate) const REPLY: usize = 128 << 20;
 /// About how many bytes of a reply one log-probability takes.
 pub(crate) const LOGPROB: usize = 100;
+/// About how many bytes of a reply one tool call takes, besides its name and its arguments.
+pub(crate) const CALL: usize = 512;
+/// The most faults of one body that an error names.
+pub(crate) const FAULTS: usize = 32;
 /// The longest time that a client may send nothing in the middle of a body.
 pub(crate) const SILENCE: Duration = Duration::from_secs(60);
 /// The slowest average upload allowed, in bytes per second, after an initial grace period of
@@ -30,6 +35,7 @@ pub(crate) const VALUES: Limit = Limit(2_097_152, "JSON values");
 /// Arrays and objects have their own limit, because `[]` takes far more memory than its two bytes.
 pub(crate) const CONTAINERS: Limit = Limit(131_072, "JSON arrays and objects");
 pub(crate) const MESSAGES: Limit = Limit(16_384, "messages");
+pub(crate) const TOOLS: Limit = Limit(Chat::MOST_TOOLS, "tools");
 pub(crate) const CHOICES: Limit = Limit(128, "choices");
 pub(crate) const STOPS: Limit = Limit(64, "stop strings");
 pub(crate) const STOP_TOKENS: Limit = Limit(256, "stop tokens");

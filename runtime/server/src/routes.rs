@@ -8,41 +8,42 @@ use axum::http::header::CONTENT_TYPE;
 use axum::http::request::Parts;
 use axum::http::{Method, StatusCode};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
+use axum::routing::{any, get, post};
 use axum::{Json, Router};
 use laneway_engine::Health;
 use serde_json::{Value, json};
 
+use crate::intake::Reader;
+use crate::messages::{self, MessagesError};
 use crate::metrics::load_gauges;
-use crate::parse::Api;
-use crate::{ApiError, Server, body, intake};
+use crate::parse::ParsedBody;
+use crate::{ApiError, Server, completions, intake, responses};
 
 type Shared = State<Arc<Server>>;
 
 pub(crate) fn router() -> Router<Arc<Server>> {
+    let answer = |reader: Reader<ParsedBody>| {
+        post(async move |State(server): Shared, request: Request| {
+            intake::answer(&server, request, reader).await
+        })
+    };
+    let not_for_messages = async |method| MessagesError(wrong_method(method));
     Router::new()
-        .route("/v1/chat/completions", post(|server, request| answer(Api::Chat, server, request)))
-        .route("/v1/completions", post(|server, request| answer(Api::Text, server, request)))
+        .route("/v1/chat/completions", answer(completions::read_chat))
+        .route("/v1/completions", answer(completions::read_text))
+        .route("/v1/responses", answer(responses::read))
+        .route("/v1/responses/{*laneway_stored}", any(async || responses::not_stored()))
+        .route("/v1/messages", post(messages::answer).fallback(not_for_messages))
+        .route("/v1/messages/count_tokens", post(messages::count_tokens).fallback(not_for_messages))
         .route("/v1/models", get(models))
         .route("/v1/models/{*laneway_model}", get(model))
         .route("/health", get(health))
         .route("/metrics", get(metrics))
-        .method_not_allowed_fallback(async |method: Method| {
-            ApiError::new(StatusCode::METHOD_NOT_ALLOWED, format!("this route takes no {method}"))
-        })
+        .method_not_allowed_fallback(async |method| wrong_method(method))
 }
 
-/// Handles both completion routes. If the client disconnects, this future or the response's body is
-/// dropped, which cancels the engine's requests.
-async fn answer(api: Api, State(server): Shared, request: Request) -> Result<Response, ApiError> {
-    let (head, mut body) = request.into_parts();
-    let submit = async {
-        let caller = server.authorize(&head)?;
-        check_health(&server)?;
-        intake::submit(&server, api, caller, &head.headers, &mut body).await
-    };
-    let (reply, choices) = submit.await.inspect_err(|_| body::discard(&head.headers, body))?;
-    reply.send(choices, &server).await
+fn wrong_method(method: Method) -> ApiError {
+    ApiError::new(StatusCode::METHOD_NOT_ALLOWED, format!("this route takes no {method}"))
 }
 
 async fn models(State(server): Shared, head: Parts) -> Result<Json<Value>, ApiError> {
@@ -79,7 +80,7 @@ async fn health(State(server): Shared) -> Result<Json<Value>, ApiError> {
     check_health(&server).map(|()| Json(json!({"status": "serving"})))
 }
 
-fn check_health(server: &Server) -> Result<(), ApiError> {
+pub(crate) fn check_health(server: &Server) -> Result<(), ApiError> {
     match server.engine.engine().health() {
         Health::Serving => Ok(()),
         Health::Draining => {

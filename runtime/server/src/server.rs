@@ -15,11 +15,13 @@ use crate::{ApiError, Caller, Metrics, Origin, cross_site, limits, routes};
 
 type Identify = dyn Fn(&Parts) -> Result<Caller, ApiError> + Send + Sync;
 
-/// OpenAI's routes over one engine.
+/// OpenAI's and Anthropic's routes over one engine.
 ///
 /// | Route | Needs the key |
 /// |---|---|
 /// | `POST /v1/chat/completions`, `POST /v1/completions` | Yes |
+/// | `POST /v1/responses` | Yes |
+/// | `POST /v1/messages`, `POST /v1/messages/count_tokens` | Yes |
 /// | `GET /v1/models`, `GET /v1/models/{name}` | Yes |
 /// | `GET /health`, `GET /metrics` | No |
 #[derive(derive_more::Debug, Setters)]
@@ -75,9 +77,9 @@ impl Server {
         }
     }
 
-    /// Requires `Authorization: Bearer KEY` on the `/v1` routes. Anyone with this key chooses their
-    /// own tenant and priority. To assign each caller a tenant and a highest priority instead, use
-    /// [`Keys`](crate::Keys).
+    /// Requires `Authorization: Bearer KEY` or `x-api-key: KEY` on the `/v1` routes. Anyone with
+    /// this key chooses their own tenant and priority. To assign each caller a tenant and a highest
+    /// priority instead, use [`Keys`](crate::Keys).
     pub fn api_key(self, key: impl Into<String>) -> Self {
         Self { api_key: Some(Key::new(key.into().as_bytes())), ..self }
     }

@@ -76,6 +76,14 @@ fn bodies() -> Vec<(&'static str, &'static str, Value, u16)> {
     };
     let user = |content: Value| json!({"role": "user", "content": content});
     let junk = |name, junk: Value| text(name, json!({"prompt": "a", "metadata": junk}), 200);
+    let responses = |name, mut body: Value| {
+        body["max_output_tokens"] = 1.into();
+        (name, "/v1/responses", body, 200)
+    };
+    let blocks = |name, blocks: Value| {
+        (name, "/v1/messages", json!({"messages": [user(blocks)], "max_tokens": 1}), 200)
+    };
+    let call = json!({"type": "function_call_output", "output": ""});
     let url = format!("data:image/png;base64,{}", "A".repeat((1 << 20) + 4));
     vec![
         text("ids past the context", json!({"prompt": vec![0; (1 << 18) + 1]}), 400),
@@ -92,6 +100,9 @@ fn bodies() -> Vec<(&'static str, &'static str, Value, u16)> {
         chat("spelt markers", json!([user("<|end|>".repeat(4000).into())]), 200),
         chat("empty messages", vec![user("".into()); 16_000].into(), 200),
         chat("a file", json!([user(json!([{"type": "image_url", "image_url": url}]))]), 400),
+        responses("repeated fields", json!({"input": "a", "metadata": {"a": "b".repeat(1 << 20)}})),
+        responses("empty items", json!({"input": vec![call; 16_000]})),
+        blocks("results", vec![json!({"type": "tool_result", "tool_use_id": ""}); 16_000].into()),
         junk("objects", vec![json!({"a": 0}); 65_537].into()),
         junk("arrays", vec![json!([0]); 65_537].into()),
         junk("strings", vec!["a"; 65_537].into()),

@@ -6,15 +6,9 @@ use laneway_core::{Bytes, Request, Sampling, TokenId, Tokens};
 use laneway_text::{Answer, TextEngine};
 use serde_json::Value;
 
-use super::prompts::token_ids;
-use super::{Api, sampling};
-use crate::fields::{Count, Field, Fields, items, must_be};
+use super::values::{Count, Field, items, must_be, token_ids};
+use super::{Fields, sampling};
 use crate::{ApiError, limits};
-
-/// OpenAI's default `max_tokens` for `/v1/completions`. Chats have no default.
-const TEXT_MAX_TOKENS: Tokens = Tokens(16);
-
-type Alternatives = Count<0, { Sampling::MAX_TOP_LOGPROBS }>;
 
 /// A request's stop strings. They are ignored within the answer's first `min_tokens` tokens.
 pub(crate) struct Stops {
@@ -28,40 +22,42 @@ impl Stops {
     }
 }
 
-pub(super) struct Generation {
-    /// The number of choices per prompt: the field `n`.
+pub(crate) struct Generation {
+    /// The number of choices per prompt.
     pub choices: u32,
     pub stops: Stops,
-    sampling: Sampling,
-    /// How many alternatives to report for each token. `None` if log-probabilities are not wanted.
-    pub logprobs: Option<u32>,
+    pub sampling: Sampling,
+    pub max_tokens: Option<Tokens>,
     biases: Arc<[(TokenId, f32)]>,
-    max_tokens: Option<Tokens>,
     stop_tokens: Vec<TokenId>,
     ignore_eos: bool,
 }
 
 impl Generation {
-    pub fn take(api: Api, fields: &mut Fields, engine: &TextEngine) -> Result<Self, ApiError> {
-        let mut most = |name| fields.take(name).map(|it| it.map(|Count::<1>(most)| Tokens(most)));
-        let max_tokens = most("max_completion_tokens")?.or(most("max_tokens")?);
-        let stop_tokens: Vec<Value> = fields.take("stop_token_ids")?.unwrap_or_default();
-        limits::STOP_TOKENS.check("stop_token_ids", stop_tokens.len())?;
-        let min_tokens = Tokens(fields.take("min_tokens")?.map_or(0, |Count::<0>(least)| least));
-        let this = Self {
-            choices: fields.take("n")?.map_or(1, |Count::<1>(choices)| choices),
-            stops: Stops { strings: take_stops(fields)?, min_tokens },
-            sampling: sampling::take(fields, engine.sampling())?,
-            logprobs: take_logprobs(api, fields)?,
-            biases: take_biases(fields)?,
-            max_tokens: max_tokens.or((api == Api::Text).then_some(TEXT_MAX_TOKENS)),
-            stop_tokens: token_ids(&stop_tokens, "stop_token_ids")?,
-            ignore_eos: fields.flag("ignore_eos")?,
-        };
-        if this.max_tokens.is_some_and(|most| min_tokens > most) {
-            return Err(must_be("min_tokens", "at most `max_tokens`"));
+    /// Reads the fields that all protocols share, for one choice with no log-probabilities. The
+    /// protocols differ in what they call the longest answer, which is read by the caller, and the
+    /// stop strings, which are in the field `stop`.
+    pub fn take(
+        fields: &mut Fields,
+        engine: &TextEngine,
+        max_tokens: Option<Count<1>>,
+        stop: &str,
+    ) -> Self {
+        let max_tokens = max_tokens.map(|Count(most)| Tokens(most));
+        let min_tokens = fields.take("min_tokens").unwrap_or_default();
+        if max_tokens.is_some_and(|most| min_tokens > most) {
+            fields.reject("min_tokens", "must be at most `max_tokens`");
         }
-        Ok(this)
+        let strings = fields.take_with(stop, read_stops).unwrap_or_default();
+        Self {
+            choices: 1,
+            stops: Stops { strings, min_tokens },
+            sampling: sampling::take(fields, engine.sampling()),
+            max_tokens,
+            biases: take_biases(fields),
+            stop_tokens: fields.take_with("stop_token_ids", read_stop_tokens).unwrap_or_default(),
+            ignore_eos: fields.flag("ignore_eos"),
+        }
     }
 
     /// Copies the stop tokens, sampling and `max_tokens` into `request`, after checking that all
@@ -70,6 +66,9 @@ impl Generation {
         let vocabulary = engine.engine().capabilities().vocabulary;
         check_ids("stop_token_ids", self.stop_tokens.iter().copied(), vocabulary)?;
         check_ids("logit_bias", self.biases.iter().map(|&(id, _)| id), vocabulary)?;
+        if request.constraint.is_some() {
+            self.check_may_end()?;
+        }
         if self.ignore_eos {
             request.stop_tokens.clear();
         }
@@ -77,6 +76,15 @@ impl Generation {
         request.sampling = self.sampling(&request.stop_tokens);
         request.max_tokens = self.max_tokens;
         Ok(request)
+    }
+
+    /// Refuses the fields that keep an answer from ending. Once a constrained answer is complete,
+    /// the end token is the only one that it may have.
+    fn check_may_end(&self) -> Result<(), ApiError> {
+        let fault = "can't be used with a format, constrained tool calls or a reasoning budget";
+        let uses = [("ignore_eos", self.ignore_eos), ("min_tokens", self.stops.min_tokens.0 > 0)];
+        let used = uses.into_iter().filter(|&(_, is_used)| is_used);
+        ApiError::all(used.map(|(name, _)| ApiError::unsupported(name, fault))).map_or(Ok(()), Err)
     }
 
     /// The memory that is held while the request is answered. Its `choices` share one copy of the
@@ -88,7 +96,7 @@ impl Generation {
     }
 
     fn sampling(&self, stop_tokens: &[TokenId]) -> Sampling {
-        let sampling = self.sampling.clone().top_logprobs(self.logprobs.unwrap_or(0));
+        let sampling = self.sampling.clone();
         let least = self.stops.min_tokens.get();
         let held_back = if least > 0 { stop_tokens.to_vec() } else { vec![] };
         if self.biases.is_empty() && held_back.is_empty() {
@@ -123,39 +131,31 @@ fn check_ids(
     Err(ApiError::field(param, fault))
 }
 
-fn take_logprobs(api: Api, fields: &mut Fields) -> Result<Option<u32>, ApiError> {
-    if api == Api::Text {
-        // This route takes a number in `logprobs`. Clients that use the same settings for both
-        // routes send the chat's `logprobs: false` and `top_logprobs: 0`, so accept those too.
-        fields.only_off("top_logprobs", &[0.into()])?;
-        let count = fields.take::<Value>("logprobs")?.filter(|count| *count != false);
-        return count.map(|count| Alternatives::read(count, "logprobs").map(|it| it.0)).transpose();
-    }
-    let alternatives = fields.take::<Alternatives>("top_logprobs")?.map_or(0, |count| count.0);
-    match fields.flag("logprobs")? {
-        false if alternatives > 0 => Err(ApiError::field("top_logprobs", "needs `logprobs: true`")),
-        wanted => Ok(wanted.then_some(alternatives)),
-    }
-}
-
-fn take_stops(fields: &mut Fields) -> Result<Vec<Arc<str>>, ApiError> {
-    match fields.take("stop")? {
-        None => Ok(Vec::new()),
-        Some(stop @ Value::String(_)) => Ok(vec![Field::read(stop, "stop")?]),
-        Some(Value::Array(stops)) => {
-            limits::STOPS.check("stop", stops.len())?;
-            items(stops, "stop")
+fn read_stops(stops: Value, path: &str) -> Result<Vec<Arc<str>>, ApiError> {
+    match stops {
+        Value::String(_) => Ok(vec![Field::read(stops, path)?]),
+        Value::Array(stops) => {
+            limits::STOPS.check(path, stops.len())?;
+            items(stops, path)
         }
-        Some(_) => Err(must_be("stop", "a string or an array of strings")),
+        _ => Err(must_be(path, "a string or an array of strings")),
     }
 }
 
-fn take_biases(fields: &mut Fields) -> Result<Arc<[(TokenId, f32)]>, ApiError> {
-    let Some(biases) = fields.take::<Fields>("logit_bias")? else { return Ok(Arc::default()) };
+fn read_stop_tokens(ids: Value, path: &str) -> Result<Vec<TokenId>, ApiError> {
+    let ids: Vec<Value> = Field::read(ids, path)?;
+    limits::STOP_TOKENS.check(path, ids.len())?;
+    token_ids(&ids, path)
+}
+
+fn take_biases(fields: &mut Fields) -> Arc<[(TokenId, f32)]> {
     let read = |(id, bias): (String, f32)| {
-        let id = id.parse().ok().filter(|_| (-100.0..=100.0).contains(&bias));
-        let what = "a map from token ids to numbers from -100 to 100";
-        id.map(|id| (id, bias)).ok_or_else(|| must_be("logit_bias", what))
+        Some((id.parse().ok()?, bias)).filter(|_| (-100.0..=100.0).contains(&bias))
     };
-    biases.entries(limits::BIASES)?.into_iter().map(read).collect()
+    let biases: Option<_> =
+        fields.entries("logit_bias", limits::BIASES).into_iter().map(read).collect();
+    biases.unwrap_or_else(|| {
+        fields.reject("logit_bias", "must be a map from token ids to numbers from -100 to 100");
+        Arc::default()
+    })
 }

@@ -2,8 +2,8 @@
 
 use laneway_core::Sampling;
 
-use crate::ApiError;
-use crate::fields::{Fields, between};
+use super::Fields;
+use super::values::between;
 
 type Setter = fn(Sampling, f32) -> Sampling;
 
@@ -19,24 +19,20 @@ const NUMBERS: [(&str, Setter); 6] = [
 
 /// Applies the body's sampling fields on top of the model's `recommended` sampling, or of OpenAI's
 /// defaults if the model recommends none. The fields' ranges are checked by the engine.
-pub(super) fn take(
-    fields: &mut Fields,
-    recommended: Option<&Sampling>,
-) -> Result<Sampling, ApiError> {
+pub(super) fn take(fields: &mut Fields, recommended: Option<&Sampling>) -> Sampling {
     let mut sampling = recommended.cloned().unwrap_or_else(|| Sampling::default().temperature(1.0));
     for (name, set) in NUMBERS {
-        if let Some(number) = fields.take(name)? {
+        if let Some(number) = fields.take(name) {
             sampling = set(sampling, number);
         }
     }
-    if let Some(top_k) = fields.take("top_k")? {
+    if let Some(top_k) = fields.take_with("top_k", |it, path| between(&it, path, -1, i32::MAX)) {
         // Clients turn `top_k` off with 0 or -1.
-        let top_k = between(&top_k, "top_k", -1, i32::MAX)?;
         sampling.top_k = u32::try_from(top_k).ok().filter(|&top_k| top_k > 0);
     }
-    if let Some(seed) = fields.take("seed")? {
-        let seed = between::<i128>(&seed, "seed", i64::MIN.into(), u64::MAX.into())?;
+    let (least, most) = (i128::from(i64::MIN), i128::from(u64::MAX));
+    if let Some(seed) = fields.take_with("seed", |it, path| between(&it, path, least, most)) {
         sampling.seed = Some(seed as u64);
     }
-    Ok(sampling)
+    sampling
 }

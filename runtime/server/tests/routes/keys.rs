@@ -4,7 +4,7 @@ use laneway_server::Keys;
 use serde_json::json;
 
 use crate::callers::{post_as, pushy};
-use crate::rig::{CHAT, Rig, hello};
+use crate::rig::{CHAT, COUNT, MESSAGES, RESPONSES, Rig, hello, post};
 
 const FILE: &str = "\u{feff}# key tenant priority\r\n\r\n  sk-paying-1  acme\t5 # since May\r\n\
     sk-trial#1 trial\r\nsk-batch-1 nightly -2";
@@ -36,6 +36,32 @@ async fn a_key_fixes_the_tenant_and_caps_the_priority() {
         post_as(&rig, wrong, pushy()).await.fails(401, "API key");
     }
     rig.post(CHAT, pushy()).await.fails(401, "Bearer KEY");
+}
+
+#[tokio::test]
+async fn a_key_may_come_in_either_header_on_any_route() {
+    let one_key = Rig::with(|server| server.api_key("sk-paying-1"));
+    for rig in [one_key, rig(&Keys::parse(FILE).unwrap())] {
+        let send = |path, headers: &[(&'static str, &str)]| {
+            let mut request = post(path, hello(json!({"max_tokens": 1})).to_string());
+            for &(name, value) in headers {
+                request.headers_mut().insert(name, value.parse().unwrap());
+            }
+            rig.send(request)
+        };
+        let (bearer, bare) =
+            (("authorization", "Bearer sk-paying-1"), ("x-api-key", "sk-paying-1"));
+        let (other_bearer, other_bare) = (("authorization", "Bearer no"), ("x-api-key", "no"));
+        for path in [CHAT, MESSAGES, COUNT] {
+            for headers in [&[bearer][..], &[bare], &[other_bearer, bare], &[bearer, other_bare]] {
+                assert_eq!(send(path, headers).await.status, 200, "{path} {headers:?}");
+            }
+        }
+        send(CHAT, &[other_bare]).await.fails(401, "is wrong");
+        send(RESPONSES, &[other_bearer, other_bare]).await.fails(401, "is wrong");
+        send(MESSAGES, &[other_bare]).await.fails_as(401, "authentication_error", "is wrong");
+        send(COUNT, &[]).await.fails_as(401, "authentication_error", "x-api-key");
+    }
 }
 
 #[tokio::test]

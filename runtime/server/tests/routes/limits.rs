@@ -45,13 +45,16 @@ async fn fields_are_taken_up_to_their_limits() {
 }
 
 /// The requests that are just within the limits are invalid in other ways. Their different errors
-/// show that their number of messages or biases was accepted.
+/// show that their number of messages, tools or biases was accepted.
 #[tokio::test]
-async fn messages_and_biases_are_counted_before_they_are_read() {
+async fn messages_tools_and_biases_are_counted_before_they_are_read() {
     let rig = Rig::new();
     let chat = |count| json!({"messages": vec![0; count]});
     rig.post(CHAT, chat(16_384)).await.fails(400, "`messages[0]` must be an object");
     rig.post(CHAT, chat(16_385)).await.fails(400, "limit of 16384 messages");
+    let tooled = |count| json!({"messages": [], "tools": vec![0; count]});
+    rig.post(CHAT, tooled(1024)).await.fails(400, "`tools[0]` must be an object");
+    rig.post(CHAT, tooled(1025)).await.fails(400, "limit of 1024 tools");
     let biased = |count| json!({"prompt": "a", "logit_bias": named(count, json!(1))});
     rig.post(TEXT, biased(4096)).await.fails(400, "ids are below 260");
     rig.post(TEXT, biased(4097)).await.fails(400, "limit of 4096 biases");

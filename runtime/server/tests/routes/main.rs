@@ -1,7 +1,9 @@
-//! The routes, over a model that is a plain `forward` function.
+//! The routes, over a model that is a plain `forward` function, or that follows a script.
 
 mod answers;
 mod callers;
+mod chats;
+mod clients;
 mod cors;
 mod cross_site;
 mod disconnects;
@@ -9,7 +11,12 @@ mod failures;
 mod intake;
 mod keys;
 mod limits;
+mod messages;
+mod pictures;
 mod prompts;
+mod protocols;
 mod refusals;
 mod request_ids;
+mod responses;
 mod rig;
+mod script;

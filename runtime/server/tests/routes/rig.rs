@@ -9,7 +9,7 @@ use axum::body::{Body, to_bytes};
 use axum::http::{self, HeaderMap};
 use futures::executor::block_on;
 use laneway_core::{Ending, Event, Fault, Request, Rows, TokenId, Tokens, View};
-use laneway_engine::{Adapter, Builder, Engine};
+use laneway_engine::{Adapter, Backend, Builder, Engine};
 use laneway_server::{Metrics, Server};
 use laneway_suite::tiny;
 use laneway_text::{TextEngine, Tokenizer};
@@ -20,6 +20,9 @@ use tower::ServiceExt;
 
 pub const CHAT: &str = "/v1/chat/completions";
 pub const TEXT: &str = "/v1/completions";
+pub const RESPONSES: &str = "/v1/responses";
+pub const MESSAGES: &str = "/v1/messages";
+pub const COUNT: &str = "/v1/messages/count_tokens";
 pub const MODEL: &str = "acme/abc";
 pub const CONTEXT: u32 = 256;
 /// The most token ids that the model is given in one call.
@@ -81,13 +84,31 @@ impl Rig {
         server: impl FnOnce(Server) -> Server,
     ) -> Self {
         let (gate, seen) = (Arc::new(Semaphore::new(0)), watch::Sender::new(Seen::default()));
-        let (model_gate, model_seen, events) = (gate.clone(), seen.clone(), seen.clone());
+        let (model_gate, model_seen) = (gate.clone(), seen.clone());
         let adapter = Adapter::new(260, Tokens(CONTEXT)).slots(slots).max_rows(Rows::of(CHUNK));
         let backend = adapter.spawn(move |(): &mut (), ids: &[TokenId]| {
             model_seen.send_modify(|seen| seen.calls += 1);
             block_on(model_gate.acquire()).into_iter().for_each(|permit| permit.forget());
             forward(ids)
         });
+        let tokenizer = Tokenizer::from_json(&tiny::tokenizer(), Some(tiny::TEMPLATE)).unwrap();
+        Self::start(engine(Engine::builder(backend.unwrap())), tokenizer, server, gate, seen)
+    }
+
+    /// A fixture with another model, which has no gate.
+    pub fn over(backend: impl Backend, tokenizer: Tokenizer) -> Self {
+        let (gate, seen) = (Arc::new(Semaphore::new(0)), watch::Sender::new(Seen::default()));
+        Self::start(Engine::builder(backend), tokenizer, |server| server, gate, seen)
+    }
+
+    fn start(
+        builder: Builder,
+        tokenizer: Tokenizer,
+        server: impl FnOnce(Server) -> Server,
+        gate: Arc<Semaphore>,
+        seen: watch::Sender<Seen>,
+    ) -> Self {
+        let events = seen.clone();
         let observer = move |_: &View, event: &Event<'_>| {
             events.send_modify(|seen| match event {
                 Event::Arrived(job) => seen.requests.push(Request::clone(&job.request)),
@@ -96,9 +117,8 @@ impl Rig {
             });
         };
         let metrics = Metrics::new();
-        let builder = Engine::builder(backend.unwrap()).observer(observer);
-        let (engine, driver) = engine(builder.recorder(metrics.clone())).build().unwrap();
-        let tokenizer = Tokenizer::from_json(&tiny::tokenizer(), Some(tiny::TEMPLATE)).unwrap();
+        let (engine, driver) =
+            builder.observer(observer).recorder(metrics.clone()).build().unwrap();
         let text = TextEngine::new(engine.clone(), tokenizer).with_stop_tokens(&[END]);
         let app = server(Server::new(text, MODEL).metrics(metrics)).router();
         Self { app, engine, driver: tokio::spawn(driver), gate, seen }
@@ -191,6 +211,30 @@ impl Reply {
         let lines = self.text.strip_suffix("data: [DONE]\n\n").unwrap().lines();
         let data = lines.filter_map(|line| line.strip_prefix("data: "));
         data.map(|data| serde_json::from_str(data).unwrap()).collect()
+    }
+
+    /// The events of a protocol that names each after its `type`, and has no `[DONE]`.
+    #[track_caller]
+    pub fn named_events(&self) -> Vec<Value> {
+        assert_eq!(self.headers["content-type"], "text/event-stream", "{}", self.text);
+        let events = self.text.split_terminator("\n\n").map(|event| {
+            let (name, data) = event.split_once("\ndata: ").unwrap();
+            let data: Value = serde_json::from_str(data).unwrap();
+            assert_eq!(name.strip_prefix("event: "), data["type"].as_str());
+            data
+        });
+        events.collect()
+    }
+
+    /// Checks that the reply is an Anthropic error with `status` and the type `kind`, whose message
+    /// contains `words`, and returns the error.
+    #[track_caller]
+    pub fn fails_as(&self, status: u16, kind: &str, words: &str) -> Value {
+        assert_eq!(self.status, status, "{}", self.text);
+        let mut body: Value = serde_json::from_str(&self.text).unwrap();
+        assert_eq!((&body["type"], &body["error"]["type"]), (&json!("error"), &json!(kind)));
+        assert!(body["error"]["message"].as_str().unwrap().contains(words), "{words:?} in {body}");
+        body["error"].take()
     }
 
     /// Checks that the reply is an OpenAI error with `status` whose message contains `words`, and

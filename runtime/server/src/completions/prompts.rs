@@ -1,10 +1,9 @@
 //! Reads a completion's `prompt`: a text or an array of token ids, or an array of several prompts.
 
-use laneway_core::TokenId;
 use serde_json::Value;
 
-use super::Prompt;
-use crate::fields::{Field, items, must_be, whole};
+use crate::parse::Prompt;
+use crate::parse::values::{Field, items, must_be, token_ids};
 use crate::{ApiError, limits};
 
 pub(super) fn read(prompt: Value) -> Result<Vec<Prompt>, ApiError> {
@@ -25,12 +24,4 @@ impl Field for Prompt {
             _ => Err(must_be(path, "a string or an array of token ids")),
         }
     }
-}
-
-pub(super) fn token_ids(ids: &[Value], path: &str) -> Result<Vec<TokenId>, ApiError> {
-    let read = |(index, id)| {
-        let id = whole(id).and_then(|id| id.try_into().ok());
-        id.ok_or_else(|| must_be(&format!("{path}[{index}]"), "a token id"))
-    };
-    ids.iter().enumerate().map(read).collect()
 }

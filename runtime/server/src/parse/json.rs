@@ -33,31 +33,36 @@ impl BodySize {
 
     /// The most memory that [`parse`] and reading the fields can take, besides the body itself.
     pub fn to_parse(self) -> Bytes {
+        // Allow for four copies of each string. It is unescaped into a growing buffer and copied
+        // out. If it is base64, it is then decoded and copied again.
+        Bytes::of(4 * self.bytes + self.tree() + (8 << 10))
+    }
+
+    /// The most memory that stays in use after parsing: texts, picture files, token ids, and an
+    /// entry for each part of a message. If `keeps_json`, parts of the tree stay too, such as
+    /// schemas.
+    pub fn once_parsed(self, keeps_json: bool) -> Bytes {
+        let ids = 8 * limits::VALUES.cap(self.commas);
+        let parts = 512 * limits::CONTAINERS.cap(self.containers);
+        Bytes::of(self.bytes + if keeps_json { self.tree() } else { ids + parts })
+    }
+
+    /// The most memory that the parsed tree takes, apart from the bytes of its strings.
+    fn tree(self) -> usize {
         /// The bytes allowed for each array item. A `Vec` has up to twice the capacity it needs,
         /// and is copied once when its field is read.
         const ITEM: usize = 3 * size_of::<Value>();
-        /// The bytes allowed for each object entry. The map's nodes may be half empty.
+        /// The bytes allowed for each object entry. The map may be half empty.
         const ENTRY: usize = 2 * (size_of::<String>() + size_of::<Value>() + 16);
-        /// The bytes allowed for each JSON array or object. They cover the first node of the map
-        /// that holds an object's entries.
+        /// The bytes allowed for each JSON array or object. They cover its first allocation.
         const CONTAINER: usize = 6 * ENTRY;
         /// The bytes allowed for each quote mark, which cover the allocator's overhead on a string.
         const QUOTE: usize = 16;
         let values = |count| limits::VALUES.cap(count);
-        let tree = ITEM * values(self.commas)
+        ITEM * values(self.commas)
             + ENTRY * values(self.colons)
             + QUOTE * 4 * values(self.quotes.div_ceil(4))
-            + CONTAINER * limits::CONTAINERS.cap(self.containers);
-        // Allow for four copies of each string. It is unescaped into a growing buffer and copied
-        // out. If it is base64, it is then decoded and copied again.
-        Bytes::of(4 * self.bytes + tree + (8 << 10))
-    }
-
-    /// The most memory that stays in use after parsing: texts, picture files, token ids, and an
-    /// entry for each part of a message.
-    pub fn once_parsed(self) -> Bytes {
-        let ids = 8 * limits::VALUES.cap(self.commas);
-        Bytes::of(self.bytes + ids + 512 * limits::CONTAINERS.cap(self.containers))
+            + CONTAINER * limits::CONTAINERS.cap(self.containers)
     }
 }
 

@@ -1,81 +1,12 @@
-//! Reads a JSON object's fields one by one, with errors that name the field.
-//!
-//! Any field that is never read is refused, so none can be ignored by oversight. `null` counts as
-//! absent.
+//! Turns one JSON value into a Rust value, or into an error that names its place in the body.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use laneway_core::{TokenId, Tokens};
 use serde_json::{Map, Value};
 
 use crate::{ApiError, limits};
-
-/// The fields of a JSON object that have not been read yet.
-pub(crate) struct Fields {
-    /// The object's position in the body, such as `messages[2]`, for error messages.
-    path: String,
-    left: Map<String, Value>,
-}
-
-impl Fields {
-    pub fn of_body(body: Value) -> Result<Self, ApiError> {
-        Self::read(body, "").map_err(|_| ApiError::bad_request("the body must be a JSON object"))
-    }
-
-    pub fn path_of(&self, name: &str) -> String {
-        if self.path.is_empty() { name.to_owned() } else { format!("{}.{name}", self.path) }
-    }
-
-    pub fn take<T: Field>(&mut self, name: &str) -> Result<Option<T>, ApiError> {
-        let value = self.left.remove(name).filter(|value| !value.is_null());
-        value.map(|value| T::read(value, &self.path_of(name))).transpose()
-    }
-
-    pub fn require<T: Field>(&mut self, name: &str) -> Result<T, ApiError> {
-        self.take(name)?.ok_or_else(|| ApiError::field(&self.path_of(name), "is missing"))
-    }
-
-    /// Reads the boolean field `name`, which defaults to false.
-    pub fn flag(&mut self, name: &str) -> Result<bool, ApiError> {
-        Ok(self.take(name)?.unwrap_or(false))
-    }
-
-    /// Accepts and drops fields that don't affect the answer.
-    pub fn ignore(&mut self, names: &[&str]) {
-        names.iter().for_each(|name| drop(self.left.remove(*name)));
-    }
-
-    /// Checks the field `name` of a feature that isn't supported. The field is accepted only if it
-    /// is absent or has one of the `off` values, which leave the feature unused.
-    pub fn only_off(&mut self, name: &str, off: &[Value]) -> Result<(), ApiError> {
-        match self.take::<Value>(name)? {
-            Some(value) if !off.contains(&value) => {
-                let off: Vec<_> = off.iter().map(Value::to_string).collect();
-                let fault = format!("is not supported, except as {}", off.join(" or "));
-                Err(ApiError::unsupported(&self.path_of(name), fault))
-            }
-            _ => Ok(()),
-        }
-    }
-
-    /// Reads all the entries of an object whose keys the caller chooses, such as `labels`.
-    pub fn entries<T: Field>(mut self, limit: limits::Limit) -> Result<Vec<(String, T)>, ApiError> {
-        limit.check(&self.path, self.left.len())?;
-        let entries = std::mem::take(&mut self.left).into_iter().map(|(name, value)| {
-            limits::SHORT_TEXT.check(&self.path, name.len())?;
-            T::read(value, &self.path_of(&name)).map(|value| (name, value))
-        });
-        entries.collect()
-    }
-
-    /// Fails if any field has not been read.
-    pub fn finish(self) -> Result<(), ApiError> {
-        match self.left.iter().find(|(_, value)| !value.is_null()) {
-            Some((name, _)) => Err(ApiError::unsupported(&self.path_of(name), "is not supported")),
-            None => Ok(()),
-        }
-    }
-}
 
 /// A type that can be read from a JSON field. `path` names the field in errors.
 pub(crate) trait Field: Sized {
@@ -98,10 +29,10 @@ impl Field for Value {
     }
 }
 
-impl Field for Fields {
+impl Field for Map<String, Value> {
     fn read(value: Value, path: &str) -> Result<Self, ApiError> {
-        let Value::Object(left) = value else { return Err(must_be(path, "an object")) };
-        Ok(Self { path: path.to_owned(), left })
+        let Value::Object(object) = value else { return Err(must_be(path, "an object")) };
+        Ok(object)
     }
 }
 
@@ -177,4 +108,18 @@ impl Field for i32 {
     fn read(value: Value, path: &str) -> Result<Self, ApiError> {
         between(&value, path, Self::MIN, Self::MAX)
     }
+}
+
+impl Field for Tokens {
+    fn read(value: Value, path: &str) -> Result<Self, ApiError> {
+        Count::<0>::read(value, path).map(|Count(tokens)| Self(tokens))
+    }
+}
+
+pub(crate) fn token_ids(ids: &[Value], path: &str) -> Result<Vec<TokenId>, ApiError> {
+    let read = |(index, id)| {
+        let id = whole(id).and_then(|id| id.try_into().ok());
+        id.ok_or_else(|| must_be(&format!("{path}[{index}]"), "a token id"))
+    };
+    ids.iter().enumerate().map(read).collect()
 }

@@ -1,0 +1,216 @@
+//! Writes the replies of both completion routes.
+
+use std::mem;
+use std::ops::Range;
+use std::sync::Arc;
+
+use axum::response::sse::Event;
+use laneway_core::Token;
+use laneway_text::{CallDelta, Tokenizer};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::logprobs::{Logprobs, Offset};
+use super::{Api, Format};
+use crate::choices::{ChoiceDelta, Stop};
+use crate::reply::{Events, Usage, Writer, new_id, text_size, unix_time};
+use crate::{ApiError, Server, limits};
+
+pub(super) struct CompletionWriter {
+    id: String,
+    created: u64,
+    model: Arc<str>,
+    tokenizer: Tokenizer,
+    format: Format,
+    pending: Vec<Pending>,
+    /// The choice that has had a delta since the last event.
+    changed: Option<usize>,
+}
+
+/// The output of one choice that has not been written to the reply yet.
+#[derive(Default)]
+struct Pending {
+    text: String,
+    reasoning: String,
+    calls: Vec<CallDelta>,
+    tokens: Vec<Token>,
+    stop: Option<Stop>,
+    /// Whether any of this choice has been written. Only its first delta has a `role`.
+    has_begun: bool,
+    offset: Offset,
+}
+
+#[derive(Serialize)]
+struct Completion<'a> {
+    id: &'a str,
+    object: &'static str,
+    created: u64,
+    model: &'a str,
+    choices: Vec<Choice<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    usage: Option<Option<Value>>,
+}
+
+#[derive(Serialize)]
+struct Choice<'a> {
+    index: usize,
+    #[serde(flatten)]
+    content: Content,
+    logprobs: Option<Logprobs<'a>>,
+    finish_reason: Option<&'static str>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Content {
+    Text(String),
+    Message(Value),
+    Delta(Value),
+}
+
+impl CompletionWriter {
+    pub fn new(server: &Server, format: Format) -> Self {
+        Self {
+            id: new_id(if format.api == Api::Chat { "chatcmpl-" } else { "cmpl-" }),
+            created: unix_time(),
+            model: server.model.clone(),
+            tokenizer: server.engine.tokenizer().clone(),
+            format,
+            pending: Vec::new(),
+            changed: None,
+        }
+    }
+
+    /// Takes the pending output of `choices`, and builds the completion object for it.
+    fn write(&mut self, choices: Range<usize>, usage: Option<&Usage>) -> Completion<'_> {
+        let Self { id, created, model, tokenizer, format, pending, .. } = self;
+        let object = match (format.api, format.stream) {
+            (Api::Text, _) => "text_completion",
+            (Api::Chat, false) => "chat.completion",
+            (Api::Chat, true) => "chat.completion.chunk",
+        };
+        let choices =
+            choices.map(|index| pending[index].write(index, *format, tokenizer)).collect();
+        // If usage will come in a last event, OpenAI's format has `"usage": null` in the earlier
+        // ones.
+        let usage = (usage.is_some() || format.last_usage).then(|| usage.map(usage_json));
+        Completion { id, object, created: *created, model, choices, usage }
+    }
+}
+
+impl Writer for CompletionWriter {
+    fn id(&self) -> &str {
+        &self.id
+    }
+
+    fn keeps_answer(&self) -> bool {
+        false
+    }
+
+    fn size_of(&self, delta: &ChoiceDelta) -> usize {
+        let token = delta.token.as_ref().filter(|_| self.format.logprobs);
+        let logprobs = token.map_or(0, |it| (1 + it.top.len()) * limits::LOGPROB);
+        // The reasoning is written twice.
+        text_size(delta) + delta.reasoning.len() + logprobs
+    }
+
+    fn add(&mut self, delta: ChoiceDelta) {
+        self.pending.resize_with(self.pending.len().max(delta.index + 1), Pending::default);
+        let pending = &mut self.pending[delta.index];
+        pending.text += &delta.text;
+        pending.reasoning.extend(self.format.reasoning.then_some(delta.reasoning));
+        for call in delta.calls {
+            match pending.calls.last_mut() {
+                Some(last) if last.index == call.index => last.arguments += &call.arguments,
+                _ => pending.calls.push(call),
+            }
+        }
+        pending.tokens.extend(delta.token.filter(|_| self.format.logprobs));
+        (pending.stop, self.changed) = (delta.stop, Some(delta.index));
+    }
+
+    fn whole(&mut self, usage: &Usage) -> serde_json::Result<Vec<u8>> {
+        serde_json::to_vec(&self.write(0..self.pending.len(), Some(usage)))
+    }
+
+    fn events(&mut self, usage: &Usage) -> Events {
+        let Some(index) = self.changed.take() else { return Events::new() };
+        let usage = self.format.running_usage.then_some(usage);
+        vec![Event::default().json_data(self.write(index..index + 1, usage))]
+    }
+
+    fn last_events(&mut self, usage: &Usage, failure: Option<ApiError>) -> Events {
+        let event = Event::default();
+        let last = match failure {
+            Some(error) => Some(event.json_data(error.to_json())),
+            None => self.format.last_usage.then(|| event.json_data(self.write(0..0, Some(usage)))),
+        };
+        last.into_iter().chain([Ok(Event::default().data("[DONE]"))]).collect()
+    }
+}
+
+impl Pending {
+    fn write<'a>(&mut self, index: usize, format: Format, tokenizer: &'a Tokenizer) -> Choice<'a> {
+        let content = match (format.api, format.stream) {
+            (Api::Text, _) => Content::Text(mem::take(&mut self.text)),
+            (Api::Chat, false) => Content::Message(self.message(false)),
+            (Api::Chat, true) => Content::Delta(self.message(true)),
+        };
+        let tokens = mem::take(&mut self.tokens);
+        let logprobs = format.logprobs.then(|| match format.api {
+            Api::Chat => Logprobs::chat(tokenizer, &tokens),
+            Api::Text => Logprobs::text(tokenizer, &tokens, &mut self.offset),
+        });
+        let finish_reason = self.stop.as_ref().map(|stop| match stop {
+            Stop::EndOfTurn | Stop::String(_) => "stop",
+            Stop::ToolCalls => "tool_calls",
+            Stop::Length => "length",
+        });
+        Choice { index, content, logprobs, finish_reason }
+    }
+
+    /// Takes what is pending, as a whole message or as a stream's delta.
+    fn message(&mut self, is_delta: bool) -> Value {
+        let mut message = json!({});
+        if !mem::replace(&mut self.has_begun, true) {
+            message["role"] = "assistant".into();
+        }
+        let has_content = is_delta || !self.text.is_empty() || self.calls.is_empty();
+        message["content"] = has_content.then(|| mem::take(&mut self.text)).into();
+        if !is_delta {
+            message["refusal"] = Value::Null;
+        }
+        if !self.reasoning.is_empty() {
+            // Some clients know the one name, and some the other.
+            message["reasoning_content"] = self.reasoning.clone().into();
+            message["reasoning"] = mem::take(&mut self.reasoning).into();
+        }
+        if !self.calls.is_empty() {
+            message["tool_calls"] =
+                self.calls.drain(..).map(|it| call_json(it, is_delta)).collect();
+        }
+        message
+    }
+}
+
+fn call_json(CallDelta { index, id, name, arguments, .. }: CallDelta, is_delta: bool) -> Value {
+    let mut call = match id {
+        Some(id) => json!({"id": id, "type": "function", "function": {"name": name}}),
+        None => json!({}),
+    };
+    call["function"]["arguments"] = arguments.into();
+    if is_delta {
+        call["index"] = index.into();
+    }
+    call
+}
+
+fn usage_json(usage: &Usage) -> Value {
+    json!({
+        "prompt_tokens": usage.input,
+        "completion_tokens": usage.output,
+        "total_tokens": usage.total(),
+        "prompt_tokens_details": {"cached_tokens": usage.cached},
+        "completion_tokens_details": {"reasoning_tokens": usage.reasoning},
+    })
+}

@@ -70,6 +70,10 @@ pub mod policy;
 mod progress;
 #[cfg(feature = "tower")]
 mod service;
+#[cfg(feature = "models")]
+mod template_file;
+#[cfg(feature = "models")]
+mod watcher;
 
 // Units.
 pub use laneway_core::{Bytes, Pages, RequestId, Rows, Time, TokenId, Tokens};

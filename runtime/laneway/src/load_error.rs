@@ -43,6 +43,16 @@ pub enum LoadError {
         /// What went wrong.
         cause: String,
     },
+    /// The file given to [`Loader::chat_template_file`](crate::Loader::chat_template_file) can't be
+    /// read, or holds no working template.
+    #[error("can't use {} as the chat template: {cause}", path.display())]
+    #[non_exhaustive]
+    ChatTemplate {
+        /// The path of the file.
+        path: PathBuf,
+        /// What is wrong with the file.
+        cause: String,
+    },
     /// The device is absent, or failed.
     #[error(transparent)]
     Device(#[from] DeviceError),

@@ -2,7 +2,6 @@
 
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use laneway_models::{Checkpoint, Config};
 use laneway_text::Tokenizer;
@@ -10,18 +9,21 @@ use laneway_text::Tokenizer;
 use crate::device::{ExpertMatmul, Slack};
 use crate::hardware::Placement;
 use crate::locate::{Files, find};
-use crate::progress::Watcher;
+use crate::template_file::TemplateFile;
+use crate::watcher::{Interest, Watcher};
 use crate::{Bytes, DeviceChoice, LayerSplit, LoadError, LoadProgress, Model, Weights};
 
 /// Loads a model from a folder, from a GGUF file or from the Hugging Face hub.
 ///
-/// Loading blocks for seconds, and downloading for minutes: do it before you serve, or on a thread
-/// that may block. An absent device is reported before anything is downloaded.
+/// Loading takes seconds, and downloading minutes. [`load`](Self::load) blocks for that long, and
+/// [`load_async`](Self::load_async) does not. An absent device is reported before anything is
+/// downloaded.
 #[derive(Clone, derive_more::Debug)]
 #[must_use]
 pub struct Loader {
     model: PathBuf,
     placement: Placement,
+    chat_template: Option<PathBuf>,
     #[debug(skip)]
     watcher: Watcher,
 }
@@ -33,7 +35,7 @@ impl Loader {
         let model = model.as_ref().to_owned();
         let kernel_cache = dirs::cache_dir().map(|folder| folder.join("laneway/kernels"));
         let placement = Placement { kernel_cache, ..Placement::default() };
-        Self { model, placement, watcher: Arc::new(drop) }
+        Self { model, placement, chat_template: None, watcher: Watcher::new(drop) }
     }
 
     /// Chooses the device. The default is [`DeviceChoice::Auto`].
@@ -107,14 +109,22 @@ impl Loader {
         self
     }
 
+    /// Lays chats out with the template in this file, in place of the model's own. The file holds
+    /// Jinja, or is JSON with a `chat_template`, as a `tokenizer_config.json` is.
+    pub fn chat_template_file(mut self, path: impl Into<Option<PathBuf>>) -> Self {
+        self.chat_template = path.into();
+        self
+    }
+
     /// Calls `watcher` as files are downloaded and weights are loaded.
     pub fn on_progress(mut self, watcher: impl Fn(LoadProgress) + Send + Sync + 'static) -> Self {
-        self.watcher = Arc::new(watcher);
+        self.watcher = Watcher::new(watcher);
         self
     }
 
     /// Loads the weights and the tokenizer.
     pub fn load(&self) -> Result<Model, LoadError> {
+        let template = self.chat_template.as_deref().map(TemplateFile::read).transpose()?;
         let device = self.placement.clone().open()?;
         let path = find(&self.model, Files::All, &self.watcher)?;
         let checkpoint = Checkpoint::open(&path)?;
@@ -125,7 +135,36 @@ impl Loader {
             }
             None => Tokenizer::from_folder(&path)?,
         };
+        let tokenizer = template.iter().try_fold(tokenizer, |own, file| file.apply_to(own))?;
         Ok(Model { weights: device.load(&checkpoint, &self.watcher)?, tokenizer })
+    }
+
+    /// The async form of [`load`](Self::load). It works on another thread, under any executor.
+    ///
+    /// Dropping the future cancels the load. A download stops even if the hub is silent, and the
+    /// next load continues it. Weights stop after the tensor that is being read, and are freed.
+    ///
+    /// ```no_run
+    /// use std::time::Duration;
+    ///
+    /// use laneway::{LoadError, Loader, Model};
+    /// use smol::future::FutureExt;
+    ///
+    /// async fn within_a_minute(loader: Loader) -> Option<Result<Model, LoadError>> {
+    ///     let too_late = async {
+    ///         smol::Timer::after(Duration::from_secs(60)).await;
+    ///         None
+    ///     };
+    ///     async { Some(loader.load_async().await) }.or(too_late).await
+    /// }
+    /// ```
+    pub fn load_async(&self) -> impl Future<Output = Result<Model, LoadError>> + Send + use<> {
+        let mut loader = self.clone();
+        async move {
+            let interest = Interest::default();
+            loader.watcher.tie_to(&interest);
+            blocking::unblock(move || loader.load()).await
+        }
     }
 
     /// Loads the weights without a tokenizer, for an engine that takes and returns token ids.
@@ -151,5 +190,27 @@ impl Loader {
         let device = self.placement.clone().open()?;
         let config = Config::read(find(&self.model, Files::Config, &self.watcher)?)?;
         Ok(device.load(&checkpoint(config), &self.watcher)?)
+    }
+}
+
+#[cfg(all(test, feature = "cpu"))]
+mod tests {
+    use laneway_models::ModelError;
+
+    use super::*;
+
+    #[test]
+    fn weights_stop_loading_when_nobody_waits_for_them() {
+        let config = tempfile::NamedTempFile::new().unwrap();
+        let sizes = r#"{"model_type": "llama", "vocab_size": 64, "num_hidden_layers": 2,
+            "hidden_size": 64, "intermediate_size": 32, "num_attention_heads": 2,
+            "max_position_embeddings": 64}"#;
+        std::fs::write(&config, sizes).unwrap();
+        let (mut loader, interest) =
+            (Loader::new(&config).device(DeviceChoice::Cpu), Interest::default());
+        loader.watcher.tie_to(&interest);
+        assert!(loader.random_weights(0).is_ok());
+        drop(interest);
+        assert!(matches!(loader.random_weights(0), Err(LoadError::Model(ModelError::Cancelled))));
     }
 }

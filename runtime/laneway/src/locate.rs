@@ -2,11 +2,10 @@
 
 use std::fmt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use laneway_gguf::Gguf;
 
-use crate::progress::Watcher;
+use crate::watcher::Watcher;
 use crate::{LoadError, LoadProgress};
 
 /// Which of a model's files are wanted.
@@ -26,7 +25,7 @@ pub fn locate(
     model: impl AsRef<Path>,
     on_progress: impl Fn(LoadProgress) + Send + Sync + 'static,
 ) -> Result<PathBuf, LoadError> {
-    find(model.as_ref(), Files::All, &(Arc::new(on_progress) as Watcher))
+    find(model.as_ref(), Files::All, &Watcher::new(on_progress))
 }
 
 pub(crate) fn find(model: &Path, files: Files, watcher: &Watcher) -> Result<PathBuf, LoadError> {

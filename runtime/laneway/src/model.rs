@@ -30,6 +30,17 @@ impl Model {
         Ok((self.text_engine(engine), driver))
     }
 
+    /// The async form of [`start`](Self::start), which blocks while it allocates and runs a first
+    /// step. It does that on another thread, under any executor.
+    pub async fn start_async(
+        &self,
+        policy: impl Into<Rules>,
+        limits: Limits,
+    ) -> Result<(TextEngine, Driver), LoadError> {
+        let (model, policy) = (self.clone(), policy.into());
+        blocking::unblock(move || model.start(policy, limits)).await
+    }
+
     /// Gives `engine` this model's tokenizer, stop tokens and sampling settings.
     pub fn text_engine(&self, engine: Engine) -> TextEngine {
         let config = self.weights.config();

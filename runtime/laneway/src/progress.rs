@@ -30,7 +30,3 @@ impl LoadProgress {
         Self::notice(subject, format!("Downloading {subject} again: {reason}"))
     }
 }
-
-/// The user's progress callback. It is `Send` and `Sync` because downloads call it from their own
-/// thread.
-pub(crate) type Watcher = Arc<dyn Fn(LoadProgress) + Send + Sync>;

@@ -127,6 +127,9 @@ pub enum ModelError {
     /// The back end's threads could not be started, or their first step failed.
     #[error("the back end did not start: {0}")]
     Start(Fault),
+    /// The caller of [`Split::load_while`](crate::Split::load_while) stopped the load.
+    #[error("the load was cancelled")]
+    Cancelled,
     /// The device failed.
     #[error(transparent)]
     Device(#[from] DeviceError),

@@ -6,7 +6,7 @@ use laneway_core::{Bytes, TokenId};
 use laneway_device::{Device, DeviceError, KvShape, Program};
 
 use crate::placement::{Placement, Placer};
-use crate::weights::StageWeights;
+use crate::weights::{Report, StageWeights};
 use crate::{Checkpoint, Config, Limits, ModelBackend, ModelError, Progress, SplitModel, score};
 
 /// A checkpoint's weights on a device. The model's clones, and every back end and `Probe` made from
@@ -44,7 +44,10 @@ impl<D: Device> Model<D> {
     ) -> Result<Self, ModelError> {
         let layers = 0..checkpoint.config().spec.layers.len();
         let placement = Placer::new(checkpoint, expert_memory).place(&mut device, &layers)?;
-        Self::load_stage(device, checkpoint, placement, &mut progress)
+        Self::load_stage(device, checkpoint, placement, &mut |so_far| {
+            progress(so_far);
+            Ok(())
+        })
     }
 
     /// Loads the layers of `placement`. Only a [`SplitModel`] holds models with fewer than all
@@ -53,7 +56,7 @@ impl<D: Device> Model<D> {
         device: D,
         checkpoint: &Checkpoint,
         placement: Placement,
-        progress: &mut dyn FnMut(Progress),
+        progress: Report<'_>,
     ) -> Result<Self, ModelError> {
         let weights = StageWeights::load(&device, checkpoint, &placement, progress)?;
         Ok(Self(Arc::new(Loaded { placement, weights, device })))

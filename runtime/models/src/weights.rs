@@ -22,6 +22,9 @@ pub struct Progress {
     pub total: Bytes,
 }
 
+/// Is told how far a load has come, and may stop the load by returning an error.
+pub(crate) type Report<'a> = &'a mut dyn FnMut(Progress) -> Result<()>;
+
 /// The weights of one stage.
 pub(crate) struct StageWeights<D: Device> {
     pub(crate) decoder: Weights<D>,
@@ -35,11 +38,11 @@ impl<D: Device> StageWeights<D> {
         device: &D,
         checkpoint: &Checkpoint,
         placement: &Placement,
-        report: &mut dyn FnMut(Progress),
+        report: Report<'_>,
     ) -> Result<Self> {
         let total = checkpoint.size_of_stage(&placement.layers);
         let (progress, buffer, stored) = (Progress { done: Bytes::ZERO, total }, vec![], vec![]);
-        report(progress);
+        report(progress)?;
         let mut loader = Loader { device, checkpoint, buffer, stored, progress, report };
         let decoder = loader.load_all(&placement.decoder.blueprint)?;
         let encoder = placement.encoder.as_ref().map(|it| loader.load_all(&it.blueprint));
@@ -54,7 +57,7 @@ struct Loader<'a, D: Device> {
     buffer: Vec<u8>,
     stored: Vec<D::Stored>,
     progress: Progress,
-    report: &'a mut dyn FnMut(Progress),
+    report: Report<'a>,
 }
 
 impl<D: Device> Loader<'_, D> {
@@ -107,18 +110,17 @@ impl<D: Device> Loader<'_, D> {
                     let source = Arc::new(checkpoint.experts(layout)?);
                     self.stored.push(cache.store(layout.shape, source)?);
                 }
-                self.advance(&layout.weights);
+                self.advance(&layout.weights)?;
             }
         }
-        self.advance(&load.tensors);
-        Ok(())
+        self.advance(&load.tensors)
     }
 
-    fn advance(&mut self, loaded: &[Weight]) {
+    fn advance(&mut self, loaded: &[Weight]) -> Result<()> {
         if loaded.is_empty() {
-            return;
+            return Ok(());
         }
         self.progress.done += loaded.iter().map(|weight| self.checkpoint.size_of(weight)).sum();
-        (self.report)(self.progress);
+        (self.report)(self.progress)
     }
 }

@@ -9,7 +9,7 @@ use laneway_models::{Checkpoint, ModelError, Progress, Split};
 
 use super::open::{Result, opener};
 use super::{DeviceChoice, LayerSplit};
-use crate::progress::Watcher;
+use crate::watcher::Watcher;
 use crate::{LoadProgress, Weights};
 
 /// A choice of device, with the settings of each kind.
@@ -89,9 +89,10 @@ impl Placement {
 impl Opened {
     pub fn load(self, checkpoint: &Checkpoint, watcher: &Watcher) -> Result<Weights, ModelError> {
         let report = |Progress { done, total, .. }| {
-            watcher(LoadProgress { download: None, done, total, notice: None });
+            watcher.report(LoadProgress { download: None, done, total, notice: None });
+            !watcher.is_cancelled()
         };
-        match self.split.load(checkpoint, report) {
+        match self.split.load_while(checkpoint, report) {
             Err(ModelError::Device(cause)) => {
                 self.placement.fall_back(cause)?.load(checkpoint, watcher)
             }

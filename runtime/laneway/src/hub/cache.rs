@@ -17,6 +17,7 @@ use serde_json::{Value, json};
 use super::Failure;
 use super::digest::{Digest, is_hex};
 use crate::locate::Name;
+use crate::watcher::Watcher;
 
 /// A Git commit id. Parsing checks that it is 40 hex digits, so it is safe as a folder's name.
 #[derive(Clone, derive_more::Display, PartialEq, Eq)]
@@ -67,16 +68,20 @@ impl Cache {
     /// Takes the lock that must be held to call any method that writes. Calls `on_wait` first if
     /// another process holds it. The lock is released when the returned file is closed, even if
     /// this process is killed.
-    pub fn lock(&self, on_wait: impl FnOnce()) -> Result<File, Failure> {
-        let file = open_to_append(&self.lock)?;
-        let locked = file.try_lock().or_else(|error| match error {
-            TryLockError::Error(error) => Err(error),
-            TryLockError::WouldBlock => {
-                on_wait();
-                file.lock()
-            }
-        });
-        locked.map(|()| file).map_err(Failure::of_file(&self.lock))
+    pub fn lock(&self, watcher: &Watcher, on_wait: impl FnOnce()) -> Result<File, Failure> {
+        let (file, mut on_wait) = (open_to_append(&self.lock)?, Some(on_wait));
+        // Poll, because a wait inside the kernel could not be cancelled.
+        while let Err(error) = file.try_lock() {
+            let waited = match error {
+                TryLockError::Error(error) => Err(error),
+                TryLockError::WouldBlock => {
+                    on_wait.take().into_iter().for_each(|call| call());
+                    watcher.sleep(Watcher::TICK)
+                }
+            };
+            waited.map_err(Failure::of_file(&self.lock))?;
+        }
+        Ok(file)
     }
 
     pub fn commit_of(&self, revision: &str) -> Option<Commit> {

@@ -3,13 +3,11 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::{self, Read, Write};
-use std::thread;
-use std::time::Duration;
+use std::io::{self, Write};
+use std::time::{Duration, Instant};
 
 use laneway_core::Bytes;
-use reqwest::blocking::{RequestBuilder, Response};
-use reqwest::{Method, StatusCode, Url, header};
+use reqwest::{Method, RequestBuilder, Response, StatusCode, Url, header};
 use serde_json::Value;
 
 use super::Failure;
@@ -19,13 +17,13 @@ use super::http::{Fault, Http, number, text};
 use super::settings::Settings;
 use crate::LoadProgress;
 use crate::locate::Name;
-use crate::progress::Watcher;
+use crate::watcher::Watcher;
 
 /// The waits between attempts. With the default timeout, a load fails after 44 seconds if the hub
 /// never answers.
 const PAUSES: [Duration; 3] =
     [Duration::from_millis(500), Duration::from_secs(1), Duration::from_secs(2)];
-const LONGEST_LISTING: u64 = 64 << 20;
+const LONGEST_LISTING: usize = 64 << 20;
 
 /// The commit and the file names of one revision of a model.
 pub(super) struct Listing {
@@ -41,16 +39,24 @@ pub(super) struct Published {
 
 /// A client for one model.
 pub(super) struct Client<'a> {
-    http: Http,
+    http: Http<'a>,
     metadata_timeout: Duration,
+    /// The longest wait for a file's next bytes.
+    download_timeout: Duration,
     name: Name<'a>,
     watcher: &'a Watcher,
 }
 
 impl<'a> Client<'a> {
     pub fn new(settings: &Settings, name: Name<'a>, watcher: &'a Watcher) -> Result<Self, String> {
-        let metadata_timeout = settings.metadata_timeout;
-        Ok(Self { http: Http::new(settings)?, metadata_timeout, name, watcher })
+        let Settings { metadata_timeout, download_timeout, .. } = *settings;
+        Ok(Self {
+            http: Http::new(settings, watcher)?,
+            metadata_timeout,
+            download_timeout,
+            name,
+            watcher,
+        })
     }
 
     /// Lists the files of `revision`. Returns `None` if the model or revision doesn't exist or is
@@ -68,16 +74,20 @@ impl<'a> Client<'a> {
     fn try_listing(&self, revision: &str) -> Result<Option<Listing>, Fault> {
         let Name { owner, model, .. } = self.name;
         let url = self.http.url(&["api", "models", owner, model, "revision", revision]);
-        let in_time = |request: RequestBuilder| request.timeout(self.metadata_timeout);
-        let response = match self.http.send(Method::GET, url, in_time, |_| false) {
+        let sent = self.http.send(Method::GET, url, self.metadata_timeout, |it| it, |_| false);
+        let mut response = match sent {
             Err(Fault::Refused(status)) if [401, 403, 404].contains(&status.as_u16()) => {
                 return Ok(None);
             }
             response => response?,
         };
-        let mut body = Vec::new();
-        let read = response.take(LONGEST_LISTING).read_to_end(&mut body);
-        read.map_err(|error| Fault::of_connection(&error))?;
+        let (mut body, deadline) = (Vec::new(), Instant::now() + self.metadata_timeout);
+        while body.len() < LONGEST_LISTING && Instant::now() < deadline {
+            match *self.http.read(&mut response, deadline)? {
+                [] => break,
+                ref bytes => body.extend_from_slice(bytes),
+            }
+        }
         let parse = || {
             let info: Value = serde_json::from_slice(&body).ok()?;
             let names = info["siblings"].as_array()?.iter().map(|file| file["rfilename"].as_str());
@@ -113,7 +123,7 @@ impl<'a> Client<'a> {
                 size.is_some() && digest.is_some()
             };
             let url = self.file_url(commit, file);
-            self.http.send(Method::HEAD, url, |it| it.timeout(self.metadata_timeout), read)?;
+            self.http.send(Method::HEAD, url, self.metadata_timeout, |it| it, read)?;
             if size.is_none() && digest.is_none() {
                 return Err(Fault::Permanent("the hub gives neither its size nor its hash".into()));
             }
@@ -160,19 +170,20 @@ impl<'a> Client<'a> {
             0 => request,
             _ => request.header(header::RANGE, format!("bytes={from}-")),
         };
-        let mut response =
-            self.http.send(Method::GET, self.file_url(commit, file), ask, |_| false)?;
+        let (url, patience) = (self.file_url(commit, file), self.download_timeout);
+        let mut response = self.http.send(Method::GET, url, patience, ask, |_| false)?;
         let start = start_of_body(&response, size).filter(|&start| start == 0 || start == from);
         let misplaced = || Fault::transient("the hub sent another length or range than it should");
         let mut done = start.ok_or_else(misplaced)?;
         partial.set_len(done).map_err(unwritable)?;
         let total = size.or(response.content_length());
-        let (download, mut buffer) = (Some(file.into()), vec![0; 256 << 10]);
+        let download = Some(file.into());
         loop {
             let (so_far, total) = (Bytes(done), Bytes(total.unwrap_or(done)));
             let download = download.clone();
-            (self.watcher)(LoadProgress { download, done: so_far, total, notice: None });
-            let length = response.read(&mut buffer).map_err(|it| Fault::of_connection(&it))?;
+            self.watcher.report(LoadProgress { download, done: so_far, total, notice: None });
+            let bytes = self.http.read(&mut response, Instant::now() + patience)?;
+            let length = bytes.len();
             done += length as u64;
             match size {
                 Some(size) if done > size || length == 0 && done < size => {
@@ -182,7 +193,7 @@ impl<'a> Client<'a> {
                     return Err(Fault::transient(format!("the hub did not send its {size} bytes")));
                 }
                 _ if length == 0 => return Ok(()),
-                _ => partial.write_all(&buffer[..length]).map_err(unwritable)?,
+                _ => partial.write_all(&bytes).map_err(unwritable)?,
             }
         }
     }
@@ -205,8 +216,8 @@ impl<'a> Client<'a> {
             else {
                 return result;
             };
-            (self.watcher)(LoadProgress::again(subject, cause));
-            thread::sleep(*pause.max(asked));
+            self.watcher.report(LoadProgress::again(subject, cause));
+            self.watcher.sleep(*pause.max(asked)).map_err(Fault::permanent)?;
         }
     }
 

@@ -6,6 +6,8 @@ use std::path::Path;
 
 use aws_lc_rs::digest::{Context, SHA1_FOR_LEGACY_USE_ONLY, SHA256};
 
+use crate::watcher::Watcher;
+
 /// The number of digits in Git's SHA-1 blob id, which the hub gives for a file that is not in LFS.
 const GIT_BLOB: usize = 40;
 /// The number of digits in the SHA-256 of the contents, which the hub gives for a file in Git LFS.
@@ -26,7 +28,7 @@ impl Digest {
 
     /// Hashes the file at `path` with the same algorithm as `published`, or with SHA-256 if that is
     /// `None`.
-    pub fn of_file(path: &Path, published: Option<&Self>) -> io::Result<Self> {
+    pub fn of_file(path: &Path, published: Option<&Self>, watcher: &Watcher) -> io::Result<Self> {
         let mut file = BufReader::with_capacity(1 << 20, File::open(path)?);
         let is_blob_id = published.is_some_and(|published| published.0.len() == GIT_BLOB);
         let mut context =
@@ -35,6 +37,7 @@ impl Digest {
             context.update(format!("blob {}\0", file.get_ref().metadata()?.len()).as_bytes());
         }
         while let bytes @ [_, ..] = file.fill_buf()? {
+            watcher.check()?;
             context.update(bytes);
             let length = bytes.len();
             file.consume(length);
@@ -60,7 +63,17 @@ mod tests {
             "\"a0ee4ecceed85cdf7ac147acb9f1f486aa4a4caf67f2d9fbff12d525118d4439\"",
         ] {
             let published = Digest::parse(tag).unwrap();
-            assert!(Digest::of_file(file.path(), Some(&published)).unwrap() == published, "{tag}");
+            let found = Digest::of_file(file.path(), Some(&published), &Watcher::new(drop));
+            assert!(found.unwrap() == published, "{tag}");
         }
+    }
+
+    #[test]
+    fn a_cancelled_load_hashes_no_further() {
+        let (file, mut watcher) = (tempfile::NamedTempFile::new().unwrap(), Watcher::new(drop));
+        std::fs::write(&file, "laneway\n").unwrap();
+        watcher.tie_to(&crate::watcher::Interest::default());
+        let error = Digest::of_file(file.path(), None, &watcher).err().unwrap();
+        assert_eq!(error.to_string(), "the load was cancelled");
     }
 }

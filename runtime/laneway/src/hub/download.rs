@@ -110,7 +110,7 @@ impl Download<'_> {
         let failure = Failure::of_file(&path);
         self.client.transfer(commit, file, published.size, &partial)?;
         partial.sync_all().map_err(&failure)?;
-        let digest = Digest::of_file(&path, expected).map_err(&failure)?;
+        let digest = Digest::of_file(&path, expected, self.fetch.watcher).map_err(&failure)?;
         if expected.is_some_and(|expected| *expected != digest) {
             return fs::remove_file(&path).map(|()| None).map_err(failure);
         }
@@ -120,6 +120,6 @@ impl Download<'_> {
     }
 
     fn again(&self, file: &str, reason: &str) {
-        (self.fetch.watcher)(LoadProgress::again(file, reason));
+        self.fetch.watcher.report(LoadProgress::again(file, reason));
     }
 }

@@ -1,15 +1,23 @@
 //! Sends one HTTP request to the hub, follows its redirects, and classifies any failure.
+//!
+//! Its calls block, but on reqwest's async client, because a wait in the blocking client can't be
+//! cancelled.
 
 use std::error::Error;
 use std::iter;
-use std::time::Duration;
+use std::ops::Deref;
+use std::pin::pin;
+use std::time::{Duration, Instant};
 
-use reqwest::blocking::{RequestBuilder, Response};
 use reqwest::header::{self, HeaderValue};
-use reqwest::{Method, StatusCode, Url, redirect};
+use reqwest::{Method, RequestBuilder, Response, StatusCode, Url, redirect};
+use scopeguard::ScopeGuard;
+use tokio::runtime::{self, Runtime};
+use tokio::time::timeout;
 
 use super::Failure;
 use super::settings::Settings;
+use crate::watcher::Watcher;
 
 /// The longest `Retry-After` that is obeyed. Longer ones are cut to this.
 const LONGEST_PAUSE: Duration = Duration::from_secs(15);
@@ -30,7 +38,11 @@ impl Fault {
         Self::Transient(cause.into(), Duration::ZERO)
     }
 
-    pub fn of_connection(error: &(dyn Error + 'static)) -> Self {
+    pub fn permanent(cause: impl ToString) -> Self {
+        Self::Permanent(cause.to_string())
+    }
+
+    fn of_connection(error: &(dyn Error + 'static)) -> Self {
         // Report only the root cause. The outer errors include the URL, which may hold a password
         // or a signature.
         let root = iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error);
@@ -62,27 +74,32 @@ impl Fault {
     }
 }
 
-pub(super) struct Http {
-    client: reqwest::blocking::Client,
+pub(super) struct Http<'a> {
+    client: reqwest::Client,
+    /// The guard ends the runtime without waiting for it, since a DNS look-up may hang.
+    runtime: ScopeGuard<Runtime, fn(Runtime)>,
+    watcher: &'a Watcher,
     endpoint: Url,
     authorization: Option<HeaderValue>,
 }
 
-impl Http {
-    pub fn new(settings: &Settings) -> Result<Self, String> {
+impl<'a> Http<'a> {
+    pub fn new(settings: &Settings, watcher: &'a Watcher) -> Result<Self, String> {
         let endpoint = Url::parse(&settings.endpoint).ok();
         let endpoint = endpoint.filter(|url| ["http", "https"].contains(&url.scheme()));
         let bearer = |token| HeaderValue::try_from(format!("Bearer {token}"));
         let mut authorization = (settings.token.as_ref().map(bearer).transpose())
             .map_err(|_| "the Hugging Face token has a line break or control character in it")?;
         authorization.iter_mut().for_each(|value| value.set_sensitive(true));
-        let client = reqwest::blocking::Client::builder()
+        let client = reqwest::Client::builder()
             .user_agent(concat!("laneway/", env!("CARGO_PKG_VERSION")))
             .redirect(redirect::Policy::none())
-            // In the blocking client this limits each wait for bytes, and not the whole download.
-            .timeout(settings.download_timeout)
             .build();
+        let runtime = runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
+        let runtime = runtime.map_err(|error| format!("the HTTP client did not start: {error}"))?;
         Ok(Self {
+            runtime: scopeguard::guard(runtime, Runtime::shutdown_background),
+            watcher,
             client: client.map_err(|error| Fault::of_connection(&error).cause())?,
             endpoint: endpoint.ok_or("HF_ENDPOINT is not an http:// or https:// URL")?,
             authorization,
@@ -91,11 +108,12 @@ impl Http {
 
     /// Sends a request, and follows redirects until there is a final response or `is_enough`
     /// accepts a redirect. The token is sent only to the hub's own origin, never to a host that it
-    /// redirects to.
+    /// redirects to. Each response must begin within `patience`.
     pub fn send(
         &self,
         method: Method,
         mut url: Url,
+        patience: Duration,
         prepare: impl Fn(RequestBuilder) -> RequestBuilder,
         mut is_enough: impl FnMut(&Response) -> bool,
     ) -> Result<Response, Fault> {
@@ -105,7 +123,7 @@ impl Http {
             if let Some(token) = self.authorization.as_ref().filter(|_| self.is_hub(&url)) {
                 request = request.header(header::AUTHORIZATION, token);
             }
-            let response = request.send().map_err(|error| Fault::of_connection(&error))?;
+            let response = self.wait(Instant::now() + patience, async { request.send().await })?;
             let location =
                 text(&response, "location").filter(|_| response.status().is_redirection());
             let next = location.and_then(|location| url.join(location).ok());
@@ -118,6 +136,37 @@ impl Http {
             }
         }
         Err(Fault::Permanent(format!("the hub redirected more than {MOST_REDIRECTS} times")))
+    }
+
+    /// The next bytes of a response's body, or none at its end.
+    pub fn read(
+        &self,
+        response: &mut Response,
+        deadline: Instant,
+    ) -> Result<impl Deref<Target = [u8]> + use<>, Fault> {
+        loop {
+            match self.wait(deadline, response.chunk())? {
+                Some(bytes) if bytes.is_empty() => {}
+                bytes => return Ok(bytes.unwrap_or_default()),
+            }
+        }
+    }
+
+    /// Blocks until `work` is done, `deadline` passes or the load is cancelled.
+    fn wait<T>(
+        &self,
+        deadline: Instant,
+        work: impl Future<Output = reqwest::Result<T>>,
+    ) -> Result<T, Fault> {
+        let mut work = pin!(work);
+        loop {
+            self.watcher.check().map_err(Fault::permanent)?;
+            match self.runtime.block_on(async { timeout(Watcher::TICK, &mut work).await }) {
+                Ok(done) => return done.map_err(|error| Fault::of_connection(&error)),
+                Err(_) if Instant::now() < deadline => {}
+                Err(_) => return Err(Fault::transient("the connection to the hub timed out")),
+            }
+        }
     }
 
     pub fn is_hub(&self, url: &Url) -> bool {

@@ -3,6 +3,8 @@
 //! A snapshot that is known to be complete is used with no lock and no network. Otherwise the
 //! model's lock is taken and the snapshot is completed from the hub. If that fails, or the user has
 //! asked to stay offline, the best snapshot in the cache is used.
+//!
+//! A cancelled load fails at its next wait or read, and leaves the cache as any other failure does.
 
 mod cache;
 mod client;
@@ -25,12 +27,12 @@ use self::settings::Settings;
 use self::snapshot::Inspection;
 use self::verified::Verified;
 use crate::locate::{Files, Name};
-use crate::progress::Watcher;
+use crate::watcher::Watcher;
 use crate::{LoadError, LoadProgress};
 
 /// Returns the model's folder in the cache, after downloading any of `files` that it lacks.
 pub(crate) fn fetch(name: Name, files: Files, watcher: &Watcher) -> Result<PathBuf, LoadError> {
-    // Use a new thread, because the blocking HTTP client panics on a tokio thread, and the caller
+    // Use a new thread, because the HTTP client's runtime can't block a tokio thread, and the caller
     // may be on one.
     let fetched = thread::scope(|scope| {
         let worker = thread::Builder::new().name("laneway-hub".into()).spawn_scoped(scope, || {
@@ -82,6 +84,9 @@ impl Fetch<'_> {
             Some(variable) => Err(format!("{variable} is set").into()),
             None => self.complete(),
         };
+        if self.watcher.is_cancelled() {
+            return Err(ModelError::Cancelled.into());
+        }
         outcome.or_else(|failure| self.without_the_hub(failure))
     }
 
@@ -91,7 +96,7 @@ impl Fetch<'_> {
     }
 
     fn complete(&self) -> Result<PathBuf, Failure> {
-        let _lock = self.cache.lock(|| {
+        let _lock = self.cache.lock(self.watcher, || {
             self.notify(format!("Waiting for another process that is downloading {}", self.name));
         })?;
         // Look again, because a process that held the lock has probably finished the download.
@@ -159,6 +164,6 @@ impl Fetch<'_> {
     }
 
     fn notify(&self, line: String) {
-        (self.watcher)(LoadProgress::notice(&self.name.to_string(), line));
+        self.watcher.report(LoadProgress::notice(&self.name.to_string(), line));
     }
 }

@@ -14,7 +14,7 @@ use std::time::UNIX_EPOCH;
 use super::cache::Cache;
 use super::digest::Digest;
 use crate::LoadProgress;
-use crate::progress::Watcher;
+use crate::watcher::Watcher;
 
 /// Hashing a file of this size or more is slow enough that the user is told about it.
 const LARGE: u64 = 64 << 20;
@@ -47,9 +47,9 @@ impl<'a> Verified<'a> {
             return Ok(result);
         }
         if fs::metadata(path)?.len() >= LARGE {
-            (self.watcher)(LoadProgress::notice(file, format!("Checking the cached {file}")));
+            self.watcher.report(LoadProgress::notice(file, format!("Checking the cached {file}")));
         }
-        let result = Digest::of_file(path, Some(digest))? == *digest;
+        let result = Digest::of_file(path, Some(digest), self.watcher)? == *digest;
         if result {
             self.write(&records);
         }

@@ -55,9 +55,22 @@ impl Split {
     ///
     /// No weight is read unless every stage can run the model and has room for its layers.
     pub fn load(
-        mut self,
+        self,
         checkpoint: &Checkpoint,
         mut progress: impl FnMut(Progress),
+    ) -> Result<SplitModel, ModelError> {
+        self.load_while(checkpoint, |so_far| {
+            progress(so_far);
+            true
+        })
+    }
+
+    /// As [`load`](Self::load), but `goes_on` is asked after each tensor, or each layer's experts.
+    /// If it returns `false`, what has been loaded is freed and the load fails.
+    pub fn load_while(
+        mut self,
+        checkpoint: &Checkpoint,
+        mut goes_on: impl FnMut(Progress) -> bool,
     ) -> Result<SplitModel, ModelError> {
         let shares = shares::of(&self.layer_counts, checkpoint.config().spec.layers.len())?;
         self.check_page_sizes()?;
@@ -71,7 +84,10 @@ impl Split {
         let total = shares.iter().map(|layers| checkpoint.size_of_stage(layers)).sum();
         let (mut stages, mut before) = (Vec::new(), Bytes::ZERO);
         for (stage, (device, placement)) in self.devices.into_iter().zip(placements).enumerate() {
-            let mut report = |own: Progress| progress(Progress { done: before + own.done, total });
+            let mut report = |own: Progress| {
+                let so_far = Progress { done: before + own.done, total };
+                goes_on(so_far).then_some(()).ok_or(ModelError::Cancelled)
+            };
             stages.push(device.load(checkpoint, placement, &mut report).map_err(blame(stage))?);
             before += checkpoint.size_of_stage(&shares[stage]);
         }

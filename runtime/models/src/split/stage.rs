@@ -8,7 +8,8 @@ use laneway_device::{Counts, Device, Info};
 use crate::backend::{Buffers, Unpooled};
 use crate::error::Result;
 use crate::placement::{Placement, Placer};
-use crate::{Checkpoint, Model, Progress, score};
+use crate::weights::Report;
+use crate::{Checkpoint, Model, score};
 
 /// A stage's device before it has any weights.
 pub(super) trait StageDevice: Send {
@@ -20,7 +21,7 @@ pub(super) trait StageDevice: Send {
         self: Box<Self>,
         checkpoint: &Checkpoint,
         placement: Placement,
-        progress: &mut dyn FnMut(Progress),
+        progress: Report<'_>,
     ) -> Result<Box<dyn LoadedStage>>;
 }
 
@@ -37,7 +38,7 @@ impl<D: Device> StageDevice for D {
         self: Box<Self>,
         checkpoint: &Checkpoint,
         placement: Placement,
-        progress: &mut dyn FnMut(Progress),
+        progress: Report<'_>,
     ) -> Result<Box<dyn LoadedStage>> {
         Ok(Box::new(Model::load_stage(*self, checkpoint, placement, progress)?))
     }

@@ -294,3 +294,13 @@ fn progress_runs_once_over_all_stages() {
     assert!(reports.is_sorted() && reports.iter().all(|report| report.1 == total));
     assert_eq!(reports.last(), Some(&(total, total)));
 }
+
+#[test]
+fn a_load_that_is_told_to_stop_reads_nothing_more() {
+    let mut asked = 0;
+    let stopped = described(|_| {}, |_| {}).load_while(&granite(), |_| {
+        asked += 1;
+        asked < 5
+    });
+    assert!(stopped.unwrap_err().to_string().ends_with("the load was cancelled") && asked == 5);
+}

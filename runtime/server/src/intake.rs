@@ -12,6 +12,7 @@ use laneway_engine::{Arrival, Charge};
 use laneway_text::Pool;
 
 use crate::choices::{self, Choices};
+use crate::operator::Tally;
 use crate::parse::json::BodySize;
 use crate::parse::{self, Fields, ParsedBody};
 use crate::reply::Reply;
@@ -71,14 +72,20 @@ pub(crate) async fn answer(
     reader: Reader<ParsedBody>,
 ) -> Result<Response, ApiError> {
     let (head, body) = request.into_parts();
-    let (reply, choices) = submit(server, receive(server, &head, body, reader).await?).await?;
+    let intake = receive(server, &head, body, reader).await?;
+    let (reply, choices) = submit(server, intake, Tally::of(&head)).await?;
     reply.send(choices, server).await
 }
 
 /// Tokenises a request, and submits its choices.
-async fn submit(server: &Server, intake: Intake<ParsedBody>) -> Result<(Reply, Choices), ApiError> {
+async fn submit(
+    server: &Server,
+    intake: Intake<ParsedBody>,
+    tally: Tally,
+) -> Result<(Reply, Choices), ApiError> {
     let Intake { body, size, mut body_charge, mut held, mut arrival } = intake;
     let ParsedBody { input, add_special_tokens, generation, template, stream, writer } = body;
+    tally.name_tenant(template.tenant.clone());
     let engine = &server.engine.clone().add_special_tokens(add_special_tokens);
     let template = template.stall_timeout(server.stall_timeout);
     let count = input.prompts().saturating_mul(generation.choices as usize);
@@ -97,5 +104,5 @@ async fn submit(server: &Server, intake: Intake<ParsedBody>) -> Result<(Reply, C
 
     let span = tracing::info_span!("completion", id = writer.id());
     let choices = span.in_scope(|| Choices::start(engine, batch, &mut arrival))?;
-    Ok((Reply::new(writer, stream, choices.prompt_tokens, held), choices))
+    Ok((Reply::new(writer, stream, choices.prompt_tokens, held, tally), choices))
 }

@@ -156,7 +156,7 @@ impl Server {
             key.check(&request.headers)?;
         }
         let caller = (self.identify)(request)?;
-        Tally::of(request).facts().tenant = caller.tenant.clone();
+        Tally::of(request).name_tenant(caller.tenant.clone());
         Ok(caller)
     }
 }

@@ -58,7 +58,7 @@ pub(super) async fn observe(
     exchange.id.add_to(response.headers_mut());
     exchange.status = Some(response.status());
     if let Some(error) = response.extensions().get::<ApiError>() {
-        exchange.tally.facts().error = Some(error.code_for_log());
+        exchange.tally.fail(error);
     }
     response.map(|body| exchange.follow(body))
 }

@@ -5,12 +5,16 @@ use std::sync::Arc;
 use axum::http::request::Parts;
 use parking_lot::{Mutex, MutexGuard};
 
+use crate::ApiError;
+use crate::choices::Stop;
+use crate::reply::Usage;
+
 /// A handle to one request's [`Facts`]. It travels in the request's extensions.
 #[derive(Clone, Default)]
 pub(crate) struct Tally(Arc<Mutex<Facts>>);
 
 #[derive(Default)]
-pub(crate) struct Facts {
+pub(super) struct Facts {
     pub tenant: Option<Arc<str>>,
     /// `None` unless the request has reached the engine.
     pub tokens: Option<TokenCounts>,
@@ -21,8 +25,8 @@ pub(crate) struct Facts {
 }
 
 /// The same counts as in a reply's usage.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct TokenCounts {
+#[derive(Clone, Copy)]
+pub(super) struct TokenCounts {
     pub prompt: u64,
     pub cached: u64,
     pub answer: u64,
@@ -33,7 +37,28 @@ impl Tally {
         request.extensions.get().cloned().unwrap_or_default()
     }
 
-    pub fn facts(&self) -> MutexGuard<'_, Facts> {
+    pub fn name_tenant(&self, tenant: Option<Arc<str>>) {
+        self.facts().tenant = tenant;
+    }
+
+    /// Notes the reply's usage so far and, if one of its choices has just ended, the reason.
+    pub fn count(&self, usage: &Usage, stop: Option<&Stop>) {
+        let mut facts = self.facts();
+        facts.tokens =
+            Some(TokenCounts { prompt: usage.input, cached: usage.cached, answer: usage.output });
+        facts.finish = match stop {
+            Some(Stop::EndOfTurn | Stop::String(_)) => Some("stop"),
+            Some(Stop::ToolCalls) => Some("tool_calls"),
+            Some(Stop::Length) => Some("length"),
+            None => facts.finish,
+        };
+    }
+
+    pub fn fail(&self, error: &ApiError) {
+        self.facts().error = Some(error.code_for_log());
+    }
+
+    pub(super) fn facts(&self) -> MutexGuard<'_, Facts> {
         self.0.lock()
     }
 }

@@ -18,6 +18,7 @@ use tokio::time::timeout;
 
 pub(crate) use self::usage::Usage;
 use crate::choices::{ChoiceDelta, Choices};
+use crate::operator::Tally;
 use crate::{ApiError, Server, limits};
 
 pub(crate) type Events = Vec<Result<Event, axum::Error>>;
@@ -78,6 +79,7 @@ pub(crate) struct Reply {
     writer: Box<dyn Writer>,
     is_streamed: bool,
     usage: Usage,
+    tally: Tally,
     /// About how many bytes of the answer the writer holds.
     size: usize,
     /// The request's charge against the memory budget, held until the reply's last byte is sent.
@@ -100,9 +102,16 @@ impl AsRef<[u8]> for Unsent {
 }
 
 impl Reply {
-    pub fn new(writer: Box<dyn Writer>, stream: bool, prompt_tokens: u64, charge: Charge) -> Self {
+    pub fn new(
+        writer: Box<dyn Writer>,
+        stream: bool,
+        prompt_tokens: u64,
+        charge: Charge,
+        tally: Tally,
+    ) -> Self {
         let (usage, base) = (Usage::new(prompt_tokens), charge.bytes());
-        Self { writer, is_streamed: stream, usage, size: 0, charge, base }
+        tally.count(&usage, None);
+        Self { writer, is_streamed: stream, usage, tally, size: 0, charge, base }
     }
 
     pub async fn send(self, choices: Choices, server: &Server) -> Result<Response, ApiError> {
@@ -129,6 +138,7 @@ impl Reply {
         self.charge
             .grow_to(self.base + Bytes::of((copies * self.size).next_multiple_of(4 << 10)))?;
         self.usage.add(&delta);
+        self.tally.count(&self.usage, delta.stop.as_ref());
         self.writer.add(delta);
         Ok(())
     }
@@ -172,7 +182,8 @@ impl Reply {
             Some(match next.map(|delta| reply.add(delta?, usize::MAX)) {
                 Some(Ok(())) => (reply.writer.events(&reply.usage), (reply, Some(deltas))),
                 end => {
-                    let failure = end.and_then(Result::err);
+                    let failure =
+                        end.and_then(Result::err).inspect(|error| reply.tally.fail(error));
                     (reply.writer.last_events(&reply.usage, failure), (reply, None))
                 }
             })

@@ -27,6 +27,8 @@ pub(super) fn read(text: &str, notes: &mut Notes) -> Result<Trace, TraceError> {
     let mut trace = Trace::new(Format::Mooncake, Vec::new(), MOONCAKE_BLOCK);
     let lines = (1..).zip(text.lines().map(|line| line.trim().trim_start_matches('\u{feff}')));
     let mut has_begun = false;
+    // A recorder ends each line with a line break, so a last line without one may be unfinished.
+    let open_line = (!text.ends_with('\n')).then(|| text.lines().count());
     for (line, text) in lines.filter(|(_, text)| !text.is_empty() && !is_fence(text)) {
         // A line with a brace in it is a damaged request and not a title, so it must be reported.
         let is_title = !has_begun && !text.starts_with('[') && !text.contains(['{', '}']);
@@ -34,7 +36,13 @@ pub(super) fn read(text: &str, notes: &mut Notes) -> Result<Trace, TraceError> {
             notes.add(line, "skipped, as it is a title or a comment");
             continue;
         }
-        let object = parse(text).map_err(at(line))?;
+        let object = match parse(text) {
+            Err(_) if trace.format == Format::Recording && open_line == Some(line) => {
+                notes.add(line, "skipped, as the recording was cut off in the middle of it");
+                continue;
+            }
+            object => object.map_err(at(line))?,
+        };
         let fields = Fields::json(&object);
         match fields.count("laneway_trace").map_err(at(line))? {
             None => {

@@ -133,3 +133,20 @@ fn a_full_disk_is_reported_and_stops_no_request() {
     assert_eq!(figures.unwrap().finished, 60);
     assert_eq!(recorder.finish().unwrap_err().kind(), io::ErrorKind::WriteZero);
 }
+
+#[test]
+fn a_recording_that_is_cut_off_anywhere_keeps_its_whole_lines() {
+    let sink = Sink::default();
+    let trial = Trial::new(Sim::from_profile(&machine("")));
+    trial.observer(Recorder::new(sink.clone())).run([Call::sized(70, 2), Call::sized(70, 3)]);
+    let text = sink.text();
+    let last_line = text.trim_end().rfind('\n').unwrap() + 1;
+    for end in last_line + 1..text.len() - 1 {
+        let recording = parse(&text[..end]);
+        assert_eq!(recording.requests().len(), 1);
+        assert!(recording.notes()[0].contains("cut off"), "{:?}", recording.notes());
+        let damaged =
+            laneway_testkit::trace::Trace::parse(format!("{}\n", &text[..end]).as_bytes());
+        assert!(damaged.unwrap_err().to_string().starts_with("line 3"));
+    }
+}

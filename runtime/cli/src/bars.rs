@@ -2,19 +2,24 @@
 //! when dropped.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::Write;
 use std::time::Duration;
 
+use futures::StreamExt;
+use futures::future::{Either, select};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use laneway::{LoadProgress, Progress};
+use laneway::{Answer, Delta, LoadProgress, Progress};
 use parking_lot::Mutex;
+use smol::Timer;
+
+use crate::stderr::Stderr;
 
 /// How often progress is polled and redrawn.
 pub const TICK: Duration = Duration::from_millis(100);
 
 /// Writes a line to standard error. A failure to write is ignored, since nobody may be reading.
 pub fn note(line: impl Display) {
-    let _ = writeln!(io::stderr(), "{line}");
+    let _ = Stderr.write_all(format!("{line}\n").as_bytes());
 }
 
 /// A progress bar, laid out by `template` in indicatif's template language.
@@ -51,6 +56,19 @@ pub fn reading() -> ProgressBar {
 pub fn show_read(bar: &ProgressBar, progress: Progress) {
     bar.set_length(progress.prompt.0.into());
     bar.set_position(progress.read.0.into());
+}
+
+/// Waits for the answer's first delta, and shows the read's progress meanwhile.
+pub async fn first_delta(answer: &mut Answer) -> Option<Result<Delta, laneway::Error>> {
+    let bar = reading().with_message("Reading the prompt");
+    loop {
+        if let Either::Left((delta, _)) = select(answer.next(), Timer::after(TICK)).await {
+            return delta;
+        }
+        if let Some(progress) = answer.progress() {
+            show_read(&bar, progress);
+        }
+    }
 }
 
 /// A progress callback for a [`Loader`](laneway::Loader). It shows a bar for each download, and

@@ -6,6 +6,7 @@ mod backend;
 mod bars;
 mod bench;
 mod calibrate;
+mod chat;
 mod check;
 mod demo;
 mod devices;
@@ -23,10 +24,14 @@ mod plan;
 mod prompt;
 mod replay;
 mod run;
+mod sampling;
+mod screen;
 #[cfg(unix)]
 mod serve;
 mod show;
 mod simulate;
+mod spool;
+mod stderr;
 mod table;
 mod traffic;
 mod warnings;
@@ -41,12 +46,15 @@ use clap::Parser;
 #[command(name = "laneway", version)]
 #[command(after_help = "Examples:
   laneway demo
+  laneway chat
   laneway run 'Why is the sky blue?'
   laneway check mine.lane")]
 enum Command {
     /// Run a model on one prompt, and stream its answer
     Run(run::Args),
-    /// Serve a model over an OpenAI-compatible API
+    /// Talk with a model in the terminal
+    Chat(chat::Args),
+    /// Serve a model over OpenAI's and Anthropic's APIs
     #[cfg(unix)]
     Serve(serve::Args),
     /// Watch a long prompt arrive while four streams decode, once under each policy
@@ -74,6 +82,7 @@ enum Command {
 fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Run(args) => run::run(args),
+        Command::Chat(args) => chat::run(args),
         #[cfg(unix)]
         Command::Serve(args) => serve::run(args),
         Command::Demo(args) => demo::run(args),
@@ -87,13 +96,15 @@ fn main() -> ExitCode {
         Command::Replay(args) => replay::run(args),
         Command::Devices(args) => devices::run(args),
     };
-    match result {
+    let status = match result {
         Err(error) if !is_closed_pipe(&error) => {
             bars::note(format_args!("error: {}{}", explain(&error), hint::of(&error)));
             ExitCode::FAILURE
         }
         _ => ExitCode::SUCCESS,
-    }
+    };
+    stderr::Stderr::finish();
+    status
 }
 
 /// Whether the reader of our output has closed it, as `head` does. That is not a failure.

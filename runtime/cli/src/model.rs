@@ -2,11 +2,12 @@
 
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
+use std::{io, thread};
 
 use anyhow::{Result, ensure};
 use clap::builder::ArgPredicate;
 use laneway::device::StageMemory;
-use laneway::{DeviceChoice, Driver, Isa, LayerSplit, Limits, Loader, Tokens};
+use laneway::{DeviceChoice, Driver, Isa, LayerSplit, Limits, Loader, Model, Tokens};
 use smol::future::FutureExt;
 
 use crate::experts::ExpertArgs;
@@ -94,9 +95,70 @@ impl ModelArgs {
     }
 }
 
+/// The flags of the subcommands that answer chats: `run`, `chat` and `serve`.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Model and device")]
+pub struct ChatModelArgs {
+    /// The most tokens in one request, prompt and answer together [default: the model's context,
+    /// which is also the most allowed]
+    #[arg(long, value_name = "N")]
+    context: Option<NonZeroU32>,
+    /// A Jinja chat template, or a tokenizer_config.json that has one, to replace the model's own
+    #[arg(long, value_name = "FILE")]
+    chat_template: Option<PathBuf>,
+    #[command(flatten)]
+    base: ModelArgs,
+}
+
+impl ChatModelArgs {
+    /// Takes a model that was named without a flag, if there is one, in place of `--model`.
+    pub fn choose(&mut self, named: Option<PathBuf>) {
+        if let Some(model) = named {
+            self.base.model = model;
+        }
+    }
+
+    /// The model as the user named it.
+    pub fn name(&self) -> String {
+        self.base.model.display().to_string()
+    }
+
+    pub fn load(&self) -> Result<Model> {
+        let model = self.base.loader().chat_template_file(self.chat_template.clone()).load()?;
+        let most = model.weights().config().context();
+        if let Some(context) = self.context {
+            ensure!(
+                context.get() <= most.0,
+                "--context {context} is past the model's context of {most}"
+            );
+        }
+        Ok(model)
+    }
+
+    /// As [`ModelArgs::limits`].
+    pub fn limits(&self, at_once: u32) -> Result<Limits> {
+        self.base.limits(at_once).map(|limits| self.with_context(limits))
+    }
+
+    /// As [`ModelArgs::given_limits`].
+    pub fn given_limits(&self) -> Limits {
+        self.with_context(self.base.given_limits())
+    }
+
+    fn with_context(&self, mut limits: Limits) -> Limits {
+        limits.context = self.context.map(|tokens| Tokens(tokens.get()));
+        limits
+    }
+}
+
 /// Prints how each stage's memory was divided.
 pub fn note_memory(stages: &[StageMemory]) {
     stages.iter().for_each(|stage| bars::note(format_args!("Memory on {stage}")));
+}
+
+/// Runs the engine's driver on a thread of its own.
+pub fn spawn_driver(driver: Driver) -> io::Result<()> {
+    thread::Builder::new().name("laneway-driver".into()).spawn(|| smol::block_on(driver)).map(drop)
 }
 
 /// Runs `work` and the engine's driver together on this thread, leaving the other cores to the

@@ -7,14 +7,14 @@ use laneway_core::unicode;
 
 /// The most bytes that are read. It is far above any model's context, and bounds memory if the
 /// input never ends.
-const LIMIT: usize = 64 << 20;
+pub const LIMIT: usize = 64 << 20;
 
 /// Decodes `input` as UTF-8, or as UTF-16 if it has a byte order mark. Line ends become `\n`, and a
 /// final one is dropped, so that `echo hi | laneway run -` equals `laneway run hi`.
 pub fn read(input: impl Read) -> Result<String> {
     let mut bytes = Vec::new();
     input.take(LIMIT as u64 + 1).read_to_end(&mut bytes).context("can't read the prompt")?;
-    ensure!(bytes.len() <= LIMIT, "the prompt is larger than {} MiB", LIMIT >> 20);
+    check_size(bytes.len())?;
     let text = match unicode::utf16_units(&bytes) {
         Some(units) => {
             let text = String::from_utf16(&units).ok().filter(|_| bytes.len().is_multiple_of(2));
@@ -29,6 +29,11 @@ pub fn read(input: impl Read) -> Result<String> {
     };
     let text = text.strip_prefix('\u{feff}').unwrap_or(&text).replace("\r\n", "\n");
     Ok(text.strip_suffix('\n').unwrap_or(&text).to_owned())
+}
+
+pub fn check_size(bytes: usize) -> Result<()> {
+    ensure!(bytes <= LIMIT, "the prompt is larger than {} MiB", LIMIT >> 20);
+    Ok(())
 }
 
 #[cfg(test)]

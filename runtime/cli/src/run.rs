@@ -1,21 +1,20 @@
 //! `laneway run`: streams a model's answer to one prompt.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 
 use anyhow::{Result, anyhow, ensure};
 use clap::builder::NonEmptyStringValueParser;
-use futures::future::{Either, select};
 use futures::{StreamExt, TryStreamExt, stream};
 use laneway::{
-    Answer, Bytes, Delta, Engine, Finish, Message, Part, PictureFile, Refusal, Request, Role,
-    Sampling, TextError, TokenId, Tokens, policies,
+    Bytes, Delta, Engine, Finish, Message, Part, PictureFile, Refusal, Request, Role, TextError,
+    TokenId, Tokens, policies,
 };
 use serde::Serialize;
-use smol::Timer;
 
-use crate::model::{ModelArgs, drive, note_memory};
+use crate::model::{ChatModelArgs, drive, note_memory};
 use crate::pictures::PictureArgs;
-use crate::{bars, prompt, warnings};
+use crate::sampling::SamplingArgs;
+use crate::{bars, prompt, screen, warnings};
 
 /// The KV pool tokens reserved for the answer, if `--max-tokens` is not given.
 const ANSWER_TOKENS: Tokens = Tokens(16_384);
@@ -34,7 +33,7 @@ pub struct Args {
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     system: Option<String>,
     /// Continue the prompt as it is, with no chat template
-    #[arg(long, conflicts_with_all = ["system", "picture"])]
+    #[arg(long, conflicts_with_all = ["system", "picture", "chat_template"])]
     raw: bool,
     /// The most tokens to generate [default: until the model stops, or fills the context or the KV
     /// cache, which allows for 16384]
@@ -56,57 +55,7 @@ pub struct Args {
     #[command(flatten)]
     sampling: SamplingArgs,
     #[command(flatten)]
-    model: ModelArgs,
-}
-
-#[derive(clap::Args)]
-#[command(next_help_heading = "Sampling", allow_negative_numbers = true)]
-struct SamplingArgs {
-    /// Divide the logits by this. 0 always takes the likeliest token [default: the model's, or 0]
-    #[arg(long, value_name = "T")]
-    temperature: Option<f32>,
-    /// Keep only this many of the likeliest tokens. 0 keeps all [default: the model's, or 0]
-    #[arg(long, value_name = "K")]
-    top_k: Option<u32>,
-    /// Keep the smallest set of likeliest tokens whose probabilities add up to this [default: the
-    /// model's, or 1]
-    #[arg(long, value_name = "P")]
-    top_p: Option<f32>,
-    /// Drop tokens whose probability is below this share of the likeliest token's [default: the
-    /// model's, or 0]
-    #[arg(long, value_name = "P")]
-    min_p: Option<f32>,
-    /// Scale down, by this factor, the logit of each token that is already in the prompt or the
-    /// answer [default: the model's, or 1]
-    #[arg(long, value_name = "X")]
-    repetition_penalty: Option<f32>,
-    /// Subtract this from the logit of each token that is already in the answer
-    #[arg(long, value_name = "X", default_value_t = 0.0)]
-    presence_penalty: f32,
-    /// Subtract this from a token's logit for each time that it is already in the answer
-    #[arg(long, value_name = "X", default_value_t = 0.0)]
-    frequency_penalty: f32,
-    /// The seed for sampling, which makes an answer repeatable [default: a new one each time]
-    #[arg(long, value_name = "N")]
-    seed: Option<u64>,
-}
-
-impl SamplingArgs {
-    /// Overrides the model's recommended settings with the flags that were given.
-    fn apply(&self, sampling: &mut Sampling) {
-        for (flag, setting) in [
-            (self.temperature, &mut sampling.temperature),
-            (self.top_p, &mut sampling.top_p),
-            (self.min_p, &mut sampling.min_p),
-            (self.repetition_penalty, &mut sampling.repetition_penalty),
-        ] {
-            *setting = flag.unwrap_or(*setting);
-        }
-        sampling.top_k = self.top_k.or(sampling.top_k).filter(|&top_k| top_k > 0);
-        sampling.presence_penalty = self.presence_penalty;
-        sampling.frequency_penalty = self.frequency_penalty;
-        sampling.seed = self.seed;
-    }
+    model: ChatModelArgs,
 }
 
 /// What `--json` prints.
@@ -139,9 +88,10 @@ pub fn run(args: Args) -> Result<()> {
     // tell.
     ensure!(!prompt.trim().is_empty() || !pictures.is_empty(), Refusal::EmptyPrompt);
     let (policy, limits) = (policies::load(&args.policy)?, args.model.limits(1)?);
-    let model = args.model.loader().load()?;
+    let model = args.model.load()?;
     let bytes = prompt.len() + args.system.as_ref().map_or(0, String::len);
-    let (chat, context) = (args.chat(pictures, &prompt), model.weights().config().context());
+    let chat = args.chat(pictures, &prompt);
+    let context = limits.context.unwrap_or(model.weights().config().context());
     // Count the prompt's tokens to size the KV pool. An error is reported later, when the request
     // is built. A very long text will fill the context or be refused, so the slow count is skipped.
     let count = |ids: Result<Vec<_>, _>| Tokens::of(ids.map_or(0, |ids| ids.len()));
@@ -167,13 +117,14 @@ pub fn run(args: Args) -> Result<()> {
     let mut record = Record { prompt_ids: request.prompt.clone(), ..Record::default() };
     let mut answer = engine.submit(request)?.stop_at(&args.stop);
     note_memory(&memory);
-    let mut out = io::stdout();
+    let (mut out, is_terminal) = (io::stdout(), io::stdout().is_terminal());
     drive(driver, async {
-        let first = first_delta(&mut answer).await;
+        let first = bars::first_delta(&mut answer).await;
         let mut deltas = stream::iter(first).chain(&mut answer);
         while let Some(delta) = deltas.try_next().await? {
             if !args.json {
-                out.write_all(delta.text.as_bytes())?;
+                let text = if is_terminal { &screen::harmless(&delta.text) } else { &delta.text };
+                out.write_all(text.as_bytes())?;
                 out.flush()?;
             }
             record.add(delta);
@@ -212,18 +163,5 @@ impl Args {
         self.sampling.apply(&mut request.sampling);
         request.sampling.top_logprobs = self.top_logprobs.unwrap_or(0);
         request
-    }
-}
-
-/// Waits for the answer's first delta, and shows the read's progress meanwhile.
-async fn first_delta(answer: &mut Answer) -> Option<Result<Delta, laneway::Error>> {
-    let bar = bars::reading().with_message("Reading the prompt");
-    loop {
-        if let Either::Left((delta, _)) = select(answer.next(), Timer::after(bars::TICK)).await {
-            return delta;
-        }
-        if let Some(progress) = answer.progress() {
-            bars::show_read(&bar, progress);
-        }
     }
 }

@@ -10,6 +10,7 @@ use axum::Router;
 use axum::body::Body;
 use axum::http::header::CONNECTION;
 use axum::http::{Request, StatusCode};
+use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use futures::{TryStreamExt, future};
 use hyper::body::Incoming;
@@ -90,7 +91,7 @@ pub async fn serve(
 
 /// Passes one request to `app`, and keeps `activity` up to date.
 async fn handle(
-    request: Request<Incoming>,
+    mut request: Request<Incoming>,
     app: Router,
     all: &Connections,
     activity: &watch::Sender<Activity>,
@@ -98,7 +99,9 @@ async fn handle(
     let is_probe = matches!(request.uri().path(), "/health" | "/metrics");
     let permit = if is_probe { None } else { all.begin_request() };
     if !is_probe && permit.is_none() {
-        return Ok(refuse(request.into_body()).await);
+        // The app refuses the request, so that the refusal has an id and a line in the log.
+        request.extensions_mut().insert(Surplus);
+        return TowerToHyperService::new(app).call(request).await;
     }
     let reply = count(activity.clone(), |it| &mut it.replies);
     let request = request.map(|body| guarded(body, count(activity.clone(), |it| &mut it.bodies)));
@@ -106,11 +109,18 @@ async fn handle(
     Ok(response.map(|body| Body::new(guarded(body, (reply, permit)))))
 }
 
-/// Replies 503 because too many requests are in progress. The body is read first, since most
+/// Marks a request that came while too many were in progress.
+#[derive(Clone)]
+struct Surplus;
+
+/// The middleware that replies 503 to a [`Surplus`] request. The body is read first, since most
 /// clients send all of it before reading and would otherwise report a broken pipe. The connection
 /// counts as idle meanwhile, so a slow client can't keep out a health check.
-async fn refuse(body: Incoming) -> Response {
-    let discard = Body::new(body).into_data_stream().try_for_each(|_| future::ok(()));
+pub async fn refuse_surplus(request: Request<Body>, next: Next) -> Response {
+    if request.extensions().get::<Surplus>().is_none() {
+        return next.run(request).await;
+    }
+    let discard = request.into_body().into_data_stream().try_for_each(|_| future::ok(()));
     let _ = timeout(Duration::from_secs(10), discard).await;
     let message = "too many connections carry a request at once";
     let error = ApiError::new(StatusCode::SERVICE_UNAVAILABLE, message).code("overloaded");

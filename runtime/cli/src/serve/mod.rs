@@ -1,4 +1,4 @@
-//! `laneway serve`: serves a model over OpenAI's routes, until a signal stops it.
+//! `laneway serve`: serves a model over HTTP, until a signal stops it.
 
 mod access;
 mod activity;
@@ -6,14 +6,16 @@ mod allocator;
 mod connection;
 mod connections;
 mod descriptors;
+mod recording;
 mod signals;
 
 use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
 use std::time::Duration;
-use std::{io, thread};
 
 use anyhow::{Context, Result};
 use axum::http::{StatusCode, Uri};
+use axum::middleware::from_fn;
 use laneway::server::{ApiError, Metrics, Server};
 use laneway::{Builder, Bytes, Engine, Settings, policies};
 use tokio::net::TcpSocket;
@@ -23,18 +25,24 @@ use tracing::Level;
 
 use self::access::AccessArgs;
 use self::connections::ConnectionArgs;
+use self::recording::Recording;
 use self::signals::{Stops, reload};
-use crate::model::{ModelArgs, note_memory};
+use crate::model::{ChatModelArgs, note_memory, spawn_driver};
+use crate::stderr::Stderr;
 use crate::{bars, numbers, warnings};
 
 #[derive(clap::Args)]
 #[command(
     after_help = "SIGHUP reloads the policy and the keys. SIGTERM or Ctrl-C drains, and a second one aborts.
 
-Example:
-  laneway serve --model HuggingFaceTB/SmolLM2-135M-Instruct --port 8000"
+Examples:
+  laneway serve HuggingFaceTB/SmolLM2-135M-Instruct --port 8000
+  laneway serve model.gguf --context 8192 --record monday.jsonl"
 )]
 pub struct Args {
+    /// The model to serve, in place of --model
+    #[arg(value_name = "MODEL", conflicts_with = "model")]
+    named: Option<PathBuf>,
     /// The port to listen on. 0 picks a free one
     #[arg(long, value_name = "N", default_value_t = 8000)]
     port: u16,
@@ -58,25 +66,31 @@ pub struct Args {
     /// Let tenants reuse each other's cached prompts. This lets them find out what others have sent
     #[arg(long)]
     share_cache: bool,
-    /// The model's name in the API [default: the value of --model]
+    /// The model's name in the API [default: MODEL, as it was typed]
     #[arg(long)]
     name: Option<String>,
     /// How long requests may take to finish after SIGTERM or Ctrl-C, before they are aborted
     #[arg(long, value_name = "SECONDS", default_value_t = 300)]
     drain_timeout: u32,
-    /// The lowest level that is logged: error, warn, info, debug or trace
-    #[arg(long, value_name = "LEVEL", default_value = "warn")]
+    /// Record the traffic in this new file, as a trace for `simulate`. It holds no prompt or answer
+    #[arg(long, value_name = "FILE")]
+    record: Option<PathBuf>,
+    /// The lowest level that is logged: error, warn, info, debug or trace. The line for each request
+    /// is at info, and for /health and /metrics at debug
+    #[arg(long, value_name = "LEVEL", default_value = "info")]
     log: Level,
     #[command(flatten)]
-    model: ModelArgs,
+    model: ChatModelArgs,
 }
 
-pub fn run(args: Args) -> Result<()> {
+pub fn run(mut args: Args) -> Result<()> {
+    args.model.choose(args.named.take());
     allocator::return_large_blocks();
     let (policy, access) = (policies::load(&args.policy)?, args.access.open()?);
     let socket = bind(&args.host, args.port)
         .with_context(|| format!("can't listen on {}, port {}", args.host, args.port))?;
-    let logs = tracing_subscriber::fmt().with_max_level(args.log).with_writer(io::stderr);
+    let record_file = args.record.as_deref().map(recording::claim).transpose()?;
+    let logs = tracing_subscriber::fmt().with_max_level(args.log).with_writer(|| Stderr);
     logs.with_ansi(false).log_internal_errors(false).init();
     // Two threads are enough for HTTP, and leave the other cores to the device.
     let runtime =
@@ -84,21 +98,26 @@ pub fn run(args: Args) -> Result<()> {
     // Handle SIGHUP before loading the model, or one sent during the load would end the process.
     let hangups = runtime.block_on(async { signal(SignalKind::hangup()) })?;
 
-    let model = args.model.loader().load()?;
-    let name = args.name.clone().unwrap_or_else(|| args.model.model.display().to_string());
+    let model = args.model.load()?;
+    let name = args.name.clone().unwrap_or_else(|| args.model.name());
     let (backend, metrics) = (model.weights().backend(args.model.given_limits())?, Metrics::new());
     note_memory(backend.memory());
     let builder = Engine::builder(backend).name(&*name).policy(policy).queue(args.queue);
     let builder = builder.settings(Settings::default().share_cache(args.share_cache));
     let builder = args.request_memory.into_iter().fold(builder, Builder::request_memory);
+    let recording = record_file.map(Recording::start).transpose()?;
+    let builder = recording.iter().map(Recording::observer).fold(builder, Builder::observer);
     let (engine, driver) = builder.recorder(metrics.clone()).build()?;
     let _warnings = warnings::at_end(&engine);
     // The driver gets its own thread, so that launching a step never waits behind HTTP work.
-    thread::Builder::new().name("laneway-driver".into()).spawn(|| smol::block_on(driver))?;
+    spawn_driver(driver)?;
+    Stderr::never_block()?;
 
     let server = Server::new(model.text_engine(engine.clone()), &*name).metrics(metrics);
     let connections = args.connections.fit()?;
-    let app = access.guard(server.stall_timeout(connections.stall_timeout)).fallback(no_route);
+    let app = access.guard(server.stall_timeout(connections.stall_timeout), |routes| {
+        routes.fallback(no_route).layer(from_fn(connection::refuse_surplus))
+    });
     let served = runtime.block_on(async {
         let (listener, stops) = (socket.listen(1024)?, Stops::new()?);
         let (device, it) = (model.weights().device_name(), engine.capabilities());
@@ -113,8 +132,10 @@ pub fn run(args: Args) -> Result<()> {
         };
         stops.drain(&engine, Duration::from_secs(args.drain_timeout.into()), close).await
     });
-    runtime.shutdown_background();
-    served
+    // Wait briefly for the tasks to be dropped, which logs the requests that an abort has cut off.
+    runtime.shutdown_timeout(Duration::from_secs(1));
+    let recorded = recording.map_or(Ok(()), Recording::finish);
+    served.and(recorded)
 }
 
 /// Parses `--request-memory`. A budget below 16 MiB would refuse even short requests.

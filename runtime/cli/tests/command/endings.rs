@@ -16,8 +16,9 @@ const TINY: &str = "--model . --device cpu --threads 1";
 const INTERRUPTED: i32 = 130;
 
 /// Commands that would take many seconds, and the progress that each shows.
-const LONG: [(&str, &str); 9] = [
+const LONG: [(&str, &str); 10] = [
     ("run hi --policy slow.lane --slots 2 TINY", "Reading the prompt"),
+    ("chat --policy slow.lane --slots 2 TINY <slow.csv", "Reading the prompt"),
     ("demo --prompt-tokens 20 --policy slow.lane TINY", "Reading the prompt alone"),
     ("bench --parts read --read-tokens 8 --repeat 100000000 TINY", "of 100000000"),
     ("perplexity long.txt --window 4 TINY", " windows"),
@@ -29,8 +30,9 @@ const LONG: [(&str, &str); 9] = [
 ];
 
 /// Commands that print a result at once. `serve` is left out, because it prints no result.
-const SHORT: [&str; 11] = [
+const SHORT: [&str; 12] = [
     "run hi --max-tokens 2 TINY",
+    "chat --max-tokens 8 TINY",
     "demo --prompt-tokens 20 TINY",
     "bench --parts read --read-tokens 8 --repeat 1 TINY",
     "perplexity slow.csv --window 4 --windows 1 TINY",
@@ -166,6 +168,8 @@ fn a_recording_that_is_cut_short_still_replays() {
 fn command(tiny: &Tiny, words: &str) -> Command {
     let mut command = Command::new(LANEWAY);
     command.args(words.replace("TINY", TINY).split_whitespace()).current_dir(tiny.path());
+    // Only `chat` reads its input, and any lines will do for it.
+    command.stdin(File::open(tiny.file("slow.csv")).unwrap());
     command
 }
 

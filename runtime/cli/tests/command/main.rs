@@ -1,6 +1,7 @@
 //! Runs the `laneway` binary as a user would, on a tiny model with random weights.
 
 mod bench;
+mod chat;
 mod check;
 mod demo;
 mod devices;
@@ -9,10 +10,15 @@ mod endings;
 mod formats;
 #[cfg(feature = "hub")]
 mod hub;
+mod loading;
+#[cfg(unix)]
+mod operating;
 mod pictures;
 mod plan;
 #[cfg(feature = "hub")]
 mod real;
+#[cfg(unix)]
+mod recording;
 mod run;
 #[cfg(unix)]
 mod serve;
@@ -22,7 +28,10 @@ mod simulate;
 mod split;
 #[cfg(all(feature = "sycl", feature = "hub"))]
 mod sycl;
+mod templates;
 #[cfg(unix)]
 mod tenants;
+#[cfg(unix)]
+mod terminal;
 mod tiny;
 mod warnings;

@@ -5,24 +5,10 @@ use std::net::TcpStream;
 use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::served::{Server, eventually, reply};
+use crate::served::{Server, endless, eventually, reply, with_one_slot};
 use crate::tiny::Tiny;
-
-/// A completion that goes on for longer than any test waits.
-fn endless(stream: bool) -> Value {
-    json!({"prompt": "a", "max_tokens": 250_000, "ignore_eos": true, "stream": stream})
-}
-
-fn with_one_slot(flags: &str) -> Server {
-    let tiny = Tiny::new();
-    let config = std::fs::read(tiny.file("config.json")).unwrap();
-    let mut config: Value = serde_json::from_slice(&config).unwrap();
-    config["max_position_embeddings"] = (1 << 18).into();
-    tiny.write("config.json", config.to_string());
-    Server::start(&tiny, &format!("--slots 1 {flags}"))
-}
 
 #[test]
 fn an_idle_connection_is_closed_but_not_one_that_awaits_its_answer() {

@@ -4,17 +4,17 @@ use std::cell::RefCell;
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
 use std::process::{Child, Command, Stdio};
-use std::sync::mpsc::{Receiver, channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::tiny::Tiny;
 
 /// How long to wait for the server before failing the test as hung.
-const PATIENCE: Duration = Duration::from_secs(50);
+pub const PATIENCE: Duration = Duration::from_secs(50);
 
 pub struct Server {
     process: Child,
@@ -36,7 +36,7 @@ impl Server {
         Self::spawn(shell.arg(laneway.get_program()).args(laneway.get_args()))
     }
 
-    fn spawn(command: &mut Command) -> Self {
+    pub fn spawn(command: &mut Command) -> Self {
         let mut process = command.stderr(Stdio::piped()).spawn().unwrap();
         let lines = BufReader::new(process.stderr.take().unwrap()).lines();
         let (sender, log) = channel();
@@ -60,7 +60,24 @@ impl Server {
     }
 
     pub fn hang_up(&self) {
-        kill_process(Pid::from_child(&self.process), Signal::HUP).unwrap();
+        self.signal(Signal::HUP);
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.process), signal).unwrap();
+    }
+
+    /// Waits for the server to end, and returns its exit status and its whole log.
+    pub fn ends(mut self) -> (Option<i32>, Vec<String>) {
+        let mut log = self.logged.take();
+        loop {
+            match self.log.recv_timeout(PATIENCE) {
+                Ok(line) => log.push(line),
+                Err(RecvTimeoutError::Timeout) => panic!("it is still running: {log:#?}"),
+                Err(RecvTimeoutError::Disconnected) => break,
+            }
+        }
+        (self.process.wait().unwrap().code(), log)
     }
 
     pub fn send(&self, bytes: &str) -> TcpStream {
@@ -110,6 +127,16 @@ impl Drop for Server {
     fn drop(&mut self) {
         self.process.kill().and_then(|()| self.process.wait()).unwrap();
     }
+}
+
+/// A completion that goes on for longer than any test waits.
+pub fn endless(stream: bool) -> Value {
+    json!({"prompt": "a", "max_tokens": 250_000, "ignore_eos": true, "stream": stream})
+}
+
+/// A server with one slot, and a context that holds an [`endless`] completion.
+pub fn with_one_slot(flags: &str) -> Server {
+    Server::start(&Tiny::with_long_context(), &format!("--slots 1 {flags}"))
 }
 
 /// Reads from `stream` until the server closes the connection.

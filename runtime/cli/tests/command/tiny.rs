@@ -21,6 +21,13 @@ impl Tiny {
         Self(folder)
     }
 
+    pub fn with_long_context() -> Self {
+        let (model, mut config) = (Self::new(), tiny::chat());
+        config["max_position_embeddings"] = (1 << 18).into();
+        model.write("config.json", config.to_string());
+        model
+    }
+
     /// A model like SmolVLM, whose tiles are 16 pixels wide and become four rows.
     pub fn with_encoder() -> Self {
         let config = json!({

@@ -2,6 +2,7 @@
 
 #[cfg(unix)]
 mod cache;
+mod cancelled;
 mod failures;
 mod mock;
 mod property;
@@ -11,6 +12,7 @@ use std::env;
 use std::fs;
 use std::ops::Deref;
 use std::path::PathBuf;
+use std::process::Command;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -40,18 +42,23 @@ impl Hub {
     /// The command, isolated from the Hugging Face settings of whoever runs the tests.
     fn laneway(&self, words: &str, model: &str) -> Laneway {
         let mut laneway = Laneway::new(words, model);
+        self.isolate(&mut laneway.0);
+        laneway
+    }
+
+    /// Points `command` at this hub and this home folder, and at no others.
+    fn isolate(&self, command: &mut Command) {
         for (name, _) in env::vars_os() {
             let upper = name.to_string_lossy().to_uppercase();
             if ["HF_", "HUGGING", "TRANSFORMERS_", "XDG_", "PROXY"]
                 .iter()
                 .any(|it| upper.contains(it))
             {
-                laneway.0.env_remove(name);
+                command.env_remove(name);
             }
         }
-        laneway.0.env("HOME", self.home.path()).env("HF_HOME", self.home.path().join("hf"));
-        laneway.0.env("HF_ENDPOINT", &self.endpoint);
-        laneway
+        command.env("HOME", self.home.path()).env("HF_HOME", self.home.path().join("hf"));
+        command.env("HF_ENDPOINT", &self.endpoint);
     }
 
     fn run(&self) -> Laneway {

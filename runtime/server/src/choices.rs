@@ -12,7 +12,10 @@ use laneway_text::{Answer, CallDelta, Delta, TextEngine};
 use crate::ApiError;
 use crate::parse::Batch;
 
-/// One token of one choice, with what it adds to the reply.
+/// The most of a prompt's scores in one delta, so that no event of a stream is large.
+const SCORES_PER_DELTA: usize = 64;
+
+/// One token of one choice, with what it adds to the reply, or else some of its prompt's scores.
 #[derive(Default)]
 pub(crate) struct ChoiceDelta {
     pub index: usize,
@@ -20,6 +23,9 @@ pub(crate) struct ChoiceDelta {
     pub reasoning: String,
     pub calls: Vec<CallDelta>,
     pub token: Option<Token>,
+    /// The next tokens of a prompt that is scored. These deltas come before all others. The prompt's
+    /// first token is among them, though its log-probability means nothing.
+    pub scores: Vec<Token>,
     /// Why the choice ended, in its last delta.
     pub stop: Option<Stop>,
     /// The index of the prompt that this choice answers. A completion request may have several.
@@ -87,8 +93,12 @@ impl Choices {
             }
             let left = engine.engine().capabilities().fit(&request).ok();
             let stop_tokens = request.stop_tokens.clone();
+            let is_scored = request.scoring.is_some_and(|scoring| scoring.from == Tokens::ZERO);
+            let first_scored = request.prompt.first().copied().filter(|_| is_scored);
             let answer = batch.stops.apply(engine.submit_for(arrival, request)?);
-            this.deltas.push(Choice { index, answer, stop_tokens, left, prompt }.deltas().boxed());
+            let choice =
+                Choice { index, answer, stop_tokens, left, prompt, first_scored, waiting: None };
+            this.deltas.push(choice.deltas().boxed());
         }
         Ok(this)
     }
@@ -121,6 +131,10 @@ struct Choice {
     /// How many more tokens the answer may have.
     left: Option<Tokens>,
     prompt: usize,
+    /// The first token of a prompt that is scored, until it has been sent.
+    first_scored: Option<TokenId>,
+    /// While the prompt's scores are being sent: how many have been, and the answer's first delta.
+    waiting: Option<(usize, ChoiceDelta)>,
 }
 
 impl Choice {
@@ -134,6 +148,25 @@ impl Choice {
     }
 
     async fn next(&mut self) -> Result<ChoiceDelta, Error> {
+        // The scores are there once the answer's first delta is, which then has to wait for them.
+        let (sent, delta) = match self.waiting.take() {
+            Some(waiting) => waiting,
+            None if self.first_scored.is_some() => (0, self.next_of_answer().await?),
+            None => return self.next_of_answer().await,
+        };
+        let first = self.first_scored.take().map(|id| Token::new(id, 0.0));
+        let more = self.answer.prompt_logprobs().iter().skip(sent).take(SCORES_PER_DELTA);
+        let sent = sent + more.len();
+        let scores: Vec<_> = first.into_iter().chain(more.cloned()).collect();
+        if scores.is_empty() {
+            return Ok(delta);
+        }
+        let ChoiceDelta { index, prompt, cached, .. } = delta;
+        self.waiting = Some((sent, delta));
+        Ok(ChoiceDelta { index, prompt, cached, scores, ..Default::default() })
+    }
+
+    async fn next_of_answer(&mut self) -> Result<ChoiceDelta, Error> {
         let mut next = ChoiceDelta { index: self.index, prompt: self.prompt, ..Default::default() };
         let reasoned = self.answer.reasoning_tokens();
         let mut is_ending = false;

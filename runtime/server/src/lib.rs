@@ -35,6 +35,7 @@ mod reply;
 mod responses;
 mod routes;
 mod server;
+mod tokens;
 
 pub use self::caller::Caller;
 pub use self::error::ApiError;

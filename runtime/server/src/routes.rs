@@ -17,7 +17,7 @@ use crate::intake::Reader;
 use crate::messages::{self, MessagesError};
 use crate::metrics::load_gauges;
 use crate::parse::ParsedBody;
-use crate::{ApiError, Server, completions, intake, responses};
+use crate::{ApiError, Server, completions, intake, responses, tokens};
 
 type Shared = State<Arc<Server>>;
 
@@ -35,6 +35,8 @@ pub(crate) fn router() -> Router<Arc<Server>> {
         .route("/v1/responses/{*laneway_stored}", any(async || responses::not_stored()))
         .route("/v1/messages", post(messages::answer).fallback(not_for_messages))
         .route("/v1/messages/count_tokens", post(messages::count_tokens).fallback(not_for_messages))
+        .route("/tokenize", post(tokens::tokenize))
+        .route("/detokenize", post(tokens::detokenize))
         .route("/v1/models", get(models))
         .route("/v1/models/{*laneway_model}", get(model))
         .route("/health", get(health))
@@ -66,13 +68,12 @@ async fn model(
 }
 
 fn model_object(server: &Server) -> Value {
-    let capabilities = server.engine.engine().capabilities();
     json!({
         "id": &*server.model,
         "object": "model",
         "created": server.created,
         "owned_by": "laneway",
-        "max_model_len": capabilities.context.min(capabilities.pool()).0,
+        "max_model_len": server.longest_request().0,
     })
 }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use axum::Router;
 use axum::http::request::Parts;
 use derive_setters::Setters;
+use laneway_core::Tokens;
 use laneway_text::TextEngine;
 
 use crate::keys::Key;
@@ -22,6 +23,7 @@ type Identify = dyn Fn(&Parts) -> Result<Caller, ApiError> + Send + Sync;
 /// | `POST /v1/chat/completions`, `POST /v1/completions` | Yes |
 /// | `POST /v1/responses` | Yes |
 /// | `POST /v1/messages`, `POST /v1/messages/count_tokens` | Yes |
+/// | `POST /tokenize`, `POST /detokenize` | Yes |
 /// | `GET /v1/models`, `GET /v1/models/{name}` | Yes |
 /// | `GET /health`, `GET /metrics` | No |
 #[derive(derive_more::Debug, Setters)]
@@ -77,14 +79,14 @@ impl Server {
         }
     }
 
-    /// Requires `Authorization: Bearer KEY` or `x-api-key: KEY` on the `/v1` routes. Anyone with
+    /// Requires `Authorization: Bearer KEY` or `x-api-key: KEY` on the routes that need a key. Anyone with
     /// this key chooses their own tenant and priority. To assign each caller a tenant and a highest
     /// priority instead, use [`Keys`](crate::Keys).
     pub fn api_key(self, key: impl Into<String>) -> Self {
         Self { api_key: Some(Key::new(key.into().as_bytes())), ..self }
     }
 
-    /// Sets a hook that runs for each request to a `/v1` route. It either rejects the caller, or
+    /// Sets a hook that runs for each request to a route that needs the key. It either rejects the caller, or
     /// says how the caller's request is scheduled.
     ///
     /// The hook runs after the API key is checked and before the body is read, and must not block.
@@ -146,6 +148,12 @@ impl Server {
         let this = Arc::new(self);
         let app = extend(routes::router().with_state(this.clone()));
         operator::surround(app, &this, Scope::Everything)
+    }
+
+    /// The most tokens that a prompt and its answer can have together.
+    pub(crate) fn longest_request(&self) -> Tokens {
+        let capabilities = self.engine.engine().capabilities();
+        capabilities.context.min(capabilities.pool())
     }
 
     pub(crate) fn authorize(&self, request: &Parts) -> Result<Caller, ApiError> {

@@ -35,6 +35,9 @@ pub struct Answer {
     prompt: Tokens,
     cached: Tokens,
     state: State,
+    /// The stream of an answer that has ended, if it has the prompt's scores. It also holds their
+    /// charge against the memory budget.
+    scored: Option<Decode>,
     detokenizer: Detokenizer,
     /// How many more tokens must be generated before a stop string can end the answer.
     stops_ignored_for: Tokens,
@@ -52,7 +55,7 @@ impl Answer {
     pub(crate) fn new(read: Read, detokenizer: Detokenizer) -> Self {
         let (id, prompt, cached) = (read.id(), read.progress().prompt, Tokens::ZERO);
         let (state, stops_ignored_for) = (State::Reading(read), Tokens::ZERO);
-        Self { id, prompt, cached, state, detokenizer, stops_ignored_for }
+        Self { id, prompt, cached, state, scored: None, detokenizer, stops_ignored_for }
     }
 
     /// Ends the answer just before the first occurrence of any of `stops`, even one that spans
@@ -84,6 +87,16 @@ impl Answer {
     /// How many of the prompt's tokens the prefix cache supplied. Zero until the first delta.
     pub fn cached_tokens(&self) -> Tokens {
         self.cached
+    }
+
+    /// The prompt's tokens with their log-probabilities, if the request asked to have them
+    /// [scored](laneway_core::Request::score_prompt). Empty until the first delta has come, or the
+    /// answer has ended without one.
+    pub fn prompt_logprobs(&self) -> &[Token] {
+        match &self.state {
+            State::Decoding(decode) => decode.prompt_logprobs(),
+            _ => self.scored.as_ref().map_or(&[], Decode::prompt_logprobs),
+        }
     }
 
     /// How much of the prompt has been read (prefilled). `None` once the first delta has come.
@@ -138,12 +151,18 @@ impl Answer {
         self.stops_ignored_for -= Tokens(1);
         let delta = self.detokenizer.push(token);
         if self.stop_string().is_some()
-            && let State::Decoding(mut decode) =
-                mem::replace(&mut self.state, State::Finished(None))
+            && let State::Decoding(decode) = &mut self.state
         {
             decode.stop();
+            self.move_to(State::Finished(None));
         }
         delta
+    }
+
+    fn move_to(&mut self, next: State) {
+        if let State::Decoding(decode) = mem::replace(&mut self.state, next) {
+            self.scored = Some(decode).filter(|decode| !decode.prompt_logprobs().is_empty());
+        }
     }
 }
 
@@ -153,7 +172,7 @@ impl Stream for Answer {
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let this = self.get_mut();
         loop {
-            this.state = match &mut this.state {
+            let next = match &mut this.state {
                 State::Reading(read) => match ready!(read.poll_unpin(cx)) {
                     Ok(decode) => {
                         this.cached = decode.cached();
@@ -168,6 +187,7 @@ impl Stream for Answer {
                 },
                 State::Finished(_) | State::Failed(_) => break,
             };
+            this.move_to(next);
         }
         let held = this.detokenizer.finish();
         Poll::Ready(match &mut this.state {

@@ -161,6 +161,17 @@ impl TextEngine {
         self.builder(arrival, Run::OnThreads).ids(chat.into()).await
     }
 
+    /// Like [`count_for`](Self::count_for), for the prompt that
+    /// [`complete_for`](Self::complete_for) would build.
+    pub async fn encode_for(
+        &self,
+        arrival: &Arrival,
+        text: impl Into<String>,
+    ) -> Result<Vec<TokenId>, TextError> {
+        let builder = self.builder(arrival, Run::OnThreads);
+        builder.text_ids(text.into(), builder.most_counted()).await
+    }
+
     pub(crate) fn builder<'a>(&'a self, arrival: &'a Arrival, run: Run) -> PromptBuilder<'a> {
         PromptBuilder { engine: self, arrival, run }
     }

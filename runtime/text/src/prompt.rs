@@ -42,11 +42,22 @@ impl PromptBuilder<'_> {
 
     /// Builds a request to continue `text`.
     pub async fn text(&self, text: String) -> Result<Request, TextError> {
+        Ok(self.engine.ids(self.text_ids(text, self.capabilities().context).await?))
+    }
+
+    /// The most tokens in a prompt that is only counted. A caller may want to know how much too long
+    /// it is.
+    pub fn most_counted(&self) -> Tokens {
+        Tokens(self.capabilities().context.0.saturating_mul(4))
+    }
+
+    /// The token ids of `text`. It may be refused without being tokenised if it has over `most`.
+    pub async fn text_ids(&self, text: String, most: Tokens) -> Result<Vec<TokenId>, TextError> {
         let chat = Arc::new(Chat::new([Message::user(text)]));
-        let (size, tokens) = self.measure(&chat, self.capabilities().context).await?;
+        let (size, tokens) = self.measure(&chat, most).await?;
         let pool = Pool::for_text(size.bytes);
         let encode = move |tokenizer: &Tokenizer, _: &Cancel| tokenizer.encode(chat.texts()[0]);
-        Ok(self.engine.ids(self.stage(pool, size.memory(tokens), false, encode).await?.0))
+        Ok(self.stage(pool, size.memory(tokens), false, encode).await?.0)
     }
 
     /// Builds a request for the assistant's next reply. Pictures are decoded after every cheaper
@@ -77,8 +88,7 @@ impl PromptBuilder<'_> {
 
     /// The token ids of a chat's prompt, which may be several times too long for the context.
     pub async fn ids(&self, chat: Chat) -> Result<Vec<TokenId>, TextError> {
-        let (chat, most) =
-            (Arc::new(chat), Tokens(self.capabilities().context.0.saturating_mul(4)));
+        let (chat, most) = (Arc::new(chat), self.most_counted());
         let (pictures, pool, memory) = self.plan(&chat, most).await?;
         let encode =
             move |tokenizer: &Tokenizer, _: &Cancel| tokenizer.encode_with(&chat, &pictures);

@@ -219,6 +219,17 @@ impl Tokenizer {
         String::from_utf8_lossy(&bytes).into_owned()
     }
 
+    /// The text of a whole prompt, as transformers decodes it. Unlike in [`decode`](Self::decode),
+    /// special tokens are spelled out, and a space that the tokenizer put before the text is dropped.
+    pub fn decode_prompt(&self, ids: &[TokenId]) -> Result<String, TextError> {
+        self.0.inner.decode(ids, false).map_err(TextError::tokenizer)
+    }
+
+    /// The token's entry in the vocabulary, such as `Ġthe` or `</s>`.
+    pub fn token_name(&self, id: TokenId) -> Option<String> {
+        self.0.inner.id_to_token(id)
+    }
+
     /// The bytes of one token, which may be only part of a character.
     pub fn bytes(&self, id: TokenId) -> &[u8] {
         // An unknown id has no bytes: models often pad their vocabulary beyond the tokenizer's.
@@ -228,11 +239,11 @@ impl Tokenizer {
     /// Returns the token's name, such as `</s>`, if it adds no bytes to an answer. That is true of
     /// every special token.
     pub(crate) fn special_name(&self, id: TokenId) -> Option<String> {
-        self.bytes(id).is_empty().then(|| self.0.inner.id_to_token(id))?
+        self.bytes(id).is_empty().then(|| self.token_name(id))?
     }
 
     /// The token's bytes, or its name if it is a special token.
-    pub(crate) fn spelling(&self, id: TokenId) -> Cow<'_, [u8]> {
+    pub fn spelling(&self, id: TokenId) -> Cow<'_, [u8]> {
         self.special_name(id).map_or(self.bytes(id).into(), |name| name.into_bytes().into())
     }
 

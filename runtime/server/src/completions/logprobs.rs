@@ -7,7 +7,7 @@ use laneway_text::Tokenizer;
 use serde::{Serialize, Serializer};
 
 /// The log-probability of an impossible token. JSON has no -∞, and OpenAI writes this instead.
-const IMPOSSIBLE: f32 = -9999.0;
+pub(super) const IMPOSSIBLE: f32 = -9999.0;
 
 #[derive(Serialize)]
 #[serde(untagged)]
@@ -18,8 +18,8 @@ pub(crate) enum Logprobs<'a> {
     },
     Text {
         tokens: Vec<Cow<'a, str>>,
-        token_logprobs: Vec<f32>,
-        top_logprobs: Vec<ByName<'a>>,
+        token_logprobs: Vec<Option<f32>>,
+        top_logprobs: Vec<Option<ByName<'a>>>,
         text_offset: Vec<usize>,
     },
 }
@@ -59,21 +59,24 @@ impl<'a> Logprobs<'a> {
         Self::Chat { content: tokens.iter().map(chosen).collect(), refusal: () }
     }
 
-    /// Builds the log-probabilities of the tokens in `answer`, in the format of `/v1/completions`.
-    /// `offset` must be the text position of the first of them, and is advanced past the last.
-    pub fn text(tokenizer: &'a Tokenizer, answer: &[Token], offset: &mut Offset) -> Self {
-        let (mut tokens, mut token_logprobs) = (Vec::new(), Vec::new());
-        let (mut top_logprobs, mut text_offset) = (Vec::new(), Vec::new());
-        for token in answer {
+    /// Builds the log-probabilities of the tokens in `run`, which begin at `text_offset` in the text,
+    /// in the format of `/v1/completions`. If `opens_prompt`, the first token has none.
+    pub fn text(
+        tokenizer: &'a Tokenizer,
+        run: &[Token],
+        text_offset: Vec<usize>,
+        opens_prompt: bool,
+    ) -> Self {
+        let (mut tokens, mut token_logprobs, mut top_logprobs) = (vec![], vec![], vec![]);
+        for token in run {
             let entry = Entry::new(tokenizer, token.id, token.logprob);
+            let is_scored = !(opens_prompt && tokens.is_empty());
             tokens.push(entry.token.clone());
-            token_logprobs.push(entry.logprob);
-            text_offset.push(offset.characters);
-            offset.pass(entry.bytes);
+            token_logprobs.push(is_scored.then_some(entry.logprob));
 
             let mut top = alternatives(tokenizer, token);
             top.extend(token.top.iter().all(|&(id, _)| id != token.id).then_some(entry));
-            top_logprobs.push(ByName(top));
+            top_logprobs.push(is_scored.then_some(ByName(top)));
         }
         Self::Text { tokens, token_logprobs, top_logprobs, text_offset }
     }
@@ -84,14 +87,15 @@ fn alternatives<'a>(tokenizer: &'a Tokenizer, token: &Token) -> Vec<Entry<'a>> {
 }
 
 impl Offset {
-    /// Advances past `bytes`. Invalid UTF-8 counts as the U+FFFD characters that replace it in the
-    /// text.
-    fn pass(&mut self, bytes: &[u8]) {
+    /// Advances past `bytes`, and returns the offset at which they begin. Invalid UTF-8 counts as the
+    /// U+FFFD characters that replace it in the text.
+    pub fn pass(&mut self, bytes: &[u8]) -> usize {
         let count = |bytes: &[u8]| String::from_utf8_lossy(bytes).chars().count();
-        let before = count(&self.tail);
+        let (start, before) = (self.characters, count(&self.tail));
         self.tail.extend_from_slice(bytes);
         self.characters += count(&self.tail) - before;
         self.tail.drain(..self.tail.len().saturating_sub(3));
+        start
     }
 }
 

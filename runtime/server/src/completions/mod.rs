@@ -1,13 +1,17 @@
 //! OpenAI's `/v1/chat/completions` and `/v1/completions`, with the fields that vLLM adds to them.
 
+mod echo;
 mod history;
 mod logprobs;
 mod prompts;
 mod read;
+mod scores;
 mod structured;
 mod write;
 
-pub(crate) use self::read::{read_chat, read_text};
+pub(crate) use self::echo::spelled_size;
+pub(crate) use self::read::{read_chat, read_text, take_chat};
+use self::scores::AboutPrompt;
 
 /// Which route was called: `/v1/chat/completions` or `/v1/completions`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,7 +24,9 @@ enum Api {
 #[derive(Clone, Copy, Debug)]
 struct Format {
     api: Api,
-    logprobs: bool,
+    /// How many alternatives each token's log-probability comes with, if those are wanted.
+    logprobs: Option<u32>,
+    about_prompt: AboutPrompt,
     /// Whether the reply has the model's reasoning.
     reasoning: bool,
     stream: bool,

@@ -1,11 +1,11 @@
 //! Reads the bodies of both completion routes.
 
-use laneway_core::Sampling;
+use laneway_core::{Sampling, Tokens};
 use laneway_text::Chat;
 use serde_json::json;
 
 use super::write::CompletionWriter;
-use super::{Api, Format, history, prompts, structured};
+use super::{AboutPrompt, Api, Format, history, prompts, structured};
 use crate::parse::chat::{self, Layout};
 use crate::parse::values::{Count, whole};
 use crate::parse::{Fields, Generation, Input, ParsedBody, scheduling};
@@ -14,7 +14,7 @@ use crate::{Caller, Server, limits};
 /// OpenAI's default `max_tokens` for `/v1/completions`. Chats have no default.
 const TEXT_MAX_TOKENS: Count<1> = Count(16);
 
-type Alternatives = Count<0, { Sampling::MAX_TOP_LOGPROBS }>;
+pub(super) type Alternatives = Count<0, { Sampling::MAX_TOP_LOGPROBS }>;
 
 pub(crate) fn read_chat(fields: &mut Fields, server: &Server, caller: &Caller) -> ParsedBody {
     read(Api::Chat, fields, server, caller)
@@ -25,13 +25,18 @@ pub(crate) fn read_text(fields: &mut Fields, server: &Server, caller: &Caller) -
 }
 
 fn read(api: Api, fields: &mut Fields, server: &Server, caller: &Caller) -> ParsedBody {
+    let about_prompt = AboutPrompt::take(api, fields);
+    let wants_no_answer = about_prompt.take_no_answer(fields);
     let max_tokens = fields.take("max_completion_tokens").or(fields.take("max_tokens"));
     let max_tokens = max_tokens.or((api == Api::Text).then_some(TEXT_MAX_TOKENS));
     let mut generation = Generation::take(fields, &server.engine, max_tokens, "stop");
     generation.choices = fields.take("n").map_or(1, |Count::<1>(choices)| choices);
     let logprobs = take_logprobs(api, fields);
     generation.sampling.top_logprobs = logprobs.unwrap_or(0);
-    let format = take_format(api, fields, logprobs.is_some());
+    generation.prompt_alternatives = about_prompt.alternatives(logprobs);
+    generation.max_tokens =
+        if wants_no_answer { Some(Tokens::ZERO) } else { generation.max_tokens };
+    let format = take_format(api, fields, logprobs, about_prompt);
 
     let settings = server.engine.engine().settings();
     let template = caller.schedule(scheduling::take(fields), settings);
@@ -48,11 +53,11 @@ fn read(api: Api, fields: &mut Fields, server: &Server, caller: &Caller) -> Pars
     };
     let add_special_tokens = fields.take("add_special_tokens").unwrap_or(api == Api::Text);
     check_the_rest_is_off(fields, generation.choices);
-    let (stream, writer) = (format.stream, Box::new(CompletionWriter::new(server, format)));
+    let (stream, writer) = (format.stream, Box::new(CompletionWriter::new(server, format, &input)));
     ParsedBody { input, add_special_tokens, generation, template, stream, writer }
 }
 
-fn take_chat(fields: &mut Fields, salt: &str) -> Chat {
+pub(crate) fn take_chat(fields: &mut Fields, salt: &str) -> Chat {
     let mut chat = chat::take_extensions(fields);
     chat.messages = history::take(fields, salt);
     let tools = fields.objects("tools", limits::TOOLS).filter_map(|mut tool| {
@@ -88,7 +93,12 @@ fn take_logprobs(api: Api, fields: &mut Fields) -> Option<u32> {
     wanted.then_some(alternatives)
 }
 
-fn take_format(api: Api, fields: &mut Fields, logprobs: bool) -> Format {
+fn take_format(
+    api: Api,
+    fields: &mut Fields,
+    logprobs: Option<u32>,
+    about_prompt: AboutPrompt,
+) -> Format {
     let (mut last_usage, mut running_usage) = (false, false);
     if let Some(mut options) = fields.object("stream_options") {
         last_usage = options.flag("include_usage");
@@ -96,7 +106,15 @@ fn take_format(api: Api, fields: &mut Fields, logprobs: bool) -> Format {
         options.ignore(&["include_obfuscation"]);
     }
     let reasoning = fields.take("include_reasoning").unwrap_or(true);
-    Format { api, logprobs, reasoning, stream: fields.flag("stream"), last_usage, running_usage }
+    Format {
+        api,
+        logprobs,
+        about_prompt,
+        reasoning,
+        stream: fields.flag("stream"),
+        last_usage,
+        running_usage,
+    }
 }
 
 /// Accepts a chat's fields in a text completion if they are switched off, because some clients use
@@ -122,7 +140,6 @@ fn check_the_rest_is_off(fields: &mut Fields, choices: u32) {
     let off = [
         ("bad_words", &[json!([])][..]),
         ("early_stopping", &[json!(false)]),
-        ("echo", &[json!(false)]),
         ("function_call", &[json!("none"), json!("auto")]),
         ("functions", &[json!([])]),
         ("include_stop_str_in_output", &[json!(false)]),

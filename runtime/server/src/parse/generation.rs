@@ -28,6 +28,8 @@ pub(crate) struct Generation {
     pub stops: Stops,
     pub sampling: Sampling,
     pub max_tokens: Option<Tokens>,
+    /// How many alternatives each token of the prompt is scored with, if it is scored.
+    pub prompt_alternatives: Option<u32>,
     biases: Arc<[(TokenId, f32)]>,
     stop_tokens: Vec<TokenId>,
     ignore_eos: bool,
@@ -54,6 +56,7 @@ impl Generation {
             stops: Stops { strings, min_tokens },
             sampling: sampling::take(fields, engine.sampling()),
             max_tokens,
+            prompt_alternatives: None,
             biases: take_biases(fields),
             stop_tokens: fields.take_with("stop_token_ids", read_stop_tokens).unwrap_or_default(),
             ignore_eos: fields.flag("ignore_eos"),
@@ -75,7 +78,13 @@ impl Generation {
         request.stop_tokens.extend(&self.stop_tokens);
         request.sampling = self.sampling(&request.stop_tokens);
         request.max_tokens = self.max_tokens;
-        Ok(request)
+        let end = request.prompt_len();
+        Ok(match self.prompt_alternatives {
+            Some(alternatives) => request.score_prompt(alternatives),
+            // The engine takes `max_tokens: 0` only in a request that scores, so this scores nothing.
+            None if self.max_tokens == Some(Tokens::ZERO) => request.score_prompt_from(end, 0),
+            None => request,
+        })
     }
 
     /// Refuses the fields that keep an answer from ending. Once a constrained answer is complete,
@@ -121,7 +130,7 @@ impl Generation {
     }
 }
 
-fn check_ids(
+pub(crate) fn check_ids(
     param: &str,
     mut ids: impl Iterator<Item = TokenId>,
     vocabulary: u32,

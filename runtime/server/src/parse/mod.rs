@@ -16,7 +16,7 @@ use laneway_core::{Request, TokenId};
 use laneway_text::{Chat, Grammar};
 
 pub(crate) use self::fields::Fields;
-pub(crate) use self::generation::Generation;
+pub(crate) use self::generation::{Generation, check_ids};
 pub(crate) use self::prepare::Batch;
 pub(crate) use self::transcript::Transcript;
 use crate::ApiError;
@@ -45,6 +45,7 @@ pub(crate) enum Input {
     Prompts(Vec<Prompt>, Option<Grammar>),
 }
 
+#[derive(Clone)]
 pub(crate) enum Prompt {
     Text(String),
     Ids(Vec<TokenId>),

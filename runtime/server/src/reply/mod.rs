@@ -101,6 +101,15 @@ impl AsRef<[u8]> for Unsent {
     }
 }
 
+/// A response of `json`, which holds `charge` until it has been sent. The charge is cut down to `base`
+/// and the size of the JSON.
+pub(crate) fn json(mut json: Vec<u8>, mut charge: Charge, base: Bytes) -> Response {
+    json.shrink_to_fit();
+    charge.shrink_to(base + Bytes::of(json.len()));
+    let json = Shared::from_owner(Unsent { json, _charge: charge });
+    ([(CONTENT_TYPE, "application/json")], json).into_response()
+}
+
 impl Reply {
     pub fn new(
         writer: Box<dyn Writer>,
@@ -149,15 +158,11 @@ impl Reply {
         }
         // Serialise on another thread, because with log-probabilities a reply can be many
         // megabytes.
-        let Self { mut writer, usage, size, mut charge, base, .. } = self;
+        let Self { mut writer, usage, size, charge, base, .. } = self;
         let write = Pool::for_text(size).run(move |_| {
-            let mut json = writer.whole(&usage).map_err(ApiError::internal)?;
-            json.shrink_to_fit();
-            charge.shrink_to(base + Bytes::of(json.len()));
-            Ok::<_, ApiError>(Unsent { json, _charge: charge })
+            Ok(json(writer.whole(&usage).map_err(ApiError::internal)?, charge, base))
         });
-        let json = Shared::from_owner(write.await?);
-        Ok(([(CONTENT_TYPE, "application/json")], json).into_response())
+        write.await
     }
 
     /// Replies with server-sent events. A comment line, which clients ignore, is sent whenever

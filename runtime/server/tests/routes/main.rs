@@ -19,4 +19,6 @@ mod refusals;
 mod request_ids;
 mod responses;
 mod rig;
+mod scoring;
 mod script;
+mod tokens;

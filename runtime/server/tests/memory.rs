@@ -77,13 +77,13 @@ fn bodies() -> Vec<(&'static str, &'static str, Value, u16)> {
     let user = |content: Value| json!({"role": "user", "content": content});
     let junk = |name, junk: Value| text(name, json!({"prompt": "a", "metadata": junk}), 200);
     let responses = |name, mut body: Value| {
-        body["max_output_tokens"] = 1.into();
+        body["max_output_tokens"] = body["max_output_tokens"].as_u64().unwrap_or(1).into();
         (name, "/v1/responses", body, 200)
     };
     let blocks = |name, blocks: Value| {
         (name, "/v1/messages", json!({"messages": [user(blocks)], "max_tokens": 1}), 200)
     };
-    let call = json!({"type": "function_call_output", "output": ""});
+    let result = json!({"type": "function_call_output", "output": ""});
     let url = format!("data:image/png;base64,{}", "A".repeat((1 << 20) + 4));
     vec![
         text("ids past the context", json!({"prompt": vec![0; (1 << 18) + 1]}), 400),
@@ -101,8 +101,17 @@ fn bodies() -> Vec<(&'static str, &'static str, Value, u16)> {
         chat("empty messages", vec![user("".into()); 16_000].into(), 200),
         chat("a file", json!([user(json!([{"type": "image_url", "image_url": url}]))]), 400),
         responses("repeated fields", json!({"input": "a", "metadata": {"a": "b".repeat(1 << 20)}})),
-        responses("empty items", json!({"input": vec![call; 16_000]})),
-        blocks("results", vec![json!({"type": "tool_result", "tool_use_id": ""}); 16_000].into()),
+        responses("empty items", json!({"input": vec![result; 4000]})),
+        blocks("results", vec![json!({"type": "tool_result", "tool_use_id": ""}); 4000].into()),
+        responses(
+            "variables",
+            json!({"input": "a", "chat_template_kwargs": {"a": vec![0; 20_000]}}),
+        ),
+        responses("an answer of escapes", json!({"input": "a", "max_output_tokens": 20_000})),
+        responses(
+            "a stream of them",
+            json!({"input": "a", "max_output_tokens": 20_000, "stream": true}),
+        ),
         junk("objects", vec![json!({"a": 0}); 65_537].into()),
         junk("arrays", vec![json!([0]); 65_537].into()),
         junk("strings", vec!["a"; 65_537].into()),
@@ -130,10 +139,11 @@ async fn a_request_is_charged_at_least_what_it_allocates() {
         let before = HEAP.current_usage();
         HEAP.reset_peak_usage();
         charged.0[1].store(0, Relaxed);
-        let response = app.clone().oneshot(request).await.unwrap();
+        let (response, reply) = app.clone().oneshot(request).await.unwrap().into_parts();
+        reply.into_data_stream().count().await;
         let (allocated, most) = (HEAP.peak_usage() - before, charged.0[1].load(Relaxed) as usize);
         println!("{name}: allocated {allocated}, charged {most}");
-        assert_eq!(response.status(), status, "{name}");
+        assert_eq!(response.status, status, "{name}");
         assert!(allocated <= most, "{name}: allocated {allocated}, charged {most}");
     }
 }

@@ -16,7 +16,7 @@ use super::scores::PromptLogprobs;
 use super::{Api, Format};
 use crate::choices::{ChoiceDelta, Stop};
 use crate::parse::Input;
-use crate::reply::{Events, Usage, Writer, new_id, text_size, unix_time};
+use crate::reply::{Events, Usage, Writer, escaped_size, new_id, text_size, unix_time};
 use crate::{ApiError, Server, limits};
 
 pub(super) struct CompletionWriter {
@@ -148,7 +148,7 @@ impl Writer for CompletionWriter {
         let is_first = self.pending.get(delta.index).is_none_or(|it| it.echoed.is_none());
         let echo = self.echoes.get(delta.prompt).filter(|_| is_first).map_or(0, |echo| echo.size);
         // The reasoning is written twice.
-        text_size(delta) + delta.reasoning.len() + logprobs + echo
+        text_size(delta) + escaped_size(&delta.reasoning) + logprobs + echo
     }
 
     fn add(&mut self, delta: ChoiceDelta) {

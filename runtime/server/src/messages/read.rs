@@ -39,7 +39,11 @@ fn take_generation(fields: &mut Fields, server: &Server) -> Generation {
 
 /// Reads a request's scheduling and its chat.
 fn take_prompt(fields: &mut Fields, server: &Server, caller: &Caller) -> (Request, Chat) {
-    let user = fields.object("metadata").and_then(|mut metadata| metadata.take("user_id"));
+    let user = fields.object("metadata").and_then(|mut metadata| {
+        let user = metadata.take("user_id");
+        metadata.ignore_the_rest();
+        user
+    });
     let mut asked = scheduling::take(fields);
     asked.tenant = asked.tenant.or(user);
     let settings = server.engine.engine().settings();

@@ -79,7 +79,7 @@ impl Fields {
         read: impl FnOnce(Value, &str) -> Result<T, ApiError>,
     ) -> Option<T> {
         let value = self.left.get_mut(name).map(Value::take).filter(|value| !value.is_null())?;
-        self.note(read(value, &self.path_of(name)))
+        self.faults.note(read(value, &self.path_of(name)))
     }
 
     pub fn take<T: Field>(&mut self, name: &str) -> Option<T> {
@@ -119,7 +119,7 @@ impl Fields {
     pub fn kind(&mut self, kinds: &[&'static str]) -> Option<&'static str> {
         let kind = self.need("type").word("type", kinds);
         if kind.is_none() {
-            self.left.clear();
+            self.ignore_the_rest();
         }
         kind
     }
@@ -181,6 +181,11 @@ impl Fields {
         names.iter().for_each(|name| drop(self.left.get_mut(*name).map(Value::take)));
     }
 
+    /// Accepts and drops all the fields that have not been read.
+    pub fn ignore_the_rest(&mut self) {
+        self.left.clear();
+    }
+
     /// Checks the field `name` of a feature that isn't supported. The field is accepted only if it
     /// is absent or has one of the `off` values, which leave the feature unused.
     pub fn only_off(&mut self, name: &str, off: &[Value]) {
@@ -200,11 +205,6 @@ impl Fields {
     pub fn reject(&mut self, name: &str, fault: impl Display) {
         self.ignore(&[name]);
         self.faults.add(ApiError::field(&self.path_of(name), fault));
-    }
-
-    /// Records the error of `result` as a fault of the body.
-    pub fn note<T>(&self, result: Result<T, ApiError>) -> Option<T> {
-        self.faults.note(result)
     }
 }
 

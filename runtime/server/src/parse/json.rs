@@ -43,7 +43,7 @@ impl BodySize {
     /// schemas.
     pub fn once_parsed(self, keeps_json: bool) -> Bytes {
         let ids = 8 * limits::VALUES.cap(self.commas);
-        let parts = 512 * limits::CONTAINERS.cap(self.containers);
+        let parts = 768 * limits::CONTAINERS.cap(self.containers);
         Bytes::of(self.bytes + if keeps_json { self.tree() } else { ids + parts })
     }
 

@@ -60,9 +60,20 @@ pub(crate) trait Writer: Send {
 /// About how many bytes of a reply the text, the reasoning and the calls of `delta` take.
 pub(crate) fn text_size(delta: &ChoiceDelta) -> usize {
     let calls = delta.calls.iter().map(|call| {
-        call.arguments.len() + call.name.as_ref().map_or(0, |name| name.len() + limits::CALL)
+        escaped_size(&call.arguments)
+            + call.name.as_ref().map_or(0, |name| name.len() + limits::CALL)
     });
-    delta.text.len() + delta.reasoning.len() + calls.sum::<usize>()
+    escaped_size(&delta.text) + escaped_size(&delta.reasoning) + calls.sum::<usize>()
+}
+
+/// How many bytes `text` takes inside a JSON string.
+pub(crate) fn escaped_size(text: &str) -> usize {
+    let size = |byte| match byte {
+        b'"' | b'\\' | b'\n' | b'\r' | b'\t' => r"\n".len(),
+        ..b' ' => r"\u0000".len(),
+        _ => 1,
+    };
+    text.bytes().map(size).sum()
 }
 
 /// A new id for a reply.

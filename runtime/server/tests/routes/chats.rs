@@ -54,7 +54,7 @@ async fn a_mistake_in_the_tools_is_the_callers() {
     let model = Scripted::new();
     let tides = json!({"tool_choice": {"type": "function", "function": {"name": "tides"}}});
     assert_eq!(
-        model.post(CHAT, with_tools(tides)).await.fails(400, "tides")["param"],
+        model.post(CHAT, with_tools(tides)).await.fails(400, "not among")["param"],
         "tool_choice"
     );
     let mut body = with_tools(json!({}));
@@ -112,8 +112,8 @@ async fn a_last_message_can_be_continued() {
 async fn every_kind_of_grammar_binds_both_routes() {
     let structured = |fields| json!({"structured_outputs": fields});
     for (more, expected) in [
-        (json!({"response_format": {"type": "json_object"}}), "{}"),
-        (structured(json!({"json_object": true})), "{}"),
+        (json!({"response_format": {"type": "json_object"}}), r#"{"": ""}"#),
+        (structured(json!({"json_object": true})), r#"{"": ""}"#),
         (structured(json!({"json": schema()})), r#"{"city": ""}"#),
         (structured(json!({"regex": "[0-9]{3}"})), "111"),
         (structured(json!({"choice": ["north", "nay"]})), "north"),

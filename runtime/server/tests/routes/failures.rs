@@ -8,7 +8,7 @@ use laneway_server::Server;
 use serde_json::json;
 use tower::ServiceExt;
 
-use crate::rig::{CHAT, Reply, Rig, TEXT, post, promptly};
+use crate::rig::{CHAT, MESSAGES, RESPONSES, Reply, Rig, TEXT, hello, post, promptly};
 
 /// Fills the only slot with a stream that has had a token, and then queues a second request.
 async fn busy(
@@ -93,6 +93,22 @@ async fn a_timeout_is_a_408_that_is_not_to_be_retried() {
     let reply = rig.post(TEXT, json!({"prompt": "a", "timeout_ms": 1})).await;
     assert_eq!(reply.fails(408, "timeout of 1ms")["code"], "timeout");
     assert_eq!(reply.headers["x-should-retry"], "false");
+}
+
+#[tokio::test]
+async fn a_stream_that_waits_long_opens_before_its_first_token() {
+    let eager = |server: Server| server.keep_alive(Duration::from_millis(1));
+    let rig = Rig::gated(2, |engine| engine, eager);
+    for (path, body, name) in [
+        (RESPONSES, json!({"input": "hi", "stream": true}), "response.created"),
+        (MESSAGES, hello(json!({"stream": true})), "message_start"),
+    ] {
+        let request = post(path, body.to_string());
+        let response = promptly(rig.app.clone().oneshot(request)).await.unwrap();
+        let first =
+            promptly(response.into_body().into_data_stream().next()).await.unwrap().unwrap();
+        assert!(first.starts_with(format!("event: {name}\n").as_bytes()), "{first:?}");
+    }
 }
 
 #[tokio::test]

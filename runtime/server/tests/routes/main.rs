@@ -21,4 +21,5 @@ mod responses;
 mod rig;
 mod scoring;
 mod script;
+mod streams;
 mod tokens;

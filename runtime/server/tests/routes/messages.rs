@@ -62,7 +62,7 @@ async fn a_body_shaped_like_that_of_claude_code_is_taken() {
     let body = json!({
         "model": MODEL, "max_tokens": 32_000, "stream": true, "tools": [],
         "system": [text("x-anthropic-billing-header: cch=1fdf3;"), text("Code."), text("Well.")],
-        "metadata": {"user_id": "ann"}, "thinking": {"type": "adaptive", "display": "summarized"},
+        "metadata": {"user_id": "ann", "run": 7}, "thinking": {"type": "adaptive", "display": "summarized"},
         "context_management": {"edits": [{"type": "clear_thinking_20251015", "keep": "all"}]},
         "messages": [
             {"role": "user", "content": [text("<reminder>"), text("Go")]},

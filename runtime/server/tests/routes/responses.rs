@@ -51,6 +51,18 @@ async fn a_stream_has_every_event_of_each_item_in_order() {
 }
 
 #[tokio::test]
+async fn a_call_that_is_cut_short_is_incomplete() {
+    let (model, script) = (Scripted::new(), call("time", r#"{"city": "Oslo"}"#));
+    let limit = json!({"max_output_tokens": script.find("lo").unwrap()});
+    for cut in [limit, json!({"stop_token_ids": [b'O']})] {
+        let body = with(Client::Responses.body(&[question()], true), cut);
+        let reply = Client::Responses.stream(model.says(&script), body).await;
+        let item = &reply["output"][0];
+        assert_eq!([&item["type"], &item["status"]], ["function_call", "incomplete"]);
+    }
+}
+
+#[tokio::test]
 async fn a_tool_is_strict_by_default_unless_its_schema_cannot_be_enforced() {
     let model = Scripted::new();
     let ask = |parameters: &Value, strict: Option<bool>| {

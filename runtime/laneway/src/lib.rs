@@ -41,7 +41,7 @@
 //! | `sycl` | The SYCL device. It needs Intel's DPC++ compiler and oneMKL |
 //! | `conformance` | `FoundDevice::test`: the checks that every device must pass |
 //! | `hub` | Models by name from the Hugging Face hub. It brings in HTTP and tokio |
-//! | `server` | `server`: OpenAI's routes for your axum app. It brings them in too |
+//! | `server` | `server`: OpenAI's and Anthropic's routes for your axum app. It brings them in too |
 //! | `tower` | `EngineService`: an engine as a `tower::Service` |
 //!
 //! `cpu`, `cuda` and `hub` are on by default. With no feature it is the engine and the policies,

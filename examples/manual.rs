@@ -4,6 +4,9 @@
 
 #![cfg(doctest)]
 
+#[doc = include_str!("../docs/agents.md")]
+struct Agents;
+
 #[doc = include_str!("../docs/embedding.md")]
 struct Embedding;
 

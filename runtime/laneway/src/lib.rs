@@ -22,6 +22,7 @@
 //!
 //! - [`Loader`] finds a model and puts it on a device.
 //! - [`TextEngine`] takes chats, text or token ids, and gives an [`Answer`]: a stream of text.
+//!   A [`Chat`] may offer [`Tool`]s, and hold its reply to a [`Grammar`].
 //! - [`Engine`] is the scheduler underneath. It runs any [`Backend`], and an [`Adapter`] makes one
 //!   from your own model's `forward` function.
 //! - [`policies`] has the rules that decide who computes when, and [`Policy`] is how to add one.

@@ -110,15 +110,20 @@ impl Chat {
     }
 
     /// Every text that the template is given.
-    pub(crate) fn texts(&self) -> Vec<&str> {
-        let mut texts: Vec<_> = self.messages.iter().flat_map(Message::all_texts).collect();
-        for Tool { name, description, .. } in &self.tools {
-            texts.extend([name, description.as_deref().unwrap_or_default()]);
-        }
-        texts.extend(self.reasoning_effort.as_deref());
-        let values = self.tools.iter().map(|tool| &tool.parameters).chain(self.variables.values());
-        texts.extend(values.flat_map(texts_in));
-        texts
+    pub(crate) fn texts(&self) -> impl Iterator<Item = &str> {
+        self.prose().chain(self.json().flat_map(texts_in))
+    }
+
+    /// The texts that are not inside JSON.
+    pub(crate) fn prose(&self) -> impl Iterator<Item = &str> {
+        let about = self.tools.iter().flat_map(|it| [&it.name].into_iter().chain(&it.description));
+        let others = about.chain(&self.reasoning_effort).map(String::as_str);
+        self.messages.iter().flat_map(Message::all_texts).chain(others)
+    }
+
+    /// The tools' schemas and the template's variables.
+    pub(crate) fn json(&self) -> impl Iterator<Item = &Value> {
+        self.tools.iter().map(|tool| &tool.parameters).chain(self.variables.values())
     }
 
     /// Fails if the chat contradicts itself or is past a limit.
@@ -180,12 +185,11 @@ fn check_depth(field: &str, value: &Value) -> Result<(), TextError> {
     }
 }
 
-/// The keys and strings in `value`. Any other value counts as an empty text, so that an estimate of
-/// memory allows for the punctuation around it.
-pub(crate) fn texts_in(value: &Value) -> impl Iterator<Item = &str> {
+/// The keys and strings in `value`.
+fn texts_in(value: &Value) -> impl Iterator<Item = &str> {
     nested(value).flat_map(|(_, value)| {
         let keys = value.as_object().into_iter().flat_map(Map::keys).map(String::as_str);
-        keys.chain([value.as_str().unwrap_or_default()])
+        keys.chain(value.as_str())
     })
 }
 

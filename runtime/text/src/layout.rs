@@ -69,7 +69,7 @@ impl Layout {
         // Escapes in the arguments can spell private-use characters, so they are parsed first.
         let calls = chat.messages.iter().flat_map(|message| &message.calls);
         let arguments: Vec<_> = calls.map(|call| arguments_of(call).to_string()).collect();
-        let texts = chat.texts().into_iter().chain(arguments.iter().map(String::as_str));
+        let texts = chat.texts().chain(arguments.iter().map(String::as_str));
         let mut masker = controls.masker(texts);
 
         let end = chat.continues.then(|| masker.unused_character()).transpose()?;

@@ -8,8 +8,8 @@ use laneway_core::{Bytes, Capabilities, Receipt, ReplyFormat, Request, TokenId, 
 use laneway_engine::{Arrival, Charge};
 use laneway_pictures::{Cancel, PictureFile};
 
-use crate::chat::texts_in;
 use crate::estimate::{self, TextSize};
+use crate::grammar::schema_size;
 use crate::pictures::Pictures;
 use crate::pool::catching_panics;
 use crate::reply::Reply;
@@ -56,7 +56,9 @@ impl PromptBuilder<'_> {
         let chat = Arc::new(Chat::new([Message::user(text)]));
         let (size, tokens) = self.measure(&chat, most).await?;
         let pool = Pool::for_text(size.bytes);
-        let encode = move |tokenizer: &Tokenizer, _: &Cancel| tokenizer.encode(chat.texts()[0]);
+        let encode = move |tokenizer: &Tokenizer, _: &Cancel| {
+            tokenizer.encode(chat.texts().next().unwrap_or_default())
+        };
         Ok(self.stage(pool, size.memory(tokens), false, encode).await?.0)
     }
 
@@ -122,9 +124,8 @@ impl PromptBuilder<'_> {
     ) -> Result<Request, TextError> {
         let mut grammar = None;
         if chat.is_constrained() {
-            let schemas = TextSize::of(chat.tools.iter().flat_map(|it| texts_in(&it.parameters)));
-            let size =
-                schemas.bytes + 4 * schemas.texts + chat.output.as_ref().map_or(0, Grammar::size);
+            let schemas: usize = chat.tools.iter().map(|it| schema_size(&it.parameters)).sum();
+            let size = schemas + chat.output.as_ref().map_or(0, Grammar::size);
             let (chat, stops) = (chat.clone(), request.stop_tokens.clone());
             let compile =
                 move |_: &Tokenizer, _: &Cancel| Ok((reply.grammar(&chat, &stops)?, reply));
@@ -144,8 +145,7 @@ impl PromptBuilder<'_> {
         chat: &Arc<Chat>,
         context: Tokens,
     ) -> Result<(TextSize, usize), TextError> {
-        let size = TextSize::of(chat.texts().into_iter());
-        let size = TextSize { texts: size.texts.max(chat.messages.len()), ..size };
+        let size = TextSize::of(chat);
         size.check(self.engine.tokenizer(), context)?;
         // Counting the tokens means tokenising the text an extra time. Skip the count if the memory
         // budget can afford the worst case, which is one token per byte.
@@ -159,7 +159,7 @@ impl PromptBuilder<'_> {
         self.arrival.check_size(size.memory(0)).map_err(TextError::Engine)?;
         let chat = chat.clone();
         let count = move |tokenizer: &Tokenizer, cancel: &Cancel| {
-            estimate::count(tokenizer, chat.texts().into_iter(), context, cancel)
+            estimate::count(tokenizer, &chat, context, cancel)
         };
         let pool = Pool::for_text(size.bytes);
         Ok((size, self.stage(pool, size.memory_to_count(), false, count).await?.0))

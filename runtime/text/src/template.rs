@@ -67,6 +67,7 @@ impl Template {
         jinja.set_syntax(syntax.map_err(broken)?);
         jinja.set_unknown_method_callback(python_method);
         jinja.add_filter("tojson", tojson::filter);
+        jinja.add_filter("string", tojson::string);
         // In Python `None` is not iterable, and Qwen3 Coder's template relies on that for `tools`.
         jinja.add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
         jinja.add_function("raise_exception", raise_exception);
@@ -213,6 +214,10 @@ mod tests {
             ("{% for n in [1, 2] %}{{ n }}{% break %}{% endfor %}", "1"),
             ("a {%- generation %}\nb{% endgeneration -%} c", "abc"),
             ("{% if 'x' in controls or tools is not none %}no{% endif %}", ""),
+            (
+                "{{ [0.00001, 0.0001, 1e16] | tojson }} {{ 1.5e-7 | string }}",
+                "[1e-05, 0.0001, 1e+16] 1.5e-07",
+            ),
             ("{{ tools is iterable }} {{ messages is iterable }}", "False True"),
             ("{{ messages | tojson }}", r#"[{"role": "user", "content": " a <b> & é\n"}]"#),
             (

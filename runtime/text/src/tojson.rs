@@ -1,6 +1,7 @@
-//! The `tojson` filter of chat templates, which behaves like Python's `json.dumps`.
+//! The `tojson` and `string` filters of chat templates, which behave like Python's `json.dumps` and
+//! `str`.
 //!
-//! Jinja's own filter escapes HTML and uses different spacing, whereas models were trained on the
+//! Jinja's own `tojson` escapes HTML and uses different spacing, whereas models were trained on the
 //! output of `json.dumps`.
 
 use minijinja::value::{Kwargs, ValueKind};
@@ -24,6 +25,17 @@ pub(crate) fn filter(value: &Value, options: Kwargs) -> Result<String> {
     Style { indent, comma, colon, sort_keys, ensure_ascii }.dump(value, 0)
 }
 
+/// The `string` filter. It writes a very small or large float with an exponent, as Python does.
+pub(crate) fn string(value: &Value) -> String {
+    let is_float = value.is_number() && !value.is_integer();
+    let float = f64::try_from(value.clone()).ok().filter(|_| is_float).map(|it| format!("{it:?}"));
+    let parts = float.as_deref().and_then(|float| float.split_once('e'));
+    match parts.and_then(|(digits, exponent)| Some((digits, exponent.parse::<i32>().ok()?))) {
+        Some((digits, exponent)) => format!("{digits}e{exponent:+03}"),
+        None => value.to_string(),
+    }
+}
+
 struct Style {
     indent: Option<String>,
     comma: String,
@@ -39,7 +51,7 @@ impl Style {
             _ if depth > DEEPEST => invalid("this value is nested too deeply for JSON".into()),
             ValueKind::None => Ok("null".into()),
             ValueKind::Bool => Ok(value.is_true().to_string()),
-            ValueKind::Number => Ok(value.to_string()),
+            ValueKind::Number => Ok(string(value)),
             ValueKind::String => Ok(self.quote(value)),
             ValueKind::Seq | ValueKind::Iterable => {
                 let items = value.try_iter()?.map(|item| self.dump(&item, depth + 1));

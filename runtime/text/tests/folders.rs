@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::fs;
 
 use laneway_core::TokenId;
-use laneway_text::{Message, Tokenizer};
+use laneway_text::{Chat, Message, Tokenizer, Tool};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 #[derive(Deserialize)]
 struct Recorded {
@@ -67,4 +67,23 @@ fn wherever_a_folder_declares_its_tokens_we_agree_with_transformers() {
         (ours != *theirs).then(|| format!("{files}\n  ours:   {ours:?}\n  theirs: {theirs:?}"))
     }));
     assert!(differences.is_empty(), "{}", differences.join("\n"));
+}
+
+#[test]
+fn a_chat_with_tools_gets_the_template_named_tool_use() {
+    let folder = tempfile::tempdir().unwrap();
+    let write = |name, json: Value| fs::write(folder.path().join(name), json.to_string()).unwrap();
+    let vocab = json!({"a": 0, "b": 1});
+    write("tokenizer.json", json!({"model": {"type": "BPE", "vocab": vocab, "merges": []}}));
+    let with_tools = r#"{# <tool_call>"arguments":</tool_call> #}{{ tools[0].function.name }}"#;
+    let templates = json!([
+        {"name": "default", "template": "{{ messages[0].content }}"},
+        {"name": "tool_use", "template": with_tools},
+    ]);
+    write("tokenizer_config.json", json!({"chat_template": templates}));
+
+    let (tokenizer, chat) =
+        (Tokenizer::from_folder(&folder).unwrap(), Chat::new([Message::user("a")]));
+    assert_eq!(tokenizer.encode_chat(&chat), Ok(vec![0]));
+    assert_eq!(tokenizer.encode_chat(chat.tool(Tool::new("b", json!({})))), Ok(vec![1]));
 }

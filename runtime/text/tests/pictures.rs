@@ -211,3 +211,11 @@ fn a_tiny_file_of_many_pixels_and_a_text_of_many_spaces_are_refused_by_their_cos
         assert!(matches!(refusal, Refusal::PastBudget { .. }), "{refusal}");
     }
 }
+
+#[test]
+fn a_picture_in_low_detail_is_one_tile_even_if_its_full_tiles_are_cached() {
+    let (engine, _driver) = with_budget(9999, 64);
+    let Part::Picture(file) = canvas(600, 600) else { unreachable!() };
+    let tiles = |file| engine.chat([user([Part::Picture(file)])]).unwrap().pictures.len();
+    assert_eq!([file.clone(), file.clone().low_detail(), file].map(tiles), [17, 1, 17]);
+}

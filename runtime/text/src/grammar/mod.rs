@@ -20,6 +20,7 @@ use serde_json::{Value, json};
 use crate::TextError;
 pub(crate) use lark::Lark;
 pub(crate) use matcher::Matcher;
+pub(crate) use schema::size as schema_size;
 pub(crate) use vocabulary::Vocabulary;
 
 /// The form that an answer must have. Making one is cheap: it is checked and compiled when a

@@ -7,7 +7,7 @@ use super::{checks, refusal};
 use crate::TextError;
 
 /// About how many bytes `schema` takes as JSON. It doesn't recurse, so any depth is safe.
-pub(super) fn size(schema: &Value) -> usize {
+pub(crate) fn size(schema: &Value) -> usize {
     let (mut size, mut pending) = (0, vec![schema]);
     while let Some(value) = pending.pop() {
         size += 4;

@@ -31,6 +31,9 @@ struct RequestMemory;
 #[doc = include_str!("../docs/mounting.md")]
 struct Mounting;
 
+#[doc = include_str!("../docs/scoring.md")]
+struct Scoring;
+
 #[doc = include_str!("../docs/simulating.md")]
 struct Simulating;
 

@@ -1,15 +1,19 @@
 """Runs lm-evaluation-harness against `laneway serve`, and against its own transformers back end on
-the same model. Fails unless every metric and every log-likelihood agrees within 1%.
+the same model. Fails unless every metric and each task's total log-likelihood agree within 1%, and
+every single log-likelihood is close too.
 
 Run it through `.ci/scoring.sh`, which installs what it needs.
 """
 
+import logging
+import math
 import os
 import subprocess
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from statistics import mean
 from typing import Any
 
 import lm_eval
@@ -18,6 +22,9 @@ from tasks import tasks
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TOLERANCE = 0.01
+# A single log-likelihood may be near 0, so it may also be off by this many nats. Laneway keeps keys and
+# values in bf16, and the reference runs in float32. transformers' own bf16 is off by up to 0.74.
+ROUNDING = 0.25
 
 
 @contextmanager
@@ -57,33 +64,44 @@ def evaluate(back_end: str, **arguments: str) -> tuple[dict[str, float], dict[st
         for sample in samples
         for request, response in zip(sample["arguments"], sample["filtered_resps"], strict=True)
     }
+    for task in run["samples"]:
+        own = (value for name, value in likelihoods.items() if name.startswith(f"{task} "))
+        metrics[f"{task} log-likelihood"] = sum(own)
     return metrics, likelihoods
 
 
-def differences(ours: dict[str, float], theirs: dict[str, float]) -> dict[str, float]:
+def disagreements(ours: dict[str, float], theirs: dict[str, float], slack: float) -> list[str]:
     assert theirs and ours.keys() == theirs.keys()
-    return {name: abs(ours[name] / theirs[name] - 1) for name in theirs}
+    return [
+        f"{name}: {ours[name]}, not {wanted}"
+        for name, wanted in theirs.items()
+        if not math.isclose(ours[name], wanted, rel_tol=TOLERANCE, abs_tol=slack)
+    ]
 
 
 def main() -> None:
+    # The harness warns of every setting that a task leaves at its default.
+    logging.disable(logging.WARNING)
     their_metrics, their_likelihoods = evaluate("hf", pretrained=MODEL, dtype="float32")
     with serve() as url:
         metrics, likelihoods = evaluate(
             "local-completions", model=MODEL, base_url=f"{url}/v1/completions"
         )
 
-    of_metrics = differences(metrics, their_metrics)
-    of_likelihoods = differences(likelihoods, their_likelihoods)
     print(f"{'':26}{'Laneway':>12}{'transformers':>14}{'apart':>9}")
-    for name, apart in of_metrics.items():
-        print(f"{name:26}{metrics[name]:12.4f}{their_metrics[name]:14.4f}{apart:9.3%}")
-    print(f"{len(likelihoods)} log-likelihoods, at most {max(of_likelihoods.values()):.3%} apart")
+    for name, theirs in their_metrics.items():
+        print(f"{name:26}{metrics[name]:12.4f}{theirs:14.4f}{abs(metrics[name] / theirs - 1):9.3%}")
+    apart = [abs(likelihoods[name] - theirs) for name, theirs in their_likelihoods.items()]
+    print(
+        f"{len(apart)} log-likelihoods: {mean(apart):.3f} nats apart, and at most {max(apart):.3f}"
+    )
 
-    ours, theirs = metrics | likelihoods, their_metrics | their_likelihoods
-    # A difference that is NaN fails too.
-    wrong = [name for name, it in (of_metrics | of_likelihoods).items() if not it <= TOLERANCE]
+    wrong = [
+        *disagreements(metrics, their_metrics, 0),
+        *disagreements(likelihoods, their_likelihoods, ROUNDING),
+    ]
     if wrong:
-        sys.exit("\n".join(f"{name}: {ours[name]}, not {theirs[name]}" for name in wrong))
+        sys.exit("\n".join(wrong))
 
 
 if __name__ == "__main__":

@@ -84,6 +84,10 @@ fn bodies() -> Vec<(&'static str, &'static str, Value, u16)> {
         (name, "/v1/messages", json!({"messages": [user(blocks)], "max_tokens": 1}), 200)
     };
     let result = json!({"type": "function_call_output", "output": ""});
+    let with_echo = |mut body: Value| {
+        (body["echo"], body["max_tokens"]) = (true.into(), 0.into());
+        body
+    };
     let url = format!("data:image/png;base64,{}", "A".repeat((1 << 20) + 4));
     vec![
         text("ids past the context", json!({"prompt": vec![0; (1 << 18) + 1]}), 400),
@@ -94,6 +98,17 @@ fn bodies() -> Vec<(&'static str, &'static str, Value, u16)> {
             200,
         ),
         text("log-probabilities", json!({"prompt": "a", "logprobs": 64, "max_tokens": 500}), 200),
+        text("echo", with_echo(json!({"prompt": "a".repeat(2000), "logprobs": 64})), 200),
+        text("echoes", with_echo(json!({"prompt": vec![258; 4000], "n": 128})), 200),
+        text("scores", json!({"prompt": vec![258; 9000], "prompt_logprobs": 0}), 200),
+        (
+            "names",
+            "/tokenize",
+            json!({"prompt": "a".repeat(33_000), "return_token_strs": true}),
+            200,
+        ),
+        ("markers", "/detokenize", json!({"tokens": vec![258; 65_537]}), 200),
+        ("control bytes", "/detokenize", json!({"tokens": vec![1; 65_537]}), 200),
         text("digits", json!({"prompt": "1".repeat(33_000), "max_tokens": 1}), 200),
         text("one word", json!({"prompt": "a".repeat(33_000), "max_tokens": 1}), 200),
         chat("digits in a chat", json!([user("1".repeat(33_000).into())]), 200),

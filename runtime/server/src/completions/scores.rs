@@ -81,7 +81,9 @@ impl<'a> PromptLogprobs<'a> {
                 (id, Candidate { logprob: logprob.max(IMPOSSIBLE), rank, decoded_token })
             };
             let others = top.iter().copied().filter(|other| other.0 != token.id);
-            ById([(token.id, token.logprob)].into_iter().chain(others).map(candidate).collect())
+            let mut all = Vec::with_capacity(1 + top.len());
+            all.extend([(token.id, token.logprob)].into_iter().chain(others).map(candidate));
+            ById(all)
         };
         Self(prompt.iter().enumerate().map(|(at, it)| (at > 0).then(|| by_id(it))).collect())
     }

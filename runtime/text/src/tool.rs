@@ -43,7 +43,7 @@ impl Tool {
     /// A strict tool whose arguments are a `T`, which is a struct with named fields. The doc
     /// comments of `T` and its fields describe the tool to the model.
     pub fn of<T: JsonSchema>(name: impl Into<String>) -> Self {
-        let mut parameters = schemars::schema_for!(T).to_value();
+        let mut parameters = crate::grammar::schema::of::<T>();
         let mut take = |key| parameters.as_object_mut()?.shift_remove(key);
         let [_, _, description] = ["$schema", "title", "description"].map(&mut take);
         let description = description.and_then(|text| text.as_str().map(str::to_owned));

@@ -9,18 +9,33 @@ use llguidance::derivre::RegexBuilder;
 use llguidance::earley::lexerspec::LexerSpec;
 use llguidance::panic_utils::catch_unwind;
 use llguidance::regex_to_lark;
+use serde_json::Value;
 
 /// The most characters of llguidance's message that an error repeats. It may quote a whole grammar.
 const LONGEST_CAUSE: usize = 300;
 
-/// The limits on the work of compiling a grammar, and on the work for each token.
-pub(super) fn limits() -> ParserLimits {
-    ParserLimits { verbose_errors: false, ..ParserLimits::default() }
+/// The limits on the work of compiling grammars whose sizes add up to `size`, and on the work for
+/// each token. A short grammar can describe a huge automaton, so the first two grow with the size,
+/// as [`Grammar::memory_to_compile`](super::Grammar::memory_to_compile) does.
+pub(super) fn limits(size: usize) -> ParserLimits {
+    ParserLimits {
+        initial_lexer_fuel: (1_000_000 + 32 * size as u64).min(4_000_000),
+        max_grammar_size: (20_000 + size).min(200_000),
+        // These leave room for a schema's most properties and most alternatives.
+        max_items_in_row: 10_000,
+        step_max_items: 200_000,
+        verbose_errors: false,
+        ..ParserLimits::default()
+    }
 }
 
 /// The first lines of an error from llguidance, without its excerpt of the grammar.
 pub(super) fn cause(error: impl Display) -> String {
     let error = error.to_string();
+    if error.contains("symbols.len()") {
+        // llguidance checks this limit with an assertion.
+        return "it has too many rules".into();
+    }
     let is_excerpt = |line: &str| {
         line.starts_with("<backtrace>")
             || line.split_once(" | ").is_some_and(|it| it.0.trim().parse::<usize>().is_ok())
@@ -47,9 +62,17 @@ pub(super) fn with_stack<T: Send>(
 }
 
 /// Compiles one grammar without a tokenizer, and returns its terminals.
-pub(super) fn terminals(grammar: GrammarWithLexer) -> Result<LexerSpec, String> {
+fn terminals(grammar: GrammarWithLexer) -> Result<LexerSpec, String> {
+    let limits = limits(grammar.lark_grammar.as_ref().map_or(0, String::len));
     let grammar = TopLevelGrammar::from_grammar(GrammarWithLexer { name: None, ..grammar });
-    Ok(GrammarInit::Serialized(grammar).to_internal(None, limits()).map_err(cause)?.1)
+    Ok(GrammarInit::Serialized(grammar).to_internal(None, limits).map_err(cause)?.1)
+}
+
+/// Checks that llguidance can translate `schema` itself, and returns the Lark that asks it to.
+pub(super) fn json(mut schema: Value) -> Result<String, String> {
+    schema["x-guidance"] = serde_json::json!({"whitespace_flexible": false});
+    let lark = format!("%json {schema}");
+    terminals(GrammarWithLexer::from_json_schema(schema)).map(|_| lark)
 }
 
 /// Checks a user's regular expression, and returns it as a Lark terminal.
@@ -71,11 +94,19 @@ pub(super) fn lark(text: &str) -> Result<(), String> {
             Err("a grammar describes text, and can't name tokens with <...>".into())
         } else if !terminals.can_rollback() {
             Err("stop= and max_tokens= aren't supported: use suffix= or a counted repeat".into())
-        } else if terminals.has_temperature {
+        } else if sets_temperature(text) {
             Err("temperature= isn't supported: set it in the request's sampling".into())
         } else {
             // llguidance warns where it has been told to leave part of a schema unenforced.
             terminals.grammar_warnings.first().map_or(Ok(()), |warning| Err(cause(&warning.0)))
         }
     })
+}
+
+/// Whether a valid grammar gives a rule the attribute `temperature=`, which llguidance doesn't
+/// report. Misspelling the word everywhere is harmless, except as the name of an attribute.
+fn sets_temperature(text: &str) -> bool {
+    let misspelt = || GrammarWithLexer::from_lark(text.replace("temperature", "temperaturx"));
+    text.contains("temperature")
+        && terminals(misspelt()).is_err_and(|cause| cause.contains("Unknown attribute"))
 }

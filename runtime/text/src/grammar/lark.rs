@@ -3,7 +3,6 @@
 use std::fmt::{Display, Write};
 
 use laneway_core::TokenId;
-use llguidance::api::{GrammarWithLexer, TopLevelGrammar};
 
 use super::{Grammar, Matcher, checks, refusal};
 use crate::{TextError, Tokenizer};
@@ -15,8 +14,14 @@ use crate::{TextError, Tokenizer};
 #[derive(Default)]
 pub(crate) struct Lark {
     lines: String,
-    /// The Lark text of each embedded grammar, and what errors call it.
-    embedded: Vec<(String, String)>,
+    /// A rule for each embedded grammar. Each is nested, so that it has its own names.
+    embedded: String,
+    /// The sum of the embedded grammars' sizes.
+    size: usize,
+    /// The size and the path of the largest of them.
+    largest: (usize, String),
+    /// The work done on the embedded schemas, which share one allowance.
+    steps: usize,
     /// Whether the answer continues a text, rather than starting a chat's reply. A reply starts with
     /// the template's [separator](crate::separator), if it has one.
     pub continues: bool,
@@ -25,8 +30,18 @@ pub(crate) struct Lark {
 impl Lark {
     /// Checks `grammar`, and returns the name by which a rule can use it.
     pub fn embed(&mut self, grammar: &Grammar) -> Result<String, TextError> {
-        self.embedded.push((grammar.to_lark()?, grammar.path.clone()));
-        Ok(format!("@embedded-{}", self.embedded.len() - 1))
+        let (lark, size) = (grammar.to_lark(&mut self.steps)?, grammar.size());
+        let name = format!("embedded-{}", self.embedded.len());
+        self.embedded += &format!("{name}: %lark {{\n{lark}\n}}\n");
+        self.size += size;
+        if size >= self.largest.0 {
+            self.largest = (size, grammar.path.clone());
+        }
+        // A schema's unions multiply, so a short one can have a long translation.
+        match self.embedded.len() > (256 << 10) + 64 * self.size {
+            true => Err(refusal(&grammar.path, "it combines too many alternatives for its size")),
+            false => Ok(name),
+        }
     }
 
     /// Adds a rule or a terminal. One rule must be named `start`.
@@ -46,24 +61,16 @@ impl Lark {
         stop_tokens: &[TokenId],
     ) -> Result<Matcher, TextError> {
         // Each grammar has passed its own checks, so what fails here is most likely too large.
-        let largest = self.embedded.iter().max_by_key(|(text, _)| text.len());
-        let path = largest.map(|(_, path)| path.clone()).unwrap_or_default();
+        let path = &self.largest.1;
         if stop_tokens.is_empty() {
-            return Err(refusal(&path, "the request has no stop token to end the answer with"));
+            return Err(refusal(path, "the request has no stop token to end the answer with"));
         }
-        let start = format!("start: {} @answer", self.separator(tokenizer));
-        let embedded = self.embedded.into_iter().enumerate();
-        let embedded = embedded.map(|(index, (text, _))| (format!("embedded-{index}"), text));
-        let texts = [("whole".into(), start), ("answer".into(), self.lines)];
-        let texts: Vec<_> = texts.into_iter().chain(embedded).collect();
-        let bytes = texts.iter().map(|(_, text)| text.len()).sum();
-        let grammars = texts.into_iter().map(|(name, text)| GrammarWithLexer {
-            name: Some(name),
-            ..GrammarWithLexer::from_lark(text)
-        });
-        let grammar = TopLevelGrammar { grammars: grammars.collect(), max_tokens: None };
-        let compile = || Matcher::new(tokenizer.vocabulary()?.parser(grammar)?, stop_tokens);
-        checks::with_stack(bytes, compile).map_err(|cause| refusal(&path, cause))
+        let (Self { lines, embedded, size, .. }, separator) = (&self, self.separator(tokenizer));
+        let lark = format!("start: {separator} %lark {{\n{lines}{embedded}}}");
+        checks::with_stack(lark.len(), || {
+            Matcher::new(tokenizer.vocabulary()?.parser(lark, size + lines.len())?, stop_tokens)
+        })
+        .map_err(|cause| refusal(path, cause))
     }
 
     /// The Lark for the whitespace that the template writes before an earlier reply. The model

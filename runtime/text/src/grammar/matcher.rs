@@ -3,12 +3,13 @@
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-use laneway_core::{Bytes, Constraint, Receipt, TokenId};
+use laneway_core::{Bytes, Constraint, TokenId};
 use laneway_engine::Charge;
 use llguidance::TokenParser;
 use llguidance::panic_utils::catch_unwind;
 
 use super::checks::cause;
+use super::memory::Memory;
 
 /// Follows an answer through a grammar. A clone shares no state with its original.
 pub(crate) struct Matcher {
@@ -17,27 +18,36 @@ pub(crate) struct Matcher {
     /// How many stop tokens have been accepted. The parser never sees them. There are several only
     /// if they are guesses, or if the request was later told to ignore them.
     stops_accepted: usize,
-    /// Keeps the grammar's memory charged until the last clone is dropped.
-    receipt: Receipt,
+    memory: Option<Memory>,
 }
 
 impl Matcher {
     /// Computes the first mask too, so that a grammar that can't even start is refused at once.
     pub(super) fn new(mut parser: TokenParser, stop_tokens: &[TokenId]) -> Result<Self, String> {
         parser.start_without_prompt();
-        parser.compute_mask().map_err(|error| format!("no answer can start: {}", cause(error)))?;
-        let (stop_tokens, receipt) = (stop_tokens.into(), Receipt::default());
-        Ok(Self { parser, stop_tokens, stops_accepted: 0, receipt })
+        // llguidance finds forced text with the fuel that is left over from its last search of the
+        // vocabulary. Without this search, that would be the far larger allowance for compiling.
+        parser.parser.compute_bias(&*parser.bias_computer, &[]);
+        let failure = parser.compute_mask().err().map(cause);
+        match failure.or_else(|| parser.parser.get_error().map(|error| cause(error.message()))) {
+            Some(cause) => Err(format!("no answer can start: {cause}")),
+            None => Ok(Self {
+                parser,
+                stop_tokens: stop_tokens.into(),
+                stops_accepted: 0,
+                memory: None,
+            }),
+        }
     }
 
     /// Keeps `charge`, which has paid for compiling the grammar, and shrinks it to what the matcher
     /// holds from now on.
-    pub fn paid_with(mut self, mut charge: Charge) -> Self {
-        // The request has one copy of the lexer, and the running answer another, which grows.
-        let lexer = self.parser.parser.lexer_stats().num_bytes as u64;
-        charge.shrink_to(Bytes((256 << 10) + 4 * lexer));
-        self.receipt = Receipt::new(charge);
-        self
+    pub fn paid_with(self, charge: Charge) -> Self {
+        Self { memory: Some(Memory::new(charge, self.lexer_size())), ..self }
+    }
+
+    fn lexer_size(&self) -> Bytes {
+        Bytes(self.parser.parser.lexer_stats().num_bytes as u64)
     }
 
     /// Runs `work` on the parser. A panic in llguidance becomes an error, without being printed.
@@ -52,8 +62,8 @@ impl Matcher {
 
 impl Clone for Matcher {
     fn clone(&self) -> Self {
-        let (stop_tokens, receipt) = (self.stop_tokens.clone(), self.receipt.clone());
-        Self { parser: self.parser.deep_clone(), stop_tokens, receipt, ..*self }
+        let (stop_tokens, memory) = (self.stop_tokens.clone(), self.memory.clone());
+        Self { parser: self.parser.deep_clone(), stop_tokens, memory, ..*self }
     }
 }
 
@@ -63,6 +73,8 @@ impl Constraint for Matcher {
         let mut may_end = true;
         if self.stops_accepted == 0 {
             let mask = self.with_parser(TokenParser::compute_mask)?;
+            let lexer = self.lexer_size();
+            self.memory.as_mut().map_or(Ok(()), |memory| memory.follow(lexer))?;
             // A model may have more ids than its tokenizer. Their bits stay clear.
             allowed.iter_mut().zip(mask.as_slice()).for_each(|(word, bits)| *word = *bits);
             set(allowed, self.parser.token_env.eos_token(), false);

@@ -8,7 +8,8 @@ mod checks;
 mod constrain;
 mod lark;
 mod matcher;
-mod schema;
+mod memory;
+pub(crate) mod schema;
 mod vocabulary;
 
 use std::sync::Arc;
@@ -77,7 +78,7 @@ impl Grammar {
 
     /// JSON that deserialises into a `T`.
     pub fn of<T: JsonSchema>() -> Self {
-        Self::json_schema(schemars::schema_for!(T).to_value())
+        Self::json_schema(schema::of::<T>())
     }
 
     /// A text that matches `pattern` from start to end. The syntax is that of the `regex` crate,
@@ -114,11 +115,12 @@ impl Grammar {
 
     /// The memory to charge for compiling grammars whose [`size`](Self::size)s add up to `size`.
     pub(crate) fn memory_to_compile(size: usize) -> Bytes {
-        Bytes((8 << 20) + 256 * size.min(Self::MOST_BYTES) as u64)
+        // Past 256 KiB, the limits on rules and terminals bound the memory.
+        Bytes((48 << 20) + 1024 * size.min(256 << 10) as u64)
     }
 
-    /// Checks the grammar, and translates it to Lark.
-    fn to_lark(&self) -> Result<String, TextError> {
+    /// Checks the grammar, and translates it to Lark. `steps` counts the work on schemas.
+    fn to_lark(&self, steps: &mut usize) -> Result<String, TextError> {
         let (size, most) = match &*self.source {
             Source::Schema(_) | Source::Choice(_) => (self.size(), Self::MOST_BYTES),
             Source::Regex(_) | Source::Lark(_) => (self.size(), Self::MOST_SOURCE_BYTES),
@@ -130,7 +132,13 @@ impl Grammar {
             ));
         }
         let lark = match &*self.source {
-            Source::Schema(schema) => return schema::to_lark(schema, &self.path),
+            // The regex engine recurses over a schema's patterns.
+            Source::Schema(schema) => {
+                match checks::with_stack(0, || Ok(schema::to_lark(schema, &self.path, steps))) {
+                    Ok(translated) => return translated,
+                    Err(cause) => Err(cause),
+                }
+            }
             Source::Regex(pattern) => checks::regex(pattern).map(|it| format!("start: {it}")),
             Source::Choice(choices) if choices.is_empty() => Err("there are no choices".into()),
             Source::Choice(choices) => {

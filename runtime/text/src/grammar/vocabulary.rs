@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use laneway_core::TokenId;
-use llguidance::api::TopLevelGrammar;
+use llguidance::api::{GrammarInit, TopLevelGrammar};
 use llguidance::toktrie::{TokEnv, TokRxInfo, TokTrie, TokenizerEnv};
-use llguidance::{ParserFactory, TokenParser};
+use llguidance::{Logger, ParserFactory, TokenParser};
 
 use super::checks;
 
@@ -36,13 +36,17 @@ impl Vocabulary {
         }
         let trie = TokTrie::from(&TokRxInfo::new(end + 1, end), &spellings);
         let tokens: TokEnv = Arc::new(Tokens { trie, tokenizer });
-        let mut factory = ParserFactory::new_simple(&tokens).map_err(checks::cause)?;
-        *factory.quiet().limits_mut() = checks::limits();
+        let factory = ParserFactory::new_simple(&tokens).map_err(checks::cause)?;
         Ok(Self(factory))
     }
 
-    pub(super) fn parser(&self, grammar: TopLevelGrammar) -> Result<TokenParser, String> {
-        self.0.create_parser(grammar).map_err(checks::cause)
+    /// Compiles `lark`, which was made from grammars whose sizes add up to `size`.
+    pub(super) fn parser(&self, lark: String, size: usize) -> Result<TokenParser, String> {
+        let grammar = GrammarInit::Serialized(TopLevelGrammar::from_lark(lark));
+        let (silent, limits) = (Logger::new(0, 0), checks::limits(size));
+        let parser =
+            self.0.create_parser_from_init_ext(grammar, silent, Default::default(), limits);
+        parser.map_err(checks::cause)
     }
 }
 

@@ -22,7 +22,7 @@ const SHORT: usize = 32 << 10;
 pub enum Pool {
     /// Parses or tokenises a short text.
     Short,
-    /// Parses or tokenises a long text.
+    /// Parses or tokenises a long text, or compiles a grammar.
     Long,
     /// Decodes pictures.
     Pictures,

@@ -129,7 +129,7 @@ impl PromptBuilder<'_> {
             let (chat, stops) = (chat.clone(), request.stop_tokens.clone());
             let compile =
                 move |_: &Tokenizer, _: &Cancel| Ok((reply.grammar(&chat, &stops)?, reply));
-            let (pool, memory) = (Pool::for_text(size), Grammar::memory_to_compile(size));
+            let (pool, memory) = (Pool::Long, Grammar::memory_to_compile(size));
             let (compiled, charge) = self.stage(pool, memory, false, compile).await?;
             (grammar, reply) = (Some(compiled.0.paid_with(charge)), compiled.1);
         }

@@ -41,7 +41,8 @@ impl PromptBuilder<'_> {
             lark.line(format_args!("start: {name}"));
             lark.compile(tokenizer, &stops)
         };
-        let (pool, memory) = (Pool::for_text(size), Grammar::memory_to_compile(size));
+        // Even a short grammar can take long to compile.
+        let (pool, memory) = (Pool::Long, Grammar::memory_to_compile(size));
         let (matcher, charge) = self.stage(pool, memory, false, compile).await?;
         Ok(request.constraint(matcher.paid_with(charge)))
     }

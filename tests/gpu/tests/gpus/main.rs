@@ -4,6 +4,7 @@ mod architectures;
 mod experts;
 mod host;
 mod sampling;
+mod scoring;
 
 use laneway_device::conformance::{self, Shape};
 use laneway_device::{
@@ -17,6 +18,7 @@ use self::architectures::*;
 use self::experts::*;
 use self::host::*;
 use self::sampling::*;
+use self::scoring::*;
 
 /// Makes a test of each function below, for one driver.
 macro_rules! tests {
@@ -32,6 +34,7 @@ macro_rules! tests {
         tests!($driver, $needs, every_architecture_agrees_with_the_cpu, real_heads_and_experts_are_right);
         tests!($driver, $needs, the_card_draws_the_samplers_tokens, the_card_draws_from_a_real_vocabulary);
         tests!($driver, $needs, a_seeded_answer_is_the_same_whoever_draws_it);
+        tests!($driver, $needs, a_prompts_scores_are_those_of_its_own_logits);
         tests!($driver, $needs, older_and_smaller_cards_are_right_and_give_the_same_bits);
         tests!($driver, $needs, running_out_of_memory_is_an_error_and_the_gpu_goes_on);
         tests!($driver, $needs, experts_of_every_dtype_give_the_bits_of_bf16);

@@ -22,7 +22,7 @@ TOPICS = ("a harbour", "a comet", "a vineyard", "a monastery")
 LONG_PROMPT, STREAM_TOKENS = 4096, 3000
 
 
-def _request(port: int, path: str, body: object = None) -> http.client.HTTPResponse:
+def request(port: int, path: str, body: object = None) -> http.client.HTTPResponse:
     connection = http.client.HTTPConnection("127.0.0.1", port, timeout=900)
     if body is None:
         connection.request("GET", path)
@@ -48,7 +48,7 @@ def serving(command: Sequence[object]) -> Iterator[int]:
         try:
             while server.poll() is None:
                 with contextlib.suppress(ConnectionError):
-                    _request(port, "/health").read()
+                    request(port, "/health").read()
                     break
                 time.sleep(0.1)
             else:
@@ -62,7 +62,7 @@ def serving(command: Sequence[object]) -> Iterator[int]:
 def _arrivals(port: int, prompt: object, tokens: int) -> Iterator[float]:
     """The time at which each piece of a greedy answer arrives."""
     body = {"prompt": prompt, "max_tokens": tokens, "temperature": 0, "ignore_eos": True}
-    with _request(port, "/v1/completions", body | {"stream": True}) as events:
+    with request(port, "/v1/completions", body | {"stream": True}) as events:
         yield from (time.monotonic() for line in events if b'"choices"' in line)
 
 
@@ -135,7 +135,7 @@ def health_while_decoding(port: int) -> float:
     with _decoding(port, TOPICS[:1]):
         end = time.monotonic() + UNDISTURBED
         while (sent := time.monotonic()) < end:
-            _request(port, "/health").read()
+            request(port, "/health").read()
             times.append(time.monotonic() - sent)
             time.sleep(0.005)
     return statistics.quantiles(times, n=100)[-1]

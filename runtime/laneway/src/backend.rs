@@ -3,8 +3,8 @@
 
 pub use laneway_core::plan::lending::Lending;
 pub use laneway_core::{
-    CostModel, Encoder, EncoderPart, Encoding, Lanes, LogitsHook, PageId, PictureContent,
-    ScoredRow, SlotId, Stage, Staging, StepId, Supply,
+    CostModel, Draw, Drawn, Encoder, EncoderPart, Encoding, Lanes, LogitsHook, PageId,
+    PictureContent, ScoredRow, SlotId, Stage, Staging, StepId, Supply,
 };
 pub use laneway_engine::{Clock, SystemClock};
 #[cfg(feature = "models")]

@@ -129,7 +129,7 @@ fn varied<D: Device>(harness: &mut Harness<D>, filters: (f32, u32, f32, f32)) ->
         (0..vocabulary.div_ceil(32)).map(|_| word()).collect()
     });
     // The history has a good share of the vocabulary, and repeats some of it.
-    let length = vocabulary.div_ceil(2).min(4000);
+    let length = vocabulary.div_ceil(2).min(20_000);
     let mut draw = Draw::new(&sampling, &harness.ids(length), &harness.ids(length), vocabulary);
     draw.allowed = allowed;
     draw

@@ -9,23 +9,26 @@ use serde_json::json;
 
 use super::{open, shape};
 
-/// Runs the conformance suite's check, and checks that the card leaves only a large `top_k` to the
-/// host.
-fn draws_from<D: Driver>(vocabulary: usize) {
+/// Runs the conformance suite's check. Returns how many draws the card left to the host because of
+/// their `top_k`, and how many because its lists of penalised tokens were full.
+fn left_to_host<D: Driver>(vocabulary: usize) -> (usize, usize) {
     let shape = Shape { vocabulary, ..shape(64, 64, [1, 1, 64], 2) };
     let left = conformance::sampling(&mut open::<D>(), &shape);
-    assert_eq!(left.is_empty(), vocabulary <= 257);
-    assert!(left.iter().all(|draw| draw.sampling.top_k == Some(257)), "{:?}", left[0].sampling);
+    let (ranked, others): (Vec<_>, Vec<_>) =
+        left.iter().partition(|draw| draw.sampling.top_k == Some(257));
+    assert!(others.iter().all(|draw| !draw.penalised.is_empty()), "{:?}", others[0].sampling);
+    (ranked.len(), others.len())
 }
 
-/// The larger vocabulary takes the kernel more than one round of each of its loops.
+/// The largest vocabulary takes the kernel more than one round of each of its loops.
 pub fn the_card_draws_the_samplers_tokens<D: Driver>() {
-    draws_from::<D>(1);
-    draws_from::<D>(33_003);
+    let left = [1, 301, 33_003].map(left_to_host::<D>);
+    assert!(matches!(left, [(0, 0), (1.., 0), (1.., 1..)]), "{left:?}");
 }
 
 pub fn the_card_draws_from_a_real_vocabulary<D: Driver>() {
-    draws_from::<D>(151_936);
+    let (_, overflowed) = left_to_host::<D>(151_936);
+    assert!(overflowed < 10, "{overflowed} draws with penalties were left to the host");
 }
 
 pub fn a_seeded_answer_is_the_same_whoever_draws_it<D: Driver>() {

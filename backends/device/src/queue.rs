@@ -94,19 +94,21 @@ pub trait Queue<D: Device>: Send + 'static {
         Err(DeviceError::BadArguments("the queue was not opened for an expert cache".into()))
     }
 
-    /// Starts any work that the queue is holding back, without waiting for it. The caller has queued
-    /// all of the step's operations, and is about to spend time on something else.
+    /// Starts any work that the queue is holding back, without waiting for it. The caller has
+    /// queued all of the step's operations, and is about to spend time on something else.
     fn flush(&mut self) -> Result<()> {
         Ok(())
     }
 
-    /// Chooses tokens from the step's [logits](crate::Op::Logits) on the device, and waits for them.
+    /// Chooses tokens from the step's [logits](crate::Op::Logits) on the device, and waits for
+    /// them.
     ///
     /// `draws` and the result have an entry for each row of logits. A result is exactly what the
     /// host's [`Sampler`](laneway_core::Sampler) gives for that draw, which never has a hook. It is
     /// `None` for a row with no draw, and for any other row that the device leaves to the host.
     ///
-    /// The default leaves every row, which suits a device whose logits the host can read at no cost.
+    /// The default leaves every row, which suits a device whose logits the host can read at no
+    /// cost.
     fn sample(&mut self, draws: &[Option<&Draw>]) -> Result<Vec<Option<Drawn>>> {
         Ok(vec![None; draws.len()])
     }

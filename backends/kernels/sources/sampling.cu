@@ -42,8 +42,8 @@ INLINE bool apply_mask(float* logits, int vocabulary, const unsigned* mask) {
     const int words = (vocabulary + 31) / 32, lane = threadIdx.x % WARP;
     const auto load = [=](int first) { return first + lane < words ? mask[first + lane] : ~0u; };
     bool had_tokens = false;
-    // A warp loads a word for each lane, and then its lanes take one bit each of one word at a time.
-    // The mask is in the host's memory, so the next words are asked for early.
+    // A warp loads a word for each lane, and then its lanes take one bit each of one word at a
+    // time. The mask is in the host's memory, so the next words are asked for early.
     int first = threadIdx.x - lane;
     for (unsigned next = load(first); first < words; first += SAMPLE_THREADS) {
         const unsigned own = next;
@@ -69,8 +69,8 @@ struct SampleRowsArgs {
     Outcome* outcomes;
 };
 
-// A block carries out one order. It changes its row of logits in place: first by the mask, and then,
-// once the log-probabilities have been taken, by the penalties.
+// A block carries out one order. It changes its row of logits in place: first by the mask, and
+// then, once the log-probabilities have been taken, by the penalties.
 KERNEL(sample_rows, SampleRowsArgs, SAMPLE_THREADS) {
     __shared__ Candidates::Scratch scratch;
     __shared__ Order order;

@@ -8,11 +8,12 @@ use crate::{NoToken, TokenId, panic_message};
 /// Says which tokens may come next in an answer, as a grammar does.
 ///
 /// Each submitted request gets its own [`fork`](Self::fork), which is made at submit. The other
-/// methods run on the back end's threads, where an error or a panic fails that request and no other.
+/// methods run on the back end's threads, where an error or a panic fails that request and no
+/// other.
 ///
 /// With speculative decoding, a constraint is also moved past guesses that it allows. If a method
-/// fails after a guess, the request goes on, and the guess may then be rolled back. So a failed call
-/// should leave the constraint as it was.
+/// fails after a guess, the request goes on, and the guess may then be rolled back. So a failed
+/// call should leave the constraint as it was.
 pub trait Constraint: Send + 'static {
     /// Clears the bits of the tokens that may not come next. Token `id` is bit `id % 32` of
     /// `allowed[id / 32]`, and every bit is set on entry.
@@ -59,8 +60,8 @@ impl SharedConstraint {
         Self(Arc::new(Mutex::new(copy)))
     }
 
-    /// The mask of the token that follows `answer` and then `guesses`, among `vocabulary` tokens. It
-    /// is laid out as in [`Constraint::mask`]. Each call's `answer` must extend that of the call
+    /// The mask of the token that follows `answer` and then `guesses`, among `vocabulary` tokens.
+    /// It is laid out as in [`Constraint::mask`]. Each call's `answer` must extend that of the call
     /// before.
     ///
     /// A guess that the constraint rules out can't equal the draw before it, so the token after it

@@ -1,8 +1,9 @@
 //! Times decode steps in which some streams have a JSON schema, penalties, alternatives or a hook.
 //!
 //! A step's time depends on the experts that its tokens are routed to, and a mask's on its place in
-//! the schema. So every token is drawn as usual, and is then replaced by the next token of a document
-//! that follows the schema. Each arm thus runs the same rows, and the masks are a real answer's.
+//! the schema. So every token is drawn as usual, and is then replaced by the next token of a
+//! document that follows the schema. Each arm thus runs the same rows, and the masks are a real
+//! answer's.
 
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
@@ -74,8 +75,8 @@ impl Backend for Scripted {
     }
 }
 
-/// Prints a JSON list with each arm's seconds for a step, in each of `rounds` rounds. `vocabulary` is
-/// a GGUF file with a tokenizer, and each stream's prompt has `prompt` tokens.
+/// Prints a JSON list with each arm's seconds for a step, in each of `rounds` rounds. `vocabulary`
+/// is a GGUF file with a tokenizer, and each stream's prompt has `prompt` tokens.
 pub fn report(config: &str, vocabulary: &str, [prompt, rounds]: [usize; 2]) -> Result<()> {
     let own = Vocabulary::new(&Gguf::open(vocabulary)?.header.metadata)?;
     let tokenizer = Tokenizer::from_parts(&own.tokenizer_json, None, own.named_tokens)?;
@@ -110,7 +111,8 @@ pub fn report(config: &str, vocabulary: &str, [prompt, rounds]: [usize; 2]) -> R
     Ok(())
 }
 
-/// Serves one answer to each stream, and returns the mean time from one full step's fence to the next.
+/// Serves one answer to each stream, and returns the mean time from one full step's fence to the
+/// next.
 async fn step_seconds(
     text: &TextEngine,
     backend: &Scripted,

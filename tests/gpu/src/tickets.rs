@@ -7,7 +7,8 @@ const WORDS: &str = "the parcel arrived three days late and its box was crushed 
     customer would like a replacement for both ceramic mugs before their office reopens next week \
     although an invoice has already been charged twice to a corporate card in Zürich";
 
-/// A support ticket: free and bounded text, enums, a pattern, formats, ranges, a union and an array.
+/// A support ticket: free and bounded text, enums, a pattern, formats, ranges, a union and an
+/// array.
 pub fn schema() -> Value {
     let object = |properties: Value| {
         let names: Vec<_> = properties.as_object().into_iter().flat_map(|it| it.keys()).collect();

@@ -1,4 +1,5 @@
-//! Checks that a device which chooses tokens itself gives what the host's sampler gives, to the bit.
+//! Checks that a device which chooses tokens itself gives what the host's sampler gives, to the
+//! bit.
 
 use laneway_core::Sampler;
 
@@ -40,7 +41,8 @@ const PENALTIES: [[f32; 3]; 7] = [
 ];
 
 /// The scale of the logits, and one of the gains of the norm before the head. In order, they make
-/// logits that are usual, nearly equal, far apart, all equal, partly infinite, all infinite, and NaN.
+/// logits that are usual, nearly equal, far apart, all equal, partly infinite, all infinite, and
+/// NaN.
 const LOGITS: [(f32, f32); 7] = [
     (1.0, 0.5),
     (0.01, 0.5),

@@ -45,8 +45,8 @@ impl GpuStream {
         self.backlog.iter().try_for_each(|backlog| backlog.lock().flush())
     }
 
-    /// [Flushes](Self::flush) the GPU stream and returns its handle. Work that is queued on the handle
-    /// then runs after all earlier launches.
+    /// [Flushes](Self::flush) the GPU stream and returns its handle. Work that is queued on the
+    /// handle then runs after all earlier launches.
     fn flushed(&self) -> Result<Handle> {
         self.flush().map(|()| self.owned.handle)
     }

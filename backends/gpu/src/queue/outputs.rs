@@ -49,8 +49,8 @@ impl Outputs {
         Ok(unsafe { &(&*self.host_logits.items())[..count] })
     }
 
-    /// Carries out `draws` on the rows of the first `count` logits, and waits for the tokens. The rows
-    /// that got no token move to the front, and `count` becomes the number of their logits.
+    /// Carries out `draws` on the rows of the first `count` logits, and waits for the tokens. The
+    /// rows that got no token move to the front, and `count` becomes the number of their logits.
     pub fn sample(
         &mut self,
         launcher: &Launcher,

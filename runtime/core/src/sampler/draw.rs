@@ -20,8 +20,8 @@ pub struct Draw {
     /// The tokens that the request's constraint allows, if it has one. The layout is that of
     /// [`Constraint::mask`](crate::Constraint::mask).
     pub allowed: Option<Vec<u32>>,
-    /// The tokens that the penalties apply to, each listed once, with how often it is in the answer.
-    /// A token that is only in the prompt has a count of zero.
+    /// The tokens that the penalties apply to, each listed once, with how often it is in the
+    /// answer. A token that is only in the prompt has a count of zero.
     pub penalised: Vec<(TokenId, u32)>,
     /// The answer so far, if there is a hook to show it to.
     pub(super) answer: Vec<TokenId>,
@@ -49,8 +49,8 @@ impl Draw {
     }
 
     /// The draw for one of `piece`'s sampled rows, which are numbered as for
-    /// [`Sampler::sample_row`](crate::Sampler::sample_row). This runs the request's constraint, which
-    /// does the least work if a piece's rows are taken in order.
+    /// [`Sampler::sample_row`](crate::Sampler::sample_row). This runs the request's constraint,
+    /// which does the least work if a piece's rows are taken in order.
     ///
     /// # Errors
     ///

@@ -45,8 +45,9 @@ impl Sampler {
     /// Chooses a token from the logits of one of `piece`'s sampled rows. Row 0 is the last row
     /// before the piece's guesses, and row `n` is that of its `n`th guess.
     ///
-    /// The random stream, the constraint and the penalties all treat the first `row` guesses as part
-    /// of the answer. So if those guesses are right, the token is the one that plain decoding gives.
+    /// The random stream, the constraint and the penalties all treat the first `row` guesses as
+    /// part of the answer. So if those guesses are right, the token is the one that plain decoding
+    /// gives.
     pub fn sample_row(&mut self, piece: &Piece, row: usize, logits: &[f32]) -> Sampled {
         let draw = Draw::for_row(piece, row, logits.len());
         draw.and_then(|draw| self.draw(logits, &draw)).map_err(Failure::NoToken)
@@ -97,8 +98,8 @@ impl Sampler {
         token.ok_or(NoToken::AllMasked)
     }
 
-    /// The token `id` with its log-probability under `logits`, and with the `top_logprobs` likeliest
-    /// tokens. The result is what a draw that chose `id` would give.
+    /// The token `id` with its log-probability under `logits`, and with the `top_logprobs`
+    /// likeliest tokens. The result is what a draw that chose `id` would give.
     ///
     /// # Errors
     ///

@@ -1,6 +1,7 @@
 //! Drawing a token at random from those that the filters keep.
 //!
-//! The GPU source `candidates.cuh` repeats [`SplitMix::fraction`] and [`Lottery::among`] to the bit.
+//! The GPU source `candidates.cuh` repeats [`SplitMix::fraction`] and [`Lottery::among`] to the
+//! bit.
 
 use super::logits::{self, BLOCK, Likeliest, Softmax};
 use crate::{Sampling, SplitMix, TokenId};

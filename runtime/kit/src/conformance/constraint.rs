@@ -1,4 +1,5 @@
-//! The check that a back end applies a request's constraint, and confines its failure to that request.
+//! The check that a back end applies a request's constraint, and confines its failure to that
+//! request.
 
 use std::ops::Range;
 
@@ -9,7 +10,8 @@ use super::Cause;
 use super::harness::Harness;
 use super::probe::{Probes, answer};
 
-/// A constraint that allows a range of ids, whose place depends on every token of the answer so far.
+/// A constraint that allows a range of ids, whose place depends on every token of the answer so
+/// far.
 #[derive(Clone)]
 pub(super) struct Window {
     vocabulary: u32,
@@ -60,8 +62,8 @@ impl Constraint for Window {
     }
 }
 
-/// Runs a constrained request beside one whose constraint fails, and beside one whose hook rules out
-/// the same tokens.
+/// Runs a constrained request beside one whose constraint fails, and beside one whose hook rules
+/// out the same tokens.
 pub(super) fn check(harness: Harness, probes: &Probes) -> Result<(), Cause> {
     let (vocabulary, is_exact) =
         (harness.capabilities.vocabulary, harness.capabilities.same_answer);

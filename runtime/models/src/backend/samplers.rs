@@ -51,8 +51,8 @@ impl Samplers {
             let pieces: Vec<_> = step.sampled().cloned().collect();
             helpers.spawn(move || {
                 // Masks differ widely in cost, so each piece is a job of its own. The pieces are
-                // dropped before the result is sent: the scheduler would have to copy an answer that
-                // they still shared at the fence.
+                // dropped before the result is sent: the scheduler would have to copy an answer
+                // that they still shared at the fence.
                 let pieces = pieces.into_par_iter().with_max_len(1);
                 let draws = pieces.flat_map_iter(|piece| Vec::from_iter(draws(&piece, vocabulary)));
                 // Nobody is listening if the step has failed meanwhile.
@@ -124,8 +124,8 @@ pub(super) struct Choices {
 }
 
 impl Preparing<'_> {
-    /// Once the step is queued, has the device carry out every draw that it can. Draws that no helper
-    /// has prepared are prepared here, while the device runs the step.
+    /// Once the step is queued, has the device carry out every draw that it can. Draws that no
+    /// helper has prepared are prepared here, while the device runs the step.
     pub(super) fn on_device<D: Device>(self, queue: &mut D::Queue) -> Result<Choices, DeviceError> {
         let Self { step, vocabulary, from_helpers } = self;
         if step.sampled().next().is_none() {

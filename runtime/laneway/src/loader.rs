@@ -128,14 +128,17 @@ impl Loader {
         let device = self.placement.clone().open()?;
         let path = find(&self.model, Files::All, &self.watcher)?;
         let checkpoint = Checkpoint::open(&path)?;
+        // A template that is being replaced is not compiled, since it may be broken.
         let tokenizer = match checkpoint.vocabulary()? {
             Some(own) => {
-                let template = own.chat_template.as_deref();
-                Tokenizer::from_gguf_parts(&path, &own.tokenizer_json, template, own.named_tokens)?
+                let source = own.chat_template.as_deref().filter(|_| template.is_none());
+                Tokenizer::from_gguf_parts(&path, &own.tokenizer_json, source, own.named_tokens)?
             }
+            None if template.is_some() => Tokenizer::from_folder_without_template(&path)?,
             None => Tokenizer::from_folder(&path)?,
         };
-        let tokenizer = template.iter().try_fold(tokenizer, |own, file| file.apply_to(own))?;
+        let tokenizer =
+            template.iter().try_fold(tokenizer, |own, file| file.apply_to(own, &self.watcher))?;
         Ok(Model { weights: device.load(&checkpoint, &self.watcher)?, tokenizer })
     }
 

@@ -14,18 +14,18 @@ pub struct LoadProgress {
     pub done: Bytes,
     /// The size of the file being downloaded, or of the weights being loaded.
     pub total: Bytes,
-    /// A line for the user that explains a delay, such as a retry or a wait for another process.
+    /// A line for the user about a retry, a wait for another process or a doubtful chat template.
     /// With a notice, `download` is the file or model concerned, and `done` and `total` are zero.
     pub notice: Option<Arc<str>>,
 }
 
-#[cfg(feature = "hub")]
 impl LoadProgress {
     pub(crate) fn notice(subject: &str, line: String) -> Self {
         let (download, notice) = (Some(subject.into()), Some(line.into()));
         Self { download, done: Bytes(0), total: Bytes(0), notice }
     }
 
+    #[cfg(feature = "hub")]
     pub(crate) fn again(subject: &str, reason: &str) -> Self {
         Self::notice(subject, format!("Downloading {subject} again: {reason}"))
     }

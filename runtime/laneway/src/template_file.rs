@@ -5,11 +5,12 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use laneway_core::unicode;
+use laneway_core::{TokenId, unicode};
 use laneway_text::{Message, TextError, Tokenizer};
 use serde_json::Value;
 
-use crate::LoadError;
+use crate::watcher::Watcher;
+use crate::{LoadError, LoadProgress};
 
 /// The largest file, in bytes. A `tokenizer_config.json` with many added tokens takes over 1 MiB.
 const LARGEST: u64 = 16 << 20;
@@ -31,19 +32,50 @@ impl<'a> TemplateFile<'a> {
 
     /// Gives `tokenizer` this template, and tries it, so that a broken one fails the load and not
     /// every request.
-    pub fn apply_to(&self, tokenizer: Tokenizer) -> Result<Tokenizer, LoadError> {
-        let tried = tokenizer.with_chat_template(&self.source).and_then(|tokenizer| {
-            match tokenizer.encode_chat([Message::user("Hello.")]) {
-                // A template may refuse this chat on purpose, as for its lack of a system message.
-                Ok(_) | Err(TextError::Refused(_)) => Ok(tokenizer),
-                Err(error) => Err(error),
-            }
-        });
-        tried.map_err(|error| match error {
-            TextError::Template(cause) => fault(self.path, cause),
-            error => fault(self.path, error),
-        })
+    pub fn apply_to(&self, own: Tokenizer, watcher: &Watcher) -> Result<Tokenizer, LoadError> {
+        let tokenizer = own.with_chat_template(&self.source).map_err(|it| self.blame(it))?;
+        match trial_prompt(&tokenizer) {
+            Ok(prompt) => self.warn_of_stray_spaces(&tokenizer, &prompt, watcher),
+            // A template may refuse that chat on purpose, as for its lack of a system message.
+            Err(TextError::Refused(_)) => {}
+            Err(error) => return Err(self.blame(error)),
+        }
+        Ok(tokenizer)
     }
+
+    /// Spaces at the ends of lines are hard to see. They may be meant, so they are not dropped.
+    fn warn_of_stray_spaces(&self, tokenizer: &Tokenizer, prompt: &[TokenId], watcher: &Watcher) {
+        let Some(line) = self.first_line(|line| line != line.trim_end()) else { return };
+        let tidy: String = self.source.lines().flat_map(|line| [line.trim_end(), "\n"]).collect();
+        let tidy = tokenizer.clone().with_chat_template(&tidy).and_then(|it| trial_prompt(&it));
+        if tidy.is_ok_and(|tidy| tidy != prompt) {
+            let path = self.path.display().to_string();
+            let warning =
+                format!("The prompts have spaces that end lines of {path}, from line {line} on");
+            watcher.report(LoadProgress::notice(&path, warning));
+        }
+    }
+
+    fn blame(&self, error: TextError) -> LoadError {
+        let TextError::Template(cause) = error else { return fault(self.path, error) };
+        // Web pages and word processors put these in place of plain spaces and quotes.
+        match self.first_line(|line| line.contains(['\u{a0}', '‘', '’', '“', '”'])) {
+            Some(line) if cause.contains("syntax error") => fault(
+                self.path,
+                format!("{cause}; line {line} has a no-break space or a curly quote"),
+            ),
+            _ => fault(self.path, cause),
+        }
+    }
+
+    /// The number of the first line for which `holds` is true.
+    fn first_line(&self, holds: impl Fn(&str) -> bool) -> Option<usize> {
+        self.source.lines().position(holds).map(|index| index + 1)
+    }
+}
+
+fn trial_prompt(tokenizer: &Tokenizer) -> Result<Vec<TokenId>, TextError> {
+    tokenizer.encode_chat([Message::user("Hello.")])
 }
 
 fn fault(path: &Path, cause: impl Display) -> LoadError {
@@ -87,11 +119,8 @@ fn without_margins(text: &str) -> Result<&str, &'static str> {
         return Err("it is inside a Markdown fence: delete the lines of ```");
     }
     let is_escaped = !trimmed.contains(['\n', '\r']) && trimmed.contains("%}\\n");
-    let is_quoted = trimmed.trim_start_matches('{').trim_start().starts_with('"');
-    if is_escaped
-        || is_quoted && (trimmed.contains("\"chat_template\"") || trimmed.starts_with("\"{"))
-    {
-        return Err("it looks like a piece of JSON: give the whole JSON file, or plain Jinja");
+    if is_escaped || trimmed.starts_with("\"{") || trimmed.contains("\"chat_template\":") {
+        return Err("it looks like JSON, but is not valid: give a whole JSON file, or plain Jinja");
     }
     let text = if trimmed.starts_with("{%") || trimmed.starts_with("{#") {
         text.trim_start()
@@ -142,10 +171,11 @@ mod tests {
             ("<h1>Not Found</h1>".into(), "not Jinja"),
             (format!("```jinja\n{CLEAN}\n```\n").into(), "Markdown"),
             (r#"{"eos_token": "</s>"}"#.into(), "no default `chat_template`"),
-            (quoted.trim_matches('"').into(), "piece of JSON"),
-            (format!("{quoted},").into(), "piece of JSON"),
-            (format!("\"chat_template\": {quoted},").into(), "piece of JSON"),
-            (format!("{{\n\"chat_template\": {quoted},\n}}").into(), "piece of JSON"),
+            (quoted.trim_matches('"').into(), "looks like JSON"),
+            (format!("{quoted},").into(), "looks like JSON"),
+            (format!("\"chat_template\": {quoted},").into(), "looks like JSON"),
+            (format!("{{\n\"chat_template\": {quoted},\n}}").into(), "looks like JSON"),
+            (format!("// mine\n{{\"chat_template\": {quoted}}}").into(), "looks like JSON"),
         ] {
             let error = source_in(&file).unwrap_err();
             assert!(error.contains(cause), "{cause}: {error}");

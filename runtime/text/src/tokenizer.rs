@@ -56,6 +56,14 @@ impl Tokenizer {
         Self::new(Folder::read(folder.as_ref())?, ChatStart::Template)
     }
 
+    /// Like [`from_folder`](Self::from_folder), but leaves the folder's chat templates out. A broken
+    /// one can then be replaced through [`with_chat_template`](Self::with_chat_template).
+    #[doc(hidden)]
+    pub fn from_folder_without_template(folder: &Path) -> Result<Self, TextError> {
+        let folder = Folder { templates: Sources::default(), ..Folder::read(folder)? };
+        Self::new(folder, ChatStart::Template)
+    }
+
     /// Makes a tokenizer from the contents of a `tokenizer.json`, and a Jinja chat template.
     pub fn from_json(json: &str, chat_template: Option<&str>) -> Result<Self, TextError> {
         Self::from_parts(json, chat_template, BTreeMap::new())

@@ -81,3 +81,16 @@ fn the_models_control_characters_are_not_passed_on() {
     assert!(raw.contains('\x1b') && printable(&raw) == printable(&shown));
     assert!(!shown.contains(|it: char| it.is_control() && !"\n\t".contains(it)));
 }
+
+#[test]
+fn reasoning_is_shown_apart_from_the_answers_and_can_be_switched_off() {
+    let tiny = Tiny::new();
+    let opening = "<think>\n{% if enable_thinking is false %}</think>\n{% endif %}";
+    tiny.write("chat_template.jinja", [laneway_suite::tiny::TEMPLATE, opening].concat());
+    // The tiny model never closes its thoughts, so all that it writes is reasoning.
+    let chat = |input| tiny.laneway("chat --max-tokens 40 --temperature 100 --seed 1").stdin(input);
+    let (answers, notes) = chat("hi").succeeds();
+    assert!(answers.is_empty() && notes.split_once("Thinking:\n").unwrap().1.len() > 20, "{notes}");
+    let (answers, notes) = chat("/think off\nhi").succeeds();
+    assert!(answers.len() > 20 && !notes.contains("Thinking"), "{notes}");
+}

@@ -45,6 +45,7 @@ fn one_that_cannot_work_fails_the_start_by_name() {
         ("", "empty"),
         ("Hello\n{{ if .System }}{{ .System }}{{ end }}", "syntax error"),
         ("{{ messages | wordart }}", "wordart"),
+        ("{{ messages }}\n{{ “a” }}", "line 2 has a no-break space or a curly quote"),
         ("{{ bos_token }}", "leaves the messages out"),
     ] {
         with_template(&tiny, "run hi", file).fails_with(&["mine.jinja", cause]);
@@ -53,4 +54,20 @@ fn one_that_cannot_work_fails_the_start_by_name() {
     with_template(&tiny, "serve --port 0", "{{ 1 +").fails_with(&["mine.jinja", "syntax error"]);
     tiny.laneway("chat --chat-template absent.jinja")
         .fails_with(&["absent.jinja", "chat template"]);
+}
+
+#[test]
+fn it_replaces_a_template_that_would_fail_the_load() {
+    let tiny = Tiny::new();
+    tiny.write("chat_template.jinja", "{% for");
+    tiny.laneway("run hi").fails_with(&["chat_template.jinja", "syntax error"]);
+    assert_eq!(with_template(&tiny, "run hi --max-tokens 1", MINE).json()["prompt_ids"][0], 257);
+}
+
+#[test]
+fn spaces_at_the_ends_of_lines_get_a_warning_if_they_reach_the_prompt() {
+    let tiny = Tiny::new();
+    let notes = |file: &str| with_template(&tiny, "run hi --max-tokens 1", file).succeeds().1;
+    assert!(notes(&MINE.replace("}}\n", "}} \n")).contains("mine.jinja, from line 2 on"));
+    assert!(!notes(&MINE.replace("%}\n<", "-%} \n<")).contains("mine.jinja"));
 }

@@ -1,7 +1,7 @@
 //! Constraints, which limit the tokens that an answer may have.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::{NoToken, TokenId, panic_message};
 
@@ -42,22 +42,36 @@ struct Cursor {
     committed: usize,
     /// The mask that follows `accepted`, or nothing if it has not been computed.
     allowed: Vec<u32>,
+    /// Whether a back end has asked for any mask.
+    is_used: bool,
 }
 
 impl SharedConstraint {
     pub(crate) fn new(constraint: Box<dyn Constraint>) -> Self {
-        let cursor = Cursor { constraint, accepted: Vec::new(), committed: 0, allowed: Vec::new() };
+        Self::after(constraint, Vec::new())
+    }
+
+    fn after(constraint: Box<dyn Constraint>, accepted: Vec<TokenId>) -> Self {
+        let cursor = Cursor { constraint, accepted, committed: 0, allowed: vec![], is_used: false };
         Self(Arc::new(Mutex::new(cursor)))
+    }
+
+    fn cursor(&self) -> MutexGuard<'_, Cursor> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Whether a back end has asked for any mask. One that draws a token without asking ignores the
+    /// constraint.
+    pub(crate) fn is_used(&self) -> bool {
+        self.cursor().is_used
     }
 
     /// A constraint for another request, which shares no state with this one.
     #[doc(hidden)]
     #[must_use]
     pub fn fork(&self) -> Self {
-        let cursor = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let (constraint, accepted) = (cursor.constraint.fork(), cursor.accepted.clone());
-        let copy = Cursor { constraint, accepted, committed: 0, allowed: Vec::new() };
-        Self(Arc::new(Mutex::new(copy)))
+        let cursor = self.cursor();
+        Self::after(cursor.constraint.fork(), cursor.accepted.clone())
     }
 
     /// The mask of the token that follows `answer` and then `guesses`, among `vocabulary` tokens.
@@ -87,7 +101,8 @@ impl SharedConstraint {
         &self,
         work: impl FnOnce(&mut Cursor) -> Result<T, String>,
     ) -> Result<T, NoToken> {
-        let cursor = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let cursor = &mut *self.cursor();
+        cursor.is_used = true;
         catch_unwind(AssertUnwindSafe(|| work(cursor)))
             .unwrap_or_else(|panic| Err(format!("it panicked: {}", panic_message(&*panic))))
             .map_err(|cause| NoToken::Constraint(cause.into()))

@@ -85,8 +85,21 @@ impl Scheduler {
             }
             (row, score) = (row + piece.sampled_rows(), scores.end);
         }
+        if step.lane == Lane::Read {
+            self.fail_unconstrained(step);
+        }
         let scores = tokens.split_off(step.work.samples as usize);
         Ok(Draws { tokens, failed, scores })
+    }
+
+    /// Fails each request whose first token the back end drew without applying its constraint.
+    fn fail_unconstrained(&mut self, step: &Step) {
+        for piece in step.sampled() {
+            if piece.request.constraint.as_ref().is_some_and(|it| !it.is_used()) {
+                let cause = "the back end ignores constraints: draw with `Sampler::sample_piece`";
+                self.fail(piece.id, Failure::Backend(Fault::step(cause)));
+            }
+        }
     }
 
     /// Fails the requests of a step that has failed.

@@ -1,8 +1,6 @@
 //! The check that a back end applies a request's constraint, and confines its failure to that
 //! request.
 
-use std::ops::Range;
-
 use laneway_core::{Constraint, Failure, NoToken, Rules, Sampling, TokenId};
 use laneway_engine::Error;
 
@@ -10,39 +8,39 @@ use super::Cause;
 use super::harness::Harness;
 use super::probe::{Probes, answer};
 
-/// A constraint that allows a range of ids, whose place depends on every token of the answer so
-/// far.
+/// A constraint that allows about half of the ids, chosen by every token of the answer so far. They
+/// are scattered, because a model may give a whole range of ids no chance.
 #[derive(Clone)]
-pub(super) struct Window {
+pub(super) struct Sieve {
     vocabulary: u32,
     accepted: Vec<TokenId>,
     /// The length of answer at which the constraint fails.
     fails_at: usize,
 }
 
-impl Window {
+impl Sieve {
     pub(super) fn new(vocabulary: u32) -> Self {
         Self { vocabulary, accepted: Vec::new(), fails_at: usize::MAX }
     }
 }
 
-/// The ids that a [`Window`] allows after `answer`: about a quarter of the vocabulary.
-fn window(vocabulary: u32, answer: &[TokenId]) -> Range<TokenId> {
+/// Whether a [`Sieve`] allows each id after `answer`.
+fn sieve(vocabulary: u32, answer: &[TokenId]) -> Vec<bool> {
     let seed =
         answer.iter().fold(1, |seed: u64, &id| seed.wrapping_mul(31).wrapping_add(id.into()));
-    let width = vocabulary.div_ceil(4);
-    let start = fastrand::Rng::with_seed(seed).u32(..=vocabulary - width);
-    start..start + width
+    let mut random = fastrand::Rng::with_seed(seed);
+    let certain = random.u32(..vocabulary);
+    (0..vocabulary).map(|id| random.bool() || id == certain).collect()
 }
 
-impl Constraint for Window {
+impl Constraint for Sieve {
     fn mask(&mut self, allowed: &mut [u32]) -> Result<(), String> {
         if self.accepted.len() == self.fails_at {
             return Err("it was meant to".into());
         }
         allowed.fill(0);
-        for id in window(self.vocabulary, &self.accepted) {
-            allowed[id as usize / 32] |= 1 << (id % 32);
+        for (id, is_allowed) in sieve(self.vocabulary, &self.accepted).into_iter().enumerate() {
+            allowed[id / 32] |= u32::from(is_allowed) << (id % 32);
         }
         Ok(())
     }
@@ -69,19 +67,18 @@ pub(super) fn check(harness: Harness, probes: &Probes) -> Result<(), Cause> {
         (harness.capabilities.vocabulary, harness.capabilities.same_answer);
     let sampling = Sampling::greedy().temperature(1.5).seed(7).top_logprobs(3);
     let hook = sampling.clone().hook(move |answer, logits| {
-        let allowed = window(vocabulary, answer);
-        logits[..allowed.start as usize].fill(f32::NEG_INFINITY);
-        logits[allowed.end as usize..].fill(f32::NEG_INFINITY);
+        let ruled_out = logits.iter_mut().zip(sieve(vocabulary, answer)).filter(|it| !it.1);
+        ruled_out.for_each(|(logit, _)| *logit = f32::NEG_INFINITY);
     });
-    let failing = Window { fails_at: 2, ..Window::new(vocabulary) };
+    let failing = Sieve { fails_at: 2, ..Sieve::new(vocabulary) };
     harness.run(Rules::default(), async |engine| {
-        let constrained = probes.request(0).sampling(sampling).constraint(Window::new(vocabulary));
+        let constrained = probes.request(0).sampling(sampling).constraint(Sieve::new(vocabulary));
         let doomed = engine.submit(probes.request(1).constraint(failing))?;
         let hooked = engine.submit(probes.request(0).sampling(hook))?;
         let tokens = answer(engine.submit(constrained)?).await?;
 
         let ids: Vec<_> = tokens.iter().map(|token| token.id).collect();
-        if (0..ids.len()).any(|at| !window(vocabulary, &ids[..at]).contains(&ids[at])) {
+        if (0..ids.len()).any(|at| !sieve(vocabulary, &ids[..at])[ids[at] as usize]) {
             return Err(format!("it gave {ids:?}, which the constraint rules out").into());
         }
         let wanted = answer(hooked).await?;

@@ -34,7 +34,7 @@ use laneway_core::{Event, Request, Rows, Rules, Sampling, Tokens};
 use laneway_engine::{Backend, Engine, Sampler};
 
 use self::arrangement::ARRANGEMENTS;
-use self::constraint::Window;
+use self::constraint::Sieve;
 use self::harness::Harness;
 use self::probe::{Logits, Probes, answer};
 
@@ -155,7 +155,7 @@ impl<'a> Suite<'a> {
         let penalised = warm.clone().frequency_penalty(0.5).repetition_penalty(1.3).top_logprobs(3);
         let samplings = [Sampling::greedy(), warm.clone(), penalised].into_iter().zip(0..);
         let requests = samplings.map(|(it, at)| probes.request(at).sampling(it));
-        let constrained = probes.request(3).sampling(warm).constraint(Window::new(vocabulary));
+        let constrained = probes.request(3).sampling(warm).constraint(Sieve::new(vocabulary));
         let requests: Vec<_> = requests.chain([constrained]).collect();
         let client = async |engine: &Engine| {
             let answers = requests.iter().map(async |it| answer(engine.submit(it.clone())?).await);

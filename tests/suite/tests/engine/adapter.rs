@@ -106,7 +106,9 @@ fn the_text_layer_works_over_it() {
         let request = engine.chat_async([Message::user("naïve 歪")]).await.unwrap();
         let mut made_here = engine.chat(&[Message::user("naïve 歪")]).unwrap();
         assert!(made_here.waited.is_zero() && !request.waited.is_zero());
-        made_here.waited = request.waited;
+        // Like a hook, a reply's format equals only its clones.
+        assert!(made_here.reply_format.is_some() && request.reply_format.is_some());
+        (made_here.waited, made_here.reply_format) = (request.waited, request.reply_format.clone());
         assert_eq!(request, made_here);
 
         let mut answer = engine.submit_waiting(request).await.unwrap();

@@ -100,6 +100,7 @@ enum Bug {
     NeverReturns,
     IgnoresTheSeed,
     IgnoresTheConstraint,
+    ConstrainsOnlyTheFirstToken,
     HidesAConstraintsFailure,
     ReversesABatch,
     ForgetsEarlierChunks,
@@ -138,6 +139,7 @@ impl Planted {
         request.sampling.hook.take_if(|_| self.has(Bug::IgnoresTheHook));
         request.sampling.seed.take_if(|_| self.has(Bug::IgnoresTheSeed));
         request.constraint.take_if(|_| self.has(Bug::IgnoresTheConstraint));
+        request.constraint.take_if(|_| piece.decodes && self.has(Bug::ConstrainsOnlyTheFirstToken));
         piece.request = Arc::new(request);
         let hides = self.has(Bug::HidesAConstraintsFailure) && piece.request.constraint.is_some();
         match Sampler::default().sample_piece(&piece, &logits(state)) {
@@ -190,7 +192,8 @@ fn each_planted_bug_fails_the_check_that_is_meant_for_it() {
         (Bug::IgnoresThePrompt, "alone", "alike for all prompts"),
         (Bug::IgnoresTheHook, "alone", "its hook was given []"),
         (Bug::IgnoresTheSeed, "sampling", "and the sampler"),
-        (Bug::IgnoresTheConstraint, "constrained", "which the constraint rules out"),
+        (Bug::IgnoresTheConstraint, "constrained", "the back end ignores constraints"),
+        (Bug::ConstrainsOnlyTheFirstToken, "constrained", "which the constraint rules out"),
         (
             Bug::HidesAConstraintsFailure,
             "constrained",

@@ -7,6 +7,9 @@ use laneway_core::TokenId;
 use super::{Grammar, Matcher, checks, refusal};
 use crate::{TextError, Tokenizer};
 
+/// The most bytes in all the grammars of one answer, both before and after they are translated.
+const MOST_BYTES_IN_ALL: usize = 4 * Grammar::MOST_BYTES;
+
 /// The grammar of a whole answer, built from lines of Lark and from users' [`Grammar`]s.
 ///
 /// A special token is written `<[id]>`. A token that has text, such as Qwen's `<tool_call>`, must
@@ -30,18 +33,26 @@ pub(crate) struct Lark {
 impl Lark {
     /// Checks `grammar`, and returns the name by which a rule can use it.
     pub fn embed(&mut self, grammar: &Grammar) -> Result<String, TextError> {
-        let (lark, size) = (grammar.to_lark(&mut self.steps)?, grammar.size());
-        let name = format!("embedded-{}", self.embedded.len());
-        self.embedded += &format!("{name}: %lark {{\n{lark}\n}}\n");
-        self.size += size;
+        // A refused grammar counts too, since checking it takes time and the caller may go on.
+        let size = grammar.size();
+        self.size += size.min(Grammar::MOST_BYTES);
+        if self.size > MOST_BYTES_IN_ALL {
+            let cause =
+                format!("the request's grammars are past the limit of {MOST_BYTES_IN_ALL} bytes");
+            return Err(refusal(&grammar.path, cause));
+        }
+        let lark = grammar.to_lark(&mut self.steps)?;
+        // A schema's unions multiply, so a short one can have a long translation.
+        let room = ((256 << 10) + 64 * self.size).min(MOST_BYTES_IN_ALL);
+        if self.embedded.len() + lark.len() > room {
+            return Err(refusal(&grammar.path, "it has too many alternatives or rules"));
+        }
         if size >= self.largest.0 {
             self.largest = (size, grammar.path.clone());
         }
-        // A schema's unions multiply, so a short one can have a long translation.
-        match self.embedded.len() > (256 << 10) + 64 * self.size {
-            true => Err(refusal(&grammar.path, "it combines too many alternatives for its size")),
-            false => Ok(name),
-        }
+        let name = format!("embedded-{}", self.embedded.len());
+        self.embedded += &format!("{name}: %lark {{\n{lark}\n}}\n");
+        Ok(name)
     }
 
     /// Adds a rule or a terminal. One rule must be named `start`.

@@ -28,10 +28,11 @@ impl<'n, 'a> Case<'n, 'a> {
     pub fn and(&self, set: &[Id]) -> Result<Self, Fault> {
         let (mut case, mut pending) = (self.clone(), Vec::from_iter(set.iter().rev().copied()));
         while let Some(node) = pending.pop() {
-            self.nodes.spend(node, 1 + case.members.len() / 4 + self.nodes[node].all.len())?;
+            let Node { all, required, .. } = &self.nodes[node];
+            self.nodes.spend(node, 1 + all.len() + (case.members.len() + required.len()) / 4)?;
             if !case.members.contains(&node) {
                 case.members.extend(self.nodes[node].asserts.then_some(node));
-                pending.extend(self.nodes[node].all.iter().rev());
+                pending.extend(all.iter().rev());
             }
         }
         Ok(case)

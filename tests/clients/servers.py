@@ -21,6 +21,7 @@ LANEWAY = os.environ.get("LANEWAY", str(ROOT / "target" / "debug" / "laneway"))
 TOOLS = Path(sys.executable).parent
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 KEY = "sesame"
 # Only a test that would hang waits this long, in seconds.
 PATIENCE = 300

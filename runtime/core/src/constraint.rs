@@ -3,7 +3,13 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use crate::{NoToken, TokenId, panic_message};
+use crate::{NoToken, Refusal, TokenId, panic_message};
+
+/// Why a [`Constraint`] failed. Any error or string converts into it.
+///
+/// The request fails with [`NoToken::Constraint`] and the error's message. If the error is the
+/// [`Refusal`] that the memory for requests gave, it fails with [`NoToken::NoMemory`] instead.
+pub type ConstraintError = Box<dyn std::error::Error + Send + Sync>;
 
 /// Says which tokens may come next in an answer, as a grammar does.
 ///
@@ -17,13 +23,13 @@ use crate::{NoToken, TokenId, panic_message};
 pub trait Constraint: Send + 'static {
     /// Clears the bits of the tokens that may not come next. Token `id` is bit `id % 32` of
     /// `allowed[id / 32]`, and every bit is set on entry.
-    fn mask(&mut self, allowed: &mut [u32]) -> Result<(), String>;
+    fn mask(&mut self, allowed: &mut [u32]) -> Result<(), ConstraintError>;
 
     /// Moves past `token`, which the last mask allowed.
-    fn accept(&mut self, token: TokenId) -> Result<(), String>;
+    fn accept(&mut self, token: TokenId) -> Result<(), ConstraintError>;
 
     /// Takes back the last `tokens` accepted tokens, which were wrong guesses.
-    fn roll_back(&mut self, tokens: usize) -> Result<(), String>;
+    fn roll_back(&mut self, tokens: usize) -> Result<(), ConstraintError>;
 
     /// An independent copy in the same state.
     fn fork(&self) -> Box<dyn Constraint>;
@@ -99,13 +105,16 @@ impl SharedConstraint {
 
     fn with_cursor<T>(
         &self,
-        work: impl FnOnce(&mut Cursor) -> Result<T, String>,
+        work: impl FnOnce(&mut Cursor) -> Result<T, ConstraintError>,
     ) -> Result<T, NoToken> {
         let cursor = &mut *self.cursor();
         cursor.is_used = true;
         catch_unwind(AssertUnwindSafe(|| work(cursor)))
-            .unwrap_or_else(|panic| Err(format!("it panicked: {}", panic_message(&*panic))))
-            .map_err(|cause| NoToken::Constraint(cause.into()))
+            .unwrap_or_else(|panic| Err(format!("it panicked: {}", panic_message(&*panic)).into()))
+            .map_err(|error| match error.downcast::<Refusal>() {
+                Ok(refusal) => NoToken::NoMemory(*refusal),
+                Err(error) => NoToken::Constraint(error.to_string().into()),
+            })
     }
 }
 
@@ -117,7 +126,7 @@ impl Cursor {
         answer: &[TokenId],
         guesses: &[TokenId],
         words: usize,
-    ) -> Result<bool, String> {
+    ) -> Result<bool, ConstraintError> {
         let known = self.committed.min(answer.len());
         let wanted = answer[known..].iter().chain(guesses);
         let kept = known + wanted.zip(&self.accepted[known..]).take_while(|(a, b)| a == b).count();
@@ -138,14 +147,14 @@ impl Cursor {
         Ok(true)
     }
 
-    fn accept(&mut self, token: TokenId) -> Result<(), String> {
+    fn accept(&mut self, token: TokenId) -> Result<(), ConstraintError> {
         self.constraint.accept(token)?;
         self.accepted.push(token);
         self.allowed.clear();
         Ok(())
     }
 
-    fn mask(&mut self, words: usize) -> Result<&[u32], String> {
+    fn mask(&mut self, words: usize) -> Result<&[u32], ConstraintError> {
         if self.allowed.len() != words {
             let mut allowed = std::mem::take(&mut self.allowed);
             allowed.clear();

@@ -134,6 +134,9 @@ pub enum NoToken {
     /// The request's constraint failed or panicked, with this message.
     #[error("its constraint failed: {0}")]
     Constraint(Arc<str>),
+    /// The request's constraint needed more of the memory for requests, and was refused it.
+    #[error("its constraint needed more memory: {0}")]
+    NoMemory(Refusal),
 }
 
 /// What a back end reports when it can't do as it was asked.

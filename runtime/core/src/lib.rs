@@ -38,7 +38,7 @@ mod units;
 mod view;
 
 pub use capabilities::{Capabilities, Lanes, Stage};
-pub use constraint::{Constraint, SharedConstraint};
+pub use constraint::{Constraint, ConstraintError, SharedConstraint};
 pub use cost::{CostModel, LinearCosts, Supply, Work};
 pub use encoder::{Encoder, EncoderPart, Encoding};
 pub use ending::{Ending, Failure, Fault, Finish, NoToken, Refusal, panic_message};

@@ -80,7 +80,8 @@ mod watcher;
 pub use laneway_core::{Bytes, Pages, RequestId, Rows, Time, TokenId, Tokens};
 // Requests, and how they end.
 pub use laneway_core::{
-    Constraint, Failure, Fault, Finish, Picture, Refusal, Request, Sampling, Scoring, Token,
+    Constraint, ConstraintError, Failure, Fault, Finish, Picture, Refusal, Request, Sampling,
+    Scoring, Token,
 };
 // The `Policy` trait, and the types in its questions and answers.
 pub use laneway_core::{

@@ -161,6 +161,9 @@ impl From<Error> for ApiError {
             Error::Failed(Failure::NoToken(NoToken::Constraint(_))) => {
                 Self::bad_request(&error).code("constraint_failed")
             }
+            Error::Failed(Failure::NoToken(NoToken::NoMemory(refusal))) => {
+                Self { message: error.to_string(), ..Error::Refused(refusal.clone()).into() }
+            }
             Error::Failed(Failure::Aborted) => Self::unavailable(&error).code("shutting_down"),
             Error::Failed(Failure::Stopped | Failure::Backend(Fault::Lost(_))) => {
                 Self::unavailable(&error).code("engine_lost")
@@ -194,6 +197,7 @@ impl From<TextError> for ApiError {
 #[cfg(test)]
 mod tests {
     use futures::executor::block_on;
+    use laneway_core::Bytes;
     use laneway_text::{Message, Pool, Tokenizer};
 
     use super::*;
@@ -215,6 +219,17 @@ mod tests {
         for expression in ["messages[1].role.x.y", "raise_exception('no')", "messages[1].strip()"] {
             let error = failure(&if_odd(expression));
             assert_eq!(error.status, StatusCode::BAD_REQUEST, "{error}");
+        }
+    }
+
+    #[test]
+    fn a_grammar_that_finds_no_memory_fails_as_any_other_charge_does() {
+        for (refusal, status, code) in [
+            (Refusal::OverBudget { budget: Bytes(1) }, 503, OVERLOADED),
+            (Refusal::PastBudget { needs: Bytes(2), most: Bytes(1) }, 413, "request_too_large"),
+        ] {
+            let error = ApiError::from(Error::Failed(Failure::NoToken(NoToken::NoMemory(refusal))));
+            assert_eq!((error.status.as_u16(), error.code), (status, Some(code)));
         }
     }
 

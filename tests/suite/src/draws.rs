@@ -5,7 +5,9 @@ use std::sync::Arc;
 use futures::TryStreamExt;
 use futures::executor::block_on;
 use futures::future::{join, join_all};
-use laneway_core::{Constraint, Request, Sampling, SplitMix, Token, TokenId, Tokens};
+use laneway_core::{
+    Constraint, ConstraintError, Request, Sampling, SplitMix, Token, TokenId, Tokens,
+};
 use laneway_engine::{Backend, Engine, Error};
 
 /// A request's tokens, or why it failed.
@@ -26,16 +28,16 @@ impl<F> Constraint for Masking<F>
 where
     F: Fn(&[TokenId], &mut [u32]) -> Result<(), String> + Clone + Send + 'static,
 {
-    fn mask(&mut self, allowed: &mut [u32]) -> Result<(), String> {
-        self.0(&self.1, allowed)
+    fn mask(&mut self, allowed: &mut [u32]) -> Result<(), ConstraintError> {
+        Ok(self.0(&self.1, allowed)?)
     }
 
-    fn accept(&mut self, token: TokenId) -> Result<(), String> {
+    fn accept(&mut self, token: TokenId) -> Result<(), ConstraintError> {
         self.1.push(token);
         Ok(())
     }
 
-    fn roll_back(&mut self, tokens: usize) -> Result<(), String> {
+    fn roll_back(&mut self, tokens: usize) -> Result<(), ConstraintError> {
         self.1.truncate(self.1.len() - tokens);
         Ok(())
     }

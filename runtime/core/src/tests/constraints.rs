@@ -2,15 +2,20 @@
 
 use std::sync::{Arc, Mutex};
 
-use crate::{Constraint, NoToken, SharedConstraint, SplitMix, TokenId};
+use crate::{
+    Bytes, Constraint, ConstraintError, NoToken, Refusal, SharedConstraint, SplitMix, TokenId,
+};
 
 /// Masks have two words, of which the second is partly used.
 const VOCABULARY: usize = 40;
 const EVERYTHING: [u32; 2] = [u32::MAX; 2];
 
-/// Accepting these tokens fails, and panics. Both are always allowed.
+/// Accepting these tokens finds no memory, fails, and panics. All are always allowed.
+const IS_REFUSED: TokenId = 36;
 const FAILS: TokenId = 38;
 const PANICS: TokenId = 39;
+
+const FULL: Refusal = Refusal::OverBudget { budget: Bytes(1) };
 
 /// The mask after `tokens`. It depends on all of them, and allows every even token.
 fn mask(tokens: &[TokenId]) -> Vec<u32> {
@@ -30,17 +35,18 @@ struct Strict {
 }
 
 impl Constraint for Strict {
-    fn mask(&mut self, allowed: &mut [u32]) -> Result<(), String> {
+    fn mask(&mut self, allowed: &mut [u32]) -> Result<(), ConstraintError> {
         self.calls.lock().unwrap().push("mask".into());
         assert_eq!(allowed, EVERYTHING);
         allowed.copy_from_slice(&mask(&self.accepted));
         Ok(())
     }
 
-    fn accept(&mut self, token: TokenId) -> Result<(), String> {
+    fn accept(&mut self, token: TokenId) -> Result<(), ConstraintError> {
         self.calls.lock().unwrap().push(format!("accept {token}"));
         assert!(allows(&self.accepted, token), "{token} is ruled out");
         match token {
+            IS_REFUSED => return Err(FULL.into()),
             FAILS => return Err("too deep".into()),
             PANICS => panic!("a bug"),
             _ => self.accepted.push(token),
@@ -48,7 +54,7 @@ impl Constraint for Strict {
         Ok(())
     }
 
-    fn roll_back(&mut self, tokens: usize) -> Result<(), String> {
+    fn roll_back(&mut self, tokens: usize) -> Result<(), ConstraintError> {
         self.calls.lock().unwrap().push(format!("roll back {tokens}"));
         self.accepted.truncate(self.accepted.len() - tokens);
         Ok(())
@@ -106,8 +112,12 @@ fn right_guesses_are_kept_and_only_wrong_ones_are_rolled_back() {
 
 #[test]
 fn an_error_or_a_panic_is_returned_and_one_after_a_guess_leaves_the_answer_alone() {
-    for (token, cause) in [(FAILS, "too deep"), (PANICS, "it panicked: a bug")] {
-        let (constraint, failure) = (strict(), Err(NoToken::Constraint(cause.into())));
+    for (token, failure) in [
+        (IS_REFUSED, NoToken::NoMemory(FULL)),
+        (FAILS, NoToken::Constraint("too deep".into())),
+        (PANICS, NoToken::Constraint("it panicked: a bug".into())),
+    ] {
+        let (constraint, failure) = (strict(), Err(failure));
         assert_eq!(constraint.mask_after(&[0], &[2, token], VOCABULARY), failure);
         assert_eq!(constraint.mask_after(&[0, 4], &[], VOCABULARY), Ok(mask(&[0, 4])));
         assert_eq!(constraint.mask_after(&[0, 4, token], &[], VOCABULARY), failure);

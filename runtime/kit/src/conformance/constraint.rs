@@ -1,7 +1,7 @@
 //! The check that a back end applies a request's constraint, and confines its failure to that
 //! request.
 
-use laneway_core::{Constraint, Failure, NoToken, Rules, Sampling, TokenId};
+use laneway_core::{Constraint, ConstraintError, Failure, NoToken, Rules, Sampling, TokenId};
 use laneway_engine::Error;
 
 use super::Cause;
@@ -34,7 +34,7 @@ fn sieve(vocabulary: u32, answer: &[TokenId]) -> Vec<bool> {
 }
 
 impl Constraint for Sieve {
-    fn mask(&mut self, allowed: &mut [u32]) -> Result<(), String> {
+    fn mask(&mut self, allowed: &mut [u32]) -> Result<(), ConstraintError> {
         if self.accepted.len() == self.fails_at {
             return Err("it was meant to".into());
         }
@@ -45,12 +45,12 @@ impl Constraint for Sieve {
         Ok(())
     }
 
-    fn accept(&mut self, token: TokenId) -> Result<(), String> {
+    fn accept(&mut self, token: TokenId) -> Result<(), ConstraintError> {
         self.accepted.push(token);
         Ok(())
     }
 
-    fn roll_back(&mut self, tokens: usize) -> Result<(), String> {
+    fn roll_back(&mut self, tokens: usize) -> Result<(), ConstraintError> {
         self.accepted.truncate(self.accepted.len() - tokens);
         Ok(())
     }

@@ -146,3 +146,14 @@ async fn what_contradicts_a_grammar_is_refused_by_name() {
     }
     assert_eq!(model.seen().requests, []);
 }
+
+#[tokio::test]
+async fn a_grammar_that_comes_to_a_dead_end_is_the_callers_fault() {
+    let model = Scripted::new();
+    let grammar = json!({"grammar": "start: /[ab]/ NOTHING\nNOTHING: /b+/ & /c+/"});
+    let body = hello(json!({"structured_outputs": grammar}));
+    let error = model.post(CHAT, body.clone()).await.fails(400, "dead end");
+    assert_eq!(error["code"], "constraint_failed");
+    let events = model.post(CHAT, with(body, json!({"stream": true}))).await.events();
+    assert_eq!(events.last().unwrap()["error"], error);
+}

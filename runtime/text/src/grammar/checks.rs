@@ -36,6 +36,9 @@ pub(super) fn cause(error: impl Display) -> String {
         // llguidance checks this limit with an assertion.
         return "it has too many rules".into();
     }
+    if error == "NoExtensionBias" {
+        return "the grammar has come to a dead end, where no text can follow".into();
+    }
     let is_excerpt = |line: &str| {
         line.starts_with("<backtrace>")
             || line.split_once(" | ").is_some_and(|it| it.0.trim().parse::<usize>().is_ok())

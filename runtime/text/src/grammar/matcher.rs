@@ -3,7 +3,7 @@
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-use laneway_core::{Bytes, Constraint, TokenId};
+use laneway_core::{Bytes, Constraint, ConstraintError, TokenId};
 use laneway_engine::Charge;
 use llguidance::TokenParser;
 use llguidance::panic_utils::catch_unwind;
@@ -68,7 +68,7 @@ impl Clone for Matcher {
 }
 
 impl Constraint for Matcher {
-    fn mask(&mut self, allowed: &mut [u32]) -> Result<(), String> {
+    fn mask(&mut self, allowed: &mut [u32]) -> Result<(), ConstraintError> {
         allowed.fill(0);
         let mut may_end = true;
         if self.stops_accepted == 0 {
@@ -84,21 +84,21 @@ impl Constraint for Matcher {
         Ok(())
     }
 
-    fn accept(&mut self, token: TokenId) -> Result<(), String> {
+    fn accept(&mut self, token: TokenId) -> Result<(), ConstraintError> {
         if self.stop_tokens.contains(&token) {
             self.stops_accepted += 1;
             return Ok(());
         }
-        self.with_parser(|parser| parser.consume_token(token)).map(drop)
+        Ok(self.with_parser(|parser| parser.consume_token(token).map(drop))?)
     }
 
-    fn roll_back(&mut self, tokens: usize) -> Result<(), String> {
+    fn roll_back(&mut self, tokens: usize) -> Result<(), ConstraintError> {
         let stops = tokens.min(self.stops_accepted);
         self.stops_accepted -= stops;
         // llguidance keeps its last mask under the number of the parser's row, and after a
         // roll-back that number may come to mean another row.
         self.parser.invalidate_bias_cache();
-        self.with_parser(|parser| parser.rollback(tokens - stops))
+        Ok(self.with_parser(|parser| parser.rollback(tokens - stops))?)
     }
 
     fn fork(&self) -> Box<dyn Constraint> {

@@ -4,8 +4,8 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use laneway_core::Bytes;
-use laneway_engine::Charge;
+use laneway_core::{Bytes, ConstraintError};
+use laneway_engine::{Charge, Error};
 
 /// An allowance for the parser, and for the lexer's growth over an ordinary answer. Growth past it
 /// is charged in steps of this size.
@@ -29,12 +29,15 @@ impl Memory {
     }
 
     /// Charges for a lexer that has grown to this size, or fails if the budget has no room.
-    pub fn follow(&mut self, lexer: Bytes) -> Result<(), String> {
+    pub fn follow(&mut self, lexer: Bytes) -> Result<(), ConstraintError> {
         if lexer > self.paid {
             let more = lexer + ALLOWANCE - self.paid;
             let mut charge = self.charge.lock().unwrap_or_else(PoisonError::into_inner);
             let size = charge.bytes() + more;
-            charge.grow_to(size).map_err(|error| error.to_string())?;
+            charge.grow_to(size).map_err(|error| match error {
+                Error::Refused(refusal) => ConstraintError::from(refusal),
+                error => error.into(),
+            })?;
             (self.paid, self.added) = (self.paid + more, self.added + more);
         }
         Ok(())

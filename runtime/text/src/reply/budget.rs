@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use laneway_core::{Constraint, TokenId, Tokens};
+use laneway_core::{Constraint, ConstraintError, TokenId, Tokens};
 
 use super::thoughts::Reasoning;
 use crate::buffer::unfinished_len;
@@ -98,7 +98,7 @@ impl Budget {
 }
 
 impl Constraint for Budget {
-    fn mask(&mut self, allowed: &mut [u32]) -> Result<(), String> {
+    fn mask(&mut self, allowed: &mut [u32]) -> Result<(), ConstraintError> {
         if let Phase::Closing(forced) = self.state().phase
             && let Some(&token) = self.limit.closing.get(forced)
         {
@@ -110,7 +110,7 @@ impl Constraint for Budget {
         self.grammar.as_mut().map_or(Ok(()), |grammar| grammar.mask(allowed))
     }
 
-    fn accept(&mut self, token: TokenId) -> Result<(), String> {
+    fn accept(&mut self, token: TokenId) -> Result<(), ConstraintError> {
         let mut state = self.state();
         if !matches!(state.phase, Phase::Answering) {
             self.text.extend_from_slice(&self.limit.tokenizer.spelling(token));
@@ -120,7 +120,7 @@ impl Constraint for Budget {
         self.grammar.as_mut().map_or(Ok(()), |grammar| grammar.accept(token))
     }
 
-    fn roll_back(&mut self, tokens: usize) -> Result<(), String> {
+    fn roll_back(&mut self, tokens: usize) -> Result<(), ConstraintError> {
         self.states.truncate(self.states.len().saturating_sub(tokens).max(1));
         self.text.truncate(self.state().bytes);
         self.grammar.as_mut().map_or(Ok(()), |grammar| grammar.roll_back(tokens))
